@@ -1,0 +1,199 @@
+import type { Awaitable } from "../schema/awaitable.ts";
+import type { EventOf, EventType, RunStatus, StopReason, ToolStatus, Usage } from "../schema/events.ts";
+import type { Json, JsonObject } from "../schema/json.ts";
+import type { Message, ModelSettings } from "../schema/messages.ts";
+import type { InputMessage, RunRequest } from "../schema/requests.ts";
+import type { Item, Mode } from "../schema/runs.ts";
+
+/**
+ * A plain object with a name and any of the points below. Hooks run in the order that they were registered, each
+ * seeing the last one's rewrite. Returning nothing changes nothing, and a decision ends the chain.
+ *
+ * A hook that throws, rejects, times out or returns anything else fails the run, unless it is an observer.
+ */
+export interface Hook<Type extends EventType = EventType> {
+  /** Unique among an agent's hooks. */
+  name: string;
+  /** Limits the tool points, and `onError` for tools, to these tools. A string is an exact name. */
+  match?: Matcher;
+  /** Limits `onEvent` to these types. */
+  events?: readonly Type[];
+  /** The modes in which `onEvent` runs. The default is `["stream"]`. */
+  eventModes?: readonly Mode[];
+  /** How long one call may take. The default is 30,000. */
+  timeoutMs?: number;
+
+  /** Before a run exists, on every protocol. A block answers 403, and nothing is stored. */
+  beforeInbound?(request: RunRequest, ctx: InboundContext): Verdict<{ request: RunRequest } | Block>;
+  /** Once, before the first model call. `respond` answers in the model's place. */
+  beforeRun?(run: RunSetup, ctx: HookContext): Verdict<Partial<RunSetup> | { respond: string } | Block>;
+  /** Wraps a blocking run, the first registered outermost. Time spent in `next` does not count towards the timeout. */
+  aroundRun?(next: () => Promise<RunResult>, ctx: HookContext): Verdict<RunResult | { output: string }>;
+  /** Before each model call. What it returns is sent in that call alone. */
+  transformContext?(messages: Message[], ctx: HookContext): Verdict<Message[]>;
+  /** Before any `beforeTool`. The new input is validated against the tool's schema. */
+  transformToolInput?(call: ToolCall, ctx: HookContext): Verdict<{ input: unknown }>;
+  /** Sees the final input, frozen. `ask` pauses the run for approval, unless a later hook decides. */
+  beforeTool?(call: FinalToolCall, ctx: HookContext): Verdict<Block | { respond: unknown } | { ask: string }>;
+  /** After a call has run or failed. `block` withholds the result from the model and the client. */
+  afterTool?(
+    call: FinalToolCall,
+    result: ToolResult,
+    ctx: HookContext,
+  ): Verdict<{ output: unknown } | { respond: unknown } | Block>;
+  /** After a step's tools have all finished. `true` ends the run. */
+  shouldStopAfterTurn?(messages: Message[], ctx: HookContext): Verdict<boolean>;
+  /** When the model has answered. `retry` sends it back with feedback, three times at most. */
+  afterAnswer?(
+    answer: Answer,
+    ctx: HookContext,
+  ): Verdict<{ output: string } | { respond: string } | { retry: string } | Block>;
+  /** Observes the failure of a tool, the model or a hook. If it fails itself, that is logged. */
+  onError?(error: RunErrorInfo, ctx: HookContext): unknown;
+  /** Observes the end of a run, however it ends. If it fails, that is logged. */
+  afterRun?(run: RunEnd, ctx: HookContext): unknown;
+  /** Sees each event after the text filters. May rewrite it, in place too, or suppress it with `null`. */
+  onEvent?(event: HookEvent<Type>, ctx: HookContext): Verdict<HookEvent<Type> | null>;
+  /** Makes a filter for one block or string, in both modes. Returning nothing leaves that text alone. */
+  onText?(ctx: TextContext): Verdict<TextFilter>;
+}
+
+export type Point = Exclude<keyof Hook, "name" | "match" | "events" | "eventModes" | "timeoutMs">;
+
+export type Verdict<T> = Awaitable<T | undefined> | Awaitable<void>;
+
+export type Matcher = string | RegExp | readonly (string | RegExp)[];
+
+export interface Block {
+  /** The reason. Must not be empty. */
+  block: string;
+}
+
+/** Who a run is for. With no `auth` configured, the tenant is `default`. */
+export interface Auth {
+  readonly tenant: string;
+  readonly user?: string;
+  readonly canApprove: boolean;
+}
+
+/** What hooks and tools are told about their run. */
+export interface RunContext {
+  readonly agent: string;
+  readonly model: string;
+  readonly mode: Mode;
+  readonly runId: string;
+  readonly threadId: string;
+  readonly auth: Auth;
+  /** The caller's own, so untrusted. */
+  readonly metadata: JsonObject;
+  /** Aborted when the run is cancelled or fails. */
+  readonly signal: AbortSignal;
+  /** Publishes a `custom` event. Await it to go at the client's pace. Not for `onEvent` or `onText`. */
+  emit(name: string, data?: unknown): Promise<void>;
+}
+
+export interface HookContext extends RunContext {
+  /** The parent run's id for a sub-agent, else null. */
+  readonly from: string | null;
+  /** Whether the run has been resumed after a pause. */
+  readonly resumed: boolean;
+  /** This hook's own JSON object for this run, kept across a pause. */
+  state: Record<string, unknown>;
+}
+
+export interface InboundContext extends HookContext {
+  readonly headers: Headers;
+}
+
+export type Channel = "input" | "text" | "reasoning" | "toolInput" | "toolOutput" | "custom" | "notice";
+
+export interface TextContext extends HookContext {
+  readonly channel: Channel;
+}
+
+/** Each method gives the text that may go out now. What a filter holds when a run fails or is cancelled is dropped. */
+export interface TextFilter {
+  push(text: string): Awaitable<string>;
+  flush(): Awaitable<string>;
+}
+
+/** A `tool.*` event returned with `hidden: true` stays in the thread for the model, but no route shows it. */
+export type HookEvent<Type extends EventType = EventType> = EventOf<Type> & { hidden?: boolean };
+
+export interface RunSetup {
+  input: InputMessage[];
+  instructions: string;
+  settings: ModelSettings;
+}
+
+export interface RunResult {
+  output: string;
+  /** Null at a pause. */
+  stopReason: StopReason | null;
+  usage: Usage;
+}
+
+export interface ToolCall {
+  readonly callId: string;
+  readonly name: string;
+  readonly input: unknown;
+}
+
+export interface FinalToolCall extends ToolCall {
+  /** The model's input, before any rewrite. */
+  readonly originalInput: Json;
+}
+
+export interface ToolResult {
+  readonly status: ToolStatus;
+  readonly output: Json;
+  /** What the tool attached. Only `afterTool` and `onError` ever see it, and each hook gets its own copy. */
+  readonly metadata: ToolMetadata;
+}
+
+export interface ToolMetadata {
+  execution_receipt?: ExecutionReceipt;
+  [key: string]: unknown;
+}
+
+/** What a shell call really did, from the record of its spawn. */
+export interface ExecutionReceipt {
+  schema_version: 1;
+  command: string;
+  cwd: string;
+  state: "completed" | "interrupted";
+  scope: "local";
+  exit_code: number | null;
+  stdout: string;
+  stderr: string;
+  stdout_truncated: boolean;
+  stderr_truncated: boolean;
+  output_kind: "separate" | "combined";
+}
+
+export interface Answer {
+  /** The answer as published. */
+  output: string;
+  /** From 1. */
+  attempt: number;
+}
+
+export interface RunErrorInfo {
+  source: "tool" | "model" | "hook";
+  /** Unfiltered. */
+  message: string;
+  call?: FinalToolCall;
+  result?: ToolResult;
+}
+
+export interface RunEnd {
+  status: RunStatus;
+  stopReason: StopReason;
+  items: Item[];
+  usage: Usage;
+}
+
+/** Gives a hook its types: with `events: ["text.delta"]`, `onEvent` receives just that event. */
+export function defineHook<Type extends EventType = EventType>(hook: Hook<Type>): Hook {
+  return hook as Hook;
+}

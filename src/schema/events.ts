@@ -1,0 +1,132 @@
+import * as z from "zod";
+import { Json } from "./json.ts";
+
+const count = z.int().nonnegative();
+
+export const Usage = z
+  .object({ inputTokens: count, outputTokens: count })
+  .meta({ id: "Usage", description: "Tokens as the provider reports them, cached input included." });
+export type Usage = z.infer<typeof Usage>;
+
+export const RunStatus = z.enum(["running", "paused", "completed", "blocked", "cancelled", "failed"]);
+export type RunStatus = z.infer<typeof RunStatus>;
+
+export const StopReason = z.enum([
+  "end",
+  "max_steps",
+  "max_tokens",
+  "content_filter",
+  "hook",
+  "blocked",
+  "cancelled",
+  "error",
+]);
+export type StopReason = z.infer<typeof StopReason>;
+
+export const FinishReason = z.enum(["stop", "tool_calls", "length", "content_filter", "other"]);
+export type FinishReason = z.infer<typeof FinishReason>;
+
+export const ToolStatus = z.enum(["ok", "error", "blocked", "denied"]);
+export type ToolStatus = z.infer<typeof ToolStatus>;
+
+export const FailureCode = z.enum(["run_event_hook_error", "hook_error", "model_error", "store_error", "interrupted"]);
+export type FailureCode = z.infer<typeof FailureCode>;
+
+export const Approval = z
+  .object({
+    approvalId: z.string(),
+    callId: z.string(),
+    name: z.string(),
+    input: Json,
+    reason: z.string(),
+    altered: z.boolean().describe("A hook changed the name or input shown, so it is not exactly what will run."),
+  })
+  .meta({ id: "Approval" });
+export type Approval = z.infer<typeof Approval>;
+
+const event = <Type extends string, Shape extends z.ZodRawShape>(type: Type, description: string, shape: Shape) =>
+  z.object({ type: z.literal(type), ...shape }).meta({ description });
+
+const delta = { id: z.string().describe("The block that this text belongs to."), text: z.string() };
+
+/** `hidden` is set by a hook and never sent, so it is not part of the wire schema. */
+export const RunEvent = z
+  .discriminatedUnion("type", [
+    event("run.start", "The run began.", {
+      runId: z.string(),
+      threadId: z.string(),
+      agent: z.string(),
+      model: z.string(),
+    }),
+    event("step.start", "A model call is about to be made.", { step: count }),
+    event("context.compacted", "Old history was replaced by a summary.", {
+      messagesBefore: count,
+      messagesAfter: count,
+    }),
+    event("context.info", "The size of what the model is sent.", {
+      step: count,
+      messages: count,
+      estimatedTokens: count,
+    }),
+    event("text.delta", "A piece of the answer.", delta),
+    event("reasoning.delta", "A piece of the model's reasoning.", delta),
+    event("tool.start", "The model began a tool call.", { callId: z.string(), name: z.string() }),
+    event("tool.delta", "A piece of a call's arguments.", { callId: z.string(), text: z.string() }),
+    event("tool.call", "A whole call, as the model made it.", { callId: z.string(), name: z.string(), input: Json }),
+    event("tool.result", "How a call ended.", {
+      callId: z.string(),
+      name: z.string(),
+      status: ToolStatus,
+      output: Json,
+    }),
+    event("approval.request", "A call waits for a person's decision.", Approval.shape),
+    event("custom", "Sent by `ctx.emit`.", { name: z.string(), data: Json }),
+    event("step.end", "The step's model call and tools have finished.", {
+      step: count,
+      finishReason: FinishReason,
+      usage: Usage,
+    }),
+    event("output.ready", "The run's output.", { output: z.string() }),
+    event("run.complete", "The run completed or was blocked.", {
+      runId: z.string(),
+      status: z.enum(["completed", "blocked"]),
+      stopReason: StopReason,
+      output: z.string(),
+      usage: Usage,
+      reason: z.string().optional().describe("Why the run was blocked."),
+    }),
+    event("run.error", "The model or a hook failed.", { code: FailureCode, message: z.string() }),
+    event("run.cancelled", "The run was cancelled.", { reason: z.string() }),
+  ])
+  .meta({ id: "RunEvent" });
+export type RunEvent = z.infer<typeof RunEvent>;
+export type EventType = RunEvent["type"];
+export type EventOf<Type extends EventType> = Extract<RunEvent, { type: Type }>;
+export type DeltaEvent = EventOf<"text.delta" | "reasoning.delta">;
+
+export const EVENT_TYPES: readonly EventType[] = RunEvent.options.map((option) => option.shape.type.value);
+
+export const Failure = z
+  .object({
+    code: FailureCode,
+    label: z.string().describe("The failure in words, such as `run event hook error`."),
+    hook: z.string().optional().describe("The hook that failed."),
+    message: z.string(),
+  })
+  .meta({ id: "Failure" });
+export type Failure = z.infer<typeof Failure>;
+
+export const DoneFrame = event("done", "Ends a stream whose run did not fail.", {
+  runId: z.string(),
+  status: z.enum(["completed", "paused", "blocked", "cancelled"]),
+});
+export type DoneFrame = z.infer<typeof DoneFrame>;
+
+export const ErrorFrame = event("error", "Ends a stream whose run failed.", { runId: z.string(), ...Failure.shape });
+export type ErrorFrame = z.infer<typeof ErrorFrame>;
+
+/** Exactly one ends every stream. Hooks never see it, and it holds nothing from a model or a tool. */
+export const TerminalFrame = z.discriminatedUnion("type", [DoneFrame, ErrorFrame]).meta({ id: "TerminalFrame" });
+export type TerminalFrame = z.infer<typeof TerminalFrame>;
+
+export type Frame = RunEvent | TerminalFrame;

@@ -1,0 +1,36 @@
+import * as z from "zod";
+
+export type Json = string | number | boolean | null | Json[] | JsonObject;
+export type JsonObject = { [key: string]: Json };
+
+/** For values that came out of `JSON.parse`, and so need no walking. */
+export const Json = z.unknown().refine((value) => value !== undefined, "Required") as z.ZodType<Json, Json>;
+
+export const JsonObject = z.record(z.string(), z.unknown()) as z.ZodType<JsonObject, JsonObject>;
+
+export function isRecord(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+/** The value as it would arrive over the wire. Throws on a cycle or a BigInt; `undefined` becomes `null`. */
+export function toJson(value: unknown): Json {
+  return typeof value === "string" ? value : JSON.parse(JSON.stringify(value) ?? "null");
+}
+
+/** A string as it is, anything else as JSON: how a value is shown to a model or a person. */
+export function jsonText(value: Json): string {
+  return typeof value === "string" ? value : JSON.stringify(value);
+}
+
+/** Whether arrays and objects nest more than `limit` deep. Never recurses further than that. */
+export function nestsDeeper(value: unknown, limit: number): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  return limit === 0 || Object.values(value).some((child) => nestsDeeper(child, limit - 1));
+}
+
+/** Copies plain objects and arrays all the way down, passing each copy to `finish`. Class instances are shared. */
+export function copy<T>(value: T, finish: (copied: object) => object = (copied) => copied): T {
+  if (Array.isArray(value)) return finish(value.map((child) => copy(child, finish))) as T;
+  if (!isRecord(value) || (Object.getPrototypeOf(value) ?? Object.prototype) !== Object.prototype) return value;
+  return finish(Object.fromEntries(Object.entries(value).map(([key, child]) => [key, copy(child, finish)]))) as T;
+}

@@ -1,0 +1,41 @@
+import * as z from "zod";
+import { ToolStatus, Usage } from "./events.ts";
+
+export const HookTrace = z
+  .object({
+    name: z.string(),
+    point: z.string(),
+    calls: z.int(),
+    rewrites: z.int(),
+    suppressions: z.int(),
+    decisions: z.int(),
+    failures: z.int(),
+    ms: z.number().describe("Time spent in the hook. For `onEvent` and `onText` it is estimated from a sample."),
+    matches: z.record(z.string(), z.int()).optional().describe("For `redact`, the matches by rule."),
+  })
+  .meta({ id: "HookTrace", description: "What one hook did at one point." });
+export type HookTrace = z.infer<typeof HookTrace>;
+
+const timed = {
+  startMs: z.number().describe("Since the run was created."),
+  ms: z.number().nullable().describe("Null if it has not finished."),
+};
+
+export const Span = z
+  .discriminatedUnion("type", [
+    z.object({ type: z.literal("step"), step: z.int(), ...timed, usage: Usage.nullable() }),
+    z.object({
+      type: z.literal("tool"),
+      callId: z.string(),
+      name: z.string(),
+      ...timed,
+      status: ToolStatus.nullable(),
+    }),
+  ])
+  .meta({ id: "Span" });
+export type Span = z.infer<typeof Span>;
+
+export const Trace = z
+  .object({ hooks: z.array(HookTrace), spans: z.array(Span) })
+  .meta({ id: "Trace", description: "Names, counts and times. Never text from before a hook." });
+export type Trace = z.infer<typeof Trace>;

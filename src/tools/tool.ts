@@ -1,0 +1,57 @@
+import * as z from "zod";
+import type { RunContext } from "../hooks/types.ts";
+import { type Awaitable, LONGEST_TIMER_MS } from "../schema/awaitable.ts";
+import type { Json, JsonObject } from "../schema/json.ts";
+import { parseOptions } from "../schema/mistakes.ts";
+
+export interface Tool<Input = unknown> {
+  /** Tells the model when to use the tool. */
+  description: string;
+  /** Checks the model's arguments, and any hook's rewrite of them. */
+  input: z.ZodType<Input>;
+  /** The JSON Schema that the model is shown. The default is made from `input`. */
+  parameters?: JsonObject;
+  /** Replaces `limits.toolMs` for this tool. */
+  timeoutMs?: number;
+  /** Returns JSON. A throw becomes a result with status `error`, and the run goes on. */
+  run(input: Input, ctx: ToolContext): unknown;
+  /** Called once when the server closes. */
+  close?(): Awaitable<void>;
+}
+
+export interface ToolContext extends RunContext {
+  readonly callId: string;
+  /** Aborted when the run is cancelled or fails, or the call times out. */
+  readonly signal: AbortSignal;
+  /** Whether an `afterTool` or `onError` hook will see this call. If not, attaching is wasted work. */
+  readonly observed: boolean;
+  /** Adds JSON to `result.metadata`, which hooks see, and events, items, the store, logs and the model never do. */
+  attach(key: string, value: unknown): void;
+}
+
+/** Throw this from a tool for a result with status `error` and exactly this output. */
+export class ToolFailure extends Error {
+  readonly output: Json;
+
+  constructor(message: string, output: Json) {
+    super(message);
+    this.output = output;
+  }
+}
+
+const method = z.custom<() => unknown>((value) => typeof value === "function", "Must be a function");
+
+export const ToolShape: z.ZodType<unknown> = z.strictObject({
+  description: z.string(),
+  input: z.custom((value) => value instanceof z.ZodType, "Must be a zod 4 schema, such as z.object({})"),
+  parameters: z.record(z.string(), z.unknown()).optional(),
+  timeoutMs: z.number().positive().max(LONGEST_TIMER_MS).optional(),
+  run: method,
+  close: method.optional(),
+});
+
+/** Defines a tool. The type of `run`'s input is inferred from the schema. */
+export function tool<Input>(definition: Tool<Input>): Tool<Input> {
+  parseOptions(ToolShape, definition, "tool()");
+  return definition;
+}
