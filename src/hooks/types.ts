@@ -195,5 +195,5 @@ export interface RunEnd {
 
 /** Gives a hook its types: with `events: ["text.delta"]`, `onEvent` receives just that event. */
 export function defineHook<Type extends EventType = EventType>(hook: Hook<Type>): Hook {
-  return hook as Hook;
+  return hook as unknown as Hook;
 }
