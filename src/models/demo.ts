@@ -1,0 +1,99 @@
+import * as z from "zod";
+import { isRecord, jsonText } from "../schema/json.ts";
+import { parseOptions } from "../schema/mistakes.ts";
+import { finishEvent } from "./decoder.ts";
+import type { ToolMessage } from "./history.ts";
+import type { Model, ModelEvent, ModelRequest, ToolSpec } from "./model.ts";
+import { sleep } from "./retry.ts";
+
+export interface DemoModelOptions {
+  /** The pause before each delta. The default is 40, less for a long answer, so that it takes 2 s at most. */
+  delayMs?: number | undefined;
+}
+
+const Options = z.strictObject({ delayMs: z.number().min(0).max(60_000).optional() });
+
+const READING_DELAY_MS = 40;
+const LONGEST_ANSWER_MS = 2000;
+const MOST_DELTAS = 200;
+/** A word, or a piece of a long one: like a real model, it splits a pasted key over several deltas. */
+const TOKEN = /\s?\S{1,12}|\s/gu;
+
+interface Call {
+  name: string;
+  input: string;
+}
+
+/**
+ * A stand-in that needs no key, and always gives the same answer to the same conversation. It repeats the user's
+ * message. First it calls a tool: one that the message names, as in `order {"id":"7"}`, or else one with no arguments.
+ */
+export function demoModel(options: DemoModelOptions = {}): Model {
+  const { delayMs } = parseOptions(Options, options, "demoModel()");
+  return {
+    name: "demo",
+    async *stream(request) {
+      const { text, call } = compose(request);
+      const deltas = cut(text);
+      const pause = delayMs ?? Math.min(READING_DELAY_MS, LONGEST_ANSWER_MS / deltas.length);
+      for (const delta of deltas) {
+        if (pause > 0) await sleep(pause, request.signal);
+        request.signal.throwIfAborted();
+        yield [{ type: "text", text: delta }];
+      }
+      const last: ModelEvent[] = [];
+      if (call) last.push({ type: "call", name: call.name }, { type: "arguments", index: 0, text: call.input });
+      const read = request.messages.reduce(
+        (sum, message) => sum + (message.role === "tool" ? jsonText(message.output) : message.content).length,
+        request.instructions.length,
+      );
+      const usage = { inputTokens: Math.ceil(read / 4), outputTokens: Math.ceil(text.length / 4) };
+      yield [...last, finishEvent("stop", call ? 1 : 0, usage)];
+    },
+  };
+}
+
+function compose({ messages, tools }: ModelRequest): { text: string; call?: Call } {
+  const turn = messages.findLastIndex((message) => message.role === "user");
+  const user = messages[turn];
+  const said = user?.role === "user" ? user.content : "";
+  const results = messages.slice(turn + 1).filter((message) => message.role === "tool");
+  const call = results.length === 0 && chooseCall(said, tools);
+  if (call) return { text: `Let me try the ${call.name} tool.\n`, call };
+  return {
+    text: `I am a demo model, so I can only repeat things. You said: ${said}\n${results.map(report).join("")}Configure a real model for real answers.`,
+  };
+}
+
+function report({ name, status, output }: ToolMessage): string {
+  return `The ${name} tool ${status === "ok" ? "returned" : `ended with status ${status}`}: ${jsonText(output)}\n`;
+}
+
+function chooseCall(said: string, tools: readonly ToolSpec[]): Call | undefined {
+  const start = said.indexOf("{");
+  const words = (start < 0 ? said : said.slice(0, start)).split(/[^\w-]+/);
+  const mention = (tool: ToolSpec): number => words.lastIndexOf(tool.name);
+  const named = tools.filter((tool) => mention(tool) >= 0).sort((a, b) => mention(b) - mention(a));
+  const input = said.slice(start, said.lastIndexOf("}") + 1);
+  if (named[0] && isJsonObject(input)) return { name: named[0].name, input };
+  const tool = [...named, ...tools].find(
+    ({ parameters: { required } }) => !Array.isArray(required) || required.length === 0,
+  );
+  return tool && { name: tool.name, input: "{}" };
+}
+
+function isJsonObject(text: string): boolean {
+  try {
+    return isRecord(JSON.parse(text));
+  } catch {
+    return false;
+  }
+}
+
+function cut(text: string): string[] {
+  const tokens = text.match(TOKEN) ?? [];
+  const size = Math.ceil(tokens.length / MOST_DELTAS);
+  return Array.from({ length: Math.ceil(tokens.length / size) }, (_, i) =>
+    tokens.slice(i * size, (i + 1) * size).join(""),
+  );
+}

@@ -1,0 +1,123 @@
+import type { FinishReason } from "../schema/events.ts";
+import { asCount, asFields, asText, type Decoder, type Emit, type Fields, finishEvent, parseFrame } from "./decoder.ts";
+import { reportedError } from "./failures.ts";
+import { type CallReader, callReader } from "./openai-calls.ts";
+
+/** What a turn that called tools must carry when it is sent back. */
+export interface ChatState {
+  /** Of the message: DeepSeek's `reasoning_content`, OpenRouter's `reasoning_details`, Gemini's `extra_content`. */
+  fields?: Fields;
+  /** The `extra_content` of each call, where Gemini puts its thought signature. */
+  callExtras?: unknown[];
+}
+
+const FINISH_REASONS = new Map<string, FinishReason | "failed">([
+  ["stop", "stop"],
+  ["eos", "stop"],
+  ["end_turn", "stop"],
+  ["tool_calls", "tool_calls"],
+  ["function_call", "tool_calls"],
+  ["length", "length"],
+  ["max_tokens", "length"],
+  ["model_length", "length"],
+  ["content_filter", "content_filter"],
+  ["error", "failed"],
+  ["abort", "failed"],
+  ["insufficient_system_resource", "failed"],
+]);
+
+/** Decodes a chat completions stream. */
+export function chatDecoder(emit: Emit): Decoder {
+  const usage = { inputTokens: 0, outputTokens: 0 };
+  let reason: FinishReason | undefined;
+  let calls: CallReader | undefined;
+  let reasoningContent: string | undefined;
+  let details: Fields[] | undefined;
+  let extraContent: unknown;
+
+  function say(type: "text" | "reasoning", text: unknown): void {
+    if (typeof text === "string" && text !== "") emit({ type, text });
+  }
+
+  /** Mistral sends a list of parts, with its reasoning in a list of its own inside one. */
+  function sayParts(type: "text" | "reasoning", content: unknown): void {
+    if (!Array.isArray(content)) {
+      say(type, content);
+      return;
+    }
+    for (const part of content.map(asFields)) {
+      if (part.type === "thinking" && type === "text") sayParts("reasoning", part.thinking);
+      else say(type, part.text);
+    }
+  }
+
+  function readCall(piece: unknown): void {
+    calls ??= callReader(emit);
+    calls.read(asFields(piece));
+  }
+
+  function readDelta(delta: Fields): void {
+    say("reasoning", asText(delta.reasoning_content) || delta.reasoning);
+    sayParts("text", delta.content);
+    say("text", delta.refusal);
+    if (Array.isArray(delta.tool_calls)) delta.tool_calls.forEach(readCall);
+    else if (delta.function_call) readCall({ function: delta.function_call });
+
+    if (typeof delta.reasoning_content === "string")
+      reasoningContent = (reasoningContent ?? "") + delta.reasoning_content;
+    if (Array.isArray(delta.reasoning_details)) {
+      details ??= [];
+      for (const piece of delta.reasoning_details) addDetail(details, asFields(piece));
+    }
+    extraContent = delta.extra_content ?? extraContent;
+  }
+
+  return {
+    frame(data, event) {
+      if (data.startsWith("[DONE]")) {
+        reason ??= "stop";
+        return true;
+      }
+      const chunk = parseFrame(data, event);
+      if (chunk.object === "error") throw reportedError(chunk);
+      const choice = asFields(Array.isArray(chunk.choices) && chunk.choices[0]);
+      const counts = chunk.usage ?? choice.usage ?? asFields(chunk.x_groq).usage;
+      if (counts) {
+        usage.inputTokens = asCount(asFields(counts).prompt_tokens, usage.inputTokens);
+        usage.outputTokens = asCount(asFields(counts).completion_tokens, usage.outputTokens);
+      }
+      if (choice.error) throw reportedError(choice);
+      readDelta(asFields(choice.delta));
+      if (choice.finish_reason) {
+        const stated = FINISH_REASONS.get(asText(choice.finish_reason).toLowerCase()) ?? "other";
+        if (stated === "failed") throw reportedError(`its finish reason is "${choice.finish_reason}"`);
+        // A later `stop` must not make a cut answer look whole.
+        if (reason !== "length" && reason !== "content_filter") reason = stated;
+      }
+      return false;
+    },
+    complete: () => reason !== undefined,
+    finish() {
+      const callExtras = calls?.end() ?? [];
+      const fields: Fields = {};
+      if (reasoningContent !== undefined) fields.reasoning_content = reasoningContent;
+      if (details?.length) fields.reasoning_details = details;
+      if (extraContent) fields.extra_content = extraContent;
+      const needed = callExtras.length > 0 && (Object.keys(fields).length > 0 || callExtras.some(Boolean));
+      const state: ChatState | undefined = needed ? { fields, callExtras } : undefined;
+      emit(finishEvent(reason ?? "other", callExtras.length, usage, state));
+    },
+  };
+}
+
+/** OpenRouter streams a block of reasoning in pieces, the last with its signature, and wants it back whole. */
+function addDetail(details: Fields[], piece: Fields): void {
+  const last = details.at(-1);
+  const key = piece.type === "reasoning.text" ? "text" : piece.type === "reasoning.summary" ? "summary" : undefined;
+  if (!key || !last || last.type !== piece.type || last.index !== piece.index || last.signature) {
+    details.push({ ...piece });
+    return;
+  }
+  last[key] = asText(last[key]) + asText(piece[key]);
+  for (const name of ["signature", "id", "format"]) if (piece[name]) last[name] = piece[name];
+}
