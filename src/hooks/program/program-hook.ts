@@ -1,0 +1,160 @@
+import { LONGEST_TIMER_MS } from "../../schema/awaitable.ts";
+import { isRecord, type Json, type JsonObject, jsonText, toJson } from "../../schema/json.ts";
+import { isAdmissibleReceipt, RECEIPT_KEY } from "../receipt.ts";
+import type { Hook, HookContext, ToolCall } from "../types.ts";
+import { type Consult, consulter, type Program } from "./consult.ts";
+import type { ProgramEvent, Ruling } from "./protocol.ts";
+
+type Points = (consult: Consult, program: Program) => Omit<Hook, "name">;
+
+/** A program hook's `ctx.state`. */
+interface State {
+  /** Why the program asked for the run to end. */
+  halt?: string;
+  /** By call id: the ruling, and the input that it holds for. */
+  rulings?: Record<string, { input: string; ruling: Ruling }>;
+}
+
+/** The program's own timeout must come first, because it blocks one action where the dispatcher's fails the run. */
+const DISPATCH_MARGIN_MS = 30_000;
+
+/** Places a program at the hook points that stand for its event. */
+export function programHook(program: Program): Hook {
+  return {
+    name: program.name,
+    timeoutMs: Math.min(program.timeoutMs + DISPATCH_MARGIN_MS, LONGEST_TIMER_MS),
+    ...(program.match !== undefined && { match: program.match }),
+    ...POINTS[program.on](consulter(program), program),
+  };
+}
+
+const userPromptSubmit: Points = (consult) => ({
+  async beforeRun({ input, instructions }, ctx) {
+    // The caller writes every one of these, so showing only the last would leave a way round the program.
+    const prompts = input.filter(({ role }) => role === "user").map(({ content }) => content);
+    const ruling = await consult({ prompt: prompts.join("\n\n") }, ctx);
+    const block = refusal(ruling);
+    if (block) return { block };
+    return ruling.context ? { instructions: `${instructions}\n\n${ruling.context}`.trimStart() } : undefined;
+  },
+});
+
+const preToolUse: Points = (consult, program) => {
+  async function rule(call: ToolCall, ctx: HookContext): Promise<Ruling> {
+    const ruling = program.concerns?.(call) === false ? {} : await consult(toolFields(call, program), ctx);
+    stateOf(ctx).halt ??= ruling.halt;
+    return refusal(ruling) ? { deny: refusal(ruling) } : ruling;
+  }
+
+  function remember(call: ToolCall, { input, ...ruling }: Ruling, ctx: HookContext): void {
+    const state = stateOf(ctx);
+    state.rulings ??= {};
+    state.rulings[call.callId] = { input: canonical(input ?? call.input), ruling };
+  }
+
+  return {
+    async transformToolInput(call, ctx) {
+      const ruling = await rule(call, ctx);
+      remember(call, ruling, ctx);
+      return ruling.input && { input: ruling.input };
+    },
+
+    async beforeTool(call, ctx) {
+      const final = canonical(call.input);
+      const earlier = stateOf(ctx).rulings?.[call.callId];
+      const ruling =
+        earlier && (program.background || earlier.input === final) ? earlier.ruling : await rule(call, ctx);
+      if (ruling.input && canonical(ruling.input) !== final) {
+        return { block: `hook "${program.name}" asked to change the input after it was final` };
+      }
+      remember(call, ruling, ctx);
+      const block = ruling.deny ?? stateOf(ctx).halt;
+      if (block) return { block };
+      return ruling.ask ? { ask: ruling.ask } : undefined;
+    },
+
+    transformContext(messages, ctx) {
+      const { rulings = {} } = stateOf(ctx);
+      if (!Object.values(rulings).some(({ ruling }) => ruling.context)) return undefined;
+      return messages.map((message) =>
+        message.role === "tool"
+          ? { ...message, output: withFeedback(message.output, rulings[message.callId]?.ruling.context) }
+          : message,
+      );
+    },
+
+    shouldStopAfterTurn: halted,
+  };
+};
+
+const afterToolUse: Points = (consult, program) => ({
+  async afterTool(call, { status, output, metadata }, ctx) {
+    const succeeded = status === "ok";
+    if (succeeded !== (program.on === "PostToolUse") || program.concerns?.(call) === false) return undefined;
+
+    const receipt = isAdmissibleReceipt(metadata[RECEIPT_KEY]) ? metadata[RECEIPT_KEY] : undefined;
+    const fields = {
+      ...toolFields(call, program),
+      ...(succeeded ? { tool_response: output } : { error: jsonText(output), is_interrupt: ctx.signal.aborted }),
+      ...(receipt && { [RECEIPT_KEY]: toJson(receipt) }),
+    };
+    const ruling = await consult(fields, ctx);
+    if (ruling.failure) return { block: ruling.failure };
+    stateOf(ctx).halt ??= ruling.halt;
+
+    // The tool has run, so in this protocol a refusal is only something more for the model to read.
+    const feedback = [ruling.deny, ruling.context].filter(Boolean).join("\n");
+    if (!feedback && ruling.output === undefined) return undefined;
+    return { output: withFeedback(ruling.output ?? output, feedback) };
+  },
+
+  ...(!program.background && { shouldStopAfterTurn: halted }),
+});
+
+const stop: Points = (consult) => ({
+  async afterAnswer({ output, attempt }, ctx) {
+    const ruling = await consult({ stop_hook_active: attempt > 1, last_assistant_message: output }, ctx);
+    if (ruling.failure) return { block: ruling.failure };
+    const retry = ruling.deny ?? ruling.context;
+    return retry && !ruling.halt ? { retry } : undefined;
+  },
+});
+
+const POINTS: Record<ProgramEvent, Points> = {
+  UserPromptSubmit: userPromptSubmit,
+  PreToolUse: preToolUse,
+  PostToolUse: afterToolUse,
+  PostToolUseFailure: afterToolUse,
+  Stop: stop,
+};
+
+function stateOf(ctx: HookContext): State {
+  return ctx.state;
+}
+
+function halted(_messages: unknown, ctx: HookContext): boolean {
+  return stateOf(ctx).halt !== undefined;
+}
+
+function refusal({ failure, halt, deny }: Ruling): string | undefined {
+  return failure ?? halt ?? deny;
+}
+
+function toolFields({ name, input, callId }: ToolCall, program: Program): JsonObject {
+  return { tool_name: program.toolName?.(name) ?? name, tool_input: toJson(input), tool_use_id: callId };
+}
+
+/** JSON with sorted keys, since a schema or a program may reorder them without changing anything. */
+function canonical(input: unknown): string {
+  return JSON.stringify(input ?? null, (_key, value: unknown) =>
+    isRecord(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value,
+  );
+}
+
+function withFeedback(output: Json, feedback: string | undefined): Json {
+  if (!feedback) return output;
+  if (typeof output === "string") return `${output}\n\n${feedback}`;
+  if (!isRecord(output)) return { output, hookFeedback: feedback };
+  const { hookFeedback: earlier } = output;
+  return { ...output, hookFeedback: earlier === undefined ? feedback : withFeedback(earlier, feedback) };
+}
