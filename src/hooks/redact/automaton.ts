@@ -1,0 +1,133 @@
+import { isHighSurrogate, isLowSurrogate } from "../surrogates.ts";
+
+/** One thing to redact, as an automaton that cannot accept without reading. */
+export interface Rule {
+  /** Safe to show: never a value or the source of a pattern. */
+  readonly name: string;
+  readonly entry: State;
+  /** How many code units before the current one the rule may need to see again. */
+  readonly memory: number;
+  /** A checksum that a match must also pass. */
+  readonly verify?: (match: string) => boolean;
+}
+
+/** `visited` is the scanner's mark. Streams can share it, because a step never yields. */
+export type State = Read | Fork | Look | { readonly kind: "accept" | "fail"; visited: number };
+
+export interface Read {
+  readonly kind: "read";
+  visited: number;
+  readonly set: CharacterSet;
+  readonly next: State;
+}
+
+/** `first` has priority, as the earlier alternative or the greedy choice has in a RegExp. */
+export interface Fork {
+  readonly kind: "fork";
+  visited: number;
+  first: State;
+  second: State;
+}
+
+interface Look {
+  readonly kind: "look";
+  visited: number;
+  readonly look: Lookaround;
+  readonly next: State;
+}
+
+export interface Lookaround {
+  readonly entry: State;
+  readonly behind: boolean;
+  readonly negate: boolean;
+}
+
+export interface CharacterSet {
+  /** Whether a surrogate pair is one character. */
+  readonly unicode: boolean;
+  has(code: number): boolean;
+}
+
+export const ACCEPT: State = { kind: "accept", visited: 0 };
+export const FAIL: State = { kind: "fail", visited: 0 };
+
+export function read(set: CharacterSet, next: State): Read {
+  return { kind: "read", visited: 0, set, next };
+}
+
+export function fork(first: State, second: State): Fork {
+  return { kind: "fork", visited: 0, first, second };
+}
+
+/** A part of a text. Beyond an open edge there may be more. */
+export interface View {
+  text: string;
+  openStart: boolean;
+  openEnd: boolean;
+}
+
+/** Three-valued logic, in which "and" is the least, "or" the greatest and "not" the negative. */
+export type Answer = number;
+export const NO = -1;
+export const MAYBE = 0;
+export const YES = 1;
+
+/** What `take` gives when the character is not in the set, and when it is out of view. */
+export const MISMATCH = 0;
+export const UNSEEN = -1;
+
+/** The length of the character after `at`, or before it, if it is in `set`. */
+export function take(set: CharacterSet, view: View, at: number, behind: boolean): number {
+  const { text } = view;
+  const index = behind ? at - 1 : at;
+  if (index < 0) return view.openStart ? UNSEEN : MISMATCH;
+  if (index >= text.length) return view.openEnd ? UNSEEN : MISMATCH;
+  const unit = text.charCodeAt(index);
+  if (set.unicode && isHighSurrogate(unit)) {
+    if (index + 1 === text.length && view.openEnd) return UNSEEN;
+    if (isLowSurrogate(text.charCodeAt(index + 1))) return behind ? MISMATCH : takePair(set, text, index);
+  } else if (set.unicode && isLowSurrogate(unit)) {
+    if (index === 0 && view.openStart) return UNSEEN;
+    if (isHighSurrogate(text.charCodeAt(index - 1))) return behind ? takePair(set, text, index - 1) : MISMATCH;
+  }
+  return set.has(unit) ? 1 : MISMATCH;
+}
+
+function takePair(set: CharacterSet, text: string, index: number): number {
+  return set.has(text.codePointAt(index) ?? 0) ? 2 : MISMATCH;
+}
+
+export function holds({ entry, behind, negate }: Lookaround, view: View, at: number): Answer {
+  const answer = accepts(entry, view, at, behind);
+  return negate ? 0 - answer : answer;
+}
+
+/** Whether any path from `state` accepts. It backtracks, so it is only for walks of a bounded length. */
+export function accepts(state: State, view: View, at: number, behind: boolean): Answer {
+  let found: Answer = NO;
+  let atBest: Answer = YES;
+  while (found < atBest) {
+    switch (state.kind) {
+      case "read": {
+        const length = take(state.set, view, at, behind);
+        if (length <= 0) return length === UNSEEN ? MAYBE : found;
+        at += behind ? -length : length;
+        state = state.next;
+        break;
+      }
+      case "fork":
+        found = Math.max(found, Math.min(atBest, accepts(state.first, view, at, behind)));
+        state = state.second;
+        break;
+      case "look":
+        atBest = Math.min(atBest, holds(state.look, view, at));
+        state = state.next;
+        break;
+      case "accept":
+        return atBest;
+      case "fail":
+        return found;
+    }
+  }
+  return found;
+}

@@ -1,0 +1,137 @@
+import type { AST } from "@eslint-community/regexpp";
+import { ACCEPT, type CharacterSet, FAIL, fork, type Rule, read, type State } from "./automaton.ts";
+import { characterClass, exactly, literal } from "./characters.ts";
+import { canBeEmpty, checkPattern, parse, reach, refuse } from "./syntax.ts";
+
+const MOST_STATES = 200_000;
+
+/** Every assertion is a lookaround in disguise. */
+const ASSERTIONS = {
+  start: String.raw`(?<![\s\S])`,
+  end: String.raw`(?![\s\S])`,
+  lineStart: String.raw`(?<![^\n\r\u2028\u2029])`,
+  lineEnd: String.raw`(?![^\n\r\u2028\u2029])`,
+  boundary: String.raw`(?<=\w)(?!\w)|(?<!\w)(?=\w)`,
+  notBoundary: String.raw`(?<=\w)(?=\w)|(?<!\w)(?!\w)`,
+};
+
+interface Scope {
+  readonly flags: string;
+  /** Inside a lookbehind, which is read from right to left. */
+  readonly behind: boolean;
+  readonly rule: { readonly name: string; states: number; reach: number };
+}
+
+/**
+ * Where to go after a part of a pattern. JavaScript rejects an optional turn of a repeat that read nothing, so there
+ * are two ways on: one if the turn is still empty, and one if it has read something.
+ */
+interface Next {
+  readonly empty: State;
+  readonly read: State;
+}
+
+function always(state: State): Next {
+  return { empty: state, read: state };
+}
+
+export function compileValue(name: string, value: string): Rule {
+  let entry = ACCEPT;
+  for (let i = value.length - 1; i >= 0; i--) entry = read(exactly(value.charCodeAt(i), false), entry);
+  return { name, entry, memory: 0 };
+}
+
+/** A rule with `verify` must be of bounded length, since its whole match is remembered. */
+export function compilePattern(name: string, { source, flags }: RegExp, verify?: Rule["verify"]): Rule {
+  const pattern = parse(source, flags);
+  checkPattern(name, pattern);
+  const rule = { name, states: 0, reach: verify ? reach(pattern) : 0 };
+  const entry = choice(pattern, always(ACCEPT), { flags: flags.replace(/[dgy]/g, ""), behind: false, rule });
+  return { name, entry, memory: /[uv]/.test(flags) ? 2 * rule.reach : rule.reach, verify };
+}
+
+function choice({ alternatives }: { alternatives: AST.Alternative[] }, next: Next, scope: Scope): State {
+  return alternatives
+    .map(({ elements }) => {
+      const lastFirst = scope.behind ? elements : elements.toReversed();
+      return lastFirst.reduce((rest, node) => prepend(node, rest, scope), next).empty;
+    })
+    .reduceRight((second, first) => fork(first, second));
+}
+
+function prepend(node: AST.Element, next: Next, scope: Scope): Next {
+  const state = element(node, always(next.read), scope);
+  return next.empty !== next.read && canBeEmpty(node)
+    ? { empty: element(node, next, scope), read: state }
+    : always(state);
+}
+
+function element(node: AST.Element, next: Next, scope: Scope): State {
+  if (++scope.rule.states > MOST_STATES) refuse(scope.rule.name, "its counted repeats are too large; use + or {n,}");
+  switch (node.type) {
+    case "Character":
+      return read(literal(node.value, scope.flags), next.read);
+    case "Group":
+      return choice(node, next, node.modifiers ? modify(scope, node.modifiers) : scope);
+    case "CapturingGroup":
+      return choice(node, next, scope);
+    case "Quantifier":
+      return repeat(node, next, scope);
+    case "Assertion":
+      return assertion(node, next, scope);
+    default:
+      return read(setOf(node, scope.flags), next.read);
+  }
+}
+
+/** The copies of a counted repeat share one set. */
+const sets = new WeakMap<AST.Element, CharacterSet>();
+
+function setOf(node: AST.Element, flags: string): CharacterSet {
+  const set = sets.get(node) ?? characterClass(node.raw, flags);
+  sets.set(node, set);
+  return set;
+}
+
+function modify(scope: Scope, { add, remove }: AST.Modifiers): Scope {
+  const flags = [...new Set(scope.flags + add.raw)].filter((flag) => !remove?.raw.includes(flag));
+  return { ...scope, flags: flags.join("") };
+}
+
+function repeat({ element: node, min, max, greedy }: AST.Quantifier, next: Next, scope: Scope): State {
+  const either = (turn: State, exit: State) => (greedy ? fork(turn, exit) : fork(exit, turn));
+  const optional = (then: State): Next => {
+    const turn = element(node, { empty: FAIL, read: then }, scope);
+    const state = either(turn, next.read);
+    return { empty: next.empty === next.read ? state : either(turn, next.empty), read: state };
+  };
+  let rest = next;
+  if (max === Infinity) {
+    const loop = fork(FAIL, FAIL);
+    rest = optional(loop);
+    loop.first = rest.read;
+  } else {
+    for (let i = min; i < max; i++) rest = optional(rest.read);
+  }
+  for (let i = 0; i < min; i++) rest = prepend(node, rest, scope);
+  return rest.empty;
+}
+
+function assertion(node: AST.Assertion, next: Next, scope: Scope): State {
+  const lines = scope.flags.includes("m");
+  const as = (source: string) => choice(parse(source, ""), next, scope);
+  switch (node.kind) {
+    case "start":
+      return as(lines ? ASSERTIONS.lineStart : ASSERTIONS.start);
+    case "end":
+      return as(lines ? ASSERTIONS.lineEnd : ASSERTIONS.end);
+    case "word":
+      return as(node.negate ? ASSERTIONS.notBoundary : ASSERTIONS.boundary);
+    default: {
+      const behind = node.kind === "lookbehind";
+      const entry = choice(node, always(ACCEPT), { ...scope, behind });
+      scope.rule.reach = Math.max(scope.rule.reach, reach(node));
+      return { kind: "look", visited: 0, look: { entry, behind, negate: node.negate }, next: next.empty };
+    }
+  }
+}

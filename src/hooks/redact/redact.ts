@@ -1,0 +1,76 @@
+import * as z from "zod";
+import { ConfigError } from "../../schema/errors.ts";
+import { parseOptions } from "../../schema/mistakes.ts";
+import { countMatch } from "../tally.ts";
+import { Channels } from "../text-options.ts";
+import type { Channel, Hook } from "../types.ts";
+import { compilePattern, compileValue } from "./compile.ts";
+import { createFilter } from "./filter.ts";
+import { PRESETS } from "./presets.ts";
+import { createRuleSet } from "./rule-set.ts";
+
+export interface RedactOptions {
+  /** The default is `["secrets"]` if there are no `patterns` or `values`, and otherwise none. */
+  presets?: readonly ("secrets" | "pii")[];
+  /** Every match is replaced, with or without the `g` flag. */
+  patterns?: readonly RegExp[];
+  /** Literal strings. One that is empty or undefined, as an unset variable is, stops startup. */
+  values?: readonly (string | undefined)[];
+  /** The default is all of them. */
+  channels?: readonly Channel[];
+  /** Literal text, or a function of the rule's name, such as `jwt` or `patterns[0]`. The default is `[REDACTED]`. */
+  replacement?: string | ((rule: string) => string);
+  /** A candidate that outgrows this many characters is replaced, to its end. The default is 16,384. */
+  maxHold?: number;
+  /** The default is `redact`. */
+  name?: string;
+}
+
+const NO_VALUE = "expected a non-empty string; is an environment variable unset?";
+
+const Options = z.strictObject({
+  presets: z.array(z.enum(["secrets", "pii"])).optional(),
+  patterns: z.array(z.instanceof(RegExp, { error: "expected a RegExp; a literal string goes in values" })).default([]),
+  values: z.array(z.string(NO_VALUE).min(1, NO_VALUE)).default([]),
+  channels: Channels.optional(),
+  replacement: z
+    .custom<NonNullable<RedactOptions["replacement"]>>(
+      (value) => typeof value === "string" || typeof value === "function",
+      "expected a string or a function",
+    )
+    .default("[REDACTED]"),
+  maxHold: z.int().positive().default(16_384),
+  name: z.string().min(1).default("redact"),
+});
+
+/**
+ * A hook that replaces secrets in text as it streams. However the text is cut into deltas, the result is that of one
+ * pass over the whole of it: the leftmost match first, and ties to the first listed of presets, patterns and values.
+ */
+export function redact(options: RedactOptions = {}): Hook {
+  const { presets, patterns, values, channels, replacement, maxHold, name } = parseOptions(
+    Options,
+    options,
+    "redact()",
+  );
+  const own = [
+    ...patterns.map((pattern, i) => compilePattern(`patterns[${i}]`, pattern)),
+    ...values.map((value, i) => compileValue(`values[${i}]`, value)),
+  ];
+  const chosen = presets ?? (own.length > 0 ? [] : (["secrets"] as const));
+  if (chosen.length + own.length === 0) throw new ConfigError("redact(): name at least one preset, pattern or value");
+  const rules = createRuleSet([...chosen.flatMap((preset) => PRESETS[preset]()), ...own]);
+
+  return {
+    name,
+    onText(ctx) {
+      if (channels && !channels.includes(ctx.channel)) return undefined;
+      return createFilter(rules, maxHold, (rule) => {
+        countMatch(ctx, rule);
+        const text = typeof replacement === "string" ? replacement : replacement(rule);
+        if (typeof text !== "string") throw new TypeError("redact(): replacement must return a string");
+        return text;
+      });
+    },
+  };
+}
