@@ -1,0 +1,93 @@
+import { readFile } from "node:fs/promises";
+import * as z from "zod";
+import { HttpHeaders, HttpUrl } from "../../hooks/program/http-hook.ts";
+import { ProgramEvent } from "../../hooks/program/protocol.ts";
+import { ConfigError } from "../../schema/errors.ts";
+import { formatPath, parseOptions } from "../../schema/mistakes.ts";
+
+const common = {
+  /** In seconds. */
+  timeout: z.number().positive().optional(),
+  if: z.string().optional(),
+  onFailure: z.string().optional(),
+  async: z.boolean().optional(),
+};
+
+const Handler = z.discriminatedUnion("type", [
+  z.object({
+    type: z.literal("command"),
+    command: z.string().trim().min(1),
+    args: z.array(z.string()).optional(),
+    ...common,
+  }),
+  z.object({
+    type: z.literal("http"),
+    url: HttpUrl,
+    headers: HttpHeaders.default({}),
+    allowedEnvVars: z.array(z.string()).default([]),
+    ...common,
+  }),
+]);
+export type Handler = z.infer<typeof Handler>;
+
+// Only what will be used is checked, since the rest of the file belongs to another program and changes with it.
+const Settings = z.object({
+  hooks: z.record(z.string(), z.unknown()).nullish(),
+  disableAllHooks: z.boolean().nullish(),
+});
+const Groups = z.array(
+  z.object({ matcher: z.string().nullish(), hooks: z.array(z.looseObject({ type: z.string() })) }),
+);
+
+export interface Entry {
+  on: ProgramEvent;
+  handler: Handler;
+  /** A handler that is listed under several matchers still runs once. */
+  matchers: string[];
+  /** Where it first appears, such as `PreToolUse[0].hooks[1]`. */
+  place: string;
+}
+
+/** The handlers of a Claude Code settings file that hookline can run, in the file's order. */
+export async function readSettings(file: string, warn: (message: string) => void): Promise<Entry[]> {
+  const { hooks, disableAllHooks } = parseOptions(Settings, await readJson(file), file);
+  if (disableAllHooks || !hooks) {
+    warn(disableAllHooks ? "disableAllHooks is set, so no hook runs" : 'there is no "hooks" key');
+    return [];
+  }
+
+  const entries = new Map<string, Entry>();
+  for (const [event, groups] of Object.entries(hooks)) {
+    const on = ProgramEvent.safeParse(event).data;
+    if (!on) {
+      warn(`skipped the event ${JSON.stringify(event)}; hookline has ${ProgramEvent.options.join(", ")}`);
+      continue;
+    }
+    for (const [i, group] of parseOptions(Groups, groups, file, "hooks", on).entries()) {
+      for (const [j, listed] of group.hooks.entries()) {
+        const path = [on, i, "hooks", j];
+        if (listed.type !== "command" && listed.type !== "http") {
+          warn(`skipped ${formatPath(path)}, of type ${JSON.stringify(listed.type)}; hookline runs command and http`);
+          continue;
+        }
+        const handler = parseOptions(Handler, listed, file, "hooks", ...path);
+        const key = JSON.stringify([on, handler]);
+        const entry = entries.get(key) ?? { on, handler, matchers: [], place: formatPath(path) };
+        entry.matchers.push(group.matcher ?? "");
+        entries.set(key, entry);
+      }
+    }
+  }
+  return [...entries.values()];
+}
+
+async function readJson(file: string): Promise<unknown> {
+  try {
+    const bytes = await readFile(file);
+    // Windows PowerShell saves UTF-16. The decoder drops the byte order mark of any of the three.
+    const encoding = bytes[0] === 0xff ? "utf-16le" : bytes[0] === 0xfe ? "utf-16be" : "utf-8";
+    return JSON.parse(new TextDecoder(encoding, { fatal: true }).decode(bytes));
+  } catch (error) {
+    throw new ConfigError(`${file} could not be read as JSON: ${(error as Error).message}`);
+  }
+}
