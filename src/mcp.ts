@@ -1,0 +1,1 @@
+export { type McpToolsOptions, mcpTools } from "./tools/mcp/mcp-tools.ts";
