@@ -1,0 +1,1 @@
+export { type OtelHookOptions, otelHook } from "./hooks/otel.ts";
