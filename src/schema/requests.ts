@@ -33,7 +33,7 @@ export const Decision = z
 export type Decision = z.infer<typeof Decision>;
 
 export const PageQuery = z.object({
-  limit: z.coerce.number().int().min(1).max(1000).default(50),
+  limit: z.coerce.number().int().min(1).max(1000).default(100),
   cursor: z
     .string()
     .regex(/^\d{1,15}$/, "Must be the nextCursor of an earlier page")

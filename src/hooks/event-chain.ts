@@ -1,0 +1,119 @@
+import { type Awaitable, isPromise } from "../schema/awaitable.ts";
+import { type DeltaEvent, RunEvent } from "../schema/events.ts";
+import { isRecord } from "../schema/json.ts";
+import type { Link } from "./chain.ts";
+import type { Handler } from "./handler.ts";
+import type { RunHooks } from "./run-hooks.ts";
+import type { HookEvent } from "./types.ts";
+
+/** Fields that tie an event to its run, step, block, call or approval. No hook may change them. */
+const IDS = ["type", "runId", "threadId", "step", "id", "callId", "approvalId"] as const;
+
+/**
+ * Passes an event through the `onEvent` hooks, and gives what is left of it, or null if it was suppressed.
+ * It stays synchronous until a hook returns a promise.
+ */
+export function passEvent(hooks: RunHooks, event: RunEvent): Awaitable<HookEvent | null> {
+  const links = hooks.eventLinks(event.type);
+  if (links.length === 0) return event;
+  if (event.type === "text.delta" || event.type === "reasoning.delta") return passDelta(hooks, links, 0, event);
+  return passOther(hooks, links, 0, event);
+}
+
+/** The hot path: a delta is three strings, so it is checked by hand and never copied. */
+function passDelta(
+  hooks: RunHooks,
+  links: readonly Link[],
+  from: number,
+  first: DeltaEvent,
+): Awaitable<DeltaEvent | null> {
+  let event: DeltaEvent | null = first;
+  const { type, id } = first;
+  for (let i = from; event && i < links.length; i++) {
+    const handler = hooks.handler(links[i] as Link);
+    const given: DeltaEvent = event;
+    const { text } = given;
+    const returned = handler.call(handler.hook, handler.hook.onEvent, given, handler.ctx);
+    if (isPromise(returned)) return resumeDelta(hooks, links, i, returned, given, { type, id, text });
+    event = acceptDelta(handler, returned === undefined ? given : returned, type, id, text);
+  }
+  return event;
+}
+
+async function resumeDelta(
+  hooks: RunHooks,
+  links: readonly Link[],
+  i: number,
+  pending: PromiseLike<unknown>,
+  given: DeltaEvent,
+  { type, id, text }: DeltaEvent,
+): Promise<DeltaEvent | null> {
+  const returned = await pending;
+  const event = acceptDelta(hooks.handler(links[i] as Link), returned === undefined ? given : returned, type, id, text);
+  return event && passDelta(hooks, links, i + 1, event);
+}
+
+function acceptDelta(handler: Handler, returned: unknown, type: string, id: string, text: string): DeltaEvent | null {
+  if (returned === null) return suppress(handler);
+  const event = returned as HookEvent<DeltaEvent["type"]>;
+  if (event.type !== type || event.id !== id || typeof event.text !== "string" || event.hidden) {
+    throw handler.nonsense();
+  }
+  if (event.text !== text) handler.trace.rewrites++;
+  return event;
+}
+
+/** Each hook gets a copy of its own, so that an edit in place reaches neither the raw context nor a stored item. */
+function passOther(hooks: RunHooks, links: readonly Link[], i: number, event: HookEvent): Awaitable<HookEvent | null> {
+  const link = links[i];
+  if (!link) return event;
+  const handler = hooks.handler(link);
+  const before = JSON.stringify(event);
+  const given: unknown = JSON.parse(before);
+  const proceed = (returned: unknown) => {
+    if (returned === null) return suppress(handler);
+    return passOther(
+      hooks,
+      links,
+      i + 1,
+      acceptOther(handler, returned === undefined ? given : returned, event, before),
+    );
+  };
+  const returned = handler.call(handler.hook, handler.hook.onEvent, given, handler.ctx);
+  return isPromise(returned) ? returned.then(proceed) : proceed(returned);
+}
+
+function acceptOther(handler: Handler, returned: unknown, previous: HookEvent, before: string): HookEvent {
+  const after = serialise(returned);
+  if (after === before) return previous;
+  const event: unknown = after && JSON.parse(after);
+  if (!isRewriteOf(previous, event)) throw handler.nonsense();
+  handler.trace.rewrites++;
+  return previous.hidden ? { ...event, hidden: true } : event;
+}
+
+function isRewriteOf(previous: Record<string, unknown>, event: unknown): event is HookEvent {
+  if (!isRecord(event) || !RunEvent.safeParse(event).success) return false;
+  if (IDS.some((key) => key in previous && event[key] !== previous[key])) return false;
+  return !event.hidden || (event.hidden === true && String(event.type).startsWith("tool."));
+}
+
+function suppress(handler: Handler): null {
+  handler.trace.suppressions++;
+  return null;
+}
+
+/** The event's one line of JSON. A hook may have added to a delta something that JSON cannot hold. */
+export function eventLine(hooks: RunHooks, event: RunEvent): string {
+  const line = serialise(event);
+  if (line) return line;
+  throw hooks.handler(hooks.eventLinks(event.type).at(-1) as Link).nonsense();
+}
+
+function serialise(value: unknown): string | undefined {
+  try {
+    return JSON.stringify(value);
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,127 @@
+import { isPromise } from "../schema/awaitable.ts";
+import type { HookTrace } from "../schema/trace.ts";
+import type { Link } from "./chain.ts";
+import { HookFailure } from "./errors.ts";
+import type { Hook, HookContext, Point } from "./types.ts";
+
+const DEFAULT_TIMEOUT_MS = 30_000;
+
+/** Reading the clock costs more than most hooks do. The first calls are all timed, then one in this many. */
+const SAMPLE = 64;
+
+/** These record what has already happened, so a run that is stopping waits for them. */
+const NEVER_ABANDONED: ReadonlySet<Point> = new Set(["afterTool", "onError", "afterRun"]);
+
+/** What a handler needs from its run. */
+export interface Supervisor {
+  /** Each is called if the run stops, with the error to give up with. */
+  readonly waiting: Set<(reason: unknown) => void>;
+  failed(failure: HookFailure): void;
+}
+
+/** One hook at one point in one run. Every call into a user's hook goes through `call`. */
+export class Handler {
+  readonly hook: Hook;
+  readonly point: Point;
+  readonly ctx: HookContext;
+  readonly trace: HookTrace;
+  readonly #supervisor: Supervisor;
+  #excused = false;
+  #restartTimeout: (() => void) | undefined;
+
+  constructor({ hook, point }: Link, ctx: HookContext, trace: HookTrace, supervisor: Supervisor) {
+    this.hook = hook;
+    this.point = point;
+    this.ctx = ctx;
+    this.trace = trace;
+    this.#supervisor = supervisor;
+  }
+
+  /**
+   * Calls `method` on `self`, and stays synchronous unless it returns a promise. A throw, a rejection or a timeout
+   * becomes a `HookFailure`. The arguments are spelt out because a rest array would be allocated for every delta.
+   */
+  call(self: unknown, method: unknown, a?: unknown, b?: unknown, c?: unknown): unknown {
+    const calls = ++this.trace.calls;
+    const weight = calls <= SAMPLE ? 1 : calls % SAMPLE === 0 ? SAMPLE : 0;
+    const began = weight && performance.now();
+    try {
+      const result = (method as (...args: unknown[]) => unknown).call(self, a, b, c);
+      if (weight) this.trace.ms += (performance.now() - began) * weight;
+      return isPromise(result) ? this.#wait(result) : result;
+    } catch (thrown) {
+      throw this.fail("threw", thrown);
+    }
+  }
+
+  /** `ctx` with more fields, and still the same `state`. */
+  contextWith<Extra extends object>(extra: Extra): HookContext & Extra {
+    const { ctx } = this;
+    return {
+      ...ctx,
+      ...extra,
+      get state() {
+        return ctx.state;
+      },
+      set state(state) {
+        ctx.state = state;
+      },
+    };
+  }
+
+  /** Does work on the hook's behalf without counting it as the hook's time. */
+  async excuse<T>(work: () => Promise<T>): Promise<T> {
+    const began = performance.now();
+    this.#excused = true;
+    try {
+      return await work();
+    } finally {
+      this.#excused = false;
+      this.trace.ms -= performance.now() - began;
+      this.#restartTimeout?.();
+    }
+  }
+
+  /** Reports a failure, and gives the error to throw. */
+  fail(what: string, cause?: unknown): HookFailure {
+    const failure = new HookFailure(this.hook.name, this.point, what, cause);
+    this.trace.failures++;
+    this.#supervisor.failed(failure);
+    return failure;
+  }
+
+  /** Says no more than this, since the value may be raw text. */
+  nonsense(): HookFailure {
+    return this.fail("returned something that it may not");
+  }
+
+  #wait(pending: PromiseLike<unknown>): Promise<unknown> {
+    const { waiting } = this.#supervisor;
+    const { timeoutMs = DEFAULT_TIMEOUT_MS } = this.hook;
+    const began = performance.now();
+    return new Promise((resolve, reject) => {
+      let open = true;
+      let timer: ReturnType<typeof setTimeout> | undefined;
+      const settle = (finish: () => void) => {
+        if (!open) return;
+        open = false;
+        clearTimeout(timer);
+        waiting.delete(abandon);
+        this.trace.ms += performance.now() - began;
+        finish();
+      };
+      const abandon = (reason: unknown) => settle(() => reject(reason));
+      const expire = () => this.#excused || settle(() => reject(this.fail(`timed out after ${timeoutMs} ms`)));
+      this.#restartTimeout = () => {
+        clearTimeout(timer);
+        if (open) timer = setTimeout(expire, timeoutMs);
+      };
+      this.#restartTimeout();
+      if (!NEVER_ABANDONED.has(this.point)) waiting.add(abandon);
+      Promise.resolve(pending).then(
+        (value) => settle(() => resolve(value)),
+        (thrown) => settle(() => reject(this.fail("rejected", thrown))),
+      );
+    });
+  }
+}

@@ -1,0 +1,44 @@
+export { HookError } from "./hooks/errors.ts";
+export { HookSet } from "./hooks/hook-set.ts";
+// export { type ModerateOptions, moderate } from "./hooks/moderate.ts";
+export { type HttpHookOptions, httpHook } from "./hooks/program/http-hook.ts";
+export { type RedactOptions, redact } from "./hooks/redact/redact.ts";
+export {
+  type Answer,
+  type Auth,
+  type Channel,
+  defineHook,
+  type ExecutionReceipt,
+  type FinalToolCall,
+  type Hook,
+  type HookContext,
+  type HookEvent,
+  type InboundContext,
+  type Matcher,
+  type Point,
+  type RunEnd,
+  type RunErrorInfo,
+  type RunResult,
+  type RunSetup,
+  type TextContext,
+  type TextFilter,
+  type ToolCall,
+  type ToolResult,
+} from "./hooks/types.ts";
+export { fromAiSdk } from "./models/ai-sdk.ts";
+export { type AnthropicOptions, anthropic } from "./models/anthropic.ts";
+export { demoModel } from "./models/demo.ts";
+export type { Model, ModelEvent, ModelRequest } from "./models/model.ts";
+export { type OpenAICompatibleOptions, openaiCompatible } from "./models/openai-compatible.ts";
+export { type AgentToolOptions, agentTool } from "./runtime/agent-tool.ts";
+export { type AgentConfig, type Config, defineConfig, type Limits, type Tenant } from "./runtime/config.ts";
+export type { LogEntry } from "./runtime/log.ts";
+export type { Approval, EventType, Frame, RunEvent, TerminalFrame, Usage } from "./schema/events.ts";
+export type { Json, JsonObject } from "./schema/json.ts";
+export type { Message, ModelSettings } from "./schema/messages.ts";
+export type { RunRequest } from "./schema/requests.ts";
+export type { Item, Mode, Run } from "./schema/runs.ts";
+export { type App, createApp } from "./server/app.ts";
+export { memoryStore } from "./store/memory.ts";
+export type { Store } from "./store/store.ts";
+export { type Tool, type ToolContext, tool } from "./tools/tool.ts";

@@ -1,0 +1,39 @@
+const ALPHABET = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+/** Bytes from here up would favour the start of the alphabet. */
+const UNBIASED = 256 - (256 % ALPHABET.length);
+
+const pool = new Uint8Array(1024);
+let used = pool.length;
+
+function random(length: number): string {
+  let text = "";
+  while (text.length < length) {
+    if (used === pool.length) {
+      crypto.getRandomValues(pool);
+      used = 0;
+    }
+    const byte = pool[used++] as number;
+    if (byte < UNBIASED) text += ALPHABET[byte % ALPHABET.length];
+  }
+  return text;
+}
+
+/** Starts with the time, so that a store's indexes grow at one end. */
+const sortable = (): string => Date.now().toString(36).padStart(9, "0") + random(13);
+
+export const newRunId = (): string => `run_${sortable()}`;
+
+export const newThreadId = (): string => `thread_${sortable()}`;
+
+/** Nine letters and digits: the one form that every provider accepts. */
+export const newCallId = (): string => random(9);
+
+/** Names its run, since some protocols send back nothing else. */
+export const newApprovalId = (runId: string): string => `approval_${runId.slice("run_".length)}_${random(12)}`;
+
+export function runOfApproval(approvalId: string): string {
+  return `run_${approvalId.split("_")[1] ?? ""}`;
+}
+
+/** The same for the same part of a run, so that folding its frames again finds the items that are already stored. */
+export const itemId = (runId: string, part: string): string => `item_${runId.slice("run_".length)}_${part}`;

@@ -1,0 +1,210 @@
+import { HookFailure } from "../hooks/errors.ts";
+import type { Handler } from "../hooks/handler.ts";
+import { isExitPoint, isObserver } from "../hooks/points.ts";
+import { type HookStates, RunHooks } from "../hooks/run-hooks.ts";
+import { filterString } from "../hooks/text-filters.ts";
+import type { HookContext, RunContext } from "../hooks/types.ts";
+import type { Usage } from "../schema/events.ts";
+import { type JsonObject, nestsDeeper, toJson } from "../schema/json.ts";
+import type { Item, Mode } from "../schema/runs.ts";
+import type { Trace } from "../schema/trace.ts";
+import type { RunRecord } from "../store/store.ts";
+import type { Agent } from "./agents.ts";
+import { Exit } from "./exit.ts";
+import { Pipe } from "./feed.ts";
+import { Cancelled } from "./halts.ts";
+import { Journal } from "./journal.ts";
+import { describeThrown, type LogFields, messageOf } from "./log.ts";
+import type { Services } from "./services.ts";
+import type { RunState } from "./state.ts";
+import { Timeline } from "./timeline.ts";
+import { Transcript } from "./transcript.ts";
+
+export interface LiveRunOptions {
+  agent: Agent;
+  record: RunRecord;
+  state: RunState;
+  /** What the run stored before it was paused. Given only when it is taken up again. */
+  items?: readonly Item[];
+  /** Whether the request that drives it will read its frames. */
+  streamed?: boolean;
+  /** The run whose tool this one is. */
+  parent?: LiveRun;
+}
+
+/** A run while this process drives it: from its start or a decision, to its end or a pause. */
+export class LiveRun {
+  readonly services: Services;
+  readonly agent: Agent;
+  readonly record: RunRecord;
+  readonly state: RunState;
+  readonly id: string;
+  readonly mode: Mode;
+  /** How many sub-agents deep it is, and the thread of the run at the top. */
+  readonly depth: number;
+  readonly rootThreadId: string;
+  readonly usage: Usage;
+  readonly signal: AbortSignal;
+  readonly context: RunContext;
+  readonly hookStates: HookStates;
+  readonly hooks: RunHooks;
+  /** The `onText` handlers. */
+  readonly filters: readonly Handler[];
+  readonly transcript: Transcript;
+  readonly timeline: Timeline;
+  readonly pipe: Pipe | undefined;
+  readonly journal: Journal;
+  readonly exit: Exit;
+  /** The model, tools and hooks that the run is waiting for. Each is called if it stops. */
+  readonly waiting = new Set<(reason: unknown) => void>();
+  /** Log entries that are waiting on the text filters. */
+  readonly logging: Promise<void>[] = [];
+  readonly #controller = new AbortController();
+  readonly #hookContext: Omit<HookContext, "state">;
+  #cause: unknown;
+  #decided = false;
+  #filterFailed = false;
+  #unsentBytes = 0;
+
+  constructor(services: Services, { agent, record, state, items, streamed, parent }: LiveRunOptions) {
+    const { id, threadId, mode, parentRunId, usage, output, createdAt } = record.run;
+    this.services = services;
+    this.agent = agent;
+    this.record = record;
+    this.state = state;
+    this.id = id;
+    this.mode = mode;
+    this.depth = parent ? parent.depth + 1 : 0;
+    this.rootThreadId = parent?.rootThreadId ?? threadId;
+    this.usage = { ...usage };
+    this.signal = this.#controller.signal;
+    this.context = {
+      agent: agent.name,
+      model: agent.model.name,
+      mode,
+      runId: id,
+      threadId,
+      auth: Object.freeze(state.auth),
+      metadata: state.metadata,
+      signal: this.signal,
+      emit: (name, data) => this.#emit(name, data),
+    };
+    this.#hookContext = { ...this.context, from: parentRunId, resumed: items !== undefined };
+    this.hookStates = new Map(state.hookStates);
+    this.hooks = new RunHooks({
+      chain: agent.chain,
+      context: this.#hookContext,
+      states: this.hookStates,
+      waiting: this.waiting,
+      trace: record.trace.hooks,
+      onFailure: (failure) => this.#hookFailed(failure),
+    });
+    this.filters = this.hooks.at("onText");
+    this.transcript = new Transcript(id, items, output);
+    this.timeline = new Timeline(Date.parse(createdAt), record.trace.spans);
+    this.pipe = streamed ? new Pipe(() => this.leave()) : undefined;
+    this.journal = new Journal({
+      store: services.store,
+      record,
+      transcript: this.transcript,
+      pipe: this.pipe,
+      withhold: mode === "blocking" && (this.hooks.has("afterAnswer") || this.hooks.has("aroundRun")),
+      onBreak: (cause) => this.halt(cause),
+    });
+    this.exit = new Exit(this);
+  }
+
+  /** Why the run stopped early, if it has. */
+  get cause(): unknown {
+    return this.#cause;
+  }
+
+  /** Stops the model, the tools and the hooks. The first failure names the run's end, even after a cancel. */
+  halt(cause: unknown): void {
+    if (this.#cause === undefined) this.#cause = cause;
+    else if (this.#cause instanceof Cancelled && !this.#followsFromCancel(cause)) this.#cause = cause;
+    if (this.signal.aborted) return;
+    this.#controller.abort();
+    for (const abandon of this.waiting) abandon(this.signal.reason);
+    this.pipe?.release();
+  }
+
+  /** Halts the run from outside, unless it has already announced how it ended. */
+  stop(cause: Error): void {
+    if (!this.#decided && this.#cause === undefined) this.halt(cause);
+  }
+
+  /** From here on, only a failure changes how the run ends. */
+  decide(): void {
+    this.#decided = true;
+    this.pipe?.release();
+  }
+
+  /** The request that drives the run has gone. */
+  leave(): void {
+    if (this.state.onDisconnect === "cancel") this.stop(new Cancelled("the client disconnected"));
+  }
+
+  /** Commits what has been published, and waits until the reader has taken it. */
+  async flush(): Promise<void> {
+    await this.journal.commit();
+    const drained = this.pipe?.drained();
+    if (drained && !this.#decided && this.#cause === undefined) await drained;
+  }
+
+  setMetadata(metadata: JsonObject): void {
+    for (const holder of [this.state, this.context, this.#hookContext]) Object.assign(holder, { metadata });
+  }
+
+  addUsage({ inputTokens, outputTokens }: Usage): void {
+    this.usage.inputTokens += inputTokens;
+    this.usage.outputTokens += outputTokens;
+  }
+
+  trace(): Trace {
+    return { hooks: this.hooks.trace(), spans: this.timeline.spans() };
+  }
+
+  /** Logs the class and stack of something thrown, and its message only if that is asked for and the filters pass it. */
+  logThrown(level: "warn" | "error", msg: string, thrown: unknown, fields?: LogFields): void {
+    const write = (message?: string) => {
+      const error = thrown === undefined ? undefined : { ...describeThrown(thrown), ...(message && { message }) };
+      this.services.log(level, msg, { runId: this.id, ...fields, error });
+    };
+    if (thrown === undefined || !this.services.logMessages || this.#filterFailed) write();
+    else this.logging.push(filterString(this.filters, "notice", messageOf(thrown)).then(write, () => write()));
+  }
+
+  #hookFailed(failure: HookFailure): void {
+    const { hook, point } = failure;
+    this.#filterFailed ||= point === "onText";
+    if (isExitPoint(point)) this.exit.shut();
+    if (!isObserver(point)) this.halt(failure);
+    this.services.metrics.hookFailed(hook, point);
+    this.logThrown("error", failure.message, failure.cause, { hook, point });
+  }
+
+  /** A hook that hands `ctx.signal` to `fetch` rejects when the run is cancelled. That is no failure of its own. */
+  #followsFromCancel(cause: unknown): boolean {
+    const thrown = cause instanceof HookFailure ? cause.cause : cause;
+    return thrown instanceof Error && thrown.name === "AbortError";
+  }
+
+  /** Throws at once on a mistake. The promise never rejects, as most callers will not await it. */
+  #emit(name: string, value: unknown): Promise<void> {
+    const { jsonDepth, stepOutputBytes } = this.services.limits;
+    if (typeof name !== "string" || name === "") throw new TypeError("ctx.emit needs a name");
+    const data = toJson(value);
+    if (nestsDeeper(data, jsonDepth)) throw new RangeError(`ctx.emit: the data nests deeper than ${jsonDepth}`);
+    const bytes = EVENT_OVERHEAD + name.length + JSON.stringify(data).length;
+    if (this.#unsentBytes + bytes > stepOutputBytes) throw new RangeError("ctx.emit: too much is unsent; await it");
+    this.#unsentBytes += bytes;
+    return this.exit.publishLate({ type: "custom", name, data }).then(async () => {
+      await this.flush();
+      this.#unsentBytes -= bytes;
+    });
+  }
+}
+
+/** Roughly what a queued event costs besides its text. */
+const EVENT_OVERHEAD = 256;

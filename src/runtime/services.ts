@@ -1,0 +1,42 @@
+import type { Failure } from "../schema/events.ts";
+import type { Run } from "../schema/runs.ts";
+import type { Store } from "../store/store.ts";
+import type { Roster } from "./agents.ts";
+import type { Limits } from "./config.ts";
+import type { Watch } from "./follow.ts";
+import type { LiveRun } from "./live-run.ts";
+import type { Log } from "./log.ts";
+import type { Metrics } from "./metrics.ts";
+import type { Sealer } from "./seal.ts";
+
+/** What all the runs of one server share. */
+export interface Services extends Roster {
+  readonly store: Store;
+  readonly limits: Limits;
+  readonly sealer: Sealer;
+  readonly metrics: Metrics;
+  readonly log: Log;
+  readonly logMessages: boolean;
+  /** The runs that this process is driving, by id. */
+  readonly live: Map<string, Driven>;
+  /** The requests that are waiting for a run to change. */
+  readonly watches: Set<Watch>;
+  /** Runs that the store may still think are running here, by id. They are ended there as soon as it answers. */
+  readonly unsettled: Map<string, Unsettled>;
+  /** Set when the server begins to shut down. */
+  closing: boolean;
+}
+
+export interface Driven {
+  readonly run: LiveRun;
+  /** Resolves when the run ends or pauses. Never rejects. */
+  readonly stopped: Promise<Run>;
+}
+
+export interface Unsettled {
+  readonly tenant: string;
+  readonly epoch: number;
+  readonly failure: Failure;
+  /** It was another process's, so no hook here has heard of its end. */
+  readonly adopted?: true;
+}

@@ -1,0 +1,91 @@
+import type { DeltaEvent, RunEvent } from "../schema/events.ts";
+import type { InputMessage } from "../schema/requests.ts";
+import type { Item } from "../schema/runs.ts";
+import type { StoredItem } from "../store/store.ts";
+import { itemId } from "./ids.ts";
+
+type ItemBody = Item extends infer Each
+  ? Each extends Item
+    ? Omit<Each, "id" | "runId" | "createdAt">
+    : never
+  : never;
+
+/** Folds a run's published events into its items and its answer. Nothing else makes either. */
+export class Transcript {
+  readonly #runId: string;
+  #entries: StoredItem[];
+  #block: Pick<DeltaEvent, "type" | "id" | "text"> | undefined;
+  #answer: string;
+
+  /** A run that has been paused begins with what it had. */
+  constructor(runId: string, items: readonly Item[] = [], answer = "") {
+    this.#runId = runId;
+    this.#entries = items.map((item) => ({ item, hidden: false }));
+    this.#answer = answer;
+  }
+
+  /** The finished items. A block that is still growing is not among them. */
+  get entries(): readonly StoredItem[] {
+    return this.#entries;
+  }
+
+  /** The text published since `beginAnswer`. */
+  get answer(): string {
+    return this.#block?.type === "text.delta" ? this.#answer + this.#block.text : this.#answer;
+  }
+
+  visibleItems(): Item[] {
+    return this.#entries.filter(({ hidden }) => !hidden).map(({ item }) => item);
+  }
+
+  addInput({ role, content }: InputMessage): Item {
+    return this.#push(`in${this.#entries.length + 1}`, { type: "message", role, text: content });
+  }
+
+  add(event: RunEvent, hidden: boolean): void {
+    if (event.type === "text.delta" || event.type === "reasoning.delta") {
+      if (this.#block?.id !== event.id) this.endBlock();
+      this.#block ??= { type: event.type, id: event.id, text: "" };
+      this.#block.text += event.text;
+      return;
+    }
+    if (endsBlock(event)) this.endBlock();
+    if (event.type === "tool.call") {
+      const { callId, name, input } = event;
+      this.#push(`c${callId}`, { type: "tool_call", callId, name, input }, hidden);
+    } else if (event.type === "tool.result") {
+      const { callId, name, status, output } = event;
+      this.#push(`r${callId}`, { type: "tool_result", callId, name, status, output }, hidden);
+    }
+  }
+
+  endBlock(): void {
+    if (!this.#block) return;
+    const { type, id, text } = this.#block;
+    this.#answer = this.answer;
+    this.#block = undefined;
+    this.#push(id, type === "text.delta" ? { type: "message", role: "assistant", text } : { type: "reasoning", text });
+  }
+
+  beginAnswer(): void {
+    this.endBlock();
+    this.#answer = "";
+  }
+
+  /** Forgets what the model said and thought from item `from` on. What its tools did is kept. */
+  retract(from: number): void {
+    this.beginAnswer();
+    this.#entries = this.#entries.filter(({ item }, i) => i < from || "callId" in item);
+  }
+
+  #push(part: string, body: ItemBody, hidden = false): Item {
+    const item = { id: itemId(this.#runId, part), runId: this.#runId, createdAt: new Date().toISOString(), ...body };
+    this.#entries.push({ item, hidden });
+    return item;
+  }
+}
+
+/** Whether an event other than a delta ends the block before it. These two can arrive in the middle of one. */
+export function endsBlock(event: RunEvent): boolean {
+  return event.type !== "custom" && event.type !== "tool.delta";
+}

@@ -1,0 +1,73 @@
+import { Hono } from "hono";
+import { cors } from "hono/cors";
+import { TrieRouter } from "hono/router/trie-router";
+import { type ConfigSource, readConfig } from "../runtime/config.ts";
+import { createRuntime, type Runtime } from "../runtime/runtime.ts";
+import { Refusal } from "../schema/errors.ts";
+import { ANYONE, createAuthenticator } from "./auth.ts";
+import { addConsoleRoutes } from "./console.ts";
+import type { Env } from "./env.ts";
+import { addOpenApiRoutes } from "./openapi/routes.ts";
+import { allowedOrigins, createOriginGuard } from "./origin.ts";
+import { addProtocolRoutes } from "./protocols/routes.ts";
+import { refuse } from "./respond.ts";
+import { addRoutes } from "./routes.ts";
+
+export interface App {
+  /** A Hono app, to mount in another. */
+  app: Hono;
+  fetch(request: Request, env?: unknown): Promise<Response>;
+  /** Refuses new runs, gives those that are running `drainMs` (default 0), interrupts the rest and closes the store. */
+  close(options?: { drainMs?: number }): Promise<void>;
+}
+
+/** Middleware names its paths, so that it leaves alone the other routes of an app that this one is mounted in. */
+const KEYED = ["/v1/*", "/metrics"];
+const PUBLIC = ["/healthz", "/openapi.json", "/openapi.yaml", "/console/*"];
+
+/** Checks the configuration, opens its store, and gives the server. A mistake rejects with its path. */
+export async function createApp(source: ConfigSource): Promise<App> {
+  const { app, fetch, close } = await createServer(source);
+  return { app, fetch, close };
+}
+
+/** `createApp`, with what the CLI needs to know of it. */
+export async function createServer(source: ConfigSource): Promise<App & { runtime: Runtime; open: boolean }> {
+  const config = await readConfig(source);
+  const authenticate = createAuthenticator(config.auth);
+  const guard = createOriginGuard(config, !authenticate);
+  const origins = allowedOrigins(config.cors);
+  const runtime = await createRuntime(config);
+
+  const app = new Hono<Env>({ router: new TrieRouter() });
+  const exposeHeaders = ["x-run-id", "x-thread-id", "retry-after"];
+  for (const path of [...KEYED, ...PUBLIC]) {
+    if (origins.length > 0)
+      app.use(path, cors({ origin: origins.includes("*") ? "*" : origins, exposeHeaders, maxAge: 600 }));
+    app.use(path, async (c, next) => {
+      guard(c.req.raw);
+      if (KEYED.includes(path)) c.set("auth", authenticate ? await authenticate(c.req.raw) : ANYONE);
+      await next();
+    });
+  }
+
+  addRoutes(app, runtime);
+  addProtocolRoutes(app, runtime);
+  addOpenApiRoutes(app);
+  if (config.console !== false) addConsoleRoutes(app);
+  app.get("/healthz", (c) => {
+    if (runtime.closing) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
+    return c.json({ status: "ok" });
+  });
+
+  app.notFound((c) => refuse(new Refusal("not_found", `no such route: ${c.req.method} ${c.req.path.slice(0, 200)}`)));
+  app.onError((error) => refuse(runtime.refusal(error)));
+
+  return {
+    app: app as unknown as Hono,
+    fetch: async (request, env) => app.fetch(request, env as Env["Bindings"]),
+    close: ({ drainMs = 0 } = {}) => runtime.close(drainMs),
+    runtime,
+    open: !authenticate,
+  };
+}

@@ -1,0 +1,59 @@
+import { type Auth, type Config, type Tenant, TenantShape } from "../runtime/config.ts";
+import type { Awaitable } from "../schema/awaitable.ts";
+import { ConfigError, Refusal } from "../schema/errors.ts";
+
+/** Says who a request is from, or throws a `Refusal`. */
+export type Authenticate = (request: Request) => Awaitable<Auth>;
+
+export const ANYONE: Auth = Object.freeze({ tenant: "default", canApprove: true });
+
+/** Undefined if neither the startup module nor `HOOKLINE_API_KEYS` asks for any. With both, either lets a request in. */
+export function createAuthenticator(auth: Config["auth"]): Authenticate | undefined {
+  const fromEnvironment = parseKeys(environment("HOOKLINE_API_KEYS"));
+  if (auth === undefined && fromEnvironment.length === 0) return undefined;
+  const keys = [...(typeof auth === "object" ? Object.entries(auth.apiKeys) : []), ...fromEnvironment];
+
+  return async (request) => {
+    const given = /^Bearer +(\S+)$/i.exec(request.headers.get("authorization") ?? "")?.[1];
+    let tenant: Tenant | null | undefined;
+    // Every key is compared in full, so the time taken tells nothing of any of them.
+    for (const [key, owner] of keys) if (sameKey(key, given ?? "")) tenant = owner;
+    if (!tenant && typeof auth === "function") tenant = await ask(auth, request);
+    if (!tenant) {
+      throw new Refusal("unauthorized", given ? "the key is not valid" : "send a key as Authorization: Bearer <key>");
+    }
+    const checked = TenantShape.parse(tenant);
+    return typeof checked === "string"
+      ? { tenant: checked, canApprove: true }
+      : { ...checked, canApprove: checked.canApprove ?? true };
+  };
+}
+
+/** Hono handles only errors, and lets anything else that is thrown reach the platform, which may show it. */
+async function ask(auth: Extract<Config["auth"], (request: Request) => unknown>, request: Request) {
+  try {
+    return await auth(request);
+  } catch (thrown) {
+    throw thrown instanceof Error ? thrown : new Error("auth threw something that is not an Error");
+  }
+}
+
+function sameKey(key: string, given: string): boolean {
+  let difference = key.length ^ given.length;
+  for (let i = 0; i < given.length; i++) difference |= key.charCodeAt(i % key.length) ^ given.charCodeAt(i);
+  return difference === 0;
+}
+
+function parseKeys(list: string | undefined): [key: string, tenant: string][] {
+  const entries = (list ?? "").split(/[,\n]/).filter((entry) => entry.trim() !== "");
+  return entries.map((entry, i) => {
+    const [, key, tenant] = /^\s*(\S+)\s*:\s*([^:\s][^:]*?)\s*$/.exec(entry) ?? [];
+    if (key && tenant) return [key, tenant];
+    throw new ConfigError(`HOOKLINE_API_KEYS: entry ${i + 1} is not of the form key:tenant`);
+  });
+}
+
+/** Read here rather than in the CLI, so that an app that embeds hookline is not left open by setting it. */
+function environment(name: string): string | undefined {
+  return (globalThis as { process?: { env?: Record<string, string | undefined> } }).process?.env?.[name];
+}

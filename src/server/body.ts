@@ -1,0 +1,78 @@
+import type * as z from "zod";
+import type { Limits } from "../runtime/config.ts";
+import { Refusal } from "../schema/errors.ts";
+import { nestsDeeper } from "../schema/json.ts";
+import { formatMistakes, listMistakes, SUGGEST } from "../schema/mistakes.ts";
+
+const MOST_MISTAKES = 20;
+
+/** Reads a body as JSON, whatever its content type says, and checks it against `schema`. */
+export async function readBody<T>(request: Request, schema: z.ZodType<T>, limits: Limits): Promise<T> {
+  const json = parseJson(decode(await readBytes(request, limits.bodyBytes)));
+  if (nestsDeeper(json, limits.jsonDepth)) throw invalid(`the body nests deeper than ${limits.jsonDepth} levels`);
+  return check(schema, json);
+}
+
+export function check<T>(schema: z.ZodType<T>, value: unknown): T {
+  const parsed = schema.safeParse(value, SUGGEST);
+  if (parsed.success) return parsed.data;
+  throw invalidFields(parsed.error.issues);
+}
+
+export function invalidFields(issues: readonly z.core.$ZodIssue[]): Refusal {
+  const mistakes = listMistakes(issues.slice(0, MOST_MISTAKES)).slice(0, MOST_MISTAKES);
+  const fields = mistakes.map(({ path, message }) => ({ path: path.slice(0, 200), message }));
+  return new Refusal("invalid_request", formatMistakes(fields), { fields });
+}
+
+async function readBytes(request: Request, limit: number): Promise<Uint8Array> {
+  const length = request.headers.get("content-length");
+  const within = (bytes: number) => {
+    if (bytes > limit) throw new Refusal("too_large", `the body is larger than ${limit} bytes`);
+  };
+  within(Number(length));
+  try {
+    // With a length, the platform has already bounded the body, and reading it whole is much the cheaper way.
+    if (length !== null && !request.headers.has("transfer-encoding")) {
+      const bytes = new Uint8Array(await request.arrayBuffer());
+      within(bytes.length);
+      return bytes;
+    }
+    const chunks: Uint8Array<ArrayBuffer>[] = [];
+    let size = 0;
+    for await (const chunk of request.body?.values({ preventCancel: true }) ?? []) {
+      size += chunk.length;
+      within(size);
+      chunks.push(chunk);
+    }
+    return new Uint8Array(await new Blob(chunks).arrayBuffer());
+  } catch (error) {
+    throw error instanceof Refusal ? error : invalid("the body could not be read to its end");
+  }
+}
+
+const utf8 = new TextDecoder("utf-8", { fatal: true });
+
+/** A decoder skips its own byte order mark. UTF-16 is what Windows PowerShell saves by default. */
+function decode(bytes: Uint8Array): string {
+  const mark = ((bytes[0] ?? 0) << 8) | (bytes[1] ?? 0);
+  const utf16 = mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : undefined;
+  try {
+    return (utf16 ? new TextDecoder(utf16, { fatal: true }) : utf8).decode(bytes);
+  } catch {
+    throw invalid("the body is not valid UTF-8");
+  }
+}
+
+function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    if (text.trim() === "") throw invalid("the body is empty; send a JSON object");
+    throw invalid(`the body is not valid JSON (${(error as Error).message.slice(0, 120)})`);
+  }
+}
+
+function invalid(message: string): Refusal {
+  return new Refusal("invalid_request", message);
+}

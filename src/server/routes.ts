@@ -1,0 +1,99 @@
+import { zValidator } from "@hono/zod-validator";
+import type { Context, Hono } from "hono";
+import * as z from "zod";
+import type { RunHandle } from "../runtime/handle.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import { Decision, PageQuery, RunQuery, RunRequest } from "../schema/requests.ts";
+import { check, invalidFields, readBody } from "./body.ts";
+import type { Env } from "./env.ts";
+import { allowSilence, awaitRun, failureStatus, runHeaders, startRun, streamFeed, streamRun } from "./respond.ts";
+import { encodeFrames } from "./sse.ts";
+
+const frameId = z
+  .string()
+  .regex(/^\d{1,15}$/, "Must be the id of a frame")
+  .transform(Number)
+  .optional();
+const Position = z.object({ "Last-Event-ID": frameId, after: frameId });
+
+const query = <Schema extends z.ZodType>(schema: Schema) =>
+  zValidator("query", schema, (result) => {
+    if (!result.success) throw invalidFields(result.error.issues);
+  });
+
+/** hookline's own API. */
+export function addRoutes(app: Hono<Env>, runtime: Runtime): void {
+  const body = <T>(c: Context<Env>, schema: z.ZodType<T>) => readBody(c.req.raw, schema, runtime.limits);
+  const tenant = (c: Context<Env>) => c.var.auth.tenant;
+
+  app.post("/v1/runs", async (c) => {
+    const request = await body(c, RunRequest);
+    const handle = await startRun(c, runtime, request, false);
+    if (!request.background) return answerRun(c, handle);
+    return c.json({ ...handle.run, items: [] }, 202, runHeaders(handle.run));
+  });
+
+  app.post("/v1/runs/stream", async (c) =>
+    streamRun(c, runtime, await startRun(c, runtime, await body(c, RunRequest), true), encodeFrames),
+  );
+
+  app.get("/v1/runs", query(RunQuery), async (c) => Response.json(await runtime.runs(tenant(c), c.req.valid("query"))));
+
+  app.get("/v1/runs/:id", async (c) => Response.json(await runtime.run(tenant(c), c.req.param("id"))));
+
+  app.get("/v1/runs/:id/trace", async (c) => Response.json(await runtime.trace(tenant(c), c.req.param("id"))));
+
+  app.get("/v1/runs/:id/events", async (c) => {
+    const position = check(Position, {
+      "Last-Event-ID": c.req.header("last-event-id") || undefined,
+      after: c.req.query("after"),
+    });
+    // The header wins, since an EventSource that reconnects sends it along with its first URL.
+    const after = position["Last-Event-ID"] ?? position.after ?? 0;
+    const followed = await runtime.follow(tenant(c), c.req.param("id"), after);
+    if (!followed) return c.body(null, 204);
+    allowSilence(c);
+    const { run, feed, idle } = followed;
+    return streamFeed(c, runtime, feed, { encode: encodeFrames, headers: runHeaders(run), greet: idle });
+  });
+
+  app.post("/v1/runs/:id/cancel", async (c) => {
+    allowSilence(c);
+    return Response.json(await runtime.cancel(tenant(c), c.req.param("id")));
+  });
+
+  app.post("/v1/runs/:id/approvals/:approvalId", async (c) => {
+    const { id, approvalId } = c.req.param();
+    const decision = { approvalId, ...(await body(c, Decision)) };
+    const streamed = c.req.header("accept")?.includes("text/event-stream") ?? false;
+    allowSilence(c);
+    const handle = await runtime.decide(id, [decision], { auth: c.var.auth, streamed });
+    return streamed ? streamRun(c, runtime, handle, encodeFrames) : answerRun(c, handle);
+  });
+
+  app.get("/v1/threads", query(PageQuery), async (c) =>
+    Response.json(await runtime.threads(tenant(c), c.req.valid("query"))),
+  );
+
+  app.get("/v1/threads/:id/items", query(PageQuery), async (c) =>
+    Response.json(await runtime.items(tenant(c), c.req.param("id"), c.req.valid("query"))),
+  );
+
+  app.delete("/v1/threads/:id", async (c) => {
+    await runtime.deleteThread(tenant(c), c.req.param("id"));
+    return c.body(null, 204);
+  });
+
+  app.get("/v1/agents", (c) => c.json({ data: runtime.agents, nextCursor: null }));
+
+  app.get("/metrics", (c) =>
+    c.text(runtime.metrics.render(), 200, { "content-type": "text/plain; version=0.0.4; charset=utf-8" }),
+  );
+}
+
+async function answerRun(c: Context<Env>, handle: RunHandle): Promise<Response> {
+  const run = await awaitRun(c, handle);
+  const headers = runHeaders(run);
+  if (!run.error || run.mode === "stream") return Response.json(run, { headers });
+  return Response.json({ error: run.error, run }, { status: failureStatus(run.error), headers });
+}
