@@ -1,0 +1,72 @@
+import type { Item, Thread } from "../schema/runs.ts";
+import { pageOfLines } from "./pages.ts";
+import { type Frames, type RunRecord, StoreError } from "./store.ts";
+
+/** Text as a column holds it: escaped as in JSON, because databases cut or refuse NUL and lone surrogates. */
+export function escapeText(text: string): string {
+  return JSON.stringify(text).slice(1, -1);
+}
+
+export function unescapeText(column: string): string {
+  return readJson(`"${column}"`);
+}
+
+export function readRecord(row: { record: string }): RunRecord {
+  return readJson(row.record);
+}
+
+export function readItem(row: { item: string }): Item {
+  return readJson(row.item);
+}
+
+export interface ThreadRow {
+  seq: number;
+  thread: string;
+  created: number;
+  updated: number;
+}
+
+export function readThread({ thread, created, updated }: ThreadRow): Thread {
+  const iso = (time: number) => new Date(time).toISOString();
+  return { id: unescapeText(thread), createdAt: iso(created), updatedAt: iso(updated) };
+}
+
+function readJson<T>(text: string): T {
+  try {
+    return JSON.parse(text);
+  } catch {
+    // The parser's own message would quote what is stored.
+    throw new StoreError("a stored row is not valid JSON");
+  }
+}
+
+/** Consecutive frames, one to a line, and the id of the last. */
+export interface FrameRow {
+  last: number;
+  lines: string;
+}
+
+/** No row is much larger than a page, so reading from the middle of a run stays cheap. */
+export function toFrameRows({ first, lines }: Frames): FrameRow[] {
+  const rows: FrameRow[] = [];
+  for (let start = 0; start < lines.length; ) {
+    const page = pageOfLines(lines, start);
+    start += page.length;
+    rows.push({ last: first + start - 1, lines: page.join("\n") });
+  }
+  return rows;
+}
+
+/** The frames after id `after`, from consecutive rows that all end after it. */
+export function fromFrameRows(rows: readonly FrameRow[], after: number): Frames {
+  const lines = rows.flatMap((row) => row.lines.split("\n"));
+  return { first: after + 1, lines: lines.slice(after - (rows.at(-1)?.last ?? after)) };
+}
+
+export function describeError(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+export function toStoreError(error: unknown): StoreError {
+  return error instanceof StoreError ? error : new StoreError(describeError(error));
+}

@@ -1,0 +1,75 @@
+import { DatabaseSync, type SQLInputValue, type StatementSync } from "node:sqlite";
+import { setTimeout as sleep } from "node:timers/promises";
+import { describeError } from "../rows.ts";
+
+/** A SQLite connection that prepares each statement once. */
+export interface Connection {
+  exec(sql: string): void;
+  run(sql: string, ...values: SQLInputValue[]): void;
+  get<Row>(sql: string, ...values: SQLInputValue[]): Row | undefined;
+  all<Row>(sql: string, ...values: SQLInputValue[]): Row[];
+  /** The first column of the first row, or null. */
+  value<T>(sql: string, ...values: SQLInputValue[]): T | null;
+  transaction<T>(work: () => T): T;
+  close(): void;
+}
+
+export function connect(path: string, readOnly = false): Connection {
+  const database = new DatabaseSync(path, { readOnly });
+  const statements = new Map<string, StatementSync>();
+
+  function prepared(sql: string): StatementSync {
+    let statement = statements.get(sql);
+    if (!statement) {
+      statement = database.prepare(sql);
+      statements.set(sql, statement);
+    }
+    return statement;
+  }
+
+  return {
+    exec: (sql) => database.exec(sql),
+    run: (sql, ...values) => void prepared(sql).run(...values),
+    get: (sql, ...values) => prepared(sql).get(...values) as never,
+    all: (sql, ...values) => prepared(sql).all(...values) as never,
+    value: (sql, ...values) => (Object.values(prepared(sql).get(...values) ?? {})[0] ?? null) as never,
+    transaction(work) {
+      database.exec("BEGIN IMMEDIATE");
+      try {
+        const result = work();
+        database.exec("COMMIT");
+        return result;
+      } catch (error) {
+        try {
+          database.exec("ROLLBACK");
+        } catch {
+          // After some errors, such as a full disk, SQLite has already rolled back.
+        }
+        throw error;
+      }
+    },
+    close: () => database.close(),
+  };
+}
+
+/** How long to wait for another connection's lock, and how often to look. */
+export const LOCK_WAIT_MS = 2000;
+export const LOCK_RETRY_MS = 10;
+
+/** Goes by the message, because Deno's errors carry no result code. */
+export function isLocked(error: unknown): boolean {
+  return describeError(error).includes("database is locked");
+}
+
+/** Waits for a lock on a timer. SQLite's own `busy_timeout` would wait with the event loop blocked. */
+export async function whenUnlocked<T>(attempt: () => T): Promise<T> {
+  const deadline = performance.now() + LOCK_WAIT_MS;
+  for (;;) {
+    try {
+      return attempt();
+    } catch (error) {
+      if (!isLocked(error) || performance.now() > deadline) throw error;
+    }
+    await sleep(LOCK_RETRY_MS);
+  }
+}

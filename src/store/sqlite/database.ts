@@ -1,0 +1,100 @@
+import { ConfigError } from "../../schema/errors.ts";
+import { describeError, toStoreError } from "../rows.ts";
+import { StoreError } from "../store.ts";
+import { groupCommits } from "./commits.ts";
+import { whenUnlocked } from "./connection.ts";
+import { createFile, emptyLog, loadSecret, openFile, reopenFile, vanished } from "./file.ts";
+import type { AfterCommit } from "./frames.ts";
+import { type Session, startSession } from "./session.ts";
+
+/** Looking for the file costs system calls, so a stream's small commits do it only this often. */
+const CHECK_MS = 100;
+const SCRUB_RETRY_MS = 1000;
+
+/** The way to the session: it waits for locks, notices when the file goes, and opens it again when it is back. */
+export interface Database {
+  secret: string;
+  /** Does `work` now, outside the group commit. */
+  use<T>(work: (session: Session) => T): Promise<T>;
+  /** Does `work` in the next group commit. */
+  commit<T>(work: (session: Session) => AfterCommit<T>): Promise<T>;
+  /** Makes the next use or commit look for the file first. */
+  checkSoon(): void;
+  /** Clears deleted rows from the write-ahead log, now or as soon as outside readers allow. */
+  scrub(): void;
+  close(): Promise<void>;
+}
+
+export async function openDatabase(givenPath: string, sync: "normal" | "full"): Promise<Database> {
+  let opened: Session | undefined;
+  try {
+    const path = createFile(givenPath);
+    opened = await whenUnlocked(() => startSession(openFile(path, sync)));
+    return manage(opened, loadSecret(path), (previous) => startSession(reopenFile(path, sync), previous));
+  } catch (error) {
+    opened?.close();
+    throw error instanceof ConfigError ? error : new ConfigError(`cannot open ${givenPath}: ${describeError(error)}`);
+  }
+}
+
+function manage(first: Session, secret: string, reopen: (previous: Session) => Session): Database {
+  let session = first;
+  let state: "open" | "vanished" | "closed" = "open";
+  let nextCheck = 0;
+  let scrubTimer: ReturnType<typeof setTimeout> | undefined;
+
+  function current(): Session {
+    if (state === "closed") throw new StoreError("the store is closed");
+    if (state === "vanished") {
+      session = reopen(session);
+      state = "open";
+    }
+    const now = performance.now();
+    if (now < nextCheck) return session;
+    nextCheck = now + CHECK_MS;
+    if (session.isInPlace()) return session;
+    state = "vanished";
+    session.close();
+    throw vanished();
+  }
+
+  const commit = groupCommits<Session>((work) => {
+    const { db, frames } = current();
+    if (frames.isJournalFull()) db.transaction(frames.emptyJournal)();
+    return frames.transaction(() => work(session));
+  });
+
+  function scrub(): void {
+    clearTimeout(scrubTimer);
+    try {
+      if (state !== "open" || emptyLog(session.db)) return;
+    } catch {
+      // The deletion itself is committed, so it has not failed.
+    }
+    scrubTimer = setTimeout(scrub, SCRUB_RETRY_MS);
+  }
+
+  return {
+    secret,
+    use: (work) => whenUnlocked(() => work(current())).catch((error) => Promise.reject(toStoreError(error))),
+    commit,
+    checkSoon() {
+      nextCheck = 0;
+    },
+    scrub,
+    async close() {
+      // Commits are in order, so this waits for the rest.
+      await commit(() => () => {}).catch(() => {});
+      clearTimeout(scrubTimer);
+      if (state === "open") {
+        try {
+          session.db.transaction(session.frames.emptyJournal);
+        } catch {
+          // The next start does it.
+        }
+        session.close();
+      }
+      state = "closed";
+    },
+  };
+}

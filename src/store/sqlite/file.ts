@@ -1,0 +1,129 @@
+import { existsSync, mkdirSync, readFileSync, realpathSync, renameSync, statSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import process from "node:process";
+import { ConfigError } from "../../schema/errors.ts";
+import { randomSecret } from "../secret.ts";
+import { StoreError } from "../store.ts";
+import { type Connection, connect, isLocked } from "./connection.ts";
+import { migrate, readVersion } from "./schema.ts";
+
+export const IN_MEMORY = ":memory:";
+const PRIVATE = 0o600;
+
+/** A migrated database that no other server can open. */
+export interface DatabaseFile {
+  db: Connection;
+  /** False once the file has been deleted or replaced, which SQLite does not notice: it writes on to the old one. */
+  isInPlace(): boolean;
+  close(): void;
+}
+
+/** Makes the file if there is none, and gives its real path, which is the same through every symlink. */
+export function createFile(path: string): string {
+  if (path === IN_MEMORY) return path;
+  mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+  touch(path);
+  if (!statSync(path).isFile()) throw new ConfigError(`${path} is not a file`);
+  return realpathSync(path);
+}
+
+/** Never opens a file that exists: closing it again would drop every lock that this process holds on it. */
+function touch(path: string): void {
+  if (!existsSync(path)) writeFileSync(path, "", { flag: "a", mode: PRIVATE });
+}
+
+export function openFile(path: string, sync: "normal" | "full"): DatabaseFile {
+  if (path === IN_MEMORY) {
+    const db = connect(path);
+    migrate(db, path);
+    return { db, isInPlace: () => true, close: db.close };
+  }
+
+  inspect(path);
+  const lock = takeLock(path);
+  let db: Connection | undefined;
+  try {
+    db = connect(path);
+    db.exec(`PRAGMA journal_mode = WAL; PRAGMA synchronous = ${sync}; PRAGMA secure_delete = ON`);
+    migrate(db, path);
+    // So that the main file says what it is, even without its write-ahead log.
+    db.exec("PRAGMA wal_checkpoint(PASSIVE)");
+    return watchFile(db, path, lock);
+  } catch (error) {
+    db?.close();
+    lock.close();
+    throw error;
+  }
+}
+
+/** Opens a file that had vanished. An empty one is not taken for it: it may be a copy that has only just begun. */
+export function reopenFile(path: string, sync: "normal" | "full"): DatabaseFile {
+  if (!statSync(path, { throwIfNoEntry: false })?.size) throw vanished();
+  return openFile(path, sync);
+}
+
+export function vanished(): StoreError {
+  return new StoreError("the database file was deleted or replaced");
+}
+
+/** Copies the write-ahead log into the main file and empties it. False if an outside reader is still using it. */
+export function emptyLog(db: Connection): boolean {
+  return db.value("PRAGMA wal_checkpoint(TRUNCATE)") === 0;
+}
+
+/** Refuses a foreign or newer file without changing it or leaving anything beside it. */
+function inspect(path: string): void {
+  // A writable connection would merge a log that it found; a read-only one would leave behind a log that it made.
+  const db = connect(path, existsSync(`${path}-wal`) || existsSync(`${path}-journal`));
+  try {
+    readVersion(db, path);
+  } finally {
+    db.close();
+  }
+}
+
+/** A transaction left open on a side file. The system ends it with the process, and it keeps no reader out. */
+function takeLock(path: string): Connection {
+  touch(`${path}-lock`);
+  const lock = connect(`${path}-lock`);
+  try {
+    lock.exec("PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE");
+    return lock;
+  } catch (error) {
+    lock.close();
+    if (!isLocked(error)) throw error;
+    throw new ConfigError(`${path} is in use by another hookline server. To run several, use Postgres`);
+  }
+}
+
+function watchFile(db: Connection, path: string, lock: Connection): DatabaseFile {
+  const inodes = [path, `${path}-wal`].map((name) => ({ name, inode: statSync(name).ino }));
+  return {
+    db,
+    isInPlace: () => inodes.every(({ name, inode }) => statSync(name, { throwIfNoEntry: false })?.ino === inode),
+    close() {
+      try {
+        // SQLite leaves the log of a file that has moved, and would later apply it to whatever took the file's place.
+        emptyLog(db);
+      } catch {
+        // What was committed is safe in the log.
+      }
+      db.close();
+      lock.close();
+    },
+  };
+}
+
+export function loadSecret(path: string): string {
+  if (process.env.HOOKLINE_SECRET) return process.env.HOOKLINE_SECRET;
+  if (path === IN_MEMORY) return randomSecret();
+
+  const keyPath = `${path}.key`;
+  if (!existsSync(keyPath)) {
+    writeFileSync(`${keyPath}.new`, `${randomSecret()}\n`, { mode: PRIVATE, flush: true });
+    renameSync(`${keyPath}.new`, keyPath);
+  }
+  const secret = readFileSync(keyPath, "utf8").trim();
+  if (!secret) throw new ConfigError(`${keyPath} is empty. Restore it, or delete it to have a new key made`);
+  return secret;
+}

@@ -1,0 +1,36 @@
+import { describe, expect, it } from "vitest";
+import { memoryStore } from "../../src/store/memory.ts";
+import { ALL, end, finished, newRun, start, TENANT } from "./fixtures.ts";
+import { storeSuite } from "./suite.ts";
+
+describe("as a store", () => storeSuite(memoryStore));
+
+it("forgets the longest idle threads whole, and never an unfinished one", async () => {
+  const store = memoryStore({ maxRuns: 3 });
+  await start(store, { threadId: "running" });
+  await end(store, await start(store, { threadId: "paused" }), "paused");
+  for (const threadId of ["a", "b", "a", "c"]) await finished(store, "x", { threadId, key: crypto.randomUUID() });
+  expect((await store.threads(TENANT, ALL)).data.map(({ id }) => id)).toEqual(["c", "a", "paused", "running"]);
+  expect((await store.threadItems(TENANT, "a", ALL))?.data).toHaveLength(2);
+});
+
+it("forgets the oldest runs of a thread that fills the store alone", async () => {
+  const store = memoryStore({ maxRuns: 2 });
+  for (let i = 0; i < 100; i++) await finished(store, `${i}`, { threadId: "t", key: `${i}` });
+  expect(await store.runByKey(TENANT, "0")).toBeNull();
+  expect(await store.create(newRun({ threadId: "t" }), null)).toMatchObject({
+    history: [{ text: "98" }, { text: "99" }],
+  });
+});
+
+it("is bounded by size too, but keeps the run that just ended", async () => {
+  const store = memoryStore({ maxBytes: 50_000 });
+  for (let i = 0; i < 10; i++) await finished(store, "x".repeat(10_000));
+  expect((await store.runs(TENANT, ALL)).data).toHaveLength(2);
+  const huge = await finished(store, "x".repeat(100_000));
+  expect((await store.runs(TENANT, ALL)).data).toMatchObject([{ id: huge.run.id }]);
+});
+
+it("names a misspelt option", () => {
+  expect(() => memoryStore({ maxRun: 1 } as never)).toThrow('did you mean "maxRuns"');
+});
