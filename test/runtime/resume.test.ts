@@ -3,7 +3,7 @@ import { memoryStore } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
 import { describe, expect, test, vi } from "vitest";
 import { scratch, serve, serveScript } from "../support/app.ts";
-import { openStream, readStream } from "../support/frames.ts";
+import { openStream, readStream, summarise } from "../support/frames.ts";
 import { calling, PATIENT, spyTool, stallingModel } from "../support/tools.ts";
 
 const stores = { memory: memoryStore, sqlite: () => sqliteStore(`${scratch()}/db`) };
@@ -56,9 +56,9 @@ describe.each(Object.entries(stores))("/events on the %s store", (_, store) => {
     const following = server.events(id);
     gate.resolve();
     expect((await following).text).toBe(deltas.join(""));
-    const sizes = await Array.fromAsync(stalled.body, (chunk) => chunk.length);
-    expect(sizes.reduce((a, b) => a + b)).toBe((await following).raw.length);
-    expect(Math.max(...sizes)).toBeLessThan(1_500_000);
+    const pages = await Array.fromAsync(stalled.body, (chunk) => Buffer.from(chunk).toString());
+    expect(summarise(stalled, pages.join("")).text).toBe(deltas.join(""));
+    expect(Math.max(...pages.map(({ length }) => length))).toBeLessThan(1_500_000);
   });
 });
 
