@@ -4,10 +4,12 @@ import { compilePattern } from "./compile.ts";
 
 /** Not inside a word, though it may follow an escape that ends like one: `\n`, `\u003d`, `%3D` or a terminal colour. */
 const WORD_START = /(?<=^|[^A-Za-z\d]|\\[nrt]|(?:%|\\u00)[\dA-Fa-f]{2}|\[[\d;]{0,12}m)/;
+/** For rules that can begin with any digit, which would otherwise have to look back from every digit of a number. */
+const PLAIN_START = /(?<=^|[^A-Za-z\d]|\\[nrt])/;
 const WORD_END = /(?![A-Za-z\d])/;
 
 /** Not a part of a decimal, a version or a UUID. */
-const NUMBER_START = join(WORD_START, /(?<!\d[.-]|[\dA-Fa-f]{4}-)/);
+const NUMBER_START = join(PLAIN_START, /(?<!\d[.-]|[\dA-Fa-f]{4}-)/);
 const NUMBER_END = /(?![A-Za-z\d]|[.-]\d)/;
 
 const PEM_LABEL = /(?:[A-Z\d]{1,12} ){0,3}PRIVATE KEY(?: BLOCK)?-----/;
@@ -57,10 +59,13 @@ function secrets(): Rule[] {
 function pii(): Rule[] {
   return [
     // The 64 characters that a mailbox's name may have are what limits the hold on a run of letters.
-    token(
+    compilePattern(
       "email",
-      /(?<![À-ɏ])(?!(?<=\\)[nrt])[A-Za-z\dÀ-ɏ][\wÀ-ɏ.%+'-]{0,63}/,
-      /@(?!\dx\.)(?:[A-Za-z\dÀ-ɏ-]{1,63}\.){1,6}[A-Za-z]{2,24}/,
+      join(
+        PLAIN_START,
+        /(?<![À-ɏ])(?!(?<=\\)[nrt])[A-Za-z\dÀ-ɏ][\wÀ-ɏ.%+'-]{0,63}/,
+        /@(?!\dx\.)(?:[A-Za-z\dÀ-ɏ-]{1,63}\.){1,6}[A-Za-z]{2,24}/,
+      ),
     ),
     compilePattern(
       "payment-card",
@@ -72,7 +77,7 @@ function pii(): Rule[] {
       ),
       passesLuhn,
     ),
-    compilePattern("iban", join(WORD_START, /[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){2,7}(?: ?[A-Z\d]{1,3})?/, WORD_END), isIban),
+    compilePattern("iban", join(PLAIN_START, /[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){2,7}(?: ?[A-Z\d]{1,3})?/, WORD_END), isIban),
     compilePattern("us-ssn", join(NUMBER_START, /(?!000|666)\d{3}-(?!00)\d\d-(?!0000)\d{4}/, NUMBER_END)),
     compilePattern(
       "phone",

@@ -7,7 +7,7 @@ import type { Channel, Hook } from "../types.ts";
 import { compilePattern, compileValue } from "./compile.ts";
 import { createFilter } from "./filter.ts";
 import { PRESETS } from "./presets.ts";
-import { createRuleSet } from "./rule-set.ts";
+import { createRuleSet, type RuleSet } from "./rule-set.ts";
 
 export interface RedactOptions {
   /** The default is `["secrets"]` if there are no `patterns` or `values`, and otherwise none. */
@@ -59,12 +59,14 @@ export function redact(options: RedactOptions = {}): Hook {
   ];
   const chosen = presets ?? (own.length > 0 ? [] : (["secrets"] as const));
   if (chosen.length + own.length === 0) throw new ConfigError("redact(): name at least one preset, pattern or value");
-  const rules = createRuleSet([...chosen.flatMap((preset) => PRESETS[preset]()), ...own]);
+  // Presets cannot be refused, so compiling them can wait for the first text.
+  let rules: RuleSet | undefined;
 
   return {
     name,
     onText(ctx) {
       if (channels && !channels.includes(ctx.channel)) return undefined;
+      rules ??= createRuleSet([...chosen.flatMap((preset) => PRESETS[preset]()), ...own]);
       return createFilter(rules, maxHold, (rule) => {
         countMatch(ctx, rule);
         const text = typeof replacement === "string" ? replacement : replacement(rule);

@@ -1,0 +1,78 @@
+import * as z from "zod";
+import { LONGEST_TIMER_MS } from "../schema/awaitable.ts";
+import { parseOptions } from "../schema/mistakes.ts";
+import { HookError } from "./errors.ts";
+import { Channels } from "./text-options.ts";
+import type { Block, Channel, Hook, TextContext, Verdict } from "./types.ts";
+import { createSplitter } from "./units.ts";
+
+/** `true` releases the text, as returning nothing does. A string or `replace` replaces it. `false` or `block` ends the run. */
+export type ModerateVerdict = boolean | string | { replace: string } | Block;
+
+export interface ModerateOptions {
+  /** Judges one unit. Units are checked one at a time, in order. */
+  check(text: string, ctx: TextContext): Verdict<ModerateVerdict>;
+  /** The default is `sentence`. */
+  unit?: "sentence" | "block";
+  /** A unit is cut at this many characters. The default is 1,024 for a sentence and 65,536 for a block. */
+  maxHold?: number;
+  /** The default is what the model says: `text` and `reasoning`. */
+  channels?: readonly Channel[];
+  /** The default is `moderate`. */
+  name?: string;
+  /** How long the checks for one delta may take together. The default is 30,000. */
+  timeoutMs?: number;
+}
+
+const MAX_HOLD = { sentence: 1024, block: 65_536 };
+
+const Options = z.strictObject({
+  check: z.custom<ModerateOptions["check"]>((value) => typeof value === "function", "expected a function"),
+  unit: z.enum(["sentence", "block"]).default("sentence"),
+  maxHold: z.int().positive().optional(),
+  channels: Channels.default(["text", "reasoning"]),
+  name: z.string().min(1).default("moderate"),
+  timeoutMs: z.int().positive().max(LONGEST_TIMER_MS).optional(),
+});
+
+/** A hook that holds text by sentence or by block until `check` has released it, replaced it or ended the run. */
+export function moderate(options: ModerateOptions): Hook {
+  const { check, unit, maxHold = MAX_HOLD[unit], channels, ...hook } = parseOptions(Options, options, "moderate()");
+
+  async function judge(units: string[], ctx: TextContext): Promise<string> {
+    let released = "";
+    for (const text of units) {
+      ctx.signal.throwIfAborted();
+      released += text.trim() === "" ? text : apply(await check(text, ctx), text);
+    }
+    return released;
+  }
+
+  return {
+    ...hook,
+    onText(ctx) {
+      if (!channels.includes(ctx.channel)) return undefined;
+      const splitter = createSplitter(unit, maxHold);
+      return {
+        push(text) {
+          const units = splitter.push(text);
+          return units.length > 0 ? judge(units, ctx) : "";
+        },
+        flush() {
+          const rest = splitter.flush();
+          return rest && judge([rest], ctx);
+        },
+      };
+    },
+  };
+}
+
+function apply(verdict: unknown, text: string): string {
+  if (verdict === undefined || verdict === true) return text;
+  if (typeof verdict === "string") return verdict;
+  if (verdict === false) throw new HookError("blocked by moderation");
+  const { block, replace } = (verdict ?? {}) as { block?: unknown; replace?: unknown };
+  if (typeof block === "string" && block !== "") throw new HookError(block);
+  if (typeof replace === "string" && block === undefined) return replace;
+  throw new TypeError("moderate(): check must return nothing, a boolean, a string, { replace } or { block: reason }");
+}

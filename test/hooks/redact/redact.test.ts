@@ -1,0 +1,77 @@
+import { expect, test } from "vitest";
+import { redact } from "../../../src/hooks/redact/redact.ts";
+import { COUNT_MATCH } from "../../../src/hooks/tally.ts";
+import { ConfigError } from "../../../src/schema/errors.ts";
+import { SECRETS } from "../../support/secrets.ts";
+import { open, run, type SyncFilter } from "./drive.ts";
+
+test("holds only what could still match, and replaces a complete match at once", () => {
+  const filter = open(redact({ patterns: [/key-\d{3}/] }));
+  const deltas = ["a ke", "y", "s key-1", "23", " k"];
+  expect(deltas.map((delta) => filter.push(delta))).toEqual(["a ", "", "keys ", "[REDACTED]", " "]);
+  expect(filter.flush()).toBe("k");
+});
+
+test.each([
+  [/(?<=id=)(?<n>\d+)/dy, "id=12 12", "id=# 12"],
+  [/a|(?<=a)b/, "ab b", "## b"],
+  [/(?:|a)+b?a/, "aaba", "#"],
+  [/x(?i:y)/, "xY XY", "# XY"],
+  [/[\p{L}--[a-z]]+/v, "aé𝒳b", "a#b"],
+])("matches %s", (pattern, text, expected) => {
+  expect(run(redact({ patterns: [pattern], replacement: "#" }), text, 1)).toBe(expected);
+});
+
+test("values and the replacement are literal", () => {
+  expect(run(redact({ values: ["a.c😀"], replacement: "$&" }), "abc😀 a.c😀", 1)).toBe("abc😀 $&");
+});
+
+test("the default preset applies only when nothing is named", () => {
+  expect(run(redact(), SECRETS.jwt)).toBe("[REDACTED]");
+  expect(run(redact({ values: ["none of it"] }), SECRETS.jwt)).toBe(SECRETS.jwt);
+});
+
+test("ties go to presets, then patterns, then values, and matches are counted by rule", () => {
+  const counted: string[] = [];
+  const hook = redact({ values: ["eyJ", "one", "two"], patterns: [/eyJ|one/], presets: ["secrets"] });
+  const ctx = { channel: "text", [COUNT_MATCH]: (rule: string) => counted.push(rule) };
+  (hook.onText!(ctx as never) as SyncFilter).push(`${SECRETS.jwt} one two`);
+  expect(counted).toEqual(["jwt", "patterns[0]", "values[2]"]);
+});
+
+test("leaves other channels alone", () => {
+  const hook = redact({ channels: ["toolOutput"] });
+  expect(hook.onText!({ channel: "text" } as never)).toBeUndefined();
+  expect(hook.onText!({ channel: "toolOutput" } as never)).toBeDefined();
+});
+
+test.each([1, 7, 1000])("a candidate that outgrows maxHold is dropped to its end, in deltas of %i", (size) => {
+  const hook = redact({ patterns: [/<\w+>/], values: ["tail end"], maxHold: 10, replacement: "#" });
+  const long = "x".repeat(99);
+  expect(run(hook, `a <123456789 b <${long}> c <${long} d <${long}tail end e`, size)).toBe(
+    "a <123456789 b # c # d # e",
+  );
+});
+
+test("patterns that make a RegExp backtrack get through a long text", () => {
+  const text = `${"a".repeat(10_000)} `.repeat(20);
+  expect(run(redact({ patterns: [/\w+@\w+/, /(a*)*b/] }), text, 3)).toBe(text);
+  expect(run(redact({ patterns: [/a+b|a/], replacement: "" }), text, 3)).toBe(" ".repeat(20));
+});
+
+test.each([
+  [{ patterns: [/(a)\1/] }, "patterns[0]: a backreference"],
+  [{ patterns: [/a(?=.*b)/] }, "unbounded lookahead"],
+  [{ patterns: [/a/, /(?<=a+)b/] }, "patterns[1]: an unbounded lookbehind"],
+  [{ patterns: [/a*/] }, "empty string"],
+  [{ patterns: [/\p{RGI_Emoji}/v] }, "holds strings"],
+  [{ patterns: [/(?:a{1000}){1000}/] }, "too large"],
+  [{ patterns: ["a"] }, "expected a RegExp"],
+  [{ values: [""] }, "values[0]: expected a non-empty string"],
+  [{ values: [undefined] }, "values[0]: expected a non-empty string"],
+  [{ presets: ["secret"] }, 'did you mean "secrets"'],
+  [{ presets: [] }, "at least one"],
+])("refuses %o at startup", (options, reason) => {
+  expect(() => redact(options as never)).toThrow(ConfigError);
+  expect(() => redact(options as never)).toThrow(reason);
+});
