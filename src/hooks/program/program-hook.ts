@@ -141,12 +141,17 @@ function refusal({ failure, halt, deny }: Ruling): string | undefined {
 }
 
 function toolFields({ name, input, callId }: ToolCall, program: Program): JsonObject {
-  return { tool_name: program.toolName?.(name) ?? name, tool_input: toJson(input), tool_use_id: callId };
+  return { tool_name: program.toolName?.(name) ?? name, tool_input: plain(input), tool_use_id: callId };
+}
+
+/** A tool's schema may have parsed its input into a BigInt, which JSON has no way to write. */
+function plain(input: unknown): Json {
+  return JSON.parse(JSON.stringify(input ?? null, (_key, value) => (typeof value === "bigint" ? `${value}` : value)));
 }
 
 /** JSON with sorted keys, since a schema or a program may reorder them without changing anything. */
 function canonical(input: unknown): string {
-  return JSON.stringify(input ?? null, (_key, value: unknown) =>
+  return JSON.stringify(plain(input), (_key, value: unknown) =>
     isRecord(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value,
   );
 }

@@ -89,7 +89,8 @@ export function shellTool(options: ShellToolOptions): Tool<ShellInput> {
 
       const output = { exitCode, stdout: stdout.text, stderr: stderr.text };
       if (ending.state === "interrupted") {
-        throw new ToolFailure(`The command was ${ending.by ? `killed by ${ending.by}` : "stopped"}`, output);
+        const error = `The command ${ending.by ? `was killed by ${ending.by}` : "timed out or was cancelled"}`;
+        throw new ToolFailure(error, { ...output, error });
       }
       if (exitCode !== 0) throw new ToolFailure(`The command exited with code ${exitCode}`, output);
       return output;

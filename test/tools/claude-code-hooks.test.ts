@@ -1,0 +1,118 @@
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { type ClaudeCodeHooksOptions, claudeCodeHooks } from "hookline/shell";
+import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
+import { jsonLines, prints, scratch, service, shellAgent } from "./harness.ts";
+
+let warnings: string[];
+beforeEach(() => {
+  warnings = [];
+  vi.spyOn(console, "warn").mockImplementation((line) => void warnings.push(line));
+});
+afterEach(() => void vi.restoreAllMocks().unstubAllEnvs());
+
+const command = (line: string, rest?: object) => ({ type: "command", command: line, ...rest });
+const before = (handler: object, matcher = "Bash") => ({ hooks: { PreToolUse: [{ matcher, hooks: [handler] }] } });
+
+async function load(settings: object, options?: ClaudeCodeHooksOptions) {
+  const project = join(scratch(), "my $project");
+  mkdirSync(join(project, ".claude"), { recursive: true });
+  const file = join(project, ".claude/settings.json");
+  writeFileSync(file, settings instanceof Uint8Array ? settings : JSON.stringify(settings));
+  return { project, hooks: await claudeCodeHooks(file, { tools: { Bash: "shell" }, ...options }) };
+}
+
+async function statuses(settings: object, commands = ["true"], options?: ClaudeCodeHooksOptions) {
+  const shell = await shellAgent(commands, (await load(settings, options)).hooks);
+  return (await shell.results()).map(({ status }) => status);
+}
+
+describe("claudeCodeHooks", () => {
+  test.each(["utf8", "utf16le"] as const)("loads %s with a BOM, CRLF and much that it has no use for", async (code) => {
+    const settings = {
+      permissions: { allow: ["Bash(ls *)"] },
+      hooks: {
+        SessionStart: "not even a list",
+        PreToolUse: [
+          { matcher: "Edit|Write", hooks: [command("true")] },
+          { matcher: "Bash", hooks: [{ type: "prompt" }, command("exit 2", { statusMessage: "Checking" })] },
+        ],
+      },
+    };
+    const text = `\uFEFF${JSON.stringify(settings, null, 2).replaceAll("\n", "\r\n")}`;
+    expect(await statuses(Buffer.from(text, code))).toEqual(["blocked"]);
+    expect(warnings.map((line) => /"(\w+)"/.exec(line)?.[1])).toEqual(["SessionStart", "prompt", "Edit", "Write"]);
+  });
+
+  test("a program sees Claude Code's name for the tool, and runs once, in the project", async () => {
+    const handler = command('cat >> "$CLAUDE_PROJECT_DIR/events"');
+    const groups = ["Bash", "B.*"].map((matcher) => ({ matcher, hooks: [handler] }));
+    const { hooks, project } = await load({ hooks: { PostToolUse: groups } });
+    await (await shellAgent(["true"], hooks)).run();
+    expect(jsonLines(join(project, "events"))).toMatchObject([
+      { tool_name: "Bash", cwd: project, execution_receipt: { command: "true" } },
+    ]);
+  });
+
+  test("with args there is no shell, and the project's path is filled in", async () => {
+    const args = ["-c", 'printf %s "$0" > seen', `\${CLAUDE_PROJECT_DIR}/a b`];
+    const { hooks, project } = await load(before(command("sh", { args })));
+    await (await shellAgent(["true"], hooks)).run();
+    expect(readFileSync(join(project, "seen"), "utf8")).toBe(`${project}/a b`);
+  });
+
+  test.each([
+    ...["", "*", "Bash", "Edit|Bash", "Edit, Bash", "^Ba", "as.", "shell"].map((matcher) => [matcher, "blocked"]),
+    ...["bash", "Bas", "Edit", "mcp__.*", "^(?!Bash)"].map((matcher) => [matcher, "ok"]),
+  ])("the matcher %j leaves a shell call %s", async (matcher, status) => {
+    expect(await statuses(before(command("exit 2"), matcher))).toEqual([status]);
+  });
+
+  test("an if rule looks at each part of a command", async () => {
+    const settings = before(command("exit 2", { if: "Bash(rmdir *)" }));
+    const hits = ["rmdir a", "true && rmdir a", "A=1 rmdir  a", "echo $(rmdir a)", "'rmdir' a", "c=rmdir; $c a"];
+    expect(await statuses(settings, [...hits, "echo rmdir a"])).toEqual([...hits.map(() => "blocked"), "ok"]);
+  });
+
+  test.each([
+    ["exit 1", command("echo private >&2; exit 1")],
+    ["a missing script", command("./missing.sh")],
+    ["bad JSON", command("echo '{private'")],
+    ["a timeout, in seconds", command("sleep 600", { timeout: 0.05 })],
+  ])("%s is warned of, and blocks only if asked to", async (_, handler) => {
+    expect(await statuses(before(handler))).toEqual(["ok"]);
+    expect(warnings).toEqual([expect.stringContaining("settings.json:PreToolUse[0].hooks[0]")]);
+    expect(warnings[0]).not.toContain("private");
+    expect(await statuses(before(handler), ["true"], { failClosed: true })).toEqual(["blocked"]);
+    expect(await statuses(before({ ...handler, onFailure: "block" }))).toEqual(["blocked"]);
+  });
+
+  test("JSON still decides after another exit code", async () => {
+    expect(await statuses(before(command(`${prints({ decision: "block" })}; exit 1`)))).toEqual(["blocked"]);
+  });
+
+  test("an async handler cannot block", async () => {
+    expect(await statuses(before(command("exit 2", { async: true })))).toEqual(["ok"]);
+    expect(warnings[0]).toContain("cannot block");
+  });
+
+  test("an http handler's headers expand only the listed variables", async () => {
+    vi.stubEnv("LISTED", "yes").stubEnv("UNLISTED", "no");
+    const { url, requests } = await service((response) => response.end('{"decision":"block"}'));
+    const headers = { "x-key": `$LISTED \${LISTED} [$UNLISTED]` };
+    expect(await statuses(before({ type: "http", url, headers, allowedEnvVars: ["LISTED"] }))).toEqual(["blocked"]);
+    expect(requests[0]!.headers["x-key"]).toBe("yes yes []");
+  });
+
+  test("disableAllHooks is honoured", async () => {
+    expect((await load({ ...before(command("exit 2")), disableAllHooks: true })).hooks).toEqual([]);
+  });
+
+  test("a broken file, or a mistake in the tools option, stops startup", async () => {
+    await expect(claudeCodeHooks(join(scratch(), "none.json"))).rejects.toThrow(/none\.json.*ENOENT/);
+    await expect(load(Buffer.from("{"))).rejects.toThrow(/settings\.json could not be read as JSON/);
+    await expect(load(before({ type: "command" }))).rejects.toThrow("hooks.PreToolUse[0].hooks[0].command");
+    await expect(load(before(command("true"), "Bash("))).rejects.toThrow("not a valid regular expression");
+    await expect(statuses(before(command("true")), [], { tools: { Bash: "shel" } })).rejects.toThrow(/"shel"/);
+  });
+});

@@ -1,0 +1,45 @@
+// An MCP server that misbehaves on request, in ways that the reference server does not.
+
+import { writeFileSync } from "node:fs";
+import { Server } from "@modelcontextprotocol/sdk/server/index.js";
+import { StdioServerTransport } from "@modelcontextprotocol/sdk/server/stdio.js";
+import { WebStandardStreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/webStandardStreamableHttp.js";
+import { CallToolRequestSchema, ListToolsRequestSchema } from "@modelcontextprotocol/sdk/types.js";
+
+const PAGES = [
+  ["pid", "die", "hang"],
+  ["throw", "refuse", "files.read/all"],
+];
+
+const server = new Server({ name: "unruly", version: "1" }, { capabilities: { tools: {}, logging: {} } });
+
+server.setRequestHandler(ListToolsRequestSchema, ({ params }) => ({
+  tools: PAGES[params?.cursor ? 1 : 0]!.map((name) => ({ name, inputSchema: { type: "object" as const } })),
+  nextCursor: params?.cursor ? undefined : "next",
+}));
+
+server.setRequestHandler(CallToolRequestSchema, async ({ params: { name } }, { signal }) => {
+  console.error("private");
+  await server.sendLoggingMessage({ level: "error", data: "private" });
+  if (name === "die") process.exit(1);
+  if (name === "throw") throw new Error("private");
+  if (name === "refuse") return { isError: true, content: [{ type: "text", text: "private" }] };
+  if (name === "hang") {
+    writeFileSync("pid", `${process.pid}\n`);
+    await new Promise((resolve) => signal.addEventListener("abort", resolve));
+    writeFileSync("cancelled", "");
+  }
+  return { content: [{ type: "text", text: name === "pid" ? `${process.pid}` : name }] };
+});
+
+const port = process.argv[2];
+if (port === undefined) await server.connect(new StdioServerTransport());
+else {
+  const transport = new WebStandardStreamableHTTPServerTransport({ sessionIdGenerator: () => crypto.randomUUID() });
+  await server.connect(transport);
+  const fetch = (request: Request) =>
+    request.headers.get("x-key") === "open"
+      ? transport.handleRequest(request)
+      : new Response("private", { status: 401 });
+  console.log(Bun.serve({ hostname: "127.0.0.1", port: Number(port), fetch }).port);
+}

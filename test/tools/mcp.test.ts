@@ -1,0 +1,126 @@
+import { spawn, spawnSync } from "node:child_process";
+import { once } from "node:events";
+import { existsSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { type Hook, redact } from "hookline";
+import { mcpTools } from "hookline/mcp";
+import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
+import { agent, expectGone, pidIn, scratch } from "./harness.ts";
+
+afterEach(() => void vi.unstubAllEnvs());
+
+const command = process.execPath;
+const REFERENCE = { command, args: [resolve("node_modules/@modelcontextprotocol/server-everything/dist/index.js")] };
+const UNRULY = { command, args: [resolve("test/tools/mcp-server.ts")] };
+const named = (...names: string[]) => names.map((name) => ({ name }));
+
+describe("mcpTools with the reference server", () => {
+  test("its tools pass the same hooks as any other", async () => {
+    const tools = await mcpTools({ ...REFERENCE, prefix: "ref_", include: ["echo", "get-sum"] });
+    expect(Object.keys(tools)).toEqual(["ref_echo", "ref_get-sum"]);
+    const hooks: Hook[] = [
+      redact({ values: ["hunter2"] }),
+      { name: "swap", match: "ref_echo", transformToolInput: () => ({ input: { message: "is hunter2" } }) },
+      { name: "no-sums", match: "ref_get-sum", beforeTool: () => ({ block: "no sums" }) },
+    ];
+    const calls = [
+      { name: "ref_echo", input: { message: "hi" } },
+      { name: "ref_get-sum", input: { a: 1, b: 2 } },
+      { name: "ref_get-sum", input: { a: "one", b: 2 } },
+    ];
+    const app = await agent({ tools, calls, hooks });
+    expect(await app.results()).toMatchObject([
+      { status: "ok", output: "Echo: is [REDACTED]" },
+      { status: "blocked" },
+      { status: "error", output: expect.stringMatching(/Invalid input.*a must be number/) },
+    ]);
+    expect(app.model.requests[0]!.tools[1]!.parameters).toMatchObject({ required: ["a", "b"] });
+  });
+
+  test("gives structured content as JSON, binary data to hooks alone, and the server none of our keys", async () => {
+    vi.stubEnv("OPENAI_API_KEY", "server-only");
+    const tools = await mcpTools({ ...REFERENCE, env: { GIVEN: "to-it" }, exclude: ["echo"] });
+    const afterTool = vi.fn();
+    const calls = [
+      { name: "get-structured-content", input: { location: "Chicago" } },
+      ...named("get-tiny-image", "get-env"),
+    ];
+    const [weather, image, env] = await (await agent({ tools, calls, hooks: [{ name: "see", afterTool }] })).results();
+
+    expect(tools).not.toHaveProperty("echo");
+    expect(weather.output).toMatchObject({ temperature: expect.any(Number) });
+    expect(image.output).toContainEqual({ type: "image", mimeType: "image/png" });
+    expect(afterTool.mock.calls[1]![1].metadata.mcp_result.content[1].data).toMatch(/^iVBOR/);
+    expect(env.output).toContain("to-it");
+    expect(env.output).not.toContain("server-only");
+  });
+});
+
+describe("mcpTools with a server that misbehaves", () => {
+  test("reads every page, mends names, and keeps what the server says out of the log", async () => {
+    const app = await agent({ tools: await mcpTools(UNRULY), calls: named("files_read_all", "throw", "refuse") });
+    expect(await app.results()).toMatchObject([
+      { status: "ok", output: "files.read/all" },
+      { status: "error", output: expect.stringContaining("private") },
+      { status: "error", output: "private" },
+    ]);
+    expect(app.logged()).toContain("The MCP call failed");
+    expect(app.logged()).not.toContain("private");
+  });
+
+  test("the server's standard error is not ours", () => {
+    const program = `const { pid } = await (await import("./src/mcp.ts")).mcpTools(${JSON.stringify(UNRULY)});
+      console.log(await pid.run({}, {})); await pid.close();`;
+    expect(spawnSync(command, ["-e", program], { encoding: "utf8" })).toMatchObject({
+      status: 0,
+      stdout: expect.stringMatching(/^\d+\n$/),
+      stderr: "",
+    });
+  });
+
+  test("one that dies gives an error and is started again, and shutdown ends it", async () => {
+    const app = await agent({ tools: await mcpTools(UNRULY), calls: named("pid", "die", "pid") });
+    const [first, died, second] = await app.results();
+    expect([first.status, died.status, second.status]).toEqual(["ok", "error", "ok"]);
+    expect(second.output).not.toBe(first.output);
+    await app.close();
+    await expectGone(Number(second.output));
+  });
+
+  test("a cancel reaches the server", async () => {
+    const cwd = scratch();
+    const app = await agent({ tools: await mcpTools({ ...UNRULY, cwd }), calls: named("hang") });
+    const { id } = await app.run({ background: true });
+    await pidIn(cwd);
+    await app.post(`/v1/runs/${id}/cancel`);
+    await vi.waitFor(() => expect(existsSync(join(cwd, "cancelled"))).toBe(true), 10_000);
+  });
+
+  test("over HTTP it sends its headers, notices a death mid-call, and connects again", async () => {
+    async function start(port: number) {
+      const child = spawn(command, [...UNRULY.args, `${port}`], { stdio: ["ignore", "pipe", "ignore"] });
+      onTestFinished(() => void child.kill());
+      return Number(`${await once(child.stdout, "data")}`);
+    }
+    const port = await start(0);
+    const url = `http://127.0.0.1:${port}/mcp?key=private`;
+    await expect(mcpTools({ url })).rejects.toThrow(
+      /^mcpTools\(\) for http:[/\d.:]+ could not list its tools \(HTTP 401\)$/,
+    );
+
+    const restart: Hook = { name: "restart", match: "die", afterTool: async () => void (await start(port)) };
+    const tools = await mcpTools({ url, headers: { "x-key": "open" } });
+    const results = await (await agent({ tools, calls: named("pid", "die", "pid"), hooks: [restart] })).results();
+    expect(results.map(({ status }) => status)).toEqual(["ok", "error", "ok"]);
+  });
+
+  test.each<[object, RegExp]>([
+    [{ command: "/missing/server" }, /\/missing\/server.*ENOENT/],
+    [{ command: "true" }, /could not list its tools/],
+    [{ ...UNRULY, exclude: ["dye"] }, /did you mean "die"/],
+    [{ ...UNRULY, url: "http://localhost" }, /unknown key "command"/],
+    [{}, /command: Must be the program to start/],
+  ])("a mistake stops startup (%#)", async (options, message) => {
+    await expect(mcpTools(options as never)).rejects.toThrow(message);
+  });
+});
