@@ -12,7 +12,7 @@ beforeEach(() => {
 afterEach(() => void vi.restoreAllMocks().unstubAllEnvs());
 
 const command = (line: string, rest?: object) => ({ type: "command", command: line, ...rest });
-const before = (handler: object, matcher = "Bash") => ({ hooks: { PreToolUse: [{ matcher, hooks: [handler] }] } });
+const preToolUse = (handler: object, matcher = "Bash") => ({ hooks: { PreToolUse: [{ matcher, hooks: [handler] }] } });
 
 async function load(settings: object, options?: ClaudeCodeHooksOptions) {
   const project = join(scratch(), "my $project");
@@ -56,7 +56,7 @@ describe("claudeCodeHooks", () => {
 
   test("with args there is no shell, and the project's path is filled in", async () => {
     const args = ["-c", 'printf %s "$0" > seen', `\${CLAUDE_PROJECT_DIR}/a b`];
-    const { hooks, project } = await load(before(command("sh", { args })));
+    const { hooks, project } = await load(preToolUse(command("sh", { args })));
     await (await shellAgent(["true"], hooks)).run();
     expect(readFileSync(join(project, "seen"), "utf8")).toBe(`${project}/a b`);
   });
@@ -65,11 +65,11 @@ describe("claudeCodeHooks", () => {
     ...["", "*", "Bash", "Edit|Bash", "Edit, Bash", "^Ba", "as.", "shell"].map((matcher) => [matcher, "blocked"]),
     ...["bash", "Bas", "Edit", "mcp__.*", "^(?!Bash)"].map((matcher) => [matcher, "ok"]),
   ])("the matcher %j leaves a shell call %s", async (matcher, status) => {
-    expect(await statuses(before(command("exit 2"), matcher))).toEqual([status]);
+    expect(await statuses(preToolUse(command("exit 2"), matcher))).toEqual([status]);
   });
 
   test("an if rule looks at each part of a command", async () => {
-    const settings = before(command("exit 2", { if: "Bash(rmdir *)" }));
+    const settings = preToolUse(command("exit 2", { if: "Bash(rmdir *)" }));
     const hits = ["rmdir a", "true && rmdir a", "A=1 rmdir  a", "echo $(rmdir a)", "'rmdir' a", "c=rmdir; $c a"];
     expect(await statuses(settings, [...hits, "echo rmdir a"])).toEqual([...hits.map(() => "blocked"), "ok"]);
   });
@@ -80,19 +80,19 @@ describe("claudeCodeHooks", () => {
     ["bad JSON", command("echo '{private'")],
     ["a timeout, in seconds", command("sleep 600", { timeout: 0.05 })],
   ])("%s is warned of, and blocks only if asked to", async (_, handler) => {
-    expect(await statuses(before(handler))).toEqual(["ok"]);
+    expect(await statuses(preToolUse(handler))).toEqual(["ok"]);
     expect(warnings).toEqual([expect.stringContaining("settings.json:PreToolUse[0].hooks[0]")]);
     expect(warnings[0]).not.toContain("private");
-    expect(await statuses(before(handler), ["true"], { failClosed: true })).toEqual(["blocked"]);
-    expect(await statuses(before({ ...handler, onFailure: "block" }))).toEqual(["blocked"]);
+    expect(await statuses(preToolUse(handler), ["true"], { failClosed: true })).toEqual(["blocked"]);
+    expect(await statuses(preToolUse({ ...handler, onFailure: "block" }))).toEqual(["blocked"]);
   });
 
   test("JSON still decides after another exit code", async () => {
-    expect(await statuses(before(command(`${prints({ decision: "block" })}; exit 1`)))).toEqual(["blocked"]);
+    expect(await statuses(preToolUse(command(`${prints({ decision: "block" })}; exit 1`)))).toEqual(["blocked"]);
   });
 
   test("an async handler cannot block", async () => {
-    expect(await statuses(before(command("exit 2", { async: true })))).toEqual(["ok"]);
+    expect(await statuses(preToolUse(command("exit 2", { async: true })))).toEqual(["ok"]);
     expect(warnings[0]).toContain("cannot block");
   });
 
@@ -100,19 +100,19 @@ describe("claudeCodeHooks", () => {
     vi.stubEnv("LISTED", "yes").stubEnv("UNLISTED", "no");
     const { url, requests } = await service((response) => response.end('{"decision":"block"}'));
     const headers = { "x-key": `$LISTED \${LISTED} [$UNLISTED]` };
-    expect(await statuses(before({ type: "http", url, headers, allowedEnvVars: ["LISTED"] }))).toEqual(["blocked"]);
+    expect(await statuses(preToolUse({ type: "http", url, headers, allowedEnvVars: ["LISTED"] }))).toEqual(["blocked"]);
     expect(requests[0]!.headers["x-key"]).toBe("yes yes []");
   });
 
   test("disableAllHooks is honoured", async () => {
-    expect((await load({ ...before(command("exit 2")), disableAllHooks: true })).hooks).toEqual([]);
+    expect((await load({ ...preToolUse(command("exit 2")), disableAllHooks: true })).hooks).toEqual([]);
   });
 
   test("a broken file, or a mistake in the tools option, stops startup", async () => {
     await expect(claudeCodeHooks(join(scratch(), "none.json"))).rejects.toThrow(/none\.json.*ENOENT/);
     await expect(load(Buffer.from("{"))).rejects.toThrow(/settings\.json could not be read as JSON/);
-    await expect(load(before({ type: "command" }))).rejects.toThrow("hooks.PreToolUse[0].hooks[0].command");
-    await expect(load(before(command("true"), "Bash("))).rejects.toThrow("not a valid regular expression");
-    await expect(statuses(before(command("true")), [], { tools: { Bash: "shel" } })).rejects.toThrow(/"shel"/);
+    await expect(load(preToolUse({ type: "command" }))).rejects.toThrow("hooks.PreToolUse[0].hooks[0].command");
+    await expect(load(preToolUse(command("true"), "Bash("))).rejects.toThrow("not a valid regular expression");
+    await expect(statuses(preToolUse(command("true")), [], { tools: { Bash: "shel" } })).rejects.toThrow(/"shel"/);
   });
 });

@@ -162,10 +162,10 @@ describe("after a tool", () => {
   });
 
   test("exit 2 adds feedback, updatedToolOutput replaces, and a failure withholds", async () => {
-    const after = async (then: string) => (await attempt([program("PostToolUse", then).hook], "echo raw")).result;
-    expect((await after("echo lint >&2; exit 2")).output).toMatchObject({ stdout: "raw\n", hookFeedback: "lint" });
-    expect((await after(specific({ updatedToolOutput: "clean" }))).output).toBe("clean");
-    const withheld = await after("exit 1");
+    const resultOf = async (then: string) => (await attempt([program("PostToolUse", then).hook], "echo raw")).result;
+    expect((await resultOf("echo lint >&2; exit 2")).output).toMatchObject({ stdout: "raw\n", hookFeedback: "lint" });
+    expect((await resultOf(specific({ updatedToolOutput: "clean" }))).output).toBe("clean");
+    const withheld = await resultOf("exit 1");
     expect(withheld.status).toBe("blocked");
     expect(JSON.stringify(withheld)).not.toContain("raw");
   });
