@@ -1,0 +1,109 @@
+import { onTestFinished } from "vitest";
+import type { Model, ModelError, ModelEvent, ModelRequest } from "../../src/models/model.ts";
+import { type Script, startUpstream, type Upstream } from "../support/upstream.ts";
+
+export async function serve(script: Script): Promise<Upstream> {
+  const upstream = await startUpstream(script);
+  onTestFinished(upstream.close);
+  return upstream;
+}
+
+export function request(fields: Partial<ModelRequest> = {}): ModelRequest {
+  const messages = [{ role: "user" as const, content: "hi" }];
+  const signal = new AbortController().signal;
+  return { instructions: "", messages, tools: [], settings: {}, signal, maxFrameBytes: 1 << 24, ...fields };
+}
+
+/** Makes one call, and folds its events. */
+export async function collect(model: Model, fields?: Partial<ModelRequest>) {
+  const events: ModelEvent[] = [];
+  let error: ModelError | undefined;
+  try {
+    for await (const batch of model.stream(request(fields))) events.push(...batch);
+  } catch (thrown) {
+    error = thrown as ModelError;
+  }
+  const join = (type: string, index?: number) =>
+    events
+      .map((event) =>
+        event.type === type && "text" in event && (event as { index?: number }).index === index ? event.text : "",
+      )
+      .join("");
+  const calls = events.filter((event) => event.type === "call").map(({ name }, i) => [name, join("arguments", i)]);
+  const finish = events.find((event) => event.type === "finish");
+  return { events, text: join("text"), reasoning: join("reasoning"), calls, finish, error };
+}
+
+/** Reads of these sizes, in rotation. */
+export function cutBytes(content: string | Uint8Array, sizes: number[]): Uint8Array[] {
+  const bytes = typeof content === "string" ? new TextEncoder().encode(content) : content;
+  const reads: Uint8Array[] = [];
+  for (let at = 0; at < bytes.length; at += reads.at(-1)!.length) {
+    reads.push(bytes.subarray(at, at + sizes[reads.length % sizes.length]!));
+  }
+  return reads;
+}
+
+/** A `fetch` that answers with exactly these reads, which a socket cannot promise. */
+export function replay(reads: Uint8Array[]): () => Promise<Response> {
+  return async () => {
+    let next = 0;
+    const body = new ReadableStream({
+      pull: (out) => (next < reads.length ? out.enqueue(reads[next++]) : out.close()),
+    });
+    return new Response(body, { headers: { "content-type": "text/event-stream" } });
+  };
+}
+
+/** The frames of an Anthropic message. Each block is its start, then its deltas. */
+export function anthropicMessage(stopReason: string, ...blocks: object[][]): object[] {
+  const usage = { input_tokens: 5, cache_read_input_tokens: 20, cache_creation_input_tokens: 100, output_tokens: 1 };
+  return [
+    { type: "message_start", message: { id: "msg_1", model: "claude", role: "assistant", content: [], usage } },
+    ...blocks.flatMap(([start, ...deltas], index) => [
+      { type: "content_block_start", index, content_block: start },
+      ...deltas.map((delta) => ({ type: "content_block_delta", index, delta })),
+      { type: "content_block_stop", index },
+    ]),
+    { type: "message_delta", delta: { stop_reason: stopReason }, usage: { output_tokens: 9 } },
+    { type: "message_stop" },
+  ];
+}
+
+export const block = {
+  text: (text: string) => [
+    { type: "text", text: "" },
+    { type: "text_delta", text },
+  ],
+  thinking: (thinking: string, signature: string) => [
+    { type: "thinking", thinking: "" },
+    { type: "thinking_delta", thinking },
+    { type: "signature_delta", signature },
+  ],
+  redacted: (data: string) => [{ type: "redacted_thinking", data }],
+  call: (name: string, json: string) => [
+    { type: "tool_use", id: `toolu_${name}`, name, input: {} },
+    { type: "input_json_delta", partial_json: json },
+  ],
+};
+
+/** A history with everything that a provider might refuse. */
+export const AWKWARD_HISTORY: ModelRequest["messages"] = [
+  { role: "assistant", content: "Welcome" },
+  { role: "user", content: "a" },
+  { role: "assistant", content: "" },
+  { role: "user", content: "" },
+  {
+    role: "assistant",
+    content: "",
+    toolCalls: [
+      { callId: "c1", name: "t", input: '{"cut' },
+      { callId: "c2", name: "t", input: { n: 1 } },
+    ],
+  },
+  { role: "tool", callId: "c1", name: "t", status: "denied", output: "no" },
+  { role: "tool", callId: "c2", name: "t", status: "ok", output: { n: 2 } },
+  { role: "user", content: "b" },
+];
+
+export const TOOL = { name: "t", description: "A tool", parameters: { type: "object", properties: {} } };
