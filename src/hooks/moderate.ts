@@ -37,7 +37,7 @@ const Options = z.strictObject({
 
 /** A hook that holds text by sentence or by block until `check` has released it, replaced it or ended the run. */
 export function moderate(options: ModerateOptions): Hook {
-  const { check, unit, maxHold = MAX_HOLD[unit], channels, ...hook } = parseOptions(Options, options, "moderate()");
+  const { check, unit, maxHold, channels, ...hook } = parseOptions(Options, options, "moderate()");
 
   async function judge(units: string[], ctx: TextContext): Promise<string> {
     let released = "";
@@ -52,7 +52,7 @@ export function moderate(options: ModerateOptions): Hook {
     ...hook,
     onText(ctx) {
       if (!channels.includes(ctx.channel)) return undefined;
-      const splitter = createSplitter(unit, maxHold);
+      const splitter = createSplitter(unit, maxHold ?? MAX_HOLD[unit]);
       return {
         push(text) {
           const units = splitter.push(text);

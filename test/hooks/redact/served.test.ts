@@ -1,0 +1,35 @@
+import { expect, test } from "vitest";
+import { moderate } from "../../../src/hooks/moderate.ts";
+import { redact } from "../../../src/hooks/redact/redact.ts";
+import { serveScript } from "../../support/app.ts";
+import { SECRETS } from "../../support/secrets.ts";
+
+const KEY = SECRETS["github-token"];
+
+test("redact() rewrites the chosen channels in both modes", async () => {
+  const hooks = [redact({ channels: ["text"], replacement: (rule) => `<${rule}>` })];
+  const server = await serveScript(() => ({ reasoning: KEY, text: [...`Use ${KEY}`] }), { hooks });
+  const stream = await server.stream();
+  expect(stream.text).toBe("Use <github-token>");
+  expect(stream.of("reasoning.delta")).toMatchObject([{ text: KEY }]);
+  expect((await server.run()).body.output).toBe("Use <github-token>");
+});
+
+test("moderate() sees what redact() left, and a block ends the run with its reason", async () => {
+  const check = async (text: string) => (text.includes("rude") ? { block: "be polite" } : text.toUpperCase());
+  const server = await serveScript([[...`Use ${KEY} now. A rude word. More.`]], {
+    hooks: [redact(), moderate({ check })],
+  });
+  const stream = await server.stream();
+  expect(stream.text).toBe("USE [REDACTED] NOW. ");
+  expect(stream.raw).not.toMatch(/rude/i);
+  expect(stream.terminal).toMatchObject({ code: "run_event_hook_error", hook: "moderate" });
+  expect(stream.terminal.message).toContain("be polite");
+});
+
+test("a check that never answers fails the run, and releases nothing", async () => {
+  const hooks = [moderate({ check: () => new Promise<never>(() => {}), timeoutMs: 20 })];
+  const stream = await (await serveScript(["Unchecked words"], { hooks })).stream();
+  expect(stream.raw).not.toContain("Unchecked");
+  expect(stream.terminal).toMatchObject({ code: "run_event_hook_error", hook: "moderate" });
+});
