@@ -1,0 +1,67 @@
+import { realpathSync, statSync } from "node:fs";
+import { pathToFileURL } from "node:url";
+import { type CheckedConfig, readConfig } from "../runtime/config.ts";
+import { describeThrown, messageOf } from "../runtime/log.ts";
+import { ConfigError } from "../schema/errors.ts";
+import { environment } from "./flags.ts";
+
+/** The startup module that a `--config` flag names, or else the environment, or else the usual one. */
+export function configPath(flag?: string): string {
+  return flag ?? environment("HOOKLINE_CONFIG") ?? "hookline.config.ts";
+}
+
+/** Imports a startup module and checks its shape. It opens no store. Whatever goes wrong is a `ConfigError`. */
+export async function loadConfig(path: string): Promise<CheckedConfig> {
+  const file = findFile(path);
+  if (!process.versions.bun && !process.versions.deno) await prepareNode();
+  try {
+    const { default: source } = await import(pathToFileURL(file).href);
+    if (source === undefined) throw new ConfigError("has no default export. Add: export default defineConfig({ … })");
+    return await readConfig(source);
+  } catch (error) {
+    throw new ConfigError(`${path}${explain(error, file)}`);
+  }
+}
+
+function findFile(path: string): string {
+  try {
+    if (statSync(path).isFile()) return realpathSync(path);
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== "ENOENT") throw new ConfigError(messageOf(error));
+  }
+  throw new ConfigError(`no startup module at ${path}. Write one with "hookline init", or name one with --config`);
+}
+
+/** What follows the module's path in the message: a line number if one is known, and the cause. */
+function explain(thrown: unknown, file: string): string {
+  // Bun gives several syntax errors at once, each with a position and no stack.
+  const error = thrown instanceof AggregateError ? (thrown.errors[0] ?? thrown) : thrown;
+  const message = messageOf(error);
+  const { position } = Object(error) as { position?: { file: string; line: number } | null };
+  if (position?.line && position.line > 0) {
+    return `${position.file === file ? "" : `: ${position.file}`}:${position.line}: ${message}`;
+  }
+  if (/(?:find (?:package|module)|Import) ['"]hookline['"/]/.test(message)) {
+    return ': cannot import "hookline" from its folder. Install it there: npm install hookline';
+  }
+  const frame = describeThrown(error).stack.find((line) => line.includes(file));
+  const [line = ""] = frame?.match(/:\d+(?=:\d+\)?$)/) ?? [];
+  return `${line}: ${message.replace(/\n\s+at .*/g, "")}`;
+}
+
+/** Makes Node load a startup module as Bun and Deno do. */
+async function prepareNode(): Promise<void> {
+  // `npm init -y` writes "type": "commonjs", under which Node refuses `import` in a .ts file.
+  const { registerHooks } = await import("node:module");
+  registerHooks({
+    resolve(specifier, context, next) {
+      const resolved = next(specifier, context);
+      return resolved.url.endsWith(".ts") ? { ...resolved, format: "module-typescript" } : resolved;
+    },
+  });
+  // Node calls its SQLite and its type stripping experimental at every start, and the user can do nothing about it.
+  const printers = process.listeners("warning");
+  process.removeAllListeners("warning").on("warning", (warning) => {
+    if (warning.name !== "ExperimentalWarning") for (const print of printers) print(warning);
+  });
+}
