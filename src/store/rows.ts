@@ -1,3 +1,4 @@
+import type { RunStatus } from "../schema/events.ts";
 import type { Item, Thread } from "../schema/runs.ts";
 import { pageOfLines } from "./pages.ts";
 import { type Frames, type RunRecord, StoreError } from "./store.ts";
@@ -9,6 +10,22 @@ export function escapeText(text: string): string {
 
 export function unescapeText(column: string): string {
   return readJson(`"${column}"`);
+}
+
+/** A record, and what is copied out of it to be searched by. */
+export function recordColumns(record: RunRecord): {
+  status: RunStatus;
+  endedAt: number | null;
+  expiresAt: number | null;
+  record: string;
+} {
+  const { status, endedAt } = record.run;
+  return {
+    status,
+    endedAt: endedAt === null ? null : Date.parse(endedAt),
+    expiresAt: status === "paused" && record.expiresAt !== null ? Math.ceil(record.expiresAt) : null,
+    record: JSON.stringify(record),
+  };
 }
 
 export function readRecord(row: { record: string }): RunRecord {
@@ -40,8 +57,9 @@ function readJson<T>(text: string): T {
   }
 }
 
-/** Consecutive frames, one to a line, and the id of the last. */
+/** Consecutive frames, one to a line, and their ids. */
 export interface FrameRow {
+  first: number;
   last: number;
   lines: string;
 }
@@ -51,19 +69,21 @@ export function toFrameRows({ first, lines }: Frames): FrameRow[] {
   const rows: FrameRow[] = [];
   for (let start = 0; start < lines.length; ) {
     const page = pageOfLines(lines, start);
+    rows.push({ first: first + start, last: first + start + page.length - 1, lines: page.join("\n") });
     start += page.length;
-    rows.push({ last: first + start - 1, lines: page.join("\n") });
   }
   return rows;
 }
 
 /** The frames after id `after`, from consecutive rows that all end after it. */
-export function fromFrameRows(rows: readonly FrameRow[], after: number): Frames {
+export function fromFrameRows(rows: readonly Omit<FrameRow, "first">[], after: number): Frames {
   const lines = rows.flatMap((row) => row.lines.split("\n"));
   return { first: after + 1, lines: lines.slice(after - (rows.at(-1)?.last ?? after)) };
 }
 
 export function describeError(error: unknown): string {
+  // A failure to connect to several addresses has no message of its own.
+  if (error instanceof AggregateError) return error.errors.map(describeError).join("; ");
   return error instanceof Error ? error.message : String(error);
 }
 

@@ -1,6 +1,193 @@
-import { mkdtempSync } from "node:fs";
-import { describe } from "vitest";
+import {
+  copyFileSync,
+  existsSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { DatabaseSync } from "node:sqlite";
+import { afterAll, beforeEach, describe, expect, it, onTestFinished, vi } from "vitest";
+import { ConfigError } from "../../src/schema/errors.ts";
 import { sqliteStore } from "../../src/sqlite.ts";
-import { storeSuite } from "./suite.ts";
+import { StoreError } from "../../src/store/store.ts";
+import { ALL, allFrames, end, finished, line, message, say, start, TENANT, withStatus, write } from "./fixtures.ts";
+import { eventually, storeSuite } from "./suite.ts";
+import { startWriter } from "./writer.ts";
 
-describe("as a store", () => storeSuite(() => sqliteStore(`${mkdtempSync("/tmp/hl-st-")}/a.db`)));
+const root = mkdtempSync(join(tmpdir(), "hookline-sqlite-"));
+let folder: string;
+let path: string;
+beforeEach(() => {
+  vi.stubEnv("HOOKLINE_SECRET", "");
+  folder = mkdtempSync(join(root, "test-"));
+  path = join(folder, "runs.db");
+});
+afterAll(() => rmSync(root, { recursive: true }));
+
+async function open(at = path) {
+  const store = sqliteStore(at);
+  await store.open(() => {});
+  onTestFinished(() => store.close());
+  return store;
+}
+
+function execSql(sql: string): void {
+  const db = new DatabaseSync(path);
+  db.exec(sql);
+  db.close();
+}
+
+const contents = () =>
+  readdirSync(folder)
+    .map((name) => `${name}:${readFileSync(join(folder, name), "latin1")}`)
+    .join();
+
+describe("as a store", () => storeSuite(() => sqliteStore(path)));
+
+it("works in memory", async () => {
+  const store = await open(":memory:");
+  const { run } = await finished(store, "a");
+  expect(await allFrames(store, run.id)).toEqual([line("a")]);
+  expect(await store.deleteThread(TENANT, run.threadId)).toEqual({ outcome: "deleted" });
+});
+
+it("makes its folders, and keeps its files private", async () => {
+  const store = await open(join(folder, "a/b/runs.db"));
+  await finished(store, "a");
+  const modes = readdirSync(join(folder, "a/b")).map((name) => statSync(join(folder, "a/b", name)).mode & 0o777);
+  expect(modes).toEqual(Array(5).fill(0o600));
+  expect(readFileSync(join(folder, "a/b/runs.db.key"), "utf8").trim()).toBe(await store.secret());
+});
+
+it("prefers HOOKLINE_SECRET to a key file", async () => {
+  vi.stubEnv("HOOKLINE_SECRET", folder);
+  expect(await (await open()).secret()).toBe(folder);
+  expect(existsSync(`${path}.key`)).toBe(false);
+});
+
+it.each([
+  ["not a hookline database", () => execSql("CREATE TABLE t (a)")],
+  ["not a hookline database", () => execSql("PRAGMA journal_mode = WAL; CREATE TABLE t (a)")],
+  ["not a database", () => writeFileSync(path, "some notes\n".repeat(50))],
+  [
+    "newer hookline",
+    () =>
+      open()
+        .then((store) => store.close())
+        .then(() => execSql("PRAGMA user_version = 99")),
+  ],
+])("refuses a file untouched: %s", async (reason, prepare) => {
+  await prepare();
+  const before = contents();
+  await expect(open()).rejects.toMatchObject({ name: "ConfigError", message: expect.stringContaining(reason) });
+  expect(contents() === before).toBe(true);
+});
+
+it("refuses a second server, also through a symlink, and lets a backup read", async () => {
+  const store = await open();
+  const record = await start(store);
+  symlinkSync(path, join(folder, "link.db"));
+  await expect(open()).rejects.toThrow("in use by another hookline server");
+  await expect(open(join(folder, "link.db"))).rejects.toThrow(ConfigError);
+  expect(await say(store, record, 1, "a")).toBe(true);
+
+  execSql(`VACUUM INTO '${join(folder, "backup.db")}'`);
+  expect(await allFrames(await open(join(folder, "backup.db")), record.run.id)).toEqual([line("a")]);
+});
+
+it.each(["bun", "deno"] as const)("loses nothing, and frees the file, when killed on %s", async (runtime) => {
+  const writer = await startWriter(runtime, path, 1000);
+  await expect(open()).rejects.toThrow("in use");
+  await writer.kill();
+  const store = await open();
+  const adopted = await store.adopt();
+  expect(adopted).toHaveLength(3);
+  for (const record of adopted) await writer.expectNoLoss(store, record);
+});
+
+it("trims the journal under streams that go on", async () => {
+  const store = await open();
+  const records = await Promise.all(Array.from({ length: 100 }, () => start(store)));
+  const text = "x".repeat(1000);
+  for (let id = 1; id <= 60; id++) await Promise.all(records.map((record) => say(store, record, id, text)));
+  const db = new DatabaseSync(path);
+  expect(db.prepare("SELECT count(*) AS n FROM journal").get()!.n).toBeLessThan(30);
+  db.close();
+  for (const { run } of records) expect(await allFrames(store, run.id)).toHaveLength(60);
+});
+
+it("waits out a lock without blocking, and fails if it stays", async () => {
+  const store = await open();
+  const record = await start(store);
+  const other = new DatabaseSync(path);
+  other.exec("BEGIN IMMEDIATE");
+  await expect(say(store, record, 1, "lost")).rejects.toThrow(StoreError);
+  const waiting = say(store, record, 1, "a");
+  expect(await allFrames(store, record.run.id)).toEqual([]);
+  setTimeout(() => other.close(), 30);
+  expect(await waiting).toBe(true);
+  expect(await allFrames(store, record.run.id)).toEqual([line("a")]);
+});
+
+it("fails only the write at fault in a group, and all of that one", async () => {
+  const store = await open();
+  const [good, bad] = [await start(store), await start(store)];
+  execSql("CREATE TRIGGER refuse BEFORE INSERT ON items BEGIN SELECT raise(ROLLBACK, 'refused'); END");
+  const change = { frames: { first: 1, lines: [line("lost")] }, items: [message(bad, "lost")] };
+  const results = await Promise.allSettled([say(store, good, 1, "a"), write(store, bad, change)]);
+  expect(results).toMatchObject([{ value: true }, { reason: expect.any(StoreError) }]);
+  await say(store, bad, 1, "b");
+  expect([await allFrames(store, good.run.id), await allFrames(store, bad.run.id)]).toEqual([[line("a")], [line("b")]]);
+});
+
+it.each([renameSync, copyFileSync])("fails while its file is gone, and goes on when it is back", async (restore) => {
+  const store = await open();
+  const record = await start(store);
+  await say(store, record, 1, "a");
+  renameSync(path, `${path}.away`);
+  await expect(end(store, record)).rejects.toThrow("deleted or replaced");
+  await expect(store.runs(TENANT, ALL)).rejects.toThrow(StoreError);
+  restore(`${path}.away`, path);
+  expect(await say(store, record, 2, "b")).toBe(true);
+  expect(await allFrames(store, record.run.id)).toEqual([line("a"), line("b")]);
+  expect(await store.adopt()).toEqual([]);
+});
+
+it.each(["delete", "prune"])("leaves no byte of a thread after a %s", async (how) => {
+  const store = await open();
+  const records = await Promise.all(Array.from({ length: 200 }, () => start(store)));
+  const mark = (i: number) => (i % 2 ? "KEPT" : "ERASED").repeat(1 + ((i * 37) % 300));
+  for (let id = 1; id <= 8; id++) {
+    const change = (i: number) => ({
+      frames: { first: id, lines: [line(mark(i))] },
+      items: [message(records[i]!, mark(i))],
+    });
+    await Promise.all(records.map((record, i) => write(store, record, change(i))));
+  }
+  for (const [i, record] of records.entries()) {
+    if (i % 2) continue;
+    await write(store, record, { record: withStatus(record, "paused", { sealed: mark(i) }) });
+    if (how === "delete") await store.claim(withStatus(record, "cancelled", { epoch: 2 }));
+  }
+  expect(contents().includes("ERASED")).toBe(true);
+  if (how === "prune") await store.prune(Date.now() + 1);
+  else for (const { run } of records) await store.deleteThread(TENANT, run.threadId);
+  expect([contents().includes("ERASED"), contents().includes("KEPT")]).toEqual([false, true]);
+});
+
+it("finishes erasing once an outside reader has let go", async () => {
+  const store = await open();
+  const { run } = await finished(store, "ERASED");
+  const reader = new DatabaseSync(path);
+  reader.exec("BEGIN; SELECT count(*) FROM runs");
+  expect(await store.deleteThread(TENANT, run.threadId)).toEqual({ outcome: "deleted" });
+  reader.close();
+  await eventually(() => expect(contents().includes("ERASED")).toBe(false));
+});

@@ -17,7 +17,7 @@ import {
   write,
 } from "./fixtures.ts";
 
-export const eventually = (check: () => unknown) => vi.waitFor(check, { timeout: 20_000, interval: 20 });
+export const eventually = <T>(check: () => T | Promise<T>) => vi.waitFor(check, { timeout: 20_000, interval: 20 });
 
 const at = (time: number) => new Date(time).toISOString();
 const ids = (records: RunRecord[]) => records.map(({ run }) => run.id);

@@ -112,9 +112,9 @@ export function openFrameLog(db: Connection): FrameLog {
       const tail = tails.get(run);
       if (tail && after + 1 >= tail.first) return { first: after + 1, lines: tail.lines.slice(after + 1 - tail.first) };
 
-      const rows: FrameRow[] = [];
+      const rows: Omit<FrameRow, "first">[] = [];
       for (let size = 0; size < FRAME_PAGE_SIZE; ) {
-        const row = db.get<FrameRow>(
+        const row = db.get<Omit<FrameRow, "first">>(
           `SELECT position & ${LAST_ID} AS last, lines FROM frames
           WHERE position > ?1 << 32 | ?2 AND position <= ?1 << 32 | ${LAST_ID} ORDER BY position LIMIT 1`,
           run,

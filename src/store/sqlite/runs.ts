@@ -2,7 +2,7 @@ import { RunStatus } from "../../schema/events.ts";
 import type { RunQuery } from "../../schema/requests.ts";
 import type { Page, RunSummary } from "../../schema/runs.ts";
 import { below, SLICE, toPage } from "../pages.ts";
-import { escapeText, readRecord } from "../rows.ts";
+import { escapeText, readRecord, recordColumns } from "../rows.ts";
 import type { RunRecord } from "../store.ts";
 import type { Connection } from "./connection.ts";
 
@@ -30,13 +30,13 @@ export function insertRun(db: Connection, seq: number, record: RunRecord, parent
 }
 
 export function updateRun(db: Connection, seq: number, record: RunRecord): void {
-  const { status, endedAt } = record.run;
+  const { status, endedAt, expiresAt, record: json } = recordColumns(record);
   db.run(
     "UPDATE runs SET status = ?, ended_at = ?, expires_at = ?, record = ? WHERE seq = ?",
     status,
-    endedAt === null ? null : Date.parse(endedAt),
-    status === "paused" ? record.expiresAt : null,
-    JSON.stringify(record),
+    endedAt,
+    expiresAt,
+    json,
     seq,
   );
 }

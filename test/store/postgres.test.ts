@@ -1,0 +1,161 @@
+import { once } from "node:events";
+import { type AddressInfo, connect, createServer } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
+import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
+import { postgresStore } from "../../src/postgres.ts";
+import { ConfigError } from "../../src/schema/errors.ts";
+import { type RunRecord, StoreError } from "../../src/store/store.ts";
+import { querySql, skipPostgres, startPostgres, type TestPostgres } from "../support/postgres.ts";
+import { allFrames, line, message, newRun, say, start, TENANT, write } from "./fixtures.ts";
+import { eventually, storeSuite } from "./suite.ts";
+import { startWriter } from "./writer.ts";
+
+const SECRET = crypto.randomUUID();
+vi.stubEnv("HOOKLINE_SECRET", SECRET);
+
+async function open(url: string, leaseMs?: number, onCancel = (_: string) => {}) {
+  const store = postgresStore(url, { leaseMs, poolSize: 3 });
+  await store.open(onCancel);
+  onTestFinished(() => store.close());
+  return store;
+}
+
+/** A relay to the test's own Postgres that can hold back what goes to it, or cut the line in place of an answer. */
+async function relay(url: string) {
+  const link = { url: "", held: null as (() => void)[] | null, cutAnswerTo: "" };
+  const server = createServer((client) => {
+    const upstream = connect(Number(new URL(url).port), "127.0.0.1");
+    let isCut = false;
+    const pass = (step: () => void) => (link.held ? link.held.push(step) : step());
+    client.on("data", (data) => {
+      isCut ||= link.cutAnswerTo !== "" && data.includes(link.cutAnswerTo);
+      pass(() => upstream.write(data));
+    });
+    upstream.on("data", (data) => (isCut ? client.destroy() : client.write(data)));
+    client.on("close", () => pass(() => upstream.end())).on("error", () => {});
+    upstream.on("close", () => client.end()).on("error", () => {});
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void server.close());
+  link.url = url.replace(/:\d+\//, `:${(server.address() as AddressInfo).port}/`);
+  return link;
+}
+
+describe.skipIf(skipPostgres)("postgresStore", () => {
+  let server: TestPostgres;
+  beforeAll(async () => {
+    server = await startPostgres();
+  });
+  afterAll(() => server?.close());
+
+  describe("as a store", () => storeSuite(async () => postgresStore(await server.freshDatabase())));
+
+  it("needs the secret, and keeps the password out of its errors", async () => {
+    const url = await server.freshDatabase();
+    vi.stubEnv("HOOKLINE_SECRET", "");
+    await expect(open(url)).rejects.toThrow("HOOKLINE_SECRET");
+    vi.stubEnv("HOOKLINE_SECRET", SECRET);
+    for (const password of ["hunter2", "hunter2%", "1/hunter2"]) {
+      const error = await open(`${url.replace("postgres@", `127.0.0.1:${password}@`)}`).catch((error) => error);
+      expect(error).toBeInstanceOf(ConfigError);
+      expect(`${error.stack}${error.cause}`).not.toContain("hunter2");
+    }
+  });
+
+  it("migrates once when instances start together, and refuses a newer schema", async () => {
+    const url = await server.freshDatabase();
+    await Promise.all([open(url), open(url), open(url), open(url)]);
+    await querySql(url, "INSERT INTO hookline_migrations VALUES (99)");
+    await expect(open(url)).rejects.toThrow("newer hookline");
+  });
+
+  it("fails only the write at fault in a group, and all of that one", async () => {
+    const store = await open(await server.freshDatabase());
+    const [good, bad] = [await start(store), await start(store)];
+    await say(store, bad, 1, "a");
+    const repeat = { frames: { first: 1, lines: [line("again")] }, items: [message(bad, "again")] };
+    const results = await Promise.allSettled([say(store, good, 1, "a"), write(store, bad, repeat)]);
+    expect(results).toMatchObject([{ value: true }, { reason: expect.any(StoreError) }]);
+    expect(await store.runItems(bad.run.id)).toEqual([]);
+  });
+
+  it("follows and cancels from another instance, with or without a notification", async () => {
+    const url = await server.freshDatabase();
+    const onCancel = vi.fn();
+    const [writer, other] = [await open(url, undefined, onCancel), await open(url)];
+    const [record, unannounced] = [await start(writer), await start(writer)];
+    let lines: string[] = [];
+    const undo = other.watch(record.run.id, async () => {
+      lines = await allFrames(other, record.run.id).catch(() => lines);
+    });
+    expect(await say(other, record, 1, "not the writer")).toBe(false);
+    await say(writer, record, 1, "a");
+    await other.requestCancel(record.run.id);
+    await eventually(() => expect([lines.length, onCancel.mock.lastCall]).toEqual([1, [record.run.id]]));
+
+    await querySql(
+      url,
+      `INSERT INTO hookline_frames SELECT seq, 2, 2, '{}' FROM hookline_runs;
+      UPDATE hookline_runs SET cancel_requested = true`,
+    );
+    await eventually(() => expect(lines).toHaveLength(2));
+    await eventually(() => expect(onCancel).toHaveBeenCalledWith(unannounced.run.id));
+    undo();
+  });
+
+  it.each(["bun", "deno"] as const)("gives each run of a frozen instance on %s to one adopter", async (runtime) => {
+    const url = await server.freshDatabase();
+    const stores = [await open(url), await open(url)];
+    const writer = await startWriter(runtime, url, 10);
+    writer.signal("SIGSTOP");
+    const adopted: [number, RunRecord][] = [];
+    await eventually(async () => {
+      await Promise.all(stores.map(async (store, i) => (await store.adopt()).map((run) => adopted.push([i, run]))));
+      expect(adopted).toHaveLength(3);
+    });
+    expect(new Set(adopted.map(([, { run }]) => run.id))).toEqual(new Set(writer.seen.keys()));
+    writer.signal("SIGCONT");
+    await eventually(() => expect(writer.seen.has("fenced")).toBe(true));
+    for (const [i, record] of adopted) await writer.expectNoLoss(stores[i]!, record);
+  });
+
+  it("never applies a write that it gave up on", async () => {
+    const link = await relay(await server.freshDatabase());
+    const store = await open(link.url);
+    const record = await start(store);
+    await say(store, record, 1, "a");
+    const held: (() => void)[] = [];
+    link.held = held;
+    await expect(say(store, record, 2, "late")).rejects.toThrow(StoreError);
+    await sleep(500);
+    link.held = null;
+    for (const step of held) step();
+    expect(await say(store, record, 2, "b")).toBe(true);
+    expect(await allFrames(store, record.run.id)).toEqual([line("a"), line("b")]);
+  });
+
+  it("adopts a run that it created without hearing so", async () => {
+    const link = await relay(await server.freshDatabase());
+    const store = await open(link.url);
+    await start(store);
+    const record = newRun();
+    link.cutAnswerTo = record.run.id;
+    await expect(store.create(record, null)).rejects.toThrow(StoreError);
+    link.cutAnswerTo = "";
+    await eventually(async () => expect(await store.adopt()).toEqual([{ ...record, epoch: 2 }]));
+  });
+
+  it("fails while Postgres is away, and goes on with the same writers when it is back", async () => {
+    const url = await server.freshDatabase();
+    const [writer, other] = [await open(url, 2000), await open(url, 2000)];
+    const record = await start(writer);
+    await server.stop();
+    await expect(say(writer, record, 1, "lost")).rejects.toThrow(StoreError);
+    await expect(other.run(TENANT, record.run.id)).rejects.toThrow(StoreError);
+    await sleep(2100);
+    await server.start();
+    expect(await eventually(() => other.adopt())).toEqual([]);
+    expect(await eventually(() => say(writer, record, 1, "a"))).toBe(true);
+    expect(await allFrames(other, record.run.id)).toEqual([line("a")]);
+  });
+});

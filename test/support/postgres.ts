@@ -1,0 +1,94 @@
+import { execFile } from "node:child_process";
+import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
+import { type AddressInfo, createServer } from "node:net";
+import { tmpdir } from "node:os";
+import { delimiter, join } from "node:path";
+import { promisify } from "node:util";
+import postgres from "postgres";
+
+const exec = promisify(execFile);
+
+function findBinaries(): string | undefined {
+  const debian = "/usr/lib/postgresql";
+  const versions = existsSync(debian) ? readdirSync(debian).sort((a, b) => Number(b) - Number(a)) : [];
+  const folders = [...(process.env.PATH ?? "").split(delimiter), ...versions.map((v) => join(debian, v, "bin"))];
+  return folders.find((folder) => ["initdb", "pg_ctl", "postgres"].every((name) => existsSync(join(folder, name))));
+}
+
+const binaries = findBinaries();
+
+/** For `describe.skipIf`. In CI it is never true, so `startPostgres` fails there instead. */
+export const skipPostgres = !binaries && process.env.CI !== "true";
+if (skipPostgres) console.warn("Skipping the Postgres tests: no initdb on PATH or in /usr/lib/postgresql.");
+
+export interface TestPostgres {
+  /** Makes an empty database and gives its URL. */
+  freshDatabase(): Promise<string>;
+  stop(): Promise<void>;
+  /** Starts it again, on the same port and data. */
+  start(): Promise<void>;
+  restart(): Promise<void>;
+  /** Stops it and deletes its data. */
+  close(): Promise<void>;
+}
+
+/** Runs SQL on a connection of its own. */
+export async function querySql(url: string, text: string): Promise<postgres.Row[]> {
+  const sql = postgres(url, { max: 1, onnotice() {} });
+  try {
+    return [...(await sql.unsafe(text))];
+  } finally {
+    await sql.end();
+  }
+}
+
+async function freePort(): Promise<number> {
+  const server = createServer();
+  await new Promise<void>((resolve) => server.listen(0, "127.0.0.1", resolve));
+  const { port } = server.address() as AddressInfo;
+  await new Promise((resolve) => server.close(resolve));
+  return port;
+}
+
+/** A temporary Postgres on a free loopback port. */
+export async function startPostgres(): Promise<TestPostgres> {
+  if (!binaries) throw new Error("Postgres is not installed: no initdb on PATH or in /usr/lib/postgresql.");
+  const folder = mkdtempSync(join(tmpdir(), "hookline-postgres-"));
+  // Postgres refuses to run as root.
+  const isRoot = process.getuid?.() === 0;
+  if (isRoot) chownSync(folder, Number((await exec("id", ["-u", "postgres"])).stdout), 0);
+
+  async function run(name: string, ...args: string[]): Promise<void> {
+    const [command, ...rest] = [...(isRoot ? ["runuser", "-u", "postgres", "--"] : []), join(binaries!, name), ...args];
+    await exec(command!, [...rest, "-D", join(folder, "data")], { cwd: folder });
+  }
+
+  await run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--locale=C", "--no-sync");
+  const port = await freePort();
+  const settings = `-p ${port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off -c max_connections=200`;
+  const url = (database: string) => `postgres://postgres@127.0.0.1:${port}/${database}`;
+  let databases = 0;
+  let isRunning = false;
+
+  async function start(): Promise<void> {
+    if (!isRunning) await run("pg_ctl", "start", "-w", "-l", join(folder, "log"), "-o", settings);
+    isRunning = true;
+  }
+  async function stop(): Promise<void> {
+    if (isRunning) await run("pg_ctl", "stop", "-w", "-m", "fast");
+    isRunning = false;
+  }
+
+  await start();
+  return {
+    async freshDatabase() {
+      const name = `test_${++databases}`;
+      await querySql(url("postgres"), `CREATE DATABASE ${name}`);
+      return url(name);
+    },
+    start,
+    stop,
+    restart: () => stop().then(start),
+    close: () => stop().then(() => rmSync(folder, { recursive: true })),
+  };
+}
