@@ -1,0 +1,25 @@
+import type { Approval, Failure, StopReason, Usage } from "../../schema/events.ts";
+
+/** Why there is no answer. `message` always begins with `label`. */
+export interface Problem {
+  code: string;
+  label: string;
+  hook?: string;
+  message: string;
+}
+
+/** How a response ends. What only a suppressed event would have said is missing. */
+export type Ending = { usage: Usage | undefined } & (
+  | { status: "completed"; stopReason: StopReason }
+  | { status: "paused"; approvals: Approval[] }
+  | { status: "blocked" | "cancelled" | "failed"; problem: Problem }
+);
+
+export function failed({ code, label, hook }: Failure, message: string): Problem {
+  return { code, label, hook, message: message.startsWith(label) ? message : `${label}: ${message}` };
+}
+
+export function stopped(status: "blocked" | "cancelled", reason?: string): Problem {
+  const label = `run ${status}`;
+  return { code: status, label, message: reason ? `${label}: ${reason}` : label };
+}

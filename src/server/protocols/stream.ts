@@ -1,0 +1,53 @@
+import type { Context } from "hono";
+import { type Feed, singleFrame } from "../../runtime/feed.ts";
+import { failureOf, Interrupted } from "../../runtime/halts.ts";
+import type { RunHandle } from "../../runtime/handle.ts";
+import type { Runtime } from "../../runtime/runtime.ts";
+import type { Env } from "../env.ts";
+import { streamRun } from "../respond.ts";
+import { Narrator, type Voice } from "./narrator.ts";
+
+export const DONE = "data: [DONE]\n\n";
+
+/** Unnamed frames, one for each value. */
+export function data(...values: object[]): string {
+  let text = "";
+  for (const value of values) text += `data: ${JSON.stringify(value)}\n\n`;
+  return text;
+}
+
+interface Narration {
+  voice: Voice;
+  /** Calls from an earlier response, whose results the client expects in this one. */
+  awaited?: readonly string[];
+  headers?: Record<string, string>;
+}
+
+export function narrateRun(
+  c: Context<Env>,
+  runtime: Runtime,
+  handle: RunHandle,
+  { voice, awaited = [], headers }: Narration,
+): Response {
+  const narrator = new Narrator(voice, awaited);
+  const feed = () => terminated(handle.feed(), handle.run.id);
+  return streamRun(c, runtime, { ...handle, feed }, ({ frames }) => narrator.tell(frames), headers);
+}
+
+/**
+ * A replay is cut off when the server closes, so that hookline's own clients come back for the rest.
+ * These clients cannot, and would take a stream that just ends for a success.
+ */
+function terminated(feed: Feed, runId: string): Feed {
+  let ended = false;
+  return {
+    async next() {
+      const batch = await feed.next();
+      if (ended) return batch;
+      const last = batch?.frames.at(-1)?.type;
+      ended = !batch || last === "done" || last === "error";
+      return batch ?? singleFrame(0, { type: "error", runId, ...failureOf(new Interrupted("the server is closing")) });
+    },
+    close: () => feed.close(),
+  };
+}
