@@ -22,7 +22,7 @@ export interface Reply {
  * Bun lets a process have 256 fetches open and silently queues the rest. Its `http` module has no such limit, but
  * costs three times as much for each request, so it takes only the overflow. The margin is for tools and hooks.
  */
-const MOST_FETCHES = "Bun" in globalThis ? 128 : Infinity;
+const MOST_FETCHES = "Bun" in globalThis ? 208 : Infinity;
 let openFetches = 0;
 
 /** Posts `body`. Redirects are not followed: they would carry the key to wherever they point. */

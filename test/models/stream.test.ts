@@ -24,8 +24,8 @@ async function setUp(script: Script) {
   return { ...upstream, model: openaiCompatible({ baseUrl: upstream.baseUrl, model: "m", apiKey }) };
 }
 
-// On Bun, calls beyond the first 128 take another way to the socket. Everything here must hold for both.
-describe.each([0, 128])("with %i other calls open", (others) => {
+// On Bun, calls beyond the first 208 take another way to the socket. Everything here must hold for both.
+describe.each([0, 208])("with %i other calls open", (others) => {
   const busy = new AbortController();
   beforeAll(async () => {
     const upstream = await startUpstream([[{ stall: Infinity }]]);
@@ -197,7 +197,7 @@ test("300 streams are open at once over https, and only if the certificate is tr
     console.log(String(results.filter(({ status }) => status === "fulfilled").length));`;
   const finished = async (env: object) =>
     Number((await promisify(execFile)(process.execPath, ["-e", program], { env: { ...env } })).stdout);
-  expect(await finished({ CALLS: "130" })).toBe(0);
+  expect(await finished({ CALLS: "210" })).toBe(0);
   expect(upstream.requests).toHaveLength(0);
   expect(await finished({ CALLS: "300", NODE_EXTRA_CA_CERTS: cert })).toBe(300);
 });
