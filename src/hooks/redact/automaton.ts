@@ -1,4 +1,5 @@
 import { isHighSurrogate, isLowSurrogate } from "../surrogates.ts";
+import { type CharacterSet, has } from "./characters.ts";
 
 /** One thing to redact, as an automaton that cannot accept without reading. */
 export interface Rule {
@@ -40,12 +41,6 @@ export interface Lookaround {
   readonly entry: State;
   readonly behind: boolean;
   readonly negate: boolean;
-}
-
-export interface CharacterSet {
-  /** Whether a surrogate pair is one character. */
-  readonly unicode: boolean;
-  has(code: number): boolean;
 }
 
 export const ACCEPT: State = { kind: "accept", visited: 0 };
@@ -90,11 +85,11 @@ export function take(set: CharacterSet, view: View, at: number, behind: boolean)
     if (index === 0 && view.openStart) return UNSEEN;
     if (isHighSurrogate(text.charCodeAt(index - 1))) return behind ? takePair(set, text, index - 1) : MISMATCH;
   }
-  return set.has(unit) ? 1 : MISMATCH;
+  return has(set, unit) ? 1 : MISMATCH;
 }
 
 function takePair(set: CharacterSet, text: string, index: number): number {
-  return set.has(text.codePointAt(index) ?? 0) ? 2 : MISMATCH;
+  return has(set, text.codePointAt(index) ?? 0) ? 2 : MISMATCH;
 }
 
 export function holds({ entry, behind, negate }: Lookaround, view: View, at: number): Answer {

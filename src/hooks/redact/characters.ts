@@ -1,8 +1,19 @@
-import type { CharacterSet } from "./automaton.ts";
+/** Plain data of one shape, because `has` is the innermost loop and a method there could not be inlined. */
+export interface CharacterSet {
+  /** Whether a surrogate pair is one character. */
+  readonly unicode: boolean;
+  /** The only member, if there is no `pattern`. */
+  readonly code: number;
+  readonly pattern: RegExp | undefined;
+  /** What `pattern` has said of each ASCII character: 1 for yes, -1 for no, 0 if it has not been asked. */
+  readonly ascii: Int8Array;
+}
+
+const UNUSED = new Int8Array(0);
 
 /** Only the given code unit, or code point if `unicode`. */
 export function exactly(code: number, unicode: boolean): CharacterSet {
-  return { unicode, has: (other) => other === code };
+  return { unicode, code, pattern: undefined, ascii: UNUSED };
 }
 
 export function literal(code: number, flags: string): CharacterSet {
@@ -14,14 +25,12 @@ export function literal(code: number, flags: string): CharacterSet {
 
 /** Asks the runtime's own RegExp, so that case folding and Unicode properties are exactly its own. */
 export function characterClass(source: string, flags: string): CharacterSet {
-  const pattern = new RegExp(source, flags);
-  const ascii: (boolean | undefined)[] = new Array(128);
-  return {
-    unicode: /[uv]/.test(flags),
-    has(code) {
-      if (code >= 128) return pattern.test(String.fromCodePoint(code));
-      ascii[code] ??= pattern.test(String.fromCharCode(code));
-      return ascii[code];
-    },
-  };
+  return { unicode: /[uv]/.test(flags), code: -1, pattern: new RegExp(source, flags), ascii: new Int8Array(128) };
+}
+
+export function has(set: CharacterSet, code: number): boolean {
+  if (set.pattern === undefined) return code === set.code;
+  if (code >= 128) return set.pattern.test(String.fromCodePoint(code));
+  if (set.ascii[code] === 0) set.ascii[code] = set.pattern.test(String.fromCharCode(code)) ? 1 : -1;
+  return set.ascii[code] === 1;
 }

@@ -1,6 +1,6 @@
 import type { AST } from "@eslint-community/regexpp";
-import { ACCEPT, type CharacterSet, FAIL, fork, type Rule, read, type State } from "./automaton.ts";
-import { characterClass, exactly, literal } from "./characters.ts";
+import { ACCEPT, FAIL, fork, type Rule, read, type State } from "./automaton.ts";
+import { type CharacterSet, characterClass, exactly, literal } from "./characters.ts";
 import { canBeEmpty, checkPattern, parse, reach, refuse } from "./syntax.ts";
 
 const MOST_STATES = 200_000;

@@ -14,7 +14,7 @@ const NONE: readonly Rule[] = [];
 
 /** Learns which pairs of characters can begin a match as it meets them, so most text costs one lookup a character. */
 export function createRuleSet(rules: readonly Rule[]): RuleSet {
-  const ascii: (readonly Rule[] | undefined)[] = new Array((UNKNOWN + 1) * 128);
+  const ascii: (readonly Rule[] | undefined)[] = new Array((UNKNOWN + 1) * 128).fill(undefined);
   const others = new Map<number, readonly Rule[]>();
 
   function learn(previous: number, unit: number): readonly Rule[] {

@@ -1,15 +1,5 @@
-import {
-  type CharacterSet,
-  holds,
-  MAYBE,
-  type Rule,
-  read,
-  type State,
-  take,
-  UNSEEN,
-  type View,
-  YES,
-} from "./automaton.ts";
+import { holds, MAYBE, type Rule, read, type State, take, UNSEEN, type View, YES } from "./automaton.ts";
+import { characterClass } from "./characters.ts";
 
 /** One way in which the text from `start` could still become a match. */
 export interface Thread {
@@ -33,7 +23,7 @@ export interface Window extends View {
   offset: number;
 }
 
-const SECOND_HALF: CharacterSet = { unicode: false, has: () => true };
+const SECOND_HALF = characterClass(".", "s");
 
 let clock = 0;
 let stepMark = 0;
