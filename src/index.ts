@@ -25,9 +25,9 @@ export {
   type ToolCall,
   type ToolResult,
 } from "./hooks/types.ts";
-export { fromAiSdk } from "./models/ai-sdk.ts";
+export { type AiSdkModel, fromAiSdk } from "./models/ai-sdk.ts";
 export { type AnthropicOptions, anthropic } from "./models/anthropic.ts";
-export { demoModel } from "./models/demo.ts";
+export { type DemoModelOptions, demoModel } from "./models/demo.ts";
 export type { Model, ModelEvent, ModelRequest } from "./models/model.ts";
 export { type OpenAICompatibleOptions, openaiCompatible } from "./models/openai-compatible.ts";
 export { type AgentToolOptions, agentTool } from "./runtime/agent-tool.ts";

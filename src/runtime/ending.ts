@@ -125,7 +125,8 @@ function finish(run: LiveRun, announced: Ending): Run {
     const failure = failureOf(journal.broken);
     ending = { status: "failed", stopReason: "error", output: ending.output, failure };
     journal.sendUncommitted(terminalFrame(run.id, ending));
-    services.unsettled.set(run.id, { tenant: record.tenant, epoch: record.epoch, failure });
+    services.unsettled.set(run.id, { tenant: record.tenant, epoch: record.epoch, failure, origin: "lost" });
+    for (const watch of services.watches) if (watch.runId === run.id) watch.notify();
   }
   run.pipe?.end();
   const summary = journal.recorded ?? summarise(run, ending);

@@ -1,51 +1,11 @@
 import { Refusal } from "../schema/errors.ts";
 import type { Frame } from "../schema/events.ts";
 import { hasEnded } from "../schema/runs.ts";
-import { type RunRecord, StoreError } from "../store/store.ts";
+import { type Frames, type RunRecord, StoreError } from "../store/store.ts";
 import { type Batch, type Feed, singleFrame } from "./feed.ts";
 import { failureOf } from "./halts.ts";
 import type { Services } from "./services.ts";
-
-/** Waits for changes to a run, and misses none that happen while its owner is busy reading. */
-export class Watch {
-  readonly #undo: () => void;
-  #changed = false;
-  #wake: (() => void) | undefined;
-  /** Set when the reader has left, or the server is closing. */
-  stopped = false;
-
-  constructor({ store, watches }: Services, runId: string) {
-    const unwatch = store.watch(runId, () => this.#notify());
-    watches.add(this);
-    this.#undo = () => {
-      if (watches.delete(this)) unwatch();
-    };
-  }
-
-  async changed(): Promise<void> {
-    if (!this.#changed && !this.stopped) {
-      await new Promise<void>((resolve) => {
-        this.#wake = resolve;
-      });
-    }
-    this.#changed = false;
-  }
-
-  stop(): void {
-    this.stopped = true;
-    this.#notify();
-  }
-
-  close(): void {
-    this.stop();
-    this.#undo();
-  }
-
-  #notify(): void {
-    this.#changed = true;
-    this.#wake?.();
-  }
-}
+import { Watch } from "./watch.ts";
 
 export async function readRun({ store }: Services, tenant: string, runId: string): Promise<RunRecord> {
   const record = await store.run(tenant, runId);
@@ -54,10 +14,10 @@ export async function readRun({ store }: Services, tenant: string, runId: string
 }
 
 /** The record once the run has ended or paused, on whichever instance. If the watch is stopped first, as it is then. */
-export async function whenStopped(services: Services, tenant: string, runId: string, watch: Watch): Promise<RunRecord> {
+export async function whenStopped(services: Services, tenant: string, watch: Watch): Promise<RunRecord> {
   try {
     for (;;) {
-      const record = await readRun(services, tenant, runId);
+      const record = await watch.read(() => readRun(services, tenant, watch.runId));
       if (record.run.status !== "running" || watch.stopped) return record;
       await watch.changed();
     }
@@ -74,61 +34,65 @@ export function requireEventLog({ run }: RunRecord): void {
 /** A run's stored frames after `after`, a page at a time, and then its new ones. It costs the run nothing. */
 export function follow(services: Services, { tenant, run }: RunRecord, after: number): Feed {
   const watch = new Watch(services, run.id);
-  const pages = readPages(services, tenant, run.id, after, watch);
+  const pages = readPages(services, tenant, watch, after);
   return {
     next: async () => (await pages.next()).value ?? null,
     close: () => watch.close(),
   };
 }
 
-async function* readPages(
-  { store }: Services,
-  tenant: string,
-  runId: string,
-  from: number,
-  watch: Watch,
-): AsyncGenerator<Batch, undefined> {
+async function* readPages({ store }: Services, tenant: string, watch: Watch, from: number): AsyncGenerator<Batch> {
+  const { runId } = watch;
+  const readRecord = () => watch.read(() => store.run(tenant, runId));
+  const storeError: Frame = { type: "error", runId, ...failureOf(new StoreError()) };
   let after = from;
+  // Straight after a page, finding no more frames needs no explaining. At first, and after a wait, it does.
+  let expecting = true;
   try {
-    // Straight after a page, finding no more frames needs no explaining. At first, and after a wait, it does.
-    let expecting = true;
     for (;;) {
-      const { first, lines } = await store.frames(runId, after);
-      if (lines.length === 0) {
-        const record: RunRecord | null | undefined = expecting ? await store.run(tenant, runId) : undefined;
-        if (record === null) return yield singleFrame(after + 1, { type: "done", runId, status: "cancelled" });
-        if (record && hasEnded(record.run.status)) {
-          // Either the end has just been written, or the reader asked from beyond it. It gets its terminal frame.
-          after = Math.min(after, record.lastFrame - 1);
-          expecting = false;
-          continue;
-        }
-        if (watch.stopped) return;
-        await watch.changed();
-        expecting = true;
+      const page = await watch.read(() => store.frames(runId, after));
+      if (page.lines.length > 0) {
+        const { batch, last, ends } = await upToTerminal(page, readRecord);
+        if (batch.lines.length > 0) yield batch;
+        if (ends) return;
+        after = last;
+        expecting = false;
         continue;
       }
 
-      // A page is given up to its first terminal frame, which is the end unless it is a pause that is over.
-      const frames = lines.map((line): Frame => JSON.parse(line));
-      const at = frames.findIndex(({ type }) => type === "done" || type === "error");
-      const terminal = frames[at];
-      let ends = terminal !== undefined;
-      if (terminal?.type === "done" && terminal.status === "paused") {
-        const record = await store.run(tenant, runId);
-        ends = record?.run.status === "paused" && record.lastFrame === first + at;
-      }
-      const read = terminal ? at + 1 : frames.length;
-      const given = terminal && !ends ? at : read;
-      if (given > 0) yield { first, frames: frames.slice(0, given), lines: lines.slice(0, given) };
-      if (ends) return;
-      after = first + read - 1;
-      expecting = false;
+      const record: RunRecord | null | undefined = expecting ? await readRecord() : undefined;
+      if (record === null) return yield singleFrame(after + 1, { type: "done", runId, status: "cancelled" });
+      expecting = !record || !hasEnded(record.run.status);
+      // Either the end has just been written, or the reader asked from beyond it. It gets its terminal frame.
+      if (record && !expecting) after = Math.min(after, record.lastFrame - 1);
+      else if (watch.lost) return yield singleFrame(after + 1, storeError);
+      else if (watch.stopped) return;
+      else await watch.changed();
     }
   } catch {
     // It repeats the last id, so that a reader who comes back asks for the frame that it has yet to see.
-    yield singleFrame(after, { type: "error", runId, ...failureOf(new StoreError()) });
+    if (!watch.stopped) yield singleFrame(after, storeError);
   } finally {
     watch.close();
   }
+}
+
+/** A page as far as its first terminal frame. That ends the stream, unless it is a pause that is over and so is skipped. */
+async function upToTerminal(
+  { first, lines }: Frames,
+  readRecord: () => Promise<RunRecord | null>,
+): Promise<{ batch: Batch; last: number; ends: boolean }> {
+  const frames = lines.map((line): Frame => JSON.parse(line));
+  const at = frames.findIndex(({ type }) => type === "done" || type === "error");
+  const terminal = frames[at];
+  if (!terminal) return { batch: { first, frames, lines }, last: first + lines.length - 1, ends: false };
+
+  const last = first + at;
+  let ends = true;
+  if (terminal.type === "done" && terminal.status === "paused") {
+    const record = await readRecord();
+    ends = record?.run.status === "paused" && record.lastFrame === last;
+  }
+  const count = ends ? at + 1 : at;
+  return { batch: { first, frames: frames.slice(0, count), lines: lines.slice(0, count) }, last, ends };
 }

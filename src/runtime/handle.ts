@@ -1,8 +1,9 @@
 import type { Run, RunSummary } from "../schema/runs.ts";
 import type { RunRecord } from "../store/store.ts";
 import type { Feed } from "./feed.ts";
-import { follow, requireEventLog, Watch, whenStopped } from "./follow.ts";
+import { follow, requireEventLog, whenStopped } from "./follow.ts";
 import type { Driven, Services } from "./services.ts";
+import { Watch } from "./watch.ts";
 
 /** What a request gets for starting a run or deciding an approval. It then reads either the feed or the result. */
 export interface RunHandle {
@@ -34,7 +35,7 @@ export function onlookerHandle(services: Services, record: RunRecord, after: num
     async result() {
       if (run.status !== "running") return withItems(services, record);
       watch = new Watch(services, run.id);
-      return withItems(services, await whenStopped(services, tenant, run.id, watch));
+      return withItems(services, await whenStopped(services, tenant, watch));
     },
     leave: () => watch?.stop(),
   };

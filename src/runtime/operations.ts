@@ -5,13 +5,14 @@ import { hasEnded, type Run } from "../schema/runs.ts";
 import type { RunRecord } from "../store/store.ts";
 import type { Admission } from "./admission.ts";
 import { findAgent } from "./agents.ts";
-import { readRun, requireEventLog, Watch, whenStopped } from "./follow.ts";
+import { readRun, requireEventLog, whenStopped } from "./follow.ts";
 import { Cancelled } from "./halts.ts";
 import { driverHandle, onlookerHandle, type RunHandle, withItems } from "./handle.ts";
 import { fingerprint, requireSameRequest } from "./idempotency.ts";
 import { type ApprovalDecision, cancelPaused, decidePaused, expirePaused } from "./paused.ts";
 import type { Services } from "./services.ts";
 import { startRun, threadBusy } from "./start.ts";
+import { Watch } from "./watch.ts";
 
 // What a request can do to a run. Each is scoped to the caller's tenant, and throws a `Refusal` if it may not.
 
@@ -93,8 +94,7 @@ export async function cancel(services: Services, tenant: string, runId: string):
       if (hasEnded(run.status)) return run;
     } else if (record.run.status === "running") {
       await services.store.requestCancel(runId);
-      const watch = new Watch(services, runId);
-      const latest = await whenStopped(services, tenant, runId, watch);
+      const latest = await whenStopped(services, tenant, new Watch(services, runId));
       if (latest.run.status === "running") return withItems(services, latest);
     }
   }

@@ -15,7 +15,7 @@ export async function takeHold<T>(services: Services, record: RunRecord, attempt
     return await attempt();
   } catch (error) {
     const failure = failureOf(new StoreError());
-    services.unsettled.set(record.run.id, { tenant: record.tenant, epoch: record.epoch, failure });
+    services.unsettled.set(record.run.id, { tenant: record.tenant, epoch: record.epoch, failure, origin: "uncertain" });
     throw error;
   }
 }
@@ -26,7 +26,7 @@ export async function recover(services: Services): Promise<void> {
   const interrupted = failureOf(new Interrupted("the server stopped in the middle of the run"));
   for (let adopted = await store.adopt(); adopted.length > 0; adopted = await store.adopt()) {
     for (const { run, tenant, epoch } of adopted)
-      unsettled.set(run.id, { tenant, epoch, failure: interrupted, adopted: true });
+      unsettled.set(run.id, { tenant, epoch, failure: interrupted, origin: "adopted" });
   }
   const settled = await Promise.allSettled(
     [...unsettled].map(async ([runId, debt]) => {
@@ -34,7 +34,7 @@ export async function recover(services: Services): Promise<void> {
       const abandoned = record?.run.status === "running" && record.epoch === debt.epoch;
       if (abandoned && live.get(runId)?.run.record.epoch !== debt.epoch) {
         const ended = await endStored(store, record, debt.failure);
-        if (ended && debt.adopted) void reportInterruption(services, record, ended);
+        if (ended && debt.origin === "adopted") void reportInterruption(services, record, ended);
       }
       if (unsettled.get(runId) === debt) unsettled.delete(runId);
     }),

@@ -3,11 +3,11 @@ import type { Run } from "../schema/runs.ts";
 import type { Store } from "../store/store.ts";
 import type { Roster } from "./agents.ts";
 import type { Limits } from "./config.ts";
-import type { Watch } from "./follow.ts";
 import type { LiveRun } from "./live-run.ts";
 import type { Log } from "./log.ts";
 import type { Metrics } from "./metrics.ts";
 import type { Sealer } from "./seal.ts";
+import type { Watch } from "./watch.ts";
 
 /** What all the runs of one server share. */
 export interface Services extends Roster {
@@ -37,6 +37,6 @@ export interface Unsettled {
   readonly tenant: string;
   readonly epoch: number;
   readonly failure: Failure;
-  /** It was another process's, so no hook here has heard of its end. */
-  readonly adopted?: true;
+  /** The store failed under it here; the store failed as it was being created or claimed; or its process died. */
+  readonly origin: "lost" | "uncertain" | "adopted";
 }

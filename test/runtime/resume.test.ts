@@ -142,6 +142,7 @@ test("a locked store ends a run with store_error, and when it returns the run is
   });
   const stream = await server.open({ threadId: "t" });
   await stream.until("text.delta");
+  const follower = openStream(await server.request("GET", `/v1/runs/${stream.runId}/events`));
   const other = new DatabaseSync(path);
   other.exec("BEGIN IMMEDIATE");
   release();
@@ -151,9 +152,11 @@ test("a locked store ends a run with store_error, and when it returns the run is
     { type: "error", code: "store_error", label: "store error" },
   ]);
   expect(await server.run()).toMatchObject({ status: 503, body: { error: { code: "store_error" } } });
+  expect((await follower.rest()).frames).toEqual(seen.frames);
   other.close();
 
-  expect((await server.events(seen.runId)).raw).toBe(seen.raw.replaceAll(": ping\n\n", ""));
+  await expect.poll(async () => (await server.get(`/v1/runs/${seen.runId}`)).status, PATIENT).toBe("failed");
+  expect(await server.events(seen.runId)).toMatchObject({ frames: seen.frames, ids: seen.ids });
   expect(await server.get(`/v1/runs/${seen.runId}`)).toMatchObject({
     status: "failed",
     output: "Hel",
