@@ -1,6 +1,6 @@
 export { HookError } from "./hooks/errors.ts";
 export { HookSet } from "./hooks/hook-set.ts";
-export { type ModerateOptions, moderate } from "./hooks/moderate.ts";
+export { type ModerateOptions, type ModerateVerdict, moderate } from "./hooks/moderate.ts";
 export { type HttpHookOptions, httpHook } from "./hooks/program/http-hook.ts";
 export { type RedactOptions, redact } from "./hooks/redact/redact.ts";
 export {

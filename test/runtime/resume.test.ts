@@ -50,14 +50,15 @@ describe.each(Object.entries(stores))("/events on the %s store", (_, store) => {
   test("serves a follower that is not reading without slowing the run or another follower", async () => {
     const gate = Promise.withResolvers<void>();
     const deltas = Array.from({ length: 3000 }, (_, i) => `${i} ${"x".repeat(1000)}`);
-    const server = await serveScript(() => gate.promise.then(() => deltas), {}, { store: store() });
+    const server = await serveScript(() => gate.promise.then(() => ({ reasoning: deltas })), {}, { store: store() });
     const { id } = (await server.run({ background: true })).body;
     const stalled = await server.app.fetch(new Request(`http://localhost/v1/runs/${id}/events`));
     const following = server.events(id);
     gate.resolve();
-    expect((await following).text).toBe(deltas.join(""));
+    const { frames, of } = await following;
+    expect(of("reasoning.delta").map(({ text }) => text)).toEqual(deltas);
     const pages = await Array.fromAsync(stalled.body, (chunk) => Buffer.from(chunk).toString());
-    expect(summarise(stalled, pages.join("")).text).toBe(deltas.join(""));
+    expect(summarise(stalled, pages.join("")).frames).toEqual(frames);
     expect(Math.max(...pages.map(({ length }) => length))).toBeLessThan(1_500_000);
   });
 });
