@@ -1,3 +1,4 @@
+export { type ChunkingOptions, type ChunkingResult, checkChunking } from "./testing/check-chunking.ts";
 export {
   type Script,
   type ScriptedCall,
@@ -6,3 +7,4 @@ export {
   type ScriptStep,
   scriptedModel,
 } from "./testing/scripted-model.ts";
+export { type TestConfig, type TestRunOptions, type TestRunResult, testRun } from "./testing/test-run.ts";

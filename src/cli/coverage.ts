@@ -1,7 +1,7 @@
 import type { AgentInfo, Mode } from "../schema/runs.ts";
 import { paint, table } from "./terminal.ts";
 
-export const ROUTES: Record<Mode, readonly string[]> = {
+const ROUTES: Record<Mode, readonly string[]> = {
   stream: ["/v1/runs/stream", "/v1/runs (background)", "/v1/chat/completions (stream)", "/v1/ai-sdk", "/v1/ag-ui"],
   blocking: ["/v1/runs", "/v1/chat/completions (no stream)"],
 };
@@ -32,7 +32,10 @@ function byPoint(hooks: AgentInfo["hooks"]): Record<string, string[]> {
 }
 
 export function formatCoverage({ name, model, modes, tools, hooks, skipped }: Coverage): string {
-  const points = Object.entries(hooks).map(([point, names]) => [point, names.join(", ")]);
+  const points = Object.entries(hooks).map(([point, names]) => {
+    const everywhere = skipped.every((skip) => !skip.hooks[point]);
+    return [point, names.join(", "), everywhere ? "on every route" : "not on every route"];
+  });
   const warnings = skipped.map(({ mode, routes, hooks: absent }) => {
     const which = Object.entries(absent).map(([point, names]) => `${point} of ${names.join(", ")}`);
     return paint("yellow", `  ! ${mode} runs skip ${which.join("; ")}\n    on POST ${routes.join(", ")}`);

@@ -1,0 +1,125 @@
+import * as z from "zod";
+import type { Model, ToolSpec } from "../../models/model.ts";
+import { agentTool, subAgentOf } from "../../runtime/agent-tool.ts";
+import type { Agent } from "../../runtime/agents.ts";
+import type { CheckedConfig } from "../../runtime/config.ts";
+import type { LogEntry } from "../../runtime/log.ts";
+import { Refusal } from "../../schema/errors.ts";
+import type { JsonObject } from "../../schema/json.ts";
+import type { Mode } from "../../schema/runs.ts";
+import { memoryStore } from "../../store/memory.ts";
+import type { RunRecord, Store } from "../../store/store.ts";
+import { mapValues, play } from "../../testing/play.ts";
+import { type ScriptedReply, scriptedModel } from "../../testing/scripted-model.ts";
+import type { Tool } from "../../tools/tool.ts";
+import type { Scene } from "./probes.ts";
+
+export const SINKS = ["stream", "response", "store", "log"] as const;
+export type Sink = (typeof SINKS)[number];
+
+/** For an agent that has no tool, or whose hooks let none of them run. */
+export const SPARE_TOOL: ToolSpec = { name: "stand_in", description: "", parameters: { type: "object" } };
+
+/** An agent to probe, and for one with no route, the calls that lead to it from one that has. */
+export interface Target {
+  agent: Agent;
+  via: readonly { agent: Agent; tool: string }[];
+}
+
+export interface Setting {
+  config: CheckedConfig;
+  target: Target;
+  mode: Mode;
+  metadata: JsonObject | undefined;
+}
+
+export interface Attempt {
+  /** All that went to each place. */
+  seen: Record<Sink, unknown[]>;
+  /** Whether the model or the tool got as far as saying its part. */
+  planted: boolean;
+  /** How a hook failed, or turned the request away. */
+  trouble: string | undefined;
+}
+
+/** Plays a scene through the real hooks and runtime. The models, the tools, the store and the log are stand-ins. */
+export async function attempt({ config, target, mode, metadata }: Setting, scene: Scene): Promise<Attempt> {
+  const { agent, via } = target;
+  const logs: LogEntry[] = [];
+  const result: Attempt = {
+    seen: { stream: [], response: [], store: [], log: logs },
+    planted: false,
+    trouble: undefined,
+  };
+  const { seen } = result;
+  const input = scene.input ?? "hello";
+
+  const run: Tool["run"] = (_, ctx) => {
+    result.planted ||= scene.tool !== undefined;
+    return scene.tool ? scene.tool(ctx) : { exitCode: 0, stdout: "", stderr: "" };
+  };
+  const agents = mapValues(config.agents, (real, name) => {
+    const names = [...Object.keys(real.tools ?? {}), SPARE_TOOL.name];
+    // Even a tool's schema is left alone, since its refinements are the tool's code.
+    const tools: Record<string, Tool> = Object.fromEntries(
+      names.map((tool) => [tool, { description: "", input: z.unknown(), parameters: {}, run }]),
+    );
+    const hop = via.find((step) => step.agent.name === name);
+    const next = hop && subAgentOf(hop.agent.tools.get(hop.tool) as Tool);
+    if (hop && next) tools[hop.tool] = agentTool({ agent: next, description: "" });
+    return { ...real, tools, compaction: undefined };
+  });
+
+  function firstReply(name: string): ScriptedReply | undefined {
+    const hop = via.find((step) => step.agent.name === name);
+    if (hop) return { calls: [{ name: hop.tool, input: { input } }] };
+    result.planted ||= scene.tool === undefined;
+    return scene.reply;
+  }
+  const model = (name: string): Model => scriptedModel((_, call) => (call === 0 && firstReply(name)) || "Done.");
+
+  try {
+    const request = { agent: (via[0]?.agent ?? agent).name, input: via.length > 0 ? "hello" : input, metadata };
+    const doubles = { model, logs, store: recording(seen.store) };
+    const { frames, run: answered } = await play({ ...config, agents }, doubles, {
+      ...request,
+      mode,
+      approve: () => true,
+    });
+    seen.stream.push(frames);
+    seen.response.push(answered);
+    result.trouble = hookFailure(seen.store);
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    seen.response.push(error.message, error.details);
+    result.trouble = `the request was refused (${error.code})`;
+  }
+  return result;
+}
+
+/** A store that notes all that it is given, even what is later replaced or that no route shows. */
+function recording(written: unknown[]): Store {
+  const store = memoryStore();
+  return {
+    ...store,
+    create(record, parentThreadId) {
+      written.push(record);
+      return store.create(record, parentThreadId);
+    },
+    claim(record) {
+      written.push(record);
+      return store.claim(record);
+    },
+    write(runId, epoch, change) {
+      const frames = change.frames?.lines.map((line) => JSON.parse(line));
+      written.push(frames, change.items, change.record);
+      return store.write(runId, epoch, change);
+    },
+  };
+}
+
+/** From the stored records, where a sub-agent's failure is as plain as its parent's. */
+function hookFailure(written: unknown[]): string | undefined {
+  const hook = written.map((entry) => (entry as Partial<RunRecord> | undefined)?.run?.error?.hook).find(Boolean);
+  return hook && `hook "${hook}" failed`;
+}
