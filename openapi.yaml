@@ -1,0 +1,3101 @@
+# Written by `npm run openapi`, from src/schema and src/server/openapi.
+openapi: 3.1.0
+info:
+  title: hookline
+  version: "1"
+  description: >-
+    Runs LLM agents. Nothing that a model or a tool produces reaches a client unless it passed the hooks.
+
+
+    A body is read as JSON whatever its content type. The API grows by addition, so clients must tolerate new event
+    types, item types, fields and enum values.
+  license:
+    name: MIT
+    identifier: MIT
+servers:
+  - url: .
+    description: Wherever this document is served.
+  - url: http://localhost:8787
+    description: The default of `hookline serve`.
+security:
+  - apiKey: []
+  - {}
+tags:
+  - name: Runs
+    description: Start, follow, approve and cancel runs.
+  - name: Threads
+    description: Conversations, as they were published.
+  - name: Protocols
+    description: The same runs, for existing chat clients.
+  - name: Server
+    description: What the server serves, and how it is doing.
+paths:
+  /v1/runs:
+    post:
+      operationId: createRun
+      tags:
+        - Runs
+      summary: Run an agent and wait
+      parameters:
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/RunRequest"
+      responses:
+        "200":
+          description: The run has ended or paused.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Run"
+        "202":
+          description: A `background` run has started.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Run"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "500":
+          description: |-
+            A blocking run failed, other than in its model. Or, with no `run`:
+            - `hook_error`: a hook failed before there was a run.
+            - `secret_mismatch`: the paused run was sealed with another secret.
+            - `internal_error`: the server failed.
+          content:
+            application/json:
+              schema:
+                anyOf:
+                  - $ref: "#/components/schemas/FailedRun"
+                  - $ref: "#/components/schemas/ErrorResponse"
+        "502":
+          description: A blocking run's model failed.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/FailedRun"
+        "503":
+          $ref: "#/components/responses/Error503"
+    get:
+      operationId: listRuns
+      tags:
+        - Runs
+      summary: List runs
+      parameters:
+        - $ref: "#/components/parameters/OfThread"
+        - $ref: "#/components/parameters/OfAgent"
+        - $ref: "#/components/parameters/OfStatus"
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200":
+          description: Runs, newest first.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/RunPage"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/runs/stream:
+    post:
+      operationId: streamRun
+      tags:
+        - Runs
+      summary: Run an agent and stream its events
+      parameters:
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/RunRequest"
+      responses:
+        "200":
+          description: >-
+            Server-sent events. Each has an integer `id` that rises within the run, an `event` that is its type, and one
+            line of JSON:
+
+
+            ```
+
+            id: 4
+
+            event: text.delta
+
+            data: {"type":"text.delta","id":"b1","text":"Hello"}
+
+            ```
+
+
+            Hooks may rewrite or suppress any event. Exactly one terminal frame, `done` or `error`, ends the stream:
+            without it the stream was cut. A `: ping` comment is sent after 5 s of silence.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            text/event-stream:
+              schema:
+                $ref: "#/components/schemas/Frame"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/runs/{id}:
+    get:
+      operationId: getRun
+      tags:
+        - Runs
+      summary: Read a run
+      parameters:
+        - $ref: "#/components/parameters/RunId"
+      responses:
+        "200":
+          description: The run.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Run"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/runs/{id}/trace:
+    get:
+      operationId: getTrace
+      tags:
+        - Runs
+      summary: See what a run's hooks did, and where its time went
+      parameters:
+        - $ref: "#/components/parameters/RunId"
+      responses:
+        "200":
+          description: The trace so far.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Trace"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/runs/{id}/events:
+    get:
+      operationId: followRun
+      tags:
+        - Runs
+      summary: Replay and follow a run's events
+      description: Hooks are not run again. Asked from after a `paused` frame, it waits for the run to go on.
+      parameters:
+        - $ref: "#/components/parameters/RunId"
+        - $ref: "#/components/parameters/After"
+        - $ref: "#/components/parameters/LastEventId"
+      responses:
+        "200":
+          description: >-
+            Server-sent events. Each has an integer `id` that rises within the run, an `event` that is its type, and one
+            line of JSON:
+
+
+            ```
+
+            id: 4
+
+            event: text.delta
+
+            data: {"type":"text.delta","id":"b1","text":"Hello"}
+
+            ```
+
+
+            Hooks may rewrite or suppress any event. Exactly one terminal frame, `done` or `error`, ends the stream:
+            without it the stream was cut. A `: ping` comment is sent after 5 s of silence.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            text/event-stream:
+              schema:
+                $ref: "#/components/schemas/Frame"
+        "204":
+          description: The run has ended, and no frame is left.
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/runs/{id}/cancel:
+    post:
+      operationId: cancelRun
+      tags:
+        - Runs
+      summary: Cancel a run
+      description: A run that has already ended is left as it is.
+      parameters:
+        - $ref: "#/components/parameters/RunId"
+      responses:
+        "200":
+          description: The run.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Run"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/runs/{id}/approvals/{approvalId}:
+    post:
+      operationId: decideApproval
+      tags:
+        - Runs
+      summary: Approve or deny a call
+      description: The run goes on once all of its approvals are decided.
+      parameters:
+        - $ref: "#/components/parameters/RunId"
+        - $ref: "#/components/parameters/ApprovalId"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/Decision"
+      responses:
+        "200":
+          description: "The run when it next ends or pauses or, with `Accept: text/event-stream`, the rest of its frames."
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Run"
+            text/event-stream:
+              schema:
+                $ref: "#/components/schemas/Frame"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "500":
+          description: |-
+            A blocking run failed, other than in its model. Or, with no `run`:
+            - `hook_error`: a hook failed before there was a run.
+            - `secret_mismatch`: the paused run was sealed with another secret.
+            - `internal_error`: the server failed.
+          content:
+            application/json:
+              schema:
+                anyOf:
+                  - $ref: "#/components/schemas/FailedRun"
+                  - $ref: "#/components/schemas/ErrorResponse"
+        "502":
+          description: A blocking run's model failed.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/FailedRun"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/threads:
+    get:
+      operationId: listThreads
+      tags:
+        - Threads
+      summary: List threads
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200":
+          description: Threads.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ThreadPage"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/threads/{id}:
+    delete:
+      operationId: deleteThread
+      tags:
+        - Threads
+      summary: Delete a thread, with its runs, items and frames
+      description: A paused run is cancelled first. A running one makes this `thread_busy`.
+      parameters:
+        - $ref: "#/components/parameters/ThreadId"
+      responses:
+        "204":
+          description: It is deleted.
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/threads/{id}/items:
+    get:
+      operationId: listItems
+      tags:
+        - Threads
+      summary: Read a thread's history
+      parameters:
+        - $ref: "#/components/parameters/ThreadId"
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200":
+          description: Items, oldest first.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ItemPage"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/agents:
+    get:
+      operationId: listAgents
+      tags:
+        - Server
+      summary: List the agents, with their tools and hooks
+      responses:
+        "200":
+          description: Every agent that has routes.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AgentPage"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /metrics:
+    get:
+      operationId: getMetrics
+      tags:
+        - Server
+      summary: Read this process's metrics
+      responses:
+        "200":
+          description: Prometheus's text format.
+          content:
+            text/plain:
+              schema:
+                type: string
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /healthz:
+    get:
+      operationId: getHealth
+      tags:
+        - Server
+      summary: Whether the server takes runs
+      security: []
+      responses:
+        "200":
+          description: Whether the server takes runs.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Health"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /openapi.yaml:
+    get:
+      operationId: getOpenApiYaml
+      tags:
+        - Server
+      summary: This document, as YAML
+      security: []
+      responses:
+        "200":
+          description: This document, as YAML.
+          content:
+            application/yaml:
+              schema:
+                type: string
+        "403":
+          $ref: "#/components/responses/Error403"
+  /openapi.json:
+    get:
+      operationId: getOpenApiJson
+      tags:
+        - Server
+      summary: This document, as JSON
+      security: []
+      responses:
+        "200":
+          description: This document, as JSON.
+          content:
+            application/json:
+              schema:
+                type: object
+        "403":
+          $ref: "#/components/responses/Error403"
+  /console:
+    get:
+      operationId: getConsole
+      tags:
+        - Server
+      summary: The web console
+      security: []
+      responses:
+        "200":
+          description: The web console.
+          content:
+            text/html:
+              schema:
+                type: string
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "503":
+          description: The console has not been built.
+          content:
+            text/plain:
+              schema:
+                type: string
+  /console/console.js:
+    get:
+      operationId: getConsoleScript
+      tags:
+        - Server
+      summary: The console's script
+      security: []
+      responses:
+        "200":
+          description: The console's script.
+          content:
+            text/javascript:
+              schema:
+                type: string
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "503":
+          description: The console has not been built.
+          content:
+            text/plain:
+              schema:
+                type: string
+  /console/console.css:
+    get:
+      operationId: getConsoleStyles
+      tags:
+        - Server
+      summary: The console's styles
+      security: []
+      responses:
+        "200":
+          description: The console's styles.
+          content:
+            text/css:
+              schema:
+                type: string
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "503":
+          description: The console has not been built.
+          content:
+            text/plain:
+              schema:
+                type: string
+  /console/icon.svg:
+    get:
+      operationId: getConsoleIcon
+      tags:
+        - Server
+      summary: The console's icon
+      security: []
+      responses:
+        "200":
+          description: The console's icon.
+          content:
+            image/svg+xml:
+              schema:
+                type: string
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "503":
+          description: The console has not been built.
+          content:
+            text/plain:
+              schema:
+                type: string
+  /v1/chat/completions:
+    post:
+      operationId: createChatCompletion
+      tags:
+        - Protocols
+      summary: Run an agent as an OpenAI chat completion
+      description: The agent's tool calls are not shown. Keys that are not listed are ignored.
+      parameters:
+        - $ref: "#/components/parameters/OnThread"
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/ChatCompletionRequest"
+      responses:
+        "200":
+          description: The completion or, with `stream`, chunks that end with `[DONE]` or with an error.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ChatCompletion"
+            text/event-stream:
+              schema:
+                $ref: "#/components/schemas/ChatCompletionChunk"
+        "400":
+          description: |-
+            - `invalid_request`: the request is malformed; `details.fields` names each wrong field.
+            - `unsupported`: the request has client tools or files.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "401":
+          description: "- `unauthorized`: the key is missing or not valid."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "403":
+          description: |-
+            - `forbidden`: these credentials may not decide approvals.
+            - `forbidden_origin`: the Origin or Host is not allowed.
+            - `inbound_blocked`: a hook refused the request.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "404":
+          description: "- `not_found`: there is no such agent, run, thread or approval for this tenant."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "409":
+          description: |-
+            - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
+            - `mode_not_allowed`: the agent does not serve this mode.
+            - `no_event_log`: a blocking run was asked for as a stream.
+            - `already_decided`: the approval no longer waits.
+            - `approval_required`: the run is paused; `details` names it and its approvals.
+            - `cancelled`: it was cancelled.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "413":
+          description: "- `too_large`: the body is over `limits.bodyBytes`."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "422":
+          description: "- `idempotency_mismatch`: the Idempotency-Key was used with a different request."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "429":
+          description: "- `rate_limited`: the tenant is over `limits.runsPerMinute`."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+            Retry-After:
+              $ref: "#/components/headers/Retry-After"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "500":
+          description: |-
+            - `hook_error`: a hook failed before there was a run.
+            - `secret_mismatch`: the paused run was sealed with another secret.
+            - `internal_error`: the server failed.
+            - A failure's code: the run failed, other than in its model.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "502":
+          description: "- `model_error`: the run's model failed."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "503":
+          description: |-
+            - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
+            - `store_error`: the store failed.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+            Retry-After:
+              $ref: "#/components/headers/Retry-After"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+  /v1/models:
+    get:
+      operationId: listModels
+      tags:
+        - Protocols
+      summary: List the agents as OpenAI models
+      responses:
+        "200":
+          description: The agents.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ModelList"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/models/{id}:
+    get:
+      operationId: getModel
+      tags:
+        - Protocols
+      summary: Read an agent as an OpenAI model
+      parameters:
+        - $ref: "#/components/parameters/Model"
+      responses:
+        "200":
+          description: The agent.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Model"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          description: "- `not_found`: there is no such agent, run, thread or approval for this tenant."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/ai-sdk/{agent}:
+    post:
+      operationId: streamUiMessage
+      tags:
+        - Protocols
+      summary: Run an agent as an AI SDK UI message stream
+      description: If the last message answers approvals, their run goes on. Otherwise a new one starts.
+      parameters:
+        - $ref: "#/components/parameters/Agent"
+        - $ref: "#/components/parameters/OnThread"
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/UiChatRequest"
+      responses:
+        "200":
+          description: Parts, of which the last is `finish` or `error`, and then `[DONE]`.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+            x-vercel-ai-ui-message-stream:
+              $ref: "#/components/headers/x-vercel-ai-ui-message-stream"
+          content:
+            text/event-stream:
+              schema:
+                $ref: "#/components/schemas/ProtocolEvent"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/ag-ui/{agent}:
+    post:
+      operationId: streamAgUiRun
+      tags:
+        - Protocols
+      summary: Run an agent over AG-UI
+      description: With `resume`, the paused run goes on. Otherwise a new one starts.
+      parameters:
+        - $ref: "#/components/parameters/Agent"
+        - $ref: "#/components/parameters/OnThread"
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/AgUiRequest"
+      responses:
+        "200":
+          description: Events, ending with `RUN_FINISHED` or `RUN_ERROR`. A resume that does not fit gets only the latter.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            text/event-stream:
+              schema:
+                $ref: "#/components/schemas/ProtocolEvent"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+components:
+  securitySchemes:
+    apiKey:
+      type: http
+      scheme: bearer
+      description: Needed if the server has `auth`. It names the tenant.
+  parameters:
+    RunId:
+      name: id
+      in: path
+      required: true
+      description: The run.
+      schema:
+        type: string
+    ThreadId:
+      name: id
+      in: path
+      required: true
+      description: The thread.
+      schema:
+        type: string
+        pattern: ^[A-Za-z0-9._:-]{1,128}$
+    ApprovalId:
+      name: approvalId
+      in: path
+      required: true
+      description: One of the run's `approvals`.
+      schema:
+        type: string
+    Agent:
+      name: agent
+      in: path
+      required: true
+      description: The agent's name.
+      schema:
+        type: string
+    Model:
+      name: id
+      in: path
+      required: true
+      description: The agent's name.
+      schema:
+        type: string
+    Limit:
+      name: limit
+      in: query
+      description: The most entries in the page.
+      schema:
+        default: 100
+        type: integer
+        minimum: 1
+        maximum: 1000
+    Cursor:
+      name: cursor
+      in: query
+      description: The `nextCursor` of the page before.
+      schema:
+        type: string
+        pattern: ^\d{1,15}$
+    OfThread:
+      name: threadId
+      in: query
+      description: Only this thread's runs.
+      schema:
+        type: string
+        pattern: ^[A-Za-z0-9._:-]{1,128}$
+    OfAgent:
+      name: agent
+      in: query
+      description: Only this agent's runs.
+      schema:
+        type: string
+        maxLength: 128
+    OfStatus:
+      name: status
+      in: query
+      description: Only runs with this status.
+      schema:
+        type: string
+        enum:
+          - running
+          - paused
+          - completed
+          - blocked
+          - cancelled
+          - failed
+    After:
+      name: after
+      in: query
+      description: Start after the frame with this id.
+      schema:
+        type: integer
+        minimum: 0
+    LastEventId:
+      name: Last-Event-ID
+      in: header
+      description: The same as `after`, and wins over it.
+      schema:
+        type: integer
+        minimum: 0
+    IdempotencyKey:
+      name: Idempotency-Key
+      in: header
+      description: A repeat gets the first request's run, or its replay.
+      schema:
+        type: string
+        minLength: 1
+        maxLength: 255
+    OnThread:
+      name: x-thread-id
+      in: header
+      description: Use this stored thread's history, and take only the last user message from the body.
+      schema:
+        type: string
+        pattern: ^[A-Za-z0-9._:-]{1,128}$
+  headers:
+    x-run-id:
+      description: The run.
+      schema:
+        type: string
+    x-thread-id:
+      description: The run's thread.
+      schema:
+        type: string
+    x-should-retry:
+      description: "`false` if a repeat could run tools again, or cannot succeed."
+      schema:
+        type: string
+    x-vercel-ai-ui-message-stream:
+      description: The protocol's version.
+      schema:
+        const: v1
+    Retry-After:
+      description: Seconds to wait.
+      schema:
+        type: integer
+  responses:
+    Error400:
+      description: |-
+        - `invalid_request`: the request is malformed; `details.fields` names each wrong field.
+        - `unsupported`: the request has client tools or files.
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/ErrorResponse"
+          examples:
+            invalid_request:
+              value:
+                error:
+                  code: invalid_request
+                  message: the request is malformed; `details.fields` names each wrong field
+            unsupported:
+              value:
+                error:
+                  code: unsupported
+                  message: the request has client tools or files
+    Error401:
+      description: "- `unauthorized`: the key is missing or not valid."
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/ErrorResponse"
+          examples:
+            unauthorized:
+              value:
+                error:
+                  code: unauthorized
+                  message: the key is missing or not valid
+    Error403:
+      description: |-
+        - `forbidden`: these credentials may not decide approvals.
+        - `forbidden_origin`: the Origin or Host is not allowed.
+        - `inbound_blocked`: a hook refused the request.
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/ErrorResponse"
+          examples:
+            forbidden:
+              value:
+                error:
+                  code: forbidden
+                  message: these credentials may not decide approvals
+            forbidden_origin:
+              value:
+                error:
+                  code: forbidden_origin
+                  message: the Origin or Host is not allowed
+            inbound_blocked:
+              value:
+                error:
+                  code: inbound_blocked
+                  message: a hook refused the request
+    Error404:
+      description: "- `not_found`: there is no such agent, run, thread or approval for this tenant."
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/ErrorResponse"
+          examples:
+            not_found:
+              value:
+                error:
+                  code: not_found
+                  message: there is no such agent, run, thread or approval for this tenant
+    Error409:
+      description: |-
+        - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
+        - `mode_not_allowed`: the agent does not serve this mode.
+        - `no_event_log`: a blocking run was asked for as a stream.
+        - `already_decided`: the approval no longer waits.
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/ErrorResponse"
+          examples:
+            thread_busy:
+              value:
+                error:
+                  code: thread_busy
+                  message: the thread has an unfinished run, named in `details.runId`
+            mode_not_allowed:
+              value:
+                error:
+                  code: mode_not_allowed
+                  message: the agent does not serve this mode
+            no_event_log:
+              value:
+                error:
+                  code: no_event_log
+                  message: a blocking run was asked for as a stream
+            already_decided:
+              value:
+                error:
+                  code: already_decided
+                  message: the approval no longer waits
+    Error413:
+      description: "- `too_large`: the body is over `limits.bodyBytes`."
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/ErrorResponse"
+          examples:
+            too_large:
+              value:
+                error:
+                  code: too_large
+                  message: the body is over `limits.bodyBytes`
+    Error422:
+      description: "- `idempotency_mismatch`: the Idempotency-Key was used with a different request."
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/ErrorResponse"
+          examples:
+            idempotency_mismatch:
+              value:
+                error:
+                  code: idempotency_mismatch
+                  message: the Idempotency-Key was used with a different request
+    Error429:
+      description: "- `rate_limited`: the tenant is over `limits.runsPerMinute`."
+      headers:
+        Retry-After:
+          $ref: "#/components/headers/Retry-After"
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/ErrorResponse"
+          examples:
+            rate_limited:
+              value:
+                error:
+                  code: rate_limited
+                  message: the tenant is over `limits.runsPerMinute`
+    Error500:
+      description: |-
+        - `hook_error`: a hook failed before there was a run.
+        - `secret_mismatch`: the paused run was sealed with another secret.
+        - `internal_error`: the server failed.
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/ErrorResponse"
+          examples:
+            hook_error:
+              value:
+                error:
+                  code: hook_error
+                  message: a hook failed before there was a run
+            secret_mismatch:
+              value:
+                error:
+                  code: secret_mismatch
+                  message: the paused run was sealed with another secret
+            internal_error:
+              value:
+                error:
+                  code: internal_error
+                  message: the server failed
+    Error503:
+      description: |-
+        - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
+        - `store_error`: the store failed.
+      headers:
+        Retry-After:
+          $ref: "#/components/headers/Retry-After"
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/ErrorResponse"
+          examples:
+            overloaded:
+              value:
+                error:
+                  code: overloaded
+                  message: the server is at `limits.activeRuns`, or is shutting down
+            store_error:
+              value:
+                error:
+                  code: store_error
+                  message: the store failed
+  schemas:
+    RunRequest:
+      type: object
+      properties:
+        agent:
+          description: May be left out when the server has one agent.
+          type: string
+        input:
+          anyOf:
+            - type: string
+              minLength: 1
+            - minItems: 1
+              maxItems: 10000
+              type: array
+              items:
+                type: object
+                properties:
+                  role:
+                    type: string
+                    enum:
+                      - user
+                      - assistant
+                  content:
+                    type: string
+                required:
+                  - role
+                  - content
+                additionalProperties: false
+        threadId:
+          description: Your own id, created on first use. Left out, one is made.
+          type: string
+          pattern: ^[A-Za-z0-9._:-]{1,128}$
+        metadata:
+          description: For hooks and tools. Not shown by any route.
+          type: object
+          additionalProperties: {}
+        onDisconnect:
+          description: What leaving does. The default is `cancel`.
+          type: string
+          enum:
+            - cancel
+            - continue
+        background:
+          description: Answer 202 at once, and run as a stream run with no reader.
+          type: boolean
+      required:
+        - input
+      additionalProperties: false
+      examples:
+        - input: hello
+    Decision:
+      type: object
+      properties:
+        decision:
+          type: string
+          enum:
+            - approve
+            - deny
+        reason:
+          description: Told to the model on a denial.
+          type: string
+      required:
+        - decision
+      additionalProperties: false
+      examples:
+        - decision: approve
+    Run:
+      type: object
+      properties:
+        id:
+          type: string
+        threadId:
+          type: string
+        parentRunId:
+          description: The run that started this one as a sub-agent.
+          type:
+            - string
+            - "null"
+        agent:
+          type: string
+        mode:
+          type: string
+          enum:
+            - stream
+            - blocking
+        status:
+          type: string
+          enum:
+            - running
+            - paused
+            - completed
+            - blocked
+            - cancelled
+            - failed
+        stopReason:
+          anyOf:
+            - type: string
+              enum:
+                - end
+                - max_steps
+                - max_tokens
+                - content_filter
+                - hook
+                - blocked
+                - cancelled
+                - error
+            - type: "null"
+        output:
+          type: string
+        usage:
+          $ref: "#/components/schemas/Usage"
+        approvals:
+          type: array
+          items:
+            $ref: "#/components/schemas/Approval"
+          description: Those that still wait.
+        error:
+          anyOf:
+            - $ref: "#/components/schemas/Failure"
+            - type: "null"
+        createdAt:
+          type: string
+          format: date-time
+        endedAt:
+          anyOf:
+            - type: string
+              format: date-time
+            - type: "null"
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Item"
+      required:
+        - id
+        - threadId
+        - parentRunId
+        - agent
+        - mode
+        - status
+        - stopReason
+        - output
+        - usage
+        - approvals
+        - error
+        - createdAt
+        - endedAt
+        - items
+      examples:
+        - id: run_0my2my7uk2CriCT19ZuMue
+          threadId: ticket-1042
+          parentRunId: null
+          agent: support
+          mode: blocking
+          status: completed
+          stopReason: end
+          output: It ships today.
+          usage:
+            inputTokens: 42
+            outputTokens: 9
+          approvals: []
+          error: null
+          createdAt: 2026-01-15T09:30:00.000Z
+          endedAt: 2026-01-15T09:30:02.000Z
+          items:
+            - id: item_1
+              runId: run_0my2my7uk2CriCT19ZuMue
+              createdAt: 2026-01-15T09:30:00.000Z
+              type: message
+              role: user
+              text: Where is order A17?
+            - id: item_2
+              runId: run_0my2my7uk2CriCT19ZuMue
+              createdAt: 2026-01-15T09:30:02.000Z
+              type: message
+              role: assistant
+              text: It ships today.
+        - id: run_0my2my7uk2CriCT19ZuMue
+          threadId: ticket-1042
+          parentRunId: null
+          agent: support
+          mode: blocking
+          status: paused
+          stopReason: null
+          output: ""
+          usage:
+            inputTokens: 42
+            outputTokens: 9
+          approvals:
+            - approvalId: approval_0my2my7uk2CriCT19ZuMue_Zr4t8WqB1xNc
+              callId: k3Yp9QzLm
+              name: order
+              input:
+                id: A17
+              reason: Orders need a second look.
+              altered: false
+          error: null
+          createdAt: 2026-01-15T09:30:00.000Z
+          endedAt: null
+          items:
+            - id: item_1
+              runId: run_0my2my7uk2CriCT19ZuMue
+              createdAt: 2026-01-15T09:30:00.000Z
+              type: message
+              role: user
+              text: Where is order A17?
+            - id: item_2
+              runId: run_0my2my7uk2CriCT19ZuMue
+              createdAt: 2026-01-15T09:30:00.000Z
+              type: tool_call
+              callId: k3Yp9QzLm
+              name: order
+              input:
+                id: A17
+    RunSummary:
+      type: object
+      properties:
+        id:
+          type: string
+        threadId:
+          type: string
+        parentRunId:
+          description: The run that started this one as a sub-agent.
+          type:
+            - string
+            - "null"
+        agent:
+          type: string
+        mode:
+          type: string
+          enum:
+            - stream
+            - blocking
+        status:
+          type: string
+          enum:
+            - running
+            - paused
+            - completed
+            - blocked
+            - cancelled
+            - failed
+        stopReason:
+          anyOf:
+            - type: string
+              enum:
+                - end
+                - max_steps
+                - max_tokens
+                - content_filter
+                - hook
+                - blocked
+                - cancelled
+                - error
+            - type: "null"
+        output:
+          type: string
+        usage:
+          $ref: "#/components/schemas/Usage"
+        approvals:
+          type: array
+          items:
+            $ref: "#/components/schemas/Approval"
+          description: Those that still wait.
+        error:
+          anyOf:
+            - $ref: "#/components/schemas/Failure"
+            - type: "null"
+        createdAt:
+          type: string
+          format: date-time
+        endedAt:
+          anyOf:
+            - type: string
+              format: date-time
+            - type: "null"
+      required:
+        - id
+        - threadId
+        - parentRunId
+        - agent
+        - mode
+        - status
+        - stopReason
+        - output
+        - usage
+        - approvals
+        - error
+        - createdAt
+        - endedAt
+      description: A run without its items.
+    RunPage:
+      type: object
+      properties:
+        data:
+          type: array
+          items:
+            $ref: "#/components/schemas/RunSummary"
+        nextCursor:
+          description: Null on the last page.
+          type:
+            - string
+            - "null"
+      required:
+        - data
+        - nextCursor
+      examples:
+        - data:
+            - id: run_0my2my7uk2CriCT19ZuMue
+              threadId: ticket-1042
+              parentRunId: null
+              agent: support
+              mode: blocking
+              status: completed
+              stopReason: end
+              output: It ships today.
+              usage:
+                inputTokens: 42
+                outputTokens: 9
+              approvals: []
+              error: null
+              createdAt: 2026-01-15T09:30:00.000Z
+              endedAt: 2026-01-15T09:30:02.000Z
+          nextCursor: null
+    Item:
+      oneOf:
+        - $ref: "#/components/schemas/MessageItem"
+        - $ref: "#/components/schemas/ReasoningItem"
+        - $ref: "#/components/schemas/ToolCallItem"
+        - $ref: "#/components/schemas/ToolResultItem"
+      description: One entry in a thread's history, as it was published.
+      discriminator:
+        propertyName: type
+        mapping:
+          message: "#/components/schemas/MessageItem"
+          reasoning: "#/components/schemas/ReasoningItem"
+          tool_call: "#/components/schemas/ToolCallItem"
+          tool_result: "#/components/schemas/ToolResultItem"
+    ItemPage:
+      type: object
+      properties:
+        data:
+          type: array
+          items:
+            $ref: "#/components/schemas/Item"
+        nextCursor:
+          description: Null on the last page.
+          type:
+            - string
+            - "null"
+      required:
+        - data
+        - nextCursor
+      examples:
+        - data:
+            - id: item_1
+              runId: run_0my2my7uk2CriCT19ZuMue
+              createdAt: 2026-01-15T09:30:00.000Z
+              type: message
+              role: user
+              text: Where is order A17?
+            - id: item_2
+              runId: run_0my2my7uk2CriCT19ZuMue
+              createdAt: 2026-01-15T09:30:02.000Z
+              type: message
+              role: assistant
+              text: It ships today.
+          nextCursor: null
+    Thread:
+      type: object
+      properties:
+        id:
+          type: string
+        createdAt:
+          type: string
+          format: date-time
+        updatedAt:
+          type: string
+          format: date-time
+      required:
+        - id
+        - createdAt
+        - updatedAt
+    ThreadPage:
+      type: object
+      properties:
+        data:
+          type: array
+          items:
+            $ref: "#/components/schemas/Thread"
+        nextCursor:
+          description: Null on the last page.
+          type:
+            - string
+            - "null"
+      required:
+        - data
+        - nextCursor
+      examples:
+        - data:
+            - id: ticket-1042
+              createdAt: 2026-01-15T09:30:00.000Z
+              updatedAt: 2026-01-15T09:30:02.000Z
+          nextCursor: null
+    Agent:
+      type: object
+      properties:
+        name:
+          type: string
+        description:
+          type:
+            - string
+            - "null"
+        model:
+          type: string
+        modes:
+          type: array
+          items:
+            type: string
+            enum:
+              - stream
+              - blocking
+        tools:
+          type: array
+          items:
+            type: object
+            properties:
+              name:
+                type: string
+              description:
+                type: string
+            required:
+              - name
+              - description
+        hooks:
+          type: array
+          items:
+            type: object
+            properties:
+              point:
+                type: string
+              name:
+                type: string
+              modes:
+                type: array
+                items:
+                  type: string
+                  enum:
+                    - stream
+                    - blocking
+            required:
+              - point
+              - name
+              - modes
+          description: The chain, by point and then in order, with the modes that each entry guards.
+      required:
+        - name
+        - description
+        - model
+        - modes
+        - tools
+        - hooks
+    AgentPage:
+      type: object
+      properties:
+        data:
+          type: array
+          items:
+            $ref: "#/components/schemas/Agent"
+        nextCursor:
+          description: Null on the last page.
+          type:
+            - string
+            - "null"
+      required:
+        - data
+        - nextCursor
+    Approval:
+      type: object
+      properties:
+        approvalId:
+          type: string
+        callId:
+          type: string
+        name:
+          type: string
+        input: {}
+        reason:
+          type: string
+        altered:
+          type: boolean
+          description: A hook changed the name or input shown, so it is not exactly what will run.
+      required:
+        - approvalId
+        - callId
+        - name
+        - input
+        - reason
+        - altered
+    Usage:
+      type: object
+      properties:
+        inputTokens:
+          type: integer
+          minimum: 0
+        outputTokens:
+          type: integer
+          minimum: 0
+      required:
+        - inputTokens
+        - outputTokens
+      description: Tokens as the provider reports them, cached input included.
+    Trace:
+      type: object
+      properties:
+        hooks:
+          type: array
+          items:
+            $ref: "#/components/schemas/HookTrace"
+        spans:
+          type: array
+          items:
+            $ref: "#/components/schemas/Span"
+      required:
+        - hooks
+        - spans
+      description: Names, counts and times. Never text from before a hook.
+    HookTrace:
+      type: object
+      properties:
+        name:
+          type: string
+        point:
+          type: string
+        calls:
+          type: integer
+        rewrites:
+          type: integer
+        suppressions:
+          type: integer
+        decisions:
+          type: integer
+        failures:
+          type: integer
+        ms:
+          type: number
+          description: Time spent in the hook. For `onEvent` and `onText` it is estimated from a sample.
+        matches:
+          description: For `redact`, the matches by rule.
+          type: object
+          additionalProperties:
+            type: integer
+      required:
+        - name
+        - point
+        - calls
+        - rewrites
+        - suppressions
+        - decisions
+        - failures
+        - ms
+      description: What one hook did at one point.
+    Span:
+      oneOf:
+        - type: object
+          properties:
+            type:
+              type: string
+              const: step
+            step:
+              type: integer
+            startMs:
+              type: number
+              description: Since the run was created.
+            ms:
+              description: Null if it has not finished.
+              type:
+                - number
+                - "null"
+            usage:
+              anyOf:
+                - $ref: "#/components/schemas/Usage"
+                - type: "null"
+          required:
+            - type
+            - step
+            - startMs
+            - ms
+            - usage
+        - type: object
+          properties:
+            type:
+              type: string
+              const: tool
+            callId:
+              type: string
+            name:
+              type: string
+            startMs:
+              type: number
+              description: Since the run was created.
+            ms:
+              description: Null if it has not finished.
+              type:
+                - number
+                - "null"
+            status:
+              anyOf:
+                - type: string
+                  enum:
+                    - ok
+                    - error
+                    - blocked
+                    - denied
+                - type: "null"
+          required:
+            - type
+            - callId
+            - name
+            - startMs
+            - ms
+            - status
+    Health:
+      type: object
+      properties:
+        status:
+          type: string
+          const: ok
+      required:
+        - status
+    Error:
+      type: object
+      properties:
+        code:
+          type: string
+        message:
+          type: string
+        details:
+          type: object
+          additionalProperties: {}
+      required:
+        - code
+        - message
+    Failure:
+      type: object
+      properties:
+        code:
+          type: string
+          enum:
+            - run_event_hook_error
+            - hook_error
+            - model_error
+            - store_error
+            - interrupted
+        label:
+          type: string
+          description: The failure in words, such as `run event hook error`.
+        hook:
+          description: The hook that failed.
+          type: string
+        message:
+          type: string
+      required:
+        - code
+        - label
+        - message
+    ErrorResponse:
+      type: object
+      properties:
+        error:
+          $ref: "#/components/schemas/Error"
+      required:
+        - error
+    FailedRun:
+      type: object
+      properties:
+        error:
+          $ref: "#/components/schemas/Failure"
+        run:
+          $ref: "#/components/schemas/Run"
+      required:
+        - error
+        - run
+      description: The answer for a blocking run that has failed.
+    Frame:
+      anyOf:
+        - $ref: "#/components/schemas/RunEvent"
+        - $ref: "#/components/schemas/TerminalFrame"
+      description: The `data` of one server-sent event.
+    RunEvent:
+      oneOf:
+        - $ref: "#/components/schemas/RunStartEvent"
+        - $ref: "#/components/schemas/StepStartEvent"
+        - $ref: "#/components/schemas/ContextCompactedEvent"
+        - $ref: "#/components/schemas/ContextInfoEvent"
+        - $ref: "#/components/schemas/TextDeltaEvent"
+        - $ref: "#/components/schemas/ReasoningDeltaEvent"
+        - $ref: "#/components/schemas/ToolStartEvent"
+        - $ref: "#/components/schemas/ToolDeltaEvent"
+        - $ref: "#/components/schemas/ToolCallEvent"
+        - $ref: "#/components/schemas/ToolResultEvent"
+        - $ref: "#/components/schemas/ApprovalRequestEvent"
+        - $ref: "#/components/schemas/CustomEvent"
+        - $ref: "#/components/schemas/StepEndEvent"
+        - $ref: "#/components/schemas/OutputReadyEvent"
+        - $ref: "#/components/schemas/RunCompleteEvent"
+        - $ref: "#/components/schemas/RunErrorEvent"
+        - $ref: "#/components/schemas/RunCancelledEvent"
+      discriminator:
+        propertyName: type
+        mapping:
+          run.start: "#/components/schemas/RunStartEvent"
+          step.start: "#/components/schemas/StepStartEvent"
+          context.compacted: "#/components/schemas/ContextCompactedEvent"
+          context.info: "#/components/schemas/ContextInfoEvent"
+          text.delta: "#/components/schemas/TextDeltaEvent"
+          reasoning.delta: "#/components/schemas/ReasoningDeltaEvent"
+          tool.start: "#/components/schemas/ToolStartEvent"
+          tool.delta: "#/components/schemas/ToolDeltaEvent"
+          tool.call: "#/components/schemas/ToolCallEvent"
+          tool.result: "#/components/schemas/ToolResultEvent"
+          approval.request: "#/components/schemas/ApprovalRequestEvent"
+          custom: "#/components/schemas/CustomEvent"
+          step.end: "#/components/schemas/StepEndEvent"
+          output.ready: "#/components/schemas/OutputReadyEvent"
+          run.complete: "#/components/schemas/RunCompleteEvent"
+          run.error: "#/components/schemas/RunErrorEvent"
+          run.cancelled: "#/components/schemas/RunCancelledEvent"
+    TerminalFrame:
+      oneOf:
+        - $ref: "#/components/schemas/DoneFrame"
+        - $ref: "#/components/schemas/ErrorFrame"
+      discriminator:
+        propertyName: type
+        mapping:
+          done: "#/components/schemas/DoneFrame"
+          error: "#/components/schemas/ErrorFrame"
+    ChatCompletionRequest:
+      type: object
+      properties:
+        model:
+          description: The agent. May be left out when the server has one.
+          type: string
+        messages:
+          maxItems: 10000
+          type: array
+          items:
+            type: object
+            properties:
+              role:
+                type: string
+                enum:
+                  - system
+                  - developer
+                  - user
+                  - assistant
+                  - tool
+                  - function
+              content:
+                anyOf:
+                  - anyOf:
+                      - type: string
+                      - type: array
+                        items:
+                          type: object
+                          properties:
+                            type:
+                              type: string
+                            text:
+                              type: string
+                          required:
+                            - type
+                  - type: "null"
+            required:
+              - role
+        stream:
+          description: Unless it is true, this is a blocking run.
+          type:
+            - boolean
+            - "null"
+        stream_options:
+          anyOf:
+            - type: object
+              properties:
+                include_usage:
+                  type:
+                    - boolean
+                    - "null"
+            - type: "null"
+        tools:
+          description: "Must be empty: an agent has only its own tools."
+          anyOf:
+            - type: array
+              items: {}
+            - type: "null"
+        functions:
+          description: "Must be empty: an agent has only its own tools."
+          anyOf:
+            - type: array
+              items: {}
+            - type: "null"
+      required:
+        - messages
+      examples:
+        - model: support
+          messages:
+            - role: user
+              content: hello
+          stream: true
+    ChatCompletion:
+      type: object
+      properties:
+        id:
+          type: string
+        object:
+          type: string
+          const: chat.completion
+        created:
+          type: integer
+        model:
+          type: string
+        choices:
+          type: array
+          items:
+            type: object
+            properties:
+              index:
+                type: integer
+              message:
+                type: object
+                properties:
+                  role:
+                    type: string
+                    const: assistant
+                  content:
+                    type: string
+                  refusal:
+                    description: Set if a hook blocked the run.
+                    type:
+                      - string
+                      - "null"
+                  reasoning_content:
+                    type: string
+                required:
+                  - role
+                  - content
+                  - refusal
+              logprobs:
+                type: "null"
+              finish_reason:
+                anyOf:
+                  - type: string
+                    enum:
+                      - stop
+                      - length
+                      - content_filter
+                  - type: "null"
+            required:
+              - index
+              - message
+              - logprobs
+              - finish_reason
+        usage:
+          anyOf:
+            - type: object
+              properties:
+                prompt_tokens:
+                  type: integer
+                completion_tokens:
+                  type: integer
+                total_tokens:
+                  type: integer
+              required:
+                - prompt_tokens
+                - completion_tokens
+                - total_tokens
+            - type: "null"
+      required:
+        - id
+        - object
+        - created
+        - model
+        - choices
+    ChatCompletionChunk:
+      anyOf:
+        - type: object
+          properties:
+            id:
+              type: string
+            object:
+              type: string
+              const: chat.completion.chunk
+            created:
+              type: integer
+            model:
+              type: string
+            choices:
+              type: array
+              items:
+                type: object
+                properties:
+                  index:
+                    type: integer
+                  delta:
+                    type: object
+                    properties:
+                      role:
+                        type: string
+                        const: assistant
+                      content:
+                        type: string
+                      refusal:
+                        description: Set if a hook blocked the run.
+                        type:
+                          - string
+                          - "null"
+                      reasoning_content:
+                        type: string
+                  finish_reason:
+                    anyOf:
+                      - type: string
+                        enum:
+                          - stop
+                          - length
+                          - content_filter
+                      - type: "null"
+                required:
+                  - index
+                  - delta
+                  - finish_reason
+            usage:
+              anyOf:
+                - type: object
+                  properties:
+                    prompt_tokens:
+                      type: integer
+                    completion_tokens:
+                      type: integer
+                    total_tokens:
+                      type: integer
+                  required:
+                    - prompt_tokens
+                    - completion_tokens
+                    - total_tokens
+                - type: "null"
+          required:
+            - id
+            - object
+            - created
+            - model
+            - choices
+        - $ref: "#/components/schemas/OpenAiError"
+    OpenAiError:
+      type: object
+      properties:
+        error:
+          type: object
+          properties:
+            message:
+              type: string
+            type:
+              type: string
+            code:
+              type: string
+            param:
+              type:
+                - string
+                - "null"
+            details:
+              type: object
+              additionalProperties: {}
+          required:
+            - message
+            - code
+      required:
+        - error
+    Model:
+      type: object
+      properties:
+        id:
+          type: string
+        object:
+          type: string
+          const: model
+        created:
+          type: integer
+        owned_by:
+          type: string
+      required:
+        - id
+        - object
+        - created
+        - owned_by
+    ModelList:
+      type: object
+      properties:
+        object:
+          type: string
+          const: list
+        data:
+          type: array
+          items:
+            $ref: "#/components/schemas/Model"
+      required:
+        - object
+        - data
+    UiChatRequest:
+      type: object
+      properties:
+        messages:
+          maxItems: 10000
+          type: array
+          items:
+            type: object
+            properties:
+              id:
+                type: string
+              role:
+                type: string
+                enum:
+                  - system
+                  - user
+                  - assistant
+              parts:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    text:
+                      type: string
+                    state:
+                      type: string
+                    toolCallId:
+                      type: string
+                    approval:
+                      type: object
+                      properties:
+                        id:
+                          type: string
+                        approved:
+                          type: boolean
+                        reason:
+                          type:
+                            - string
+                            - "null"
+                      required:
+                        - id
+                  required:
+                    - type
+            required:
+              - role
+              - parts
+        tools:
+          description: "Must be empty: an agent has only its own tools."
+          anyOf:
+            - anyOf:
+                - type: array
+                  items: {}
+                - type: object
+                  additionalProperties: {}
+            - type: "null"
+      required:
+        - messages
+      examples:
+        - messages:
+            - id: m1
+              role: user
+              parts:
+                - type: text
+                  text: hello
+    AgUiRequest:
+      type: object
+      properties:
+        threadId:
+          description: Only echoed. The `x-thread-id` header names a stored thread.
+          type: string
+        runId:
+          description: Only echoed.
+          type: string
+        messages:
+          maxItems: 10000
+          type: array
+          items:
+            oneOf:
+              - type: object
+                properties:
+                  role:
+                    type: string
+                    enum:
+                      - system
+                      - developer
+                      - user
+                  content:
+                    anyOf:
+                      - anyOf:
+                          - type: string
+                          - type: array
+                            items:
+                              type: object
+                              properties:
+                                type:
+                                  type: string
+                                text:
+                                  type: string
+                              required:
+                                - type
+                      - type: "null"
+                required:
+                  - role
+              - type: object
+                properties:
+                  role:
+                    type: string
+                    const: assistant
+                  content:
+                    anyOf:
+                      - anyOf:
+                          - type: string
+                          - type: array
+                            items:
+                              type: object
+                              properties:
+                                type:
+                                  type: string
+                                text:
+                                  type: string
+                              required:
+                                - type
+                      - type: "null"
+                  toolCalls:
+                    anyOf:
+                      - type: array
+                        items:
+                          type: object
+                          properties:
+                            id:
+                              type: string
+                          required:
+                            - id
+                      - type: "null"
+                required:
+                  - role
+              - type: object
+                properties:
+                  role:
+                    type: string
+                    const: tool
+                  toolCallId:
+                    type: string
+                required:
+                  - role
+              - type: object
+                properties:
+                  role:
+                    type: string
+                    enum:
+                      - activity
+                      - reasoning
+                required:
+                  - role
+        tools:
+          description: "Must be empty: an agent has only its own tools."
+          anyOf:
+            - type: array
+              items: {}
+            - type: "null"
+        resume:
+          description: An answer to each interrupt of the last response.
+          anyOf:
+            - type: array
+              items:
+                oneOf:
+                  - type: object
+                    properties:
+                      interruptId:
+                        type: string
+                      status:
+                        type: string
+                        const: resolved
+                      payload:
+                        type: object
+                        properties:
+                          approved:
+                            type: boolean
+                          reason:
+                            type: string
+                        required:
+                          - approved
+                    required:
+                      - interruptId
+                      - status
+                      - payload
+                  - type: object
+                    properties:
+                      interruptId:
+                        type: string
+                      status:
+                        type: string
+                        const: cancelled
+                    required:
+                      - interruptId
+                      - status
+            - type: "null"
+      required:
+        - messages
+      examples:
+        - threadId: t1
+          runId: r1
+          messages:
+            - id: m1
+              role: user
+              content: hello
+    ProtocolEvent:
+      type: object
+      properties:
+        type:
+          type: string
+      required:
+        - type
+      additionalProperties: {}
+      description: A part or an event, as its protocol defines it.
+    RunStartEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: run.start
+        runId:
+          type: string
+        threadId:
+          type: string
+        agent:
+          type: string
+        model:
+          type: string
+      required:
+        - type
+        - runId
+        - threadId
+        - agent
+        - model
+      description: The run began.
+      examples:
+        - type: run.start
+          runId: run_0my2my7uk2CriCT19ZuMue
+          threadId: ticket-1042
+          agent: support
+          model: qwen3
+    StepStartEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: step.start
+        step:
+          type: integer
+          minimum: 0
+      required:
+        - type
+        - step
+      description: A model call is about to be made.
+      examples:
+        - type: step.start
+          step: 1
+    ContextCompactedEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: context.compacted
+        messagesBefore:
+          type: integer
+          minimum: 0
+        messagesAfter:
+          type: integer
+          minimum: 0
+      required:
+        - type
+        - messagesBefore
+        - messagesAfter
+      description: Old history was replaced by a summary.
+      examples:
+        - type: context.compacted
+          messagesBefore: 40
+          messagesAfter: 7
+    ContextInfoEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: context.info
+        step:
+          type: integer
+          minimum: 0
+        messages:
+          type: integer
+          minimum: 0
+        estimatedTokens:
+          type: integer
+          minimum: 0
+      required:
+        - type
+        - step
+        - messages
+        - estimatedTokens
+      description: The size of what the model is sent.
+      examples:
+        - type: context.info
+          step: 1
+          messages: 1
+          estimatedTokens: 12
+    TextDeltaEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: text.delta
+        id:
+          type: string
+          description: The block that this text belongs to.
+        text:
+          type: string
+      required:
+        - type
+        - id
+        - text
+      description: A piece of the answer.
+      examples:
+        - type: text.delta
+          id: b2
+          text: It ships
+    ReasoningDeltaEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: reasoning.delta
+        id:
+          type: string
+          description: The block that this text belongs to.
+        text:
+          type: string
+      required:
+        - type
+        - id
+        - text
+      description: A piece of the model's reasoning.
+      examples:
+        - type: reasoning.delta
+          id: b1
+          text: I need the order.
+    ToolStartEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: tool.start
+        callId:
+          type: string
+        name:
+          type: string
+      required:
+        - type
+        - callId
+        - name
+      description: The model began a tool call.
+      examples:
+        - type: tool.start
+          callId: k3Yp9QzLm
+          name: order
+    ToolDeltaEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: tool.delta
+        callId:
+          type: string
+        text:
+          type: string
+      required:
+        - type
+        - callId
+        - text
+      description: A piece of a call's arguments.
+      examples:
+        - type: tool.delta
+          callId: k3Yp9QzLm
+          text: '{"id":'
+    ToolCallEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: tool.call
+        callId:
+          type: string
+        name:
+          type: string
+        input: {}
+      required:
+        - type
+        - callId
+        - name
+        - input
+      description: A whole call, as the model made it.
+      examples:
+        - type: tool.call
+          callId: k3Yp9QzLm
+          name: order
+          input:
+            id: A17
+    ToolResultEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: tool.result
+        callId:
+          type: string
+        name:
+          type: string
+        status:
+          type: string
+          enum:
+            - ok
+            - error
+            - blocked
+            - denied
+        output: {}
+      required:
+        - type
+        - callId
+        - name
+        - status
+        - output
+      description: How a call ended.
+      examples:
+        - type: tool.result
+          callId: k3Yp9QzLm
+          name: order
+          status: ok
+          output:
+            ships: today
+    ApprovalRequestEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: approval.request
+        approvalId:
+          type: string
+        callId:
+          type: string
+        name:
+          type: string
+        input: {}
+        reason:
+          type: string
+        altered:
+          type: boolean
+          description: A hook changed the name or input shown, so it is not exactly what will run.
+      required:
+        - type
+        - approvalId
+        - callId
+        - name
+        - input
+        - reason
+        - altered
+      description: A call waits for a person's decision.
+      examples:
+        - type: approval.request
+          approvalId: approval_0my2my7uk2CriCT19ZuMue_Zr4t8WqB1xNc
+          callId: k3Yp9QzLm
+          name: order
+          input:
+            id: A17
+          reason: Orders need a second look.
+          altered: false
+    CustomEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: custom
+        name:
+          type: string
+        data: {}
+      required:
+        - type
+        - name
+        - data
+      description: Sent by `ctx.emit`.
+      examples:
+        - type: custom
+          name: progress
+          data:
+            percent: 50
+    StepEndEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: step.end
+        step:
+          type: integer
+          minimum: 0
+        finishReason:
+          type: string
+          enum:
+            - stop
+            - tool_calls
+            - length
+            - content_filter
+            - other
+        usage:
+          $ref: "#/components/schemas/Usage"
+      required:
+        - type
+        - step
+        - finishReason
+        - usage
+      description: The step's model call and tools have finished.
+      examples:
+        - type: step.end
+          step: 1
+          finishReason: stop
+          usage:
+            inputTokens: 42
+            outputTokens: 9
+    OutputReadyEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: output.ready
+        output:
+          type: string
+      required:
+        - type
+        - output
+      description: The run's output.
+      examples:
+        - type: output.ready
+          output: It ships today.
+    RunCompleteEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: run.complete
+        runId:
+          type: string
+        status:
+          type: string
+          enum:
+            - completed
+            - blocked
+        stopReason:
+          type: string
+          enum:
+            - end
+            - max_steps
+            - max_tokens
+            - content_filter
+            - hook
+            - blocked
+            - cancelled
+            - error
+        output:
+          type: string
+        usage:
+          $ref: "#/components/schemas/Usage"
+        reason:
+          description: Why the run was blocked.
+          type: string
+      required:
+        - type
+        - runId
+        - status
+        - stopReason
+        - output
+        - usage
+      description: The run completed or was blocked.
+      examples:
+        - type: run.complete
+          runId: run_0my2my7uk2CriCT19ZuMue
+          status: completed
+          stopReason: end
+          output: It ships today.
+          usage:
+            inputTokens: 42
+            outputTokens: 9
+    RunErrorEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: run.error
+        code:
+          type: string
+          enum:
+            - run_event_hook_error
+            - hook_error
+            - model_error
+            - store_error
+            - interrupted
+        message:
+          type: string
+      required:
+        - type
+        - code
+        - message
+      description: The model or a hook failed.
+      examples:
+        - type: run.error
+          code: model_error
+          message: "the provider sent an error: overloaded"
+    RunCancelledEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: run.cancelled
+        reason:
+          type: string
+      required:
+        - type
+        - reason
+      description: The run was cancelled.
+      examples:
+        - type: run.cancelled
+          reason: cancelled by request
+    DoneFrame:
+      type: object
+      properties:
+        type:
+          type: string
+          const: done
+        runId:
+          type: string
+        status:
+          type: string
+          enum:
+            - completed
+            - paused
+            - blocked
+            - cancelled
+      required:
+        - type
+        - runId
+        - status
+      description: Ends a stream whose run did not fail.
+      examples:
+        - type: done
+          runId: run_0my2my7uk2CriCT19ZuMue
+          status: completed
+    ErrorFrame:
+      type: object
+      properties:
+        type:
+          type: string
+          const: error
+        runId:
+          type: string
+        code:
+          type: string
+          enum:
+            - run_event_hook_error
+            - hook_error
+            - model_error
+            - store_error
+            - interrupted
+        label:
+          type: string
+          description: The failure in words, such as `run event hook error`.
+        hook:
+          description: The hook that failed.
+          type: string
+        message:
+          type: string
+      required:
+        - type
+        - runId
+        - code
+        - label
+        - message
+      description: Ends a stream whose run failed.
+      examples:
+        - type: error
+          runId: run_0my2my7uk2CriCT19ZuMue
+          code: run_event_hook_error
+          label: run event hook error
+          hook: shout
+          message: 'run event hook error: hook "shout" failed'
+    MessageItem:
+      type: object
+      properties:
+        id:
+          type: string
+        runId:
+          type: string
+        createdAt:
+          type: string
+          format: date-time
+        type:
+          type: string
+          const: message
+        role:
+          type: string
+          enum:
+            - user
+            - assistant
+        text:
+          type: string
+      required:
+        - id
+        - runId
+        - createdAt
+        - type
+        - role
+        - text
+    ReasoningItem:
+      type: object
+      properties:
+        id:
+          type: string
+        runId:
+          type: string
+        createdAt:
+          type: string
+          format: date-time
+        type:
+          type: string
+          const: reasoning
+        text:
+          type: string
+      required:
+        - id
+        - runId
+        - createdAt
+        - type
+        - text
+    ToolCallItem:
+      type: object
+      properties:
+        id:
+          type: string
+        runId:
+          type: string
+        createdAt:
+          type: string
+          format: date-time
+        type:
+          type: string
+          const: tool_call
+        callId:
+          type: string
+        name:
+          type: string
+        input: {}
+      required:
+        - id
+        - runId
+        - createdAt
+        - type
+        - callId
+        - name
+        - input
+    ToolResultItem:
+      type: object
+      properties:
+        id:
+          type: string
+        runId:
+          type: string
+        createdAt:
+          type: string
+          format: date-time
+        type:
+          type: string
+          const: tool_result
+        callId:
+          type: string
+        name:
+          type: string
+        status:
+          type: string
+          enum:
+            - ok
+            - error
+            - blocked
+            - denied
+        output: {}
+      required:
+        - id
+        - runId
+        - createdAt
+        - type
+        - callId
+        - name
+        - status
+        - output

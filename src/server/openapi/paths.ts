@@ -1,0 +1,196 @@
+import { body, events, json, KEYED, meaningOf, parameters, plain, RUN_HEADERS, refusals, STARTING } from "./parts.ts";
+import { type SchemaName, schemaRef } from "./schemas.ts";
+
+const FRAMES = `Server-sent events. Each has an integer \`id\` that rises within the run, an \`event\` that is its type, and \
+one line of JSON:
+
+\`\`\`
+id: 4
+event: text.delta
+data: {"type":"text.delta","id":"b1","text":"Hello"}
+\`\`\`
+
+Hooks may rewrite or suppress any event. Exactly one terminal frame, \`done\` or \`error\`, ends the stream: without it \
+the stream was cut. A \`: ping\` comment is sent after 5 s of silence.`;
+
+const stream = { description: FRAMES, headers: RUN_HEADERS, content: events("Frame") };
+
+const FAILED_RUN = {
+  500: {
+    description: `A blocking run failed, other than in its model. Or, with no \`run\`:\n${meaningOf(500)}`,
+    content: { "application/json": { schema: { anyOf: [schemaRef("FailedRun"), schemaRef("ErrorResponse")] } } },
+  },
+  502: { description: "A blocking run's model failed.", headers: RUN_HEADERS, content: json("FailedRun") },
+};
+
+const answers = (description: string, name: SchemaName) => ({ 200: { description, content: json(name) } });
+
+/** A route that needs no key and holds no run data. */
+const open = (operationId: string, summary: string, content: object, more?: object) => ({
+  get: {
+    operationId,
+    tags: ["Server"],
+    summary,
+    security: [],
+    responses: { 200: { description: `${summary}.`, content }, ...refusals(403), ...more },
+  },
+});
+
+const consoleFile = (operationId: string, summary: string, type: string) =>
+  open(operationId, summary, plain(type), {
+    ...refusals(404),
+    503: { description: "The console has not been built.", content: plain("text/plain") },
+  });
+
+export const PATHS: object = {
+  "/v1/runs": {
+    post: {
+      operationId: "createRun",
+      tags: ["Runs"],
+      summary: "Run an agent and wait",
+      parameters: parameters("IdempotencyKey"),
+      requestBody: body("RunRequest"),
+      responses: {
+        200: { description: "The run has ended or paused.", headers: RUN_HEADERS, content: json("Run") },
+        202: { description: "A `background` run has started.", headers: RUN_HEADERS, content: json("Run") },
+        ...refusals(...STARTING),
+        ...FAILED_RUN,
+      },
+    },
+    get: {
+      operationId: "listRuns",
+      tags: ["Runs"],
+      summary: "List runs",
+      parameters: parameters("OfThread", "OfAgent", "OfStatus", "Limit", "Cursor"),
+      responses: { ...answers("Runs, newest first.", "RunPage"), ...refusals(...KEYED, 400) },
+    },
+  },
+  "/v1/runs/stream": {
+    post: {
+      operationId: "streamRun",
+      tags: ["Runs"],
+      summary: "Run an agent and stream its events",
+      parameters: parameters("IdempotencyKey"),
+      requestBody: body("RunRequest"),
+      responses: { 200: stream, ...refusals(...STARTING) },
+    },
+  },
+  "/v1/runs/{id}": {
+    get: {
+      operationId: "getRun",
+      tags: ["Runs"],
+      summary: "Read a run",
+      parameters: parameters("RunId"),
+      responses: { ...answers("The run.", "Run"), ...refusals(...KEYED, 404) },
+    },
+  },
+  "/v1/runs/{id}/trace": {
+    get: {
+      operationId: "getTrace",
+      tags: ["Runs"],
+      summary: "See what a run's hooks did, and where its time went",
+      parameters: parameters("RunId"),
+      responses: { ...answers("The trace so far.", "Trace"), ...refusals(...KEYED, 404) },
+    },
+  },
+  "/v1/runs/{id}/events": {
+    get: {
+      operationId: "followRun",
+      tags: ["Runs"],
+      summary: "Replay and follow a run's events",
+      description: "Hooks are not run again. Asked from after a `paused` frame, it waits for the run to go on.",
+      parameters: parameters("RunId", "After", "LastEventId"),
+      responses: {
+        200: stream,
+        204: { description: "The run has ended, and no frame is left." },
+        ...refusals(...KEYED, 400, 404, 409),
+      },
+    },
+  },
+  "/v1/runs/{id}/cancel": {
+    post: {
+      operationId: "cancelRun",
+      tags: ["Runs"],
+      summary: "Cancel a run",
+      description: "A run that has already ended is left as it is.",
+      parameters: parameters("RunId"),
+      responses: { ...answers("The run.", "Run"), ...refusals(...KEYED, 404) },
+    },
+  },
+  "/v1/runs/{id}/approvals/{approvalId}": {
+    post: {
+      operationId: "decideApproval",
+      tags: ["Runs"],
+      summary: "Approve or deny a call",
+      description: "The run goes on once all of its approvals are decided.",
+      parameters: parameters("RunId", "ApprovalId"),
+      requestBody: body("Decision"),
+      responses: {
+        200: {
+          description:
+            "The run when it next ends or pauses or, with `Accept: text/event-stream`, the rest of its frames.",
+          headers: RUN_HEADERS,
+          content: { ...json("Run"), ...events("Frame") },
+        },
+        ...refusals(...KEYED, 400, 404, 409, 413),
+        ...FAILED_RUN,
+      },
+    },
+  },
+  "/v1/threads": {
+    get: {
+      operationId: "listThreads",
+      tags: ["Threads"],
+      summary: "List threads",
+      parameters: parameters("Limit", "Cursor"),
+      responses: { ...answers("Threads.", "ThreadPage"), ...refusals(...KEYED, 400) },
+    },
+  },
+  "/v1/threads/{id}": {
+    delete: {
+      operationId: "deleteThread",
+      tags: ["Threads"],
+      summary: "Delete a thread, with its runs, items and frames",
+      description: "A paused run is cancelled first. A running one makes this `thread_busy`.",
+      parameters: parameters("ThreadId"),
+      responses: { 204: { description: "It is deleted." }, ...refusals(...KEYED, 404, 409) },
+    },
+  },
+  "/v1/threads/{id}/items": {
+    get: {
+      operationId: "listItems",
+      tags: ["Threads"],
+      summary: "Read a thread's history",
+      parameters: parameters("ThreadId", "Limit", "Cursor"),
+      responses: { ...answers("Items, oldest first.", "ItemPage"), ...refusals(...KEYED, 400, 404) },
+    },
+  },
+  "/v1/agents": {
+    get: {
+      operationId: "listAgents",
+      tags: ["Server"],
+      summary: "List the agents, with their tools and hooks",
+      responses: { ...answers("Every agent that has routes.", "AgentPage"), ...refusals(...KEYED) },
+    },
+  },
+  "/metrics": {
+    get: {
+      operationId: "getMetrics",
+      tags: ["Server"],
+      summary: "Read this process's metrics",
+      responses: {
+        200: { description: "Prometheus's text format.", content: plain("text/plain") },
+        ...refusals(...KEYED),
+      },
+    },
+  },
+  "/healthz": open("getHealth", "Whether the server takes runs", json("Health"), refusals(503)),
+  "/openapi.yaml": open("getOpenApiYaml", "This document, as YAML", plain("application/yaml")),
+  "/openapi.json": open("getOpenApiJson", "This document, as JSON", {
+    "application/json": { schema: { type: "object" } },
+  }),
+  "/console": consoleFile("getConsole", "The web console", "text/html"),
+  "/console/console.js": consoleFile("getConsoleScript", "The console's script", "text/javascript"),
+  "/console/console.css": consoleFile("getConsoleStyles", "The console's styles", "text/css"),
+  "/console/icon.svg": consoleFile("getConsoleIcon", "The console's icon", "image/svg+xml"),
+};

@@ -1,0 +1,138 @@
+import * as z from "zod";
+import { ApiError } from "../../schema/errors.ts";
+import { Approval, Failure, RunEvent, TerminalFrame, Usage } from "../../schema/events.ts";
+import { JsonObject } from "../../schema/json.ts";
+import { Decision, RunRequest } from "../../schema/requests.ts";
+import { AgentInfo, Item, Run, RunSummary, Thread } from "../../schema/runs.ts";
+import { HookTrace, Span, Trace } from "../../schema/trace.ts";
+import { AgUiRequest } from "../protocols/ag-ui.ts";
+import { UiChatRequest } from "../protocols/ai-sdk.ts";
+import { ChatCompletionRequest } from "../protocols/openai.ts";
+import { FRAMES, ITEMS, PAUSED_RUN, RUN, RUN_SUMMARY, THREAD } from "./examples.ts";
+
+const page = (entry: z.ZodType, example?: unknown[]) =>
+  z
+    .object({ data: z.array(entry), nextCursor: z.string().nullable().describe("Null on the last page.") })
+    .meta(example ? { examples: [{ data: example, nextCursor: null }] } : {});
+
+const Model = z.object({ id: z.string(), object: z.literal("model"), created: z.int(), owned_by: z.string() });
+
+const completion = (object: string, choice: z.ZodRawShape) =>
+  z.object({
+    id: z.string(),
+    object: z.literal(object),
+    created: z.int(),
+    model: z.string(),
+    choices: z.array(
+      z.object({ index: z.int(), ...choice, finish_reason: z.enum(["stop", "length", "content_filter"]).nullable() }),
+    ),
+    usage: z.object({ prompt_tokens: z.int(), completion_tokens: z.int(), total_tokens: z.int() }).nullish(),
+  });
+
+const ChatMessage = z.object({
+  role: z.literal("assistant"),
+  content: z.string(),
+  refusal: z.string().nullable().describe("Set if a hook blocked the run."),
+  reasoning_content: z.string().optional(),
+});
+
+const OpenAiError = z.object({
+  error: z.object({
+    message: z.string(),
+    type: z.string().optional(),
+    code: z.string(),
+    param: z.string().nullish(),
+    details: JsonObject.optional(),
+  }),
+});
+
+const SCHEMAS = {
+  RunRequest,
+  Decision,
+  Run,
+  RunSummary,
+  RunPage: page(RunSummary, [RUN_SUMMARY]),
+  Item,
+  ItemPage: page(Item, ITEMS),
+  Thread,
+  ThreadPage: page(Thread, [THREAD]),
+  Agent: AgentInfo,
+  AgentPage: page(AgentInfo),
+  Approval,
+  Usage,
+  Trace,
+  HookTrace,
+  Span,
+  Health: z.object({ status: z.literal("ok") }),
+  Error: ApiError,
+  Failure,
+  ErrorResponse: z.object({ error: ApiError }),
+  FailedRun: z.object({ error: Failure, run: Run }).describe("The answer for a blocking run that has failed."),
+  Frame: z.union([RunEvent, TerminalFrame]).describe("The `data` of one server-sent event."),
+  RunEvent,
+  TerminalFrame,
+  ChatCompletionRequest,
+  ChatCompletion: completion("chat.completion", { message: ChatMessage, logprobs: z.null() }),
+  ChatCompletionChunk: z.union([completion("chat.completion.chunk", { delta: ChatMessage.partial() }), OpenAiError]),
+  OpenAiError,
+  Model,
+  ModelList: z.object({ object: z.literal("list"), data: z.array(Model) }),
+  UiChatRequest,
+  AgUiRequest,
+  ProtocolEvent: z.looseObject({ type: z.string() }).describe("A part or an event, as its protocol defines it."),
+};
+
+export type SchemaName = keyof typeof SCHEMAS;
+
+const uri = (name: string): string => `#/components/schemas/${name}`;
+
+export const schemaRef = (name: SchemaName): { $ref: string } => ({ $ref: uri(name) });
+
+/** `text.delta` and `Event` as `TextDeltaEvent`. */
+function nameOf(type: string, suffix: string): string {
+  return type.replace(/(?:^|[._])(\w)/g, (_, letter: string) => letter.toUpperCase()) + suffix;
+}
+
+/** Each member of these gets a name of its own, which is what code generators need. */
+const UNIONS = [
+  ["RunEvent", "Event", RunEvent.options],
+  ["TerminalFrame", "Frame", TerminalFrame.options],
+  ["Item", "Item", Item.options],
+] as const;
+
+export function componentSchemas(): Record<string, object> {
+  // Not zod's global registry, which also holds whatever the startup module has put there.
+  const registry = z.registry<{ id: string }>();
+  for (const [id, schema] of Object.entries(SCHEMAS)) registry.add(schema, { id });
+  const additions: Record<string, object> = { Run: { examples: [RUN, PAUSED_RUN] } };
+  for (const [union, suffix, options] of UNIONS) {
+    const mapping: Record<string, string> = {};
+    for (const option of options) {
+      const type = option.shape.type.value;
+      const id = nameOf(type, suffix);
+      registry.add(option, { id });
+      mapping[type] = uri(id);
+      if (type in FRAMES) additions[id] = { examples: [{ type, ...FRAMES[type as keyof typeof FRAMES] }] };
+    }
+    additions[union] = { discriminator: { propertyName: "type", mapping } };
+  }
+
+  // As input, an object may have more keys than it lists unless it is strict, which is how responses may grow.
+  const { schemas } = z.toJSONSchema(registry, { io: "input", uri, override: ({ jsonSchema }) => tidy(jsonSchema) });
+  return Object.fromEntries(
+    Object.entries(schemas).map(([name, { $id, $schema, id, ...schema }]) => [name, { ...schema, ...additions[name] }]),
+  );
+}
+
+/** A field's schema, to be written in place. */
+export function inlineSchema(field: z.ZodType): object {
+  const { $schema, ...schema } = z.toJSONSchema(field);
+  return schema;
+}
+
+/** Drops what zod says of every integer and every record. */
+function tidy(schema: z.core.JSONSchema.BaseSchema): void {
+  if (schema.minimum === Number.MIN_SAFE_INTEGER) delete schema.minimum;
+  if (schema.maximum === Number.MAX_SAFE_INTEGER) delete schema.maximum;
+  delete schema.propertyNames;
+}
