@@ -26,6 +26,7 @@ export interface Store {
   /**
    * Commits all of a change or none of it, and resolves once it would survive the death of the process.
    * Resolves false, writing nothing, if the run is no longer this writer's at `epoch`. One write at a time for a run.
+   * Only a running run has a writer: once it is paused or ended, by a write or by a claim, writes resolve false.
    */
   write(runId: string, epoch: number, change: Change): Promise<boolean>;
   /** Replaces a paused run's record if its stored epoch is `record.epoch - 1`, and makes this instance its writer. */
@@ -47,11 +48,11 @@ export interface Store {
   /** A run's items, less the hidden ones. */
   runItems(runId: string): Promise<Item[]>;
 
-  /** Leaves out the threads of sub-agents. `updatedAt` is when the thread's latest run was created. */
+  /** Leaves out the threads of sub-agents. Ordered by `updatedAt`, which is when a thread's latest run was created. */
   threads(tenant: string, query: PageQuery): Promise<Page<Thread>>;
   /** A thread's items, less the hidden ones, or null if there is no such thread. */
   threadItems(tenant: string, threadId: string, query: PageQuery): Promise<Page<Item> | null>;
-  /** Removes a thread and those of its sub-agents, with all that their runs stored, unless it has an unfinished run. */
+  /** Removes a thread and those of its sub-agents, with all that their runs stored, unless one has an unfinished run. */
   deleteThread(tenant: string, threadId: string): Promise<Deletion>;
   /** Deletes threads whose latest run was created, and ended if it has, before `time`, and is not running. */
   prune(time: number): Promise<void>;

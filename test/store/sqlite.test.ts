@@ -1,3 +1,4 @@
+import { spawnSync } from "node:child_process";
 import {
   copyFileSync,
   existsSync,
@@ -13,6 +14,7 @@ import {
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
+import { fileURLToPath } from "node:url";
 import { afterAll, beforeEach, describe, expect, it, onTestFinished, vi } from "vitest";
 import { ConfigError } from "../../src/schema/errors.ts";
 import { sqliteStore } from "../../src/sqlite.ts";
@@ -145,6 +147,14 @@ it("fails only the write at fault in a group, and all of that one", async () => 
   expect(results).toMatchObject([{ value: true }, { reason: expect.any(StoreError) }]);
   await say(store, bad, 1, "b");
   expect([await allFrames(store, good.run.id), await allFrames(store, bad.run.id)]).toEqual([[line("a")], [line("b")]]);
+});
+
+const hasPrlimit = !spawnSync("prlimit", ["--version"]).error;
+
+it.skipIf(!hasPrlimit)("fails while it cannot grow, and goes on when it can (needs prlimit)", () => {
+  const script = fileURLToPath(new URL("full-disk-process.ts", import.meta.url));
+  const { stdout } = spawnSync(process.execPath, [script, path], { encoding: "utf8" });
+  expect(JSON.parse(stdout)).toEqual({ error: "StoreError", lines: [line("a"), line("b")], items: [] });
 });
 
 it.each([renameSync, copyFileSync])("fails while its file is gone, and goes on when it is back", async (restore) => {

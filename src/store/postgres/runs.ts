@@ -48,7 +48,8 @@ export async function listRuns(pool: Pool, tenant: string, query: RunQuery): Pro
     below(query),
     query.limit + 1,
   ];
-  const filters = ["tenant = $1", "status = wanted", "seq < $3"];
+  // Given `status = wanted`, the planner walks the primary key instead, and reads every run to find a rare status.
+  const filters = ["tenant = $1", "status >= wanted", "status <= wanted", "(status, seq) < (wanted, $3)"];
   if (query.agent !== undefined) filters.push(`agent = $${values.push(toKey(query.agent))}`);
   if (query.threadId !== undefined) {
     filters.push(
@@ -57,7 +58,7 @@ export async function listRuns(pool: Pool, tenant: string, query: RunQuery): Pro
   }
   const rows = await pool.query<RunRow>(
     `SELECT runs.* FROM unnest(string_to_array($2, ',')) AS wanted,
-      LATERAL (${SELECT_RUNS} WHERE ${filters.join(" AND ")} ORDER BY seq DESC LIMIT $4) AS runs
+      LATERAL (${SELECT_RUNS} WHERE ${filters.join(" AND ")} ORDER BY status DESC, seq DESC LIMIT $4) AS runs
     ORDER BY seq DESC LIMIT $4`,
     ...values,
   );

@@ -9,6 +9,8 @@ import { migrate, readVersion } from "./schema.ts";
 
 export const IN_MEMORY = ":memory:";
 const PRIVATE = 0o600;
+/** A checkpoint waits for the disk with every stream held up, so they are four times rarer than SQLite's default. */
+const CHECKPOINT_PAGES = 4000;
 
 /** A migrated database that no other server can open. */
 export interface DatabaseFile {
@@ -45,6 +47,7 @@ export function openFile(path: string, sync: "normal" | "full"): DatabaseFile {
   try {
     db = connect(path);
     db.exec(`PRAGMA journal_mode = WAL; PRAGMA synchronous = ${sync}; PRAGMA secure_delete = ON`);
+    db.exec(`PRAGMA wal_autocheckpoint = ${CHECKPOINT_PAGES}`);
     migrate(db, path);
     // So that the main file says what it is, even without its write-ahead log.
     db.exec("PRAGMA wal_checkpoint(PASSIVE)");
