@@ -1,0 +1,54 @@
+// npm run stress [-- --short] [--seed N] [--only sqlite|postgres]
+//
+// The seed fixes what each client and the killer choose. Where a kill lands also depends on the machine's timing.
+
+import { parseArgs } from "node:util";
+import { skipPostgres, startPostgres } from "../test/support/postgres.ts";
+import { sendBadRequests } from "./bad-requests.ts";
+import { type Defer, startCluster } from "./cluster.ts";
+import { killUnderLoad } from "./kills.ts";
+import { report } from "./report.ts";
+
+const STORES = ["sqlite", "postgres"];
+const FULL = { kills: 100, clients: 50, requests: 10_000, minutes: 20 };
+const SHORT = { kills: 5, clients: 20, requests: 1000, minutes: 4 };
+
+const { values: flags } = parseArgs({
+  options: { short: { type: "boolean" }, seed: { type: "string", default: "1" }, only: { type: "string" } },
+});
+const stores = STORES.filter((store) => store === (flags.only ?? store));
+if (!/^\d+$/.test(flags.seed) || stores.length === 0) {
+  console.error("Usage: npm run stress -- [--short] [--seed INTEGER] [--only sqlite|postgres]");
+  process.exit(2);
+}
+const seed = Number(flags.seed);
+const { kills, clients, requests, minutes } = flags.short ? SHORT : FULL;
+
+const cleanUps: (() => unknown)[] = [];
+const defer: Defer = (cleanUp) => void cleanUps.push(cleanUp);
+
+async function stress(store: string): Promise<boolean> {
+  const postgres = store === "postgres" ? await startPostgres() : undefined;
+  if (postgres) defer(postgres.close);
+  const cluster = await startCluster(defer, await postgres?.freshDatabase());
+  const name = postgres ? "Postgres, two instances" : "SQLite";
+  const killed = await killUnderLoad(cluster, seed, kills, clients);
+  const survived = report(`${name}: ${kills} kills under ${clients} clients`, killed.summary, killed.results);
+  const spoilt = await sendBadRequests(cluster, seed, requests);
+  return report(`${name}: ${requests} bad requests`, spoilt.summary, spoilt.results) && survived;
+}
+
+async function stressAll(): Promise<boolean> {
+  let passed = true;
+  for (const store of stores) if (store !== "postgres" || !skipPostgres) passed = (await stress(store)) && passed;
+  return passed;
+}
+
+const stopped = new Promise<never>((_, reject) => {
+  setTimeout(() => reject(new Error(`still running after ${minutes} minutes`)), minutes * 60_000);
+  for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => reject(new Error(`stopped by ${signal}`)));
+});
+const passed = await Promise.race([stressAll(), stopped]).catch((error) => void console.error(error));
+for (let cleanUp = cleanUps.pop(); cleanUp; cleanUp = cleanUps.pop()) await cleanUp();
+console.log(`\n${passed ? "Passed" : "FAILED"} with seed ${seed}, in ${Math.round(performance.now() / 1000)} s.`);
+process.exit(passed ? 0 : 1);
