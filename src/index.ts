@@ -39,6 +39,6 @@ export type { Message, ModelSettings } from "./schema/messages.ts";
 export type { RunRequest } from "./schema/requests.ts";
 export type { Item, Mode, Run } from "./schema/runs.ts";
 export { type App, createApp } from "./server/app.ts";
-export { memoryStore } from "./store/memory.ts";
+export { type MemoryStoreOptions, memoryStore } from "./store/memory.ts";
 export type { Store } from "./store/store.ts";
 export { type Tool, type ToolContext, tool } from "./tools/tool.ts";

@@ -59,7 +59,7 @@ export async function wrap(
     if (!allowed) throw handler.fail("called next() twice, or too late,");
     allowed = false;
     running = handler.excuse(() => wrap(rest, inner, skipped));
-    const result = running.then(copy);
+    const result = running.then((value) => copy(value));
     result.catch(() => {});
     return result;
   };

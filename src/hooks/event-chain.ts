@@ -1,6 +1,6 @@
 import { type Awaitable, isPromise } from "../schema/awaitable.ts";
 import { type DeltaEvent, RunEvent } from "../schema/events.ts";
-import { isRecord } from "../schema/json.ts";
+import { copy, isRecord, sameJson } from "../schema/json.ts";
 import type { Link } from "./chain.ts";
 import type { Handler } from "./handler.ts";
 import type { RunHooks } from "./run-hooks.ts";
@@ -63,30 +63,35 @@ function acceptDelta(handler: Handler, returned: unknown, type: string, id: stri
   return event;
 }
 
-/** Each hook gets a copy of its own, so that an edit in place reaches neither the raw context nor a stored item. */
-function passOther(hooks: RunHooks, links: readonly Link[], i: number, event: HookEvent): Awaitable<HookEvent | null> {
-  const link = links[i];
-  if (!link) return event;
-  const handler = hooks.handler(link);
-  const before = JSON.stringify(event);
-  const given: unknown = JSON.parse(before);
-  const proceed = (returned: unknown) => {
-    if (returned === null) return suppress(handler);
-    return passOther(
-      hooks,
-      links,
-      i + 1,
-      acceptOther(handler, returned === undefined ? given : returned, event, before),
-    );
-  };
-  const returned = handler.call(handler.hook, handler.hook.onEvent, given, handler.ctx);
-  return isPromise(returned) ? returned.then(proceed) : proceed(returned);
+/** Hooks work on a copy, so that an edit in place reaches neither the raw context nor a stored item. */
+function passOther(
+  hooks: RunHooks,
+  links: readonly Link[],
+  from: number,
+  first: HookEvent,
+): Awaitable<HookEvent | null> {
+  let event: HookEvent | null = first;
+  let given = copy(first);
+  for (let i = from; event && i < links.length; i++) {
+    const handler = hooks.handler(links[i] as Link);
+    const previous: HookEvent = event;
+    const returned = handler.call(handler.hook, handler.hook.onEvent, given, handler.ctx);
+    if (isPromise(returned)) {
+      return returned.then((settled) => {
+        const accepted = acceptOther(handler, settled === undefined ? given : settled, previous);
+        return accepted && passOther(hooks, links, i + 1, accepted);
+      });
+    }
+    event = acceptOther(handler, returned === undefined ? given : returned, previous);
+    if (event && (event !== previous || (returned ?? given) !== given)) given = copy(event);
+  }
+  return event;
 }
 
-function acceptOther(handler: Handler, returned: unknown, previous: HookEvent, before: string): HookEvent {
-  const after = serialise(returned);
-  if (after === before) return previous;
-  const event: unknown = after && JSON.parse(after);
+function acceptOther(handler: Handler, returned: unknown, previous: HookEvent): HookEvent | null {
+  if (returned === null) return suppress(handler);
+  if (sameJson(previous, returned)) return previous;
+  const event: unknown = JSON.parse(serialise(returned) ?? "null");
   if (!isRewriteOf(previous, event)) throw handler.nonsense();
   handler.trace.rewrites++;
   return previous.hidden ? { ...event, hidden: true } : event;

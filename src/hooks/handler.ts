@@ -1,6 +1,7 @@
 import { isPromise } from "../schema/awaitable.ts";
 import type { HookTrace } from "../schema/trace.ts";
 import type { Link } from "./chain.ts";
+import { createContext } from "./context.ts";
 import { HookFailure } from "./errors.ts";
 import type { Hook, HookContext, Point } from "./types.ts";
 
@@ -56,17 +57,7 @@ export class Handler {
 
   /** `ctx` with more fields, and still the same `state`. */
   contextWith<Extra extends object>(extra: Extra): HookContext & Extra {
-    const { ctx } = this;
-    return {
-      ...ctx,
-      ...extra,
-      get state() {
-        return ctx.state;
-      },
-      set state(state) {
-        ctx.state = state;
-      },
-    };
+    return createContext(this.ctx, this.ctx, extra);
   }
 
   /** Does work on the hook's behalf without counting it as the hook's time. */

@@ -1,6 +1,7 @@
 import type { EventType } from "../schema/events.ts";
 import type { HookTrace } from "../schema/trace.ts";
 import { type Chain, type Link, matchesTool } from "./chain.ts";
+import { createContext, type StateHolder } from "./context.ts";
 import type { HookFailure } from "./errors.ts";
 import { Handler, type Supervisor } from "./handler.ts";
 import { isExitPoint } from "./points.ts";
@@ -8,7 +9,7 @@ import { COUNT_MATCH } from "./tally.ts";
 import type { HookContext, Point } from "./types.ts";
 
 /** Each hook's `ctx.state`, by hook name. */
-export type HookStates = Map<string, HookContext["state"]>;
+export type HookStates = Map<string, StateHolder>;
 
 export interface RunHooksOptions {
   chain: Chain;
@@ -84,18 +85,9 @@ export class RunHooks implements Supervisor {
 
   #context({ hook, point }: Link, trace: HookTrace): HookContext {
     const { context, states } = this.#options;
-    const ctx = {
-      ...context,
-      emit: isExitPoint(point) ? refuseEmit : context.emit,
-      get state() {
-        const state = states.get(hook.name) ?? {};
-        states.set(hook.name, state);
-        return state;
-      },
-      set state(state) {
-        states.set(hook.name, state);
-      },
-    };
+    const holder = states.get(hook.name) ?? { state: {} };
+    states.set(hook.name, holder);
+    const ctx = createContext(context, holder, { emit: isExitPoint(point) ? refuseEmit : context.emit });
     if (point !== "onText") return ctx;
     return Object.assign(ctx, {
       [COUNT_MATCH](rule: string) {

@@ -1,5 +1,6 @@
 import type { FinishReason } from "../schema/events.ts";
 import { asCount, asFields, asText, type Decoder, type Emit, type Fields, finishEvent, parseFrame } from "./decoder.ts";
+import { Envelope } from "./envelope.ts";
 import { reportedError } from "./failures.ts";
 import { type CallReader, callReader } from "./openai-calls.ts";
 
@@ -34,6 +35,7 @@ export function chatDecoder(emit: Emit): Decoder {
   let reasoningContent: string | undefined;
   let details: Fields[] | undefined;
   let extraContent: unknown;
+  const envelope = new Envelope((chunk) => asFields(firstChoice(asFields(chunk)).delta).content);
 
   function say(type: "text" | "reasoning", text: unknown): void {
     if (typeof text === "string" && text !== "") emit({ type, text });
@@ -74,20 +76,27 @@ export function chatDecoder(emit: Emit): Decoder {
 
   return {
     frame(data, event) {
+      const text = event === "message" ? envelope.open(data) : undefined;
+      if (text !== undefined) {
+        say("text", text);
+        return false;
+      }
       if (data.startsWith("[DONE]")) {
         reason ??= "stop";
         return true;
       }
       const chunk = parseFrame(data, event);
       if (chunk.object === "error") throw reportedError(chunk);
-      const choice = asFields(Array.isArray(chunk.choices) && chunk.choices[0]);
+      const choice = firstChoice(chunk);
       const counts = chunk.usage ?? choice.usage ?? asFields(chunk.x_groq).usage;
       if (counts) {
         usage.inputTokens = asCount(asFields(counts).prompt_tokens, usage.inputTokens);
         usage.outputTokens = asCount(asFields(counts).completion_tokens, usage.outputTokens);
       }
       if (choice.error) throw reportedError(choice);
-      readDelta(asFields(choice.delta));
+      const delta = asFields(choice.delta);
+      readDelta(delta);
+      if (!counts && !choice.finish_reason && isOnlyText(delta)) envelope.remember(data, delta.content);
       if (choice.finish_reason) {
         const stated = FINISH_REASONS.get(asText(choice.finish_reason).toLowerCase()) ?? "other";
         if (stated === "failed") throw reportedError(`its finish reason is "${choice.finish_reason}"`);
@@ -108,6 +117,15 @@ export function chatDecoder(emit: Emit): Decoder {
       emit(finishEvent(reason ?? "other", callExtras.length, usage, state));
     },
   };
+}
+
+function firstChoice(chunk: Fields): Fields {
+  return asFields(Array.isArray(chunk.choices) && chunk.choices[0]);
+}
+
+function isOnlyText(delta: Fields): delta is { content: string } {
+  for (const key in delta) if (key !== "content" && key !== "role" && delta[key]) return false;
+  return asText(delta.content) !== "";
 }
 
 /** OpenRouter streams a block of reasoning in pieces, the last with its signature, and wants it back whole. */

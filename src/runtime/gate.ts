@@ -1,7 +1,7 @@
 import { decide } from "../hooks/dispatch.ts";
 import type { FinalToolCall } from "../hooks/types.ts";
 import * as verdicts from "../hooks/verdicts.ts";
-import { copy, type Json, toJson } from "../schema/json.ts";
+import { copy, isPlain, type Json, toJson } from "../schema/json.ts";
 import { formatMistakes, listMistakes } from "../schema/mistakes.ts";
 import type { Tool } from "../tools/tool.ts";
 import { newApprovalId } from "./ids.ts";
@@ -90,6 +90,5 @@ function saveable(input: unknown, source: Json): Pick<PendingApproval, "input" |
 
 function isJson(value: unknown): boolean {
   if (typeof value !== "object" || value === null) return typeof value !== "bigint" && typeof value !== "function";
-  const plain = Array.isArray(value) || Object.getPrototypeOf(value) === Object.prototype;
-  return plain && Object.values(value).every(isJson);
+  return isPlain(value) && Object.values(value).every(isJson);
 }

@@ -1,7 +1,7 @@
 import type { Handler } from "../hooks/handler.ts";
 import { filterJson, filterString } from "../hooks/text-filters.ts";
 import type { EventOf, RunEvent } from "../schema/events.ts";
-import { type Json, jsonText } from "../schema/json.ts";
+import { type Json, jsonText, sameJson } from "../schema/json.ts";
 
 /**
  * Filters every field of an event that a model, a tool or a hook supplied. Deltas are filtered by the block instead,
@@ -49,7 +49,7 @@ export async function filterEvent(filters: readonly Handler[], event: RunEvent):
 /** Tells the approver if what they are shown is not what will run. A hook can set the flag, but not clear it. */
 export function markAltered(shown: EventOf<"approval.request">, raw: RunEvent): EventOf<"approval.request"> {
   const { name, input } = raw as typeof shown;
-  const changed = shown.name !== name || JSON.stringify(shown.input) !== JSON.stringify(input);
+  const changed = shown.name !== name || !sameJson(input, shown.input);
   return { ...shown, altered: shown.altered || changed };
 }
 

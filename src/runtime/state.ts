@@ -1,4 +1,5 @@
-import type { Auth, HookContext } from "../hooks/types.ts";
+import type { StateHolder } from "../hooks/context.ts";
+import type { Auth } from "../hooks/types.ts";
 import type { ModelMessage } from "../models/model.ts";
 import type { FinishReason, ToolStatus, Usage } from "../schema/events.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
@@ -26,7 +27,7 @@ export interface RunState {
   /** The step whose calls do not all have a result yet. */
   openStep: Step | null;
   /** Filled in at a pause. */
-  hookStates: [name: string, state: HookContext["state"]][];
+  hookStates: [name: string, holder: StateHolder][];
 }
 
 /** Messages that are never parted: a user's, or an assistant's with the results of its calls. */

@@ -29,8 +29,27 @@ export function nestsDeeper(value: unknown, limit: number): boolean {
 }
 
 /** Copies plain objects and arrays all the way down, passing each copy to `finish`. Class instances are shared. */
-export function copy<T>(value: T, finish: (copied: object) => object = (copied) => copied): T {
-  if (Array.isArray(value)) return finish(value.map((child) => copy(child, finish))) as T;
-  if (!isRecord(value) || (Object.getPrototypeOf(value) ?? Object.prototype) !== Object.prototype) return value;
-  return finish(Object.fromEntries(Object.entries(value).map(([key, child]) => [key, copy(child, finish)]))) as T;
+export function copy<T>(value: T, finish?: (copied: object) => unknown): T {
+  if (!isPlain(value)) return value;
+  const copied = (Array.isArray(value) ? [...value] : { ...value }) as Record<string, unknown>;
+  for (const key in copied) if (typeof copied[key] === "object") copied[key] = copy(copied[key], finish);
+  finish?.(copied);
+  return copied as T;
+}
+
+/** Whether `value` is the same plain data as `json`. It allocates nothing, and goes no deeper than `json` does. */
+export function sameJson(json: unknown, value: unknown): boolean {
+  if (typeof json !== "object" || json === null) return json === value;
+  if (!isPlain(value) || Array.isArray(json) !== Array.isArray(value)) return false;
+  let keys = 0;
+  for (const _ in value) keys++;
+  for (const key in json) {
+    if (keys-- === 0 || !sameJson((json as Record<string, unknown>)[key], value[key])) return false;
+  }
+  return keys === 0;
+}
+
+export function isPlain(value: unknown): value is Record<string, unknown> {
+  if (typeof value !== "object" || value === null) return false;
+  return Array.isArray(value) || (Object.getPrototypeOf(value) ?? Object.prototype) === Object.prototype;
 }

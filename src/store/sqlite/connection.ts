@@ -6,6 +6,8 @@ import { describeError } from "../rows.ts";
 export interface Connection {
   exec(sql: string): void;
   run(sql: string, ...values: SQLInputValue[]): void;
+  /** Runs the last statement of a transaction. If it is also the first, it is atomic by itself, which costs less. */
+  runLast(sql: string, ...values: SQLInputValue[]): void;
   get<Row>(sql: string, ...values: SQLInputValue[]): Row | undefined;
   all<Row>(sql: string, ...values: SQLInputValue[]): Row[];
   /** The first column of the first row, or null. */
@@ -18,7 +20,11 @@ export function connect(path: string, readOnly = false): Connection {
   const database = new DatabaseSync(path, { readOnly });
   const statements = new Map<string, StatementSync>();
 
+  /** A transaction is `due` until its first statement, and so one that is only its last statement never begins. */
+  let transaction: "none" | "due" | "begun" = "none";
+
   function prepared(sql: string): StatementSync {
+    if (transaction === "due") begin();
     let statement = statements.get(sql);
     if (!statement) {
       statement = database.prepare(sql);
@@ -27,17 +33,29 @@ export function connect(path: string, readOnly = false): Connection {
     return statement;
   }
 
+  function begin(): void {
+    transaction = "begun";
+    prepared("BEGIN IMMEDIATE").run();
+  }
+
   return {
-    exec: (sql) => database.exec(sql),
+    exec(sql) {
+      if (transaction === "due") begin();
+      database.exec(sql);
+    },
     run: (sql, ...values) => void prepared(sql).run(...values),
+    runLast(sql, ...values) {
+      if (transaction === "due") transaction = "none";
+      prepared(sql).run(...values);
+    },
     get: (sql, ...values) => prepared(sql).get(...values) as never,
     all: (sql, ...values) => prepared(sql).all(...values) as never,
     value: (sql, ...values) => (Object.values(prepared(sql).get(...values) ?? {})[0] ?? null) as never,
     transaction(work) {
-      database.exec("BEGIN IMMEDIATE");
+      transaction = "due" as typeof transaction;
       try {
         const result = work();
-        database.exec("COMMIT");
+        if (transaction === "begun") prepared("COMMIT").run();
         return result;
       } catch (error) {
         try {
@@ -46,6 +64,8 @@ export function connect(path: string, readOnly = false): Connection {
           // After some errors, such as a full disk, SQLite has already rolled back.
         }
         throw error;
+      } finally {
+        transaction = "none";
       }
     },
     close: () => database.close(),

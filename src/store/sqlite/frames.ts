@@ -83,7 +83,7 @@ export function openFrameLog(db: Connection): FrameLog {
       db.transaction(() => {
         entries = "";
         const result = work();
-        if (entries) db.run("INSERT INTO journal (entries) VALUES (?)", entries);
+        if (entries) db.runLast("INSERT INTO journal (entries) VALUES (?)", entries);
         journalSize += entries.length;
         return result;
       }),

@@ -1,0 +1,57 @@
+/** Past this many frames in a row that do not fit, the provider is taken to vary its envelope, as with random padding. */
+const MOST_MISSES = 8;
+
+/** Not something that a frame would hold by chance. */
+const PROBE = "\u0000probe";
+
+/**
+ * Most providers send each delta in the same envelope, which is ten times the size of the text and the larger part of
+ * a delta's cost to parse. This remembers it, so that a frame with the same envelope needs only its text parsed.
+ */
+export class Envelope {
+  /** Gives the text of a parsed frame. */
+  readonly #textOf: (frame: unknown) => unknown;
+  #before: string | undefined;
+  #after = "";
+  #misses = 0;
+
+  constructor(textOf: (frame: unknown) => unknown) {
+    this.#textOf = textOf;
+  }
+
+  /** The frame's text, if it differs from the remembered frame in that and nothing else. */
+  open(data: string): string | undefined {
+    const before = this.#before;
+    const end = data.length - this.#after.length;
+    if (before === undefined || data.slice(0, before.length) !== before || data.slice(end) !== this.#after)
+      return undefined;
+    try {
+      // If what lies between is anything but one whole string, such as a string and more fields, this refuses it.
+      const text: unknown = JSON.parse(data.slice(before.length, end));
+      if (typeof text !== "string") return undefined;
+      this.#misses = 0;
+      return text;
+    } catch {
+      return undefined;
+    }
+  }
+
+  /** Takes the envelope of a frame that said `text`, and had no other effect. */
+  remember(data: string, text: string): void {
+    this.#before = undefined;
+    // The first frame with text is often the only one, or differs from the rest.
+    if (++this.#misses === 1 || this.#misses > MOST_MISSES) return;
+    const quoted = JSON.stringify(text);
+    const at = data.lastIndexOf(quoted);
+    if (at < 0) return;
+    const [before, after] = [data.slice(0, at), data.slice(at + quoted.length)];
+    try {
+      // The same characters may stand elsewhere in the frame, so the place is proved by putting other text there.
+      if (this.#textOf(JSON.parse(before + JSON.stringify(PROBE) + after)) !== PROBE) return;
+    } catch {
+      return;
+    }
+    this.#before = before;
+    this.#after = after;
+  }
+}
