@@ -32,7 +32,7 @@ export async function cuttingProxy(
       if (exchange) exchange.closed = true;
       upstream.destroy();
     });
-    upstream.on("close", () => client.end());
+    upstream.on("close", () => broken || client.end());
     client.on("data", (text: string) => {
       const line = /^([A-Z]+ \S+) HTTP/.exec(text)?.[1];
       if (line) {
@@ -50,7 +50,8 @@ export async function cuttingProxy(
       const limit = typeof fate?.bytes === "function" ? fate.bytes(response) : (fate?.bytes ?? -1);
       broken = limit >= 0 && limit <= response.length;
       client.write(response.slice(sent, broken ? limit : undefined), "latin1");
-      if (broken && !fate?.stall) client.end();
+      // Bun's fetch throws away bytes that reach it together with the break.
+      if (broken && !fate?.stall) setTimeout(() => client.end(), 20);
     });
   });
   await new Promise<void>((resolve) => server.listen(0, "127.0.0.1", resolve));
@@ -62,4 +63,4 @@ export async function cuttingProxy(
 }
 
 /** Cuts just before this text, if it comes. */
-export const before = (text: string): Fate => ({ bytes: (response) => response.indexOf(text) });
+export const cutAt = (text: string): Fate => ({ bytes: (response) => response.indexOf(text) });

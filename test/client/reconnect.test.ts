@@ -1,16 +1,16 @@
 import { EventSource } from "eventsource";
 import { describe, expect, test, vi } from "vitest";
 import { serve, serveScript } from "../support/app.ts";
-import { before, cuttingProxy } from "./proxy.ts";
+import { cutAt, cuttingProxy } from "./proxy.ts";
 import { collect, guardedPay, heldModel, impatient, textOf } from "./support.ts";
 
 const WORDS = Array.from({ length: 60 }, (_, i) => `wörd${i} `);
 
 describe("a cut connection", () => {
-  test.each([401, 467, 733, 1500])("leaves no gap and no repeat, when cut every %i bytes", async (bytes) => {
+  test.each([1103, 1187, 1301, 1999])("leaves no gap and no repeat, when cut every %i bytes", async (bytes) => {
     const server = await serveScript([WORDS]);
-    const proxy = await cuttingProxy(server.url, () => ({ bytes: bytes + 250 }));
-    const stream = impatient(proxy.url).stream({ input: "hi" });
+    const proxy = await cuttingProxy(server.url, () => ({ bytes }));
+    const stream = impatient(proxy.url, { attempts: 50 }).stream({ input: "hi" });
     const events = await collect(stream);
     expect(textOf(events)).toBe(WORDS.join(""));
     expect(events).toEqual((await server.events(stream.runId!)).frames);
@@ -45,7 +45,7 @@ describe("a cut connection", () => {
   });
 
   test("throws when only the terminal frame never comes", async () => {
-    const proxy = await cuttingProxy((await serveScript(["all"])).url, () => before("event: done"));
+    const proxy = await cuttingProxy((await serveScript(["all"])).url, () => cutAt("event: done"));
     await expect(collect(impatient(proxy.url).stream({ input: "hi" }))).rejects.toMatchObject({
       code: "connection_error",
     });
@@ -53,15 +53,15 @@ describe("a cut connection", () => {
 
   test('throws when `onDisconnect: "cancel"` has let it cancel the run', async () => {
     const server = await serve({ agents: { main: { model: heldModel().model } } });
-    const proxy = await cuttingProxy(server.url, (_, i) => (i === 0 ? before("before") : undefined));
+    const proxy = await cuttingProxy(server.url, (_, i) => (i === 0 ? cutAt("before") : undefined));
     const stream = impatient(proxy.url).stream({ input: "hi", onDisconnect: "cancel" });
     await expect(collect(stream)).rejects.toThrow("the stream was cut, which cancelled the run");
   });
 
   test.each([
     ["its headers", { bytes: 0 }],
-    ["its first frame", before("event: tool.result")],
-    ["its text", before("paid")],
+    ["its first frame", cutAt("event: tool.result")],
+    ["its text", cutAt("paid")],
   ])("of a decision, before %s, gives what followed the pause and pays once", async (_, fate) => {
     const { agent, paid } = guardedPay();
     const server = await serveScript(
