@@ -88,7 +88,11 @@ describe.skipIf(skipPostgres)("two instances on Postgres", () => {
 
   async function startPair(leaseMs = 20_000) {
     const env = { HOOKLINE_SECRET: crypto.randomUUID(), URL: await postgres.freshDatabase() };
-    const shared = { env, cwd: project(), config: config(`store: postgresStore(process.env.URL, { leaseMs: ${leaseMs} })`) };
+    const shared = {
+      env,
+      cwd: project(),
+      config: config(`store: postgresStore(process.env.URL, { leaseMs: ${leaseMs} })`),
+    };
     return Promise.all(RUNTIMES.map((runtime) => startCli({ ...shared, runtime })));
   }
 
@@ -101,7 +105,9 @@ describe.skipIf(skipPostgres)("two instances on Postgres", () => {
     expect((await follower.rest()).frames).toEqual((await stream.rest()).frames);
 
     const { id, approvals } = (await b.run({ agent: "pay" })).body;
-    const answers = await Promise.all([a, b, a, b, a, b, a, b].map((server) => server.decide(id, approvals[0].approvalId)));
+    const answers = await Promise.all(
+      [a, b, a, b, a, b, a, b].map((server) => server.decide(id, approvals[0].approvalId)),
+    );
     expect(answers.map(({ status }) => status).sort()).toEqual([200, ...Array(7).fill(409)]);
     expect(notes(a.cwd)).toBe("cancelled\npaid 5\ncompleted\n");
   });
@@ -126,7 +132,9 @@ describe.skipIf(skipPostgres)("two instances on Postgres", () => {
     const { runId, ids, of } = await a.stream({ agent: "pay" });
     const follower = openStream(await b.request("GET", `/v1/runs/${runId}/events?after=${ids.at(-1)}`));
     await postgres.restart();
-    await expect.poll(async () => (await a.decide(runId, of("approval.request")[0].approvalId)).status, PATIENT).toBe(200);
+    await expect
+      .poll(async () => (await a.decide(runId, of("approval.request")[0].approvalId)).status, PATIENT)
+      .toBe(200);
     expect(await follower.rest()).toMatchObject({ text: "Paid.", terminal: { status: "completed" } });
   });
 });
