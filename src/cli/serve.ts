@@ -29,6 +29,7 @@ export async function serve(args: string[]): Promise<number> {
   }
   const logOptions = { ...config.log, write: config.log?.write ?? (onTerminal ? printEntry : undefined) };
   const log = createLog(logOptions);
+  surviveStrayErrors(log);
   const { store, label } = await chooseStore(settings.db, config.store);
 
   // The port is taken first, so that a busy one leaves the database alone. Early requests wait for the store.
@@ -40,7 +41,6 @@ export async function serve(args: string[]): Promise<number> {
   respond = server.fetch;
   ready.resolve(server);
 
-  surviveStrayErrors(log);
   const stopping = stopSignal();
   printBanner({
     url: `http://${authority({ host: WILDCARD.test(host) ? "127.0.0.1" : host, port: listener.port })}`,
