@@ -110,6 +110,9 @@ export async function driveRun(cluster: Cluster, random: Random, threadId: strin
         if (frame.type === "done" && frame.status === "paused") decide(approvals, [200, 409]);
         else ended ||= frame.type === "done" || frame.type === "error";
         return --hangUpIn > 0;
+      }).catch((error) => {
+        // A kill can land between the terminal frame and the end of the body.
+        if (!ended) throw error;
       });
       return ended;
     });
