@@ -1,0 +1,56 @@
+import type { Frame, ToolStatus } from "../schema/events.ts";
+import type { Json } from "../schema/json.ts";
+import type { Item } from "../schema/runs.ts";
+
+export interface ToolEntry {
+  kind: "tool";
+  name: string;
+  input?: Json;
+  status?: ToolStatus;
+  output?: Json;
+}
+
+export type Entry =
+  { kind: "text" | "reasoning" | "notice"; text: string } | { kind: "custom"; name: string; data: Json } | ToolEntry;
+
+/** What the agent did, in order, by block or call id. It is changed in place, so a delta costs one append. */
+export type Entries = Map<string, Entry>;
+
+export function addFrame(entries: Entries, frame: Frame): void {
+  switch (frame.type) {
+    case "text.delta":
+    case "reasoning.delta": {
+      const entry = entries.get(frame.id);
+      if (entry && "text" in entry) entry.text += frame.text;
+      else entries.set(frame.id, { kind: frame.type === "text.delta" ? "text" : "reasoning", text: frame.text });
+      break;
+    }
+    case "tool.start":
+    case "tool.call":
+    case "tool.result":
+      addTool(entries, frame);
+      break;
+    case "custom":
+      entries.set(`#${entries.size}`, { kind: "custom", name: frame.name, data: frame.data });
+      break;
+    case "run.complete":
+      if (frame.reason) entries.set("#blocked", { kind: "notice", text: frame.reason });
+  }
+}
+
+/** The items up to the last that a user sent are the run's input, and the rest are its reply. */
+export function splitItems(items: readonly Item[]): { input: Extract<Item, { type: "message" }>[]; reply: Entries } {
+  const start = items.findLastIndex((item) => item.type === "message" && item.role === "user") + 1;
+  const reply: Entries = new Map();
+  for (const item of items.slice(start)) {
+    if ("callId" in item) addTool(reply, item);
+    else if ("text" in item)
+      reply.set(item.id, { kind: item.type === "message" ? "text" : item.type, text: item.text });
+  }
+  return { input: items.slice(0, start).filter((item) => item.type === "message"), reply };
+}
+
+/** A hook may suppress any of a call's events, so each of them can be the first. */
+function addTool(entries: Entries, known: Omit<ToolEntry, "kind"> & { callId: string }): void {
+  entries.set(known.callId, { ...entries.get(known.callId), ...known, kind: "tool" });
+}

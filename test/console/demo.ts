@@ -1,0 +1,76 @@
+import { type Config, HookError, type Model, redact, tool } from "hookline";
+import { scriptedModel } from "hookline/testing";
+import * as z from "zod";
+
+export const AWS_KEY = ["AKIA", "QWERTYUIOPASDFGH"].join("");
+export const MARKUP = `<img src=x onerror="document.title='owned'"><script>document.title='owned'</script><b>bold</b>`;
+
+const words = (text: string) => text.match(/\s*\S{1,8}/g)!;
+const sleep = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** A shop's support agent, whose model picks its reply by a word in the message. `pace` slows it, for screenshots. */
+export function shop(pace = 0) {
+  const refunds: unknown[] = [];
+  const script = scriptedModel(({ messages }) => {
+    const last = messages.at(-1)!;
+    const usage = { inputTokens: 380 + 97 * messages.length, outputTokens: 23 + 14 * messages.length };
+    const say = (text: string) => ({ text: words(text), usage });
+    if (last.role === "tool") {
+      if (last.name === "refund") return say(`The refund ended as ${last.status}: ${JSON.stringify(last.output)}`);
+      return say(`Order 1042 shipped on Tuesday. Its export failed because the key ${AWS_KEY} has expired.`);
+    }
+    if (/refund/i.test(last.content)) {
+      return { usage, calls: [{ name: "refund", input: { order: "1042", amount: 59, note: last.content } }] };
+    }
+    if (/order/i.test(last.content)) {
+      const calls = ["order", "export_log"].map((name) => ({ name, input: { id: "1042" } }));
+      return { usage, reasoning: words("I need the order, and the log of its export."), calls };
+    }
+    return say(`You said: ${last.content}`);
+  });
+  const model: Model = {
+    name: "scripted",
+    async *stream(request) {
+      for await (const batch of script.stream(request)) {
+        if (pace) await sleep(pace);
+        yield batch;
+      }
+    },
+  };
+  const lookup = (description: string, cost: number, output: object) =>
+    tool({ description, input: z.object({ id: z.string() }), run: () => sleep(pace * cost).then(() => output) });
+
+  const config: Config = {
+    hooks: [redact()],
+    agents: {
+      support: {
+        model,
+        description: "Answers questions about orders, and refunds them when a person agrees.",
+        tools: {
+          order: lookup("Looks up an order", 6, { status: "shipped", carrier: "post" }),
+          export_log: lookup("Reads the export log", 13, { error: `expired key ${AWS_KEY}` }),
+          refund: tool({
+            description: "Refunds an order",
+            input: z.object({ order: z.string(), amount: z.number(), note: z.string() }),
+            run: (input) => ({ refund: refunds.push(input) }),
+          }),
+        },
+        hooks: [
+          { name: "spam", beforeInbound: ({ input }) => (input === "spam" ? { block: "No spam, please" } : undefined) },
+          { name: "today", transformContext: (messages) => [{ role: "user", content: "It is Friday." }, ...messages] },
+          { name: "refund-policy", match: "refund", beforeTool: () => ({ ask: "A refund over 50 needs a person." }) },
+          { name: "hide-context", events: ["context.info"], onEvent: () => null },
+          {
+            name: "tone",
+            events: ["text.delta"],
+            onEvent(event) {
+              if (event.type === "text.delta" && event.text.includes("boom")) throw new HookError("too loud");
+            },
+          },
+        ],
+      },
+      batch: { model, modes: ["blocking"] },
+    },
+  };
+  return { config, refunds };
+}
