@@ -1,7 +1,8 @@
 import { realpathSync, statSync } from "node:fs";
+import { basename } from "node:path";
 import { pathToFileURL } from "node:url";
 import { type CheckedConfig, readConfig } from "../runtime/config.ts";
-import { describeThrown, messageOf } from "../runtime/log.ts";
+import { messageOf } from "../runtime/log.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { environment } from "./flags.ts";
 
@@ -37,16 +38,16 @@ function explain(thrown: unknown, file: string): string {
   // Bun gives several syntax errors at once, each with a position and no stack.
   const error = thrown instanceof AggregateError ? (thrown.errors[0] ?? thrown) : thrown;
   const message = messageOf(error);
-  const { position } = Object(error) as { position?: { file: string; line: number } | null };
+  const { position, stack } = Object(error) as { stack?: string; position?: { file: string; line: number } | null };
   if (position?.line && position.line > 0) {
     return `${position.file === file ? "" : `: ${position.file}`}:${position.line}: ${message}`;
   }
   if (/(?:find (?:package|module)|Import) ['"]hookline['"/]/.test(message)) {
     return ': cannot import "hookline" from its folder. Install it there: npm install hookline';
   }
-  const frame = describeThrown(error).stack.find((line) => line.includes(file));
-  const [line = ""] = frame?.match(/:\d+(?=:\d+\)?$)/) ?? [];
-  return `${line}: ${message.replace(/\n\s+at .*/g, "")}`;
+  const [, after] = String(stack).split(`${basename(file)}:`);
+  const line = after?.match(/^\d+/) ?? "";
+  return `${line && `:${line}`}: ${message.replace(/\n\s+at .*/g, "")}`;
 }
 
 /** Makes Node load a startup module as Bun and Deno do. */

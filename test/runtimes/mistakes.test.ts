@@ -11,7 +11,7 @@ const MISTAKES: [name: string, config: string | undefined, message: RegExp][] = 
   ["a misspelt point", module('hooks: [{ name: "h", onEvnt() {} }]'), /hooks\[0\]\.onEvnt.*did you mean "onEvent"/],
   ["a duplicate name", module('hooks: [{ name: "h" }, { name: "h" }]'), /hooks\[1\]\.name: duplicate hook name "h"/],
   ["no default export", "export const config = {};", /hookline\.config\.ts: has no default export/],
-  ["a syntax error", "\nexport default { agents: ;", /hookline\.config\.ts(:2:|.*\n2 \|)/s],
+  ["a syntax error", "\nexport default { agents: ;", /hookline\.config\.ts:2: /],
   ["a module that throws", '\n\nthrow new Error("no key");', /hookline\.config\.ts:3: no key/],
   ["a missing import", 'import "./absent.ts";', /absent\.ts/],
 ];
