@@ -56,7 +56,7 @@ export async function wrap(
   let running: Promise<RunResult> | undefined;
   let allowed = true;
   const next = (): Promise<RunResult> => {
-    if (!allowed) throw handler.fail("called next() twice, or too late,");
+    if (!allowed) throw handler.fail("called next() twice, or too late");
     allowed = false;
     running = handler.excuse(() => wrap(rest, inner, skipped));
     const result = running.then((value) => copy(value));

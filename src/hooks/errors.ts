@@ -12,7 +12,7 @@ export class HookFailure extends Error {
 
   /** `what` completes "the hook …" in hookline's own words, so the message is safe to log. */
   constructor(hook: string, point: Point, what: string, cause?: unknown) {
-    super(`hook "${hook}" ${what} in ${point}`, { cause });
+    super(`hook "${hook}" (${point}) ${what}`, { cause });
     this.hook = hook;
     this.point = point;
   }

@@ -40,9 +40,11 @@ export function moderate(options: ModerateOptions): Hook {
   const { check, unit, maxHold, channels, ...hook } = parseOptions(Options, options, "moderate()");
 
   async function judge(units: string[], ctx: TextContext): Promise<string> {
+    // A run that stops wants no more checks of its answer, but the notice that says why it stopped is still checked.
+    const late = ctx.signal.aborted;
     let released = "";
     for (const text of units) {
-      ctx.signal.throwIfAborted();
+      if (!late) ctx.signal.throwIfAborted();
       released += text.trim() === "" ? text : apply(await check(text, ctx), text);
     }
     return released;

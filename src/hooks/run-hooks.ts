@@ -9,12 +9,12 @@ import { COUNT_MATCH } from "./tally.ts";
 import type { HookContext, Point } from "./types.ts";
 
 /** Each hook's `ctx.state`, by hook name. */
-export type HookStates = Map<string, StateHolder>;
+export type SavedStates = [name: string, state: HookContext["state"]][];
 
 export interface RunHooksOptions {
   chain: Chain;
   context: Omit<HookContext, "state">;
-  states: HookStates;
+  states: SavedStates;
   waiting: Supervisor["waiting"];
   /** What the hooks did before a pause. */
   trace: readonly HookTrace[];
@@ -30,6 +30,7 @@ export class RunHooks implements Supervisor {
   readonly #events: Chain["events"]["stream"];
   readonly #handlers: (Handler | undefined)[];
   readonly #trace: HookTrace[];
+  readonly #states: Map<string, StateHolder>;
 
   constructor(options: RunHooksOptions) {
     this.waiting = options.waiting;
@@ -38,6 +39,7 @@ export class RunHooks implements Supervisor {
     this.#events = options.chain.events[options.context.mode];
     this.#handlers = options.chain.links.map(() => undefined);
     this.#trace = options.trace.map(copyTrace);
+    this.#states = new Map(options.states.map(([name, state]) => [name, { state }]));
   }
 
   has(point: Point, tool?: string): boolean {
@@ -59,6 +61,18 @@ export class RunHooks implements Supervisor {
 
   failed(failure: HookFailure): void {
     this.#options.onFailure(failure);
+  }
+
+  /** A hook whose state is not JSON fails here. */
+  saveStates(): SavedStates {
+    for (const handler of this.#handlers) {
+      try {
+        JSON.stringify(handler?.ctx.state);
+      } catch {
+        throw handler?.fail("kept something that is not JSON in ctx.state");
+      }
+    }
+    return [...this.#states].map(([name, { state }]) => [name, state]);
   }
 
   trace(): HookTrace[] {
@@ -84,9 +98,9 @@ export class RunHooks implements Supervisor {
   }
 
   #context({ hook, point }: Link, trace: HookTrace): HookContext {
-    const { context, states } = this.#options;
-    const holder = states.get(hook.name) ?? { state: {} };
-    states.set(hook.name, holder);
+    const { context } = this.#options;
+    const holder = this.#states.get(hook.name) ?? { state: {} };
+    this.#states.set(hook.name, holder);
     const ctx = createContext(context, holder, { emit: isExitPoint(point) ? refuseEmit : context.emit });
     if (point !== "onText") return ctx;
     return Object.assign(ctx, {

@@ -55,27 +55,39 @@ export async function filterString(handlers: readonly Handler[], channel: Channe
   return (await pushText(pipeline, text)) + (await flushText(pipeline));
 }
 
+/** A large value gives the event loop a turn after this many strings, so that other runs go on streaming. */
+const STRINGS_PER_TURN = 2000;
+
 /** Filters every string, key and number whole. A number that a filter changes becomes a string. */
-export async function filterJson(handlers: readonly Handler[], channel: Channel, value: Json): Promise<Json> {
-  if (value === null || typeof value === "boolean" || handlers.length === 0) return value;
-  if (typeof value !== "object") {
-    const filtered = await filterString(handlers, channel, String(value));
-    return filtered === String(value) ? value : filtered;
+export async function filterJson(handlers: readonly Handler[], channel: Channel, root: Json): Promise<Json> {
+  let strings = 0;
+  async function filter(text: string): Promise<string> {
+    if (++strings % STRINGS_PER_TURN === 0) await new Promise((resolve) => setTimeout(resolve));
+    return filterString(handlers, channel, text);
   }
-  if (Array.isArray(value)) {
-    const filtered: Json[] = [];
-    for (const child of value) filtered.push(await filterJson(handlers, channel, child));
-    return filtered;
+
+  async function walk(value: Json): Promise<Json> {
+    if (value === null || typeof value === "boolean") return value;
+    if (typeof value !== "object") {
+      const filtered = await filter(String(value));
+      return filtered === String(value) ? value : filtered;
+    }
+    if (Array.isArray(value)) {
+      const filtered: Json[] = [];
+      for (const child of value) filtered.push(await walk(child));
+      return filtered;
+    }
+    const entries = new Map<string, Json>();
+    for (const [rawKey, child] of Object.entries(value)) {
+      const filtered = await filter(rawKey);
+      // Two keys may be filtered to the same text, and neither value should be lost.
+      let key = filtered;
+      for (let n = entries.size + 1; entries.has(key); n++) key = `${filtered} (${n})`;
+      entries.set(key, await walk(child));
+    }
+    return Object.fromEntries(entries);
   }
-  const entries = new Map<string, Json>();
-  for (const [rawKey, child] of Object.entries(value)) {
-    const filtered = await filterString(handlers, channel, rawKey);
-    // Two keys may be filtered to the same text, and neither value should be lost.
-    let key = filtered;
-    for (let n = entries.size + 1; entries.has(key); n++) key = `${filtered} (${n})`;
-    entries.set(key, await filterJson(handlers, channel, child));
-  }
-  return Object.fromEntries(entries);
+  return walk(root);
 }
 
 /** Checks what a filter gave. For the trace, holding text back is not a rewrite, and a block is rewritten only once. */

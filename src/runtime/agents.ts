@@ -98,13 +98,18 @@ const subAgents = new WeakMap<Chain, Map<Agent, Agent>>();
 export function under(parent: Agent, agent: Agent): Agent {
   const known = subAgents.get(parent.chain) ?? new Map<Agent, Agent>();
   subAgents.set(parent.chain, known);
-  const built = known.get(agent) ?? { ...agent, chain: buildChain(inherit(parent.chain.hooks, agent.chain.hooks)) };
+  const built = known.get(agent) ?? { ...agent, chain: buildChain(inherit(parent.chain.hooks, agent)) };
   known.set(agent, built);
   return built;
 }
 
-function inherit(inherited: readonly Hook[], own: readonly Hook[]): Hook[] {
-  return [...new Set([...inherited, ...own])];
+/** Two agents may each have a hook of one name. Here they meet, and each needs a name, and so a state, of its own. */
+function inherit(inherited: readonly Hook[], agent: Agent): Hook[] {
+  const taken = (name: string) => inherited.some((hook) => hook.name === name);
+  const own = agent.chain.hooks
+    .filter((hook) => !inherited.includes(hook))
+    .map((hook) => (taken(hook.name) ? { ...hook, name: `${agent.name}/${hook.name}` } : hook));
+  return [...inherited, ...own.filter(({ name }) => !taken(name))];
 }
 
 export function describeAgent(agent: Agent): AgentInfo {

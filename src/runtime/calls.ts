@@ -17,7 +17,7 @@ export async function settleCalls(run: LiveRun, calls: readonly Call[]): Promise
   const gated: [Call, Gate][] = [];
   for (const call of calls) if (!call.result) gated.push([call, await gate(run, call)]);
 
-  // A tool runs only once its call is on record, and only if no other instance has ended the run meanwhile.
+  // A tool runs only if the store is taking this run's writes, and no other instance has ended it meanwhile.
   await run.journal.confirm();
   run.signal.throwIfAborted();
   // The first failure stops the others, and they are all waited for so that hooks hear what each one did.

@@ -1,142 +1,79 @@
 import { observe } from "../hooks/dispatch.ts";
-import { HookError, HookFailure } from "../hooks/errors.ts";
-import type { RunEnd, RunErrorInfo } from "../hooks/types.ts";
-import { ModelError } from "../models/model.ts";
-import type { DoneFrame, Failure, TerminalFrame } from "../schema/events.ts";
+import type { RunEnd } from "../hooks/types.ts";
+import type { DoneFrame, TerminalFrame } from "../schema/events.ts";
 import type { Run, RunSummary } from "../schema/runs.ts";
-import { type RunRecord, StoreError } from "../store/store.ts";
-import { Cancelled, describeHookFailure, failureOf, Interrupted, Superseded } from "./halts.ts";
+import { announceHalt, announceOutcome, type Ending } from "./announce.ts";
+import { failureOf, Superseded } from "./halts.ts";
 import type { LiveRun } from "./live-run.ts";
-import { messageOf } from "./log.ts";
 import type { Outcome } from "./loop.ts";
-import { pause } from "./pause.ts";
-
-/** How a run stopped: what its record and its terminal frame will say. */
-export interface Ending extends Pick<RunSummary, "stopReason" | "output"> {
-  status: DoneFrame["status"] | "failed";
-  /** For the terminal frame. */
-  failure?: Failure;
-  /** The message of `run.error` as published, which unlike the terminal frame may quote the provider. */
-  message?: string;
-  paused?: Pick<RunRecord, "sealed" | "expiresAt"> & Pick<RunSummary, "approvals">;
-}
 
 /** Runs `body`, and then, whatever came of it, leaves the run with exactly one terminal frame. Never rejects. */
 export async function conclude(run: LiveRun, body: () => Promise<Outcome>): Promise<Run> {
-  let ending: Ending | undefined;
-  let reported: unknown;
-  /** Announces whatever has stopped the run since the last time. A hook may fail on the news of a cancel. */
-  const current = async (): Promise<Ending> => {
-    await run.exit.settle();
-    while (run.cause !== reported) {
-      reported = run.cause;
-      ending = await announceHalt(run, reported);
-    }
-    return ending as Ending;
-  };
-
+  let announced: Ending | undefined;
   try {
-    const outcome = await body();
-    ending = outcome.status === "paused" ? await pause(run, outcome.approvals) : await announce(run, outcome);
+    announced = await announceOutcome(run, await body());
   } catch (error) {
     run.halt(error);
   }
-  run.decide();
-  if ((await current()).paused) await commit(run, await current());
-  if (!(await current()).paused) {
-    await tellObservers(run, current);
-    await commit(run, await current());
+  run.ignoreStops();
+
+  let ending = await settle(run, announced);
+  if (!ending.paused && run.hooks.has("afterRun")) {
+    // If the store is going to fail, the observers should hear that rather than a success.
+    await run.journal.commit();
+    ending = await settle(run, ending);
+    await tellObservers(run, ending);
+    ending = await settle(run, ending);
   }
-  return finish(run, await current());
+
+  run.exit.shut();
+  const summary = summarise(run, ending);
+  const { sealed = null, expiresAt = null } = ending.paused ?? {};
+  const record = { ...run.record, run: summary, sealed, expiresAt, trace: run.trace() };
+  await run.journal.finish(terminalFrame(run.id, ending), record);
+  return finish(run, run.journal.broken ? await endUncommitted(run, ending, run.journal.broken) : summary);
 }
 
-async function announce(run: LiveRun, outcome: Exclude<Outcome, { status: "paused" }>): Promise<Ending> {
-  if (outcome.status === "blocked") run.journal.reject();
-  let output = run.transcript.answer;
-  if (outcome.status === "completed")
-    output = (await run.exit.publish([{ type: "output.ready", output }]))?.output ?? output;
-  const { status, stopReason, ...reason } = outcome;
-  const usage = { ...run.usage };
-  await run.exit.publish([{ type: "run.complete", runId: run.id, status, stopReason, output, usage, ...reason }]);
-  run.signal.throwIfAborted();
-  run.journal.accept();
-  return { status, stopReason, output };
+/** Waits for what is still passing the hooks. If that, or anything else, has halted the run, the ending changes. */
+async function settle(run: LiveRun, announced: Ending | undefined): Promise<Ending> {
+  for (let ending = announced; ; ending = await announceHalt(run, run.cause)) {
+    await run.exit.settle();
+    while (run.logging.length > 0) await run.logging.pop();
+    if (ending && ending.cause === run.cause) return ending;
+  }
 }
 
-async function announceHalt(run: LiveRun, cause: unknown): Promise<Ending> {
-  const output = run.journal.abandon();
-  if (cause instanceof Cancelled) {
-    await run.exit.publishLate({ type: "run.cancelled", reason: cause.message });
-    return { status: "cancelled", stopReason: "cancelled", output };
-  }
-  const failure = failureOf(cause);
-  const failed = { status: "failed", stopReason: "error", output, failure } as const;
-  const report = (info: RunErrorInfo) => observe(run.hooks.at("onError"), info);
-  const publish = async (message: string) =>
-    (await run.exit.publishLate({ type: "run.error", code: failure.code, message }))?.message;
-
-  if (cause instanceof ModelError) {
-    run.logThrown("error", failure.message, cause.cause ?? cause);
-    await report({ source: "model", message: cause.message });
-    return { ...failed, message: await publish(cause.message) };
-  }
-  if (cause instanceof HookFailure) {
-    const { cause: thrown, message } = cause;
-    await report({ source: "hook", message: thrown === undefined ? message : `${message}: ${messageOf(thrown)}` });
-    // If the hook that failed was one of the exit's own, the exit is shut and this goes nowhere.
-    await publish(thrown instanceof HookError ? `${failure.message}: ${thrown.message}` : failure.message);
-    return { ...failed, failure: await describeHookFailure(run.filters, cause) };
-  }
-  if (cause instanceof Interrupted || cause instanceof StoreError) {
-    run.services.log("error", failure.message, { runId: run.id, reason: messageOf(cause) });
-  } else run.logThrown("error", failure.message, cause);
-  return failed;
-}
-
-async function tellObservers(run: LiveRun, current: () => Promise<Ending>): Promise<void> {
-  if (!run.hooks.has("afterRun")) return;
-  // If the store is going to fail, the observers should hear that rather than a success.
-  await run.journal.commit();
-  const { status, stopReason } = await current();
-  // The instance that took the run over has told its own observers.
+async function tellObservers(run: LiveRun, { status, stopReason }: Ending): Promise<void> {
+  // The instance that took the run over has told its own.
   if (run.journal.broken instanceof Superseded) return;
-  const end: RunEnd = {
-    status,
-    stopReason: stopReason ?? "error",
-    items: run.transcript.visibleItems(),
-    usage: run.usage,
-  };
+  const items = run.transcript.visibleItems();
+  const end: RunEnd = { status, stopReason: stopReason ?? "error", items, usage: run.usage };
   await observe(run.hooks.at("afterRun"), end);
 }
 
-async function commit(run: LiveRun, ending: Ending): Promise<void> {
-  await Promise.all(run.logging);
-  run.exit.shut();
-  const { sealed = null, expiresAt = null } = ending.paused ?? {};
-  const record = { ...run.record, run: summarise(run, ending), sealed, expiresAt, trace: run.trace() };
-  await run.journal.finish(terminalFrame(run.id, ending), record);
+/** The end could not be stored, so any other terminal frame would be a claim about the store that is not true. */
+async function endUncommitted(run: LiveRun, intended: Ending, cause: Error): Promise<RunSummary> {
+  const { services, record } = run;
+  const failure = failureOf(cause);
+  const ending: Ending = { status: "failed", stopReason: "error", output: intended.output, failure };
+  if (intended.cause !== cause) services.log("error", failure.message, { runId: run.id, reason: cause.message });
+  if (intended.paused) await tellObservers(run, ending);
+  run.journal.sendUncommitted(terminalFrame(run.id, ending));
+  services.unsettled.set(run.id, { tenant: record.tenant, epoch: record.epoch, failure, origin: "lost" });
+  for (const watch of services.watches) if (watch.runId === run.id) watch.notify();
+  return summarise(run, ending);
 }
 
-function finish(run: LiveRun, announced: Ending): Run {
-  const { services, journal, record } = run;
-  let ending = announced;
-  if (journal.broken) {
-    // Any other terminal frame would be a claim about the store that is not true.
-    const failure = failureOf(journal.broken);
-    ending = { status: "failed", stopReason: "error", output: ending.output, failure };
-    journal.sendUncommitted(terminalFrame(run.id, ending));
-    services.unsettled.set(run.id, { tenant: record.tenant, epoch: record.epoch, failure, origin: "lost" });
-    for (const watch of services.watches) if (watch.runId === run.id) watch.notify();
-  }
+function finish(run: LiveRun, summary: RunSummary): Run {
+  const { agent, mode, status, usage, createdAt } = summary;
   run.pipe?.end();
-  const summary = journal.recorded ?? summarise(run, ending);
-  services.metrics.runStopped(ending.status);
-  services.log("info", `run ${ending.status}`, {
+  run.services.metrics.runStopped(status);
+  run.services.log("info", `run ${status}`, {
     runId: run.id,
-    agent: summary.agent,
-    mode: summary.mode,
-    ms: Date.now() - Date.parse(summary.createdAt),
-    ...summary.usage,
+    agent,
+    mode,
+    ms: Date.now() - Date.parse(createdAt),
+    ...usage,
   });
   return { ...summary, items: run.transcript.visibleItems() };
 }
@@ -155,7 +92,6 @@ function summarise(run: LiveRun, { status, stopReason, output, failure, message,
 }
 
 function terminalFrame(runId: string, { status, failure }: Ending): TerminalFrame {
-  return failure
-    ? { type: "error", runId, ...failure }
-    : { type: "done", runId, status: status as DoneFrame["status"] };
+  if (failure) return { type: "error", runId, ...failure };
+  return { type: "done", runId, status: status as DoneFrame["status"] };
 }

@@ -31,8 +31,8 @@ export async function execute(run: LiveRun, { callId, name }: Call, tool: Tool, 
     signal: controller.signal,
     observed: run.hooks.has("afterTool", name) || run.hooks.has("onError", name),
     attach: (key, value) => void attached.set(key, toJson(value)),
-    emit: (event, data) => (open && !run.signal.aborted ? run.context.emit(event, data) : Promise.resolve()),
-    [SUB_AGENT]: (agent, task) => runSubAgent(run, agent, task, controller.signal),
+    emit: (event, data) => (open && !run.signal.aborted ? run.emitter.emit(event, data, true) : Promise.resolve()),
+    [SUB_AGENT]: (agent, task) => runSubAgent(run, { callId, agent, task, signal: controller.signal }),
   };
 
   let interruption: string | undefined;

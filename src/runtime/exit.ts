@@ -33,8 +33,8 @@ export class Exit {
   }
 
   /** For what may still be said once the run has stopped. Gives null if it was not published, and never rejects. */
-  async publishLate<Event extends RunEvent>(event: Event): Promise<Event | null> {
-    const published = await this.#turn(() => this.#passAll([event], undefined)).catch(() => null);
+  async publishLate<Event extends RunEvent>(event: Event, stale?: () => boolean): Promise<Event | null> {
+    const published = await this.#turn(() => this.#passAll(stale?.() ? [] : [event])).catch(() => null);
     this.#run.journal.commitSoon();
     return published;
   }

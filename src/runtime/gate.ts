@@ -21,24 +21,27 @@ export type Gate =
 /** Rewrites a call's input, validates it, and lets `beforeTool` judge what is left. */
 export async function gate(run: LiveRun, call: Call): Promise<Gate> {
   const { callId, name, originalInput, approval } = call;
+  run.signal.throwIfAborted();
   if (approval && approval.decision?.decision !== "approve") return denied(approval.decision?.reason);
   const tool = run.agent.tools.get(name);
   if (!tool || call.invalid) return { type: "invalid", input: originalInput, message: call.invalid ?? "Unknown tool." };
 
   if (approval) {
     const saved: Gate =
-      approval.source === undefined ? { type: "run", tool, input: approval.input } : await parse(tool, approval.source);
+      approval.source === undefined
+        ? { type: "run", tool, input: approval.input }
+        : await parse(run, tool, approval.source);
     return saved.type === "run" ? ((await judge(run, call, saved.input)).answer ?? saved) : saved;
   }
 
-  const original = await parse(tool, originalInput);
+  const original = await parse(run, tool, originalInput);
   if (original.type !== "run") return original;
   const { value: source } = await decide(run.hooks.at("transformToolInput", name), originalInput, {
     verdict: verdicts.transformToolInput,
     args: (input, { ctx }) => [{ callId, name, input: copy(input) }, ctx],
     apply: ({ input }) => ({ value: input }),
   });
-  const final = source === originalInput ? original : await parse(tool, source);
+  const final = source === originalInput ? original : await parse(run, tool, source);
   if (final.type !== "run") return final;
 
   const { answer, reason } = await judge(run, call, final.input);
@@ -56,13 +59,21 @@ export function denied(reason: string | undefined): Extract<Gate, { type: "answe
   return { type: "answered", result: { status: "denied", output: reason || "The call was denied." } };
 }
 
-async function parse(tool: Tool, input: Json): Promise<Gate> {
+/** A schema may have async checks, which are the tool's own code and get no longer than it would. */
+async function parse(run: LiveRun, tool: Tool, input: Json): Promise<Gate> {
+  const { promise: givenUp, reject } = Promise.withResolvers<never>();
+  const timer = setTimeout(reject, tool.timeoutMs ?? run.services.limits.toolMs, "checking it timed out.");
+  run.waiting.add(reject);
   try {
-    const parsed = await tool.input.safeParseAsync(copy(input));
+    const parsed = await Promise.race([tool.input.safeParseAsync(copy(input)), givenUp]);
     if (parsed.success) return { type: "run", tool, input: parsed.data };
     return { type: "invalid", input, message: `Invalid input: ${formatMistakes(listMistakes(parsed.error.issues))}` };
   } catch (thrown) {
+    run.signal.throwIfAborted();
     return { type: "invalid", input, message: `Invalid input: ${messageOf(thrown)}` };
+  } finally {
+    clearTimeout(timer);
+    run.waiting.delete(reject);
   }
 }
 

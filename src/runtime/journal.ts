@@ -1,5 +1,4 @@
 import type { Frame, TerminalFrame } from "../schema/events.ts";
-import type { RunSummary } from "../schema/runs.ts";
 import { type Change, type RunRecord, type Store, StoreError } from "../store/store.ts";
 import { type Batch, type Pipe, singleFrame } from "./feed.ts";
 import { Superseded } from "./halts.ts";
@@ -11,8 +10,6 @@ export interface JournalOptions {
   record: RunRecord;
   transcript: Transcript;
   pipe: Pipe | undefined;
-  /** Store items only once `accept` is called. */
-  withhold: boolean;
   onBreak(cause: Error): void;
 }
 
@@ -21,29 +18,20 @@ export class Journal {
   readonly #options: JournalOptions;
   #pending: Batch;
   #committed: number;
-  #storedItems: number;
-  #acceptedItems: number;
   #writes: Promise<void> = Promise.resolve();
   #timer: ReturnType<typeof setTimeout> | undefined;
   #held = false;
   #broken: Error | undefined;
-  #recorded: RunSummary | undefined;
 
   constructor(options: JournalOptions) {
     this.#options = options;
     this.#committed = options.record.lastFrame;
     this.#pending = { first: this.#committed + 1, frames: [], lines: [] };
-    this.#storedItems = this.#acceptedItems = options.transcript.entries.length;
   }
 
   /** Why nothing more can be committed, if that is so. */
   get broken(): Error | undefined {
     return this.#broken;
-  }
-
-  /** The run as the store has it, once `finish` has been committed. */
-  get recorded(): RunSummary | undefined {
-    return this.#recorded;
   }
 
   add(frame: Frame, line: string): void {
@@ -73,31 +61,10 @@ export class Journal {
     this.#held = held;
   }
 
-  /** Lets the items so far be stored. */
-  accept(): void {
-    this.#acceptedItems = this.#options.transcript.entries.length;
-  }
-
-  /** Starts the answer afresh. Says whether the last one was being withheld, and so has been forgotten. */
-  reject(): boolean {
-    const { transcript, withhold } = this.#options;
-    if (withhold) transcript.retract(this.#acceptedItems);
-    else transcript.beginAnswer();
-    return withhold;
-  }
-
-  /** For a run that has stopped early: gives as much of its answer as may be shown. */
-  abandon(): string {
-    const { transcript, withhold } = this.#options;
-    if (withhold) this.reject();
-    transcript.endBlock();
-    return transcript.answer;
-  }
-
   /** Commits the terminal frame together with the run's record. */
   finish(terminal: TerminalFrame, record: Omit<RunRecord, "lastFrame">): Promise<void> {
     if (record.run.mode === "stream") this.add(terminal, JSON.stringify(terminal));
-    this.accept();
+    this.#options.transcript.accept();
     const lastFrame = this.#pending.first + this.#pending.lines.length - 1;
     return this.#enqueue({ record: { ...record, lastFrame } }, true);
   }
@@ -108,18 +75,13 @@ export class Journal {
   }
 
   #enqueue(change: Change, always: boolean): Promise<void> {
-    const { transcript, withhold } = this.#options;
     this.hold(false);
-    if (!withhold) this.accept();
     const batch = this.#pending;
     if (batch.lines.length > 0) {
       change.frames = { first: batch.first, lines: batch.lines };
       this.#pending = { first: batch.first + batch.lines.length, frames: [], lines: [] };
     }
-    if (this.#acceptedItems > this.#storedItems) {
-      change.items = transcript.entries.slice(this.#storedItems, this.#acceptedItems);
-      this.#storedItems = this.#acceptedItems;
-    }
+    change.items = this.#options.transcript.take();
     if (always || change.frames || change.items) this.#writes = this.#writes.then(() => this.#write(change, batch));
     return this.#writes;
   }
@@ -133,7 +95,6 @@ export class Journal {
       this.#broken = error instanceof StoreError ? error : new StoreError(messageOf(error));
     }
     if (this.#broken) return onBreak(this.#broken);
-    this.#recorded = change.record?.run ?? this.#recorded;
     if (!change.frames) return;
     this.#committed += batch.lines.length;
     pipe?.send(batch);

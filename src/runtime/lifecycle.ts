@@ -22,11 +22,21 @@ export function drive(run: LiveRun, body: () => Promise<Outcome>): Driven {
   return driven;
 }
 
+export interface Opening {
+  history: readonly Item[];
+  input: InputMessage[];
+  /** What may be stored of an input message, if not all of it. */
+  showInput?(content: string): string | undefined;
+}
+
 /** A run from its first event. */
-export async function begin(run: LiveRun, history: readonly Item[], input: InputMessage[]): Promise<Outcome> {
+export async function begin(
+  run: LiveRun,
+  { history, input, showInput = (content) => content }: Opening,
+): Promise<Outcome> {
   const { agent, state } = run;
   const { runId, threadId, model } = run.context;
-  await run.exit.publish([{ type: "run.start", runId, threadId, agent: agent.name, model }]);
+  await run.exit.publish([{ type: "run.start", runId, threadId, agent: agent.name, model }, ...run.emitter.start()]);
   run.journal.commitSoon();
 
   const initial: RunSetup = { input, instructions: agent.instructions ?? "", settings: agent.settings ?? {} };
@@ -44,10 +54,12 @@ export async function begin(run: LiveRun, history: readonly Item[], input: Input
   state.settings = setup.settings;
   state.turns = toTurns(history);
   for (const message of setup.input) {
-    const content = await filterString(run.filters, "input", message.content);
-    state.turns.push({ messages: [message], published: [run.transcript.addInput({ ...message, content })] });
+    const shown = showInput(message.content);
+    const content = shown && (await filterString(run.filters, "input", shown));
+    const published = content === undefined ? [] : [run.transcript.addInput({ ...message, content })];
+    state.turns.push({ messages: [message], published });
   }
-  run.journal.accept();
+  run.transcript.accept();
 
   if (!decision) return proceed(run);
   await answerWith(run, decision.respond);

@@ -1,15 +1,16 @@
 import { HookFailure } from "../hooks/errors.ts";
 import type { Handler } from "../hooks/handler.ts";
 import { isExitPoint, isObserver } from "../hooks/points.ts";
-import { type HookStates, RunHooks } from "../hooks/run-hooks.ts";
+import { RunHooks } from "../hooks/run-hooks.ts";
 import { filterString } from "../hooks/text-filters.ts";
 import type { HookContext, RunContext } from "../hooks/types.ts";
 import type { Usage } from "../schema/events.ts";
-import { type JsonObject, nestsDeeper, toJson } from "../schema/json.ts";
+import type { JsonObject } from "../schema/json.ts";
 import type { Item, Mode } from "../schema/runs.ts";
 import type { Trace } from "../schema/trace.ts";
 import type { RunRecord } from "../store/store.ts";
 import type { Agent } from "./agents.ts";
+import { Emitter } from "./emitter.ts";
 import { Exit } from "./exit.ts";
 import { Pipe } from "./feed.ts";
 import { Cancelled } from "./halts.ts";
@@ -46,7 +47,6 @@ export class LiveRun {
   readonly usage: Usage;
   readonly signal: AbortSignal;
   readonly context: RunContext;
-  readonly hookStates: HookStates;
   readonly hooks: RunHooks;
   /** The `onText` handlers. */
   readonly filters: readonly Handler[];
@@ -55,6 +55,7 @@ export class LiveRun {
   readonly pipe: Pipe | undefined;
   readonly journal: Journal;
   readonly exit: Exit;
+  readonly emitter: Emitter;
   /** The model, tools and hooks that the run is waiting for. Each is called if it stops. */
   readonly waiting = new Set<(reason: unknown) => void>();
   /** Log entries that are waiting on the text filters. */
@@ -62,9 +63,8 @@ export class LiveRun {
   readonly #controller = new AbortController();
   readonly #hookContext: Omit<HookContext, "state">;
   #cause: unknown;
-  #decided = false;
+  #ending = false;
   #filterFailed = false;
-  #unsentBytes = 0;
 
   constructor(services: Services, { agent, record, state, items, streamed, parent }: LiveRunOptions) {
     const { id, threadId, mode, parentRunId, usage, output, createdAt } = record.run;
@@ -87,20 +87,20 @@ export class LiveRun {
       auth: Object.freeze(state.auth),
       metadata: state.metadata,
       signal: this.signal,
-      emit: (name, data) => this.#emit(name, data),
+      emit: (name, data) => this.emitter.emit(name, data, false),
     };
     this.#hookContext = { ...this.context, from: parentRunId, resumed: items !== undefined };
-    this.hookStates = new Map(state.hookStates);
     this.hooks = new RunHooks({
       chain: agent.chain,
       context: this.#hookContext,
-      states: this.hookStates,
+      states: state.hookStates,
       waiting: this.waiting,
       trace: record.trace.hooks,
       onFailure: (failure) => this.#hookFailed(failure),
     });
     this.filters = this.hooks.at("onText");
-    this.transcript = new Transcript(id, items, output);
+    const withhold = mode === "blocking" && (this.hooks.has("afterAnswer") || this.hooks.has("aroundRun"));
+    this.transcript = new Transcript(id, { items, answer: output, withhold });
     this.timeline = new Timeline(Date.parse(createdAt), record.trace.spans);
     this.pipe = streamed ? new Pipe(() => this.leave()) : undefined;
     this.journal = new Journal({
@@ -108,10 +108,10 @@ export class LiveRun {
       record,
       transcript: this.transcript,
       pipe: this.pipe,
-      withhold: mode === "blocking" && (this.hooks.has("afterAnswer") || this.hooks.has("aroundRun")),
       onBreak: (cause) => this.halt(cause),
     });
     this.exit = new Exit(this);
+    this.emitter = new Emitter(this, items !== undefined);
   }
 
   /** Why the run stopped early, if it has. */
@@ -122,7 +122,7 @@ export class LiveRun {
   /** Stops the model, the tools and the hooks. The first failure names the run's end, even after a cancel. */
   halt(cause: unknown): void {
     if (this.#cause === undefined) this.#cause = cause;
-    else if (this.#cause instanceof Cancelled && !this.#followsFromCancel(cause)) this.#cause = cause;
+    else if (this.#cause instanceof Cancelled && !followsFromAbort(cause)) this.#cause = cause;
     if (this.signal.aborted) return;
     this.#controller.abort();
     for (const abandon of this.waiting) abandon(this.signal.reason);
@@ -131,12 +131,12 @@ export class LiveRun {
 
   /** Halts the run from outside, unless it has already announced how it ended. */
   stop(cause: Error): void {
-    if (!this.#decided && this.#cause === undefined) this.halt(cause);
+    if (!this.#ending && this.#cause === undefined) this.halt(cause);
   }
 
   /** From here on, only a failure changes how the run ends. */
-  decide(): void {
-    this.#decided = true;
+  ignoreStops(): void {
+    this.#ending = true;
     this.pipe?.release();
   }
 
@@ -149,7 +149,7 @@ export class LiveRun {
   async flush(): Promise<void> {
     await this.journal.commit();
     const drained = this.pipe?.drained();
-    if (drained && !this.#decided && this.#cause === undefined) await drained;
+    if (drained && !this.#ending && this.#cause === undefined) await drained;
   }
 
   setMetadata(metadata: JsonObject): void {
@@ -179,32 +179,16 @@ export class LiveRun {
     const { hook, point } = failure;
     this.#filterFailed ||= point === "onText";
     if (isExitPoint(point)) this.exit.shut();
+    const expected = this.signal.aborted && followsFromAbort(failure);
     if (!isObserver(point)) this.halt(failure);
+    if (expected) return;
     this.services.metrics.hookFailed(hook, point);
     this.logThrown("error", failure.message, failure.cause, { hook, point });
   }
-
-  /** A hook that hands `ctx.signal` to `fetch` rejects when the run is cancelled. That is no failure of its own. */
-  #followsFromCancel(cause: unknown): boolean {
-    const thrown = cause instanceof HookFailure ? cause.cause : cause;
-    return thrown instanceof Error && thrown.name === "AbortError";
-  }
-
-  /** Throws at once on a mistake. The promise never rejects, as most callers will not await it. */
-  #emit(name: string, value: unknown): Promise<void> {
-    const { jsonDepth, stepOutputBytes } = this.services.limits;
-    if (typeof name !== "string" || name === "") throw new TypeError("ctx.emit needs a name");
-    const data = toJson(value);
-    if (nestsDeeper(data, jsonDepth)) throw new RangeError(`ctx.emit: the data nests deeper than ${jsonDepth}`);
-    const bytes = EVENT_OVERHEAD + name.length + JSON.stringify(data).length;
-    if (this.#unsentBytes + bytes > stepOutputBytes) throw new RangeError("ctx.emit: too much is unsent; await it");
-    this.#unsentBytes += bytes;
-    return this.exit.publishLate({ type: "custom", name, data }).then(async () => {
-      await this.flush();
-      this.#unsentBytes -= bytes;
-    });
-  }
 }
 
-/** Roughly what a queued event costs besides its text. */
-const EVENT_OVERHEAD = 256;
+/** A hook that hands `ctx.signal` to `fetch` rejects once the run has stopped. That is no failure of its own. */
+function followsFromAbort(cause: unknown): boolean {
+  const thrown = cause instanceof HookFailure ? cause.cause : cause;
+  return thrown instanceof Error && thrown.name === "AbortError";
+}

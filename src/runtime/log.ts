@@ -36,16 +36,24 @@ function printJson(entry: LogEntry): void {
   console.log(JSON.stringify(entry));
 }
 
-const FRAME = /^\s+at .*:\d+:\d+\)?$/;
+/** A place in a file or in the runtime. */
+const FRAME = /^\s+at (?:.* \()?(?:async )?(?:\/|[A-Za-z]:\\|[a-z]+:).*:\d+(?::\d+)?\)?$/;
 
 /** What may be logged of anything thrown: its class and stack frames, and none of its text. */
 export function describeThrown(thrown: unknown): { class: string; stack: string[] } {
   try {
     if (!(thrown instanceof Error)) return { class: typeof thrown, stack: [] };
-    // A stack begins with the message, which may have lines that look like frames.
+    // A stack begins with the message and may end with a cause, and either may have lines that look like frames.
     const said = new Set(String(thrown.message).split("\n"));
-    const frames = String(thrown.stack).split("\n").slice(1);
-    const stack = frames.filter((line) => FRAME.test(line) && !said.has(line)).map((line) => line.trim());
+    const lines = String(thrown.stack)
+      .split("\n")
+      .slice(1)
+      .filter((line) => !said.has(line));
+    const end = lines.findIndex((line) => !/^\s+at /.test(line));
+    const stack = lines
+      .slice(0, end < 0 ? undefined : end)
+      .filter((line) => FRAME.test(line))
+      .map((line) => line.trim());
     return { class: thrown.constructor.name, stack };
   } catch {
     return { class: typeof thrown, stack: [] };

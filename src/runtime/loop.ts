@@ -11,6 +11,14 @@ import type { Step, Turn } from "./state.ts";
 
 const MAX_RETRIES = 3;
 
+const STOP_REASONS: Record<FinishReason, StopReason> = {
+  stop: "end",
+  tool_calls: "end",
+  other: "end",
+  length: "max_tokens",
+  content_filter: "content_filter",
+};
+
 /** How a run stops when nothing has gone wrong. */
 export type Outcome =
   | { status: "completed"; stopReason: StopReason }
@@ -39,7 +47,8 @@ export async function loop(run: LiveRun): Promise<Outcome> {
     await run.exit.publish([{ type: "step.end", step: state.steps, finishReason, usage }]);
     run.journal.commitSoon();
 
-    const outcome = step.calls.length > 0 ? await afterTools(run) : await afterAnswer(run, turn, finishReason);
+    const stopReason = step.calls.length > 0 ? await reasonToStop(run) : STOP_REASONS[finishReason];
+    const outcome = stopReason && (await afterAnswer(run, turn, stopReason));
     if (outcome) return outcome;
   }
 }
@@ -48,7 +57,7 @@ async function askModel(run: LiveRun): Promise<Step> {
   const { agent, state, exit, journal, transcript } = run;
   const step = ++state.steps;
   transcript.beginAnswer();
-  journal.accept();
+  transcript.accept();
   await exit.publish([{ type: "step.start", step }]);
   journal.commitSoon();
 
@@ -77,20 +86,23 @@ async function askModel(run: LiveRun): Promise<Step> {
   return made.step;
 }
 
-async function afterTools(run: LiveRun): Promise<Outcome | undefined> {
+/** Why the model should not be shown the results of its calls, if there is a reason. */
+async function reasonToStop(run: LiveRun): Promise<StopReason | undefined> {
   if (run.hooks.has("shouldStopAfterTurn")) {
     const { decision } = await decide(run.hooks.at("shouldStopAfterTurn"), withoutState(messagesOf(run.state.turns)), {
       verdict: verdicts.shouldStopAfterTurn,
-      apply: (stop, value) => (stop ? { decision: completed("hook") } : { value }),
+      apply: (stop, value) => (stop ? { decision: true } : { value }),
     });
-    if (decision) return decision;
+    if (decision) return "hook";
   }
-  return run.state.steps < run.agent.maxSteps ? undefined : completed("max_steps");
+  return run.state.steps < run.agent.maxSteps ? undefined : "max_steps";
 }
 
-/** Gives no outcome if a hook has sent the model back to try again. */
-async function afterAnswer(run: LiveRun, turn: Turn, finishReason: FinishReason): Promise<Outcome | undefined> {
+/** Judges the text that is about to become the output. Gives no outcome if a hook sends the model back to try again. */
+async function afterAnswer(run: LiveRun, turn: Turn, stopReason: StopReason): Promise<Outcome | undefined> {
   const { state } = run;
+  const stoppedShort = stopReason === "hook" || stopReason === "max_steps";
+  if (!run.hooks.has("afterAnswer") || (stoppedShort && run.transcript.answer === "")) return completed(stopReason);
   const attempt = ++state.attempts;
   const { value, decision } = await decide(run.hooks.at("afterAnswer"), run.transcript.answer, {
     verdict: verdicts.afterAnswer,
@@ -99,19 +111,19 @@ async function afterAnswer(run: LiveRun, turn: Turn, finishReason: FinishReason)
   });
   if (decision && "block" in decision) return blocked(decision.block);
   if (decision && "retry" in decision) {
-    if (attempt > MAX_RETRIES || state.steps >= run.agent.maxSteps) return blocked(decision.retry);
-    if (run.journal.reject()) turn.published = [];
+    if (stoppedShort || attempt > MAX_RETRIES || state.steps >= run.agent.maxSteps) return blocked(decision.retry);
+    if (run.transcript.reject()) turn.published = [];
     state.turns.push({ messages: [{ role: "user", content: decision.retry }], published: [] });
     return undefined;
   }
   await answerWith(run, decision?.respond ?? value);
-  return completed(finishReason === "length" ? "max_tokens" : finishReason === "content_filter" ? finishReason : "end");
+  return completed(stopReason);
 }
 
 /** Makes a hook's text the answer, unless it is that already. It goes out as the model's would. */
 export async function answerWith(run: LiveRun, text: string): Promise<void> {
   if (text === run.transcript.answer) return;
-  run.journal.reject();
+  run.transcript.reject();
   if (text !== "") await run.exit.publish([{ type: "text.delta", id: newBlockId(run.state), text }]);
   await endText(run);
 }

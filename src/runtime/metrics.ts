@@ -7,7 +7,9 @@ export class Metrics {
   openStreams = 0;
   inputTokens = 0;
   outputTokens = 0;
-  readonly #runs = new Map(RunStatus.options.filter((status) => status !== "running").map((status) => [status, 0]));
+  readonly #runs = new Map<RunStatus, number>(
+    RunStatus.options.filter((status) => status !== "running").map((status) => [status, 0]),
+  );
   readonly #hookFailures = new Map<string, number>();
   readonly #firstToken = { buckets: FIRST_TOKEN_BUCKETS.map((le) => ({ le, count: 0 })), count: 0, sum: 0 };
   readonly #activeRuns: () => number;
@@ -16,7 +18,7 @@ export class Metrics {
     this.#activeRuns = activeRuns;
   }
 
-  runStopped(status: Exclude<RunStatus, "running">): void {
+  runStopped(status: RunStatus): void {
     this.#runs.set(status, (this.#runs.get(status) ?? 0) + 1);
   }
 

@@ -11,7 +11,7 @@ import { driverHandle, onlookerHandle, type RunHandle, withItems } from "./handl
 import { fingerprint, requireSameRequest } from "./idempotency.ts";
 import { type ApprovalDecision, cancelPaused, decidePaused, expirePaused } from "./paused.ts";
 import type { Services } from "./services.ts";
-import { startRun, threadBusy } from "./start.ts";
+import { createRun, threadBusy } from "./start.ts";
 import { Watch } from "./watch.ts";
 
 // What a request can do to a run. Each is scoped to the caller's tenant, and throws a `Refusal` if it may not.
@@ -46,7 +46,7 @@ export async function start(
     (key !== undefined && (await services.store.runByKey(auth.tenant, key))) ||
     (await admission.admit(() => {
       admission.count(auth.tenant);
-      return startRun(services, { agent, request, auth, headers, mode, streamed, idempotency });
+      return createRun(services, { agent, request, auth, headers, mode, streamed, idempotency });
     }));
   if ("stopped" in started) return driverHandle(started);
   requireSameRequest(started, idempotency);
@@ -54,7 +54,7 @@ export async function start(
 }
 
 /** Takes all of the decisions or none. */
-export async function decide(
+export async function decideApprovals(
   services: Services,
   admission: Admission,
   runId: string,

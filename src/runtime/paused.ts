@@ -6,7 +6,7 @@ import { Cancelled } from "./halts.ts";
 import { drive, proceed } from "./lifecycle.ts";
 import { LiveRun } from "./live-run.ts";
 import type { Outcome } from "./loop.ts";
-import { takeHold } from "./recovery.ts";
+import { resumed, takeHold } from "./recovery.ts";
 import type { Driven, Services } from "./services.ts";
 import { initialState, type RunState } from "./state.ts";
 
@@ -69,14 +69,7 @@ async function takeUp(
   streamed: boolean,
   body: (run: LiveRun) => Promise<Outcome>,
 ): Promise<Driven | null> {
-  const record: RunRecord = {
-    ...paused,
-    run: { ...paused.run, status: "running", approvals: [] },
-    epoch: paused.epoch + 1,
-    decided: [...paused.decided, ...paused.run.approvals.map(({ approvalId }) => approvalId)],
-    expiresAt: null,
-    sealed: null,
-  };
+  const record = resumed(paused);
   const items = await services.store.runItems(record.run.id);
   if (!(await takeHold(services, record, () => services.store.claim(record)))) return null;
   const agent = agentOrStandIn(services, record.run.agent);

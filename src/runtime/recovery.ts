@@ -5,7 +5,7 @@ import { type RunRecord, type Store, StoreError } from "../store/store.ts";
 import { agentOrStandIn } from "./agents.ts";
 import { failureOf, Interrupted } from "./halts.ts";
 import { LiveRun } from "./live-run.ts";
-import type { Services } from "./services.ts";
+import type { Services, Unsettled } from "./services.ts";
 import { initialState } from "./state.ts";
 import { Transcript } from "./transcript.ts";
 
@@ -22,7 +22,7 @@ export async function takeHold<T>(services: Services, record: RunRecord, attempt
 
 /** Ends, in the store, the runs that died with their process or with the store. No tool or model is called again. */
 export async function recover(services: Services): Promise<void> {
-  const { store, unsettled, live } = services;
+  const { store, unsettled } = services;
   const interrupted = failureOf(new Interrupted("the server stopped in the middle of the run"));
   for (let adopted = await store.adopt(); adopted.length > 0; adopted = await store.adopt()) {
     for (const { run, tenant, epoch } of adopted)
@@ -30,29 +30,54 @@ export async function recover(services: Services): Promise<void> {
   }
   const settled = await Promise.allSettled(
     [...unsettled].map(async ([runId, debt]) => {
-      const record = await store.run(debt.tenant, runId);
-      const abandoned = record?.run.status === "running" && record.epoch === debt.epoch;
-      if (abandoned && live.get(runId)?.run.record.epoch !== debt.epoch) {
-        const ended = await endStored(store, record, debt.failure);
-        if (ended && debt.origin === "adopted") void reportInterruption(services, record, ended);
-      }
+      await settle(services, runId, debt);
       if (unsettled.get(runId) === debt) unsettled.delete(runId);
     }),
   );
   for (const result of settled) if (result.status === "rejected") throw result.reason;
 }
 
+async function settle(services: Services, runId: string, debt: Unsettled): Promise<void> {
+  const { store, live } = services;
+  let record = await store.run(debt.tenant, runId);
+  if (record?.epoch !== debt.epoch || live.get(runId)?.run.record.epoch === debt.epoch) return;
+  if (record.run.status === "paused" && debt.origin === "lost") {
+    // The pause was committed after all, but the client and the hooks have been told that the run failed.
+    record = resumed(record);
+    if (!(await store.claim(record))) return;
+    debt.epoch = record.epoch;
+  }
+  if (record.run.status !== "running") return;
+  const ended = await endStored(store, record, debt.failure);
+  if (ended && debt.origin === "adopted") void reportInterruption(services, record, ended);
+}
+
+/** A paused run's record as whoever takes it up must claim it. */
+export function resumed(paused: RunRecord): RunRecord {
+  return {
+    ...paused,
+    run: { ...paused.run, status: "running", approvals: [] },
+    epoch: paused.epoch + 1,
+    decided: [...paused.decided, ...paused.run.approvals.map(({ approvalId }) => approvalId)],
+    expiresAt: null,
+    sealed: null,
+  };
+}
+
 /** Folds the stored frames again, to add the block that was still growing, and closes them with an error frame. */
 async function endStored(store: Store, record: RunRecord, failure: Failure): Promise<RunEnd | null> {
   const { id: runId, mode } = record.run;
-  const transcript = new Transcript(runId, [], record.run.output);
+  const transcript = new Transcript(runId, { answer: record.run.output });
   const usage = { inputTokens: 0, outputTokens: 0 };
   let lastFrame = 0;
+  let afterResult = false;
   for (let page = await store.frames(runId, 0); page.lines.length > 0; page = await store.frames(runId, lastFrame)) {
     lastFrame = page.first + page.lines.length - 1;
     for (const frame of page.lines.map((line): Frame => JSON.parse(line))) {
       if (frame.type === "done" || frame.type === "error") continue;
-      if (frame.type === "step.start") transcript.beginAnswer();
+      // `step.start` may have been suppressed, but text after a result is always a later step's.
+      if (frame.type === "step.start" || (frame.type === "text.delta" && afterResult)) transcript.beginAnswer();
+      afterResult = frame.type === "tool.result" || (afterResult && frame.type !== "text.delta");
       if (frame.type === "step.end") {
         usage.inputTokens += frame.usage.inputTokens;
         usage.outputTokens += frame.usage.outputTokens;

@@ -21,11 +21,20 @@ import { Cancelled } from "./halts.ts";
 import { type RunHandle, withItems } from "./handle.ts";
 import { createLog, describeThrown } from "./log.ts";
 import { Metrics } from "./metrics.ts";
-import { CANCEL_REASON, type Caller, cancel, decide, deleteThread, type Starter, start } from "./operations.ts";
+import {
+  CANCEL_REASON,
+  type Caller,
+  cancel,
+  decideApprovals,
+  deleteThread,
+  type Starter,
+  start,
+} from "./operations.ts";
 import type { ApprovalDecision } from "./paused.ts";
 import { recover } from "./recovery.ts";
 import { createSealer } from "./seal.ts";
 import type { Services } from "./services.ts";
+import { shutDown } from "./shutdown.ts";
 import { Upkeep } from "./upkeep.ts";
 
 /** All that a server can do, with no HTTP in it. What it will not do, it refuses by throwing a `Refusal`. */
@@ -100,7 +109,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
       upkeep.start();
       return start(services, admission, request, caller);
     },
-    decide: (runId, decisions, caller) => decide(services, admission, runId, decisions, caller),
+    decide: (runId, decisions, caller) => decideApprovals(services, admission, runId, decisions, caller),
     cancel: (tenant, runId) => cancel(services, tenant, runId),
     async follow(tenant, runId, after) {
       const record = await readRun(services, tenant, runId);
@@ -134,7 +143,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
       return new Refusal("internal_error", "the server failed; its log has more");
     },
     close(drainMs) {
-      closed ??= upkeep.shutDown(drainMs, () => admission.starting);
+      closed ??= shutDown(services, admission, upkeep, drainMs);
       return closed;
     },
   };

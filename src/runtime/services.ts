@@ -35,7 +35,7 @@ export interface Driven {
 
 export interface Unsettled {
   readonly tenant: string;
-  readonly epoch: number;
+  epoch: number;
   readonly failure: Failure;
   /** The store failed under it here; the store failed as it was being created or claimed; or its process died. */
   readonly origin: "lost" | "uncertain" | "adopted";

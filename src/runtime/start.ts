@@ -11,13 +11,13 @@ import type { RunRecord } from "../store/store.ts";
 import type { Agent } from "./agents.ts";
 import { describeHookFailure } from "./halts.ts";
 import { newRunId, newThreadId } from "./ids.ts";
-import { begin, drive } from "./lifecycle.ts";
+import { begin, drive, type Opening } from "./lifecycle.ts";
 import { LiveRun } from "./live-run.ts";
 import { takeHold } from "./recovery.ts";
 import type { Driven, Services } from "./services.ts";
 import { initialState } from "./state.ts";
 
-export interface Start {
+export interface Start extends Pick<Opening, "showInput"> {
   agent: Agent;
   request: RunRequest;
   auth: Auth;
@@ -30,7 +30,7 @@ export interface Start {
 }
 
 /** Starts a run, or gives the record of the run that already has its idempotency key. */
-export async function startRun(services: Services, start: Start): Promise<Driven | RunRecord> {
+export async function createRun(services: Services, start: Start): Promise<Driven | RunRecord> {
   const { agent, auth, mode, streamed, parent } = start;
   if (!agent.modes.includes(mode)) {
     throw new Refusal("mode_not_allowed", `agent "${agent.name}" serves only ${agent.modes.join(", ")} runs`);
@@ -38,27 +38,31 @@ export async function startRun(services: Services, start: Start): Promise<Driven
   const record = newRecord(start);
   const state = initialState(auth, start.request);
   const run = new LiveRun(services, { agent, record, state, streamed, parent });
-  const { input } = run.hooks.has("beforeInbound") ? await admit(run, start) : start.request;
+  const { input } = run.hooks.has("beforeInbound") ? await beforeInbound(run, start) : start.request;
 
   const creation = await takeHold(services, record, () => services.store.create(record, parent?.rootThreadId ?? null));
   if (creation.outcome === "repeated") return creation.record;
   if (creation.outcome === "busy") throw threadBusy(creation.runId);
-  return drive(run, () => begin(run, creation.history, inputMessages(input)));
+  const opening = { history: creation.history, input: inputMessages(input), showInput: start.showInput };
+  return drive(run, () => begin(run, opening));
 }
 
 export function threadBusy(runId: string): Refusal {
   return new Refusal("thread_busy", `the thread has an unfinished run, ${runId}`, { runId });
 }
 
-/** `beforeInbound`. Nothing is stored unless it lets the request through. */
-async function admit(run: LiveRun, { request, headers }: Start): Promise<RunRequest> {
+/** Nothing is stored unless these hooks let the request through. */
+async function beforeInbound(run: LiveRun, { request, headers }: Start): Promise<RunRequest> {
   try {
     const { value, decision } = await decide(run.hooks.at("beforeInbound"), request, {
       verdict: verdicts.beforeInbound,
       args: (value, handler) => [copy(value), handler.contextWith({ headers, metadata: value.metadata ?? {} })],
-      apply(verdict, value) {
+      apply(verdict, value, handler) {
         if ("block" in verdict) return { decision: verdict.block };
-        return { value: { ...value, input: verdict.request.input, metadata: verdict.request.metadata } };
+        const { input, metadata, ...rest } = verdict.request;
+        const changed = Object.entries(rest).find(([key, given]) => given !== value[key as keyof typeof rest]);
+        if (changed) throw handler.fail(`changed ${changed[0]}, where it may change only input and metadata`);
+        return { value: { ...value, input, metadata } };
       },
     });
     if (decision !== undefined)

@@ -1,4 +1,4 @@
-import type { StateHolder } from "../hooks/context.ts";
+import type { SavedStates } from "../hooks/run-hooks.ts";
 import type { Auth } from "../hooks/types.ts";
 import type { ModelMessage } from "../models/model.ts";
 import type { FinishReason, ToolStatus, Usage } from "../schema/events.ts";
@@ -27,7 +27,7 @@ export interface RunState {
   /** The step whose calls do not all have a result yet. */
   openStep: Step | null;
   /** Filled in at a pause. */
-  hookStates: [name: string, holder: StateHolder][];
+  hookStates: SavedStates;
 }
 
 /** Messages that are never parted: a user's, or an assistant's with the results of its calls. */

@@ -10,18 +10,30 @@ type ItemBody = Item extends infer Each
     : never
   : never;
 
+export interface TranscriptOptions {
+  /** What a run had when it paused. */
+  items?: readonly Item[];
+  answer?: string;
+  /** Nothing is stored until it is accepted. For a blocking run whose answer a hook may yet turn down. */
+  withhold?: boolean;
+}
+
 /** Folds a run's published events into its items and its answer. Nothing else makes either. */
 export class Transcript {
   readonly #runId: string;
   #entries: StoredItem[];
   #block: Pick<DeltaEvent, "type" | "id" | "text"> | undefined;
   #answer: string;
+  readonly #withhold: boolean;
+  #accepted: number;
+  #taken: number;
 
-  /** A run that has been paused begins with what it had. */
-  constructor(runId: string, items: readonly Item[] = [], answer = "") {
+  constructor(runId: string, { items = [], answer = "", withhold = false }: TranscriptOptions) {
     this.#runId = runId;
     this.#entries = items.map((item) => ({ item, hidden: false }));
     this.#answer = answer;
+    this.#withhold = withhold;
+    this.#accepted = this.#taken = items.length;
   }
 
   /** The finished items. A block that is still growing is not among them. */
@@ -72,10 +84,32 @@ export class Transcript {
     this.#answer = "";
   }
 
-  /** Forgets what the model said and thought from item `from` on. What its tools did is kept. */
-  retract(from: number): void {
+  /** Lets the items so far be stored. */
+  accept(): void {
+    this.#accepted = this.#entries.length;
+  }
+
+  /** Starts the answer afresh. If it was being withheld, says so and forgets what the model said and thought. */
+  reject(): boolean {
     this.beginAnswer();
-    this.#entries = this.#entries.filter(({ item }, i) => i < from || "callId" in item);
+    if (this.#withhold) this.#entries = this.#entries.filter(({ item }, i) => i < this.#accepted || "callId" in item);
+    return this.#withhold;
+  }
+
+  /** For a run that has stopped early: gives as much of its answer as may be shown. */
+  abandon(): string {
+    if (this.#withhold) this.reject();
+    this.endBlock();
+    return this.#answer;
+  }
+
+  /** The items that may be stored and have not been taken yet, if there are any. */
+  take(): StoredItem[] | undefined {
+    if (!this.#withhold) this.accept();
+    if (this.#taken === this.#accepted) return undefined;
+    const items = this.#entries.slice(this.#taken, this.#accepted);
+    this.#taken = this.#accepted;
+    return items;
   }
 
   #push(part: string, body: ItemBody, hidden = false): Item {

@@ -1,4 +1,3 @@
-import { Interrupted } from "./halts.ts";
 import { messageOf } from "./log.ts";
 import { expirePaused } from "./paused.ts";
 import { recover } from "./recovery.ts";
@@ -6,10 +5,7 @@ import type { Services } from "./services.ts";
 
 const SWEEP_MS = 500;
 
-/** How long followers get to read the last frames of the runs that a shutdown ended. */
-const LAST_READ_MS = 1000;
-
-/** The work that no request asks for: ending dead runs, expiring approvals, retention, and the shutdown. */
+/** The work that no request asks for: ending dead runs, expiring approvals, and retention. */
 export class Upkeep {
   readonly #services: Services;
   #timer: ReturnType<typeof setTimeout> | undefined;
@@ -32,27 +28,10 @@ export class Upkeep {
     (this.#timer as { unref?(): void }).unref?.();
   }
 
-  /** Refuses new runs, gives those that are running `drainMs` to finish, and interrupts the rest. */
-  async shutDown(drainMs: number, starting: () => number): Promise<void> {
-    const services = this.#services;
-    const { live, watches, agents, store } = services;
-    services.closing = true;
+  /** Waits for a sweep that is under way. No other starts once the server is closing. */
+  async stop(): Promise<void> {
     clearTimeout(this.#timer);
     await this.#sweep;
-
-    const idle = () => live.size + starting() === 0;
-    await until(idle, drainMs);
-    await until(() => {
-      for (const { run } of live.values()) run.stop(new Interrupted("the server shut down"));
-      return idle();
-    }, Number.POSITIVE_INFINITY);
-    if (services.unsettled.size > 0) await recover(services).catch(() => {});
-    for (const watch of watches) watch.stop();
-    await until(() => watches.size === 0, LAST_READ_MS);
-
-    const tools = new Set([...agents.values()].flatMap((agent) => [...agent.tools.values()]));
-    await Promise.allSettled([...tools].map(async (tool) => tool.close?.()));
-    await store.close();
   }
 
   async #sweepOnce(): Promise<void> {
@@ -69,9 +48,4 @@ export class Upkeep {
       this.#failing = true;
     }
   }
-}
-
-async function until(done: () => boolean, ms: number): Promise<void> {
-  const deadline = Date.now() + ms;
-  while (!done() && Date.now() < deadline) await new Promise((resolve) => setTimeout(resolve, 10));
 }

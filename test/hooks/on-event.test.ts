@@ -124,6 +124,10 @@ describe("a failing onEvent hook", () => {
     ["throws undefined", throwing(undefined)],
     ["throws something with no prototype", throwing(Object.create(null))],
     ["hides a line like a stack frame in its message", throwing(new Error("x\n    at private detail (a.ts:1:1)"))],
+    [
+      "has a cause with such a line",
+      throwing(Object.assign(new Error(), { stack: "Error\nCaused by: x\n    at /private detail:1:1" })),
+    ],
     ["rejects", () => Promise.reject(new Error("private detail"))],
     ["hangs", () => new Promise(() => {})],
     ["returns a string", () => "private detail"],

@@ -1,6 +1,7 @@
-import { HookError, redact } from "hookline";
+import { setTimeout as sleep } from "node:timers/promises";
+import { HookError, moderate, redact } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { bytesIn, scratch, serve, serveScript } from "../support/app.ts";
 import { calling, callThenAnswer, spyTool, stallingModel } from "../support/tools.ts";
 
@@ -82,6 +83,29 @@ describe("onText", () => {
       hooks: [mapping("m", (text) => text.replace(/\d/, "#"))],
     });
     expect((await server.stream()).raw).toContain('{"a#":"x","a# (2)":"y","__proto__":"z"}');
+  });
+
+  test("that fails on a message for the log fails the run, once, even as it pauses", async () => {
+    const afterRun = vi.fn();
+    const slowly = (text, { channel }) =>
+      channel === "notice" && text === "broke" ? sleep(100).then(() => null) : text;
+    const tools = { broken: spyTool(() => Promise.reject(new Error("broke"))), risky: spyTool() };
+    const hooks = [
+      mapping("slow", slowly),
+      { name: "ask", match: "risky", beforeTool: () => ({ ask: "?" }), afterRun },
+    ];
+    const server = await serveScript([calling(["broken", "risky"])], { tools, hooks }, { log: { messages: true } });
+    const { of, terminal, runId } = await server.stream();
+    expect([of("done"), terminal.hook]).toEqual([[], "slow"]);
+    expect(await server.get(`/v1/runs/${runId}`)).toMatchObject({ status: "failed", approvals: [] });
+    expect(afterRun).toHaveBeenCalledOnce();
+  });
+
+  test("still checks the notice of a failure, though the run has stopped", async () => {
+    const hooks = [moderate({ channels: ["notice"], check: () => "checked" })];
+    expect((await (await serveScript([{ error: "down" }], { hooks })).stream()).of("run.error")[0].message).toBe(
+      "checked",
+    );
   });
 
   test("has what it holds thrown away on a cancel", async () => {

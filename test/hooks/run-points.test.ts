@@ -8,25 +8,28 @@ import { calling, callThenAnswer, spyTool, stallingModel } from "../support/tool
 const texts = (run) => run.items.filter(({ type }) => type === "message").map(({ text }) => text);
 
 describe("beforeInbound", () => {
-  test("sees the headers, and may change the input and metadata but not the thread", async () => {
+  test("sees the headers, may change the input and metadata, and may emit", async () => {
     const seen = [];
     const hook = {
       name: "in",
       beforeInbound(request, ctx) {
         ctx.state.from = ctx.from;
+        ctx.emit("early");
         return {
-          request: { ...request, threadId: "other", input: "changed", metadata: { plan: ctx.headers.get("x-plan") } },
+          request: { ...request, input: "changed", metadata: { plan: ctx.headers.get("x-plan") } },
         };
       },
       beforeRun: (_, ctx) => void seen.push(ctx.metadata, ctx.headers, ctx.state),
     };
     const server = await serveScript(["ok"], { hooks: [hook] });
-    const { body } = await server.run({ threadId: "mine" }, { "x-plan": "gold" });
-    expect([body.threadId, texts(body)]).toEqual(["mine", ["changed", "ok"]]);
+    const { runId, types } = await server.stream({}, { "x-plan": "gold" });
+    expect(types.slice(0, 2)).toEqual(["run.start", "custom"]);
+    expect(texts(await server.get(`/v1/runs/${runId}`))).toEqual(["changed", "ok"]);
     expect(seen).toEqual([{ plan: "gold" }, undefined, { from: null }]);
   });
 
   test.each([
+    [(request) => ({ request: { ...request, threadId: "other" } }), 500, { code: "hook_error" }],
     [() => ({ block: "closed" }), 403, { code: "inbound_blocked", message: "closed" }],
     [
       () => ({ request: { input: 7 } }),
@@ -214,6 +217,13 @@ describe("afterAnswer", () => {
   test("a retry with no step left blocks, rather than accept the answer", async () => {
     const server = await serveScript(["bad"], { maxSteps: 1, hooks: [judge(() => ({ retry: "again" }))] });
     expect((await server.run()).body).toMatchObject({ status: "blocked", output: "" });
+  });
+
+  test("sees the text of a last step that called tools, since that becomes the output", async () => {
+    const hooks = [judge(({ output }) => (output === "forbidden" ? { retry: "no" } : undefined))];
+    const script = [{ text: "forbidden", ...calling("act") }];
+    const { body } = await (await serveScript(script, { tools: { act: spyTool() }, maxSteps: 1, hooks })).run();
+    expect([body.status, body.output, texts(body)]).toEqual(["blocked", "", ["hi"]]);
   });
 
   test("never having seen a half answer, keeps it out of a blocking run", async () => {

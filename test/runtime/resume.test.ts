@@ -167,6 +167,23 @@ test("a locked store ends a run with store_error, and when it returns the run is
   expect((await server.run({ threadId: "t" })).body.status).toBe("completed");
 });
 
+test("a pause that was committed though its answer was lost is ended, as the client was told", async () => {
+  const real = memoryStore();
+  const write = async (runId, epoch, change) => {
+    const written = await real.write(runId, epoch, change);
+    return change.record?.run.status === "paused" ? Promise.reject(new Error("connection reset")) : written;
+  };
+  const hooks = [{ name: "careful", beforeTool: () => ({ ask: "?" }) }];
+  const server = await serveScript(
+    [calling("act")],
+    { tools: { act: spyTool() }, hooks },
+    { store: { ...real, write } },
+  );
+  const { terminal, runId } = await server.stream();
+  expect(terminal.code).toBe("store_error");
+  await expect.poll(() => server.get(`/v1/runs/${runId}`), PATIENT).toMatchObject({ status: "failed", approvals: [] });
+});
+
 test("close lets runs finish while it drains, refuses new ones, and interrupts the rest", async () => {
   const [quick, slow] = [stallingModel(), stallingModel()];
   const tool = { ...spyTool(), close: vi.fn() };

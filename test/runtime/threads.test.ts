@@ -128,6 +128,39 @@ describe("a sub-agent", () => {
     expect((await server.get("/v1/runs")).data).toEqual([]);
   });
 
+  test.each([
+    [
+      {
+        onText: ({ channel }) =>
+          channel === "toolInput" ? { push: (text) => text.replace("task", "****"), flush: () => "" } : undefined,
+      },
+      ["the ****", "answer"],
+    ],
+    [{ events: ["tool.call"], onEvent: (event) => ({ ...event, hidden: true }) }, ["answer"]],
+  ])("stores no more of its task than its parent's hooks let out: %#", async (hook, stored) => {
+    const helper = { model: scriptedModel(["answer"]), internal: true };
+    const server = await serveScript(
+      parent,
+      { tools: { ask }, hooks: [{ name: "guard", ...hook }] },
+      { agents: { helper } },
+    );
+    await server.stream();
+    const [{ id }] = (await server.get("/v1/runs?agent=helper")).data;
+    expect((await server.get(`/v1/runs/${id}`)).items.map(({ text }) => text)).toEqual(stored);
+    expect(outline(helper.model.requests[0])).toEqual(["user the task"]);
+  });
+
+  test("shares no state with a hook of its parent's that has the same name", async () => {
+    const counts = [];
+    const counter = () => ({
+      name: "count",
+      beforeRun: (_, { state }) => void counts.push(Object.assign(state, { n: (state.n ?? 0) + 1 }).n),
+    });
+    const helper = { model: scriptedModel(["answer"]), internal: true, hooks: [counter()] };
+    await (await serveScript(parent, { tools: { ask }, hooks: [counter()] }, { agents: { helper } })).run();
+    expect(counts).toEqual([1, 1, 1]);
+  });
+
   test("goes no deeper than agentDepth", async () => {
     const helper = { model: scriptedModel(parent), tools: { ask } };
     const server = await serve({ agents: { helper }, limits: { agentDepth: 2 } });

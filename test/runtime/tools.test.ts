@@ -59,6 +59,13 @@ describe("tool calls", () => {
     expect(terminal.status).toBe("completed");
   });
 
+  test("are not held up for good by a schema whose check never ends", async () => {
+    const input = z.object({}).refine(() => new Promise(() => {}));
+    const tools = { t: tool({ description: "", input, run: () => "ran" }) };
+    const { of } = await (await serveScript([calling("t"), "ok"], { tools }, { limits: { toolMs: 30 } })).stream();
+    expect(of("tool.result")).toMatchObject([{ status: "error", output: expect.stringContaining("timed out") }]);
+  });
+
   test("stop at maxSteps, with every call answered", async () => {
     const server = await serveScript(() => calling("act"), { tools: { act: spyTool() }, maxSteps: 3 });
     const { of } = await server.stream();
@@ -116,6 +123,19 @@ describe("tool calls", () => {
 });
 
 describe("cancelling", () => {
+  test("does not wait for a backlog of events", async () => {
+    const act = spyTool((_, ctx) => Promise.all([1, 2, 3].map((n) => ctx.emit("n", n))));
+    const onEvent = vi.fn(() => new Promise(() => {}));
+    const server = await serveScript([calling("act")], {
+      tools: { act },
+      hooks: [{ name: "stuck", events: ["custom"], onEvent }],
+    });
+    const { id } = (await server.run({ background: true })).body;
+    await expect.poll(() => onEvent.mock.calls.length, PATIENT).toBe(1);
+    expect((await server.post(`/v1/runs/${id}/cancel`)).body.status).toBe("cancelled");
+    expect(onEvent).toHaveBeenCalledOnce();
+  });
+
   test("tells the tool, lets afterTool and onError see the call, and ends the stream", async () => {
     const started = Promise.withResolvers<void>();
     const act = spyTool(async (_, ctx) => {
