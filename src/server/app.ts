@@ -40,7 +40,7 @@ export async function createServer(source: ConfigSource): Promise<App & { runtim
   const runtime = await createRuntime(config);
 
   const app = new Hono<Env>({ router: new TrieRouter() });
-  const exposeHeaders = ["x-run-id", "x-thread-id", "retry-after"];
+  const exposeHeaders = ["x-run-id", "x-thread-id", "x-request-id", "x-should-retry", "retry-after"];
   for (const path of [...KEYED, ...PUBLIC]) {
     if (origins.length > 0)
       app.use(path, cors({ origin: origins.includes("*") ? "*" : origins, exposeHeaders, maxAge: 600 }));
