@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { Fetch, Target } from "./transport.ts";
+import { createPost, type Fetch, type Post } from "./transport/transport.ts";
 
 /** What every model that speaks HTTP takes. `undefined` and `""`, as unset variables give, mean "not set". */
 export interface EndpointOptions {
@@ -41,7 +41,9 @@ export const EndpointOptions: z.ZodType<EndpointOptions> = z.strictObject({
   fetch: z.custom<Fetch>((value) => typeof value === "function", "must be a function").optional(),
 });
 
-export interface Endpoint extends Target {
+export interface Endpoint {
+  url: URL;
+  post: Post;
   /** Credentials, which no error message may repeat. */
   secrets: string[];
 }
@@ -71,7 +73,7 @@ export function resolveEndpoint(options: EndpointOptions, provider: Provider): E
   const secrets = [...Object.entries(headers), ...url.searchParams]
     .filter(([name, value]) => value && CREDENTIAL.test(name))
     .map(([, value]) => value.replace(/^(Bearer|Basic) +/i, ""));
-  return { url: url.href, headers, fetch: options.fetch, secrets };
+  return { url, post: createPost({ url, headers }, options.fetch), secrets };
 }
 
 /** A request's JSON: each layer over the last, with `tools` joined to any that the `body` option brings. */

@@ -21,7 +21,7 @@ export function openaiCompatible(options: OpenAICompatibleOptions): Model {
     headers: { authorization: apiKey && `Bearer ${apiKey}` },
   });
   // OpenAI's reasoning models refuse the old name, and many other servers know no other.
-  const maxTokens = OPENAI_HOST.test(new URL(endpoint.url).hostname) ? "max_completion_tokens" : "max_tokens";
+  const maxTokens = OPENAI_HOST.test(endpoint.url.hostname) ? "max_completion_tokens" : "max_tokens";
 
   return {
     name: model,

@@ -4,7 +4,7 @@ import type { Endpoint } from "./endpoint.ts";
 import { describe, describeBody, publishable, unfinished } from "./failures.ts";
 import { ModelError, type ModelEvent, type ModelRequest } from "./model.ts";
 import { statusError, TransientError, waitToRetry } from "./retry.ts";
-import { post, type Reply } from "./transport.ts";
+import type { Reply } from "./transport/transport.ts";
 
 const MOST_ERROR_BYTES = 64 * 1024;
 /** How long to wait for the rest of a body that no longer decides anything. */
@@ -34,7 +34,7 @@ export async function* streamCall(
 
     try {
       signal.throwIfAborted();
-      reply = await post(endpoint, body, signal);
+      reply = await endpoint.post(body, signal);
       if (reply.status < 200 || reply.status > 299) {
         throw statusError(reply.status, reply.header, describeBody(await readRest(reply)));
       }
@@ -43,7 +43,7 @@ export async function* streamCall(
       while (!ended) {
         let bytes: Uint8Array | undefined;
         try {
-          bytes = (await reply.read()).value;
+          bytes = await reply.read();
         } catch (error) {
           if (!decoder.complete()) throw new TransientError("the connection to the provider broke", describe(error));
         }
@@ -108,7 +108,7 @@ async function readRest(reply: Reply): Promise<string> {
   let text = "";
   try {
     while (text.length < MOST_ERROR_BYTES) {
-      const { value } = await reply.read();
+      const value = await reply.read();
       if (!value) break;
       decoder ??= new TextDecoder();
       text += decoder.decode(value.subarray(0, MOST_ERROR_BYTES), { stream: true });

@@ -66,7 +66,6 @@ async function endUncommitted(run: LiveRun, intended: Ending, cause: Error): Pro
 
 function finish(run: LiveRun, summary: RunSummary): Run {
   const { agent, mode, status, usage, createdAt } = summary;
-  run.pipe?.end();
   run.services.metrics.runStopped(status);
   run.services.log("info", `run ${status}`, {
     runId: run.id,

@@ -6,6 +6,7 @@ import type { DeltaEvent, RunEvent } from "../schema/events.ts";
 import type { LiveRun } from "./live-run.ts";
 import { cutResult, filterEvent, markAltered } from "./screen.ts";
 import { endsBlock } from "./transcript.ts";
+import { Turns } from "./turns.ts";
 
 interface Block extends Pick<DeltaEvent, "type" | "id"> {
   pipeline: Pipeline;
@@ -18,7 +19,7 @@ interface Block extends Pick<DeltaEvent, "type" | "id"> {
 export class Exit {
   readonly #run: LiveRun;
   readonly #filtered: boolean;
-  #turns: Promise<unknown> = Promise.resolve();
+  readonly #turns = new Turns();
   #block: Block | undefined;
   #shut = false;
 
@@ -27,26 +28,30 @@ export class Exit {
     this.#filtered = run.filters.length > 0;
   }
 
-  /** Gives the last event as published, or null if it was suppressed. Rejects if the run has stopped. */
-  publish<Event extends RunEvent>(events: readonly Event[]): Promise<Event | null> {
-    return this.#turn(() => this.#passAll(events, this.#run.signal));
+  /** Gives the last event as published, or null if it was suppressed. Throws if the run has stopped. */
+  publish<Event extends RunEvent>(events: readonly Event[]): Awaitable<Event | null> {
+    return this.#turns.take(() => this.#passAll(events, this.#run.signal));
   }
 
   /** For what may still be said once the run has stopped. Gives null if it was not published, and never rejects. */
   async publishLate<Event extends RunEvent>(event: Event, stale?: () => boolean): Promise<Event | null> {
-    const published = await this.#turn(() => this.#passAll(stale?.() ? [] : [event])).catch(() => null);
-    this.#run.journal.commitSoon();
-    return published;
+    try {
+      return await this.#turns.take(() => this.#passAll(stale?.() ? [] : [event]));
+    } catch {
+      return null;
+    } finally {
+      this.#run.journal.commitSoon();
+    }
   }
 
   /** Flushes the filters of the open block, so that the transcript's answer is whole. */
-  endBlock(): Promise<void> {
-    return this.#turn(() => this.#endBlock());
+  endBlock(): Awaitable<void> {
+    return this.#turns.take(() => this.#block && this.#endBlock());
   }
 
   /** Waits for all that has been handed in so far. */
-  async settle(): Promise<void> {
-    await this.#turns;
+  settle(): Awaitable<void> {
+    return this.#turns.take(() => {});
   }
 
   /** From now on nothing passes: the run is over, or one of the exit's own hooks has failed. */
@@ -54,25 +59,36 @@ export class Exit {
     this.#shut = true;
   }
 
-  #turn<T>(work: () => Promise<T>): Promise<T> {
-    const turn = this.#turns.then(work);
-    this.#turns = turn.catch(ignore);
-    return turn;
-  }
-
-  /** One promise for the whole batch: nothing in the loop waits unless a hook returns one. */
-  async #passAll<Event extends RunEvent>(events: readonly Event[], signal?: AbortSignal): Promise<Event | null> {
+  /** A plain loop, which turns async only where a hook returns a promise. */
+  #passAll<Event extends RunEvent>(events: readonly Event[], signal?: AbortSignal): Awaitable<Event | null> {
     signal?.throwIfAborted();
     let last: Awaitable<RunEvent | null> = null;
     for (let i = 0; i < events.length && !this.#shut; i++) {
-      last = this.#filtered ? this.#filter(events[i] as Event) : this.#pass(events[i] as Event);
-      if (!isPromise(last)) continue;
-      // A slow hook must not keep back what has already passed.
-      this.#run.journal.commitSoon();
-      last = await last;
-      signal?.throwIfAborted();
+      last = this.#admit(events[i] as Event);
+      if (isPromise(last)) return this.#passRest(last, events, i + 1, signal);
     }
     return last as Event | null;
+  }
+
+  async #passRest<Event extends RunEvent>(
+    pending: PromiseLike<RunEvent | null>,
+    events: readonly Event[],
+    from: number,
+    signal?: AbortSignal,
+  ): Promise<Event | null> {
+    for (let i = from, last: Awaitable<RunEvent | null> = pending; ; last = this.#admit(events[i++] as Event)) {
+      if (isPromise(last)) {
+        // A slow hook must not keep back what has already passed.
+        this.#run.journal.commitSoon();
+        last = await last;
+        signal?.throwIfAborted();
+      }
+      if (i === events.length || this.#shut) return last as Event | null;
+    }
+  }
+
+  #admit(event: RunEvent): Awaitable<RunEvent | null> {
+    return this.#filtered ? this.#filter(event) : this.#pass(event);
   }
 
   #filter(event: RunEvent): Awaitable<RunEvent | null> {
@@ -124,5 +140,3 @@ export class Exit {
     return event;
   }
 }
-
-function ignore(): void {}

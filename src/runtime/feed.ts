@@ -1,4 +1,4 @@
-import type { Frame } from "../schema/events.ts";
+import { type Frame, isTerminal } from "../schema/events.ts";
 import type { Frames } from "../store/store.ts";
 
 /** Committed frames, as objects and as the JSON that was stored. */
@@ -8,7 +8,7 @@ export interface Batch extends Frames {
 
 /** A run's frames, at the reader's pace. Every route and protocol reads one of these, and nothing else. */
 export interface Feed {
-  /** The next frames, or null after the terminal one. Never rejects. */
+  /** The next frames, the last of which is terminal. Null if the feed is over, or cut off by a shutdown. Never rejects. */
   next(): Promise<Batch | null>;
   /** The reader has left. */
   close(): void;
@@ -32,6 +32,7 @@ export class Pipe implements Feed {
 
   send(batch: Batch): void {
     if (this.#ended) return;
+    this.#ended = isTerminal(batch.frames.at(-1));
     const wake = this.#wakeReader;
     this.#wakeReader = undefined;
     if (wake) wake(batch);
@@ -51,11 +52,6 @@ export class Pipe implements Feed {
     this.#drained = undefined;
   }
 
-  end(): void {
-    this.#ended = true;
-    this.#wakeReader?.(null);
-  }
-
   next(): Promise<Batch | null> {
     const batch = this.#queue.shift();
     if (this.#queue.length === 0) this.release();
@@ -68,7 +64,8 @@ export class Pipe implements Feed {
   close(): void {
     const left = !this.#ended;
     this.#queue = [];
-    this.end();
+    this.#ended = true;
+    this.#wakeReader?.(null);
     this.release();
     if (left) this.#onLeave();
   }

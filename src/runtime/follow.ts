@@ -1,5 +1,5 @@
 import { Refusal } from "../schema/errors.ts";
-import type { Frame } from "../schema/events.ts";
+import { type Frame, isTerminal } from "../schema/events.ts";
 import { hasEnded } from "../schema/runs.ts";
 import { type Frames, type RunRecord, StoreError } from "../store/store.ts";
 import { type Batch, type Feed, singleFrame } from "./feed.ts";
@@ -83,7 +83,7 @@ async function upToTerminal(
   readRecord: () => Promise<RunRecord | null>,
 ): Promise<{ batch: Batch; last: number; ends: boolean }> {
   const frames = lines.map((line): Frame => JSON.parse(line));
-  const at = frames.findIndex(({ type }) => type === "done" || type === "error");
+  const at = frames.findIndex(isTerminal);
   const terminal = frames[at];
   if (!terminal) return { batch: { first, frames, lines }, last: first + lines.length - 1, ends: false };
 

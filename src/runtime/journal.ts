@@ -1,9 +1,11 @@
+import type { Awaitable } from "../schema/awaitable.ts";
 import type { Frame, TerminalFrame } from "../schema/events.ts";
 import { type Change, type RunRecord, type Store, StoreError } from "../store/store.ts";
 import { type Batch, type Pipe, singleFrame } from "./feed.ts";
 import { Superseded } from "./halts.ts";
 import { messageOf } from "./log.ts";
 import type { Transcript } from "./transcript.ts";
+import { Turns } from "./turns.ts";
 
 export interface JournalOptions {
   store: Store;
@@ -18,7 +20,7 @@ export class Journal {
   readonly #options: JournalOptions;
   #pending: Batch;
   #committed: number;
-  #writes: Promise<void> = Promise.resolve();
+  readonly #writes = new Turns();
   #timer: ReturnType<typeof setTimeout> | undefined;
   #held = false;
   #broken: Error | undefined;
@@ -40,8 +42,8 @@ export class Journal {
   }
 
   /** Commits what is waiting. A failure is reported to `onBreak`, never thrown. */
-  commit(): Promise<void> {
-    return this.#held ? this.#writes : this.#enqueue({}, false);
+  commit(): Awaitable<void> {
+    return this.#held ? undefined : this.#enqueue({}, false);
   }
 
   /** For frames that nobody is waiting on: those that follow at once will share their commit. */
@@ -50,19 +52,19 @@ export class Journal {
   }
 
   /** Commits even if nothing is waiting, which proves that the run is still this instance's. */
-  confirm(): Promise<void> {
+  confirm(): Awaitable<void> {
     return this.#enqueue({}, true);
   }
 
   /** While held, frames wait for `finish`: an approval must not be announced before it can be decided. */
   hold(held: boolean): void {
-    clearTimeout(this.#timer);
+    if (this.#timer !== undefined) clearTimeout(this.#timer);
     this.#timer = undefined;
     this.#held = held;
   }
 
   /** Commits the terminal frame together with the run's record. */
-  finish(terminal: TerminalFrame, record: Omit<RunRecord, "lastFrame">): Promise<void> {
+  finish(terminal: TerminalFrame, record: Omit<RunRecord, "lastFrame">): Awaitable<void> {
     if (record.run.mode === "stream") this.add(terminal, JSON.stringify(terminal));
     this.#options.transcript.accept();
     const lastFrame = this.#pending.first + this.#pending.lines.length - 1;
@@ -74,7 +76,7 @@ export class Journal {
     this.#options.pipe?.send(singleFrame(this.#committed + 1, terminal));
   }
 
-  #enqueue(change: Change, always: boolean): Promise<void> {
+  #enqueue(change: Change, always: boolean): Awaitable<void> {
     this.hold(false);
     const batch = this.#pending;
     if (batch.lines.length > 0) {
@@ -82,8 +84,8 @@ export class Journal {
       this.#pending = { first: batch.first + batch.lines.length, frames: [], lines: [] };
     }
     change.items = this.#options.transcript.take();
-    if (always || change.frames || change.items) this.#writes = this.#writes.then(() => this.#write(change, batch));
-    return this.#writes;
+    const due = always || change.frames || change.items;
+    return this.#writes.take(() => (due ? this.#write(change, batch) : undefined));
   }
 
   async #write(change: Change, batch: Batch): Promise<void> {

@@ -1,6 +1,6 @@
 import { observe } from "../hooks/dispatch.ts";
 import type { RunEnd } from "../hooks/types.ts";
-import type { Failure, Frame } from "../schema/events.ts";
+import { type Failure, type Frame, isTerminal } from "../schema/events.ts";
 import { type RunRecord, type Store, StoreError } from "../store/store.ts";
 import { agentOrStandIn } from "./agents.ts";
 import { failureOf, Interrupted } from "./halts.ts";
@@ -74,7 +74,7 @@ async function endStored(store: Store, record: RunRecord, failure: Failure): Pro
   for (let page = await store.frames(runId, 0); page.lines.length > 0; page = await store.frames(runId, lastFrame)) {
     lastFrame = page.first + page.lines.length - 1;
     for (const frame of page.lines.map((line): Frame => JSON.parse(line))) {
-      if (frame.type === "done" || frame.type === "error") continue;
+      if (isTerminal(frame)) continue;
       // `step.start` may have been suppressed, but text after a result is always a later step's.
       if (frame.type === "step.start" || (frame.type === "text.delta" && afterResult)) transcript.beginAnswer();
       afterResult = frame.type === "tool.result" || (afterResult && frame.type !== "text.delta");

@@ -130,3 +130,7 @@ export const TerminalFrame = z.discriminatedUnion("type", [DoneFrame, ErrorFrame
 export type TerminalFrame = z.infer<typeof TerminalFrame>;
 
 export type Frame = RunEvent | TerminalFrame;
+
+export function isTerminal(frame: Frame | undefined): frame is TerminalFrame {
+  return frame?.type === "done" || frame?.type === "error";
+}

@@ -1,5 +1,6 @@
 import type { Batch, Feed } from "../runtime/feed.ts";
 import type { Metrics } from "../runtime/metrics.ts";
+import { isTerminal } from "../schema/events.ts";
 
 /** Well inside the 10 s after which Bun, and some proxies, drop a silent connection. */
 const PING_MS = 5000;
@@ -66,12 +67,14 @@ export function streamResponse({ feed, encode, headers, metrics, greet }: Stream
       for (;;) {
         const batch = await feed.next();
         if (!open) return;
-        if (!batch) {
+        const text = batch ? encode(batch) : "";
+        if (text !== "") write(controller, text);
+        // Closing at once lets the end of the response share a packet with the terminal frame.
+        if (!batch || isTerminal(batch.frames.at(-1))) {
           finish();
           return controller.close();
         }
-        const text = encode(batch);
-        if (text !== "") return write(controller, text);
+        if (text !== "") return;
       }
     },
     cancel: finish,

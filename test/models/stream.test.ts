@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { ModelError } from "../../src/models/model.ts";
 import { openaiCompatible } from "../../src/models/openai-compatible.ts";
 import { type Reply, type Script, startUpstream } from "../support/upstream.ts";
@@ -19,22 +19,17 @@ const refuse = (status: number, headers: Record<string, string> = { "retry-after
   headers,
 });
 
-async function setUp(script: Script) {
+async function connect(script: Script, fetch?: typeof globalThis.fetch) {
   const upstream = await serve(script);
-  return { ...upstream, model: openaiCompatible({ baseUrl: upstream.baseUrl, model: "m", apiKey }) };
+  return { ...upstream, model: openaiCompatible({ baseUrl: upstream.baseUrl, model: "m", apiKey, fetch }) };
 }
 
-// On Bun, calls beyond the first 208 take another way to the socket. Everything here must hold for both.
-describe.each([0, 208])("with %i other calls open", (others) => {
-  const busy = new AbortController();
-  beforeAll(async () => {
-    const upstream = await startUpstream([[{ stall: Infinity }]]);
-    const model = openaiCompatible({ baseUrl: upstream.baseUrl, model: "m" });
-    for (let i = 0; i < others; i++) void collect(model, { signal: busy.signal });
-    await until(() => expect(upstream.stats.active).toBe(others));
-    return upstream.close;
-  });
-  afterAll(() => busy.abort());
+// Bun has a socket transport of its own, and every other runtime uses fetch. Everything here must hold for both.
+describe.each([
+  ["a socket", undefined],
+  ["fetch", fetch],
+])("over %s", (_, fetch) => {
+  const setUp = (script: Script) => connect(script, fetch);
 
   test("a 429 and a 5xx are retried, twice at most", async () => {
     const lucky = await setUp([refuse(429), refuse(529), ["ok"]]);
@@ -145,19 +140,19 @@ test.each([
   [() => ({ "retry-after": new Date(Date.now() + 1900).toUTCString() })],
 ])("a retry comes no sooner than the provider asked (%#)", async (headers) => {
   const times: number[] = [];
-  const { model } = await setUp(() => (times.push(Date.now()) === 1 ? refuse(429, headers()) : ["ok"]));
+  const { model } = await connect(() => (times.push(Date.now()) === 1 ? refuse(429, headers()) : ["ok"]));
   expect((await collect(model)).text).toBe("ok");
   expect(times[1]! - times[0]!).toBeGreaterThan(850);
 });
 
 test("an unstreamed answer is not quoted in the error", async () => {
-  const { model } = await setUp([{ status: 200, body: { choices: [{ message: { content: "private" } }] } }]);
+  const { model } = await connect([{ status: 200, body: { choices: [{ message: { content: "private" } }] } }]);
   expect((await collect(model)).error?.message).toBe("the provider's answer is not an event stream");
 });
 
 test("endless frames with no output in them end the call", async () => {
   const raw = `: ${"x".repeat(1 << 20)}\n\n`;
-  const { model } = await setUp([Array.from({ length: 70 }, () => ({ raw }))]);
+  const { model } = await connect([Array.from({ length: 70 }, () => ({ raw }))]);
   expect((await collect(model, { maxFrameBytes: 1 << 21 })).error?.summary).toContain("too much that is not output");
 });
 
@@ -171,12 +166,12 @@ function allAtOnce(count: number): Script {
 }
 
 test("1,000 streams are open at once", async () => {
-  const { model } = await setUp(allAtOnce(1000));
+  const { model } = await connect(allAtOnce(1000));
   const results = await Promise.all(Array.from({ length: 1000 }, () => collect(model)));
   expect(results.filter(({ text, finish }) => text === "ab" && finish)).toHaveLength(1000);
 });
 
-test("300 streams are open at once over https, and only if the certificate is trusted", async () => {
+test("300 streams are open at once over https, and only if the certificate is trusted and for that host", async () => {
   const folder = mkdtempSync(join(tmpdir(), "hookline-tls-"));
   onTestFinished(() => rmSync(folder, { recursive: true }));
   const [key, cert] = [join(folder, "key.pem"), join(folder, "cert.pem")];
@@ -190,14 +185,18 @@ test("300 streams are open at once over https, and only if the certificate is tr
 
   const source = fileURLToPath(new URL("../../src/models/openai-compatible.ts", import.meta.url));
   const program = `
-    const model = (await import(${JSON.stringify(source)})).openaiCompatible({ baseUrl: "${upstream.baseUrl}", model: "m" });
+    const model = (await import(${JSON.stringify(source)})).openaiCompatible({ baseUrl: process.env.URL, model: "m" });
     const request = { instructions: "", messages: [], tools: [], settings: {}, maxFrameBytes: 1000 };
     const call = () => Array.fromAsync(model.stream({ ...request, signal: new AbortController().signal }));
     const results = await Promise.allSettled(Array.from({ length: Number(process.env.CALLS) }, call));
     console.log(String(results.filter(({ status }) => status === "fulfilled").length));`;
   const finished = async (env: object) =>
-    Number((await promisify(execFile)(process.execPath, ["-e", program], { env: { ...env } })).stdout);
-  expect(await finished({ CALLS: "210" })).toBe(0);
+    Number(
+      (await promisify(execFile)(process.execPath, ["-e", program], { env: { URL: upstream.baseUrl, ...env } })).stdout,
+    );
+  expect(await finished({ CALLS: "1" })).toBe(0);
+  const otherName = upstream.baseUrl.replace("127.0.0.1", "localhost");
+  expect(await finished({ CALLS: "1", NODE_EXTRA_CA_CERTS: cert, URL: otherName })).toBe(0);
   expect(upstream.requests).toHaveLength(0);
   expect(await finished({ CALLS: "300", NODE_EXTRA_CA_CERTS: cert })).toBe(300);
 });

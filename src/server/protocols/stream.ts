@@ -39,15 +39,9 @@ export function narrateRun(
  * These clients cannot, and would take a stream that just ends for a success.
  */
 function terminated(feed: Feed, runId: string): Feed {
-  let ended = false;
+  const closing = { type: "error", runId, ...failureOf(new Interrupted("the server is closing")) } as const;
   return {
-    async next() {
-      const batch = await feed.next();
-      if (ended) return batch;
-      const last = batch?.frames.at(-1)?.type;
-      ended = !batch || last === "done" || last === "error";
-      return batch ?? singleFrame(0, { type: "error", runId, ...failureOf(new Interrupted("the server is closing")) });
-    },
+    next: async () => (await feed.next()) ?? singleFrame(0, closing),
     close: () => feed.close(),
   };
 }

@@ -59,7 +59,8 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
   }
 
   const commit = groupCommits<Session>((work) => {
-    const { db, frames } = current();
+    const { db, frames, committed } = current();
+    committed();
     if (frames.isJournalFull()) db.transaction(frames.emptyJournal)();
     return frames.transaction(() => work(session));
   });

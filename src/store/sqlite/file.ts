@@ -6,17 +6,20 @@ import { randomSecret } from "../secret.ts";
 import { StoreError } from "../store.ts";
 import { type Connection, connect, isLocked } from "./connection.ts";
 import { migrate, readVersion } from "./schema.ts";
+import { startWriteback } from "./writeback.ts";
 
 export const IN_MEMORY = ":memory:";
 const PRIVATE = 0o600;
-/** A checkpoint waits for the disk with every stream held up, so they are four times rarer than SQLite's default. */
-const CHECKPOINT_PAGES = 4000;
+/** A checkpoint holds up every stream. Rarer ones cost less in all, and this many pages take about 5 ms. */
+const CHECKPOINT_PAGES = 1500;
 
 /** A migrated database that no other server can open. */
 export interface DatabaseFile {
   db: Connection;
   /** False once the file has been deleted or replaced, which SQLite does not notice: it writes on to the old one. */
   isInPlace(): boolean;
+  /** To be called with each commit. */
+  committed(): void;
   close(): void;
 }
 
@@ -38,7 +41,7 @@ export function openFile(path: string, sync: "normal" | "full"): DatabaseFile {
   if (path === IN_MEMORY) {
     const db = connect(path);
     migrate(db, path);
-    return { db, isInPlace: () => true, close: db.close };
+    return { db, isInPlace: () => true, committed() {}, close: db.close };
   }
 
   inspect(path);
@@ -101,10 +104,13 @@ function takeLock(path: string): Connection {
 
 function watchFile(db: Connection, path: string, lock: Connection): DatabaseFile {
   const inodes = [path, `${path}-wal`].map((name) => ({ name, inode: statSync(name).ino }));
+  const writeback = startWriteback(`${path}-wal`);
   return {
     db,
+    committed: writeback.soon,
     isInPlace: () => inodes.every(({ name, inode }) => statSync(name, { throwIfNoEntry: false })?.ino === inode),
     close() {
+      writeback.close();
       try {
         // SQLite leaves the log of a file that has moved, and would later apply it to whatever took the file's place.
         emptyLog(db);

@@ -1,0 +1,116 @@
+const LF = 0x0a;
+
+/** For a response's head, and for the framing between two pieces of its body. */
+const MOST_FRAMING_BYTES = 128 * 1024;
+
+/** Reads one HTTP/1.1 response (RFC 9112), however its bytes are cut. It throws on anything that is not one. */
+export class ResponseParser {
+  /** 0 until the whole head has come. */
+  status = 0;
+  readonly headers = new Map<string, string>();
+  /** Whether another request may follow on the connection, once this response is `done`. */
+  reusable = false;
+
+  #expecting: "status" | "header" | "size" | "data" | "data end" | "trailer" | "nothing" = "status";
+  #code = 0;
+  #chunked = false;
+  /** Of the chunk or the body. Infinite for a body that ends with its connection. */
+  #left = 0;
+  #line = "";
+  #framingBytes = 0;
+
+  get done(): boolean {
+    return this.#expecting === "nothing";
+  }
+
+  /** Gives the part of the body that is in `bytes`, gathered in place so that one read stays one read. */
+  feed(bytes: Buffer): Uint8Array {
+    let at = 0;
+    let start = 0;
+    let end = 0;
+    while (at < bytes.length && !this.done) {
+      if (this.#expecting !== "data") {
+        at = this.#readLine(bytes, at);
+        continue;
+      }
+      const length = Math.min(this.#left, bytes.length - at);
+      if (end === 0) start = end = at;
+      else bytes.copyWithin(end, at, at + length);
+      at += length;
+      end += length;
+      this.#left -= length;
+      this.#framingBytes = 0;
+      if (this.#left === 0) this.#expecting = this.#chunked ? "data end" : "nothing";
+    }
+    if (at < bytes.length) this.reusable = false;
+    return bytes.subarray(start, end);
+  }
+
+  /** The connection has closed in good order. */
+  end(): void {
+    if (this.#left === Number.POSITIVE_INFINITY) this.#expecting = "nothing";
+  }
+
+  #readLine(bytes: Buffer, from: number): number {
+    const lf = bytes.indexOf(LF, from);
+    const next = lf < 0 ? bytes.length : lf + 1;
+    this.#framingBytes += next - from;
+    if (this.#framingBytes > MOST_FRAMING_BYTES) throw malformed("too long a head");
+    this.#line += bytes.toString("latin1", from, next);
+    if (lf < 0) return next;
+    const line = this.#line.trimEnd();
+    this.#line = "";
+    this.#take(line);
+    return next;
+  }
+
+  #take(line: string): void {
+    if (this.#expecting === "size") {
+      if (!/^[\da-f]{1,12}(?:$|\s*;)/i.test(line)) throw malformed("a bad chunk size");
+      this.#left = Number.parseInt(line, 16);
+      this.#expecting = this.#left > 0 ? "data" : "trailer";
+    } else if (this.#expecting === "data end") {
+      if (line !== "") throw malformed("a chunk longer than its size");
+      this.#expecting = "size";
+    } else if (this.#expecting === "status") {
+      const [, minor, code] = /^HTTP\/1\.([01]) ([1-5]\d\d)(?:$| )/.exec(line) ?? [];
+      if (!code) throw malformed("no status line");
+      this.#code = Number(code);
+      this.reusable = minor === "1";
+      this.headers.clear();
+      this.#expecting = "header";
+    } else if (this.#expecting === "trailer") {
+      if (line === "") this.#expecting = "nothing";
+    } else if (line === "") this.#beginBody();
+    else this.#addHeader(line);
+  }
+
+  #addHeader(line: string): void {
+    const colon = line.indexOf(":");
+    if (colon < 1) throw malformed("a bad header");
+    const name = line.slice(0, colon).toLowerCase();
+    const value = line.slice(colon + 1).trim();
+    const earlier = this.headers.get(name);
+    this.headers.set(name, earlier === undefined || earlier === value ? value : `${earlier}, ${value}`);
+  }
+
+  #beginBody(): void {
+    // An informational response comes before the real one.
+    this.#expecting = "status";
+    if (this.#code < 200) return;
+    this.status = this.#code;
+    const coding = this.headers.get("transfer-encoding");
+    const length =
+      this.status === 204 || this.status === 304 ? "0" : coding ? undefined : this.headers.get("content-length");
+    if (length !== undefined && !/^\d{1,15}$/.test(length)) throw malformed("a bad content-length");
+
+    this.#chunked = length === undefined && /chunked$/i.test(coding ?? "");
+    if (!this.#chunked) this.#left = Number(length ?? Number.POSITIVE_INFINITY);
+    this.#expecting = this.#chunked ? "size" : this.#left > 0 ? "data" : "nothing";
+    this.reusable &&= Number.isFinite(this.#left) && !/close/i.test(this.headers.get("connection") ?? "");
+  }
+}
+
+function malformed(what: string): Error {
+  return new Error(`the response is not HTTP: it has ${what}`);
+}

@@ -1,0 +1,155 @@
+import type { Socket, SocketHandler } from "bun";
+import { ResponseParser } from "./response-parser.ts";
+import type { Post, Reply, Target } from "./transport.ts";
+
+/** With more than this unread, the socket is paused, and TCP holds the provider back. */
+const MOST_UNREAD_BYTES = 64 * 1024;
+const MOST_IDLE_CONNECTIONS = 256;
+const IDLE_SECONDS = 30;
+
+/** A connection serves one exchange at a time, and between them waits in its pool. */
+type Connection = Socket<{ pool: Set<Connection>; exchange: Exchange | undefined }>;
+
+/** HTTP/1.1 over Bun's own sockets, which check the certificate and its host name as `fetch` does. */
+export function postOverSocket({ url, headers }: Target): Post {
+  const tls = url.protocol === "https:";
+  const address = { hostname: url.hostname.replace(/^\[|\]$/g, ""), port: Number(url.port || (tls ? 443 : 80)), tls };
+  const fields = Object.entries({ host: url.host, ...headers }).map(([name, value]) => `${name}: ${value}\r\n`);
+  const head = `POST ${url.pathname}${url.search} HTTP/1.1\r\n${fields.join("")}`;
+  const pool = new Set<Connection>();
+
+  return (body, signal) => {
+    const exchange = new Exchange(
+      Buffer.from(`${head}content-length: ${Buffer.byteLength(body)}\r\n\r\n${body}`),
+      signal,
+    );
+    const [idle] = pool;
+    if (idle) exchange.begin(idle);
+    else Bun.connect({ ...address, socket: HANDLER, data: { pool, exchange } }).catch((error) => exchange.fail(error));
+    return exchange.reply();
+  };
+}
+
+const HANDLER: SocketHandler<Connection["data"]> = {
+  // With no `handshake` handler, this comes only once TLS has been agreed.
+  open: (connection) => connection.data.exchange?.begin(connection),
+  drain: (connection) => connection.data.exchange?.send(),
+  data(connection, bytes) {
+    if (connection.data.exchange) connection.data.exchange.receive(bytes);
+    else connection.terminate();
+  },
+  timeout: (connection) => connection.terminate(),
+  error: (connection, error) => connection.data.exchange?.fail(error),
+  close(connection, error) {
+    connection.data.pool.delete(connection);
+    connection.data.exchange?.closed(error ?? connection.getAuthorizationError());
+  },
+};
+
+/** One request and its response. */
+class Exchange implements Reply {
+  readonly #parser = new ResponseParser();
+  readonly #signal: AbortSignal;
+  #connection: Connection | undefined;
+  #unsent: Buffer | undefined;
+  #unread: Uint8Array[] = [];
+  #unreadBytes = 0;
+  #failure: { error: unknown } | undefined;
+  #wake: (() => void) | undefined;
+
+  constructor(request: Buffer, signal: AbortSignal) {
+    this.#unsent = request;
+    this.#signal = signal;
+    signal.addEventListener("abort", this.close);
+  }
+
+  get status(): number {
+    return this.#parser.status;
+  }
+
+  readonly header = (name: string): string | undefined => this.#parser.headers.get(name);
+
+  /** Resolves when the head has come. */
+  async reply(): Promise<Reply> {
+    while (this.status === 0) await this.#change();
+    return this;
+  }
+
+  /** What came before a failure is given before it. */
+  async read(): Promise<Uint8Array | undefined> {
+    while (this.#unreadBytes === 0 && !this.#parser.done) await this.#change();
+    const bytes = this.#unread.length > 1 ? Buffer.concat(this.#unread) : this.#unread[0];
+    if (this.#unreadBytes > MOST_UNREAD_BYTES) this.#connection?.resume();
+    this.#unread = [];
+    this.#unreadBytes = 0;
+    return bytes;
+  }
+
+  readonly close = (): void => {
+    if (!this.#parser.done) this.fail(this.#signal.reason ?? new Error("the response was closed"));
+  };
+
+  begin(connection: Connection): void {
+    connection.data.pool.delete(connection);
+    connection.data.exchange = this;
+    this.#connection = connection;
+    connection.timeout(0);
+    connection.ref();
+    if (this.#failure) this.#release(false);
+    else this.send();
+  }
+
+  send(): void {
+    if (!this.#unsent || !this.#connection) return;
+    const sent = Math.max(0, this.#connection.write(this.#unsent));
+    this.#unsent = sent < this.#unsent.length ? this.#unsent.subarray(sent) : undefined;
+  }
+
+  receive(bytes: Buffer): void {
+    try {
+      const body = this.#parser.feed(bytes);
+      if (body.length > 0) this.#unread.push(body);
+      this.#unreadBytes += body.length;
+    } catch (error) {
+      this.fail(error);
+      return;
+    }
+    if (this.#parser.done) this.#release(this.#parser.reusable && !this.#unsent);
+    else if (this.#unreadBytes > MOST_UNREAD_BYTES) this.#connection?.pause();
+    this.#wake?.();
+  }
+
+  closed(error: unknown): void {
+    if (!error) this.#parser.end();
+    this.fail(error ?? new Error("the connection was closed"));
+  }
+
+  fail(error: unknown): void {
+    this.#failure ??= { error };
+    this.#release(false);
+    this.#wake?.();
+  }
+
+  #change(): Promise<void> {
+    if (this.#failure) return Promise.reject(this.#failure.error);
+    return new Promise((resolve) => {
+      this.#wake = resolve;
+    });
+  }
+
+  #release(reusable: boolean): void {
+    const connection = this.#connection;
+    this.#connection = undefined;
+    this.#signal.removeEventListener("abort", this.close);
+    if (!connection) return;
+    connection.data.exchange = undefined;
+    if (!reusable || connection.data.pool.size >= MOST_IDLE_CONNECTIONS) {
+      connection.terminate();
+      return;
+    }
+    connection.resume();
+    connection.unref();
+    connection.timeout(IDLE_SECONDS);
+    connection.data.pool.add(connection);
+  }
+}

@@ -1,0 +1,59 @@
+import { postOverSocket } from "./socket.ts";
+
+export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
+
+export interface Target {
+  url: URL;
+  headers: Record<string, string>;
+}
+
+/** The little of a response that a model needs. */
+export interface Reply {
+  status: number;
+  header(name: string): string | null | undefined;
+  /** The next read of the body, or undefined at its end. While nobody asks for one, the provider is held back. */
+  read(): Promise<Uint8Array | undefined>;
+  /** Must be called. It drops the connection, unless the body was read to its end. */
+  close(): void;
+}
+
+/** Redirects are not followed: they would carry the key to wherever they point. */
+export type Post = (body: string, signal: AbortSignal) => Promise<Reply>;
+
+/**
+ * Bun's `fetch` silently queues a process's requests beyond 256, and passes every read between two threads, which is
+ * a quarter of what a paced delta costs. So on Bun, unless there is a proxy to go through, a socket is used directly.
+ */
+export function createPost(target: Target, custom: Fetch | undefined): Post {
+  const direct = !custom && "Bun" in globalThis && !isProxied(target.url);
+  return direct ? postOverSocket(target) : postOverFetch(target, custom);
+}
+
+function isProxied({ protocol, hostname }: URL): boolean {
+  const variable = (name: string) => process.env[name] || process.env[name.toUpperCase()];
+  if (!variable(`${protocol.slice(0, -1)}_proxy`) && !variable("all_proxy")) return false;
+  const exempt = ["localhost", "127.0.0.1", "[::1]", ...(variable("no_proxy") ?? "").split(",")];
+  return !exempt.some((entry) => entry.trim() === "*" || `.${hostname}`.endsWith(entry.trim().replace(/^\.?/, ".")));
+}
+
+function postOverFetch({ url, headers }: Target, custom: Fetch | undefined): Post {
+  return async (body, signal) => {
+    // Bun's own `timeout` would end five minutes of silence, whatever `modelIdleMs` says.
+    const init = { method: "POST", headers, body, signal, redirect: "manual", timeout: false } as const;
+    const response = await (custom ?? fetch)(url.href, init);
+    const reader = (response.body ?? new Blob().stream()).getReader();
+    const close = () => {
+      signal.removeEventListener("abort", close);
+      reader.cancel().catch(() => {});
+    };
+    // A custom `fetch` may not tie its body to the signal.
+    if (signal.aborted) close();
+    else signal.addEventListener("abort", close);
+    return {
+      status: response.status,
+      header: (name) => response.headers.get(name),
+      read: () => reader.read().then(({ value }) => value),
+      close,
+    };
+  };
+}
