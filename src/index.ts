@@ -37,7 +37,8 @@ export type { Approval, EventType, Frame, RunEvent, TerminalFrame, Usage } from 
 export type { Json, JsonObject } from "./schema/json.ts";
 export type { Message, ModelSettings } from "./schema/messages.ts";
 export type { RunRequest } from "./schema/requests.ts";
-export type { Item, Mode, Run } from "./schema/runs.ts";
+export type { Item, Run } from "./schema/runs.ts";
+export type { Mode } from "./schema/terms.ts";
 export { type App, createApp } from "./server/app.ts";
 export { type MemoryStoreOptions, memoryStore } from "./store/memory.ts";
 export type { Store } from "./store/store.ts";

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Frame } from "../src/schema/events.ts";
-import { hasEnded, type Run } from "../src/schema/runs.ts";
+import type { Run } from "../src/schema/runs.ts";
+import { hasEnded } from "../src/schema/terms.ts";
 import type { Received, Witness } from "./client.ts";
 
 /** A run as its client saw it, and as the store has it after the last kill. */

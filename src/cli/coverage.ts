@@ -1,4 +1,5 @@
-import type { AgentInfo, Mode } from "../schema/runs.ts";
+import type { AgentInfo } from "../schema/runs.ts";
+import type { Mode } from "../schema/terms.ts";
 import { paint, table } from "./terminal.ts";
 
 const ROUTES: Record<Mode, readonly string[]> = {

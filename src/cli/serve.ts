@@ -54,6 +54,9 @@ export async function serve(args: string[]): Promise<number> {
       : undefined,
   });
 
+  // Loading leaves garbage that a server with no work would not collect for a long time.
+  if (process.versions.bun) Bun.gc(true);
+
   log("info", "shutting down", { signal: await stopping, drainMs });
   // The port stays open meanwhile: a new run is told to retry, and a running one can still be followed or cancelled.
   await server.close({ drainMs });

@@ -1,5 +1,5 @@
 import type { RunRequest } from "../schema/requests.ts";
-import type { Mode } from "../schema/runs.ts";
+import type { Mode } from "../schema/terms.ts";
 import { BASE_URL } from "./session.ts";
 
 const quote = (text: string) => `'${text.replaceAll("'", `'\\''`)}'`;

@@ -1,6 +1,7 @@
-import type { Frame, ToolStatus } from "../schema/events.ts";
+import type { Frame } from "../schema/events.ts";
 import type { Json } from "../schema/json.ts";
 import type { Item } from "../schema/runs.ts";
+import type { ToolStatus } from "../schema/terms.ts";
 
 export interface ToolEntry {
   kind: "tool";

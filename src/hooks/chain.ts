@@ -1,5 +1,6 @@
 import { EVENT_TYPES, type EventType } from "../schema/events.ts";
-import { type AgentInfo, Mode } from "../schema/runs.ts";
+import type { AgentInfo } from "../schema/runs.ts";
+import { Mode } from "../schema/terms.ts";
 import { POINTS } from "./points.ts";
 import type { Hook, Matcher, Point } from "./types.ts";
 

@@ -6,10 +6,32 @@ export interface StateHolder {
 }
 
 /** A class, because an object literal with accessors costs many times as much to make, and to read in a hot hook. */
-class Context {
+export class Context implements HookContext {
+  readonly agent: HookContext["agent"];
+  readonly model: HookContext["model"];
+  readonly mode: HookContext["mode"];
+  readonly runId: HookContext["runId"];
+  readonly threadId: HookContext["threadId"];
+  readonly auth: HookContext["auth"];
+  readonly metadata: HookContext["metadata"];
+  readonly signal: HookContext["signal"];
+  readonly from: HookContext["from"];
+  readonly resumed: HookContext["resumed"];
+  readonly emit: HookContext["emit"];
   readonly #holder: StateHolder;
 
-  constructor(holder: StateHolder) {
+  constructor(run: Omit<HookContext, "state">, holder: StateHolder, emit = run.emit) {
+    this.agent = run.agent;
+    this.model = run.model;
+    this.mode = run.mode;
+    this.runId = run.runId;
+    this.threadId = run.threadId;
+    this.auth = run.auth;
+    this.metadata = run.metadata;
+    this.signal = run.signal;
+    this.from = run.from;
+    this.resumed = run.resumed;
+    this.emit = emit;
     this.#holder = holder;
   }
 
@@ -20,12 +42,4 @@ class Context {
   set state(state: HookContext["state"]) {
     this.#holder.state = state;
   }
-}
-
-export function createContext<Extra extends object>(
-  fields: Omit<HookContext, "state">,
-  holder: StateHolder,
-  extra: Extra,
-): HookContext & Extra {
-  return Object.assign(new Context(holder), fields, extra);
 }

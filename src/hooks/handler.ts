@@ -1,7 +1,7 @@
 import { isPromise } from "../schema/awaitable.ts";
 import type { HookTrace } from "../schema/trace.ts";
 import type { Link } from "./chain.ts";
-import { createContext } from "./context.ts";
+import { Context } from "./context.ts";
 import { HookFailure } from "./errors.ts";
 import type { Hook, HookContext, Point } from "./types.ts";
 
@@ -57,7 +57,7 @@ export class Handler {
 
   /** `ctx` with more fields, and still the same `state`. */
   contextWith<Extra extends object>(extra: Extra): HookContext & Extra {
-    return createContext(this.ctx, this.ctx, extra);
+    return Object.assign(new Context(this.ctx, this.ctx), extra);
   }
 
   /** Does work on the hook's behalf without counting it as the hook's time. */

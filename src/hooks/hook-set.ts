@@ -3,7 +3,7 @@ import { LONGEST_TIMER_MS } from "../schema/awaitable.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { EVENT_TYPES } from "../schema/events.ts";
 import { formatPath, parseOptions } from "../schema/mistakes.ts";
-import { Mode } from "../schema/runs.ts";
+import { Mode } from "../schema/terms.ts";
 import { POINTS } from "./points.ts";
 import type { Hook, Point } from "./types.ts";
 

@@ -26,14 +26,16 @@ export interface ModerateOptions {
 
 const MAX_HOLD = { sentence: 1024, block: 65_536 };
 
-const Options = z.strictObject({
-  check: z.custom<ModerateOptions["check"]>((value) => typeof value === "function", "expected a function"),
-  unit: z.enum(["sentence", "block"]).default("sentence"),
-  maxHold: z.int().positive().optional(),
-  channels: Channels.default(["text", "reasoning"]),
-  name: z.string().min(1).default("moderate"),
-  timeoutMs: z.int().positive().max(LONGEST_TIMER_MS).optional(),
-});
+const Options = z.lazy(() =>
+  z.strictObject({
+    check: z.custom<ModerateOptions["check"]>((value) => typeof value === "function", "expected a function"),
+    unit: z.enum(["sentence", "block"]).default("sentence"),
+    maxHold: z.int().positive().optional(),
+    channels: Channels.default(["text", "reasoning"]),
+    name: z.string().min(1).default("moderate"),
+    timeoutMs: z.int().positive().max(LONGEST_TIMER_MS).optional(),
+  }),
+);
 
 /** A hook that holds text by sentence or by block until `check` has released it, replaced it or ended the run. */
 export function moderate(options: ModerateOptions): Hook {

@@ -1,11 +1,10 @@
 import type { EventType } from "../schema/events.ts";
 import type { HookTrace } from "../schema/trace.ts";
 import { type Chain, type Link, matchesTool } from "./chain.ts";
-import { createContext, type StateHolder } from "./context.ts";
+import { Context, type StateHolder } from "./context.ts";
 import type { HookFailure } from "./errors.ts";
 import { Handler, type Supervisor } from "./handler.ts";
 import { isExitPoint } from "./points.ts";
-import { COUNT_MATCH } from "./tally.ts";
 import type { HookContext, Point } from "./types.ts";
 
 /** Each hook's `ctx.state`, by hook name. */
@@ -92,23 +91,16 @@ export class RunHooks implements Supervisor {
       trace = { name, point, calls: 0, rewrites: 0, suppressions: 0, decisions: 0, failures: 0, ms: 0 };
       this.#trace.push(trace);
     }
-    const handler = new Handler(link, this.#context(link, trace), trace, this);
+    const handler = new Handler(link, this.#context(link), trace, this);
     this.#handlers[link.index] = handler;
     return handler;
   }
 
-  #context({ hook, point }: Link, trace: HookTrace): HookContext {
+  #context({ hook, point }: Link): HookContext {
     const { context } = this.#options;
     const holder = this.#states.get(hook.name) ?? { state: {} };
     this.#states.set(hook.name, holder);
-    const ctx = createContext(context, holder, { emit: isExitPoint(point) ? refuseEmit : context.emit });
-    if (point !== "onText") return ctx;
-    return Object.assign(ctx, {
-      [COUNT_MATCH](rule: string) {
-        trace.matches ??= {};
-        trace.matches[rule] = (trace.matches[rule] ?? 0) + 1;
-      },
-    });
+    return new Context(context, holder, isExitPoint(point) ? refuseEmit : context.emit);
   }
 }
 

@@ -1,6 +1,7 @@
 import { type Awaitable, isPromise } from "../schema/awaitable.ts";
 import type { Json } from "../schema/json.ts";
 import type { Handler } from "./handler.ts";
+import { TRACE } from "./tally.ts";
 import type { Channel, TextFilter } from "./types.ts";
 
 interface Stage {
@@ -17,7 +18,11 @@ export type Pipeline = readonly Stage[];
 export async function openPipeline(handlers: readonly Handler[], channel: Channel): Promise<Pipeline> {
   const stages: Stage[] = [];
   for (const handler of handlers) {
-    const filter = await handler.call(handler.hook, handler.hook.onText, handler.contextWith({ channel }));
+    const filter = await handler.call(
+      handler.hook,
+      handler.hook.onText,
+      handler.contextWith({ channel, [TRACE]: handler.trace }),
+    );
     if (filter === undefined) continue;
     if (!isFilter(filter)) throw handler.nonsense();
     stages.push({ handler, filter, owed: "" });

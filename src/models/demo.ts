@@ -11,7 +11,7 @@ export interface DemoModelOptions {
   delayMs?: number | undefined;
 }
 
-const Options = z.strictObject({ delayMs: z.number().min(0).max(60_000).optional() });
+const Options = z.lazy(() => z.strictObject({ delayMs: z.number().min(0).max(60_000).optional() }));
 
 const READING_DELAY_MS = 40;
 const LONGEST_ANSWER_MS = 2000;

@@ -17,7 +17,9 @@ export interface DelegatingContext extends ToolContext {
   [SUB_AGENT](agent: string, input: string): Promise<string>;
 }
 
-const Options = z.strictObject({ agent: z.string(), description: z.string(), timeoutMs: z.number().optional() });
+const Options = z.lazy(() =>
+  z.strictObject({ agent: z.string(), description: z.string(), timeoutMs: z.number().optional() }),
+);
 
 /** Runs another agent as a tool, in a thread of its own, and gives its output as published. */
 export function agentTool(options: AgentToolOptions): Tool<{ input: string }> {

@@ -6,7 +6,7 @@ import { type Awaitable, LONGEST_TIMER_MS } from "../schema/awaitable.ts";
 import { isRecord } from "../schema/json.ts";
 import { ModelSettings } from "../schema/messages.ts";
 import { parseOptions } from "../schema/mistakes.ts";
-import { Mode } from "../schema/runs.ts";
+import { Mode } from "../schema/terms.ts";
 import type { Store } from "../store/store.ts";
 import { type Tool, ToolShape } from "../tools/tool.ts";
 import { LOG_LEVELS, type LogOptions } from "./log.ts";

@@ -1,6 +1,6 @@
 import { Refusal } from "../schema/errors.ts";
 import { type Frame, isTerminal } from "../schema/events.ts";
-import { hasEnded } from "../schema/runs.ts";
+import { hasEnded } from "../schema/terms.ts";
 import { type Frames, type RunRecord, StoreError } from "../store/store.ts";
 import { type Batch, type Feed, singleFrame } from "./feed.ts";
 import { failureOf } from "./halts.ts";

@@ -1,4 +1,4 @@
-import { RunStatus } from "../schema/events.ts";
+import { RunStatus } from "../schema/terms.ts";
 
 const FIRST_TOKEN_BUCKETS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60];
 

@@ -1,7 +1,8 @@
 import type { Auth } from "../hooks/types.ts";
 import { Refusal } from "../schema/errors.ts";
 import type { RunRequest } from "../schema/requests.ts";
-import { hasEnded, type Run } from "../schema/runs.ts";
+import type { Run } from "../schema/runs.ts";
+import { hasEnded } from "../schema/terms.ts";
 import type { RunRecord } from "../store/store.ts";
 import type { Admission } from "./admission.ts";
 import { findAgent } from "./agents.ts";

@@ -1,14 +1,7 @@
 import { Refusal } from "../schema/errors.ts";
 import type { PageQuery, RunQuery, RunRequest } from "../schema/requests.ts";
-import {
-  type AgentInfo,
-  hasEnded,
-  type Item,
-  type Page,
-  type Run,
-  type RunSummary,
-  type Thread,
-} from "../schema/runs.ts";
+import type { AgentInfo, Item, Page, Run, RunSummary, Thread } from "../schema/runs.ts";
+import { hasEnded } from "../schema/terms.ts";
 import type { Trace } from "../schema/trace.ts";
 import { memoryStore } from "../store/memory.ts";
 import { StoreError } from "../store/store.ts";

@@ -6,7 +6,7 @@ import * as verdicts from "../hooks/verdicts.ts";
 import { Refusal } from "../schema/errors.ts";
 import { copy } from "../schema/json.ts";
 import { inputMessages, type RunRequest } from "../schema/requests.ts";
-import type { Mode } from "../schema/runs.ts";
+import type { Mode } from "../schema/terms.ts";
 import type { RunRecord } from "../store/store.ts";
 import type { Agent } from "./agents.ts";
 import { describeHookFailure } from "./halts.ts";
@@ -40,7 +40,9 @@ export async function createRun(services: Services, start: Start): Promise<Drive
   const run = new LiveRun(services, { agent, record, state, streamed, parent });
   const { input } = run.hooks.has("beforeInbound") ? await beforeInbound(run, start) : start.request;
 
-  const creation = await takeHold(services, record, () => services.store.create(record, parent?.rootThreadId ?? null));
+  const newThread = start.request.threadId === undefined;
+  const create = () => services.store.create(record, parent?.rootThreadId ?? null, newThread);
+  const creation = await takeHold(services, record, create);
   if (creation.outcome === "repeated") return creation.record;
   if (creation.outcome === "busy") throw threadBusy(creation.runId);
   const opening = { history: creation.history, input: inputMessages(input), showInput: start.showInput };

@@ -1,5 +1,6 @@
 import * as z from "zod";
 import { Json } from "./json.ts";
+import { ToolStatus } from "./terms.ts";
 
 const count = z.int().nonnegative();
 
@@ -7,9 +8,6 @@ export const Usage = z
   .object({ inputTokens: count, outputTokens: count })
   .meta({ id: "Usage", description: "Tokens as the provider reports them, cached input included." });
 export type Usage = z.infer<typeof Usage>;
-
-export const RunStatus = z.enum(["running", "paused", "completed", "blocked", "cancelled", "failed"]);
-export type RunStatus = z.infer<typeof RunStatus>;
 
 export const StopReason = z.enum([
   "end",
@@ -25,9 +23,6 @@ export type StopReason = z.infer<typeof StopReason>;
 
 export const FinishReason = z.enum(["stop", "tool_calls", "length", "content_filter", "other"]);
 export type FinishReason = z.infer<typeof FinishReason>;
-
-export const ToolStatus = z.enum(["ok", "error", "blocked", "denied"]);
-export type ToolStatus = z.infer<typeof ToolStatus>;
 
 export const FailureCode = z.enum(["run_event_hook_error", "hook_error", "model_error", "store_error", "interrupted"]);
 export type FailureCode = z.infer<typeof FailureCode>;
@@ -49,62 +44,82 @@ const event = <Type extends string, Shape extends z.ZodRawShape>(type: Type, des
 
 const delta = { id: z.string().describe("The block that this text belongs to."), text: z.string() };
 
-/** `hidden` is set by a hook and never sent, so it is not part of the wire schema. */
-export const RunEvent = z
-  .discriminatedUnion("type", [
-    event("run.start", "The run began.", {
-      runId: z.string(),
-      threadId: z.string(),
-      agent: z.string(),
-      model: z.string(),
-    }),
-    event("step.start", "A model call is about to be made.", { step: count }),
-    event("context.compacted", "Old history was replaced by a summary.", {
-      messagesBefore: count,
-      messagesAfter: count,
-    }),
-    event("context.info", "The size of what the model is sent.", {
-      step: count,
-      messages: count,
-      estimatedTokens: count,
-    }),
-    event("text.delta", "A piece of the answer.", delta),
-    event("reasoning.delta", "A piece of the model's reasoning.", delta),
-    event("tool.start", "The model began a tool call.", { callId: z.string(), name: z.string() }),
-    event("tool.delta", "A piece of a call's arguments.", { callId: z.string(), text: z.string() }),
-    event("tool.call", "A whole call, as the model made it.", { callId: z.string(), name: z.string(), input: Json }),
-    event("tool.result", "How a call ended.", {
-      callId: z.string(),
-      name: z.string(),
-      status: ToolStatus,
-      output: Json,
-    }),
-    event("approval.request", "A call waits for a person's decision.", Approval.shape),
-    event("custom", "Sent by `ctx.emit`.", { name: z.string(), data: Json }),
-    event("step.end", "The step's model call and tools have finished.", {
-      step: count,
-      finishReason: FinishReason,
-      usage: Usage,
-    }),
-    event("output.ready", "The run's output.", { output: z.string() }),
-    event("run.complete", "The run completed or was blocked.", {
-      runId: z.string(),
-      status: z.enum(["completed", "blocked"]),
-      stopReason: StopReason,
-      output: z.string(),
-      usage: Usage,
-      reason: z.string().optional().describe("Why the run was blocked."),
-    }),
-    event("run.error", "The model or a hook failed.", { code: FailureCode, message: z.string() }),
-    event("run.cancelled", "The run was cancelled.", { reason: z.string() }),
-  ])
-  .meta({ id: "RunEvent" });
+/** Built on first use, as most servers never need it. `hidden` is set by a hook and never sent, so it is not here. */
+export const RunEvent = z.lazy(() =>
+  z
+    .discriminatedUnion("type", [
+      event("run.start", "The run began.", {
+        runId: z.string(),
+        threadId: z.string(),
+        agent: z.string(),
+        model: z.string(),
+      }),
+      event("step.start", "A model call is about to be made.", { step: count }),
+      event("context.compacted", "Old history was replaced by a summary.", {
+        messagesBefore: count,
+        messagesAfter: count,
+      }),
+      event("context.info", "The size of what the model is sent.", {
+        step: count,
+        messages: count,
+        estimatedTokens: count,
+      }),
+      event("text.delta", "A piece of the answer.", delta),
+      event("reasoning.delta", "A piece of the model's reasoning.", delta),
+      event("tool.start", "The model began a tool call.", { callId: z.string(), name: z.string() }),
+      event("tool.delta", "A piece of a call's arguments.", { callId: z.string(), text: z.string() }),
+      event("tool.call", "A whole call, as the model made it.", { callId: z.string(), name: z.string(), input: Json }),
+      event("tool.result", "How a call ended.", {
+        callId: z.string(),
+        name: z.string(),
+        status: ToolStatus,
+        output: Json,
+      }),
+      event("approval.request", "A call waits for a person's decision.", Approval.shape),
+      event("custom", "Sent by `ctx.emit`.", { name: z.string(), data: Json }),
+      event("step.end", "The step's model call and tools have finished.", {
+        step: count,
+        finishReason: FinishReason,
+        usage: Usage,
+      }),
+      event("output.ready", "The run's output.", { output: z.string() }),
+      event("run.complete", "The run completed or was blocked.", {
+        runId: z.string(),
+        status: z.enum(["completed", "blocked"]),
+        stopReason: StopReason,
+        output: z.string(),
+        usage: Usage,
+        reason: z.string().optional().describe("Why the run was blocked."),
+      }),
+      event("run.error", "The model or a hook failed.", { code: FailureCode, message: z.string() }),
+      event("run.cancelled", "The run was cancelled.", { reason: z.string() }),
+    ])
+    .meta({ id: "RunEvent" }),
+);
 export type RunEvent = z.infer<typeof RunEvent>;
 export type EventType = RunEvent["type"];
 export type EventOf<Type extends EventType> = Extract<RunEvent, { type: Type }>;
 export type DeltaEvent = EventOf<"text.delta" | "reasoning.delta">;
 
-export const EVENT_TYPES: readonly EventType[] = RunEvent.options.map((option) => option.shape.type.value);
+export const EVENT_TYPES = Object.keys({
+  "run.start": true,
+  "step.start": true,
+  "context.compacted": true,
+  "context.info": true,
+  "text.delta": true,
+  "reasoning.delta": true,
+  "tool.start": true,
+  "tool.delta": true,
+  "tool.call": true,
+  "tool.result": true,
+  "approval.request": true,
+  custom: true,
+  "step.end": true,
+  "output.ready": true,
+  "run.complete": true,
+  "run.error": true,
+  "run.cancelled": true,
+} satisfies Record<EventType, true>) as readonly EventType[];
 
 export const Failure = z
   .object({

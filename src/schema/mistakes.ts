@@ -70,9 +70,12 @@ export function formatMistakes(mistakes: readonly Mistake[], separator = "; "): 
   return mistakes.map(({ path, message }) => (path ? `${path}: ${message}` : message)).join(separator);
 }
 
+/** Compiling a parser does not pay for a single use. */
+const ONCE = { ...SUGGEST, jitless: true };
+
 /** Parses what a user wrote in the startup module, or throws a `ConfigError` with each mistake under `path`. */
 export function parseOptions<T>(schema: z.ZodType<T>, options: unknown, ...path: PropertyKey[]): T {
-  const result = schema.safeParse(options, SUGGEST);
+  const result = schema.safeParse(options, ONCE);
   if (result.success) return result.data;
   throw new ConfigError(formatMistakes(listMistakes(result.error.issues, path), "\n"));
 }

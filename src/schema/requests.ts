@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { RunStatus } from "./events.ts";
 import { JsonObject } from "./json.ts";
+import { RunStatus } from "./terms.ts";
 
 export const ThreadId = z.string().regex(/^[A-Za-z0-9._:-]{1,128}$/, "Must be 1 to 128 of A-Z a-z 0-9 . _ : -");
 

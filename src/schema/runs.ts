@@ -1,9 +1,7 @@
 import * as z from "zod";
-import { Approval, Failure, RunStatus, StopReason, ToolStatus, Usage } from "./events.ts";
+import { Approval, Failure, StopReason, Usage } from "./events.ts";
 import { Json } from "./json.ts";
-
-export const Mode = z.enum(["stream", "blocking"]);
-export type Mode = z.infer<typeof Mode>;
+import { Mode, RunStatus, ToolStatus } from "./terms.ts";
 
 const time = z.string().meta({ format: "date-time" });
 
@@ -63,7 +61,3 @@ export const AgentInfo = z
   })
   .meta({ id: "Agent" });
 export type AgentInfo = z.infer<typeof AgentInfo>;
-
-export function hasEnded(status: RunStatus): boolean {
-  return status !== "running" && status !== "paused";
-}

@@ -1,5 +1,6 @@
 import * as z from "zod";
-import { ToolStatus, Usage } from "./events.ts";
+import { Usage } from "./events.ts";
+import { ToolStatus } from "./terms.ts";
 
 export const HookTrace = z
   .object({

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { parseOptions } from "../schema/mistakes.ts";
-import { hasEnded, type Item } from "../schema/runs.ts";
+import type { Item } from "../schema/runs.ts";
+import { hasEnded } from "../schema/terms.ts";
 import { above, below, pageOfLines, SLICE, sizeOf, toPage } from "./pages.ts";
 import { randomSecret } from "./secret.ts";
 import type { RunRecord, Store, StoredItem } from "./store.ts";
@@ -13,13 +14,15 @@ export interface MemoryStoreOptions {
   maxBytes?: number;
 }
 
-const Options = z.strictObject({
-  maxRuns: z.int().min(1).default(5000),
-  maxBytes: z
-    .int()
-    .min(1)
-    .default(64 * 2 ** 20),
-});
+const Options = z.lazy(() =>
+  z.strictObject({
+    maxRuns: z.int().min(1).default(5000),
+    maxBytes: z
+      .int()
+      .min(1)
+      .default(64 * 2 ** 20),
+  }),
+);
 
 interface KeptRun {
   seq: number;

@@ -1,5 +1,5 @@
-import type { RunStatus } from "../schema/events.ts";
 import type { Item, Thread } from "../schema/runs.ts";
+import type { RunStatus } from "../schema/terms.ts";
 import { pageOfLines } from "./pages.ts";
 import { type Frames, type RunRecord, StoreError } from "./store.ts";
 

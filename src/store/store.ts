@@ -21,8 +21,11 @@ export interface Store {
   /** What paused runs are sealed with. */
   secret(): Promise<string>;
 
-  /** Records a running run, and its thread if that is new, unless its idempotency key or its thread is taken. */
-  create(record: RunRecord, parentThreadId: string | null): Promise<Creation>;
+  /**
+   * Records a running run, and its thread if that is new, unless its idempotency key or its thread is taken.
+   * `newThread` says that the thread's id has only just been made, so there is no need to look for it.
+   */
+  create(record: RunRecord, parentThreadId: string | null, newThread?: boolean): Promise<Creation>;
   /**
    * Commits all of a change or none of it, and resolves once it would survive the death of the process.
    * Resolves false, writing nothing, if the run is no longer this writer's at `epoch`. One write at a time for a run.

@@ -7,7 +7,8 @@ import type { Awaitable } from "../schema/awaitable.ts";
 import type { Approval, Frame } from "../schema/events.ts";
 import { parseOptions } from "../schema/mistakes.ts";
 import { RunRequest } from "../schema/requests.ts";
-import type { Mode, Run } from "../schema/runs.ts";
+import type { Run } from "../schema/runs.ts";
+import type { Mode } from "../schema/terms.ts";
 import { memoryStore } from "../store/memory.ts";
 import type { Store } from "../store/store.ts";
 

@@ -1,4 +1,4 @@
-import type { RunStatus } from "../../src/schema/events.ts";
+import type { RunStatus } from "../../src/schema/terms.ts";
 import type { Change, RunRecord, Store, StoredItem } from "../../src/store/store.ts";
 
 export const TENANT = "acme";

@@ -1,7 +1,7 @@
 import { format } from "node:util";
 import { subAgentOf } from "../../runtime/agent-tool.ts";
 import type { Agents } from "../../runtime/agents.ts";
-import type { Mode } from "../../schema/runs.ts";
+import type { Mode } from "../../schema/terms.ts";
 import { detector, fragmentsOf, textOf } from "./detect.ts";
 import { modelProbes, type Probe, toolProbes } from "./probes.ts";
 import { attempt, type Setting, SINKS, type Sink, SPARE_TOOL, type Target } from "./stage.ts";

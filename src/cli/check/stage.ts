@@ -6,7 +6,7 @@ import type { CheckedConfig } from "../../runtime/config.ts";
 import type { LogEntry } from "../../runtime/log.ts";
 import { Refusal } from "../../schema/errors.ts";
 import type { JsonObject } from "../../schema/json.ts";
-import type { Mode } from "../../schema/runs.ts";
+import type { Mode } from "../../schema/terms.ts";
 import { memoryStore } from "../../store/memory.ts";
 import type { RunRecord, Store } from "../../store/store.ts";
 import { mapValues, play } from "../../testing/play.ts";

@@ -1,5 +1,6 @@
 import type { JSX } from "preact";
-import type { AgentInfo, Mode } from "../../schema/runs.ts";
+import type { AgentInfo } from "../../schema/runs.ts";
+import type { Mode } from "../../schema/terms.ts";
 import { Icon } from "../parts/icon.tsx";
 import { Card, Page } from "../parts/layout.tsx";
 import { useSession } from "../session.ts";

@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import type { RunStatus } from "../../schema/events.ts";
 import type { RunSummary } from "../../schema/runs.ts";
+import type { RunStatus } from "../../schema/terms.ts";
 import { duration, elapsed, tokens, when } from "../format.ts";
 import { useLoad } from "../load.ts";
 import { Page, Select } from "../parts/layout.tsx";

@@ -1,5 +1,6 @@
 import type { Attributes, SpanContext, SpanKind } from "@opentelemetry/api";
-import type { EventOf, FinishReason, ToolStatus, Usage } from "../../schema/events.ts";
+import type { EventOf, FinishReason, Usage } from "../../schema/events.ts";
+import type { ToolStatus } from "../../schema/terms.ts";
 import type { HookContext, ToolCall } from "../types.ts";
 
 /** A finished span, as JSON. Times are milliseconds since the epoch. */

@@ -17,7 +17,7 @@ export const HttpHeaders = z.record(
   z.string().regex(/^[\t -~\x80-\xff]*$/, "Must be one line of Latin-1 text"),
 );
 
-const Options = ProgramOptions.safeExtend({ url: HttpUrl, headers: HttpHeaders.default({}) });
+const Options = z.lazy(() => ProgramOptions.safeExtend({ url: HttpUrl, headers: HttpHeaders.default({}) }));
 
 /** Posts an event to a service, in Claude Code's hook protocol. Any failure blocks. */
 export function httpHook(options: HttpHookOptions): Hook {

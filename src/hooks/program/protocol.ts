@@ -48,22 +48,24 @@ export interface Ruling {
 
 const text = z.string().nullish();
 
-const Answer = z.object({
-  continue: z.boolean().nullish(),
-  stopReason: text,
-  systemMessage: text,
-  decision: z.enum(["approve", "block"]).nullish(),
-  reason: text,
-  hookSpecificOutput: z
-    .object({
-      permissionDecision: z.enum(["allow", "deny", "ask", "defer"]).nullish(),
-      permissionDecisionReason: text,
-      additionalContext: text,
-      updatedInput: z.record(z.string(), Json).nullish(),
-      updatedToolOutput: Json.nullish(),
-    })
-    .nullish(),
-});
+const Answer = z.lazy(() =>
+  z.object({
+    continue: z.boolean().nullish(),
+    stopReason: text,
+    systemMessage: text,
+    decision: z.enum(["approve", "block"]).nullish(),
+    reason: text,
+    hookSpecificOutput: z
+      .object({
+        permissionDecision: z.enum(["allow", "deny", "ask", "defer"]).nullish(),
+        permissionDecisionReason: text,
+        additionalContext: text,
+        updatedInput: z.record(z.string(), Json).nullish(),
+        updatedToolOutput: Json.nullish(),
+      })
+      .nullish(),
+  }),
+);
 
 /** Also true of a verdict that follows a stray line of output, which must not pass for plain text. */
 const MEANT_AS_JSON = /^\{|"(?:decision|hookSpecificOutput|continue)"\s*:/;

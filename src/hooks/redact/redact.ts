@@ -28,20 +28,24 @@ export interface RedactOptions {
 
 const NO_VALUE = "expected a non-empty string; is an environment variable unset?";
 
-const Options = z.strictObject({
-  presets: z.array(z.enum(["secrets", "pii"])).optional(),
-  patterns: z.array(z.instanceof(RegExp, { error: "expected a RegExp; a literal string goes in values" })).default([]),
-  values: z.array(z.string(NO_VALUE).min(1, NO_VALUE)).default([]),
-  channels: Channels.optional(),
-  replacement: z
-    .custom<NonNullable<RedactOptions["replacement"]>>(
-      (value) => typeof value === "string" || typeof value === "function",
-      "expected a string or a function",
-    )
-    .default("[REDACTED]"),
-  maxHold: z.int().positive().default(16_384),
-  name: z.string().min(1).default("redact"),
-});
+const Options = z.lazy(() =>
+  z.strictObject({
+    presets: z.array(z.enum(["secrets", "pii"])).optional(),
+    patterns: z
+      .array(z.instanceof(RegExp, { error: "expected a RegExp; a literal string goes in values" }))
+      .default([]),
+    values: z.array(z.string(NO_VALUE).min(1, NO_VALUE)).default([]),
+    channels: Channels.optional(),
+    replacement: z
+      .custom<NonNullable<RedactOptions["replacement"]>>(
+        (value) => typeof value === "string" || typeof value === "function",
+        "expected a string or a function",
+      )
+      .default("[REDACTED]"),
+    maxHold: z.int().positive().default(16_384),
+    name: z.string().min(1).default("redact"),
+  }),
+);
 
 /**
  * A hook that replaces secrets in text as it streams. However the text is cut into deltas, the result is that of one

@@ -72,7 +72,8 @@ class Exchange implements Reply {
   /** Resolves when the head has come. */
   async reply(): Promise<Reply> {
     while (this.status === 0) await this.#change();
-    return this;
+    const encoding = this.header("content-encoding") ?? "identity";
+    return encoding === "identity" ? this : decompressed(this, encoding);
   }
 
   /** What came before a failure is given before it. */
@@ -152,4 +153,19 @@ class Exchange implements Reply {
     connection.timeout(IDLE_SECONDS);
     connection.data.pool.add(connection);
   }
+}
+
+/** Requests ask for no compression, but not every gateway listens. */
+function decompressed(reply: Reply, encoding: string): Reply {
+  const body = new ReadableStream<BufferSource>({
+    async pull(controller) {
+      const bytes = await reply.read();
+      if (bytes) controller.enqueue(bytes as BufferSource);
+      else controller.close();
+    },
+  });
+  const format = encoding === "br" ? "brotli" : encoding;
+  const reader = body.pipeThrough(new DecompressionStream(format as CompressionFormat)).getReader();
+  const { status, header, close } = reply;
+  return { status, header, close, read: async () => (await reader.read()).value };
 }

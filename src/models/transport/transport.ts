@@ -21,8 +21,8 @@ export interface Reply {
 export type Post = (body: string, signal: AbortSignal) => Promise<Reply>;
 
 /**
- * Bun's `fetch` silently queues a process's requests beyond 256, and passes every read between two threads, which is
- * a quarter of what a paced delta costs. So on Bun, unless there is a proxy to go through, a socket is used directly.
+ * Bun's `fetch` silently queues a process's requests beyond 256, and passes every read between two threads, which adds
+ * about 6% to a paced delta or a short run. So on Bun, unless there is a proxy to go through, a socket is used directly.
  */
 export function createPost(target: Target, custom: Fetch | undefined): Post {
   const direct = !custom && "Bun" in globalThis && !isProxied(target.url);

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { ApiError } from "../../schema/errors.ts";
-import { Approval, Failure, RunEvent, TerminalFrame, Usage } from "../../schema/events.ts";
+import { Approval, Failure, RunEvent as LazyRunEvent, TerminalFrame, Usage } from "../../schema/events.ts";
 import { JsonObject } from "../../schema/json.ts";
 import { Decision, RunRequest } from "../../schema/requests.ts";
 import { AgentInfo, Item, Run, RunSummary, Thread } from "../../schema/runs.ts";
@@ -9,6 +9,9 @@ import { AgUiRequest } from "../protocols/ag-ui.ts";
 import { UiChatRequest } from "../protocols/ai-sdk.ts";
 import { ChatCompletionRequest } from "../protocols/openai.ts";
 import { FRAMES, ITEMS, PAUSED_RUN, RUN, RUN_SUMMARY, THREAD } from "./examples.ts";
+
+/** Once, since each `unwrap` builds another. */
+const RunEvent = LazyRunEvent.unwrap();
 
 const page = (entry: z.ZodType, example?: unknown[]) =>
   z

@@ -1,6 +1,6 @@
-import { RunStatus } from "../../schema/events.ts";
 import type { RunQuery } from "../../schema/requests.ts";
 import type { Item, Page, RunSummary } from "../../schema/runs.ts";
+import { RunStatus } from "../../schema/terms.ts";
 import { below, FRAME_PAGE_SIZE, SLICE, toPage } from "../pages.ts";
 import { escapeText, type FrameRow, fromFrameRows, readItem, readRecord } from "../rows.ts";
 import type { Frames, RunRecord } from "../store.ts";

@@ -1,4 +1,4 @@
-import { hasEnded } from "../../schema/runs.ts";
+import { hasEnded } from "../../schema/terms.ts";
 import { unescapeText } from "../rows.ts";
 import type { Deletion } from "../store.ts";
 import type { Session } from "./session.ts";

@@ -28,6 +28,8 @@ export type AfterCommit<T = void> = () => T;
 export interface FrameLog {
   /** Runs `work`, which may append once to each run, in a transaction. */
   transaction<T>(work: () => T): T;
+  /** A new run has no frames to look for. */
+  begin(run: number): void;
   /** `isLast` when the run pauses or ends. */
   append(run: number, frames: Frames | undefined, isLast: boolean): AfterCommit;
   read(run: number, after: number): Frames;
@@ -87,6 +89,8 @@ export function openFrameLog(db: Connection): FrameLog {
         journalSize += entries.length;
         return result;
       }),
+
+    begin: (run) => void tails.set(run, { first: 1, lines: [], size: 0 }),
 
     append(run, frames, isLast) {
       const tail = tailOf(run);

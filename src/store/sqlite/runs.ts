@@ -1,6 +1,6 @@
-import { RunStatus } from "../../schema/events.ts";
 import type { RunQuery } from "../../schema/requests.ts";
 import type { Page, RunSummary } from "../../schema/runs.ts";
+import { RunStatus } from "../../schema/terms.ts";
 import { below, SLICE, toPage } from "../pages.ts";
 import { escapeText, readRecord, recordColumns } from "../rows.ts";
 import type { RunRecord } from "../store.ts";

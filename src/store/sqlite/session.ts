@@ -1,4 +1,4 @@
-import { hasEnded } from "../../schema/runs.ts";
+import { hasEnded } from "../../schema/terms.ts";
 import { escapeText, readRecord, unescapeText } from "../rows.ts";
 import type { Change, Creation, RunRecord } from "../store.ts";
 import type { DatabaseFile } from "./file.ts";
@@ -41,12 +41,17 @@ function own({ writing }: Session, seq: number, { run, epoch }: RunRecord): void
   if (run.status === "running") writing.set(run.id, { seq, epoch });
 }
 
-export function create(session: Session, record: RunRecord, parentThreadId: string | null): AfterCommit<Creation> {
+export function create(
+  session: Session,
+  record: RunRecord,
+  parentThreadId: string | null,
+  newThread: boolean,
+): AfterCommit<Creation> {
   const { db } = session;
   const first = record.idempotency && findByKey(db, record.tenant, record.idempotency.key);
   if (first) return () => ({ outcome: "repeated", record: first });
 
-  const latest = findThread(db, record.tenant, record.run.threadId);
+  const latest = newThread ? undefined : findThread(db, record.tenant, record.run.threadId);
   if (latest && !hasEnded(latest.status)) return () => ({ outcome: "busy", runId: unescapeText(latest.id) });
   if (latest) db.run("UPDATE runs SET latest = 0 WHERE seq = ?", latest.seq);
 
@@ -55,6 +60,7 @@ export function create(session: Session, record: RunRecord, parentThreadId: stri
   insertRun(db, seq, record, latest ? latest.parentThread : parentThreadId && escapeText(parentThreadId));
   return () => {
     own(session, seq, record);
+    session.frames.begin(seq);
     return { outcome: "created", history: earlier };
   };
 }

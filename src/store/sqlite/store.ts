@@ -54,9 +54,9 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
     close: async () => database?.close(),
     secret: async () => database?.secret ?? notOpen(),
 
-    create(record, parentThreadId) {
+    create(record, parentThreadId, newThread = false) {
       database?.checkSoon();
-      return commit((session) => create(session, record, parentThreadId));
+      return commit((session) => create(session, record, parentThreadId, newThread));
     },
     write(runId, epoch, changes) {
       if (changes.record) database?.checkSoon();

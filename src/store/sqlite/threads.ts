@@ -1,6 +1,6 @@
-import type { RunStatus } from "../../schema/events.ts";
 import type { PageQuery } from "../../schema/requests.ts";
 import type { Item, Page, Thread } from "../../schema/runs.ts";
+import type { RunStatus } from "../../schema/terms.ts";
 import { above, below, SLICE, toPage } from "../pages.ts";
 import { escapeText, readItem, readThread, type ThreadRow } from "../rows.ts";
 import type { Connection } from "./connection.ts";

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { redact } from "../../../src/hooks/redact/redact.ts";
-import { COUNT_MATCH } from "../../../src/hooks/tally.ts";
+import { TRACE } from "../../../src/hooks/tally.ts";
 import { ConfigError } from "../../../src/schema/errors.ts";
 import { SECRETS } from "../../support/secrets.ts";
 import { open, run, type SyncFilter } from "./drive.ts";
@@ -32,11 +32,11 @@ test("the default preset applies only when nothing is named", () => {
 });
 
 test("ties go to presets, then patterns, then values, and matches are counted by rule", () => {
-  const counted: string[] = [];
+  const trace = {};
   const hook = redact({ values: ["eyJ", "one", "two"], patterns: [/eyJ|one/], presets: ["secrets"] });
-  const ctx = { channel: "text", [COUNT_MATCH]: (rule: string) => counted.push(rule) };
+  const ctx = { channel: "text", [TRACE]: trace };
   (hook.onText!(ctx as never) as SyncFilter).push(`${SECRETS.jwt} one two`);
-  expect(counted).toEqual(["jwt", "patterns[0]", "values[2]"]);
+  expect(trace).toEqual({ matches: { jwt: 1, "patterns[0]": 1, "values[2]": 1 } });
 });
 
 test("leaves other channels alone", () => {

@@ -1,0 +1,88 @@
+import { once } from "node:events";
+import { createServer } from "node:net";
+import { gzipSync } from "node:zlib";
+import fc from "fast-check";
+import { openaiCompatible } from "hookline";
+import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
+import { ResponseParser } from "../../src/models/transport/response-parser.ts";
+import { collect, cutBytes, serve } from "./support.ts";
+
+const BODY = 'data: {"choices":[{"delta":{"content":"é\\r\\n"},"finish_reason":"stop"}]}\n\n';
+const bytes = Buffer.byteLength(BODY);
+const chunked = (...pieces: string[]) =>
+  pieces.map((piece) => `${Buffer.byteLength(piece).toString(16)};x=1\r\n${piece}\r\n`).join("");
+const CHUNKED = `HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n${chunked(BODY.slice(0, 20), BODY.slice(20))}0\r\nTrailer: 1\r\n\r\n`;
+
+const RESPONSES = {
+  "in chunks, with extensions and a trailer": CHUNKED,
+  "with a length": `HTTP/1.1 200 OK\r\ncontent-length: ${bytes}\r\n\r\n${BODY}`,
+  "that ends with its connection": `HTTP/1.0 200\n\n${BODY}`,
+  "after an informational one": `HTTP/1.1 103 Early Hints\r\ncontent-length: 1\r\n\r\n${CHUNKED}`,
+};
+
+/** A server that answers every request with exactly these bytes, and closes. */
+async function rawServer(response: string | Buffer) {
+  const server = createServer((socket) => socket.on("error", () => {}).once("data", () => socket.end(response)));
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void server.close());
+  return `http://localhost:${server.address().port}`;
+}
+
+const ask = (url: string) => collect(openaiCompatible({ baseUrl: `${url}/v1`, model: "m" }));
+
+afterEach(() => vi.unstubAllEnvs());
+
+describe.each(Object.entries(RESPONSES))("a response %s", (_, response) => {
+  test("is read from a socket", async () => {
+    expect(await ask(await rawServer(response))).toMatchObject({ text: "é\r\n", error: undefined });
+  });
+
+  test("is the same however its bytes are cut", () => {
+    const property = fc.property(fc.array(fc.integer({ min: 1, max: 60 }), { minLength: 1 }), (sizes) => {
+      const parser = new ResponseParser();
+      const body = cutBytes(response, sizes).map((read) => parser.feed(Buffer.from(read)));
+      parser.end();
+      expect([parser.status, parser.done, Buffer.concat(body).toString()]).toEqual([200, true, BODY]);
+    });
+    fc.assert(property, { seed: 1, numRuns: 300 });
+  });
+});
+
+test.each([
+  ["SSH-2.0-OpenSSH\r\n", "no status line"],
+  ["HTTP/1.1 200 OK\r\ncontent-length: 1\r\ncontent-length: 2\r\n\r\n", "a bad content-length"],
+  ["HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n-1\r\n", "a bad chunk size"],
+  ["HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\nab\r\n", "longer than its size"],
+  [`HTTP/1.1 200 OK\r\nx: ${"x".repeat(200_000)}`, "too long a head"],
+  [`HTTP/1.1 200 OK\r\ncontent-length: ${bytes}\r\n\r\n${BODY.slice(0, 30)}`, "closed"],
+])("a response that is broken is a model error that says how: %#", async (response, how) => {
+  expect(await ask(await rawServer(response))).toMatchObject({
+    finish: undefined,
+    error: { message: expect.stringContaining(how) },
+  });
+});
+
+test("a response that was compressed unasked is read", async () => {
+  const head = Buffer.from("HTTP/1.1 200 OK\r\ncontent-encoding: gzip\r\n\r\n");
+  expect((await ask(await rawServer(Buffer.concat([head, gzipSync(BODY)])))).text).toBe("é\r\n");
+});
+
+test("a request larger than the socket's buffers arrives whole", async () => {
+  const { baseUrl, requests } = await serve([["ok"]]);
+  const messages = [{ role: "user" as const, content: "é".repeat(8_000_000) }];
+  expect((await collect(openaiCompatible({ baseUrl, model: "m" }), { messages })).text).toBe("ok");
+  expect(requests[0].body.messages[0].content.length).toBe(8_000_000);
+});
+
+test.each([
+  ["", 1],
+  ["other.example, 127.0.0.2", 0],
+])("with a proxy set and NO_PROXY=%j, fetch is used %i times", async (exempt, calls) => {
+  const fetch = vi.spyOn(globalThis, "fetch").mockResolvedValue(new Response(BODY));
+  onTestFinished(() => fetch.mockRestore());
+  const server = Bun.serve({ hostname: "127.0.0.2", port: 0, fetch: () => new Response(BODY) });
+  onTestFinished(() => server.stop(true));
+  vi.stubEnv("http_proxy", server.url.origin).stubEnv("no_proxy", exempt).stubEnv("NO_PROXY", exempt);
+  expect((await ask(server.url.origin)).text).toBe("é\r\n");
+  expect(fetch).toHaveBeenCalledTimes(calls);
+});
