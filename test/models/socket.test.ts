@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { createServer } from "node:net";
+import { createServer, type Socket } from "node:net";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { openaiCompatible } from "hookline";
@@ -20,13 +20,15 @@ const RESPONSES = {
   "after an informational one": `HTTP/1.1 103 Early Hints\r\ncontent-length: 1\r\n\r\n${CHUNKED}`,
 };
 
-/** A server that answers every request with exactly these bytes, and closes. */
-async function rawServer(response: string | Buffer) {
-  const server = createServer((socket) => socket.on("error", () => {}).once("data", () => socket.end(response)));
+async function tcpServer(onSocket: (socket: Socket) => void) {
+  const server = createServer((socket) => onSocket(socket.on("error", () => {})));
   await once(server.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => void server.close());
   return `http://localhost:${server.address().port}`;
 }
+
+/** A server that answers every request with exactly these bytes, and closes. */
+const rawServer = (response: string | Buffer) => tcpServer((socket) => socket.once("data", () => socket.end(response)));
 
 const ask = (url: string) => collect(openaiCompatible({ baseUrl: `${url}/v1`, model: "m" }));
 
@@ -85,4 +87,24 @@ test.each([
   vi.stubEnv("http_proxy", server.url.origin).stubEnv("no_proxy", exempt).stubEnv("NO_PROXY", exempt);
   expect((await ask(server.url.origin)).text).toBe("é\r\n");
   expect(fetch).toHaveBeenCalledTimes(calls);
+});
+
+test("idle connections that have all gone stale cost a call one try", async () => {
+  const sockets: Socket[] = [];
+  let tries = 0;
+  const answer = (socket: Socket) => socket.write(CHUNKED);
+  const url = await tcpServer((socket) =>
+    socket.once("data", () => {
+      socket.once("data", () => {
+        tries++;
+        socket.destroy();
+      });
+      if (sockets.push(socket) === 4) sockets.forEach(answer);
+      else if (sockets.length > 4) answer(socket);
+    }),
+  );
+  const model = openaiCompatible({ baseUrl: url, model: "m" });
+  await Promise.all([1, 2, 3, 4].map(() => collect(model)));
+  expect(await collect(model)).toMatchObject({ text: "é\r\n", error: undefined });
+  expect(tries).toBe(1);
 });

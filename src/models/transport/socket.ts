@@ -41,8 +41,11 @@ const HANDLER: SocketHandler<Connection["data"]> = {
   timeout: (connection) => connection.terminate(),
   error: (connection, error) => connection.data.exchange?.fail(error),
   close(connection, error) {
-    connection.data.pool.delete(connection);
-    connection.data.exchange?.closed(error ?? connection.getAuthorizationError());
+    const { pool, exchange } = connection.data;
+    pool.delete(connection);
+    // Whatever lost this one unanswered, such as a gateway's restart, has probably lost the idle ones too.
+    if (exchange?.status === 0) for (const idle of pool) idle.terminate();
+    exchange?.closed(error ?? connection.getAuthorizationError());
   },
 };
 
