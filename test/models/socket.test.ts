@@ -108,3 +108,12 @@ test("idle connections that have all gone stale cost a call one try", async () =
   expect(await collect(model)).toMatchObject({ text: "é\r\n", error: undefined });
   expect(tries).toBe(1);
 });
+
+test.each([
+  ["X-Gzip", gzipSync(BODY)],
+  ["utf-8", Buffer.from(BODY)],
+  ["", Buffer.from(BODY)],
+])("a response with the content-encoding %j is read", async (encoding, body) => {
+  const head = Buffer.from(`HTTP/1.1 200 OK\r\ncontent-encoding: ${encoding}\r\n\r\n`);
+  expect(await ask(await rawServer(Buffer.concat([head, body])))).toMatchObject({ text: "é\r\n", error: undefined });
+});

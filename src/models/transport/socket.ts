@@ -7,6 +7,15 @@ const MOST_UNREAD_BYTES = 64 * 1024;
 const MOST_IDLE_CONNECTIONS = 256;
 const IDLE_SECONDS = 30;
 
+/** By `content-encoding`. As in `fetch`, a body with any other is read as it is. */
+const COMPRESSIONS = new Map<string | undefined, string>([
+  ["gzip", "gzip"],
+  ["x-gzip", "gzip"],
+  ["deflate", "deflate"],
+  ["br", "brotli"],
+  ["zstd", "zstd"],
+]);
+
 /** A connection serves one exchange at a time, and between them waits in its pool. */
 type Connection = Socket<{ pool: Set<Connection>; exchange: Exchange | undefined }>;
 
@@ -75,8 +84,8 @@ class Exchange implements Reply {
   /** Resolves when the head has come. */
   async reply(): Promise<Reply> {
     while (this.status === 0) await this.#change();
-    const encoding = this.header("content-encoding") ?? "identity";
-    return encoding === "identity" ? this : decompressed(this, encoding);
+    const format = COMPRESSIONS.get(this.header("content-encoding")?.toLowerCase());
+    return format ? decompressed(this, format) : this;
   }
 
   /** What came before a failure is given before it. */
@@ -159,7 +168,7 @@ class Exchange implements Reply {
 }
 
 /** Requests ask for no compression, but not every gateway listens. */
-function decompressed(reply: Reply, encoding: string): Reply {
+function decompressed(reply: Reply, format: string): Reply {
   const body = new ReadableStream<BufferSource>({
     async pull(controller) {
       const bytes = await reply.read();
@@ -167,7 +176,6 @@ function decompressed(reply: Reply, encoding: string): Reply {
       else controller.close();
     },
   });
-  const format = encoding === "br" ? "brotli" : encoding;
   const reader = body.pipeThrough(new DecompressionStream(format as CompressionFormat)).getReader();
   const { status, header, close } = reply;
   return { status, header, close, read: async () => (await reader.read()).value };
