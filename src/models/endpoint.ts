@@ -55,6 +55,8 @@ interface Provider {
 }
 
 const CREDENTIAL = /auth|key|token|secret|cookie/i;
+/** Only the transport can say where a body ends. */
+const FRAMING = /^(content-length|transfer-encoding)$/i;
 
 export function resolveEndpoint(options: EndpointOptions, provider: Provider): Endpoint {
   const url = new URL(options.baseUrl || provider.baseUrl);
@@ -67,7 +69,7 @@ export function resolveEndpoint(options: EndpointOptions, provider: Provider): E
     "user-agent": "hookline",
   };
   for (const [name, value] of [...Object.entries(provider.headers), ...Object.entries(options.headers ?? {})]) {
-    if (value) headers[name.toLowerCase()] = value;
+    if (value && !FRAMING.test(name)) headers[name.toLowerCase()] = value;
   }
 
   const secrets = [...Object.entries(headers), ...url.searchParams]

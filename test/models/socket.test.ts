@@ -117,3 +117,20 @@ test.each([
   const head = Buffer.from(`HTTP/1.1 200 OK\r\ncontent-encoding: ${encoding}\r\n\r\n`);
   expect(await ask(await rawServer(Buffer.concat([head, body])))).toMatchObject({ text: "é\r\n", error: undefined });
 });
+
+test("the user's headers cannot say where the body ends", async () => {
+  let sent = "";
+  const baseUrl = await tcpServer((socket) =>
+    socket.once("data", (data) => {
+      sent = data.toString();
+      socket.end(CHUNKED);
+    }),
+  );
+  const headers = { "Content-Length": "3", "Transfer-Encoding": "chunked", Host: "gateway" };
+  await collect(openaiCompatible({ baseUrl, model: "m", headers }));
+  const length = sent.split("\r\n\r\n")[1].length;
+  expect(sent.match(/^(host|content-length|transfer-encoding): .*/gim)).toEqual([
+    "host: gateway",
+    `content-length: ${length}`,
+  ]);
+});
