@@ -134,3 +134,12 @@ test("the user's headers cannot say where the body ends", async () => {
     `content-length: ${length}`,
   ]);
 });
+
+test("an abort drops a connection whose TLS handshake is never answered", async () => {
+  const abort = new AbortController();
+  const closed = Promise.withResolvers();
+  const url = await tcpServer((socket) => socket.on("data", () => abort.abort()).on("close", closed.resolve));
+  const model = openaiCompatible({ baseUrl: url.replace("http", "https"), model: "m" });
+  expect((await collect(model, { signal: abort.signal })).error).toBe(abort.signal.reason);
+  await closed.promise;
+}, 10_000);

@@ -34,7 +34,12 @@ export function postOverSocket({ url, headers }: Target): Post {
     );
     const [idle] = pool;
     if (idle) exchange.begin(idle);
-    else Bun.connect({ ...address, socket: HANDLER, data: { pool, exchange } }).catch((error) => exchange.fail(error));
+    else {
+      Bun.connect({ ...address, socket: HANDLER, data: { pool, exchange } }).then(
+        (connection) => exchange.hold(connection),
+        (error) => exchange.fail(error),
+      );
+    }
     return exchange.reply();
   };
 }
@@ -63,6 +68,7 @@ class Exchange implements Reply {
   readonly #parser = new ResponseParser();
   readonly #signal: AbortSignal;
   #connection: Connection | undefined;
+  #begun = false;
   #unsent: Buffer | undefined;
   #unread: Uint8Array[] = [];
   #unreadBytes = 0;
@@ -102,10 +108,18 @@ class Exchange implements Reply {
     if (!this.#parser.done) this.fail(this.#signal.reason ?? new Error("the response was closed"));
   };
 
+  /** Takes a new connection before TLS has been agreed, only so that an abort can drop it. */
+  hold(connection: Connection): void {
+    if (connection.data.exchange !== this) return;
+    this.#connection = connection;
+    if (this.#failure) this.#release(false);
+  }
+
   begin(connection: Connection): void {
     connection.data.pool.delete(connection);
     connection.data.exchange = this;
     this.#connection = connection;
+    this.#begun = true;
     connection.timeout(0);
     connection.ref();
     if (this.#failure) this.#release(false);
@@ -113,7 +127,7 @@ class Exchange implements Reply {
   }
 
   send(): void {
-    if (!this.#unsent || !this.#connection) return;
+    if (!this.#begun || !this.#unsent || !this.#connection) return;
     const sent = Math.max(0, this.#connection.write(this.#unsent));
     this.#unsent = sent < this.#unsent.length ? this.#unsent.subarray(sent) : undefined;
   }
