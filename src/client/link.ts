@@ -1,3 +1,4 @@
+import { sleep } from "../schema/sleep.ts";
 import { connectionError, HooklineError } from "./error.ts";
 import { type NumberedFrame, readFrames } from "./frames.ts";
 import { type Call, type Http, runPath } from "./http.ts";
@@ -151,12 +152,4 @@ function unlessAborted<T>(pending: Promise<T>, signal: AbortSignal): Promise<T> 
     signal.addEventListener("abort", abort);
     pending.then(resolve, reject).finally(() => signal.removeEventListener("abort", abort));
   });
-}
-
-function sleep(ms: number, signal: AbortSignal): Promise<void> {
-  let timer: ReturnType<typeof setTimeout>;
-  const slept = new Promise<void>((resolve) => {
-    timer = setTimeout(resolve, ms);
-  });
-  return unlessAborted(slept, signal).finally(() => clearTimeout(timer));
 }

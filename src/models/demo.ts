@@ -1,10 +1,10 @@
 import * as z from "zod";
 import { isRecord, jsonText } from "../schema/json.ts";
 import { parseOptions } from "../schema/mistakes.ts";
+import { sleep } from "../schema/sleep.ts";
 import { finishEvent } from "./decoder.ts";
 import type { ToolMessage } from "./history.ts";
 import type { Model, ModelEvent, ModelRequest, ToolSpec } from "./model.ts";
-import { sleep } from "./retry.ts";
 
 export interface DemoModelOptions {
   /** The pause before each delta. The default is 40, less for a long answer, so that it takes 2 s at most. */

@@ -1,3 +1,4 @@
+import { sleep } from "../schema/sleep.ts";
 import { ModelError } from "./model.ts";
 
 const RETRIES = 2;
@@ -36,20 +37,4 @@ export async function waitToRetry(error: unknown, failures: number, signal: Abor
   if (ms > LONGEST_WAIT_MS) return false;
   await sleep(Math.max(0, ms), signal);
   return true;
-}
-
-/** Rejects with the signal's reason as soon as it is aborted. */
-export function sleep(ms: number, signal: AbortSignal): Promise<void> {
-  return new Promise((resolve, reject) => {
-    signal.throwIfAborted();
-    const timer = setTimeout(() => {
-      signal.removeEventListener("abort", stop);
-      resolve();
-    }, ms);
-    function stop(): void {
-      clearTimeout(timer);
-      reject(signal.reason);
-    }
-    signal.addEventListener("abort", stop, { once: true });
-  });
 }
