@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { HEADER_NAME } from "../schema/http.ts";
 import { createPost, type Fetch, type Post } from "./transport/transport.ts";
 
 /** What every model that speaks HTTP takes. `undefined` and `""`, as unset variables give, mean "not set". */
@@ -34,9 +35,7 @@ export const EndpointOptions: z.ZodType<EndpointOptions> = z.strictObject({
     .refine((text) => !text || isBaseUrl(text), "must be an http:// or https:// URL with no user or password")
     .optional(),
   apiKey: headerValue.optional(),
-  headers: z
-    .record(z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/, "is not a header name"), headerValue.optional())
-    .optional(),
+  headers: z.record(z.string().regex(HEADER_NAME, "is not a header name"), headerValue.optional()).optional(),
   body: z.record(z.string(), z.unknown()).optional(),
   fetch: z.custom<Fetch>((value) => typeof value === "function", "must be a function").optional(),
 });

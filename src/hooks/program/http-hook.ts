@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { HttpHeaders, HttpUrl } from "../../schema/http.ts";
 import { parseOptions } from "../../schema/mistakes.ts";
 import type { Hook } from "../types.ts";
 import { ProgramOptions } from "./options.ts";
@@ -9,13 +10,6 @@ export interface HttpHookOptions extends ProgramOptions {
   url: string;
   headers?: Record<string, string>;
 }
-
-export const HttpUrl = z.url({ protocol: /^https?$/, error: "Must be an http or https URL" });
-
-export const HttpHeaders = z.record(
-  z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/, "Must be a header name"),
-  z.string().regex(/^[\t -~\x80-\xff]*$/, "Must be one line of Latin-1 text"),
-);
 
 const Options = z.lazy(() => ProgramOptions.safeExtend({ url: HttpUrl, headers: HttpHeaders.default({}) }));
 

@@ -1,8 +1,8 @@
 import { readFile } from "node:fs/promises";
 import * as z from "zod";
-import { HttpHeaders, HttpUrl } from "../../hooks/program/http-hook.ts";
 import { ProgramEvent } from "../../hooks/program/protocol.ts";
 import { ConfigError } from "../../schema/errors.ts";
+import { HttpHeaders, HttpUrl } from "../../schema/http.ts";
 import { formatPath, parseOptions } from "../../schema/mistakes.ts";
 
 const common = {

@@ -2,9 +2,9 @@ import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js"
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import { type Tool as Listing, McpError } from "@modelcontextprotocol/sdk/types.js";
 import * as z from "zod";
-import { HttpHeaders, HttpUrl } from "../../hooks/program/http-hook.ts";
 import { LONGEST_TIMER_MS } from "../../schema/awaitable.ts";
 import { ConfigError } from "../../schema/errors.ts";
+import { HttpHeaders, HttpUrl } from "../../schema/http.ts";
 import { isRecord, type JsonObject } from "../../schema/json.ts";
 import { parseOptions, unknownName } from "../../schema/mistakes.ts";
 import type { Tool } from "../tool.ts";
