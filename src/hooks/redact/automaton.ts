@@ -68,7 +68,7 @@ export const MAYBE = 0;
 export const YES = 1;
 
 /** What `take` gives when the character is not in the set, and when it is out of view. */
-export const MISMATCH = 0;
+const MISMATCH = 0;
 export const UNSEEN = -1;
 
 /** The length of the character after `at`, or before it, if it is in `set`. */

@@ -8,7 +8,7 @@ import { type Connection, connect, isLocked } from "./connection.ts";
 import { migrate, readVersion } from "./schema.ts";
 import { startWriteback } from "./writeback.ts";
 
-export const IN_MEMORY = ":memory:";
+const IN_MEMORY = ":memory:";
 const PRIVATE = 0o600;
 /** A checkpoint holds up every stream. Rarer ones cost less in all, and this many pages take about 5 ms. */
 const CHECKPOINT_PAGES = 1500;
