@@ -143,3 +143,12 @@ test("an abort drops a connection whose TLS handshake is never answered", async 
   expect((await collect(model, { signal: abort.signal })).error).toBe(abort.signal.reason);
   await closed.promise;
 }, 10_000);
+
+test("a host name that ends in a dot still goes through the proxy", async () => {
+  const fetch = vi.spyOn(globalThis, "fetch").mockResolvedValue(new Response(BODY));
+  onTestFinished(() => fetch.mockRestore());
+  const url = await rawServer(CHUNKED);
+  vi.stubEnv("http_proxy", url).stubEnv("no_proxy", "").stubEnv("NO_PROXY", "");
+  await ask(url.replace("localhost", "localhost."));
+  expect(fetch).toHaveBeenCalledTimes(1);
+});

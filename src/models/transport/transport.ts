@@ -32,8 +32,8 @@ export function createPost(target: Target, custom: Fetch | undefined): Post {
 function isProxied({ protocol, hostname }: URL): boolean {
   const variable = (name: string) => process.env[name] || process.env[name.toUpperCase()];
   if (!variable(`${protocol.slice(0, -1)}_proxy`) && !variable("all_proxy")) return false;
-  const exempt = ["localhost", "127.0.0.1", "[::1]", ...(variable("no_proxy") ?? "").split(",")];
-  return !exempt.some((entry) => entry.trim() === "*" || `.${hostname}`.endsWith(entry.trim().replace(/^\.?/, ".")));
+  const exempt = ["localhost", "127.0.0.1", "[::1]", ...(variable("no_proxy")?.match(/[^\s,]+/g) ?? [])];
+  return !exempt.some((entry) => entry === "*" || `.${hostname}`.endsWith(entry.replace(/^\.?/, ".")));
 }
 
 function postOverFetch({ url, headers }: Target, custom: Fetch | undefined): Post {
