@@ -1,5 +1,5 @@
 import { type Awaitable, isPromise } from "../schema/awaitable.ts";
-import { type DeltaEvent, RunEvent } from "../schema/events.ts";
+import { type DeltaEvent, isDelta, RunEvent } from "../schema/events.ts";
 import { copy, isRecord, sameJson } from "../schema/json.ts";
 import type { Link } from "./chain.ts";
 import type { Handler } from "./handler.ts";
@@ -16,8 +16,7 @@ const IDS = ["type", "runId", "threadId", "step", "id", "callId", "approvalId"] 
 export function passEvent(hooks: RunHooks, event: RunEvent): Awaitable<HookEvent | null> {
   const links = hooks.eventLinks(event.type);
   if (links.length === 0) return event;
-  if (event.type === "text.delta" || event.type === "reasoning.delta") return passDelta(hooks, links, 0, event);
-  return passOther(hooks, links, 0, event);
+  return isDelta(event) ? passDelta(hooks, links, 0, event) : passOther(hooks, links, 0, event);
 }
 
 /** The hot path: a delta is three strings, so it is checked by hand and never copied. */

@@ -2,7 +2,7 @@ import { eventLine, passEvent } from "../hooks/event-chain.ts";
 import { flushText, openPipeline, type Pipeline, pushText } from "../hooks/text-filters.ts";
 import type { HookEvent } from "../hooks/types.ts";
 import { type Awaitable, isPromise } from "../schema/awaitable.ts";
-import type { DeltaEvent, RunEvent } from "../schema/events.ts";
+import { type DeltaEvent, isDelta, type RunEvent } from "../schema/events.ts";
 import type { LiveRun } from "./live-run.ts";
 import { cutResult, filterEvent, markAltered } from "./screen.ts";
 import { endsBlock } from "./transcript.ts";
@@ -39,8 +39,6 @@ export class Exit {
       return await this.#turns.take(() => this.#passAll(stale?.() ? [] : [event]));
     } catch {
       return null;
-    } finally {
-      this.#run.journal.commitSoon();
     }
   }
 
@@ -92,7 +90,7 @@ export class Exit {
   }
 
   #filter(event: RunEvent): Awaitable<RunEvent | null> {
-    if (event.type !== "text.delta" && event.type !== "reasoning.delta") return this.#filterWhole(event);
+    if (!isDelta(event)) return this.#filterWhole(event);
     const block = this.#block;
     if (block?.id !== event.id) return this.#beginBlock(event);
     const text = pushText(block.pipeline, event.text);
@@ -137,6 +135,8 @@ export class Exit {
     if (mode === "stream" && !hidden) journal.add(event, eventLine(hooks, event));
     if (!hidden) timeline.add(event);
     transcript.add(event, hidden);
+    // Deltas are committed by the loop, a batch at a time.
+    if (!isDelta(event)) journal.commitSoon();
     return event;
   }
 }

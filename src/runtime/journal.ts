@@ -48,7 +48,10 @@ export class Journal {
 
   /** For frames that nobody is waiting on: those that follow at once will share their commit. */
   commitSoon(): void {
-    this.#timer ??= setTimeout(() => this.commit(), 0);
+    this.#timer ??= setTimeout(() => {
+      this.#timer = undefined;
+      this.commit();
+    });
   }
 
   /** Commits even if nothing is waiting, which proves that the run is still this instance's. */
@@ -58,9 +61,8 @@ export class Journal {
 
   /** While held, frames wait for `finish`: an approval must not be announced before it can be decided. */
   hold(held: boolean): void {
-    if (this.#timer !== undefined) clearTimeout(this.#timer);
-    this.#timer = undefined;
     this.#held = held;
+    if (!held) this.commitSoon();
   }
 
   /** Commits the terminal frame together with the run's record. */
@@ -77,7 +79,8 @@ export class Journal {
   }
 
   #enqueue(change: Change, always: boolean): Awaitable<void> {
-    this.hold(false);
+    if (this.#timer !== undefined) clearTimeout(this.#timer);
+    this.#timer = undefined;
     const batch = this.#pending;
     if (batch.lines.length > 0) {
       change.frames = { first: batch.first, lines: batch.lines };

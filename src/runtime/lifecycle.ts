@@ -37,7 +37,6 @@ export async function begin(
   const { agent, state } = run;
   const { runId, threadId, model } = run.context;
   await run.exit.publish([{ type: "run.start", runId, threadId, agent: agent.name, model }, ...run.emitter.start()]);
-  run.journal.commitSoon();
 
   const initial: RunSetup = { input, instructions: agent.instructions ?? "", settings: agent.settings ?? {} };
   const { value: setup, decision } = await decide(run.hooks.at("beforeRun"), initial, {

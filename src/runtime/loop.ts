@@ -41,11 +41,11 @@ export async function loop(run: LiveRun): Promise<Outcome> {
     if (approvals.length > 0) return { status: "paused", stopReason: null, approvals };
 
     state.openStep = null;
-    for (const { callId, name, result } of step.calls)
+    for (const { callId, name, result } of step.calls) {
       if (result) turn.messages.push({ role: "tool", callId, name, ...result });
+    }
     const { finishReason, usage } = step;
     await run.exit.publish([{ type: "step.end", step: state.steps, finishReason, usage }]);
-    run.journal.commitSoon();
 
     const stopReason = step.calls.length > 0 ? await reasonToStop(run) : STOP_REASONS[finishReason];
     const outcome = stopReason && (await afterAnswer(run, turn, stopReason));
@@ -54,24 +54,23 @@ export async function loop(run: LiveRun): Promise<Outcome> {
 }
 
 async function askModel(run: LiveRun): Promise<Step> {
-  const { agent, state, exit, journal, transcript } = run;
+  const { agent, state, exit, transcript } = run;
   const step = ++state.steps;
   transcript.beginAnswer();
   transcript.accept();
   await exit.publish([{ type: "step.start", step }]);
-  journal.commitSoon();
 
   if (agent.compaction) await compact(run, agent.compaction);
   const { instructions, settings } = state;
   const messages = await contextForCall(run);
   const estimatedTokens = estimateTokens(instructions, messages);
   await exit.publish([{ type: "context.info", step, messages: messages.length, estimatedTokens }]);
-  journal.commitSoon();
 
   const reply = new Reply(run);
   const request = { instructions, messages, tools: agent.toolSpecs, settings };
   const finish = await callModel(run, agent.model, request, async (batch, last) => {
     await exit.publish(reply.take(batch));
+    // The last batch shares its commit with the events that follow it.
     if (!last) await run.flush();
   });
   await endText(run);
@@ -82,7 +81,6 @@ async function askModel(run: LiveRun): Promise<Step> {
   await exit.publish(
     calls.map(({ callId, name, originalInput: input }) => ({ type: "tool.call", callId, name, input })),
   );
-  journal.commitSoon();
   return made.step;
 }
 
@@ -131,4 +129,5 @@ export async function answerWith(run: LiveRun, text: string): Promise<void> {
 async function endText(run: LiveRun): Promise<void> {
   await run.exit.endBlock();
   run.transcript.endBlock();
+  run.journal.commitSoon();
 }

@@ -1,4 +1,4 @@
-import type { DeltaEvent, RunEvent } from "../schema/events.ts";
+import { type DeltaEvent, isDelta, type RunEvent } from "../schema/events.ts";
 import type { InputMessage } from "../schema/requests.ts";
 import type { Item } from "../schema/runs.ts";
 import type { StoredItem } from "../store/store.ts";
@@ -55,7 +55,7 @@ export class Transcript {
   }
 
   add(event: RunEvent, hidden: boolean): void {
-    if (event.type === "text.delta" || event.type === "reasoning.delta") {
+    if (isDelta(event)) {
       if (this.#block?.id !== event.id) this.endBlock();
       this.#block ??= { type: event.type, id: event.id, text: "" };
       this.#block.text += event.text;

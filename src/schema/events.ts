@@ -101,6 +101,10 @@ export type EventType = RunEvent["type"];
 export type EventOf<Type extends EventType> = Extract<RunEvent, { type: Type }>;
 export type DeltaEvent = EventOf<"text.delta" | "reasoning.delta">;
 
+export function isDelta(event: RunEvent): event is DeltaEvent {
+  return event.type === "text.delta" || event.type === "reasoning.delta";
+}
+
 export const EVENT_TYPES = Object.keys({
   "run.start": true,
   "step.start": true,
