@@ -1,5 +1,4 @@
-import type { Model, ModelEvent, ModelRequest } from "../models/model.ts";
-import { ModelError } from "../models/model.ts";
+import { type Model, ModelError, type ModelEvent, type ModelRequest } from "../models/model.ts";
 import type { Awaitable } from "../schema/awaitable.ts";
 import type { FinishReason, Usage } from "../schema/events.ts";
 import type { Json } from "../schema/json.ts";
@@ -43,16 +42,13 @@ export function scriptedModel(script: Script): ScriptedModel {
       const call = requests.push(request) - 1;
       const step = typeof script === "function" ? await script(request, call) : script[call];
       if (step === undefined) throw new ModelError(`the script has no reply for call ${call + 1}`);
-      for (const event of play(
-        typeof step === "string" || Array.isArray(step) ? { text: step } : (step as ScriptedReply),
-      )) {
-        yield [event];
-      }
+      const reply = typeof step === "string" || Array.isArray(step) ? { text: step } : (step as ScriptedReply);
+      for (const event of eventsOf(reply)) yield [event];
     },
   };
 }
 
-function* play(reply: ScriptedReply): Generator<ModelEvent> {
+function* eventsOf(reply: ScriptedReply): Generator<ModelEvent> {
   const { calls = [], usage = { inputTokens: 1, outputTokens: 1 } } = reply;
   for (const text of pieces(reply.reasoning)) yield { type: "reasoning", text };
   for (const text of pieces(reply.text)) yield { type: "text", text };

@@ -1,7 +1,7 @@
 import type { ModelRequest } from "../models/model.ts";
 import { type AgentConfig, type Config, type ConfigSource, readConfig } from "../runtime/config.ts";
 import type { LogEntry } from "../runtime/log.ts";
-import type { Frame, RunEvent, TerminalFrame } from "../schema/events.ts";
+import { isTerminal, type RunEvent, type TerminalFrame } from "../schema/events.ts";
 import type { Item, Run } from "../schema/runs.ts";
 import { type PlayOptions, play } from "./play.ts";
 import { type Script, scriptedModel } from "./scripted-model.ts";
@@ -51,8 +51,4 @@ export async function testRun(
     logs,
     requests: model.requests,
   };
-}
-
-function isTerminal(frame: Frame): frame is TerminalFrame {
-  return frame.type === "done" || frame.type === "error";
 }
