@@ -1,4 +1,5 @@
 import { LONGEST_TIMER_MS } from "../../schema/awaitable.ts";
+import { canonicalJson } from "../../schema/canonical.ts";
 import { isRecord, type Json, type JsonObject, jsonText, toJson } from "../../schema/json.ts";
 import { isAdmissibleReceipt, RECEIPT_KEY } from "../receipt.ts";
 import type { Hook, HookContext, ToolCall } from "../types.ts";
@@ -149,11 +150,9 @@ function plain(input: unknown): Json {
   return JSON.parse(JSON.stringify(input ?? null, (_key, value) => (typeof value === "bigint" ? `${value}` : value)));
 }
 
-/** JSON with sorted keys, since a schema or a program may reorder them without changing anything. */
+/** For comparing inputs, whose keys a schema or a program may reorder without changing anything. */
 function canonical(input: unknown): string {
-  return JSON.stringify(plain(input), (_key, value: unknown) =>
-    isRecord(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value,
-  );
+  return canonicalJson(plain(input));
 }
 
 function withFeedback(output: Json, feedback: string | undefined): Json {
