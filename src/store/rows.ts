@@ -80,13 +80,3 @@ export function fromFrameRows(rows: readonly Omit<FrameRow, "first">[], after: n
   const lines = rows.flatMap((row) => row.lines.split("\n"));
   return { first: after + 1, lines: lines.slice(after - (rows.at(-1)?.last ?? after)) };
 }
-
-export function describeError(error: unknown): string {
-  // A failure to connect to several addresses has no message of its own.
-  if (error instanceof AggregateError) return error.errors.map(describeError).join("; ");
-  return error instanceof Error ? error.message : String(error);
-}
-
-export function toStoreError(error: unknown): StoreError {
-  return error instanceof StoreError ? error : new StoreError(describeError(error));
-}

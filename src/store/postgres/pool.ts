@@ -1,7 +1,8 @@
 import { createHash } from "node:crypto";
 import postgres from "postgres";
 import { ConfigError } from "../../schema/errors.ts";
-import { escapeText, toStoreError } from "../rows.ts";
+import { toStoreError } from "../failures.ts";
+import { escapeText } from "../rows.ts";
 import { StoreError } from "../store.ts";
 
 /** The server gives up first, so that only a server that is away leaves it in doubt what a statement did. */

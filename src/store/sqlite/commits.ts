@@ -1,4 +1,4 @@
-import { toStoreError } from "../rows.ts";
+import { toStoreError } from "../failures.ts";
 import { isLocked, LOCK_RETRY_MS, LOCK_WAIT_MS } from "./connection.ts";
 import type { AfterCommit } from "./frames.ts";
 

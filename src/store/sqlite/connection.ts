@@ -1,6 +1,6 @@
 import { DatabaseSync, type SQLInputValue, type StatementSync } from "node:sqlite";
 import { setTimeout as sleep } from "node:timers/promises";
-import { describeError } from "../rows.ts";
+import { describeError } from "../failures.ts";
 
 /** A SQLite connection that prepares each statement once. */
 export interface Connection {

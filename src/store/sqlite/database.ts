@@ -1,5 +1,5 @@
 import { ConfigError } from "../../schema/errors.ts";
-import { describeError, toStoreError } from "../rows.ts";
+import { describeError, toStoreError } from "../failures.ts";
 import { StoreError } from "../store.ts";
 import { groupCommits } from "./commits.ts";
 import { whenUnlocked } from "./connection.ts";
