@@ -96,9 +96,9 @@ function asModelError(error: unknown, connected: boolean): ModelError {
     : new TransientError("the provider could not be reached", describe(error));
 }
 
-/** An error's words, but never a whole answer that came unstreamed: that is output, and an error is no way out for it. */
+/** An error's words, but never an answer that came whole or as JSON lines: an error is no way out for output. */
 function describeStray(body: string): string {
-  return /"(choices|content)"\s*:/.test(body) ? "" : describeBody(body);
+  return /"(choices|content)"\s*:|\}\r?\n\{/.test(body) ? "" : describeBody(body);
 }
 
 /** What is left of a body, within limits of size and time. Closes the reply, and never rejects. */

@@ -150,6 +150,12 @@ test("an unstreamed answer is not quoted in the error", async () => {
   expect((await collect(model)).error?.message).toBe("the provider's answer is not an event stream");
 });
 
+test("an answer in JSON lines, whose pieces no filter could recognise, is not quoted in the error", async () => {
+  const fetch = async () => new Response('{"response":"pass"}\n{"response":"word"}\n');
+  const { error } = await collect(openaiCompatible({ model: "m", baseUrl: "http://localhost", fetch }));
+  expect(error?.message).toBe("the provider's answer is not an event stream");
+});
+
 test("endless frames with no output in them end the call", async () => {
   const raw = `: ${"x".repeat(1 << 20)}\n\n`;
   const { model } = await connect([Array.from({ length: 70 }, () => ({ raw }))]);
