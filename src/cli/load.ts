@@ -45,7 +45,9 @@ function explain(thrown: unknown, file: string): string {
   if (/(?:find (?:package|module)|Import) ['"]hookline['"/]/.test(message)) {
     return ': cannot import "hookline" from its folder. Install it there: npm install hookline';
   }
-  const [, after] = String(stack).split(`${basename(file)}:`);
+  const [, after] = String(stack)
+    .replaceAll("\\", "/")
+    .split(`/${basename(file)}:`);
   const line = after?.match(/^\d+/) ?? "";
   return `${line && `:${line}`}: ${message.replace(/\n\s+at .*/g, "")}`;
 }

@@ -1,6 +1,7 @@
 import type { CheckedConfig } from "../runtime/config.ts";
 import { createLog } from "../runtime/log.ts";
 import { ConfigError } from "../schema/errors.ts";
+import { sleep } from "../schema/sleep.ts";
 import { type App, createServer } from "../server/app.ts";
 import { createAuthenticator } from "../server/auth.ts";
 import { printBanner } from "./banner.ts";
@@ -60,7 +61,7 @@ export async function serve(args: string[]): Promise<number> {
   log("info", "shutting down", { signal: await stopping, drainMs });
   // The port stays open meanwhile: a new run is told to retry, and a running one can still be followed or cancelled.
   await server.close({ drainMs });
-  await Promise.race([listener.stop(), new Promise((resolve) => setTimeout(resolve, FLUSH_MS))]);
+  await Promise.race([listener.stop(), sleep(FLUSH_MS)]);
   return 0;
 }
 

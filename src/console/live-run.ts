@@ -4,6 +4,7 @@ import { HooklineError } from "../client/error.ts";
 import type { NumberedFrame } from "../client/frames.ts";
 import type { Frame } from "../schema/events.ts";
 import type { Run } from "../schema/runs.ts";
+import { sleep } from "../schema/sleep.ts";
 import { addFrame, type Entries } from "./entries.ts";
 import { isOpen } from "./format.ts";
 import { useSession } from "./session.ts";
@@ -65,7 +66,7 @@ export function useLiveRun(initial: Run, replay: boolean): LiveRun {
     }
 
     async function poll(): Promise<void> {
-      while (isOpen(await refresh())) await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+      while (isOpen(await refresh())) await sleep(POLL_MS);
     }
 
     setError(undefined);

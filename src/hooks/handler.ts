@@ -47,7 +47,9 @@ export class Handler {
     const weight = calls <= SAMPLE ? 1 : calls % SAMPLE === 0 ? SAMPLE : 0;
     const began = weight && performance.now();
     try {
-      const result = (method as (...args: unknown[]) => unknown).call(self, a, b, c);
+      const fn = method as (...args: unknown[]) => unknown;
+      // With exactly the arguments given, so that a hook may take `ctx` to be the last of them.
+      const result = c ? fn.call(self, a, b, c) : b ? fn.call(self, a, b) : a ? fn.call(self, a) : fn.call(self);
       if (weight) this.trace.ms += (performance.now() - began) * weight;
       return isPromise(result) ? this.#wait(result) : result;
     } catch (thrown) {

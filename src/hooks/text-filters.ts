@@ -1,5 +1,6 @@
 import { type Awaitable, isPromise } from "../schema/awaitable.ts";
 import type { Json } from "../schema/json.ts";
+import { sleep } from "../schema/sleep.ts";
 import type { Handler } from "./handler.ts";
 import { TRACE } from "./tally.ts";
 import type { Channel, TextFilter } from "./types.ts";
@@ -67,7 +68,7 @@ const STRINGS_PER_TURN = 2000;
 export async function filterJson(handlers: readonly Handler[], channel: Channel, root: Json): Promise<Json> {
   let strings = 0;
   async function filter(text: string): Promise<string> {
-    if (++strings % STRINGS_PER_TURN === 0) await new Promise((resolve) => setTimeout(resolve));
+    if (++strings % STRINGS_PER_TURN === 0) await sleep(0);
     return filterString(handlers, channel, text);
   }
 

@@ -1,3 +1,4 @@
+import { sleep } from "../schema/sleep.ts";
 import type { Admission } from "./admission.ts";
 import { Interrupted } from "./halts.ts";
 import { recover } from "./recovery.ts";
@@ -36,5 +37,5 @@ export async function shutDown(
 
 async function until(done: () => boolean, ms: number): Promise<void> {
   const deadline = Date.now() + ms;
-  while (!done() && Date.now() < deadline) await new Promise((resolve) => setTimeout(resolve, 10));
+  while (!done() && Date.now() < deadline) await sleep(10);
 }

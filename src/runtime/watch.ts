@@ -1,3 +1,4 @@
+import { sleep } from "../schema/sleep.ts";
 import { StoreError } from "../store/store.ts";
 import type { Services } from "./services.ts";
 
@@ -45,7 +46,7 @@ export class Watch {
         return await attempt();
       } catch (error) {
         if (!(error instanceof StoreError) || this.stopped || this.lost || Date.now() > deadline) throw error;
-        await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+        await sleep(RETRY_MS);
       }
     }
   }

@@ -330,3 +330,18 @@ test("a cancel does not wait for a hook, and a hook that honours ctx.signal has 
   expect((await server.post(`/v1/runs/${stream.runId}/cancel`)).body.status).toBe("cancelled");
   expect((await stream.rest()).terminal.status).toBe("cancelled");
 });
+
+test("every point but those of the exit is given ctx last, and may emit", async () => {
+  const points = [
+    ...["beforeInbound", "beforeRun", "aroundRun", "transformContext", "transformToolInput", "beforeTool"],
+    ...["afterTool", "onError", "shouldStopAfterTurn", "afterAnswer", "afterRun"],
+  ];
+  const emitted = new Set();
+  const hooks = [
+    { name: "all", ...Object.fromEntries(points.map((point) => [point, (...args) => args.at(-1).emit(point)])) },
+    { name: "see", events: ["custom"], eventModes: ["blocking"], onEvent: ({ name }) => void emitted.add(name) },
+  ];
+  const act = spyTool(() => Promise.reject(new Error()));
+  expect((await (await serveScript([calling("act"), "ok"], { tools: { act }, hooks })).run()).status).toBe(200);
+  expect([...emitted]).toEqual(points);
+});

@@ -1,6 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import process from "node:process";
 import { setImmediate } from "node:timers/promises";
+import { sleep } from "../../schema/sleep.ts";
 import type { Capture } from "./capture.ts";
 
 export interface Execution {
@@ -90,7 +91,7 @@ async function supervise(child: ChildProcess, { stdin, stdout, stderr, signal }:
 async function drain(closed: Promise<true>, reads: () => number): Promise<void> {
   for (let round = 0; round < DRAIN_ROUNDS; round++) {
     const before = reads();
-    if (await Promise.race([closed, new Promise((resolve) => setTimeout(resolve, DRAIN_ROUND_MS))])) return;
+    if (await Promise.race([closed, sleep(DRAIN_ROUND_MS)])) return;
     // On a busy machine the timer can fire before the pipes have been polled even once.
     await setImmediate();
     if (reads() === before) return;

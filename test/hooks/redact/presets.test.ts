@@ -33,6 +33,7 @@ test.each([
   ["private-key", "It never ends: §", SECRETS["private-key"].slice(0, 120)],
   ["email", "Write to §.", "josé.o'neil+x@mail.example.com"],
   ["phone", "Call §.", "(415) 555-0132"],
+  ["phone", "Call § (415 is the area).", "+1 415 555 0132"],
   ["phone", "Call §.", "+44 20 7946 0958"],
   ["payment-card", "Pay § 123", "4111 1111 1111 1111"],
   ["payment-card", "Pay §.", "378282246310005"],
