@@ -114,15 +114,31 @@ it.each(["bun", "deno"] as const)("loses nothing, and frees the file, when kille
   for (const record of adopted) await writer.expectNoLoss(store, record);
 });
 
-it("trims the journal under streams that go on", async () => {
+it("trims the journal by slices, and a crash then loses no frame of a busy or a quiet run", async () => {
   const store = await open();
-  const records = await Promise.all(Array.from({ length: 100 }, () => start(store)));
-  const text = "x".repeat(1000);
-  for (let id = 1; id <= 60; id++) await Promise.all(records.map((record) => say(store, record, id, text)));
+  const [quiet, ...busy] = await Promise.all(Array.from({ length: 101 }, () => start(store)));
+  const texts = Array.from({ length: 100 }, (_, i) => `${i}`.padEnd(1000));
+  await say(store, quiet!, 1, "early");
+  for (const [i, text] of texts.entries()) await Promise.all(busy.map((record) => say(store, record, i + 1, text)));
+  await say(store, quiet!, 2, "late");
+
   const db = new DatabaseSync(path);
-  expect(db.prepare("SELECT count(*) AS n FROM journal").get()!.n).toBeLessThan(30);
+  expect(Number(db.prepare("SELECT sum(length(entries)) AS n FROM journal").get()!.n) / 2 ** 20).toBeCloseTo(4, 0);
   db.close();
-  for (const { run } of records) expect(await allFrames(store, run.id)).toHaveLength(60);
+  execSql(`VACUUM INTO '${join(folder, "crashed.db")}'`);
+  for (const reader of [store, await open(join(folder, "crashed.db"))]) {
+    expect(await allFrames(reader, quiet!.run.id)).toEqual([line("early"), line("late")]);
+    for (const { run } of busy) expect(await allFrames(reader, run.id)).toEqual(texts.map(line));
+  }
+});
+
+it("erases a run that only an older slice of the journal mentions", async () => {
+  const store = await open();
+  const { run } = await finished(store, "ERASED");
+  const later = await Promise.all(Array.from({ length: 100 }, () => start(store)));
+  for (const id of [1, 2, 3]) await Promise.all(later.map((record) => say(store, record, id, "x".repeat(1000))));
+  await store.deleteThread(TENANT, run.threadId);
+  expect(contents().includes("ERASED")).toBe(false);
 });
 
 it("waits out a lock without blocking, and fails if it stays", async () => {

@@ -59,9 +59,9 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
   }
 
   const commit = groupCommits<Session>((work) => {
-    const { db, frames, committed } = current();
+    const { frames, committed } = current();
     committed();
-    if (frames.isJournalFull()) db.transaction(frames.emptyJournal)();
+    frames.trimJournal();
     return frames.transaction(() => work(session));
   });
 

@@ -9,9 +9,11 @@ import type { Connection } from "./connection.ts";
  * read from memory until then. The journal itself is read only after a crash.
  */
 
-/** In characters: how much of a run gathers before it gets a row, and how much of the journal before it is emptied. */
+/** In characters: how much of a run gathers before it gets a row, and how much the journal keeps. */
 const TAIL_SIZE = 8 * 1024;
 const JOURNAL_SIZE = 4 * 1024 * 1024;
+/** The journal is trimmed a slice at a time. Emptying all of it would hold up every stream for some 60 ms. */
+const SLICE_SIZE = 64 * 1024;
 
 /** A row's `position` is its run's `seq` in the high 32 bits, and the id of its last frame in the low ones. */
 const LAST_ID = 0xffffffff;
@@ -20,6 +22,16 @@ const OF_RUN = `position BETWEEN ?1 << 32 AND ?1 << 32 | ${LAST_ID}`;
 /** The committed frames of a running run that are only in the journal so far. */
 interface Tail extends Frames {
   size: number;
+  /** They are all in journal rows after this one. */
+  afterRow: number;
+}
+
+/** Consecutive rows of the journal. */
+interface Slice {
+  /** How much had been written before it. */
+  offset: number;
+  lastRow: number;
+  oldestRun: number;
 }
 
 /** What a transaction returns: the change to memory, which must wait until the commit has succeeded. */
@@ -36,23 +48,31 @@ export interface FrameLog {
   /** The journal may still hold copies: see `mentions`. */
   remove(run: number): void;
   mentions(run: number): boolean;
-  isJournalFull(): boolean;
+  /** Drops the slices that the journal has outgrown, in a transaction of its own. */
+  trimJournal(): void;
   emptyJournal(): AfterCommit;
 }
 
 export function openFrameLog(db: Connection): FrameLog {
   const tails = new Map<number, Tail>();
+  let slices: Slice[] = [];
+  let lastRow = 0;
+  let written = 0;
+  /** The journal row that this transaction will add. */
   let entries = "";
-  let journalSize = 0;
   let oldestRun = Number.POSITIVE_INFINITY;
+
+  function startTail(run: number, first: number): Tail {
+    const tail = { first, lines: [], size: 0, afterRow: lastRow };
+    tails.set(run, tail);
+    return tail;
+  }
 
   function tailOf(run: number): Tail {
     const known = tails.get(run);
     if (known) return known;
     const last = db.value<number>(`SELECT max(position) & ${LAST_ID} FROM frames WHERE ${OF_RUN}`, run);
-    const tail = { first: (last ?? 0) + 1, lines: [], size: 0 };
-    tails.set(run, tail);
-    return tail;
+    return startTail(run, (last ?? 0) + 1);
   }
 
   function insert(run: number, frames: Frames): void {
@@ -61,15 +81,28 @@ export function openFrameLog(db: Connection): FrameLog {
     }
   }
 
-  function emptyJournal(): AfterCommit {
-    for (const [run, tail] of tails) insert(run, tail);
-    db.run("DELETE FROM journal");
+  function addRow(): void {
+    db.runLast("INSERT INTO journal VALUES (?, ?)", ++lastRow, entries);
+    const slice = slices.at(-1);
+    if (slice && written - slice.offset < SLICE_SIZE) {
+      slice.lastRow = lastRow;
+      slice.oldestRun = Math.min(slice.oldestRun, oldestRun);
+    } else slices.push({ offset: written, lastRow, oldestRun });
+    written += entries.length;
+  }
+
+  /** Deletes the journal up to and with `row`, after giving rows of their own to the frames that were only there. */
+  function dropThrough(row: number): AfterCommit {
+    const moved = [...tails].filter(([, { afterRow }]) => afterRow < row);
+    for (const [run, tail] of moved) insert(run, tail);
+    db.run("DELETE FROM journal WHERE seq <= ?", row);
     return () => {
-      tails.clear();
-      journalSize = 0;
-      oldestRun = Number.POSITIVE_INFINITY;
+      for (const [run] of moved) tails.delete(run);
+      slices = slices.filter((slice) => slice.lastRow > row);
     };
   }
+
+  const emptyJournal = () => dropThrough(Number.MAX_SAFE_INTEGER);
 
   const journal = db.all<{ entries: string }>("SELECT entries FROM journal ORDER BY seq");
   for (const row of journal) {
@@ -84,13 +117,13 @@ export function openFrameLog(db: Connection): FrameLog {
     transaction: (work) =>
       db.transaction(() => {
         entries = "";
+        oldestRun = Number.POSITIVE_INFINITY;
         const result = work();
-        if (entries) db.runLast("INSERT INTO journal (entries) VALUES (?)", entries);
-        journalSize += entries.length;
+        if (entries) addRow();
         return result;
       }),
 
-    begin: (run) => void tails.set(run, { first: 1, lines: [], size: 0 }),
+    begin: (run) => void startTail(run, 1),
 
     append(run, frames, isLast) {
       const tail = tailOf(run);
@@ -132,8 +165,11 @@ export function openFrameLog(db: Connection): FrameLog {
     },
 
     remove: (run) => db.run(`DELETE FROM frames WHERE ${OF_RUN}`, run),
-    mentions: (run) => run >= oldestRun,
-    isJournalFull: () => journalSize >= JOURNAL_SIZE,
+    mentions: (run) => slices.some((slice) => run >= slice.oldestRun),
+    trimJournal() {
+      const outgrown = slices[slices.findIndex(({ offset }) => written - offset <= JOURNAL_SIZE) - 1];
+      if (outgrown) db.transaction(() => dropThrough(outgrown.lastRow))();
+    },
     emptyJournal,
   };
 }
