@@ -54,13 +54,17 @@ export const JOBS: Record<string, Job> = {
     servers: ALL,
     sample: (name) =>
       warm(name, async (server) => {
-        const report = await server.drive("paced-200-20", 200, { rampMs: 1000 });
+        const pass = () => server.drive("paced-200-20", 200, { rampMs: 1000 });
+        // A burst hardly runs the code that is called once for a batch, so the first pass also pays for compiling it.
+        const [first, report] = [await pass(), await pass()];
         const { p50, p99 } = report.addedLatencyMs!;
         return {
           "CPU µs a delta": report.cpuMicrosPerDelta,
           "delay p50 ms": p50,
           "delay p99 ms": p99,
           "peak MB": report.peakRssMb,
+          "first pass: CPU": first.cpuMicrosPerDelta,
+          "first pass: p99": first.addedLatencyMs!.p99,
         };
       }),
   },
