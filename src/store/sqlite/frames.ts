@@ -167,7 +167,7 @@ export function openFrameLog(db: Connection): FrameLog {
     remove: (run) => db.run(`DELETE FROM frames WHERE ${OF_RUN}`, run),
     mentions: (run) => slices.some((slice) => run >= slice.oldestRun),
     trimJournal() {
-      const outgrown = slices[slices.findIndex(({ offset }) => written - offset <= JOURNAL_SIZE) - 1];
+      const outgrown = slices.findLast(({ offset }) => written - offset > JOURNAL_SIZE);
       if (outgrown) db.transaction(() => dropThrough(outgrown.lastRow))();
     },
     emptyJournal,
