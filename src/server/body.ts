@@ -1,5 +1,6 @@
 import type * as z from "zod";
 import type { Limits } from "../runtime/config.ts";
+import { decodeText } from "../schema/encoding.ts";
 import { Refusal } from "../schema/errors.ts";
 import { nestsDeeper } from "../schema/json.ts";
 import { formatMistakes, listMistakes, SUGGEST } from "../schema/mistakes.ts";
@@ -51,14 +52,9 @@ async function readBytes(request: Request, limit: number): Promise<Uint8Array> {
   }
 }
 
-const utf8 = new TextDecoder("utf-8", { fatal: true });
-
-/** A decoder skips its own byte order mark. UTF-16 is what Windows PowerShell saves by default. */
 function decode(bytes: Uint8Array): string {
-  const mark = ((bytes[0] ?? 0) << 8) | (bytes[1] ?? 0);
-  const utf16 = mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : undefined;
   try {
-    return (utf16 ? new TextDecoder(utf16, { fatal: true }) : utf8).decode(bytes);
+    return decodeText(bytes);
   } catch {
     throw invalid("the body is not valid UTF-8");
   }

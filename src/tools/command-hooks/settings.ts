@@ -1,6 +1,7 @@
 import { readFile } from "node:fs/promises";
 import * as z from "zod";
 import { ProgramEvent } from "../../hooks/program/protocol.ts";
+import { decodeText } from "../../schema/encoding.ts";
 import { ConfigError } from "../../schema/errors.ts";
 import { HttpHeaders, HttpUrl } from "../../schema/http.ts";
 import { formatPath, parseOptions } from "../../schema/mistakes.ts";
@@ -83,10 +84,7 @@ export async function readSettings(file: string, warn: (message: string) => void
 
 async function readJson(file: string): Promise<unknown> {
   try {
-    const bytes = await readFile(file);
-    // Windows PowerShell saves UTF-16. The decoder drops the byte order mark of any of the three.
-    const encoding = bytes[0] === 0xff ? "utf-16le" : bytes[0] === 0xfe ? "utf-16be" : "utf-8";
-    return JSON.parse(new TextDecoder(encoding, { fatal: true }).decode(bytes));
+    return JSON.parse(decodeText(await readFile(file)));
   } catch (error) {
     throw new ConfigError(`${file} could not be read as JSON: ${(error as Error).message}`);
   }
