@@ -1,7 +1,7 @@
 import { Hono } from "hono";
 import { cors } from "hono/cors";
 import { TrieRouter } from "hono/router/trie-router";
-import { type ConfigSource, readConfig } from "../runtime/config.ts";
+import { type CheckedConfig, type ConfigSource, readConfig } from "../runtime/config.ts";
 import { createRuntime, type Runtime } from "../runtime/runtime.ts";
 import { Refusal } from "../schema/errors.ts";
 import { ANYONE, createAuthenticator } from "./auth.ts";
@@ -27,13 +27,12 @@ const PUBLIC = ["/healthz", "/openapi.json", "/openapi.yaml", "/console/*"];
 
 /** Checks the configuration, opens its store, and gives the server. A mistake rejects with its path. */
 export async function createApp(source: ConfigSource): Promise<App> {
-  const { app, fetch, close } = await createServer(source);
+  const { app, fetch, close } = await createServer(await readConfig(source));
   return { app, fetch, close };
 }
 
-/** `createApp`, with what the CLI needs to know of it. */
-export async function createServer(source: ConfigSource): Promise<App & { runtime: Runtime; open: boolean }> {
-  const config = await readConfig(source);
+/** `createApp` for a configuration that is already checked, with what the CLI needs to know of it. */
+export async function createServer(config: CheckedConfig): Promise<App & { runtime: Runtime; open: boolean }> {
   const authenticate = createAuthenticator(config.auth);
   const guard = createOriginGuard(config, !authenticate);
   const origins = allowedOrigins(config.cors);
