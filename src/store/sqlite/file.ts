@@ -10,7 +10,7 @@ import { startWriteback } from "./writeback.ts";
 
 const IN_MEMORY = ":memory:";
 const PRIVATE = 0o600;
-/** A checkpoint holds up every stream. Rarer ones cost less in all, and this many pages take about 5 ms. */
+/** A checkpoint holds up every stream. Rarer ones cost less in all, and this many pages take 5 to 15 ms. */
 const CHECKPOINT_PAGES = 1500;
 
 /** A migrated database that no other server can open. */
