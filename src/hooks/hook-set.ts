@@ -1,9 +1,9 @@
 import * as z from "zod";
-import { LONGEST_TIMER_MS } from "../schema/awaitable.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { EVENT_TYPES } from "../schema/events.ts";
 import { formatPath, parseOptions } from "../schema/mistakes.ts";
 import { Mode } from "../schema/terms.ts";
+import { TimeoutMs } from "../schema/timeout.ts";
 import { POINTS } from "./points.ts";
 import type { Hook, Point } from "./types.ts";
 
@@ -15,7 +15,7 @@ const HookShape = z.strictObject({
   match: z.union([toolName, z.array(toolName).min(1)], "Must be a name, a RegExp or an array of them").optional(),
   events: z.array(z.enum(EVENT_TYPES)).min(1).optional(),
   eventModes: z.array(Mode).min(1).optional(),
-  timeoutMs: z.number().positive().max(LONGEST_TIMER_MS).optional(),
+  timeoutMs: TimeoutMs.optional(),
   ...Object.fromEntries(POINTS.map((point) => [point, handler])),
 });
 

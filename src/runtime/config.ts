@@ -2,11 +2,12 @@ import * as z from "zod";
 import { HookSet } from "../hooks/hook-set.ts";
 import type { Hook } from "../hooks/types.ts";
 import type { Model } from "../models/model.ts";
-import { type Awaitable, LONGEST_TIMER_MS } from "../schema/awaitable.ts";
+import type { Awaitable } from "../schema/awaitable.ts";
 import { isRecord } from "../schema/json.ts";
 import { ModelSettings } from "../schema/messages.ts";
 import { parseOptions } from "../schema/mistakes.ts";
 import { Mode } from "../schema/terms.ts";
+import { TimeoutMs } from "../schema/timeout.ts";
 import type { Store } from "../store/store.ts";
 import { type Tool, ToolShape } from "../tools/tool.ts";
 import { LOG_LEVELS, type LogOptions } from "./log.ts";
@@ -72,7 +73,6 @@ export function defineConfig(config: ConfigSource): ConfigSource {
 
 const MiB = 2 ** 20;
 const count = z.int().positive();
-const timeout = z.number().positive().max(LONGEST_TIMER_MS);
 
 const Limits = z.strictObject({
   bodyBytes: count.default(4 * MiB),
@@ -80,8 +80,8 @@ const Limits = z.strictObject({
   modelFrameBytes: count.default(16 * MiB),
   stepOutputBytes: count.default(32 * MiB),
   toolResultBytes: count.default(MiB),
-  toolMs: timeout.default(120_000),
-  modelIdleMs: timeout.default(300_000),
+  toolMs: TimeoutMs.default(120_000),
+  modelIdleMs: TimeoutMs.default(300_000),
   approvalMs: count.default(24 * 60 * 60 * 1000),
   activeRuns: count.default(10_000),
   runsPerMinute: count.optional(),

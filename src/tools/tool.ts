@@ -1,8 +1,9 @@
 import * as z from "zod";
 import type { RunContext } from "../hooks/types.ts";
-import { type Awaitable, LONGEST_TIMER_MS } from "../schema/awaitable.ts";
+import type { Awaitable } from "../schema/awaitable.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
 import { parseOptions } from "../schema/mistakes.ts";
+import { TimeoutMs } from "../schema/timeout.ts";
 
 export interface Tool<Input = unknown> {
   /** Tells the model when to use the tool. */
@@ -45,7 +46,7 @@ export const ToolShape: z.ZodType<unknown> = z.strictObject({
   description: z.string(),
   input: z.custom((value) => value instanceof z.ZodType, "Must be a zod 4 schema, such as z.object({})"),
   parameters: z.record(z.string(), z.unknown()).optional(),
-  timeoutMs: z.number().positive().max(LONGEST_TIMER_MS).optional(),
+  timeoutMs: TimeoutMs.optional(),
   run: method,
   close: method.optional(),
 });

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { LONGEST_TIMER_MS } from "../../schema/awaitable.ts";
+import { TimeoutMs } from "../../schema/timeout.ts";
 import type { Matcher } from "../types.ts";
 import { canBlock, isToolEvent, ProgramEvent } from "./protocol.ts";
 
@@ -22,7 +22,7 @@ export const ProgramOptions = z
     name: z.string().min(1),
     on: ProgramEvent,
     match: z.union([pattern, z.array(pattern)]).optional(),
-    timeoutMs: z.number().positive().max(LONGEST_TIMER_MS).default(30_000),
+    timeoutMs: TimeoutMs.default(30_000),
     background: z.boolean().default(false),
   })
   .refine(({ on, background }) => !(background && canBlock(on)), {

@@ -2,11 +2,11 @@ import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js"
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import { type Tool as Listing, McpError } from "@modelcontextprotocol/sdk/types.js";
 import * as z from "zod";
-import { LONGEST_TIMER_MS } from "../../schema/awaitable.ts";
 import { ConfigError } from "../../schema/errors.ts";
 import { HttpHeaders, HttpUrl } from "../../schema/http.ts";
 import { isRecord, type JsonObject } from "../../schema/json.ts";
 import { parseOptions, unknownName } from "../../schema/mistakes.ts";
+import { TimeoutMs } from "../../schema/timeout.ts";
 import type { Tool } from "../tool.ts";
 import { type Connection, connection } from "./connection.ts";
 import { remoteTool } from "./remote-tool.ts";
@@ -45,7 +45,7 @@ const selection = {
     .optional(),
   include: z.array(z.string()).optional(),
   exclude: z.array(z.string()).optional(),
-  timeoutMs: z.number().positive().max(LONGEST_TIMER_MS).optional(),
+  timeoutMs: TimeoutMs.optional(),
 };
 
 const Local = z.strictObject({

@@ -2,8 +2,8 @@ import type { CallToolResult, ContentBlock, Tool as Listing } from "@modelcontex
 import { AjvJsonSchemaValidator } from "@modelcontextprotocol/sdk/validation/ajv";
 import type { JsonSchemaType, JsonSchemaValidator } from "@modelcontextprotocol/sdk/validation/types.js";
 import type * as z from "zod";
-import { LONGEST_TIMER_MS } from "../../schema/awaitable.ts";
 import { type Json, JsonObject, toJson } from "../../schema/json.ts";
+import { LONGEST_TIMER_MS } from "../../schema/timeout.ts";
 import { type Tool, ToolFailure } from "../tool.ts";
 import type { Connection } from "./connection.ts";
 

@@ -1,8 +1,8 @@
 import process from "node:process";
 import * as z from "zod";
 import { RECEIPT_KEY } from "../../hooks/receipt.ts";
-import { LONGEST_TIMER_MS } from "../../schema/awaitable.ts";
 import { parseOptions } from "../../schema/mistakes.ts";
+import { TimeoutMs } from "../../schema/timeout.ts";
 import { type Tool, ToolFailure } from "../tool.ts";
 import { capture } from "./capture.ts";
 import { execute } from "./execute.ts";
@@ -30,7 +30,7 @@ export interface ShellInput {
 
 const Options = z.strictObject({
   cwd: z.string().min(1),
-  timeoutMs: z.number().positive().max(LONGEST_TIMER_MS).optional(),
+  timeoutMs: TimeoutMs.optional(),
   env: z.record(z.string(), z.string().optional()).optional(),
   shell: z.union([z.string().min(1), z.array(z.string()).min(1)]).default("/bin/sh"),
   combineOutput: z.boolean().default(false),
