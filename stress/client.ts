@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Approval, Frame } from "../src/schema/events.ts";
 import type { Run } from "../src/schema/runs.ts";
-import { sseParser } from "../src/schema/sse.ts";
 import { hasEnded } from "../src/schema/terms.ts";
+import { sseParser } from "../src/util/sse.ts";
 import type { Cluster } from "./cluster.ts";
 import type { Plan } from "./config.ts";
 import type { Random } from "./random.ts";

@@ -1,6 +1,6 @@
 import { parseArgs } from "node:util";
 import { ConfigError } from "../schema/errors.ts";
-import { unknownName } from "../schema/mistakes.ts";
+import { unknownName } from "../util/mistakes.ts";
 
 type Kinds = Record<string, "string" | "boolean">;
 

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { ConfigError } from "../schema/errors.ts";
-import { unknownName } from "../schema/mistakes.ts";
+import { unknownName } from "../util/mistakes.ts";
 
 /** Takes the arguments after its name, and gives the exit code. */
 type Command = (args: string[]) => Promise<number>;

@@ -1,9 +1,9 @@
 import type { CheckedConfig } from "../runtime/config.ts";
 import { createLog } from "../runtime/log.ts";
 import { ConfigError } from "../schema/errors.ts";
-import { sleep } from "../schema/sleep.ts";
 import { type App, createServer } from "../server/app.ts";
 import { createAuthenticator } from "../server/auth.ts";
+import { sleep } from "../util/sleep.ts";
 import { printBanner } from "./banner.ts";
 import { stopSignal, surviveStrayErrors } from "./lifetime.ts";
 import { authority, listen } from "./listen.ts";

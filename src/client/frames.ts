@@ -1,5 +1,5 @@
 import type { Frame } from "../schema/events.ts";
-import { sseParser } from "../schema/sse.ts";
+import { sseParser } from "../util/sse.ts";
 import { badResponse } from "./error.ts";
 
 export interface NumberedFrame {

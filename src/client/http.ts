@@ -1,4 +1,4 @@
-import type { Awaitable } from "../schema/awaitable.ts";
+import type { Awaitable } from "../util/awaitable.ts";
 import { badResponse, connectionError, readRefusal } from "./error.ts";
 
 export interface HttpOptions {

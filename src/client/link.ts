@@ -1,4 +1,4 @@
-import { sleep } from "../schema/sleep.ts";
+import { sleep } from "../util/sleep.ts";
 import { connectionError, HooklineError } from "./error.ts";
 import { type NumberedFrame, readFrames } from "./frames.ts";
 import { type Call, type Http, runPath } from "./http.ts";

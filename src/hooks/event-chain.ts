@@ -1,6 +1,6 @@
-import { type Awaitable, isPromise } from "../schema/awaitable.ts";
 import { type DeltaEvent, isDelta, RunEvent } from "../schema/events.ts";
 import { copy, isRecord, sameJson } from "../schema/json.ts";
+import { type Awaitable, isPromise } from "../util/awaitable.ts";
 import type { Link } from "./chain.ts";
 import type { Handler } from "./handler.ts";
 import type { RunHooks } from "./run-hooks.ts";

@@ -1,5 +1,5 @@
-import { isPromise } from "../schema/awaitable.ts";
 import type { HookTrace } from "../schema/trace.ts";
+import { isPromise } from "../util/awaitable.ts";
 import type { Link } from "./chain.ts";
 import { Context } from "./context.ts";
 import { HookFailure } from "./errors.ts";

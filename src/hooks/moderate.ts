@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { parseOptions } from "../schema/mistakes.ts";
 import { LONGEST_TIMER_MS } from "../schema/timeout.ts";
+import { parseOptions } from "../util/mistakes.ts";
 import { HookError } from "./errors.ts";
 import { Channels } from "./text-options.ts";
 import type { Block, Channel, Hook, TextContext, Verdict } from "./types.ts";

@@ -1,6 +1,6 @@
-import { type Awaitable, isPromise } from "../schema/awaitable.ts";
 import type { Json } from "../schema/json.ts";
-import { sleep } from "../schema/sleep.ts";
+import { type Awaitable, isPromise } from "../util/awaitable.ts";
+import { sleep } from "../util/sleep.ts";
 import type { Handler } from "./handler.ts";
 import { TRACE } from "./tally.ts";
 import type { Channel, TextFilter } from "./types.ts";

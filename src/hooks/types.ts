@@ -1,10 +1,10 @@
-import type { Awaitable } from "../schema/awaitable.ts";
 import type { EventOf, EventType, StopReason, Usage } from "../schema/events.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
 import type { Message, ModelSettings } from "../schema/messages.ts";
 import type { InputMessage, RunRequest } from "../schema/requests.ts";
 import type { Item } from "../schema/runs.ts";
 import type { Mode, RunStatus, ToolStatus } from "../schema/terms.ts";
+import type { Awaitable } from "../util/awaitable.ts";
 
 /**
  * A plain object with a name and any of the points below. Hooks run in the order that they were registered, each

@@ -1,4 +1,4 @@
-import { parseOptions } from "../schema/mistakes.ts";
+import { parseOptions } from "../util/mistakes.ts";
 import { messagesDecoder } from "./anthropic-decoder.ts";
 import { asCount, asFields } from "./decoder.ts";
 import { EndpointOptions, requestBody, resolveEndpoint } from "./endpoint.ts";

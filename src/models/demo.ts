@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { isRecord, jsonText } from "../schema/json.ts";
-import { parseOptions } from "../schema/mistakes.ts";
-import { sleep } from "../schema/sleep.ts";
+import { parseOptions } from "../util/mistakes.ts";
+import { sleep } from "../util/sleep.ts";
 import { finishEvent } from "./decoder.ts";
 import type { ToolMessage } from "./history.ts";
 import type { Model, ModelEvent, ModelRequest, ToolSpec } from "./model.ts";

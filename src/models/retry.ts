@@ -1,4 +1,4 @@
-import { sleep } from "../schema/sleep.ts";
+import { sleep } from "../util/sleep.ts";
 import { ModelError } from "./model.ts";
 
 const RETRIES = 2;

@@ -1,4 +1,4 @@
-import { FrameTooLarge, sseParser } from "../schema/sse.ts";
+import { FrameTooLarge, sseParser } from "../util/sse.ts";
 import type { Decoder, Emit } from "./decoder.ts";
 import type { Endpoint } from "./endpoint.ts";
 import { describe, describeBody, publishable, unfinished } from "./failures.ts";

@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { parseOptions } from "../schema/mistakes.ts";
 import { type Tool, type ToolContext, tool } from "../tools/tool.ts";
+import { parseOptions } from "../util/mistakes.ts";
 
 export interface AgentToolOptions {
   /** The name of another agent in the startup module. */

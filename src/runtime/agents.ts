@@ -5,10 +5,10 @@ import type { Hook } from "../hooks/types.ts";
 import { ModelError, type ToolSpec } from "../models/model.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
 import type { JsonObject } from "../schema/json.ts";
-import { unknownName } from "../schema/mistakes.ts";
 import type { AgentInfo } from "../schema/runs.ts";
 import { Mode } from "../schema/terms.ts";
 import type { Tool } from "../tools/tool.ts";
+import { unknownName } from "../util/mistakes.ts";
 import { subAgentOf } from "./agent-tool.ts";
 import type { AgentConfig, Config } from "./config.ts";
 

@@ -2,14 +2,14 @@ import * as z from "zod";
 import { HookSet } from "../hooks/hook-set.ts";
 import type { Hook } from "../hooks/types.ts";
 import type { Model } from "../models/model.ts";
-import type { Awaitable } from "../schema/awaitable.ts";
 import { isRecord } from "../schema/json.ts";
 import { ModelSettings } from "../schema/messages.ts";
-import { parseOptions } from "../schema/mistakes.ts";
 import { Mode } from "../schema/terms.ts";
 import { TimeoutMs } from "../schema/timeout.ts";
 import type { Store } from "../store/store.ts";
 import { type Tool, ToolShape } from "../tools/tool.ts";
+import type { Awaitable } from "../util/awaitable.ts";
+import { parseOptions } from "../util/mistakes.ts";
 import { LOG_LEVELS, type LogOptions } from "./log.ts";
 
 export type { Auth } from "../hooks/types.ts";

@@ -1,12 +1,12 @@
 import { eventLine, passEvent } from "../hooks/event-chain.ts";
 import { flushText, openPipeline, type Pipeline, pushText } from "../hooks/text-filters.ts";
 import type { HookEvent } from "../hooks/types.ts";
-import { type Awaitable, isPromise } from "../schema/awaitable.ts";
 import { type DeltaEvent, isDelta, type RunEvent } from "../schema/events.ts";
+import { type Awaitable, isPromise } from "../util/awaitable.ts";
+import { Mutex } from "../util/mutex.ts";
 import type { LiveRun } from "./live-run.ts";
 import { cutResult, filterEvent, markAltered } from "./screen.ts";
 import { endsBlock } from "./transcript.ts";
-import { Turns } from "./turns.ts";
 
 interface Block extends Pick<DeltaEvent, "type" | "id"> {
   pipeline: Pipeline;
@@ -19,7 +19,7 @@ interface Block extends Pick<DeltaEvent, "type" | "id"> {
 export class Exit {
   readonly #run: LiveRun;
   readonly #filtered: boolean;
-  readonly #turns = new Turns();
+  readonly #mutex = new Mutex();
   #block: Block | undefined;
   #shut = false;
 
@@ -30,13 +30,13 @@ export class Exit {
 
   /** Gives the last event as published, or null if it was suppressed. Throws if the run has stopped. */
   publish<Event extends RunEvent>(events: readonly Event[]): Awaitable<Event | null> {
-    return this.#turns.take(() => this.#passAll(events, this.#run.signal));
+    return this.#mutex.take(() => this.#passAll(events, this.#run.signal));
   }
 
   /** For what may still be said once the run has stopped. Gives null if it was not published, and never rejects. */
   async publishLate<Event extends RunEvent>(event: Event, stale?: () => boolean): Promise<Event | null> {
     try {
-      return await this.#turns.take(() => this.#passAll(stale?.() ? [] : [event]));
+      return await this.#mutex.take(() => this.#passAll(stale?.() ? [] : [event]));
     } catch {
       return null;
     }
@@ -44,12 +44,12 @@ export class Exit {
 
   /** Flushes the filters of the open block, so that the transcript's answer is whole. */
   endBlock(): Awaitable<void> {
-    return this.#turns.take(() => this.#block && this.#endBlock());
+    return this.#mutex.take(() => this.#block && this.#endBlock());
   }
 
   /** Waits for all that has been handed in so far. */
   settle(): Awaitable<void> {
-    return this.#turns.take(() => {});
+    return this.#mutex.take(() => {});
   }
 
   /** From now on nothing passes: the run is over, or one of the exit's own hooks has failed. */

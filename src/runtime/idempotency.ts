@@ -1,7 +1,7 @@
-import { canonicalJson } from "../schema/canonical.ts";
 import { Refusal } from "../schema/errors.ts";
 import type { RunRequest } from "../schema/requests.ts";
 import type { RunRecord } from "../store/store.ts";
+import { canonicalJson } from "../util/canonical.ts";
 
 /** A digest of a request, the same however its JSON was spaced or ordered. */
 export async function fingerprint(request: RunRequest): Promise<string> {

@@ -1,11 +1,11 @@
-import type { Awaitable } from "../schema/awaitable.ts";
 import type { Frame, TerminalFrame } from "../schema/events.ts";
 import { type Change, type RunRecord, type Store, StoreError } from "../store/store.ts";
+import type { Awaitable } from "../util/awaitable.ts";
+import { Mutex } from "../util/mutex.ts";
 import { type Batch, type Pipe, singleFrame } from "./feed.ts";
 import { Superseded } from "./halts.ts";
 import { messageOf } from "./log.ts";
 import type { Transcript } from "./transcript.ts";
-import { Turns } from "./turns.ts";
 
 export interface JournalOptions {
   store: Store;
@@ -20,7 +20,7 @@ export class Journal {
   readonly #options: JournalOptions;
   #pending: Batch;
   #committed: number;
-  readonly #writes = new Turns();
+  readonly #writes = new Mutex();
   #timer: ReturnType<typeof setTimeout> | undefined;
   #held = false;
   #broken: Error | undefined;

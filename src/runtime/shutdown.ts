@@ -1,4 +1,4 @@
-import { sleep } from "../schema/sleep.ts";
+import { sleep } from "../util/sleep.ts";
 import type { Admission } from "./admission.ts";
 import { Interrupted } from "./halts.ts";
 import { recover } from "./recovery.ts";

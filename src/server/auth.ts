@@ -1,6 +1,6 @@
 import { type Auth, type Config, type Tenant, TenantShape } from "../runtime/config.ts";
-import type { Awaitable } from "../schema/awaitable.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
+import type { Awaitable } from "../util/awaitable.ts";
 
 /** Says who a request is from, or throws a `Refusal`. */
 export type Authenticate = (request: Request) => Awaitable<Auth>;

@@ -1,9 +1,9 @@
 import type * as z from "zod";
 import type { Limits } from "../runtime/config.ts";
-import { decodeText } from "../schema/encoding.ts";
 import { Refusal } from "../schema/errors.ts";
 import { nestsDeeper } from "../schema/json.ts";
-import { formatMistakes, listMistakes, SUGGEST } from "../schema/mistakes.ts";
+import { decodeText } from "../util/encoding.ts";
+import { formatMistakes, listMistakes, SUGGEST } from "../util/mistakes.ts";
 
 const MOST_MISTAKES = 20;
 

@@ -1,7 +1,7 @@
 import * as z from "zod";
-import { parseOptions } from "../schema/mistakes.ts";
 import type { Item } from "../schema/runs.ts";
 import { hasEnded } from "../schema/terms.ts";
+import { parseOptions } from "../util/mistakes.ts";
 import { above, below, pageOfLines, SLICE, sizeOf, toPage } from "./pages.ts";
 import { randomSecret } from "./secret.ts";
 import type { RunRecord, Store, StoredItem } from "./store.ts";

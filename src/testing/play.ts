@@ -3,14 +3,14 @@ import type { AgentConfig, CheckedConfig } from "../runtime/config.ts";
 import type { RunHandle } from "../runtime/handle.ts";
 import type { LogEntry } from "../runtime/log.ts";
 import { createRuntime, type Runtime } from "../runtime/runtime.ts";
-import type { Awaitable } from "../schema/awaitable.ts";
 import type { Approval, Frame } from "../schema/events.ts";
-import { parseOptions } from "../schema/mistakes.ts";
 import { RunRequest } from "../schema/requests.ts";
 import type { Run } from "../schema/runs.ts";
 import type { Mode } from "../schema/terms.ts";
 import { memoryStore } from "../store/memory.ts";
 import type { Store } from "../store/store.ts";
+import type { Awaitable } from "../util/awaitable.ts";
+import { parseOptions } from "../util/mistakes.ts";
 
 export interface PlayOptions extends Partial<Pick<RunRequest, "agent" | "input" | "metadata">> {
   /** The default is `stream`. */

@@ -1,7 +1,7 @@
 import { type Model, ModelError, type ModelEvent, type ModelRequest } from "../models/model.ts";
-import type { Awaitable } from "../schema/awaitable.ts";
 import type { FinishReason, Usage } from "../schema/events.ts";
 import type { Json } from "../schema/json.ts";
+import type { Awaitable } from "../util/awaitable.ts";
 
 /** One reply of the model. A string is its text, and an array of strings is its text as deltas. */
 export type ScriptStep = string | readonly string[] | ScriptedReply;

@@ -1,9 +1,9 @@
 import * as z from "zod";
 import type { RunContext } from "../hooks/types.ts";
-import type { Awaitable } from "../schema/awaitable.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
-import { parseOptions } from "../schema/mistakes.ts";
 import { TimeoutMs } from "../schema/timeout.ts";
+import type { Awaitable } from "../util/awaitable.ts";
+import { parseOptions } from "../util/mistakes.ts";
 
 export interface Tool<Input = unknown> {
   /** Tells the model when to use the tool. */

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { HttpHeaders, HttpUrl } from "../../schema/http.ts";
-import { parseOptions } from "../../schema/mistakes.ts";
+import { parseOptions } from "../../util/mistakes.ts";
 import type { Hook } from "../types.ts";
 import { ProgramOptions } from "./options.ts";
 import { programHook } from "./program-hook.ts";

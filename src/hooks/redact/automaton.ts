@@ -1,4 +1,4 @@
-import { isHighSurrogate, isLowSurrogate } from "../surrogates.ts";
+import { isHighSurrogate, isLowSurrogate } from "../../util/surrogates.ts";
 import { type CharacterSet, has } from "./characters.ts";
 
 /** One thing to redact, as an automaton that cannot accept without reading. */

@@ -1,4 +1,4 @@
-import { isHighSurrogate } from "../surrogates.ts";
+import { isHighSurrogate } from "../../util/surrogates.ts";
 import type { TextFilter } from "../types.ts";
 import type { Rule } from "./automaton.ts";
 import { type RuleSet, UNKNOWN } from "./rule-set.ts";

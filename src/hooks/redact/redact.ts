@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { ConfigError } from "../../schema/errors.ts";
-import { parseOptions } from "../../schema/mistakes.ts";
+import { parseOptions } from "../../util/mistakes.ts";
 import { countMatch } from "../tally.ts";
 import { Channels } from "../text-options.ts";
 import type { Channel, Hook } from "../types.ts";

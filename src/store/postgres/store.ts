@@ -1,7 +1,7 @@
 import process from "node:process";
 import * as z from "zod";
 import { ConfigError } from "../../schema/errors.ts";
-import { parseOptions } from "../../schema/mistakes.ts";
+import { parseOptions } from "../../util/mistakes.ts";
 import { describeError } from "../failures.ts";
 import { type Store, StoreError } from "../store.ts";
 import { createWatchers, type Watchers } from "../watchers.ts";

@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import * as z from "zod";
-import { parseOptions } from "../../schema/mistakes.ts";
+import { parseOptions } from "../../util/mistakes.ts";
 import { readRecord } from "../rows.ts";
 import { type Store, StoreError } from "../store.ts";
 import { createWatchers } from "../watchers.ts";

@@ -6,7 +6,7 @@ import { programHook } from "../../hooks/program/program-hook.ts";
 import { MAX_REPLY_BYTES, type Transport } from "../../hooks/program/protocol.ts";
 import { RECEIPT_KEY } from "../../hooks/receipt.ts";
 import type { Hook } from "../../hooks/types.ts";
-import { parseOptions } from "../../schema/mistakes.ts";
+import { parseOptions } from "../../util/mistakes.ts";
 import { capture } from "../shell/capture.ts";
 import { execute } from "../shell/execute.ts";
 

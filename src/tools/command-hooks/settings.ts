@@ -1,10 +1,10 @@
 import { readFile } from "node:fs/promises";
 import * as z from "zod";
 import { ProgramEvent } from "../../hooks/program/protocol.ts";
-import { decodeText } from "../../schema/encoding.ts";
 import { ConfigError } from "../../schema/errors.ts";
 import { HttpHeaders, HttpUrl } from "../../schema/http.ts";
-import { formatPath, parseOptions } from "../../schema/mistakes.ts";
+import { decodeText } from "../../util/encoding.ts";
+import { formatPath, parseOptions } from "../../util/mistakes.ts";
 
 const common = {
   /** In seconds. */

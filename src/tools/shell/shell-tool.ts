@@ -1,8 +1,8 @@
 import process from "node:process";
 import * as z from "zod";
 import { RECEIPT_KEY } from "../../hooks/receipt.ts";
-import { parseOptions } from "../../schema/mistakes.ts";
 import { TimeoutMs } from "../../schema/timeout.ts";
+import { parseOptions } from "../../util/mistakes.ts";
 import { type Tool, ToolFailure } from "../tool.ts";
 import { capture } from "./capture.ts";
 import { execute } from "./execute.ts";

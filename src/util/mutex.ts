@@ -1,7 +1,7 @@
-import { type Awaitable, isPromise } from "../schema/awaitable.ts";
+import { type Awaitable, isPromise } from "./awaitable.ts";
 
 /** Runs work one piece at a time, in order. With nothing ahead of it and nothing to wait for, a piece costs no promise. */
-export class Turns {
+export class Mutex {
   readonly #waiting: (() => void)[] = [];
   #busy = false;
 

@@ -1,4 +1,4 @@
-import { isRecord } from "./json.ts";
+import { isRecord } from "../schema/json.ts";
 
 /** JSON with sorted keys: the same text for the same data, however it was ordered. */
 export function canonicalJson(value: unknown): string {

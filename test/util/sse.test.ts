@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { FrameTooLarge, sseParser } from "../../src/schema/sse.ts";
+import { FrameTooLarge, sseParser } from "../../src/util/sse.ts";
 import { cutBytes } from "../models/support.ts";
 
 function parse(text: string, sizes: number[], limit?: number): string[][] {

@@ -1,5 +1,5 @@
 import type * as z from "zod";
-import { ConfigError } from "./errors.ts";
+import { ConfigError } from "../schema/errors.ts";
 
 export interface Mistake {
   path: string;
