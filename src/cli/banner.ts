@@ -1,4 +1,4 @@
-import { createLog } from "../runtime/log.ts";
+import { createLog } from "../runtime/process/log.ts";
 import type { AgentInfo } from "../schema/runs.ts";
 import { coverageOf, formatCoverage } from "./coverage.ts";
 import { onTerminal, paint, table } from "./terminal.ts";

@@ -1,4 +1,4 @@
-import { buildAgents, describeAgent } from "../runtime/agents.ts";
+import { buildAgents, describeAgent } from "../runtime/config/agents.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { isRecord, type JsonObject } from "../schema/json.ts";
 import { createAuthenticator } from "../server/auth.ts";

@@ -1,6 +1,6 @@
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
-import { messageOf } from "../runtime/log.ts";
+import { messageOf } from "../runtime/process/log.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { readFlags } from "./flags.ts";
 import { configPath } from "./load.ts";

@@ -1,4 +1,4 @@
-import { describeThrown, type Log } from "../runtime/log.ts";
+import { describeThrown, type Log } from "../runtime/process/log.ts";
 
 /** The shell's convention: 128 and the signal's number. */
 const SIGNALS = { SIGINT: 130, SIGTERM: 143 } as const;

@@ -1,5 +1,5 @@
 import type { AddressInfo } from "node:net";
-import { messageOf } from "../runtime/log.ts";
+import { messageOf } from "../runtime/process/log.ts";
 import { ConfigError } from "../schema/errors.ts";
 import type { App } from "../server/app.ts";
 

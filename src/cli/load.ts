@@ -1,8 +1,8 @@
 import { realpathSync, statSync } from "node:fs";
 import { basename } from "node:path";
 import { pathToFileURL } from "node:url";
-import { type CheckedConfig, readConfig } from "../runtime/config.ts";
-import { messageOf } from "../runtime/log.ts";
+import { type CheckedConfig, readConfig } from "../runtime/config/config.ts";
+import { messageOf } from "../runtime/process/log.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { environment } from "./flags.ts";
 

@@ -1,5 +1,5 @@
-import type { CheckedConfig } from "../runtime/config.ts";
-import { createLog } from "../runtime/log.ts";
+import type { CheckedConfig } from "../runtime/config/config.ts";
+import { createLog } from "../runtime/process/log.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { type App, createServer } from "../server/app.ts";
 import { createAuthenticator } from "../server/auth.ts";

@@ -1,5 +1,5 @@
 import { isatty } from "node:tty";
-import type { LogEntry } from "../runtime/log.ts";
+import type { LogEntry } from "../runtime/process/log.ts";
 import { isRecord } from "../schema/json.ts";
 
 export const onTerminal: boolean = isatty(1);

@@ -4,16 +4,16 @@ import type { RunRequest } from "../schema/requests.ts";
 import type { Run } from "../schema/runs.ts";
 import { hasEnded } from "../schema/terms.ts";
 import type { RunRecord } from "../store/store.ts";
-import type { Admission } from "./admission.ts";
-import { findAgent } from "./agents.ts";
-import { readRun, requireEventLog, whenStopped } from "./follow.ts";
-import { Cancelled } from "./halts.ts";
-import { driverHandle, onlookerHandle, type RunHandle, withItems } from "./handle.ts";
-import { fingerprint, requireSameRequest } from "./idempotency.ts";
-import { type ApprovalDecision, cancelPaused, decidePaused, expirePaused } from "./paused.ts";
+import { findAgent } from "./config/agents.ts";
+import { type ApprovalDecision, cancelPaused, decidePaused, expirePaused } from "./pause/resuming.ts";
+import type { Admission } from "./process/admission.ts";
+import { readRun, requireEventLog, whenStopped } from "./readers/follow.ts";
+import { driverHandle, onlookerHandle, type RunHandle, withItems } from "./readers/handle.ts";
+import { Watch } from "./readers/watch.ts";
+import { Cancelled } from "./run/failures.ts";
+import { fingerprint, requireSameRequest } from "./run/idempotency.ts";
+import { createRun, threadBusy } from "./run/start.ts";
 import type { Services } from "./services.ts";
-import { createRun, threadBusy } from "./start.ts";
-import { Watch } from "./watch.ts";
 
 // What a request can do to a run. Each is scoped to the caller's tenant, and throws a `Refusal` if it may not.
 

@@ -5,15 +5,8 @@ import { hasEnded } from "../schema/terms.ts";
 import type { Trace } from "../schema/trace.ts";
 import { memoryStore } from "../store/memory.ts";
 import { StoreError } from "../store/store.ts";
-import { Admission } from "./admission.ts";
-import { buildAgents, describeAgent } from "./agents.ts";
-import type { CheckedConfig, Limits } from "./config.ts";
-import type { Feed } from "./feed.ts";
-import { follow, readRun, requireEventLog } from "./follow.ts";
-import { Cancelled } from "./halts.ts";
-import { type RunHandle, withItems } from "./handle.ts";
-import { createLog, describeThrown } from "./log.ts";
-import { Metrics } from "./metrics.ts";
+import { buildAgents, describeAgent } from "./config/agents.ts";
+import type { CheckedConfig, Limits } from "./config/config.ts";
 import {
   CANCEL_REASON,
   type Caller,
@@ -23,12 +16,19 @@ import {
   type Starter,
   start,
 } from "./operations.ts";
-import type { ApprovalDecision } from "./paused.ts";
-import { recover } from "./recovery.ts";
-import { createSealer } from "./seal.ts";
+import type { ApprovalDecision } from "./pause/resuming.ts";
+import { createSealer } from "./pause/seal.ts";
+import { Admission } from "./process/admission.ts";
+import { createLog, describeThrown } from "./process/log.ts";
+import { Metrics } from "./process/metrics.ts";
+import { recover } from "./process/recovery.ts";
+import { shutDown } from "./process/shutdown.ts";
+import { Upkeep } from "./process/upkeep.ts";
+import type { Feed } from "./readers/feed.ts";
+import { follow, readRun, requireEventLog } from "./readers/follow.ts";
+import { type RunHandle, withItems } from "./readers/handle.ts";
+import { Cancelled } from "./run/failures.ts";
 import type { Services } from "./services.ts";
-import { shutDown } from "./shutdown.ts";
-import { Upkeep } from "./upkeep.ts";
 
 /** All that a server can do, with no HTTP in it. What it will not do, it refuses by throwing a `Refusal`. */
 export interface Runtime {

@@ -1,13 +1,13 @@
 import type { Failure } from "../schema/events.ts";
 import type { Run } from "../schema/runs.ts";
 import type { Store } from "../store/store.ts";
-import type { Roster } from "./agents.ts";
-import type { Limits } from "./config.ts";
-import type { LiveRun } from "./live-run.ts";
-import type { Log } from "./log.ts";
-import type { Metrics } from "./metrics.ts";
-import type { Sealer } from "./seal.ts";
-import type { Watch } from "./watch.ts";
+import type { Roster } from "./config/agents.ts";
+import type { Limits } from "./config/config.ts";
+import type { Sealer } from "./pause/seal.ts";
+import type { Log } from "./process/log.ts";
+import type { Metrics } from "./process/metrics.ts";
+import type { Watch } from "./readers/watch.ts";
+import type { LiveRun } from "./run/live-run.ts";
 
 /** What all the runs of one server share. */
 export interface Services extends Roster {

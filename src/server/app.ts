@@ -1,7 +1,7 @@
 import { Hono } from "hono";
 import { cors } from "hono/cors";
 import { TrieRouter } from "hono/router/trie-router";
-import { type CheckedConfig, type ConfigSource, readConfig } from "../runtime/config.ts";
+import { type CheckedConfig, type ConfigSource, readConfig } from "../runtime/config/config.ts";
 import { createRuntime, type Runtime } from "../runtime/runtime.ts";
 import { Refusal } from "../schema/errors.ts";
 import { ANYONE, createAuthenticator } from "./auth.ts";

@@ -1,4 +1,4 @@
-import { type Auth, type Config, type Tenant, TenantShape } from "../runtime/config.ts";
+import { type Auth, type Config, type Tenant, TenantShape } from "../runtime/config/config.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
 import type { Awaitable } from "../util/awaitable.ts";
 

@@ -1,4 +1,4 @@
-import type { Auth } from "../runtime/config.ts";
+import type { Auth } from "../runtime/config/config.ts";
 
 /** What the routes know of a request, besides the request. */
 export interface Env {

@@ -1,6 +1,6 @@
 import type { Context } from "hono";
-import type { Feed } from "../runtime/feed.ts";
-import type { RunHandle } from "../runtime/handle.ts";
+import type { Feed } from "../runtime/readers/feed.ts";
+import type { RunHandle } from "../runtime/readers/handle.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { ERROR_STATUS, Refusal } from "../schema/errors.ts";
 import type { Failure } from "../schema/events.ts";

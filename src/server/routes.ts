@@ -1,7 +1,7 @@
 import { zValidator } from "@hono/zod-validator";
 import type { Context, Hono } from "hono";
 import * as z from "zod";
-import type { RunHandle } from "../runtime/handle.ts";
+import type { RunHandle } from "../runtime/readers/handle.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { Decision, PageQuery, RunQuery, RunRequest } from "../schema/requests.ts";
 import { check, invalidFields, readBody } from "./body.ts";

@@ -1,5 +1,5 @@
-import type { Batch, Feed } from "../runtime/feed.ts";
-import type { Metrics } from "../runtime/metrics.ts";
+import type { Metrics } from "../runtime/process/metrics.ts";
+import type { Batch, Feed } from "../runtime/readers/feed.ts";
 import { isTerminal } from "../schema/events.ts";
 
 /** Well inside the 10 s after which Bun, and some proxies, drop a silent connection. */

@@ -1,4 +1,4 @@
-import type { Config } from "../runtime/config.ts";
+import type { Config } from "../runtime/config/config.ts";
 import { type TestRunOptions, testRun } from "./test-run.ts";
 
 export interface ChunkingOptions extends Pick<TestRunOptions, "metadata" | "tenant" | "headers"> {

@@ -1,7 +1,7 @@
 import type { Model } from "../models/model.ts";
-import type { AgentConfig, CheckedConfig } from "../runtime/config.ts";
-import type { RunHandle } from "../runtime/handle.ts";
-import type { LogEntry } from "../runtime/log.ts";
+import type { AgentConfig, CheckedConfig } from "../runtime/config/config.ts";
+import type { LogEntry } from "../runtime/process/log.ts";
+import type { RunHandle } from "../runtime/readers/handle.ts";
 import { createRuntime, type Runtime } from "../runtime/runtime.ts";
 import type { Approval, Frame } from "../schema/events.ts";
 import { RunRequest } from "../schema/requests.ts";

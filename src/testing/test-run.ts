@@ -1,6 +1,6 @@
 import type { ModelRequest } from "../models/model.ts";
-import { type AgentConfig, type Config, type ConfigSource, readConfig } from "../runtime/config.ts";
-import type { LogEntry } from "../runtime/log.ts";
+import { type AgentConfig, type Config, type ConfigSource, readConfig } from "../runtime/config/config.ts";
+import type { LogEntry } from "../runtime/process/log.ts";
 import { isTerminal, type RunEvent, type TerminalFrame } from "../schema/events.ts";
 import type { Item, Run } from "../schema/runs.ts";
 import { type PlayOptions, play } from "./play.ts";

@@ -1,6 +1,6 @@
 import { format } from "node:util";
-import { subAgentOf } from "../../runtime/agent-tool.ts";
-import type { Agents } from "../../runtime/agents.ts";
+import { subAgentOf } from "../../runtime/config/agent-tool.ts";
+import type { Agents } from "../../runtime/config/agents.ts";
 import type { Mode } from "../../schema/terms.ts";
 import { detector, fragmentsOf, textOf } from "./detect.ts";
 import { modelProbes, type Probe, toolProbes } from "./probes.ts";

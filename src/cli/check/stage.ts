@@ -1,9 +1,9 @@
 import * as z from "zod";
 import type { Model, ToolSpec } from "../../models/model.ts";
-import { agentTool, subAgentOf } from "../../runtime/agent-tool.ts";
-import type { Agent } from "../../runtime/agents.ts";
-import type { CheckedConfig } from "../../runtime/config.ts";
-import type { LogEntry } from "../../runtime/log.ts";
+import { agentTool, subAgentOf } from "../../runtime/config/agent-tool.ts";
+import type { Agent } from "../../runtime/config/agents.ts";
+import type { CheckedConfig } from "../../runtime/config/config.ts";
+import type { LogEntry } from "../../runtime/process/log.ts";
 import { Refusal } from "../../schema/errors.ts";
 import type { JsonObject } from "../../schema/json.ts";
 import type { Mode } from "../../schema/terms.ts";

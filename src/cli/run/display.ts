@@ -2,7 +2,7 @@ import { isatty } from "node:tty";
 import type { HooklineError } from "../../client/error.ts";
 import type { StreamEvent } from "../../client/stream.ts";
 import { exactJson } from "../../client/visible.ts";
-import type { LogEntry } from "../../runtime/log.ts";
+import type { LogEntry } from "../../runtime/process/log.ts";
 import type { Approval } from "../../schema/events.ts";
 import { isRecord, type Json } from "../../schema/json.ts";
 import type { Decision } from "../../schema/requests.ts";

@@ -1,4 +1,4 @@
-import { createLog, type LogOptions } from "../../runtime/log.ts";
+import { createLog, type LogOptions } from "../../runtime/process/log.ts";
 import { type App, createApp } from "../../server/app.ts";
 import { ANYONE } from "../../server/auth.ts";
 import { memoryStore } from "../../store/memory.ts";

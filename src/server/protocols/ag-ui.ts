@@ -1,7 +1,7 @@
 import type { Context } from "hono";
 import * as z from "zod";
-import { itemId } from "../../runtime/ids.ts";
-import type { ApprovalDecision } from "../../runtime/paused.ts";
+import type { ApprovalDecision } from "../../runtime/pause/resuming.ts";
+import { itemId } from "../../runtime/run/ids.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { type ErrorCode, Refusal } from "../../schema/errors.ts";
 import type { Approval, Usage } from "../../schema/events.ts";

@@ -1,7 +1,7 @@
 import type { Context } from "hono";
 import * as z from "zod";
-import type { RunHandle } from "../../runtime/handle.ts";
-import type { ApprovalDecision } from "../../runtime/paused.ts";
+import type { ApprovalDecision } from "../../runtime/pause/resuming.ts";
+import type { RunHandle } from "../../runtime/readers/handle.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { Approval, StopReason } from "../../schema/events.ts";
 import { type Json, jsonText } from "../../schema/json.ts";

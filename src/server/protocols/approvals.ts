@@ -1,7 +1,7 @@
 import type { Context } from "hono";
-import type { RunHandle } from "../../runtime/handle.ts";
-import { runOfApproval } from "../../runtime/ids.ts";
-import type { ApprovalDecision } from "../../runtime/paused.ts";
+import type { ApprovalDecision } from "../../runtime/pause/resuming.ts";
+import type { RunHandle } from "../../runtime/readers/handle.ts";
+import { runOfApproval } from "../../runtime/run/ids.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal } from "../../schema/errors.ts";
 import type { Run } from "../../schema/runs.ts";

@@ -1,6 +1,6 @@
 import type { Context } from "hono";
 import * as z from "zod";
-import type { RunHandle } from "../../runtime/handle.ts";
+import type { RunHandle } from "../../runtime/readers/handle.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { type InputMessage, ThreadId } from "../../schema/requests.ts";

@@ -1,7 +1,7 @@
 import type { Context } from "hono";
-import { type Feed, singleFrame } from "../../runtime/feed.ts";
-import { failureOf, Interrupted } from "../../runtime/halts.ts";
-import type { RunHandle } from "../../runtime/handle.ts";
+import { type Feed, singleFrame } from "../../runtime/readers/feed.ts";
+import type { RunHandle } from "../../runtime/readers/handle.ts";
+import { failureOf, Interrupted } from "../../runtime/run/failures.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { Env } from "../env.ts";
 import { streamRun } from "../respond.ts";

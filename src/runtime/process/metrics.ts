@@ -1,0 +1,70 @@
+import { RunStatus } from "../../schema/terms.ts";
+
+const FIRST_TOKEN_BUCKETS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60];
+
+/** This process's counters. Labels hold names from the startup module, and nothing from a request or a run. */
+export class Metrics {
+  openStreams = 0;
+  inputTokens = 0;
+  outputTokens = 0;
+  readonly #runs = new Map<RunStatus, number>(
+    RunStatus.options.filter((status) => status !== "running").map((status) => [status, 0]),
+  );
+  readonly #hookFailures = new Map<string, number>();
+  readonly #firstToken = { buckets: FIRST_TOKEN_BUCKETS.map((le) => ({ le, count: 0 })), count: 0, sum: 0 };
+  readonly #activeRuns: () => number;
+
+  constructor(activeRuns: () => number) {
+    this.#activeRuns = activeRuns;
+  }
+
+  runStopped(status: RunStatus): void {
+    this.#runs.set(status, (this.#runs.get(status) ?? 0) + 1);
+  }
+
+  hookFailed(hook: string, point: string): void {
+    const labels = `{hook="${escapeLabel(hook)}",point="${point}"}`;
+    this.#hookFailures.set(labels, (this.#hookFailures.get(labels) ?? 0) + 1);
+  }
+
+  firstToken(seconds: number): void {
+    this.#firstToken.count++;
+    this.#firstToken.sum += seconds;
+    for (const bucket of this.#firstToken.buckets) if (seconds <= bucket.le) bucket.count++;
+  }
+
+  /** The Prometheus text format. */
+  render(): string {
+    const { buckets, count, sum } = this.#firstToken;
+    const runs = [...this.#runs].map(([status, n]): Sample => [`{status="${status}"}`, n]);
+    return [
+      family("runs_total", "counter", "Runs that ended or paused, by status.", runs),
+      family("active_runs", "gauge", "Runs that are running now.", [["", this.#activeRuns()]]),
+      family("open_streams", "gauge", "Streams that are open now.", [["", this.openStreams]]),
+      family("time_to_first_token_seconds", "histogram", "From a model call to its first output.", [
+        ...buckets.map((bucket): Sample => [`_bucket{le="${bucket.le}"}`, bucket.count]),
+        ['_bucket{le="+Inf"}', count],
+        ["_sum", sum],
+        ["_count", count],
+      ]),
+      family("tokens_total", "counter", "Tokens, as the providers report them.", [
+        ['{type="input"}', this.inputTokens],
+        ['{type="output"}', this.outputTokens],
+      ]),
+      family("hook_failures_total", "counter", "Hooks that threw, timed out or returned nonsense.", [
+        ...this.#hookFailures,
+      ]),
+    ].join("");
+  }
+}
+
+type Sample = [suffix: string, value: number];
+
+function family(name: string, type: string, help: string, samples: Sample[]): string {
+  const lines = samples.map(([suffix, value]) => `hookline_${name}${suffix} ${value}\n`);
+  return `# HELP hookline_${name} ${help}\n# TYPE hookline_${name} ${type}\n${lines.join("")}`;
+}
+
+function escapeLabel(value: string): string {
+  return value.replace(/[\\"]/g, "\\$&").replaceAll("\n", "\\n");
+}

@@ -1,0 +1,98 @@
+import { Refusal } from "../../schema/errors.ts";
+import { type Frame, isTerminal } from "../../schema/events.ts";
+import { hasEnded } from "../../schema/terms.ts";
+import { type Frames, type RunRecord, StoreError } from "../../store/store.ts";
+import { failureOf } from "../run/failures.ts";
+import type { Services } from "../services.ts";
+import { type Batch, type Feed, singleFrame } from "./feed.ts";
+import { Watch } from "./watch.ts";
+
+export async function readRun({ store }: Services, tenant: string, runId: string): Promise<RunRecord> {
+  const record = await store.run(tenant, runId);
+  if (!record) throw new Refusal("not_found", "no such run");
+  return record;
+}
+
+/** The record once the run has ended or paused, on whichever instance. If the watch is stopped first, as it is then. */
+export async function whenStopped(services: Services, tenant: string, watch: Watch): Promise<RunRecord> {
+  try {
+    for (;;) {
+      const record = await watch.read(() => readRun(services, tenant, watch.runId));
+      if (record.run.status !== "running" || watch.stopped) return record;
+      await watch.changed();
+    }
+  } finally {
+    watch.close();
+  }
+}
+
+export function requireEventLog({ run }: RunRecord): void {
+  if (run.mode === "stream") return;
+  throw new Refusal("no_event_log", "this is a blocking run, which has no event log; read the run instead");
+}
+
+/** A run's stored frames after `after`, a page at a time, and then its new ones. It costs the run nothing. */
+export function follow(services: Services, { tenant, run }: RunRecord, after: number): Feed {
+  const watch = new Watch(services, run.id);
+  const pages = readPages(services, tenant, watch, after);
+  return {
+    next: async () => (await pages.next()).value ?? null,
+    close: () => watch.close(),
+  };
+}
+
+async function* readPages({ store }: Services, tenant: string, watch: Watch, from: number): AsyncGenerator<Batch> {
+  const { runId } = watch;
+  const readRecord = () => watch.read(() => store.run(tenant, runId));
+  const storeError: Frame = { type: "error", runId, ...failureOf(new StoreError()) };
+  let after = from;
+  // Straight after a page, finding no more frames needs no explaining. At first, and after a wait, it does.
+  let expecting = true;
+  try {
+    for (;;) {
+      const page = await watch.read(() => store.frames(runId, after));
+      if (page.lines.length > 0) {
+        const { batch, last, ends } = await upToTerminal(page, readRecord);
+        if (batch.lines.length > 0) yield batch;
+        if (ends) return;
+        after = last;
+        expecting = false;
+        continue;
+      }
+
+      const record: RunRecord | null | undefined = expecting ? await readRecord() : undefined;
+      if (record === null) return yield singleFrame(after + 1, { type: "done", runId, status: "cancelled" });
+      expecting = !record || !hasEnded(record.run.status);
+      // Either the end has just been written, or the reader asked from beyond it. It gets its terminal frame.
+      if (record && !expecting) after = Math.min(after, record.lastFrame - 1);
+      else if (watch.lost) return yield singleFrame(after + 1, storeError);
+      else if (watch.stopped) return;
+      else await watch.changed();
+    }
+  } catch {
+    // It repeats the last id, so that a reader who comes back asks for the frame that it has yet to see.
+    if (!watch.stopped) yield singleFrame(after, storeError);
+  } finally {
+    watch.close();
+  }
+}
+
+/** A page as far as its first terminal frame. That ends the stream, unless it is a pause that is over and so is skipped. */
+async function upToTerminal(
+  { first, lines }: Frames,
+  readRecord: () => Promise<RunRecord | null>,
+): Promise<{ batch: Batch; last: number; ends: boolean }> {
+  const frames = lines.map((line): Frame => JSON.parse(line));
+  const at = frames.findIndex(isTerminal);
+  const terminal = frames[at];
+  if (!terminal) return { batch: { first, frames, lines }, last: first + lines.length - 1, ends: false };
+
+  const last = first + at;
+  let ends = true;
+  if (terminal.type === "done" && terminal.status === "paused") {
+    const record = await readRecord();
+    ends = record?.run.status === "paused" && record.lastFrame === last;
+  }
+  const count = ends ? at + 1 : at;
+  return { batch: { first, frames: frames.slice(0, count), lines: lines.slice(0, count) }, last, ends };
+}
