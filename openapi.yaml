@@ -1801,6 +1801,18 @@ components:
         outputTokens:
           type: integer
           minimum: 0
+        cachedInputTokens:
+          description: The part of `inputTokens` that was read from the provider's cache.
+          type: integer
+          minimum: 0
+        reasoningTokens:
+          description: The part of `outputTokens` that was spent on reasoning.
+          type: integer
+          minimum: 0
+        estimated:
+          description: A call was cut short, so its tokens are an estimate.
+          type: boolean
+          const: true
       required:
         - inputTokens
         - outputTokens

@@ -33,12 +33,13 @@ export { type OpenAICompatibleOptions, openaiCompatible } from "./models/openai-
 export { type AgentToolOptions, agentTool } from "./runtime/config/agent-tool.ts";
 export { type AgentConfig, type Config, defineConfig, type Limits, type Tenant } from "./runtime/config/config.ts";
 export type { LogEntry } from "./runtime/process/log.ts";
-export type { Approval, EventType, Frame, RunEvent, TerminalFrame, Usage } from "./schema/events.ts";
+export type { Approval, EventType, Frame, RunEvent, TerminalFrame } from "./schema/events.ts";
 export type { Json, JsonObject } from "./schema/json.ts";
 export type { Message, ModelSettings } from "./schema/messages.ts";
 export type { RunRequest } from "./schema/requests.ts";
 export type { Item, Run } from "./schema/runs.ts";
 export type { Mode } from "./schema/terms.ts";
+export type { Usage } from "./schema/usage.ts";
 export { type App, createApp } from "./server/app.ts";
 export { type MemoryStoreOptions, memoryStore } from "./store/memory.ts";
 export type { Store } from "./store/store.ts";

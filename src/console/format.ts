@@ -1,5 +1,5 @@
-import type { Usage } from "../schema/events.ts";
 import type { RunSummary } from "../schema/runs.ts";
+import type { Usage } from "../schema/usage.ts";
 
 export function count(value: number): string {
   return value.toLocaleString("en");

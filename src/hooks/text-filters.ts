@@ -55,6 +55,11 @@ export async function flushText(pipeline: Pipeline): Promise<string> {
   return text;
 }
 
+/** Whether a filter may have text that it has not yet let out. One that has rewritten any cannot be told from one that has. */
+export function mayHoldText(pipeline: Pipeline): boolean {
+  return pipeline.some(({ owed }) => owed !== "");
+}
+
 export async function filterString(handlers: readonly Handler[], channel: Channel, text: string): Promise<string> {
   if (text === "" || handlers.length === 0) return text;
   const pipeline = await openPipeline(handlers, channel);

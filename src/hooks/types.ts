@@ -1,9 +1,10 @@
-import type { EventOf, EventType, StopReason, Usage } from "../schema/events.ts";
+import type { EventOf, EventType, StopReason } from "../schema/events.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
 import type { Message, ModelSettings } from "../schema/messages.ts";
 import type { InputMessage, RunRequest } from "../schema/requests.ts";
 import type { Item } from "../schema/runs.ts";
 import type { Mode, RunStatus, ToolStatus } from "../schema/terms.ts";
+import type { Usage } from "../schema/usage.ts";
 import type { Awaitable } from "../util/awaitable.ts";
 
 /**
@@ -110,6 +111,8 @@ export type Channel = "input" | "text" | "reasoning" | "toolInput" | "toolOutput
 
 export interface TextContext extends HookContext {
   readonly channel: Channel;
+  /** In JSON, the key under which this string stands. */
+  readonly key?: string;
 }
 
 /** Each method gives the text that may go out now. What a filter holds when a run fails or is cancelled is dropped. */

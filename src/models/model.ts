@@ -1,10 +1,15 @@
-import type { FinishReason, Usage } from "../schema/events.ts";
+import type { FinishReason } from "../schema/events.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
-import type { Message, ModelSettings } from "../schema/messages.ts";
+import type { Message, ModelSettings, ToolChoice } from "../schema/messages.ts";
+import type { Usage } from "../schema/usage.ts";
 
 export interface Model {
   /** Published in `run.start`. */
   readonly name: string;
+  /** Who serves it, as OpenTelemetry's `gen_ai.provider.name` has it. */
+  readonly provider?: string;
+  /** Whether it can be sent a file of this media type. Without this method, it can be sent any. */
+  takesFile?(mediaType: string): boolean;
   /**
    * Makes one call, and yields the events of each network read as one batch. It reads no further until the
    * next batch is asked for. A stream that ends without a `finish` event is a failure.
@@ -17,11 +22,28 @@ export interface ModelRequest {
   instructions: string;
   messages: readonly ModelMessage[];
   tools: readonly ToolSpec[];
+  /** Absent means `auto`. */
+  toolChoice?: ToolChoice;
   settings: ModelSettings;
+  /** The answer must be JSON that fits this schema. The runtime checks that it does. */
+  output?: { schema: JsonObject };
   /** Aborted on cancel, on any failure of the run, and when the model has been silent for too long. */
   signal: AbortSignal;
   /** The most that one frame of the provider's stream may hold. */
   maxFrameBytes: number;
+  monitor?: CallMonitor;
+}
+
+/** How a model tells the runtime what is going on while it yields nothing. */
+export interface CallMonitor {
+  /** `limits.modelIdleMs`: how much silence fails the call. */
+  readonly idleMs: number;
+  /** The provider has shown a sign of life, such as a ping. */
+  alive(): void;
+  /** Time spent waiting for `pending`, such as a turn under `maxConcurrent`, is not silence. */
+  excuse<T>(pending: Promise<T>): Promise<T>;
+  /** A model that stands for several says which one it is about to call. */
+  using(model: Pick<Model, "name" | "provider">): void;
 }
 
 /**
@@ -53,9 +75,15 @@ export class ModelError extends Error {
   override readonly name = "ModelError";
   /** What happened, in words that are all hookline's own, such as `the provider answered 401`. Safe to log. */
   readonly summary: string;
+  /**
+   * `overflow`: the request is larger than the model's window. `rejected`: the provider will not take something else
+   * in it. The runtime may answer either by sending less.
+   */
+  readonly kind: "overflow" | "rejected" | undefined;
 
-  constructor(summary: string, providerMessage?: string) {
+  constructor(summary: string, providerMessage?: string, kind?: "overflow" | "rejected") {
     super(providerMessage ? `${summary}: ${providerMessage}` : summary);
     this.summary = summary;
+    this.kind = kind;
   }
 }

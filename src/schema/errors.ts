@@ -17,11 +17,13 @@ export const ERROR_STATUS = {
   too_large: 413,
   idempotency_mismatch: 422,
   rate_limited: 429,
+  over_budget: 429,
   hook_error: 500,
   secret_mismatch: 500,
   internal_error: 500,
   overloaded: 503,
   store_error: 503,
+  auth_unavailable: 503,
 } as const;
 
 export type ErrorCode = keyof typeof ERROR_STATUS;

@@ -1,13 +1,9 @@
 import * as z from "zod";
 import { Json } from "./json.ts";
 import { ToolStatus } from "./terms.ts";
+import { Usage } from "./usage.ts";
 
 const count = z.int().nonnegative();
-
-export const Usage = z
-  .object({ inputTokens: count, outputTokens: count })
-  .meta({ id: "Usage", description: "Tokens as the provider reports them, cached input included." });
-export type Usage = z.infer<typeof Usage>;
 
 export const StopReason = z.enum([
   "end",

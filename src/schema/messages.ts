@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { MessageFile } from "./files.ts";
 import { Json, JsonObject } from "./json.ts";
 import { ToolStatus } from "./terms.ts";
 
@@ -12,8 +13,20 @@ export const Message = z.lazy(() =>
       role: z.enum(["user", "assistant"]),
       content: z.string(),
       toolCalls: z.array(MessageToolCall).optional(),
+      /** On a user's message. */
+      files: z.array(MessageFile).optional(),
+      /** What was published of the reasoning before an earlier run's calls. Some providers need it back. */
+      reasoning: z.string().optional(),
     }),
-    z.object({ role: z.literal("tool"), callId: z.string(), name: z.string(), status: ToolStatus, output: Json }),
+    z.object({
+      role: z.literal("tool"),
+      callId: z.string(),
+      name: z.string(),
+      status: ToolStatus,
+      output: Json,
+      /** Images that the tool returned in this run. They are for the model, and are never published. */
+      files: z.array(MessageFile).optional(),
+    }),
   ]),
 );
 export type Message = z.infer<typeof Message>;
@@ -27,7 +40,15 @@ export const ModelSettings = z.strictObject({
   frequencyPenalty: z.number().optional(),
   stopSequences: z.array(z.string()).optional(),
   seed: z.int().optional(),
+  /** In the provider's own words, such as `low` or `high`. */
+  reasoningEffort: z.string().max(32).optional(),
+  /** `false` asks for at most one call in a reply. */
+  parallelToolCalls: z.boolean().optional(),
   /** Passed to a `fromAiSdk` model as its `providerOptions`. */
   providerOptions: JsonObject.optional(),
 });
 export type ModelSettings = z.infer<typeof ModelSettings>;
+
+/** Whether the model may call a tool, may not, must call one, or must call this one. */
+export const ToolChoice = z.union([z.enum(["auto", "none", "required"]), z.strictObject({ name: z.string() })]);
+export type ToolChoice = z.infer<typeof ToolChoice>;

@@ -1,7 +1,8 @@
 import * as z from "zod";
-import { Approval, Failure, StopReason, Usage } from "./events.ts";
+import { Approval, Failure, StopReason } from "./events.ts";
 import { Json } from "./json.ts";
 import { Mode, RunStatus, ToolStatus } from "./terms.ts";
+import { Usage } from "./usage.ts";
 
 const time = z.string().meta({ format: "date-time" });
 

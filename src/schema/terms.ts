@@ -13,5 +13,13 @@ export function hasEnded(status: RunStatus): boolean {
   return status !== "running" && status !== "paused";
 }
 
+/** What a caller may see and decide. docs/people.md has the table. */
+export const Role = z.enum(["user", "approver", "admin"]);
+export type Role = z.infer<typeof Role>;
+
+/** What an agent may let its callers send. */
+export const Acceptable = z.enum(["instructions", "settings", "model", "tools", "output", "files", "thread"]);
+export type Acceptable = z.infer<typeof Acceptable>;
+
 export const ToolStatus = z.enum(["ok", "error", "blocked", "denied"]);
 export type ToolStatus = z.infer<typeof ToolStatus>;

@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { Usage } from "./events.ts";
 import { ToolStatus } from "./terms.ts";
+import { Usage } from "./usage.ts";
 
 export const HookTrace = z
   .object({

@@ -3,7 +3,8 @@ import { describe, expect, test } from "vitest";
 import { anthropic } from "../../src/models/anthropic.ts";
 import { ModelError } from "../../src/models/model.ts";
 import { openaiCompatible } from "../../src/models/openai-compatible.ts";
-import { FinishReason, Usage } from "../../src/schema/events.ts";
+import { FinishReason } from "../../src/schema/events.ts";
+import { Usage } from "../../src/schema/usage.ts";
 import { chunk, frame } from "../support/upstream.ts";
 import { anthropicMessage, block, collect, cutBytes, replay } from "./support.ts";
 

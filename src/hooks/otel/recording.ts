@@ -1,6 +1,7 @@
 import type { Attributes, SpanContext, SpanKind } from "@opentelemetry/api";
-import type { EventOf, FinishReason, Usage } from "../../schema/events.ts";
+import type { EventOf, FinishReason } from "../../schema/events.ts";
 import type { ToolStatus } from "../../schema/terms.ts";
+import type { Usage } from "../../schema/usage.ts";
 import type { HookContext, ToolCall } from "../types.ts";
 
 /** A finished span, as JSON. Times are milliseconds since the epoch. */

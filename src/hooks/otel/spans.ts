@@ -7,9 +7,9 @@ import {
   type Tracer,
   trace,
 } from "@opentelemetry/api";
-import type { Usage } from "../../schema/events.ts";
 import { jsonText } from "../../schema/json.ts";
 import type { Item } from "../../schema/runs.ts";
+import type { Usage } from "../../schema/usage.ts";
 import type { HookContext, RunEnd } from "../types.ts";
 import type { Call, Recording, SpanTree, Step } from "./recording.ts";
 

@@ -1,12 +1,13 @@
 import type { SavedStates } from "../../hooks/run-hooks.ts";
 import type { Auth } from "../../hooks/types.ts";
 import type { ModelMessage } from "../../models/model.ts";
-import type { FinishReason, Usage } from "../../schema/events.ts";
+import type { FinishReason } from "../../schema/events.ts";
 import type { Json, JsonObject } from "../../schema/json.ts";
 import type { ModelSettings } from "../../schema/messages.ts";
 import type { Decision, RunRequest } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { ToolStatus } from "../../schema/terms.ts";
+import type { Usage } from "../../schema/usage.ts";
 
 /**
  * All that a run needs in order to go on, as plain JSON. It is raw, so it leaves memory only sealed, at a pause.

@@ -1,10 +1,11 @@
 import * as z from "zod";
 import { ApiError } from "../../schema/errors.ts";
-import { Approval, Failure, RunEvent as LazyRunEvent, TerminalFrame, Usage } from "../../schema/events.ts";
+import { Approval, Failure, RunEvent as LazyRunEvent, TerminalFrame } from "../../schema/events.ts";
 import { JsonObject } from "../../schema/json.ts";
 import { Decision, RunRequest } from "../../schema/requests.ts";
 import { AgentInfo, Item, Run, RunSummary, Thread } from "../../schema/runs.ts";
 import { HookTrace, Span, Trace } from "../../schema/trace.ts";
+import { Usage } from "../../schema/usage.ts";
 import { AgUiRequest } from "../protocols/ag-ui.ts";
 import { UiChatRequest } from "../protocols/ai-sdk.ts";
 import { ChatCompletionRequest } from "../protocols/openai.ts";

@@ -1,4 +1,5 @@
-import type { Approval, Failure, StopReason, Usage } from "../../schema/events.ts";
+import type { Approval, Failure, StopReason } from "../../schema/events.ts";
+import type { Usage } from "../../schema/usage.ts";
 
 /** Why there is no answer. `message` always begins with `label`. */
 export interface Problem {

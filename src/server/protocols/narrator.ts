@@ -1,6 +1,7 @@
-import type { Approval, DeltaEvent, Frame, StopReason, TerminalFrame, Usage } from "../../schema/events.ts";
+import type { Approval, DeltaEvent, Frame, StopReason, TerminalFrame } from "../../schema/events.ts";
 import type { Json } from "../../schema/json.ts";
 import type { ToolStatus } from "../../schema/terms.ts";
+import type { Usage } from "../../schema/usage.ts";
 import { type Ending, failed, stopped } from "./ending.ts";
 
 export interface Block {

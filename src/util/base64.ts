@@ -1,0 +1,27 @@
+export type Bytes = Uint8Array<ArrayBuffer>;
+
+/** Bun and Deno have these natively. Older engines that can run `createApp` do not. */
+interface Native {
+  fromBase64?(text: string): Bytes;
+  toBase64?(): string;
+}
+
+export function toBase64(bytes: Uint8Array): string {
+  const native = (bytes as Native).toBase64?.();
+  if (native !== undefined) return native;
+  let binary = "";
+  for (let i = 0; i < bytes.length; i += 8192) binary += String.fromCharCode(...bytes.subarray(i, i + 8192));
+  return btoa(binary);
+}
+
+/** Skips white space, and needs no padding. Throws on anything else that is not base64. */
+export function fromBase64(text: string): Bytes {
+  const native = (Uint8Array as Native).fromBase64?.(text);
+  if (native) return native;
+  const binary = atob(text);
+  return new Uint8Array(binary.length).map((_, i) => binary.charCodeAt(i));
+}
+
+export const textToBase64 = (text: string): string => toBase64(new TextEncoder().encode(text));
+
+export const base64ToText = (data: string): string => new TextDecoder().decode(fromBase64(data));
