@@ -774,7 +774,9 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "429":
-          description: "- `rate_limited`: the tenant is over `limits.runsPerMinute`."
+          description: |-
+            - `over_budget`: The day's tokens are spent. See `limits.tokensPerDay`..
+            - `rate_limited`: the tenant is over `limits.runsPerMinute`.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -808,6 +810,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "503":
           description: |-
+            - `auth_unavailable`: Credentials cannot be checked just now, as when a JWKS server is down..
             - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
             - `store_error`: the store failed.
           headers:
@@ -1233,7 +1236,9 @@ components:
                   code: idempotency_mismatch
                   message: the Idempotency-Key was used with a different request
     Error429:
-      description: "- `rate_limited`: the tenant is over `limits.runsPerMinute`."
+      description: |-
+        - `over_budget`: The day's tokens are spent. See `limits.tokensPerDay`..
+        - `rate_limited`: the tenant is over `limits.runsPerMinute`.
       headers:
         Retry-After:
           $ref: "#/components/headers/Retry-After"
@@ -1242,6 +1247,11 @@ components:
           schema:
             $ref: "#/components/schemas/ErrorResponse"
           examples:
+            over_budget:
+              value:
+                error:
+                  code: over_budget
+                  message: The day's tokens are spent. See `limits.tokensPerDay`.
             rate_limited:
               value:
                 error:
@@ -1274,6 +1284,7 @@ components:
                   message: the server failed
     Error503:
       description: |-
+        - `auth_unavailable`: Credentials cannot be checked just now, as when a JWKS server is down..
         - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
         - `store_error`: the store failed.
       headers:
@@ -1284,6 +1295,11 @@ components:
           schema:
             $ref: "#/components/schemas/ErrorResponse"
           examples:
+            auth_unavailable:
+              value:
+                error:
+                  code: auth_unavailable
+                  message: Credentials cannot be checked just now, as when a JWKS server is down.
             overloaded:
               value:
                 error:

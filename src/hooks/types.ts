@@ -3,7 +3,7 @@ import type { Json, JsonObject } from "../schema/json.ts";
 import type { Message, ModelSettings } from "../schema/messages.ts";
 import type { InputMessage, RunRequest } from "../schema/requests.ts";
 import type { Item } from "../schema/runs.ts";
-import type { Mode, RunStatus, ToolStatus } from "../schema/terms.ts";
+import type { Mode, Role, RunStatus, ToolStatus } from "../schema/terms.ts";
 import type { Usage } from "../schema/usage.ts";
 import type { Awaitable } from "../util/awaitable.ts";
 
@@ -75,7 +75,12 @@ export interface Block {
 export interface Auth {
   readonly tenant: string;
   readonly user?: string;
+  /** With none, as with `admin`, the caller has the whole tenant. */
+  readonly role?: Role;
+  /** Whether the caller may decide other people's calls. Never true of the role `user`. */
   readonly canApprove: boolean;
+  /** Whatever else `auth` knows, such as a token for tools to use. It is stored only sealed. */
+  readonly claims?: JsonObject;
 }
 
 /** What hooks and tools are told about their run. */

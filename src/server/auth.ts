@@ -1,4 +1,5 @@
-import { type Auth, type Config, type Tenant, TenantShape } from "../runtime/config/config.ts";
+import type { Auth, Config } from "../runtime/config/config.ts";
+import { type Tenant, TenantShape } from "../runtime/config/identity.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
 import type { Awaitable } from "../util/awaitable.ts";
 

@@ -11,6 +11,7 @@ import { type Tool, ToolShape } from "../../tools/tool.ts";
 import type { Awaitable } from "../../util/awaitable.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { LOG_LEVELS, type LogOptions } from "../process/log.ts";
+import { type Tenant, TenantShape } from "./identity.ts";
 
 export type { Auth } from "../../hooks/types.ts";
 
@@ -59,8 +60,6 @@ export interface Compaction {
   model?: Model;
 }
 
-export type Tenant = string | { tenant: string; user?: string; canApprove?: boolean };
-
 /** What a startup module may export. */
 export type ConfigSource = Awaitable<Config> | (() => Awaitable<Config>);
 
@@ -76,12 +75,14 @@ const count = z.int().positive();
 
 const Limits = z.strictObject({
   bodyBytes: count.default(4 * MiB),
+  fileBodyBytes: count.default(32 * MiB),
   jsonDepth: count.max(1000).default(64),
   modelFrameBytes: count.default(16 * MiB),
   stepOutputBytes: count.default(32 * MiB),
   toolResultBytes: count.default(MiB),
   toolMs: TimeoutMs.default(120_000),
   modelIdleMs: TimeoutMs.default(300_000),
+  readerIdleMs: TimeoutMs.default(300_000),
   approvalMs: count.default(24 * 60 * 60 * 1000),
   activeRuns: count.default(10_000),
   runsPerMinute: count.optional(),
@@ -89,13 +90,6 @@ const Limits = z.strictObject({
   retentionMs: count.optional(),
 });
 export type Limits = z.infer<typeof Limits>;
-
-const name = z.string().min(1).max(256);
-
-export const TenantShape: z.ZodType<Tenant> = z.union(
-  [name, z.object({ tenant: name, user: z.string().optional(), canApprove: z.boolean().optional() })],
-  "Must be a tenant's name, or { tenant, user?, canApprove? }",
-);
 
 const isFunction = (value: unknown) => typeof value === "function";
 const strings = z.union([z.string(), z.array(z.string())], "Must be a string or an array of strings");

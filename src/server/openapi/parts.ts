@@ -85,6 +85,8 @@ const MEANINGS: Record<ErrorCode, string> = {
   already_decided: "the approval no longer waits",
   too_large: "the body is over `limits.bodyBytes`",
   idempotency_mismatch: "the Idempotency-Key was used with a different request",
+  over_budget: "The day's tokens are spent. See `limits.tokensPerDay`.",
+  auth_unavailable: "Credentials cannot be checked just now, as when a JWKS server is down.",
   rate_limited: "the tenant is over `limits.runsPerMinute`",
   hook_error: "a hook failed before there was a run",
   secret_mismatch: "the paused run was sealed with another secret",
