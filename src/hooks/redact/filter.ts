@@ -4,7 +4,20 @@ import type { Rule } from "./automaton.ts";
 import { type RuleSet, UNKNOWN } from "./rule-set.ts";
 import { step, type Thread, type Window } from "./step.ts";
 
-interface Match {
+export interface Match {
+  readonly rule: string;
+  readonly start: number;
+  end: number;
+}
+
+/** Finds the matches in a text that comes in pieces. */
+export interface Scanner {
+  push(text: string): void;
+  /** Ends the text, and gives all of its matches. */
+  end(): Match[];
+}
+
+interface Candidate {
   readonly rule: Rule;
   readonly start: number;
   readonly end: number;
@@ -22,20 +35,26 @@ interface Scan {
   /** By priority, so by start too. */
   threads: Thread[];
   /** Matches that a thread which began no later could still overrule. */
-  pending: Match[];
+  pending: Candidate[];
   /** The text from `heldFrom`. It is apart from the window so that a long candidate is not copied at every delta. */
   held: string;
   heldFrom: number;
   /** Everything before this has been released or replaced. */
   settled: number;
   output: string;
+  readonly found: Match[] | undefined;
 }
 
 /**
  * Runs every rule over the text at once, as a Pike machine that never goes back: the search for the next match begins
  * while the last one is still pending. What goes out is the text before the earliest thread.
  */
-export function createFilter(rules: RuleSet, maxHold: number, replace: (rule: string) => string): TextFilter {
+export function createFilter(
+  rules: RuleSet,
+  maxHold: number,
+  replace: (rule: string) => string,
+  found?: Match[],
+): TextFilter {
   const scan: Scan = {
     rules,
     maxHold,
@@ -48,6 +67,7 @@ export function createFilter(rules: RuleSet, maxHold: number, replace: (rule: st
     heldFrom: 0,
     settled: 0,
     output: "",
+    found,
   };
   return {
     push(text) {
@@ -115,8 +135,11 @@ function confirm(scan: Scan, limit: number): void {
     if (start >= scan.settled) {
       pass(scan, start);
       scan.output += scan.replace(rule.name);
+      scan.found?.push({ rule: rule.name, start, end });
     }
     scan.settled = Math.max(scan.settled, end);
+    const last = scan.found?.at(-1);
+    if (last) last.end = scan.settled;
     count++;
   }
   if (count > 0) scan.pending = scan.pending.slice(count);
@@ -144,4 +167,16 @@ function release(scan: Scan, limit: number): string {
     window.offset += spent;
   }
   return output;
+}
+
+export function createScanner(rules: RuleSet, maxHold: number): Scanner {
+  const found: Match[] = [];
+  const filter = createFilter(rules, maxHold, () => "", found);
+  return {
+    push: (text) => void filter.push(text),
+    end() {
+      void filter.flush();
+      return found;
+    },
+  };
 }

@@ -5,6 +5,7 @@ import { countMatch } from "../tally.ts";
 import { Channels } from "../text-options.ts";
 import type { Channel, Hook } from "../types.ts";
 import { compilePattern, compileValue } from "./compile.ts";
+import { PRESETS_ON, type Preset } from "./detector.ts";
 import { createFilter } from "./filter.ts";
 import { PRESETS } from "./presets.ts";
 import { createRuleSet, type RuleSet } from "./rule-set.ts";
@@ -66,8 +67,9 @@ export function redact(options: RedactOptions = {}): Hook {
   // Presets cannot be refused, so compiling them can wait for the first text.
   let rules: RuleSet | undefined;
 
-  return {
+  const hook: Hook & { [PRESETS_ON]: readonly Preset[] } = {
     name,
+    [PRESETS_ON]: chosen,
     onText(ctx) {
       if (channels && !channels.includes(ctx.channel)) return undefined;
       rules ??= createRuleSet([...chosen.flatMap((preset) => PRESETS[preset]()), ...own]);
@@ -79,4 +81,5 @@ export function redact(options: RedactOptions = {}): Hook {
       });
     },
   };
+  return hook;
 }
