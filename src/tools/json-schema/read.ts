@@ -1,0 +1,164 @@
+import type * as z from "zod";
+import { isRecord } from "../../schema/json.ts";
+import { canonicalJson } from "../../util/canonical.ts";
+import { formatPath } from "../../util/mistakes.ts";
+import { DATA_KEYWORDS, LIST_KEYWORDS, MAP_KEYWORDS, SCHEMA_KEYWORDS, type Schema } from "./keywords.ts";
+import { vetPattern } from "./pattern.ts";
+
+type Path = readonly (string | number)[];
+type Source = Record<string, unknown>;
+
+const MAX_SUBSCHEMAS = 10_000;
+const MAX_CHAIN = 128;
+const MAX_URI_LENGTH = 2048;
+/** What a schema with no `$id` is known by. Nothing is ever fetched. */
+const ROOT_URI = "schema://hookline/";
+
+const SHAPES = new Map<string, z.ZodType>(Object.entries(DATA_KEYWORDS));
+
+function invalid(path: Path, message: string): Error {
+  return new Error(`The schema is not valid${path.length > 0 ? ` at ${formatPath(path)}` : ""}: ${message}`);
+}
+
+/** Checks a schema's keywords, and resolves its references. */
+export function readSchema(document: unknown): Schema {
+  const known = new Map<unknown, Schema>();
+  const places = new Map<Schema, Path>();
+  /** What `$id` and the anchors name, by URI. */
+  const named = new Map<string, unknown>([[ROOT_URI, document]]);
+  const references: { from: Schema; keyword: string; to: string; base: string; path: Path }[] = [];
+  const patterns = new Set<string>();
+
+  function read(source: unknown, outerBase: string, path: Path): Schema {
+    if (typeof source === "boolean") return source ? {} : { never: true };
+    if (!isRecord(source)) throw invalid(path, "Must be an object or a boolean");
+    const seen = known.get(source);
+    if (seen) return seen;
+    if (known.size >= MAX_SUBSCHEMAS) throw new Error(`The schema has more than ${MAX_SUBSCHEMAS} subschemas`);
+
+    const keywords = modernize(source);
+    const schema = readData(keywords, path);
+    known.set(source, schema);
+    places.set(schema, path);
+
+    const [base, fragment] = schema.$id === undefined ? [outerBase] : locate(schema.$id, outerBase, [...path, "$id"]);
+    if (base !== outerBase) named.set(base, source);
+    for (const anchor of [fragment, schema.$anchor, schema.$dynamicAnchor]) {
+      if (anchor) named.set(`${base}#${anchor}`, source);
+    }
+    for (const keyword of ["$ref", "$dynamicRef", "$recursiveRef"] as const) {
+      const to = schema[keyword];
+      if (to !== undefined) references.push({ from: schema, keyword, to, base, path: [...path, keyword] });
+    }
+
+    const child = (value: unknown, ...keys: Path): Schema => read(value, base, [...path, ...keys]);
+    for (const key of SCHEMA_KEYWORDS) if (keywords[key] !== undefined) schema[key] = child(keywords[key], key);
+    for (const key of LIST_KEYWORDS) {
+      const list = keywords[key];
+      if (list === undefined) continue;
+      if (!Array.isArray(list)) throw invalid([...path, key], "Must be an array of schemas");
+      schema[key] = list.map((value, i) => child(value, key, i));
+    }
+    for (const key of MAP_KEYWORDS) {
+      const map = keywords[key];
+      if (map === undefined) continue;
+      if (!isRecord(map)) throw invalid([...path, key], "Must be an object of schemas");
+      schema[key] = new Map(Object.entries(map).map(([name, value]) => [name, child(value, key, name)]));
+    }
+
+    if (schema.pattern !== undefined) vet(schema.pattern, [...path, "pattern"]);
+    for (const pattern of schema.patternProperties?.keys() ?? []) vet(pattern, [...path, "patternProperties"]);
+    return schema;
+  }
+
+  function vet(pattern: string, path: Path): void {
+    try {
+      if (!patterns.has(pattern)) vetPattern(pattern);
+      patterns.add(pattern);
+    } catch (error) {
+      throw invalid(path, `The pattern ${error instanceof RangeError ? "nests too deep" : (error as Error).message}`);
+    }
+  }
+
+  const root = read(document, ROOT_URI, []);
+  // The list grows, since a reference may lead to a part that no keyword does.
+  for (const { from, keyword, to, base, path } of references) {
+    const [uri, fragment] = locate(to, base, path);
+    const isPointer = fragment === "" || fragment.startsWith("/");
+    let target = isPointer ? follow(named.get(uri), fragment) : named.get(`${uri}#${fragment}`);
+    if (target === undefined) throw invalid(path, "Refers to nothing in this schema, and no schema is ever fetched");
+    // A dynamic reference prefers the outermost schema with its anchor. Only the root is considered for that.
+    if (keyword === "$dynamicRef" && known.get(target)?.$dynamicAnchor === fragment) {
+      const outermost = named.get(`${locate(root.$id ?? "", ROOT_URI, [])[0]}#${fragment}`);
+      if (known.get(outermost)?.$dynamicAnchor === fragment) target = outermost;
+    }
+    from.allOf ??= [];
+    from.allOf.push(read(target, uri, [to]));
+  }
+  refuseLoops(places);
+  return root;
+}
+
+/** Puts draft-07's tuples and dependencies in 2020-12's words. */
+function modernize(source: Source): Source {
+  const keywords = { ...source };
+  if (Array.isArray(source.items))
+    Object.assign(keywords, { prefixItems: source.items, items: source.additionalItems });
+  if (isRecord(source.dependencies)) {
+    const entries = Object.entries(source.dependencies);
+    keywords.dependentRequired ??= Object.fromEntries(entries.filter(([, value]) => Array.isArray(value)));
+    keywords.dependentSchemas ??= Object.fromEntries(entries.filter(([, value]) => !Array.isArray(value)));
+  }
+  return keywords;
+}
+
+function readData(keywords: Source, path: Path): Schema {
+  const data: Source = {};
+  for (const [key, value] of Object.entries(keywords)) {
+    const result = SHAPES.get(key)?.safeParse(value);
+    if (result?.error) throw invalid([...path, key], result.error.issues[0]?.message ?? "Invalid input");
+    if (result) data[key] = result.data;
+  }
+  const schema: Schema = data;
+  if (schema.nullable) schema.type?.push("null");
+  const lists = [schema.enum, schema.const === undefined ? undefined : [schema.const]].filter((list) => !!list);
+  if (lists.length > 0) schema.choices = lists.map((list) => new Set(list.map(canonicalJson)));
+  return schema;
+}
+
+function locate(reference: string, base: string, path: Path): [uri: string, fragment: string] {
+  try {
+    const [address = "", fragment = ""] = reference.split("#");
+    const uri = address === "" ? base : new URL(address, base).href;
+    if (uri.length <= MAX_URI_LENGTH) return [uri, decodeURIComponent(fragment)];
+  } catch {}
+  throw invalid(path, `Must be a URI reference of at most ${MAX_URI_LENGTH} characters`);
+}
+
+function follow(source: unknown, pointer: string): unknown {
+  let part = source;
+  for (const token of pointer.split("/").slice(1)) {
+    const key = token.replaceAll("~1", "/").replaceAll("~0", "~");
+    part = typeof part === "object" && part !== null && Object.hasOwn(part, key) ? (part as Source)[key] : undefined;
+  }
+  return part;
+}
+
+/** A schema may recur for a part of the value. One that recurs for the same value would never finish. */
+function refuseLoops(places: Map<Schema, Path>): void {
+  const cleared = new Set<Schema>();
+  const chain = new Set<Schema>();
+  function visit(schema: Schema | undefined): void {
+    if (!schema || cleared.has(schema)) return;
+    const path = places.get(schema) ?? [];
+    if (chain.has(schema)) throw invalid(path, "Has a circular $ref");
+    if (chain.size >= MAX_CHAIN) throw invalid(path, `Ends a chain of more than ${MAX_CHAIN} references`);
+    chain.add(schema);
+    const { allOf, anyOf, oneOf, dependentSchemas } = schema;
+    for (const list of [allOf, anyOf, oneOf, dependentSchemas?.values()]) for (const next of list ?? []) visit(next);
+    for (const next of [schema.not, schema.if, schema.then, schema.else]) visit(next);
+    chain.delete(schema);
+    cleared.add(schema);
+  }
+  for (const schema of places.keys()) visit(schema);
+}
