@@ -26,7 +26,10 @@ export interface MaskContext extends HookContext {
 export interface Masked {
   /** Has the same messages in the same order, each with any fields that the masker does not know. */
   prompt: Prompt;
-  /** Stored with the run, unsealed, so it must not hold a value or reveal one without the secret. */
+  /**
+   * Stored with the run, unsealed, so it must not hold a value or reveal one without the secret.
+   * It is an array of strings that each stand alone, so two memories are merged by joining them.
+   */
   memory?: Json;
   /**
    * Puts the values back into one stream of the reply: prose, or JSON text, where they must be escaped.

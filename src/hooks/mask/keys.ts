@@ -1,0 +1,21 @@
+import { hmac } from "@noble/hashes/hmac.js";
+import { sha256 } from "@noble/hashes/sha2.js";
+
+/** HMAC-SHA-256 under one key. */
+export type Sign = (text: string) => Uint8Array;
+
+const encoder = new TextEncoder();
+
+/**
+ * Derives a key from the secret for one `scope`. WebCrypto would cost a promise and a trip to another thread for each
+ * value, and a tool's result may have thousands.
+ */
+export function createSigner(secret: string, ...scope: (string | null)[]): Sign {
+  const keyed = hmac.create(sha256, hmac(sha256, encoder.encode(secret), encode(["hookline mask", ...scope])));
+  return (text) => keyed.clone().update(encode(text)).digest();
+}
+
+/** As JSON, so that the parts of a scope stay apart, and lone surrogates do not all encode alike. */
+function encode(value: unknown): Uint8Array {
+  return encoder.encode(JSON.stringify(value));
+}

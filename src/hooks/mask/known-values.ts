@@ -1,0 +1,181 @@
+import { type Pacer, SLICE_LENGTH } from "../pace.ts";
+import type { Match } from "../redact/detector.ts";
+
+/** Enough of a value to find the places where it may stand. */
+export interface Outline {
+  readonly length: number;
+  /** A 16-bit hash of its first characters. */
+  readonly head: number;
+  /** A 32-bit rolling hash of all of it. */
+  readonly hash: number;
+}
+
+export interface Known extends Outline {
+  readonly rule: string;
+  /** Whether a text with this outline is the value. */
+  is(text: string): boolean;
+  /** Whether it counts inside a word even if it is short. */
+  anywhere?: boolean;
+}
+
+export interface Occurrence extends Match {
+  readonly known?: Known;
+}
+
+/** A shorter value counts only as a whole word, or the name Al would be masked in "Also". */
+const SHORTEST_INSIDE_A_WORD = 6;
+/** Scripts with no capitals are left out, since many of them put no space between words. */
+const WORD_CHARACTER = /[\p{Lu}\p{Ll}\p{N}]/u;
+/** These end with a letter or a digit, but are no part of the word that follows. */
+const ESCAPE = /(?:\\[nrt]|(?:%|\\u00)[\dA-Fa-f]{2})$/;
+const GATE_SIZE = 4096;
+
+/**
+ * The values that a run has found, and a Rabin-Karp search for all of them at once. It searches by hash because a
+ * value from an earlier run is known only by its outline and fingerprint.
+ */
+export class KnownValues {
+  /** Goes up whenever a search could give a new result. */
+  version = 0;
+  readonly #base: number;
+  readonly #byHash = new Map<number, Known[]>();
+  /** For each head, the lengths of the values that have it, longest first. */
+  readonly #lengths = new Map<number, number[]>();
+  /** Rules out most places before any map is asked. */
+  readonly #gate = new Uint8Array(GATE_SIZE);
+  readonly #headWidths: number[] = [];
+  /** The base to the power of each length. */
+  readonly #powers = new Map<number, number>();
+  #longest = 0;
+
+  /** `seed` is secret, so that nobody can write a text whose hashes collide. */
+  constructor(seed: number) {
+    this.#base = seed | 1;
+  }
+
+  outline(value: string): Outline {
+    let hash = 0;
+    for (let i = 0; i < value.length; i++) hash = (Math.imul(hash, this.#base) + value.charCodeAt(i)) | 0;
+    return { length: value.length, head: headAt(value, 0, headWidth(value.length)), hash };
+  }
+
+  /** The known values that have this outline: nearly always one, or none. */
+  like({ hash, length }: Outline): Known[] {
+    return this.#byHash.get(hash)?.filter((known) => known.length === length) ?? [];
+  }
+
+  add(known: Known): void {
+    const { hash, head, length } = known;
+    this.#byHash.set(hash, [...(this.#byHash.get(hash) ?? []), known]);
+    this.#lengths.set(head, withNumber(this.#lengths.get(head) ?? [], length));
+    this.#gate[head % GATE_SIZE] = 1;
+    withNumber(this.#headWidths, headWidth(length));
+    if (!this.#powers.has(length)) this.#powers.set(length, power(this.#base, length));
+    this.#longest = Math.max(this.#longest, length);
+    this.version++;
+  }
+
+  /** Where the values stand in `text`: leftmost first, then longest, and never overlapping. */
+  async find(text: string, pace: Pacer): Promise<Occurrence[]> {
+    const found: Occurrence[] = [];
+    if (this.#longest === 0) return found;
+    const hashes = new PrefixHashes(text, this.#base, this.#longest);
+    for (let at = 0; at < text.length; ) {
+      at = this.#search(text, at, hashes, found);
+      const turn = pace();
+      if (turn) await turn;
+    }
+    return found;
+  }
+
+  /** Does about one slice's worth of work, and gives the position that it reached. */
+  #search(text: string, from: number, hashes: PrefixHashes, found: Occurrence[]): number {
+    const gate = this.#gate;
+    const widths = this.#headWidths;
+    let at = from;
+    for (let work = 0; at < text.length && work < SLICE_LENGTH; work++) {
+      let known: Known | undefined;
+      for (let w = 0; w < widths.length && !known; w++) {
+        const head = headAt(text, at, widths[w] as number);
+        const lengths = gate[head % GATE_SIZE] ? this.#lengths.get(head) : undefined;
+        if (!lengths) continue;
+        work += lengths.length;
+        known = this.#longestAt(text, at, lengths, hashes);
+      }
+      if (known) found.push({ rule: known.rule, start: at, end: at + known.length, known });
+      at += known?.length ?? 1;
+    }
+    return at;
+  }
+
+  #longestAt(text: string, start: number, lengths: number[], hashes: PrefixHashes): Known | undefined {
+    for (const length of lengths) {
+      const end = start + length;
+      if (end > text.length) continue;
+      const candidates = this.#byHash.get(hashes.of(start, end, this.#powers.get(length) as number));
+      if (!candidates) continue;
+      const known = candidates.find((one) => one.length === length && one.is(text.slice(start, end)));
+      if (known && (known.anywhere || length >= SHORTEST_INSIDE_A_WORD || isWord(text, start, end))) return known;
+    }
+    return undefined;
+  }
+}
+
+/** The hash of any stretch of a text in constant time, from a window that moves forward as it is needed. */
+class PrefixHashes {
+  readonly #text: string;
+  readonly #base: number;
+  readonly #span: number;
+  #prefixes: Int32Array | undefined;
+  #from = 0;
+  #to = 0;
+
+  constructor(text: string, base: number, longest: number) {
+    this.#text = text;
+    this.#base = base;
+    this.#span = Math.min(text.length, 2 * longest + SLICE_LENGTH);
+  }
+
+  /** `power` is the base to the power of the stretch's length. */
+  of(start: number, end: number, power: number): number {
+    this.#prefixes ??= new Int32Array(this.#span + 1);
+    const prefixes = this.#prefixes;
+    if (end > this.#to) {
+      this.#from = start;
+      this.#to = Math.min(this.#text.length, start + this.#span);
+      for (let i = 0; i < this.#to - start; i++) {
+        prefixes[i + 1] = Math.imul(prefixes[i] as number, this.#base) + this.#text.charCodeAt(start + i);
+      }
+    }
+    return ((prefixes[end - this.#from] as number) - Math.imul(prefixes[start - this.#from] as number, power)) | 0;
+  }
+}
+
+function headWidth(length: number): number {
+  return length >= 4 ? 4 : Math.min(length, 2);
+}
+
+function headAt(text: string, start: number, width: number): number {
+  const end = Math.min(start + width, text.length);
+  let head = width;
+  for (let i = start; i < end; i++) head = Math.imul(head ^ text.charCodeAt(i), 0x9e3779b1);
+  return head >>> 16;
+}
+
+function power(base: number, exponent: number): number {
+  if (exponent === 0) return 1;
+  const root = power(base, exponent >>> 1);
+  return Math.imul(Math.imul(root, root), exponent & 1 ? base : 1);
+}
+
+/** Adds to a set of numbers that is kept as an array, largest first. */
+function withNumber(numbers: number[], number: number): number[] {
+  if (numbers.includes(number)) return numbers;
+  numbers.push(number);
+  return numbers.sort((a, b) => b - a);
+}
+
+function isWord(text: string, start: number, end: number): boolean {
+  const joins = (at: number) => WORD_CHARACTER.test(text.charAt(at - 1)) && WORD_CHARACTER.test(text.charAt(at));
+  return !joins(end) && (!joins(start) || ESCAPE.test(text.slice(Math.max(0, start - 6), start)));
+}

@@ -1,0 +1,73 @@
+import * as z from "zod";
+import { ConfigError } from "../../schema/errors.ts";
+import type { Awaitable } from "../../util/awaitable.ts";
+import { parseOptions } from "../../util/mistakes.ts";
+import { MASK, type Masker } from "../masker.ts";
+import { createDetector, type DetectorOptions, detectorShape, PRESETS_ON, type Preset } from "../redact/detector.ts";
+import type { Hook, HookContext, Matcher } from "../types.ts";
+import type { Detect, MaskSettings, Values } from "./settings.ts";
+
+export interface MaskOptions {
+  /** The default is both, with or without other options. */
+  presets?: DetectorOptions["presets"];
+  /** Every match is masked, with or without the `g` flag. */
+  patterns?: DetectorOptions["patterns"];
+  /**
+   * Literal strings. In a list, one that is empty or undefined stops startup, as an unset variable should.
+   * A function is asked before each model call, and what it leaves empty or undefined is skipped.
+   */
+  values?: DetectorOptions["values"] | ((ctx: HookContext) => Awaitable<readonly (string | undefined)[]>);
+  /** Finds what no pattern can, such as names. It is asked once a run for each text. A failure fails the run. */
+  detect?(text: string, ctx: HookContext): Awaitable<readonly { start: number; end: number; rule: string }[]>;
+  /** The tools that get real values. The others get placeholders. The default is all of them. */
+  restoreFor?: Matcher;
+  /** An image or a PDF cannot be masked. The default, `block`, ends the run rather than send one. */
+  files?: "block" | "pass";
+  /** The default is `mask`. */
+  name?: string;
+}
+
+const isFunction = (value: unknown): boolean => typeof value === "function";
+
+const Options = z.lazy(() => {
+  const toolName = z.union([z.string(), z.instanceof(RegExp)]);
+  return z.strictObject({
+    ...detectorShape(),
+    detect: z.custom<Detect>(isFunction, "expected a function").optional(),
+    restoreFor: z.union([toolName, z.array(toolName)], "expected a name, a RegExp or an array of them").optional(),
+    files: z.enum(["block", "pass"]).default("block"),
+    name: z.string().min(1).default("mask"),
+  });
+});
+
+/**
+ * A hook that keeps values from the model's provider. The provider is sent placeholders such as `<EMAIL_3f9a1c>`,
+ * and the values are put back into its reply before any tool or hook sees it.
+ */
+export function mask(options: MaskOptions = {}): Hook {
+  const valuesOf: Values | undefined = typeof options?.values === "function" ? options.values : undefined;
+  const {
+    presets = ["secrets", "pii"],
+    patterns,
+    values,
+    name,
+    ...rest
+  } = parseOptions(Options, valuesOf ? { ...options, values: [] } : options, "mask()");
+  if (presets.length + patterns.length + values.length === 0 && !valuesOf && !rest.detect) {
+    throw new ConfigError("mask(): name at least one preset, pattern or value, or give detect");
+  }
+  const detector = createDetector({ presets, patterns, values }, "mask()");
+  const settings: MaskSettings = { ...rest, detector, valuesOf };
+
+  // Loaded on first use, so that a server with no mask does not pay for it at startup.
+  let loading: Promise<Masker> | undefined;
+  const hook: Hook & { [MASK]: Masker; [PRESETS_ON]: readonly Preset[] } = {
+    name,
+    [PRESETS_ON]: presets,
+    async [MASK](prompt, ctx) {
+      loading ??= import("./create-masker.ts").then(({ createMasker }) => createMasker(settings));
+      return (await loading)(prompt, ctx);
+    },
+  };
+  return hook;
+}

@@ -1,0 +1,181 @@
+import type { MaskContext, Prompt } from "../masker.ts";
+import { createPacer, type Pacer, SLICE_LENGTH } from "../pace.ts";
+import type { Match } from "../redact/detector.ts";
+import { countMatch } from "../tally.ts";
+import type { Auth } from "../types.ts";
+import { askDetect, askValues } from "./ask.ts";
+import { createSigner } from "./keys.ts";
+import { type Known, KnownValues, type Occurrence } from "./known-values.ts";
+import { createPromptMapper } from "./map-prompt.ts";
+import { Memory } from "./memory.ts";
+import { createSubstitutes, looksLikePlaceholder, type Substitute } from "./placeholders.ts";
+import { Originals } from "./restorer.ts";
+import type { MaskSettings } from "./settings.ts";
+
+/** One text under one label, with all that the run has worked out about it. */
+interface Passage {
+  readonly text: string;
+  readonly label: string | undefined;
+  /** What the rules and `detect` found in it. Unset until it has been scanned. */
+  matches?: Occurrence[];
+  /** The version of the known values that `masked` and `masks` were made with. */
+  version: number;
+  masked: string;
+  masks: { substitute: Substitute; known: Known | undefined }[];
+}
+
+/**
+ * Masks the prompts of one run. A prompt is read twice: first to find values in the texts that are new, and then to
+ * replace every known value in all of them, since the last message may give away a value that stands in the first.
+ */
+export class RunMask {
+  readonly #settings: MaskSettings;
+  readonly #known: KnownValues;
+  readonly #memory: Memory;
+  readonly #substitute: (rule: string, value: string) => Substitute;
+  readonly #map = createPromptMapper();
+  readonly #passages = new Map<string | undefined, Map<string, Passage>>();
+  readonly #detected = new Map<string, Match[]>();
+
+  constructor(settings: MaskSettings, secret: string, { tenant, user }: Auth) {
+    // The memory's key has no user in it, because an admin may carry on another's thread.
+    const sign = createSigner(secret, "memory", tenant);
+    this.#settings = settings;
+    this.#known = new KnownValues(new DataView(sign("seed").buffer).getInt32(0));
+    this.#memory = new Memory(sign, this.#known);
+    this.#substitute = createSubstitutes(createSigner(secret, "placeholder", tenant, user ?? null));
+  }
+
+  async mask(prompt: Prompt, ctx: MaskContext): Promise<{ prompt: Prompt; memory?: string[]; originals: Originals }> {
+    const listed = this.#settings.valuesOf ? await askValues(this.#settings.valuesOf, ctx) : [];
+    const pace = stopWith(ctx.signal, createPacer());
+    await this.#memory.read(ctx.memory, pace);
+    for (const [i, value] of listed.entries()) {
+      if (value !== "") this.#learn(`values[${i}]`, value, true);
+      await pace();
+    }
+
+    const unscanned = new Set<Passage>();
+    const collect = (text: string, _key?: string, label?: string) => {
+      const passage = this.#passage(text, label);
+      if (!passage.matches) unscanned.add(passage);
+      return text;
+    };
+    await this.#map(prompt, collect, pace);
+    await this.#detect(unscanned, ctx, pace);
+    for (const passage of unscanned) await this.#scan(passage, pace);
+
+    const originals = new Originals();
+    const send = ({ masked, masks }: Passage) => {
+      for (const { substitute, known } of masks) {
+        originals.set(substitute.placeholder, substitute.value);
+        countMatch(ctx, substitute.rule);
+        if (known) this.#memory.use(known);
+      }
+      return masked;
+    };
+    const replace = (text: string, _key?: string, label?: string) => {
+      const passage = this.#passage(text, label);
+      return passage.version === this.#known.version ? send(passage) : this.#render(passage, pace).then(send);
+    };
+    return { prompt: await this.#map(prompt, replace, pace), memory: await this.#memory.write(pace), originals };
+  }
+
+  #passage(text: string, label: string | undefined): Passage {
+    const texts = this.#passages.get(label) ?? new Map<string, Passage>();
+    if (texts.size === 0) this.#passages.set(label, texts);
+    let passage = texts.get(text);
+    if (!passage) {
+      // At version 0 nothing has been found anywhere, so the text as it is is right.
+      passage = { text, label, version: 0, masked: text, masks: [] };
+      texts.set(text, passage);
+    }
+    return passage;
+  }
+
+  async #detect(passages: Set<Passage>, ctx: MaskContext, pace: Pacer): Promise<void> {
+    const { detect } = this.#settings;
+    if (!detect) return;
+    const texts = new Set<string>();
+    for (const { text } of passages) if (!this.#detected.has(text) && text.trim() !== "") texts.add(text);
+    for (const [text, matches] of await askDetect(detect, [...texts], ctx, pace)) this.#detected.set(text, matches);
+  }
+
+  async #scan(passage: Passage, pace: Pacer): Promise<void> {
+    const { text, label } = passage;
+    const scanner = this.#settings.detector.open(label);
+    for (let at = 0; at < text.length; at += SLICE_LENGTH) {
+      scanner.push(text.slice(at, at + SLICE_LENGTH));
+      await pace();
+    }
+    const matches: Occurrence[] = [];
+    for (const { rule, start, end } of [...scanner.end(), ...(this.#detected.get(text) ?? [])]) {
+      const value = text.slice(start, end);
+      if (looksLikePlaceholder(value)) continue;
+      const known = this.#learn(rule, value);
+      matches.push({ rule: known.rule, start, end, known });
+      await pace();
+    }
+    passage.matches = matches;
+  }
+
+  /** Makes a value known, along with the forms that it has inside and outside of JSON text. */
+  #learn(rule: string, value: string, anywhere = false): Known {
+    const known = this.#learnForm(rule, value, anywhere);
+    for (const form of otherForms(value)) this.#learnForm(rule, form, anywhere);
+    return known;
+  }
+
+  #learnForm(rule: string, value: string, anywhere: boolean): Known {
+    const outline = this.#known.outline(value);
+    let known = this.#known.like(outline).find((one) => one.is(value));
+    if (!known) {
+      // A rule that finds the value with no context names it in every call, and then it need not be remembered.
+      const [alone] = value.length <= SLICE_LENGTH ? this.#settings.detector.find(value) : [];
+      const evident = alone?.start === 0 && alone.end === value.length;
+      known = { ...outline, rule: evident ? alone.rule : rule, is: (text) => text === value };
+      this.#known.add(known);
+      if (!evident) this.#memory.add(known, value);
+    }
+    if (anywhere && !known.anywhere) {
+      known.anywhere = true;
+      this.#known.version++;
+    }
+    return known;
+  }
+
+  async #render(passage: Passage, pace: Pacer): Promise<Passage> {
+    const { text, matches = [] } = passage;
+    const found = [...matches, ...(await this.#known.find(text, pace))];
+    const masks: Passage["masks"] = [];
+    let masked = "";
+    let at = 0;
+    for (const { rule, start, end, known } of found.sort((a, b) => a.start - b.start || b.end - a.end)) {
+      if (end <= at) continue;
+      // Where two values overlap, what is left of the second gets a placeholder of its own.
+      const substitute = this.#substitute(rule, text.slice(Math.max(at, start), end));
+      masks.push({ substitute, known });
+      masked += text.slice(at, start) + substitute.placeholder;
+      at = end;
+      await pace();
+    }
+    return Object.assign(passage, { version: this.#known.version, masked: masked + text.slice(at), masks });
+  }
+}
+
+/** A value as JSON text would write it; and if it was found in JSON text, as it is once that is parsed. */
+function otherForms(value: string): string[] {
+  const escaped = JSON.stringify(value).slice(1, -1);
+  if (escaped === value) return [];
+  try {
+    const parsed: string = JSON.parse(`"${value}"`);
+    return parsed.trim() === "" ? [escaped] : [escaped, parsed];
+  } catch {
+    return [escaped];
+  }
+}
+
+/** A run that has stopped should not go on scanning a large prompt. */
+function stopWith(signal: AbortSignal, pace: Pacer): Pacer {
+  return () => pace()?.then(() => signal.throwIfAborted());
+}
