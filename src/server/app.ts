@@ -1,17 +1,18 @@
 import { Hono } from "hono";
-import { cors } from "hono/cors";
 import { TrieRouter } from "hono/router/trie-router";
 import { type CheckedConfig, type ConfigSource, readConfig } from "../runtime/config/config.ts";
+import { createLog } from "../runtime/process/log.ts";
 import { createRuntime, type Runtime } from "../runtime/runtime.ts";
 import { Refusal } from "../schema/errors.ts";
 import { ANYONE, createAuthenticator } from "./auth.ts";
 import { addConsoleRoutes } from "./console.ts";
 import type { Env } from "./env.ts";
 import { addOpenApiRoutes } from "./openapi/routes.ts";
-import { allowedOrigins, createOriginGuard } from "./origin.ts";
+import { createCors, createOriginGuard } from "./origin.ts";
 import { addProtocolRoutes } from "./protocols/routes.ts";
 import { refuse } from "./respond.ts";
 import { addRoutes } from "./routes.ts";
+import { limitIdleReader } from "./sse.ts";
 
 export interface App {
   /** A Hono app, to mount in another. */
@@ -33,20 +34,20 @@ export async function createApp(source: ConfigSource): Promise<App> {
 
 /** `createApp` for a configuration that is already checked, with what the CLI needs to know of it. */
 export async function createServer(config: CheckedConfig): Promise<App & { runtime: Runtime; open: boolean }> {
-  const authenticate = createAuthenticator(config.auth);
+  const authenticate = createAuthenticator(config.auth, createLog(config.log));
   const guard = createOriginGuard(config, !authenticate);
-  const origins = allowedOrigins(config.cors);
+  const cors = createCors(config.cors);
   const runtime = await createRuntime(config);
 
   const app = new Hono<Env>({ router: new TrieRouter() });
-  const exposeHeaders = ["x-run-id", "x-thread-id", "x-request-id", "x-should-retry", "retry-after"];
   for (const path of [...KEYED, ...PUBLIC]) {
-    if (origins.length > 0)
-      app.use(path, cors({ origin: origins.includes("*") ? "*" : origins, exposeHeaders, maxAge: 600 }));
+    if (cors) app.use(path, cors);
     app.use(path, async (c, next) => {
       guard(c.req.raw);
       if (KEYED.includes(path)) c.set("auth", authenticate ? await authenticate(c.req.raw) : ANYONE);
       await next();
+      // Only Bun can be told to cut a connection, and only after some seconds.
+      limitIdleReader(c.res, runtime.limits.readerIdleMs, () => c.env?.timeout?.(c.req.raw, 1));
     });
   }
 
@@ -60,7 +61,7 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
   });
 
   app.notFound((c) => refuse(new Refusal("not_found", `no such route: ${c.req.method} ${c.req.path.slice(0, 200)}`)));
-  app.onError((error) => refuse(runtime.refusal(error)));
+  app.onError((error, c) => (c.var.refuse ?? refuse)(runtime.refusal(error)));
 
   return {
     app: app as unknown as Hono,

@@ -1,7 +1,9 @@
 import type { Auth, Config } from "../runtime/config/config.ts";
-import { type Tenant, TenantShape } from "../runtime/config/identity.ts";
+import type { Tenant } from "../runtime/config/identity.ts";
+import { createLog, type Log } from "../runtime/process/log.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
 import type { Awaitable } from "../util/awaitable.ts";
+import { createIdentifier } from "./identify.ts";
 
 /** Says who a request is from, or throws a `Refusal`. */
 export type Authenticate = (request: Request) => Awaitable<Auth>;
@@ -9,13 +11,14 @@ export type Authenticate = (request: Request) => Awaitable<Auth>;
 export const ANYONE: Auth = Object.freeze({ tenant: "default", canApprove: true });
 
 /** Undefined if neither the startup module nor `HOOKLINE_API_KEYS` asks for any. With both, either lets a request in. */
-export function createAuthenticator(auth: Config["auth"]): Authenticate | undefined {
+export function createAuthenticator(auth: Config["auth"], log: Log = createLog()): Authenticate | undefined {
   const fromEnvironment = parseKeys(environment("HOOKLINE_API_KEYS"));
   if (auth === undefined && fromEnvironment.length === 0) return undefined;
   const keys = [...(typeof auth === "object" ? Object.entries(auth.apiKeys) : []), ...fromEnvironment];
+  const identify = createIdentifier(log);
 
   return async (request) => {
-    const given = /^Bearer +(\S+)$/i.exec(request.headers.get("authorization") ?? "")?.[1];
+    const given = presentedKey(request);
     let tenant: Tenant | null | undefined;
     // Every key is compared in full, so the time taken tells nothing of any of them.
     for (const [key, owner] of keys) if (sameKey(key, given ?? "")) tenant = owner;
@@ -23,11 +26,13 @@ export function createAuthenticator(auth: Config["auth"]): Authenticate | undefi
     if (!tenant) {
       throw new Refusal("unauthorized", given ? "the key is not valid" : "send a key as Authorization: Bearer <key>");
     }
-    const checked = TenantShape.parse(tenant);
-    return typeof checked === "string"
-      ? { tenant: checked, canApprove: true }
-      : { ...checked, canApprove: checked.canApprove ?? true };
+    return identify(tenant);
   };
+}
+
+/** The bearer token, or else `x-api-key`, which is where Anthropic's clients put it. */
+export function presentedKey({ headers }: Request): string | undefined {
+  return /^Bearer +(\S+)$/i.exec(headers.get("authorization") ?? "")?.[1] ?? (headers.get("x-api-key") || undefined);
 }
 
 /** Hono handles only errors, and lets anything else that is thrown reach the platform, which may show it. */

@@ -1,7 +1,28 @@
+import type { MiddlewareHandler } from "hono";
+import { cors as corsHeaders } from "hono/cors";
 import type { Config } from "../runtime/config/config.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
 
 const LOOPBACK = /^(localhost|.+\.localhost|127(\.\d{1,3}){3}|\[::1\])$/;
+
+const READS = ["GET", "HEAD", "OPTIONS"];
+
+/** The schemes for which a browser adds `Authorization` by itself, as it does a cookie. */
+const BROWSER_SCHEME = /^(basic|digest|negotiate|ntlm)\b/i;
+
+const EXPOSED = ["x-run-id", "x-thread-id", "x-request-id", "x-should-retry", "x-hookline-ignored", "retry-after"];
+
+/** The CORS headers, if any origin is listed. Only an origin that is named may send credentials. */
+export function createCors(cors: Config["cors"]): MiddlewareHandler | undefined {
+  const origins = allowedOrigins(cors);
+  if (origins.length === 0) return undefined;
+  const named = origins.filter((origin) => origin !== "*");
+  const common = { exposeHeaders: EXPOSED, maxAge: 600 };
+  if (named.length === 0) return corsHeaders({ ...common, origin: "*" });
+  const forNamed = corsHeaders({ ...common, origin: named, credentials: true });
+  const forOthers = corsHeaders({ ...common, origin: () => (origins.includes("*") ? "*" : null) });
+  return (c, next) => (named.includes(c.req.header("origin") ?? "") ? forNamed : forOthers)(c, next);
+}
 
 export function allowedOrigins(cors: Config["cors"]): string[] {
   return [cors ?? []].flat().map((origin, i) => {
@@ -14,7 +35,8 @@ export function allowedOrigins(cors: Config["cors"]): string[] {
 
 /**
  * With no auth, any page that the user has open could reach a server on their machine: by a form post, which the
- * Origin check stops, or by pointing its own host name at loopback, which the Host check stops.
+ * Origin check stops, or by pointing its own host name at loopback, which the Host check stops. With auth, a
+ * page could do the same with the credentials that the browser adds for it.
  */
 export function createOriginGuard(
   config: Pick<Config, "cors" | "allowedHosts">,
@@ -35,5 +57,28 @@ export function createOriginGuard(
     if (origin !== null && origin !== `http://${host}` && origin !== `https://${host}` && !origins.includes(origin)) {
       throw new Refusal("forbidden_origin", "this Origin is not allowed; list it in cors, or set auth");
     }
+    if (
+      !open &&
+      !READS.includes(request.method) &&
+      hasBrowserCredentials(request) &&
+      isForeign(request, host, origins)
+    ) {
+      throw new Refusal("forbidden_origin", "this Origin may not use the browser's credentials; name it in cors");
+    }
   };
+}
+
+function hasBrowserCredentials({ headers }: Request): boolean {
+  const authorization = headers.get("authorization");
+  return authorization ? BROWSER_SCHEME.test(authorization) : headers.has("cookie");
+}
+
+function isForeign({ headers }: Request, host: string, origins: string[]): boolean {
+  const origin = headers.get("origin");
+  if (origin !== null && origin !== "*" && origins.includes(origin)) return false;
+  // The browser's own word holds behind a proxy that rewrites Host. A sibling subdomain is "same-site", and foreign.
+  const site = headers.get("sec-fetch-site");
+  if (site !== null) return site !== "same-origin" && site !== "none";
+  // Over plain HTTP a browser sends only Origin. With neither header, this is no browser.
+  return origin !== null && origin !== `http://${host}` && origin !== `https://${host}`;
 }

@@ -5,6 +5,9 @@ import { isTerminal } from "../schema/events.ts";
 /** Well inside the 10 s after which Bun, and some proxies, drop a silent connection. */
 const PING_MS = 5000;
 
+/** A long batch is written in slices, so that a reader holds no second copy of it, and a slow one is seen to be reading. */
+const SLICE = 65_536;
+
 const HEADERS = {
   "content-type": "text/event-stream",
   "cache-control": "no-cache, no-transform",
@@ -32,52 +35,92 @@ export interface StreamOptions {
   greet?: boolean;
 }
 
+type LimitIdle = (idleMs: number, disconnect: () => void) => void;
+
+const streams = new WeakMap<object, LimitIdle>();
+
+/** If this response is a stream of frames, a client that takes none of it for `idleMs` has left, and is disconnected. */
+export function limitIdleReader(response: Response, idleMs: number, disconnect: () => void): void {
+  if (response.headers.get("content-type") !== HEADERS["content-type"] || !response.body) return;
+  streams.get(response.body)?.(idleMs, disconnect);
+}
+
 /** One write for each batch, and the next batch is asked for only when the client has room for it. */
 export function streamResponse({ feed, encode, headers, metrics, greet }: StreamOptions): Response {
+  let controller: ReadableStreamDefaultController<Uint8Array>;
   let open = true;
+  let unsent = "";
+  let ending = false;
   let lastWrite = Date.now();
+  let idleMs = Number.POSITIVE_INFINITY;
+  let disconnect: (() => void) | undefined;
   let timer: ReturnType<typeof setTimeout> | undefined;
+
   const finish = () => {
     if (!open) return;
     open = false;
+    unsent = "";
     clearTimeout(timer);
     metrics.openStreams--;
     feed.close();
   };
-  const write = (controller: ReadableStreamDefaultController<Uint8Array>, text: string) => {
+  const write = (text: string) => {
     lastWrite = Date.now();
     controller.enqueue(utf8.encode(text));
   };
+  // One timer serves both pings and the idle limit, so that a write need not touch it.
+  const tick = () => {
+    const untaken = controller.desiredSize !== 1;
+    const quietMs = Date.now() - lastWrite;
+    if (untaken && quietMs >= idleMs) {
+      finish();
+      controller.close();
+      return disconnect?.();
+    }
+    // A ping must not land between the slices of a frame.
+    if (!untaken && unsent === "" && quietMs >= PING_MS) write(": ping\n\n");
+    const dueMs = lastWrite + (untaken ? idleMs : PING_MS) - Date.now();
+    timer = setTimeout(tick, Math.max(1, Math.min(dueMs, idleMs, PING_MS)));
+  };
 
   const body = new ReadableStream<Uint8Array>({
-    start(controller) {
+    start(given) {
+      controller = given;
       metrics.openStreams++;
-      const ping = () => {
-        if (Date.now() - lastWrite >= PING_MS) {
-          // A client that is not reading needs no ping.
-          if (controller.desiredSize === 1) write(controller, ": ping\n\n");
-          else lastWrite = Date.now();
-        }
-        timer = setTimeout(ping, lastWrite + PING_MS - Date.now());
-      };
-      timer = setTimeout(ping, PING_MS);
-      if (greet) write(controller, ": ping\n\n");
+      timer = setTimeout(tick, PING_MS);
+      if (greet) write(": ping\n\n");
     },
-    async pull(controller) {
-      for (;;) {
+    async pull() {
+      while (unsent === "" && !ending) {
         const batch = await feed.next();
         if (!open) return;
-        const text = batch ? encode(batch) : "";
-        if (text !== "") write(controller, text);
-        // Closing at once lets the end of the response share a packet with the terminal frame.
-        if (!batch || isTerminal(batch.frames.at(-1))) {
-          finish();
-          return controller.close();
-        }
-        if (text !== "") return;
+        unsent = batch ? encode(batch) : "";
+        ending = !batch || isTerminal(batch.frames.at(-1));
+      }
+      const end = sliceEnd(unsent);
+      const slice = unsent.slice(0, end);
+      unsent = unsent.slice(end);
+      if (slice !== "") write(slice);
+      // Closing at once lets the end of the response share a packet with the terminal frame.
+      if (open && ending && unsent === "") {
+        finish();
+        controller.close();
       }
     },
     cancel: finish,
   });
+  streams.set(body, (ms, cut) => {
+    idleMs = ms;
+    disconnect = cut;
+    if (!open || ms >= PING_MS) return;
+    clearTimeout(timer);
+    timer = setTimeout(tick, ms);
+  });
   return new Response(body, { headers: { ...HEADERS, ...headers } });
+}
+
+/** Never between the halves of a surrogate pair. */
+function sliceEnd(text: string): number {
+  if (text.length <= SLICE) return text.length;
+  return (text.codePointAt(SLICE - 1) ?? 0) > 0xffff ? SLICE + 1 : SLICE;
 }

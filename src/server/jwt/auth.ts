@@ -1,0 +1,93 @@
+import { errors, type JWTPayload, type JWTVerifyGetKey, type JWTVerifyOptions, jwtVerify } from "jose";
+import * as z from "zod";
+import type { Identity } from "../../runtime/config/identity.ts";
+import { ConfigError, Refusal } from "../../schema/errors.ts";
+import type { Awaitable } from "../../util/awaitable.ts";
+import { presentedKey } from "../auth.ts";
+import { remoteKeys } from "./keys.ts";
+
+export interface JwtAuthOptions {
+  /** Where the issuer publishes its public keys. Give this or `secret`. */
+  jwksUrl?: string | URL;
+  /** A shared secret of at least 32 bytes. */
+  secret?: string | Uint8Array;
+  issuer: string | string[];
+  audience: string | string[];
+  /** Maps a verified token to its caller. A field that it leaves out keeps its default; null refuses the token. */
+  identity?(payload: JWTPayload, token: string): Awaitable<Partial<Identity> | string | null | undefined>;
+}
+
+/** The kind of key decides the algorithms, so that a token cannot have a public key used as a secret. */
+const SHARED = ["HS256", "HS384", "HS512"];
+const PUBLIC = ["RS", "PS", "ES"]
+  .flatMap((kind) => [`${kind}256`, `${kind}384`, `${kind}512`])
+  .concat("EdDSA", "Ed25519");
+
+const Names = z.union([z.string().min(1), z.array(z.string().min(1)).min(1)], "Must be a name, or a list of names");
+
+const OptionsShape = z
+  .strictObject({
+    jwksUrl: z.coerce
+      .string()
+      .pipe(z.url({ protocol: /^https?$/, error: "Must be an http or https URL" }))
+      .optional(),
+    secret: z
+      .union([z.string().transform((text) => new TextEncoder().encode(text)), z.instanceof(Uint8Array)])
+      .refine((bytes) => bytes.length >= 32, "Must be at least 32 bytes; `openssl rand -hex 32` makes one")
+      .refine((bytes) => !new TextDecoder().decode(bytes).includes("-----BEGIN"), "Is a PEM key; use jwksUrl")
+      .optional(),
+    issuer: Names,
+    audience: Names,
+    identity: z.custom((value) => typeof value === "function", "Must be a function").optional(),
+  })
+  .refine(({ jwksUrl, secret }) => !jwksUrl !== !secret, "Give either jwksUrl or secret");
+
+/** An `auth` for signed tokens. By default the tenant is `default`, the user `sub`, the role `user` and the claims the payload. */
+export function jwtAuth(options: JwtAuthOptions): (request: Request) => Promise<Identity | null> {
+  const checked = OptionsShape.safeParse(options);
+  if (!checked.success) {
+    const mistakes = checked.error.issues.map(({ path, message }) => [...path, message].join(": "));
+    throw new ConfigError(`jwtAuth(): ${mistakes.join("; ")}`);
+  }
+  const { jwksUrl, secret, issuer, audience } = checked.data;
+  const key: JWTVerifyGetKey = secret ? () => secret : remoteKeys(new URL(String(jwksUrl)));
+  const rules = { issuer, audience, algorithms: secret ? SHARED : PUBLIC };
+
+  return async (request) => {
+    const token = presentedKey(request);
+    if (!token) return null;
+    const payload = await verify(token, key, rules).catch(refuseToken);
+    const mapped = options.identity ? await options.identity(payload, token) : {};
+    if (!mapped) return null;
+    const given = typeof mapped === "string" ? { tenant: mapped } : mapped;
+    // A tenant or user that was mapped from a missing claim must not fall back, and so be shared with other callers.
+    const { tenant, user } = { tenant: "default", user: payload.sub, ...given };
+    const role = given.role ?? "user";
+    if (!tenant) throw new Refusal("unauthorized", "the token names no tenant");
+    if (user === undefined ? role !== "admin" : !user || typeof user !== "string") {
+      throw new Refusal("unauthorized", "the token names no user");
+    }
+    return { ...given, tenant, user, role, claims: given.claims ?? payload };
+  };
+}
+
+async function verify(token: string, key: JWTVerifyGetKey, rules: JWTVerifyOptions): Promise<JWTPayload> {
+  try {
+    return (await jwtVerify(token, key, rules)).payload;
+  } catch (error) {
+    if (!(error instanceof errors.JWKSMultipleMatchingKeys)) throw error;
+    // A token with no `kid` may be from any of the keys.
+    for await (const candidate of error) {
+      const verified = await jwtVerify(token, candidate, rules).catch(() => undefined);
+      if (verified) return verified.payload;
+    }
+    throw error;
+  }
+}
+
+function refuseToken(error: unknown): never {
+  if (error instanceof Refusal) throw error;
+  if (error instanceof errors.JWTExpired) throw new Refusal("unauthorized", "the token has expired");
+  const part = error instanceof errors.JWTClaimValidationFailed ? `the token's "${error.claim}"` : "the token";
+  throw new Refusal("unauthorized", `${part} is not valid`);
+}
