@@ -20,6 +20,7 @@ const FLUSH_MS = 1000;
 export async function serve(args: string[]): Promise<number> {
   const settings = readSettings(args);
   if (!settings) return 0;
+  if (settings.watch) return (await import("./watch.ts")).watch(settings.config, args);
   const { host, drainMs } = settings;
   const config = await loadConfig(settings.config);
   const exposed = !LOOPBACK.test(host) && !createAuthenticator(config.auth);

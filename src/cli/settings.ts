@@ -14,6 +14,7 @@ const HELP = `Usage: hookline serve [options]
                     (HOOKLINE_DB; default the module's store, or .hookline/hookline.db)
   --no-auth         Listen beyond loopback even though no auth is configured
   --drain SECONDS   How long runs get to finish after SIGTERM or SIGINT (default 8)
+  --watch           Restart when the module, or a file that it imports, changes
 
 A flag wins over its variable, and a variable over the module. HOOKLINE_API_KEYS=key:tenant,… turns auth on.`;
 
@@ -24,6 +25,7 @@ const FLAGS = {
   db: "string",
   "no-auth": "boolean",
   drain: "string",
+  watch: "boolean",
 } as const;
 
 export interface Settings extends Address {
@@ -31,6 +33,7 @@ export interface Settings extends Address {
   db: string | undefined;
   noAuth: boolean;
   drainMs: number;
+  watch: boolean;
 }
 
 /** What `serve` was told by its flags and the environment. Null if it was only asked for help. */
@@ -50,6 +53,7 @@ export function readSettings(args: string[]): Settings | null {
     db,
     noAuth: flags["no-auth"] === true,
     drainMs: Number(drain) * 1000,
+    watch: flags.watch === true,
   };
 }
 
