@@ -1,3 +1,6 @@
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import { fileURLToPath } from "node:url";
 import { describeThrown, type Log } from "../runtime/process/log.ts";
 
 /** The shell's convention: 128 and the signal's number. */
@@ -25,6 +28,26 @@ export function stopSignal(): Promise<string> {
  * and print a message that has passed no filter.
  */
 export function surviveStrayErrors(log: Log): void {
-  process.on("unhandledRejection", (thrown) => log("error", "unhandled rejection", { error: describeThrown(thrown) }));
-  process.on("uncaughtException", (thrown) => log("error", "uncaught exception", { error: describeThrown(thrown) }));
+  process.on("unhandledRejection", (thrown) => log("error", "unhandled rejection", { error: locate(thrown) }));
+  process.on("uncaughtException", (thrown) => log("error", "uncaught exception", { error: locate(thrown) }));
+}
+
+const BUILT_IN = [TypeError, RangeError, SyntaxError, ReferenceError, URIError, EvalError, AggregateError, Error];
+
+/**
+ * Code that a model wrote can name its functions, its classes and, with `sourceURL`, its file. So this gives only the
+ * built-in class, and places in files that exist.
+ */
+function locate(thrown: unknown): { class: string; stack: string[] } {
+  try {
+    const stack = describeThrown(thrown).stack.flatMap((frame) => {
+      const [, file, position] =
+        /(?:^at (?:async )?|\()((?:file:|\/|[A-Za-z]:\\).*?)((?::\d{1,6}){1,2})\)?$/.exec(frame) ?? [];
+      const path = file?.startsWith("file:") ? fileURLToPath(file) : file && resolve(file);
+      return path && existsSync(path) ? [`at ${path}${position}`] : [];
+    });
+    return { class: BUILT_IN.find((kind) => thrown instanceof kind)?.name ?? typeof thrown, stack };
+  } catch {
+    return { class: typeof thrown, stack: [] };
+  }
 }

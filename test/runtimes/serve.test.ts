@@ -21,7 +21,10 @@ const stray = tool({
   description: "",
   input: z.object({}),
   run() {
-    Promise.reject(new RangeError("private-" + "rejection"));
+    const named = { ["private-" + "function"]: () => new Named("private-" + "rejection") };
+    class Named extends RangeError {}
+    Object.defineProperty(Named, "name", { value: "private-" + "class" });
+    Promise.reject(Object.values(named)[0]());
     setTimeout(() => { throw new TypeError("private-" + "exception"); });
     return "ok";
   },
@@ -206,8 +209,9 @@ describe.concurrent("hookline serve", () => {
     await stream.until("text.delta");
     void server.kill("SIGTERM");
     await server.printed(/shutting down/);
-    await sleep(300);
-    expect(await server.kill("SIGTERM")).toBe(143);
+    // One that comes straight after the first is taken for its echo.
+    const again = setInterval(() => server.kill("SIGTERM"), 50);
+    expect(await server.exited.finally(() => clearInterval(again))).toBe(143);
 
     const { server: next } = await start(context, script, { runtime, cwd: server.cwd });
     expect(await next.get(`/v1/runs/${stream.runId}`)).toMatchObject({ error: { code: "interrupted" } });
