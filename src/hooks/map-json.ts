@@ -7,28 +7,30 @@ import { labelElements, labelOfEntry } from "./redact/labels.ts";
 export type Rewrite = (text: string, key?: string, label?: string) => Awaitable<string>;
 
 /** A generator, because it stops only when there is a promise to wait for, where an async function stops at every call. */
-type Walk<T> = Generator<PromiseLike<unknown>, T, unknown>;
+type Walk<T> = Generator<PromiseLike<unknown>, T, Json>;
 
 /** Rewrites every string, key and number, one at a time and in order. A number that is changed becomes a string. */
 export async function mapJson(root: Json, rewrite: Rewrite, pace: Pacer): Promise<Json> {
-  function* walk(value: Json, key?: string, label?: string): Walk<Json> {
-    let mapped = value;
-    if (typeof value === "string" || typeof value === "number") {
-      const text = String(value);
-      const pending = rewrite(text, key, label);
-      const rewritten = isPromise(pending) ? ((yield pending) as string) : pending;
-      if (rewritten !== text) mapped = rewritten;
-    } else if (Array.isArray(value)) mapped = yield* walkArray(value, key, label);
-    else if (typeof value === "object" && value !== null) mapped = yield* walkObject(value);
-    const turn = pace();
-    if (turn) yield turn;
-    return mapped;
+  /** A scalar is rewritten with no generator of its own, since most values are scalars. */
+  function scalar(value: Json, key?: string, label?: string): Awaitable<Json> {
+    if (value === null || typeof value === "boolean") return value;
+    const text = String(value);
+    const rewritten = rewrite(text, key, label);
+    if (typeof rewritten === "string") return rewritten === text ? value : rewritten;
+    return rewritten.then((out) => (out === text ? value : out));
   }
 
   function* walkArray(array: Json[], key?: string, label?: string): Walk<Json[]> {
     const labelOf = labelElements(label);
     const mapped: Json[] = [];
-    for (const element of array) mapped.push(yield* walk(element, key, labelOf(element)));
+    for (const element of array) {
+      const child = isContainer(element)
+        ? yield* walk(element, key, labelOf(element))
+        : scalar(element, key, labelOf(element));
+      mapped.push(isPromise(child) ? yield child : child);
+      const turn = pace();
+      if (turn) yield turn;
+    }
     return mapped;
   }
 
@@ -36,19 +38,33 @@ export async function mapJson(root: Json, rewrite: Rewrite, pace: Pacer): Promis
     const mapped: JsonObject = {};
     let count = 0;
     for (const key of Object.keys(object)) {
-      const rewritten = (yield* walk(key)) as string;
+      const pending = rewrite(key);
+      const rewritten = typeof pending === "string" ? pending : ((yield pending) as string);
       // Two keys may be rewritten to the same text, and neither value should be lost.
       let free = rewritten;
       for (let n = ++count; Object.hasOwn(mapped, free); n++) free = `${rewritten} (${n})`;
-      define(mapped, free, yield* walk(object[key] as Json, key, labelOfEntry(object, key)));
+      const value = object[key] as Json;
+      const label = labelOfEntry(object, key);
+      const child = isContainer(value) ? yield* walk(value, key, label) : scalar(value, key, label);
+      define(mapped, free, isPromise(child) ? yield child : child);
+      const turn = pace();
+      if (turn) yield turn;
     }
     return mapped;
   }
 
-  const steps = walk(root);
+  function walk(value: Json[] | JsonObject, key?: string, label?: string): Walk<Json> {
+    return Array.isArray(value) ? walkArray(value, key, label) : walkObject(value);
+  }
+
+  const steps = walkArray([root]);
   let step = steps.next();
-  while (!step.done) step = steps.next(await step.value);
-  return step.value;
+  while (!step.done) step = steps.next((await step.value) as Json);
+  return step.value[0] as Json;
+}
+
+function isContainer(value: Json): value is Json[] | JsonObject {
+  return typeof value === "object" && value !== null;
 }
 
 /** Assigning to `__proto__` would set the prototype. */

@@ -2,6 +2,7 @@ import * as z from "zod";
 import { LONGEST_TIMER_MS } from "../schema/timeout.ts";
 import { parseOptions } from "../util/mistakes.ts";
 import { HookError } from "./errors.ts";
+import { SLICEABLE } from "./pace.ts";
 import { Channels } from "./text-options.ts";
 import type { Block, Channel, Hook, TextContext, Verdict } from "./types.ts";
 import { createSplitter } from "./units.ts";
@@ -20,7 +21,7 @@ export interface ModerateOptions {
   channels?: readonly Channel[];
   /** The default is `moderate`. */
   name?: string;
-  /** How long the checks for one delta may take together. The default is 30,000. */
+  /** How long the checks for one delta, or for 4,096 characters of a longer text, may take together. The default is 30,000. */
   timeoutMs?: number;
 }
 
@@ -58,6 +59,7 @@ export function moderate(options: ModerateOptions): Hook {
       if (!channels.includes(ctx.channel)) return undefined;
       const splitter = createSplitter(unit, maxHold ?? MAX_HOLD[unit]);
       return {
+        [SLICEABLE]: true,
         push(text) {
           const units = splitter.push(text);
           return units.length > 0 ? judge(units, ctx) : "";

@@ -4,6 +4,9 @@ const TURN_MS = 2;
 /** How much of a long text is read between two looks at the clock. */
 export const SLICE_LENGTH = 4096;
 
+/** Marks one of hookline's own filters, which gives the same result however its text is cut. */
+export const SLICEABLE: unique symbol = Symbol.for("hookline.sliceable");
+
 /** Call it after each piece of work, and await what it gives, if anything. */
 export type Pacer = () => Promise<void> | undefined;
 
@@ -14,7 +17,8 @@ const defer: (resume: () => void) => unknown =
 /** Shared by all pacers, since many short jobs in a row keep the event loop as one long job does. */
 let spent = 0;
 
-export function createPacer(): Pacer {
+/** With a `signal`, a turn rejects once that is aborted. */
+export function createPacer(signal?: AbortSignal): Pacer {
   let last = performance.now();
   return () => {
     const now = performance.now();
@@ -22,10 +26,11 @@ export function createPacer(): Pacer {
     last = now;
     if (spent < TURN_MS) return undefined;
     spent = 0;
-    return new Promise((resolve) =>
+    return new Promise((resolve, reject) =>
       defer(() => {
         last = performance.now();
-        resolve();
+        if (signal?.aborted) reject(signal.reason);
+        else resolve();
       }),
     );
   };

@@ -1,9 +1,14 @@
 import type { Json } from "../schema/json.ts";
 import { type Awaitable, isPromise } from "../util/awaitable.ts";
-import { sleep } from "../util/sleep.ts";
 import type { Handler } from "./handler.ts";
+import { mapJson } from "./map-json.ts";
+import { createPacer, SLICE_LENGTH, SLICEABLE } from "./pace.ts";
+import { LABEL } from "./redact/labels.ts";
 import { TRACE } from "./tally.ts";
 import type { Channel, TextFilter } from "./types.ts";
+
+// Every delta and every string of a result comes through here, so each step stays synchronous until a hook returns a
+// promise.
 
 interface Stage {
   handler: Handler;
@@ -15,44 +20,33 @@ interface Stage {
 /** The filters of one block or string, each feeding the next. */
 export type Pipeline = readonly Stage[];
 
-/** Asks each `onText` hook for a filter. */
-export async function openPipeline(handlers: readonly Handler[], channel: Channel): Promise<Pipeline> {
-  const stages: Stage[] = [];
-  for (const handler of handlers) {
-    const filter = await handler.call(
-      handler.hook,
-      handler.hook.onText,
-      handler.contextWith({ channel, [TRACE]: handler.trace }),
-    );
-    if (filter === undefined) continue;
-    if (!isFilter(filter)) throw handler.nonsense();
-    stages.push({ handler, filter, owed: "" });
-  }
-  return stages;
+/** Where a text stands. */
+interface Place {
+  channel: Channel;
+  key?: string;
+  label?: string;
 }
 
-/** Gives what may go out now. It stays synchronous until a filter returns a promise. */
+/** Asks each `onText` hook for a filter. */
+export async function openPipeline(handlers: readonly Handler[], channel: Channel): Promise<Pipeline> {
+  return open(handlers, { channel });
+}
+
+/** Gives what may go out now. */
 export function pushText(pipeline: Pipeline, input: string, from = 0): Awaitable<string> {
   let text = input;
   for (let i = from; text !== "" && i < pipeline.length; i++) {
     const stage = pipeline[i] as Stage;
-    const pushed = text;
-    const returned = stage.handler.call(stage.filter, stage.filter.push, pushed);
-    if (isPromise(returned)) return returned.then((out) => pushText(pipeline, accept(stage, pushed, out), i + 1));
-    text = accept(stage, pushed, returned);
+    const released = text.length > SLICE_LENGTH ? pushLong(stage, text) : push(stage, text);
+    if (typeof released !== "string") return released.then((out) => pushText(pipeline, out, i + 1));
+    text = released;
   }
   return text;
 }
 
 /** Flushes each filter through those after it, and gives the rest of the text. */
 export async function flushText(pipeline: Pipeline): Promise<string> {
-  let text = "";
-  for (const [i, stage] of pipeline.entries()) {
-    const rest = accept(stage, "", await stage.handler.call(stage.filter, stage.filter.flush));
-    if (stage.owed) stage.handler.trace.rewrites++;
-    text += await pushText(pipeline, rest, i + 1);
-  }
-  return text;
+  return flush(pipeline, "");
 }
 
 /** Whether a filter may have text that it has not yet let out. One that has rewritten any cannot be told from one that has. */
@@ -62,43 +56,87 @@ export function mayHoldText(pipeline: Pipeline): boolean {
 
 export async function filterString(handlers: readonly Handler[], channel: Channel, text: string): Promise<string> {
   if (text === "" || handlers.length === 0) return text;
-  const pipeline = await openPipeline(handlers, channel);
-  return (await pushText(pipeline, text)) + (await flushText(pipeline));
+  const pace = createPacer();
+  return andThen(filterWhole(handlers, { channel }, text), (filtered) => andThen(pace(), () => filtered));
 }
-
-/** A large value gives the event loop a turn after this many strings, so that other runs go on streaming. */
-const STRINGS_PER_TURN = 2000;
 
 /** Filters every string, key and number whole. A number that a filter changes becomes a string. */
 export async function filterJson(handlers: readonly Handler[], channel: Channel, root: Json): Promise<Json> {
-  let strings = 0;
-  async function filter(text: string): Promise<string> {
-    if (++strings % STRINGS_PER_TURN === 0) await sleep(0);
-    return filterString(handlers, channel, text);
-  }
+  if (handlers.length === 0) return root;
+  return mapJson(
+    root,
+    (text, key, label) => text && filterWhole(handlers, { channel, key, label }, text),
+    createPacer(),
+  );
+}
 
-  async function walk(value: Json): Promise<Json> {
-    if (value === null || typeof value === "boolean") return value;
-    if (typeof value !== "object") {
-      const filtered = await filter(String(value));
-      return filtered === String(value) ? value : filtered;
-    }
-    if (Array.isArray(value)) {
-      const filtered: Json[] = [];
-      for (const child of value) filtered.push(await walk(child));
-      return filtered;
-    }
-    const entries = new Map<string, Json>();
-    for (const [rawKey, child] of Object.entries(value)) {
-      const filtered = await filter(rawKey);
-      // Two keys may be filtered to the same text, and neither value should be lost.
-      let key = filtered;
-      for (let n = entries.size + 1; entries.has(key); n++) key = `${filtered} (${n})`;
-      entries.set(key, await walk(child));
-    }
-    return Object.fromEntries(entries);
+function filterWhole(handlers: readonly Handler[], place: Place, text: string): Awaitable<string> {
+  const pipeline = open(handlers, place);
+  return isPromise(pipeline) ? pipeline.then((opened) => pushAll(opened, text)) : pushAll(pipeline, text);
+}
+
+function pushAll(pipeline: Pipeline, text: string): Awaitable<string> {
+  const released = pushText(pipeline, text);
+  return typeof released === "string" ? flush(pipeline, released) : released.then((out) => flush(pipeline, out));
+}
+
+function open(handlers: readonly Handler[], place: Place, from = 0, stages: Stage[] = []): Awaitable<Pipeline> {
+  for (let i = from; i < handlers.length; i++) {
+    const handler = handlers[i] as Handler;
+    const filter = handler.call(handler.hook, handler.hook.onText, contextFor(handler, place));
+    if (isPromise(filter)) return filter.then((made) => open(handlers, place, i + 1, addStage(stages, handler, made)));
+    addStage(stages, handler, filter);
   }
-  return walk(root);
+  return stages;
+}
+
+function addStage(stages: Stage[], handler: Handler, filter: unknown): Stage[] {
+  if (isFilter(filter)) stages.push({ handler, filter, owed: "" });
+  else if (filter !== undefined) throw handler.nonsense();
+  return stages;
+}
+
+function contextFor(handler: Handler, { channel, key, label }: Place): object {
+  const ctx: Place & { [TRACE]?: unknown; [LABEL]?: string } = handler.contextWith({ channel });
+  ctx[TRACE] = handler.trace;
+  if (key !== undefined) ctx.key = key;
+  if (label !== key) ctx[LABEL] = label;
+  return ctx;
+}
+
+function push(stage: Stage, text: string): Awaitable<string> {
+  const returned = stage.handler.call(stage.filter, stage.filter.push, text);
+  return isPromise(returned) ? returned.then((out) => accept(stage, text, out)) : accept(stage, text, returned);
+}
+
+/** Lets other requests have their turns. A user's filter may count on getting a string whole, so it is never sliced. */
+async function pushLong(stage: Stage, text: string): Promise<string> {
+  const length = SLICEABLE in stage.filter ? SLICE_LENGTH : text.length;
+  const { signal } = stage.handler.ctx;
+  // A run that stops wants no more of a text that it had begun, but what it says afterwards is still filtered.
+  const late = signal.aborted;
+  const pace = createPacer();
+  let released = "";
+  for (let at = 0; at < text.length; at += length) {
+    if (!late) signal.throwIfAborted();
+    released += await push(stage, text.slice(at, at + length));
+    await pace();
+  }
+  return released;
+}
+
+function flush(pipeline: Pipeline, released: string, from = 0): Awaitable<string> {
+  const stage = pipeline[from];
+  if (!stage) return released;
+  return andThen(stage.handler.call(stage.filter, stage.filter.flush), (returned) => {
+    const rest = accept(stage, "", returned);
+    if (stage.owed) stage.handler.trace.rewrites++;
+    return andThen(pushText(pipeline, rest, from + 1), (out) => flush(pipeline, released + out, from + 1));
+  });
+}
+
+function andThen<T, U>(value: Awaitable<T>, next: (value: T) => Awaitable<U>): Awaitable<U> {
+  return isPromise(value) ? value.then(next) : next(value);
 }
 
 /** Checks what a filter gave. For the trace, holding text back is not a rewrite, and a block is rewritten only once. */

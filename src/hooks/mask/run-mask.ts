@@ -48,7 +48,7 @@ export class RunMask {
 
   async mask(prompt: Prompt, ctx: MaskContext): Promise<{ prompt: Prompt; memory?: string[]; originals: Originals }> {
     const listed = this.#settings.valuesOf ? await askValues(this.#settings.valuesOf, ctx) : [];
-    const pace = stopWith(ctx.signal, createPacer());
+    const pace = createPacer(ctx.signal);
     await this.#memory.read(ctx.memory, pace);
     for (const [i, value] of listed.entries()) {
       if (value !== "") this.#learn(`values[${i}]`, value, true);
@@ -173,9 +173,4 @@ function otherForms(value: string): string[] {
   } catch {
     return [escaped];
   }
-}
-
-/** A run that has stopped should not go on scanning a large prompt. */
-function stopWith(signal: AbortSignal, pace: Pacer): Pacer {
-  return () => pace()?.then(() => signal.throwIfAborted());
 }
