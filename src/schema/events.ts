@@ -20,7 +20,14 @@ export type StopReason = z.infer<typeof StopReason>;
 export const FinishReason = z.enum(["stop", "tool_calls", "length", "content_filter", "other"]);
 export type FinishReason = z.infer<typeof FinishReason>;
 
-export const FailureCode = z.enum(["run_event_hook_error", "hook_error", "model_error", "store_error", "interrupted"]);
+export const FailureCode = z.enum([
+  "run_event_hook_error",
+  "hook_error",
+  "model_error",
+  "invalid_output",
+  "store_error",
+  "interrupted",
+]);
 export type FailureCode = z.infer<typeof FailureCode>;
 
 export const Approval = z
@@ -31,9 +38,17 @@ export const Approval = z
     input: Json,
     reason: z.string(),
     altered: z.boolean().describe("A hook changed the name or input shown, so it is not exactly what will run."),
+    by: z.literal("user").optional().describe("The run's own user may decide it."),
   })
   .meta({ id: "Approval" });
 export type Approval = z.infer<typeof Approval>;
+
+export const ToolRequest = z
+  .object({ callId: z.string(), name: z.string(), input: Json })
+  .meta({ id: "ToolRequest", description: "A call that the hooks have let through, for the client to run." });
+export type ToolRequest = z.infer<typeof ToolRequest>;
+
+const object = Json.optional().describe("For typed output, `output` parsed.");
 
 const event = <Type extends string, Shape extends z.ZodRawShape>(type: Type, description: string, shape: Shape) =>
   z.object({ type: z.literal(type), ...shape }).meta({ description });
@@ -72,18 +87,20 @@ export const RunEvent = z.lazy(() =>
         output: Json,
       }),
       event("approval.request", "A call waits for a person's decision.", Approval.shape),
+      event("tool.request", "A call waits for the client to run it.", ToolRequest.shape),
       event("custom", "Sent by `ctx.emit`.", { name: z.string(), data: Json }),
       event("step.end", "The step's model call and tools have finished.", {
         step: count,
         finishReason: FinishReason,
         usage: Usage,
       }),
-      event("output.ready", "The run's output.", { output: z.string() }),
+      event("output.ready", "The run's output.", { output: z.string(), object }),
       event("run.complete", "The run completed or was blocked.", {
         runId: z.string(),
         status: z.enum(["completed", "blocked"]),
         stopReason: StopReason,
         output: z.string(),
+        object,
         usage: Usage,
         reason: z.string().optional().describe("Why the run was blocked."),
       }),
@@ -113,6 +130,7 @@ export const EVENT_TYPES = Object.keys({
   "tool.call": true,
   "tool.result": true,
   "approval.request": true,
+  "tool.request": true,
   custom: true,
   "step.end": true,
   "output.ready": true,

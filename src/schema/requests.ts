@@ -41,12 +41,25 @@ export const PageQuery = z.object({
 });
 export type PageQuery = z.infer<typeof PageQuery>;
 
-export const RunQuery = PageQuery.extend({
+export const ThreadQuery = PageQuery.extend({ user: z.string().optional() });
+export type ThreadQuery = z.infer<typeof ThreadQuery>;
+
+export const RunQuery = ThreadQuery.extend({
   threadId: ThreadId.optional(),
   agent: z.string().max(128).optional(),
   status: RunStatus.optional(),
 });
 export type RunQuery = z.infer<typeof RunQuery>;
+
+const day = z.iso.date("Must be a UTC day, such as 2026-01-31");
+
+export const UsageQuery = z.object({
+  by: z.enum(["user", "agent", "model", "day"]).default("day"),
+  from: day.optional().describe("The first day to count."),
+  to: day.optional().describe("The last day to count."),
+  user: z.string().optional(),
+});
+export type UsageQuery = z.infer<typeof UsageQuery>;
 
 export function inputMessages(input: Input): InputMessage[] {
   return typeof input === "string" ? [{ role: "user", content: input }] : input;

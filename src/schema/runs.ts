@@ -1,5 +1,6 @@
 import * as z from "zod";
-import { Approval, Failure, StopReason } from "./events.ts";
+import { Approval, Failure, StopReason, ToolRequest } from "./events.ts";
+import { FileInfo } from "./files.ts";
 import { Json } from "./json.ts";
 import { Mode, RunStatus, ToolStatus } from "./terms.ts";
 import { Usage } from "./usage.ts";
@@ -11,7 +12,7 @@ const item = <Type extends string, Shape extends z.ZodRawShape>(type: Type, shap
 
 export const Item = z
   .discriminatedUnion("type", [
-    item("message", { role: z.enum(["user", "assistant"]), text: z.string() }),
+    item("message", { role: z.enum(["user", "assistant"]), text: z.string(), files: z.array(FileInfo).optional() }),
     item("reasoning", { text: z.string() }),
     item("tool_call", { callId: z.string(), name: z.string(), input: Json }),
     item("tool_result", { callId: z.string(), name: z.string(), status: ToolStatus, output: Json }),
@@ -19,19 +20,38 @@ export const Item = z
   .meta({ id: "Item", description: "One entry in a thread's history, as it was published." });
 export type Item = z.infer<typeof Item>;
 
+export const DecisionRecord = z
+  .object({
+    approvalId: z.string(),
+    callId: z.string(),
+    decision: z.enum(["approve", "deny"]),
+    by: z.string().nullable().describe("The user who decided. Null at expiry, or if their key names no user."),
+    reason: z.string().nullable(),
+    at: time,
+  })
+  .meta({ id: "DecisionRecord" });
+export type DecisionRecord = z.infer<typeof DecisionRecord>;
+
 export const RunSummary = z
   .object({
     id: z.string(),
     threadId: z.string(),
     parentRunId: z.string().nullable().describe("The run that started this one as a sub-agent."),
     agent: z.string(),
+    user: z.string().nullable().describe("Who started it."),
+    model: z.string().nullable().describe("The model that last answered."),
     mode: Mode,
     status: RunStatus,
     stopReason: StopReason.nullable(),
+    reason: z.string().optional().describe("Why the run was blocked."),
     output: z.string(),
+    object: Json.optional().describe("For typed output, `output` parsed."),
     usage: Usage,
     approvals: z.array(Approval).describe("Those that still wait."),
+    toolRequests: z.array(ToolRequest).describe("The calls that wait for the client's result."),
+    decisions: z.array(DecisionRecord),
     error: Failure.nullable(),
+    replacedBy: z.string().optional().describe("The run that rewound the thread to before this one."),
     createdAt: time,
     endedAt: time.nullable(),
   })
@@ -41,8 +61,29 @@ export type RunSummary = z.infer<typeof RunSummary>;
 export const Run = RunSummary.extend({ items: z.array(Item) }).meta({ id: "Run" });
 export type Run = z.infer<typeof Run>;
 
-export const Thread = z.object({ id: z.string(), createdAt: time, updatedAt: time }).meta({ id: "Thread" });
+export const Thread = z
+  .object({
+    id: z.string(),
+    title: z.string().nullable().describe("The start of its first user message, until one is set."),
+    user: z.string().nullable().describe("Its owner: the user who began it."),
+    createdAt: time,
+    updatedAt: time,
+  })
+  .meta({ id: "Thread" });
 export type Thread = z.infer<typeof Thread>;
+
+export const UsageRow = z
+  .object({
+    key: z.string().nullable().describe("Null for what has no user or model, or whose user was erased."),
+    runs: z.int(),
+    inputTokens: z.int(),
+    outputTokens: z.int(),
+    cachedInputTokens: z.int(),
+    reasoningTokens: z.int(),
+    estimatedTokens: z.int().describe("How many of the input and output tokens are estimates."),
+  })
+  .meta({ id: "UsageRow" });
+export type UsageRow = z.infer<typeof UsageRow>;
 
 export interface Page<T> {
   data: T[];

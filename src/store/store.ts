@@ -1,15 +1,21 @@
-import type { PageQuery, RunQuery } from "../schema/requests.ts";
-import type { Item, Page, RunSummary, Thread } from "../schema/runs.ts";
+import type { JsonObject } from "../schema/json.ts";
+import type { PageQuery, RunQuery, ThreadQuery, UsageQuery } from "../schema/requests.ts";
+import type { Item, Page, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
+import type { Scope } from "../schema/scope.ts";
 import type { Trace } from "../schema/trace.ts";
+import type { Bytes } from "../util/base64.ts";
 
 /**
- * Where runs live. A store keeps what it is given and makes no decisions: the rules of a run are the runtime's.
+ * Where runs live. It is opaque: users choose one, and its methods change between releases.
+ * A store keeps what it is given. It checks who owns a thread, and leaves the other rules of a run to the runtime.
  *
  * A running run has one writer, the instance that created or claimed it, and every claim raises its `epoch`.
  * A write that names an older epoch is refused, which is all the coordination that several instances need.
  *
  * Every method but `open` rejects with a `StoreError` when the store fails. Nothing that is passed in or handed out
  * is changed afterwards by either side. Lists of runs and threads are newest first; items are oldest first.
+ * A page ends at its limit, or sooner once it holds about a megabyte, but never before its first entry.
+ * What is outside a `Scope` is treated exactly as what does not exist.
  */
 export interface Store {
   readonly kind: "memory" | "sqlite" | "postgres";
@@ -18,14 +24,16 @@ export interface Store {
   open(onCancel: (runId: string) => void): Promise<void>;
   /** Commits what is waiting and lets go. */
   close(): Promise<void>;
-  /** What paused runs are sealed with. */
+  /** What paused runs are sealed with, and placeholders are keyed by. */
   secret(): Promise<string>;
+  /** Resolves if the store can be written now. Cheap enough for a route that needs no key. */
+  probe(): Promise<void>;
 
   /**
    * Records a running run, and its thread if that is new, unless its idempotency key or its thread is taken.
-   * `newThread` says that the thread's id has only just been made, so there is no need to look for it.
+   * A new thread's owner is `record.owner`. On any other, the run gets the owner that the thread has.
    */
-  create(record: RunRecord, parentThreadId: string | null, newThread?: boolean): Promise<Creation>;
+  create(scope: Scope, record: RunRecord, options?: CreateOptions): Promise<Creation>;
   /**
    * Commits all of a change or none of it, and resolves once it would survive the death of the process.
    * Resolves false, writing nothing, if the run is no longer this writer's at `epoch`. One write at a time for a run.
@@ -41,48 +49,119 @@ export interface Store {
   /** Calls `onChange` soon after any change to the run, by any instance, and perhaps at other times. Returns the undo. */
   watch(runId: string, onChange: () => void): () => void;
 
-  run(tenant: string, runId: string): Promise<RunRecord | null>;
-  runByKey(tenant: string, idempotencyKey: string): Promise<RunRecord | null>;
-  runs(tenant: string, query: RunQuery): Promise<Page<RunSummary>>;
-  /** Some of the paused runs, of any tenant, whose `expiresAt` is at or before `now`. */
-  expired(now: number): Promise<RunRecord[]>;
+  /** Null unless `mayReadRun` holds. */
+  run(scope: Scope, runId: string): Promise<RunRecord | null>;
+  /** Null unless `owns` holds. */
+  runByKey(scope: Scope, idempotencyKey: string): Promise<RunRecord | null>;
+  /** Those for which `mayReadRun` holds, replaced ones too. It reads no sealed state. */
+  runs(scope: Scope, query: RunQuery): Promise<Page<RunSummary>>;
+  /** At most `most` of the paused runs, of any tenant, whose `expiresAt` is at or before `now`. */
+  expired(now: number, most: number): Promise<RunRecord[]>;
   /** The next frames after id `after`: a page of bounded size, with no lines only if there are none. */
   frames(runId: string, after: number): Promise<Frames>;
   /** A run's items, less the hidden ones. */
-  runItems(runId: string): Promise<Item[]>;
+  runItems(runId: string): Promise<KeptItem[]>;
+  /** The bytes of a blob that this run wrote, or null. */
+  blob(runId: string, digest: string): Promise<Bytes | null>;
 
+  thread(scope: Scope, threadId: string): Promise<Thread | null>;
   /** Leaves out the threads of sub-agents. Ordered by `updatedAt`, which is when a thread's latest run was created. */
-  threads(tenant: string, query: PageQuery): Promise<Page<Thread>>;
-  /** A thread's items, less the hidden ones, or null if there is no such thread. */
-  threadItems(tenant: string, threadId: string, query: PageQuery): Promise<Page<Item> | null>;
+  threads(scope: Scope, query: ThreadQuery): Promise<Page<Thread>>;
+  /** A thread's items, less the hidden ones and those of replaced runs, or null if there is no such thread. */
+  threadItems(scope: Scope, threadId: string, query: PageQuery): Promise<Page<KeptItem> | null>;
+  /** Sets a title for good. Null if there is no such thread. */
+  renameThread(scope: Scope, threadId: string, title: string): Promise<Thread | null>;
   /** Removes a thread and those of its sub-agents, with all that their runs stored, unless one has an unfinished run. */
-  deleteThread(tenant: string, threadId: string): Promise<Deletion>;
-  /** Deletes threads whose latest run was created, and ended if it has, before `time`, and is not running. */
-  prune(time: number): Promise<void>;
+  deleteThread(scope: Scope, threadId: string): Promise<Deletion>;
+  /**
+   * Deletes one slice of the threads that a user owns. When none is left it takes the user's name off the ledger,
+   * keeping the tenant's totals and what `spent` answers for today, and gives `deleted`.
+   */
+  eraseUser(tenant: string, user: string): Promise<Erasure>;
+  /**
+   * Deletes one slice of the threads whose latest run was created, and ended, before `time`. A thread that is as old
+   * but whose run is paused is left, and that run is given back to be cancelled.
+   */
+  prune(time: number): Promise<{ more: boolean; paused: RunRecord[] }>;
+
+  /** The ledger's totals, in order of key. A confined scope gets only its own user's. */
+  usage(scope: Scope, query: UsageQuery): Promise<UsageRow[]>;
+  /** The input and output tokens of a UTC day, for the tenant and for one user. Its cost does not grow with the store. */
+  spent(tenant: string, user: string | undefined, day: string): Promise<{ tenant: number; user: number }>;
 }
 
 export interface RunRecord {
   run: RunSummary;
   tenant: string;
+  /** Who owns the run's thread. */
+  owner: string | null;
   /** 1 when created. */
   epoch: number;
   /** The id of the last frame when this record was written: exact unless the run is running. 0 for none. */
   lastFrame: number;
   idempotency: { key: string; fingerprint: string } | null;
-  /** The approvals that no longer wait. */
+  /** The approvals and tool requests that no longer wait, by approval id or call id. */
   decided: string[];
-  /** When a paused run's approvals are denied, in milliseconds since 1970. */
+  /** When a paused run stops waiting, in milliseconds since 1970. */
   expiresAt: number | null;
   /** A paused run's raw state, encrypted. */
   sealed: string | null;
   trace: Trace;
+  /** Whether the ledger has counted this run. */
+  counted: boolean;
+  /** What the thread's next run should know of this one. It holds no text. */
+  carry: JsonObject;
+}
+
+export interface CreateOptions {
+  /** For a sub-agent, the thread of the run at the top. */
+  parentThreadId?: string;
+  /** The thread's id has only just been made, so there is no need to look for it. */
+  newThread?: boolean;
+  /** A run of the thread. It and every later one gain `replacedBy`, in the same commit. */
+  replace?: string;
+  /** Give the latest summary, and only the history from there on. */
+  summarised?: boolean;
+}
+
+export type Creation =
+  | { outcome: "created"; owner: string | null; history: History }
+  | { outcome: "repeated"; record: RunRecord }
+  | { outcome: "busy"; runId: string }
+  /** The thread, or the run that has this idempotency key, is outside the scope. This comes before the others. */
+  | { outcome: "foreign" }
+  /** `replace` names no run of this thread, or one that is replaced already. */
+  | { outcome: "irreplaceable" };
+
+/** What a thread's earlier runs left, less those that are replaced. */
+export interface History {
+  /** The latest that one of them wrote, if it was asked for. */
+  summary: Summary | null;
+  /** Hidden ones too. With a summary, only those of the run `summary.runId` and of later ones. */
+  items: KeptItem[];
+  /** The `carry` of the latest of them, or `{}`. */
+  carry: JsonObject;
+}
+
+/** Stands for a thread's history up to and including one item. No route shows it. */
+export interface Summary {
+  text: string;
+  runId: string;
+  itemId: string;
 }
 
 export interface Change {
   frames?: Frames;
   items?: StoredItem[];
-  /** Replaces the record, keeping its epoch. Given only when the run pauses or ends. */
+  blobs?: StoredBlob[];
+  /** Replaces the record, keeping its epoch. Its status is `running` if this only records progress. */
   record?: RunRecord;
+  /** Replaces any that this run wrote before. */
+  summary?: Summary;
+  /** A thread that was never renamed has the title of its first run that gave one and is not replaced. */
+  title?: string;
+  /** Added to the ledger, which outlives threads. */
+  spends?: Spend[];
 }
 
 /** Frames with consecutive ids from `first`, each one line of JSON. A run's ids start at 1 and have no gaps. */
@@ -92,18 +171,43 @@ export interface Frames {
 }
 
 export interface StoredItem {
-  item: Item;
+  item: KeptItem;
   /** Kept for the model's later runs, and shown by no route. */
   hidden: boolean;
 }
 
-export type Creation =
-  /** `history` is every earlier item of the thread, hidden ones too. */
-  | { outcome: "created"; history: Item[] }
-  | { outcome: "repeated"; record: RunRecord }
-  | { outcome: "busy"; runId: string };
+/** To a store, either is JSON that it gives back as it came. */
+export type KeptItem = Item | ItemPack;
+
+/** Stands for many input items, which are in a blob, so that a history that is sent again is not stored again. */
+export interface ItemPack {
+  type: "pack";
+  id: string;
+  runId: string;
+  createdAt: string;
+  digest: string;
+}
+
+/** Bytes that are kept once for all the runs of one tenant and owner that wrote them, and go with the last of those. */
+export interface StoredBlob {
+  /** SHA-256, in hex. */
+  digest: string;
+  bytes: Bytes;
+}
+
+/** What one run used of one model on one day. */
+export interface Spend extends Omit<UsageRow, "key"> {
+  tenant: string;
+  user: string | null;
+  agent: string;
+  model: string | null;
+  /** In UTC, such as `2026-01-31`. */
+  day: string;
+}
 
 export type Deletion = { outcome: "deleted" } | { outcome: "missing" } | { outcome: "busy"; runId: string };
+
+export type Erasure = { outcome: "deleted" } | { outcome: "more" } | { outcome: "busy"; runId: string };
 
 /** The store could not do what was asked. `message` is the driver's account of why, and quotes no stored data. */
 export class StoreError extends Error {

@@ -1,0 +1,26 @@
+import type { RunSummary } from "./runs.ts";
+import type { Role } from "./terms.ts";
+
+/** Who is asking. Every store method that a request can reach takes one, so no route can forget the owner. */
+export interface Scope {
+  readonly tenant: string;
+  readonly user?: string;
+  /** With none, as with `admin`, the scope is the whole tenant. */
+  readonly role?: Role;
+}
+
+/** Whether the scope is one user's own threads. */
+export function isConfined({ role }: Scope): boolean {
+  return role === "user" || role === "approver";
+}
+
+/** Whether `scope` may read and change a thread of its tenant that has this owner, and the thread's runs. */
+export function owns(scope: Scope, owner: string | null): boolean {
+  return !isConfined(scope) || (owner !== null && owner === scope.user);
+}
+
+/** An approver also reads other people's runs: those that wait for approval, and those that it decided. */
+export function mayReadRun(scope: Scope, owner: string | null, run: RunSummary): boolean {
+  if (owns(scope, owner)) return true;
+  return scope.role === "approver" && (run.approvals.length > 0 || run.decisions.some(({ by }) => by === scope.user));
+}
