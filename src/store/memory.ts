@@ -1,16 +1,28 @@
 import * as z from "zod";
-import type { Item } from "../schema/runs.ts";
-import { hasEnded } from "../schema/terms.ts";
+import { mayReadRun, owns, type Scope } from "../schema/scope.ts";
 import { parseOptions } from "../util/mistakes.ts";
-import { above, below, pageOfLines, SLICE, sizeOf, toPage } from "./pages.ts";
-import { randomSecret } from "./secret.ts";
-import type { RunRecord, Store, StoredItem } from "./store.ts";
+import { dayOf } from "./ledger.ts";
+import { createLedger } from "./memory/ledger.ts";
+import { Shelf } from "./memory/shelf.ts";
+import {
+  describeThread,
+  historyOf,
+  isCurrent,
+  type KeptRun,
+  type KeptThread,
+  rewind,
+  shownItems,
+  unfinishedRun,
+} from "./memory/threads.ts";
+import { above, below, pageOfLines, toPage } from "./pages.ts";
+import { randomSecret, secretFromEnvironment } from "./secret.ts";
+import type { RunRecord, Store } from "./store.ts";
 import { createWatchers } from "./watchers.ts";
 
 export interface MemoryStoreOptions {
   /** How many ended runs are kept. The default is 5,000. */
   maxRuns?: number;
-  /** How much of them is kept, counting a character of their JSON as a byte. The default is 64 MiB. */
+  /** How much is kept of them and of files, counting a character of their JSON as a byte. The default is 64 MiB. */
   maxBytes?: number;
 }
 
@@ -24,94 +36,34 @@ const Options = z.lazy(() =>
   }),
 );
 
-interface KeptRun {
-  seq: number;
-  record: RunRecord;
-  thread: KeptThread;
-  lines: string[];
-  items: (StoredItem & { seq: number })[];
-  /** Measured when it ends. */
-  bytes: number;
-}
-
-interface KeptThread {
-  tenant: string;
-  id: string;
-  parentId: string | null;
-  createdAt: string;
-  /** Oldest first. */
-  runs: KeptRun[];
-}
-
-const scoped = (tenant: string, name: string): string => `${tenant.length}:${tenant}${name}`;
-const shownItems = (run: KeptRun): KeptRun["items"] => run.items.filter(({ hidden }) => !hidden);
-
 /** Keeps runs until the process ends. Past its bounds it forgets the threads that have been idle the longest. */
 export function memoryStore(options: MemoryStoreOptions = {}): Store {
-  const { maxRuns, maxBytes } = parseOptions(Options, options, "memoryStore()");
-  const runs = new Map<string, KeptRun>();
-  const runsByKey = new Map<string, KeptRun>();
-  const threads = new Map<string, KeptThread>();
-  /** Threads with no unfinished run, the longest idle first. */
-  const idle = new Set<KeptThread>();
-  const paused = new Set<KeptRun>();
+  const watchers = createWatchers();
+  const shelf = new Shelf(parseOptions(Options, options, "memoryStore()"), watchers.notify);
+  const { runs, paused } = shelf;
+  const ledger = createLedger();
   /** Runs that were running when the store was closed. */
   const orphans = new Set<KeptRun>();
-  const ended = { runs: 0, bytes: 0 };
-  const watchers = createWatchers();
   let sequence = 0;
   let secret: string | undefined;
   let onCancel: ((runId: string) => void) | undefined;
 
-  const isFull = () => ended.runs > maxRuns || ended.bytes > maxBytes;
-  const unfinishedRun = (thread: KeptThread) => (idle.has(thread) ? undefined : thread.runs.at(-1));
+  const mayRead = (scope: Scope, { tenant, owner, run }: RunRecord) =>
+    tenant === scope.tenant && mayReadRun(scope, owner, run);
   const newestRuns = (tenant: string, before: number) =>
     [...runs.values()].filter(({ seq, record }) => record.tenant === tenant && seq < before).reverse();
 
-  function replaceRecord(run: KeptRun, record: RunRecord): void {
-    run.record = record;
-    if (record.run.status === "paused") paused.add(run);
-    else paused.delete(run);
-    if (!hasEnded(record.run.status)) return;
-
-    run.bytes = sizeOf(run.lines) + JSON.stringify([record, run.items]).length;
-    ended.runs++;
-    ended.bytes += run.bytes;
-    makeRoom(run.thread);
-    idle.add(run.thread);
+  function ownThread(scope: Scope, threadId: string): KeptThread | undefined {
+    const thread = shelf.thread(scope.tenant, threadId);
+    return thread && owns(scope, thread.owner) ? thread : undefined;
   }
 
-  /** Other threads go first, and whole. Then `current` loses its oldest runs, but never the one that just ended. */
-  function makeRoom(current: KeptThread): void {
-    for (const thread of idle) {
-      if (!isFull()) return;
-      forgetThread(thread);
-    }
-    while (isFull() && current.runs.length > 1) current.runs.splice(0, 1).forEach(forgetRun);
-  }
-
-  function forgetRun(run: KeptRun): void {
-    const { run: summary, tenant, idempotency } = run.record;
-    runs.delete(summary.id);
-    paused.delete(run);
-    if (idempotency) runsByKey.delete(scoped(tenant, idempotency.key));
-    if (hasEnded(summary.status)) ended.runs--;
-    ended.bytes -= run.bytes;
-    watchers.notify(summary.id);
-  }
-
-  function forgetThread(thread: KeptThread): void {
-    thread.runs.forEach(forgetRun);
-    threads.delete(scoped(thread.tenant, thread.id));
-    idle.delete(thread);
-  }
-
-  function withSubThreads(root: KeptThread): KeptThread[] {
-    const subThreads = [...threads.values()].filter(({ tenant, parentId }) => parentId && tenant === root.tenant);
-    const byParent = Map.groupBy(subThreads, ({ parentId }) => parentId);
-    const family = new Set([root]);
-    for (const thread of family) for (const child of byParent.get(thread.id) ?? []) family.add(child);
-    return [...family];
+  function deleteThreads(roots: KeptThread[]): { outcome: "deleted" } | { outcome: "busy"; runId: string } {
+    const family = shelf.withSubThreads(roots);
+    const busy = family.map(unfinishedRun).find(Boolean);
+    if (busy) return { outcome: "busy", runId: busy.run.id };
+    for (const thread of family) shelf.forget(thread);
+    return { outcome: "deleted" };
   }
 
   return {
@@ -124,37 +76,40 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       for (const run of runs.values()) if (run.record.run.status === "running") orphans.add(run);
     },
     async secret() {
-      secret ??= randomSecret();
+      secret ??= secretFromEnvironment() ?? randomSecret();
       return secret;
     },
+    async probe() {},
 
-    async create(record, parentId) {
+    async create(scope, record, { parentThreadId: parentId = null, replace, summarised = false } = {}) {
       const { tenant, idempotency } = record;
       const { id, threadId, createdAt } = record.run;
-      const first = idempotency && runsByKey.get(scoped(tenant, idempotency.key));
+      const first = idempotency && shelf.runByKey(tenant, idempotency.key);
+      const known = shelf.thread(tenant, threadId);
+      if ([known, first?.thread].some((thread) => thread && !owns(scope, thread.owner))) return { outcome: "foreign" };
       if (first) return { outcome: "repeated", record: first.record };
 
-      const thread = threads.get(scoped(tenant, threadId)) ?? { tenant, id: threadId, parentId, createdAt, runs: [] };
+      const thread = known ?? { tenant, id: threadId, owner: record.owner, parentId, createdAt, title: null, runs: [] };
       const busy = unfinishedRun(thread);
-      if (busy) return { outcome: "busy", runId: busy.record.run.id };
+      if (busy) return { outcome: "busy", runId: busy.run.id };
+      if (replace !== undefined && !rewind(thread, replace, id)) return { outcome: "irreplaceable" };
 
-      const history: Item[] = [];
-      for (const earlier of thread.runs) for (const { item } of earlier.items) history.push(item);
-      const run: KeptRun = { seq: ++sequence, record, thread, lines: [], items: [], bytes: 0 };
-      thread.runs.push(run);
-      threads.set(scoped(tenant, threadId), thread);
-      idle.delete(thread);
-      runs.set(id, run);
-      if (idempotency) runsByKey.set(scoped(tenant, idempotency.key), run);
-      return { outcome: "created", history };
+      const { owner } = thread;
+      const history = historyOf(thread, summarised);
+      shelf.add({ seq: ++sequence, record: { ...record, owner }, thread, lines: [], items: [], bytes: 0 });
+      return { outcome: "created", owner, history };
     },
 
-    async write(runId, epoch, { frames, items, record }) {
+    async write(runId, epoch, { frames, items, blobs, summary, title, spends, record }) {
       const run = runs.get(runId);
       if (run?.record.epoch !== epoch || run.record.run.status !== "running" || orphans.has(run)) return false;
       if (frames) for (const line of frames.lines) run.lines.push(line);
       if (items) for (const item of items) run.items.push({ ...item, seq: ++sequence });
-      if (record) replaceRecord(run, { ...record, epoch });
+      if (blobs) for (const blob of blobs) shelf.addBlob(run, blob);
+      if (summary) run.summary = summary;
+      if (title !== undefined) run.thread.title ??= { text: title, seq: run.seq };
+      spends?.forEach(ledger.add);
+      if (record) shelf.replaceRecord(run, { ...record, epoch });
       watchers.notify(runId);
       return true;
     },
@@ -162,7 +117,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     async claim(record) {
       const run = runs.get(record.run.id);
       if (!run || !paused.has(run) || run.record.epoch !== record.epoch - 1) return false;
-      replaceRecord(run, record);
+      shelf.replaceRecord(run, record);
       watchers.notify(record.run.id);
       return true;
     },
@@ -179,23 +134,26 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     },
     watch: watchers.add,
 
-    async run(tenant, runId) {
+    async run(scope, runId) {
       const record = runs.get(runId)?.record;
-      return record?.tenant === tenant ? record : null;
+      return record && mayRead(scope, record) ? record : null;
     },
-    runByKey: async (tenant, key) => runsByKey.get(scoped(tenant, key))?.record ?? null,
+    async runByKey(scope, key) {
+      const record = shelf.runByKey(scope.tenant, key)?.record;
+      return record && owns(scope, record.owner) ? record : null;
+    },
 
-    async runs(tenant, query) {
-      const filters = (["threadId", "agent", "status"] as const).filter((key) => query[key] !== undefined);
-      const found = newestRuns(tenant, below(query)).filter(({ record }) =>
-        filters.every((key) => record.run[key] === query[key]),
+    async runs(scope, query) {
+      const filters = (["threadId", "agent", "status", "user"] as const).filter((key) => query[key] !== undefined);
+      const found = newestRuns(scope.tenant, below(query)).filter(
+        ({ record }) => mayRead(scope, record) && filters.every((key) => record.run[key] === query[key]),
       );
       return toPage(found, query, ({ record }) => record.run);
     },
 
-    async expired(now) {
+    async expired(now, most) {
       const records = Array.from(paused, ({ record }) => record);
-      return records.filter(({ expiresAt }) => expiresAt !== null && expiresAt <= now).slice(0, SLICE);
+      return records.filter(({ expiresAt }) => expiresAt !== null && expiresAt <= now).slice(0, most);
     },
     frames: async (runId, after) => ({ first: after + 1, lines: pageOfLines(runs.get(runId)?.lines ?? [], after) }),
 
@@ -203,41 +161,64 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       const run = runs.get(runId);
       return run ? shownItems(run).map(({ item }) => item) : [];
     },
+    blob: async (runId, digest) => runs.get(runId)?.blobs?.get(digest)?.bytes ?? null,
 
-    async threads(tenant, query) {
-      const latest = newestRuns(tenant, below(query)).filter(
-        (run) => run.thread.parentId === null && run.thread.runs.at(-1) === run,
-      );
-      return toPage(latest, query, ({ thread: { id, createdAt }, record }) => ({
-        id,
-        createdAt,
-        updatedAt: record.run.createdAt,
-      }));
+    async thread(scope, threadId) {
+      const thread = ownThread(scope, threadId);
+      return thread ? describeThread(thread) : null;
     },
 
-    async threadItems(tenant, threadId, query) {
-      const items = threads.get(scoped(tenant, threadId))?.runs.flatMap(shownItems);
+    async threads(scope, query) {
+      const latest = newestRuns(scope.tenant, below(query)).filter((run) => {
+        const { parentId, owner, runs } = run.thread;
+        return parentId === null && runs.at(-1) === run && owns(scope, owner) && owner === (query.user ?? owner);
+      });
+      return toPage(latest, query, ({ thread }) => describeThread(thread));
+    },
+
+    async threadItems(scope, threadId, query) {
+      const items = ownThread(scope, threadId)?.runs.filter(isCurrent).flatMap(shownItems);
       const rest = items?.filter(({ seq }) => seq > above(query));
       return rest ? toPage(rest, query, ({ item }) => item) : null;
     },
 
-    async deleteThread(tenant, threadId) {
-      const thread = threads.get(scoped(tenant, threadId));
-      if (!thread) return { outcome: "missing" };
-      const family = withSubThreads(thread);
-      const busy = family.map(unfinishedRun).find(Boolean);
-      if (busy) return { outcome: "busy", runId: busy.record.run.id };
-      family.forEach(forgetThread);
-      return { outcome: "deleted" };
+    async renameThread(scope, threadId, text) {
+      const thread = ownThread(scope, threadId);
+      if (!thread) return null;
+      thread.title = { text, seq: 0 };
+      return describeThread(thread);
+    },
+
+    async deleteThread(scope, threadId) {
+      const thread = ownThread(scope, threadId);
+      return thread ? deleteThreads([thread]) : { outcome: "missing" };
+    },
+
+    // Forgetting is cheap and the store is bounded, so here one slice is all of it.
+    async eraseUser(tenant, user) {
+      const erasure = deleteThreads(
+        shelf.threads().filter((thread) => thread.tenant === tenant && thread.owner === user),
+      );
+      if (erasure.outcome === "deleted") ledger.erase(tenant, user, dayOf(Date.now()));
+      return erasure;
     },
 
     async prune(time) {
+      const waiting: RunRecord[] = [];
       for (const { thread, record } of runs.values()) {
         const { createdAt, endedAt, status } = record.run;
-        if (Date.parse(createdAt) >= time) return;
-        const isLatest = thread.runs.at(-1)?.record === record;
-        if (isLatest && status !== "running" && Date.parse(endedAt ?? createdAt) < time) forgetThread(thread);
+        if (Date.parse(createdAt) >= time) break;
+        if (thread.runs.at(-1)?.record !== record) continue;
+        if (status === "paused") waiting.push(record);
+        else if (status !== "running" && Date.parse(endedAt ?? createdAt) < time) shelf.forget(thread);
       }
+      return { more: false, paused: waiting };
     },
+
+    usage: async (scope, query) => ledger.usage(scope, query),
+    spent: async (tenant, user, day) => ({
+      tenant: ledger.spent(tenant, undefined, day),
+      user: user === undefined ? 0 : ledger.spent(tenant, user, day),
+    }),
   };
 }

@@ -4,8 +4,14 @@ import type { Page } from "../schema/runs.ts";
 /** A page of frames ends once it holds this many characters. */
 export const FRAME_PAGE_SIZE = 256 * 1024;
 
-/** How many runs one call of `adopt` or `expired` gives, and how many threads one slice of `prune` deletes. */
+/** A page of runs, threads or items ends once it holds this many characters of JSON. */
+export const PAGE_SIZE = 1024 * 1024;
+
+/** How many runs one call of `adopt` gives, and how many threads one slice of a deletion looks at. */
 export const SLICE = 200;
+
+/** A slice of a deletion ends with the run that takes it past this many rows. */
+export const SLICE_ROWS = 2000;
 
 /** A newest-first page holds the sequence numbers below this one. */
 export function below({ cursor }: PageQuery): number {
@@ -17,14 +23,27 @@ export function above({ cursor }: PageQuery): number {
   return Number(cursor ?? 0);
 }
 
-/** `rows` must go past the limit if there are more. A cursor is the sequence number of a page's last row. */
+/**
+ * `rows` must go past the end of the page if there are more, and are read no further than that.
+ * A cursor is the sequence number of a page's last row.
+ */
 export function toPage<Row extends { seq: number }, T>(
-  rows: readonly Row[],
+  rows: Iterable<Row>,
   { limit }: PageQuery,
   read: (row: Row) => T,
+  measure: (row: Row, entry: T) => number = (_, entry) => JSON.stringify(entry).length,
 ): Page<T> {
-  const last = rows.length > limit ? rows[limit - 1] : undefined;
-  return { data: rows.slice(0, limit).map(read), nextCursor: last ? String(last.seq) : null };
+  const data: T[] = [];
+  let size = 0;
+  let last = 0;
+  for (const row of rows) {
+    if (data.length === limit || size >= PAGE_SIZE) return { data, nextCursor: String(last) };
+    const entry = read(row);
+    data.push(entry);
+    size += measure(row, entry);
+    last = row.seq;
+  }
+  return { data, nextCursor: null };
 }
 
 export function sizeOf(lines: readonly string[]): number {

@@ -1,7 +1,7 @@
-import type { Item, Thread } from "../schema/runs.ts";
-import type { RunStatus } from "../schema/terms.ts";
+import type { RunSummary, Thread } from "../schema/runs.ts";
+import { hasEnded, type RunStatus } from "../schema/terms.ts";
 import { pageOfLines } from "./pages.ts";
-import { type Frames, type RunRecord, StoreError } from "./store.ts";
+import { type Frames, type KeptItem, type RunRecord, StoreError } from "./store.ts";
 
 /** Text as a column holds it: escaped as in JSON, because databases cut or refuse NUL and lone surrogates. */
 export function escapeText(text: string): string {
@@ -12,43 +12,79 @@ export function unescapeText(column: string): string {
   return readJson(`"${column}"`);
 }
 
-/** A record, and what is copied out of it to be searched by. */
+export const escapeOrNull = (text: string | null | undefined): string | null =>
+  text === null || text === undefined ? null : escapeText(text);
+
+export const unescapeOrNull = (column: string | null): string | null => (column === null ? null : unescapeText(column));
+
+/** A record, its sealed state apart so that lists need not load it, and what is copied out to be searched by. */
 export function recordColumns(record: RunRecord): {
   status: RunStatus;
   endedAt: number | null;
   expiresAt: number | null;
   record: string;
+  sealed: string | null;
 } {
   const { status, endedAt } = record.run;
   return {
     status,
     endedAt: endedAt === null ? null : Date.parse(endedAt),
     expiresAt: status === "paused" && record.expiresAt !== null ? Math.ceil(record.expiresAt) : null,
-    record: JSON.stringify(record),
+    record: JSON.stringify(record.sealed === null ? record : { ...record, sealed: null }),
+    sealed: record.sealed,
   };
 }
 
-export function readRecord(row: { record: string }): RunRecord {
-  return readJson(row.record);
+/** The users who decided one of a run's approvals, each once. */
+export function decidersOf({ decisions }: RunSummary): string[] {
+  return [...new Set(decisions.flatMap(({ by }) => (by === null ? [] : [by])))];
 }
 
-export function readItem(row: { item: string }): Item {
+export interface RecordRow {
+  record: string;
+  sealed?: string | null;
+  /** Escaped. It has a column so that rewinding a thread rewrites no JSON. */
+  replacedBy?: string | null;
+}
+
+/** A record of format 1 gains here what it lacks, so a migration need not rewrite it. */
+export function readRecord(row: RecordRow): RunRecord {
+  const record = readJson<RunRecord>(row.record);
+  const { run } = record;
+  if (record.carry === undefined) {
+    Object.assign(run, { user: null, model: null, toolRequests: [], decisions: [] });
+    Object.assign(record, { owner: null, counted: hasEnded(run.status), carry: {} });
+  }
+  if (row.sealed) record.sealed = row.sealed;
+  if (row.replacedBy) run.replacedBy = unescapeText(row.replacedBy);
+  return record;
+}
+
+export function readItem(row: { item: string }): KeptItem {
   return readJson(row.item);
 }
 
+/** The text here is escaped. */
 export interface ThreadRow {
   seq: number;
   thread: string;
+  title: string | null;
+  owner: string | null;
   created: number;
   updated: number;
 }
 
-export function readThread({ thread, created, updated }: ThreadRow): Thread {
-  const iso = (time: number) => new Date(time).toISOString();
-  return { id: unescapeText(thread), createdAt: iso(created), updatedAt: iso(updated) };
+export function readThread({ thread, title, owner, created, updated }: ThreadRow): Thread {
+  return {
+    id: unescapeText(thread),
+    title: unescapeOrNull(title),
+    user: unescapeOrNull(owner),
+    createdAt: new Date(created).toISOString(),
+    updatedAt: new Date(updated).toISOString(),
+  };
 }
 
-function readJson<T>(text: string): T {
+export function readJson<T>(text: string): T {
   try {
     return JSON.parse(text);
   } catch {

@@ -1,6 +1,6 @@
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, vi } from "vitest";
 import { memoryStore } from "../../src/store/memory.ts";
-import { ALL, end, finished, newRun, start, TENANT } from "./fixtures.ts";
+import { ADMIN, ALL, blobOf, changed, end, finished, newRun, start } from "./fixtures.ts";
 import { storeSuite } from "./suite.ts";
 
 describe("as a store", () => storeSuite(memoryStore));
@@ -10,25 +10,41 @@ it("forgets the longest idle threads whole, and never an unfinished one", async 
   await start(store, { threadId: "running" });
   await end(store, await start(store, { threadId: "paused" }), "paused");
   for (const threadId of ["a", "b", "a", "c"]) await finished(store, "x", { threadId, key: crypto.randomUUID() });
-  expect((await store.threads(TENANT, ALL)).data.map(({ id }) => id)).toEqual(["c", "a", "paused", "running"]);
-  expect((await store.threadItems(TENANT, "a", ALL))?.data).toHaveLength(2);
+  expect((await store.threads(ADMIN, ALL)).data.map(({ id }) => id)).toEqual(["c", "a", "paused", "running"]);
+  expect((await store.threadItems(ADMIN, "a", ALL))?.data).toHaveLength(2);
 });
 
 it("forgets the oldest runs of a thread that fills the store alone", async () => {
   const store = memoryStore({ maxRuns: 2 });
   for (let i = 0; i < 100; i++) await finished(store, `${i}`, { threadId: "t", key: `${i}` });
-  expect(await store.runByKey(TENANT, "0")).toBeNull();
-  expect(await store.create(newRun({ threadId: "t" }), null)).toMatchObject({
-    history: [{ text: "98" }, { text: "99" }],
+  expect(await store.runByKey(ADMIN, "0")).toBeNull();
+  expect(await store.create(ADMIN, newRun({ threadId: "t" }))).toMatchObject({
+    history: { items: [{ text: "98" }, { text: "99" }] },
   });
 });
 
 it("is bounded by size too, but keeps the run that just ended", async () => {
   const store = memoryStore({ maxBytes: 50_000 });
   for (let i = 0; i < 10; i++) await finished(store, "x".repeat(10_000));
-  expect((await store.runs(TENANT, ALL)).data).toHaveLength(2);
+  expect((await store.runs(ADMIN, ALL)).data).toHaveLength(2);
   const huge = await finished(store, "x".repeat(100_000));
-  expect((await store.runs(TENANT, ALL)).data).toMatchObject([{ id: huge.run.id }]);
+  expect((await store.runs(ADMIN, ALL)).data).toMatchObject([{ id: huge.run.id }]);
+});
+
+it("counts a blob towards its size once, however many runs wrote it", async () => {
+  const store = memoryStore({ maxBytes: 50_000 });
+  for (let i = 0; i < 10; i++) await changed(store, { blobs: [blobOf("x".repeat(20_000))] });
+  expect((await store.runs(ADMIN, ALL)).data).toHaveLength(10);
+  for (let i = 0; i < 10; i++) await changed(store, { blobs: [blobOf(`${i}`.repeat(20_000))] });
+  expect((await store.runs(ADMIN, ALL)).data).toHaveLength(2);
+});
+
+it("takes its secret from HOOKLINE_SECRET, and otherwise makes one", async () => {
+  const secret = crypto.randomUUID();
+  vi.stubEnv("HOOKLINE_SECRET", secret);
+  expect(await memoryStore().secret()).toBe(secret);
+  vi.stubEnv("HOOKLINE_SECRET", "");
+  expect(await memoryStore().secret()).not.toBe(await memoryStore().secret());
 });
 
 it("names a misspelt option", () => {

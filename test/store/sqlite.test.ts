@@ -19,7 +19,20 @@ import { afterAll, beforeEach, describe, expect, it, onTestFinished, vi } from "
 import { ConfigError } from "../../src/schema/errors.ts";
 import { sqliteStore } from "../../src/sqlite.ts";
 import { StoreError } from "../../src/store/store.ts";
-import { ALL, allFrames, end, finished, line, message, say, start, TENANT, withStatus, write } from "./fixtures.ts";
+import {
+  ADMIN,
+  ALL,
+  allFrames,
+  end,
+  finished,
+  line,
+  message,
+  pruneAll,
+  say,
+  start,
+  withStatus,
+  write,
+} from "./fixtures.ts";
 import { eventually, storeSuite } from "./suite.ts";
 import { startWriter } from "./writer.ts";
 
@@ -57,7 +70,7 @@ it("works in memory", async () => {
   const store = await open(":memory:");
   const { run } = await finished(store, "a");
   expect(await allFrames(store, run.id)).toEqual([line("a")]);
-  expect(await store.deleteThread(TENANT, run.threadId)).toEqual({ outcome: "deleted" });
+  expect(await store.deleteThread(ADMIN, run.threadId)).toEqual({ outcome: "deleted" });
 });
 
 it("makes its folders, and keeps its files private", async () => {
@@ -137,7 +150,7 @@ it("erases a run that only an older slice of the journal mentions", async () => 
   const { run } = await finished(store, "ERASED");
   const later = await Promise.all(Array.from({ length: 100 }, () => start(store)));
   for (const id of [1, 2, 3]) await Promise.all(later.map((record) => say(store, record, id, "x".repeat(1000))));
-  await store.deleteThread(TENANT, run.threadId);
+  await store.deleteThread(ADMIN, run.threadId);
   expect(contents().includes("ERASED")).toBe(false);
 });
 
@@ -179,7 +192,7 @@ it.each([renameSync, copyFileSync])("fails while its file is gone, and goes on w
   await say(store, record, 1, "a");
   renameSync(path, `${path}.away`);
   await expect(end(store, record)).rejects.toThrow("deleted or replaced");
-  await expect(store.runs(TENANT, ALL)).rejects.toThrow(StoreError);
+  await expect(store.runs(ADMIN, ALL)).rejects.toThrow(StoreError);
   restore(`${path}.away`, path);
   expect(await say(store, record, 2, "b")).toBe(true);
   expect(await allFrames(store, record.run.id)).toEqual([line("a"), line("b")]);
@@ -203,8 +216,8 @@ it.each(["delete", "prune"])("leaves no byte of a thread after a %s", async (how
     if (how === "delete") await store.claim(withStatus(record, "cancelled", { epoch: 2 }));
   }
   expect(contents().includes("ERASED")).toBe(true);
-  if (how === "prune") await store.prune(Date.now() + 1);
-  else for (const { run } of records) await store.deleteThread(TENANT, run.threadId);
+  if (how === "prune") await pruneAll(store, Date.now() + 1);
+  else for (const { run } of records) await store.deleteThread(ADMIN, run.threadId);
   expect([contents().includes("ERASED"), contents().includes("KEPT")]).toEqual([false, true]);
 });
 
@@ -213,7 +226,7 @@ it("finishes erasing once an outside reader has let go", async () => {
   const { run } = await finished(store, "ERASED");
   const reader = new DatabaseSync(path);
   reader.exec("BEGIN; SELECT count(*) FROM runs");
-  expect(await store.deleteThread(TENANT, run.threadId)).toEqual({ outcome: "deleted" });
+  expect(await store.deleteThread(ADMIN, run.threadId)).toEqual({ outcome: "deleted" });
   reader.close();
   await eventually(() => expect(contents().includes("ERASED")).toBe(false));
 });

@@ -1,38 +1,30 @@
 import fc from "fast-check";
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
-import type { Page } from "../../src/schema/runs.ts";
 import type { RunRecord, Store } from "../../src/store/store.ts";
 import {
+  ADMIN,
   ALL,
   allFrames,
+  at,
   end,
+  everyPage,
   finished,
   line,
   message,
   newRun,
+  OTHER,
+  pruneAll,
   say,
   start,
-  TENANT,
   withStatus,
   write,
 } from "./fixtures.ts";
+import { historySuite } from "./suite-history.ts";
+import { peopleSuite } from "./suite-people.ts";
 
 export const eventually = <T>(check: () => T | Promise<T>) => vi.waitFor(check, { timeout: 20_000, interval: 20 });
 
-const at = (time: number) => new Date(time).toISOString();
 const ids = (records: RunRecord[]) => records.map(({ run }) => run.id);
-
-async function everyPage<T>(read: (query: { limit: number; cursor?: string }) => Promise<Page<T> | null>) {
-  const found: T[] = [];
-  for (let cursor: string | undefined; ; ) {
-    const page = (await read({ limit: 2, cursor }))!;
-    found.push(...page.data);
-    if (page.nextCursor === null) return found;
-    expect(page.data).toHaveLength(2);
-    expect(page.nextCursor).toMatch(/^\d{1,15}$/);
-    cursor = page.nextCursor;
-  }
-}
 
 /** What every store must do. `make` gives an empty one. */
 export function storeSuite(make: () => Store | Promise<Store>): void {
@@ -47,22 +39,25 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
   });
   afterEach(() => store.close());
 
+  historySuite(() => store);
+  peopleSuite(() => store);
+
   it("gives back a run to its tenant alone", async () => {
     const record = await start(store, { key: "k", threadId: "t" });
-    expect(await store.run(TENANT, record.run.id)).toEqual(record);
-    expect(await store.runByKey(TENANT, "k")).toEqual(record);
+    expect(await store.run(ADMIN, record.run.id)).toEqual(record);
+    expect(await store.runByKey(ADMIN, "k")).toEqual(record);
 
-    expect(await store.run("other", record.run.id)).toBeNull();
-    expect(await store.runByKey("other", "k")).toBeNull();
-    expect(await store.runs("other", ALL)).toEqual({ data: [], nextCursor: null });
-    expect(await store.threads("other", ALL)).toEqual({ data: [], nextCursor: null });
-    expect(await store.threadItems("other", "t", ALL)).toBeNull();
-    expect(await store.deleteThread("other", "t")).toEqual({ outcome: "missing" });
+    expect(await store.run(OTHER, record.run.id)).toBeNull();
+    expect(await store.runByKey(OTHER, "k")).toBeNull();
+    expect(await store.runs(OTHER, ALL)).toEqual({ data: [], nextCursor: null });
+    expect(await store.threads(OTHER, ALL)).toEqual({ data: [], nextCursor: null });
+    expect(await store.threadItems(OTHER, "t", ALL)).toBeNull();
+    expect(await store.deleteThread(OTHER, "t")).toEqual({ outcome: "missing" });
     await start(store, { tenant: "other", key: "k", threadId: "t" });
   });
 
   it("has nothing for an unknown run", async () => {
-    expect(await store.run(TENANT, "no\0ne")).toBeNull();
+    expect(await store.run(ADMIN, "no\0ne")).toBeNull();
     expect(await store.frames("no\0ne", 0)).toEqual({ first: 1, lines: [] });
     expect(await store.runItems("no\0ne")).toEqual([]);
     expect(await say(store, newRun(), 1, "a")).toBe(false);
@@ -73,25 +68,25 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
     for (const threadId of [() => "same", () => crypto.randomUUID()]) {
       const key = crypto.randomUUID();
       const records = Array.from({ length: 8 }, () => newRun({ key, threadId: threadId() }));
-      const results = await Promise.all(records.map((record) => store.create(record, null)));
+      const results = await Promise.all(records.map((record) => store.create(ADMIN, record)));
       const record = records[results.findIndex(({ outcome }) => outcome === "created")];
       expect(results.filter(({ outcome }) => outcome !== "created")).toEqual(
         Array(7).fill({ outcome: "repeated", record }),
       );
     }
-    expect((await store.threads(TENANT, ALL)).data).toHaveLength(2);
+    expect((await store.threads(ADMIN, ALL)).data).toHaveLength(2);
   });
 
   it("keeps a thread to one unfinished run", async () => {
     const records = Array.from({ length: 8 }, () => newRun({ threadId: "t" }));
-    const results = await Promise.all(records.map((record) => store.create(record, null)));
+    const results = await Promise.all(records.map((record) => store.create(ADMIN, record)));
     const winner = records[results.findIndex(({ outcome }) => outcome === "created")]!;
     const busy = { outcome: "busy", runId: winner.run.id };
     expect(results.filter(({ outcome }) => outcome !== "created")).toEqual(Array(7).fill(busy));
 
     await end(store, winner, "paused");
-    expect(await store.create(newRun({ threadId: "t" }), null)).toEqual(busy);
-    expect(await store.deleteThread(TENANT, "t")).toEqual(busy);
+    expect(await store.create(ADMIN, newRun({ threadId: "t" }))).toEqual(busy);
+    expect(await store.deleteThread(ADMIN, "t")).toEqual(busy);
     await store.claim(withStatus(winner, "cancelled", { epoch: 2 }));
     await start(store, { threadId: "t" });
   });
@@ -100,7 +95,11 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
     const items = [];
     for (let i = 0; i < 3; i++) {
       const record = newRun({ threadId: "t" });
-      expect(await store.create(record, null)).toEqual({ outcome: "created", history: items.map(({ item }) => item) });
+      expect(await store.create(ADMIN, record)).toEqual({
+        outcome: "created",
+        owner: null,
+        history: { summary: null, items: items.map(({ item }) => item), carry: {} },
+      });
       const own = [message(record, "a"), message(record, "hidden", true), message(record, "b"), message(record, "c")];
       await write(store, record, { items: own.slice(0, 3) });
       await finished(store, "another thread");
@@ -109,7 +108,7 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
       items.push(...own);
     }
     const shown = items.filter(({ hidden }) => !hidden).map(({ item }) => item);
-    expect(await everyPage((query) => store.threadItems(TENANT, "t", query))).toEqual(shown);
+    expect(await everyPage((query) => store.threadItems(ADMIN, "t", query))).toEqual(shown);
   });
 
   it("replays frames from any id, however they were batched", async () => {
@@ -158,11 +157,11 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
     for (const text of odd) {
       const record = await finished(store, text, { tenant: text, agent: text, key: text, output: text, threadId: "t" });
       const stored = withStatus(record, "completed");
-      expect(await store.runByKey(text, text)).toEqual(stored);
-      expect((await store.runs(text, { ...ALL, agent: text })).data).toEqual([stored.run]);
-      expect((await store.runs(text, ALL)).data).toEqual([stored.run]);
+      expect(await store.runByKey({ tenant: text }, text)).toEqual(stored);
+      expect((await store.runs({ tenant: text }, { ...ALL, agent: text })).data).toEqual([stored.run]);
+      expect((await store.runs({ tenant: text }, ALL)).data).toEqual([stored.run]);
       expect(await allFrames(store, record.run.id)).toEqual([line(text)]);
-      expect((await store.threadItems(text, "t", ALL))?.data).toMatchObject([{ text }]);
+      expect((await store.threadItems({ tenant: text }, "t", ALL))?.data).toMatchObject([{ text }]);
     }
   });
 
@@ -172,7 +171,7 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
     expect(await store.claim(resumed)).toBe(false);
     const paused = withStatus(record, "paused", { sealed: "state", lastFrame: 1 });
     await write(store, record, { frames: { first: 1, lines: [line("a")] }, record: paused });
-    expect(await store.run(TENANT, record.run.id)).toEqual(paused);
+    expect(await store.run(ADMIN, record.run.id)).toEqual(paused);
     expect(await say(store, record, 2, "late")).toBe(false);
 
     const claims = await Promise.all(Array.from({ length: 8 }, () => store.claim(resumed)));
@@ -192,10 +191,11 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
     const decided = withStatus(early, "paused", { expiresAt: 1000, epoch: 2, decided: ["a"] });
     expect(await store.claim(decided)).toBe(true);
 
-    expect(await store.expired(999)).toEqual([]);
-    expect(await store.expired(1000)).toEqual([decided]);
+    expect(await store.expired(999, 10)).toEqual([]);
+    expect(await store.expired(1000, 10)).toEqual([decided]);
+    expect(await store.expired(2000, 1)).toHaveLength(1);
     expect(await store.claim(withStatus(decided, "running", { epoch: 3 }))).toBe(true);
-    expect(ids(await store.expired(2000))).toEqual([late.run.id]);
+    expect(ids(await store.expired(2000, 10))).toEqual([late.run.id]);
   });
 
   it("lists runs by every combination of filters, newest first", async () => {
@@ -216,7 +216,7 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
               run.agent === (agent ?? run.agent) &&
               run.status === (status ?? run.status),
           );
-          expect(await everyPage((query) => store.runs(TENANT, { ...query, threadId, agent, status }))).toEqual(
+          expect(await everyPage((query) => store.runs(ADMIN, { ...query, threadId, agent, status }))).toEqual(
             expected,
           );
           listed += expected.length;
@@ -229,11 +229,11 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
   it("lists threads by their latest run, without those of sub-agents", async () => {
     for (const [i, threadId] of ["a", "b", "c", "a"].entries())
       await finished(store, "x", { threadId, createdAt: at(i) });
-    await finished(store, "x", { threadId: "sub" }, "a");
-    expect(await everyPage((query) => store.threads(TENANT, query))).toEqual([
-      { id: "a", createdAt: at(0), updatedAt: at(3) },
-      { id: "c", createdAt: at(2), updatedAt: at(2) },
-      { id: "b", createdAt: at(1), updatedAt: at(1) },
+    await finished(store, "x", { threadId: "sub" }, { parentThreadId: "a" });
+    expect(await everyPage((query) => store.threads(ADMIN, query))).toEqual([
+      { id: "a", title: null, user: null, createdAt: at(0), updatedAt: at(3) },
+      { id: "c", title: null, user: null, createdAt: at(2), updatedAt: at(2) },
+      { id: "b", title: null, user: null, createdAt: at(1), updatedAt: at(1) },
     ]);
   });
 
@@ -243,45 +243,74 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
     const gone = [
       await finished(store, "x", { threadId: "t", key: "k" }),
       await finished(store, "x", { threadId: "t" }),
-      await finished(store, "x", { threadId: "child" }, "t"),
-      await start(store, { threadId: "grandchild" }, "child"),
+      await finished(store, "x", { threadId: "child" }, { parentThreadId: "t" }),
+      await start(store, { threadId: "grandchild" }, { parentThreadId: "child" }),
     ];
-    const foreign = await finished(store, "x", { tenant: "other" }, "t");
-    expect(await store.deleteThread(TENANT, "t")).toEqual({ outcome: "busy", runId: gone[3]!.run.id });
+    const foreign = await finished(store, "x", { tenant: "other" }, { parentThreadId: "t" });
+    expect(await store.deleteThread(ADMIN, "t")).toEqual({ outcome: "busy", runId: gone[3]!.run.id });
     await end(store, gone[3]!);
-    expect(await store.deleteThread(TENANT, "t")).toEqual({ outcome: "deleted" });
+    expect(await store.deleteThread(ADMIN, "t")).toEqual({ outcome: "deleted" });
 
     for (const { run } of gone) {
-      expect(await store.run(TENANT, run.id)).toBeNull();
+      expect(await store.run(ADMIN, run.id)).toBeNull();
       expect(await allFrames(store, run.id)).toEqual([]);
       expect(await store.runItems(run.id)).toEqual([]);
-      expect(await store.threadItems(TENANT, run.threadId, ALL)).toBeNull();
+      expect(await store.threadItems(ADMIN, run.threadId, ALL)).toBeNull();
     }
-    expect(await store.run("other", foreign.run.id)).not.toBeNull();
+    expect(await store.run(OTHER, foreign.run.id)).not.toBeNull();
     await say(store, kept, 2, "on");
     expect(await allFrames(store, kept.run.id)).toEqual([line("kept"), line("on")]);
-    expect(await store.create(newRun({ threadId: "t", key: "k" }), null)).toEqual({ outcome: "created", history: [] });
+    expect(await store.create(ADMIN, newRun({ threadId: "t", key: "k" }))).toEqual({
+      outcome: "created",
+      owner: null,
+      history: { summary: null, items: [], carry: {} },
+    });
   });
 
   it("prunes the threads that were last active before a time", async () => {
     const createdAt = at(1000);
     const running = await start(store, { threadId: "running", createdAt });
-    await end(store, await start(store, { threadId: "paused", createdAt }), "paused");
+    const waiting = await start(store, { threadId: "paused", createdAt });
+    const paused = withStatus(waiting, "paused", { sealed: "state" });
+    await write(store, waiting, { record: paused });
     const slow = await start(store, { threadId: "slow", createdAt });
     await write(store, slow, { record: { ...slow, run: { ...slow.run, status: "completed", endedAt: at(3000) } } });
     await finished(store, "x", { threadId: "revived", createdAt });
     const old = await Promise.all(Array.from({ length: 450 }, () => finished(store, "x", { createdAt })));
     await finished(store, "y", { threadId: "revived", createdAt: at(2000) });
-    const threads = async () => (await store.threads(TENANT, ALL)).data.map(({ id }) => id);
+    const threads = async () => (await store.threads(ADMIN, ALL)).data.map(({ id }) => id);
 
-    await store.prune(2000);
-    expect(await threads()).toEqual(["revived", "slow", "running"]);
-    expect((await store.threadItems(TENANT, "revived", ALL))?.data).toHaveLength(2);
+    expect(await pruneAll(store, 2000)).toEqual([paused]);
+    expect(await threads()).toEqual(["revived", "slow", "paused", "running"]);
+    expect((await store.threadItems(ADMIN, "revived", ALL))?.data).toHaveLength(2);
     expect(await allFrames(store, old[0]!.run.id)).toEqual([]);
     await end(store, running);
-    await store.prune(4000);
+    await store.claim(withStatus(waiting, "cancelled", { epoch: 2 }));
+    expect(await pruneAll(store, 4000)).toEqual([]);
     expect(await threads()).toEqual([]);
   });
+
+  it("prunes past any number of threads that must stay", async () => {
+    const records = await Promise.all(Array.from({ length: 450 }, () => start(store, { createdAt: at(1000) })));
+    await Promise.all(records.map((record, i) => i % 2 && end(store, record, "paused")));
+    const { run } = await finished(store, "x", { createdAt: at(1000) });
+    expect((await pruneAll(store, 2000)).length).toBeGreaterThan(0);
+    expect(await store.run(ADMIN, run.id)).toBeNull();
+    expect((await store.threads(ADMIN, ALL)).data).toHaveLength(450);
+  });
+
+  it("records a running run's progress, and keeps its writer", async () => {
+    const record = await start(store);
+    const progress = { ...record, run: { ...record.run, model: "m", output: "so far" }, counted: true, lastFrame: 1 };
+    expect(await write(store, record, { frames: { first: 1, lines: [line("a")] }, record: progress })).toBe(true);
+    expect(await store.run(ADMIN, record.run.id)).toEqual(progress);
+    expect(await say(store, record, 2, "b")).toBe(true);
+    await store.close();
+    await open();
+    expect(await store.adopt()).toEqual([{ ...progress, epoch: 2 }]);
+  });
+
+  it("can be probed", () => expect(store.probe()).resolves.toBeUndefined());
 
   it("tells a watcher of each change once it can be read, until it is undone", async () => {
     const record = await start(store);
@@ -289,7 +318,7 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
     const undone = vi.fn();
     store.watch(record.run.id, undone)();
     const undo = store.watch(record.run.id, async () => {
-      const [lines, stored] = await Promise.all([allFrames(store, record.run.id), store.run(TENANT, record.run.id)]);
+      const [lines, stored] = await Promise.all([allFrames(store, record.run.id), store.run(ADMIN, record.run.id)]);
       Object.assign(seen, { frames: lines.length, status: stored?.run.status });
     });
     await say(store, record, 1, "a");
@@ -322,7 +351,7 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
     await open();
     const adopted = { ...record, epoch: 2 };
     expect((await Promise.all([store.adopt(), store.adopt()])).flat()).toEqual([adopted]);
-    expect(await store.run(TENANT, record.run.id)).toEqual(adopted);
+    expect(await store.run(ADMIN, record.run.id)).toEqual(adopted);
     expect(await say(store, record, 2, "stale")).toBe(false);
     expect(await say(store, adopted, 2, "b")).toBe(true);
     expect(await allFrames(store, record.run.id)).toEqual([line("a"), line("b")]);
