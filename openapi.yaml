@@ -1334,6 +1334,34 @@ components:
                       - assistant
                   content:
                     type: string
+                  files:
+                    description: On a user's message, for an agent that accepts `files`.
+                    maxItems: 100
+                    type: array
+                    items:
+                      $ref: "#/components/schemas/__shared#/$defs/MessageFile"
+                  toolCalls:
+                    description: On an assistant's, for an agent that accepts `tools`.
+                    maxItems: 1000
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        callId:
+                          type: string
+                          maxLength: 1024
+                        output: {}
+                        error:
+                          type: string
+                        name:
+                          type: string
+                          pattern: ^[\w-]{1,64}$
+                        input: {}
+                      required:
+                        - callId
+                        - name
+                        - input
+                      additionalProperties: false
                 required:
                   - role
                   - content
@@ -1353,8 +1381,100 @@ components:
             - cancel
             - continue
         background:
-          description: Answer 202 at once, and run as a stream run with no reader.
+          description: Answer 202 at once, and run with no reader.
           type: boolean
+        mode:
+          description: For a background run, which hooks guard it. The default is `stream`.
+          type: string
+          enum:
+            - stream
+            - blocking
+        replace:
+          description: A run's id. Its thread is rewound to just before it.
+          type: string
+          maxLength: 128
+        instructions:
+          description: Follow the agent's own, if it accepts `instructions`.
+          type: string
+        settings:
+          description: If the agent accepts `settings`. Never `providerOptions`.
+          type: object
+          properties:
+            temperature:
+              type: number
+            maxOutputTokens:
+              type: integer
+              exclusiveMinimum: 0
+            topP:
+              type: number
+            topK:
+              type: number
+            presencePenalty:
+              type: number
+            frequencyPenalty:
+              type: number
+            stopSequences:
+              type: array
+              items:
+                type: string
+            seed:
+              type: integer
+            reasoningEffort:
+              type: string
+              maxLength: 32
+            parallelToolCalls:
+              type: boolean
+            providerOptions:
+              type: object
+              additionalProperties: {}
+          additionalProperties: false
+        model:
+          description: A key of the agent's `models`, if it accepts `model`.
+          type: string
+        tools:
+          description: For the caller to run, if the agent accepts `tools`.
+          maxItems: 512
+          type: array
+          items:
+            type: object
+            properties:
+              name:
+                type: string
+                pattern: ^[\w-]{1,64}$
+              description:
+                type: string
+              parameters:
+                description: A JSON Schema.
+                type: object
+                additionalProperties: {}
+            required:
+              - name
+            additionalProperties: false
+        toolChoice:
+          description: If the agent accepts `tools`. A call is demanded only of the first step.
+          anyOf:
+            - type: string
+              enum:
+                - auto
+                - none
+                - required
+            - type: object
+              properties:
+                name:
+                  type: string
+              required:
+                - name
+              additionalProperties: false
+        output:
+          description: A JSON Schema for the answer, if the agent accepts `output`.
+          type: object
+          properties:
+            schema:
+              type: object
+              additionalProperties: {}
+          required:
+            - schema
+          additionalProperties: false
       required:
         - input
       additionalProperties: false
@@ -1390,6 +1510,16 @@ components:
             - "null"
         agent:
           type: string
+        user:
+          description: Who started it.
+          type:
+            - string
+            - "null"
+        model:
+          description: The model that last answered.
+          type:
+            - string
+            - "null"
         mode:
           type: string
           enum:
@@ -1417,8 +1547,13 @@ components:
                 - cancelled
                 - error
             - type: "null"
+        reason:
+          description: Why the run was blocked.
+          type: string
         output:
           type: string
+        object:
+          description: For typed output, `output` parsed.
         usage:
           $ref: "#/components/schemas/Usage"
         approvals:
@@ -1426,10 +1561,22 @@ components:
           items:
             $ref: "#/components/schemas/Approval"
           description: Those that still wait.
+        toolRequests:
+          type: array
+          items:
+            $ref: "#/components/schemas/__shared#/$defs/ToolRequest"
+          description: The calls that wait for the client's result.
+        decisions:
+          type: array
+          items:
+            $ref: "#/components/schemas/__shared#/$defs/DecisionRecord"
         error:
           anyOf:
             - $ref: "#/components/schemas/Failure"
             - type: "null"
+        replacedBy:
+          description: The run that rewound the thread to before this one.
+          type: string
         createdAt:
           type: string
           format: date-time
@@ -1447,12 +1594,16 @@ components:
         - threadId
         - parentRunId
         - agent
+        - user
+        - model
         - mode
         - status
         - stopReason
         - output
         - usage
         - approvals
+        - toolRequests
+        - decisions
         - error
         - createdAt
         - endedAt
@@ -1462,6 +1613,8 @@ components:
           threadId: ticket-1042
           parentRunId: null
           agent: support
+          user: null
+          model: qwen3
           mode: blocking
           status: completed
           stopReason: end
@@ -1470,6 +1623,8 @@ components:
             inputTokens: 42
             outputTokens: 9
           approvals: []
+          toolRequests: []
+          decisions: []
           error: null
           createdAt: 2026-01-15T09:30:00.000Z
           endedAt: 2026-01-15T09:30:02.000Z
@@ -1490,6 +1645,8 @@ components:
           threadId: ticket-1042
           parentRunId: null
           agent: support
+          user: null
+          model: qwen3
           mode: blocking
           status: paused
           stopReason: null
@@ -1505,6 +1662,8 @@ components:
                 id: A17
               reason: Orders need a second look.
               altered: false
+          toolRequests: []
+          decisions: []
           error: null
           createdAt: 2026-01-15T09:30:00.000Z
           endedAt: null
@@ -1537,6 +1696,16 @@ components:
             - "null"
         agent:
           type: string
+        user:
+          description: Who started it.
+          type:
+            - string
+            - "null"
+        model:
+          description: The model that last answered.
+          type:
+            - string
+            - "null"
         mode:
           type: string
           enum:
@@ -1564,8 +1733,13 @@ components:
                 - cancelled
                 - error
             - type: "null"
+        reason:
+          description: Why the run was blocked.
+          type: string
         output:
           type: string
+        object:
+          description: For typed output, `output` parsed.
         usage:
           $ref: "#/components/schemas/Usage"
         approvals:
@@ -1573,10 +1747,22 @@ components:
           items:
             $ref: "#/components/schemas/Approval"
           description: Those that still wait.
+        toolRequests:
+          type: array
+          items:
+            $ref: "#/components/schemas/__shared#/$defs/ToolRequest"
+          description: The calls that wait for the client's result.
+        decisions:
+          type: array
+          items:
+            $ref: "#/components/schemas/__shared#/$defs/DecisionRecord"
         error:
           anyOf:
             - $ref: "#/components/schemas/Failure"
             - type: "null"
+        replacedBy:
+          description: The run that rewound the thread to before this one.
+          type: string
         createdAt:
           type: string
           format: date-time
@@ -1590,12 +1776,16 @@ components:
         - threadId
         - parentRunId
         - agent
+        - user
+        - model
         - mode
         - status
         - stopReason
         - output
         - usage
         - approvals
+        - toolRequests
+        - decisions
         - error
         - createdAt
         - endedAt
@@ -1621,6 +1811,8 @@ components:
               threadId: ticket-1042
               parentRunId: null
               agent: support
+              user: null
+              model: qwen3
               mode: blocking
               status: completed
               stopReason: end
@@ -1629,6 +1821,8 @@ components:
                 inputTokens: 42
                 outputTokens: 9
               approvals: []
+              toolRequests: []
+              decisions: []
               error: null
               createdAt: 2026-01-15T09:30:00.000Z
               endedAt: 2026-01-15T09:30:02.000Z
@@ -1682,6 +1876,16 @@ components:
       properties:
         id:
           type: string
+        title:
+          description: The start of its first user message, until one is set.
+          type:
+            - string
+            - "null"
+        user:
+          description: "Its owner: the user who began it."
+          type:
+            - string
+            - "null"
         createdAt:
           type: string
           format: date-time
@@ -1690,6 +1894,8 @@ components:
           format: date-time
       required:
         - id
+        - title
+        - user
         - createdAt
         - updatedAt
     ThreadPage:
@@ -1710,6 +1916,8 @@ components:
       examples:
         - data:
             - id: ticket-1042
+              title: Where is order A17?
+              user: null
               createdAt: 2026-01-15T09:30:00.000Z
               updatedAt: 2026-01-15T09:30:02.000Z
           nextCursor: null
@@ -1724,6 +1932,23 @@ components:
             - "null"
         model:
           type: string
+        models:
+          type: array
+          items:
+            type: string
+          description: The keys of its `models`.
+        accepts:
+          type: array
+          items:
+            type: string
+            enum:
+              - instructions
+              - settings
+              - model
+              - tools
+              - output
+              - files
+              - thread
         modes:
           type: array
           items:
@@ -1731,6 +1956,9 @@ components:
             enum:
               - stream
               - blocking
+        internal:
+          type: boolean
+          description: "Only for other agents to run: no route serves it."
         tools:
           type: array
           items:
@@ -1739,6 +1967,13 @@ components:
               name:
                 type: string
               description:
+                type: string
+              client:
+                description: The client runs it.
+                type: boolean
+                const: true
+              agent:
+                description: The sub-agent that it runs.
                 type: string
             required:
               - name
@@ -1759,6 +1994,14 @@ components:
                   enum:
                     - stream
                     - blocking
+              match:
+                type: array
+                items:
+                  type: string
+              events:
+                type: array
+                items:
+                  type: string
             required:
               - point
               - name
@@ -1768,7 +2011,10 @@ components:
         - name
         - description
         - model
+        - models
+        - accepts
         - modes
+        - internal
         - tools
         - hooks
     AgentPage:
@@ -1801,6 +2047,10 @@ components:
         altered:
           type: boolean
           description: A hook changed the name or input shown, so it is not exactly what will run.
+        by:
+          description: The run's own user may decide it.
+          type: string
+          const: user
       required:
         - approvalId
         - callId
@@ -1844,6 +2094,10 @@ components:
           type: array
           items:
             $ref: "#/components/schemas/Span"
+        partial:
+          description: The run lost its server, and with it what its last step did.
+          type: boolean
+          const: true
       required:
         - hooks
         - spans
@@ -1865,11 +2119,14 @@ components:
           type: integer
         failures:
           type: integer
+        failure:
+          description: How it last failed, such as `threw` or `timed out after 50 ms`.
+          type: string
         ms:
           type: number
           description: Time spent in the hook. For `onEvent` and `onText` it is estimated from a sample.
         matches:
-          description: For `redact`, the matches by rule.
+          description: For `redact` and `mask`, the matches by rule.
           type: object
           additionalProperties:
             type: integer
@@ -1896,10 +2153,13 @@ components:
               type: number
               description: Since the run was created.
             ms:
-              description: Null if it has not finished.
+              description: Time spent working. Null if it has not finished.
               type:
                 - number
                 - "null"
+            waitedMs:
+              description: Time spent paused, for a person or the client. It is not part of `ms`.
+              type: number
             usage:
               anyOf:
                 - $ref: "#/components/schemas/Usage"
@@ -1923,10 +2183,13 @@ components:
               type: number
               description: Since the run was created.
             ms:
-              description: Null if it has not finished.
+              description: Time spent working. Null if it has not finished.
               type:
                 - number
                 - "null"
+            waitedMs:
+              description: Time spent paused, for a person or the client. It is not part of `ms`.
+              type: number
             status:
               anyOf:
                 - type: string
@@ -1936,6 +2199,10 @@ components:
                     - blocked
                     - denied
                 - type: "null"
+              description: Null until it has finished, or if a hook kept its result from clients.
+            runId:
+              description: The sub-agent's run.
+              type: string
           required:
             - type
             - callId
@@ -1973,6 +2240,7 @@ components:
             - run_event_hook_error
             - hook_error
             - model_error
+            - invalid_output
             - store_error
             - interrupted
         label:
@@ -2023,6 +2291,7 @@ components:
         - $ref: "#/components/schemas/ToolCallEvent"
         - $ref: "#/components/schemas/ToolResultEvent"
         - $ref: "#/components/schemas/ApprovalRequestEvent"
+        - $ref: "#/components/schemas/ToolRequestEvent"
         - $ref: "#/components/schemas/CustomEvent"
         - $ref: "#/components/schemas/StepEndEvent"
         - $ref: "#/components/schemas/OutputReadyEvent"
@@ -2043,6 +2312,7 @@ components:
           tool.call: "#/components/schemas/ToolCallEvent"
           tool.result: "#/components/schemas/ToolResultEvent"
           approval.request: "#/components/schemas/ApprovalRequestEvent"
+          tool.request: "#/components/schemas/ToolRequestEvent"
           custom: "#/components/schemas/CustomEvent"
           step.end: "#/components/schemas/StepEndEvent"
           output.ready: "#/components/schemas/OutputReadyEvent"
@@ -2785,6 +3055,10 @@ components:
         altered:
           type: boolean
           description: A hook changed the name or input shown, so it is not exactly what will run.
+        by:
+          description: The run's own user may decide it.
+          type: string
+          const: user
       required:
         - type
         - approvalId
@@ -2803,6 +3077,29 @@ components:
             id: A17
           reason: Orders need a second look.
           altered: false
+    ToolRequestEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: tool.request
+        callId:
+          type: string
+        name:
+          type: string
+        input: {}
+      required:
+        - type
+        - callId
+        - name
+        - input
+      description: A call waits for the client to run it.
+      examples:
+        - type: tool.request
+          callId: k3Yp9QzLm
+          name: order
+          input:
+            id: A17
     CustomEvent:
       type: object
       properties:
@@ -2862,6 +3159,8 @@ components:
           const: output.ready
         output:
           type: string
+        object:
+          description: For typed output, `output` parsed.
       required:
         - type
         - output
@@ -2895,6 +3194,8 @@ components:
             - error
         output:
           type: string
+        object:
+          description: For typed output, `output` parsed.
         usage:
           $ref: "#/components/schemas/Usage"
         reason:
@@ -2929,6 +3230,7 @@ components:
             - run_event_hook_error
             - hook_error
             - model_error
+            - invalid_output
             - store_error
             - interrupted
         message:
@@ -2995,6 +3297,7 @@ components:
             - run_event_hook_error
             - hook_error
             - model_error
+            - invalid_output
             - store_error
             - interrupted
         label:
@@ -3018,7 +3321,7 @@ components:
           code: run_event_hook_error
           label: run event hook error
           hook: shout
-          message: 'run event hook error: hook "shout" failed'
+          message: 'run event hook error: hook "shout" failed: it threw'
     MessageItem:
       type: object
       properties:
@@ -3039,6 +3342,10 @@ components:
             - assistant
         text:
           type: string
+        files:
+          type: array
+          items:
+            $ref: "#/components/schemas/__shared#/$defs/FileInfo"
       required:
         - id
         - runId
@@ -3127,3 +3434,86 @@ components:
         - name
         - status
         - output
+    __shared:
+      $defs:
+        MessageFile:
+          type: object
+          properties:
+            mediaType:
+              type: string
+              minLength: 1
+              maxLength: 255
+            name:
+              type: string
+              maxLength: 255
+            data:
+              type: string
+              description: The bytes, in base64.
+          required:
+            - mediaType
+            - data
+          additionalProperties: false
+        ToolRequest:
+          type: object
+          properties:
+            callId:
+              type: string
+            name:
+              type: string
+            input: {}
+          required:
+            - callId
+            - name
+            - input
+          description: A call that the hooks have let through, for the client to run.
+        DecisionRecord:
+          type: object
+          properties:
+            approvalId:
+              type: string
+            callId:
+              type: string
+            decision:
+              type: string
+              enum:
+                - approve
+                - deny
+            by:
+              description: The user who decided. Null at expiry, or if their key names no user.
+              type:
+                - string
+                - "null"
+            reason:
+              type:
+                - string
+                - "null"
+            at:
+              type: string
+              format: date-time
+          required:
+            - approvalId
+            - callId
+            - decision
+            - by
+            - reason
+            - at
+        FileInfo:
+          type: object
+          properties:
+            id:
+              type: string
+            mediaType:
+              type: string
+            name:
+              type:
+                - string
+                - "null"
+            bytes:
+              type: integer
+              minimum: 0
+          required:
+            - id
+            - mediaType
+            - name
+            - bytes
+          description: A stored file. `GET /v1/files/{id}` gives its bytes.

@@ -1,7 +1,7 @@
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
-import { messageOf } from "../runtime/process/log.ts";
 import { ConfigError } from "../schema/errors.ts";
+import { messageOf } from "../util/thrown.ts";
 import { readFlags } from "./flags.ts";
 import { configPath } from "./load.ts";
 

@@ -1,7 +1,8 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
-import { describeThrown, type Log } from "../runtime/process/log.ts";
+import type { Log } from "../runtime/process/log.ts";
+import { describeThrown } from "../util/thrown.ts";
 
 /** The shell's convention: 128 and the signal's number. */
 const SIGNALS = { SIGINT: 130, SIGTERM: 143 } as const;

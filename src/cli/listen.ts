@@ -1,7 +1,7 @@
 import type { AddressInfo } from "node:net";
-import { messageOf } from "../runtime/process/log.ts";
 import { ConfigError } from "../schema/errors.ts";
 import type { App } from "../server/app.ts";
+import { messageOf } from "../util/thrown.ts";
 
 export interface Address {
   host: string;

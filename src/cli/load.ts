@@ -2,8 +2,8 @@ import { realpathSync, statSync } from "node:fs";
 import { basename } from "node:path";
 import { pathToFileURL } from "node:url";
 import { type CheckedConfig, readConfig } from "../runtime/config/config.ts";
-import { messageOf } from "../runtime/process/log.ts";
 import { ConfigError } from "../schema/errors.ts";
+import { messageOf } from "../util/thrown.ts";
 import { environment } from "./flags.ts";
 
 /** The startup module that a `--config` flag names, or else the environment, or else the usual one. */

@@ -9,6 +9,7 @@ export interface StateHolder {
 export class Context implements HookContext {
   readonly agent: HookContext["agent"];
   readonly model: HookContext["model"];
+  readonly provider: HookContext["provider"];
   readonly mode: HookContext["mode"];
   readonly runId: HookContext["runId"];
   readonly threadId: HookContext["threadId"];
@@ -23,6 +24,7 @@ export class Context implements HookContext {
   constructor(run: Omit<HookContext, "state">, holder: StateHolder, emit = run.emit) {
     this.agent = run.agent;
     this.model = run.model;
+    this.provider = run.provider;
     this.mode = run.mode;
     this.runId = run.runId;
     this.threadId = run.threadId;

@@ -1,5 +1,6 @@
 import type * as z from "zod";
 import { copy } from "../schema/json.ts";
+import { methodOf } from "./chain.ts";
 import type { Handler } from "./handler.ts";
 import type { RunResult } from "./types.ts";
 import * as verdicts from "./verdicts.ts";
@@ -79,13 +80,17 @@ export async function wrap(
 }
 
 function invoke(handler: Handler, [a, b, c]: unknown[]): unknown {
-  return handler.call(handler.hook, handler.hook[handler.point], a, b, c);
+  return handler.call(handler.hook, methodOf(handler.hook, handler.point), a, b, c);
 }
 
 function parseVerdict<Verdict>(handler: Handler, schema: z.ZodType<Verdict>, returned: unknown): Verdict {
+  let issues: readonly z.core.$ZodIssue[] = [];
   try {
-    return schema.parse(returned);
+    const parsed = schema.safeParse(returned);
+    if (parsed.success) return parsed.data;
+    issues = parsed.error.issues;
   } catch {
-    throw handler.nonsense();
+    // A getter of the hook's own has thrown.
   }
+  throw handler.nonsense(verdicts.wrongKey(issues));
 }

@@ -1,19 +1,31 @@
-import type { Point } from "./types.ts";
+import type { ChainPoint } from "./points.ts";
 
 /** Throw this from a hook to tell the client why the run failed. Anything else that a hook throws stays private. */
 export class HookError extends Error {
   override readonly name = "HookError";
 }
 
-/** A hook threw, timed out or returned nonsense. `cause` is what it threw, and is private. */
+export interface HookFault {
+  /** Completes "the hook …" in hookline's own words, so it is safe to show and to log. */
+  what: string;
+  /** What the hook threw, which is private. */
+  cause?: unknown;
+  /** Where its return value was wrong. The hook chose that text, so it is shown only after the text filters. */
+  key?: string;
+}
+
+/** A hook threw, timed out or returned a wrong value. */
 export class HookFailure extends Error {
   readonly hook: string;
-  readonly point: Point;
+  readonly point: ChainPoint;
+  readonly what: string;
+  readonly key: string | undefined;
 
-  /** `what` completes "the hook …" in hookline's own words, so the message is safe to log. */
-  constructor(hook: string, point: Point, what: string, cause?: unknown) {
+  constructor(hook: string, point: ChainPoint, { what, cause, key }: HookFault) {
     super(`hook "${hook}" (${point}) ${what}`, { cause });
     this.hook = hook;
     this.point = point;
+    this.what = what;
+    this.key = key;
   }
 }

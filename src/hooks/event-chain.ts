@@ -2,9 +2,11 @@ import { type DeltaEvent, isDelta, RunEvent } from "../schema/events.ts";
 import { copy, isRecord, sameJson } from "../schema/json.ts";
 import { type Awaitable, isPromise } from "../util/awaitable.ts";
 import type { Link } from "./chain.ts";
+import type { HookFailure } from "./errors.ts";
 import type { Handler } from "./handler.ts";
 import type { RunHooks } from "./run-hooks.ts";
 import type { HookEvent } from "./types.ts";
+import { wrongKey } from "./verdicts.ts";
 
 /** Fields that tie an event to its run, step, block, call or approval. No hook may change them. */
 const IDS = ["type", "runId", "threadId", "step", "id", "callId", "approvalId"] as const;
@@ -56,7 +58,7 @@ function acceptDelta(handler: Handler, returned: unknown, type: string, id: stri
   if (returned === null) return suppress(handler);
   const event = returned as HookEvent<DeltaEvent["type"]>;
   if (event.type !== type || event.id !== id || typeof event.text !== "string" || event.hidden) {
-    throw handler.nonsense();
+    throw handler.nonsense(wrongKeyOf({ type, id }, event));
   }
   if (event.text !== text) handler.trace.rewrites++;
   return event;
@@ -90,16 +92,19 @@ function passOther(
 function acceptOther(handler: Handler, returned: unknown, previous: HookEvent): HookEvent | null {
   if (returned === null) return suppress(handler);
   if (sameJson(previous, returned)) return previous;
-  const event: unknown = JSON.parse(serialise(returned) ?? "null");
-  if (!isRewriteOf(previous, event)) throw handler.nonsense();
+  const event: HookEvent = JSON.parse(serialise(returned) ?? "null");
+  const key = wrongKeyOf(previous, event);
+  if (key !== undefined || !isRecord(event)) throw handler.nonsense(key);
   handler.trace.rewrites++;
   return previous.hidden ? { ...event, hidden: true } : event;
 }
 
-function isRewriteOf(previous: Record<string, unknown>, event: unknown): event is HookEvent {
-  if (!isRecord(event) || !RunEvent.safeParse(event).success) return false;
-  if (IDS.some((key) => key in previous && event[key] !== previous[key])) return false;
-  return !event.hidden || (event.hidden === true && String(event.type).startsWith("tool."));
+/** The key that keeps an object from being a rewrite of `previous`, if there is one. */
+function wrongKeyOf(previous: Record<string, unknown>, event: unknown): string | undefined {
+  if (!isRecord(event)) return undefined;
+  const changedId = IDS.find((key) => key in previous && event[key] !== previous[key]);
+  const mayHide = event.hidden === true && String(event.type).startsWith("tool.");
+  return changedId ?? (event.hidden && !mayHide ? "hidden" : wrongKey(RunEvent.safeParse(event).error?.issues ?? []));
 }
 
 function suppress(handler: Handler): null {
@@ -111,7 +116,13 @@ function suppress(handler: Handler): null {
 export function eventLine(hooks: RunHooks, event: RunEvent): string {
   const line = serialise(event);
   if (line) return line;
-  throw hooks.handler(hooks.eventLinks(event.type).at(-1) as Link).nonsense();
+  throw spoiled(hooks, event);
+}
+
+/** The failure for an event that has left the chain unfit to publish. It is laid on the last hook that rewrote any. */
+export function spoiled(hooks: RunHooks, event: RunEvent, key?: string): HookFailure {
+  const handlers = hooks.eventLinks(event.type).map((link) => hooks.handler(link));
+  return (handlers.findLast(({ trace }) => trace.rewrites > 0) ?? (handlers.at(-1) as Handler)).nonsense(key);
 }
 
 function serialise(value: unknown): string | undefined {

@@ -2,8 +2,9 @@ import type { HookTrace } from "../schema/trace.ts";
 import { isPromise } from "../util/awaitable.ts";
 import type { Link } from "./chain.ts";
 import { Context } from "./context.ts";
-import { HookFailure } from "./errors.ts";
-import type { Hook, HookContext, Point } from "./types.ts";
+import { HookFailure, type HookFault } from "./errors.ts";
+import type { ChainPoint } from "./points.ts";
+import type { Hook, HookContext } from "./types.ts";
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 
@@ -11,19 +12,21 @@ const DEFAULT_TIMEOUT_MS = 30_000;
 const SAMPLE = 64;
 
 /** These record what has already happened, so a run that is stopping waits for them. */
-const NEVER_ABANDONED: ReadonlySet<Point> = new Set(["afterTool", "onError", "afterRun"]);
+const OUTLAST_A_HALT: ReadonlySet<ChainPoint> = new Set(["afterTool", "onPause", "onError", "afterRun"]);
 
 /** What a handler needs from its run. */
 export interface Supervisor {
-  /** Each is called if the run stops, with the error to give up with. */
+  /** Each is called if the run halts, with the error to give up with. */
   readonly waiting: Set<(reason: unknown) => void>;
+  /** Each is called only if the server can wait no longer. */
+  readonly lingering: Set<(reason: unknown) => void>;
   failed(failure: HookFailure): void;
 }
 
 /** One hook at one point in one run. Every call into a user's hook goes through `call`. */
 export class Handler {
   readonly hook: Hook;
-  readonly point: Point;
+  readonly point: ChainPoint;
   readonly ctx: HookContext;
   readonly trace: HookTrace;
   readonly #supervisor: Supervisor;
@@ -77,19 +80,24 @@ export class Handler {
 
   /** Reports a failure, and gives the error to throw. */
   fail(what: string, cause?: unknown): HookFailure {
-    const failure = new HookFailure(this.hook.name, this.point, what, cause);
+    return this.#report({ what, cause });
+  }
+
+  /** Reports a wrong return value. It names the key and never the value, which may be raw text. */
+  nonsense(key?: string): HookFailure {
+    return this.#report({ what: "returned a wrong value", key });
+  }
+
+  #report(fault: HookFault): HookFailure {
+    const failure = new HookFailure(this.hook.name, this.point, fault);
     this.trace.failures++;
+    this.trace.failure = fault.what;
     this.#supervisor.failed(failure);
     return failure;
   }
 
-  /** Says no more than this, since the value may be raw text. */
-  nonsense(): HookFailure {
-    return this.fail("returned something that it may not");
-  }
-
   #wait(pending: PromiseLike<unknown>): Promise<unknown> {
-    const { waiting } = this.#supervisor;
+    const waiting = OUTLAST_A_HALT.has(this.point) ? this.#supervisor.lingering : this.#supervisor.waiting;
     const { timeoutMs = DEFAULT_TIMEOUT_MS } = this.hook;
     const began = performance.now();
     return new Promise((resolve, reject) => {
@@ -110,10 +118,10 @@ export class Handler {
         if (open) timer = setTimeout(expire, timeoutMs);
       };
       this.#restartTimeout();
-      if (!NEVER_ABANDONED.has(this.point)) waiting.add(abandon);
+      waiting.add(abandon);
       Promise.resolve(pending).then(
         (value) => settle(() => resolve(value)),
-        (thrown) => settle(() => reject(this.fail("rejected", thrown))),
+        (thrown) => settle(() => reject(this.fail("threw", thrown))),
       );
     });
   }

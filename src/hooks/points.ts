@@ -11,18 +11,26 @@ export const POINTS: readonly Point[] = [
   "afterTool",
   "shouldStopAfterTurn",
   "afterAnswer",
+  "onPause",
   "onError",
   "afterRun",
   "onText",
   "onEvent",
 ];
 
+/** A place in a chain: a point, or where `mask()` works, which no other hook can. */
+export type ChainPoint = Point | "mask";
+
+export const CHAIN_POINTS: readonly ChainPoint[] = POINTS.flatMap((point) =>
+  point === "transformContext" ? [point, "mask" as const] : [point],
+);
+
 /** The points of the exit. They run for every delta, and cannot emit, since that would feed the exit from within. */
-export function isExitPoint(point: Point): boolean {
+export function isExitPoint(point: ChainPoint): boolean {
   return point === "onEvent" || point === "onText";
 }
 
 /** These cannot stop a run by failing. */
-export function isObserver(point: Point): boolean {
-  return point === "onError" || point === "afterRun";
+export function isObserver(point: ChainPoint): boolean {
+  return point === "onPause" || point === "onError" || point === "afterRun";
 }

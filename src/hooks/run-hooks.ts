@@ -4,8 +4,8 @@ import { type Chain, type Link, matchesTool } from "./chain.ts";
 import { Context, type StateHolder } from "./context.ts";
 import type { HookFailure } from "./errors.ts";
 import { Handler, type Supervisor } from "./handler.ts";
-import { isExitPoint } from "./points.ts";
-import type { HookContext, Point } from "./types.ts";
+import { type ChainPoint, isExitPoint } from "./points.ts";
+import type { HookContext } from "./types.ts";
 
 /** Each hook's `ctx.state`, by hook name. */
 export type SavedStates = [name: string, state: HookContext["state"]][];
@@ -14,7 +14,7 @@ export interface RunHooksOptions {
   chain: Chain;
   context: Omit<HookContext, "state">;
   states: SavedStates;
-  waiting: Supervisor["waiting"];
+  halt: Pick<Supervisor, "waiting" | "lingering">;
   /** What the hooks did before a pause. */
   trace: readonly HookTrace[];
   /** Hears of every failure as it happens, before the error is thrown. */
@@ -24,15 +24,18 @@ export interface RunHooksOptions {
 /** An agent's chain, bound to one run. A handler is made when its hook is first called. */
 export class RunHooks implements Supervisor {
   readonly waiting: Supervisor["waiting"];
+  readonly lingering: Supervisor["lingering"];
   readonly #options: RunHooksOptions;
   readonly #points: Chain["points"]["stream"];
   readonly #events: Chain["events"]["stream"];
   readonly #handlers: (Handler | undefined)[];
   readonly #trace: HookTrace[];
   readonly #states: Map<string, StateHolder>;
+  readonly #failedPoints = new Set<ChainPoint>();
 
   constructor(options: RunHooksOptions) {
-    this.waiting = options.waiting;
+    this.waiting = options.halt.waiting;
+    this.lingering = options.halt.lingering;
     this.#options = options;
     this.#points = options.chain.points[options.context.mode];
     this.#events = options.chain.events[options.context.mode];
@@ -41,12 +44,12 @@ export class RunHooks implements Supervisor {
     this.#states = new Map(options.states.map(([name, state]) => [name, { state }]));
   }
 
-  has(point: Point, tool?: string): boolean {
+  has(point: ChainPoint, tool?: string): boolean {
     return this.#links(point, tool).length > 0;
   }
 
   /** The handlers of a point, in order. With `tool`, only those whose `match` accepts it. */
-  at(point: Point, tool?: string): Handler[] {
+  at(point: ChainPoint, tool?: string): Handler[] {
     return this.#links(point, tool).map((link) => this.handler(link));
   }
 
@@ -58,7 +61,23 @@ export class RunHooks implements Supervisor {
     return this.#handlers[link.index] ?? this.#bind(link);
   }
 
+  /** What every hook's `ctx` is made from, and a tool's. */
+  get context(): RunHooksOptions["context"] {
+    return this.#options.context;
+  }
+
+  /** Changes `ctx` for every hook at once, those that have already been called too. */
+  update(changes: Partial<Pick<HookContext, "metadata" | "model" | "provider">>): void {
+    Object.assign(this.#options.context, changes);
+    for (const handler of this.#handlers) if (handler) Object.assign(handler.ctx, changes);
+  }
+
+  hasFailed(point: ChainPoint): boolean {
+    return this.#failedPoints.size > 0 && this.#failedPoints.has(point);
+  }
+
   failed(failure: HookFailure): void {
+    this.#failedPoints.add(failure.point);
     this.#options.onFailure(failure);
   }
 
@@ -78,7 +97,7 @@ export class RunHooks implements Supervisor {
     return this.#trace.map(copyTrace);
   }
 
-  #links(point: Point, tool: string | undefined): readonly Link[] {
+  #links(point: ChainPoint, tool: string | undefined): readonly Link[] {
     const links = this.#points[point];
     return tool === undefined ? links : links.filter(({ hook }) => matchesTool(hook.match, tool));
   }

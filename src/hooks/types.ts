@@ -1,8 +1,9 @@
-import type { EventOf, EventType, StopReason } from "../schema/events.ts";
+import type { Approval, EventOf, EventType, StopReason } from "../schema/events.ts";
+import type { MessageFile } from "../schema/files.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
 import type { Message, ModelSettings } from "../schema/messages.ts";
 import type { InputMessage, RunRequest } from "../schema/requests.ts";
-import type { Item } from "../schema/runs.ts";
+import type { DecisionRecord, Item } from "../schema/runs.ts";
 import type { Mode, Role, RunStatus, ToolStatus } from "../schema/terms.ts";
 import type { Usage } from "../schema/usage.ts";
 import type { Awaitable } from "../util/awaitable.ts";
@@ -28,15 +29,15 @@ export interface Hook<Type extends EventType = EventType> {
   /** Before a run exists, on every protocol. A block answers 403, and nothing is stored. */
   beforeInbound?(request: RunRequest, ctx: InboundContext): Verdict<{ request: RunRequest } | Block>;
   /** Once, before the first model call. `respond` answers in the model's place. */
-  beforeRun?(run: RunSetup, ctx: HookContext): Verdict<Partial<RunSetup> | { respond: string } | Block>;
+  beforeRun?(run: RunSetup, ctx: HookContext): Verdict<RunChanges | { respond: string } | Block>;
   /** Wraps a blocking run, the first registered outermost. Time spent in `next` does not count towards the timeout. */
   aroundRun?(next: () => Promise<RunResult>, ctx: HookContext): Verdict<RunResult | { output: string }>;
-  /** Before each model call. What it returns is sent in that call alone. */
-  transformContext?(messages: Message[], ctx: HookContext): Verdict<Message[]>;
+  /** Before each model call, a summary's too. What it returns is sent in that call alone. */
+  transformContext?(messages: Message[], ctx: ModelCallContext): Verdict<Message[]>;
   /** Before any `beforeTool`. The new input is validated against the tool's schema. */
   transformToolInput?(call: ToolCall, ctx: HookContext): Verdict<{ input: unknown }>;
   /** Sees the final input, frozen. `ask` pauses the run for approval, unless a later hook decides. */
-  beforeTool?(call: FinalToolCall, ctx: HookContext): Verdict<Block | { respond: unknown } | { ask: string }>;
+  beforeTool?(call: FinalToolCall, ctx: HookContext): Verdict<Block | { respond: unknown } | Ask>;
   /** After a call has run or failed. `block` withholds the result from the model and the client. */
   afterTool?(
     call: FinalToolCall,
@@ -50,6 +51,8 @@ export interface Hook<Type extends EventType = EventType> {
     answer: Answer,
     ctx: HookContext,
   ): Verdict<{ output: string } | { respond: string } | { retry: string } | Block>;
+  /** Observes a pause for approval, once it is stored and can be decided. If it fails, that is logged. */
+  onPause?(pause: Pause, ctx: HookContext): unknown;
   /** Observes the failure of a tool, the model or a hook. If it fails itself, that is logged. */
   onError?(error: RunErrorInfo, ctx: HookContext): unknown;
   /** Observes the end of a run, however it ends. If it fails, that is logged. */
@@ -71,6 +74,13 @@ export interface Block {
   block: string;
 }
 
+export interface Ask {
+  /** The reason, for whoever decides. */
+  ask: string;
+  /** The run's own user may decide, if every hook that asks says so. */
+  by?: "user";
+}
+
 /** Who a run is for. With no `auth` configured, the tenant is `default`. */
 export interface Auth {
   readonly tenant: string;
@@ -86,7 +96,10 @@ export interface Auth {
 /** What hooks and tools are told about their run. */
 export interface RunContext {
   readonly agent: string;
+  /** The name of the model that the run is using now. */
   readonly model: string;
+  /** Who serves that model, such as `openai`, if that is known. */
+  readonly provider: string | undefined;
   readonly mode: Mode;
   readonly runId: string;
   readonly threadId: string;
@@ -112,6 +125,11 @@ export interface InboundContext extends HookContext {
   readonly headers: Headers;
 }
 
+export interface ModelCallContext extends HookContext {
+  /** Whether the model is asked for the run's next step, or for a summary of these messages. */
+  readonly purpose: "step" | "compaction";
+}
+
 export type Channel = "input" | "text" | "reasoning" | "toolInput" | "toolOutput" | "custom" | "notice";
 
 export interface TextContext extends HookContext {
@@ -135,6 +153,13 @@ export interface RunSetup {
   settings: ModelSettings;
 }
 
+export interface RunChanges extends Partial<RunSetup> {
+  /** A key of the agent's `models`. */
+  model?: string;
+  /** The names of the tools to offer. A call to any other is a call to an unknown tool. */
+  tools?: readonly string[];
+}
+
 export interface RunResult {
   output: string;
   /** Null at a pause. */
@@ -151,6 +176,8 @@ export interface ToolCall {
 export interface FinalToolCall extends ToolCall {
   /** The model's input, before any rewrite. */
   readonly originalInput: Json;
+  /** The decision, once a person has approved the call. */
+  readonly approval?: DecisionRecord;
 }
 
 export interface ToolResult {
@@ -158,6 +185,8 @@ export interface ToolResult {
   readonly output: Json;
   /** What the tool attached. Only `afterTool` and `onError` ever see it, and each hook gets its own copy. */
   readonly metadata: ToolMetadata;
+  /** Images for the model alone, from an MCP tool. A hook that changes the result drops them. */
+  readonly files?: MessageFile[];
 }
 
 export interface ToolMetadata {
@@ -195,9 +224,18 @@ export interface RunErrorInfo {
   result?: ToolResult;
 }
 
+export interface Pause {
+  /** As published. */
+  approvals: Approval[];
+}
+
 export interface RunEnd {
   status: RunStatus;
   stopReason: StopReason;
+  output: string;
+  /** For typed output, `output` parsed. */
+  object?: Json;
+  decisions: DecisionRecord[];
   items: Item[];
   usage: Usage;
 }

@@ -2,15 +2,34 @@ import * as z from "zod";
 import { type Json, toJson } from "../schema/json.ts";
 import { Message, ModelSettings } from "../schema/messages.ts";
 import { Input, inputMessages, RunRequest } from "../schema/requests.ts";
+import { formatPath } from "../util/mistakes.ts";
 
 // What each point may return. Objects are strict, so `{ block, respond }` or a misspelt key is a hook error.
 // Each is built when its point is first used.
 
-/** A snapshot, so that the hook cannot change the value later. Throws on what JSON cannot hold. */
-const json = z
-  .unknown()
-  .refine((value) => value !== undefined)
-  .transform(toJson);
+/** A snapshot, so that the hook cannot change the value later. */
+const snapshot = (take: (value: unknown) => Json) =>
+  z.unknown().transform((value, { issues }): Json => {
+    try {
+      if (value !== undefined) return take(value);
+    } catch {
+      // A cycle or a BigInt.
+    }
+    issues.push({ code: "custom", input: value });
+    return z.NEVER;
+  });
+
+const json = snapshot(toJson);
+
+/** For what a tool will be given: JSON would turn `NaN` or `Infinity` into `null`. */
+const finiteJson = snapshot((value) =>
+  JSON.parse(
+    JSON.stringify(value, (_key, part: unknown) => {
+      if (typeof part === "number" && !Number.isFinite(part)) throw new RangeError();
+      return part;
+    }),
+  ),
+);
 
 const reason = z.string().min(1);
 const block = z.strictObject({ block: reason });
@@ -27,6 +46,8 @@ export const beforeRun = z.lazy(() =>
       input: Input.transform(inputMessages).optional(),
       instructions: z.string().optional(),
       settings: ModelSettings.optional(),
+      model: z.string().optional(),
+      tools: z.array(z.string()).optional(),
     }),
   ]),
 );
@@ -41,10 +62,14 @@ export const aroundRun = z.lazy(() =>
 
 export const transformContext = z.lazy(() => json.pipe(z.array(Message) as z.ZodType<Message[], Json>));
 
-export const transformToolInput = z.lazy(() => z.strictObject({ input: json }));
+export const transformToolInput = z.lazy(() => z.strictObject({ input: finiteJson }));
 
 export const beforeTool = z.lazy(() =>
-  z.union([block, z.strictObject({ respond: json }), z.strictObject({ ask: z.string() })]),
+  z.union([
+    block,
+    z.strictObject({ respond: json }),
+    z.strictObject({ ask: z.string(), by: z.literal("user").optional() }),
+  ]),
 );
 
 export const afterTool = z.lazy(() =>
@@ -61,3 +86,16 @@ export const afterAnswer = z.lazy(() =>
     z.strictObject({ output: z.string() }),
   ]),
 );
+
+type Issues = readonly z.core.$ZodIssue[];
+
+/** Where a return value is wrong, unless it is wrong as a whole. */
+export function wrongKey(issues: Issues, base: readonly PropertyKey[] = []): string | undefined {
+  const issue = issues.find(({ code }) => code === "unrecognized_keys") ?? issues[0];
+  const path = [...base, ...(issue?.path ?? [])];
+  if (issue?.code === "unrecognized_keys") path.push(issue.keys[0] ?? "");
+  if (issue?.code !== "invalid_union") return formatPath(path) || undefined;
+  // The form that was meant is the one that knows the most of the value's keys.
+  const strangers = (form: Issues) => form.flatMap((one) => (one.code === "unrecognized_keys" ? one.keys : [])).length;
+  return wrongKey(issue.errors.toSorted((a, b) => strangers(a) - strangers(b))[0] ?? [], path);
+}

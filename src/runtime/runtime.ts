@@ -1,25 +1,21 @@
 import { Refusal } from "../schema/errors.ts";
-import type { PageQuery, RunQuery, RunRequest } from "../schema/requests.ts";
-import type { AgentInfo, Item, Page, Run, RunSummary, Thread } from "../schema/runs.ts";
+import type { PageQuery, RunQuery, RunRequest, ThreadQuery, UsageQuery } from "../schema/requests.ts";
+import type { AgentInfo, Item, Page, Run, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
+import type { Scope } from "../schema/scope.ts";
 import { hasEnded } from "../schema/terms.ts";
 import type { Trace } from "../schema/trace.ts";
 import { memoryStore } from "../store/memory.ts";
 import { StoreError } from "../store/store.ts";
+import { describeThrown, isInstance } from "../util/thrown.ts";
+import { Reviews } from "./calls/past-calls.ts";
 import { buildAgents, describeAgent } from "./config/agents.ts";
-import type { CheckedConfig, Limits } from "./config/config.ts";
-import {
-  CANCEL_REASON,
-  type Caller,
-  cancel,
-  decideApprovals,
-  deleteThread,
-  type Starter,
-  start,
-} from "./operations.ts";
-import type { ApprovalDecision } from "./pause/resuming.ts";
+import type { CheckedConfig } from "./config/config.ts";
+import type { Limits } from "./config/limits.ts";
+import { matcherWarnings } from "./config/matchers.ts";
+import type { WaitAnswer } from "./pause/answers.ts";
 import { createSealer } from "./pause/seal.ts";
 import { Admission } from "./process/admission.ts";
-import { createLog, describeThrown } from "./process/log.ts";
+import { createLog, type Log } from "./process/log.ts";
 import { Metrics } from "./process/metrics.ts";
 import { recover } from "./process/recovery.ts";
 import { shutDown } from "./process/shutdown.ts";
@@ -27,29 +23,60 @@ import { Upkeep } from "./process/upkeep.ts";
 import type { Feed } from "./readers/feed.ts";
 import { follow, readRun, requireEventLog } from "./readers/follow.ts";
 import { type RunHandle, withItems } from "./readers/handle.ts";
+import {
+  type Answerer,
+  answer,
+  CANCEL_REASON,
+  cancel,
+  deleteThread,
+  eraseUser,
+  requireUser,
+} from "./requests/operations.ts";
+import { type Starter, start } from "./requests/starting.ts";
 import { Cancelled } from "./run/failures.ts";
 import type { Services } from "./services.ts";
+import { type ExportLine, exportUser } from "./threads/export.ts";
+import { readFile, type StoredFile, threadItems } from "./threads/items.ts";
 
-/** All that a server can do, with no HTTP in it. What it will not do, it refuses by throwing a `Refusal`. */
+/**
+ * All that a server can do, with no HTTP in it. Every method takes its caller, and what that caller may not see does
+ * not exist. What the runtime will not do, it refuses by throwing a `Refusal`.
+ */
 export interface Runtime {
   /** Those that have routes. */
   readonly agents: readonly AgentInfo[];
+  /** Those that only other agents run. */
+  readonly internalAgents: readonly AgentInfo[];
   readonly limits: Limits;
   readonly metrics: Metrics;
+  readonly log: Log;
   readonly closing: boolean;
 
-  start(request: RunRequest, caller: Starter): Promise<RunHandle>;
-  decide(runId: string, decisions: readonly ApprovalDecision[], caller: Caller): Promise<RunHandle>;
-  cancel(tenant: string, runId: string): Promise<Run>;
+  start(request: RunRequest, starter: Starter): Promise<RunHandle>;
+  /** Gives a paused run decisions, results, or both. */
+  answer(runId: string, answers: readonly WaitAnswer[], answerer: Answerer): Promise<RunHandle>;
+  cancel(scope: Scope, runId: string): Promise<Run>;
   /** Null if the run has ended and has nothing after that frame. */
-  follow(tenant: string, runId: string, after: number): Promise<Followed | null>;
-  run(tenant: string, runId: string): Promise<Run>;
-  trace(tenant: string, runId: string): Promise<Trace>;
-  runs(tenant: string, query: RunQuery): Promise<Page<RunSummary>>;
-  threads(tenant: string, query: PageQuery): Promise<Page<Thread>>;
-  items(tenant: string, threadId: string, query: PageQuery): Promise<Page<Item>>;
-  deleteThread(tenant: string, threadId: string): Promise<void>;
+  follow(scope: Scope, runId: string, after: number): Promise<Followed | null>;
+  run(scope: Scope, runId: string): Promise<Run>;
+  /** The run without its items. */
+  summary(scope: Scope, runId: string): Promise<RunSummary>;
+  trace(scope: Scope, runId: string): Promise<Trace>;
+  runs(scope: Scope, query: RunQuery): Promise<Page<RunSummary>>;
 
+  thread(scope: Scope, threadId: string): Promise<Thread>;
+  threads(scope: Scope, query: ThreadQuery): Promise<Page<Thread>>;
+  items(scope: Scope, threadId: string, query: PageQuery): Promise<Page<Item>>;
+  file(scope: Scope, fileId: string): Promise<StoredFile>;
+  renameThread(scope: Scope, threadId: string, title: string): Promise<Thread>;
+  deleteThread(scope: Scope, threadId: string): Promise<void>;
+
+  usage(scope: Scope, query: UsageQuery): Promise<UsageRow[]>;
+  exportUser(scope: Scope, user: string): AsyncGenerator<ExportLine, void>;
+  eraseUser(scope: Scope, user: string): Promise<void>;
+
+  /** Rejects unless the store can be written. */
+  probe(): Promise<void>;
   /** What a client may be told of anything thrown. If that hides something, it is logged. */
   refusal(error: unknown): Refusal;
   close(drainMs: number): Promise<void>;
@@ -64,80 +91,109 @@ export interface Followed {
 
 /** Opens the store, and ends the runs that the last process left running. */
 export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
-  const { store = memoryStore(), limits } = config;
-  const services: Services = {
-    ...buildAgents(config),
-    store,
-    limits,
-    sealer: createSealer(() => store.secret()),
-    metrics: new Metrics(() => services.live.size),
-    log: createLog(config.log),
-    logMessages: config.log?.messages === true,
-    live: new Map(),
-    watches: new Set(),
-    unsettled: new Map(),
-    closing: false,
-  };
-  const admission = new Admission(services);
+  const services = createServices(config);
+  const { store, limits, metrics, log, admission, live } = services;
   const upkeep = new Upkeep(services);
+  for (const warning of matcherWarnings(services.agents.values())) log("warn", warning);
 
-  await store.open((runId) => services.live.get(runId)?.run.stop(new Cancelled(CANCEL_REASON)));
+  await store.open((runId) => live.get(runId)?.halt.stop(new Cancelled(CANCEL_REASON)));
   await recover(services).catch(async (error) => {
+    // On a full disk the server must still start, so that room can be made. The sweeps will try again.
+    if (error instanceof StoreError) return;
     await store.close();
     throw error;
   });
   // An empty memory store needs no upkeep before its first run, and some platforms allow no timer at startup.
   if (store.kind !== "memory") upkeep.start();
 
+  const described = [...services.agents.values()].map(describeAgent);
   let closed: Promise<void> | undefined;
   return {
-    agents: [...services.agents.values()].filter((agent) => !agent.internal).map(describeAgent),
+    agents: described.filter(({ internal }) => !internal),
+    internalAgents: described.filter(({ internal }) => internal),
     limits,
-    metrics: services.metrics,
+    metrics,
+    log,
     get closing() {
-      return services.closing;
+      return admission.closing;
     },
 
-    start(request, caller) {
+    start(request, starter) {
       upkeep.start();
-      return start(services, admission, request, caller);
+      return start(services, request, starter);
     },
-    decide: (runId, decisions, caller) => decideApprovals(services, admission, runId, decisions, caller),
-    cancel: (tenant, runId) => cancel(services, tenant, runId),
-    async follow(tenant, runId, after) {
-      const record = await readRun(services, tenant, runId);
+    answer: (runId, answers, answerer) => answer(services, runId, answers, answerer),
+    cancel: (scope, runId) => cancel(services, scope, runId),
+    async follow(scope, runId, after) {
+      const record = await readRun(services, scope, runId);
       requireEventLog(record);
       const { run, lastFrame } = record;
       if (hasEnded(run.status) && after >= lastFrame) return null;
       const idle = after >= lastFrame && (await store.frames(runId, after)).lines.length === 0;
       return { run, idle, feed: follow(services, record, after) };
     },
-    run: async (tenant, runId) => withItems(services, await readRun(services, tenant, runId)),
-    async trace(tenant, runId) {
-      const { trace } = await readRun(services, tenant, runId);
-      return services.live.get(runId)?.run.trace() ?? trace;
+    run: async (scope, runId) => withItems(services, await readRun(services, scope, runId)),
+    summary: async (scope, runId) => (await readRun(services, scope, runId)).run,
+    async trace(scope, runId) {
+      const { trace } = await readRun(services, scope, runId);
+      return live.get(runId)?.trace() ?? trace;
     },
-    runs: (tenant, query) => store.runs(tenant, query),
-    threads: (tenant, query) => store.threads(tenant, query),
-    async items(tenant, threadId, query) {
-      const page = await store.threadItems(tenant, threadId, query);
-      if (!page) throw new Refusal("not_found", "no such thread");
-      return page;
-    },
-    deleteThread: (tenant, threadId) => deleteThread(services, tenant, threadId),
+    runs: (scope, query) => store.runs(scope, query),
 
-    refusal(error) {
-      if (error instanceof Refusal) return error;
-      if (error instanceof StoreError) {
-        services.log("error", "the store failed", { reason: error.message });
-        return new Refusal("store_error", "store error: the store failed", { retryAfter: 1 });
-      }
-      services.log("error", "a request failed", { error: describeThrown(error) });
-      return new Refusal("internal_error", "the server failed; its log has more");
+    thread: async (scope, threadId) => found(await store.thread(scope, threadId)),
+    threads: (scope, query) => store.threads(scope, query),
+    items: (scope, threadId, query) => threadItems(store, scope, threadId, query),
+    file: (scope, fileId) => readFile(store, scope, fileId),
+    renameThread: async (scope, threadId, title) => found(await store.renameThread(scope, threadId, title)),
+    deleteThread: (scope, threadId) => deleteThread(services, scope, threadId),
+
+    usage: (scope, query) => store.usage(scope, query),
+    exportUser(scope, user) {
+      requireUser(scope, user);
+      return exportUser(store, scope.tenant, user);
     },
+    eraseUser: (scope, user) => eraseUser(services, scope, user),
+
+    probe: () => store.probe(),
+    refusal: (error) => refusalOf(error, log),
     close(drainMs) {
-      closed ??= shutDown(services, admission, upkeep, drainMs);
+      closed ??= shutDown(services, upkeep, drainMs);
       return closed;
     },
   };
+}
+
+function createServices(config: CheckedConfig): Services {
+  const { store = memoryStore(), limits } = config;
+  const live: Services["live"] = new Map();
+  return {
+    ...buildAgents(config),
+    store,
+    limits,
+    sealer: createSealer(() => store.secret()),
+    admission: new Admission(limits, store),
+    reviews: new Reviews(),
+    metrics: new Metrics(() => live.size),
+    log: createLog(config.log),
+    logMessages: config.log?.messages === true,
+    live,
+    observed: new Set(),
+    watches: new Set(),
+    unsettled: new Map(),
+  };
+}
+
+function found(thread: Thread | null): Thread {
+  if (!thread) throw new Refusal("not_found", "no such thread");
+  return thread;
+}
+
+function refusalOf(error: unknown, log: Log): Refusal {
+  if (isInstance(error, Refusal)) return error;
+  if (isInstance(error, StoreError)) {
+    log("error", "the store failed", { reason: error.message });
+    return new Refusal("store_error", "store error: the store failed", { retryAfter: 1 });
+  }
+  log("error", "a request failed", { error: describeThrown(error) });
+  return new Refusal("internal_error", "the server failed; its log has more");
 }

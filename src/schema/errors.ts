@@ -45,6 +45,11 @@ export class Refusal extends Error {
   }
 }
 
+/** A refusal that names one field, as a failed schema does. */
+export function wrongField(path: string, message: string, code: ErrorCode = "invalid_request"): Refusal {
+  return new Refusal(code, `${path}: ${message}`, { fields: [{ path, message }] });
+}
+
 /** A mistake that stops startup. The message is complete in itself: the CLI prints it with no stack. */
 export class ConfigError extends Error {
   override readonly name = "ConfigError";

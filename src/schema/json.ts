@@ -17,6 +17,15 @@ export function toJson(value: unknown): Json {
   return typeof value === "string" ? value : JSON.parse(JSON.stringify(value) ?? "null");
 }
 
+/** Undefined if the text is not JSON. The parser's own error would quote a fragment, too little for a filter to know. */
+export function parseJson(text: string): Json | undefined {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
 /** A string as it is, anything else as JSON: how a value is shown to a model or a person. */
 export function jsonText(value: Json): string {
   return typeof value === "string" ? value : JSON.stringify(value);

@@ -1,16 +1,44 @@
 import * as z from "zod";
-import { JsonObject } from "./json.ts";
-import { RunStatus } from "./terms.ts";
+import { MessageFile } from "./files.ts";
+import { Json, JsonObject } from "./json.ts";
+import { ModelSettings, ToolChoice } from "./messages.ts";
+import { Mode, RunStatus } from "./terms.ts";
 
 export const ThreadId = z.string().regex(/^[A-Za-z0-9._:-]{1,128}$/, "Must be 1 to 128 of A-Z a-z 0-9 . _ : -");
 
-export const InputMessage = z.strictObject({ role: z.enum(["user", "assistant"]), content: z.string() });
+export const ToolName = z.string().regex(/^[\w-]{1,64}$/, "A tool's name is 1 to 64 of A-Z a-z 0-9 _ -");
+
+const result = { callId: z.string().max(1024), output: Json.optional(), error: z.string().optional() };
+const hasOneOutcome = ({ output, error }: { output?: Json; error?: string }) =>
+  (output === undefined) !== (error === undefined);
+const ONE_OUTCOME = "Must have either output or error";
+
+export const ClientResult = z.strictObject(result).refine(hasOneOutcome, ONE_OUTCOME).meta({ id: "ClientResult" });
+export type ClientResult = z.infer<typeof ClientResult>;
+
+/** A call that the caller ran itself. Its result is part of it, so that the two are never parted. */
+export const PastCall = z.strictObject({ ...result, name: ToolName, input: Json }).refine(hasOneOutcome, ONE_OUTCOME);
+export type PastCall = z.infer<typeof PastCall>;
+
+export const InputMessage = z.strictObject({
+  role: z.enum(["user", "assistant"]),
+  content: z.string(),
+  files: z.array(MessageFile).max(100).optional().describe("On a user's message, for an agent that accepts `files`."),
+  toolCalls: z.array(PastCall).max(1000).optional().describe("On an assistant's, for an agent that accepts `tools`."),
+});
 export type InputMessage = z.infer<typeof InputMessage>;
 
 export const Input = z.union([z.string().min(1), z.array(InputMessage).min(1).max(10_000)], {
   error: "Must be a string, or an array of { role, content } messages",
 });
 export type Input = z.infer<typeof Input>;
+
+export const CallerTool = z.strictObject({
+  name: ToolName,
+  description: z.string().optional(),
+  parameters: JsonObject.optional().describe("A JSON Schema."),
+});
+export type CallerTool = z.infer<typeof CallerTool>;
 
 export const RunRequest = z
   .strictObject({
@@ -19,7 +47,20 @@ export const RunRequest = z
     threadId: ThreadId.optional().describe("Your own id, created on first use. Left out, one is made."),
     metadata: JsonObject.optional().describe("For hooks and tools. Not shown by any route."),
     onDisconnect: z.enum(["cancel", "continue"]).optional().describe("What leaving does. The default is `cancel`."),
-    background: z.boolean().optional().describe("Answer 202 at once, and run as a stream run with no reader."),
+    background: z.boolean().optional().describe("Answer 202 at once, and run with no reader."),
+    mode: Mode.optional().describe("For a background run, which hooks guard it. The default is `stream`."),
+    replace: z.string().max(128).optional().describe("A run's id. Its thread is rewound to just before it."),
+    instructions: z.string().optional().describe("Follow the agent's own, if it accepts `instructions`."),
+    settings: ModelSettings.optional().describe("If the agent accepts `settings`. Never `providerOptions`."),
+    model: z.string().optional().describe("A key of the agent's `models`, if it accepts `model`."),
+    tools: z.array(CallerTool).max(512).optional().describe("For the caller to run, if the agent accepts `tools`."),
+    toolChoice: ToolChoice.optional().describe(
+      "If the agent accepts `tools`. A call is demanded only of the first step.",
+    ),
+    output: z
+      .strictObject({ schema: JsonObject })
+      .optional()
+      .describe("A JSON Schema for the answer, if the agent accepts `output`."),
   })
   .meta({ id: "RunRequest", examples: [{ input: "hello" }] });
 export type RunRequest = z.infer<typeof RunRequest>;
@@ -32,6 +73,10 @@ export const Decision = z
   .meta({ id: "Decision", examples: [{ decision: "approve" }] });
 export type Decision = z.infer<typeof Decision>;
 
+export const Results = z
+  .strictObject({ results: z.array(ClientResult).min(1).max(1000) })
+  .meta({ id: "Results", examples: [{ results: [{ callId: "a1B2c3D4e", output: "Paris" }] }] });
+
 export const PageQuery = z.object({
   limit: z.coerce.number().int().min(1).max(1000).default(100),
   cursor: z
@@ -40,6 +85,14 @@ export const PageQuery = z.object({
     .optional(),
 });
 export type PageQuery = z.infer<typeof PageQuery>;
+
+/** An item's cursor may also say how far into a stored pack of items the page ended. */
+export const ItemQuery = PageQuery.extend({
+  cursor: z
+    .string()
+    .regex(/^\d{1,15}(\.\d{1,9})?$/, "Must be the nextCursor of an earlier page")
+    .optional(),
+});
 
 export const ThreadQuery = PageQuery.extend({ user: z.string().optional() });
 export type ThreadQuery = z.infer<typeof ThreadQuery>;

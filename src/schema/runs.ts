@@ -2,7 +2,7 @@ import * as z from "zod";
 import { Approval, Failure, StopReason, ToolRequest } from "./events.ts";
 import { FileInfo } from "./files.ts";
 import { Json } from "./json.ts";
-import { Mode, RunStatus, ToolStatus } from "./terms.ts";
+import { Acceptable, Mode, RunStatus, ToolStatus } from "./terms.ts";
 import { Usage } from "./usage.ts";
 
 const time = z.string().meta({ format: "date-time" });
@@ -95,10 +95,28 @@ export const AgentInfo = z
     name: z.string(),
     description: z.string().nullable(),
     model: z.string(),
+    models: z.array(z.string()).describe("The keys of its `models`."),
+    accepts: z.array(Acceptable),
     modes: z.array(Mode),
-    tools: z.array(z.object({ name: z.string(), description: z.string() })),
+    internal: z.boolean().describe("Only for other agents to run: no route serves it."),
+    tools: z.array(
+      z.object({
+        name: z.string(),
+        description: z.string(),
+        client: z.literal(true).optional().describe("The client runs it."),
+        agent: z.string().optional().describe("The sub-agent that it runs."),
+      }),
+    ),
     hooks: z
-      .array(z.object({ point: z.string(), name: z.string(), modes: z.array(Mode) }))
+      .array(
+        z.object({
+          point: z.string(),
+          name: z.string(),
+          modes: z.array(Mode),
+          match: z.array(z.string()).optional(),
+          events: z.array(z.string()).optional(),
+        }),
+      )
       .describe("The chain, by point and then in order, with the modes that each entry guards."),
   })
   .meta({ id: "Agent" });

@@ -11,15 +11,17 @@ export const HookTrace = z
     suppressions: z.int(),
     decisions: z.int(),
     failures: z.int(),
+    failure: z.string().optional().describe("How it last failed, such as `threw` or `timed out after 50 ms`."),
     ms: z.number().describe("Time spent in the hook. For `onEvent` and `onText` it is estimated from a sample."),
-    matches: z.record(z.string(), z.int()).optional().describe("For `redact`, the matches by rule."),
+    matches: z.record(z.string(), z.int()).optional().describe("For `redact` and `mask`, the matches by rule."),
   })
   .meta({ id: "HookTrace", description: "What one hook did at one point." });
 export type HookTrace = z.infer<typeof HookTrace>;
 
 const timed = {
   startMs: z.number().describe("Since the run was created."),
-  ms: z.number().nullable().describe("Null if it has not finished."),
+  ms: z.number().nullable().describe("Time spent working. Null if it has not finished."),
+  waitedMs: z.number().optional().describe("Time spent paused, for a person or the client. It is not part of `ms`."),
 };
 
 export const Span = z
@@ -30,13 +32,18 @@ export const Span = z
       callId: z.string(),
       name: z.string(),
       ...timed,
-      status: ToolStatus.nullable(),
+      status: ToolStatus.nullable().describe("Null until it has finished, or if a hook kept its result from clients."),
+      runId: z.string().optional().describe("The sub-agent's run."),
     }),
   ])
   .meta({ id: "Span" });
 export type Span = z.infer<typeof Span>;
 
 export const Trace = z
-  .object({ hooks: z.array(HookTrace), spans: z.array(Span) })
+  .object({
+    hooks: z.array(HookTrace),
+    spans: z.array(Span),
+    partial: z.literal(true).optional().describe("The run lost its server, and with it what its last step did."),
+  })
   .meta({ id: "Trace", description: "Names, counts and times. Never text from before a hook." });
 export type Trace = z.infer<typeof Trace>;

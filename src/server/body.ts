@@ -1,5 +1,5 @@
 import type * as z from "zod";
-import type { Limits } from "../runtime/config/config.ts";
+import type { Limits } from "../runtime/config/limits.ts";
 import { Refusal } from "../schema/errors.ts";
 import { nestsDeeper } from "../schema/json.ts";
 import { decodeText } from "../util/encoding.ts";

@@ -17,13 +17,13 @@ export function startRun(
   request: RunRequest,
   streamed: boolean,
 ): Promise<RunHandle> {
-  const { headers } = c.req.raw;
+  const { headers, signal } = c.req.raw;
   const idempotencyKey = headers.get("idempotency-key") ?? undefined;
   if (idempotencyKey === "" || (idempotencyKey?.length ?? 0) > 255) {
     throw new Refusal("invalid_request", "Idempotency-Key: Must be 1 to 255 characters");
   }
   allowSilence(c);
-  return runtime.start(request, { auth: c.var.auth, headers, streamed, idempotencyKey });
+  return runtime.start(request, { auth: c.var.auth, headers, signal, streamed, idempotencyKey });
 }
 
 /** Bun cuts a connection that has been silent, or unread, for 10 s. A run may be both for much longer. */

@@ -1,9 +1,10 @@
 import { zValidator } from "@hono/zod-validator";
 import type { Context, Hono } from "hono";
 import * as z from "zod";
+import type { WaitAnswer } from "../runtime/pause/answers.ts";
 import type { RunHandle } from "../runtime/readers/handle.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import { Decision, PageQuery, RunQuery, RunRequest } from "../schema/requests.ts";
+import { Decision, ItemQuery, Results, RunQuery, RunRequest, ThreadQuery } from "../schema/requests.ts";
 import { check, invalidFields, readBody } from "./body.ts";
 import type { Env } from "./env.ts";
 import { allowSilence, awaitRun, failureStatus, runHeaders, startRun, streamFeed, streamRun } from "./respond.ts";
@@ -24,7 +25,6 @@ const query = <Schema extends z.ZodType>(schema: Schema) =>
 /** hookline's own API. */
 export function addRoutes(app: Hono<Env>, runtime: Runtime): void {
   const body = <T>(c: Context<Env>, schema: z.ZodType<T>) => readBody(c.req.raw, schema, runtime.limits);
-  const tenant = (c: Context<Env>) => c.var.auth.tenant;
 
   app.post("/v1/runs", async (c) => {
     const request = await body(c, RunRequest);
@@ -37,11 +37,13 @@ export function addRoutes(app: Hono<Env>, runtime: Runtime): void {
     streamRun(c, runtime, await startRun(c, runtime, await body(c, RunRequest), true), encodeFrames),
   );
 
-  app.get("/v1/runs", query(RunQuery), async (c) => Response.json(await runtime.runs(tenant(c), c.req.valid("query"))));
+  app.get("/v1/runs", query(RunQuery), async (c) =>
+    Response.json(await runtime.runs(c.var.auth, c.req.valid("query"))),
+  );
 
-  app.get("/v1/runs/:id", async (c) => Response.json(await runtime.run(tenant(c), c.req.param("id"))));
+  app.get("/v1/runs/:id", async (c) => Response.json(await runtime.run(c.var.auth, c.req.param("id"))));
 
-  app.get("/v1/runs/:id/trace", async (c) => Response.json(await runtime.trace(tenant(c), c.req.param("id"))));
+  app.get("/v1/runs/:id/trace", async (c) => Response.json(await runtime.trace(c.var.auth, c.req.param("id"))));
 
   app.get("/v1/runs/:id/events", async (c) => {
     const position = check(Position, {
@@ -50,7 +52,7 @@ export function addRoutes(app: Hono<Env>, runtime: Runtime): void {
     });
     // The header wins, since an EventSource that reconnects sends it along with its first URL.
     const after = position["Last-Event-ID"] ?? position.after ?? 0;
-    const followed = await runtime.follow(tenant(c), c.req.param("id"), after);
+    const followed = await runtime.follow(c.var.auth, c.req.param("id"), after);
     if (!followed) return c.body(null, 204);
     allowSilence(c);
     const { run, feed, idle } = followed;
@@ -59,28 +61,28 @@ export function addRoutes(app: Hono<Env>, runtime: Runtime): void {
 
   app.post("/v1/runs/:id/cancel", async (c) => {
     allowSilence(c);
-    return Response.json(await runtime.cancel(tenant(c), c.req.param("id")));
+    return Response.json(await runtime.cancel(c.var.auth, c.req.param("id")));
   });
 
   app.post("/v1/runs/:id/approvals/:approvalId", async (c) => {
     const { id, approvalId } = c.req.param();
-    const decision = { approvalId, ...(await body(c, Decision)) };
-    const streamed = c.req.header("accept")?.includes("text/event-stream") ?? false;
-    allowSilence(c);
-    const handle = await runtime.decide(id, [decision], { auth: c.var.auth, streamed });
-    return streamed ? streamRun(c, runtime, handle, encodeFrames) : answerRun(c, handle);
+    return answerWaits(c, runtime, id, [{ approvalId, ...(await body(c, Decision)) }]);
   });
 
-  app.get("/v1/threads", query(PageQuery), async (c) =>
-    Response.json(await runtime.threads(tenant(c), c.req.valid("query"))),
+  app.post("/v1/runs/:id/results", async (c) =>
+    answerWaits(c, runtime, c.req.param("id"), (await body(c, Results)).results),
   );
 
-  app.get("/v1/threads/:id/items", query(PageQuery), async (c) =>
-    Response.json(await runtime.items(tenant(c), c.req.param("id"), c.req.valid("query"))),
+  app.get("/v1/threads", query(ThreadQuery), async (c) =>
+    Response.json(await runtime.threads(c.var.auth, c.req.valid("query"))),
+  );
+
+  app.get("/v1/threads/:id/items", query(ItemQuery), async (c) =>
+    Response.json(await runtime.items(c.var.auth, c.req.param("id"), c.req.valid("query"))),
   );
 
   app.delete("/v1/threads/:id", async (c) => {
-    await runtime.deleteThread(tenant(c), c.req.param("id"));
+    await runtime.deleteThread(c.var.auth, c.req.param("id"));
     return c.body(null, 204);
   });
 
@@ -89,6 +91,18 @@ export function addRoutes(app: Hono<Env>, runtime: Runtime): void {
   app.get("/metrics", (c) =>
     c.text(runtime.metrics.render(), 200, { "content-type": "text/plain; version=0.0.4; charset=utf-8" }),
   );
+}
+
+async function answerWaits(
+  c: Context<Env>,
+  runtime: Runtime,
+  runId: string,
+  answers: readonly WaitAnswer[],
+): Promise<Response> {
+  const streamed = c.req.header("accept")?.includes("text/event-stream") ?? false;
+  allowSilence(c);
+  const handle = await runtime.answer(runId, answers, { auth: c.var.auth, streamed });
+  return streamed ? streamRun(c, runtime, handle, encodeFrames) : answerRun(c, handle);
 }
 
 async function answerRun(c: Context<Env>, handle: RunHandle): Promise<Response> {

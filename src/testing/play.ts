@@ -59,10 +59,11 @@ export function mapValues<From, To>(
   return Object.fromEntries(Object.entries(record).map(([key, value]) => [key, map(value, key)]));
 }
 
-function withModel({ tools = {}, compaction, ...agent }: AgentConfig, model: Model): AgentConfig {
+function withModel({ tools = {}, models = {}, compaction, ...agent }: AgentConfig, model: Model): AgentConfig {
   return {
     ...agent,
     model,
+    models: mapValues(models, () => model),
     compaction: compaction && { ...compaction, model },
     // The tools are the caller's, who may want them for another run, so the runtime must not close them.
     tools: mapValues(tools, (tool) => Object.assign(Object.create(tool), { close: undefined })),
@@ -81,13 +82,13 @@ async function drive(runtime: Runtime, options: PlayOptions): Promise<Played> {
   };
 
   let run = await finish(await runtime.start(request, { ...caller, headers: new Headers(headers) }));
-  while (approve && run.status === "paused") {
+  while (approve && run.approvals.length > 0) {
     const decisions = [];
     for (const approval of run.approvals) {
       const decision = (await approve(approval)) ? ("approve" as const) : ("deny" as const);
       decisions.push({ approvalId: approval.approvalId, decision });
     }
-    run = await finish(await runtime.decide(run.id, decisions, caller));
+    run = await finish(await runtime.answer(run.id, decisions, caller));
   }
   return { frames, run };
 }

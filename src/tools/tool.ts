@@ -21,6 +21,13 @@ export interface Tool<Input = unknown> {
   close?(): Awaitable<void>;
 }
 
+/** A tool with no `run`. The run pauses at a call, and the client sends its result. */
+export interface ClientTool<Input = unknown> extends Omit<Tool<Input>, "run"> {
+  run?: undefined;
+}
+
+export type AnyTool = Tool | ClientTool;
+
 export interface ToolContext extends RunContext {
   readonly callId: string;
   /** Aborted when the run is cancelled or fails, or the call times out. */
@@ -55,12 +62,14 @@ export const ToolShape: z.ZodType<unknown> = z.strictObject({
   input: z.custom((value) => value instanceof z.ZodType, "Must be a zod 4 schema, such as z.object({})"),
   parameters: z.record(z.string(), z.unknown()).optional(),
   timeoutMs: TimeoutMs.optional(),
-  run: method,
+  run: method.optional(),
   close: method.optional(),
 });
 
-/** Defines a tool. The type of `run`'s input is inferred from the schema. */
-export function tool<Input>(definition: Tool<Input>): Tool<Input> {
+/** Defines a tool. The type of `run`'s input is inferred from the schema. With no `run`, the client runs it. */
+export function tool<Input>(definition: Tool<Input>): Tool<Input>;
+export function tool<Input>(definition: ClientTool<Input>): ClientTool<Input>;
+export function tool(definition: AnyTool): AnyTool {
   parseOptions(ToolShape, definition, "tool()");
   return definition;
 }

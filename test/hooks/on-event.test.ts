@@ -155,7 +155,7 @@ describe("a failing onEvent hook", () => {
       code: "run_event_hook_error",
       label: "run event hook error",
       hook: "shout",
-      message: 'run event hook error: hook "shout" failed',
+      message: expect.stringMatching(/^run event hook error: hook "shout" failed: it (threw|timed out|returned)/),
     });
     expect(signals[0].aborted).toBe(true);
     expect(await Promise.race([stalled, "not read"])).toBe("not read");

@@ -73,7 +73,7 @@ describe("compaction", () => {
     expect(summariser.requests).toHaveLength(1);
     expect(summariser.requests[0].messages[0].content).toBe(`user: ****** ${long}`);
     expect(outline(server.model.requests[1]).slice(1)).toEqual(["assistant ++", "tool ok", "tool ok"]);
-    expect(seen.map((content) => content.includes("THE GIST"))).toEqual([false, true, true, true]);
+    expect(seen.map((content) => content.includes("THE GIST"))).toEqual([false, false, true, true, true]);
     const run = await server.get(`/v1/runs/${runId}`);
     expect(run.usage).toEqual({ inputTokens: 104, outputTokens: 14 });
     expect(raw + JSON.stringify(run)).not.toContain("GIST");

@@ -1,90 +1,99 @@
-import { decide, observe } from "../../hooks/dispatch.ts";
-import type { FinalToolCall, RunErrorInfo } from "../../hooks/types.ts";
-import * as verdicts from "../../hooks/verdicts.ts";
-import type { Approval } from "../../schema/events.ts";
-import { copy } from "../../schema/json.ts";
-import { cutOutput } from "../exit/filter-event.ts";
-import type { LiveRun } from "../run/live-run.ts";
+import type { Approval, ToolRequest } from "../../schema/events.ts";
+import { cutOutput } from "../../util/cut.ts";
+import { isGuarded } from "../entrance/entrance.ts";
 import type { Call, CallResult } from "../run/state.ts";
-import { type Execution, execute } from "./execute.ts";
+import { execute } from "./execute.ts";
 import { denied, frozenCall, type Gate, gate } from "./gate.ts";
+import type { CallParts } from "./parts.ts";
+import { failedWith, returnedBy, review } from "./review.ts";
+
+/** How much of an oversized result is kept past its limit, so that a secret across the cut is whole when it is masked. */
+const MASKING_MARGIN = 64 * 1024;
+
+/** What a run must pause for, as published. */
+export interface Waits {
+  approvals: Approval[];
+  toolRequests: ToolRequest[];
+}
 
 /**
  * Gates the calls that have no result yet, in order, and runs them side by side.
- * Gives the approvals that the run must wait for, as published. With none, every call has its result.
+ * Gives what the run must wait for. If that is nothing, every call has its result.
  */
-export async function settleCalls(run: LiveRun, calls: readonly Call[]): Promise<Approval[]> {
+export async function runCalls(parts: CallParts, calls: readonly Call[]): Promise<Waits | undefined> {
+  const { halt } = parts;
   const gated: [Call, Gate][] = [];
-  for (const call of calls) if (!call.result) gated.push([call, await gate(run, call)]);
+  for (const call of calls) if (!call.result) gated.push([call, await gate(parts, call)]);
 
-  // A tool runs only if the store is taking this run's writes, and no other instance has ended it meanwhile.
-  await run.journal.confirm();
-  run.signal.throwIfAborted();
-  // The first failure stops the others, and they are all waited for so that hooks hear what each one did.
-  await Promise.all(gated.map(([call, verdict]) => settle(run, call, verdict).catch((error) => run.halt(error))));
-  run.signal.throwIfAborted();
+  await parts.checkpoint();
+  // The first failure halts the others, and they are all waited for so that hooks hear what each one did.
+  await Promise.all(gated.map(([call, verdict]) => carryOut(parts, call, verdict).catch((error) => halt.fail(error))));
+  halt.signal.throwIfAborted();
 
-  const approvals: Approval[] = [];
+  const waits: Waits = { approvals: [], toolRequests: [] };
   for (const [call, verdict] of gated) {
-    if (verdict.type !== "ask") continue;
-    run.journal.hold(true);
-    const { approvalId, input, reason } = verdict.approval;
-    const request = { approvalId, callId: call.callId, name: call.name, input, reason, altered: false };
-    const shown = await run.exit.publish([{ type: "approval.request", ...request }]);
-    if (shown) {
-      call.approval = verdict.approval;
-      approvals.push({
-        ...request,
-        name: shown.name,
-        input: shown.input,
-        reason: shown.reason,
-        altered: shown.altered,
-      });
-    } else await publishResult(run, call, denied(undefined).result);
+    if (call.result || (await announceWait(parts, call, verdict, waits))) continue;
+    await publishResult(parts, call, denied(undefined).result);
   }
-  run.journal.hold(approvals.length > 0);
-  return approvals;
+  return calls.some((call) => !call.result) ? waits : undefined;
 }
 
-async function settle(run: LiveRun, call: Call, verdict: Gate): Promise<void> {
-  if (verdict.type === "ask") return;
-  if (verdict.type === "answered") return publishResult(run, call, verdict.result);
+async function carryOut(parts: CallParts, call: Call, verdict: Gate): Promise<void> {
+  // An earlier call of this step may have halted the run just now.
+  parts.halt.signal.throwIfAborted();
+  if (verdict.type === "ask" || verdict.type === "request") return;
+  if (verdict.type === "answered") return publishResult(parts, call, verdict.result);
   // Frozen before the tool has its input, which it is free to change.
   const shown = frozenCall(call, verdict.input);
-  const execution: Execution =
+  const execution =
     verdict.type === "run"
-      ? await execute(run, call, verdict.tool, verdict.input)
-      : { result: { status: "error", output: verdict.message, metadata: {} }, message: verdict.message };
-  await publishResult(run, call, await review(run, shown, execution));
-}
-
-/** Shows the result to `afterTool` and `onError`. Its metadata goes no further than this. */
-async function review(run: LiveRun, call: FinalToolCall, { result, message }: Execution): Promise<CallResult> {
-  const { status } = result;
-  try {
-    const { value: output, decision } = await decide(run.hooks.at("afterTool", call.name), result.output, {
-      verdict: verdicts.afterTool,
-      args: (output, { ctx }) => [call, copy({ ...result, output }), ctx],
-      apply(verdict): { value: CallResult["output"] } | { decision: CallResult } {
-        if ("block" in verdict) return { decision: { status: "blocked", output: verdict.block } };
-        return "respond" in verdict ? { decision: { status, output: verdict.respond } } : { value: verdict.output };
-      },
-    });
-    return decision ?? { status, output };
-  } finally {
-    if (message !== undefined) {
-      await observe(run.hooks.at("onError", call.name), {
-        source: "tool",
-        message,
-        call,
-        result,
-      } satisfies RunErrorInfo);
-    }
+      ? await execute(parts, call, verdict.tool, verdict.input)
+      : verdict.type === "returned"
+        ? returnedBy(verdict.result)
+        : failedWith(verdict.message);
+  const result = await review(parts.hooks, shown, execution);
+  if (verdict.type === "returned") {
+    await parts.reviews.remember(
+      parts.hooks,
+      { ...verdict.result, callId: call.callId, name: call.name, input: verdict.input },
+      result,
+    );
   }
+  await publishResult(parts, call, result);
 }
 
-async function publishResult(run: LiveRun, call: Call, { status, output }: CallResult): Promise<void> {
-  call.result = { status, output: cutOutput(output, run.services.limits.toolResultBytes) };
-  await run.exit.publish([{ type: "tool.result", callId: call.callId, name: call.name, status, output }]);
-  await run.flush();
+/** Publishes a call's wait and adds it to `waits`. False if a hook suppressed it, so that nobody could answer it. */
+async function announceWait({ exit }: CallParts, call: Call, verdict: Gate, waits: Waits): Promise<boolean> {
+  const { callId, name } = call;
+  if (verdict.type === "ask") {
+    const { approvalId, input, reason, by } = verdict.approval;
+    const approval = { approvalId, callId, name, input, reason, altered: false, ...(by && { by }) };
+    const shown = await exit.publishWait({ type: "approval.request", ...approval });
+    if (!shown) return false;
+    call.approval = verdict.approval;
+    waits.approvals.push({
+      ...approval,
+      name: shown.name,
+      input: shown.input,
+      reason: shown.reason,
+      altered: shown.altered,
+    });
+  } else if (verdict.type === "request") {
+    const shown = await exit.publishWait({ type: "tool.request", callId, name, input: verdict.request.input });
+    if (!shown) return false;
+    call.request = verdict.request;
+    waits.toolRequests.push({ callId, name: shown.name, input: shown.input });
+  }
+  return true;
+}
+
+async function publishResult(parts: CallParts, call: Call, result: CallResult): Promise<void> {
+  const { exit, hooks, limits } = parts;
+  const { status, output } = result;
+  call.result = {
+    ...result,
+    output: cutOutput(output, limits.toolResultBytes + (isGuarded(hooks) ? MASKING_MARGIN : 0)),
+  };
+  await exit.publish([{ type: "tool.result", callId: call.callId, name: call.name, status, output }]);
+  await exit.flush();
 }

@@ -1,38 +1,43 @@
 import { isAdmissibleReceipt, RECEIPT_KEY } from "../../hooks/receipt.ts";
-import type { ToolResult } from "../../hooks/types.ts";
+import type { MessageFile } from "../../schema/files.ts";
 import { type Json, nestsDeeper, toJson } from "../../schema/json.ts";
-import { type Tool, ToolFailure } from "../../tools/tool.ts";
+import { SHOW_FILE, type ShowingContext, type Tool, ToolFailure } from "../../tools/tool.ts";
+import { contentOf, isInstance, messageOf } from "../../util/thrown.ts";
 import { type DelegatingContext, SUB_AGENT } from "../config/agent-tool.ts";
-import { messageOf } from "../process/log.ts";
-import type { LiveRun } from "../run/live-run.ts";
 import type { Call } from "../run/state.ts";
-import { runSubAgent } from "./sub-agent.ts";
+import type { CallParts } from "./parts.ts";
+import type { Execution } from "./review.ts";
 
 /** How long a tool has, once it is told to stop, to clean up and attach a record of what it did. */
 const GRACE_MS = 1000;
 
-export interface Execution {
-  result: ToolResult;
-  /** What went wrong, if the status is `error`. */
-  message?: string;
-}
+type ExecuteParts = Pick<CallParts, "hooks" | "halt" | "log" | "emitter" | "limits" | "delegate">;
 
 /** Runs a tool once. Never rejects: whatever goes wrong is the call's result. */
-export async function execute(run: LiveRun, { callId, name }: Call, tool: Tool, input: unknown): Promise<Execution> {
-  const { toolMs, jsonDepth } = run.services.limits;
-  const timeoutMs = tool.timeoutMs ?? toolMs;
+export async function execute(
+  parts: ExecuteParts,
+  { callId, name }: Call,
+  tool: Tool,
+  input: unknown,
+): Promise<Execution> {
+  const { hooks, halt, log, emitter, limits } = parts;
+  const timeoutMs = tool.timeoutMs ?? limits.toolMs;
   const controller = new AbortController();
+  const { signal } = controller;
   const attached = new Map<string, Json>();
+  const files: MessageFile[] = [];
   let open = true;
 
-  const ctx: DelegatingContext = {
-    ...run.context,
+  const { from: _, resumed: __, ...run } = hooks.context;
+  const ctx: DelegatingContext & ShowingContext = {
+    ...run,
     callId,
-    signal: controller.signal,
-    observed: run.hooks.has("afterTool", name) || run.hooks.has("onError", name),
+    signal,
+    observed: hooks.has("afterTool", name) || hooks.has("onError", name),
     attach: (key, value) => void attached.set(key, toJson(value)),
-    emit: (event, data) => (open && !run.signal.aborted ? run.emitter.emit(event, data, true) : Promise.resolve()),
-    [SUB_AGENT]: (agent, task) => runSubAgent(run, { callId, agent, task, signal: controller.signal }),
+    emit: (event, data) => (open && !halt.signal.aborted ? emitter.emit(event, data, true) : Promise.resolve()),
+    [SHOW_FILE]: (file) => void (open && files.push(file)),
+    [SUB_AGENT]: (agent, task) => parts.delegate({ callId, agent, task, signal }),
   };
 
   let interruption: string | undefined;
@@ -46,25 +51,35 @@ export async function execute(run: LiveRun, { callId, name }: Call, tool: Tool, 
   };
   const onHalt = () => interrupt("The call was cancelled.");
   let timer = setTimeout(interrupt, timeoutMs, `The call timed out after ${timeoutMs} ms.`);
-  run.waiting.add(onHalt);
+  halt.waiting.add(onHalt);
 
   let output: Json = null;
   let message: string | undefined;
   try {
     output = toJson(await Promise.race([tool.run(input, ctx), overdue.promise]));
-    if (nestsDeeper(output, jsonDepth)) throw new RangeError(`The result nests deeper than ${jsonDepth}.`);
     if (interruption) output = message = interruption;
   } catch (thrown) {
     message = interruption ?? messageOf(thrown);
-    output = thrown instanceof ToolFailure ? thrown.output : message;
-    if (!run.signal.aborted) run.logThrown("warn", `tool "${name}" failed`, thrown, { tool: name });
+    // An object stays one, so that the filters see its strings as they are, and under their keys.
+    output = isInstance(thrown, ToolFailure) ? outputOf(thrown) : (interruption ?? contentOf(thrown));
+    if (!halt.signal.aborted) log.thrown("warn", `tool "${name}" failed`, thrown, { tool: name });
   } finally {
     open = false;
     clearTimeout(timer);
-    run.waiting.delete(onHalt);
+    halt.waiting.delete(onHalt);
   }
+  if (nestsDeeper(output, limits.jsonDepth)) output = message = `The result nests deeper than ${limits.jsonDepth}.`;
 
   if (!isAdmissibleReceipt(attached.get(RECEIPT_KEY))) attached.delete(RECEIPT_KEY);
   const status = message === undefined ? "ok" : "error";
-  return { result: { status, output, metadata: Object.fromEntries(attached) }, message };
+  const metadata = Object.fromEntries(attached);
+  return { result: { status, output, metadata, ...(files.length > 0 && !interruption && { files }) }, message };
+}
+
+function outputOf(failure: ToolFailure): Json {
+  try {
+    return toJson(failure.output);
+  } catch {
+    return messageOf(failure);
+  }
 }

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { type Tool, type ToolContext, tool } from "../../tools/tool.ts";
+import { type AnyTool, type Tool, type ToolContext, tool } from "../../tools/tool.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 
 export interface AgentToolOptions {
@@ -32,6 +32,6 @@ export function agentTool(options: AgentToolOptions): Tool<{ input: string }> {
   return Object.assign(definition, { [SUB_AGENT]: agent });
 }
 
-export function subAgentOf(candidate: Tool): string | undefined {
+export function subAgentOf(candidate: AnyTool): string | undefined {
   return (candidate as { [SUB_AGENT]?: string })[SUB_AGENT];
 }

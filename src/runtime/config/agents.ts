@@ -2,24 +2,34 @@ import * as z from "zod";
 import { buildChain, type Chain, describeChain } from "../../hooks/chain.ts";
 import { readHooks } from "../../hooks/hook-set.ts";
 import type { Hook } from "../../hooks/types.ts";
-import { ModelError, type ToolSpec } from "../../models/model.ts";
+import { type Model, ModelError, type ToolSpec } from "../../models/model.ts";
 import { ConfigError, Refusal } from "../../schema/errors.ts";
 import type { JsonObject } from "../../schema/json.ts";
 import type { AgentInfo } from "../../schema/runs.ts";
-import { Mode } from "../../schema/terms.ts";
-import type { Tool } from "../../tools/tool.ts";
+import { type Acceptable, Mode } from "../../schema/terms.ts";
+import type { AnyTool } from "../../tools/tool.ts";
 import { unknownName } from "../../util/mistakes.ts";
 import { subAgentOf } from "./agent-tool.ts";
 import type { AgentConfig, Config } from "./config.ts";
+import { checkMatchedNames } from "./matchers.ts";
 
 /** An agent, with all that can be worked out before a run. */
-export interface Agent extends Omit<AgentConfig, "tools" | "hooks"> {
+export interface Agent extends Omit<AgentConfig, "models" | "accepts" | "output" | "tools" | "hooks"> {
   readonly name: string;
   readonly maxSteps: number;
   readonly modes: readonly Mode[];
-  readonly tools: ReadonlyMap<string, Tool>;
+  readonly models: ReadonlyMap<string, Model>;
+  readonly accepts: readonly Acceptable[];
+  readonly output: OutputType | undefined;
+  readonly tools: ReadonlyMap<string, AnyTool>;
   readonly toolSpecs: readonly ToolSpec[];
   readonly chain: Chain;
+}
+
+/** What a typed answer must fit: the schema that the model is shown, and the one that checks it. */
+export interface OutputType {
+  readonly schema: JsonObject;
+  readonly check: z.ZodType;
 }
 
 export type Agents = ReadonlyMap<string, Agent>;
@@ -33,48 +43,51 @@ export interface Roster {
 export function buildAgents(config: Pick<Config, "agents" | "hooks">): Roster {
   const shared = readHooks(config.hooks ?? [], [], ["hooks"]);
   const agents = new Map(Object.entries(config.agents).map(([name, agent]) => [name, buildAgent(name, agent, shared)]));
-  for (const agent of agents.values()) checkNames(agent, agents, shared.length);
+  for (const agent of agents.values()) checkSubAgents(agent, agents);
+  checkMatchedNames(agents.values(), shared);
   return { agents, shared };
 }
 
 /** A stored run may outlive its agent. It can still be ended, under the top-level hooks. */
 export function agentOrStandIn({ agents, shared }: Roster, name: string): Agent {
+  return agents.get(name) ?? buildAgent(name, { model: goneModel(`agent "${name}"`) }, shared);
+}
+
+/** Stands in for a model that a stored run needs, and that the startup module no longer has. */
+export function goneModel(what: string): Model {
   const stream = () => {
-    throw new ModelError(`agent "${name}" is no longer served`);
+    throw new ModelError(`${what} is no longer served`);
   };
-  return agents.get(name) ?? buildAgent(name, { model: { name: "none", stream } }, shared);
+  return { name: "none", stream };
 }
 
 function buildAgent(name: string, config: AgentConfig, shared: readonly Hook[]): Agent {
-  const { hooks = [], maxSteps = 20, modes = Mode.options, ...rest } = config;
+  const { hooks = [], accepts = [], maxSteps = 20, modes = Mode.options, ...rest } = config;
   const tools = new Map(Object.entries(config.tools ?? {}));
   const toolSpecs = [...tools].map(([toolName, tool]) => ({
     name: toolName,
     description: tool.description,
-    parameters: tool.parameters ?? parametersOf(tool, `agents.${name}.tools.${toolName}.input`),
+    parameters: tool.parameters ?? jsonSchemaOf(tool.input, `agents.${name}.tools.${toolName}.input`),
   }));
   const chain = buildChain(readHooks(hooks, shared, ["agents", name, "hooks"]));
-  return { ...rest, name, maxSteps, modes, tools, toolSpecs, chain };
+  const models = new Map(Object.entries(config.models ?? {}));
+  const output = config.output && {
+    schema: jsonSchemaOf(config.output, `agents.${name}.output`),
+    check: config.output,
+  };
+  return { ...rest, name, maxSteps, modes, models, accepts, output, tools, toolSpecs, chain };
 }
 
-function parametersOf(tool: Tool, path: string): JsonObject {
+function jsonSchemaOf(type: z.ZodType, path: string): JsonObject {
   try {
-    const { $schema: _, ...parameters } = z.toJSONSchema(tool.input, { io: "input" });
-    return parameters as JsonObject;
+    const { $schema: _, ...schema } = z.toJSONSchema(type, { io: "input" });
+    return schema as JsonObject;
   } catch (error) {
     throw new ConfigError(`${path}: ${(error as Error).message}`);
   }
 }
 
-/** A misspelt matcher would silently guard nothing, so it stops startup. */
-function checkNames(agent: Agent, agents: Agents, sharedHooks: number): void {
-  const tools = [...agents.values()].flatMap((other) => [...other.tools.keys()]);
-  for (const [i, hook] of agent.chain.hooks.entries()) {
-    const missing = [hook.match].flat().find((name) => typeof name === "string" && !tools.includes(name));
-    if (typeof missing !== "string") continue;
-    const path = i < sharedHooks ? `hooks[${i}]` : `agents.${agent.name}.hooks[${i - sharedHooks}]`;
-    throw new ConfigError(`${path}.match (hook "${hook.name}"): ${unknownName("tool", missing, tools)}`);
-  }
+function checkSubAgents(agent: Agent, agents: Agents): void {
   for (const [name, tool] of agent.tools) {
     const target = subAgentOf(tool);
     if (target === undefined || agents.has(target)) continue;
@@ -118,8 +131,16 @@ export function describeAgent(agent: Agent): AgentInfo {
     name: agent.name,
     description: agent.description ?? null,
     model: agent.model.name,
+    models: [...agent.models.keys()],
+    accepts: [...agent.accepts],
     modes: [...agent.modes],
-    tools: agent.toolSpecs.map(({ name, description }) => ({ name, description })),
+    internal: agent.internal === true,
+    tools: [...agent.tools].map(([name, tool]) => ({
+      name,
+      description: tool.description,
+      ...(!tool.run && { client: true as const }),
+      ...(subAgentOf(tool) !== undefined && { agent: subAgentOf(tool) }),
+    })),
     hooks: describeChain(agent.chain),
   };
 }

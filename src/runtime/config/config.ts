@@ -4,14 +4,15 @@ import type { Hook } from "../../hooks/types.ts";
 import type { Model } from "../../models/model.ts";
 import { isRecord } from "../../schema/json.ts";
 import { ModelSettings } from "../../schema/messages.ts";
-import { Mode } from "../../schema/terms.ts";
-import { TimeoutMs } from "../../schema/timeout.ts";
+import { ToolName } from "../../schema/requests.ts";
+import { Acceptable, Mode } from "../../schema/terms.ts";
 import type { Store } from "../../store/store.ts";
-import { type Tool, ToolShape } from "../../tools/tool.ts";
+import { type AnyTool, ToolShape } from "../../tools/tool.ts";
 import type { Awaitable } from "../../util/awaitable.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { LOG_LEVELS, type LogOptions } from "../process/log.ts";
 import { type Tenant, TenantShape } from "./identity.ts";
+import { Limits } from "./limits.ts";
 
 export type { Auth } from "../../hooks/types.ts";
 
@@ -35,9 +36,15 @@ export interface Config {
 
 export interface AgentConfig {
   model: Model;
+  /** Others that `beforeRun`, or a caller, may pick by key. */
+  models?: Record<string, Model>;
+  /** What a caller may send besides its messages. The default is nothing. */
+  accepts?: readonly Acceptable[];
+  /** The answer is JSON that fits this schema. */
+  output?: z.ZodType;
   description?: string;
   instructions?: string;
-  tools?: Record<string, Tool>;
+  tools?: Record<string, AnyTool>;
   hooks?: readonly Hook[] | HookSet;
   /** The most model calls in one run. The default is 20. */
   maxSteps?: number;
@@ -52,7 +59,7 @@ export interface AgentConfig {
 }
 
 export interface Compaction {
-  /** Summarise when the context is estimated to be larger than this. */
+  /** Summarise when the context is larger than this. */
   maxTokens: number;
   /** How many of the latest messages are never summarised. The default is 6. */
   keepLast?: number;
@@ -70,26 +77,7 @@ export function defineConfig(config: ConfigSource): ConfigSource {
   return config;
 }
 
-const MiB = 2 ** 20;
 const count = z.int().positive();
-
-const Limits = z.strictObject({
-  bodyBytes: count.default(4 * MiB),
-  fileBodyBytes: count.default(32 * MiB),
-  jsonDepth: count.max(1000).default(64),
-  modelFrameBytes: count.default(16 * MiB),
-  stepOutputBytes: count.default(32 * MiB),
-  toolResultBytes: count.default(MiB),
-  toolMs: TimeoutMs.default(120_000),
-  modelIdleMs: TimeoutMs.default(300_000),
-  readerIdleMs: TimeoutMs.default(300_000),
-  approvalMs: count.default(24 * 60 * 60 * 1000),
-  activeRuns: count.default(10_000),
-  runsPerMinute: count.optional(),
-  agentDepth: z.int().nonnegative().default(4),
-  retentionMs: count.optional(),
-});
-export type Limits = z.infer<typeof Limits>;
 
 const isFunction = (value: unknown) => typeof value === "function";
 const strings = z.union([z.string(), z.array(z.string())], "Must be a string or an array of strings");
@@ -103,11 +91,14 @@ const hooks = z.custom((value) => Array.isArray(value) || value instanceof HookS
 
 const AgentShape = z.strictObject({
   model,
+  models: z
+    .record(z.string().regex(/^\S{1,128}$/, "A model's key is 1 to 128 characters, with no spaces"), model)
+    .optional(),
+  accepts: z.array(Acceptable).optional(),
+  output: z.custom((value) => value instanceof z.ZodType, "Must be a zod 4 schema, such as z.object({})").optional(),
   description: z.string().optional(),
   instructions: z.string().optional(),
-  tools: z
-    .record(z.string().regex(/^[\w-]{1,64}$/, "A tool's name is 1 to 64 of A-Z a-z 0-9 _ -"), ToolShape)
-    .optional(),
+  tools: z.record(ToolName, ToolShape).optional(),
   hooks: hooks.optional(),
   maxSteps: count.optional(),
   settings: ModelSettings.optional(),

@@ -1,41 +1,95 @@
+import type { ModelMessage } from "../../models/model.ts";
+import type { FileInfo, MessageFile } from "../../schema/files.ts";
 import type { Message } from "../../schema/messages.ts";
 import type { Item } from "../../schema/runs.ts";
+import { type History, type Store, StoreError } from "../../store/store.ts";
+import { toBase64 } from "../../util/base64.ts";
+import { readFileId } from "../run/ids.ts";
 import type { Turn } from "../run/state.ts";
+import { unpack } from "../threads/packs.ts";
 
 const NO_RESULT = "This call has no recorded result. It may or may not have run.";
+const SUMMARY_LEAD = "A summary of the conversation so far:\n\n";
+
+type Blobs = Pick<Store, "blob">;
+type Spoken = Exclude<Message, { role: "tool" }>;
+
+export function messagesOf(turns: readonly Turn[]): ModelMessage[] {
+  return turns.flatMap((turn) => turn.messages);
+}
+
+/** The conversation as hooks see it: without the providers' state. */
+export function withoutState(messages: readonly ModelMessage[]): Message[] {
+  return messages.map(({ state: _, ...message }) => message);
+}
+
+export function summaryTurn(text: string, through: Turn["through"]): Turn {
+  return { summary: true, through, messages: [{ role: "user", content: SUMMARY_LEAD + text }] };
+}
+
+export function summaryText({ messages: [message] }: Turn): string {
+  return (message as Spoken).content.slice(SUMMARY_LEAD.length);
+}
+
+/** What a thread's earlier runs left: its latest summary, and the turns after that. */
+export async function loadHistory(store: Blobs, { summary, items: kept }: History): Promise<Turn[]> {
+  if (!summary && kept.length === 0) return [];
+  const items = await unpack(store, kept);
+  if (!summary) return toTurns(store, items);
+  const { text, ...through } = summary;
+  const rest = items.slice(items.findIndex(({ id }) => id === through.itemId) + 1);
+  return [summaryTurn(text, through), ...(await toTurns(store, rest))];
+}
 
 /**
  * Turns stored items back into what a model can be sent, and repairs them: a call with no result gets an error,
  * and a result with no call is left out. Otherwise one crash or suppressed event would spoil a thread for good.
  */
-export function toTurns(items: readonly Item[]): Turn[] {
+export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Turn[]> {
   const results = new Map(items.flatMap((item) => (item.type === "tool_result" ? [[callKey(item), item]] : [])));
   const turns: Turn[] = [];
-  /** The assistant's turn that the next call would belong to. */
-  let open: { runId: string; message: Extract<Message, { content: string }>; messages: Message[] } | undefined;
+  /** The assistant's turn that the next call would belong to, and the reasoning that led to it. */
+  let open: { runId: string; message: Spoken; turn: Turn } | undefined;
+  let reasoning = { runId: "", text: "" };
 
-  const begin = (runId: string, role: "user" | "assistant", content: string) => {
-    const message = { role, content };
-    const messages = [message];
-    turns.push({ messages });
-    return { runId, message, messages };
+  const begin = (runId: string, message: Spoken) => {
+    const turn = { messages: [message] };
+    turns.push(turn);
+    return { runId, message, turn };
   };
 
   for (const item of items) {
+    const { runId } = item;
+    if (reasoning.runId !== runId || item.type === "tool_result") reasoning = { runId, text: "" };
+    if (item.type === "reasoning") {
+      reasoning.text += item.text;
+      continue;
+    }
     if (item.type === "tool_result") open = undefined;
-    else if (item.type === "message" && item.text !== "") {
-      const turn = begin(item.runId, item.role, item.text);
-      open = item.role === "assistant" ? turn : undefined;
-    } else if (item.type === "tool_call") {
-      const { runId, callId, name, input } = item;
+    else if (item.type === "tool_call") {
+      const { callId, name, input } = item;
       const { status, output } = results.get(callKey(item)) ?? { status: "error", output: NO_RESULT };
-      if (open?.runId !== runId) open = begin(runId, "assistant", "");
+      if (open?.runId !== runId) open = begin(runId, { role: "assistant", content: "" });
+      if (reasoning.text !== "") open.message.reasoning = reasoning.text;
       open.message.toolCalls ??= [];
       open.message.toolCalls.push({ callId, name, input });
-      open.messages.push({ role: "tool", callId, name, status, output });
+      open.turn.messages.push({ role: "tool", callId, name, status, output });
+    } else if (item.text !== "" || item.files) {
+      const files = item.files && (await Promise.all(item.files.map((file) => loadFile(store, file))));
+      const begun = begin(runId, { role: item.role, content: item.text, ...(files && { files }) });
+      open = item.role === "assistant" ? begun : undefined;
     }
+    const last = turns.at(-1);
+    if (last) last.through = { runId, itemId: item.id };
   }
   return turns;
+}
+
+async function loadFile(store: Blobs, { id, mediaType, name }: FileInfo): Promise<MessageFile> {
+  const { runId, digest } = readFileId(id);
+  const bytes = await store.blob(runId, digest);
+  if (!bytes) throw new StoreError("a thread's file is no longer stored");
+  return { mediaType, ...(name !== null && { name }), data: toBase64(bytes) };
 }
 
 function callKey({ runId, callId }: { runId: string; callId: string }): string {

@@ -1,27 +1,32 @@
 import type { EventOf } from "../../schema/events.ts";
 import { nestsDeeper, toJson } from "../../schema/json.ts";
+import type { Limits } from "../config/limits.ts";
 import { Cancelled } from "../run/failures.ts";
-import type { LiveRun } from "../run/live-run.ts";
+import type { Halt } from "../run/halt.ts";
+import type { Exit } from "./exit.ts";
 
 /** Roughly what a queued event costs besides its text. */
 const EVENT_OVERHEAD = 256;
 
+type Outlet = Pick<Exit, "publishLate" | "flush">;
+
 /** `ctx.emit`. It throws at once on a mistake, and its promise never rejects, since most callers will not await it. */
 export class Emitter {
-  readonly #run: LiveRun;
+  readonly #halt: Halt;
+  readonly #limits: Limits;
+  #exit: Outlet | undefined;
   /** What `beforeInbound` has emitted, while there is no run to publish it in. */
-  #early: EventOf<"custom">[] | undefined;
+  readonly #early: EventOf<"custom">[] = [];
   #unsentBytes = 0;
 
-  constructor(run: LiveRun, started: boolean) {
-    this.#run = run;
-    if (!started) this.#early = [];
+  constructor(halt: Halt, limits: Limits) {
+    this.#halt = halt;
+    this.#limits = limits;
   }
 
   /** With `paced`, it resolves when the client has taken the event. A hook is not made to wait for that: it is timed. */
   emit(name: string, value: unknown, paced: boolean): Promise<void> {
-    const run = this.#run;
-    const { jsonDepth, stepOutputBytes } = run.services.limits;
+    const { jsonDepth, stepOutputBytes } = this.#limits;
     if (typeof name !== "string" || name === "") throw new TypeError("ctx.emit needs a name");
     const data = toJson(value);
     if (nestsDeeper(data, jsonDepth)) throw new RangeError(`ctx.emit: the data nests deeper than ${jsonDepth}`);
@@ -30,22 +35,22 @@ export class Emitter {
     this.#unsentBytes += bytes;
 
     const event = { type: "custom", name, data } as const;
-    if (this.#early?.push(event)) return Promise.resolve();
+    const exit = this.#exit;
+    if (!exit) return Promise.resolve(void this.#early.push(event));
     // A cancel does not wait for a backlog, but what an observer says of it still goes out.
-    const backlog = !run.signal.aborted;
-    const published = run.exit.publishLate(event, () => backlog && run.cause instanceof Cancelled);
+    const backlog = !this.#halt.signal.aborted;
+    const published = exit.publishLate(event, () => backlog && this.#halt.cause instanceof Cancelled);
     const sent = published.then(async () => {
-      await run.flush();
+      await exit.flush();
       this.#unsentBytes -= bytes;
     });
     return paced ? sent : published.then(() => {});
   }
 
-  /** The run has begun. Gives what was emitted before that. */
-  start(): EventOf<"custom">[] {
-    const early = this.#early ?? [];
-    this.#early = undefined;
+  /** The run has an exit now. Gives what was emitted before it had. */
+  connect(exit: Outlet): EventOf<"custom">[] {
+    this.#exit = exit;
     this.#unsentBytes = 0;
-    return early;
+    return this.#early.splice(0);
   }
 }

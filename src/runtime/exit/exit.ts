@@ -1,142 +1,211 @@
-import { eventLine, passEvent } from "../../hooks/event-chain.ts";
-import { flushText, openPipeline, type Pipeline, pushText } from "../../hooks/text-filters.ts";
+import { eventLine } from "../../hooks/event-chain.ts";
+import type { RunHooks } from "../../hooks/run-hooks.ts";
 import type { HookEvent } from "../../hooks/types.ts";
-import { type DeltaEvent, isDelta, type RunEvent } from "../../schema/events.ts";
-import { type Awaitable, isPromise } from "../../util/awaitable.ts";
-import { Mutex } from "../../util/mutex.ts";
-import type { LiveRun } from "../run/live-run.ts";
-import { cutResult, filterEvent, markAltered } from "./filter-event.ts";
-import { endsBlock } from "./transcript.ts";
+import { isDelta, type RunEvent, type TerminalFrame } from "../../schema/events.ts";
+import type { Json } from "../../schema/json.ts";
+import type { Item } from "../../schema/runs.ts";
+import type { Span } from "../../schema/trace.ts";
+import type { Change, RunRecord, Store, Summary } from "../../store/store.ts";
+import type { Awaitable } from "../../util/awaitable.ts";
+import type { Pipe } from "../readers/feed.ts";
+import type { Halt } from "../run/halt.ts";
+import type { Draft } from "../run/state.ts";
+import { filterInput, type InputTurn } from "./input.ts";
+import { Journal, type Progress } from "./journal.ts";
+import { Screen } from "./screen.ts";
+import { Timeline } from "./timeline.ts";
+import { Transcript } from "./transcript.ts";
 
-interface Block extends Pick<DeltaEvent, "type" | "id"> {
-  pipeline: Pipeline;
+export interface ExitOptions {
+  store: Store;
+  record: RunRecord;
+  hooks: RunHooks;
+  halt: Halt;
+  toolResultBytes: number;
+  /** Leads to the request that drives the run, if that reads its frames. */
+  pipe: Pipe | undefined;
+  /** What a run that is being resumed had before it paused. */
+  earlier?: { items: readonly Item[]; draft: Draft | null; pausedAt: number | null };
 }
 
 /**
- * The only way out of a run: text filters, then `onEvent`, then the transcript and the journal.
- * The loop, tools and hooks may all publish at once; each waits its turn.
+ * The only way out of a run: through the screen, into the transcript and the journal, and from there to the reader.
+ * The rest of the run publishes, flushes, and accepts or discards a draft. What is committed when is decided here.
  */
 export class Exit {
-  readonly #run: LiveRun;
-  readonly #filtered: boolean;
-  readonly #mutex = new Mutex();
-  #block: Block | undefined;
-  #shut = false;
+  readonly #hooks: RunHooks;
+  readonly #signal: AbortSignal;
+  readonly #runId: string;
+  readonly #framed: boolean;
+  readonly #screen: Screen;
+  readonly #transcript: Transcript;
+  readonly #timeline: Timeline;
+  readonly #journal: Journal;
+  #pacer: Pipe | undefined;
 
-  constructor(run: LiveRun) {
-    this.#run = run;
-    this.#filtered = run.filters.length > 0;
+  constructor({ store, record, hooks, halt, toolResultBytes, pipe, earlier }: ExitOptions) {
+    const { id, mode, output, createdAt } = record.run;
+    const withhold = mode === "blocking" && (hooks.has("afterAnswer") || hooks.has("aroundRun"));
+    const transcript = new Transcript(id, { ...earlier, answer: output, withhold });
+    const journal = new Journal({ store, record, transcript, pipe, onBreak: (cause) => halt.fail(cause) });
+    this.#hooks = hooks;
+    this.#signal = halt.signal;
+    this.#runId = id;
+    this.#framed = mode === "stream";
+    this.#transcript = transcript;
+    this.#timeline = new Timeline(Date.parse(createdAt), record.trace.spans, earlier?.pausedAt ?? null);
+    this.#journal = journal;
+    this.#pacer = pipe;
+    this.#screen = new Screen({
+      hooks,
+      signal: halt.signal,
+      toolResultBytes,
+      onScreened: (raw, passed) => this.#record(raw, passed),
+      onWait: () => journal.commitSoon(),
+    });
+    halt.waiting.add(() => this.stopPacing());
   }
 
-  /** Gives the last event as published, or null if it was suppressed. Throws if the run has stopped. */
+  /** Gives the last event as published, or null if it was suppressed. Throws if the run has halted. */
   publish<Event extends RunEvent>(events: readonly Event[]): Awaitable<Event | null> {
-    return this.#mutex.take(() => this.#passAll(events, this.#run.signal));
+    return this.#screen.pass(() => events, this.#signal);
   }
 
-  /** For what may still be said once the run has stopped. Gives null if it was not published, and never rejects. */
+  /** For what may still be said once the run has halted. Gives null if it was not published, and never rejects. */
   async publishLate<Event extends RunEvent>(event: Event, stale?: () => boolean): Promise<Event | null> {
     try {
-      return await this.#mutex.take(() => this.#passAll(stale?.() ? [] : [event]));
+      return await this.#screen.pass(() => (stale?.() ? [] : [event]));
     } catch {
       return null;
     }
   }
 
-  /** Flushes the filters of the open block, so that the transcript's answer is whole. */
-  endBlock(): Awaitable<void> {
-    return this.#mutex.take(() => this.#block && this.#endBlock());
+  /**
+   * Publishes something that the run will pause for, and gives it as a client will see it, if one will.
+   * From then on frames wait for the pause to be stored: nobody may hear of a wait before it can be answered.
+   */
+  async publishWait<Event extends RunEvent>(event: Event): Promise<Event | null> {
+    const wasHeld = this.#journal.hold(true);
+    const shown: (Event & { hidden?: boolean }) | null = await this.publish([event]);
+    if (shown && !shown.hidden) return shown;
+    this.#journal.hold(wasHeld);
+    return null;
   }
 
-  /** Waits for all that has been handed in so far. */
-  settle(): Awaitable<void> {
-    return this.#mutex.take(() => {});
+  /** Publishes a typed answer, whole. */
+  publishJson(id: string, value: Json): Promise<void> {
+    return this.#screen.passJson(id, value);
   }
 
-  /** From now on nothing passes: the run is over, or one of the exit's own hooks has failed. */
-  shut(): void {
-    this.#shut = true;
+  /** Stores the caller's messages as the text filters leave them, and gives the items of each. */
+  async publishInput(messages: readonly InputTurn[]): Promise<Item[][]> {
+    const { items, change } = await filterInput(this.#hooks.at("onText"), this.#runId, messages);
+    this.#transcript.addStored(items.flat());
+    this.#journal.attach(change);
+    return items;
   }
 
-  /** A plain loop, which turns async only where a hook returns a promise. */
-  #passAll<Event extends RunEvent>(events: readonly Event[], signal?: AbortSignal): Awaitable<Event | null> {
-    signal?.throwIfAborted();
-    let last: Awaitable<RunEvent | null> = null;
-    for (let i = 0; i < events.length && !this.#shut; i++) {
-      last = this.#admit(events[i] as Event);
-      if (isPromise(last)) return this.#passRest(last, events, i + 1, signal);
-    }
-    return last as Event | null;
+  /** Stores a summary of the thread with the next commit. Its text must have passed the filters. */
+  keepSummary(summary: Summary): void {
+    this.#journal.attach({ summary });
   }
 
-  async #passRest<Event extends RunEvent>(
-    pending: PromiseLike<RunEvent | null>,
-    events: readonly Event[],
-    from: number,
-    signal?: AbortSignal,
-  ): Promise<Event | null> {
-    for (let i = from, last: Awaitable<RunEvent | null> = pending; ; last = this.#admit(events[i++] as Event)) {
-      if (isPromise(last)) {
-        // A slow hook must not keep back what has already passed.
-        this.#run.journal.commitSoon();
-        last = await last;
-        signal?.throwIfAborted();
-      }
-      if (i === events.length || this.#shut) return last as Event | null;
-    }
+  /** The model's reply, or a hook's answer, is over. After this, `answer` is whole. */
+  async endReply(): Promise<void> {
+    await this.#screen.endReply();
+    this.#transcript.endBlock();
+    this.#journal.commitSoon();
   }
 
-  #admit(event: RunEvent): Awaitable<RunEvent | null> {
-    return this.#filtered ? this.#filter(event) : this.#pass(event);
+  /** Commits what has been published, and waits until the reader has taken it. */
+  async flush(): Promise<void> {
+    await this.#journal.commit();
+    const drained = this.#pacer?.drained();
+    if (drained) await drained;
   }
 
-  #filter(event: RunEvent): Awaitable<RunEvent | null> {
-    if (!isDelta(event)) return this.#filterWhole(event);
-    const block = this.#block;
-    if (block?.id !== event.id) return this.#beginBlock(event);
-    const text = pushText(block.pipeline, event.text);
-    return isPromise(text) ? text.then((released) => this.#release(block, released)) : this.#release(block, text);
+  /** Commits the run's progress too. That proves that the store is taking its writes, and that it is still ours. */
+  checkpoint(progress: Progress): Awaitable<void> {
+    return this.#journal.checkpoint(progress);
   }
 
-  async #filterWhole(event: RunEvent): Promise<RunEvent | null> {
-    if (endsBlock(event)) await this.#endBlock();
-    return this.#pass(await filterEvent(this.#run.filters, event), event);
+  /** The run is ending, and no longer waits for its reader. */
+  stopPacing(): void {
+    this.#pacer?.release();
+    this.#pacer = undefined;
   }
 
-  async #beginBlock(event: DeltaEvent): Promise<RunEvent | null> {
-    await this.#endBlock();
-    const pipeline = await openPipeline(this.#run.filters, event.type === "text.delta" ? "text" : "reasoning");
-    this.#block = { type: event.type, id: event.id, pipeline };
-    return this.#filter(event);
+  /** The text published since the last draft was accepted or discarded. */
+  get answer(): string {
+    return this.#transcript.answer;
   }
 
-  /** What the filters hold when a run stops may be the start of a secret, so it is dropped rather than flushed. */
-  async #endBlock(): Promise<void> {
-    const block = this.#block;
-    this.#block = undefined;
-    if (block && !this.#run.signal.aborted) await this.#release(block, await flushText(block.pipeline));
+  /** Lets all that is published be stored, and begins a new answer. */
+  acceptDraft(): void {
+    this.#transcript.accept();
   }
 
-  #release({ type, id }: Block, text: string): Awaitable<RunEvent | null> {
-    return text === "" ? null : this.#pass({ type, id, text });
+  /** Begins the answer afresh. Says whether the old one was being withheld, and so is gone. */
+  discardDraft(): boolean {
+    return this.#transcript.discard();
   }
 
-  #pass(event: RunEvent, raw: RunEvent = event): Awaitable<RunEvent | null> {
-    const passed = passEvent(this.#run.hooks, cutResult(event, this.#run.services.limits.toolResultBytes));
-    return isPromise(passed)
-      ? passed.then((left) => left && this.#record(left, raw))
-      : passed && this.#record(passed, raw);
+  /** For a run that has halted: gives as much of its answer as may be shown. */
+  abandonDraft(): string {
+    return this.#transcript.abandon();
   }
 
-  #record(passed: HookEvent, raw: RunEvent): RunEvent | null {
-    if (this.#shut) return null;
-    const { hooks, transcript, timeline, journal, mode } = this.#run;
-    const event = passed.type === "approval.request" ? markAltered(passed, raw) : passed;
-    const hidden = passed.hidden === true;
-    if (mode === "stream" && !hidden) journal.add(event, eventLine(hooks, event));
-    if (!hidden) timeline.add(event);
-    transcript.add(event, hidden);
-    // Deltas are committed by the loop, a batch at a time.
-    if (!isDelta(event)) journal.commitSoon();
-    return event;
+  /** What is being withheld, for a pause to keep under its seal. Null if this run withholds nothing. */
+  get draft(): Draft | null {
+    return this.#transcript.draft;
+  }
+
+  /** Every item so far, those that are hidden or withheld too. */
+  get published(): Transcript["entries"] {
+    return this.#transcript.entries;
+  }
+
+  /** The items that a client may be shown. */
+  items(): Item[] {
+    return this.#transcript.visibleItems();
+  }
+
+  spans(): Span[] {
+    return this.#timeline.spans();
+  }
+
+  noteSubAgent(callId: string, runId: string): void {
+    this.#timeline.link(callId, runId);
+  }
+
+  /** Waits for the events that are still passing the hooks. */
+  drain(): Awaitable<void> {
+    return this.#screen.drain();
+  }
+
+  /** Commits the terminal frame with the run's record. Nothing is published after it. */
+  finish(terminal: TerminalFrame, progress: Progress): Awaitable<void> {
+    this.#screen.shut();
+    return this.#journal.finish(terminal, progress);
+  }
+
+  /** Why nothing more can be committed, and what the ledger is still owed, if that is so. */
+  get broken(): { cause: Error; spends: NonNullable<Change["spends"]> } | undefined {
+    return this.#journal.broken;
+  }
+
+  /** The one frame that is sent without being committed: it says that nothing can be. */
+  sendUncommitted(terminal: TerminalFrame): void {
+    this.#journal.sendUncommitted(terminal);
+  }
+
+  #record(raw: RunEvent, event: HookEvent | null): void {
+    const shown = event?.hidden ? null : event;
+    if (shown && this.#framed) this.#journal.add(shown, eventLine(this.#hooks, shown));
+    if (event) this.#transcript.add(event, !shown);
+    // Deltas are committed by the loop's flush, a batch at a time.
+    if (isDelta(raw)) return;
+    this.#timeline.add(raw, shown);
+    this.#journal.commitSoon();
   }
 }

@@ -1,16 +1,21 @@
+import { spoiled } from "../../hooks/event-chain.ts";
 import type { Handler } from "../../hooks/handler.ts";
+import type { RunHooks } from "../../hooks/run-hooks.ts";
 import { filterJson, filterString } from "../../hooks/text-filters.ts";
-import type { EventOf, RunEvent } from "../../schema/events.ts";
-import { type Json, jsonText, sameJson } from "../../schema/json.ts";
+import type { HookEvent } from "../../hooks/types.ts";
+import type { RunEvent } from "../../schema/events.ts";
+import { parseJson, sameJson } from "../../schema/json.ts";
+import { cutOutput } from "../../util/cut.ts";
 
 /**
- * Filters every field of an event that a model, a tool or a hook supplied. Deltas are filtered by the block instead,
- * and `output` is made of them. With no `default`, a new type of event cannot be added without a decision here.
+ * Filters every field of an event that a model, a tool or a hook supplied. Deltas are filtered as they stream,
+ * and `output` and `object` are made of them. With no `default`, a new type of event cannot be added without a decision here.
  */
 export async function filterEvent(filters: readonly Handler[], event: RunEvent): Promise<RunEvent> {
   const notice = (text: string) => filterString(filters, "notice", text);
   switch (event.type) {
     case "tool.call":
+    case "tool.request":
       return { ...event, input: await filterJson(filters, "toolInput", event.input) };
     case "tool.result":
       return { ...event, output: await filterJson(filters, "toolOutput", event.output) };
@@ -46,26 +51,34 @@ export async function filterEvent(filters: readonly Handler[], event: RunEvent):
   }
 }
 
-/** Tells the approver if what they are shown is not what will run. A hook can set the flag, but not clear it. */
-export function markAltered(shown: EventOf<"approval.request">, raw: RunEvent): EventOf<"approval.request"> {
-  const { name, input } = raw as typeof shown;
-  const changed = shown.name !== name || !sameJson(input, shown.input);
-  return { ...shown, altered: shown.altered || changed };
+/** Sets the fields of an event that follow from its others, once the hooks have had their say. */
+export function reconcile(hooks: RunHooks, passed: HookEvent, raw: RunEvent): HookEvent {
+  if (passed.type === "approval.request") {
+    // The approver is told if what they see is not what will run. A hook can set that flag, but not clear it.
+    const { name, input, by } = raw as typeof passed;
+    const { by: _, ...shown } = passed;
+    return {
+      ...shown,
+      altered: shown.altered || shown.name !== name || !sameJson(input, shown.input),
+      ...(by && { by }),
+    };
+  }
+  if (passed.type !== "output.ready" && passed.type !== "run.complete") return passed;
+  const before = raw as typeof passed;
+  if (before.object === undefined) return passed;
+  // `object` follows `output`, so a hook that rewrites only the text has not left the original behind.
+  const onlyObject = passed.output === before.output && !sameJson(before.object, passed.object ?? before.object);
+  const output = onlyObject ? JSON.stringify(passed.object) : passed.output;
+  const object = parseJson(output);
+  if (object === undefined) throw spoiled(hooks, passed, "output");
+  return { ...passed, output, object };
 }
+
+const MOST_ERROR_CHARS = 2000;
 
 /** Comes after the filters, which would not recognise a secret that had been cut in two. */
-export function cutResult(event: RunEvent, maxBytes: number): RunEvent {
-  return event.type === "tool.result" ? { ...event, output: cutOutput(event.output, maxBytes) } : event;
-}
-
-/** An output over the limit becomes the start of its text, and a marker. */
-export function cutOutput(output: Json, maxBytes: number): Json {
-  const text = jsonText(output);
-  const MOST_BYTES_PER_UNIT = 3;
-  if (text.length * MOST_BYTES_PER_UNIT <= maxBytes) return output;
-  const encoder = new TextEncoder();
-  if (encoder.encodeInto(text, new Uint8Array(maxBytes)).read === text.length) return output;
-  const marker = `\n[truncated: cut to ${maxBytes} bytes]`;
-  const { read } = encoder.encodeInto(text, new Uint8Array(Math.max(0, maxBytes - marker.length)));
-  return text.slice(0, read) + marker;
+export function cutEvent(event: RunEvent, toolResultBytes: number): RunEvent {
+  if (event.type === "tool.result") return { ...event, output: cutOutput(event.output, toolResultBytes) };
+  if (event.type !== "run.error" || event.message.length <= MOST_ERROR_CHARS) return event;
+  return { ...event, message: `${event.message.slice(0, MOST_ERROR_CHARS).toWellFormed()} …` };
 }

@@ -1,8 +1,8 @@
 import type { Frame, TerminalFrame } from "../../schema/events.ts";
-import { type Change, type RunRecord, type Store, StoreError } from "../../store/store.ts";
+import { type Change, type RunRecord, type Spend, type Store, StoreError } from "../../store/store.ts";
 import type { Awaitable } from "../../util/awaitable.ts";
 import { Mutex } from "../../util/mutex.ts";
-import { messageOf } from "../process/log.ts";
+import { messageOf } from "../../util/thrown.ts";
 import { type Batch, type Pipe, singleFrame } from "../readers/feed.ts";
 import { Superseded } from "../run/failures.ts";
 import type { Transcript } from "./transcript.ts";
@@ -15,6 +15,12 @@ export interface JournalOptions {
   onBreak(cause: Error): void;
 }
 
+/** Where a run stands, and what it has spent since it last said so. */
+export interface Progress {
+  record: RunRecord;
+  spends: Spend[];
+}
+
 /** Commits a run's frames and items, in order, and only then hands the frames to its reader. */
 export class Journal {
   readonly #options: JournalOptions;
@@ -23,7 +29,8 @@ export class Journal {
   readonly #writes = new Mutex();
   #timer: ReturnType<typeof setTimeout> | undefined;
   #held = false;
-  #broken: Error | undefined;
+  #attached: Change | undefined;
+  #broken: { cause: Error; spends: Spend[] } | undefined;
 
   constructor(options: JournalOptions) {
     this.#options = options;
@@ -31,8 +38,8 @@ export class Journal {
     this.#pending = { first: this.#committed + 1, frames: [], lines: [] };
   }
 
-  /** Why nothing more can be committed, if that is so. */
-  get broken(): Error | undefined {
+  /** Why nothing more can be committed, and what the ledger is still owed, if that is so. */
+  get broken(): { cause: Error; spends: Spend[] } | undefined {
     return this.#broken;
   }
 
@@ -41,9 +48,14 @@ export class Journal {
     this.#pending.lines.push(line);
   }
 
+  /** Adds to the next commit. Any items go before those of the transcript. */
+  attach(change: Change): void {
+    this.#attached = { ...this.#attached, ...change };
+  }
+
   /** Commits what is waiting. A failure is reported to `onBreak`, never thrown. */
   commit(): Awaitable<void> {
-    return this.#held ? undefined : this.#enqueue({}, false);
+    return this.#held ? undefined : this.#enqueue();
   }
 
   /** For frames that nobody is waiting on: those that follow at once will share their commit. */
@@ -54,54 +66,61 @@ export class Journal {
     });
   }
 
-  /** Commits even if nothing is waiting, which proves that the run is still this instance's. */
-  confirm(): Awaitable<void> {
-    return this.#enqueue({}, true);
-  }
-
-  /** While held, frames wait for `finish`: an approval must not be announced before it can be decided. */
-  hold(held: boolean): void {
+  /** While held, frames wait for a checkpoint or for `finish`. Says whether they were held before. */
+  hold(held: boolean): boolean {
+    const was = this.#held;
     this.#held = held;
     if (!held) this.commitSoon();
+    return was;
   }
 
-  /** Commits the terminal frame together with the run's record. */
-  finish(terminal: TerminalFrame, record: Omit<RunRecord, "lastFrame">): Awaitable<void> {
-    if (record.run.mode === "stream") this.add(terminal, JSON.stringify(terminal));
-    this.#options.transcript.accept();
+  /** Commits what is waiting together with the run's record. */
+  checkpoint({ record, spends }: Progress): Awaitable<void> {
     const lastFrame = this.#pending.first + this.#pending.lines.length - 1;
-    return this.#enqueue({ record: { ...record, lastFrame } }, true);
+    this.attach({ record: { ...record, lastFrame }, ...(spends.length > 0 && { spends }) });
+    return this.#enqueue();
   }
 
-  /** The one frame that is sent without being committed: it says that nothing can be. */
+  finish(terminal: TerminalFrame, progress: Progress): Awaitable<void> {
+    if (progress.record.run.mode === "stream") this.add(terminal, JSON.stringify(terminal));
+    return this.checkpoint(progress);
+  }
+
   sendUncommitted(terminal: TerminalFrame): void {
     this.#options.pipe?.send(singleFrame(this.#committed + 1, terminal));
   }
 
-  #enqueue(change: Change, always: boolean): Awaitable<void> {
+  #enqueue(): Awaitable<void> {
     if (this.#timer !== undefined) clearTimeout(this.#timer);
     this.#timer = undefined;
     const batch = this.#pending;
+    const items = this.#options.transcript.take();
+    const due = this.#attached !== undefined || batch.lines.length > 0 || items.length > 0;
+    const change = this.#attached ?? {};
+    this.#attached = undefined;
     if (batch.lines.length > 0) {
       change.frames = { first: batch.first, lines: batch.lines };
       this.#pending = { first: batch.first + batch.lines.length, frames: [], lines: [] };
     }
-    change.items = this.#options.transcript.take();
-    const due = always || change.frames || change.items;
+    if (items.length > 0) change.items = change.items ? [...change.items, ...items] : items;
     return this.#writes.take(() => (due ? this.#write(change, batch) : undefined));
   }
 
   async #write(change: Change, batch: Batch): Promise<void> {
-    if (this.#broken) return;
     const { store, record, pipe, onBreak } = this.#options;
-    try {
-      if (!(await store.write(record.run.id, record.epoch, change))) this.#broken = new Superseded();
-    } catch (error) {
-      this.#broken = error instanceof StoreError ? error : new StoreError(messageOf(error));
+    if (!this.#broken) {
+      try {
+        if (!(await store.write(record.run.id, record.epoch, change))) throw new Superseded();
+        if (!change.frames) return;
+        this.#committed += batch.lines.length;
+        return pipe?.send(batch);
+      } catch (error) {
+        const cause =
+          error instanceof Superseded || error instanceof StoreError ? error : new StoreError(messageOf(error));
+        this.#broken = { cause, spends: [] };
+        onBreak(cause);
+      }
     }
-    if (this.#broken) return onBreak(this.#broken);
-    if (!change.frames) return;
-    this.#committed += batch.lines.length;
-    pipe?.send(batch);
+    this.#broken.spends.push(...(change.spends ?? []));
   }
 }

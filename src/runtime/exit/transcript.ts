@@ -1,18 +1,13 @@
 import { type DeltaEvent, isDelta, type RunEvent } from "../../schema/events.ts";
-import type { InputMessage } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
-import type { StoredItem } from "../../store/store.ts";
 import { itemId } from "../run/ids.ts";
-
-type ItemBody = Item extends infer Each
-  ? Each extends Item
-    ? Omit<Each, "id" | "runId" | "createdAt">
-    : never
-  : never;
+import type { Draft, Entry } from "../run/state.ts";
+import type { ItemBody } from "../threads/packs.ts";
 
 export interface TranscriptOptions {
-  /** What a run had when it paused. */
+  /** What a run had stored when it paused, and what it was withholding. */
   items?: readonly Item[];
+  draft?: Draft | null;
   answer?: string;
   /** Nothing is stored until it is accepted. For a blocking run whose answer a hook may yet turn down. */
   withhold?: boolean;
@@ -21,37 +16,43 @@ export interface TranscriptOptions {
 /** Folds a run's published events into its items and its answer. Nothing else makes either. */
 export class Transcript {
   readonly #runId: string;
-  #entries: StoredItem[];
+  readonly #withhold: boolean;
+  #entries: Entry[] = [];
   #block: Pick<DeltaEvent, "type" | "id" | "text"> | undefined;
   #answer: string;
-  readonly #withhold: boolean;
-  #accepted: number;
-  #taken: number;
+  /** How many entries may be stored, and how many of those have been taken to be. */
+  #accepted = 0;
+  #taken = 0;
 
-  constructor(runId: string, { items = [], answer = "", withhold = false }: TranscriptOptions) {
+  constructor(runId: string, { items = [], draft, answer = "", withhold = false }: TranscriptOptions) {
     this.#runId = runId;
-    this.#entries = items.map((item) => ({ item, hidden: false }));
-    this.#answer = answer;
     this.#withhold = withhold;
-    this.#accepted = this.#taken = items.length;
+    this.#answer = draft?.answer ?? answer;
+    this.addStored(items);
+    for (const entry of draft?.items ?? []) this.#entries.push(entry);
   }
 
   /** The finished items. A block that is still growing is not among them. */
-  get entries(): readonly StoredItem[] {
+  get entries(): readonly Entry[] {
     return this.#entries;
   }
 
-  /** The text published since `beginAnswer`. */
   get answer(): string {
     return this.#block?.type === "text.delta" ? this.#answer + this.#block.text : this.#answer;
   }
 
-  visibleItems(): Item[] {
-    return this.#entries.filter(({ hidden }) => !hidden).map(({ item }) => item);
+  get draft(): Draft | null {
+    return this.#withhold ? { items: this.#entries.slice(this.#accepted), answer: this.answer } : null;
   }
 
-  addInput({ role, content }: InputMessage): Item {
-    return this.#push(`in${this.#entries.length + 1}`, { type: "message", role, text: content });
+  visibleItems(): Item[] {
+    return this.#entries.slice(0, this.#storable).flatMap(({ item, hidden }) => (hidden ? [] : [item]));
+  }
+
+  /** Items that reach the store some other way. They come before any event. */
+  addStored(items: readonly Item[]): void {
+    for (const item of items) this.#entries.push({ item, hidden: false });
+    this.#accepted = this.#taken = this.#entries.length;
   }
 
   add(event: RunEvent, hidden: boolean): void {
@@ -79,43 +80,43 @@ export class Transcript {
     this.#push(id, type === "text.delta" ? { type: "message", role: "assistant", text } : { type: "reasoning", text });
   }
 
-  beginAnswer(): void {
+  /** Lets the items so far be stored, and begins a new answer. */
+  accept(): void {
     this.endBlock();
     this.#answer = "";
-  }
-
-  /** Lets the items so far be stored. */
-  accept(): void {
     this.#accepted = this.#entries.length;
   }
 
-  /** Starts the answer afresh. If it was being withheld, says so and forgets what the model said and thought. */
-  reject(): boolean {
-    this.beginAnswer();
+  /** Begins the answer afresh. If it was being withheld, says so and forgets what the model said and thought. */
+  discard(): boolean {
+    this.endBlock();
+    this.#answer = "";
     if (this.#withhold) this.#entries = this.#entries.filter(({ item }, i) => i < this.#accepted || "callId" in item);
     return this.#withhold;
   }
 
-  /** For a run that has stopped early: gives as much of its answer as may be shown. */
+  /** For a run that has halted: accepts as much as may be shown, and gives the answer that is in it. */
   abandon(): string {
-    if (this.#withhold) this.reject();
+    if (this.#withhold) this.discard();
     this.endBlock();
+    this.#accepted = this.#entries.length;
     return this.#answer;
   }
 
-  /** The items that may be stored and have not been taken yet, if there are any. */
-  take(): StoredItem[] | undefined {
-    if (!this.#withhold) this.accept();
-    if (this.#taken === this.#accepted) return undefined;
-    const items = this.#entries.slice(this.#taken, this.#accepted);
-    this.#taken = this.#accepted;
+  /** The items that may be stored and have not been taken yet. */
+  take(): Entry[] {
+    const items = this.#entries.slice(this.#taken, this.#storable);
+    this.#taken += items.length;
     return items;
   }
 
-  #push(part: string, body: ItemBody, hidden = false): Item {
+  get #storable(): number {
+    return this.#withhold ? this.#accepted : this.#entries.length;
+  }
+
+  #push(part: string, body: ItemBody, hidden = false): void {
     const item = { id: itemId(this.#runId, part), runId: this.#runId, createdAt: new Date().toISOString(), ...body };
     this.#entries.push({ item, hidden });
-    return item;
   }
 }
 

@@ -1,25 +1,30 @@
 import type { ModelEvent, ModelMessage } from "../../models/model.ts";
 import type { DeltaEvent, FinishReason, RunEvent } from "../../schema/events.ts";
-import { type Json, nestsDeeper } from "../../schema/json.ts";
-import type { Finish } from "../entrance/model-call.ts";
+import type { Finish } from "../entrance/entrance.ts";
 import { newCallId } from "../run/ids.ts";
-import type { LiveRun } from "../run/live-run.ts";
-import type { Call, RunState, Step } from "../run/state.ts";
+import { readJson } from "../run/parse.ts";
+import type { Call, Step } from "../run/state.ts";
 
-export const newBlockId = (state: RunState): string => `b${++state.blocks}`;
+export interface ReplyOptions {
+  tools: ReadonlyMap<string, unknown>;
+  /** Whether to publish arguments as they arrive. */
+  toolDeltas: boolean;
+  /** A typed answer is published only when it is whole and fits. */
+  typed: boolean;
+  jsonDepth: number;
+  newBlockId(): string;
+}
 
 /** Gathers one reply of the model, raw, and turns its pieces into events with the server's own ids. */
 export class Reply {
-  readonly #run: LiveRun;
-  readonly #toolDeltas: boolean;
+  readonly #options: ReplyOptions;
   readonly #calls: { callId: string; name: string; known: boolean; text: string }[] = [];
   #text = "";
   #blockType: DeltaEvent["type"] | undefined;
   #blockId = "";
 
-  constructor(run: LiveRun) {
-    this.#run = run;
-    this.#toolDeltas = run.agent.toolDeltas === true && run.filters.length === 0;
+  constructor(options: ReplyOptions) {
+    this.#options = options;
   }
 
   take(batch: readonly ModelEvent[]): RunEvent[] {
@@ -44,7 +49,7 @@ export class Reply {
         ...(calls.length > 0 && { toolCalls }),
         ...(state !== undefined && { state }),
       },
-      step: { finishReason, usage: { inputTokens: usage.inputTokens, outputTokens: usage.outputTokens }, calls },
+      step: { finishReason, usage, calls },
     };
   }
 
@@ -52,12 +57,12 @@ export class Reply {
     switch (piece.type) {
       case "text":
         this.#text += piece.text;
-        return this.#delta("text.delta", piece.text);
+        return this.#options.typed ? undefined : this.#delta("text.delta", piece.text);
       case "reasoning":
         return this.#delta("reasoning.delta", piece.text);
       case "call": {
-        // A name is the model's text, which no filter sees. Only names from the startup module are published.
-        const known = this.#run.agent.tools.has(piece.name);
+        // A name is the model's text, which no filter sees. Only the names of the plan's tools are published.
+        const known = this.#options.tools.has(piece.name);
         const call = { callId: newCallId(), name: known ? piece.name : "unknown" };
         this.#calls.push({ ...call, known, text: "" });
         this.#blockType = undefined;
@@ -67,7 +72,7 @@ export class Reply {
         const call = this.#calls[piece.index];
         if (!call || piece.text === "") return undefined;
         call.text += piece.text;
-        return this.#toolDeltas ? { type: "tool.delta", callId: call.callId, text: piece.text } : undefined;
+        return this.#options.toolDeltas ? { type: "tool.delta", callId: call.callId, text: piece.text } : undefined;
       }
       case "finish":
         return undefined;
@@ -78,27 +83,20 @@ export class Reply {
     if (text === "") return undefined;
     if (this.#blockType !== type) {
       this.#blockType = type;
-      this.#blockId = newBlockId(this.#run.state);
+      this.#blockId = this.#options.newBlockId();
     }
     return { type, id: this.#blockId, text };
   }
 
   #read(text: string, known: boolean): Pick<Call, "originalInput" | "invalid"> {
-    const parsed = parseArguments(text, this.#run.services.limits.jsonDepth);
-    if (known) return parsed;
-    const names = [...this.#run.agent.tools.keys()].join(", ");
-    return { ...parsed, invalid: `Unknown tool. ${names ? `The tools are: ${names}.` : "There are no tools."}` };
+    const parsed = readJson(text.trim() || "{}", this.#options.jsonDepth);
+    const originalInput = "value" in parsed ? parsed.value : text;
+    if (known) {
+      return "value" in parsed
+        ? { originalInput }
+        : { originalInput, invalid: `Invalid input: the arguments are ${parsed.problem}.` };
+    }
+    const names = [...this.#options.tools.keys()].join(", ");
+    return { originalInput, invalid: `Unknown tool. ${names ? `The tools are: ${names}.` : "There are no tools."}` };
   }
-}
-
-function parseArguments(text: string, depth: number): Pick<Call, "originalInput" | "invalid"> {
-  let input: Json;
-  try {
-    input = JSON.parse(text.trim() || "{}");
-  } catch {
-    // The parser's message quotes a fragment of the text, which is too little for a filter to recognise.
-    return { originalInput: text, invalid: "Invalid input: the arguments are not JSON." };
-  }
-  if (!nestsDeeper(input, depth)) return { originalInput: input };
-  return { originalInput: text, invalid: `Invalid input: the arguments nest deeper than ${depth}.` };
 }

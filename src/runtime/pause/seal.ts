@@ -1,4 +1,5 @@
 import { Refusal } from "../../schema/errors.ts";
+import { type Bytes, fromBase64, toBase64 } from "../../util/base64.ts";
 
 const VERSION = "v1";
 const NONCE_BYTES = 12;
@@ -37,21 +38,8 @@ export function createSealer(secret: () => Promise<string>): Sealer {
   };
 }
 
-type Bytes = Uint8Array<ArrayBuffer>;
-
 async function deriveKey(secret: string): Promise<CryptoKey> {
   const material = await crypto.subtle.importKey("raw", encoder.encode(secret), "HKDF", false, ["deriveKey"]);
   const hkdf = { name: "HKDF", hash: "SHA-256", salt: new Uint8Array(), info: encoder.encode("hookline paused run") };
   return crypto.subtle.deriveKey(hkdf, material, { name: "AES-GCM", length: 256 }, false, ["encrypt", "decrypt"]);
-}
-
-function toBase64(bytes: Bytes): string {
-  let binary = "";
-  for (let i = 0; i < bytes.length; i += 8192) binary += String.fromCharCode(...bytes.subarray(i, i + 8192));
-  return btoa(binary);
-}
-
-function fromBase64(text: string): Bytes {
-  const binary = atob(text);
-  return new Uint8Array(binary.length).map((_, i) => binary.charCodeAt(i));
 }

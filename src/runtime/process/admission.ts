@@ -1,44 +1,111 @@
+import type { Auth } from "../../hooks/types.ts";
 import { Refusal } from "../../schema/errors.ts";
-import type { Services } from "../services.ts";
+import type { Store } from "../../store/store.ts";
+import type { Budget, Limits } from "../config/limits.ts";
+import { dayOf } from "../run/meter.ts";
 
 const MINUTE_MS = 60_000;
+const DAY_MS = 24 * 60 * MINUTE_MS;
 
-/** Holds `activeRuns` and `runsPerMinute`. Both are counted for this process alone. */
+/** What comes of starting something. A run keeps its place until it has `stopped`. */
+type Started = object | null;
+
+/** A parent's own place, which it lends to one sub-agent at a time, and the sub-agents that wait for a place. */
+export class Lane {
+  taken = false;
+  readonly waiting: (() => void)[] = [];
+}
+
+/** Decides what may run: `activeRuns` and `runsPerMinute` for this process, and `tokensPerDay` for all of them. */
 export class Admission {
-  readonly #services: Services;
+  readonly #limits: Limits;
+  readonly #store: Store;
   /** When each tenant's runs of the last minute began, oldest first. The tenant that was seen last comes last. */
   readonly #recent = new Map<string, number[]>();
-  #starting = 0;
+  #active = 0;
+  #unrequested = 0;
+  /** Set when the server begins to shut down. */
+  closing = false;
 
-  constructor(services: Services) {
-    this.#services = services;
+  constructor(limits: Limits, store: Store) {
+    this.#limits = limits;
+    this.#store = store;
   }
 
-  /** Requests that have been let in, and whose runs are not live yet. */
-  get starting(): number {
-    return this.#starting;
+  /** How many places are taken, by runs and by requests whose runs are not live yet. */
+  get active(): number {
+    return this.#active;
   }
 
-  /** Keeps a place among the active runs while `start` gets one going. */
-  async admit<T>(start: () => Promise<T>): Promise<T> {
-    const { live, limits, closing } = this.#services;
-    if (closing) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
-    if (live.size + this.#starting >= limits.activeRuns) {
-      throw new Refusal("overloaded", `the server is at its limit of ${limits.activeRuns} active runs`, {
-        retryAfter: 1,
+  /** The places left for expired approvals and for sub-agents. They get half, so that they cannot shut users out. */
+  get spare(): number {
+    const { activeRuns } = this.#limits;
+    return Math.min(activeRuns - this.#active, Math.ceil(activeRuns / 2) - this.#unrequested);
+  }
+
+  /** Keeps a place for the run that `start` gets going, or refuses the request. */
+  admit<T extends Started>(start: () => Promise<T>): Promise<T> {
+    const { activeRuns } = this.#limits;
+    if (this.closing) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
+    if (this.#active >= activeRuns) {
+      throw new Refusal("overloaded", `the server is at its limit of ${activeRuns} active runs`, { retryAfter: 1 });
+    }
+    this.#active++;
+    return hold(start, () => this.#active--);
+  }
+
+  /** Takes one of the `spare` places. */
+  admitSpare<T extends Started>(start: () => Promise<T>, onRelease?: () => void): Promise<T> {
+    this.#active++;
+    this.#unrequested++;
+    return hold(start, () => {
+      this.#active--;
+      this.#unrequested--;
+      onRelease?.();
+    });
+  }
+
+  /** Waits for a place for a sub-agent. Its parent's own is always free in the end, so the two cannot deadlock. */
+  async admitSubAgent<T extends Started>(lane: Lane, signal: AbortSignal, start: () => Promise<T>): Promise<T> {
+    const wakeNext = () => lane.waiting.shift()?.();
+    while (lane.taken && this.spare <= 0 && !signal.aborted) await new Promise<void>((wake) => lane.waiting.push(wake));
+    if (signal.aborted) wakeNext();
+    signal.throwIfAborted();
+    if (lane.taken) return this.admitSpare(start, wakeNext);
+    lane.taken = true;
+    return hold(start, () => {
+      lane.taken = false;
+      wakeNext();
+    });
+  }
+
+  /** Refuses a caller who is past a day's tokens, and counts a new run against its tenant's rate. */
+  async charge(auth: Auth): Promise<void> {
+    if (this.#limits.tokensPerDay) await this.#requireBudget(auth, this.#limits.tokensPerDay);
+    this.#count(auth.tenant);
+  }
+
+  async #requireBudget(auth: Auth, budgets: NonNullable<Limits["tokensPerDay"]>): Promise<void> {
+    const tenant = await limitOf(budgets.tenant, auth);
+    const user = auth.user === undefined ? undefined : await limitOf(budgets.user, auth);
+    if (tenant === undefined && user === undefined) return;
+    const now = Date.now();
+    const spent = await this.#store.spent(auth.tenant, auth.user, dayOf(now));
+    for (const [scope, limit] of [
+      ["user", user],
+      ["tenant", tenant],
+    ] as const) {
+      if (limit === undefined || spent[scope] < limit) continue;
+      const retryAfter = Math.ceil((DAY_MS - (now % DAY_MS)) / 1000);
+      throw new Refusal("over_budget", `the ${scope}'s ${limit} tokens for this UTC day are spent`, {
+        scope,
+        retryAfter,
       });
     }
-    this.#starting++;
-    try {
-      return await start();
-    } finally {
-      this.#starting--;
-    }
   }
 
-  /** Counts a new run against its tenant's rate. */
-  count(tenant: string): void {
-    const { runsPerMinute } = this.#services.limits;
+  #count(tenant: string): void {
+    const { runsPerMinute } = this.#limits;
     if (runsPerMinute === undefined) return;
     const now = Date.now();
     const expired = (time: number | undefined) => time !== undefined && time <= now - MINUTE_MS;
@@ -56,4 +123,23 @@ export class Admission {
     this.#recent.delete(tenant);
     this.#recent.set(tenant, times);
   }
+}
+
+async function hold<T extends Started>(start: () => Promise<T>, release: () => void): Promise<T> {
+  let stopped: Promise<unknown> | undefined;
+  try {
+    const started = await start();
+    stopped = (started as { stopped?: Promise<unknown> } | null)?.stopped;
+    return started;
+  } finally {
+    if (stopped) void stopped.then(release);
+    else release();
+  }
+}
+
+/** A function that gives nonsense, such as NaN, must not mean that there is no limit. */
+async function limitOf(budget: Budget | undefined, auth: Auth): Promise<number | undefined> {
+  const limit = typeof budget === "function" ? await budget(auth) : budget;
+  if (limit === undefined || limit === null || limit >= 0) return limit ?? undefined;
+  throw new TypeError("limits.tokensPerDay gave something that is not a number of tokens");
 }

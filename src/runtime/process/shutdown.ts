@@ -1,37 +1,43 @@
 import { sleep } from "../../util/sleep.ts";
 import { Interrupted } from "../run/failures.ts";
 import type { Services } from "../services.ts";
-import type { Admission } from "./admission.ts";
 import { recover } from "./recovery.ts";
 import type { Upkeep } from "./upkeep.ts";
 
-/** How long followers get to read the last frames of the runs that the shutdown ended. */
+/** How long hooks get to record the end of the runs that the shutdown interrupts. */
+const LAST_HOOKS_MS = 1500;
+/** How long followers get to read the last frames of those runs. */
 const LAST_READ_MS = 1000;
+/** How long tools get to close. */
+const TOOL_CLOSE_MS = 5000;
 
 /** Refuses new runs, gives those that are running `drainMs` to finish, interrupts the rest, and lets go of everything. */
-export async function shutDown(
-  services: Services,
-  admission: Admission,
-  upkeep: Upkeep,
-  drainMs: number,
-): Promise<void> {
-  const { live, watches, agents, store } = services;
-  services.closing = true;
+export async function shutDown(services: Services, upkeep: Upkeep, drainMs: number): Promise<void> {
+  const { live, observed, watches, agents, store, admission } = services;
+  const deadline = Date.now() + drainMs;
+  admission.closing = true;
   await upkeep.stop();
 
-  const idle = () => live.size + admission.starting === 0;
-  await until(idle, drainMs);
-  // Again and again, because a request that was already let in may yet start its run.
+  const cause = new Interrupted("the server shut down");
+  const idle = () => live.size + observed.size + admission.active === 0;
+  await until(idle, deadline - Date.now());
+  // Again and again, because a request that was already let in may yet start its run, and one hook may follow another.
+  const patience = Date.now() + LAST_HOOKS_MS;
   await until(() => {
-    for (const { run } of live.values()) run.stop(new Interrupted("the server shut down"));
+    for (const { halt } of live.values()) halt.stop(cause);
+    if (Date.now() < patience) return idle();
+    for (const halt of [...observed, ...Array.from(live.values(), (driven) => driven.halt)]) halt.abandon(cause);
     return idle();
   }, Number.POSITIVE_INFINITY);
   if (services.unsettled.size > 0) await recover(services).catch(() => {});
   for (const watch of watches) watch.stop();
   await until(() => watches.size === 0, LAST_READ_MS);
 
-  const tools = new Set([...agents.values()].flatMap((agent) => [...agent.tools.values()]));
-  await Promise.allSettled([...tools].map(async (tool) => tool.close?.()));
+  const open = new Set([...agents.values()].flatMap((agent) => [...agent.tools.values()]));
+  const closing = Promise.allSettled(Array.from(open, async (tool) => tool.close?.()));
+  const patient = new AbortController();
+  await Promise.race([closing, sleep(TOOL_CLOSE_MS, patient.signal).catch(() => {})]);
+  patient.abort();
   await store.close();
 }
 

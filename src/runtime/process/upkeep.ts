@@ -1,11 +1,14 @@
-import { expirePaused } from "../pause/resuming.ts";
+import { messageOf } from "../../util/thrown.ts";
+import { cancelPaused, expirePaused } from "../pause/resuming.ts";
 import type { Services } from "../services.ts";
-import { messageOf } from "./log.ts";
 import { recover } from "./recovery.ts";
 
 const SWEEP_MS = 500;
+/** With work left over, the next sweep comes as soon as requests have had a turn. */
+const BUSY_SWEEP_MS = 10;
+const MOST_EXPIRED = 200;
 
-/** The work that no request asks for: ending dead runs, expiring approvals, and retention. */
+/** The work that no request asks for: ending dead runs, expiring waits, and retention. Each sweep does a slice of it. */
 export class Upkeep {
   readonly #services: Services;
   #timer: ReturnType<typeof setTimeout> | undefined;
@@ -17,14 +20,14 @@ export class Upkeep {
   }
 
   /** Starts the sweeps, if they have not started. They never keep the process alive. */
-  start(): void {
-    if (this.#timer !== undefined || this.#services.closing) return;
+  start(afterMs = SWEEP_MS): void {
+    if (this.#timer !== undefined || this.#services.admission.closing) return;
     this.#timer = setTimeout(() => {
-      this.#sweep = this.#sweepOnce().then(() => {
+      this.#sweep = this.#sweepOnce().then((more) => {
         this.#timer = undefined;
-        this.start();
+        this.start(more ? BUSY_SWEEP_MS : SWEEP_MS);
       });
-    }, SWEEP_MS);
+    }, afterMs);
     (this.#timer as { unref?(): void }).unref?.();
   }
 
@@ -34,18 +37,47 @@ export class Upkeep {
     await this.#sweep;
   }
 
-  async #sweepOnce(): Promise<void> {
+  /** Says whether work is left. Each job is tried whatever became of the others: on a full disk, retention makes room. */
+  async #sweepOnce(): Promise<boolean> {
     const services = this.#services;
-    const { store, limits, log } = services;
-    try {
-      await recover(services);
-      await Promise.all((await store.expired(Date.now())).map((record) => expirePaused(services, record)));
-      if (limits.retentionMs !== undefined) await store.prune(Date.now() - limits.retentionMs);
-      if (this.#failing) log("info", "the store is back");
-      this.#failing = false;
-    } catch (error) {
-      if (!this.#failing) log("error", "the store is failing", { reason: messageOf(error) });
-      this.#failing = true;
+    let more = false;
+    let failure: string | undefined;
+    for (const job of [recover, expire, prune]) {
+      try {
+        more = (await job(services)) === true || more;
+      } catch (error) {
+        failure ??= messageOf(error);
+      }
     }
+    if (failure !== undefined && !this.#failing) services.log("error", "the store is failing", { reason: failure });
+    if (failure === undefined && this.#failing) services.log("info", "the store is back");
+    this.#failing = failure !== undefined;
+    return more;
   }
+}
+
+/** A run whose approvals expire goes on and calls its model, so it needs a place like any other. */
+async function expire(services: Services): Promise<boolean> {
+  const { store, admission } = services;
+  const due = await store.expired(Date.now(), Math.max(1, Math.min(admission.spare, MOST_EXPIRED)));
+  const admitted = admission.closing ? [] : due.slice(0, Math.max(0, admission.spare));
+  await Promise.all(admitted.map((record) => admission.admitSpare(() => expirePaused(services, record))));
+  return due.length > 0;
+}
+
+/** A paused run is cancelled before its thread is deleted, so that `afterRun` hears of it. */
+async function prune(services: Services): Promise<boolean> {
+  const { store, limits } = services;
+  if (limits.retentionMs === undefined) return false;
+  const { more, paused } = await store.prune(Date.now() - limits.retentionMs);
+  await Promise.all(
+    paused.map(async (record) => {
+      const driven = await cancelPaused(services, record, "the thread was past retentionMs");
+      // The cancel has made the thread look new. Hooks may take their time, and the sweep does not wait for them.
+      void driven?.stopped
+        .then(() => store.deleteThread({ tenant: record.tenant }, record.run.threadId))
+        .catch(() => {});
+    }),
+  );
+  return more || paused.length > 0;
 }

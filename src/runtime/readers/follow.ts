@@ -1,5 +1,6 @@
 import { Refusal } from "../../schema/errors.ts";
 import { type Frame, isTerminal } from "../../schema/events.ts";
+import { owns, type Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
 import { type Frames, type RunRecord, StoreError } from "../../store/store.ts";
 import { failureOf } from "../run/failures.ts";
@@ -7,17 +8,24 @@ import type { Services } from "../services.ts";
 import { type Batch, type Feed, singleFrame } from "./feed.ts";
 import { Watch } from "./watch.ts";
 
-export async function readRun({ store }: Services, tenant: string, runId: string): Promise<RunRecord> {
-  const record = await store.run(tenant, runId);
+export async function readRun({ store }: Services, scope: Scope, runId: string): Promise<RunRecord> {
+  const record = await store.run(scope, runId);
   if (!record) throw new Refusal("not_found", "no such run");
   return record;
 }
 
-/** The record once the run has ended or paused, on whichever instance. If the watch is stopped first, as it is then. */
+/** For changing a run, which an approver who may read it may not. */
+export async function readOwnRun(services: Services, scope: Scope, runId: string): Promise<RunRecord> {
+  const record = await readRun(services, scope, runId);
+  if (!owns(scope, record.owner)) throw new Refusal("not_found", "no such run");
+  return record;
+}
+
+/** Waits until the run ends or pauses, on whichever instance, or until the watch is stopped. Gives its latest record. */
 export async function whenStopped(services: Services, tenant: string, watch: Watch): Promise<RunRecord> {
   try {
     for (;;) {
-      const record = await watch.read(() => readRun(services, tenant, watch.runId));
+      const record = await watch.read(() => readRun(services, { tenant }, watch.runId));
       if (record.run.status !== "running" || watch.stopped) return record;
       await watch.changed();
     }
@@ -43,7 +51,7 @@ export function follow(services: Services, { tenant, run }: RunRecord, after: nu
 
 async function* readPages({ store }: Services, tenant: string, watch: Watch, from: number): AsyncGenerator<Batch> {
   const { runId } = watch;
-  const readRecord = () => watch.read(() => store.run(tenant, runId));
+  const readRecord = () => watch.read(() => store.run({ tenant }, runId));
   const storeError: Frame = { type: "error", runId, ...failureOf(new StoreError()) };
   let after = from;
   // Straight after a page, finding no more frames needs no explaining. At first, and after a wait, it does.

@@ -1,11 +1,12 @@
 import type { Run, RunSummary } from "../../schema/runs.ts";
 import type { RunRecord } from "../../store/store.ts";
 import type { Driven, Services } from "../services.ts";
+import { runItems } from "../threads/items.ts";
 import type { Feed } from "./feed.ts";
 import { follow, requireEventLog, whenStopped } from "./follow.ts";
 import { Watch } from "./watch.ts";
 
-/** What a request gets for starting a run or deciding an approval. It then reads either the feed or the result. */
+/** What a request gets for starting a run or answering its wait. It then reads either the feed or the result. */
 export interface RunHandle {
   /** The run when the handle was made. */
   readonly run: RunSummary;
@@ -18,8 +19,8 @@ export interface RunHandle {
 }
 
 /** The handle of the request that set the run going: it sets the pace, and by leaving it may cancel. */
-export function driverHandle({ run, stopped }: Driven): RunHandle {
-  return { run: run.record.run, feed: () => run.pipe as Feed, result: () => stopped, leave: () => run.leave() };
+export function driverHandle({ record, feed, stopped, leave }: Driven): RunHandle {
+  return { run: record.run, feed: () => feed as Feed, result: () => stopped, leave };
 }
 
 /** The handle of a request that only looks on, through the store. */
@@ -42,5 +43,5 @@ export function onlookerHandle(services: Services, record: RunRecord, after: num
 }
 
 export async function withItems({ store }: Services, { run }: RunRecord): Promise<Run> {
-  return { ...run, items: await store.runItems(run.id) };
+  return { ...run, items: await runItems(store, run.id) };
 }

@@ -7,7 +7,7 @@ const RETRY_MS = 250;
 /** Long enough for a database to restart or fail over. */
 const PATIENCE_MS = 60_000;
 
-/** Waits for changes to a run, and misses none that happen while its owner is busy reading. */
+/** Waits for changes to a run. One that comes while nobody is waiting is remembered, so none is missed. */
 export class Watch {
   readonly runId: string;
   readonly #services: Services;

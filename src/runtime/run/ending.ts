@@ -2,91 +2,133 @@ import { observe } from "../../hooks/dispatch.ts";
 import type { RunEnd } from "../../hooks/types.ts";
 import type { DoneFrame, TerminalFrame } from "../../schema/events.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
-import type { Outcome } from "../loop/loop.ts";
+import type { Outcome } from "../loop/outcome.ts";
+import { pause } from "../pause/pausing.ts";
+import type { Driven, Services } from "../services.ts";
 import { announceHalt, announceOutcome, type Ending } from "./announce.ts";
+import { observeApart } from "./core.ts";
 import { failureOf, Superseded } from "./failures.ts";
 import type { LiveRun } from "./live-run.ts";
 
+/** Drives a run that this instance has created or claimed, until it ends or pauses. */
+export function drive(services: Services, run: LiveRun, body: () => Promise<Outcome>): Driven {
+  const { live } = services;
+  const { record, halt, pipe: feed, leave, trace } = run;
+  const stopped = conclude(services, run, body).then((result) => {
+    // An answer may have resumed the run between its pause and now.
+    if (live.get(result.id) === driven) live.delete(result.id);
+    if (result.approvals.length > 0) observeApart(services, run, "onPause", { approvals: result.approvals });
+    return result;
+  });
+  const driven: Driven = { record, halt, feed, stopped, leave, trace };
+  live.set(record.run.id, driven);
+  return driven;
+}
+
 /** Runs `body`, and then, whatever came of it, leaves the run with exactly one terminal frame. Never rejects. */
-export async function conclude(run: LiveRun, body: () => Promise<Outcome>): Promise<Run> {
+async function conclude(services: Services, run: LiveRun, body: () => Promise<Outcome>): Promise<Run> {
+  const { halt, exit, hooks, state } = run;
   let announced: Ending | undefined;
   try {
-    announced = await announceOutcome(run, await body());
+    const outcome = await body();
+    if (outcome.status !== "paused") announced = await announceOutcome(run, outcome);
+    else {
+      const paused = await pause(services, { state, hooks, exit }, outcome.waits);
+      announced = { status: "paused", stopReason: null, output: paused.output, pause: paused };
+    }
   } catch (error) {
-    run.halt(error);
+    halt.fail(error);
   }
-  run.ignoreStops();
+  halt.ignoreStops();
+  exit.stopPacing();
 
-  let ending = await settle(run, announced);
-  if (!ending.paused && run.hooks.has("afterRun")) {
+  let ending = await latestEnding(run, announced);
+  if (!ending.pause && hooks.has("afterRun")) {
     // If the store is going to fail, the observers should hear that rather than a success.
-    await run.journal.commit();
-    ending = await settle(run, ending);
+    await exit.flush();
+    ending = await latestEnding(run, ending);
     await tellObservers(run, ending);
-    ending = await settle(run, ending);
+    ending = await latestEnding(run, ending);
   }
 
-  run.exit.shut();
-  const summary = summarise(run, ending);
-  const { sealed = null, expiresAt = null } = ending.paused ?? {};
-  const record = { ...run.record, run: summary, sealed, expiresAt, trace: run.trace() };
-  await run.journal.finish(terminalFrame(run.id, ending), record);
-  return finish(run, run.journal.broken ? await endUncommitted(run, ending, run.journal.broken) : summary);
+  const { record, spends } = run.progress(summarise(ending));
+  const { sealed = null, expiresAt = null } = ending.pause ?? {};
+  await exit.finish(terminalFrame(record.run.id, ending), { record: { ...record, sealed, expiresAt }, spends });
+  const summary = exit.broken ? await endUncommitted(services, run, ending, exit.broken) : record.run;
+  logEnd(services, run, summary);
+  return { ...summary, items: exit.items() };
 }
 
 /** Waits for what is still passing the hooks. If that, or anything else, has halted the run, the ending changes. */
-async function settle(run: LiveRun, announced: Ending | undefined): Promise<Ending> {
-  for (let ending = announced; ; ending = await announceHalt(run, run.cause)) {
-    await run.exit.settle();
-    while (run.logging.length > 0) await run.logging.pop();
-    if (ending && ending.cause === run.cause) return ending;
+async function latestEnding(run: LiveRun, announced: Ending | undefined): Promise<Ending> {
+  const { halt, exit, log } = run;
+  for (let ending = announced; ; ending = await announceHalt(run, halt.cause as Error, ending?.output)) {
+    await exit.drain();
+    await log.drain();
+    if (ending && ending.cause === halt.cause) return ending;
   }
 }
 
-async function tellObservers(run: LiveRun, { status, stopReason }: Ending): Promise<void> {
+async function tellObservers({ exit, hooks, meter, record }: LiveRun, ending: Ending): Promise<void> {
   // The instance that took the run over has told its own.
-  if (run.journal.broken instanceof Superseded) return;
-  const items = run.transcript.visibleItems();
-  const end: RunEnd = { status, stopReason: stopReason ?? "error", items, usage: run.usage };
-  await observe(run.hooks.at("afterRun"), end);
+  if (exit.broken?.cause instanceof Superseded) return;
+  const { status, stopReason, output, object } = ending;
+  const end: RunEnd = {
+    status,
+    stopReason: stopReason ?? "error",
+    output,
+    ...(object !== undefined && { object }),
+    items: exit.items(),
+    usage: meter.usage,
+    decisions: record.run.decisions,
+  };
+  await observe(hooks.at("afterRun"), end);
 }
 
 /** The end could not be stored, so any other terminal frame would be a claim about the store that is not true. */
-async function endUncommitted(run: LiveRun, intended: Ending, cause: Error): Promise<RunSummary> {
-  const { services, record } = run;
+async function endUncommitted(
+  { unsettled, watches }: Services,
+  run: LiveRun,
+  intended: Ending,
+  { cause, spends }: NonNullable<LiveRun["exit"]["broken"]>,
+): Promise<RunSummary> {
+  const { tenant, epoch, run: summary } = run.record;
   const failure = failureOf(cause);
   const ending: Ending = { status: "failed", stopReason: "error", output: intended.output, failure };
-  if (intended.cause !== cause) services.log("error", failure.message, { runId: run.id, reason: cause.message });
-  if (intended.paused) await tellObservers(run, ending);
-  run.journal.sendUncommitted(terminalFrame(run.id, ending));
-  services.unsettled.set(run.id, { tenant: record.tenant, epoch: record.epoch, failure, origin: "lost" });
-  for (const watch of services.watches) if (watch.runId === run.id) watch.notify();
-  return summarise(run, ending);
+  if (intended.cause !== cause) run.log.write("error", failure.message, { reason: cause.message });
+  if (intended.pause) await tellObservers(run, ending);
+  run.exit.sendUncommitted(terminalFrame(summary.id, ending));
+  unsettled.set(summary.id, { tenant, epoch, failure, origin: "lost", owed: { usage: run.meter.usage, spends } });
+  for (const watch of watches) if (watch.runId === summary.id) watch.notify();
+  return run.progress(summarise(ending)).record.run;
 }
 
-function finish(run: LiveRun, summary: RunSummary): Run {
-  const { agent, mode, status, usage, createdAt } = summary;
-  run.services.metrics.runStopped(status);
-  run.services.log("info", `run ${status}`, {
-    runId: run.id,
-    agent,
-    mode,
-    ms: Date.now() - Date.parse(createdAt),
-    ...usage,
-  });
-  return { ...summary, items: run.transcript.visibleItems() };
+function logEnd({ metrics }: Services, { log, record }: LiveRun, summary: RunSummary): void {
+  const { agent, user, model, mode, status, usage, createdAt } = summary;
+  metrics.runStopped(status);
+  const ms = Date.now() - Date.parse(createdAt);
+  log.write("info", `run ${status}`, { tenant: record.tenant, user, agent, model, mode, ms, ...usage });
 }
 
-function summarise(run: LiveRun, { status, stopReason, output, failure, message, paused }: Ending): RunSummary {
+function summarise({
+  status,
+  stopReason,
+  output,
+  object,
+  reason,
+  failure,
+  message,
+  pause,
+}: Ending): Partial<RunSummary> {
   return {
-    ...run.record.run,
     status,
     stopReason,
     output,
-    usage: { ...run.usage },
-    approvals: paused?.approvals ?? [],
+    ...(object !== undefined && { object }),
+    ...(reason !== undefined && { reason }),
+    ...pause?.waits,
     error: failure ? { ...failure, message: message ?? failure.message } : null,
-    endedAt: paused ? null : new Date().toISOString(),
+    endedAt: pause ? null : new Date().toISOString(),
   };
 }
 

@@ -37,3 +37,22 @@ export function runOfApproval(approvalId: string): string {
 
 /** The same for the same part of a run, so that folding its frames again finds the items that are already stored. */
 export const itemId = (runId: string, part: string): string => `item_${runId.slice("run_".length)}_${part}`;
+
+/** A call's id for protocols whose next request says nothing else of the run. It is within OpenAI's 40 characters. */
+export const wireCallId = (runId: string, callId: string): string => `call_${runId.slice("run_".length)}_${callId}`;
+
+export function readWireCallId(id: string): { runId: string; callId: string } | undefined {
+  const [, run, callId] = /^call_([0-9A-Za-z]{22})_([0-9A-Za-z]{9})$/.exec(id) ?? [];
+  return run && callId ? { runId: `run_${run}`, callId } : undefined;
+}
+
+/** For the `n`th call of a history that a caller sent. It is the same each time, so prompt caches hold. */
+export const pastCallId = (n: number): string => `h${n.toString(36).padStart(8, "0")}`;
+
+/** Names the run that holds the file, and the blob that holds its bytes. */
+export const fileId = (runId: string, digest: string): string => `file_${runId.slice("run_".length)}_${digest}`;
+
+export function readFileId(id: string): { runId: string; digest: string } {
+  const [, run = "", digest = ""] = id.split("_");
+  return { runId: `run_${run}`, digest };
+}

@@ -1,101 +1,158 @@
-import { decide } from "../../hooks/dispatch.ts";
-import { HookFailure } from "../../hooks/errors.ts";
-import { filterString } from "../../hooks/text-filters.ts";
 import type { Auth } from "../../hooks/types.ts";
-import * as verdicts from "../../hooks/verdicts.ts";
+import { ModelError } from "../../models/model.ts";
 import { Refusal } from "../../schema/errors.ts";
-import { copy } from "../../schema/json.ts";
-import { inputMessages, type RunRequest } from "../../schema/requests.ts";
+import { type InputMessage, inputMessages, type RunRequest } from "../../schema/requests.ts";
 import type { Mode } from "../../schema/terms.ts";
-import type { RunRecord } from "../../store/store.ts";
+import { NO_USAGE } from "../../schema/usage.ts";
+import type { Creation, History, RunRecord } from "../../store/store.ts";
+import type { CallParts } from "../calls/parts.ts";
+import { reviewInput } from "../calls/past-calls.ts";
+import { delegator, type Parent } from "../calls/sub-agent.ts";
 import type { Agent } from "../config/agents.ts";
+import { loadHistory } from "../entrance/history.ts";
+import { blocked, type Outcome } from "../loop/outcome.ts";
 import { takeHold } from "../process/recovery.ts";
 import type { Driven, Services } from "../services.ts";
-import { describeHookFailure } from "./failures.ts";
+import { readInput } from "./attachments.ts";
+import { readCarry } from "./carry.ts";
+import { createCore } from "./core.ts";
+import { drive } from "./ending.ts";
 import { newRunId, newThreadId } from "./ids.ts";
-import { begin, drive, type Opening } from "./lifecycle.ts";
-import { LiveRun } from "./live-run.ts";
-import { initialState } from "./state.ts";
+import { createLiveRun, type LiveRun } from "./live-run.ts";
+import { beforeInbound, beforeRun, type Inbound } from "./opening.ts";
+import { modelOf } from "./plan.ts";
+import { proceed } from "./proceed.ts";
+import { initialState, type Plan, type RunState } from "./state.ts";
 
-export interface Start extends Pick<Opening, "showInput"> {
+export interface Start extends Inbound {
   agent: Agent;
-  request: RunRequest;
+  plan: Plan;
   auth: Auth;
-  headers: Headers;
   mode: Mode;
   /** Whether the caller will read the run's frames. */
   streamed: boolean;
   idempotency?: RunRecord["idempotency"];
-  parent?: LiveRun;
+  sent?: RunState["sent"];
+  parent?: Parent;
 }
 
 /** Starts a run, or gives the record of the run that already has its idempotency key. */
 export async function createRun(services: Services, start: Start): Promise<Driven | RunRecord> {
-  const { agent, auth, mode, streamed, parent } = start;
+  const { agent, plan, request, auth, mode, streamed, parent, sent = null } = start;
   if (!agent.modes.includes(mode)) {
-    throw new Refusal("mode_not_allowed", `agent "${agent.name}" serves only ${agent.modes.join(", ")} runs`);
+    const advice = request.background ? `; send mode: "${agent.modes[0]}"` : "";
+    throw new Refusal("mode_not_allowed", `agent "${agent.name}" serves only ${agent.modes.join(", ")} runs${advice}`);
   }
-  const record = newRecord(start);
-  const state = initialState(auth, start.request);
-  const run = new LiveRun(services, { agent, record, state, streamed, parent });
-  const { input } = run.hooks.has("beforeInbound") ? await beforeInbound(run, start) : start.request;
+  const proposed = newRecord(start);
+  const state = { ...initialState(auth, plan, request), sent };
+  const core = createCore(services, { chain: agent.chain, model: modelOf(agent, plan), record: proposed, state });
+  const { input } = await beforeInbound(services, core, start);
+  state.metadata = core.hooks.context.metadata;
 
-  const newThread = start.request.threadId === undefined;
-  const create = () => services.store.create(record, parent?.rootThreadId ?? null, newThread);
-  const creation = await takeHold(services, record, create);
+  const creation = await takeHold(services, proposed, () =>
+    services.store.create(auth, proposed, {
+      parentThreadId: parent?.lineage.rootThreadId,
+      newThread: request.threadId === undefined,
+      replace: request.replace,
+      summarised: agent.compaction !== undefined,
+    }),
+  );
   if (creation.outcome === "repeated") return creation.record;
-  if (creation.outcome === "busy") throw threadBusy(creation.runId);
-  const opening = { history: creation.history, input: inputMessages(input), showInput: start.showInput };
-  return drive(run, () => begin(run, opening));
+  if (creation.outcome !== "created") throw refusalOf(creation);
+
+  const { owner, history } = creation;
+  const carry = parent ? { masks: parent.masks } : readCarry(history.carry);
+  const lineage = parent && { ...parent.lineage, depth: parent.lineage.depth + 1 };
+  const run = createLiveRun(services, { agent, record: { ...proposed, owner }, state, core, carry, lineage, streamed });
+  return drive(services, run, () => begin(services, run, { history, sent: request.input, input, parent }));
+}
+
+function refusalOf(creation: Exclude<Creation, { outcome: "created" | "repeated" }>): Refusal {
+  if (creation.outcome === "busy") return threadBusy(creation.runId);
+  if (creation.outcome === "foreign") return new Refusal("not_found", "no such thread");
+  return new Refusal("not_found", "replace: no such run in this thread, or it is already replaced");
 }
 
 export function threadBusy(runId: string): Refusal {
   return new Refusal("thread_busy", `the thread has an unfinished run, ${runId}`, { runId });
 }
 
-/** Nothing is stored unless these hooks let the request through. */
-async function beforeInbound(run: LiveRun, { request, headers }: Start): Promise<RunRequest> {
+/** How a run's calls start sub-agents. */
+export function delegateOf(services: Services, run: LiveRun): CallParts["delegate"] {
+  const { agent, record, state, lineage, carry, halt, exit, meter } = run;
+  const parts = { agent, record, state, lineage, masks: carry.masks, halt, exit, meter };
+  return delegator(services, parts, (start) => createRun(services, start) as Promise<Driven>);
+}
+
+interface Opening {
+  history: History;
+  /** The input as the caller sent it, and as `beforeInbound` left it. */
+  sent: RunRequest["input"];
+  input: RunRequest["input"];
+  parent: Parent | undefined;
+}
+
+/** A run from its first event. */
+async function begin(services: Services, run: LiveRun, { history, sent, input, parent }: Opening): Promise<Outcome> {
+  const { agent, state, exit, hooks, emitter } = run;
+  const { runId, threadId, model } = hooks.context;
+  await exit.publish([{ type: "run.start", runId, threadId, agent: agent.name, model }, ...emitter.connect(exit)]);
+
+  const opened = await beforeRun(run, agent, { input: inputMessages(input), plan: state.plan });
+  const { decision } = opened;
+  if (decision && "block" in decision) return blocked(decision.block);
+  state.plan = opened.plan;
+
+  const messages = opened.input === sent ? opened.input : rereadInput(run, opened.input);
+  requireTakenFiles(run, messages);
+  const turns = await reviewInput(hooks, services.reviews, messages);
+  const items = await exit.publishInput(parent ? turns.map(parent.asShown) : turns);
+  state.turns = await loadHistory(services.store, history);
+  for (const [i, messages] of turns.entries()) state.turns.push({ messages, published: items[i] });
+  return proceed(services, run, delegateOf(services, run), decision?.respond);
+}
+
+/** A hook may have added files, which need reading as a caller's do. It needs no leave to. */
+function rereadInput({ agent }: LiveRun, input: InputMessage[]): InputMessage[] {
   try {
-    const { value, decision } = await decide(run.hooks.at("beforeInbound"), request, {
-      verdict: verdicts.beforeInbound,
-      args: (value, handler) => [copy(value), handler.contextWith({ headers, metadata: value.metadata ?? {} })],
-      apply(verdict, value, handler) {
-        if ("block" in verdict) return { decision: verdict.block };
-        const { input, metadata, ...rest } = verdict.request;
-        const changed = Object.entries(rest).find(([key, given]) => given !== value[key as keyof typeof rest]);
-        if (changed) throw handler.fail(`changed ${changed[0]}, where it may change only input and metadata`);
-        return { value: { ...value, input, metadata } };
-      },
-    });
-    if (decision !== undefined)
-      throw new Refusal("inbound_blocked", await filterString(run.filters, "notice", decision));
-    run.setMetadata(value.metadata ?? {});
-    return value;
+    return inputMessages(readInput(input, { agent: { ...agent, accepts: ["files"] } }));
   } catch (error) {
-    if (!(run.cause instanceof HookFailure)) throw error;
-    const { message, label, hook = "" } = await describeHookFailure(run.filters, run.cause);
-    throw new Refusal("hook_error", message, { label, hook });
+    throw new ModelError("a hook left the input unfit for a model", (error as Error).message);
   }
 }
 
+/** Only now is the model known. A file that it cannot take fails the run before it is stored. */
+function requireTakenFiles({ agent, state }: LiveRun, input: readonly InputMessage[]): void {
+  const model = modelOf(agent, state.plan);
+  const question = input.findLast(({ role }) => role === "user");
+  const refused = question?.files?.find(({ mediaType }) => model.takesFile?.(mediaType) === false);
+  if (refused) throw new ModelError(`the model "${model.name}" cannot take a file`, refused.mediaType);
+}
+
 function newRecord({ agent, request, auth, mode, parent, idempotency = null }: Start): RunRecord {
+  const user = auth.user ?? null;
   return {
     run: {
       id: newRunId(),
       threadId: request.threadId ?? newThreadId(),
-      parentRunId: parent?.id ?? null,
+      parentRunId: parent?.record.run.id ?? null,
       agent: agent.name,
+      user,
+      model: null,
       mode,
       status: "running",
       stopReason: null,
       output: "",
-      usage: { inputTokens: 0, outputTokens: 0 },
+      usage: NO_USAGE,
       approvals: [],
+      toolRequests: [],
+      decisions: [],
       error: null,
       createdAt: new Date().toISOString(),
       endedAt: null,
     },
     tenant: auth.tenant,
+    owner: parent ? parent.record.owner : user,
     epoch: 1,
     lastFrame: 0,
     idempotency,
@@ -103,5 +160,7 @@ function newRecord({ agent, request, auth, mode, parent, idempotency = null }: S
     expiresAt: null,
     sealed: null,
     trace: { hooks: [], spans: [] },
+    counted: false,
+    carry: {},
   };
 }

@@ -1,35 +1,60 @@
 import type { SavedStates } from "../../hooks/run-hooks.ts";
 import type { Auth } from "../../hooks/types.ts";
-import type { ModelMessage } from "../../models/model.ts";
+import type { ModelMessage, ToolSpec } from "../../models/model.ts";
 import type { FinishReason } from "../../schema/events.ts";
+import type { MessageFile } from "../../schema/files.ts";
 import type { Json, JsonObject } from "../../schema/json.ts";
-import type { ModelSettings } from "../../schema/messages.ts";
-import type { Decision, RunRequest } from "../../schema/requests.ts";
+import type { ModelSettings, ToolChoice } from "../../schema/messages.ts";
+import type { ClientResult, Decision, RunRequest } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { ToolStatus } from "../../schema/terms.ts";
 import type { Usage } from "../../schema/usage.ts";
+import type { RunRecord, Summary } from "../../store/store.ts";
 
 /**
  * All that a run needs in order to go on, as plain JSON. It is raw, so it leaves memory only sealed, at a pause.
- * A later release must be able to resume it: add fields, and never rename them.
+ * A later release must be able to resume it: see `readState`.
  */
 export interface RunState {
   auth: Auth;
   metadata: JsonObject;
   onDisconnect: NonNullable<RunRequest["onDisconnect"]>;
-  instructions: string;
-  settings: ModelSettings;
+  plan: Plan;
   turns: Turn[];
   /** How many steps have begun. */
   steps: number;
   /** How many answers `afterAnswer` has been shown. */
   attempts: number;
+  /** How many answers did not fit the plan's schema. */
+  misfits: number;
   /** How many blocks have begun. */
   blocks: number;
   /** The step whose calls do not all have a result yet. */
   openStep: Step | null;
-  /** Filled in at a pause. */
+  /** The history that a client last sent whole, so that the same one with results added can be recognised. */
+  sent: { messages: number; fingerprint: string } | null;
+
+  // These are filled in at a pause.
   hookStates: SavedStates;
+  draft: Draft | null;
+  pausedAt: number | null;
+}
+
+/** What a run uses, as names and JSON. It is made from the agent, the request and `beforeRun`. */
+export interface Plan {
+  /** A key of the agent's `models`, or null for its `model`. */
+  model: string | null;
+  instructions: string;
+  settings: ModelSettings;
+  /** The tools that the caller brought. */
+  callerTools: ToolSpec[];
+  /** The names to offer, or null for all of the agent's and the caller's. */
+  offered: string[] | null;
+  toolChoice: ToolChoice;
+  /** The caller's JSON Schema for the answer, or null for the agent's `output`. */
+  output: JsonObject | null;
+  /** How many steps the run had taken when it got this plan. `maxSteps` counts from there. */
+  stepsBefore: number;
 }
 
 /** Messages that are never parted: a user's, or an assistant's with the results of its calls. */
@@ -37,6 +62,8 @@ export interface Turn {
   messages: ModelMessage[];
   /** What was published of a turn of this run. The messages of an earlier run are already as published. */
   published?: Item[];
+  /** For a summary or an earlier run's turn, the last stored item that it stands for. */
+  through?: Omit<Summary, "text">;
   summary?: true;
 }
 
@@ -46,46 +73,98 @@ export interface Step {
   calls: Call[];
 }
 
+/** A call waits while it has an `approval` with no decision, or a `request` with no result. */
 export interface Call {
   callId: string;
-  /** `unknown` if the agent has no such tool. */
+  /** `unknown` if the plan has no such tool. */
   name: string;
-  /** The model's arguments, or their text if they were not JSON. */
+  /** The model's arguments, or their text if they could not be read. */
   originalInput: Json;
   /** Why the call cannot run, if that was plain as it arrived. */
   invalid?: string;
   approval?: PendingApproval;
+  request?: PendingRequest;
   result?: CallResult;
 }
 
-export interface PendingApproval {
+export interface PendingApproval extends SavedInput {
   approvalId: string;
   reason: string;
-  /** The final input, as it will run. */
+  by?: "user";
+  /** Format 1 recorded neither who decided nor when. */
+  decision?: Decision & { by?: string | null; at?: string };
+}
+
+/** A call's final input, kept through a pause. */
+export interface SavedInput {
+  /** What is shown. Unless there is a `source`, it is also what runs. */
   input: Json;
-  /** If the tool's schema turns its input into something that JSON cannot hold, what that is parsed from. */
+  /** If the tool's schema made something that JSON cannot hold: what that was parsed from, and what it became. */
   source?: Json;
-  decision?: Decision;
+  parsed?: Json;
+}
+
+export interface PendingRequest {
+  input: Json;
+  result?: Omit<ClientResult, "callId">;
 }
 
 /** Has no `metadata`: this is the type that reaches the model, the seal and the exit. */
 export interface CallResult {
   status: ToolStatus;
   output: Json;
+  files?: MessageFile[];
 }
 
-export function initialState(auth: Auth, request: Pick<RunRequest, "metadata" | "onDisconnect"> = {}): RunState {
+/** What a blocking run has published, and is withholding until its answer is accepted. */
+export interface Draft {
+  items: Entry[];
+  answer: string;
+}
+
+/** An item of this run. A hidden one is kept for the model, and shown by no route. */
+export interface Entry {
+  item: Item;
+  hidden: boolean;
+}
+
+export const EMPTY_PLAN: Plan = {
+  model: null,
+  instructions: "",
+  settings: {},
+  callerTools: [],
+  offered: null,
+  toolChoice: "auto",
+  output: null,
+  stepsBefore: 0,
+};
+
+export function initialState(auth: Auth, plan = EMPTY_PLAN, request: Partial<RunRequest> = {}): RunState {
   return {
     auth,
     metadata: request.metadata ?? {},
     onDisconnect: request.onDisconnect ?? "cancel",
-    instructions: "",
-    settings: {},
+    plan,
     turns: [],
     steps: 0,
     attempts: 0,
+    misfits: 0,
     blocks: 0,
     openStep: null,
+    sent: null,
     hookStates: [],
+    draft: null,
+    pausedAt: null,
   };
+}
+
+/** For a run whose state died with its process, or cannot be unsealed. Its hooks are told only whose run it was. */
+export function blankState({ tenant, run }: RunRecord): RunState {
+  return initialState({ tenant, ...(run.user !== null && { user: run.user }), canApprove: run.user === null });
+}
+
+/** Reads the state that any release sealed. Format 1 had no plan, only its instructions and settings. */
+export function readState(json: string): RunState {
+  const { instructions, settings, ...saved } = JSON.parse(json);
+  return { ...initialState(saved.auth, { ...EMPTY_PLAN, instructions, settings }), ...saved };
 }

@@ -31,6 +31,7 @@ export const FRAMES: { [Each in Frame as Each["type"]]: Omit<Each, "type"> } = {
   "tool.call": { ...call, input },
   "tool.result": { ...call, status: "ok", output: { ships: "today" } },
   "approval.request": approval,
+  "tool.request": { ...call, input },
   custom: { name: "progress", data: { percent: 50 } },
   "step.end": { step: 1, finishReason: "stop", usage },
   "output.ready": { output },
@@ -43,7 +44,7 @@ export const FRAMES: { [Each in Frame as Each["type"]]: Omit<Each, "type"> } = {
     code: "run_event_hook_error",
     label: "run event hook error",
     hook: "shout",
-    message: 'run event hook error: hook "shout" failed',
+    message: 'run event hook error: hook "shout" failed: it threw',
   },
 };
 
@@ -57,12 +58,16 @@ export const RUN_SUMMARY: RunSummary = {
   threadId,
   parentRunId: null,
   agent: "support",
+  user: null,
+  model: "qwen3",
   mode: "blocking",
   status: "completed",
   stopReason: "end",
   output,
   usage,
   approvals: [],
+  toolRequests: [],
+  decisions: [],
   error: null,
   createdAt,
   endedAt,
@@ -80,4 +85,4 @@ export const PAUSED_RUN: Run = {
   items: [...ITEMS.slice(0, 1), { id: "item_2", runId, createdAt, type: "tool_call", ...call, input }],
 };
 
-export const THREAD: Thread = { id: threadId, createdAt, updatedAt: endedAt };
+export const THREAD: Thread = { id: threadId, title: "Where is order A17?", user: null, createdAt, updatedAt: endedAt };

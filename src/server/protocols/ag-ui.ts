@@ -1,6 +1,6 @@
 import type { Context } from "hono";
 import * as z from "zod";
-import type { ApprovalDecision } from "../../runtime/pause/resuming.ts";
+import type { ApprovalDecision } from "../../runtime/pause/answers.ts";
 import { itemId } from "../../runtime/run/ids.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { type ErrorCode, Refusal } from "../../schema/errors.ts";

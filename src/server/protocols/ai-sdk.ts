@@ -1,6 +1,6 @@
 import type { Context } from "hono";
 import * as z from "zod";
-import type { ApprovalDecision } from "../../runtime/pause/resuming.ts";
+import type { ApprovalDecision } from "../../runtime/pause/answers.ts";
 import type { RunHandle } from "../../runtime/readers/handle.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { Approval, StopReason } from "../../schema/events.ts";

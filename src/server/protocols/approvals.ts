@@ -1,5 +1,5 @@
 import type { Context } from "hono";
-import type { ApprovalDecision } from "../../runtime/pause/resuming.ts";
+import type { ApprovalDecision } from "../../runtime/pause/answers.ts";
 import type { RunHandle } from "../../runtime/readers/handle.ts";
 import { runOfApproval } from "../../runtime/run/ids.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
@@ -21,7 +21,7 @@ export async function answeredRun(
   const threadId = threadOf(c);
   const ids = new Set(answers.map(({ approvalId }) => approvalId));
   if (ids.size < answers.length) throw new Refusal("invalid_request", "an approval is answered twice");
-  const run = await runtime.run(c.var.auth.tenant, runOfApproval(answers[0]?.approvalId ?? ""));
+  const run = await runtime.run(c.var.auth, runOfApproval(answers[0]?.approvalId ?? ""));
   if (run.agent === agent && run.threadId === (threadId ?? run.threadId)) return run;
   throw new Refusal("not_found", "no such run");
 }
@@ -37,7 +37,7 @@ export async function takeAnswers(
   answers: readonly ApprovalDecision[],
 ): Promise<RunHandle> {
   const decide = (decisions: readonly ApprovalDecision[]) =>
-    runtime.decide(run.id, decisions, { auth: c.var.auth, streamed: true });
+    runtime.answer(run.id, decisions, { auth: c.var.auth, streamed: true });
   const waiting = new Set(run.approvals.map(({ approvalId }) => approvalId));
   const fresh = answers.filter(({ approvalId }) => waiting.has(approvalId));
   // Deciding what does not wait changes nothing, and its refusal says whether it ever did.

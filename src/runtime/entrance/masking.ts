@@ -1,0 +1,74 @@
+import { methodOf } from "../../hooks/chain.ts";
+import type { Handler } from "../../hooks/handler.ts";
+import type { Masked, Prompt, Restorer } from "../../hooks/masker.ts";
+import { TRACE } from "../../hooks/tally.ts";
+import type { Block } from "../../hooks/types.ts";
+import type { ModelEvent } from "../../models/model.ts";
+import type { JsonObject } from "../../schema/json.ts";
+
+/** A `mask` hook will not let this call be made. The message is its reason. */
+export class CallBlocked extends Error {}
+
+/** Puts the real values back into a batch of one reply. */
+export type Restore = (batch: readonly ModelEvent[]) => readonly ModelEvent[];
+
+export interface MaskingOptions {
+  secret(): Promise<string>;
+  /** What each mask remembers, by hook name. It is changed in place. */
+  memories: JsonObject;
+  /** Whether the reply's text will be JSON. */
+  typed: boolean;
+}
+
+/** Passes a prompt through each `mask` hook in turn. The reply is restored in the opposite order. */
+export async function maskPrompt(
+  handlers: readonly Handler[],
+  unmasked: Prompt,
+  { secret, memories, typed }: MaskingOptions,
+): Promise<{ prompt: Prompt; restore: Restore }> {
+  let prompt = unmasked;
+  const restores: Restore[] = [];
+  for (const handler of handlers) {
+    const { hook, trace } = handler;
+    const memory = Object.hasOwn(memories, hook.name) ? memories[hook.name] : undefined;
+    const ctx = handler.contextWith({ secret, memory, [TRACE]: trace });
+    const masked = (await handler.call(hook, methodOf(hook, "mask"), prompt, ctx)) as Masked | Block;
+    if ("block" in masked) {
+      trace.decisions++;
+      throw new CallBlocked(masked.block);
+    }
+    if (masked.memory !== undefined) memories[hook.name] = masked.memory;
+    prompt = masked.prompt;
+    restores.unshift(restoring(masked, typed));
+  }
+  return { prompt, restore: (batch) => restores.reduce((events, restore) => restore(events), batch) };
+}
+
+function restoring(masked: Masked, typed: boolean): Restore {
+  const prose = { text: masked.restorer(typed ? "json" : "text"), reasoning: masked.restorer("text") };
+  const calls: (Restorer | undefined)[] = [];
+  let last: keyof typeof prose | undefined;
+
+  return (batch) => {
+    const events: ModelEvent[] = [];
+    const say = (type: keyof typeof prose, text = "") => text !== "" && events.push({ type, text });
+    for (const event of batch) {
+      if (event.type === "text" || event.type === "reasoning") {
+        // Text is not flushed for reasoning, which may fall in the middle of a placeholder.
+        if (event.type === "text" && last === "reasoning") say(last, prose.reasoning?.flush());
+        last = event.type;
+        say(last, prose[last]?.push(event.text) ?? event.text);
+      } else if (event.type === "arguments") {
+        events.push({ ...event, text: calls[event.index]?.push(event.text) ?? event.text });
+      } else {
+        for (const type of ["reasoning", "text"] as const) say(type, prose[type]?.flush());
+        if (event.type === "call") calls.push(masked.restorer("json", event.name));
+        else
+          for (const [index, call] of calls.entries())
+            events.push({ type: "arguments", index, text: call?.flush() ?? "" });
+        events.push(event);
+      }
+    }
+    return events;
+  };
+}

@@ -1,0 +1,67 @@
+import type { ModelRequest } from "../../models/model.ts";
+import { fileKind, type MessageFile } from "../../schema/files.ts";
+import { jsonText } from "../../schema/json.ts";
+import type { Message } from "../../schema/messages.ts";
+import { base64ToText } from "../../util/base64.ts";
+
+const NOT_ASCII = /[^\0-\x7f]/;
+const FRAMING_TOKENS = 4;
+/** About what providers charge for a large image, or for a page of a PDF. */
+const PAGE_TOKENS = 1600;
+const PAGE_BASE64 = 100_000;
+
+/** A quarter for an ASCII character, a half for Greek, Cyrillic, Hebrew or Arabic, and one for the rest. */
+export function tokensOfUnit(unit: number): number {
+  return unit < 0x80 ? 0.25 : unit < 0x800 ? 0.5 : 1;
+}
+
+export function textTokens(text: string): number {
+  if (!NOT_ASCII.test(text)) return text.length / 4;
+  let tokens = 0;
+  for (let i = 0; i < text.length; i++) tokens += tokensOfUnit(text.charCodeAt(i));
+  return tokens;
+}
+
+export function messageTokens(message: Message): number {
+  let tokens = FRAMING_TOKENS;
+  for (const file of message.files ?? []) tokens += fileTokens(file);
+  if (message.role === "tool") return tokens + textTokens(jsonText(message.output));
+  if (message.toolCalls) tokens += textTokens(JSON.stringify(message.toolCalls) + (message.reasoning ?? ""));
+  return tokens + textTokens(message.content);
+}
+
+function fileTokens({ mediaType, data }: MessageFile): number {
+  const kind = fileKind(mediaType);
+  if (kind === "text") return textTokens(base64ToText(data));
+  return kind === "pdf" ? PAGE_TOKENS * Math.ceil(data.length / PAGE_BASE64) : PAGE_TOKENS;
+}
+
+export function estimateTokens(instructions: string, messages: readonly Message[]): number {
+  let tokens = textTokens(instructions);
+  for (const message of messages) tokens += messageTokens(message);
+  return Math.ceil(tokens);
+}
+
+/** What a request holds besides its instructions and messages. */
+export function schemaTokens({ tools, output }: Pick<ModelRequest, "tools" | "output">): number {
+  return tools.length === 0 && !output ? 0 : Math.ceil(textTokens(JSON.stringify([tools, output])));
+}
+
+/** One call's input, as estimated here and as its provider counted it. */
+export type Calibration = { estimated: number; reported: number };
+
+/** A count that is far too low is not the whole input: some servers leave out what they cached, or make one up. */
+export function calibrate(estimated: number, reported: number): Calibration | undefined {
+  return reported > 1 && reported * 8 >= estimated ? { estimated, reported } : undefined;
+}
+
+/** The provider's tokens for one estimated token. A short call is mostly the provider's framing, so it counts for less. */
+export function scaleOf({ estimated, reported }: Calibration = { estimated: 0, reported: 0 }): number {
+  return Math.min(6, Math.max(0.5, (reported + 100) / (estimated + 100)));
+}
+
+/** An estimate in the provider's tokens: what it last reported, and what has been added since. */
+export function calibrated(estimate: number, last: Calibration | undefined): number {
+  if (!last || estimate < last.estimated) return estimate * scaleOf(last);
+  return last.reported + (estimate - last.estimated) * scaleOf(last);
+}

@@ -1,0 +1,96 @@
+import type { Handler } from "../../hooks/handler.ts";
+import { filterJson, filterString } from "../../hooks/text-filters.ts";
+import { type FileInfo, fileKind, type MessageFile } from "../../schema/files.ts";
+import type { Message } from "../../schema/messages.ts";
+import type { Item } from "../../schema/runs.ts";
+import type { Change, KeptItem, StoredBlob } from "../../store/store.ts";
+import { base64ToText, fromBase64 } from "../../util/base64.ts";
+import { hexDigest } from "../../util/digest.ts";
+import { itemId } from "../run/ids.ts";
+import { type ItemBody, pack, packSizes, placeItem } from "../threads/packs.ts";
+
+const TITLE_LENGTH = 80;
+
+/** One turn of a caller's input, as far as it may be stored: a message, and the results of its calls. */
+export type InputTurn = readonly Message[];
+
+/** A caller's messages as the text filters leave them: the items of each turn, and what the store is to be given. */
+export async function filterInput(
+  filters: readonly Handler[],
+  runId: string,
+  turns: readonly InputTurn[],
+): Promise<{ items: Item[][]; change: Change }> {
+  const blobs = new Map<string, StoredBlob>();
+
+  async function keepFile({ mediaType, name, data }: MessageFile): Promise<FileInfo> {
+    const bytes =
+      fileKind(mediaType) === "text"
+        ? new TextEncoder().encode(await filterString(filters, "input", base64ToText(data)))
+        : fromBase64(data);
+    const digest = await hexDigest(bytes);
+    blobs.set(digest, { digest, bytes });
+    return {
+      id: digest,
+      mediaType,
+      name: name ? await filterString(filters, "input", name) : null,
+      bytes: bytes.length,
+    };
+  }
+
+  async function bodiesOf(message: Message): Promise<ItemBody[]> {
+    if (message.role === "tool") {
+      const { callId, name, status, output } = message;
+      return [{ type: "tool_result", callId, name, status, output: await filterJson(filters, "toolOutput", output) }];
+    }
+    const { role, content, toolCalls = [] } = message;
+    const text = await filterString(filters, "input", content);
+    const files: FileInfo[] = [];
+    for (const file of message.files ?? []) files.push(await keepFile(file));
+    const isOnlyCalls = content === "" && toolCalls.length > 0;
+    const bodies: ItemBody[] = isOnlyCalls ? [] : [{ type: "message", role, text, ...(files.length > 0 && { files }) }];
+    for (const call of toolCalls) {
+      bodies.push({ type: "tool_call", ...call, input: await filterJson(filters, "toolInput", call.input) });
+    }
+    return bodies;
+  }
+
+  const bodies: ItemBody[] = [];
+  const ends: number[] = [];
+  for (const messages of turns) {
+    for (const message of messages) bodies.push(...(await bodiesOf(message)));
+    ends.push(bodies.length);
+  }
+
+  const createdAt = new Date().toISOString();
+  const items: Item[] = [];
+  const kept: KeptItem[] = [];
+  const nextPlace = () => ({ id: itemId(runId, `in${items.length + 1}`), runId, createdAt });
+  for (const size of packSizes(bodies.length)) {
+    const packed = await pack(nextPlace(), bodies.slice(items.length, items.length + size));
+    blobs.set(packed.blob.digest, packed.blob);
+    kept.push(packed.pack);
+    for (const item of packed.items) items.push(item);
+  }
+  for (const body of bodies.slice(items.length)) {
+    const item = placeItem(nextPlace(), body);
+    kept.push(item);
+    items.push(item);
+  }
+
+  return {
+    items: ends.map((end, i) => items.slice(ends[i - 1] ?? 0, end)),
+    change: {
+      items: kept.map((item) => ({ item, hidden: false })),
+      blobs: blobs.size > 0 ? [...blobs.values()] : undefined,
+      title: titleOf(items),
+    },
+  };
+}
+
+/** The start of the first thing that the user said, or failing that of a file's name. */
+function titleOf(items: readonly Item[]): string | undefined {
+  const first = items.find((item) => item.type === "message" && item.role === "user");
+  if (first?.type !== "message") return undefined;
+  const text = (first.text.trim() || first.files?.[0]?.name || "").slice(0, 4 * TITLE_LENGTH);
+  return [...text.replace(/\s+/g, " ")].slice(0, TITLE_LENGTH).join("").trimEnd().toWellFormed() || undefined;
+}

@@ -1,0 +1,72 @@
+import type { Auth } from "../../hooks/types.ts";
+import { Refusal } from "../../schema/errors.ts";
+import type { Approval } from "../../schema/events.ts";
+import type { ClientResult, Decision } from "../../schema/requests.ts";
+import { isConfined, owns } from "../../schema/scope.ts";
+import type { RunRecord } from "../../store/store.ts";
+import type { RunState } from "../run/state.ts";
+
+export interface ApprovalDecision extends Decision {
+  approvalId: string;
+}
+
+/** What ends one of a paused run's waits: a person's decision, or the client's result. */
+export type WaitAnswer = ApprovalDecision | ClientResult;
+
+export const isDecision = (answer: WaitAnswer): answer is ApprovalDecision => "approvalId" in answer;
+
+const waitIdOf = (answer: WaitAnswer): string => (isDecision(answer) ? answer.approvalId : answer.callId);
+
+/** Refuses answers that are not this caller's to give, or that the run is not waiting for. */
+export function requireAnswerable(record: RunRecord, answers: readonly WaitAnswer[], auth: Auth): void {
+  const { run, decided, owner } = record;
+  if (new Set(answers.map(waitIdOf)).size < answers.length)
+    throw new Refusal("invalid_request", "a call is answered twice");
+  const requested = new Set(run.toolRequests.map(({ callId }) => callId));
+  for (const answer of answers) {
+    const what = isDecision(answer) ? "approval" : "tool request";
+    if (isDecision(answer)) {
+      const approval = run.approvals.find(({ approvalId }) => approvalId === answer.approvalId);
+      if (!mayDecide(auth, record, approval))
+        throw new Refusal("forbidden", "these credentials may not decide this approval");
+      if (approval) continue;
+    } else {
+      if (!owns(auth, owner)) throw new Refusal("not_found", "no such run");
+      if (requested.has(answer.callId)) continue;
+    }
+    if (!decided.includes(waitIdOf(answer))) throw new Refusal("not_found", `no such ${what}`);
+    throw new Refusal("already_decided", `the ${what} no longer waits; the run is ${run.status}`);
+  }
+}
+
+/** Nobody but an admin decides their own call, unless the hooks asked for just that. */
+function mayDecide(auth: Auth, { run, owner }: RunRecord, approval: Approval | undefined): boolean {
+  if (!isConfined(auth)) return auth.canApprove;
+  if (!approval) return true;
+  const isOwn = run.user === auth.user || owner === auth.user;
+  return isOwn ? approval.by === "user" && run.user === auth.user : auth.canApprove;
+}
+
+/** Writes answers into the run's raw state. `by` is the user who gives them. */
+export function applyAnswers(state: RunState, answers: readonly WaitAnswer[], by: string | null, at: string): void {
+  const byId = new Map(answers.map((answer) => [waitIdOf(answer), answer]));
+  for (const { callId, approval, request } of state.openStep?.calls ?? []) {
+    const decision = approval && byId.get(approval.approvalId);
+    if (decision && isDecision(decision))
+      approval.decision = { decision: decision.decision, reason: decision.reason, by, at };
+    const result = request && byId.get(callId);
+    if (result && !isDecision(result)) request.result = { output: result.output, error: result.error };
+  }
+}
+
+/** A paused run's record once these waits are over, as whoever answers them must claim it. With none left, it runs. */
+export function afterAnswers(paused: RunRecord, answers?: readonly WaitAnswer[]): RunRecord {
+  const { run } = paused;
+  const waits = [...run.approvals.map(({ approvalId }) => approvalId), ...run.toolRequests.map(({ callId }) => callId)];
+  const over = new Set(answers?.map(waitIdOf) ?? waits);
+  const approvals = run.approvals.filter(({ approvalId }) => !over.has(approvalId));
+  const toolRequests = run.toolRequests.filter(({ callId }) => !over.has(callId));
+  const next = { ...paused, epoch: paused.epoch + 1, decided: [...paused.decided, ...over] };
+  if (approvals.length + toolRequests.length > 0) return { ...next, run: { ...run, approvals, toolRequests } };
+  return { ...next, run: { ...run, status: "running", approvals, toolRequests }, expiresAt: null, sealed: null };
+}

@@ -1,0 +1,118 @@
+import { Refusal } from "../../schema/errors.ts";
+import { sameJson } from "../../schema/json.ts";
+import { type ClientResult, type InputMessage, inputMessages } from "../../schema/requests.ts";
+import { owns } from "../../schema/scope.ts";
+import type { RunRecord } from "../../store/store.ts";
+import { fingerprint } from "../../util/digest.ts";
+import { blocked } from "../loop/outcome.ts";
+import { readWireCallId, wireCallId } from "../run/ids.ts";
+import { beforeInbound, beforeRun } from "../run/opening.ts";
+import { proceed } from "../run/proceed.ts";
+import { delegateOf, type Start } from "../run/start.ts";
+import type { RunState } from "../run/state.ts";
+import type { Driven, Services } from "../services.ts";
+import { runItems } from "../threads/items.ts";
+import { afterAnswers, applyAnswers } from "./answers.ts";
+import { cancelPaused, coreOf, resume, unseal } from "./resuming.ts";
+
+// A client that keeps its own history answers a call by sending all of that again, with the result at its end.
+// The run is found by the call's id, which only its own client was given, and never by the text.
+
+export async function describeSent(input: readonly InputMessage[]): Promise<NonNullable<RunState["sent"]>> {
+  return { messages: input.length, fingerprint: await fingerprint(input) };
+}
+
+/**
+ * If a request is a paused run's history plus the results that it waits for, goes on with that run under the request's
+ * plan. If not, gives null, and the request starts a fresh run. `sent` is its input exactly as it came.
+ */
+export async function continueRun(
+  services: Services,
+  start: Start,
+  sent: readonly InputMessage[],
+): Promise<Driven | null> {
+  const paused = await findPaused(services, start, sent);
+  if (!paused) return null;
+  const state = await unseal(services, paused).catch((error) =>
+    error instanceof Refusal ? null : Promise.reject(error),
+  );
+  const results = state && paused.run.mode === start.mode && (await resultsFor(services, paused, state, sent, start));
+  if (!results) {
+    // The fresh run could not have the thread while this one does.
+    const isInTheWay = start.request.threadId !== undefined;
+    if (isInTheWay) await (await cancelPaused(services, paused, "the client went on with another history"))?.stopped;
+    return null;
+  }
+
+  const { agent, request, auth, streamed } = start;
+  const { model: previousModel } = state.plan;
+  const { metadata = {}, onDisconnect = "cancel" } = request;
+  Object.assign(state, {
+    auth,
+    metadata,
+    onDisconnect,
+    sent: start.sent,
+    plan: start.plan,
+  } satisfies Partial<RunState>);
+  applyAnswers(state, results, auth.user ?? null, new Date().toISOString());
+  const core = coreOf(services, paused, state);
+  const { input } = await beforeInbound(services, core, start);
+  state.metadata = core.hooks.context.metadata;
+
+  return resume(services, { record: afterAnswers(paused), state, core, streamed }, async (run) => {
+    const { plan, decision } = await beforeRun(core, agent, { input: inputMessages(input), plan: state.plan });
+    if (decision && "block" in decision) return blocked(decision.block);
+    state.plan = { ...plan, stepsBefore: state.steps };
+    state.attempts = state.misfits = 0;
+    // No provider gets another's state.
+    if (plan.model !== previousModel)
+      for (const turn of state.turns) for (const message of turn.messages) delete message.state;
+    return proceed(services, run, delegateOf(services, run), decision?.respond);
+  });
+}
+
+/** The caller's own run that the last call in a history belongs to, if that waits for nothing but its client. */
+async function findPaused({ store }: Services, { agent, request, auth }: Start, sent: readonly InputMessage[]) {
+  const named = readWireCallId(sent.at(-1)?.toolCalls?.at(-1)?.callId ?? "");
+  const record = named && request.replace === undefined ? await store.run(auth, named.runId) : null;
+  if (!record || !owns(auth, record.owner)) return null;
+  const { run, expiresAt } = record;
+  const isSame =
+    run.agent === agent.name && run.user === (auth.user ?? null) && run.threadId === (request.threadId ?? run.threadId);
+  return isSame && run.toolRequests.length > 0 && run.approvals.length === 0 && Date.now() < (expiresAt ?? 0)
+    ? record
+    : null;
+}
+
+/** The results, if `sent` is what the client last sent, then what it was answered, and nothing else. */
+async function resultsFor(
+  { store }: Services,
+  { run }: RunRecord,
+  { sent: before }: RunState,
+  sent: readonly InputMessage[],
+  { request }: Start,
+): Promise<ClientResult[] | null> {
+  if (!before) return null;
+  // A client that names a stored thread sends only what is new.
+  const hasHistory = request.threadId === undefined;
+  if (hasHistory && (await fingerprint(sent.slice(0, before.messages))) !== before.fingerprint) return null;
+  const added = hasHistory ? sent.slice(before.messages) : sent;
+  if (added.some(({ role }) => role !== "assistant")) return null;
+
+  const calls = new Map(added.flatMap(({ toolCalls = [] }) => toolCalls).map((call) => [call.callId, call]));
+  const results: ClientResult[] = [];
+  for (const { callId, name, input } of run.toolRequests) {
+    const call = calls.get(wireCallId(run.id, callId));
+    if (call?.name !== name || !sameJson(input, call.input)) return null;
+    results.push({ callId, output: call.output, error: call.error });
+  }
+  if (results.length < calls.size) return null;
+
+  // A protocol joins the text of a response's steps in its own way, and some clients send none of it back.
+  const squash = (texts: string[]) => texts.join("").replace(/\s+/g, "");
+  const echoed = squash(added.map(({ content }) => content));
+  if (echoed === "") return results;
+  const items = await runItems(store, run.id);
+  const said = items.flatMap((item) => (item.type === "message" && item.role === "assistant" ? [item.text] : []));
+  return squash(said).endsWith(echoed) ? results : null;
+}

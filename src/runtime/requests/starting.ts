@@ -1,0 +1,104 @@
+import type { Auth } from "../../hooks/types.ts";
+import { Refusal, wrongField } from "../../schema/errors.ts";
+import { inputMessages, type RunRequest } from "../../schema/requests.ts";
+import { isConfined } from "../../schema/scope.ts";
+import type { Mode } from "../../schema/terms.ts";
+import type { RunRecord } from "../../store/store.ts";
+import { fingerprint } from "../../util/digest.ts";
+import { type Agent, findAgent } from "../config/agents.ts";
+import { continueRun, describeSent } from "../pause/continuation.ts";
+import { readOwnRun } from "../readers/follow.ts";
+import { driverHandle, onlookerHandle, type RunHandle } from "../readers/handle.ts";
+import { readInput } from "../run/attachments.ts";
+import { createCore } from "../run/core.ts";
+import { beforeInbound } from "../run/opening.ts";
+import { modelOf, planFor } from "../run/plan.ts";
+import { createRun, type Start } from "../run/start.ts";
+import { initialState } from "../run/state.ts";
+import type { Services } from "../services.ts";
+
+export interface Starter {
+  auth: Auth;
+  /** Whether the caller wants frames rather than the finished run. */
+  streamed: boolean;
+  headers: Headers;
+  idempotencyKey?: string;
+  /** Aborted if the client leaves. */
+  signal?: AbortSignal;
+  /**
+   * The client keeps the history, and sends it again with every request. An old file that cannot be taken is then left
+   * out rather than refused, and a history that ends in the results that a paused run waits for goes on with that run.
+   */
+  resent?: boolean;
+}
+
+/** Starts a run for a request, goes on with the one that it answers, or finds the one that it repeats. */
+export async function start(services: Services, body: RunRequest, starter: Starter): Promise<RunHandle> {
+  const { store, admission } = services;
+  const { auth, resent } = starter;
+  const prepared = await prepare(services, body, starter);
+  const { idempotency } = prepared;
+
+  const first = idempotency && (await store.runByKey(auth, idempotency.key));
+  if (first) await screenRepeat(services, prepared, first);
+  const started =
+    first ||
+    (await admission.admit(async () => {
+      await admission.charge(auth);
+      return (
+        (resent && (await continueRun(services, prepared, inputMessages(body.input)))) || createRun(services, prepared)
+      );
+    }));
+  if ("stopped" in started) return driverHandle(started);
+  if (started.idempotency?.fingerprint === idempotency?.fingerprint) return onlookerHandle(services, started, 0);
+  throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
+}
+
+/** Checks a request against its agent, and makes its plan. Nothing has been stored, and no hook called. */
+async function prepare(services: Services, body: RunRequest, starter: Starter): Promise<Start> {
+  const { auth, streamed, headers, signal, resent, idempotencyKey: key } = starter;
+  const agent = findAgent(services.agents, body.agent);
+  const mode = modeOf(body, streamed);
+  const plan = await planFor(agent, body);
+  // If `beforeRun` may yet pick another model, the files are checked against the one that it leaves.
+  const isSettled = agent.models.size === 0 || agent.chain.points[mode].beforeRun.length === 0;
+  const request: RunRequest = {
+    ...body,
+    agent: agent.name,
+    input: readInput(body.input, { agent, model: isSettled ? modelOf(agent, plan) : undefined, resent }),
+    ...(body.background && { onDisconnect: "continue" }),
+  };
+  if (body.replace !== undefined) request.threadId ??= (await readOwnRun(services, auth, body.replace)).run.threadId;
+
+  const idempotency =
+    key === undefined
+      ? null
+      : { key: ownKey(auth, key), fingerprint: await fingerprint({ ...body, agent: agent.name }) };
+  const sent = resent && hasClientTools(agent, body) ? await describeSent(inputMessages(body.input)) : null;
+  return { agent, plan, request, auth, headers, signal, mode, streamed, idempotency, sent };
+}
+
+function modeOf({ mode, background }: RunRequest, streamed: boolean): Mode {
+  if (streamed && mode === "blocking") throw wrongField("mode", "A blocking run has no stream; post it to /v1/runs");
+  return mode ?? (streamed || background ? "stream" : "blocking");
+}
+
+/** A header cannot hold a line feed, so no key of the tenant's can be mistaken for one of a user's. */
+function ownKey(auth: Auth, key: string): string {
+  return isConfined(auth) ? `${auth.user}\n${key}` : key;
+}
+
+function hasClientTools(agent: Agent, { tools = [] }: RunRequest): boolean {
+  return tools.length > 0 || [...agent.tools.values()].some((tool) => !tool.run);
+}
+
+/** A repeat starts nothing, but it is given a run, so `beforeInbound` decides whether its caller may have one. */
+async function screenRepeat(services: Services, start: Start, first: RunRecord): Promise<void> {
+  const { agent, plan, request, auth } = start;
+  const state = initialState(auth, plan, request);
+  await beforeInbound(
+    services,
+    createCore(services, { chain: agent.chain, model: modelOf(agent, plan), record: first, state }),
+    start,
+  );
+}

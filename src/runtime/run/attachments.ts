@@ -1,0 +1,104 @@
+import type { Model } from "../../models/model.ts";
+import { Refusal, wrongField } from "../../schema/errors.ts";
+import { fileKind, type MessageFile } from "../../schema/files.ts";
+import type { Input, InputMessage } from "../../schema/requests.ts";
+import { fromBase64, textToBase64, toBase64 } from "../../util/base64.ts";
+import { decodeText } from "../../util/encoding.ts";
+import type { Agent } from "../config/agents.ts";
+import { fileNote } from "../entrance/files.ts";
+import { notAccepted } from "./plan.ts";
+
+/** What browsers call a file whose extension they do not know, and on Windows a CSV. It may well be text. */
+const VAGUE_TYPES = ["application/octet-stream", "application/vnd.ms-excel"];
+
+export interface InputRules {
+  agent: Agent;
+  /** The model that must take the files, if that is known yet. */
+  model?: Model;
+  /** The client has sent all but its last user message before, and cannot take back a file that was refused then. */
+  resent?: boolean;
+}
+
+/** A caller's input as hooks will see it: files checked and text files in UTF-8, and no call to an agent's own tool. */
+export function readInput(input: Input, rules: InputRules): Input {
+  if (typeof input === "string") return input;
+  const lastQuestion = input.findLastIndex(({ role }) => role === "user");
+  return input.map((message, i) => {
+    if (!message.files && !message.toolCalls) return message;
+    return readMessage(message, `input[${i}]`, rules, rules.resent === true && i !== lastQuestion);
+  });
+}
+
+function readMessage(message: InputMessage, path: string, rules: InputRules, isOld: boolean): InputMessage {
+  const { role, content } = message;
+  if (role === "user" && message.toolCalls?.length) throw wrongField(path, "Only an assistant's message has toolCalls");
+  // Anyone can write a history, so only the server's own record says what the agent's tools did.
+  const toolCalls = (message.toolCalls ?? []).filter(({ name }) => !rules.agent.tools.has(name));
+  const files: MessageFile[] = [];
+  const notes: string[] = [];
+  for (const [i, file] of (message.files ?? []).entries()) {
+    try {
+      if (role !== "user") throw wrongField(path, "Only a user's message has files");
+      files.push(readFile(file, `${path}.files[${i}]`, rules));
+    } catch (error) {
+      if (!isOld || !(error instanceof Refusal)) throw error;
+      notes.push(fileNote(file));
+    }
+  }
+  return {
+    role,
+    content: [content, ...notes].filter(Boolean).join("\n"),
+    ...(files.length > 0 && { files }),
+    ...(toolCalls.length > 0 && { toolCalls }),
+  };
+}
+
+function readFile(file: MessageFile, path: string, { agent, model }: InputRules): MessageFile {
+  if (!agent.accepts.includes("files")) throw notAccepted(agent.name, path, "files");
+  const [given = "", ...parameters] = file.mediaType.toLowerCase().split(/\s*;\s*/);
+  const charset = parameters.map((one) => /^charset="?([\w-]+)/.exec(one)?.[1]).find(Boolean);
+  const bytes = decodeData(file.data, path);
+  const type = given.trim() === "image/jpg" ? "image/jpeg" : given.trim();
+  const text = fileKind(type) === "text" || VAGUE_TYPES.includes(type) ? readText(bytes, charset) : undefined;
+  const mediaType = text !== undefined && fileKind(type) !== "text" ? "text/plain" : type;
+
+  const kind = /^[\w.+-]+\/[\w.+-]+$/.test(mediaType) ? fileKind(mediaType) : undefined;
+  if (!kind) throw wrongField(path, `A file must be an image, a PDF or text, and this is ${mediaType}`, "unsupported");
+  if (kind === "text" && text === undefined) {
+    throw wrongField(path, "This is not UTF-8 or UTF-16 text; name its charset in mediaType");
+  }
+  if (kind !== "text" && bytes.length === 0) throw wrongField(path, "The file is empty");
+  if (model?.takesFile?.(mediaType) === false) {
+    throw wrongField(path, `The model "${model.name}" cannot take a file of type ${mediaType}`, "unsupported");
+  }
+  return { ...file, mediaType, data: text === undefined ? toBase64(bytes) : textToBase64(text) };
+}
+
+function decodeData(data: string, path: string): Uint8Array {
+  try {
+    const bare = data.startsWith("data:") ? data.slice(data.indexOf(";base64,") + ";base64,".length) : data;
+    return fromBase64(bare.replaceAll("-", "+").replaceAll("_", "/"));
+  } catch {
+    throw wrongField(`${path}.data`, "Must be base64; the server fetches no URL");
+  }
+}
+
+/** Undefined unless the bytes are text. With NULs between its letters, a secret would get past every filter. */
+function readText(bytes: Uint8Array, charset: string | undefined): string | undefined {
+  const nul = bytes.indexOf(0);
+  const unmarked = nul < 0 ? charset : nul % 2 === 1 ? "utf-16le" : "utf-16be";
+  const hasMark = bytes[0] === 0xef || (bytes[0] ?? 0) >= 0xfe;
+  const readings = [
+    () => (hasMark || !unmarked ? decodeText(bytes) : undefined),
+    () => (unmarked ? new TextDecoder(unmarked, { fatal: true }).decode(bytes) : undefined),
+  ];
+  for (const read of readings) {
+    try {
+      const text = read();
+      if (text !== undefined && !text.includes("\0")) return text;
+    } catch {
+      // Not in that encoding.
+    }
+  }
+  return undefined;
+}

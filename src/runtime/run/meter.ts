@@ -1,0 +1,65 @@
+import { addUsage, NO_USAGE, type Usage } from "../../schema/usage.ts";
+import type { RunRecord, Spend } from "../../store/store.ts";
+
+export const dayOf = (time: number): string => new Date(time).toISOString().slice(0, 10);
+
+/** Counts a run's tokens: in all, for its record, and call by call, for the ledger. */
+export class Meter {
+  readonly #record: RunRecord;
+  #usage: Usage;
+  #model: string | null;
+  #counted: boolean;
+  readonly #spends: Spend[] = [];
+
+  constructor(record: RunRecord) {
+    this.#record = record;
+    this.#usage = record.run.usage;
+    this.#model = record.run.model;
+    this.#counted = record.counted;
+  }
+
+  /** With that of its summaries and sub-agents. */
+  get usage(): Usage {
+    return { ...this.#usage };
+  }
+
+  /** The model that last answered. */
+  get model(): string | null {
+    return this.#model;
+  }
+
+  get counted(): boolean {
+    return this.#counted;
+  }
+
+  /** A step's call. The ledger counts the run itself under the first model that answers one. */
+  addStep(model: string | null, usage: Usage): void {
+    this.#model = model;
+    this.#spend(model, usage, this.#counted ? 0 : 1);
+  }
+
+  addSummary(model: string, usage: Usage): void {
+    this.#spend(model, usage, 0);
+  }
+
+  /** A sub-agent writes its own tokens in the ledger. */
+  addSubAgent(usage: Usage): void {
+    this.#usage = addUsage(this.#usage, usage);
+  }
+
+  /** What the ledger has not been given yet. At the run's end that includes the run, even if no model answered. */
+  takeSpends(atEnd: boolean): Spend[] {
+    if (atEnd && !this.#counted) this.#spend(null, NO_USAGE, 1);
+    return this.#spends.splice(0);
+  }
+
+  #spend(model: string | null, usage: Usage, runs: number): void {
+    const { tenant, run } = this.#record;
+    const { inputTokens, outputTokens, cachedInputTokens = 0, reasoningTokens = 0 } = usage;
+    const estimatedTokens = usage.estimated ? inputTokens + outputTokens : 0;
+    const counts = { runs, inputTokens, outputTokens, cachedInputTokens, reasoningTokens, estimatedTokens };
+    this.#spends.push({ tenant, user: run.user, agent: run.agent, model, day: dayOf(Date.now()), ...counts });
+    this.#usage = addUsage(this.#usage, usage);
+    this.#counted ||= runs > 0;
+  }
+}

@@ -1,0 +1,143 @@
+import * as z from "zod";
+import type { Model, ToolSpec } from "../../models/model.ts";
+import { type Refusal, wrongField } from "../../schema/errors.ts";
+import type { Json, JsonObject } from "../../schema/json.ts";
+import type { ModelSettings } from "../../schema/messages.ts";
+import { inputMessages, type RunRequest } from "../../schema/requests.ts";
+import type { Acceptable } from "../../schema/terms.ts";
+import type { AnyTool } from "../../tools/tool.ts";
+import { formatMistakes, unknownName } from "../../util/mistakes.ts";
+import { messageOf } from "../../util/thrown.ts";
+import { type Agent, goneModel, type OutputType } from "../config/agents.ts";
+import type { Plan } from "./state.ts";
+
+/** A plan with its names looked up. The loop, the entrance and the calls know this, and never the agent. */
+export interface ResolvedPlan extends Pick<Agent, "compaction" | "toolDeltas"> {
+  readonly model: Model;
+  readonly instructions: string;
+  readonly settings: ModelSettings;
+  readonly tools: ReadonlyMap<string, AnyTool>;
+  readonly toolSpecs: readonly ToolSpec[];
+  readonly toolChoice: Plan["toolChoice"];
+  readonly output: OutputType | undefined;
+  readonly firstStep: number;
+  readonly lastStep: number;
+}
+
+/** The plan that a request asks for, before `beforeRun`. Refuses whatever the agent does not accept. */
+export async function planFor(agent: Agent, request: RunRequest): Promise<Plan> {
+  requireAccepted(agent, request);
+  const { model = null, tools = [], toolChoice = "auto", output } = request;
+  if (model !== null && !agent.models.has(model)) {
+    throw wrongField("model", unknownName("model", model, [...agent.models.keys()]));
+  }
+  const names = new Set(agent.tools.keys());
+  for (const [i, { name, parameters }] of tools.entries()) {
+    const holder = agent.tools.has(name) ? "The agent" : "The request";
+    if (names.has(name)) throw wrongField(`tools[${i}].name`, `${holder} already has a tool "${name}"`);
+    names.add(name);
+    if (parameters) await checkerFor(parameters, `tools[${i}].parameters`);
+  }
+  if (typeof toolChoice === "object" && !names.has(toolChoice.name)) {
+    throw wrongField("toolChoice", unknownName("tool", toolChoice.name, [...names]));
+  }
+  if (toolChoice === "required" && names.size === 0) throw wrongField("toolChoice", "There is no tool to call");
+  if (output) await checkerFor(output.schema, "output.schema");
+
+  return {
+    model,
+    instructions: [agent.instructions, request.instructions].filter(Boolean).join("\n\n"),
+    settings: mergeSettings(agent.settings ?? {}, request.settings ?? {}),
+    callerTools: tools.map(({ name, description = "", parameters = NO_PARAMETERS }) => ({
+      name,
+      description,
+      parameters,
+    })),
+    offered: null,
+    toolChoice,
+    output: output?.schema ?? null,
+    stepsBefore: 0,
+  };
+}
+
+const NO_PARAMETERS: JsonObject = { type: "object", properties: {} };
+
+function requireAccepted(agent: Agent, request: RunRequest): void {
+  const messages = inputMessages(request.input);
+  const sent: [field: string, word: Acceptable, value: unknown][] = [
+    ["instructions", "instructions", request.instructions],
+    ["settings", "settings", request.settings],
+    ["model", "model", request.model],
+    ["tools", "tools", request.tools?.[0]],
+    ["toolChoice", "tools", request.toolChoice],
+    ["input", "tools", messages.find(({ toolCalls }) => toolCalls?.length)],
+    ["output", "output", request.output],
+  ];
+  const refused = sent.find(([, word, value]) => value !== undefined && !agent.accepts.includes(word));
+  if (refused) throw notAccepted(agent.name, refused[0], refused[1]);
+  if (request.settings?.providerOptions) {
+    throw wrongField("settings.providerOptions", "Only the startup module may set these", "unsupported");
+  }
+}
+
+export function notAccepted(agent: string, field: string, word: Acceptable): Refusal {
+  return wrongField(field, `Agent "${agent}" does not take this; add "${word}" to its accepts`, "unsupported");
+}
+
+/** The agent's `maxOutputTokens` is a ceiling. */
+function mergeSettings(own: ModelSettings, asked: ModelSettings): ModelSettings {
+  const merged = { ...own, ...Object.fromEntries(Object.entries(asked).filter(([, value]) => value !== undefined)) };
+  if (own.maxOutputTokens && asked.maxOutputTokens) {
+    merged.maxOutputTokens = Math.min(own.maxOutputTokens, asked.maxOutputTokens);
+  }
+  return merged;
+}
+
+export function modelOf(agent: Agent, { model }: Plan): Model {
+  return model === null ? agent.model : (agent.models.get(model) ?? goneModel(`the model "${model}"`));
+}
+
+export async function resolvePlan(agent: Agent, plan: Plan): Promise<ResolvedPlan> {
+  const isOffered = (name: string) => plan.offered?.includes(name) ?? true;
+  const tools = new Map([...agent.tools].filter(([name]) => isOffered(name)));
+  const callerTools = plan.callerTools.filter(({ name }) => isOffered(name) && !agent.tools.has(name));
+  for (const { name, description, parameters } of callerTools) {
+    tools.set(name, { description, input: await checkerFor(parameters, name) });
+  }
+  // `beforeRun` may have withdrawn the tool that the caller chose.
+  const { toolChoice } = plan;
+  const canChoose = typeof toolChoice === "object" ? tools.has(toolChoice.name) : tools.size > 0;
+  return {
+    model: modelOf(agent, plan),
+    instructions: plan.instructions,
+    settings: plan.settings,
+    tools,
+    toolSpecs: [...agent.toolSpecs.filter(({ name }) => isOffered(name)), ...callerTools],
+    toolChoice: canChoose ? toolChoice : "auto",
+    output: plan.output ? { schema: plan.output, check: await checkerFor(plan.output, "output") } : agent.output,
+    firstStep: plan.stepsBefore + 1,
+    lastStep: plan.stepsBefore + agent.maxSteps,
+    compaction: agent.compaction,
+    toolDeltas: agent.toolDeltas,
+  };
+}
+
+const checkers = new WeakMap<JsonObject, z.ZodType>();
+
+/** A caller's JSON Schema as a zod one, so that what follows need not know whose schema it has. */
+async function checkerFor(schema: JsonObject, field: string): Promise<z.ZodType> {
+  const known = checkers.get(schema);
+  if (known) return known;
+  const { compileSchema } = await import("../../tools/json-schema.ts");
+  try {
+    const validate = compileSchema(schema);
+    const checker = z.unknown().check(({ value, issues }) => {
+      const mistakes = validate(value as Json);
+      if (mistakes.length > 0) issues.push({ code: "custom", input: value, message: formatMistakes(mistakes) });
+    });
+    checkers.set(schema, checker);
+    return checker;
+  } catch (error) {
+    throw wrongField(field, messageOf(error));
+  }
+}
