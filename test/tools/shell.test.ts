@@ -90,6 +90,18 @@ describe("shellTool", () => {
     expect(result!.output.stdout).not.toMatch(/tok|Q|7\s/);
   });
 
+  test.each([
+    ["one long line", "%s ", false],
+    ["lines", "%s\\n", true],
+    ["one line of JSON", '{"note":"%s"},', true],
+  ])("the cut leaves no word of a passphrase in %s", async (_, format, keepsSome) => {
+    const phrase = "correct horse, battery staple";
+    const command = `for i in $(seq 3000); do printf '${format}' '${phrase}'; done`;
+    const [result] = await (await shellAgent([command], [redact({ values: [phrase] })])).results();
+    expect(result!.output.stdout).not.toMatch(/co|rr|ho|se|ba|st|le/);
+    expect(/REDACTED.*cut from.*REDACTED/s.test(result!.output.stdout)).toBe(keepsSome);
+  });
+
   test("the cut leaves no half of a PEM block", async () => {
     const edge = (word: string) => `echo '-----${word} PRIVATE KEY-----'`;
     const block = `${edge("BEGIN")}; yes ${"Zz".repeat(32)} | head -n 25; ${edge("END")}`;
