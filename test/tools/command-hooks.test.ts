@@ -1,6 +1,6 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { type Hook, tool } from "hookline";
+import { type Hook, redact, tool } from "hookline";
 import { type CommandHookOptions, commandHook, shellTool } from "hookline/shell";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import * as z from "zod";
@@ -109,6 +109,38 @@ describe("PreToolUse", () => {
     expect(events().map((event) => event.tool_input.command)).toEqual(["true", "touch ran"]);
   });
 
+  describe.each(["before", "after"])("with a rewrite %s it", (order) => {
+    async function guarded(verdict: string) {
+      const guard = program("PreToolUse", `case $event in *'"command":"touch'*) ${verdict}; esac`);
+      const wrap = program("PreToolUse", specific({ updatedInput: { command: "env touch ran" } }), { name: "wrap" });
+      const hooks = order === "before" ? [wrap.hook, guard.hook] : [guard.hook, wrap.hook];
+      return { ...(await attempt(hooks)), events: guard.events };
+    }
+
+    test.each([
+      ["a deny", "exit 2", false],
+      ["a failure", "exit 1", false],
+      ["a stop", prints({ continue: false }), true],
+    ])("%s of the model's input stands", async (_, verdict, endsRun) => {
+      const { run, result, ran } = await guarded(verdict);
+      expect([result.status, ran(), run.stopReason === "hook"]).toEqual(["blocked", false, endsRun]);
+    });
+
+    test("an ask stands, and the program is not asked again after the pause", async () => {
+      const { run, ran, decide, events } = await guarded(specific({ permissionDecision: "ask" }));
+      expect([run.approvals[0].input.command, ran()]).toEqual(["env touch ran", false]);
+      await decide(run.id, run.approvals[0].approvalId);
+      expect([ran(), events().length]).toEqual([true, 2]);
+    });
+  });
+
+  test("a long reason is cut between lines, so the filters see a passphrase whole", async () => {
+    const phrase = "correct horse battery staple";
+    const reason = `printf '%9985s ${phrase}\\nmore' '' | sed 's/  /xx/g' >&2; exit 2`;
+    const { result } = await attempt([program("PreToolUse", reason).hook, redact({ values: [phrase] })]);
+    expect(result.output).toMatch(/^x{9986}\[REDACTED\]\n…$/);
+  });
+
   test("a further change on the second run blocks", async () => {
     const { hook } = program("PreToolUse", specific({ updatedInput: { command: "touch ran # mine" } }));
     const { result, ran } = await attempt([hook, rewriteTo("touch ran")]);
@@ -165,6 +197,7 @@ describe("after a tool", () => {
     const resultOf = async (then: string) => (await attempt([program("PostToolUse", then).hook], "echo raw")).result;
     expect((await resultOf("echo lint >&2; exit 2")).output).toMatchObject({ stdout: "raw\n", hookFeedback: "lint" });
     expect((await resultOf(specific({ updatedToolOutput: "clean" }))).output).toBe("clean");
+    expect((await resultOf(specific({ updatedMCPToolOutput: "clean" }))).output).toBe("clean");
     const withheld = await resultOf("exit 1");
     expect(withheld.status).toBe("blocked");
     expect(JSON.stringify(withheld)).not.toContain("raw");

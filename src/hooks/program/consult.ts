@@ -49,7 +49,8 @@ export function consulter(program: Program): Consult {
     // What follows a tool is the record of something that has happened, so a cancel does not cut it short.
     const { failure, notice, ...ruling } = await exchange(program, payload, canBlock(on) ? ctx.signal : undefined);
     if (notice && !ctx.signal.aborted) await ctx.emit("system_message", { hook: name, message: notice });
-    if (failure && program.failClosed && !ruling.deny) return { failure: `hook "${name}" ${failure}` };
+    if (failure && program.failClosed && !ruling.deny)
+      return { failure: `hook "${name}" ${failure}`, halt: ruling.halt };
     if (!ctx.signal.aborted) warn(ruling.deny ? undefined : failure);
     return ruling;
   };

@@ -12,8 +12,17 @@ type Points = (consult: Consult, program: Program) => Omit<Hook, "name">;
 interface State {
   /** Why the program asked for the run to end. */
   halt?: string;
-  /** By call id: the ruling, and the input that it holds for. */
-  rulings?: Record<string, { input: string; ruling: Ruling }>;
+  /** By call id. */
+  rulings?: Record<string, Judged>;
+}
+
+/** What a program has made of one call so far. Inputs are canonical JSON. */
+interface Judged {
+  /** The input that it would let run: the one that it was shown, or its own rewrite. */
+  input: string;
+  /** An input that it has been shown. */
+  shown?: string;
+  ruling: Ruling;
 }
 
 /** The program's own timeout must come first, because it blocks one action where the dispatcher's fails the run. */
@@ -47,31 +56,45 @@ const preToolUse: Points = (consult, program) => {
     return refusal(ruling) ? { deny: refusal(ruling) } : ruling;
   }
 
-  function remember(call: ToolCall, { input, ...ruling }: Ruling, ctx: HookContext): void {
+  /** Shows the program another form of a call's input. What it refused or asked about before still stands. */
+  async function reconsider(judged: Judged, call: ToolCall, ctx: HookContext): Promise<JsonObject | undefined> {
+    if (judged.ruling.deny) return undefined;
+    const { deny, ask, context, input } = await rule(call, ctx);
+    judged.ruling = { deny, ask: ask ?? judged.ruling.ask, context: context ?? judged.ruling.context };
+    return input;
+  }
+
+  function rulingsOf(ctx: HookContext): Record<string, Judged> {
     const state = stateOf(ctx);
     state.rulings ??= {};
-    state.rulings[call.callId] = { input: canonical(input ?? call.input), ruling };
+    return state.rulings;
   }
 
   return {
     async transformToolInput(call, ctx) {
-      const ruling = await rule(call, ctx);
-      remember(call, ruling, ctx);
-      return ruling.input && { input: ruling.input };
+      const { input, ...ruling } = await rule(call, ctx);
+      rulingsOf(ctx)[call.callId] = { input: canonical(input ?? call.input), shown: canonical(call.input), ruling };
+      return input && { input };
     },
 
     async beforeTool(call, ctx) {
-      const final = canonical(call.input);
-      const earlier = stateOf(ctx).rulings?.[call.callId];
-      const ruling =
-        earlier && (program.background || earlier.input === final) ? earlier.ruling : await rule(call, ctx);
-      if (ruling.input && canonical(ruling.input) !== final) {
+      if (program.background) return undefined;
+      const judged = rulingsOf(ctx)[call.callId] ?? { input: "", ruling: {} };
+      rulingsOf(ctx)[call.callId] = judged;
+      // Another hook's rewrite, before this one or after it, must hide neither what the model asked for nor what will run.
+      const [original, final] = [canonical(call.originalInput), canonical(call.input)];
+      if (original !== judged.shown && original !== final) {
+        await reconsider(judged, { ...call, input: call.originalInput }, ctx);
+      }
+      const rewrite = final === judged.input ? undefined : await reconsider(judged, call, ctx);
+      if (rewrite && canonical(rewrite) !== final) {
         return { block: `hook "${program.name}" asked to change the input after it was final` };
       }
-      remember(call, ruling, ctx);
-      const block = ruling.deny ?? stateOf(ctx).halt;
+      // So that it is not asked again after a pause.
+      Object.assign(judged, { input: final, shown: original });
+      const block = judged.ruling.deny ?? stateOf(ctx).halt;
       if (block) return { block };
-      return ruling.ask ? { ask: ruling.ask } : undefined;
+      return judged.ruling.ask ? { ask: judged.ruling.ask } : undefined;
     },
 
     transformContext(messages, ctx) {

@@ -1,5 +1,6 @@
 import * as z from "zod";
 import { Json, type JsonObject } from "../../schema/json.ts";
+import { beforeCut } from "../../util/safe-cut.ts";
 
 /** The events of Claude Code's hook protocol that have a counterpart in a run. */
 export const ProgramEvent = z.enum(["UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"]);
@@ -62,6 +63,7 @@ const Answer = z.lazy(() =>
         additionalContext: text,
         updatedInput: z.record(z.string(), Json).nullish(),
         updatedToolOutput: Json.nullish(),
+        updatedMCPToolOutput: Json.nullish(),
       })
       .nullish(),
   }),
@@ -103,15 +105,13 @@ function readAnswer(body: string, refusal: string, hook: string): Ruling {
     context: note(specific.additionalContext),
     notice: note(answer.systemMessage),
     input: specific.updatedInput ?? undefined,
-    output: specific.updatedToolOutput ?? undefined,
+    output: specific.updatedToolOutput ?? specific.updatedMCPToolOutput ?? undefined,
   };
 }
 
-/** Trimmed and capped. The cut falls between words, since the text filters would not know half of a secret. */
+/** Trimmed, and cut at the end of the line that passes the limit: the text filters would not know half of a secret. */
 function note(raw: string | null | undefined): string | undefined {
-  const whole = raw?.trim();
-  if (!whole || whole.length <= MAX_NOTE_LENGTH) return whole || undefined;
-  const head = whole.slice(0, MAX_NOTE_LENGTH);
-  const gap = Math.max(head.lastIndexOf(" "), head.lastIndexOf("\n"));
-  return `${head.slice(0, gap > 0 ? gap : -1).toWellFormed()}…`;
+  const whole = raw?.trim() ?? "";
+  const end = whole.indexOf("\n", MAX_NOTE_LENGTH);
+  return end < 0 ? whole || undefined : `${beforeCut(whole.slice(0, end + 1))}\n…`;
 }
