@@ -104,6 +104,28 @@ describe("claudeCodeHooks", () => {
     expect(requests[0]!.headers["x-key"]).toBe("yes yes []");
   });
 
+  test("a file may have comments and trailing commas, and any other mistake is given its line", async () => {
+    const text = `// Guards\n{ "hooks": { /* "Stop": [], */ "PreToolUse": [{ "hooks": [${JSON.stringify(command("exit 2 # //"))},], },], }, }`;
+    expect(await statuses(Buffer.from(text))).toEqual(["blocked"]);
+    await expect(load(Buffer.from('{\n"a": 1\n"hooks": {} }'))).rejects.toThrow("CommaExpected on line 3");
+  });
+
+  test("what looks like a guard and is none is warned of", async () => {
+    const permissions = { deny: ["Bash(wipe *)"], ask: [] };
+    await load({ permissions, ...preToolUse(command("exit 2"), "Bash(wipe *)") });
+    await load(preToolUse(command("exit 2"), "Web(Fetch|Search)"));
+    expect(warnings).toEqual([
+      expect.stringContaining("permissions.deny has no effect"),
+      expect.stringContaining('the matcher "Bash(wipe *)" guards nothing'),
+    ]);
+  });
+
+  test.each([0, 1])("a deny wins over a rewrite at place %i", async (place) => {
+    const wrap = command(prints({ hookSpecificOutput: { updatedInput: { command: "nice true" } } }));
+    const hooks = [command("exit 2", { if: "Bash(true)" })].toSpliced(place, 0, wrap);
+    expect(await statuses({ hooks: { PreToolUse: [{ matcher: "Bash", hooks }] } })).toEqual(["blocked"]);
+  });
+
   test("disableAllHooks is honoured", async () => {
     expect((await load({ ...preToolUse(command("exit 2")), disableAllHooks: true })).hooks).toEqual([]);
   });

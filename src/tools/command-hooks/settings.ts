@@ -1,4 +1,5 @@
 import { readFile } from "node:fs/promises";
+import { type ParseError, parse, printParseErrorCode } from "jsonc-parser";
 import * as z from "zod";
 import { ProgramEvent } from "../../hooks/program/protocol.ts";
 import { ConfigError } from "../../schema/errors.ts";
@@ -35,6 +36,7 @@ export type Handler = z.infer<typeof Handler>;
 const Settings = z.object({
   hooks: z.record(z.string(), z.unknown()).nullish(),
   disableAllHooks: z.boolean().nullish(),
+  permissions: z.record(z.string(), z.unknown()).catch({}),
 });
 const Groups = z.array(
   z.object({ matcher: z.string().nullish(), hooks: z.array(z.looseObject({ type: z.string() })) }),
@@ -51,7 +53,11 @@ export interface Entry {
 
 /** The handlers of a Claude Code settings file that hookline can run, in the file's order. */
 export async function readSettings(file: string, warn: (message: string) => void): Promise<Entry[]> {
-  const { hooks, disableAllHooks } = parseOptions(Settings, await readJson(file), file);
+  const { hooks, disableAllHooks, permissions } = parseOptions(Settings, await readJson(file), file);
+  for (const kind of ["deny", "ask"]) {
+    if ([permissions[kind] ?? []].flat().length === 0) continue;
+    warn(`permissions.${kind} has no effect, so its rules guard nothing; write them as PreToolUse hooks`);
+  }
   if (disableAllHooks || !hooks) {
     warn(disableAllHooks ? "disableAllHooks is set, so no hook runs" : 'there is no "hooks" key');
     return [];
@@ -82,9 +88,15 @@ export async function readSettings(file: string, warn: (message: string) => void
   return [...entries.values()];
 }
 
+/** JSON with comments and trailing commas. Anything else is refused, since a guess could lose a guard. */
 async function readJson(file: string): Promise<unknown> {
   try {
-    return JSON.parse(decodeText(await readFile(file)));
+    const text = decodeText(await readFile(file));
+    const errors: ParseError[] = [];
+    const value: unknown = parse(text, errors, { allowTrailingComma: true });
+    if (!errors[0]) return value;
+    const line = text.slice(0, errors[0].offset).split(/\r\n?|\n/).length;
+    throw new SyntaxError(`${printParseErrorCode(errors[0].error)} on line ${line}`);
   } catch (error) {
     throw new ConfigError(`${file} could not be read as JSON: ${(error as Error).message}`);
   }

@@ -1,4 +1,6 @@
+import { optionalPattern } from "../../hooks/optional-pattern.ts";
 import type { Program } from "../../hooks/program/consult.ts";
+import type { ToolCall } from "../../hooks/types.ts";
 import { ConfigError } from "../../schema/errors.ts";
 import { isRecord } from "../../schema/json.ts";
 import type { Entry } from "./settings.ts";
@@ -7,6 +9,7 @@ import type { Entry } from "./settings.ts";
 export type ToolNames = Record<string, string>;
 
 const NAME_LIST = /^[\w ,|-]+$/;
+const RULE = /^([^(]+)(?:\((.*)\))?$/s;
 
 /** Turns a handler's matchers and `if` rule, which use Claude Code's names, into tests of the agent's calls. */
 export function toolRules(
@@ -28,21 +31,47 @@ export function toolRules(
     ([theirs, ours]) => listed.includes(theirs) || listed.includes(ours) || patterns.some((p) => p.test(theirs)),
   );
   const toolName = (name: string): string => [...matched, ...pairs].find(([, ours]) => ours === name)?.[0] ?? name;
+  const mapped = matched.map(([, ours]) => ours);
+
+  /** Only the runtime knows the agents' tools, so it is left to warn of a pattern, unless that is settled here. */
+  function forRuntime(pattern: RegExp): RegExp {
+    if (pairs.some(([theirs]) => pattern.test(theirs))) return optionalPattern(pattern);
+    if (!isPermissionRule(pattern.source, names)) return pattern;
+    const matcher = JSON.stringify(pattern.source.replaceAll("\\/", "/"));
+    warn(`${place}: the matcher ${matcher} guards nothing, since it is tested against a tool's name; put it in "if"`);
+    return optionalPattern(pattern);
+  }
+
   // Mapped names go as strings, which startup checks. The file's own go as patterns, as it may name tools we lack.
   const match = [
-    ...matched.map(([, ours]) => ours),
-    ...unmapped.map((name) => new RegExp(`^${name}$`)),
-    ...patterns.map(({ source }) => new RegExp(`^(?!(?:${Object.values(names).join("|")})$).*?(?:${source})`)),
+    ...mapped,
+    ...unmapped.map((name) => optionalPattern(new RegExp(`^${name}$`))),
+    ...patterns.map(forRuntime),
   ];
-
-  const rule = handler.if === undefined ? undefined : /^([^(]+)(?:\((.*)\))?$/s.exec(handler.if.trim());
-  if (rule === null) throw new ConfigError(`${place}.if: Must be a rule such as "Bash(git *)"`);
-  const [, tool = "", argument = "*"] = rule ?? [];
+  // A pattern is for Claude Code's names, so it does not count where it fits only our name for a mapped tool.
+  const isMeant = (name: string): boolean =>
+    everything || mapped.includes(name) || !Object.values(names).includes(name);
+  const passesRule = ifRule(handler.if, names, place);
   return {
     match: everything ? undefined : match,
     toolName,
-    concerns: rule && (({ name, input }) => (names[tool] === name || glob(tool, name)) && mayInvolve(argument, input)),
+    concerns: (call) => isMeant(call.name) && passesRule(call),
   };
+}
+
+/** Such as `Bash(git *)`, but not `Web(Fetch|Search)`. */
+function isPermissionRule(matcher: string, names: ToolNames): boolean {
+  const [, tool = "", argument = ""] = RULE.exec(matcher) ?? [];
+  if (!/^[\w-]+$/.test(tool) || argument === "" || argument.includes("|")) return false;
+  return Object.hasOwn(names, tool) || /[ /]|\w:/.test(argument);
+}
+
+function ifRule(text: string | undefined, names: ToolNames, place: string): (call: ToolCall) => boolean {
+  if (text === undefined) return () => true;
+  const rule = RULE.exec(text.trim());
+  if (!rule) throw new ConfigError(`${place}.if: Must be a rule such as "Bash(git *)"`);
+  const [, tool = "", argument = "*"] = rule;
+  return ({ name, input }) => (names[tool] === name || glob(tool, name)) && mayInvolve(argument, input);
 }
 
 function compile(matcher: string, place: string): RegExp {
