@@ -7,21 +7,33 @@ import { WebStandardStreamableHTTPServerTransport } from "@modelcontextprotocol/
 import { CallToolRequestSchema, ListToolsRequestSchema } from "@modelcontextprotocol/sdk/types.js";
 
 const PAGES = [
-  ["pid", "die", "hang"],
+  ["pid", "die", "hang", "freeze", "pair"],
   ["throw", "refuse", "files.read/all"],
 ];
+
+const pair = { type: "array", prefixItems: [{ type: "string" }, { type: "number" }], items: false };
+const PAIR = {
+  inputSchema: { type: "object", properties: { pair } },
+  outputSchema: { type: "object", properties: { pair } },
+};
 
 const server = new Server({ name: "unruly", version: "1" }, { capabilities: { tools: {}, logging: {} } });
 
 server.setRequestHandler(ListToolsRequestSchema, ({ params }) => ({
-  tools: PAGES[params?.cursor ? 1 : 0]!.map((name) => ({ name, inputSchema: { type: "object" as const } })),
+  tools: PAGES[params?.cursor ? 1 : 0]!.map((name) => ({
+    name,
+    inputSchema: { type: "object" as const },
+    ...(name === "pair" && PAIR),
+  })),
   nextCursor: params?.cursor ? undefined : "next",
 }));
 
-server.setRequestHandler(CallToolRequestSchema, async ({ params: { name } }, { signal }) => {
+server.setRequestHandler(CallToolRequestSchema, async ({ params: { name, arguments: input } }, { signal }) => {
   console.error("private");
   await server.sendLoggingMessage({ level: "error", data: "private" });
   if (name === "die") process.exit(1);
+  if (name === "freeze") Bun.sleepSync(600_000);
+  if (name === "pair") return input?.result ?? { content: [], structuredContent: input };
   if (name === "throw") throw new Error("private");
   if (name === "refuse") return { isError: true, content: [{ type: "text", text: "private" }] };
   if (name === "hang") {

@@ -87,6 +87,74 @@ describe("mcpTools with a server that misbehaves", () => {
     await expectGone(Number(second.output));
   });
 
+  test("checks input and output by JSON Schema 2020-12, and gives text beside structured content", async () => {
+    const text = (text: string) => [{ type: "text", text }];
+    const calls = [
+      { pair: ["a", 1] },
+      { pair: ["a", "b"] },
+      { result: { content: [], structuredContent: { pair: [1] } } },
+      { result: { content: text("No such city"), structuredContent: {}, isError: true } },
+      { result: { content: text("Stale"), structuredContent: { content: 1 } } },
+      { result: { content: text('{ "a": 1 }'), structuredContent: { a: 1 } } },
+    ].map((input) => ({ name: "pair", input }));
+    const results = await (await agent({ tools: await mcpTools(UNRULY), calls })).results();
+    expect(results.map(({ status, output }) => [status, output])).toEqual([
+      ["ok", { pair: ["a", 1] }],
+      ["error", "Invalid input: pair[1] must be number"],
+      ["error", expect.stringContaining("pair[0] must be string")],
+      ["error", { content: "No such city" }],
+      ["ok", { content: 1, _content: "Stale" }],
+      ["ok", { a: 1 }],
+    ]);
+  });
+
+  test.each([
+    ["freeze", "is replaced", false],
+    ["hang", "still answers pings and is kept", true],
+  ])("after %s times out, the server %s", { timeout: 30_000 }, async (name, _, kept) => {
+    const tools = await mcpTools({ ...UNRULY, cwd: scratch() });
+    tools[name]!.timeoutMs = kept ? 3000 : 200;
+    const app = await agent({ tools, calls: named("pid", name, "pid") });
+    const [first, stuck, second] = await app.results();
+    expect([stuck.status, second.status, second.output === first.output]).toEqual(["error", "ok", kept]);
+    await app.close();
+    await expectGone(Number(first.output));
+  });
+
+  test.each([
+    [404, "Not found", 4],
+    [400, "Bad Request: No valid session ID provided", 4],
+    [500, "The session store is down", 0],
+  ])("after HTTP %i, only calls that never ran are sent again", async (status, refusal, runs) => {
+    const seen = { sessions: 0, runs: 0 };
+    let live = "";
+    const server = Bun.serve({
+      hostname: "127.0.0.1",
+      port: 0,
+      async fetch(request) {
+        if (request.method !== "POST") return new Response(null, { status: 405 });
+        const { id, method, params } = await request.json();
+        if (method === "initialize") live = `${++seen.sessions}`;
+        else if (request.headers.get("mcp-session-id") !== live) return new Response(refusal, { status });
+        if (id === undefined) return new Response(null, { status: 202 });
+        if (method === "tools/call") seen.runs++;
+        const result = {
+          initialize: { ...params, serverInfo: { name: "forgetful", version: "1" } },
+          "tools/list": { tools: [{ name: "count", inputSchema: { type: "object" } }] },
+          "tools/call": { content: [] },
+        }[method as string];
+        return Response.json({ jsonrpc: "2.0", id, result: result ?? {} }, { headers: { "mcp-session-id": live } });
+      },
+    });
+    onTestFinished(() => server.stop(true));
+    const { count } = await mcpTools({ url: server.url.href });
+    live = "expired";
+    const calls = await Promise.allSettled([1, 2, 3, 4].map(() => count!.run({}, {} as never)));
+    await count!.close?.();
+    expect(calls.filter((call) => call.status === "fulfilled")).toHaveLength(runs);
+    expect(seen).toEqual({ sessions: runs > 0 ? 2 : 1, runs });
+  });
+
   test("a cancel reaches the server", async () => {
     const cwd = scratch();
     const app = await agent({ tools: await mcpTools({ ...UNRULY, cwd }), calls: named("hang") });

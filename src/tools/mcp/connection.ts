@@ -1,73 +1,59 @@
-import { Client } from "@modelcontextprotocol/sdk/client/index.js";
-import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import type { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import type { Transport } from "@modelcontextprotocol/sdk/shared/transport.js";
-import { McpError } from "@modelcontextprotocol/sdk/types.js";
+import { Session, SessionExpired } from "./session.ts";
 
 export interface Connection {
-  /** The live client. Connects if there is none, once for however many callers. */
-  client(): Promise<Client>;
+  /** Makes a request in the live session. Opens one if there is none, once for however many callers. */
+  send<T>(request: (client: Client) => Promise<T>, signal?: AbortSignal): Promise<T>;
   close(): Promise<void>;
 }
 
-const GOODBYE_MS = 1000;
+const LEAST_PING_MS = 250;
 
 export function connection(createTransport: () => Transport): Connection {
-  let current: { client: Client; ready: Promise<void> } | undefined;
-  let closing = Promise.resolve();
+  const open = new Set<Session>();
+  let current: Session | undefined;
 
-  function forget(client: Client): void {
-    if (current?.client === client) current = undefined;
+  async function live(signal: AbortSignal | undefined): Promise<Session> {
+    await current?.probing;
+    // At shutdown, a call that was waiting must not start the server again.
+    signal?.throwIfAborted();
+    if (!current || current.retired) {
+      const opened: Session = new Session(createTransport(), () => open.delete(opened));
+      open.add(opened);
+      current = opened;
+    }
+    const session = current;
+    await session.ready;
+    return session;
   }
 
-  /** Closing also fails every call that is waiting on this client. */
-  function drop(client: Client, end = () => client.close()): void {
-    forget(client);
-    closing = Promise.allSettled([closing, end()]).then(() => {});
-  }
-
-  async function open(client: Client): Promise<void> {
-    client.onclose = () => forget(client);
-    await client.connect(createTransport());
-
-    // An HTTP transport never closes by itself: a dead server, or one that has lost our session, shows only as errors.
-    // An McpError, whether a reply or a timeout, comes from a server that is still there.
-    let probing = false;
-    client.onerror = () => {
-      if (probing) return;
-      probing = true;
-      const probed = client.ping().catch((error) => error instanceof McpError || drop(client));
-      probed.finally(() => {
-        probing = false;
-      });
-    };
+  async function attempt<T>(request: (client: Client) => Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+    const start = performance.now();
+    const session = await live(signal);
+    try {
+      return await session.send(request);
+    } catch (error) {
+      // The next call waits for this ping on its own time, so after a timeout the ping gets only a share of that.
+      const share = Math.max((performance.now() - start) / 4, LEAST_PING_MS);
+      if (signal?.aborted) session.probe(isTimeout(signal.reason) ? share : Infinity, true);
+      throw error;
+    }
   }
 
   return {
-    async client() {
-      if (!current) {
-        const client = new Client({ name: "hookline", version: "1" });
-        current = { client, ready: open(client) };
-        current.ready.catch(() => drop(client));
-      }
-      const { client, ready } = current;
-      await ready;
-      return client;
-    },
+    send: (request, signal) =>
+      attempt(request, signal).catch((error) => {
+        // After any other failure the request may have had its effect, so it is never sent again.
+        if (error instanceof SessionExpired) return attempt(request, signal);
+        throw error;
+      }),
     async close() {
-      const client = current?.client;
-      if (client) drop(client, () => endSession(client));
-      await closing;
+      await Promise.all([...open].map((session) => session.end()));
     },
   };
 }
 
-/** Lets an HTTP server free the session, but does not let it hold up shutdown. */
-async function endSession(client: Client): Promise<void> {
-  const { transport } = client;
-  if (transport instanceof StreamableHTTPClientTransport) {
-    const timer = setTimeout(() => transport.close(), GOODBYE_MS);
-    await transport.terminateSession().catch(() => {});
-    clearTimeout(timer);
-  }
-  await client.close();
+function isTimeout(reason: unknown): boolean {
+  return reason instanceof Error && reason.name === "TimeoutError";
 }

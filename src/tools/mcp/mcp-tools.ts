@@ -1,6 +1,11 @@
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
-import { type Tool as Listing, McpError } from "@modelcontextprotocol/sdk/types.js";
+import {
+  type Tool as Listing,
+  type ListToolsResult,
+  ListToolsResultSchema,
+  McpError,
+} from "@modelcontextprotocol/sdk/types.js";
 import * as z from "zod";
 import { ConfigError } from "../../schema/errors.ts";
 import { HttpHeaders, HttpUrl } from "../../schema/http.ts";
@@ -93,13 +98,13 @@ function cause(error: unknown): string {
 }
 
 async function listTools(server: Connection): Promise<Listing[]> {
-  const client = await server.client();
   const listings: Listing[] = [];
   const seen = new Set<string | undefined>();
   let cursor: string | undefined;
   do {
     seen.add(cursor);
-    const page = await client.listTools({ cursor });
+    const request = { method: "tools/list", params: { cursor } };
+    const page: ListToolsResult = await server.send((client) => client.request(request, ListToolsResultSchema));
     listings.push(...page.tools);
     cursor = page.nextCursor;
   } while (cursor && !seen.has(cursor));

@@ -1,66 +1,61 @@
-import type { CallToolResult, ContentBlock, Tool as Listing } from "@modelcontextprotocol/sdk/types.js";
-import { AjvJsonSchemaValidator } from "@modelcontextprotocol/sdk/validation/ajv";
-import type { JsonSchemaType, JsonSchemaValidator } from "@modelcontextprotocol/sdk/validation/types.js";
+import { type CallToolResult, CallToolResultSchema, type Tool as Listing } from "@modelcontextprotocol/sdk/types.js";
 import type * as z from "zod";
-import { type Json, JsonObject, toJson } from "../../schema/json.ts";
+import { type Json, JsonObject } from "../../schema/json.ts";
 import { LONGEST_TIMER_MS } from "../../schema/timeout.ts";
-import { type Tool, ToolFailure } from "../tool.ts";
+import { compileSchema } from "../json-schema.ts";
+import { SHOW_FILE, type ShowingContext, type Tool, ToolFailure } from "../tool.ts";
 import type { Connection } from "./connection.ts";
+import { imagesOf, outputOf } from "./result.ts";
 
 export function remoteTool(listing: Listing, server: Connection, timeoutMs: number | undefined): Tool<JsonObject> {
+  const [checkInput, checkOutput] = [checker(listing, "inputSchema"), checker(listing, "outputSchema")];
   return {
     description: listing.description ?? listing.title ?? "",
-    input: inputSchema(listing),
+    // Checks, and changes nothing: hooks see the very arguments that the server will get.
+    input: JsonObject.superRefine((input, ctx: z.RefinementCtx) => {
+      for (const fault of checkInput(input)) ctx.addIssue(fault);
+    }),
     parameters: listing.inputSchema as JsonObject,
     timeoutMs,
     close: server.close,
 
     async run(input, ctx) {
-      let result: CallToolResult;
-      try {
-        const client = await server.client();
-        // The runtime keeps the time. A failed call is never sent again, since it may have had its effect.
-        const options = { signal: ctx.signal, timeout: LONGEST_TIMER_MS };
-        result = (await client.callTool(
-          { name: listing.name, arguments: input },
-          undefined,
-          options,
-        )) as CallToolResult;
-      } catch (error) {
-        // The SDK's message quotes the server, so it goes in the output, which passes the hooks.
-        throw new ToolFailure("The MCP call failed", `The MCP call failed: ${(error as Error).message}`);
-      }
+      const result = await call(server, listing.name, input, ctx.signal);
       if (ctx.observed) ctx.attach("mcp_result", result);
+      const faults = result.isError ? [] : checkOutput((result.structuredContent ?? null) as Json);
+      if (faults.length > 0) throw failure(`Its structured content does not fit its schema: ${faults.join("; ")}`);
+      for (const image of imagesOf(result)) (ctx as Partial<ShowingContext>)[SHOW_FILE]?.(image);
       if (result.isError) throw new ToolFailure("The MCP tool reported an error", outputOf(result));
       return outputOf(result);
     },
   };
 }
 
-/** Checks, and changes nothing: hooks see the very arguments that the server will get. */
-function inputSchema(listing: Listing): z.ZodType<JsonObject> {
-  let validate: JsonSchemaValidator<unknown>;
+/** Not the SDK's `callTool`, which checks results by draft-07, and only those of the last page of tools. */
+async function call(server: Connection, name: string, input: JsonObject, signal: AbortSignal): Promise<CallToolResult> {
+  const request = { method: "tools/call", params: { name, arguments: input } };
+  // The runtime keeps the time.
+  const options = { signal, timeout: LONGEST_TIMER_MS };
   try {
-    validate = new AjvJsonSchemaValidator().getValidator(listing.inputSchema as JsonSchemaType);
-  } catch {
-    // One schema that does not compile should not cost the whole server, which checks its own input.
-    return JsonObject;
+    return await server.send((client) => client.request(request, CallToolResultSchema, options), signal);
+  } catch (error) {
+    throw failure((error as Error).message);
   }
-  return JsonObject.superRefine((input, ctx: z.RefinementCtx) => {
-    const { errorMessage } = validate(input);
-    if (errorMessage) ctx.addIssue(errorMessage);
-  });
 }
 
-function outputOf({ content, structuredContent }: CallToolResult): Json {
-  if (structuredContent) return toJson(structuredContent);
-  const texts = content.flatMap((block) => (block.type === "text" ? block.text : []));
-  return texts.length === content.length ? texts.join("\n") : toJson(content.map(readable));
+/** The reason may quote the server, so it goes in the output, which passes the hooks. */
+function failure(reason: string): ToolFailure {
+  return new ToolFailure("The MCP call failed", `The MCP call failed: ${reason}`);
 }
 
-/** Base64 means nothing to a model, and would carry anything at all past the text filters. */
-function readable(block: ContentBlock): object {
-  if (block.type === "image" || block.type === "audio") return { type: block.type, mimeType: block.mimeType };
-  if (block.type === "resource") return { type: block.type, resource: { ...block.resource, blob: undefined } };
-  return block;
+function checker(listing: Listing, which: "inputSchema" | "outputSchema"): (value: Json) => string[] {
+  try {
+    const validate = compileSchema((listing[which] ?? {}) as JsonObject);
+    return (value) => validate(value).map(({ path, message }) => `${path || "it"} ${message}`);
+  } catch (error) {
+    // One schema that does not compile should not cost the whole server, which checks its own input.
+    const tool = JSON.stringify(listing.name);
+    console.warn(`hookline: the ${which} of the MCP tool ${tool} is not enforced. ${(error as Error).message}`);
+    return () => [];
+  }
 }
