@@ -6,7 +6,7 @@ import { postgresStore } from "../../src/postgres.ts";
 import { ConfigError } from "../../src/schema/errors.ts";
 import { type RunRecord, StoreError } from "../../src/store/store.ts";
 import { querySql, skipPostgres, startPostgres, type TestPostgres } from "../support/postgres.ts";
-import { allFrames, line, message, newRun, say, start, TENANT, write } from "./fixtures.ts";
+import { ADMIN, allFrames, line, message, newRun, say, start, write } from "./fixtures.ts";
 import { eventually, storeSuite } from "./suite.ts";
 import { startWriter } from "./writer.ts";
 
@@ -140,7 +140,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
     await start(store);
     const record = newRun();
     link.cutAnswerTo = record.run.id;
-    await expect(store.create(record, null)).rejects.toThrow(StoreError);
+    await expect(store.create(ADMIN, record)).rejects.toThrow(StoreError);
     link.cutAnswerTo = "";
     await eventually(async () => expect(await store.adopt()).toEqual([{ ...record, epoch: 2 }]));
   });
@@ -151,7 +151,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
     const record = await start(writer);
     await server.stop();
     await expect(say(writer, record, 1, "lost")).rejects.toThrow(StoreError);
-    await expect(other.run(TENANT, record.run.id)).rejects.toThrow(StoreError);
+    await expect(other.run(ADMIN, record.run.id)).rejects.toThrow(StoreError);
     await sleep(2100);
     await server.start();
     expect(await eventually(() => other.adopt())).toEqual([]);

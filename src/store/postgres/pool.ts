@@ -1,21 +1,29 @@
-import { createHash } from "node:crypto";
 import postgres from "postgres";
-import { ConfigError } from "../../schema/errors.ts";
 import { toStoreError } from "../failures.ts";
-import { escapeText } from "../rows.ts";
 import { StoreError } from "../store.ts";
+import { connect, type Sql } from "./connection.ts";
 
 /** The server gives up first, so that only a server that is away leaves it in doubt what a statement did. */
 const STATEMENT_MS = 3000;
 export const QUERY_MS = 4000;
 const LAST_LOOK_MS = 100;
-const LONGEST_KEY = 256;
 
-export type Sql = postgres.Sql;
+/**
+ * Every statement here is written for an index, and keeps its plan while a table grows from nothing. Planning a write
+ * anew, let alone compiling it, takes longer than running it.
+ */
+const SETTINGS = `SET statement_timeout = ${STATEMENT_MS}; SET default_transaction_isolation = 'read committed';
+  SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
+  SET max_parallel_workers_per_gather = 0`;
+
+/** After a failover, a new connection may lead to a server that takes writes. */
+const READ_ONLY = "25006";
+
+export type Value = string | number | null;
 
 export interface Pool {
   /** Runs one statement, and so one transaction: a frozen process holds no locks. `Row` is not checked. */
-  query<Row>(text: string, ...values: (string | number | null)[]): Promise<Row[]>;
+  query<Row>(text: string, ...values: Value[]): Promise<Row[]>;
   close(): Promise<void>;
 }
 
@@ -28,67 +36,83 @@ export class Refusal extends StoreError {
   }
 }
 
-export function connect(url: string, max: number): Sql {
-  try {
-    // An unescaped / ? or # would turn part of the password into a host or a name, which errors do quote.
-    if (!/^postgres(ql)?:\/\//.test(url) || /^\w+:\/\/[^/?#@]*:[^@]*[/?#][^@=]*@/.test(url)) throw new Error();
-    return postgres(url, {
-      max,
-      connect_timeout: QUERY_MS / 1000,
-      backoff: () => 0.25,
-      onnotice() {},
-      types: { int8: { to: 20, from: [20], serialize: String, parse: Number } },
-      connection: {
-        application_name: "hookline",
-        statement_timeout: STATEMENT_MS,
-        idle_in_transaction_session_timeout: STATEMENT_MS,
-      },
-    });
-  } catch {
-    throw new ConfigError("postgresStore(): the URL must be postgres://user:password@host/database, percent-encoded");
-  }
+interface Job {
+  text: string;
+  values: Value[];
+  resolve(rows: never): void;
+  reject(error: StoreError): void;
+  session?: Sql;
 }
 
+/** The driver's own pool has no way to apply settings to each connection that it makes. */
 export function openPool(url: string, size: number): Pool {
-  let sql = connect(url, size);
+  const sessions = new Set<Sql>();
+  /** Taken from the end, so that work stays on the few that have their statements prepared. */
+  let idle: Sql[] = [];
+  const waiting = new Set<Job>();
   let isClosed = false;
 
-  /** A server that stays silent may never answer on these connections, even once it is back. */
-  function abandon(silent: Sql): void {
-    if (silent !== sql || isClosed) return;
-    sql = connect(url, size);
-    void silent.end({ timeout: QUERY_MS / 1000 });
+  function drop(session: Sql): void {
+    if (!sessions.delete(session)) return;
+    idle = idle.filter((other) => other !== session);
+    void session.end({ timeout: 0 });
+    dispatch();
+  }
+
+  function dispatch(): void {
+    for (const job of waiting) {
+      if (idle.length === 0 && sessions.size >= size) return;
+      waiting.delete(job);
+      void run(job);
+    }
+  }
+
+  async function run(job: Job): Promise<void> {
+    const ready = idle.pop();
+    // A session that was closed has lost its settings, so it is not used again.
+    const session: Sql = ready ?? connect(url, () => queueMicrotask(() => drop(session)));
+    job.session = session;
+    sessions.add(session);
+    let isSound = ready !== undefined;
+    try {
+      if (!isSound) await session.unsafe(SETTINGS);
+      isSound = true;
+      job.resolve((await session.unsafe(job.text, job.values, { prepare: true, simple: false })) as never);
+    } catch (error) {
+      const isRefusal = error instanceof postgres.PostgresError;
+      isSound &&= isRefusal && error.severity !== "FATAL" && error.code !== READ_ONLY;
+      job.reject(isRefusal ? new Refusal(error) : toStoreError(error));
+    }
+    if (!isSound) drop(session);
+    else if (sessions.has(session)) idle.push(session);
+    dispatch();
+  }
+
+  function giveUp(job: Job): void {
+    job.reject(new StoreError("Postgres did not answer in time"));
+    waiting.delete(job);
+    // A server that stays silent may never answer on these connections, even once it is back.
+    if (job.session) [...idle.splice(0), job.session].forEach(drop);
   }
 
   return {
-    query: (text, ...values) =>
-      new Promise((resolve, reject) => {
-        const used = sql;
-        const giveUp = () => {
-          reject(new StoreError("Postgres did not answer in time"));
-          abandon(used);
-        };
-        // In two steps: if this process was the one that stalled, the answer is waiting to be read.
-        let timer = setTimeout(() => {
-          timer = setTimeout(giveUp, LAST_LOOK_MS);
-        }, QUERY_MS);
-        used
-          .unsafe(text, values, { prepare: true, simple: false })
-          .then(
-            (rows) => resolve(rows as never),
-            (error) => reject(error instanceof postgres.PostgresError ? new Refusal(error) : toStoreError(error)),
-          )
-          .finally(() => clearTimeout(timer));
-      }),
-    close() {
+    query<Row>(text: string, ...values: Value[]) {
+      if (isClosed) return Promise.reject(new StoreError("the store is not open"));
+      const { promise, resolve, reject } = Promise.withResolvers<Row[]>();
+      const job = { text, values, resolve, reject };
+      // In two steps: if this process was the one that stalled, the answer is waiting to be read.
+      let timer = setTimeout(() => {
+        timer = setTimeout(() => giveUp(job), LAST_LOOK_MS);
+      }, QUERY_MS);
+      waiting.add(job);
+      dispatch();
+      return promise.finally(() => clearTimeout(timer));
+    },
+    async close() {
       isClosed = true;
-      return sql.end({ timeout: 1 });
+      for (const job of waiting) job.reject(new StoreError("the store is not open"));
+      waiting.clear();
+      await Promise.all([...sessions].map((session) => session.end({ timeout: 1 })));
     },
   };
-}
-
-/** Text as an indexed column holds it. An index entry has a size limit; no escaped text starts with `\#`. */
-export function toKey(text: string): string {
-  const escaped = escapeText(text);
-  return escaped.length <= LONGEST_KEY ? escaped : `\\#${createHash("sha256").update(escaped).digest("hex")}`;
 }

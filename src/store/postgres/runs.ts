@@ -1,25 +1,14 @@
-import type { RunQuery } from "../../schema/requests.ts";
-import type { Item, Page, RunSummary } from "../../schema/runs.ts";
-import { RunStatus } from "../../schema/terms.ts";
-import { below, FRAME_PAGE_SIZE, SLICE, toPage } from "../pages.ts";
-import { escapeText, type FrameRow, fromFrameRows, readItem, readRecord } from "../rows.ts";
-import type { Frames, RunRecord } from "../store.ts";
-import { type Pool, toKey } from "./pool.ts";
+import { mayReadRun, owns, type Scope } from "../../schema/scope.ts";
+import type { Bytes } from "../../util/base64.ts";
+import { FRAME_PAGE_SIZE } from "../pages.ts";
+import { type FrameRow, fromFrameRows, readItem } from "../rows.ts";
+import type { Frames, KeptItem, RunRecord } from "../store.ts";
+import type { Pool } from "./pool.ts";
+import { RUN_COLUMNS, RUNS_WITH_THREADS, type RunRow, readRun } from "./records.ts";
+import { toKey } from "./sql.ts";
 
-export interface RunRow {
-  seq: number;
-  epoch: number;
-  record: string;
-}
-
-const SELECT_RUNS = "SELECT seq, epoch, record FROM hookline_runs";
-const RUN_SEQ = "(SELECT seq FROM hookline_runs WHERE id = $1)";
+const RUN_SEQ = `(SELECT runs.seq FROM ${RUNS_WITH_THREADS} WHERE runs.id = $1)`;
 const MOST_FRAME_ROWS = 500;
-
-/** Adoption raises the epoch in its column alone. */
-export function readRun(row: RunRow): RunRecord {
-  return { ...readRecord(row), epoch: row.epoch };
-}
 
 export async function findRun(
   pool: Pool,
@@ -27,42 +16,29 @@ export async function findRun(
   by: "id" | "idempotency_key",
   value: string,
 ): Promise<RunRecord | null> {
+  // By id, the tenant is compared in a way that cannot tempt the planner to use one of its indexes.
+  const isTenant = by === "id" ? "IS NOT DISTINCT FROM" : "=";
   const [row] = await pool.query<RunRow>(
-    `${SELECT_RUNS} WHERE tenant = $1 AND ${by} = $2`,
+    `SELECT ${RUN_COLUMNS} FROM ${RUNS_WITH_THREADS} WHERE runs.tenant_key ${isTenant} $1 AND runs.${by} = $2`,
     toKey(tenant),
     toKey(value),
   );
   return row ? readRun(row) : null;
 }
 
-export async function expiredRuns(pool: Pool, now: number): Promise<RunRecord[]> {
-  const text = `${SELECT_RUNS} WHERE expires_at <= $1 ORDER BY expires_at LIMIT ${SLICE}`;
-  return (await pool.query<RunRow>(text, Math.floor(now))).map(readRun);
+export async function runById(pool: Pool, scope: Scope, runId: string): Promise<RunRecord | null> {
+  const record = await findRun(pool, scope.tenant, "id", runId);
+  return record && mayReadRun(scope, record.owner, record.run) ? record : null;
 }
 
-/** Merges a page for each status, so that no filter needs an index of its own. */
-export async function listRuns(pool: Pool, tenant: string, query: RunQuery): Promise<Page<RunSummary>> {
-  const values = [
-    toKey(tenant),
-    (query.status ? [query.status] : RunStatus.options).join(),
-    below(query),
-    query.limit + 1,
-  ];
-  // Given `status = wanted`, the planner walks the primary key instead, and reads every run to find a rare status.
-  const filters = ["tenant = $1", "status >= wanted", "status <= wanted", "(status, seq) < (wanted, $3)"];
-  if (query.agent !== undefined) filters.push(`agent = $${values.push(toKey(query.agent))}`);
-  if (query.threadId !== undefined) {
-    filters.push(
-      `thread = (SELECT seq FROM hookline_threads WHERE tenant = $1 AND id = $${values.push(escapeText(query.threadId))})`,
-    );
-  }
-  const rows = await pool.query<RunRow>(
-    `SELECT runs.* FROM unnest(string_to_array($2, ',')) AS wanted,
-      LATERAL (${SELECT_RUNS} WHERE ${filters.join(" AND ")} ORDER BY status DESC, seq DESC LIMIT $4) AS runs
-    ORDER BY seq DESC LIMIT $4`,
-    ...values,
-  );
-  return toPage(rows, query, (row) => readRecord(row).run);
+export async function runByKey(pool: Pool, scope: Scope, key: string): Promise<RunRecord | null> {
+  const record = await findRun(pool, scope.tenant, "idempotency_key", key);
+  return record && owns(scope, record.owner) ? record : null;
+}
+
+export async function expiredRuns(pool: Pool, now: number, most: number): Promise<RunRecord[]> {
+  const text = `SELECT ${RUN_COLUMNS} FROM ${RUNS_WITH_THREADS} WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2`;
+  return (await pool.query<RunRow>(text, Math.floor(now), most)).map(readRun);
 }
 
 export async function readFrames(pool: Pool, runId: string, after: number): Promise<Frames> {
@@ -79,7 +55,17 @@ export async function readFrames(pool: Pool, runId: string, after: number): Prom
   return fromFrameRows(rows, after);
 }
 
-export async function itemsOfRun(pool: Pool, runId: string): Promise<Item[]> {
+export async function itemsOfRun(pool: Pool, runId: string): Promise<KeptItem[]> {
   const text = `SELECT item FROM hookline_items WHERE run = ${RUN_SEQ} AND NOT hidden ORDER BY seq`;
   return (await pool.query<{ item: string }>(text, toKey(runId))).map(readItem);
+}
+
+export async function readBlob(pool: Pool, runId: string, digest: string): Promise<Bytes | null> {
+  const [row] = await pool.query<{ bytes: Uint8Array }>(
+    `SELECT bytes FROM hookline_blobs
+    WHERE id = (SELECT blob FROM hookline_run_blobs WHERE run = ${RUN_SEQ} AND digest = $2)`,
+    toKey(runId),
+    toKey(digest),
+  );
+  return row ? new Uint8Array(row.bytes) : null;
 }

@@ -1,12 +1,6 @@
-import { ConfigError } from "../../schema/errors.ts";
-import type { Sql } from "./pool.ts";
+/* Never edit a format that was released. docs/postgres.md describes the tables. */
 
-/** "hkln" in ASCII. */
-const MIGRATION_LOCK = 0x686b6c6e;
-
-/** Add to the end, and never edit one that was released. docs/stores.md describes the columns. */
-const MIGRATIONS = [
-  `CREATE TABLE hookline_instances (id text PRIMARY KEY, renewed_at timestamptz NOT NULL, lease interval NOT NULL);
+export const FORMAT_1 = `CREATE TABLE hookline_instances (id text PRIMARY KEY, renewed_at timestamptz NOT NULL, lease interval NOT NULL);
 
   CREATE SEQUENCE hookline_run_seq;
   CREATE TABLE hookline_threads (
@@ -59,24 +53,82 @@ const MIGRATIONS = [
     last integer NOT NULL,
     lines text NOT NULL,
     PRIMARY KEY (run, first)
-  );`,
-];
+  );`;
 
-/** Instances that start together take turns, and all but the first find nothing to do. */
-export async function migrate(sql: Sql): Promise<void> {
-  await sql.begin(async (tx) => {
-    await tx.unsafe(`SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock(${MIGRATION_LOCK})`);
-    const [found] = await tx`SELECT to_regclass('hookline_migrations') IS NOT NULL AS exists`;
-    if (!found?.exists) await tx`CREATE TABLE hookline_migrations (version integer PRIMARY KEY)`;
-    const [applied] = await tx`SELECT max(version) AS version FROM hookline_migrations`;
-    let version: number = applied?.version ?? 0;
-    if (version > MIGRATIONS.length) {
-      throw new ConfigError(
-        `the database was written by a newer hookline (schema version ${version}; this one reads up to ${MIGRATIONS.length})`,
-      );
-    }
-    for (const migration of MIGRATIONS.slice(version)) {
-      await tx.unsafe(`${migration} INSERT INTO hookline_migrations VALUES (${++version})`);
-    }
-  });
-}
+/**
+ * Format 1 checks no owner, so the renames are there to stop an instance that still runs it: they make its heartbeat
+ * fail, and every statement by which it finds, changes or deletes a run or a thread.
+ */
+export const FORMAT_2 = `
+  LOCK TABLE hookline_threads, hookline_runs;
+  ALTER TABLE hookline_threads RENAME tenant TO tenant_key;
+  ALTER TABLE hookline_threads RENAME latest_run TO last_run;
+  ALTER TABLE hookline_runs RENAME tenant TO tenant_key;
+  ALTER TABLE hookline_runs RENAME writer TO instance;
+
+  ALTER TABLE hookline_threads ALTER id DROP NOT NULL, ADD owner text, ADD owner_key text;
+  CREATE INDEX ON hookline_threads (tenant_key, owner_key, last_run) WHERE owner_key IS NOT NULL AND id IS NOT NULL;
+  CREATE INDEX ON hookline_threads (tenant_key, owner_key) WHERE id IS NULL;
+
+  ALTER TABLE hookline_runs ADD owner_key text, ADD user_key text, ADD replaced_by text, ADD sealed text,
+    ADD awaits_approval boolean NOT NULL DEFAULT false;
+  CREATE INDEX ON hookline_runs (tenant_key, owner_key, status, seq) WHERE owner_key IS NOT NULL;
+  CREATE INDEX ON hookline_runs (tenant_key, user_key, status, seq) WHERE user_key IS NOT NULL;
+  CREATE INDEX ON hookline_runs (tenant_key, status, seq) WHERE awaits_approval;
+
+  CREATE TABLE hookline_deciders (
+    run bigint REFERENCES hookline_runs ON DELETE CASCADE,
+    decider_key text,
+    tenant_key text NOT NULL,
+    status text NOT NULL,
+    PRIMARY KEY (run, decider_key)
+  );
+  CREATE INDEX ON hookline_deciders (tenant_key, decider_key, status, run);
+
+  CREATE TABLE hookline_titles (
+    thread bigint PRIMARY KEY REFERENCES hookline_threads ON DELETE CASCADE,
+    run bigint,
+    title text NOT NULL
+  );
+  CREATE TABLE hookline_summaries (
+    run bigint PRIMARY KEY REFERENCES hookline_runs ON DELETE CASCADE,
+    thread bigint NOT NULL,
+    since bigint NOT NULL,
+    summary text NOT NULL
+  );
+  CREATE INDEX ON hookline_summaries (thread, run);
+
+  CREATE TABLE hookline_blobs (id text PRIMARY KEY, runs integer NOT NULL, bytes bytea NOT NULL);
+  CREATE TABLE hookline_run_blobs (
+    run bigint REFERENCES hookline_runs,
+    digest text,
+    blob text NOT NULL,
+    PRIMARY KEY (run, digest)
+  );
+
+  CREATE TABLE hookline_ledger (
+    id text UNIQUE,
+    tenant_key text NOT NULL,
+    day text COLLATE "C" NOT NULL,
+    user_key text,
+    user_name text,
+    agent text NOT NULL,
+    model text,
+    runs bigint NOT NULL,
+    input_tokens bigint NOT NULL,
+    output_tokens bigint NOT NULL,
+    cached_input_tokens bigint NOT NULL DEFAULT 0,
+    reasoning_tokens bigint NOT NULL DEFAULT 0,
+    estimated_tokens bigint NOT NULL DEFAULT 0,
+    seq bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY
+  );
+  CREATE INDEX ON hookline_ledger (tenant_key, day);
+  CREATE INDEX ON hookline_ledger (tenant_key, user_key, day) WHERE user_key IS NOT NULL;
+  CREATE TABLE hookline_counters (
+    digest text,
+    shard text,
+    day text COLLATE "C" NOT NULL,
+    tokens bigint NOT NULL,
+    PRIMARY KEY (digest, shard)
+  );
+  CREATE INDEX ON hookline_counters (day) WHERE shard = 'erased';`;

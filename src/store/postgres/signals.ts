@@ -1,6 +1,7 @@
 import type { Watchers } from "../watchers.ts";
+import type { Sql } from "./connection.ts";
 import type { Lease } from "./lease.ts";
-import type { Pool, Sql } from "./pool.ts";
+import type { Pool } from "./pool.ts";
 
 /** A notice on the first is the sender's id and then run ids, with spaces between. One on the second is a run id. */
 export const CHANGED = "hookline_changed";
@@ -43,7 +44,8 @@ export async function listen({ listener, pool, lease, leaseMs, watchers, onCance
     if (runIds.length === 0) return;
     const rows = await pool.query<{ id: string; version: string | null }>(
       `SELECT watched AS id, (
-        SELECT concat_ws(' ', epoch, status, (SELECT max(first) FROM hookline_frames WHERE run = runs.seq),
+        SELECT concat_ws(' ', epoch, status, octet_length(record), replaced_by,
+          (SELECT max(first) FROM hookline_frames WHERE run = runs.seq),
           (SELECT max(seq) FROM hookline_items WHERE run = runs.seq))
         FROM hookline_runs AS runs WHERE id = watched
       ) AS version FROM json_array_elements_text($1::text::json) AS watched`,

@@ -5,12 +5,17 @@ import { parseOptions } from "../../util/mistakes.ts";
 import { describeError } from "../failures.ts";
 import { type Store, StoreError } from "../store.ts";
 import { createWatchers, type Watchers } from "../watchers.ts";
-import { takeLease } from "./lease.ts";
-import { connect, openPool, type Pool, toKey } from "./pool.ts";
-import { expiredRuns, findRun, itemsOfRun, listRuns, readFrames } from "./runs.ts";
-import { migrate } from "./schema.ts";
+import { connect, requireSessions } from "./connection.ts";
+import { deleteThread, eraseUser, prune, startSweeping } from "./deletion.ts";
+import { type Lease, takeLease } from "./lease.ts";
+import { spent, usage } from "./ledger.ts";
+import { migrate } from "./migrate.ts";
+import { openPool, type Pool } from "./pool.ts";
+import { listRuns } from "./run-list.ts";
+import { expiredRuns, itemsOfRun, readBlob, readFrames, runById, runByKey } from "./runs.ts";
 import { CANCEL, listen } from "./signals.ts";
-import { deleteThread, listItems, listThreads, prune } from "./threads.ts";
+import { toKey } from "./sql.ts";
+import { findThread, listItems, listThreads, renameThread } from "./threads.ts";
 import { createWriter, type Writer } from "./writer.ts";
 
 export interface PostgresStoreOptions {
@@ -24,6 +29,7 @@ const Options = z.strictObject({ leaseMs: z.int().min(100).default(10_000), pool
 
 interface Instance {
   pool: Pool;
+  lease: Lease;
   writer: Writer;
   secret: string;
   close(): Promise<void>;
@@ -53,8 +59,10 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
       await closing?.close();
     },
     secret: async () => opened().secret,
+    // Renewing the lease is a real write, and callers who ask together share one.
+    probe: async () => void (await opened().lease.renew()),
 
-    create: async (record, parentThreadId) => opened().writer.create(record, parentThreadId),
+    create: async (scope, record, options) => opened().writer.create(scope, record, options),
     write: async (runId, epoch, change) => opened().writer.write(runId, epoch, change),
     claim: async (record) => opened().writer.claim(record),
     adopt: async () => opened().writer.adopt(),
@@ -67,17 +75,24 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     },
     watch: watchers.add,
 
-    run: async (tenant, runId) => findRun(opened().pool, tenant, "id", runId),
-    runByKey: async (tenant, key) => findRun(opened().pool, tenant, "idempotency_key", key),
-    runs: async (tenant, query) => listRuns(opened().pool, tenant, query),
-    expired: async (now) => expiredRuns(opened().pool, now),
+    run: async (scope, runId) => runById(opened().pool, scope, runId),
+    runByKey: async (scope, key) => runByKey(opened().pool, scope, key),
+    runs: async (scope, query) => listRuns(opened().pool, scope, query),
+    expired: async (now, most) => expiredRuns(opened().pool, now, most),
     frames: async (runId, after) => readFrames(opened().pool, runId, after),
     runItems: async (runId) => itemsOfRun(opened().pool, runId),
+    blob: async (runId, digest) => readBlob(opened().pool, runId, digest),
 
-    threads: async (tenant, query) => listThreads(opened().pool, tenant, query),
-    threadItems: async (tenant, threadId, query) => listItems(opened().pool, tenant, threadId, query),
-    deleteThread: async (tenant, threadId) => deleteThread(opened().pool, tenant, threadId),
+    thread: async (scope, threadId) => findThread(opened().pool, scope, threadId),
+    threads: async (scope, query) => listThreads(opened().pool, scope, query),
+    threadItems: async (scope, threadId, query) => listItems(opened().pool, scope, threadId, query),
+    renameThread: async (scope, threadId, title) => renameThread(opened().pool, scope, threadId, title),
+    deleteThread: async (scope, threadId) => deleteThread(opened().pool, scope, threadId),
+    eraseUser: async (tenant, user) => eraseUser(opened().pool, opened().secret, tenant, user),
     prune: async (time) => prune(opened().pool, time),
+
+    usage: async (scope, query) => usage(opened().pool, scope, query),
+    spent: async (tenant, user, day) => spent(opened().pool, opened().secret, tenant, user, day),
   };
 }
 
@@ -90,24 +105,27 @@ async function startInstance(
   const secret = process.env.HOOKLINE_SECRET;
   if (!secret) throw new ConfigError("Postgres needs HOOKLINE_SECRET, the same on every instance, to seal paused runs");
 
-  const listener = connect(url, 1);
+  const listener = connect(url);
   const pool = openPool(url, poolSize);
   // Of its own, so that a busy pool cannot cost the lease.
   const heartbeat = openPool(url, 1);
   const disconnect = () => Promise.all([listener.end({ timeout: 0 }), pool.close(), heartbeat.close()]);
   try {
-    const migrator = connect(url, 1);
-    await migrate(migrator).finally(() => migrator.end({ timeout: 0 }));
+    await requireSessions(url);
+    await migrate(url);
     const lease = await takeLease(heartbeat, leaseMs);
     const stopListening = await listen({ listener, pool, lease, leaseMs, watchers, onCancel });
     const writer = createWriter(pool, lease, watchers);
+    const stopSweeping = startSweeping(pool);
     return {
       pool,
+      lease,
       writer,
       secret,
       async close() {
         await writer.drain();
         stopListening();
+        stopSweeping();
         // If this fails, the lease runs out by itself.
         await lease.release().catch(() => {});
         await disconnect();

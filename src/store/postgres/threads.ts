@@ -1,88 +1,88 @@
-import type { PageQuery } from "../../schema/requests.ts";
-import type { Item, Page, Thread } from "../../schema/runs.ts";
-import { above, below, SLICE, toPage } from "../pages.ts";
+import type { PageQuery, ThreadQuery } from "../../schema/requests.ts";
+import type { Page, Thread } from "../../schema/runs.ts";
+import type { Scope } from "../../schema/scope.ts";
+import { above, below } from "../pages.ts";
 import { escapeText, readItem, readThread, type ThreadRow } from "../rows.ts";
-import type { Deletion } from "../store.ts";
-import { type Pool, toKey } from "./pool.ts";
+import type { KeptItem } from "../store.ts";
+import { runsOfThread } from "./history.ts";
+import type { Pool, Value } from "./pool.ts";
+import { confinedTo, parameters, toBoundedPage, toKey, whileRoom } from "./sql.ts";
 
-type ItemRow = { seq: number; item: string };
+const COLUMNS = "last_run AS seq, id AS thread, owner, created_at AS created, updated_at AS updated";
+const TITLE = "(SELECT title FROM hookline_titles WHERE thread = threads.seq) AS title";
 
-const SELECT_ITEMS = "SELECT items.seq, item FROM hookline_runs AS runs JOIN hookline_items AS items ON run = runs.seq";
+/** One thread, if it is in a scope. It takes the three values of `threadIn`. */
+export const THE_THREAD =
+  "hookline_threads AS threads WHERE tenant_key = $1 AND id = $2 AND ($3::text IS NULL OR owner_key = $3)";
 
-export async function history(pool: Pool, thread: number): Promise<Item[]> {
-  return (await pool.query<ItemRow>(`${SELECT_ITEMS} WHERE thread = $1 ORDER BY runs.seq, items.seq`, thread)).map(
-    readItem,
-  );
+export function threadIn(scope: Scope, threadId: string): Value[] {
+  return [toKey(scope.tenant), escapeText(threadId), confinedTo(scope)];
 }
 
-export async function listThreads(pool: Pool, tenant: string, query: PageQuery): Promise<Page<Thread>> {
-  const rows = await pool.query<ThreadRow>(
-    `SELECT latest_run AS seq, id AS thread, created_at AS created, updated_at AS updated FROM hookline_threads
-    WHERE tenant = $1 AND parent IS NULL AND latest_run < $2 ORDER BY latest_run DESC LIMIT $3`,
-    toKey(tenant),
-    below(query),
-    query.limit + 1,
+export async function findThread(pool: Pool, scope: Scope, threadId: string): Promise<Thread | null> {
+  const [row] = await pool.query<ThreadRow>(
+    `SELECT ${COLUMNS}, ${TITLE} FROM ${THE_THREAD}`,
+    ...threadIn(scope, threadId),
   );
-  return toPage(rows, query, readThread);
+  return row ? readThread(row) : null;
+}
+
+export async function renameThread(pool: Pool, scope: Scope, threadId: string, title: string): Promise<Thread | null> {
+  const [row] = await pool.query<ThreadRow>(
+    `WITH thread AS (SELECT * FROM ${THE_THREAD} FOR NO KEY UPDATE), renamed AS (
+      INSERT INTO hookline_titles SELECT seq, NULL, $4 FROM thread ON CONFLICT (thread) DO UPDATE SET run = NULL, title = $4
+    )
+    SELECT ${COLUMNS}, $4 AS title FROM thread`,
+    ...threadIn(scope, threadId),
+    escapeText(title),
+  );
+  return row ? readThread(row) : null;
+}
+
+export async function listThreads(pool: Pool, scope: Scope, query: ThreadQuery): Promise<Page<Thread>> {
+  const { values, bind } = parameters();
+  const filters = [`tenant_key = ${bind(toKey(scope.tenant))}`, `last_run < ${bind(below(query))}`];
+  for (const key of [confinedTo(scope), query.user === undefined ? null : toKey(query.user)]) {
+    if (key !== null) filters.push(`owner_key = ${bind(key)}`);
+  }
+  const rows = await pool.query<ThreadRow & { room: string | null }>(
+    `SELECT *, left(${whileRoom("concat(thread, owner, title)", "seq DESC")}, 0) AS room FROM (
+      SELECT ${COLUMNS}, ${TITLE} FROM hookline_threads AS threads
+      WHERE ${filters.join(" AND ")} AND parent IS NULL AND id IS NOT NULL
+      ORDER BY last_run DESC LIMIT ${bind(query.limit + 1)}
+    ) AS page ORDER BY seq DESC`,
+    ...values,
+  );
+  return toBoundedPage(rows, "room", query, readThread);
 }
 
 export async function listItems(
   pool: Pool,
-  tenant: string,
+  scope: Scope,
   threadId: string,
   query: PageQuery,
-): Promise<Page<Item> | null> {
-  const [thread] = await pool.query<{ seq: number }>(
-    "SELECT seq FROM hookline_threads WHERE tenant = $1 AND id = $2",
-    toKey(tenant),
-    escapeText(threadId),
+): Promise<Page<KeptItem> | null> {
+  const [thread] = await pool.query<{ seq: number; last_run: number }>(
+    `SELECT seq, last_run FROM ${THE_THREAD}`,
+    ...threadIn(scope, threadId),
   );
   if (!thread) return null;
-  const rows = await pool.query<ItemRow>(
-    `${SELECT_ITEMS} WHERE thread = $1 AND NOT hidden AND items.seq > $2 AND runs.seq >= coalesce(
-      (SELECT run FROM hookline_items AS at JOIN hookline_runs AS of ON of.seq = run WHERE at.seq = $2 AND thread = $1), 0)
-    ORDER BY runs.seq, items.seq LIMIT $3`,
+  const cursorRun =
+    "coalesce((SELECT run FROM hookline_items WHERE seq = $3 AND (SELECT thread = $1 FROM hookline_runs WHERE seq = run)), 0)";
+  const rows = await pool.query<{ seq: number; item: string }>(
+    `SELECT seq, ${whileRoom("item", "seq")} AS item FROM (
+      SELECT items.* FROM (
+        SELECT seq FROM hookline_runs WHERE ${runsOfThread("$1", `${cursorRun} - 1`, "$2")} AND replaced_by IS NULL
+        ORDER BY thread, seq
+      ) AS runs, LATERAL (
+        SELECT seq, item FROM hookline_items WHERE run >= runs.seq AND run <= runs.seq AND seq > $3 AND NOT hidden
+        ORDER BY run, seq LIMIT $4
+      ) AS items LIMIT $4
+    ) AS page ORDER BY seq`,
     thread.seq,
+    thread.last_run + 1,
     above(query),
     query.limit + 1,
   );
-  return toPage(rows, query, readItem);
-}
-
-export async function deleteThread(pool: Pool, tenant: string, threadId: string): Promise<Deletion> {
-  const [result] = await pool.query<{ found: boolean; blockers: (string | null)[] }>(
-    `WITH RECURSIVE family AS (
-      SELECT seq, id FROM hookline_threads WHERE tenant = $1 AND id = $2
-      UNION SELECT child.seq, child.id FROM family JOIN hookline_threads AS child ON tenant = $1 AND parent = family.id
-    ), locked AS MATERIALIZED (
-      SELECT seq, latest_run FROM hookline_threads WHERE seq = ANY (array(SELECT seq FROM family)) ORDER BY seq FOR UPDATE
-    ), blockers AS (
-      SELECT id FROM locked LEFT JOIN hookline_runs AS runs ON runs.seq = latest_run
-      WHERE id IS NULL OR status IN ('running', 'paused') ORDER BY locked.seq
-    ), deleted AS (
-      DELETE FROM hookline_threads WHERE seq = ANY (array(SELECT seq FROM locked)) AND NOT EXISTS (SELECT FROM blockers)
-    )
-    SELECT EXISTS (SELECT FROM locked) AS found, to_json(array(SELECT id FROM blockers)) AS blockers`,
-    toKey(tenant),
-    escapeText(threadId),
-  );
-  if (!result?.found) return { outcome: "missing" };
-  const [runId] = result.blockers;
-  // A run without an id was created while the statement waited for its lock, too late for it to see.
-  if (runId === null) return deleteThread(pool, tenant, threadId);
-  return runId === undefined ? { outcome: "deleted" } : { outcome: "busy", runId };
-}
-
-export async function prune(pool: Pool, time: number): Promise<void> {
-  for (let deleted = SLICE; deleted === SLICE; ) {
-    const rows = await pool.query(
-      `DELETE FROM hookline_threads WHERE seq = ANY (array(
-        SELECT threads.seq FROM hookline_threads AS threads JOIN hookline_runs AS runs ON runs.seq = latest_run
-        WHERE updated_at < $1 AND status <> 'running' AND coalesce(ended_at, 0) < $1
-        ORDER BY updated_at LIMIT ${SLICE} FOR UPDATE SKIP LOCKED
-      )) RETURNING seq`,
-      Math.ceil(time),
-    );
-    deleted = rows.length;
-  }
+  return toBoundedPage(rows, "item", query, readItem);
 }

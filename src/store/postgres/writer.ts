@@ -1,7 +1,8 @@
 import type { RunRecord, Store } from "../store.ts";
 import type { Watchers } from "../watchers.ts";
+import { adoptFromDead, adoptStrays, claim } from "./claims.ts";
+import { create } from "./create.ts";
 import type { Lease } from "./lease.ts";
-import { adoptFromDead, adoptStrays, claim, create } from "./ownership.ts";
 import { type Pool, QUERY_MS } from "./pool.ts";
 import { groupWrites } from "./writes.ts";
 
@@ -51,11 +52,11 @@ export function createWriter(pool: Pool, lease: Lease, watchers: Watchers): Writ
   }
 
   return {
-    create: (record, parentThreadId) =>
+    create: (scope, record, options) =>
       track(
         record.run.id,
         acquire(async () => {
-          const creation = await create(pool, lease, record, parentThreadId);
+          const creation = await create(pool, lease, scope, record, options);
           if (creation.outcome === "created") own(record);
           return creation;
         }),
@@ -74,7 +75,8 @@ export function createWriter(pool: Pool, lease: Lease, watchers: Watchers): Writ
 
     async write(runId, epoch, change) {
       const written = await track(runId, write(runId, epoch, change));
-      if ((!written || change.record) && writing.get(runId) === epoch) writing.delete(runId);
+      const hasStopped = change.record !== undefined && change.record.run.status !== "running";
+      if ((!written || hasStopped) && writing.get(runId) === epoch) writing.delete(runId);
       if (written) watchers.notify(runId);
       return written;
     },

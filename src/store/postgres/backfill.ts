@@ -1,0 +1,76 @@
+import type postgres from "postgres";
+import { escapeText, readItem } from "../rows.ts";
+import { digestOf } from "./sql.ts";
+import { titleOf } from "./title.ts";
+
+/* Works out what format 2 keeps, and format 1 did not, from what format 1 stored. */
+
+const TITLES_AT_ONCE = 500;
+
+/** Postgres refuses to read JSON that has NUL or half a surrogate pair anywhere in it. Spaces leave it well formed. */
+const readable = (column: string) =>
+  String.raw`regexp_replace(${column}, $$\\u(0000|d[89a-f][0-9a-f]{2})$$, $$\\u0020$$, 'g')::json`;
+
+const PAUSED = `
+  UPDATE hookline_runs SET awaits_approval = json_array_length(${readable("record")} #> '{run,approvals}') > 0,
+    sealed = ${readable("record")} ->> 'sealed',
+    record = replace(record, '"sealed":' || (${readable("record")} -> 'sealed')::text, '"sealed":null')
+  WHERE status = 'paused'`;
+
+/**
+ * A run's usage includes its sub-agents', unless it was interrupted or stopped before they reported. So a parent's
+ * own is what is left without theirs, and never less than its own steps used. An unfinished run's tokens are counted
+ * here, and the run itself by whoever goes on with it.
+ */
+const own = (tokens: string) => `
+  CASE WHEN children.parent IS NULL OR runs.interrupted THEN runs."${tokens}" ELSE greatest(
+    runs."${tokens}" - children."${tokens}",
+    (SELECT coalesce(sum((span #>> '{usage,${tokens}}')::bigint), 0)
+      FROM hookline_runs, json_array_elements(${readable("record")} #> '{trace,spans}') AS span WHERE seq = runs.seq)
+  ) END`;
+
+const LEDGER = `
+  WITH runs AS MATERIALIZED (
+    SELECT seq, id, tenant_key, agent, status, "parentRunId" AS parent, left("createdAt", 10) AS day,
+      error ->> 'code' = 'interrupted' AS interrupted,
+      (usage ->> 'inputTokens')::bigint AS "inputTokens", (usage ->> 'outputTokens')::bigint AS "outputTokens"
+    FROM hookline_runs,
+      json_to_record(${readable("record")} -> 'run') AS ("parentRunId" text, "createdAt" text, error json, usage json)
+  ), children AS (
+    SELECT parent, sum("inputTokens") AS "inputTokens", sum("outputTokens") AS "outputTokens"
+    FROM runs WHERE parent IS NOT NULL GROUP BY parent
+  )
+  INSERT INTO hookline_ledger (tenant_key, day, agent, runs, input_tokens, output_tokens)
+  SELECT tenant_key, day, agent, count(*) FILTER (WHERE status NOT IN ('running', 'paused')),
+    sum(${own("inputTokens")}), sum(${own("outputTokens")})
+  FROM runs LEFT JOIN children ON children.parent = runs.id GROUP BY tenant_key, day, agent;
+
+  INSERT INTO hookline_counters
+  SELECT ${digestOf("tenant_key, day")}, 'format 1', day, sum(input_tokens + output_tokens)
+  FROM hookline_ledger GROUP BY tenant_key, day`;
+
+/** Inside a JSON string the quotes would be escaped, and only a message has `type` right after its time. */
+const FIRST_MESSAGES = `
+  SELECT threads.seq AS thread, first.* FROM hookline_threads AS threads, LATERAL (
+    SELECT runs.seq AS run, item FROM (SELECT seq FROM hookline_runs WHERE thread = threads.seq ORDER BY seq OFFSET 0) AS runs, LATERAL (
+      SELECT item FROM hookline_items
+      WHERE run = runs.seq AND NOT hidden AND item LIKE '%Z","type":"message","role":"user",%' ORDER BY seq LIMIT 1
+    ) AS items LIMIT 1
+  ) AS first`;
+
+export async function backfill(tx: postgres.TransactionSql): Promise<void> {
+  await tx.unsafe(`SET LOCAL jit = off; ANALYZE hookline_threads, hookline_runs, hookline_items; ${PAUSED}; ${LEDGER}`);
+  await tx.unsafe(`DECLARE messages NO SCROLL CURSOR FOR ${FIRST_MESSAGES}`);
+  for (;;) {
+    const rows = await tx.unsafe<{ thread: number; run: number; item: string }[]>(`FETCH ${TITLES_AT_ONCE} messages`);
+    if (rows.length === 0) break;
+    const titles = rows.flatMap(({ thread, run, item }) => {
+      const message = readItem({ item });
+      const title = message.type === "message" && titleOf([message]);
+      return title ? [{ thread, run, title: escapeText(title) }] : [];
+    });
+    await tx`INSERT INTO hookline_titles
+      SELECT * FROM json_populate_recordset(NULL::hookline_titles, ${JSON.stringify(titles)}::text::json)`;
+  }
+  await tx.unsafe("CLOSE messages");
+}

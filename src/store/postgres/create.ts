@@ -1,0 +1,144 @@
+import { owns, type Scope } from "../../schema/scope.ts";
+import { escapeText, unescapeOrNull } from "../rows.ts";
+import { type CreateOptions, type Creation, type RunRecord, StoreError } from "../store.ts";
+import { readHistory } from "./history.ts";
+import { inTime, type Lease } from "./lease.ts";
+import { type Pool, QUERY_MS, Refusal } from "./pool.ts";
+import { noteDeciders, RECORD_FIELDS, recordFields } from "./records.ts";
+import { findRun } from "./runs.ts";
+import { confinedTo, toKey } from "./sql.ts";
+
+const UNIQUE_VIOLATION = "23505";
+
+/**
+ * The thread's row is the lock. A statement that waited for it reads from an older snapshot, so it goes on only if the
+ * thread's last run is still the one that it saw. Unique indexes refuse a second unfinished run and a repeated key.
+ */
+const CREATE = `
+  WITH new AS (
+    SELECT * FROM json_to_record($1::text::json) AS (
+      id text, tenant_key text, thread_id text, parent text, owner text, owner_key text, confined_to text, user_key text,
+      agent text, idempotency_key text, created_at bigint, replace text, ${RECORD_FIELDS}
+    )
+  ), seen AS (
+    SELECT seq, last_run FROM hookline_threads
+    WHERE tenant_key = (SELECT tenant_key FROM new) AND id = (SELECT thread_id FROM new)
+  ), rewind AS (
+    SELECT seq FROM (SELECT * FROM hookline_runs WHERE id = (SELECT replace FROM new) LIMIT 1) AS named
+    WHERE thread = (SELECT seq FROM seen) AND replaced_by IS NULL
+  ), thread AS (
+    INSERT INTO hookline_threads AS threads (seq, tenant_key, id, parent, last_run, created_at, updated_at, owner, owner_key)
+    SELECT seq, tenant_key, thread_id, parent, seq, created_at, created_at, owner, owner_key
+    FROM new, nextval('hookline_run_seq') AS seq
+    WHERE (replace IS NULL OR EXISTS (SELECT FROM rewind)) AND ${inTime("$3")}
+    ON CONFLICT (tenant_key, id) DO UPDATE SET last_run = nextval('hookline_run_seq'), updated_at = excluded.updated_at
+    WHERE threads.last_run = (SELECT last_run FROM seen)
+      AND (SELECT confined_to IS NULL OR confined_to = threads.owner_key FROM new)
+    RETURNING seq, last_run, owner, owner_key
+  ), run AS (
+    INSERT INTO hookline_runs (
+      seq, id, thread, tenant_key, owner_key, user_key, agent, status, idempotency_key, epoch, instance, awaits_approval,
+      sealed, record
+    )
+    SELECT last_run, id, seq, tenant_key, thread.owner_key, user_key, agent, 'running', idempotency_key, 1, $2,
+      awaits_approval, sealed, record
+    FROM new, thread
+  ), noted AS (
+    ${noteDeciders("(SELECT last_run AS seq, tenant_key, status, deciders FROM new, thread) AS created")}
+  ), replaced AS (
+    UPDATE hookline_runs SET replaced_by = (SELECT id FROM new)
+    WHERE thread = (SELECT thread.seq FROM thread, rewind) AND seq >= (SELECT seq FROM rewind) AND replaced_by IS NULL
+  ), summaries AS (
+    DELETE FROM hookline_summaries WHERE thread = (SELECT seq FROM thread) AND run >= (SELECT seq FROM rewind)
+  ), titles AS (
+    DELETE FROM hookline_titles WHERE thread = (SELECT seq FROM thread) AND run >= (SELECT seq FROM rewind)
+  )
+  SELECT seq, last_run, owner FROM thread`;
+
+interface Created {
+  seq: number;
+  last_run: number;
+  owner: string | null;
+}
+
+export async function create(
+  pool: Pool,
+  lease: Lease,
+  scope: Scope,
+  record: RunRecord,
+  options: CreateOptions = {},
+): Promise<Creation> {
+  const fields = JSON.stringify(newFields(scope, record, options));
+  const deadline = lease.deadline();
+  while (lease.deadline() < deadline + QUERY_MS) {
+    const [created] = await pool.query<Created>(CREATE, fields, lease.instance, deadline).catch((error) => {
+      if (error instanceof Refusal && error.code === UNIQUE_VIOLATION) return [];
+      throw error;
+    });
+    if (created) {
+      // A thread has the number of its first run.
+      const history =
+        created.last_run === created.seq
+          ? { summary: null, items: [], carry: {} }
+          : await readHistory(pool, created.seq, created.last_run, options.summarised ?? false);
+      return { outcome: "created", owner: unescapeOrNull(created.owner), history };
+    }
+    // With none, what was in the way has gone since.
+    const obstacle = await findObstacle(pool, scope, record, options);
+    if (obstacle) return obstacle;
+  }
+  throw new StoreError("a new run reached Postgres too late");
+}
+
+function newFields(scope: Scope, record: RunRecord, { parentThreadId, replace }: CreateOptions): object {
+  const { run, tenant, owner, idempotency } = record;
+  return {
+    ...recordFields(record),
+    id: run.id,
+    tenant_key: toKey(tenant),
+    thread_id: escapeText(run.threadId),
+    parent: parentThreadId && escapeText(parentThreadId),
+    owner: owner && escapeText(owner),
+    owner_key: owner && toKey(owner),
+    confined_to: confinedTo(scope),
+    user_key: run.user && toKey(run.user),
+    agent: toKey(run.agent),
+    idempotency_key: idempotency && toKey(idempotency.key),
+    created_at: Date.parse(run.createdAt),
+    replace: replace && toKey(replace),
+  };
+}
+
+async function findObstacle(
+  pool: Pool,
+  scope: Scope,
+  { run, tenant, idempotency }: RunRecord,
+  { replace }: CreateOptions,
+): Promise<Creation | null> {
+  const first = idempotency && (await findRun(pool, tenant, "idempotency_key", idempotency.key));
+  const [thread] = await pool.query<{ owner: string | null; busy: string | null; replaceable: boolean }>(
+    `SELECT owner, (SELECT id FROM hookline_runs WHERE seq = last_run AND status IN ('running', 'paused')) AS busy,
+      (SELECT thread = threads.seq AND replaced_by IS NULL FROM hookline_runs WHERE id = $3) AS replaceable
+    FROM hookline_threads AS threads WHERE tenant_key = $1 AND id = $2`,
+    toKey(tenant),
+    escapeText(run.threadId),
+    replace === undefined ? null : toKey(replace),
+  );
+  if (thread && !owns(scope, unescapeOrNull(thread.owner))) return { outcome: "foreign" };
+  if (first) return owns(scope, first.owner) ? { outcome: "repeated", record: first } : { outcome: "foreign" };
+  if (thread?.busy) return { outcome: "busy", runId: thread.busy };
+  if (replace !== undefined && !thread?.replaceable) return { outcome: "irreplaceable" };
+  if (await findRun(pool, tenant, "id", run.id)) throw new StoreError("a run with this id exists");
+  if (idempotency) await freeKey(pool, tenant, idempotency.key);
+  return null;
+}
+
+/** A run keeps its key until its row goes, which is some time after its thread was deleted. */
+function freeKey(pool: Pool, tenant: string, key: string): Promise<unknown> {
+  return pool.query(
+    `UPDATE hookline_runs SET idempotency_key = NULL WHERE tenant_key = $1 AND idempotency_key = $2
+    AND (SELECT id IS NULL FROM hookline_threads WHERE seq = thread)`,
+    toKey(tenant),
+    toKey(key),
+  );
+}

@@ -1,0 +1,113 @@
+import type { Scope } from "../../schema/scope.ts";
+import { SLICE } from "../pages.ts";
+import type { Deletion, Erasure, RunRecord } from "../store.ts";
+import { dropErasedCounters, forgetUser } from "./ledger.ts";
+import type { Pool, Value } from "./pool.ts";
+import { purge, purgeSlice } from "./purge.ts";
+import { RUN_COLUMNS, RUNS_WITH_THREADS, type RunRow, readRun } from "./records.ts";
+import { toKey } from "./sql.ts";
+import { THE_THREAD, threadIn } from "./threads.ts";
+
+const SWEEP_MS = 60_000;
+const MARK_DELETED = "UPDATE hookline_threads SET id = NULL, parent = NULL, owner = NULL";
+
+type Threads = { seq: number }[];
+
+/** Marks some threads of the tenant `$1` and their sub-agents' as deleted, or gives the unfinished run that is in the way. */
+async function markFamilies(pool: Pool, roots: string, ...values: Value[]): Promise<Threads | string> {
+  const rows = await pool.query<{ seq: number; run: string | null; unfinished: boolean }>(
+    `WITH RECURSIVE family AS (
+      (SELECT seq, id FROM ${roots})
+      UNION SELECT child.* FROM family,
+        LATERAL (SELECT seq, id FROM hookline_threads WHERE tenant_key = $1 AND parent = family.id OFFSET 0) AS child
+    ), locked AS MATERIALIZED (
+      SELECT seq, last_run FROM hookline_threads WHERE seq = ANY (array(SELECT seq FROM family)) AND id IS NOT NULL
+      ORDER BY seq FOR NO KEY UPDATE
+    ), found AS MATERIALIZED (
+      SELECT seq, id AS run, coalesce(status IN ('running', 'paused'), true) AS unfinished FROM locked
+      LEFT JOIN LATERAL (SELECT id, status FROM hookline_runs WHERE seq = last_run OFFSET 0) AS runs ON true
+    ), marked AS (
+      ${MARK_DELETED} WHERE seq = ANY (array(SELECT seq FROM found)) AND NOT EXISTS (SELECT FROM found WHERE unfinished)
+    )
+    SELECT * FROM found ORDER BY seq`,
+    ...values,
+  );
+  const blocker = rows.find(({ unfinished }) => unfinished);
+  if (!blocker) return rows;
+  // A run without an id was created while the statement waited for its lock, too late for it to see.
+  return blocker.run ?? markFamilies(pool, roots, ...values);
+}
+
+function marked(pool: Pool, where = "true", ...values: Value[]): Promise<Threads> {
+  return pool.query(`SELECT seq FROM hookline_threads WHERE id IS NULL AND ${where} LIMIT ${SLICE}`, ...values);
+}
+
+export async function deleteThread(pool: Pool, scope: Scope, threadId: string): Promise<Deletion> {
+  const threads = await markFamilies(pool, THE_THREAD, ...threadIn(scope, threadId));
+  if (typeof threads === "string") return { outcome: "busy", runId: threads };
+  await purge(pool, threads);
+  return { outcome: threads.length > 0 ? "deleted" : "missing" };
+}
+
+export async function eraseUser(pool: Pool, secret: string, tenant: string, user: string): Promise<Erasure> {
+  const keys = [toKey(tenant), toKey(user)];
+  const isOwned = "tenant_key = $1 AND owner_key = $2";
+  let threads = await marked(pool, isOwned, ...keys);
+  if (threads.length === 0) {
+    // Newest first, since that is where an unfinished run is likely to be.
+    const roots = `hookline_threads WHERE ${isOwned} AND id IS NOT NULL ORDER BY last_run DESC LIMIT ${SLICE}`;
+    const found = await markFamilies(pool, roots, ...keys);
+    if (typeof found === "string") return { outcome: "busy", runId: found };
+    threads = found.slice(0, SLICE);
+  }
+  if (!(await purgeSlice(pool, threads))) return { outcome: "more" };
+  const [left] = await pool.query(
+    `SELECT FROM hookline_threads WHERE ${isOwned} AND id IS NULL
+    UNION ALL SELECT FROM hookline_threads WHERE ${isOwned} AND id IS NOT NULL LIMIT 1`,
+    ...keys,
+  );
+  if (left) return { outcome: "more" };
+  await forgetUser(pool, secret, tenant, user);
+  return { outcome: "deleted" };
+}
+
+export async function prune(pool: Pool, time: number): Promise<{ more: boolean; paused: RunRecord[] }> {
+  const unpurged = await marked(pool);
+  const threads =
+    unpurged.length > 0
+      ? unpurged
+      : await pool.query<{ seq: number }>(
+          `${MARK_DELETED} WHERE seq = ANY (array(
+            SELECT seq FROM hookline_threads WHERE updated_at < $1 AND id IS NOT NULL AND (
+              SELECT status NOT IN ('running', 'paused') AND coalesce(ended_at, 0) < $1 FROM hookline_runs WHERE seq = last_run
+            ) ORDER BY updated_at LIMIT ${SLICE} FOR NO KEY UPDATE SKIP LOCKED
+          )) RETURNING seq`,
+          Math.ceil(time),
+        );
+  const isPurged = threads.length === 0 || (await purgeSlice(pool, threads));
+  const paused = await pool.query<RunRow>(
+    `SELECT ${RUN_COLUMNS} FROM ${RUNS_WITH_THREADS} WHERE status = 'paused' AND updated_at < $1 LIMIT ${SLICE}`,
+    Math.ceil(time),
+  );
+  return { more: !isPurged || unpurged.length > 0 || threads.length === SLICE, paused: paused.map(readRun) };
+}
+
+/** Finishes the deletions that were cut short, and drops erased users' counters once their day is over. Returns the undo. */
+export function startSweeping(pool: Pool): () => void {
+  let isSweeping = false;
+  async function sweep(): Promise<void> {
+    if (isSweeping) return;
+    isSweeping = true;
+    try {
+      await dropErasedCounters(pool);
+      for (let threads = await marked(pool); threads.length > 0; threads = await marked(pool))
+        await purge(pool, threads);
+    } catch {
+      // The next sweep goes on from there.
+    }
+    isSweeping = false;
+  }
+  void sweep();
+  const timer = setInterval(sweep, SWEEP_MS);
+  return () => clearInterval(timer);
+}

@@ -1,0 +1,113 @@
+import type { UsageQuery } from "../../schema/requests.ts";
+import type { UsageRow } from "../../schema/runs.ts";
+import type { Scope } from "../../schema/scope.ts";
+import { byKey, dayOf, erasedName, userToRead } from "../ledger.ts";
+import { escapeText, unescapeOrNull } from "../rows.ts";
+import type { Spend } from "../store.ts";
+import type { Pool } from "./pool.ts";
+import { digestOf, parameters, toKey } from "./sql.ts";
+
+/** The ledger's columns, by the field that each adds up. */
+const COUNTS = Object.entries({
+  runs: "runs",
+  inputTokens: "input_tokens",
+  outputTokens: "output_tokens",
+  cachedInputTokens: "cached_input_tokens",
+  reasoningTokens: "reasoning_tokens",
+  estimatedTokens: "estimated_tokens",
+});
+const eachCount = (sql: (column: string, field: string) => string) =>
+  COUNTS.map(([field, column]) => sql(column, field)).join(", ");
+
+const NAMES = "tenant_key, day, user_key, user_name, agent, model";
+const GROUPS = { user: "user_name", agent: "agent", model: "model", day: "day" };
+
+/** Part of a write: adds the `spends` of the rows of `owned` to the ledger, and to the tenant's counter for the day. */
+export const ADD_SPENDS = `spends AS MATERIALIZED (
+    SELECT shard, spend.* FROM owned, json_to_recordset(spends) AS spend (
+      tenant_key text, day text, user_key text, user_name text, agent text, model text,
+      ${eachCount((_, field) => `"${field}" bigint`)}
+    )
+  ), ledger AS (
+    INSERT INTO hookline_ledger AS ledger (id, ${NAMES}, ${eachCount((column) => column)})
+    SELECT ${digestOf(`shard, ${NAMES}`)}, ${NAMES}, ${eachCount((_, field) => `sum("${field}")`)}
+    FROM spends GROUP BY shard, ${NAMES} ORDER BY 1
+    ON CONFLICT (id) DO UPDATE SET ${eachCount((column) => `${column} = ledger.${column} + excluded.${column}`)}
+  ), counters AS (
+    INSERT INTO hookline_counters AS counters
+    SELECT ${digestOf("tenant_key, day")}, shard, day, sum("inputTokens" + "outputTokens")
+    FROM spends GROUP BY shard, tenant_key, day ORDER BY 1
+    ON CONFLICT (digest, shard) DO UPDATE SET tokens = counters.tokens + excluded.tokens
+  )`;
+
+export function spendFields({ tenant, user, agent, model, ...rest }: Spend): object {
+  return {
+    ...rest,
+    tenant_key: toKey(tenant),
+    user_key: user && toKey(user),
+    user_name: user && escapeText(user),
+    agent: escapeText(agent),
+    model: model && escapeText(model),
+  };
+}
+
+export async function usage(pool: Pool, scope: Scope, query: UsageQuery): Promise<UsageRow[]> {
+  const { by, from, to } = query;
+  const user = userToRead(scope, query);
+  if (user === null) return [];
+  const { values, bind } = parameters();
+  const filters = [`tenant_key = ${bind(toKey(scope.tenant))}`];
+  if (user !== undefined) filters.push(`user_key = ${bind(toKey(user))}`);
+  if (from !== undefined) filters.push(`day >= ${bind(from)}`);
+  if (to !== undefined) filters.push(`day <= ${bind(to)}`);
+  const rows = await pool.query<UsageRow>(
+    `SELECT ${GROUPS[by]} AS key, ${eachCount((column, field) => `sum(${column})::bigint AS "${field}"`)}
+    FROM hookline_ledger WHERE ${filters.join(" AND ")} GROUP BY 1`,
+    ...values,
+  );
+  return Array.from(rows, (row) => ({ ...row, key: unescapeOrNull(row.key) })).sort(byKey);
+}
+
+export async function spent(
+  pool: Pool,
+  secret: string,
+  tenant: string,
+  user: string | undefined,
+  day: string,
+): Promise<{ tenant: number; user: number }> {
+  const counter = (digest: string) =>
+    `(SELECT coalesce(sum(tokens), 0) FROM hookline_counters WHERE digest = ${digest})`;
+  const [row] = await pool.query<{ tenant: number; user: number }>(
+    `SELECT ${counter(digestOf("$1::text, $2::text"))}::bigint AS tenant, (${counter("$4")} + (
+      SELECT coalesce(sum(input_tokens + output_tokens), 0) FROM hookline_ledger
+      WHERE tenant_key = $1 AND user_key = $3 AND day = $2
+    ))::bigint AS user`,
+    toKey(tenant),
+    day,
+    user === undefined ? null : toKey(user),
+    user === undefined ? null : await erasedName(secret, tenant, user, day),
+  );
+  return row ?? { tenant: 0, user: 0 };
+}
+
+/** Takes a user's name off the ledger. What they spent today moves to a counter, or erasure would reset a budget. */
+export async function forgetUser(pool: Pool, secret: string, tenant: string, user: string): Promise<void> {
+  const today = dayOf(Date.now());
+  await pool.query(
+    `WITH forgotten AS (
+      UPDATE hookline_ledger SET id = NULL, user_key = NULL, user_name = NULL WHERE tenant_key = $1 AND user_key = $2
+      RETURNING day, input_tokens + output_tokens AS tokens
+    )
+    INSERT INTO hookline_counters AS counters
+    SELECT $4, 'erased', day, sum(tokens) FROM forgotten WHERE day = $3 GROUP BY day
+    ON CONFLICT (digest, shard) DO UPDATE SET tokens = counters.tokens + excluded.tokens`,
+    toKey(tenant),
+    toKey(user),
+    today,
+    await erasedName(secret, tenant, user, today),
+  );
+}
+
+export async function dropErasedCounters(pool: Pool): Promise<void> {
+  await pool.query("DELETE FROM hookline_counters WHERE shard = 'erased' AND day < $1", dayOf(Date.now()));
+}

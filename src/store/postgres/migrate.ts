@@ -1,0 +1,48 @@
+import postgres from "postgres";
+import { ConfigError } from "../../schema/errors.ts";
+import { backfill } from "./backfill.ts";
+import { connect } from "./connection.ts";
+import { FORMAT_1, FORMAT_2 } from "./schema.ts";
+
+/** "hkln" in ASCII. */
+const MIGRATION_LOCK = 0x686b6c6e;
+const DEADLOCK = "40P01";
+
+const MIGRATIONS: ((tx: postgres.TransactionSql) => Promise<unknown>)[] = [
+  (tx) => tx.unsafe(FORMAT_1),
+  (tx) => tx.unsafe(FORMAT_2).then(() => backfill(tx)),
+];
+
+/** All in one transaction. Instances that start together take turns, and all but the first find nothing to do. */
+export async function migrate(url: string): Promise<void> {
+  const sql = connect(url);
+  try {
+    await sql.begin("ISOLATION LEVEL READ COMMITTED", applyMigrations);
+  } catch (error) {
+    // An instance of the older release may have been taking the same locks in the other order.
+    if (!(error instanceof postgres.PostgresError && error.code === DEADLOCK)) throw error;
+    await migrate(url);
+  } finally {
+    await sql.end({ timeout: 0 });
+  }
+}
+
+async function applyMigrations(tx: postgres.TransactionSql): Promise<void> {
+  await tx.unsafe(
+    `SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '30s';
+    SELECT pg_advisory_xact_lock(${MIGRATION_LOCK})`,
+  );
+  const [found] = await tx`SELECT to_regclass('hookline_migrations') IS NOT NULL AS exists`;
+  if (!found?.exists) await tx`CREATE TABLE hookline_migrations (version integer PRIMARY KEY)`;
+  const [applied] = await tx`SELECT max(version) AS version FROM hookline_migrations`;
+  let version: number = applied?.version ?? 0;
+  if (version > MIGRATIONS.length) {
+    throw new ConfigError(
+      `the database was written by a newer hookline (schema version ${version}; this one reads up to ${MIGRATIONS.length})`,
+    );
+  }
+  for (const migration of MIGRATIONS.slice(version)) {
+    await migration(tx);
+    await tx`INSERT INTO hookline_migrations VALUES (${++version})`;
+  }
+}
