@@ -1,4 +1,5 @@
 import { stringify } from "yaml";
+import { CHAT_PATHS } from "./chat-paths.ts";
 import { HEADERS, PARAMETERS, REFUSALS } from "./parts.ts";
 import { PATHS } from "./paths.ts";
 import { PROTOCOL_PATHS } from "./protocol-paths.ts";
@@ -27,7 +28,7 @@ export function writeDocument(): { json: string; yaml: string } {
     ],
     security: [{ apiKey: [] }, {}],
     tags: TAGS,
-    paths: { ...PATHS, ...PROTOCOL_PATHS },
+    paths: { ...PATHS, ...PROTOCOL_PATHS, ...CHAT_PATHS },
     components: {
       securitySchemes: {
         apiKey: {
