@@ -77,7 +77,8 @@ it("makes its folders, and keeps its files private", async () => {
   const store = await open(join(folder, "a/b/runs.db"));
   await finished(store, "a");
   const modes = readdirSync(join(folder, "a/b")).map((name) => statSync(join(folder, "a/b", name)).mode & 0o777);
-  expect(modes).toEqual(Array(5).fill(0o600));
+  expect(modes.length).toBeGreaterThanOrEqual(5);
+  expect(new Set(modes)).toEqual(new Set([0o600]));
   expect(readFileSync(join(folder, "a/b/runs.db.key"), "utf8").trim()).toBe(await store.secret());
 });
 
@@ -213,7 +214,7 @@ it.each(["delete", "prune"])("leaves no byte of a thread after a %s", async (how
   for (const [i, record] of records.entries()) {
     if (i % 2) continue;
     await write(store, record, { record: withStatus(record, "paused", { sealed: mark(i) }) });
-    if (how === "delete") await store.claim(withStatus(record, "cancelled", { epoch: 2 }));
+    await store.claim(withStatus(record, "cancelled", { epoch: 2 }));
   }
   expect(contents().includes("ERASED")).toBe(true);
   if (how === "prune") await pruneAll(store, Date.now() + 1);

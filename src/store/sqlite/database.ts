@@ -5,10 +5,14 @@ import { groupCommits } from "./commits.ts";
 import { whenUnlocked } from "./connection.ts";
 import { createFile, emptyLog, loadSecret, openFile, reopenFile, vanished } from "./file.ts";
 import type { AfterCommit } from "./frames.ts";
+import { addToLedger } from "./ledger.ts";
+import { stampVersion } from "./schema.ts";
 import { type Session, startSession } from "./session.ts";
 
 /** Looking for the file costs system calls, so a stream's small commits do it only this often. */
 const CHECK_MS = 100;
+/** A probe's write stands for this long, unless a commit fails, so asking often costs no more. */
+const PROBE_MS = 1000;
 const SCRUB_RETRY_MS = 1000;
 
 /** The way to the session: it waits for locks, notices when the file goes, and opens it again when it is back. */
@@ -18,6 +22,10 @@ export interface Database {
   use<T>(work: (session: Session) => T): Promise<T>;
   /** Does `work` in the next group commit. */
   commit<T>(work: (session: Session) => AfterCommit<T>): Promise<T>;
+  /** Does `work`, which deletes, now and even on a full disk. */
+  remove<T>(work: (session: Session) => T): Promise<T>;
+  /** Resolves if a commit would succeed. */
+  probe(): Promise<void>;
   /** Makes the next use or commit look for the file first. */
   checkSoon(): void;
   /** Clears deleted rows from the write-ahead log, now or as soon as outside readers allow. */
@@ -41,6 +49,7 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
   let session = first;
   let state: "open" | "vanished" | "closed" = "open";
   let nextCheck = 0;
+  let provenUntil = 0;
   let scrubTimer: ReturnType<typeof setTimeout> | undefined;
 
   function current(): Session {
@@ -59,11 +68,35 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
   }
 
   const commit = groupCommits<Session>((work) => {
-    const { frames, committed } = current();
-    committed();
-    frames.trimJournal();
-    return frames.transaction(() => work(session));
+    try {
+      const { db, frames, spends, beforeCommit } = current();
+      beforeCommit();
+      frames.trimJournal();
+      return frames.transaction(() => {
+        if (spends.size > 0) spends.clear();
+        const result = work(session);
+        if (spends.size > 0) addToLedger(db, spends.values());
+        return result;
+      });
+    } catch (error) {
+      provenUntil = 0;
+      throw error;
+    }
   });
+
+  const use: Database["use"] = (work) =>
+    whenUnlocked(() => work(current())).catch((error) => Promise.reject(toStoreError(error)));
+
+  async function probe(): Promise<void> {
+    nextCheck = 0;
+    if (performance.now() < provenUntil) return use(() => {});
+    await commit(({ db }) => {
+      stampVersion(db);
+      return () => {
+        provenUntil = performance.now() + PROBE_MS;
+      };
+    });
+  }
 
   function scrub(): void {
     clearTimeout(scrubTimer);
@@ -77,7 +110,12 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
 
   return {
     secret,
-    use: (work) => whenUnlocked(() => work(current())).catch((error) => Promise.reject(toStoreError(error))),
+    use,
+    remove(work) {
+      nextCheck = 0;
+      return use((session) => session.forDeleting(() => work(session)));
+    },
+    probe,
     commit,
     checkSoon() {
       nextCheck = 0;

@@ -1,41 +1,108 @@
-import { hasEnded } from "../../schema/terms.ts";
-import { unescapeText } from "../rows.ts";
-import type { Deletion } from "../store.ts";
+import { hasEnded, type RunStatus } from "../../schema/terms.ts";
+import { SLICE, SLICE_ROWS } from "../pages.ts";
+import { escapeText, unescapeText } from "../rows.ts";
+import type { Erasure, RunRecord } from "../store.ts";
+import { releaseBlobs } from "./blobs.ts";
+import { recordAt, removePauseRows } from "./runs.ts";
 import type { Session } from "./session.ts";
-import { findThread, type LatestRun, oldestThreads, removeRunsAndItems, withSubThreads } from "./threads.ts";
+import { type LatestRun, threadsOf, withSubThreads } from "./threads.ts";
 
-export function deleteThread(session: Session, tenant: string, threadId: string): Deletion {
-  const thread = findThread(session.db, tenant, threadId);
-  if (!thread) return { outcome: "missing" };
-  const family = withSubThreads(session.db, thread);
-  const busy = family.find(({ status }) => !hasEnded(status));
+type Named = Pick<LatestRun, "tenant" | "thread">;
+
+/** Deletes one slice of a thread and of its sub-agents' threads. */
+export function deleteSlice(session: Session, thread: LatestRun): Erasure {
+  return deleteFamilies(session, [thread]);
+}
+
+/** Deletes one slice of a user's threads. It gives `deleted` only if it found none. */
+export function eraseSlice(session: Session, tenant: string, user: string): Erasure {
+  const busy = session.db.value<string>(
+    "SELECT id FROM runs INDEXED BY runs_by_owner WHERE status IN ('running', 'paused') AND tenant = ? AND owner = ?",
+    escapeText(tenant),
+    escapeText(user),
+  );
+  if (busy !== null) return { outcome: "busy", runId: unescapeText(busy) };
+  const threads = threadsOf(session.db, tenant, user, SLICE);
+  if (threads.length === 0) return { outcome: "deleted" };
+  const erasure = deleteFamilies(session, threads);
+  return erasure.outcome === "busy" ? erasure : { outcome: "more" };
+}
+
+function deleteFamilies(session: Session, roots: LatestRun[]): Erasure {
+  const threads = roots.flatMap((root) => withSubThreads(session.db, root).reverse());
+  const busy = threads.find(({ status }) => !hasEnded(status));
   if (busy) return { outcome: "busy", runId: unescapeText(busy.id) };
-  erase(session, family);
-  return { outcome: "deleted" };
+  return { outcome: erase(session, threads) === threads.length ? "deleted" : "more" };
 }
 
-/** Where pruning starts, or null if even the oldest thread is too young. */
-export function firstToPrune(session: Session, time: number): number | null {
-  const [oldest] = oldestThreads(session.db, session.pruneFrom, 1);
-  session.pruneFrom = oldest?.seq ?? session.pruneFrom;
-  return oldest && oldest.createdAt < time ? oldest.seq : null;
+interface OldRun extends Named {
+  seq: number;
+  latest: number;
+  status: RunStatus;
+  createdAt: number;
+  endedAt: number | null;
 }
 
-/** Gives the latest runs of the threads that it deleted, and where the next slice starts if there is one. */
-export function pruneSlice(session: Session, time: number, from: number): { runIds: string[]; next: number | null } {
-  const old = oldestThreads(session.db, from).filter(({ createdAt }) => createdAt < time);
-  const stale = old.filter(({ status, endedAt }) => status !== "running" && (endedAt ?? 0) < time);
-  if (stale.length > 0) erase(session, stale);
-  const last = old.at(-1);
-  return { runIds: stale.map(({ id }) => unescapeText(id)), next: last ? last.seq + 1 : null };
+/** Goes on with a pass over the runs that were created before `time`, oldest first. */
+export function pruneSlice(session: Session, time: number): { more: boolean; paused: RunRecord[]; deleted: boolean } {
+  const { db, pruning } = session;
+  const stale: OldRun[] = [];
+  const paused: RunRecord[] = [];
+  let next = pruning.next ?? pruning.from;
+  let more = true;
+  for (let rows = 0; rows < SLICE_ROWS && stale.length + paused.length < SLICE; rows++) {
+    const run = db.get<OldRun>(
+      `SELECT seq, tenant, thread, latest, status, created_at AS createdAt, ended_at AS endedAt
+      FROM runs WHERE seq >= ? ORDER BY seq LIMIT 1`,
+      next,
+    );
+    more = run !== undefined && run.createdAt < time;
+    if (!run || !more) break;
+    if (next === pruning.from) pruning.from = run.latest ? run.seq : run.seq + 1;
+    next = run.seq + 1;
+    if (!run.latest) continue;
+    if (run.status === "paused") paused.push(recordAt(db, run.seq));
+    else if (run.status !== "running" && (run.endedAt ?? 0) < time) stale.push(run);
+  }
+
+  const left = stale.length > 0 ? stale[erase(session, stale)] : undefined;
+  pruning.next = left?.seq ?? (more ? next : null);
+  return { more: pruning.next !== null, paused, deleted: stale.length > 0 };
 }
 
-/** Has a transaction of its own: the journal cannot be emptied in a commit that also adds to it. */
-function erase({ db, frames }: Session, threads: LatestRun[]): void {
+/**
+ * Deletes threads in order until the slice is spent, and gives how many went whole. A thread loses its oldest runs
+ * first, so what is left is still a thread. This has a transaction of its own: the journal cannot be emptied in a
+ * commit that also adds to it.
+ */
+function erase(session: Session, threads: Named[]): number {
+  const { db, frames } = session;
+  // Each page that is freed is overwritten, so it counts as a row does.
+  const cost = () =>
+    (db.value<number>("SELECT total_changes()") ?? 0) + (db.value<number>("PRAGMA freelist_count") ?? 0);
+  const removed: number[] = [];
+  let whole = 0;
   const afterCommit = db.transaction(() => {
-    const runs = threads.flatMap((thread) => removeRunsAndItems(db, thread));
-    runs.forEach(frames.remove);
-    return runs.some(frames.mentions) ? frames.emptyJournal() : null;
+    const limit = cost() + SLICE_ROWS;
+    for (let thread = threads[0]; thread && cost() < limit; thread = threads[whole]) {
+      const sql = "SELECT seq, latest FROM runs WHERE tenant = ? AND thread = ? ORDER BY seq LIMIT 1";
+      const run = db.get<{ seq: number; latest: number }>(sql, thread.tenant, thread.thread);
+      if (!run || run.latest) whole++;
+      if (!run) continue;
+      removeRun(session, run.seq);
+      removed.push(run.seq);
+    }
+    return removed.some(frames.mentions) ? frames.emptyJournal() : null;
   });
   afterCommit?.();
+  return whole;
+}
+
+function removeRun({ db, frames }: Session, seq: number): void {
+  db.run("DELETE FROM runs WHERE seq = ?", seq);
+  db.run("DELETE FROM items WHERE run = ?", seq);
+  db.run("DELETE FROM summaries WHERE run = ?", seq);
+  removePauseRows(db, seq);
+  releaseBlobs(db, seq);
+  frames.remove(seq);
 }

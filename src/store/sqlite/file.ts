@@ -1,10 +1,11 @@
 import { existsSync, mkdirSync, readFileSync, realpathSync, renameSync, statSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
-import process from "node:process";
 import { ConfigError } from "../../schema/errors.ts";
-import { randomSecret } from "../secret.ts";
+import { randomSecret, secretFromEnvironment } from "../secret.ts";
 import { StoreError } from "../store.ts";
 import { type Connection, connect, isLocked } from "./connection.ts";
+import { freeBytes, releaseReserve } from "./reserve.ts";
+import { keepRoom, type Room } from "./room.ts";
 import { migrate, readVersion } from "./schema.ts";
 import { startWriteback } from "./writeback.ts";
 
@@ -12,14 +13,16 @@ const IN_MEMORY = ":memory:";
 const PRIVATE = 0o600;
 /** A checkpoint holds up every stream. Rarer ones cost less in all, and this many pages take 5 to 15 ms. */
 const CHECKPOINT_PAGES = 1500;
+/** Starting takes about this much room: it empties the journal, and ends the runs that were interrupted. */
+const STARTUP_BYTES = 2 ** 20;
 
 /** A migrated database that no other server can open. */
 export interface DatabaseFile {
   db: Connection;
   /** False once the file has been deleted or replaced, which SQLite does not notice: it writes on to the old one. */
   isInPlace(): boolean;
-  /** To be called with each commit. */
-  committed(): void;
+  beforeCommit(): void;
+  forDeleting: Room["forDeleting"];
   close(): void;
 }
 
@@ -41,20 +44,23 @@ export function openFile(path: string, sync: "normal" | "full"): DatabaseFile {
   if (path === IN_MEMORY) {
     const db = connect(path);
     migrate(db, path);
-    return { db, isInPlace: () => true, committed() {}, close: db.close };
+    return { db, isInPlace: () => true, beforeCommit() {}, forDeleting: (work) => work(), close: db.close };
   }
 
   inspect(path);
   const lock = takeLock(path);
   let db: Connection | undefined;
   try {
+    const released = freeBytes(path) < STARTUP_BYTES ? releaseReserve(path) : 0;
     db = connect(path);
     db.exec(`PRAGMA journal_mode = WAL; PRAGMA synchronous = ${sync}; PRAGMA secure_delete = ON`);
     db.exec(`PRAGMA wal_autocheckpoint = ${CHECKPOINT_PAGES}`);
+    // On macOS a plain fsync leaves the data in the drive's cache.
+    if (sync === "full") db.exec("PRAGMA fullfsync = ON");
     migrate(db, path);
     // So that the main file says what it is, even without its write-ahead log.
     db.exec("PRAGMA wal_checkpoint(PASSIVE)");
-    return watchFile(db, path, lock);
+    return watchFile(db, path, lock, released);
   } catch (error) {
     db?.close();
     lock.close();
@@ -102,14 +108,21 @@ function takeLock(path: string): Connection {
   }
 }
 
-function watchFile(db: Connection, path: string, lock: Connection): DatabaseFile {
+function watchFile(db: Connection, path: string, lock: Connection, released: number): DatabaseFile {
   const inodes = [path, `${path}-wal`].map((name) => ({ name, inode: statSync(name).ino }));
   const writeback = startWriteback(`${path}-wal`);
+  const room = keepRoom(db, path, released, () => emptyLog(db));
   return {
     db,
-    committed: writeback.soon,
+    beforeCommit() {
+      room.review();
+      if (room.isTight()) emptyLog(db);
+      writeback.soon();
+    },
+    forDeleting: room.forDeleting,
     isInPlace: () => inodes.every(({ name, inode }) => statSync(name, { throwIfNoEntry: false })?.ino === inode),
     close() {
+      room.close();
       writeback.close();
       try {
         // SQLite leaves the log of a file that has moved, and would later apply it to whatever took the file's place.
@@ -124,7 +137,8 @@ function watchFile(db: Connection, path: string, lock: Connection): DatabaseFile
 }
 
 export function loadSecret(path: string): string {
-  if (process.env.HOOKLINE_SECRET) return process.env.HOOKLINE_SECRET;
+  const given = secretFromEnvironment();
+  if (given) return given;
   if (path === IN_MEMORY) return randomSecret();
 
   const keyPath = `${path}.key`;

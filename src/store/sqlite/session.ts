@@ -1,22 +1,30 @@
+import { owns, type Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
-import { escapeText, readRecord, unescapeText } from "../rows.ts";
-import type { Change, Creation, RunRecord } from "../store.ts";
+import { addSpend } from "../ledger.ts";
+import { escapeOrNull, readRecord, unescapeOrNull, unescapeText } from "../rows.ts";
+import type { Change, CreateOptions, Creation, RunRecord, Spend } from "../store.ts";
+import { saveBlob } from "./blobs.ts";
 import type { DatabaseFile } from "./file.ts";
 import { type AfterCommit, type FrameLog, openFrameLog } from "./frames.ts";
+import { history, insertItem, rewind, saveSummary } from "./history.ts";
 import { findByKey, findRun, insertRun, runningRuns, updateRun } from "./runs.ts";
-import { findThread, history } from "./threads.ts";
+import { findThread, offerTitle, type ThreadColumns } from "./threads.ts";
 
 /** An open file, and what is known about it in memory. That stays true because no other server can write to it. */
 export interface Session extends DatabaseFile {
   frames: FrameLog;
   /** The running runs that this server writes, by id. */
-  writing: Map<string, { seq: number; epoch: number }>;
+  writing: Map<string, { seq: number; epoch: number; owner: string | null }>;
   /** The running runs that nobody writes. */
   orphans: { seq: number; record: RunRecord }[];
   /** Counted here because SQLite would give a deleted run's number to the next. */
   lastSeq: number;
-  /** No thread's latest run is older than this `seq`. */
-  pruneFrom: number;
+  /** What the commit that is being made adds to the ledger. */
+  spends: Map<string, Spend>;
+  /** No thread's latest run is older than the `seq` `from`. A pass that has begun goes on at `next`. */
+  pruning: { from: number; next: number | null };
+  /** The `seq` of the latest run of each thread that a request is deleting. */
+  deleting: Set<number>;
 }
 
 /** With `previous`, the session of a file that vanished, this server goes on writing the runs that are still there. */
@@ -24,7 +32,16 @@ export function startSession(file: DatabaseFile, previous?: Session): Session {
   try {
     const lastSeq = file.db.value<number>("SELECT max(seq) FROM runs") ?? 0;
     const frames = openFrameLog(file.db);
-    const session: Session = { ...file, frames, writing: new Map(), orphans: [], lastSeq, pruneFrom: 0 };
+    const session: Session = {
+      ...file,
+      frames,
+      writing: new Map(),
+      orphans: [],
+      lastSeq,
+      spends: new Map(),
+      pruning: { from: 0, next: null },
+      deleting: new Set(),
+    };
     for (const row of runningRuns(file.db)) {
       const record = readRecord(row);
       if (previous?.writing.get(record.run.id)?.epoch === record.epoch) own(session, row.seq, record);
@@ -37,32 +54,47 @@ export function startSession(file: DatabaseFile, previous?: Session): Session {
   }
 }
 
-function own({ writing }: Session, seq: number, { run, epoch }: RunRecord): void {
-  if (run.status === "running") writing.set(run.id, { seq, epoch });
+function own({ writing }: Session, seq: number, { run, epoch, owner }: RunRecord): void {
+  if (run.status === "running") writing.set(run.id, { seq, epoch, owner });
 }
 
+/** Gives null, having done nothing, while the thread is being deleted. */
 export function create(
   session: Session,
-  record: RunRecord,
-  parentThreadId: string | null,
-  newThread: boolean,
-): AfterCommit<Creation> {
+  scope: Scope,
+  given: RunRecord,
+  options: CreateOptions,
+): AfterCommit<Creation | null> {
   const { db } = session;
-  const first = record.idempotency && findByKey(db, record.tenant, record.idempotency.key);
+  const { tenant, idempotency, run } = given;
+  const first = idempotency && findByKey(db, tenant, idempotency.key);
+  const latest = options.newThread ? undefined : findThread(db, tenant, run.threadId);
+  const owner = latest ? unescapeOrNull(latest.owner) : given.owner;
+  if ((latest && !owns(scope, owner)) || (first && !owns(scope, first.owner))) return () => ({ outcome: "foreign" });
+  if (latest && session.deleting.has(latest.seq)) return () => null;
   if (first) return () => ({ outcome: "repeated", record: first });
-
-  const latest = newThread ? undefined : findThread(db, record.tenant, record.run.threadId);
   if (latest && !hasEnded(latest.status)) return () => ({ outcome: "busy", runId: unescapeText(latest.id) });
-  if (latest) db.run("UPDATE runs SET latest = 0 WHERE seq = ?", latest.seq);
+
+  const thread =
+    options.replace === undefined
+      ? (latest ?? newThread(owner, options))
+      : latest && rewind(db, latest, options.replace, run.id);
+  if (!thread) return () => ({ outcome: "irreplaceable" });
+  if (latest) db.run("UPDATE runs SET latest = 0, title = NULL, title_run = NULL WHERE seq = ?", latest.seq);
 
   const seq = ++session.lastSeq;
-  const earlier = latest ? history(db, latest) : [];
-  insertRun(db, seq, record, latest ? latest.parentThread : parentThreadId && escapeText(parentThreadId));
+  const record = owner === given.owner ? given : { ...given, owner };
+  const earlier = latest ? history(db, latest, options.summarised ?? false) : { summary: null, items: [], carry: {} };
+  insertRun(db, seq, record, thread);
   return () => {
     own(session, seq, record);
     session.frames.begin(seq);
-    return { outcome: "created", history: earlier };
+    return { outcome: "created", owner, history: earlier };
   };
+}
+
+function newThread(owner: string | null, { parentThreadId }: CreateOptions): ThreadColumns {
+  return { parentThread: escapeOrNull(parentThreadId), owner: escapeOrNull(owner), title: null, titleRun: null };
 }
 
 /** Null if it is refused. */
@@ -71,13 +103,15 @@ export function write(session: Session, runId: string, epoch: number, change: Ch
   const run = writing.get(runId);
   if (run?.epoch !== epoch) return null;
 
-  const { items = [], record } = change;
+  const { items, blobs, summary, title, spends, record } = change;
   const isLast = record !== undefined && record.run.status !== "running";
   const appended = frames.append(run.seq, change.frames, isLast);
-  for (const { item, hidden } of items) {
-    db.run("INSERT INTO items (run, hidden, item) VALUES (?, ?, ?)", run.seq, Number(hidden), JSON.stringify(item));
-  }
-  if (record) updateRun(db, run.seq, { ...record, epoch });
+  if (items) for (const item of items) insertItem(db, run.seq, item);
+  if (blobs) for (const blob of blobs) saveBlob(db, run.seq, blob);
+  if (summary) saveSummary(db, run.seq, summary);
+  if (title !== undefined) offerTitle(db, run.seq, title);
+  if (spends) for (const spend of spends) addSpend(session.spends, spend);
+  if (record) updateRun(db, run.seq, { ...record, epoch, owner: run.owner });
   if (!isLast) return appended;
   return () => {
     appended();
@@ -91,8 +125,9 @@ export function claim(session: Session, record: RunRecord): AfterCommit | null {
   if (!row) return null;
   const stored = readRecord(row);
   if (stored.run.status !== "paused" || stored.epoch !== record.epoch - 1) return null;
-  updateRun(session.db, row.seq, record);
-  return () => own(session, row.seq, record);
+  const claimed = { ...record, owner: stored.owner };
+  updateRun(session.db, row.seq, claimed);
+  return () => own(session, row.seq, claimed);
 }
 
 export function adopt(session: Session): AfterCommit<RunRecord[]> {

@@ -1,15 +1,21 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import * as z from "zod";
+import { mayReadRun, owns } from "../../schema/scope.ts";
 import { parseOptions } from "../../util/mistakes.ts";
+import { dayOf, erasedName } from "../ledger.ts";
 import { readRecord } from "../rows.ts";
 import { type Store, StoreError } from "../store.ts";
 import { createWatchers } from "../watchers.ts";
+import { readBlob } from "./blobs.ts";
 import { type Database, openDatabase } from "./database.ts";
-import { deleteThread, firstToPrune, pruneSlice } from "./erase.ts";
+import { deleteSlice, eraseSlice, pruneSlice } from "./erase.ts";
 import type { AfterCommit } from "./frames.ts";
-import { expiredRuns, findByKey, findRun, findSeq, listRuns } from "./runs.ts";
+import { itemsOfRun, listItems } from "./history.ts";
+import { eraseFromLedger, forgetErased, hasErased, spentByTenant, spentByUser, usage } from "./ledger.ts";
+import { listRuns } from "./run-lists.ts";
+import { expiredRuns, findByKey, findRun, findSeq } from "./runs.ts";
 import { adopt, claim, create, type Session, write } from "./session.ts";
-import { findThread, itemsOfRun, listItems, listThreads } from "./threads.ts";
+import { describeThread, listThreads, ownThread, rename } from "./threads.ts";
 
 export interface SqliteStoreOptions {
   /** `"full"` waits for the disk at every commit, so that a power cut loses nothing. The default is `"normal"`. */
@@ -29,6 +35,8 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
   const notOpen = () => Promise.reject(new StoreError("the store is not open"));
   const use: Database["use"] = (work) => database?.use(work) ?? notOpen();
   const commit: Database["commit"] = (work) => database?.commit(work) ?? notOpen();
+  const remove: Database["remove"] = (work) => database?.remove(work) ?? notOpen();
+  const secret = async () => database?.secret ?? notOpen();
 
   /** Commits a change that may be refused, and tells the run's watchers if it was not. */
   const change = (runId: string, work: (session: Session) => AfterCommit | null) =>
@@ -52,11 +60,15 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
       onCancel = listener;
     },
     close: async () => database?.close(),
-    secret: async () => database?.secret ?? notOpen(),
+    secret,
+    probe: () => database?.probe() ?? notOpen(),
 
-    create(record, parentThreadId, newThread = false) {
+    async create(scope, record, options = {}) {
       database?.checkSoon();
-      return commit((session) => create(session, record, parentThreadId, newThread));
+      for (;;) {
+        const creation = await commit((session) => create(session, scope, record, options));
+        if (creation) return creation;
+      }
     },
     write(runId, epoch, changes) {
       if (changes.record) database?.checkSoon();
@@ -73,44 +85,100 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
     },
     watch: watchers.add,
 
-    run: (tenant, runId) =>
+    run: (scope, runId) =>
       use(({ db }) => {
-        const row = findRun(db, tenant, runId);
-        return row ? readRecord(row) : null;
+        const row = findRun(db, scope.tenant, runId);
+        const record = row && readRecord(row);
+        return record && mayReadRun(scope, record.owner, record.run) ? record : null;
       }),
-    runByKey: (tenant, key) => use(({ db }) => findByKey(db, tenant, key)),
-    runs: (tenant, query) => use(({ db }) => listRuns(db, tenant, query)),
-    expired: (now) => use(({ db }) => expiredRuns(db, now)),
+    runByKey: (scope, key) =>
+      use(({ db }) => {
+        const record = findByKey(db, scope.tenant, key);
+        return record && owns(scope, record.owner) ? record : null;
+      }),
+    runs: (scope, query) => use(({ db }) => listRuns(db, scope, query)),
+    async expired(now, most) {
+      // This is asked for as time passes, whether or not there is retention. A failure is left to the next time.
+      await use(({ db }) => forgetErased(db, dayOf(now))).catch(() => {});
+      return use(({ db }) => expiredRuns(db, now, most));
+    },
     // No run has the number 0, so an unknown one has no frames and no items.
     frames: (runId, after) => use((session) => session.frames.read(seqOf(session, runId) ?? 0, after)),
     runItems: (runId) => use((session) => itemsOfRun(session.db, seqOf(session, runId) ?? 0)),
+    blob: (runId, digest) => use((session) => readBlob(session.db, seqOf(session, runId) ?? 0, digest)),
 
-    threads: (tenant, query) => use(({ db }) => listThreads(db, tenant, query)),
-    threadItems: (tenant, threadId, query) =>
+    thread: (scope, threadId) =>
       use(({ db }) => {
-        const thread = findThread(db, tenant, threadId);
+        const thread = ownThread(db, scope, threadId);
+        return thread ? describeThread(db, thread) : null;
+      }),
+    threads: (scope, query) => use(({ db }) => listThreads(db, scope, query)),
+    threadItems: (scope, threadId, query) =>
+      use(({ db }) => {
+        const thread = ownThread(db, scope, threadId);
         return thread ? listItems(db, thread, query) : null;
       }),
+    renameThread: (scope, threadId, title) =>
+      commit(({ db }) => {
+        const thread = ownThread(db, scope, threadId);
+        const renamed = thread ? rename(db, thread, title) : null;
+        return () => renamed;
+      }),
 
-    async deleteThread(tenant, threadId) {
-      database?.checkSoon();
-      const deletion = await use((session) => deleteThread(session, tenant, threadId));
-      if (deletion.outcome === "deleted") database?.scrub();
-      return deletion;
+    async deleteThread(scope, threadId) {
+      let held: { session: Session; seq: number } | undefined;
+      try {
+        for (;;) {
+          const deletion = await remove((session) => {
+            const thread = ownThread(session.db, scope, threadId);
+            if (held && thread?.seq !== held.seq) return { outcome: "deleted" } as const;
+            if (!thread) return { outcome: "missing" } as const;
+            held = { session, seq: thread.seq };
+            session.deleting.add(thread.seq);
+            return deleteSlice(session, thread);
+          });
+          if (deletion.outcome === "missing" || deletion.outcome === "busy") return deletion;
+          database?.scrub();
+          if (deletion.outcome === "deleted") return deletion;
+          await nextTurn();
+        }
+      } finally {
+        held?.session.deleting.delete(held.seq);
+      }
+    },
+
+    async eraseUser(tenant, user) {
+      const today = dayOf(Date.now());
+      const name = await erasedName(await secret(), tenant, user, today);
+      const erasure = await remove((session) => {
+        const { db } = session;
+        const erasure = eraseSlice(session, tenant, user);
+        if (erasure.outcome === "deleted") db.transaction(() => eraseFromLedger(db, tenant, user, today, name));
+        return erasure;
+      });
+      if (erasure.outcome !== "busy") database?.scrub();
+      if (erasure.outcome === "more") await nextTurn();
+      return erasure;
     },
 
     async prune(time) {
-      let deleted = 0;
-      let next = await use((session) => firstToPrune(session, time));
-      while (next !== null) {
-        const from = next;
-        const slice = await use((session) => pruneSlice(session, time, from));
-        slice.runIds.forEach(watchers.notify);
-        deleted += slice.runIds.length;
-        next = slice.next;
-        await nextTurn();
-      }
-      if (deleted > 0) database?.scrub();
+      const { more, paused, deleted } = await remove((session) => pruneSlice(session, time));
+      if (deleted) database?.scrub();
+      if (more) await nextTurn();
+      return { more, paused };
+    },
+
+    usage: (scope, query) => use(({ db }) => usage(db, scope, query)),
+    async spent(tenant, user, day) {
+      const read = ({ db }: Session, name?: string) => ({
+        tenant: spentByTenant(db, tenant, day),
+        user: user === undefined ? 0 : spentByUser(db, tenant, user, day, name),
+      });
+      if (user === undefined) return use(read);
+      const plain = await use((session) => (hasErased(session.db, day) ? null : read(session)));
+      if (plain) return plain;
+      const name = await erasedName(await secret(), tenant, user, day);
+      return use((session) => read(session, name));
     },
   };
 }

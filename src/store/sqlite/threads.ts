@@ -1,97 +1,87 @@
-import type { PageQuery } from "../../schema/requests.ts";
-import type { Item, Page, Thread } from "../../schema/runs.ts";
+import type { ThreadQuery } from "../../schema/requests.ts";
+import type { Page, Thread } from "../../schema/runs.ts";
+import { owns, type Scope } from "../../schema/scope.ts";
 import type { RunStatus } from "../../schema/terms.ts";
-import { above, below, SLICE, toPage } from "../pages.ts";
-import { escapeText, readItem, readThread, type ThreadRow } from "../rows.ts";
+import { userToRead } from "../ledger.ts";
+import { below, toPage } from "../pages.ts";
+import { escapeOrNull, escapeText, readThread, type ThreadRow, unescapeOrNull } from "../rows.ts";
 import type { Connection } from "./connection.ts";
 
-/** A thread has no row of its own: its latest run stands for it. The text here is escaped. */
-export interface LatestRun {
+/** What each run of a thread takes over from the one before. The text here is escaped. */
+export interface ThreadColumns {
+  parentThread: string | null;
+  owner: string | null;
+  title: string | null;
+  /** The `seq` of the run that gave the title, or null if it was set for good. */
+  titleRun: number | null;
+}
+
+/** A thread has no row of its own: its latest run stands for it. */
+export interface LatestRun extends ThreadColumns {
   seq: number;
   id: string;
   tenant: string;
   thread: string;
-  parentThread: string | null;
   status: RunStatus;
-  createdAt: number;
-  endedAt: number | null;
 }
 
-const SELECT_LATEST = `SELECT seq, id, tenant, thread, parent_thread AS parentThread, status,
-  created_at AS createdAt, ended_at AS endedAt FROM runs`;
+const SELECT_LATEST = `SELECT seq, id, tenant, thread, parent_thread AS parentThread, status, owner, title,
+  title_run AS titleRun FROM runs`;
 
-const SELECT_ITEMS = `SELECT items.seq, item FROM runs CROSS JOIN items ON items.run = runs.seq
-  WHERE tenant = ?1 AND thread = ?2`;
+const SELECT_THREAD = `SELECT seq, thread, title, owner, created_at AS updated,
+  (SELECT created_at FROM runs WHERE tenant = last.tenant AND thread = last.thread ORDER BY seq LIMIT 1) AS created
+  FROM runs AS last`;
 
 export function findThread(db: Connection, tenant: string, threadId: string): LatestRun | undefined {
-  return db.get(
-    `${SELECT_LATEST} WHERE tenant = ? AND thread = ? ORDER BY seq DESC LIMIT 1`,
-    escapeText(tenant),
-    escapeText(threadId),
-  );
+  const sql = `${SELECT_LATEST} WHERE tenant = ? AND thread = ? ORDER BY seq DESC LIMIT 1`;
+  return db.get(sql, escapeText(tenant), escapeText(threadId));
 }
 
+export function ownThread(db: Connection, scope: Scope, threadId: string): LatestRun | undefined {
+  const thread = findThread(db, scope.tenant, threadId);
+  return thread && owns(scope, unescapeOrNull(thread.owner)) ? thread : undefined;
+}
+
+/** Some of the threads that a user owns. */
+export function threadsOf(db: Connection, tenant: string, owner: string, limit: number): LatestRun[] {
+  const sql = `${SELECT_LATEST} INDEXED BY latest_by_owner WHERE latest AND tenant = ? AND owner = ? LIMIT ?`;
+  return db.all(sql, escapeText(tenant), escapeText(owner), limit);
+}
+
+/** A parent comes before its sub-agents' threads. */
 export function withSubThreads(db: Connection, root: LatestRun): LatestRun[] {
   const family = new Map([[root.seq, root]]);
   for (const { tenant, thread } of family.values()) {
-    const children = db.all<LatestRun>(
-      `${SELECT_LATEST} WHERE latest AND tenant = ? AND parent_thread = ?`,
-      tenant,
-      thread,
-    );
-    for (const child of children) family.set(child.seq, child);
+    const sql = `${SELECT_LATEST} INDEXED BY latest_runs WHERE latest AND tenant = ? AND parent_thread = ?`;
+    for (const child of db.all<LatestRun>(sql, tenant, thread)) family.set(child.seq, child);
   }
   return [...family.values()];
 }
 
-/** A slice of the threads of all tenants, by the age of their latest run. */
-export function oldestThreads(db: Connection, fromSeq: number, limit = SLICE): LatestRun[] {
-  return db.all(`${SELECT_LATEST} NOT INDEXED WHERE seq >= ? AND latest ORDER BY seq LIMIT ?`, fromSeq, limit);
+export function describeThread(db: Connection, { seq }: LatestRun): Thread {
+  return readThread(db.get(`${SELECT_THREAD} WHERE seq = ?`, seq) as ThreadRow);
 }
 
-/** Gives the `seq` of each run that was removed. */
-export function removeRunsAndItems(db: Connection, { tenant, thread }: LatestRun): number[] {
-  const runs = db.all<{ seq: number }>(
-    "DELETE FROM runs WHERE tenant = ? AND thread = ? RETURNING seq",
-    tenant,
-    thread,
-  );
-  for (const { seq } of runs) db.run("DELETE FROM items WHERE run = ?", seq);
-  return runs.map(({ seq }) => seq);
-}
-
-export function listThreads(db: Connection, tenant: string, query: PageQuery): Page<Thread> {
+export function listThreads(db: Connection, scope: Scope, query: ThreadQuery): Page<Thread> {
+  const owner = userToRead(scope, query);
+  if (owner === null) return { data: [], nextCursor: null };
+  const source = owner === undefined ? "latest_runs WHERE ?1 IS NULL" : "latest_by_owner WHERE owner = ?1";
   const rows = db.all<ThreadRow>(
-    `SELECT seq, thread, created_at AS updated,
-      (SELECT created_at FROM runs WHERE tenant = last.tenant AND thread = last.thread ORDER BY seq LIMIT 1) AS created
-    FROM runs AS last WHERE latest AND tenant = ? AND parent_thread IS NULL AND seq < ? ORDER BY seq DESC LIMIT ?`,
-    escapeText(tenant),
+    `${SELECT_THREAD} INDEXED BY ${source} AND latest AND tenant = ?2 AND parent_thread IS NULL AND seq < ?3
+    ORDER BY seq DESC LIMIT ?4`,
+    escapeOrNull(owner),
+    escapeText(scope.tenant),
     below(query),
     query.limit + 1,
   );
   return toPage(rows, query, readThread);
 }
 
-export function history(db: Connection, { tenant, thread }: LatestRun): Item[] {
-  return db.all<{ item: string }>(`${SELECT_ITEMS} ORDER BY runs.seq, items.seq`, tenant, thread).map(readItem);
+export function offerTitle(db: Connection, run: number, title: string): void {
+  db.run("UPDATE runs SET title = ?, title_run = seq WHERE seq = ? AND title IS NULL", escapeText(title), run);
 }
 
-export function listItems(db: Connection, { tenant, thread }: LatestRun, query: PageQuery): Page<Item> {
-  const rows = db.all<{ seq: number; item: string }>(
-    `${SELECT_ITEMS} AND NOT hidden AND items.seq > ?3
-      AND runs.seq >= ifnull((SELECT run FROM items JOIN runs ON runs.seq = run
-        WHERE items.seq = ?3 AND tenant = ?1 AND thread = ?2), 0)
-    ORDER BY runs.seq, items.seq LIMIT ?4`,
-    tenant,
-    thread,
-    above(query),
-    query.limit + 1,
-  );
-  return toPage(rows, query, readItem);
-}
-
-export function itemsOfRun(db: Connection, run: number): Item[] {
-  return db
-    .all<{ item: string }>("SELECT item FROM items WHERE run = ? AND NOT hidden ORDER BY seq", run)
-    .map(readItem);
+export function rename(db: Connection, thread: LatestRun, title: string): Thread {
+  db.run("UPDATE runs SET title = ?, title_run = NULL WHERE seq = ?", escapeText(title), thread.seq);
+  return describeThread(db, thread);
 }
