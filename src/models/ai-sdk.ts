@@ -1,5 +1,5 @@
 import { ConfigError } from "../schema/errors.ts";
-import { partDecoder, sdkError } from "./ai-sdk-decoder.ts";
+import { partDecoder, sdkError } from "./ai-sdk/decoder.ts";
 import { asFields } from "./decoder.ts";
 import { publishable, unfinished } from "./failures.ts";
 import {
@@ -11,7 +11,7 @@ import {
   type ToolMessage,
   type Turn,
   userTurn,
-} from "./history.ts";
+} from "./fit/parts.ts";
 import type { Model, ModelEvent, ModelRequest } from "./model.ts";
 import { waitToRetry } from "./retry.ts";
 

@@ -1,8 +1,8 @@
 import { parseOptions } from "../util/mistakes.ts";
-import { messagesDecoder } from "./anthropic-decoder.ts";
+import { messagesDecoder } from "./messages/decoder.ts";
 import { asCount, asFields } from "./decoder.ts";
 import { EndpointOptions, requestBody, resolveEndpoint } from "./endpoint.ts";
-import { alternate, assistantParts, objectInput, type PartWriter, resultText, type Turn, userTurn } from "./history.ts";
+import { alternate, assistantParts, objectInput, type PartWriter, resultText, type Turn, userTurn } from "./fit/parts.ts";
 import type { Model, ModelMessage } from "./model.ts";
 import { streamCall } from "./stream.ts";
 

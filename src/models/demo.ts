@@ -3,7 +3,7 @@ import { isRecord, jsonText } from "../schema/json.ts";
 import { parseOptions } from "../util/mistakes.ts";
 import { sleep } from "../util/sleep.ts";
 import { finishEvent } from "./decoder.ts";
-import type { ToolMessage } from "./history.ts";
+import type { ToolMessage } from "./fit/parts.ts";
 import type { Model, ModelEvent, ModelRequest, ToolSpec } from "./model.ts";
 
 export interface DemoModelOptions {

@@ -1,9 +1,9 @@
 import { parseOptions } from "../util/mistakes.ts";
 import { asFields } from "./decoder.ts";
 import { EndpointOptions, requestBody, resolveEndpoint } from "./endpoint.ts";
-import { objectInput, resultText } from "./history.ts";
+import { objectInput, resultText } from "./fit/parts.ts";
 import type { Model, ModelMessage } from "./model.ts";
-import { type ChatState, chatDecoder } from "./openai-decoder.ts";
+import { type ChatState, chatDecoder } from "./chat/decoder.ts";
 import { streamCall } from "./stream.ts";
 
 export type OpenAICompatibleOptions = EndpointOptions;

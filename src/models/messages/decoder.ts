@@ -1,7 +1,7 @@
-import type { FinishReason } from "../schema/events.ts";
-import { asCount, asFields, asText, type Decoder, type Emit, type Fields, finishEvent, parseFrame } from "./decoder.ts";
-import type { Slot } from "./history.ts";
-import { ModelError } from "./model.ts";
+import type { FinishReason } from "../../schema/events.ts";
+import { asCount, asFields, asText, type Decoder, type Emit, type Fields, finishEvent, parseFrame } from "../decoder.ts";
+import type { Slot } from "../fit/parts.ts";
+import { ModelError } from "../model.ts";
 
 const STOP_REASONS = new Map<unknown, FinishReason>([
   ["end_turn", "stop"],

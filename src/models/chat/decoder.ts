@@ -1,8 +1,8 @@
-import type { FinishReason } from "../schema/events.ts";
-import { asCount, asFields, asText, type Decoder, type Emit, type Fields, finishEvent, parseFrame } from "./decoder.ts";
+import type { FinishReason } from "../../schema/events.ts";
+import { asCount, asFields, asText, type Decoder, type Emit, type Fields, finishEvent, parseFrame } from "../decoder.ts";
 import { Envelope } from "./envelope.ts";
-import { reportedError } from "./failures.ts";
-import { type CallReader, callReader } from "./openai-calls.ts";
+import { reportedError } from "../failures.ts";
+import { type CallReader, callReader } from "./calls.ts";
 
 /** What a turn that called tools must carry when it is sent back. */
 export interface ChatState {

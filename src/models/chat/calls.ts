@@ -1,4 +1,4 @@
-import { asFields, asText, type Emit, type Fields } from "./decoder.ts";
+import { asFields, asText, type Emit, type Fields } from "../decoder.ts";
 
 interface Call {
   name: string;

@@ -1,10 +1,10 @@
-import type { FinishReason } from "../schema/events.ts";
-import { isRecord, toJson } from "../schema/json.ts";
-import { asCount, asFields, asText, type Emit, type Fields, finishEvent } from "./decoder.ts";
-import { describe, reportedError, unfinished } from "./failures.ts";
-import type { Slot } from "./history.ts";
-import { ModelError } from "./model.ts";
-import { statusError, TransientError } from "./retry.ts";
+import type { FinishReason } from "../../schema/events.ts";
+import { isRecord, toJson } from "../../schema/json.ts";
+import { asCount, asFields, asText, type Emit, type Fields, finishEvent } from "../decoder.ts";
+import { describe, reportedError, unfinished } from "../failures.ts";
+import type { Slot } from "../fit/parts.ts";
+import { ModelError } from "../model.ts";
+import { statusError, TransientError } from "../retry.ts";
 
 const FINISH_REASONS = new Map<unknown, FinishReason>([
   ["stop", "stop"],

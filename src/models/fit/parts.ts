@@ -1,6 +1,6 @@
-import { isRecord, type Json, type JsonObject, jsonText } from "../schema/json.ts";
-import type { Message, MessageToolCall } from "../schema/messages.ts";
-import type { ModelMessage } from "./model.ts";
+import { isRecord, type Json, type JsonObject, jsonText } from "../../schema/json.ts";
+import type { Message, MessageToolCall } from "../../schema/messages.ts";
+import type { ModelMessage } from "../model.ts";
 
 export type ToolMessage = Extract<Message, { role: "tool" }>;
 export type TextMessage = Exclude<ModelMessage, { role: "tool" }>;
