@@ -1,5 +1,6 @@
 export { HookError } from "./hooks/errors.ts";
 export { HookSet } from "./hooks/hook-set.ts";
+export { type MaskOptions, mask } from "./hooks/mask/mask.ts";
 export { type ModerateOptions, type ModerateVerdict, moderate } from "./hooks/moderate.ts";
 export { type HttpHookOptions, httpHook } from "./hooks/program/http-hook.ts";
 export { type RedactOptions, redact } from "./hooks/redact/redact.ts";
@@ -28,8 +29,10 @@ export {
 export { type AiSdkModel, fromAiSdk } from "./models/ai-sdk.ts";
 export { type AnthropicOptions, anthropic } from "./models/anthropic.ts";
 export { type DemoModelOptions, demoModel } from "./models/demo.ts";
-export type { Model, ModelEvent, ModelRequest } from "./models/model.ts";
+export { fallback } from "./models/fallback.ts";
+export { type Model, ModelError, type ModelEvent, type ModelRequest, type ToolSpec } from "./models/model.ts";
 export { type OpenAICompatibleOptions, openaiCompatible } from "./models/openai-compatible.ts";
+export { type OpenAIResponsesOptions, openaiResponses } from "./models/openai-responses.ts";
 export { type AgentToolOptions, agentTool } from "./runtime/config/agent-tool.ts";
 export { type AgentConfig, type Config, defineConfig } from "./runtime/config/config.ts";
 export type { Tenant } from "./runtime/config/identity.ts";
@@ -45,4 +48,4 @@ export type { Usage } from "./schema/usage.ts";
 export { type App, createApp } from "./server/app.ts";
 export { type MemoryStoreOptions, memoryStore } from "./store/memory.ts";
 export type { Store } from "./store/store.ts";
-export { type Tool, type ToolContext, tool } from "./tools/tool.ts";
+export { type Tool, type ToolContext, ToolFailure, tool } from "./tools/tool.ts";

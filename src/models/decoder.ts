@@ -1,5 +1,6 @@
 import type { FinishReason } from "../schema/events.ts";
 import { isRecord, type Json } from "../schema/json.ts";
+import type { Usage } from "../schema/usage.ts";
 import { reportedError } from "./failures.ts";
 import { ModelError, type ModelEvent } from "./model.ts";
 
@@ -11,8 +12,8 @@ export interface Decoder {
   frame(data: string, event: string): boolean;
   /** Whether the provider has said that the answer is whole, so that the stream may end here. */
   complete(): boolean;
-  /** Emits the `finish` event. */
-  finish(): void;
+  /** Emits the `finish` event and returns true; or returns false, if the answer goes on in another request. */
+  finish(): boolean;
 }
 
 export type Fields = Record<string, unknown>;
@@ -38,13 +39,29 @@ export function parseFrame(data: string, event: string): Fields {
   return frame;
 }
 
+/** A part that the provider did not report stays absent. */
+export function usageOf(inputTokens: number, outputTokens: number, cached: unknown, reasoning: unknown): Usage {
+  const usage: Usage = { inputTokens, outputTokens };
+  if (typeof cached === "number") usage.cachedInputTokens = Math.min(asCount(cached), inputTokens);
+  if (typeof reasoning === "number") usage.reasoningTokens = Math.min(asCount(reasoning), outputTokens);
+  return usage;
+}
+
+/** Reads the usage of either of OpenAI's protocols. A count that it lacks stays as it was `before`. */
+export function openaiUsage(counts: Fields, before: Usage): Usage {
+  const input = asCount(counts.prompt_tokens ?? counts.input_tokens, before.inputTokens);
+  const stated = asCount(counts.completion_tokens ?? counts.output_tokens, before.outputTokens);
+  const { cached_tokens } = asFields(counts.prompt_tokens_details ?? counts.input_tokens_details);
+  const { reasoning_tokens } = asFields(counts.completion_tokens_details ?? counts.output_tokens_details);
+  const cached = cached_tokens ?? counts.prompt_cache_hit_tokens ?? counts.cached_tokens ?? before.cachedInputTokens;
+  const reasoning = reasoning_tokens ?? counts.reasoning_tokens ?? before.reasoningTokens;
+  // xAI and Gemini leave reasoning out of the output's count, though it is in the total and on the bill.
+  const apart = asCount(reasoning) > stated ? asCount(reasoning) : 0;
+  return usageOf(input, Math.max(stated + apart, asCount(counts.total_tokens) - input), cached, reasoning);
+}
+
 /** Providers say `stop` after calls and `tool_calls` after none, so between those two the calls decide. */
-export function finishEvent(
-  stated: FinishReason,
-  calls: number,
-  usage: { inputTokens: number; outputTokens: number },
-  state?: unknown,
-): ModelEvent {
+export function finishEvent(stated: FinishReason, calls: number, usage: Usage, state?: unknown): ModelEvent {
   const cutShort = stated === "length" || stated === "content_filter";
   const reason = cutShort ? stated : calls > 0 ? "tool_calls" : stated === "tool_calls" ? "stop" : stated;
   return state === undefined

@@ -1,5 +1,6 @@
 import * as z from "zod";
-import { isRecord, jsonText } from "../schema/json.ts";
+import type { MessageFile } from "../schema/files.ts";
+import { isRecord, type JsonObject, jsonText } from "../schema/json.ts";
 import { parseOptions } from "../util/mistakes.ts";
 import { sleep } from "../util/sleep.ts";
 import { finishEvent } from "./decoder.ts";
@@ -27,13 +28,14 @@ interface Call {
 /**
  * A stand-in that needs no key, and always gives the same answer to the same conversation. It repeats the user's
  * message. First it calls a tool: one that the message names, as in `order {"id":"7"}`, or else one with no arguments.
+ * Asked for typed output, it gives a small value that fits the schema.
  */
 export function demoModel(options: DemoModelOptions = {}): Model {
   const { delayMs } = parseOptions(Options, options, "demoModel()");
   return {
     name: "demo",
     async *stream(request) {
-      const { text, call } = compose(request);
+      const { text, call } = await compose(request);
       const deltas = cut(text);
       const pause = delayMs ?? Math.min(READING_DELAY_MS, LONGEST_ANSWER_MS / deltas.length);
       for (const delta of deltas) {
@@ -53,16 +55,31 @@ export function demoModel(options: DemoModelOptions = {}): Model {
   };
 }
 
-function compose({ messages, tools }: ModelRequest): { text: string; call?: Call } {
+async function compose({ messages, tools, toolChoice, output }: ModelRequest): Promise<{ text: string; call?: Call }> {
   const turn = messages.findLastIndex((message) => message.role === "user");
   const user = messages[turn];
   const said = user?.role === "user" ? user.content : "";
   const results = messages.slice(turn + 1).filter((message) => message.role === "tool");
-  const call = results.length === 0 && chooseCall(said, tools);
-  if (call) return { text: `Let me try the ${call.name} tool.\n`, call };
+  const offered = tools.filter(({ name }) =>
+    typeof toolChoice === "object" ? name === toolChoice.name : toolChoice !== "none",
+  );
+  const forced = (toolChoice === "required" || typeof toolChoice === "object") && offered[0];
+  let call = forced || results.length === 0 ? chooseCall(said, offered) : undefined;
+  if (forced) call ??= { name: forced.name, input: await example(forced.parameters) };
+  if (call) return { text: output ? "" : `Let me try the ${call.name} tool.\n`, call };
+  if (output) return { text: await example(output.schema) };
+  const notes = [...(user?.files ?? []).map(mention), ...results.map(report)].join("");
   return {
-    text: `I am a demo model, so I can only repeat things. You said: ${said}\n${results.map(report).join("")}Configure a real model for real answers.`,
+    text: `I am a demo model, so I can only repeat things. You said: ${said}\n${notes}Configure a real model for real answers.`,
   };
+}
+
+async function example(schema: JsonObject): Promise<string> {
+  return JSON.stringify((await import("./demo-value.ts")).demoValue(schema));
+}
+
+function mention({ name, mediaType }: MessageFile): string {
+  return `You attached ${name || "a file"} (${mediaType}).\n`;
 }
 
 function report({ name, status, output }: ToolMessage): string {
@@ -72,8 +89,8 @@ function report({ name, status, output }: ToolMessage): string {
 function chooseCall(said: string, tools: readonly ToolSpec[]): Call | undefined {
   const start = said.indexOf("{");
   const words = (start < 0 ? said : said.slice(0, start)).split(/[^\w-]+/);
-  const mention = (tool: ToolSpec): number => words.lastIndexOf(tool.name);
-  const named = tools.filter((tool) => mention(tool) >= 0).sort((a, b) => mention(b) - mention(a));
+  const place = (tool: ToolSpec): number => words.lastIndexOf(tool.name);
+  const named = tools.filter((tool) => place(tool) >= 0).sort((a, b) => place(b) - place(a));
   const input = said.slice(start, said.lastIndexOf("}") + 1);
   if (named[0] && isJsonObject(input)) return { name: named[0].name, input };
   const tool = [...named, ...tools].find(
@@ -92,7 +109,7 @@ function isJsonObject(text: string): boolean {
 
 function cut(text: string): string[] {
   const tokens = text.match(TOKEN) ?? [];
-  const size = Math.ceil(tokens.length / MOST_DELTAS);
+  const size = Math.ceil(tokens.length / MOST_DELTAS) || 1;
   return Array.from({ length: Math.ceil(tokens.length / size) }, (_, i) =>
     tokens.slice(i * size, (i + 1) * size).join(""),
   );

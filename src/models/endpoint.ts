@@ -1,6 +1,8 @@
 import * as z from "zod";
 import { HEADER_NAME } from "../schema/http.ts";
-import { createPost, type Fetch, type Post } from "./transport/transport.ts";
+import { Limiter } from "./limiter.ts";
+import type { Fetch, Post } from "./transport/reply.ts";
+import { createPost } from "./transport/transport.ts";
 
 /** What every model that speaks HTTP takes. `undefined` and `""`, as unset variables give, mean "not set". */
 export interface EndpointOptions {
@@ -13,6 +15,8 @@ export interface EndpointOptions {
   headers?: Record<string, string | undefined> | undefined;
   /** Extra fields for every request. `undefined` removes a default one, and `tools` are added to the agent's. */
   body?: Record<string, unknown> | undefined;
+  /** The most calls at once. Further ones wait in order. */
+  maxConcurrent?: number | undefined;
   fetch?: Fetch | undefined;
 }
 
@@ -37,20 +41,22 @@ export const EndpointOptions: z.ZodType<EndpointOptions> = z.strictObject({
   apiKey: headerValue.optional(),
   headers: z.record(z.string().regex(HEADER_NAME, "is not a header name"), headerValue.optional()).optional(),
   body: z.record(z.string(), z.unknown()).optional(),
+  maxConcurrent: z.int().positive().optional(),
   fetch: z.custom<Fetch>((value) => typeof value === "function", "must be a function").optional(),
 });
 
 export interface Endpoint {
   url: URL;
   post: Post;
+  limiter: Limiter | undefined;
   /** Credentials, which no error message may repeat. */
   secrets: string[];
 }
 
-interface Provider {
+export interface Provider {
   baseUrl: string;
   path: string;
-  headers: Record<string, string | undefined>;
+  headers(apiKey: string | undefined): Record<string, string | undefined>;
 }
 
 const CREDENTIAL = /auth|key|token|secret|cookie/i;
@@ -67,25 +73,29 @@ export function resolveEndpoint(options: EndpointOptions, provider: Provider): E
     "accept-encoding": "identity",
     "user-agent": "hookline",
   };
-  for (const [name, value] of [...Object.entries(provider.headers), ...Object.entries(options.headers ?? {})]) {
+  for (const [name, value] of [
+    ...Object.entries(provider.headers(options.apiKey)),
+    ...Object.entries(options.headers ?? {}),
+  ]) {
     if (value && !FRAMING.test(name)) headers[name.toLowerCase()] = value;
   }
 
   const secrets = [...Object.entries(headers), ...url.searchParams]
     .filter(([name, value]) => value && CREDENTIAL.test(name))
     .map(([, value]) => value.replace(/^(Bearer|Basic) +/i, ""));
-  return { url, post: createPost({ url, headers }, options.fetch), secrets };
+  const limiter = options.maxConcurrent ? new Limiter(options.maxConcurrent) : undefined;
+  return { url, post: createPost({ url, headers }, options.fetch), limiter, secrets };
 }
 
-/** A request's JSON: each layer over the last, with `tools` joined to any that the `body` option brings. */
+/** A request's fields: each layer over the last, with `tools` joined to any that the `body` option brings. */
 export function requestBody(
   defaults: object,
   extra: EndpointOptions["body"],
   fields: Record<string, unknown>,
   tools: readonly object[],
-): string {
+): object {
   const body: Record<string, unknown> = { ...defaults, ...extra };
   for (const key in fields) if (fields[key] !== undefined) body[key] = fields[key];
   if (tools.length > 0) body.tools = Array.isArray(body.tools) ? [...body.tools, ...tools] : tools;
-  return JSON.stringify(body);
+  return body;
 }

@@ -1,46 +1,116 @@
 import { isRecord } from "../schema/json.ts";
 import { ModelError } from "./model.ts";
 
-const MOST_MESSAGE_CHARS = 2000;
+/**
+ * The text filters have yet to see a provider's words, and would not know half a key. So the words are never cut
+ * here: past this length they are left out whole.
+ */
+export const MOST_ERROR_CHARS: number = 1024 * 1024;
+export const TOO_LONG = "(its message was too long to keep)";
 /** A placeholder key such as `x` is hidden only where it is a whole word, or no message would stay readable. */
 const SHORTEST_REAL_KEY = 8;
+const MOST_DEPTH = 8;
 
-/** The words in an error, in any of the shapes that providers and runtimes give one. */
-export function describe(error: unknown, depth = 0): string {
-  if (typeof error === "string") return error;
-  if (depth > 4) return "";
-  if (Array.isArray(error)) return describe(error[0], depth + 1);
-  if (error instanceof Error) return [error.message, describe(error.cause, depth + 1)].filter(Boolean).join(": ");
-  if (!isRecord(error)) return "";
-  return describe(error.error || error.message || error.detail || error.msg || error.type || error.code, depth + 1);
+const OVERFLOW = anyOf(
+  /context[_ ](length|window|size|limit)[_ ](has been |is )?exceeded/, // OpenAI's code, llama.cpp
+  /exceed\w*[_ ].{0,40}context[_ ](length|window|size|limit)/, // OpenAI, Anthropic, llama.cpp, Ollama
+  /maximum (context|prompt|model) length/, // OpenAI, DeepSeek, Mistral, OpenRouter, vLLM, xAI
+  /(prompt|input) (is )?too long/, // Anthropic, Bedrock, Ollama
+  /(longer|greater|larger) than the .{0,20}context (length|size)|context length (is|of) only/, // SGLang, LM Studio, vLLM
+  /input token count.{0,40}exceeds|prompt token count.{0,40}exceeds/, // Gemini, Copilot
+  /reduce the length of the (messages|prompt|input)/, // Groq, Cerebras
+  /exceeded model token limit|range of input length|maximum allowed input length|context window exceeds/, // Kimi, Qwen, MiniMax
+  /too many (input )?tokens:|`inputs` tokens \+ `max_new_tokens`/, // Cohere, TGI
+);
+const NO_FILES = anyOf(
+  /(images?|image_url|vision|multi-?modal|pdf|file|document)( inputs?| content)? (is |are )?(not |un|only )supported/,
+  /(not|n't|that) support (image|vision|multi-?modal|pdf|file|document)|not a multi-?modal model/,
+  /unsupported (image|file|content)|(failed|unable) to (load|decode|process) (the )?(input )?image/,
+);
+const BUSY_TYPE =
+  /^(overloaded|rate_limit|api|server|timeout|unavailable)_error$|^(rate_limit_exceeded|server_is_overloaded|slow_down|service_unavailable\w*|408|429|5\d\d)$/;
+
+function anyOf(...patterns: RegExp[]): RegExp {
+  return new RegExp(patterns.map(({ source }) => source).join("|"), "i");
 }
 
-export function describeBody(body: string): string {
+/** A failure that may not happen again: a busy provider, or a failed connection. */
+export class TransientError extends ModelError {
+  /** What the provider asked for, if it did. */
+  waitMs: number | undefined;
+}
+
+/** Whether an error's words say that the provider will never take this request. */
+export function kindOf(words: string): ModelError["kind"] {
+  const start = words.slice(0, 8192);
+  return OVERFLOW.test(start) ? "overflow" : NO_FILES.test(start) ? "rejected" : undefined;
+}
+
+/** The words in an error, decoded, in any of the shapes that providers and runtimes give one. */
+export function describe(error: unknown, depth = 0): string {
+  if (typeof error === "string") return describeBody(error, depth + 1);
+  if (depth > MOST_DEPTH) return "";
+  const inner = (value: unknown): string => describe(value, depth + 1);
+  if (Array.isArray(error)) return error.map(inner).filter(Boolean).join("; ");
+  if (error instanceof Error) return [error.message, inner(error.cause)].filter(Boolean).join(": ");
+  if (!isRecord(error)) return "";
+  const { loc, metadata, type, code } = error;
+  // Mistral and vLLM say where the fault is in `loc`. OpenRouter has the real provider's error in `metadata.raw`.
+  const place = Array.isArray(loc) && loc.filter((step) => typeof step !== "object").join(".");
+  const words = [inner(error.error), inner(error.message || error.detail || error.msg)].filter(Boolean).join(": ");
+  return [place, words || inner(type || code), isRecord(metadata) && inner(metadata.raw)].filter(Boolean).join(": ");
+}
+
+export function describeBody(body: string, depth = 0): string {
+  if (depth > MOST_DEPTH || !/^\s*["[{]/.test(body)) return body;
   try {
-    return describe(JSON.parse(body)) || body;
+    const parsed: unknown = JSON.parse(body);
+    return describe(parsed, depth) || listed(parsed, depth);
   } catch {
     return body;
   }
 }
 
+/** JSON of an unknown shape as `key: value`, with no escapes to hide a secret from the filters. */
+function listed(value: unknown, depth: number): string {
+  if (typeof value !== "object" || value === null) return String(value);
+  if (depth > MOST_DEPTH) return "";
+  return Object.entries(value)
+    .map(([key, child]) => (Array.isArray(value) ? "" : `${key}: `) + listed(child, depth + 1))
+    .join(", ");
+}
+
+/** An error that came inside a stream, where no status says what kind it is. */
 export function reportedError(error: unknown): ModelError {
-  return new ModelError("the provider reported an error", describe(error));
+  const summary = "the provider reported an error";
+  const words = describe(error);
+  const outer = isRecord(error) ? error : {};
+  const { type, code, status, statusCode } = isRecord(outer.error) ? outer.error : outer;
+  const labels = [type, code, status, statusCode].filter((label) => typeof label !== "object").map(String);
+  const kind = labels.includes("429") ? undefined : kindOf(`${labels.join(" ")} ${words}`);
+  if (!kind && (labels.some((label) => BUSY_TYPE.test(label)) || /overloaded|insufficient_system/i.test(words)))
+    return new TransientError(summary, words);
+  const refused = labels.some((label) => /^(400|413|415|422|invalid_request_error|invalid_image\w*)$/.test(label));
+  return new ModelError(summary, words, kind ?? (refused ? "rejected" : undefined));
 }
 
 export function unfinished(): ModelError {
   return new ModelError("the provider's stream ended without a finish");
 }
 
-/** The same failure, fit to publish: short, and with none of `secrets` in it. */
+/** Anthropic could not make the model's calls fit their schemas, so none of them may run. */
+export function unenforced(): ModelError {
+  return new ModelError("the model's call did not fit its schema (schema_enforcement_failed)");
+}
+
+/** The same failure, with none of `secrets` in it. */
 export function publishable(error: ModelError, secrets: readonly string[]): ModelError {
   let text = error.message.slice(error.summary.length + ": ".length).trim();
+  if (text.length > MOST_ERROR_CHARS) text = TOO_LONG;
   for (const secret of secrets) {
     const word =
       secret.length < SHORTEST_REAL_KEY && new RegExp(`(?<!\\w)${secret.replace(/\W/g, "\\$&")}(?!\\w)`, "g");
     text = text.replaceAll(word || secret, "[REDACTED]");
   }
-  if (text.length <= MOST_MESSAGE_CHARS) return new ModelError(error.summary, text);
-  // The text filters have yet to see this, and would not know half a key: so the cut falls between words.
-  const end = Math.max(0, text.lastIndexOf(" ", MOST_MESSAGE_CHARS));
-  return new ModelError(error.summary, `${text.slice(0, end)} …`.trim());
+  return new ModelError(error.summary, text, error.kind);
 }

@@ -32,6 +32,8 @@ export interface ModelRequest {
   /** The most that one frame of the provider's stream may hold. */
   maxFrameBytes: number;
   monitor?: CallMonitor;
+  /** The longest wait before a retry that is worth making. `fallback` sets it while another model could answer. */
+  maxRetryWaitMs?: number;
 }
 
 /** How a model tells the runtime what is going on while it yields nothing. */

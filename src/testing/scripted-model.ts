@@ -14,7 +14,7 @@ export interface ScriptedReply {
   /** Fail with this message, after whatever else is given. */
   error?: string;
   finishReason?: FinishReason;
-  /** The default is 1 token in and 1 out. */
+  /** The default is 1 token in and 1 out. It may have the cached and reasoning counts too. */
   usage?: Usage;
 }
 

@@ -126,12 +126,12 @@ test("the retry rule is the same", async () => {
   const headers = { "retry-after": "0" };
   const { model, requests, close } = await setUp(compatible, [
     { status: 429, headers },
-    { status: 503, headers },
+    { status: 408, headers },
     ["ok"],
-    { status: 408 },
+    { status: 404 },
   ]);
   expect((await collect(model)).text).toBe("ok");
-  expect((await collect(model)).error?.message).toBe("the provider answered 408: status 408");
+  expect((await collect(model)).error?.message).toBe("the provider answered 404: status 404");
   expect(requests).toHaveLength(4);
   await close();
   expect((await collect(model)).error?.summary).toBe("the connection to the provider failed");

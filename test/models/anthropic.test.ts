@@ -27,14 +27,15 @@ test("the request has alternating turns, no empty block, and room for thinking",
     model: "claude",
     stream: true,
     system: "Be brief.",
-    max_tokens: 18_192,
+    max_tokens: 32_000,
+    cache_control: { type: "ephemeral" },
     top_k: 3,
     thinking,
     tools: [{ name: "t", description: "A tool", input_schema: TOOL.parameters }],
     messages: [
       { role: "user", content: [text("(empty)")] },
       { role: "assistant", content: [text("Welcome")] },
-      { role: "user", content: [text("a"), text("(empty)")] },
+      { role: "user", content: [text("a")] },
       { role: "assistant", content: [use("c1", { invalid_arguments: '{"cut' }), use("c2", { n: 1 })] },
       {
         role: "user",
@@ -53,21 +54,19 @@ test.each([
   ["max_tokens", "length"],
   ["model_context_window_exceeded", "length"],
   ["refusal", "content_filter"],
-  ["pause_turn", "other"],
+  ["novel", "other"],
 ])("%s finishes with %s, and cached input is counted", async (stated, reason) => {
   const { model } = await setUp([{ type: "ping" }, { type: "novel" }, ...anthropicMessage(stated, block.text("a"))]);
   expect((await collect(model)).finish).toEqual({
     type: "finish",
     reason,
-    usage: { inputTokens: 125, outputTokens: 9 },
+    usage: { inputTokens: 125, outputTokens: 9, cachedInputTokens: 20 },
   });
 });
 
 test("an error after the 200 fails the call, and is not retried", async () => {
-  const { model, requests } = await setUp([
-    { type: "error", error: { type: "overloaded_error", message: "Overloaded" } },
-  ]);
-  expect((await collect(model)).error?.message).toBe("the provider reported an error: Overloaded");
+  const { model, requests } = await setUp([{ type: "error", error: { type: "billing_error", message: "No credit" } }]);
+  expect((await collect(model)).error?.message).toBe("the provider reported an error: No credit");
   expect(requests).toHaveLength(1);
 });
 
@@ -90,7 +89,12 @@ test("thinking and the provider's own tools go back in place, around the message
   const state = JSON.parse(JSON.stringify(first.finish?.state));
   for (const content of [first.text, "Rewritten"]) {
     const toolCalls = [{ callId: "c1", name: "t", input: { n: 2 } }];
-    await collect(model, { messages: [{ role: "assistant", content, toolCalls, state }] });
+    await collect(model, {
+      messages: [
+        { role: "user", content: "hi" },
+        { role: "assistant", content, toolCalls, state },
+      ],
+    });
   }
 
   const opening = { type: "thinking", thinking: "hm", signature: "s1" };
@@ -106,5 +110,6 @@ test("thinking and the provider's own tools go back in place, around the message
     text("Two."),
     use("c1", { n: 2 }),
   ]);
-  expect(requests[2]!.body.messages[1].content).toEqual([opening, text("Rewritten"), ...middle, use("c1", { n: 2 })]);
+  // The later thinking was signed over the text that a hook has changed.
+  expect(requests[2]!.body.messages[1].content).toEqual([opening, text("Rewritten"), middle[0], use("c1", { n: 2 })]);
 });

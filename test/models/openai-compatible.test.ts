@@ -66,8 +66,10 @@ describe("the request", () => {
       type: "function",
       function: { name: "t", arguments: JSON.stringify(input) },
     });
-    expect(requests[0]!.body.messages.slice(2, -1)).toEqual([
-      { role: "user", content: "" },
+    expect(requests[0]!.body.messages).toEqual([
+      { role: "user", content: "(empty)" },
+      { role: "assistant", content: "Welcome" },
+      { role: "user", content: "a" },
       {
         role: "assistant",
         content: null,
@@ -75,6 +77,8 @@ describe("the request", () => {
       },
       { role: "tool", tool_call_id: "c1", content: "Denied: no" },
       { role: "tool", tool_call_id: "c2", content: '{"n":2}' },
+      { role: "assistant", content: "(no reply)" },
+      { role: "user", content: "b" },
     ]);
   });
 
@@ -99,7 +103,7 @@ describe("the request", () => {
     const model = openaiCompatible({ baseUrl, model: "m" });
     const state = JSON.parse(JSON.stringify((await collect(model)).finish?.state));
     await collect(model, { messages: [{ ...AWKWARD_HISTORY[4]!, state }] });
-    const [sent] = requests[1]!.body.messages;
+    const [, sent] = requests[1]!.body.messages;
     expect(sent.reasoning_content).toBe("ab");
     expect(sent.reasoning_details).toEqual([{ ...detail, text: "ab", signature: "s" }, encrypted]);
     expect(sent.tool_calls.map((call: { extra_content?: object }) => call.extra_content)).toEqual([

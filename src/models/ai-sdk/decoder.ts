@@ -1,10 +1,10 @@
 import type { FinishReason } from "../../schema/events.ts";
 import { isRecord, toJson } from "../../schema/json.ts";
-import { asCount, asFields, asText, type Emit, type Fields, finishEvent } from "../decoder.ts";
-import { describe, reportedError, unfinished } from "../failures.ts";
+import { asCount, asFields, asText, type Emit, type Fields, finishEvent, usageOf } from "../decoder.ts";
+import { describe, kindOf, reportedError, TransientError, unenforced, unfinished } from "../failures.ts";
 import type { Slot } from "../fit/parts.ts";
 import { ModelError } from "../model.ts";
-import { statusError, TransientError } from "../retry.ts";
+import { statusError } from "../retry.ts";
 
 const FINISH_REASONS = new Map<unknown, FinishReason>([
   ["stop", "stop"],
@@ -20,7 +20,7 @@ interface Call {
 }
 
 /** Decodes an AI SDK model's stream parts. The function returns true for the last one. */
-export function partDecoder(emit: Emit): (part: Fields) => boolean {
+export function partDecoder(emit: Emit, bind: (slots: Slot[]) => void): (part: Fields) => boolean {
   const slots: Slot[] = [];
   // Each holds only what is open, since providers use an id again once its block has ended.
   const texts = new Map<unknown, Extract<Slot, { kind: "text" }>>();
@@ -85,13 +85,18 @@ export function partDecoder(emit: Emit): (part: Fields) => boolean {
       throw reportedError(`its finish reason is "${raw ?? unified}"`);
     // Providers make up a finish, with one of these reasons, when the body merely stops.
     if (unified === "unknown" || (unified === "other" && isRecord(finishReason) && !raw)) throw unfinished();
+    if (raw === "schema_enforcement_failed" && calls > 0) throw unenforced();
     const reason = FINISH_REASONS.get(unified) ?? "other";
     if (openCalls.size > 0 && reason !== "length" && reason !== "content_filter") throw unfinished();
 
     const total = (tokens: unknown): number => asCount(asFields(tokens).total ?? tokens);
-    const { inputTokens, outputTokens } = asFields(usage);
+    // Specification v2 has the parts beside the totals, and later ones inside them.
+    const { inputTokens, outputTokens, cachedInputTokens, reasoningTokens } = asFields(usage);
+    const cached = asFields(inputTokens).cacheRead ?? cachedInputTokens;
+    const reasoning = asFields(outputTokens).reasoning ?? reasoningTokens;
+    bind(slots);
     const state = slots.some((slot) => slot.kind === "kept" || slot.metadata) ? toJson(slots) : undefined;
-    emit(finishEvent(reason, calls, { inputTokens: total(inputTokens), outputTokens: total(outputTokens) }, state));
+    emit(finishEvent(reason, calls, usageOf(total(inputTokens), total(outputTokens), cached, reasoning), state));
   }
 
   return (part) => {
@@ -150,11 +155,13 @@ const NETWORK_CODE = /^(ECONN|ENOTFOUND|ETIMEDOUT|EPIPE|EAI_AGAIN|UND_ERR_|Conne
 /** What a provider package threw, sorted by the same retry rule as the native models' failures. */
 export function sdkError(error: unknown): ModelError {
   if (error instanceof ModelError) return error;
-  const { statusCode, responseHeaders, isRetryable, code, cause } = asFields(error);
+  const { name, statusCode, responseHeaders, responseBody, isRetryable, code, cause } = asFields(error);
   if (typeof statusCode === "number" && statusCode >= 300) {
-    return statusError(statusCode, (name) => asText(asFields(responseHeaders)[name]), describe(error));
+    const header = (name: string): string => asText(asFields(responseHeaders)[name]);
+    return statusError(statusCode, header, asText(responseBody) || describe(error));
   }
+  const kind = name === "AI_UnsupportedFunctionalityError" ? "rejected" : kindOf(describe(error));
   return isRetryable === true || NETWORK_CODE.test(asText(code ?? asFields(cause).code))
     ? new TransientError("the connection to the provider failed", describe(error))
-    : (unreadable(error) ?? new ModelError("the provider's package failed", describe(error)));
+    : (unreadable(error) ?? new ModelError("the provider's package failed", describe(error), kind));
 }

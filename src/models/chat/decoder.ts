@@ -1,15 +1,33 @@
 import type { FinishReason } from "../../schema/events.ts";
-import { asCount, asFields, asText, type Decoder, type Emit, type Fields, finishEvent, parseFrame } from "../decoder.ts";
-import { Envelope } from "./envelope.ts";
+import { NO_USAGE } from "../../schema/usage.ts";
+import {
+  asFields,
+  asText,
+  type Decoder,
+  type Emit,
+  type Fields,
+  finishEvent,
+  openaiUsage,
+  parseFrame,
+} from "../decoder.ts";
 import { reportedError } from "../failures.ts";
 import { type CallReader, callReader } from "./calls.ts";
+import { Envelope } from "./envelope.ts";
 
 /** What a turn that called tools must carry when it is sent back. */
 export interface ChatState {
-  /** Of the message: DeepSeek's `reasoning_content`, OpenRouter's `reasoning_details`, Gemini's `extra_content`. */
+  /** Of the message: its reasoning, OpenRouter's `reasoning_details`, Gemini's `extra_content`. */
   fields?: Fields;
   /** The `extra_content` of each call, where Gemini puts its thought signature. */
   callExtras?: unknown[];
+}
+
+/** DeepSeek's and llama.cpp's name for it, or vLLM's and Ollama's. */
+export type ReasoningField = "reasoning_content" | "reasoning";
+
+/** What a server's streams have shown of it. */
+export interface Heard {
+  reasoningField?: ReasoningField;
 }
 
 const FINISH_REASONS = new Map<string, FinishReason | "failed">([
@@ -28,11 +46,12 @@ const FINISH_REASONS = new Map<string, FinishReason | "failed">([
 ]);
 
 /** Decodes a chat completions stream. */
-export function chatDecoder(emit: Emit): Decoder {
-  const usage = { inputTokens: 0, outputTokens: 0 };
+export function chatDecoder(emit: Emit, heard: Heard): Decoder {
+  let usage = NO_USAGE;
   let reason: FinishReason | undefined;
   let calls: CallReader | undefined;
   let reasoningContent: string | undefined;
+  let reasoning = "";
   let details: Fields[] | undefined;
   let extraContent: unknown;
   const envelope = new Envelope((chunk) => asFields(firstChoice(asFields(chunk)).delta).content);
@@ -67,6 +86,7 @@ export function chatDecoder(emit: Emit): Decoder {
 
     if (typeof delta.reasoning_content === "string")
       reasoningContent = (reasoningContent ?? "") + delta.reasoning_content;
+    reasoning += asText(delta.reasoning);
     if (Array.isArray(delta.reasoning_details)) {
       details ??= [];
       for (const piece of delta.reasoning_details) addDetail(details, asFields(piece));
@@ -89,10 +109,7 @@ export function chatDecoder(emit: Emit): Decoder {
       if (chunk.object === "error") throw reportedError(chunk);
       const choice = firstChoice(chunk);
       const counts = chunk.usage ?? choice.usage ?? asFields(chunk.x_groq).usage;
-      if (counts) {
-        usage.inputTokens = asCount(asFields(counts).prompt_tokens, usage.inputTokens);
-        usage.outputTokens = asCount(asFields(counts).completion_tokens, usage.outputTokens);
-      }
+      if (counts) usage = openaiUsage(asFields(counts), usage);
       if (choice.error) throw reportedError(choice);
       const delta = asFields(choice.delta);
       readDelta(delta);
@@ -111,10 +128,14 @@ export function chatDecoder(emit: Emit): Decoder {
       const fields: Fields = {};
       if (reasoningContent !== undefined) fields.reasoning_content = reasoningContent;
       if (details?.length) fields.reasoning_details = details;
+      else if (reasoning) fields.reasoning = reasoning;
+      if (fields.reasoning_content || fields.reasoning)
+        heard.reasoningField = reasoningContent ? "reasoning_content" : "reasoning";
       if (extraContent) fields.extra_content = extraContent;
       const needed = callExtras.length > 0 && (Object.keys(fields).length > 0 || callExtras.some(Boolean));
       const state: ChatState | undefined = needed ? { fields, callExtras } : undefined;
       emit(finishEvent(reason ?? "other", callExtras.length, usage, state));
+      return true;
     },
   };
 }

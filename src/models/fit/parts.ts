@@ -1,28 +1,15 @@
-import { isRecord, type Json, type JsonObject, jsonText } from "../../schema/json.ts";
 import type { Message, MessageToolCall } from "../../schema/messages.ts";
 import type { ModelMessage } from "../model.ts";
 
 export type ToolMessage = Extract<Message, { role: "tool" }>;
 export type TextMessage = Exclude<ModelMessage, { role: "tool" }>;
 
-const STATUS_PREFIX = { ok: "", error: "Error: ", blocked: "Blocked: ", denied: "Denied: " };
-
-/** Most protocols have no field for a result's status, so the text says it. */
-export function resultText({ status, output }: ToolMessage): string {
-  return STATUS_PREFIX[status] + jsonText(output);
-}
-
-/** Providers refuse a history in which a call's input is not an object, even though their own model wrote it. */
-export function objectInput(input: Json): JsonObject {
-  return isRecord(input) ? (input as JsonObject) : { invalid_arguments: input };
-}
-
 /** One part of an assistant turn, in the order in which the provider sent it. A list of these is a turn's `state`. */
 export type Slot =
   | { kind: "text"; text: string; metadata?: object }
   | { kind: "call"; id?: string; metadata?: object }
-  /** Goes back exactly as it came, such as a signed thinking block. */
-  | { kind: "kept"; part: object };
+  /** Goes back exactly as it came. Signed thinking has the fingerprint of the request that it answered as `prefix`. */
+  | { kind: "kept"; part: object; prefix?: string };
 
 type Metadata = { id?: string; metadata?: object };
 
@@ -31,13 +18,20 @@ export interface PartWriter {
   call(call: MessageToolCall, from: Metadata): object;
 }
 
+export const slotsOf = ({ state }: TextMessage): Slot[] => (Array.isArray(state) ? (state as Slot[]) : []);
+
+/** All that the model said in these slots. */
+export const textIn = (slots: readonly Slot[]): string =>
+  slots.map((slot) => (slot.kind === "text" ? slot.text : "")).join("");
+
 /**
  * An assistant message as a provider's parts, with what was kept in its old place. If a hook has changed the text,
  * all of it takes the place of the first text, without metadata that may stand for the old words.
  */
-export function assistantParts({ content, toolCalls = [], state }: TextMessage, write: PartWriter): object[] {
-  const slots = Array.isArray(state) ? (state as Slot[]) : [];
-  const unchanged = slots.map((slot) => (slot.kind === "text" ? slot.text : "")).join("") === content;
+export function assistantParts(message: TextMessage, write: PartWriter): object[] {
+  const { content, toolCalls = [] } = message;
+  const slots = slotsOf(message);
+  const unchanged = textIn(slots) === content;
   const parts: object[] = [];
   let unplaced = unchanged ? "" : content;
   let calls = 0;
@@ -57,24 +51,4 @@ export function assistantParts({ content, toolCalls = [], state }: TextMessage, 
   }
   addText(unplaced);
   return [...parts, ...toolCalls.slice(calls).map((call) => write.call(call, {}))];
-}
-
-export interface Turn {
-  role: string;
-  content: object[];
-}
-
-/** For providers that want turns to alternate, to start with the user's, and to have something in each. */
-export function alternate(turns: readonly Turn[]): Turn[] {
-  const joined: Turn[] = [];
-  for (const { role, content } of turns) {
-    const last = joined.at(-1);
-    if (last?.role === role) for (const part of content) last.content.push(part);
-    else if (content.length > 0) joined.push({ role, content });
-  }
-  return joined[0]?.role === "user" ? joined : [userTurn(""), ...joined];
-}
-
-export function userTurn(text: string): Turn {
-  return { role: "user", content: [{ type: "text", text: text.trim() ? text : "(empty)" }] };
 }

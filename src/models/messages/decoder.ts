@@ -1,5 +1,17 @@
 import type { FinishReason } from "../../schema/events.ts";
-import { asCount, asFields, asText, type Decoder, type Emit, type Fields, finishEvent, parseFrame } from "../decoder.ts";
+import { addUsage, type Usage } from "../../schema/usage.ts";
+import {
+  asCount,
+  asFields,
+  asText,
+  type Decoder,
+  type Emit,
+  type Fields,
+  finishEvent,
+  parseFrame,
+  usageOf,
+} from "../decoder.ts";
+import { unenforced } from "../failures.ts";
 import type { Slot } from "../fit/parts.ts";
 import { ModelError } from "../model.ts";
 
@@ -12,6 +24,16 @@ const STOP_REASONS = new Map<unknown, FinishReason>([
   ["refusal", "content_filter"],
 ]);
 
+/** A provider that pauses more often than this in one call is taken to be stuck. */
+const MOST_PAUSES = 16;
+
+/** What a call has brought so far. The provider may pause a long turn, which then goes on in another request. */
+export interface Answer {
+  slots: Slot[];
+  usage?: Usage;
+  pauses: number;
+}
+
 /** A content block that is still arriving. */
 interface Block {
   delta(delta: Fields): void;
@@ -19,18 +41,17 @@ interface Block {
 }
 
 /** Decodes a Messages stream. */
-export function messagesDecoder(emit: Emit): Decoder {
-  const slots: Slot[] = [];
+export function messagesDecoder(emit: Emit, answer: Answer, bind: (slots: Slot[]) => void): Decoder {
+  const slots = [...answer.slots];
   const open = new Map<unknown, Block>();
-  const counts = { input_tokens: 0, cache_read_input_tokens: 0, cache_creation_input_tokens: 0, output_tokens: 0 };
-  let reason: FinishReason = "other";
+  const counts: Fields = {};
+  let stopReason: unknown;
   let stopped = false;
   let calls = 0;
 
   /** The counts are running totals, and a later frame may leave any of them out. */
   function count(usage: unknown): void {
-    for (const key of Object.keys(counts) as (keyof typeof counts)[])
-      counts[key] = asCount(asFields(usage)[key], counts[key]);
+    for (const [key, value] of Object.entries(asFields(usage))) counts[key] = value ?? counts[key];
   }
 
   function textBlock(start: Fields): Block {
@@ -122,7 +143,7 @@ export function messagesDecoder(emit: Emit): Decoder {
           count(asFields(frame.message).usage);
           break;
         case "message_delta":
-          reason = STOP_REASONS.get(asFields(frame.delta).stop_reason) ?? reason;
+          stopReason = asFields(frame.delta).stop_reason ?? stopReason;
           count(frame.usage);
           break;
         case "message_stop":
@@ -133,9 +154,25 @@ export function messagesDecoder(emit: Emit): Decoder {
     },
     complete: () => stopped,
     finish() {
-      const inputTokens = counts.input_tokens + counts.cache_read_input_tokens + counts.cache_creation_input_tokens;
+      if (stopReason === "schema_enforcement_failed" && calls > 0) throw unenforced();
+      const usage = answer.usage ? addUsage(answer.usage, readUsage(counts)) : readUsage(counts);
+      if (stopReason === "pause_turn" && calls === 0) {
+        if (answer.pauses === MOST_PAUSES)
+          throw new ModelError(`the provider paused its turn more than ${MOST_PAUSES} times`);
+        Object.assign(answer, { slots, usage, pauses: answer.pauses + 1 });
+        return false;
+      }
+      bind(slots);
       const state = slots.some((slot) => slot.kind === "kept") ? slots : undefined;
-      emit(finishEvent(reason, calls, { inputTokens, outputTokens: counts.output_tokens }, state));
+      emit(finishEvent(STOP_REASONS.get(stopReason) ?? "other", calls, usage, state));
+      return true;
     },
   };
+}
+
+/** The three counts of input do not overlap. */
+function readUsage(counts: Fields): Usage {
+  const cached = counts.cache_read_input_tokens;
+  const input = asCount(counts.input_tokens) + asCount(cached) + asCount(counts.cache_creation_input_tokens);
+  return usageOf(input, asCount(counts.output_tokens), cached, asFields(counts.output_tokens_details).thinking_tokens);
 }

@@ -1,6 +1,6 @@
 import type { Socket, SocketHandler } from "bun";
+import type { Post, Reply, Target } from "./reply.ts";
 import { ResponseParser } from "./response-parser.ts";
-import type { Post, Reply, Target } from "./transport.ts";
 
 /** With more than this unread, the socket is paused, and TCP holds the provider back. */
 const MOST_UNREAD_BYTES = 64 * 1024;
