@@ -49,12 +49,12 @@ export function otelHook(options: OtelHookOptions = {}): Hook {
     },
 
     onEvent(event, ctx) {
-      record(recordingOf(ctx), event);
+      record(ctx, event);
     },
 
     beforeTool(call, ctx) {
       const recording = recordingOf(ctx);
-      startTool(recording, call);
+      startTool(ctx, call);
       if (callers.get(ctx.runId)?.deref() === recording) return;
       callers.set(ctx.runId, new WeakRef(recording));
       collected.register(recording, ctx.runId);

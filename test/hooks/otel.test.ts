@@ -1,6 +1,6 @@
 import { SpanStatusCode } from "@opentelemetry/api";
 import { BasicTracerProvider, type ReadableSpan } from "@opentelemetry/sdk-trace-base";
-import { agentTool, type Hook, redact, tool } from "hookline";
+import { agentTool, type Hook, type Model, redact, tool } from "hookline";
 import { type OtelHookOptions, otelHook } from "hookline/otel";
 import { sqliteStore } from "hookline/sqlite";
 import { scriptedModel } from "hookline/testing";
@@ -88,6 +88,29 @@ describe("otelHook", () => {
     const help = agentTool({ agent: "helper", description: "" });
     await (await serveScript(script, { tools: { help } }, { hooks: [hook], agents })).run(ASK);
     expect(find("invoke_agent helper").parentSpanContext?.spanId).toBe(find("invoke_agent main").spanContext().spanId);
+  });
+
+  test("each step names the model and provider that answered it, with cached and reasoning tokens", async () => {
+    const { hook, find } = tracing();
+    const usage = { inputTokens: 9, outputTokens: 7, cachedInputTokens: 4, reasoningTokens: 3 };
+    const scripted = scriptedModel([{ ...LOOK, usage }, "done"]);
+    const turns = [
+      { name: "first", provider: "openai" },
+      { name: "second", provider: "anthropic" },
+    ];
+    const model: Model = {
+      name: "either",
+      stream(request) {
+        request.monitor?.using(turns.shift()!);
+        return scripted.stream(request);
+      },
+    };
+    await (await serveScript([], {}, { hooks: [hook], agents: { main: { model, tools } } })).run(ASK);
+    const counts = { "gen_ai.usage.cache_read.input_tokens": 4, "gen_ai.usage.reasoning.output_tokens": 3 };
+    expect(find("chat first").attributes).toMatchObject({ "gen_ai.provider.name": "openai", ...counts });
+    expect(find("chat second").attributes["gen_ai.provider.name"]).toBe("anthropic");
+    expect(Object.keys(find("chat second").attributes).filter((key) => key in counts)).toEqual([]);
+    expect(find("invoke_agent main").attributes).toMatchObject({ "gen_ai.provider.name": "anthropic", ...counts });
   });
 
   test("failures are marked, without their messages", async () => {

@@ -16,11 +16,15 @@ export interface SpanTree {
   children: SpanTree[];
 }
 
+export type ModelInUse = Pick<HookContext, "model" | "provider">;
+
 export interface Step {
   step: number;
   start: number;
   /** When the model had finished, which is before its tools run. */
   end?: number;
+  /** Noted when the model has finished, since a fallback may have changed it by then. */
+  answeredBy?: ModelInUse;
   finishReason?: FinishReason;
   usage?: Usage;
 }
@@ -51,22 +55,23 @@ export function recordingOf({ state }: HookContext): Recording {
 }
 
 /** An earlier hook may have suppressed any event, so none of them counts on another. */
-export function record(recording: Recording, event: EventOf<(typeof TRACED_EVENTS)[number]>): void {
+export function record(ctx: HookContext, event: EventOf<(typeof TRACED_EVENTS)[number]>): void {
+  const recording = recordingOf(ctx);
   const now = Date.now();
   switch (event.type) {
     case "step.start":
-      endModelCall(recording, now);
+      endModelCall(ctx, now);
       recording.steps.push({ step: event.step, start: now });
       return;
     case "step.end": {
-      endModelCall(recording, now);
+      endModelCall(ctx, now);
       const step = recording.steps.at(-1);
       const { finishReason, usage } = event;
       if (step?.step === event.step) Object.assign(step, { finishReason, usage: { ...usage } });
       return;
     }
     case "tool.result": {
-      endModelCall(recording, now);
+      endModelCall(ctx, now);
       const { callId, name, status } = event;
       recording.calls[callId] = { name, start: now, ...recording.calls[callId], end: now, status };
       return;
@@ -77,13 +82,15 @@ export function record(recording: Recording, event: EventOf<(typeof TRACED_EVENT
 }
 
 /** Called again on resume, so the wait for an approval is not counted as the tool's time. */
-export function startTool(recording: Recording, { callId, name }: ToolCall): void {
+export function startTool(ctx: HookContext, { callId, name }: ToolCall): void {
   const now = Date.now();
-  endModelCall(recording, now);
-  recording.calls[callId] = { name, start: now };
+  endModelCall(ctx, now);
+  recordingOf(ctx).calls[callId] = { name, start: now };
 }
 
-function endModelCall({ steps }: Recording, now: number): void {
-  const step = steps.at(-1);
-  if (step) step.end ??= now;
+function endModelCall(ctx: HookContext, now: number): void {
+  const step = recordingOf(ctx).steps.at(-1);
+  if (!step || step.end !== undefined) return;
+  step.end = now;
+  step.answeredBy = { model: ctx.model, provider: ctx.provider };
 }

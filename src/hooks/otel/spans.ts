@@ -11,7 +11,7 @@ import { jsonText } from "../../schema/json.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Usage } from "../../schema/usage.ts";
 import type { HookContext, RunEnd } from "../types.ts";
-import type { Call, Recording, SpanTree, Step } from "./recording.ts";
+import type { Call, ModelInUse, Recording, SpanTree, Step } from "./recording.ts";
 
 /** Content comes from the run's items alone, because only they have passed every hook. */
 export function describeRun(recording: Recording, run: RunEnd, ctx: HookContext, content: boolean): SpanTree {
@@ -28,7 +28,7 @@ export function describeRun(recording: Recording, run: RunEnd, ctx: HookContext,
     attributes: {
       "gen_ai.operation.name": "invoke_agent",
       "gen_ai.agent.name": ctx.agent,
-      ...modelAttributes(ctx, run.usage),
+      ...modelAttributes(ctx, ctx, run.usage),
       ...(content && messageContent(run)),
       "hookline.run.id": ctx.runId,
       "hookline.run.mode": ctx.mode,
@@ -45,15 +45,16 @@ export function describeRun(recording: Recording, run: RunEnd, ctx: HookContext,
 }
 
 function describeStep(step: Step, ctx: HookContext, runEnd: number, runError: string | undefined): SpanTree {
+  const inUse = step.answeredBy ?? ctx;
   return {
-    name: `chat ${ctx.model}`,
+    name: `chat ${inUse.model}`,
     kind: SpanKind.CLIENT,
     start: step.start,
     end: step.end ?? runEnd,
     error: step.end === undefined ? runError : undefined,
     attributes: {
       "gen_ai.operation.name": "chat",
-      ...modelAttributes(ctx, step.usage),
+      ...modelAttributes(ctx, inUse, step.usage),
       "gen_ai.response.finish_reasons": step.finishReason && [step.finishReason],
       "hookline.step": step.step,
     },
@@ -80,12 +81,15 @@ function describeCall(callId: string, call: Call, runEnd: number, content: Attri
   };
 }
 
-function modelAttributes(ctx: HookContext, usage: Usage | undefined): Attributes {
+function modelAttributes(ctx: HookContext, { model, provider }: ModelInUse, usage: Usage | undefined): Attributes {
   return {
     "gen_ai.conversation.id": ctx.threadId,
-    "gen_ai.request.model": ctx.model,
+    "gen_ai.provider.name": provider,
+    "gen_ai.request.model": model,
     "gen_ai.usage.input_tokens": usage?.inputTokens,
     "gen_ai.usage.output_tokens": usage?.outputTokens,
+    "gen_ai.usage.cache_read.input_tokens": usage?.cachedInputTokens,
+    "gen_ai.usage.reasoning.output_tokens": usage?.reasoningTokens,
   };
 }
 
