@@ -54,6 +54,20 @@ describe("mcpTools with the reference server", () => {
     expect(env.output).toContain("to-it");
     expect(env.output).not.toContain("server-only");
   });
+
+  test("an image reaches the model within its run, and is never published", async () => {
+    const app = await agent({ tools: await mcpTools(REFERENCE), calls: named("get-tiny-image") });
+    const stream = await (await app.request("POST", "/v1/runs/stream", { input: "go" })).text();
+    expect(app.model.requests[1]!.messages.at(-1)).toMatchObject({
+      files: [{ mediaType: "image/png", data: expect.stringMatching(/^iVBOR/) }],
+    });
+    const threadId = /"threadId":"([^"]+)"/.exec(stream)![1];
+    const items = await (await app.request("GET", `/v1/threads/${threadId}/items`)).text();
+    await app.run({ threadId });
+    const later = JSON.stringify(app.model.requests[2]!.messages);
+    for (const text of [stream, items, later]) expect(text).toContain("image/png");
+    expect(stream + items + later + app.logged()).not.toContain("iVBOR");
+  });
 });
 
 describe("mcpTools with a server that misbehaves", () => {

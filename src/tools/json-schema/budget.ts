@@ -5,7 +5,7 @@ export class TooCostly extends Error {}
 
 const BASE_STEPS = 4_000_000;
 const STEPS_PER_CHARACTER = 30;
-const MAX_STEPS = 30_000_000;
+const MAX_STEPS = 16_000_000;
 
 /** For a value whose JSON has this length. */
 export function budget(length: number): Spend {

@@ -24,7 +24,7 @@ export function remoteTool(listing: Listing, server: Connection, timeoutMs: numb
       if (ctx.observed) ctx.attach("mcp_result", result);
       const faults = result.isError ? [] : checkOutput((result.structuredContent ?? null) as Json);
       if (faults.length > 0) throw failure(`Its structured content does not fit its schema: ${faults.join("; ")}`);
-      for (const image of imagesOf(result)) (ctx as Partial<ShowingContext>)[SHOW_FILE]?.(image);
+      for (const image of imagesOf(result)) (ctx as ShowingContext)[SHOW_FILE](image);
       if (result.isError) throw new ToolFailure("The MCP tool reported an error", outputOf(result));
       return outputOf(result);
     },
