@@ -25,6 +25,8 @@ tags:
     description: Start, follow, approve and cancel runs.
   - name: Threads
     description: Conversations, as they were published.
+  - name: People
+    description: Who is calling, what they have spent, and their data.
   - name: Protocols
     description: The same runs, for existing chat clients.
   - name: Server
@@ -96,7 +98,7 @@ paths:
                   - $ref: "#/components/schemas/FailedRun"
                   - $ref: "#/components/schemas/ErrorResponse"
         "502":
-          description: A blocking run's model failed.
+          description: A blocking run's model failed, or its answer did not fit.
           headers:
             x-run-id:
               $ref: "#/components/headers/x-run-id"
@@ -117,6 +119,7 @@ paths:
         - $ref: "#/components/parameters/OfThread"
         - $ref: "#/components/parameters/OfAgent"
         - $ref: "#/components/parameters/OfStatus"
+        - $ref: "#/components/parameters/OfUser"
         - $ref: "#/components/parameters/Limit"
         - $ref: "#/components/parameters/Cursor"
       responses:
@@ -337,7 +340,7 @@ paths:
       tags:
         - Runs
       summary: Approve or deny a call
-      description: The run goes on once all of its approvals are decided.
+      description: The run goes on once nothing else waits. Leaving does not stop it.
       parameters:
         - $ref: "#/components/parameters/RunId"
         - $ref: "#/components/parameters/ApprovalId"
@@ -387,7 +390,74 @@ paths:
                   - $ref: "#/components/schemas/FailedRun"
                   - $ref: "#/components/schemas/ErrorResponse"
         "502":
-          description: A blocking run's model failed.
+          description: A blocking run's model failed, or its answer did not fit.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/FailedRun"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/runs/{id}/results:
+    post:
+      operationId: sendResults
+      tags:
+        - Runs
+      summary: Give the results of calls that the client ran
+      description: All are taken or none. The run goes on once nothing else waits.
+      parameters:
+        - $ref: "#/components/parameters/RunId"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/Results"
+      responses:
+        "200":
+          description: "The run when it next ends or pauses or, with `Accept: text/event-stream`, the rest of its frames."
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Run"
+            text/event-stream:
+              schema:
+                $ref: "#/components/schemas/Frame"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "500":
+          description: |-
+            A blocking run failed, other than in its model. Or, with no `run`:
+            - `hook_error`: a hook failed before there was a run.
+            - `secret_mismatch`: the paused run was sealed with another secret.
+            - `internal_error`: the server failed.
+          content:
+            application/json:
+              schema:
+                anyOf:
+                  - $ref: "#/components/schemas/FailedRun"
+                  - $ref: "#/components/schemas/ErrorResponse"
+        "502":
+          description: A blocking run's model failed, or its answer did not fit.
           headers:
             x-run-id:
               $ref: "#/components/headers/x-run-id"
@@ -406,6 +476,7 @@ paths:
         - Threads
       summary: List threads
       parameters:
+        - $ref: "#/components/parameters/OfUser"
         - $ref: "#/components/parameters/Limit"
         - $ref: "#/components/parameters/Cursor"
       responses:
@@ -426,6 +497,64 @@ paths:
         "503":
           $ref: "#/components/responses/Error503"
   /v1/threads/{id}:
+    get:
+      operationId: getThread
+      tags:
+        - Threads
+      summary: Read a thread's title and owner
+      parameters:
+        - $ref: "#/components/parameters/ThreadId"
+      responses:
+        "200":
+          description: The thread.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Thread"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+    patch:
+      operationId: renameThread
+      tags:
+        - Threads
+      summary: Set a thread's title
+      parameters:
+        - $ref: "#/components/parameters/ThreadId"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/Rename"
+      responses:
+        "200":
+          description: The thread.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Thread"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
     delete:
       operationId: deleteThread
       tags:
@@ -458,7 +587,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/ThreadId"
         - $ref: "#/components/parameters/Limit"
-        - $ref: "#/components/parameters/Cursor"
+        - $ref: "#/components/parameters/ItemCursor"
       responses:
         "200":
           description: Items, oldest first.
@@ -478,12 +607,135 @@ paths:
           $ref: "#/components/responses/Error500"
         "503":
           $ref: "#/components/responses/Error503"
+  /v1/files/{id}:
+    get:
+      operationId: getFile
+      tags:
+        - Threads
+      summary: Download a file of a thread
+      parameters:
+        - $ref: "#/components/parameters/FileId"
+      responses:
+        "200":
+          description: The file as an attachment. Text is as the filters left it.
+          content:
+            "*/*":
+              schema:
+                type: string
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/me:
+    get:
+      operationId: getMe
+      tags:
+        - People
+      summary: Read the caller's identity
+      responses:
+        "200":
+          description: Who the credentials name.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Me"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/usage:
+    get:
+      operationId: getUsage
+      tags:
+        - People
+      summary: Add up runs and tokens
+      parameters:
+        - $ref: "#/components/parameters/By"
+        - $ref: "#/components/parameters/From"
+        - $ref: "#/components/parameters/To"
+        - $ref: "#/components/parameters/OfUser"
+      responses:
+        "200":
+          description: What the caller may see, in order of key.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/UsageReport"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/users/{user}:
+    delete:
+      operationId: eraseUser
+      tags:
+        - People
+      summary: Erase a user's threads
+      description: Unfinished runs are cancelled. The tenant's totals stay, without the user's name.
+      parameters:
+        - $ref: "#/components/parameters/User"
+      responses:
+        "204":
+          description: They are erased.
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/users/{user}/export:
+    get:
+      operationId: exportUser
+      tags:
+        - People
+      summary: Export a user's threads, runs, files and usage
+      parameters:
+        - $ref: "#/components/parameters/User"
+      responses:
+        "200":
+          description: "Lines of `{ type, [type]: … }`: `thread`, `run`, `file`, `usage`, and `error` if it was cut short."
+          content:
+            application/x-ndjson:
+              schema:
+                type: string
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
   /v1/agents:
     get:
       operationId: listAgents
       tags:
         - Server
       summary: List the agents, with their tools and hooks
+      parameters:
+        - $ref: "#/components/parameters/Internal"
       responses:
         "200":
           description: Every agent that has routes.
@@ -491,6 +743,8 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/AgentPage"
+        "400":
+          $ref: "#/components/responses/Error400"
         "401":
           $ref: "#/components/responses/Error401"
         "403":
@@ -530,6 +784,24 @@ paths:
       responses:
         "200":
           description: Whether the server takes runs.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Health"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /readyz:
+    get:
+      operationId: getReadiness
+      tags:
+        - Server
+      summary: Whether the store can be written
+      security: []
+      responses:
+        "200":
+          description: Whether the store can be written.
           content:
             application/json:
               schema:
@@ -702,7 +974,7 @@ paths:
         "400":
           description: |-
             - `invalid_request`: the request is malformed; `details.fields` names each wrong field.
-            - `unsupported`: the request has client tools or files.
+            - `unsupported`: the request has something that the agent does not accept, or the model cannot take.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -721,7 +993,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "403":
           description: |-
-            - `forbidden`: these credentials may not decide approvals.
+            - `forbidden`: these credentials may not decide this approval, or read the metrics.
             - `forbidden_origin`: the Origin or Host is not allowed.
             - `inbound_blocked`: a hook refused the request.
           headers:
@@ -732,7 +1004,7 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "404":
-          description: "- `not_found`: there is no such agent, run, thread or approval for this tenant."
+          description: "- `not_found`: there is no such agent, run, thread, file or wait for this caller."
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -745,7 +1017,7 @@ paths:
             - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
             - `mode_not_allowed`: the agent does not serve this mode.
             - `no_event_log`: a blocking run was asked for as a stream.
-            - `already_decided`: the approval no longer waits.
+            - `already_decided`: the approval or tool request no longer waits.
             - `approval_required`: the run is paused; `details` names it and its approvals.
             - `cancelled`: it was cancelled.
           headers:
@@ -756,7 +1028,7 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "413":
-          description: "- `too_large`: the body is over `limits.bodyBytes`."
+          description: "- `too_large`: the body is over `limits.bodyBytes`, or `limits.fileBodyBytes`."
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -775,7 +1047,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "429":
           description: |-
-            - `over_budget`: The day's tokens are spent. See `limits.tokensPerDay`..
+            - `over_budget`: the tenant or the user is past `limits.tokensPerDay`.
             - `rate_limited`: the tenant is over `limits.runsPerMinute`.
           headers:
             x-should-retry:
@@ -810,7 +1082,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "503":
           description: |-
-            - `auth_unavailable`: Credentials cannot be checked just now, as when a JWKS server is down..
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
             - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
             - `store_error`: the store failed.
           headers:
@@ -863,7 +1135,7 @@ paths:
         "403":
           $ref: "#/components/responses/Error403"
         "404":
-          description: "- `not_found`: there is no such agent, run, thread or approval for this tenant."
+          description: "- `not_found`: there is no such agent, run, thread, file or wait for this caller."
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -980,7 +1252,7 @@ components:
     apiKey:
       type: http
       scheme: bearer
-      description: Needed if the server has `auth`. It names the tenant.
+      description: Needed if the server has `auth`. It names the tenant, and perhaps a user and a role.
   parameters:
     RunId:
       name: id
@@ -1002,6 +1274,20 @@ components:
       in: path
       required: true
       description: One of the run's `approvals`.
+      schema:
+        type: string
+    FileId:
+      name: id
+      in: path
+      required: true
+      description: The `id` of one of an item's `files`.
+      schema:
+        type: string
+    User:
+      name: user
+      in: path
+      required: true
+      description: The caller's own user, or for an admin any.
       schema:
         type: string
     Agent:
@@ -1034,6 +1320,50 @@ components:
       schema:
         type: string
         pattern: ^\d{1,15}$
+    ItemCursor:
+      name: cursor
+      in: query
+      description: The `nextCursor` of the page before.
+      schema:
+        type: string
+        pattern: ^\d{1,15}(\.\d{1,9})?$
+    OfUser:
+      name: user
+      in: query
+      description: Only this user's.
+      schema:
+        type: string
+    By:
+      name: by
+      in: query
+      description: What to add up by.
+      schema:
+        enum:
+          - user
+          - agent
+          - model
+          - day
+        default: day
+    From:
+      name: from
+      in: query
+      description: The first UTC day to count.
+      schema:
+        type: string
+        format: date
+    To:
+      name: to
+      in: query
+      description: The last UTC day to count.
+      schema:
+        type: string
+        format: date
+    Internal:
+      name: internal
+      in: query
+      description: Also list the agents that only other agents run.
+      schema:
+        type: boolean
     OfThread:
       name: threadId
       in: query
@@ -1115,7 +1445,7 @@ components:
     Error400:
       description: |-
         - `invalid_request`: the request is malformed; `details.fields` names each wrong field.
-        - `unsupported`: the request has client tools or files.
+        - `unsupported`: the request has something that the agent does not accept, or the model cannot take.
       content:
         application/json:
           schema:
@@ -1130,7 +1460,7 @@ components:
               value:
                 error:
                   code: unsupported
-                  message: the request has client tools or files
+                  message: the request has something that the agent does not accept, or the model cannot take
     Error401:
       description: "- `unauthorized`: the key is missing or not valid."
       content:
@@ -1145,7 +1475,7 @@ components:
                   message: the key is missing or not valid
     Error403:
       description: |-
-        - `forbidden`: these credentials may not decide approvals.
+        - `forbidden`: these credentials may not decide this approval, or read the metrics.
         - `forbidden_origin`: the Origin or Host is not allowed.
         - `inbound_blocked`: a hook refused the request.
       content:
@@ -1157,7 +1487,7 @@ components:
               value:
                 error:
                   code: forbidden
-                  message: these credentials may not decide approvals
+                  message: these credentials may not decide this approval, or read the metrics
             forbidden_origin:
               value:
                 error:
@@ -1169,7 +1499,7 @@ components:
                   code: inbound_blocked
                   message: a hook refused the request
     Error404:
-      description: "- `not_found`: there is no such agent, run, thread or approval for this tenant."
+      description: "- `not_found`: there is no such agent, run, thread, file or wait for this caller."
       content:
         application/json:
           schema:
@@ -1179,13 +1509,13 @@ components:
               value:
                 error:
                   code: not_found
-                  message: there is no such agent, run, thread or approval for this tenant
+                  message: there is no such agent, run, thread, file or wait for this caller
     Error409:
       description: |-
         - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
         - `mode_not_allowed`: the agent does not serve this mode.
         - `no_event_log`: a blocking run was asked for as a stream.
-        - `already_decided`: the approval no longer waits.
+        - `already_decided`: the approval or tool request no longer waits.
       content:
         application/json:
           schema:
@@ -1210,9 +1540,9 @@ components:
               value:
                 error:
                   code: already_decided
-                  message: the approval no longer waits
+                  message: the approval or tool request no longer waits
     Error413:
-      description: "- `too_large`: the body is over `limits.bodyBytes`."
+      description: "- `too_large`: the body is over `limits.bodyBytes`, or `limits.fileBodyBytes`."
       content:
         application/json:
           schema:
@@ -1222,7 +1552,7 @@ components:
               value:
                 error:
                   code: too_large
-                  message: the body is over `limits.bodyBytes`
+                  message: the body is over `limits.bodyBytes`, or `limits.fileBodyBytes`
     Error422:
       description: "- `idempotency_mismatch`: the Idempotency-Key was used with a different request."
       content:
@@ -1237,7 +1567,7 @@ components:
                   message: the Idempotency-Key was used with a different request
     Error429:
       description: |-
-        - `over_budget`: The day's tokens are spent. See `limits.tokensPerDay`..
+        - `over_budget`: the tenant or the user is past `limits.tokensPerDay`.
         - `rate_limited`: the tenant is over `limits.runsPerMinute`.
       headers:
         Retry-After:
@@ -1251,7 +1581,7 @@ components:
               value:
                 error:
                   code: over_budget
-                  message: The day's tokens are spent. See `limits.tokensPerDay`.
+                  message: the tenant or the user is past `limits.tokensPerDay`
             rate_limited:
               value:
                 error:
@@ -1284,7 +1614,7 @@ components:
                   message: the server failed
     Error503:
       description: |-
-        - `auth_unavailable`: Credentials cannot be checked just now, as when a JWKS server is down..
+        - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
         - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
         - `store_error`: the store failed.
       headers:
@@ -1299,7 +1629,7 @@ components:
               value:
                 error:
                   code: auth_unavailable
-                  message: Credentials cannot be checked just now, as when a JWKS server is down.
+                  message: credentials cannot be checked just now, as when a JWKS server is down
             overloaded:
               value:
                 error:
@@ -1339,7 +1669,7 @@ components:
                     maxItems: 100
                     type: array
                     items:
-                      $ref: "#/components/schemas/__shared#/$defs/MessageFile"
+                      $ref: "#/components/schemas/MessageFile"
                   toolCalls:
                     description: On an assistant's, for an agent that accepts `tools`.
                     maxItems: 1000
@@ -1496,6 +1826,190 @@ components:
       additionalProperties: false
       examples:
         - decision: approve
+    Results:
+      type: object
+      properties:
+        results:
+          minItems: 1
+          maxItems: 1000
+          type: array
+          items:
+            $ref: "#/components/schemas/ClientResult"
+      required:
+        - results
+      additionalProperties: false
+      examples:
+        - results:
+            - callId: a1B2c3D4e
+              output: Paris
+    ClientResult:
+      type: object
+      properties:
+        callId:
+          type: string
+          maxLength: 1024
+        output: {}
+        error:
+          type: string
+      required:
+        - callId
+      additionalProperties: false
+    Rename:
+      type: object
+      properties:
+        title:
+          type: string
+          minLength: 1
+          maxLength: 200
+      required:
+        - title
+      additionalProperties: false
+      examples:
+        - title: Order A17
+    MessageFile:
+      type: object
+      properties:
+        mediaType:
+          type: string
+          minLength: 1
+          maxLength: 255
+        name:
+          type: string
+          maxLength: 255
+        data:
+          type: string
+          description: The bytes, in base64.
+      required:
+        - mediaType
+        - data
+      additionalProperties: false
+    FileInfo:
+      type: object
+      properties:
+        id:
+          type: string
+        mediaType:
+          type: string
+        name:
+          type:
+            - string
+            - "null"
+        bytes:
+          type: integer
+          minimum: 0
+      required:
+        - id
+        - mediaType
+        - name
+        - bytes
+      description: A stored file. `GET /v1/files/{id}` gives its bytes.
+    Me:
+      type: object
+      properties:
+        tenant:
+          type: string
+        user:
+          type:
+            - string
+            - "null"
+        role:
+          anyOf:
+            - type: string
+              enum:
+                - user
+                - approver
+                - admin
+            - type: "null"
+        canApprove:
+          type: boolean
+          description: Whether it may decide other people's calls.
+      required:
+        - tenant
+        - user
+        - role
+        - canApprove
+    UsageRow:
+      type: object
+      properties:
+        key:
+          description: Null for what has no user or model, or whose user was erased.
+          type:
+            - string
+            - "null"
+        runs:
+          type: integer
+        inputTokens:
+          type: integer
+        outputTokens:
+          type: integer
+        cachedInputTokens:
+          type: integer
+        reasoningTokens:
+          type: integer
+        estimatedTokens:
+          type: integer
+          description: How many of the input and output tokens are estimates.
+      required:
+        - key
+        - runs
+        - inputTokens
+        - outputTokens
+        - cachedInputTokens
+        - reasoningTokens
+        - estimatedTokens
+    UsageReport:
+      type: object
+      properties:
+        data:
+          type: array
+          items:
+            $ref: "#/components/schemas/UsageRow"
+      required:
+        - data
+    DecisionRecord:
+      type: object
+      properties:
+        approvalId:
+          type: string
+        callId:
+          type: string
+        decision:
+          type: string
+          enum:
+            - approve
+            - deny
+        by:
+          description: The user who decided. Null at expiry, or if their key names no user.
+          type:
+            - string
+            - "null"
+        reason:
+          type:
+            - string
+            - "null"
+        at:
+          type: string
+          format: date-time
+      required:
+        - approvalId
+        - callId
+        - decision
+        - by
+        - reason
+        - at
+    ToolRequest:
+      type: object
+      properties:
+        callId:
+          type: string
+        name:
+          type: string
+        input: {}
+      required:
+        - callId
+        - name
+        - input
+      description: A call that the hooks have let through, for the client to run.
     Run:
       type: object
       properties:
@@ -1564,12 +2078,12 @@ components:
         toolRequests:
           type: array
           items:
-            $ref: "#/components/schemas/__shared#/$defs/ToolRequest"
+            $ref: "#/components/schemas/ToolRequest"
           description: The calls that wait for the client's result.
         decisions:
           type: array
           items:
-            $ref: "#/components/schemas/__shared#/$defs/DecisionRecord"
+            $ref: "#/components/schemas/DecisionRecord"
         error:
           anyOf:
             - $ref: "#/components/schemas/Failure"
@@ -1750,12 +2264,12 @@ components:
         toolRequests:
           type: array
           items:
-            $ref: "#/components/schemas/__shared#/$defs/ToolRequest"
+            $ref: "#/components/schemas/ToolRequest"
           description: The calls that wait for the client's result.
         decisions:
           type: array
           items:
-            $ref: "#/components/schemas/__shared#/$defs/DecisionRecord"
+            $ref: "#/components/schemas/DecisionRecord"
         error:
           anyOf:
             - $ref: "#/components/schemas/Failure"
@@ -1933,10 +2447,10 @@ components:
         model:
           type: string
         models:
+          description: The keys of its `models`, if it has any.
           type: array
           items:
             type: string
-          description: The keys of its `models`.
         accepts:
           type: array
           items:
@@ -1957,8 +2471,8 @@ components:
               - stream
               - blocking
         internal:
-          type: boolean
           description: "Only for other agents to run: no route serves it."
+          type: boolean
         tools:
           type: array
           items:
@@ -2011,10 +2525,7 @@ components:
         - name
         - description
         - model
-        - models
-        - accepts
         - modes
-        - internal
         - tools
         - hooks
     AgentPage:
@@ -3345,7 +3856,7 @@ components:
         files:
           type: array
           items:
-            $ref: "#/components/schemas/__shared#/$defs/FileInfo"
+            $ref: "#/components/schemas/FileInfo"
       required:
         - id
         - runId
@@ -3434,86 +3945,3 @@ components:
         - name
         - status
         - output
-    __shared:
-      $defs:
-        MessageFile:
-          type: object
-          properties:
-            mediaType:
-              type: string
-              minLength: 1
-              maxLength: 255
-            name:
-              type: string
-              maxLength: 255
-            data:
-              type: string
-              description: The bytes, in base64.
-          required:
-            - mediaType
-            - data
-          additionalProperties: false
-        ToolRequest:
-          type: object
-          properties:
-            callId:
-              type: string
-            name:
-              type: string
-            input: {}
-          required:
-            - callId
-            - name
-            - input
-          description: A call that the hooks have let through, for the client to run.
-        DecisionRecord:
-          type: object
-          properties:
-            approvalId:
-              type: string
-            callId:
-              type: string
-            decision:
-              type: string
-              enum:
-                - approve
-                - deny
-            by:
-              description: The user who decided. Null at expiry, or if their key names no user.
-              type:
-                - string
-                - "null"
-            reason:
-              type:
-                - string
-                - "null"
-            at:
-              type: string
-              format: date-time
-          required:
-            - approvalId
-            - callId
-            - decision
-            - by
-            - reason
-            - at
-        FileInfo:
-          type: object
-          properties:
-            id:
-              type: string
-            mediaType:
-              type: string
-            name:
-              type:
-                - string
-                - "null"
-            bytes:
-              type: integer
-              minimum: 0
-          required:
-            - id
-            - mediaType
-            - name
-            - bytes
-          description: A stored file. `GET /v1/files/{id}` gives its bytes.

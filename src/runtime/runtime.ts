@@ -1,6 +1,6 @@
 import { Refusal } from "../schema/errors.ts";
 import type { PageQuery, RunQuery, RunRequest, ThreadQuery, UsageQuery } from "../schema/requests.ts";
-import type { AgentInfo, Item, Page, Run, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
+import type { Item, Page, Run, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
 import type { Scope } from "../schema/scope.ts";
 import { hasEnded } from "../schema/terms.ts";
 import type { Trace } from "../schema/trace.ts";
@@ -8,7 +8,7 @@ import { memoryStore } from "../store/memory.ts";
 import { StoreError } from "../store/store.ts";
 import { describeThrown, isInstance } from "../util/thrown.ts";
 import { Reviews } from "./calls/past-calls.ts";
-import { buildAgents, describeAgent } from "./config/agents.ts";
+import { type AgentDescription, buildAgents, describeAgent } from "./config/agents.ts";
 import type { CheckedConfig } from "./config/config.ts";
 import type { Limits } from "./config/limits.ts";
 import { matcherWarnings } from "./config/matchers.ts";
@@ -44,9 +44,9 @@ import { readFile, type StoredFile, threadItems } from "./threads/items.ts";
  */
 export interface Runtime {
   /** Those that have routes. */
-  readonly agents: readonly AgentInfo[];
+  readonly agents: readonly AgentDescription[];
   /** Those that only other agents run. */
-  readonly internalAgents: readonly AgentInfo[];
+  readonly internalAgents: readonly AgentDescription[];
   readonly limits: Limits;
   readonly metrics: Metrics;
   readonly log: Log;

@@ -77,6 +77,12 @@ export const Results = z
   .strictObject({ results: z.array(ClientResult).min(1).max(1000) })
   .meta({ id: "Results", examples: [{ results: [{ callId: "a1B2c3D4e", output: "Paris" }] }] });
 
+export const Rename = z
+  .strictObject({ title: z.string().trim().min(1).max(200) })
+  .meta({ id: "Rename", examples: [{ title: "Order A17" }] });
+
+export const AgentQuery = z.object({ internal: z.enum(["true", "false"]).optional() });
+
 export const PageQuery = z.object({
   limit: z.coerce.number().int().min(1).max(1000).default(100),
   cursor: z
@@ -104,7 +110,9 @@ export const RunQuery = ThreadQuery.extend({
 });
 export type RunQuery = z.infer<typeof RunQuery>;
 
-const day = z.iso.date("Must be a UTC day, such as 2026-01-31");
+const day = z
+  .union([z.iso.date(), z.iso.datetime({ offset: true })], "Must be a UTC day, such as 2026-01-31")
+  .transform((time) => new Date(time).toISOString().slice(0, 10));
 
 export const UsageQuery = z.object({
   by: z.enum(["user", "agent", "model", "day"]).default("day"),

@@ -2,7 +2,7 @@ import * as z from "zod";
 import { Approval, Failure, StopReason, ToolRequest } from "./events.ts";
 import { FileInfo } from "./files.ts";
 import { Json } from "./json.ts";
-import { Acceptable, Mode, RunStatus, ToolStatus } from "./terms.ts";
+import { Acceptable, Mode, Role, RunStatus, ToolStatus } from "./terms.ts";
 import { Usage } from "./usage.ts";
 
 const time = z.string().meta({ format: "date-time" });
@@ -85,6 +85,16 @@ export const UsageRow = z
   .meta({ id: "UsageRow" });
 export type UsageRow = z.infer<typeof UsageRow>;
 
+export const Me = z
+  .object({
+    tenant: z.string(),
+    user: z.string().nullable(),
+    role: Role.nullable(),
+    canApprove: z.boolean().describe("Whether it may decide other people's calls."),
+  })
+  .meta({ id: "Me" });
+export type Me = z.infer<typeof Me>;
+
 export interface Page<T> {
   data: T[];
   nextCursor: string | null;
@@ -95,10 +105,10 @@ export const AgentInfo = z
     name: z.string(),
     description: z.string().nullable(),
     model: z.string(),
-    models: z.array(z.string()).describe("The keys of its `models`."),
-    accepts: z.array(Acceptable),
+    models: z.array(z.string()).optional().describe("The keys of its `models`, if it has any."),
+    accepts: z.array(Acceptable).optional(),
     modes: z.array(Mode),
-    internal: z.boolean().describe("Only for other agents to run: no route serves it."),
+    internal: z.boolean().optional().describe("Only for other agents to run: no route serves it."),
     tools: z.array(
       z.object({
         name: z.string(),

@@ -11,8 +11,10 @@ import { addOpenApiRoutes } from "./openapi/routes.ts";
 import { createCors, createOriginGuard } from "./origin.ts";
 import { addProtocolRoutes } from "./protocols/routes.ts";
 import { refuse } from "./respond.ts";
-import { addRoutes } from "./routes.ts";
-import { limitIdleReader } from "./sse.ts";
+import { addPeopleRoutes } from "./routes/people.ts";
+import { addRunRoutes } from "./routes/runs.ts";
+import { addStatusRoutes } from "./routes/status.ts";
+import { addThreadRoutes } from "./routes/threads.ts";
 
 export interface App {
   /** A Hono app, to mount in another. */
@@ -24,7 +26,7 @@ export interface App {
 
 /** Middleware names its paths, so that it leaves alone the other routes of an app that this one is mounted in. */
 const KEYED = ["/v1/*", "/metrics"];
-const PUBLIC = ["/healthz", "/openapi.json", "/openapi.yaml", "/console/*"];
+const PUBLIC = ["/healthz", "/readyz", "/openapi.json", "/openapi.yaml", "/console/*"];
 
 /** Checks the configuration, opens its store, and gives the server. A mistake rejects with its path. */
 export async function createApp(source: ConfigSource): Promise<App> {
@@ -46,19 +48,16 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
       guard(c.req.raw);
       if (KEYED.includes(path)) c.set("auth", authenticate ? await authenticate(c.req.raw) : ANYONE);
       await next();
-      // Only Bun can be told to cut a connection, and only after some seconds.
-      limitIdleReader(c.res, runtime.limits.readerIdleMs, () => c.env?.timeout?.(c.req.raw, 1));
     });
   }
 
-  addRoutes(app, runtime);
+  addRunRoutes(app, runtime);
+  addThreadRoutes(app, runtime);
+  addPeopleRoutes(app, runtime);
+  addStatusRoutes(app, runtime);
   addProtocolRoutes(app, runtime);
   addOpenApiRoutes(app);
   if (config.console !== false) addConsoleRoutes(app);
-  app.get("/healthz", (c) => {
-    if (runtime.closing) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
-    return c.json({ status: "ok" });
-  });
 
   app.notFound((c) => refuse(new Refusal("not_found", `no such route: ${c.req.method} ${c.req.path.slice(0, 200)}`)));
   app.onError((error, c) => (c.var.refuse ?? refuse)(runtime.refusal(error)));

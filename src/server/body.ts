@@ -1,5 +1,7 @@
+import type { Context } from "hono";
 import type * as z from "zod";
 import type { Limits } from "../runtime/config/limits.ts";
+import type { Runtime } from "../runtime/runtime.ts";
 import { Refusal } from "../schema/errors.ts";
 import { nestsDeeper } from "../schema/json.ts";
 import { decodeText } from "../util/encoding.ts";
@@ -9,9 +11,37 @@ const MOST_MISTAKES = 20;
 
 /** Reads a body as JSON, whatever its content type says, and checks it against `schema`. */
 export async function readBody<T>(request: Request, schema: z.ZodType<T>, limits: Limits): Promise<T> {
-  const json = parseJson(decode(await readBytes(request, limits.bodyBytes)));
-  if (nestsDeeper(json, limits.jsonDepth)) throw invalid(`the body nests deeper than ${limits.jsonDepth} levels`);
+  return parseBody(await readBytes(request, limits.bodyBytes), schema, limits);
+}
+
+/** For a body that starts a run. It may be as large as `fileBodyBytes` if the agent that it is for accepts files. */
+export async function readRunBody<T>(
+  request: Request,
+  schema: z.ZodType<T>,
+  { agents, limits }: Pick<Runtime, "agents" | "limits">,
+  agentOf: (body: T) => string | undefined,
+): Promise<T> {
+  const takers = agents.filter(({ accepts }) => accepts.includes("files"));
+  const bytes = await readBytes(request, takers.length > 0 ? limits.fileBodyBytes : limits.bodyBytes);
+  const body = parseBody(bytes, schema, limits);
+  const name = agentOf(body);
+  const agent = agents.find((one) => one.name === name);
+  if (agent && !takers.includes(agent)) requireWithin(bytes.length, limits.bodyBytes);
+  return body;
+}
+
+export function readQuery<T>(c: Context, schema: z.ZodType<T>): T {
+  return check(schema, c.req.query());
+}
+
+function parseBody<T>(bytes: Uint8Array, schema: z.ZodType<T>, { jsonDepth }: Limits): T {
+  const json = parseJson(decode(bytes));
+  if (nestsDeeper(json, jsonDepth)) throw invalid(`the body nests deeper than ${jsonDepth} levels`);
   return check(schema, json);
+}
+
+function requireWithin(bytes: number, limit: number): void {
+  if (bytes > limit) throw new Refusal("too_large", `the body is larger than ${limit} bytes`);
 }
 
 export function check<T>(schema: z.ZodType<T>, value: unknown): T {
@@ -28,9 +58,7 @@ export function invalidFields(issues: readonly z.core.$ZodIssue[]): Refusal {
 
 async function readBytes(request: Request, limit: number): Promise<Uint8Array> {
   const length = request.headers.get("content-length");
-  const within = (bytes: number) => {
-    if (bytes > limit) throw new Refusal("too_large", `the body is larger than ${limit} bytes`);
-  };
+  const within = (bytes: number) => requireWithin(bytes, limit);
   within(Number(length));
   try {
     // With a length, the platform has already bounded the body, and reading it whole is much the cheaper way.

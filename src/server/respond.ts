@@ -39,9 +39,16 @@ export function streamFeed(
   c: Context<Env>,
   runtime: Runtime,
   feed: Feed,
-  options: Omit<StreamOptions, "feed" | "metrics">,
+  options: Omit<StreamOptions, "feed" | "metrics" | "idleMs" | "disconnect">,
 ): Response {
-  const response = streamResponse({ ...options, feed, metrics: runtime.metrics });
+  const response = streamResponse({
+    ...options,
+    feed,
+    metrics: runtime.metrics,
+    idleMs: runtime.limits.readerIdleMs,
+    // Only Bun can be told to cut a connection, and only after some seconds.
+    disconnect: () => c.env?.timeout?.(c.req.raw, 1),
+  });
   // A client that left while the run was starting will never read the body, nor cancel it.
   if (c.req.raw.signal.aborted || c.req.method === "HEAD") {
     void response.body?.cancel();
@@ -71,7 +78,7 @@ export async function awaitRun(c: Context<Env>, handle: RunHandle): Promise<Run>
 }
 
 export function failureStatus({ code }: Failure): 500 | 502 {
-  return code === "model_error" ? 502 : 500;
+  return code === "model_error" || code === "invalid_output" ? 502 : 500;
 }
 
 /** `body` is for a protocol with an error form of its own. */

@@ -31,29 +31,20 @@ export interface StreamOptions {
   encode: Encoder;
   headers: Record<string, string>;
   metrics: Metrics;
+  /** A client that takes nothing for this long has left, and `disconnect` is called. */
+  idleMs: number;
+  disconnect(): void;
   /** Begin with a ping, because some servers send no headers before the first bytes, and those may be long in coming. */
   greet?: boolean;
 }
 
-type LimitIdle = (idleMs: number, disconnect: () => void) => void;
-
-const streams = new WeakMap<object, LimitIdle>();
-
-/** If this response is a stream of frames, a client that takes none of it for `idleMs` has left, and is disconnected. */
-export function limitIdleReader(response: Response, idleMs: number, disconnect: () => void): void {
-  if (response.headers.get("content-type") !== HEADERS["content-type"] || !response.body) return;
-  streams.get(response.body)?.(idleMs, disconnect);
-}
-
 /** One write for each batch, and the next batch is asked for only when the client has room for it. */
-export function streamResponse({ feed, encode, headers, metrics, greet }: StreamOptions): Response {
+export function streamResponse({ feed, encode, headers, metrics, idleMs, disconnect, greet }: StreamOptions): Response {
   let controller: ReadableStreamDefaultController<Uint8Array>;
   let open = true;
   let unsent = "";
   let ending = false;
   let lastWrite = Date.now();
-  let idleMs = Number.POSITIVE_INFINITY;
-  let disconnect: (() => void) | undefined;
   let timer: ReturnType<typeof setTimeout> | undefined;
 
   const finish = () => {
@@ -75,7 +66,7 @@ export function streamResponse({ feed, encode, headers, metrics, greet }: Stream
     if (untaken && quietMs >= idleMs) {
       finish();
       controller.close();
-      return disconnect?.();
+      return disconnect();
     }
     // A ping must not land between the slices of a frame.
     if (!untaken && unsent === "" && quietMs >= PING_MS) write(": ping\n\n");
@@ -87,7 +78,7 @@ export function streamResponse({ feed, encode, headers, metrics, greet }: Stream
     start(given) {
       controller = given;
       metrics.openStreams++;
-      timer = setTimeout(tick, PING_MS);
+      timer = setTimeout(tick, Math.min(idleMs, PING_MS));
       if (greet) write(": ping\n\n");
     },
     async pull() {
@@ -108,13 +99,6 @@ export function streamResponse({ feed, encode, headers, metrics, greet }: Stream
       }
     },
     cancel: finish,
-  });
-  streams.set(body, (ms, cut) => {
-    idleMs = ms;
-    disconnect = cut;
-    if (!open || ms >= PING_MS) return;
-    clearTimeout(timer);
-    timer = setTimeout(tick, ms);
   });
   return new Response(body, { headers: { ...HEADERS, ...headers } });
 }

@@ -1,9 +1,10 @@
 import type { Auth } from "../../hooks/types.ts";
-import { copy, isRecord, type JsonObject } from "../../schema/json.ts";
+import { copy, isRecord } from "../../schema/json.ts";
 import type { RunRequest } from "../../schema/requests.ts";
 import type { Mode } from "../../schema/terms.ts";
 import { type RunRecord, StoreError } from "../../store/store.ts";
 import { type Agent, under } from "../config/agents.ts";
+import type { MaskMemory } from "../entrance/masking.ts";
 import type { Exit } from "../exit/exit.ts";
 import type { InputTurn } from "../exit/input.ts";
 import { Lane } from "../process/admission.ts";
@@ -20,7 +21,7 @@ import type { CallParts } from "./parts.ts";
 export interface Parent {
   record: RunRecord;
   lineage: Lineage;
-  masks: JsonObject;
+  masks: MaskMemory;
   /** What may be stored of a turn of the sub-agent's input. */
   asShown(turn: InputTurn): InputTurn;
 }

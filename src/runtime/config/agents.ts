@@ -126,7 +126,10 @@ function inherit(inherited: readonly Hook[], agent: Agent): Hook[] {
   return [...inherited, ...own.filter(({ name }) => !taken(name))];
 }
 
-export function describeAgent(agent: Agent): AgentInfo {
+/** On the wire, these three are left out where they say nothing. */
+export type AgentDescription = AgentInfo & Required<Pick<AgentInfo, "models" | "accepts" | "internal">>;
+
+export function describeAgent(agent: Agent): AgentDescription {
   return {
     name: agent.name,
     description: agent.description ?? null,

@@ -2,7 +2,6 @@ import type { Prompt } from "../../hooks/masker.ts";
 import type { RunHooks } from "../../hooks/run-hooks.ts";
 import type { ModelCallContext } from "../../hooks/types.ts";
 import type { Model, ModelEvent, ModelMessage, ModelRequest } from "../../models/model.ts";
-import type { JsonObject } from "../../schema/json.ts";
 import { addUsage, NO_USAGE, type Usage } from "../../schema/usage.ts";
 import { cutOutput } from "../../util/cut.ts";
 import type { Limits } from "../config/limits.ts";
@@ -10,7 +9,7 @@ import type { Metrics } from "../process/metrics.ts";
 import type { Halt } from "../run/halt.ts";
 import type { Meter } from "../run/meter.ts";
 import { withTakenFiles } from "./files.ts";
-import { maskPrompt, type Restore } from "./masking.ts";
+import { type MaskMemory, maskPrompt, type Restore } from "./masking.ts";
 import { ModelReader } from "./model-reader.ts";
 import { estimateTokens, schemaTokens } from "./tokens.ts";
 import { transformContext } from "./transform.ts";
@@ -36,7 +35,7 @@ export interface EntranceOptions {
   limits: Limits;
   metrics: Metrics;
   secret(): Promise<string>;
-  maskMemories: JsonObject;
+  maskMemory: MaskMemory;
 }
 
 /** Whether a hook sees what a model is sent. If so, nothing may be cut before it has. */
@@ -69,9 +68,9 @@ export class Entrance {
   }
 
   async #guard({ purpose, instructions, messages, output }: ModelCall): Promise<{ prompt: Prompt; restore: Restore }> {
-    const { hooks, limits, secret, maskMemories: memories } = this.#options;
+    const { hooks, limits, secret, maskMemory: memory } = this.#options;
     const transformed = await transformContext(hooks.at("transformContext"), messages, purpose);
-    const options = { secret, memories, typed: output !== undefined };
+    const options = { secret, memory, typed: output !== undefined };
     const { prompt, restore } = await maskPrompt(hooks.at("mask"), { instructions, messages: transformed }, options);
     const cut = prompt.messages.map((message) =>
       message.role === "tool" ? { ...message, output: cutOutput(message.output, limits.toolResultBytes) } : message,

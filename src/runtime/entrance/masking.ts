@@ -4,7 +4,6 @@ import type { Masked, Prompt, Restorer } from "../../hooks/masker.ts";
 import { TRACE } from "../../hooks/tally.ts";
 import type { Block } from "../../hooks/types.ts";
 import type { ModelEvent } from "../../models/model.ts";
-import type { JsonObject } from "../../schema/json.ts";
 
 /** A `mask` hook will not let this call be made. The message is its reason. */
 export class CallBlocked extends Error {}
@@ -12,10 +11,14 @@ export class CallBlocked extends Error {}
 /** Puts the real values back into a batch of one reply. */
 export type Restore = (batch: readonly ModelEvent[]) => readonly ModelEvent[];
 
+/** Keyed fingerprints of the values that masks have found, by which they know them again without their labels. */
+export interface MaskMemory {
+  entries: string[];
+}
+
 export interface MaskingOptions {
   secret(): Promise<string>;
-  /** What each mask remembers, by hook name. It is changed in place. */
-  memories: JsonObject;
+  memory: MaskMemory;
   /** Whether the reply's text will be JSON. */
   typed: boolean;
 }
@@ -24,24 +27,30 @@ export interface MaskingOptions {
 export async function maskPrompt(
   handlers: readonly Handler[],
   unmasked: Prompt,
-  { secret, memories, typed }: MaskingOptions,
+  { secret, memory, typed }: MaskingOptions,
 ): Promise<{ prompt: Prompt; restore: Restore }> {
   let prompt = unmasked;
   const restores: Restore[] = [];
   for (const handler of handlers) {
     const { hook, trace } = handler;
-    const memory = Object.hasOwn(memories, hook.name) ? memories[hook.name] : undefined;
-    const ctx = handler.contextWith({ secret, memory, [TRACE]: trace });
+    const given = memory.entries;
+    const ctx = handler.contextWith({ secret, memory: given, [TRACE]: trace });
     const masked = (await handler.call(hook, methodOf(hook, "mask"), prompt, ctx)) as Masked | Block;
     if ("block" in masked) {
       trace.decisions++;
       throw new CallBlocked(masked.block);
     }
-    if (masked.memory !== undefined) memories[hook.name] = masked.memory;
+    remember(memory, given, (masked.memory ?? []) as string[]);
     prompt = masked.prompt;
     restores.unshift(restoring(masked, typed));
   }
   return { prompt, restore: (batch) => restores.reduce((events, restore) => restore(events), batch) };
+}
+
+/** A mask gives back what it was given and still wants, and what it has found. A sub-agent may have added more meanwhile. */
+function remember(memory: MaskMemory, given: readonly string[], kept: string[]): void {
+  const known = new Set([...given, ...kept]);
+  memory.entries = [...kept, ...memory.entries.filter((entry) => !known.has(entry))];
 }
 
 function restoring(masked: Masked, typed: boolean): Restore {

@@ -13,6 +13,7 @@ item types, fields and enum values.`;
 const TAGS = [
   { name: "Runs", description: "Start, follow, approve and cancel runs." },
   { name: "Threads", description: "Conversations, as they were published." },
+  { name: "People", description: "Who is calling, what they have spent, and their data." },
   { name: "Protocols", description: "The same runs, for existing chat clients." },
   { name: "Server", description: "What the server serves, and how it is doing." },
 ];
@@ -34,7 +35,7 @@ export function writeDocument(): { json: string; yaml: string } {
         apiKey: {
           type: "http",
           scheme: "bearer",
-          description: "Needed if the server has `auth`. It names the tenant.",
+          description: "Needed if the server has `auth`. It names the tenant, and perhaps a user and a role.",
         },
       },
       parameters: PARAMETERS,

@@ -1,10 +1,11 @@
 import { ERROR_STATUS, type ErrorCode } from "../../schema/errors.ts";
-import { RunQuery, ThreadId } from "../../schema/requests.ts";
+import { ItemQuery, RunQuery, ThreadId } from "../../schema/requests.ts";
 import { inlineSchema, type SchemaName, schemaRef } from "./schemas.ts";
 
 // The pieces that operations are made of.
 
 const text = { type: "string" };
+const day = { type: "string", format: "date" };
 const frameId = { type: "integer", minimum: 0 };
 
 const parameter = (place: "path" | "query" | "header", name: string, description: string, schema: object = text) => ({
@@ -22,10 +23,23 @@ export const PARAMETERS = {
   RunId: parameter("path", "id", "The run."),
   ThreadId: parameter("path", "id", "The thread.", inlineSchema(ThreadId)),
   ApprovalId: parameter("path", "approvalId", "One of the run's `approvals`."),
+  FileId: parameter("path", "id", "The `id` of one of an item's `files`."),
+  User: parameter("path", "user", "The caller's own user, or for an admin any."),
   Agent: parameter("path", "agent", "The agent's name."),
   Model: parameter("path", "id", "The agent's name."),
   Limit: filter("limit", "The most entries in the page."),
   Cursor: filter("cursor", "The `nextCursor` of the page before."),
+  ItemCursor: parameter(
+    "query",
+    "cursor",
+    "The `nextCursor` of the page before.",
+    inlineSchema(ItemQuery.shape.cursor),
+  ),
+  OfUser: filter("user", "Only this user's."),
+  By: parameter("query", "by", "What to add up by.", { enum: ["user", "agent", "model", "day"], default: "day" }),
+  From: parameter("query", "from", "The first UTC day to count.", day),
+  To: parameter("query", "to", "The last UTC day to count.", day),
+  Internal: parameter("query", "internal", "Also list the agents that only other agents run.", { type: "boolean" }),
   OfThread: filter("threadId", "Only this thread's runs."),
   OfAgent: filter("agent", "Only this agent's runs."),
   OfStatus: filter("status", "Only runs with this status."),
@@ -73,20 +87,20 @@ type Status = (typeof ERROR_STATUS)[ErrorCode];
 
 const MEANINGS: Record<ErrorCode, string> = {
   invalid_request: "the request is malformed; `details.fields` names each wrong field",
-  unsupported: "the request has client tools or files",
+  unsupported: "the request has something that the agent does not accept, or the model cannot take",
   unauthorized: "the key is missing or not valid",
-  forbidden: "these credentials may not decide approvals",
+  forbidden: "these credentials may not decide this approval, or read the metrics",
   forbidden_origin: "the Origin or Host is not allowed",
   inbound_blocked: "a hook refused the request",
-  not_found: "there is no such agent, run, thread or approval for this tenant",
+  not_found: "there is no such agent, run, thread, file or wait for this caller",
   thread_busy: "the thread has an unfinished run, named in `details.runId`",
   mode_not_allowed: "the agent does not serve this mode",
   no_event_log: "a blocking run was asked for as a stream",
-  already_decided: "the approval no longer waits",
-  too_large: "the body is over `limits.bodyBytes`",
+  already_decided: "the approval or tool request no longer waits",
+  too_large: "the body is over `limits.bodyBytes`, or `limits.fileBodyBytes`",
   idempotency_mismatch: "the Idempotency-Key was used with a different request",
-  over_budget: "The day's tokens are spent. See `limits.tokensPerDay`.",
-  auth_unavailable: "Credentials cannot be checked just now, as when a JWKS server is down.",
+  over_budget: "the tenant or the user is past `limits.tokensPerDay`",
+  auth_unavailable: "credentials cannot be checked just now, as when a JWKS server is down",
   rate_limited: "the tenant is over `limits.runsPerMinute`",
   hook_error: "a hook failed before there was a run",
   secret_mismatch: "the paused run was sealed with another secret",

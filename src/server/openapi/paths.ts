@@ -20,7 +20,22 @@ const FAILED_RUN = {
     description: `A blocking run failed, other than in its model. Or, with no \`run\`:\n${meaningOf(500)}`,
     content: { "application/json": { schema: { anyOf: [schemaRef("FailedRun"), schemaRef("ErrorResponse")] } } },
   },
-  502: { description: "A blocking run's model failed.", headers: RUN_HEADERS, content: json("FailedRun") },
+  502: {
+    description: "A blocking run's model failed, or its answer did not fit.",
+    headers: RUN_HEADERS,
+    content: json("FailedRun"),
+  },
+};
+
+/** What a paused run is answered with. */
+const GONE_ON = {
+  200: {
+    description: "The run when it next ends or pauses or, with `Accept: text/event-stream`, the rest of its frames.",
+    headers: RUN_HEADERS,
+    content: { ...json("Run"), ...events("Frame") },
+  },
+  ...refusals(...KEYED, 400, 404, 409, 413),
+  ...FAILED_RUN,
 };
 
 const answers = (description: string, name: SchemaName) => ({ 200: { description, content: json(name) } });
@@ -61,7 +76,7 @@ export const PATHS: object = {
       operationId: "listRuns",
       tags: ["Runs"],
       summary: "List runs",
-      parameters: parameters("OfThread", "OfAgent", "OfStatus", "Limit", "Cursor"),
+      parameters: parameters("OfThread", "OfAgent", "OfStatus", "OfUser", "Limit", "Cursor"),
       responses: { ...answers("Runs, newest first.", "RunPage"), ...refusals(...KEYED, 400) },
     },
   },
@@ -122,19 +137,21 @@ export const PATHS: object = {
       operationId: "decideApproval",
       tags: ["Runs"],
       summary: "Approve or deny a call",
-      description: "The run goes on once all of its approvals are decided.",
+      description: "The run goes on once nothing else waits. Leaving does not stop it.",
       parameters: parameters("RunId", "ApprovalId"),
       requestBody: body("Decision"),
-      responses: {
-        200: {
-          description:
-            "The run when it next ends or pauses or, with `Accept: text/event-stream`, the rest of its frames.",
-          headers: RUN_HEADERS,
-          content: { ...json("Run"), ...events("Frame") },
-        },
-        ...refusals(...KEYED, 400, 404, 409, 413),
-        ...FAILED_RUN,
-      },
+      responses: GONE_ON,
+    },
+  },
+  "/v1/runs/{id}/results": {
+    post: {
+      operationId: "sendResults",
+      tags: ["Runs"],
+      summary: "Give the results of calls that the client ran",
+      description: "All are taken or none. The run goes on once nothing else waits.",
+      parameters: parameters("RunId"),
+      requestBody: body("Results"),
+      responses: GONE_ON,
     },
   },
   "/v1/threads": {
@@ -142,11 +159,26 @@ export const PATHS: object = {
       operationId: "listThreads",
       tags: ["Threads"],
       summary: "List threads",
-      parameters: parameters("Limit", "Cursor"),
+      parameters: parameters("OfUser", "Limit", "Cursor"),
       responses: { ...answers("Threads.", "ThreadPage"), ...refusals(...KEYED, 400) },
     },
   },
   "/v1/threads/{id}": {
+    get: {
+      operationId: "getThread",
+      tags: ["Threads"],
+      summary: "Read a thread's title and owner",
+      parameters: parameters("ThreadId"),
+      responses: { ...answers("The thread.", "Thread"), ...refusals(...KEYED, 404) },
+    },
+    patch: {
+      operationId: "renameThread",
+      tags: ["Threads"],
+      summary: "Set a thread's title",
+      parameters: parameters("ThreadId"),
+      requestBody: body("Rename"),
+      responses: { ...answers("The thread.", "Thread"), ...refusals(...KEYED, 400, 404, 413) },
+    },
     delete: {
       operationId: "deleteThread",
       tags: ["Threads"],
@@ -161,8 +193,63 @@ export const PATHS: object = {
       operationId: "listItems",
       tags: ["Threads"],
       summary: "Read a thread's history",
-      parameters: parameters("ThreadId", "Limit", "Cursor"),
+      parameters: parameters("ThreadId", "Limit", "ItemCursor"),
       responses: { ...answers("Items, oldest first.", "ItemPage"), ...refusals(...KEYED, 400, 404) },
+    },
+  },
+  "/v1/files/{id}": {
+    get: {
+      operationId: "getFile",
+      tags: ["Threads"],
+      summary: "Download a file of a thread",
+      parameters: parameters("FileId"),
+      responses: {
+        200: { description: "The file as an attachment. Text is as the filters left it.", content: plain("*/*") },
+        ...refusals(...KEYED, 404),
+      },
+    },
+  },
+  "/v1/me": {
+    get: {
+      operationId: "getMe",
+      tags: ["People"],
+      summary: "Read the caller's identity",
+      responses: { ...answers("Who the credentials name.", "Me"), ...refusals(...KEYED) },
+    },
+  },
+  "/v1/usage": {
+    get: {
+      operationId: "getUsage",
+      tags: ["People"],
+      summary: "Add up runs and tokens",
+      parameters: parameters("By", "From", "To", "OfUser"),
+      responses: { ...answers("What the caller may see, in order of key.", "UsageReport"), ...refusals(...KEYED, 400) },
+    },
+  },
+  "/v1/users/{user}": {
+    delete: {
+      operationId: "eraseUser",
+      tags: ["People"],
+      summary: "Erase a user's threads",
+      description: "Unfinished runs are cancelled. The tenant's totals stay, without the user's name.",
+      parameters: parameters("User"),
+      responses: { 204: { description: "They are erased." }, ...refusals(...KEYED, 404) },
+    },
+  },
+  "/v1/users/{user}/export": {
+    get: {
+      operationId: "exportUser",
+      tags: ["People"],
+      summary: "Export a user's threads, runs, files and usage",
+      parameters: parameters("User"),
+      responses: {
+        200: {
+          description:
+            "Lines of `{ type, [type]: … }`: `thread`, `run`, `file`, `usage`, and `error` if it was cut short.",
+          content: plain("application/x-ndjson"),
+        },
+        ...refusals(...KEYED, 404),
+      },
     },
   },
   "/v1/agents": {
@@ -170,7 +257,8 @@ export const PATHS: object = {
       operationId: "listAgents",
       tags: ["Server"],
       summary: "List the agents, with their tools and hooks",
-      responses: { ...answers("Every agent that has routes.", "AgentPage"), ...refusals(...KEYED) },
+      parameters: parameters("Internal"),
+      responses: { ...answers("Every agent that has routes.", "AgentPage"), ...refusals(...KEYED, 400) },
     },
   },
   "/metrics": {
@@ -185,6 +273,7 @@ export const PATHS: object = {
     },
   },
   "/healthz": open("getHealth", "Whether the server takes runs", json("Health"), refusals(503)),
+  "/readyz": open("getReadiness", "Whether the store can be written", json("Health"), refusals(503)),
   "/openapi.yaml": open("getOpenApiYaml", "This document, as YAML", plain("application/yaml")),
   "/openapi.json": open("getOpenApiJson", "This document, as JSON", {
     "application/json": { schema: { type: "object" } },

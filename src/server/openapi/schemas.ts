@@ -1,9 +1,10 @@
 import * as z from "zod";
 import { ApiError } from "../../schema/errors.ts";
-import { Approval, Failure, RunEvent as LazyRunEvent, TerminalFrame } from "../../schema/events.ts";
+import { Approval, Failure, RunEvent as LazyRunEvent, TerminalFrame, ToolRequest } from "../../schema/events.ts";
+import { FileInfo, MessageFile } from "../../schema/files.ts";
 import { JsonObject } from "../../schema/json.ts";
-import { Decision, RunRequest } from "../../schema/requests.ts";
-import { AgentInfo, Item, Run, RunSummary, Thread } from "../../schema/runs.ts";
+import { ClientResult, Decision, Rename, Results, RunRequest } from "../../schema/requests.ts";
+import { AgentInfo, DecisionRecord, Item, Me, Run, RunSummary, Thread, UsageRow } from "../../schema/runs.ts";
 import { HookTrace, Span, Trace } from "../../schema/trace.ts";
 import { Usage } from "../../schema/usage.ts";
 import { AgUiRequest } from "../protocols/ag-ui.ts";
@@ -53,6 +54,16 @@ const OpenAiError = z.object({
 const SCHEMAS = {
   RunRequest,
   Decision,
+  Results,
+  ClientResult,
+  Rename,
+  MessageFile,
+  FileInfo,
+  Me,
+  UsageRow,
+  UsageReport: z.object({ data: z.array(UsageRow) }),
+  DecisionRecord,
+  ToolRequest,
   Run,
   RunSummary,
   RunPage: page(RunSummary, [RUN_SUMMARY]),

@@ -1,14 +1,13 @@
-import { zValidator } from "@hono/zod-validator";
 import type { Context, Hono } from "hono";
 import * as z from "zod";
-import type { WaitAnswer } from "../runtime/pause/answers.ts";
-import type { RunHandle } from "../runtime/readers/handle.ts";
-import type { Runtime } from "../runtime/runtime.ts";
-import { Decision, ItemQuery, Results, RunQuery, RunRequest, ThreadQuery } from "../schema/requests.ts";
-import { check, invalidFields, readBody } from "./body.ts";
-import type { Env } from "./env.ts";
-import { allowSilence, awaitRun, failureStatus, runHeaders, startRun, streamFeed, streamRun } from "./respond.ts";
-import { encodeFrames } from "./sse.ts";
+import type { WaitAnswer } from "../../runtime/pause/answers.ts";
+import type { RunHandle } from "../../runtime/readers/handle.ts";
+import type { Runtime } from "../../runtime/runtime.ts";
+import { Decision, Results, RunQuery, RunRequest } from "../../schema/requests.ts";
+import { check, readBody, readQuery, readRunBody } from "../body.ts";
+import type { Env } from "../env.ts";
+import { allowSilence, awaitRun, failureStatus, runHeaders, startRun, streamFeed, streamRun } from "../respond.ts";
+import { encodeFrames } from "../sse.ts";
 
 const frameId = z
   .string()
@@ -17,29 +16,22 @@ const frameId = z
   .optional();
 const Position = z.object({ "Last-Event-ID": frameId, after: frameId });
 
-const query = <Schema extends z.ZodType>(schema: Schema) =>
-  zValidator("query", schema, (result) => {
-    if (!result.success) throw invalidFields(result.error.issues);
-  });
-
-/** hookline's own API. */
-export function addRoutes(app: Hono<Env>, runtime: Runtime): void {
+export function addRunRoutes(app: Hono<Env>, runtime: Runtime): void {
   const body = <T>(c: Context<Env>, schema: z.ZodType<T>) => readBody(c.req.raw, schema, runtime.limits);
+  const runRequest = (c: Context<Env>) => readRunBody(c.req.raw, RunRequest, runtime, ({ agent }) => agent);
 
   app.post("/v1/runs", async (c) => {
-    const request = await body(c, RunRequest);
+    const request = await runRequest(c);
     const handle = await startRun(c, runtime, request, false);
     if (!request.background) return answerRun(c, handle);
     return c.json({ ...handle.run, items: [] }, 202, runHeaders(handle.run));
   });
 
   app.post("/v1/runs/stream", async (c) =>
-    streamRun(c, runtime, await startRun(c, runtime, await body(c, RunRequest), true), encodeFrames),
+    streamRun(c, runtime, await startRun(c, runtime, await runRequest(c), true), encodeFrames),
   );
 
-  app.get("/v1/runs", query(RunQuery), async (c) =>
-    Response.json(await runtime.runs(c.var.auth, c.req.valid("query"))),
-  );
+  app.get("/v1/runs", async (c) => Response.json(await runtime.runs(c.var.auth, readQuery(c, RunQuery))));
 
   app.get("/v1/runs/:id", async (c) => Response.json(await runtime.run(c.var.auth, c.req.param("id"))));
 
@@ -71,25 +63,6 @@ export function addRoutes(app: Hono<Env>, runtime: Runtime): void {
 
   app.post("/v1/runs/:id/results", async (c) =>
     answerWaits(c, runtime, c.req.param("id"), (await body(c, Results)).results),
-  );
-
-  app.get("/v1/threads", query(ThreadQuery), async (c) =>
-    Response.json(await runtime.threads(c.var.auth, c.req.valid("query"))),
-  );
-
-  app.get("/v1/threads/:id/items", query(ItemQuery), async (c) =>
-    Response.json(await runtime.items(c.var.auth, c.req.param("id"), c.req.valid("query"))),
-  );
-
-  app.delete("/v1/threads/:id", async (c) => {
-    await runtime.deleteThread(c.var.auth, c.req.param("id"));
-    return c.body(null, 204);
-  });
-
-  app.get("/v1/agents", (c) => c.json({ data: runtime.agents, nextCursor: null }));
-
-  app.get("/metrics", (c) =>
-    c.text(runtime.metrics.render(), 200, { "content-type": "text/plain; version=0.0.4; charset=utf-8" }),
   );
 }
 
