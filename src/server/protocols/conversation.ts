@@ -4,6 +4,7 @@ import type { RunHandle } from "../../runtime/readers/handle.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { type InputMessage, ThreadId } from "../../schema/requests.ts";
+import type { AgentInfo } from "../../schema/runs.ts";
 import { unknownName } from "../../util/mistakes.ts";
 import { check } from "../body.ts";
 import type { Env } from "../env.ts";
@@ -31,9 +32,11 @@ export function threadOf(c: Context<Env>): string | undefined {
   return check(ThreadHeader, { "x-thread-id": c.req.header("x-thread-id") })["x-thread-id"];
 }
 
-export function requireAgent({ agents }: Runtime, name: string): void {
+export function requireAgent({ agents }: Runtime, name: string): AgentInfo {
+  const agent = agents.find((agent) => agent.name === name);
+  if (agent) return agent;
   const names = agents.map((agent) => agent.name);
-  if (!names.includes(name)) throw new Refusal("not_found", unknownName("agent", name, names));
+  throw new Refusal("not_found", unknownName("agent", name, names));
 }
 
 /** A refusal that names one field, as a failed schema does. */

@@ -1,4 +1,4 @@
-import type { Approval, Failure, StopReason } from "../../schema/events.ts";
+import type { Approval, Failure, StopReason, ToolRequest } from "../../schema/events.ts";
 import type { Usage } from "../../schema/usage.ts";
 
 /** Why there is no answer. `message` always begins with `label`. */
@@ -12,7 +12,7 @@ export interface Problem {
 /** How a response ends. What only a suppressed event would have said is missing. */
 export type Ending = { usage: Usage | undefined } & (
   | { status: "completed"; stopReason: StopReason }
-  | { status: "paused"; approvals: Approval[] }
+  | { status: "paused"; approvals: Approval[]; toolRequests: ToolRequest[] }
   | { status: "blocked" | "cancelled" | "failed"; problem: Problem }
 );
 

@@ -1,7 +1,7 @@
-import type { Approval, DeltaEvent, Frame, StopReason, TerminalFrame } from "../../schema/events.ts";
+import type { Approval, DeltaEvent, Frame, StopReason, TerminalFrame, ToolRequest } from "../../schema/events.ts";
 import type { Json } from "../../schema/json.ts";
 import type { ToolStatus } from "../../schema/terms.ts";
-import type { Usage } from "../../schema/usage.ts";
+import { addUsage, NO_USAGE, type Usage } from "../../schema/usage.ts";
 import { type Ending, failed, stopped } from "./ending.ts";
 
 export interface Block {
@@ -29,6 +29,8 @@ export interface Voice {
   callStart?(call: Call): string;
   callDelta?(callId: string, text: string): string;
   callInput?(call: Call, input: Json): string;
+  /** The hooks have let this call through, for the client to run. It stays open, and its input is the final one. */
+  callRequest?(request: ToolRequest): string;
   callResult?(callId: string, status: ToolStatus, output: Json): string;
   custom?(name: string, data: Json): string;
   end(ending: Ending): string;
@@ -46,6 +48,7 @@ export class Narrator {
   /** Calls that have no result yet, and whether their input has been given. */
   readonly #calls = new Map<string, { name: string; made: boolean }>();
   readonly #approvals = new Map<string, Approval>();
+  readonly #requests = new Map<string, ToolRequest>();
   #block: Block | undefined;
   #step: number | undefined;
   #usage: Usage | undefined;
@@ -81,10 +84,7 @@ export class Narrator {
         break;
       case "step.end":
         this.#endStep();
-        this.#usage = {
-          inputTokens: (this.#usage?.inputTokens ?? 0) + frame.usage.inputTokens,
-          outputTokens: (this.#usage?.outputTokens ?? 0) + frame.usage.outputTokens,
-        };
+        this.#usage = addUsage(this.#usage ?? NO_USAGE, frame.usage);
         this.#stopReason = STOP_REASONS[frame.finishReason] ?? "end";
         break;
       case "tool.start":
@@ -102,6 +102,13 @@ export class Narrator {
         this.#approvals.set(callId, { approvalId, callId, name, input, reason, altered });
         break;
       }
+      case "tool.request": {
+        const { callId, name, input } = frame;
+        this.#makeCall(frame, input);
+        this.#requests.set(callId, { callId, name, input });
+        this.#say(this.#voice.callRequest?.({ callId, name, input }));
+        break;
+      }
       case "tool.result":
         this.#endCall(frame, frame.status, frame.output);
         break;
@@ -109,7 +116,7 @@ export class Narrator {
         this.#say(this.#voice.custom?.(frame.name, frame.data));
         break;
       case "run.complete":
-        this.#usage = { inputTokens: frame.usage.inputTokens, outputTokens: frame.usage.outputTokens };
+        this.#usage = frame.usage;
         this.#stopReason = frame.stopReason;
         this.#reasons.set("blocked", frame.reason);
         break;
@@ -137,8 +144,8 @@ export class Narrator {
       return { status, usage, problem: stopped(status, this.#reasons.get(status)) };
     }
     this.#endStep(status === "paused");
-    if (status === "paused") return { status, usage, approvals: [...this.#approvals.values()] };
-    return { status, usage, stopReason: this.#stopReason };
+    if (status === "completed") return { status, usage, stopReason: this.#stopReason };
+    return { status, usage, approvals: [...this.#approvals.values()], toolRequests: [...this.#requests.values()] };
   }
 
   #delta({ type, id, text }: DeltaEvent): void {
@@ -174,6 +181,7 @@ export class Narrator {
     this.#makeCall(call, {});
     this.#calls.delete(call.callId);
     this.#approvals.delete(call.callId);
+    this.#requests.delete(call.callId);
     this.#say(this.#voice.callResult?.(call.callId, status, output));
   }
 
@@ -181,7 +189,8 @@ export class Narrator {
     this.#endBlock();
     for (const [callId, { name }] of this.#calls) {
       // A pause that asks for nothing new is the earlier one, which still waits for other answers.
-      const waits = pausing && (this.#approvals.has(callId) || this.#approvals.size === 0);
+      const asksNothing = this.#approvals.size + this.#requests.size === 0;
+      const waits = pausing && (asksNothing || this.#approvals.has(callId) || this.#requests.has(callId));
       if (!waits) this.#endCall({ callId, name }, "error", NO_RESULT);
     }
     if (this.#step !== undefined) this.#say(this.#voice.stepEnd?.(this.#step));

@@ -1,0 +1,130 @@
+import type { Context } from "hono";
+import type { RunHandle } from "../../runtime/readers/handle.ts";
+import { notAccepted } from "../../runtime/run/plan.ts";
+import type { Runtime } from "../../runtime/runtime.ts";
+import { Refusal, wrongField } from "../../schema/errors.ts";
+import type { RunRequest } from "../../schema/requests.ts";
+import type { AgentInfo } from "../../schema/runs.ts";
+import type { Acceptable } from "../../schema/terms.ts";
+import type { Env } from "../env.ts";
+import { startRun } from "../respond.ts";
+import { threadOf } from "./conversation.ts";
+import { type Entry, foldHistory, newPart, type Placed } from "./history.ts";
+
+/** What a request holds, in no protocol's words. `threadId` defaults to the `x-thread-id` header. */
+export interface Asked extends Omit<RunRequest, "agent" | "input" | "instructions"> {
+  history: readonly Entry[];
+  /** The stored thread has none of `history`, so all of it is added. */
+  allNew?: boolean;
+}
+
+/** What the log has already said, so that it says each thing once. */
+const logged = new WeakMap<AgentInfo, Set<string>>();
+
+/**
+ * The one way from a protocol's request to a run. Each field that a reader meets is honoured, refused, or ignored and
+ * named as such. Only known field names may be given to it, since they go into a header and the log.
+ */
+export class Intake {
+  readonly agent: AgentInfo;
+  readonly #c: Context<Env>;
+  readonly #runtime: Runtime;
+  readonly #isLenient: boolean;
+  readonly #ignored = new Set<string>();
+
+  /** A `lenient` route has clients that count on its ignoring what the agent does not accept. */
+  constructor(c: Context<Env>, runtime: Runtime, agent: AgentInfo, { lenient }: { lenient: boolean }) {
+    this.agent = agent;
+    this.#c = c;
+    this.#runtime = runtime;
+    this.#isLenient = lenient;
+  }
+
+  accepts(word: Acceptable): boolean {
+    return this.agent.accepts.includes(word);
+  }
+
+  /** Refuses a field that was sent, unless the agent accepts it. */
+  require(word: Acceptable, field: string): void {
+    if (!this.accepts(word)) throw notAccepted(this.agent.name, field, word);
+  }
+
+  /** Whether to honour a field that was sent. If not, a lenient route ignores it, and any other refuses it. */
+  takes(word: Acceptable, field: string): boolean {
+    if (this.accepts(word)) return true;
+    if (!this.#isLenient) this.require(word, field);
+    this.ignore(field, word);
+    return false;
+  }
+
+  /** `word` is what the agent would have to accept for the field to be honoured, if anything would do. */
+  ignore(field: string, word?: Acceptable): void {
+    this.#ignored.add(field);
+    const said = logged.get(this.agent) ?? new Set();
+    if (said.has(field)) return;
+    logged.set(this.agent, said.add(field));
+    const { name: agent } = this.agent;
+    const advice = word ? `; to honour it, add "${word}" to the accepts of agent "${agent}"` : "";
+    this.#runtime.log(word ? "warn" : "info", `a request's ${field} was ignored${advice}`, { agent, field });
+  }
+
+  /** For the response. */
+  get headers(): Record<string, string> {
+    return this.#ignored.size > 0 ? { "x-hookline-ignored": [...this.#ignored].join(", ") } : {};
+  }
+
+  /** Starts a run, or goes on with the paused one whose results the history ends in. */
+  async start({ history, allNew, ...asked }: Asked, streamed: boolean): Promise<RunHandle> {
+    const { threadId = threadOf(this.#c) } = asked;
+    const system = history.flatMap((entry) => (entry.role === "system" ? [entry.text] : []));
+    const instructions = system.join("\n\n");
+    const isInstructed = instructions !== "" && this.takes("instructions", "system");
+
+    const whole = foldHistory(this.#believed(history));
+    requireQuestion(history, whole);
+    const placed = threadId === undefined || allNew ? whole : newPart(whole);
+    const request: RunRequest = {
+      ...asked,
+      agent: this.agent.name,
+      input: placed.map(({ message }) => message),
+      ...(threadId !== undefined && { threadId }),
+      ...(isInstructed && { instructions }),
+      ...(system.length > 0 && this.#isLenient && { metadata: { ...asked.metadata, system: instructions } }),
+    };
+    try {
+      const start: Runtime["start"] = (request, starter) => this.#runtime.start(request, { ...starter, resent: true });
+      return await startRun(this.#c, { ...this.#runtime, start }, request, streamed);
+    } catch (error) {
+      throw relocate(error, placed);
+    }
+  }
+
+  /** Without `tools`, the only calls that can be the caller's are those to the agent's client tools. */
+  #believed(history: readonly Entry[]): readonly Entry[] {
+    if (this.accepts("tools")) return history;
+    const clientTools = new Set(this.agent.tools.flatMap(({ name, client }) => (client ? [name] : [])));
+    const kept = new Set<string>();
+    return history.flatMap((entry): Entry[] => {
+      if (entry.role === "tool") return kept.has(entry.callId) || this.takes("tools", "tool_calls") ? [entry] : [];
+      if (entry.role !== "assistant" || !entry.calls) return [entry];
+      const calls = entry.calls.filter(({ name }) => clientTools.has(name) || this.takes("tools", "tool_calls"));
+      for (const { callId } of calls) kept.add(callId);
+      return [{ ...entry, calls }];
+    });
+  }
+}
+
+function requireQuestion(history: readonly Entry[], folded: readonly Placed[]): void {
+  if (folded.at(-1)?.message.toolCalls) return;
+  const question = history.findLast((entry) => entry.role === "user");
+  if (question?.text || question?.files?.length) return;
+  throw wrongField("messages", "Must have a user message, the last of them with text");
+}
+
+/** The runtime names a message by its place in the run's input, which the client has never seen. */
+function relocate(error: unknown, placed: readonly Placed[]): unknown {
+  if (!(error instanceof Refusal)) return error;
+  const [field] = (error.details?.fields ?? []) as { path: string; message: string }[];
+  const path = placed[Number(/^input\[(\d+)\]/.exec(field?.path ?? "")?.[1])]?.path;
+  return field && path ? wrongField(path, field.message, error.code) : error;
+}
