@@ -64,17 +64,6 @@ export function readItem(row: { item: string }): KeptItem {
   return readJson(row.item);
 }
 
-const TITLE_LENGTH = 80;
-
-/** The title of a thread that begins with this message: its start, on one line. Empty if it is blank. */
-export function titleFrom(message: string): string {
-  const line = message
-    .trim()
-    .slice(0, 4 * TITLE_LENGTH)
-    .replace(/\s+/g, " ");
-  return [...line].slice(0, TITLE_LENGTH).join("").trimEnd().toWellFormed();
-}
-
 /** The text here is escaped. */
 export interface ThreadRow {
   seq: number;

@@ -1,7 +1,8 @@
 import type { Item } from "../../schema/runs.ts";
 import { addSpend, dayOf } from "../ledger.ts";
-import { escapeText, readJson, readRecord, titleFrom } from "../rows.ts";
+import { escapeText, readJson, readRecord } from "../rows.ts";
 import { type RunRecord, type Spend, StoreError } from "../store.ts";
+import { titleOf } from "../title.ts";
 import type { Connection } from "./connection.ts";
 import { addToLedger } from "./ledger.ts";
 import { updateRun } from "./runs.ts";
@@ -76,7 +77,7 @@ function addTitle(db: Connection, { seq, tenant, thread }: OldRow): void {
     thread,
   );
   const item = first && unlessDamaged(() => readJson<Item>(first.item));
-  const title = item?.type === "message" && titleFrom(item.text);
+  const title = item && titleOf([item]);
   if (first && title)
     db.run("UPDATE runs SET title = ?, title_run = ? WHERE seq = ?", escapeText(title), first.run, seq);
 }
