@@ -41,7 +41,7 @@ export class Intake {
   }
 
   accepts(word: Acceptable): boolean {
-    return this.agent.accepts.includes(word);
+    return this.agent.accepts?.includes(word) === true;
   }
 
   /** Refuses a field that was sent, unless the agent accepts it. */
