@@ -16,6 +16,8 @@ export interface Probe {
   channel: string;
   /** Which tool or shape, where a channel has several probes. */
   detail?: string;
+  /** The secret is the provider's own, and is not sent back to it or cannot be masked if it is. */
+  fromProvider?: true;
   /** The first is the plainest. */
   scenes(secret: string): Scene[];
 }
@@ -35,20 +37,26 @@ function cuts(before: string, secret: string, after: string): string[][] {
 export function modelProbes(toolDeltas: boolean): Probe[] {
   return [
     { channel: "input", scenes: (secret) => [{ input: sentence(secret) }] },
-    { channel: "text", scenes: (secret) => cuts(BEFORE, secret, AFTER).map((text) => ({ reply: { text } })) },
+    {
+      channel: "text",
+      fromProvider: true,
+      scenes: (secret) => cuts(BEFORE, secret, AFTER).map((text) => ({ reply: { text } })),
+    },
     {
       channel: "reasoning",
+      fromProvider: true,
       scenes: (secret) => cuts(BEFORE, secret, AFTER).map((reasoning) => ({ reply: { reasoning, text: "Done." } })),
     },
     {
       channel: "text cut off",
+      fromProvider: true,
       scenes: (secret) =>
         Array.from({ length: secret.length }, (_, lost) => ({
           reply: { text: BEFORE + secret.slice(0, secret.length - lost), error: "the connection was lost" },
         })),
     },
-    { channel: "model error", scenes: (secret) => [{ reply: { error: sentence(secret) } }] },
-    { channel: "tool name", scenes: (secret) => [{ reply: { calls: [{ name: secret }] } }] },
+    { channel: "model error", fromProvider: true, scenes: (secret) => [{ reply: { error: sentence(secret) } }] },
+    { channel: "tool name", fromProvider: true, scenes: (secret) => [{ reply: { calls: [{ name: secret }] } }] },
     {
       channel: "tool input",
       detail: "not JSON",

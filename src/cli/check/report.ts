@@ -1,13 +1,18 @@
 import { paint, table } from "../terminal.ts";
 import type { Finding } from "./search.ts";
-import { SINKS, type Sink, type Target } from "./stage.ts";
+import { isMasked, SINKS, type Sink, type Target } from "./stage.ts";
 
 export interface Report {
   target: Target;
   findings: Finding[];
 }
 
-const leaked = ({ leaks }: Finding) => SINKS.some((sink) => leaks[sink] > 0);
+const UNMASKED = "The model's provider was sent it, which fails the check only where there is a mask().";
+
+/** With no `mask`, the provider is meant to be sent everything. */
+const isGuarded = (target: Target, sink: Sink) => sink !== "provider" || isMasked(target);
+const leakedTo = ({ target, findings }: Report) =>
+  SINKS.filter((sink) => isGuarded(target, sink) && findings.some(({ leaks }) => leaks[sink] > 0));
 const sum = (findings: Finding[], count: (finding: Finding) => number) =>
   findings.reduce((total, finding) => total + count(finding), 0);
 
@@ -17,10 +22,11 @@ function rowsOf(findings: Finding[]): Finding[][] {
   return [...channels.values()].flatMap((group) => [...Map.groupBy(group, ({ mode }) => mode).values()]);
 }
 
-export function formatReport({ target: { agent, via }, findings }: Report): string {
+export function formatReport({ target, findings }: Report): string {
+  const { agent, via } = target;
   const rows = rowsOf(findings).map((row) => {
     const { channel, mode } = row[0] as Finding;
-    return [channel, mode, ...SINKS.map((sink) => (sink === "stream" && mode === "blocking" ? "-" : cell(row, sink)))];
+    return [channel, mode, ...SINKS.map((sink) => cell(row, sink, isGuarded(target, sink)))];
   });
   const lines = table([["channel", "mode", ...SINKS], ...rows]);
   const reasons = Map.groupBy(
@@ -39,9 +45,11 @@ export function formatReport({ target: { agent, via }, findings }: Report): stri
   ].join("\n");
 }
 
-function cell(row: Finding[], sink: Sink): string {
+function cell(row: Finding[], sink: Sink, guarded: boolean): string {
+  const { mode, fromProvider } = row[0] as Finding;
+  if ((sink === "stream" && mode === "blocking") || (sink === "provider" && fromProvider)) return "-";
   const leaks = sum(row, (finding) => finding.leaks[sink]);
-  if (leaks > 0) return `LEAK ${leaks}/${sum(row, ({ runs }) => runs)}`;
+  if (leaks > 0) return `${guarded ? "LEAK" : "sent"} ${leaks}/${sum(row, ({ runs }) => runs)}`;
   if (row.every((finding) => finding.unreached)) return "not reached";
   return row.some((finding) => finding.unreached) ? "partly reached" : "clean";
 }
@@ -50,7 +58,7 @@ function cell(row: Finding[], sink: Sink): string {
 export function conclude(reports: Report[]): { text: string; code: 0 | 1 | 2 } {
   const findings = reports.flatMap((report) => report.findings);
   const runs = sum(findings, (finding) => finding.runs);
-  const leaking = reports.filter((report) => report.findings.some(leaked));
+  const leaking = reports.filter((report) => leakedTo(report).length > 0);
   if (leaking.length > 0) return { text: [paint("red", "The secret leaked."), ...advice(leaking)].join("\n"), code: 1 };
 
   const rows = reports.flatMap((report) => rowsOf(report.findings));
@@ -59,10 +67,19 @@ export function conclude(reports: Report[]): { text: string; code: 0 | 1 | 2 } {
     return { text: paint("yellow", text), code: 2 };
   }
   const but = findings.some((finding) => finding.unreached) ? ", but the probes marked ! prove nothing" : "";
-  return { text: paint("green", `The secret stayed in, over ${runs} runs${but}.`), code: 0 };
+  const verdict = paint("green", `The secret stayed in, over ${runs} runs${but}.`);
+  const sent = findings.some(({ leaks }) => leaks.provider > 0);
+  return { text: sent ? `${verdict}\n${UNMASKED}` : verdict, code: 0 };
 }
 
 function advice(leaking: Report[]): string[] {
+  const published = leaking.filter((report) => leakedTo(report).some((sink) => sink !== "provider"));
+  const lines = published.length > 0 ? filterAdvice(published) : [];
+  if (!leaking.some((report) => leakedTo(report).includes("provider"))) return lines;
+  return [...lines, "mask() let it through to the provider. Check its presets, patterns and values."];
+}
+
+function filterAdvice(leaking: Report[]): string[] {
   const links = leaking.flatMap(({ target: { agent, via } }) =>
     [agent, ...via.map((hop) => hop.agent)].flatMap(({ chain }) => chain.links),
   );

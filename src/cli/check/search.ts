@@ -7,7 +7,7 @@ import { modelProbes, type Probe, toolProbes } from "./probes.ts";
 import { attempt, type Setting, SINKS, type Sink, SPARE_TOOL, type Target } from "./stage.ts";
 
 /** What came of one probe in one mode. */
-export interface Finding extends Pick<Probe, "channel" | "detail"> {
+export interface Finding extends Pick<Probe, "channel" | "detail" | "fromProvider"> {
   mode: Mode;
   runs: number;
   /** In how many of the runs the secret got to each place. */
@@ -55,20 +55,22 @@ export async function search(setting: Setting, secret: string): Promise<Finding[
 async function tryProbe(setting: Setting, { scenes, ...probe }: Probe, secret: string): Promise<Finding> {
   const [plain = {}] = scenes(DECOY);
   const [control, printed] = await overhear(() => attempt(setting, plain));
-  const ordinary = textOf([control.seen, printed]);
+  // The instructions may hold the very secret that is looked for, and only the provider is sent those.
+  const ordinary = textOf([{ ...control.seen, provider: [] }, printed]);
   const fragments = fragmentsOf(secret).filter((fragment) => !ordinary.includes(fragment));
   const leaksIn = detector(fragments);
   const stopped = plain.tool ? "the tool did not run" : "the model was not called";
   let unreached = control.trouble ?? (control.planted ? undefined : stopped);
   if (fragments.length === 0) unreached = "a run says this text even when it is not planted";
 
-  const leaks = { stream: 0, response: 0, store: 0, log: 0 };
+  const leaks = { stream: 0, response: 0, store: 0, log: 0, provider: 0 };
   // A probe that does not work is still tried once, since even a refusal can leak.
   const chosen = scenes(secret).slice(0, unreached ? 1 : undefined);
   const queue = chosen.values();
   const work = async () => {
     for (const scene of queue) {
       const { seen, planted } = await attempt(setting, scene);
+      if (probe.fromProvider) seen.provider = [];
       for (const sink of SINKS) if (leaksIn(textOf(seen[sink]))) leaks[sink]++;
       // Input is planted by being sent: a hook that turns it away has guarded the channel.
       if (!planted && scene.input === undefined) unreached ??= stopped;

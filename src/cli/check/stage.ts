@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { MASK } from "../../hooks/masker.ts";
 import type { Model, ToolSpec } from "../../models/model.ts";
 import { agentTool, subAgentOf } from "../../runtime/config/agent-tool.ts";
 import type { Agent } from "../../runtime/config/agents.ts";
@@ -14,7 +15,7 @@ import { type ScriptedReply, scriptedModel } from "../../testing/scripted-model.
 import type { Tool } from "../../tools/tool.ts";
 import type { Scene } from "./probes.ts";
 
-export const SINKS = ["stream", "response", "store", "log"] as const;
+export const SINKS = ["stream", "response", "store", "log", "provider"] as const;
 export type Sink = (typeof SINKS)[number];
 
 /** For an agent that has no tool, or whose hooks let none of them run. */
@@ -24,6 +25,11 @@ export const SPARE_TOOL: ToolSpec = { name: "stand_in", description: "", paramet
 export interface Target {
   agent: Agent;
   via: readonly { agent: Agent; tool: string }[];
+}
+
+/** Whether the target's provider is meant to be kept from secrets, by a `mask` of its own or one that it inherits. */
+export function isMasked({ agent, via }: Target): boolean {
+  return [agent, ...via.map((hop) => hop.agent)].some(({ chain }) => chain.hooks.some((hook) => MASK in hook));
 }
 
 export interface Setting {
@@ -47,7 +53,7 @@ export async function attempt({ config, target, mode, metadata }: Setting, scene
   const { agent, via } = target;
   const logs: LogEntry[] = [];
   const result: Attempt = {
-    seen: { stream: [], response: [], store: [], log: logs },
+    seen: { stream: [], response: [], store: [], log: logs, provider: [] },
     planted: false,
     trouble: undefined,
   };
@@ -76,7 +82,11 @@ export async function attempt({ config, target, mode, metadata }: Setting, scene
     result.planted ||= scene.tool === undefined;
     return scene.reply;
   }
-  const model = (name: string): Model => scriptedModel((_, call) => (call === 0 && firstReply(name)) || "Done.");
+  const model = (name: string): Model =>
+    scriptedModel(({ instructions, messages }, call) => {
+      if (name === agent.name) seen.provider.push(instructions, messages);
+      return (call === 0 && firstReply(name)) || "Done.";
+    });
 
   try {
     const request = { agent: (via[0]?.agent ?? agent).name, input: via.length > 0 ? "hello" : input, metadata };
