@@ -1,6 +1,7 @@
+import { buildAgents } from "../runtime/config/agents.ts";
+import type { CheckedConfig } from "../runtime/config/config.ts";
 import { createLog } from "../runtime/process/log.ts";
-import type { AgentInfo } from "../schema/runs.ts";
-import { coverageOf, formatCoverage } from "./coverage.ts";
+import { type Coverage, coverageOf, formatCoverage } from "./coverage.ts";
 import { onTerminal, paint, table } from "./terminal.ts";
 
 export interface Startup {
@@ -8,7 +9,7 @@ export interface Startup {
   url: string;
   /** The address that is bound, which may be a wildcard. */
   host: string;
-  agents: readonly AgentInfo[];
+  config: CheckedConfig;
   store: string;
   auth: boolean;
   console: boolean;
@@ -18,9 +19,12 @@ export interface Startup {
 /** Printed whatever the module's `log` says: with `--port 0`, nothing else tells where the server is. */
 export function printBanner(startup: Startup): void {
   const { url, host, store, auth, warning } = startup;
-  const agents = startup.agents.map(coverageOf);
+  const agents = [...buildAgents(startup.config).agents.values()].map(coverageOf);
   const page = startup.console ? `${url}/console` : undefined;
-  const curl = curlLine(startup);
+  const curl = curlLine(
+    startup,
+    agents.filter((agent) => !agent.internal),
+  );
   if (!onTerminal) {
     createLog()("info", "listening", { url, host, store, auth, warning, agents, console: page, curl });
     return;
@@ -41,12 +45,12 @@ export function printBanner(startup: Startup): void {
   console.log(`${sections.filter(Boolean).join("\n\n")}\n`);
 }
 
-function curlLine({ url, agents, auth }: Startup): string | undefined {
+function curlLine({ url, auth }: Startup, agents: readonly Coverage[]): string | undefined {
   const [agent] = agents;
   if (!agent) return undefined;
   const target = `${url}/v1/runs${agent.modes.includes("stream") ? "/stream" : ""}`;
   const body = JSON.stringify({ agent: agents.length > 1 ? agent.name : undefined, input: "hello" });
-  const key = auth ? ' -H "Authorization: Bearer $HOOKLINE_API_KEY"' : "";
+  const key = auth ? ' -H "Authorization: Bearer $HOOKLINE_KEY"' : "";
   // A shell would take the brackets of an IPv6 address for a pattern.
   return `curl -N ${target.includes("[") ? `'${target}'` : target}${key} -d '${body}'`;
 }

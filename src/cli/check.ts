@@ -1,4 +1,4 @@
-import { buildAgents, describeAgent } from "../runtime/config/agents.ts";
+import { buildAgents } from "../runtime/config/agents.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { isRecord, type JsonObject } from "../schema/json.ts";
 import { createAuthenticator } from "../server/auth.ts";
@@ -18,7 +18,8 @@ Validates the startup module, and prints which hooks guard which routes.
   --config FILE     The startup module (HOOKLINE_CONFIG; default hookline.config.ts)
   --secret TEXT     Also plant this in every channel, at every cut and in both modes, and show where
                     ${LEAK_LENGTH} or more of its characters in a row get out. Your hooks run, many times over.
-                    Your models, tools, store and log do not.
+                    Your models, tools, store and log do not. What the model's provider is sent is shown
+                    too, and is a leak for an agent that has a mask().
   --metadata JSON   The metadata of those runs, for hooks that need some
 
 Exits with 1 for a mistake or a leak, and with 2 if the hooks kept a channel from being tried.`;
@@ -42,9 +43,7 @@ export async function check(args: string[]): Promise<number> {
   const { agents } = buildAgents(config);
 
   console.log(`${path} is valid.`);
-  for (const agent of agents.values()) {
-    if (!agent.internal) console.log(`\n${formatCoverage(coverageOf(describeAgent(agent)))}`);
-  }
+  for (const agent of agents.values()) console.log(`\n${formatCoverage(coverageOf(agent))}`);
   if (secret === undefined) return 0;
 
   // A server would log these without their messages, so they cannot leak.

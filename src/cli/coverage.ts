@@ -1,3 +1,5 @@
+import { PRESETS_ON, type Preset } from "../hooks/redact/detector.ts";
+import { type Agent, describeAgent } from "../runtime/config/agents.ts";
 import type { AgentInfo } from "../schema/runs.ts";
 import type { Mode } from "../schema/terms.ts";
 import { paint, table } from "./terminal.ts";
@@ -11,19 +13,36 @@ const ROUTES: Record<Mode, readonly string[]> = {
 export type Coverage = {
   name: string;
   model: string;
+  /** It has no route, and runs under the hooks of whichever agent calls it as well as its own. */
+  internal: boolean;
   modes: Mode[];
   tools: string[];
   /** Names by point. */
   hooks: Record<string, string[]>;
+  /** By the name of each `redact` or `mask`. Naming one preset or a pattern can turn another preset off. */
+  presets: Record<string, Preset[]>;
   skipped: { mode: Mode; routes: string[]; hooks: Record<string, string[]> }[];
 };
 
-export function coverageOf({ name, model, modes, tools, hooks }: AgentInfo): Coverage {
+export function coverageOf(agent: Agent): Coverage {
+  const { name, model, modes, tools, hooks } = describeAgent(agent);
+  const presets = Object.fromEntries(
+    agent.chain.hooks.flatMap((hook) => (PRESETS_ON in hook ? [[hook.name, hook[PRESETS_ON] as Preset[]]] : [])),
+  );
   const skipped = modes.flatMap((mode) => {
     const absent = hooks.filter((hook) => !hook.modes.includes(mode));
     return absent.length > 0 ? [{ mode, routes: [...ROUTES[mode]], hooks: byPoint(absent) }] : [];
   });
-  return { name, model, modes, tools: tools.map((tool) => tool.name), hooks: byPoint(hooks), skipped };
+  return {
+    name,
+    model,
+    internal: agent.internal === true,
+    modes,
+    tools: tools.map((tool) => tool.name),
+    hooks: byPoint(hooks),
+    presets,
+    skipped,
+  };
 }
 
 function byPoint(hooks: AgentInfo["hooks"]): Record<string, string[]> {
@@ -32,7 +51,7 @@ function byPoint(hooks: AgentInfo["hooks"]): Record<string, string[]> {
   return points;
 }
 
-export function formatCoverage({ name, model, modes, tools, hooks, skipped }: Coverage): string {
+export function formatCoverage({ name, model, internal, modes, tools, hooks, presets, skipped }: Coverage): string {
   const points = Object.entries(hooks).map(([point, names]) => {
     const everywhere = skipped.every((skip) => !skip.hooks[point]);
     return [point, names.join(", "), everywhere ? "on every route" : "not on every route"];
@@ -42,8 +61,14 @@ export function formatCoverage({ name, model, modes, tools, hooks, skipped }: Co
     return paint("yellow", `  ! ${mode} runs skip ${which.join("; ")}\n    on POST ${routes.join(", ")}`);
   });
   return [
-    `Agent ${paint("bold", name)}: model ${model}; ${modes.join(" and ")} runs; tools: ${tools.join(", ") || "none"}`,
-    ...(points.length > 0 ? table(points) : ["  no hooks"]),
+    `Agent ${paint("bold", name)}${internal ? " (internal)" : ""}: model ${model}; ${modes.join(" and ")} runs; tools: ${tools.join(", ") || "none"}`,
+    ...(points.length > 0 ? table(points) : [internal ? "  no hooks of its own" : "  no hooks"]),
+    ...(internal ? ["  The hooks of the agent that calls it guard it too."] : []),
+    ...Object.entries(presets).map(([hook, on]) => `  Presets of ${hook}: ${formatPresets(on)}`),
     ...warnings,
   ].join("\n");
+}
+
+function formatPresets(on: readonly Preset[]): string {
+  return (["secrets", "pii"] as const).map((preset) => `${preset} ${on.includes(preset) ? "on" : "off"}`).join(", ");
 }

@@ -47,7 +47,7 @@ export async function serve(args: string[]): Promise<number> {
   printBanner({
     url: `http://${authority({ host: WILDCARD.test(host) ? "127.0.0.1" : host, port: listener.port })}`,
     host,
-    agents: server.runtime.agents,
+    config,
     store: label,
     auth: !server.open,
     console: config.console !== false,

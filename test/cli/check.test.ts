@@ -7,7 +7,7 @@ const SECRET = `ghp_${"Zq7Xw2Kp9Lm4Vb8Nc3Rt6Hy1Jd5Fg0SaQe8U"}`;
 /** Every real part leaves a file behind if it is touched. */
 const module = (hooks: string, rest = "") => `
 import { writeFileSync } from "node:fs";
-import { agentTool, redact, tool } from "hookline";
+import { agentTool, mask, redact, tool } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
 import * as z from "zod";
 const touch = (name) => () => writeFileSync(name, "");
@@ -27,9 +27,10 @@ async function check({ onTestFinished }: TestContext, config: string, args = ["-
   const result = await runCli(["check", ...args], { config, onTestFinished });
   expect(readdirSync(result.cwd).sort()).toEqual(["hookline.config.ts", "node_modules"]);
   const rows = result.stdout.split("\n").map((line) => line.trim().split(/ {2,}/));
+  const cells = (channel: string, mode = "stream") => rows.findLast(([a, b]) => a === channel && b === mode)?.slice(2);
   /** The cells for stream, response, store and log, in the last table. */
-  const row = (channel: string, mode = "stream") => rows.findLast(([a, b]) => a === channel && b === mode)?.slice(2);
-  return { ...result, row };
+  const row = (channel: string, mode?: string) => cells(channel, mode)?.slice(0, 4);
+  return { ...result, row, provider: (channel: string) => cells(channel)?.[4] };
 }
 
 describe.concurrent("hookline check", { timeout: 120_000 }, () => {
@@ -40,6 +41,27 @@ describe.concurrent("hookline check", { timeout: 120_000 }, () => {
     expect(valid.stdout).toContain("blocking runs skip onEvent of shout");
     const invalid = await check(context, module('{ name: "h", match: "shel", beforeTool() {} }'), []);
     expect(invalid).toMatchObject({ code: 1, stderr: expect.stringContaining('did you mean "shell"') });
+  });
+
+  test("says which presets are on, and what an internal agent's hooks skip", async (context) => {
+    const agents = `agents: {
+      main: { model, hooks: [redact({ presets: ["pii"] }), mask()] },
+      inner: { model, internal: true, hooks: [{ name: "shout", onEvent() {} }] },
+    },`;
+    const { stdout } = await check(context, module("", agents), []);
+    expect(stdout).toContain("Presets of redact: secrets off, pii on\n  Presets of mask: secrets on, pii on");
+    expect(stdout).toMatch(/Agent inner \(internal\).*blocking runs skip onEvent of shout/s);
+  });
+
+  test("shows what the provider is sent, which is a leak only where there is a mask", async (context) => {
+    const [bare, masked, wrong] = await Promise.all(
+      ["", "mask()", 'mask({ presets: ["pii"] })'].map((hook) => check(context, module(`redact(), ${hook}`))),
+    );
+    const column = ({ provider }) => ["input", "text", "tool result", "tool error", "custom event"].map(provider);
+    expect([bare.code, ...column(bare)]).toEqual([0, "sent 1/1", "-", "sent 3/3", "sent 1/1", "clean"]);
+    expect([masked.code, ...column(masked)]).toEqual([0, "clean", "-", "clean", "clean", "clean"]);
+    expect([wrong.code, ...column(wrong)]).toEqual([1, "LEAK 1/1", "-", "LEAK 3/3", "LEAK 1/1", "clean"]);
+    expect(wrong.stdout).toContain("The secret leaked.\nmask() let it through");
   });
 
   test("passes redact() at every cut of a long secret, with hooks that read a tool's input and ask", async (context) => {
