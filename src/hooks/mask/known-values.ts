@@ -1,5 +1,4 @@
 import { type Pacer, SLICE_LENGTH } from "../pace.ts";
-import type { Match } from "../redact/detector.ts";
 
 /** Enough of a value to find the places where it may stand. */
 export interface Outline {
@@ -18,8 +17,10 @@ export interface Known extends Outline {
   anywhere?: boolean;
 }
 
-export interface Occurrence extends Match {
-  readonly known?: Known;
+export interface Occurrence {
+  readonly known: Known;
+  readonly start: number;
+  readonly end: number;
 }
 
 /** A shorter value counts only as a whole word, or the name Al would be masked in "Also". */
@@ -102,7 +103,7 @@ export class KnownValues {
         work += lengths.length;
         known = this.#longestAt(text, at, lengths, hashes);
       }
-      if (known) found.push({ rule: known.rule, start: at, end: at + known.length, known });
+      if (known) found.push({ known, start: at, end: at + known.length });
       at += known?.length ?? 1;
     }
     return at;

@@ -5,7 +5,7 @@ import type { Sign } from "./keys.ts";
 import type { Known, KnownValues } from "./known-values.ts";
 
 /** Past this many, the values that have gone longest without standing in a prompt are forgotten. */
-export const MOST_REMEMBERED = 2048;
+const MOST_REMEMBERED = 2048;
 
 // An entry is a nonce, a fingerprint and an encrypted outline, each in base64, and then the name of the rule.
 const NONCE_BYTES = 6;

@@ -21,7 +21,7 @@ interface Passage {
   /** The version of the known values that `masked` and `masks` were made with. */
   version: number;
   masked: string;
-  masks: { substitute: Substitute; known: Known | undefined }[];
+  masks: { substitute: Substitute; known: Known }[];
 }
 
 /**
@@ -65,20 +65,30 @@ export class RunMask {
     await this.#detect(unscanned, ctx, pace);
     for (const passage of unscanned) await this.#scan(passage, pace);
 
+    const sent: Passage[] = [];
+    const replace = (text: string, _key?: string, label?: string) => {
+      const passage = this.#passage(text, label);
+      sent.push(passage);
+      return passage.version === this.#known.version ? passage.masked : this.#render(passage, pace);
+    };
+    const masked = await this.#map(prompt, replace, pace);
+    const originals = await this.#record(sent, ctx, pace);
+    return { prompt: masked, memory: await this.#memory.write(pace), originals };
+  }
+
+  /** Notes each mask of a request: for the reply, the trace and the memory. */
+  async #record(sent: readonly Passage[], ctx: MaskContext, pace: Pacer): Promise<Originals> {
     const originals = new Originals();
-    const send = ({ masked, masks }: Passage) => {
+    for (const { masks } of sent) {
       for (const { substitute, known } of masks) {
         originals.set(substitute.placeholder, substitute.value);
         countMatch(ctx, substitute.rule);
-        if (known) this.#memory.use(known);
+        this.#memory.use(known);
+        const turn = pace();
+        if (turn) await turn;
       }
-      return masked;
-    };
-    const replace = (text: string, _key?: string, label?: string) => {
-      const passage = this.#passage(text, label);
-      return passage.version === this.#known.version ? send(passage) : this.#render(passage, pace).then(send);
-    };
-    return { prompt: await this.#map(prompt, replace, pace), memory: await this.#memory.write(pace), originals };
+    }
+    return originals;
   }
 
   #passage(text: string, label: string | undefined): Passage {
@@ -112,8 +122,7 @@ export class RunMask {
     for (const { rule, start, end } of [...scanner.end(), ...(this.#detected.get(text) ?? [])]) {
       const value = text.slice(start, end);
       if (looksLikePlaceholder(value)) continue;
-      const known = this.#learn(rule, value);
-      matches.push({ rule: known.rule, start, end, known });
+      matches.push({ start, end, known: this.#learn(rule, value) });
       await pace();
     }
     passage.matches = matches;
@@ -144,22 +153,23 @@ export class RunMask {
     return known;
   }
 
-  async #render(passage: Passage, pace: Pacer): Promise<Passage> {
+  async #render(passage: Passage, pace: Pacer): Promise<string> {
     const { text, matches = [] } = passage;
     const found = [...matches, ...(await this.#known.find(text, pace))];
     const masks: Passage["masks"] = [];
     let masked = "";
     let at = 0;
-    for (const { rule, start, end, known } of found.sort((a, b) => a.start - b.start || b.end - a.end)) {
+    for (const { start, end, known } of found.sort((a, b) => a.start - b.start || b.end - a.end)) {
       if (end <= at) continue;
       // Where two values overlap, what is left of the second gets a placeholder of its own.
-      const substitute = this.#substitute(rule, text.slice(Math.max(at, start), end));
+      const substitute = this.#substitute(known.rule, text.slice(Math.max(at, start), end));
       masks.push({ substitute, known });
       masked += text.slice(at, start) + substitute.placeholder;
       at = end;
       await pace();
     }
-    return Object.assign(passage, { version: this.#known.version, masked: masked + text.slice(at), masks });
+    Object.assign(passage, { version: this.#known.version, masked: masked + text.slice(at), masks });
+    return passage.masked;
   }
 }
 
