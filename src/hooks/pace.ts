@@ -20,18 +20,23 @@ let spent = 0;
 /** With a `signal`, a turn rejects once that is aborted. */
 export function createPacer(signal?: AbortSignal): Pacer {
   let last = performance.now();
+  /** Tasks that share a pacer all wait for the same turn, or the others would go on in place of the one that waits. */
+  let turn: Promise<void> | undefined;
   return () => {
+    if (turn) return turn;
     const now = performance.now();
     spent += now - last;
     last = now;
     if (spent < TURN_MS) return undefined;
     spent = 0;
-    return new Promise((resolve, reject) =>
+    turn = new Promise((resolve, reject) =>
       defer(() => {
+        turn = undefined;
         last = performance.now();
         if (signal?.aborted) reject(signal.reason);
         else resolve();
       }),
     );
+    return turn;
   };
 }

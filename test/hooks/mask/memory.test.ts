@@ -3,7 +3,7 @@ import { agentTool, mask, memoryStore, redact } from "hookline";
 import { postgresStore } from "hookline/postgres";
 import { sqliteStore } from "hookline/sqlite";
 import { scriptedModel } from "hookline/testing";
-import { afterAll, describe, expect, test, vi } from "vitest";
+import { afterAll, afterEach, describe, expect, test, vi } from "vitest";
 import { bytesIn, scratch, serve, serveScript } from "../../support/app.ts";
 import { skipPostgres, startPostgres, type TestPostgres } from "../../support/postgres.ts";
 import { calling, spyTool } from "../../support/tools.ts";
@@ -16,6 +16,7 @@ const TOLD = `code word: ${WORD}`;
 const repeat = (request) => `It is ${placeholdersIn(request)[0]}`;
 
 let postgres: Promise<TestPostgres> | undefined;
+afterEach(() => vi.unstubAllEnvs());
 afterAll(async () => (await postgres)?.close());
 
 /** Each gives a way to open the same store again. */
@@ -25,6 +26,7 @@ const STORES = {
     return () => sqliteStore(file);
   },
   async postgres() {
+    vi.stubEnv("HOOKLINE_SECRET", "s".repeat(32));
     postgres ??= startPostgres();
     const url = await (await postgres).freshDatabase();
     return () => postgresStore(url);
@@ -114,7 +116,6 @@ test("a placeholder is the same for one tenant and user under one secret, and di
   for (const caller of ["a t u", "a t u", "b t u", "a s u", "a t v", "a t", "a tu"]) {
     all.push(await placeholder(...caller.split(" ")));
   }
-  vi.unstubAllEnvs();
   expect(all[0]).toBe(all[1]);
   expect(new Set(all).size).toBe(6);
 });
