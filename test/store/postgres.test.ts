@@ -1,12 +1,40 @@
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
+import postgres from "postgres";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
 import { postgresStore } from "../../src/postgres.ts";
 import { ConfigError } from "../../src/schema/errors.ts";
-import { type RunRecord, StoreError } from "../../src/store/store.ts";
-import { querySql, skipPostgres, startPostgres, type TestPostgres } from "../support/postgres.ts";
-import { ADMIN, allFrames, line, message, newRun, say, start, write } from "./fixtures.ts";
+import { openPool } from "../../src/store/postgres/pool.ts";
+import { type RunRecord, type Store, StoreError } from "../../src/store/store.ts";
+import {
+  querySql,
+  skipPgBouncer,
+  skipPostgres,
+  startPgBouncer,
+  startPostgres,
+  type TestPostgres,
+} from "../support/postgres.ts";
+import {
+  ADMIN,
+  ALL,
+  allFrames,
+  asUser,
+  blobOf,
+  changed,
+  eraseAll,
+  finished,
+  line,
+  message,
+  newRun,
+  pruneAll,
+  say,
+  spend,
+  start,
+  TENANT,
+  today,
+  write,
+} from "./fixtures.ts";
 import { eventually, storeSuite } from "./suite.ts";
 import { startWriter } from "./writer.ts";
 
@@ -40,6 +68,9 @@ async function relay(url: string) {
   link.url = url.replace(/:\d+\//, `:${(server.address() as AddressInfo).port}/`);
   return link;
 }
+
+const count = async (url: string, table: string) =>
+  (await querySql(url, `SELECT count(*)::int FROM hookline_${table}`))[0]!.count;
 
 describe.skipIf(skipPostgres)("postgresStore", () => {
   let server: TestPostgres;
@@ -157,5 +188,141 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
     expect(await eventually(() => other.adopt())).toEqual([]);
     expect(await eventually(() => say(writer, record, 1, "a"))).toBe(true);
     expect(await allFrames(other, record.run.id)).toEqual([line("a")]);
+  });
+
+  it("fails its probe while the database is read-only, and passes once it is not", async () => {
+    const url = await server.freshDatabase();
+    const store = await open(url);
+    const name = new URL(url).pathname.slice(1);
+    const setReadOnly = (value: string) =>
+      querySql(url.replace(name, "postgres"), `ALTER DATABASE ${name} SET default_transaction_read_only = ${value}`);
+    await setReadOnly("on");
+    await server.restart();
+    await eventually(() => expect(store.probe()).rejects.toThrow("read-only"));
+    await expect(start(store)).rejects.toThrow("read-only");
+    await setReadOnly("off");
+    await eventually(() => store.probe());
+    await start(store);
+  });
+
+  it("keeps a blob once for an owner, and loses none to a deletion on another instance", async () => {
+    const url = await server.freshDatabase();
+    const stores = [await open(url), await open(url), await open(url)];
+    const blobs = ["a", "b", "c"].map(blobOf);
+    await Promise.all(
+      stores.map(async (store, i) => {
+        for (let round = 0; round < 15; round++) {
+          const { run } = await changed(store, { blobs: i % 2 ? blobs.toReversed() : blobs }, { user: "ann" });
+          for (const { digest, bytes } of blobs) expect(await store.blob(run.id, digest)).toEqual(bytes);
+          await store.deleteThread(ADMIN, run.threadId);
+        }
+      }),
+    );
+    expect(await count(url, "blobs")).toBe(0);
+    for (const user of ["ann", "ann", "bob"]) await changed(stores[0]!, { blobs }, { user });
+    expect(await count(url, "blobs")).toBe(6);
+    expect(server.log()).not.toContain("deadlock");
+  });
+
+  it("adds to the ledger while another instance's rows in it are locked", async () => {
+    const url = await server.freshDatabase();
+    const [one, other] = [await open(url), await open(url)];
+    const spends = [spend({ user: "ann" })];
+    await changed(one, { spends });
+    const sql = postgres(url, { max: 1 });
+    onTestFinished(() => sql.end());
+    await sql.begin(async (tx) => {
+      await tx`SELECT FROM hookline_ledger, hookline_counters FOR UPDATE`;
+      await Promise.all([changed(other, { spends }), changed(other, { spends })]);
+    });
+    expect(await one.spent(TENANT, "ann", today())).toEqual({ tenant: 45, user: 45 });
+  });
+
+  it("keeps no erased user's name, and drops their counter after its day", async () => {
+    const url = await server.freshDatabase();
+    const store = await open(url);
+    await changed(store, { spends: [spend({ user: "annabel" })], title: "annabel" }, { user: "annabel" });
+    await eraseAll(store, "annabel");
+    const [{ all }] = await querySql(url, "SELECT schema_to_xml('public', true, false, '')::text AS all");
+    expect(all).toContain("support");
+    expect(all).not.toContain("annabel");
+    await querySql(url, "UPDATE hookline_counters SET day = '2000-01-01'");
+    await open(url);
+    await eventually(async () => expect(await count(url, "counters")).toBe(1));
+  });
+
+  describe("a thread of many rows", () => {
+    /** 12,000 rows of frames, in a database that refuses to delete more than 5,000 in one statement. */
+    async function longThread() {
+      const url = await server.freshDatabase();
+      const store = await open(url);
+      const fields = { threadId: "long", user: "ann" };
+      await finished(store, "a", { ...fields, key: "first" });
+      const last = await finished(store, "b", fields);
+      await querySql(
+        url,
+        `INSERT INTO hookline_frames SELECT seq, n, n, '{}' FROM hookline_runs, generate_series(2, 6000) AS n;
+        CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$
+          BEGIN ASSERT (SELECT count(*) FROM gone) <= 5000; RETURN NULL; END $$;
+        CREATE TRIGGER refuse AFTER DELETE ON hookline_frames REFERENCING OLD TABLE AS gone EXECUTE FUNCTION refuse()`,
+      );
+      return { url, store, last };
+    }
+
+    it.each([
+      ["deleteThread", (store: Store) => store.deleteThread(ADMIN, "long")],
+      ["prune", (store: Store) => pruneAll(store, Date.now() + 1)],
+      ["eraseUser", (store: Store) => eraseAll(store, "ann")],
+    ])("goes in slices by %s", async (_, remove) => {
+      const { url, store } = await longThread();
+      await remove(store);
+      for (const table of ["frames", "items", "runs", "threads"]) expect(await count(url, table)).toBe(0);
+    });
+
+    it("is gone for readers after the first slice, and the next instance to start removes the rest", async () => {
+      const { url, store, last } = await longThread();
+      expect(await store.eraseUser(TENANT, "ann")).toEqual({ outcome: "more" });
+      expect(await store.run(ADMIN, last.run.id)).toBeNull();
+      expect(await allFrames(store, last.run.id)).toEqual([]);
+      for (const scope of [ADMIN, asUser("ann")]) {
+        expect([(await store.runs(scope, ALL)).data, (await store.threads(scope, ALL)).data]).toEqual([[], []]);
+      }
+      const again = await store.create(asUser("bob"), newRun({ threadId: "long", user: "bob", key: "first" }));
+      expect(again).toMatchObject({ outcome: "created", owner: "bob", history: { items: [] } });
+
+      await open(url);
+      await eventually(async () => expect(await count(url, "threads")).toBe(1));
+      expect(await count(url, "frames")).toBe(0);
+    });
+  });
+
+  describe.skipIf(skipPgBouncer)("behind PgBouncer", () => {
+    async function bouncer(settings: string) {
+      const { url, close } = await startPgBouncer(await server.freshDatabase(), settings);
+      onTestFinished(close);
+      return url;
+    }
+
+    it("works in session mode, with its statement timeout", async () => {
+      const url = await bouncer("pool_mode = session");
+      const onCancel = vi.fn();
+      const [writer, other] = [await open(url, undefined, onCancel), await open(url)];
+      const record = await start(writer);
+      await say(writer, record, 1, "a");
+      expect(await allFrames(other, record.run.id)).toEqual([line("a")]);
+      await other.requestCancel(record.run.id);
+      await eventually(() => expect(onCancel).toHaveBeenCalledWith(record.run.id));
+
+      const pool = openPool(url, 1);
+      onTestFinished(pool.close);
+      expect([...(await pool.query("SHOW statement_timeout"))]).toEqual([{ statement_timeout: "3s" }]);
+    });
+
+    it.each(["transaction", "transaction\nserver_round_robin = 1", "statement"])(
+      "refuses the mode %j",
+      async (mode) => {
+        await expect(open(await bouncer(`pool_mode = ${mode}`))).rejects.toThrow("pool_mode = session");
+      },
+    );
   });
 });

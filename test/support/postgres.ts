@@ -1,5 +1,15 @@
-import { execFile } from "node:child_process";
-import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
+import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
+import {
+  chmodSync,
+  chownSync,
+  existsSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
@@ -24,6 +34,8 @@ if (skipPostgres) console.warn("Skipping the Postgres tests: no initdb on PATH o
 export interface TestPostgres {
   /** Makes an empty database and gives its URL. */
   freshDatabase(): Promise<string>;
+  /** All that the server has logged. */
+  log(): string;
   stop(): Promise<void>;
   /** Starts it again, on the same port and data. */
   start(): Promise<void>;
@@ -86,9 +98,50 @@ export async function startPostgres(): Promise<TestPostgres> {
       await querySql(url("postgres"), `CREATE DATABASE ${name}`);
       return url(name);
     },
+    log: () => readFileSync(join(folder, "log"), "utf8"),
     start,
     stop,
     restart: () => stop().then(start),
     close: () => stop().then(() => rmSync(folder, { recursive: true })),
+  };
+}
+
+const pgbouncer = [...(process.env.PATH ?? "").split(delimiter), "/usr/sbin"]
+  .map((folder) => join(folder, "pgbouncer"))
+  .find((path) => existsSync(path));
+
+/** Like `skipPostgres`. */
+export const skipPgBouncer = !pgbouncer && process.env.CI !== "true";
+
+/** PgBouncer in front of one database, with its defaults but for `settings`. */
+export async function startPgBouncer(
+  target: string,
+  settings: string,
+): Promise<{ url: string; close(): Promise<void> }> {
+  if (!pgbouncer) throw new Error("PgBouncer is not installed: no pgbouncer on PATH or in /usr/sbin.");
+  const folder = mkdtempSync(join(tmpdir(), "hookline-pgbouncer-"));
+  chmodSync(folder, 0o755);
+  const port = await freePort();
+  const config = `[databases]\n* = host=127.0.0.1 port=${new URL(target).port} user=postgres
+[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = ${port}\nunix_socket_dir =\nauth_type = any\n${settings}\n`;
+  writeFileSync(join(folder, "pgbouncer.ini"), config);
+  const args = [...(process.getuid?.() === 0 ? ["-u", "postgres"] : []), join(folder, "pgbouncer.ini")];
+  const child = spawn(pgbouncer, args, { stdio: ["ignore", "ignore", "pipe"] });
+  const closed = once(child, "close");
+  let log = "";
+  await new Promise<void>((resolve, reject) => {
+    child.stderr.on("data", (data) => {
+      log += data;
+      if (log.includes("process up")) resolve();
+    });
+    closed.then(() => reject(new Error(log)), reject);
+  });
+  return {
+    url: target.replace(/:\d+\//, `:${port}/`),
+    async close() {
+      child.kill("SIGTERM");
+      await closed;
+      rmSync(folder, { recursive: true });
+    },
   };
 }

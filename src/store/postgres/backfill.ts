@@ -1,7 +1,7 @@
 import type postgres from "postgres";
 import { escapeText, readItem } from "../rows.ts";
+import { titleOf } from "../title.ts";
 import { digestOf } from "./sql.ts";
-import { titleOf } from "./title.ts";
 
 /* Works out what format 2 keeps, and format 1 did not, from what format 1 stored. */
 

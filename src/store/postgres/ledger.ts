@@ -22,6 +22,14 @@ const eachCount = (sql: (column: string, field: string) => string) =>
 const NAMES = "tenant_key, day, user_key, user_name, agent, model";
 const GROUPS = { user: "user_name", agent: "agent", model: "model", day: "day" };
 
+const FIRST_DAY = "0000-01-01";
+const LAST_DAY = "9999-12-31";
+
+/** One user's rows. Given the columns one by one, a planner with no statistics reads all of the tenant's. */
+const ofUser = (tenant: string, user: string, first: string, last: string) =>
+  `user_key IS NOT NULL AND ARRAY[tenant_key, user_key, day]
+    BETWEEN ARRAY[${tenant}, ${user}, ${first}]::text[] AND ARRAY[${tenant}, ${user}, ${last}]::text[]`;
+
 /** Part of a write: adds the `spends` of the rows of `owned` to the ledger, and to the tenant's counter for the day. */
 export const ADD_SPENDS = `spends AS MATERIALIZED (
     SELECT shard, spend.* FROM owned, json_to_recordset(spends) AS spend (
@@ -52,17 +60,18 @@ export function spendFields({ tenant, user, agent, model, ...rest }: Spend): obj
 }
 
 export async function usage(pool: Pool, scope: Scope, query: UsageQuery): Promise<UsageRow[]> {
-  const { by, from, to } = query;
+  const { by, from = FIRST_DAY, to = LAST_DAY } = query;
   const user = userToRead(scope, query);
   if (user === null) return [];
   const { values, bind } = parameters();
-  const filters = [`tenant_key = ${bind(toKey(scope.tenant))}`];
-  if (user !== undefined) filters.push(`user_key = ${bind(toKey(user))}`);
-  if (from !== undefined) filters.push(`day >= ${bind(from)}`);
-  if (to !== undefined) filters.push(`day <= ${bind(to)}`);
+  const [tenant, first, last] = [bind(toKey(scope.tenant)), bind(from), bind(to)];
+  const where =
+    user === undefined
+      ? `tenant_key = ${tenant} AND day BETWEEN ${first} AND ${last}`
+      : ofUser(tenant, bind(toKey(user)), first, last);
   const rows = await pool.query<UsageRow>(
     `SELECT ${GROUPS[by]} AS key, ${eachCount((column, field) => `sum(${column})::bigint AS "${field}"`)}
-    FROM hookline_ledger WHERE ${filters.join(" AND ")} GROUP BY 1`,
+    FROM hookline_ledger WHERE ${where} GROUP BY 1`,
     ...values,
   );
   return Array.from(rows, (row) => ({ ...row, key: unescapeOrNull(row.key) })).sort(byKey);
@@ -80,7 +89,7 @@ export async function spent(
   const [row] = await pool.query<{ tenant: number; user: number }>(
     `SELECT ${counter(digestOf("$1::text, $2::text"))}::bigint AS tenant, (${counter("$4")} + (
       SELECT coalesce(sum(input_tokens + output_tokens), 0) FROM hookline_ledger
-      WHERE tenant_key = $1 AND user_key = $3 AND day = $2
+      WHERE ${ofUser("$1", "$3", "$2", "$2")}
     ))::bigint AS user`,
     toKey(tenant),
     day,
@@ -95,7 +104,8 @@ export async function forgetUser(pool: Pool, secret: string, tenant: string, use
   const today = dayOf(Date.now());
   await pool.query(
     `WITH forgotten AS (
-      UPDATE hookline_ledger SET id = NULL, user_key = NULL, user_name = NULL WHERE tenant_key = $1 AND user_key = $2
+      UPDATE hookline_ledger SET id = NULL, user_key = NULL, user_name = NULL
+      WHERE ${ofUser("$1", "$2", `'${FIRST_DAY}'`, `'${LAST_DAY}'`)}
       RETURNING day, input_tokens + output_tokens AS tokens
     )
     INSERT INTO hookline_counters AS counters

@@ -123,7 +123,7 @@ export const FORMAT_2 = `
     seq bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY
   );
   CREATE INDEX ON hookline_ledger (tenant_key, day);
-  CREATE INDEX ON hookline_ledger (tenant_key, user_key, day) WHERE user_key IS NOT NULL;
+  CREATE INDEX ON hookline_ledger ((ARRAY[tenant_key, user_key, day])) WHERE user_key IS NOT NULL;
   CREATE TABLE hookline_counters (
     digest text,
     shard text,
