@@ -1,0 +1,22 @@
+import { expect, test } from "vitest";
+import { startCli } from "../support/cli.ts";
+
+const CONFIG = `
+import { demoModel, mask, redact } from "hookline";
+const model = demoModel({ delayMs: 0 });
+export default {
+  agents: {
+    inner: { model, internal: true, hooks: [{ name: "shout", onEvent() {} }] },
+    main: { model, hooks: [mask()] },
+  },
+  hooks: [redact({ patterns: [/T-\\d+/] })],
+};`;
+
+test("the banner has the presets that are on, and internal agents, which its curl line leaves out", async () => {
+  const { startup } = await startCli({ config: CONFIG });
+  expect(startup.agents).toMatchObject([
+    { name: "inner", internal: true, skipped: [{ mode: "blocking", hooks: { onEvent: ["shout"] } }] },
+    { name: "main", internal: false, hooks: { mask: ["mask"] }, presets: { redact: [], mask: ["secrets", "pii"] } },
+  ]);
+  expect(startup.curl).toContain(`-d '{"input":"hello"}'`);
+});
