@@ -23,12 +23,17 @@ import {
   ADMIN,
   ALL,
   allFrames,
+  blobOf,
+  changed,
   end,
+  eraseAll,
   finished,
   line,
   message,
+  newRun,
   pruneAll,
   say,
+  spend,
   start,
   withStatus,
   write,
@@ -187,6 +192,72 @@ it.skipIf(!hasPrlimit)("fails while it cannot grow, and goes on when it can (nee
   expect(JSON.parse(stdout)).toEqual({ error: "StoreError", lines: [line("a"), line("b")], items: [] });
 });
 
+/** Runs a command with a 64 MB disk of its own at `folder`, which no other process sees. */
+const onSmallDisk = (folder: string, ...command: string[]) =>
+  spawnSync("unshare", ["-rm", "sh", "-c", 'mount -t tmpfs -o size=64m none "$0" && exec "$@"', folder, ...command], {
+    encoding: "utf8",
+    timeout: 60_000,
+  });
+
+it.skipIf(onSmallDisk(root, "true").status !== 0)("frees room on a full disk, time after time (needs unshare)", () => {
+  const script = fileURLToPath(new URL("small-disk-process.ts", import.meta.url));
+  const { stdout, stderr, status } = onSmallDisk(folder, process.execPath, script, folder);
+  expect(status, stderr).toBe(0);
+  expect(JSON.parse(stdout.trim().split("\n").at(-1)!)).toEqual({
+    readyWhenFull: false,
+    deleted: "deleted",
+    refilled: true,
+    erased: "deleted",
+    pruned: true,
+    readyAfter: true,
+    writesAfterRetention: true,
+  });
+});
+
+it("prunes one huge thread in slices", async () => {
+  const store = await open();
+  for (let i = 0; i < 10; i++) {
+    const record = await start(store, { threadId: "t" });
+    await write(store, record, {
+      items: Array(500).fill(message(record, "x")),
+      record: withStatus(record, "completed"),
+    });
+  }
+  expect(await store.prune(Date.now() + 1)).toEqual({ more: true, paused: [] });
+  expect((await store.runs(ADMIN, ALL)).data).toHaveLength(6);
+  await pruneAll(store, Date.now() + 1);
+  expect(await store.thread(ADMIN, "t")).toBeNull();
+});
+
+it("holds back a run on a thread until the last slice of its deletion", async () => {
+  const store = await open();
+  for (let i = 0; i < 10; i++)
+    await changed(store, { items: Array(1000).fill(message(newRun(), "x")) }, { threadId: "t" });
+  const both = await Promise.all([store.deleteThread(ADMIN, "t"), store.create(ADMIN, newRun({ threadId: "t" }))]);
+  expect(both).toMatchObject([{ outcome: "deleted" }, { outcome: "created", history: { items: [] } }]);
+  expect((await store.runs(ADMIN, ALL)).data).toHaveLength(1);
+});
+
+it("keeps a blob once for each owner, and leaves no byte of an erased user", async () => {
+  const store = await open();
+  const user = "ERASED";
+  const summary = { text: user, runId: "", itemId: "" };
+  const change = { blobs: [blobOf(user.repeat(2000))], title: user, summary, spends: [spend({ user })] };
+  for (let i = 0; i < 3; i++) await changed(store, change, { user });
+  const { run } = await changed(store, { blobs: change.blobs }, { user: "bob" });
+  const db = new DatabaseSync(path);
+  const count = (table: string) => db.prepare(`SELECT count(*) AS n FROM ${table}`).get()!.n;
+  expect(count("blobs")).toBe(2);
+
+  await store.deleteThread(ADMIN, run.threadId);
+  await eraseAll(store, user);
+  expect([count("blobs"), count("erased_usage")]).toEqual([0, 1]);
+  await store.expired(Date.now() + 86_400_000, 1);
+  expect(count("erased_usage")).toBe(0);
+  db.close();
+  expect(contents().includes(user)).toBe(false);
+});
+
 it.each([renameSync, copyFileSync])("fails while its file is gone, and goes on when it is back", async (restore) => {
   const store = await open();
   const record = await start(store);
@@ -194,6 +265,7 @@ it.each([renameSync, copyFileSync])("fails while its file is gone, and goes on w
   renameSync(path, `${path}.away`);
   await expect(end(store, record)).rejects.toThrow("deleted or replaced");
   await expect(store.runs(ADMIN, ALL)).rejects.toThrow(StoreError);
+  await expect(store.probe()).rejects.toThrow(StoreError);
   restore(`${path}.away`, path);
   expect(await say(store, record, 2, "b")).toBe(true);
   expect(await allFrames(store, record.run.id)).toEqual([line("a"), line("b")]);

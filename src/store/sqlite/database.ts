@@ -6,6 +6,7 @@ import { whenUnlocked } from "./connection.ts";
 import { createFile, emptyLog, loadSecret, openFile, reopenFile, vanished } from "./file.ts";
 import type { AfterCommit } from "./frames.ts";
 import { addToLedger } from "./ledger.ts";
+import { isFull } from "./reserve.ts";
 import { stampVersion } from "./schema.ts";
 import { type Session, startSession } from "./session.ts";
 
@@ -13,6 +14,8 @@ import { type Session, startSession } from "./session.ts";
 const CHECK_MS = 100;
 /** A probe's write stands for this long, unless a commit fails, so asking often costs no more. */
 const PROBE_MS = 1000;
+/** A disk that was full may have room for a page and still none for a run, so the probe then writes this much. */
+const PROBE_BYTES = 256 * 1024;
 const SCRUB_RETRY_MS = 1000;
 
 /** The way to the session: it waits for locks, notices when the file goes, and opens it again when it is back. */
@@ -50,6 +53,7 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
   let state: "open" | "vanished" | "closed" = "open";
   let nextCheck = 0;
   let provenUntil = 0;
+  let wasFull = false;
   let scrubTimer: ReturnType<typeof setTimeout> | undefined;
 
   function current(): Session {
@@ -80,6 +84,7 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
       });
     } catch (error) {
       provenUntil = 0;
+      wasFull ||= isFull(error);
       throw error;
     }
   });
@@ -92,7 +97,10 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
     if (performance.now() < provenUntil) return use(() => {});
     await commit(({ db }) => {
       stampVersion(db);
+      if (wasFull)
+        db.exec(`INSERT INTO journal VALUES (0, hex(zeroblob(${PROBE_BYTES / 2}))); DELETE FROM journal WHERE seq = 0`);
       return () => {
+        wasFull = false;
         provenUntil = performance.now() + PROBE_MS;
       };
     });

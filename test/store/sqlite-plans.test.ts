@@ -1,0 +1,85 @@
+// What a query costs is shown by its plan, which does not depend on the machine or on how much is stored.
+import { beforeEach, expect, it } from "vitest";
+import type { RunQuery } from "../../src/schema/requests.ts";
+import { type Connection, connect } from "../../src/store/sqlite/connection.ts";
+import { history, rewind } from "../../src/store/sqlite/history.ts";
+import { spentByTenant, spentByUser } from "../../src/store/sqlite/ledger.ts";
+import { listRuns } from "../../src/store/sqlite/run-lists.ts";
+import { insertRun } from "../../src/store/sqlite/runs.ts";
+import { migrate } from "../../src/store/sqlite/schema.ts";
+import { findThread, listThreads } from "../../src/store/sqlite/threads.ts";
+import { ADMIN, ALL, asApprover, asUser, newRun, TENANT } from "./fixtures.ts";
+
+const first = newRun({ user: "ann", threadId: "t" });
+let db: Connection;
+beforeEach(() => {
+  db = connect(":memory:");
+  migrate(db, ":memory:");
+  insertRun(db, 1, first, { parentThread: null, owner: "ann", title: null, titleRun: null });
+  return db.close;
+});
+
+/** Each way in which `work` reads a table or sorts, once. */
+function plansOf(work: (db: Connection) => unknown): string[] {
+  const steps = new Set<string>();
+  const explained =
+    (method: "run" | "get" | "all" | "value") =>
+    (sql: string, ...values: never[]) => {
+      for (const { detail } of db.all<{ detail: string }>(`EXPLAIN QUERY PLAN ${sql}`, ...values)) {
+        if (/^(SEARCH|SCAN(?! agents| CONSTANT)|USE TEMP)/.test(detail))
+          steps.add(detail.replace(/^SEARCH \w+ USING (COVERING )?(INDEX )?/, ""));
+      }
+      return db[method](sql, ...values) as never;
+    };
+  work({ ...db, run: explained("run"), get: explained("get"), all: explained("all"), value: explained("value") });
+  steps.delete("INTEGER PRIMARY KEY (rowid=?)");
+  return [...steps].sort();
+}
+
+it.each([
+  ["a user", asUser("ann"), {}, /^runs_by_owner \(status=\? AND tenant=\? AND owner=\?/],
+  ["an admin, by user", ADMIN, { user: "ann" }, /^runs_by_(owner|guest) \(status=\? AND tenant=\? AND (owner|user)=\?/],
+  [
+    "an approver",
+    asApprover("sue"),
+    {},
+    /^(runs_by_owner|reviews_by_approver) \(status=\? AND tenant=\? AND (owner|approver)=\?/,
+  ],
+])("lists the runs of %s from that person's part of an index, with no sort", (_, scope, filter, expected) => {
+  const queries: Partial<RunQuery>[] = [{}, { status: "paused" }, { agent: "support" }];
+  const plans = plansOf((db) => queries.map((query) => listRuns(db, scope, { ...ALL, ...filter, ...query })));
+  expect(plans.filter((plan) => !expected.test(plan))).toEqual([]);
+  expect(plans).toContainEqual(expect.stringMatching(/agent=\? AND (rowid|run)<\?/));
+});
+
+it("lists a user's threads likewise", () => {
+  expect(plansOf((db) => listThreads(db, asUser("ann"), ALL))).toEqual([
+    "latest_by_owner (tenant=? AND owner=? AND parent_thread=? AND rowid<?)",
+    "runs_by_thread (tenant=? AND thread=?)",
+  ]);
+});
+
+it("reads a budget from the rows of one day", () => {
+  const day = "2026-01-01";
+  expect(plansOf((db) => [spentByTenant(db, TENANT, day), spentByUser(db, TENANT, "ann", day, "erased")])).toEqual([
+    "PRIMARY KEY (day=? AND name=?)",
+    "PRIMARY KEY (tenant=? AND day=?)",
+    "PRIMARY KEY (tenant=? AND user=? AND day=?)",
+  ]);
+});
+
+it("reads a history, and rewinds one, from a given run on", () => {
+  const thread = findThread(db, TENANT, "t")!;
+  expect(plansOf((db) => history(db, thread, true))).toEqual([
+    "items_by_run (run=?)",
+    "runs_by_thread (tenant=? AND thread=? AND rowid>?)",
+    // These two take only their last row.
+    "runs_by_thread (tenant=? AND thread=?)",
+    "summaries_by_thread (tenant=? AND thread=?)",
+  ]);
+  expect(plansOf((db) => rewind(db, thread, first.run.id, "next"))).toEqual([
+    "runs_by_thread (tenant=? AND thread=? AND rowid>?)",
+    "sqlite_autoindex_runs_1 (id=?)",
+    "summaries_by_thread (tenant=? AND thread=? AND rowid>?)",
+  ]);
+});
