@@ -1,4 +1,5 @@
 import type { Approval, Failure, StopReason, ToolRequest } from "../../schema/events.ts";
+import type { Json } from "../../schema/json.ts";
 import type { Usage } from "../../schema/usage.ts";
 
 /** Why there is no answer. `message` always begins with `label`. */
@@ -11,7 +12,7 @@ export interface Problem {
 
 /** How a response ends. What only a suppressed event would have said is missing. */
 export type Ending = { usage: Usage | undefined } & (
-  | { status: "completed"; stopReason: StopReason }
+  | { status: "completed"; stopReason: StopReason; object: Json | undefined }
   | { status: "paused"; approvals: Approval[]; toolRequests: ToolRequest[] }
   | { status: "blocked" | "cancelled" | "failed"; problem: Problem }
 );

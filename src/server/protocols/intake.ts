@@ -1,5 +1,6 @@
 import type { Context } from "hono";
 import type { RunHandle } from "../../runtime/readers/handle.ts";
+import type { Starter } from "../../runtime/requests/starting.ts";
 import { notAccepted } from "../../runtime/run/plan.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";
@@ -70,11 +71,11 @@ export class Intake {
 
   /** For the response. */
   get headers(): Record<string, string> {
-    return this.#ignored.size > 0 ? { "x-hookline-ignored": [...this.#ignored].join(", ") } : {};
+    return this.#ignored.size > 0 ? { "x-hookline-ignored": [...this.#ignored].sort().join(", ") } : {};
   }
 
   /** Starts a run, or goes on with the paused one whose results the history ends in. */
-  async start({ history, allNew, ...asked }: Asked, streamed: boolean): Promise<RunHandle> {
+  async start({ history, allNew, ...asked }: Asked, streamed: boolean, more?: Partial<Starter>): Promise<RunHandle> {
     const { threadId = threadOf(this.#c) } = asked;
     const system = history.flatMap((entry) => (entry.role === "system" ? [entry.text] : []));
     const instructions = system.join("\n\n");
@@ -92,7 +93,8 @@ export class Intake {
       ...(system.length > 0 && this.#isLenient && { metadata: { ...asked.metadata, system: instructions } }),
     };
     try {
-      const start: Runtime["start"] = (request, starter) => this.#runtime.start(request, { ...starter, resent: true });
+      const start: Runtime["start"] = (request, starter) =>
+        this.#runtime.start(request, { ...starter, ...more, resent: true });
       return await startRun(this.#c, { ...this.#runtime, start }, request, streamed);
     } catch (error) {
       throw relocate(error, placed);

@@ -29,6 +29,8 @@ export interface Voice {
   callStart?(call: Call): string;
   callDelta?(callId: string, text: string): string;
   callInput?(call: Call, input: Json): string;
+  /** The call waits for a person's decision. It stays open. */
+  callApproval?(approval: Approval): string;
   /** The hooks have let this call through, for the client to run. It stays open, and its input is the final one. */
   callRequest?(request: ToolRequest): string;
   callResult?(callId: string, status: ToolStatus, output: Json): string;
@@ -52,6 +54,7 @@ export class Narrator {
   #block: Block | undefined;
   #step: number | undefined;
   #usage: Usage | undefined;
+  #object: Json | undefined;
   #stopReason: StopReason = "end";
   /** What `run.complete`, `run.cancelled` or `run.error` said, by the ending that it explains. */
   readonly #reasons = new Map<string, string | undefined>();
@@ -97,14 +100,17 @@ export class Narrator {
         this.#makeCall(frame, frame.input);
         break;
       case "approval.request": {
-        const { approvalId, callId, name, input, reason, altered } = frame;
+        const { approvalId, callId, name, input, reason, altered, by } = frame;
+        const approval = { approvalId, callId, name, input, reason, altered, ...(by && { by }) };
         this.#makeCall(frame, input);
-        this.#approvals.set(callId, { approvalId, callId, name, input, reason, altered });
+        this.#approvals.set(callId, approval);
+        this.#say(this.#voice.callApproval?.(approval));
         break;
       }
       case "tool.request": {
         const { callId, name, input } = frame;
         this.#makeCall(frame, input);
+        this.#approvals.delete(callId);
         this.#requests.set(callId, { callId, name, input });
         this.#say(this.#voice.callRequest?.({ callId, name, input }));
         break;
@@ -115,7 +121,11 @@ export class Narrator {
       case "custom":
         this.#say(this.#voice.custom?.(frame.name, frame.data));
         break;
+      case "output.ready":
+        this.#object = frame.object;
+        break;
       case "run.complete":
+        this.#object = frame.object;
         this.#usage = frame.usage;
         this.#stopReason = frame.stopReason;
         this.#reasons.set("blocked", frame.reason);
@@ -144,7 +154,7 @@ export class Narrator {
       return { status, usage, problem: stopped(status, this.#reasons.get(status)) };
     }
     this.#endStep(status === "paused");
-    if (status === "completed") return { status, usage, stopReason: this.#stopReason };
+    if (status === "completed") return { status, usage, stopReason: this.#stopReason, object: this.#object };
     return { status, usage, approvals: [...this.#approvals.values()], toolRequests: [...this.#requests.values()] };
   }
 
