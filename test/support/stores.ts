@@ -1,0 +1,52 @@
+import { memoryStore } from "hookline";
+import { postgresStore } from "hookline/postgres";
+import { sqliteStore } from "hookline/sqlite";
+import { afterAll, afterEach, beforeAll, beforeEach, describe, vi } from "vitest";
+import { bytesIn, scratch } from "./app.ts";
+import { querySql, skipPostgres, startPostgres } from "./postgres.ts";
+
+/**
+ * Declares the same tests for every store. In them, `database()` makes an empty one and gives:
+ * `open()`, a store on it, as often as a server starts; and `dump()`, all that is at rest in it, as text.
+ */
+export function onEveryStore(declare: (database: () => Promise<Database>, kind: string) => void) {
+  beforeEach(() => void vi.stubEnv("HOOKLINE_SECRET", "a secret that is only for these tests"));
+  afterEach(() => void vi.unstubAllEnvs());
+
+  describe("in memory", () =>
+    declare(async () => {
+      const store = memoryStore();
+      return { open: () => store, dump: async () => "" };
+    }, "memory"));
+
+  describe("on SQLite", () =>
+    declare(async () => {
+      const folder = scratch();
+      return { open: () => sqliteStore(`${folder}/db`), dump: async () => bytesIn(folder) };
+    }, "sqlite"));
+
+  describe.skipIf(skipPostgres)("on Postgres", () => {
+    let postgres;
+    beforeAll(async () => {
+      postgres = await startPostgres();
+    });
+    afterAll(() => postgres?.close());
+    declare(async () => {
+      const url = await postgres.freshDatabase();
+      return { open: () => postgresStore(url), dump: () => dumpPostgres(url) };
+    }, "postgres");
+  });
+}
+
+interface Database {
+  open(): ReturnType<typeof memoryStore>;
+  dump(): Promise<string>;
+}
+
+export async function dumpPostgres(url: string) {
+  const tables = await querySql(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'");
+  const rows = await Promise.all(tables.map(({ tablename }) => querySql(url, `SELECT * FROM ${tablename}`)));
+  const text = (value: unknown) =>
+    value instanceof Uint8Array ? Buffer.from(value).toString("latin1") : String(value);
+  return rows.flatMap((table) => table.flatMap((row) => Object.values(row).map(text))).join("\n");
+}
