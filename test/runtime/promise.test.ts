@@ -162,8 +162,9 @@ describe("a tool's input", () => {
       const act = tool({ description: "", input, run: vi.fn(() => "ok") });
       const server = await serveScript(callThenAnswer("act", { n: "x" }), { tools: { act }, hooks: [ask] });
       const { body } = await server.run();
+      const id = draws;
       await server.decide(body.id, body.approvals[0].approvalId);
-      expect(act.run.mock.calls[0][0]).toStrictEqual({ n: value, id: 1 });
+      expect(act.run.mock.calls[0][0]).toStrictEqual({ n: value, id });
     },
   );
 
@@ -295,7 +296,7 @@ describe.each([
     () =>
       Object.defineProperties(
         new Error(),
-        Object.fromEntries(["message", "name", "stack"].map((key) => [key, { get: throwing(1) }])),
+        Object.fromEntries(["stack", "message", "name"].map((key) => [key, { get: throwing(1) }])),
       ),
   ],
   ["a HookError with no text", () => Object.defineProperty(new HookError(), "message", { value: Object.create(null) })],

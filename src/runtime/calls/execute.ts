@@ -42,15 +42,15 @@ export async function execute(
 
   let interruption: string | undefined;
   const overdue = Promise.withResolvers<void>();
-  const interrupt = (why: string) => {
+  const interrupt = (why: string, name: "AbortError" | "TimeoutError") => {
     if (interruption) return;
     interruption = why;
-    controller.abort();
+    controller.abort(new DOMException(why, name));
     clearTimeout(timer);
     timer = setTimeout(overdue.resolve, GRACE_MS);
   };
-  const onHalt = () => interrupt("The call was cancelled.");
-  let timer = setTimeout(interrupt, timeoutMs, `The call timed out after ${timeoutMs} ms.`);
+  const onHalt = () => interrupt("The call was cancelled.", "AbortError");
+  let timer = setTimeout(interrupt, timeoutMs, `The call timed out after ${timeoutMs} ms.`, "TimeoutError");
   halt.waiting.add(onHalt);
 
   let output: Json = null;

@@ -1,4 +1,5 @@
 import { type Chain, matchesTool } from "../../hooks/chain.ts";
+import { isOptionalPattern } from "../../hooks/optional-pattern.ts";
 import type { Hook } from "../../hooks/types.ts";
 import { ConfigError } from "../../schema/errors.ts";
 import type { Acceptable } from "../../schema/terms.ts";
@@ -40,6 +41,7 @@ function* unmatched(agents: readonly Guarded[]) {
       if (seen.has(hook)) continue;
       seen.add(hook);
       for (const matcher of [hook.match ?? []].flat()) {
+        if (isOptionalPattern(matcher)) continue;
         if (!tools.some((name) => matchesTool(matcher, name))) yield { hook, agent, matcher, tools };
       }
     }

@@ -57,7 +57,9 @@ export function calibrate(estimated: number, reported: number): Calibration | un
 
 /** The provider's tokens for one estimated token. A short call is mostly the provider's framing, so it counts for less. */
 export function scaleOf({ estimated, reported }: Calibration = { estimated: 0, reported: 0 }): number {
-  return Math.min(6, Math.max(0.5, (reported + 100) / (estimated + 100)));
+  // It takes more to be believed that text is cheap than that it is dear, since that mistake overflows the window.
+  const doubt = reported < estimated ? 1000 : 100;
+  return Math.min(6, Math.max(0.5, (reported + doubt) / (estimated + doubt)));
 }
 
 /** An estimate in the provider's tokens: what it last reported, and what has been added since. */

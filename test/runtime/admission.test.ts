@@ -1,0 +1,103 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { agentTool, memoryStore } from "hookline";
+import { scriptedModel } from "hookline/testing";
+import { expect, test, vi } from "vitest";
+import { serveScript } from "../support/app.ts";
+import { onEveryStore } from "../support/stores.ts";
+import { calling, callThenAnswer, PATIENT, spyTool } from "../support/tools.ts";
+
+const ask = { name: "ask", beforeTool: () => ({ ask: "?" }) };
+
+/** Counts how many calls of `work` are under way at once. */
+function crowd() {
+  const count = { now: 0, most: 0, done: 0 };
+  const join = async (pending: Promise<unknown> = sleep(2)) => {
+    count.most = Math.max(count.most, ++count.now);
+    await pending;
+    count.now--;
+    count.done++;
+    return "ok";
+  };
+  return { count, join };
+}
+
+test("approvals that expired while the server was down take at most half of activeRuns", async () => {
+  const store = memoryStore();
+  const agent = { tools: { act: spyTool() }, hooks: [ask] };
+  const clock = vi.spyOn(Date, "now").mockReturnValue(Date.now() - 2 * 24 * 3600_000);
+  const before = await serveScript(() => calling("act"), agent, { store });
+  for (let i = 0; i < 40; i++) await before.run();
+  clock.mockRestore();
+  await before.close();
+
+  const { count, join } = crowd();
+  const gate = Promise.withResolvers<void>();
+  const script = ({ messages }) => (messages.length > 1 ? join(gate.promise) : "hello");
+  const server = await serveScript(script, agent, { store, limits: { activeRuns: 6 } });
+  await server.run();
+  await expect.poll(() => count.now, PATIENT).toBe(3);
+  expect((await server.run()).body.output).toBe("hello");
+  gate.resolve();
+  await expect.poll(() => count.done, PATIENT).toBe(40);
+  expect(count.most).toBe(3);
+});
+
+test.each([
+  [1, 1],
+  [8, 5],
+])("with activeRuns %i, 30 sub-agents that each have their own run %i at a time", async (activeRuns, most) => {
+  const { count, join } = crowd();
+  const via = (agent: string) => ({ [agent]: agentTool({ agent, description: "Help" }) });
+  const agents = {
+    middle: { model: scriptedModel(callThenAnswer("leaf", { input: "go" })), tools: via("leaf"), internal: true },
+    leaf: { model: scriptedModel(() => join()), internal: true },
+  };
+  const script = callThenAnswer(Array(30).fill("middle"), { input: "go" });
+  const { body } = await (
+    await serveScript(script, { tools: via("middle") }, { agents, limits: { activeRuns } })
+  ).run();
+  expect(body.items.filter(({ status }) => status === "ok")).toHaveLength(30);
+  expect(count.most).toBeLessThanOrEqual(most);
+});
+
+test.each(["afterRun", "onPause", "beforeInbound"])("closing does not wait out a hung %s", async (point) => {
+  const reached = Promise.withResolvers<void>();
+  const hang = { name: "hang", timeoutMs: 600_000, [point]: () => new Promise(() => reached.resolve()) };
+  const server = await serveScript([point === "onPause" ? calling("act") : "ok"], {
+    tools: { act: spyTool() },
+    hooks: [ask, hang],
+  });
+  const answered = server.run();
+  await reached.promise;
+  await server.app.close();
+  expect((await answered).status).toBe(point === "beforeInbound" ? 503 : 200);
+});
+
+test("a client that leaves during beforeInbound starts no run", async () => {
+  const reached = Promise.withResolvers<AbortSignal>();
+  const hooks = [{ name: "slow", beforeInbound: (_, { signal }) => new Promise(() => reached.resolve(signal)) }];
+  const server = await serveScript([], { hooks });
+  const client = new AbortController();
+  server
+    .request("POST", "/v1/runs/stream", { input: "hi", onDisconnect: "continue" }, {}, client.signal)
+    .catch(() => {});
+  const signal = await reached.promise;
+  client.abort();
+  await expect.poll(() => signal.aborted, PATIENT).toBe(true);
+  expect((await server.get("/v1/runs")).data).toEqual([]);
+});
+
+onEveryStore((database) => {
+  test("retention tells afterRun of a paused run before it deletes its thread", async () => {
+    const afterRun = vi.fn();
+    const config = { store: (await database()).open(), limits: { retentionMs: 1 } };
+    const server = await serveScript(
+      [calling("act")],
+      { tools: { act: spyTool() }, hooks: [{ ...ask, afterRun }] },
+      config,
+    );
+    await server.run();
+    await expect.poll(async () => (await server.get("/v1/threads")).data, PATIENT).toEqual([]);
+    expect(afterRun.mock.calls.map(([{ status }]) => status)).toEqual(["cancelled"]);
+  });
+});
