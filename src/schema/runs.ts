@@ -51,6 +51,7 @@ export const RunSummary = z
     toolRequests: z.array(ToolRequest).describe("The calls that wait for the client's result."),
     decisions: z.array(DecisionRecord),
     error: Failure.nullable(),
+    messageId: z.string().optional().describe("A chat client's own id for the message that started it."),
     replacedBy: z.string().optional().describe("The run that rewound the thread to before this one."),
     createdAt: time,
     endedAt: time.nullable(),

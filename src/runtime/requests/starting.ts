@@ -16,6 +16,7 @@ import { modelOf, planFor } from "../run/plan.ts";
 import { createRun, type Start } from "../run/start.ts";
 import { initialState } from "../run/state.ts";
 import type { Services } from "../services.ts";
+import { cancel } from "./operations.ts";
 
 export interface Starter {
   auth: Auth;
@@ -30,6 +31,10 @@ export interface Starter {
    * out rather than refused, and a history that ends in the results that a paused run waits for goes on with that run.
    */
   resent?: boolean;
+  /** The client's own id for its last message, by which an edit of that message finds the run. */
+  messageId?: string;
+  /** If the thread has an unfinished run, cancel that rather than refuse this one. A refused request cancels nothing. */
+  supersede?: boolean;
 }
 
 /** Starts a run for a request, goes on with the one that it answers, or finds the one that it repeats. */
@@ -56,7 +61,7 @@ export async function start(services: Services, body: RunRequest, starter: Start
 
 /** Checks a request against its agent, and makes its plan. Nothing has been stored, and no hook called. */
 async function prepare(services: Services, body: RunRequest, starter: Starter): Promise<Start> {
-  const { auth, streamed, headers, signal, resent, idempotencyKey: key } = starter;
+  const { auth, streamed, headers, signal, resent, messageId, supersede, idempotencyKey: key } = starter;
   const agent = findAgent(services.agents, body.agent);
   const mode = modeOf(body, streamed);
   const plan = await planFor(agent, body);
@@ -75,7 +80,8 @@ async function prepare(services: Services, body: RunRequest, starter: Starter): 
       ? null
       : { key: ownKey(auth, key), fingerprint: await fingerprint({ ...body, agent: agent.name }) };
   const sent = resent && hasClientTools(agent, body) ? await describeSent(inputMessages(body.input)) : null;
-  return { agent, plan, request, auth, headers, signal, mode, streamed, idempotency, sent };
+  const makeRoom = supersede ? (runId: string) => cancel(services, auth, runId) : undefined;
+  return { agent, plan, request, auth, headers, signal, mode, streamed, idempotency, sent, messageId, makeRoom };
 }
 
 function modeOf({ mode, background }: RunRequest, streamed: boolean): Mode {

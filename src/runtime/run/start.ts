@@ -2,7 +2,8 @@ import type { Auth } from "../../hooks/types.ts";
 import { ModelError } from "../../models/model.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { type InputMessage, inputMessages, type RunRequest } from "../../schema/requests.ts";
-import type { Mode } from "../../schema/terms.ts";
+import type { RunSummary } from "../../schema/runs.ts";
+import { hasEnded, type Mode } from "../../schema/terms.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
 import type { Creation, History, RunRecord } from "../../store/store.ts";
 import type { CallParts } from "../calls/parts.ts";
@@ -34,6 +35,9 @@ export interface Start extends Inbound {
   idempotency?: RunRecord["idempotency"];
   sent?: RunState["sent"];
   parent?: Parent;
+  messageId?: string;
+  /** Ends the unfinished run that has the thread. */
+  makeRoom?: (runId: string) => Promise<RunSummary>;
 }
 
 /** Starts a run, or gives the record of the run that already has its idempotency key. */
@@ -49,14 +53,19 @@ export async function createRun(services: Services, start: Start): Promise<Drive
   const { input } = await beforeInbound(services, core, start);
   state.metadata = core.hooks.context.metadata;
 
-  const creation = await takeHold(services, proposed, () =>
-    services.store.create(auth, proposed, {
-      parentThreadId: parent?.lineage.rootThreadId,
-      newThread: request.threadId === undefined,
-      replace: request.replace,
-      summarised: agent.compaction !== undefined,
-    }),
-  );
+  const create = () =>
+    takeHold(services, proposed, () =>
+      services.store.create(auth, proposed, {
+        parentThreadId: parent?.lineage.rootThreadId,
+        newThread: request.threadId === undefined,
+        replace: request.replace,
+        summarised: agent.compaction !== undefined,
+      }),
+    );
+  let creation = await create();
+  while (creation.outcome === "busy" && start.makeRoom && hasEnded((await start.makeRoom(creation.runId)).status)) {
+    creation = await create();
+  }
   if (creation.outcome === "repeated") return creation.record;
   if (creation.outcome !== "created") throw refusalOf(creation);
 
@@ -129,7 +138,7 @@ function requireTakenFiles({ agent, state }: LiveRun, input: readonly InputMessa
   if (refused) throw new ModelError(`the model "${model.name}" cannot take a file`, refused.mediaType);
 }
 
-function newRecord({ agent, request, auth, mode, parent, idempotency = null }: Start): RunRecord {
+function newRecord({ agent, request, auth, mode, parent, messageId, idempotency = null }: Start): RunRecord {
   const user = auth.user ?? null;
   return {
     run: {
@@ -148,6 +157,7 @@ function newRecord({ agent, request, auth, mode, parent, idempotency = null }: S
       toolRequests: [],
       decisions: [],
       error: null,
+      ...(messageId !== undefined && { messageId }),
       createdAt: new Date().toISOString(),
       endedAt: null,
     },
