@@ -2088,6 +2088,9 @@ components:
           anyOf:
             - $ref: "#/components/schemas/Failure"
             - type: "null"
+        messageId:
+          description: A chat client's own id for the message that started it.
+          type: string
         replacedBy:
           description: The run that rewound the thread to before this one.
           type: string
@@ -2274,6 +2277,9 @@ components:
           anyOf:
             - $ref: "#/components/schemas/Failure"
             - type: "null"
+        messageId:
+          description: A chat client's own id for the message that started it.
+          type: string
         replacedBy:
           description: The run that rewound the thread to before this one.
           type: string

@@ -61,6 +61,8 @@ export interface Runtime {
   run(scope: Scope, runId: string): Promise<Run>;
   /** The run without its items. */
   summary(scope: Scope, runId: string): Promise<RunSummary>;
+  /** A run's items without the long history that it may have been sent. */
+  madeItems(scope: Scope, runId: string): Promise<Item[]>;
   trace(scope: Scope, runId: string): Promise<Trace>;
   runs(scope: Scope, query: RunQuery): Promise<Page<RunSummary>>;
 
@@ -134,6 +136,10 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     },
     run: async (scope, runId) => withItems(services, await readRun(services, scope, runId)),
     summary: async (scope, runId) => (await readRun(services, scope, runId)).run,
+    async madeItems(scope, runId) {
+      await readRun(services, scope, runId);
+      return (await store.runItems(runId)).filter((item) => item.type !== "pack");
+    },
     async trace(scope, runId) {
       const { trace } = await readRun(services, scope, runId);
       return live.get(runId)?.trace() ?? trace;

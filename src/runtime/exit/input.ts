@@ -4,12 +4,11 @@ import { type FileInfo, fileKind, type MessageFile } from "../../schema/files.ts
 import type { Message } from "../../schema/messages.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Change, KeptItem, StoredBlob } from "../../store/store.ts";
+import { titleOf } from "../../store/title.ts";
 import { base64ToText, fromBase64 } from "../../util/base64.ts";
 import { hexDigest } from "../../util/digest.ts";
 import { itemId } from "../run/ids.ts";
 import { type ItemBody, pack, packSizes, placeItem } from "../threads/packs.ts";
-
-const TITLE_LENGTH = 80;
 
 /** One turn of a caller's input, as far as it may be stored: a message, and the results of its calls. */
 export type InputTurn = readonly Message[];
@@ -85,12 +84,4 @@ export async function filterInput(
       title: titleOf(items),
     },
   };
-}
-
-/** The start of the first thing that the user said, or failing that of a file's name. */
-function titleOf(items: readonly Item[]): string | undefined {
-  const first = items.find((item) => item.type === "message" && item.role === "user");
-  if (first?.type !== "message") return undefined;
-  const text = (first.text.trim() || first.files?.[0]?.name || "").slice(0, 4 * TITLE_LENGTH);
-  return [...text.replace(/\s+/g, " ")].slice(0, TITLE_LENGTH).join("").trimEnd().toWellFormed() || undefined;
 }

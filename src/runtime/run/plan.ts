@@ -70,7 +70,7 @@ function requireAccepted(agent: Agent, request: RunRequest): void {
     ["model", "model", request.model],
     ["tools", "tools", request.tools?.[0]],
     ["toolChoice", "tools", request.toolChoice],
-    ["input", "tools", messages.find(({ toolCalls }) => toolCalls?.length)],
+    ["input", "tools", messages.find(({ toolCalls }) => toolCalls?.some(({ name }) => !agent.tools.has(name)))],
     ["output", "output", request.output],
   ];
   const refused = sent.find(([, word, value]) => value !== undefined && !agent.accepts.includes(word));
