@@ -33,6 +33,7 @@ import {
   start,
   TENANT,
   today,
+  withStatus,
   write,
 } from "./fixtures.ts";
 import { eventually, storeSuite } from "./suite.ts";
@@ -91,6 +92,65 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
       expect(error).toBeInstanceOf(ConfigError);
       expect(`${error.stack}${error.cause}`).not.toContain("hunter2");
     }
+  });
+
+  it("names a certificate file that it cannot read", async () => {
+    await expect(open(`${await server.freshDatabase()}?sslrootcert=missing.pem`)).rejects.toThrow("missing.pem");
+  });
+
+  it("keeps apart the blobs and sealed states of one commit", async () => {
+    const store = await open(await server.freshDatabase());
+    const runs = await Promise.all(["é", "", "three"].map(async (text) => ({ text, record: await start(store) })));
+    const blobsOf = (text: string) => [blobOf(text), blobOf(`${text}!`)];
+    await Promise.all(
+      runs.map(({ text, record }) =>
+        write(store, record, { blobs: blobsOf(text), record: withStatus(record, "paused", { sealed: `v1.${text}` }) }),
+      ),
+    );
+    for (const { text, record } of runs) {
+      expect((await store.run(ADMIN, record.run.id))?.sealed).toBe(`v1.${text}`);
+      for (const { digest, bytes } of blobsOf(text)) expect(await store.blob(record.run.id, digest)).toEqual(bytes);
+    }
+  });
+
+  it("gives a large statement more time, and only that one", async () => {
+    const pool = openPool(await server.freshDatabase(), 1);
+    onTestFinished(pool.close);
+    const timeouts = [];
+    for (const bytes of [0, 32 * 2 ** 20, 0])
+      timeouts.push(...(await pool.queryLarge(bytes, "SHOW statement_timeout")));
+    expect(timeouts).toEqual(["3s", "11s", "3s"].map((statement_timeout) => ({ statement_timeout })));
+  });
+
+  it("commits small writes while a large one waits", async () => {
+    const url = await server.freshDatabase();
+    const store = await open(url);
+    const [upload, stream] = [await start(store), await start(store)];
+    const blob = blobOf("x".repeat(2 ** 20));
+    const sql = postgres(url, { max: 1 });
+    onTestFinished(() => sql.end());
+    const [uploading] = await sql.begin(async (tx) => {
+      await tx`LOCK hookline_blobs`;
+      const uploading = write(store, upload, { blobs: [blob] });
+      expect(await say(store, stream, 1, "a")).toBe(true);
+      return [{ done: uploading }];
+    });
+    expect(await uploading.done).toBe(true);
+    expect((await store.blob(upload.run.id, blob.digest))?.length).toBe(2 ** 20);
+  });
+
+  it("announces a write only when another instance could hear it", async () => {
+    const url = await server.freshDatabase();
+    const store = await open(url);
+    const [alone, heard] = [await start(store), await start(store)];
+    const sql = postgres(url, { max: 1 });
+    onTestFinished(() => sql.end());
+    const runIds: unknown[] = [];
+    await sql.listen("hookline_changed", (notice) => runIds.push(notice.split(" ")[1]));
+    await say(store, alone, 1, "a");
+    await open(url);
+    await say(store, heard, 1, "a");
+    await eventually(() => expect(runIds).toEqual([heard.run.id]));
   });
 
   it("migrates once when instances start together, and refuses a newer schema", async () => {

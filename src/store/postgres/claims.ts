@@ -10,7 +10,8 @@ import { CHANGED } from "./signals.ts";
 export async function claim(pool: Pool, lease: Lease, record: RunRecord): Promise<boolean> {
   const rows = await pool.query(
     `WITH claimed AS (
-      UPDATE hookline_runs AS runs SET epoch = $2, instance = $3, cancel_requested = false, ${setRecord("new")}
+      UPDATE hookline_runs AS runs SET epoch = $2, instance = $3, cancel_requested = false, sealed = $6,
+        ${setRecord("new")}
       FROM json_to_record($4::text::json) AS new (${RECORD_FIELDS})
       WHERE id = $1 AND (runs.status, epoch) IS NOT DISTINCT FROM ('paused'::text, $2::integer - 1) AND ${inTime("$5")}
       RETURNING seq, tenant_key, new.status, deciders
@@ -21,6 +22,7 @@ export async function claim(pool: Pool, lease: Lease, record: RunRecord): Promis
     lease.instance,
     JSON.stringify(recordFields(record)),
     lease.deadline(),
+    record.sealed,
   );
   return rows.length > 0;
 }

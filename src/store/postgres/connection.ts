@@ -20,7 +20,8 @@ export function connect(url: string, onclose?: () => void): Sql {
       types: { int8: { to: 20, from: [20], serialize: String, parse: Number } },
       connection: { application_name: "hookline" },
     });
-  } catch {
+  } catch (error) {
+    if (error instanceof Error && "path" in error) throw new ConfigError(`postgresStore(): ${error.message}`);
     throw new ConfigError("postgresStore(): the URL must be postgres://user:password@host/database, percent-encoded");
   }
 }

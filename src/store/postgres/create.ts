@@ -41,7 +41,7 @@ const CREATE = `
       sealed, record
     )
     SELECT last_run, id, seq, tenant_key, thread.owner_key, user_key, agent, 'running', idempotency_key, 1, $2,
-      awaits_approval, sealed, record
+      awaits_approval, $4, record
     FROM new, thread
   ), noted AS (
     ${noteDeciders("(SELECT last_run AS seq, tenant_key, status, deciders FROM new, thread) AS created")}
@@ -71,10 +71,12 @@ export async function create(
   const fields = JSON.stringify(newFields(scope, record, options));
   const deadline = lease.deadline();
   while (lease.deadline() < deadline + QUERY_MS) {
-    const [created] = await pool.query<Created>(CREATE, fields, lease.instance, deadline).catch((error) => {
-      if (error instanceof Refusal && error.code === UNIQUE_VIOLATION) return [];
-      throw error;
-    });
+    const [created] = await pool
+      .query<Created>(CREATE, fields, lease.instance, deadline, record.sealed)
+      .catch((error) => {
+        if (error instanceof Refusal && error.code === UNIQUE_VIOLATION) return [];
+        throw error;
+      });
     if (created) {
       // A thread has the number of its first run.
       const history =

@@ -8,6 +8,9 @@ const STATEMENT_MS = 3000;
 export const QUERY_MS = 4000;
 const LAST_LOOK_MS = 100;
 
+/** How much longer a statement may take for moving this many bytes: a second for every 4 MiB. */
+export const extraMs = (bytes: number): number => Math.floor(bytes / 2 ** 22) * 1000;
+
 /**
  * Every statement here is written for an index, and keeps its plan while a table grows from nothing. Planning a write
  * anew, let alone compiling it, takes longer than running it.
@@ -19,11 +22,13 @@ const SETTINGS = `SET statement_timeout = ${STATEMENT_MS}; SET default_transacti
 /** After a failover, a new connection may lead to a server that takes writes. */
 const READ_ONLY = "25006";
 
-export type Value = string | number | null;
+export type Value = string | number | Uint8Array | null;
 
 export interface Pool {
   /** Runs one statement, and so one transaction: a frozen process holds no locks. `Row` is not checked. */
   query<Row>(text: string, ...values: Value[]): Promise<Row[]>;
+  /** The same, with `extraMs(bytes)` more time. */
+  queryLarge<Row>(bytes: number, text: string, ...values: Value[]): Promise<Row[]>;
   close(): Promise<void>;
 }
 
@@ -39,6 +44,7 @@ export class Refusal extends StoreError {
 interface Job {
   text: string;
   values: Value[];
+  extraMs: number;
   resolve(rows: never): void;
   reject(error: StoreError): void;
   session?: Sql;
@@ -63,7 +69,7 @@ export function openPool(url: string, size: number): Pool {
     for (const job of waiting) {
       if (idle.length === 0 && sessions.size >= size) return;
       waiting.delete(job);
-      void run(job);
+      run(job).catch((error) => job.reject(toStoreError(error)));
     }
   }
 
@@ -76,7 +82,9 @@ export function openPool(url: string, size: number): Pool {
     let isSound = ready !== undefined;
     try {
       if (!isSound) await session.unsafe(SETTINGS);
-      isSound = true;
+      // Files are rare, so the session that has the longer timeout is simply not used again.
+      isSound = job.extraMs === 0;
+      if (!isSound) await session.unsafe(`SET statement_timeout = ${STATEMENT_MS + job.extraMs}`);
       job.resolve((await session.unsafe(job.text, job.values, { prepare: true, simple: false })) as never);
     } catch (error) {
       const isRefusal = error instanceof postgres.PostgresError;
@@ -95,19 +103,22 @@ export function openPool(url: string, size: number): Pool {
     if (job.session) [...idle.splice(0), job.session].forEach(drop);
   }
 
+  function queryLarge<Row>(bytes: number, text: string, ...values: Value[]): Promise<Row[]> {
+    if (isClosed) return Promise.reject(new StoreError("the store is not open"));
+    const { promise, resolve, reject } = Promise.withResolvers<Row[]>();
+    const job = { text, values, extraMs: extraMs(bytes), resolve, reject };
+    // In two steps: if this process was the one that stalled, the answer is waiting to be read.
+    let timer = setTimeout(() => {
+      timer = setTimeout(() => giveUp(job), LAST_LOOK_MS);
+    }, QUERY_MS + job.extraMs);
+    waiting.add(job);
+    dispatch();
+    return promise.finally(() => clearTimeout(timer));
+  }
+
   return {
-    query<Row>(text: string, ...values: Value[]) {
-      if (isClosed) return Promise.reject(new StoreError("the store is not open"));
-      const { promise, resolve, reject } = Promise.withResolvers<Row[]>();
-      const job = { text, values, resolve, reject };
-      // In two steps: if this process was the one that stalled, the answer is waiting to be read.
-      let timer = setTimeout(() => {
-        timer = setTimeout(() => giveUp(job), LAST_LOOK_MS);
-      }, QUERY_MS);
-      waiting.add(job);
-      dispatch();
-      return promise.finally(() => clearTimeout(timer));
-    },
+    query: (text, ...values) => queryLarge(0, text, ...values),
+    queryLarge,
     async close() {
       isClosed = true;
       for (const job of waiting) job.reject(new StoreError("the store is not open"));

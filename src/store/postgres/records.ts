@@ -24,13 +24,14 @@ export function readRun(row: RunRow): RunRecord {
 
 /** The types of what `recordFields` gives, for `json_to_record`. */
 export const RECORD_FIELDS =
-  "status text, ended_at bigint, expires_at bigint, awaits_approval boolean, deciders json, sealed text, record text";
+  "status text, ended_at bigint, expires_at bigint, awaits_approval boolean, deciders json, record text";
 
 /** A record less its sealed state, and what is copied out of it to be searched by. */
 export function recordFields(record: RunRecord): object {
-  const { endedAt, expiresAt, ...columns } = recordColumns(record);
+  const { status, endedAt, expiresAt, record: json } = recordColumns(record);
   return {
-    ...columns,
+    status,
+    record: json,
     ended_at: endedAt,
     expires_at: expiresAt,
     awaits_approval: record.run.approvals.length > 0,
@@ -40,7 +41,7 @@ export function recordFields(record: RunRecord): object {
 
 /** Assignments to a run's columns from a row that has `RECORD_FIELDS`. */
 export function setRecord(from: string): string {
-  const columns = ["status", "ended_at", "expires_at", "awaits_approval", "sealed", "record"];
+  const columns = ["status", "ended_at", "expires_at", "awaits_approval", "record"];
   return columns.map((column) => `${column} = ${from}.${column}`).join(", ");
 }
 

@@ -61,11 +61,17 @@ export async function itemsOfRun(pool: Pool, runId: string): Promise<KeptItem[]>
 }
 
 export async function readBlob(pool: Pool, runId: string, digest: string): Promise<Bytes | null> {
-  const [row] = await pool.query<{ bytes: Uint8Array }>(
-    `SELECT bytes FROM hookline_blobs
+  const [blob] = await pool.query<{ id: string; size: number }>(
+    `SELECT id, octet_length(bytes) AS size FROM hookline_blobs
     WHERE id = (SELECT blob FROM hookline_run_blobs WHERE run = ${RUN_SEQ} AND digest = $2)`,
     toKey(runId),
     toKey(digest),
+  );
+  if (!blob) return null;
+  const [row] = await pool.queryLarge<{ bytes: Uint8Array }>(
+    blob.size,
+    "SELECT bytes FROM hookline_blobs WHERE id = $1",
+    blob.id,
   );
   return row ? new Uint8Array(row.bytes) : null;
 }

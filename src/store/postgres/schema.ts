@@ -66,6 +66,9 @@ export const FORMAT_2 = `
   ALTER TABLE hookline_runs RENAME tenant TO tenant_key;
   ALTER TABLE hookline_runs RENAME writer TO instance;
 
+  -- A write has the run locked already, and checking it again for each row is a large part of a stream's cost.
+  ALTER TABLE hookline_frames DROP CONSTRAINT hookline_frames_run_fkey;
+
   ALTER TABLE hookline_threads ALTER id DROP NOT NULL, ADD owner text, ADD owner_key text;
   CREATE INDEX ON hookline_threads (tenant_key, owner_key, last_run) WHERE owner_key IS NOT NULL AND id IS NOT NULL;
   CREATE INDEX ON hookline_threads (tenant_key, owner_key) WHERE id IS NULL;
@@ -99,6 +102,9 @@ export const FORMAT_2 = `
   CREATE INDEX ON hookline_summaries (thread, run);
 
   CREATE TABLE hookline_blobs (id text PRIMARY KEY, runs integer NOT NULL, bytes bytea NOT NULL);
+  -- These are large and seldom shrink, and trying takes seconds.
+  ALTER TABLE hookline_blobs ALTER bytes SET STORAGE EXTERNAL;
+  ALTER TABLE hookline_runs ALTER sealed SET STORAGE EXTERNAL;
   CREATE TABLE hookline_run_blobs (
     run bigint REFERENCES hookline_runs,
     digest text,

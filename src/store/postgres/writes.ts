@@ -1,10 +1,10 @@
 import { type Change, StoreError } from "../store.ts";
-import { type Encoded, encodeChange, writeStatement } from "./changes.ts";
+import { type Encoded, encodeChange, joinChanges, writeStatement } from "./changes.ts";
 import type { Lease } from "./lease.ts";
-import { type Pool, Refusal } from "./pool.ts";
+import { extraMs, type Pool, Refusal } from "./pool.ts";
 import { changeNotices } from "./signals.ts";
 
-/** In characters: a group takes no more writes once it holds this much. */
+/** In bytes, roughly: a group takes no more writes once it holds this much. */
 const GROUP_SIZE = 4 * 1024 * 1024;
 const LARGE = 256 * 1024;
 const QUERY_CANCELED = "57014";
@@ -24,7 +24,7 @@ export function groupWrites(pool: Pool, lease: Lease): Write {
   return (runId, epoch, change) =>
     new Promise((resolve, reject) => {
       const encoded = encodeChange(runId, epoch, change);
-      (encoded.json.length < LARGE ? small : large)({ ...encoded, runId, resolve, reject });
+      (encoded.size < LARGE ? small : large)({ ...encoded, runId, resolve, reject });
     });
 }
 
@@ -39,7 +39,7 @@ function openLane(pool: Pool, lease: Lease, shard: string): (job: Job) => void {
   async function drain(): Promise<void> {
     while (waiting.length > 0) {
       let count = 0;
-      for (let size = 0; count < waiting.length && size < GROUP_SIZE; count++) size += waiting[count]?.json.length ?? 0;
+      for (let size = 0; count < waiting.length && size < GROUP_SIZE; count++) size += waiting[count]?.size ?? 0;
       await commit(waiting.splice(0, count));
     }
     isDraining = false;
@@ -48,13 +48,17 @@ function openLane(pool: Pool, lease: Lease, shard: string): (job: Job) => void {
   async function commit(group: Job[]): Promise<void> {
     try {
       const runIds = group.map(({ runId }) => runId);
-      const [result] = await pool.query<{ ok: boolean; written: string[] }>(
+      const { json, bytes } = joinChanges(group);
+      const size = json.length + bytes.length;
+      const [result] = await pool.queryLarge<{ ok: boolean; written: string[] }>(
+        size,
         writeStatement(group.reduce((parts, job) => parts | job.parts, 0)),
-        `[${group.map(({ json }) => json).join()}]`,
+        json,
         lease.instance,
-        lease.deadline(),
+        lease.deadline() + extraMs(size),
         JSON.stringify(changeNotices(lease.instance, runIds)),
         shard,
+        bytes,
       );
       if (!result?.ok) throw new StoreError("a write reached Postgres too late");
       const written = new Set(result.written);
