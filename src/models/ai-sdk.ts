@@ -17,7 +17,9 @@ export interface AiSdkModel {
 /** Runs any AI SDK language model, such as `google("gemini-flash-latest")`. */
 export function fromAiSdk(model: AiSdkModel): Model {
   if (typeof model?.doStream !== "function") {
-    throw new ConfigError('fromAiSdk(): expected a language model, such as openai("gpt-5"), not a provider or a name');
+    throw new ConfigError(
+      'fromAiSdk(): expected a language model, such as openai("gpt-6-sol"), not a provider or a name',
+    );
   }
   if (model.specificationVersion === "v1") {
     throw new ConfigError("fromAiSdk(): this model is of specification v1; upgrade its provider package");

@@ -1,10 +1,9 @@
 import { unfinished } from "./failures.ts";
 import { type CallMonitor, ModelError, type ModelEvent, type ModelRequest } from "./model.ts";
-import { excused } from "./retry.ts";
 
 /**
- * One model's try at a call that others could take. Until its first output the trial times the silence itself, in
- * place of the runtime, so that silence ends the try and not the run.
+ * One model's try at a call that others could take. Until its first output the trial times the silence itself, ahead
+ * of the runtime, so that silence ends the try and not the run.
  */
 export class Trial {
   /** The model is given these in place of the request's own. */
@@ -30,7 +29,7 @@ export class Trial {
     try {
       for (;;) {
         this.#restart();
-        const next = await excused(this.#request, Promise.race([batches.next(), aborted]));
+        const next = await Promise.race([batches.next(), aborted]);
         if (next.done) throw unfinished();
         if (next.value.length > 0) return next;
       }
@@ -52,9 +51,16 @@ export class Trial {
 
   #restart(): void {
     clearTimeout(this.#timer);
-    const idleMs = this.#request.monitor?.idleMs;
-    if (!this.#timing || this.#excuses > 0 || !idleMs || idleMs >= 2 ** 31) return;
-    this.#timer = setTimeout(() => this.abort(new ModelError(`the model was silent for ${idleMs} ms`)), idleMs);
+    const { monitor } = this.#request;
+    monitor?.alive();
+    if (!monitor || !this.#timing || this.#excuses > 0) return;
+    const { idleMs } = monitor;
+    const giveUp = (): void => this.abort(new ModelError(`the model was silent for modelIdleMs (${idleMs} ms)`));
+    // A sign of life halfway puts the runtime's deadline after this one.
+    this.#timer = setTimeout(() => {
+      monitor.alive();
+      this.#timer = setTimeout(giveUp, idleMs / 2);
+    }, idleMs / 2);
   }
 
   #within(outer: CallMonitor): CallMonitor {
@@ -65,11 +71,10 @@ export class Trial {
     return {
       idleMs: outer.idleMs,
       using: (model) => outer.using(model),
-      alive: () => (this.#timing ? this.#restart() : outer.alive()),
+      alive: () => this.#restart(),
       excuse: (pending) => {
-        if (!this.#timing) return outer.excuse(pending);
         count(1);
-        return pending.finally(() => count(-1));
+        return outer.excuse(pending).finally(() => count(-1));
       },
     };
   }

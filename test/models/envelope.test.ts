@@ -10,10 +10,18 @@ const play = (frames: string[]) => {
   );
 };
 
-test("frames in a repeated envelope are not parsed whole", async () => {
+test.each([false, true])("frames in a repeated envelope are not parsed whole (padded: %s)", async (padded) => {
   const parse = vi.spyOn(JSON, "parse");
   const words = Array.from({ length: 100 }, (_, i) => `word "${i}"\n`);
-  const { text } = await play(words.map((content) => JSON.stringify({ id: "x", choices: [{ delta: { content } }] })));
+  const { text } = await play(
+    words.map((content, i) =>
+      JSON.stringify({
+        id: "x",
+        choices: [{ delta: { content } }],
+        obfuscation: padded ? "p".repeat(i % 7) : undefined,
+      }),
+    ),
+  );
   const whole = parse.mock.calls.filter(([json]) => json.startsWith("{")).length;
   parse.mockRestore();
   expect([text, whole]).toEqual([words.join(""), 3]);
@@ -31,6 +39,8 @@ test("whatever the envelopes, the result is that of parsing every frame", async 
     '"a","content":"z"',
   );
   const shapes = [
+    (content, other) => `{"choices":[{"delta":{"content":${content}}}],"obfuscation":${other}}`,
+    (content, other) => `{"choices":[{"delta":{"content":"a"}}],"other":${other},"obfuscation":${content}}`,
     (content, other) => `{"choices":[{"delta":{"content":${content}}}],"other":${other}}`,
     (content, other) => `{"other":${other},"choices":[{"delta":{"content":${content}}}]}`,
     (content, other) => `{"choices":[{"delta":{"content":${content},"reasoning":${other}}}]}`,

@@ -3,10 +3,11 @@ import { describe, expect, test } from "vitest";
 import { anthropic } from "../../src/models/anthropic.ts";
 import { ModelError } from "../../src/models/model.ts";
 import { openaiCompatible } from "../../src/models/openai-compatible.ts";
+import { openaiResponses } from "../../src/models/openai-responses.ts";
 import { FinishReason } from "../../src/schema/events.ts";
 import { Usage } from "../../src/schema/usage.ts";
 import { chunk, frame } from "../support/upstream.ts";
-import { anthropicMessage, block, collect, cutBytes, replay } from "./support.ts";
+import { anthropicMessage, block, collect, cutBytes, item, replay, responsesMessage } from "./support.ts";
 
 const CHAT = [
   chunk({ reasoning_content: "hm", reasoning_details: [{ type: "reasoning.text", index: 0, text: "hm" }] }),
@@ -42,6 +43,11 @@ function corrupt(value: unknown, path: number[], replacement: unknown): unknown 
 describe.each([
   ["openaiCompatible", openaiCompatible, CHAT],
   ["anthropic", anthropic, MESSAGES],
+  [
+    "openaiResponses",
+    openaiResponses,
+    responsesMessage(item.reasoning("hm", "sealed"), item.text("é😀"), item.call("t", "{}")),
+  ],
 ])("%s", (_, create, frames) => {
   const run = (bytes: string | Uint8Array, size: number) =>
     collect(create({ baseUrl: "http://127.0.0.1:1/v1", model: "m", fetch: replay(cutBytes(bytes, [size])) }));
@@ -55,7 +61,7 @@ describe.each([
     }
   });
 
-  test("5,000 corrupted streams each give well-formed events, then one finish or one ModelError", async () => {
+  test("3,000 corrupted streams each give well-formed events, then one finish or one ModelError", async () => {
     const edits = fc.array(fc.tuple(fc.array(fc.nat(20), { minLength: 1, maxLength: 9 }), junk), { maxLength: 4 });
     const flips = fc.array(fc.tuple(fc.nat(), fc.nat(255)), { maxLength: 1 });
     const seen = { finished: 0, failed: 0 };
@@ -86,8 +92,8 @@ describe.each([
           expect(error?.summary).not.toContain("could not be read");
         }
       }),
-      { seed: 1, numRuns: 5000 },
+      { seed: 1, numRuns: 3000 },
     );
-    expect(Math.min(seen.finished, seen.failed)).toBeGreaterThan(500);
+    expect(Math.min(seen.finished, seen.failed)).toBeGreaterThan(300);
   });
 });

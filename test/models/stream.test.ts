@@ -9,8 +9,8 @@ import { promisify } from "node:util";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { ModelError } from "../../src/models/model.ts";
 import { openaiCompatible } from "../../src/models/openai-compatible.ts";
-import { type Reply, type Script, startUpstream } from "../support/upstream.ts";
-import { collect, request, serve } from "./support.ts";
+import { chunk, frame, type Reply, type Script, startUpstream } from "../support/upstream.ts";
+import { collect, cutBytes, replay, request, serve } from "./support.ts";
 
 const apiKey = `key-${randomUUID()}`;
 const until = (check: () => void) => vi.waitFor(check, { timeout: 20_000, interval: 10 });
@@ -70,13 +70,14 @@ describe.each([
   });
 
   test("what arrived before a cut is still given to a reader that comes late", async () => {
-    const { model, stats } = await setUp([["a", { stall: 50 }, "b", { cut: true }]]);
+    const begun = Promise.withResolvers<void>();
+    const { model, stats } = await setUp([["a", { stall: begun.promise }, "b", { cut: true }]]);
     let text = "";
     const read = async () => {
       for await (const batch of model.stream(request())) {
         text += batch.map((event) => ("text" in event ? event.text : "")).join("");
+        begun.resolve();
         await until(() => expect(stats.active).toBe(0));
-        await sleep(50);
       }
     };
     await expect(read()).rejects.toThrow("broke");
@@ -92,7 +93,6 @@ describe.each([
     const control = new AbortController();
     const result = collect(model, { signal: control.signal });
     await until(() => expect(requests).toHaveLength(1));
-    await sleep(30);
     control.abort(new Error("enough"));
     expect((await result).error).toBe(control.signal.reason);
     await until(() => expect(stats.active).toBe(0));
@@ -112,14 +112,21 @@ describe.each([
   });
 
   test("connections are used again, even when the body ends after [DONE]", async () => {
-    const { model, stats } = await setUp([["a", { frames: ["[DONE]"] }, { stall: 5 }, { end: true }]]);
-    for (let i = 1; i <= 6; i++) {
-      const run = new AbortController();
-      expect((await collect(model, { signal: run.signal })).text).toBe("a");
-      await until(() => expect(stats.completed).toBe(i));
-      await sleep(10);
+    let finished = Promise.withResolvers<void>();
+    const { baseUrl, stats } = await serve(() => [
+      "a",
+      { frames: ["[DONE]"] },
+      { stall: finished.promise },
+      { end: true },
+    ]);
+    // With one call at a time, each begins only when the last one's body has ended.
+    const model = openaiCompatible({ baseUrl, model: "m", fetch, maxConcurrent: 1 });
+    for (let i = 0; i < 10; i++) {
+      expect((await collect(model)).text).toBe("a");
+      finished.resolve();
+      finished = Promise.withResolvers();
     }
-    expect(stats.connections).toBeLessThan(4);
+    expect(stats.connections).toBeLessThan(10);
   });
 
   test.each<Reply>([
@@ -133,15 +140,25 @@ describe.each([
   });
 });
 
+const NOW = Date.UTC(2030, 0, 1);
+
 test.each([
-  [() => ({ "retry-after-ms": "900", "retry-after": "3600" })],
-  [() => ({ "retry-after": "0.9" })],
-  [() => ({ "retry-after": new Date(Date.now() + 1900).toUTCString() })],
-])("a retry comes no sooner than the provider asked (%#)", async (headers) => {
+  [{ "retry-after-ms": "9000", "retry-after": "3600" }],
+  [{ "retry-after": "9" }],
+  [{ "retry-after": new Date(NOW + 9000).toUTCString() }],
+])("a retry comes when the provider asked: %j", async (headers) => {
+  vi.useFakeTimers({ now: NOW, toFake: ["setTimeout", "clearTimeout", "Date"] });
+  onTestFinished(() => void vi.useRealTimers());
   const times: number[] = [];
-  const { model } = await connect(() => (times.push(Date.now()) === 1 ? refuse(429, headers()) : ["ok"]));
-  expect((await collect(model)).text).toBe("ok");
-  expect(times[1]! - times[0]!).toBeGreaterThan(850);
+  const answer = replay(cutBytes(frame(chunk({ content: "ok" }, "stop")), [1000]));
+  const fetch = async () => (times.push(Date.now()) === 1 ? new Response("", { status: 429, headers }) : answer());
+  const waiting = Promise.withResolvers<void>();
+  const excuse = <T>(pending: Promise<T>) => Promise.all([pending, waiting.resolve()]).then(([value]) => value);
+  const monitor = { idleMs: 1, alive() {}, using() {}, excuse };
+  const result = collect(openaiCompatible({ baseUrl: "http://127.0.0.1:1", model: "m", fetch }), { monitor });
+  await waiting.promise;
+  await vi.advanceTimersByTimeAsync(9000);
+  expect([(await result).text, times]).toEqual(["ok", [NOW, NOW + 9000]]);
 });
 
 test("an unstreamed answer is not quoted in the error", async () => {

@@ -87,6 +87,38 @@ export const block = {
   ],
 };
 
+/** The frames of a Responses stream. Each item is its final form, then its deltas. */
+export function responsesMessage(...items: object[][]): object[] {
+  const usage = { input_tokens: 12, output_tokens: 7, input_tokens_details: { cached_tokens: 4 } };
+  return [
+    { type: "response.created", response: { id: "resp_1", created_at: 1, model: "gpt" } },
+    ...items.flatMap(([whole, ...deltas], output_index) => {
+      const item = { id: `item_${output_index}`, ...whole };
+      return [
+        { type: "response.output_item.added", output_index, item },
+        ...deltas.map((delta) => ({ ...delta, output_index, item_id: item.id })),
+        { type: "response.output_item.done", output_index, item: { ...item, status: "completed" } },
+      ];
+    }),
+    { type: "response.completed", response: { status: "completed", usage } },
+  ];
+}
+
+export const item = {
+  text: (text: string, phase?: string) => [
+    { type: "message", role: "assistant", content: [{ type: "output_text", text }], phase },
+    { type: "response.output_text.delta", delta: text },
+  ],
+  reasoning: (text: string, encrypted_content?: string) => [
+    { type: "reasoning", summary: [{ type: "summary_text", text }], encrypted_content },
+    { type: "response.reasoning_summary_text.delta", summary_index: 0, delta: text },
+  ],
+  call: (name: string, json: string) => [
+    { type: "function_call", call_id: `call_${name}`, name, arguments: json },
+    { type: "response.function_call_arguments.delta", delta: json },
+  ],
+};
+
 /** A history with everything that a provider might refuse. */
 export const AWKWARD_HISTORY: ModelRequest["messages"] = [
   { role: "assistant", content: "Welcome" },

@@ -1,8 +1,18 @@
-/** Past this many frames in a row that do not fit, the provider is taken to vary its envelope, as with random padding. */
+/** Past this many frames in a row that do not fit, the provider is taken to vary its envelope. */
 const MOST_MISSES = 8;
 
 /** Not something that a frame would hold by chance. */
 const PROBE = "\u0000probe";
+
+const PADDING_KEY = ',"obfuscation":"';
+const PADDING = /[\w+/=-]*"\}$/y;
+
+/** Where a frame ends, short of the random padding that OpenAI puts last in each. */
+function unpaddedEnd(data: string): number {
+  const start = data.lastIndexOf('"', data.length - 3) + 1;
+  PADDING.lastIndex = start;
+  return data.endsWith(PADDING_KEY, start) && PADDING.test(data) ? start : data.length;
+}
 
 /**
  * Most providers send each delta in the same envelope, which is ten times the size of the text and the larger part of
@@ -13,18 +23,20 @@ export class Envelope {
   readonly #textOf: (frame: unknown) => unknown;
   #before: string | undefined;
   #after = "";
+  #padded = false;
   #misses = 0;
 
   constructor(textOf: (frame: unknown) => unknown) {
     this.#textOf = textOf;
   }
 
-  /** The frame's text, if it differs from the remembered frame in that and nothing else. */
+  /** The frame's text, if it differs from the remembered frame in that and its padding only. */
   open(data: string): string | undefined {
     const before = this.#before;
-    const end = data.length - this.#after.length;
-    if (before === undefined || data.slice(0, before.length) !== before || data.slice(end) !== this.#after)
-      return undefined;
+    if (before === undefined || data.slice(0, before.length) !== before) return undefined;
+    const last = this.#padded ? unpaddedEnd(data) : data.length;
+    const end = last - this.#after.length;
+    if ((this.#padded && last === data.length) || data.slice(end, last) !== this.#after) return undefined;
     try {
       // If what lies between is anything but one whole string, such as a string and more fields, this refuses it.
       const text: unknown = JSON.parse(data.slice(before.length, end));
@@ -52,6 +64,8 @@ export class Envelope {
       return;
     }
     this.#before = before;
-    this.#after = after;
+    const last = unpaddedEnd(data);
+    this.#padded = last < data.length;
+    this.#after = data.slice(at + quoted.length, last);
   }
 }

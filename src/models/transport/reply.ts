@@ -17,3 +17,28 @@ export interface Reply {
 
 /** Redirects are not followed: they would carry the key to wherever they point. */
 export type Post = (body: string, signal: AbortSignal) => Promise<Reply>;
+
+/** By `content-encoding`. As in `fetch`, a body with any other is read as it is. */
+const COMPRESSIONS = new Map<string | undefined, string>([
+  ["gzip", "gzip"],
+  ["x-gzip", "gzip"],
+  ["deflate", "deflate"],
+  ["br", "brotli"],
+  ["zstd", "zstd"],
+]);
+
+/** Requests ask for no compression, but not every gateway listens. */
+export function decompressed(reply: Reply): Reply {
+  const format = COMPRESSIONS.get(reply.header("content-encoding")?.toLowerCase());
+  if (!format) return reply;
+  const body = new ReadableStream<BufferSource>({
+    async pull(controller) {
+      const bytes = await reply.read();
+      if (bytes) controller.enqueue(bytes as BufferSource);
+      else controller.close();
+    },
+  });
+  const reader = body.pipeThrough(new DecompressionStream(format as CompressionFormat)).getReader();
+  const { status, header, close } = reply;
+  return { status, header, close, read: async () => (await reader.read()).value };
+}

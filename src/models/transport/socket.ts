@@ -1,20 +1,11 @@
 import type { Socket, SocketHandler } from "bun";
-import type { Post, Reply, Target } from "./reply.ts";
+import { decompressed, type Post, type Reply, type Target } from "./reply.ts";
 import { ResponseParser } from "./response-parser.ts";
 
 /** With more than this unread, the socket is paused, and TCP holds the provider back. */
 const MOST_UNREAD_BYTES = 64 * 1024;
 const MOST_IDLE_CONNECTIONS = 256;
 const IDLE_SECONDS = 30;
-
-/** By `content-encoding`. As in `fetch`, a body with any other is read as it is. */
-const COMPRESSIONS = new Map<string | undefined, string>([
-  ["gzip", "gzip"],
-  ["x-gzip", "gzip"],
-  ["deflate", "deflate"],
-  ["br", "brotli"],
-  ["zstd", "zstd"],
-]);
 
 /** A connection serves one exchange at a time, and between them waits in its pool. */
 type Connection = Socket<{ pool: Set<Connection>; exchange: Exchange | undefined }>;
@@ -90,8 +81,7 @@ class Exchange implements Reply {
   /** Resolves when the head has come. */
   async reply(): Promise<Reply> {
     while (this.status === 0) await this.#change();
-    const format = COMPRESSIONS.get(this.header("content-encoding")?.toLowerCase());
-    return format ? decompressed(this, format) : this;
+    return decompressed(this);
   }
 
   /** What came before a failure is given before it. */
@@ -179,18 +169,4 @@ class Exchange implements Reply {
     connection.timeout(IDLE_SECONDS);
     connection.data.pool.add(connection);
   }
-}
-
-/** Requests ask for no compression, but not every gateway listens. */
-function decompressed(reply: Reply, format: string): Reply {
-  const body = new ReadableStream<BufferSource>({
-    async pull(controller) {
-      const bytes = await reply.read();
-      if (bytes) controller.enqueue(bytes as BufferSource);
-      else controller.close();
-    },
-  });
-  const reader = body.pipeThrough(new DecompressionStream(format as CompressionFormat)).getReader();
-  const { status, header, close } = reply;
-  return { status, header, close, read: async () => (await reader.read()).value };
 }

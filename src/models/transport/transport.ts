@@ -1,9 +1,9 @@
-import type { Fetch, Post, Target } from "./reply.ts";
+import { decompressed, type Fetch, type Post, type Reply, type Target } from "./reply.ts";
 import { postOverSocket } from "./socket.ts";
 
 /**
- * Bun's `fetch` silently queues a process's requests beyond 256, and passes every read between two threads, which adds
- * about 6% to a paced delta or a short run. So on Bun, unless there is a proxy to go through, a socket is used directly.
+ * Bun's `fetch` silently queues a process's requests beyond 256, and its `node:http` costs more CPU for each paced
+ * delta (docs/models.md has the figure). So on Bun, unless there is a proxy to go through, a socket is used directly.
  */
 export function createPost(target: Target, custom: Fetch | undefined): Post {
   const direct = !custom && "Bun" in globalThis && !isProxied(target.url);
@@ -30,11 +30,13 @@ function postOverFetch({ url, headers }: Target, custom: Fetch | undefined): Pos
     // A custom `fetch` may not tie its body to the signal.
     if (signal.aborted) close();
     else signal.addEventListener("abort", close);
-    return {
+    const reply: Reply = {
       status: response.status,
       header: (name) => response.headers.get(name),
       read: () => reader.read().then(({ value }) => value),
       close,
     };
+    // Deno leaves a body compressed if the request asked for `identity`. When it does decompress, it removes the header.
+    return "Deno" in globalThis && !custom ? decompressed(reply) : reply;
   };
 }
