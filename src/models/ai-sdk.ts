@@ -28,6 +28,7 @@ export function fromAiSdk(model: AiSdkModel): Model {
   const target: SdkModel = {
     provider,
     specificationVersion,
+    needsReasoning: provider.startsWith("deepseek"),
     takesFile: /anthropic|^(openai|azure)\b/.test(provider) ? takesCommonFile : (type) => fileKind(type) !== undefined,
     doStream: (options) => model.doStream(options as never),
   };

@@ -5,7 +5,7 @@ import { collect } from "../models/support.ts";
 import { serve } from "../support/app.ts";
 import { CALL_A_TOOL, type Llama, skipLlama, startLlama, WINDOW } from "../support/llama.ts";
 
-const settings = { maxOutputTokens: 16 };
+const settings = { maxOutputTokens: 16, temperature: 0 };
 const light = tool({
   description: "Sets the light",
   input: z.object({ to: z.enum(["on", "off"]) }),
@@ -36,14 +36,15 @@ describe.skipIf(skipLlama)("llama.cpp", () => {
     const at = ({ baseUrl }: Llama, body: Record<string, unknown> = TALK) => create({ baseUrl, model: "tiny", body });
 
     test("a thread of two turns gives text and usage", async () => {
-      const { stream, run } = await serve({
+      const { stream, run, get } = await serve({
         agents: { main: { model: at(qwen), instructions: "Be brief.", settings } },
       });
       const first = await stream({ threadId: "t" });
       expect(first).toMatchObject({ text: expect.stringMatching(/./), terminal: { status: "completed" } });
+      const { usage } = await get(`/v1/runs/${first.terminal.runId}`);
       const { body } = await run({ threadId: "t" });
       expect(body).toMatchObject({ status: "completed", model: "tiny" });
-      expect(body.usage.inputTokens).toBeGreaterThan(first.terminal.usage.inputTokens);
+      expect(body.usage.inputTokens).toBeGreaterThan(usage.inputTokens);
       expect(body.usage.outputTokens).toBeGreaterThan(0);
     });
 

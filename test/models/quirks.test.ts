@@ -1,5 +1,14 @@
 import { createHash } from "node:crypto";
-import { anthropic, type ModelRequest, memoryStore, openaiCompatible, openaiResponses, tool } from "hookline";
+import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
+import {
+  anthropic,
+  fromAiSdk,
+  type ModelRequest,
+  memoryStore,
+  openaiCompatible,
+  openaiResponses,
+  tool,
+} from "hookline";
 import { describe, expect, test } from "vitest";
 import * as z from "zod";
 import { serve as serveApp } from "../support/app.ts";
@@ -53,6 +62,14 @@ describe("reasoning, at a URL that says nothing of the provider", () => {
     await turn();
     expect(requests).toHaveLength(9);
     expect(withCalls(requests[8]!).map((message) => message.reasoning_content)).toEqual(["hm", "hm", "hm", "hm"]);
+  });
+
+  test("DeepSeek behind an AI SDK package gets it back too", async () => {
+    const { baseUrl: baseURL, requests } = await serve(deepseek);
+    const model = fromAiSdk(createOpenAICompatible({ baseURL, name: "mock" })("m"));
+    const { run } = await serveApp({ agents: { main: { model, tools: { t } } } });
+    for (const _ of [1, 2]) expect((await run({ threadId: "a" })).body.output).toBe("ok");
+    expect(withCalls(requests.at(-1)!).map((message) => message.reasoning_content)).toEqual(["hm", "hm"]);
   });
 
   test("vLLM gets it back under its own name", async () => {
@@ -252,10 +269,14 @@ describe("openaiResponses", () => {
     );
     const { baseUrl, requests } = await serve([ended(first), OK.openaiResponses]);
     const model = openaiResponses({ baseUrl, model: "m", body: { include: ["other"] } });
-    const { stream } = await serveApp({ agents: { main: { model, tools: { t } } } });
+    const { stream, get } = await serveApp({ agents: { main: { model, tools: { t } } } });
     const { frames, terminal } = await stream({ threadId: "a" });
     await stream({ threadId: "a" });
-    expect(terminal.usage).toEqual({ inputTokens: 24, outputTokens: 14, cachedInputTokens: 8 });
+    expect((await get(`/v1/runs/${terminal.runId}`)).usage).toEqual({
+      inputTokens: 24,
+      outputTokens: 14,
+      cachedInputTokens: 8,
+    });
     expect(requests[1]!.body).toMatchObject({
       store: false,
       include: ["other", "reasoning.encrypted_content"],

@@ -63,7 +63,7 @@ function* chatFaults(body: Body): Generator<string> {
   const format = body.response_format?.json_schema;
   if (format?.strict) yield* strictFaults(format.schema, true);
   const roles = body.messages.map(({ role }: Body) => role[0]).join("");
-  if (!/^s?u(a(t+|u))*a?$/.test(roles)) yield `Unexpected order: ${roles}`;
+  if (!/^[sd]?u(a(t+|u))*a?$/.test(roles)) yield `Unexpected order: ${roles}`;
   const calls = body.messages.flatMap((message: Body) => message.tool_calls ?? []);
   if (calls.some((call: Body) => !/^[\w-]+$/.test(call.function.name))) yield "a bad name";
   if (body.messages.some(({ role, content }: Body) => role === "tool" && typeof content !== "string"))

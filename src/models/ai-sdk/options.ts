@@ -13,6 +13,8 @@ export interface Target {
   /** The model's `provider`, such as `openai.responses`. */
   provider: string;
   specificationVersion: string;
+  /** Whether calls of earlier runs must come with their reasoning. Set once the provider has said so. */
+  needsReasoning: boolean;
 }
 
 /** Claude's thinking, from whichever provider. Other providers' reasoning is not bound to what came before it. */
@@ -70,7 +72,7 @@ function providerOptions(provider: string, settings: ModelSettings, loose: boole
   return { ...given, [key]: { ...own, ...Object.fromEntries(set) } };
 }
 
-function prompt(turns: readonly Turn[], { specificationVersion }: Target): object[] {
+function prompt(turns: readonly Turn[], { specificationVersion, needsReasoning }: Target): object[] {
   // A call's metadata may point at the provider's own record of it, so such a call keeps the provider's id.
   const ids = new Map<string, string>();
   const parts: PartWriter = {
@@ -99,7 +101,11 @@ function prompt(turns: readonly Turn[], { specificationVersion }: Target): objec
     } else if (turn.role === "user") {
       const text = turn.content.trim() ? [{ type: "text", text: turn.content }] : [];
       messages.push({ role: "user", content: [...text, ...(turn.files ?? []).map(filePart)] });
-    } else messages.push({ role: "assistant", content: assistantParts(turn, parts) });
+    } else {
+      const earlier = needsReasoning && !turn.state && turn.toolCalls?.length;
+      const reasoning = earlier ? [{ type: "reasoning", text: turn.reasoning || " " }] : [];
+      messages.push({ role: "assistant", content: [...reasoning, ...assistantParts(turn, parts)] });
+    }
   }
   return messages;
 }

@@ -1,3 +1,4 @@
+import { NEEDS_REASONING } from "../chat/messages.ts";
 import { asFields } from "../decoder.ts";
 import { publishable, unfinished } from "../failures.ts";
 import type { TakesFile } from "../fit/files.ts";
@@ -16,8 +17,9 @@ export interface SdkModel extends Target {
 export async function* streamParts(model: SdkModel, request: ModelRequest): AsyncGenerator<ModelEvent[], void> {
   const { signal, monitor } = request;
   const fit = fitRequest(request, model);
-  const { options, history } = callOptions(fit, model);
   for (let tries = 1; ; tries++) {
+    const { needsReasoning } = model;
+    const { options, history } = callOptions(fit, model);
     let batch: ModelEvent[] = [];
     let reader: ReadableStreamDefaultReader<unknown> | undefined;
     let yielded = false;
@@ -58,6 +60,10 @@ export async function* streamParts(model: SdkModel, request: ModelRequest): Asyn
       signal.throwIfAborted();
       stop();
       const failure = sdkError(error);
+      if (!yielded && !needsReasoning && NEEDS_REASONING.test(failure.message)) {
+        model.needsReasoning = true;
+        continue;
+      }
       if (yielded || !(await waitToRetry(failure, tries, request))) throw publishable(failure, []);
     } finally {
       signal.removeEventListener("abort", stop);

@@ -1,21 +1,24 @@
 import type { MessageFile } from "../../schema/files.ts";
 import { asFields, type Fields } from "../decoder.ts";
-import { dataUrl, isPdf, pdfName, takesCommonFile } from "../fit/files.ts";
+import { dataUrl, isPdf, pdfName } from "../fit/files.ts";
 import { fingerprint, wellFormedJson } from "../fit/json.ts";
 import type { TextMessage } from "../fit/parts.ts";
-import { fitTurns, type Turn } from "../fit/turns.ts";
+import type { Turn } from "../fit/turns.ts";
 import type { ChatState, ReasoningField } from "./decoder.ts";
+
+/** How DeepSeek and Kimi refuse a call that comes back without its reasoning. */
+export const NEEDS_REASONING: RegExp =
+  /reasoning_content.{0,60}(passed back|missing|required)|(missing|requires?).{0,20}reasoning_content/i;
 
 export interface Dialect {
   /** Whether reasoning must or must not go back; or else the field in which the server has been sending it. */
   reasoning: "required" | "refused" | ReasoningField | undefined;
   shortCallIds: boolean;
-  noToolRole: boolean;
 }
 
 export function chatMessages(turns: Turn[], dialect: Dialect): object[] {
   const id = (callId: string): string => (dialect.shortCallIds ? fingerprint(callId).slice(0, 9) : callId);
-  return (dialect.noToolRole ? withoutToolRole(turns) : turns).map((turn) => {
+  return turns.map((turn) => {
     if (turn.role === "tool") return { role: "tool", tool_call_id: id(turn.callId), content: turn.output };
     const { role, content, files, toolCalls } = turn;
     if (role === "user") {
@@ -49,15 +52,4 @@ function keptFields(turn: TextMessage, { fields = {} }: ChatState, { reasoning: 
   if (rule === "required")
     return { ...others, reasoning_content: reasoning_content ?? reasoning ?? turn.reasoning ?? "" };
   return turn.state || !rule || !turn.reasoning ? fields : { [rule]: turn.reasoning };
-}
-
-/** Calls and results as words in the assistant's and the user's turns. */
-function withoutToolRole(turns: Turn[]): Turn[] {
-  const spoken = turns.map((turn): TextMessage => {
-    if (turn.role === "tool")
-      return { role: "user", content: `<tool_result name="${turn.name}">\n${turn.output}\n</tool_result>` };
-    const calls = turn.toolCalls?.map(({ name, input }) => `(called ${name} with ${wellFormedJson(input)})`) ?? [];
-    return { ...turn, content: [turn.content, ...calls].filter(Boolean).join("\n"), toolCalls: [] };
-  });
-  return fitTurns(spoken, { takesFile: takesCommonFile }, new Set());
 }

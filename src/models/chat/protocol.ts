@@ -3,22 +3,19 @@ import { takesCommonFile } from "../fit/files.ts";
 import { wellFormedJson } from "../fit/json.ts";
 import { openaiFormat } from "../fit/output-schema.ts";
 import { askForOutput, type FitRequest, fitRequest } from "../fit/request.ts";
+import { NO_TOOL_ROLE, withoutToolRole } from "../fit/spoken.ts";
 import type { Protocol, Quirk } from "../protocol.ts";
 import { providerAt } from "../providers.ts";
 import { chatDecoder, type Heard } from "./decoder.ts";
-import { chatMessages } from "./messages.ts";
+import { chatMessages, NEEDS_REASONING } from "./messages.ts";
 
 const QUIRKS = {
-  /** DeepSeek and Kimi. */
-  needsReasoning: {
-    refusal: /reasoning_content.{0,60}(passed back|missing|required)|(missing|requires?).{0,20}reasoning_content/i,
-  },
+  needsReasoning: { refusal: NEEDS_REASONING },
   /** Mistral and Groq. */
   refusesReasoning: { refusal: /\breasoning(_content)?\b/ },
   /** Mistral. */
   shortCallIds: { refusal: /tool call ids?.{0,120}(length (of )?9|9 char)/i },
-  /** Chat templates that know only a user and an assistant, such as Gemma's. */
-  noToolRole: { refusal: /roles must alternate/i },
+  noToolRole: { refusal: NO_TOOL_ROLE },
   /** OpenAI's reasoning models refuse the old name, and many other servers know no other. */
   maxCompletionTokens: { refusal: /max_completion_tokens/ },
   noStreamOptions: { refusal: /stream_options/ },
@@ -42,10 +39,9 @@ export function createProtocol({ model, body }: EndpointOptions, url: URL): Prot
       : fit;
     // A proxy may pass from one provider to another, so the later finding holds.
     const reasoning = [...quirks].findLast((name) => name === "needsReasoning" || name === "refusesReasoning");
-    const messages = chatMessages(turns, {
+    const messages = chatMessages(quirks.has("noToolRole") ? withoutToolRole(turns) : turns, {
       reasoning: reasoning === "needsReasoning" ? "required" : reasoning ? "refused" : heard.reasoningField,
       shortCallIds: quirks.has("shortCallIds"),
-      noToolRole: quirks.has("noToolRole"),
     });
     if (instructions) messages.unshift({ role: "system", content: instructions });
     const fields = {

@@ -8,6 +8,7 @@ import { ANTHROPIC_STRICT, strictSchema } from "../fit/output-schema.ts";
 import { textIn } from "../fit/parts.ts";
 import { askForCall, askForOutput, fitRequest } from "../fit/request.ts";
 import { type SignedHistory, signedHistory } from "../fit/signed.ts";
+import { NO_TOOL_ROLE, withoutToolRole } from "../fit/spoken.ts";
 import type { Turn } from "../fit/turns.ts";
 import type { ModelRequest } from "../model.ts";
 import type { Call, Protocol, Quirk } from "../protocol.ts";
@@ -24,6 +25,7 @@ const QUIRKS = {
   shortAnswers: { refusal: /max_tokens/ },
   /** The newest models, and any with a thinking budget. */
   noForcedCalls: { refusal: /tool_choice|forced tool/i },
+  noToolRole: { refusal: NO_TOOL_ROLE },
   noPrefill: { refusal: /prefill|must end with a user message/i },
   noOutputFormat: {
     refusal: /output_config|output.format|structured output|schema is too complex|grammar/i,
@@ -55,6 +57,7 @@ function begin({ model, body }: EndpointOptions, request: ModelRequest): Call<Na
       asked.output && !quirks.has("noOutputFormat") ? strictSchema(asked.output, ANTHROPIC_STRICT) : undefined;
     let fit = schema ? asked : askForOutput(asked);
     if (quirks.has("noForcedCalls")) fit = askForCall(fit);
+    if (quirks.has("noToolRole")) fit = { ...fit, turns: withoutToolRole(fit.turns) };
     if (quirks.has("noPrefill") && fit.turns.at(-1)?.role === "assistant")
       fit = { ...fit, turns: [...fit.turns, { role: "user", content: "Continue." }] };
     history = signedHistory(fit, isThinking, !quirks.has("noThinking"));

@@ -6,6 +6,7 @@ import { wellFormedJson } from "../fit/json.ts";
 import { openaiFormat } from "../fit/output-schema.ts";
 import { assistantParts, type PartWriter } from "../fit/parts.ts";
 import { askForOutput, type FitRequest, fitRequest } from "../fit/request.ts";
+import { NO_TOOL_ROLE, withoutToolRole } from "../fit/spoken.ts";
 import type { Turn } from "../fit/turns.ts";
 import type { Protocol, Quirk } from "../protocol.ts";
 import { responsesDecoder } from "./decoder.ts";
@@ -19,8 +20,9 @@ const QUIRKS = {
   /** Models that do not reason. */
   noEncryption: { refusal: /encrypted.content|\binclude\b/i },
   noOutputFormat: { refusal: /text\.format|response.format|json.schema|grammar/i, passing: true },
+  noToolRole: { refusal: NO_TOOL_ROLE },
   /** Servers whose results can hold only text, and chat templates that want an assistant's message after them. */
-  plainResults: { refusal: /roles must alternate|unexpected role|output of tool call/i },
+  plainResults: { refusal: /unexpected role|output of tool call/i },
 } satisfies Record<string, Quirk>;
 
 type Name = keyof typeof QUIRKS;
@@ -61,7 +63,7 @@ export function createProtocol({ model, body }: EndpointOptions): Protocol<Name>
       return {
         body(quirks) {
           fit = fitRequest(request, { takesFile: takesCommonFile, richResults: !quirks.has("plainResults") });
-          return write(fit, quirks);
+          return write(quirks.has("noToolRole") ? { ...fit, turns: withoutToolRole(fit.turns) } : fit, quirks);
         },
         decoder: (emit) => responsesDecoder(fit.restoring(emit)),
       };
