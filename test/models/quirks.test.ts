@@ -1,14 +1,6 @@
 import { createHash } from "node:crypto";
 import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
-import {
-  anthropic,
-  fromAiSdk,
-  type ModelRequest,
-  memoryStore,
-  openaiCompatible,
-  openaiResponses,
-  tool,
-} from "hookline";
+import { anthropic, fromAiSdk, type ModelRequest, openaiCompatible, openaiResponses, tool } from "hookline";
 import { describe, expect, test } from "vitest";
 import * as z from "zod";
 import { serve as serveApp } from "../support/app.ts";
@@ -47,7 +39,7 @@ describe("reasoning, at a URL that says nothing of the provider", () => {
     const { baseUrl, requests } = await serve(script);
     const current = { model: openaiCompatible({ baseUrl, model: "m" }) };
     const model = { name: "m", stream: (request: ModelRequest) => current.model.stream(request) };
-    const { run } = await serveApp({ store: memoryStore(), agents: { main: { model, tools: { t } } } });
+    const { run } = await serveApp({ agents: { main: { model, tools: { t } } } });
     const turn = async () => expect((await run({ threadId: "a" })).body).toMatchObject({ output: "ok" });
     return { requests, turn, forget: () => (current.model = openaiCompatible({ baseUrl, model: "m" })) };
   }

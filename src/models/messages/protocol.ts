@@ -1,6 +1,6 @@
 import type { Json } from "../../schema/json.ts";
 import type { ToolChoice } from "../../schema/messages.ts";
-import { asCount, asFields } from "../decoder.ts";
+import { asCount, asFields, asText } from "../decoder.ts";
 import { type EndpointOptions, requestBody } from "../endpoint.ts";
 import { takesCommonFile } from "../fit/files.ts";
 import { wellFormedJson } from "../fit/json.ts";
@@ -39,7 +39,7 @@ type Name = keyof typeof QUIRKS;
 const DEFAULT_TOKENS = 32_000;
 const SHORT_ANSWER_TOKENS = 8192;
 
-const isThinking = (part: object): boolean => /^(redacted_)?thinking$/.test(String(asFields(part).type));
+const isThinking = (part: object): boolean => /^(redacted_)?thinking$/.test(asText(asFields(part).type));
 
 export function createProtocol(options: EndpointOptions): Protocol<Name> {
   const known = new Set<Name>();
