@@ -133,6 +133,13 @@ it.each(["bun", "deno"] as const)("loses nothing, and frees the file, when kille
   for (const record of adopted) await writer.expectNoLoss(store, record);
 });
 
+it.each([["bun"], ["deno", "run", "-A"]])("makes checkpoints on another thread on %s", (runtime, ...args) => {
+  const local = (name: string) => fileURLToPath(new URL(name, import.meta.url));
+  const command = [...args, local("checkpoint-process.ts"), path];
+  const result = spawnSync(local(`../../node_modules/.bin/${runtime}`), command, { encoding: "utf8", timeout: 25_000 });
+  expect(result).toMatchObject({ status: 0, stdout: "0\n", stderr: "" });
+});
+
 it("trims the journal by slices, and a crash then loses no frame of a busy or a quiet run", async () => {
   const store = await open();
   const [quiet, ...busy] = await Promise.all(Array.from({ length: 101 }, () => start(store)));

@@ -3,7 +3,7 @@ import { describeError, toStoreError } from "../failures.ts";
 import { StoreError } from "../store.ts";
 import { groupCommits } from "./commits.ts";
 import { whenUnlocked } from "./connection.ts";
-import { createFile, emptyLog, loadSecret, openFile, reopenFile, vanished } from "./file.ts";
+import { createFile, loadSecret, openFile, reopenFile, vanished } from "./file.ts";
 import type { AfterCommit } from "./frames.ts";
 import { addToLedger } from "./ledger.ts";
 import { isFull } from "./reserve.ts";
@@ -109,7 +109,7 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
   function scrub(): void {
     clearTimeout(scrubTimer);
     try {
-      if (state !== "open" || emptyLog(session.db)) return;
+      if (state !== "open" || session.emptyLog()) return;
     } catch {
       // The deletion itself is committed, so it has not failed.
     }

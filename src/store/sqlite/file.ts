@@ -3,16 +3,14 @@ import { dirname } from "node:path";
 import { ConfigError } from "../../schema/errors.ts";
 import { randomSecret, secretFromEnvironment } from "../secret.ts";
 import { StoreError } from "../store.ts";
+import { startCheckpoints } from "./checkpoints.ts";
 import { type Connection, connect, isLocked } from "./connection.ts";
 import { freeBytes, releaseReserve } from "./reserve.ts";
 import { keepRoom, type Room } from "./room.ts";
 import { migrate, readVersion } from "./schema.ts";
-import { startWriteback } from "./writeback.ts";
 
 const IN_MEMORY = ":memory:";
 const PRIVATE = 0o600;
-/** A checkpoint holds up every stream. Rarer ones cost less in all, and this many pages take 5 to 15 ms. */
-const CHECKPOINT_PAGES = 1500;
 /** Starting takes about this much room: it empties the journal, and ends the runs that were interrupted. */
 const STARTUP_BYTES = 2 ** 20;
 
@@ -22,6 +20,8 @@ export interface DatabaseFile {
   /** False once the file has been deleted or replaced, which SQLite does not notice: it writes on to the old one. */
   isInPlace(): boolean;
   beforeCommit(): void;
+  /** Copies the write-ahead log into the main file and empties it. False if an outside reader is still using it. */
+  emptyLog(): boolean;
   forDeleting: Room["forDeleting"];
   close(): void;
 }
@@ -44,7 +44,14 @@ export function openFile(path: string, sync: "normal" | "full"): DatabaseFile {
   if (path === IN_MEMORY) {
     const db = connect(path);
     migrate(db, path);
-    return { db, isInPlace: () => true, beforeCommit() {}, forDeleting: (work) => work(), close: db.close };
+    return {
+      db,
+      isInPlace: () => true,
+      beforeCommit() {},
+      emptyLog: () => true,
+      forDeleting: (work) => work(),
+      close: db.close,
+    };
   }
 
   inspect(path);
@@ -54,13 +61,12 @@ export function openFile(path: string, sync: "normal" | "full"): DatabaseFile {
     const released = freeBytes(path) < STARTUP_BYTES ? releaseReserve(path) : 0;
     db = connect(path);
     db.exec(`PRAGMA journal_mode = WAL; PRAGMA synchronous = ${sync}; PRAGMA secure_delete = ON`);
-    db.exec(`PRAGMA wal_autocheckpoint = ${CHECKPOINT_PAGES}`);
     // On macOS a plain fsync leaves the data in the drive's cache.
     if (sync === "full") db.exec("PRAGMA fullfsync = ON");
     migrate(db, path);
     // So that the main file says what it is, even without its write-ahead log.
     db.exec("PRAGMA wal_checkpoint(PASSIVE)");
-    return watchFile(db, path, lock, released);
+    return watchFile(db, path, sync, lock, released);
   } catch (error) {
     db?.close();
     lock.close();
@@ -76,11 +82,6 @@ export function reopenFile(path: string, sync: "normal" | "full"): DatabaseFile 
 
 export function vanished(): StoreError {
   return new StoreError("the database file was deleted or replaced");
-}
-
-/** Copies the write-ahead log into the main file and empties it. False if an outside reader is still using it. */
-export function emptyLog(db: Connection): boolean {
-  return db.value("PRAGMA wal_checkpoint(TRUNCATE)") === 0;
 }
 
 /** Refuses a foreign or newer file without changing it or leaving anything beside it. */
@@ -108,29 +109,38 @@ function takeLock(path: string): Connection {
   }
 }
 
-function watchFile(db: Connection, path: string, lock: Connection, released: number): DatabaseFile {
+function watchFile(
+  db: Connection,
+  path: string,
+  sync: "normal" | "full",
+  lock: Connection,
+  released: number,
+): DatabaseFile {
   const inodes = [path, `${path}-wal`].map((name) => ({ name, inode: statSync(name).ino }));
-  const writeback = startWriteback(`${path}-wal`);
-  const room = keepRoom(db, path, released, () => emptyLog(db));
+  const checkpoints = startCheckpoints(db, path, sync);
+  const { emptyLog } = checkpoints;
+  const room = keepRoom(db, path, released, emptyLog);
   return {
     db,
     beforeCommit() {
       room.review();
-      if (room.isTight()) emptyLog(db);
-      writeback.soon();
+      // What room there is must stay free, so the log may not keep any.
+      if (room.isTight()) emptyLog();
+      checkpoints.beforeCommit();
     },
+    emptyLog,
     forDeleting: room.forDeleting,
     isInPlace: () => inodes.every(({ name, inode }) => statSync(name, { throwIfNoEntry: false })?.ino === inode),
     close() {
       room.close();
-      writeback.close();
       try {
         // SQLite leaves the log of a file that has moved, and would later apply it to whatever took the file's place.
-        emptyLog(db);
+        emptyLog();
       } catch {
         // What was committed is safe in the log.
       }
       db.close();
+      checkpoints.close();
       lock.close();
     },
   };
