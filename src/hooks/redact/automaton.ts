@@ -1,5 +1,4 @@
-import { isHighSurrogate, isLowSurrogate } from "../../util/surrogates.ts";
-import { type CharacterSet, has } from "./characters.ts";
+import type { CharacterSet } from "./characters.ts";
 
 /** One thing to redact, as an automaton that cannot accept without reading. */
 export interface Rule {
@@ -8,32 +7,83 @@ export interface Rule {
   readonly entry: State;
   /** How many code units before the current one the rule may need to see again. */
   readonly memory: number;
-  /** A checksum that a match must also pass. */
+  /** Whether only the text between its marks is replaced. */
+  readonly grouped?: boolean;
+  /** Whether a match is a number in JSON, so that its replacement needs quotes. */
+  readonly quoted?: boolean;
+  /**
+   * While one such rule is in a run of `[\w-]`, no other starts. What begins there would be a part of the same token,
+   * and following both would multiply the states of the DFA.
+   */
+  readonly exclusive?: boolean;
+  /** What must come just before a match: a lookbehind of any length, which is never held. */
+  readonly lead?: Lead;
+  /** A checksum. Where it fails, the rule goes on to its next alternative. */
   readonly verify?: (match: string) => boolean;
+  /** Judges a finished match. A rule that has this or a group is searched alone, so what it leaves hides nothing. */
+  readonly keep?: (candidate: Candidate) => boolean;
 }
 
-/** `visited` is the scanner's mark. Streams can share it, because a step never yields. */
-export type State = Read | Fork | Look | { readonly kind: "accept" | "fail"; visited: number };
+export interface Lead {
+  readonly entry: State;
+  readonly end: State;
+  readonly memory: number;
+}
 
-export interface Read {
-  readonly kind: "read";
+/** How much of the text before a candidate `keep` is shown. */
+export const CONTEXT = 200;
+
+export interface Candidate {
+  /** What would be replaced. */
+  readonly text: string;
+  readonly before: string;
+  /** The next character, or nothing at the end of the text. Only a rule that ends in a repeat is sure to have seen it. */
+  readonly after: string;
+  /** How much of the match comes before its group. */
+  readonly offset: number;
+}
+
+/** Rules in one lane compete as the alternatives of one RegExp do. Those in different lanes may overlap. */
+export type Lane = Rule | undefined;
+
+export function laneOf(rule: Rule): Lane {
+  return rule.grouped || rule.keep ? rule : undefined;
+}
+
+export type State = Read | Fork | Look | Mark | (Vertex & { readonly kind: "accept" | "fail" });
+
+interface Vertex {
+  readonly id: number;
+  /** The last step that came here. Streams can share it, because a step never yields. */
   visited: number;
+}
+
+export interface Read extends Vertex {
+  readonly kind: "read";
   readonly set: CharacterSet;
   readonly next: State;
+  /** In a repeat such as `\w{20,}`, how many more characters it needs after this one. */
+  owed: number;
+  /** Shared by the states of such a repeat: the least that a thread in it owed at the step `visited`. */
+  repeat: { visited: number; owed: number } | undefined;
 }
 
 /** `first` has priority, as the earlier alternative or the greedy choice has in a RegExp. */
-export interface Fork {
+export interface Fork extends Vertex {
   readonly kind: "fork";
-  visited: number;
   first: State;
   second: State;
 }
 
-interface Look {
+interface Look extends Vertex {
   readonly kind: "look";
-  visited: number;
   readonly look: Lookaround;
+  readonly next: State;
+}
+
+/** An edge of the group to replace. */
+interface Mark extends Vertex {
+  readonly kind: "open" | "close";
   readonly next: State;
 }
 
@@ -43,86 +93,27 @@ export interface Lookaround {
   readonly negate: boolean;
 }
 
-export const ACCEPT: State = { kind: "accept", visited: 0 };
-export const FAIL: State = { kind: "fail", visited: 0 };
+let ids = 0;
+
+export function terminal(kind: "accept" | "fail"): State {
+  return { kind, id: ids++, visited: 0 };
+}
+
+export const ACCEPT: State = terminal("accept");
+export const FAIL: State = terminal("fail");
 
 export function read(set: CharacterSet, next: State): Read {
-  return { kind: "read", visited: 0, set, next };
+  return { kind: "read", id: ids++, visited: 0, set, next, owed: 0, repeat: undefined };
 }
 
 export function fork(first: State, second: State): Fork {
-  return { kind: "fork", visited: 0, first, second };
+  return { kind: "fork", id: ids++, visited: 0, first, second };
 }
 
-/** A part of a text. Beyond an open edge there may be more. */
-export interface View {
-  text: string;
-  openStart: boolean;
-  openEnd: boolean;
+export function look(look: Lookaround, next: State): State {
+  return { kind: "look", id: ids++, visited: 0, look, next };
 }
 
-/** Three-valued logic, in which "and" is the least, "or" the greatest and "not" the negative. */
-export type Answer = number;
-export const NO = -1;
-export const MAYBE = 0;
-export const YES = 1;
-
-/** What `take` gives when the character is not in the set, and when it is out of view. */
-const MISMATCH = 0;
-export const UNSEEN = -1;
-
-/** The length of the character after `at`, or before it, if it is in `set`. */
-export function take(set: CharacterSet, view: View, at: number, behind: boolean): number {
-  const { text } = view;
-  const index = behind ? at - 1 : at;
-  if (index < 0) return view.openStart ? UNSEEN : MISMATCH;
-  if (index >= text.length) return view.openEnd ? UNSEEN : MISMATCH;
-  const unit = text.charCodeAt(index);
-  if (set.unicode && isHighSurrogate(unit)) {
-    if (index + 1 === text.length && view.openEnd) return UNSEEN;
-    if (isLowSurrogate(text.charCodeAt(index + 1))) return behind ? MISMATCH : takePair(set, text, index);
-  } else if (set.unicode && isLowSurrogate(unit)) {
-    if (index === 0 && view.openStart) return UNSEEN;
-    if (isHighSurrogate(text.charCodeAt(index - 1))) return behind ? takePair(set, text, index - 1) : MISMATCH;
-  }
-  return has(set, unit) ? 1 : MISMATCH;
-}
-
-function takePair(set: CharacterSet, text: string, index: number): number {
-  return has(set, text.codePointAt(index) ?? 0) ? 2 : MISMATCH;
-}
-
-export function holds({ entry, behind, negate }: Lookaround, view: View, at: number): Answer {
-  const answer = accepts(entry, view, at, behind);
-  return negate ? 0 - answer : answer;
-}
-
-/** Whether any path from `state` accepts. It backtracks, so it is only for walks of a bounded length. */
-export function accepts(state: State, view: View, at: number, behind: boolean): Answer {
-  let found: Answer = NO;
-  let atBest: Answer = YES;
-  while (found < atBest) {
-    switch (state.kind) {
-      case "read": {
-        const length = take(state.set, view, at, behind);
-        if (length <= 0) return length === UNSEEN ? MAYBE : found;
-        at += behind ? -length : length;
-        state = state.next;
-        break;
-      }
-      case "fork":
-        found = Math.max(found, Math.min(atBest, accepts(state.first, view, at, behind)));
-        state = state.second;
-        break;
-      case "look":
-        atBest = Math.min(atBest, holds(state.look, view, at));
-        state = state.next;
-        break;
-      case "accept":
-        return atBest;
-      case "fail":
-        return found;
-    }
-  }
-  return found;
+export function mark(kind: "open" | "close", next: State): State {
+  return { kind, id: ids++, visited: 0, next };
 }

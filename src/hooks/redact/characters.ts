@@ -17,15 +17,24 @@ export function exactly(code: number, unicode: boolean): CharacterSet {
 }
 
 export function literal(code: number, flags: string): CharacterSet {
-  const unicode = /[uv]/.test(flags);
+  const unicode = flags.includes("u") || flags.includes("v");
   if (!flags.includes("i")) return exactly(code, unicode);
   const hex = code.toString(16).padStart(4, "0");
   return characterClass(unicode ? `\\u{${hex}}` : `\\u${hex}`, flags);
 }
 
+/** Patterns come from the configuration alone, so this stays small. */
+const classes = new Map<string, CharacterSet>();
+
 /** Asks the runtime's own RegExp, so that case folding and Unicode properties are exactly its own. */
 export function characterClass(source: string, flags: string): CharacterSet {
-  return { unicode: /[uv]/.test(flags), code: -1, pattern: new RegExp(source, flags), ascii: new Int8Array(128) };
+  const key = `${flags}/${source}`;
+  let set = classes.get(key);
+  if (!set) {
+    set = { unicode: /[uv]/.test(flags), code: -1, pattern: new RegExp(source, flags), ascii: new Int8Array(128) };
+    classes.set(key, set);
+  }
+  return set;
 }
 
 export function has(set: CharacterSet, code: number): boolean {

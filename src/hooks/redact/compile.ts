@@ -1,7 +1,7 @@
 import type { AST } from "@eslint-community/regexpp";
-import { ACCEPT, FAIL, fork, type Rule, read, type State } from "./automaton.ts";
-import { type CharacterSet, characterClass, exactly, literal } from "./characters.ts";
-import { canBeEmpty, checkPattern, parse, reach, refuse } from "./syntax.ts";
+import { ACCEPT, FAIL, fork, type Lead, look, mark, type Rule, read, type State, terminal } from "./automaton.ts";
+import { characterClass, exactly, literal } from "./characters.ts";
+import { canBeEmpty, checkPattern, findGroups, parse, reach, refuse } from "./syntax.ts";
 
 const MOST_STATES = 200_000;
 
@@ -19,7 +19,9 @@ interface Scope {
   readonly flags: string;
   /** Inside a lookbehind, which is read from right to left. */
   readonly behind: boolean;
-  readonly rule: { readonly name: string; states: number; reach: number };
+  /** The groups to replace: several only where they share a name. */
+  readonly groups: readonly AST.CapturingGroup[];
+  readonly rule: { states: number; reach: number };
 }
 
 /**
@@ -41,13 +43,28 @@ export function compileValue(name: string, value: string): Rule {
   return { name, entry, memory: 0 };
 }
 
+export interface Conditions extends Pick<Rule, "lead" | "exclusive" | "verify" | "keep"> {
+  readonly group?: number | string;
+}
+
 /** A rule with `verify` must be of bounded length, since its whole match is remembered. */
-export function compilePattern(name: string, { source, flags }: RegExp, verify?: Rule["verify"]): Rule {
-  const pattern = parse(source, flags);
-  checkPattern(name, pattern);
-  const rule = { name, states: 0, reach: verify ? reach(pattern) : 0 };
-  const entry = choice(pattern, always(ACCEPT), { flags: flags.replace(/[dgy]/g, ""), behind: false, rule });
-  return { name, entry, memory: /[uv]/.test(flags) ? 2 * rule.reach : rule.reach, verify };
+export function compilePattern(name: string, regexp: RegExp, { group, ...conditions }: Conditions = {}): Rule {
+  const pattern = parse(regexp.source, regexp.flags);
+  checkPattern(pattern);
+  const groups = group ? findGroups(pattern, group) : [];
+  const { entry, memory } = compile(pattern, regexp.flags, ACCEPT, groups, conditions.verify ? reach(pattern) : 0);
+  return { name, entry, memory, grouped: groups.length > 0, ...conditions };
+}
+
+export function compileLead({ source, flags }: RegExp): Lead {
+  const end = terminal("accept");
+  return { ...compile(parse(source, flags), flags, end, [], 0), end };
+}
+
+function compile(pattern: AST.Pattern, flags: string, end: State, groups: Scope["groups"], least: number) {
+  const rule = { states: 0, reach: least };
+  const entry = choice(pattern, always(end), { flags: flags.replace(/[dgy]/g, ""), behind: false, groups, rule });
+  return { entry, memory: /[uv]/.test(flags) ? 2 * rule.reach : rule.reach };
 }
 
 function choice({ alternatives }: { alternatives: AST.Alternative[] }, next: Next, scope: Scope): State {
@@ -67,30 +84,29 @@ function prepend(node: AST.Element, next: Next, scope: Scope): Next {
 }
 
 function element(node: AST.Element, next: Next, scope: Scope): State {
-  if (++scope.rule.states > MOST_STATES) refuse(scope.rule.name, "its counted repeats are too large; use + or {n,}");
+  if (++scope.rule.states > MOST_STATES) refuse("its counted repeats are too large; use + or {n,}");
   switch (node.type) {
     case "Character":
       return read(literal(node.value, scope.flags), next.read);
     case "Group":
       return choice(node, next, node.modifiers ? modify(scope, node.modifiers) : scope);
     case "CapturingGroup":
-      return choice(node, next, scope);
+      return scope.groups.includes(node) ? marked(node, next, scope) : choice(node, next, scope);
     case "Quantifier":
       return repeat(node, next, scope);
     case "Assertion":
       return assertion(node, next, scope);
     default:
-      return read(setOf(node, scope.flags), next.read);
+      return read(characterClass(node.raw, scope.flags), next.read);
   }
 }
 
-/** The copies of a counted repeat share one set. */
-const sets = new WeakMap<AST.Element, CharacterSet>();
-
-function setOf(node: AST.Element, flags: string): CharacterSet {
-  const set = sets.get(node) ?? characterClass(node.raw, flags);
-  sets.set(node, set);
-  return set;
+function marked(node: AST.CapturingGroup, next: Next, scope: Scope): State {
+  const read = mark("close", next.read);
+  return mark(
+    "open",
+    choice(node, { read, empty: next.empty === next.read ? read : mark("close", next.empty) }, scope),
+  );
 }
 
 function modify(scope: Scope, { add, remove }: AST.Modifiers): Scope {
@@ -113,7 +129,15 @@ function repeat({ element: node, min, max, greedy }: AST.Quantifier, next: Next,
   } else {
     for (let i = min; i < max; i++) rest = optional(rest.read);
   }
-  for (let i = 0; i < min; i++) rest = prepend(node, rest, scope);
+  const isRun = max === Infinity && node.type.startsWith("Character");
+  const shared = { visited: 0, owed: 0 };
+  for (let i = 0; i < min; i++) {
+    rest = prepend(node, rest, scope);
+    if (isRun && rest.read.kind === "read") {
+      rest.read.repeat = shared;
+      rest.read.owed = i;
+    }
+  }
   return rest.empty;
 }
 
@@ -131,7 +155,7 @@ function assertion(node: AST.Assertion, next: Next, scope: Scope): State {
       const behind = node.kind === "lookbehind";
       const entry = choice(node, always(ACCEPT), { ...scope, behind });
       scope.rule.reach = Math.max(scope.rule.reach, reach(node));
-      return { kind: "look", visited: 0, look: { entry, behind, negate: node.negate }, next: next.empty };
+      return look({ entry, behind, negate: node.negate }, next.empty);
     }
   }
 }

@@ -1,28 +1,17 @@
 import * as z from "zod";
+import { ConfigError } from "../../schema/errors.ts";
+import { laneOf, type Rule } from "./automaton.ts";
 import { compilePattern, compileValue } from "./compile.ts";
-import { createScanner, type Match, type Scanner } from "./filter.ts";
-import { PRESETS } from "./presets.ts";
-import { createRuleSet, type RuleSet } from "./rule-set.ts";
+import { Dfa } from "./dfa.ts";
+import { compileNamed, type NamedPattern, patternSchema } from "./named.ts";
+import { type Preset, presetSearches } from "./presets.ts";
+import { type Match, Scan, type Search } from "./scan.ts";
+import { Refusal } from "./syntax.ts";
 
-export type { Match, Scanner };
-
-export type Preset = "secrets" | "pii";
+export type { Match, NamedPattern, Preset };
 
 /** On a hook, the presets that it has on. */
 export const PRESETS_ON: unique symbol = Symbol.for("hookline.presets");
-
-/** A pattern with a name, and with conditions on what it finds. */
-export interface NamedPattern {
-  /** What `replacement`, the trace and a placeholder call the rule. */
-  name: string;
-  pattern: RegExp;
-  /** The number or name of the group to replace. The default is the whole match. */
-  group?: number | string;
-  /** A candidate with fewer bits of Shannon entropy a character is left. */
-  entropy?: number;
-  /** A candidate that one of these matches is left. */
-  allow?: RegExp | readonly RegExp[];
-}
 
 /** What to look for, as `redact` and `mask` both take it. */
 export interface DetectorOptions {
@@ -40,12 +29,23 @@ export interface Targets {
   values: readonly string[];
 }
 
+export interface Scanner {
+  push(text: string): void;
+  /** Ends the text, and gives all of its matches. */
+  end(): Match[];
+}
+
 export interface Detector {
   /** The matches in a whole text, in order and never overlapping. `label` is what the text stands under in JSON. */
   find(text: string, label?: string): Match[];
   /** The same for a text that comes in pieces, with positions in the whole of it. */
   open(label?: string): Scanner;
+  /** The same again, giving each match as soon as it is certain. */
+  scan(label?: string): Scan;
 }
+
+/** What says the most in a label is its end. */
+const LONGEST_LABEL = 100;
 
 const NO_VALUE = "expected a non-empty string; is an environment variable unset?";
 
@@ -57,34 +57,69 @@ export function detectorShape(): {
 } {
   return {
     presets: z.array(z.enum(["secrets", "pii"])).optional(),
-    patterns: z
-      .array(z.instanceof(RegExp, { error: "expected a RegExp; a literal string goes in values" }))
-      .default([]),
+    patterns: z.array(patternSchema()).default([]),
     values: z.array(z.string(NO_VALUE).min(1, NO_VALUE)).default([]),
   };
 }
 
 /** `owner`, such as `mask()`, is named in the error for a pattern that cannot be used. */
 export function createDetector({ presets, patterns, values }: Targets, owner: string, maxHold = 16_384): Detector {
-  void owner;
   const own = [
-    ...patterns.map((entry, i) =>
-      entry instanceof RegExp ? compilePattern(`patterns[${i}]`, entry) : compilePattern(entry.name, entry.pattern),
-    ),
-    ...values.map((value, i) => compileValue(`values[${i}]`, value)),
+    ...patterns.map((entry, i) => compileEntry(entry, `patterns[${i}]`, owner)),
+    ...values.flatMap((value, i) => spellings(value).map((text) => compileValue(`values[${i}]`, text))),
   ];
-  // Presets cannot be refused, so compiling them can wait for the first text.
-  let rules: RuleSet | undefined;
-  function open(): Scanner {
-    rules ??= createRuleSet([...presets.flatMap((preset) => PRESETS[preset]()), ...own]);
-    return createScanner(rules, maxHold);
+  const ranks = new Map(own.map((rule, i) => [rule, i]));
+  const searchOf = (rules: Rule[]): Search[] =>
+    rules.length > 0 ? [{ dfa: new Dfa(rules), rank: (rule) => ranks.get(rule) ?? 0 }] : [];
+  // Nothing more can be refused, so the rest can wait for the first text.
+  let built: { plain: Search[]; alone: Search[]; unlabelled: Search[] } | undefined;
+
+  function searches(label: string | undefined): Search[] {
+    if (!built) {
+      const plain = searchOf(own.filter((rule) => !laneOf(rule)));
+      const alone = searchOf(own.filter(laneOf));
+      built = { plain, alone, unlabelled: [...presetSearches(presets), ...plain, ...alone] };
+    }
+    if (label === undefined) return built.unlabelled;
+    // A pattern with a group may be looking for the label, or with `^` for the start of the string, so it sees both.
+    const frame = [`${JSON.stringify(label.slice(-LONGEST_LABEL))}:"`, '"'] as const;
+    const framed = own.some((rule) => rule.grouped) ? built.alone.map((search) => ({ ...search, frame })) : [];
+    return [...presetSearches(presets, label.slice(-LONGEST_LABEL)), ...built.plain, ...built.alone, ...framed];
   }
+
+  const scan = (label?: string) => new Scan(searches(label), maxHold);
+
+  function open(label?: string): Scanner {
+    const going = scan(label);
+    const found: (readonly Match[])[] = [];
+    return { push: (text) => void found.push(going.push(text)), end: () => [...found, going.end()].flat() };
+  }
+
   return {
+    scan,
     open,
-    find(text) {
-      const scanner = open();
-      scanner.push(text);
-      return scanner.end();
+    find(text, label) {
+      const going = scan(label);
+      return going.push(text).concat(going.end());
     },
   };
+}
+
+function compileEntry(entry: RegExp | NamedPattern, path: string, owner: string): Rule {
+  try {
+    return entry instanceof RegExp ? compilePattern(path, entry) : compileNamed(entry);
+  } catch (error) {
+    throw error instanceof Refusal ? new ConfigError(`${owner}.${path}: ${error.message}`) : error;
+  }
+}
+
+/** A value as it is, and as JSON encoders write it, also in JSON that is itself in a string. The longest come first. */
+function spellings(value: string): string[] {
+  const escaped = (text: string) => JSON.stringify(text).slice(1, -1);
+  const asCode = (unit: string) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  const json = escaped(value);
+  const ascii = json.replace(/[\u007f-\uffff]/g, asCode);
+  // Python escapes all but ASCII, PHP the slash as well, and Go what is special in HTML.
+  const once = [json, ascii, ascii.replaceAll("/", "\\/"), json.replace(/[<>&\u2028\u2029]/g, asCode)];
+  return [...new Set([value, ...once, ...once.map(escaped)])].sort((a, b) => b.length - a.length);
 }

@@ -9,11 +9,13 @@ export const LABEL: unique symbol = Symbol.for("hookline.label");
 export const KEY_LINE = "-----PRIVATE KEY-----";
 
 const VALUE_KEY = /^(?:parameter|option|header|string)?_?value$/i;
-const NAME_KEY = /^(?:parameter|option|header|variable)?_?(?:name|key)$/i;
+const NAME_KEY = /^(?:parameter|option|header|variable)?_?(?:name|key|keyname)$/i;
 
 /** The label of `object[key]`: its key, or for the value of a pair such as `{ name, value }`, the pair's name. */
 export function labelOfEntry(object: { readonly [key: string]: Json }, key: string): string {
   if (!VALUE_KEY.test(key)) return key;
+  // As Terraform and AWS's parameter store mark a secret.
+  if (object.sensitive === true || object.Type === "SecureString") return "secret";
   for (const [sibling, name] of Object.entries(object)) {
     if (typeof name === "string" && NAME_KEY.test(sibling)) return name;
   }

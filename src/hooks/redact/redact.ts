@@ -4,19 +4,13 @@ import { parseOptions } from "../../util/mistakes.ts";
 import { countMatch } from "../tally.ts";
 import { Channels } from "../text-options.ts";
 import type { Channel, Hook } from "../types.ts";
-import { compilePattern, compileValue } from "./compile.ts";
-import { PRESETS_ON, type Preset } from "./detector.ts";
+import { createDetector, type DetectorOptions, detectorShape, PRESETS_ON, type Preset } from "./detector.ts";
 import { createFilter } from "./filter.ts";
-import { PRESETS } from "./presets.ts";
-import { createRuleSet, type RuleSet } from "./rule-set.ts";
+import { LABEL } from "./labels.ts";
 
-export interface RedactOptions {
+export interface RedactOptions extends DetectorOptions {
   /** The default is `["secrets"]` if there are no `patterns` or `values`, and otherwise none. */
-  presets?: readonly ("secrets" | "pii")[];
-  /** Every match is replaced, with or without the `g` flag. */
-  patterns?: readonly RegExp[];
-  /** Literal strings. One that is empty or undefined, as an unset variable is, stops startup. */
-  values?: readonly (string | undefined)[];
+  presets?: readonly Preset[];
   /** The default is all of them. */
   channels?: readonly Channel[];
   /** Literal text, or a function of the rule's name, such as `jwt` or `patterns[0]`. The default is `[REDACTED]`. */
@@ -27,15 +21,9 @@ export interface RedactOptions {
   name?: string;
 }
 
-const NO_VALUE = "expected a non-empty string; is an environment variable unset?";
-
 const Options = z.lazy(() =>
   z.strictObject({
-    presets: z.array(z.enum(["secrets", "pii"])).optional(),
-    patterns: z
-      .array(z.instanceof(RegExp, { error: "expected a RegExp; a literal string goes in values" }))
-      .default([]),
-    values: z.array(z.string(NO_VALUE).min(1, NO_VALUE)).default([]),
+    ...detectorShape(),
     channels: Channels.optional(),
     replacement: z
       .custom<NonNullable<RedactOptions["replacement"]>>(
@@ -58,22 +46,18 @@ export function redact(options: RedactOptions = {}): Hook {
     options,
     "redact()",
   );
-  const own = [
-    ...patterns.map((pattern, i) => compilePattern(`patterns[${i}]`, pattern)),
-    ...values.map((value, i) => compileValue(`values[${i}]`, value)),
-  ];
-  const chosen = presets ?? (own.length > 0 ? [] : (["secrets"] as const));
-  if (chosen.length + own.length === 0) throw new ConfigError("redact(): name at least one preset, pattern or value");
-  // Presets cannot be refused, so compiling them can wait for the first text.
-  let rules: RuleSet | undefined;
+  const own = patterns.length + values.length;
+  const chosen = presets ?? (own > 0 ? [] : (["secrets"] as const));
+  if (chosen.length + own === 0) throw new ConfigError("redact(): name at least one preset, pattern or value");
+  const detector = createDetector({ presets: chosen, patterns, values }, "redact()", maxHold);
 
   const hook: Hook & { [PRESETS_ON]: readonly Preset[] } = {
     name,
     [PRESETS_ON]: chosen,
     onText(ctx) {
       if (channels && !channels.includes(ctx.channel)) return undefined;
-      rules ??= createRuleSet([...chosen.flatMap((preset) => PRESETS[preset]()), ...own]);
-      return createFilter(rules, maxHold, (rule) => {
+      const label = (ctx as { [LABEL]?: string })[LABEL] ?? ctx.key;
+      return createFilter(detector.scan(label), (rule) => {
         countMatch(ctx, rule);
         const text = typeof replacement === "string" ? replacement : replacement(rule);
         if (typeof text !== "string") throw new TypeError("redact(): replacement must return a string");

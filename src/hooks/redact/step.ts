@@ -1,92 +1,146 @@
-import { holds, MAYBE, type Rule, read, type State, take, UNSEEN, type View, YES } from "./automaton.ts";
-import { characterClass } from "./characters.ts";
+import { type Lane, type Lookaround, laneOf, type Read, type Rule, read, type State } from "./automaton.ts";
+import { type CharacterSet, characterClass, has } from "./characters.ts";
 
-/** One way in which the text from `start` could still become a match. */
+/** In place of a register, for a position that a thread has not come to. */
+export const UNSET = -1;
+
+/** One way in which the text could still become a match. Its positions are numbers of registers. */
 export interface Thread {
   readonly rule: Rule;
-  readonly start: number;
   readonly state: State;
+  readonly start: number;
+  /** The edges of what it would replace. Without a group, that is from `start` to the end of the match. */
+  readonly open: number;
+  readonly close: number;
 }
 
-/** What became of some threads at one character. */
-export interface Step {
-  /** Those that read it, in order of priority. */
-  readonly survivors: Thread[];
-  /** The first whose match ends before it. */
-  matched: Thread | undefined;
-  /** Where the first that needs more text began. If there is one, the step must be taken again. */
-  waiting: number | undefined;
+/** A thread that matched: up to the character being read, or with it if `length` is 1. */
+export interface Hit {
+  readonly thread: Thread;
+  readonly length: 0 | 1;
 }
 
-/** A view whose first character is at `offset` in the whole text. */
-export interface Window extends View {
-  offset: number;
-}
+/** Whether a lookaround holds, how long a character of a set is here, or whether a thread passes its checksum. */
+export type Question = Lookaround | CharacterSet | Thread;
+
+/** All that a step may know of the text. */
+export type Oracle = (question: Question) => number;
 
 const SECOND_HALF = characterClass(".", "s");
+const secondHalves = new WeakMap<Read, State>();
 
 let clock = 0;
-let stepMark = 0;
 
-/** Moves `threads` over the character at `position`, and then starts a thread there for each of `starting`. */
-export function step(threads: readonly Thread[], starting: readonly Rule[], window: Window, position: number): Step {
-  const result: Step = { survivors: [], matched: undefined, waiting: undefined };
-  stepMark = ++clock;
-  for (const thread of threads) {
-    const outcome = follow(thread.rule, thread.start, thread.state, window, position, result.survivors);
-    if (outcome === "open") continue;
-    if (outcome === "waiting") {
-      result.waiting = thread.start;
-      return result;
-    }
-    // Every later thread overlaps this match and has a lower priority.
-    result.matched = thread;
-    break;
-  }
-  for (const rule of starting) {
-    if (follow(rule, position, rule.entry, window, position, result.survivors) === "waiting") {
-      result.waiting = position;
-      break;
-    }
-  }
-  return result;
-}
+/** One step of a Pike machine: what becomes of some threads at one character. */
+export class Step {
+  /** Those that read it, in order of priority. */
+  readonly threads: Thread[] = [];
+  readonly leads: State[] = [];
+  readonly hits: Hit[] = [];
+  readonly #mark = ++clock;
+  /** Lanes with a match that ends before the character, which overrules their older threads. */
+  readonly #matched: Lane[] = [];
+  /** Lanes with a match that takes it, which overrules their new ones too. */
+  readonly #taken: Lane[] = [];
+  #excludes = false;
+  readonly #ask: Oracle;
+  readonly #now: number;
 
-/** Walks the paths from `from` in the order that a RegExp would try them, as far as the next character. */
-function follow(
-  rule: Rule,
-  start: number,
-  from: State,
-  window: Window,
-  position: number,
-  survivors: Thread[],
-): "open" | "matched" | "waiting" {
-  // Threads that meet in a state share a future, so only the first goes on: this is what makes the scan linear.
-  // Under a checksum their futures differ by what they have read, and each keeps a mark of its own.
-  const mark = rule.verify ? ++clock : stepMark;
-  const at = position - window.offset;
-  let untried: State[] | undefined;
-  for (let state: State | undefined = from; state; ) {
-    let next: State | undefined;
-    if (state.kind === "accept") {
-      if (rule.verify?.(window.text.slice(start - window.offset, at)) ?? true) return "matched";
-    } else if (state.visited !== mark) {
-      state.visited = mark;
-      if (state.kind === "read") {
-        const length = take(state.set, window, at, false);
-        if (length === UNSEEN) return "waiting";
-        if (length > 0) survivors.push({ rule, start, state: length > 1 ? read(SECOND_HALF, state.next) : state.next });
-      } else if (state.kind === "fork") {
-        untried ??= [];
-        untried.push(state.second);
-        next = state.first;
-      } else if (state.kind === "look") {
-        const answer = holds(state.look, window, at);
-        if (answer === MAYBE) return "waiting";
-        if (answer === YES) next = state.next;
+  /** `now` is the register that holds the character's position. */
+  constructor(ask: Oracle, now: number) {
+    this.#ask = ask;
+    this.#now = now;
+  }
+
+  /** Leads have no priority and no positions, so they are just a set of states. They go first. */
+  moveLead(from: State): void {
+    const todo = [from];
+    for (let state = todo.pop(); state; state = todo.pop()) {
+      if (state.visited === this.#mark) continue;
+      state.visited = this.#mark;
+      if (state.kind === "fork") todo.push(state.second, state.first);
+      else if (state.kind === "look" && this.#ask(state.look)) todo.push(state.next);
+      else if (state.kind === "read" && this.#ask(state.set) && !this.leads.includes(state.next)) {
+        this.leads.push(state.next);
       }
     }
-    state = next ?? untried?.pop();
   }
-  return "open";
+
+  move(thread: Thread): void {
+    const lane = laneOf(thread.rule);
+    if (!this.#matched.includes(lane) && !this.#taken.includes(lane)) this.#follow(thread, thread.state);
+  }
+
+  start(rule: Rule): void {
+    if ((rule.lead && rule.lead.end.visited !== this.#mark) || this.#taken.includes(laneOf(rule))) return;
+    if (rule.exclusive && this.#excludes) return;
+    const open = rule.grouped ? UNSET : this.#now;
+    this.#follow({ rule, state: rule.entry, start: this.#now, open, close: UNSET }, rule.entry);
+  }
+
+  /** Walks the paths from `from` in the order that a RegExp would try them. Gives true at a match. */
+  #follow(thread: Thread, from: State, mark: number = thread.rule.verify ? ++clock : this.#mark): boolean {
+    // Threads that meet in a state share a future, so only the first goes on: this is what makes the scan linear.
+    // Under a checksum their futures differ by what they have read, and each keeps a mark of its own.
+    const todo = [from];
+    for (let state = todo.pop(); state; state = todo.pop()) {
+      if (state.kind === "accept" && (!thread.rule.verify || this.#ask(thread))) return this.#hit(thread, 0);
+      if (state.visited === mark) continue;
+      state.visited = mark;
+      if (state.kind === "fork") todo.push(state.second, state.first);
+      else if (state.kind === "look" && this.#ask(state.look)) todo.push(state.next);
+      else if (state.kind === "read" && this.#read(thread, state)) return true;
+      else if (state.kind === "open" || state.kind === "close") {
+        const edges = state.kind === "open" ? { open: this.#now, close: UNSET } : { close: this.#now };
+        if (this.#follow({ ...thread, ...edges }, state.next, mark)) return true;
+      }
+    }
+    return false;
+  }
+
+  #read(thread: Thread, from: Read): boolean {
+    const length = this.#ask(from.set);
+    if (length === 0 || this.#isOutrun(from)) return false;
+    const { rule, start, open, close } = thread;
+    const state = length > 1 ? secondHalf(from) : from.next;
+    // A match that is complete is replaced at once, without waiting for the next character.
+    if (state.kind === "accept" && !rule.verify) return this.#hit(thread, 1);
+    this.#excludes ||= rule.exclusive === true && !rule.keep && start !== this.#now && isWide(from.set);
+    this.threads.push({ rule, state, start, open, close });
+    return false;
+  }
+
+  /** In `\w{20,}`, a thread that is behind an earlier one can never win. Dropping it saves a great many DFA states. */
+  #isOutrun({ repeat, owed }: Read): boolean {
+    if (!repeat) return false;
+    if (repeat.visited === this.#mark && repeat.owed <= owed) return true;
+    repeat.visited = this.#mark;
+    repeat.owed = owed;
+    return false;
+  }
+
+  #hit(thread: Thread, length: 0 | 1): true {
+    (length === 0 ? this.#matched : this.#taken).push(laneOf(thread.rule));
+    // In a greedy repeat at the end of a rule, the next step is sure to report a longer match.
+    const last = this.threads.at(-1);
+    const grows = last?.rule === thread.rule && last.start === thread.start && !last.rule.verify && isDone(last.state);
+    if (!grows) this.hits.push({ thread, length });
+    return true;
+  }
+}
+
+/** Whether `state` accepts whatever comes next. It looks only at the ways out of greedy repeats. */
+function isDone(state: State, depth = 0): boolean {
+  if (state.kind !== "fork" || depth > 4) return state.kind === "accept";
+  return isDone(state.second, depth + 1) || (state.second.kind === "fail" && isDone(state.first, depth + 1));
+}
+
+function isWide(set: CharacterSet): boolean {
+  return has(set, 0x2d) && has(set, 0x5f) && has(set, 0x61);
+}
+
+function secondHalf(from: Read): State {
+  const state = secondHalves.get(from) ?? read(SECOND_HALF, from.next);
+  secondHalves.set(from, state);
+  return state;
 }

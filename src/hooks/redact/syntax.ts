@@ -1,5 +1,4 @@
 import { type AST, RegExpParser, visitRegExpAST } from "@eslint-community/regexpp";
-import { ConfigError } from "../../schema/errors.ts";
 
 const LONGEST_LOOKAROUND = 1024;
 
@@ -10,18 +9,19 @@ export function parse(source: string, flags: string): AST.Pattern {
   return new RegExpParser().parsePattern(source, 0, source.length, modes);
 }
 
-/** The error names the rule and never quotes the pattern, which may be a secret itself. */
-export function refuse(name: string, reason: string): never {
-  throw new ConfigError(`redact().${name}: ${reason}`);
+/** Why a pattern cannot be used. It never quotes the pattern, which may be a secret itself. */
+export class Refusal extends Error {}
+
+export function refuse(reason: string): never {
+  throw new Refusal(reason);
 }
 
 /** Refuses a pattern whose matches a stream cannot find exactly. */
-export function checkPattern(name: string, pattern: AST.Pattern): void {
-  const refuseStrings = () =>
-    refuse(name, "a class that holds strings is not supported; write the strings as alternatives");
+export function checkPattern(pattern: AST.Pattern): void {
+  const refuseStrings = () => refuse("a class that holds strings is not supported; write the strings as alternatives");
   visitRegExpAST(pattern, {
     onBackreferenceEnter: () =>
-      refuse(name, "a backreference cannot be matched exactly in a stream; write out the alternatives"),
+      refuse("a backreference cannot be matched exactly in a stream; write out the alternatives"),
     onClassStringDisjunctionEnter: refuseStrings,
     onCharacterSetEnter(node) {
       if (node.kind === "property" && node.strings) refuseStrings();
@@ -29,10 +29,23 @@ export function checkPattern(name: string, pattern: AST.Pattern): void {
     onAssertionEnter(node) {
       if (!("alternatives" in node) || reach(node) <= LONGEST_LOOKAROUND) return;
       const size = reach(node) === Infinity ? "an unbounded" : "so long a";
-      refuse(name, `${size} ${node.kind} cannot be decided in a stream; keep it to ${LONGEST_LOOKAROUND} characters`);
+      refuse(`${size} ${node.kind} cannot be decided in a stream; keep it to ${LONGEST_LOOKAROUND} characters`);
     },
   });
-  if (canBeEmpty(pattern)) refuse(name, "it can match the empty string; make it need at least one character");
+  if (canBeEmpty(pattern)) refuse("it can match the empty string; make it need at least one character");
+}
+
+export function findGroups(pattern: AST.Pattern, group: number | string): AST.CapturingGroup[] {
+  const all: AST.CapturingGroup[] = [];
+  visitRegExpAST(pattern, { onCapturingGroupEnter: (node) => all.push(node) });
+  const found = all.filter((node, i) => node.name === group || i + 1 === group);
+  if (found.length === 0) refuse(`it has no group ${JSON.stringify(group)}`);
+  if (found.some(isInLookaround)) refuse("the group to replace cannot be inside a lookahead or lookbehind");
+  return found;
+}
+
+function isInLookaround({ parent }: AST.Node): boolean {
+  return parent !== null && (parent.type === "Assertion" || isInLookaround(parent));
 }
 
 export function canBeEmpty(node: Node): boolean {

@@ -26,6 +26,32 @@ test("values and the replacement are literal", () => {
   expect(run(redact({ values: ["a.c😀"], replacement: "$&" }), "abc😀 a.c😀", 1)).toBe("abc😀 $&");
 });
 
+test("a value is found as JSON writes it too", () => {
+  const value = 'p"a\\s/é<\n';
+  const hook = redact({ values: [value], replacement: "#" });
+  expect(run(hook, JSON.stringify({ value }), 1)).toBe('{"value":"#"}');
+  expect(run(hook, JSON.stringify(JSON.stringify([value])), 1)).toBe(JSON.stringify('["#"]'));
+  expect(run(hook, String.raw`p\"a\\s\/\u00e9<\n p\"a\\s/é\u003c\n`, 1)).toBe("# #");
+});
+
+test("a named rule replaces its group, and holds nothing before it", () => {
+  const patterns = [{ name: "pin", pattern: /PIN (?<digits>\d+) ok/, group: "digits" }];
+  const filter = open(redact({ patterns, replacement: (rule) => `<${rule}>` }));
+  expect(["PIN ", "12", " o", "k"].map((delta) => filter.push(delta))).toEqual(["PIN ", "", "", "<pin> ok"]);
+});
+
+test("a candidate that is allowed or too regular is left whole, and hides nothing from other rules", () => {
+  const patterns = [{ name: "id", pattern: /id_\w+/, entropy: 2.5, allow: [/EXAMPLE$/g] }, /77/];
+  const text = "id_aaaaaaaa id_x1EXAMPLE id_x77EXAMPLE id_q8Zr2k";
+  expect(run(redact({ patterns, replacement: "#" }), text, 1)).toBe("id_aaaaaaaa id_x1EXAMPLE id_x#EXAMPLE #");
+});
+
+test("a rule with a group sees a string both alone and under its key", () => {
+  const patterns = [/"pin": ?"(\d+)"/, /^#(\d+)$/].map((pattern) => ({ name: "pin", pattern, group: 1 }));
+  const hook = redact({ patterns, replacement: "x" });
+  expect([run(hook, "12", 1, "pin"), run(hook, "12", 1, "age"), run(hook, "#12", 1, "age")]).toEqual(["x", "12", "#x"]);
+});
+
 test("the default preset applies only when nothing is named", () => {
   expect(run(redact(), SECRETS.jwt)).toBe("[REDACTED]");
   expect(run(redact({ values: ["none of it"] }), SECRETS.jwt)).toBe(SECRETS.jwt);
@@ -67,6 +93,10 @@ test.each([
   [{ patterns: [/\p{RGI_Emoji}/v] }, "holds strings"],
   [{ patterns: [/(?:a{1000}){1000}/] }, "too large"],
   [{ patterns: ["a"] }, "expected a RegExp"],
+  [{ patterns: [{ name: "a", pattern: /(a)/, group: 2 }] }, "patterns[0]: it has no group 2"],
+  [{ patterns: [{ name: "a", pattern: /a(?=(b))/, group: 1 }] }, "inside a lookahead"],
+  [{ patterns: [{ name: "a", pattern: "a" }] }, "patterns[0].pattern: expected a RegExp"],
+  [{ patterns: [{ name: "a", pattern: /a/, entrophy: 3 }] }, 'did you mean "entropy"'],
   [{ values: [""] }, "values[0]: expected a non-empty string"],
   [{ values: [undefined] }, "values[0]: expected a non-empty string"],
   [{ presets: ["secret"] }, 'did you mean "secrets"'],

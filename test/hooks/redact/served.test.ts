@@ -1,8 +1,10 @@
 import { expect, test } from "vitest";
+import * as z from "zod";
 import { moderate } from "../../../src/hooks/moderate.ts";
 import { redact } from "../../../src/hooks/redact/redact.ts";
+import { tool } from "../../../src/index.ts";
 import { serveScript } from "../../support/app.ts";
-import { SECRETS } from "../../support/secrets.ts";
+import { noise, SECRETS } from "../../support/secrets.ts";
 
 const KEY = SECRETS["github-token"];
 
@@ -32,4 +34,26 @@ test("a check that never answers fails the run, and releases nothing", async () 
   const stream = await (await serveScript(["Unchecked words"], { hooks })).stream();
   expect(stream.raw).not.toContain("Unchecked");
   expect(stream.terminal).toMatchObject({ code: "run_event_hook_error", hook: "moderate" });
+});
+
+test("an object from a tool loses what the same JSON as text does", async () => {
+  const output = (secret: string, pin: string | number, pem: string[]) => ({
+    Credentials: { SecretAccessKey: secret, password: secret, pin: 1234, passcode: pin, NextToken: noise(30) },
+    env: [
+      { name: "DB_PASSWORD", value: secret },
+      { name: "REGION", value: "eu-west-1" },
+    ],
+    Parameter: { Name: "/prod/db", Type: "SecureString", Value: secret },
+    db: { sensitive: true, type: "string", value: secret },
+    headers: { Authorization: `Bearer ${secret}`, Cookie: `a=b; sid=${secret}` },
+    pem,
+  });
+  const lines = SECRETS["private-key"].split("\n");
+  const raw = output(noise(40, "object"), 123456, lines);
+  const tools = { look: tool({ description: "Looks", input: z.object({}), run: () => [raw, JSON.stringify(raw)] }) };
+  const script = [{ calls: [{ name: "look", input: {} }] }, "done"];
+  const server = await serveScript(script, { tools, hooks: [redact({ replacement: "#" })] });
+  const [object, text] = (await server.stream()).of("tool.result")[0].output;
+  expect(object).toEqual(output("#", "#", ["#", "#", "#", "#", "#"]));
+  expect(JSON.parse(text)).toEqual(output("#", "#", ["#"]));
 });

@@ -1,0 +1,195 @@
+import { CONTEXT, type Lane, laneOf, type Rule } from "./automaton.ts";
+import { answerIn, type Dfa, END, type Node } from "./dfa.ts";
+import { type Hit, type Oracle, UNSET } from "./step.ts";
+import type { View } from "./view.ts";
+import { load, store, walk, walked } from "./walk.ts";
+
+/** Something to replace. One that is `forced` outgrew `maxHold`, and may never have become a match. */
+export type Report = (rule: Rule, start: number, end: number, forced: boolean) => void;
+
+/** A match that a thread which began no later could still overrule. */
+interface Pending {
+  readonly rule: Rule;
+  readonly start: number;
+  readonly open: number;
+  readonly close: number;
+}
+
+/** How much spent text may pile up before it is dropped. */
+const SLACK = 1024;
+
+/**
+ * One DFA's place in one text. It never goes back: the search for the next match begins while the last one is still
+ * pending. Positions count code units from the start of the whole text.
+ */
+export class Cursor {
+  /** Whatever it has yet to report begins here or later, or inside something that it has reported. */
+  doubt: number;
+  readonly #dfa: Dfa;
+  readonly #maxHold: number;
+  readonly #report: Report;
+  /** The text from `#offset`. Only lookarounds and checks read it, so as a rule its pieces are never joined. */
+  readonly #view: View = { text: "", openStart: false, openEnd: true };
+  readonly #registers: number[] = [0];
+  #pending: Map<Lane, Pending[]> | undefined;
+  #node: Node;
+  #offset: number;
+  /** The next character to read. */
+  #position: number;
+
+  constructor(dfa: Dfa, maxHold: number, report: Report, position = 0) {
+    this.#dfa = dfa;
+    this.#maxHold = maxHold;
+    this.#report = report;
+    this.#node = dfa.start;
+    this.doubt = this.#offset = this.#position = position;
+  }
+
+  push(text: string): void {
+    const view = this.#view;
+    const base = this.#offset + view.text.length;
+    view.text += text;
+    if (this.#position === base) this.#read(text, base);
+    else this.#read(view.text, this.#offset);
+    const spent = this.doubt - this.#dfa.memory - this.#offset;
+    if (spent > SLACK) {
+      view.text = view.text.slice(spent);
+      this.#offset += spent;
+    }
+  }
+
+  end(): void {
+    this.#view.openEnd = false;
+    this.#read(this.#view.text, this.#offset);
+    if (this.#node.threads.length > 0) this.#cross(END);
+    this.#settle();
+  }
+
+  /** Reads `text`, which begins at `base`, to its end or to a lookahead that needs more. */
+  #read(text: string, base: number): void {
+    const end = base + text.length;
+    for (let going = true; going && this.#position < end; this.#settle()) {
+      const { oldest } = this.#node;
+      const from = oldest ? this.#at(oldest.open) : this.#position;
+      if (!oldest || this.#position - from <= this.#maxHold) {
+        // Nothing can outgrow `maxHold` before this.
+        going = this.#run(text, base, Math.min(end, this.doubt + this.#maxHold + 1));
+        continue;
+      }
+      // A forced candidate is followed a character at a time, to see where it ends.
+      let reached = this.#position;
+      while (going && this.#position < end) {
+        going = this.#run(text, base, this.#position + 1);
+        const next = this.#node.oldest;
+        if (oldest.close !== UNSET || next?.close !== UNSET || this.#at(next.open) !== from) break;
+        reached = this.#position;
+      }
+      if (oldest.close === UNSET) this.#report(oldest.rule, from, reached, true);
+    }
+  }
+
+  /** Gives false if it has to wait for more text. */
+  #run(text: string, base: number, stop: number): boolean {
+    const dfa = this.#dfa;
+    const registers = this.#registers;
+    while (this.#position < stop) {
+      const row = dfa.rowOf(this.#node);
+      if ((dfa.table[row + (dfa.columns[text.charCodeAt(this.#position - base)] as number)] as number) > 0) {
+        load(registers, this.#node.registers, base);
+        this.#position = base + walk(dfa.table, dfa.columns, row, text, this.#position - base, stop - base);
+        this.#node = dfa.nodeAt(walked.row);
+        store(registers, this.#node.registers, base);
+        if (this.#position === stop) break;
+      }
+      if (!this.#cross(text.charCodeAt(this.#position - base))) return false;
+      this.#position++;
+    }
+    return true;
+  }
+
+  /** Takes an edge that does not fit in the table. */
+  #cross(unit: number): boolean {
+    const registers = this.#registers;
+    registers[this.#node.registers] = this.#position;
+    const edge = this.#dfa.edge(this.#node, unit, this.#ask);
+    if (!edge) return false;
+    const { next, moves, hits } = edge;
+    for (const hit of hits) this.#propose(hit);
+    for (let i = 0; i < moves.length; i++) registers[i] = this.#at(moves[i] as number);
+    this.#node = next;
+    return true;
+  }
+
+  readonly #ask: Oracle = (question) => {
+    if (!("rule" in question)) return answerIn(this.#view, this.#position - this.#offset, question);
+    return Number(question.rule.verify?.(this.#slice(this.#at(question.start), this.#position)));
+  };
+
+  #propose({ thread, length }: Hit): void {
+    const { rule } = thread;
+    const start = this.#at(thread.start);
+    const close = thread.close === UNSET ? this.#position + length : this.#at(thread.close);
+    const open = thread.open === UNSET ? close : this.#at(thread.open);
+    this.#pending ??= new Map();
+    let lane = this.#pending.get(laneOf(rule));
+    if (!lane) {
+      lane = [];
+      this.#pending.set(laneOf(rule), lane);
+    }
+    while (lane.length > 0 && (lane[lane.length - 1] as Pending).start >= start) lane.pop();
+    lane.push({ rule, start, open, close });
+  }
+
+  /** Reports what can no longer change, and what is too long to hold, and moves `doubt`. */
+  #settle(): void {
+    const { oldest } = this.#node;
+    const tooOld = this.#position - this.#maxHold;
+    this.doubt = oldest ? this.#at(oldest.open) : this.#position;
+    if (oldest && this.doubt < tooOld) this.#force(tooOld);
+    if (!this.#pending) return;
+    for (const [lane, matches] of this.#pending) {
+      const rival = this.#node.threads.find(({ rule }) => laneOf(rule) === lane);
+      const contested = rival ? this.#at(rival.start) : Infinity;
+      let count = 0;
+      for (const match of matches) {
+        if (match.start >= contested && match.open >= tooOld) {
+          this.doubt = Math.min(this.doubt, match.open);
+          break;
+        }
+        if (this.#keeps(match)) this.#report(match.rule, match.open, match.close, false);
+        count++;
+      }
+      if (count === matches.length) this.#pending.delete(lane);
+      else if (count > 0) matches.splice(0, count);
+    }
+    if (this.#pending.size === 0) this.#pending = undefined;
+  }
+
+  /** A candidate counts as a match for as long as it lasts. The others go on: one may begin inside it and end after. */
+  #force(tooOld: number): void {
+    this.doubt = this.#position;
+    for (const { rule, open, close } of this.#node.threads) {
+      if (open === UNSET) continue;
+      if (this.#at(open) >= tooOld) this.doubt = Math.min(this.doubt, this.#at(open));
+      else this.#report(rule, this.#at(open), close === UNSET ? this.#position : this.#at(close), true);
+    }
+  }
+
+  #keeps({ rule, start, open, close }: Pending): boolean {
+    if (!rule.keep || close - open > this.#maxHold) return true;
+    return rule.keep({
+      text: this.#slice(open, close),
+      before: this.#slice(open - CONTEXT, open),
+      after: this.#slice(close, close + 1),
+      offset: open - start,
+    });
+  }
+
+  #at(register: number): number {
+    return this.#registers[register] as number;
+  }
+
+  #slice(from: number, to: number): string {
+    return this.#view.text.slice(Math.max(from - this.#offset, 0), Math.max(to - this.#offset, 0));
+  }
+}

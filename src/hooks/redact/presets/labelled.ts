@@ -1,0 +1,120 @@
+import type { Rule } from "../automaton.ts";
+import { compileLead, compilePattern } from "../compile.ts";
+import { KEY_LINE } from "../labels.ts";
+import { anyCase, either, join, oneOf, optional } from "./parts.ts";
+import { isCookie, isCredential, isLiteral, isRandomKey, isSecret, isUrlPassword } from "./values.ts";
+
+/** Stands for the opening quote of a string that has been decoded, and so runs to the end. It is a noncharacter. */
+export const WHOLE_STRING = "\ufdd0";
+
+// Labels, by how surely a secret follows. Each is the end of a name, so `DB_PASSWORD` and `dbPassword` both count.
+
+const VARIANT =
+  /(?:[_.-]?(?:\d|prod(?:uction)?|dev|staging|live|test|old|new|base|value|string|plain|data|hash|b64|base64))?/;
+const PASSWORD =
+  /pass(?:word|wd|phrase|code)|(?<![a-z])(?:pass|pwd?)|(?:db|require|bind|root|store|key|ssh)(?:pass|pw)|masterauth/;
+const SECRET = either(
+  PASSWORD,
+  /secret|(?:api|secret|access|private|master|encryption|signing|license|app|auth|client|account|shared|subscription)[ _.-]?key/,
+  /_auth|(?<![a-z])psk|securestring/,
+);
+const TOKEN = /token|credentials?|(?<![a-z])(?:creds|pat)/;
+const SERVICE = oneOf(`
+  adafruit adobe airtable algolia alibaba artifactory asana atlassian beamer bitbucket bittrex cloudflare codecov cohere
+  coinbase confluence confluent contentful datadog discord droneci dropbox etsy facebook fastly finicity finnhub flickr
+  freshbooks gitter gocardless heroku hubspot intercom jfrog jira kraken kucoin launchdarkly linear linked_?in looker
+  mailchimp mailgun mapbox mattermost meraki message_?bird netlify new_?relic nytimes okta plaid private_?ai rapidapi
+  sendbird sentry snyk sonar squarespace sumo(?:logic)? telegram travis(?:ci)? twilio twitch twitter typeform yandex zendesk
+  (?<![a-z])lob contribsys__com`);
+const HINT = either(
+  /(?:key|token|secret|password)s?(?:[_.-]?(?:\d|[a-z]\b))?|auth(?:orization)?|signature|salt|pepper|(?<![a-z])(?:sig|hmac|dsn|api)/,
+  /(?:secret|password|token|api_?key)[_.-](?!id|arn|name|hash|sha|ver|ref|uid|uuid|file|path|addr|acc)[a-z_]+|(?:sess(?:ion)?id|[_.]session|\.sid)/,
+  join(SERVICE, /(?:[_.-]?(?:(?:client|access|user[_.-]?api|api)[_.-]?id|login))?/),
+);
+
+// What stands between a label and its value.
+
+const QUOTE = /\\*["'`]/;
+const OPENING = /[bru@]?\\*["'`]|"""|'''|\ufdd0/;
+const CLOSING = /(?:\\*["'`]\]?|\*\*)?/;
+const BREAK = /(?:\s|\\[nrt])*/;
+const ASSIGNS = either(
+  /[ \t]*(?::{0,3}=|[?.]=|=>|:(?:\*\*)?)[ \t]*/,
+  /:? ?&?str(?:ing)?\?? *= */,
+  /: *[|>][+-]?(?:\r?\n|\\n)[ \t]+/,
+  // Terraform's plans, and the fallback of a variable.
+  / *= "[^"\n]*" -> | (?:\|\||\?\?) /,
+);
+/** From the name of a pair to its value, in JSON, YAML or XML, maybe past one other field. */
+const PAIR = join(
+  CLOSING,
+  /(?:<\/(?:key|name)>|,|\\*"?: ?\{)?/,
+  BREAK,
+  optional(join(optional(QUOTE), /type|permissions|sensitive/, CLOSING, /: ?[\w"\\]+,?/, BREAK)),
+  either(join(optional(QUOTE), /(?:parameter|option)?value/, CLOSING, / *[:=] */), /<(?:value|string)>/),
+);
+const ELEMENT = join(/>/, BREAK, /(?:<!\[CDATA\[)?/);
+
+const ASSIGNED = either(join(either(join(CLOSING, ASSIGNS), PAIR), optional(OPENING)), ELEMENT);
+/** As in a sentence, a table or a command line, or the next string of a call or an array. */
+const SPACED = either(
+  join(/(?: is:?| was)?[ \t]+|[ \t]*[|│][ \t]*|:[ \t]*\r?\n[ \t]*/, optional(QUOTE)),
+  join(QUOTE, /,/, BREAK, QUOTE),
+);
+
+// Values. Each ends before its closing quote, so JSON stays JSON.
+
+const IN_QUOTES = either(
+  /(?<=\ufdd0)[\s\S]+/,
+  /(?<=\\\\")[^"\\\r\n]+/,
+  /(?<=[^\\]\\")(?:[^"\\\r\n]|\\[^"\\]|\\\\(?:\\.|[^"\\]))+/,
+  /(?<=[^\\]")(?:[^"\\\r\n]|\\.)+/,
+  /(?<=')(?:[^'"\\\r\n]|\\[^'n]|(?<!')"(?![,}\]\s]))+/,
+  /(?<=`)[^`"\r\n]+/,
+);
+/** It ends at a space or at the next setting of a URL or a connection string, and not with punctuation. */
+const BARE = join(
+  /(?<!["'`\ufdd0])[^\s"'`\\<>=:,;|()[\]{}\ufdd0]/,
+  /(?:(?:[.\]}]|\)(?!\])|[,;&](?![\w .-]{1,24}[=:])|<(?!\/))*(?:[^\s"'`\\<.)\]},;&]|\\[^\s"'\\nrtu]))*/,
+);
+const VALUE = either(IN_QUOTES, BARE);
+const KEY_CHARACTERS = /[\w+/-](?:[.~%:|]*[\w+/=-])+/;
+
+/** Secrets that have no shape of their own, and are known by what comes before them. */
+export function labelledRules(): Rule[] {
+  const rule = (name: string, lead: RegExp, value: RegExp, keep?: Rule["keep"]) =>
+    compilePattern(name, value, { lead: compileLead(anyCase(lead)), keep });
+  return [
+    rule("private-key", new RegExp(`^${KEY_LINE}`), /[\s\S]+/),
+    rule("aws-secret-key", /secret[_ ]?access[_ ]?key[\\"' ]*[:= ][\\"' \ufdd0]*/, /[A-Za-z\d+/]{40}/),
+    rule("url-password", /:\/\/[^\s:/"]*:/, /[^\s/"`<>{}]{1,256}(?=@)/, isUrlPassword),
+    { ...rule("secret", join(PASSWORD, /" *: */), /\d{4,}(?![\w.])/), quoted: true },
+    rule("authorization", AUTHORIZATION, KEY_CHARACTERS, isCredential),
+    rule("cookie", COOKIE, /[^\s"'`\\;,=]+=*/, isCookie),
+    rule("secret", either(join(either(SECRET, TOKEN), VARIANT, either(ASSIGNED, SPACED)), SENSITIVE), VALUE, isSecret),
+    rule("secret", COMMANDS, /[^\s"'`\\]+/, isLiteral),
+    rule("secret", either(join(HINT, either(ASSIGNED, /["'], ?["']/)), OTHER_HINTS), KEY_CHARACTERS, isRandomKey),
+  ];
+}
+
+const NAMES_HEADER = /\\*["']?\]?(?:,\s*"value")? *(?:[:=,]|=>)?[ \t]*(?:\[\s*)?\\*["'`\ufdd0]?/;
+const AUTHORIZATION = join(
+  /authorization/,
+  NAMES_HEADER,
+  /(?:bearer|basic|token|api-?key|key|bot|negotiate|ntlm|ssws|oauth|splunk|geniekey|dpop) +/,
+);
+const COOKIE = join(either(join(/cookies?/, NAMES_HEADER), /(?:--cookie| -b) ["']?/), /(?:[^\r\n"\\]*; ?)?[\w.-]+=/);
+const SENSITIVE = /"sensitive": ?true,\s*(?:"type": ?"string",\s*)?"value": ?"/;
+/** A line of `.netrc`, SQL, and programs that take a password as a short option. */
+const COMMANDS = either(
+  join(/machine +\S+/, /(?:\s|\\n)+/, /login +\S+/, /(?:\s|\\n)+/, /password +/, optional(QUOTE)),
+  /(?:identified (?:with \w+ )?by|(?:with|encrypted|login) password) +'/,
+  join(/(?:^|\n|\\n)(?:requirepass|masterauth) +|sshpass -p ?/, optional(QUOTE)),
+  join(/(?:mysql(?:dump|admin)?|mariadb)(?: [^\s|;&]+)* -p/, optional(QUOTE)),
+  join(/(?:(?:docker|podman|az|oc|registry) login|mongo(?:sh|dump|restore)?)(?: [^\s|;&]+)* -p +/, optional(QUOTE)),
+  join(/redis-cli(?: [^\s|;&]+)* -a +/, optional(QUOTE)),
+  join(/curl(?:[^\n|;&]|\\\r?\n)* (?:-u ?|--(?:proxy-)?user[ =])/, optional(QUOTE), /[^\s:"']*:/),
+  /jdbc:oracle:\w+:\w+\//,
+);
+/** A bearer token with no header, and Vault's numbered keys. */
+const OTHER_HINTS = /bearer +|(?:unseal|recovery) key \d+: +/;

@@ -1,0 +1,26 @@
+/** The parts in a row. */
+export function join(...parts: RegExp[]): RegExp {
+  return new RegExp(parts.map(({ source }) => `(?:${source})`).join(""));
+}
+
+/** Any one of the parts. */
+export function either(...parts: RegExp[]): RegExp {
+  return new RegExp(parts.map(({ source }) => source).join("|"));
+}
+
+export function optional({ source }: RegExp): RegExp {
+  return new RegExp(`(?:${source})?`);
+}
+
+export function anyCase({ source }: RegExp): RegExp {
+  return new RegExp(source, "i");
+}
+
+/** Any one of the patterns in `list`, which are separated by white space. */
+export function oneOf(list: string): RegExp {
+  return new RegExp(list.trim().split(/\s+/).join("|"));
+}
+
+/** Not inside a word, though it may follow an escape that ends like one: `\n`, `\u003d`, `%3D` or a terminal colour. */
+export const WORD_START: RegExp = /(?<![A-Za-z\d])|\\[nrt]|(?:%|\\u00)[\dA-Fa-f]{2}|\[[\d;]*m/;
+export const WORD_END: RegExp = /(?![A-Za-z\d])/;

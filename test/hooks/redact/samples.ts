@@ -1,0 +1,98 @@
+import { noise, SECRETS } from "../../support/secrets.ts";
+
+export const HEX = "0123456789abcdef";
+const base64 = (text: string) => Buffer.from(text).toString("base64");
+
+/** Outputs of tools, with `§` where a secret stands. Model-written, from each tool's usual format. */
+export const OUTPUTS: Record<string, string> = {
+  env: "HOME=/root\nPWD=/srv/app\nDB_PASSWORD=§\nLANG=C.UTF-8",
+  "export -p": 'declare -x PGPASSWORD="§"\ndeclare -x SHLVL="1"',
+  ".env": "# production\r\nexport JWT_SECRET='§'\r\nSECRET_KEY_BASE=§ # rotate\r\nSMTP_PASS=§",
+  "aws credentials": "[default]\nregion                = eu-west-1\naws_session_token     = §\n",
+  "aws sts": '{\n  "Credentials": {\n    "SessionToken": "§",\n    "Expiration": "2026-01-01T00:00:00Z"\n  }\n}',
+  "aws ssm": '{"Parameter": {"Name": "/prod/db", "Type": "SecureString", "Value": "§", "Version": 3}}',
+  "aws secretsmanager": '{"Name": "prod/db", "SecretString": "§"}',
+  "aws cloudformation": '[{"ParameterKey": "DBPassword", "ParameterValue": "§"}]',
+  "aws configure": "aws configure set aws_session_token §",
+  "signed S3 URL": "https://b.s3.amazonaws.com/k?X-Amz-Expires=60&X-Amz-Security-Token=§&X-Amz-Signature=§&x-id=Get",
+  "Azure SAS": "https://a.blob.core.windows.net/c?sv=2022-11-02&sig=§&sp=r",
+  "az ad sp": '{\n  "displayName": "ci",\n  "password": "§"\n}',
+  "az storage keys": '[\n  {\n    "keyName": "key1",\n    "permissions": "FULL",\n    "value": "§"\n  }\n]',
+  "az cosmosdb keys": '{"primaryMasterKey": "§", "secondaryReadonlyMasterKey": "§"}',
+  gcloud: '{"client_secret": "§", "refresh_token": "§", "type": "authorized_user"}',
+  kubeconfig: "users:\n- name: admin\n  user:\n    client-key-data: §\n    token: §\n",
+  "kubectl get secret": "kind: Secret\ndata:\n  password: §\n  tls.key: §\ntype: Opaque",
+  "kubectl get pod": "    env:\n    - name: API_TOKEN\n      value: §\n    - name: MODE\n      value: fast",
+  "kubectl describe": "    Environment:\n      REDIS_PASSWORD:  §\n      PORT:            8080",
+  "kubectl create": "kubectl create secret generic db --from-literal=password=§ --dry-run",
+  "docker inspect": '{"Env": ["PATH=/usr/bin", "MYSQL_ROOT_PASSWORD=§", "TZ=UTC"]}',
+  "docker config": '{"auths": {"ghcr.io": {"auth": "§"}}}',
+  "docker login": "docker login -u ci -p § ghcr.io",
+  Dockerfile: "FROM node\nENV NPM_TOKEN §\nARG DB_PASSWORD=§",
+  compose: "    environment:\n      - POSTGRES_PASSWORD=§\n      - POSTGRES_DB=app",
+  "terraform output": 'db_password = "§"\nregion = "eu"',
+  "terraform output -json": '{"db": {\n  "sensitive": true,\n  "type": "string",\n  "value": "§"\n}}',
+  "terraform plan": '  ~ master_password       = "§" -> "§"',
+  "vault kv get": "Key         Value\n---         -----\npassword    §\nusername    app",
+  "vault init": "Unseal Key 1: §\nUnseal Key 2: §",
+  "curl -v": "> GET / HTTP/2\n> authorization: Bearer §\n> x-api-key: §\n> Cookie: theme=dark; sid=§\n",
+  "curl -i": "HTTP/1.1 200 OK\r\nSet-Cookie: session=§; Path=/; HttpOnly\r\n",
+  "curl -H": "curl -H 'Authorization: Basic §' -H \"PRIVATE-TOKEN: §\" https://example.com",
+  "curl -u": "curl -s -u admin:§ https://example.com",
+  "curl -d": 'curl -d "grant_type=password&client_secret=§&scope=all"',
+  "git config": "remote.origin.url=https://ci:§@example.com/a.git\nhttp.extraheader=AUTHORIZATION: basic §",
+  ".npmrc": "//registry.example.com/:_authToken=§\n_auth=§\nalways-auth=true",
+  ".netrc": "machine example.com\n  login ci\n  password §\n",
+  ".pypirc": "[pypi]\nusername = __token__\npassword = §\n",
+  JDBC: "jdbc:postgresql://db/app?user=app&password=§&ssl=true",
+  ADO: "Server=db;User Id=sa;Password=§;Initial Catalog=app",
+  libpq: "host=db user=app password=§ dbname=app",
+  "Maven settings": "<server><username>ci</username><password>§</password></server>",
+  "XML on lines": "<apiToken>\n    §\n</apiToken>",
+  "web.config": '<add key="ClearTextPassword" value="§" />',
+  properties: "spring.datasource.password=§\nspring.datasource.username=app",
+  TOML: "[database]\npassword    = \"§\"\napi_key = '§'",
+  "YAML block": "password: >-\n  §\nuser: app",
+  mysql: "mysql -h db -P3306 -u root -p§ app",
+  SQL: "CREATE USER app IDENTIFIED BY '§'; ALTER ROLE app WITH PASSWORD '§';",
+  "redis.conf": "port 6379\nrequirepass §\n",
+  "wg showconf": "[Interface]\nPrivateKey = §\n[Peer]\nPresharedKey = §",
+  ps: "app 12 0.1 node server.js --db-password § --api-key=§ --port 80",
+  "arguments as an array": '["--password", "§"]',
+  "JSON in a log line": '{"msg":"body {\\"password\\":\\"§\\",\\"user\\":\\"a\\"}"}',
+  "env in JSON": '{"stdout":"A=1\\nAPI_KEY=§\\nB=2\\n"}',
+  Python: "{'user': 'app', 'password': '§'}",
+  PHP: "'password' => '§', define('DB_PASSWORD', '§');",
+  Go: 'apiToken := `§`; var secret string = "§"',
+  Kotlin: 'var apiToken: String? = "§"',
+  fallback: 'process.env.API_KEY || "§"',
+  Markdown: "- **Password:** `§`\n\n| token | § |",
+  sentence: "The password is §.",
+};
+
+/** Code, configuration and prose that only speak of secrets. */
+export const HARMLESS: string[] = [
+  "interface Login { password: string; token?: Token; secret: Uint8Array }",
+  "token = getToken()\nconst password = await prompt('Password:');\nsecret = config.secret\n",
+  "connect(user=user, password=password, token=self.token)",
+  "{ password: hashedPassword, apiKey: process.env.API_KEY, token: tokens[0] }",
+  'console.log("password: " + password + "\\n");',
+  // biome-ignore lint/suspicious/noTemplateCurlyInString: these are other languages' templates.
+  'API_KEY=${API_KEY}\nTOKEN=$TOKEN\npassword: "{{ vault_password }}"\ntoken: ${{ secrets.TOKEN }}\nPASSWORD=%PASSWORD%',
+  "API_KEY=your-api-key\nAuthorization: Bearer <token>\npassword: ********\nAuthorization: Bearer YOUR_TOKEN",
+  '{"max_tokens": 4096, "token_type": "Bearer", "password": null, "secret": true, "password_min_length": 12}',
+  '{"password": "Password is required", "token": "keyword.operator"}',
+  "PWD=/home/app\nPASSWORD_FILE=/run/secrets/db\nprivate_key: ./certs/server.key",
+  `{"NextToken": "${noise(40)}", "public_key": "${noise(40)}", "cacheKey": "${noise(32, "", HEX)}"}`,
+  `{"key": "550e8400-e29b-41d4-a716-446655440000", "sha": "${noise(40, "", HEX)}", "integrity": "sha512-${noise(86)}=="}`,
+  "Reset your password by email. The token is valid for 24 hours, and the key: keep it safe.",
+  "Password: the one that you chose.\nUse --password to set it, or <token> in the URL.",
+  "secretName: db-credentials\nsecretKeyRef:\n  name: app\n  key: password\n",
+  "arn:aws:secretsmanager:eu-west-1:123456789012:secret:prod-db-AbCdEf",
+  "postgres://user:password@localhost/app",
+];
+
+/** Secrets of the shapes that labelled values have. */
+export const VALUES: string[] = [`k${noise(31, "value")}`, `a${noise(39, "value", HEX)}`, `${base64(noise(25, "b"))}`];
+
+export const ENCODED_KEY: string = base64(SECRETS["private-key"]);
