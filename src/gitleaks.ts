@@ -1,0 +1,1 @@
+export { gitleaksRules } from "./hooks/redact/gitleaks/rules.ts";
