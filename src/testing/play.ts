@@ -1,9 +1,12 @@
+import type { Auth } from "../hooks/types.ts";
 import type { Model } from "../models/model.ts";
 import type { AgentConfig, CheckedConfig } from "../runtime/config/config.ts";
+import type { WaitAnswer } from "../runtime/pause/answers.ts";
 import type { LogEntry } from "../runtime/process/log.ts";
 import type { RunHandle } from "../runtime/readers/handle.ts";
 import { createRuntime, type Runtime } from "../runtime/runtime.ts";
-import type { Approval, Frame } from "../schema/events.ts";
+import type { Approval, Frame, ToolRequest } from "../schema/events.ts";
+import { toJson } from "../schema/json.ts";
 import { RunRequest } from "../schema/requests.ts";
 import type { Run } from "../schema/runs.ts";
 import type { Mode } from "../schema/terms.ts";
@@ -11,8 +14,11 @@ import { memoryStore } from "../store/memory.ts";
 import type { Store } from "../store/store.ts";
 import type { Awaitable } from "../util/awaitable.ts";
 import { parseOptions } from "../util/mistakes.ts";
+import { messageOf } from "../util/thrown.ts";
 
-export interface PlayOptions extends Partial<Pick<RunRequest, "agent" | "input" | "metadata">> {
+type Requested = Omit<RunRequest, "threadId" | "replace" | "background" | "onDisconnect" | "mode">;
+
+export interface PlayOptions extends Partial<Requested>, Pick<Auth, "user" | "role" | "claims"> {
   /** The default is `stream`. */
   mode?: Mode;
   /** What hooks see as `ctx.auth.tenant`. The default is `default`. */
@@ -21,6 +27,10 @@ export interface PlayOptions extends Partial<Pick<RunRequest, "agent" | "input" 
   headers?: Record<string, string>;
   /** Decides each approval. Without it, the run is left paused. */
   approve?(approval: Approval): Awaitable<boolean>;
+  /** The user whom those decisions are recorded as coming from. */
+  approver?: string;
+  /** Gives the output of each call to a client tool, or throws its error. Without it, the run is left paused. */
+  runTool?(request: ToolRequest): unknown;
 }
 
 /** What takes the place of a configuration's own parts. */
@@ -71,24 +81,53 @@ function withModel({ tools = {}, models = {}, compaction, ...agent }: AgentConfi
 }
 
 async function drive(runtime: Runtime, options: PlayOptions): Promise<Played> {
-  const { mode = "stream", tenant = "default", headers, approve, input = "hello", ...rest } = options;
-  const request = parseOptions(RunRequest, { input, ...rest });
-  const caller = { auth: { tenant, canApprove: true }, streamed: mode === "stream" };
+  const {
+    mode = "stream",
+    tenant = "default",
+    user,
+    role,
+    claims,
+    headers,
+    approve: _,
+    approver,
+    runTool: __,
+    ...rest
+  } = options;
+  const request = parseOptions(RunRequest, { ...rest, input: rest.input ?? "hello" });
+  const auth = {
+    tenant,
+    ...(user && { user }),
+    ...(role && { role }),
+    ...(claims && { claims }),
+    canApprove: role !== "user",
+  };
+  const streamed = mode === "stream";
   const frames: Frame[] = [];
   const finish = async (handle: RunHandle) => {
-    const feed = caller.streamed ? handle.feed() : undefined;
+    const feed = streamed ? handle.feed() : undefined;
     for (let batch = await feed?.next(); batch; batch = await feed?.next()) frames.push(...batch.frames);
     return handle.result();
   };
 
-  let run = await finish(await runtime.start(request, { ...caller, headers: new Headers(headers) }));
-  while (approve && run.approvals.length > 0) {
-    const decisions = [];
-    for (const approval of run.approvals) {
-      const decision = (await approve(approval)) ? ("approve" as const) : ("deny" as const);
-      decisions.push({ approvalId: approval.approvalId, decision });
-    }
-    run = await finish(await runtime.answer(run.id, decisions, caller));
+  let run = await finish(await runtime.start(request, { auth, streamed, headers: new Headers(headers) }));
+  for (let answers = await answersFor(run, options); answers.length > 0; answers = await answersFor(run, options)) {
+    const admin = { tenant, user: approver, canApprove: true };
+    run = await finish(await runtime.answer(run.id, answers, { auth: admin, streamed }));
   }
   return { frames, run };
+}
+
+async function answersFor({ approvals, toolRequests }: Run, { approve, runTool }: PlayOptions): Promise<WaitAnswer[]> {
+  const answers: WaitAnswer[] = [];
+  for (const approval of approve ? approvals : []) {
+    answers.push({ approvalId: approval.approvalId, decision: (await approve?.(approval)) ? "approve" : "deny" });
+  }
+  for (const request of runTool ? toolRequests : []) {
+    try {
+      answers.push({ callId: request.callId, output: toJson(await runTool?.(request)) });
+    } catch (thrown) {
+      answers.push({ callId: request.callId, error: messageOf(thrown) });
+    }
+  }
+  return answers;
 }

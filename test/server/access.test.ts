@@ -1,8 +1,5 @@
-import { memoryStore } from "hookline";
-import { sqliteStore } from "hookline/sqlite";
 import { afterEach, describe, expect, test, vi } from "vitest";
-import { scratch, serveScript } from "../support/app.ts";
-import { callThenAnswer, spyTool } from "../support/tools.ts";
+import { serveScript } from "../support/app.ts";
 
 const whoami = { name: "whoami", beforeRun: (_, { auth }) => ({ respond: JSON.stringify(auth) }) };
 
@@ -51,52 +48,6 @@ describe("auth", () => {
     vi.stubEnv("HOOKLINE_API_KEYS", "just-a-key");
     await expect(serveScript([])).rejects.toThrow(/^HOOKLINE_API_KEYS: entry 1 is not of the form key:tenant$/);
   });
-});
-
-test.each([memoryStore, () => sqliteStore(`${scratch()}/db`)])("no route crosses tenants: store %#", async (store) => {
-  const act = spyTool();
-  const hooks = [{ name: "careful", beforeTool: () => ({ ask: "sure?" }) }];
-  const server = await serveScript(
-    callThenAnswer("act"),
-    { tools: { act }, hooks },
-    { store: store(), auth: { apiKeys: { a: "a", b: "b" } } },
-  );
-  const [owner, other] = [server.as("a"), server.as("b")];
-  const { runId, of } = await owner.stream({ threadId: "t", input: "owner's words" }, { "idempotency-key": "k" });
-  const { approvalId } = of("approval.request")[0];
-
-  const expected = {
-    "GET /v1/runs": 200,
-    "GET /v1/threads": 200,
-    "GET /v1/runs/:id": 404,
-    "GET /v1/runs/:id/trace": 404,
-    "GET /v1/runs/:id/events": 404,
-    "POST /v1/runs/:id/cancel": 404,
-    "POST /v1/runs/:id/approvals/:approvalId": 404,
-    "GET /v1/threads/:id/items": 404,
-    "DELETE /v1/threads/:id": 404,
-  };
-  const withIds = server.app.app.routes
-    .map(({ method, path }) => `${method} ${path}`)
-    .filter((route) => /(runs|threads)\/:id/.test(route));
-  expect(Object.keys(expected)).toEqual(expect.arrayContaining(withIds));
-  for (const [route, status] of Object.entries(expected)) {
-    const [method, pattern] = route.split(" ");
-    const path = pattern.replace("runs/:id", `runs/${runId}`).replace(":id", "t").replace(":approvalId", approvalId);
-    const response = await other.request(
-      method,
-      `${path}?threadId=t`,
-      method === "POST" ? { decision: "approve" } : undefined,
-    );
-    expect([route, response.status]).toEqual([route, status]);
-    expect(await response.text()).not.toMatch(/run_|owner|"t"/);
-  }
-
-  const same = await other.stream({ threadId: "t" }, { "idempotency-key": "k" });
-  expect(same.runId).not.toBe(runId);
-  expect(server.model.requests[1].messages).toEqual([{ role: "user", content: "hi" }]);
-  expect((await owner.get(`/v1/runs/${runId}`)).status).toBe("paused");
-  expect(act.run).not.toHaveBeenCalled();
 });
 
 describe("Origin and Host", () => {

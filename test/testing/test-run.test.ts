@@ -101,3 +101,26 @@ describe("checkChunking", () => {
     await expect(checkChunking([cached], "a cat")).rejects.toThrow(/in the model's place/);
   });
 });
+
+test("testRun has a user, an approver and a client", async () => {
+  const locate = tool({ description: "Where the user is", input: z.object({}) });
+  const seen = [];
+  const hook = {
+    name: "h",
+    beforeTool: () => ({ ask: "?" }),
+    afterTool: (call, _, { auth }) => void seen.push(auth, call.approval.by),
+  };
+  const { run } = await testRun({ tools: { locate }, hooks: [hook] }, [{ calls: [{ name: "locate" }] }, "ok"], {
+    user: "ann",
+    role: "user",
+    claims: { plan: "gold" },
+    approve: () => true,
+    approver: "sam",
+    runTool: ({ name }) => `${name}: Paris`,
+  });
+  expect(seen).toEqual([
+    { tenant: "default", user: "ann", role: "user", claims: { plan: "gold" }, canApprove: false },
+    "sam",
+  ]);
+  expect(run.items[2]).toMatchObject({ status: "ok", output: "locate: Paris" });
+});
