@@ -32,7 +32,7 @@ test("examples/refunds.ts: a supervisor approves, the tool has the customer's to
   const token = await sign("ann");
   const [ann, sam] = [token, await sign("sam", { supervisor: true })].map(server.as);
 
-  await ann.run({ input: "Please refund order A17" });
+  await ann.run({ input: 'Please refund {"order":"A17"}' });
   const { runId, user, approvals } = await inbox.promise;
   expect([user, (await ann.decide(runId, approvals[0].approvalId)).status]).toEqual(["ann", 403]);
   expect((await sam.decide(runId, approvals[0].approvalId)).body.status).toBe("completed");
