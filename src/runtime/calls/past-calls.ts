@@ -70,13 +70,15 @@ export async function reviewInput(
 ): Promise<Message[][]> {
   const turns: Message[][] = [];
   let count = 0;
+  // No reply follows these results, so the client has not sent them before. A user's message may follow them.
+  const newest = input.findLastIndex(({ role }) => role === "assistant");
   for (const [i, { toolCalls: sent = [], ...message }] of input.entries()) {
     // A caller's ids are text that no filter sees, and that another provider might refuse.
     const calls = sent.map((call) => ({ ...call, callId: pastCallId(count++) }));
     const toolCalls = calls.map(({ callId, name, input }) => ({ callId, name, input }));
     const messages: Message[] = [calls.length > 0 ? { ...message, toolCalls } : message];
     for (const call of calls) {
-      const result = await reviews.review(hooks, call, i === input.length - 1);
+      const result = await reviews.review(hooks, call, i === newest);
       messages.push({ role: "tool", callId: call.callId, name: call.name, ...result });
     }
     turns.push(messages);

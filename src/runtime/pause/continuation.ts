@@ -1,6 +1,7 @@
 import { Refusal } from "../../schema/errors.ts";
 import { sameJson } from "../../schema/json.ts";
 import { type ClientResult, type InputMessage, inputMessages } from "../../schema/requests.ts";
+import type { RunSummary } from "../../schema/runs.ts";
 import { owns } from "../../schema/scope.ts";
 import type { RunRecord } from "../../store/store.ts";
 import { fingerprint } from "../../util/digest.ts";
@@ -24,25 +25,20 @@ export async function describeSent(input: readonly InputMessage[]): Promise<NonN
 
 /**
  * If a request is a paused run's history plus the results that it waits for, goes on with that run under the request's
- * plan. If not, gives null, and the request starts a fresh run. `sent` is its input exactly as it came.
+ * plan. If not, gives what a fresh run is to start from. `sent` is its input exactly as it came.
  */
 export async function continueRun(
   services: Services,
   start: Start,
   sent: readonly InputMessage[],
-): Promise<Driven | null> {
+): Promise<Driven | Start> {
   const paused = await findPaused(services, start, sent);
-  if (!paused) return null;
+  if (!paused) return start;
   const state = await unseal(services, paused).catch((error) =>
     error instanceof Refusal ? null : Promise.reject(error),
   );
   const results = state && paused.run.mode === start.mode && (await resultsFor(services, paused, state, sent, start));
-  if (!results) {
-    // The fresh run could not have the thread while this one does.
-    const isInTheWay = start.request.threadId !== undefined;
-    if (isInTheWay) await (await cancelPaused(services, paused, "the client went on with another history"))?.stopped;
-    return null;
-  }
+  if (!results) return { ...start, makeRoom: start.makeRoom ?? (() => abandon(services, paused)) };
 
   const { agent, request, auth, streamed } = start;
   const { model: previousModel } = state.plan;
@@ -54,14 +50,15 @@ export async function continueRun(
     sent: start.sent,
     plan: start.plan,
   } satisfies Partial<RunState>);
-  applyAnswers(state, results, auth.user ?? null, new Date().toISOString());
   const core = coreOf(services, paused, state);
   const { input } = await beforeInbound(services, core, start);
   state.metadata = core.hooks.context.metadata;
 
-  return resume(services, { record: afterAnswers(paused), state, core, streamed }, async (run) => {
-    const { plan, decision } = await beforeRun(core, agent, { input: inputMessages(input), plan: state.plan });
+  const driven = await resume(services, { record: afterAnswers(paused), state, core, streamed }, async (run) => {
+    const opened = await beforeRun(core, agent, { input: inputMessages(input), plan: state.plan });
+    const { plan, decision } = opened;
     if (decision && "block" in decision) return blocked(decision.block);
+    applyAnswers(state, asHooksLeft(results, paused.run.id, opened.input), auth.user ?? null, new Date().toISOString());
     state.plan = { ...plan, stepsBefore: state.steps };
     state.attempts = state.misfits = 0;
     // No provider gets another's state.
@@ -69,11 +66,32 @@ export async function continueRun(
       for (const turn of state.turns) for (const message of turn.messages) delete message.state;
     return proceed(services, run, delegateOf(services, run), decision?.respond);
   });
+  return driven ?? start;
+}
+
+/** A fresh run on the same thread cannot have it while the paused one does. */
+async function abandon(services: Services, paused: RunRecord): Promise<RunSummary> {
+  const cancelled = await cancelPaused(services, paused, "the client went on with another history");
+  return cancelled?.stopped ?? paused.run;
+}
+
+const callsIn = (input: readonly InputMessage[]) =>
+  new Map(input.flatMap(({ toolCalls = [] }) => toolCalls).map((call) => [call.callId, call]));
+
+/** A hook that rewrites a result in the input does so whether the run goes on or starts afresh. */
+function asHooksLeft(results: readonly ClientResult[], runId: string, input: readonly InputMessage[]): ClientResult[] {
+  const calls = callsIn(input);
+  return results.map(({ callId, ...sent }) => {
+    const { output, error } = calls.get(wireCallId(runId, callId)) ?? sent;
+    return { callId, output, error };
+  });
 }
 
 /** The caller's own run that the last call in a history belongs to, if that waits for nothing but its client. */
 async function findPaused({ store }: Services, { agent, request, auth }: Start, sent: readonly InputMessage[]) {
-  const named = readWireCallId(sent.at(-1)?.toolCalls?.at(-1)?.callId ?? "");
+  // Results that a new message follows start a fresh run, for which the paused one matters only if it has the thread.
+  const last = request.threadId === undefined ? sent.at(-1) : sent.findLast(({ toolCalls }) => toolCalls);
+  const named = readWireCallId(last?.toolCalls?.at(-1)?.callId ?? "");
   const record = named && request.replace === undefined ? await store.run(auth, named.runId) : null;
   if (!record || !owns(auth, record.owner)) return null;
   const { run, expiresAt } = record;
@@ -99,7 +117,7 @@ async function resultsFor(
   const added = hasHistory ? sent.slice(before.messages) : sent;
   if (added.some(({ role }) => role !== "assistant")) return null;
 
-  const calls = new Map(added.flatMap(({ toolCalls = [] }) => toolCalls).map((call) => [call.callId, call]));
+  const calls = callsIn(added);
   const results: ClientResult[] = [];
   for (const { callId, name, input } of run.toolRequests) {
     const call = calls.get(wireCallId(run.id, callId));

@@ -50,9 +50,8 @@ export async function start(services: Services, body: RunRequest, starter: Start
     first ||
     (await admission.admit(async () => {
       await admission.charge(auth);
-      return (
-        (resent && (await continueRun(services, prepared, inputMessages(body.input)))) || createRun(services, prepared)
-      );
+      const next = resent ? await continueRun(services, prepared, inputMessages(body.input)) : prepared;
+      return "stopped" in next ? next : createRun(services, next);
     }));
   if ("stopped" in started) return driverHandle(started);
   if (started.idempotency?.fingerprint === idempotency?.fingerprint) return onlookerHandle(services, started, 0);
