@@ -944,7 +944,8 @@ paths:
       tags:
         - Protocols
       summary: Run an agent as an OpenAI chat completion
-      description: The agent's tool calls are not shown. Keys that are not listed are ignored.
+      description: Only the caller's own tool calls are shown. Known fields that had no effect are named in the response
+        header `x-hookline-ignored`.
       parameters:
         - $ref: "#/components/parameters/OnThread"
         - $ref: "#/components/parameters/IdempotencyKey"
@@ -956,7 +957,7 @@ paths:
               $ref: "#/components/schemas/ChatCompletionRequest"
       responses:
         "200":
-          description: The completion or, with `stream`, chunks that end with `[DONE]` or with an error.
+          description: The answer or, with `stream`, the protocol's events, which may end with an error.
           headers:
             x-run-id:
               $ref: "#/components/headers/x-run-id"
@@ -1072,7 +1073,9 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "502":
-          description: "- `model_error`: the run's model failed."
+          description: |-
+            - `model_error`: the run's model failed.
+            - `invalid_output`: its answer did not fit the schema.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1094,46 +1097,519 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
+  /v1/responses:
+    post:
+      operationId: createResponse
+      tags:
+        - Protocols
+      summary: Run an agent as an OpenAI response
+      description: Only the caller's own tool calls are shown. Known fields that had no effect are named in the response
+        header `x-hookline-ignored`.
+      parameters:
+        - $ref: "#/components/parameters/OnThread"
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/ResponsesRequest"
+      responses:
+        "200":
+          description: The answer or, with `stream`, the protocol's events, which may end with an error.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiResponse"
+            text/event-stream:
+              schema:
+                $ref: "#/components/schemas/ProtocolEvent"
+        "400":
+          description: |-
+            - `invalid_request`: the request is malformed; `details.fields` names each wrong field.
+            - `unsupported`: the request has something that the agent does not accept, or the model cannot take.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "401":
+          description: "- `unauthorized`: the key is missing or not valid."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "403":
+          description: |-
+            - `forbidden`: these credentials may not decide this approval, or read the metrics.
+            - `forbidden_origin`: the Origin or Host is not allowed.
+            - `inbound_blocked`: a hook refused the request.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "404":
+          description: "- `not_found`: there is no such agent, run, thread, file or wait for this caller."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "409":
+          description: |-
+            - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
+            - `mode_not_allowed`: the agent does not serve this mode.
+            - `no_event_log`: a blocking run was asked for as a stream.
+            - `already_decided`: the approval or tool request no longer waits.
+            - `approval_required`: the run is paused; `details` names it and its approvals.
+            - `cancelled`: it was cancelled.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "413":
+          description: "- `too_large`: the body is over `limits.bodyBytes`, or `limits.fileBodyBytes`."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "422":
+          description: "- `idempotency_mismatch`: the Idempotency-Key was used with a different request."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "429":
+          description: |-
+            - `over_budget`: the tenant or the user is past `limits.tokensPerDay`.
+            - `rate_limited`: the tenant is over `limits.runsPerMinute`.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+            Retry-After:
+              $ref: "#/components/headers/Retry-After"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "500":
+          description: |-
+            - `hook_error`: a hook failed before there was a run.
+            - `secret_mismatch`: the paused run was sealed with another secret.
+            - `internal_error`: the server failed.
+            - A failure's code: the run failed, other than in its model.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "502":
+          description: |-
+            - `model_error`: the run's model failed.
+            - `invalid_output`: its answer did not fit the schema.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "503":
+          description: |-
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
+            - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
+            - `store_error`: the store failed.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+            Retry-After:
+              $ref: "#/components/headers/Retry-After"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+  /v1/messages:
+    post:
+      operationId: createMessage
+      tags:
+        - Protocols
+      summary: Run an agent as an Anthropic message
+      description: Only the caller's own tool calls are shown. Known fields that had no effect are named in the response
+        header `x-hookline-ignored`.
+      parameters:
+        - $ref: "#/components/parameters/OnThread"
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/MessagesRequest"
+      responses:
+        "200":
+          description: The answer or, with `stream`, the protocol's events, which may end with an error.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicMessage"
+            text/event-stream:
+              schema:
+                $ref: "#/components/schemas/ProtocolEvent"
+        "400":
+          description: |-
+            - `invalid_request`: the request is malformed; `details.fields` names each wrong field.
+            - `unsupported`: the request has something that the agent does not accept, or the model cannot take.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "401":
+          description: "- `unauthorized`: the key is missing or not valid."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "403":
+          description: |-
+            - `forbidden`: these credentials may not decide this approval, or read the metrics.
+            - `forbidden_origin`: the Origin or Host is not allowed.
+            - `inbound_blocked`: a hook refused the request.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "404":
+          description: "- `not_found`: there is no such agent, run, thread, file or wait for this caller."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "409":
+          description: |-
+            - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
+            - `mode_not_allowed`: the agent does not serve this mode.
+            - `no_event_log`: a blocking run was asked for as a stream.
+            - `already_decided`: the approval or tool request no longer waits.
+            - `approval_required`: the run is paused; `details` names it and its approvals.
+            - `cancelled`: it was cancelled.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "413":
+          description: "- `too_large`: the body is over `limits.bodyBytes`, or `limits.fileBodyBytes`."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "422":
+          description: "- `idempotency_mismatch`: the Idempotency-Key was used with a different request."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "429":
+          description: |-
+            - `over_budget`: the tenant or the user is past `limits.tokensPerDay`.
+            - `rate_limited`: the tenant is over `limits.runsPerMinute`.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+            Retry-After:
+              $ref: "#/components/headers/Retry-After"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "500":
+          description: |-
+            - `hook_error`: a hook failed before there was a run.
+            - `secret_mismatch`: the paused run was sealed with another secret.
+            - `internal_error`: the server failed.
+            - A failure's code: the run failed, other than in its model.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "502":
+          description: |-
+            - `model_error`: the run's model failed.
+            - `invalid_output`: its answer did not fit the schema.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "503":
+          description: |-
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
+            - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
+            - `store_error`: the store failed.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+            Retry-After:
+              $ref: "#/components/headers/Retry-After"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+  /v1/messages/count_tokens:
+    post:
+      operationId: countMessageTokens
+      tags:
+        - Protocols
+      summary: Estimate the tokens of an Anthropic request
+      description: No model is asked, and the agent's own instructions and tools are not counted.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/MessagesRequest"
+      responses:
+        "200":
+          description: The estimate.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/TokenCount"
+        "400":
+          description: |-
+            - `invalid_request`: the request is malformed; `details.fields` names each wrong field.
+            - `unsupported`: the request has something that the agent does not accept, or the model cannot take.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "401":
+          description: "- `unauthorized`: the key is missing or not valid."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "403":
+          description: |-
+            - `forbidden`: these credentials may not decide this approval, or read the metrics.
+            - `forbidden_origin`: the Origin or Host is not allowed.
+            - `inbound_blocked`: a hook refused the request.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "404":
+          description: "- `not_found`: there is no such agent, run, thread, file or wait for this caller."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "413":
+          description: "- `too_large`: the body is over `limits.bodyBytes`, or `limits.fileBodyBytes`."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "500":
+          description: |-
+            - `hook_error`: a hook failed before there was a run.
+            - `secret_mismatch`: the paused run was sealed with another secret.
+            - `internal_error`: the server failed.
+            - A failure's code: the run failed, other than in its model.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
+        "503":
+          description: |-
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
+            - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
+            - `store_error`: the store failed.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+            Retry-After:
+              $ref: "#/components/headers/Retry-After"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AnthropicError"
   /v1/models:
     get:
       operationId: listModels
       tags:
         - Protocols
-      summary: List the agents as OpenAI models
+      summary: List what a protocol's `model` may be
+      description: With an `anthropic-version` header, the answer and its errors are in Anthropic's form.
       responses:
         "200":
-          description: The agents.
+          description: The agents, and the keys of their `models`.
           content:
             application/json:
               schema:
                 $ref: "#/components/schemas/ModelList"
         "401":
-          $ref: "#/components/responses/Error401"
+          description: "- `unauthorized`: the key is missing or not valid."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
         "403":
-          $ref: "#/components/responses/Error403"
+          description: |-
+            - `forbidden`: these credentials may not decide this approval, or read the metrics.
+            - `forbidden_origin`: the Origin or Host is not allowed.
+            - `inbound_blocked`: a hook refused the request.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
         "500":
-          $ref: "#/components/responses/Error500"
+          description: |-
+            - `hook_error`: a hook failed before there was a run.
+            - `secret_mismatch`: the paused run was sealed with another secret.
+            - `internal_error`: the server failed.
+            - A failure's code: the run failed, other than in its model.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
         "503":
-          $ref: "#/components/responses/Error503"
+          description: |-
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
+            - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
+            - `store_error`: the store failed.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+            Retry-After:
+              $ref: "#/components/headers/Retry-After"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
   /v1/models/{id}:
     get:
       operationId: getModel
       tags:
         - Protocols
-      summary: Read an agent as an OpenAI model
+      summary: Read an agent, or a key of its `models`, as a model
       parameters:
         - $ref: "#/components/parameters/Model"
       responses:
         "200":
-          description: The agent.
+          description: The model.
           content:
             application/json:
               schema:
                 $ref: "#/components/schemas/Model"
         "401":
-          $ref: "#/components/responses/Error401"
+          description: "- `unauthorized`: the key is missing or not valid."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
         "403":
-          $ref: "#/components/responses/Error403"
+          description: |-
+            - `forbidden`: these credentials may not decide this approval, or read the metrics.
+            - `forbidden_origin`: the Origin or Host is not allowed.
+            - `inbound_blocked`: a hook refused the request.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
         "404":
           description: "- `not_found`: there is no such agent, run, thread, file or wait for this caller."
           headers:
@@ -1144,9 +1620,32 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "500":
-          $ref: "#/components/responses/Error500"
+          description: |-
+            - `hook_error`: a hook failed before there was a run.
+            - `secret_mismatch`: the paused run was sealed with another secret.
+            - `internal_error`: the server failed.
+            - A failure's code: the run failed, other than in its model.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
         "503":
-          $ref: "#/components/responses/Error503"
+          description: |-
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
+            - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
+            - `store_error`: the store failed.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+            Retry-After:
+              $ref: "#/components/headers/Retry-After"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
   /v1/ai-sdk/{agent}:
     post:
       operationId: streamUiMessage
@@ -2849,7 +3348,7 @@ components:
       type: object
       properties:
         model:
-          description: The agent. May be left out when the server has one.
+          description: An agent, or a key of its `models`. Not needed when there is one agent.
           type: string
         messages:
           maxItems: 10000
@@ -2876,13 +3375,13 @@ components:
                           properties:
                             type:
                               type: string
-                            text:
-                              type: string
                           required:
                             - type
+                          additionalProperties: {}
                   - type: "null"
             required:
               - role
+            additionalProperties: {}
         stream:
           description: Unless it is true, this is a blocking run.
           type:
@@ -2896,27 +3395,120 @@ components:
                   type:
                     - boolean
                     - "null"
+              additionalProperties: {}
             - type: "null"
         tools:
-          description: "Must be empty: an agent has only its own tools."
+          description: Functions, if the agent accepts `tools`.
+          anyOf:
+            - maxItems: 512
+              type: array
+              items: {}
+            - type: "null"
+        tool_choice:
+          description: If the agent accepts `tools`.
+        functions:
+          description: Must be empty.
           anyOf:
             - type: array
               items: {}
             - type: "null"
-        functions:
-          description: "Must be empty: an agent has only its own tools."
+        temperature:
+          description: If the agent accepts `settings`.
+          type:
+            - number
+            - "null"
+        top_p:
+          description: If the agent accepts `settings`.
+          type:
+            - number
+            - "null"
+        parallel_tool_calls:
+          description: If the agent accepts `settings`.
+          type:
+            - boolean
+            - "null"
+        max_tokens:
+          description: If the agent accepts `settings`.
           anyOf:
-            - type: array
-              items: {}
+            - type: integer
+              exclusiveMinimum: 0
+            - type: "null"
+        max_completion_tokens:
+          description: If the agent accepts `settings`.
+          anyOf:
+            - type: integer
+              exclusiveMinimum: 0
+            - type: "null"
+        top_k:
+          description: If the agent accepts `settings`.
+          type:
+            - number
+            - "null"
+        frequency_penalty:
+          description: If the agent accepts `settings`.
+          type:
+            - number
+            - "null"
+        presence_penalty:
+          description: If the agent accepts `settings`.
+          type:
+            - number
+            - "null"
+        seed:
+          description: If the agent accepts `settings`.
+          type:
+            - integer
+            - "null"
+        stop:
+          description: If the agent accepts `settings`.
+          anyOf:
+            - anyOf:
+                - type: string
+                - type: array
+                  items:
+                    type: string
+            - type: "null"
+        reasoning_effort:
+          description: If the agent accepts `settings`.
+          anyOf:
+            - type: string
+              maxLength: 32
+            - type: "null"
+        response_format:
+          description: If the agent accepts `output`.
+          anyOf:
+            - oneOf:
+                - type: object
+                  properties:
+                    type:
+                      type: string
+                      const: json_object
+                  required:
+                    - type
+                - type: object
+                  properties:
+                    type:
+                      type: string
+                      const: json_schema
+                    json_schema:
+                      type: object
+                      properties:
+                        description:
+                          type:
+                            - string
+                            - "null"
+                        schema:
+                          anyOf:
+                            - type: object
+                              additionalProperties: {}
+                            - type: "null"
+                  required:
+                    - type
+                    - json_schema
             - type: "null"
       required:
         - messages
-      examples:
-        - model: support
-          messages:
-            - role: user
-              content: hello
-          stream: true
+      additionalProperties: {}
     ChatCompletion:
       type: object
       properties:
@@ -2943,7 +3535,10 @@ components:
                     type: string
                     const: assistant
                   content:
-                    type: string
+                    description: Null only beside `tool_calls`.
+                    type:
+                      - string
+                      - "null"
                   refusal:
                     description: Set if a hook blocked the run.
                     type:
@@ -2951,6 +3546,33 @@ components:
                       - "null"
                   reasoning_content:
                     type: string
+                  tool_calls:
+                    description: For the caller to run.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        index:
+                          type: integer
+                        id:
+                          type: string
+                        type:
+                          type: string
+                          const: function
+                        function:
+                          type: object
+                          properties:
+                            name:
+                              type: string
+                            arguments:
+                              type: string
+                          required:
+                            - name
+                            - arguments
+                      required:
+                        - id
+                        - type
+                        - function
                 required:
                   - role
                   - content
@@ -2964,6 +3586,7 @@ components:
                       - stop
                       - length
                       - content_filter
+                      - tool_calls
                   - type: "null"
             required:
               - index
@@ -2980,6 +3603,20 @@ components:
                   type: integer
                 total_tokens:
                   type: integer
+                prompt_tokens_details:
+                  type: object
+                  properties:
+                    cached_tokens:
+                      type: integer
+                  required:
+                    - cached_tokens
+                completion_tokens_details:
+                  type: object
+                  properties:
+                    reasoning_tokens:
+                      type: integer
+                  required:
+                    - reasoning_tokens
               required:
                 - prompt_tokens
                 - completion_tokens
@@ -3018,7 +3655,10 @@ components:
                         type: string
                         const: assistant
                       content:
-                        type: string
+                        description: Null only beside `tool_calls`.
+                        type:
+                          - string
+                          - "null"
                       refusal:
                         description: Set if a hook blocked the run.
                         type:
@@ -3026,6 +3666,33 @@ components:
                           - "null"
                       reasoning_content:
                         type: string
+                      tool_calls:
+                        description: For the caller to run.
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            index:
+                              type: integer
+                            id:
+                              type: string
+                            type:
+                              type: string
+                              const: function
+                            function:
+                              type: object
+                              properties:
+                                name:
+                                  type: string
+                                arguments:
+                                  type: string
+                              required:
+                                - name
+                                - arguments
+                          required:
+                            - id
+                            - type
+                            - function
                   finish_reason:
                     anyOf:
                       - type: string
@@ -3033,6 +3700,7 @@ components:
                           - stop
                           - length
                           - content_filter
+                          - tool_calls
                       - type: "null"
                 required:
                   - index
@@ -3048,6 +3716,20 @@ components:
                       type: integer
                     total_tokens:
                       type: integer
+                    prompt_tokens_details:
+                      type: object
+                      properties:
+                        cached_tokens:
+                          type: integer
+                      required:
+                        - cached_tokens
+                    completion_tokens_details:
+                      type: object
+                      properties:
+                        reasoning_tokens:
+                          type: integer
+                      required:
+                        - reasoning_tokens
                   required:
                     - prompt_tokens
                     - completion_tokens
@@ -3114,6 +3796,437 @@ components:
       required:
         - object
         - data
+    ResponsesRequest:
+      type: object
+      properties:
+        model:
+          description: An agent, or a key of its `models`. Not needed when there is one agent.
+          type: string
+        input:
+          anyOf:
+            - type: string
+            - maxItems: 10000
+              type: array
+              items:
+                type: object
+                properties:
+                  type:
+                    type:
+                      - string
+                      - "null"
+                additionalProperties: {}
+        instructions:
+          description: If the agent accepts `instructions`.
+          type:
+            - string
+            - "null"
+        previous_response_id:
+          description: A response of the caller's own, to continue from.
+          anyOf:
+            - type: string
+              maxLength: 128
+            - type: "null"
+        include:
+          anyOf:
+            - type: array
+              items:
+                type: string
+            - type: "null"
+        stream:
+          description: Unless it is true, this is a blocking run.
+          type:
+            - boolean
+            - "null"
+        tools:
+          description: Functions, if the agent accepts `tools`.
+          anyOf:
+            - maxItems: 512
+              type: array
+              items: {}
+            - type: "null"
+        tool_choice:
+          description: If the agent accepts `tools`.
+        temperature:
+          description: If the agent accepts `settings`.
+          type:
+            - number
+            - "null"
+        top_p:
+          description: If the agent accepts `settings`.
+          type:
+            - number
+            - "null"
+        parallel_tool_calls:
+          description: If the agent accepts `settings`.
+          type:
+            - boolean
+            - "null"
+        max_output_tokens:
+          description: If the agent accepts `settings`.
+          anyOf:
+            - type: integer
+              exclusiveMinimum: 0
+            - type: "null"
+        reasoning:
+          anyOf:
+            - type: object
+              properties:
+                effort:
+                  description: If the agent accepts `settings`.
+                  anyOf:
+                    - type: string
+                      maxLength: 32
+                    - type: "null"
+              additionalProperties: {}
+            - type: "null"
+        text:
+          anyOf:
+            - type: object
+              properties:
+                format:
+                  description: If the agent accepts `output`.
+                  anyOf:
+                    - type: object
+                      properties:
+                        description:
+                          type:
+                            - string
+                            - "null"
+                        schema:
+                          anyOf:
+                            - type: object
+                              additionalProperties: {}
+                            - type: "null"
+                        type:
+                          type: string
+                          enum:
+                            - json_object
+                            - json_schema
+                      required:
+                        - type
+                    - type: "null"
+              additionalProperties: {}
+            - type: "null"
+      required:
+        - input
+      additionalProperties: {}
+    OpenAiResponse:
+      type: object
+      properties:
+        id:
+          type: string
+        object:
+          type: string
+          const: response
+        status:
+          type: string
+          enum:
+            - completed
+            - incomplete
+        output:
+          type: array
+          items:
+            type: object
+            properties:
+              type:
+                type: string
+                enum:
+                  - message
+                  - reasoning
+                  - function_call
+            required:
+              - type
+            additionalProperties: {}
+        usage:
+          type: object
+          properties:
+            input_tokens:
+              type: integer
+            output_tokens:
+              type: integer
+            total_tokens:
+              type: integer
+          required:
+            - input_tokens
+            - output_tokens
+            - total_tokens
+          additionalProperties: {}
+      required:
+        - id
+        - object
+        - status
+        - output
+        - usage
+      additionalProperties: {}
+    MessagesRequest:
+      type: object
+      properties:
+        model:
+          description: An agent, or a key of its `models`. Not needed when there is one agent.
+          type: string
+        messages:
+          maxItems: 10000
+          type: array
+          items:
+            type: object
+            properties:
+              role:
+                type: string
+                enum:
+                  - user
+                  - assistant
+                  - system
+              content:
+                anyOf:
+                  - type: string
+                  - type: array
+                    items:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                      required:
+                        - type
+                      additionalProperties: {}
+            required:
+              - role
+              - content
+        system:
+          description: If the agent accepts `instructions`.
+          anyOf:
+            - anyOf:
+                - type: string
+                - type: array
+                  items:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                    required:
+                      - type
+                    additionalProperties: {}
+            - type: "null"
+        max_tokens:
+          description: Ignored unless the agent accepts `settings`.
+          anyOf:
+            - type: integer
+              exclusiveMinimum: 0
+            - type: "null"
+        thinking:
+          anyOf:
+            - type: object
+              properties:
+                type:
+                  type: string
+                budget_tokens:
+                  anyOf:
+                    - type: integer
+                      exclusiveMinimum: 0
+                    - type: "null"
+                display:
+                  type:
+                    - string
+                    - "null"
+              required:
+                - type
+              additionalProperties: {}
+            - type: "null"
+        stream:
+          description: Unless it is true, this is a blocking run.
+          type:
+            - boolean
+            - "null"
+        tools:
+          description: If the agent accepts `tools`.
+          anyOf:
+            - maxItems: 512
+              type: array
+              items:
+                type: object
+                properties:
+                  type:
+                    type:
+                      - string
+                      - "null"
+                additionalProperties: {}
+            - type: "null"
+        tool_choice:
+          description: If the agent accepts `tools`.
+          anyOf:
+            - oneOf:
+                - type: object
+                  properties:
+                    type:
+                      type: string
+                      enum:
+                        - auto
+                        - any
+                        - none
+                    disable_parallel_tool_use:
+                      type:
+                        - boolean
+                        - "null"
+                  required:
+                    - type
+                - type: object
+                  properties:
+                    type:
+                      type: string
+                      const: tool
+                    name:
+                      type: string
+                    disable_parallel_tool_use:
+                      type:
+                        - boolean
+                        - "null"
+                  required:
+                    - type
+                    - name
+            - type: "null"
+        temperature:
+          description: If the agent accepts `settings`.
+          type:
+            - number
+            - "null"
+        top_p:
+          description: If the agent accepts `settings`.
+          type:
+            - number
+            - "null"
+        top_k:
+          description: If the agent accepts `settings`.
+          type:
+            - number
+            - "null"
+        stop_sequences:
+          description: If the agent accepts `settings`.
+          anyOf:
+            - type: array
+              items:
+                type: string
+            - type: "null"
+        output_config:
+          anyOf:
+            - type: object
+              properties:
+                effort:
+                  description: If the agent accepts `settings`.
+                  anyOf:
+                    - type: string
+                      maxLength: 32
+                    - type: "null"
+                format:
+                  description: If the agent accepts `output`.
+                  anyOf:
+                    - type: object
+                      properties:
+                        type:
+                          type: string
+                          const: json_schema
+                        schema:
+                          type: object
+                          additionalProperties: {}
+                      required:
+                        - type
+                        - schema
+                    - type: "null"
+              additionalProperties: {}
+            - type: "null"
+        output_format:
+          description: If the agent accepts `output`.
+          anyOf:
+            - type: object
+              properties:
+                type:
+                  type: string
+                  const: json_schema
+                schema:
+                  type: object
+                  additionalProperties: {}
+              required:
+                - type
+                - schema
+            - type: "null"
+      required:
+        - messages
+      additionalProperties: {}
+    AnthropicMessage:
+      type: object
+      properties:
+        id:
+          type: string
+        type:
+          type: string
+          const: message
+        content:
+          type: array
+          items:
+            type: object
+            properties:
+              type:
+                type: string
+                enum:
+                  - text
+                  - thinking
+                  - tool_use
+            required:
+              - type
+            additionalProperties: {}
+        stop_reason:
+          type: string
+          enum:
+            - end_turn
+            - tool_use
+            - max_tokens
+            - refusal
+        usage:
+          type: object
+          properties:
+            input_tokens:
+              type: integer
+            output_tokens:
+              type: integer
+          required:
+            - input_tokens
+            - output_tokens
+          additionalProperties: {}
+      required:
+        - id
+        - type
+        - content
+        - stop_reason
+        - usage
+      additionalProperties: {}
+    AnthropicError:
+      type: object
+      properties:
+        type:
+          type: string
+          const: error
+        error:
+          type: object
+          properties:
+            type:
+              type: string
+            message:
+              type: string
+            code:
+              type: string
+            details: {}
+          required:
+            - type
+            - message
+            - code
+      required:
+        - type
+        - error
+    TokenCount:
+      type: object
+      properties:
+        input_tokens:
+          type: integer
+      required:
+        - input_tokens
     UiChatRequest:
       type: object
       properties:

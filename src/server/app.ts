@@ -9,7 +9,7 @@ import { addConsoleRoutes } from "./console.ts";
 import type { Env } from "./env.ts";
 import { addOpenApiRoutes } from "./openapi/routes.ts";
 import { createCors, createOriginGuard } from "./origin.ts";
-import { addProtocolRoutes } from "./protocols/routes.ts";
+import { addErrorForms, addProtocolRoutes } from "./protocols/routes.ts";
 import { refuse } from "./respond.ts";
 import { addPeopleRoutes } from "./routes/people.ts";
 import { addRunRoutes } from "./routes/runs.ts";
@@ -42,6 +42,7 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
   const runtime = await createRuntime(config);
 
   const app = new Hono<Env>({ router: new TrieRouter() });
+  addErrorForms(app);
   for (const path of [...KEYED, ...PUBLIC]) {
     if (cors) app.use(path, cors);
     app.use(path, async (c, next) => {

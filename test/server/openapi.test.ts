@@ -143,6 +143,11 @@ test("real responses and frames fit it, for every operation and every type of fr
     await call("POST", "/v1/chat/completions", { model: "main", messages });
     const stream_options = { include_usage: true };
     await call("POST", "/v1/chat/completions", { model: "main", messages, stream: true, stream_options });
+    for (const stream of [false, true]) {
+      await call("POST", "/v1/responses", { model: "main", input, stream });
+      await call("POST", "/v1/messages", { model: "main", messages, max_tokens: 9, stream });
+    }
+    await call("POST", "/v1/messages/count_tokens", { model: "main", messages });
     await call("POST", "/v1/ag-ui/main", { messages });
     await call("POST", "/v1/ai-sdk/main", { messages: [{ role: "user", parts: [{ type: "text", text: input }] }] });
   }

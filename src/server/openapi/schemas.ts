@@ -2,15 +2,14 @@ import * as z from "zod";
 import { ApiError } from "../../schema/errors.ts";
 import { Approval, Failure, RunEvent as LazyRunEvent, TerminalFrame, ToolRequest } from "../../schema/events.ts";
 import { FileInfo, MessageFile } from "../../schema/files.ts";
-import { JsonObject } from "../../schema/json.ts";
 import { ClientResult, Decision, Rename, Results, RunRequest } from "../../schema/requests.ts";
 import { AgentInfo, DecisionRecord, Item, Me, Run, RunSummary, Thread, UsageRow } from "../../schema/runs.ts";
 import { HookTrace, Span, Trace } from "../../schema/trace.ts";
 import { Usage } from "../../schema/usage.ts";
 import { AgUiRequest } from "../protocols/ag-ui.ts";
 import { UiChatRequest } from "../protocols/ai-sdk.ts";
-import { ChatCompletionRequest } from "../protocols/openai.ts";
 import { FRAMES, ITEMS, PAUSED_RUN, RUN, RUN_SUMMARY, THREAD } from "./examples.ts";
+import { GATEWAY_SCHEMAS } from "./gateway-schemas.ts";
 
 /** Once, since each `unwrap` builds another. */
 const RunEvent = LazyRunEvent.unwrap();
@@ -19,37 +18,6 @@ const page = (entry: z.ZodType, example?: unknown[]) =>
   z
     .object({ data: z.array(entry), nextCursor: z.string().nullable().describe("Null on the last page.") })
     .meta(example ? { examples: [{ data: example, nextCursor: null }] } : {});
-
-const Model = z.object({ id: z.string(), object: z.literal("model"), created: z.int(), owned_by: z.string() });
-
-const completion = (object: string, choice: z.ZodRawShape) =>
-  z.object({
-    id: z.string(),
-    object: z.literal(object),
-    created: z.int(),
-    model: z.string(),
-    choices: z.array(
-      z.object({ index: z.int(), ...choice, finish_reason: z.enum(["stop", "length", "content_filter"]).nullable() }),
-    ),
-    usage: z.object({ prompt_tokens: z.int(), completion_tokens: z.int(), total_tokens: z.int() }).nullish(),
-  });
-
-const ChatMessage = z.object({
-  role: z.literal("assistant"),
-  content: z.string(),
-  refusal: z.string().nullable().describe("Set if a hook blocked the run."),
-  reasoning_content: z.string().optional(),
-});
-
-const OpenAiError = z.object({
-  error: z.object({
-    message: z.string(),
-    type: z.string().optional(),
-    code: z.string(),
-    param: z.string().nullish(),
-    details: JsonObject.optional(),
-  }),
-});
 
 const SCHEMAS = {
   RunRequest,
@@ -86,12 +54,7 @@ const SCHEMAS = {
   Frame: z.union([RunEvent, TerminalFrame]).describe("The `data` of one server-sent event."),
   RunEvent,
   TerminalFrame,
-  ChatCompletionRequest,
-  ChatCompletion: completion("chat.completion", { message: ChatMessage, logprobs: z.null() }),
-  ChatCompletionChunk: z.union([completion("chat.completion.chunk", { delta: ChatMessage.partial() }), OpenAiError]),
-  OpenAiError,
-  Model,
-  ModelList: z.object({ object: z.literal("list"), data: z.array(Model) }),
+  ...GATEWAY_SCHEMAS,
   UiChatRequest,
   AgUiRequest,
   ProtocolEvent: z.looseObject({ type: z.string() }).describe("A part or an event, as its protocol defines it."),

@@ -28,17 +28,20 @@ const logged = new WeakMap<AgentInfo, Set<string>>();
  */
 export class Intake {
   readonly agent: AgentInfo;
+  readonly isLenient: boolean;
+  /** For JSON that a request holds as text. */
+  readonly jsonDepth: number;
   readonly #c: Context<Env>;
   readonly #runtime: Runtime;
-  readonly #isLenient: boolean;
   readonly #ignored = new Set<string>();
 
   /** A `lenient` route has clients that count on its ignoring what the agent does not accept. */
   constructor(c: Context<Env>, runtime: Runtime, agent: AgentInfo, { lenient }: { lenient: boolean }) {
     this.agent = agent;
+    this.jsonDepth = runtime.limits.jsonDepth;
     this.#c = c;
     this.#runtime = runtime;
-    this.#isLenient = lenient;
+    this.isLenient = lenient;
   }
 
   accepts(word: Acceptable): boolean {
@@ -53,7 +56,7 @@ export class Intake {
   /** Whether to honour a field that was sent. If not, a lenient route ignores it, and any other refuses it. */
   takes(word: Acceptable, field: string): boolean {
     if (this.accepts(word)) return true;
-    if (!this.#isLenient) this.require(word, field);
+    if (!this.isLenient) this.require(word, field);
     this.ignore(field, word);
     return false;
   }
@@ -61,12 +64,20 @@ export class Intake {
   /** `word` is what the agent would have to accept for the field to be honoured, if anything would do. */
   ignore(field: string, word?: Acceptable): void {
     this.#ignored.add(field);
+    const advice = word ? `; to honour it, add "${word}" to the accepts of agent "${this.agent.name}"` : "";
+    this.logOnce(word ? "warn" : "info", `a request's ${field} was ignored${advice}`);
+  }
+
+  logOnce(level: "info" | "warn", message: string): void {
     const said = logged.get(this.agent) ?? new Set();
-    if (said.has(field)) return;
-    logged.set(this.agent, said.add(field));
-    const { name: agent } = this.agent;
-    const advice = word ? `; to honour it, add "${word}" to the accepts of agent "${agent}"` : "";
-    this.#runtime.log(word ? "warn" : "info", `a request's ${field} was ignored${advice}`, { agent, field });
+    if (said.has(message)) return;
+    logged.set(this.agent, said.add(message));
+    this.#runtime.log(level, message, { agent: this.agent.name });
+  }
+
+  /** Whether the calls and results in a history may be worth reading. If not, they are ignored or refused. */
+  takesCalls(): boolean {
+    return this.agent.tools.some(({ client }) => client) || this.takes("tools", "tool_calls");
   }
 
   /** For the response. */
@@ -90,7 +101,7 @@ export class Intake {
       input: placed.map(({ message }) => message),
       ...(threadId !== undefined && { threadId }),
       ...(isInstructed && { instructions }),
-      ...(system.length > 0 && this.#isLenient && { metadata: { ...asked.metadata, system: instructions } }),
+      ...(system.length > 0 && this.isLenient && { metadata: { ...asked.metadata, system: instructions } }),
     };
     try {
       const start: Runtime["start"] = (request, starter) =>
@@ -120,7 +131,8 @@ function requireQuestion(history: readonly Entry[], folded: readonly Placed[]): 
   if (folded.at(-1)?.message.toolCalls) return;
   const question = history.findLast((entry) => entry.role === "user");
   if (question?.text || question?.files?.length) return;
-  throw wrongField("messages", "Must have a user message, the last of them with text");
+  const field = history.some(({ path }) => path.startsWith("input")) ? "input" : "messages";
+  throw wrongField(field, "Must have a user message, the last of them with text");
 }
 
 /** The runtime names a message by its place in the run's input, which the client has never seen. */

@@ -1,6 +1,7 @@
-import type { Hono } from "hono";
+import type { Context, Hono } from "hono";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { Env } from "../env.ts";
+import { anthropicError, type ErrorForm, isAnthropic, openAiError, refuseIn } from "./gateway/errors.ts";
 
 /** Loads a protocol when it is first asked for, so that a server pays at startup for none of them. */
 function lazy<Module>(load: () => Promise<Module>): () => Promise<Module> {
@@ -8,15 +9,35 @@ function lazy<Module>(load: () => Promise<Module>): () => Promise<Module> {
   return () => (loading ??= load());
 }
 
-const openai = lazy(() => import("./openai.ts"));
+const gateway = lazy(() => import("./gateway/routes.ts"));
 const aiSdk = lazy(() => import("./ai-sdk.ts"));
 const agUi = lazy(() => import("./ag-ui.ts"));
 
+const ERROR_FORMS: Record<string, (c: Context) => ErrorForm> = {
+  "/v1/chat/completions": () => openAiError,
+  "/v1/responses": () => openAiError,
+  "/v1/messages/*": () => anthropicError,
+  "/v1/models/*": (c) => (isAnthropic(c) ? anthropicError : openAiError),
+};
+
+/** Comes before auth, so that its refusals too are in the form that a provider's client reads. */
+export function addErrorForms(app: Hono<Env>): void {
+  for (const [path, formFor] of Object.entries(ERROR_FORMS)) {
+    app.use(path, (c, next) => {
+      c.set("refuse", (refusal) => refuseIn(formFor(c), refusal));
+      return next();
+    });
+  }
+}
+
 /** The protocols of other people's clients. Each reads its own form of request, and encodes the same feed. */
 export function addProtocolRoutes(app: Hono<Env>, runtime: Runtime): void {
-  app.post("/v1/chat/completions", async (c) => (await openai()).complete(c, runtime));
-  app.get("/v1/models", async () => (await openai()).listModels(runtime));
-  app.get("/v1/models/:id", async (c) => (await openai()).readModel(runtime, c.req.param("id")));
+  app.post("/v1/chat/completions", async (c) => (await gateway()).createChatCompletion(c, runtime));
+  app.post("/v1/responses", async (c) => (await gateway()).createResponse(c, runtime));
+  app.post("/v1/messages", async (c) => (await gateway()).createMessage(c, runtime));
+  app.post("/v1/messages/count_tokens", async (c) => (await gateway()).countTokens(c, runtime));
+  app.get("/v1/models", async (c) => (await gateway()).listModels(c, runtime));
+  app.get("/v1/models/:id", async (c) => (await gateway()).readModel(c, runtime, c.req.param("id")));
   app.post("/v1/ai-sdk/:agent", async (c) => (await aiSdk()).chat(c, runtime, c.req.param("agent")));
   app.post("/v1/ag-ui/:agent", async (c) => (await agUi()).runAgent(c, runtime, c.req.param("agent")));
 }

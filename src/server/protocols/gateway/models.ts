@@ -1,0 +1,65 @@
+import type { Context } from "hono";
+import { notAccepted } from "../../../runtime/run/plan.ts";
+import type { Runtime } from "../../../runtime/runtime.ts";
+import { Refusal, wrongField } from "../../../schema/errors.ts";
+import type { AgentInfo } from "../../../schema/runs.ts";
+import { unknownName } from "../../../util/mistakes.ts";
+import { isAnthropic } from "./errors.ts";
+
+/** What a protocol's `model` picks: an agent, and perhaps a key of its `models`. */
+export interface Target {
+  agent: AgentInfo;
+  model?: string;
+}
+
+const takesModel = ({ accepts }: AgentInfo) => accepts?.includes("model") === true;
+
+/** Every name that `model` may be. An agent's own name wins, and a key that two agents have picks neither. */
+function listTargets(agents: readonly AgentInfo[]): Map<string, Target> {
+  const targets = new Map<string, Target>(agents.map((agent) => [agent.name, { agent }]));
+  const keyed = agents.filter(takesModel).flatMap((agent) => (agent.models ?? []).map((model) => ({ agent, model })));
+  for (const [model, [target, other]] of Map.groupBy(keyed, ({ model }) => model)) {
+    if (target && !other && !targets.has(model)) targets.set(model, target);
+  }
+  return targets;
+}
+
+const known = new WeakMap<object, Map<string, Target>>();
+
+function targetsOf({ agents }: Runtime): Map<string, Target> {
+  const targets = known.get(agents) ?? listTargets(agents);
+  known.set(agents, targets);
+  return targets;
+}
+
+export function findTarget(runtime: Runtime, name: string | undefined): Target {
+  const { agents } = runtime;
+  const targets = targetsOf(runtime);
+  const target = targets.get(name ?? (agents.length === 1 ? (agents[0] as AgentInfo).name : ""));
+  if (target) return target;
+  const names = [...targets.keys()];
+  if (name === undefined) throw wrongField("model", `Required when there are several agents (${names.join(", ")})`);
+
+  const holders = agents.filter(({ models }) => models?.includes(name));
+  const takers = holders.filter(takesModel).map((agent) => agent.name);
+  if (takers.length > 1) throw wrongField("model", `Several agents have this model (${takers.join(", ")}); name one`);
+  if (holders[0]) throw notAccepted(holders[0].name, "model", "model");
+  throw new Refusal("not_found", unknownName("agent", name, names));
+}
+
+const openAiModel = (id: string) => ({ id, object: "model", created: 0, owned_by: "hookline" });
+
+const anthropicModel = (id: string) => ({ id, type: "model", display_name: id, created_at: "1970-01-01T00:00:00Z" });
+
+export function listModels(c: Context, runtime: Runtime): Response {
+  const ids = [...targetsOf(runtime).keys()];
+  if (!isAnthropic(c)) return Response.json({ object: "list", data: ids.map(openAiModel) });
+  const [first_id = null, last_id = null] = [ids[0], ids.at(-1)];
+  return Response.json({ data: ids.map(anthropicModel), has_more: false, first_id, last_id });
+}
+
+export function readModel(c: Context, runtime: Runtime, id: string): Response {
+  const targets = targetsOf(runtime);
+  if (!targets.has(id)) throw new Refusal("not_found", unknownName("agent", id, [...targets.keys()]));
+  return Response.json(isAnthropic(c) ? anthropicModel(id) : openAiModel(id));
+}

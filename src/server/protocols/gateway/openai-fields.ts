@@ -1,0 +1,101 @@
+import * as z from "zod";
+import { readJson } from "../../../runtime/run/parse.ts";
+import { wrongField } from "../../../schema/errors.ts";
+import type { MessageFile } from "../../../schema/files.ts";
+import { type Json, JsonObject } from "../../../schema/json.ts";
+import { type CallerTool, ToolName } from "../../../schema/requests.ts";
+import { inlineFile } from "../inline-files.ts";
+import type { Asked, Intake } from "../intake.ts";
+import { type Fields, honoured, ignored, readAt, refused, setting, Typed, unknownType, unsupported } from "./fields.ts";
+
+// What OpenAI's two protocols have in common.
+
+export const NO_LOGPROBS = "Log probabilities would show tokens that have not passed the hooks";
+
+export const OPENAI_FIELDS: Fields = {
+  temperature: setting("temperature", z.number()),
+  top_p: setting("topP", z.number()),
+  parallel_tool_calls: honoured(
+    "settings",
+    z.boolean(),
+    (parallelToolCalls) => ({ settings: { parallelToolCalls } }),
+    true,
+  ),
+  metadata: ignored({}),
+  user: ignored(),
+  safety_identifier: ignored(),
+  service_tier: ignored("auto"),
+  prompt_cache_key: ignored(),
+  prompt_cache_options: ignored(),
+  prompt_cache_retention: ignored(),
+  top_logprobs: refused(NO_LOGPROBS, 0),
+  moderation: refused("The provider's moderation is not asked for; give the agent the moderate() hook"),
+};
+
+export const NamedSchema = z.object({ description: z.string().nullish(), schema: JsonObject.nullish() });
+
+/** `json_object` has no schema, and asks only for an object. */
+export function outputOf({ description, schema }: z.infer<typeof NamedSchema>): Pick<Asked, "output"> {
+  return { output: { schema: { ...(description && { description }), ...(schema ?? { type: "object" }) } } };
+}
+
+const FunctionTool = z.object({ name: ToolName, description: z.string().nullish(), parameters: JsonObject.nullish() });
+const Named = z.object({ name: z.string() });
+const Allowed = z.object({ mode: z.enum(["auto", "required"]), tools: z.array(Typed) });
+const Choice = z.union([z.enum(["auto", "none", "required"]), Typed]);
+
+/** Chat completions put a thing's fields under a key named after its type. Responses put them beside the type. */
+function unwrap<T>(path: string, schema: z.ZodType<T>, value: Typed): T {
+  const { type } = value;
+  return Object.hasOwn(value, type) ? readAt(`${path}.${type}`, schema, value[type]) : readAt(path, schema, value);
+}
+
+export function readTools(
+  intake: Intake,
+  body: { tools?: unknown[] | null; tool_choice?: unknown },
+): Pick<Asked, "tools" | "toolChoice"> {
+  if (body.tools?.length) intake.require("tools", "tools");
+  const tools = (body.tools ?? []).map((given, i): CallerTool => {
+    const path = `tools[${i}]`;
+    const tool = readAt(path, Typed, given);
+    if (tool.type !== "function") throw unknownType(path, "A tool", tool.type);
+    const { name, description, parameters } = unwrap(path, FunctionTool, tool);
+    return { name, ...(description && { description }), ...(parameters && { parameters }) };
+  });
+  if ((body.tool_choice ?? "auto") === "auto" || !intake.takes("tools", "tool_choice")) {
+    return tools.length > 0 ? { tools } : {};
+  }
+
+  const choice = readAt("tool_choice", Choice, body.tool_choice);
+  if (typeof choice === "string") return { tools, toolChoice: choice };
+  if (choice.type === "function") return { tools, toolChoice: unwrap("tool_choice", Named, choice) };
+  if (choice.type !== "allowed_tools") throw unknownType("tool_choice", "A choice", choice.type);
+  const allowed = unwrap("tool_choice", Allowed, choice);
+  const names = new Set(allowed.tools.map((tool, i) => unwrap(`tool_choice.tools[${i}]`, Named, tool).name));
+  return { tools: tools.filter(({ name }) => names.has(name)), toolChoice: allowed.mode };
+}
+
+/** Arguments that are not JSON are kept as their text, as a model's are. */
+export function argumentsOf(intake: Intake, text: string): Json {
+  const parsed = readJson(text.trim() || "{}", intake.jsonDepth);
+  return "value" in parsed ? parsed.value : text;
+}
+
+export const FilePart = z.object({
+  file_data: z.string().nullish(),
+  file_url: z.string().nullish(),
+  file_id: z.string().nullish(),
+  filename: z.string().nullish(),
+});
+
+export const NO_FILE_IDS = "There are no uploaded files to name by id; send the file itself, as a data: URL";
+
+export function fileOf(path: string, part: z.infer<typeof FilePart>): MessageFile {
+  const { file_data: data, file_url: url, filename: name } = part;
+  if (part.file_id) throw unsupported(path, NO_FILE_IDS);
+  // Bare base64 names no type. The runtime finds out whether what is not a PDF is text.
+  const mediaType = /^JVBER/.test(data ?? "") ? "application/pdf" : "application/octet-stream";
+  if (data && !data.startsWith("data:")) return inlineFile(`data:${mediaType};base64,${data}`, path, { name });
+  if (data || url) return inlineFile(data || url || "", path, { name });
+  throw wrongField(path, "A file must have file_data");
+}
