@@ -107,7 +107,7 @@ function logEnd({ metrics }: Services, { log, record }: LiveRun, summary: RunSum
   const { agent, user, model, mode, status, usage, createdAt } = summary;
   metrics.runStopped(status);
   const ms = Date.now() - Date.parse(createdAt);
-  log.write("info", `run ${status}`, { tenant: record.tenant, user, agent, model, mode, ms, ...usage });
+  log.write("info", `run ${status}`, { agent, mode, ms, ...usage, model, tenant: record.tenant, user });
 }
 
 function summarise({
