@@ -85,6 +85,11 @@ describe("large texts", () => {
       const slow = (work) => moderate({ check: (text) => (text.length > 1000 ? work() : true), channels });
       expect(await turnsAtWork((work) => run(slow(work)))).toBeGreaterThanOrEqual(8);
     });
+
+    test("redact lets others in", async () => {
+      const slow = (work) => redact({ values: ["hidden"], replacement: () => work() ?? "gone" });
+      expect(await turnsAtWork((work) => run(slow(work)))).toBe(8);
+    });
   });
 
   test("a user's filter is still handed a string whole, before and after one that reads in slices", async () => {

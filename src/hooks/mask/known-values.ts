@@ -31,6 +31,12 @@ const WORD_CHARACTER = /[\p{Lu}\p{Ll}\p{N}]/u;
 const ESCAPE = /(?:\\[nrt]|(?:%|\\u00)[\dA-Fa-f]{2})$/;
 const GATE_SIZE = 4096;
 
+/** A length that some value has, and the base to that power. */
+interface Stride {
+  readonly length: number;
+  readonly power: number;
+}
+
 /**
  * The values that a run has found, and a Rabin-Karp search for all of them at once. It searches by hash because a
  * value from an earlier run is known only by its outline and fingerprint.
@@ -41,12 +47,11 @@ export class KnownValues {
   readonly #base: number;
   readonly #byHash = new Map<number, Known[]>();
   /** For each head, the lengths of the values that have it, longest first. */
-  readonly #lengths = new Map<number, number[]>();
-  /** Rules out most places before any map is asked. */
-  readonly #gate = new Uint8Array(GATE_SIZE);
-  readonly #headWidths: number[] = [];
-  /** The base to the power of each length. */
-  readonly #powers = new Map<number, number>();
+  readonly #lengths = new Map<number, Stride[]>();
+  /** These rule out most heads and hashes before a map is asked. */
+  readonly #headGate = new Uint8Array(GATE_SIZE);
+  readonly #hashGate = new Uint8Array(GATE_SIZE);
+  #headWidths: number[] = [];
   #longest = 0;
 
   /** `seed` is secret, so that nobody can write a text whose hashes collide. */
@@ -68,10 +73,18 @@ export class KnownValues {
   add(known: Known): void {
     const { hash, head, length } = known;
     this.#byHash.set(hash, [...(this.#byHash.get(hash) ?? []), known]);
-    this.#lengths.set(head, withNumber(this.#lengths.get(head) ?? [], length));
-    this.#gate[head % GATE_SIZE] = 1;
-    withNumber(this.#headWidths, headWidth(length));
-    if (!this.#powers.has(length)) this.#powers.set(length, power(this.#base, length));
+    const strides = this.#lengths.get(head) ?? [];
+    if (!strides.some((stride) => stride.length === length)) {
+      strides.push({ length, power: power(this.#base, length) });
+      this.#lengths.set(
+        head,
+        strides.sort((a, b) => b.length - a.length),
+      );
+    }
+    this.#headGate[head % GATE_SIZE] = 1;
+    this.#hashGate[(hash >>> 16) % GATE_SIZE] = 1;
+    const width = headWidth(length);
+    if (!this.#headWidths.includes(width)) this.#headWidths = [...this.#headWidths, width].sort((a, b) => b - a);
     this.#longest = Math.max(this.#longest, length);
     this.version++;
   }
@@ -91,7 +104,7 @@ export class KnownValues {
 
   /** Does about one slice's worth of work, and gives the position that it reached. */
   #search(text: string, from: number, hashes: PrefixHashes, found: Occurrence[]): number {
-    const gate = this.#gate;
+    const gate = this.#headGate;
     const widths = this.#headWidths;
     let at = from;
     for (let work = 0; at < text.length && work < SLICE_LENGTH; work++) {
@@ -109,16 +122,19 @@ export class KnownValues {
     return at;
   }
 
-  #longestAt(text: string, start: number, lengths: number[], hashes: PrefixHashes): Known | undefined {
-    for (const length of lengths) {
+  #longestAt(text: string, start: number, lengths: Stride[], hashes: PrefixHashes): Known | undefined {
+    for (const { length, power } of lengths) {
       const end = start + length;
       if (end > text.length) continue;
-      const candidates = this.#byHash.get(hashes.of(start, end, this.#powers.get(length) as number));
-      if (!candidates) continue;
-      const known = candidates.find((one) => one.length === length && one.is(text.slice(start, end)));
+      const hash = hashes.of(start, end, power);
+      const known = this.#hashGate[(hash >>> 16) % GATE_SIZE] ? this.#confirm(hash, text, start, end) : undefined;
       if (known && (known.anywhere || length >= SHORTEST_INSIDE_A_WORD || isWord(text, start, end))) return known;
     }
     return undefined;
+  }
+
+  #confirm(hash: number, text: string, start: number, end: number): Known | undefined {
+    return this.#byHash.get(hash)?.find((known) => known.length === end - start && known.is(text.slice(start, end)));
   }
 }
 
@@ -167,13 +183,6 @@ function power(base: number, exponent: number): number {
   if (exponent === 0) return 1;
   const root = power(base, exponent >>> 1);
   return Math.imul(Math.imul(root, root), exponent & 1 ? base : 1);
-}
-
-/** Adds to a set of numbers that is kept as an array, largest first. */
-function withNumber(numbers: number[], number: number): number[] {
-  if (numbers.includes(number)) return numbers;
-  numbers.push(number);
-  return numbers.sort((a, b) => b - a);
 }
 
 function isWord(text: string, start: number, end: number): boolean {

@@ -51,7 +51,7 @@ export class RunMask {
     const pace = createPacer(ctx.signal);
     await this.#memory.read(ctx.memory, pace);
     for (const [i, value] of listed.entries()) {
-      if (value !== "") this.#learn(`values[${i}]`, value, true);
+      if (value.trim() !== "") this.#learn(`values[${i}]`, value, true);
       await pace();
     }
 
@@ -121,7 +121,8 @@ export class RunMask {
     const matches: Occurrence[] = [];
     for (const { rule, start, end } of [...scanner.end(), ...(this.#detected.get(text) ?? [])]) {
       const value = text.slice(start, end);
-      if (looksLikePlaceholder(value)) continue;
+      // White space hides nothing, and as a known value it would be masked between all the words of the prompt.
+      if (value.trim() === "" || looksLikePlaceholder(value)) continue;
       matches.push({ start, end, known: this.#learn(rule, value) });
       await pace();
     }

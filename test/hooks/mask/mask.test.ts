@@ -53,6 +53,26 @@ describe("what the provider is sent", () => {
     expect([untagged(sent), text]).toEqual([expected, input]);
   });
 
+  test("has values masked that only a key or a sibling gives away, and wherever else they stand", async () => {
+    const [first, second] = ["Zq7Xw2Kp", "Nc3Rt6Hy"].map((part) => `${part}9Lm4`);
+    const act = spyTool(() => ({
+      password: first,
+      env: [{ name: "DB_PASSWORD", value: second }],
+      log: first + second,
+    }));
+    const { requests } = await testRun({ hooks: [mask()], tools: { act } }, [calling("act"), "Done."]);
+    const { output } = requests[1].messages.at(-1);
+    const [a, b] = placeholdersIn(output);
+    expect(output).toEqual({ password: a, env: [{ name: "DB_PASSWORD", value: b }], log: a + b });
+  });
+
+  test("has a value masked at every place in a text that is read in many slices", async () => {
+    const input = `code word: swordfish ${Array.from({ length: 900 }, (_, i) => `${"sword ".repeat(i % 7)}swordfish`).join("")}`;
+    const { sent, text } = await roundTrip(input, LABELLED);
+    expect(untagged(sent)).toBe(input.replaceAll("swordfish", "<PATTERNS>"));
+    expect(text).toBe(input);
+  });
+
   test("gives thousands of values a placeholder each, though their short tags collide", async () => {
     // Among 24,000 tags of 24 bits, the chance that no two are the same is below one in ten million.
     const emails = Array.from({ length: 24_000 }, (_, i) => `u${i}@example.com`);
@@ -194,6 +214,7 @@ describe("values and detect", () => {
       ...find(text, "Ada Byron", "first name"),
       ...find(text, "\ud83d", "符号"),
       ...find(text, "example"),
+      { start: 14, end: 15, rule: "blank" },
     ];
     const { sent, text } = await roundTrip(input, { detect });
     expect([untagged(sent), text]).toEqual(["<FIRST_NAME><PERSON> <VALUE> <EMAIL>", input]);
