@@ -4,9 +4,18 @@ import type { AgentInfo } from "../schema/runs.ts";
 import type { Mode } from "../schema/terms.ts";
 import { paint, table } from "./terminal.ts";
 
+/** On each of these, the request's `stream` chooses the mode. */
+const PROTOCOLS = ["/v1/chat/completions", "/v1/responses", "/v1/messages"];
+
 const ROUTES: Record<Mode, readonly string[]> = {
-  stream: ["/v1/runs/stream", "/v1/runs (background)", "/v1/chat/completions (stream)", "/v1/ai-sdk", "/v1/ag-ui"],
-  blocking: ["/v1/runs", "/v1/chat/completions (no stream)"],
+  stream: [
+    "/v1/runs/stream",
+    "/v1/runs (background)",
+    ...PROTOCOLS.map((path) => `${path} (stream)`),
+    "/v1/ai-sdk",
+    "/v1/ag-ui",
+  ],
+  blocking: ["/v1/runs", ...PROTOCOLS.map((path) => `${path} (no stream)`)],
 };
 
 /** Which hooks guard an agent, and which of its open routes go round some of them. */
