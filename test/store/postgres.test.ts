@@ -122,7 +122,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
     expect(timeouts).toEqual(["3s", "11s", "3s"].map((statement_timeout) => ({ statement_timeout })));
   });
 
-  it("commits small writes while a large one waits", async () => {
+  it("commits small writes while a large one waits, and queries fill the pool", async () => {
     const url = await server.freshDatabase();
     const store = await open(url);
     const [upload, stream] = [await start(store), await start(store)];
@@ -130,10 +130,11 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
     const sql = postgres(url, { max: 1 });
     onTestFinished(() => sql.end());
     const [uploading] = await sql.begin(async (tx) => {
-      await tx`LOCK hookline_blobs`;
+      await tx`LOCK hookline_blobs, hookline_titles`;
       const uploading = write(store, upload, { blobs: [blob] });
+      const lists = Promise.all([1, 2, 3].map(() => store.threads(ADMIN, ALL)));
       expect(await say(store, stream, 1, "a")).toBe(true);
-      return [{ done: uploading }];
+      return [{ done: lists.then(() => uploading) }];
     });
     expect(await uploading.done).toBe(true);
     expect((await store.blob(upload.run.id, blob.digest))?.length).toBe(2 ** 20);

@@ -106,16 +106,19 @@ async function startInstance(
   if (!secret) throw new ConfigError("Postgres needs HOOKLINE_SECRET, the same on every instance, to seal paused runs");
 
   const listener = connect(url);
-  const pool = openPool(url, poolSize);
+  const pool = openPool(url, Math.max(1, poolSize - 1));
+  // Every stream waits for these, so they never queue behind a query or land on a connection that is still cold.
+  const commits = poolSize > 1 ? openPool(url, 1) : pool;
   // Of its own, so that a busy pool cannot cost the lease.
   const heartbeat = openPool(url, 1);
-  const disconnect = () => Promise.all([listener.end({ timeout: 0 }), pool.close(), heartbeat.close()]);
+  const disconnect = () =>
+    Promise.all([listener.end({ timeout: 0 }), pool.close(), commits.close(), heartbeat.close()]);
   try {
     await requireSessions(url);
     await migrate(url);
     const lease = await takeLease(heartbeat, leaseMs);
     const stopListening = await listen({ listener, pool, lease, leaseMs, watchers, onCancel });
-    const writer = createWriter(pool, lease, watchers);
+    const writer = createWriter(pool, commits, lease, watchers);
     const stopSweeping = startSweeping(pool);
     return {
       pool,

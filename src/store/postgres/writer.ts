@@ -12,8 +12,8 @@ export interface Writer extends Pick<Store, "create" | "write" | "claim" | "adop
 }
 
 /** Remembers which runs its caller knows to be its own, so that `adopt` can hand over those that it does not. */
-export function createWriter(pool: Pool, lease: Lease, watchers: Watchers): Writer {
-  const write = groupWrites(pool, lease);
+export function createWriter(pool: Pool, commits: Pool, lease: Lease, watchers: Watchers): Writer {
+  const write = groupWrites(pool, commits, lease);
   /** Epochs, by run id. */
   const writing = new Map<string, number>();
   const underWay = new Map<Promise<unknown>, string | null>();

@@ -18,8 +18,8 @@ interface Job extends Encoded {
 export type Write = (runId: string, epoch: number, change: Change) => Promise<boolean>;
 
 /** Large writes have a lane of their own, so that a file does not hold up every stream. */
-export function groupWrites(pool: Pool, lease: Lease): Write {
-  const small = openLane(pool, lease, lease.instance);
+export function groupWrites(pool: Pool, commits: Pool, lease: Lease): Write {
+  const small = openLane(commits, lease, lease.instance);
   const large = openLane(pool, lease, `${lease.instance} large`);
   return (runId, epoch, change) =>
     new Promise((resolve, reject) => {
