@@ -12,6 +12,7 @@ export function anthropic(options: AnthropicOptions): Model {
     baseUrl: "https://api.anthropic.com/v1",
     path: "/messages",
     headers: (apiKey) => ({ "x-api-key": apiKey, "anthropic-version": "2023-06-01" }),
+    unusedSettings: ["seed", "presencePenalty", "frequencyPenalty"],
     load: () => import("./messages/protocol.ts"),
   });
 }

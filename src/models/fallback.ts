@@ -18,10 +18,11 @@ export function fallback(models: readonly Model[]): Model {
     key: `${index} ${model.name}`,
     downUntil: 0,
   }));
-  const { name, provider } = models[0] as Model;
+  const { name, provider, unusedSettings } = models[0] as Model;
   return {
     name,
     ...(provider && { provider }),
+    unusedSettings,
     takesFile: (mediaType) => choices.some(({ model }) => model.takesFile?.(mediaType) ?? true),
     stream: (request) => streamFirst(choices, request),
   };

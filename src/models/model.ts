@@ -8,6 +8,8 @@ export interface Model {
   readonly name: string;
   /** Who serves it, as OpenTelemetry's `gen_ai.provider.name` has it. */
   readonly provider?: string;
+  /** The settings that its protocol has no field for. A caller who sends one is told. */
+  readonly unusedSettings?: readonly (keyof ModelSettings)[];
   /** Whether it can be sent a file of this media type. Without this method, it can be sent any. */
   takesFile?(mediaType: string): boolean;
   /**

@@ -6,7 +6,7 @@ import type { CreateProtocol, Protocol } from "./protocol.ts";
 import { providerAt } from "./providers.ts";
 import { streamCall } from "./stream.ts";
 
-interface Native extends Provider {
+interface Native extends Provider, Pick<Model, "unusedSettings"> {
   /** The function that users call, for errors in its options. */
   label: string;
   /** The protocol's owner, who is taken to be the provider at a host that is not known. */
@@ -23,6 +23,7 @@ export function nativeModel(given: EndpointOptions, native: Native): Model {
   return {
     name: options.model,
     provider: providerAt(endpoint.url) ?? native.owner,
+    unusedSettings: native.unusedSettings,
     takesFile: takesCommonFile,
     stream(request) {
       protocol ??= native.load().then(({ createProtocol }) => createProtocol(options, endpoint.url));

@@ -12,6 +12,7 @@ export function openaiResponses(options: OpenAIResponsesOptions): Model {
     baseUrl: "https://api.openai.com/v1",
     path: "/responses",
     headers: (apiKey) => ({ authorization: apiKey && `Bearer ${apiKey}` }),
+    unusedSettings: ["stopSequences", "seed", "topK", "presencePenalty", "frequencyPenalty"],
     load: () => import("./responses/protocol.ts"),
   });
 }

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { serveScript } from "../support/app.ts";
 import { ROOT, runCli } from "../support/cli.ts";
+import { publicDeclarations } from "./declarations.ts";
 
 const read = (path: string) => readFileSync(join(ROOT, path), "utf8");
 const unique = (names: string[]) => [...new Set(names)].sort();
@@ -35,6 +36,12 @@ test("the public API is as it was released", async () => {
   );
   await expect(text.join("\n")).toMatchFileSnapshot("api.txt");
 });
+
+// Read a change to this snapshot as a user's compiler would: what compiled against a release must still compile.
+test("its types are as they were released", async () => {
+  const entries = Object.values(exports).flatMap(({ bun }) => bun ?? []);
+  await expect(publicDeclarations(entries)).toMatchFileSnapshot("types.txt");
+}, 90_000);
 
 test("deno.json exports the same sources as package.json", () => {
   const sources = Object.entries(exports).flatMap(([subpath, { bun }]) => (bun ? [[subpath, bun]] : []));

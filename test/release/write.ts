@@ -12,16 +12,31 @@ import { version } from "../../package.json";
 import { api } from "../support/api.ts";
 import { startPostgres } from "../support/postgres.ts";
 import { releaseModule, SECRET } from "./module.ts";
+import { fillShop, shopModule } from "./shop.ts";
 
 process.env.HOOKLINE_SECRET = SECRET;
 const folder = join(import.meta.dirname, version);
 // Not recursive, so that it throws rather than write a release's databases again.
 mkdirSync(folder);
 
-async function fill(store: Store): Promise<void> {
-  const app = await createApp(releaseModule(store));
+async function fill(open: () => Store): Promise<void> {
+  await record(releaseModule(open()), "", fillRuns);
+  await record(shopModule(open()), "-shop", fillShop);
+}
+
+/** Serves a module, and keeps what `use` gives beside the database. */
+async function record(config, suffix: string, use): Promise<void> {
+  const app = await createApp(config);
   const listener = Bun.serve({ hostname: "127.0.0.1", port: 0, fetch: app.fetch });
-  const server = api(listener.url.origin);
+  writeFileSync(
+    join(folder, `${config.store.kind}${suffix}.json`),
+    JSON.stringify(await use(api(listener.url.origin))),
+  );
+  await app.close();
+  await listener.stop();
+}
+
+async function fillRuns(server) {
   const answers = {};
   for (const input of ["hello", "fail", "pay"]) {
     const { runId, raw } = await server.stream(
@@ -34,19 +49,17 @@ async function fill(store: Store): Promise<void> {
       raw,
     };
   }
-  writeFileSync(join(folder, `${store.kind}.json`), JSON.stringify(answers));
-  await app.close();
-  await listener.stop();
+  return answers;
 }
 
 const scratch = mkdtempSync(join(tmpdir(), "hookline-"));
-await fill(sqliteStore(join(scratch, "db")));
+await fill(() => sqliteStore(join(scratch, "db")));
 new DatabaseSync(join(scratch, "db")).prepare("VACUUM INTO ?").run(join(folder, "sqlite.db"));
 rmSync(scratch, { recursive: true });
 
 const postgres = await startPostgres();
 const url = await postgres.freshDatabase();
-await fill(postgresStore(url));
+await fill(() => postgresStore(url));
 const dump = execFileSync("pg_dump", ["--inserts", "--no-owner", url], { encoding: "utf8" });
 writeFileSync(join(folder, "postgres.sql"), dump.replace(/^(--.*|\\(un)?restrict .*|)\n/gm, ""));
 await postgres.close();
