@@ -1,12 +1,15 @@
-// bun bench/redaction.ts [gitleaks.toml]
+// bun bench/redaction.ts [--gitleaks gitleaks.toml] [--only pattern]
 // What redact() costs, in CPU time a character and as a multiple of a bare table walk over the same text.
 import { createHash } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { parseArgs } from "node:util";
 
 import { gitleaksRules } from "../src/gitleaks.ts";
 import { redact } from "../src/hooks/redact/redact.ts";
 import type { Hook } from "../src/hooks/types.ts";
+
+const { values } = parseArgs({ options: { gitleaks: { type: "string" }, only: { type: "string" } } });
 
 const LENGTH = 1_000_000;
 const SLICE = 4096;
@@ -23,10 +26,16 @@ const soup = (pieces: string[]) => (round: number) => {
 const docs = join(import.meta.dirname, "../docs");
 const pages = readdirSync(docs).filter((name) => name.endsWith(".md"));
 const prose = fill(pages.map((name) => readFileSync(join(docs, name), "utf8")).join("\n"));
+const library = join(import.meta.dirname, "../node_modules/@types/node");
+const types = readdirSync(library).filter((name) => name.endsWith(".d.ts"));
+const sources = types.map((name) => readFileSync(join(library, name), "utf8")).join("\n");
+/** Another part in each round. */
+const code = (round: number) => fill(sources.slice((round * sources.length) / 5));
 const repeated = (unit: string) => [JSON.stringify(unit), () => fill(unit)] as const;
 
 const TEXTS: (readonly [string, (round: number) => string])[] = [
   ["prose", () => prose],
+  ["code", code],
   ["base64", soup([..."ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"])],
   ["random ASCII", soup(Array.from({ length: 95 }, (_, i) => String.fromCharCode(32 + i)))],
   ["random digits", soup([..."0123456789012345 -.(+"])],
@@ -61,20 +70,27 @@ function filter(hook: Hook, text: string, size: number): void {
   sink += open.flush().length;
 }
 
-/** The median of five rounds. */
+/** The best of five rounds, since the CPU time of a process includes its compiler's. */
 function measure(make: (round: number) => string, work: (text: string) => void): number {
   const texts = [0, 1, 2, 3, 4].map(make);
-  return texts.map((text) => cpuNs(() => work(text))).sort((a, b) => a - b)[2]!;
+  return Math.min(...texts.map((text) => cpuNs(() => work(text))));
 }
 
 const hooks: Record<string, Hook> = { secrets: redact(), "both presets": redact({ presets: ["secrets", "pii"] }) };
 const first = cpuNs(() => filter(hooks.secrets!, prose.slice(0, 1000), 4));
 console.log(`The first 1,000 characters, with compiling: ${((first * LENGTH) / 1e6).toFixed(0)} ms\n`);
-if (process.argv[2]) hooks.gitleaks = redact({ patterns: gitleaksRules(readFileSync(process.argv[2], "utf8")) });
+if (values.gitleaks) hooks.gitleaks = redact({ patterns: gitleaksRules(readFileSync(values.gitleaks, "utf8")) });
+
+// Until the engine has compiled the loops, the first row would measure its interpreter.
+for (let round = 0; round < 10; round++) {
+  walk(prose);
+  for (const hook of Object.values(hooks)) filter(hook, prose, SLICE);
+}
 
 console.log(`| ns a character | table walk | ${Object.keys(hooks).join(" | ")} |`);
 console.log(`|${"---|".repeat(Object.keys(hooks).length + 2)}`);
 for (const [name, make, size = SLICE] of [...TEXTS, ["prose in deltas of 4", () => prose, 4] as const]) {
+  if (values.only && !name.match(values.only)) continue;
   const bare = measure(make, walk);
   const costs = Object.values(hooks).map((hook) => measure(make, (text) => filter(hook, text, size)));
   const cells = costs.map((cost) => `${cost.toFixed(1)} (${(cost / bare).toFixed(1)}×)`);

@@ -1,8 +1,9 @@
 import { CONTEXT, type Lane, laneOf, type Rule } from "./automaton.ts";
-import { answerIn, type Dfa, END, type Node } from "./dfa.ts";
+import { answerIn, type Dfa, END } from "./dfa.ts";
+import type { Node } from "./node.ts";
 import { type Hit, type Oracle, UNSET } from "./step.ts";
 import type { View } from "./view.ts";
-import { load, store, walk, walked } from "./walk.ts";
+import { replay, walk, walked } from "./walk.ts";
 
 /** Something to replace. One that is `forced` outgrew `maxHold`, and may never have become a match. */
 export type Report = (rule: Rule, start: number, end: number, forced: boolean) => void;
@@ -91,18 +92,15 @@ export class Cursor {
   /** Gives false if it has to wait for more text. */
   #run(text: string, base: number, stop: number): boolean {
     const dfa = this.#dfa;
-    const registers = this.#registers;
     while (this.#position < stop) {
       const row = dfa.rowOf(this.#node);
-      if ((dfa.table[row + (dfa.columns[text.charCodeAt(this.#position - base)] as number)] as number) > 0) {
-        load(registers, this.#node.registers, base);
-        this.#position = base + walk(dfa.table, dfa.columns, row, text, this.#position - base, stop - base);
+      const steps = walk(dfa.table, dfa.columns, row, text, this.#position - base, stop - base);
+      if (steps > 0) {
         this.#node = dfa.nodeAt(walked.row);
-        store(registers, this.#node.registers, base);
-        if (this.#position === stop) break;
-      }
-      if (!this.#cross(text.charCodeAt(this.#position - base))) return false;
-      this.#position++;
+        replay(this.#registers, this.#node.registers, this.#position, steps);
+        this.#position += steps;
+      } else if (this.#cross(text.charCodeAt(this.#position - base))) this.#position++;
+      else return false;
     }
     return true;
   }

@@ -114,7 +114,7 @@ function compileEntry(entry: RegExp | NamedPattern, path: string, owner: string)
 }
 
 /** A value as it is, and as JSON encoders write it, also in JSON that is itself in a string. The longest come first. */
-function spellings(value: string): string[] {
+export function spellings(value: string): string[] {
   const escaped = (text: string) => JSON.stringify(text).slice(1, -1);
   const asCode = (unit: string) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
   const json = escaped(value);

@@ -1,24 +1,10 @@
 import { type Alphabet, alphabetsOf } from "./alphabet.ts";
-import { CONTEXT, type Lead, type Rule, type State } from "./automaton.ts";
-import { type Hit, type Oracle, type Question, Step, type Thread, UNSET } from "./step.ts";
-import { accepts, holds, MAYBE, NO, take, UNSEEN, type View, YES } from "./view.ts";
+import { CONTEXT, type Rule } from "./automaton.ts";
+import { createNode, type Node, renumber } from "./node.ts";
+import { type Starts, startsOf, startsWith } from "./starts.ts";
+import { type Hit, type Oracle, type Question, Step, type Thread } from "./step.ts";
+import { holds, MAYBE, take, UNSEEN, type View, YES } from "./view.ts";
 import { REGISTER_MASK, ROW_SHIFT } from "./walk.ts";
-
-/** A state of the DFA: all that a Pike machine would know here, but for the positions in its registers. */
-export interface Node {
-  readonly key: string;
-  readonly threads: readonly Thread[];
-  readonly leads: readonly State[];
-  /** Stands for the character before. It is empty at the start of a text. */
-  readonly previous: string;
-  /** How many registers are in use. Their positions ascend. */
-  readonly registers: number;
-  /** The thread whose replacement would begin first. */
-  readonly oldest: Thread | undefined;
-  /** Where its row of the table begins, as long as `era` is the DFA's. */
-  row: number;
-  era: number;
-}
 
 export interface Edge {
   readonly next: Node;
@@ -51,12 +37,11 @@ export class Dfa {
   /** The column of each code unit. Column 0 is for those not yet met, and stays empty. */
   readonly columns: Uint16Array = new Uint16Array(0x10000);
   table: Int32Array = new Int32Array(0);
-  readonly #rules: readonly Rule[];
-  readonly #leads: readonly Lead[];
+  readonly #starts: Starts;
   readonly #alphabets: { current: Alphabet; previous: Alphabet };
   /** By column, what the unit is to the step after it. Column 1 is the end of the text. */
   readonly #asPrevious = ["", ""];
-  readonly #starters = new Map<string, { rules: Rule[]; leads: Lead[] }>();
+  readonly #startsByColumn: Starts[] = [];
   readonly #known = new Map<string, Node>();
   #nodes: Node[] = [];
   #edges: (Edge | Branch)[] = [];
@@ -65,9 +50,9 @@ export class Dfa {
   #era = 1;
 
   constructor(rules: readonly Rule[]) {
-    this.#rules = rules;
-    this.#leads = [...new Set(rules.flatMap((rule) => rule.lead ?? []))];
-    const parts = [...rules, ...this.#leads];
+    const leads = [...new Set(rules.flatMap((rule) => rule.lead ?? []))];
+    const parts = [...rules, ...leads];
+    this.#starts = startsOf(rules, leads);
     this.#alphabets = alphabetsOf(parts.map(({ entry }) => entry));
     // One more than any rule asks for, to tell a lone low surrogate from half of a pair.
     this.memory = parts.reduce((most, part) => Math.max(most, part.memory), CONTEXT) + 1;
@@ -123,11 +108,12 @@ export class Dfa {
       waits ||= answer === UNSEEN;
       return Math.max(answer, 0);
     }, node.registers);
-    const starters = this.#startersAt(view, at, column);
+    this.#startsByColumn[column] ??= startsWith(this.#starts, text.slice(at));
+    const starts = this.#startsByColumn[column];
     for (const state of node.leads) step.moveLead(state);
-    for (const lead of starters.leads) step.moveLead(lead.entry);
+    for (const state of starts.leads) step.moveLead(state);
     for (const thread of node.threads) step.move(thread);
-    for (const rule of starters.rules) step.start(rule);
+    for (const { rule, state } of starts.rules) step.start(rule, state);
     if (waits) return undefined;
 
     const { threads, moves } = renumber(step.threads, node.registers);
@@ -156,18 +142,6 @@ export class Dfa {
       slot = answer;
     }
     slots[slot] = edge;
-  }
-
-  /** Most rules cannot begin with a given character, and a step need not try them. */
-  #startersAt(view: View, at: number, column: number): { rules: Rule[]; leads: Lead[] } {
-    const key = `${column} ${view.text.slice(0, at)}`;
-    let starters = this.#starters.get(key);
-    if (!starters) {
-      const canStart = ({ entry }: Rule | Lead) => accepts(entry, view, at, false) !== NO;
-      starters = { rules: this.#rules.filter(canStart), leads: this.#leads.filter(canStart) };
-      this.#starters.set(key, starters);
-    }
-    return starters;
   }
 
   #addColumn(unit: number): number {
@@ -199,39 +173,4 @@ export function answerIn(view: View, at: number, question: Exclude<Question, Thr
   if (!("entry" in question)) return take(question, view, at, false);
   const answer = holds(question, view, at);
   return answer === MAYBE ? UNSEEN : Number(answer === YES);
-}
-
-/** Drops the registers that no thread uses, so that states which differ only in their positions are one. */
-function renumber(threads: Thread[], now: number): { threads: Thread[]; moves: number[] } {
-  const numbers: number[] = new Array(now + 1).fill(UNSET);
-  for (const { start, open, close } of threads) {
-    numbers[start] = 0;
-    if (open !== UNSET) numbers[open] = 0;
-    if (close !== UNSET) numbers[close] = 0;
-  }
-  const moves: number[] = [];
-  for (let i = 0; i <= now; i++) if (numbers[i] === 0) numbers[i] = moves.push(i) - 1;
-  const to = (register: number) => (register === UNSET ? UNSET : (numbers[register] as number));
-  return {
-    moves,
-    threads: threads.map(({ rule, state, start, open, close }) => ({
-      rule,
-      state,
-      start: to(start),
-      open: to(open),
-      close: to(close),
-    })),
-  };
-}
-
-function createNode(threads: Thread[], leads: State[], previous: string, registers: number): Node {
-  let key = `${previous}:`;
-  for (const { id } of leads.sort((a, b) => a.id - b.id)) key += `${id},`;
-  let oldest: Thread | undefined;
-  for (const thread of threads) {
-    const { rule, state, start, open, close } = thread;
-    key += `;${rule.entry.id},${state.id},${start},${open},${close}`;
-    if (open !== UNSET && (!oldest || open < oldest.open)) oldest = thread;
-  }
-  return { key, threads, leads, previous, registers, oldest, row: 0, era: 0 };
 }

@@ -71,11 +71,11 @@ export class Step {
     if (!this.#matched.includes(lane) && !this.#taken.includes(lane)) this.#follow(thread, thread.state);
   }
 
-  start(rule: Rule): void {
+  start(rule: Rule, state: State): void {
     if ((rule.lead && rule.lead.end.visited !== this.#mark) || this.#taken.includes(laneOf(rule))) return;
     if (rule.exclusive && this.#excludes) return;
     const open = rule.grouped ? UNSET : this.#now;
-    this.#follow({ rule, state: rule.entry, start: this.#now, open, close: UNSET }, rule.entry);
+    this.#follow({ rule, state, start: this.#now, open, close: UNSET }, state);
   }
 
   /** Walks the paths from `from` in the order that a RegExp would try them. Gives true at a match. */

@@ -4,13 +4,16 @@
 export const ROW_SHIFT = 8;
 export const REGISTER_MASK = 255;
 
-/** The registers during a walk, as indexes in its text. Streams can share them, because a walk never yields. */
-const scratch = new Int32Array(REGISTER_MASK + 1);
+/**
+ * The register that each step of a walk wrote. Noting it here is faster than writing it, since the processor knows the
+ * address in advance. Streams can share it, because a walk never yields.
+ */
+const trail = new Uint8Array(8192);
 
 /** Where the last walk stopped. */
 export const walked: { row: number } = { row: 0 };
 
-/** Follows `table` from `row` until `stop` or a cell that is not positive, and gives the index that it reached. */
+/** Follows `table` from the row `from`, at most to `stop` or a cell that is not positive. Gives the number of steps. */
 export function walk(
   table: Int32Array,
   columns: Uint16Array,
@@ -19,23 +22,24 @@ export function walk(
   start: number,
   stop: number,
 ): number {
-  const registers = scratch;
+  const notes = trail;
+  const most = Math.min(stop - start, notes.length);
   let row = from;
-  let i = start;
-  for (; i < stop; i++) {
-    const cell = table[row + (columns[text.charCodeAt(i)] as number)] as number;
+  let steps = 0;
+  for (; steps < most; steps++) {
+    const cell = table[row + (columns[text.charCodeAt(start + steps)] as number)] as number;
     if (cell <= 0) break;
-    registers[cell & 255] = i;
-    row = cell >> 8;
+    notes[steps] = cell;
+    row = cell >> ROW_SHIFT;
   }
   walked.row = row;
-  return i;
+  return steps;
 }
 
-export function load(registers: readonly number[], count: number, base: number): void {
-  for (let i = 0; i < count && i <= REGISTER_MASK; i++) scratch[i] = (registers[i] as number) - base;
-}
-
-export function store(registers: number[], count: number, base: number): void {
-  for (let i = 0; i < count; i++) registers[i] = (scratch[i] as number) + base;
+/** Brings the first `count` registers up to date after a walk from `position`. Each was last written before the next. */
+export function replay(registers: number[], count: number, position: number, steps: number): void {
+  while (registers.length < count) registers.push(0);
+  for (let step = steps - 1, register = count - 1; step >= 0 && register >= 0; step--) {
+    if (trail[step] === register) registers[register--] = position + step;
+  }
 }

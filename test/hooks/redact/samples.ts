@@ -89,6 +89,7 @@ export const HARMLESS: string[] = [
   "Password: the one that you chose.\nUse --password to set it, or <token> in the URL.",
   "secretName: db-credentials\nsecretKeyRef:\n  name: app\n  key: password\n",
   "arn:aws:secretsmanager:eu-west-1:123456789012:secret:prod-db-AbCdEf",
+  'const names = ["AWS_SECRET_KEY", "AWS_PROFILE"]; const TOKEN = /^[a-z0-9]+$/; let credential: X509Credential;',
   "postgres://user:password@localhost/app",
 ];
 

@@ -1,8 +1,8 @@
 import type { Rule } from "../automaton.ts";
 import { compileLead, compilePattern } from "../compile.ts";
 import { KEY_LINE } from "../labels.ts";
+import { isCookie, isCredential, isLiteral, isRandomKey, isSecret, isUrlPassword } from "./judges.ts";
 import { anyCase, either, join, oneOf, optional } from "./parts.ts";
-import { isCookie, isCredential, isLiteral, isRandomKey, isSecret, isUrlPassword } from "./values.ts";
 
 /** Stands for the opening quote of a string that has been decoded, and so runs to the end. It is a noncharacter. */
 export const WHOLE_STRING = "\ufdd0";
@@ -12,7 +12,7 @@ export const WHOLE_STRING = "\ufdd0";
 const VARIANT =
   /(?:[_.-]?(?:\d|prod(?:uction)?|dev|staging|live|test|old|new|base|value|string|plain|data|hash|b64|base64))?/;
 const PASSWORD =
-  /pass(?:word|wd|phrase|code)|(?<![a-z])(?:pass|pwd?)|(?:db|require|bind|root|store|key|ssh)(?:pass|pw)|masterauth/;
+  /pass(?:word|wd|phrase|code)|(?<![a-z])(?:pass|pwd)|(?<![a-z\d])pw|(?:db|require|bind|root|store|key|ssh)(?:pass|pw)|masterauth/;
 const SECRET = either(
   PASSWORD,
   /secret|(?:api|secret|access|private|master|encryption|signing|license|app|auth|client|account|shared|subscription)[ _.-]?key/,

@@ -48,8 +48,8 @@ const PHONE_LABEL = join(
 );
 
 const DATE = /^\(?\d\d?([ ./-])\d\d?\1(?:19|20)\d\d|^\(?(?:19|20)\d\d(?:\) |[./-]\d\d[./-]\d\d)/;
-/** A time, an address of IPv4, or the nine digits of a ZIP code or a social security number. */
-const NO_PHONE = /^\d{1,3}(?:\.\d{1,3}){3}$|^\d{5}-\d{4}$|^\d{3}-\d\d-\d{4}$|^\d+\.\d+$/;
+/** An address of IPv4, a ZIP code, a social security number, a decimal, or a dump of bytes. */
+const NO_PHONE = /^\d{1,3}(?:\.\d{1,3}){3}$|^\d{5}-\d{4}$|^\d{3}-\d\d-\d{4}$|^\d+\.\d+$|^(?:\d\d ){5}/;
 
 function isPhone(least: number): (candidate: Candidate) => boolean {
   return ({ text }) => {

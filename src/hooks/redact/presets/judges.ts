@@ -1,0 +1,126 @@
+import type { Candidate } from "../automaton.ts";
+import { isCaption, isExpression, isName, isPlaceholder, looksRandom } from "./shapes.ts";
+
+// A label says that a secret may follow. These tell a secret from the code, prose and placeholders that follow as often.
+
+/** The label, and what joins it to the value. */
+function label({ before }: Candidate): string {
+  return before.slice(-48);
+}
+
+const QUOTES = "\"'`\ufdd0";
+/** An option, or the name in a call such as `setProperty("db.password", "…")`. */
+const OPTION = /(?:--[\w-]+(?: +|\\*["'],\s*)|\(\\*["'][\w.]+[_.][a-z]+\\*["'],\s*)\\*["']?$/i;
+const ASSIGNMENT =
+  /(?:[:=>]\**|:[ \t]*[|>][+-]?(?:\r?\n|\\n)|CDATA\[)[ \t]*[bru@]?\\*["'`\ufdd0]*$|[|?] \\*["'`]$|>\s+$/;
+
+/** After a label such as `password` or `token`. How much that proves depends on how the two are joined. */
+export function isSecret(candidate: Candidate): boolean {
+  const { text, before, after } = candidate;
+  const quoted = QUOTES.includes(before.charAt(before.length - 1));
+  if ((text.length < 4 && !quoted) || isPlaceholder(text)) return false;
+  const name = label(candidate);
+  // The usual joints are told by their last characters, which is much quicker.
+  if (!/[:=] ?["'\ufdd0]?$/.test(name.slice(-3))) {
+    const isOption = OPTION.test(name) && !text.startsWith("-");
+    if (!isOption && !ASSIGNMENT.test(name)) return isUnlikeWords(text, name);
+    const isInElement = /[^=-]>\s*$/.test(name);
+    if (isInElement && (!/^[<\r\n]$/.test(after) || /<\/[\w:.-]+>\s*$/.test(name))) return false;
+  }
+  // A part of an ARN, and the attribute of HTML.
+  if (name.endsWith(":secret:") || (text.length === 1 && /accesskey=.$/i.test(name))) return false;
+  if (/token|cred|pat/i.test(name) && !suitsToken(text, name)) return false;
+  return quoted ? isQuotedSecret(text) : isBareSecret(text, name, after);
+}
+
+/** Labels that end in "token" or "key" and name no secret. */
+const HARMLESS =
+  /(?:next|page|progress|continuation|pagination|cursor|sync|idempotency|cancel(?:lation)?|public|publishable|pub|site|host|[be]os|pad|unk)[_.-]?(?:token|key)[^a-z]*$/i;
+const TOKEN =
+  /(api|access|auth|refresh|session|security|bearer|bot|private|secret)?[ _.-]?(?:token|credentials?|creds|pat)[^a-z]*$/i;
+
+/** Parsers have tokens too, so after a plain `token` a word is not enough. */
+function suitsToken(text: string, name: string): boolean {
+  if (text.length > 5 && HARMLESS.test(name)) return false;
+  const found = TOKEN.exec(name);
+  if (!found || found[1]) return true;
+  if (text.length < 6 || text.includes(" ")) return false;
+  const isMixed = /\d/.test(text) && (text.length > 11 || /[a-z]/i.test(text));
+  return isMixed || looksRandom(text) || /[A-Z]=["']?$/.test(name) || /^[a-z]{14,}$/.test(text);
+}
+
+/** What follows a quote that closes a string, as in `"password: " + password + "\n"`. */
+const BETWEEN_STRINGS = /^(?:\s|[,;:)}\]+.]+(?:\s|$)|[+,][\w.()]+[+,]$|\\n)/;
+const TEMPLATE_OR_VERSION = /\$\{|^[~^]?\d+\.\d+\.\d+$/;
+
+function isQuotedSecret(text: string): boolean {
+  return !BETWEEN_STRINGS.test(text) && !TEMPLATE_OR_VERSION.test(text) && !isCaption(text);
+}
+
+/** A small constant, minified code, a rule of a grammar, or a RegExp. */
+const NOT_A_VALUE = /^(?:0x[\dA-Fa-f]{1,4}$|(?:![01]|null|void)\b|\d\*[<a-z(]|\/\^)/;
+const WORDS = /^[!&*@:-]{0,2}[\p{L}_$][\p{L}_$:./|-]*\??$/u;
+/** `NAME=value`, an option, an element, or a part of a URL or a connection string. There a word is no variable. */
+const SETTING = /(?:[A-Z\d]=|(?:--|[?&;.]|^|\s)[\w.-]+=|--[\w-]+ +|[^=-]>\s*)$/;
+
+function isBareSecret(text: string, name: string, after: string): boolean {
+  if (NOT_A_VALUE.test(text)) return false;
+  if (/^[\d.]+$/.test(text)) return text.length > 5 || /pass|pwd/i.test(name);
+  const isCode = isExpression(text);
+  if (isCode && (text.endsWith("(") || !/\d/.test(text))) return false;
+  if (looksRandom(text) && !isName(text)) return true;
+  // A variable's name may have digits too.
+  if (/\d/.test(text) && !isCode) return !isName(text) && (!/[,;)]/.test(after) || !/^[a-z_$]+[A-Z]\w*$/.test(text));
+  if (!isCode && !WORDS.test(text)) return true;
+  if (SETTING.test(name)) return !/[,)]/.test(after) && (!isName(text) || /^[A-Z]=[a-z]+$/.test(name.slice(-2) + text));
+  // A word alone at the end of its line is YAML or INI. With more after it, it is code or a sentence.
+  return !isCode && /^[\r\n\\]?$/.test(after) && text.length > 5 && !isName(text) && !/^[A-Z][a-z]+$|:$/.test(text);
+}
+
+/** After a label and a space, as in a sentence or a table: only what no word could be. */
+function isUnlikeWords(text: string, name: string): boolean {
+  if (text.length < 6 || !/[a-z]/i.test(text) || text.includes(" ") || isExpression(text)) return false;
+  const isChosen = /^(?!utf|sha|md|base|pbkdf|argon|rfc|v\d)[a-z].*\d/i.test(text) && /pass[^,]*$/i.test(name);
+  return (isChosen || looksRandom(text)) && !HARMLESS.test(name);
+}
+
+const HASH_OR_ID = /^[\da-f-]+$/i;
+/** Keys that find a thing, and do not open it. */
+const LOOKUP_KEY =
+  /(?:[^\w?&.-](?<!(?:Unseal|Recovery) )(?:key|Key)|(?:cache|primary|foreign|partition|sort|row|object|unique|dedup|hash|lock|s3|gpg|kms)[_.-]?[Kk]ey)[^a-z]*$/;
+
+/** After a label that only hints at a secret, such as `key` or a service's name: what looks random. */
+export function isRandomKey(candidate: Candidate): boolean {
+  const { text } = candidate;
+  if (text.length < 10) return false;
+  if (!looksRandom(text) && !/^\d{15,}$/.test(text)) return false;
+  if (candidate.after === "(" || isPlaceholder(text) || /^sha\d+-|\.[a-z]{2,4}$/.test(text)) return false;
+  if (!/\d/.test(text) && (text.length < 20 || /^(?:[A-Z_]*[a-z]{2,}[._]?)+[A-Z]*$/.test(text))) return false;
+  const before = ` ${label(candidate)}`;
+  return !HARMLESS.test(before) && !(HASH_OR_ID.test(text) && LOOKUP_KEY.test(before));
+}
+
+/** After `Authorization: Bearer` and the like. */
+export function isCredential({ text }: Candidate): boolean {
+  return text.length > 5 && !isPlaceholder(text) && !/^[A-Z]?[a-z]+$|^[A-Z_]+$|^[a-z]+=$/.test(text) && !isName(text);
+}
+
+export function isCookie(candidate: Candidate): boolean {
+  const name = label(candidate);
+  if (/\b(?:path|domain|expires|max-age|samesite|priority)=$/i.test(name) || isPlaceholder(candidate.text))
+    return false;
+  return /(?:sess|token|auth|sid|jwt|csrf|remember)[\w.-]*=$/i.test(name) || looksRandom(candidate.text);
+}
+
+/** Manuals write `user:password@`. */
+export function isUrlPassword({ text, before }: Candidate): boolean {
+  if (/^pass(?:word)?$/i.test(text)) return !/\/user(?:name)?:$/i.test(before.slice(-10));
+  return !/^\$[A-Z_]+$|^\*+$|^\[?REDACTED\]?$/.test(text);
+}
+
+/** In a place where nothing but a password can stand. */
+export function isLiteral({ text, before }: Candidate): boolean {
+  // To `mysql`, `-P` is the port.
+  if (before.endsWith(" -P")) return false;
+  return !isPlaceholder(text) && !/^pass(?:word)?$/i.test(text);
+}
