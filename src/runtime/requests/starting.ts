@@ -74,10 +74,12 @@ async function prepare(services: Services, body: RunRequest, starter: Starter): 
   };
   if (body.replace !== undefined) request.threadId ??= (await readOwnRun(services, auth, body.replace)).run.threadId;
 
+  // A chat's edit replaces whichever run has its message, and for a repeat that is the edit's own.
+  const asked = messageId === undefined ? body : { ...body, replace: undefined };
   const idempotency =
     key === undefined
       ? null
-      : { key: ownKey(auth, key), fingerprint: await fingerprint({ ...body, agent: agent.name }) };
+      : { key: ownKey(auth, key), fingerprint: await fingerprint({ ...asked, agent: agent.name }) };
   const sent = resent && hasClientTools(agent, body) ? await describeSent(inputMessages(body.input)) : null;
   const makeRoom = supersede ? (runId: string) => cancel(services, auth, runId) : undefined;
   return { agent, plan, request, auth, headers, signal, mode, streamed, idempotency, sent, messageId, makeRoom };
