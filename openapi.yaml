@@ -1652,7 +1652,7 @@ paths:
       tags:
         - Protocols
       summary: Run an agent as an AI SDK UI message stream
-      description: If the last message answers approvals, their run goes on. Otherwise a new one starts.
+      description: If a message answers approvals or client tools, their run goes on. Otherwise a new one starts.
       parameters:
         - $ref: "#/components/parameters/Agent"
         - $ref: "#/components/parameters/OnThread"
@@ -1697,13 +1697,102 @@ paths:
           $ref: "#/components/responses/Error500"
         "503":
           $ref: "#/components/responses/Error503"
+  /v1/ai-sdk/{agent}/{chatId}/messages:
+    get:
+      operationId: listUiMessages
+      summary: Read a chat's history
+      description: "A reply that is still running is left out: the stream has it."
+      tags:
+        - Protocols
+      parameters:
+        - $ref: "#/components/parameters/Agent"
+        - $ref: "#/components/parameters/ChatId"
+      responses:
+        "200":
+          description: The messages, oldest first.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/UiMessages"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/ai-sdk/{agent}/{chatId}/stream:
+    get:
+      operationId: resumeUiMessage
+      summary: Follow a chat's reply from its start
+      tags:
+        - Protocols
+      parameters:
+        - $ref: "#/components/parameters/Agent"
+        - $ref: "#/components/parameters/ChatId"
+      responses:
+        "200":
+          description: Parts, of which the last is `finish` or `error`, and then `[DONE]`.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+            x-vercel-ai-ui-message-stream:
+              $ref: "#/components/headers/x-vercel-ai-ui-message-stream"
+          content:
+            text/event-stream:
+              schema:
+                $ref: "#/components/schemas/ProtocolEvent"
+        "204":
+          description: No run is running, or waits for the page to run a call.
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+    delete:
+      operationId: stopUiMessage
+      summary: Cancel a chat's unfinished run
+      tags:
+        - Protocols
+      parameters:
+        - $ref: "#/components/parameters/Agent"
+        - $ref: "#/components/parameters/ChatId"
+      responses:
+        "204":
+          description: The run is cancelled, or there was none.
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
   /v1/ag-ui/{agent}:
     post:
       operationId: streamAgUiRun
       tags:
         - Protocols
       summary: Run an agent over AG-UI
-      description: With `resume`, the paused run goes on. Otherwise a new one starts.
+      description: With `resume` or the results of client tools, the paused run goes on. Otherwise a new one starts.
       parameters:
         - $ref: "#/components/parameters/Agent"
         - $ref: "#/components/parameters/OnThread"
@@ -1789,6 +1878,14 @@ components:
       description: The caller's own user, or for an admin any.
       schema:
         type: string
+    ChatId:
+      name: chatId
+      in: path
+      required: true
+      description: The `id` that `useChat` sends.
+      schema:
+        type: string
+        pattern: ^[A-Za-z0-9._:-]{1,128}$
     Agent:
       name: agent
       in: path
@@ -4230,6 +4327,8 @@ components:
     UiChatRequest:
       type: object
       properties:
+        id:
+          description: The chat's id. It names the stored thread if the agent accepts `thread`.
         messages:
           maxItems: 10000
           type: array
@@ -4253,10 +4352,31 @@ components:
                       type: string
                     text:
                       type: string
+                    url:
+                      description: A file, as a `data:` URL or as `…/messages` gave it.
+                      type: string
+                    mediaType:
+                      type: string
+                    filename:
+                      type:
+                        - string
+                        - "null"
                     state:
                       type: string
                     toolCallId:
                       type: string
+                    toolName:
+                      type: string
+                    providerExecuted:
+                      type:
+                        - boolean
+                        - "null"
+                    input: {}
+                    output: {}
+                    errorText:
+                      type:
+                        - string
+                        - "null"
                     approval:
                       type: object
                       properties:
@@ -4275,8 +4395,12 @@ components:
             required:
               - role
               - parts
+        trigger:
+          description: "`regenerate-message` replaces the last question's run."
+        messageId:
+          description: The user's message that is edited, or the assistant's that goes on.
         tools:
-          description: "Must be empty: an agent has only its own tools."
+          description: "For the page to run, if the agent accepts `tools`: a list, or an object by name."
           anyOf:
             - anyOf:
                 - type: array
@@ -4286,6 +4410,8 @@ components:
             - type: "null"
       required:
         - messages
+      additionalProperties: {}
+      description: It may also have a run request's `metadata`, `instructions`, `settings`, `model` and `output`.
       examples:
         - messages:
             - id: m1
@@ -4293,11 +4419,41 @@ components:
               parts:
                 - type: text
                   text: hello
+    UiMessages:
+      type: array
+      items:
+        type: object
+        properties:
+          id:
+            type: string
+          role:
+            type: string
+            enum:
+              - user
+              - assistant
+          metadata:
+            type: object
+            additionalProperties: {}
+          parts:
+            type: array
+            items:
+              type: object
+              properties:
+                type:
+                  type: string
+              required:
+                - type
+              additionalProperties: {}
+        required:
+          - id
+          - role
+          - parts
+      description: The AI SDK's `UIMessage[]`.
     AgUiRequest:
       type: object
       properties:
         threadId:
-          description: Only echoed. The `x-thread-id` header names a stored thread.
+          description: It names the stored thread if the agent accepts `thread`. Otherwise it is only echoed.
           type: string
         runId:
           description: Only echoed.
@@ -4309,6 +4465,8 @@ components:
             oneOf:
               - type: object
                 properties:
+                  id:
+                    type: string
                   role:
                     type: string
                     enum:
@@ -4327,6 +4485,27 @@ components:
                                   type: string
                                 text:
                                   type: string
+                                source:
+                                  type: object
+                                  properties:
+                                    type:
+                                      type: string
+                                    value:
+                                      type: string
+                                    mimeType:
+                                      type: string
+                                  required:
+                                    - type
+                                    - value
+                                metadata: {}
+                                data:
+                                  type: string
+                                url:
+                                  type: string
+                                mimeType:
+                                  type: string
+                                filename:
+                                  type: string
                               required:
                                 - type
                       - type: "null"
@@ -4334,6 +4513,8 @@ components:
                   - role
               - type: object
                 properties:
+                  id:
+                    type: string
                   role:
                     type: string
                     const: assistant
@@ -4349,6 +4530,27 @@ components:
                                   type: string
                                 text:
                                   type: string
+                                source:
+                                  type: object
+                                  properties:
+                                    type:
+                                      type: string
+                                    value:
+                                      type: string
+                                    mimeType:
+                                      type: string
+                                  required:
+                                    - type
+                                    - value
+                                metadata: {}
+                                data:
+                                  type: string
+                                url:
+                                  type: string
+                                mimeType:
+                                  type: string
+                                filename:
+                                  type: string
                               required:
                                 - type
                       - type: "null"
@@ -4360,6 +4562,15 @@ components:
                           properties:
                             id:
                               type: string
+                            function:
+                              type: object
+                              properties:
+                                name:
+                                  type: string
+                                arguments:
+                                  type: string
+                              required:
+                                - name
                           required:
                             - id
                       - type: "null"
@@ -4367,15 +4578,24 @@ components:
                   - role
               - type: object
                 properties:
+                  id:
+                    type: string
                   role:
                     type: string
                     const: tool
                   toolCallId:
                     type: string
+                  content: {}
+                  error:
+                    type:
+                      - string
+                      - "null"
                 required:
                   - role
               - type: object
                 properties:
+                  id:
+                    type: string
                   role:
                     type: string
                     enum:
@@ -4384,11 +4604,13 @@ components:
                 required:
                   - role
         tools:
-          description: "Must be empty: an agent has only its own tools."
+          description: For the client to run, if the agent accepts `tools`.
           anyOf:
             - type: array
               items: {}
             - type: "null"
+        forwardedProps:
+          description: It may have a run request's `metadata`, `instructions`, `settings`, `model` and `output`.
         resume:
           description: An answer to each interrupt of the last response.
           anyOf:
@@ -4428,6 +4650,7 @@ components:
             - type: "null"
       required:
         - messages
+      additionalProperties: {}
       examples:
         - threadId: t1
           runId: r1

@@ -60,7 +60,7 @@ export function streamFeed(
 export function streamRun(
   c: Context<Env>,
   runtime: Runtime,
-  handle: RunHandle,
+  handle: Pick<RunHandle, "run" | "feed">,
   encode: Encoder,
   headers?: Record<string, string>,
 ): Response {

@@ -100,7 +100,10 @@ test("real responses and frames fit it, for every operation and every type of fr
       hooks: [guard],
       auth: { apiKeys: { key: "acme" } },
       limits: { bodyBytes: 2000 },
-      agents: { filtered: { model: demoModel(), hooks: [redact()] } },
+      agents: {
+        kept: { model: demoModel({ delayMs: 0 }), accepts: ["thread"] },
+        filtered: { model: demoModel(), hooks: [redact()] },
+      },
     },
   );
   const seen = { operations: new Set(), statuses: new Set(), frames: new Set() };
@@ -167,8 +170,12 @@ test("real responses and frames fit it, for every operation and every type of fr
   await call("POST", `/v1/runs/${runId}/cancel`);
   await call("GET", `/v1/runs/${runId}/events`);
 
+  await call("DELETE", "/v1/ai-sdk/kept/t/stream");
   for (const { method, path } of operations.filter(({ method }) => method === "GET")) {
-    await call(method, path.replace("{id}", path.includes("models") ? "main" : "t"));
+    await call(
+      method,
+      path.replace("{agent}/{chatId}", "kept/t").replace("{id}", path.includes("models") ? "main" : "t"),
+    );
   }
   await call("DELETE", "/v1/threads/t");
   await call("GET", "/v1/models/nobody");

@@ -25,6 +25,7 @@ export const PARAMETERS = {
   ApprovalId: parameter("path", "approvalId", "One of the run's `approvals`."),
   FileId: parameter("path", "id", "The `id` of one of an item's `files`."),
   User: parameter("path", "user", "The caller's own user, or for an admin any."),
+  ChatId: parameter("path", "chatId", "The `id` that `useChat` sends.", inlineSchema(ThreadId)),
   Agent: parameter("path", "agent", "The agent's name."),
   Model: parameter("path", "id", "The agent's name."),
   Limit: filter("limit", "The most entries in the page."),

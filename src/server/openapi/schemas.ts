@@ -2,12 +2,13 @@ import * as z from "zod";
 import { ApiError } from "../../schema/errors.ts";
 import { Approval, Failure, RunEvent as LazyRunEvent, TerminalFrame, ToolRequest } from "../../schema/events.ts";
 import { FileInfo, MessageFile } from "../../schema/files.ts";
+import { JsonObject } from "../../schema/json.ts";
 import { ClientResult, Decision, Rename, Results, RunRequest } from "../../schema/requests.ts";
 import { AgentInfo, DecisionRecord, Item, Me, Run, RunSummary, Thread, UsageRow } from "../../schema/runs.ts";
 import { HookTrace, Span, Trace } from "../../schema/trace.ts";
 import { Usage } from "../../schema/usage.ts";
-import { AgUiRequest } from "../protocols/ag-ui.ts";
-import { UiChatRequest } from "../protocols/ai-sdk.ts";
+import { AgUiRequest } from "../protocols/chat/ag-ui-request.ts";
+import { UiChatRequest } from "../protocols/chat/ai-sdk-request.ts";
 import { FRAMES, ITEMS, PAUSED_RUN, RUN, RUN_SUMMARY, THREAD } from "./examples.ts";
 import { GATEWAY_SCHEMAS } from "./gateway-schemas.ts";
 
@@ -56,6 +57,16 @@ const SCHEMAS = {
   TerminalFrame,
   ...GATEWAY_SCHEMAS,
   UiChatRequest,
+  UiMessages: z
+    .array(
+      z.object({
+        id: z.string(),
+        role: z.enum(["user", "assistant"]),
+        metadata: JsonObject.optional(),
+        parts: z.array(z.looseObject({ type: z.string() })),
+      }),
+    )
+    .describe("The AI SDK's `UIMessage[]`."),
   AgUiRequest,
   ProtocolEvent: z.looseObject({ type: z.string() }).describe("A part or an event, as its protocol defines it."),
 };

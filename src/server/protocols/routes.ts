@@ -10,8 +10,9 @@ function lazy<Module>(load: () => Promise<Module>): () => Promise<Module> {
 }
 
 const gateway = lazy(() => import("./gateway/routes.ts"));
-const aiSdk = lazy(() => import("./ai-sdk.ts"));
-const agUi = lazy(() => import("./ag-ui.ts"));
+const aiSdk = lazy(() => import("./chat/ai-sdk.ts"));
+const aiSdkChat = lazy(() => import("./chat/ai-sdk-routes.ts"));
+const agUi = lazy(() => import("./chat/ag-ui.ts"));
 
 const ERROR_FORMS: Record<string, (c: Context) => ErrorForm> = {
   "/v1/chat/completions": () => openAiError,
@@ -39,5 +40,8 @@ export function addProtocolRoutes(app: Hono<Env>, runtime: Runtime): void {
   app.get("/v1/models", async (c) => (await gateway()).listModels(c, runtime));
   app.get("/v1/models/:id", async (c) => (await gateway()).readModel(c, runtime, c.req.param("id")));
   app.post("/v1/ai-sdk/:agent", async (c) => (await aiSdk()).chat(c, runtime, c.req.param("agent")));
+  app.get("/v1/ai-sdk/:agent/:chatId/messages", async (c) => (await aiSdkChat()).readMessages(c, runtime));
+  app.get("/v1/ai-sdk/:agent/:chatId/stream", async (c) => (await aiSdkChat()).resumeStream(c, runtime));
+  app.delete("/v1/ai-sdk/:agent/:chatId/stream", async (c) => (await aiSdkChat()).stopStream(c, runtime));
   app.post("/v1/ag-ui/:agent", async (c) => (await agUi()).runAgent(c, runtime, c.req.param("agent")));
 }

@@ -29,7 +29,7 @@ interface Narration {
 export function narrateRun(
   c: Context<Env>,
   runtime: Runtime,
-  handle: RunHandle,
+  handle: Pick<RunHandle, "run" | "feed">,
   { voice, awaited = [], headers, beforeDone }: Narration,
 ): Response {
   const narrator = new Narrator(voice, awaited);

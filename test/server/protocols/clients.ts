@@ -109,7 +109,8 @@ export const CLIENTS: Record<string, (url: string, text: string, headers?: Heade
     const { agent, say } = agUiClient(url, headers);
     return say(text).then((events) => {
       const texts = agent.messages.filter(({ role, content }) => role === "assistant" && content);
-      const error = events.find(({ type }) => type === "RUN_ERROR")?.message;
+      const { message, outcome, metadata } = events.at(-1);
+      const error = outcome?.type === "cancelled" ? metadata.message : message;
       return { text: texts.map(({ content }) => content).join("\n\n"), seen: JSON.stringify(events), error };
     }, caught);
   },

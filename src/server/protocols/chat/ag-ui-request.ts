@@ -1,0 +1,150 @@
+import * as z from "zod";
+import type { ApprovalDecision } from "../../../runtime/pause/answers.ts";
+import { readWireCallId } from "../../../runtime/run/ids.ts";
+import { wrongField } from "../../../schema/errors.ts";
+import { isRecord, type Json, parseJson } from "../../../schema/json.ts";
+import type { ClientResult } from "../../../schema/requests.ts";
+import { MOST_MESSAGES } from "../conversation.ts";
+import type { Entry } from "../history.ts";
+import { inlineFile } from "../inline-files.ts";
+import type { Intake } from "../intake.ts";
+import { isCallersOwn, type SentFile, userEntry } from "./request.ts";
+
+export const Verdict = z.object({ approved: z.boolean(), reason: z.string().optional() });
+
+const Resume = z.discriminatedUnion("status", [
+  z.object({ interruptId: z.string(), status: z.literal("resolved"), payload: Verdict }),
+  z.object({ interruptId: z.string(), status: z.literal("cancelled") }),
+]);
+
+const text = z.string().optional();
+
+/** `data`, `url`, `mimeType` and `filename` are those of the older `binary` part. */
+const Part = z.object({
+  type: z.string(),
+  text,
+  source: z.object({ type: z.string(), value: z.string(), mimeType: text }).optional(),
+  metadata: z.unknown().optional(),
+  data: text,
+  url: text,
+  mimeType: text,
+  filename: text,
+});
+type Part = z.infer<typeof Part>;
+
+const content = z.union([z.string(), z.array(Part)], "Must be a string, or an array of parts").nullish();
+
+const ToolCall = z.object({ id: z.string(), function: z.object({ name: z.string(), arguments: text }).optional() });
+
+const ToolMessage = z.object({
+  id: text,
+  role: z.literal("tool"),
+  toolCallId: text,
+  content: z.unknown().optional(),
+  error: z.string().nullish(),
+});
+
+const Message = z.discriminatedUnion("role", [
+  z.object({ id: text, role: z.enum(["system", "developer", "user"]), content }),
+  z.object({ id: text, role: z.literal("assistant"), content, toolCalls: z.array(ToolCall).nullish() }),
+  ToolMessage,
+  z.object({ id: text, role: z.enum(["activity", "reasoning"]) }),
+]);
+type Message = z.infer<typeof Message>;
+
+export const AgUiRequest = z
+  .looseObject({
+    threadId: text.describe("It names the stored thread if the agent accepts `thread`. Otherwise it is only echoed."),
+    runId: text.describe("Only echoed."),
+    messages: z.array(Message).max(MOST_MESSAGES),
+    tools: z.array(z.unknown()).nullish().describe("For the client to run, if the agent accepts `tools`."),
+    forwardedProps: z
+      .unknown()
+      .optional()
+      .describe("It may have a run request's `metadata`, `instructions`, `settings`, `model` and `output`."),
+    resume: z.array(Resume).nullish().describe("An answer to each interrupt of the last response."),
+  })
+  .meta({
+    id: "AgUiRequest",
+    examples: [{ threadId: "t1", runId: "r1", messages: [{ id: "m1", role: "user", content: "hello" }] }],
+  });
+export type AgUiRequest = z.infer<typeof AgUiRequest>;
+
+export function decisionOf(entry: z.infer<typeof Resume>): ApprovalDecision {
+  const verdict = entry.status === "resolved" ? entry.payload : undefined;
+  return { approvalId: entry.interruptId, decision: verdict?.approved ? "approve" : "deny", reason: verdict?.reason };
+}
+
+/** The results that the client has added since its last question, to calls that a run asked it for. */
+export function resultsOf(messages: readonly Message[]): ClientResult[] {
+  const question = messages.findLastIndex(({ role }) => role === "user");
+  return messages.flatMap((message, i) => {
+    if (i < question || message.role !== "tool" || !readWireCallId(message.toolCallId ?? "")) return [];
+    return [{ callId: message.toolCallId as string, ...outcomeOf(message, `messages[${i}]`, true) }];
+  });
+}
+
+function outcomeOf(
+  message: z.infer<typeof ToolMessage>,
+  path: string,
+  isNew: boolean,
+): { output: Json } | { error: string } {
+  const { content = "", error } = message;
+  if (error) return { error };
+  const parts = z.array(Part).min(1).safeParse(content).data;
+  if (!parts) return { output: content as Json };
+  if (isNew && filesOf(parts, path).length > 0) throw wrongField(path, "A result must be text", "unsupported");
+  return { output: textsOf(parts, path).join("\n") };
+}
+
+export function textsOf(sent: z.infer<typeof content>, path: string): string[] {
+  if (typeof sent === "string") return [sent];
+  return (sent ?? []).flatMap(({ type, text }) => {
+    if (type === "text" && text === undefined) throw wrongField(path, "A text part must have text");
+    return type === "text" ? [text as string] : [];
+  });
+}
+
+function filesOf(sent: z.infer<typeof content>, path: string): SentFile[] {
+  const parts = Array.isArray(sent) ? sent.filter(({ type }) => type !== "text" && type !== "refusal") : [];
+  return parts.map(({ source, metadata, ...part }: Part) => {
+    const mediaType = source?.mimeType || part.mimeType || "application/octet-stream";
+    const named = part.filename ?? (isRecord(metadata) ? (metadata.filename ?? metadata.name) : undefined);
+    const name = typeof named === "string" ? named.slice(0, 255) : undefined;
+    const data = source?.type === "data" ? source.value : part.data;
+    const read = () =>
+      data === undefined || data.startsWith("data:")
+        ? inlineFile(data ?? source?.value ?? part.url ?? "", path, { name, mediaType })
+        : { mediaType, ...(name && { name }), data };
+    return { mediaType, name, read };
+  });
+}
+
+/** The entries of a history. A stored thread has all but its last question and its system messages. */
+export async function readHistory(intake: Intake, messages: readonly Message[], isStored: boolean): Promise<Entry[]> {
+  const question = messages.findLast(({ role }) => role === "user");
+  const answered = new Set(messages.map((message) => message.role === "tool" && message.toolCallId));
+  const open = new Set<string | undefined>();
+  const entries: Entry[] = [];
+  for (const [i, message] of messages.entries()) {
+    const path = `messages[${i}]`;
+    if (message.role === "system" || message.role === "developer") {
+      entries.push({ path, role: "system", text: textsOf(message.content, path).join("\n") });
+    } else if (isStored && message !== question) continue;
+    else if (message.role === "user") {
+      const sent = { path, texts: textsOf(message.content, path), files: filesOf(message.content, path) };
+      entries.push(await userEntry(intake, sent, message === question));
+    } else if (message.role === "assistant") {
+      const calls = (message.toolCalls ?? []).flatMap(({ id: callId, function: call }) => {
+        if (!call || !answered.has(callId) || !isCallersOwn(intake, call.name)) return [];
+        open.add(callId);
+        return [{ callId, name: call.name, input: parseJson(call.arguments ?? "") ?? {} }];
+      });
+      entries.push({ path, role: "assistant", text: textsOf(message.content, path).join("\n"), calls });
+    } else if (message.role === "tool" && open.delete(message.toolCallId)) {
+      const isNew = i === messages.length - 1;
+      entries.push({ path, role: "tool", callId: message.toolCallId as string, ...outcomeOf(message, path, isNew) });
+    }
+  }
+  return entries;
+}

@@ -1,0 +1,99 @@
+import type { Context } from "hono";
+import type { Runtime } from "../../../runtime/runtime.ts";
+import { type ErrorCode, Refusal } from "../../../schema/errors.ts";
+import { isRecord } from "../../../schema/json.ts";
+import type { ClientResult } from "../../../schema/requests.ts";
+import { readRunBody } from "../../body.ts";
+import type { Env } from "../../env.ts";
+import { requireAgent } from "../conversation.ts";
+import { Intake } from "../intake.ts";
+import { data, narrateRun } from "../stream.ts";
+import { AgUiRequest, decisionOf, readHistory, resultsOf, textsOf } from "./ag-ui-request.ts";
+import { eventVoice } from "./ag-ui-voice.ts";
+import { answeredRun, openCalls, takeAnswers } from "./answers.ts";
+import { currentRuns, findPlace, keptMessageId, wasAsked } from "./edits.ts";
+import { type Chat, chatThread, OPTION_NAMES, readOptions, readTools } from "./request.ts";
+
+// AG-UI. An approval is an interrupt, and its answer comes in the `resume` of the client's next run.
+// A client tool's result comes as a message.
+
+/** The protocol answers a resume that does not fit with an event, rather than a status. */
+const BAD_RESUME: readonly ErrorCode[] = ["invalid_request", "not_found", "already_decided"];
+
+export async function runAgent(c: Context<Env>, runtime: Runtime, name: string): Promise<Response> {
+  const agent = requireAgent(runtime, name);
+  const request = await readRunBody(c.req.raw, AgUiRequest, runtime, () => name);
+  const intake = new Intake(c, runtime, agent, { lenient: true });
+  const tools = readTools(intake, request.tools);
+  const threadId = chatThread(c, intake, "threadId", request.threadId);
+  const { state, context, forwardedProps } = request;
+  const props = isRecord(forwardedProps) ? forwardedProps : {};
+  if (hasContent(state)) intake.ignore("state");
+  if (hasContent(context)) intake.ignore("context");
+  if (hasContent(forwardedProps, OPTION_NAMES)) intake.ignore("forwardedProps");
+  const chat = { c, runtime, intake, threadId, asked: { ...readOptions(intake, props), tools } };
+
+  const results = resultsOf(request.messages);
+  if (!request.resume?.length && results.length === 0) return ask(chat, request);
+  if (threadId !== undefined && intake.accepts("thread")) await runtime.thread(c.var.auth, threadId);
+  return (await answer(chat, request, results).catch(resumeError)) ?? ask(chat, request);
+}
+
+/** Clients send `{}` and `[]` for what they do not use. */
+function hasContent(value: unknown, except: readonly string[] = []): boolean {
+  if (typeof value !== "object") return value !== undefined;
+  return Object.keys(value ?? {}).some((key) => !except.includes(key));
+}
+
+/** Gives nothing if the client is only dismissing interrupts, as it must before a new message. */
+async function answer(chat: Chat, request: AgUiRequest, results: readonly ClientResult[]) {
+  const { c, runtime, intake, threadId } = chat;
+  const entries = request.resume ?? [];
+  const answers = [...entries.map(decisionOf), ...results];
+  const run = await answeredRun(chat, answers);
+  const isDismissed = entries.every(({ status }) => status === "cancelled") && request.messages.at(-1)?.role === "user";
+  const isSuperseded = threadId !== undefined && intake.accepts("thread");
+  if (isDismissed && (run.approvals.length === 0 || isSuperseded)) return undefined;
+
+  const answered = new Set(entries.map(({ interruptId }) => interruptId));
+  if (entries.length > 0 && run.approvals.some(({ approvalId }) => !answered.has(approvalId))) {
+    throw new Refusal("invalid_request", "resume: Must answer every interrupt that waits");
+  }
+  const handle = await takeAnswers(chat, run, answers);
+  const open = openCalls(run);
+  const voice = eventVoice({ run: handle.run, agent: intake.agent, request, open });
+  return narrateRun(c, runtime, handle, { voice, awaited: open.map(({ callId }) => callId), headers: intake.headers });
+}
+
+function resumeError(error: unknown): Response {
+  if (!(error instanceof Refusal) || !BAD_RESUME.includes(error.code)) throw error;
+  const event = data({ type: "RUN_ERROR", code: error.code, message: error.message });
+  return new Response(event, { headers: { "content-type": "text/event-stream" } });
+}
+
+async function ask(chat: Chat, request: AgUiRequest): Promise<Response> {
+  const { c, runtime, intake, threadId, asked } = chat;
+  const history = [...asked.history, ...(await readHistory(intake, request.messages, threadId !== undefined))];
+  const isKept = threadId !== undefined && intake.accepts("thread");
+  const replace = isKept ? await runToReplace(chat, threadId, request) : undefined;
+  const question = request.messages.findLast(({ role }) => role === "user");
+  const more = isKept ? { messageId: await keptMessageId(question?.id), supersede: true } : {};
+  const handle = await intake.start({ ...asked, history, threadId, replace }, true, more);
+  const voice = eventVoice({ run: handle.run, agent: intake.agent, request });
+  return narrateRun(c, runtime, handle, { voice, headers: intake.headers });
+}
+
+/**
+ * The protocol has no word for an edit: the history just ends in a message that the thread has already answered.
+ * A client that sends one message at a time may use one id for all, so alone it must have the same text too.
+ */
+async function runToReplace({ c, runtime }: Chat, threadId: string, { messages }: AgUiRequest) {
+  const question = messages.at(-1);
+  if (question?.role !== "user") return undefined;
+  const ids = messages.map(({ id }) => id);
+  const place = await findPlace(currentRuns(runtime, c.var.auth, threadId), ids);
+  if (!place?.isExact) return undefined;
+  const text = textsOf(question.content, `messages[${messages.length - 1}]`).join("\n");
+  const isInHistory = messages.some(({ role }) => role === "assistant") && ids.indexOf(question.id) === ids.length - 1;
+  return isInHistory || (await wasAsked(runtime, c.var.auth, place.run.id, text)) ? place.run.id : undefined;
+}

@@ -1,0 +1,128 @@
+import type { StopReason, ToolRequest } from "../../../schema/events.ts";
+import { type Json, jsonText } from "../../../schema/json.ts";
+import type { AgentInfo, RunSummary } from "../../../schema/runs.ts";
+import type { Ending } from "../ending.ts";
+import type { Call, Voice } from "../narrator.ts";
+import { DONE, data } from "../stream.ts";
+import { shownCallId } from "./answers.ts";
+
+// The AI SDK's UI message stream, which `useChat` reads.
+
+export const UI_HEADERS = { "x-vercel-ai-ui-message-stream": "v1" };
+
+export type Chunk = { type: string } & Record<string, unknown>;
+
+/** A call that the page holds from an earlier response, and whose result is still to come. */
+export interface HeldCall extends Call {
+  /** The page holds that a part is denied if, and only if, its approval says so. */
+  isDenied: boolean;
+  /** The chunk that repeats the page's own result, if it ran the call. */
+  result?: Chunk;
+}
+
+export interface Telling {
+  run: RunSummary;
+  agent: AgentInfo | undefined;
+  messageId?: string;
+  held?: readonly HeldCall[];
+  /** The page's history is the only one, so it keeps its own results: the hooks must get them as they first were. */
+  keepsResults?: boolean;
+  write?: (...chunks: Chunk[]) => string;
+}
+
+const FINISH_REASONS: Partial<Record<StopReason, string>> = {
+  max_tokens: "length",
+  max_steps: "other",
+  content_filter: "content-filter",
+};
+
+/**
+ * A call is the server's, except from the pause that asks for it until its result is taken. Otherwise `onToolCall`
+ * would run a call that the hooks have yet to judge, and `sendAutomaticallyWhen` would send a result again.
+ */
+const ON_SERVER = { providerExecuted: true };
+
+export function partVoice(telling: Telling): Voice {
+  const { run, agent, messageId = run.id, keepsResults, write = data } = telling;
+  const { id: runId, threadId } = run;
+  const held = new Map(telling.held?.map((call) => [call.callId, call]));
+  const ids = new Map([...held.values()].map((call) => [call.callId, shownCallId(agent, runId, call)]));
+  const idOf = (callId: string) => ids.get(callId) ?? callId;
+  const inputOf = ({ callId, name }: Call, input: Json, providerExecuted = true) =>
+    ({ type: "tool-input-available", toolCallId: idOf(callId), toolName: name, input, providerExecuted }) as const;
+
+  /** A replay may end at a pause some of whose waits are over, which only the run's record knows. */
+  function waitsOf({ approvals, toolRequests }: Extract<Ending, { status: "paused" }>): Chunk[] {
+    const waits = ({ callId }: ToolRequest) => run.toolRequests.some((request) => request.callId === callId);
+    const isRecorded =
+      toolRequests.some(waits) || approvals.some(({ approvalId }) => isAmong(run.approvals, approvalId));
+    return [
+      ...approvals
+        .filter(({ approvalId }) => !isAmong(run.decisions, approvalId))
+        .map(({ approvalId, callId, reason }) => ({
+          type: "tool-approval-request",
+          approvalId,
+          toolCallId: idOf(callId),
+          reason,
+        })),
+      ...(isRecorded ? toolRequests.filter(waits) : toolRequests).map((call) => inputOf(call, call.input, false)),
+    ];
+  }
+
+  function lastChunks(ending: Ending): Chunk[] {
+    const { status, usage } = ending;
+    if (ending.status === "completed") {
+      const finishReason = FINISH_REASONS[ending.stopReason] ?? "stop";
+      return [{ type: "finish", finishReason, messageMetadata: { status, usage, object: ending.object } }];
+    }
+    const messageMetadata = { status, usage };
+    if (ending.status === "paused") {
+      return [...waitsOf(ending), { type: "finish", finishReason: "tool-calls", messageMetadata }];
+    }
+    // An `abort` part would not do for a cancel: the client takes no notice of it.
+    return [
+      { type: "message-metadata", messageMetadata },
+      { type: "data-hookline-error", data: { runId, ...ending.problem } },
+      { type: "error", errorText: ending.problem.message },
+    ];
+  }
+
+  return {
+    begin: () =>
+      write({ type: "start", messageId, messageMetadata: { runId, threadId, status: "running" } }) +
+      [...held.values()].map(({ result }) => (result ? write({ ...result, ...ON_SERVER }) : "")).join(""),
+    stepStart: () => write({ type: "start-step" }),
+    stepEnd: () => write({ type: "finish-step" }),
+    blockStart: ({ kind, id }) => write({ type: `${kind}-start`, id }),
+    blockDelta: ({ kind, id }, delta) => write({ type: `${kind}-delta`, id, delta }),
+    blockEnd: ({ kind, id }) => write({ type: `${kind}-end`, id }),
+    callStart(call) {
+      ids.set(call.callId, shownCallId(agent, runId, call));
+      return write({ type: "tool-input-start", toolCallId: idOf(call.callId), toolName: call.name, ...ON_SERVER });
+    },
+    callDelta: (callId, inputTextDelta) =>
+      write({ type: "tool-input-delta", toolCallId: idOf(callId), inputTextDelta }),
+    callInput: (call, input) => write(inputOf(call, input)),
+    // The input is sent again, because the one to approve or to run is what hooks have made of the model's.
+    callApproval: (approval) =>
+      write(inputOf(approval, approval.input), {
+        type: "data-hookline-approval",
+        id: approval.approvalId,
+        data: approval,
+      }),
+    callRequest: (request) => write(inputOf(request, request.input)),
+    callResult(callId, status, output) {
+      const toolCallId = idOf(callId);
+      if (keepsResults && held.get(callId)?.result) return "";
+      if (status === "ok") return write({ type: "tool-output-available", toolCallId, output, ...ON_SERVER });
+      if (held.get(callId)?.isDenied) return write({ type: "tool-output-denied", toolCallId });
+      return write({ type: "tool-output-error", toolCallId, errorText: jsonText(output), ...ON_SERVER });
+    },
+    custom: (name, value) => write({ type: `data-${name}`, data: value }),
+    end: (ending) => write(...lastChunks(ending)) + DONE,
+  };
+}
+
+function isAmong(entries: readonly { approvalId: string }[], approvalId: string): boolean {
+  return entries.some((entry) => entry.approvalId === approvalId);
+}
