@@ -35,19 +35,21 @@ export function insertRun(db: Connection, seq: number, record: RunRecord, thread
 /** Writes a record, and the rows beside it that a run has once it has paused. */
 export function updateRun(db: Connection, seq: number, record: RunRecord): void {
   const { status, endedAt, expiresAt, record: json, sealed } = recordColumns(record);
-  // Naming a column rewrites the indexes that it is in, even if its value stays.
-  if (status === "running" && record.epoch === 1) db.run("UPDATE runs SET record = ? WHERE seq = ?", json, seq);
-  else {
-    const sql = "UPDATE runs SET status = ?, ended_at = ?, expires_at = ?, record = ? WHERE seq = ?";
-    db.run(sql, status, endedAt, expiresAt, json, seq);
+  const hasPausedBefore = record.epoch > 1;
+  if (status === "running" && !hasPausedBefore) {
+    // Naming a column rewrites the indexes that it is in, even if its value stays.
+    db.run("UPDATE runs SET record = ? WHERE seq = ?", json, seq);
+    return;
   }
+  const sql = "UPDATE runs SET status = ?, ended_at = ?, expires_at = ?, record = ? WHERE seq = ?";
+  db.run(sql, status, endedAt, expiresAt, json, seq);
 
-  removePauseRows(db, seq);
+  if (hasPausedBefore) removePauseRows(db, seq);
   if (sealed !== null) db.run("INSERT OR REPLACE INTO sealed_states VALUES (?, ?)", seq, sealed);
   const { run, tenant } = record;
   for (const approver of run.approvals.length > 0 ? [null, ...decidersOf(run)] : decidersOf(run)) {
-    const sql = "INSERT INTO reviews VALUES (?, ?, ?, ?, ?)";
-    db.run(sql, seq, status, escapeText(tenant), escapeOrNull(approver), escapeText(run.agent));
+    const review = "INSERT INTO reviews VALUES (?, ?, ?, ?, ?)";
+    db.run(review, seq, status, escapeText(tenant), escapeOrNull(approver), escapeText(run.agent));
   }
 }
 
