@@ -27,7 +27,9 @@ export function connect(path: string, readOnly = false): Connection {
     if (transaction === "due") begin();
     let statement = statements.get(sql);
     if (!statement) {
-      statement = database.prepare(sql);
+      // SQLite compiles a statement again at every call if its plan could depend on a parameter, as it can with
+      // ORDER BY. A unary plus hides the parameter from the planner, and makes such a query ten times cheaper.
+      statement = database.prepare(sql.replaceAll("?", "+?"));
       statements.set(sql, statement);
     }
     return statement;
