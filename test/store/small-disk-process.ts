@@ -24,7 +24,7 @@ async function fill(user: string): Promise<number> {
 
 function fillWithFile(): void {
   try {
-    for (;;) appendFileSync(filler, text);
+    for (;;) appendFileSync(filler, "x".repeat(4096));
   } catch {
     // It is full.
   }

@@ -5,14 +5,12 @@ import { randomSecret, secretFromEnvironment } from "../secret.ts";
 import { StoreError } from "../store.ts";
 import { startCheckpoints } from "./checkpoints.ts";
 import { type Connection, connect, isLocked } from "./connection.ts";
-import { freeBytes, releaseReserve } from "./reserve.ts";
+import { makeRoomToStart } from "./reserve.ts";
 import { keepRoom, type Room } from "./room.ts";
 import { migrate, readVersion } from "./schema.ts";
 
 const IN_MEMORY = ":memory:";
 const PRIVATE = 0o600;
-/** Starting takes about this much room: it empties the journal, and ends the runs that were interrupted. */
-const STARTUP_BYTES = 2 ** 20;
 
 /** A migrated database that no other server can open. */
 export interface DatabaseFile {
@@ -54,11 +52,12 @@ export function openFile(path: string, sync: "normal" | "full"): DatabaseFile {
     };
   }
 
+  // Even reading needs room, for the index of the log.
+  const released = makeRoomToStart(path);
   inspect(path);
   const lock = takeLock(path);
   let db: Connection | undefined;
   try {
-    const released = freeBytes(path) < STARTUP_BYTES ? releaseReserve(path) : 0;
     db = connect(path);
     db.exec(`PRAGMA journal_mode = WAL; PRAGMA synchronous = ${sync}; PRAGMA secure_delete = ON`);
     // On macOS a plain fsync leaves the data in the drive's cache.

@@ -8,7 +8,10 @@ import { describeError } from "../failures.ts";
  */
 
 const RESERVE_BYTES = 16 * 2 ** 20;
+const STARTUP_BYTES = 2 ** 20;
 const CHUNK_BYTES = 64 * 1024;
+
+const sizeOfFile = (path: string): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0;
 
 /** Goes by the message, as `isLocked` does. A quota shows as an I/O error. */
 export function isFull(error: unknown): boolean {
@@ -43,7 +46,14 @@ export function takeReserve(path: string): void {
 
 /** Gives how many bytes that freed. */
 export function releaseReserve(path: string): number {
-  const size = statSync(`${path}-reserve`, { throwIfNoEntry: false })?.size ?? 0;
+  const size = sizeOfFile(`${path}-reserve`);
   rmSync(`${path}-reserve`, { force: true });
   return size;
+}
+
+/** Gives up the reserve if starting needs it, and gives how many bytes that freed. */
+export function makeRoomToStart(path: string): number {
+  // After a crash, the log is copied into the main file, and then used again to empty the journal.
+  const needed = STARTUP_BYTES + 2 * sizeOfFile(`${path}-wal`);
+  return freeBytes(path) < needed ? releaseReserve(path) : 0;
 }
