@@ -1,6 +1,6 @@
 import type { MaskContext, Prompt } from "../masker.ts";
 import { createPacer, type Pacer, SLICE_LENGTH } from "../pace.ts";
-import type { Match } from "../redact/detector.ts";
+import { type Match, spellings } from "../redact/detector.ts";
 import { countMatch } from "../tally.ts";
 import type { Auth } from "../types.ts";
 import { askDetect, askValues } from "./ask.ts";
@@ -131,7 +131,9 @@ export class RunMask {
 
   /** Makes a value known, along with the forms that it has inside and outside of JSON text. */
   #learn(rule: string, value: string, anywhere = false): Known {
+    const { version } = this.#known;
     const known = this.#learnForm(rule, value, anywhere);
+    if (this.#known.version === version) return known;
     for (const form of otherForms(value)) this.#learnForm(rule, form, anywhere);
     return known;
   }
@@ -174,14 +176,17 @@ export class RunMask {
   }
 }
 
-/** A value as JSON text would write it; and if it was found in JSON text, as it is once that is parsed. */
+/** A value as JSON encoders write it; and if it was found in JSON text, as it is once that is parsed. */
 function otherForms(value: string): string[] {
-  const escaped = JSON.stringify(value).slice(1, -1);
-  if (escaped === value) return [];
+  const parsed = value.includes("\\") ? unescapeJson(value) : undefined;
+  const forms = [...spellings(value), ...(parsed?.trim() ? spellings(parsed) : [])];
+  return forms.filter((form) => form !== value);
+}
+
+function unescapeJson(text: string): string | undefined {
   try {
-    const parsed: string = JSON.parse(`"${value}"`);
-    return parsed.trim() === "" ? [escaped] : [escaped, parsed];
+    return JSON.parse(`"${text}"`);
   } catch {
-    return [escaped];
+    return undefined;
   }
 }

@@ -48,10 +48,15 @@ describe("what the provider is sent", () => {
     ["code word: Al Also, Al. Hal \\nAl", "code word: <PATTERNS> Also, <PATTERNS>. Hal \\n<PATTERNS>"],
     ["code word: 王伟 请王伟来", "code word: <PATTERNS> 请<PATTERNS>来"],
     ["code word: abcdef code word: abcdefgh abcdefghi", "code word: <PATTERNS> code word: <PATTERNS> <PATTERNS>i"],
-  ])("has a short value masked only as a word, and the longest value first: %s", async (input, expected) => {
-    const { sent, text } = await roundTrip(input, LABELLED);
-    expect([untagged(sent), text]).toEqual([expected, input]);
-  });
+    ["code word: Zoë/Ann Zo\\u00eb/Ann Zo\\u00eb\\/Ann", "code word: <PATTERNS> <PATTERNS> <PATTERNS>"],
+    ["code word: Zo\\u00eb-Ann Zoë-Ann", "code word: <PATTERNS> <PATTERNS>"],
+  ])(
+    "has a value masked in each JSON spelling, the longest first, and a short one only as a word: %s",
+    async (input, expected) => {
+      const { sent, text } = await roundTrip(input, LABELLED);
+      expect([untagged(sent), text]).toEqual([expected, input]);
+    },
+  );
 
   test("has values masked that only a key or a sibling gives away, and wherever else they stand", async () => {
     const [first, second] = ["Zq7Xw2Kp", "Nc3Rt6Hy"].map((part) => `${part}9Lm4`);
