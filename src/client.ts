@@ -1,8 +1,14 @@
-export { type Client, type ClientOptions, createClient } from "./client/client.ts";
+export type { Client } from "./client/api.ts";
+export { type ClientOptions, createClient } from "./client/client.ts";
 export { HooklineError } from "./client/error.ts";
+export type { ExportLine } from "./client/export.ts";
+export type { ClientRequest } from "./client/request.ts";
+export type { TypedRun } from "./client/schema.ts";
 export type { RunStream, StreamEvent } from "./client/stream.ts";
-export type { Approval, RunEvent } from "./schema/events.ts";
-export type { Decision, RunRequest } from "./schema/requests.ts";
-export type { AgentInfo, Item, Page, Run, RunSummary, Thread } from "./schema/runs.ts";
+export type { ToolHandlers } from "./client/tools.ts";
+export type { Approval, RunEvent, ToolRequest } from "./schema/events.ts";
+export type { FileInfo } from "./schema/files.ts";
+export type { ClientResult, Decision, RunRequest } from "./schema/requests.ts";
+export type { AgentInfo, DecisionRecord, Item, Me, Page, Run, RunSummary, Thread, UsageRow } from "./schema/runs.ts";
 export type { Trace } from "./schema/trace.ts";
 export type { Usage } from "./schema/usage.ts";

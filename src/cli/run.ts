@@ -1,18 +1,20 @@
 import { parseArgs } from "node:util";
-import { type Client, type ClientOptions, createClient } from "../client/client.ts";
+import type { Client } from "../client/api.ts";
+import { type ClientOptions, createClient } from "../client/client.ts";
 import { HooklineError } from "../client/error.ts";
 import type { RunStream } from "../client/stream.ts";
 import { ConfigError } from "../schema/errors.ts";
 import type { RunRequest } from "../schema/requests.ts";
 import { environment, readFlags } from "./flags.ts";
 import { stopSignal } from "./lifetime.ts";
-import { createAsker } from "./run/ask.ts";
+import { type Asker, createAsker } from "./run/ask.ts";
 import { createDisplay, type Display } from "./run/display.ts";
 
 const HELP = `Usage: hookline run "prompt" [options]
 
 Runs an agent and shows what it does: the answer on stdout, and all else on stderr.
 It asks before a call that needs approval. With nothing left on stdin, the call is denied.
+For a tool that the client runs, it asks you for the result.
 
   --agent NAME    Needed when there are several
   --config FILE   The startup module, run in this process with nothing stored
@@ -59,13 +61,8 @@ async function converse(client: Client, request: RunRequest, display: Display): 
   try {
     for (;;) {
       for await (const event of stream) display.event(event);
-      const { runId = "", status } = stream;
-      if (status !== "paused") return status === "completed" ? 0 : 1;
-      const [approval] = (await client.getRun(runId, { signal })).approvals;
-      // With none left, someone else has decided, as they may in the console.
-      stream = approval
-        ? client.decideStream(runId, approval.approvalId, await asker.ask(approval), { signal })
-        : client.events(runId, { after: stream.lastEventId, signal });
+      if (stream.status !== "paused") return stream.status === "completed" ? 0 : 1;
+      stream = await answerPause(client, stream, asker, signal);
     }
   } catch (error) {
     if (!signal.aborted) throw error;
@@ -76,6 +73,18 @@ async function converse(client: Client, request: RunRequest, display: Display): 
   } finally {
     asker.close();
   }
+}
+
+/** Asks about the first thing that a paused run waits for, and gives the events that follow. */
+async function answerPause(client: Client, paused: RunStream, asker: Asker, signal: AbortSignal): Promise<RunStream> {
+  const { runId = "", lastEventId } = paused;
+  const { approvals, toolRequests } = await client.getRun(runId, { signal });
+  const [approval] = approvals;
+  if (approval) return client.decideStream(runId, approval.approvalId, await asker.decision(approval), { signal });
+  const [request] = toolRequests;
+  if (request) return client.sendResultsStream(runId, [await asker.result(request)], { signal });
+  // Someone else has answered, as they may in the console.
+  return client.events(runId, { after: lastEventId, signal });
 }
 
 /** Words that are not options make up the prompt, so that it needs no quotes. */

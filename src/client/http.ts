@@ -1,3 +1,4 @@
+import type { ClientResult } from "../schema/requests.ts";
 import type { Awaitable } from "../util/awaitable.ts";
 import { badResponse, connectionError, readRefusal } from "./error.ts";
 
@@ -13,17 +14,24 @@ export interface HttpOptions {
 }
 
 export interface Call {
-  method?: "POST" | "DELETE";
+  method?: "POST" | "PATCH" | "DELETE";
   query?: Record<string, string | number | undefined>;
   headers?: Record<string, string | undefined>;
-  body?: object;
+  /** A function is called when the request is sent. */
+  body?: object | (() => Promise<object>);
   signal?: AbortSignal;
+}
+
+export interface Post {
+  path: string;
+  call: Call;
 }
 
 /** Each gives only a success, and otherwise throws a `HooklineError`, or the reason of the call's signal. */
 export interface Http {
   send(path: string, call?: Call): Promise<Response>;
   text(path: string, call?: Call): Promise<string>;
+  blob(path: string, call?: Call): Promise<Blob>;
   json<T>(path: string, call?: Call): Promise<T>;
 }
 
@@ -38,7 +46,8 @@ export function createHttp({ baseUrl, apiKey, headers: shared, fetch: send = fet
     if (body) headers.set("content-type", "application/json");
     for (const [name, value] of defined(own)) headers.set(name, value);
 
-    const request = new Request(url, { method, headers, body: body && JSON.stringify(body), signal });
+    const json = body && JSON.stringify(typeof body === "function" ? await body() : body);
+    const request = new Request(url, { method, headers, body: json, signal });
     const response = await overNetwork(() => send(request), signal);
     if (!response.ok) throw await readRefusal(response);
     return response;
@@ -59,6 +68,10 @@ export function createHttp({ baseUrl, apiKey, headers: shared, fetch: send = fet
   return {
     send: exchange,
     text: async (path, call) => read(await exchange(path, call), call),
+    async blob(path, call) {
+      const response = await exchange(path, call);
+      return overNetwork(() => response.blob(), call?.signal);
+    },
     async json(path, call) {
       const response = await exchange(path, call);
       const text = await read(response, call);
@@ -85,6 +98,18 @@ function defined(record: Call["query"] = {}): [name: string, value: string][] {
   return Object.entries(record).flatMap(([name, value]) => (value === undefined ? [] : [[name, String(value)]]));
 }
 
+export function pathTo(collection: string, id: string, rest = ""): string {
+  return `v1/${collection}/${encodeURIComponent(id)}${rest}`;
+}
+
 export function runPath(runId: string, rest = ""): string {
-  return `v1/runs/${encodeURIComponent(runId)}${rest}`;
+  return pathTo("runs", runId, rest);
+}
+
+export function post(path: string, body: Call["body"], idempotencyKey?: string): Post {
+  return { path, call: { method: "POST", body, headers: { "idempotency-key": idempotencyKey } } };
+}
+
+export function postResults(runId: string, results: ClientResult[]): Post {
+  return post(runPath(runId, "/results"), { results });
 }

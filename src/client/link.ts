@@ -1,7 +1,10 @@
+import type { Frame } from "../schema/events.ts";
 import { sleep } from "../util/sleep.ts";
+import { unlessAborted } from "./abort.ts";
 import { connectionError, HooklineError } from "./error.ts";
 import { type NumberedFrame, readFrames } from "./frames.ts";
-import { type Call, type Http, runPath } from "./http.ts";
+import { type Http, type Post, runPath } from "./http.ts";
+import type { ToolHandlers } from "./tools.ts";
 
 export interface Reconnect {
   /** How many times in a row to try again with nothing to show for it. The default is 6. */
@@ -15,14 +18,15 @@ export interface Reconnect {
 /** How one kind of stream begins, and what leaving it means. */
 export interface Source {
   /** The request that sets the run going. It must be safe to repeat. With none, the run is only followed. */
-  opening?: { path: string; call: Call };
+  opening?: Post;
   runId?: string;
   after?: number;
   /** With no `after`: tells, frame by frame, when a replay from the start has reached the place to begin. */
   begins?: (numbered: NumberedFrame) => boolean;
   /** Who cancels the run when this stream is left. */
   cancelledBy?: "client" | "server";
-  signal?: AbortSignal;
+  /** A pause for one of these is a part of the stream, not its end. */
+  tools?: ToolHandlers;
 }
 
 export interface Position {
@@ -35,9 +39,11 @@ export interface Position {
 export interface Link {
   /** The frames after the position, which their reader advances. It ends only if the server says that none are left. */
   frames(): AsyncGenerator<NumberedFrame[], undefined>;
+  /** After a pause: the next frames are those that this request brings. */
+  goOn(request: Post): void;
   wasCut(): boolean;
-  /** Releases the connection, and cancels the run if that falls to the client. Never rejects. */
-  leave(): Promise<void>;
+  /** Releases the connection. Unless the stream was `whole`, cancels the run if that falls to the client. Never rejects. */
+  leave(whole: boolean): Promise<void>;
 }
 
 /** A server that has never answered is more likely the wrong address than a passing fault. */
@@ -48,11 +54,9 @@ const SOUND_MS = 10_000;
 /** The longest that cancelling a run may take, after its stream has been left. */
 const PARTING_MS = 5000;
 
-/** Once one of these has come, the run has paused or ended, and leaving does nothing to it. */
-const STOPPED = ["approval.request", "done", "error"];
-
 export function createLink(http: Http, reconnect: Reconnect, source: Source, at: Position, signal: AbortSignal): Link {
   let { opening } = source;
+  let resuming = false;
   let owned = source.cancelledBy === "client";
   let cut = false;
   let connection = new AbortController();
@@ -81,6 +85,13 @@ export function createLink(http: Http, reconnect: Reconnect, source: Source, at:
     return !replay || (source.begins?.(numbered) ?? true);
   }
 
+  /** Whether the run has ended, or waits for someone else. Leaving then does nothing to it. */
+  function isStop(frame: Frame): boolean {
+    if (frame.type === "tool.request") return !Object.hasOwn(source.tools ?? {}, frame.name);
+    if (frame.type === "done") return frame.status !== "paused" || !source.tools;
+    return frame.type === "approval.request" || frame.type === "error";
+  }
+
   async function* frames(): AsyncGenerator<NumberedFrame[], undefined> {
     let reached = false;
     for (let failures = 0; ; failures++) {
@@ -95,20 +106,26 @@ export function createLink(http: Http, reconnect: Reconnect, source: Source, at:
         for await (const read of readFrames(response, connection.signal, reconnect.idleMs)) {
           const fresh = read.filter((numbered) => isNew(numbered, replay));
           if (fresh.length > 0 || Date.now() - since >= SOUND_MS) failures = 0;
-          if (fresh.some(({ frame }) => STOPPED.includes(frame.type))) owned = false;
+          if (fresh.some(({ frame }) => isStop(frame))) owned = false;
           yield fresh;
+          if (resuming) break;
         }
       } catch (error) {
         signal.throwIfAborted();
         if (!(error instanceof HooklineError)) throw error;
-        // The decision whose answer was lost did arrive.
+        // The decision or result whose answer was lost did arrive.
         if (cut && error.code === "already_decided") opening = undefined;
         else if (!isPassing(error, reached)) throw error;
         cause = error;
       }
 
       signal.throwIfAborted();
-      cut = true;
+      cut = !resuming;
+      if (resuming) {
+        resuming = false;
+        failures = -1;
+        continue;
+      }
       if (failures >= Math.min(reconnect.attempts, reached ? Infinity : FIRST_ATTEMPTS)) {
         // The run is left to go on, so that the caller can pick it up again.
         owned = false;
@@ -120,7 +137,7 @@ export function createLink(http: Http, reconnect: Reconnect, source: Source, at:
   }
 
   async function part(): Promise<void> {
-    signal.removeEventListener("abort", leave);
+    signal.removeEventListener("abort", onAbort);
     const deadline = new AbortController();
     const timer = setTimeout(() => deadline.abort(), PARTING_MS);
     // A run whose id has yet to arrive could never be cancelled, so its request is given a moment more.
@@ -132,24 +149,23 @@ export function createLink(http: Http, reconnect: Reconnect, source: Source, at:
     clearTimeout(timer);
   }
 
-  function leave(): Promise<void> {
+  function leave(whole: boolean): Promise<void> {
+    if (whole) owned = false;
     parting ??= part();
     return parting;
   }
 
-  signal.addEventListener("abort", leave);
-  return { frames, wasCut: () => cut, leave };
+  function goOn(request: Post): void {
+    opening = request;
+    resuming = true;
+  }
+
+  const onAbort = () => leave(false);
+  signal.addEventListener("abort", onAbort);
+  return { frames, goOn, wasCut: () => cut, leave };
 }
 
 /** A refusal of the first request is the caller's to judge. Later ones may come from a server that is restarting. */
 function isPassing({ code, status = 0 }: HooklineError, reached: boolean): boolean {
   return code === "connection_error" || (reached && (status >= 500 || status === 429));
-}
-
-function unlessAborted<T>(pending: Promise<T>, signal: AbortSignal): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const abort = () => reject(signal.reason);
-    signal.addEventListener("abort", abort);
-    pending.then(resolve, reject).finally(() => signal.removeEventListener("abort", abort));
-  });
 }

@@ -1,14 +1,22 @@
 import type { DoneFrame, RunEvent } from "../schema/events.ts";
+import type { Json } from "../schema/json.ts";
 import type { Run } from "../schema/runs.ts";
+import type { RunOptions } from "./api.ts";
 import { connectionError, HooklineError, requireSuccess } from "./error.ts";
-import { type Http, runPath } from "./http.ts";
+import { type Http, type Post, postResults, runPath } from "./http.ts";
 import { createLink, type Position, type Reconnect, type Source } from "./link.ts";
+import { parseObject } from "./schema.ts";
+import { runTools } from "./tools.ts";
+
+type Typed<Event, T> = Event extends { type: "output.ready" | "run.complete" }
+  ? Omit<Event, "object"> & { object?: T }
+  : Event;
 
 /** A run's events, and last of all `done`. A newer server may send types that are not listed here. */
-export type StreamEvent = RunEvent | DoneFrame;
+export type StreamEvent<T = Json> = Typed<RunEvent, T> | DoneFrame;
 
 /** Sends nothing until it is iterated, and can be iterated once. It ends after `done`, or else it throws. */
-export interface RunStream extends AsyncIterable<StreamEvent> {
+export interface RunStream<T = Json> extends AsyncIterable<StreamEvent<T>> {
   /** Known by the first event. */
   readonly runId: string | undefined;
   readonly threadId: string | undefined;
@@ -18,18 +26,29 @@ export interface RunStream extends AsyncIterable<StreamEvent> {
   readonly status: DoneFrame["status"] | undefined;
 }
 
-export function createStream(http: Http, reconnect: Reconnect, source: Source): RunStream {
+export function createStream<T>(
+  http: Http,
+  reconnect: Reconnect,
+  { signal = new AbortController().signal, schema, tools }: RunOptions<T>,
+  source: Source,
+): RunStream<T> {
   const at: Position & { status: RunStream["status"] } = {
     runId: source.runId,
     threadId: undefined,
     lastEventId: source.after,
     status: undefined,
   };
+  const readRun = () => http.json<Run>(runPath(at.runId ?? ""), { signal });
 
-  async function* read(): AsyncGenerator<StreamEvent> {
-    const { signal = new AbortController().signal } = source;
+  /** At a pause, runs the tools that have handlers. Gives the request that answers them, unless there were none. */
+  async function answerTools(runId: string): Promise<Post | undefined> {
+    const results = tools ? await runTools(tools, (await readRun()).toolRequests, signal) : [];
+    return results.length > 0 ? postResults(runId, results) : undefined;
+  }
+
+  async function* read(): AsyncGenerator<StreamEvent<T>> {
     signal.throwIfAborted();
-    const link = createLink(http, reconnect, source, at, signal);
+    const link = createLink(http, reconnect, { ...source, tools }, at, signal);
     try {
       for await (const frames of link.frames()) {
         for (const { id, frame } of frames) {
@@ -40,17 +59,23 @@ export function createStream(http: Http, reconnect: Reconnect, source: Source): 
             if (frame.status === "cancelled" && source.cancelledBy === "server" && link.wasCut()) {
               throw connectionError("the stream was cut, which cancelled the run", { runId: at.runId });
             }
+            const next = frame.status === "paused" && (await answerTools(frame.runId));
+            if (next) {
+              link.goOn(next);
+              break;
+            }
             at.status = frame.status;
           }
-          yield frame;
+          if (schema && "object" in frame) {
+            yield { ...frame, object: await parseObject(schema, frame.object, { runId: at.runId }) };
+          } else yield frame as StreamEvent<T>;
           if (at.status) return;
         }
       }
       // The run ended before the place that was asked for, so only its record can say how.
-      const run = requireSuccess(await http.json<Run>(runPath(at.runId ?? ""), { signal }));
-      at.status = run.status as DoneFrame["status"];
+      at.status = requireSuccess(await readRun()).status as DoneFrame["status"];
     } finally {
-      const parting = link.leave();
+      const parting = link.leave(at.status !== undefined);
       // An abort is answered at once. After `break`, the thread is free by the time that the next statement runs.
       if (!signal.aborted) await parting;
     }

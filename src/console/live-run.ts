@@ -1,5 +1,5 @@
 import { useEffect, useState } from "preact/hooks";
-import type { Client } from "../client/client.ts";
+import type { Client } from "../client/api.ts";
 import { HooklineError } from "../client/error.ts";
 import type { NumberedFrame } from "../client/frames.ts";
 import type { Frame } from "../schema/events.ts";

@@ -1,6 +1,7 @@
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
-import { type Client, createClient } from "../client/client.ts";
+import type { Client } from "../client/api.ts";
+import { createClient } from "../client/client.ts";
 import type { AgentInfo, Page } from "../schema/runs.ts";
 
 export interface Session {

@@ -1,6 +1,8 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { tool } from "hookline";
 import { expect, test } from "vitest";
+import * as z from "zod";
 import { serve, serveScript } from "../support/app.ts";
 import { COMMANDS, RUNTIMES, runCli, spawnCli } from "../support/cli.ts";
 import { guardedPay, heldModel } from "./support.ts";
@@ -47,6 +49,26 @@ test("asks about each call on a server, and denies at the end of input", async (
   expect(paid).toEqual([2]);
   const items = JSON.stringify(await server.as("k").get("/v1/threads/t/items"));
   for (const text of ["pay up", "too much", "Nobody was there"]) expect(items).toContain(text);
+});
+
+test("asks for the results of client tools, and gives an error at the end of input", async () => {
+  const calls = [1, 2, 3].map((n) => ({ name: "locate", input: { n } }));
+  const locate = tool({ description: "Locates", input: z.object({ n: z.number() }) });
+  const server = await serveScript([{ calls }, "ok"], { tools: { locate } });
+  const args = ["run", "where", "--url", server.url, "--thread", "t"];
+  expect(await runCli(args, typing('{"lat":1}\r\nParis\n'))).toMatchObject({ code: 0, stdout: "ok\n" });
+  const results = (await server.get("/v1/threads/t/items")).data.filter(({ type }) => type === "tool_result");
+  expect(results).toMatchObject([{ output: { lat: 1 } }, { output: "Paris" }, { status: "error" }]);
+});
+
+test("shows every invisible character of an approval, in its input and its reason", async () => {
+  const say = "a\ufe0f\u034f\u{e0101}\u3164\u00a0\u2800 é漢";
+  const echo = tool({ description: "Echoes", input: z.object({ say: z.string() }), run: () => "echoed" });
+  const hooks = [{ name: "ask", beforeTool: () => ({ ask: `Say ${say}?` }) }];
+  const { url } = await serveScript([{ calls: [{ name: "echo", input: { say } }] }, "ok"], { tools: { echo }, hooks });
+  const { stderr } = await runCli(["run", "hi", "--url", url], typing("n\n"));
+  const shown = "a\\ufe0f\\u034f\\udb40\\udd01\\u3164\\u00a0\\u2800 é漢";
+  expect(stderr).toContain(`Say ${shown}?\n{\n  "say": "${shown}"\n}`);
 });
 
 test.each([

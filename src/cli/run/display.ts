@@ -1,19 +1,19 @@
 import { isatty } from "node:tty";
 import type { HooklineError } from "../../client/error.ts";
 import type { StreamEvent } from "../../client/stream.ts";
-import { exactJson } from "../../client/visible.ts";
+import { exactJson, visible } from "../../client/visible.ts";
 import type { LogEntry } from "../../runtime/process/log.ts";
-import type { Approval } from "../../schema/events.ts";
+import type { Approval, ToolRequest } from "../../schema/events.ts";
 import { isRecord, type Json } from "../../schema/json.ts";
-import type { Decision } from "../../schema/requests.ts";
 import { paint } from "../terminal.ts";
 
 /** A run in a terminal. The model's text goes to stdout, so that it can be piped, and all else to stderr. */
 export interface Display {
   event(event: StreamEvent): void;
-  question(approval: Approval): void;
+  askDecision(approval: Approval): void;
+  askResult(request: ToolRequest): void;
   /** `echoed` if the terminal has shown what was typed. */
-  answer(decision: Decision, echoed: boolean): void;
+  answer(text: string, echoed: boolean): void;
   failure(error: HooklineError): void;
   log(entry: LogEntry): void;
 }
@@ -89,15 +89,20 @@ export function createDisplay(): Display {
 
   return {
     event,
-    question({ name, input, reason, altered }) {
-      note("yellow", `${name} needs approval: ${reason}`);
+    askDecision({ name, input, reason, altered }) {
+      note("yellow", visible(`${name} needs approval: ${reason}`));
       note("bold", exactJson(input, 2));
       if (altered) note("red", "A hook changed what is shown here, so it is not exactly what will run.");
       write(process.stderr, "Approve? (y, n, or a reason to deny) ", "yellow");
     },
-    answer({ decision }, echoed) {
+    askResult({ name, input }) {
+      note("yellow", `${visible(name)} is for the client to run, with:`);
+      note("bold", exactJson(input, 2));
+      write(process.stderr, "Its result? (JSON or text) ", "yellow");
+    },
+    answer(text, echoed) {
       if (echoed) open = undefined;
-      else write(process.stderr, decision === "approve" ? "yes\n" : "no\n");
+      else write(process.stderr, `${text}\n`);
     },
     failure({ code, message }) {
       note("red", `hookline: ${message} (${code})`);

@@ -1,6 +1,6 @@
 import type { JSX } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import type { Client } from "../../client/client.ts";
+import type { Client } from "../../client/api.ts";
 import type { HooklineError } from "../../client/error.ts";
 import type { Run } from "../../schema/runs.ts";
 import type { Mode } from "../../schema/terms.ts";
