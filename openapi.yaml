@@ -3902,7 +3902,8 @@ components:
         input:
           anyOf:
             - type: string
-            - maxItems: 10000
+            - minItems: 1
+              maxItems: 10000
               type: array
               items:
                 type: object

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { wrongField } from "../../../schema/errors.ts";
+import { Refusal, wrongField } from "../../../schema/errors.ts";
 import type { MessageFile } from "../../../schema/files.ts";
 import { Json, JsonObject } from "../../../schema/json.ts";
 import type { MessageToolCall } from "../../../schema/messages.ts";
@@ -58,14 +58,13 @@ const format = honoured("output", z.object({ type: z.literal("json_schema"), sch
 }));
 
 const HOSTED = "Hosted tools would run where no hook sees them";
-const STATEFUL = "This needs state that the provider keeps";
 
 export const MESSAGES_FIELDS: Fields = {
   temperature: setting("temperature", z.number()),
   top_p: setting("topP", z.number()),
   top_k: setting("topK", z.number()),
   stop_sequences: setting("stopSequences", z.array(z.string())),
-  output_config: nested({ effort: setting("reasoningEffort", Effort), format }),
+  output_config: nested({ effort: setting("reasoningEffort", Effort), format, task_budget: ignored() }),
   output_format: format,
   metadata: ignored({}),
   cache_control: ignored(),
@@ -78,11 +77,11 @@ export const MESSAGES_FIELDS: Fields = {
   inference_geo: refused("The agent's model decides where it runs"),
   fallbacks: refused("Give the agent a fallback() model"),
   compaction: refused("Give the agent compaction"),
-  thread: refused(STATEFUL),
-  resumption: refused(STATEFUL),
+  resumption: refused("A reply cannot be resumed on this route"),
 };
 
 export function readMessages(body: MessagesRequest, intake: Intake): Asked {
+  if (body.thread) throw noThreads();
   const wish = readFields(intake, body, MESSAGES_FIELDS, MessagesRequest.shape);
   const settings = { ...ownSettings(body, intake), ...wish.settings };
   const system = body.system ? readBlocks(intake, "system", "system", body.system) : [];
@@ -93,6 +92,12 @@ export function readMessages(body: MessagesRequest, intake: Intake): Asked {
     ...(Object.keys(settings).length > 0 && { settings }),
     history: [...system, ...messages],
   };
+}
+
+/** The SDK's tool runner asks for a thread by default. At this `error_code` it sends the whole history instead. */
+function noThreads(): Refusal {
+  const { code, message, details } = unsupported("thread", "Send the whole history, or the x-thread-id header");
+  return new Refusal(code, message, { ...details, error_code: "thread_unsupported_request", unsupported: ["thread"] });
 }
 
 function ownSettings({ max_tokens, thinking, tool_choice }: MessagesRequest, intake: Intake): Asked["settings"] {

@@ -35,7 +35,7 @@ export function messagesSpeaker({ id, handle: { run } }: Exchange, request: Mess
 }
 
 function blockOf(kind: Block["kind"], text: string, signature: string): object {
-  return kind === "text" ? { type: "text", text, citations: null } : { type: "thinking", thinking: text, signature };
+  return kind === "text" ? { type: "text", text } : { type: "thinking", thinking: text, signature };
 }
 
 const callOf = ({ callId, name, input }: ToolRequest) => ({ type: "tool_use", id: callId, name, input });

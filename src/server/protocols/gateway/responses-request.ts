@@ -39,7 +39,7 @@ type InputItem = z.infer<typeof InputItem>;
 
 export const ResponsesRequest = z.looseObject({
   model: z.string().optional().describe("An agent, or a key of its `models`. Not needed when there is one agent."),
-  input: z.union([z.string(), z.array(InputItem).max(MOST_MESSAGES)], "Must be a string, or an array of items"),
+  input: z.union([z.string(), z.array(InputItem).min(1).max(MOST_MESSAGES)], "Must be a string, or an array of items"),
   instructions: z.string().nullish().describe("If the agent accepts `instructions`."),
   previous_response_id: z.string().max(128).nullish().describe("A response of the caller's own, to continue from."),
   include: z.array(z.string()).nullish(),

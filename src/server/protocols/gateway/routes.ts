@@ -2,7 +2,7 @@ import type { Context } from "hono";
 import type * as z from "zod";
 import { estimateTokens, schemaTokens, textTokens } from "../../../runtime/entrance/tokens.ts";
 import type { Runtime } from "../../../runtime/runtime.ts";
-import { Refusal, wrongField } from "../../../schema/errors.ts";
+import { wrongField } from "../../../schema/errors.ts";
 import { readRunBody } from "../../body.ts";
 import type { Env } from "../../env.ts";
 import { threadOf } from "../conversation.ts";
@@ -14,8 +14,9 @@ import { awaitExchange, type Exchange, openExchange, type Speaker, streamExchang
 import { MessagesRequest, readMessages } from "./messages-request.ts";
 import { messagesSpeaker } from "./messages-voice.ts";
 import { findTarget } from "./models.ts";
+import { follow } from "./responses-previous.ts";
+import { resolveReferences } from "./responses-references.ts";
 import { ResponsesRequest, readResponses } from "./responses-request.ts";
-import { StoredResponses } from "./responses-stored.ts";
 import { responsesSpeaker } from "./responses-voice.ts";
 
 // The protocols of model providers, for an app that takes this server for one. Each is a reader and a speaker.
@@ -57,22 +58,15 @@ export async function createMessage(c: Context<Env>, runtime: Runtime): Promise<
 
 export async function createResponse(c: Context<Env>, runtime: Runtime): Promise<Response> {
   const { body, intake, open, answer } = await receive(c, runtime, ResponsesRequest);
-  const stored = new StoredResponses(runtime, c.var.auth);
+  const { previous_response_id: previous } = body;
+  if (previous && threadOf(c) !== undefined)
+    throw wrongField("previous_response_id", "Send this or x-thread-id, not both");
+  const reader = { runtime, auth: c.var.auth };
   const asked = readResponses(body, intake);
-  const history = await stored.resolve(asked.history);
-  if (!body.previous_response_id) return answer(await open({ ...asked, history }), responsesSpeaker);
-  if (threadOf(c) !== undefined) throw wrongField("previous_response_id", "Send this or x-thread-id, not both");
-
-  const previous = await stored.previous(body.previous_response_id);
-  const onThread = await stored.onThread(previous, history);
-  // A run that has taken the thread meanwhile makes this a branch. One that is still unfinished has no end to follow.
-  const taken = (error: unknown) =>
-    error instanceof Refusal && error.code === "thread_busy" && error.details?.runId !== previous.id
-      ? undefined
-      : Promise.reject(error);
-  const exchange =
-    (onThread && (await open({ ...asked, ...onThread }).catch(taken))) ??
-    (await open({ ...asked, history: await stored.branch(previous, history, intake.agent) }));
+  const sent = await resolveReferences(reader, asked.history);
+  const exchange = previous
+    ? await follow(previous, { ...reader, intake, sent, open: (placed) => open({ ...asked, ...placed }) })
+    : await open({ ...asked, history: sent });
   return answer(exchange, responsesSpeaker);
 }
 
