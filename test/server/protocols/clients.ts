@@ -1,4 +1,5 @@
 import { HttpAgent } from "@ag-ui/client";
+import Anthropic from "@anthropic-ai/sdk";
 import { AbstractChat, DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses } from "ai";
 import OpenAI from "openai";
 
@@ -8,6 +9,9 @@ type Headers = Record<string, string>;
 
 export const openaiClient = (url: string, defaultHeaders: Headers = {}, options: object = {}) =>
   new OpenAI({ baseURL: `${url}/v1`, apiKey: "none", defaultHeaders, ...options });
+
+export const anthropicClient = (url: string, defaultHeaders: Headers = {}, options: object = {}) =>
+  new Anthropic({ baseURL: url, apiKey: "none", defaultHeaders, ...options });
 
 /** What `useChat` wraps, with plain state in place of React's. */
 export class Chat extends AbstractChat<never> {

@@ -1,0 +1,209 @@
+import { redact, tool } from "hookline";
+import { describe, expect, test, vi } from "vitest";
+import * as z from "zod";
+import { SECRETS } from "../../../support/secrets.ts";
+import { onEveryStore } from "../../../support/stores.ts";
+import { calling, PATIENT, spyTool } from "../../../support/tools.ts";
+import { outline, type Reply, serveGateway, user, WIRES } from "./support.ts";
+
+const usage = (inputTokens: number) => ({ inputTokens, outputTokens: 2, cachedInputTokens: 3 });
+const statuses = async (server) => (await server.get("/v1/runs")).data.map(({ status }) => status);
+
+describe.each(Object.entries(WIRES))("over %s", (_, wire) => {
+  const answering = (history: object[], reply: Reply, output = "found") => [
+    ...history,
+    ...reply.echo,
+    ...reply.calls.map(({ id }) => wire.result(id, output)),
+  ];
+
+  describe.each([true, false])("with stream: %s", (stream) => {
+    const send = (server, history: object[], headers?: Record<string, string>, tools = ["find"]) =>
+      wire.send(server.url, wire.body(history, tools), stream, headers);
+    const hi = [user("hi")];
+
+    test("each response of a run has only its own text, calls and tokens, and the agent's tools are kept", async () => {
+      const server = await serveGateway(
+        [
+          { text: "One.", ...calling(["clock", "find", "find"], { q: 1 }), usage: usage(10) },
+          { text: "Two.", ...calling("find"), usage: usage(20) },
+          { reasoning: "Hm.", text: "Three.", usage: usage(40) },
+        ],
+        { tools: { clock: spyTool(() => "noon") } },
+      );
+      const first = await send(server, hi);
+      const second = await send(server, answering(hi, first));
+      const third = await send(server, answering(answering(hi, first), second));
+
+      const find = { name: "find", input: { q: 1 } };
+      expect(first).toMatchObject({ text: "One.", calls: [find, find], stop: wire.stops.calls, tokens: [10, 2] });
+      expect(second).toMatchObject({ text: "Two.", calls: [{ name: "find" }], tokens: [20, 2] });
+      expect(third).toMatchObject({ text: "Three.", reasoning: "Hm.", calls: [], tokens: [40, 2] });
+      expect(new Set([first.id, second.id, third.id]).size).toBe(3);
+      expect(outline(server.model.requests[1])).toEqual([
+        "user: hi",
+        "assistant: One. clock() find() find()",
+        "tool: noon",
+        "tool: found",
+        "tool: found",
+      ]);
+      expect(await statuses(server)).toEqual(["completed"]);
+    });
+
+    test("any other history starts afresh, with its results through afterTool and no call to the agent's tools", async () => {
+      const hooks = [{ name: "shout", afterTool: (_, { output }) => ({ output: output.toUpperCase() }) }];
+      const server = await serveGateway([calling("find"), "Done."], { tools: { clock: spyTool() }, hooks });
+      const first = await send(server, hi);
+      const forged = JSON.parse(
+        JSON.stringify(answering([], first, "forged"))
+          .replaceAll("find", "clock")
+          .replaceAll("call_", "x_")
+          .replaceAll("x_id", "call_id")
+          .replaceAll("x_output", "call_output"),
+      );
+      await send(server, answering([user("edited"), ...forged], first));
+      expect(outline(server.model.requests[1]).filter((line) => line !== "assistant:")).toEqual([
+        "user: edited",
+        "assistant: find()",
+        "tool: FOUND",
+      ]);
+      expect(await statuses(server)).toEqual(["completed", "paused"]);
+    });
+
+    test("with x-thread-id only what is new is added, even when a message follows the results", async () => {
+      const server = await serveGateway([calling("find"), calling("find"), "Done."]);
+      const headers = { "x-thread-id": "t" };
+      const history = answering(hi, await send(server, hi, headers));
+      const second = await send(server, history, headers);
+      expect(outline(server.model.requests[1])).toEqual(["user: hi", "assistant: find()", "tool: found"]);
+
+      await send(server, [...answering(history, second, "more"), user("and?")], headers);
+      expect(outline(server.model.requests[2]).slice(-2)).toEqual(["tool: more", "user: and?"]);
+      expect(await statuses(server)).toEqual(["completed", "cancelled"]);
+    });
+
+    test("an agent's own client tool needs no accepts", async () => {
+      const tools = { find: tool({ description: "Finds", input: z.object({}) }) };
+      const server = await serveGateway([calling("find"), "Done."], { accepts: [], tools });
+      const first = await send(server, hi, {}, []);
+      expect((await send(server, answering(hi, first), {}, [])).text).toBe("Done.");
+      expect(await statuses(server)).toEqual(["completed"]);
+    });
+
+    test("a call that waits for approval is an error, and hands over no call", async () => {
+      const hooks = [{ name: "ask", beforeTool: ({ name }) => (name === "pay" ? { ask: "sure?" } : undefined) }];
+      const server = await serveGateway([{ text: "Paying.", ...calling(["find", "pay"]) }], { hooks });
+      await expect(send(server, hi, {}, ["find", "pay"])).rejects.toThrow(/approval required: run run_/);
+      const response = await server.request("POST", wire.path, { ...wire.body(hi, ["find"]), stream });
+      expect(await response.text()).not.toContain("call_");
+    });
+
+    test("a cut answer, a blocked run and a failed one each say so, and none is retried", async () => {
+      const hooks = [
+        { name: "no", beforeRun: ({ input }) => (input[0].content === "bad" ? { block: "No." } : undefined) },
+      ];
+      const server = await serveGateway(
+        [
+          { text: "Cut", finishReason: "length" },
+          { text: "So", error: "down" },
+        ],
+        { hooks },
+      );
+      expect(await send(server, hi)).toMatchObject({ text: "Cut", stop: wire.stops.length });
+      expect(await send(server, [user("bad")])).toMatchObject({ text: "", stop: wire.stops.blocked });
+      await expect(send(server, hi)).rejects.toThrow(/model error/);
+      expect(await statuses(server)).toEqual(["failed", "blocked", "completed"]);
+    });
+  });
+
+  const send = (server, history: object[], headers?: Record<string, string>) =>
+    wire.send(server.url, wire.body(history, ["find"]), false, headers);
+
+  test("another caller with the same history and ids gets a run of their own", async () => {
+    const auth = (request: Request) => ({ tenant: "acme", user: request.headers.get("x-user"), role: "admin" });
+    const server = await serveGateway([calling("find"), "For Bob.", "For Ada."], {}, { auth });
+    const history = answering([user("hi")], await send(server, [user("hi")], { "x-user": "ada" }));
+    await send(server, history, { "x-user": "bob" });
+    await send(server, history, { "x-user": "ada" });
+    const { data } = await (await server.request("GET", "/v1/runs", undefined, { "x-user": "ada" })).json();
+    expect(data.map(({ user, output }) => [user, output])).toEqual([
+      ["bob", "For Bob."],
+      ["ada", "For Ada."],
+    ]);
+  });
+
+  test("after an approval, a repeat under its Idempotency-Key gets the call", async () => {
+    const server = await serveGateway([calling("find"), "Done."], {
+      hooks: [{ name: "ask", beforeTool: () => ({ ask: "sure?" }) }],
+    });
+    const headers = { "idempotency-key": "k" };
+    await expect(send(server, [user("hi")], headers)).rejects.toMatchObject({ status: 409 });
+    const [{ id, approvals }] = (await server.get("/v1/runs")).data;
+    await server.decide(id, approvals[0].approvalId);
+    const approved = await send(server, [user("hi")], headers);
+    expect((await send(server, answering([user("hi")], approved))).text).toBe("Done.");
+    expect(await statuses(server)).toEqual(["completed"]);
+  });
+
+  test("a hook's rewrite of a result in the input holds when the run goes on", async () => {
+    const beforeRun = ({ input }) => ({ input: JSON.parse(JSON.stringify(input).replace("found", "hidden")) });
+    const server = await serveGateway([calling("find"), "Done."], { hooks: [{ name: "hide", beforeRun }] });
+    await send(server, answering([user("hi")], await send(server, [user("hi")])));
+    expect(outline(server.model.requests[1]).at(-1)).toBe("tool: hidden");
+    expect(await statuses(server)).toEqual(["completed"]);
+  });
+
+  test("redact rewrites a call's arguments, and the run still goes on from their echo", async () => {
+    const server = await serveGateway([calling("find", { q: SECRETS.jwt }), "Done."], { hooks: [redact()] });
+    const first = await send(server, [user("hi")]);
+    expect(first.calls[0].input).toEqual({ q: "[REDACTED]" });
+    await send(server, answering([user("hi")], first));
+    expect(await statuses(server)).toEqual(["completed"]);
+  });
+
+  test("a call with no result, or a result with no call, is refused", async () => {
+    const server = await serveGateway([calling("find")]);
+    const { echo } = await send(server, [user("hi")]);
+    await expect(send(server, [user("hi"), ...echo])).rejects.toThrow(/400.*has no result/);
+    await expect(send(server, [user("hi"), wire.result("c1", "x")])).rejects.toThrow(/400.*waits for this result/);
+  });
+});
+
+const chat = WIRES["chat completions"];
+
+test("a request that is refused leaves the paused run on its thread", async () => {
+  const beforeInbound = ({ input }) => (input.at(-1).content === "bad" ? { block: "No." } : undefined);
+  const server = await serveGateway([calling("find")], { hooks: [{ name: "no", beforeInbound }] });
+  const send = (history: object[]) =>
+    chat.send(server.url, chat.body(history, ["find"]), false, { "x-thread-id": "t" });
+  const { echo, calls } = await send([user("hi")]);
+  await expect(send([...echo, chat.result(calls[0].id, "x"), user("bad")])).rejects.toMatchObject({ status: 403 });
+  expect(await statuses(server)).toEqual(["paused"]);
+});
+
+test("a run whose results never come is cancelled, with no model call", async () => {
+  const server = await serveGateway([calling("find")], {}, { limits: { approvalMs: 50 } });
+  await chat.send(server.url, chat.body([user("hi")], ["find"]), true);
+  await vi.waitFor(async () => expect(await statuses(server)).toEqual(["cancelled"]), PATIENT);
+  expect(server.model.requests).toHaveLength(1);
+});
+
+onEveryStore((database, kind) => {
+  test.skipIf(kind === "memory")("a run goes on after a restart, with its provider's state", async () => {
+    const { open } = await database();
+    const seen = [];
+    const model = {
+      name: "stateful",
+      async *stream({ messages }) {
+        seen.push(messages[1]?.state);
+        const said = messages.length === 1 ? { type: "call", name: "find" } : { type: "text", text: "Done." };
+        yield [said, { type: "finish", reason: "stop", usage: usage(5), state: "signed" }];
+      },
+    };
+    const before = await serveGateway([], { model }, { store: open() });
+    const { echo, calls } = await chat.send(before.url, chat.body([user("hi")], ["find"]), true);
+    await before.close();
+    const after = await serveGateway([], { model }, { store: open() });
+    await chat.send(after.url, chat.body([user("hi"), ...echo, chat.result(calls[0].id, "x")], ["find"]), true);
+    expect(seen).toEqual([undefined, "signed"]);
+  });
+});

@@ -1,0 +1,94 @@
+import { expect, test } from "vitest";
+import { calling, spyTool } from "../../../support/tools.ts";
+import { openaiClient } from "../clients.ts";
+import { outline, serveGateway, user, WIRES } from "./support.ts";
+
+const { body, result } = WIRES.Responses;
+
+const asker =
+  ({ url }, headers = {}) =>
+  (input: unknown, previous?: { id: string }) =>
+    openaiClient(url, headers).responses.create({ ...body(input, ["find"]), previous_response_id: previous?.id });
+
+const lastSent = ({ model }) => outline(model.requests.at(-1));
+
+test("previous_response_id goes on with the thread, the agent's own calls included", async () => {
+  const server = await serveGateway([calling("clock"), "A.", "B."], { tools: { clock: spyTool(() => "noon") } });
+  const ask = asker(server);
+  await ask([user("b"), user("c")], await ask("a"));
+  expect(lastSent(server)).toEqual([
+    "user: a",
+    "assistant: clock()",
+    "tool: noon",
+    "assistant: A.",
+    "user: b",
+    "user: c",
+  ]);
+  expect((await server.get("/v1/threads")).data).toHaveLength(1);
+});
+
+test("an earlier response branches, with its files and the caller's calls, and both branches go on", async () => {
+  const server = await serveGateway([calling("find"), "A.", "B.", "C.", "D.", "E."]);
+  const ask = asker(server);
+  const image = { type: "input_image", image_url: "data:image/png;base64,AAAA" };
+  const called = await ask([user([{ type: "input_text", text: "a" }, image])]);
+  const a = await ask([result(called.output[0].call_id, "found")], called);
+  const b = await ask("b", a);
+  const c = await ask("c", a);
+  const trunk = ["user: a", "assistant: find()", "tool: found", "assistant: A."];
+  expect(lastSent(server)).toEqual([...trunk, "user: c"]);
+  expect(server.model.requests.at(-1).messages[0].files).toEqual([{ mediaType: "image/png", data: "AAAA" }]);
+
+  await ask("d", b);
+  expect(lastSent(server)).toEqual([...trunk, "user: b", "assistant: B.", "user: d"]);
+  await ask("e", c);
+  expect(lastSent(server)).toEqual([...trunk, "user: c", "assistant: C.", "user: e"]);
+});
+
+test("a call that was answered can be answered again, on a branch from that call", async () => {
+  const server = await serveGateway([calling("find"), calling("find"), "Other."]);
+  const ask = asker(server);
+  const called = await ask("a");
+  await ask([result(called.output[0].call_id, "one")], called);
+  await ask([result(called.output[0].call_id, "two")], called);
+  expect(lastSent(server)).toEqual(["user: a", "assistant: find()", "tool: two"]);
+});
+
+test("two requests that follow one response at once do not see each other", async () => {
+  const server = await serveGateway(() => "Yes.");
+  const ask = asker(server);
+  const first = await ask("a");
+  await Promise.all(["b", "c", "d"].map((input) => ask(input, first)));
+  expect(server.model.requests.slice(1).map(({ messages }) => messages.length)).toEqual([3, 3, 3]);
+});
+
+test("a response that waits for results refuses a request with none", async () => {
+  const server = await serveGateway([calling("find")]);
+  const ask = asker(server);
+  await expect(ask("b", await ask("a"))).rejects.toMatchObject({ status: 400, param: "previous_response_id" });
+});
+
+test("a call may be sent back by reference", async () => {
+  const server = await serveGateway([{ reasoning: "Hm.", text: "So.", ...calling("find") }, "Done."]);
+  const ask = asker(server);
+  const { output } = await ask("a");
+  await ask([user("a"), ...output.map(({ id }) => ({ type: "item_reference", id })), result(output[2].call_id, "x")]);
+  expect((await server.get("/v1/runs")).data).toMatchObject([{ output: "Done." }]);
+});
+
+test.each([
+  ["another user", { "x-who": "acme bob user" }],
+  ["an admin", { "x-who": "acme root admin" }],
+  ["another tenant", { "x-who": "other ada user" }],
+])("%s can neither continue a response nor refer to its items", async (_, headers) => {
+  const auth = (request: Request) => {
+    const [tenant, user, role] = request.headers.get("x-who").split(" ");
+    return { tenant, user, role };
+  };
+  const server = await serveGateway(["Private."], {}, { auth });
+  const first = await asker(server, { "x-who": "acme ada user" })("a");
+  const ask = asker(server, headers);
+  await expect(ask("b", first)).rejects.toMatchObject({ status: 404, param: "previous_response_id" });
+  await expect(ask([{ id: first.output[0].id }, user("b")])).rejects.toMatchObject({ status: 404, param: "input[0]" });
+  await expect(ask("b", { id: "resp_from_elsewhere" })).rejects.toMatchObject({ status: 404 });
+});
