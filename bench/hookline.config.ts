@@ -1,7 +1,10 @@
 // hookline as it is measured: the peers' three hooks, and an agent for each of upstream.ts's workloads.
-import { defineConfig, defineHook, type Hook, openaiCompatible, redact } from "hookline";
+import { defineConfig, defineHook, type Hook, mask, openaiCompatible, redact, tool } from "hookline";
+import * as z from "zod";
+import { LOOKUP } from "./history.ts";
 
 const WORKLOADS = ["burst-1", "burst-200", "burst-2000", "burst-20000", "paced-200-20", "paced-30-1000"];
+const TURNS = ["turn-10-2", "turn-300-20"];
 const baseUrl = `http://127.0.0.1:${process.env.UPSTREAM_PORT}/v1`;
 
 const count = (name: string): Hook => ({
@@ -12,11 +15,20 @@ const count = (name: string): Hook => ({
   },
 });
 
+const agent = (model: string) => ({ model: openaiCompatible({ baseUrl, model }), instructions: "Answer." });
+const agentWithTool = (model: string) => ({
+  ...agent(model),
+  tools: { lookup: tool({ ...LOOKUP, input: z.object({ address: z.string() }) }) },
+});
+
 export default defineConfig({
   agents: Object.fromEntries(
-    WORKLOADS.map((model) => [model, { model: openaiCompatible({ baseUrl, model }), instructions: "Answer." }]),
+    process.env.TURN
+      ? TURNS.map((model) => [model, agentWithTool(model)])
+      : WORKLOADS.map((model) => [model, agent(model)]),
   ),
   hooks: [
+    ...(process.env.MASK ? [mask()] : []),
     ...(process.env.REDACT ? [redact()] : []),
     defineHook({
       name: "rewrite",

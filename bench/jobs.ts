@@ -15,8 +15,8 @@ export interface Job {
   sample(server: string): Promise<Sample>;
 }
 
-const PEERS = ["floor-parse", "floor-sqlite", "pi", "openai-agents", "ai-sdk", "mastra"];
-const ALL = ["hookline", "hookline+redact", "hookline+deno", "hookline+postgres", ...PEERS];
+const PEERS = ["floor-parse", "floor-sqlite", "pi", "openai-agents", "ai-sdk", "mastra", "portkey"];
+const ALL = ["hookline", "hookline+redact", "hookline+redact+chat", "hookline+deno", "hookline+postgres", ...PEERS];
 
 async function warm<T>(name: string, measure: (server: Server) => Promise<T>, settings = {}): Promise<T> {
   await using server = await startServer(name, settings);
@@ -67,6 +67,20 @@ export const JOBS: Record<string, Job> = {
           "first pass: p99": first.addedLatencyMs!.p99,
         };
       }),
+  },
+
+  turn: {
+    servers: ["hookline", "hookline+redact+mask", "pi"],
+    async sample(name) {
+      await using server = await startServer(name, { TURN: "1" });
+      await server.drive("turn-10-2", 16, { runs: 200 });
+      const report = await server.drive("turn-300-20", 200, { rampMs: 4000 });
+      return {
+        "CPU ms a turn": report.cpuMs / report.runs,
+        "first token p50 ms": report.firstTokenMs!.p50,
+        "delay p99 ms": report.addedLatencyMs!.p99,
+      };
+    },
   },
 
   cold: {

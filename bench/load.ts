@@ -7,8 +7,9 @@ import { delayMs, stamp, wordScanner } from "./words.ts";
 
 export interface LoadOptions {
   url: string;
-  /** JSON request body. */
-  body: string;
+  /** The JSON body of each request. */
+  body(): string;
+  headers?: Record<string, string>;
   /** The server process whose CPU time and memory are read. */
   pid: number;
   concurrency: number;
@@ -65,8 +66,8 @@ export async function load(options: LoadOptions) {
       if (sent) delays.push(delayMs(sent, received));
       deltas++;
     });
-    const headers = { "content-type": "application/json" };
-    const response = await fetch(url, { method: "POST", headers, body, signal });
+    const headers = { "content-type": "application/json", ...options.headers };
+    const response = await fetch(url, { method: "POST", headers, body: body(), signal });
     if (!response.ok || !response.body) throw new Error(`HTTP ${response.status}`);
     const decoder = new TextDecoder();
     for await (const chunk of response.body) {

@@ -2,8 +2,9 @@
 import { type ChildProcess, spawn, spawnSync } from "node:child_process";
 import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { conversation, type Message } from "./history.ts";
 import { type LoadOptions, load } from "./load.ts";
 
 const ROOT = join(import.meta.dirname, "..");
@@ -25,10 +26,10 @@ function freePort(): number {
   return listener.port;
 }
 
-async function launch([command, ...args]: string[], port: number, env: Record<string, string>) {
+async function launch([command, ...args]: string[], port: number, env: Record<string, string>, cwd = ROOT) {
   const began = performance.now();
   const child = spawn(command!, args, {
-    cwd: ROOT,
+    cwd,
     env: { PATH: process.env.PATH, HOME: scratch, PORT: String(port), ...QUIET, ...env },
     stdio: ["ignore", "ignore", "inherit"],
   });
@@ -50,15 +51,45 @@ async function launch([command, ...args]: string[], port: number, env: Record<st
 const upstreamPort = freePort();
 await launch([process.execPath, "bench/upstream.ts", String(upstreamPort)], upstreamPort, {});
 
+interface Route {
+  path: string;
+  headers?: Record<string, string>;
+  body(workload: string, messages?: Message[]): object;
+}
+
+const chat: Route = {
+  path: "/v1/chat/completions",
+  body: (model, messages = [{ role: "user", content: "hi" }]) => ({ model, messages, stream: true }),
+};
+
+const ROUTES: Record<string, Route> = {
+  hookline: { path: "/v1/runs/stream", body: (agent, messages) => ({ agent, input: messages ?? "hi" }) },
+  peer: { path: "/stream", body: (model, messages) => ({ model, messages }) },
+  chat,
+  portkey: {
+    ...chat,
+    headers: { "x-portkey-provider": "openai", "x-portkey-custom-host": `http://127.0.0.1:${upstreamPort}/v1` },
+  },
+};
+
+let conversations = 0;
+const messagesFor = (workload: string) =>
+  workload.startsWith("turn") ? conversation(conversations++, 100_000) : undefined;
+
 export type Server = Awaited<ReturnType<typeof startServer>>;
 
-/** `name` is a file in peers/, or `hookline` with any of `+deno`, `+postgres` and `+redact`. */
+/**
+ * `name` is a file in peers/, or `hookline` with any of `+deno`, `+postgres`, `+redact`, `+mask` and `+chat`, which asks
+ * through /v1/chat/completions. After that, `@FOLDER` names another checkout, to compare two versions.
+ */
 export async function startServer(name: string, settings: Record<string, string> = {}) {
-  const [program, ...variants] = name.split("+");
+  const [kind, checkout = ROOT] = name.split("@");
+  const [program, ...variants] = kind!.split("+");
   const own = program === "hookline";
   const folder = mkdtempSync(join(scratch, "server-"));
   const env: Record<string, string> = { UPSTREAM_PORT: String(upstreamPort), DB: join(folder, "db"), ...settings };
   if (variants.includes("redact")) env.REDACT = "1";
+  if (variants.includes("mask")) env.MASK = "1";
   const postgres = variants.includes("postgres") ? await temporaryPostgres() : undefined;
   if (postgres) Object.assign(env, { DB: postgres.url, HOOKLINE_SECRET: crypto.randomUUID() });
   // Bun would otherwise queue the peers' requests after 256. hookline needs no such setting.
@@ -68,7 +99,8 @@ export async function startServer(name: string, settings: Record<string, string>
   const entry = own
     ? ["src/cli.ts", "serve", "--config", "bench/hookline.config.ts", "--db", env.DB!]
     : [peer(program!)];
-  const { origin, began, pid, stop } = await launch([...runtime, ...entry], freePort(), env);
+  const { origin, began, pid, stop } = await launch([...runtime, ...entry], freePort(), env, resolve(checkout));
+  const { path, headers, body } = ROUTES[variants.includes("chat") ? "chat" : program!] ?? ROUTES.peer!;
   return {
     origin,
     began,
@@ -76,8 +108,9 @@ export async function startServer(name: string, settings: Record<string, string>
     /** Streams one of upstream.ts's workloads through the server, and fails unless every delta arrives. */
     async drive(workload: string, concurrency: number, more: Partial<LoadOptions> & { request?: object } = {}) {
       const report = await load({
-        url: origin + (own ? "/v1/runs/stream" : "/stream"),
-        body: JSON.stringify(own ? { agent: workload, input: "hi", ...more.request } : { model: workload }),
+        url: origin + path,
+        headers,
+        body: () => JSON.stringify({ ...body(workload, messagesFor(workload)), ...more.request }),
         deltas: Number(workload.split("-")[1]),
         ...{ pid, concurrency, runs: concurrency, ...more },
       });

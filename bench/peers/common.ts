@@ -1,11 +1,14 @@
 // What the peers and floors share: one route, and the same three hooks as ../hookline.config.ts.
 import { Hono } from "hono";
+import type { Message } from "../history.ts";
 
 export const BASE_URL = `http://127.0.0.1:${process.env.UPSTREAM_PORT}/v1`;
 export const SSE = { "content-type": "text/event-stream", "cache-control": "no-cache" };
 
 export interface Run {
   model: string;
+  /** Only in the `turn` job. The last is the question. */
+  messages?: Message[];
 }
 
 export interface Event {
