@@ -43,9 +43,19 @@ const TEXTS: (readonly [string, (round: number) => string])[] = [
   ["random prefixes", soup("sk- ghp_ eyJ AKIA AIza xoxb- glpat- hvs. SG. a 1 B - _ .".split(" ").concat(" "))],
   ["random labels", soup("password token key secret Bearer cookie = : \" ' a1 x _ , \\ \n".split(" ").concat(" "))],
   ["one endless secret", () => fill(`password=${"a".repeat(LENGTH)}`)],
-  ...["a_b-c.d_", "sk-", "4111 ", "a@b.cc ", "password=", "pwd=a1b2 ", "token: string, ", 'pw:"a"', "GB82 "].map(
-    repeated,
-  ),
+  ...[
+    "a_b-c.d_",
+    "sk-",
+    "4111 ",
+    "a@b.cc ",
+    "password=",
+    "pwd=a1b2 ",
+    "token: string, ",
+    'pw:"a"',
+    "GB82 ",
+    "key=a,",
+    "-",
+  ].map(repeated),
 ];
 
 function cpuNs(work: () => void): number {

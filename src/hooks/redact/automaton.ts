@@ -12,10 +12,10 @@ export interface Rule {
   /** Whether a match is a number in JSON, so that its replacement needs quotes. */
   readonly quoted?: boolean;
   /**
-   * While one such rule is in a run of `[\w-]`, no other starts. What begins there would be a part of the same token,
-   * and following both would multiply the states of the DFA.
+   * While a rule that `covers` is in a run of `[\w-]`, no rule of either kind starts. What begins there would be a part
+   * of the same token, and following both would multiply the states of the DFA.
    */
-  readonly exclusive?: boolean;
+  readonly overlap?: "covers" | "yields";
   /** What must come just before a match: a lookbehind of any length, which is never held. */
   readonly lead?: Lead;
   /** A checksum. Where it fails, the rule goes on to its next alternative. */

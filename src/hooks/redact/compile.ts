@@ -43,7 +43,7 @@ export function compileValue(name: string, value: string): Rule {
   return { name, entry, memory: 0 };
 }
 
-export interface Conditions extends Pick<Rule, "lead" | "exclusive" | "verify" | "keep"> {
+export interface Conditions extends Pick<Rule, "lead" | "overlap" | "verify" | "keep"> {
   readonly group?: number | string;
 }
 

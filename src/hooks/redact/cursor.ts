@@ -1,5 +1,5 @@
 import { CONTEXT, type Lane, laneOf, type Rule } from "./automaton.ts";
-import { answerIn, type Dfa, END } from "./dfa.ts";
+import { answerIn, type Dfa, END, LANDMARK_WITHIN } from "./dfa.ts";
 import type { Node } from "./node.ts";
 import { type Hit, type Oracle, UNSET } from "./step.ts";
 import type { View } from "./view.ts";
@@ -18,6 +18,7 @@ interface Pending {
 
 /** How much spent text may pile up before it is dropped. */
 const SLACK = 1024;
+const WORTH_SKIPPING = 64;
 
 /**
  * One DFA's place in one text. It never goes back: the search for the next match begins while the last one is still
@@ -29,6 +30,7 @@ export class Cursor {
   readonly #dfa: Dfa;
   readonly #maxHold: number;
   readonly #report: Report;
+  readonly #landmark: string | undefined;
   /** The text from `#offset`. Only lookarounds and checks read it, so as a rule its pieces are never joined. */
   readonly #view: View = { text: "", openStart: false, openEnd: true };
   readonly #registers: number[] = [0];
@@ -42,6 +44,8 @@ export class Cursor {
     this.#dfa = dfa;
     this.#maxHold = maxHold;
     this.#report = report;
+    // Under a small `maxHold`, a word with no landmark could still be forced.
+    this.#landmark = maxHold > LANDMARK_WITHIN ? dfa.landmark : undefined;
     this.#node = dfa.start;
     this.doubt = this.#offset = this.#position = position;
   }
@@ -50,8 +54,9 @@ export class Cursor {
     const view = this.#view;
     const base = this.#offset + view.text.length;
     view.text += text;
-    if (this.#position === base) this.#read(text, base);
-    else this.#read(view.text, this.#offset);
+    if (this.#position < base) this.#read(view.text, this.#offset);
+    else if (this.#landmark && text.length > WORTH_SKIPPING) this.#skim(text, base, this.#landmark);
+    else this.#read(text, base);
     const spent = this.doubt - this.#dfa.memory - this.#offset;
     if (spent > SLACK) {
       view.text = view.text.slice(spent);
@@ -66,9 +71,22 @@ export class Cursor {
     this.#settle();
   }
 
-  /** Reads `text`, which begins at `base`, to its end or to a lookahead that needs more. */
-  #read(text: string, base: number): void {
-    const end = base + text.length;
+  /** Reads only the words at the edges of `text`, and those near a landmark. After any space the state is the same. */
+  #skim(text: string, base: number, landmark: string): void {
+    for (let found = -1; found < text.length; ) {
+      const space = text.indexOf(" ", found + 1);
+      if (space < 0) break;
+      found = text.indexOf(landmark, space);
+      if (found < 0) found = text.length;
+      if (found - space < WORTH_SKIPPING) continue;
+      this.#read(text, base, base + space + 1);
+      this.doubt = this.#position = base + text.lastIndexOf(" ", found) + 1;
+    }
+    this.#read(text, base);
+  }
+
+  /** Reads `text`, which begins at `base`, to `end` or to a lookahead that needs more. */
+  #read(text: string, base: number, end: number = base + text.length): void {
     for (let going = true; going && this.#position < end; this.#settle()) {
       const { oldest } = this.#node;
       const from = oldest ? this.#at(oldest.open) : this.#position;

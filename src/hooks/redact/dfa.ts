@@ -21,6 +21,8 @@ interface Branch {
 
 /** In place of a code unit, the end of the text. */
 export const END = -1;
+/** How soon after its start a candidate must come to the landmark. */
+export const LANDMARK_WITHIN = 128;
 
 /** Past either of these the cache is emptied, and fills again with what the text needs now. */
 const MOST_CELLS = 1 << 22;
@@ -33,6 +35,8 @@ const MOST_OBJECTS = 400_000;
 export class Dfa {
   /** How many code units a reader must keep behind what it holds. */
   readonly memory: number;
+  /** If given, every match has this in it, and a space ends every candidate. So the words without it can be skipped. */
+  readonly landmark: string | undefined;
   readonly start: Node = createNode([], [], "", 0);
   /** The column of each code unit. Column 0 is for those not yet met, and stays empty. */
   readonly columns: Uint16Array = new Uint16Array(0x10000);
@@ -49,7 +53,8 @@ export class Dfa {
   #objects = 0;
   #era = 1;
 
-  constructor(rules: readonly Rule[]) {
+  constructor(rules: readonly Rule[], landmark?: string) {
+    this.landmark = landmark;
     const leads = [...new Set(rules.flatMap((rule) => rule.lead ?? []))];
     const parts = [...rules, ...leads];
     this.#starts = startsOf(rules, leads);

@@ -9,20 +9,20 @@ import type { Search } from "./scan.ts";
 export type Preset = "secrets" | "pii";
 
 /** Compiled on first use, and then shared by every hook in the process, with all that its DFA has learnt. */
-function part(order: number, compile: () => Rule[]): () => Search {
+function part(order: number, compile: () => Rule[], landmark?: string): () => Search {
   let search: Search | undefined;
   return () => {
     if (search) return search;
     const rules = compile();
     // Below zero, where the ranks of a user's own rules begin.
-    search = { dfa: new Dfa(rules), rank: (rule) => (order - 10) * 1000 + rules.indexOf(rule) };
+    search = { dfa: new Dfa(rules, landmark), rank: (rule) => (order - 10) * 1000 + rules.indexOf(rule) };
     return search;
   };
 }
 
 const tokens = part(0, tokenRules);
 const labelled = part(1, labelledRules);
-const emails = part(2, emailRules);
+const emails = part(2, emailRules, "@");
 const numbers = part(3, numberRules);
 
 /** With a `label`, the rules that read labels see the text as the string that follows that key in JSON. */

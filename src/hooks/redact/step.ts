@@ -42,7 +42,7 @@ export class Step {
   readonly #matched: Lane[] = [];
   /** Lanes with a match that takes it, which overrules their new ones too. */
   readonly #taken: Lane[] = [];
-  #excludes = false;
+  #covered = false;
   readonly #ask: Oracle;
   readonly #now: number;
 
@@ -73,7 +73,7 @@ export class Step {
 
   start(rule: Rule, state: State): void {
     if ((rule.lead && rule.lead.end.visited !== this.#mark) || this.#taken.includes(laneOf(rule))) return;
-    if (rule.exclusive && this.#excludes) return;
+    if (rule.overlap && this.#covered) return;
     const open = rule.grouped ? UNSET : this.#now;
     this.#follow({ rule, state, start: this.#now, open, close: UNSET }, state);
   }
@@ -105,7 +105,7 @@ export class Step {
     const state = length > 1 ? secondHalf(from) : from.next;
     // A match that is complete is replaced at once, without waiting for the next character.
     if (state.kind === "accept" && !rule.verify) return this.#hit(thread, 1);
-    this.#excludes ||= rule.exclusive === true && !rule.keep && start !== this.#now && isWide(from.set);
+    this.#covered ||= rule.overlap === "covers" && start !== this.#now && isWide(from.set);
     this.threads.push({ rule, state, start, open, close });
     return false;
   }

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { redact } from "../../../src/hooks/redact/redact.ts";
-import { noise } from "../../support/secrets.ts";
+import { noise, SECRETS } from "../../support/secrets.ts";
 import { run } from "./drive.ts";
 import { ENCODED_KEY, HARMLESS, OUTPUTS, VALUES } from "./samples.ts";
 
@@ -28,6 +28,10 @@ test.each([
   ["my password is §, thanks", "hunter2"],
   ["Authorization: Basic §", btoa("user:pass")],
   ['{"primaryKey": "§"}', `${noise(43)}=`],
+  ['{"auth": "§"}', btoa("user:pass")],
+  ["data:\n  mode: fast\n  DATABASE: §\nkind: Secret", btoa("letmein")],
+  ["db:5432:app:admin:§\n", "letmein"],
+  ["https://§@example.com/a.git", noise(40)],
   ["ca: §\n", ENCODED_KEY],
 ])("finds a password that people chose in %j", (place, value) => {
   for (const size of [1, 1000])
@@ -38,6 +42,14 @@ test.each([
         size,
       ),
     ).toBe(place);
+});
+
+test("finds an AWS secret key that only its id announces", () => {
+  expect(run(hook, `${SECRETS["aws-access-key"]},${noise(40)}\n`, 1)).toBe("§,§\n");
+});
+
+test("a value that would make a RegExp backtrack is judged at once", () => {
+  expect(run(hook, `key=${"a".repeat(60)}${"aB".repeat(60)}+`)).toBe("key=§");
 });
 
 test("a number in JSON text becomes a string", () => {

@@ -106,6 +106,13 @@ test.each(["key-", "secret_", "s.", "sk-", "eyJ1-", "glpat-x "])("a near miss su
   }
 });
 
+test("addresses are found among long stretches that have none", () => {
+  const place = [0, 1, 12, 13, 40, 300].map((words) => `${"word ".repeat(words)}(§)`).join(" ");
+  for (const size of [1, 65, 97, 10_000]) {
+    expect(run(both, place.replaceAll("§", "a.b@example.com"), size)).toBe(place.replaceAll("§", "<email>"));
+  }
+});
+
 test("secrets holds far less than a character of prose on average", () => {
   const prose = "Thanks for waiting. I checked the order, and she says it ships today; expect a good delivery soon.";
   const filter = open(redact());

@@ -1,5 +1,5 @@
 import type { Candidate } from "../automaton.ts";
-import { isCaption, isExpression, isName, isPlaceholder, looksRandom } from "./shapes.ts";
+import { decodeBase64, isCaption, isExpression, isName, isPlaceholder, looksRandom } from "./shapes.ts";
 
 // A label says that a secret may follow. These tell a secret from the code, prose and placeholders that follow as often.
 
@@ -93,9 +93,10 @@ const LOOKUP_KEY =
 export function isRandomKey(candidate: Candidate): boolean {
   const { text } = candidate;
   if (text.length < 10) return false;
+  if (/auth\W+$/i.test(candidate.before.slice(-12)) && decodeBase64(text)?.includes(":")) return true;
   if (!looksRandom(text) && !/^\d{15,}$/.test(text)) return false;
   if (candidate.after === "(" || isPlaceholder(text) || /^sha\d+-|\.[a-z]{2,4}$/.test(text)) return false;
-  if (!/\d/.test(text) && (text.length < 20 || /^(?:[A-Z_]*[a-z]{2,}[._]?)+[A-Z]*$/.test(text))) return false;
+  if (!/\d/.test(text) && (text.length < 20 || /^(?:[A-Z_]*[a-z]{2,}(?![a-z])\.?)+[A-Z_]*$/.test(text))) return false;
   const before = ` ${label(candidate)}`;
   return !HARMLESS.test(before) && !(HASH_OR_ID.test(text) && LOOKUP_KEY.test(before));
 }

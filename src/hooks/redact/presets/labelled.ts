@@ -3,6 +3,7 @@ import { compileLead, compilePattern } from "../compile.ts";
 import { KEY_LINE } from "../labels.ts";
 import { isCookie, isCredential, isLiteral, isRandomKey, isSecret, isUrlPassword } from "./judges.ts";
 import { anyCase, either, join, oneOf, optional } from "./parts.ts";
+import { decodeBase64 } from "./shapes.ts";
 
 /** Stands for the opening quote of a string that has been decoded, and so runs to the end. It is a noncharacter. */
 export const WHOLE_STRING = "\ufdd0";
@@ -87,11 +88,14 @@ export function labelledRules(): Rule[] {
   return [
     rule("private-key", new RegExp(`^${KEY_LINE}`), /[\s\S]+/),
     rule("aws-secret-key", /secret[_ ]?access[_ ]?key[\\"' ]*[:= ][\\"' \ufdd0]*/, /[A-Za-z\d+/]{40}/),
+    // In a table or a CSV file the secret follows the id, maybe after a time.
+    rule("aws-secret-key", /A[KS]IA[A-Z\d]{16}[ \t,:]+(?:20\d\d-\S+[ \t]+)?/, /[A-Za-z\d+/]{40}(?![\w+/])/),
     rule("url-password", /:\/\/[^\s:/"]*:/, /[^\s/"`<>{}]{1,256}(?=@)/, isUrlPassword),
     { ...rule("secret", join(PASSWORD, /" *: */), /\d{4,}(?![\w.])/), quoted: true },
     rule("authorization", AUTHORIZATION, KEY_CHARACTERS, isCredential),
     rule("cookie", COOKIE, /[^\s"'`\\;,=]+=*/, isCookie),
     rule("secret", either(join(either(SECRET, TOKEN), VARIANT, either(ASSIGNED, SPACED)), SENSITIVE), VALUE, isSecret),
+    rule("secret", SECRET_DATA, /[A-Za-z\d+/]+={0,2}/, ({ text }) => text.length > 7 && !!decodeBase64(text)),
     rule("secret", COMMANDS, /[^\s"'`\\]+/, isLiteral),
     rule("secret", either(join(HINT, either(ASSIGNED, /["'], ?["']/)), OTHER_HINTS), KEY_CHARACTERS, isRandomKey),
   ];
@@ -104,8 +108,10 @@ const AUTHORIZATION = join(
   /(?:bearer|basic|token|api-?key|key|bot|negotiate|ntlm|ssws|oauth|splunk|geniekey|dpop) +/,
 );
 const COOKIE = join(either(join(/cookies?/, NAMES_HEADER), /(?:--cookie| -b) ["']?/), /(?:[^\r\n"\\]*; ?)?[\w.-]+=/);
+/** An entry of a Kubernetes Secret, whatever its name. Those of a ConfigMap are not in base64. */
+const SECRET_DATA = /(?<![\w-])data:(?:\r?\n +[\w.-]+: \S+)*\r?\n +[\w.-]+: /;
 const SENSITIVE = /"sensitive": ?true,\s*(?:"type": ?"string",\s*)?"value": ?"/;
-/** A line of `.netrc`, SQL, and programs that take a password as a short option. */
+/** A line of `.netrc` or `.pgpass`, SQL, and programs that take a password as a short option. */
 const COMMANDS = either(
   join(/machine +\S+/, /(?:\s|\\n)+/, /login +\S+/, /(?:\s|\\n)+/, /password +/, optional(QUOTE)),
   /(?:identified (?:with \w+ )?by|(?:with|encrypted|login) password) +'/,
@@ -114,6 +120,7 @@ const COMMANDS = either(
   join(/(?:(?:docker|podman|az|oc|registry) login|mongo(?:sh|dump|restore)?)(?: [^\s|;&]+)* -p +/, optional(QUOTE)),
   join(/redis-cli(?: [^\s|;&]+)* -a +/, optional(QUOTE)),
   join(/curl(?:[^\n|;&]|\\\r?\n)* (?:-u ?|--(?:proxy-)?user[ =])/, optional(QUOTE), /[^\s:"']*:/),
+  /:5432:[\w*-]+:[\w*-]+:/,
   /jdbc:oracle:\w+:\w+\//,
 );
 /** A bearer token with no header, and Vault's numbered keys. */

@@ -13,7 +13,7 @@ const DOMAIN = /@(?!\dx\.)(?:[A-Za-z\dÀ-ɏ-]{1,63}\.)+[A-Za-z]{2,24}/;
 const NO_MAILBOX =
   /^git@|@v?\d+\.[\dx]+\.|\.(?:[cm]?[jt]sx?|json|css|html?|png|jpe?g|gif|svg|webp|tgz|gz|txt|ya?ml|lock|patch|service|socket|timer|slice)$/;
 /** The user of a URL, or of a login to a machine. */
-const BEFORE_LOGIN = /(?::\/\/(?:[^\s/@"',;]*:)?|\b(?:ssh|sftp)(?: -\w(?: \S+)?)* )$/;
+const BEFORE_LOGIN = /(?::\/\/(?:[^\s/@"',;]*:)?|\b(?:ssh|sftp)(?: -\w(?: [^\s-]\S*)?)* )$/;
 
 function isAddress({ text, before }: Candidate): boolean {
   return !NO_MAILBOX.test(text) && !BEFORE_LOGIN.test(before.slice(-80));

@@ -84,3 +84,10 @@ export function isCaption(text: string): boolean {
   if (!/^[\p{L} _.,:;'’!?()/`-]+$/u.test(text)) return false;
   return /^\p{Lu}/u.test(text) || /\b(?:pass(?:word)?|secret|token|key|the|is|of)s?\b/.test(text);
 }
+
+/** The text that `text` encodes, if it is base64 for printable ASCII. */
+export function decodeBase64(text: string): string | undefined {
+  if (text.length % 4 !== 0 || !/^[A-Za-z\d+/]+={0,2}$/.test(text)) return undefined;
+  const decoded = atob(text);
+  return /^[ -~\t\r\n]+$/.test(decoded) ? decoded : undefined;
+}

@@ -22,7 +22,8 @@ const BEFORE_BASE64URL = String.raw`
   AQVN y[01]_A AGE-SECRET-KEY-(?:PQ-)?1 FLW(?:SEC|PUB)K(?:_TEST)?- v1\.0-[a-f\d]{24}- dt0[cs]\d\d\.[A-Za-z\d]+\.`;
 
 const BEFORE_BASE64 = String.raw`
-  ops_eyJ ABSK bedrock-api-key- glc_ eyJrIjoi fm(?:1[ar]|2)_ sntrys_ ZXlK[a-zA-Z\d]{4} eyJhdXRocyI
+  ops_eyJ ABSK bedrock-api-key- glc_ eyJrIjoi fm(?:1[ar]|2)_ sntrys_ ZXlK[a-zA-Z\d]{4} eyJhdXRocyI eyJwYXlsb2Fk
+  IQoJb3JpZ2lu FwoGZXIvYXdz
   cG9zdGdyZX bXlzcWw6Ly bW9uZ29kY cmVkaXM6Ly YW1xcDovL`;
 
 /** Prefixes that ordinary names have too, so what follows must look random. */
@@ -46,7 +47,7 @@ const OTHER_SHAPES = either(
 export function tokenRules(): Rule[] {
   const wordStart = compileLead(WORD_START);
   const token = (name: string, ...parts: RegExp[]) =>
-    compilePattern(name, join(...parts), { lead: wordStart, exclusive: true });
+    compilePattern(name, join(...parts), { lead: wordStart, overlap: "covers" });
   const after = (name: string, lead: RegExp, pattern: RegExp) =>
     compilePattern(name, pattern, { lead: compileLead(lead) });
   return [
@@ -67,8 +68,11 @@ export function tokenRules(): Rule[] {
       /LS0tLS1CRUdJTiB(?:QUklWQVRF|SU0EgUFJJ|FQyBQUklW|EU0EgUFJJ|PUEVOU1NI|FTkNSWVBU)[A-Za-z\d+/]+={0,2}/,
     ),
     // A header soon has something other than a letter in it. An encrypted token has five parts, the second maybe empty.
-    // It is not exclusive, since a header has no greatest length and could hide any token.
-    compilePattern("jwt", join(JWT_HEADER, /\.\.?[\w-]{2,}(?:\.[\w-]+(?:\.[\w-]{8,}){0,2})?/), { lead: wordStart }),
+    // It covers nothing, since a header has no greatest length and could hide any token.
+    compilePattern("jwt", join(JWT_HEADER, /\.\.?[\w-]{2,}(?:\.[\w-]+(?:\.[\w-]{8,}){0,2})?/), {
+      lead: wordStart,
+      overlap: "yields",
+    }),
     token("anthropic-key", /sk-ant-[\w-]{16,}/),
     // Many services copy this prefix. An unbroken run tells their keys from a hyphenated name.
     token("openai-key", /sk-(?:(?:proj|svcacct|admin)-[\w-]{16,}|(?:[\w-]{0,31}[_-])?[A-Za-z\d]{16,}[\w-]*)/),
@@ -102,13 +106,15 @@ export function tokenRules(): Rule[] {
     ),
     compilePattern("service-token", AMBIGUOUS, {
       lead: wordStart,
-      exclusive: true,
+      overlap: "yields",
       keep: ({ text }) => looksRandom(text.slice(2)),
     }),
+    // A token in place of the user, as git and Sentry take one.
+    after("url-password", /https?:\/\//, /[A-Za-z\d]{24,128}(?=@|:x-oauth-basic@)/),
     // These are known by a mark in the middle. What comes before it is an id, and holding it would hold every word.
     after("service-token", /\.atlasv1\./, /[\w=-]{40,}/),
     after("service-token", /\d:/, /AA[\w-]{32,}/),
-    compilePattern("service-token", /(?<=\d{15}[|%])[\w-]{27,}|(?<=_)[A-Za-z\d]{29}_mmk/, { exclusive: true }),
+    compilePattern("service-token", /(?<=\d{15}[|%])[\w-]{27,}|(?<=_)[A-Za-z\d]{29}_mmk/, { overlap: "yields" }),
     compilePattern("azure-key", /\dQ~[\w~.-]{30,}[\w~-]/),
   ];
 }
