@@ -20,10 +20,16 @@ export type ClientResult = z.infer<typeof ClientResult>;
 export const PastCall = z.strictObject({ ...result, name: ToolName, input: Json }).refine(hasOneOutcome, ONE_OUTCOME);
 export type PastCall = z.infer<typeof PastCall>;
 
+export const MOST_FILES = 100;
+
 export const InputMessage = z.strictObject({
   role: z.enum(["user", "assistant"]),
   content: z.string(),
-  files: z.array(MessageFile).max(100).optional().describe("On a user's message, for an agent that accepts `files`."),
+  files: z
+    .array(MessageFile)
+    .max(MOST_FILES)
+    .optional()
+    .describe("On a user's message, for an agent that accepts `files`."),
   toolCalls: z.array(PastCall).max(1000).optional().describe("On an assistant's, for an agent that accepts `tools`."),
 });
 export type InputMessage = z.infer<typeof InputMessage>;

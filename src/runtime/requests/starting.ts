@@ -1,5 +1,7 @@
 import type { Auth } from "../../hooks/types.ts";
+import type { Model } from "../../models/model.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";
+import type { ModelSettings } from "../../schema/messages.ts";
 import { inputMessages, type RunRequest } from "../../schema/requests.ts";
 import { isConfined } from "../../schema/scope.ts";
 import type { Mode } from "../../schema/terms.ts";
@@ -35,6 +37,8 @@ export interface Starter {
   messageId?: string;
   /** If the thread has an unfinished run, cancel that rather than refuse this one. A refused request cancels nothing. */
   supersede?: boolean;
+  /** Hears of each setting that the model's protocol has no field for. Without this, such a setting is refused. */
+  onUnused?(setting: keyof ModelSettings): void;
 }
 
 /** Starts a run for a request, goes on with the one that it answers, or finds the one that it repeats. */
@@ -65,7 +69,9 @@ async function prepare(services: Services, body: RunRequest, starter: Starter): 
   const mode = modeOf(body, streamed);
   const plan = await planFor(agent, body);
   // If `beforeRun` may yet pick another model, the files are checked against the one that it leaves.
+  // Settings are then the hook's to fit, since it is given them.
   const isSettled = agent.models.size === 0 || agent.chain.points[mode].beforeRun.length === 0;
+  if (isSettled) checkSettings(modelOf(agent, plan), body, starter);
   const request: RunRequest = {
     ...body,
     agent: agent.name,
@@ -83,6 +89,14 @@ async function prepare(services: Services, body: RunRequest, starter: Starter): 
   const sent = resent && hasClientTools(agent, body) ? await describeSent(inputMessages(body.input)) : null;
   const makeRoom = supersede ? (runId: string) => cancel(services, auth, runId) : undefined;
   return { agent, plan, request, auth, headers, signal, mode, streamed, idempotency, sent, messageId, makeRoom };
+}
+
+function checkSettings({ name, unusedSettings = [] }: Model, { settings }: RunRequest, { onUnused }: Starter): void {
+  for (const setting of unusedSettings) {
+    if (settings?.[setting] === undefined) continue;
+    if (!onUnused) throw wrongField(`settings.${setting}`, `The model "${name}" has no such setting`, "unsupported");
+    onUnused(setting);
+  }
 }
 
 function modeOf({ mode, background }: RunRequest, streamed: boolean): Mode {
