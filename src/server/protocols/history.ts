@@ -2,7 +2,7 @@ import { wrongField } from "../../schema/errors.ts";
 import type { MessageFile } from "../../schema/files.ts";
 import type { Json } from "../../schema/json.ts";
 import type { MessageToolCall } from "../../schema/messages.ts";
-import type { InputMessage, PastCall } from "../../schema/requests.ts";
+import { type InputMessage, MOST_FILES, type PastCall, ToolName } from "../../schema/requests.ts";
 
 /** One entry of the history that a client holds, in no protocol's words. `path` says where the request had it. */
 export type Entry = { path: string } & (
@@ -32,6 +32,7 @@ export function foldHistory(entries: readonly Entry[]): Placed[] {
     const { path } = entry;
     if (entry.role === "user") {
       const { text: content, files = [] } = entry;
+      if (files.length > MOST_FILES) throw wrongField(path, `A message may have ${MOST_FILES} files at most`);
       if (content === "" && files.length === 0) continue;
       placed.push({ path, message: { role: "user", content, ...(files.length > 0 && { files }) } });
       reply = undefined;
@@ -45,6 +46,9 @@ export function foldHistory(entries: readonly Entry[]): Placed[] {
         placed.push({ path, message: reply });
       }
       for (const { callId, name, input } of calls) {
+        // No filter sees a tool's name, so it must not be able to hold any text.
+        const named = ToolName.safeParse(name);
+        if (named.error) throw wrongField(path, named.error.issues[0]?.message ?? "");
         if (open.has(callId)) throw noResult(path, callId);
         const call = { callId, name, input };
         open.set(callId, { call, path });

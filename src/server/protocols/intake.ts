@@ -4,6 +4,7 @@ import type { Starter } from "../../runtime/requests/starting.ts";
 import { notAccepted } from "../../runtime/run/plan.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";
+import type { MessageToolCall } from "../../schema/messages.ts";
 import type { RunRequest } from "../../schema/requests.ts";
 import type { AgentInfo } from "../../schema/runs.ts";
 import type { Acceptable } from "../../schema/terms.ts";
@@ -31,6 +32,8 @@ export class Intake {
   readonly isLenient: boolean;
   /** For JSON that a request holds as text. */
   readonly jsonDepth: number;
+  /** What the request called each setting, where that is not `settings.<key>`. */
+  readonly settingNames: Map<string, string> = new Map();
   readonly #c: Context<Env>;
   readonly #runtime: Runtime;
   readonly #ignored = new Set<string>();
@@ -103,26 +106,31 @@ export class Intake {
       ...(isInstructed && { instructions }),
       ...(system.length > 0 && this.isLenient && { metadata: { ...asked.metadata, system: instructions } }),
     };
+    const onUnused = (key: string) => this.ignore(this.settingNames.get(key) ?? `settings.${key}`);
     try {
       const start: Runtime["start"] = (request, starter) =>
-        this.#runtime.start(request, { ...starter, ...more, resent: true });
+        this.#runtime.start(request, { ...starter, ...more, onUnused, resent: true });
       return await startRun(this.#c, { ...this.#runtime, start }, request, streamed);
     } catch (error) {
       throw relocate(error, placed);
     }
   }
 
-  /** Without `tools`, the only calls that can be the caller's are those to the agent's client tools. */
+  /** Leaves out the calls that are not the caller's to report, and their results. */
   #believed(history: readonly Entry[]): readonly Entry[] {
-    if (this.accepts("tools")) return history;
-    const clientTools = new Set(this.agent.tools.flatMap(({ name, client }) => (client ? [name] : [])));
-    const kept = new Set<string>();
+    const own = new Map(this.agent.tools.map((tool) => [tool.name, tool]));
+    const verdicts = new Map<string, boolean>();
+    const isBelieved = ({ callId, name }: MessageToolCall) => {
+      const tool = own.get(name);
+      const isCallers = tool ? tool.client === true : this.takes("tools", "tool_calls");
+      verdicts.set(callId, isCallers);
+      if (tool && !isCallers) this.ignore("tool_calls");
+      return isCallers;
+    };
     return history.flatMap((entry): Entry[] => {
-      if (entry.role === "tool") return kept.has(entry.callId) || this.takes("tools", "tool_calls") ? [entry] : [];
-      if (entry.role !== "assistant" || !entry.calls) return [entry];
-      const calls = entry.calls.filter(({ name }) => clientTools.has(name) || this.takes("tools", "tool_calls"));
-      for (const { callId } of calls) kept.add(callId);
-      return [{ ...entry, calls }];
+      if (entry.role === "tool")
+        return (verdicts.get(entry.callId) ?? this.takes("tools", "tool_calls")) ? [entry] : [];
+      return [entry.role === "assistant" && entry.calls ? { ...entry, calls: entry.calls.filter(isBelieved) } : entry];
     });
   }
 }

@@ -103,6 +103,35 @@ export const CLIENTS: Record<string, (url: string, text: string, headers?: Heade
       caught,
     );
   },
+  async Responses(url, text, headers) {
+    const events = [];
+    const stream = openaiClient(url, headers, { maxRetries: 0 }).responses.stream({ model: "main", input: text });
+    const final = stream.on("event", (event) => events.push(event)).finalResponse();
+    return final.then(
+      ({ output }) => {
+        const parts = output.flatMap(({ content = [] }) => content);
+        const error = parts.find(({ type }) => type === "refusal")?.refusal;
+        return { text: parts.flatMap(({ text = [] }) => text).join("\n\n"), seen: JSON.stringify(events), error };
+      },
+      (error) => ({ ...caught(error), seen: JSON.stringify([events, error]) }),
+    );
+  },
+  async Messages(url, text, headers) {
+    const events = [];
+    const stream = anthropicClient(url, headers, { maxRetries: 0 }).messages.stream({
+      ...question(text),
+      max_tokens: 99,
+    });
+    const final = stream.on("streamEvent", (event) => events.push(structuredClone(event))).finalMessage();
+    return final.then(
+      ({ content, stop_details }) => ({
+        text: content.flatMap(({ text = [] }) => text).join("\n\n"),
+        seen: JSON.stringify(events),
+        error: stop_details?.explanation,
+      }),
+      (error) => ({ ...caught(error), seen: JSON.stringify([events, error]) }),
+    );
+  },
   async "AI SDK"(url, text, headers) {
     const chat = new Chat(url, headers);
     await chat.sendMessage({ text });

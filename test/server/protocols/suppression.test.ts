@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { expect, test, vi } from "vitest";
 import { serveScript } from "../../support/app.ts";
 import { spyTool } from "../../support/tools.ts";
-import { agUiClient, Chat, openaiClient, resolved } from "./clients.ts";
+import { agUiClient, Chat, CLIENTS, openaiClient, resolved } from "./clients.ts";
 
 const RUNS = 40;
 const fates = fc.array(fc.constantFrom("keep", "keep", "drop", "drop", "empty"), { minLength: 60, maxLength: 60 });
@@ -41,6 +41,14 @@ async function forAnySubset(gated: boolean, converse: (url: string) => Promise<s
   await fc.assert(property, { seed: 6, numRuns: RUNS, examples: [[Array(99).fill("drop")], [[]]] });
   expect((await server.get("/v1/runs?status=completed")).data).toHaveLength(RUNS);
 }
+
+test.each(["Responses", "Messages"])("the client of %s accepts any subset of events", (name) =>
+  forAnySubset(false, async (url) => {
+    const { text, error } = await CLIENTS[name](url, "hi");
+    expect(error).toBeUndefined();
+    return text.replaceAll("\n", "");
+  }),
+);
 
 test("the OpenAI client accepts any subset of events", () =>
   forAnySubset(false, async (url) => {

@@ -50,11 +50,11 @@ export const anthropicError: ErrorForm = ({ status, code, message, details }) =>
 /** Anthropic's clients ask for the models on OpenAI's routes, and expect their own forms. */
 export const isAnthropic = (c: Context): boolean => c.req.header("anthropic-version") !== undefined;
 
-export function refuseIn(form: ErrorForm, refusal: Refusal): Response {
+export function refuseIn(form: ErrorForm, refusal: Refusal, runExists = false): Response {
   const { code, message, details } = refusal;
   const [field] = (details?.fields ?? []) as { path: string }[];
   const response = refuse(refusal, form({ status: ERROR_STATUS[code], code, message, param: field?.path, details }));
   // A budget comes back only with the next day, and a client would go on asking long before that.
-  if (!details?.retryAfter || code === "over_budget") response.headers.set("x-should-retry", "false");
+  if (runExists || !details?.retryAfter || code === "over_budget") response.headers.set("x-should-retry", "false");
   return response;
 }

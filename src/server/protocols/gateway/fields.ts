@@ -9,7 +9,7 @@ import type { Asked, Intake } from "../intake.ts";
 // What becomes of each field of a request. The table in docs/gateway.md says the same in words.
 
 /** What a field asks of the run. */
-type Wish = Pick<Asked, "settings" | "output" | "tools" | "toolChoice">;
+type Demand = Pick<Asked, "settings" | "output" | "tools" | "toolChoice">;
 
 interface Rule {
   /** Values that ask for nothing, such as `n: 1`. */
@@ -18,7 +18,7 @@ interface Rule {
 
 export type Field = Rule &
   (
-    | { fate: "honoured"; word: "settings" | "output" | "tools"; schema: z.ZodType<Wish> }
+    | { fate: "honoured"; word: "settings" | "output" | "tools"; schema: z.ZodType<Demand> }
     /** It does not change the answer, so it is only named. */
     | { fate: "ignored" }
     | { fate: "refused"; why: string }
@@ -31,10 +31,10 @@ export type Fields = Readonly<Record<string, Field>>;
 export function honoured<T>(
   word: "settings" | "output" | "tools",
   schema: z.ZodType<T>,
-  wish: (value: T) => Wish,
+  demand: (value: T) => Demand,
   ...idle: Json[]
 ): Field {
-  return { fate: "honoured", word, schema: schema.transform(wish), idle };
+  return { fate: "honoured", word, schema: schema.transform(demand), idle };
 }
 
 export function setting<Key extends keyof ModelSettings>(key: Key, schema: z.ZodType<ModelSettings[Key]>): Field {
@@ -57,30 +57,41 @@ export function readAt<T>(path: string, schema: z.ZodType<T>, value: unknown): T
 }
 
 /** Settles every field of `body` but those in `own`, which the reader takes itself. A null counts as not sent. */
-export function readFields(intake: Intake, body: object, fields: Fields, own: object = {}, base = ""): Wish {
-  let wish: Wish = {};
+export function readFields(intake: Intake, body: object, fields: Fields, own: object = {}, base = ""): Demand {
+  let demand: Demand = {};
   for (const [key, value] of Object.entries(body)) {
     if (value === null || Object.hasOwn(own, key)) continue;
     const field = Object.hasOwn(fields, key) ? fields[key] : undefined;
     const more = readField(intake, base + key.slice(0, 64), field, value);
-    if (more) wish = { ...wish, ...more, ...(more.settings && { settings: { ...wish.settings, ...more.settings } }) };
+    if (more)
+      demand = { ...demand, ...more, ...(more.settings && { settings: { ...demand.settings, ...more.settings } }) };
   }
-  return wish;
+  return demand;
 }
 
-function readField(intake: Intake, name: string, field: Field | undefined, value: Json): Wish | undefined {
-  if (!field) {
-    if (!intake.isLenient) throw unsupported(name, "This field is not known");
-    intake.logOnce("info", "a request had a field that is not known, which was ignored");
-  } else if (field.idle?.some((idle) => sameJson(idle, value))) return undefined;
-  else if (field.fate === "nested")
-    return readFields(intake, readAt(name, JsonObject, value), field.fields, {}, `${name}.`);
-  else if (field.fate === "honoured")
-    return intake.takes(field.word, name) ? readAt(name, field.schema, value) : undefined;
-  // An agent that takes no settings ignores them all on a lenient route, those that cannot be had too.
-  else if (field.fate === "ignored" || (intake.isLenient && !intake.accepts("settings"))) intake.ignore(name);
-  else throw unsupported(name, field.why);
-  return undefined;
+function readField(intake: Intake, name: string, field: Field | undefined, value: Json): Demand | undefined {
+  if (field?.idle?.some((idle) => sameJson(idle, value))) return undefined;
+  switch (field?.fate) {
+    case "honoured": {
+      const demand = intake.takes(field.word, name) ? readAt(name, field.schema, value) : undefined;
+      for (const key of Object.keys(demand?.settings ?? {})) intake.settingNames.set(key, name);
+      return demand;
+    }
+    case "nested":
+      return readFields(intake, readAt(name, JsonObject, value), field.fields, {}, `${name}.`);
+    case "ignored":
+      intake.ignore(name);
+      return undefined;
+    case "refused":
+      // On a lenient route, an agent that takes no settings ignores even those that cannot be had.
+      if (!intake.isLenient || intake.accepts("settings")) throw unsupported(name, field.why);
+      intake.ignore(name);
+      return undefined;
+    default:
+      if (!intake.isLenient) throw unsupported(name, "This field is not known");
+      intake.logOnce("info", "a request had a field that is not known, which was ignored");
+      return undefined;
+  }
 }
 
 /** For the OpenAPI document: the fields that are honoured, each with what the agent must accept. */

@@ -82,12 +82,12 @@ export const MESSAGES_FIELDS: Fields = {
 
 export function readMessages(body: MessagesRequest, intake: Intake): Asked {
   if (body.thread) throw noThreads();
-  const wish = readFields(intake, body, MESSAGES_FIELDS, MessagesRequest.shape);
-  const settings = { ...ownSettings(body, intake), ...wish.settings };
+  const demand = readFields(intake, body, MESSAGES_FIELDS, MessagesRequest.shape);
+  const settings = { ...ownSettings(body, intake), ...demand.settings };
   const system = body.system ? readBlocks(intake, "system", "system", body.system) : [];
   const messages = body.messages.flatMap(({ role, content }, i) => readBlocks(intake, `messages[${i}]`, role, content));
   return {
-    ...wish,
+    ...demand,
     ...readTools(body, intake),
     ...(Object.keys(settings).length > 0 && { settings }),
     history: [...system, ...messages],

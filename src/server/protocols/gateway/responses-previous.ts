@@ -2,6 +2,7 @@ import { wireCallId } from "../../../runtime/run/ids.ts";
 import { Refusal, wrongField } from "../../../schema/errors.ts";
 import type { FileInfo, MessageFile } from "../../../schema/files.ts";
 import { jsonText } from "../../../schema/json.ts";
+import { ToolName } from "../../../schema/requests.ts";
 import type { Item, RunSummary } from "../../../schema/runs.ts";
 import { toBase64 } from "../../../util/base64.ts";
 import type { Entry } from "../history.ts";
@@ -86,7 +87,7 @@ async function trunk(run: RunSummary, following: Following): Promise<Entry[]> {
   for (const callId of callsIn(sent)) closed.delete(callId);
   const isCallers = (name: string) => {
     const own = intake.agent.tools.find((tool) => tool.name === name);
-    return own ? own.client : intake.accepts("tools");
+    return own ? own.client : intake.accepts("tools") && ToolName.safeParse(name).success;
   };
 
   const entries: Entry[] = [];

@@ -10,6 +10,7 @@ import { foldHistory } from "../history.ts";
 import { type Asked, Intake } from "../intake.ts";
 import { ChatRequest, readChat } from "./chat-request.ts";
 import { chatSpeaker } from "./chat-voice.ts";
+import { refuseIn } from "./errors.ts";
 import { awaitExchange, type Exchange, openExchange, type Speaker, streamExchange } from "./exchange.ts";
 import { MessagesRequest, readMessages } from "./messages-request.ts";
 import { messagesSpeaker } from "./messages-voice.ts";
@@ -39,6 +40,7 @@ async function receive<T extends Body>(c: Context<Env>, runtime: Runtime, schema
     open: (asked: Asked) => openExchange(intake, { ...asked, ...(model !== undefined && { model }) }, streamed),
     answer(exchange: Exchange, speakerFor: (exchange: Exchange, body: T) => Speaker) {
       const speaker = speakerFor(exchange, body);
+      c.set("refuse", (refusal) => refuseIn(speaker.errorForm, refusal, true));
       return streamed ? streamExchange(c, runtime, exchange, speaker) : awaitExchange(c, exchange, speaker);
     },
   };

@@ -103,6 +103,15 @@ describe("what an agent accepts reaches its model", () => {
   });
 });
 
+test("a setting that the model has no field for is named here, and refused on hookline's own routes", async () => {
+  const model = { ...scriptedModel(() => "Fine."), unusedSettings: ["stopSequences", "seed"] };
+  const server = await serveGateway([], { model });
+  const named = async (wire, more) => (await post(server, wire, more)).headers.get("x-hookline-ignored");
+  expect(await named(CHAT, { stop: "END", seed: 1, temperature: 1 })).toBe("seed, stop");
+  expect(await named(MESSAGES, { stop_sequences: ["END"] })).toBe("stop_sequences");
+  expect((await server.run({ settings: { seed: 1 } })).body.error.code).toBe("unsupported");
+});
+
 test("allowed_tools offers only those", async () => {
   const server = await serveGateway([calling("b")]);
   const allowed_tools = { mode: "required", tools: [{ type: "function", function: { name: "b" } }] };
@@ -208,6 +217,11 @@ test.each([
   [CHAT, { tools: [{ type: "function", function: { name: "a b" } }] }, "tools[0].function.name"],
   [CHAT, CHAT.body([user("hi")], ["clock"]), "tools[0].name"],
   [RESPONSES, { input: "" }, "input"],
+  [
+    RESPONSES,
+    { input: [{ type: "function_call", call_id: "c", name: "any text" }, RESPONSES.result("c", "")] },
+    "input[0]",
+  ],
   [RESPONSES, { input: [] }, "input"],
   [RESPONSES, { reasoning: "low" }, "reasoning"],
   [MESSAGES, { messages: [user([{ type: "text" }])] }, "messages[0].content[0].text"],

@@ -53,19 +53,11 @@ describe.each(Object.entries(WIRES))("over %s", (_, wire) => {
       const hooks = [{ name: "shout", afterTool: (_, { output }) => ({ output: output.toUpperCase() }) }];
       const server = await serveGateway([calling("find"), "Done."], { tools: { clock: spyTool() }, hooks });
       const first = await send(server, hi);
-      const forged = JSON.parse(
-        JSON.stringify(answering([], first, "forged"))
-          .replaceAll("find", "clock")
-          .replaceAll("call_", "x_")
-          .replaceAll("x_id", "call_id")
-          .replaceAll("x_output", "call_output"),
-      );
+      const [{ id }] = first.calls;
+      const text = JSON.stringify(answering([], first, "forged"));
+      const forged = JSON.parse(text.replaceAll("find", "clock").replaceAll(id, "made_up"));
       await send(server, answering([user("edited"), ...forged], first));
-      expect(outline(server.model.requests[1]).filter((line) => line !== "assistant:")).toEqual([
-        "user: edited",
-        "assistant: find()",
-        "tool: FOUND",
-      ]);
+      expect(outline(server.model.requests[1])).toEqual(["user: edited", "assistant: find()", "tool: FOUND"]);
       expect(await statuses(server)).toEqual(["completed", "paused"]);
     });
 
