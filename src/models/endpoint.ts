@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { HEADER_NAME } from "../schema/http.ts";
 import { Limiter } from "./limiter.ts";
+import { RefusedSettings } from "./sampling.ts";
 import type { Fetch, Post } from "./transport/reply.ts";
 import { createPost } from "./transport/transport.ts";
 
@@ -49,6 +50,7 @@ export interface Endpoint {
   url: URL;
   post: Post;
   limiter: Limiter | undefined;
+  refused: RefusedSettings;
   /** Credentials, which no error message may repeat. */
   secrets: string[];
 }
@@ -84,7 +86,7 @@ export function resolveEndpoint(options: EndpointOptions, provider: Provider): E
     .filter(([name, value]) => value && CREDENTIAL.test(name))
     .map(([, value]) => value.replace(/^(Bearer|Basic) +/i, ""));
   const limiter = options.maxConcurrent ? new Limiter(options.maxConcurrent) : undefined;
-  return { url, post: createPost({ url, headers }, options.fetch), limiter, secrets };
+  return { url, post: createPost({ url, headers }, options.fetch), limiter, refused: new RefusedSettings(), secrets };
 }
 
 /** A request's fields: each layer over the last, with `tools` joined to any that the `body` option brings. */

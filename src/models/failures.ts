@@ -22,6 +22,11 @@ const OVERFLOW = anyOf(
   /exceeded model token limit|range of input length|maximum allowed input length|context window exceeds/, // Kimi, Qwen, MiniMax
   /too many (input )?tokens:|`inputs` tokens \+ `max_new_tokens`/, // Cohere, TGI
 );
+const FLAGGED = anyOf(
+  /content[_ ](filter|policy|management policy)|invalid_prompt|flagged (as|by|for)/, // OpenAI, Azure, OpenRouter
+  /content exists risk|inappropriate content|data_inspection_failed|considered high risk/, // DeepSeek, Qwen, Kimi
+  /prohibited_content|violates usage guidelines/, // Gemini, xAI
+);
 const NO_FILES = anyOf(
   /(images?|image_url|vision|multi-?modal|pdf|file|document)( inputs?| content)? (is |are )?(not |un|only )supported/,
   /(not|n't|that) support (image|vision|multi-?modal|pdf|file|document)|not a multi-?modal model/,
@@ -43,7 +48,8 @@ export class TransientError extends ModelError {
 /** Whether an error's words say that the provider will never take this request. */
 export function kindOf(words: string): ModelError["kind"] {
   const start = words.slice(0, 8192);
-  return OVERFLOW.test(start) ? "overflow" : NO_FILES.test(start) ? "rejected" : undefined;
+  if (OVERFLOW.test(start)) return "overflow";
+  return FLAGGED.test(start) ? "flagged" : NO_FILES.test(start) ? "rejected" : undefined;
 }
 
 /** The words in an error, decoded, in any of the shapes that providers and runtimes give one. */

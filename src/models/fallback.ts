@@ -18,11 +18,13 @@ export function fallback(models: readonly Model[]): Model {
     key: `${index} ${model.name}`,
     downUntil: 0,
   }));
-  const { name, provider, unusedSettings } = models[0] as Model;
+  const first = models[0] as Model;
+  const { name, provider, unusedSettings } = first;
   return {
     name,
     ...(provider && { provider }),
     unusedSettings,
+    refusedSettings: (settings) => first.refusedSettings?.(settings) ?? [],
     takesFile: (mediaType) => choices.some(({ model }) => model.takesFile?.(mediaType) ?? true),
     stream: (request) => streamFirst(choices, request),
   };

@@ -10,6 +10,8 @@ export interface Model {
   readonly provider?: string;
   /** The settings that its protocol has no field for. A caller who sends one is told. */
   readonly unusedSettings?: readonly (keyof ModelSettings)[];
+  /** Those of these settings that its provider is known to refuse, and that it leaves out. */
+  refusedSettings?(settings: ModelSettings): readonly (keyof ModelSettings)[];
   /** Whether it can be sent a file of this media type. Without this method, it can be sent any. */
   takesFile?(mediaType: string): boolean;
   /**
@@ -48,6 +50,8 @@ export interface CallMonitor {
   excuse<T>(pending: Promise<T>): Promise<T>;
   /** A model that stands for several says which one it is about to call. */
   using(model: Pick<Model, "name" | "provider">): void;
+  /** Writes a line in the log. It passes no filter, so it must not quote the provider. */
+  warn(message: string): void;
 }
 
 /**
@@ -80,14 +84,19 @@ export class ModelError extends Error {
   /** What happened, in words that are all hookline's own, such as `the provider answered 401`. Safe to log. */
   readonly summary: string;
   /**
-   * `overflow`: the request is larger than the model's window. `rejected`: the provider will not take something else
-   * in it. The runtime may answer either by sending less.
+   * `overflow`: the request is larger than the model's window. `flagged`: the provider's content policy forbids
+   * something in it. `rejected`: the provider will not take it for another reason. The runtime may answer each by
+   * sending less.
    */
-  readonly kind: "overflow" | "rejected" | undefined;
+  readonly kind: "overflow" | "flagged" | "rejected" | undefined;
 
-  constructor(summary: string, providerMessage?: string, kind?: "overflow" | "rejected") {
+  constructor(summary: string, providerMessage?: string, kind?: ModelError["kind"]) {
     super(providerMessage ? `${summary}: ${providerMessage}` : summary);
     this.summary = summary;
     this.kind = kind;
   }
+}
+
+export function isRefusal(error: unknown, kind: NonNullable<ModelError["kind"]>): error is ModelError {
+  return error instanceof ModelError && error.kind === kind;
 }

@@ -24,6 +24,7 @@ export function nativeModel(given: EndpointOptions, native: Native): Model {
     name: options.model,
     provider: providerAt(endpoint.url) ?? native.owner,
     unusedSettings: native.unusedSettings,
+    refusedSettings: (settings) => endpoint.refused.among(settings),
     takesFile: takesCommonFile,
     stream(request) {
       protocol ??= native.load().then(({ createProtocol }) => createProtocol(options, endpoint.url));

@@ -30,8 +30,7 @@ export async function* streamCall(
   const protocol = await loading;
   let release = endpoint.limiter && (await excused(request, endpoint.limiter.acquire(signal)));
   try {
-    const call = protocol.begin(request);
-    const quirks = new QuirkFinder(protocol, call);
+    const quirks = new QuirkFinder(protocol, endpoint.refused, request);
     let body = quirks.body();
     for (let failures = 0; ; ) {
       let batch: ModelEvent[] = [];
@@ -40,7 +39,7 @@ export async function* streamCall(
       let framed = false;
       let ended = false;
       let failure: ModelError;
-      const decoder = call.decoder((event) => batch.push(event));
+      const decoder = quirks.decoder((event) => batch.push(event));
       const parse = sseParser((data, event) => {
         framed = true;
         if (!ended && data !== "") ended = decoder.frame(data, event);

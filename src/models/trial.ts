@@ -71,6 +71,7 @@ export class Trial {
     return {
       idleMs: outer.idleMs,
       using: (model) => outer.using(model),
+      warn: (message) => outer.warn(message),
       alive: () => this.#restart(),
       excuse: (pending) => {
         count(1);

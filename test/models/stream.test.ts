@@ -154,7 +154,7 @@ test.each([
   const fetch = async () => (times.push(Date.now()) === 1 ? new Response("", { status: 429, headers }) : answer());
   const waiting = Promise.withResolvers<void>();
   const excuse = <T>(pending: Promise<T>) => Promise.all([pending, waiting.resolve()]).then(([value]) => value);
-  const monitor = { idleMs: 1, alive() {}, using() {}, excuse };
+  const monitor = { idleMs: 1, alive() {}, using() {}, warn() {}, excuse };
   const result = collect(openaiCompatible({ baseUrl: "http://127.0.0.1:1", model: "m", fetch }), { monitor });
   await waiting.promise;
   await vi.advanceTimersByTimeAsync(9000);

@@ -1,4 +1,5 @@
 import type { MessageFile } from "../../schema/files.ts";
+import { asFields, asText } from "../decoder.ts";
 import { isPdf } from "../fit/files.ts";
 import { assistantParts, type PartWriter } from "../fit/parts.ts";
 import type { Turn } from "../fit/turns.ts";
@@ -18,6 +19,10 @@ export function anthropicMessages(turns: readonly Turn[]): object[] {
     if (last?.role === role) last.content.push(...content);
     else if (content.length > 0) messages.push({ role, content });
   }
+  // A turn that is to be continued is refused if it ends in white space.
+  const last = messages.at(-1);
+  const { type, text } = asFields(last?.content.at(-1));
+  if (last?.role === "assistant" && type === "text") last.content.splice(-1, 1, { type, text: asText(text).trimEnd() });
   return messages;
 }
 

@@ -1,6 +1,6 @@
 import type { Handler } from "../../hooks/handler.ts";
 import { filterString } from "../../hooks/text-filters.ts";
-import { type Model, ModelError, type ModelMessage } from "../../models/model.ts";
+import { isRefusal, type Model, type ModelMessage } from "../../models/model.ts";
 import { fileKind, type MessageFile } from "../../schema/files.ts";
 import { jsonText } from "../../schema/json.ts";
 import type { Message } from "../../schema/messages.ts";
@@ -67,7 +67,7 @@ export async function compact(parts: CompactionParts, turns: Turn[], goal: Compa
       await exit.flush();
       from = to;
     } catch (error) {
-      if (!(error instanceof ModelError) || error.kind !== "overflow" || budget <= SMALLEST_BUDGET / 2) throw error;
+      if (!isRefusal(error, "overflow") || budget <= SMALLEST_BUDGET / 2) throw error;
       budget = Math.max(budget / 4, SMALLEST_BUDGET / 2);
     }
   }
@@ -115,9 +115,16 @@ async function summarise(
         return undefined;
       },
     });
-  const { reason } = await ask(Math.ceil(Math.min(budget / 2, 4096)));
-  // A model that reasons may spend all of so small a limit on that.
-  if (reason === "length" && summary.trim() === "") await ask(undefined);
+  try {
+    // The limit may be more than a model allows or less than its thinking budget, or all be spent on reasoning.
+    const finish = await ask(Math.ceil(Math.min(budget / 2, 4096))).catch((error) => {
+      if (summary !== "" || !isRefusal(error, "rejected")) throw error;
+    });
+    if (!finish || (finish.reason === "length" && summary.trim() === "")) await ask(undefined);
+  } catch (error) {
+    if (!isRefusal(error, "flagged")) throw error;
+    return "";
+  }
   return summary;
 }
 

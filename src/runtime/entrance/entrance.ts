@@ -8,6 +8,7 @@ import type { Limits } from "../config/limits.ts";
 import type { Metrics } from "../process/metrics.ts";
 import type { Halt } from "../run/halt.ts";
 import type { Meter } from "../run/meter.ts";
+import type { RunLog } from "../run/run-log.ts";
 import { withTakenFiles } from "./files.ts";
 import { type MaskMemory, maskPrompt, type Restore } from "./masking.ts";
 import { ModelReader } from "./model-reader.ts";
@@ -34,6 +35,7 @@ export interface EntranceOptions {
   meter: Meter;
   limits: Limits;
   metrics: Metrics;
+  log: Pick<RunLog, "write">;
   secret(): Promise<string>;
   maskMemory: MaskMemory;
 }
@@ -84,7 +86,7 @@ export class Entrance {
     estimatedTokens: number,
     restore: Restore | undefined,
   ): Promise<Finish> {
-    const { hooks, halt, limits, metrics } = this.#options;
+    const { hooks, halt, limits, metrics, log } = this.#options;
     const began = performance.now();
     let answering = model.name;
     const using = ({ name, provider }: Pick<Model, "name" | "provider">) => {
@@ -96,7 +98,7 @@ export class Entrance {
         ...request,
         signal: halt.signal,
         maxFrameBytes: limits.modelFrameBytes,
-        monitor: { ...watch, using },
+        monitor: { ...watch, using, warn: (message) => log.write("warn", message, { model: answering }) },
       }),
     );
 

@@ -3,7 +3,7 @@ import { isInstance, messageOf } from "../../util/thrown.ts";
 import type { Limits } from "../config/limits.ts";
 import type { Halt } from "../run/halt.ts";
 
-type Open = (watch: Omit<CallMonitor, "using">) => AsyncIterable<ModelEvent[]>;
+type Open = (watch: Omit<CallMonitor, "using" | "warn">) => AsyncIterable<ModelEvent[]>;
 
 /**
  * Reads a model's batches, and gives up at once if the run halts or the model falls silent, whatever the model does.

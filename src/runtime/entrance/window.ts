@@ -1,4 +1,4 @@
-import { ModelError, type ModelMessage } from "../../models/model.ts";
+import { isRefusal, ModelError, type ModelMessage } from "../../models/model.ts";
 import type { Compaction } from "../config/config.ts";
 import type { Carry } from "../run/carry.ts";
 import type { Turn } from "../run/state.ts";
@@ -9,6 +9,7 @@ import { withoutOldFiles, withoutSuspectFiles } from "./files.ts";
 import { messagesOf } from "./history.ts";
 import { CallBlocked } from "./masking.ts";
 import { calibrate, calibrated, estimateTokens, scaleOf, schemaTokens } from "./tokens.ts";
+import { withoutUnanswered } from "./unanswered.ts";
 
 const TURN_ON_COMPACTION =
   "the thread is too long for the model; give the agent compaction: { maxTokens } to have its history summarised";
@@ -52,23 +53,26 @@ export async function callWithin(parts: WindowParts, step: StepCall): Promise<Fi
     return await attempt(messagesOf(turns), budget);
   } catch (error) {
     if (answered) throw error;
-    if (error instanceof ModelError && error.kind === "overflow") {
+    if (isRefusal(error, "overflow")) {
       if (!compaction) throw withAdvice(error);
       const tighter = Math.max(sentTokens / 4, SMALLEST_BUDGET / 2);
       await compact(parts, turns, { model: compaction.model ?? step.model, keepLast: 1, budget: tighter });
       return attempt(messagesOf(turns), tighter);
     }
-    const rejected = error instanceof ModelError && error.kind === "rejected";
-    const fewer =
-      error instanceof CallBlocked
-        ? withoutOldFiles(messagesOf(turns))
-        : rejected && withoutSuspectFiles(messagesOf(turns));
+    const fewer = withoutSuspects(turns, error);
     if (!fewer) throw error;
     const finish = await attempt([...fewer], budget);
     // The run's later steps should not be rejected in their turn.
     for (const turn of turns) turn.messages = fewer.splice(0, turn.messages.length);
     return finish;
   }
+}
+
+/** The context without what earlier runs left in it that may have caused this error. Nothing if there is none. */
+function withoutSuspects(turns: readonly Turn[], error: unknown): ModelMessage[] | undefined {
+  if (error instanceof CallBlocked) return withoutOldFiles(messagesOf(turns));
+  if (isRefusal(error, "flagged")) return withoutUnanswered(turns) ?? withoutSuspectFiles(messagesOf(turns));
+  return isRefusal(error, "rejected") ? withoutSuspectFiles(messagesOf(turns)) : undefined;
 }
 
 /** Compacts if the context is over `maxTokens`. Gives what the messages may then hold, in estimated tokens. */

@@ -61,7 +61,7 @@ async function wire(services: Services, run: LiveRun, delegate: CallParts["deleg
   const checkpoint = () => exit.checkpoint(run.progress());
   const secret = () => store.secret();
 
-  const entrance = new Entrance({ hooks, halt, meter, limits, metrics, secret, maskMemory: carry.masks });
+  const entrance = new Entrance({ hooks, halt, meter, limits, metrics, log, secret, maskMemory: carry.masks });
   const { compaction, tools } = plan;
   const window = { entrance, exit, store, filters: hooks.at("onText"), compaction, turns: state.turns, carry };
   const calls = { tools, hooks, halt, log, emitter, exit, limits, reviews, checkpoint, delegate };
