@@ -68,6 +68,17 @@ test("a response that waits for results refuses a request with none", async () =
   await expect(ask("b", await ask("a"))).rejects.toMatchObject({ status: 400, param: "previous_response_id" });
 });
 
+test("system messages that previous_response_id does not bring back are named", async () => {
+  const server = await serveGateway(() => "Yes.");
+  const ask = asker(server);
+  const rule = { role: "developer", content: "Be careful." };
+  const named = async (pending) => (await pending.asResponse()).headers.get("x-hookline-ignored");
+  const second = await ask("b", await ask([rule, user("a")]));
+  expect(await named(ask("c", second))).toBe("system");
+  expect(await named(ask([rule, user("c")], second))).toBeNull();
+  expect(await named(ask("b", await ask("a")))).toBeNull();
+});
+
 test("a call may be sent back by reference", async () => {
   const server = await serveGateway([{ reasoning: "Hm.", text: "So.", ...calling("find") }, "Done."]);
   const ask = asker(server);
