@@ -32,6 +32,13 @@ test.each([
   ["data:\n  mode: fast\n  DATABASE: §\nkind: Secret", btoa("letmein")],
   ["db:5432:app:admin:§\n", "letmein"],
   ["https://§@example.com/a.git", noise(40)],
+  ["invalid token password=§ given", "letmein"],
+  ['{"credentials": "user=a password=§"}', "letmein"],
+  ['{"token": "as {\\"password\\": \\"§\\"}"}', "letmein"],
+  ["DB_PASSWORD=§\n", "(x9{abc"],
+  ["  password: §\n", "admin"],
+  ["  password: §\n", "Sup3r.S3cret"],
+  ["\x1b[32mpassword\x1b[0m=§", "hunter2"],
   ["ca: §\n", ENCODED_KEY],
 ])("finds a password that people chose in %j", (place, value) => {
   for (const size of [1, 1000])
@@ -50,6 +57,12 @@ test("finds an AWS secret key that only its id announces", () => {
 
 test("a value that would make a RegExp backtrack is judged at once", () => {
   expect(run(hook, `key=${"a".repeat(60)}${"aB".repeat(60)}+`)).toBe("key=§");
+});
+
+test("a string that its key does not condemn is still searched", () => {
+  expect(run(hook, 'user=a password=letmein {"secret": "x"}', 1, "credentials")).toBe(
+    'user=a password=§ {"secret": "§"}',
+  );
 });
 
 test("a number in JSON text becomes a string", () => {

@@ -66,15 +66,15 @@ const SETTING = /(?:[A-Z\d]=|(?:--|[?&;.]|^|\s)[\w.-]+=|--[\w-]+ +|[^=-]>\s*)$/;
 function isBareSecret(text: string, name: string, after: string): boolean {
   if (NOT_A_VALUE.test(text)) return false;
   if (/^[\d.]+$/.test(text)) return text.length > 5 || /pass|pwd/i.test(name);
-  const isCode = isExpression(text);
-  if (isCode && (text.endsWith("(") || !/\d/.test(text))) return false;
+  if (isExpression(text) && (!/\d/.test(text) || /\($|^[a-z]+\.[A-Za-z_]+\d*[A-Za-z_]{3,}$/.test(text))) return false;
   if (looksRandom(text) && !isName(text)) return true;
   // A variable's name may have digits too.
-  if (/\d/.test(text) && !isCode) return !isName(text) && (!/[,;)]/.test(after) || !/^[a-z_$]+[A-Z]\w*$/.test(text));
-  if (!isCode && !WORDS.test(text)) return true;
+  if (/\d/.test(text)) return !isName(text) && (!/[,;)]/.test(after) || !/^[a-z_$]+[A-Z]\w*$/.test(text));
+  if (!WORDS.test(text)) return true;
   if (SETTING.test(name)) return !/[,)]/.test(after) && (!isName(text) || /^[A-Z]=[a-z]+$/.test(name.slice(-2) + text));
   // A word alone at the end of its line is YAML or INI. With more after it, it is code or a sentence.
-  return !isCode && /^[\r\n\\]?$/.test(after) && text.length > 5 && !isName(text) && !/^[A-Z][a-z]+$|:$/.test(text);
+  if (!/^[\r\n\\]?$/.test(after) || isName(text) || text.endsWith(":")) return false;
+  return /pass[a-z]*: +$/i.test(name) || (text.length > 5 && !/^[A-Z][a-z]+$/.test(text));
 }
 
 /** After a label and a space, as in a sentence or a table: only what no word could be. */
@@ -94,7 +94,9 @@ export function isRandomKey(candidate: Candidate): boolean {
   const { text } = candidate;
   if (text.length < 10) return false;
   if (/auth\W+$/i.test(candidate.before.slice(-12)) && decodeBase64(text)?.includes(":")) return true;
-  if (!looksRandom(text) && !/^\d{15,}$/.test(text)) return false;
+  const isVariable =
+    text.length >= 16 && /_KEY=["']?$/.test(candidate.before.slice(-6)) && /^[a-z]*\d[a-z\d]*$/i.test(text);
+  if (!isVariable && !looksRandom(text) && !/^\d{15,}$/.test(text)) return false;
   if (candidate.after === "(" || isPlaceholder(text) || /^sha\d+-|\.[a-z]{2,4}$/.test(text)) return false;
   if (!/\d/.test(text) && (text.length < 20 || /^(?:[A-Z_]*[a-z]{2,}(?![a-z])\.?)+[A-Z_]*$/.test(text))) return false;
   const before = ` ${label(candidate)}`;

@@ -37,7 +37,7 @@ const HINT = either(
 
 const QUOTE = /\\*["'`]/;
 const OPENING = /[bru@]?\\*["'`]|"""|'''|\ufdd0/;
-const CLOSING = /(?:\\*["'`]\]?|\*\*)?/;
+const CLOSING = /(?:\\*["'`]\]?|\*\*|.\[[\d;]*m)?/;
 const BREAK = /(?:\s|\\[nrt])*/;
 const ASSIGNS = either(
   /[ \t]*(?::{0,3}=|[?.]=|=>|:(?:\*\*)?)[ \t]*/,
@@ -65,41 +65,24 @@ const SPACED = either(
 
 // Values. Each ends before its closing quote, so JSON stays JSON.
 
-const IN_QUOTES = either(
+const IN_QUOTES = [
   /(?<=\ufdd0)[\s\S]+/,
   /(?<=\\\\")[^"\\\r\n]+/,
   /(?<=[^\\]\\")(?:[^"\\\r\n]|\\[^"\\]|\\\\(?:\\.|[^"\\]))+/,
   /(?<=[^\\]")(?:[^"\\\r\n]|\\.)+/,
   /(?<=')(?:[^'"\\\r\n]|\\[^'n]|(?<!')"(?![,}\]\s]))+/,
   /(?<=`)[^`"\r\n]+/,
-);
+];
 /** It ends at a space or at the next setting of a URL or a connection string, and not with punctuation. */
 const BARE = join(
-  /(?<!["'`\ufdd0])[^\s"'`\\<>=:,;|()[\]{}\ufdd0]/,
+  /(?<!["'`\ufdd0])[^\s"'`\\<>=:,;|()[\]{}\ufdd0]|(?<=(?:WORD|PASS)=)[:,|()[\]{}]/,
   /(?:(?:[.\]}]|\)(?!\])|[,;&](?![\w .-]{1,24}[=:])|<(?!\/))*(?:[^\s"'`\\<.)\]},;&]|\\[^\s"'\\nrtu]))*/,
 );
-const VALUE = either(IN_QUOTES, BARE);
+/** A rule each, so that a value which is left cannot hide one inside it, as in `invalid token password=…`. */
+const VALUES = [...IN_QUOTES, join(/(?<=\s)/, BARE), join(/(?<!\s)/, BARE)];
 const KEY_CHARACTERS = /[\w+/-](?:[.~%:|]*[\w+/=-])+/;
 
-/** Secrets that have no shape of their own, and are known by what comes before them. */
-export function labelledRules(): Rule[] {
-  const rule = (name: string, lead: RegExp, value: RegExp, keep?: Rule["keep"]) =>
-    compilePattern(name, value, { lead: compileLead(anyCase(lead)), keep });
-  return [
-    rule("private-key", new RegExp(`^${KEY_LINE}`), /[\s\S]+/),
-    rule("aws-secret-key", /secret[_ ]?access[_ ]?key[\\"' ]*[:= ][\\"' \ufdd0]*/, /[A-Za-z\d+/]{40}/),
-    // In a table or a CSV file the secret follows the id, maybe after a time.
-    rule("aws-secret-key", /A[KS]IA[A-Z\d]{16}[ \t,:]+(?:20\d\d-\S+[ \t]+)?/, /[A-Za-z\d+/]{40}(?![\w+/])/),
-    rule("url-password", /:\/\/[^\s:/"]*:/, /[^\s/"`<>{}]{1,256}(?=@)/, isUrlPassword),
-    { ...rule("secret", join(PASSWORD, /" *: */), /\d{4,}(?![\w.])/), quoted: true },
-    rule("authorization", AUTHORIZATION, KEY_CHARACTERS, isCredential),
-    rule("cookie", COOKIE, /[^\s"'`\\;,=]+=*/, isCookie),
-    rule("secret", either(join(either(SECRET, TOKEN), VARIANT, either(ASSIGNED, SPACED)), SENSITIVE), VALUE, isSecret),
-    rule("secret", SECRET_DATA, /[A-Za-z\d+/]+={0,2}/, ({ text }) => text.length > 7 && !!decodeBase64(text)),
-    rule("secret", COMMANDS, /[^\s"'`\\]+/, isLiteral),
-    rule("secret", either(join(HINT, either(ASSIGNED, /["'], ?["']/)), OTHER_HINTS), KEY_CHARACTERS, isRandomKey),
-  ];
-}
+// Places with a syntax of their own.
 
 const NAMES_HEADER = /\\*["']?\]?(?:,\s*"value")? *(?:[:=,]|=>)?[ \t]*(?:\[\s*)?\\*["'`\ufdd0]?/;
 const AUTHORIZATION = join(
@@ -123,5 +106,27 @@ const COMMANDS = either(
   /:5432:[\w*-]+:[\w*-]+:/,
   /jdbc:oracle:\w+:\w+\//,
 );
-/** A bearer token with no header, and Vault's numbered keys. */
-const OTHER_HINTS = /bearer +|(?:unseal|recovery) key \d+: +/;
+/** A bearer token with no header, and Vault's numbered keys and secret ids. */
+const OTHER_HINTS = /bearer +|(?:unseal|recovery) key \d+: +|secret_id["']?[ :=]+["'\ufdd0]?/;
+
+/** Secrets that have no shape of their own, and are known by what comes before them. */
+export function labelledRules(): Rule[] {
+  const rule = (name: string, lead: RegExp, value: RegExp, keep?: Rule["keep"]) =>
+    compilePattern(name, value, { lead: compileLead(anyCase(lead)), keep });
+  const label = join(either(SECRET, TOKEN), VARIANT, either(ASSIGNED, SPACED));
+  const lead = compileLead(anyCase(either(label, SENSITIVE)));
+  return [
+    rule("private-key", new RegExp(`^${KEY_LINE}`), /[\s\S]+/),
+    rule("aws-secret-key", /secret[_ ]?access[_ ]?key[\\"' ]*[:= ][\\"' \ufdd0]*/, /[A-Za-z\d+/]{40}/),
+    // In a table or a CSV file the secret follows the id, maybe after a time.
+    rule("aws-secret-key", /A[KS]IA[A-Z\d]{16}[ \t,:]+(?:20\d\d-\S+[ \t]+)?/, /[A-Za-z\d+/]{40}(?![\w+/])/),
+    rule("url-password", /:\/\/[^\s:/"]*:/, /[^\s/"`<>{}]{1,256}(?=@)/, isUrlPassword),
+    { ...rule("secret", join(PASSWORD, /" *: */), /\d{4,}(?![\w.])/), quoted: true },
+    rule("authorization", AUTHORIZATION, KEY_CHARACTERS, isCredential),
+    rule("cookie", COOKIE, /[^\s"'`\\;,=]+=*/, isCookie),
+    ...VALUES.map((value) => compilePattern("secret", value, { lead, keep: isSecret })),
+    rule("secret", SECRET_DATA, /[A-Za-z\d+/]+={0,2}/, ({ text }) => text.length > 7 && !!decodeBase64(text)),
+    rule("secret", COMMANDS, /[^\s"'`\\]+/, isLiteral),
+    rule("secret", either(join(HINT, either(ASSIGNED, /["'], ?["']/)), OTHER_HINTS), KEY_CHARACTERS, isRandomKey),
+  ];
+}
