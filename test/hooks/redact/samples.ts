@@ -73,7 +73,7 @@ export const OUTPUTS: Record<string, string> = {
 /** Code, configuration and prose that only speak of secrets. */
 export const HARMLESS: string[] = [
   "interface Login { password: string; token?: Token; secret: Uint8Array }",
-  "token = getToken()\nconst password = await prompt('Password:');\nsecret = config.secret\n",
+  "token = getToken()\ncreds = JSON.parse(utf8(raw));\nconst password = await prompt('Password:');\nsecret = config.secret\n",
   "connect(user=user, password=password, token=self.token)",
   "{ password: hashedPassword, apiKey: process.env.API_KEY, token: tokens[0] }",
   'console.log("password: " + password + "\\n");',

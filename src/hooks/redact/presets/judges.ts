@@ -59,6 +59,8 @@ function isQuotedSecret(text: string): boolean {
 
 /** A small constant, minified code, a rule of a grammar, or a RegExp. */
 const NOT_A_VALUE = /^(?:0x[\dA-Fa-f]{1,4}$|(?:![01]|null|void)\b|\d\*[<a-z(]|\/\^)/;
+/** Passwords have dots and brackets too, but seldom after plain words alone. */
+const CODE_WITH_DIGITS = /\($|^(?:[A-Za-z_$]+\.)*[A-Za-z_$][a-z]{2}[A-Za-z_]*[([]|^[a-z]+\.[A-Za-z_]+\d+[A-Za-z_]{3,}$/;
 const WORDS = /^[!&*@:-]{0,2}[\p{L}_$][\p{L}_$:./|-]*\??$/u;
 /** `NAME=value`, an option, an element, or a part of a URL or a connection string. There a word is no variable. */
 const SETTING = /(?:[A-Z\d]=|(?:--|[?&;.]|^|\s)[\w.-]+=|--[\w-]+ +|[^=-]>\s*)$/;
@@ -66,7 +68,7 @@ const SETTING = /(?:[A-Z\d]=|(?:--|[?&;.]|^|\s)[\w.-]+=|--[\w-]+ +|[^=-]>\s*)$/;
 function isBareSecret(text: string, name: string, after: string): boolean {
   if (NOT_A_VALUE.test(text)) return false;
   if (/^[\d.]+$/.test(text)) return text.length > 5 || /pass|pwd/i.test(name);
-  if (isExpression(text) && (!/\d/.test(text) || /\($|^[a-z]+\.[A-Za-z_]+\d*[A-Za-z_]{3,}$/.test(text))) return false;
+  if (isExpression(text) && (!/\d/.test(text) || CODE_WITH_DIGITS.test(text))) return false;
   if (looksRandom(text) && !isName(text)) return true;
   // A variable's name may have digits too.
   if (/\d/.test(text)) return !isName(text) && (!/[,;)]/.test(after) || !/^[a-z_$]+[A-Z]\w*$/.test(text));
