@@ -22,6 +22,7 @@ import { shutDown } from "./process/shutdown.ts";
 import { Upkeep } from "./process/upkeep.ts";
 import type { Feed } from "./readers/feed.ts";
 import { follow, readRun, requireEventLog } from "./readers/follow.ts";
+import { FramePages } from "./readers/frame-pages.ts";
 import { type RunHandle, withItems } from "./readers/handle.ts";
 import {
   type Answerer,
@@ -124,8 +125,14 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
       upkeep.start();
       return start(services, request, starter);
     },
-    answer: (runId, answers, answerer) => answer(services, runId, answers, answerer),
-    cancel: (scope, runId) => cancel(services, scope, runId),
+    answer(runId, answers, answerer) {
+      upkeep.start();
+      return answer(services, runId, answers, answerer);
+    },
+    cancel(scope, runId) {
+      upkeep.start();
+      return cancel(services, scope, runId);
+    },
     async follow(scope, runId, after) {
       const record = await readRun(services, scope, runId);
       requireEventLog(record);
@@ -179,6 +186,7 @@ function createServices(config: CheckedConfig): Services {
     sealer: createSealer(() => store.secret()),
     admission: new Admission(limits, store),
     reviews: new Reviews(),
+    framePages: new FramePages(store),
     metrics: new Metrics(() => live.size),
     log: createLog(config.log),
     logMessages: config.log?.messages === true,

@@ -11,6 +11,7 @@ import type { Admission } from "./process/admission.ts";
 import type { Log } from "./process/log.ts";
 import type { Metrics } from "./process/metrics.ts";
 import type { Feed } from "./readers/feed.ts";
+import type { FramePages } from "./readers/frame-pages.ts";
 import type { Halt } from "./run/halt.ts";
 
 /** What all the runs of one server share. */
@@ -20,6 +21,7 @@ export interface Services extends Roster {
   readonly sealer: Sealer;
   readonly admission: Admission;
   readonly reviews: Reviews;
+  readonly framePages: FramePages;
   readonly metrics: Metrics;
   readonly log: Log;
   readonly logMessages: boolean;

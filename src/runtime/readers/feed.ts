@@ -4,6 +4,8 @@ import type { Frames } from "../../store/store.ts";
 /** Committed frames, as objects and as the JSON that was stored. */
 export interface Batch extends Frames {
   frames: Frame[];
+  /** Only for one long stored frame: reads it again, so that it need not be held for a slow client. Null if it is gone. */
+  again?(): Promise<Batch | null>;
 }
 
 /** A run's frames, at the reader's pace. Every route and protocol reads one of these, and nothing else. */

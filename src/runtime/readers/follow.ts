@@ -2,10 +2,11 @@ import { Refusal } from "../../schema/errors.ts";
 import { type Frame, isTerminal } from "../../schema/events.ts";
 import { owns, type Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
-import { type Frames, type RunRecord, StoreError } from "../../store/store.ts";
+import { type RunRecord, StoreError } from "../../store/store.ts";
 import { failureOf } from "../run/failures.ts";
 import type { Services } from "../services.ts";
 import { type Batch, type Feed, singleFrame } from "./feed.ts";
+import { type FramePages, isLong } from "./frame-pages.ts";
 import { Watch } from "./watch.ts";
 
 export async function readRun({ store }: Services, scope: Scope, runId: string): Promise<RunRecord> {
@@ -49,7 +50,8 @@ export function follow(services: Services, { tenant, run }: RunRecord, after: nu
   };
 }
 
-async function* readPages({ store }: Services, tenant: string, watch: Watch, from: number): AsyncGenerator<Batch> {
+async function* readPages(services: Services, tenant: string, watch: Watch, from: number): AsyncGenerator<Batch> {
+  const { store, framePages } = services;
   const { runId } = watch;
   const readRecord = () => watch.read(() => store.run({ tenant }, runId));
   const storeError: Frame = { type: "error", runId, ...failureOf(new StoreError()) };
@@ -58,9 +60,10 @@ async function* readPages({ store }: Services, tenant: string, watch: Watch, fro
   let expecting = true;
   try {
     for (;;) {
-      const page = await watch.read(() => store.frames(runId, after));
+      const page = await watch.read(() => framePages.read(runId, after));
       if (page.lines.length > 0) {
         const { batch, last, ends } = await upToTerminal(page, readRecord);
+        if (batch.lines.some(isLong)) batch.again = rereader(framePages, watch, batch.first);
         if (batch.lines.length > 0) yield batch;
         if (ends) return;
         after = last;
@@ -85,12 +88,18 @@ async function* readPages({ store }: Services, tenant: string, watch: Watch, fro
   }
 }
 
+function rereader(framePages: FramePages, watch: Watch, id: number): Batch["again"] {
+  return async () => {
+    const page = await watch.read(() => framePages.read(watch.runId, id - 1)).catch(() => null);
+    return page?.lines.length ? page : null;
+  };
+}
+
 /** A page as far as its first terminal frame. That ends the stream, unless it is a pause that is over and so is skipped. */
 async function upToTerminal(
-  { first, lines }: Frames,
+  { first, frames, lines }: Batch,
   readRecord: () => Promise<RunRecord | null>,
 ): Promise<{ batch: Batch; last: number; ends: boolean }> {
-  const frames = lines.map((line): Frame => JSON.parse(line));
   const at = frames.findIndex(isTerminal);
   const terminal = frames[at];
   if (!terminal) return { batch: { first, frames, lines }, last: first + lines.length - 1, ends: false };

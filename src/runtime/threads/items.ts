@@ -3,7 +3,8 @@ import type { FileInfo } from "../../schema/files.ts";
 import type { PageQuery } from "../../schema/requests.ts";
 import type { Item, Page } from "../../schema/runs.ts";
 import { owns, type Scope } from "../../schema/scope.ts";
-import type { Store } from "../../store/store.ts";
+import { PAGE_SIZE } from "../../store/pages.ts";
+import type { KeptItem, Store } from "../../store/store.ts";
 import type { Bytes } from "../../util/base64.ts";
 import { readFileId } from "../run/ids.ts";
 import { unpack } from "./packs.ts";
@@ -12,21 +13,34 @@ export async function runItems(store: Store, runId: string): Promise<Item[]> {
   return unpack(store, await store.runItems(runId));
 }
 
-/** A pack may hold more items than a page does, so a cursor is the store's own, and how many items from there to skip. */
+/**
+ * A pack is a small row that may hold more than a page does, so they are opened one at a time. A cursor is the store's
+ * own, and how many items from there to skip.
+ */
 export async function threadItems(store: Store, scope: Scope, threadId: string, query: PageQuery): Promise<Page<Item>> {
-  const { limit } = query;
-  const [start = "0", skipped = "0"] = query.cursor?.split(".") ?? [];
-  for (let cursor = start, skip = Number(skipped); ; ) {
+  const [cursor = "0", skipped = "0"] = query.cursor?.split(".") ?? [];
+  async function readRows(limit: number): Promise<Page<KeptItem>> {
     const page = await store.threadItems(scope, threadId, { limit, cursor });
     if (!page) throw new Refusal("not_found", "no such thread");
-    const items = await unpack(store, page.data);
-    if (skip === 0 || skip < items.length || page.nextCursor === null) {
-      const nextCursor = skip + limit < items.length ? `${cursor}.${skip + limit}` : page.nextCursor;
-      return { data: items.slice(skip, skip + limit), nextCursor };
-    }
-    skip -= items.length;
-    cursor = page.nextCursor;
+    return page;
   }
+
+  const rows = await readRows(query.limit);
+  const data: Item[] = [];
+  let size = 0;
+  for (const [row, kept] of rows.data.entries()) {
+    const items = await unpack(store, [kept]);
+    for (let i = row === 0 ? Number(skipped) : 0; i < items.length; i++) {
+      if (data.length === query.limit || size >= PAGE_SIZE) {
+        const before = row === 0 ? cursor : (await readRows(row)).nextCursor;
+        return { data, nextCursor: before && `${before}.${i}` };
+      }
+      data.push(items[i] as Item);
+      // The store has measured its own rows.
+      if (kept.type === "pack") size += JSON.stringify(items[i]).length;
+    }
+  }
+  return { data, nextCursor: rows.nextCursor };
 }
 
 export interface StoredFile extends Omit<FileInfo, "bytes"> {

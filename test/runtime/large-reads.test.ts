@@ -1,0 +1,71 @@
+import { memoryStore } from "hookline";
+import { expect, test, vi } from "vitest";
+import { serveScript } from "../support/app.ts";
+import { readStream } from "../support/frames.ts";
+import { onEveryStore } from "../support/stores.ts";
+
+const MiB = 2 ** 20;
+/** Wherever it is cut into parts, some cut falls inside a surrogate pair. */
+const LONG = "a😀".repeat(MiB / 2);
+
+onEveryStore((database) => {
+  test("a long frame is replayed exactly, from before it, at it or after it", async () => {
+    const server = await serveScript([["Here: ", LONG]], {}, { store: (await database()).open() });
+    const { raw, runId, ids } = await server.stream();
+    for (const id of ids.slice(0, -1)) {
+      const replay = await server.events(runId, id);
+      expect(replay.raw === raw.slice(raw.indexOf(`\n\nid: ${id + 1}\n`) + 2).replaceAll(": ping\n\n", "")).toBe(true);
+    }
+  });
+
+  test("a page of items ends at about a megabyte, however many are packed in a few rows", async () => {
+    const server = await serveScript(() => "ok", {}, { store: (await database()).open() });
+    const texts: string[] = [];
+    for (let run = 0; run < 3; run++) {
+      const input = Array.from({ length: 13 }, (_, i) => ({ role: "user", content: `${run}.${i}`.padEnd(MiB / 8) }));
+      await server.run({ threadId: "t", input });
+      texts.push(...input.map(({ content }) => content.trim()), "ok");
+    }
+    for (const limit of [1000, 5]) {
+      const read: string[] = [];
+      for (let cursor = "0"; cursor; ) {
+        const page = await server.get(`/v1/threads/t/items?limit=${limit}&cursor=${cursor}`);
+        expect(JSON.stringify(page).length).toBeLessThan(1.6 * MiB);
+        read.push(...page.data.map(({ text }) => text.trim()));
+        cursor = page.nextCursor;
+      }
+      expect(read).toEqual(texts);
+    }
+  });
+});
+
+test("followers who do not read share one read of a long frame, and are each given only a part of it", async () => {
+  const store = memoryStore();
+  const frames = vi.spyOn(store, "frames");
+  const server = await serveScript([LONG], {}, { store });
+  const { runId, types } = await server.stream();
+  const url = `${server.url}/v1/runs/${runId}/events?after=${types.indexOf("text.delta")}`;
+
+  const responses = await Promise.all(Array.from({ length: 20 }, () => server.app.fetch(new Request(url))));
+  const last = responses.pop()!;
+  for (const { body } of responses) {
+    const reader = body!.getReader();
+    expect((await reader.read()).value!.length).toBeLessThan(MiB / 2);
+    reader.releaseLock();
+  }
+  expect(frames).toHaveBeenCalledTimes(1);
+  expect((await readStream(last)).text === LONG).toBe(true);
+  await Promise.all(responses.map(({ body }) => body!.cancel()));
+});
+
+test("a long delta that is replayed in another protocol comes in parts, which join to it", async () => {
+  const server = await serveScript([LONG]);
+  const body = { stream: true, messages: [{ role: "user", content: "hi" }] };
+  const ask = async () =>
+    (await server.request("POST", "/v1/chat/completions", body, { "idempotency-key": "k" })).text();
+  await ask();
+  const chunks = Array.from((await ask()).matchAll(/^data: (\{.*)/gm), ([, json]) => JSON.parse(json!));
+  const parts = chunks.map(({ choices }) => choices[0].delta.content ?? "");
+  expect(parts.every((part) => part.length < MiB / 2 && part.isWellFormed())).toBe(true);
+  expect(parts.join("") === LONG).toBe(true);
+});
