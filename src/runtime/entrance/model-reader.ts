@@ -105,13 +105,16 @@ function unexpected(error: unknown): ModelError {
   return Object.assign(new ModelError("the model call failed", messageOf(error)), { cause: error });
 }
 
+const isCount = (tokens: number) => Number.isFinite(tokens) && tokens >= 0 && tokens <= Number.MAX_SAFE_INTEGER;
+
 /** What a call costs in memory even with no name or arguments. */
 const CALL_BYTES = 256;
 
 /** Bytes as UTF-8. A model of the user's own may yield anything, so this also throws on what is not an event. */
 function sizeOf(event: ModelEvent): number {
   if (event.type === "finish") {
-    if (event.usage.inputTokens >= 0 && event.usage.outputTokens >= 0) return 0;
+    const { inputTokens, outputTokens, cachedInputTokens, reasoningTokens } = event.usage;
+    if ([inputTokens, outputTokens, cachedInputTokens ?? 0, reasoningTokens ?? 0].every(isCount)) return 0;
     throw new ModelError("the model's usage is not a count of tokens");
   }
   if (event.type === "call") return CALL_BYTES + event.name.length;

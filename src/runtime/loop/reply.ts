@@ -1,5 +1,5 @@
 import type { ModelEvent, ModelMessage } from "../../models/model.ts";
-import type { DeltaEvent, FinishReason, RunEvent } from "../../schema/events.ts";
+import { type DeltaEvent, FinishReason, type RunEvent } from "../../schema/events.ts";
 import type { Finish } from "../entrance/entrance.ts";
 import { newCallId } from "../run/ids.ts";
 import { readJson } from "../run/parse.ts";
@@ -36,7 +36,9 @@ export class Reply {
     return events;
   }
 
-  finish({ reason, usage, state }: Finish): { message: ModelMessage; step: Step } {
+  finish({ reason: given, usage, state }: Finish): { message: ModelMessage; step: Step } {
+    // A model of the user's own may give any word, and it is published with no filter.
+    const reason = FinishReason.options.includes(given) ? given : "other";
     // A reply that was cut short may end in half a call, so none of its calls is made.
     const cut = reason === "length" || reason === "content_filter";
     const calls = cut ? [] : this.#calls.map(({ text, known, ...call }) => ({ ...call, ...this.#read(text, known) }));

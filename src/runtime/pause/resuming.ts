@@ -4,7 +4,7 @@ import type { DecisionRecord } from "../../schema/runs.ts";
 import type { RunRecord } from "../../store/store.ts";
 import { agentOrStandIn } from "../config/agents.ts";
 import type { Outcome } from "../loop/outcome.ts";
-import { takeHold } from "../process/recovery.ts";
+import { requireSettled, takeHold } from "../process/recovery.ts";
 import { readCarry } from "../run/carry.ts";
 import { createCore, type RunCore } from "../run/core.ts";
 import { drive } from "../run/ending.ts";
@@ -46,7 +46,7 @@ export async function answerPaused(
   const decisions: DecisionRecord[] = [];
   for (const { approvalId, decision, reason } of answers.filter(isDecision)) {
     const callId = approvals.find((approval) => approval.approvalId === approvalId)?.callId ?? "";
-    decisions.push({ approvalId, callId, decision, by, reason: await filterReason(core, reason), at });
+    decisions.push({ approvalId, callId, decision, by, reason: await filterReason(services, core, reason), at });
   }
   const next = afterAnswers(
     { ...paused, run: { ...paused.run, decisions: [...paused.run.decisions, ...decisions] } },
@@ -61,6 +61,7 @@ export async function answerPaused(
   } else {
     // An answer has not passed the hooks, so until the run goes on it is kept under the seal.
     const waiting = { ...next, sealed: await services.sealer.seal(id, JSON.stringify(state)) };
+    await requireSettled(services, waiting);
     claimed = (await services.store.claim(waiting)) ? waiting : null;
   }
   for (const { approvalId, callId, decision } of claimed ? decisions : []) {
@@ -70,11 +71,16 @@ export async function answerPaused(
 }
 
 /** If a filter fails on it, that is logged, and fails the run if this is the decision that resumes it. */
-async function filterReason({ hooks }: RunCore, reason: string | undefined): Promise<string | null> {
+async function filterReason({ observed }: Services, { hooks, halt }: RunCore, reason = ""): Promise<string | null> {
+  observed.add(halt);
   try {
     return reason ? await filterString(hooks.at("onText"), "notice", reason) : null;
   } catch {
+    // A shutdown has stopped waiting for the filter, and must not be followed by a run.
+    if (!halt.cause) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
     return null;
+  } finally {
+    observed.delete(halt);
   }
 }
 
@@ -88,6 +94,7 @@ export async function expirePaused(services: Services, record: RunRecord): Promi
     return await answerPaused(services, record, { answers, by: null, streamed: false });
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
+    if (services.admission.closing) return null;
     return cancelPaused(services, record, `the approval expired, and ${error.message}`);
   }
 }
@@ -114,6 +121,7 @@ export async function resume(
   body: (run: LiveRun) => Promise<Outcome>,
 ): Promise<Driven | null> {
   const { record } = resumption;
+  await requireSettled(services, record);
   const items = await runItems(services.store, record.run.id);
   if (!(await takeHold(services, record, () => services.store.claim(record)))) return null;
   const agent = agentOrStandIn(services, record.run.agent);

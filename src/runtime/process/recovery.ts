@@ -23,6 +23,16 @@ export async function takeHold<T>(services: Services, record: RunRecord, attempt
   }
 }
 
+/**
+ * The store may have committed a pause and said that it had not. The client and the hooks are then told that the run
+ * failed, and until `recover` has made that so, nothing here may claim it. `claim` is the record as it would be claimed.
+ */
+export async function requireSettled({ live, unsettled }: Services, claim: RunRecord): Promise<void> {
+  const pausing = live.get(claim.run.id);
+  if (pausing?.record.epoch === claim.epoch - 1) await pausing.stopped;
+  if (unsettled.get(claim.run.id)?.origin === "lost") throw new StoreError("a failed run is still to be ended");
+}
+
 /** Ends, in the store, the runs that died with their process or with the store. No tool or model is called again. */
 export async function recover(services: Services): Promise<void> {
   const { store, unsettled } = services;
@@ -52,7 +62,8 @@ async function endUnsettled(services: Services, runId: string, debt: Unsettled):
   }
   if (record.run.status !== "running") return;
   const ended = await endStored(store, record, debt);
-  if (ended && debt.origin === "adopted") reportInterruption(services, record, ended);
+  // Of a lost run, `afterRun` has heard already.
+  if (ended && debt.origin !== "lost") reportInterruption(services, record, ended);
 }
 
 /** Adds the block that was still growing to the run's items, and closes its frames with an error frame. */

@@ -16,10 +16,11 @@ export async function shutDown(services: Services, upkeep: Upkeep, drainMs: numb
   const { live, observed, watches, agents, store, admission } = services;
   const deadline = Date.now() + drainMs;
   admission.closing = true;
-  await upkeep.stop();
+  upkeep.stop();
 
   const cause = new Interrupted("the server shut down");
-  const idle = () => live.size + observed.size + admission.active === 0;
+  const isQuiet = () => live.size + observed.size === 0 && !upkeep.isSweeping;
+  const idle = () => isQuiet() && admission.active === 0;
   await until(idle, deadline - Date.now());
   // Again and again, because a request that was already let in may yet start its run, and one hook may follow another.
   const patience = Date.now() + LAST_HOOKS_MS;
@@ -27,7 +28,8 @@ export async function shutDown(services: Services, upkeep: Upkeep, drainMs: numb
     for (const { halt } of live.values()) halt.stop(cause);
     if (Date.now() < patience) return idle();
     for (const halt of [...observed, ...Array.from(live.values(), (driven) => driven.halt)]) halt.abandon(cause);
-    return idle();
+    // A request that still has no run may be waiting for a budget function, or for another instance, and for ever.
+    return isQuiet();
   }, Number.POSITIVE_INFINITY);
   if (services.unsettled.size > 0) await recover(services).catch(() => {});
   for (const watch of watches) watch.stop();

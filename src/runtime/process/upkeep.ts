@@ -12,8 +12,8 @@ const MOST_EXPIRED = 200;
 export class Upkeep {
   readonly #services: Services;
   #timer: ReturnType<typeof setTimeout> | undefined;
-  #sweep: Promise<void> | undefined;
   #failing = false;
+  isSweeping = false;
 
   constructor(services: Services) {
     this.#services = services;
@@ -23,7 +23,9 @@ export class Upkeep {
   start(afterMs = SWEEP_MS): void {
     if (this.#timer !== undefined || this.#services.admission.closing) return;
     this.#timer = setTimeout(() => {
-      this.#sweep = this.#sweepOnce().then((more) => {
+      this.isSweeping = true;
+      void this.#sweepOnce().then((more) => {
+        this.isSweeping = false;
         this.#timer = undefined;
         this.start(more ? BUSY_SWEEP_MS : SWEEP_MS);
       });
@@ -31,10 +33,9 @@ export class Upkeep {
     (this.#timer as { unref?(): void }).unref?.();
   }
 
-  /** Waits for a sweep that is under way. No other starts once the server is closing. */
-  async stop(): Promise<void> {
+  /** A sweep that is under way goes on. No other starts once the server is closing. */
+  stop(): void {
     clearTimeout(this.#timer);
-    await this.#sweep;
   }
 
   /** Says whether work is left. Each job is tried whatever became of the others: on a full disk, retention makes room. */

@@ -55,9 +55,16 @@ export class Meter {
 
   #spend(model: string | null, usage: Usage, runs: number): void {
     const { tenant, run } = this.#record;
-    const { inputTokens, outputTokens, cachedInputTokens = 0, reasoningTokens = 0 } = usage;
-    const estimatedTokens = usage.estimated ? inputTokens + outputTokens : 0;
-    const counts = { runs, inputTokens, outputTokens, cachedInputTokens, reasoningTokens, estimatedTokens };
+    // A model of the user's own may estimate in fractions, which the ledger's columns cannot hold.
+    const whole = (tokens?: number) => Math.round(tokens ?? 0);
+    const counts = {
+      runs,
+      inputTokens: whole(usage.inputTokens),
+      outputTokens: whole(usage.outputTokens),
+      cachedInputTokens: whole(usage.cachedInputTokens),
+      reasoningTokens: whole(usage.reasoningTokens),
+      estimatedTokens: usage.estimated ? whole(usage.inputTokens + usage.outputTokens) : 0,
+    };
     this.#spends.push({ tenant, user: run.user, agent: run.agent, model, day: dayOf(Date.now()), ...counts });
     this.#usage = addUsage(this.#usage, usage);
     this.#counted ||= runs > 0;
