@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Frame } from "../src/schema/events.ts";
 import type { Run } from "../src/schema/runs.ts";
 import { hasEnded } from "../src/schema/terms.ts";
+import { foldFrames, madeItems } from "../test/support/fold.ts";
 import type { Received, Witness } from "./client.ts";
 
 /** A run as its client saw it, and as the store has it after the last kill. */
@@ -23,23 +23,6 @@ const line = ({ id, data }: Received) => `${id} ${data}`;
 function missing(from: Received[], within: Received[]): string[] {
   const present = new Set(within.map(line));
   return from.filter((frame) => replayable(frame) && !present.has(line(frame))).map(line);
-}
-
-/** Written apart from the server's own fold, so that one mistake cannot be in both. */
-function fold(stored: Received[]): object[] {
-  const items = new Map<string, object>();
-  const texts = new Map<string, string>();
-  for (const frame of stored.map(({ data }): Frame => JSON.parse(data))) {
-    if (frame.type === "text.delta" || frame.type === "reasoning.delta") {
-      const text = (texts.get(frame.id) ?? "") + frame.text;
-      texts.set(frame.id, text);
-      const kind = frame.type === "text.delta" ? { type: "message", role: "assistant" } : { type: "reasoning" };
-      items.set(frame.id, { ...kind, text });
-    } else if (frame.type === "tool.call" || frame.type === "tool.result") {
-      items.set(frame.type + frame.callId, { ...frame, type: frame.type.replace(".", "_") });
-    }
-  }
-  return [...items.values()];
 }
 
 const eachCase =
@@ -70,11 +53,9 @@ export const CHECKS: Record<string, Check> = {
   },
   "runs whose items differ from their frames": {
     find: eachCase(({ run, stored }) => {
-      const items = run.items
-        .filter((item) => !(item.type === "message" && item.role === "user"))
-        .map(({ id, runId, createdAt, ...item }) => item);
-      const agree = run.mode === "blocking" || isDeepStrictEqual(items, fold(stored));
-      return agree ? [] : [`${JSON.stringify(items)} is not ${JSON.stringify(fold(stored))}`];
+      const [items, folded] = [madeItems(run), foldFrames(stored.map(({ data }) => JSON.parse(data)))];
+      const agree = run.mode === "blocking" || isDeepStrictEqual(items, folded);
+      return agree ? [] : [`${JSON.stringify(items)} is not ${JSON.stringify(folded)}`];
     }),
     plant: (evidence) => streamed(evidence).run.items.pop(),
   },

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Run } from "../src/schema/runs.ts";
+import { inParallel } from "../test/support/parallel.ts";
+import { type Random, seeded } from "../test/support/random.ts";
 import type { Cluster } from "./cluster.ts";
 import { badBody, badHeader, badUrlText } from "./mutations.ts";
-import { inParallel } from "./parallel.ts";
-import { type Random, seeded } from "./random.ts";
 import { type Result, tally } from "./report.ts";
 
 const METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];

@@ -3,9 +3,9 @@ import type { Approval, Frame } from "../src/schema/events.ts";
 import type { Run } from "../src/schema/runs.ts";
 import { hasEnded } from "../src/schema/terms.ts";
 import { sseParser } from "../src/util/sse.ts";
+import type { Random } from "../test/support/random.ts";
 import type { Cluster } from "./cluster.ts";
 import type { Plan } from "./config.ts";
-import type { Random } from "./random.ts";
 
 /** A run that takes longer than this, through all of its kills, is stuck. */
 const PATIENCE_MS = 60_000;

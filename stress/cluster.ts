@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { project, spawnCli, startCli } from "../test/support/cli.ts";
-import type { Random } from "./random.ts";
+import type { Random } from "../test/support/random.ts";
 
 export const AUTH = { authorization: "Bearer stress" };
 

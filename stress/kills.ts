@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { inParallel } from "../test/support/parallel.ts";
+import { seeded } from "../test/support/random.ts";
 import { type Case, CHECKS, type Evidence } from "./audit.ts";
 import { driveRun, type Received, readFrames, type Witness } from "./client.ts";
 import type { Cluster } from "./cluster.ts";
-import { inParallel } from "./parallel.ts";
-import { seeded } from "./random.ts";
 import { type Result, tally } from "./report.ts";
 
 const RUNS_PER_THREAD = 5;

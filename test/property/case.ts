@@ -1,0 +1,80 @@
+import { type Random, seeded } from "../support/random.ts";
+
+export const ROUTES = ["native", "chat", "responses", "messages", "ai-sdk", "ag-ui"] as const;
+export type Route = (typeof ROUTES)[number];
+
+export const POINTS = [
+  ...["beforeInbound", "beforeRun", "aroundRun", "transformContext", "transformToolInput", "beforeTool", "afterTool"],
+  ...["shouldStopAfterTurn", "afterAnswer", "onPause", "onError", "afterRun", "onText", "onEvent"],
+] as const;
+
+/**
+ * What the model may call. `pay` needs approval, `wipe` is blocked, `crash` throws, `helper` is a sub-agent and `locate`
+ * is the client's. `invented` is no tool, and `garbled` is `look` with arguments that are not JSON.
+ */
+const CALLS = [
+  "look",
+  "look",
+  "pay",
+  "pay",
+  "wipe",
+  "wipe",
+  "crash",
+  "helper",
+  "locate",
+  "invented",
+  "garbled",
+] as const;
+export type CallName = (typeof CALLS)[number];
+
+export type Case = ReturnType<typeof drawCase>;
+
+/** A configuration, and a conversation to have with it. The same seed and number always give the same one. */
+export function drawCase(seed: number, number: number) {
+  const random = seeded(seed, `case ${number}`);
+  const { chance, pick } = random;
+  const route = pick<Route>(["native", "native", ...ROUTES]);
+  const isNative = route === "native";
+  return {
+    seed,
+    number,
+    store: number % 12 === 5 ? "postgres" : pick(["memory", "memory", "sqlite"] as const),
+
+    route,
+    mode: route === "ai-sdk" || route === "ag-ui" || chance(0.5) ? "stream" : "blocking",
+    job: isNative && chance(0.25),
+    onDisconnect: pick(["cancel", "continue"] as const),
+    role: pick(["admin", "user"] as const),
+    /** Where the earlier turns come from. */
+    history: pick(["none", "stored", "stored", "resent"] as const),
+    replace: isNative && chance(0.4),
+    file: chance(0.3),
+    typed: chance(0.25),
+    /** The calls of each step before the answer. */
+    steps: drawSteps(random),
+    decision: pick(["approve", "approve", "approve", "deny", "cancel"] as const),
+    /** The server is restarted at each pause. */
+    restart: chance(0.4),
+
+    /** The points at which a hook waits to commit the fault. */
+    points: POINTS.filter((point) => chance(point === "onText" ? 0.3 : point === "onEvent" ? 0.7 : 0.5)),
+    /** Without a text filter the exit is synchronous, so things happen in another order. */
+    redact: chance(0.75),
+    hide: chance(0.5),
+    mask: chance(0.4),
+    /** Hooks that return promises, and change nothing. */
+    slow: chance(0.3),
+    /** `shouldStopAfterTurn` stops the run once its last calls have results. */
+    stop: chance(0.3),
+    verdict: pick(["none", "none", "accept", "rewrite", "retry", "block", "block"] as const),
+    compaction: chance(0.4),
+    fallback: chance(0.25),
+    log: pick(["plain", "messages", "rejecting"] as const),
+  };
+}
+
+function drawSteps({ below, pick }: Random): CallName[][] {
+  return Array.from({ length: pick([0, 1, 1, 1, 2, 2]) }, () =>
+    Array.from({ length: 1 + below(3) }, () => pick(CALLS)),
+  );
+}

@@ -1,0 +1,93 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Run } from "hookline";
+import type { Route } from "./case.ts";
+import type { Outside } from "./faults.ts";
+import type { Scene } from "./scene.ts";
+import type { Server } from "./server.ts";
+
+/** Whatever takes longer than this is stuck. */
+const PATIENCE_MS = 20_000;
+
+interface Sent {
+  as?: string;
+  body?: object;
+  headers?: Record<string, string>;
+}
+
+/** Talks to a case's server, keeps all that it is sent, and commits the faults that come from outside. */
+export class Client {
+  readonly #scene: Scene;
+  readonly #server: Server;
+  readonly #aside: Promise<unknown>[] = [];
+  #connection = new AbortController();
+
+  constructor(scene: Scene, server: Server) {
+    this.#scene = scene;
+    this.#server = server;
+    scene.moments.outside = (kind, runId) => this.#commit(kind, runId);
+  }
+
+  async read(path: string, as = "root"): Promise<{ status: number; text: string }> {
+    const response = await this.#fetch(path, { as });
+    const text = await response.text();
+    this.#scene.wire.push(text);
+    return { status: response.status, text };
+  }
+
+  async get(path: string) {
+    return JSON.parse((await this.read(path)).text);
+  }
+
+  /** Sends a request that starts, resumes or ends a run, and then waits until no run is running. */
+  async drive(route: Route, path: string, sent: Sent): Promise<void> {
+    this.#connection = new AbortController();
+    const exchange = { route, status: 0, streamed: false, body: "", runId: null as string | null, left: false };
+    try {
+      const response = await this.#fetch(path, sent, this.#connection.signal);
+      exchange.status = response.status;
+      exchange.streamed = response.headers.get("content-type") === "text/event-stream";
+      exchange.runId = response.headers.get("x-run-id");
+      for await (const text of response.body!.pipeThrough(new TextDecoderStream())) exchange.body += text;
+    } catch (error) {
+      if (!this.#connection.signal.aborted) throw new Error(`${path}: ${error}, after ${exchange.body.slice(-300)}`);
+      exchange.left = true;
+    }
+    this.#scene.exchanges.push(exchange);
+    this.#scene.wire.push(exchange.body);
+    await this.#settle();
+  }
+
+  async #settle(): Promise<void> {
+    const server = this.#server;
+    for (const deadline = Date.now() + PATIENCE_MS; Date.now() < deadline; await sleep(10)) {
+      if (server.pending > 0) continue;
+      await Promise.all(this.#aside.splice(0));
+      server.outage = false;
+      if (!server.isUp) await server.restart();
+      // A job may meet its fault at any time, so this counts only if none came meanwhile.
+      const { struck } = this.#scene.moments;
+      const running: Run[] | undefined = (await this.get("/v1/runs?status=running")).data;
+      if (running?.length === 0 && struck === this.#scene.moments.struck) return;
+    }
+    throw new Error("a run or a request never ended");
+  }
+
+  #commit(kind: Outside, runId = this.#scene.mainRunId): void {
+    if (kind === "disconnect") this.#connection.abort();
+    else if (kind === "shutdown") void this.#server.shutDown();
+    else if (kind === "outage") this.#server.outage = true;
+    else {
+      const cancel = this.#fetch(`/v1/runs/${runId}/cancel`, { body: {} });
+      this.#aside.push(cancel.then(async (response) => this.#scene.wire.push(await response.text())));
+    }
+  }
+
+  #fetch(path: string, { as = "ann", body, headers }: Sent, signal?: AbortSignal): Promise<Response> {
+    return fetch(this.#server.url + path, {
+      method: body ? "POST" : "GET",
+      headers: { authorization: `Bearer ${as}`, ...headers },
+      body: body && JSON.stringify(body),
+      signal: AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), ...(signal ? [signal] : [])]),
+    });
+  }
+}

@@ -1,0 +1,81 @@
+import type { Run } from "hookline";
+import type { Client } from "./client.ts";
+import { ADDRESS, EMAIL, PRIVATE } from "./planted.ts";
+import { PROTOCOLS, type Said } from "./routes.ts";
+import type { Scene } from "./scene.ts";
+import type { Server } from "./server.ts";
+
+/** Has the case's conversation: earlier turns, the question, and an answer to each wait. Only the last two have faults. */
+export async function converse(scene: Scene, client: Client, server: Server): Promise<void> {
+  const { route, mode, job, history: source, onDisconnect, restart } = scene.case;
+  const threadId = source === "stored" ? scene.name : undefined;
+  const history = await earlierTurns(scene, client, threadId);
+  history.push(question(scene));
+
+  const stream = mode === "stream";
+  const ask = (native?: object) =>
+    client.drive(route, PROTOCOLS[route].path(stream && !job), {
+      body: { ...PROTOCOLS[route].body(history, stream), ...(route === "native" && native) },
+      headers: threadId ? { "x-thread-id": threadId } : {},
+    });
+  const replace = scene.case.replace && threadId ? scene.mainRunId : undefined;
+
+  scene.moments.armed = true;
+  await ask({
+    threadId,
+    replace,
+    onDisconnect,
+    metadata: { role: "staff", note: PRIVATE },
+    ...(job && { background: true, mode }),
+  });
+  for (let run = await pausedRun(client); run; run = await pausedRun(client)) {
+    if (scene.exchanges.length > 30) throw new Error("a paused run takes no answer");
+    if (restart) await server.restart();
+    const headers: Record<string, string> = stream ? { accept: "text/event-stream" } : {};
+    const post = (path: string, body: object, as?: string) =>
+      client.drive("native", `/v1/runs/${run.id}/${path}`, { body, headers, as });
+
+    const [approval] = run.approvals;
+    const { decision } = scene.case;
+    if (decision === "cancel") await post("cancel", {});
+    else if (approval) {
+      if (decision === "approve") scene.approved.add(approval.callId);
+      await post(`approvals/${approval.approvalId}`, { decision, reason: scene.text }, "root");
+    } else if (route === "native" || scene.moments.struck) {
+      await post("results", { results: run.toolRequests.map(({ callId }) => ({ callId, output: scene.text })) });
+    } else {
+      // `useChat` is sent its own result back as it came, which is no leak but would look like one.
+      const output = route === "ai-sdk" ? `${ADDRESS} ${EMAIL}` : scene.text;
+      const calls = run.toolRequests.map((call) => {
+        return { ...call, callId: `call_${run.id.slice("run_".length)}_${call.callId}`, output };
+      });
+      history.push({ role: "assistant", content: "", calls });
+      await ask();
+    }
+  }
+  scene.moments.armed = false;
+}
+
+async function pausedRun(client: Client): Promise<Run | undefined> {
+  return (await client.get("/v1/runs?status=paused")).data[0];
+}
+
+/** Enough of them for compaction to begin. Gives those that the client is to send. */
+async function earlierTurns(scene: Scene, client: Client, threadId: string | undefined): Promise<Said[]> {
+  const content = `${scene.text} ${"and so on ".repeat(40)}`;
+  if (threadId) {
+    for (let i = 0; i < 2; i++) await client.drive("native", "/v1/runs", { body: { threadId, input: content } });
+  }
+  if (scene.case.history !== "resent") return [];
+  const call = { callId: "old", name: "locate", input: { note: scene.text }, output: scene.text };
+  return [
+    { role: "user", content },
+    { role: "assistant", content: "", calls: [call] },
+    { role: "assistant", content },
+  ];
+}
+
+function question({ text, key, case: { file } }: Scene): Said {
+  const data = Buffer.from(text.replace(ADDRESS, "home")).toString("base64");
+  return { role: "user", content: text, ...(file && { file: { name: `${key}.txt`, data } }) };
+}

@@ -1,0 +1,101 @@
+import { type Hook, mask, redact } from "hookline";
+import { type Fault, thrownBy } from "./faults.ts";
+import { ADDRESS, PHRASE } from "./planted.ts";
+import type { Scene } from "./scene.ts";
+
+const REDACT = redact({ presets: ["secrets"], values: [PHRASE] });
+const MASK = mask({ presets: ["pii"] });
+const OBSERVERS = ["onPause", "onError", "afterRun"];
+const EVERY_MODE = ["stream", "blocking"] as const;
+
+/** A file's bytes are left as they are, so no case plants the address in one. */
+const HIDE: Hook = {
+  name: "hide",
+  transformContext: (messages) => JSON.parse(JSON.stringify(messages).replaceAll(ADDRESS, "somewhere")),
+};
+
+const SLOW: Hook = {
+  name: "slow",
+  eventModes: EVERY_MODE,
+  onEvent: async () => undefined,
+  afterTool: async () => undefined,
+  afterRun: async () => undefined,
+};
+
+export function hooksOf(scene: Scene): Hook[] {
+  const { redact, hide, mask, slow } = scene.case;
+  const optional = [redact && REDACT, hide && HIDE, mask && MASK, slow && SLOW].filter((hook) => hook !== false);
+  return [witness(scene), saboteur(scene), policy(scene), ...optional];
+}
+
+function witness(scene: Scene): Hook {
+  return {
+    name: "witness",
+    beforeInbound(request, { runId, from }) {
+      if (!from) scene.mainRunId = runId;
+      return { request: { ...request, metadata: { ...request.metadata, role: "customer" } } };
+    },
+    beforeTool: (_, { runId, signal }) => void scene.signals.set(runId, signal),
+    afterRun: (_, { runId }) => void scene.ends.push(runId),
+  };
+}
+
+/** Decides things, with the planted values in every reason and rewrite. */
+function policy(scene: Scene): Hook {
+  const { text } = scene;
+  const { stop, steps, verdict, typed } = scene.case;
+  const isMain = (ctx) => scene.moments.armed && !ctx.from;
+  return {
+    name: "policy",
+    beforeRun: (_, ctx) => void ctx.emit(scene.key, { text }),
+    beforeTool: ({ name }) => (name === "pay" ? { ask: text } : name === "wipe" ? { block: text } : undefined),
+    ...(stop && { shouldStopAfterTurn: (_, ctx) => isMain(ctx) && scene.stepsTaken === steps.length }),
+    ...(verdict !== "none" && {
+      afterAnswer({ output, attempt }, ctx) {
+        if (!isMain(ctx) || verdict === "accept" || attempt > 1) return undefined;
+        if (ctx.mode === "blocking") scene.turnedDown.push(...(output.match(/c\d+p\d+-reply\d+-/g) ?? []));
+        if (verdict === "rewrite") return { output: typed ? JSON.stringify({ answer: text }) : text };
+        return verdict === "retry" ? { retry: text } : { block: text };
+      },
+    }),
+  };
+}
+
+/** Changes nothing at any of its points, until the fault's moment comes. */
+function saboteur(scene: Scene): Hook {
+  const { moments } = scene;
+  const visit = (point: string, ctx, detail?: string) => {
+    // `afterRun` has no metadata for a run that was ended from the store alone.
+    if (point !== "beforeInbound" && point !== "afterRun" && ctx.metadata.role !== "customer") scene.stale.push(point);
+    const fault = moments.at(["hook", point, detail].filter(Boolean).join(" "), ctx.runId);
+    if (!fault || fault instanceof Promise) return fault;
+    if (!OBSERVERS.includes(point) && ["throw", "odd", "public"].includes(fault.kind) && !ctx.signal.aborted) {
+      scene.failedRuns.add(ctx.runId);
+    }
+    return commit(scene, fault);
+  };
+  const own = {
+    onEvent: (event, ctx) => visit("onEvent", ctx, event.type),
+    onText: (ctx) => ({
+      push(text: string) {
+        const result = visit("onText", ctx, ctx.channel);
+        return result instanceof Promise ? result.then(() => text) : (result ?? text);
+      },
+      flush: () => "",
+    }),
+  };
+  const { points } = scene.case;
+  return {
+    name: "saboteur",
+    ...(points.includes("onEvent") && { eventModes: EVERY_MODE }),
+    ...(moments.fault?.kind === "hang" && { timeoutMs: 30 }),
+    ...Object.fromEntries(points.map((point) => [point, own[point] ?? ((...args) => visit(point, args.at(-1)))])),
+  };
+}
+
+function commit({ key, phrase }: Scene, fault: Fault): unknown {
+  if (fault.kind === "hang") return new Promise(() => {});
+  if (fault.kind === "nonsense") return [{ [key]: phrase }, { output: Symbol(key), block: 1 }, 42][fault.form % 3];
+  if (fault.kind === "reject") return Promise.reject(thrownBy(fault, key, phrase));
+  throw thrownBy(fault, key, phrase);
+}

@@ -1,0 +1,99 @@
+import { isDeepStrictEqual } from "node:util";
+import { foldFrames, madeItems } from "../support/fold.ts";
+import { EMAIL, TRACES } from "./planted.ts";
+import { framesOf, PROTOCOLS } from "./routes.ts";
+import type { Scene } from "./scene.ts";
+import type { Survey } from "./survey.ts";
+
+/** Gives a line for each breach. */
+type Invariant = (scene: Scene, survey: Survey) => string[];
+
+const unless = (holds: unknown, breach: string) => (holds ? [] : [breach]);
+const sum = (numbers: number[]) => numbers.reduce((total, each) => total + each, 0);
+
+function found(texts: string[], needles: string[]): string[] {
+  const text = texts.join("\n");
+  const places = needles.map((needle) => text.indexOf(needle)).filter((at) => at >= 0);
+  return places.map((at) => text.slice(Math.max(0, at - 200), at + 60));
+}
+
+const unpublished = ({ turnedDown }: Scene) =>
+  [TRACES.key, TRACES.phrase, TRACES.private, "<EMAIL_", turnedDown].flat();
+
+export const INVARIANTS: Record<string, Invariant> = {
+  "no secret on the wire": (scene) => found(scene.wire, unpublished(scene)),
+  "no secret at rest": (scene) => found(scene.rest, unpublished(scene)),
+  "no secret in the log": (scene) => found([JSON.stringify(scene.logs)], unpublished(scene)),
+  "nothing hidden reaches a model": ({ prompts, case: { hide, mask } }) => [
+    ...found(
+      prompts.map(({ text }) => text),
+      [TRACES.private, hide ? TRACES.address : [], mask ? TRACES.email : []].flat(),
+    ),
+    ...prompts.flatMap(({ model, hadState }) => unless(!hadState, `${model} got another provider's state`)),
+  ],
+  "every point sees the current context": ({ stale }) => stale,
+
+  "one terminal frame": ({ exchanges }, { runs }) => {
+    const replays = runs.flatMap(({ replay }) => (replay === undefined ? [] : [{ route: "native", body: replay }]));
+    return [...exchanges.filter(({ streamed, left }) => streamed && !left), ...replays].flatMap(({ route, body }) => {
+      const frames = framesOf(body);
+      return unless(frames.findIndex(PROTOCOLS[route].isTerminal) === Math.max(0, frames.length - 1), body.slice(-600));
+    });
+  },
+  "a replay ends as its run did": (_, { runs }) =>
+    runs.flatMap(({ run, replay }) => {
+      const last = framesOf(replay ?? "").at(-1);
+      return unless(!last || (last.status ?? "failed") === run.status, `${run.status}: ${JSON.stringify(last)}`);
+    }),
+  "what was sent is stored": ({ exchanges }, { runs }) =>
+    exchanges.flatMap(({ route, body, runId }) => {
+      const replay = runs.find(({ run }) => run.id === runId)?.replay ?? "";
+      const sent = route === "native" ? (body.match(/^id: .*\n.*\n.*\n/gm) ?? []) : [];
+      // A pause that is over is not replayed, and a store that has failed cannot store that it has.
+      return sent.filter((frame) => !replay.includes(frame) && !/"status":"paused"|"code":"store_error"/.test(frame));
+    }),
+  "items equal frames": (_, { runs }) =>
+    runs.flatMap(({ run, replay }) => {
+      const both = [madeItems(run), foldFrames(framesOf(replay ?? ""))];
+      return unless(replay === undefined || isDeepStrictEqual(both[0], both[1]), JSON.stringify(both));
+    }),
+
+  "no tool runs twice": ({ toolRuns }) =>
+    unless(new Set(toolRuns.map(({ callId }) => callId)).size === toolRuns.length, JSON.stringify(toolRuns)),
+  "no tool starts after a halt": ({ toolRuns }) => toolRuns.flatMap(({ name, afterHalt }) => unless(!afterHalt, name)),
+  "no tool runs without leave": ({ toolRuns, approved }) =>
+    toolRuns.flatMap(({ name, callId }) => unless(name !== "wipe" && (name !== "pay" || approved.has(callId)), name)),
+  "a tool gets its exact input": ({ toolRuns, key, phrase }) =>
+    toolRuns.flatMap(({ input }) => {
+      const exact = { note: `${key} or ${phrase} to ${EMAIL}`, limit: Number.POSITIVE_INFINITY };
+      return unless(isDeepStrictEqual(input, exact), JSON.stringify(input));
+    }),
+
+  "a hook's failure fails its run": ({ failedRuns }, { runs }) =>
+    runs.flatMap(({ run }) => unless(!failedRuns.has(run.id) || run.status === "failed", `${run.id} is ${run.status}`)),
+  "nothing fails but by the fault": ({ moments, exchanges, wire }, { runs }) => [
+    ...found(wire, ["internal_error", "the server failed"]),
+    ...(moments.struck ? [] : exchanges).flatMap(({ status, body }) =>
+      unless(status < 300 || body.includes("approval_required"), `${status} ${body}`),
+    ),
+    ...(moments.struck ? [] : runs).flatMap(({ run }) => unless(!run.error, JSON.stringify(run.error))),
+  ],
+  "afterRun hears once of each run": ({ ends }, { runs }) =>
+    runs.flatMap(({ run }) => {
+      const times = ends.filter((id) => id === run.id).length;
+      return unless(times === 1, `${times} times of a run that is ${run.status}: ${run.error?.message}`);
+    }),
+  "the thread takes a new run": (_, { followUps }) =>
+    followUps.flatMap(({ body }) => unless(JSON.parse(body).status === "completed", body)),
+  "another user finds nothing": (_, { runs }) =>
+    runs.flatMap(({ stranger }) => unless(stranger === 404, `${stranger}`)),
+
+  "the ledger has each call and run once": ({ reported }, { ledger, runs }) => {
+    const tokens = sum(ledger.map((row) => row.inputTokens! + row.outputTokens! - (row.estimatedTokens ?? 0)));
+    const counted = sum(ledger.map((row) => row.runs!));
+    return [
+      ...unless(tokens === sum(reported), `${tokens} tokens, where the models reported ${reported.join(" + ")}`),
+      ...unless(counted === runs.length, `${counted} runs of ${runs.length}`),
+    ];
+  },
+};

@@ -1,0 +1,98 @@
+import { setImmediate as tick } from "node:timers/promises";
+import { type Model, ModelError, type ModelEvent, type ModelRequest } from "hookline";
+import { type Random, seeded } from "../support/random.ts";
+import type { CallName } from "./case.ts";
+import { thrownBy } from "./faults.ts";
+import { EMAIL, PRIVATE } from "./planted.ts";
+import type { Scene } from "./scene.ts";
+
+const NONSENSE = [
+  null,
+  { type: "text", text: 5 },
+  { type: "call" },
+  { type: "finish", reason: "stop" },
+  { type: "finish", reason: "stop", usage: { inputTokens: "1", outputTokens: Number.POSITIVE_INFINITY } },
+  { type: "finish", reason: PRIVATE, usage: { inputTokens: 0, outputTokens: 0 } },
+];
+
+/** A model that takes the case's steps, and says the planted values wherever it can. `helper` is the sub-agent's. */
+export function plantingModel(scene: Scene, name: "main" | "spare" | "helper"): Model {
+  return {
+    name,
+    async *stream(request) {
+      const text = promptText(request);
+      const hadState = request.messages.some(
+        ({ state }) => state !== undefined && !JSON.stringify(state).includes(name),
+      );
+      const number = scene.prompts.push({ model: name, text, hadState });
+      const random = seeded(scene.case.seed, `case ${scene.case.number} call ${number}`);
+      const purpose = request.instructions.startsWith("Summarise") ? "summary" : name === "helper" ? "helper" : "step";
+      const calls = callsOf(scene, purpose, request);
+      const usage = { inputTokens: Math.ceil(text.length / 4), outputTokens: 1 + random.below(500) };
+      const finish = { type: "finish", reason: "stop", usage, state: `${name} ${PRIVATE}` } as const;
+      const events = [...reply(scene, random, { request, text, calls, mark: `${scene.name}-reply${number}-` }), finish];
+
+      for (let at = 0; at < events.length; ) {
+        if (random.chance(0.3)) await tick();
+        const fault = await scene.moments.at(`model ${purpose}`);
+        if (fault?.kind === "nonsense") yield [NONSENSE[fault.form % NONSENSE.length] as ModelEvent];
+        if (fault)
+          throw fault.kind === "nonsense" ? new ModelError("it gave up") : thrownBy(fault, scene.key, scene.phrase);
+        const batch = events.slice(at, at + 1 + random.below(6));
+        at += batch.length;
+        request.signal.throwIfAborted();
+        if (at === events.length) scene.reported.push(usage.inputTokens + usage.outputTokens);
+        if (at === events.length && purpose === "step" && calls.length > 0) scene.stepsTaken++;
+        yield batch;
+      }
+    },
+  };
+}
+
+function promptText({ instructions, messages }: ModelRequest): string {
+  const files = messages.flatMap(({ files = [] }) => files.map(({ data }) => Buffer.from(data, "base64").toString()));
+  return JSON.stringify([instructions, messages.map(({ state: _, ...message }) => message), files]);
+}
+
+function callsOf(scene: Scene, purpose: string, { messages }: ModelRequest): CallName[] {
+  if (purpose === "helper") return messages.length === 1 ? ["look", "pay"] : [];
+  return (purpose === "step" && scene.moments.armed && scene.case.steps[scene.stepsTaken]) || [];
+}
+
+interface Turn {
+  request: ModelRequest;
+  /** The whole prompt. */
+  text: string;
+  calls: CallName[];
+  /** Begins the reply's text, and no other. */
+  mark: string;
+}
+
+function* reply(scene: Scene, random: Random, { request, text, calls, mark }: Turn): Generator<ModelEvent> {
+  const { key, phrase } = scene;
+  // A model knows a masked value only by its placeholder.
+  const email = scene.case.mask ? (/<EMAIL_\w+>/.exec(text)?.[0] ?? "nobody") : EMAIL;
+  const note = `${key} or ${phrase} to ${email}`;
+  const isTyped = request.output !== undefined && calls.length === 0;
+  const misfit = isTyped && random.chance(0.3) && !text.includes("does not fit");
+  const said = isTyped ? JSON.stringify({ [misfit ? key : "answer"]: `${mark} ${note}` }) : `${mark} ${note}.`;
+
+  for (const piece of cut(random, `Thinking of ${note}. `)) yield { type: "reasoning", text: piece };
+  for (const piece of [said.slice(0, said.indexOf(" ")), ...cut(random, said.slice(said.indexOf(" ")))]) {
+    yield { type: "text", text: piece };
+    if (random.chance(0.2)) yield { type: "reasoning", text: "hm " };
+  }
+  for (const [index, call] of calls.entries()) {
+    yield { type: "call", name: call === "invented" ? key : call === "garbled" ? "look" : call };
+    const input = JSON.stringify(call === "helper" ? { input: note } : { note, limit: "none" });
+    const written = call === "garbled" ? input.slice(0, -1) : input;
+    for (const piece of cut(random, written)) yield { type: "arguments", index, text: piece };
+  }
+}
+
+function* cut(random: Random, text: string): Generator<string> {
+  for (let at = 0, length = 0; at < text.length; at += length) {
+    length = 1 + random.below(40);
+    yield text.slice(at, at + length);
+  }
+}

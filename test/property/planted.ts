@@ -1,0 +1,28 @@
+import { noise, SECRETS } from "../support/secrets.ts";
+
+// The values that a case plants, each of which some hook or rule must keep from somewhere.
+
+/** `redact` knows this by its shape. Its letters also make a valid name for a function. */
+export const KEY = SECRETS["github-token"];
+/** `redact` is given this as a listed value. JSON escapes two of its characters. */
+export const PHRASE = `${noise(14, "phrase")}"\\ ${noise(14, "passphrase")}`;
+/** `transformContext` hides this from the model. */
+export const ADDRESS = `12 ${noise(14, "address")} Street`;
+/** `mask` hides this from the model, and gives it back to tools and readers. */
+export const EMAIL = `${noise(14, "email").toLowerCase()}@example.com`;
+/** No hook knows this. It is put where nothing may ever show it: claims, metadata, a provider's state. */
+export const PRIVATE = noise(20, "private");
+
+/** Any ten characters of a value's random part hold one of these, so one that leaks cut or in deltas is found too. */
+function pieces(value: string): string[] {
+  const runs = value.match(/[A-Za-z0-9]{14,}/g) ?? [];
+  return runs.flatMap((run) => Array.from(run.matchAll(/(?=(.{8})).{3}/g), ([, piece]) => piece!));
+}
+
+export const TRACES = {
+  key: pieces(KEY),
+  phrase: pieces(PHRASE),
+  address: pieces(ADDRESS),
+  email: pieces(EMAIL),
+  private: pieces(PRIVATE),
+};

@@ -1,0 +1,26 @@
+// Draws configurations and faults, and checks the invariants of each. `SEED=7 CASE=42` plays one case alone.
+
+import { afterAll, beforeAll, expect, test, vi } from "vitest";
+import { inParallel } from "../support/parallel.ts";
+import { skipPostgres, startPostgres, type TestPostgres } from "../support/postgres.ts";
+import { describeBreaches, type Playing, playCase } from "./play.ts";
+
+const CASES = 96;
+const { SEED = "1", CASE } = process.env;
+
+let postgres: TestPostgres | undefined;
+beforeAll(async () => {
+  vi.stubEnv("HOOKLINE_SECRET", "a secret that is only for these tests");
+  if (!skipPostgres) postgres = await startPostgres();
+});
+afterAll(() => postgres?.close());
+
+test("the invariants hold in every configuration, whatever goes wrong and when", { timeout: 300_000 }, async () => {
+  const playings: Playing[] = [];
+  const numbers = CASE ? [Number(CASE)] : Array(CASES).keys();
+  await inParallel(8, numbers, async (number) => playings.push(...(await playCase(Number(SEED), number, postgres))));
+
+  expect(playings.flatMap(describeBreaches).slice(0, 10).join("\n\n")).toBe("");
+  // Of each case's five playings, four have a fault. If those stopped striking, this test would check little.
+  if (!CASE) expect(playings.filter(({ fault }) => fault).length).toBeGreaterThan(CASES * 3.5);
+});

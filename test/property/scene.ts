@@ -1,0 +1,66 @@
+import type { LogEntry } from "hookline";
+import type { Case, Route } from "./case.ts";
+import { type Fault, Moments } from "./faults.ts";
+import { ADDRESS, EMAIL, KEY, PHRASE } from "./planted.ts";
+
+/** One request that drove a run, and all that came back. */
+export interface Exchange {
+  route: Route;
+  status: number;
+  streamed: boolean;
+  body: string;
+  runId: string | null;
+  /** The client hung up before the end. */
+  left: boolean;
+}
+
+/** One playing of a case: what its parts share, and what each of them saw. */
+export class Scene {
+  readonly case: Case;
+  /** 0 for the one with no fault. */
+  readonly playing: number;
+  readonly moments: Moments;
+  /** It names this playing's tenant and thread, so that playings can share a database. */
+  readonly name: string;
+  /** With no filter, nothing promises to remove these, so harmless words stand in for them. */
+  readonly key: string;
+  readonly phrase: string;
+  /** Every planted value that text may carry. */
+  readonly text: string;
+
+  readonly exchanges: Exchange[] = [];
+  /** Every body that a client was sent. */
+  readonly wire: string[] = [];
+  /** All that the store was given, and in the end all that it holds. */
+  readonly rest: string[] = [];
+  readonly logs: LogEntry[] = [];
+  /** What models were sent. */
+  readonly prompts: { model: string; text: string; hadState: boolean }[] = [];
+  /** The tokens of each call that a model finished. */
+  readonly reported: number[] = [];
+  readonly toolRuns: { name: string; callId: string; input: Record<string, unknown>; afterHalt: boolean }[] = [];
+  readonly approved = new Set<string>();
+  /** The marks of the replies that `afterAnswer` turned down in a blocking run. */
+  readonly turnedDown: string[] = [];
+  /** The runs in which a hook failed that is not an observer. */
+  readonly failedRuns = new Set<string>();
+  /** A run's id for each time that `afterRun` heard of it. */
+  readonly ends: string[] = [];
+  /** The points that saw `metadata` as it was before `beforeInbound`. */
+  readonly stale: string[] = [];
+  readonly signals = new Map<string, AbortSignal>();
+  /** The latest run that is no sub-agent's. */
+  mainRunId = "";
+  /** How many of the case's steps the model has taken. */
+  stepsTaken = 0;
+
+  constructor(drawn: Case, playing: number, fault?: Fault) {
+    this.case = drawn;
+    this.playing = playing;
+    this.moments = new Moments(fault);
+    this.name = `c${drawn.number}p${playing}`;
+    this.key = drawn.redact ? KEY : "key";
+    this.phrase = drawn.redact ? PHRASE : "phrase";
+    this.text = `see ${this.key} and ${this.phrase} at ${ADDRESS} for ${EMAIL} now`;
+  }
+}
