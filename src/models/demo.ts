@@ -1,9 +1,11 @@
 import * as z from "zod";
-import type { MessageFile } from "../schema/files.ts";
+import { fileKind, type MessageFile } from "../schema/files.ts";
 import { isRecord, type JsonObject, jsonText } from "../schema/json.ts";
+import { base64ToText } from "../util/base64.ts";
 import { parseOptions } from "../util/mistakes.ts";
 import { sleep } from "../util/sleep.ts";
 import { finishEvent } from "./decoder.ts";
+import { labelledValues } from "./demo-labels.ts";
 import type { ToolMessage } from "./fit/parts.ts";
 import type { Model, ModelEvent, ModelRequest, ToolSpec } from "./model.ts";
 
@@ -27,8 +29,8 @@ interface Call {
 
 /**
  * A stand-in that needs no key, and always gives the same answer to the same conversation. It repeats the user's
- * message. First it calls a tool: one that the message names, as in `order {"id":"7"}`, or else one with no arguments.
- * Asked for typed output, it gives a small value that fits the schema.
+ * message. First it calls a tool: one that the message names, as in `order {"id":"7"}` or `order id: 7`, or else one
+ * with no arguments. Asked for typed output, it gives a small value that fits the schema, with any fields so labelled.
  */
 export function demoModel(options: DemoModelOptions = {}): Model {
   const { delayMs } = parseOptions(Options, options, "demoModel()");
@@ -67,15 +69,19 @@ async function compose({ messages, tools, toolChoice, output }: ModelRequest): P
   let call = forced || results.length === 0 ? chooseCall(said, offered) : undefined;
   if (forced) call ??= { name: forced.name, input: await example(forced.parameters) };
   if (call) return { text: output ? "" : `Let me try the ${call.name} tool.\n`, call };
-  if (output) return { text: await example(output.schema) };
+  if (output) {
+    const texts = (user?.files ?? []).filter(({ mediaType }) => fileKind(mediaType) === "text");
+    return { text: await example(output.schema, [said, ...texts.map(({ data }) => base64ToText(data))].join("\n")) };
+  }
   const notes = [...(user?.files ?? []).map(mention), ...results.map(report)].join("");
   return {
     text: `I am a demo model, so I can only repeat things. You said: ${said}\n${notes}Configure a real model for real answers.`,
   };
 }
 
-async function example(schema: JsonObject): Promise<string> {
-  return JSON.stringify((await import("./demo-value.ts")).demoValue(schema));
+async function example(schema: JsonObject, text = ""): Promise<string> {
+  const value = (await import("./demo-value.ts")).demoValue(schema);
+  return JSON.stringify(isRecord(value) ? { ...value, ...labelledValues(schema, text) } : value);
 }
 
 function mention({ name, mediaType }: MessageFile): string {
@@ -93,6 +99,12 @@ function chooseCall(said: string, tools: readonly ToolSpec[]): Call | undefined 
   const named = tools.filter((tool) => place(tool) >= 0).sort((a, b) => place(b) - place(a));
   const input = said.slice(start, said.lastIndexOf("}") + 1);
   if (named[0] && isJsonObject(input)) return { name: named[0].name, input };
+  for (const { name, parameters } of named) {
+    const values = labelledValues(parameters, said);
+    const required = Array.isArray(parameters.required) ? parameters.required : [];
+    const isWhole = required.length > 0 && required.every((key) => Object.hasOwn(values, String(key)));
+    if (isWhole) return { name, input: JSON.stringify(values) };
+  }
   const tool = [...named, ...tools].find(
     ({ parameters: { required } }) => !Array.isArray(required) || required.length === 0,
   );

@@ -26,6 +26,19 @@ test.each([
   expect((await collect(model, { messages: [user(said)], tools })).calls).toEqual(calls);
 });
 
+test("it reads labelled values, for a tool that is named and for typed output", async () => {
+  const properties = { id: { type: "string" }, total: { type: "number" } };
+  const schema = { type: "object", properties, required: ["id", "total"] };
+  const calls = async (said: string) =>
+    (await collect(model, { messages: [user(said)], tools: [{ ...order, parameters: schema }] })).calls;
+  expect(await calls("My order. ID: A-7, total: 9.5")).toEqual([["order", '{"id":"A-7","total":9.5}']]);
+  expect([await calls("My order. ID: A-7, total: much"), await calls("ID: A-7, total: 9.5")]).toEqual([[], []]);
+
+  const files = [{ mediaType: "text/plain", data: btoa("Total: 12\r\n") }];
+  const { text } = await collect(model, { messages: [{ ...user("Read it"), files }], output: { schema } });
+  expect(JSON.parse(text)).toEqual({ id: "demo", total: 12 });
+});
+
 test("it reports a result, and calls nothing more", async () => {
   const result: ModelMessage = { role: "tool", callId: "c", name: "t", status: "blocked", output: "not now" };
   const { text, finish } = await collect(model, { messages: [user("hello"), result], tools: [TOOL] });
