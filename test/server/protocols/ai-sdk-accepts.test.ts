@@ -163,6 +163,14 @@ onBothMajors((open) => {
     ]);
   });
 
+  test("files are bounded in a message, and in a history", async () => {
+    const page = open((await serveScript(() => "ok", { accepts: ["files"] })).url);
+    await page.sendMessage({ files: Array(101).fill(NOTE) });
+    expect(page.refusal.message).toBe("messages[0]: May have 100 files at most");
+    await page.sendMessage({ files: Array(900).fill(NOTE) });
+    expect(page.refusal.message).toBe("messages: May have 1000 files at most");
+  });
+
   test("a loaded file is a link under the app's prefix, which only its owner can send again", async () => {
     const model = scriptedModel(echo);
     const hookline = await createApp({

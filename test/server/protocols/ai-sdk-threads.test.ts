@@ -1,9 +1,11 @@
+import fc from "fast-check";
 import { redact } from "hookline";
 import { describe, expect, test } from "vitest";
+import { EVENT_TYPES } from "../../../src/schema/events.ts";
 import { serve, serveScript } from "../../support/app.ts";
 import { onEveryStore } from "../../support/stores.ts";
 import { calling, callThenAnswer, PATIENT, spyTool, stallingModel } from "../../support/tools.ts";
-import { as, echo, lastPrompt, onBothMajors, PEOPLE, plain } from "./use-chat.ts";
+import { as, echo, lastPrompt, locate, onBothMajors, PEOPLE, plain } from "./use-chat.ts";
 
 const accepts = ["thread", "files"];
 const ask = { name: "ask", beforeTool: ({ name }) => (name === "pay" ? { ask: "sure?" } : undefined) };
@@ -67,6 +69,27 @@ onBothMajors((open, major) => {
       });
     if (major === 7) onEveryStore(declare);
     else declare(async () => ({ open: () => undefined }));
+
+    test("is what the stream built, whichever events a hook suppresses", async () => {
+      const types = EVENT_TYPES.filter((type) => /^(tool|step|text|approval|output)\.|^run.complete/.test(type));
+      const onEvent = (event, { metadata }) => (metadata.suppressed.includes(event.type) ? null : event);
+      const agent = { accepts, tools: { locate, pay: spyTool() }, hooks: [ask, { name: "drop", onEvent }] };
+      const server = await serveScript(callThenAnswer(["pay", "locate"]), { ...agent, toolDeltas: true });
+      const check = async (suppressed: string[]) => {
+        const page = open(server.url, { body: { metadata: { suppressed } }, sendAutomaticallyWhen: undefined });
+        await page.sendMessage({ text: "go" });
+        expect(plain(await page.history())).toEqual(plain(page.messages));
+        for (const { state, approval, toolCallId } of page.calls) {
+          if (state === "approval-requested") await page.addToolApprovalResponse({ id: approval.id, approved: true });
+          if (state === "input-available") await page.addToolOutput({ toolCallId, output: "Paris" });
+        }
+        if (page.lastMessage.metadata.status === "paused") await page.sendMessage();
+        expect([page.error, page.lastMessage.metadata.status]).toEqual([undefined, "completed"]);
+        const parts = (messages) => plain(messages.map(({ parts }) => parts));
+        expect(parts(await page.history())).toEqual(parts(page.messages));
+      };
+      await fc.assert(fc.asyncProperty(fc.subarray(types), check), { seed: 1, numRuns: 30 });
+    });
 
     test("has runs of the native API, however many", async () => {
       const script = ({ messages }) => (messages.at(-1).content === "look" ? calling("look") : "ok");

@@ -8,7 +8,7 @@ import { MOST_MESSAGES } from "../conversation.ts";
 import type { Entry } from "../history.ts";
 import { inlineFile } from "../inline-files.ts";
 import type { Intake } from "../intake.ts";
-import { isCallersOwn, type SentFile, userEntry } from "./request.ts";
+import { isCallersOwn, requireFewFiles, type SentFile, userEntry } from "./request.ts";
 
 export const Verdict = z.object({ approved: z.boolean(), reason: z.string().optional() });
 
@@ -126,6 +126,7 @@ export async function readHistory(intake: Intake, messages: readonly Message[], 
   const answered = new Set(messages.map((message) => message.role === "tool" && message.toolCallId));
   const open = new Set<string | undefined>();
   const entries: Entry[] = [];
+  let fileCount = 0;
   for (const [i, message] of messages.entries()) {
     const path = `messages[${i}]`;
     if (message.role === "system" || message.role === "developer") {
@@ -133,6 +134,8 @@ export async function readHistory(intake: Intake, messages: readonly Message[], 
     } else if (isStored && message !== question) continue;
     else if (message.role === "user") {
       const sent = { path, texts: textsOf(message.content, path), files: filesOf(message.content, path) };
+      fileCount += sent.files.length;
+      requireFewFiles(fileCount);
       entries.push(await userEntry(intake, sent, message === question));
     } else if (message.role === "assistant") {
       const calls = (message.toolCalls ?? []).flatMap(({ id: callId, function: call }) => {

@@ -7,7 +7,7 @@ import type { Json } from "../../../schema/json.ts";
 import { MOST_MESSAGES } from "../conversation.ts";
 import type { Entry } from "../history.ts";
 import type { Intake } from "../intake.ts";
-import { isCallersOwn, userEntry } from "./request.ts";
+import { isCallersOwn, requireFewFiles, userEntry } from "./request.ts";
 
 const UiPart = z.object({
   type: z.string(),
@@ -85,11 +85,14 @@ export async function readHistory(
 ): Promise<Entry[]> {
   const question = messages.findLast(({ role }) => role === "user");
   const entries: Entry[][] = [];
+  let fileCount = 0;
   for (const [i, message] of messages.entries()) {
     const { role, parts } = message;
     const path = `messages[${i}]`;
     if (role !== "system" && !isUsed(message)) continue;
     const sent = parts.filter(({ type }) => type === "file");
+    fileCount += sent.length;
+    requireFewFiles(fileCount);
     if (role !== "user" && sent.length > 0) intake.ignore("file");
     if (role === "system") entries.push([{ path, role, text: textsOf(parts, path).join("\n") }]);
     else if (role === "assistant") entries.push(replyEntries(intake, parts, path));

@@ -2,7 +2,7 @@ import type { Context } from "hono";
 import * as z from "zod";
 import { fileNote } from "../../../runtime/entrance/files.ts";
 import type { Runtime } from "../../../runtime/runtime.ts";
-import { Refusal } from "../../../schema/errors.ts";
+import { Refusal, wrongField } from "../../../schema/errors.ts";
 import type { MessageFile } from "../../../schema/files.ts";
 import { JsonObject } from "../../../schema/json.ts";
 import { ModelSettings } from "../../../schema/messages.ts";
@@ -95,12 +95,22 @@ export interface SentFile extends Pick<MessageFile, "mediaType" | "name"> {
   read(): MessageFile | Promise<MessageFile>;
 }
 
+const MOST_FILES = 100;
+const MOST_FILES_IN_HISTORY = 1000;
+
+/** Bounds the work of reading a history: a part of a few bytes may cost a read of the store. */
+export function requireFewFiles(inHistory: number): void {
+  if (inHistory > MOST_FILES_IN_HISTORY)
+    throw wrongField("messages", `May have ${MOST_FILES_IN_HISTORY} files at most`);
+}
+
 /** Only the last question's files are refused. The page still holds an old one that was, and cannot take it back. */
 export async function userEntry(
   intake: Intake,
   { path, texts, files: sent }: { path: string; texts: readonly string[]; files: readonly SentFile[] },
   isNew: boolean,
 ): Promise<Entry> {
+  if (isNew && sent.length > MOST_FILES) throw wrongField(path, `May have ${MOST_FILES} files at most`);
   const files: MessageFile[] = [];
   const notes: string[] = [];
   for (const file of sent) {
