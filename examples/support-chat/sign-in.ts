@@ -1,0 +1,29 @@
+import { jwtAuth } from "hookline/jwt";
+import { SignJWT } from "jose";
+
+// A stand-in for your identity provider. With a real one, delete `signIn` and give `jwtAuth` its `jwksUrl`.
+
+const ROLES = new Map([
+  ["customer-1", "user"],
+  ["customer-2", "user"],
+  ["supervisor", "approver"],
+]);
+
+/** A new one at each start, so a restart signs everyone out. */
+const secret = crypto.randomUUID();
+const issuer = "support-chat";
+const audience = "support";
+
+export const auth = jwtAuth({ secret, issuer, audience, identity: ({ role }) => ({ role: String(role) }) });
+
+/** Gives a token to whoever asks. There is no password, which is why the server listens only on loopback. */
+export async function signIn(request: Request): Promise<Response> {
+  const user = await request.text();
+  const role = ROLES.get(user);
+  if (!role) return new Response("No such user", { status: 401 });
+  const token = await new SignJWT({ sub: user, iss: issuer, aud: audience, role })
+    .setProtectedHeader({ alg: "HS256" })
+    .setExpirationTime("8h")
+    .sign(new TextEncoder().encode(secret));
+  return Response.json({ user, role, token });
+}
