@@ -3,6 +3,7 @@ export { HookSet } from "./hooks/hook-set.ts";
 export { type MaskOptions, mask } from "./hooks/mask/mask.ts";
 export { type ModerateOptions, type ModerateVerdict, moderate } from "./hooks/moderate.ts";
 export { type HttpHookOptions, httpHook } from "./hooks/program/http-hook.ts";
+export type { NamedPattern } from "./hooks/redact/detector.ts";
 export { type RedactOptions, redact } from "./hooks/redact/redact.ts";
 export {
   type Answer,
@@ -16,6 +17,8 @@ export {
   type HookEvent,
   type InboundContext,
   type Matcher,
+  type ModelCallContext,
+  type Pause,
   type Point,
   type RunEnd,
   type RunErrorInfo,
@@ -35,17 +38,18 @@ export { type OpenAICompatibleOptions, openaiCompatible } from "./models/openai-
 export { type OpenAIResponsesOptions, openaiResponses } from "./models/openai-responses.ts";
 export { type AgentToolOptions, agentTool } from "./runtime/config/agent-tool.ts";
 export { type AgentConfig, type Config, defineConfig } from "./runtime/config/config.ts";
-export type { Tenant } from "./runtime/config/identity.ts";
+export type { Identity, Tenant } from "./runtime/config/identity.ts";
 export type { Limits } from "./runtime/config/limits.ts";
 export type { LogEntry } from "./runtime/process/log.ts";
-export type { Approval, EventType, Frame, RunEvent, TerminalFrame } from "./schema/events.ts";
+export type { Approval, EventType, Frame, RunEvent, TerminalFrame, ToolRequest } from "./schema/events.ts";
+export type { MessageFile } from "./schema/files.ts";
 export type { Json, JsonObject } from "./schema/json.ts";
 export type { Message, ModelSettings } from "./schema/messages.ts";
 export type { RunRequest } from "./schema/requests.ts";
-export type { Item, Run } from "./schema/runs.ts";
+export type { DecisionRecord, Item, Run } from "./schema/runs.ts";
 export type { Mode } from "./schema/terms.ts";
 export type { Usage } from "./schema/usage.ts";
 export { type App, createApp } from "./server/app.ts";
 export { type MemoryStoreOptions, memoryStore } from "./store/memory.ts";
 export type { Store } from "./store/store.ts";
-export { type Tool, type ToolContext, ToolFailure, tool } from "./tools/tool.ts";
+export { type ClientTool, type Tool, type ToolContext, ToolFailure, tool } from "./tools/tool.ts";

@@ -1,6 +1,7 @@
 import type { Context } from "hono";
 import type { Feed } from "../runtime/readers/feed.ts";
 import type { RunHandle } from "../runtime/readers/handle.ts";
+import type { Starter } from "../runtime/requests/starting.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { ERROR_STATUS, Refusal } from "../schema/errors.ts";
 import type { Failure } from "../schema/events.ts";
@@ -16,6 +17,7 @@ export function startRun(
   runtime: Runtime,
   request: RunRequest,
   streamed: boolean,
+  more?: Partial<Starter>,
 ): Promise<RunHandle> {
   const { headers, signal } = c.req.raw;
   const idempotencyKey = headers.get("idempotency-key") ?? undefined;
@@ -23,7 +25,7 @@ export function startRun(
     throw new Refusal("invalid_request", "Idempotency-Key: Must be 1 to 255 characters");
   }
   allowSilence(c);
-  return runtime.start(request, { auth: c.var.auth, headers, signal, streamed, idempotencyKey });
+  return runtime.start(request, { auth: c.var.auth, headers, signal, streamed, idempotencyKey, ...more });
 }
 
 /** Bun cuts a connection that has been silent, or unread, for 10 s. A run may be both for much longer. */

@@ -81,10 +81,15 @@ test("its examples fit their schemas", () => {
 });
 
 test("real responses and frames fit it, for every operation and every type of frame", async () => {
-  const tools = { look: spyTool((_, ctx) => ctx.emit("note", 1).then(() => "seen")), pay: spyTool() };
+  const tools = {
+    look: spyTool((_, ctx) => ctx.emit("note", 1).then(() => "seen")),
+    pay: spyTool(),
+    locate: { description: "", input: z.object({}) },
+  };
   const replies = {
     look: { reasoning: "Hm.", ...calling("look") },
     pay: calling("pay"),
+    locate: calling("locate"),
     fail: { error: "down" },
   };
   const guard = {
@@ -170,11 +175,20 @@ test("real responses and frames fit it, for every operation and every type of fr
   await call("POST", `/v1/runs/${runId}/cancel`);
   await call("GET", `/v1/runs/${runId}/events`);
 
+  const [{ callId }] = (await call("GET", `/v1/runs/${(await stream("locate")).runId}`)).toolRequests;
+  await call("POST", `/v1/runs/${(await call("GET", "/v1/runs?status=paused")).data[0].id}/results`, {
+    results: [{ callId, output: "Paris" }],
+  });
+  await call("PATCH", "/v1/threads/t", { title: "Looking" });
+  await call("DELETE", "/v1/users/ann");
   await call("DELETE", "/v1/ai-sdk/kept/t/stream");
   for (const { method, path } of operations.filter(({ method }) => method === "GET")) {
     await call(
       method,
-      path.replace("{agent}/{chatId}", "kept/t").replace("{id}", path.includes("models") ? "main" : "t"),
+      path
+        .replace("{agent}/{chatId}", "kept/t")
+        .replace("{user}", "ann")
+        .replace("{id}", path.includes("models") ? "main" : "t"),
     );
   }
   await call("DELETE", "/v1/threads/t");

@@ -8,7 +8,7 @@ import { onEveryStore } from "../support/stores.ts";
 import { calling, spyTool } from "../support/tools.ts";
 
 /** Routes that hold nothing of anyone's. */
-const IMPERSONAL = /^GET \/(healthz|readyz|metrics|openapi\.|console|v1\/(agents|models|me$))/;
+const IMPERSONAL = /^GET \/(healthz|readyz|metrics|openapi\.|console|v1\/(agents|models|me$))|count_tokens$/;
 
 /** Ann's thread `hers`: a finished run with a file and a sub-agent, then one that waits for a decision and a result. */
 async function annsThread(store) {
@@ -80,6 +80,7 @@ function attempts({ first, sub, paused, response }) {
     "DELETE /v1/users/:user": [["/v1/users/ann"]],
     "GET /v1/ai-sdk/:agent/:chatId/stream": [["/v1/ai-sdk/main/hers/stream"]],
     "GET /v1/ai-sdk/:agent/:chatId/messages": [["/v1/ai-sdk/main/hers/messages"]],
+    "DELETE /v1/ai-sdk/:agent/:chatId/stream": [["/v1/ai-sdk/main/hers/stream"]],
     "POST /v1/runs": starts("/v1/runs"),
     "POST /v1/runs/stream": starts("/v1/runs/stream"),
     "POST /v1/chat/completions": [["/v1/chat/completions", { messages }, onHers]],

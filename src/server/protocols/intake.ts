@@ -108,9 +108,7 @@ export class Intake {
     };
     const onUnused = (key: string) => this.ignore(this.settingNames.get(key) ?? `settings.${key}`);
     try {
-      const start: Runtime["start"] = (request, starter) =>
-        this.#runtime.start(request, { ...starter, ...more, onUnused, resent: true });
-      return await startRun(this.#c, { ...this.#runtime, start }, request, streamed);
+      return await startRun(this.#c, this.#runtime, request, streamed, { ...more, onUnused, resent: true });
     } catch (error) {
       throw relocate(error, placed);
     }
