@@ -74,9 +74,13 @@ describe("the context", () => {
   });
 });
 
-test("no tool starts after a halt", async () => {
+test.each([
+  ["", []],
+  [", when the result must first pass a filter", [redact()]],
+])("no tool starts after a halt%s", async (_, filters) => {
   const [first, second] = [spyTool(), spyTool()];
   const hooks = [
+    ...filters,
     { name: "no", match: "first", beforeTool: () => ({ block: "no" }) },
     { name: "bad", events: ["tool.result"], onEvent: throwing(new Error()) },
   ];

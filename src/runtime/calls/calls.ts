@@ -26,6 +26,9 @@ export async function runCalls(parts: CallParts, calls: readonly Call[]): Promis
   for (const call of calls) if (!call.result) gated.push([call, await gate(parts, call)]);
 
   await parts.checkpoint();
+  // Before any tool starts, since a hook may halt the run at one of these results.
+  for (const [call, verdict] of gated)
+    if (verdict.type === "answered") await publishResult(parts, call, verdict.result);
   // The first failure halts the others, and they are all waited for so that hooks hear what each one did.
   await Promise.all(gated.map(([call, verdict]) => carryOut(parts, call, verdict).catch((error) => halt.fail(error))));
   halt.signal.throwIfAborted();
@@ -41,8 +44,7 @@ export async function runCalls(parts: CallParts, calls: readonly Call[]): Promis
 async function carryOut(parts: CallParts, call: Call, verdict: Gate): Promise<void> {
   // An earlier call of this step may have halted the run just now.
   parts.halt.signal.throwIfAborted();
-  if (verdict.type === "ask" || verdict.type === "request") return;
-  if (verdict.type === "answered") return publishResult(parts, call, verdict.result);
+  if (verdict.type === "ask" || verdict.type === "request" || verdict.type === "answered") return;
   // Frozen before the tool has its input, which it is free to change.
   const shown = frozenCall(call, verdict.input);
   const execution =
