@@ -37,6 +37,15 @@ describe("a sampling setting", () => {
     expect(lines).toEqual([expect.stringContaining("temperature"), expect.stringContaining("topP")]);
   });
 
+  test("of a caller's is named as ignored once the model has refused it", async () => {
+    const model = openaiCompatible({ baseUrl: (await serve(unsupported)).baseUrl, model: "m" });
+    const { post, run } = await serveApp({ agents: { main: { model, accepts: ["settings"] } } });
+    for (const _ of [1, 2]) expect((await run({ settings: { temperature: 0 } })).status).toBe(200);
+    const messages = [{ role: "user", content: "hi" }];
+    const { status, headers } = await post("/v1/chat/completions", { model: "main", messages, temperature: 0 });
+    expect([status, headers.get("x-hookline-ignored")]).toEqual([200, "temperature"]);
+  });
+
   test("is still sent where the provider takes it", async () => {
     const { baseUrl, requests } = await serve((request) =>
       "temperature" in request.body && "top_p" in request.body

@@ -71,7 +71,7 @@ async function prepare(services: Services, body: RunRequest, starter: Starter): 
   // If `beforeRun` may yet pick another model, the files are checked against the one that it leaves.
   // Settings are then the hook's to fit, since it is given them.
   const isSettled = agent.models.size === 0 || agent.chain.points[mode].beforeRun.length === 0;
-  if (isSettled) checkSettings(modelOf(agent, plan), body, starter);
+  if (isSettled) checkSettings(modelOf(agent, plan), body, plan.settings, starter);
   const request: RunRequest = {
     ...body,
     agent: agent.name,
@@ -91,12 +91,16 @@ async function prepare(services: Services, body: RunRequest, starter: Starter): 
   return { agent, plan, request, auth, headers, signal, mode, streamed, idempotency, sent, messageId, makeRoom };
 }
 
-function checkSettings({ name, unusedSettings = [] }: Model, { settings }: RunRequest, { onUnused }: Starter): void {
+function checkSettings(model: Model, { settings }: RunRequest, planned: ModelSettings, { onUnused }: Starter): void {
+  const { name, unusedSettings = [] } = model;
   for (const setting of unusedSettings) {
     if (settings?.[setting] === undefined) continue;
     if (!onUnused) throw wrongField(`settings.${setting}`, `The model "${name}" has no such setting`, "unsupported");
     onUnused(setting);
   }
+  // The run that found these out did without them, so a later request is not refused for them either.
+  for (const setting of model.refusedSettings?.(planned) ?? [])
+    if (settings?.[setting] !== undefined) onUnused?.(setting);
 }
 
 function modeOf({ mode, background }: RunRequest, streamed: boolean): Mode {
