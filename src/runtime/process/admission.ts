@@ -1,8 +1,8 @@
 import type { Auth } from "../../hooks/types.ts";
 import { Refusal } from "../../schema/errors.ts";
+import { dayOf } from "../../store/ledger.ts";
 import type { Store } from "../../store/store.ts";
 import type { Budget, Limits } from "../config/limits.ts";
-import { dayOf } from "../run/meter.ts";
 
 const MINUTE_MS = 60_000;
 const DAY_MS = 24 * 60 * MINUTE_MS;

@@ -1,7 +1,6 @@
 import { addUsage, NO_USAGE, type Usage } from "../../schema/usage.ts";
+import { dayOf } from "../../store/ledger.ts";
 import type { RunRecord, Spend } from "../../store/store.ts";
-
-export const dayOf = (time: number): string => new Date(time).toISOString().slice(0, 10);
 
 /** Counts a run's tokens: in all, for its record, and call by call, for the ledger. */
 export class Meter {
