@@ -102,6 +102,15 @@ describe("shellTool", () => {
     expect(/REDACTED.*cut from.*REDACTED/s.test(result!.output.stdout)).toBe(keepsSome);
   });
 
+  test.each([0, 8, 16, 24])("the cut leaves no line of a listed value of several (offset %i)", async (offset) => {
+    const value = "line-one-é\nline-two\nline-three";
+    const pad = `printf '%${offset}s\\n' ''`;
+    const command = `${pad}; yes '${value}' | head -n 15000; ${pad}`;
+    const [result] = await (await shellAgent([command], [redact({ values: [value] })])).results();
+    expect(result!.output.stdout).toMatch(/REDACTED.*cut from.*REDACTED/s);
+    expect(result!.output.stdout).not.toContain("line-");
+  });
+
   test("the cut leaves no half of a PEM block", async () => {
     const edge = (word: string) => `echo '-----${word} PRIVATE KEY-----'`;
     const block = `${edge("BEGIN")}; yes ${"Zz".repeat(32)} | head -n 25; ${edge("END")}`;

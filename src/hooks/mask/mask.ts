@@ -4,6 +4,7 @@ import type { Awaitable } from "../../util/awaitable.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { MASK, type Masker } from "../masker.ts";
 import { createDetector, type DetectorOptions, detectorShape, PRESETS_ON, type Preset } from "../redact/detector.ts";
+import { type KnowsSecrets, SECRETS_IN } from "../secrets-in.ts";
 import type { Hook, HookContext, Matcher } from "../types.ts";
 import type { Detect, MaskSettings, Values } from "./settings.ts";
 
@@ -61,9 +62,10 @@ export function mask(options: MaskOptions = {}): Hook {
 
   // Loaded on first use, so that a server with no mask does not pay for it at startup.
   let loading: Promise<Masker> | undefined;
-  const hook: Hook & { [MASK]: Masker; [PRESETS_ON]: readonly Preset[] } = {
+  const hook: Hook & KnowsSecrets & { [MASK]: Masker; [PRESETS_ON]: readonly Preset[] } = {
     name,
     [PRESETS_ON]: presets,
+    [SECRETS_IN]: (text) => detector.find(text),
     async [MASK](prompt, ctx) {
       loading ??= import("./create-masker.ts").then(({ createMasker }) => createMasker(settings));
       return (await loading)(prompt, ctx);

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { ConfigError } from "../../schema/errors.ts";
 import { parseOptions } from "../../util/mistakes.ts";
+import { type KnowsSecrets, SECRETS_IN } from "../secrets-in.ts";
 import { countMatch } from "../tally.ts";
 import { Channels } from "../text-options.ts";
 import type { Channel, Hook } from "../types.ts";
@@ -51,9 +52,10 @@ export function redact(options: RedactOptions = {}): Hook {
   if (chosen.length + own === 0) throw new ConfigError("redact(): name at least one preset, pattern or value");
   const detector = createDetector({ presets: chosen, patterns, values }, "redact()", maxHold);
 
-  const hook: Hook & { [PRESETS_ON]: readonly Preset[] } = {
+  const hook: Hook & KnowsSecrets & { [PRESETS_ON]: readonly Preset[] } = {
     name,
     [PRESETS_ON]: chosen,
+    [SECRETS_IN]: (text) => detector.find(text),
     onText(ctx) {
       if (channels && !channels.includes(ctx.channel)) return undefined;
       const label = (ctx as { [LABEL]?: string })[LABEL] ?? ctx.key;

@@ -1,4 +1,5 @@
 import { isAdmissibleReceipt, RECEIPT_KEY } from "../../hooks/receipt.ts";
+import { type KnowsSecrets, SECRETS_IN } from "../../hooks/secrets-in.ts";
 import type { MessageFile } from "../../schema/files.ts";
 import { type Json, nestsDeeper, toJson } from "../../schema/json.ts";
 import { SHOW_FILE, type ShowingContext, type Tool, ToolFailure } from "../../tools/tool.ts";
@@ -29,7 +30,7 @@ export async function execute(
   let open = true;
 
   const { from: _, resumed: __, ...run } = hooks.context;
-  const ctx: DelegatingContext & ShowingContext = {
+  const ctx: DelegatingContext & ShowingContext & KnowsSecrets = {
     ...run,
     callId,
     signal,
@@ -37,6 +38,10 @@ export async function execute(
     attach: (key, value) => void attached.set(key, toJson(value)),
     emit: (event, data) => (open && !halt.signal.aborted ? emitter.emit(event, data, true) : Promise.resolve()),
     [SHOW_FILE]: (file) => void (open && files.push(file)),
+    [SECRETS_IN]: (text) =>
+      [...hooks.at("onText"), ...hooks.at("mask")].flatMap(
+        ({ hook }) => (hook as KnowsSecrets)[SECRETS_IN]?.(text) ?? [],
+      ),
     [SUB_AGENT]: (agent, task) => parts.delegate({ callId, agent, task, signal }),
   };
 

@@ -1,4 +1,5 @@
 import { Buffer } from "node:buffer";
+import type { FindSecrets, Span } from "../../hooks/secrets-in.ts";
 import { afterCut, beforeCut } from "../../util/safe-cut.ts";
 
 export interface Captured {
@@ -9,10 +10,13 @@ export interface Captured {
 
 export interface Capture {
   write(chunk: Uint8Array): void;
-  read(): Captured;
+  read(secretsIn?: FindSecrets): Captured;
 }
 
-/** Keeps the first and last `limit / 2` bytes of a stream, however long it is. */
+/**
+ * Keeps the first and last `limit / 2` bytes of a stream, however long it is. As much again is held beside each
+ * cut, so that a secret which lies across one can be found, and left out whole.
+ */
 export function capture(limit: number): Capture {
   const half = limit / 2;
   let chunks: Uint8Array[] = [];
@@ -25,17 +29,26 @@ export function capture(limit: number): Capture {
       held += chunk.length;
       total += chunk.length;
       if (held <= 4 * limit) return;
-      chunks = [Buffer.concat(chunks, half), lastBytes(chunks, half)];
-      held = limit;
+      chunks = [Buffer.concat(chunks, limit), lastBytes(chunks, limit)];
+      held = 2 * limit;
     },
-    read() {
+    read(secretsIn = () => []) {
       const bytes = Buffer.concat(chunks);
       if (total <= limit) return { text: bytes.toString(), truncated: false };
-      const head = beforeCut(wholeCharacters(bytes.subarray(0, half)));
-      const tail = afterCut(wholeCharacters(bytes.subarray(-half)));
+      const [first, last] = [wholeCharacters(bytes.subarray(0, limit)), wholeCharacters(bytes.subarray(-limit))];
+      const headLength = beforeCut(wholeCharacters(bytes.subarray(0, half))).length;
+      const tailLength = afterCut(wholeCharacters(bytes.subarray(-half))).length;
+      const head = first.slice(0, clearOf(secretsIn(first), headLength, "start"));
+      const tail = last.slice(clearOf(secretsIn(last), last.length - tailLength, "end"));
       return { text: `${head}\n[… cut from ${total} bytes …]\n${tail}`, truncated: true };
     },
   };
+}
+
+/** Moves a cut to the given edge of any secret that it would split. */
+function clearOf(secrets: readonly Span[], cut: number, edge: keyof Span): number {
+  const split = secrets.find(({ start, end }) => start < cut && cut < end);
+  return split ? clearOf(secrets, split[edge], edge) : cut;
 }
 
 function lastBytes(chunks: readonly Uint8Array[], count: number): Uint8Array {

@@ -1,6 +1,7 @@
 import process from "node:process";
 import * as z from "zod";
 import { RECEIPT_KEY } from "../../hooks/receipt.ts";
+import { type KnowsSecrets, SECRETS_IN } from "../../hooks/secrets-in.ts";
 import { TimeoutMs } from "../../schema/timeout.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { type Tool, ToolFailure } from "../tool.ts";
@@ -81,7 +82,8 @@ export function shellTool(options: ShellToolOptions): Tool<ShellInput> {
       if (ending.state === "failed") throw new Error(`The shell could not be started (${ending.code})`);
 
       const { state, exitCode } = ending;
-      const [stdout, stderr] = [out.read(), err.read()];
+      const secretsIn = (ctx as KnowsSecrets)[SECRETS_IN];
+      const [stdout, stderr] = [out.read(secretsIn), err.read(secretsIn)];
       if (ctx.observed && shell.posix && directory.exact) {
         const receipt = buildReceipt({ command, cwd, state, exitCode, stdout, stderr, combined: combineOutput });
         if (receipt) ctx.attach(RECEIPT_KEY, receipt);
