@@ -164,3 +164,17 @@ test("what is ignored is named, and forwardedProps may hold a run's options", as
   expect(await ignored(full)).toBe("context, forwardedProps, metadata, state, threadId");
   expect(beforeRun.mock.calls[1][1].metadata).toEqual({});
 });
+
+test("a new message beside a resume is named as ignored", async () => {
+  const hooks = [{ name: "ask", beforeTool: () => ({ ask: "sure?" }) }];
+  const server = await serveScript(callThenAnswer("pay"), { tools: { pay: spyTool() }, hooks });
+  const { agent, say } = agUiClient(server.url);
+  await say("pay");
+  const messages = [...agent.messages, { role: "user", content: "and more" }];
+  const resume = [resolved(agent.pendingInterrupts[0].id)];
+  const response = await server.request("POST", "/v1/ag-ui/main", { messages, resume });
+  expect([response.headers.get("x-hookline-ignored"), await response.text()]).toEqual([
+    "messages",
+    expect.stringContaining("Done."),
+  ]);
+});

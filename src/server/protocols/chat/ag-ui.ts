@@ -59,6 +59,8 @@ async function answer(chat: Chat, request: AgUiRequest, results: readonly Client
   if (entries.length > 0 && run.approvals.some(({ approvalId }) => !answered.has(approvalId))) {
     throw new Refusal("invalid_request", "resume: Must answer every interrupt that waits");
   }
+  const roles = request.messages.map(({ role }) => role);
+  if (roles.at(-1) === "user" && roles.includes("assistant")) intake.ignore("messages");
   const handle = await takeAnswers(chat, run, answers);
   const open = openCalls(run);
   const voice = eventVoice({ run: handle.run, agent: intake.agent, request, open });
