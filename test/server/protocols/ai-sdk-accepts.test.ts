@@ -1,5 +1,5 @@
 import { Hono } from "hono";
-import { createApp } from "hookline";
+import { createApp, redact } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
 import { scriptedModel } from "hookline/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
@@ -71,6 +71,16 @@ onBothMajors((open) => {
       await page.sendMessage({ text: "more" });
       expect(lastPrompt(server).includes("<Paris>")).toBe(kept.length > 0 || tools !== undefined);
       expect(afterTool).toHaveBeenCalledTimes(2);
+    });
+
+    test("a result is not sent back as it came", async () => {
+      const agent = { tools: { locate }, hooks: [redact({ presets: ["pii"] })], accepts: kept };
+      const server = await serveScript(callThenAnswer("locate"), agent);
+      const page = open(server.url, { sendAutomaticallyWhen: undefined });
+      await page.sendMessage({ text: "where?" });
+      await page.addToolOutput({ toolCallId: page.calls[0].toolCallId, output: "bob@example.com" });
+      const response = await server.request("POST", "/v1/ai-sdk/main", { id: page.id, messages: page.messages });
+      expect((await response.text()).match(/bob@|Done/g)).toEqual(["Done"]);
     });
 
     test("a blocked call never reaches onToolCall", async () => {

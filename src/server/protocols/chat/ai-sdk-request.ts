@@ -57,7 +57,7 @@ function outcomeOf({ state, output, errorText }: UiPart): { output: Json } | { e
   return state === "output-denied" ? { error: "The call was denied." } : undefined;
 }
 
-/** What the page has answered in a part. A result that the server has taken is marked `providerExecuted`. */
+/** What the page has answered in a part. A result that is marked `providerExecuted` is not the page's to give. */
 export function answersOf(part: UiPart): WaitAnswer[] {
   const { state, approval, toolCallId: callId = "", providerExecuted } = part;
   if (state === "approval-responded" && approval?.approved !== undefined) {

@@ -37,8 +37,8 @@ const FINISH_REASONS: Partial<Record<StopReason, string>> = {
 };
 
 /**
- * A call is the server's, except from the pause that asks for it until its result is taken. Otherwise `onToolCall`
- * would run a call that the hooks have yet to judge, and `sendAutomaticallyWhen` would send a result again.
+ * A call is the server's until a pause asks for it, or `onToolCall` would run one that the hooks have yet to judge.
+ * It is again once its result is taken, or `sendAutomaticallyWhen` would send that a second time.
  */
 const ON_SERVER = { providerExecuted: true };
 
@@ -47,6 +47,8 @@ export function partVoice(telling: Telling): Voice {
   const { id: runId, threadId } = run;
   const held = new Map(telling.held?.map((call) => [call.callId, call]));
   const ids = new Map([...held.values()].map((call) => [call.callId, shownCallId(agent, runId, call)]));
+  /** The page's results in its last step, which it would send again unless they are marked as taken. */
+  const unmarked = new Map(telling.held?.flatMap(({ callId, result }) => (result ? [[callId, result]] : [])));
   const idOf = (callId: string) => ids.get(callId) ?? callId;
   const inputOf = ({ callId, name }: Call, input: Json, providerExecuted = true) =>
     ({ type: "tool-input-available", toolCallId: idOf(callId), toolName: name, input, providerExecuted }) as const;
@@ -88,10 +90,11 @@ export function partVoice(telling: Telling): Voice {
   }
 
   return {
-    begin: () =>
-      write({ type: "start", messageId, messageMetadata: { runId, threadId, status: "running" } }) +
-      [...held.values()].map(({ result }) => (result ? write({ ...result, ...ON_SERVER }) : "")).join(""),
-    stepStart: () => write({ type: "start-step" }),
+    begin: () => write({ type: "start", messageId, messageMetadata: { runId, threadId, status: "running" } }),
+    stepStart() {
+      unmarked.clear();
+      return write({ type: "start-step" });
+    },
     stepEnd: () => write({ type: "finish-step" }),
     blockStart: ({ kind, id }) => write({ type: `${kind}-start`, id }),
     blockDelta: ({ kind, id }, delta) => write({ type: `${kind}-delta`, id, delta }),
@@ -114,12 +117,16 @@ export function partVoice(telling: Telling): Voice {
     callResult(callId, status, output) {
       const toolCallId = idOf(callId);
       if (keepsResults && held.get(callId)?.result) return "";
+      unmarked.delete(callId);
       if (status === "ok") return write({ type: "tool-output-available", toolCallId, output, ...ON_SERVER });
       if (held.get(callId)?.isDenied) return write({ type: "tool-output-denied", toolCallId });
       return write({ type: "tool-output-error", toolCallId, errorText: jsonText(output), ...ON_SERVER });
     },
     custom: (name, value) => write({ type: `data-${name}`, data: value }),
-    end: (ending) => write(...lastChunks(ending)) + DONE,
+    end(ending) {
+      const marks = "problem" in ending ? [] : [...unmarked.values()].map((result) => ({ ...result, ...ON_SERVER }));
+      return write(...marks, ...lastChunks(ending)) + DONE;
+    },
   };
 }
 
