@@ -36,8 +36,8 @@ import {
 import { type Starter, start } from "./requests/starting.ts";
 import { Cancelled } from "./run/failures.ts";
 import type { Services } from "./services.ts";
-import { type ExportLine, exportUser } from "./threads/export.ts";
-import { readFile, type StoredFile, threadItems } from "./threads/items.ts";
+import { exportUser } from "./threads/export.ts";
+import { itemGroups, readFile, runJson, type StoredFile, threadItems } from "./threads/items.ts";
 
 /**
  * All that a server can do, with no HTTP in it. Every method takes its caller, and what that caller may not see does
@@ -60,6 +60,8 @@ export interface Runtime {
   /** Null if the run has ended and has nothing after that frame. */
   follow(scope: Scope, runId: string, after: number): Promise<Followed | null>;
   run(scope: Scope, runId: string): Promise<Run>;
+  /** The same as JSON, in pieces that are read as they are asked for. */
+  runJson(scope: Scope, runId: string): AsyncGenerator<string, void>;
   /** The run without its items. */
   summary(scope: Scope, runId: string): Promise<RunSummary>;
   /** A run's items without the long history that it may have been sent. */
@@ -75,7 +77,8 @@ export interface Runtime {
   deleteThread(scope: Scope, threadId: string): Promise<void>;
 
   usage(scope: Scope, query: UsageQuery): Promise<UsageRow[]>;
-  exportUser(scope: Scope, user: string): AsyncGenerator<ExportLine, void>;
+  /** JSON lines, in pieces. */
+  exportUser(scope: Scope, user: string): AsyncGenerator<string, void>;
   eraseUser(scope: Scope, user: string): Promise<void>;
 
   /** Rejects unless the store can be written. */
@@ -142,6 +145,9 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
       return { run, idle, feed: follow(services, record, after) };
     },
     run: async (scope, runId) => withItems(services, await readRun(services, scope, runId)),
+    async *runJson(scope, runId) {
+      yield* runJson((await readRun(services, scope, runId)).run, itemGroups(store, runId));
+    },
     summary: async (scope, runId) => (await readRun(services, scope, runId)).run,
     async madeItems(scope, runId) {
       await readRun(services, scope, runId);

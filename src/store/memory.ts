@@ -161,6 +161,11 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       const run = runs.get(runId);
       return run ? shownItems(run).map(({ item }) => item) : [];
     },
+    async runItemPage(runId, query) {
+      const run = runs.get(runId);
+      const rest = run ? shownItems(run).filter(({ seq }) => seq > above(query)) : [];
+      return toPage(rest, query, ({ item }) => item);
+    },
     blob: async (runId, digest) => runs.get(runId)?.blobs?.get(digest)?.bytes ?? null,
 
     async thread(scope, threadId) {

@@ -61,6 +61,8 @@ export interface Store {
   frames(runId: string, after: number): Promise<Frames>;
   /** A run's items, less the hidden ones. */
   runItems(runId: string): Promise<KeptItem[]>;
+  /** The same, a page at a time. */
+  runItemPage(runId: string, query: PageQuery): Promise<Page<KeptItem>>;
   /** The bytes of a blob that this run wrote, or null. */
   blob(runId: string, digest: string): Promise<Bytes | null>;
 

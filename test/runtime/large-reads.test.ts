@@ -2,7 +2,9 @@ import { memoryStore } from "hookline";
 import { expect, test, vi } from "vitest";
 import { serveScript } from "../support/app.ts";
 import { readStream } from "../support/frames.ts";
+import { PEOPLE } from "../support/people.ts";
 import { onEveryStore } from "../support/stores.ts";
+import { callThenAnswer, spyTool } from "../support/tools.ts";
 
 const MiB = 2 ** 20;
 /** Wherever it is cut into parts, some cut falls inside a surrogate pair. */
@@ -16,6 +18,28 @@ onEveryStore((database) => {
       const replay = await server.events(runId, id);
       expect(replay.raw === raw.slice(raw.indexOf(`\n\nid: ${id + 1}\n`) + 2).replaceAll(": ping\n\n", "")).toBe(true);
     }
+  });
+
+  test("a large run is read, and exported, a page at a time", async () => {
+    const store = (await database()).open();
+    const tools = { dump: spyTool(() => "x".repeat(MiB / 2)) };
+    const started = await serveScript(callThenAnswer(Array(16).fill("dump")), { tools }, { store, auth: PEOPLE });
+    const server = started.as("ann");
+    const { body: run } = await server.run({ input: Array(5).fill({ role: "user", content: "hi" }) });
+    const [whole, paged] = [vi.spyOn(store, "runItems"), vi.spyOn(store, "runItemPage")];
+
+    const headers = { authorization: "Bearer ann" };
+    const unread = await started.app.fetch(new Request(`${server.url}/v1/runs/${run.id}`, { headers }));
+    expect(paged.mock.calls.length).toBeLessThan(5);
+    expect(await unread.json()).toEqual(run);
+    expect(paged.mock.calls.length).toBeGreaterThan(6);
+    const exported = await (await server.request("GET", "/v1/users/ann/export")).text();
+    expect(JSON.parse(exported.split("\n")[1]!)).toEqual({ type: "run", run });
+    expect(whole).not.toHaveBeenCalled();
+
+    const cut = await started.app.fetch(new Request(`${server.url}/v1/runs/${run.id}`, { headers }));
+    await server.request("DELETE", `/v1/threads/${run.threadId}`);
+    await expect(cut.json()).rejects.toThrow();
   });
 
   test("a page of items ends at about a megabyte, however many are packed in a few rows", async () => {

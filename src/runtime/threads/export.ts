@@ -1,33 +1,45 @@
 import type { FileInfo } from "../../schema/files.ts";
 import type { PageQuery } from "../../schema/requests.ts";
-import type { Page, Run, Thread, UsageRow } from "../../schema/runs.ts";
+import type { Item, Page, RunSummary } from "../../schema/runs.ts";
 import type { Store } from "../../store/store.ts";
 import { toBase64 } from "../../util/base64.ts";
 import { sleep } from "../../util/sleep.ts";
 import { readFileId } from "../run/ids.ts";
-import { filesOf, runItems } from "./items.ts";
+import { filesOf, itemGroups, runJson } from "./items.ts";
 
 const PAGE_SIZE = 100;
 
-export type ExportLine =
-  | { type: "thread"; thread: Thread }
-  | { type: "run"; run: Run }
-  | { type: "file"; file: FileInfo & { data: string } }
-  | { type: "usage"; usage: UsageRow };
+const line = (entry: object) => `${JSON.stringify(entry)}\n`;
 
-/** All that routes would show of the threads that a user owns, and their usage by day. It reads as it is read. */
-export async function* exportUser(store: Store, tenant: string, user: string): AsyncGenerator<ExportLine, void> {
+/**
+ * All that routes would show of the threads that a user owns, and their usage by day, as JSON lines. It reads as it is
+ * read, and a run's line may come in several pieces.
+ */
+export async function* exportUser(store: Store, tenant: string, user: string): AsyncGenerator<string, void> {
   const scope = { tenant, user, role: "user" } as const;
-  for await (const thread of everyPage((query) => store.threads(scope, query))) yield { type: "thread", thread };
-  for await (const summary of everyPage((query) => store.runs(scope, query))) {
-    const items = await runItems(store, summary.id);
-    yield { type: "run", run: { ...summary, items } };
-    for (const file of items.flatMap(filesOf)) {
-      const bytes = await store.blob(summary.id, readFileId(file.id).digest);
-      if (bytes) yield { type: "file", file: { ...file, data: toBase64(bytes) } };
+  for await (const thread of everyPage((query) => store.threads(scope, query))) yield line({ type: "thread", thread });
+  for await (const run of everyPage((query) => store.runs(scope, query))) yield* exportRun(store, run);
+  for (const usage of await store.usage(scope, { by: "day" })) yield line({ type: "usage", usage });
+}
+
+async function* exportRun(store: Store, run: RunSummary): AsyncGenerator<string, void> {
+  const files: FileInfo[] = [];
+  async function* groups(): AsyncGenerator<Item[], void> {
+    for await (const items of itemGroups(store, run.id)) {
+      for (const file of items.flatMap(filesOf)) files.push(file);
+      yield items;
     }
   }
-  for (const usage of await store.usage(scope, { by: "day" })) yield { type: "usage", usage };
+  let opening = '{"type":"run","run":';
+  for await (const piece of runJson(run, groups())) {
+    yield opening + piece;
+    opening = "";
+  }
+  yield "}\n";
+  for (const file of files) {
+    const bytes = await store.blob(run.id, readFileId(file.id).digest);
+    if (bytes) yield line({ type: "file", file: { ...file, data: toBase64(bytes) } });
+  }
 }
 
 async function* everyPage<T>(read: (query: PageQuery) => Promise<Page<T>>): AsyncGenerator<T, void> {

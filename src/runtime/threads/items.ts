@@ -1,16 +1,47 @@
 import { Refusal } from "../../schema/errors.ts";
 import type { FileInfo } from "../../schema/files.ts";
 import type { PageQuery } from "../../schema/requests.ts";
-import type { Item, Page } from "../../schema/runs.ts";
+import type { Item, Page, RunSummary } from "../../schema/runs.ts";
 import { owns, type Scope } from "../../schema/scope.ts";
 import { PAGE_SIZE } from "../../store/pages.ts";
 import type { KeptItem, Store } from "../../store/store.ts";
 import type { Bytes } from "../../util/base64.ts";
+import { sleep } from "../../util/sleep.ts";
 import { readFileId } from "../run/ids.ts";
 import { unpack } from "./packs.ts";
 
 export async function runItems(store: Store, runId: string): Promise<Item[]> {
   return unpack(store, await store.runItems(runId));
+}
+
+const MOST_ROWS = 1000;
+
+/** A run's items in groups, each read when it is asked for. A pack is a group, and so is any page without one. */
+export async function* itemGroups(store: Store, runId: string): AsyncGenerator<Item[], void> {
+  for (let cursor: string | undefined; ; await sleep(0)) {
+    const { data, nextCursor } = await store.runItemPage(runId, { limit: MOST_ROWS, cursor });
+    if (data.length === 0 && cursor !== undefined) throw new Refusal("not_found", "the run was deleted as it was read");
+    if (data.every((kept) => kept.type !== "pack")) yield data;
+    else for (const kept of data) yield await unpack(store, [kept]);
+    if (nextCursor === null) return;
+    cursor = nextCursor;
+  }
+}
+
+/** The JSON of a run with its items, in pieces of about a page. A run may hold far more than memory should. */
+export async function* runJson(run: RunSummary, groups: AsyncIterable<Item[]>): AsyncGenerator<string, void> {
+  let text = `${JSON.stringify(run).slice(0, -1)},"items":[`;
+  let comma = "";
+  for await (const items of groups) {
+    if (text.length >= PAGE_SIZE) {
+      yield text;
+      text = "";
+    }
+    if (items.length === 0) continue;
+    text += comma + JSON.stringify(items).slice(1, -1);
+    comma = ",";
+  }
+  yield `${text}]}`;
 }
 
 /**
@@ -51,11 +82,18 @@ export interface StoredFile extends Omit<FileInfo, "bytes"> {
 export async function readFile(store: Store, scope: Scope, id: string): Promise<StoredFile> {
   const { runId, digest } = readFileId(id);
   const record = await store.run(scope, runId);
-  const items = record && owns(scope, record.owner) ? await runItems(store, runId) : [];
-  const file = items.flatMap(filesOf).find((candidate) => candidate.id === id);
+  const file = record && owns(scope, record.owner) && (await findFile(store, runId, id));
   const data = file && (await store.blob(runId, digest));
   if (!data) throw new Refusal("not_found", "no such file");
   return { id, mediaType: file.mediaType, name: file.name, data };
+}
+
+async function findFile(store: Store, runId: string, id: string): Promise<FileInfo | undefined> {
+  for await (const items of itemGroups(store, runId)) {
+    const file = items.flatMap(filesOf).find((candidate) => candidate.id === id);
+    if (file) return file;
+  }
+  return undefined;
 }
 
 export function filesOf(item: Item): FileInfo[] {

@@ -6,6 +6,7 @@ import type { Runtime } from "../../runtime/runtime.ts";
 import { Decision, Results, RunQuery, RunRequest } from "../../schema/requests.ts";
 import { check, readBody, readQuery, readRunBody } from "../body.ts";
 import type { Env } from "../env.ts";
+import { bodyOf } from "../pieces.ts";
 import { allowSilence, awaitRun, failureStatus, runHeaders, startRun, streamFeed, streamRun } from "../respond.ts";
 import { encodeFrames } from "../sse.ts";
 
@@ -33,7 +34,10 @@ export function addRunRoutes(app: Hono<Env>, runtime: Runtime): void {
 
   app.get("/v1/runs", async (c) => Response.json(await runtime.runs(c.var.auth, readQuery(c, RunQuery))));
 
-  app.get("/v1/runs/:id", async (c) => Response.json(await runtime.run(c.var.auth, c.req.param("id"))));
+  app.get("/v1/runs/:id", async (c) => {
+    const body = await bodyOf(runtime.runJson(c.var.auth, c.req.param("id")), runtime);
+    return new Response(body, { headers: { "content-type": "application/json" } });
+  });
 
   app.get("/v1/runs/:id/trace", async (c) => Response.json(await runtime.trace(c.var.auth, c.req.param("id"))));
 

@@ -1,11 +1,13 @@
+import type { PageQuery } from "../../schema/requests.ts";
+import type { Page } from "../../schema/runs.ts";
 import { mayReadRun, owns, type Scope } from "../../schema/scope.ts";
 import type { Bytes } from "../../util/base64.ts";
-import { FRAME_PAGE_SIZE } from "../pages.ts";
+import { above, FRAME_PAGE_SIZE } from "../pages.ts";
 import { type FrameRow, fromFrameRows, readItem } from "../rows.ts";
 import type { Frames, KeptItem, RunRecord } from "../store.ts";
 import type { Pool } from "./pool.ts";
 import { RUN_COLUMNS, RUNS_WITH_THREADS, type RunRow, readRun } from "./records.ts";
-import { toKey } from "./sql.ts";
+import { toBoundedPage, toKey, whileRoom } from "./sql.ts";
 
 const RUN_SEQ = `(SELECT runs.seq FROM ${RUNS_WITH_THREADS} WHERE runs.id = $1)`;
 const MOST_FRAME_ROWS = 500;
@@ -58,6 +60,18 @@ export async function readFrames(pool: Pool, runId: string, after: number): Prom
 export async function itemsOfRun(pool: Pool, runId: string): Promise<KeptItem[]> {
   const text = `SELECT item FROM hookline_items WHERE run = ${RUN_SEQ} AND NOT hidden ORDER BY seq`;
   return (await pool.query<{ item: string }>(text, toKey(runId))).map(readItem);
+}
+
+export async function listRunItems(pool: Pool, runId: string, query: PageQuery): Promise<Page<KeptItem>> {
+  const rows = await pool.query<{ seq: number; item: string }>(
+    `SELECT seq, ${whileRoom("item", "seq")} AS item FROM (
+      SELECT seq, item FROM hookline_items WHERE run = ${RUN_SEQ} AND seq > $2 AND NOT hidden ORDER BY run, seq LIMIT $3
+    ) AS page ORDER BY seq`,
+    toKey(runId),
+    above(query),
+    query.limit + 1,
+  );
+  return toBoundedPage(rows, "item", query, readItem);
 }
 
 export async function readBlob(pool: Pool, runId: string, digest: string): Promise<Bytes | null> {

@@ -12,7 +12,7 @@ import { spent, usage } from "./ledger.ts";
 import { migrate } from "./migrate.ts";
 import { openPool, type Pool } from "./pool.ts";
 import { listRuns } from "./run-list.ts";
-import { expiredRuns, itemsOfRun, readBlob, readFrames, runById, runByKey } from "./runs.ts";
+import { expiredRuns, itemsOfRun, listRunItems, readBlob, readFrames, runById, runByKey } from "./runs.ts";
 import { CANCEL, listen } from "./signals.ts";
 import { toKey } from "./sql.ts";
 import { findThread, listItems, listThreads, renameThread } from "./threads.ts";
@@ -81,6 +81,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     expired: async (now, most) => expiredRuns(opened().pool, now, most),
     frames: async (runId, after) => readFrames(opened().pool, runId, after),
     runItems: async (runId) => itemsOfRun(opened().pool, runId),
+    runItemPage: async (runId, query) => listRunItems(opened().pool, runId, query),
     blob: async (runId, digest) => readBlob(opened().pool, runId, digest),
 
     thread: async (scope, threadId) => findThread(opened().pool, scope, threadId),

@@ -71,6 +71,20 @@ export function listItems(db: Connection, { tenant, thread }: LatestRun, query: 
     above(query),
     query.limit + 1,
   );
+  return readPage(db, rows, query);
+}
+
+export function listRunItems(db: Connection, run: number, query: PageQuery): Page<KeptItem> {
+  const rows = db.all<{ seq: number; size: number }>(
+    "SELECT seq, octet_length(item) AS size FROM items WHERE run = ? AND seq > ? AND NOT hidden ORDER BY seq LIMIT ?",
+    run,
+    above(query),
+    query.limit + 1,
+  );
+  return readPage(db, rows, query);
+}
+
+function readPage(db: Connection, rows: { seq: number; size: number }[], query: PageQuery): Page<KeptItem> {
   const read = ({ seq }: { seq: number }) =>
     readItem(db.get("SELECT item FROM items WHERE seq = ?", seq) as { item: string });
   return toPage(rows, query, read, ({ size }) => size);

@@ -10,7 +10,7 @@ import { readBlob } from "./blobs.ts";
 import { type Database, openDatabase } from "./database.ts";
 import { deleteSlice, eraseSlice, pruneSlice } from "./erase.ts";
 import type { AfterCommit } from "./frames.ts";
-import { itemsOfRun, listItems } from "./history.ts";
+import { itemsOfRun, listItems, listRunItems } from "./history.ts";
 import { eraseFromLedger, forgetErased, hasErased, spentByTenant, spentByUser, usage } from "./ledger.ts";
 import { listRuns } from "./run-lists.ts";
 import { expiredRuns, findByKey, findRun, findSeq } from "./runs.ts";
@@ -105,6 +105,7 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
     // No run has the number 0, so an unknown one has no frames and no items.
     frames: (runId, after) => use((session) => session.frames.read(seqOf(session, runId) ?? 0, after)),
     runItems: (runId) => use((session) => itemsOfRun(session.db, seqOf(session, runId) ?? 0)),
+    runItemPage: (runId, query) => use((session) => listRunItems(session.db, seqOf(session, runId) ?? 0, query)),
     blob: (runId, digest) => use((session) => readBlob(session.db, seqOf(session, runId) ?? 0, digest)),
 
     thread: (scope, threadId) =>
