@@ -9,6 +9,8 @@ export interface ToolEntry {
   input?: Json;
   status?: ToolStatus;
   output?: Json;
+  /** A later step has begun, so the call has ended even if no result was published. */
+  over?: boolean;
 }
 
 export type Entry =
@@ -31,16 +33,21 @@ export function addFrame(entries: Entries, frame: Frame): void {
     case "tool.result":
       addTool(entries, frame);
       break;
+    case "step.start":
+      for (const entry of entries.values()) if (entry.kind === "tool") entry.over = true;
+      break;
+    case "context.compacted":
+      entries.set(`#${entries.size}`, { kind: "notice", text: "Older history was replaced by a summary." });
+      break;
     case "custom":
       entries.set(`#${entries.size}`, { kind: "custom", name: frame.name, data: frame.data });
-      break;
-    case "run.complete":
-      if (frame.reason) entries.set("#blocked", { kind: "notice", text: frame.reason });
   }
 }
 
+export type MessageItem = Extract<Item, { type: "message" }>;
+
 /** The items up to the last that a user sent are the run's input, and the rest are its reply. */
-export function splitItems(items: readonly Item[]): { input: Extract<Item, { type: "message" }>[]; reply: Entries } {
+export function splitItems(items: readonly Item[]): { input: MessageItem[]; reply: Entries } {
   const start = items.findLastIndex((item) => item.type === "message" && item.role === "user") + 1;
   const reply: Entries = new Map();
   for (const item of items.slice(start)) {

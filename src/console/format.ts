@@ -5,6 +5,11 @@ export function count(value: number): string {
   return value.toLocaleString("en");
 }
 
+export function bytes(size: number): string {
+  if (size < 1000) return `${size} B`;
+  return size < 999_500 ? `${Math.round(size / 1000)} kB` : `${(size / 1e6).toFixed(1)} MB`;
+}
+
 export function duration(ms: number): string {
   if (ms > 0 && ms < 1) return ms < 0.01 ? "<0.01 ms" : `${ms.toFixed(2)} ms`;
   if (ms < 999.5) return `${Math.round(ms)} ms`;

@@ -5,101 +5,118 @@ import type { NumberedFrame } from "../client/frames.ts";
 import type { Frame } from "../schema/events.ts";
 import type { Run } from "../schema/runs.ts";
 import { sleep } from "../util/sleep.ts";
+import { takeTurn } from "./connections.ts";
 import { addFrame, type Entries } from "./entries.ts";
 import { isOpen } from "./format.ts";
+import { codeOf, isMissing, useLoad } from "./load.ts";
 import { useSession } from "./session.ts";
+
+/** Both grow in place. */
+interface Log {
+  frames: NumberedFrame[];
+  entries: Entries;
+}
 
 export interface LiveRun {
   run: Run;
-  /** Only for a run whose events are being read. Both grow in place. */
-  log: { frames: NumberedFrame[]; entries: Entries } | undefined;
+  /** Only for a run whose events are being read. */
+  log: Log | undefined;
   /** Why it is no longer up to date. */
   error: Error | undefined;
-  /** Reads the run again, and takes up its events from where they broke off. */
   reload(): void;
 }
 
 const POLL_MS = 1000;
 
-/** Keeps a run up to date. Its events are read if it is unfinished, or if `replay` asks for them anyway. */
+/**
+ * Keeps a run up to date. Its record is polled, so its status is right whatever becomes of its stream.
+ * Its events are read if it is unfinished, or if `replay` asks for them anyway. A paused run holds no connection.
+ */
 export function useLiveRun(initial: Run, replay: boolean): LiveRun {
   const { client } = useSession();
-  const [run, setRun] = useState(initial);
+  const record = useLoad((signal) => client.getRun(initial.id, { signal }), initial.id, {
+    initial,
+    everyMs: POLL_MS,
+    isFinal: (run) => !isOpen(run),
+  });
+  const { value: run = initial, reload } = record;
   const [error, setError] = useState<Error>();
-  const [round, setRound] = useState(0);
-  const [, setDrawnFrames] = useState(0);
-  const [log] = useState<LiveRun["log"]>(() =>
+  const [, setDraws] = useState(0);
+  const [log] = useState<Log | undefined>(() =>
     initial.mode === "stream" && (replay || isOpen(initial)) ? { frames: [], entries: new Map() } : undefined,
   );
+  const pause = run.status === "paused" && [...run.approvals, ...run.toolRequests].map(({ callId }) => callId).join();
 
   useEffect(() => {
+    if (!log) return;
+    const { frames, entries } = log;
     const controller = new AbortController();
-    const { signal } = controller;
-    const refresh = async () => {
-      const latest = await client.getRun(initial.id, { signal });
-      setRun(latest);
-      return latest;
-    };
+    let drawn = true;
 
-    async function follow({ frames, entries }: NonNullable<LiveRun["log"]>): Promise<void> {
-      let drawn = true;
-      let resumed = round > 0;
-      const draw = () => {
-        drawn = true;
-        setDrawnFrames(frames.length);
-      };
-      if (resumed) await refresh();
-      for await (const numbered of throughPauses(client, initial.id, frames.at(-1)?.id, signal)) {
-        const { frame } = numbered;
+    async function read(signal: AbortSignal): Promise<void> {
+      // Asked for again, the frame of a pause comes at once if the pause still holds, and is left out if it is over.
+      const from = stopOf(frames) === "pause" ? frames.at(-2) : frames.at(-1);
+      for await (const numbered of readFrames(client, initial.id, from?.id ?? 0, signal)) {
+        if (stopOf(frames) === "pause") frames.pop();
         frames.push(numbered);
-        addFrame(entries, frame);
+        addFrame(entries, numbered.frame);
         // However many deltas come, the page is drawn once for each frame of the screen.
         if (drawn) requestAnimationFrame(draw);
         drawn = false;
-        // The record changes when the input is stored, at a pause, after one, and at the end.
-        if (resumed || frames.length === 1 || frame.type === "step.start" || frame.type === "done") {
-          if (isOpen(initial)) await refresh();
-        }
-        resumed = frame.type === "done";
+        if (stopOf(frames) || numbered.frame.type === "step.start") reload();
       }
-      if (isOpen(initial)) await refresh();
     }
 
-    async function poll(): Promise<void> {
-      while (isOpen(await refresh())) await sleep(POLL_MS);
+    function draw(): void {
+      drawn = true;
+      setError(undefined);
+      setDraws((draws) => draws + 1);
     }
 
-    setError(undefined);
-    if (log || isOpen(initial)) (log ? follow(log) : poll()).catch((thrown) => signal.aborted || setError(thrown));
+    async function follow(signal: AbortSignal): Promise<void> {
+      while (stopOf(frames) !== "end") {
+        try {
+          const caughtUp = await takeTurn(signal, read);
+          // If the record has yet to show this pause, it may be over before the record does.
+          if (caughtUp && (pause !== false || stopOf(frames) !== "pause")) return;
+        } catch (thrown) {
+          if (signal.aborted || isMissing(thrown)) return;
+          // An outage is the record's to report, since a quiet stream could never say that it was over.
+          if (codeOf(thrown) !== "connection_error") setError(thrown as Error);
+        }
+        await sleep(POLL_MS, signal);
+      }
+    }
+
+    follow(controller.signal).catch(() => {});
     return () => controller.abort();
-  }, [client, round]);
+  }, [client, pause]);
 
-  return { run, log, error, reload: () => setRound((last) => last + 1) };
+  return { run, log, error: record.error ?? error, reload };
 }
 
-/** Every frame of a run, to its very end. Here a run's failure is one more frame to show, and so is not thrown. */
-async function* throughPauses(
+function stopOf(frames: readonly NumberedFrame[]): "pause" | "end" | undefined {
+  const frame = frames.at(-1)?.frame;
+  if (frame?.type === "done") return frame.status === "paused" ? "pause" : "end";
+  return frame?.type === "error" ? "end" : undefined;
+}
+
+/** A run's frames up to its next pause or its end. Here its failure is one more frame to show, and so is not thrown. */
+async function* readFrames(
   client: Client,
   runId: string,
-  from: number | undefined,
+  after: number,
   signal: AbortSignal,
 ): AsyncGenerator<NumberedFrame> {
-  let id = from ?? 0;
+  const stream = client.events(runId, { after, signal });
   try {
-    for (;;) {
-      const stream = client.events(runId, { after: id, signal });
-      for await (const frame of stream) {
-        id = stream.lastEventId ?? id;
-        yield { id, frame };
-      }
-      if (stream.status !== "paused") return;
-    }
+    for await (const frame of stream) yield { id: stream.lastEventId ?? after, frame };
   } catch (error) {
     if (!(error instanceof HooklineError) || error.label === undefined) throw error;
     // That may be a failure to read the frames, rather than one of them.
-    if (error.code === "store_error") throw error;
-    const { code, label, hook, message, run } = error;
-    // With the run attached, it came from the record: the frame itself had been read before.
-    if (!run) yield { id: id + 1, frame: { type: "error", runId, code, label, hook, message } as Frame };
+    if (error.code === "store_error" && !(await client.getRun(runId, { signal })).error) throw error;
+    const { code, label, hook, message } = error;
+    const frame = { type: "error", runId, code, label, hook, message } as Frame;
+    yield { id: (stream.lastEventId ?? after) + 1, frame };
   }
 }

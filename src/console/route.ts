@@ -1,4 +1,4 @@
-import { useEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 
 /** `#/runs/run_1?status=failed`. Being in the fragment, it needs nothing of the server and survives any prefix. */
 export interface Route {
@@ -14,7 +14,7 @@ export function href(view: string, id?: string, query: Route["query"] = {}): str
 
 export function useRoute(): Route {
   const [route, setRoute] = useState(readRoute);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const update = () => setRoute(readRoute());
     addEventListener("hashchange", update);
     return () => removeEventListener("hashchange", update);

@@ -2,11 +2,15 @@ import { createContext } from "preact";
 import { useContext } from "preact/hooks";
 import type { Client } from "../client/api.ts";
 import { createClient } from "../client/client.ts";
-import type { AgentInfo, Page } from "../schema/runs.ts";
+import type { AgentInfo, Me, Page } from "../schema/runs.ts";
 
 export interface Session {
   client: Client;
+  /** Internal ones too. */
   agents: AgentInfo[];
+  me: Me;
+  /** Whether the caller has the whole tenant, and not only their own threads. */
+  isAdmin: boolean;
   hasKey: boolean;
 }
 
@@ -19,44 +23,35 @@ export function useSession(): Session {
   return useContext(SessionContext);
 }
 
-const KEY_NAME = `hookline key ${BASE_URL}`;
-
-/** The key lasts as long as the tab. Where storage is refused, it lasts as long as the page. */
-export function storedKey(): string {
-  try {
-    return sessionStorage.getItem(KEY_NAME) ?? "";
-  } catch {
-    return "";
-  }
-}
-
-export function storeKey(key: string): void {
-  try {
-    if (key) sessionStorage.setItem(KEY_NAME, key);
-    else sessionStorage.removeItem(KEY_NAME);
-  } catch {}
-}
-
 export function connect(apiKey: string, onUnauthorized: () => void): Client {
   return createClient({
     baseUrl: BASE_URL,
     apiKey,
     async fetch(request) {
-      // A decision's request drives the resumed run, which would be cancelled if closing the tab dropped it.
-      const response = await fetch(request, { keepalive: request.url.includes("/approvals/") });
+      const response = await fetch(request);
       if (response.status === 401) onUnauthorized();
       return response;
     },
   });
 }
 
-export async function allPages<T>(list: (query: { limit: number; cursor?: string }) => Promise<Page<T>>): Promise<T[]> {
+export async function readSession(client: Client, hasKey: boolean, signal: AbortSignal): Promise<Session> {
+  const me = await client.me({ signal });
+  const { data: agents } = await client.listAgents({ internal: true, signal });
+  return { client, agents, me, isAdmin: me.role === null || me.role === "admin", hasKey };
+}
+
+/** A list from its start: all of it, or the pages that hold its first `most`. */
+export async function readPages<T>(
+  list: (query: { limit: number; cursor?: string }) => Promise<Page<T>>,
+  most = Infinity,
+): Promise<T[]> {
   const all: T[] = [];
   let cursor: string | undefined;
   do {
-    const page = await list({ limit: 1000, cursor });
+    const page = await list({ limit: Math.min(1000, most - all.length), cursor });
     all.push(...page.data);
     cursor = page.nextCursor ?? undefined;
-  } while (cursor);
+  } while (cursor && all.length < most);
   return all;
 }

@@ -1,52 +1,58 @@
 import type { JSX } from "preact";
 import { useEffect, useRef } from "preact/hooks";
+import { mayDecide } from "./approvals/decide.ts";
 import { useLoad } from "./load.ts";
 import { Brand, Icon } from "./parts/icon.tsx";
 import { Empty } from "./parts/states.tsx";
+import { usePlace } from "./place.ts";
 import { href, useRoute } from "./route.ts";
-import { allPages, useSession } from "./session.ts";
+import { readPages, useSession } from "./session.ts";
 import { Approvals } from "./views/approvals.tsx";
 import { Chat } from "./views/chat.tsx";
 import { Hooks } from "./views/hooks.tsx";
 import { RunPage } from "./views/run.tsx";
 import { Runs } from "./views/runs.tsx";
+import { Usage } from "./views/usage.tsx";
 
 const VIEWS = [
   ["chat", "Chat"],
   ["runs", "Runs"],
   ["approvals", "Approvals"],
+  ["usage", "Usage"],
   ["hooks", "Hooks"],
 ] as const;
 
 const APPROVALS_POLL_MS = 3000;
 
 export function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
-  const { client, hasKey } = useSession();
-  const { view, id, query } = useRoute();
+  const session = useSession();
+  const { client, me, hasKey } = session;
+  const route = useRoute();
+  const { view, id, query } = route;
   const main = useRef<HTMLElement>(null);
+  usePlace(main, route);
   const lastThread = useRef<string | undefined>(undefined);
   if (view === "chat") lastThread.current = id;
 
   const paused = useLoad(
-    (signal) => allPages((page) => client.listRuns({ ...page, status: "paused" }, { signal })),
+    (signal) => readPages((page) => client.listRuns({ ...page, status: "paused" }, { signal })),
     client,
-    APPROVALS_POLL_MS,
+    { everyMs: APPROVALS_POLL_MS },
   );
-  const waiting = paused.value?.reduce((sum, run) => sum + run.approvals.length, 0) ?? 0;
+  const waiting =
+    paused.value?.flatMap((run) => run.approvals.filter((one) => mayDecide(session, run, one))).length ?? 0;
 
   useEffect(() => {
     const name = VIEWS.find(([key]) => key === view)?.[1];
     document.title = name ? `${name} · hookline` : "hookline";
-    main.current?.scrollTo(0, 0);
-    // The next Tab goes into the new view. The chat puts the focus in its own box.
-    if (view !== "chat") main.current?.focus();
     if (view === "approvals") paused.reload();
-  }, [view, id]);
+  }, [view]);
 
   function content(): JSX.Element {
-    if (view === "chat" && id) return <Chat key={id} threadId={id} />;
+    if (view === "chat" && id) return <Chat threadId={id} />;
     if (view === "runs") return id ? <RunPage key={id} runId={id} /> : <Runs query={query} />;
     if (view === "approvals") return <Approvals paused={paused} />;
+    if (view === "usage") return <Usage query={query} />;
     if (view === "hooks") return <Hooks />;
     return <Empty icon="alert" title="There is no such page" />;
   }
@@ -63,13 +69,18 @@ export function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
               aria-current={key === view ? "page" : undefined}
             >
               <Icon name={key} />
-              {name}
+              <span>{name}</span>
               {key === "approvals" && waiting > 0 && <span class="count">{waiting}</span>}
             </a>
           ))}
         </nav>
         <footer>
-          <span class="host">{location.host}</span>
+          <div class="who">
+            {me.user !== null && <div class="clip">{me.user}</div>}
+            <div class="clip small muted">
+              {hasKey || me.user ? `${me.role ?? "admin"} · ${me.tenant}` : location.host}
+            </div>
+          </div>
           {hasKey && (
             <button type="button" class="quiet" onClick={onSignOut}>
               Sign out

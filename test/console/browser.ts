@@ -1,9 +1,10 @@
 import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
-import { chromium, type Page } from "playwright-core";
+import { type Browser, chromium, type Page } from "playwright-core";
+import { afterAll, beforeAll, describe, expect, onTestFinished } from "vitest";
 
-export const CHROMIUM = ["chromium", "chromium-browser", "google-chrome"]
+const CHROMIUM = ["chromium", "chromium-browser", "google-chrome"]
   .flatMap((name) => (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, name)))
   .find(existsSync);
 
@@ -12,11 +13,71 @@ export function buildConsole() {
   execFileSync(process.execPath, ["scripts/build-console.ts"]);
 }
 
-export function launch() {
+function launch() {
   const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
   return chromium.launch({ executablePath: CHROMIUM, args });
 }
 
+/** Runs in the page. The console's polls come ten times as often, so that no test spends its time waiting for one. */
+function hurry() {
+  const wait = setTimeout;
+  Object.assign(window, { setTimeout: (run, ms) => wait(run, ms >= 1000 && ms <= 15_000 ? ms / 10 : ms) });
+}
+
+/** Opens the console in a browser profile of its own, signed in if there is a `key`. */
+type Open = (base: string, hash?: string, key?: string) => Promise<Page>;
+
+/** A suite whose tests fail if a page throws, breaks the policy, or asks for anything outside `base`. */
+export function inBrowser(name: string, suite: (open: Open) => void) {
+  if (!CHROMIUM) {
+    if (process.env.CI === "true") throw new Error("CI must have chromium on PATH for the console's tests");
+    console.warn("Skipping the console's browser tests: there is no chromium on PATH.");
+  }
+  describe.skipIf(!CHROMIUM)(name, { timeout: 90_000 }, () => {
+    let browser: Browser;
+    beforeAll(async () => {
+      buildConsole();
+      browser = await launch();
+    });
+    afterAll(() => browser?.close());
+
+    suite(async (base, hash = "", key = undefined) => {
+      const context = await browser.newContext({
+        permissions: ["clipboard-read", "clipboard-write"],
+        // With no GPU, a pulsing status costs more than all else.
+        reducedMotion: "reduce",
+      });
+      const faults: string[] = [];
+      context.on("weberror", (error) => faults.push(String(error.error())));
+      context.on("request", (request) => request.url().startsWith(`${base}/`) || faults.push(request.url()));
+      context.on(
+        "console",
+        (message) => /Security Policy|Trusted/i.test(message.text()) && faults.push(message.text()),
+      );
+      onTestFinished(async () => {
+        await context.close();
+        expect(faults).toEqual([]);
+      });
+      const page = await context.newPage();
+      await page.addInitScript(hurry);
+      await page.goto(`${base}/console${hash}`);
+      if (key) {
+        await page.getByLabel("API key").fill(key);
+        await button(page, "Sign in").click();
+      }
+      return page;
+    });
+  });
+}
+
+/** Another tab of the same browser, which shares its connections. It polls at the usual pace. */
+export async function newTab(page: Page, url = page.url()) {
+  const tab = await page.context().newPage();
+  await tab.goto(url);
+  return tab;
+}
+
+export const eventually = <T>(read: () => T) => expect.poll(read, { timeout: 30_000 });
 export const button = (page: Page, name: string) => page.getByRole("button", { name, exact: true });
 export const see = (page: Page, text: string | RegExp) => page.getByText(text).first().waitFor();
 export const status = (page: Page, value: string) => page.locator(`[data-status=${value}]`).first().waitFor();

@@ -2,41 +2,14 @@ import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { Hono } from "hono";
 import { createApp } from "hookline";
-import type { Browser, Page } from "playwright-core";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import type { Page } from "playwright-core";
+import { expect, onTestFinished, test } from "vitest";
 import { heldModel } from "../client/support.ts";
 import { serve, serveScript } from "../support/app.ts";
-import { buildConsole, button, CHROMIUM, go, launch, see, send, status } from "./browser.ts";
+import { button, go, inBrowser, see, send, status } from "./browser.ts";
 import { AWS_KEY, MARKUP, shop } from "./demo.ts";
 
-if (!CHROMIUM) {
-  if (process.env.CI === "true") throw new Error("CI must have chromium on PATH for the console's tests");
-  console.warn("Skipping the console's browser tests: there is no chromium on PATH.");
-}
-
-describe.skipIf(!CHROMIUM)("the console", { timeout: 90_000 }, () => {
-  let browser: Browser;
-  beforeAll(async () => {
-    buildConsole();
-    browser = await launch();
-  });
-  afterAll(() => browser?.close());
-
-  /** A tab whose test fails if it throws, breaks the policy, or asks for anything outside `base`. */
-  async function open(base: string, hash = "") {
-    const page = await browser.newPage({ permissions: ["clipboard-read", "clipboard-write"] });
-    const faults: string[] = [];
-    page.on("pageerror", (error) => faults.push(String(error)));
-    page.on("request", (request) => request.url().startsWith(`${base}/`) || faults.push(request.url()));
-    page.on("console", (message) => /Security Policy|Trusted/i.test(message.text()) && faults.push(message.text()));
-    onTestFinished(async () => {
-      await page.close();
-      expect(faults).toEqual([]);
-    });
-    await page.goto(`${base}/console${hash}`);
-    return page;
-  }
-
+inBrowser("the console", (open) => {
   const cells = (page: Page, row: string) =>
     page.getByRole("row", { name: row }).locator("[data-count]").allInnerTexts();
 
@@ -183,7 +156,12 @@ describe.skipIf(!CHROMIUM)("the console", { timeout: 90_000 }, () => {
     await check("needs approval");
     await page.getByText("Inspect run").first().click();
     await check("What the hooks did");
-    for (const [view, text] of Object.entries({ Runs: MARKUP, Approvals: "<b>bold</b>", Hooks: "refund-policy" })) {
+    for (const [view, text] of Object.entries({
+      Runs: MARKUP,
+      Approvals: "<b>bold</b>",
+      Usage: "By model",
+      Hooks: "refund-policy",
+    })) {
       await go(page, view);
       await check(text);
     }

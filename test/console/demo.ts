@@ -74,3 +74,31 @@ export function shop(pace = 0) {
   };
   return { config, refunds };
 }
+
+/** Keys named after their users. `watcher` is an admin who may not approve. */
+export const PEOPLE = {
+  apiKeys: {
+    root: { tenant: "acme", user: "root", role: "admin" },
+    watcher: { tenant: "acme", user: "watcher", role: "admin", canApprove: false },
+    sue: { tenant: "acme", user: "sue", role: "approver" },
+    ann: { tenant: "acme", user: "ann", role: "user" },
+  },
+};
+
+/** An agent that pays each number in the message, with approval. With `slow`, a payment lasts until `release`. */
+export function till({ slow = false, by = undefined as "user" | undefined } = {}) {
+  const paid: number[] = [];
+  const { promise, resolve: release } = Promise.withResolvers<void>();
+  const model = scriptedModel(({ messages }) => {
+    const last = messages.at(-1)!;
+    if (last.role === "tool") return "Settled.";
+    return { calls: last.content.match(/\d+/g)!.map((amount) => ({ name: "pay", input: { amount: Number(amount) } })) };
+  });
+  const pay = tool({
+    description: "Pays",
+    input: z.object({ amount: z.number() }),
+    run: ({ amount }) => paid.push(amount) && (slow ? promise.then(() => "paid") : "paid"),
+  });
+  const hooks = [{ name: "ask", beforeTool: () => ({ ask: "Money moves.", by }) }];
+  return { paid, release, agents: { main: { model, tools: { pay }, hooks } } };
+}

@@ -8,11 +8,11 @@ const COUNTS = ["calls", "rewrites", "suppressions", "decisions", "failures"] as
 /** These run for every delta, so only a sample of their calls is timed. */
 const SAMPLED = ["onText", "onEvent"];
 
-export function HookTraceTable({ hooks }: { hooks: readonly HookTrace[] }): JSX.Element {
+export function HookTraceTable({ hooks, partial }: { hooks: readonly HookTrace[]; partial: boolean }): JSX.Element {
   return (
     <Card title="What the hooks did">
       {hooks.length === 0 ? (
-        <p class="none">No hook was called.</p>
+        <p class="none">{partial ? "What they did was lost with the server." : "No hook was called."}</p>
       ) : (
         <table class="trace">
           <thead>
@@ -44,10 +44,15 @@ function Row({ hook }: { hook: HookTrace }): JSX.Element {
         <div class="controls">
           {hook.name}
           {Object.entries(hook.matches ?? {}).map(([rule, matches]) => (
-            <code key={rule} class="chip" title="Matches of this rule">
+            <code
+              key={rule}
+              class="chip"
+              title={hook.point === "mask" ? "Masked by this rule" : "Matches of this rule"}
+            >
               {rule} × {count(matches)}
             </code>
           ))}
+          {hook.failure && <span class="chip failure">{hook.failure}</span>}
         </div>
       </th>
       <td>

@@ -1,4 +1,5 @@
 import type { ComponentChildren, JSX } from "preact";
+import { useEffect, useState } from "preact/hooks";
 
 interface Titled {
   title: string;
@@ -34,12 +35,37 @@ export function Card({ title, aside, children }: Titled): JSX.Element {
   );
 }
 
+interface SearchProps {
+  label: string;
+  value: string | undefined;
+  onChange(value: string): void;
+}
+
+/** Applies on Enter, on leaving the box, and at once for a paste. */
+export function Search({ label, value = "", onChange }: SearchProps): JSX.Element {
+  const [typed, setTyped] = useState(value);
+  useEffect(() => setTyped(value), [value]);
+  const apply = (text: string) => onChange(text.replace(/^[\s"']+|[\s"',]+$/g, ""));
+  return (
+    <input
+      aria-label={label}
+      placeholder={label}
+      value={typed}
+      onInput={({ currentTarget, inputType }) => {
+        setTyped(currentTarget.value);
+        if (inputType === "insertFromPaste") apply(currentTarget.value);
+      }}
+      onChange={(event) => apply(event.currentTarget.value)}
+    />
+  );
+}
+
 interface SelectProps<Value extends string> {
   label: string;
   value: Value | undefined;
   options: readonly Value[];
-  /** Offers `""` too, for no filter. */
-  any?: boolean;
+  /** Offers `""` too, for no filter. A string is its name. */
+  any?: boolean | string;
   onChange(value: Value): void;
 }
 
@@ -52,7 +78,7 @@ export function Select<Value extends string>(props: SelectProps<Value>): JSX.Ele
         value={props.value ?? ""}
         onChange={(event) => props.onChange(event.currentTarget.value as Value)}
       >
-        {props.any && <option value="">any</option>}
+        {props.any && <option value="">{props.any === true ? "any" : props.any}</option>}
         {props.options.map((option) => (
           <option key={option} value={option}>
             {option}

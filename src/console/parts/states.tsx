@@ -3,10 +3,10 @@ import type { Loaded } from "../load.ts";
 import { Icon, type IconName } from "./icon.tsx";
 
 /** A run's or a tool's status. Its colour comes from the word, so one that is new to the page is simply grey. */
-export function Status({ value }: { value: string }): JSX.Element {
+export function Status({ value, children = value }: { value: string; children?: string }): JSX.Element {
   return (
     <span class="status" data-status={value}>
-      {value}
+      {children}
     </span>
   );
 }

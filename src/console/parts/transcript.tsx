@@ -1,76 +1,62 @@
 import type { JSX } from "preact";
-import { useMemo, useState } from "preact/hooks";
-import type { Json } from "../../schema/json.ts";
+import { useMemo } from "preact/hooks";
 import type { Run } from "../../schema/runs.ts";
-import { type Entry, splitItems, type ToolEntry } from "../entries.ts";
+import { type Entry, type MessageItem, splitItems } from "../entries.ts";
 import type { LiveRun } from "../live-run.ts";
-import { ApprovalCard } from "./approval.tsx";
-import { Icon } from "./icon.tsx";
-import { Notice, Problem, Status } from "./states.tsx";
+import { StoredFiles } from "./files.tsx";
+import { Decided } from "./outcome.tsx";
+import { Text } from "./text.tsx";
+import { ToolCall, Value } from "./tool-call.tsx";
 
-/** About 2,000 characters, up to a line's end if there is one near, and failing that a word's. */
-const PIECE = /[\s\S]{1,2000}[^\n]{0,4000}\S{0,200}\s?/gu;
+/** What went into a run. */
+export function Input({ messages }: { messages: readonly MessageItem[] }): JSX.Element {
+  return (
+    <>
+      {messages.map(({ id, role, text, files }) => (
+        <div key={id} class="message">
+          {text && <Text kind={role === "user" ? "user" : "reply"} text={text} />}
+          {files && <StoredFiles files={files} />}
+        </div>
+      ))}
+    </>
+  );
+}
 
-/** What went into a run and what came of it. `typed` stands in for the input until it has been stored. */
-export function Transcript({ live: { run, log }, typed }: { live: LiveRun; typed?: string }): JSX.Element {
-  const { input, reply } = useMemo(() => splitItems(run.items), [run.items]);
-  const entries = [...(log?.entries ?? reply)];
+/** What came of a run. Each of `cards` follows the call whose id it has. */
+export function Reply({ live, cards }: { live: LiveRun; cards?: ReadonlyMap<string, JSX.Element> }): JSX.Element {
+  const { run, log } = live;
+  const { reply } = useMemo(() => splitItems(run.items), [run.items]);
+  const entries = log?.entries ?? reply;
+  const isTyped = run.object !== undefined;
   const rewritten = useMemo(() => {
     const said = [...reply.values()].map((entry) => (entry.kind === "text" ? entry.text : "")).join("");
     return run.status === "completed" && !said.endsWith(run.output);
   }, [run]);
+
+  // One flat list with keys, so that a card keeps its state when its call appears above it.
+  const parts = [...entries].flatMap(([key, entry]) => {
+    if (isTyped && entry.kind === "text" && entry.text === run.output) return [];
+    const decision = run.decisions.find(({ callId }) => callId === key);
+    const decided = decision && (
+      <p key={decision.approvalId} class="small muted">
+        <Decided record={decision} />
+      </p>
+    );
+    return [<EntryView key={key} entry={entry} run={run} />, cards?.get(key) ?? decided];
+  });
+  for (const [callId, card] of cards ?? []) if (!entries.has(callId)) parts.push(card);
+
   return (
     <>
-      {input.map(({ id, role, text }) => (
-        <Text key={id} kind={role === "user" ? "user" : "reply"} text={text} />
-      ))}
-      {input.length === 0 && typed && <Text kind="user" text={typed} />}
-      {entries.map(([key, entry]) => (
-        <EntryView key={key} entry={entry} run={run} />
-      ))}
-      {rewritten && (
+      {parts.filter(Boolean)}
+      {isTyped && <Value label="Typed output" value={JSON.stringify(run.object, null, 2)} />}
+      {rewritten && !isTyped && (
         <div class="aside">
           <span class="label">Output, as a hook left it</span>
           <Text kind="reply" text={run.output} />
         </div>
       )}
     </>
-  );
-}
-
-/** Whatever about a run calls for attention: its failure, its approvals, or losing touch with it. */
-export function Attention({ live: { run, error, reload } }: { live: LiveRun }): JSX.Element {
-  return (
-    <>
-      {run.error && (
-        <Notice tone="bad">
-          <strong>{run.error.label}</strong>
-          {run.error.hook && (
-            <>
-              {" in hook "}
-              <code>{run.error.hook}</code>
-            </>
-          )}
-          <p class="text">{run.error.message.replace(`${run.error.label}: `, "")}</p>
-        </Notice>
-      )}
-      {run.approvals.map((approval) => (
-        <ApprovalCard key={approval.approvalId} runId={run.id} approval={approval} onSettled={reload} />
-      ))}
-      <Problem error={error} onRetry={reload} />
-    </>
-  );
-}
-
-/** In pieces, so that the browser lays out again only the last of a long text that is still growing. */
-export function Text({ kind, text }: { kind: "user" | "reply"; text: string }): JSX.Element {
-  const pieces = useMemo(() => [...text.matchAll(PIECE)], [text]);
-  return (
-    <div class={`text ${kind}`}>
-      {pieces.map((piece) => (
-        <div key={piece.index}>{piece[0]}</div>
-      ))}
-    </div>
   );
 }
 
@@ -86,7 +72,7 @@ function EntryView({ entry, run }: { entry: Entry; run: Run }): JSX.Element {
         </div>
       );
     case "notice":
-      return <Notice tone="warn">{entry.text}</Notice>;
+      return <p class="small muted">{entry.text}</p>;
     case "custom":
       return (
         <p class="custom clip muted">
@@ -94,42 +80,6 @@ function EntryView({ entry, run }: { entry: Entry; run: Run }): JSX.Element {
         </p>
       );
     case "tool":
-      return <Tool entry={entry} pending={{ running: "running", paused: "waiting" }[run.status as string]} />;
+      return <ToolCall entry={entry} run={run} />;
   }
-}
-
-function Tool({ entry, pending = "no result" }: { entry: ToolEntry; pending: string | undefined }): JSX.Element {
-  const [open, setOpen] = useState(false);
-  const [input, output] = useMemo(() => [entry.input, entry.output].map(preview), [entry]);
-  return (
-    <details class="tool" onToggle={(event) => setOpen(event.currentTarget.open)}>
-      <summary>
-        <Icon name="chevron" />
-        <code class="name">{entry.name}</code>
-        <code class="clip muted">{input}</code>
-        <Status value={entry.status ?? pending} />
-        {output && !open && <code class="clip muted result">→ {output}</code>}
-      </summary>
-      {open && (
-        <div class="stack">
-          <Value label="Input" value={entry.input} />
-          <Value label="Output" value={entry.output} />
-        </div>
-      )}
-    </details>
-  );
-}
-
-function Value({ label, value }: { label: string; value: Json | undefined }): JSX.Element | null {
-  if (value === undefined) return null;
-  return (
-    <div>
-      <span class="label">{label}</span>
-      <pre>{typeof value === "string" ? value : JSON.stringify(value, null, 2)}</pre>
-    </div>
-  );
-}
-
-function preview(value: Json | undefined): string | undefined {
-  return JSON.stringify(value)?.slice(0, 200);
 }

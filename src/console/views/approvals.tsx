@@ -1,38 +1,26 @@
 import type { JSX } from "preact";
 import type { RunSummary } from "../../schema/runs.ts";
-import { when } from "../format.ts";
-import type { Loaded } from "../load.ts";
-import { ApprovalCard } from "../parts/approval.tsx";
+import { ApprovalCard } from "../approvals/card.tsx";
+import { type Seen, useSeenApprovals } from "../approvals/seen.ts";
+import { isOpen, when } from "../format.ts";
+import { type Loaded, useLoad } from "../load.ts";
 import { Page } from "../parts/layout.tsx";
 import { Await, Empty } from "../parts/states.tsx";
 import { href } from "../route.ts";
+import { useSession } from "../session.ts";
+
+const POLL_MS = 1500;
 
 export function Approvals({ paused }: { paused: Loaded<RunSummary[]> }): JSX.Element {
-  const cards = (run: RunSummary) =>
-    run.approvals.map((approval) => (
-      <ApprovalCard
-        key={approval.approvalId}
-        runId={run.id}
-        approval={approval}
-        onSettled={paused.reload}
-        aside={
-          <>
-            <span>
-              {run.agent} · {when(run.createdAt)}
-            </span>
-            <a href={href("runs", run.id)}>Inspect run</a>
-          </>
-        }
-      />
-    ));
-
+  const seen = useSeenApprovals(paused.value?.toReversed() ?? []);
   return (
-    <Page title="Approvals" lead="Calls that wait for a decision, oldest run first.">
+    <Page title="Approvals" lead="Calls that wait for a decision, oldest first. Settled ones stay until you leave.">
+      {seen.map((one) => (
+        <Listed key={one.approval.approvalId} {...one} paused={paused} />
+      ))}
       <Await loaded={paused}>
         {(runs) =>
-          runs.length > 0 ? (
-            runs.toReversed().flatMap(cards)
-          ) : (
+          runs.every(({ approvals }) => approvals.length === 0) && (
             <Empty icon="approvals" title="Nothing is waiting">
               A call appears here when a <code>beforeTool</code> hook returns <code>{"{ ask: reason }"}</code>.
             </Empty>
@@ -40,5 +28,29 @@ export function Approvals({ paused }: { paused: Loaded<RunSummary[]> }): JSX.Ele
         }
       </Await>
     </Page>
+  );
+}
+
+/** Once its run has left the list of paused ones, a card follows the run for itself. */
+function Listed({ approval, run, paused }: Seen & { paused: Loaded<RunSummary[]> }): JSX.Element {
+  const { client } = useSession();
+  const listed = paused.value?.find(({ id }) => id === run.id);
+  const followed = useLoad(async (signal) => (listed ? null : client.getRun(run.id, { signal })), !listed, {
+    everyMs: POLL_MS,
+    isFinal: (latest) => !latest || !isOpen(latest),
+  });
+  return (
+    <ApprovalCard
+      approval={approval}
+      run={listed ?? followed.value ?? run}
+      error={listed ? paused.error : followed.error}
+      reload={paused.reload}
+      aside={
+        <>
+          <span class="clip">{[run.user, run.agent, when(run.createdAt)].filter(Boolean).join(" · ")}</span>
+          <a href={href("runs", run.id)}>Inspect run</a>
+        </>
+      }
+    />
   );
 }

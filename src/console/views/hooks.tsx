@@ -1,8 +1,10 @@
 import type { JSX } from "preact";
 import type { AgentInfo } from "../../schema/runs.ts";
 import type { Mode } from "../../schema/terms.ts";
+import { useLoad } from "../load.ts";
 import { Icon } from "../parts/icon.tsx";
 import { Card, Page } from "../parts/layout.tsx";
+import { Await } from "../parts/states.tsx";
 import { useSession } from "../session.ts";
 
 const MODES: Mode[] = ["stream", "blocking"];
@@ -12,8 +14,10 @@ const WHEN: Record<string, string> = {
   beforeRun: "Before the first model call",
   aroundRun: "Around the whole run",
   transformContext: "Before each model call",
+  mask: "On all that the model is sent",
   transformToolInput: "On a call's input",
   beforeTool: "Before a tool runs",
+  onPause: "When the run waits for approval",
   afterTool: "On a tool's result",
   shouldStopAfterTurn: "After a step's tools",
   afterAnswer: "When the model has answered",
@@ -23,26 +27,39 @@ const WHEN: Record<string, string> = {
   onEvent: "On each event, before it goes out",
 };
 
+const POLL_MS = 3000;
+
 export function Hooks(): JSX.Element {
-  const { agents } = useSession();
+  const { client } = useSession();
+  const agents = useLoad((signal) => client.listAgents({ internal: true, signal }), client, { everyMs: POLL_MS });
   return (
     <Page title="Hooks" lead="Each agent's chain, in the order that it runs, and the modes that each hook guards.">
-      {agents.map((agent) => (
-        <Card key={agent.name} title={agent.name} aside={<code>{agent.model}</code>}>
-          {agent.hooks.length === 0 ? <p class="none">No hook guards this agent.</p> : <Chain agent={agent} />}
-          {agent.tools.length > 0 && (
-            <footer class="controls">
-              <span class="label">Tools</span>
-              {agent.tools.map(({ name, description }) => (
-                <code key={name} class="chip" title={description}>
-                  {name}
-                </code>
-              ))}
-            </footer>
-          )}
-        </Card>
-      ))}
+      <Await loaded={agents}>{({ data }) => data.map((agent) => <Agent key={agent.name} agent={agent} />)}</Await>
     </Page>
+  );
+}
+
+function Agent({ agent }: { agent: AgentInfo }): JSX.Element {
+  const tools = agent.tools.map(({ name, client, agent }) =>
+    client ? `${name} (client)` : agent ? `${name} → ${agent}` : name,
+  );
+  const aside = (
+    <>
+      {agent.internal && <span class="chip">internal</span>}
+      <code>{agent.model}</code>
+    </>
+  );
+  return (
+    <Card title={agent.name} aside={aside}>
+      {agent.hooks.length === 0 ? <p class="none">No hook guards this agent.</p> : <Chain agent={agent} />}
+      {(tools.length > 0 || agent.models || agent.accepts) && (
+        <footer class="controls offers">
+          <Names label="Tools" names={tools.length > 0 ? tools : undefined} />
+          <Names label="Models" names={agent.models} />
+          <Names label="Accepts" names={agent.accepts} />
+        </footer>
+      )}
+    </Card>
   );
 }
 
@@ -60,15 +77,17 @@ function Chain({ agent }: { agent: AgentInfo }): JSX.Element {
       </thead>
       {[...Map.groupBy(agent.hooks, ({ point }) => point)].map(([point, hooks]) => (
         <tbody key={point}>
-          {hooks.map(({ name, modes }, i) => (
+          {hooks.map(({ name, modes, match, events }, i) => (
             <tr key={name}>
               {i === 0 && (
                 <th scope="rowgroup" rowSpan={hooks.length}>
-                  <code>{point}</code> <span class="small muted wide-only">{WHEN[point]}</span>
+                  <code>{point}</code> <div class="small muted wide-only">{WHEN[point]}</div>
                 </th>
               )}
               <td>
                 <span class="order">{i + 1}</span> {name}
+                <Names label="match" names={match} />
+                <Names label="events" names={events} />
               </td>
               {MODES.map((mode) => (
                 <td key={mode}>
@@ -80,6 +99,20 @@ function Chain({ agent }: { agent: AgentInfo }): JSX.Element {
         </tbody>
       ))}
     </table>
+  );
+}
+
+function Names({ label, names }: { label: string; names: readonly string[] | undefined }): JSX.Element | null {
+  if (!names) return null;
+  return (
+    <div class="controls names">
+      <span class="label">{label}</span>
+      {names.map((name) => (
+        <code key={name} class="chip">
+          {name}
+        </code>
+      ))}
+    </div>
   );
 }
 

@@ -1,15 +1,19 @@
-import type { ComponentChildren, JSX } from "preact";
-import { useState } from "preact/hooks";
+import type { JSX } from "preact";
+import { useMemo, useState } from "preact/hooks";
 import type { Run } from "../../schema/runs.ts";
-import { duration, elapsed, isOpen, tokens, when } from "../format.ts";
+import { useApprovalCards } from "../approvals/card.tsx";
+import { splitItems } from "../entries.ts";
+import { isOpen } from "../format.ts";
 import { useLiveRun } from "../live-run.ts";
 import { useLoad } from "../load.ts";
+import { Facts } from "../parts/facts.tsx";
 import { Frames } from "../parts/frames.tsx";
 import { HookTraceTable } from "../parts/hook-trace.tsx";
 import { Card, Page } from "../parts/layout.tsx";
-import { Await, Problem, Status } from "../parts/states.tsx";
+import { Attention, Decided } from "../parts/outcome.tsx";
+import { Await, Notice, Problem } from "../parts/states.tsx";
 import { Timeline } from "../parts/timeline.tsx";
-import { Attention, Transcript } from "../parts/transcript.tsx";
+import { Input, Reply } from "../parts/transcript.tsx";
 import { href } from "../route.ts";
 import { useSession } from "../session.ts";
 
@@ -22,21 +26,26 @@ export function RunPage({ runId }: { runId: string }): JSX.Element {
 }
 
 function Details({ initial }: { initial: Run }): JSX.Element {
-  const { client } = useSession();
+  const { client, me, isAdmin } = useSession();
   const live = useLiveRun(initial, true);
   const { run, log } = live;
   const [error, setError] = useState<Error>();
   const everyMs = isOpen(run) ? TRACE_POLL_MS : undefined;
-  const trace = useLoad((signal) => client.getTrace(run.id, { signal }), run.id, everyMs);
+  const trace = useLoad((signal) => client.getTrace(run.id, { signal }), run.id, { everyMs });
+  const { input } = useMemo(() => splitItems(run.items), [run.items]);
+  const cards = useApprovalCards(live);
+  // An approver may read a run that it can neither stop nor open in the chat.
+  const isOwn = isAdmin || run.user === me.user || me.role === "user";
+  const partial = trace.value?.partial === true || run.error?.code === "interrupted";
 
   const actions = (
     <>
-      {isOpen(run) && (
-        <button type="button" class="danger" onClick={() => client.cancel(run.id).catch(setError)}>
+      {isOwn && isOpen(run) && (
+        <button type="button" class="danger" onClick={() => client.cancel(run.id).then(live.reload, setError)}>
           Stop
         </button>
       )}
-      {!run.parentRunId && (
+      {isOwn && !run.parentRunId && (
         <a class="button" href={href("chat", run.threadId)}>
           Open in chat
         </a>
@@ -46,38 +55,28 @@ function Details({ initial }: { initial: Run }): JSX.Element {
 
   return (
     <Page title="Run" lead={<code>{run.id}</code>} aside={actions}>
-      <dl class="card facts">
-        <Fact name="Status">
-          <Status value={run.status} />
-          {run.status === "completed" && run.stopReason !== "end" && <code> {run.stopReason}</code>}
-        </Fact>
-        <Fact name="Agent">{run.agent}</Fact>
-        <Fact name="Mode">{run.mode}</Fact>
-        <Fact name="Started">{when(run.createdAt)}</Fact>
-        <Fact name="Duration">{duration(elapsed(run))}</Fact>
-        <Fact name="Tokens">{tokens(run.usage)}</Fact>
-        <Fact name="Thread">
-          <a href={href("runs", undefined, { threadId: run.threadId })}>{run.threadId}</a>
-        </Fact>
-        {run.parentRunId && (
-          <Fact name="Parent">
-            <a href={href("runs", run.parentRunId)}>{run.parentRunId}</a>
-          </Fact>
-        )}
-      </dl>
-      <Problem error={error} />
+      <Facts live={live} partial={partial} />
+      {isOpen(run) && <Problem error={error} />}
       <Attention live={live} />
+      {partial && (
+        <Notice tone="warn">
+          The server stopped during this run, so the timeline, hook counts and tokens lack what its last step did.
+        </Notice>
+      )}
+      {[...cards.values()]}
+      {run.decisions.length > 0 && <Decisions run={run} />}
       <Await loaded={trace}>
         {({ spans, hooks }) => (
           <>
-            <Timeline run={run} spans={spans} />
-            <HookTraceTable hooks={hooks} />
+            <Timeline run={run} spans={spans} partial={partial} />
+            <HookTraceTable hooks={hooks} partial={partial} />
           </>
         )}
       </Await>
       <Card title="Transcript" aside="As published">
-        <div class="turn stack">
-          <Transcript live={live} />
+        <div class="turn stack bounded">
+          <Input messages={input} />
+          <Reply live={live} />
         </div>
       </Card>
       {log ? (
@@ -91,11 +90,18 @@ function Details({ initial }: { initial: Run }): JSX.Element {
   );
 }
 
-function Fact({ name, children }: { name: string; children: ComponentChildren }): JSX.Element {
+function Decisions({ run }: { run: Run }): JSX.Element {
+  const calls = run.items.filter((item) => item.type === "tool_call");
   return (
-    <div>
-      <dt class="label">{name}</dt>
-      <dd class="clip">{children}</dd>
-    </div>
+    <Card title="Decisions">
+      <ol class="stack">
+        {run.decisions.map((record) => (
+          <li key={record.approvalId} class="text">
+            <code class="chip">{calls.find(({ callId }) => callId === record.callId)?.name ?? record.callId}</code>{" "}
+            <Decided record={record} />
+          </li>
+        ))}
+      </ol>
+    </Card>
   );
 }

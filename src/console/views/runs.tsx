@@ -1,49 +1,43 @@
 import type { JSX } from "preact";
-import { useEffect, useState } from "preact/hooks";
-import type { RunSummary } from "../../schema/runs.ts";
-import type { RunStatus } from "../../schema/terms.ts";
+import type { Client } from "../../client/api.ts";
+import type { Page as List, RunSummary } from "../../schema/runs.ts";
 import { duration, elapsed, tokens, when } from "../format.ts";
-import { useLoad } from "../load.ts";
-import { Page, Select } from "../parts/layout.tsx";
-import { Await, Empty, Status } from "../parts/states.tsx";
+import { unlessMissing, useLoad } from "../load.ts";
+import { Page, Search, Select } from "../parts/layout.tsx";
+import { RunStatus } from "../parts/outcome.tsx";
+import { Await, Empty } from "../parts/states.tsx";
 import { href, type Route } from "../route.ts";
 import { useSession } from "../session.ts";
 
-const STATUSES: RunStatus[] = ["running", "paused", "completed", "blocked", "cancelled", "failed"];
+const STATUSES: RunSummary["status"][] = ["running", "paused", "completed", "blocked", "cancelled", "failed"];
 const PAGE = 50;
 const POLL_MS = 3000;
 
-export function Runs({ query }: Pick<Route, "query">): JSX.Element {
-  const { client, agents } = useSession();
-  const { agent, threadId, cursor } = query;
-  const status = query.status as RunStatus | undefined;
-  const runs = useLoad(
-    (signal) => client.listRuns({ agent, status, threadId, cursor, limit: PAGE }, { signal }),
-    query,
-    POLL_MS,
-  );
-  const [typed, setTyped] = useState("");
-  useEffect(() => setTyped(threadId ?? ""), [threadId]);
+/** The list as it was last shown, so that Back finds its rows there at once and can return to its place. */
+let last: { client: Client; address: string; page: List<RunSummary> | undefined } | undefined;
 
-  const link = (change: Route["query"]) => href("runs", undefined, { agent, status, threadId, ...change });
+export function Runs({ query }: Pick<Route, "query">): JSX.Element {
+  const { client, agents, isAdmin } = useSession();
+  const { agent, status, user, threadId, cursor } = query;
+  const address = href("runs", undefined, query);
+  const initial = last?.client === client && last.address === address ? last.page : undefined;
+  const runs = useLoad((signal) => findRuns(client, query, signal), address, { everyMs: POLL_MS, initial });
+  last = { client, address, page: runs.value };
+
+  const link = (change: Route["query"]) => href("runs", undefined, { agent, status, user, threadId, ...change });
   const filter = (change: Route["query"]) => location.assign(link(change));
   const names = agents.map(({ name }) => name);
   const filters = (
-    <>
+    <div class="controls filters">
+      <Search label="Run or thread id" value={threadId} onChange={(threadId) => filter({ threadId })} />
+      {isAdmin && <Search label="User" value={user} onChange={(user) => filter({ user })} />}
       <Select label="Agent" any value={agent} options={names} onChange={(agent) => filter({ agent })} />
       <Select label="Status" any value={status} options={STATUSES} onChange={(status) => filter({ status })} />
-      <input
-        aria-label="Thread"
-        placeholder="Thread id"
-        value={typed}
-        onInput={(event) => setTyped(event.currentTarget.value)}
-        onChange={(event) => filter({ threadId: event.currentTarget.value.trim() })}
-      />
-    </>
+    </div>
   );
 
   const none =
-    agent || status || threadId || cursor ? (
+    agent || status || user || threadId || cursor ? (
       <Empty icon="runs" title="No run matches">
         <a href={href("runs")}>Clear the filters</a>
       </Empty>
@@ -54,7 +48,8 @@ export function Runs({ query }: Pick<Route, "query">): JSX.Element {
     );
 
   return (
-    <Page title="Runs" lead="Newest first, from every route." aside={filters}>
+    <Page title="Runs" lead="Newest first, from every route.">
+      {filters}
       <Await loaded={runs}>
         {({ data, nextCursor }) => (
           <>
@@ -78,6 +73,16 @@ export function Runs({ query }: Pick<Route, "query">): JSX.Element {
   );
 }
 
+/** An id that names no thread may be a run's. */
+async function findRuns(client: Client, query: Route["query"], signal: AbortSignal): Promise<List<RunSummary>> {
+  const { agent, status, user, threadId, cursor } = query;
+  const filters = { agent, status: status as RunSummary["status"], user, threadId, cursor };
+  const page = await client.listRuns({ ...filters, limit: PAGE }, { signal });
+  if (page.data.length > 0 || !threadId?.startsWith("run_")) return page;
+  const run = await client.getRun(threadId, { signal }).catch(unlessMissing);
+  return run ? { data: [run], nextCursor: null } : page;
+}
+
 function Table({ runs }: { runs: readonly RunSummary[] }): JSX.Element {
   return (
     <div class="card">
@@ -87,8 +92,8 @@ function Table({ runs }: { runs: readonly RunSummary[] }): JSX.Element {
             <th>Status</th>
             <th>Run</th>
             <th class="wide-only">Agent</th>
-            <th class="wide-only number">Tokens</th>
-            <th class="wide-only number">Duration</th>
+            <th class="widest-only number">Tokens</th>
+            <th class="widest-only number">Duration</th>
             <th class="number">Started</th>
           </tr>
         </thead>
@@ -96,7 +101,7 @@ function Table({ runs }: { runs: readonly RunSummary[] }): JSX.Element {
           {runs.map((run) => (
             <tr key={run.id}>
               <td>
-                <Status value={run.status} />
+                <RunStatus run={run} />
               </td>
               <td class="grow">
                 <div class="clip">{gist(run)}</div>
@@ -105,11 +110,11 @@ function Table({ runs }: { runs: readonly RunSummary[] }): JSX.Element {
                 </a>
               </td>
               <td class="wide-only">
-                {run.agent}
-                <div class="small muted">{run.parentRunId ? "sub-agent" : run.mode}</div>
+                <div class="clip">{run.agent}</div>
+                <div class="clip small muted">{run.parentRunId ? "sub-agent" : (run.user ?? run.mode)}</div>
               </td>
-              <td class="wide-only number muted">{tokens(run.usage)}</td>
-              <td class="wide-only number muted">{duration(elapsed(run))}</td>
+              <td class="widest-only number muted">{tokens(run.usage)}</td>
+              <td class="widest-only number muted">{duration(elapsed(run))}</td>
               <td class="number muted">{when(run.createdAt)}</td>
             </tr>
           ))}
@@ -119,8 +124,9 @@ function Table({ runs }: { runs: readonly RunSummary[] }): JSX.Element {
   );
 }
 
-function gist({ error, approvals, output }: RunSummary): string {
+function gist({ error, reason, approvals, toolRequests, output }: RunSummary): string {
   if (error) return error.hook ? `${error.label} in ${error.hook}` : error.label;
   if (approvals.length > 0) return `Waits for approval of ${approvals.map(({ name }) => name).join(", ")}`;
-  return output.slice(0, 200) || "No output";
+  if (toolRequests.length > 0) return `Waits for the client to run ${toolRequests.map(({ name }) => name).join(", ")}`;
+  return (reason ?? output).slice(0, 200) || "No output";
 }

@@ -1,6 +1,6 @@
-import type { RunRequest } from "../schema/requests.ts";
-import type { Mode } from "../schema/terms.ts";
-import { BASE_URL } from "./session.ts";
+import type { RunRequest } from "../../schema/requests.ts";
+import type { Mode } from "../../schema/terms.ts";
+import { BASE_URL } from "../session.ts";
 
 const quote = (text: string) => `'${text.replaceAll("'", `'\\''`)}'`;
 
