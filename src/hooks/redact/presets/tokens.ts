@@ -115,6 +115,6 @@ export function tokenRules(): Rule[] {
     after("service-token", /\.atlasv1\./, /[\w=-]{40,}/),
     after("service-token", /\d:/, /AA[\w-]{32,}/),
     compilePattern("service-token", /(?<=\d{15}[|%])[\w-]{27,}|(?<=_)[A-Za-z\d]{29}_mmk/, { overlap: "yields" }),
-    compilePattern("azure-key", /\dQ~[\w~.-]{30,}[\w~-]/),
+    after("azure-key", /\d/, /Q~[\w~.-]{30,}[\w~-]/),
   ];
 }
