@@ -1,4 +1,3 @@
-import { parseArgs } from "node:util";
 import { ConfigError } from "../schema/errors.ts";
 import { unknownName } from "../util/mistakes.ts";
 
@@ -6,26 +5,48 @@ type Kinds = Record<string, "string" | "boolean">;
 
 export type Flags<Known extends Kinds> = { [Name in keyof Known]?: Known[Name] extends "string" ? string : true };
 
-/** Reads the options of a command that takes nothing else. Gives null if it printed `help` instead. */
+/**
+ * Reads the options of a command that takes nothing else. Gives null if it printed `help` instead.
+ * `parseArgs` would load all of `node:util` into every server, and suggests no name for a misspelt option.
+ */
 export function readFlags<const Known extends Kinds>(args: string[], known: Known, help: string): Flags<Known> | null {
-  const options = Object.fromEntries(Object.entries(known).map(([name, type]) => [name, { type }]));
-  // Not strict, because each runtime words those errors in its own way, and none suggests a name.
-  const { values, tokens } = parseArgs({ args, options, strict: false, tokens: true });
-  if (values.help || values.h) {
+  const words = readWords(args, known);
+  if (words.some(({ option }) => option === "--help" || option === "-h")) {
     console.log(help);
     return null;
   }
   const names = Object.keys(known).map((name) => `--${name}`);
-  for (const token of tokens) {
-    if (token.kind === "positional") throw new ConfigError(`unexpected argument "${token.value}". See --help`);
-    if (token.kind !== "option") continue;
-    const { name, rawName, value, inlineValue } = token;
-    if (!names.includes(rawName)) throw new ConfigError(unknownName("option", rawName, names));
+  const flags: Record<string, string | true> = {};
+  for (const { option, value, inline } of words) {
+    if (option === undefined) throw new ConfigError(`unexpected argument "${value}". See --help`);
+    if (!names.includes(option)) throw new ConfigError(unknownName("option", option, names));
+    const name = option.slice(2);
     if (known[name] === "boolean") {
-      if (value !== undefined) throw new ConfigError(`${rawName} takes no value`);
-    } else if (!value || (!inlineValue && /^--[a-z]/.test(value))) throw new ConfigError(`${rawName} needs a value`);
+      if (value !== undefined) throw new ConfigError(`${option} takes no value`);
+    } else if (!value || (!inline && /^--[a-z]/.test(value))) throw new ConfigError(`${option} needs a value`);
+    flags[name] = value ?? true;
   }
-  return values as Flags<Known>;
+  return flags as Flags<Known>;
+}
+
+/** An option with its value, or a value alone. */
+interface Word {
+  option?: string;
+  value?: string;
+  /** Written as `--name=value`. */
+  inline?: boolean;
+}
+
+function readWords(args: string[], known: Kinds): Word[] {
+  const words: Word[] = [];
+  const rest = [...args];
+  for (let arg = rest.shift(); arg !== undefined && arg !== "--"; arg = rest.shift()) {
+    const [, option, value] = /^(--?[^=]+)(?:=(.*))?$/s.exec(arg) ?? [];
+    if (option === undefined) words.push({ value: arg });
+    else if (value !== undefined) words.push({ option, value, inline: true });
+    else words.push({ option, value: known[option.slice(2)] === "string" ? rest.shift() : undefined });
+  }
+  return [...words, ...rest.map((value) => ({ value }))];
 }
 
 /** A variable that is empty counts as not set, as it does in a compose file. */

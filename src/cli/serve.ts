@@ -16,6 +16,7 @@ const WILDCARD = /^(0\.0\.0\.0|::)$/;
 
 /** How long the last frames get to leave the process. A client that has stopped reading would hold it for ever. */
 const FLUSH_MS = 1000;
+const COLLECT_AFTER_MS = 100;
 
 export async function serve(args: string[]): Promise<number> {
   const settings = readSettings(args);
@@ -56,8 +57,8 @@ export async function serve(args: string[]): Promise<number> {
       : undefined,
   });
 
-  // Loading leaves garbage that a server with no work would not collect for a long time.
-  if (process.versions.bun) Bun.gc(true);
+  // Loading leaves garbage that a server with no work would not collect for a long time. Waiting requests go first.
+  if (process.versions.bun) setTimeout(Bun.gc, COLLECT_AFTER_MS, true).unref();
 
   log("info", "shutting down", { signal: await stopping, drainMs });
   // The port stays open meanwhile: a new run is told to retry, and a running one can still be followed or cancelled.

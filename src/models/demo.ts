@@ -1,13 +1,7 @@
 import * as z from "zod";
-import { fileKind, type MessageFile } from "../schema/files.ts";
-import { isRecord, type JsonObject, jsonText } from "../schema/json.ts";
-import { base64ToText } from "../util/base64.ts";
+import { lazy } from "../util/lazy.ts";
 import { parseOptions } from "../util/mistakes.ts";
-import { sleep } from "../util/sleep.ts";
-import { finishEvent } from "./decoder.ts";
-import { labelledValues } from "./demo-labels.ts";
-import type { ToolMessage } from "./fit/parts.ts";
-import type { Model, ModelEvent, ModelRequest, ToolSpec } from "./model.ts";
+import type { Model } from "./model.ts";
 
 export interface DemoModelOptions {
   /** The pause before each delta. The default is 40, less for a long answer, so that it takes 2 s at most. */
@@ -16,16 +10,7 @@ export interface DemoModelOptions {
 
 const Options = z.lazy(() => z.strictObject({ delayMs: z.number().min(0).max(60_000).optional() }));
 
-const READING_DELAY_MS = 40;
-const LONGEST_ANSWER_MS = 2000;
-const MOST_DELTAS = 200;
-/** A word, or a piece of a long one: like a real model, it splits a pasted key over several deltas. */
-const TOKEN = /\s?\S{1,12}|\s/gu;
-
-interface Call {
-  name: string;
-  input: string;
-}
+const replying = lazy(() => import("./demo-reply.ts"));
 
 /**
  * A stand-in that needs no key, and always gives the same answer to the same conversation. It repeats the user's
@@ -37,92 +22,7 @@ export function demoModel(options: DemoModelOptions = {}): Model {
   return {
     name: "demo",
     async *stream(request) {
-      const { text, call } = await compose(request);
-      const deltas = cut(text);
-      const pause = delayMs ?? Math.min(READING_DELAY_MS, LONGEST_ANSWER_MS / deltas.length);
-      for (const delta of deltas) {
-        if (pause > 0) await sleep(pause, request.signal);
-        request.signal.throwIfAborted();
-        yield [{ type: "text", text: delta }];
-      }
-      const last: ModelEvent[] = [];
-      if (call) last.push({ type: "call", name: call.name }, { type: "arguments", index: 0, text: call.input });
-      const read = request.messages.reduce(
-        (sum, message) => sum + (message.role === "tool" ? jsonText(message.output) : message.content).length,
-        request.instructions.length,
-      );
-      const usage = { inputTokens: Math.ceil(read / 4), outputTokens: Math.ceil(text.length / 4) };
-      yield [...last, finishEvent("stop", call ? 1 : 0, usage)];
+      yield* (await replying()).demoReply(request, delayMs);
     },
   };
-}
-
-async function compose({ messages, tools, toolChoice, output }: ModelRequest): Promise<{ text: string; call?: Call }> {
-  const turn = messages.findLastIndex((message) => message.role === "user");
-  const user = messages[turn];
-  const said = user?.role === "user" ? user.content : "";
-  const results = messages.slice(turn + 1).filter((message) => message.role === "tool");
-  const offered = tools.filter(({ name }) =>
-    typeof toolChoice === "object" ? name === toolChoice.name : toolChoice !== "none",
-  );
-  const forced = (toolChoice === "required" || typeof toolChoice === "object") && offered[0];
-  let call = forced || results.length === 0 ? chooseCall(said, offered) : undefined;
-  if (forced) call ??= { name: forced.name, input: await example(forced.parameters) };
-  if (call) return { text: output ? "" : `Let me try the ${call.name} tool.\n`, call };
-  if (output) {
-    const texts = (user?.files ?? []).filter(({ mediaType }) => fileKind(mediaType) === "text");
-    return { text: await example(output.schema, [said, ...texts.map(({ data }) => base64ToText(data))].join("\n")) };
-  }
-  const notes = [...(user?.files ?? []).map(mention), ...results.map(report)].join("");
-  return {
-    text: `I am a demo model, so I can only repeat things. You said: ${said}\n${notes}Configure a real model for real answers.`,
-  };
-}
-
-async function example(schema: JsonObject, text = ""): Promise<string> {
-  const value = (await import("./demo-value.ts")).demoValue(schema);
-  return JSON.stringify(isRecord(value) ? { ...value, ...labelledValues(schema, text) } : value);
-}
-
-function mention({ name, mediaType }: MessageFile): string {
-  return `You attached ${name || "a file"} (${mediaType}).\n`;
-}
-
-function report({ name, status, output }: ToolMessage): string {
-  return `The ${name} tool ${status === "ok" ? "returned" : `ended with status ${status}`}: ${jsonText(output)}\n`;
-}
-
-function chooseCall(said: string, tools: readonly ToolSpec[]): Call | undefined {
-  const start = said.indexOf("{");
-  const words = (start < 0 ? said : said.slice(0, start)).split(/[^\w-]+/);
-  const place = (tool: ToolSpec): number => words.lastIndexOf(tool.name);
-  const named = tools.filter((tool) => place(tool) >= 0).sort((a, b) => place(b) - place(a));
-  const input = said.slice(start, said.lastIndexOf("}") + 1);
-  if (named[0] && isJsonObject(input)) return { name: named[0].name, input };
-  for (const { name, parameters } of named) {
-    const values = labelledValues(parameters, said);
-    const required = Array.isArray(parameters.required) ? parameters.required : [];
-    const isWhole = required.length > 0 && required.every((key) => Object.hasOwn(values, String(key)));
-    if (isWhole) return { name, input: JSON.stringify(values) };
-  }
-  const tool = [...named, ...tools].find(
-    ({ parameters: { required } }) => !Array.isArray(required) || required.length === 0,
-  );
-  return tool && { name: tool.name, input: "{}" };
-}
-
-function isJsonObject(text: string): boolean {
-  try {
-    return isRecord(JSON.parse(text));
-  } catch {
-    return false;
-  }
-}
-
-function cut(text: string): string[] {
-  const tokens = text.match(TOKEN) ?? [];
-  const size = Math.ceil(tokens.length / MOST_DELTAS) || 1;
-  return Array.from({ length: Math.ceil(tokens.length / size) }, (_, i) =>
-    tokens.slice(i * size, (i + 1) * size).join(""),
-  );
 }

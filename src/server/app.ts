@@ -1,4 +1,5 @@
-import { Hono } from "hono";
+import type { Hono } from "hono";
+import { HonoBase } from "hono/hono-base";
 import { TrieRouter } from "hono/router/trie-router";
 import { type CheckedConfig, type ConfigSource, readConfig } from "../runtime/config/config.ts";
 import { createLog } from "../runtime/process/log.ts";
@@ -41,7 +42,8 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
   const cors = createCors(config.cors);
   const runtime = await createRuntime(config);
 
-  const app = new Hono<Env>({ router: new TrieRouter() });
+  // `Hono` is this class with a choice of routers, all of which it would load.
+  const app: Hono<Env> = new HonoBase({ router: new TrieRouter() });
   addErrorForms(app);
   for (const path of [...KEYED, ...PUBLIC]) {
     if (cors) app.use(path, cors);

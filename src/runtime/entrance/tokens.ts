@@ -10,6 +10,9 @@ const FRAMING_TOKENS = 4;
 const PAGE_TOKENS = 1600;
 const PAGE_BASE64 = 100_000;
 
+/** In estimated tokens. Less than this is of no use to a model, so no budget is smaller. */
+export const SMALLEST_BUDGET = 512;
+
 /** A quarter for an ASCII character, a half for Greek, Cyrillic, Hebrew or Arabic, and one for the rest. */
 export function tokensOfUnit(unit: number): number {
   return unit < 0x80 ? 0.25 : unit < 0x800 ? 0.5 : 1;

@@ -1,15 +1,18 @@
 import { isRefusal, ModelError, type ModelMessage } from "../../models/model.ts";
+import { lazy } from "../../util/lazy.ts";
 import type { Compaction } from "../config/config.ts";
 import type { Carry } from "../run/carry.ts";
 import type { Turn } from "../run/state.ts";
-import { clipMessages } from "./clip.ts";
-import { type CompactionParts, compact, SMALLEST_BUDGET } from "./compaction.ts";
+import type { CompactionParts } from "./compaction.ts";
 import type { Finish, ModelCall } from "./entrance.ts";
 import { withoutOldFiles, withoutSuspectFiles } from "./files.ts";
 import { messagesOf } from "./history.ts";
 import { CallBlocked } from "./masking.ts";
-import { calibrate, calibrated, estimateTokens, scaleOf, schemaTokens } from "./tokens.ts";
+import { calibrate, calibrated, estimateTokens, SMALLEST_BUDGET, scaleOf, schemaTokens } from "./tokens.ts";
 import { withoutUnanswered } from "./unanswered.ts";
+
+const compacting = lazy(() => import("./compaction.ts"));
+const clipping = lazy(() => import("./clip.ts"));
 
 const TURN_ON_COMPACTION =
   "the thread is too long for the model; give the agent compaction: { maxTokens } to have its history summarised";
@@ -34,7 +37,7 @@ export async function callWithin(parts: WindowParts, step: StepCall): Promise<Fi
       ...step,
       purpose: "step",
       messages,
-      shape: budget === undefined ? undefined : (guarded) => clipMessages(guarded, budget),
+      shape: budget === undefined ? undefined : await clipTo(budget),
       onReady(count, estimatedTokens) {
         sentTokens = estimatedTokens;
         return step.onReady?.(count, estimatedTokens);
@@ -56,6 +59,7 @@ export async function callWithin(parts: WindowParts, step: StepCall): Promise<Fi
     if (isRefusal(error, "overflow")) {
       if (!compaction) throw withAdvice(error);
       const tighter = Math.max(sentTokens / 4, SMALLEST_BUDGET / 2);
+      const { compact } = await compacting();
       await compact(parts, turns, { model: compaction.model ?? step.model, keepLast: 1, budget: tighter });
       return attempt(messagesOf(turns), tighter);
     }
@@ -66,6 +70,11 @@ export async function callWithin(parts: WindowParts, step: StepCall): Promise<Fi
     for (const turn of turns) turn.messages = fewer.splice(0, turn.messages.length);
     return finish;
   }
+}
+
+async function clipTo(budget: number): Promise<ModelCall["shape"]> {
+  const { clipMessages } = await clipping();
+  return (guarded) => clipMessages(guarded, budget);
 }
 
 /** The context without what earlier runs left in it that may have caused this error. Nothing if there is none. */
@@ -86,7 +95,10 @@ async function makeRoom(
   const estimate = estimateTokens(step.instructions, messagesOf(turns));
   const size = carry.calibration ? calibrated(estimate + schemas, carry.calibration) : estimate;
   const budget = Math.max(maxTokens / scaleOf(carry.calibration), SMALLEST_BUDGET);
-  if (size > maxTokens) await compact(parts, turns, { model: model ?? step.model, keepLast, budget });
+  if (size > maxTokens) {
+    const { compact } = await compacting();
+    await compact(parts, turns, { model: model ?? step.model, keepLast, budget });
+  }
   return Math.max(budget - schemas - estimateTokens(step.instructions, []), budget / 2, SMALLEST_BUDGET);
 }
 

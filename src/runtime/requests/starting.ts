@@ -7,8 +7,8 @@ import { isConfined } from "../../schema/scope.ts";
 import type { Mode } from "../../schema/terms.ts";
 import type { RunRecord } from "../../store/store.ts";
 import { fingerprint } from "../../util/digest.ts";
+import { lazy } from "../../util/lazy.ts";
 import { type Agent, findAgent } from "../config/agents.ts";
-import { continueRun, describeSent } from "../pause/continuation.ts";
 import { readOwnRun } from "../readers/follow.ts";
 import { driverHandle, onlookerHandle, type RunHandle } from "../readers/handle.ts";
 import { readInput } from "../run/attachments.ts";
@@ -19,6 +19,8 @@ import { createRun, type Start } from "../run/start.ts";
 import { initialState } from "../run/state.ts";
 import type { Services } from "../services.ts";
 import { cancel } from "./operations.ts";
+
+const continuation = lazy(() => import("../pause/continuation.ts"));
 
 export interface Starter {
   auth: Auth;
@@ -54,7 +56,9 @@ export async function start(services: Services, body: RunRequest, starter: Start
     first ||
     (await admission.admit(async () => {
       await admission.charge(auth);
-      const next = resent ? await continueRun(services, prepared, inputMessages(body.input)) : prepared;
+      const next = resent
+        ? await (await continuation()).continueRun(services, prepared, inputMessages(body.input))
+        : prepared;
       return "stopped" in next ? next : createRun(services, next);
     }));
   if ("stopped" in started) return driverHandle(started);
@@ -86,7 +90,8 @@ async function prepare(services: Services, body: RunRequest, starter: Starter): 
     key === undefined
       ? null
       : { key: ownKey(auth, key), fingerprint: await fingerprint({ ...asked, agent: agent.name }) };
-  const sent = resent && hasClientTools(agent, body) ? await describeSent(inputMessages(body.input)) : null;
+  const sent =
+    resent && hasClientTools(agent, body) ? await (await continuation()).describeSent(inputMessages(body.input)) : null;
   const makeRoom = supersede ? (runId: string) => cancel(services, auth, runId) : undefined;
   return { agent, plan, request, auth, headers, signal, mode, streamed, idempotency, sent, messageId, makeRoom };
 }

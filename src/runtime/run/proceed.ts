@@ -1,6 +1,6 @@
 import { wrap } from "../../hooks/dispatch.ts";
 import type { RunResult } from "../../hooks/types.ts";
-import { runCalls } from "../calls/calls.ts";
+import { lazy } from "../../util/lazy.ts";
 import type { CallParts } from "../calls/parts.ts";
 import { Entrance } from "../entrance/entrance.ts";
 import { CallBlocked } from "../entrance/masking.ts";
@@ -11,6 +11,8 @@ import { blocked, completed, type Outcome } from "../loop/outcome.ts";
 import type { Services } from "../services.ts";
 import type { LiveRun } from "./live-run.ts";
 import { resolvePlan } from "./plan.ts";
+
+const calling = lazy(() => import("../calls/calls.ts"));
 
 /** A run from its first step, or from where it paused: the loop, inside `aroundRun`. `respond` is `beforeRun`'s answer. */
 export async function proceed(
@@ -74,6 +76,6 @@ async function wire(services: Services, run: LiveRun, delegate: CallParts["deleg
     limits,
     checkpoint,
     callModel: (call) => callWithin(window, call),
-    runCalls: (open) => runCalls(calls, open),
+    runCalls: async (open) => (await calling()).runCalls(calls, open),
   };
 }

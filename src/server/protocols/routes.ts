@@ -1,13 +1,8 @@
 import type { Context, Hono } from "hono";
 import type { Runtime } from "../../runtime/runtime.ts";
+import { lazy } from "../../util/lazy.ts";
 import type { Env } from "../env.ts";
 import { anthropicError, type ErrorForm, isAnthropic, openAiError, refuseIn } from "./gateway/errors.ts";
-
-/** Loads a protocol when it is first asked for, so that a server pays at startup for none of them. */
-function lazy<Module>(load: () => Promise<Module>): () => Promise<Module> {
-  let loading: Promise<Module> | undefined;
-  return () => (loading ??= load());
-}
 
 const gateway = lazy(() => import("./gateway/routes.ts"));
 const aiSdk = lazy(() => import("./chat/ai-sdk.ts"));
