@@ -6,6 +6,7 @@ export class FrameTooLarge extends Error {
 }
 
 const LINE_END = /\r\n?/g;
+const DATA = "data: ";
 const SPACE = 0x20;
 const MOST_BYTES_PER_CHAR = 3;
 const STREAMING = { stream: true };
@@ -50,7 +51,10 @@ export function sseParser(onFrame: OnFrame, maxFrameBytes = Infinity): (bytes: U
     let frameStart = 0;
     let from = 0;
     for (let to = text.indexOf("\n"); to >= 0; to = text.indexOf("\n", from)) {
-      if (to > from || partialLine !== "") {
+      if (data === undefined && partialLine === "" && text.startsWith(DATA, from)) {
+        // Nearly every line is this one, and it needs no string of its own.
+        data = text.slice(from + DATA.length, to);
+      } else if (to > from || partialLine !== "") {
         readField(partialLine + text.slice(from, to));
         partialLine = "";
       } else {

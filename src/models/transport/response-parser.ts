@@ -1,4 +1,7 @@
+const CR = 0x0d;
 const LF = 0x0a;
+/** By byte, the value of a hexadecimal digit, or NaN. */
+const HEX = Array.from({ length: 256 }, (_, byte) => Number.parseInt(String.fromCharCode(byte), 16));
 
 /** For a response's head, and for the framing between two pieces of its body. */
 const MOST_FRAMING_BYTES = 128 * 1024;
@@ -30,7 +33,7 @@ export class ResponseParser {
     let end = 0;
     while (at < bytes.length && !this.done) {
       if (this.#expecting !== "data") {
-        at = this.#readLine(bytes, at);
+        at = this.#readPlainFraming(bytes, at) ?? this.#readLine(bytes, at);
         continue;
       }
       const length = Math.min(this.#left, bytes.length - at);
@@ -49,6 +52,22 @@ export class ResponseParser {
   /** The connection has closed in good order. */
   end(): void {
     if (this.#left === Number.POSITIVE_INFINITY) this.#expecting = "nothing";
+  }
+
+  /** A paced stream has two lines of framing for each delta. In their usual form, they are read with no string made. */
+  #readPlainFraming(bytes: Buffer, from: number): number | undefined {
+    if (this.#line !== "") return undefined;
+    let at = from;
+    let size = 0;
+    for (; at < from + 8 && (HEX[bytes[at] ?? 0] as number) >= 0; at++)
+      size = size * 16 + (HEX[bytes[at] ?? 0] as number);
+    if (bytes[at] !== CR || bytes[at + 1] !== LF) return undefined;
+    if (this.#expecting === "data end" && at === from) this.#expecting = "size";
+    else if (this.#expecting === "size" && size > 0) {
+      this.#left = size;
+      this.#expecting = "data";
+    } else return undefined;
+    return at + 2;
   }
 
   #readLine(bytes: Buffer, from: number): number {

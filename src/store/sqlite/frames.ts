@@ -134,7 +134,7 @@ export function openFrameLog(db: Connection): FrameLog {
       const size = tail.size + sizeOf(lines);
       if (isLast || size >= TAIL_SIZE) {
         insert(run, { first: tail.first, lines: tail.lines.concat(lines) });
-        return () => tails.delete(run);
+        return () => (isLast ? tails.delete(run) : startTail(run, id + lines.length));
       }
 
       for (const line of lines) entries += `${run} ${id++} ${line}\n`;
