@@ -57,6 +57,11 @@ export async function mapJson(root: Json, rewrite: Rewrite, pace: Pacer): Promis
     return Array.isArray(value) ? walkArray(value, key, label) : walkObject(value);
   }
 
+  if (typeof root === "string") {
+    const rewritten = await rewrite(root, undefined, labelElements(undefined)(root));
+    await pace();
+    return rewritten;
+  }
   const steps = walkArray([root]);
   let step = steps.next();
   while (!step.done) step = steps.next((await step.value) as Json);

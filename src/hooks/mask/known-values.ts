@@ -30,6 +30,8 @@ const WORD_CHARACTER = /[\p{Lu}\p{Ll}\p{N}]/u;
 /** These end with a letter or a digit, but are no part of the word that follows. */
 const ESCAPE = /(?:\\[nrt]|(?:%|\\u00)[\dA-Fa-f]{2})$/;
 const GATE_SIZE = 4096;
+const WIDEST_HEAD = 4;
+const LEAST_WINDOW = 64;
 
 /** A length that some value has, and the base to that power. */
 interface Stride {
@@ -106,8 +108,11 @@ export class KnownValues {
   #search(text: string, from: number, hashes: PrefixHashes, found: Occurrence[]): number {
     const gate = this.#headGate;
     const widths = this.#headWidths;
+    const onlyWidest = widths.length === 1 && widths[0] === WIDEST_HEAD;
+    const stop = Math.min(text.length, from + SLICE_LENGTH);
     let at = from;
-    for (let work = 0; at < text.length && work < SLICE_LENGTH; work++) {
+    for (let work = 0; at < stop && work < SLICE_LENGTH; ) {
+      if (onlyWidest) at = skipToHead(text, at, stop, gate);
       let known: Known | undefined;
       for (let w = 0; w < widths.length && !known; w++) {
         const head = headAt(text, at, widths[w] as number);
@@ -150,7 +155,7 @@ class PrefixHashes {
   constructor(text: string, base: number, longest: number) {
     this.#text = text;
     this.#base = base;
-    this.#span = Math.min(text.length, 2 * longest + SLICE_LENGTH);
+    this.#span = Math.min(text.length, 2 * longest + LEAST_WINDOW);
   }
 
   /** `power` is the base to the power of the stretch's length. */
@@ -169,14 +174,30 @@ class PrefixHashes {
 }
 
 function headWidth(length: number): number {
-  return length >= 4 ? 4 : Math.min(length, 2);
+  return length >= WIDEST_HEAD ? WIDEST_HEAD : Math.min(length, 2);
 }
 
 function headAt(text: string, start: number, width: number): number {
   const end = Math.min(start + width, text.length);
-  let head = width;
-  for (let i = start; i < end; i++) head = Math.imul(head ^ text.charCodeAt(i), 0x9e3779b1);
-  return head >>> 16;
+  let window = 0;
+  for (let i = start; i < end; i++) window = shiftIn(window, text.charCodeAt(i));
+  return headOf(window);
+}
+
+/** A character leaves the window's 32 bits when four more have come. */
+const shiftIn = (window: number, unit: number): number => (window << 8) ^ unit;
+
+const headOf = (window: number): number => Math.imul(window, 0x9e3779b1) >>> 16;
+
+/** Passes the places where no head of the widest kind gets through the gate, reading each character once. */
+function skipToHead(text: string, from: number, stop: number, gate: Uint8Array): number {
+  const end = Math.min(stop + WIDEST_HEAD - 1, text.length);
+  let window = 0;
+  for (let i = from; i < end; i++) {
+    window = shiftIn(window, text.charCodeAt(i));
+    if (gate[headOf(window) % GATE_SIZE] && i >= from + WIDEST_HEAD - 1) return i - WIDEST_HEAD + 1;
+  }
+  return stop - 1;
 }
 
 function power(base: number, exponent: number): number {
