@@ -26,7 +26,7 @@ export interface Store {
   close(): Promise<void>;
   /** What paused runs are sealed with, and placeholders are keyed by. */
   secret(): Promise<string>;
-  /** Resolves if the store can be written now. Cheap enough for a route that needs no key. */
+  /** Resolves if the store can be written now. It makes one small write. */
   probe(): Promise<void>;
 
   /**

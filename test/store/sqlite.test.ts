@@ -171,8 +171,10 @@ it("waits out a lock without blocking, and fails if it stays", async () => {
   const store = await open();
   const record = await start(store);
   const other = new DatabaseSync(path);
+  await store.probe();
   other.exec("BEGIN IMMEDIATE");
-  await expect(say(store, record, 1, "lost")).rejects.toThrow(StoreError);
+  const failing = [say(store, record, 1, "lost"), store.probe()];
+  await Promise.all(failing.map((attempt) => expect(attempt).rejects.toThrow(StoreError)));
   const waiting = say(store, record, 1, "a");
   expect(await allFrames(store, record.run.id)).toEqual([]);
   setTimeout(() => other.close(), 30);

@@ -5,8 +5,12 @@ import { Refusal } from "../../schema/errors.ts";
 import { AgentQuery } from "../../schema/requests.ts";
 import type { AgentInfo } from "../../schema/runs.ts";
 import { isConfined } from "../../schema/scope.ts";
+import { sleep } from "../../util/sleep.ts";
 import { readQuery } from "../body.ts";
 import type { Env } from "../env.ts";
+
+/** Anyone may ask for a probe, which is a write, so probes are at least this far apart. */
+const PROBE_GAP_MS = 50;
 
 /** What the server serves, and how it is doing. */
 export function addStatusRoutes(app: Hono<Env>, runtime: Runtime): void {
@@ -29,11 +33,18 @@ export function addStatusRoutes(app: Hono<Env>, runtime: Runtime): void {
     return c.json({ status: "ok" });
   });
 
-  // Anyone may ask, so requests that come together share one probe, and a failure is not logged.
+  // Requests that come together share one probe, and a failure is not logged.
   let probing: Promise<void> | undefined;
+  let probedAt = Number.NEGATIVE_INFINITY;
+  async function probe(): Promise<void> {
+    await sleep(Math.max(0, probedAt + PROBE_GAP_MS - performance.now()));
+    probedAt = performance.now();
+    await runtime.probe();
+  }
+
   app.get("/readyz", async (c) => {
     requireOpen();
-    probing ??= runtime.probe().finally(() => {
+    probing ??= probe().finally(() => {
       probing = undefined;
     });
     await probing.catch(() =>

@@ -12,8 +12,6 @@ import { type Session, startSession } from "./session.ts";
 
 /** Looking for the file costs system calls, so a stream's small commits do it only this often. */
 const CHECK_MS = 100;
-/** A probe's write stands for this long, unless a commit fails, so asking often costs no more. */
-const PROBE_MS = 1000;
 /** A disk that was full may have room for a page and still none for a run, so the probe then writes this much. */
 const PROBE_BYTES = 256 * 1024;
 const SCRUB_RETRY_MS = 1000;
@@ -52,7 +50,6 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
   let session = first;
   let state: "open" | "vanished" | "closed" = "open";
   let nextCheck = 0;
-  let provenUntil = 0;
   let wasFull = false;
   let scrubTimer: ReturnType<typeof setTimeout> | undefined;
 
@@ -83,7 +80,6 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
         return result;
       });
     } catch (error) {
-      provenUntil = 0;
       wasFull ||= isFull(error);
       throw error;
     }
@@ -94,14 +90,12 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
 
   async function probe(): Promise<void> {
     nextCheck = 0;
-    if (performance.now() < provenUntil) return use(() => {});
     await commit(({ db }) => {
       stampVersion(db);
       if (wasFull)
         db.exec(`INSERT INTO journal VALUES (0, hex(zeroblob(${PROBE_BYTES / 2}))); DELETE FROM journal WHERE seq = 0`);
       return () => {
         wasFull = false;
-        provenUntil = performance.now() + PROBE_MS;
       };
     });
   }
