@@ -15,8 +15,12 @@ import { QuirkFinder } from "./quirks.ts";
 import { excused, statusError, waitToRetry } from "./retry.ts";
 import type { Reply } from "./transport/reply.ts";
 
-/** How long to wait for the rest of a body that no longer decides anything. */
-const LINGER_MS = 1000;
+/**
+ * How long to wait for an error's body, or the rest of a finished stream: a second, counted in ticks. A process that is
+ * held up loses only one tick, and so does not give up on a body that has already arrived.
+ */
+const LINGER_TICKS = 10;
+const TICK_MS = 100;
 /** The runtime limits only what it is shown. This limits what may arrive, beyond one frame, with nothing to show. */
 const MOST_SILENT_BYTES = 64 * 1024 * 1024;
 
@@ -127,11 +131,10 @@ async function notAStream(reads: (Uint8Array | string)[]): Promise<ModelError> {
 
 /** What is left of a body, if all of it comes within limits of size and time. Closes the reply, and never rejects. */
 async function readRest(reply: Reply): Promise<string> {
-  let late = false;
-  const timer = setTimeout(() => {
-    late = true;
-    reply.close();
-  }, LINGER_MS);
+  let ticks = 0;
+  const timer = setInterval(() => {
+    if (++ticks === LINGER_TICKS) reply.close();
+  }, TICK_MS);
   let decoder: TextDecoder | undefined;
   let text = "";
   try {
@@ -140,12 +143,12 @@ async function readRest(reply: Reply): Promise<string> {
       text += decoder.decode(bytes, { stream: true });
       if (text.length > MOST_ERROR_CHARS) return TOO_LONG;
     }
-    return late ? "" : text;
+    return ticks >= LINGER_TICKS ? "" : text;
   } catch {
     // The status has already said what matters.
     return "";
   } finally {
-    clearTimeout(timer);
+    clearInterval(timer);
     reply.close();
   }
 }

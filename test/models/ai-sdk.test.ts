@@ -6,7 +6,7 @@ import { describe, expect, test, vi } from "vitest";
 import { type AiSdkModel, fromAiSdk } from "../../src/models/ai-sdk.ts";
 import { ModelError } from "../../src/models/model.ts";
 import { type Script, type Step, USAGE } from "../support/upstream.ts";
-import { AWKWARD_HISTORY, anthropicMessage, block, collect, request, serve, TOOL } from "./support.ts";
+import { AWKWARD_HISTORY, anthropicMessage, block, collect, NO_WAITS, request, serve, TOOL } from "./support.ts";
 
 const compatible = (baseURL: string) => createOpenAICompatible({ baseURL, name: "mock" })("m");
 const claude = (baseURL: string) => createAnthropic({ baseURL, apiKey: "k" })("claude-sonnet-4-5");
@@ -134,7 +134,7 @@ test("the retry rule is the same", async () => {
   expect((await collect(model)).error?.message).toBe("the provider answered 404: status 404");
   expect(requests).toHaveLength(4);
   await close();
-  expect((await collect(model)).error?.summary).toBe("the connection to the provider failed");
+  expect((await collect(model, NO_WAITS)).error?.summary).toBe("the connection to the provider failed");
 });
 
 test.each(["return", "abort"])("%s closes the provider's connection", async (how) => {

@@ -5,7 +5,7 @@ import fc from "fast-check";
 import { openaiCompatible } from "hookline";
 import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { ResponseParser } from "../../src/models/transport/response-parser.ts";
-import { collect, cutBytes, serve } from "./support.ts";
+import { collect, cutBytes, NO_WAITS, serve } from "./support.ts";
 
 const BODY = 'data: {"choices":[{"delta":{"content":"é\\r\\n"},"finish_reason":"stop"}]}\n\n';
 const bytes = Buffer.byteLength(BODY);
@@ -30,7 +30,7 @@ async function tcpServer(onSocket: (socket: Socket) => void) {
 /** A server that answers every request with exactly these bytes, and closes. */
 const rawServer = (response: string | Buffer) => tcpServer((socket) => socket.once("data", () => socket.end(response)));
 
-const ask = (url: string) => collect(openaiCompatible({ baseUrl: `${url}/v1`, model: "m" }));
+const ask = (url: string) => collect(openaiCompatible({ baseUrl: `${url}/v1`, model: "m" }), NO_WAITS);
 
 afterEach(() => vi.unstubAllEnvs());
 

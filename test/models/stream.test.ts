@@ -10,7 +10,7 @@ import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { ModelError } from "../../src/models/model.ts";
 import { openaiCompatible } from "../../src/models/openai-compatible.ts";
 import { chunk, frame, type Reply, type Script, startUpstream } from "../support/upstream.ts";
-import { collect, cutBytes, replay, request, serve } from "./support.ts";
+import { collect, cutBytes, NO_WAITS, replay, request, serve } from "./support.ts";
 
 const apiKey = `key-${randomUUID()}`;
 const until = (check: () => void) => vi.waitFor(check, { timeout: 20_000, interval: 10 });
@@ -64,9 +64,9 @@ describe.each([
 
   test("a connection that fails before any output is retried", async () => {
     const { model, close } = await setUp([[{ delta: { role: "assistant" } }, { cut: true }], ["ok"]]);
-    expect(await collect(model)).toMatchObject({ text: "ok", error: undefined });
+    expect(await collect(model, NO_WAITS)).toMatchObject({ text: "ok", error: undefined });
     await close();
-    expect((await collect(model)).error?.summary).toBe("the provider could not be reached");
+    expect((await collect(model, NO_WAITS)).error?.summary).toBe("the provider could not be reached");
   });
 
   test("what arrived before a cut is still given to a reader that comes late", async () => {
@@ -159,6 +159,21 @@ test.each([
   await waiting.promise;
   await vi.advanceTimersByTimeAsync(9000);
   expect([(await result).text, times]).toEqual(["ok", [NOW, NOW + 9000]]);
+});
+
+test("an error's words are kept though the process was held up while they came", async () => {
+  const body = new ReadableStream({
+    async pull(out) {
+      await sleep(1);
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1050);
+      await sleep(1);
+      out.enqueue(new TextEncoder().encode("prompt is too long"));
+      out.close();
+    },
+  });
+  const fetch = async () => new Response(body, { status: 400 });
+  const { error } = await collect(openaiCompatible({ baseUrl: "http://127.0.0.1:1", model: "m", fetch }));
+  expect(error?.kind).toBe("overflow");
 });
 
 test("an unstreamed answer is not quoted in the error", async () => {

@@ -14,6 +14,11 @@ export function request(fields: Partial<ModelRequest> = {}): ModelRequest {
   return { instructions: "", messages, tools: [], settings: {}, signal, maxFrameBytes: 1 << 24, ...fields };
 }
 
+/** For a call that is to be retried with no wait between tries. */
+export const NO_WAITS: Partial<ModelRequest> = {
+  monitor: { idleMs: 1, alive() {}, using() {}, warn() {}, excuse: async () => undefined as never },
+};
+
 /** Makes one call, and folds its events. */
 export async function collect(model: Model, fields?: Partial<ModelRequest>) {
   const events: ModelEvent[] = [];
