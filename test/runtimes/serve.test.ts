@@ -57,6 +57,7 @@ function openRaw(url: string, agent?: Agent) {
 }
 
 function residentMegabytes(pid: number) {
+  if (process.platform !== "linux") return 0;
   return Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))![1]) / 1024;
 }
 
@@ -66,10 +67,15 @@ const on = (name: string, body: (context: TestContext, runtime: CliOptions["runt
 
 describe.concurrent("hookline serve", () => {
   on("outlasts a silent model in both modes, pinging the stream", async (context, runtime) => {
-    const { server } = await start(context, [["a", { stall: PAST_IDLE_CUT_MS }, "b"]], { runtime });
-    const [stream, blocking] = await Promise.all([server.stream(), server.run()]);
+    const pinged = Promise.withResolvers<void>();
+    const script = [["a", { stall: PAST_IDLE_CUT_MS }, { stall: pinged.promise }, "b"]];
+    const { server } = await start(context, script, { runtime });
+    const [open, answer] = [await server.open(), server.run()];
+    const rest = open.rest();
+    await eventually(() => expect(open.soFar().raw).toContain("\n\n: ping\n\n"));
+    pinged.resolve();
+    const [stream, blocking] = await Promise.all([rest, answer]);
     expect(stream.text).toBe("AB");
-    expect(stream.raw).toContain("\n\n: ping\n\n");
     expect(stream.terminal).toMatchObject({ type: "done", status: "completed" });
     expect(blocking.body).toMatchObject({ status: "completed", output: "ab" });
     expect(server.stderr()).toBe("");
@@ -78,19 +84,20 @@ describe.concurrent("hookline serve", () => {
   on("stops the model while a client is not reading, and goes on when it reads", async (context, runtime) => {
     const { server, upstream } = await start(context, [[{ endless: "x".repeat(1000) }]], { runtime });
     const response = await openRaw(server.url);
+    // A busy server may be slow to begin, and must not be taken for one that has stopped.
+    await eventually(() => expect(upstream.stats.sent).toBeGreaterThan(0));
     await sleep(PAST_IDLE_CUT_MS - 2000);
     let held = 0;
-    let memory = 0;
     await eventually(async () => {
       held = upstream.stats.sent;
-      memory = process.platform === "linux" ? residentMegabytes(server.pid) : 0;
+      const memory = residentMegabytes(server.pid);
       await sleep(2000);
       expect(upstream.stats.sent).toBe(held);
+      expect(residentMegabytes(server.pid)).toBeLessThan(memory + 16);
     });
     // The socket buffers on the way hold some megabytes. The run's own limit, 32 MiB a step, would have ended it.
     expect(held).toBeLessThan(30_000);
     expect(upstream.stats).toMatchObject({ active: 1, aborted: 0 });
-    if (memory > 0) expect(residentMegabytes(server.pid)).toBeLessThan(memory + 16);
 
     response.on("error", () => {}).resume();
     await eventually(() => expect(upstream.stats.sent).toBeGreaterThan(held));

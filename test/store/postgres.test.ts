@@ -80,10 +80,10 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
   afterAll(() => server?.close());
 
-  describe("as a store", () => storeSuite(async () => postgresStore(await server.freshDatabase())));
+  describe("as a store", () => storeSuite(async () => postgresStore(await server.migratedDatabase())));
 
   it("needs the secret, and keeps the password out of its errors", async () => {
-    const url = await server.freshDatabase();
+    const url = await server.migratedDatabase();
     vi.stubEnv("HOOKLINE_SECRET", "");
     await expect(open(url)).rejects.toThrow("HOOKLINE_SECRET");
     vi.stubEnv("HOOKLINE_SECRET", SECRET);
@@ -95,11 +95,11 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
 
   it("names a certificate file that it cannot read", async () => {
-    await expect(open(`${await server.freshDatabase()}?sslrootcert=missing.pem`)).rejects.toThrow("missing.pem");
+    await expect(open(`${await server.migratedDatabase()}?sslrootcert=missing.pem`)).rejects.toThrow("missing.pem");
   });
 
   it("keeps apart the blobs and sealed states of one commit", async () => {
-    const store = await open(await server.freshDatabase());
+    const store = await open(await server.migratedDatabase());
     const runs = await Promise.all(["é", "", "three"].map(async (text) => ({ text, record: await start(store) })));
     const blobsOf = (text: string) => [blobOf(text), blobOf(`${text}!`)];
     await Promise.all(
@@ -114,7 +114,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
 
   it("gives a large statement more time, and only that one", async () => {
-    const pool = openPool(await server.freshDatabase(), 1);
+    const pool = openPool(await server.migratedDatabase(), 1);
     onTestFinished(pool.close);
     const timeouts = [];
     for (const bytes of [0, 32 * 2 ** 20, 0])
@@ -123,7 +123,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
 
   it("commits small writes while a large one waits, and queries fill the pool", async () => {
-    const url = await server.freshDatabase();
+    const url = await server.migratedDatabase();
     const store = await open(url);
     const [upload, stream] = [await start(store), await start(store)];
     const blob = blobOf("x".repeat(2 ** 20));
@@ -141,7 +141,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
 
   it("announces a write only when another instance could hear it", async () => {
-    const url = await server.freshDatabase();
+    const url = await server.migratedDatabase();
     const store = await open(url);
     const [alone, heard] = [await start(store), await start(store)];
     const sql = postgres(url, { max: 1 });
@@ -162,7 +162,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
 
   it("fails only the write at fault in a group, and all of that one", async () => {
-    const store = await open(await server.freshDatabase());
+    const store = await open(await server.migratedDatabase());
     const [good, bad] = [await start(store), await start(store)];
     await say(store, bad, 1, "a");
     const repeat = { frames: { first: 1, lines: [line("again")] }, items: [message(bad, "again")] };
@@ -172,7 +172,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
 
   it("follows and cancels from another instance, with or without a notification", async () => {
-    const url = await server.freshDatabase();
+    const url = await server.migratedDatabase();
     const onCancel = vi.fn();
     const [writer, other] = [await open(url, undefined, onCancel), await open(url)];
     const [record, unannounced] = [await start(writer), await start(writer)];
@@ -196,7 +196,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
 
   it.each(["bun", "deno"] as const)("gives each run of a frozen instance on %s to one adopter", async (runtime) => {
-    const url = await server.freshDatabase();
+    const url = await server.migratedDatabase();
     const stores = [await open(url), await open(url)];
     const writer = await startWriter(runtime, url, 10);
     writer.signal("SIGSTOP");
@@ -212,7 +212,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
 
   it("never applies a write that it gave up on", async () => {
-    const link = await relay(await server.freshDatabase());
+    const link = await relay(await server.migratedDatabase());
     const store = await open(link.url);
     const record = await start(store);
     await say(store, record, 1, "a");
@@ -227,7 +227,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
 
   it("adopts a run that it created without hearing so", async () => {
-    const link = await relay(await server.freshDatabase());
+    const link = await relay(await server.migratedDatabase());
     const store = await open(link.url);
     await start(store);
     const record = newRun();
@@ -238,7 +238,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
 
   it("fails while Postgres is away, and goes on with the same writers when it is back", async () => {
-    const url = await server.freshDatabase();
+    const url = await server.migratedDatabase();
     const [writer, other] = [await open(url, 2000), await open(url, 2000)];
     const record = await start(writer);
     await server.stop();
@@ -252,7 +252,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
 
   it("fails its probe while the database is read-only, and passes once it is not", async () => {
-    const url = await server.freshDatabase();
+    const url = await server.migratedDatabase();
     const store = await open(url);
     const name = new URL(url).pathname.slice(1);
     const setReadOnly = (value: string) =>
@@ -267,7 +267,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
 
   it("keeps a blob once for an owner, and loses none to a deletion on another instance", async () => {
-    const url = await server.freshDatabase();
+    const url = await server.migratedDatabase();
     const stores = [await open(url), await open(url), await open(url)];
     const blobs = ["a", "b", "c"].map(blobOf);
     await Promise.all(
@@ -286,7 +286,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
 
   it("adds to the ledger while another instance's rows in it are locked", async () => {
-    const url = await server.freshDatabase();
+    const url = await server.migratedDatabase();
     const [one, other] = [await open(url), await open(url)];
     const spends = [spend({ user: "ann" })];
     await changed(one, { spends });
@@ -300,7 +300,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   });
 
   it("keeps no erased user's name, and drops their counter after its day", async () => {
-    const url = await server.freshDatabase();
+    const url = await server.migratedDatabase();
     const store = await open(url);
     await changed(store, { spends: [spend({ user: "annabel" })], title: "annabel" }, { user: "annabel" });
     await eraseAll(store, "annabel");
@@ -315,7 +315,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
   describe("a thread of many rows", () => {
     /** 12,000 rows of frames, in a database that refuses to delete more than 5,000 in one statement. */
     async function longThread() {
-      const url = await server.freshDatabase();
+      const url = await server.migratedDatabase();
       const store = await open(url);
       const fields = { threadId: "long", user: "ann" };
       await finished(store, "a", { ...fields, key: "first" });

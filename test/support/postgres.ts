@@ -15,6 +15,7 @@ import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 import { promisify } from "node:util";
 import postgres from "postgres";
+import { migrate } from "../../src/store/postgres/migrate.ts";
 
 const exec = promisify(execFile);
 
@@ -34,6 +35,8 @@ if (skipPostgres) console.warn("Skipping the Postgres tests: no initdb on PATH o
 export interface TestPostgres {
   /** Makes an empty database and gives its URL. */
   freshDatabase(): Promise<string>;
+  /** The same with hookline's tables, copied from a template, which is quicker than a store making them. */
+  migratedDatabase(): Promise<string>;
   /** All that the server has logged. */
   log(): string;
   stop(): Promise<void>;
@@ -91,12 +94,19 @@ export async function startPostgres(): Promise<TestPostgres> {
     isRunning = false;
   }
 
+  async function copyOf(template: string): Promise<string> {
+    const name = `test_${++databases}`;
+    await querySql(url("postgres"), `CREATE DATABASE ${name} TEMPLATE ${template}`);
+    return name;
+  }
+  let migrated: Promise<string> | undefined;
+
   await start();
   return {
-    async freshDatabase() {
-      const name = `test_${++databases}`;
-      await querySql(url("postgres"), `CREATE DATABASE ${name}`);
-      return url(name);
+    freshDatabase: () => copyOf("template1").then(url),
+    migratedDatabase() {
+      migrated ??= copyOf("template1").then((name) => migrate(url(name)).then(() => name));
+      return migrated.then(copyOf).then(url);
     },
     log: () => readFileSync(join(folder, "log"), "utf8"),
     start,

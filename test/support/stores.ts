@@ -32,7 +32,7 @@ export function onEveryStore(declare: (database: () => Promise<Database>, kind: 
     });
     afterAll(() => postgres?.close());
     declare(async () => {
-      const url = await postgres.freshDatabase();
+      const url = await postgres.migratedDatabase();
       return { open: () => postgresStore(url), dump: () => dumpPostgres(url) };
     }, "postgres");
   });
