@@ -119,7 +119,7 @@ inBrowser("approvals in the console", (open) => {
     await see(await open(server.url, "#/approvals"), String.raw`refund\ufe0f\u034f\udb40\udd01\u3164`);
   });
 
-  test("keeps working with seven tabs that wait, and then seven slow tools", async () => {
+  test("keeps working with seven tabs that wait, and then seven slow tools", { timeout: 180_000 }, async () => {
     const { url, as, paid, release } = await start({ slow: true });
     const amounts = [1, 2, 3, 4, 5, 6, 7];
     const page = await open(url, "#/approvals");

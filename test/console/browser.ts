@@ -1,8 +1,8 @@
 import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
-import { type Browser, chromium, type Page } from "playwright-core";
-import { afterAll, beforeAll, describe, expect, onTestFinished } from "vitest";
+import { type BrowserContext, chromium, type Page } from "playwright-core";
+import { afterAll, afterEach, beforeAll, describe, expect } from "vitest";
 
 const CHROMIUM = ["chromium", "chromium-browser", "google-chrome"]
   .flatMap((name) => (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, name)))
@@ -24,7 +24,7 @@ function hurry() {
   Object.assign(window, { setTimeout: (run, ms) => wait(run, ms >= 1000 && ms <= 15_000 ? ms / 10 : ms) });
 }
 
-/** Opens the console in a browser profile of its own, signed in if there is a `key`. */
+/** Opens the console in a new tab, signed in if there is a `key`. */
 type Open = (base: string, hash?: string, key?: string) => Promise<Page>;
 
 /** A suite whose tests fail if a page throws, breaks the policy, or asks for anything outside `base`. */
@@ -34,30 +34,29 @@ export function inBrowser(name: string, suite: (open: Open) => void) {
     console.warn("Skipping the console's browser tests: there is no chromium on PATH.");
   }
   describe.skipIf(!CHROMIUM)(name, { timeout: 90_000 }, () => {
-    let browser: Browser;
+    let context: BrowserContext;
+    const bases = new Set<string>();
+    const faults: string[] = [];
+
+    // One profile serves every test, since making one is slow. Each server has a port, and so an origin, of its own.
     beforeAll(async () => {
       buildConsole();
-      browser = await launch();
+      const permissions = ["clipboard-read", "clipboard-write"];
+      // With no GPU, a pulsing status costs more than all else.
+      context = await (await launch()).newContext({ permissions, reducedMotion: "reduce" });
+      const isOurs = (url: string) => [...bases].some((base) => url.startsWith(`${base}/`));
+      context.on("weberror", (error) => faults.push(String(error.error())));
+      context.on("request", (request) => isOurs(request.url()) || faults.push(request.url()));
+      context.on("console", (said) => /Security Policy|Trusted/i.test(said.text()) && faults.push(said.text()));
     });
-    afterAll(() => browser?.close());
+    afterEach(async () => {
+      await Promise.all(context.pages().map((page) => page.close()));
+      expect(faults.splice(0)).toEqual([]);
+    });
+    afterAll(() => context?.browser()?.close());
 
     suite(async (base, hash = "", key = undefined) => {
-      const context = await browser.newContext({
-        permissions: ["clipboard-read", "clipboard-write"],
-        // With no GPU, a pulsing status costs more than all else.
-        reducedMotion: "reduce",
-      });
-      const faults: string[] = [];
-      context.on("weberror", (error) => faults.push(String(error.error())));
-      context.on("request", (request) => request.url().startsWith(`${base}/`) || faults.push(request.url()));
-      context.on(
-        "console",
-        (message) => /Security Policy|Trusted/i.test(message.text()) && faults.push(message.text()),
-      );
-      onTestFinished(async () => {
-        await context.close();
-        expect(faults).toEqual([]);
-      });
+      bases.add(base);
       const page = await context.newPage();
       await page.addInitScript(hurry);
       await page.goto(`${base}/console${hash}`);

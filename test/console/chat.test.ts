@@ -1,8 +1,9 @@
 import { readFile } from "node:fs/promises";
+import { scriptedModel } from "hookline/testing";
 import type { Page } from "playwright-core";
 import { expect, test, vi } from "vitest";
 import { serve, serveScript } from "../support/app.ts";
-import { button, eventually, go, inBrowser, newTab, see, send, status } from "./browser.ts";
+import { button, eventually, go, inBrowser, see, send, status } from "./browser.ts";
 import { till } from "./demo.ts";
 
 const said = (page: Page) => page.getByRole("log").locator(".text:visible").allInnerTexts();
@@ -14,7 +15,8 @@ inBrowser("the console's chat", (open) => {
     await server.run({ input: "An older one" });
     const page = await open(server.url);
     await button(page, "Send").waitFor();
-    const tab = await newTab(page);
+    const tab = await open(server.url, new URL(page.url()).hash);
+    await see(tab, "Talk to main");
     await send(page, "First words");
     await eventually(() => said(tab)).toEqual(["First words", "Answer 2"]);
 
@@ -22,11 +24,13 @@ inBrowser("the console's chat", (open) => {
     await page.getByLabel("Title").fill("Renamed");
     await page.keyboard.press("Enter");
     await tab.getByRole("heading", { name: "Renamed" }).waitFor();
+    await page.setViewportSize({ width: 360, height: 700 });
+    await button(page, "Show the list of chats").click();
     await page.getByLabel("Chats", { exact: true }).getByText("An older one").click();
     await see(page, "Answer 1");
     await button(page, "Delete").click();
     await button(page, "Delete for good").click();
-    await eventually(() => page.locator(".threads a > :first-child").allInnerTexts()).toEqual(["Renamed"]);
+    await eventually(() => page.locator(".threads a > :first-child").allTextContents()).toEqual(["Renamed"]);
   });
 
   test("attaches a file, and keeps it through an edit and a regeneration", async () => {
@@ -57,9 +61,11 @@ inBrowser("the console's chat", (open) => {
     expect(await said(page)).toEqual(["uno", "Answer 4"]);
   });
 
-  test("asks for typed output, and shows the object", async () => {
-    const { url, model } = await serveScript(['{"city":"Oslo"}'], { accepts: ["output"] });
+  test("asks the model that was picked for typed output, and shows the object", async () => {
+    const model = scriptedModel(['{"city":"Oslo"}']);
+    const { url } = await serveScript([], { accepts: ["output", "model"], models: { fast: model } });
     const page = await open(url);
+    await page.getByLabel("Model").selectOption("fast");
     await button(page, "Ask for typed output").click();
     await page.getByLabel("JSON Schema").fill("{ oops");
     await send(page, "where");

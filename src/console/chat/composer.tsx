@@ -113,7 +113,8 @@ export function Composer(props: Props): JSX.Element {
             onClick={() => change({ schema: schema === undefined ? "" : undefined })}
           />
         )}
-        <CopyAsCurl command={asCurl} />
+        {/* The key closes it when a message is sent, since it lies over the answer. */}
+        <CopyAsCurl key={busy} command={asCurl} hasFiles={files.length > 0} />
         {busy && (
           <button type="button" class="danger" onClick={onStop}>
             Stop

@@ -2,7 +2,7 @@ import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 import { Icon } from "../parts/icon.tsx";
 
-export function CopyAsCurl({ command }: { command(): string }): JSX.Element {
+export function CopyAsCurl({ command, hasFiles }: { command(): string; hasFiles: boolean }): JSX.Element {
   const [copied, setCopied] = useState<{ text: string; done: boolean }>();
 
   async function copy(): Promise<void> {
@@ -26,6 +26,7 @@ export function CopyAsCurl({ command }: { command(): string }): JSX.Element {
           <div class="spread">
             <span class="label" role="status">
               {copied.done ? "Copied" : "Select and copy"}
+              {hasFiles && ", without the files"}
             </span>
             <button type="button" class="quiet" onClick={() => setCopied(undefined)}>
               Close

@@ -63,12 +63,12 @@ export function useSender(threadId: string, onChange: () => void): Sender {
       const options = { signal, idempotencyKey: keyFor([rest, given]) };
       const input =
         typeof given === "object" && "again" in given ? await Promise.all(given.again.map(withFiles)) : given;
-      const { id } = await client
+      const { id, replacedBy } = await client
         .run({ ...rest, input, threadId, background: true }, options)
-        // A repeat is answered with the first run, which may have failed since.
+        // A repeat is answered with the first run, which may since have failed or been replaced.
         .catch((thrown) => thrown.run ?? Promise.reject(thrown));
       remember(unanswered, undefined);
-      setSending({ text, replace: rest.replace, runId: id });
+      setSending(replacedBy ? undefined : { text, replace: rest.replace, runId: id });
       return true;
     } catch (thrown) {
       setSending(undefined);
@@ -82,6 +82,7 @@ export function useSender(threadId: string, onChange: () => void): Sender {
   /** Dropping the request stops a message that the hooks are still looking at. One that got through has a run. */
   async function stop(): Promise<void> {
     request.current?.abort();
+    setSending(undefined);
     setError(undefined);
     const [latest] = (await client.listRuns({ threadId, limit: 1 })).data;
     if (latest && isOpen(latest)) await client.cancel(latest.id);
