@@ -128,10 +128,11 @@ describe.skipIf(skipLlama)("llama.cpp", () => {
   ])(
     "a thread grows to five times the window, with maxTokens %s it",
     async (_, maxTokens) => {
-      const model = openaiCompatible({ baseUrl: qwen.baseUrl, model: "tiny", body: { ...TALK, max_tokens: 64 } });
+      // This model never stops by itself. `n_predict` ends a summary, whose own limit would win over a `max_tokens` here.
+      const model = openaiCompatible({ baseUrl: qwen.baseUrl, model: "tiny", body: { ...TALK, n_predict: 16 } });
       const { run } = await serve({ agents: { main: { model, settings, compaction: { maxTokens } } } });
-      for (let said = 0; said < WINDOW * 5; said += 800) {
-        const { body } = await run({ input: `${said} `.padEnd(800, "lorem ipsum "), threadId: "t" });
+      for (let said = 0; said < WINDOW * 5; said += 1200) {
+        const { body } = await run({ input: `${said} `.padEnd(1200, "lorem ipsum "), threadId: "t" });
         expect(body, JSON.stringify(body)).toMatchObject({ status: "completed" });
       }
     },
