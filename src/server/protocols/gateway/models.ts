@@ -37,14 +37,25 @@ export function findTarget(runtime: Runtime, name: string | undefined): Target {
   const targets = targetsOf(runtime);
   const target = targets.get(name ?? (agents.length === 1 ? (agents[0] as AgentInfo).name : ""));
   if (target) return target;
-  const names = [...targets.keys()];
-  if (name === undefined) throw wrongField("model", `Required when there are several agents (${names.join(", ")})`);
+  if (name === undefined) {
+    throw wrongField("model", `Required when there are several agents (${[...targets.keys()].join(", ")})`);
+  }
 
   const holders = agents.filter(({ models }) => models?.includes(name));
   const takers = holders.filter(takesModel).map((agent) => agent.name);
   if (takers.length > 1) throw wrongField("model", `Several agents have this model (${takers.join(", ")}); name one`);
   if (holders[0]) throw notAccepted(holders[0].name, "model", "model");
-  throw new Refusal("not_found", unknownName("agent", name, names));
+  throw unknownModel(runtime, name);
+}
+
+/** An app that has only changed its base URL still asks for its provider's model, so this says how to serve that. */
+function unknownModel(runtime: Runtime, name: string): Refusal {
+  const names = [...targetsOf(runtime).keys()];
+  if (!runtime.agents.some(takesModel)) return new Refusal("not_found", unknownName("agent", name, names));
+  const advice =
+    "To serve this name, make it a key of an agent's models. " +
+    "The module of `hookline init --gateway` takes those from HOOKLINE_MODEL, with commas between them";
+  return new Refusal("not_found", `${unknownName("model", name, names)} ${advice}`);
 }
 
 const openAiModel = (id: string) => ({ id, object: "model", created: 0, owned_by: "hookline" });
@@ -59,7 +70,6 @@ export function listModels(c: Context, runtime: Runtime): Response {
 }
 
 export function readModel(c: Context, runtime: Runtime, id: string): Response {
-  const targets = targetsOf(runtime);
-  if (!targets.has(id)) throw new Refusal("not_found", unknownName("agent", id, [...targets.keys()]));
+  if (!targetsOf(runtime).has(id)) throw unknownModel(runtime, id);
   return Response.json(isAnthropic(c) ? anthropicModel(id) : openAiModel(id));
 }
