@@ -2283,6 +2283,12 @@ components:
                           type: string
                           pattern: ^[\w-]{1,64}$
                         input: {}
+                        files:
+                          description: What it returned beside its output, for an agent that accepts `files`. Never published.
+                          maxItems: 100
+                          type: array
+                          items:
+                            $ref: "#/components/schemas/MessageFile"
                       required:
                         - callId
                         - name

@@ -185,7 +185,7 @@ export interface ToolResult {
   readonly output: Json;
   /** What the tool attached. Only `afterTool` and `onError` ever see it, and each hook gets its own copy. */
   readonly metadata: ToolMetadata;
-  /** Images for the model alone, from an MCP tool. A hook that changes the result drops them. */
+  /** Images for the model alone, from an MCP tool or a caller's. A hook that changes the result drops them. */
   readonly files?: MessageFile[];
 }
 

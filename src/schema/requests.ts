@@ -16,20 +16,28 @@ const ONE_OUTCOME = "Must have either output or error";
 export const ClientResult = z.strictObject(result).refine(hasOneOutcome, ONE_OUTCOME).meta({ id: "ClientResult" });
 export type ClientResult = z.infer<typeof ClientResult>;
 
+export const MOST_FILES = 100;
+
+const Files = z.array(MessageFile).max(MOST_FILES).optional();
+
 /** A call that the caller ran itself. Its result is part of it, so that the two are never parted. */
-export const PastCall = z.strictObject({ ...result, name: ToolName, input: Json }).refine(hasOneOutcome, ONE_OUTCOME);
+export const PastCall = z
+  .strictObject({
+    ...result,
+    name: ToolName,
+    input: Json,
+    files: Files.describe("What it returned beside its output, for an agent that accepts `files`. Never published."),
+  })
+  .refine(hasOneOutcome, ONE_OUTCOME);
 export type PastCall = z.infer<typeof PastCall>;
 
-export const MOST_FILES = 100;
+/** What a client's tool returned. */
+export type Returned = Pick<PastCall, "output" | "error" | "files">;
 
 export const InputMessage = z.strictObject({
   role: z.enum(["user", "assistant"]),
   content: z.string(),
-  files: z
-    .array(MessageFile)
-    .max(MOST_FILES)
-    .optional()
-    .describe("On a user's message, for an agent that accepts `files`."),
+  files: Files.describe("On a user's message, for an agent that accepts `files`."),
   toolCalls: z.array(PastCall).max(1000).optional().describe("On an assistant's, for an agent that accepts `tools`."),
 });
 export type InputMessage = z.infer<typeof InputMessage>;

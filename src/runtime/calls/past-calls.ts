@@ -5,7 +5,7 @@ import type { InputMessage, PastCall } from "../../schema/requests.ts";
 import { fingerprint } from "../../util/digest.ts";
 import { pastCallId } from "../run/ids.ts";
 import type { CallResult } from "../run/state.ts";
-import { returnedBy, review } from "./review.ts";
+import { returnedBy, review, withoutMetadata } from "./review.ts";
 
 const MOST_REMEMBERED_CHARS = 8 * 2 ** 20;
 const ENTRY_CHARS = 200;
@@ -24,19 +24,19 @@ export class Reviews {
   async review(hooks: RunHooks, past: PastCall, isNew: boolean): Promise<CallResult> {
     const { callId, name, input } = past;
     const execution = returnedBy(past);
-    const { status, output } = execution.result;
-    if (!isNew && !hooks.has("afterTool", name)) return { status, output };
+    const asSent = withoutMetadata(execution.result);
+    if (!isNew && !hooks.has("afterTool", name)) return asSent;
     const known = isNew ? undefined : this.#take(await keyOf(hooks, past));
     const call = copy({ callId, name, input, originalInput: input }, Object.freeze);
-    const result = known === undefined ? await review(hooks, call, execution) : (known ?? { status, output });
+    const result = known === undefined ? await review(hooks, call, execution) : (known ?? asSent);
     await this.remember(hooks, past, result);
     return result;
   }
 
   async remember(hooks: RunHooks, past: PastCall, result: CallResult): Promise<void> {
     if (!hooks.has("afterTool", past.name)) return;
-    const { status, output } = returnedBy(past).result;
-    const changed = result.status !== status || result.output !== output;
+    const { status, output, files } = returnedBy(past).result;
+    const changed = result.status !== status || result.output !== output || result.files !== files;
     const chars = ENTRY_CHARS + (changed ? JSON.stringify(result).length : 0);
     const key = await keyOf(hooks, past);
     this.#take(key);
@@ -57,9 +57,9 @@ export class Reviews {
 }
 
 /** All that a hook's verdict could rest on. A call's id is left out, since a fresh run gives it another. */
-function keyOf({ context }: RunHooks, { name, input, output, error }: PastCall): Promise<string> {
+function keyOf({ context }: RunHooks, { name, input, output, error, files }: PastCall): Promise<string> {
   const { agent, auth, metadata } = context;
-  return fingerprint([agent, auth.tenant, auth.user, auth.role, metadata, name, input, output, error]);
+  return fingerprint([agent, auth.tenant, auth.user, auth.role, metadata, name, input, output, error, files]);
 }
 
 /** A caller's input as the model will have it: for each message, itself and the results of its calls, after `afterTool`. */

@@ -3,7 +3,8 @@ import type { RunHooks } from "../../hooks/run-hooks.ts";
 import type { FinalToolCall, RunErrorInfo, ToolResult } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
 import { copy } from "../../schema/json.ts";
-import type { CallResult, PendingRequest } from "../run/state.ts";
+import type { Returned } from "../../schema/requests.ts";
+import type { CallResult } from "../run/state.ts";
 
 /** How a call ended, before the hooks have seen it. */
 export interface Execution {
@@ -17,8 +18,15 @@ export function failedWith(message: string): Execution {
 }
 
 /** A call that the client ran. */
-export function returnedBy({ output = null, error }: NonNullable<PendingRequest["result"]>): Execution {
-  return error === undefined ? { result: { status: "ok", output, metadata: {} } } : failedWith(error);
+export function returnedBy({ output = null, error, files }: Returned): Execution {
+  const execution: Execution =
+    error === undefined ? { result: { status: "ok", output, metadata: {} } } : failedWith(error);
+  return files ? { ...execution, result: { ...execution.result, files } } : execution;
+}
+
+/** A result as the model gets it if no hook changes it. */
+export function withoutMetadata({ status, output, files }: ToolResult): CallResult {
+  return { status, output, ...(files && { files }) };
 }
 
 /** Shows a result to `afterTool` and `onError`. Its metadata goes no further than this. */
@@ -28,9 +36,8 @@ export async function review(
   { result, message }: Execution,
 ): Promise<CallResult> {
   const { status } = result;
-  const initial: CallResult = { status, output: result.output, ...(result.files && { files: result.files }) };
   try {
-    const { value, decision } = await decide(hooks.at("afterTool", call.name), initial, {
+    const { value, decision } = await decide(hooks.at("afterTool", call.name), withoutMetadata(result), {
       verdict: verdicts.afterTool,
       args: (value, { ctx }) => [call, copy({ ...value, metadata: result.metadata }), ctx],
       apply(verdict, value): { value: CallResult } | { decision: CallResult } {

@@ -1,7 +1,7 @@
 import type { Auth } from "../../hooks/types.ts";
 import { Refusal } from "../../schema/errors.ts";
 import type { Approval } from "../../schema/events.ts";
-import type { ClientResult, Decision } from "../../schema/requests.ts";
+import type { ClientResult, Decision, Returned } from "../../schema/requests.ts";
 import { isConfined, owns } from "../../schema/scope.ts";
 import type { RunRecord } from "../../store/store.ts";
 import type { RunState } from "../run/state.ts";
@@ -11,7 +11,7 @@ export interface ApprovalDecision extends Decision {
 }
 
 /** What ends one of a paused run's waits: a person's decision, or the client's result. */
-export type WaitAnswer = ApprovalDecision | ClientResult;
+export type WaitAnswer = ApprovalDecision | (ClientResult & Returned);
 
 export const isDecision = (answer: WaitAnswer): answer is ApprovalDecision => "approvalId" in answer;
 
@@ -55,7 +55,8 @@ export function applyAnswers(state: RunState, answers: readonly WaitAnswer[], by
     if (decision && isDecision(decision))
       approval.decision = { decision: decision.decision, reason: decision.reason, by, at };
     const result = request && byId.get(callId);
-    if (result && !isDecision(result)) request.result = { output: result.output, error: result.error };
+    if (result && !isDecision(result))
+      request.result = { output: result.output, error: result.error, files: result.files };
   }
 }
 

@@ -1,11 +1,12 @@
 import { Refusal } from "../../schema/errors.ts";
 import { sameJson } from "../../schema/json.ts";
-import { type ClientResult, type InputMessage, inputMessages } from "../../schema/requests.ts";
+import { type InputMessage, inputMessages, type PastCall } from "../../schema/requests.ts";
 import type { RunSummary } from "../../schema/runs.ts";
 import { owns } from "../../schema/scope.ts";
 import type { RunRecord } from "../../store/store.ts";
 import { fingerprint } from "../../util/digest.ts";
 import { blocked } from "../loop/outcome.ts";
+import { readResult } from "../run/attachments.ts";
 import { readWireCallId, wireCallId } from "../run/ids.ts";
 import { beforeInbound, beforeRun } from "../run/opening.ts";
 import { proceed } from "../run/proceed.ts";
@@ -37,10 +38,12 @@ export async function continueRun(
   const state = await unseal(services, paused).catch((error) =>
     error instanceof Refusal ? null : Promise.reject(error),
   );
-  const results = state && paused.run.mode === start.mode && (await resultsFor(services, paused, state, sent, start));
+  const results =
+    state && canTakeMode(state, paused, start) && (await resultsFor(services, paused, state, sent, start));
   if (!results) return { ...start, makeRoom: start.makeRoom ?? (() => abandon(services, paused)) };
 
-  const { agent, request, auth, streamed } = start;
+  const { agent, request, auth, mode, streamed } = start;
+  const record = afterAnswers({ ...paused, run: { ...paused.run, mode } });
   const { model: previousModel } = state.plan;
   const { metadata = {}, onDisconnect = "cancel" } = request;
   Object.assign(state, {
@@ -50,15 +53,16 @@ export async function continueRun(
     sent: start.sent,
     plan: start.plan,
   } satisfies Partial<RunState>);
-  const core = coreOf(services, paused, state);
+  const core = coreOf(services, record, state);
   const { input } = await beforeInbound(services, core, start);
   state.metadata = core.hooks.context.metadata;
 
-  const driven = await resume(services, { record: afterAnswers(paused), state, core, streamed }, async (run) => {
+  const driven = await resume(services, { record, state, core, streamed }, async (run) => {
     const opened = await beforeRun(core, agent, { input: inputMessages(input), plan: state.plan });
     const { plan, decision } = opened;
     if (decision && "block" in decision) return blocked(decision.block);
-    applyAnswers(state, asHooksLeft(results, paused.run.id, opened.input), auth.user ?? null, new Date().toISOString());
+    const answers = asHooksLeft(results, record.run.id, opened.input).map((one) => readResult(one, "", agent, true));
+    applyAnswers(state, answers, auth.user ?? null, new Date().toISOString());
     state.plan = { ...plan, stepsBefore: state.steps };
     state.attempts = state.misfits = 0;
     // No provider gets another's state.
@@ -67,6 +71,14 @@ export async function continueRun(
     return proceed(services, run, delegateOf(services, run), decision?.respond);
   });
   return driven ?? start;
+}
+
+/**
+ * A run goes on in the mode of the request, so each response has the hooks that a fresh run would give it.
+ * One that withholds a draft must stay blocking, or the draft would be stored with no hook to accept it.
+ */
+function canTakeMode({ draft }: RunState, { run }: RunRecord, { agent, mode }: Start): boolean {
+  return mode === run.mode || (draft === null && agent.modes.includes(mode));
 }
 
 /** A fresh run on the same thread cannot have it while the paused one does. */
@@ -79,12 +91,9 @@ const callsIn = (input: readonly InputMessage[]) =>
   new Map(input.flatMap(({ toolCalls = [] }) => toolCalls).map((call) => [call.callId, call]));
 
 /** A hook that rewrites a result in the input does so whether the run goes on or starts afresh. */
-function asHooksLeft(results: readonly ClientResult[], runId: string, input: readonly InputMessage[]): ClientResult[] {
+function asHooksLeft(results: readonly PastCall[], runId: string, input: readonly InputMessage[]): PastCall[] {
   const calls = callsIn(input);
-  return results.map(({ callId, ...sent }) => {
-    const { output, error } = calls.get(wireCallId(runId, callId)) ?? sent;
-    return { callId, output, error };
-  });
+  return results.map((sent) => ({ ...(calls.get(wireCallId(runId, sent.callId)) ?? sent), callId: sent.callId }));
 }
 
 /** The caller's own run that the last call in a history belongs to, if that waits for nothing but its client. */
@@ -109,7 +118,7 @@ async function resultsFor(
   { sent: before }: RunState,
   sent: readonly InputMessage[],
   { request }: Start,
-): Promise<ClientResult[] | null> {
+): Promise<PastCall[] | null> {
   if (!before) return null;
   // A client that names a stored thread sends only what is new.
   const hasHistory = request.threadId === undefined;
@@ -118,11 +127,11 @@ async function resultsFor(
   if (added.some(({ role }) => role !== "assistant")) return null;
 
   const calls = callsIn(added);
-  const results: ClientResult[] = [];
+  const results: PastCall[] = [];
   for (const { callId, name, input } of run.toolRequests) {
     const call = calls.get(wireCallId(run.id, callId));
     if (call?.name !== name || !sameJson(input, call.input)) return null;
-    results.push({ callId, output: call.output, error: call.error });
+    results.push({ ...call, callId });
   }
   if (results.length < calls.size) return null;
 

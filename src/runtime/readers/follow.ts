@@ -73,6 +73,8 @@ async function* readPages(services: Services, tenant: string, watch: Watch, from
 
       const record: RunRecord | null | undefined = expecting ? await readRecord() : undefined;
       if (record === null) return yield singleFrame(after + 1, { type: "done", runId, status: "cancelled" });
+      // A paused run may go on as a blocking one, and then no more frames will come.
+      if (record?.run.mode === "blocking") return;
       expecting = !record || !hasEnded(record.run.status);
       // Either the end has just been written, or the reader asked from beyond it. It gets its terminal frame.
       if (record && !expecting) after = Math.min(after, record.lastFrame - 1);

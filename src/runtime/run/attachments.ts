@@ -1,8 +1,9 @@
 import type { Model } from "../../models/model.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";
 import { fileKind, type MessageFile } from "../../schema/files.ts";
-import type { Input, InputMessage } from "../../schema/requests.ts";
-import { fromBase64, textToBase64, toBase64 } from "../../util/base64.ts";
+import { jsonText } from "../../schema/json.ts";
+import type { Input, InputMessage, Returned } from "../../schema/requests.ts";
+import { base64ToText, fromBase64, textToBase64, toBase64 } from "../../util/base64.ts";
 import { decodeText } from "../../util/encoding.ts";
 import type { Agent } from "../config/agents.ts";
 import { fileNote } from "../entrance/files.ts";
@@ -15,7 +16,7 @@ export interface InputRules {
   agent: Agent;
   /** The model that must take the files, if that is known yet. */
   model?: Model;
-  /** The client has sent all but its last user message before, and cannot take back a file that was refused then. */
+  /** The client has sent all but its last question and results before, and cannot take back a file that was refused then. */
   resent?: boolean;
 }
 
@@ -25,32 +26,58 @@ export function readInput(input: Input, rules: InputRules): Input {
   const lastQuestion = input.findLastIndex(({ role }) => role === "user");
   return input.map((message, i) => {
     if (!message.files && !message.toolCalls) return message;
-    return readMessage(message, `input[${i}]`, rules, rules.resent === true && i !== lastQuestion);
+    const isNew = i === lastQuestion || i === input.length - 1;
+    return readMessage(message, `input[${i}]`, rules, rules.resent === true && !isNew);
   });
 }
 
 function readMessage(message: InputMessage, path: string, rules: InputRules, isOld: boolean): InputMessage {
   const { role, content } = message;
   if (role === "user" && message.toolCalls?.length) throw wrongField(path, "Only an assistant's message has toolCalls");
+  if (role !== "user" && message.files?.length) throw wrongField(path, "Only a user's message has files");
   // Anyone can write a history, so only the server's own record says what the agent's tools did.
-  const toolCalls = (message.toolCalls ?? []).filter(({ name }) => !rules.agent.tools.has(name));
+  const toolCalls = (message.toolCalls ?? []).flatMap((call, i) =>
+    rules.agent.tools.has(call.name) ? [] : readResult(call, `${path}.toolCalls[${i}]`, rules.agent, isOld),
+  );
+  const { files, notes } = readFiles(message.files, path, rules, isOld);
+  return {
+    role,
+    content: asLines(content, notes),
+    ...(files.length > 0 && { files }),
+    ...(toolCalls.length > 0 && { toolCalls }),
+  };
+}
+
+/**
+ * A result with its files checked. A text file joins the output, where `afterTool` and the filters look for text.
+ * The model's limits refuse nothing here: it reads a note in place of a file that it cannot take.
+ */
+export function readResult<T extends Returned>(result: T, path: string, agent: Agent, isOld: boolean): T {
+  if (!result.files) return result;
+  const { files, notes } = readFiles(result.files, path, { agent }, isOld);
+  const { text = [], media } = Object.groupBy(files, (file) =>
+    fileKind(file.mediaType) === "text" ? "text" : "media",
+  );
+  const added = [...text.map(({ data }) => base64ToText(data)), ...notes];
+  const key = result.error === undefined ? "output" : "error";
+  return { ...result, files: media, ...(added.length > 0 && { [key]: asLines(jsonText(result[key] ?? ""), added) }) };
+}
+
+const asLines = (first: string, more: readonly string[]) => [first, ...more].filter(Boolean).join("\n");
+
+/** An old file that cannot be taken becomes a note. */
+function readFiles(sent: readonly MessageFile[] | undefined, path: string, rules: InputRules, isOld: boolean) {
   const files: MessageFile[] = [];
   const notes: string[] = [];
-  for (const [i, file] of (message.files ?? []).entries()) {
+  for (const [i, file] of (sent ?? []).entries()) {
     try {
-      if (role !== "user") throw wrongField(path, "Only a user's message has files");
       files.push(readFile(file, `${path}.files[${i}]`, rules));
     } catch (error) {
       if (!isOld || !(error instanceof Refusal)) throw error;
       notes.push(fileNote(file));
     }
   }
-  return {
-    role,
-    content: [content, ...notes].filter(Boolean).join("\n"),
-    ...(files.length > 0 && { files }),
-    ...(toolCalls.length > 0 && { toolCalls }),
-  };
+  return { files, notes };
 }
 
 function readFile(file: MessageFile, path: string, { agent, model }: InputRules): MessageFile {

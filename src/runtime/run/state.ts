@@ -5,7 +5,7 @@ import type { FinishReason } from "../../schema/events.ts";
 import type { MessageFile } from "../../schema/files.ts";
 import type { Json, JsonObject } from "../../schema/json.ts";
 import type { ModelSettings, ToolChoice } from "../../schema/messages.ts";
-import type { ClientResult, Decision, RunRequest } from "../../schema/requests.ts";
+import type { Decision, Returned, RunRequest } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { ToolStatus } from "../../schema/terms.ts";
 import type { Usage } from "../../schema/usage.ts";
@@ -106,7 +106,7 @@ export interface SavedInput {
 
 export interface PendingRequest {
   input: Json;
-  result?: Omit<ClientResult, "callId">;
+  result?: Returned;
 }
 
 /** Has no `metadata`: this is the type that reaches the model, the seal and the exit. */

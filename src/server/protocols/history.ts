@@ -9,7 +9,7 @@ export type Entry = { path: string } & (
   | { role: "system"; text: string }
   | { role: "user"; text: string; files?: MessageFile[] }
   | { role: "assistant"; text: string; calls?: MessageToolCall[] }
-  | ({ role: "tool"; callId: string } & ({ output: Json } | { error: string }))
+  | ({ role: "tool"; callId: string; files?: MessageFile[] } & ({ output: Json } | { error: string }))
 );
 
 /** A message of a run's input, and where the request had it. */
@@ -30,9 +30,10 @@ export function foldHistory(entries: readonly Entry[]): Placed[] {
 
   for (const entry of entries) {
     const { path } = entry;
+    const files = ("files" in entry && entry.files) || [];
+    if (files.length > MOST_FILES) throw wrongField(path, `A message may have ${MOST_FILES} files at most`);
     if (entry.role === "user") {
-      const { text: content, files = [] } = entry;
-      if (files.length > MOST_FILES) throw wrongField(path, `A message may have ${MOST_FILES} files at most`);
+      const { text: content } = entry;
       if (content === "" && files.length === 0) continue;
       placed.push({ path, message: { role: "user", content, ...(files.length > 0 && { files }) } });
       reply = undefined;
@@ -59,6 +60,7 @@ export function foldHistory(entries: readonly Entry[]): Placed[] {
       const { call } = open.get(entry.callId) ?? {};
       if (!call) throw wrongField(path, `No call with the id ${quote(entry.callId)} waits for this result`);
       Object.assign(call, "error" in entry ? { error: entry.error } : { output: entry.output });
+      if (files.length > 0) call.files = files;
       open.delete(entry.callId);
       reply = undefined;
     }

@@ -6,7 +6,7 @@ import { Refusal, wrongField } from "../../../schema/errors.ts";
 import type { MessageFile } from "../../../schema/files.ts";
 import { JsonObject } from "../../../schema/json.ts";
 import { ModelSettings } from "../../../schema/messages.ts";
-import { type CallerTool, RunRequest, ThreadId, ToolName } from "../../../schema/requests.ts";
+import { type CallerTool, MOST_FILES, RunRequest, ThreadId, ToolName } from "../../../schema/requests.ts";
 import type { Acceptable } from "../../../schema/terms.ts";
 import { check } from "../../body.ts";
 import type { Env } from "../../env.ts";
@@ -95,7 +95,6 @@ export interface SentFile extends Pick<MessageFile, "mediaType" | "name"> {
   read(): MessageFile | Promise<MessageFile>;
 }
 
-const MOST_FILES = 100;
 const MOST_FILES_IN_HISTORY = 1000;
 
 /** Bounds the work of reading a history: a part of a few bytes may cost a read of the store. */

@@ -11,6 +11,7 @@ import {
   honoured,
   ignored,
   MOST_TOOLS,
+  NO_FILES_HERE,
   readAt,
   readFields,
   refused,
@@ -111,8 +112,8 @@ function readMessage(intake: Intake, path: string, message: Message): Entry | un
   }
   if (role === "tool") {
     if (!intake.takesCalls()) return undefined;
-    const output = readContent(intake, path, content, false).text;
-    return { path, role, callId: readAt(path, Result, message).tool_call_id, output };
+    const { text: output, files } = readContent(intake, path, content, true);
+    return { path, role, callId: readAt(path, Result, message).tool_call_id, output, files };
   }
 
   if (message.name) intake.ignore("name");
@@ -141,7 +142,7 @@ function readContent(intake: Intake, path: string, content: Message["content"], 
     if (part.type === "text") texts.push(readAt(path, TextPart, part).text);
     else if (part.type === "image_url" || part.type === "file") {
       intake.require("files", path);
-      if (!mayHaveFiles) throw unsupported(path, "Only a user's message may have files");
+      if (!mayHaveFiles) throw unsupported(path, NO_FILES_HERE);
       if (part.type === "file") files.push(fileOf(path, readAt(`${path}.file`, FilePart, part.file)));
       else {
         const { url, detail } = readAt(path, ImagePart, part).image_url;

@@ -118,5 +118,7 @@ export type Content = z.infer<typeof Content>;
 
 export const TextPart = z.object({ text: z.string("A text part must have text") });
 
+export const NO_FILES_HERE = "Only a user's message or a tool's result may have files";
+
 export const unknownType = (path: string, what: string, type: string): Refusal =>
   unsupported(path, `${what} of type ${JSON.stringify(type.slice(0, 64))} is not supported`);

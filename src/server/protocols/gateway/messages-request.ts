@@ -147,16 +147,13 @@ function readBlocks(intake: Intake, path: string, role: z.infer<typeof Message>[
   const files: MessageFile[] = [];
   const calls: MessageToolCall[] = [];
   for (const [i, block] of content.entries()) {
-    const at = role === "system" && path === "system" ? `system[${i}]` : `${path}.content[${i}]`;
+    const at = path === "system" ? `system[${i}]` : `${path}.content[${i}]`;
     const { type } = block;
     if (block.cache_control) intake.ignore("cache_control");
     if (type === "text") texts.push(readAt(at, TextPart, block).text);
-    else if (role === "user" && (type === "image" || type === "document")) files.push(readFile(intake, at, block));
-    else if (role === "user" && type === "tool_result") {
-      const { tool_use_id: callId, content, is_error } = readAt(at, ToolResult, block);
-      const text = textOf(`${at}.content`, content ?? "");
-      results.push({ path: at, role: "tool", callId, ...(is_error ? { error: text } : { output: text }) });
-    } else if (role === "assistant" && type === "tool_use") {
+    else if (role === "user" && isFile(block)) files.push(readFile(intake, at, block));
+    else if (role === "user" && type === "tool_result") results.push(readResult(intake, at, block));
+    else if (role === "assistant" && type === "tool_use") {
       const { id, name, input } = readAt(at, ToolUse, block);
       calls.push({ callId: id, name, input });
     }
@@ -168,12 +165,25 @@ function readBlocks(intake: Intake, path: string, role: z.infer<typeof Message>[
   return results.length > 0 && texts.length + files.length === 0 ? results : [...results, { path, role, text, files }];
 }
 
-function textOf(path: string, content: Content): string {
+const isFile = ({ type }: Typed) => type === "image" || type === "document";
+
+function readResult(intake: Intake, path: string, block: Typed): Entry {
+  const { tool_use_id: callId, content, is_error } = readAt(path, ToolResult, block);
+  const files: MessageFile[] = [];
+  const text = textOf(`${path}.content`, content ?? "", (at, file) => files.push(readFile(intake, at, file)));
+  return { path, role: "tool", callId, files, ...(is_error ? { error: text } : { output: text }) };
+}
+
+/** The text of the blocks inside another. A file among them is refused, unless there is `onFile` to take it. */
+function textOf(path: string, content: Content, onFile?: (path: string, block: Typed) => void): string {
   if (typeof content === "string") return content;
-  const texts = content.map((block, i) => {
-    if (block.type !== "text") throw unknownType(`${path}[${i}]`, "Here a block", block.type);
-    return readAt(`${path}[${i}]`, TextPart, block).text;
-  });
+  const texts: string[] = [];
+  for (const [i, block] of content.entries()) {
+    const at = `${path}[${i}]`;
+    if (block.type === "text") texts.push(readAt(at, TextPart, block).text);
+    else if (onFile && isFile(block)) onFile(at, block);
+    else throw unknownType(at, "Here a block", block.type);
+  }
   return texts.join("\n");
 }
 

@@ -11,6 +11,7 @@ import {
   honoured,
   ignored,
   MOST_TOOLS,
+  NO_FILES_HERE,
   nested,
   readAt,
   readFields,
@@ -131,7 +132,8 @@ function readItem(intake: Intake, path: string, item: InputItem): Entry | Refere
     }
     case "function_call_output": {
       const { call_id: callId, output } = readAt(path, Result, item);
-      return { path, role: "tool", callId, output: readContent(intake, `${path}.output`, output, false).text };
+      const { text, files } = readContent(intake, `${path}.output`, output, true);
+      return { path, role: "tool", callId, output: text, files };
     }
     case "item_reference":
       return { path, role: "reference", id: readAt(path, Named, item).id };
@@ -152,7 +154,7 @@ function readContent(intake: Intake, path: string, content: Content, mayHaveFile
     if (part.prompt_cache_breakpoint) intake.ignore("prompt_cache_breakpoint");
     if (type === "input_text" || type === "output_text") texts.push(readAt(at, TextPart, part).text);
     else if (type === "input_image" || type === "input_file") {
-      if (!mayHaveFiles) throw unsupported(at, "Only a user's message may have files");
+      if (!mayHaveFiles) throw unsupported(at, NO_FILES_HERE);
       files.push(readFile(intake, at, part));
     } else if (type !== "refusal") throw unknownType(at, "A part", type);
   }

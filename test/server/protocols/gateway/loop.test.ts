@@ -10,7 +10,7 @@ const usage = (inputTokens: number) => ({ inputTokens, outputTokens: 2, cachedIn
 const statuses = async (server) => (await server.get("/v1/runs")).data.map(({ status }) => status);
 
 describe.each(Object.entries(WIRES))("over %s", (_, wire) => {
-  const answering = (history: object[], reply: Reply, output = "found") => [
+  const answering = (history: object[], reply: Reply, output: string | object[] = "found") => [
     ...history,
     ...reply.echo,
     ...reply.calls.map(({ id }) => wire.result(id, output)),
@@ -110,6 +110,75 @@ describe.each(Object.entries(WIRES))("over %s", (_, wire) => {
   const send = (server, history: object[], headers?: Record<string, string>) =>
     wire.send(server.url, wire.body(history, ["find"]), false, headers);
 
+  describe.each([
+    ["goes on", "hi"],
+    ["starts afresh", "edited"],
+  ])("a file in a result, when the run %s,", (_, question) => {
+    const data = btoa("pixels");
+    async function returning(mediaType: string, agent = {}) {
+      const server = await serveGateway([calling("find"), "Done.", "Again."], agent);
+      const first = await send(server, [user("hi")]);
+      const history = answering([user(question)], first, wire.parts("shot", mediaType, data));
+      await send(server, history);
+      return { server, history, result: (n = 1) => server.model.requests[n].messages[2] };
+    }
+
+    test("reaches afterTool and the model, later too, and is not published", async () => {
+      const afterTool = vi.fn();
+      const { server, history, result } = await returning("image/png", { hooks: [{ name: "spy", afterTool }] });
+      const expected = { output: "shot", files: [{ mediaType: "image/png", data }] };
+      const [{ id }] = (await server.get("/v1/runs")).data;
+      expect(JSON.stringify(await server.get(`/v1/runs/${id}`))).not.toMatch(new RegExp(`${data}|image/png`));
+      await send(server, [...history, { role: "assistant", content: "Done." }, user("and?")]);
+      expect([result(1), result(2)]).toMatchObject([expected, expected]);
+      expect(afterTool.mock.calls.map(([, seen]) => seen)).toMatchObject([expected]);
+    });
+
+    test("stays dropped once a hook has changed the result", async () => {
+      const hooks = [{ name: "blind", afterTool: () => ({ respond: "shot" }) }];
+      const { server, history, result } = await returning("image/png", { hooks });
+      await send(server, [...history, { role: "assistant", content: "Done." }, user("and?")]);
+      expect([result(1).files, result(2).files]).toEqual([undefined, undefined]);
+    });
+
+    test("joins the output if it is text, and is refused if it is of another kind or not accepted", async () => {
+      const { output, files } = (await returning("text/plain")).result();
+      expect([output, files]).toEqual(["shot\npixels", undefined]);
+      await expect(returning("audio/wav")).rejects.toThrow(/400.*audio\/wav/);
+      await expect(returning("image/png", { accepts: ["tools"] })).rejects.toThrow(/400.*files.*accepts/);
+    });
+  });
+
+  test("a run goes on when `stream` changes, under the hooks of each request's mode", async () => {
+    const onEvent = (event) => (event.type === "text.delta" ? { ...event, text: "Streamed." } : undefined);
+    const server = await serveGateway(
+      [calling("find"), ...[1, 2].map(() => ({ text: "Plain.", ...calling("find") })), "Plain."],
+      {
+        hooks: [{ name: "mark", onEvent }],
+      },
+    );
+    let history: object[] = [user("hi")];
+    const texts = [];
+    for (const stream of [false, true, false, true]) {
+      const reply = await wire.send(server.url, wire.body(history, ["find"]), stream);
+      texts.push(reply.text);
+      history = answering(history, reply);
+    }
+    expect(texts).toEqual(["", "Streamed.", "Plain.", "Streamed."]);
+    expect(await statuses(server)).toEqual(["completed"]);
+  });
+
+  test("a change of `stream` gets past neither `modes` nor a withheld draft", async () => {
+    const toStream = async (agent: object) => {
+      const server = await serveGateway([{ text: "Draft.", ...calling("find") }, "Done."], agent);
+      const first = await wire.send(server.url, wire.body([user("hi")], ["find"]), false);
+      await wire.send(server.url, wire.body(answering([user("hi")], first), ["find"]), true);
+      return statuses(server);
+    };
+    await expect(toStream({ modes: ["blocking"] })).rejects.toMatchObject({ status: 409 });
+    expect(await toStream({ hooks: [{ name: "judge", afterAnswer() {} }] })).toEqual(["completed", "paused"]);
+  });
+
   test("another caller with the same history and ids gets a run of their own", async () => {
     const auth = (request: Request) => ({ tenant: "acme", user: request.headers.get("x-user"), role: "admin" });
     const server = await serveGateway([calling("find"), "For Bob.", "For Ada."], {}, { auth });
@@ -170,6 +239,18 @@ test("a request that is refused leaves the paused run on its thread", async () =
   const { echo, calls } = await send([user("hi")]);
   await expect(send([...echo, chat.result(calls[0].id, "x"), user("bad")])).rejects.toMatchObject({ status: 403 });
   expect(await statuses(server)).toEqual(["paused"]);
+});
+
+test("a follower of a paused stream is let go when the run goes on as a blocking one", async () => {
+  const server = await serveGateway([calling("find"), "Done."]);
+  const { echo, calls } = await chat.send(server.url, chat.body([user("hi")], ["find"]), true);
+  const [{ id }] = (await server.get("/v1/runs")).data;
+  const events = `${server.url}/v1/runs/${id}/events`;
+  const [, last] = [...(await (await fetch(events)).text()).matchAll(/^id: (\d+)/gm)].at(-1);
+  const follower = await fetch(events, { headers: { "last-event-id": last } });
+  await chat.send(server.url, chat.body([user("hi"), ...echo, chat.result(calls[0].id, "x")], ["find"]), false);
+  expect(await follower.text()).not.toContain("Done.");
+  expect((await fetch(events)).status).toBe(409);
 });
 
 test("a run whose results never come is cancelled, with no model call", async () => {

@@ -23,7 +23,9 @@ export interface Wire {
   path: string;
   /** A request with this history and these tools. */
   body(history: object[], tools?: string[]): object;
-  result(id: string, output: string): object;
+  result(id: string, output: string | object[]): object;
+  /** A result's content: this text, and a file. */
+  parts(text: string, mediaType: string, data: string): object[];
   send(url: string, body: object, stream: boolean, headers?: Record<string, string>): Promise<Reply>;
   stops: { calls: string; length: string; blocked: string };
 }
@@ -44,6 +46,10 @@ export const WIRES: Record<string, Wire> = {
       tools: tools.map((name) => ({ type: "function", function: { name, parameters } })),
     }),
     result: (tool_call_id, content) => ({ role: "tool", tool_call_id, content }),
+    parts: (text, type, data) => [
+      { type: "text", text },
+      { type: "image_url", image_url: { url: `data:${type};base64,${data}` } },
+    ],
     async send(url, body, stream, headers) {
       const { completions } = openaiClient(url, headers).chat;
       const { id, choices, usage } = await (stream
@@ -76,6 +82,10 @@ export const WIRES: Record<string, Wire> = {
       tools: tools.map((name) => ({ type: "function", name, parameters })),
     }),
     result: (call_id, output) => ({ type: "function_call_output", call_id, output }),
+    parts: (text, type, data) => [
+      { type: "input_text", text },
+      { type: "input_image", image_url: `data:${type};base64,${data}` },
+    ],
     async send(url, body, stream, headers) {
       const { responses } = openaiClient(url, headers);
       const response = await (stream ? responses.stream(body).finalResponse() : responses.create(body));
@@ -99,6 +109,10 @@ export const WIRES: Record<string, Wire> = {
       tools: tools.map((name) => ({ name, input_schema: parameters })),
     }),
     result: (tool_use_id, content) => user([{ type: "tool_result", tool_use_id, content }]),
+    parts: (text, media_type, data) => [
+      { type: "text", text },
+      { type: "image", source: { type: "base64", media_type, data } },
+    ],
     async send(url, body, stream, headers) {
       const { messages } = anthropicClient(url, headers);
       const message = await (stream ? messages.stream(body).finalMessage() : messages.create(body));
