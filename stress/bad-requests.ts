@@ -3,11 +3,12 @@ import type { Run } from "../src/schema/runs.ts";
 import { inParallel } from "../test/support/parallel.ts";
 import { type Random, seeded } from "../test/support/random.ts";
 import type { Cluster } from "./cluster.ts";
+import { examplesFor } from "./examples.ts";
 import { badBody, badHeader, badUrlText } from "./mutations.ts";
 import { type Result, tally } from "./report.ts";
 
 const METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
-const QUERY = ["limit", "cursor", "threadId", "agent", "status", "after"];
+const QUERY = ["limit", "cursor", "threadId", "agent", "status", "after", "user", "by", "from", "to", "internal"];
 const HEADERS = [
   "authorization",
   "idempotency-key",
@@ -16,12 +17,16 @@ const HEADERS = [
   "accept",
   "content-type",
   "origin",
+  "x-api-key",
+  "anthropic-version",
+  "cookie",
 ];
 
 interface Route {
   method: string;
   path: string;
-  /** A good body. */
+  hasBody: boolean;
+  /** A good body, if the document has one. */
   example?: object;
 }
 
@@ -31,7 +36,7 @@ type Probe = RequestInit & { path: string };
 export async function sendBadRequests(cluster: Cluster, seed: number, count: number) {
   const routes = await readRoutes(cluster);
   // A route with a body has far more ways to go wrong.
-  const turns = routes.flatMap((route): Route[] => Array(route.example ? 8 : 1).fill(route));
+  const turns = routes.flatMap((route): Route[] => Array(route.hasBody ? 8 : 1).fill(route));
   const statuses: number[] = [];
   const faults: string[] = [];
   let refused = 0;
@@ -66,33 +71,33 @@ async function readRoutes(cluster: Cluster): Promise<Route[]> {
   return Object.keys(paths).flatMap((path) =>
     Object.keys(paths[path]).map((method) => {
       const name = paths[path][method].requestBody?.content["application/json"].schema.$ref.split("/").at(-1);
-      return { method: method.toUpperCase(), path, example: components.schemas[name]?.examples[0] };
+      return {
+        method: method.toUpperCase(),
+        path,
+        hasBody: name !== undefined,
+        example: components.schemas[name]?.examples?.[0],
+      };
     }),
   );
 }
 
 /** Real ids take a request past the first 404. */
 async function pausedRun(cluster: Cluster): Promise<Run> {
-  const body = JSON.stringify({ input: 'plan [[{"name":"pay","input":{"key":"pay"}}]]' });
+  const content = 'plan [[{"name":"pay","input":{"key":"pay"}}]]';
+  const body = JSON.stringify({
+    input: [{ role: "user", content, files: [{ mediaType: "text/plain", data: "YQ==" }] }],
+  });
   const started = await cluster.fetch("/v1/runs/stream", { method: "POST", body });
   await started.text();
   return (await cluster.fetch(`/v1/runs/${started.headers.get("x-run-id")}`)).json();
 }
 
-/** The examples start runs. These answer an approval instead. */
-function answering(path: string, id: string): object | undefined {
-  if (path.includes("ag-ui")) {
-    return { messages: [], resume: [{ interruptId: id, status: "resolved", payload: { approved: false } }] };
-  }
-  const part = { type: "tool-pay", toolCallId: "c", state: "approval-responded", approval: { id, approved: false } };
-  return path.includes("ai-sdk") ? { messages: [{ role: "assistant", parts: [part] }] } : undefined;
-}
-
 function spoil(random: Random, route: Route, run: Run): Probe {
   const approvalId = run.approvals[0]?.approvalId ?? "";
-  const id = route.path.includes("threads") ? run.threadId : route.path.includes("models") ? run.agent : run.id;
-  const good: Record<string, string> = { id, approvalId, agent: run.agent };
-  const example = (random.chance(0.3) && answering(route.path, approvalId)) || route.example;
+  const fileId = run.items.flatMap((item) => (item.type === "message" && item.files) || [])[0]?.id;
+  const id = { threads: run.threadId, models: run.agent, files: fileId }[route.path.split("/")[2] ?? ""] ?? run.id;
+  const good: Record<string, string> = { id, approvalId, agent: run.agent, chatId: run.threadId, user: "nobody" };
+  const example = route.hasBody && random.pick([route.example, ...examplesFor(route.path, run)].filter(Boolean));
   const spoilt = random.pick(["path", "query", "header", "method", ...Array(example ? 16 : 0).fill("body")]);
   const spoils = (part: string) => part === spoilt || random.chance(0.04);
 
@@ -115,7 +120,10 @@ async function send(cluster: Cluster, { path, ...init }: Probe): Promise<{ statu
     if (status === 200 && path.includes("/events")) return { status };
     const text = await response.text();
     const unbuiltConsole = status === 503 && path.startsWith("/console");
-    const failed = status >= 500 ? !unbuiltConsole : /^data: .*"(store_error|interrupted|model_error)"/m.test(text);
+    // The model's answer need not fit a schema that has been spoilt.
+    const misfit = status === 502 && text.includes("invalid output");
+    const failed =
+      status >= 500 ? !unbuiltConsole && !misfit : /^data: .*"(store_error|interrupted|model_error)"/m.test(text);
     return { status, fault: failed ? `${status} ${text.slice(-200)}` : undefined };
   } catch (error) {
     return { status: 0, fault: String(error) };

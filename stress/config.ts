@@ -18,7 +18,7 @@ const model: Model = {
     const start = request.messages.findLastIndex(({ role }) => role === "user");
     const [question, ...replies] = request.messages.slice(start);
     const text = question?.role === "user" ? question.content : "";
-    if (!/^plan \[.*]$/.test(text)) return yield* scriptedModel(["Fine."]).stream(request);
+    if (!/^plan \[.*]$/.test(text)) return yield* scriptedModel([request.output ? '"Fine."' : "Fine."]).stream(request);
     const plan: Plan = JSON.parse(text.slice("plan ".length));
     const calls = plan[replies.filter(({ role }) => role === "assistant").length];
     for await (const batch of scriptedModel([{ reasoning: words(2), text: words(6), calls }]).stream(request)) {
@@ -42,10 +42,17 @@ const recorded = tool({
 const { STRESS_POSTGRES } = process.env;
 
 export default defineConfig({
-  agents: { support: { model, tools: { look: recorded, pay: recorded } } },
+  agents: {
+    support: {
+      model,
+      models: { fast: model },
+      accepts: ["instructions", "settings", "model", "tools", "output", "files", "thread"],
+      tools: { look: recorded, pay: recorded },
+    },
+  },
   hooks: [redact(), { name: "ask", match: "pay", beforeTool: () => ({ ask: "It costs money." }) }],
   store: STRESS_POSTGRES ? postgresStore(STRESS_POSTGRES, { leaseMs: 1500 }) : undefined,
-  limits: { bodyBytes: 200_000 },
+  limits: { bodyBytes: 200_000, fileBodyBytes: 200_000 },
   auth(request) {
     const key = request.headers.get("authorization");
     if (key === "Bearer canary") throw new Error("a 500 on purpose, to show that one would be counted");

@@ -54,6 +54,8 @@ const VALUES = [
 
 const KEYS = [
   ...["agent", "input", "threadId", "metadata", "onDisconnect", "background", "reason", "model", "stream", "tools"],
+  ...["mode", "replace", "instructions", "settings", "toolChoice", "output", "schema", "$ref", "files", "mediaType"],
+  ...["data", "results", "callId", "error", "title", "system", "tool_choice", "previous_response_id", "messageId"],
   ...["stream_options", "resume", "content", "parts", "approval", "toolCalls", "id", "__proto__", "constructor", "\0"],
 ];
 

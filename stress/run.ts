@@ -1,35 +1,35 @@
-// npm run stress [-- --short] [--seed N] [--only sqlite|postgres]
+// npm run stress [-- --short] [--seed N] [--only sqlite|postgres|load|properties]
 //
 // The seed fixes what each client and the killer choose. Where a kill lands also depends on the machine's timing.
 
 import { parseArgs } from "node:util";
-import { skipPostgres, startPostgres } from "../test/support/postgres.ts";
+import { skipPostgres, startPostgres, type TestPostgres } from "../test/support/postgres.ts";
 import { sendBadRequests } from "./bad-requests.ts";
 import { type Defer, startCluster } from "./cluster.ts";
 import { killUnderLoad } from "./kills.ts";
+import { applyLoad } from "./load/load.ts";
+import { checkProperties } from "./properties.ts";
 import { report } from "./report.ts";
 
-const STORES = ["sqlite", "postgres"];
-const FULL = { kills: 100, clients: 50, requests: 10_000, minutes: 20 };
-const SHORT = { kills: 5, clients: 20, requests: 1000, minutes: 4 };
+const PARTS = ["sqlite", "postgres", "load", "properties"] as const;
+const FULL = { kills: 100, clients: 50, requests: 10_000, cases: 600, minutes: 30 };
+const SHORT = { kills: 5, clients: 20, requests: 1000, cases: 8, minutes: 6 };
 
 const { values: flags } = parseArgs({
   options: { short: { type: "boolean" }, seed: { type: "string", default: "1" }, only: { type: "string" } },
 });
-const stores = STORES.filter((store) => store === (flags.only ?? store));
-if (!/^\d+$/.test(flags.seed) || stores.length === 0) {
-  console.error("Usage: npm run stress -- [--short] [--seed INTEGER] [--only sqlite|postgres]");
+const parts = PARTS.filter((part) => part === (flags.only ?? part));
+if (!/^\d+$/.test(flags.seed) || parts.length === 0) {
+  console.error("Usage: npm run stress -- [--short] [--seed INTEGER] [--only sqlite|postgres|load|properties]");
   process.exit(2);
 }
 const seed = Number(flags.seed);
-const { kills, clients, requests, minutes } = flags.short ? SHORT : FULL;
+const { kills, clients, requests, cases, minutes } = flags.short ? SHORT : FULL;
 
 const cleanUps: (() => unknown)[] = [];
 const defer: Defer = (cleanUp) => void cleanUps.push(cleanUp);
 
-async function stress(store: string): Promise<boolean> {
-  const postgres = store === "postgres" ? await startPostgres() : undefined;
-  if (postgres) defer(postgres.close);
+async function stress(postgres?: TestPostgres): Promise<boolean> {
   const cluster = await startCluster(defer, await postgres?.freshDatabase());
   const name = postgres ? "Postgres, two instances" : "SQLite";
   const killed = await killUnderLoad(cluster, seed, kills, clients);
@@ -39,8 +39,16 @@ async function stress(store: string): Promise<boolean> {
 }
 
 async function stressAll(): Promise<boolean> {
+  const postgres = skipPostgres || flags.only === "sqlite" ? undefined : await startPostgres();
+  if (postgres) defer(postgres.close);
+  const run = {
+    sqlite: () => stress(),
+    postgres: () => !postgres || stress(postgres),
+    load: () => applyLoad(flags.short === true, postgres, cleanUps),
+    properties: () => checkProperties(seed, cases, postgres),
+  };
   let passed = true;
-  for (const store of stores) if (store !== "postgres" || !skipPostgres) passed = (await stress(store)) && passed;
+  for (const part of parts) passed = (await run[part]()) && passed;
   return passed;
 }
 

@@ -30,6 +30,10 @@ export async function converse(scene: Scene, client: Client, server: Server): Pr
   });
   for (let run = await pausedRun(client); run; run = await pausedRun(client)) {
     if (scene.exchanges.length > 30) throw new Error("a paused run takes no answer");
+    const isWithheld = !stream && scene.case.verdict !== "none";
+    if (isWithheld && [...scene.wire, ...scene.rest].some((text) => text.includes(scene.lastMark))) {
+      scene.shownEarly.push(scene.lastMark);
+    }
     if (restart) await server.restart();
     const headers: Record<string, string> = stream ? { accept: "text/event-stream" } : {};
     const post = (path: string, body: object, as?: string) =>

@@ -31,6 +31,7 @@ export const INVARIANTS: Record<string, Invariant> = {
     ),
     ...prompts.flatMap(({ model, hadState }) => unless(!hadState, `${model} got another provider's state`)),
   ],
+  "a draft is withheld through a pause": ({ shownEarly }) => shownEarly,
   "every point sees the current context": ({ stale }) => stale,
 
   "one terminal frame": ({ exchanges }, { runs }) => {

@@ -30,7 +30,9 @@ export function plantingModel(scene: Scene, name: "main" | "spare" | "helper"): 
       const calls = callsOf(scene, purpose, request);
       const usage = { inputTokens: Math.ceil(text.length / 4), outputTokens: 1 + random.below(500) };
       const finish = { type: "finish", reason: "stop", usage, state: `${name} ${PRIVATE}` } as const;
-      const events = [...reply(scene, random, { request, text, calls, mark: `${scene.name}-reply${number}-` }), finish];
+      const mark = `${scene.name}-reply${number}-`;
+      if (purpose === "step") scene.lastMark = mark;
+      const events = [...reply(scene, random, { request, text, calls, mark }), finish];
 
       for (let at = 0; at < events.length; ) {
         if (random.chance(0.3)) await tick();

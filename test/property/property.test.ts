@@ -5,7 +5,7 @@ import { inParallel } from "../support/parallel.ts";
 import { skipPostgres, startPostgres, type TestPostgres } from "../support/postgres.ts";
 import { describeBreaches, type Playing, playCase } from "./play.ts";
 
-const CASES = 96;
+const CASES = 60;
 const { SEED = "1", CASE } = process.env;
 
 let postgres: TestPostgres | undefined;

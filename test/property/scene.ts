@@ -42,6 +42,8 @@ export class Scene {
   readonly approved = new Set<string>();
   /** The marks of the replies that `afterAnswer` turned down in a blocking run. */
   readonly turnedDown: string[] = [];
+  /** The marks of withheld replies that a client or the store had while their run was paused. */
+  readonly shownEarly: string[] = [];
   /** The runs in which a hook failed that is not an observer. */
   readonly failedRuns = new Set<string>();
   /** A run's id for each time that `afterRun` heard of it. */
@@ -51,6 +53,8 @@ export class Scene {
   readonly signals = new Map<string, AbortSignal>();
   /** The latest run that is no sub-agent's. */
   mainRunId = "";
+  /** The mark of the latest reply to a step. */
+  lastMark = "";
   /** How many of the case's steps the model has taken. */
   stepsTaken = 0;
 

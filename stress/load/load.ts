@@ -1,0 +1,37 @@
+import type { TestPostgres } from "../../test/support/postgres.ts";
+import { largeThread, pausedList, stalledFollowers } from "./reads.ts";
+import type { Scenario } from "./rig.ts";
+import { expiredApprovals, hungAfterRun, idleReaders, manySubAgents } from "./runs.ts";
+import { fullDisk, pgBouncer, retention } from "./stores.ts";
+
+const SCENARIOS: Record<string, Scenario> = {
+  "Followers who do not read": stalledFollowers,
+  "A large thread": largeThread,
+  "Paused runs with large contexts": pausedList,
+  "Approvals that expired while the server was down": expiredApprovals,
+  "Many sub-agents": manySubAgents,
+  "Clients who never read": idleReaders,
+  "A hung afterRun": hungAfterRun,
+  "Retention on Postgres": retention,
+  PgBouncer: pgBouncer,
+  "A full SQLite disk": fullDisk,
+};
+
+/** Overloads real servers in one way after another, prints each figure beside its bound, and says whether all held. */
+export async function applyLoad(short: boolean, postgres: TestPostgres | undefined, cleanUps: (() => unknown)[]) {
+  let passed = true;
+  for (const [name, scenario] of Object.entries(SCENARIOS)) {
+    const [began, others] = [performance.now(), cleanUps.length];
+    const bounds = await scenario({ short, postgres, defer: (cleanUp) => void cleanUps.push(cleanUp) });
+    while (cleanUps.length > others) await cleanUps.pop()?.();
+
+    const seconds = Math.round((performance.now() - began) / 1000);
+    console.log(`\n${name} (${bounds ? `${seconds} s` : "skipped"})`);
+    for (const [what, measured, most] of bounds ?? []) {
+      const holds = measured <= most;
+      console.log(`  ${String(measured).padStart(5)} ${what.padEnd(52)} ${holds ? "at most" : "IS MORE THAN"} ${most}`);
+      passed &&= holds;
+    }
+  }
+  return passed;
+}

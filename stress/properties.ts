@@ -1,0 +1,23 @@
+import { describeBreaches, type Playing, playCase } from "../test/property/play.ts";
+import { inParallel } from "../test/support/parallel.ts";
+import type { TestPostgres } from "../test/support/postgres.ts";
+import { tally } from "./report.ts";
+
+/** `npm test` plays those before this. */
+const FIRST_CASE = 1000;
+
+/** Plays many more cases of test/property, prints what broke, and says whether nothing did. */
+export async function checkProperties(seed: number, cases: number, postgres?: TestPostgres): Promise<boolean> {
+  process.env.HOOKLINE_SECRET = crypto.randomUUID() + crypto.randomUUID();
+  const playings: Playing[] = [];
+  await inParallel(8, Array(cases).keys(), async (i) =>
+    playings.push(...(await playCase(seed, FIRST_CASE + i, postgres))),
+  );
+
+  const breaches = playings.flatMap(describeBreaches);
+  console.log(`\n${cases} drawn configurations, played ${playings.length} times`);
+  console.log(`  ${tally(playings.map(({ fault }) => fault?.kind ?? "no fault"))}`);
+  console.log(`  ${String(breaches.length).padStart(5)} broke an invariant`);
+  for (const breach of breaches.slice(0, 10)) console.log(`\n${breach}`);
+  return breaches.length === 0;
+}
