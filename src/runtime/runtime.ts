@@ -21,7 +21,7 @@ import { recover } from "./process/recovery.ts";
 import { shutDown } from "./process/shutdown.ts";
 import { Upkeep } from "./process/upkeep.ts";
 import type { Feed } from "./readers/feed.ts";
-import { follow, readRun, requireEventLog } from "./readers/follow.ts";
+import { follow, readOwnRun, readRun, requireEventLog } from "./readers/follow.ts";
 import { FramePages } from "./readers/frame-pages.ts";
 import { type RunHandle, withItems } from "./readers/handle.ts";
 import {
@@ -38,6 +38,7 @@ import { Cancelled } from "./run/failures.ts";
 import type { Services } from "./services.ts";
 import { exportUser } from "./threads/export.ts";
 import { itemGroups, readFile, runJson, type StoredFile, threadItems } from "./threads/items.ts";
+import { readKept } from "./threads/kept-text.ts";
 
 /**
  * All that a server can do, with no HTTP in it. Every method takes its caller, and what that caller may not see does
@@ -66,6 +67,8 @@ export interface Runtime {
   summary(scope: Scope, runId: string): Promise<RunSummary>;
   /** A run's items without the long history that it may have been sent. */
   madeItems(scope: Scope, runId: string): Promise<Item[]>;
+  /** What the run's latest request gave as `Starter.keep`. It is raw, so no response may have it. */
+  keptText(scope: Scope, runId: string): Promise<string | undefined>;
   trace(scope: Scope, runId: string): Promise<Trace>;
   runs(scope: Scope, query: RunQuery): Promise<Page<RunSummary>>;
 
@@ -153,6 +156,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
       await readRun(services, scope, runId);
       return (await store.runItems(runId)).filter((item) => item.type !== "pack");
     },
+    keptText: async (scope, runId) => readKept(services, await readOwnRun(services, scope, runId)),
     async trace(scope, runId) {
       const { trace } = await readRun(services, scope, runId);
       return live.get(runId)?.trace() ?? trace;

@@ -5,7 +5,7 @@ import { isDelta, type RunEvent, type TerminalFrame } from "../../schema/events.
 import type { Json } from "../../schema/json.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Span } from "../../schema/trace.ts";
-import type { Change, RunRecord, Store, Summary } from "../../store/store.ts";
+import type { Change, RunRecord, Store, StoredBlob, Summary } from "../../store/store.ts";
 import type { Awaitable } from "../../util/awaitable.ts";
 import type { Pipe } from "../readers/feed.ts";
 import type { Halt } from "../run/halt.ts";
@@ -108,6 +108,11 @@ export class Exit {
   /** Stores a summary of the thread with the next commit. Its text must have passed the filters. */
   keepSummary(summary: Summary): void {
     this.#journal.attach({ summary });
+  }
+
+  /** Stores a blob with the next commit. No filter has seen it, so it must be sealed. */
+  keepSealed(blob: StoredBlob): void {
+    this.#journal.attach({ blobs: [blob] });
   }
 
   /** The model's reply, or a hook's answer, is over. After this, `answer` is whole. */

@@ -50,7 +50,8 @@ export class Journal {
 
   /** Adds to the next commit. Any items go before those of the transcript. */
   attach(change: Change): void {
-    this.#attached = { ...this.#attached, ...change };
+    const earlier = this.#attached?.blobs;
+    this.#attached = { ...this.#attached, ...change, ...(earlier && { blobs: earlier.concat(change.blobs ?? []) }) };
   }
 
   /** Commits what is waiting. A failure is reported to `onBreak`, never thrown. */

@@ -10,7 +10,7 @@ import { readResult } from "../run/attachments.ts";
 import { readWireCallId, wireCallId } from "../run/ids.ts";
 import { beforeInbound, beforeRun } from "../run/opening.ts";
 import { proceed } from "../run/proceed.ts";
-import { delegateOf, type Start } from "../run/start.ts";
+import { delegateOf, keepWith, type Start } from "../run/start.ts";
 import type { RunState } from "../run/state.ts";
 import type { Driven, Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
@@ -58,6 +58,7 @@ export async function continueRun(
   state.metadata = core.hooks.context.metadata;
 
   const driven = await resume(services, { record, state, core, streamed }, async (run) => {
+    keepWith(run, start);
     const opened = await beforeRun(core, agent, { input: inputMessages(input), plan: state.plan });
     const { plan, decision } = opened;
     if (decision && "block" in decision) return blocked(decision.block);

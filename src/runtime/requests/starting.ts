@@ -18,6 +18,7 @@ import { modelOf, planFor } from "../run/plan.ts";
 import { createRun, type Start } from "../run/start.ts";
 import { initialState } from "../run/state.ts";
 import type { Services } from "../services.ts";
+import { sealKept } from "../threads/kept-text.ts";
 import { cancel } from "./operations.ts";
 
 const continuation = lazy(() => import("../pause/continuation.ts"));
@@ -37,6 +38,8 @@ export interface Starter {
   resent?: boolean;
   /** The client's own id for its last message, by which an edit of that message finds the run. */
   messageId?: string;
+  /** Text to store with the run, sealed, for `Runtime.keptText` to give back. */
+  keep?: string;
   /** If the thread has an unfinished run, cancel that rather than refuse this one. A refused request cancels nothing. */
   supersede?: boolean;
   /** Hears of each setting that the model's protocol has no field for. Without this, such a setting is refused. */
@@ -93,7 +96,8 @@ async function prepare(services: Services, body: RunRequest, starter: Starter): 
   const sent =
     resent && hasClientTools(agent, body) ? await (await continuation()).describeSent(inputMessages(body.input)) : null;
   const makeRoom = supersede ? (runId: string) => cancel(services, auth, runId) : undefined;
-  return { agent, plan, request, auth, headers, signal, mode, streamed, idempotency, sent, messageId, makeRoom };
+  const kept = starter.keep === undefined ? undefined : await sealKept(services, starter.keep);
+  return { agent, plan, request, auth, headers, signal, mode, streamed, idempotency, sent, messageId, kept, makeRoom };
 }
 
 function checkSettings(model: Model, { settings }: RunRequest, planned: ModelSettings, { onUnused }: Starter): void {

@@ -8,13 +8,15 @@ export interface Carry {
   calibration?: Calibration;
   /** A sub-agent shares its parent's. */
   masks: MaskMemory;
+  /** The digest of the blob that has this run's `Starter.keep`. */
+  kept?: string;
 }
 
 export function readCarry(stored: JsonObject): Carry {
-  const { calibration, masks = [] } = stored as { calibration?: Calibration; masks?: string[] };
-  return { calibration, masks: { entries: masks } };
+  const { calibration, masks = [], kept } = stored as Omit<Carry, "masks"> & { masks?: string[] };
+  return { calibration, masks: { entries: masks }, kept };
 }
 
-export function saveCarry({ calibration, masks: { entries } }: Carry): JsonObject {
-  return { ...(calibration && { calibration }), ...(entries.length > 0 && { masks: entries }) };
+export function saveCarry({ calibration, masks: { entries }, kept }: Carry): JsonObject {
+  return { ...(calibration && { calibration }), ...(entries.length > 0 && { masks: entries }), ...(kept && { kept }) };
 }

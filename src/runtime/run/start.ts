@@ -5,7 +5,7 @@ import { type InputMessage, inputMessages, type RunRequest } from "../../schema/
 import type { RunSummary } from "../../schema/runs.ts";
 import { hasEnded, type Mode } from "../../schema/terms.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
-import type { Creation, History, RunRecord } from "../../store/store.ts";
+import type { Creation, History, RunRecord, StoredBlob } from "../../store/store.ts";
 import type { CallParts } from "../calls/parts.ts";
 import { reviewInput } from "../calls/past-calls.ts";
 import { delegator, type Parent } from "../calls/sub-agent.ts";
@@ -36,6 +36,8 @@ export interface Start extends Inbound {
   sent?: RunState["sent"];
   parent?: Parent;
   messageId?: string;
+  /** `Starter.keep`, sealed. */
+  kept?: StoredBlob;
   /** Ends the unfinished run that has the thread. */
   makeRoom?: (runId: string) => Promise<RunSummary>;
 }
@@ -73,7 +75,14 @@ export async function createRun(services: Services, start: Start): Promise<Drive
   const carry = parent ? { masks: parent.masks } : readCarry(history.carry);
   const lineage = parent && { ...parent.lineage, depth: parent.lineage.depth + 1 };
   const run = createLiveRun(services, { agent, record: { ...proposed, owner }, state, core, carry, lineage, streamed });
+  keepWith(run, start);
   return drive(services, run, () => begin(services, run, { history, sent: request.input, input, parent }));
+}
+
+/** What a request asks to have kept takes the place of what any earlier one did. */
+export function keepWith({ carry, exit }: LiveRun, { kept }: Start): void {
+  carry.kept = kept?.digest;
+  if (kept) exit.keepSealed(kept);
 }
 
 function refusalOf(creation: Exclude<Creation, { outcome: "created" | "repeated" }>): Refusal {

@@ -18,6 +18,7 @@ export interface Asked extends Omit<RunRequest, "agent" | "input" | "instruction
   history: readonly Entry[];
   /** The stored thread has none of `history`, so all of it is added. */
   allNew?: boolean;
+  keep?: Starter["keep"];
 }
 
 /** What the log has already said, so that it says each thing once. */
@@ -89,7 +90,11 @@ export class Intake {
   }
 
   /** Starts a run, or goes on with the paused one whose results the history ends in. */
-  async start({ history, allNew, ...asked }: Asked, streamed: boolean, more?: Partial<Starter>): Promise<RunHandle> {
+  async start(
+    { history, allNew, keep, ...asked }: Asked,
+    streamed: boolean,
+    more?: Partial<Starter>,
+  ): Promise<RunHandle> {
     const { threadId = threadOf(this.#c) } = asked;
     const system = history.flatMap((entry) => (entry.role === "system" ? [entry.text] : []));
     const instructions = system.join("\n\n");
@@ -108,7 +113,7 @@ export class Intake {
     };
     const onUnused = (key: string) => this.ignore(this.settingNames.get(key) ?? `settings.${key}`);
     try {
-      return await startRun(this.#c, this.#runtime, request, streamed, { ...more, onUnused, resent: true });
+      return await startRun(this.#c, this.#runtime, request, streamed, { ...more, keep, onUnused, resent: true });
     } catch (error) {
       throw relocate(error, placed);
     }

@@ -1,14 +1,10 @@
 // The ids of a response and of its items name their run, since a later request may send nothing else of it.
 
 const RUN = "run_[0-9A-Za-z]{22}";
-const RESPONSE_ID = new RegExp(`^resp_(${RUN})(?:_[0-9A-Za-z]{9})?(_s)?$`);
+const RESPONSE_ID = new RegExp(`^resp_(${RUN})(?:_[0-9A-Za-z]{9})?$`);
 const ITEM_ID = new RegExp(`^(msg|fc|rs)_(${RUN})_(\\w+)$`);
 
-/** Marks a conversation that has had system messages, since the store keeps no trace of them. */
-export const responseId = (exchangeId: string, isInstructed: boolean): string =>
-  `resp_${exchangeId}${isInstructed ? "_s" : ""}`;
-
-export const wasInstructed = (id: string | null | undefined): boolean => RESPONSE_ID.exec(id ?? "")?.[2] !== undefined;
+export const responseId = (exchangeId: string): string => `resp_${exchangeId}`;
 
 export const runOfResponse = (id: string): string | undefined => RESPONSE_ID.exec(id)?.[1];
 

@@ -34,7 +34,6 @@ import {
   outputOf,
   readTools,
 } from "./openai-fields.ts";
-import { wasInstructed } from "./responses-ids.ts";
 
 const InputItem = z.looseObject({ type: z.string().nullish() });
 type InputItem = z.infer<typeof InputItem>;
@@ -92,11 +91,6 @@ export function readResponses(
   if (include?.includes("message.output_text.logprobs")) throw unsupported("include", NO_LOGPROBS);
   if (include?.length) intake.ignore("include");
   if (instructions) intake.require("instructions", "instructions");
-  if (wasInstructed(body.previous_response_id) && !hasSystemMessage(body)) {
-    // OpenAI would keep them, unlike `instructions`, so the app may think that its prompt still holds.
-    intake.ignore("system");
-    intake.logOnce("warn", "previous_response_id does not bring back system messages; send them with every request");
-  }
   const items = typeof input === "string" ? [{ role: "user", content: input }] : input;
   return {
     ...readTools(intake, body),
@@ -106,10 +100,6 @@ export function readResponses(
       ...items.flatMap((item, i) => readItem(intake, typeof input === "string" ? "input" : `input[${i}]`, item) ?? []),
     ],
   };
-}
-
-export function hasSystemMessage({ input }: ResponsesRequest): boolean {
-  return typeof input !== "string" && input.some(({ role }) => role === "system" || role === "developer");
 }
 
 const Message = z.object({ role: z.enum(["user", "assistant", "system", "developer"]), content: Content });

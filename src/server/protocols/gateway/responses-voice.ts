@@ -4,14 +4,14 @@ import type { Usage } from "../../../schema/usage.ts";
 import type { Block } from "../narrator.ts";
 import { openAiError } from "./errors.ts";
 import { type Close, type Exchange, namedEvent, type Speaker, secondsOf } from "./exchange.ts";
-import { outputItemId, REFUSAL_BLOCK, responseId, wasInstructed } from "./responses-ids.ts";
-import { hasSystemMessage, type ResponsesRequest } from "./responses-request.ts";
+import { outputItemId, REFUSAL_BLOCK, responseId } from "./responses-ids.ts";
+import type { ResponsesRequest } from "./responses-request.ts";
 
 const INCOMPLETE: Partial<Record<Close["stop"], string>> = { length: "max_output_tokens", filtered: "content_filter" };
 
 export function responsesSpeaker({ id, handle: { run } }: Exchange, request: ResponsesRequest): Speaker {
   const head = {
-    id: responseId(id, hasSystemMessage(request) || wasInstructed(request.previous_response_id)),
+    id: responseId(id),
     object: "response",
     created_at: secondsOf(run.createdAt),
     model: request.model ?? run.agent,

@@ -18,6 +18,7 @@ import { findTarget } from "./models.ts";
 import { follow } from "./responses-previous.ts";
 import { resolveReferences } from "./responses-references.ts";
 import { ResponsesRequest, readResponses } from "./responses-request.ts";
+import { withSystemMessages } from "./responses-system.ts";
 import { responsesSpeaker } from "./responses-voice.ts";
 
 // The protocols of model providers, for an app that takes this server for one. Each is a reader and a speaker.
@@ -65,10 +66,14 @@ export async function createResponse(c: Context<Env>, runtime: Runtime): Promise
     throw wrongField("previous_response_id", "Send this or x-thread-id, not both");
   const reader = { runtime, auth: c.var.auth };
   const asked = readResponses(body, intake);
-  const sent = await resolveReferences(reader, asked.history);
+  const { history: sent, keep } = await withSystemMessages(
+    reader,
+    previous,
+    await resolveReferences(reader, asked.history),
+  );
   const exchange = previous
-    ? await follow(previous, { ...reader, intake, sent, open: (placed) => open({ ...asked, ...placed }) })
-    : await open({ ...asked, history: sent });
+    ? await follow(previous, { ...reader, intake, sent, open: (placed) => open({ ...asked, ...placed, keep }) })
+    : await open({ ...asked, history: sent, keep });
   return answer(exchange, responsesSpeaker);
 }
 

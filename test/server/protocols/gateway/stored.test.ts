@@ -1,4 +1,5 @@
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
+import { onEveryStore } from "../../../support/stores.ts";
 import { calling, spyTool } from "../../../support/tools.ts";
 import { openaiClient } from "../clients.ts";
 import { outline, serveGateway, user, WIRES } from "./support.ts";
@@ -68,15 +69,44 @@ test("a response that waits for results refuses a request with none", async () =
   await expect(ask("b", await ask("a"))).rejects.toMatchObject({ status: 400, param: "previous_response_id" });
 });
 
-test("system messages that previous_response_id does not bring back are named", async () => {
-  const server = await serveGateway(() => "Yes.");
-  const ask = asker(server);
-  const rule = { role: "developer", content: "Be careful." };
-  const named = async (pending) => (await pending.asResponse()).headers.get("x-hookline-ignored");
-  const second = await ask("b", await ask([rule, user("a")]));
-  expect(await named(ask("c", second))).toBe("system");
-  expect(await named(ask([rule, user("c")], second))).toBeNull();
-  expect(await named(ask("b", await ask("a")))).toBeNull();
+const rule = (content: string) => ({ role: "developer", content });
+
+onEveryStore((database) => {
+  test("system messages hold for every response that follows, and instructions for one", async () => {
+    const store = (await database()).open();
+    const write = vi.spyOn(store, "write");
+    const server = await serveGateway([calling("find"), "A.", "B.", "C.", "D.", "E."], {}, { store });
+    const { responses } = openaiClient(server.url);
+    const ask = asker(server);
+    const called = await responses.create({
+      ...body([rule("Be careful."), user("a")], ["find"]),
+      instructions: "Once.",
+    });
+    const a = await ask([result(called.output[0].call_id, "x"), rule("Be brief.")], called);
+    const b = await ask([rule("Be brief."), rule("Rhyme."), user("b")], a);
+    await responses.create({ ...body("branch"), instructions: "Now.", previous_response_id: a.id });
+    await ask("d", b);
+    await ask("unrelated");
+    expect(server.model.requests.map(({ instructions }) => instructions.split("\n\n").join(" "))).toEqual([
+      "Once. Be careful.",
+      "Be careful. Be brief.",
+      "Be careful. Be brief. Rhyme.",
+      "Now. Be careful. Be brief.",
+      "Be careful. Be brief. Rhyme.",
+      "",
+    ]);
+    const written = write.mock.calls.flatMap(([, , change]) => [
+      JSON.stringify(change),
+      ...(change.blobs ?? []).map(({ bytes }) => new TextDecoder().decode(bytes)),
+    ]);
+    expect(written.join()).not.toContain("careful");
+  });
+});
+
+test("system messages that pile up past the body limit are refused", async () => {
+  const ask = asker(await serveGateway(() => "Yes.", {}, { limits: { bodyBytes: 2000 } }));
+  const first = await ask([rule("a".repeat(1200)), user("a")]);
+  await expect(ask([rule("b".repeat(1200)), user("b")], first)).rejects.toThrow(/400.*use instructions/);
 });
 
 test("a call may be sent back by reference", async () => {
