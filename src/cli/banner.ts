@@ -50,7 +50,8 @@ function curlLine({ url, auth }: Startup, agents: readonly Coverage[]): string |
   if (!agent) return undefined;
   const target = `${url}/v1/runs${agent.modes.includes("stream") ? "/stream" : ""}`;
   const body = JSON.stringify({ agent: agents.length > 1 ? agent.name : undefined, input: "hello" });
-  const key = auth ? ' -H "Authorization: Bearer $HOOKLINE_KEY"' : "";
+  // The console and `hookline run` read the first name. Release 0.1.0 printed the second here.
+  const key = auth ? ` -H "Authorization: Bearer \${HOOKLINE_KEY:-$HOOKLINE_API_KEY}"` : "";
   // A shell would take the brackets of an IPv6 address for a pattern.
   return `curl -N ${target.includes("[") ? `'${target}'` : target}${key} -d '${body}'`;
 }

@@ -30,7 +30,7 @@ test("says which routes skip which hooks, with a curl line that works", async ()
     },
     { name: "live", skipped: [{ mode: "stream" }] },
   ]);
-  const env = { PATH: process.env.PATH, HOOKLINE_KEY: "k1" };
+  const env = { PATH: process.env.PATH, HOOKLINE_API_KEY: "k1" };
   const { stdout } = await promisify(execFile)("sh", ["-c", startup.curl], { env });
   expect(parseFrames(stdout).at(-1)!.frame).toMatchObject({ type: "done", status: "completed" });
 });
