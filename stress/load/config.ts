@@ -1,5 +1,6 @@
 // The startup module of the servers under load. Each agent is one way to use too much of something.
 
+import { heapStats } from "bun:jsc";
 import { setTimeout as sleep } from "node:timers/promises";
 import { agentTool, defineConfig, type Model, tool } from "hookline";
 import { postgresStore } from "hookline/postgres";
@@ -33,7 +34,9 @@ const giving = (run: () => unknown) => tool({ description: "For load", input: z.
 
 function gauge(): string {
   const peakMb = Math.round(process.resourceUsage().maxRSS / 1024);
-  return JSON.stringify({ peakMb, mostCalls: calls.most });
+  Bun.gc(true);
+  const heldMb = Math.round(heapStats().heapSize / 2 ** 20);
+  return JSON.stringify({ peakMb, heldMb, mostCalls: calls.most });
 }
 
 const endless: Model = {

@@ -3,7 +3,7 @@ import { growth, type Scenario, type Server, site, times } from "./rig.ts";
 
 // Each of these fills a store with one process and reads it with another, whose peak memory is then that of the reads.
 
-/** Most of this is garbage, which is collected when the runtime sees fit. Holding what is read takes twice as much. */
+/** Most of this is garbage, which is collected when the runtime sees fit. */
 const MOST_GROWTH_MB = 450;
 
 async function sizeOf(server: Server, path: string): Promise<number> {
@@ -16,7 +16,7 @@ export const stalledFollowers: Scenario = async (rig) => {
   const start = site(rig);
   const writer = await start();
   const runs = [];
-  for (let i = 0; i < (rig.short ? 2 : 50); i++) {
+  for (let i = 0; i < (rig.short ? 3 : 50); i++) {
     const { runId, raw } = await writer.stream({ agent: "long", input: "4" });
     runs.push({ runId, size: raw.replaceAll(": ping\n\n", "").length });
   }
@@ -24,13 +24,16 @@ export const stalledFollowers: Scenario = async (rig) => {
 
   const server = await start();
   const path = (i: number) => `/v1/runs/${runs[i % runs.length].runId}/events`;
-  const grown = await growth(server, async () => {
-    await times(100, (i) => server.stall("GET", path(i)));
+  async function follow(pathOf: (i: number) => string): Promise<void> {
+    await times(100, (i) => server.stall("GET", pathOf(i)));
     // The sockets' buffers fill first.
-    await sleep(1500);
-  });
+    await sleep(1000);
+  }
+  const grown = await growth(server, () => follow(() => path(0)));
+  await follow(path);
   return [
-    [`MB for 100 followers of ${runs.length} answers of 4 MB`, grown, MOST_GROWTH_MB],
+    ["MB for 100 followers of one answer of 4 MB", grown, MOST_GROWTH_MB],
+    [`MB held with 100 more, of ${runs.length} such answers`, (await server.gauge()).heldMb, 200],
     ["bytes lost to one who reads", runs[0].size - (await sizeOf(server, path(0))), 0],
   ];
 };

@@ -35,8 +35,8 @@ export function site({ defer }: Rig, database = "") {
     const server = await startCli({ cwd, env, args, onTestFinished: defer });
     return {
       ...server,
-      /** The process's peak resident memory, and the most model calls that it has had under way at once. */
-      gauge: async (): Promise<{ peakMb: number; mostCalls: number }> =>
+      /** The process's peak resident memory, its heap without garbage, and the most model calls that it has had at once. */
+      gauge: async (): Promise<{ peakMb: number; heldMb: number; mostCalls: number }> =>
         JSON.parse((await server.run({ agent: "gauge" })).body.output),
       /** Sends a request, and reads no more than the start of its answer. */
       async stall(method: string, path: string, body = ""): Promise<void> {

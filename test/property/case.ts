@@ -27,6 +27,11 @@ const CALLS = [
 ] as const;
 export type CallName = (typeof CALLS)[number];
 
+const SUPPRESSIBLE = [
+  ...["run.start", "step.start", "step.end", "reasoning.delta", "tool.start", "tool.call", "tool.result"],
+  ...["approval.request", "tool.request", "output.ready", "run.complete", "run.error", "run.cancelled"],
+];
+
 export type Case = ReturnType<typeof drawCase>;
 
 /** A configuration, and a conversation to have with it. The same seed and number always give the same one. */
@@ -70,6 +75,8 @@ export function drawCase(seed: number, number: number) {
     compaction: chance(0.4),
     fallback: chance(0.25),
     log: pick(["plain", "messages", "rejecting"] as const),
+    /** The types of event that a hook suppresses. */
+    suppress: chance(0.3) ? SUPPRESSIBLE.filter(() => chance(0.3)) : [],
   };
 }
 

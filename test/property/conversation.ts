@@ -44,7 +44,11 @@ export async function converse(scene: Scene, client: Client, server: Server): Pr
     if (decision === "cancel") await post("cancel", {});
     else if (approval) {
       if (decision === "approve") scene.approved.add(approval.callId);
-      await post(`approvals/${approval.approvalId}`, { decision, reason: scene.text }, "root");
+      const { path, decide } = PROTOCOLS[route];
+      const isLastWait = run.approvals.length + run.toolRequests.length === 1;
+      const body = isLastWait && decide?.(approval, decision === "approve", scene.text);
+      if (body) await client.drive(route, path(true), { body, as: "root" });
+      else await post(`approvals/${approval.approvalId}`, { decision, reason: scene.text }, "root");
     } else if (route === "native" || scene.moments.struck) {
       await post("results", { results: run.toolRequests.map(({ callId }) => ({ callId, output: scene.text })) });
     } else {

@@ -23,9 +23,10 @@ const SLOW: Hook = {
 };
 
 export function hooksOf(scene: Scene): Hook[] {
-  const { redact, hide, mask, slow } = scene.case;
-  const optional = [redact && REDACT, hide && HIDE, mask && MASK, slow && SLOW].filter((hook) => hook !== false);
-  return [witness(scene), saboteur(scene), policy(scene), ...optional];
+  const { redact, hide, mask, slow, suppress } = scene.case;
+  const quiet = { name: "quiet", eventModes: EVERY_MODE, events: suppress, onEvent: () => null } as Hook;
+  const optional = [redact && REDACT, hide && HIDE, mask && MASK, slow && SLOW, suppress.length > 0 && quiet];
+  return [witness(scene), saboteur(scene), policy(scene), ...optional.filter((hook) => hook !== false)];
 }
 
 function witness(scene: Scene): Hook {

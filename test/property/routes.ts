@@ -12,6 +12,8 @@ export interface Said {
 interface Protocol {
   path(stream: boolean): string;
   body(history: Said[], stream: boolean): object;
+  /** For a protocol that has approvals, the body that decides one. */
+  decide?(approval: { approvalId: string; callId: string }, approved: boolean, reason: string): object;
   /** Whether a stream's frame, given as its JSON, ends it. */
   isTerminal(frame): boolean;
 }
@@ -110,6 +112,10 @@ export const PROTOCOLS: Record<Route, Protocol> = {
         ],
       })),
     }),
+    decide({ approvalId: id, callId: toolCallId }, approved, reason) {
+      const part = { type: "tool-pay", toolCallId, state: "approval-responded", approval: { id, approved, reason } };
+      return { messages: [{ role: "assistant", parts: [part] }] };
+    },
     isTerminal: oneOf("finish", "error"),
   },
 
@@ -123,6 +129,10 @@ export const PROTOCOLS: Record<Route, Protocol> = {
         const results = calls.map(({ callId, output }) => ({ role: "tool", toolCallId: callId, content: output }));
         return [{ role, toolCalls: toolCalls(calls) }, ...results];
       }),
+    }),
+    decide: ({ approvalId: interruptId }, approved, reason) => ({
+      messages: [],
+      resume: [{ interruptId, status: "resolved", payload: { approved, reason } }],
     }),
     isTerminal: oneOf("RUN_FINISHED", "RUN_ERROR"),
   },
