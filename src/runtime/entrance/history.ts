@@ -4,7 +4,7 @@ import type { Message } from "../../schema/messages.ts";
 import type { Item } from "../../schema/runs.ts";
 import { type History, type Store, StoreError } from "../../store/store.ts";
 import { toBase64 } from "../../util/base64.ts";
-import { readFileId } from "../run/ids.ts";
+import { pastCallId, readFileId } from "../run/ids.ts";
 import type { Turn } from "../run/state.ts";
 import { unpack } from "../threads/packs.ts";
 
@@ -83,6 +83,28 @@ export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Tur
     if (last) last.through = { runId, itemId: item.id };
   }
   return turns;
+}
+
+/**
+ * A client may answer a paused run's calls and ask something new in one request. That run is cancelled without its
+ * results, and the next begins with the same calls and theirs. The model should read each call once, with its result.
+ */
+export function withoutRepeatedCalls(turns: readonly Turn[]): Turn[] {
+  return turns.flatMap((turn, i) => {
+    const repeated = (turns[i + 1]?.messages[0] as Spoken | undefined)?.toolCalls ?? [];
+    if (repeated[0]?.callId !== pastCallId(0)) return turn;
+    const names = new Set(repeated.map(({ name }) => name));
+    const [message, ...results] = turn.messages as [Spoken, ...Exclude<Message, Spoken>[]];
+    const kept = results.filter(({ name, output }) => output !== NO_RESULT || !names.has(name));
+    if (kept.length === results.length) return turn;
+    const { toolCalls = [], reasoning: _, ...said } = message;
+    if (kept.length === 0) return said.content === "" ? [] : { ...turn, messages: [said] };
+    const ids = new Set(kept.map(({ callId }) => callId));
+    return {
+      ...turn,
+      messages: [{ ...message, toolCalls: toolCalls.filter(({ callId }) => ids.has(callId)) }, ...kept],
+    };
+  });
 }
 
 async function loadFile(store: Blobs, { id, mediaType, name }: FileInfo): Promise<MessageFile> {

@@ -10,7 +10,7 @@ import type { CallParts } from "../calls/parts.ts";
 import { reviewInput } from "../calls/past-calls.ts";
 import { delegator, type Parent } from "../calls/sub-agent.ts";
 import type { Agent } from "../config/agents.ts";
-import { loadHistory } from "../entrance/history.ts";
+import { loadHistory, withoutRepeatedCalls } from "../entrance/history.ts";
 import { blocked, type Outcome } from "../loop/outcome.ts";
 import { takeHold } from "../process/recovery.ts";
 import type { Driven, Services } from "../services.ts";
@@ -125,8 +125,8 @@ async function begin(services: Services, run: LiveRun, { history, sent, input, p
   requireTakenFiles(run, messages);
   const turns = await reviewInput(hooks, services.reviews, messages);
   const items = await exit.publishInput(parent ? turns.map(parent.asShown) : turns);
-  state.turns = await loadHistory(services.store, history);
-  for (const [i, messages] of turns.entries()) state.turns.push({ messages, published: items[i] });
+  const added = turns.map((messages, i) => ({ messages, published: items[i] }));
+  state.turns = withoutRepeatedCalls([...(await loadHistory(services.store, history)), ...added]);
   return proceed(services, run, delegateOf(services, run), decision?.respond);
 }
 

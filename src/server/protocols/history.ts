@@ -76,7 +76,12 @@ const noResult = (path: string, callId: string) => wrongField(path, `The call ${
 /** What a stored thread does not have yet: the last user message, and any results that come just before or after it. */
 export function newPart(history: readonly Placed[]): Placed[] {
   const last = history.at(-1);
-  if (last?.message.toolCalls) return [last];
-  const question = history.findLastIndex(({ message }) => message.role === "user");
-  return history.slice(history[question - 1]?.message.toolCalls ? question - 1 : question, question + 1);
+  if (last?.message.toolCalls) return [withoutText(last)];
+  const index = history.findLastIndex(({ message }) => message.role === "user");
+  const before = history[index - 1];
+  const question = history.slice(index, index + 1);
+  return before?.message.toolCalls ? [withoutText(before), ...question] : question;
 }
+
+/** The thread already has what was said beside these calls. */
+const withoutText = ({ path, message }: Placed): Placed => ({ path, message: { ...message, content: "" } });

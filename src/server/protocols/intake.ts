@@ -1,6 +1,7 @@
 import type { Context } from "hono";
 import type { RunHandle } from "../../runtime/readers/handle.ts";
 import type { Starter } from "../../runtime/requests/starting.ts";
+import { readWireCallId } from "../../runtime/run/ids.ts";
 import { notAccepted } from "../../runtime/run/plan.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";
@@ -112,11 +113,16 @@ export class Intake {
       ...(system.length > 0 && this.isLenient && { metadata: { ...asked.metadata, system: instructions } }),
     };
     const onUnused = (key: string) => this.ignore(this.settingNames.get(key) ?? `settings.${key}`);
-    try {
-      return await startRun(this.#c, this.#runtime, request, streamed, { ...more, keep, onUnused, resent: true });
-    } catch (error) {
+    const starter = { ...more, keep, onUnused, resent: true };
+    const handle = await startRun(this.#c, this.#runtime, request, streamed, starter).catch((error) => {
       throw relocate(error, placed);
-    }
+    });
+    // A result for one of the agent's client tools counts only in the run that asked for it.
+    const own = new Set(this.agent.tools.map(({ name }) => name));
+    const isLost = ({ callId, name }: MessageToolCall) =>
+      own.has(name) && readWireCallId(callId)?.runId !== handle.run.id;
+    if (placed.some(({ message }) => message.toolCalls?.some(isLost))) this.ignore("tool_calls");
+    return handle;
   }
 
   /** Leaves out the calls that are not the caller's to report, and their results. */

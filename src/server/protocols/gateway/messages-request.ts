@@ -110,6 +110,8 @@ function ownSettings({ max_tokens, thinking, tool_choice }: MessagesRequest, int
   if (budget && intake.takes("settings", "thinking")) {
     settings.reasoningEffort = budget < 4096 ? "low" : budget < 16_384 ? "medium" : "high";
   }
+  // No setting leaves it to the model how much to think. `disabled` is for the voice, which hides the blocks.
+  if (thinking && !budget && thinking.type !== "disabled") intake.ignore("thinking");
   if (tool_choice?.disable_parallel_tool_use && intake.takes("settings", "tool_choice.disable_parallel_tool_use")) {
     settings.parallelToolCalls = false;
   }

@@ -176,6 +176,7 @@ test.each([
     { metadata: { user_id: "u" }, system: [{ type: "text", text: "a", cache_control: {} }] },
     "cache_control, metadata",
   ],
+  [MESSAGES, { thinking: { type: "adaptive" } }, "thinking"],
 ])("what is harmless is named: $path", async (wire, more, named) => {
   const { status, headers } = await post(await serveGateway(["Fine."]), wire, more);
   expect([status, headers.get("x-hookline-ignored")]).toEqual([200, named]);

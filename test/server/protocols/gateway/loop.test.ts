@@ -62,15 +62,22 @@ describe.each(Object.entries(WIRES))("over %s", (_, wire) => {
     });
 
     test("with x-thread-id only what is new is added, even when a message follows the results", async () => {
-      const server = await serveGateway([calling("find"), calling("find"), "Done."]);
+      const server = await serveGateway(
+        [calling("find"), { text: "So.", ...calling(["clock", "find"]) }, "Done.", "Yes."],
+        { tools: { clock: spyTool(() => "noon") } },
+      );
       const headers = { "x-thread-id": "t" };
       const history = answering(hi, await send(server, hi, headers));
       const second = await send(server, history, headers);
       expect(outline(server.model.requests[1])).toEqual(["user: hi", "assistant: find()", "tool: found"]);
 
       await send(server, [...answering(history, second, "more"), user("and?")], headers);
-      expect(outline(server.model.requests[2]).slice(-2)).toEqual(["tool: more", "user: and?"]);
+      const once = ["assistant: So. clock()", "tool: noon", "assistant: find()", "tool: more", "user: and?"];
+      expect(outline(server.model.requests[2]).slice(3)).toEqual(once);
       expect(await statuses(server)).toEqual(["completed", "cancelled"]);
+
+      await send(server, [user("sure?")], headers);
+      expect(outline(server.model.requests[3]).slice(3)).toEqual([...once, "assistant: Done.", "user: sure?"]);
     });
 
     test("an agent's own client tool needs no accepts", async () => {
@@ -177,6 +184,14 @@ describe.each(Object.entries(WIRES))("over %s", (_, wire) => {
     };
     await expect(toStream({ modes: ["blocking"] })).rejects.toMatchObject({ status: 409 });
     expect(await toStream({ hooks: [{ name: "judge", afterAnswer() {} }] })).toEqual(["completed", "paused"]);
+  });
+
+  test("a result for the agent's own client tool is named as ignored, unless its run goes on", async () => {
+    const tools = { find: tool({ description: "Finds", input: z.object({}) }) };
+    const server = await serveGateway([calling("find"), "Done.", "Afresh."], { tools });
+    const body = wire.body(answering([user("hi")], await wire.send(server.url, wire.body([user("hi")]), false)));
+    const named = async () => (await server.request("POST", wire.path, body)).headers.get("x-hookline-ignored");
+    expect([await named(), await named()]).toEqual([null, "tool_calls"]);
   });
 
   test("another caller with the same history and ids gets a run of their own", async () => {

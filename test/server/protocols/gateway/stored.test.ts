@@ -55,6 +55,14 @@ test("a call that was answered can be answered again, on a branch from that call
   expect(lastSent(server)).toEqual(["user: a", "assistant: find()", "tool: two"]);
 });
 
+test("results that a message follows give the model each call once", async () => {
+  const server = await serveGateway([calling("find"), "Done."]);
+  const ask = asker(server);
+  const called = await ask("a");
+  await ask([result(called.output[0].call_id, "found"), user("b")], called);
+  expect(lastSent(server)).toEqual(["user: a", "assistant: find()", "tool: found", "user: b"]);
+});
+
 test("two requests that follow one response at once do not see each other", async () => {
   const server = await serveGateway(() => "Yes.");
   const ask = asker(server);
