@@ -34,7 +34,7 @@ export async function mapJson(root: Json, rewrite: Rewrite, pace: Pacer): Promis
     return mapped;
   }
 
-  function* walkObject(object: JsonObject): Walk<JsonObject> {
+  function* walkObject(object: JsonObject, outer?: string): Walk<JsonObject> {
     const mapped: JsonObject = {};
     let count = 0;
     for (const key of Object.keys(object)) {
@@ -44,7 +44,7 @@ export async function mapJson(root: Json, rewrite: Rewrite, pace: Pacer): Promis
       let free = rewritten;
       for (let n = ++count; Object.hasOwn(mapped, free); n++) free = `${rewritten} (${n})`;
       const value = object[key] as Json;
-      const label = labelOfEntry(object, key);
+      const label = labelOfEntry(object, key, outer);
       const child = isContainer(value) ? yield* walk(value, key, label) : scalar(value, key, label);
       define(mapped, free, isPromise(child) ? yield child : child);
       const turn = pace();
@@ -54,7 +54,7 @@ export async function mapJson(root: Json, rewrite: Rewrite, pace: Pacer): Promis
   }
 
   function walk(value: Json[] | JsonObject, key?: string, label?: string): Walk<Json> {
-    return Array.isArray(value) ? walkArray(value, key, label) : walkObject(value);
+    return Array.isArray(value) ? walkArray(value, key, label) : walkObject(value, label);
   }
 
   if (typeof root === "string") {

@@ -34,7 +34,8 @@ export class Cursor {
   /** The text from `#offset`. Only lookarounds and checks read it, so as a rule its pieces are never joined. */
   readonly #view: View = { text: "", openStart: false, openEnd: true };
   readonly #registers: number[] = [0];
-  #pending: Map<Lane, Pending[]> | undefined;
+  /** Only the lanes that have a match. There are seldom more than two, so a Map would be slower. */
+  readonly #pending: { lane: Lane; matches: Pending[] }[] = [];
   #node: Node;
   #offset: number;
   /** The next character to read. */
@@ -146,14 +147,14 @@ export class Cursor {
     const start = this.#at(thread.start);
     const close = thread.close === UNSET ? this.#position + length : this.#at(thread.close);
     const open = thread.open === UNSET ? close : this.#at(thread.open);
-    this.#pending ??= new Map();
-    let lane = this.#pending.get(laneOf(rule));
-    if (!lane) {
-      lane = [];
-      this.#pending.set(laneOf(rule), lane);
+    const match = { rule, start, open, close };
+    const lane = laneOf(rule);
+    const matches = this.#pending.find((entry) => entry.lane === lane)?.matches;
+    if (!matches) this.#pending.push({ lane, matches: [match] });
+    else {
+      while (matches.length > 0 && (matches[matches.length - 1] as Pending).start >= start) matches.pop();
+      matches.push(match);
     }
-    while (lane.length > 0 && (lane[lane.length - 1] as Pending).start >= start) lane.pop();
-    lane.push({ rule, start, open, close });
   }
 
   /** Reports what can no longer change, and what is too long to hold, and moves `doubt`. */
@@ -162,8 +163,10 @@ export class Cursor {
     const tooOld = this.#position - this.#maxHold;
     this.doubt = oldest ? this.#at(oldest.open) : this.#position;
     if (oldest && this.doubt < tooOld) this.#force(tooOld);
-    if (!this.#pending) return;
-    for (const [lane, matches] of this.#pending) {
+    const pending = this.#pending;
+    let kept = 0;
+    for (const entry of pending) {
+      const { lane, matches } = entry;
       const rival = this.#node.threads.find(({ rule }) => laneOf(rule) === lane);
       const contested = rival ? this.#at(rival.start) : Infinity;
       let count = 0;
@@ -175,10 +178,11 @@ export class Cursor {
         if (this.#keeps(match)) this.#report(match.rule, match.open, match.close, false);
         count++;
       }
-      if (count === matches.length) this.#pending.delete(lane);
-      else if (count > 0) matches.splice(0, count);
+      if (count === matches.length) continue;
+      if (count > 0) matches.splice(0, count);
+      pending[kept++] = entry;
     }
-    if (this.#pending.size === 0) this.#pending = undefined;
+    while (pending.length > kept) pending.pop();
   }
 
   /** A candidate counts as a match for as long as it lasts. The others go on: one may begin inside it and end after. */

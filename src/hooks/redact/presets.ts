@@ -15,7 +15,8 @@ function part(order: number, compile: () => Rule[], landmark?: string): () => Se
     if (search) return search;
     const rules = compile();
     // Below zero, where the ranks of a user's own rules begin.
-    search = { dfa: new Dfa(rules, landmark), rank: (rule) => (order - 10) * 1000 + rules.indexOf(rule) };
+    const ranks = new Map(rules.map((rule, i) => [rule, (order - 10) * 1000 + i]));
+    search = { dfa: new Dfa(rules, landmark), rank: (rule) => ranks.get(rule) ?? 0 };
     return search;
   };
 }

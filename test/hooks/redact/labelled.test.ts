@@ -40,6 +40,27 @@ test.each([
   ["  password: §\n", "Sup3r.S3cret"],
   ["\x1b[32mpassword\x1b[0m=§", "hunter2"],
   ["ca: §\n", ENCODED_KEY],
+  ['{"data": {"mode": "", "DATABASE": "§"}}', btoa("letmein")],
+  ["kind: Secret\ndata:\n  SEED: §\n", btoa("\x80\x81\x82\x83\x84\x85")],
+  ['<property name="db.password">§</property>', "letmein"],
+  ['<wsse:Password Type="PasswordText">§</wsse:Password>', "letmein"],
+  ['apiToken <- "§"', "letmein"],
+  ["Uid=a;Pwd={§};", "let;me;in"],
+  ["sqlcmd -U sa -P § -Q x", "letmein"],
+  ["ldapsearch -x -w § -b x", "letmein"],
+  ["smbclient -U ada%§ //host/share", "letmein"],
+  ["snmp-server community § RO", "letmein"],
+  ["db:6432:app:admin:§\n", "letmein"],
+  ['DSN="app:§@tcp(db)/app"', "letmein"],
+  ["postgres://app:§@db/app", "let/me+in=="],
+  ["A temporary password is generated for root@localhost: §\n", "hunter2"],
+  ["root:$6$§:19000:0", `${noise(8)}$${noise(86)}`],
+  ['{"kty": "EC", "d": "§"}', noise(43)],
+  ["token: §\n", "QPQunTtuoYXw"],
+  ["password: § # production", "correct-horse-battery"],
+  ["api_key    §\n", "hunter2-prod"],
+  ["PASSWORD_ADMIN=§\n", "Summer2024x"],
+  ["STRIPE_KEY=§\n", "Summer#2024x"],
 ])("finds a password that people chose in %j", (place, value) => {
   for (const size of [1, 1000])
     expect(
@@ -69,6 +90,13 @@ test("a number in JSON text becomes a string", () => {
   expect(run(hook, '{"password": 123456, "port": 5432}', 1)).toBe('{"password": "§", "port": 5432}');
 });
 
-test.each(HARMLESS)("leaves %j alone", (text) => {
+test.each([
+  '{"password": "Password must be 8 characters"}',
+  "Uid={user};Pwd={password};",
+  "ldapsearch -x -W -b dc=example",
+  "http://localhost:4873/pkg@next",
+  "PASSWORD_ENCRYPTION=scram-sha-256",
+  ...HARMLESS,
+])("leaves %j alone", (text) => {
   expect(run(hook, text, 1)).toBe(text);
 });

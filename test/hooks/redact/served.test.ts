@@ -46,6 +46,10 @@ test("an object from a tool loses what the same JSON as text does", async () => 
     Parameter: { Name: "/prod/db", Type: "SecureString", Value: secret },
     db: { sensitive: true, type: "string", value: secret },
     headers: { Authorization: `Bearer ${secret}`, Cookie: `a=b; sid=${secret}` },
+    args: ["--password", secret, "--token", "--verbose"],
+    rawHeaders: ["X-Api-Key", secret, "Accept", "text/html"],
+    required: ["password", "username"],
+    manifest: { kind: "Secret", data: { DATABASE_URL: secret } },
     pem,
   });
   const lines = SECRETS["private-key"].split("\n");

@@ -18,7 +18,7 @@ export function isIban(spaced: string): boolean {
   let remainder = 0;
   let length = 0;
   for (let i = 0; i < spaced.length; i++) {
-    const unit = spaced.charCodeAt((i + 4) % spaced.length);
+    const unit = spaced.charCodeAt(i + 4 < spaced.length ? i + 4 : i + 4 - spaced.length);
     if (unit === 32) continue;
     remainder = (unit > 57 ? remainder * 100 + unit - 55 : remainder * 10 + unit - 48) % 97;
     length++;

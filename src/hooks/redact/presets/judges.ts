@@ -1,5 +1,16 @@
 import type { Candidate } from "../automaton.ts";
-import { decodeBase64, isCaption, isExpression, isName, isPlaceholder, looksRandom } from "./shapes.ts";
+import {
+  decodeBase64,
+  isCaption,
+  isExpression,
+  isJumble,
+  isLetter,
+  isName,
+  isPassphrase,
+  isPlaceholder,
+  looksRandom,
+  meetsPolicy,
+} from "./shapes.ts";
 
 // A label says that a secret may follow. These tell a secret from the code, prose and placeholders that follow as often.
 
@@ -12,7 +23,7 @@ const QUOTES = "\"'`\ufdd0";
 /** An option, or the name in a call such as `setProperty("db.password", "…")`. */
 const OPTION = /(?:--[\w-]+(?: +|\\*["'],\s*)|\(\\*["'][\w.]+[_.][a-z]+\\*["'],\s*)\\*["']?$/i;
 const ASSIGNMENT =
-  /(?:[:=>]\**|:[ \t]*[|>][+-]?(?:\r?\n|\\n)|CDATA\[)[ \t]*[bru@]?\\*["'`\ufdd0]*$|[|?] \\*["'`]$|>\s+$/;
+  /(?:[:=>]\**|<-|:[ \t]*[|>][+-]?(?:\r?\n|\\n)|CDATA\[)[ \t]*[bru@]?\\*["'`\ufdd0]*$|[|?] \\*["'`]$|>\s+$/;
 
 /** After a label such as `password` or `token`. How much that proves depends on how the two are joined. */
 export function isSecret(candidate: Candidate): boolean {
@@ -29,8 +40,17 @@ export function isSecret(candidate: Candidate): boolean {
   }
   // A part of an ARN, and the attribute of HTML.
   if (name.endsWith(":secret:") || (text.length === 1 && /accesskey=.$/i.test(name))) return false;
-  if (/token|cred|pat/i.test(name) && !suitsToken(text, name)) return false;
+  if (/token|cred|pat/i.test(lastLetters(name)) && !suitsToken(text, name)) return false;
   return quoted ? isQuotedSecret(text) : isBareSecret(text, name, after);
+}
+
+/** The last run of letters in a label, which tells its kind. Searching the whole label for each candidate is slow. */
+function lastLetters(name: string): string {
+  let end = name.length;
+  while (end > 0 && !isLetter(name.charCodeAt(end - 1))) end--;
+  let start = end;
+  while (start > 0 && isLetter(name.charCodeAt(start - 1))) start--;
+  return name.slice(start, end);
 }
 
 /** Labels that end in "token" or "key" and name no secret. */
@@ -46,7 +66,8 @@ function suitsToken(text: string, name: string): boolean {
   if (!found || found[1]) return true;
   if (text.length < 6 || text.includes(" ")) return false;
   const isMixed = /\d/.test(text) && (text.length > 11 || /[a-z]/i.test(text));
-  return isMixed || looksRandom(text) || /[A-Z]=["']?$/.test(name) || /^[a-z]{14,}$/.test(text);
+  if (isMixed || looksRandom(text) || isJumble(text) || isPassphrase(text)) return true;
+  return /[A-Z]=["']?$/.test(name) || /^[a-z]{14,}$/.test(text);
 }
 
 /** What follows a quote that closes a string, as in `"password: " + password + "\n"`. */
@@ -72,7 +93,7 @@ function isBareSecret(text: string, name: string, after: string): boolean {
   if (looksRandom(text) && !isName(text)) return true;
   // A variable's name may have digits too.
   if (/\d/.test(text)) return !isName(text) && (!/[,;)]/.test(after) || !/^[a-z_$]+[A-Z]\w*$/.test(text));
-  if (!WORDS.test(text)) return true;
+  if (!WORDS.test(text) || isJumble(text) || isPassphrase(text)) return true;
   if (SETTING.test(name)) return !/[,)]/.test(after) && (!isName(text) || /^[A-Z]=[a-z]+$/.test(name.slice(-2) + text));
   // A word alone at the end of its line is YAML or INI. With more after it, it is code or a sentence.
   if (!/^[\r\n\\]?$/.test(after) || isName(text) || text.endsWith(":")) return false;
@@ -83,7 +104,8 @@ function isBareSecret(text: string, name: string, after: string): boolean {
 function isUnlikeWords(text: string, name: string): boolean {
   if (text.length < 6 || !/[a-z]/i.test(text) || text.includes(" ") || isExpression(text)) return false;
   const isChosen = /^(?!utf|sha|md|base|pbkdf|argon|rfc|v\d)[a-z].*\d/i.test(text) && /pass[^,]*$/i.test(name);
-  return (isChosen || looksRandom(text)) && !HARMLESS.test(name);
+  const isInColumn = /(?: {2}|\t)$/.test(name) && text.length > 7 && /\d/.test(text);
+  return (isChosen || isInColumn || looksRandom(text) || isJumble(text)) && !HARMLESS.test(name);
 }
 
 const HASH_OR_ID = /^[\da-f-]+$/i;
@@ -96,13 +118,17 @@ export function isRandomKey(candidate: Candidate): boolean {
   const { text } = candidate;
   if (text.length < 10) return false;
   if (/auth\W+$/i.test(candidate.before.slice(-12)) && decodeBase64(text)?.includes(":")) return true;
-  const isVariable =
-    text.length >= 16 && /_KEY=["']?$/.test(candidate.before.slice(-6)) && /^[a-z]*\d[a-z\d]*$/i.test(text);
-  if (!isVariable && !looksRandom(text) && !/^\d{15,}$/.test(text)) return false;
+  const before = ` ${label(candidate)}`;
+  if (!looksRandom(text) && !/^\d{15,}$/.test(text) && !suitsSetting(text, before)) return false;
   if (candidate.after === "(" || isPlaceholder(text) || /^sha\d+-|\.[a-z]{2,4}$/.test(text)) return false;
   if (!/\d/.test(text) && (text.length < 20 || /^(?:[A-Z_]*[a-z]{2,}(?![a-z])\.?)+[A-Z_]*$/.test(text))) return false;
-  const before = ` ${label(candidate)}`;
   return !HARMLESS.test(before) && !(HASH_OR_ID.test(text) && LOOKUP_KEY.test(before));
+}
+
+/** After `STRIPE_KEY=` or `password_admin:`, a value need not look random. */
+function suitsSetting(text: string, name: string): boolean {
+  if (/_KEY(?:=|: )["']?$/.test(name)) return meetsPolicy(text) || /^(?=.*\d)[a-z\d]{16,}$/i.test(text);
+  return /password_\w+\W+$/i.test(name) && meetsPolicy(text);
 }
 
 /** After `Authorization: Bearer` and the like. */
@@ -117,6 +143,17 @@ export function isCookie(candidate: Candidate): boolean {
   return /(?:sess|token|auth|sid|jwt|csrf|remember)[\w.-]*=$/i.test(name) || looksRandom(candidate.text);
 }
 
+/** A word in braces is more often a template's variable. */
+export function isOdbcPassword({ text }: Candidate): boolean {
+  return !/^[A-Za-z_.]+$|^\d$/.test(text) && !isPlaceholder(text);
+}
+
+/** Under `data`: base64 for text, or for anything once the object is known to be a Secret. */
+export function isSecretData({ text, before }: Candidate): boolean {
+  if (text.length < 8) return false;
+  return decodeBase64(text) !== undefined || /\bkind"?: ?"?Secret\b/.test(before);
+}
+
 /** Manuals write `user:password@`. */
 export function isUrlPassword({ text, before }: Candidate): boolean {
   if (/^pass(?:word)?$/i.test(text)) return !/\/user(?:name)?:$/i.test(before.slice(-10));
@@ -125,7 +162,7 @@ export function isUrlPassword({ text, before }: Candidate): boolean {
 
 /** In a place where nothing but a password can stand. */
 export function isLiteral({ text, before }: Candidate): boolean {
-  // To `mysql`, `-P` is the port.
-  if (before.endsWith(" -P")) return false;
+  // To `mysql`, `-P` is the port, and to LDAP's tools `-W` asks for the password.
+  if (/ -P$| -W +$/.test(before.slice(-8))) return false;
   return !isPlaceholder(text) && !/^pass(?:word)?$/i.test(text);
 }

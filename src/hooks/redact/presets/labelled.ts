@@ -1,9 +1,18 @@
 import type { Rule } from "../automaton.ts";
 import { compileLead, compilePattern } from "../compile.ts";
 import { KEY_LINE } from "../labels.ts";
-import { isCookie, isCredential, isLiteral, isRandomKey, isSecret, isUrlPassword } from "./judges.ts";
+import {
+  isCookie,
+  isCredential,
+  isLiteral,
+  isOdbcPassword,
+  isRandomKey,
+  isSecret,
+  isSecretData,
+  isUrlPassword,
+} from "./judges.ts";
 import { anyCase, either, join, oneOf, optional } from "./parts.ts";
-import { decodeBase64 } from "./shapes.ts";
+import { looksRandom } from "./shapes.ts";
 
 /** Stands for the opening quote of a string that has been decoded, and so runs to the end. It is a noncharacter. */
 export const WHOLE_STRING = "\ufdd0";
@@ -40,9 +49,10 @@ const OPENING = /[bru@]?\\*["'`]|"""|'''|\ufdd0/;
 const CLOSING = /(?:\\*["'`]\]?|\*\*|.\[[\d;]*m)?/;
 const BREAK = /(?:\s|\\[nrt])*/;
 const ASSIGNS = either(
-  /[ \t]*(?::{0,3}=|[?.]=|=>|:(?:\*\*)?)[ \t]*/,
+  /[ \t]*(?::{0,3}=|[?.]=|=>|<-|:(?:\*\*)?)[ \t]*/,
   /:? ?&?str(?:ing)?\?? *= */,
   /: *[|>][+-]?(?:\r?\n|\\n)[ \t]+/,
+  /(?: is generated)? for (?:user )?[\w@'.-]+: /,
   // Terraform's plans, and the fallback of a variable.
   / *= "[^"\n]*" -> | (?:\|\||\?\?) /,
 );
@@ -54,7 +64,8 @@ const PAIR = join(
   optional(join(optional(QUOTE), /type|permissions|sensitive/, CLOSING, /: ?[\w"\\]+,?/, BREAK)),
   either(join(optional(QUOTE), /(?:parameter|option)?value/, CLOSING, / *[:=] */), /<(?:value|string)>/),
 );
-const ELEMENT = join(/>/, BREAK, /(?:<!\[CDATA\[)?/);
+/** The label is the element's name, maybe with an attribute after it, or the value of its last attribute. */
+const ELEMENT = join(/(?:\\*"| [\w:]+=\\*"[^"\s]*")?>/, BREAK, /(?:<!\[CDATA\[)?/);
 
 const ASSIGNED = either(join(either(join(CLOSING, ASSIGNS), PAIR), optional(OPENING)), ELEMENT);
 /** As in a sentence, a table or a command line, or the next string of a call or an array. */
@@ -80,10 +91,12 @@ const BARE = join(
 );
 /** A rule each, so that a value which is left cannot hide one inside it, as in `invalid token password=…`. */
 const VALUES = [...IN_QUOTES, join(/(?<=\s)/, BARE), join(/(?<!\s)/, BARE)];
-const KEY_CHARACTERS = /[\w+/-](?:[.~%:|]*[\w+/=-])+/;
+const KEY_CHARACTERS = /[\w+/-](?:[.~%:|!#$*@^]*[\w+/=-])+/;
 
 // Places with a syntax of their own.
 
+/** A generated password is often base64, and pasted in with its slashes. Digits before a slash are a port. */
+const URL_PASSWORD = /(?:[^\s/"`<>{}]{1,256}|(?!\d{0,5}\/)[A-Za-z\d+]+\/[A-Za-z\d+/]*=*)(?=@)/;
 const NAMES_HEADER = /\\*["']?\]?(?:,\s*"value")? *(?:[:=,]|=>)?[ \t]*(?:\[\s*)?\\*["'`\ufdd0]?/;
 const AUTHORIZATION = join(
   /authorization/,
@@ -91,8 +104,13 @@ const AUTHORIZATION = join(
   /(?:bearer|basic|token|api-?key|key|bot|negotiate|ntlm|ssws|oauth|splunk|geniekey|dpop) +/,
 );
 const COOKIE = join(either(join(/cookies?/, NAMES_HEADER), /(?:--cookie| -b) ["']?/), /(?:[^\r\n"\\]*; ?)?[\w.-]+=/);
-/** An entry of a Kubernetes Secret, whatever its name. Those of a ConfigMap are not in base64. */
-const SECRET_DATA = /(?<![\w-])data:(?:\r?\n +[\w.-]+: \S+)*\r?\n +[\w.-]+: /;
+/** An entry of a Kubernetes Secret in YAML or JSON, whatever its name. Those of a ConfigMap are not in base64. */
+const SECRET_DATA = either(
+  /(?<![\w-])data:(?:\r?\n +[\w.-]+: \S+)*\r?\n +[\w.-]+: /,
+  /"data": ?\{\s*(?:"[\w.-]+": ?"[\w+/=]*",\s*)*"[\w.-]+": ?"/,
+);
+/** The private members of a JSON Web Key. */
+const JWK_MEMBER = /"(?:[dpqk]|d[pq]|qi)\\*": ?\\*["\ufdd0]/;
 const SENSITIVE = /"sensitive": ?true,\s*(?:"type": ?"string",\s*)?"value": ?"/;
 /** A line of `.netrc` or `.pgpass`, SQL, and programs that take a password as a short option. */
 const COMMANDS = either(
@@ -101,9 +119,13 @@ const COMMANDS = either(
   join(/(?:^|\n|\\n)(?:requirepass|masterauth) +|sshpass -p ?/, optional(QUOTE)),
   join(/(?:mysql(?:dump|admin)?|mariadb)(?: [^\s|;&]+)* -p/, optional(QUOTE)),
   join(/(?:(?:docker|podman|az|oc|registry) login|mongo(?:sh|dump|restore)?)(?: [^\s|;&]+)* -p +/, optional(QUOTE)),
-  join(/redis-cli(?: [^\s|;&]+)* -a +/, optional(QUOTE)),
+  join(
+    /redis-cli(?: [^\s|;&]+)* -a +|(?:sqlcmd|bcp)(?: [^\s|;&]+)* -p +|ldap[a-z]+(?: [^\s|;&]+)* -w +/,
+    optional(QUOTE),
+  ),
+  join(/snmp-server community +|smbclient(?: [^\s|;&]+)* -u [\w.]+%/, optional(QUOTE)),
   join(/curl(?:[^\n|;&]|\\\r?\n)* (?:-u ?|--(?:proxy-)?user[ =])/, optional(QUOTE), /[^\s:"']*:/),
-  /:5432:[\w*-]+:[\w*-]+:/,
+  /:(?:[56]43\d|\*):[\w*-]+:[\w*-]+:/,
   /jdbc:oracle:\w+:\w+\//,
 );
 /** A bearer token with no header, and Vault's numbered keys and secret ids. */
@@ -120,12 +142,17 @@ export function labelledRules(): Rule[] {
     rule("aws-secret-key", /secret[_ ]?access[_ ]?key[\\"' ]*[:= ][\\"' \ufdd0]*/, /[A-Za-z\d+/]{40}/),
     // In a table or a CSV file the secret follows the id, maybe after a time.
     rule("aws-secret-key", /A[KS]IA[A-Z\d]{16}[ \t,:]+(?:20\d\d-\S+[ \t]+)?/, /[A-Za-z\d+/]{40}(?![\w+/])/),
-    rule("url-password", /:\/\/[^\s:/"]*:/, /[^\s/"`<>{}]{1,256}(?=@)/, isUrlPassword),
+    rule("url-password", /:\/\/[^\s:/"]*:/, URL_PASSWORD, isUrlPassword),
+    // Go's MySQL driver takes `user:password@tcp(host)`. Without a label, every word after a colon would be held.
+    rule("url-password", /(?:dsn|url|source|mysql",)[\\"':= \ufdd0]+[\w.-]+:/, /[^\s/"]+(?=@tcp\()/, isUrlPassword),
+    // In ODBC, braces quote a value.
+    rule("secret", /;(?:pwd|password)=\{/, /[^{}\r\n"]+(?=\})/, isOdbcPassword),
+    rule("private-key", JWK_MEMBER, /[\w-]{43,}/, ({ text }) => looksRandom(text)),
     { ...rule("secret", join(PASSWORD, /" *: */), /\d{4,}(?![\w.])/), quoted: true },
     rule("authorization", AUTHORIZATION, KEY_CHARACTERS, isCredential),
     rule("cookie", COOKIE, /[^\s"'`\\;,=]+=*/, isCookie),
     ...VALUES.map((value) => compilePattern("secret", value, { lead, keep: isSecret })),
-    rule("secret", SECRET_DATA, /[A-Za-z\d+/]+={0,2}/, ({ text }) => text.length > 7 && !!decodeBase64(text)),
+    rule("secret", SECRET_DATA, /[A-Za-z\d+/]+={0,2}/, isSecretData),
     rule("secret", COMMANDS, /[^\s"'`\\]+/, isLiteral),
     rule("secret", either(join(HINT, either(ASSIGNED, /["'], ?["']/)), OTHER_HINTS), KEY_CHARACTERS, isRandomKey),
   ];

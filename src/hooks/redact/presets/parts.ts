@@ -1,6 +1,6 @@
 /** The parts in a row. */
 export function join(...parts: RegExp[]): RegExp {
-  return new RegExp(parts.map(({ source }) => `(?:${source})`).join(""));
+  return new RegExp(parts.map(({ source }) => (source.includes("|") ? `(?:${source})` : source)).join(""));
 }
 
 /** Any one of the parts. */

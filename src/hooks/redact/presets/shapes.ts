@@ -12,6 +12,10 @@ function kindOf(unit: number): number {
   return unit >= 65 && unit <= 90 ? UPPER : 0;
 }
 
+export function isLetter(unit: number): boolean {
+  return kindOf(unit) > DIGIT;
+}
+
 /** Random text changes between digits, small letters and capitals about every other character. Names do so seldom. */
 export function looksRandom(text: string): boolean {
   let [changes, digits, run, longest, previous] = [0, 0, 0, 0, 0];
@@ -75,13 +79,29 @@ export function isName(text: string): boolean {
   return /pass|pwd|secret|token|key|auth|cred/i.test(text) && NAME.test(text);
 }
 
+/** Letters that do not fall into words, as those of `nextToken` or `API_URL` do. */
+export function isJumble(text: string): boolean {
+  if (text.length < 12 || !/^[A-Za-z]+$/.test(text) || !/[a-z]/.test(text)) return false;
+  return /[A-Z][a-z][A-Z].*[A-Z][a-z]?[A-Z]|[A-Z]{2}.*[a-z][A-Z]{2}/.test(text.slice(0, 64));
+}
+
+/** Three or more words with hyphens between them, which no variable's name has. */
+export function isPassphrase(text: string): boolean {
+  return text.length > 15 && /^[A-Za-z]+(?:-[A-Za-z]+){2,}$/.test(text) && !SAMPLE.test(text);
+}
+
+/** What a password policy asks for: a small letter, a digit, and a capital or a symbol. */
+export function meetsPolicy(text: string): boolean {
+  return /[a-z]/.test(text) && /\d/.test(text) && /[A-Z!#$%*@^]/.test(text);
+}
+
 const SAMPLE =
   /^(?:(?:x|my|new|old|valid|invalid|current|api|access|refresh|auth|client|secret)-)+(?:key|token|secret|password)$|^pass(?:ed)?$/i;
 
 /** Words about a secret, as in a form, a message or a table of constants. */
 export function isCaption(text: string): boolean {
   if (!text.includes(" ")) return text.length > 2 && (isName(text) || SAMPLE.test(text)) && !looksRandom(text);
-  if (!/^[\p{L} _.,:;'’!?()/`-]+$/u.test(text)) return false;
+  if (!/^(?:[\p{L} _.,:;'’!?()/`-]|(?<= )\d\d?(?= ))+$/u.test(text)) return false;
   return /^\p{Lu}/u.test(text) || /\b(?:pass(?:word)?|secret|token|key|the|is|of)s?\b/.test(text);
 }
 

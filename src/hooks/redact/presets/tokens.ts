@@ -109,6 +109,8 @@ export function tokenRules(): Rule[] {
       overlap: "yields",
       keep: ({ text }) => looksRandom(text.slice(2)),
     }),
+    // The salt and hash of crypt(3), as in /etc/shadow and .htpasswd.
+    after("password-hash", /\$(?:[156y]|2[abxy]|apr1|argon2(?:id?|d))\$/, /[\w.$/+=,]{28,}/),
     // A token in place of the user, as git and Sentry take one.
     after("url-password", /https?:\/\//, /[A-Za-z\d]{24,128}(?=@|:x-oauth-basic@)/),
     // These are known by a mark in the middle. What comes before it is an id, and holding it would hold every word.
