@@ -1,36 +1,7 @@
 import type { Restorer } from "../masker.ts";
+import type { Original, Originals } from "./originals.ts";
 
 const UNICODE_ESCAPE_LENGTH = 6;
-
-/** The values of one request by their placeholders. */
-export class Originals {
-  readonly #values = new Map<string, string>();
-  #sorted: string[] | undefined;
-
-  get isEmpty(): boolean {
-    return this.#values.size === 0;
-  }
-
-  set(placeholder: string, value: string): void {
-    this.#values.set(placeholder, value);
-  }
-
-  get(placeholder: string): string | undefined {
-    return this.#values.get(placeholder);
-  }
-
-  /** Whether a placeholder begins with `text`. */
-  hasPrefix(text: string): boolean {
-    this.#sorted ??= [...this.#values.keys()].sort();
-    let low = 0;
-    for (let high = this.#sorted.length; low < high; ) {
-      const middle = (low + high) >>> 1;
-      if ((this.#sorted[middle] as string) < text) low = middle + 1;
-      else high = middle;
-    }
-    return this.#sorted[low]?.startsWith(text) ?? false;
-  }
-}
 
 /**
  * Replaces placeholders in a stream. In JSON a value is escaped, and a placeholder may be too: servers written in Go
@@ -39,7 +10,17 @@ export class Originals {
 export function createRestorer(originals: Originals, form: "text" | "json"): Restorer {
   const json = form === "json";
   const opener = json ? /[<\\]/g : /</g;
+  /** A quote in what the model says. In JSON a bare one is only the edge of a string. */
+  const quote = json ? '\\"' : '"';
   let held = "";
+  /** The last characters before `held`. */
+  let behind = "";
+
+  /** A value that came from JSON text keeps its escapes only where the model has put it in quotes again. */
+  function spell({ value, decoded }: Original, before: string): string {
+    const text = decoded === undefined || before.endsWith(quote) ? value : decoded;
+    return json ? JSON.stringify(text).slice(1, -1) : text;
+  }
 
   /** How long the character at `at` is as written. It may reach past the end of the text. */
   function widthAt(text: string, at: number): number {
@@ -48,18 +29,20 @@ export function createRestorer(originals: Originals, form: "text" | "json"): Res
   }
 
   /** The placeholder that begins at `start`; or null if none does, or undefined if more text is needed to tell. */
-  function read(text: string, start: number): { value: string; end: number } | null | undefined {
+  function read(text: string, start: number): { original: Original; end: number } | null | undefined {
     let seen = "";
     for (let at = start; ; ) {
       const end = at + widthAt(text, at);
       if (end > text.length) return undefined;
       seen += end - at === UNICODE_ESCAPE_LENGTH ? unescapeUnit(text.slice(at + 2, end)) : text[at];
-      const value = originals.get(seen);
-      if (value !== undefined) return { value, end };
+      const original = originals.get(seen);
+      if (original) return { original, end };
       if (!originals.hasPrefix(seen)) return null;
       at = end;
     }
   }
+
+  const lastTwo = (text: string, end: number) => (behind + text.slice(Math.max(end - 2, 0), end)).slice(-2);
 
   return {
     push(delta) {
@@ -75,11 +58,12 @@ export function createRestorer(originals: Originals, form: "text" | "json"): Res
           break;
         }
         if (found) {
-          output += text.slice(from, start) + (json ? JSON.stringify(found.value).slice(1, -1) : found.value);
+          output += text.slice(from, start) + spell(found.original, lastTwo(text, start));
           from = found.end;
         }
         opener.lastIndex = found ? found.end : start + widthAt(text, start);
       }
+      behind = lastTwo(text, to);
       held = text.slice(to);
       return output + text.slice(from, to);
     },

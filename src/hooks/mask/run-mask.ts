@@ -1,15 +1,16 @@
 import type { MaskContext, Prompt } from "../masker.ts";
 import { createPacer, type Pacer, SLICE_LENGTH } from "../pace.ts";
-import { type Match, spellings } from "../redact/detector.ts";
+import type { Match } from "../redact/detector.ts";
 import { countMatch } from "../tally.ts";
 import type { Auth } from "../types.ts";
 import { askDetect, askValues } from "./ask.ts";
+import { createDecoder, otherForms } from "./escapes.ts";
 import { createSigner } from "./keys.ts";
 import { type Known, KnownValues, type Occurrence } from "./known-values.ts";
 import { createPromptMapper } from "./map-prompt.ts";
 import { Memory } from "./memory.ts";
+import { Originals } from "./originals.ts";
 import { createSubstitutes, looksLikePlaceholder, type Substitute } from "./placeholders.ts";
-import { Originals } from "./restorer.ts";
 import type { MaskSettings } from "./settings.ts";
 
 /** One text under one label, with all that the run has worked out about it. */
@@ -21,7 +22,7 @@ interface Passage {
   /** The version of the known values that `masked` and `masks` were made with. */
   version: number;
   masked: string;
-  masks: { substitute: Substitute; known: Known }[];
+  masks: { substitute: Substitute; known: Known; decoded: string | undefined }[];
 }
 
 /**
@@ -80,8 +81,8 @@ export class RunMask {
   async #record(sent: readonly Passage[], ctx: MaskContext, pace: Pacer): Promise<Originals> {
     const originals = new Originals();
     for (const { masks } of sent) {
-      for (const { substitute, known } of masks) {
-        originals.set(substitute.placeholder, substitute.value);
+      for (const { substitute, known, decoded } of masks) {
+        originals.set(substitute.placeholder, { value: substitute.value, decoded });
         countMatch(ctx, substitute.rule);
         this.#memory.use(known);
         const turn = pace();
@@ -160,33 +161,20 @@ export class RunMask {
     const { text, matches = [] } = passage;
     const found = [...matches, ...(await this.#known.find(text, pace))];
     const masks: Passage["masks"] = [];
+    const decode = createDecoder(text);
     let masked = "";
     let at = 0;
     for (const { start, end, known } of found.sort((a, b) => a.start - b.start || b.end - a.end)) {
       if (end <= at) continue;
       // Where two values overlap, what is left of the second gets a placeholder of its own.
-      const substitute = this.#substitute(known.rule, text.slice(Math.max(at, start), end));
-      masks.push({ substitute, known });
+      const from = Math.max(at, start);
+      const substitute = this.#substitute(known.rule, text.slice(from, end));
+      masks.push({ substitute, known, decoded: decode(from, end) });
       masked += text.slice(at, start) + substitute.placeholder;
       at = end;
       await pace();
     }
     Object.assign(passage, { version: this.#known.version, masked: masked + text.slice(at), masks });
     return passage.masked;
-  }
-}
-
-/** A value as JSON encoders write it; and if it was found in JSON text, as it is once that is parsed. */
-function otherForms(value: string): string[] {
-  const parsed = value.includes("\\") ? unescapeJson(value) : undefined;
-  const forms = [...spellings(value), ...(parsed?.trim() ? spellings(parsed) : [])];
-  return forms.filter((form) => form !== value);
-}
-
-function unescapeJson(text: string): string | undefined {
-  try {
-    return JSON.parse(`"${text}"`);
-  } catch {
-    return undefined;
   }
 }

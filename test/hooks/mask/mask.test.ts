@@ -163,6 +163,29 @@ describe("the reply", () => {
     expect(run.object).toEqual({ name, to: EMAIL });
   });
 
+  test("gives a string from JSON text to a tool without its escapes, and keeps them inside quotes", async () => {
+    const password = 'pl"um\\tree\n9';
+    const input = JSON.stringify({ password, pin: { passcode: 123456 } });
+    const act = spyTool(() => "ok");
+    const { text } = await testRun(
+      { hooks: [mask()], tools: { act } },
+      (request, step) => {
+        const [file, [placeholder]] = [request.messages[0].content, placeholdersIn(request)];
+        if (step > 0) return [...`${file} has ${placeholder}`];
+        return { calls: [{ name: "act", arguments: [...JSON.stringify({ password: placeholder, file })] }] };
+      },
+      { input },
+    );
+    expect(act.run.mock.calls[0][0]).toEqual({ password, file: input });
+    expect(text).toBe(`${input} has ${password}`);
+  });
+
+  test("keeps the backslashes of a quoted value in text that is not JSON", async () => {
+    const script = (request) => placeholdersIn(request)[0];
+    const { text } = await testRun({ hooks: [mask()] }, script, { input: '[db]\npassword = "plum\\tree9"' });
+    expect(text).toBe("plum\\tree9");
+  });
+
   test("keeps what only looks like a placeholder, and another request's", async () => {
     const server = await serveScript(echo, { hooks: [mask()] });
     await server.run({ input: EMAIL });
