@@ -5,13 +5,15 @@ const MOST_MISSES = 8;
 const PROBE = "\u0000probe";
 
 const PADDING_KEY = ',"obfuscation":"';
-const PADDING = /[\w+/=-]*"\}$/y;
+/** By code unit, whether padding may have it. */
+const IN_PADDING = Array.from({ length: 128 }, (_, unit) => /[\w+/=-]/.test(String.fromCharCode(unit)));
 
-/** Where a frame ends, short of the random padding that OpenAI puts last in each. */
-function unpaddedEnd(data: string): number {
-  const start = data.lastIndexOf('"', data.length - 3) + 1;
-  PADDING.lastIndex = start;
-  return data.endsWith(PADDING_KEY, start) && PADDING.test(data) ? start : data.length;
+/** Where the random padding that OpenAI puts last in a frame would begin. Its key is left for the caller to check. */
+function paddingStart(data: string): number {
+  if (!data.endsWith('"}')) return data.length;
+  let start = data.length - 2;
+  while (IN_PADDING[data.charCodeAt(start - 1)]) start--;
+  return start;
 }
 
 /**
@@ -34,7 +36,7 @@ export class Envelope {
   open(data: string): string | undefined {
     const before = this.#before;
     if (before === undefined || data.slice(0, before.length) !== before) return undefined;
-    const last = this.#padded ? unpaddedEnd(data) : data.length;
+    const last = this.#padded ? paddingStart(data) : data.length;
     const end = last - this.#after.length;
     if ((this.#padded && last === data.length) || data.slice(end, last) !== this.#after) return undefined;
     try {
@@ -64,8 +66,8 @@ export class Envelope {
       return;
     }
     this.#before = before;
-    const last = unpaddedEnd(data);
-    this.#padded = last < data.length;
-    this.#after = data.slice(at + quoted.length, last);
+    const unpadded = after.slice(0, paddingStart(after));
+    this.#padded = unpadded !== after && unpadded.endsWith(PADDING_KEY);
+    this.#after = this.#padded ? unpadded : after;
   }
 }
