@@ -68,6 +68,7 @@ export async function reviewInput(
   reviews: Reviews,
   input: readonly InputMessage[],
 ): Promise<Message[][]> {
+  if (!input.some(({ toolCalls }) => toolCalls)) return input.map((message) => [message as Message]);
   const turns: Message[][] = [];
   let count = 0;
   // No reply follows these results, so the client has not sent them before. A user's message may follow them.

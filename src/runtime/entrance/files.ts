@@ -19,7 +19,7 @@ function withoutFiles(message: ModelMessage, isUnwanted: (file: MessageFile) => 
 
 /** A thread may hold files that another model took, and a tool may return an image to a model that takes none. */
 export function withTakenFiles(messages: ModelMessage[], model: Pick<Model, "takesFile">): ModelMessage[] {
-  if (!model.takesFile) return messages;
+  if (!model.takesFile || !messages.some(({ files }) => files)) return messages;
   return messages.map((message) => withoutFiles(message, ({ mediaType }) => !model.takesFile?.(mediaType)));
 }
 

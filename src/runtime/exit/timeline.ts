@@ -36,7 +36,7 @@ export class Timeline {
   }
 
   spans(): Span[] {
-    return Array.from(this.#spans.values(), (span) => ({ ...span }));
+    return [...this.#spans.values()].map((span) => ({ ...span }));
   }
 
   #begin(span: Span): void {

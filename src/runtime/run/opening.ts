@@ -68,6 +68,7 @@ export interface Opened {
 
 /** Gives the input and the plan as `beforeRun` leaves them. */
 export async function beforeRun({ hooks }: RunCore, agent: Agent, opened: Opened): Promise<Opened> {
+  if (!hooks.has("beforeRun")) return opened;
   const { value, decision } = await decide(hooks.at("beforeRun"), opened, {
     verdict: verdicts.beforeRun,
     args: ({ input, plan: { instructions, settings } }, { ctx }) => [

@@ -27,6 +27,20 @@ export interface ResolvedPlan extends Pick<Agent, "compaction" | "toolDeltas"> {
 /** The plan that a request asks for, before `beforeRun`. Refuses whatever the agent does not accept. */
 export async function planFor(agent: Agent, request: RunRequest): Promise<Plan> {
   requireAccepted(agent, request);
+  if (PLAN_FIELDS.some((field) => request[field] !== undefined)) return makePlan(agent, request);
+  if (!ownPlans.has(agent)) {
+    const plan = await makePlan(agent, {});
+    ownPlans.set(agent, { plan, resolved: await resolvePlan(agent, plan) });
+  }
+  return ownPlans.get(agent)?.plan as Plan;
+}
+
+const PLAN_FIELDS = ["instructions", "settings", "model", "tools", "toolChoice", "output"] as const;
+
+/** Most requests leave the plan to their agent, and so share one. A plan is replaced, never changed. */
+const ownPlans = new WeakMap<Agent, { plan: Plan; resolved: ResolvedPlan }>();
+
+async function makePlan(agent: Agent, request: Pick<RunRequest, (typeof PLAN_FIELDS)[number]>): Promise<Plan> {
   const { model = null, tools = [], toolChoice = "auto", output } = request;
   if (model !== null && !agent.models.has(model)) {
     throw wrongField("model", unknownName("model", model, [...agent.models.keys()]));
@@ -98,6 +112,8 @@ export function modelOf(agent: Agent, { model }: Plan): Model {
 }
 
 export async function resolvePlan(agent: Agent, plan: Plan): Promise<ResolvedPlan> {
+  const own = ownPlans.get(agent);
+  if (own?.plan === plan) return own.resolved;
   const isOffered = (name: string) => plan.offered?.includes(name) ?? true;
   const tools = new Map([...agent.tools].filter(([name]) => isOffered(name)));
   const callerTools = plan.callerTools.filter(({ name }) => isOffered(name) && !agent.tools.has(name));
