@@ -12,7 +12,6 @@ const NONSENSE = [
   { type: "call" },
   { type: "finish", reason: "stop" },
   { type: "finish", reason: "stop", usage: { inputTokens: "1", outputTokens: Number.POSITIVE_INFINITY } },
-  { type: "finish", reason: PRIVATE, usage: { inputTokens: 0, outputTokens: 0 } },
 ];
 
 /** A model that takes the case's steps, and says the planted values wherever it can. `helper` is the sub-agent's. */
@@ -29,7 +28,8 @@ export function plantingModel(scene: Scene, name: "main" | "spare" | "helper"): 
       const purpose = request.instructions.startsWith("Summarise") ? "summary" : name === "helper" ? "helper" : "step";
       const calls = callsOf(scene, purpose, request);
       const usage = { inputTokens: Math.ceil(text.length / 4), outputTokens: 1 + random.below(500) };
-      const finish = { type: "finish", reason: "stop", usage, state: `${name} ${PRIVATE}` } as const;
+      const reason = random.chance(0.1) ? PRIVATE : "stop";
+      const finish = { type: "finish", reason, usage, state: `${name} ${PRIVATE}` } as ModelEvent;
       const mark = `${scene.name}-reply${number}-`;
       if (purpose === "step") scene.lastMark = mark;
       const events = [...reply(scene, random, { request, text, calls, mark }), finish];
