@@ -178,3 +178,18 @@ test("a new message beside a resume is named as ignored", async () => {
     expect.stringContaining("Done."),
   ]);
 });
+
+test("a result that comes with a new message is named as ignored, once", async () => {
+  const server = await serveScript([calling("find"), "Fine.", "Yes."], { accepts: ["thread", "tools"] });
+  const post = (messages: object[]) =>
+    server.request("POST", "/v1/ag-ui/main", { threadId: "t", tools: [{ name: "find" }], messages });
+  const [toolCallId] = /call_\w+/.exec(await (await post([{ role: "user", content: "a" }])).text());
+  for (const named of ["tool_calls", null]) {
+    const response = await post([
+      { role: "tool", toolCallId, content: "x" },
+      { role: "user", content: "b" },
+    ]);
+    await response.text();
+    expect(response.headers.get("x-hookline-ignored")).toBe(named);
+  }
+});

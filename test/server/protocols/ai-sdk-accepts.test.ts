@@ -252,3 +252,17 @@ onBothMajors((open) => {
     });
   });
 });
+
+test("a result that comes with a new message is named as ignored, once", async () => {
+  const server = await serveScript([calling("find"), "Fine.", "Yes."], { accepts: ["thread", "tools"] });
+  const question = { role: "user", parts: [{ type: "text", text: "a" }] };
+  const post = (messages: object[]) =>
+    server.request("POST", "/v1/ai-sdk/main", { id: "t", tools: [{ name: "find" }], messages });
+  const [toolCallId] = /call_\w+/.exec(await (await post([question])).text());
+  const parts = [{ type: "tool-find", toolCallId, state: "output-available", output: "x" }];
+  for (const named of ["tool_calls", null]) {
+    const response = await post([question, { role: "assistant", parts }, question]);
+    await response.text();
+    expect(response.headers.get("x-hookline-ignored")).toBe(named);
+  }
+});

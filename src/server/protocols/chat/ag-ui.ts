@@ -10,7 +10,7 @@ import { Intake } from "../intake.ts";
 import { data, narrateRun } from "../stream.ts";
 import { AgUiRequest, decisionOf, readHistory, resultsOf, textsOf } from "./ag-ui-request.ts";
 import { eventVoice } from "./ag-ui-voice.ts";
-import { answeredRun, openCalls, takeAnswers } from "./answers.ts";
+import { answeredRun, nameLateResults, openCalls, takeAnswers } from "./answers.ts";
 import { currentRuns, findPlace, keptMessageId, wasAsked } from "./edits.ts";
 import { type Chat, chatThread, OPTION_NAMES, readOptions, readTools } from "./request.ts";
 
@@ -76,6 +76,10 @@ function resumeError(error: unknown): Response {
 async function ask(chat: Chat, request: AgUiRequest): Promise<Response> {
   const { c, runtime, intake, threadId, asked } = chat;
   const history = [...asked.history, ...(await readHistory(intake, request.messages, threadId !== undefined))];
+  await nameLateResults(
+    chat,
+    request.messages.flatMap((one) => (one.role === "tool" && one.toolCallId) || []),
+  );
   const isKept = threadId !== undefined && intake.accepts("thread");
   const replace = isKept ? await runToReplace(chat, threadId, request) : undefined;
   const question = request.messages.findLast(({ role }) => role === "user");

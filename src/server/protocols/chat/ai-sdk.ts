@@ -1,4 +1,5 @@
 import type { Context } from "hono";
+import { isDecision } from "../../../runtime/pause/answers.ts";
 import { readWireCallId } from "../../../runtime/run/ids.ts";
 import type { Runtime } from "../../../runtime/runtime.ts";
 import { wrongField } from "../../../schema/errors.ts";
@@ -10,7 +11,7 @@ import { narrateRun } from "../stream.ts";
 import { fileReader } from "./ai-sdk-files.ts";
 import { answersOf, readHistory, type SentMessage, textsOf, UiChatRequest, type UiPart } from "./ai-sdk-request.ts";
 import { type Chunk, partVoice, UI_HEADERS } from "./ai-sdk-voice.ts";
-import { answeredRun, openCalls, shownCallId, takeAnswers } from "./answers.ts";
+import { answeredRun, nameLateResults, openCalls, shownCallId, takeAnswers } from "./answers.ts";
 import { currentRuns, findPlace, keptMessageId, runOfMessage, wasAsked } from "./edits.ts";
 import { type Chat, chatThread, readOptions, readTools } from "./request.ts";
 
@@ -66,8 +67,12 @@ async function ask(chat: Chat, request: UiChatRequest, open: SentMessage | undef
   const { messages } = request;
   const question = messages.findLast(({ role }) => role === "user");
   const replace = await runToReplace(chat, request);
-  if (messages.some(({ parts }) => parts.some(({ state }) => state === "approval-responded")))
-    intake.ignore("approval");
+  const answers = messages.flatMap(({ parts }) => parts.flatMap(answersOf));
+  if (answers.some(isDecision)) intake.ignore("approval");
+  await nameLateResults(
+    chat,
+    answers.flatMap((answer) => (isDecision(answer) ? [] : answer.callId)),
+  );
 
   // A run that was given several messages loses them all when it is replaced, so those before the question go again.
   const isUsed = (message: SentMessage) =>

@@ -67,6 +67,17 @@ export async function takeAnswers({ c, runtime }: Chat, run: Run, sent: SentAnsw
   return give(fresh);
 }
 
+/** A new message cancels a stored thread's paused run, so any results that come with it are too late. */
+export async function nameLateResults(
+  { c, runtime, intake, threadId }: Chat,
+  callIds: readonly string[],
+): Promise<void> {
+  const sent = new Set(callIds.filter(readWireCallId));
+  if (threadId === undefined || sent.size === 0) return;
+  const [latest] = (await runtime.runs(c.var.auth, { threadId, limit: 1 })).data;
+  if (latest?.toolRequests.some(({ callId }) => sent.has(wireCallId(latest.id, callId)))) intake.ignore("tool_calls");
+}
+
 function endedCalls({ items }: Run): Set<string> {
   return new Set(items.flatMap((item) => (item.type === "tool_result" ? [item.callId] : [])));
 }
