@@ -61,7 +61,7 @@ export async function init(args: string[]): Promise<number> {
     throw new ConfigError(`cannot write ${path}: ${messageOf(error)}`);
   }
   console.log(`Wrote ${path}. Start it with: hookline serve${flags.config ? ` --config ${path}` : ""}`);
-  console.log("For a real model, set HOOKLINE_MODEL, and OPENAI_API_KEY or OPENAI_BASE_URL.");
+  console.log("For a real model, set HOOKLINE_MODEL, and OPENAI_API_KEY, ANTHROPIC_API_KEY or OPENAI_BASE_URL.");
   if (flags.gateway) {
     console.log("HOOKLINE_MODEL must list each model that your app asks for, with commas between them.");
     console.log("Then give the app the server's URL as its base URL: with /v1 for OpenAI, and without for Anthropic.");

@@ -130,7 +130,7 @@ async function begin(services: Services, run: LiveRun, { history, sent, input, p
   return proceed(services, run, delegateOf(services, run), decision?.respond);
 }
 
-/** A hook may have added files, which need reading as a caller's do. It needs no leave to. */
+/** A hook may have added files, which are checked as a caller's are, whatever the agent accepts. */
 function rereadInput({ agent }: LiveRun, input: InputMessage[]): InputMessage[] {
   try {
     return inputMessages(readInput(input, { agent: { ...agent, accepts: ["files"] } }));

@@ -24,3 +24,9 @@ export function requireAgent({ agents }: Runtime, name: string): AgentInfo {
   const names = agents.map((agent) => agent.name);
   throw new Refusal("not_found", unknownName("agent", name, names));
 }
+
+/** Whether a call by this name is for the client to run, if the hooks let it through. */
+export function isClientTool(agent: AgentInfo | undefined, name: string): boolean {
+  const own = agent?.tools.find((tool) => tool.name === name);
+  return own ? own.client === true : agent?.accepts?.includes("tools") === true;
+}

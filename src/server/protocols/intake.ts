@@ -101,7 +101,7 @@ export class Intake {
     const instructions = system.join("\n\n");
     const isInstructed = instructions !== "" && this.takes("instructions", "system");
 
-    const whole = foldHistory(this.#believed(history));
+    const whole = foldHistory(this.#withoutAgentsCalls(history));
     requireQuestion(history, whole);
     const placed = threadId === undefined || allNew ? whole : newPart(whole);
     const request: RunRequest = {
@@ -126,7 +126,7 @@ export class Intake {
   }
 
   /** Leaves out the calls that are not the caller's to report, and their results. */
-  #believed(history: readonly Entry[]): readonly Entry[] {
+  #withoutAgentsCalls(history: readonly Entry[]): readonly Entry[] {
     const own = new Map(this.agent.tools.map((tool) => [tool.name, tool]));
     const verdicts = new Map<string, boolean>();
     const isBelieved = ({ callId, name }: MessageToolCall) => {

@@ -5,11 +5,12 @@ import { type Json, jsonText } from "../../../schema/json.ts";
 import type { AgentInfo, RunSummary } from "../../../schema/runs.ts";
 import type { ToolStatus } from "../../../schema/terms.ts";
 import type { Usage } from "../../../schema/usage.ts";
+import { isClientTool } from "../conversation.ts";
 import type { Ending } from "../ending.ts";
 import type { Call, Voice } from "../narrator.ts";
 import { data } from "../stream.ts";
 import { type AgUiRequest, Verdict } from "./ag-ui-request.ts";
-import { isClientTool, shownCallId } from "./answers.ts";
+import { shownCallId } from "./answers.ts";
 
 const CANCELLED = "The run was cancelled before this call had a result.";
 

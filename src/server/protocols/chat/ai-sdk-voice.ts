@@ -37,8 +37,8 @@ const FINISH_REASONS: Partial<Record<StopReason, string>> = {
 };
 
 /**
- * A call is the server's until a pause asks for it, or `onToolCall` would run one that the hooks have yet to judge.
- * It is again once its result is taken, or `sendAutomaticallyWhen` would send that a second time.
+ * Marks a call as not the page's to run. Before the pause, that keeps `onToolCall` from running a call that the hooks
+ * have yet to judge. After the result is taken, it keeps `sendAutomaticallyWhen` from sending that again.
  */
 const ON_SERVER = { providerExecuted: true };
 

@@ -4,17 +4,12 @@ import { readWireCallId, runOfApproval, wireCallId } from "../../../runtime/run/
 import { Refusal } from "../../../schema/errors.ts";
 import type { AgentInfo, Run } from "../../../schema/runs.ts";
 import { allowSilence } from "../../respond.ts";
+import { isClientTool } from "../conversation.ts";
 import type { Call } from "../narrator.ts";
 import type { Chat } from "./request.ts";
 
 // A client's history can say anything, so an answer is only an id with a verdict or a result. The rest is what the run
 // saved. Each id names its run, since a chat client sends back nothing else that does.
-
-/** Whether a call by this name is for the client to run, if the hooks let it through. */
-export function isClientTool(agent: AgentInfo | undefined, name: string): boolean {
-  const own = agent?.tools.find((tool) => tool.name === name);
-  return own ? own.client === true : agent?.accepts?.includes("tools") === true;
-}
 
 /** The id by which a chat client knows a call. */
 export function shownCallId(agent: AgentInfo | undefined, runId: string, { callId, name }: Call): string {

@@ -14,7 +14,8 @@ import type { Block, Voice } from "../narrator.ts";
 import { narrateRun } from "../stream.ts";
 import type { ErrorForm, WireError } from "./errors.ts";
 
-// A run may span several requests, since each of the caller's calls ends a response. This gives each its own share.
+// A run may span several requests, since each of the caller's calls ends a response.
+// A response has only the text, calls and tokens that followed its own request.
 
 /** One request, and the run that it started or went on with. */
 export interface Exchange {

@@ -5,18 +5,19 @@ import { jsonText } from "../../../schema/json.ts";
 import { ToolName } from "../../../schema/requests.ts";
 import type { Item, RunSummary } from "../../../schema/runs.ts";
 import { toBase64 } from "../../../util/base64.ts";
+import { isClientTool } from "../conversation.ts";
 import type { Entry } from "../history.ts";
 import type { Asked, Intake } from "../intake.ts";
 import { answeredIn, type Exchange } from "./exchange.ts";
 import { runOfResponse } from "./responses-ids.ts";
-import { ownRun, type Reader } from "./responses-references.ts";
+import { type Access, ownRun } from "./responses-references.ts";
 
 // Responses form a tree, and a thread is a line. So the first request to follow a response goes on with its thread,
 // and any other is a branch: a fresh thread that begins with a copy of the history.
 
 const path = "previous_response_id";
 
-export interface Following extends Reader {
+export interface Following extends Access {
   intake: Intake;
   /** What the request itself holds. */
   sent: readonly Entry[];
@@ -34,7 +35,9 @@ export async function follow(responseId: string, following: Following): Promise<
     const run = await ownRun(following, runId);
     if (!run) throw missing();
     const exchange = isFirst ? await extend(run, following) : undefined;
-    return exchange ?? (await following.open({ history: [...(await trunk(run, following)), ...following.sent] }));
+    return (
+      exchange ?? (await following.open({ history: [...(await historyBefore(run, following)), ...following.sent] }))
+    );
   } finally {
     if (isFirst) followed.delete(runId);
   }
@@ -73,7 +76,7 @@ function callsIn(sent: readonly Entry[]): Set<string> {
  * The run's thread as far as the calls that the request answers, or else to the end of the run.
  * As in any history that starts a run, the agent's own calls are left out.
  */
-async function trunk(run: RunSummary, following: Following): Promise<Entry[]> {
+async function historyBefore(run: RunSummary, following: Following): Promise<Entry[]> {
   const { sent, intake } = following;
   const answered = answeredIn(sent, run.id);
   const isLast = (item: Item) => answered.size === 0 || (item.type === "tool_call" && answered.has(item.callId));
@@ -85,10 +88,7 @@ async function trunk(run: RunSummary, following: Following): Promise<Entry[]> {
   const closed = new Set(items.flatMap((item) => (item.type === "tool_result" ? idOf(item) : [])));
   for (const callId of answered) closed.add(wireCallId(run.id, callId));
   for (const callId of callsIn(sent)) closed.delete(callId);
-  const isCallers = (name: string) => {
-    const own = intake.agent.tools.find((tool) => tool.name === name);
-    return own ? own.client : intake.accepts("tools") && ToolName.safeParse(name).success;
-  };
+  const isCallers = (name: string) => isClientTool(intake.agent, name) && ToolName.safeParse(name).success;
 
   const entries: Entry[] = [];
   const kept = new Set<string>();
@@ -108,8 +108,8 @@ async function trunk(run: RunSummary, following: Following): Promise<Entry[]> {
   return entries;
 }
 
-/** A thread's items, as far as the page on which this run's end. */
-async function threadThrough({ id, threadId }: RunSummary, { runtime, auth }: Reader): Promise<Item[]> {
+/** A thread's items, up to the page that has this run's last one. */
+async function threadThrough({ id, threadId }: RunSummary, { runtime, auth }: Access): Promise<Item[]> {
   const items: Item[] = [];
   let isReached = false;
   for (let cursor: string | undefined; ; ) {
@@ -121,7 +121,7 @@ async function threadThrough({ id, threadId }: RunSummary, { runtime, auth }: Re
   }
 }
 
-async function loadFile({ id }: FileInfo, { runtime, auth }: Reader): Promise<MessageFile> {
+async function loadFile({ id }: FileInfo, { runtime, auth }: Access): Promise<MessageFile> {
   const { mediaType, name, data } = await runtime.file(auth, id);
   return { mediaType, ...(name !== null && { name }), data: toBase64(data) };
 }

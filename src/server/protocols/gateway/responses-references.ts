@@ -8,14 +8,14 @@ import { OUTPUT_BLOCK } from "./exchange.ts";
 import { REFUSAL_BLOCK, readOutputItemId } from "./responses-ids.ts";
 import type { Reference } from "./responses-request.ts";
 
-/** Who reads what earlier responses left, and from where. */
-export interface Reader {
+/** The caller, and the runtime through which it reads its earlier responses. */
+export interface Access {
   runtime: Runtime;
   auth: Auth;
 }
 
 /** Even an admin, who may read any run, does not continue another user's conversation. */
-export async function ownRun({ runtime, auth }: Reader, runId: string | undefined): Promise<RunSummary | undefined> {
+export async function ownRun({ runtime, auth }: Access, runId: string | undefined): Promise<RunSummary | undefined> {
   const run = await runtime.summary(auth, runId ?? "").catch((error) => {
     if (!(error instanceof Refusal && error.code === "not_found")) throw error;
   });
@@ -23,7 +23,7 @@ export async function ownRun({ runtime, auth }: Reader, runId: string | undefine
 }
 
 /** Replaces each reference with the item that it names, as that was published. */
-export async function resolveReferences(reader: Reader, history: readonly (Entry | Reference)[]): Promise<Entry[]> {
+export async function resolveReferences(access: Access, history: readonly (Entry | Reference)[]): Promise<Entry[]> {
   const itemsByRun = new Map<string, Map<string, Item>>();
   const seen = new Set<string>();
 
@@ -33,13 +33,13 @@ export async function resolveReferences(reader: Reader, history: readonly (Entry
     // Otherwise a small request could name one long answer thousands of times.
     if (seen.has(id)) throw wrongField(path, "This item is already in the input");
     seen.add(id);
-    const run = await ownRun(reader, runId);
+    const run = await ownRun(access, runId);
     if (!run) throw wrongField(path, "No such item", "not_found");
     if (part === OUTPUT_BLOCK) return { path, role: "assistant", text: run.output };
 
     const items =
       itemsByRun.get(run.id) ??
-      new Map((await reader.runtime.madeItems(reader.auth, run.id)).map((item) => [item.id, item]));
+      new Map((await access.runtime.madeItems(access.auth, run.id)).map((item) => [item.id, item]));
     itemsByRun.set(run.id, items);
     const item = items.get(itemId(run.id, prefix === "fc" ? `c${part}` : part));
     if (item?.type === "message") return { path, role: "assistant", text: item.text };

@@ -64,15 +64,15 @@ export async function createResponse(c: Context<Env>, runtime: Runtime): Promise
   const { previous_response_id: previous } = body;
   if (previous && threadOf(c) !== undefined)
     throw wrongField("previous_response_id", "Send this or x-thread-id, not both");
-  const reader = { runtime, auth: c.var.auth };
+  const access = { runtime, auth: c.var.auth };
   const asked = readResponses(body, intake);
   const { history: sent, keep } = await withSystemMessages(
-    reader,
+    access,
     previous,
-    await resolveReferences(reader, asked.history),
+    await resolveReferences(access, asked.history),
   );
   const exchange = previous
-    ? await follow(previous, { ...reader, intake, sent, open: (placed) => open({ ...asked, ...placed, keep }) })
+    ? await follow(previous, { ...access, intake, sent, open: (placed) => open({ ...asked, ...placed, keep }) })
     : await open({ ...asked, history: sent, keep });
   return answer(exchange, responsesSpeaker);
 }
