@@ -16,7 +16,7 @@ export interface Job {
 }
 
 const PEERS = ["floor-parse", "floor-sqlite", "pi", "openai-agents", "ai-sdk", "mastra", "portkey"];
-const ALL = ["hookline", "hookline+redact", "hookline+redact+chat", "hookline+deno", "hookline+postgres", ...PEERS];
+const ALL = ["hookline", "hookline+redact", "hookline+deno", "hookline+postgres", ...PEERS];
 
 async function warm<T>(name: string, measure: (server: Server) => Promise<T>, settings = {}): Promise<T> {
   await using server = await startServer(name, settings);
@@ -41,7 +41,7 @@ const scaling = (unit: string, size: number, cost: (name: string, size: number) 
 
 export const JOBS: Record<string, Job> = {
   burst: {
-    servers: ALL,
+    servers: [...ALL, "hookline+redact+chat"],
     sample: (name) => warm(name, async (server) => ({ "CPU µs a delta": (await burst(server)).cpuMicrosPerDelta })),
   },
 

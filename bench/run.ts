@@ -31,7 +31,9 @@ for (const name of jobs) {
   const job = JOBS[name]!;
   const samples = new Map((values.servers?.split(",") ?? job.servers).map((server) => [server, [] as Sample[]]));
   for (let round = 0; round < Number(values.rounds ?? job.rounds ?? 3); round++) {
-    for (const [server, taken] of samples) taken.push(await job.sample(server));
+    // Every other round goes backwards, so that a machine that drifts favours no server.
+    const order = round % 2 ? [...samples].reverse() : samples;
+    for (const [server, taken] of order) taken.push(await job.sample(server));
   }
 
   const columns = Object.keys([...samples.values()][0]![0]!);
