@@ -22,8 +22,11 @@ const closed = JSON.parse(JSON.stringify(document.components), (_, value) =>
 const formats = { "date-time": (text: string) => new Date(text).toISOString() === text };
 const [strict, lenient] = [closed, document.components].map((components) => {
   const ajv = new Ajv({ strict: false, formats }).addSchema({ components }, "api");
+  const compiled = new Map();
   return (schema: object, value: unknown) => {
-    const validate = ajv.compile(JSON.parse(JSON.stringify(schema).replaceAll('"#/', '"api#/')));
+    const text = JSON.stringify(schema).replaceAll('"#/', '"api#/');
+    const validate = compiled.get(text) ?? ajv.compile(JSON.parse(text));
+    compiled.set(text, validate);
     return validate(value) ? "fits" : `${ajv.errorsText(validate.errors)} in ${JSON.stringify(value)}`;
   };
 });
