@@ -22,6 +22,12 @@ test.each([
   expect(run(hookOf(rule(regex)), text, 1)).toBe(expected);
 });
 
+test("a run that opens a rule is counted from the start of a word", () => {
+  const hook = hookOf(rule(String.raw`[a-z]{10}\.v1\.\d+`));
+  const [id, long] = ["abcdefghij", "z".repeat(30)];
+  expect(run(hook, `${id}.v1.7 \\n${id}.v1.7 ${long}.v1.7 ab.v1.7`, 1)).toBe(`<r> \\<r> ${long}<r> ab.v1.7`);
+});
+
 test("keeps a rule's group, entropy and allow-lists, in a file with a BOM and CRLF", () => {
   const toml = `\ufeff[allowlist]\nstopwords = ["sample"]\n${rule(
     String.raw`(?i)[\w.-]{0,50}?(acme)\w* = (\w{12})`,

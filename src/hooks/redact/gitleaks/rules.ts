@@ -3,7 +3,8 @@ import type { Candidate } from "../automaton.ts";
 import { type Conditional, compileNamed, KEEP, type NamedPattern } from "../named.ts";
 import { Refusal, refuse } from "../syntax.ts";
 import { type Allowlist, type GitleaksRule, readConfig } from "./config.ts";
-import { dropNameStart, nameSecretGroups } from "./secret-group.ts";
+import { anchorLeadingRun, dropNameStart } from "./openings.ts";
+import { nameSecretGroups } from "./secret-group.ts";
 import { translate } from "./translate.ts";
 
 /**
@@ -52,7 +53,7 @@ function convert(rule: GitleaksRule, lists: Allowed[]): NamedPattern {
   if (!rule.regex) refuse("it has no regex");
   const whole = translate(rule.regex);
   const named = rule.secretGroup ? { pattern: whole, group: rule.secretGroup } : nameSecretGroups(whole);
-  const pattern: Conditional = named.group ? dropNameStart(named.pattern) : named.pattern;
+  const pattern: Conditional = named.group ? dropNameStart(named.pattern) : anchorLeadingRun(named.pattern);
   const keywords = rule.keywords.map((keyword) => keyword.toLowerCase());
   // gitleaks wants a keyword somewhere in the file. Here it must be in the match or shortly before it.
   const hasKeyword = ({ before, text }: Candidate) => {

@@ -2,18 +2,6 @@ import type { AST } from "@eslint-community/regexpp";
 import { parse, reach } from "../syntax.ts";
 
 /**
- * What many rules begin with, to take in the whole name of a variable. It never changes which secret is found, and
- * would start a candidate at every letter.
- */
-const NAME_START = /^((?:\(\?[i-]*:)*)\[\\w\.-\]\{0,\d+\}\?/;
-
-export function dropNameStart(pattern: RegExp): RegExp {
-  let { source } = pattern;
-  while (NAME_START.test(source)) source = source.replace(NAME_START, "$1");
-  return new RegExp(source, pattern.flags);
-}
-
-/**
  * Without `secretGroup`, gitleaks reports the first group that matched. So in each alternative the first group is
  * named `secret`, unless it is plainly a small part of the secret: then the whole match is replaced.
  */
