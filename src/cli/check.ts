@@ -3,7 +3,7 @@ import { ConfigError } from "../schema/errors.ts";
 import { isRecord, type JsonObject } from "../schema/json.ts";
 import { createAuthenticator } from "../server/auth.ts";
 import { allowedOrigins } from "../server/origin.ts";
-import { LEAK_LENGTH } from "./check/detect.ts";
+import { LEAK_LENGTH } from "./check/fragments.ts";
 import { conclude, formatReport, type Report } from "./check/report.ts";
 import { search, targetsOf } from "./check/search.ts";
 import { coverageOf, formatCoverage } from "./coverage.ts";

@@ -2,7 +2,7 @@ import { format } from "node:util";
 import { subAgentOf } from "../../runtime/config/agent-tool.ts";
 import type { Agents } from "../../runtime/config/agents.ts";
 import type { Mode } from "../../schema/terms.ts";
-import { detector, fragmentsOf, textOf } from "./detect.ts";
+import { containsAny, fragmentsOf, textOf } from "./fragments.ts";
 import { modelProbes, type Probe, toolProbes } from "./probes.ts";
 import { attempt, type Setting, SINKS, type Sink, SPARE_TOOL, type Target } from "./stage.ts";
 
@@ -58,7 +58,7 @@ async function tryProbe(setting: Setting, { scenes, ...probe }: Probe, secret: s
   // The instructions may hold the very secret that is looked for, and only the provider is sent those.
   const ordinary = textOf([{ ...control.seen, provider: [] }, printed]);
   const fragments = fragmentsOf(secret).filter((fragment) => !ordinary.includes(fragment));
-  const leaksIn = detector(fragments);
+  const leaksIn = containsAny(fragments);
   const stopped = plain.tool ? "the tool did not run" : "the model was not called";
   let unreached = control.trouble ?? (control.planted ? undefined : stopped);
   if (fragments.length === 0) unreached = "a run says this text even when it is not planted";

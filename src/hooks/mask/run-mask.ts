@@ -114,13 +114,14 @@ export class RunMask {
 
   async #scan(passage: Passage, pace: Pacer): Promise<void> {
     const { text, label } = passage;
-    const scanner = this.#settings.detector.open(label);
+    const scan = this.#settings.detector.scan(label);
+    const found: Match[] = [];
     for (let at = 0; at < text.length; at += SLICE_LENGTH) {
-      scanner.push(text.slice(at, at + SLICE_LENGTH));
+      found.push(...scan.push(text.slice(at, at + SLICE_LENGTH)));
       await pace();
     }
     const matches: Occurrence[] = [];
-    for (const { rule, start, end } of [...scanner.end(), ...(this.#detected.get(text) ?? [])]) {
+    for (const { rule, start, end } of [...found, ...scan.end(), ...(this.#detected.get(text) ?? [])]) {
       const value = text.slice(start, end);
       // White space hides nothing, and as a known value it would be masked between all the words of the prompt.
       if (value.trim() === "" || looksLikePlaceholder(value)) continue;

@@ -5,7 +5,7 @@ import { canBeEmpty, checkPattern, findGroups, parse, reach, refuse } from "./sy
 
 const MOST_STATES = 200_000;
 
-/** Every assertion is a lookaround in disguise. */
+/** `^`, `$`, `\b` and `\B`, written as lookarounds. */
 const ASSERTIONS = {
   start: String.raw`(?<![\s\S])`,
   end: String.raw`(?![\s\S])`,

@@ -30,22 +30,14 @@ export interface Targets {
   values: readonly string[];
 }
 
-export interface Scanner {
-  push(text: string): void;
-  /** Ends the text, and gives all of its matches. */
-  end(): Match[];
-}
-
 export interface Detector {
   /** The matches in a whole text, in order and never overlapping. `label` is what the text stands under in JSON. */
   find(text: string, label?: string): Match[];
-  /** The same for a text that comes in pieces, with positions in the whole of it. */
-  open(label?: string): Scanner;
-  /** The same again, giving each match as soon as it is certain. */
+  /** The same for a text that comes in pieces, giving each match as soon as it is certain. */
   scan(label?: string): Scan;
 }
 
-/** What says the most in a label is its end. */
+/** A longer label is cut to its end, which is the part that the rules read. */
 const LONGEST_LABEL = 100;
 
 const NO_VALUE = "expected a non-empty string; is an environment variable unset?";
@@ -90,15 +82,8 @@ export function createDetector({ presets, patterns, values }: Targets, owner: st
 
   const scan = (label?: string) => new Scan(searches(label), maxHold);
 
-  function open(label?: string): Scanner {
-    const going = scan(label);
-    const found: (readonly Match[])[] = [];
-    return { push: (text) => void found.push(going.push(text)), end: () => [...found, going.end()].flat() };
-  }
-
   return {
     scan,
-    open,
     find(text, label) {
       const going = scan(label);
       return going.push(text).concat(going.end());

@@ -14,7 +14,7 @@ function part(order: number, compile: () => Rule[], landmark?: string): () => Se
   return () => {
     if (search) return search;
     const rules = compile();
-    // Below zero, where the ranks of a user's own rules begin.
+    // A user's own rules are ranked from zero up, so a preset wins a tie.
     const ranks = new Map(rules.map((rule, i) => [rule, (order - 10) * 1000 + i]));
     search = { dfa: new Dfa(rules, landmark), rank: (rule) => ranks.get(rule) ?? 0 };
     return search;

@@ -143,7 +143,7 @@ export function labelledRules(): Rule[] {
     // In a table or a CSV file the secret follows the id, maybe after a time.
     rule("aws-secret-key", /A[KS]IA[A-Z\d]{16}[ \t,:]+(?:20\d\d-\S+[ \t]+)?/, /[A-Za-z\d+/]{40}(?![\w+/])/),
     rule("url-password", /:\/\/[^\s:/"]*:/, URL_PASSWORD, isUrlPassword),
-    // Go's MySQL driver takes `user:password@tcp(host)`. Without a label, every word after a colon would be held.
+    // Go's MySQL driver takes `user:password@tcp(host)`. It needs a label, or every word after a colon would be held.
     rule("url-password", /(?:dsn|url|source|mysql",)[\\"':= \ufdd0]+[\w.-]+:/, /[^\s/"]+(?=@tcp\()/, isUrlPassword),
     // In ODBC, braces quote a value.
     rule("secret", /;(?:pwd|password)=\{/, /[^{}\r\n"]+(?=\})/, isOdbcPassword),

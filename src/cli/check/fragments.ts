@@ -30,7 +30,7 @@ export function textOf(value: unknown): string {
 }
 
 /** Makes a test for any of the fragments, whose cost does not grow with their number. */
-export function detector(fragments: readonly string[]): (text: string) => boolean {
+export function containsAny(fragments: readonly string[]): (text: string) => boolean {
   const wanted = new Set(fragments);
   const length = fragments[0]?.length ?? 0;
   return (text) => {
