@@ -12,19 +12,19 @@ export function dropNameStart(pattern: RegExp): RegExp {
   return new RegExp(source, pattern.flags);
 }
 
-/** A fixed count of one class, and then a dot, as `translate` writes `[a-z0-9]{14}\.atlasv1`. */
-const LEADING_RUN = /^(\[[\w-]+\])\{(\d\d)\}(?=\\x2e)/;
+/** A fixed count of one class, a dot as `translate` writes it, and no alternative or named group after that. */
+const LEADING_RUN = /^(\[[\w-]+\])\{(\d\d)\}(\\x2e(?:(?!\(\?<\w)[^|])*)$/;
 /** Room for an escape such as `\n` or `\u003d` that is joined to the run. */
 const LONGEST_ESCAPE = 5;
 
 /**
- * In a hash or in base64, a leading run would be counted from every character. So it is counted only from the start
- * of a word. After a longer word the match begins at the dot.
+ * In a hash or in base64, the run in `[a-z0-9]{14}\.atlasv1` would be counted from every character. So it is counted
+ * only from the start of a word. After a longer word the secret begins at the dot.
  */
-export function anchorLeadingRun({ source, flags }: RegExp): RegExp {
-  const anchored = source.replace(LEADING_RUN, (_, set: string, count: string) => {
-    const most = Number(count) + LONGEST_ESCAPE;
-    return `(?:(?<!${set})${set}{${count},${most}}|(?<=${set}{${count}}))`;
-  });
-  return new RegExp(anchored, flags);
+export function anchorLeadingRun(pattern: RegExp): { pattern: RegExp; group?: string } {
+  const [, set, count, rest] = LEADING_RUN.exec(pattern.source) ?? [];
+  if (!rest) return { pattern };
+  const most = Number(count) + LONGEST_ESCAPE;
+  const source = `(?<!${set})(?:(?<secret>${set}{${count},${most}}${rest})|${set}{${most + 1},}(?<secret>${rest}))`;
+  return { pattern: new RegExp(source, pattern.flags), group: "secret" };
 }

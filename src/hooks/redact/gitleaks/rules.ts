@@ -52,8 +52,9 @@ function convert(rule: GitleaksRule, lists: Allowed[]): NamedPattern {
   if (rule.required) refuse("it needs other rules to match nearby");
   if (!rule.regex) refuse("it has no regex");
   const whole = translate(rule.regex);
-  const named = rule.secretGroup ? { pattern: whole, group: rule.secretGroup } : nameSecretGroups(whole);
-  const pattern: Conditional = named.group ? dropNameStart(named.pattern) : anchorLeadingRun(named.pattern);
+  const marked = rule.secretGroup ? { pattern: whole, group: rule.secretGroup } : nameSecretGroups(whole);
+  const named = marked.group ? marked : anchorLeadingRun(whole);
+  const pattern: Conditional = named.group ? dropNameStart(named.pattern) : named.pattern;
   const keywords = rule.keywords.map((keyword) => keyword.toLowerCase());
   // gitleaks wants a keyword somewhere in the file. Here it must be in the match or shortly before it.
   const hasKeyword = ({ before, text }: Candidate) => {
