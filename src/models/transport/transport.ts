@@ -1,3 +1,4 @@
+import { type BodyReader, readAhead } from "./read-ahead.ts";
 import { decompressed, type Fetch, type Post, type Reply, type Target } from "./reply.ts";
 import { postOverSocket } from "./socket.ts";
 
@@ -22,7 +23,9 @@ function postOverFetch({ url, headers }: Target, custom: Fetch | undefined): Pos
     // Bun's own `timeout` would end five minutes of silence, whatever `modelIdleMs` says.
     const init = { method: "POST", headers, body, signal, redirect: "manual", timeout: false } as const;
     const response = await (custom ?? fetch)(url.href, init);
-    const reader = (response.body ?? new Blob().stream()).getReader();
+    const isDenoFetch = "Deno" in globalThis && !custom;
+    const stream = response.body ?? new Blob().stream();
+    const reader: BodyReader = (isDenoFetch && readAhead(stream)) || stream.getReader();
     const close = () => {
       signal.removeEventListener("abort", close);
       reader.cancel().catch(() => {});
@@ -37,6 +40,6 @@ function postOverFetch({ url, headers }: Target, custom: Fetch | undefined): Pos
       close,
     };
     // Deno leaves a body compressed if the request asked for `identity`. When it does decompress, it removes the header.
-    return "Deno" in globalThis && !custom ? decompressed(reply) : reply;
+    return isDenoFetch ? decompressed(reply) : reply;
   };
 }
