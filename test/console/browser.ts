@@ -4,7 +4,7 @@ import { delimiter, join } from "node:path";
 import { type BrowserContext, chromium, type Page } from "playwright-core";
 import { afterAll, afterEach, beforeAll, describe, expect } from "vitest";
 
-const CHROMIUM = ["chromium", "chromium-browser", "google-chrome"]
+export const CHROMIUM = ["chromium", "chromium-browser", "google-chrome"]
   .flatMap((name) => (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, name)))
   .find(existsSync);
 
@@ -13,7 +13,7 @@ export function buildConsole() {
   execFileSync(process.execPath, ["scripts/build-console.ts"]);
 }
 
-function launch() {
+export function launch() {
   const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
   return chromium.launch({ executablePath: CHROMIUM, args });
 }
