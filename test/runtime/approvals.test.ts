@@ -1,7 +1,8 @@
-import { tool } from "hookline";
+import { memoryStore, tool } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import * as z from "zod";
+import { StoreError } from "../../src/store/store.ts";
 import { bytesIn, scratch, serveScript } from "../support/app.ts";
 import { openStream, readStream } from "../support/frames.ts";
 import { calling, callThenAnswer, PATIENT, spyTool } from "../support/tools.ts";
@@ -238,4 +239,15 @@ describe("a paused run", () => {
     await expect.poll(async () => (await server.request("GET", `/v1/runs/${runId}`)).status, PATIENT).toBe(404);
     expect((await server.get("/v1/threads")).data).toEqual([]);
   });
+});
+
+test("a cancel that the store cannot unseal for is refused, rather than shown to hooks without their context", async () => {
+  const store = memoryStore();
+  const seen = [];
+  const hook = { name: "ask", beforeTool: () => ({ ask: "?" }), afterRun: (_, { metadata }) => seen.push(metadata) };
+  const server = await serveScript(callThenAnswer("act"), { tools: { act: spyTool() }, hooks: [hook] }, { store });
+  const { body } = await server.run({ metadata: { role: "customer" } });
+  vi.spyOn(store, "secret").mockRejectedValueOnce(new StoreError("down"));
+  const cancel = async () => (await server.post(`/v1/runs/${body.id}/cancel`)).status;
+  expect([await cancel(), await cancel(), seen]).toEqual([503, 200, [{ role: "customer" }]]);
 });

@@ -101,7 +101,9 @@ export async function expirePaused(services: Services, record: RunRecord): Promi
 
 /** Works without the right secret too: the hooks then hear of the cancel without their state. */
 export async function cancelPaused(services: Services, paused: RunRecord, reason: string): Promise<Driven | null> {
-  const state = await unseal(services, paused).catch(() => blankState(paused));
+  const state = await unseal(services, paused).catch((error) =>
+    error instanceof Refusal ? blankState(paused) : Promise.reject(error),
+  );
   const resumption = { record: afterAnswers(paused), state, core: coreOf(services, paused, state), streamed: false };
   return resume(services, resumption, () => Promise.reject(new Cancelled(reason)));
 }
