@@ -1,7 +1,7 @@
-import type { Bytes } from "./base64.ts";
+import { type Bytes, toBase64 } from "./base64.ts";
 import { canonicalJson } from "./canonical.ts";
 
-export async function sha256(bytes: Bytes): Promise<Bytes> {
+async function sha256(bytes: Bytes): Promise<Bytes> {
   return new Uint8Array(await crypto.subtle.digest("SHA-256", bytes));
 }
 
@@ -11,5 +11,5 @@ export async function hexDigest(bytes: Bytes): Promise<string> {
 
 /** A digest of JSON, the same however its keys were ordered. Stored runs hold these, so it must not change. */
 export async function fingerprint(value: unknown): Promise<string> {
-  return btoa(String.fromCharCode(...(await sha256(new TextEncoder().encode(canonicalJson(value))))));
+  return toBase64(await sha256(new TextEncoder().encode(canonicalJson(value))));
 }

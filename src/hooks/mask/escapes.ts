@@ -1,3 +1,4 @@
+import { parseJson } from "../../schema/json.ts";
 import { spellings } from "../redact/spellings.ts";
 
 /** A value as JSON encoders write it; and if it was found in JSON text, as it is once that is parsed. */
@@ -13,19 +14,11 @@ export function createDecoder(text: string): (start: number, end: number) => str
   return (start, end) => {
     const decoded = text[start - 1] === '"' ? unescapeJson(text.slice(start, end)) : undefined;
     if (decoded === undefined) return undefined;
-    isJson ??= typeof parse(text) === "object";
+    isJson ??= typeof parseJson(text) === "object";
     return isJson ? decoded : undefined;
   };
 }
 
 function unescapeJson(text: string): string | undefined {
-  return text.includes("\\") ? (parse(`"${text}"`) as string | undefined) : undefined;
-}
-
-function parse(json: string): unknown {
-  try {
-    return JSON.parse(json);
-  } catch {
-    return undefined;
-  }
+  return text.includes("\\") ? (parseJson(`"${text}"`) as string | undefined) : undefined;
 }

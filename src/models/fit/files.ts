@@ -1,4 +1,5 @@
 import { fileKind, type MessageFile } from "../../schema/files.ts";
+import { base64ToText } from "../../util/base64.ts";
 
 export type TakesFile = (mediaType: string) => boolean;
 
@@ -19,18 +20,11 @@ export function sortFiles(files: readonly MessageFile[], takes: TakesFile): { te
   const media: MessageFile[] = [];
   for (const file of files) {
     const tag = `<file${file.name ? ` name=${JSON.stringify(file.name)}` : ""} type="${file.mediaType}">`;
-    if (fileKind(file.mediaType) === "text") texts.push(`${tag}\n${textOf(file)}\n</file>`);
+    if (fileKind(file.mediaType) === "text") texts.push(`${tag}\n${base64ToText(file.data)}\n</file>`);
     else if (takes(file.mediaType)) media.push(file);
     else texts.push(`${tag}(left out: this model cannot read files of this type)</file>`);
   }
   return { texts, media };
-}
-
-function textOf({ data }: MessageFile): string {
-  const binary = atob(data);
-  const bytes = new Uint8Array(binary.length);
-  for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
-  return new TextDecoder().decode(bytes);
 }
 
 export const isPdf = (file: MessageFile): boolean => fileKind(file.mediaType) === "pdf";

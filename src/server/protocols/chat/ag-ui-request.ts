@@ -8,7 +8,7 @@ import { MOST_MESSAGES } from "../conversation.ts";
 import type { Entry } from "../history.ts";
 import { inlineFile } from "../inline-files.ts";
 import type { Intake } from "../intake.ts";
-import { isCallersOwn, requireFewFiles, type SentFile, userEntry } from "./request.ts";
+import { isCallersOwn, requireFewFiles, type SentFile, textsOf, userEntry } from "./request.ts";
 
 export const Verdict = z.object({ approved: z.boolean(), reason: z.string().optional() });
 
@@ -95,14 +95,6 @@ function outcomeOf(
   if (!parts) return { output: content as Json };
   if (isNew && filesOf(parts, path).length > 0) throw wrongField(path, "A result must be text", "unsupported");
   return { output: textsOf(parts, path).join("\n") };
-}
-
-export function textsOf(sent: z.infer<typeof content>, path: string): string[] {
-  if (typeof sent === "string") return [sent];
-  return (sent ?? []).flatMap(({ type, text }) => {
-    if (type === "text" && text === undefined) throw wrongField(path, "A text part must have text");
-    return type === "text" ? [text as string] : [];
-  });
 }
 
 function filesOf(sent: z.infer<typeof content>, path: string): SentFile[] {

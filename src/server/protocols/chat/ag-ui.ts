@@ -8,11 +8,11 @@ import type { Env } from "../../env.ts";
 import { requireAgent } from "../conversation.ts";
 import { Intake } from "../intake.ts";
 import { data, narrateRun } from "../stream.ts";
-import { AgUiRequest, decisionOf, readHistory, resultsOf, textsOf } from "./ag-ui-request.ts";
+import { AgUiRequest, decisionOf, readHistory, resultsOf } from "./ag-ui-request.ts";
 import { eventVoice } from "./ag-ui-voice.ts";
 import { answeredRun, nameLateResults, openCalls, takeAnswers } from "./answers.ts";
 import { currentRuns, findPlace, keptMessageId, wasAsked } from "./edits.ts";
-import { type Chat, chatThread, OPTION_NAMES, readOptions, readTools } from "./request.ts";
+import { type Chat, chatThread, OPTION_NAMES, readOptions, readTools, textsOf } from "./request.ts";
 
 // AG-UI. An approval is an interrupt, and its answer comes in the `resume` of the client's next run.
 // A client tool's result comes as a message.

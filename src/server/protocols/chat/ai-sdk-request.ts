@@ -1,13 +1,12 @@
 import * as z from "zod";
 import type { WaitAnswer } from "../../../runtime/pause/answers.ts";
 import { readWireCallId } from "../../../runtime/run/ids.ts";
-import { wrongField } from "../../../schema/errors.ts";
 import type { MessageFile } from "../../../schema/files.ts";
 import type { Json } from "../../../schema/json.ts";
 import { MOST_MESSAGES } from "../conversation.ts";
 import type { Entry } from "../history.ts";
 import type { Intake } from "../intake.ts";
-import { isCallersOwn, requireFewFiles, userEntry } from "./request.ts";
+import { isCallersOwn, requireFewFiles, textsOf, userEntry } from "./request.ts";
 
 const UiPart = z.object({
   type: z.string(),
@@ -66,13 +65,6 @@ export function answersOf(part: UiPart): WaitAnswer[] {
   }
   const outcome = !providerExecuted && readWireCallId(callId) && outcomeOf(part);
   return outcome ? [{ callId, ...outcome }] : [];
-}
-
-export function textsOf(parts: readonly UiPart[], path: string): string[] {
-  return parts.flatMap(({ type, text }) => {
-    if (type === "text" && text === undefined) throw wrongField(path, "A text part must have text");
-    return type === "text" ? [text as string] : [];
-  });
 }
 
 export type FileReader = (part: UiPart, path: string) => MessageFile | Promise<MessageFile>;

@@ -9,11 +9,11 @@ import { requireAgent } from "../conversation.ts";
 import { Intake } from "../intake.ts";
 import { narrateRun } from "../stream.ts";
 import { fileReader } from "./ai-sdk-files.ts";
-import { answersOf, readHistory, type SentMessage, textsOf, UiChatRequest, type UiPart } from "./ai-sdk-request.ts";
+import { answersOf, readHistory, type SentMessage, UiChatRequest, type UiPart } from "./ai-sdk-request.ts";
 import { type Chunk, partVoice, UI_HEADERS } from "./ai-sdk-voice.ts";
 import { answeredRun, nameLateResults, openCalls, shownCallId, takeAnswers } from "./answers.ts";
 import { currentRuns, findPlace, keptMessageId, runOfMessage, wasAsked } from "./edits.ts";
-import { type Chat, chatThread, readOptions, readTools } from "./request.ts";
+import { type Chat, chatThread, readOptions, readTools, textsOf } from "./request.ts";
 
 /** What `useChat` posts: a new message, an edit, or answers to what a paused run waits for. */
 export async function chat(c: Context<Env>, runtime: Runtime, name: string): Promise<Response> {

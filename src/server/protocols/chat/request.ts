@@ -130,3 +130,15 @@ export function isCallersOwn(intake: Intake, name: string): boolean {
   if (isAgents) intake.ignore("tool_calls", "thread");
   return !isAgents && intake.takes("tools", "tool_calls");
 }
+
+/** The texts of a message, which is a string or parts. */
+export function textsOf(
+  sent: string | readonly { type: string; text?: string }[] | null | undefined,
+  path: string,
+): string[] {
+  if (typeof sent === "string") return [sent];
+  return (sent ?? []).flatMap(({ type, text }) => {
+    if (type === "text" && text === undefined) throw wrongField(path, "A text part must have text");
+    return type === "text" ? [text as string] : [];
+  });
+}
