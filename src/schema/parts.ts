@@ -1,0 +1,128 @@
+// A message is an ordered list of parts. Its plain fields (`content`, `files`, `toolCalls`, `output`) are derived from
+// them, and are all that a hook or a model needs to know of. Where the two disagree, a hook has changed the plain
+// fields, and they win.
+
+import type { MessageFile } from "./files.ts";
+import type { Json, JsonObject } from "./json.ts";
+import type { MessageToolCall } from "./messages.ts";
+import type { ToolStatus } from "./terms.ts";
+
+/** Who wrote a part. A summary and a sub-agent's task are the model's words, though they are sent as a user's. */
+export type Author = "person" | "model" | "hook" | { tool: string };
+
+/** What a caller or a provider said beyond a part's content, such as a signature or a cache mark. */
+export interface NativeFields {
+  /** The wire format that the fields belong to. No other is sent them. */
+  dialect: string;
+  fields: JsonObject;
+}
+
+export type Part = { author: Author; native?: NativeFields } & (
+  | { type: "text"; text: string }
+  | { type: "reasoning"; text: string }
+  | { type: "file"; file: MessageFile }
+  | { type: "call"; call: MessageToolCall }
+  | { type: "result"; status: ToolStatus; output: Json }
+  /** A block that hookline does not read, such as signed thinking. All of it is in `native`. */
+  | { type: "opaque" }
+);
+
+export type PartOf<Type extends Part["type"]> = Extract<Part, { type: Type }>;
+
+/** The plain fields of a message of any role, in a run's input or in a model's request. */
+export interface PlainFields {
+  role: "user" | "assistant" | "tool";
+  content?: string;
+  reasoning?: string;
+  files?: readonly MessageFile[];
+  toolCalls?: readonly MessageToolCall[];
+  name?: string;
+  status?: ToolStatus;
+  output?: Json;
+}
+
+/**
+ * Gives an object its parts. They are not enumerable, so a copy of the message does not have them, and text that a hook
+ * has removed cannot travel on inside the copy.
+ */
+export function withParts<T extends object>(message: T, parts: readonly Part[] | undefined): T {
+  return parts ? Object.defineProperty(message, "parts", { value: parts, configurable: true }) : message;
+}
+
+/** The parts that an object was given, which may be out of date. A message with nothing to add to its fields has none. */
+export function givenParts(message: object): readonly Part[] | undefined {
+  return (message as { parts?: readonly Part[] }).parts;
+}
+
+/** A message's parts in order, each with its author. */
+export function partsOf(message: PlainFields): Part[] {
+  return updateParts(givenParts(message) ?? [], message);
+}
+
+/** The same message, with every part written by `author`. */
+export function writtenBy<T extends PlainFields>(author: Author, message: T): T {
+  const parts = partsOf(message).map((part) => ({ ...part, author }));
+  return withParts({ ...message }, parts);
+}
+
+export function partsOfType<Type extends Part["type"]>(parts: readonly Part[], type: Type): PartOf<Type>[] {
+  return parts.filter((part): part is PartOf<Type> => part.type === type);
+}
+
+/** The `content` of a message with these parts. */
+export function contentOf(parts: readonly Part[]): string {
+  return partsOfType(parts, "text")
+    .map(({ text }) => text)
+    .join("\n");
+}
+
+/** Brings parts into line with a message's plain fields. Each change is made in place, and the rest keep their order. */
+export function updateParts(parts: readonly Part[], message: PlainFields): Part[] {
+  const {
+    role,
+    content = "",
+    reasoning,
+    files = [],
+    toolCalls = [],
+    name = "",
+    status = "ok",
+    output = null,
+  } = message;
+  const author = parts[0]?.author ?? (role === "tool" ? { tool: name } : role === "user" ? "person" : "model");
+  const texts = partsOfType(parts, "text").map(({ text }) => text);
+  const fresh: Part[] = [
+    ...(reasoning ? [{ type: "reasoning" as const, author, text: reasoning }] : []),
+    ...(role === "tool" ? [{ type: "result" as const, author, status, output }] : []),
+    ...splitLike(content, texts).map((text) => ({ type: "text" as const, author, text })),
+    ...files.map((file) => ({ type: "file" as const, author, file })),
+    ...toolCalls.map((call) => ({ type: "call" as const, author, call })),
+  ];
+  if (parts.length === 0) return fresh;
+
+  // Each old part takes the content of the next fresh one of its type. Those that are left over are new.
+  const queues = Map.groupBy(fresh.toReversed(), ({ type }) => type);
+  const updated = parts.flatMap((part): Part[] => {
+    if (part.type === "opaque") return [part];
+    const next = queues.get(part.type)?.pop();
+    return next ? [{ ...part, ...next, author: part.author }] : [];
+  });
+  const added = [...queues.values()].flat().reverse();
+  const leads = ({ type }: Part) => type === "reasoning" || type === "text";
+  const firstCall = updated.findIndex(({ type }) => type === "call");
+  const at = firstCall < 0 ? updated.length : firstCall;
+  return [...updated.slice(0, at), ...added.filter(leads), ...updated.slice(at), ...added.filter((one) => !leads(one))];
+}
+
+/** Cuts `content` at the lines where `texts` were joined. If lines were added or removed, it stays whole. */
+function splitLike(content: string, texts: readonly string[]): readonly string[] {
+  if (texts.length < 2) return content === "" && texts[0] !== "" ? [] : [content];
+  if (content === texts.join("\n")) return texts;
+  const lines = content.split("\n");
+  let end = 0;
+  const pieces = texts.map((text) => {
+    const start = end;
+    end += text.split("\n").length;
+    return lines.slice(start, end).join("\n");
+  });
+  return end === lines.length ? pieces : [content];
+}
