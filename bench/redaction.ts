@@ -4,9 +4,8 @@ import { createHash } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
-
+import { redact } from "../src/builtins/redact/redact.ts";
 import { gitleaksRules } from "../src/gitleaks.ts";
-import { redact } from "../src/hooks/redact/redact.ts";
 import type { Hook } from "../src/hooks/types.ts";
 
 const { values } = parseArgs({ options: { gitleaks: { type: "string" }, only: { type: "string" } } });

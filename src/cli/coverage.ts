@@ -1,4 +1,4 @@
-import { PRESETS_ON, type Preset } from "../hooks/redact/detector.ts";
+import { PRESETS_ON, type Preset } from "../builtins/redact/detector.ts";
 import { type Agent, describeAgent } from "../runtime/config/agents.ts";
 import type { AgentInfo } from "../schema/runs.ts";
 import type { Mode } from "../schema/terms.ts";

@@ -1,7 +1,7 @@
+import { labelElements, labelOfEntry } from "../builtins/redact/labels.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
 import { type Awaitable, isPromise } from "../util/awaitable.ts";
 import type { Pacer } from "./pace.ts";
-import { labelElements, labelOfEntry } from "./redact/labels.ts";
 
 /** `key` is what the text stands under, and `label` what a detector should take that to be. A key has neither. */
 export type Rewrite = (text: string, key?: string, label?: string) => Awaitable<string>;

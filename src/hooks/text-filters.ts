@@ -1,9 +1,9 @@
+import { LABEL } from "../builtins/redact/labels.ts";
 import type { Json } from "../schema/json.ts";
 import { type Awaitable, isPromise } from "../util/awaitable.ts";
 import type { Handler } from "./handler.ts";
 import { mapJson } from "./map-json.ts";
 import { createPacer, SLICE_LENGTH, SLICEABLE } from "./pace.ts";
-import { LABEL } from "./redact/labels.ts";
 import { TRACE } from "./tally.ts";
 import type { Channel, TextFilter } from "./types.ts";
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
+import { type ModerateOptions, moderate } from "../../src/builtins/moderate.ts";
 import { HookError } from "../../src/hooks/errors.ts";
-import { type ModerateOptions, moderate } from "../../src/hooks/moderate.ts";
 import type { TextFilter } from "../../src/hooks/types.ts";
 
 function open(options: ModerateOptions, channel = "text", signal = new AbortController().signal): TextFilter {

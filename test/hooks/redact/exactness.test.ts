@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { redact } from "../../../src/hooks/redact/redact.ts";
+import { redact } from "../../../src/builtins/redact/redact.ts";
 import { noise } from "../../support/secrets.ts";
 import { open, run } from "./drive.ts";
 

@@ -1,6 +1,6 @@
 import { afterEach, expect, test, vi } from "vitest";
+import { redact } from "../../../src/builtins/redact/redact.ts";
 import { gitleaksRules } from "../../../src/gitleaks.ts";
-import { redact } from "../../../src/hooks/redact/redact.ts";
 import { ConfigError } from "../../../src/schema/errors.ts";
 import { run } from "./drive.ts";
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { redact } from "../../../src/hooks/redact/redact.ts";
+import { redact } from "../../../src/builtins/redact/redact.ts";
 import { noise, SECRETS } from "../../support/secrets.ts";
 import { open, run } from "./drive.ts";
 

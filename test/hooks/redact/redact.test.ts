@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { redact } from "../../../src/hooks/redact/redact.ts";
+import { redact } from "../../../src/builtins/redact/redact.ts";
 import { TRACE } from "../../../src/hooks/tally.ts";
 import { ConfigError } from "../../../src/schema/errors.ts";
 import { SECRETS } from "../../support/secrets.ts";

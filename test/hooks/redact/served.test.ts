@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import * as z from "zod";
-import { moderate } from "../../../src/hooks/moderate.ts";
-import { redact } from "../../../src/hooks/redact/redact.ts";
+import { moderate } from "../../../src/builtins/moderate.ts";
+import { redact } from "../../../src/builtins/redact/redact.ts";
 import { tool } from "../../../src/index.ts";
 import { serveScript } from "../../support/app.ts";
 import { noise, SECRETS } from "../../support/secrets.ts";

@@ -1,7 +1,7 @@
 import * as z from "zod";
+import type { Hook } from "../../hooks/types.ts";
 import { HttpHeaders, HttpUrl } from "../../schema/http.ts";
 import { parseOptions } from "../../util/mistakes.ts";
-import type { Hook } from "../types.ts";
 import { ProgramOptions } from "./options.ts";
 import { programHook } from "./program-hook.ts";
 import { MAX_REPLY_BYTES, type Reply, type Transport } from "./protocol.ts";

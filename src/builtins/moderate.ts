@@ -1,10 +1,10 @@
 import * as z from "zod";
+import { HookError } from "../hooks/errors.ts";
+import { SLICEABLE } from "../hooks/pace.ts";
+import type { Block, Channel, Hook, TextContext, Verdict } from "../hooks/types.ts";
 import { LONGEST_TIMER_MS } from "../schema/timeout.ts";
 import { parseOptions } from "../util/mistakes.ts";
-import { HookError } from "./errors.ts";
-import { SLICEABLE } from "./pace.ts";
 import { Channels } from "./text-options.ts";
-import type { Block, Channel, Hook, TextContext, Verdict } from "./types.ts";
 import { createSplitter } from "./units.ts";
 
 /** `true` releases the text, as returning nothing does. A string or `replace` replaces it. `false` or `block` ends the run. */

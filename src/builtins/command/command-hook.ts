@@ -1,14 +1,14 @@
 import { resolve } from "node:path";
 import process from "node:process";
 import * as z from "zod";
-import { ProgramOptions } from "../../hooks/program/options.ts";
-import { programHook } from "../../hooks/program/program-hook.ts";
-import { MAX_REPLY_BYTES, type Transport } from "../../hooks/program/protocol.ts";
 import { RECEIPT_KEY } from "../../hooks/receipt.ts";
 import type { Hook } from "../../hooks/types.ts";
+import { capture } from "../../tools/shell/capture.ts";
+import { execute } from "../../tools/shell/execute.ts";
 import { parseOptions } from "../../util/mistakes.ts";
-import { capture } from "../shell/capture.ts";
-import { execute } from "../shell/execute.ts";
+import { ProgramOptions } from "../program/options.ts";
+import { programHook } from "../program/program-hook.ts";
+import { MAX_REPLY_BYTES, type Transport } from "../program/protocol.ts";
 
 export interface CommandHookOptions extends ProgramOptions {
   /** A command line for `sh -c`, or with `args` the program itself. */

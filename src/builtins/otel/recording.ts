@@ -1,8 +1,8 @@
 import type { Attributes, SpanContext, SpanKind } from "@opentelemetry/api";
+import type { HookContext, ToolCall } from "../../hooks/types.ts";
 import type { EventOf, FinishReason } from "../../schema/events.ts";
 import type { ToolStatus } from "../../schema/terms.ts";
 import type { Usage } from "../../schema/usage.ts";
-import type { HookContext, ToolCall } from "../types.ts";
 
 /** A finished span, as JSON. Times are milliseconds since the epoch. */
 export interface SpanTree {

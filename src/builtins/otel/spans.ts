@@ -7,10 +7,10 @@ import {
   type Tracer,
   trace,
 } from "@opentelemetry/api";
+import type { HookContext, RunEnd } from "../../hooks/types.ts";
 import { jsonText } from "../../schema/json.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Usage } from "../../schema/usage.ts";
-import type { HookContext, RunEnd } from "../types.ts";
 import type { Call, ModelInUse, Recording, SpanTree, Step } from "./recording.ts";
 
 /** Content comes from the run's items alone, because only they have passed every hook. */

@@ -1,11 +1,11 @@
 import { readFile } from "node:fs/promises";
 import { type ParseError, parse, printParseErrorCode } from "jsonc-parser";
 import * as z from "zod";
-import { ProgramEvent } from "../../hooks/program/protocol.ts";
 import { ConfigError } from "../../schema/errors.ts";
 import { HttpHeaders, HttpUrl } from "../../schema/http.ts";
 import { decodeText } from "../../util/encoding.ts";
 import { formatPath, parseOptions } from "../../util/mistakes.ts";
+import { ProgramEvent } from "../program/protocol.ts";
 
 const common = {
   /** In seconds. */

@@ -1,10 +1,10 @@
 import * as z from "zod";
+import { type KnowsSecrets, SECRETS_IN } from "../../hooks/secrets-in.ts";
+import { countMatch } from "../../hooks/tally.ts";
+import type { Channel, Hook } from "../../hooks/types.ts";
 import { ConfigError } from "../../schema/errors.ts";
 import { parseOptions } from "../../util/mistakes.ts";
-import { type KnowsSecrets, SECRETS_IN } from "../secrets-in.ts";
-import { countMatch } from "../tally.ts";
 import { Channels } from "../text-options.ts";
-import type { Channel, Hook } from "../types.ts";
 import { createDetector, type DetectorOptions, detectorShape, PRESETS_ON, type Preset } from "./detector.ts";
 import { createFilter } from "./filter.ts";
 import { LABEL } from "./labels.ts";

@@ -1,5 +1,5 @@
+import type { HookContext, Matcher, ToolCall } from "../../hooks/types.ts";
 import type { JsonObject } from "../../schema/json.ts";
-import type { HookContext, Matcher, ToolCall } from "../types.ts";
 import { canBlock, type ProgramEvent, type Ruling, readReply, type Transport } from "./protocol.ts";
 
 export interface Program {

@@ -1,6 +1,6 @@
 import * as z from "zod";
+import type { Matcher } from "../../hooks/types.ts";
 import { TimeoutMs } from "../../schema/timeout.ts";
-import type { Matcher } from "../types.ts";
 import { canBlock, isToolEvent, ProgramEvent } from "./protocol.ts";
 
 /** What `commandHook` and `httpHook` have in common. */

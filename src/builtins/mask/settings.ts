@@ -1,6 +1,6 @@
+import type { HookContext, Matcher } from "../../hooks/types.ts";
 import type { Awaitable } from "../../util/awaitable.ts";
 import type { Detector } from "../redact/detector.ts";
-import type { HookContext, Matcher } from "../types.ts";
 
 // These are the user's own functions, so what they give is checked before it is used.
 export type Detect = (text: string, ctx: HookContext) => Awaitable<unknown>;

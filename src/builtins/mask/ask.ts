@@ -1,7 +1,7 @@
+import type { Pacer } from "../../hooks/pace.ts";
+import type { HookContext } from "../../hooks/types.ts";
 import { isHighSurrogate, isLowSurrogate } from "../../util/surrogates.ts";
-import type { Pacer } from "../pace.ts";
 import type { Match } from "../redact/detector.ts";
-import type { HookContext } from "../types.ts";
 import type { Detect, Values } from "./settings.ts";
 
 // Calls to the functions that the user gave `mask()`. No error quotes what they returned, since it may hold a value.

@@ -1,8 +1,8 @@
-import type { MaskContext, Prompt } from "../masker.ts";
-import { createPacer, type Pacer, SLICE_LENGTH } from "../pace.ts";
+import type { MaskContext, Prompt } from "../../hooks/masker.ts";
+import { createPacer, type Pacer, SLICE_LENGTH } from "../../hooks/pace.ts";
+import { countMatch } from "../../hooks/tally.ts";
+import type { Auth } from "../../hooks/types.ts";
 import type { Match } from "../redact/detector.ts";
-import { countMatch } from "../tally.ts";
-import type { Auth } from "../types.ts";
 import { askDetect, askValues } from "./ask.ts";
 import { createDecoder, otherForms } from "./escapes.ts";
 import { createSigner } from "./keys.ts";

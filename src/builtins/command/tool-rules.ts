@@ -1,8 +1,8 @@
 import { optionalPattern } from "../../hooks/optional-pattern.ts";
-import type { Program } from "../../hooks/program/consult.ts";
 import type { ToolCall } from "../../hooks/types.ts";
 import { ConfigError } from "../../schema/errors.ts";
 import { isRecord } from "../../schema/json.ts";
+import type { Program } from "../program/consult.ts";
 import type { Entry } from "./settings.ts";
 
 /** From Claude Code's name for a tool to the agent's. */

@@ -1,4 +1,4 @@
-import { type Pacer, SLICE_LENGTH } from "../pace.ts";
+import { type Pacer, SLICE_LENGTH } from "../../hooks/pace.ts";
 
 /** Enough of a value to find the places where it may stand. */
 export interface Outline {

@@ -1,10 +1,10 @@
 import { createTraceState, isSpanContextValid, type SpanContext, type Tracer, trace } from "@opentelemetry/api";
 import * as z from "zod";
-import { isRecord } from "../schema/json.ts";
-import { parseOptions } from "../util/mistakes.ts";
-import { type Recording, record, recordingOf, startTool, TRACED_EVENTS } from "./otel/recording.ts";
-import { describeRun, exportSpans } from "./otel/spans.ts";
-import { defineHook, type Hook } from "./types.ts";
+import { defineHook, type Hook } from "../../hooks/types.ts";
+import { isRecord } from "../../schema/json.ts";
+import { parseOptions } from "../../util/mistakes.ts";
+import { type Recording, record, recordingOf, startTool, TRACED_EVENTS } from "./recording.ts";
+import { describeRun, exportSpans } from "./spans.ts";
 
 export interface OtelHookOptions {
   /** The default comes from the global tracer provider. */

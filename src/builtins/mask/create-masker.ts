@@ -1,5 +1,5 @@
-import { matchesTool } from "../chain.ts";
-import type { Masker } from "../masker.ts";
+import { matchesTool } from "../../hooks/chain.ts";
+import type { Masker } from "../../hooks/masker.ts";
 import { isText } from "./map-prompt.ts";
 import { createRestorer } from "./restorer.ts";
 import { RunMask } from "./run-mask.ts";

@@ -1,4 +1,4 @@
-import type { Restorer } from "../masker.ts";
+import type { Restorer } from "../../hooks/masker.ts";
 import type { Original, Originals } from "./originals.ts";
 
 const UNICODE_ESCAPE_LENGTH = 6;

@@ -1,10 +1,10 @@
+import { mapJson, type Rewrite } from "../../hooks/map-json.ts";
+import type { Prompt } from "../../hooks/masker.ts";
+import type { Pacer } from "../../hooks/pace.ts";
 import { fileKind, type MessageFile } from "../../schema/files.ts";
 import type { Json } from "../../schema/json.ts";
 import type { Message } from "../../schema/messages.ts";
 import { base64ToText, textToBase64 } from "../../util/base64.ts";
-import { mapJson, type Rewrite } from "../map-json.ts";
-import type { Prompt } from "../masker.ts";
-import type { Pacer } from "../pace.ts";
 
 /** Rewrites every text of a prompt into a copy of it, in order. */
 export type MapPrompt = (prompt: Prompt, rewrite: Rewrite, pace: Pacer) => Promise<Prompt>;
