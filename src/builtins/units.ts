@@ -1,4 +1,4 @@
-import { isHighSurrogate } from "../util/surrogates.ts";
+import { isHighSurrogate } from "../util/encoding.ts";
 
 /** Stops that end a sentence by themselves: a line feed, and those of CJK, Indic, Arabic, Ethiopic and other scripts. */
 const FULL_STOP = /[\n。！？｡।॥؟۔።։။។]/;

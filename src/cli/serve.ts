@@ -3,7 +3,7 @@ import { createLog } from "../runtime/process/log.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { type App, createServer } from "../server/app.ts";
 import { createAuthenticator } from "../server/auth.ts";
-import { sleep } from "../util/sleep.ts";
+import { sleep } from "../util/async.ts";
 import { printBanner } from "./banner.ts";
 import { stopSignal, surviveStrayErrors } from "./lifetime.ts";
 import { authority, listen } from "./listen.ts";

@@ -1,5 +1,5 @@
 import { type ChildProcess, spawn } from "node:child_process";
-import { sleep } from "../util/sleep.ts";
+import { sleep } from "../util/async.ts";
 import { importedFiles, version } from "./imports.ts";
 import { stopSignal } from "./lifetime.ts";
 

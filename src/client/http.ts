@@ -1,5 +1,5 @@
 import type { ClientResult } from "../schema/requests.ts";
-import type { Awaitable } from "../util/awaitable.ts";
+import type { Awaitable } from "../util/async.ts";
 import { badResponse, connectionError, readRefusal } from "./error.ts";
 
 export interface HttpOptions {

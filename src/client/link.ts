@@ -1,5 +1,5 @@
 import type { Frame } from "../schema/events.ts";
-import { sleep } from "../util/sleep.ts";
+import { sleep } from "../util/async.ts";
 import { unlessAborted } from "./abort.ts";
 import { connectionError, HooklineError } from "./error.ts";
 import { type NumberedFrame, readFrames } from "./frames.ts";

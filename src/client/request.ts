@@ -1,7 +1,7 @@
 import type { MessageFile } from "../schema/files.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
 import type { InputMessage, RunRequest } from "../schema/requests.ts";
-import { toBase64 } from "../util/base64.ts";
+import { toBase64 } from "../util/encoding.ts";
 import { type Schema, toJsonSchema } from "./schema.ts";
 
 export type ClientMessage = Omit<InputMessage, "files"> & { files?: (MessageFile | Blob)[] };

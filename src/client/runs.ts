@@ -1,7 +1,7 @@
 import type { Frame } from "../schema/events.ts";
 import type { Decision } from "../schema/requests.ts";
 import type { Run } from "../schema/runs.ts";
-import { sleep } from "../util/sleep.ts";
+import { sleep } from "../util/async.ts";
 import type { Client, RunOptions } from "./api.ts";
 import { requireSuccess } from "./error.ts";
 import type { NumberedFrame } from "./frames.ts";

@@ -1,6 +1,6 @@
 import type { Json, JsonObject } from "../schema/json.ts";
 import type { Run } from "../schema/runs.ts";
-import type { Awaitable } from "../util/awaitable.ts";
+import type { Awaitable } from "../util/async.ts";
 import { HooklineError } from "./error.ts";
 
 interface Issue {

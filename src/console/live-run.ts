@@ -4,7 +4,7 @@ import { HooklineError } from "../client/error.ts";
 import type { NumberedFrame } from "../client/frames.ts";
 import type { Frame } from "../schema/events.ts";
 import type { Run } from "../schema/runs.ts";
-import { sleep } from "../util/sleep.ts";
+import { sleep } from "../util/async.ts";
 import { takeTurn } from "./connections.ts";
 import { addFrame, type Entries } from "./entries.ts";
 import { isOpen } from "./format.ts";

@@ -1,6 +1,6 @@
 import { type DeltaEvent, isDelta, RunEvent } from "../schema/events.ts";
 import { copy, isRecord, sameJson } from "../schema/json.ts";
-import { type Awaitable, isPromise } from "../util/awaitable.ts";
+import { type Awaitable, isPromise } from "../util/async.ts";
 import type { Link } from "./chain.ts";
 import type { HookFailure } from "./errors.ts";
 import type { Handler } from "./handler.ts";

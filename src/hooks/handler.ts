@@ -1,5 +1,5 @@
 import type { HookTrace } from "../schema/trace.ts";
-import { isPromise } from "../util/awaitable.ts";
+import { isPromise } from "../util/async.ts";
 import type { Link } from "./chain.ts";
 import { Context } from "./context.ts";
 import { HookFailure, type HookFault } from "./errors.ts";

@@ -1,6 +1,6 @@
 import { labelElements, labelOfEntry } from "../builtins/redact/labels.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
-import { type Awaitable, isPromise } from "../util/awaitable.ts";
+import { type Awaitable, isPromise } from "../util/async.ts";
 import type { Pacer } from "./pace.ts";
 
 /** `key` is what the text stands under, and `label` what a detector should take that to be. A key has neither. */

@@ -1,6 +1,6 @@
 import { LABEL } from "../builtins/redact/labels.ts";
 import type { Json } from "../schema/json.ts";
-import { type Awaitable, isPromise } from "../util/awaitable.ts";
+import { type Awaitable, isPromise } from "../util/async.ts";
 import type { Handler } from "./handler.ts";
 import { mapJson } from "./map-json.ts";
 import { createPacer, SLICE_LENGTH, SLICEABLE } from "./pace.ts";

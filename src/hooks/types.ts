@@ -6,7 +6,7 @@ import type { InputMessage, RunRequest } from "../schema/requests.ts";
 import type { DecisionRecord, Item } from "../schema/runs.ts";
 import type { Mode, Role, RunStatus, ToolStatus } from "../schema/terms.ts";
 import type { Usage } from "../schema/usage.ts";
-import type { Awaitable } from "../util/awaitable.ts";
+import type { Awaitable } from "../util/async.ts";
 
 /**
  * A plain object with a name and any of the points below. Hooks run in the order that they were registered, each

@@ -1,7 +1,7 @@
 import { fileKind, type MessageFile } from "../schema/files.ts";
 import { isRecord, type JsonObject, jsonText } from "../schema/json.ts";
-import { base64ToText } from "../util/base64.ts";
-import { sleep } from "../util/sleep.ts";
+import { sleep } from "../util/async.ts";
+import { base64ToText } from "../util/encoding.ts";
 import { finishEvent } from "./decoder.ts";
 import { labelledValues } from "./demo-labels.ts";
 import type { ToolMessage } from "./fit/parts.ts";

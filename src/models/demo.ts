@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { lazy } from "../util/lazy.ts";
+import { lazy } from "../util/async.ts";
 import { parseOptions } from "../util/mistakes.ts";
 import type { Model } from "./model.ts";
 

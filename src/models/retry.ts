@@ -1,4 +1,4 @@
-import { sleep } from "../util/sleep.ts";
+import { sleep } from "../util/async.ts";
 import { describeBody, kindOf, TransientError } from "./failures.ts";
 import { ModelError, type ModelRequest } from "./model.ts";
 

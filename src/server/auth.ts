@@ -2,7 +2,7 @@ import type { Auth, Config } from "../runtime/config/config.ts";
 import type { Tenant } from "../runtime/config/identity.ts";
 import { createLog, type Log } from "../runtime/process/log.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
-import type { Awaitable } from "../util/awaitable.ts";
+import type { Awaitable } from "../util/async.ts";
 import { createIdentifier } from "./identify.ts";
 
 /** Says who a request is from, or throws a `Refusal`. */

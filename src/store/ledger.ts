@@ -1,7 +1,7 @@
 import type { UsageQuery } from "../schema/requests.ts";
 import type { UsageRow } from "../schema/runs.ts";
 import { isConfined, type Scope } from "../schema/scope.ts";
-import { toBase64 } from "../util/base64.ts";
+import { toBase64 } from "../util/encoding.ts";
 import type { Spend } from "./store.ts";
 
 export type Counts = Omit<UsageRow, "key">;

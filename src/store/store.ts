@@ -3,7 +3,7 @@ import type { PageQuery, RunQuery, ThreadQuery, UsageQuery } from "../schema/req
 import type { Item, Page, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
 import type { Scope } from "../schema/scope.ts";
 import type { Trace } from "../schema/trace.ts";
-import type { Bytes } from "../util/base64.ts";
+import type { Bytes } from "../util/encoding.ts";
 
 /**
  * Where runs live. It is opaque: users choose one, and its methods change between releases.

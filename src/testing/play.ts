@@ -12,7 +12,7 @@ import type { Run } from "../schema/runs.ts";
 import type { Mode } from "../schema/terms.ts";
 import { memoryStore } from "../store/memory.ts";
 import type { Store } from "../store/store.ts";
-import type { Awaitable } from "../util/awaitable.ts";
+import type { Awaitable } from "../util/async.ts";
 import { parseOptions } from "../util/mistakes.ts";
 import { messageOf } from "../util/thrown.ts";
 

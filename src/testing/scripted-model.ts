@@ -2,7 +2,7 @@ import { type Model, ModelError, type ModelEvent, type ModelRequest } from "../m
 import type { FinishReason } from "../schema/events.ts";
 import type { Json } from "../schema/json.ts";
 import type { Usage } from "../schema/usage.ts";
-import type { Awaitable } from "../util/awaitable.ts";
+import type { Awaitable } from "../util/async.ts";
 
 /** One reply of the model. A string is its text, and an array of strings is its text as deltas. */
 export type ScriptStep = string | readonly string[] | ScriptedReply;

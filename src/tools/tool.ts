@@ -3,7 +3,7 @@ import type { RunContext } from "../hooks/types.ts";
 import type { MessageFile } from "../schema/files.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
 import { TimeoutMs } from "../schema/timeout.ts";
-import type { Awaitable } from "../util/awaitable.ts";
+import type { Awaitable } from "../util/async.ts";
 import { parseOptions } from "../util/mistakes.ts";
 
 export interface Tool<Input = unknown> {

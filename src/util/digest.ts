@@ -1,5 +1,12 @@
-import { type Bytes, toBase64 } from "./base64.ts";
-import { canonicalJson } from "./canonical.ts";
+import { isRecord } from "../schema/json.ts";
+import { type Bytes, toBase64 } from "./encoding.ts";
+
+/** JSON with sorted keys: the same text for the same data, however it was ordered. */
+export function canonicalJson(value: unknown): string {
+  return JSON.stringify(value, (_key, part: unknown) =>
+    isRecord(part) ? Object.fromEntries(Object.entries(part).sort(([a], [b]) => (a < b ? -1 : 1))) : part,
+  );
+}
 
 async function sha256(bytes: Bytes): Promise<Bytes> {
   return new Uint8Array(await crypto.subtle.digest("SHA-256", bytes));

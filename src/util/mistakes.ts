@@ -58,7 +58,7 @@ export function listMistakes(issues: readonly z.core.$ZodIssue[], base: readonly
         .map((message, i) => ({ path: formatPath([...path, issue.keys[i] ?? ""]), message }));
     }
     if (issue.code === "invalid_key") return listMistakes(issue.issues, path);
-    // In a union, the branch that got past the type check is the one that was meant.
+    // For a union, report the branch that got past the type check: it is the one that the writer meant.
     const meant =
       issue.code === "invalid_union" &&
       issue.errors.find((branch) => branch.some((inner) => inner.path.length > 0 || inner.code !== "invalid_type"));
@@ -70,7 +70,7 @@ export function formatMistakes(mistakes: readonly Mistake[], separator = "; "): 
   return mistakes.map(({ path, message }) => (path ? `${path}: ${message}` : message)).join(separator);
 }
 
-/** Compiling a parser does not pay for a single use. */
+/** Options are parsed only once, so compiling a parser for them would cost more than it saves. */
 const ONCE = { ...SUGGEST, jitless: true };
 
 /** Parses what a user wrote in the startup module, or throws a `ConfigError` with each mistake under `path`. */

@@ -52,7 +52,7 @@ export function sseParser(onFrame: OnFrame, maxFrameBytes = Infinity): (bytes: U
     let from = 0;
     for (let to = text.indexOf("\n"); to >= 0; to = text.indexOf("\n", from)) {
       if (data === undefined && partialLine === "" && text.startsWith(DATA, from)) {
-        // Nearly every line is this one, and it needs no string of its own.
+        // Nearly every line is a frame's first data line, which is read here without copying the whole line.
         data = text.slice(from + DATA.length, to);
       } else if (to > from || partialLine !== "") {
         readField(partialLine + text.slice(from, to));

@@ -1,6 +1,7 @@
 import { type Json, toJson } from "../schema/json.ts";
 
-// Users' code can throw anything, such as a revoked proxy or an object whose getters throw. None of these throws.
+// Users' code can throw anything, such as a revoked proxy or an object whose getters throw. The functions in this file
+// inspect such a value and never throw themselves.
 
 export function isInstance<T>(thrown: unknown, type: abstract new (...args: never[]) => T): thrown is T {
   try {
@@ -18,7 +19,7 @@ export function isAbortError(thrown: unknown): boolean {
   }
 }
 
-/** What something thrown says: its message, or if it is an object with none, itself as JSON. It is raw. */
+/** The message of a thrown value, or its JSON if it is an object with no message. It has not passed the filters. */
 export function contentOf(thrown: unknown): Json {
   try {
     if (typeof thrown !== "object" || thrown === null) return String(thrown);
@@ -28,17 +29,20 @@ export function contentOf(thrown: unknown): Json {
   }
 }
 
-/** `contentOf` as text. Strings are not escaped, since a filter would not know a secret that had been. */
+/** `contentOf` as text. JSON escapes are undone, because a filter would not recognise an escaped secret. */
 export function messageOf(thrown: unknown): string {
   const content = contentOf(thrown);
   if (typeof content === "string") return content;
   return JSON.stringify(content).replace(/\\(?:u....|.)/g, (escaped) => JSON.parse(`"${escaped}"`));
 }
 
-/** A place in a file or in the runtime. */
+/** Matches a stack frame that points into a file or into the runtime. */
 const FRAME = /^\s+at (?:.* \()?(?:async )?(?:\/|[A-Za-z]:\\|[a-z]+:).*:\d+(?::\d+)?\)?$/;
 
-/** The class and stack frames of anything thrown, without its message. Code that a model wrote can name both. */
+/**
+ * The class and stack frames of a thrown value, without its message. If a model wrote the code that threw, it may have
+ * chosen the names in both.
+ */
 export function describeThrown(thrown: unknown): { class: string; stack: string[] } {
   try {
     if (!(thrown instanceof Error)) return { class: typeof thrown, stack: [] };

@@ -1,6 +1,6 @@
 import type { Pacer } from "../../hooks/pace.ts";
 import type { HookContext } from "../../hooks/types.ts";
-import { isHighSurrogate, isLowSurrogate } from "../../util/surrogates.ts";
+import { isHighSurrogate, isLowSurrogate } from "../../util/encoding.ts";
 import type { Match } from "../redact/detector.ts";
 import type { Detect, Values } from "./settings.ts";
 

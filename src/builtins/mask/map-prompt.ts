@@ -4,7 +4,7 @@ import type { Pacer } from "../../hooks/pace.ts";
 import { fileKind, type MessageFile } from "../../schema/files.ts";
 import type { Json } from "../../schema/json.ts";
 import type { Message } from "../../schema/messages.ts";
-import { base64ToText, textToBase64 } from "../../util/base64.ts";
+import { base64ToText, textToBase64 } from "../../util/encoding.ts";
 
 /** Rewrites every text of a prompt into a copy of it, in order. */
 export type MapPrompt = (prompt: Prompt, rewrite: Rewrite, pace: Pacer) => Promise<Prompt>;

@@ -3,7 +3,7 @@ import { MASK, type Masker } from "../../hooks/masker.ts";
 import { type KnowsSecrets, SECRETS_IN } from "../../hooks/secrets-in.ts";
 import type { Hook, HookContext, Matcher } from "../../hooks/types.ts";
 import { ConfigError } from "../../schema/errors.ts";
-import type { Awaitable } from "../../util/awaitable.ts";
+import type { Awaitable } from "../../util/async.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { createDetector, type DetectorOptions, detectorShape, PRESETS_ON, type Preset } from "../redact/detector.ts";
 import type { Detect, MaskSettings, Values } from "./settings.ts";

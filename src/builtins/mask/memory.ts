@@ -1,6 +1,6 @@
 import type { Pacer } from "../../hooks/pace.ts";
 import type { Json } from "../../schema/json.ts";
-import { fromBase64, toBase64 } from "../../util/base64.ts";
+import { fromBase64, toBase64 } from "../../util/encoding.ts";
 import type { Sign } from "./keys.ts";
 import type { Known, KnownValues } from "./known-values.ts";
 

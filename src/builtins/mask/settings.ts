@@ -1,5 +1,5 @@
 import type { HookContext, Matcher } from "../../hooks/types.ts";
-import type { Awaitable } from "../../util/awaitable.ts";
+import type { Awaitable } from "../../util/async.ts";
 import type { Detector } from "../redact/detector.ts";
 
 // These are the user's own functions, so what they give is checked before it is used.

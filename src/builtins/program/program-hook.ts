@@ -2,7 +2,7 @@ import { isAdmissibleReceipt, RECEIPT_KEY } from "../../hooks/receipt.ts";
 import type { Hook, HookContext, ToolCall } from "../../hooks/types.ts";
 import { isRecord, type Json, type JsonObject, jsonText, toJson } from "../../schema/json.ts";
 import { LONGEST_TIMER_MS } from "../../schema/timeout.ts";
-import { canonicalJson } from "../../util/canonical.ts";
+import { canonicalJson } from "../../util/digest.ts";
 import { type Consult, consulter, type Program } from "./consult.ts";
 import type { ProgramEvent, Ruling } from "./protocol.ts";
 

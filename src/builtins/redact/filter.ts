@@ -1,6 +1,6 @@
 import { SLICEABLE } from "../../hooks/pace.ts";
 import type { TextFilter } from "../../hooks/types.ts";
-import { isHighSurrogate } from "../../util/surrogates.ts";
+import { isHighSurrogate } from "../../util/encoding.ts";
 import type { Match, Scan } from "./scan.ts";
 
 /** Replaces what `scan` finds. What goes out is the text before anything that could still become a match. */

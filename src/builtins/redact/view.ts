@@ -1,4 +1,4 @@
-import { isHighSurrogate, isLowSurrogate } from "../../util/surrogates.ts";
+import { isHighSurrogate, isLowSurrogate } from "../../util/encoding.ts";
 import type { Lookaround, State } from "./automaton.ts";
 import { type CharacterSet, has } from "./characters.ts";
 

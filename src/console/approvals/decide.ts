@@ -3,7 +3,7 @@ import type { HooklineError } from "../../client/error.ts";
 import type { Approval } from "../../schema/events.ts";
 import type { Decision } from "../../schema/requests.ts";
 import type { RunSummary } from "../../schema/runs.ts";
-import { sleep } from "../../util/sleep.ts";
+import { sleep } from "../../util/async.ts";
 import { isMissing } from "../load.ts";
 import type { Session } from "../session.ts";
 

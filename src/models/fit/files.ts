@@ -1,5 +1,5 @@
 import { fileKind, type MessageFile } from "../../schema/files.ts";
-import { base64ToText } from "../../util/base64.ts";
+import { base64ToText } from "../../util/encoding.ts";
 
 export type TakesFile = (mediaType: string) => boolean;
 

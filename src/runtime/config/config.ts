@@ -8,7 +8,7 @@ import { ToolName } from "../../schema/requests.ts";
 import { Acceptable, Mode } from "../../schema/terms.ts";
 import type { Store } from "../../store/store.ts";
 import { type AnyTool, ToolShape } from "../../tools/tool.ts";
-import type { Awaitable } from "../../util/awaitable.ts";
+import type { Awaitable } from "../../util/async.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { LOG_LEVELS, type LogOptions } from "../process/log.ts";
 import { type Tenant, TenantShape } from "./identity.ts";

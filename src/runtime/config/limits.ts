@@ -1,7 +1,7 @@
 import * as z from "zod";
 import type { Auth } from "../../hooks/types.ts";
 import { TimeoutMs } from "../../schema/timeout.ts";
-import type { Awaitable } from "../../util/awaitable.ts";
+import type { Awaitable } from "../../util/async.ts";
 
 /** Tokens for one UTC day. A function gives `undefined` for a caller who has no limit. */
 export type Budget = number | ((auth: Auth) => Awaitable<number | undefined>);

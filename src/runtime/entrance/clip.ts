@@ -1,7 +1,7 @@
 import type { ModelMessage } from "../../models/model.ts";
 import { fileKind } from "../../schema/files.ts";
 import { type Json, jsonText } from "../../schema/json.ts";
-import { base64ToText, textToBase64 } from "../../util/base64.ts";
+import { base64ToText, textToBase64 } from "../../util/encoding.ts";
 import { textTokens, tokensOfUnit } from "./tokens.ts";
 
 /** No text is cut shorter than this, however many there are. */

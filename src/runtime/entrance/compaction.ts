@@ -5,7 +5,7 @@ import { fileKind, type MessageFile } from "../../schema/files.ts";
 import { jsonText } from "../../schema/json.ts";
 import type { Message } from "../../schema/messages.ts";
 import type { Store } from "../../store/store.ts";
-import { base64ToText } from "../../util/base64.ts";
+import { base64ToText } from "../../util/encoding.ts";
 import type { Exit } from "../exit/exit.ts";
 import type { Turn } from "../run/state.ts";
 import { clipMessages, clipText } from "./clip.ts";

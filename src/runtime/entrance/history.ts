@@ -3,7 +3,7 @@ import type { FileInfo, MessageFile } from "../../schema/files.ts";
 import type { Message } from "../../schema/messages.ts";
 import type { Item } from "../../schema/runs.ts";
 import { type History, type Store, StoreError } from "../../store/store.ts";
-import { toBase64 } from "../../util/base64.ts";
+import { toBase64 } from "../../util/encoding.ts";
 import { pastCallId, readFileId } from "../run/ids.ts";
 import type { Turn } from "../run/state.ts";
 import { unpack } from "../threads/packs.ts";

@@ -2,7 +2,7 @@ import type { ModelRequest } from "../../models/model.ts";
 import { fileKind, type MessageFile } from "../../schema/files.ts";
 import { jsonText } from "../../schema/json.ts";
 import type { Message } from "../../schema/messages.ts";
-import { base64ToText } from "../../util/base64.ts";
+import { base64ToText } from "../../util/encoding.ts";
 
 const NOT_ASCII = /[^\0-\x7f]/;
 const FRAMING_TOKENS = 4;

@@ -1,5 +1,5 @@
 import { isRefusal, ModelError, type ModelMessage } from "../../models/model.ts";
-import { lazy } from "../../util/lazy.ts";
+import { lazy } from "../../util/async.ts";
 import type { Compaction } from "../config/config.ts";
 import type { Carry } from "../run/carry.ts";
 import type { Turn } from "../run/state.ts";

@@ -6,7 +6,7 @@ import type { Json } from "../../schema/json.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Span } from "../../schema/trace.ts";
 import type { Change, RunRecord, Store, StoredBlob, Summary } from "../../store/store.ts";
-import type { Awaitable } from "../../util/awaitable.ts";
+import type { Awaitable } from "../../util/async.ts";
 import type { Pipe } from "../readers/feed.ts";
 import type { Halt } from "../run/halt.ts";
 import type { Draft } from "../run/state.ts";

@@ -5,8 +5,8 @@ import type { Message } from "../../schema/messages.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Change, KeptItem, StoredBlob } from "../../store/store.ts";
 import { titleOf } from "../../store/title.ts";
-import { base64ToText, fromBase64 } from "../../util/base64.ts";
 import { hexDigest } from "../../util/digest.ts";
+import { base64ToText, fromBase64 } from "../../util/encoding.ts";
 import { itemId } from "../run/ids.ts";
 import { type ItemBody, pack, packSizes, placeItem } from "../threads/packs.ts";
 

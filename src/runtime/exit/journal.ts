@@ -1,7 +1,7 @@
 import type { Frame, TerminalFrame } from "../../schema/events.ts";
 import { type Change, type RunRecord, type Spend, type Store, StoreError } from "../../store/store.ts";
-import type { Awaitable } from "../../util/awaitable.ts";
-import { Mutex } from "../../util/mutex.ts";
+import type { Awaitable } from "../../util/async.ts";
+import { Mutex } from "../../util/async.ts";
 import { messageOf } from "../../util/thrown.ts";
 import { type Batch, type Pipe, singleFrame } from "../readers/feed.ts";
 import { Superseded } from "../run/failures.ts";

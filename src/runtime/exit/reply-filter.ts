@@ -1,7 +1,7 @@
 import type { Handler } from "../../hooks/handler.ts";
 import { flushText, mayHoldText, openPipeline, type Pipeline, pushText } from "../../hooks/text-filters.ts";
 import { type DeltaEvent, type EventOf, isDelta, type RunEvent } from "../../schema/events.ts";
-import { type Awaitable, isPromise } from "../../util/awaitable.ts";
+import { type Awaitable, isPromise } from "../../util/async.ts";
 
 /** How many characters of the answer wait to see whether held reasoning goes on, before that is flushed. */
 const LOOKAHEAD = 32;

@@ -1,5 +1,5 @@
 import { Refusal } from "../../schema/errors.ts";
-import { type Bytes, fromBase64, toBase64 } from "../../util/base64.ts";
+import { type Bytes, fromBase64, toBase64 } from "../../util/encoding.ts";
 
 const VERSION = "v1";
 const NONCE_BYTES = 12;

@@ -1,5 +1,5 @@
 import type { Json } from "../../schema/json.ts";
-import { isPromise } from "../../util/awaitable.ts";
+import { isPromise } from "../../util/async.ts";
 import { describeThrown } from "../../util/thrown.ts";
 
 export const LOG_LEVELS = ["info", "warn", "error", "silent"] as const;

@@ -1,4 +1,4 @@
-import { sleep } from "../../util/sleep.ts";
+import { sleep } from "../../util/async.ts";
 import { Interrupted } from "../run/failures.ts";
 import type { Services } from "../services.ts";
 import { recover } from "./recovery.ts";

@@ -1,5 +1,5 @@
 import { StoreError } from "../../store/store.ts";
-import { sleep } from "../../util/sleep.ts";
+import { sleep } from "../../util/async.ts";
 import type { Services } from "../services.ts";
 
 const RETRY_MS = 250;

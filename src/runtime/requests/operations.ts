@@ -3,7 +3,7 @@ import { Refusal } from "../../schema/errors.ts";
 import type { Run } from "../../schema/runs.ts";
 import { owns, type Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
-import { sleep } from "../../util/sleep.ts";
+import { sleep } from "../../util/async.ts";
 import { requireAnswerable, type WaitAnswer } from "../pause/answers.ts";
 import { answerPaused, cancelPaused, expirePaused } from "../pause/resuming.ts";
 import { readOwnRun, readRun, requireEventLog, whenStopped } from "../readers/follow.ts";

@@ -1,6 +1,6 @@
 import { wrap } from "../../hooks/dispatch.ts";
 import type { RunResult } from "../../hooks/types.ts";
-import { lazy } from "../../util/lazy.ts";
+import { lazy } from "../../util/async.ts";
 import type { CallParts } from "../calls/parts.ts";
 import { Entrance } from "../entrance/entrance.ts";
 import { CallBlocked } from "../entrance/masking.ts";

@@ -2,8 +2,8 @@ import type { FileInfo } from "../../schema/files.ts";
 import type { PageQuery } from "../../schema/requests.ts";
 import type { Item, Page, RunSummary } from "../../schema/runs.ts";
 import type { Store } from "../../store/store.ts";
-import { toBase64 } from "../../util/base64.ts";
-import { sleep } from "../../util/sleep.ts";
+import { sleep } from "../../util/async.ts";
+import { toBase64 } from "../../util/encoding.ts";
 import { readFileId } from "../run/ids.ts";
 import { filesOf, itemGroups, runJson } from "./items.ts";
 

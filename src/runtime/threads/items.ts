@@ -5,8 +5,8 @@ import type { Item, Page, RunSummary } from "../../schema/runs.ts";
 import { owns, type Scope } from "../../schema/scope.ts";
 import { PAGE_SIZE } from "../../store/pages.ts";
 import type { KeptItem, Store } from "../../store/store.ts";
-import type { Bytes } from "../../util/base64.ts";
-import { sleep } from "../../util/sleep.ts";
+import { sleep } from "../../util/async.ts";
+import type { Bytes } from "../../util/encoding.ts";
 import { readFileId } from "../run/ids.ts";
 import { unpack } from "./packs.ts";
 

@@ -2,7 +2,7 @@ import { errors, type JWTPayload, type JWTVerifyGetKey, type JWTVerifyOptions, j
 import * as z from "zod";
 import type { Identity } from "../../runtime/config/identity.ts";
 import { ConfigError, Refusal } from "../../schema/errors.ts";
-import type { Awaitable } from "../../util/awaitable.ts";
+import type { Awaitable } from "../../util/async.ts";
 import { presentedKey } from "../auth.ts";
 import { remoteKeys } from "./keys.ts";
 

@@ -1,6 +1,6 @@
 import { createRemoteJWKSet, errors, type JWTVerifyGetKey } from "jose";
 import { Refusal } from "../../schema/errors.ts";
-import { sleep } from "../../util/sleep.ts";
+import { sleep } from "../../util/async.ts";
 
 const CACHE_MS = 600_000;
 

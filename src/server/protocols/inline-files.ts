@@ -1,6 +1,6 @@
 import { wrongField } from "../../schema/errors.ts";
 import type { MessageFile } from "../../schema/files.ts";
-import { toBase64 } from "../../util/base64.ts";
+import { toBase64 } from "../../util/encoding.ts";
 
 const DATA_URL = /^data:([^,]{0,255}?)(;base64)?,/i;
 

@@ -1,6 +1,6 @@
 import type { Context, Hono } from "hono";
 import type { Runtime } from "../../runtime/runtime.ts";
-import { lazy } from "../../util/lazy.ts";
+import { lazy } from "../../util/async.ts";
 import type { Env } from "../env.ts";
 import { anthropicError, type ErrorForm, isAnthropic, openAiError, refuseIn } from "./gateway/errors.ts";
 

@@ -5,7 +5,7 @@ import { Refusal } from "../../schema/errors.ts";
 import { AgentQuery } from "../../schema/requests.ts";
 import type { AgentInfo } from "../../schema/runs.ts";
 import { isConfined } from "../../schema/scope.ts";
-import { sleep } from "../../util/sleep.ts";
+import { sleep } from "../../util/async.ts";
 import { readQuery } from "../body.ts";
 import type { Env } from "../env.ts";
 

@@ -1,6 +1,6 @@
 import type { Thread } from "../../schema/runs.ts";
 import { hasEnded } from "../../schema/terms.ts";
-import type { Bytes } from "../../util/base64.ts";
+import type { Bytes } from "../../util/encoding.ts";
 import type { History, KeptItem, RunRecord, StoredItem, Summary } from "../store.ts";
 
 export interface KeptRun {

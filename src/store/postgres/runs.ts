@@ -1,7 +1,7 @@
 import type { PageQuery } from "../../schema/requests.ts";
 import type { Page } from "../../schema/runs.ts";
 import { mayReadRun, owns, type Scope } from "../../schema/scope.ts";
-import type { Bytes } from "../../util/base64.ts";
+import type { Bytes } from "../../util/encoding.ts";
 import { above, FRAME_PAGE_SIZE } from "../pages.ts";
 import { type FrameRow, fromFrameRows, readItem } from "../rows.ts";
 import type { Frames, KeptItem, RunRecord } from "../store.ts";

@@ -1,4 +1,4 @@
-import type { Bytes } from "../../util/base64.ts";
+import type { Bytes } from "../../util/encoding.ts";
 import { escapeText } from "../rows.ts";
 import type { StoredBlob } from "../store.ts";
 import type { Connection } from "./connection.ts";

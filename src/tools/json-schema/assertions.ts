@@ -1,6 +1,6 @@
 import { format, ucs2length } from "@cfworker/json-schema";
 import { isRecord, type Json, type JsonObject } from "../../schema/json.ts";
-import { canonicalJson } from "../../util/canonical.ts";
+import { canonicalJson } from "../../util/digest.ts";
 import type { Spend } from "./budget.ts";
 import type { Schema, TypeName } from "./keywords.ts";
 

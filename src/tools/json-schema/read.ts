@@ -1,6 +1,6 @@
 import type * as z from "zod";
 import { isRecord } from "../../schema/json.ts";
-import { canonicalJson } from "../../util/canonical.ts";
+import { canonicalJson } from "../../util/digest.ts";
 import { formatPath } from "../../util/mistakes.ts";
 import { DATA_KEYWORDS, LIST_KEYWORDS, MAP_KEYWORDS, SCHEMA_KEYWORDS, type Schema } from "./keywords.ts";
 import { vetPattern } from "./pattern.ts";

@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import process from "node:process";
 import { setImmediate } from "node:timers/promises";
-import { sleep } from "../../util/sleep.ts";
+import { sleep } from "../../util/async.ts";
 import type { Capture } from "./capture.ts";
 
 export interface Execution {

@@ -1,7 +1,7 @@
 import type { Context } from "hono";
 import type { Runtime } from "../../../runtime/runtime.ts";
 import { Refusal } from "../../../schema/errors.ts";
-import { toBase64 } from "../../../util/base64.ts";
+import { toBase64 } from "../../../util/encoding.ts";
 import type { Env } from "../../env.ts";
 import { inlineFile } from "../inline-files.ts";
 import type { FileReader } from "./ai-sdk-request.ts";

@@ -4,7 +4,7 @@ import type { Runtime } from "../../../runtime/runtime.ts";
 import { Refusal } from "../../../schema/errors.ts";
 import type { RunSummary } from "../../../schema/runs.ts";
 import { hasEnded } from "../../../schema/terms.ts";
-import { sleep } from "../../../util/sleep.ts";
+import { sleep } from "../../../util/async.ts";
 import type { Env } from "../../env.ts";
 import { allowSilence } from "../../respond.ts";
 import { requireAgent, threadOf } from "../conversation.ts";

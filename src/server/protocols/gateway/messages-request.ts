@@ -4,7 +4,7 @@ import type { MessageFile } from "../../../schema/files.ts";
 import { Json, JsonObject } from "../../../schema/json.ts";
 import type { MessageToolCall } from "../../../schema/messages.ts";
 import { type CallerTool, ToolName } from "../../../schema/requests.ts";
-import { textToBase64 } from "../../../util/base64.ts";
+import { textToBase64 } from "../../../util/encoding.ts";
 import { MOST_MESSAGES } from "../conversation.ts";
 import type { Entry } from "../history.ts";
 import type { Asked, Intake } from "../intake.ts";

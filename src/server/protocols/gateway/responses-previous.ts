@@ -4,7 +4,7 @@ import type { FileInfo, MessageFile } from "../../../schema/files.ts";
 import { jsonText } from "../../../schema/json.ts";
 import { ToolName } from "../../../schema/requests.ts";
 import type { Item, RunSummary } from "../../../schema/runs.ts";
-import { toBase64 } from "../../../util/base64.ts";
+import { toBase64 } from "../../../util/encoding.ts";
 import { isClientTool } from "../conversation.ts";
 import type { Entry } from "../history.ts";
 import type { Asked, Intake } from "../intake.ts";

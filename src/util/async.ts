@@ -1,0 +1,59 @@
+export type Awaitable<T> = T | PromiseLike<T>;
+
+export function isPromise<T>(value: Awaitable<T>): value is PromiseLike<T> {
+  return typeof (value as { then?: unknown } | null | undefined)?.then === "function";
+}
+
+/** Loads a module when it is first asked for, so that a server which never needs it does not pay for it at startup. */
+export function lazy<Module>(load: () => Promise<Module>): () => Promise<Module> {
+  let loading: Promise<Module> | undefined;
+  return () => (loading ??= load());
+}
+
+/** Rejects with the signal's reason as soon as it is aborted. */
+export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    const timer = setTimeout(() => {
+      signal?.removeEventListener("abort", stop);
+      resolve();
+    }, ms);
+    function stop(): void {
+      clearTimeout(timer);
+      reject(signal?.reason);
+    }
+    signal?.addEventListener("abort", stop, { once: true });
+  });
+}
+
+/** Runs tasks one at a time, in order. A synchronous task with nothing ahead of it costs no promise. */
+export class Mutex {
+  readonly #waiting: (() => void)[] = [];
+  #busy = false;
+
+  take<T>(work: () => Awaitable<T>): Awaitable<T> {
+    if (this.#busy) return new Promise<void>((resolve) => this.#waiting.push(resolve)).then(() => this.#run(work));
+    this.#busy = true;
+    return this.#run(work);
+  }
+
+  #run<T>(work: () => Awaitable<T>): Awaitable<T> {
+    let pending = false;
+    try {
+      const result = work();
+      if (isPromise(result)) {
+        pending = true;
+        result.then(this.#next, this.#next);
+      }
+      return result;
+    } finally {
+      if (!pending) this.#next();
+    }
+  }
+
+  readonly #next = (): void => {
+    const wake = this.#waiting.shift();
+    if (wake) wake();
+    else this.#busy = false;
+  };
+}
