@@ -1,19 +1,46 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
 
-const src = fileURLToPath(new URL("src", import.meta.url));
+const root = fileURLToPath(new URL(".", import.meta.url));
+
+/**
+ * Test files take turns in a few processes, which load the source once. A file gets a process of its own if its text
+ * shows that it replaces a module, a global, a variable or the clock, or if it says `// @isolate` and why.
+ */
+const NEEDS_ISOLATION =
+  /\bvi\s*\.(mock|doMock|resetModules|stubEnv|stubGlobal|useFakeTimers|setSystemTime)\(|\/\/ @isolate\b/;
+
+const isolated = readdirSync(join(root, "test"), { recursive: true, encoding: "utf8" })
+  .map((name) => `test/${name}`)
+  .filter((path) => path.endsWith(".test.ts") && NEEDS_ISOLATION.test(readFileSync(join(root, path), "utf8")));
+
+const resolve = {
+  alias: [
+    { find: /^hookline$/, replacement: `${root}src/index.ts` },
+    { find: /^hookline\/(.+)$/, replacement: `${root}src/$1.ts` },
+  ],
+};
+const common = { testTimeout: 30_000, hookTimeout: 60_000 };
 
 export default defineConfig({
-  resolve: {
-    alias: [
-      { find: /^hookline$/, replacement: `${src}/index.ts` },
-      { find: /^hookline\/(.+)$/, replacement: `${src}/$1.ts` },
-    ],
-  },
   test: {
-    include: ["test/**/*.test.ts"],
-    testTimeout: 30_000,
-    hookTimeout: 60_000,
+    globalSetup: "test/support/global-setup.ts",
     maxWorkers: 3,
+    projects: [
+      { resolve, test: { ...common, name: "isolated", include: isolated } },
+      {
+        resolve,
+        test: {
+          ...common,
+          name: "shared",
+          include: ["test/**/*.test.ts"],
+          exclude: isolated,
+          isolate: false,
+          setupFiles: "test/support/restore.ts",
+        },
+      },
+    ],
   },
 });

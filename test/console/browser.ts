@@ -1,17 +1,12 @@
-import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { type BrowserContext, chromium, type Page } from "playwright-core";
 import { afterAll, afterEach, beforeAll, describe, expect } from "vitest";
+import { buildConsole } from "../support/shared.ts";
 
 export const CHROMIUM = ["chromium", "chromium-browser", "google-chrome"]
   .flatMap((name) => (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, name)))
   .find(existsSync);
-
-/** So that the tests see the console's source as it is now, not as it was at `npm ci`. */
-export function buildConsole() {
-  execFileSync(process.execPath, ["scripts/build-console.ts"]);
-}
 
 export function launch() {
   const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
@@ -40,7 +35,7 @@ export function inBrowser(name: string, suite: (open: Open) => void) {
 
     // One profile serves every test, since making one is slow. Each server has a port, and so an origin, of its own.
     beforeAll(async () => {
-      buildConsole();
+      await buildConsole();
       const permissions = ["clipboard-read", "clipboard-write"];
       // With no GPU, a pulsing status costs more than all else.
       context = await (await launch()).newContext({ permissions, reducedMotion: "reduce" });

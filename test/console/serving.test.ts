@@ -2,7 +2,7 @@ import { gzipSync } from "node:zlib";
 import { beforeAll, expect, test, vi } from "vitest";
 import { serveScript } from "../support/app.ts";
 import { RUNTIMES, startCli } from "../support/cli.ts";
-import { buildConsole } from "./browser.ts";
+import { buildConsole } from "../support/shared.ts";
 
 beforeAll(buildConsole);
 

@@ -5,7 +5,7 @@ import { memoryStore, type Store } from "hookline";
 import { postgresStore } from "hookline/postgres";
 import { sqliteStore } from "hookline/sqlite";
 import { bytesIn } from "../support/app.ts";
-import type { TestPostgres } from "../support/postgres.ts";
+import type { Databases } from "../support/postgres.ts";
 import { seeded } from "../support/random.ts";
 import { dumpPostgres } from "../support/stores.ts";
 import { type Case, drawCase } from "./case.ts";
@@ -31,7 +31,7 @@ export interface Playing {
  * Plays a case once as it is, to find its moments, and then again with each of a few faults at one of those.
  * `HOOKLINE_SECRET` must be set. Without `postgres`, its share of the cases goes to SQLite.
  */
-export async function playCase(seed: number, number: number, postgres?: TestPostgres): Promise<Playing[]> {
+export async function playCase(seed: number, number: number, postgres?: Databases): Promise<Playing[]> {
   const drawn = drawCase(seed, number);
   const database = await databaseFor(drawn, postgres);
   try {
@@ -81,7 +81,7 @@ interface Database {
   remove?(): void;
 }
 
-async function databaseFor({ store }: Case, postgres: TestPostgres | undefined): Promise<Database> {
+async function databaseFor({ store }: Case, postgres: Databases | undefined): Promise<Database> {
   if (store === "memory") {
     const memory = memoryStore();
     return { open: () => memory };

@@ -1,19 +1,18 @@
 // Draws configurations and faults, and checks the invariants of each. `SEED=7 CASE=42` plays one case alone.
 
-import { afterAll, beforeAll, expect, test, vi } from "vitest";
+import { beforeAll, expect, test, vi } from "vitest";
 import { inParallel } from "../support/parallel.ts";
-import { skipPostgres, startPostgres, type TestPostgres } from "../support/postgres.ts";
+import { skipPostgres } from "../support/postgres.ts";
+import { sharedPostgres } from "../support/shared.ts";
 import { describeBreaches, type Playing, playCase } from "./play.ts";
 
 const CASES = 60;
 const { SEED = "1", CASE } = process.env;
 
-let postgres: TestPostgres | undefined;
-beforeAll(async () => {
+const postgres = skipPostgres ? undefined : sharedPostgres;
+beforeAll(() => {
   vi.stubEnv("HOOKLINE_SECRET", "a secret that is only for these tests");
-  if (!skipPostgres) postgres = await startPostgres();
 });
-afterAll(() => postgres?.close());
 
 test("the invariants hold in every configuration, whatever goes wrong and when", { timeout: 300_000 }, async () => {
   const playings: Playing[] = [];

@@ -2,9 +2,10 @@ import { copyFileSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { postgresStore } from "hookline/postgres";
 import { sqliteStore } from "hookline/sqlite";
-import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
+import { afterEach, describe, expect, test, vi } from "vitest";
 import { scratch, serve } from "../support/app.ts";
-import { querySql, skipPostgres, startPostgres } from "../support/postgres.ts";
+import { querySql, skipPostgres } from "../support/postgres.ts";
+import { sharedPostgres } from "../support/shared.ts";
 import { releaseModule, SECRET } from "./module.ts";
 
 const releases = readdirSync(import.meta.dirname).filter((name) => /^\d/.test(name));
@@ -43,9 +44,7 @@ describe.each(releases)("what release %s stored", (release) => {
   });
 
   test.skipIf(skipPostgres)("in Postgres does too", async () => {
-    const postgres = await startPostgres();
-    onTestFinished(postgres.close);
-    const url = await postgres.freshDatabase();
+    const url = await sharedPostgres.freshDatabase();
     await querySql(url, readFileSync(file("postgres.sql"), "utf8"));
     await expectWhole(postgresStore(url));
   });

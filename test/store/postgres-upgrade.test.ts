@@ -2,10 +2,11 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import postgres from "postgres";
-import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { postgresStore } from "../../src/postgres.ts";
 import { scratch } from "../support/app.ts";
-import { querySql, skipPostgres, startPostgres, type TestPostgres } from "../support/postgres.ts";
+import { querySql, skipPostgres } from "../support/postgres.ts";
+import { sharedPostgres } from "../support/shared.ts";
 import {
   ADMIN,
   ALL,
@@ -66,14 +67,8 @@ function oldRun(
 }
 
 describe.skipIf(skipPostgres)("Postgres, from format 1", () => {
-  let server: TestPostgres;
-  beforeAll(async () => {
-    server = await startPostgres();
-  });
-  afterAll(() => server?.close());
-
   async function released(): Promise<string> {
-    const url = await server.freshDatabase();
+    const url = await sharedPostgres.freshDatabase();
     await querySql(url, readFileSync(join(ROOT, "test/release/0.1.0/postgres.sql"), "utf8"));
     return url;
   }
@@ -135,7 +130,7 @@ describe.skipIf(skipPostgres)("Postgres, from format 1", () => {
       await tx`LOCK hookline_migrations IN SHARE MODE`;
       const opening = expect(open(url)).rejects.toThrow("cannot open Postgres");
       const cutOff = `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-        WHERE wait_event_type = 'Lock' AND query LIKE 'INSERT INTO hookline_migrations%'`;
+        WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE 'INSERT INTO hookline_migrations%'`;
       await eventually(async () => expect(await querySql(url, cutOff)).toHaveLength(1));
       await opening;
     });
@@ -152,7 +147,7 @@ describe.skipIf(skipPostgres)("Postgres, from format 1", () => {
     });
     symlinkSync(join(ROOT, "node_modules"), join(folder, "node_modules"));
     const release = await import(join(folder, "src/store/postgres/store.ts"));
-    const url = await server.freshDatabase();
+    const url = await sharedPostgres.freshDatabase();
     const old = release.postgresStore(url, { leaseMs: 500, poolSize: 1 });
     await old.open(() => {});
     onTestFinished(() => old.close());

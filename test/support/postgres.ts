@@ -32,11 +32,14 @@ const binaries = findBinaries();
 export const skipPostgres = !binaries && process.env.CI !== "true";
 if (skipPostgres) console.warn("Skipping the Postgres tests: no initdb on PATH or in /usr/lib/postgresql.");
 
-export interface TestPostgres {
+export interface Databases {
   /** Makes an empty database and gives its URL. */
   freshDatabase(): Promise<string>;
   /** The same with hookline's tables, copied from a template, which is quicker than a store making them. */
   migratedDatabase(): Promise<string>;
+}
+
+export interface TestPostgres extends Databases {
   /** All that the server has logged. */
   log(): string;
   stop(): Promise<void>;
@@ -65,7 +68,7 @@ async function freePort(): Promise<number> {
   return port;
 }
 
-/** A temporary Postgres on a free loopback port. */
+/** A temporary Postgres on a free loopback port. A test that only needs a database uses `sharedPostgres`. */
 export async function startPostgres(): Promise<TestPostgres> {
   if (!binaries) throw new Error("Postgres is not installed: no initdb on PATH or in /usr/lib/postgresql.");
   const folder = mkdtempSync(join(tmpdir(), "hookline-postgres-"));
@@ -80,7 +83,7 @@ export async function startPostgres(): Promise<TestPostgres> {
 
   await run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--locale=C", "--no-sync");
   const port = await freePort();
-  const settings = `-p ${port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off -c max_connections=200`;
+  const settings = `-p ${port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off -c max_connections=400`;
   const url = (database: string) => `postgres://postgres@127.0.0.1:${port}/${database}`;
   let databases = 0;
   let isRunning = false;

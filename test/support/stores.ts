@@ -1,9 +1,10 @@
 import { memoryStore } from "hookline";
 import { postgresStore } from "hookline/postgres";
 import { sqliteStore } from "hookline/sqlite";
-import { afterAll, afterEach, beforeAll, beforeEach, describe, vi } from "vitest";
+import { afterEach, beforeEach, describe, vi } from "vitest";
 import { bytesIn, scratch } from "./app.ts";
-import { querySql, skipPostgres, startPostgres } from "./postgres.ts";
+import { querySql, skipPostgres } from "./postgres.ts";
+import { sharedPostgres } from "./shared.ts";
 
 /**
  * Declares the same tests for every store. In them, `database()` makes an empty one and gives:
@@ -26,13 +27,8 @@ export function onEveryStore(declare: (database: () => Promise<Database>, kind: 
     }, "sqlite"));
 
   describe.skipIf(skipPostgres)("on Postgres", () => {
-    let postgres;
-    beforeAll(async () => {
-      postgres = await startPostgres();
-    });
-    afterAll(() => postgres?.close());
     declare(async () => {
-      const url = await postgres.migratedDatabase();
+      const url = await sharedPostgres.migratedDatabase();
       return { open: () => postgresStore(url), dump: () => dumpPostgres(url) };
     }, "postgres");
   });

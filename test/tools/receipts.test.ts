@@ -104,6 +104,7 @@ describe("an execution receipt", () => {
     ["control characters", "head -c 100000000 /dev/zero | tr '\\0' '\\1'"],
     ["emoji", `yes ${"😀".repeat(100)} | tr -d '\\n' | head -c 100000000`],
   ])("fits in 32 KiB after 100 MB of %s, which is not kept", async (_, flood) => {
+    // @isolate: memory that another file had freed would hide growth.
     const before = process.memoryUsage().rss;
     let peak = before;
     const sampler = setInterval(() => (peak = Math.max(peak, process.memoryUsage().rss)), 20);

@@ -3,9 +3,10 @@ import { agentTool, mask, memoryStore, redact } from "hookline";
 import { postgresStore } from "hookline/postgres";
 import { sqliteStore } from "hookline/sqlite";
 import { scriptedModel } from "hookline/testing";
-import { afterAll, afterEach, describe, expect, test, vi } from "vitest";
+import { afterEach, describe, expect, test, vi } from "vitest";
 import { bytesIn, scratch, serve, serveScript } from "../../support/app.ts";
-import { skipPostgres, startPostgres, type TestPostgres } from "../../support/postgres.ts";
+import { skipPostgres } from "../../support/postgres.ts";
+import { sharedPostgres } from "../../support/shared.ts";
 import { calling, spyTool } from "../../support/tools.ts";
 import { echo, LABELLED, placeholdersIn, untagged } from "./support.ts";
 
@@ -15,9 +16,7 @@ const TOLD = `code word: ${WORD}`;
 /** Says the first placeholder that it was sent, with no label. */
 const repeat = (request) => `It is ${placeholdersIn(request)[0]}`;
 
-let postgres: Promise<TestPostgres> | undefined;
 afterEach(() => vi.unstubAllEnvs());
-afterAll(async () => (await postgres)?.close());
 
 /** Each gives a way to open the same store again. */
 const STORES = {
@@ -27,8 +26,7 @@ const STORES = {
   },
   async postgres() {
     vi.stubEnv("HOOKLINE_SECRET", "s".repeat(32));
-    postgres ??= startPostgres();
-    const url = await (await postgres).freshDatabase();
+    const url = await sharedPostgres.freshDatabase();
     return () => postgresStore(url);
   },
 };
