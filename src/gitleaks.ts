@@ -1,1 +1,1 @@
-export { gitleaksRules } from "./builtins/redact/gitleaks/rules.ts";
+export { gitleaksRules } from "./builtins/gitleaks/rules.ts";

@@ -1,1 +1,1 @@
-export { type OtelHookOptions, otelHook } from "./builtins/otel/otel.ts";
+export { type OtelHookOptions, otelHook } from "./builtins/otel.ts";

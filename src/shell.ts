@@ -1,3 +1,3 @@
-export { type ClaudeCodeHooksOptions, claudeCodeHooks } from "./builtins/command/claude-code-hooks.ts";
-export { type CommandHookOptions, commandHook } from "./builtins/command/command-hook.ts";
+export { type ClaudeCodeHooksOptions, claudeCodeHooks } from "./builtins/program/claude-code-hooks.ts";
+export { type CommandHookOptions, commandHook } from "./builtins/program/command-hook.ts";
 export { type ShellInput, type ShellToolOptions, shellTool } from "./tools/shell/shell-tool.ts";

@@ -1,4 +1,4 @@
-import { isHighSurrogate } from "../util/encoding.ts";
+import { isHighSurrogate } from "../kit.ts";
 
 /** Stops that end a sentence by themselves: a line feed, and those of CJK, Indic, Arabic, Ethiopic and other scripts. */
 const FULL_STOP = /[\n。！？｡।॥؟۔።։။។]/;
@@ -7,7 +7,7 @@ const HALF_STOP = /[.!?…\u0e00-\u0eff]/;
 const CLOSER = /["'”’»)\]*_]/;
 const SPACE = /\s/;
 
-export interface Splitter {
+interface Splitter {
   /** The units that `text` completes. */
   push(text: string): string[];
   /** What is left. */

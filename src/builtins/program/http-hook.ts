@@ -1,10 +1,7 @@
 import * as z from "zod";
-import type { Hook } from "../../hooks/types.ts";
-import { HttpHeaders, HttpUrl } from "../../schema/http.ts";
-import { parseOptions } from "../../util/mistakes.ts";
-import { ProgramOptions } from "./options.ts";
+import { type Hook, HttpHeaders, HttpUrl, parseOptions } from "../../kit.ts";
 import { programHook } from "./program-hook.ts";
-import { MAX_REPLY_BYTES, type Reply, type Transport } from "./protocol.ts";
+import { MAX_REPLY_BYTES, ProgramOptions, type ProgramReply, type Transport } from "./protocol.ts";
 
 export interface HttpHookOptions extends ProgramOptions {
   url: string;
@@ -33,7 +30,7 @@ export function httpTransport(url: string, extraHeaders: Record<string, string>)
   };
 }
 
-async function readResponse(response: Response): Promise<Reply> {
+async function readResponse(response: Response): Promise<ProgramReply> {
   if (!response.ok) {
     await response.body?.cancel();
     return failed(`answered with HTTP ${response.status}`);
@@ -50,6 +47,6 @@ async function readResponse(response: Response): Promise<Reply> {
   return /^\s*(?:\{|$)/.test(body) ? { body } : failed("answered with something other than a JSON object");
 }
 
-function failed(failure: string): Reply {
+function failed(failure: string): ProgramReply {
   return { body: "", failure };
 }

@@ -1,10 +1,31 @@
-import { isAdmissibleReceipt, RECEIPT_KEY } from "../../hooks/receipt.ts";
-import type { Hook, HookContext, ToolCall } from "../../hooks/types.ts";
-import { isRecord, type Json, type JsonObject, jsonText, toJson } from "../../schema/json.ts";
-import { LONGEST_TIMER_MS } from "../../schema/timeout.ts";
-import { canonicalJson } from "../../util/digest.ts";
-import { type Consult, consulter, type Program } from "./consult.ts";
-import type { ProgramEvent, Ruling } from "./protocol.ts";
+import {
+  canonicalJson,
+  type Hook,
+  type HookContext,
+  type Json,
+  type JsonObject,
+  type Matcher,
+  type ToolCall,
+} from "../../kit.ts";
+import { canBlock, type ProgramEvent, type Ruling, readReply, type Transport, toDelay } from "./protocol.ts";
+
+/** A command or a service that speaks Claude Code's hook protocol, at one event. */
+export interface Program {
+  name: string;
+  on: ProgramEvent;
+  match?: Matcher;
+  timeoutMs: number;
+  background: boolean;
+  /** Whether a failure blocks. If not, it is warned of. */
+  failClosed: boolean;
+  /** The `cwd` that the program is told of. */
+  cwd: string;
+  send: Transport;
+  /** The name by which the program knows a tool. */
+  toolName?(name: string): string;
+  /** Narrows `match` by a call's input. */
+  concerns?(call: ToolCall): boolean;
+}
 
 type Points = (consult: Consult, program: Program) => Omit<Hook, "name">;
 
@@ -13,11 +34,11 @@ interface State {
   /** Why the program asked for the run to end. */
   halt?: string;
   /** By call id. */
-  rulings?: Record<string, Judged>;
+  rulings?: Record<string, CallRuling>;
 }
 
-/** What a program has made of one call so far. Inputs are canonical JSON. */
-interface Judged {
+/** A program's ruling on one call so far, and the inputs that it holds for, as canonical JSON. */
+interface CallRuling {
   /** The input that it would let run: the one that it was shown, or its own rewrite. */
   input: string;
   /** An input that it has been shown. */
@@ -32,9 +53,9 @@ const DISPATCH_MARGIN_MS = 30_000;
 export function programHook(program: Program): Hook {
   return {
     name: program.name,
-    timeoutMs: Math.min(program.timeoutMs + DISPATCH_MARGIN_MS, LONGEST_TIMER_MS),
+    timeoutMs: toDelay(program.timeoutMs + DISPATCH_MARGIN_MS),
     ...(program.match !== undefined && { match: program.match }),
-    ...POINTS[program.on](consulter(program), program),
+    ...POINTS[program.on](createConsult(program), program),
   };
 }
 
@@ -57,14 +78,14 @@ const preToolUse: Points = (consult, program) => {
   }
 
   /** Shows the program another form of a call's input. What it refused or asked about before still stands. */
-  async function reconsider(judged: Judged, call: ToolCall, ctx: HookContext): Promise<JsonObject | undefined> {
+  async function reconsider(judged: CallRuling, call: ToolCall, ctx: HookContext): Promise<JsonObject | undefined> {
     if (judged.ruling.deny) return undefined;
     const { deny, ask, context, input } = await rule(call, ctx);
     judged.ruling = { deny, ask: ask ?? judged.ruling.ask, context: context ?? judged.ruling.context };
     return input;
   }
 
-  function rulingsOf(ctx: HookContext): Record<string, Judged> {
+  function rulingsOf(ctx: HookContext): Record<string, CallRuling> {
     const state = stateOf(ctx);
     state.rulings ??= {};
     return state.rulings;
@@ -90,7 +111,7 @@ const preToolUse: Points = (consult, program) => {
       if (rewrite && canonical(rewrite) !== final) {
         return { block: `hook "${program.name}" asked to change the input after it was final` };
       }
-      // So that it is not asked again after a pause.
+      // Noting both inputs keeps the program from being asked again after a pause.
       Object.assign(judged, { input: final, shown: original });
       const block = judged.ruling.deny ?? stateOf(ctx).halt;
       if (block) return { block };
@@ -116,11 +137,12 @@ const afterToolUse: Points = (consult, program) => ({
     const succeeded = status === "ok";
     if (succeeded !== (program.on === "PostToolUse") || program.concerns?.(call) === false) return undefined;
 
-    const receipt = isAdmissibleReceipt(metadata[RECEIPT_KEY]) ? metadata[RECEIPT_KEY] : undefined;
+    const receipt = metadata.execution_receipt;
+    const error = () => (typeof output === "string" ? output : JSON.stringify(output));
     const fields = {
       ...toolFields(call, program),
-      ...(succeeded ? { tool_response: output } : { error: jsonText(output), is_interrupt: ctx.signal.aborted }),
-      ...(receipt && { [RECEIPT_KEY]: toJson(receipt) }),
+      ...(succeeded ? { tool_response: output } : { error: error(), is_interrupt: ctx.signal.aborted }),
+      ...(receipt && { execution_receipt: plain(receipt) }),
     };
     const ruling = await consult(fields, ctx);
     if (ruling.failure) return { block: ruling.failure };
@@ -173,7 +195,7 @@ function plain(input: unknown): Json {
   return JSON.parse(JSON.stringify(input ?? null, (_key, value) => (typeof value === "bigint" ? `${value}` : value)));
 }
 
-/** For comparing inputs, whose keys a schema or a program may reorder without changing anything. */
+/** Inputs are compared in this form, since a schema or a program may reorder their keys. */
 function canonical(input: unknown): string {
   return canonicalJson(plain(input));
 }
@@ -181,7 +203,68 @@ function canonical(input: unknown): string {
 function withFeedback(output: Json, feedback: string | undefined): Json {
   if (!feedback) return output;
   if (typeof output === "string") return `${output}\n\n${feedback}`;
-  if (!isRecord(output)) return { output, hookFeedback: feedback };
+  if (typeof output !== "object" || output === null || Array.isArray(output)) return { output, hookFeedback: feedback };
   const { hookFeedback: earlier } = output;
   return { ...output, hookFeedback: earlier === undefined ? feedback : withFeedback(earlier, feedback) };
+}
+
+/** Asks a program about one event. The ruling has a `failure` only if that must block, worded as the reason. */
+type Consult = (fields: JsonObject, ctx: HookContext) => Promise<Ruling>;
+
+/** With this many under way, a background program is waited for, so that a slow one cannot pile up. */
+const MOST_IN_BACKGROUND = 64;
+
+function createConsult(program: Program): Consult {
+  const { name, on } = program;
+  const warn = (failure: string | undefined): void => {
+    if (failure) console.warn(`hookline: hook "${name}" ${failure} in ${on}; the run goes on`);
+  };
+
+  let inBackground = 0;
+  async function inform(payload: JsonObject): Promise<void> {
+    inBackground++;
+    warn((await exchange(program, payload)).failure);
+    inBackground--;
+  }
+
+  return async (fields, ctx) => {
+    const payload = { ...commonFields(program, ctx), ...fields };
+    if (program.background) {
+      const informed = inform(payload);
+      if (inBackground > MOST_IN_BACKGROUND) await informed;
+      return {};
+    }
+
+    // What follows a tool is the record of something that has happened, so a cancel does not cut it short.
+    const { failure, notice, ...ruling } = await exchange(program, payload, canBlock(on) ? ctx.signal : undefined);
+    if (notice && !ctx.signal.aborted) await ctx.emit("system_message", { hook: name, message: notice });
+    if (failure && program.failClosed && !ruling.deny)
+      return { failure: `hook "${name}" ${failure}`, halt: ruling.halt };
+    if (!ctx.signal.aborted) warn(ruling.deny ? undefined : failure);
+    return ruling;
+  };
+}
+
+async function exchange(program: Program, payload: JsonObject, cancel?: AbortSignal): Promise<Ruling> {
+  const deadline = new AbortController();
+  const timer = setTimeout(() => deadline.abort(), program.timeoutMs);
+  const reply = await program.send(payload, cancel ? AbortSignal.any([cancel, deadline.signal]) : deadline.signal);
+  clearTimeout(timer);
+  if (reply.failure && deadline.signal.aborted) return { failure: `timed out after ${program.timeoutMs} ms` };
+  return readReply(reply, program.on, program.name);
+}
+
+function commonFields(program: Program, ctx: HookContext): JsonObject {
+  return {
+    session_id: ctx.threadId,
+    transcript_path: "",
+    cwd: program.cwd,
+    permission_mode: "default",
+    hook_event_name: program.on,
+    run_id: ctx.runId,
+    parent_run_id: ctx.from,
+    agent: ctx.agent,
+    tenant: ctx.auth.tenant,
+    user: ctx.auth.user ?? null,
+  };
 }

@@ -1,6 +1,5 @@
 import * as z from "zod";
-import { Json, type JsonObject } from "../../schema/json.ts";
-import { beforeCut } from "../../util/safe-cut.ts";
+import { beforeCut, type Json, type JsonObject, type Matcher, TimeoutMs } from "../../kit.ts";
 
 /** The events of Claude Code's hook protocol that have a counterpart in a run. */
 export const ProgramEvent = z.enum(["UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"]);
@@ -14,22 +13,27 @@ export function canBlock(event: ProgramEvent): boolean {
   return event !== "PostToolUse" && event !== "PostToolUseFailure";
 }
 
+/** Shortens a delay to the longest that a timer honours. */
+export function toDelay(ms: number): number {
+  return Math.min(ms, 2 ** 31 - 1);
+}
+
 /** Leaves room for an answer that rewrites a large input or output. */
 export const MAX_REPLY_BYTES = 4 * 1024 * 1024;
 const MAX_NOTE_LENGTH = 10_000;
 
 /** What came back from a program, however it was reached. */
-export interface Reply {
+export interface ProgramReply {
   /** Its standard output, or the response's body. */
   body: string;
   /** Its standard error, if it exited with 2. */
   objection?: string;
-  /** Completes "the hook …" in hookline's own words, so it is safe to log. */
+  /** What went wrong, such as "exited with code 1". It never quotes the program, so it is safe to log. */
   failure?: string;
 }
 
 /** Delivers one event to a program. Never rejects, and settles soon after `signal` aborts. */
-export type Transport = (payload: JsonObject, signal: AbortSignal) => Promise<Reply>;
+export type Transport = (payload: JsonObject, signal: AbortSignal) => Promise<ProgramReply>;
 
 /** What a program asked for. It is JSON, because a verdict is kept across a pause. */
 export interface Ruling {
@@ -48,8 +52,9 @@ export interface Ruling {
 }
 
 const text = z.string().nullish();
+const json = z.custom<Json>();
 
-const Answer = z.lazy(() =>
+const JsonOutput = z.lazy(() =>
   z.object({
     continue: z.boolean().nullish(),
     stopReason: text,
@@ -61,37 +66,37 @@ const Answer = z.lazy(() =>
         permissionDecision: z.enum(["allow", "deny", "ask", "defer"]).nullish(),
         permissionDecisionReason: text,
         additionalContext: text,
-        updatedInput: z.record(z.string(), Json).nullish(),
-        updatedToolOutput: Json.nullish(),
-        updatedMCPToolOutput: Json.nullish(),
+        updatedInput: z.record(z.string(), json).nullish(),
+        updatedToolOutput: json.nullish(),
+        updatedMCPToolOutput: json.nullish(),
       })
       .nullish(),
   }),
 );
 
-/** Also true of a verdict that follows a stray line of output, which must not pass for plain text. */
+/** This also matches a verdict after a stray line of output, so that such a verdict is not taken for plain text. */
 const MEANT_AS_JSON = /^\{|"(?:decision|hookSpecificOutput|continue)"\s*:/;
 
-export function readReply(reply: Reply, event: ProgramEvent, hook: string): Ruling {
+export function readReply(reply: ProgramReply, event: ProgramEvent, hook: string): Ruling {
   const body = reply.body.trim();
   const objection = note(reply.objection);
   const refusal = objection ?? `hook "${hook}" refused`;
   const ruling: Ruling = MEANT_AS_JSON.test(body)
-    ? readAnswer(body, refusal, hook)
+    ? readJsonOutput(body, refusal, hook)
     : { context: event === "UserPromptSubmit" && !reply.failure ? note(body) : undefined };
 
   if (reply.objection !== undefined) return { ...ruling, deny: ruling.deny ?? refusal, failure: undefined };
   return { ...ruling, failure: reply.failure ?? ruling.failure };
 }
 
-function readAnswer(body: string, refusal: string, hook: string): Ruling {
-  let json: unknown;
+function readJsonOutput(body: string, refusal: string, hook: string): Ruling {
+  let parsed: unknown;
   try {
-    json = JSON.parse(body);
+    parsed = JSON.parse(body);
   } catch {
     return { failure: "answered with invalid JSON" };
   }
-  const { data: answer, error } = Answer.safeParse(json);
+  const { data: answer, error } = JsonOutput.safeParse(parsed);
   if (!answer) return { failure: `answered with an invalid ${error.issues[0]?.path.join(".") || "JSON value"}` };
 
   const specific = answer.hookSpecificOutput ?? {};
@@ -115,3 +120,34 @@ function note(raw: string | null | undefined): string | undefined {
   const end = whole.indexOf("\n", MAX_NOTE_LENGTH);
   return end < 0 ? whole || undefined : `${beforeCut(whole.slice(0, end + 1))}\n…`;
 }
+
+/** What `commandHook` and `httpHook` have in common. */
+export interface ProgramOptions {
+  name: string;
+  on: ProgramEvent;
+  /** Limits a tool event to these tools. */
+  match?: Matcher;
+  /** How long the program may take. The default is 30,000. */
+  timeoutMs?: number;
+  /** Does not wait for the program, and ignores its answer. For the two events that follow a tool. */
+  background?: boolean;
+}
+
+const pattern = z.union([z.string(), z.instanceof(RegExp)]);
+
+export const ProgramOptions = z
+  .strictObject({
+    name: z.string().min(1),
+    on: ProgramEvent,
+    match: z.union([pattern, z.array(pattern)]).optional(),
+    timeoutMs: TimeoutMs.default(30_000),
+    background: z.boolean().default(false),
+  })
+  .refine(({ on, background }) => !(background && canBlock(on)), {
+    path: ["background"],
+    error: "Only PostToolUse and PostToolUseFailure can run in the background, since the other events can block",
+  })
+  .refine(({ on, match }) => match === undefined || isToolEvent(on), {
+    path: ["match"],
+    error: "Names tools, so it has no meaning for UserPromptSubmit or Stop",
+  });

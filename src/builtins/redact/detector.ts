@@ -1,13 +1,12 @@
 import * as z from "zod";
 import { ConfigError } from "../../schema/errors.ts";
 import { laneOf, type Rule } from "./automaton.ts";
-import { compilePattern, compileValue } from "./compile.ts";
+import { compilePattern, compileValue, Refusal } from "./compile.ts";
 import { Dfa } from "./dfa.ts";
 import { compileNamed, type NamedPattern, patternSchema } from "./named.ts";
 import { type Preset, presetSearches } from "./presets.ts";
 import { type Match, Scan, type Search } from "./scan.ts";
 import { spellings } from "./spellings.ts";
-import { Refusal } from "./syntax.ts";
 
 export type { Match, NamedPattern, Preset };
 
@@ -24,7 +23,7 @@ export interface DetectorOptions {
 }
 
 /** `DetectorOptions`, checked and with the presets chosen. */
-export interface Targets {
+interface Targets {
   presets: readonly Preset[];
   patterns: readonly (RegExp | NamedPattern)[];
   values: readonly string[];

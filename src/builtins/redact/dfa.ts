@@ -1,25 +1,36 @@
-import { type Alphabet, alphabetsOf } from "./alphabet.ts";
-import { CONTEXT, type Rule } from "./automaton.ts";
-import { createNode, type Node, renumber } from "./node.ts";
-import { type Starts, startsOf, startsWith } from "./starts.ts";
-import { type Hit, type Oracle, type Question, Step, type Thread } from "./step.ts";
-import { holds, MAYBE, take, UNSEEN, type View, YES } from "./view.ts";
-import { REGISTER_MASK, ROW_SHIFT } from "./walk.ts";
+import { isHighSurrogate, isLowSurrogate } from "../../kit.ts";
+import {
+  accepts,
+  type CharacterSet,
+  CONTEXT,
+  has,
+  holds,
+  type Lead,
+  MAYBE,
+  NO,
+  type Rule,
+  type State,
+  take,
+  UNSEEN,
+  type View,
+  YES,
+} from "./automaton.ts";
+import { type Hit, type Oracle, type Question, Step, type Thread, UNSET } from "./step.ts";
 
-export interface Edge {
+interface Edge {
   readonly next: Node;
   /** For each register of `next`, the one that it is copied from. */
   readonly moves: readonly number[];
   readonly hits: readonly Hit[];
 }
 
-/** Where the edge depends on more of the text than this character and the one before. */
+/** Stands in for an edge that depends on more of the text than this character and the one before. */
 interface Branch {
   readonly question: Question;
   readonly answers: (Edge | Branch | undefined)[];
 }
 
-/** In place of a code unit, the end of the text. */
+/** Stands for the end of the text, where a code unit is expected. */
 export const END = -1;
 /** How soon after its start a candidate must come to the landmark. */
 export const LANDMARK_WITHIN = 128;
@@ -51,7 +62,7 @@ export class Dfa {
   #edges: (Edge | Branch)[] = [];
   #widthBits = 5;
   #objects = 0;
-  #era = 1;
+  #generation = 1;
 
   constructor(rules: readonly Rule[], landmark?: string) {
     this.landmark = landmark;
@@ -63,11 +74,11 @@ export class Dfa {
     this.memory = parts.reduce((most, part) => Math.max(most, part.memory), CONTEXT) + 1;
   }
 
-  /** It may replace `table`, but leaves every other row where it is. */
+  /** Where a node's row begins. Adding a row may replace `table`, but leaves every other row where it is. */
   rowOf(node: Node): number {
-    if (node.era === this.#era) return node.row;
+    if (node.generation === this.#generation) return node.row;
     const known = this.#known.get(node.key);
-    node.era = this.#era;
+    node.generation = this.#generation;
     node.row = known?.row ?? this.#nodes.push(node) << this.#widthBits;
     if (known) return node.row;
     this.#known.set(node.key, node);
@@ -164,7 +175,7 @@ export class Dfa {
   }
 
   #forget(): void {
-    this.#era++;
+    this.#generation++;
     this.#known.clear();
     this.#nodes = [];
     this.#edges = [];
@@ -178,4 +189,174 @@ export function answerIn(view: View, at: number, question: Exclude<Question, Thr
   if (!("entry" in question)) return take(question, view, at, false);
   const answer = holds(question, view, at);
   return answer === MAYBE ? UNSEEN : Number(answer === YES);
+}
+
+/** A state of the DFA: all that a Pike machine would know here, but for the positions in its registers. */
+export interface Node {
+  readonly key: string;
+  readonly threads: readonly Thread[];
+  readonly leads: readonly State[];
+  /** Stands for the character before. It is empty at the start of a text. */
+  readonly previous: string;
+  /** How many registers are in use. Their positions ascend. */
+  readonly registers: number;
+  /** The thread whose replacement would begin first. */
+  readonly oldest: Thread | undefined;
+  /** Where its row of the table begins, as long as `generation` is the DFA's. */
+  row: number;
+  generation: number;
+}
+
+/** Drops the registers that no thread uses, so that states which differ only in their positions are one. */
+function renumber(threads: Thread[], now: number): { threads: Thread[]; moves: number[] } {
+  const numbers: number[] = new Array(now + 1).fill(UNSET);
+  for (const { start, open, close } of threads) {
+    numbers[start] = 0;
+    if (open !== UNSET) numbers[open] = 0;
+    if (close !== UNSET) numbers[close] = 0;
+  }
+  const moves: number[] = [];
+  for (let i = 0; i <= now; i++) if (numbers[i] === 0) numbers[i] = moves.push(i) - 1;
+  const to = (register: number) => (register === UNSET ? UNSET : (numbers[register] as number));
+  return {
+    moves,
+    threads: threads.map(({ rule, state, start, open, close }) => ({
+      rule,
+      state,
+      start: to(start),
+      open: to(open),
+      close: to(close),
+    })),
+  };
+}
+
+function createNode(threads: Thread[], leads: State[], previous: string, registers: number): Node {
+  let key = `${previous}:`;
+  for (const { id } of leads.sort((a, b) => a.id - b.id)) key += `${id},`;
+  let oldest: Thread | undefined;
+  for (const thread of threads) {
+    const { rule, state, start, open, close } = thread;
+    key += `;${rule.entry.id},${state.id},${start},${open},${close}`;
+    if (open !== UNSET && (!oldest || open < oldest.open)) oldest = thread;
+  }
+  return { key, threads, leads, previous, registers, oldest, row: 0, generation: 0 };
+}
+
+/** Every way in which a lead or a rule can begin, in order of priority. */
+interface Starts {
+  readonly leads: readonly State[];
+  readonly rules: readonly { readonly rule: Rule; readonly state: State }[];
+}
+
+function startsOf(rules: readonly Rule[], leads: readonly Lead[]): Starts {
+  return {
+    leads: leads.flatMap(({ entry }) => pastForks(entry)),
+    rules: rules.flatMap((rule) => pastForks(rule.entry).map((state) => ({ rule, state }))),
+  };
+}
+
+/** Of hundreds of alternatives only a few can begin with a given character, and a step need try no others. */
+function startsWith({ leads, rules }: Starts, character: string): Starts {
+  const view = { text: character, openStart: true, openEnd: character !== "" };
+  const fits = (state: State) => accepts(state, view, 0, false) !== NO;
+  return { leads: leads.filter(fits), rules: rules.filter(({ state }) => fits(state)) };
+}
+
+function pastForks(entry: State): State[] {
+  const seen = new Set<State>();
+  const todo = [entry];
+  for (let state = todo.pop(); state; state = todo.pop()) {
+    if (seen.has(state)) continue;
+    seen.add(state);
+    if (state.kind === "fork") todo.push(state.second, state.first);
+  }
+  return [...seen].filter(({ kind }) => kind !== "fork");
+}
+
+/** Sorts code units into classes that no rule tells apart, each as it is first met. */
+class Alphabet {
+  readonly #literals = new Set<number>();
+  readonly #sets = new Set<CharacterSet>();
+  readonly #firsts = new Map<string | number, number>();
+
+  add(set: CharacterSet): void {
+    if (set.pattern) this.#sets.add(set);
+    else this.#literals.add(set.code);
+  }
+
+  /** The unit that stands for the class of `unit`. */
+  representative(unit: number): number {
+    if (this.#literals.has(unit)) return unit;
+    let signature = isHighSurrogate(unit) ? "h" : isLowSurrogate(unit) ? "l" : "";
+    for (const set of this.#sets) signature += has(set, unit) ? "1" : "0";
+    if (!this.#firsts.has(signature)) this.#firsts.set(signature, unit);
+    return this.#firsts.get(signature) ?? unit;
+  }
+}
+
+/** The classes of the character being read, and the far fewer that lookbehinds need of the one before. */
+function alphabetsOf(entries: readonly State[]): { current: Alphabet; previous: Alphabet } {
+  const [current, previous] = [new Alphabet(), new Alphabet()];
+  const seen = new Set<State>();
+  function walk(from: State, behind: boolean): void {
+    const todo = [from];
+    for (let state = todo.pop(); state; state = todo.pop()) {
+      if (seen.has(state)) continue;
+      seen.add(state);
+      if (state.kind === "fork") todo.push(state.first, state.second);
+      else if ("next" in state) todo.push(state.next);
+      if (state.kind === "look") walk(state.look.entry, behind || state.look.behind);
+      if (state.kind !== "read") continue;
+      current.add(state.set);
+      if (behind) previous.add(state.set);
+    }
+  }
+  for (const entry of entries) walk(entry, false);
+  return { current, previous };
+}
+
+// The hot loop is a small function over typed arrays alone, so that the engine compiles it to a few instructions.
+
+/** A cell of the table that is positive is a row, shifted left by this, plus the register that takes the position. */
+const ROW_SHIFT = 8;
+const REGISTER_MASK = 255;
+
+/**
+ * The register that each step of a walk wrote. Noting it here is faster than writing it, since the processor knows the
+ * address in advance. Streams can share it, because a walk never yields.
+ */
+const trail = new Uint8Array(8192);
+
+/** Where the last walk stopped. */
+export const walked: { row: number } = { row: 0 };
+
+/** Follows `table` from the row `from`, at most to `stop` or a cell that is not positive. Gives the number of steps. */
+export function walk(
+  table: Int32Array,
+  columns: Uint16Array,
+  from: number,
+  text: string,
+  start: number,
+  stop: number,
+): number {
+  const notes = trail;
+  const most = Math.min(stop - start, notes.length);
+  let row = from;
+  let steps = 0;
+  for (; steps < most; steps++) {
+    const cell = table[row + (columns[text.charCodeAt(start + steps)] as number)] as number;
+    if (cell <= 0) break;
+    notes[steps] = cell;
+    row = cell >> ROW_SHIFT;
+  }
+  walked.row = row;
+  return steps;
+}
+
+/** Brings the first `count` registers up to date after a walk from `position`. Each was last written before the next. */
+export function replay(registers: number[], count: number, position: number, steps: number): void {
+  while (registers.length < count) registers.push(0);
+  for (let step = steps - 1, register = count - 1; step >= 0 && register >= 0; step--) {
+    if (trail[step] === register) registers[register--] = position + step;
+  }
 }

@@ -14,12 +14,9 @@ export interface NamedPattern {
   entropy?: number;
   /** A candidate that one of these matches is left. */
   allow?: RegExp | readonly RegExp[];
+  /** A candidate for which this gives false is left. It is shown the text around the candidate too. */
+  verify?(candidate: Candidate): boolean;
 }
-
-/** On a `pattern`, a further condition that needs the text before a candidate, as some of gitleaks' do. */
-export const KEEP: unique symbol = Symbol.for("hookline.keep");
-
-export type Conditional = RegExp & { [KEEP]?: (candidate: Candidate) => boolean };
 
 export function patternSchema(): z.ZodType<RegExp | NamedPattern> {
   const regexp = z.instanceof(RegExp, { error: "expected a RegExp" });
@@ -29,20 +26,20 @@ export function patternSchema(): z.ZodType<RegExp | NamedPattern> {
     group: z.union([z.int().nonnegative(), z.string().min(1)], "expected a group's number or name").optional(),
     entropy: z.number().nonnegative().optional(),
     allow: z.union([regexp, z.array(regexp)], "expected a RegExp or a list of them").optional(),
+    verify: z.custom<NamedPattern["verify"]>((value) => typeof value === "function", "expected a function").optional(),
   });
   return z.union([regexp, named], "expected a RegExp or { name, pattern }; a literal string goes in values");
 }
 
-export function compileNamed({ name, pattern, group, entropy = 0, allow = [] }: NamedPattern): Rule {
+export function compileNamed({ name, pattern, group, entropy = 0, allow = [], verify }: NamedPattern): Rule {
   // With `g` or `y`, a RegExp would go on from where it last matched.
   const allowed = [allow].flat().map((regexp) => new RegExp(regexp, regexp.flags.replace(/[gy]/g, "")));
-  const further = (pattern as Conditional)[KEEP];
   const keep = (candidate: Candidate) =>
     entropyOf(candidate.text) >= entropy &&
     !allowed.some((regexp) => regexp.test(candidate.text)) &&
-    (further?.(candidate) ?? true);
+    verify?.(candidate) !== false;
   return compilePattern(name, pattern, {
     group,
-    keep: entropy > 0 || allowed.length > 0 || further ? keep : undefined,
+    keep: entropy > 0 || allowed.length > 0 || verify ? keep : undefined,
   });
 }

@@ -1,7 +1,17 @@
-import { type Lane, type Lookaround, laneOf, type Read, type Rule, read, type State } from "./automaton.ts";
-import { type CharacterSet, characterClass, has } from "./characters.ts";
+import {
+  type CharacterSet,
+  characterClass,
+  has,
+  type Lane,
+  type Lookaround,
+  laneOf,
+  type Read,
+  type Rule,
+  read,
+  type State,
+} from "./automaton.ts";
 
-/** In place of a register, for a position that a thread has not come to. */
+/** Stands for a position that a thread has not yet reached, where a register is expected. */
 export const UNSET = -1;
 
 /** One way in which the text could still become a match. Its positions are numbers of registers. */
@@ -23,7 +33,7 @@ export interface Hit {
 /** Whether a lookaround holds, how long a character of a set is here, or whether a thread passes its checksum. */
 export type Question = Lookaround | CharacterSet | Thread;
 
-/** All that a step may know of the text. */
+/** Answers a step's questions, which are its only access to the text. */
 export type Oracle = (question: Question) => number;
 
 const SECOND_HALF = characterClass(".", "s");
@@ -111,11 +121,11 @@ export class Step {
   }
 
   /** In `\w{20,}`, a thread that is behind an earlier one can never win. Dropping it saves a great many DFA states. */
-  #isOutrun({ repeat, owed }: Read): boolean {
+  #isOutrun({ repeat, remaining }: Read): boolean {
     if (!repeat) return false;
-    if (repeat.visited === this.#mark && repeat.owed <= owed) return true;
+    if (repeat.visited === this.#mark && repeat.remaining <= remaining) return true;
     repeat.visited = this.#mark;
-    repeat.owed = owed;
+    repeat.remaining = remaining;
     return false;
   }
 

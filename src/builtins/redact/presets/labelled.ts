@@ -10,9 +10,9 @@ import {
   isSecret,
   isSecretData,
   isUrlPassword,
+  looksRandom,
 } from "./judges.ts";
 import { anyCase, either, join, oneOf, optional } from "./parts.ts";
-import { looksRandom } from "./shapes.ts";
 
 /** Stands for the opening quote of a string that has been decoded, and so runs to the end. It is a noncharacter. */
 export const WHOLE_STRING = "\ufdd0";

@@ -1,7 +1,7 @@
 import type { Rule } from "../automaton.ts";
 import { compileLead, compilePattern } from "../compile.ts";
+import { looksRandom } from "./judges.ts";
 import { either, join, oneOf, WORD_END, WORD_START } from "./parts.ts";
-import { looksRandom } from "./shapes.ts";
 
 const PEM_LABEL = /(?:[A-Z\d]{1,12} ){0,3}PRIVATE KEY(?: BLOCK)?-----/;
 const JWT_HEADER = /eyJ[A-Za-z]{0,128}(?:[\d_-][\w-]*)?|e[wy][A-Z\do][A-Za-z\d]{16,64}(?=\.e[wy])/;

@@ -1,14 +1,10 @@
 import { resolve } from "node:path";
 import process from "node:process";
 import * as z from "zod";
-import { RECEIPT_KEY } from "../../hooks/receipt.ts";
-import type { Hook } from "../../hooks/types.ts";
-import { capture } from "../../tools/shell/capture.ts";
-import { execute } from "../../tools/shell/execute.ts";
-import { parseOptions } from "../../util/mistakes.ts";
-import { ProgramOptions } from "../program/options.ts";
-import { programHook } from "../program/program-hook.ts";
-import { MAX_REPLY_BYTES, type Transport } from "../program/protocol.ts";
+import { type Hook, parseOptions } from "../../kit.ts";
+import { runProgram } from "../../spawn.ts";
+import { programHook } from "./program-hook.ts";
+import { MAX_REPLY_BYTES, ProgramOptions, type Transport } from "./protocol.ts";
 
 export interface CommandHookOptions extends ProgramOptions {
   /** A command line for `sh -c`, or with `args` the program itself. */
@@ -46,18 +42,17 @@ export function commandTransport({ command, args, cwd, env: extra }: Command): T
     const env: Record<string, string | undefined> = { ...process.env, CLAUDE_PROJECT_DIR: cwd, ...extra };
     // An inherited receipt would pass for this call's.
     delete env[RECEIPT_VARIABLE];
-    if (payload[RECEIPT_KEY]) env[RECEIPT_VARIABLE] = JSON.stringify(payload[RECEIPT_KEY]);
+    if (payload.execution_receipt) env[RECEIPT_VARIABLE] = JSON.stringify(payload.execution_receipt);
 
-    const [stdout, stderr] = [capture(MAX_REPLY_BYTES), capture(MAX_REPLY_BYTES)];
     const stdin = `${JSON.stringify(payload)}\n`;
-    const ending = await execute({ ...program, cwd, env, stdin, stdout, stderr, signal });
+    const ending = await runProgram({ ...program, cwd, env, stdin, maxBytes: MAX_REPLY_BYTES, signal });
     if (ending.state === "failed") return { body: "", failure: `could not be started (${ending.code})` };
     if (ending.state === "interrupted")
       return { body: "", failure: `was killed${ending.by ? ` by ${ending.by}` : ""}` };
 
-    const body = stdout.read().text;
+    const body = ending.stdout;
     if (ending.exitCode === 0) return { body };
-    if (ending.exitCode === 2) return { body, objection: stderr.read().text };
+    if (ending.exitCode === 2) return { body, objection: ending.stderr };
     return { body, failure: `exited with code ${ending.exitCode}${SHELL_CODES[ending.exitCode] ?? ""}` };
   };
 }

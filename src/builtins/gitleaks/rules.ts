@@ -1,11 +1,10 @@
-import { ConfigError } from "../../../schema/errors.ts";
-import type { Candidate } from "../automaton.ts";
-import { type Conditional, compileNamed, KEEP, type NamedPattern } from "../named.ts";
-import { Refusal, refuse } from "../syntax.ts";
-import { type Allowlist, type GitleaksRule, readConfig } from "./config.ts";
-import { anchorLeadingRun, dropNameStart } from "./openings.ts";
-import { nameSecretGroups } from "./secret-group.ts";
-import { translate } from "./translate.ts";
+import { parse, TomlError } from "smol-toml";
+import * as z from "zod";
+import { ConfigError, parseOptions } from "../../kit.ts";
+import type { Candidate } from "../redact/automaton.ts";
+import { Refusal, refuse } from "../redact/compile.ts";
+import { compileNamed, type NamedPattern } from "../redact/named.ts";
+import { anchorLeadingRun, dropNameStart, nameSecretGroups, translate } from "./translate.ts";
 
 /**
  * Turns the text of a gitleaks configuration into `patterns` for `redact` or `mask`. It warns of each rule that it
@@ -54,7 +53,7 @@ function convert(rule: GitleaksRule, lists: Allowed[]): NamedPattern {
   const whole = translate(rule.regex);
   const marked = rule.secretGroup ? { pattern: whole, group: rule.secretGroup } : nameSecretGroups(whole);
   const named = marked.group ? marked : anchorLeadingRun(whole);
-  const pattern: Conditional = named.group ? dropNameStart(named.pattern) : named.pattern;
+  const pattern = named.group ? dropNameStart(named.pattern) : named.pattern;
   const keywords = rule.keywords.map((keyword) => keyword.toLowerCase());
   // gitleaks wants a keyword somewhere in the file. Here it must be in the match or shortly before it.
   const hasKeyword = ({ before, text }: Candidate) => {
@@ -64,13 +63,14 @@ function convert(rule: GitleaksRule, lists: Allowed[]): NamedPattern {
   // Some keywords stand after the secret, where they have not been seen, or far before it. A match then has its own.
   const spelled = (rule.regex ?? "").replaceAll("\\", "").toLowerCase();
   const needsKeyword = keywords.some((keyword) => !spelled.includes(keyword));
-  pattern[KEEP] = (candidate) =>
+  const verify = (candidate: Candidate) =>
     (!needsKeyword || hasKeyword(candidate) || candidate.offset > candidate.before.length) &&
     !lists.some(({ inContext }) => inContext?.(candidate));
   const allow = lists.flatMap(({ secrets }) => secrets);
   return {
     name: rule.id,
     pattern,
+    verify,
     ...(named.group && { group: named.group }),
     ...(rule.entropy && { entropy: rule.entropy }),
     ...(allow.length > 0 && { allow }),
@@ -102,4 +102,84 @@ function targetOf({ text, before, offset }: Candidate, target: string | undefine
   let start = Math.max(before.length - offset, 0);
   while (offset > 0 && /[\w.-]/.test(before.charAt(start - 1))) start--;
   return before.slice(start) + text;
+}
+
+interface Allowlist {
+  condition?: string;
+  regexTarget?: string;
+  regexes: string[];
+  stopwords: string[];
+  paths: string[];
+  commits: string[];
+  targetRules?: string[];
+}
+
+interface Allowlists {
+  /** The older form, with only one. */
+  allowlist?: Allowlist;
+  allowlists: Allowlist[];
+}
+
+interface GitleaksRule extends Allowlists {
+  id: string;
+  regex?: string;
+  path?: string;
+  secretGroup?: number;
+  entropy?: number;
+  keywords: string[];
+  required?: unknown;
+}
+
+interface GitleaksConfig extends Allowlists {
+  extend?: { useDefault?: boolean; path?: string; url?: string };
+  rules: GitleaksRule[];
+}
+
+/** gitleaks reads its keys in any case, and ignores those that it does not know. */
+function table<Shape extends z.ZodRawShape>(shape: Shape) {
+  const keys = new Map(Object.keys(shape).map((key) => [key.toLowerCase(), key]));
+  const respell = (value: unknown) =>
+    typeof value === "object" && value !== null && !Array.isArray(value)
+      ? Object.fromEntries(Object.entries(value).map(([key, child]) => [keys.get(key.toLowerCase()) ?? key, child]))
+      : value;
+  return z.preprocess(respell, z.object(shape));
+}
+
+function configSchema(): z.ZodType<GitleaksConfig> {
+  const strings = z.array(z.string()).default([]);
+  const text = z.string().optional();
+  const allowlist = table({
+    condition: text,
+    regexTarget: text,
+    regexes: strings,
+    stopwords: strings,
+    paths: strings,
+    commits: strings,
+    targetRules: z.array(z.string()).optional(),
+  });
+  const lists = { allowlist: allowlist.optional(), allowlists: z.array(allowlist).default([]) };
+  const rule = table({
+    ...lists,
+    id: z.string().min(1),
+    regex: text,
+    path: text,
+    secretGroup: z.int().nonnegative().optional(),
+    entropy: z.number().nonnegative().optional(),
+    keywords: strings,
+    required: z.unknown().optional(),
+  });
+  const extend = table({ useDefault: z.boolean().optional(), path: text, url: text });
+  return table({ ...lists, extend: extend.optional(), rules: z.array(rule).default([]) });
+}
+
+function readConfig(toml: string): GitleaksConfig {
+  if (typeof toml !== "string") throw new ConfigError("gitleaksRules(): expected the text of a configuration");
+  try {
+    return parseOptions(configSchema(), parse(toml.replace(/^\ufeff/, "")), "gitleaksRules()");
+  } catch (error) {
+    if (!(error instanceof TomlError)) throw error;
+    // The rest of the message quotes the file, whose allow-lists may hold secrets.
+    const hint = /^\S+\.toml$/.test(toml) ? "; pass the text of the file, not its path" : "";
+    throw new ConfigError(`gitleaksRules(): line ${error.line}: ${error.message.split("\n")[0]}${hint}`);
+  }
 }

@@ -1,4 +1,5 @@
-import { refuse } from "../syntax.ts";
+import type { AST } from "@eslint-community/regexpp";
+import { parse, reach, refuse } from "../redact/compile.ts";
 
 const POSIX: Record<string, string> = {
   alnum: "A-Za-z0-9",
@@ -88,4 +89,69 @@ function translateEscape(sequence: string): string {
   }
   // Go lets any punctuation be escaped, and JavaScript with the `u` flag does not.
   return /^\\[ -/:-@[-`{-~]$/.test(sequence) ? `\\x${sequence.charCodeAt(1).toString(16)}` : sequence;
+}
+
+/**
+ * Without `secretGroup`, gitleaks reports the first group that matched. So in each alternative the first group is
+ * named `secret`, unless it is plainly a small part of the secret: then the whole match is replaced.
+ */
+export function nameSecretGroups(pattern: RegExp): { pattern: RegExp; group?: string } {
+  const groups = firstGroups(parse(pattern.source, pattern.flags));
+  if (!groups || groups.some((group) => isFragment(group))) return { pattern };
+  let { source } = pattern;
+  for (const { start, raw } of groups.toReversed()) {
+    const opening = /^\((?:\?<\w+>)?/.exec(raw)?.[0] ?? "(";
+    source = `${source.slice(0, start)}(?<secret>${source.slice(start + opening.length)}`;
+  }
+  return { pattern: new RegExp(source, pattern.flags), group: "secret" };
+}
+
+/** Nothing if some way through `node` passes no group. */
+function firstGroups(node: AST.Pattern | AST.Element): AST.CapturingGroup[] | undefined {
+  if (node.type === "CapturingGroup") return [node];
+  if (node.type !== "Pattern" && node.type !== "Group") return undefined;
+  const each = node.alternatives.map(({ elements }) => elements.map(firstGroups).find(Boolean));
+  return each.every((groups) => groups !== undefined) ? each.flat() : undefined;
+}
+
+/** A group of fixed text, with a long run of characters after it. */
+function isFragment(group: AST.CapturingGroup): boolean {
+  const isFixed = group.alternatives.every(({ elements }) => elements.every(({ type }) => type === "Character"));
+  for (let node: AST.Node = group; isFixed && node.parent; node = node.parent) {
+    if (node.parent.type !== "Alternative") continue;
+    const { end } = node;
+    if (node.parent.elements.some((element) => element.start >= end && reach(element) >= 8)) return true;
+  }
+  return false;
+}
+
+// How a rule opens decides its cost, since that part is tried at every character.
+
+/**
+ * What many rules begin with, to take in the whole name of a variable. It never changes which secret is found, and
+ * would start a candidate at every letter.
+ */
+const NAME_START = /^((?:\(\?[i-]*:)*)\[\\w\.-\]\{0,\d+\}\?/;
+
+export function dropNameStart(pattern: RegExp): RegExp {
+  let { source } = pattern;
+  while (NAME_START.test(source)) source = source.replace(NAME_START, "$1");
+  return new RegExp(source, pattern.flags);
+}
+
+/** A fixed count of one class, a dot as `translate` writes it, and no alternative or named group after that. */
+const LEADING_RUN = /^(\[[\w-]+\])\{(\d\d)\}(\\x2e(?:(?!\(\?<\w)[^|])*)$/;
+/** Room for an escape such as `\n` or `\u003d` that is joined to the run. */
+const LONGEST_ESCAPE = 5;
+
+/**
+ * In a hash or in base64, the run in `[a-z0-9]{14}\.atlasv1` would be counted from every character. So it is counted
+ * only from the start of a word. After a longer word the secret begins at the dot.
+ */
+export function anchorLeadingRun(pattern: RegExp): { pattern: RegExp; group?: string } {
+  const [, set, count, rest] = LEADING_RUN.exec(pattern.source) ?? [];
+  if (!rest) return { pattern };
+  const most = Number(count) + LONGEST_ESCAPE;
+  const source = `(?<!${set})(?:(?<secret>${set}{${count},${most}}${rest})|${set}{${most + 1},}(?<secret>${rest}))`;
+  return { pattern: new RegExp(source, pattern.flags), group: "secret" };
 }

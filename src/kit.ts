@@ -1,0 +1,31 @@
+// `hookline/kit`: what a hook needs beyond the root import. The built-in hooks import nothing else of hookline's.
+
+export { matchesTool } from "./hooks/chain.ts";
+export { HookError } from "./hooks/errors.ts";
+export { mapJson, type Rewrite } from "./hooks/map-json.ts";
+export { createPacer, type Pacer } from "./hooks/pace.ts";
+export type {
+  Block,
+  Channel,
+  Hook,
+  HookContext,
+  HookEvent,
+  Matcher,
+  RunEnd,
+  TextContext,
+  TextFilter,
+  ToolCall,
+  ToolResult,
+  Verdict,
+} from "./hooks/types.ts";
+export { ConfigError } from "./schema/errors.ts";
+export { HttpHeaders, HttpUrl } from "./schema/http.ts";
+export type { Json, JsonObject } from "./schema/json.ts";
+export type { Item } from "./schema/runs.ts";
+export { TimeoutMs } from "./schema/timeout.ts";
+export type { Usage } from "./schema/usage.ts";
+export type { Awaitable } from "./util/async.ts";
+export { canonicalJson } from "./util/digest.ts";
+export { decodeText, isHighSurrogate, isLowSurrogate } from "./util/encoding.ts";
+export { parseOptions } from "./util/mistakes.ts";
+export { beforeCut } from "./util/safe-cut.ts";

@@ -1,0 +1,1 @@
+export { type ProgramResult, type RunProgramOptions, runProgram } from "./tools/shell/run-program.ts";
