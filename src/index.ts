@@ -30,12 +30,17 @@ export {
   type ToolResult,
 } from "./hooks/types.ts";
 export { type AiSdkModel, fromAiSdk } from "./models/ai-sdk.ts";
-export { type AnthropicOptions, anthropic } from "./models/anthropic.ts";
 export { type DemoModelOptions, demoModel } from "./models/demo.ts";
 export { fallback } from "./models/fallback.ts";
 export { type Model, ModelError, type ModelEvent, type ModelRequest, type ToolSpec } from "./models/model.ts";
-export { type OpenAICompatibleOptions, openaiCompatible } from "./models/openai-compatible.ts";
-export { type OpenAIResponsesOptions, openaiResponses } from "./models/openai-responses.ts";
+export {
+  type AnthropicOptions,
+  anthropic,
+  type OpenAICompatibleOptions,
+  type OpenAIResponsesOptions,
+  openaiCompatible,
+  openaiResponses,
+} from "./models/native.ts";
 export { type AgentToolOptions, agentTool } from "./runtime/config/agent-tool.ts";
 export { type AgentConfig, type Config, defineConfig } from "./runtime/config/config.ts";
 export type { Identity, Tenant } from "./runtime/config/identity.ts";

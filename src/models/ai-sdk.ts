@@ -1,9 +1,8 @@
 import { ConfigError } from "../schema/errors.ts";
 import { fileKind } from "../schema/files.ts";
-import type { SdkModel } from "./ai-sdk/stream.ts";
-import { takesCommonFile } from "./fit/files.ts";
+import type { SdkModel } from "./ai-sdk-stream.ts";
 import type { Model } from "./model.ts";
-import { providerOfPackage } from "./providers.ts";
+import { providerOfPackage, takesCommonFile } from "./providers.ts";
 
 /** A language model from an AI SDK provider package, of specification v2 (AI SDK 5) or later. */
 export interface AiSdkModel {
@@ -37,8 +36,8 @@ export function fromAiSdk(model: AiSdkModel): Model {
     ...(provider && { provider: providerOfPackage(provider) }),
     takesFile: target.takesFile,
     async *stream(request) {
-      const { streamParts } = await import("./ai-sdk/stream.ts");
-      yield* streamParts(target, request);
+      const { streamSdkCall } = await import("./ai-sdk-stream.ts");
+      yield* streamSdkCall(target, request);
     },
   };
 }

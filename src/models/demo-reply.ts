@@ -1,10 +1,9 @@
+import { finishEvent } from "../dialects/decoder.ts";
+import type { ToolMessage } from "../dialects/fit/turns.ts";
 import { fileKind, type MessageFile } from "../schema/files.ts";
-import { isRecord, type JsonObject, jsonText } from "../schema/json.ts";
+import { isRecord, type Json, type JsonObject, jsonText } from "../schema/json.ts";
 import { sleep } from "../util/async.ts";
 import { base64ToText } from "../util/encoding.ts";
-import { finishEvent } from "./decoder.ts";
-import { labelledValues } from "./demo-labels.ts";
-import type { ToolMessage } from "./fit/parts.ts";
 import type { ModelEvent, ModelRequest, ToolSpec } from "./model.ts";
 
 const READING_DELAY_MS = 40;
@@ -13,7 +12,7 @@ const MOST_DELTAS = 200;
 /** A word, or a piece of a long one: like a real model, it splits a pasted key over several deltas. */
 const TOKEN = /\s?\S{1,12}|\s/gu;
 
-interface Call {
+interface DemoCall {
   name: string;
   input: string;
 }
@@ -40,7 +39,12 @@ export async function* demoReply(
   yield [...last, finishEvent("stop", call ? 1 : 0, usage)];
 }
 
-async function compose({ messages, tools, toolChoice, output }: ModelRequest): Promise<{ text: string; call?: Call }> {
+async function compose({
+  messages,
+  tools,
+  toolChoice,
+  output,
+}: ModelRequest): Promise<{ text: string; call?: DemoCall }> {
   const turn = messages.findLastIndex((message) => message.role === "user");
   const user = messages[turn];
   const said = user?.role === "user" ? user.content : "";
@@ -75,7 +79,7 @@ function report({ name, status, output }: ToolMessage): string {
   return `The ${name} tool ${status === "ok" ? "returned" : `ended with status ${status}`}: ${jsonText(output)}\n`;
 }
 
-function chooseCall(said: string, tools: readonly ToolSpec[]): Call | undefined {
+function chooseCall(said: string, tools: readonly ToolSpec[]): DemoCall | undefined {
   const start = said.indexOf("{");
   const words = (start < 0 ? said : said.slice(0, start)).split(/[^\w-]+/);
   const place = (tool: ToolSpec): number => words.lastIndexOf(tool.name);
@@ -108,4 +112,23 @@ function cut(text: string): string[] {
   return Array.from({ length: Math.ceil(tokens.length / size) }, (_, i) =>
     tokens.slice(i * size, (i + 1) * size).join(""),
   );
+}
+
+const LABELLED = /([\w-]{1,64}):\s+(\S.*)/;
+
+/** The strings and numbers of an object's schema that a text gives as `name: value`, on lines or between commas. */
+export function labelledValues({ properties }: JsonObject, text: string): JsonObject {
+  const given = new Map<string, string>();
+  for (const piece of text.split(/\n|, /)) {
+    const [, name, value] = LABELLED.exec(piece) ?? [];
+    if (name && value) given.set(name.toLowerCase(), value.trim());
+  }
+  const entries = Object.entries(isRecord(properties) ? properties : {}).flatMap(([name, node]): [string, Json][] => {
+    const value = given.get(name.toLowerCase());
+    if (value === undefined || !isRecord(node)) return [];
+    if (node.type === "string") return [[name, value]];
+    const isNumber = (node.type === "number" || node.type === "integer") && Number.isFinite(Number(value));
+    return isNumber ? [[name, Number(value)]] : [];
+  });
+  return Object.fromEntries(entries);
 }

@@ -1,5 +1,5 @@
+import { isSchema, resolve } from "../dialects/fit/schemas.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
-import { isSchema, resolve } from "./fit/subschemas.ts";
 
 const FORMATS: Record<string, string> = {
   "date-time": "2026-01-01T12:00:00Z",

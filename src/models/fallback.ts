@@ -1,7 +1,15 @@
+import { unfinished } from "../dialects/errors.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { isRecord, type Json } from "../schema/json.ts";
-import { type Model, ModelError, type ModelEvent, type ModelMessage, type ModelRequest } from "./model.ts";
-import { Trial } from "./trial.ts";
+import { givenParts, withParts } from "../schema/parts.ts";
+import {
+  type CallMonitor,
+  type Model,
+  ModelError,
+  type ModelEvent,
+  type ModelMessage,
+  type ModelRequest,
+} from "./model.ts";
 
 /**
  * One model made of several. A call that fails or stays silent before any output goes to the next, and a model that
@@ -47,15 +55,15 @@ async function* streamFirst(choices: readonly Choice[], request: ModelRequest): 
   for (const choice of order) {
     const { model, key } = choice;
     const last = choice === order.at(-1);
-    const trial = new Trial(request);
+    const attempt = new Attempt(request);
     let batches: AsyncIterator<ModelEvent[]> | undefined;
     let begun = false;
     try {
       request.monitor?.using(model);
       const messages = request.messages.map((message) => withOwnState(message, key));
       const impatient = !last && { maxRetryWaitMs: LONGEST_RETRY_WAIT_MS };
-      batches = model.stream({ ...request, ...impatient, ...trial.fields, messages })[Symbol.asyncIterator]();
-      let next = await trial.firstOutput(batches);
+      batches = model.stream({ ...request, ...impatient, ...attempt.fields, messages })[Symbol.asyncIterator]();
+      let next = await attempt.firstOutput(batches);
       begun = true;
       choice.downUntil = 0;
       for (; !next.done; next = await batches.next()) yield marked(next.value, key);
@@ -66,9 +74,9 @@ async function* streamFirst(choices: readonly Choice[], request: ModelRequest): 
       if (!kindOf(error)) choice.downUntil = Date.now() + DOWN_MS;
       if (begun) throw error;
       failures.push(error);
-      trial.abort(error);
+      attempt.abort(error);
     } finally {
-      trial.end();
+      attempt.end();
       batches?.return?.().catch(() => {});
     }
   }
@@ -95,5 +103,86 @@ function marked(batch: ModelEvent[], key: string): ModelEvent[] {
 function withOwnState(given: ModelMessage, key: string): ModelMessage {
   if (given.state === undefined) return given;
   const { state, ...message } = given;
-  return isRecord(state) && state.madeBy === key ? { ...message, state: state.own as Json } : message;
+  const own = isRecord(state) && state.madeBy === key ? { ...message, state: state.own as Json } : message;
+  return withParts(own, givenParts(given));
+}
+
+/**
+ * One model's attempt at a call that others could take. Until its first output the attempt times the silence itself, ahead
+ * of the runtime, so that silence ends the attempt and not the run.
+ */
+export class Attempt {
+  /** The model is given these in place of the request's own. */
+  readonly fields: Pick<ModelRequest, "signal" | "monitor">;
+  readonly #request: ModelRequest;
+  readonly #control = new AbortController();
+  #timer: ReturnType<typeof setTimeout> | undefined;
+  #timing = true;
+  #suspensions = 0;
+
+  constructor(request: ModelRequest) {
+    const { signal, monitor } = request;
+    signal.throwIfAborted();
+    signal.addEventListener("abort", this.#follow);
+    this.#request = request;
+    this.fields = { signal: this.#control.signal, ...(monitor && { monitor: this.#within(monitor) }) };
+  }
+
+  /** Rejects when the attempt is aborted, even if the model takes no notice. */
+  async firstOutput(batches: AsyncIterator<ModelEvent[]>): Promise<IteratorResult<ModelEvent[]>> {
+    const { signal } = this.#control;
+    const aborted = new Promise<never>((_, reject) => signal.addEventListener("abort", () => reject(signal.reason)));
+    try {
+      for (;;) {
+        this.#restart();
+        const next = await Promise.race([batches.next(), aborted]);
+        if (next.done) throw unfinished();
+        if (next.value.length > 0) return next;
+      }
+    } finally {
+      this.#timing = false;
+      clearTimeout(this.#timer);
+    }
+  }
+
+  abort(reason: unknown): void {
+    this.#control.abort(reason);
+  }
+
+  end(): void {
+    this.#request.signal.removeEventListener("abort", this.#follow);
+  }
+
+  readonly #follow = (): void => this.abort(this.#request.signal.reason);
+
+  #restart(): void {
+    clearTimeout(this.#timer);
+    const { monitor } = this.#request;
+    monitor?.alive();
+    if (!monitor || !this.#timing || this.#suspensions > 0) return;
+    const { idleMs } = monitor;
+    const giveUp = (): void => this.abort(new ModelError(`the model was silent for modelIdleMs (${idleMs} ms)`));
+    // The runtime is told of a sign of life halfway, so that its own deadline comes after this one.
+    this.#timer = setTimeout(() => {
+      monitor.alive();
+      this.#timer = setTimeout(giveUp, idleMs / 2);
+    }, idleMs / 2);
+  }
+
+  #within(outer: CallMonitor): CallMonitor {
+    const count = (change: number): void => {
+      this.#suspensions += change;
+      this.#restart();
+    };
+    return {
+      idleMs: outer.idleMs,
+      using: (model) => outer.using(model),
+      warn: (message) => outer.warn(message),
+      alive: () => this.#restart(),
+      excuse: (pending) => {
+        count(1);
+        return outer.excuse(pending).finally(() => count(-1));
+      },
+    };
+  }
 }

@@ -1,34 +1,160 @@
+import * as z from "zod";
+import type { Adapter, AdapterOptions } from "../dialects/writer.ts";
+import { HEADER_NAME } from "../schema/http.ts";
 import { parseOptions } from "../util/mistakes.ts";
-import { EndpointOptions, type Provider, resolveEndpoint } from "./endpoint.ts";
-import { takesCommonFile } from "./fit/files.ts";
 import type { Model } from "./model.ts";
-import type { CreateProtocol, Protocol } from "./protocol.ts";
-import { providerAt } from "./providers.ts";
-import { streamCall } from "./stream.ts";
+import { providerAt, takesCommonFile } from "./providers.ts";
+import { RefusedSettings } from "./quirks.ts";
+import { Limiter } from "./retry.ts";
+import { type Endpoint, streamCall } from "./stream.ts";
+import type { Fetch } from "./transport/response.ts";
+import { createPost } from "./transport/transport.ts";
 
-interface Native extends Provider, Pick<Model, "unusedSettings"> {
+// The models that hookline calls over HTTP itself, with no provider package.
+
+/** What every model that speaks HTTP takes. `undefined` and `""`, as unset variables give, mean "not set". */
+export interface EndpointOptions {
+  /** The provider's name for the model. */
+  model: string;
+  /** Up to and including `/v1`. */
+  baseUrl?: string | undefined;
+  apiKey?: string | undefined;
+  /** Sent with every request, over the default ones. */
+  headers?: Record<string, string | undefined> | undefined;
+  /** Extra fields for every request. `undefined` removes a default one, and `tools` are added to the agent's. */
+  body?: Record<string, unknown> | undefined;
+  /** The most calls at once. Further ones wait in order. */
+  maxConcurrent?: number | undefined;
+  fetch?: Fetch | undefined;
+}
+
+export type OpenAICompatibleOptions = EndpointOptions;
+
+/** A model behind the chat completions protocol: OpenAI (the default), Ollama, vLLM, OpenRouter and the like. */
+export function openaiCompatible(options: OpenAICompatibleOptions): Model {
+  return nativeModel(options, {
+    label: "openaiCompatible()",
+    owner: "openai",
+    baseUrl: "https://api.openai.com/v1",
+    path: "/chat/completions",
+    headers: (apiKey) => ({ authorization: apiKey && `Bearer ${apiKey}` }),
+    load: () => import("../dialects/chat/writer.ts"),
+  });
+}
+
+export type OpenAIResponsesOptions = EndpointOptions;
+
+/** A model behind the Responses protocol, the only one on which OpenAI's current models both reason and call tools. */
+export function openaiResponses(options: OpenAIResponsesOptions): Model {
+  return nativeModel(options, {
+    label: "openaiResponses()",
+    owner: "openai",
+    baseUrl: "https://api.openai.com/v1",
+    path: "/responses",
+    headers: (apiKey) => ({ authorization: apiKey && `Bearer ${apiKey}` }),
+    unusedSettings: ["stopSequences", "seed", "topK", "presencePenalty", "frequencyPenalty"],
+    load: () => import("../dialects/responses/writer.ts"),
+  });
+}
+
+export type AnthropicOptions = EndpointOptions;
+
+/** A model behind Anthropic's Messages protocol. `body: { cache_control: undefined }` turns prompt caching off. */
+export function anthropic(options: AnthropicOptions): Model {
+  return nativeModel(options, {
+    label: "anthropic()",
+    owner: "anthropic",
+    baseUrl: "https://api.anthropic.com/v1",
+    path: "/messages",
+    headers: (apiKey) => ({ "x-api-key": apiKey, "anthropic-version": "2023-06-01" }),
+    unusedSettings: ["seed", "presencePenalty", "frequencyPenalty"],
+    load: () => import("../dialects/messages/writer.ts"),
+  });
+}
+
+interface Protocol extends Pick<Model, "unusedSettings"> {
+  baseUrl: string;
+  path: string;
+  headers(apiKey: string | undefined): Record<string, string | undefined>;
   /** The function that users call, for errors in its options. */
   label: string;
   /** The protocol's owner, who is taken to be the provider at a host that is not known. */
   owner: string;
   /** Loaded at the first call, to keep startup light. */
-  load(): Promise<{ createProtocol: CreateProtocol }>;
+  load(): Promise<{ createAdapter(options: AdapterOptions): Adapter }>;
 }
 
 /** A model whose protocol hookline speaks itself. */
-export function nativeModel(given: EndpointOptions, native: Native): Model {
-  const options = parseOptions(EndpointOptions, given, native.label);
-  const endpoint = resolveEndpoint(options, native);
-  let protocol: Promise<Protocol> | undefined;
+export function nativeModel(given: EndpointOptions, protocol: Protocol): Model {
+  const options = parseOptions(EndpointOptions, given, protocol.label);
+  const endpoint = resolveEndpoint(options, protocol);
+  const provider = providerAt(endpoint.url);
+  const { model, body } = options;
+  let adapter: Promise<Adapter> | undefined;
   return {
-    name: options.model,
-    provider: providerAt(endpoint.url) ?? native.owner,
-    unusedSettings: native.unusedSettings,
+    name: model,
+    provider: provider ?? protocol.owner,
+    unusedSettings: protocol.unusedSettings,
     refusedSettings: (settings) => endpoint.refused.among(settings),
     takesFile: takesCommonFile,
     stream(request) {
-      protocol ??= native.load().then(({ createProtocol }) => createProtocol(options, endpoint.url));
-      return streamCall(endpoint, protocol, request);
+      adapter ??= protocol
+        .load()
+        .then(({ createAdapter }) => createAdapter({ model, body, provider, takesFile: takesCommonFile }));
+      return streamCall(endpoint, adapter, request);
     },
   };
+}
+
+const headerValue = z
+  .string()
+  .trim()
+  .regex(/^[\t\x20-\x7e]*$/, "must be printable ASCII on one line");
+
+function isBaseUrl(text: string): boolean {
+  if (!URL.canParse(text)) return false;
+  const { protocol, username, password } = new URL(text);
+  return /^https?:$/.test(protocol) && !username && !password;
+}
+
+export const EndpointOptions: z.ZodType<EndpointOptions> = z.strictObject({
+  model: z.string().min(1),
+  baseUrl: z
+    .string()
+    .trim()
+    .refine((text) => !text || isBaseUrl(text), "must be an http:// or https:// URL with no user or password")
+    .optional(),
+  apiKey: headerValue.optional(),
+  headers: z.record(z.string().regex(HEADER_NAME, "is not a header name"), headerValue.optional()).optional(),
+  body: z.record(z.string(), z.unknown()).optional(),
+  maxConcurrent: z.int().positive().optional(),
+  fetch: z.custom<Fetch>((value) => typeof value === "function", "must be a function").optional(),
+});
+
+const CREDENTIAL = /auth|key|token|secret|cookie/i;
+/** Only the transport can say where a body ends. */
+const FRAMING = /^(content-length|transfer-encoding)$/i;
+
+export function resolveEndpoint(options: EndpointOptions, protocol: Protocol): Endpoint {
+  const url = new URL(options.baseUrl || protocol.baseUrl);
+  url.pathname = url.pathname.replace(/\/*$/, protocol.path);
+
+  const headers: Record<string, string> = {
+    "content-type": "application/json",
+    accept: "text/event-stream",
+    "accept-encoding": "identity",
+    "user-agent": "hookline",
+  };
+  for (const [name, value] of [
+    ...Object.entries(protocol.headers(options.apiKey)),
+    ...Object.entries(options.headers ?? {}),
+  ]) {
+    if (value && !FRAMING.test(name)) headers[name.toLowerCase()] = value;
+  }
+
+  const secrets = [...Object.entries(headers), ...url.searchParams]
+    .filter(([name, value]) => value && CREDENTIAL.test(name))
+    .map(([, value]) => value.replace(/^(Bearer|Basic) +/i, ""));
+  const limiter = options.maxConcurrent ? new Limiter(options.maxConcurrent) : undefined;
+  return { url, post: createPost({ url, headers }, options.fetch), limiter, refused: new RefusedSettings(), secrets };
 }

@@ -1,3 +1,7 @@
+import { fileKind } from "../schema/files.ts";
+
+// What is known of each provider: its name, its hosts and packages, and the files that it takes.
+
 /** OpenTelemetry's name for a provider, its domains, and the names that its AI SDK package goes by. */
 const PROVIDERS: [name: string, domains: string[], packages: string[]][] = [
   ["openai", ["openai.com"], []],
@@ -34,3 +38,11 @@ export function providerOfPackage(id: string): string {
   const known = PROVIDERS.find(([, , packages]) => packages.some((name) => `${id}.`.startsWith(`${name}.`)));
   return known?.[0] ?? id.replace(/\..*/, "");
 }
+
+const COMMON_IMAGE = /^image\/(png|jpeg|gif|webp)$/;
+
+/** What OpenAI and Anthropic both take. */
+export const takesCommonFile = (mediaType: string): boolean => {
+  const kind = fileKind(mediaType);
+  return kind === "image" ? COMMON_IMAGE.test(mediaType) : kind !== undefined;
+};

@@ -1,20 +1,20 @@
-import type { Decoder, Emit } from "./decoder.ts";
+import type { Decoder, Emit } from "../dialects/decoder.ts";
+import type { Adapter, ModelCall } from "../dialects/writer.ts";
+import type { ModelSettings } from "../schema/messages.ts";
 import type { ModelError, ModelRequest } from "./model.ts";
-import type { Call, Protocol } from "./protocol.ts";
-import { blamedSetting, type RefusedSettings, type Sampling, without } from "./sampling.ts";
 
 /** Finds out, within one call, which quirks the provider has, and which settings it refuses. */
 export class QuirkFinder {
-  readonly #protocol: Protocol;
+  readonly #adapter: Adapter;
   readonly #refused: RefusedSettings;
   readonly #request: ModelRequest;
   /** Those that this call's refusals have pointed to. */
   readonly #suspected: string[] = [];
   #leftOut: readonly Sampling[];
-  #call: Call;
+  #call: ModelCall;
 
-  constructor(protocol: Protocol, refused: RefusedSettings, request: ModelRequest) {
-    this.#protocol = protocol;
+  constructor(adapter: Adapter, refused: RefusedSettings, request: ModelRequest) {
+    this.#adapter = adapter;
     this.#refused = refused;
     this.#request = request;
     this.#leftOut = refused.among(request.settings);
@@ -22,11 +22,11 @@ export class QuirkFinder {
   }
 
   body(): string {
-    const known = [...this.#protocol.known].filter((name) => !this.#suspected.includes(name));
+    const known = [...this.#adapter.known].filter((name) => !this.#suspected.includes(name));
     return this.#call.body(new Set([...known, ...this.#suspected]));
   }
 
-  /** For the answer to the last body. */
+  /** Makes the decoder for the answer to the last body. */
   decoder(emit: Emit): Decoder {
     return this.#call.decoder(emit);
   }
@@ -41,7 +41,7 @@ export class QuirkFinder {
       this.#call = this.#begin();
       return this.body();
     }
-    for (const [name, { refusal }] of Object.entries(this.#protocol.quirks)) {
+    for (const [name, { refusal }] of Object.entries(this.#adapter.quirks)) {
       if (this.#suspected.includes(name) || !refusal.test(words)) continue;
       this.#suspected.push(name);
       const body = this.body();
@@ -53,10 +53,10 @@ export class QuirkFinder {
 
   /** The provider has taken the request, so later calls are written in the same way from the start. */
   confirm(): void {
-    const { quirks, known } = this.#protocol;
+    const { quirks, known } = this.#adapter;
     for (const name of this.#suspected) {
       known.delete(name);
-      if (!quirks[name]?.passing) known.add(name);
+      if (!quirks[name]?.perRequest) known.add(name);
     }
     if (this.#leftOut.length === 0) return;
     const { settings, monitor } = this.#request;
@@ -64,7 +64,62 @@ export class QuirkFinder {
       monitor?.warn(`the model's provider refuses the setting ${name}, so it is left out`);
   }
 
-  #begin(): Call {
-    return this.#protocol.begin({ ...this.#request, settings: without(this.#request.settings, this.#leftOut) });
+  #begin(): ModelCall {
+    return this.#adapter.begin({ ...this.#request, settings: without(this.#request.settings, this.#leftOut) });
   }
+}
+
+/** In the order in which they are given up, when a refusal names several. */
+const SAMPLING = {
+  topK: /\btop_?k\b/i,
+  topP: /\btop_?p\b/i,
+  temperature: /\btemperature\b/i,
+  presencePenalty: /\bpresence_?penalty\b/i,
+  frequencyPenalty: /\bfrequency_?penalty\b/i,
+  seed: /\b(random_)?seed\b/i,
+} satisfies Partial<Record<keyof ModelSettings, RegExp>>;
+
+export type Sampling = keyof typeof SAMPLING;
+
+const NAMES = Object.keys(SAMPLING) as Sampling[];
+
+/** Matches a refusal which says that the model takes no such setting. A value that is out of range is the sender's mistake, and fails the run. */
+const UNSUPPORTED =
+  /unsupported (param|value)|(not|n't) support|deprecated|cannot both|(may|can) only be|only \S+ is allowed|must be unset|unknown (param|name|field)|unrecognized|extra inputs/i;
+
+/** Callers may choose the reasoning effort, so without a bound they could make this memory grow for ever. */
+const MOST_CASES = 256;
+
+/** The sampling setting that a refusal says the model does not take, if it is among these. */
+export function blamedSetting(words: string, settings: ModelSettings): Sampling | undefined {
+  if (!UNSUPPORTED.test(words)) return undefined;
+  return NAMES.find((name) => settings[name] !== undefined && SAMPLING[name].test(words));
+}
+
+export function without(settings: ModelSettings, names: readonly Sampling[]): ModelSettings {
+  return names.length === 0 ? settings : { ...settings, ...Object.fromEntries(names.map((name) => [name, undefined])) };
+}
+
+/**
+ * The sampling settings that one model has refused. OpenAI takes them with reasoning off, and some Claude models take
+ * either of two but not both, so a refusal holds only for the same settings under the same effort.
+ */
+export class RefusedSettings {
+  readonly #byCase = new Map<string, readonly Sampling[]>();
+
+  among(settings: ModelSettings): readonly Sampling[] {
+    return (this.#byCase.size > 0 && this.#byCase.get(caseOf(settings))) || [];
+  }
+
+  /** Returns those of `names` that were not known before. */
+  remember(settings: ModelSettings, names: readonly Sampling[]): Sampling[] {
+    const known = this.among(settings);
+    if (this.#byCase.size >= MOST_CASES) this.#byCase.clear();
+    this.#byCase.set(caseOf(settings), names);
+    return names.filter((name) => !known.includes(name));
+  }
+}
+
+function caseOf(settings: ModelSettings): string {
+  return `${NAMES.filter((name) => settings[name] !== undefined)} ${settings.reasoningEffort ?? ""}`;
 }

@@ -1,44 +1,53 @@
-import { FrameTooLarge, sseParser } from "../util/sse.ts";
-import type { Endpoint } from "./endpoint.ts";
 import {
   describe,
   describeBody,
   MOST_ERROR_CHARS,
   publishable,
+  statusError,
   TOO_LONG,
   TransientError,
   unfinished,
-} from "./failures.ts";
+} from "../dialects/errors.ts";
+import type { Adapter } from "../dialects/writer.ts";
+import { FrameTooLarge, sseParser } from "../util/sse.ts";
 import { ModelError, type ModelEvent, type ModelRequest } from "./model.ts";
-import type { Protocol } from "./protocol.ts";
-import { QuirkFinder } from "./quirks.ts";
-import { excused, statusError, waitToRetry } from "./retry.ts";
-import type { Reply } from "./transport/reply.ts";
+import { QuirkFinder, type RefusedSettings } from "./quirks.ts";
+import { type Limiter, waitToRetry, withTimeoutSuspended } from "./retry.ts";
+import type { HttpResponse, Post } from "./transport/response.ts";
+
+export interface Endpoint {
+  url: URL;
+  post: Post;
+  limiter: Limiter | undefined;
+  refused: RefusedSettings;
+  /** Credentials, which no error message may repeat. */
+  secrets: string[];
+}
 
 /**
  * How long to wait for an error's body, or the rest of a finished stream: a second, counted in ticks. A process that is
  * held up loses only one tick, and so does not give up on a body that has already arrived.
  */
-const LINGER_TICKS = 10;
+const DRAIN_TICKS = 10;
 const TICK_MS = 100;
-/** The runtime limits only what it is shown. This limits what may arrive, beyond one frame, with nothing to show. */
+/** The runtime's limits count only output. This limits the bytes that may arrive, beyond one frame, with no output in them. */
 const MOST_SILENT_BYTES = 64 * 1024 * 1024;
 
 /** One model call over HTTP and SSE, retries included. It is the only generator between the socket and the runtime. */
 export async function* streamCall(
   endpoint: Endpoint,
-  loading: Promise<Protocol>,
+  loading: Promise<Adapter>,
   request: ModelRequest,
 ): AsyncGenerator<ModelEvent[], void> {
   const { signal, maxFrameBytes, monitor } = request;
-  const protocol = await loading;
-  let release = endpoint.limiter && (await excused(request, endpoint.limiter.acquire(signal)));
+  const adapter = await loading;
+  let release = endpoint.limiter && (await withTimeoutSuspended(request, endpoint.limiter.acquire(signal)));
   try {
-    const quirks = new QuirkFinder(protocol, endpoint.refused, request);
+    const quirks = new QuirkFinder(adapter, endpoint.refused, request);
     let body = quirks.body();
     for (let failures = 0; ; ) {
       let batch: ModelEvent[] = [];
-      let reply: Reply | undefined;
+      let response: HttpResponse | undefined;
       let yielded = false;
       let framed = false;
       let ended = false;
@@ -51,15 +60,15 @@ export async function* streamCall(
 
       try {
         signal.throwIfAborted();
-        reply = await endpoint.post(body, signal);
-        if (reply.status < 200 || reply.status > 299)
-          throw statusError(reply.status, reply.header, await readRest(reply));
+        response = await endpoint.post(body, signal);
+        if (response.status < 200 || response.status > 299)
+          throw statusError(response.status, response.header, await readRest(response));
         const unframed: Uint8Array[] = [];
         let silentBytes = 0;
         while (!ended) {
           let bytes: Uint8Array | undefined;
           try {
-            bytes = await reply.read();
+            bytes = await response.read();
           } catch (error) {
             if (!decoder.complete()) throw new TransientError("the connection to the provider broke", describe(error));
           }
@@ -77,14 +86,14 @@ export async function* streamCall(
           batch = [];
         }
         // Judged by the body, since some servers stream under the wrong content type.
-        if (!framed && !reply.header("content-type")?.includes("event-stream"))
+        if (!framed && !response.header("content-type")?.includes("event-stream"))
           throw await notAStream(silentBytes > MOST_ERROR_CHARS ? [TOO_LONG] : unframed);
         if (!decoder.complete()) throw unfinished();
         quirks.confirm();
         const over = decoder.finish();
         // Only a body that was read to its end leaves its connection fit for the next call, and frees the provider.
-        const drained = ended ? readRest(reply) : Promise.resolve(reply.close());
-        reply = undefined;
+        const drained = ended ? readRest(response) : Promise.resolve(response.close());
+        response = undefined;
         if (over) {
           void drained.then(release);
           release = undefined;
@@ -96,9 +105,9 @@ export async function* streamCall(
         continue;
       } catch (error) {
         signal.throwIfAborted();
-        failure = asModelError(error, reply !== undefined);
+        failure = asModelError(error, response !== undefined);
       } finally {
-        reply?.close();
+        response?.close();
       }
 
       if (batch.length > 0) yield batch;
@@ -122,33 +131,33 @@ function asModelError(error: unknown, connected: boolean): ModelError {
     : new TransientError("the provider could not be reached", describe(error));
 }
 
-/** Quotes an error's words, but never an answer that came whole or as JSON lines: an error is no way out for output. */
+/** Quotes the body if it is an error. An answer that came whole or as JSON lines is not quoted, since it has passed no hook. */
 async function notAStream(reads: (Uint8Array | string)[]): Promise<ModelError> {
   const body = await new Blob(reads as BlobPart[]).text();
   const words = /"(choices|content|output)"\s*:|\}\r?\n\{/.test(body) ? "" : describeBody(body);
   return new ModelError("the provider's answer is not an event stream", words);
 }
 
-/** What is left of a body, if all of it comes within limits of size and time. Closes the reply, and never rejects. */
-async function readRest(reply: Reply): Promise<string> {
+/** What is left of a body, if all of it comes within limits of size and time. Closes the response, and never rejects. */
+async function readRest(response: HttpResponse): Promise<string> {
   let ticks = 0;
   const timer = setInterval(() => {
-    if (++ticks === LINGER_TICKS) reply.close();
+    if (++ticks === DRAIN_TICKS) response.close();
   }, TICK_MS);
   let decoder: TextDecoder | undefined;
   let text = "";
   try {
-    for (let bytes = await reply.read(); bytes; bytes = await reply.read()) {
+    for (let bytes = await response.read(); bytes; bytes = await response.read()) {
       decoder ??= new TextDecoder();
       text += decoder.decode(bytes, { stream: true });
       if (text.length > MOST_ERROR_CHARS) return TOO_LONG;
     }
-    return ticks >= LINGER_TICKS ? "" : text;
+    return ticks >= DRAIN_TICKS ? "" : text;
   } catch {
     // The status has already said what matters.
     return "";
   } finally {
     clearInterval(timer);
-    reply.close();
+    response.close();
   }
 }

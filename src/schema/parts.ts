@@ -3,7 +3,7 @@
 // fields, and they win.
 
 import type { MessageFile } from "./files.ts";
-import type { Json, JsonObject } from "./json.ts";
+import { type Json, type JsonObject, sameJson } from "./json.ts";
 import type { MessageToolCall } from "./messages.ts";
 import type { ToolStatus } from "./terms.ts";
 
@@ -14,7 +14,14 @@ export type Author = "person" | "model" | "hook" | { tool: string };
 export interface NativeFields {
   /** The wire format that the fields belong to. No other is sent them. */
   dialect: string;
+  /** The part's block, without its content. */
   fields: JsonObject;
+  /** On the first part of a message on the wire: that message's own fields. Its `content` is emptied: `""` or `[]`. */
+  message?: JsonObject;
+  /** The JSON text that a call's input was read from, if writing the input again would give other text. */
+  inputText?: string;
+  /** On signed thinking: the fingerprint of the request that it answered. */
+  prefix?: string;
 }
 
 export type Part = { author: Author; native?: NativeFields } & (
@@ -104,7 +111,7 @@ export function updateParts(parts: readonly Part[], message: PlainFields): Part[
   const updated = parts.flatMap((part): Part[] => {
     if (part.type === "opaque") return [part];
     const next = queues.get(part.type)?.pop();
-    return next ? [{ ...part, ...next, author: part.author }] : [];
+    return next ? [replaceContent(part, next)] : [];
   });
   const added = [...queues.values()].flat().reverse();
   const leads = ({ type }: Part) => type === "reasoning" || type === "text";
@@ -113,16 +120,48 @@ export function updateParts(parts: readonly Part[], message: PlainFields): Part[
   return [...updated.slice(0, at), ...added.filter(leads), ...updated.slice(at), ...added.filter((one) => !leads(one))];
 }
 
-/** Cuts `content` at the lines where `texts` were joined. If lines were added or removed, it stays whole. */
+function replaceContent(old: Part, next: Part): Part {
+  const part = { ...old, ...next, author: old.author };
+  if (old.native?.inputText === undefined || old.type !== "call" || next.type !== "call") return part;
+  // The text of the old input must not outlive it, since a hook may have taken something out.
+  const { inputText: _, ...native } = old.native;
+  return sameJson(old.call.input, next.call.input) ? part : { ...part, native };
+}
+
+/** Cuts `content` where `texts` were joined. It stays whole if several of them changed and so did the number of lines. */
 function splitLike(content: string, texts: readonly string[]): readonly string[] {
   if (texts.length < 2) return content === "" && texts[0] !== "" ? [] : [content];
   if (content === texts.join("\n")) return texts;
-  const lines = content.split("\n");
+  return splitAroundChange(content, texts) ?? splitAtLines(content, texts.map(countLines)) ?? [content];
+}
+
+/** Undefined unless all of `texts` but one still stand in `content`, on either side of that one. */
+function splitAroundChange(content: string, texts: readonly string[]): string[] | undefined {
+  let start = 0;
+  let changed = 0;
+  for (const text of texts.slice(0, -1)) {
+    if (!content.startsWith(`${text}\n`, start)) break;
+    start += text.length + 1;
+    changed++;
+  }
+  const rest = content.slice(start);
+  const after = ["", ...texts.slice(changed + 1)].join("\n");
+  return rest.endsWith(after) ? texts.with(changed, rest.slice(0, rest.length - after.length)) : undefined;
+}
+
+export function countLines(text: string): number {
+  let lines = 1;
+  for (let at = text.indexOf("\n"); at >= 0; at = text.indexOf("\n", at + 1)) lines++;
+  return lines;
+}
+
+/** Cuts text into pieces with these numbers of lines. Undefined if they do not add up to its own. */
+export function splitAtLines(text: string, counts: readonly number[]): string[] | undefined {
+  const lines = text.split("\n");
   let end = 0;
-  const pieces = texts.map((text) => {
-    const start = end;
-    end += text.split("\n").length;
-    return lines.slice(start, end).join("\n");
+  const pieces = counts.map((count) => {
+    end += count;
+    return lines.slice(end - count, end).join("\n");
   });
-  return end === lines.length ? pieces : [content];
+  return end === lines.length ? pieces : undefined;
 }

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { anthropic } from "../../src/models/anthropic.ts";
+import { anthropic } from "../../src/models/native.ts";
 import { AWKWARD_HISTORY, anthropicMessage, block, collect, serve, TOOL } from "./support.ts";
 
 async function setUp(frames: object[], body?: Record<string, unknown>) {

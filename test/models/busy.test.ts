@@ -266,6 +266,9 @@ test("the starter picks the provider whose key is set", async () => {
   });
 
   // OpenAI's own URL is not called, so the choice is read from the factory that was used.
-  vi.doMock("../../src/models/openai-responses.ts", () => ({ openaiResponses: () => ({ name: "responses" }) }));
+  vi.doMock("../../src/models/native.ts", async (original) => ({
+    ...(await original<object>()),
+    openaiResponses: () => ({ name: "responses" }),
+  }));
   expect((await starter({ HOOKLINE_MODEL: "m", OPENAI_API_KEY: "k" })).model.name).toBe("responses");
 });

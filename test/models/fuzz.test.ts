@@ -1,9 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { anthropic } from "../../src/models/anthropic.ts";
 import { ModelError } from "../../src/models/model.ts";
-import { openaiCompatible } from "../../src/models/openai-compatible.ts";
-import { openaiResponses } from "../../src/models/openai-responses.ts";
+import { anthropic, openaiCompatible, openaiResponses } from "../../src/models/native.ts";
 import { FinishReason } from "../../src/schema/events.ts";
 import { Usage } from "../../src/schema/usage.ts";
 import { chunk, frame } from "../support/upstream.ts";

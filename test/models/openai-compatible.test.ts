@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { type OpenAICompatibleOptions, openaiCompatible } from "../../src/models/openai-compatible.ts";
+import { type OpenAICompatibleOptions, openaiCompatible } from "../../src/models/native.ts";
 import { ConfigError } from "../../src/schema/errors.ts";
 import { chunk, type Step, USAGE } from "../support/upstream.ts";
 import { AWKWARD_HISTORY, collect, replay, serve, TOOL } from "./support.ts";

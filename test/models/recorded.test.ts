@@ -1,8 +1,6 @@
 import { existsSync, readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
-import { anthropic } from "../../src/models/anthropic.ts";
-import { openaiCompatible } from "../../src/models/openai-compatible.ts";
-import { openaiResponses } from "../../src/models/openai-responses.ts";
+import { anthropic, openaiCompatible, openaiResponses } from "../../src/models/native.ts";
 import { frame } from "../support/upstream.ts";
 import { collect, cutBytes, replay, serve } from "./support.ts";
 

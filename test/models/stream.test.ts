@@ -8,7 +8,7 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { ModelError } from "../../src/models/model.ts";
-import { openaiCompatible } from "../../src/models/openai-compatible.ts";
+import { openaiCompatible } from "../../src/models/native.ts";
 import { chunk, frame, type Reply, type Script, startUpstream } from "../support/upstream.ts";
 import { collect, cutBytes, NO_WAITS, replay, request, serve } from "./support.ts";
 
@@ -220,7 +220,7 @@ test("300 streams are open at once over https, and only if the certificate is tr
   });
   onTestFinished(upstream.close);
 
-  const source = fileURLToPath(new URL("../../src/models/openai-compatible.ts", import.meta.url));
+  const source = fileURLToPath(new URL("../../src/models/native.ts", import.meta.url));
   const program = `
     const model = (await import(${JSON.stringify(source)})).openaiCompatible({ baseUrl: process.env.URL, model: "m" });
     const request = { instructions: "", messages: [], tools: [], settings: {}, maxFrameBytes: 1000 };

@@ -1,5 +1,5 @@
 import type { Socket, SocketHandler } from "bun";
-import { decompressed, type Post, type Reply, type Target } from "./reply.ts";
+import { decompressed, type HttpResponse, type Post, type Target } from "./response.ts";
 import { ResponseParser } from "./response-parser.ts";
 
 /** With more than this unread, the socket is paused, and TCP holds the provider back. */
@@ -31,7 +31,7 @@ export function postOverSocket({ url, headers }: Target): Post {
         (error) => exchange.fail(error),
       );
     }
-    return exchange.reply();
+    return exchange.response();
   };
 }
 
@@ -55,7 +55,7 @@ const HANDLER: SocketHandler<Connection["data"]> = {
 };
 
 /** One request and its response. */
-class Exchange implements Reply {
+class Exchange implements HttpResponse {
   readonly #parser = new ResponseParser();
   readonly #signal: AbortSignal;
   #connection: Connection | undefined;
@@ -79,7 +79,7 @@ class Exchange implements Reply {
   readonly header = (name: string): string | undefined => this.#parser.headers.get(name);
 
   /** Resolves when the head has come. */
-  async reply(): Promise<Reply> {
+  async response(): Promise<HttpResponse> {
     while (this.status === 0) await this.#change();
     return decompressed(this);
   }

@@ -1,5 +1,5 @@
 import { type BodyReader, readAhead } from "./read-ahead.ts";
-import { decompressed, type Fetch, type Post, type Reply, type Target } from "./reply.ts";
+import { decompressed, type Fetch, type HttpResponse, type Post, type Target } from "./response.ts";
 import { postOverSocket } from "./socket.ts";
 
 /**
@@ -33,13 +33,13 @@ function postOverFetch({ url, headers }: Target, custom: Fetch | undefined): Pos
     // A custom `fetch` may not tie its body to the signal.
     if (signal.aborted) close();
     else signal.addEventListener("abort", close);
-    const reply: Reply = {
+    const result: HttpResponse = {
       status: response.status,
       header: (name) => response.headers.get(name),
       read: () => reader.read().then(({ value }) => value),
       close,
     };
     // Deno leaves a body compressed if the request asked for `identity`. When it does decompress, it removes the header.
-    return isDenoFetch ? decompressed(reply) : reply;
+    return isDenoFetch ? decompressed(result) : result;
   };
 }

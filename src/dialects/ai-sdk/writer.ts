@@ -1,0 +1,122 @@
+import type { ModelSettings } from "../../schema/messages.ts";
+import { type Part, partsOfType } from "../../schema/parts.ts";
+import { ANTHROPIC_STRICT, openaiFormat, strictSchema } from "../fit/schemas.ts";
+import { partsToSend, readState, type SignedHistory, signedHistory } from "../fit/state.ts";
+import type { Turn } from "../fit/turns.ts";
+import { asFields, type Fields, isPdf, pdfName, wellFormedJson } from "../wire.ts";
+import { askForOutput, type FitRequest } from "../writer.ts";
+import { AI_SDK } from "./decoder.ts";
+
+// Writes the options for a call to an AI SDK language model.
+
+export interface SdkTarget {
+  /** The model's `provider`, such as `openai.responses`. */
+  provider: string;
+  specificationVersion: string;
+  /** Whether calls of earlier runs must come with their reasoning. Set once the provider has said so. */
+  needsReasoning: boolean;
+}
+
+/** Claude's thinking, from whichever provider. Other providers' reasoning is not bound to what came before it. */
+function isSigned(block: Fields): boolean {
+  return Object.values(asFields(block.providerOptions)).some(
+    (fields) => asFields(fields).signature || asFields(fields).redactedData,
+  );
+}
+
+/** The options of `doStream`, but for its signal. */
+export function callOptions(request: FitRequest, target: SdkTarget): { options: Fields; history: SignedHistory } {
+  const claude = target.provider.includes("anthropic");
+  const openai = /^(openai|azure)\b/.test(target.provider);
+  const format = request.output && openaiFormat(request.output);
+  const schema = request.output && (claude ? strictSchema(request.output, ANTHROPIC_STRICT) : format?.schema);
+  // Most other packages pass a schema on only if they were told that the model takes one, and say nothing otherwise.
+  const enforced = schema && (claude || openai || target.provider.startsWith("google"));
+  const fit = enforced ? request : askForOutput(request);
+  const history = signedHistory(fit, AI_SDK, isSigned);
+
+  const { instructions, tools, toolChoice = "auto" } = fit;
+  const { reasoningEffort: _effort, parallelToolCalls: _parallel, ...settings } = fit.settings;
+  const options = {
+    ...settings,
+    providerOptions: providerOptions(target.provider, fit.settings, format?.strict === false && !claude),
+    prompt: [
+      ...(instructions ? [{ role: "system", content: instructions }] : []),
+      ...writePrompt(history.turns, target),
+    ],
+    responseFormat: schema && { type: "json", name: "output", schema },
+    ...(tools.length > 0 && {
+      tools: tools.map(({ name, description, parameters }) => ({
+        type: "function",
+        name,
+        description,
+        inputSchema: parameters,
+      })),
+      toolChoice: typeof toolChoice === "object" ? { type: "tool", toolName: toolChoice.name } : { type: toolChoice },
+    }),
+  };
+  return { options: JSON.parse(wellFormedJson(options)), history };
+}
+
+/** The specification has no common name for these settings, so each package is told in its own words. */
+function providerOptions(provider: string, settings: ModelSettings, loose: boolean): object | undefined {
+  const { reasoningEffort, parallelToolCalls: parallel, providerOptions: given } = settings;
+  if (reasoningEffort === undefined && parallel === undefined && !loose) return given;
+  const name = provider.includes("anthropic") ? "anthropic" : provider.replace(/\..*/, "");
+  const key = name === "azure" && !given?.azure ? "openai" : name;
+  const own = asFields(given?.[key]);
+  let added: Fields = { reasoningEffort, strictJsonSchema: loose ? false : undefined };
+  if (key === "anthropic") added = { effort: reasoningEffort, disableParallelToolUse: parallel === false || undefined };
+  else if (key === "google")
+    added = { thinkingConfig: reasoningEffort && { ...asFields(own.thinkingConfig), thinkingLevel: reasoningEffort } };
+  // Packages built on the OpenAI-compatible one put an option that they do not know into the request as it is.
+  else added[/^(openai|azure|groq|mistral)$/.test(key) ? "parallelToolCalls" : "parallel_tool_calls"] = parallel;
+  const set = Object.entries(added).filter(([, value]) => value !== undefined);
+  return { ...given, [key]: { ...own, ...Object.fromEntries(set) } };
+}
+
+function writePrompt(turns: readonly Turn[], { specificationVersion, needsReasoning }: SdkTarget): object[] {
+  /** A call's metadata may point at the provider's own record of it, so such a call keeps the provider's id. */
+  const providerIds = new Map<string, string>();
+  const idOf = (callId: string) => providerIds.get(callId) ?? callId;
+
+  function toBlock(part: Part): Fields {
+    const fields = part.native?.fields ?? {};
+    switch (part.type) {
+      case "text":
+        return { type: "text", text: part.text, ...fields };
+      case "call": {
+        const { callId, name, input } = part.call;
+        return { type: "tool-call", toolCallId: idOf(callId), toolName: name, input, ...fields };
+      }
+      case "file": {
+        const { file } = part;
+        const data = /^v[23]$/.test(specificationVersion) ? file.data : { type: "data", data: file.data };
+        return { type: "file", mediaType: file.mediaType, filename: isPdf(file) ? pdfName(file) : file.name, data };
+      }
+      default:
+        return fields;
+    }
+  }
+
+  const messages: { role: string; content: object[] }[] = [];
+  for (const turn of turns) {
+    if (turn.role === "tool") {
+      const output = { type: turn.status === "ok" ? "text" : "error-text", value: turn.output };
+      const result = { type: "tool-result", toolCallId: idOf(turn.callId), toolName: turn.name, output };
+      const last = messages.at(-1);
+      if (last?.role === "tool") last.content.push(result);
+      else messages.push({ role: "tool", content: [result] });
+      continue;
+    }
+    const state = readState(turn, AI_SDK);
+    for (const [i, { call, native }] of partsOfType(state, "call").entries()) {
+      const callId = turn.toolCalls?.[i]?.callId;
+      if (callId && call.callId && native?.fields.providerOptions) providerIds.set(callId, call.callId);
+    }
+    const isFromEarlierRun = state.length === 0 && turn.toolCalls?.length;
+    const reasoning = needsReasoning && isFromEarlierRun ? [{ type: "reasoning", text: turn.reasoning || " " }] : [];
+    messages.push({ role: turn.role, content: [...reasoning, ...partsToSend(turn, AI_SDK).map(toBlock)] });
+  }
+  return messages;
+}

@@ -1,0 +1,226 @@
+import type { FinishReason } from "../../schema/events.ts";
+import type { Part } from "../../schema/parts.ts";
+import { NO_USAGE } from "../../schema/usage.ts";
+import { type Decoder, type Emit, finishEvent, parseFrame, replyCall } from "../decoder.ts";
+import { reportedError } from "../errors.ts";
+import { readUsage } from "../openai/wire.ts";
+import { asFields, asText, type Fields, nativeOf } from "../wire.ts";
+import { Envelope } from "./envelope.ts";
+import { CHAT, FINISH_REASONS, reasoningParts } from "./wire.ts";
+
+/** DeepSeek's and llama.cpp's name for it, or vLLM's and Ollama's. */
+export type ReasoningField = "reasoning_content" | "reasoning";
+
+/** What a server's streams have shown of it. */
+export interface Observed {
+  reasoningField?: ReasoningField;
+}
+
+/** Decodes a chat completions stream. */
+export function chatDecoder(emit: Emit, observed: Observed): Decoder {
+  let usage = NO_USAGE;
+  let reason: FinishReason | undefined;
+  let calls: CallReader | undefined;
+  let reasoningContent: string | undefined;
+  let reasoning = "";
+  let details: Fields[] | undefined;
+  let extraContent: unknown;
+  const envelope = new Envelope((chunk) => asFields(firstChoice(asFields(chunk)).delta).content);
+
+  function emitText(type: "text" | "reasoning", text: unknown): void {
+    if (typeof text === "string" && text !== "") emit({ type, text });
+  }
+
+  /** Mistral sends a list of parts, with its reasoning in a list of its own inside one. */
+  function emitContent(type: "text" | "reasoning", content: unknown): void {
+    if (!Array.isArray(content)) {
+      emitText(type, content);
+      return;
+    }
+    for (const part of content.map(asFields)) {
+      if (part.type === "thinking" && type === "text") emitContent("reasoning", part.thinking);
+      else emitText(type, part.text);
+    }
+  }
+
+  function readCall(piece: unknown): void {
+    calls ??= callReader(emit);
+    calls.read(asFields(piece));
+  }
+
+  function readDelta(delta: Fields): void {
+    emitText("reasoning", asText(delta.reasoning_content) || delta.reasoning);
+    emitContent("text", delta.content);
+    emitText("text", delta.refusal);
+    if (Array.isArray(delta.tool_calls)) delta.tool_calls.forEach(readCall);
+    else if (delta.function_call) readCall({ function: delta.function_call });
+
+    if (typeof delta.reasoning_content === "string")
+      reasoningContent = (reasoningContent ?? "") + delta.reasoning_content;
+    reasoning += asText(delta.reasoning);
+    if (Array.isArray(delta.reasoning_details)) {
+      details ??= [];
+      for (const piece of delta.reasoning_details) addDetail(details, asFields(piece));
+    }
+    extraContent = delta.extra_content ?? extraContent;
+  }
+
+  return {
+    frame(data, event) {
+      const text = event === "message" ? envelope.open(data) : undefined;
+      if (text !== undefined) {
+        emitText("text", text);
+        return false;
+      }
+      if (data.startsWith("[DONE]")) {
+        reason ??= "stop";
+        return true;
+      }
+      const chunk = parseFrame(data, event);
+      if (chunk.object === "error") throw reportedError(chunk);
+      const choice = firstChoice(chunk);
+      const counts = chunk.usage ?? choice.usage ?? asFields(chunk.x_groq).usage;
+      if (counts) usage = readUsage(asFields(counts), usage);
+      if (choice.error) throw reportedError(choice);
+      const delta = asFields(choice.delta);
+      readDelta(delta);
+      if (!counts && !choice.finish_reason && isOnlyText(delta)) envelope.remember(data, delta.content);
+      if (choice.finish_reason) {
+        const stated = FINISH_REASONS.get(asText(choice.finish_reason).toLowerCase()) ?? "other";
+        if (stated === "failed") throw reportedError(`its finish reason is "${choice.finish_reason}"`);
+        // A later `stop` must not make a cut answer look whole.
+        if (reason !== "length" && reason !== "content_filter") reason = stated;
+      }
+      return false;
+    },
+    complete: () => reason !== undefined,
+    finish() {
+      const made = calls?.end() ?? [];
+      const fields: Fields = {};
+      if (reasoningContent !== undefined) fields.reasoning_content = reasoningContent;
+      if (details?.length) fields.reasoning_details = details;
+      else if (reasoning) fields.reasoning = reasoning;
+      if (fields.reasoning_content || fields.reasoning)
+        observed.reasoningField = reasoningContent ? "reasoning_content" : "reasoning";
+      if (extraContent) fields.extra_content = extraContent;
+      // Only a reply with calls goes back within its run. Its text needs no part, since this format keeps no order.
+      const parts = [...reasoningParts(fields), ...made];
+      const needed = made.length > 0 && parts.some(({ native }) => Object.keys(native?.fields ?? {}).length > 0);
+      emit(finishEvent(reason ?? "other", made.length, usage, needed ? parts : undefined));
+      return true;
+    },
+  };
+}
+
+function firstChoice(chunk: Fields): Fields {
+  return asFields(Array.isArray(chunk.choices) && chunk.choices[0]);
+}
+
+function isOnlyText(delta: Fields): delta is { content: string } {
+  for (const key in delta) if (key !== "content" && key !== "role" && delta[key]) return false;
+  return asText(delta.content) !== "";
+}
+
+/** OpenRouter streams a block of reasoning in pieces, the last with its signature, and wants it back whole. */
+function addDetail(details: Fields[], piece: Fields): void {
+  const last = details.at(-1);
+  const key = piece.type === "reasoning.text" ? "text" : piece.type === "reasoning.summary" ? "summary" : undefined;
+  if (!key || !last || last.type !== piece.type || last.index !== piece.index || last.signature) {
+    details.push({ ...piece });
+    return;
+  }
+  last[key] = asText(last[key]) + asText(piece[key]);
+  for (const name of ["signature", "id", "format"]) if (piece[name]) last[name] = piece[name];
+}
+
+interface StreamedCall {
+  id?: string;
+  name: string;
+  /** Its number in the step, from when it is announced. */
+  number?: number;
+  /** Arguments that came before the name. */
+  early: string;
+  /** The last piece of its arguments that was not blank. */
+  tail: string;
+  /** Its name came again with no id: a mere repeat, or the start of another call to the same tool. */
+  namedAgain?: boolean;
+  /** Its `extra_content`, where Gemini puts a thought signature. */
+  extra?: unknown;
+}
+
+export interface CallReader {
+  read(piece: Fields): void;
+  /** Announces any call that never got a name, and gives the part of each call. */
+  end(): Part[];
+}
+
+/** Sorts `tool_calls` pieces into calls. Servers disagree on which of index, id and name they send, and how often. */
+export function callReader(emit: Emit): CallReader {
+  const announced: StreamedCall[] = [];
+  const unnamed = new Set<StreamedCall>();
+  const byId = new Map<string, StreamedCall>();
+  /** By the provider's `index`, which may be absent, or the same for every call. */
+  const byPosition = new Map<unknown, StreamedCall>();
+  let latest: StreamedCall | undefined;
+
+  /** The call that a piece continues, if it does not open one. */
+  function continued(position: unknown, id: string, name: string, text: string): StreamedCall | undefined {
+    const current = position === undefined ? latest : byPosition.get(position);
+    if (id) {
+      const known = byId.get(`${position} ${id}`) ?? (position === undefined || !name ? byId.get(id) : undefined);
+      // Some servers make up an id for every piece.
+      return known ?? (!name && text && current?.name && !opensAnother(current, text) ? current : undefined);
+    }
+    if (!current?.name) return current;
+    if (name && name !== current.name) return undefined;
+    if (name) current.namedAgain = true;
+    return current.namedAgain && opensAnother(current, text) ? open(current.name) : current;
+  }
+
+  function open(name = ""): StreamedCall {
+    const call = { name, early: "", tail: "" };
+    unnamed.add(call);
+    return call;
+  }
+
+  function announce(call: StreamedCall): void {
+    unnamed.delete(call);
+    call.number = announced.push(call) - 1;
+    emit({ type: "call", name: call.name });
+    if (call.early) emit({ type: "arguments", index: call.number, text: call.early });
+  }
+
+  return {
+    read(piece) {
+      const { name: rawName, arguments: input } = asFields(piece.function);
+      const position = typeof piece.index === "number" ? piece.index : undefined;
+      const id = asText(piece.id).trim();
+      const name = asText(rawName).trim();
+      const text = typeof input === "string" ? input : input == null ? "" : JSON.stringify(input);
+      if (!id && !name && !text && !piece.extra_content) return;
+
+      const call = continued(position, id, name, text) ?? open();
+      latest = call;
+      byPosition.set(position ?? 0, call);
+      if (id) byId.set(id, call).set(`${position} ${id}`, call);
+      call.id ||= id;
+      call.name ||= name;
+      call.tail = text.trimEnd() || call.tail;
+      call.extra ??= piece.extra_content;
+      if (call.number === undefined) {
+        call.early += text;
+        if (call.name) announce(call);
+      } else if (text) emit({ type: "arguments", index: call.number, text });
+    },
+    end() {
+      for (const call of unnamed) announce(call);
+      return announced.map(({ id, name, extra }) =>
+        replyCall(id, name, nativeOf(CHAT, extra == null ? {} : { extra_content: extra })),
+      );
+    },
+  };
+}
+
+function opensAnother(call: StreamedCall, text: string): boolean {
+  return call.tail.endsWith("}") && text.trimStart().startsWith("{");
+}

@@ -1,0 +1,98 @@
+import type { FinishReason } from "../../schema/events.ts";
+import type { Json } from "../../schema/json.ts";
+import type { Author, Part, PartOf } from "../../schema/parts.ts";
+import { argumentsOf, callPart, readFileFields, writeFileFields } from "../openai/wire.ts";
+import {
+  asFields,
+  asText,
+  dataUrl,
+  type Fields,
+  inlineFile,
+  isPdf,
+  nativeOf,
+  resultContent,
+  resultParts,
+} from "../wire.ts";
+
+// OpenAI's chat completions: the parts and finish reasons that its two directions share.
+
+export const CHAT = "chat";
+
+/** hookline's finish reasons are this format's own, so they are written as they are. Servers have more names for them. */
+export const FINISH_REASONS = new Map<string, FinishReason | "failed">([
+  ["stop", "stop"],
+  ["eos", "stop"],
+  ["end_turn", "stop"],
+  ["tool_calls", "tool_calls"],
+  ["function_call", "tool_calls"],
+  ["length", "length"],
+  ["max_tokens", "length"],
+  ["model_length", "length"],
+  ["content_filter", "content_filter"],
+  ["error", "failed"],
+  ["abort", "failed"],
+  ["insufficient_system_resource", "failed"],
+]);
+
+/** Reads an entry of a message's `content`, which the parser has checked. */
+export function toPart(block: Fields, author: Author, path: string): Part {
+  const native = (fields: Fields) => nativeOf(CHAT, fields);
+  switch (block.type) {
+    case "text": {
+      const { text, ...fields } = block;
+      return { type: "text", author, text: asText(text), native: native(fields) };
+    }
+    case "image_url": {
+      const { url, ...image_url } = asFields(block.image_url);
+      return { type: "file", author, file: inlineFile(asText(url), path), native: native({ ...block, image_url }) };
+    }
+    case "file": {
+      const { file, rest } = readFileFields(asFields(block.file), path);
+      return { type: "file", author, file, native: native({ ...block, file: rest }) };
+    }
+    default:
+      return { type: "opaque", author, native: native(block) };
+  }
+}
+
+/** Writes an entry of a message's `content`. */
+export function toBlock(part: Part): Fields {
+  const fields = part.native?.fields ?? {};
+  if (part.type === "text") return { type: "text", text: part.text, ...fields };
+  if (part.type !== "file") return fields;
+  return part.native?.fields.type === "file" || isPdf(part.file)
+    ? { ...fields, type: "file", file: { ...asFields(fields.file), ...writeFileFields(part.file) } }
+    : { ...fields, type: "image_url", image_url: { ...asFields(fields.image_url), url: dataUrl(part.file) } };
+}
+
+/** Reads an entry of `tool_calls`, which the parser has checked. */
+export function toCallPart({ id, ...fields }: Fields, readInput: (text: string) => Json): Part {
+  const { name, arguments: sent, ...rest } = asFields(fields.function);
+  const call = { callId: asText(id), name: asText(name), input: readInput(asText(sent)) };
+  return callPart(call, asText(sent), nativeOf(CHAT, { ...fields, function: rest }));
+}
+
+/** Writes an entry of `tool_calls`. */
+export function toCallBlock(part: PartOf<"call">): Fields {
+  const { function: rest, ...fields } = part.native?.fields ?? {};
+  const called = { name: part.call.name, arguments: argumentsOf(part), ...asFields(rest) };
+  return { id: part.call.callId, type: "function", function: called, ...fields };
+}
+
+/** Reads a `tool` message. `inner` are the parts of its content. */
+export function toResultParts({ tool_call_id: _, ...message }: Fields, inner: Part[]): Part[] {
+  return resultParts(CHAT, message, "content", inner);
+}
+
+/** Writes a `tool` message. */
+export function toResultBlock(callId: string, { output, native }: PartOf<"result">, files: Part[]): Fields {
+  const content = resultContent(native?.fields.content, output, "text", files.map(toBlock));
+  return { role: "tool", tool_call_id: callId, ...native?.fields, content };
+}
+
+/** Reasoning is not a block in this format, but fields of the message. Its part is opaque, and has no `type`. */
+export function reasoningParts(fields: Fields): Part[] {
+  return Object.keys(fields).length > 0 ? [{ type: "opaque", author: "model", native: nativeOf(CHAT, fields) }] : [];
+}
+
+export const isReasoning = ({ type, native }: Part): boolean => type === "opaque" && native?.fields.type === undefined;

@@ -1,0 +1,126 @@
+import type { ModelMessage } from "../../models/model.ts";
+import { type PartOf, partsOfType } from "../../schema/parts.ts";
+import { openaiFormat } from "../fit/schemas.ts";
+import { partsToSend } from "../fit/state.ts";
+import { fingerprint, NO_TOOL_ROLE, type TextMessage, withoutToolRole } from "../fit/turns.ts";
+import { contentAs, type Fields, wellFormedJson } from "../wire.ts";
+import {
+  type Adapter,
+  type AdapterOptions,
+  askForOutput,
+  type FitRequest,
+  fitRequest,
+  type Quirk,
+  requestBody,
+} from "../writer.ts";
+import { chatDecoder, type Observed, type ReasoningField } from "./decoder.ts";
+import { CHAT, isReasoning, toBlock, toCallBlock, toResultBlock } from "./wire.ts";
+
+// Writes a request for a provider that speaks chat completions.
+
+/** How DeepSeek and Kimi refuse a call that comes back without its reasoning. */
+export const NEEDS_REASONING: RegExp =
+  /reasoning_content.{0,60}(passed back|missing|required)|(missing|requires?).{0,20}reasoning_content/i;
+
+const QUIRKS = {
+  needsReasoning: { refusal: NEEDS_REASONING },
+  /** Mistral and Groq. */
+  refusesReasoning: { refusal: /\breasoning(_content)?\b/ },
+  /** Mistral. */
+  shortCallIds: { refusal: /tool call ids?.{0,120}(length (of )?9|9 char)/i },
+  noToolRole: { refusal: NO_TOOL_ROLE },
+  /** OpenAI's reasoning models refuse the old name, and many other servers know no other. */
+  maxCompletionTokens: { refusal: /max_completion_tokens/ },
+  noStreamOptions: { refusal: /stream_options/ },
+  noOutputFormat: { refusal: /response.format|json.schema|json mode|grammar/i, perRequest: true },
+} satisfies Record<string, Quirk>;
+
+type Name = keyof typeof QUIRKS;
+
+export function createAdapter({ model, body, provider, takesFile }: AdapterOptions): Adapter<Name> {
+  const observed: Observed = {};
+  // Any quirk is learnt from a refusal. Knowing it from the host or the model's name saves that one request.
+  const known = new Set<Name>();
+  if (provider === "openai" || provider === "azure.ai.openai") known.add("maxCompletionTokens");
+  if (provider === "mistral_ai") known.add("refusesReasoning").add("shortCallIds");
+  if (provider === "deepseek" || /^deepseek-(?!r1)/i.test(model)) known.add("needsReasoning");
+
+  function write(fit: FitRequest, quirks: ReadonlySet<Name>): string {
+    const { instructions, turns, settings, toolChoice, output, tools } = quirks.has("noOutputFormat")
+      ? askForOutput(fit)
+      : fit;
+    // A proxy may pass from one provider to another, so the later finding holds.
+    const reasoning = [...quirks].findLast((name) => name === "needsReasoning" || name === "refusesReasoning");
+    const messages = writeMessages(quirks.has("noToolRole") ? withoutToolRole(turns) : turns, {
+      reasoning: reasoning === "needsReasoning" ? "required" : reasoning ? "refused" : observed.reasoningField,
+      shortCallIds: quirks.has("shortCallIds"),
+    });
+    if (instructions) messages.unshift({ role: "system", content: instructions });
+    const fields = {
+      model,
+      messages,
+      stream: true,
+      [quirks.has("maxCompletionTokens") ? "max_completion_tokens" : "max_tokens"]: settings.maxOutputTokens,
+      temperature: settings.temperature,
+      top_p: settings.topP,
+      top_k: settings.topK,
+      presence_penalty: settings.presencePenalty,
+      frequency_penalty: settings.frequencyPenalty,
+      stop: settings.stopSequences,
+      seed: settings.seed,
+      reasoning_effort: settings.reasoningEffort,
+      parallel_tool_calls: settings.parallelToolCalls,
+      tool_choice: typeof toolChoice === "object" ? { type: "function", function: toolChoice } : toolChoice,
+      response_format: output && { type: "json_schema", json_schema: openaiFormat(output) },
+    };
+    const defaults = quirks.has("noStreamOptions") ? {} : { stream_options: { include_usage: true } };
+    const functions = tools.map((tool) => ({ type: "function", function: tool }));
+    return wellFormedJson(requestBody(defaults, body, fields, functions));
+  }
+
+  return {
+    quirks: QUIRKS,
+    known,
+    begin(request) {
+      const fit = fitRequest(request, { takesFile });
+      return { body: (quirks) => write(fit, quirks), decoder: (emit) => chatDecoder(fit.restoring(emit), observed) };
+    },
+  };
+}
+
+export interface MessageRules {
+  /** Whether reasoning must or must not go back; or else the field in which the server has been sending it. */
+  reasoning: "required" | "refused" | ReasoningField | undefined;
+  shortCallIds: boolean;
+}
+
+export function writeMessages(messages: readonly ModelMessage[], rules: MessageRules): Fields[] {
+  const idOf = (callId: string): string => (rules.shortCallIds ? fingerprint(callId).slice(0, 9) : callId);
+  return messages.map((message) => {
+    const parts = partsToSend(message, CHAT, message.role === "assistant");
+    if (message.role === "tool")
+      return toResultBlock(idOf(message.callId), parts[0] as PartOf<"result">, parts.slice(1));
+
+    const { role } = message;
+    const own = parts[0]?.native?.message;
+    const calls = partsOfType(parts, "call").map((part) => ({ ...toCallBlock(part), id: idOf(part.call.callId) }));
+    const blocks = parts.filter((part) => part.type !== "call" && !isReasoning(part)).map(toBlock);
+    const empty = own ? own.content : calls.length > 0 ? null : "";
+    const content = blocks.length > 0 ? contentAs(own?.content, blocks) : empty;
+    const reasoning = parts.find(isReasoning)?.native?.fields;
+    if (calls.length > 0)
+      return { ...reasoningFields(message, reasoning, rules), ...own, role, content, tool_calls: calls };
+    // A provider needs its own reasoning back only beside calls.
+    const isRequired = role === "assistant" && rules.reasoning === "required";
+    return { ...own, role, content, ...(isRequired && { reasoning_content: "" }), ...(own && reasoning) };
+  });
+}
+
+/** What goes back beside a turn's calls. This run's reasoning is in `kept`, and an earlier run's on the message. */
+function reasoningFields(message: TextMessage, kept: Fields = {}, { reasoning: rule }: MessageRules): Fields {
+  const { reasoning, reasoning_content, ...others } = kept;
+  if (rule === "refused") return others;
+  if (rule === "required")
+    return { ...others, reasoning_content: reasoning_content ?? reasoning ?? message.reasoning ?? "" };
+  return message.state || !rule || !message.reasoning ? kept : { [rule]: message.reasoning };
+}

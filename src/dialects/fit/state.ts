@@ -1,0 +1,146 @@
+import type { ModelMessage, ToolSpec } from "../../models/model.ts";
+import { isRecord, type Json } from "../../schema/json.ts";
+import { givenParts, type NativeFields, type Part, partsOf } from "../../schema/parts.ts";
+import { replyCall, replyOpaque } from "../decoder.ts";
+import { asFields, type Fields, nativeOf, textParts } from "../wire.ts";
+import { fingerprint, type TextMessage, type Turn } from "./turns.ts";
+
+// Which parts a message is written from. A reply that the provider needs back as it gave it has those parts as its
+// `state`. Its text and calls are still taken from the message, since a hook may have changed them.
+
+/** A message's parts for one dialect, which is never sent the native fields or opaque blocks of another. */
+export function partsToSend(message: ModelMessage, dialect: string, keepsBlank = false): Part[] {
+  if (givenParts(message)) {
+    return partsOf(message).flatMap((part): Part | [] => {
+      const { native, ...content } = part;
+      if (part.type === "reasoning") return [];
+      return native?.dialect === dialect ? part : part.type === "opaque" ? [] : content;
+    });
+  }
+  const parts = message.role === "assistant" ? replyParts(message, readState(message, dialect)) : partsOf(message);
+  // Anthropic refuses a text block that is blank.
+  return keepsBlank ? parts : parts.filter((part) => part.type !== "text" || part.text.trim() !== "");
+}
+
+/** All the text of a reply. A provider's blocks are pieces of one text, so nothing stands between them. */
+export const textIn = (parts: readonly Part[]): string =>
+  parts.map((part) => (part.type === "text" ? part.text : "")).join("");
+
+/**
+ * A reply's text and calls, in their old places among its opaque parts. If a hook has changed the text, all of it takes
+ * the place of the first text, without native fields that may stand for the old words.
+ */
+function replyParts({ content, toolCalls = [] }: TextMessage, state: readonly Part[]): Part[] {
+  const unchanged = textIn(state) === content;
+  const unplaced = unchanged ? [] : textParts(content, "model");
+  const calls = toolCalls.map((call): Part => ({ type: "call", author: "model", call }));
+  const parts: Part[] = [];
+  for (const part of state) {
+    if (part.type === "opaque" || (part.type === "text" && unchanged)) parts.push(part);
+    else parts.push(...unplaced.splice(0));
+    const call = part.type === "call" && calls.shift();
+    if (call) parts.push({ ...part, ...call });
+  }
+  return [...parts, ...unplaced, ...calls];
+}
+
+/** The parts in a message's `state`. There are none if it is another dialect's, or has a shape that is not known. */
+export function readState({ state }: ModelMessage, dialect: string): Part[] {
+  if (!state) return [];
+  const parts = fromReleasedState(state, dialect) ?? state;
+  return Array.isArray(parts) && parts.every((part) => isReplyPart(part, dialect)) ? (parts as Part[]) : [];
+}
+
+function isReplyPart(part: unknown, dialect: string): boolean {
+  const { type, text, call, native } = asFields(part);
+  const isOwn = asFields(native).dialect === dialect && isRecord(asFields(native).fields);
+  return (
+    isOwn && (type === "opaque" || (type === "call" ? isRecord(call) : type === "text" && typeof text === "string"))
+  );
+}
+
+/**
+ * Converts a state that release 0.1.0 or 0.2.0 sealed into a paused run. For chat completions that was
+ * `{ fields, callExtras }`, and for the rest a list of `{ kind }`, which did not name its dialect.
+ */
+function fromReleasedState(state: Json, dialect: string): unknown[] | undefined {
+  if (dialect === "chat") {
+    const { fields, callExtras } = asFields(state);
+    if (!Array.isArray(callExtras)) return undefined;
+    const calls = callExtras.map((extra) =>
+      replyCall("", "", nativeOf(dialect, extra ? { extra_content: extra } : {})),
+    );
+    return [replyOpaque(dialect, asFields(fields)), ...calls];
+  }
+  if (!Array.isArray(state) || !state.every((slot) => asFields(slot).kind)) return undefined;
+  return state.map(asFields).map(({ kind, text, id, metadata, part, prefix }) => {
+    if (kind === "kept") return { type: "opaque", author: "model", native: { dialect, fields: part, prefix } };
+    const native = nativeOf(dialect, dialect === "ai-sdk" && metadata ? { providerOptions: metadata } : {});
+    if (kind === "call") return replyCall(id, "", native);
+    const message =
+      dialect === "responses" ? { type: "message", role: "assistant", content: [], ...asFields(metadata) } : undefined;
+    return { type: kind, author: "model", text, native: { ...native, message } };
+  });
+}
+
+export interface SignedHistory {
+  /** The request's turns, without the thinking that the provider would refuse. */
+  turns: Turn[];
+  /** Marks the thinking in the answer to this request with the request's fingerprint. */
+  bind(parts: readonly Part[]): void;
+}
+
+/**
+ * A signature covers the instructions, the tools and all that was said before the thinking, so thinking must go once
+ * any of that has changed. The oldest or newest blocks may be left out but none from the middle, so what stays is the
+ * latest unbroken series of valid ones.
+ */
+export function signedHistory(
+  { instructions, tools, turns }: { instructions: string; tools: readonly ToolSpec[]; turns: readonly Turn[] },
+  dialect: string,
+  isSigned: (block: Fields) => boolean,
+  keepAny = true,
+): SignedHistory {
+  const signed = (part: Part): part is Part & { native: NativeFields } =>
+    part.type === "opaque" && isSigned(part.native?.fields ?? {});
+  const prefixes: string[] = [];
+
+  /** The fingerprint of everything before turn `end`. Nothing is hashed for a model that does not think. */
+  function prefixAt(end: number): string {
+    if (prefixes.length === 0) prefixes.push(fingerprint(JSON.stringify([instructions, tools])));
+    for (let i = prefixes.length - 1; i < end; i++) {
+      const { state: _, ...said } = turns[i] as Turn;
+      prefixes.push(fingerprint(prefixes[i] + JSON.stringify(said)));
+    }
+    return prefixes[end] as string;
+  }
+
+  const states = turns.map((turn) => (turn.role === "assistant" && turn.state ? readState(turn, dialect) : undefined));
+  let series = new Set<Part>();
+  let broken = false;
+  for (const [index, parts] of states.entries()) {
+    if (!parts) continue;
+    // Within its turn, thinking also depends on the parts before it. A call goes back under another id.
+    let intact = keepAny;
+    const rewritten = textIn(parts) !== (turns[index] as TextMessage).content;
+    for (const part of parts) {
+      if (part.type === "call" || (part.type === "text" && (rewritten || /^\s+$/.test(part.text)))) intact = false;
+      if (!signed(part)) continue;
+      // A run that release 0.1.0 paused has no fingerprints.
+      const { prefix } = part.native;
+      const valid = intact && (prefix === undefined || prefix === prefixAt(index));
+      if (valid) series = (broken ? new Set<Part>() : series).add(part);
+      broken = !valid;
+    }
+  }
+
+  return {
+    turns: turns.map((turn, index) => {
+      const kept = states[index]?.filter((part) => !signed(part) || series.has(part));
+      return kept ? { ...turn, state: kept as unknown as Json } : turn;
+    }),
+    bind(parts) {
+      for (const part of parts) if (signed(part)) part.native.prefix = prefixAt(turns.length);
+    },
+  };
+}

@@ -1,0 +1,150 @@
+import type { ModelMessage, ModelRequest } from "../../models/model.ts";
+import type { Json } from "../../schema/json.ts";
+import type { ToolChoice } from "../../schema/messages.ts";
+import { givenParts, type PartOf } from "../../schema/parts.ts";
+import { ANTHROPIC_STRICT, strictSchema } from "../fit/schemas.ts";
+import { partsToSend, type SignedHistory, signedHistory, textIn } from "../fit/state.ts";
+import { NO_TOOL_ROLE, type Turn, withoutToolRole } from "../fit/turns.ts";
+import { asCount, asFields, asText, contentAs, type Fields, messageBegunBy, wellFormedJson } from "../wire.ts";
+import {
+  type Adapter,
+  type AdapterOptions,
+  askForCall,
+  askForOutput,
+  fitRequest,
+  type ModelCall,
+  type Quirk,
+  requestBody,
+} from "../writer.ts";
+import { type Answer, messagesDecoder } from "./decoder.ts";
+import { filesFirst, isThinking, MESSAGES, toBlock, toResultBlock } from "./wire.ts";
+
+// Writes a request for a provider that speaks Anthropic's Messages.
+
+const QUIRKS = {
+  /** The provider refuses thinking that its fingerprint let through, or that has none. All thinking is then left out. */
+  noThinking: {
+    refusal: /thinking.{0,200}(signature|conversation|modified)|signature.{0,200}thinking/i,
+    perRequest: true,
+  },
+  noCaching: { refusal: /cache_control/ },
+  shortAnswers: { refusal: /max_tokens/ },
+  /** The newest models, and any with a thinking budget. */
+  noForcedCalls: { refusal: /tool_choice|forced tool/i },
+  noToolRole: { refusal: NO_TOOL_ROLE },
+  noPrefill: { refusal: /prefill|must end with a user message/i },
+  noOutputFormat: {
+    refusal: /output_config|output.format|structured output|schema is too complex|grammar/i,
+    perRequest: true,
+  },
+} satisfies Record<string, Quirk>;
+
+type Name = keyof typeof QUIRKS;
+
+/** The protocol demands a limit, which thinking shares with the answer. Every current model allows this one. */
+const DEFAULT_TOKENS = 32_000;
+const SHORT_ANSWER_TOKENS = 8192;
+
+export function createAdapter(options: AdapterOptions): Adapter<Name> {
+  const known = new Set<Name>();
+  if (asFields(options.body?.thinking).type === "enabled") known.add("noForcedCalls");
+  return { quirks: QUIRKS, known, begin: (request) => begin(options, request) };
+}
+
+function begin({ model, body, takesFile }: AdapterOptions, request: ModelRequest): ModelCall<Name> {
+  const fitted = fitRequest(request, { takesFile, richResults: true });
+  const answer: Answer = { parts: [], pauses: 0 };
+  let history: SignedHistory;
+
+  function write(quirks: ReadonlySet<Name>): string {
+    const schema =
+      fitted.output && !quirks.has("noOutputFormat") ? strictSchema(fitted.output, ANTHROPIC_STRICT) : undefined;
+    let fit = schema ? fitted : askForOutput(fitted);
+    if (quirks.has("noForcedCalls")) fit = askForCall(fit);
+    if (quirks.has("noToolRole")) fit = { ...fit, turns: withoutToolRole(fit.turns) };
+    if (quirks.has("noPrefill") && fit.turns.at(-1)?.role === "assistant")
+      fit = { ...fit, turns: [...fit.turns, { role: "user", content: "Continue." }] };
+    history = signedHistory(fit, MESSAGES, isThinking, !quirks.has("noThinking"));
+    const paused: Turn = { role: "assistant", content: textIn(answer.parts), state: answer.parts as unknown as Json };
+
+    const { instructions, settings } = fit;
+    const effort = settings.reasoningEffort;
+    const fields = {
+      model,
+      system: instructions.trim() ? instructions : undefined,
+      messages: trimPrefill(writeMessages([...history.turns, paused])),
+      stream: true,
+      max_tokens: settings.maxOutputTokens,
+      temperature: settings.temperature,
+      top_p: settings.topP,
+      top_k: settings.topK,
+      stop_sequences: settings.stopSequences,
+      tool_choice: toolChoice(fit.toolChoice, settings.parallelToolCalls),
+      output_config:
+        schema || effort
+          ? {
+              ...asFields(body?.output_config),
+              ...(effort && { effort }),
+              ...(schema && { format: { type: "json_schema", schema } }),
+            }
+          : undefined,
+    };
+    const short = SHORT_ANSWER_TOKENS + asCount(asFields(body?.thinking).budget_tokens);
+    const defaults = {
+      max_tokens: quirks.has("shortAnswers") ? short : Math.max(DEFAULT_TOKENS, short),
+      cache_control: quirks.has("noCaching") ? undefined : { type: "ephemeral" },
+    };
+    const tools = fit.tools.map(({ name, description, parameters }) => ({
+      name,
+      description,
+      input_schema: parameters,
+    }));
+    return wellFormedJson(requestBody(defaults, body, fields, tools));
+  }
+
+  return {
+    body: write,
+    decoder: (emit) => messagesDecoder(fitted.restoring(emit), answer, (parts) => history.bind(parts)),
+  };
+}
+
+function toolChoice(choice: ToolChoice | undefined, parallel: boolean | undefined): object | undefined {
+  if (choice === "none") return { type: "none" };
+  if (choice === undefined && parallel !== false) return undefined;
+  const how =
+    typeof choice === "object" ? { type: "tool", name: choice.name } : { type: choice === "required" ? "any" : "auto" };
+  return parallel === false ? { ...how, disable_parallel_tool_use: true } : how;
+}
+
+/**
+ * Results are the user's in this format, so they share a message with one another and with what the user says next.
+ * With `bareText`, a text that has no native fields is written as a string rather than as a list of one block.
+ */
+export function writeMessages(messages: readonly ModelMessage[], bareText = false): Fields[] {
+  const written: { role: string; own: Fields | undefined; blocks: Fields[] }[] = [];
+  function add(role: string, own: Fields | undefined, blocks: Fields[]): void {
+    const last = written.at(-1);
+    if (!own && last?.role === role) last.blocks.push(...blocks);
+    else written.push({ role, own, blocks });
+  }
+
+  for (const message of messages) {
+    const parts = partsToSend(message, MESSAGES);
+    const [first] = parts;
+    if (!first) continue;
+    const own = messageBegunBy(first, bareText);
+    if (message.role === "tool")
+      add("user", own, [toResultBlock(message.callId, first as PartOf<"result">, parts.slice(1))]);
+    else if (message.role === "user" && !givenParts(message)) add("user", own, filesFirst(parts.map(toBlock)));
+    else for (const part of parts) add(message.role, messageBegunBy(part, bareText), [toBlock(part)]);
+  }
+  return written.map(({ role, own, blocks }) => ({ role, ...own, content: contentAs(own?.content ?? [], blocks) }));
+}
+
+/** An assistant's turn that is to be continued is refused if it ends in white space. */
+function trimPrefill(messages: Fields[]): Fields[] {
+  const { role, content } = asFields(messages.at(-1));
+  const last = asFields(role === "assistant" && Array.isArray(content) && content.at(-1));
+  if (last.type === "text") last.text = asText(last.text).trimEnd();
+  return messages;
+}

@@ -1,0 +1,102 @@
+import type { ModelMessage } from "../../models/model.ts";
+import type { PartOf } from "../../schema/parts.ts";
+import { openaiFormat } from "../fit/schemas.ts";
+import { partsToSend } from "../fit/state.ts";
+import { NO_TOOL_ROLE, withoutToolRole } from "../fit/turns.ts";
+import { asFields, contentAs, type Fields, messageBegunBy, wellFormedJson } from "../wire.ts";
+import {
+  type Adapter,
+  type AdapterOptions,
+  askForOutput,
+  type FitRequest,
+  fitRequest,
+  type Quirk,
+  requestBody,
+} from "../writer.ts";
+import { responsesDecoder } from "./decoder.ts";
+import { isContent, RESPONSES, toBlock, toResultBlock } from "./wire.ts";
+
+// Writes a request for a provider that speaks Responses.
+
+const QUIRKS = {
+  /** Reasoning that was encrypted for another account or region. */
+  unreadableReasoning: {
+    refusal: /encrypted.content.{0,200}(verified|decrypted)|invalid.encrypted.content/i,
+    perRequest: true,
+  },
+  /** Models that do not reason. */
+  noEncryption: { refusal: /encrypted.content|\binclude\b/i },
+  noOutputFormat: { refusal: /text\.format|response.format|json.schema|grammar/i, perRequest: true },
+  noToolRole: { refusal: NO_TOOL_ROLE },
+  /** Servers whose results can hold only text, and chat templates that want an assistant's message after them. */
+  plainResults: { refusal: /unexpected role|output of tool call/i },
+} satisfies Record<string, Quirk>;
+
+type Name = keyof typeof QUIRKS;
+
+const ENCRYPTED = "reasoning.encrypted_content";
+
+export function createAdapter({ model, body, takesFile }: AdapterOptions): Adapter<Name> {
+  function write(fit: FitRequest, quirks: ReadonlySet<Name>): string {
+    const { instructions, turns, settings, toolChoice, output, tools } = quirks.has("noOutputFormat")
+      ? askForOutput(fit)
+      : fit;
+    const effort = settings.reasoningEffort;
+    const include = quirks.has("noEncryption") ? undefined : [ENCRYPTED];
+    const fields = {
+      model,
+      instructions: instructions || undefined,
+      input: writeItems(quirks.has("unreadableReasoning") ? turns.map((turn) => ({ ...turn, state: null })) : turns),
+      stream: true,
+      include: include && Array.isArray(body?.include) ? [...new Set([...body.include, ...include])] : undefined,
+      max_output_tokens: settings.maxOutputTokens,
+      temperature: settings.temperature,
+      top_p: settings.topP,
+      reasoning: effort ? { ...asFields(body?.reasoning), effort } : undefined,
+      parallel_tool_calls: settings.parallelToolCalls,
+      tool_choice: typeof toolChoice === "object" ? { type: "function", ...toolChoice } : toolChoice,
+      text: output && { ...asFields(body?.text), format: { type: "json_schema", ...openaiFormat(output) } },
+    };
+    // Left to itself, this protocol makes a tool's schema strict, and so every optional property required.
+    const functions = tools.map((tool) => ({ type: "function", ...tool, strict: false }));
+    return wellFormedJson(requestBody({ store: false, include }, body, fields, functions));
+  }
+
+  return {
+    quirks: QUIRKS,
+    known: new Set(),
+    begin(request) {
+      let fit: FitRequest;
+      return {
+        body(quirks) {
+          fit = fitRequest(request, { takesFile, richResults: !quirks.has("plainResults") });
+          return write(quirks.has("noToolRole") ? { ...fit, turns: withoutToolRole(fit.turns) } : fit, quirks);
+        },
+        decoder: (emit) => responsesDecoder(fit.restoring(emit)),
+      };
+    },
+  };
+}
+
+/** With `bareText`, a text that has no native fields is written as a string rather than as a list of one block. */
+export function writeItems(messages: readonly ModelMessage[], bareText = false): Fields[] {
+  return messages.flatMap((message): Fields[] => {
+    const { role } = message;
+    const parts = partsToSend(message, RESPONSES);
+    if (role === "tool") return [toResultBlock(message.callId, parts[0] as PartOf<"result">, parts.slice(1))];
+
+    const items: { fields: Fields; blocks?: Fields[] }[] = [];
+    for (const part of parts) {
+      const block = toBlock(part, role);
+      const own = messageBegunBy(part, bareText);
+      const open = items.at(-1)?.blocks;
+      if (!isContent(part)) items.push({ fields: block });
+      else if (open && !own) open.push(block);
+      else items.push({ fields: own ?? { type: "message", role, content: [] }, blocks: [block] });
+    }
+    // Reasoning is refused unless the item that it led to follows.
+    return items
+      .slice(0, items.findLastIndex(({ fields }) => fields.type !== "reasoning") + 1)
+      .map(({ fields, blocks }) => (blocks ? { ...fields, role, content: contentAs(fields.content, blocks) } : fields));
+  });
+}

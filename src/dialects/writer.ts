@@ -1,0 +1,123 @@
+import type { ModelMessage, ModelRequest, ToolSpec } from "../models/model.ts";
+import type { JsonObject } from "../schema/json.ts";
+import type { ModelSettings, ToolChoice } from "../schema/messages.ts";
+import { givenParts } from "../schema/parts.ts";
+import type { Decoder, Emit } from "./decoder.ts";
+import { fitOutputSchema, fitToolSchema } from "./fit/schemas.ts";
+import { fitTurns, type TakesFile, type Turn, type TurnRules } from "./fit/turns.ts";
+import { unwrapping } from "./fit/unwrap.ts";
+import type { Fields } from "./wire.ts";
+
+// What the writers have in common. A writer turns a model's request into the body that its provider is sent.
+
+/** What a dialect is told of the model that it is to call. */
+export interface AdapterOptions {
+  model: string;
+  /** The user's extra fields for every request. */
+  body: Fields | undefined;
+  /** OpenTelemetry's name for the provider, if its host is a known one. */
+  provider: string | undefined;
+  takesFile: TakesFile;
+}
+
+/** How one model writes its requests and reads the answers. `Name` is the names of its quirks. */
+export interface Adapter<Name extends string = string> {
+  quirks: Record<Name, Quirk>;
+  /** The quirks that the provider is known to have, the latest last. */
+  known: Set<Name>;
+  begin(request: ModelRequest): ModelCall<Name>;
+}
+
+/**
+ * A way in which some servers differ from the protocol. Any server may stand behind any URL, so a quirk is told by the
+ * words of a refusal, and the request is then written again.
+ */
+export interface Quirk {
+  refusal: RegExp;
+  /** The cause is in the one request, such as its schema, so the quirk is not remembered. */
+  perRequest?: boolean;
+}
+
+/** One model call, which may take several requests. */
+export interface ModelCall<Name extends string = string> {
+  body(quirks: ReadonlySet<Name>): string;
+  /** Makes the decoder for the answer to the last `body`. */
+  decoder(emit: Emit): Decoder;
+}
+
+/** A request that any provider accepts, before it is written in any dialect. */
+export interface FitRequest {
+  instructions: string;
+  turns: Turn[];
+  tools: ToolSpec[];
+  /** Undefined if there are no tools, when providers refuse one. */
+  toolChoice: ToolChoice | undefined;
+  /** Without `parallelToolCalls` if there are no tools, for the same reason. */
+  settings: ModelSettings;
+  /** The answer's schema, with an object at its root. */
+  output: JsonObject | undefined;
+  /** Undoes, in what the model says, what was done to the schemas. */
+  restoring(emit: Emit): Emit;
+}
+
+/** Every adapter's request passes through here. Its JSON is then written by `wellFormedJson`. */
+export function fitRequest(request: ModelRequest, rules: TurnRules): FitRequest {
+  const wrapped = new Set<string>();
+  const tools = request.tools.map(({ name, description, parameters }) => {
+    const fit = fitToolSchema(parameters);
+    if (fit.wrapped) wrapped.add(name);
+    return { name, description, parameters: fit.schema };
+  });
+  const output = request.output && fitOutputSchema(request.output.schema);
+  const { parallelToolCalls: _, ...withoutTools } = request.settings;
+  return {
+    instructions: request.instructions,
+    turns: fitTurns(request.messages.map(withoutCallersParts), rules, wrapped),
+    tools,
+    toolChoice: tools.length > 0 ? request.toolChoice : undefined,
+    settings: tools.length > 0 ? request.settings : withoutTools,
+    output: output?.schema,
+    restoring: (emit) => unwrapping(emit, output?.wrapped === true, wrapped),
+  };
+}
+
+/**
+ * The one place where a caller's own blocks and fields are kept from the provider. A copy of a message has no parts,
+ * so it is written from its plain fields: its texts joined, and no cache marks, unknown fields or thinking.
+ */
+function withoutCallersParts(message: ModelMessage): ModelMessage {
+  return givenParts(message) ? { ...message } : message;
+}
+
+/** For a provider that cannot enforce the answer's schema: asks for it in the instructions. */
+export function askForOutput(request: FitRequest): FitRequest {
+  if (!request.output) return request;
+  const schema = JSON.stringify(request.output);
+  const ask = `Your final answer must be only JSON, with no code fence, that fits this JSON Schema: ${schema}`;
+  return { ...instruct(request, ask), output: undefined };
+}
+
+/** For a model that cannot be forced to call a tool: asks for the call in the instructions. */
+export function askForCall(request: FitRequest): FitRequest {
+  const { toolChoice } = request;
+  if (toolChoice !== "required" && typeof toolChoice !== "object") return request;
+  const tool = toolChoice === "required" ? "one of your tools" : `the tool ${toolChoice.name}`;
+  return { ...instruct(request, `You must call ${tool} in this reply.`), toolChoice: "auto" };
+}
+
+function instruct(request: FitRequest, text: string): FitRequest {
+  return { ...request, instructions: request.instructions ? `${request.instructions}\n\n${text}` : text };
+}
+
+/** A request's body: `fields` over the user's `extra` over `defaults`. `tools` are added to any in `extra`. */
+export function requestBody(
+  defaults: object,
+  extra: Fields | undefined,
+  fields: Fields,
+  tools: readonly object[],
+): object {
+  const body: Fields = { ...defaults, ...extra };
+  for (const key in fields) if (fields[key] !== undefined) body[key] = fields[key];
+  if (tools.length > 0) body.tools = Array.isArray(body.tools) ? [...body.tools, ...tools] : tools;
+  return body;
+}
