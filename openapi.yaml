@@ -4095,6 +4095,7 @@ components:
             required:
               - role
               - content
+            additionalProperties: {}
         system:
           description: If the agent accepts `instructions`.
           anyOf:

@@ -117,7 +117,7 @@ function cut(text: string): string[] {
 const LABELLED = /([\w-]{1,64}):\s+(\S.*)/;
 
 /** The strings and numbers of an object's schema that a text gives as `name: value`, on lines or between commas. */
-export function labelledValues({ properties }: JsonObject, text: string): JsonObject {
+function labelledValues({ properties }: JsonObject, text: string): JsonObject {
   const given = new Map<string, string>();
   for (const piece of text.split(/\n|, /)) {
     const [, name, value] = LABELLED.exec(piece) ?? [];

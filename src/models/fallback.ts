@@ -111,7 +111,7 @@ function withOwnState(given: ModelMessage, key: string): ModelMessage {
  * One model's attempt at a call that others could take. Until its first output the attempt times the silence itself, ahead
  * of the runtime, so that silence ends the attempt and not the run.
  */
-export class Attempt {
+class Attempt {
   /** The model is given these in place of the request's own. */
   readonly fields: Pick<ModelRequest, "signal" | "monitor">;
   readonly #request: ModelRequest;

@@ -13,7 +13,7 @@ import { createPost } from "./transport/transport.ts";
 // The models that hookline calls over HTTP itself, with no provider package.
 
 /** What every model that speaks HTTP takes. `undefined` and `""`, as unset variables give, mean "not set". */
-export interface EndpointOptions {
+interface EndpointOptions {
   /** The provider's name for the model. */
   model: string;
   /** Up to and including `/v1`. */
@@ -85,7 +85,7 @@ interface Protocol extends Pick<Model, "unusedSettings"> {
 }
 
 /** A model whose protocol hookline speaks itself. */
-export function nativeModel(given: EndpointOptions, protocol: Protocol): Model {
+function nativeModel(given: EndpointOptions, protocol: Protocol): Model {
   const options = parseOptions(EndpointOptions, given, protocol.label);
   const endpoint = resolveEndpoint(options, protocol);
   const provider = providerAt(endpoint.url);
@@ -117,7 +117,7 @@ function isBaseUrl(text: string): boolean {
   return /^https?:$/.test(protocol) && !username && !password;
 }
 
-export const EndpointOptions: z.ZodType<EndpointOptions> = z.strictObject({
+const EndpointOptions: z.ZodType<EndpointOptions> = z.strictObject({
   model: z.string().min(1),
   baseUrl: z
     .string()
@@ -135,7 +135,7 @@ const CREDENTIAL = /auth|key|token|secret|cookie/i;
 /** Only the transport can say where a body ends. */
 const FRAMING = /^(content-length|transfer-encoding)$/i;
 
-export function resolveEndpoint(options: EndpointOptions, protocol: Protocol): Endpoint {
+function resolveEndpoint(options: EndpointOptions, protocol: Protocol): Endpoint {
   const url = new URL(options.baseUrl || protocol.baseUrl);
   url.pathname = url.pathname.replace(/\/*$/, protocol.path);
 

@@ -79,7 +79,7 @@ const SAMPLING = {
   seed: /\b(random_)?seed\b/i,
 } satisfies Partial<Record<keyof ModelSettings, RegExp>>;
 
-export type Sampling = keyof typeof SAMPLING;
+type Sampling = keyof typeof SAMPLING;
 
 const NAMES = Object.keys(SAMPLING) as Sampling[];
 
@@ -91,12 +91,12 @@ const UNSUPPORTED =
 const MOST_CASES = 256;
 
 /** The sampling setting that a refusal says the model does not take, if it is among these. */
-export function blamedSetting(words: string, settings: ModelSettings): Sampling | undefined {
+function blamedSetting(words: string, settings: ModelSettings): Sampling | undefined {
   if (!UNSUPPORTED.test(words)) return undefined;
   return NAMES.find((name) => settings[name] !== undefined && SAMPLING[name].test(words));
 }
 
-export function without(settings: ModelSettings, names: readonly Sampling[]): ModelSettings {
+function without(settings: ModelSettings, names: readonly Sampling[]): ModelSettings {
   return names.length === 0 ? settings : { ...settings, ...Object.fromEntries(names.map((name) => [name, undefined])) };
 }
 

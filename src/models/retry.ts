@@ -22,7 +22,7 @@ export function withTimeoutSuspended<T>({ monitor }: ModelRequest, pending: Prom
   return monitor ? monitor.excuse(pending) : pending;
 }
 
-export type Release = () => void;
+type Release = () => void;
 
 /** Lets so many calls go on at once. The rest wait in order of arrival. */
 export class Limiter {

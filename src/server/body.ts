@@ -5,9 +5,7 @@ import type { Runtime } from "../runtime/runtime.ts";
 import { Refusal } from "../schema/errors.ts";
 import { nestsDeeper } from "../schema/json.ts";
 import { decodeText } from "../util/encoding.ts";
-import { formatMistakes, listMistakes, SUGGEST } from "../util/mistakes.ts";
-
-const MOST_MISTAKES = 20;
+import { invalidFields, SUGGEST } from "../util/mistakes.ts";
 
 /** Reads a body as JSON, whatever its content type says, and checks it against `schema`. */
 export async function readBody<T>(request: Request, schema: z.ZodType<T>, limits: Limits): Promise<T> {
@@ -48,12 +46,6 @@ export function check<T>(schema: z.ZodType<T>, value: unknown): T {
   const parsed = schema.safeParse(value, SUGGEST);
   if (parsed.success) return parsed.data;
   throw invalidFields(parsed.error.issues);
-}
-
-export function invalidFields(issues: readonly z.core.$ZodIssue[]): Refusal {
-  const mistakes = listMistakes(issues.slice(0, MOST_MISTAKES)).slice(0, MOST_MISTAKES);
-  const fields = mistakes.map(({ path, message }) => ({ path: path.slice(0, 200), message }));
-  return new Refusal("invalid_request", formatMistakes(fields), { fields });
 }
 
 async function readBytes(request: Request, limit: number): Promise<Uint8Array> {

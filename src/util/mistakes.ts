@@ -1,5 +1,5 @@
 import type * as z from "zod";
-import { ConfigError } from "../schema/errors.ts";
+import { ConfigError, Refusal } from "../schema/errors.ts";
 
 export interface Mistake {
   path: string;
@@ -78,4 +78,13 @@ export function parseOptions<T>(schema: z.ZodType<T>, options: unknown, ...path:
   const result = schema.safeParse(options, ONCE);
   if (result.success) return result.data;
   throw new ConfigError(formatMistakes(listMistakes(result.error.issues, path), "\n"));
+}
+
+const MOST_MISTAKES = 20;
+
+/** The refusal of a request that has these mistakes. */
+export function invalidFields(issues: readonly z.core.$ZodIssue[]): Refusal {
+  const mistakes = listMistakes(issues.slice(0, MOST_MISTAKES)).slice(0, MOST_MISTAKES);
+  const fields = mistakes.map(({ path, message }) => ({ path: path.slice(0, 200), message }));
+  return new Refusal("invalid_request", formatMistakes(fields), { fields });
 }

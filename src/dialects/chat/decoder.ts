@@ -148,14 +148,14 @@ interface StreamedCall {
   extra?: unknown;
 }
 
-export interface CallReader {
+interface CallReader {
   read(piece: Fields): void;
   /** Announces any call that never got a name, and gives the part of each call. */
   end(): Part[];
 }
 
 /** Sorts `tool_calls` pieces into calls. Servers disagree on which of index, id and name they send, and how often. */
-export function callReader(emit: Emit): CallReader {
+function callReader(emit: Emit): CallReader {
   const announced: StreamedCall[] = [];
   const unnamed = new Set<StreamedCall>();
   const byId = new Map<string, StreamedCall>();

@@ -1,5 +1,5 @@
 import type { ModelMessage } from "../../models/model.ts";
-import { type PartOf, partsOfType } from "../../schema/parts.ts";
+import { givenParts, type PartOf, partsOfType } from "../../schema/parts.ts";
 import { openaiFormat } from "../fit/schemas.ts";
 import { partsToSend } from "../fit/state.ts";
 import { fingerprint, NO_TOOL_ROLE, type TextMessage, withoutToolRole } from "../fit/turns.ts";
@@ -88,7 +88,7 @@ export function createAdapter({ model, body, provider, takesFile }: AdapterOptio
   };
 }
 
-export interface MessageRules {
+interface MessageRules {
   /** Whether reasoning must or must not go back; or else the field in which the server has been sending it. */
   reasoning: "required" | "refused" | ReasoningField | undefined;
   shortCallIds: boolean;
@@ -112,7 +112,13 @@ export function writeMessages(messages: readonly ModelMessage[], rules: MessageR
       return { ...reasoningFields(message, reasoning, rules), ...own, role, content, tool_calls: calls };
     // A provider needs its own reasoning back only beside calls.
     const isRequired = role === "assistant" && rules.reasoning === "required";
-    return { ...own, role, content, ...(isRequired && { reasoning_content: "" }), ...(own && reasoning) };
+    return {
+      ...own,
+      role,
+      content,
+      ...(isRequired && { reasoning_content: "" }),
+      ...(givenParts(message) && reasoning),
+    };
   });
 }
 

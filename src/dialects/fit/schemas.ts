@@ -2,7 +2,7 @@ import { isRecord, type Json, type JsonObject } from "../../schema/json.ts";
 
 // Rewrites a tool's or an answer's JSON Schema into the form that providers accept.
 
-export interface FitSchema {
+interface FitSchema {
   schema: JsonObject;
   wrapped: boolean;
 }
@@ -114,7 +114,7 @@ function merge(shapes: Shape[], required: string[]): Shape {
 }
 
 /** The part of JSON Schema that a provider can enforce as it samples. */
-export interface StrictRules {
+interface StrictRules {
   /** The constraints that it knows. */
   constraints: readonly string[];
   formats: readonly string[];
@@ -123,7 +123,7 @@ export interface StrictRules {
 
 const FORMATS = ["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"];
 
-export const OPENAI_STRICT: StrictRules = {
+const OPENAI_STRICT: StrictRules = {
   constraints:
     "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength pattern minItems maxItems".split(
       " ",
@@ -227,7 +227,7 @@ const ONE_OR_MANY = new Set(
 export const isSchema = (value: unknown): value is JsonObject => isRecord(value);
 
 /** Rewrites a JSON Schema from its leaves up. Data, such as an `enum` or a `default`, is not taken for a schema. */
-export function mapSchema(schema: JsonObject, change: (node: JsonObject) => JsonObject): JsonObject {
+function mapSchema(schema: JsonObject, change: (node: JsonObject) => JsonObject): JsonObject {
   const visit = (value: Json): Json =>
     Array.isArray(value) ? value.map(visit) : isSchema(value) ? mapSchema(value, change) : value;
   const node = { ...schema };
@@ -251,6 +251,6 @@ export function resolve(root: JsonObject, ref: Json | undefined): JsonObject | u
 }
 
 /** Adds a sentence to a schema's description: the place for a rule that the provider has no keyword for. */
-export function withNote(node: JsonObject, note: string): JsonObject {
+function withNote(node: JsonObject, note: string): JsonObject {
   return { ...node, description: typeof node.description === "string" ? `${node.description}\n${note}` : note };
 }

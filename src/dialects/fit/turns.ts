@@ -24,7 +24,7 @@ export interface TurnRules {
 }
 
 /** A result whose `output` is the text that the model reads, its status included. */
-export type ResultTurn = ToolMessage & { output: string; state?: Json };
+type ResultTurn = ToolMessage & { output: string; state?: Json };
 /** Its `files` are images and PDFs only. */
 export type Turn = TextMessage | ResultTurn;
 
@@ -128,7 +128,7 @@ function join(texts: string[]): string {
  * Sorts a message's files into text to add to it, and images and PDFs to attach. A file that this model cannot take,
  * which an earlier model or a tool left in the thread, becomes a note.
  */
-export function sortFiles(files: readonly MessageFile[], takes: TakesFile): { texts: string[]; media: MessageFile[] } {
+function sortFiles(files: readonly MessageFile[], takes: TakesFile): { texts: string[]; media: MessageFile[] } {
   const texts: string[] = [];
   const media: MessageFile[] = [];
   for (const file of files) {

@@ -1,9 +1,9 @@
 import * as z from "zod";
+import { CHAT_FIELDS, ChatRequest } from "../../dialects/chat/parser.ts";
+import { MESSAGES_FIELDS, MessagesRequest } from "../../dialects/messages/parser.ts";
+import { shapeOf } from "../../dialects/parser.ts";
+import { RESPONSES_FIELDS, ResponsesRequest } from "../../dialects/responses/parser.ts";
 import { Json, JsonObject } from "../../schema/json.ts";
-import { CHAT_FIELDS, ChatRequest } from "../protocols/gateway/chat-request.ts";
-import { shapeOf } from "../protocols/gateway/fields.ts";
-import { MESSAGES_FIELDS, MessagesRequest } from "../protocols/gateway/messages-request.ts";
-import { RESPONSES_FIELDS, ResponsesRequest } from "../protocols/gateway/responses-request.ts";
 
 // The providers' protocols. Their owners define them in full, so these give only what a caller of this server needs.
 

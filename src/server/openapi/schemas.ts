@@ -1,4 +1,6 @@
 import * as z from "zod";
+import { AgUiRequest } from "../../dialects/ag-ui/parser.ts";
+import { UiChatRequest } from "../../dialects/ai-sdk/parser.ts";
 import { ApiError } from "../../schema/errors.ts";
 import { Approval, Failure, RunEvent as LazyRunEvent, TerminalFrame, ToolRequest } from "../../schema/events.ts";
 import { FileInfo, MessageFile } from "../../schema/files.ts";
@@ -7,8 +9,6 @@ import { ClientResult, Decision, Rename, Results, RunRequest } from "../../schem
 import { AgentInfo, DecisionRecord, Item, Me, Run, RunSummary, Thread, UsageRow } from "../../schema/runs.ts";
 import { HookTrace, Span, Trace } from "../../schema/trace.ts";
 import { Usage } from "../../schema/usage.ts";
-import { AgUiRequest } from "../protocols/chat/ag-ui-request.ts";
-import { UiChatRequest } from "../protocols/chat/ai-sdk-request.ts";
 import { FRAMES, ITEMS, PAUSED_RUN, RUN, RUN_SUMMARY, THREAD } from "./examples.ts";
 import { GATEWAY_SCHEMAS } from "./gateway-schemas.ts";
 

@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
 import { scriptedModel } from "hookline/testing";
 import { describe, expect, test } from "vitest";
-import { CHAT_FIELDS } from "../../../../src/server/protocols/gateway/chat-request.ts";
-import { MESSAGES_FIELDS } from "../../../../src/server/protocols/gateway/messages-request.ts";
-import { RESPONSES_FIELDS } from "../../../../src/server/protocols/gateway/responses-request.ts";
+import { CHAT_FIELDS } from "../../../../src/dialects/chat/parser.ts";
+import { MESSAGES_FIELDS } from "../../../../src/dialects/messages/parser.ts";
+import { RESPONSES_FIELDS } from "../../../../src/dialects/responses/parser.ts";
 import { calling, spyTool } from "../../../support/tools.ts";
 import { anthropicClient, openaiClient } from "../clients.ts";
 import { serveGateway, user, WIRES } from "./support.ts";

@@ -1,12 +1,14 @@
 import * as z from "zod";
-import type { WaitAnswer } from "../../../runtime/pause/answers.ts";
-import { readWireCallId } from "../../../runtime/run/ids.ts";
-import type { MessageFile } from "../../../schema/files.ts";
-import type { Json } from "../../../schema/json.ts";
-import { MOST_MESSAGES } from "../conversation.ts";
-import type { Entry } from "../history.ts";
-import type { Intake } from "../intake.ts";
-import { isCallersOwn, requireFewFiles, textsOf, userEntry } from "./request.ts";
+import { readWireCallId } from "../../runtime/run/ids.ts";
+import type { MessageFile } from "../../schema/files.ts";
+import type { Json } from "../../schema/json.ts";
+import type { Part } from "../../schema/parts.ts";
+import type { ClientResult } from "../../schema/requests.ts";
+import { MOST_MESSAGES, type Outcome, resultMessage, type SentMessage, textMessage } from "../history.ts";
+import type { ParseContext } from "../parser.ts";
+import { isCallersOwn, requireFewFiles, type SentDecision, type SentFile, textsOf, userMessage } from "../ui/parser.ts";
+
+// Parses what `useChat` posts.
 
 const UiPart = z.object({
   type: z.string(),
@@ -25,17 +27,17 @@ const UiPart = z.object({
 });
 export type UiPart = z.infer<typeof UiPart>;
 
-const SentMessage = z.object({
+const PostedMessage = z.object({
   id: z.string().optional(),
   role: z.enum(["system", "user", "assistant"]),
   parts: z.array(UiPart),
 });
-export type SentMessage = z.infer<typeof SentMessage>;
+export type PostedMessage = z.infer<typeof PostedMessage>;
 
 export const UiChatRequest = z
   .looseObject({
     id: z.unknown().optional().describe("The chat's id. It names the stored thread if the agent accepts `thread`."),
-    messages: z.array(SentMessage).max(MOST_MESSAGES),
+    messages: z.array(PostedMessage).max(MOST_MESSAGES),
     trigger: z.unknown().optional().describe("`regenerate-message` replaces the last question's run."),
     messageId: z.unknown().optional().describe("The user's message that is edited, or the assistant's that goes on."),
     tools: z
@@ -50,14 +52,14 @@ export const UiChatRequest = z
   });
 export type UiChatRequest = z.infer<typeof UiChatRequest>;
 
-function outcomeOf({ state, output, errorText }: UiPart): { output: Json } | { error: string } | undefined {
+function outcomeOf({ state, output, errorText }: UiPart): Outcome | undefined {
   if (state === "output-available") return { output: (output ?? null) as Json };
   if (state === "output-error") return { error: errorText ?? "The call failed." };
   return state === "output-denied" ? { error: "The call was denied." } : undefined;
 }
 
 /** What the page has answered in a part. A result that is marked `providerExecuted` is not the page's to give. */
-export function answersOf(part: UiPart): WaitAnswer[] {
+export function answersOf(part: UiPart): (SentDecision | ClientResult)[] {
   const { state, approval, toolCallId: callId = "", providerExecuted } = part;
   if (state === "approval-responded" && approval?.approved !== undefined) {
     const { id, approved, reason } = approval;
@@ -69,14 +71,14 @@ export function answersOf(part: UiPart): WaitAnswer[] {
 
 export type FileReader = (part: UiPart, path: string) => MessageFile | Promise<MessageFile>;
 
-/** The entries of the system messages, and of the others that `isUsed` picks. */
-export async function readHistory(
-  intake: Intake,
-  messages: readonly SentMessage[],
-  { isUsed, readFile }: { isUsed(message: SentMessage): boolean; readFile: FileReader },
-): Promise<Entry[]> {
+/** The system messages, and the others that `isUsed` picks. */
+export async function readUiHistory(
+  context: ParseContext,
+  messages: readonly PostedMessage[],
+  { isUsed, readFile }: { isUsed(message: PostedMessage): boolean; readFile: FileReader },
+): Promise<SentMessage[]> {
   const question = messages.findLast(({ role }) => role === "user");
-  const entries: Entry[][] = [];
+  const history: SentMessage[][] = [];
   let fileCount = 0;
   for (const [i, message] of messages.entries()) {
     const { role, parts } = message;
@@ -85,43 +87,42 @@ export async function readHistory(
     const sent = parts.filter(({ type }) => type === "file");
     fileCount += sent.length;
     requireFewFiles(fileCount);
-    if (role !== "user" && sent.length > 0) intake.ignore("file");
-    if (role === "system") entries.push([{ path, role, text: textsOf(parts, path).join("\n") }]);
-    else if (role === "assistant") entries.push(replyEntries(intake, parts, path));
+    if (role !== "user" && sent.length > 0) context.ignore("file");
+    if (role === "system") history.push([textMessage(path, role, textsOf(parts, path).join("\n"))]);
+    else if (role === "assistant") history.push(readReply(context, parts, path));
     else {
-      const files = sent.map((part) => ({
+      const fileOf = (part: UiPart): SentFile => ({
         mediaType: part.mediaType || "application/octet-stream",
         name: part.filename ?? undefined,
         read: () => readFile(part, path),
-      }));
-      entries.push([await userEntry(intake, { path, texts: textsOf(parts, path), files }, message === question)]);
+      });
+      const content = parts.flatMap((part): (string | SentFile)[] =>
+        part.type === "file" ? [fileOf(part)] : textsOf([part], path),
+      );
+      history.push([await userMessage(context, path, content, message === question)]);
     }
   }
-  return entries.flat();
+  return history.flat();
 }
 
 /** One message holds all the steps of a reply. It is cut after each step that has calls of the page's own. */
-function replyEntries(intake: Intake, parts: readonly UiPart[], path: string): Entry[] {
-  const entries: Entry[] = [];
-  let step = {
-    texts: [] as string[],
-    calls: [] as { callId: string; name: string; input: Json }[],
-    results: [] as Entry[],
-  };
+function readReply(context: ParseContext, sent: readonly UiPart[], path: string): SentMessage[] {
+  const messages: SentMessage[] = [];
+  const parts: Part[] = [];
+  const results: SentMessage[] = [];
   const endStep = () => {
-    entries.push({ path, role: "assistant", text: step.texts.join("\n"), calls: step.calls });
-    for (const result of step.results) entries.push(result);
-    step = { texts: [], calls: [], results: [] };
+    messages.push({ path, role: "assistant", parts: parts.splice(0) });
+    for (const result of results.splice(0)) messages.push(result);
   };
-  for (const part of parts) {
+  for (const part of sent) {
     const { type, toolCallId: callId, toolName: name = type.slice("tool-".length), input = {} } = part;
-    if ((type === "step-start" || type === "text") && step.calls.length > 0) endStep();
-    step.texts.push(...textsOf([part], path));
+    if ((type === "step-start" || type === "text") && results.length > 0) endStep();
+    for (const text of textsOf([part], path)) parts.push({ type: "text", author: "model", text });
     const outcome = outcomeOf(part);
-    if (callId === undefined || !outcome || !isCallersOwn(intake, name)) continue;
-    step.calls.push({ callId, name, input: input as Json });
-    step.results.push({ path, role: "tool", callId, ...outcome });
+    if (callId === undefined || !outcome || !isCallersOwn(context, name)) continue;
+    parts.push({ type: "call", author: "model", call: { callId, name, input: input as Json } });
+    results.push(resultMessage(path, callId, outcome));
   }
   endStep();
-  return entries;
+  return messages;
 }

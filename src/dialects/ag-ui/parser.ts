@@ -1,14 +1,15 @@
 import * as z from "zod";
-import type { ApprovalDecision } from "../../../runtime/pause/answers.ts";
-import { readWireCallId } from "../../../runtime/run/ids.ts";
-import { wrongField } from "../../../schema/errors.ts";
-import { isRecord, type Json, parseJson } from "../../../schema/json.ts";
-import type { ClientResult } from "../../../schema/requests.ts";
-import { MOST_MESSAGES } from "../conversation.ts";
-import type { Entry } from "../history.ts";
-import { inlineFile } from "../inline-files.ts";
-import type { Intake } from "../intake.ts";
-import { isCallersOwn, requireFewFiles, type SentFile, textsOf, userEntry } from "./request.ts";
+import { readWireCallId } from "../../runtime/run/ids.ts";
+import { wrongField } from "../../schema/errors.ts";
+import { isRecord, type Json, parseJson } from "../../schema/json.ts";
+import type { Part } from "../../schema/parts.ts";
+import type { ClientResult } from "../../schema/requests.ts";
+import { callsMessage, MOST_MESSAGES, type Outcome, resultMessage, type SentMessage, textMessage } from "../history.ts";
+import type { ParseContext } from "../parser.ts";
+import { isCallersOwn, requireFewFiles, type SentDecision, type SentFile, textsOf, userMessage } from "../ui/parser.ts";
+import { inlineFile } from "../wire.ts";
+
+// Parses AG-UI's `RunAgentInput`.
 
 export const Verdict = z.object({ approved: z.boolean(), reason: z.string().optional() });
 
@@ -20,7 +21,7 @@ const Resume = z.discriminatedUnion("status", [
 const text = z.string().optional();
 
 /** `data`, `url`, `mimeType` and `filename` are those of the older `binary` part. */
-const Part = z.object({
+const AgUiPart = z.object({
   type: z.string(),
   text,
   source: z.object({ type: z.string(), value: z.string(), mimeType: text }).optional(),
@@ -30,9 +31,9 @@ const Part = z.object({
   mimeType: text,
   filename: text,
 });
-type Part = z.infer<typeof Part>;
+type AgUiPart = z.infer<typeof AgUiPart>;
 
-const content = z.union([z.string(), z.array(Part)], "Must be a string, or an array of parts").nullish();
+const content = z.union([z.string(), z.array(AgUiPart)], "Must be a string, or an array of parts").nullish();
 
 const ToolCall = z.object({ id: z.string(), function: z.object({ name: z.string(), arguments: text }).optional() });
 
@@ -70,7 +71,7 @@ export const AgUiRequest = z
   });
 export type AgUiRequest = z.infer<typeof AgUiRequest>;
 
-export function decisionOf(entry: z.infer<typeof Resume>): ApprovalDecision {
+export function decisionOf(entry: z.infer<typeof Resume>): SentDecision {
   const verdict = entry.status === "resolved" ? entry.payload : undefined;
   return { approvalId: entry.interruptId, decision: verdict?.approved ? "approve" : "deny", reason: verdict?.reason };
 }
@@ -84,62 +85,66 @@ export function resultsOf(messages: readonly Message[]): ClientResult[] {
   });
 }
 
-function outcomeOf(
-  message: z.infer<typeof ToolMessage>,
-  path: string,
-  isNew: boolean,
-): { output: Json } | { error: string } {
+function outcomeOf(message: z.infer<typeof ToolMessage>, path: string, isNew: boolean): Outcome {
   const { content = "", error } = message;
   if (error) return { error };
-  const parts = z.array(Part).min(1).safeParse(content).data;
+  const parts = z.array(AgUiPart).min(1).safeParse(content).data;
   if (!parts) return { output: content as Json };
-  if (isNew && filesOf(parts, path).length > 0) throw wrongField(path, "A result must be text", "unsupported");
+  if (isNew && parts.some(isFile)) throw wrongField(path, "A result must be text", "unsupported");
   return { output: textsOf(parts, path).join("\n") };
 }
 
-function filesOf(sent: z.infer<typeof content>, path: string): SentFile[] {
-  const parts = Array.isArray(sent) ? sent.filter(({ type }) => type !== "text" && type !== "refusal") : [];
-  return parts.map(({ source, metadata, ...part }: Part) => {
-    const mediaType = source?.mimeType || part.mimeType || "application/octet-stream";
-    const named = part.filename ?? (isRecord(metadata) ? (metadata.filename ?? metadata.name) : undefined);
-    const name = typeof named === "string" ? named.slice(0, 255) : undefined;
-    const data = source?.type === "data" ? source.value : part.data;
-    const read = () =>
-      data === undefined || data.startsWith("data:")
-        ? inlineFile(data ?? source?.value ?? part.url ?? "", path, { name, mediaType })
-        : { mediaType, ...(name && { name }), data };
-    return { mediaType, name, read };
-  });
+const isFile = ({ type }: AgUiPart): boolean => type !== "text" && type !== "refusal";
+
+function fileOf({ source, metadata, ...part }: AgUiPart, path: string): SentFile {
+  const mediaType = source?.mimeType || part.mimeType || "application/octet-stream";
+  const named = part.filename ?? (isRecord(metadata) ? (metadata.filename ?? metadata.name) : undefined);
+  const name = typeof named === "string" ? named.slice(0, 255) : undefined;
+  const data = source?.type === "data" ? source.value : part.data;
+  const read = () =>
+    data === undefined || data.startsWith("data:")
+      ? inlineFile(data ?? source?.value ?? part.url ?? "", path, { name, mediaType })
+      : { mediaType, ...(name && { name }), data };
+  return { mediaType, name, read };
 }
 
-/** The entries of a history. A stored thread has all but its last question and its system messages. */
-export async function readHistory(intake: Intake, messages: readonly Message[], isStored: boolean): Promise<Entry[]> {
+/** Reads a history. A stored thread has all but its last question and its system messages. */
+export async function readAgUiHistory(
+  context: ParseContext,
+  messages: readonly Message[],
+  isStored: boolean,
+): Promise<SentMessage[]> {
   const question = messages.findLast(({ role }) => role === "user");
   const answered = new Set(messages.map((message) => message.role === "tool" && message.toolCallId));
   const open = new Set<string | undefined>();
-  const entries: Entry[] = [];
+  const history: SentMessage[] = [];
   let fileCount = 0;
   for (const [i, message] of messages.entries()) {
     const path = `messages[${i}]`;
     if (message.role === "system" || message.role === "developer") {
-      entries.push({ path, role: "system", text: textsOf(message.content, path).join("\n") });
+      history.push(textMessage(path, "system", textsOf(message.content, path).join("\n")));
     } else if (isStored && message !== question) continue;
     else if (message.role === "user") {
-      const sent = { path, texts: textsOf(message.content, path), files: filesOf(message.content, path) };
-      fileCount += sent.files.length;
+      const sent = Array.isArray(message.content)
+        ? message.content.flatMap((part): (string | SentFile)[] =>
+            isFile(part) ? [fileOf(part, path)] : textsOf([part], path),
+          )
+        : textsOf(message.content, path);
+      fileCount += sent.filter((one) => typeof one !== "string").length;
       requireFewFiles(fileCount);
-      entries.push(await userEntry(intake, sent, message === question));
+      history.push(await userMessage(context, path, sent, message === question));
     } else if (message.role === "assistant") {
       const calls = (message.toolCalls ?? []).flatMap(({ id: callId, function: call }) => {
-        if (!call || !answered.has(callId) || !isCallersOwn(intake, call.name)) return [];
+        if (!call || !answered.has(callId) || !isCallersOwn(context, call.name)) return [];
         open.add(callId);
         return [{ callId, name: call.name, input: parseJson(call.arguments ?? "") ?? {} }];
       });
-      entries.push({ path, role: "assistant", text: textsOf(message.content, path).join("\n"), calls });
+      const texts = textsOf(message.content, path).map((text): Part => ({ type: "text", author: "model", text }));
+      history.push({ path, role: "assistant", parts: [...texts, ...callsMessage(path, calls).parts] });
     } else if (message.role === "tool" && open.delete(message.toolCallId)) {
       const isNew = i === messages.length - 1;
-      entries.push({ path, role: "tool", callId: message.toolCallId as string, ...outcomeOf(message, path, isNew) });
+      history.push(resultMessage(path, message.toolCallId as string, outcomeOf(message, path, isNew)));
     }
   }
-  return entries;
+  return history;
 }

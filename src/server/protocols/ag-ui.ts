@@ -1,18 +1,27 @@
 import type { Context } from "hono";
-import type { Runtime } from "../../../runtime/runtime.ts";
-import { type ErrorCode, Refusal } from "../../../schema/errors.ts";
-import { isRecord } from "../../../schema/json.ts";
-import type { ClientResult } from "../../../schema/requests.ts";
-import { readRunBody } from "../../body.ts";
-import type { Env } from "../../env.ts";
-import { requireAgent } from "../conversation.ts";
-import { Intake } from "../intake.ts";
-import { data, narrateRun } from "../stream.ts";
-import { AgUiRequest, decisionOf, readHistory, resultsOf } from "./ag-ui-request.ts";
-import { eventVoice } from "./ag-ui-voice.ts";
-import { answeredRun, nameLateResults, openCalls, takeAnswers } from "./answers.ts";
-import { currentRuns, findPlace, keptMessageId, wasAsked } from "./edits.ts";
-import { type Chat, chatThread, OPTION_NAMES, readOptions, readTools, textsOf } from "./request.ts";
+import { agUiEncoder } from "../../dialects/ag-ui/encoder.ts";
+import { AgUiRequest, decisionOf, readAgUiHistory, resultsOf } from "../../dialects/ag-ui/parser.ts";
+import { dataFrames } from "../../dialects/encoder.ts";
+import { OPTION_NAMES, readOptions, readUiTools, textsOf } from "../../dialects/ui/parser.ts";
+import type { Runtime } from "../../runtime/runtime.ts";
+import { type ErrorCode, Refusal } from "../../schema/errors.ts";
+import { isRecord } from "../../schema/json.ts";
+import type { ClientResult } from "../../schema/requests.ts";
+import { readRunBody } from "../body.ts";
+import type { Env } from "../env.ts";
+import {
+  answeredRun,
+  type Chat,
+  chatThread,
+  currentRuns,
+  findPlace,
+  keptMessageId,
+  nameLateResults,
+  openCalls,
+  takeAnswers,
+  wasAsked,
+} from "./chats.ts";
+import { ProtocolRequest, requireAgent, streamEncoded } from "./request.ts";
 
 // AG-UI. An approval is an interrupt, and its answer comes in the `resume` of the client's next run.
 // A client tool's result comes as a message.
@@ -23,36 +32,36 @@ const BAD_RESUME: readonly ErrorCode[] = ["invalid_request", "not_found", "alrea
 export async function runAgent(c: Context<Env>, runtime: Runtime, name: string): Promise<Response> {
   const agent = requireAgent(runtime, name);
   const request = await readRunBody(c.req.raw, AgUiRequest, runtime, () => name);
-  const intake = new Intake(c, runtime, agent, { lenient: true });
-  const tools = readTools(intake, request.tools);
-  const threadId = chatThread(c, intake, "threadId", request.threadId);
+  const incoming = new ProtocolRequest(c, runtime, agent, { lenient: true });
+  const tools = readUiTools(incoming, request.tools);
+  const threadId = chatThread(c, incoming, "threadId", request.threadId);
   const { state, context, forwardedProps } = request;
   const props = isRecord(forwardedProps) ? forwardedProps : {};
-  if (hasContent(state)) intake.ignore("state");
-  if (hasContent(context)) intake.ignore("context");
-  if (hasContent(forwardedProps, OPTION_NAMES)) intake.ignore("forwardedProps");
-  const chat = { c, runtime, intake, threadId, asked: { ...readOptions(intake, props), tools } };
+  if (isUsed(state)) incoming.ignore("state");
+  if (isUsed(context)) incoming.ignore("context");
+  if (isUsed(forwardedProps, OPTION_NAMES)) incoming.ignore("forwardedProps");
+  const chat = { c, runtime, incoming, threadId, parsed: { ...readOptions(incoming, props), tools } };
 
   const results = resultsOf(request.messages);
   if (!request.resume?.length && results.length === 0) return ask(chat, request);
-  if (threadId !== undefined && intake.accepts("thread")) await runtime.thread(c.var.auth, threadId);
+  if (threadId !== undefined && incoming.accepts("thread")) await runtime.thread(c.var.auth, threadId);
   return (await answer(chat, request, results).catch(resumeError)) ?? ask(chat, request);
 }
 
 /** Clients send `{}` and `[]` for what they do not use. */
-function hasContent(value: unknown, except: readonly string[] = []): boolean {
+function isUsed(value: unknown, except: readonly string[] = []): boolean {
   if (typeof value !== "object") return value !== undefined;
   return Object.keys(value ?? {}).some((key) => !except.includes(key));
 }
 
 /** Gives nothing if the client is only dismissing interrupts, as it must before a new message. */
 async function answer(chat: Chat, request: AgUiRequest, results: readonly ClientResult[]) {
-  const { c, runtime, intake, threadId } = chat;
+  const { c, runtime, incoming, threadId } = chat;
   const entries = request.resume ?? [];
   const answers = [...entries.map(decisionOf), ...results];
   const run = await answeredRun(chat, answers);
   const isDismissed = entries.every(({ status }) => status === "cancelled") && request.messages.at(-1)?.role === "user";
-  const isSuperseded = threadId !== undefined && intake.accepts("thread");
+  const isSuperseded = threadId !== undefined && incoming.accepts("thread");
   if (isDismissed && (run.approvals.length === 0 || isSuperseded)) return undefined;
 
   const answered = new Set(entries.map(({ interruptId }) => interruptId));
@@ -60,33 +69,37 @@ async function answer(chat: Chat, request: AgUiRequest, results: readonly Client
     throw new Refusal("invalid_request", "resume: Must answer every interrupt that waits");
   }
   const roles = request.messages.map(({ role }) => role);
-  if (roles.at(-1) === "user" && roles.includes("assistant")) intake.ignore("messages");
+  if (roles.at(-1) === "user" && roles.includes("assistant")) incoming.ignore("messages");
   const handle = await takeAnswers(chat, run, answers);
   const open = openCalls(run);
-  const voice = eventVoice({ run: handle.run, agent: intake.agent, request, open });
-  return narrateRun(c, runtime, handle, { voice, awaited: open.map(({ callId }) => callId), headers: intake.headers });
+  const encoder = agUiEncoder({ run: handle.run, agent: incoming.agent, request, open });
+  return streamEncoded(c, runtime, handle, {
+    encoder,
+    awaited: open.map(({ callId }) => callId),
+    headers: incoming.headers,
+  });
 }
 
 function resumeError(error: unknown): Response {
   if (!(error instanceof Refusal) || !BAD_RESUME.includes(error.code)) throw error;
-  const event = data({ type: "RUN_ERROR", code: error.code, message: error.message });
+  const event = dataFrames({ type: "RUN_ERROR", code: error.code, message: error.message });
   return new Response(event, { headers: { "content-type": "text/event-stream" } });
 }
 
 async function ask(chat: Chat, request: AgUiRequest): Promise<Response> {
-  const { c, runtime, intake, threadId, asked } = chat;
-  const history = [...asked.history, ...(await readHistory(intake, request.messages, threadId !== undefined))];
+  const { c, runtime, incoming, threadId, parsed } = chat;
+  const history = [...parsed.history, ...(await readAgUiHistory(incoming, request.messages, threadId !== undefined))];
   await nameLateResults(
     chat,
     request.messages.flatMap((one) => (one.role === "tool" && one.toolCallId) || []),
   );
-  const isKept = threadId !== undefined && intake.accepts("thread");
+  const isKept = threadId !== undefined && incoming.accepts("thread");
   const replace = isKept ? await runToReplace(chat, threadId, request) : undefined;
   const question = request.messages.findLast(({ role }) => role === "user");
   const more = isKept ? { messageId: await keptMessageId(question?.id), supersede: true } : {};
-  const handle = await intake.start({ ...asked, history, threadId, replace }, true, more);
-  const voice = eventVoice({ run: handle.run, agent: intake.agent, request });
-  return narrateRun(c, runtime, handle, { voice, headers: intake.headers });
+  const handle = await incoming.start({ ...parsed, history, threadId, replace }, true, more);
+  const encoder = agUiEncoder({ run: handle.run, agent: incoming.agent, request });
+  return streamEncoded(c, runtime, handle, { encoder, headers: incoming.headers });
 }
 
 /**

@@ -1,26 +1,23 @@
-import type { StopReason, ToolRequest } from "../../../schema/events.ts";
-import { type Json, jsonText } from "../../../schema/json.ts";
-import type { AgentInfo, RunSummary } from "../../../schema/runs.ts";
-import type { Ending } from "../ending.ts";
-import type { Call, Voice } from "../narrator.ts";
-import { DONE, data } from "../stream.ts";
-import { shownCallId } from "./answers.ts";
+import type { StopReason, ToolRequest } from "../../schema/events.ts";
+import { type Json, jsonText } from "../../schema/json.ts";
+import type { AgentInfo, RunSummary } from "../../schema/runs.ts";
+import { DONE, dataFrames, type Ending, type NamedCall, type StreamEncoder, shownCallId } from "../encoder.ts";
 
-// The AI SDK's UI message stream, which `useChat` reads.
+// Encodes a run as the AI SDK's UI message stream, which `useChat` reads.
 
 export const UI_HEADERS = { "x-vercel-ai-ui-message-stream": "v1" };
 
 export type Chunk = { type: string } & Record<string, unknown>;
 
 /** A call that the page holds from an earlier response, and whose result is still to come. */
-export interface HeldCall extends Call {
-  /** The page holds that a part is denied if, and only if, its approval says so. */
+interface HeldCall extends NamedCall {
+  /** Its approval on the page is a denial. The page accepts `tool-output-denied` only for such a call. */
   isDenied: boolean;
   /** The chunk that repeats the page's own result, if it ran the call. */
   result?: Chunk;
 }
 
-export interface Telling {
+export interface EncoderOptions {
   run: RunSummary;
   agent: AgentInfo | undefined;
   messageId?: string;
@@ -42,18 +39,18 @@ const FINISH_REASONS: Partial<Record<StopReason, string>> = {
  */
 const ON_SERVER = { providerExecuted: true };
 
-export function partVoice(telling: Telling): Voice {
-  const { run, agent, messageId = run.id, keepsResults, write = data } = telling;
+export function aiSdkEncoder(options: EncoderOptions): StreamEncoder {
+  const { run, agent, messageId = run.id, keepsResults, write = dataFrames } = options;
   const { id: runId, threadId } = run;
-  const held = new Map(telling.held?.map((call) => [call.callId, call]));
+  const held = new Map(options.held?.map((call) => [call.callId, call]));
   const ids = new Map([...held.values()].map((call) => [call.callId, shownCallId(agent, runId, call)]));
   /** The page's results in its last step, which it would send again unless they are marked as taken. */
-  const unmarked = new Map(telling.held?.flatMap(({ callId, result }) => (result ? [[callId, result]] : [])));
+  const unmarked = new Map(options.held?.flatMap(({ callId, result }) => (result ? [[callId, result]] : [])));
   const idOf = (callId: string) => ids.get(callId) ?? callId;
-  const inputOf = ({ callId, name }: Call, input: Json, providerExecuted = true) =>
+  const inputOf = ({ callId, name }: NamedCall, input: Json, providerExecuted = true) =>
     ({ type: "tool-input-available", toolCallId: idOf(callId), toolName: name, input, providerExecuted }) as const;
 
-  /** A replay may end at a pause some of whose waits are over, which only the run's record knows. */
+  /** A replay may end at a pause that has since been answered in part. The run's record says what still waits. */
   function waitsOf({ approvals, toolRequests }: Extract<Ending, { status: "paused" }>): Chunk[] {
     const waits = ({ callId }: ToolRequest) => run.toolRequests.some((request) => request.callId === callId);
     const isRecorded =

@@ -1,10 +1,12 @@
 import type { Context } from "hono";
-import { notAccepted } from "../../../runtime/run/plan.ts";
-import type { Runtime } from "../../../runtime/runtime.ts";
-import { Refusal, wrongField } from "../../../schema/errors.ts";
-import type { AgentInfo } from "../../../schema/runs.ts";
-import { unknownName } from "../../../util/mistakes.ts";
-import { isAnthropic } from "./errors.ts";
+import { notAccepted } from "../../runtime/run/plan.ts";
+import type { Runtime } from "../../runtime/runtime.ts";
+import { Refusal, wrongField } from "../../schema/errors.ts";
+import type { AgentInfo } from "../../schema/runs.ts";
+import { unknownName } from "../../util/mistakes.ts";
+import { isAnthropic } from "./refusals.ts";
+
+// What a request's `model` picks, and the routes that list those names.
 
 /** What a protocol's `model` picks: an agent, and perhaps a key of its `models`. */
 export interface Target {

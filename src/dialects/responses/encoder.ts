@@ -1,15 +1,48 @@
-import { readWireCallId } from "../../../runtime/run/ids.ts";
-import type { ToolRequest } from "../../../schema/events.ts";
-import type { Usage } from "../../../schema/usage.ts";
-import type { Block } from "../narrator.ts";
-import { openAiError } from "./errors.ts";
-import { type Close, type Exchange, namedEvent, type Speaker, secondsOf } from "./exchange.ts";
-import { outputItemId, REFUSAL_BLOCK, responseId } from "./responses-ids.ts";
-import type { ResponsesRequest } from "./responses-request.ts";
+import { readWireCallId } from "../../runtime/run/ids.ts";
+import type { ToolRequest } from "../../schema/events.ts";
+import { NO_USAGE, type Usage } from "../../schema/usage.ts";
+import {
+  type Finish,
+  namedEvent,
+  type ResponseEncoder,
+  type ResponseHead,
+  secondsOf,
+  type TextBlock,
+} from "../encoder.ts";
+import { openAiError } from "../errors.ts";
+import { writeUsage } from "../openai/wire.ts";
+import type { Fields } from "../wire.ts";
+import type { ResponsesRequest } from "./parser.ts";
+import { INCOMPLETE_REASONS } from "./wire.ts";
 
-const INCOMPLETE: Partial<Record<Close["stop"], string>> = { length: "max_output_tokens", filtered: "content_filter" };
+// Encodes a run as a response, whole or streamed.
 
-export function responsesSpeaker({ id, handle: { run } }: Exchange, request: ResponsesRequest): Speaker {
+// The ids of a response and of its items name their run, since a later request may send nothing else of it.
+
+const RUN = "run_[0-9A-Za-z]{22}";
+const RESPONSE_ID = new RegExp(`^resp_(${RUN})(?:_[0-9A-Za-z]{9})?$`);
+const ITEM_ID = new RegExp(`^(msg|fc|rs)_(${RUN})_(\\w+)$`);
+
+const responseId = (exchangeId: string): string => `resp_${exchangeId}`;
+
+export const runOfResponse = (id: string): string | undefined => RESPONSE_ID.exec(id)?.[1];
+
+/** `local` is the id of a block or of a call. */
+const outputItemId = (prefix: "msg" | "fc" | "rs", runId: string, local: string): string =>
+  `${prefix}_${runId}_${local}`;
+
+export function readOutputItemId(id: string): { prefix: string; runId: string; local: string } | undefined {
+  const [, prefix, runId, local] = ITEM_ID.exec(id) ?? [];
+  return prefix && runId && local ? { prefix, runId, local } : undefined;
+}
+
+/** Stands for a block's id in that of the message which says that a hook blocked the run. */
+export const REFUSAL_BLOCK = "refusal";
+
+/** The id of the block that stands for a finished run's `output`, which a hook may have rewritten. */
+export const OUTPUT_BLOCK = "output";
+
+export function responsesEncoder({ id, run }: ResponseHead, request: ResponsesRequest): ResponseEncoder {
   const head = {
     id: responseId(id),
     object: "response",
@@ -33,57 +66,48 @@ export function responsesSpeaker({ id, handle: { run } }: Exchange, request: Res
   };
   return {
     errorForm: openAiError,
-    whole(said, close) {
-      const { refusal, calls } = close;
-      const blocks = said.map((block) => itemOf(run.id, block, block.text));
+    whole(blocks, finish) {
+      const { refusal, calls } = finish;
+      const items = blocks.map((block) => itemOf(run.id, block, block.text));
       const refusals = refusal === undefined ? [] : [itemOf(run.id, REFUSAL, refusal)];
-      return finished(head, [...blocks, ...refusals, ...calls.map((call) => callOf(run.id, call))], close);
+      return finished(head, [...items, ...refusals, ...calls.map((call) => callOf(run.id, call))], finish);
     },
-    voice: () => eventVoice(run.id, head),
+    stream: () => streamEncoder(run.id, head),
   };
 }
 
-function finished(head: object, output: readonly object[], { stop, usage }: Close) {
-  const reason = INCOMPLETE[stop];
+function finished(head: object, output: readonly object[], { reason: finishReason, usage }: Finish) {
+  const reason = INCOMPLETE_REASONS[finishReason];
   const status = reason ? "incomplete" : "completed";
   return { ...head, status, incomplete_details: reason ? { reason } : null, output, usage: usageOf(usage) };
 }
 
-function usageOf({
-  inputTokens = 0,
-  outputTokens = 0,
-  cachedInputTokens = 0,
-  reasoningTokens = 0,
-}: Partial<Usage> = {}) {
-  return {
-    input_tokens: inputTokens,
-    input_tokens_details: { cached_tokens: cachedInputTokens },
-    output_tokens: outputTokens,
-    output_tokens_details: { reasoning_tokens: reasoningTokens },
-    total_tokens: inputTokens + outputTokens,
-  };
+/** Clients demand the details, so a count that is not known is 0. */
+function usageOf(usage: Usage = NO_USAGE): Fields {
+  const { cachedInputTokens = 0, reasoningTokens = 0 } = usage;
+  return writeUsage({ ...usage, cachedInputTokens, reasoningTokens }, "input", "output");
 }
 
 /** What becomes an item with one part. */
-type Piece = Block | typeof REFUSAL;
+type Piece = TextBlock | typeof REFUSAL;
 
 const REFUSAL = { kind: "refusal", id: REFUSAL_BLOCK } as const;
 
 /** For each kind of piece: the events of its part and of its text, and what those call the part's index and the text. */
-const WORDS = {
+const EVENT_NAMES = {
   text: { part: "content_part", text: "output_text", index: "content_index", key: "text" },
   refusal: { part: "content_part", text: "refusal", index: "content_index", key: "refusal" },
   reasoning: { part: "reasoning_summary_part", text: "reasoning_summary_text", index: "summary_index", key: "text" },
 } as const;
 
-function partOf({ kind }: Piece, text: string): object {
+function contentPart({ kind }: Piece, text: string): object {
   if (kind === "text") return { type: "output_text", text, annotations: [], logprobs: [] };
   return kind === "refusal" ? { type: "refusal", refusal: text } : { type: "summary_text", text };
 }
 
 /** With no text, the item has only begun. */
 function itemOf(runId: string, piece: Piece, text?: string) {
-  const parts = text === undefined ? [] : [partOf(piece, text)];
+  const parts = text === undefined ? [] : [contentPart(piece, text)];
   if (piece.kind === "reasoning") return { id: outputItemId("rs", runId, piece.id), type: "reasoning", summary: parts };
   const status = text === undefined ? "in_progress" : "completed";
   return { id: outputItemId("msg", runId, piece.id), type: "message", role: "assistant", status, content: parts };
@@ -94,7 +118,7 @@ function callOf(runId: string, { callId, name, input }: ToolRequest) {
   return { id, type: "function_call", status: "completed", call_id: callId, name, arguments: JSON.stringify(input) };
 }
 
-function eventVoice(runId: string, head: object): ReturnType<Speaker["voice"]> {
+function streamEncoder(runId: string, head: object): ReturnType<ResponseEncoder["stream"]> {
   const output: object[] = [];
   let sequence = 0;
   /** The open item's text so far, and the fields by which an event names its part. */
@@ -112,22 +136,24 @@ function eventVoice(runId: string, head: object): ReturnType<Speaker["voice"]> {
 
   function blockStart(piece: Piece): string {
     const item = itemOf(runId, piece);
-    const { part, index } = WORDS[piece.kind];
+    const { part, index } = EVENT_NAMES[piece.kind];
     text = "";
     place = { item_id: item.id, [index]: 0, ...(piece.kind === "text" && { logprobs: [] }) };
-    return itemEvent("output_item.added", { item }) + itemEvent(`${part}.added`, { ...place, part: partOf(piece, "") });
+    return (
+      itemEvent("output_item.added", { item }) + itemEvent(`${part}.added`, { ...place, part: contentPart(piece, "") })
+    );
   }
 
   function blockDelta({ kind }: Piece, delta: string): string {
     text += delta;
-    return itemEvent(`${WORDS[kind].text}.delta`, { ...place, delta });
+    return itemEvent(`${EVENT_NAMES[kind].text}.delta`, { ...place, delta });
   }
 
   function blockEnd(piece: Piece): string {
-    const words = WORDS[piece.kind];
+    const names = EVENT_NAMES[piece.kind];
     return (
-      itemEvent(`${words.text}.done`, { ...place, [words.key]: text }) +
-      itemEvent(`${words.part}.done`, { ...place, part: partOf(piece, text) }) +
+      itemEvent(`${names.text}.done`, { ...place, [names.key]: text }) +
+      itemEvent(`${names.part}.done`, { ...place, part: contentPart(piece, text) }) +
       endItem(itemOf(runId, piece, text))
     );
   }
@@ -148,11 +174,11 @@ function eventVoice(runId: string, head: object): ReturnType<Speaker["voice"]> {
     blockStart,
     blockDelta,
     blockEnd,
-    close(close) {
-      const { refusal, calls } = close;
+    close(finish) {
+      const { refusal, calls } = finish;
       const refused = refusal ? blockStart(REFUSAL) + blockDelta(REFUSAL, refusal) + blockEnd(REFUSAL) : "";
       const called = calls.map(call).join("");
-      const response = finished(head, output, close);
+      const response = finished(head, output, finish);
       return refused + called + event(`response.${response.status}`, { response });
     },
     // OpenAI's own clients throw only at an `error` key, and others look only for `response.failed`.

@@ -1,39 +1,32 @@
 import * as z from "zod";
-import type { MessageFile } from "../../../schema/files.ts";
-import { MOST_MESSAGES } from "../conversation.ts";
-import type { Entry } from "../history.ts";
-import { inlineFile } from "../inline-files.ts";
-import type { Asked, Intake } from "../intake.ts";
+import type { Part } from "../../schema/parts.ts";
+import { authorOf, MOST_MESSAGES, type SentMessage, textMessage } from "../history.ts";
+import { FileFields, NamedSchema, NO_LOGPROBS, OPENAI_FIELDS, outputOf, readTools } from "../openai/parser.ts";
+import { NO_FILE_IDS } from "../openai/wire.ts";
 import {
   Content,
   Effort,
-  type Fields,
+  type FieldRules,
+  HasText,
   honoured,
   ignored,
   MOST_TOOLS,
   NO_FILES_HERE,
   nested,
+  type ParseContext,
+  type ParsedRequest,
   readAt,
   readFields,
   refused,
   setting,
-  TextPart,
   Tokens,
-  type Typed,
   unknownType,
   unsupported,
-} from "./fields.ts";
-import {
-  argumentsOf,
-  FilePart,
-  fileOf,
-  NamedSchema,
-  NO_FILE_IDS,
-  NO_LOGPROBS,
-  OPENAI_FIELDS,
-  outputOf,
-  readTools,
-} from "./openai-fields.ts";
+} from "../parser.ts";
+import { textParts, withMessageFields } from "../wire.ts";
+import { RESPONSES, toCallPart, toPart, toResultParts } from "./wire.ts";
+
+// Parses a client's request for a response.
 
 const InputItem = z.looseObject({ type: z.string().nullish() });
 type InputItem = z.infer<typeof InputItem>;
@@ -52,7 +45,7 @@ export type ResponsesRequest = z.infer<typeof ResponsesRequest>;
 
 const Format = NamedSchema.extend({ type: z.enum(["json_object", "json_schema"]) });
 
-export const RESPONSES_FIELDS: Fields = {
+export const RESPONSES_FIELDS: FieldRules = {
   ...OPENAI_FIELDS,
   max_output_tokens: setting("maxOutputTokens", Tokens),
   reasoning: nested({
@@ -83,80 +76,76 @@ export interface Reference {
   id: string;
 }
 
-export function readResponses(
+export function parseResponses(
   body: ResponsesRequest,
-  intake: Intake,
-): Omit<Asked, "history"> & { history: (Entry | Reference)[] } {
+  context: ParseContext,
+): Omit<ParsedRequest, "history"> & { history: (SentMessage | Reference)[] } {
   const { input, instructions, include } = body;
   if (include?.includes("message.output_text.logprobs")) throw unsupported("include", NO_LOGPROBS);
-  if (include?.length) intake.ignore("include");
-  if (instructions) intake.require("instructions", "instructions");
+  if (include?.length) context.ignore("include");
+  if (instructions) context.require("instructions", "instructions");
   const items = typeof input === "string" ? [{ role: "user", content: input }] : input;
   return {
-    ...readTools(intake, body),
-    ...readFields(intake, body, RESPONSES_FIELDS, ResponsesRequest.shape),
+    ...readTools(context, body),
+    ...readFields(context, body, RESPONSES_FIELDS, ResponsesRequest.shape),
     history: [
-      ...(instructions ? [{ path: "instructions", role: "system" as const, text: instructions }] : []),
-      ...items.flatMap((item, i) => readItem(intake, typeof input === "string" ? "input" : `input[${i}]`, item) ?? []),
+      ...(instructions ? [textMessage("instructions", "system", instructions)] : []),
+      ...items.map((item, i) => readItem(context, typeof input === "string" ? "input" : `input[${i}]`, item)),
     ],
   };
 }
 
 const Message = z.object({ role: z.enum(["user", "assistant", "system", "developer"]), content: Content });
-const Call = z.object({ call_id: z.string(), name: z.string(), arguments: z.string().default("") });
+const FunctionCall = z.object({ call_id: z.string(), name: z.string(), arguments: z.string().default("") });
 const Result = z.object({ call_id: z.string(), output: Content });
 const Named = z.object({ id: z.string() });
 
-function readItem(intake: Intake, path: string, item: InputItem): Entry | Reference | undefined {
+function readItem(context: ParseContext, path: string, item: InputItem): SentMessage | Reference {
   const type = item.type ?? ("id" in item && !("role" in item) ? "item_reference" : "message");
   switch (type) {
     case "message": {
       const { role, content } = readAt(path, Message, item);
-      const { text, files } = readContent(intake, `${path}.content`, content, role === "user");
-      if (role === "user") return { path, role, text, files };
-      return { path, role: role === "assistant" ? role : "system", text };
+      const parts = withMessageFields(RESPONSES, readContent(context, `${path}.content`, role, content), item);
+      return { path, role: role === "developer" ? "system" : role, parts };
     }
-    case "function_call": {
-      const { call_id: callId, name, arguments: text } = readAt(path, Call, item);
-      return { path, role: "assistant", text: "", calls: [{ callId, name, input: argumentsOf(intake, text) }] };
-    }
+    case "function_call":
+      readAt(path, FunctionCall, item);
+      return { path, role: "assistant", parts: [toCallPart(item, (text) => context.readArguments(text))] };
     case "function_call_output": {
       const { call_id: callId, output } = readAt(path, Result, item);
-      const { text, files } = readContent(intake, `${path}.output`, output, true);
-      return { path, role: "tool", callId, output: text, files };
+      return {
+        path,
+        role: "tool",
+        callId,
+        parts: toResultParts(item, readContent(context, `${path}.output`, "tool", output)),
+      };
     }
     case "item_reference":
       return { path, role: "reference", id: readAt(path, Named, item).id };
-    // A client sends reasoning back as it must. The run has the provider's own, and no model is given the client's.
     case "reasoning":
-      return undefined;
+      return { path, role: "assistant", parts: [toPart(item, "model", path)] };
     default:
       throw unknownType(path, "An item", type);
   }
 }
 
-function readContent(intake: Intake, path: string, content: Content, mayHaveFiles: boolean) {
-  const texts = typeof content === "string" ? [content] : [];
-  const files: MessageFile[] = [];
-  for (const [i, part] of (typeof content === "string" ? [] : content).entries()) {
+const ImageBlock = z.object({ image_url: z.string() });
+
+function readContent(context: ParseContext, path: string, role: string, content: Content): Part[] {
+  const author = authorOf(role);
+  if (typeof content === "string") return textParts(content, author);
+  return content.map((block, i) => {
     const at = `${path}[${i}]`;
-    const { type } = part;
-    if (part.prompt_cache_breakpoint) intake.ignore("prompt_cache_breakpoint");
-    if (type === "input_text" || type === "output_text") texts.push(readAt(at, TextPart, part).text);
+    const { type } = block;
+    if (block.prompt_cache_breakpoint) context.ignore("prompt_cache_breakpoint");
+    if (type === "input_text" || type === "output_text") readAt(at, HasText, block);
     else if (type === "input_image" || type === "input_file") {
-      if (!mayHaveFiles) throw unsupported(at, NO_FILES_HERE);
-      files.push(readFile(intake, at, part));
+      if (role !== "user" && role !== "tool") throw unsupported(at, NO_FILES_HERE);
+      context.require("files", at);
+      if (block.detail && block.detail !== "auto") context.ignore("detail");
+      if (type === "input_image" && block.file_id) throw unsupported(at, NO_FILE_IDS);
+      readAt<object>(at, type === "input_file" ? FileFields : ImageBlock, block);
     } else if (type !== "refusal") throw unknownType(at, "A part", type);
-  }
-  return { text: texts.join("\n"), files };
-}
-
-const ImagePart = z.object({ image_url: z.string() });
-
-function readFile(intake: Intake, path: string, part: Typed): MessageFile {
-  intake.require("files", path);
-  if (part.detail && part.detail !== "auto") intake.ignore("detail");
-  if (part.type === "input_file") return fileOf(path, readAt(path, FilePart, part));
-  if (part.file_id) throw unsupported(path, NO_FILE_IDS);
-  return inlineFile(readAt(path, ImagePart, part).image_url, path);
+    return toPart(block, author, at);
+  });
 }

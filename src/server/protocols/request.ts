@@ -1,49 +1,59 @@
 import type { Context } from "hono";
+import * as z from "zod";
+import { RunEncoder, type StreamEncoder } from "../../dialects/encoder.ts";
+import {
+  foldHistory,
+  hasContent,
+  type LocatedMessage,
+  newMessages,
+  type SentMessage,
+  systemTexts,
+} from "../../dialects/history.ts";
+import type { ParseContext, ParsedRequest } from "../../dialects/parser.ts";
+import { fileNote } from "../../runtime/entrance/files.ts";
+import { type Feed, singleFrame } from "../../runtime/readers/feed.ts";
 import type { RunHandle } from "../../runtime/readers/handle.ts";
 import type { Starter } from "../../runtime/requests/starting.ts";
+import { failureOf, Interrupted } from "../../runtime/run/failures.ts";
 import { readWireCallId } from "../../runtime/run/ids.ts";
+import { readJson } from "../../runtime/run/parse.ts";
 import { notAccepted } from "../../runtime/run/plan.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";
+import type { DoneFrame } from "../../schema/events.ts";
+import type { Json } from "../../schema/json.ts";
 import type { MessageToolCall } from "../../schema/messages.ts";
-import type { RunRequest } from "../../schema/requests.ts";
+import type { Part } from "../../schema/parts.ts";
+import { type RunRequest, ThreadId } from "../../schema/requests.ts";
 import type { AgentInfo } from "../../schema/runs.ts";
 import type { Acceptable } from "../../schema/terms.ts";
+import { unknownName } from "../../util/mistakes.ts";
+import { check } from "../body.ts";
 import type { Env } from "../env.ts";
-import { startRun } from "../respond.ts";
-import { threadOf } from "./conversation.ts";
-import { type Entry, foldHistory, newPart, type Placed } from "./history.ts";
+import { startRun, streamRun } from "../respond.ts";
 
-/** What a request holds, in no protocol's words. `threadId` defaults to the `x-thread-id` header. */
-export interface Asked extends Omit<RunRequest, "agent" | "input" | "instructions"> {
-  history: readonly Entry[];
+// The one way from a protocol's request to a run, and from that run to a stream in the same protocol.
+
+/** `threadId` defaults to the `x-thread-id` header. */
+export interface StartRequest extends ParsedRequest, Pick<Starter, "keep"> {
   /** The stored thread has none of `history`, so all of it is added. */
   allNew?: boolean;
-  keep?: Starter["keep"];
 }
 
 /** What the log has already said, so that it says each thing once. */
 const logged = new WeakMap<AgentInfo, Set<string>>();
 
-/**
- * The one way from a protocol's request to a run. Each field that a reader meets is honoured, refused, or ignored and
- * named as such. Only known field names may be given to it, since they go into a header and the log.
- */
-export class Intake {
+/** A request that is being parsed for an agent. It collects what was ignored, and then starts the run. */
+export class ProtocolRequest implements ParseContext {
   readonly agent: AgentInfo;
   readonly isLenient: boolean;
-  /** For JSON that a request holds as text. */
-  readonly jsonDepth: number;
-  /** What the request called each setting, where that is not `settings.<key>`. */
   readonly settingNames: Map<string, string> = new Map();
   readonly #c: Context<Env>;
   readonly #runtime: Runtime;
   readonly #ignored = new Set<string>();
 
-  /** A `lenient` route has clients that count on its ignoring what the agent does not accept. */
   constructor(c: Context<Env>, runtime: Runtime, agent: AgentInfo, { lenient }: { lenient: boolean }) {
     this.agent = agent;
-    this.jsonDepth = runtime.limits.jsonDepth;
     this.#c = c;
     this.#runtime = runtime;
     this.isLenient = lenient;
@@ -53,12 +63,10 @@ export class Intake {
     return this.agent.accepts?.includes(word) === true;
   }
 
-  /** Refuses a field that was sent, unless the agent accepts it. */
   require(word: Acceptable, field: string): void {
     if (!this.accepts(word)) throw notAccepted(this.agent.name, field, word);
   }
 
-  /** Whether to honour a field that was sent. If not, a lenient route ignores it, and any other refuses it. */
   takes(word: Acceptable, field: string): boolean {
     if (this.accepts(word)) return true;
     if (!this.isLenient) this.require(word, field);
@@ -66,7 +74,6 @@ export class Intake {
     return false;
   }
 
-  /** `word` is what the agent would have to accept for the field to be honoured, if anything would do. */
   ignore(field: string, word?: Acceptable): void {
     this.#ignored.add(field);
     const advice = word ? `; to honour it, add "${word}" to the accepts of agent "${this.agent.name}"` : "";
@@ -80,10 +87,16 @@ export class Intake {
     this.#runtime.log(level, message, { agent: this.agent.name });
   }
 
-  /** Whether the calls and results in a history may be worth reading. If not, they are ignored or refused. */
   takesCalls(): boolean {
     return this.agent.tools.some(({ client }) => client) || this.takes("tools", "tool_calls");
   }
+
+  readArguments(text: string): Json {
+    const parsed = readJson(text.trim() || "{}", this.#runtime.limits.jsonDepth);
+    return "value" in parsed ? parsed.value : text;
+  }
+
+  readonly fileNote: ParseContext["fileNote"] = fileNote;
 
   /** For the response. */
   get headers(): Record<string, string> {
@@ -92,32 +105,32 @@ export class Intake {
 
   /** Starts a run, or goes on with the paused one whose results the history ends in. */
   async start(
-    { history, allNew, keep, ...asked }: Asked,
+    { history, allNew, keep, ...parsed }: StartRequest,
     streamed: boolean,
     more?: Partial<Starter>,
   ): Promise<RunHandle> {
-    const { threadId = threadOf(this.#c) } = asked;
-    const system = history.flatMap((entry) => (entry.role === "system" ? [entry.text] : []));
+    const { threadId = threadOf(this.#c) } = parsed;
+    const system = systemTexts(history);
     const instructions = system.join("\n\n");
     const isInstructed = instructions !== "" && this.takes("instructions", "system");
 
     const whole = foldHistory(this.#withoutAgentsCalls(history));
     requireQuestion(history, whole);
-    const placed = threadId === undefined || allNew ? whole : newPart(whole);
+    const placed = threadId === undefined || allNew ? whole : newMessages(whole);
     const request: RunRequest = {
-      ...asked,
+      ...parsed,
       agent: this.agent.name,
       input: placed.map(({ message }) => message),
       ...(threadId !== undefined && { threadId }),
       ...(isInstructed && { instructions }),
-      ...(system.length > 0 && this.isLenient && { metadata: { ...asked.metadata, system: instructions } }),
+      ...(system.length > 0 && this.isLenient && { metadata: { ...parsed.metadata, system: instructions } }),
     };
     const onUnused = (key: string) => this.ignore(this.settingNames.get(key) ?? `settings.${key}`);
     const starter = { ...more, keep, onUnused, resent: true };
     const handle = await startRun(this.#c, this.#runtime, request, streamed, starter).catch((error) => {
       throw relocate(error, placed);
     });
-    // A result for one of the agent's client tools counts only in the run that asked for it.
+    // A result for one of the agent's client tools counts only in the run that parsed for it.
     const own = new Set(this.agent.tools.map(({ name }) => name));
     const isLost = ({ callId, name }: MessageToolCall) =>
       own.has(name) && readWireCallId(callId)?.runId !== handle.run.id;
@@ -126,7 +139,7 @@ export class Intake {
   }
 
   /** Leaves out the calls that are not the caller's to report, and their results. */
-  #withoutAgentsCalls(history: readonly Entry[]): readonly Entry[] {
+  #withoutAgentsCalls(history: readonly SentMessage[]): readonly SentMessage[] {
     const own = new Map(this.agent.tools.map((tool) => [tool.name, tool]));
     const verdicts = new Map<string, boolean>();
     const isBelieved = ({ callId, name }: MessageToolCall) => {
@@ -136,26 +149,77 @@ export class Intake {
       if (tool && !isCallers) this.ignore("tool_calls");
       return isCallers;
     };
-    return history.flatMap((entry): Entry[] => {
-      if (entry.role === "tool")
-        return (verdicts.get(entry.callId) ?? this.takes("tools", "tool_calls")) ? [entry] : [];
-      return [entry.role === "assistant" && entry.calls ? { ...entry, calls: entry.calls.filter(isBelieved) } : entry];
+    const isKept = (part: Part) => part.type !== "call" || isBelieved(part.call);
+    return history.flatMap((message): SentMessage[] => {
+      if (message.role === "tool")
+        return (verdicts.get(message.callId) ?? this.takes("tools", "tool_calls")) ? [message] : [];
+      return [message.role === "assistant" ? { ...message, parts: message.parts.filter(isKept) } : message];
     });
   }
 }
 
-function requireQuestion(history: readonly Entry[], folded: readonly Placed[]): void {
+function requireQuestion(history: readonly SentMessage[], folded: readonly LocatedMessage[]): void {
   if (folded.at(-1)?.message.toolCalls) return;
-  const question = history.findLast((entry) => entry.role === "user");
-  if (question?.text || question?.files?.length) return;
+  const question = history.findLast(({ role }) => role === "user");
+  if (question && hasContent(question)) return;
   const field = history.some(({ path }) => path.startsWith("input")) ? "input" : "messages";
   throw wrongField(field, "Must have a user message, the last of them with text");
 }
 
 /** The runtime names a message by its place in the run's input, which the client has never seen. */
-function relocate(error: unknown, placed: readonly Placed[]): unknown {
+function relocate(error: unknown, placed: readonly LocatedMessage[]): unknown {
   if (!(error instanceof Refusal)) return error;
   const [field] = (error.details?.fields ?? []) as { path: string; message: string }[];
   const path = placed[Number(/^input\[(\d+)\]/.exec(field?.path ?? "")?.[1])]?.path;
   return field && path ? wrongField(path, field.message, error.code) : error;
+}
+
+const ThreadHeader = z.object({ "x-thread-id": ThreadId.optional() });
+
+export function threadOf(c: Context<Env>): string | undefined {
+  return check(ThreadHeader, { "x-thread-id": c.req.header("x-thread-id") })["x-thread-id"];
+}
+
+export function requireAgent({ agents }: Runtime, name: string): AgentInfo {
+  const agent = agents.find((agent) => agent.name === name);
+  if (agent) return agent;
+  const names = agents.map((agent) => agent.name);
+  throw new Refusal("not_found", unknownName("agent", name, names));
+}
+
+interface EncodedStream {
+  encoder: StreamEncoder;
+  /** Calls from an earlier response, whose results the client expects in this one. */
+  awaited?: readonly string[];
+  headers?: Record<string, string>;
+  /** Awaited before the encoder is told that the run has stopped without failing. */
+  beforeDone?(status: DoneFrame["status"]): Promise<void>;
+}
+
+export function streamEncoded(
+  c: Context<Env>,
+  runtime: Runtime,
+  handle: Pick<RunHandle, "run" | "feed">,
+  { encoder, awaited = [], headers, beforeDone }: EncodedStream,
+): Response {
+  const runEncoder = new RunEncoder(encoder, awaited);
+  const feed = () => terminated(handle.feed(), handle.run.id, beforeDone);
+  return streamRun(c, runtime, { ...handle, feed }, ({ frames }) => runEncoder.encode(frames), headers);
+}
+
+/**
+ * A replay is cut off when the server closes, so that hookline's own clients come back for the rest.
+ * These clients cannot, and would take a stream that just ends for a success.
+ */
+function terminated(feed: Feed, runId: string, beforeDone: EncodedStream["beforeDone"]): Feed {
+  const closing = { type: "error", runId, ...failureOf(new Interrupted("the server is closing")) } as const;
+  return {
+    async next() {
+      const batch = (await feed.next()) ?? singleFrame(0, closing);
+      const last = batch.frames.at(-1);
+      if (beforeDone && last?.type === "done") await beforeDone(last.status);
+      return batch;
+    },
+    close: () => feed.close(),
+  };
 }

@@ -1,18 +1,24 @@
 import * as z from "zod";
-import { readJson } from "../../../runtime/run/parse.ts";
-import { wrongField } from "../../../schema/errors.ts";
-import type { MessageFile } from "../../../schema/files.ts";
-import { type Json, JsonObject } from "../../../schema/json.ts";
-import { type CallerTool, ToolName } from "../../../schema/requests.ts";
-import { inlineFile } from "../inline-files.ts";
-import type { Asked, Intake } from "../intake.ts";
-import { type Fields, honoured, ignored, readAt, refused, setting, Typed, unknownType, unsupported } from "./fields.ts";
+import { JsonObject } from "../../schema/json.ts";
+import { type CallerTool, ToolName } from "../../schema/requests.ts";
+import {
+  type FieldRules,
+  honoured,
+  ignored,
+  type ParseContext,
+  type ParsedRequest,
+  readAt,
+  refused,
+  setting,
+  Typed,
+  unknownType,
+} from "../parser.ts";
 
-// What OpenAI's two protocols have in common.
+// What the parsers of OpenAI's two formats have in common.
 
 export const NO_LOGPROBS = "Log probabilities would show tokens that have not passed the hooks";
 
-export const OPENAI_FIELDS: Fields = {
+export const OPENAI_FIELDS: FieldRules = {
   temperature: setting("temperature", z.number()),
   top_p: setting("topP", z.number()),
   parallel_tool_calls: honoured(
@@ -35,7 +41,7 @@ export const OPENAI_FIELDS: Fields = {
 export const NamedSchema = z.object({ description: z.string().nullish(), schema: JsonObject.nullish() });
 
 /** `json_object` has no schema, and asks only for an object. */
-export function outputOf({ description, schema }: z.infer<typeof NamedSchema>): Pick<Asked, "output"> {
+export function outputOf({ description, schema }: z.infer<typeof NamedSchema>): Pick<ParsedRequest, "output"> {
   return { output: { schema: { ...(description && { description }), ...(schema ?? { type: "object" }) } } };
 }
 
@@ -51,10 +57,10 @@ function unwrap<T>(path: string, schema: z.ZodType<T>, value: Typed): T {
 }
 
 export function readTools(
-  intake: Intake,
+  context: ParseContext,
   body: { tools?: unknown[] | null; tool_choice?: unknown },
-): Pick<Asked, "tools" | "toolChoice"> {
-  if (body.tools?.length) intake.require("tools", "tools");
+): Pick<ParsedRequest, "tools" | "toolChoice"> {
+  if (body.tools?.length) context.require("tools", "tools");
   const tools = (body.tools ?? []).map((given, i): CallerTool => {
     const path = `tools[${i}]`;
     const tool = readAt(path, Typed, given);
@@ -62,7 +68,7 @@ export function readTools(
     const { name, description, parameters } = unwrap(path, FunctionTool, tool);
     return { name, ...(description && { description }), ...(parameters && { parameters }) };
   });
-  if ((body.tool_choice ?? "auto") === "auto" || !intake.takes("tools", "tool_choice")) {
+  if ((body.tool_choice ?? "auto") === "auto" || !context.takes("tools", "tool_choice")) {
     return tools.length > 0 ? { tools } : {};
   }
 
@@ -75,27 +81,9 @@ export function readTools(
   return { tools: tools.filter(({ name }) => names.has(name)), toolChoice: allowed.mode };
 }
 
-/** Arguments that are not JSON are kept as their text, as a model's are. */
-export function argumentsOf(intake: Intake, text: string): Json {
-  const parsed = readJson(text.trim() || "{}", intake.jsonDepth);
-  return "value" in parsed ? parsed.value : text;
-}
-
-export const FilePart = z.object({
+export const FileFields = z.object({
   file_data: z.string().nullish(),
   file_url: z.string().nullish(),
   file_id: z.string().nullish(),
   filename: z.string().nullish(),
 });
-
-export const NO_FILE_IDS = "There are no uploaded files to name by id; send the file itself, as a data: URL";
-
-export function fileOf(path: string, part: z.infer<typeof FilePart>): MessageFile {
-  const { file_data: data, file_url: url, filename: name } = part;
-  if (part.file_id) throw unsupported(path, NO_FILE_IDS);
-  // Bare base64 names no type. The runtime finds out whether what is not a PDF is text.
-  const mediaType = /^JVBER/.test(data ?? "") ? "application/pdf" : "application/octet-stream";
-  if (data && !data.startsWith("data:")) return inlineFile(`data:${mediaType};base64,${data}`, path, { name });
-  if (data || url) return inlineFile(data || url || "", path, { name });
-  throw wrongField(path, "A file must have file_data");
-}

@@ -1,16 +1,14 @@
 import * as z from "zod";
-import { itemId } from "../../../runtime/run/ids.ts";
-import type { Approval } from "../../../schema/events.ts";
-import { type Json, jsonText } from "../../../schema/json.ts";
-import type { AgentInfo, RunSummary } from "../../../schema/runs.ts";
-import type { ToolStatus } from "../../../schema/terms.ts";
-import type { Usage } from "../../../schema/usage.ts";
-import { isClientTool } from "../conversation.ts";
-import type { Ending } from "../ending.ts";
-import type { Call, Voice } from "../narrator.ts";
-import { data } from "../stream.ts";
-import { type AgUiRequest, Verdict } from "./ag-ui-request.ts";
-import { shownCallId } from "./answers.ts";
+import { itemId } from "../../runtime/run/ids.ts";
+import type { Approval } from "../../schema/events.ts";
+import { type Json, jsonText } from "../../schema/json.ts";
+import type { AgentInfo, RunSummary } from "../../schema/runs.ts";
+import type { ToolStatus } from "../../schema/terms.ts";
+import type { Usage } from "../../schema/usage.ts";
+import { dataFrames, type Ending, isClientTool, type NamedCall, type StreamEncoder, shownCallId } from "../encoder.ts";
+import { type AgUiRequest, Verdict } from "./parser.ts";
+
+// Encodes a run as AG-UI events.
 
 const CANCELLED = "The run was cancelled before this call had a result.";
 
@@ -27,19 +25,19 @@ function usageOf(usage: Usage | undefined): object[] | undefined {
   return [{ ...counts, totalTokens: usage.inputTokens + usage.outputTokens }];
 }
 
-export interface Telling {
+interface EncoderOptions {
   run: RunSummary;
   agent: AgentInfo;
   request: Pick<AgUiRequest, "threadId" | "runId">;
   /** The calls of an earlier response whose results are still to come. */
-  open?: readonly Call[];
+  open?: readonly NamedCall[];
 }
 
-export function eventVoice({ run, agent, request, open = [] }: Telling): Voice {
+export function agUiEncoder({ run, agent, request, open = [] }: EncoderOptions): StreamEncoder {
   const { threadId = run.threadId, runId = run.id } = request;
   // A client runs whatever call to one of its tools it is shown. So it is shown only those that a pause asks for.
   const clientCalls = new Set(open.filter(({ name }) => isClientTool(agent, name)).map(({ callId }) => callId));
-  const idOf = (call: Call) => shownCallId(agent, run.id, call);
+  const idOf = (call: NamedCall) => shownCallId(agent, run.id, call);
   /** The assistant's message in this step, which its calls join. */
   let parentMessageId: string | undefined;
   let openStep: number | undefined;
@@ -48,20 +46,23 @@ export function eventVoice({ run, agent, request, open = [] }: Telling): Voice {
   const step = (type: string, number: number) => {
     if (type === "STEP_STARTED") parentMessageId = undefined;
     openStep = type === "STEP_STARTED" ? number : undefined;
-    return data({ type, stepName: `step ${number}` });
+    return dataFrames({ type, stepName: `step ${number}` });
   };
-  const start = (call: Call) => {
+  const start = (call: NamedCall) => {
     parentMessageId ??= itemId(run.id, `c${call.callId}`);
-    return data({ type: "TOOL_CALL_START", toolCallId: idOf(call), toolCallName: call.name, parentMessageId });
+    return dataFrames({ type: "TOOL_CALL_START", toolCallId: idOf(call), toolCallName: call.name, parentMessageId });
   };
   // Arguments go whole, because fragments could not be taken back if a hook dropped one or rewrote the call.
   const end = (toolCallId: string, input: Json) =>
-    data({ type: "TOOL_CALL_ARGS", toolCallId, delta: JSON.stringify(input) }, { type: "TOOL_CALL_END", toolCallId });
+    dataFrames(
+      { type: "TOOL_CALL_ARGS", toolCallId, delta: JSON.stringify(input) },
+      { type: "TOOL_CALL_END", toolCallId },
+    );
 
   const result = (toolCallId: string, status: ToolStatus, output: Json) => {
     running.delete(toolCallId);
     const message = { messageId: itemId(run.id, `r${toolCallId}`), role: "tool", content: jsonText(output) };
-    return data({ type: "TOOL_CALL_RESULT", toolCallId, ...message, metadata: { status } });
+    return dataFrames({ type: "TOOL_CALL_RESULT", toolCallId, ...message, metadata: { status } });
   };
 
   /** Unlike an error, `RUN_FINISHED` may leave nothing open, and a call with no result looks like the client's. */
@@ -71,35 +72,35 @@ export function eventVoice({ run, agent, request, open = [] }: Telling): Voice {
   }
 
   function pauseOutcome(ending: Extract<Ending, { status: "paused" }>): object {
-    // A pause that asks for nothing new is the earlier one, which still waits for other answers.
+    // If the pause asks for nothing new, the run is still waiting for the rest of what it asked before.
     const { approvals, toolRequests } = ending.approvals.length + ending.toolRequests.length > 0 ? ending : run;
     if (approvals.length === 0) return { type: "success", pendingToolCallIds: toolRequests.map(idOf) };
     return { type: "interrupt", interrupts: approvals.map((approval) => interruptOf(approval, idOf(approval))) };
   }
 
   return {
-    begin: () => data({ type: "RUN_STARTED", threadId, runId }),
+    begin: () => dataFrames({ type: "RUN_STARTED", threadId, runId }),
     stepStart: (number) => step("STEP_STARTED", number),
     stepEnd: (number) => step("STEP_FINISHED", number),
     blockStart({ kind, id }) {
       const messageId = itemId(run.id, id);
       if (kind === "reasoning") {
-        return data(
+        return dataFrames(
           { type: "REASONING_START", messageId },
           { type: "REASONING_MESSAGE_START", messageId, role: "reasoning" },
         );
       }
       parentMessageId = messageId;
-      return data({ type: "TEXT_MESSAGE_START", messageId, role: "assistant" });
+      return dataFrames({ type: "TEXT_MESSAGE_START", messageId, role: "assistant" });
     },
     blockDelta({ kind, id }, delta) {
       const type = kind === "text" ? "TEXT_MESSAGE_CONTENT" : "REASONING_MESSAGE_CONTENT";
-      return data({ type, messageId: itemId(run.id, id), delta });
+      return dataFrames({ type, messageId: itemId(run.id, id), delta });
     },
     blockEnd({ kind, id }) {
       const messageId = itemId(run.id, id);
-      if (kind === "text") return data({ type: "TEXT_MESSAGE_END", messageId });
-      return data({ type: "REASONING_MESSAGE_END", messageId }, { type: "REASONING_END", messageId });
+      if (kind === "text") return dataFrames({ type: "TEXT_MESSAGE_END", messageId });
+      return dataFrames({ type: "REASONING_MESSAGE_END", messageId }, { type: "REASONING_END", messageId });
     },
     callStart(call) {
       if (isClientTool(agent, call.name)) clientCalls.add(call.callId);
@@ -112,11 +113,11 @@ export function eventVoice({ run, agent, request, open = [] }: Telling): Voice {
       return end(callId, input);
     },
     callResult: (callId, status, output) => (clientCalls.has(callId) ? "" : result(callId, status, output)),
-    custom: (name, value) => data({ type: "CUSTOM", name, value }),
+    custom: (name, value) => dataFrames({ type: "CUSTOM", name, value }),
     end(ending) {
       const usage = usageOf(ending.usage);
       const finish = (outcome: object, more?: object) =>
-        data({ type: "RUN_FINISHED", threadId, runId, outcome, usage, ...more });
+        dataFrames({ type: "RUN_FINISHED", threadId, runId, outcome, usage, ...more });
       if (ending.status === "completed") {
         const { object, stopReason } = ending;
         return finish({ type: "success" }, { result: object ?? undefined, metadata: { stopReason } });
@@ -127,7 +128,7 @@ export function eventVoice({ run, agent, request, open = [] }: Telling): Voice {
       }
       const { code, message, ...details } = ending.problem;
       const metadata = { runId: run.id, ...details };
-      if (ending.status !== "cancelled") return data({ type: "RUN_ERROR", code, message, usage, metadata });
+      if (ending.status !== "cancelled") return dataFrames({ type: "RUN_ERROR", code, message, usage, metadata });
       return closeAll() + finish({ type: "cancelled" }, { metadata: { ...metadata, message } });
     },
   };

@@ -1,0 +1,156 @@
+import * as z from "zod";
+import type { Part } from "../../schema/parts.ts";
+import { authorOf, MOST_MESSAGES, type SentMessage } from "../history.ts";
+import { FileFields, NamedSchema, NO_LOGPROBS, OPENAI_FIELDS, outputOf, readTools } from "../openai/parser.ts";
+import {
+  Content,
+  Effort,
+  type FieldRules,
+  HasText,
+  honoured,
+  ignored,
+  MOST_TOOLS,
+  NO_FILES_HERE,
+  type ParseContext,
+  type ParsedRequest,
+  readAt,
+  readFields,
+  refused,
+  setting,
+  Tokens,
+  unknownType,
+  unsupported,
+} from "../parser.ts";
+import { textParts, withMessageFields } from "../wire.ts";
+import { CHAT, reasoningParts, toCallPart, toPart, toResultParts } from "./wire.ts";
+
+// Parses a client's request for a chat completion.
+
+const Message = z.looseObject({
+  role: z.enum(["system", "developer", "user", "assistant", "tool", "function"]),
+  content: Content.nullish(),
+});
+type Message = z.infer<typeof Message>;
+
+/** The rest is checked only where it is honoured: an agent that ignores a field does not mind what it holds. */
+export const ChatRequest = z.looseObject({
+  model: z.string().optional().describe("An agent, or a key of its `models`. Not needed when there is one agent."),
+  messages: z.array(Message).max(MOST_MESSAGES),
+  stream: z.boolean().nullish().describe("Unless it is true, this is a blocking run."),
+  stream_options: z.looseObject({ include_usage: z.boolean().nullish() }).nullish(),
+  tools: z.array(z.unknown()).max(MOST_TOOLS).nullish().describe("Functions, if the agent accepts `tools`."),
+  tool_choice: z.unknown().optional().describe("If the agent accepts `tools`."),
+  functions: z.array(z.unknown()).nullish().describe("Must be empty."),
+});
+export type ChatRequest = z.infer<typeof ChatRequest>;
+
+const ResponseFormat = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("json_object") }),
+  z.object({ type: z.literal("json_schema"), json_schema: NamedSchema }),
+]);
+
+const Stop = z.union([z.string().transform((one) => [one]), z.array(z.string())]);
+
+const USE_TOOLS = "The older form of function calling is not supported; use tools";
+
+export const CHAT_FIELDS: FieldRules = {
+  ...OPENAI_FIELDS,
+  max_tokens: setting("maxOutputTokens", Tokens),
+  max_completion_tokens: setting("maxOutputTokens", Tokens),
+  top_k: setting("topK", z.number()),
+  frequency_penalty: setting("frequencyPenalty", z.number()),
+  presence_penalty: setting("presencePenalty", z.number()),
+  seed: setting("seed", z.int()),
+  stop: setting("stopSequences", Stop),
+  reasoning_effort: setting("reasoningEffort", Effort),
+  response_format: honoured(
+    "output",
+    ResponseFormat,
+    (format) => outputOf("json_schema" in format ? format.json_schema : {}),
+    { type: "text" },
+  ),
+  store: ignored(),
+  prediction: ignored(),
+  verbosity: ignored(),
+  n: refused("A run has one answer", 1),
+  logprobs: refused(NO_LOGPROBS, false),
+  logit_bias: refused("Token ids mean nothing to most models", {}),
+  modalities: refused("The answer is text", ["text"]),
+  audio: refused("The answer is text"),
+  web_search_options: refused("Hosted tools would run where no hook sees them"),
+  function_call: refused(USE_TOOLS, "auto", "none"),
+};
+
+export function parseChat(body: ChatRequest, context: ParseContext): ParsedRequest {
+  if (body.functions?.length) throw unsupported("functions", USE_TOOLS);
+  return {
+    ...readTools(context, body),
+    ...readFields(context, body, CHAT_FIELDS, ChatRequest.shape),
+    history: body.messages.flatMap((message, i) => readMessage(context, `messages[${i}]`, message) ?? []),
+  };
+}
+
+const Calls = z.array(z.looseObject({ type: z.string().optional() })).max(1000);
+const FunctionCall = z.object({
+  id: z.string(),
+  function: z.object({ name: z.string(), arguments: z.string().default("") }),
+});
+const Result = z.object({ tool_call_id: z.string() });
+
+function readMessage(context: ParseContext, path: string, message: Message): SentMessage | undefined {
+  const { role, content } = message;
+  if (role === "function" || message.function_call) {
+    if (context.accepts("tools")) throw unsupported(path, USE_TOOLS);
+    context.ignore("function_call");
+    if (role === "function") return undefined;
+  }
+  if (role === "tool") {
+    if (!context.takesCalls()) return undefined;
+    const parts = toResultParts(message, readContent(context, path, role, content));
+    return { path, role, callId: readAt(path, Result, message).tool_call_id, parts };
+  }
+
+  if (message.name) context.ignore("name");
+  if (message.audio) context.ignore("audio");
+  const parts = readContent(context, path, role, content);
+  if (role === "assistant") return { path, role, parts: readReply(context, path, message, parts) };
+  return { path, role: role === "user" ? role : "system", parts: withMessageFields(CHAT, parts, message) };
+}
+
+const REASONING_FIELDS = ["reasoning_content", "reasoning", "reasoning_details"];
+
+/** An assistant's reasoning, then `content`, then its calls. */
+function readReply(context: ParseContext, path: string, message: Message, content: Part[]): Part[] {
+  const hasCalls = Array.isArray(message.tool_calls) && message.tool_calls.length > 0;
+  const sent = hasCalls && context.takesCalls() ? readAt(`${path}.tool_calls`, Calls, message.tool_calls) : [];
+  const calls = sent.map((call, i) => {
+    const at = `${path}.tool_calls[${i}]`;
+    if (call.type && call.type !== "function") throw unknownType(at, "A call", call.type);
+    readAt(at, FunctionCall, call);
+    return toCallPart(call, (text) => context.readArguments(text));
+  });
+  const entries = Object.entries(message).filter(([key]) => !hasCalls || key !== "tool_calls");
+  const reasoning = Object.fromEntries(entries.filter(([key]) => REASONING_FIELDS.includes(key)));
+  const own = Object.fromEntries(entries.filter(([key]) => !REASONING_FIELDS.includes(key)));
+  return withMessageFields(CHAT, [...reasoningParts(reasoning), ...content, ...calls], own);
+}
+
+const ImageBlock = z.object({ image_url: z.object({ url: z.string(), detail: z.string().nullish() }) });
+
+function readContent(context: ParseContext, path: string, role: Message["role"], content: Message["content"]): Part[] {
+  const author = authorOf(role);
+  if (!Array.isArray(content)) return textParts(content ?? "", author);
+  return content.map((block) => {
+    const { type } = block;
+    if (block.prompt_cache_breakpoint) context.ignore("prompt_cache_breakpoint");
+    if (block.cache_control) context.ignore("cache_control");
+    if (type === "text") readAt(path, HasText, block);
+    else if (type === "image_url" || type === "file") {
+      context.require("files", path);
+      if (role !== "user" && role !== "tool") throw unsupported(path, NO_FILES_HERE);
+      if (type === "file") readAt(`${path}.file`, FileFields, block.file);
+      else if ((readAt(path, ImageBlock, block).image_url.detail || "auto") !== "auto") context.ignore("detail");
+    } else if (type !== "refusal") throw unknownType(path, "A part", type);
+    return toPart(block, author, path);
+  });
+}

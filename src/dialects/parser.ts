@@ -1,0 +1,170 @@
+import * as z from "zod";
+import { type Refusal, wrongField } from "../schema/errors.ts";
+import type { MessageFile } from "../schema/files.ts";
+import { type Json, JsonObject, sameJson } from "../schema/json.ts";
+import type { ModelSettings } from "../schema/messages.ts";
+import type { RunRequest } from "../schema/requests.ts";
+import type { AgentInfo } from "../schema/runs.ts";
+import type { Acceptable } from "../schema/terms.ts";
+import { invalidFields, SUGGEST } from "../util/mistakes.ts";
+import type { SentMessage } from "./history.ts";
+
+// What the request parsers have in common. A parser turns a client's request into messages of parts and a run's options.
+
+/** What a request holds, in no dialect. */
+export interface ParsedRequest extends Omit<RunRequest, "agent" | "input" | "instructions"> {
+  history: readonly SentMessage[];
+}
+
+/**
+ * What a parser asks of the server. Each field that it meets is honoured, refused, or ignored and named as such.
+ * Only known field names may be passed, since they go into a header and the log.
+ */
+export interface ParseContext {
+  readonly agent: AgentInfo;
+  /** The route's clients count on its ignoring what the agent does not accept. */
+  readonly isLenient: boolean;
+  /** What the request called each setting, where that is not `settings.<key>`. */
+  readonly settingNames: Map<string, string>;
+  accepts(word: Acceptable): boolean;
+  /** Refuses a field that was sent, unless the agent accepts it. */
+  require(word: Acceptable, field: string): void;
+  /** Whether to honour a field that was sent. If not, a lenient route ignores it, and any other refuses it. */
+  takes(word: Acceptable, field: string): boolean;
+  /** Whether the calls and results in a history may be worth reading. If not, they are ignored or refused. */
+  takesCalls(): boolean;
+  /** `word` is what the agent would have to accept for the field to be honoured, if anything would do. */
+  ignore(field: string, word?: Acceptable): void;
+  logOnce(level: "info" | "warn", message: string): void;
+  /** A call's input. Arguments that are not JSON within the server's limits stay text, as a model's do. */
+  readArguments(text: string): Json;
+  /** The words that stand in a message for a file that was left out. */
+  fileNote(file: Pick<MessageFile, "mediaType" | "name">): string;
+}
+
+/** What a field asks of the run. */
+type RunOptions = Pick<ParsedRequest, "settings" | "output" | "tools" | "toolChoice">;
+
+interface IdleValues {
+  /** Values that ask for nothing, such as `n: 1`. */
+  idle?: readonly Json[];
+}
+
+/** What becomes of a field of a request. The table in docs/gateway.md says the same in words. */
+type FieldRule = IdleValues &
+  (
+    | { handling: "honoured"; word: "settings" | "output" | "tools"; schema: z.ZodType<RunOptions> }
+    /** It does not change the answer, so it is only named. */
+    | { handling: "ignored" }
+    | { handling: "refused"; why: string }
+    /** An object, whose keys are fields of their own. */
+    | { handling: "nested"; fields: FieldRules }
+  );
+
+export type FieldRules = Readonly<Record<string, FieldRule>>;
+
+export function honoured<T>(
+  word: "settings" | "output" | "tools",
+  schema: z.ZodType<T>,
+  toOptions: (value: T) => RunOptions,
+  ...idle: Json[]
+): FieldRule {
+  return { handling: "honoured", word, schema: schema.transform(toOptions), idle };
+}
+
+export function setting<Key extends keyof ModelSettings>(key: Key, schema: z.ZodType<ModelSettings[Key]>): FieldRule {
+  return honoured("settings", schema, (value) => ({ settings: { [key]: value } }));
+}
+
+export const ignored = (...idle: Json[]): FieldRule => ({ handling: "ignored", idle });
+
+export const refused = (why: string, ...idle: Json[]): FieldRule => ({ handling: "refused", why, idle });
+
+export const nested = (fields: FieldRules): FieldRule => ({ handling: "nested", fields });
+
+export const unsupported = (path: string, why: string): Refusal => wrongField(path, why, "unsupported");
+
+/** Checks the value that a request has at `path`. */
+export function readAt<T>(path: string, schema: z.ZodType<T>, value: unknown): T {
+  const parsed = schema.safeParse(value, SUGGEST);
+  if (parsed.success) return parsed.data;
+  throw invalidFields(parsed.error.issues.map((issue) => ({ ...issue, path: [path, ...issue.path] })));
+}
+
+/** Handles every field of `body` but those in `own`, which the parser reads itself. A null counts as not sent. */
+export function readFields(
+  context: ParseContext,
+  body: object,
+  fields: FieldRules,
+  own: object = {},
+  base = "",
+): RunOptions {
+  let options: RunOptions = {};
+  for (const [key, value] of Object.entries(body)) {
+    if (value === null || Object.hasOwn(own, key)) continue;
+    const field = Object.hasOwn(fields, key) ? fields[key] : undefined;
+    const more = readField(context, base + key.slice(0, 64), field, value);
+    if (more)
+      options = { ...options, ...more, ...(more.settings && { settings: { ...options.settings, ...more.settings } }) };
+  }
+  return options;
+}
+
+function readField(
+  context: ParseContext,
+  name: string,
+  field: FieldRule | undefined,
+  value: Json,
+): RunOptions | undefined {
+  if (field?.idle?.some((idle) => sameJson(idle, value))) return undefined;
+  switch (field?.handling) {
+    case "honoured": {
+      const options = context.takes(field.word, name) ? readAt(name, field.schema, value) : undefined;
+      for (const key of Object.keys(options?.settings ?? {})) context.settingNames.set(key, name);
+      return options;
+    }
+    case "nested":
+      return readFields(context, readAt(name, JsonObject, value), field.fields, {}, `${name}.`);
+    case "ignored":
+      context.ignore(name);
+      return undefined;
+    case "refused":
+      // On a lenient route, an agent that takes no settings ignores even those that cannot be had.
+      if (!context.isLenient || context.accepts("settings")) throw unsupported(name, field.why);
+      context.ignore(name);
+      return undefined;
+    default:
+      if (!context.isLenient) throw unsupported(name, "This field is not known");
+      context.logOnce("info", "a request had a field that is not known, which was ignored");
+      return undefined;
+  }
+}
+
+/** For the OpenAPI document: the fields that are honoured, each with what the agent must accept. */
+export function shapeOf(fields: FieldRules): z.ZodRawShape {
+  const entries = Object.entries(fields).flatMap(([name, field]): [string, z.ZodType][] => {
+    if (field.handling === "nested") return [[name, z.looseObject(shapeOf(field.fields)).nullish()]];
+    if (field.handling !== "honoured") return [];
+    return [[name, field.schema.nullish().describe(`If the agent accepts \`${field.word}\`.`)]];
+  });
+  return Object.fromEntries(entries);
+}
+
+export const MOST_TOOLS = 512;
+
+export const Effort = z.string().max(32);
+export const Tokens = z.int().positive();
+
+/** Anything with a `type`, by which its parser then knows how to check it. */
+export const Typed = z.looseObject({ type: z.string() });
+export type Typed = z.infer<typeof Typed>;
+
+export const Content = z.union([z.string(), z.array(Typed)], "Must be a string, or an array of parts");
+export type Content = z.infer<typeof Content>;
+
+export const HasText = z.object({ text: z.string("A text part must have text") });
+
+export const NO_FILES_HERE = "Only a user's message or a tool's result may have files";
+
+export const unknownType = (path: string, what: string, type: string): Refusal =>
+  unsupported(path, `${what} of type ${JSON.stringify(type.slice(0, 64))} is not supported`);

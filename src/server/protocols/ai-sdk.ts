@@ -1,0 +1,265 @@
+import type { Context } from "hono";
+import { aiSdkEncoder, type Chunk, UI_HEADERS } from "../../dialects/ai-sdk/encoder.ts";
+import {
+  answersOf,
+  type FileReader,
+  type PostedMessage,
+  readUiHistory,
+  UiChatRequest,
+  type UiPart,
+} from "../../dialects/ai-sdk/parser.ts";
+import { inputAsUiMessages, replyAsUiMessage, type UiMessage } from "../../dialects/ai-sdk/stored.ts";
+import { shownCallId } from "../../dialects/encoder.ts";
+import { readOptions, readUiTools, textsOf } from "../../dialects/ui/parser.ts";
+import { inlineFile } from "../../dialects/wire.ts";
+import { isDecision } from "../../runtime/pause/answers.ts";
+import type { Feed } from "../../runtime/readers/feed.ts";
+import { readWireCallId } from "../../runtime/run/ids.ts";
+import { notAccepted } from "../../runtime/run/plan.ts";
+import type { Runtime } from "../../runtime/runtime.ts";
+import { Refusal, wrongField } from "../../schema/errors.ts";
+import { type Frame, isTerminal } from "../../schema/events.ts";
+import type { Run, RunSummary } from "../../schema/runs.ts";
+import type { Scope } from "../../schema/scope.ts";
+import { hasEnded } from "../../schema/terms.ts";
+import { sleep } from "../../util/async.ts";
+import { toBase64 } from "../../util/encoding.ts";
+import { readRunBody } from "../body.ts";
+import type { Env } from "../env.ts";
+import { allowSilence } from "../respond.ts";
+import {
+  answeredRun,
+  type Chat,
+  chatThread,
+  currentRuns,
+  findPlace,
+  keptMessageId,
+  nameLateResults,
+  openCalls,
+  runOfMessage,
+  takeAnswers,
+  wasAsked,
+} from "./chats.ts";
+import { ProtocolRequest, requireAgent, streamEncoded, threadOf } from "./request.ts";
+
+// The routes for the AI SDK's `useChat`.
+
+/** What `useChat` posts: a new message, an edit, or answers to what a paused run waits for. */
+export async function chat(c: Context<Env>, runtime: Runtime, name: string): Promise<Response> {
+  const agent = requireAgent(runtime, name);
+  const request = await readRunBody(c.req.raw, UiChatRequest, runtime, () => name);
+  const incoming = new ProtocolRequest(c, runtime, agent, { lenient: true });
+  const tools = readUiTools(incoming, request.tools);
+  const threadId = chatThread(c, incoming, "id", request.id);
+  const chat = { c, runtime, incoming, threadId, parsed: { ...readOptions(incoming, request), tools } };
+
+  const open = openMessage(request);
+  const hasWaited = open?.parts.some(({ approval, toolCallId = "" }) => approval || readWireCallId(toolCallId));
+  return open && hasWaited ? answer(chat, open) : ask(chat, request, open);
+}
+
+/** The assistant's message that the page will add the response to. An approval may be answered in any of them. */
+function openMessage({ messages, trigger, messageId }: UiChatRequest): PostedMessage | undefined {
+  if (trigger === "regenerate-message") return undefined;
+  const open = messages.find(({ id }) => id !== undefined && id === messageId) ?? messages.at(-1);
+  return open?.role === "assistant" ? open : undefined;
+}
+
+async function answer(chat: Chat, { id: messageId, parts }: PostedMessage): Promise<Response> {
+  const { c, runtime, incoming, threadId } = chat;
+  const { agent } = incoming;
+  const answers = parts.flatMap(answersOf);
+  if (answers.length === 0) {
+    throw wrongField("messages", "The last message must be the user's, or answer an approval or a call");
+  }
+  const run = await answeredRun(chat, answers);
+  const handle = await takeAnswers(chat, run, answers);
+
+  const partsById = new Map(parts.map((part) => [part.toolCallId, part]));
+  const held = openCalls(run).flatMap((call) => {
+    const part = partsById.get(shownCallId(agent, run.id, call));
+    return part ? [{ ...call, isDenied: part.approval?.approved === false, result: ownResult(part) }] : [];
+  });
+  const encoder = aiSdkEncoder({ run: handle.run, agent, messageId, held, keepsResults: threadId === undefined });
+  const awaited = held.map(({ callId }) => callId);
+  return streamEncoded(c, runtime, handle, { encoder, awaited, headers: { ...UI_HEADERS, ...incoming.headers } });
+}
+
+function ownResult({ state, toolCallId = "", output = null, errorText }: UiPart): Chunk | undefined {
+  if (!readWireCallId(toolCallId)) return undefined;
+  if (state === "output-available") return { type: "tool-output-available", toolCallId, output };
+  return state === "output-error" ? { type: "tool-output-error", toolCallId, errorText: errorText ?? "" } : undefined;
+}
+
+async function ask(chat: Chat, request: UiChatRequest, open: PostedMessage | undefined): Promise<Response> {
+  const { c, runtime, incoming, threadId, parsed } = chat;
+  const { messages } = request;
+  const question = messages.findLast(({ role }) => role === "user");
+  const replace = await runToReplace(chat, request);
+  const answers = messages.flatMap(({ parts }) => parts.flatMap(answersOf));
+  if (answers.some(isDecision)) incoming.ignore("approval");
+  await nameLateResults(
+    chat,
+    answers.flatMap((answer) => (isDecision(answer) ? [] : answer.callId)),
+  );
+
+  // A run that was given several messages loses them all when it is replaced, so those before the question go again.
+  const isUsed = (message: PostedMessage) =>
+    threadId === undefined || message === question || (message.id !== replace && runOfMessage(message.id) === replace);
+  const history = await readUiHistory(incoming, messages, { isUsed, readFile: fileReader(c, runtime) });
+  const isKept = threadId !== undefined && incoming.accepts("thread");
+  const handle = await incoming.start(
+    {
+      ...parsed,
+      history: [...parsed.history, ...history],
+      allNew: true,
+      threadId,
+      replace,
+      ...(isKept && { onDisconnect: "continue" }),
+    },
+    true,
+    {
+      messageId: threadId === undefined ? undefined : await keptMessageId(question?.id),
+      supersede: isKept || replace !== undefined,
+    },
+  );
+  const encoder = aiSdkEncoder({ run: handle.run, agent: incoming.agent, messageId: open?.id });
+  return streamEncoded(c, runtime, handle, { encoder, headers: { ...UI_HEADERS, ...incoming.headers } });
+}
+
+/** For an edit or a regeneration on a stored thread. A new message replaces nothing, whatever the page has not seen. */
+async function runToReplace({ c, runtime, threadId }: Chat, request: UiChatRequest): Promise<string | undefined> {
+  const { messages, trigger, messageId } = request;
+  const index = messages.findLastIndex(({ role }) => role === "user");
+  const question = messages[index];
+  const isRegenerated = trigger === "regenerate-message";
+  const isEdited = typeof messageId === "string" && messageId === question?.id;
+  if (threadId === undefined || !question || !(isRegenerated || isEdited)) return undefined;
+
+  const runs = () => currentRuns(runtime, c.var.auth, threadId);
+  const ids = messages.slice(0, index + 1).map(({ id }) => id);
+  const place = await findPlace(runs(), ids);
+  if (place || !isRegenerated) return place?.run.id;
+  // The page has its history from somewhere else, and under ids of its own.
+  const { value: latest } = await runs().next();
+  const text = textsOf(question.parts, `messages[${index}]`).join("\n");
+  return latest && (await wasAsked(runtime, c.var.auth, latest.id, text)) ? latest.id : undefined;
+}
+
+// What a page asks of a chat that the server keeps.
+
+/** How long a history may be worked on before other requests get a turn. */
+const TURN_MS = 10;
+
+/** The chat's history, as `UIMessage[]`. */
+export async function readStoredChat(c: Context<Env>, runtime: Runtime): Promise<Response> {
+  const { auth } = c.var;
+  const thread = await runtime.thread(auth, threadIdOf(c, runtime));
+  allowSilence(c);
+  const newestFirst: string[] = [];
+  const ids = new Set<string>();
+  let turnBegan = Date.now();
+  for await (const { id } of currentRuns(runtime, auth, thread.id)) {
+    const messages = await messagesOf(runtime, auth, await runtime.run(auth, id), (file) => fileUrl(c, file));
+    for (const message of messages.reverse()) {
+      // A page can send two messages with one id, but cannot hold them.
+      if (ids.has(message.id)) message.id = `${id.replace("run_", "item_")}_in`;
+      ids.add(message.id);
+      newestFirst.push(JSON.stringify(message));
+    }
+    if (Date.now() - turnBegan < TURN_MS) continue;
+    await sleep(0, c.req.raw.signal).catch(() => Promise.reject(new Refusal("invalid_request", "the client left")));
+    turnBegan = Date.now();
+  }
+  const headers = { "content-type": "application/json", "cache-control": "no-store", "x-thread-id": thread.id };
+  return new Response(`[${newestFirst.reverse().join(",")}]`, { headers });
+}
+
+/** Replays the chat's run from its start, if that is running or waits for the page to run a call. */
+export async function resumeStream(c: Context<Env>, runtime: Runtime): Promise<Response> {
+  const latest = await unfinishedRun(c, runtime);
+  const isGoingOn = latest?.mode === "stream" && (latest.status === "running" || latest.toolRequests.length > 0);
+  const followed = isGoingOn && (await runtime.follow(c.var.auth, latest.id, 0));
+  if (!followed) return c.body(null, 204, { "cache-control": "no-store" });
+  allowSilence(c);
+  const { run, feed } = followed;
+  const encoder = aiSdkEncoder({ run, agent: runtime.agents.find(({ name }) => name === run.agent) });
+  return streamEncoded(c, runtime, { run, feed: () => feed }, { encoder, headers: UI_HEADERS });
+}
+
+/** `stop()` only leaves, as a reload does. This cancels. */
+export async function stopStream(c: Context<Env>, runtime: Runtime): Promise<Response> {
+  const latest = await unfinishedRun(c, runtime);
+  allowSilence(c);
+  if (latest) await runtime.cancel(c.var.auth, latest.id);
+  return c.body(null, 204);
+}
+
+function threadIdOf(c: Context<Env>, runtime: Runtime): string {
+  const agent = requireAgent(runtime, c.req.param("agent") ?? "");
+  if (!agent.accepts?.includes("thread")) throw notAccepted(agent.name, "chatId", "thread");
+  return threadOf(c) ?? c.req.param("chatId") ?? "";
+}
+
+/** A page asks before its first message too, so a chat that does not exist yet is only idle. Another user's is 404. */
+async function unfinishedRun(c: Context<Env>, runtime: Runtime): Promise<RunSummary | undefined> {
+  const { auth } = c.var;
+  const threadId = threadIdOf(c, runtime);
+  const [latest] = (await runtime.runs({ tenant: auth.tenant }, { threadId, limit: 1 })).data;
+  if (!latest) return undefined;
+  await runtime.thread(auth, threadId);
+  return hasEnded(latest.status) ? undefined : latest;
+}
+
+/**
+ * A run's input, and then its reply unless it is still running: that is for `…/stream` to send.
+ * A run that was stopped before its input had passed the hooks is no part of the conversation.
+ */
+async function messagesOf(
+  runtime: Runtime,
+  scope: Scope,
+  run: Run,
+  urlOf: (fileId: string) => string,
+): Promise<UiMessage[]> {
+  const input = inputAsUiMessages(run, urlOf);
+  if (input.length === 0 || run.status === "running") return input;
+  const agent = runtime.agents.find(({ name }) => name === run.agent);
+  const feed = run.mode === "stream" ? (await runtime.follow(scope, run.id, 0))?.feed : undefined;
+  return [...input, await replyAsUiMessage(run, agent, feed && framesIn(feed))];
+}
+
+async function* framesIn(feed: Feed): AsyncGenerator<readonly Frame[], void> {
+  try {
+    for (let isOver = false; !isOver; ) {
+      const batch = await feed.next();
+      if (!batch) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
+      yield batch.frames;
+      isOver = isTerminal(batch.frames.at(-1));
+    }
+  } finally {
+    feed.close();
+  }
+}
+
+// A loaded history refers to its files rather than holding them, since the page sends all of it with every message.
+
+/** It keeps any prefix that the app is mounted under. */
+function fileUrl(c: Context<Env>, id: string): string {
+  return `${c.req.path.slice(0, c.req.path.indexOf("/v1/ai-sdk/"))}/v1/files/${id}`;
+}
+
+/** Reads a request's file parts. One that has a `fileUrl` is read from the store, as the caller. Nothing is fetched. */
+function fileReader(c: Context<Env>, runtime: Runtime): FileReader {
+  const { fileBodyBytes } = runtime.limits;
+  let loaded = 0;
+  return async ({ url = "", filename, mediaType }, path) => {
+    const id = url.startsWith("data:") ? undefined : /\/v1\/files\/(file_\w+)$/.exec(url.slice(-200))?.[1];
+    if (id === undefined) return inlineFile(url, path, { name: filename, mediaType });
+    if (loaded <= fileBodyBytes) {
+      const { data, name, mediaType } = await runtime.file(c.var.auth, id);
+      loaded += data.length;
+      if (loaded <= fileBodyBytes) return { mediaType, ...(name !== null && { name }), data: toBase64(data) };
+    }
+    throw new Refusal("too_large", `the request's files are larger than ${fileBodyBytes} bytes`);
+  };
+}

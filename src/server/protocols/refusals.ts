@@ -1,0 +1,18 @@
+import type { Context } from "hono";
+import type { ErrorForm } from "../../dialects/errors.ts";
+import { ERROR_STATUS, type Refusal } from "../../schema/errors.ts";
+import { refuse } from "../respond.ts";
+
+// A refusal in the form that a provider's client reads.
+
+/** Anthropic's clients ask for the models on OpenAI's routes, and expect their own forms. */
+export const isAnthropic = (c: Context): boolean => c.req.header("anthropic-version") !== undefined;
+
+export function refuseIn(form: ErrorForm, refusal: Refusal, runExists = false): Response {
+  const { code, message, details } = refusal;
+  const [field] = (details?.fields ?? []) as { path: string }[];
+  const response = refuse(refusal, form({ status: ERROR_STATUS[code], code, message, param: field?.path, details }));
+  // A budget comes back only with the next day, and a client would go on asking long before that.
+  if (runExists || !details?.retryAfter || code === "over_budget") response.headers.set("x-should-retry", "false");
+  return response;
+}

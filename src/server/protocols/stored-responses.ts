@@ -1,0 +1,237 @@
+import { isClientTool } from "../../dialects/encoder.ts";
+import {
+  answeredIn,
+  authorOf,
+  callsMessage,
+  resultMessage,
+  type SentMessage,
+  systemTexts,
+  textMessage,
+} from "../../dialects/history.ts";
+import { OUTPUT_BLOCK, REFUSAL_BLOCK, readOutputItemId, runOfResponse } from "../../dialects/responses/encoder.ts";
+import type { Reference } from "../../dialects/responses/parser.ts";
+import { textParts } from "../../dialects/wire.ts";
+import type { Auth } from "../../runtime/config/config.ts";
+import { itemId, wireCallId } from "../../runtime/run/ids.ts";
+import type { Runtime } from "../../runtime/runtime.ts";
+import { Refusal, wrongField } from "../../schema/errors.ts";
+import type { FileInfo, MessageFile } from "../../schema/files.ts";
+import { jsonText } from "../../schema/json.ts";
+import { type Part, partsOfType } from "../../schema/parts.ts";
+import { ToolName } from "../../schema/requests.ts";
+import type { AgentInfo, Item, RunSummary } from "../../schema/runs.ts";
+import { toBase64 } from "../../util/encoding.ts";
+import type { StartRequest } from "./request.ts";
+
+// A Responses request may name what is stored in place of sending it: `previous_response_id` and `item_reference`.
+
+const path = "previous_response_id";
+
+/** The caller, the agent that it asks, and the runtime through which it reads its earlier responses. */
+interface Access {
+  runtime: Runtime;
+  auth: Auth;
+  agent: AgentInfo;
+}
+
+/** Starts the run, or goes on with one. */
+type Open<T> = (start: StartRequest) => Promise<T>;
+
+interface Following<T> extends Access {
+  /** What the request itself holds. */
+  sent: readonly SentMessage[];
+  open: Open<T>;
+}
+
+/** Calls `open` with the request's history, made whole from what it names. */
+export async function continueFrom<T>(
+  access: Access,
+  previous: string | null | undefined,
+  given: readonly (SentMessage | Reference)[],
+  open: Open<T>,
+): Promise<T> {
+  const { history: sent, keep } = await withSystemMessages(access, previous, await resolveReferences(access, given));
+  const openKeeping: Open<T> = (start) => open({ ...start, keep });
+  return previous ? follow(previous, { ...access, sent, open: openKeeping }) : openKeeping({ history: sent });
+}
+
+/** Even an admin, who may read any run, does not continue another user's conversation. */
+async function ownRun({ runtime, auth }: Access, runId: string | undefined): Promise<RunSummary | undefined> {
+  const run = await runtime.summary(auth, runId ?? "").catch((error) => {
+    if (!(error instanceof Refusal && error.code === "not_found")) throw error;
+  });
+  return run && run.user === (auth.user ?? null) && run.parentRunId === null ? run : undefined;
+}
+
+/** Replaces each reference with the item that it names, as that was published. */
+async function resolveReferences(
+  access: Access,
+  history: readonly (SentMessage | Reference)[],
+): Promise<SentMessage[]> {
+  const itemsByRun = new Map<string, Map<string, Item>>();
+  const seen = new Set<string>();
+
+  async function resolve({ path, id }: Reference): Promise<SentMessage | undefined> {
+    const { prefix, runId, local = "" } = readOutputItemId(id) ?? {};
+    if (id.startsWith("rs_") || local === REFUSAL_BLOCK) return undefined;
+    // Otherwise a small request could name one long answer thousands of times.
+    if (seen.has(id)) throw wrongField(path, "This item is already in the input");
+    seen.add(id);
+    const run = await ownRun(access, runId);
+    if (!run) throw wrongField(path, "No such item", "not_found");
+    if (local === OUTPUT_BLOCK) return textMessage(path, "assistant", run.output);
+
+    const items =
+      itemsByRun.get(run.id) ??
+      new Map((await access.runtime.madeItems(access.auth, run.id)).map((item) => [item.id, item]));
+    itemsByRun.set(run.id, items);
+    const item = items.get(itemId(run.id, prefix === "fc" ? `c${local}` : local));
+    if (item?.type === "message") return textMessage(path, "assistant", item.text);
+    if (item?.type !== "tool_call") throw wrongField(path, "No such item", "not_found");
+    const { name, input } = run.toolRequests.find(({ callId }) => callId === local) ?? item;
+    return callsMessage(path, [{ callId: wireCallId(run.id, local), name, input }]);
+  }
+
+  const messages: SentMessage[] = [];
+  for (const one of history) {
+    const resolved = one.role === "reference" ? await resolve(one) : one;
+    if (resolved) messages.push(resolved);
+  }
+  return messages;
+}
+
+/**
+ * What a request sent, with the system messages from before it, and the text for its own run to keep. `instructions`
+ * hold for one request, but a system message holds for every response that follows. No thread has items for those.
+ */
+async function withSystemMessages(
+  access: Access,
+  previous: string | null | undefined,
+  sent: readonly SentMessage[],
+): Promise<{ history: readonly SentMessage[]; keep: string | undefined }> {
+  const run = previous ? await ownRun(access, runOfResponse(previous)) : undefined;
+  const kept = run && (await access.runtime.keptText(access.auth, run.id));
+  const earlier: string[] = kept ? JSON.parse(kept) : [];
+
+  const instructions = sent.filter((message) => message.path === "instructions");
+  const input = sent.slice(instructions.length);
+  const own = systemTexts(input);
+  // Some clients send theirs with every request.
+  const repeated = new Set(own);
+  const inherited = earlier.filter((text) => !repeated.has(text));
+  const texts = [...inherited, ...own];
+  const keep = texts.length > 0 ? JSON.stringify(texts) : undefined;
+  if (inherited.length > 0 && texts.join("").length > access.runtime.limits.bodyBytes) {
+    throw wrongField(path, "The conversation's system messages have grown past limits.bodyBytes; use instructions");
+  }
+  const messages = inherited.map((text) => textMessage(path, "system", text));
+  return { history: [...instructions, ...messages, ...input], keep };
+}
+
+/** The runs that a request is about to follow on their own thread. The store cannot tell yet that they are taken. */
+const followed = new Set<string | undefined>();
+
+/**
+ * Responses form a tree, and a thread is a line. So the first request to follow a response goes on with its thread,
+ * and any other is a branch: a fresh thread that begins with a copy of the history.
+ */
+async function follow<T>(responseId: string, following: Following<T>): Promise<T> {
+  const runId = runOfResponse(responseId);
+  const isFirst = !followed.has(runId);
+  followed.add(runId);
+  try {
+    const run = await ownRun(following, runId);
+    if (!run) throw missing();
+    const exchange = isFirst ? await extend(run, following) : undefined;
+    return (
+      exchange ?? (await following.open({ history: [...(await historyBefore(run, following)), ...following.sent] }))
+    );
+  } finally {
+    if (isFirst) followed.delete(runId);
+  }
+}
+
+const missing = () => wrongField(path, "No such response", "not_found");
+
+/** Adds the request to the run's own thread, unless something else has followed that response. */
+async function extend<T>(run: RunSummary, { runtime, auth, sent, open }: Following<T>): Promise<T | undefined> {
+  const { id, threadId, toolRequests } = run;
+  const waiting = new Set(toolRequests.map(({ callId }) => callId));
+  if ([...answeredIn(sent, id)].some((callId) => !waiting.has(callId))) return undefined;
+  const [latest] = (await runtime.runs(auth, { threadId, limit: 1 })).data;
+  if (latest?.id !== id) return undefined;
+
+  const repeated = callsIn(sent);
+  const calls = toolRequests
+    .map((call) => ({ ...call, callId: wireCallId(id, call.callId) }))
+    .filter(({ callId }) => !repeated.has(callId));
+  const history: SentMessage[] = [callsMessage(path, calls), ...sent];
+  return open({ threadId, allNew: true, history }).catch((error) => {
+    // A run that is still unfinished, and whose calls are not being answered, has no end to branch from.
+    const isOvertaken = error instanceof Refusal && error.code === "thread_busy";
+    if (isOvertaken && (error.details?.runId !== id || waiting.size > 0)) return undefined;
+    throw error;
+  });
+}
+
+/** Some clients send the calls again with their results. */
+function callsIn(sent: readonly SentMessage[]): Set<string> {
+  const calls = sent.flatMap(({ parts }) => partsOfType(parts, "call"));
+  return new Set(calls.map(({ call }) => call.callId));
+}
+
+/**
+ * The run's thread as far as the calls that the request answers, or else to the end of the run.
+ * As in any history that starts a run, the agent's own calls are left out.
+ */
+async function historyBefore(run: RunSummary, following: Following<unknown>): Promise<SentMessage[]> {
+  const { sent, agent } = following;
+  const answered = answeredIn(sent, run.id);
+  const isLast = (item: Item) => answered.size === 0 || (item.type === "tool_call" && answered.has(item.callId));
+  const thread = await threadThrough(run, following);
+  const items = thread.slice(0, thread.findLastIndex((item) => item.runId === run.id && isLast(item)) + 1);
+  if (items.length === 0) throw missing();
+
+  const idOf = ({ runId, callId }: { runId: string; callId: string }) => wireCallId(runId, callId);
+  const closed = new Set(items.flatMap((item) => (item.type === "tool_result" ? idOf(item) : [])));
+  for (const callId of answered) closed.add(wireCallId(run.id, callId));
+  for (const callId of callsIn(sent)) closed.delete(callId);
+  const isCallers = (name: string) => isClientTool(agent, name) && ToolName.safeParse(name).success;
+
+  const messages: SentMessage[] = [];
+  const kept = new Set<string>();
+  for (const item of items) {
+    if (item.type === "message") {
+      const files = await Promise.all((item.files ?? []).map((file) => loadFile(file, following)));
+      const author = authorOf(item.role);
+      const parts = [...textParts(item.text, author), ...files.map((file): Part => ({ type: "file", author, file }))];
+      messages.push({ path, role: item.role, parts });
+    } else if (item.type === "tool_call" && isCallers(item.name) && closed.has(idOf(item))) {
+      kept.add(idOf(item));
+      const calls = [{ callId: idOf(item), name: item.name, input: item.input }];
+      messages.push(callsMessage(path, calls));
+    } else if (item.type === "tool_result" && kept.has(idOf(item))) {
+      const outcome = item.status === "ok" ? { output: item.output } : { error: jsonText(item.output) };
+      messages.push(resultMessage(path, idOf(item), outcome));
+    }
+  }
+  return messages;
+}
+
+/** A thread's items, up to the page that has this run's last one. */
+async function threadThrough({ id, threadId }: RunSummary, { runtime, auth }: Access): Promise<Item[]> {
+  const items: Item[] = [];
+  let isReached = false;
+  for (let cursor: string | undefined; ; ) {
+    const { data, nextCursor } = await runtime.items(auth, threadId, { limit: 1000, cursor });
+    items.push(...data);
+    isReached ||= data.some(({ runId }) => runId === id);
+    if (nextCursor === null || (isReached && items.at(-1)?.runId !== id)) return items;
+    cursor = nextCursor;
+  }
+}
+
+async function loadFile({ id }: FileInfo, { runtime, auth }: Access): Promise<MessageFile> {
+  const { mediaType, name, data } = await runtime.file(auth, id);
+  return { mediaType, ...(name !== null && { name }), data: toBase64(data) };
+}
