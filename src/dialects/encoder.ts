@@ -229,7 +229,7 @@ export class RunEncoder {
         this.#reasons.set("cancelled", frame.reason);
         break;
       case "run.error":
-        // Only here does the event write more than the terminal frame: it has the provider's message.
+        // Only here does the event say more than the terminal frame: it has the provider's message.
         if (frame.code === "model_error") this.#reasons.set(frame.code, frame.message);
         break;
       case "done":

@@ -60,7 +60,7 @@ export async function answeredRun({ c, runtime, incoming, threadId }: Chat, answ
 
 /**
  * A client goes on sending its answers, so those that the run has already had are passed over, as long as one is new.
- * One that the run never parsed for refuses them all.
+ * One that the run never asked for refuses them all.
  */
 export async function takeAnswers({ c, runtime }: Chat, run: Run, sent: SentAnswers): Promise<RunHandle> {
   const give = (answers: readonly WaitAnswer[]) =>

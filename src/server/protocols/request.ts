@@ -130,7 +130,7 @@ export class ProtocolRequest implements ParseContext {
     const handle = await startRun(this.#c, this.#runtime, request, streamed, starter).catch((error) => {
       throw relocate(error, placed);
     });
-    // A result for one of the agent's client tools counts only in the run that parsed for it.
+    // A result for one of the agent's client tools counts only in the run that asked for it.
     const own = new Set(this.agent.tools.map(({ name }) => name));
     const isLost = ({ callId, name }: MessageToolCall) =>
       own.has(name) && readWireCallId(callId)?.runId !== handle.run.id;
