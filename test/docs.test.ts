@@ -1,18 +1,13 @@
 import { execFile } from "node:child_process";
-import { existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { describe, expect, test } from "vitest";
-import { COMMANDS, project, ROOT, startCli } from "./support/cli.ts";
-import { typeErrors } from "./support/compile.ts";
+import { COMMANDS, ROOT, startCli } from "./support/cli.ts";
 import { parseFrames } from "./support/frames.ts";
+import { blocks, inFolder, install, read, snippets } from "./support/manual.ts";
 
 const exec = promisify(execFile);
-const read = (path: string) => readFileSync(join(ROOT, path), "utf8");
-const inFolder = (folder: string, ending: string) =>
-  readdirSync(join(ROOT, folder)).flatMap((name) => (name.endsWith(ending) ? `${folder}/${name}` : []));
-const blocks = (page: string, language: string) =>
-  [...read(page).matchAll(new RegExp(`^\`\`\`${language}\n(.*?)^\`\`\`$`, "gms"))].map(([, code]) => code);
 
 const pages = [...inFolder(".", ".md"), ...inFolder("docs", ".md")];
 
@@ -34,18 +29,6 @@ test("links between the pages lead somewhere", () => {
   expect(links.length).toBeGreaterThan(30);
   expect(broken).toEqual([]);
 });
-
-/** A folder in which all that the docs import is installed, with `code` in it. */
-function install(code: string, cwd = project(), name = "hookline.config.ts") {
-  for (const dependency of ["hono", "@ai-sdk", "@modelcontextprotocol", "@opentelemetry"]) {
-    const link = join(cwd, "node_modules", dependency);
-    if (!existsSync(link)) symlinkSync(join(ROOT, "node_modules", dependency), link);
-  }
-  mkdirSync(join(cwd, "work"), { recursive: true });
-  writeFileSync(join(cwd, "package.json"), '{ "type": "module" }');
-  writeFileSync(join(cwd, name), code);
-  return { cwd, file: join(cwd, name) };
-}
 
 const textOf = (sse: string) =>
   parseFrames(sse)
@@ -77,20 +60,15 @@ describe("the README", () => {
   });
 });
 
+// test/types/types.test.ts type-checks it.
 describe("the manual's code", () => {
-  const snippets = inFolder("docs", ".md").flatMap((page) =>
-    blocks(page, "ts").map((code, i) => [`${page} ${i + 1}`, code]),
-  );
   const modules = snippets.filter(([, code]) => code.includes("export default defineConfig"));
   const apps = snippets.filter(([, code]) => /^export default (app|\{ fetch \});/m.test(code));
   const scripts = snippets.filter(([, code]) => !code.includes("export default"));
 
-  test("is all of a kind that is run here, and type-checks", async () => {
+  test("is all of a kind that is run here", () => {
     expect([modules.length + apps.length + scripts.length, apps.length]).toEqual([snippets.length, 2]);
-    const cwd = project();
-    const all = [...snippets.map(([, code]) => code), ...blocks("README.md", "ts")];
-    expect(await typeErrors(all.map((code, i) => install(code, cwd, `${i}.ts`).file))).toBe("");
-  }, 90_000);
+  });
 
   test.each(modules)("%s serves", async (_, code) => {
     const server = await startCli({ cwd: install(code.replaceAll("demoModel()", "demoModel({ delayMs: 0 })")).cwd });

@@ -3,14 +3,13 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { serveScript } from "../support/app.ts";
 import { ROOT, runCli } from "../support/cli.ts";
-import { publicDeclarations } from "./declarations.ts";
 
 const read = (path: string) => readFileSync(join(ROOT, path), "utf8");
 const unique = (names: string[]) => [...new Set(names)].sort();
 const { exports } = JSON.parse(read("package.json"));
 
 // A line may be added to the snapshot, with `npm test -- -u`. One that was released is never removed or changed.
-// The shapes on the wire are held by openapi.yaml in the same way.
+// The shapes on the wire are held by openapi.yaml in the same way, and the types by types.txt (see test/types).
 test("the public API is as it was released", async () => {
   const sections: Record<string, string[]> = {};
   for (const [subpath, { bun: source }] of Object.entries(exports).filter(([, entry]) => entry.bun)) {
@@ -36,12 +35,6 @@ test("the public API is as it was released", async () => {
   );
   await expect(text.join("\n")).toMatchFileSnapshot("api.txt");
 });
-
-// Read a change to this snapshot as a user's compiler would: what compiled against a release must still compile.
-test("its types are as they were released", async () => {
-  const entries = Object.values(exports).flatMap(({ bun }) => bun ?? []);
-  await expect(publicDeclarations(entries)).toMatchFileSnapshot("types.txt");
-}, 90_000);
 
 test("deno.json exports the same sources as package.json", () => {
   const sources = Object.entries(exports).flatMap(([subpath, { bun }]) => (bun ? [[subpath, bun]] : []));

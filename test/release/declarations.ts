@@ -1,8 +1,5 @@
-import { execFileSync } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
-import { scratch } from "../support/app.ts";
-import { ROOT } from "../support/cli.ts";
 
 /** Users choose a store and do not write one, so its methods are not part of the API. */
 const OPAQUE = ["Store"];
@@ -10,15 +7,11 @@ const OPAQUE = ["Store"];
 const DECLARATION = /^(?:export )?(?:declare )?(?:abstract )?(?:interface|type|class|function|const) (\w+)/;
 const LINK = /^(import|export) (?:type )?\{([^}]*)\} from "(\.[^"]+)\.[jt]s";/;
 
-/** The declaration of everything that these entry files export, and of every type of ours that those name in turn. */
-export function publicDeclarations(entries: string[]) {
-  const out = scratch();
-  execFileSync(
-    join(ROOT, "node_modules/.bin/tsc"),
-    ["-p", "tsconfig.build.json", "--emitDeclarationOnly", "--removeComments", "--outDir", out],
-    { cwd: ROOT },
-  );
-
+/**
+ * The declaration of everything that these entry files export, and of every type of ours that those name in turn.
+ * `out` is the folder in which tsc wrote the declarations of src/.
+ */
+export function publicDeclarations(entries: string[], out: string) {
   const found = new Map<string, string>();
   const visited = new Set<string>();
   function visit(module: string, name: string) {

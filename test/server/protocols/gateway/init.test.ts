@@ -1,7 +1,5 @@
-import { writeFileSync } from "node:fs";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { RUNTIMES, runCli, startCli } from "../../../support/cli.ts";
-import { typeErrors } from "../../../support/compile.ts";
 import { SECRETS } from "../../../support/secrets.ts";
 import { startUpstream } from "../../../support/upstream.ts";
 import { openaiClient } from "../clients.ts";
@@ -36,9 +34,3 @@ test.each(RUNTIMES)(
     expect(JSON.stringify(upstream.requests)).not.toContain(KEY);
   },
 );
-
-test("the module type-checks", { timeout: 60_000 }, async () => {
-  const { cwd } = await runCli(["init", "--gateway"]);
-  writeFileSync(`${cwd}/package.json`, '{ "type": "module" }');
-  expect(await typeErrors([`${cwd}/hookline.config.ts`])).toBe("");
-});
