@@ -79,23 +79,21 @@ export function contentAs(form: unknown, blocks: Fields[]): string | Fields[] {
 }
 
 /**
- * A result's parts: its texts as one output, and then its files. `block[key]` is its content, which `inner` was read
- * from. Of a list, the native fields keep an outline: each text block with its number of lines in place of its text,
- * and null for each file.
+ * A result's parts: its texts as one output, and then its files. `inner` was read from `content`. If that is a list, an
+ * outline of it is added to `fields` under `key`: each text block with its number of lines in place of its text, and
+ * null for each file.
  */
 export function resultParts(
   dialect: string,
-  block: Fields,
+  fields: Fields,
   key: string,
+  content: unknown,
   inner: Part[],
   status: ToolStatus = "ok",
 ): Part[] {
-  const { [key]: content, ...fields } = block;
-  if (Array.isArray(content)) {
-    fields[key] = inner.map((part) =>
-      part.type === "text" ? { ...part.native?.fields, text: countLines(part.text) } : null,
-    );
-  }
+  const outline = (part: Part) =>
+    part.type === "text" ? { ...part.native?.fields, text: countLines(part.text) } : null;
+  if (Array.isArray(content)) fields[key] = inner.map(outline);
   const native = nativeOf(dialect, fields);
   return [
     { type: "result", author: SOME_TOOL, status, output: contentOf(inner), native },

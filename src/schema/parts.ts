@@ -78,6 +78,8 @@ export function partsOfType<Type extends Part["type"]>(parts: readonly Part[], t
 
 /** The `content` of a message with these parts. */
 export function contentOf(parts: readonly Part[]): string {
+  const [first] = parts;
+  if (parts.length === 1 && first?.type === "text") return first.text;
   return partsOfType(parts, "text")
     .map(({ text }) => text)
     .join("\n");
@@ -97,13 +99,11 @@ export function updateParts(parts: readonly Part[], message: PlainFields): Part[
   } = message;
   const author = parts[0]?.author ?? (role === "tool" ? { tool: name } : role === "user" ? "person" : "model");
   const texts = partsOfType(parts, "text").map(({ text }) => text);
-  const fresh: Part[] = [
-    ...(reasoning ? [{ type: "reasoning" as const, author, text: reasoning }] : []),
-    ...(role === "tool" ? [{ type: "result" as const, author, status, output }] : []),
-    ...splitLike(content, texts).map((text) => ({ type: "text" as const, author, text })),
-    ...files.map((file) => ({ type: "file" as const, author, file })),
-    ...toolCalls.map((call) => ({ type: "call" as const, author, call })),
-  ];
+  const fresh: Part[] = reasoning ? [{ type: "reasoning", author, text: reasoning }] : [];
+  if (role === "tool") fresh.push({ type: "result", author, status, output });
+  for (const text of splitLike(content, texts)) fresh.push({ type: "text", author, text });
+  for (const file of files) fresh.push({ type: "file", author, file });
+  for (const call of toolCalls) fresh.push({ type: "call", author, call });
   if (parts.length === 0) return fresh;
 
   // Each old part takes the content of the next fresh one of its type. Those that are left over are new.

@@ -21,7 +21,7 @@ import {
   unknownType,
   unsupported,
 } from "../parser.ts";
-import { textParts, withMessageFields } from "../wire.ts";
+import { type Fields, textParts, withMessageFields } from "../wire.ts";
 import { CHAT, reasoningParts, toCallPart, toPart, toResultParts } from "./wire.ts";
 
 // Parses a client's request for a chat completion.
@@ -129,10 +129,13 @@ function readReply(context: ParseContext, path: string, message: Message, conten
     readAt(at, FunctionCall, call);
     return toCallPart(call, (text) => context.readArguments(text));
   });
-  const entries = Object.entries(message).filter(([key]) => !hasCalls || key !== "tool_calls");
-  const reasoning = Object.fromEntries(entries.filter(([key]) => REASONING_FIELDS.includes(key)));
-  const own = Object.fromEntries(entries.filter(([key]) => !REASONING_FIELDS.includes(key)));
-  return withMessageFields(CHAT, [...reasoningParts(reasoning), ...content, ...calls], own);
+  const reasoning: Fields = {};
+  const own: [string, unknown][] = [];
+  for (const key in message) {
+    if (REASONING_FIELDS.includes(key)) reasoning[key] = message[key];
+    else if (!hasCalls || key !== "tool_calls") own.push([key, message[key]]);
+  }
+  return withMessageFields(CHAT, [...reasoningParts(reasoning), ...content, ...calls], Object.fromEntries(own));
 }
 
 const ImageBlock = z.object({ image_url: z.object({ url: z.string(), detail: z.string().nullish() }) });

@@ -73,15 +73,16 @@ export function toCallPart({ id, ...fields }: Fields, readInput: (text: string) 
 }
 
 /** Writes an entry of `tool_calls`. */
-export function toCallBlock(part: PartOf<"call">): Fields {
-  const { function: rest, ...fields } = part.native?.fields ?? {};
-  const called = { name: part.call.name, arguments: argumentsOf(part), ...asFields(rest) };
-  return { id: part.call.callId, type: "function", function: called, ...fields };
+export function toCallBlock(part: PartOf<"call">, id: string = part.call.callId): Fields {
+  const called = { name: part.call.name, arguments: argumentsOf(part) };
+  const block = { id, type: "function", function: called };
+  const fields = part.native?.fields;
+  return fields ? { ...block, ...fields, function: { ...called, ...asFields(fields.function) } } : block;
 }
 
 /** Reads a `tool` message. `inner` are the parts of its content. */
-export function toResultParts({ tool_call_id: _, ...message }: Fields, inner: Part[]): Part[] {
-  return resultParts(CHAT, message, "content", inner);
+export function toResultParts({ tool_call_id: _, content, ...message }: Fields, inner: Part[]): Part[] {
+  return resultParts(CHAT, message, "content", content, inner);
 }
 
 /** Writes a `tool` message. */

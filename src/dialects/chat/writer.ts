@@ -103,7 +103,7 @@ export function writeMessages(messages: readonly ModelMessage[], rules: MessageR
 
     const { role } = message;
     const own = parts[0]?.native?.message;
-    const calls = partsOfType(parts, "call").map((part) => ({ ...toCallBlock(part), id: idOf(part.call.callId) }));
+    const calls = partsOfType(parts, "call").map((part) => toCallBlock(part, idOf(part.call.callId)));
     const blocks = parts.filter((part) => part.type !== "call" && !isReasoning(part)).map(toBlock);
     const empty = own ? own.content : calls.length > 0 ? null : "";
     const content = blocks.length > 0 ? contentAs(own?.content, blocks) : empty;
@@ -124,9 +124,9 @@ export function writeMessages(messages: readonly ModelMessage[], rules: MessageR
 
 /** What goes back beside a turn's calls. This run's reasoning is in `kept`, and an earlier run's on the message. */
 function reasoningFields(message: TextMessage, kept: Fields = {}, { reasoning: rule }: MessageRules): Fields {
+  if (rule !== "refused" && rule !== "required")
+    return message.state || !rule || !message.reasoning ? kept : { [rule]: message.reasoning };
   const { reasoning, reasoning_content, ...others } = kept;
   if (rule === "refused") return others;
-  if (rule === "required")
-    return { ...others, reasoning_content: reasoning_content ?? reasoning ?? message.reasoning ?? "" };
-  return message.state || !rule || !message.reasoning ? kept : { [rule]: message.reasoning };
+  return { ...others, reasoning_content: reasoning_content ?? reasoning ?? message.reasoning ?? "" };
 }

@@ -34,6 +34,7 @@ function replyParts({ content, toolCalls = [] }: TextMessage, state: readonly Pa
   const unchanged = textIn(state) === content;
   const unplaced = unchanged ? [] : textParts(content, "model");
   const calls = toolCalls.map((call): Part => ({ type: "call", author: "model", call }));
+  if (state.length === 0) return unplaced.concat(calls);
   const parts: Part[] = [];
   for (const part of state) {
     if (part.type === "opaque" || (part.type === "text" && unchanged)) parts.push(part);

@@ -110,8 +110,8 @@ function sourceOf({ mediaType, data }: MessageFile, sent: Fields): Fields {
 }
 
 /** Reads a `tool_result` block. `inner` are the parts of its content. */
-export function toResultParts({ tool_use_id: _, ...block }: Fields, inner: Part[]): Part[] {
-  return resultParts(MESSAGES, block, "content", inner, block.is_error ? "error" : "ok");
+export function toResultParts({ tool_use_id: _, content, ...block }: Fields, inner: Part[]): Part[] {
+  return resultParts(MESSAGES, block, "content", content, inner, block.is_error ? "error" : "ok");
 }
 
 /** Writes a `tool_result` block. */

@@ -71,8 +71,8 @@ export function isContent({ type, native }: Part): boolean {
 }
 
 /** Reads a `function_call_output` item. `inner` are the parts of its output. */
-export function toResultParts({ call_id: _, ...item }: Fields, inner: Part[]): Part[] {
-  return resultParts(RESPONSES, item, "output", inner);
+export function toResultParts({ call_id: _, output, ...item }: Fields, inner: Part[]): Part[] {
+  return resultParts(RESPONSES, item, "output", output, inner);
 }
 
 /** Writes a `function_call_output` item. */
