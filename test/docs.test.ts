@@ -30,6 +30,9 @@ test("links between the pages lead somewhere", () => {
   expect(broken).toEqual([]);
 });
 
+/** The demo model answers at a reader's pace, which a test need not wait for. */
+const hurried = (code: string) => code.replaceAll("demoModel()", "demoModel({ delayMs: 0 })");
+
 const textOf = (sse: string) =>
   parseFrames(sse)
     .map(({ frame }) => (frame.type === "text.delta" ? frame.text : ""))
@@ -71,7 +74,7 @@ describe("the manual's code", () => {
   });
 
   test.each(modules)("%s serves", async (_, code) => {
-    const server = await startCli({ cwd: install(code.replaceAll("demoModel()", "demoModel({ delayMs: 0 })")).cwd });
+    const server = await startCli({ cwd: install(hurried(code)).cwd });
     const session = { "x-session": "a-session-id" };
     const { data } = await (await server.request("GET", "/v1/agents", undefined, session)).json();
     expect(data.length).toBeGreaterThan(0);
@@ -81,20 +84,20 @@ describe("the manual's code", () => {
   });
 
   test.each(apps)("%s answers a run", async (_, code) => {
-    const { default: app } = await import(install(code).file);
+    const { default: app } = await import(install(hurried(code)).file);
     const url = `http://localhost${code.includes("/agents") ? "/agents" : ""}/v1/runs`;
     const init = { method: "POST", body: '{"input":"hello"}', headers: { authorization: "Bearer change-me" } };
     expect((await (await app.fetch(new Request(url, init))).json()).output).toContain("You said: hello");
   });
 
   test.each(scripts)("%s runs to its end", async (_, code) => {
-    expect((await exec(COMMANDS.bun[0], [install(code).file])).stderr).toBe("");
+    expect((await exec(COMMANDS.bun[0], [install(hurried(code)).file])).stderr).toBe("");
   });
 });
 
 describe("the examples", () => {
   test("shout.ts uppercases the text and suppresses output.ready", async () => {
-    const { text, types } = await (await startCli({ config: read("examples/shout.ts") })).stream();
+    const { text, types } = await (await startCli({ config: hurried(read("examples/shout.ts")) })).stream();
     expect([text, types.slice(-3)]).toEqual([
       expect.stringContaining("YOU SAID: HI"),
       ["step.end", "run.complete", "done"],
@@ -102,7 +105,7 @@ describe("the examples", () => {
   });
 
   test("tee.ts copies every event that the client sees", async () => {
-    const server = await startCli({ config: read("examples/tee.ts") });
+    const server = await startCli({ config: hurried(read("examples/tee.ts")) });
     const { frames, runId } = await server.stream();
     const copied = readFileSync(join(server.cwd, "events.jsonl"), "utf8").trim().split("\n");
     expect(frames.length).toBeGreaterThan(10);
