@@ -1,13 +1,15 @@
 import { type AST, RegExpParser } from "@eslint-community/regexpp";
-import type { Spend } from "./budget.ts";
+import type { Spend } from "../json-schema.ts";
 
-// Thompson's construction, simulated without backtracking. A lookaround is an automaton of its own, which one pass
-// over the text answers for every position; so time is linear in the text, lookarounds included.
+// Matches regular expressions by Thompson's construction, without backtracking. Each lookaround is an automaton of its
+// own, evaluated for every position in one pass over the text. So time is linear in the text, lookarounds included.
 
 const MAX_LENGTH = 8192;
 const MAX_STATES = 100_000;
 
-/** A state with `takes` consumes a character. Any other leads on at once, provided that `holds`, if it has one. */
+/**
+ * A state with `takes` consumes one character. Any other consumes nothing, and is passed if `holds` is absent or true.
+ */
 interface State {
   takes?: (code: number) => boolean;
   holds?: (at: number) => boolean;
@@ -17,7 +19,7 @@ interface State {
 }
 
 /** Throws if the pattern cannot be matched in linear time. The message completes "The pattern …". */
-export function vetPattern(source: string): void {
+export function checkPattern(source: string): void {
   if (source.length > MAX_LENGTH) throw new Error(`is longer than ${MAX_LENGTH} characters`);
   if (countStates(parse(source).tree) > MAX_STATES) throw new Error("has repeat counts that are too large");
 }
@@ -44,7 +46,7 @@ function countStates(node: AST.Pattern | AST.Element): number {
   return elements.reduce((sum, element) => sum + countStates(element), node.alternatives.length);
 }
 
-/** Tells whether a vetted pattern matches anywhere in a text. */
+/** Makes a function that tells whether the pattern matches anywhere in a text. It must have passed `checkPattern`. */
 export function matcher(source: string, spend: Spend): (text: string) => boolean {
   spend(100 * source.length);
   const { tree, unicode } = parse(source);
@@ -62,7 +64,7 @@ export function matcher(source: string, spend: Spend): (text: string) => boolean
   let codes: number[] = [];
   let round = 0;
 
-  /** The state from which `node` is read, in the given direction, and then `next`. */
+  /** Builds the states that match `node` in the given direction and then go on to `next`. Gives the first of them. */
   function build(node: AST.Pattern | AST.Element, next: State, backward: boolean): State {
     switch (node.type) {
       case "Character":
@@ -117,7 +119,7 @@ export function matcher(source: string, spend: Spend): (text: string) => boolean
       const isWord = inClass("\\w");
       return (at) => (isWord(codes[at - 1] ?? 0) !== isWord(codes[at] ?? 0)) !== node.negate;
     }
-    // Read backward, a lookahead's matches end where they would have begun.
+    // A lookahead is scanned backward, so that the scan marks the positions at which its matches begin.
     const backward = node.kind === "lookahead";
     const start = choose(node.alternatives, accept, backward);
     return (at) => {

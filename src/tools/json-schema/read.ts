@@ -1,9 +1,73 @@
-import type * as z from "zod";
-import { isRecord } from "../../schema/json.ts";
+import * as z from "zod";
+import { isRecord, type Json } from "../../schema/json.ts";
 import { canonicalJson } from "../../util/digest.ts";
 import { formatPath } from "../../util/mistakes.ts";
-import { DATA_KEYWORDS, LIST_KEYWORDS, MAP_KEYWORDS, SCHEMA_KEYWORDS, type Schema } from "./keywords.ts";
-import { vetPattern } from "./pattern.ts";
+import { checkPattern } from "./pattern.ts";
+
+const count = z.number().nonnegative().refine(Number.isInteger, "Must be an integer");
+const names = z.array(z.string());
+const TypeName = z.enum(["null", "boolean", "object", "array", "number", "integer", "string"]);
+export type TypeName = z.infer<typeof TypeName>;
+
+/** The keywords whose values are data. Unknown keywords are annotations, as the standard has it. */
+const DATA_KEYWORDS = {
+  type: z.preprocess((type) => [type].flat(), z.array(TypeName).min(1).max(TypeName.options.length)),
+  enum: z.array(z.custom<Json>()),
+  const: z.custom<Json>(),
+  multipleOf: z.number().positive(),
+  minimum: z.number(),
+  maximum: z.number(),
+  // The booleans are draft-04's and OpenAPI 3.0's, which some generators still write.
+  exclusiveMinimum: z.union([z.number(), z.boolean()]),
+  exclusiveMaximum: z.union([z.number(), z.boolean()]),
+  nullable: z.boolean(),
+  minLength: count,
+  maxLength: count,
+  pattern: z.string(),
+  format: z.string(),
+  minItems: count,
+  maxItems: count,
+  uniqueItems: z.boolean(),
+  minContains: count,
+  maxContains: count,
+  minProperties: count,
+  maxProperties: count,
+  required: names,
+  dependentRequired: z.record(z.string(), names),
+  $id: z.string().max(2048),
+  $anchor: z.string(),
+  $dynamicAnchor: z.string(),
+  $ref: z.string(),
+  $dynamicRef: z.string(),
+  $recursiveRef: z.string(),
+};
+
+const SCHEMA_KEYWORDS = [
+  "not",
+  "if",
+  "then",
+  "else",
+  "items",
+  "contains",
+  "unevaluatedItems",
+  "propertyNames",
+  "additionalProperties",
+  "unevaluatedProperties",
+] as const;
+const LIST_KEYWORDS = ["allOf", "anyOf", "oneOf", "prefixItems"] as const;
+const MAP_KEYWORDS = ["properties", "patternProperties", "dependentSchemas", "$defs", "definitions"] as const;
+
+/** A schema that has been read: in 2020-12's keywords, and with each reference resolved into `allOf`. */
+export type Schema = { [Key in keyof typeof DATA_KEYWORDS]?: z.infer<(typeof DATA_KEYWORDS)[Key]> } & {
+  [Key in (typeof SCHEMA_KEYWORDS)[number]]?: Schema;
+} & { [Key in (typeof LIST_KEYWORDS)[number]]?: Schema[] } & {
+  [Key in (typeof MAP_KEYWORDS)[number]]?: Map<string, Schema>;
+} & {
+  /** The schema `false`. */
+  never?: true;
+  /** The canonical JSON of each value in `enum`, and of `const`. */
+  choices?: Set<string>[];
+};
 
 type Path = readonly (string | number)[];
 type Source = Record<string, unknown>;
@@ -11,7 +75,7 @@ type Source = Record<string, unknown>;
 const MAX_SUBSCHEMAS = 10_000;
 const MAX_CHAIN = 128;
 const MAX_URI_LENGTH = 2048;
-/** What a schema with no `$id` is known by. Nothing is ever fetched. */
+/** The base URI of a schema that has no `$id`. Nothing is ever fetched from it. */
 const ROOT_URI = "schema://hookline/";
 
 const SHAPES = new Map<string, z.ZodType>(Object.entries(DATA_KEYWORDS));
@@ -23,7 +87,7 @@ function invalid(path: Path, message: string): Error {
 /** Checks a schema's keywords, and resolves its references. */
 export function readSchema(document: unknown): Schema {
   const known = new Map<unknown, Schema>();
-  const places = new Map<Schema, Path>();
+  const paths = new Map<Schema, Path>();
   /** What `$id` and the anchors name, by URI. */
   const named = new Map<string, unknown>([[ROOT_URI, document]]);
   const references: { from: Schema; keyword: string; to: string; base: string; path: Path }[] = [];
@@ -39,7 +103,7 @@ export function readSchema(document: unknown): Schema {
     const keywords = modernize(source);
     const schema = readData(keywords, path);
     known.set(source, schema);
-    places.set(schema, path);
+    paths.set(schema, path);
 
     const [base, fragment] = schema.$id === undefined ? [outerBase] : locate(schema.$id, outerBase, [...path, "$id"]);
     if (base !== outerBase) named.set(base, source);
@@ -66,14 +130,15 @@ export function readSchema(document: unknown): Schema {
       schema[key] = new Map(Object.entries(map).map(([name, value]) => [name, child(value, key, name)]));
     }
 
-    if (schema.pattern !== undefined) vet(schema.pattern, [...path, "pattern"]);
-    for (const pattern of schema.patternProperties?.keys() ?? []) vet(pattern, [...path, "patternProperties"]);
+    if (schema.pattern !== undefined) checkPatternOnce(schema.pattern, [...path, "pattern"]);
+    for (const pattern of schema.patternProperties?.keys() ?? [])
+      checkPatternOnce(pattern, [...path, "patternProperties"]);
     return schema;
   }
 
-  function vet(pattern: string, path: Path): void {
+  function checkPatternOnce(pattern: string, path: Path): void {
     try {
-      if (!patterns.has(pattern)) vetPattern(pattern);
+      if (!patterns.has(pattern)) checkPattern(pattern);
       patterns.add(pattern);
     } catch (error) {
       throw invalid(path, `The pattern ${error instanceof RangeError ? "nests too deep" : (error as Error).message}`);
@@ -81,7 +146,7 @@ export function readSchema(document: unknown): Schema {
   }
 
   const root = read(document, ROOT_URI, []);
-  // The list grows, since a reference may lead to a part that no keyword does.
+  // The list grows during the loop, because a reference may point to a subschema that has not been read yet.
   for (const { from, keyword, to, base, path } of references) {
     const [uri, fragment] = locate(to, base, path);
     const isPointer = fragment === "" || fragment.startsWith("/");
@@ -95,11 +160,11 @@ export function readSchema(document: unknown): Schema {
     from.allOf ??= [];
     from.allOf.push(read(target, uri, [to]));
   }
-  refuseLoops(places);
+  refuseLoops(paths);
   return root;
 }
 
-/** Puts draft-07's tuples and dependencies in 2020-12's words. */
+/** Rewrites draft-07's tuples and dependencies with the keywords of 2020-12. */
 function modernize(source: Source): Source {
   const keywords = { ...source };
   if (Array.isArray(source.items))
@@ -144,13 +209,16 @@ function follow(source: unknown, pointer: string): unknown {
   return part;
 }
 
-/** A schema may recur for a part of the value. One that recurs for the same value would never finish. */
-function refuseLoops(places: Map<Schema, Path>): void {
+/**
+ * Refuses a schema that refers to itself for the same value, since checking it would never finish. It may refer to
+ * itself for a part of the value.
+ */
+function refuseLoops(paths: Map<Schema, Path>): void {
   const cleared = new Set<Schema>();
   const chain = new Set<Schema>();
   function visit(schema: Schema | undefined): void {
     if (!schema || cleared.has(schema)) return;
-    const path = places.get(schema) ?? [];
+    const path = paths.get(schema) ?? [];
     if (chain.has(schema)) throw invalid(path, "Has a circular $ref");
     if (chain.size >= MAX_CHAIN) throw invalid(path, `Ends a chain of more than ${MAX_CHAIN} references`);
     chain.add(schema);
@@ -160,5 +228,5 @@ function refuseLoops(places: Map<Schema, Path>): void {
     chain.delete(schema);
     cleared.add(schema);
   }
-  for (const schema of places.keys()) visit(schema);
+  for (const schema of paths.keys()) visit(schema);
 }

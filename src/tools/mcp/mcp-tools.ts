@@ -1,6 +1,9 @@
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import {
+  type CallToolResult,
+  CallToolResultSchema,
+  type ContentBlock,
   type Tool as Listing,
   type ListToolsResult,
   ListToolsResultSchema,
@@ -8,13 +11,14 @@ import {
 } from "@modelcontextprotocol/sdk/types.js";
 import * as z from "zod";
 import { ConfigError } from "../../schema/errors.ts";
+import type { MessageFile } from "../../schema/files.ts";
 import { HttpHeaders, HttpUrl } from "../../schema/http.ts";
-import { isRecord, type JsonObject } from "../../schema/json.ts";
-import { TimeoutMs } from "../../schema/timeout.ts";
+import { isRecord, type Json, JsonObject, sameJson, toJson } from "../../schema/json.ts";
+import { LONGEST_TIMER_MS, TimeoutMs } from "../../schema/timeout.ts";
 import { parseOptions, unknownName } from "../../util/mistakes.ts";
-import type { Tool } from "../tool.ts";
+import { compileSchema } from "../json-schema.ts";
+import { SHOW_FILE, type ShowingContext, type Tool, ToolFailure } from "../tool.ts";
 import { type Connection, connection } from "./connection.ts";
-import { remoteTool } from "./remote-tool.ts";
 
 interface Selection {
   /** Put before each tool's name, as written. */
@@ -83,18 +87,18 @@ export async function mcpTools(options: McpToolsOptions): Promise<Record<string,
     await server.close();
     // The rest of a URL, like a command's arguments, may hold a key.
     const label = "url" in settings ? new URL(settings.url).origin : settings.command;
-    const reason = error instanceof ConfigError ? error.message : `could not list its tools (${cause(error)})`;
+    const reason = error instanceof ConfigError ? error.message : `could not list its tools (${describeError(error)})`;
     throw new ConfigError(`mcpTools() for ${label}: ${reason}`);
   }
 }
 
 /** Says what went wrong without quoting the server. */
-function cause(error: unknown): string {
+function describeError(error: unknown): string {
   if (error instanceof McpError) return `MCP error ${error.code}; run the server by itself to see what it prints`;
   const { code, name, cause: inner } = error as Error & { code?: unknown };
   if (typeof code === "number") return code > 0 ? `HTTP ${code}` : "not an MCP endpoint";
   if (typeof code === "string") return code;
-  return inner instanceof Error ? cause(inner) : name;
+  return inner instanceof Error ? describeError(inner) : name;
 }
 
 async function listTools(server: Connection): Promise<Listing[]> {
@@ -108,7 +112,7 @@ async function listTools(server: Connection): Promise<Listing[]> {
     listings.push(...page.tools);
     cursor = page.nextCursor;
   } while (cursor && !seen.has(cursor));
-  // These can only be started and polled, not called.
+  // A tool that requires a task can only be started and polled, not called, so it is left out.
   return listings.filter(({ execution }) => execution?.taskSupport !== "required");
 }
 
@@ -122,10 +126,120 @@ function select(listings: Listing[], { prefix = "", include, exclude = [] }: Sel
   for (const listing of listings) {
     if (exclude.includes(listing.name) || include?.includes(listing.name) === false) continue;
     const name = (prefix + listing.name).replace(/[^\w-]/g, "_").slice(0, 64);
-    const rival = chosen.get(name)?.name;
-    if (rival) throw new ConfigError(`"${rival}" and "${listing.name}" would both be named "${name}"; exclude one`);
+    const taken = chosen.get(name)?.name;
+    if (taken) throw new ConfigError(`"${taken}" and "${listing.name}" would both be named "${name}"; exclude one`);
     chosen.set(name, listing);
   }
   if (chosen.size === 0) throw new ConfigError("there is no tool to use");
   return chosen;
+}
+
+function remoteTool(listing: Listing, server: Connection, timeoutMs: number | undefined): Tool<JsonObject> {
+  const [checkInput, checkOutput] = [checker(listing, "inputSchema"), checker(listing, "outputSchema")];
+  return {
+    description: listing.description ?? listing.title ?? "",
+    // This validates the arguments without changing them, so hooks see exactly what the server will get.
+    input: JsonObject.superRefine((input, ctx: z.RefinementCtx) => {
+      for (const message of checkInput(input)) ctx.addIssue(message);
+    }),
+    parameters: listing.inputSchema as JsonObject,
+    timeoutMs,
+    close: server.close,
+
+    async run(input, ctx) {
+      const result = await callTool(server, listing.name, input, ctx.signal);
+      if (ctx.observed) ctx.attach("mcp_result", result);
+      const errors = result.isError ? [] : checkOutput((result.structuredContent ?? null) as Json);
+      if (errors.length > 0) throw failure(`Its structured content does not fit its schema: ${errors.join("; ")}`);
+      for (const image of imagesOf(result)) (ctx as ShowingContext)[SHOW_FILE](image);
+      if (result.isError) throw new ToolFailure("The MCP tool reported an error", outputOf(result));
+      return outputOf(result);
+    },
+  };
+}
+
+/** The SDK's own `callTool` is not used: it validates results as draft-07, and only for the last page of tools. */
+async function callTool(
+  server: Connection,
+  name: string,
+  input: JsonObject,
+  signal: AbortSignal,
+): Promise<CallToolResult> {
+  const request = { method: "tools/call", params: { name, arguments: input } };
+  // The runtime enforces the tool's timeout through the signal, so the SDK's own timeout is put out of reach.
+  const options = { signal, timeout: LONGEST_TIMER_MS };
+  try {
+    return await server.send((client) => client.request(request, CallToolResultSchema, options), signal);
+  } catch (error) {
+    throw failure((error as Error).message);
+  }
+}
+
+/** The reason may quote the server, so it goes in the output, which passes the hooks. */
+function failure(reason: string): ToolFailure {
+  return new ToolFailure("The MCP call failed", `The MCP callTool failed: ${reason}`);
+}
+
+function checker(listing: Listing, which: "inputSchema" | "outputSchema"): (value: Json) => string[] {
+  try {
+    const validate = compileSchema((listing[which] ?? {}) as JsonObject);
+    return (value) => validate(value).map(({ path, message }) => `${path || "it"} ${message}`);
+  } catch (error) {
+    // One schema that does not compile should not cost the whole server, which checks its own input.
+    const tool = JSON.stringify(listing.name);
+    console.warn(`hookline: the ${which} of the MCP tool ${tool} is not enforced. ${(error as Error).message}`);
+    return () => [];
+  }
+}
+
+/** The image types that model providers take. */
+const IMAGE = /^image\/(?:png|jpeg|gif|webp)$/;
+
+/** A result as the tool's output. Text is never JSON-encoded inside a string, so the filters see it unescaped. */
+function outputOf({ content, structuredContent }: CallToolResult): Json {
+  if (!structuredContent) return blocksToJson(content);
+  const structured = toJson(structuredContent) as JsonObject;
+  const rest = content.filter((block) => block.type !== "text" || !repeats(block.text, structured));
+  if (rest.length === 0) return structured;
+  let key = "content";
+  while (Object.hasOwn(structured, key)) key = `_${key}`;
+  return { ...structured, [key]: blocksToJson(rest) };
+}
+
+function imagesOf({ content }: CallToolResult): MessageFile[] {
+  return content.flatMap((block) => {
+    const { mimeType = "", data } = binaryOf(block) ?? {};
+    const mediaType = mimeType.toLowerCase().replace("/jpg", "/jpeg");
+    return data && IMAGE.test(mediaType) ? { mediaType, data } : [];
+  });
+}
+
+function binaryOf(block: ContentBlock): { mimeType?: string; data: string } | undefined {
+  if (block.type === "image") return block;
+  if (block.type !== "resource" || !("blob" in block.resource)) return undefined;
+  return { mimeType: block.resource.mimeType, data: block.resource.blob };
+}
+
+/** For older clients, a server repeats its structured content as text. The model need not read it twice. */
+function repeats(text: string, structured: JsonObject): boolean {
+  const values = Object.values(structured);
+  if (text === "" || values.includes(text)) return true;
+  try {
+    const parsed: unknown = JSON.parse(text);
+    return sameJson(structured, parsed) || (values.length === 1 && sameJson(values[0], parsed));
+  } catch {
+    return false;
+  }
+}
+
+function blocksToJson(blocks: ContentBlock[]): Json {
+  const texts = blocks.flatMap((block) => (block.type === "text" ? block.text : []));
+  return texts.length === blocks.length ? texts.join("\n") : toJson(blocks.map(withoutBinary));
+}
+
+/** Base64 means nothing to a model, and would carry anything at all past the text filters. */
+function withoutBinary(block: ContentBlock): object {
+  if (block.type === "image" || block.type === "audio") return { type: block.type, mimeType: block.mimeType };
+  if (block.type === "resource") return { type: block.type, resource: { ...block.resource, blob: undefined } };
+  return block;
 }

@@ -18,12 +18,12 @@ export interface Execution {
 
 export type Ending =
   | { state: "completed"; exitCode: number }
-  /** `by` is the signal that killed the process, unless it was we who stopped it. */
+  /** `by` is the signal that killed the process, or null if it was stopped through `Execution.signal`. */
   | { state: "interrupted"; exitCode: number | null; by: string | null }
   /** `code` is the system's name for the error, such as ENOENT. */
   | { state: "failed"; code: string };
 
-/** From SIGTERM, which lets a program remove its lock files, to SIGKILL. */
+/** The time from SIGTERM to SIGKILL, in which a program can remove its lock files. */
 const KILL_AFTER_MS = 250;
 const DRAIN_ROUND_MS = 25;
 const DRAIN_ROUNDS = 8;
@@ -87,7 +87,7 @@ async function supervise(child: ChildProcess, { stdin, stdout, stderr, signal }:
   }
 }
 
-/** Reads what is still in the pipes. A process left in the background may hold them open, so silence is enough. */
+/** Reads what is still in the pipes. A background process may hold them open, so it also stops once they are silent. */
 async function drain(closed: Promise<true>, reads: () => number): Promise<void> {
   for (let round = 0; round < DRAIN_ROUNDS; round++) {
     const before = reads();

@@ -1,15 +1,16 @@
+import { Buffer } from "node:buffer";
+import { accessSync, closeSync, constants, openSync, readSync, realpathSync, statSync } from "node:fs";
+import { basename, delimiter, isAbsolute, relative, resolve, sep } from "node:path";
 import process from "node:process";
 import * as z from "zod";
-import { RECEIPT_KEY } from "../../hooks/receipt.ts";
+import { isAdmissibleReceipt, RECEIPT_KEY } from "../../hooks/receipt.ts";
 import { type KnowsSecrets, SECRETS_IN } from "../../hooks/secrets-in.ts";
+import type { ExecutionReceipt } from "../../hooks/types.ts";
 import { TimeoutMs } from "../../schema/timeout.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { type Tool, ToolFailure } from "../tool.ts";
-import { capture } from "./capture.ts";
+import { type Captured, capture } from "./capture.ts";
 import { execute } from "./execute.ts";
-import { interpreter } from "./interpreter.ts";
-import { buildReceipt } from "./receipt.ts";
-import { workspace } from "./workspace.ts";
 
 export interface ShellToolOptions {
   /** The workspace. Commands start here, and a call's own `cwd` must resolve inside it. */
@@ -44,7 +45,10 @@ const Input = z.object({
 
 const INHERITED = ["PATH", "HOME", "LANG", "TMPDIR"];
 
-/** For each stream. Both fit the default `toolResultBytes` even if JSON needs six bytes for every one. */
+/**
+ * The most output that is kept of each stream. Both together fit the default `toolResultBytes`, even if JSON escapes
+ * every byte as six.
+ */
 const OUTPUT_BYTES = 64 * 1024;
 
 /** Lets the model run commands, with the server's own privileges. It is not a sandbox. */
@@ -54,7 +58,7 @@ export function shellTool(options: ShellToolOptions): Tool<ShellInput> {
   const variables = [...inherited, ...Object.entries(settings.env ?? {})];
   const env: Record<string, string> = Object.fromEntries(variables.filter(([, value]) => value !== undefined));
   const shell = interpreter(settings.shell, env.PATH ?? "", combineOutput);
-  const enter = workspace(settings.cwd);
+  const resolveCwd = workspace(settings.cwd);
 
   return {
     description:
@@ -65,7 +69,7 @@ export function shellTool(options: ShellToolOptions): Tool<ShellInput> {
 
     async run({ command, cwd: requested }, ctx) {
       if (command.includes("\0")) throw new Error("The command holds a NUL character");
-      const directory = enter(requested);
+      const directory = resolveCwd(requested);
       if ("refusal" in directory) throw new Error(directory.refusal);
 
       const cwd = directory.path;
@@ -98,4 +102,166 @@ export function shellTool(options: ShellToolOptions): Tool<ShellInput> {
       return output;
     },
   };
+}
+
+interface Directory {
+  /** The path that the command is started in: `real` if that is exact, and otherwise the path as it was requested. */
+  path: string;
+  real: string;
+  /** False if the real path is not UTF-8, in which case `real` is only an approximation of it. */
+  exact: boolean;
+}
+
+/** Gives the directory that a call's `cwd` names, or says why it cannot be used. */
+type Workspace = (cwd: string | undefined) => Directory | { refusal: string };
+
+function workspace(configured: string): Workspace {
+  const absolute = resolve(configured);
+  // Resolved once and for all, as soon as it exists, so that retargeting a link cannot move the workspace.
+  let root = locate(absolute);
+
+  return (cwd = ".") => {
+    root ??= locate(absolute);
+    if (!root) return { refusal: "The workspace directory does not exist" };
+    const directory = locate(resolve(root.path, cwd));
+    // A missing directory and one outside the workspace get the same message, so it does not reveal what exists
+    // outside.
+    return directory && contains(root.real, directory.real)
+      ? directory
+      : { refusal: "cwd must be an existing directory inside the workspace" };
+  };
+}
+
+function locate(path: string): Directory | undefined {
+  try {
+    const found = statSync(path, { bigint: true });
+    if (!found.isDirectory()) return undefined;
+    const real = realpathSync.native(path);
+    const exact = statSync(real, { bigint: true, throwIfNoEntry: false })?.ino === found.ino;
+    return { path: exact ? real : path, real, exact };
+  } catch {
+    return undefined;
+  }
+}
+
+function contains(root: string, path: string): boolean {
+  const fromRoot = relative(root, path);
+  return fromRoot.split(sep)[0] !== ".." && !isAbsolute(fromRoot);
+}
+
+/** The program that is given a command. */
+interface Interpreter {
+  file: string;
+  args(command: string): string[];
+  /**
+   * Whether it is itself a POSIX shell. Any other program might run something else, or elsewhere, so it gets no
+   * receipt.
+   */
+  posix: boolean;
+}
+
+const POSIX_SHELL = /^(?:sh|ash|bash|dash|ksh|ksh93|mksh|oksh|yash|zsh)(?:-[\d.]+)?$/;
+
+/** Two pipes would lose the order of the output, so a first shell joins stderr to stdout and then runs the real one. */
+const JOIN_PIPES = 'exec "$0" -c "$1" 2>&1';
+
+function interpreter(shell: string | string[], path: string, combineOutput: boolean): Interpreter {
+  const [name = "", ...flags] = typeof shell === "string" ? [shell, "-c"] : shell;
+  const file = findProgram(name, path);
+  const posix = process.platform !== "win32" && flags.join(" ") === "-c" && isPosixShell(file);
+  const leading = posix && combineOutput ? ["-c", JOIN_PIPES, file] : flags;
+  return { file, posix, args: (command) => [...leading, command] };
+}
+
+/** Looked up once, so that the file which was examined is the one that runs. */
+function findProgram(name: string, path: string): string {
+  if (name.includes("/")) return resolve(name);
+  const candidates = path.split(delimiter).map((directory) => resolve(directory, name));
+  return candidates.find(isExecutable) ?? name;
+}
+
+function isExecutable(file: string): boolean {
+  try {
+    accessSync(file, constants.X_OK);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** A name is not enough: a wrapper is often a script called `bash`, or a link of that name to something else. */
+function isPosixShell(file: string): boolean {
+  try {
+    const target = basename(realpathSync(file));
+    return POSIX_SHELL.test(target === "busybox" ? basename(file) : target) && isBinary(file);
+  } catch {
+    return false;
+  }
+}
+
+/** The first bytes of an ELF file, and of a Mach-O file for one architecture or several. */
+const MAGIC_NUMBERS = [0x7f454c46, 0xcffaedfe, 0xcafebabe];
+
+function isBinary(file: string): boolean {
+  const start = new DataView(new ArrayBuffer(4));
+  const descriptor = openSync(file, "r");
+  try {
+    readSync(descriptor, new Uint8Array(start.buffer));
+    return MAGIC_NUMBERS.includes(start.getUint32(0));
+  } finally {
+    closeSync(descriptor);
+  }
+}
+
+/** The command that was run, and its outcome. */
+interface SpawnRecord {
+  command: string;
+  cwd: string;
+  state: ExecutionReceipt["state"];
+  exitCode: number | null;
+  stdout: Captured;
+  stderr: Captured;
+  combined: boolean;
+}
+
+const MAX_IDENTITY_BYTES = 8 * 1024;
+const GAP = "\n[…]\n";
+
+/**
+ * The previews of the output shrink until the receipt fits. The command and the directory are never shortened: if they
+ * do not fit, there is no receipt.
+ */
+function buildReceipt(record: SpawnRecord): ExecutionReceipt | undefined {
+  const { command, cwd, stdout, stderr } = record;
+  if (!isRecordable(command) || !isRecordable(cwd)) return undefined;
+
+  for (let maxChars = Math.max(stdout.text.length, stderr.text.length); ; maxChars >>= 1) {
+    const receipt: ExecutionReceipt = {
+      schema_version: 1,
+      command,
+      cwd,
+      state: record.state,
+      scope: "local",
+      exit_code: record.exitCode,
+      stdout: preview(stdout.text, maxChars),
+      stderr: preview(stderr.text, maxChars),
+      stdout_truncated: stdout.truncated || stdout.text.length > maxChars,
+      stderr_truncated: stderr.truncated || stderr.text.length > maxChars,
+      output_kind: record.combined ? "combined" : "separate",
+    };
+    if (isAdmissibleReceipt(receipt)) return receipt;
+    if (maxChars === 0) return undefined;
+  }
+}
+
+/** The OS is given U+FFFD in place of a lone surrogate, so such a string is not what ran. */
+function isRecordable(text: string): boolean {
+  return text.isWellFormed() && Buffer.byteLength(text) <= MAX_IDENTITY_BYTES;
+}
+
+function preview(text: string, maxChars: number): string {
+  if (text.length <= maxChars) return text;
+  const half = maxChars >> 1;
+  if (half === 0) return "";
+  return text.slice(0, half).replace(/[\uD800-\uDBFF]$/, "") + GAP + text.slice(-half).replace(/^[\uDC00-\uDFFF]/, "");
 }
