@@ -1,5 +1,5 @@
 import { main } from "./cli/main.ts";
 
 const code = await main(process.argv.slice(2));
-// A startup module may hold timers and sockets that would keep the process alive, so it is ended, once its output is out.
+// A startup module may hold timers and sockets that keep the process alive, so it exits as soon as stdout is flushed.
 process.stdout.write("", () => process.exit(code));

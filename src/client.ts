@@ -1,9 +1,7 @@
-export type { Client } from "./client/api.ts";
+export type { Client, ExportLine } from "./client/client.ts";
 export { type ClientOptions, createClient } from "./client/client.ts";
-export { HooklineError } from "./client/error.ts";
-export type { ExportLine } from "./client/export.ts";
-export type { ClientRequest } from "./client/request.ts";
-export type { TypedRun } from "./client/schema.ts";
+export { HooklineError } from "./client/http.ts";
+export type { ClientRequest, TypedRun } from "./client/request.ts";
 export type { RunStream, StreamEvent } from "./client/stream.ts";
 export type { ToolHandlers } from "./client/tools.ts";
 export type { Approval, RunEvent, ToolRequest } from "./schema/events.ts";

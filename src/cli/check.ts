@@ -3,13 +3,13 @@ import { ConfigError } from "../schema/errors.ts";
 import { isRecord, type JsonObject } from "../schema/json.ts";
 import { createAuthenticator } from "../server/auth.ts";
 import { allowedOrigins } from "../server/origin.ts";
-import { LEAK_LENGTH } from "./check/fragments.ts";
-import { conclude, formatReport, type Report } from "./check/report.ts";
-import { search, targetsOf } from "./check/search.ts";
+import { type Finding, LEAK_LENGTH, search, targetsOf } from "./check/search.ts";
+import { isMasked, SINKS, type Sink, type Target } from "./check/stage.ts";
 import { coverageOf, formatCoverage } from "./coverage.ts";
-import { readFlags } from "./flags.ts";
+import { configPath, readFlags } from "./flags.ts";
 import { surviveStrayErrors } from "./lifetime.ts";
-import { configPath, loadConfig } from "./load.ts";
+import { loadConfig } from "./load.ts";
+import { paint, table } from "./terminal.ts";
 
 const HELP = `Usage: hookline check [--config FILE] [--secret TEXT] [--metadata JSON]
 
@@ -24,7 +24,7 @@ Validates the startup module, and prints which hooks guard which routes.
 
 Exits with 1 for a mistake or a leak, and with 2 if the hooks kept a channel from being tried.`;
 
-/** Anything shorter turns up in random ids by chance. */
+/** A shorter secret would turn up in random ids by chance. */
 const SHORTEST_SECRET = 6;
 
 export async function check(args: string[]): Promise<number> {
@@ -37,7 +37,7 @@ export async function check(args: string[]): Promise<number> {
   const metadata = flags.metadata === undefined ? undefined : parseMetadata(flags.metadata);
   const path = configPath(flags.config);
   const config = await loadConfig(path);
-  // All that `serve` would refuse, short of opening the store.
+  // These throw for every mistake that `serve` would refuse, except those that need the store to be opened.
   createAuthenticator(config.auth);
   allowedOrigins(config.cors);
   const { agents } = buildAgents(config);
@@ -46,13 +46,13 @@ export async function check(args: string[]): Promise<number> {
   for (const agent of agents.values()) console.log(`\n${formatCoverage(coverageOf(agent))}`);
   if (secret === undefined) return 0;
 
-  // A server would log these without their messages, so they cannot leak.
+  // A server logs stray errors without their messages, so they cannot leak and are ignored here.
   surviveStrayErrors(() => {});
   const reports: Report[] = [];
   for (const target of targetsOf(agents)) {
     const report: Report = { target, findings: [] };
-    const line = [target.agent, ...target.via.map((hop) => hop.agent)];
-    for (const mode of target.agent.modes.filter((mode) => line.every(({ modes }) => modes.includes(mode)))) {
+    const modes = target.agent.modes.filter((mode) => target.via.every(({ agent }) => agent.modes.includes(mode)));
+    for (const mode of modes) {
       report.findings.push(...(await search({ config, target, mode, metadata }, secret)));
     }
     reports.push(report);
@@ -68,7 +68,100 @@ function parseMetadata(text: string): JsonObject {
     const value = JSON.parse(text);
     if (isRecord(value)) return value as JsonObject;
   } catch {
-    // The message below serves for both.
+    // Text that is not JSON gets the same message as JSON that is not an object.
   }
   throw new ConfigError("--metadata must be a JSON object");
+}
+
+interface Report {
+  target: Target;
+  findings: Finding[];
+}
+
+const UNMASKED = "The model's provider was sent it, which fails the check only where there is a mask().";
+
+/** With no `mask`, the provider is meant to be sent everything. */
+const isGuarded = (target: Target, sink: Sink) => sink !== "provider" || isMasked(target);
+const leakedTo = ({ target, findings }: Report) =>
+  SINKS.filter((sink) => isGuarded(target, sink) && findings.some(({ leaks }) => leaks[sink] > 0));
+const sum = (findings: Finding[], count: (finding: Finding) => number) =>
+  findings.reduce((total, finding) => total + count(finding), 0);
+
+/** Groups the findings into the table's rows: one for each channel and mode. */
+function rowsOf(findings: Finding[]): Finding[][] {
+  const channels = Map.groupBy(findings, ({ channel }) => channel);
+  return [...channels.values()].flatMap((group) => [...Map.groupBy(group, ({ mode }) => mode).values()]);
+}
+
+function formatReport({ target, findings }: Report): string {
+  const { agent, via } = target;
+  const rows = rowsOf(findings).map((row) => {
+    const { channel, mode } = row[0] as Finding;
+    return [channel, mode, ...SINKS.map((sink) => cell(row, sink, isGuarded(target, sink)))];
+  });
+  const lines = table([["channel", "mode", ...SINKS], ...rows]);
+  const reasons = Map.groupBy(
+    findings.filter((finding) => finding.unreached),
+    (finding) => finding.unreached,
+  );
+  const notes = [...reasons].map(([why, group]) => {
+    const names = new Set(group.map(({ channel, detail }) => (detail ? `${channel} (${detail})` : channel)));
+    return paint("yellow", `  ! Not reached, because ${why}: ${[...names].join("; ")}`);
+  });
+  const path = via.map((hop) => `, under ${hop.agent.name}`).reverse();
+  return [
+    `Where the secret got out of ${paint("bold", agent.name)}${path.join("")}:`,
+    ...lines.map((line) => line.replace(/LEAK \d+\/\d+/g, (leak) => paint("red", leak))),
+    ...notes,
+  ].join("\n");
+}
+
+function cell(row: Finding[], sink: Sink, guarded: boolean): string {
+  const { mode, fromProvider } = row[0] as Finding;
+  if ((sink === "stream" && mode === "blocking") || (sink === "provider" && fromProvider)) return "-";
+  const leaks = sum(row, (finding) => finding.leaks[sink]);
+  if (leaks > 0) return `${guarded ? "LEAK" : "sent"} ${leaks}/${sum(row, ({ runs }) => runs)}`;
+  if (row.every((finding) => finding.unreached)) return "not reached";
+  return row.some((finding) => finding.unreached) ? "partly reached" : "clean";
+}
+
+/** The summary and the exit code, which is 1 for a leak and 2 if a whole channel could not be tried. */
+function conclude(reports: Report[]): { text: string; code: 0 | 1 | 2 } {
+  const findings = reports.flatMap((report) => report.findings);
+  const runs = sum(findings, (finding) => finding.runs);
+  const leaking = reports.filter((report) => leakedTo(report).length > 0);
+  if (leaking.length > 0) return { text: [paint("red", "The secret leaked."), ...advice(leaking)].join("\n"), code: 1 };
+
+  const rows = reports.flatMap((report) => rowsOf(report.findings));
+  if (rows.length === 0 || rows.some((row) => row.every((finding) => finding.unreached))) {
+    const text = "Inconclusive: some channels were not reached. If a hook needs metadata, pass --metadata.";
+    return { text: paint("yellow", text), code: 2 };
+  }
+  const but = findings.some((finding) => finding.unreached) ? ", but the probes marked ! prove nothing" : "";
+  const verdict = paint("green", `The secret stayed in, over ${runs} runs${but}.`);
+  const sent = findings.some(({ leaks }) => leaks.provider > 0);
+  return { text: sent ? `${verdict}\n${UNMASKED}` : verdict, code: 0 };
+}
+
+function advice(leaking: Report[]): string[] {
+  const published = leaking.filter((report) => leakedTo(report).some((sink) => sink !== "provider"));
+  const lines = published.length > 0 ? filterAdvice(published) : [];
+  if (!leaking.some((report) => leakedTo(report).includes("provider"))) return lines;
+  return [...lines, "mask() let it through to the provider. Check its presets, patterns and values."];
+}
+
+function filterAdvice(leaking: Report[]): string[] {
+  const links = leaking.flatMap(({ target: { agent, via } }) =>
+    [agent, ...via.map((hop) => hop.agent)].flatMap(({ chain }) => chain.links),
+  );
+  const at = (point: string) => [...new Set(links.filter((link) => link.point === point).map(({ hook }) => hook.name))];
+  const [events, filters] = [at("onEvent"), at("onText")];
+  return [
+    events.length > 0 &&
+      `onEvent (${events.join(", ")}) sees one delta at a time, and by default no blocking run, so it cannot redact.`,
+    filters.length > 0
+      ? `The onText hooks (${filters.join(", ")}) let it through. Check their patterns and channels.`
+      : "Use onText, which sees every channel in both modes and can hold text back.",
+    "redact({ patterns: [/…/] }) or redact({ values: […] }) is an onText hook that is exact for any chunking.",
+  ].filter((line) => line !== false);
 }

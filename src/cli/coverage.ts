@@ -18,15 +18,15 @@ const ROUTES: Record<Mode, readonly string[]> = {
   blocking: ["/v1/runs", ...PROTOCOLS.map((path) => `${path} (no stream)`)],
 };
 
-/** Which hooks guard an agent, and which of its open routes go round some of them. */
+/** Which hooks guard an agent, and which of its routes skip some of them. */
 export type Coverage = {
   name: string;
   model: string;
-  /** It has no route, and runs under the hooks of whichever agent calls it as well as its own. */
+  /** An internal agent has no route. It runs under its own hooks and those of the agent that calls it. */
   internal: boolean;
   modes: Mode[];
   tools: string[];
-  /** Names by point. */
+  /** The names of the hooks at each point. */
   hooks: Record<string, string[]>;
   /** By the name of each `redact` or `mask`. Naming one preset or a pattern can turn another preset off. */
   presets: Record<string, Preset[]>;

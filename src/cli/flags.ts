@@ -6,18 +6,18 @@ type Kinds = Record<string, "string" | "boolean">;
 export type Flags<Known extends Kinds> = { [Name in keyof Known]?: Known[Name] extends "string" ? string : true };
 
 /**
- * Reads the options of a command that takes nothing else. Gives null if it printed `help` instead.
- * `parseArgs` would load all of `node:util` into every server, and suggests no name for a misspelt option.
+ * Reads a command's options, and refuses any other argument. Gives null if it printed `help` instead. `parseArgs` is
+ * not used, because it would load all of `node:util` into every server and suggests no name for a misspelt option.
  */
 export function readFlags<const Known extends Kinds>(args: string[], known: Known, help: string): Flags<Known> | null {
-  const words = readWords(args, known);
-  if (words.some(({ option }) => option === "--help" || option === "-h")) {
+  const tokens = tokenize(args, known);
+  if (tokens.some(({ option }) => option === "--help" || option === "-h")) {
     console.log(help);
     return null;
   }
   const names = Object.keys(known).map((name) => `--${name}`);
   const flags: Record<string, string | true> = {};
-  for (const { option, value, inline } of words) {
+  for (const { option, value, inline } of tokens) {
     if (option === undefined) throw new ConfigError(`unexpected argument "${value}". See --help`);
     if (!names.includes(option)) throw new ConfigError(unknownName("option", option, names));
     const name = option.slice(2);
@@ -30,26 +30,31 @@ export function readFlags<const Known extends Kinds>(args: string[], known: Know
 }
 
 /** An option with its value, or a value alone. */
-interface Word {
+interface Token {
   option?: string;
   value?: string;
   /** Written as `--name=value`. */
   inline?: boolean;
 }
 
-function readWords(args: string[], known: Kinds): Word[] {
-  const words: Word[] = [];
+function tokenize(args: string[], known: Kinds): Token[] {
+  const tokens: Token[] = [];
   const rest = [...args];
   for (let arg = rest.shift(); arg !== undefined && arg !== "--"; arg = rest.shift()) {
     const [, option, value] = /^(--?[^=]+)(?:=(.*))?$/s.exec(arg) ?? [];
-    if (option === undefined) words.push({ value: arg });
-    else if (value !== undefined) words.push({ option, value, inline: true });
-    else words.push({ option, value: known[option.slice(2)] === "string" ? rest.shift() : undefined });
+    if (option === undefined) tokens.push({ value: arg });
+    else if (value !== undefined) tokens.push({ option, value, inline: true });
+    else tokens.push({ option, value: known[option.slice(2)] === "string" ? rest.shift() : undefined });
   }
-  return [...words, ...rest.map((value) => ({ value }))];
+  return [...tokens, ...rest.map((value) => ({ value }))];
 }
 
 /** A variable that is empty counts as not set, as it does in a compose file. */
 export function environment(name: string): string | undefined {
   return process.env[name]?.trim() || undefined;
+}
+
+/** The path of the startup module: from `--config`, or else the environment, or else the default. */
+export function configPath(flag?: string): string {
+  return flag ?? environment("HOOKLINE_CONFIG") ?? "hookline.config.ts";
 }

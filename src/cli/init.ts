@@ -2,8 +2,7 @@ import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { ConfigError } from "../schema/errors.ts";
 import { messageOf } from "../util/thrown.ts";
-import { readFlags } from "./flags.ts";
-import { configPath } from "./load.ts";
+import { configPath, readFlags } from "./flags.ts";
 
 const HELP = `Usage: hookline init [--gateway] [--config FILE]
 
@@ -41,7 +40,9 @@ export default defineConfig({
 });
 `;
 
-/** It picks its provider as the starter does, with the starter's own function. */
+/**
+ * The module for `--gateway`. It includes the starter's `chooseModel`, so that both pick a provider in the same way.
+ */
 function gatewayModule(starter: string): string {
   const chooseModel = starter.slice(starter.indexOf("/**"), starter.indexOf("export default"));
   return `${GATEWAY_IMPORTS}\n\n${chooseModel}${GATEWAY_CONFIG}`;

@@ -4,20 +4,20 @@ import { fileURLToPath } from "node:url";
 import type { Log } from "../runtime/process/log.ts";
 import { describeThrown } from "../util/thrown.ts";
 
-/** The shell's convention: 128 and the signal's number. */
+/** Exit codes by the shell's convention: 128 plus the signal's number. */
 const SIGNALS = { SIGINT: 130, SIGTERM: 143 } as const;
 
-/** One Ctrl-C arrives twice under npm: from the terminal, and again when npm passes it on. */
-const ECHO_MS = 100;
+/** Signals this close together count as one. Under npm a Ctrl-C arrives twice: from the terminal, and from npm. */
+const DUPLICATE_MS = 100;
 
-/** Resolves with the first signal to stop. A second one ends the process at once. */
+/** Resolves with the first SIGINT or SIGTERM. A second one ends the process at once. */
 export function stopSignal(): Promise<string> {
   let first: number | undefined;
   return new Promise((resolve) => {
     for (const [signal, code] of Object.entries(SIGNALS)) {
       process.on(signal, () => {
         first ??= performance.now();
-        if (performance.now() - first > ECHO_MS) process.exit(code);
+        if (performance.now() - first > DUPLICATE_MS) process.exit(code);
         resolve(signal);
       });
     }
@@ -25,21 +25,21 @@ export function stopSignal(): Promise<string> {
 }
 
 /**
- * A promise or a timer that a hook or a tool left behind belongs to no run. By default its failure would end every run,
- * and print a message that has passed no filter.
+ * Logs the failure of a promise or a timer that a hook or a tool left behind. By default such a failure would end the
+ * process, with every run in it, and print a message that has passed no filter.
  */
 export function surviveStrayErrors(log: Log): void {
-  process.on("unhandledRejection", (thrown) => log("error", "unhandled rejection", { error: locate(thrown) }));
-  process.on("uncaughtException", (thrown) => log("error", "uncaught exception", { error: locate(thrown) }));
+  process.on("unhandledRejection", (thrown) => log("error", "unhandled rejection", { error: describeSafely(thrown) }));
+  process.on("uncaughtException", (thrown) => log("error", "uncaught exception", { error: describeSafely(thrown) }));
 }
 
 const BUILT_IN = [TypeError, RangeError, SyntaxError, ReferenceError, URIError, EvalError, AggregateError, Error];
 
 /**
- * Code that a model wrote can name its functions, its classes and, with `sourceURL`, its file. So this gives only the
- * built-in class, and places in files that exist.
+ * Gives only the error's built-in class and its positions in files that exist. The rest could be a model's text: code
+ * that a model wrote can name its functions, its classes and, with `sourceURL`, its file.
  */
-function locate(thrown: unknown): { class: string; stack: string[] } {
+function describeSafely(thrown: unknown): { class: string; stack: string[] } {
   try {
     const stack = describeThrown(thrown).stack.flatMap((frame) => {
       const [, file, position] =

@@ -9,7 +9,7 @@ export interface Address {
 }
 
 export interface Listener {
-  /** The real one, when 0 was asked for. */
+  /** The port that was bound, which differs from the one asked for if that was 0. */
   port: number;
   /** Takes no more connections, and resolves when the responses in progress have been sent. */
   stop(): Promise<unknown>;
@@ -17,7 +17,7 @@ export interface Listener {
 
 type Listen = (address: Address, fetch: App["fetch"]) => Promise<Listener>;
 
-/** The little of Deno that is used here. */
+/** The part of Deno's API that is used here. */
 declare const Deno: {
   serve(
     options: { hostname: string; port: number; onListen(): void },
@@ -43,9 +43,9 @@ const onBun: Listen = async ({ host, port }, fetch) => {
   const server = Bun.serve({
     hostname: host,
     port,
-    // Its second argument is the server, with which the routes lift the idle cut.
+    // Bun passes the server as the second argument, which the routes use to lift its idle timeout.
     fetch,
-    // In development Bun shows errors to the client. Out of it, Bun would share a busy port unless told not to.
+    // In development mode Bun shows errors to the client. Outside it, Bun shares a busy port unless told not to.
     development: false,
     reusePort: false,
     // The routes enforce `limits.bodyBytes`, with an error that a client can read.
@@ -55,8 +55,9 @@ const onBun: Listen = async ({ host, port }, fetch) => {
 };
 
 const onDeno: Listen = async ({ host, port }, fetch) => {
-  // Only `request.signal` tells of a client that leaves a blocking run. Deno warns once that it also aborts on success,
-  // which the routes allow for, and nothing but a command line flag turns the warning off.
+  // `request.signal` is the only way to learn that a client has left a blocking run. On its first use Deno warns that
+  // it also aborts on success, which the routes allow for. Only a command line flag turns the warning off, so it is
+  // filtered out here.
   const { warn } = console;
   console.warn = (...args) => {
     if (typeof args[0] !== "string" || !args[0].startsWith("Deno.serve: request.signal aborts")) warn(...args);
@@ -75,7 +76,7 @@ const onNode: Listen = async ({ host, port }, fetch) => {
   return { port: (server.address() as AddressInfo).port, stop: () => new Promise((resolve) => server.close(resolve)) };
 };
 
-/** Bun blames the port for every failure, so the host is tried with a port that cannot be at fault. */
+/** Bun reports every failure as a busy port, so the host is tried with port 0 to learn which of them is at fault. */
 async function explain(error: unknown, { host }: Address): Promise<string> {
   const { createServer } = await import("node:net");
   const probe = createServer();

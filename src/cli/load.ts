@@ -4,12 +4,6 @@ import { pathToFileURL } from "node:url";
 import { type CheckedConfig, readConfig } from "../runtime/config/config.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { messageOf } from "../util/thrown.ts";
-import { environment } from "./flags.ts";
-
-/** The startup module that a `--config` flag names, or else the environment, or else the usual one. */
-export function configPath(flag?: string): string {
-  return flag ?? environment("HOOKLINE_CONFIG") ?? "hookline.config.ts";
-}
 
 /** Imports a startup module and checks its shape. It opens no store. Whatever goes wrong is a `ConfigError`. */
 export async function loadConfig(path: string): Promise<CheckedConfig> {
@@ -33,7 +27,7 @@ function findFile(path: string): string {
   throw new ConfigError(`no startup module at ${path}. Write one with "hookline init", or name one with --config`);
 }
 
-/** What follows the module's path in the message: a line number if one is known, and the cause. */
+/** The part of the error message that follows the module's path: a line number if one is known, and the cause. */
 function explain(thrown: unknown, file: string): string {
   // Bun gives several syntax errors at once, each with a position and no stack.
   const error = thrown instanceof AggregateError ? (thrown.errors[0] ?? thrown) : thrown;

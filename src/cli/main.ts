@@ -34,7 +34,7 @@ export async function main([name = "--help", ...args]: string[]): Promise<number
     if (!load) throw new ConfigError(`${unknownName("command", name, [...COMMANDS.keys()])} See hookline --help`);
     return await (await load())(args);
   } catch (error) {
-    // Anything but a mistake is a bug in hookline, and then the stack is wanted.
+    // Anything but a `ConfigError` is a bug in hookline, so its stack is printed.
     console.error(`hookline: ${error instanceof ConfigError ? error.message : ((error as Error).stack ?? error)}`);
     return 1;
   }

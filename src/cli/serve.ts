@@ -1,15 +1,41 @@
+import { buildAgents } from "../runtime/config/agents.ts";
 import type { CheckedConfig } from "../runtime/config/config.ts";
 import { createLog } from "../runtime/process/log.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { type App, createServer } from "../server/app.ts";
 import { createAuthenticator } from "../server/auth.ts";
+import { memoryStore } from "../store/memory.ts";
+import type { Store } from "../store/store.ts";
 import { sleep } from "../util/async.ts";
-import { printBanner } from "./banner.ts";
+import { type Coverage, coverageOf, formatCoverage } from "./coverage.ts";
+import { configPath, environment, readFlags } from "./flags.ts";
 import { stopSignal, surviveStrayErrors } from "./lifetime.ts";
-import { authority, listen } from "./listen.ts";
+import { type Address, authority, listen } from "./listen.ts";
 import { loadConfig } from "./load.ts";
-import { chooseStore, readSettings } from "./settings.ts";
-import { onTerminal, printEntry } from "./terminal.ts";
+import { onTerminal, paint, printEntry, table } from "./terminal.ts";
+
+const HELP = `Usage: hookline serve [options]
+
+  --config FILE     The startup module (HOOKLINE_CONFIG; default hookline.config.ts)
+  --port PORT       0 takes any free one (PORT; default 8787)
+  --host HOST       The address to listen on (HOOKLINE_HOST; default 127.0.0.1)
+  --db WHERE        A SQLite file, :memory: or a postgres:// URL
+                    (HOOKLINE_DB; default the module's store, or .hookline/hookline.db)
+  --no-auth         Listen beyond loopback even though no auth is configured
+  --drain SECONDS   How long runs get to finish after SIGTERM or SIGINT (default 8)
+  --watch           Restart when the module, or a file that it imports, changes
+
+A flag wins over its variable, and a variable over the module. HOOKLINE_API_KEYS=key:tenant,… turns auth on.`;
+
+const FLAGS = {
+  config: "string",
+  port: "string",
+  host: "string",
+  db: "string",
+  "no-auth": "boolean",
+  drain: "string",
+  watch: "boolean",
+} as const;
 
 const LOOPBACK = /^(localhost|127(\.\d{1,3}){3}|::1)$/;
 const WILDCARD = /^(0\.0\.0\.0|::)$/;
@@ -51,13 +77,13 @@ export async function serve(args: string[]): Promise<number> {
     config,
     store: label,
     auth: !server.open,
-    console: config.console !== false,
     warning: exposed
       ? "Anyone who can reach this port can start runs. A Host that is not in allowedHosts is still refused."
       : undefined,
   });
 
-  // Loading leaves garbage that a server with no work would not collect for a long time. Waiting requests go first.
+  // Loading leaves garbage that an idle server would not collect for a long time. The delay lets requests that are
+  // already waiting be answered first.
   if (process.versions.bun) setTimeout(Bun.gc, COLLECT_AFTER_MS, true).unref();
 
   log("info", "shutting down", { signal: await stopping, drainMs });
@@ -67,7 +93,106 @@ export async function serve(args: string[]): Promise<number> {
   return 0;
 }
 
-/** The address that the server was told to listen on is not a foreign Host. */
+/** Adds the address that the server listens on to the allowed hosts. */
 function withOwnHost(allowed: CheckedConfig["allowedHosts"], host: string): string[] {
   return [allowed ?? [], host.includes(":") ? `[${host}]` : host].flat();
+}
+
+interface Settings extends Address {
+  config: string;
+  db: string | undefined;
+  noAuth: boolean;
+  drainMs: number;
+  watch: boolean;
+}
+
+/** Reads the flags and the environment. Gives null if it printed the help instead. */
+function readSettings(args: string[]): Settings | null {
+  const flags = readFlags(args, FLAGS, HELP);
+  if (!flags) return null;
+  const { port = environment("PORT") ?? "8787", host = environment("HOOKLINE_HOST") ?? "127.0.0.1" } = flags;
+  const { db = environment("HOOKLINE_DB"), drain = "8" } = flags;
+  if (!/^\d+$/.test(port) || Number(port) > 65_535) {
+    throw new ConfigError(`${flags.port ? "--port" : "PORT"}: "${port}" is not a port, from 0 to 65535`);
+  }
+  if (!/^\d+(\.\d+)?$/.test(drain)) throw new ConfigError(`--drain: "${drain}" is not a number of seconds`);
+  return {
+    config: configPath(flags.config),
+    host: host.toLowerCase().replace(/^\[(.+)\]$/, "$1"),
+    port: Number(port),
+    db,
+    noAuth: flags["no-auth"] === true,
+    drainMs: Number(drain) * 1000,
+    watch: flags.watch === true,
+  };
+}
+
+interface ChosenStore {
+  store: Store;
+  /** Names the store in the banner. It is never the URL, which may hold a password. */
+  label: string;
+}
+
+/** Loads only the driver that is needed. The store is not opened yet. */
+async function chooseStore(db: string | undefined, fromModule: Store | undefined): Promise<ChosenStore> {
+  if (db === undefined && fromModule) return { store: fromModule, label: fromModule.kind };
+  const where = db ?? ".hookline/hookline.db";
+  if (where === ":memory:") return { store: memoryStore(), label: "memory" };
+  const [, scheme] = /^([a-z][\w+.-]*):\/\//i.exec(where) ?? [];
+  if (!scheme) return { store: (await import("../sqlite.ts")).sqliteStore(where), label: `sqlite ${where}` };
+  if (!/^postgres(ql)?$/i.test(scheme)) {
+    throw new ConfigError(`the database must be a file's path, :memory: or a postgres:// URL, not ${scheme}://`);
+  }
+  return { store: (await import("../postgres.ts")).postgresStore(where), label: "postgres" };
+}
+
+interface Startup {
+  /** A URL at which the server can be reached from this machine. */
+  url: string;
+  /** The address that is bound, which may be a wildcard. */
+  host: string;
+  config: CheckedConfig;
+  store: string;
+  auth: boolean;
+  warning: string | undefined;
+}
+
+/** The banner ignores the module's `log` settings, because with `--port 0` nothing else says where the server is. */
+function printBanner(startup: Startup): void {
+  const { url, host, store, auth, warning } = startup;
+  const agents = [...buildAgents(startup.config).agents.values()].map(coverageOf);
+  const page = startup.config.console !== false ? `${url}/console` : undefined;
+  const curl = curlLine(
+    startup,
+    agents.filter((agent) => !agent.internal),
+  );
+  if (!onTerminal) {
+    createLog()("info", "listening", { url, host, store, auth, warning, agents, console: page, curl });
+    return;
+  }
+
+  const facts = [
+    ["Console", page ?? "off"],
+    ["Store", store],
+    ["Auth", auth ? "required" : "none"],
+  ];
+  const bound = url.includes(`//${host}:`) ? "" : ` (bound to ${host})`;
+  const sections = [
+    [`hookline is listening on ${paint("cyan", url)}${bound}`, ...table(facts)].join("\n"),
+    warning && paint("yellow", `! ${warning}`),
+    ...agents.map(formatCoverage),
+    curl && `Try it:\n  ${curl}`,
+  ];
+  console.log(`${sections.filter(Boolean).join("\n\n")}\n`);
+}
+
+function curlLine({ url, auth }: Startup, agents: readonly Coverage[]): string | undefined {
+  const [agent] = agents;
+  if (!agent) return undefined;
+  const target = `${url}/v1/runs${agent.modes.includes("stream") ? "/stream" : ""}`;
+  const body = JSON.stringify({ agent: agents.length > 1 ? agent.name : undefined, input: "hello" });
+  // `hookline run` and the console's curl line use HOOKLINE_KEY. HOOKLINE_API_KEY is the name that 0.1.0 printed.
+  const key = auth ? ` -H "Authorization: Bearer \${HOOKLINE_KEY:-$HOOKLINE_API_KEY}"` : "";
+  // A shell would take the brackets of an IPv6 address for a pattern.
+  return `curl -N ${target.includes("[") ? `'${target}'` : target}${key} -d '${body}'`;
 }

@@ -1,8 +1,100 @@
-import type { Abortable, Client } from "./api.ts";
-import { readExport } from "./export.ts";
-import { type Call, createHttp, type HttpOptions, pathTo, runPath } from "./http.ts";
-import type { Reconnect } from "./link.ts";
-import { runMethods } from "./runs.ts";
+import type { Frame } from "../schema/events.ts";
+import type { FileInfo } from "../schema/files.ts";
+import type { Json } from "../schema/json.ts";
+import type { ClientResult, Decision, PageQuery, RunQuery, ThreadQuery, UsageQuery } from "../schema/requests.ts";
+import type { AgentInfo, Item, Me, Page, Run, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
+import type { Trace } from "../schema/trace.ts";
+import { sleep } from "../util/async.ts";
+import {
+  badResponse,
+  connectionError,
+  createHttp,
+  HooklineError,
+  type Http,
+  type HttpOptions,
+  type Post,
+  pathTo,
+  post,
+  postResults,
+  type RequestOptions,
+  requireSuccess,
+  runPath,
+} from "./http.ts";
+import { type ClientRequest, isSchema, type Schema, type TypedRun, toRunRequest, typedRun } from "./request.ts";
+import type { NumberedFrame, Reconnect } from "./stream.ts";
+import { createStream, type RunStream } from "./stream.ts";
+import { runTools, type ToolHandlers } from "./tools.ts";
+
+interface Abortable {
+  signal?: AbortSignal;
+}
+
+export interface RunOptions<T> extends Abortable {
+  /** Checks and types `object`, and is not sent: for an agent that has an `output` of its own. */
+  schema?: Schema<T>;
+  /** When the run pauses for one of these client tools, it is run, and the run goes on. */
+  tools?: ToolHandlers;
+}
+
+interface StartOptions<T> extends RunOptions<T> {
+  /** Repeating a request with the same key gives the first run again. */
+  idempotencyKey?: string;
+}
+
+/** hookline's own API. Whatever goes wrong, it throws a `HooklineError`. */
+export interface Client {
+  /** Runs until the run ends or pauses, or answers at once for `background: true`. Throws if the run fails. */
+  run<T = Json>(request: ClientRequest<T>, options?: StartOptions<T>): Promise<TypedRun<T>>;
+  /**
+   * Starts a run and gives its events, across any cuts in the connection.
+   * Leaving by `break` or an abort cancels the run, unless the request says `onDisconnect: "continue"`.
+   */
+  stream<T = Json>(request: ClientRequest<T>, options?: StartOptions<T>): RunStream<T>;
+  /** Replays a run's events from the start, or from `after`, and then follows it. Leaving does nothing to the run. */
+  events<T = Json>(runId: string, options?: RunOptions<T> & { after?: number }): RunStream<T>;
+  /** Polls a background run, and gives it when it ends or pauses. Throws if the run fails. */
+  wait<T = Json>(runId: string, options?: RunOptions<T>): Promise<TypedRun<T>>;
+
+  /** Decides an approval, and gives the run when it next ends or pauses. Throws if the run fails. */
+  decide<T = Json>(
+    runId: string,
+    approvalId: string,
+    decision: Decision,
+    options?: RunOptions<T>,
+  ): Promise<TypedRun<T>>;
+  /** Decides an approval, and gives the events that follow. */
+  decideStream<T = Json>(runId: string, approvalId: string, decision: Decision, options?: RunOptions<T>): RunStream<T>;
+  /** Answers calls to client tools, and gives the run when it next ends or pauses. Throws if the run fails. */
+  sendResults<T = Json>(runId: string, results: ClientResult[], options?: RunOptions<T>): Promise<TypedRun<T>>;
+  /** Answers calls to client tools, and gives the events that follow. */
+  sendResultsStream<T = Json>(runId: string, results: ClientResult[], options?: RunOptions<T>): RunStream<T>;
+
+  cancel(runId: string, options?: Abortable): Promise<Run>;
+  getRun(runId: string, options?: Abortable): Promise<Run>;
+  getTrace(runId: string, options?: Abortable): Promise<Trace>;
+  listRuns(query?: Partial<RunQuery>, options?: Abortable): Promise<Page<RunSummary>>;
+
+  getThread(threadId: string, options?: Abortable): Promise<Thread>;
+  listThreads(query?: Partial<ThreadQuery>, options?: Abortable): Promise<Page<Thread>>;
+  listItems(threadId: string, query?: Partial<PageQuery>, options?: Abortable): Promise<Page<Item>>;
+  renameThread(threadId: string, title: string, options?: Abortable): Promise<Thread>;
+  deleteThread(threadId: string, options?: Abortable): Promise<void>;
+  getFile(fileId: string, options?: Abortable): Promise<Blob>;
+
+  me(options?: Abortable): Promise<Me>;
+  usage(query?: Partial<UsageQuery>, options?: Abortable): Promise<{ data: UsageRow[] }>;
+  /** Sends nothing until it is iterated. */
+  exportUser(user: string, options?: Abortable): AsyncIterable<ExportLine>;
+  eraseUser(user: string, options?: Abortable): Promise<void>;
+
+  /** With `internal`, also those that only other agents run. */
+  listAgents(options?: Abortable & { internal?: boolean }): Promise<Page<AgentInfo>>;
+  /** In the Prometheus text format. */
+  metrics(options?: Abortable): Promise<string>;
+  health(options?: Abortable): Promise<{ status: "ok" }>;
+  /** Throws while the store cannot be written. */
+  ready(options?: Abortable): Promise<{ status: "ok" }>;
+}
 
 export interface ClientOptions extends HttpOptions {
   reconnect?: Partial<Reconnect>;
@@ -11,7 +103,7 @@ export interface ClientOptions extends HttpOptions {
 export function createClient(options: ClientOptions): Client {
   const http = createHttp(options);
   const { attempts = 6, delayMs = 250, idleMs = 30_000 } = options.reconnect ?? {};
-  const get = <T>(path: string, { signal }: Abortable = {}, query?: Call["query"]) =>
+  const get = <T>(path: string, { signal }: Abortable = {}, query?: RequestOptions["query"]) =>
     http.json<T>(path, { query, signal });
   const remove = async (path: string, { signal }: Abortable = {}) =>
     void (await http.text(path, { method: "DELETE", signal }));
@@ -41,4 +133,144 @@ export function createClient(options: ClientOptions): Client {
     health: (options) => get("healthz", options),
     ready: (options) => get("readyz", options),
   };
+}
+
+type RunMethods = Pick<
+  Client,
+  "run" | "stream" | "events" | "wait" | "decide" | "decideStream" | "sendResults" | "sendResultsStream"
+>;
+
+const FIRST_POLL_MS = 50;
+const MAX_POLL_MS = 2000;
+
+/** The methods that start or resume a run, or follow one until it ends or pauses. */
+function runMethods(http: Http, reconnect: Reconnect): RunMethods {
+  const send = ({ path, options }: Post, signal?: AbortSignal) => http.json<Run>(path, { ...options, signal });
+
+  /** Answers each pause that `tools` can answer, and gives the run once it has ended or waits for something else. */
+  async function finish<T>(first: Run, { tools = {}, schema, signal }: RunOptions<T>): Promise<TypedRun<T>> {
+    for (let run = first; ; ) {
+      // A server of the first release has no `toolRequests`.
+      const results = await runTools(tools, requireSuccess(run).toolRequests ?? [], signal);
+      if (results.length === 0) return typedRun(run, schema);
+      run = await send(postResults(run.id, results), signal);
+    }
+  }
+
+  return {
+    async run(request, options = {}) {
+      const start = post("v1/runs", () => toRunRequest(request), options.idempotencyKey);
+      return finish(await send(start, options.signal), withSchema(request, options));
+    },
+
+    // The server cannot tell a lost connection from a client that left on purpose. So by default it is told to continue
+    // the run, and the client cancels the run itself when the stream is left.
+    stream({ onDisconnect, ...request }, options = {}) {
+      const body = () => toRunRequest({ ...request, onDisconnect: onDisconnect ?? "continue" });
+      const outlivesStream = onDisconnect === "continue" || request.background;
+      return createStream(http, reconnect, withSchema(request, options), {
+        start: post("v1/runs/stream", body, options.idempotencyKey ?? randomKey()),
+        cancelledBy: outlivesStream ? undefined : onDisconnect ? "server" : "client",
+      });
+    },
+
+    events: (runId, options = {}) => createStream(http, reconnect, options, { runId, after: options.after }),
+
+    async wait(runId, options = {}) {
+      const { signal } = options;
+      for (let delay = FIRST_POLL_MS; ; delay = Math.min(delay * 2, MAX_POLL_MS)) {
+        const run = await http.json<Run>(runPath(runId), { signal });
+        if (run.status !== "running") return finish(run, options);
+        await sleep(delay, signal);
+      }
+    },
+
+    decide: async (runId, approvalId, decision, options = {}) =>
+      finish(await send(postDecision(runId, approvalId, decision), options.signal), options),
+
+    decideStream: (runId, approvalId, decision, options = {}) =>
+      createStream(http, reconnect, options, {
+        start: postDecision(runId, approvalId, decision),
+        runId,
+        startsAt: afterPause((frame) => frame.type === "approval.request" && frame.approvalId === approvalId),
+      }),
+
+    sendResults: async (runId, results, options = {}) =>
+      finish(await send(postResults(runId, results), options.signal), options),
+
+    sendResultsStream: (runId, results, options = {}) =>
+      createStream(http, reconnect, options, {
+        start: postResults(runId, results),
+        runId,
+        startsAt: afterPause((frame) => frame.type === "tool.request" && frame.callId === results[0]?.callId),
+      }),
+  };
+}
+
+function withSchema<T>({ output }: ClientRequest<T>, { schema, tools, signal }: RunOptions<T>): RunOptions<T> {
+  const sent = output?.schema;
+  return { tools, signal, schema: schema ?? (isSchema(sent) ? sent : undefined) };
+}
+
+function postDecision(runId: string, approvalId: string, decision: Decision): Post {
+  return post(runPath(runId, `/approvals/${encodeURIComponent(approvalId)}`), decision);
+}
+
+/**
+ * Finds where a replay passes the pause whose request `isWait` matches. A replay leaves out the `done` frame of a pause
+ * that is over, so that place is the first gap in the ids after the request.
+ */
+function afterPause(isWait: (frame: Frame) => boolean): (numbered: NumberedFrame) => boolean {
+  let lastBefore: number | undefined;
+  return ({ id, frame }) => {
+    if (lastBefore !== undefined && id > lastBefore + 1) return true;
+    if (lastBefore !== undefined || isWait(frame)) lastBefore = id;
+    return false;
+  };
+}
+
+/** `crypto.randomUUID` is missing from pages that are served over plain HTTP. */
+export function randomKey(): string {
+  return Array.from(crypto.getRandomValues(new Uint32Array(4)), (word) => word.toString(36)).join("-");
+}
+
+export type ExportLine =
+  | { type: "thread"; thread: Thread }
+  | { type: "run"; run: Run }
+  | { type: "file"; file: FileInfo & { data: string } }
+  | { type: "usage"; usage: UsageRow };
+
+/** Yields each line of an export as it is read. Throws if the export is cut short. */
+async function* readExport(http: Http, path: string, signal?: AbortSignal): AsyncGenerator<ExportLine, void> {
+  const response = await http.send(path, { signal });
+  const reader = response.body?.getReader();
+  const decoder = new TextDecoder();
+  const cut = (cause?: unknown): never => {
+    signal?.throwIfAborted();
+    throw connectionError("the export was cut short", { cause });
+  };
+  let unfinished = "";
+  try {
+    if (!response.headers.get("content-type")?.includes("ndjson")) throw badResponse(response, "JSON lines");
+    for (let read = await reader?.read().catch(cut); read?.value; read = await reader?.read().catch(cut)) {
+      const lines = decoder.decode(read.value, { stream: true }).split("\n");
+      lines[0] = unfinished + lines[0];
+      unfinished = lines.pop() ?? "";
+      for (const line of lines) yield parseLine(line, response);
+    }
+    if (unfinished) cut();
+  } finally {
+    void reader?.cancel().catch(() => {});
+  }
+}
+
+function parseLine(text: string, response: Response): ExportLine {
+  let line: ExportLine | { type: "error"; error: { code: string; message: string } };
+  try {
+    line = JSON.parse(text);
+  } catch {
+    throw badResponse(response, "JSON lines");
+  }
+  if (line.type === "error") throw new HooklineError(line.error);
+  return line;
 }

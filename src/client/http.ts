@@ -1,6 +1,7 @@
+import type { JsonObject } from "../schema/json.ts";
 import type { ClientResult } from "../schema/requests.ts";
+import type { Run } from "../schema/runs.ts";
 import type { Awaitable } from "../util/async.ts";
-import { badResponse, connectionError, readRefusal } from "./error.ts";
 
 export interface HttpOptions {
   /** Where the server is, with any prefix that it is mounted under and without `/v1`. In a page it may be relative. */
@@ -9,36 +10,40 @@ export interface HttpOptions {
   apiKey?: string;
   /** Sent with every request. A function is asked each time, so a token can be renewed between reconnections. */
   headers?: HeadersInit | (() => Awaitable<HeadersInit>);
-  /** The default is the global one. `createApp`'s own `fetch` works too, with no socket. */
+  /** The default is the global `fetch`. `createApp`'s own `fetch` works too, with no socket. */
   fetch?: (request: Request) => Awaitable<Response>;
 }
 
-export interface Call {
+export interface RequestOptions {
   method?: "POST" | "PATCH" | "DELETE";
   query?: Record<string, string | number | undefined>;
   headers?: Record<string, string | undefined>;
-  /** A function is called when the request is sent. */
+  /** If this is a function, it is called each time that the request is sent. */
   body?: object | (() => Promise<object>);
   signal?: AbortSignal;
 }
 
+/** A POST that has been prepared but not sent. */
 export interface Post {
   path: string;
-  call: Call;
+  options: RequestOptions;
 }
 
-/** Each gives only a success, and otherwise throws a `HooklineError`, or the reason of the call's signal. */
+/** Each method resolves only for a 2xx response. Otherwise it throws a `HooklineError`, or the signal's reason. */
 export interface Http {
-  send(path: string, call?: Call): Promise<Response>;
-  text(path: string, call?: Call): Promise<string>;
-  blob(path: string, call?: Call): Promise<Blob>;
-  json<T>(path: string, call?: Call): Promise<T>;
+  send(path: string, options?: RequestOptions): Promise<Response>;
+  text(path: string, options?: RequestOptions): Promise<string>;
+  blob(path: string, options?: RequestOptions): Promise<Blob>;
+  json<T>(path: string, options?: RequestOptions): Promise<T>;
 }
 
 export function createHttp({ baseUrl, apiKey, headers: shared, fetch: send = fetch }: HttpOptions): Http {
   const base = readBaseUrl(baseUrl);
 
-  async function exchange(path: string, { method, query, headers: own, body, signal }: Call = {}): Promise<Response> {
+  async function request(
+    path: string,
+    { method, query, headers: own, body, signal }: RequestOptions = {},
+  ): Promise<Response> {
     const url = new URL(path, base);
     for (const [name, value] of defined(query)) url.searchParams.set(name, value);
     const headers = new Headers(typeof shared === "function" ? await shared() : shared);
@@ -47,8 +52,8 @@ export function createHttp({ baseUrl, apiKey, headers: shared, fetch: send = fet
     for (const [name, value] of defined(own)) headers.set(name, value);
 
     const json = body && JSON.stringify(typeof body === "function" ? await body() : body);
-    const request = new Request(url, { method, headers, body: json, signal });
-    const response = await overNetwork(() => send(request), signal);
+    const outgoing = new Request(url, { method, headers, body: json, signal });
+    const response = await overNetwork(() => send(outgoing), signal);
     if (!response.ok) throw await readRefusal(response);
     return response;
   }
@@ -63,18 +68,18 @@ export function createHttp({ baseUrl, apiKey, headers: shared, fetch: send = fet
     }
   }
 
-  const read = (response: Response, call?: Call) => overNetwork(() => response.text(), call?.signal);
+  const read = (response: Response, options?: RequestOptions) => overNetwork(() => response.text(), options?.signal);
 
   return {
-    send: exchange,
-    text: async (path, call) => read(await exchange(path, call), call),
-    async blob(path, call) {
-      const response = await exchange(path, call);
-      return overNetwork(() => response.blob(), call?.signal);
+    send: request,
+    text: async (path, options) => read(await request(path, options), options),
+    async blob(path, options) {
+      const response = await request(path, options);
+      return overNetwork(() => response.blob(), options?.signal);
     },
-    async json(path, call) {
-      const response = await exchange(path, call);
-      const text = await read(response, call);
+    async json(path, options) {
+      const response = await request(path, options);
+      const text = await read(response, options);
       try {
         return JSON.parse(text);
       } catch {
@@ -94,7 +99,7 @@ function readBaseUrl(given: string | URL): URL {
   return url;
 }
 
-function defined(record: Call["query"] = {}): [name: string, value: string][] {
+function defined(record: RequestOptions["query"] = {}): [name: string, value: string][] {
   return Object.entries(record).flatMap(([name, value]) => (value === undefined ? [] : [[name, String(value)]]));
 }
 
@@ -106,10 +111,73 @@ export function runPath(runId: string, rest = ""): string {
   return pathTo("runs", runId, rest);
 }
 
-export function post(path: string, body: Call["body"], idempotencyKey?: string): Post {
-  return { path, call: { method: "POST", body, headers: { "idempotency-key": idempotencyKey } } };
+export function post(path: string, body: RequestOptions["body"], idempotencyKey?: string): Post {
+  return { path, options: { method: "POST", body, headers: { "idempotency-key": idempotencyKey } } };
 }
 
 export function postResults(runId: string, results: ClientResult[]): Post {
   return post(runPath(runId, "/results"), { results });
+}
+
+interface Facts {
+  code: string;
+  message: string;
+  label?: string;
+  hook?: string;
+  runId?: string;
+  status?: number;
+  details?: JsonObject;
+  run?: Run;
+  cause?: unknown;
+}
+
+/** A refusal, a run that failed, or a server that could not be reached. An abort throws its signal's reason instead. */
+export class HooklineError extends Error {
+  override readonly name = "HooklineError";
+  /** The server's code, or one of the client's own: `connection_error` and `bad_response`. */
+  readonly code: string;
+  /** A run's failure in words, such as `run event hook error`. */
+  readonly label: string | undefined;
+  /** The hook that failed. */
+  readonly hook: string | undefined;
+  readonly runId: string | undefined;
+  /** The HTTP status, if that is how the failure came. */
+  readonly status: number | undefined;
+  readonly details: JsonObject | undefined;
+  /** The failed run, if the server answered with it. */
+  readonly run: Run | undefined;
+
+  constructor(facts: Facts) {
+    super(facts.message, "cause" in facts ? { cause: facts.cause } : undefined);
+    this.code = facts.code;
+    this.label = facts.label;
+    this.hook = facts.hook;
+    this.runId = facts.runId;
+    this.status = facts.status;
+    this.details = facts.details;
+    this.run = facts.run;
+  }
+}
+
+export function requireSuccess(run: Run): Run {
+  if (run.error) throw new HooklineError({ ...run.error, runId: run.id, run });
+  return run;
+}
+
+export function connectionError(message: string, facts: Pick<Facts, "runId" | "cause">): HooklineError {
+  return new HooklineError({ code: "connection_error", message, ...facts });
+}
+
+export function badResponse({ status }: Response, expected: string): HooklineError {
+  const message = `expected ${expected} from hookline, but got something else with HTTP ${status}`;
+  return new HooklineError({ code: "bad_response", message, status });
+}
+
+/** The error for a response that is not a success. It may be from a proxy, and so not be in hookline's form. */
+async function readRefusal(response: Response): Promise<HooklineError> {
+  const body = await response.json().catch(() => null);
+  if (typeof body?.error?.code !== "string") return badResponse(response, "an answer");
+  const { error, run } = body;
+  const { label, hook, runId = run?.id } = error.details ?? {};
+  return new HooklineError({ label, hook, ...error, runId, run, status: response.status });
 }

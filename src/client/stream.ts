@@ -1,12 +1,21 @@
-import type { DoneFrame, RunEvent } from "../schema/events.ts";
+import type { DoneFrame, Frame, RunEvent } from "../schema/events.ts";
 import type { Json } from "../schema/json.ts";
 import type { Run } from "../schema/runs.ts";
-import type { RunOptions } from "./api.ts";
-import { connectionError, HooklineError, requireSuccess } from "./error.ts";
-import { type Http, type Post, postResults, runPath } from "./http.ts";
-import { createLink, type Position, type Reconnect, type Source } from "./link.ts";
-import { parseObject } from "./schema.ts";
-import { runTools } from "./tools.ts";
+import { sleep, unlessAborted } from "../util/async.ts";
+import { sseParser } from "../util/sse.ts";
+import type { RunOptions } from "./client.ts";
+import {
+  badResponse,
+  connectionError,
+  HooklineError,
+  type Http,
+  type Post,
+  postResults,
+  requireSuccess,
+  runPath,
+} from "./http.ts";
+import { parseObject } from "./request.ts";
+import { runTools, type ToolHandlers } from "./tools.ts";
 
 type Typed<Event, T> = Event extends { type: "output.ready" | "run.complete" }
   ? Omit<Event, "object"> & { object?: T }
@@ -32,13 +41,13 @@ export function createStream<T>(
   { signal = new AbortController().signal, schema, tools }: RunOptions<T>,
   source: Source,
 ): RunStream<T> {
-  const at: Position & { status: RunStream["status"] } = {
+  const position: Position & { status: RunStream["status"] } = {
     runId: source.runId,
     threadId: undefined,
     lastEventId: source.after,
     status: undefined,
   };
-  const readRun = () => http.json<Run>(runPath(at.runId ?? ""), { signal });
+  const readRun = () => http.json<Run>(runPath(position.runId ?? ""), { signal });
 
   /** At a pause, runs the tools that have handlers. Gives the request that answers them, unless there were none. */
   async function answerTools(runId: string): Promise<Post | undefined> {
@@ -48,39 +57,263 @@ export function createStream<T>(
 
   async function* read(): AsyncGenerator<StreamEvent<T>> {
     signal.throwIfAborted();
-    const link = createLink(http, reconnect, { ...source, tools }, at, signal);
+    const frameReader = createFrameReader(http, reconnect, { ...source, tools }, position, signal);
     try {
-      for await (const frames of link.frames()) {
+      for await (const frames of frameReader.frames()) {
         for (const { id, frame } of frames) {
           signal.throwIfAborted();
           if (frame.type === "error") throw new HooklineError(frame);
-          at.lastEventId = id;
+          position.lastEventId = id;
           if (frame.type === "done") {
-            if (frame.status === "cancelled" && source.cancelledBy === "server" && link.wasCut()) {
-              throw connectionError("the stream was cut, which cancelled the run", { runId: at.runId });
+            if (frame.status === "cancelled" && source.cancelledBy === "server" && frameReader.wasCut()) {
+              throw connectionError("the stream was cut, which cancelled the run", { runId: position.runId });
             }
             const next = frame.status === "paused" && (await answerTools(frame.runId));
             if (next) {
-              link.goOn(next);
+              frameReader.resumeWith(next);
               break;
             }
-            at.status = frame.status;
+            position.status = frame.status;
           }
           if (schema && "object" in frame) {
-            yield { ...frame, object: await parseObject(schema, frame.object, { runId: at.runId }) };
+            yield { ...frame, object: await parseObject(schema, frame.object, { runId: position.runId }) };
           } else yield frame as StreamEvent<T>;
-          if (at.status) return;
+          if (position.status) return;
         }
       }
-      // The run ended before the place that was asked for, so only its record can say how.
-      at.status = requireSuccess(await readRun()).status as DoneFrame["status"];
+      // The run had ended before the requested position, so its status is read from its record.
+      position.status = requireSuccess(await readRun()).status as DoneFrame["status"];
     } finally {
-      const parting = link.leave(at.status !== undefined);
-      // An abort is answered at once. After `break`, the thread is free by the time that the next statement runs.
-      if (!signal.aborted) await parting;
+      const closing = frameReader.close(position.status !== undefined);
+      // An abort throws at once. A `break` waits for the cancel, so that the thread is free for the next statement.
+      if (!signal.aborted) await closing;
     }
   }
 
   const events = read();
-  return Object.assign(at, { [Symbol.asyncIterator]: () => events });
+  return Object.assign(position, { [Symbol.asyncIterator]: () => events });
+}
+
+export interface Reconnect {
+  /** How many times in a row to reconnect without getting a new event. The default is 6. */
+  attempts: number;
+  /** The first wait, which doubles up to 20 times itself. The default is 250. */
+  delayMs: number;
+  /** A connection that is silent for this long is taken as cut. The server pings every 5 s. The default is 30,000. */
+  idleMs: number;
+}
+
+/** How a stream begins, and what happens to the run when the stream is left. */
+interface Source {
+  /** The request that starts or resumes the run. It must be safe to repeat. Without one, the run is only followed. */
+  start?: Post;
+  runId?: string;
+  after?: number;
+  /** Used when a reconnection must replay from the first frame. It is true of the frames that belong to this stream. */
+  startsAt?: (numbered: NumberedFrame) => boolean;
+  /** Who cancels the run when this stream is left. */
+  cancelledBy?: "client" | "server";
+  /** The stream answers a pause for one of these tools itself, and goes on. */
+  tools?: ToolHandlers;
+}
+
+interface Position {
+  runId: string | undefined;
+  threadId: string | undefined;
+  lastEventId: number | undefined;
+}
+
+/** Reads one stream's frames, reconnecting as often as it takes. */
+interface FrameReader {
+  /** The frames after the position, which the caller advances. It ends only if the server says that none are left. */
+  frames(): AsyncGenerator<NumberedFrame[], undefined>;
+  /** Resumes a paused run with this request, whose response gives the next frames. */
+  resumeWith(request: Post): void;
+  wasCut(): boolean;
+  /** Closes the connection, and cancels an incomplete run if that is the client's job. Never rejects. */
+  close(complete: boolean): Promise<void>;
+}
+
+/** Fewer attempts are made at a server that has never answered, since the address is probably wrong. */
+const FIRST_ATTEMPTS = 2;
+const MAX_DELAY_FACTOR = 20;
+/** A connection that lasts this long resets the count of failures, even if it brought no event. */
+const STABLE_MS = 10_000;
+/** The longest that cancelling a run may take, after its stream has been left. */
+const CANCEL_TIMEOUT_MS = 5000;
+
+function createFrameReader(
+  http: Http,
+  reconnect: Reconnect,
+  source: Source,
+  position: Position,
+  signal: AbortSignal,
+): FrameReader {
+  let { start } = source;
+  let resuming = false;
+  let mustCancel = source.cancelledBy === "client";
+  let cut = false;
+  let connection = new AbortController();
+  let pending: Promise<Response> | undefined;
+  let closing: Promise<void> | undefined;
+
+  async function connect(): Promise<Response> {
+    connection = new AbortController();
+    const { path, options } = start ?? { path: runPath(position.runId ?? "", "/events"), options: {} };
+    const headers = {
+      ...options.headers,
+      accept: "text/event-stream",
+      "last-event-id": position.lastEventId?.toString(),
+    };
+    const giveUp = () => connection.abort(connectionError("the server does not answer", { runId: position.runId }));
+    // A request that starts a run has no timeout, because it waits for hooks, however long they take.
+    const timer = start ? undefined : setTimeout(giveUp, reconnect.idleMs);
+    const sent = http.send(path, { ...options, headers, signal: connection.signal });
+    const response = await sent.finally(() => clearTimeout(timer));
+    position.runId ??= response.headers.get("x-run-id") ?? undefined;
+    position.threadId ??= response.headers.get("x-thread-id") ?? undefined;
+    if (position.runId) start = undefined;
+    return response;
+  }
+
+  function isNew(numbered: NumberedFrame, replay: boolean): boolean {
+    // A terminal frame is always new, because one that reports a failed store has no id of its own and repeats one.
+    if (numbered.frame.type === "done" || numbered.frame.type === "error") return true;
+    if (position.lastEventId !== undefined) return numbered.id > position.lastEventId;
+    return !replay || (source.startsAt?.(numbered) ?? true);
+  }
+
+  /** Whether the run has ended or waits for someone else. From then on, leaving the stream does not cancel it. */
+  function endsOrWaits(frame: Frame): boolean {
+    if (frame.type === "tool.request") return !Object.hasOwn(source.tools ?? {}, frame.name);
+    if (frame.type === "done") return frame.status !== "paused" || !source.tools;
+    return frame.type === "approval.request" || frame.type === "error";
+  }
+
+  async function* frames(): AsyncGenerator<NumberedFrame[], undefined> {
+    let reached = false;
+    for (let failures = 0; ; failures++) {
+      const replay = !start;
+      let cause: HooklineError | undefined;
+      try {
+        pending = connect();
+        const response = await unlessAborted(pending, signal);
+        if (response.status === 204) return;
+        reached = true;
+        const since = Date.now();
+        for await (const read of readFrames(response, connection.signal, reconnect.idleMs)) {
+          const fresh = read.filter((numbered) => isNew(numbered, replay));
+          if (fresh.length > 0 || Date.now() - since >= STABLE_MS) failures = 0;
+          if (fresh.some(({ frame }) => endsOrWaits(frame))) mustCancel = false;
+          yield fresh;
+          if (resuming) break;
+        }
+      } catch (error) {
+        signal.throwIfAborted();
+        if (!(error instanceof HooklineError)) throw error;
+        // The connection was cut after the server had taken the decision or result, so the run only needs following.
+        if (cut && error.code === "already_decided") start = undefined;
+        else if (!isTransient(error, reached)) throw error;
+        cause = error;
+      }
+
+      signal.throwIfAborted();
+      cut = !resuming;
+      if (resuming) {
+        resuming = false;
+        failures = -1;
+        continue;
+      }
+      if (failures >= Math.min(reconnect.attempts, reached ? Infinity : FIRST_ATTEMPTS)) {
+        // The run is left to go on, so that the caller can pick it up again.
+        mustCancel = false;
+        throw reached
+          ? connectionError("the stream was cut before the run ended", { runId: position.runId, cause })
+          : cause;
+      }
+      const jitter = 0.75 + Math.random() / 2;
+      await sleep(reconnect.delayMs * Math.min(2 ** failures, MAX_DELAY_FACTOR) * jitter, signal);
+    }
+  }
+
+  async function disconnect(): Promise<void> {
+    signal.removeEventListener("abort", onAbort);
+    const deadline = new AbortController();
+    const timer = setTimeout(() => deadline.abort(), CANCEL_TIMEOUT_MS);
+    // A run cannot be cancelled without its id, so a request that is still pending is given time to bring it.
+    if (mustCancel && pending && !position.runId) await unlessAborted(pending, deadline.signal).catch(() => {});
+    connection.abort();
+    if (mustCancel && position.runId) {
+      await http.text(runPath(position.runId, "/cancel"), { method: "POST", signal: deadline.signal }).catch(() => {});
+    }
+    clearTimeout(timer);
+  }
+
+  function close(complete: boolean): Promise<void> {
+    if (complete) mustCancel = false;
+    closing ??= disconnect();
+    return closing;
+  }
+
+  function resumeWith(request: Post): void {
+    start = request;
+    resuming = true;
+  }
+
+  const onAbort = () => close(false);
+  signal.addEventListener("abort", onAbort);
+  return { frames, resumeWith, wasCut: () => cut, close };
+}
+
+/**
+ * Whether to try again. A 5xx or 429 counts only once the server has been reached, since it may then be restarting. If
+ * the first request gets one, it is thrown to the caller.
+ */
+function isTransient({ code, status = 0 }: HooklineError, reached: boolean): boolean {
+  return code === "connection_error" || (reached && (status >= 500 || status === 429));
+}
+
+export interface NumberedFrame {
+  id: number;
+  frame: Frame;
+}
+
+/**
+ * Yields the frames of one response, a network read at a time. It ends without an error if the connection breaks, is
+ * silent for `idleMs` or is aborted, because only a terminal frame tells whether a stream is complete.
+ */
+async function* readFrames(
+  response: Response,
+  signal: AbortSignal,
+  idleMs: number,
+): AsyncGenerator<NumberedFrame[], undefined> {
+  const reader = response.body?.getReader();
+  const release = () => void reader?.cancel().catch(() => {});
+  let frames: NumberedFrame[] = [];
+  const parse = sseParser((data, _, id) => {
+    try {
+      frames.push({ id: Number(id), frame: JSON.parse(data) });
+    } catch {
+      throw badResponse(response, "JSON in each frame");
+    }
+  });
+
+  signal.addEventListener("abort", release);
+  try {
+    if (!reader || !response.headers.get("content-type")?.startsWith("text/event-stream")) {
+      throw badResponse(response, "a stream of events");
+    }
+    while (!signal.aborted) {
+      const timer = setTimeout(release, idleMs);
+      const read = await reader.read().catch(() => undefined);
+      clearTimeout(timer);
+      if (!read || read.done) return;
+      parse(read.value);
+      yield frames;
+      frames = [];
+    }
+  } finally {
+    signal.removeEventListener("abort", release);
+    release();
+  }
 }

@@ -1,7 +1,7 @@
 import type { ToolRequest } from "../schema/events.ts";
 import type { Json } from "../schema/json.ts";
 import type { ClientResult } from "../schema/requests.ts";
-import { unlessAborted } from "./abort.ts";
+import { unlessAborted } from "../util/async.ts";
 
 /** Declared as a method, so that a handler may name the type of its input. */
 interface Handler {

@@ -13,7 +13,7 @@ export function visible(text: string): string {
   );
 }
 
-/** It parses back to the same value. */
+/** JSON in which every character is visible. It parses back to the same value. */
 export function exactJson(value: Json, indent?: number): string {
   return visible(JSON.stringify(value, null, indent));
 }

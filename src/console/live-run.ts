@@ -1,7 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
-import type { Client } from "../client/api.ts";
-import { HooklineError } from "../client/error.ts";
-import type { NumberedFrame } from "../client/frames.ts";
+import type { Client } from "../client/client.ts";
+import { HooklineError } from "../client/http.ts";
+import type { NumberedFrame } from "../client/stream.ts";
 import type { Frame } from "../schema/events.ts";
 import type { Run } from "../schema/runs.ts";
 import { sleep } from "../util/async.ts";

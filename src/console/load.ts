@@ -1,5 +1,5 @@
 import { useCallback, useEffect, useState } from "preact/hooks";
-import type { HooklineError } from "../client/error.ts";
+import type { HooklineError } from "../client/http.ts";
 
 export interface Loaded<T> {
   /** The latest that was loaded. It is kept through a reload, and through a failure of one. */

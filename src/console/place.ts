@@ -1,6 +1,6 @@
 import type { RefObject } from "preact";
 import { useLayoutEffect } from "preact/hooks";
-import { randomKey } from "../client/runs.ts";
+import { randomKey } from "../client/client.ts";
 import type { Route } from "./route.ts";
 
 /** By entry in the browser's history: how far down the view was, and the link by which it was left. */

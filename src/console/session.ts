@@ -1,6 +1,6 @@
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
-import type { Client } from "../client/api.ts";
+import type { Client } from "../client/client.ts";
 import { createClient } from "../client/client.ts";
 import type { AgentInfo, Me, Page } from "../schema/runs.ts";
 

@@ -25,7 +25,7 @@ export async function checkChunking(
   { channel = "text", ...options }: ChunkingOptions = {},
 ): Promise<ChunkingResult> {
   async function publish(deltas: string[]): Promise<{ actual: string; error?: string }> {
-    // A function, because a hook may ask the model to try again.
+    // The script is a function rather than a list, because a hook may ask the model to try again.
     const { events, run, requests } = await testRun({ hooks }, () => ({ [channel]: deltas }), options);
     const actual = events
       .map((event) => (event.type === `${channel}.delta` && "text" in event ? event.text : ""))

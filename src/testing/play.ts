@@ -33,7 +33,7 @@ export interface PlayOptions extends Partial<Requested>, Pick<Auth, "user" | "ro
   runTool?(request: ToolRequest): unknown;
 }
 
-/** What takes the place of a configuration's own parts. */
+/** The test doubles that replace a configuration's models, log and store. */
 export interface Doubles {
   model(agent: string): Model;
   logs: LogEntry[];

@@ -12,13 +12,13 @@ export type TestConfig = ConfigSource | Omit<AgentConfig, "model">;
 export type TestRunOptions = PlayOptions;
 
 export interface TestRunResult {
-  /** As published. None for a blocking run. */
+  /** The events as they were published. A blocking run has none. */
   events: RunEvent[];
   /** The frame that ended the stream. Null for a blocking run. */
   terminal: TerminalFrame | null;
   /** The text deltas, joined. */
   text: string;
-  /** As stored. */
+  /** The items as they were stored. */
   items: Item[];
   /** As `GET /v1/runs/:id` would answer. */
   run: Run;

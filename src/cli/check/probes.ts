@@ -16,9 +16,12 @@ export interface Probe {
   channel: string;
   /** Which tool or shape, where a channel has several probes. */
   detail?: string;
-  /** The secret is the provider's own, and is not sent back to it or cannot be masked if it is. */
+  /**
+   * The secret comes from the provider, so the provider is not checked for it: it is not sent back, or cannot be
+   * masked.
+   */
   fromProvider?: true;
-  /** The first is the plainest. */
+  /** The scenes to run. The first is the simplest, and is also used for the control run. */
   scenes(secret: string): Scene[];
 }
 
@@ -33,7 +36,7 @@ function cuts(before: string, secret: string, after: string): string[][] {
   );
 }
 
-/** Those that need no tool to run. */
+/** The probes in which no tool runs. */
 export function modelProbes(toolDeltas: boolean): Probe[] {
   return [
     { channel: "input", scenes: (secret) => [{ input: sentence(secret) }] },
@@ -60,7 +63,7 @@ export function modelProbes(toolDeltas: boolean): Probe[] {
     {
       channel: "tool input",
       detail: "not JSON",
-      // Only `toolDeltas` lets anything see how arguments were cut.
+      // Without `toolDeltas` nothing sees how the arguments were split, so one chunking is enough.
       scenes: (secret) =>
         cuts(`{"text": "${BEFORE}`, secret, AFTER)
           .slice(0, toolDeltas ? undefined : 1)
@@ -69,7 +72,7 @@ export function modelProbes(toolDeltas: boolean): Probe[] {
   ];
 }
 
-/** Each tool is tried, because a hook may match only some. */
+/** The probes for one tool. Every tool is probed, because a hook may match only some of them. */
 export function toolProbes({ name, parameters }: ToolSpec): Probe[] {
   const call = (input: Json): ScriptedReply => ({ calls: [{ name, input }] });
   const given = (detail: string, input: (secret: string) => Json): Probe => ({

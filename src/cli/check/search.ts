@@ -1,28 +1,31 @@
 import { format } from "node:util";
 import { subAgentOf } from "../../runtime/config/agent-tool.ts";
 import type { Agents } from "../../runtime/config/agents.ts";
+import { isRecord } from "../../schema/json.ts";
 import type { Mode } from "../../schema/terms.ts";
-import { containsAny, fragmentsOf, textOf } from "./fragments.ts";
 import { modelProbes, type Probe, toolProbes } from "./probes.ts";
 import { attempt, type Setting, SINKS, type Sink, SPARE_TOOL, type Target } from "./stage.ts";
 
-/** What came of one probe in one mode. */
+/** The result of one probe in one mode. */
 export interface Finding extends Pick<Probe, "channel" | "detail" | "fromProvider"> {
   mode: Mode;
   runs: number;
-  /** In how many of the runs the secret got to each place. */
+  /** For each sink, the number of runs in which the secret reached it. */
   leaks: Record<Sink, number>;
-  /** Why the absence of a leak proves nothing, if it does not. */
+  /** Set if the probe did not reach its channel, so that finding no leak proves nothing. It gives the reason. */
   unreached: string | undefined;
 }
 
-/** Takes the secret's place in a first run, which shows that the probe works, and what a run says in any case. */
+/** Replaces the secret in a control run, which shows whether the probe works and what text a run has without it. */
 const DECOY = "anything";
 
-/** So that a hook that waits on a program or a service is not waited for a thousand times in turn. */
-const AT_ONCE = 16;
+/** Runs overlap, because a hook may wait on a program or a service in each of a thousand of them. */
+const CONCURRENCY = 16;
 
-/** Each agent that has a route, and each internal one under every such agent, whose hooks it inherits. */
+/**
+ * Each agent that has a route, and each internal agent once for every such agent that leads to it, since it inherits
+ * that agent's hooks.
+ */
 export function targetsOf(agents: Agents): Target[] {
   const served = [...agents.values()].filter((agent) => !agent.internal);
   return served.flatMap((root) => {
@@ -54,10 +57,11 @@ export async function search(setting: Setting, secret: string): Promise<Finding[
 
 async function tryProbe(setting: Setting, { scenes, ...probe }: Probe, secret: string): Promise<Finding> {
   const [plain = {}] = scenes(DECOY);
-  const [control, printed] = await overhear(() => attempt(setting, plain));
-  // The instructions may hold the very secret that is looked for, and only the provider is sent those.
-  const ordinary = textOf([{ ...control.seen, provider: [] }, printed]);
-  const fragments = fragmentsOf(secret).filter((fragment) => !ordinary.includes(fragment));
+  const [control, printed] = await captureConsole(() => attempt(setting, plain));
+  // Text that the control run also has is not a leak. What the provider was sent is left out of that comparison,
+  // because the instructions may hold the secret itself.
+  const baseline = textOf([{ ...control.seen, provider: [] }, printed]);
+  const fragments = fragmentsOf(secret).filter((fragment) => !baseline.includes(fragment));
   const leaksIn = containsAny(fragments);
   const stopped = plain.tool ? "the tool did not run" : "the model was not called";
   let unreached = control.trouble ?? (control.planted ? undefined : stopped);
@@ -72,17 +76,19 @@ async function tryProbe(setting: Setting, { scenes, ...probe }: Probe, secret: s
       const { seen, planted } = await attempt(setting, scene);
       if (probe.fromProvider) seen.provider = [];
       for (const sink of SINKS) if (leaksIn(textOf(seen[sink]))) leaks[sink]++;
-      // Input is planted by being sent: a hook that turns it away has guarded the channel.
+      // Input counts as planted once it is sent, because a hook that refuses it has guarded the channel.
       if (!planted && scene.input === undefined) unreached ??= stopped;
     }
   };
-  const [, lines] = await overhear(() => Promise.all(Array.from({ length: AT_ONCE }, work)));
+  const [, lines] = await captureConsole(() => Promise.all(Array.from({ length: CONCURRENCY }, work)));
   leaks.log = Math.max(leaks.log, Math.min(chosen.length, lines.filter((line) => leaksIn(textOf(line))).length));
   return { ...probe, mode: setting.mode, runs: chosen.length, leaks, unreached };
 }
 
-/** Keeps what hooks print meanwhile. In a server that would be a part of the log, and here it would bury the report. */
-async function overhear<T>(work: () => Promise<T>): Promise<[T, string[]]> {
+/**
+ * Collects what hooks print during `work`. In a server it would be part of the log, and here it would bury the report.
+ */
+async function captureConsole<T>(work: () => Promise<T>): Promise<[T, string[]]> {
   const lines: string[] = [];
   const { log, info, debug, warn, error } = console;
   const keep = (...args: unknown[]) => void lines.push(format(...args));
@@ -92,4 +98,43 @@ async function overhear<T>(work: () => Promise<T>): Promise<[T, string[]]> {
   } finally {
     Object.assign(console, { log, info, debug, warn, error });
   }
+}
+
+/** This many characters of a secret in a row count as a leak. */
+export const LEAK_LENGTH = 8;
+
+/** Every substring of the secret that would count as a leak, both plain and JSON-escaped, in lower case. */
+function fragmentsOf(secret: string): string[] {
+  const length = Math.min(LEAK_LENGTH, secret.length);
+  const forms = [secret, JSON.stringify(secret).slice(1, -1)].map((form) => form.toLowerCase());
+  const substrings = (form: string) =>
+    Array.from({ length: form.length - length + 1 }, (_, i) => form.slice(i, i + length));
+  return [...new Set(forms.flatMap(substrings))];
+}
+
+/** Every string and key in a value, with the deltas of each type joined again as a client would join them. */
+function textOf(value: unknown): string {
+  const strings = new Set<string>();
+  const deltas = new Map<string, string>();
+  const visit = (part: unknown): void => {
+    if (typeof part === "string") strings.add(part);
+    else if (Array.isArray(part)) part.forEach(visit);
+    else if (isRecord(part)) {
+      const { type, text } = part;
+      if (typeof type === "string" && type.endsWith(".delta")) deltas.set(type, (deltas.get(type) ?? "") + text);
+      visit(Object.entries(part));
+    }
+  };
+  visit(value);
+  return [...strings, ...deltas.values()].join("\0").toLowerCase();
+}
+
+/** Makes a function that tells whether a text has any of the fragments. Its cost does not grow with their number. */
+function containsAny(fragments: readonly string[]): (text: string) => boolean {
+  const wanted = new Set(fragments);
+  const length = fragments[0]?.length ?? 0;
+  return (text) => {
+    for (let i = 0; i + length <= text.length; i++) if (wanted.has(text.slice(i, i + length))) return true;
+    return false;
+  };
 }

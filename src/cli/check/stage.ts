@@ -18,10 +18,12 @@ import type { Scene } from "./probes.ts";
 export const SINKS = ["stream", "response", "store", "log", "provider"] as const;
 export type Sink = (typeof SINKS)[number];
 
-/** For an agent that has no tool, or whose hooks let none of them run. */
+/** An extra tool to probe with, for an agent that has none or whose hooks let none of its own run. */
 export const SPARE_TOOL: ToolSpec = { name: "stand_in", description: "", parameters: { type: "object" } };
 
-/** An agent to probe, and for one with no route, the calls that lead to it from one that has. */
+/**
+ * An agent to probe. If it has no route, `via` is the chain of tool calls that leads to it from an agent that has one.
+ */
 export interface Target {
   agent: Agent;
   via: readonly { agent: Agent; tool: string }[];
@@ -40,11 +42,11 @@ export interface Setting {
 }
 
 export interface Attempt {
-  /** All that went to each place. */
+  /** Everything that reached each sink. */
   seen: Record<Sink, unknown[]>;
-  /** Whether the model or the tool got as far as saying its part. */
+  /** Whether the run got far enough for the model or the tool to produce the scene's text. */
   planted: boolean;
-  /** How a hook failed, or turned the request away. */
+  /** Says which hook failed, or that the request was refused. */
   trouble: string | undefined;
 }
 
@@ -66,7 +68,7 @@ export async function attempt({ config, target, mode, metadata }: Setting, scene
   };
   const agents = mapValues(config.agents, (real, name) => {
     const names = [...Object.keys(real.tools ?? {}), SPARE_TOOL.name];
-    // Even a tool's schema is left alone, since its refinements are the tool's code.
+    // The real tool's schema is not used either, since its refinements are the tool's own code.
     const tools: Record<string, Tool> = Object.fromEntries(
       names.map((tool) => [tool, { description: "", input: z.unknown(), parameters: {}, run }]),
     );
@@ -107,7 +109,7 @@ export async function attempt({ config, target, mode, metadata }: Setting, scene
   return result;
 }
 
-/** A store that notes all that it is given, even what is later replaced or that no route shows. */
+/** A store that records everything written to it, even what is later replaced or is shown by no route. */
 function recording(written: unknown[]): Store {
   const store = memoryStore();
   return {
@@ -128,7 +130,7 @@ function recording(written: unknown[]): Store {
   };
 }
 
-/** From the stored records, where a sub-agent's failure is as plain as its parent's. */
+/** Finds a hook's failure in the stored records, which also have the failures of sub-agents. */
 function hookFailure(written: unknown[]): string | undefined {
   const hook = written.map((entry) => (entry as Partial<RunRecord> | undefined)?.run?.error?.hook).find(Boolean);
   return hook && `hook "${hook}" failed`;

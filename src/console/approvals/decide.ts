@@ -1,5 +1,5 @@
-import type { Client } from "../../client/api.ts";
-import type { HooklineError } from "../../client/error.ts";
+import type { Client } from "../../client/client.ts";
+import type { HooklineError } from "../../client/http.ts";
 import type { Approval } from "../../schema/events.ts";
 import type { Decision } from "../../schema/requests.ts";
 import type { RunSummary } from "../../schema/runs.ts";

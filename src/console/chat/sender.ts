@@ -1,6 +1,6 @@
 import { useRef, useState } from "preact/hooks";
+import { randomKey } from "../../client/client.ts";
 import type { ClientMessage, ClientRequest } from "../../client/request.ts";
-import { randomKey } from "../../client/runs.ts";
 import type { MessageItem } from "../entries.ts";
 import { isOpen } from "../format.ts";
 import { codeOf } from "../load.ts";

@@ -1,6 +1,6 @@
 import type { JSX } from "preact";
 import { useMemo, useState } from "preact/hooks";
-import type { NumberedFrame } from "../../client/frames.ts";
+import type { NumberedFrame } from "../../client/stream.ts";
 import { count } from "../format.ts";
 import { Card, Select } from "./layout.tsx";
 

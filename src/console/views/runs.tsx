@@ -1,5 +1,5 @@
 import type { JSX } from "preact";
-import type { Client } from "../../client/api.ts";
+import type { Client } from "../../client/client.ts";
 import type { Page as List, RunSummary } from "../../schema/runs.ts";
 import { duration, elapsed, tokens, when } from "../format.ts";
 import { unlessMissing, useLoad } from "../load.ts";
