@@ -22,7 +22,7 @@ import { createWatchers } from "./watchers.ts";
 export interface MemoryStoreOptions {
   /** How many ended runs are kept. The default is 5,000. */
   maxRuns?: number;
-  /** How much is kept of them and of files, counting a character of their JSON as a byte. The default is 64 MiB. */
+  /** How much is kept of them, of files and of thread state, counting a character of their JSON as a byte. The default is 64 MiB. */
   maxBytes?: number;
 }
 
@@ -185,6 +185,15 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       const items = ownThread(scope, threadId)?.runs.filter(isCurrent).flatMap(shownItems);
       const rest = items?.filter(({ seq }) => seq > above(query));
       return rest ? toPage(rest, query, ({ item }) => item) : null;
+    },
+
+    threadStates: async (scope, threadId) => [...(ownThread(scope, threadId)?.states?.values() ?? [])],
+
+    async saveThreadStates(runId, epoch, states) {
+      const run = runs.get(runId);
+      if (run?.record.epoch !== epoch || run.thread.runs.at(-1) !== run) return false;
+      shelf.saveStates(run.thread, states);
+      return true;
     },
 
     async renameThread(scope, threadId, text) {

@@ -1,7 +1,7 @@
 import type { RunSummary, Thread } from "../schema/runs.ts";
 import { hasEnded, type RunStatus } from "../schema/terms.ts";
 import { pageOfLines } from "./pages.ts";
-import { type Frames, type KeptItem, type RunRecord, StoreError } from "./store.ts";
+import { type Frames, type KeptItem, type RunRecord, type StoredThreadState, StoreError } from "./store.ts";
 
 /** Text as a column holds it: escaped as in JSON, because databases cut or refuse NUL and lone surrogates. */
 export function escapeText(text: string): string {
@@ -62,6 +62,10 @@ export function readRecord(row: RecordRow): RunRecord {
 
 export function readItem(row: { item: string }): KeptItem {
   return readJson(row.item);
+}
+
+export function readThreadState({ hook, state }: StoredThreadState): StoredThreadState {
+  return { hook: unescapeText(hook), state };
 }
 
 /** The text here is escaped. */

@@ -71,6 +71,14 @@ export interface Store {
   threads(scope: Scope, query: ThreadQuery): Promise<Page<Thread>>;
   /** A thread's items, less the hidden ones and those of replaced runs, or null if there is no such thread. */
   threadItems(scope: Scope, threadId: string, query: PageQuery): Promise<Page<KeptItem> | null>;
+  /** What hooks keep for a thread, in no particular order. Empty if there is no such thread. */
+  threadStates(scope: Scope, threadId: string): Promise<StoredThreadState[]>;
+  /**
+   * Replaces these hooks' states for the run's thread in one durable commit, and leaves those of other hooks.
+   * Resolves false, writing nothing, unless the run has this epoch and is the latest of a thread that is not being
+   * deleted. The run may be running, paused or ended, and a `write` for it may be in flight.
+   */
+  saveThreadStates(runId: string, epoch: number, states: readonly StoredThreadState[]): Promise<boolean>;
   /** Sets a title for good. Null if there is no such thread. */
   renameThread(scope: Scope, threadId: string, title: string): Promise<Thread | null>;
   /** Removes a thread and those of its sub-agents, with all that their runs stored, unless one has an unfinished run. */
@@ -143,7 +151,21 @@ export interface History {
   items: KeptItem[];
   /** The `carry` of the latest of them, or `{}`. */
   carry: JsonObject;
+  /** All of the thread's, whichever runs were replaced or summarised. */
+  states: StoredThreadState[];
 }
+
+/** One hook's `ctx.threadState`, sealed. */
+export interface StoredThreadState {
+  hook: string;
+  state: string;
+}
+
+/**
+ * The `hook` under which the migration to format 3 keeps what `mask()` remembered in format 2. No hook has this name.
+ * Its `state` is not sealed: it is the JSON of an array of keyed fingerprints, which format 2 also stored unsealed.
+ */
+export const FORMAT_2_MASKS = "";
 
 /** Stands for a thread's history up to and including one item. No route shows it. */
 export interface Summary {

@@ -29,12 +29,13 @@ export async function fill(url: string, first: number, runs: number, turns: numb
   const user = `'user' || (n - ${first}) / ${turns} % 1000`;
   await querySql(
     url,
-    `INSERT INTO hookline_threads (seq, tenant_key, id, last_run, created_at, updated_at, owner, owner_key)
+    `INSERT INTO hookline_threads (seq, tenant_key, id, last_run, created_at, updated_at, owner_name, owner_key)
     SELECT n, '${TENANT}', CASE n WHEN ${first} THEN '${thread}' ELSE 't' || n END, n + ${turns - 1}, ${Date.now()}, ${Date.now()}, ${user}, ${user}
     FROM ${each} WHERE n = ${threadOf};
-    INSERT INTO hookline_runs (seq, id, thread, tenant_key, agent, status, epoch, instance, owner_key, user_key, record)
+    INSERT INTO hookline_runs (seq, id, thread, tenant_key, agent, status, epoch, instance_id, owner_key, user_key, record)
     SELECT n, 'r' || n, ${threadOf}, '${TENANT}', 'support', 'completed', 1, '', ${user}, ${user}, ${sqlText(record)} FROM ${each};
     INSERT INTO hookline_items (run, hidden, item) SELECT n, false, ${sqlText(message(record, "hello").item)} FROM ${each};
+    INSERT INTO hookline_thread_states SELECT n, 'mask', 'mask', 'state' FROM ${each} WHERE n = ${threadOf};
     INSERT INTO hookline_deciders SELECT n, 'boss', '${TENANT}', 'completed' FROM ${each} WHERE n % 10 = 0;
     INSERT INTO hookline_ledger (tenant_key, day, user_key, user_name, agent, runs, input_tokens, output_tokens)
     SELECT '${TENANT}', (current_date - n / ${turns} % 7)::text, 'spender' || n, 'spender' || n, 'support', 1, 1, 1
@@ -76,6 +77,11 @@ export const OPERATIONS: Record<string, (store: Store, threadId: string) => Prom
   "a page of a long thread": (store, threadId) => store.threadItems(ADMIN, threadId, { limit }),
   "the budget check": (store) => store.spent(TENANT, "ann", today()),
   "a summarised turn": summarise,
+  "saving a thread's state": async (store, threadId) => {
+    const [latest] = (await store.runs(ADMIN, { limit: 1, threadId })).data;
+    await store.saveThreadStates(latest!.id, 1, [{ hook: "mask", state: "changed" }]);
+  },
+  "reading a thread's state": (store, threadId) => store.threadStates(ADMIN, threadId),
   "retention with nothing to do": (store) => store.prune(0),
   "adoption with nothing to do": (store) => store.adopt(),
   "a thread's whole life": async (store) => {
@@ -83,6 +89,7 @@ export const OPERATIONS: Record<string, (store: Store, threadId: string) => Prom
     await store.run(ADMIN, run.id);
     await store.runByKey(ADMIN, "k");
     await store.frames(run.id, 0);
+    await store.saveThreadStates(run.id, 1, [{ hook: "mask", state: "new" }]);
     await changed(store, {}, { threadId: run.threadId }, { replace: run.id });
     await store.deleteThread(asUser("bob"), run.threadId);
     await store.eraseUser(TENANT, "bob");

@@ -73,8 +73,9 @@ it("reads a history, and rewinds one, from a given run on", () => {
   expect(plansOf((db) => history(db, thread, true))).toEqual([
     "items_by_run (run=?)",
     "runs_by_thread (tenant=? AND thread=? AND rowid>?)",
-    // These two take only their last row.
+    // Of runs and of summaries, only the last row is taken.
     "runs_by_thread (tenant=? AND thread=?)",
+    "states_by_thread (tenant=? AND thread=?)",
     "summaries_by_thread (tenant=? AND thread=?)",
   ]);
   expect(plansOf((db) => rewind(db, thread, first.run.id, "next"))).toEqual([

@@ -21,6 +21,7 @@ import {
 } from "./fixtures.ts";
 import { historySuite } from "./suite-history.ts";
 import { peopleSuite } from "./suite-people.ts";
+import { stateSuite } from "./suite-states.ts";
 
 export const eventually = <T>(check: () => T | Promise<T>) => vi.waitFor(check, { timeout: 20_000, interval: 20 });
 
@@ -41,6 +42,7 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
 
   historySuite(() => store);
   peopleSuite(() => store);
+  stateSuite(() => store);
 
   it("gives back a run to its tenant alone", async () => {
     const record = await start(store, { key: "k", threadId: "t" });
@@ -98,7 +100,7 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
       expect(await store.create(ADMIN, record)).toEqual({
         outcome: "created",
         owner: null,
-        history: { summary: null, items: items.map(({ item }) => item), carry: {} },
+        history: { summary: null, items: items.map(({ item }) => item), carry: {}, states: [] },
       });
       const own = [message(record, "a"), message(record, "hidden", true), message(record, "b"), message(record, "c")];
       await write(store, record, { items: own.slice(0, 3) });
@@ -263,7 +265,7 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
     expect(await store.create(ADMIN, newRun({ threadId: "t", key: "k" }))).toEqual({
       outcome: "created",
       owner: null,
-      history: { summary: null, items: [], carry: {} },
+      history: { summary: null, items: [], carry: {}, states: [] },
     });
   });
 

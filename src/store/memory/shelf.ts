@@ -1,6 +1,6 @@
 import { hasEnded } from "../../schema/terms.ts";
 import { sizeOf } from "../pages.ts";
-import type { RunRecord, StoredBlob } from "../store.ts";
+import type { RunRecord, StoredBlob, StoredThreadState } from "../store.ts";
 import type { KeptBlob, KeptRun, KeptThread } from "./threads.ts";
 
 export interface Bounds {
@@ -9,6 +9,8 @@ export interface Bounds {
 }
 
 const scoped = (tenant: string, name: string): string => `${tenant.length}:${tenant}${name}`;
+
+const sizeOfState = ({ hook, state }: StoredThreadState): number => hook.length + state.length;
 
 /** All that a memory store holds. Past its bounds it forgets the threads that have been idle the longest. */
 export class Shelf {
@@ -70,6 +72,16 @@ export class Shelf {
     run.blobs.set(digest, blob);
   }
 
+  saveStates(thread: KeptThread, states: readonly StoredThreadState[]): void {
+    thread.states ??= new Map();
+    for (const state of states) {
+      const old = thread.states.get(state.hook);
+      this.#bytes += sizeOfState(state) - (old ? sizeOfState(old) : 0);
+      thread.states.set(state.hook, state);
+    }
+    this.#makeRoom(thread);
+  }
+
   replaceRecord(run: KeptRun, record: RunRecord): void {
     const { owner } = run.thread;
     run.record = record.owner === owner ? record : { ...record, owner };
@@ -87,16 +99,17 @@ export class Shelf {
   /** Its runs must all have ended. */
   forget(thread: KeptThread): void {
     for (const run of thread.runs) this.#forgetRun(run);
+    for (const state of thread.states?.values() ?? []) this.#bytes -= sizeOfState(state);
     this.#threads.delete(scoped(thread.tenant, thread.id));
     this.#idle.delete(thread);
   }
 
-  /** Other threads go first, and whole. Then `current` loses its oldest runs, but never the one that just ended. */
+  /** Other threads go first, and whole. Then `current` loses its oldest runs, but never its latest. */
   #makeRoom(current: KeptThread): void {
     const isFull = () => this.#endedRuns > this.#bounds.maxRuns || this.#bytes > this.#bounds.maxBytes;
     for (const thread of this.#idle) {
       if (!isFull()) return;
-      this.forget(thread);
+      if (thread !== current) this.forget(thread);
     }
     while (isFull() && current.runs.length > 1) this.#forgetRun(current.runs.shift() as KeptRun);
   }

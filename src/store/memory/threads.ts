@@ -1,7 +1,7 @@
 import type { Thread } from "../../schema/runs.ts";
 import { hasEnded } from "../../schema/terms.ts";
 import type { Bytes } from "../../util/encoding.ts";
-import type { History, KeptItem, RunRecord, StoredItem, Summary } from "../store.ts";
+import type { History, KeptItem, RunRecord, StoredItem, StoredThreadState, Summary } from "../store.ts";
 
 export interface KeptRun {
   seq: number;
@@ -33,6 +33,8 @@ export interface KeptThread {
   title: { text: string; seq: number } | null;
   /** Oldest first. */
   runs: KeptRun[];
+  /** By hook. */
+  states?: Map<string, StoredThreadState>;
 }
 
 export const isCurrent = ({ record }: KeptRun): boolean => record.run.replacedBy === undefined;
@@ -61,7 +63,7 @@ export function rewind(thread: KeptThread, runId: string, replacedBy: string): b
 }
 
 /** Walks back from the latest run, so with a summary it never visits the runs that the summary stands for. */
-export function historyOf({ runs }: KeptThread, summarised: boolean): History {
+export function historyOf({ runs, states }: KeptThread, summarised: boolean): History {
   const needed: KeptRun[] = [];
   let summary: Summary | null = null;
   for (let i = runs.length - 1; i >= 0; i--) {
@@ -74,5 +76,5 @@ export function historyOf({ runs }: KeptThread, summarised: boolean): History {
   const carry = needed[0]?.record.carry ?? {};
   const items: KeptItem[] = [];
   for (const run of needed.reverse()) for (const { item } of run.items) items.push(item);
-  return { summary, items, carry };
+  return { summary, items, carry, states: states ? [...states.values()] : [] };
 }

@@ -1,5 +1,7 @@
 import type postgres from "postgres";
+import { MASKS_MARKER, masksOf } from "../format-2.ts";
 import { escapeText, readItem } from "../rows.ts";
+import { FORMAT_2_MASKS } from "../store.ts";
 import { titleOf } from "../title.ts";
 import { digestOf } from "./sql.ts";
 
@@ -73,4 +75,42 @@ export async function backfill(tx: postgres.TransactionSql): Promise<void> {
       SELECT * FROM json_populate_recordset(NULL::hookline_titles, ${JSON.stringify(titles)}::text::json)`;
   }
   await tx.unsafe("CLOSE messages");
+}
+
+const MASKS_AT_ONCE = 100;
+
+/** The latest run of a thread, before a given one, that may have masks. */
+const withMasks = (thread: string, before: string) =>
+  `SELECT thread, seq, record FROM (
+    SELECT thread, seq, record FROM hookline_runs
+    WHERE thread >= ${thread} AND thread <= ${thread} AND seq < ${before} ORDER BY thread DESC, seq DESC OFFSET 0
+  ) AS runs WHERE strpos(record, '${MASKS_MARKER}') > 0 LIMIT 1`;
+
+/** Gives each thread of format 2 the masks of its latest run that has any. A run that was killed has none. */
+export async function backfillMasks(tx: postgres.TransactionSql): Promise<void> {
+  type Candidate = { thread: number; seq: number; record: string };
+  async function masksFrom({ thread, seq, record }: Candidate): Promise<string | undefined> {
+    const masks = masksOf(record);
+    if (masks) return masks;
+    const [older] = await tx.unsafe<Candidate[]>(withMasks("$1", "$2"), [thread, seq]);
+    return older && masksFrom(older);
+  }
+
+  await tx.unsafe(
+    `SET LOCAL jit = off; DECLARE candidates NO SCROLL CURSOR FOR
+    SELECT latest.* FROM hookline_threads AS threads, LATERAL (${withMasks("threads.seq", "last_run + 1")}) AS latest
+    WHERE id IS NOT NULL`,
+  );
+  for (;;) {
+    const candidates = await tx.unsafe<Candidate[]>(`FETCH ${MASKS_AT_ONCE} candidates`);
+    if (candidates.length === 0) break;
+    const rows: object[] = [];
+    for (const candidate of candidates) {
+      const state = await masksFrom(candidate);
+      if (state) rows.push({ thread: candidate.thread, hook_key: FORMAT_2_MASKS, hook: FORMAT_2_MASKS, state });
+    }
+    await tx`INSERT INTO hookline_thread_states
+      SELECT * FROM json_populate_recordset(NULL::hookline_thread_states, ${JSON.stringify(rows)}::text::json)`;
+  }
+  await tx.unsafe("CLOSE candidates");
 }

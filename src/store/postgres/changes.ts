@@ -19,7 +19,7 @@ const FENCE = `
       base integer, sealed_length integer, ${RECORD_FIELDS}
     ), LATERAL (
       SELECT seq, thread, tenant_key, owner_key FROM hookline_runs
-      WHERE id = change.id AND (epoch, instance, status) IS NOT DISTINCT FROM (change.epoch, $2::text, 'running'::text)
+      WHERE id = change.id AND (epoch, instance_id, status) IS NOT DISTINCT FROM (change.epoch, $2::text, 'running'::text)
       FOR NO KEY UPDATE
     ) AS runs
   ), clock AS MATERIALIZED (

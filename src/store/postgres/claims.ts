@@ -10,7 +10,7 @@ import { CHANGED } from "./signals.ts";
 export async function claim(pool: Pool, lease: Lease, record: RunRecord): Promise<boolean> {
   const rows = await pool.query(
     `WITH claimed AS (
-      UPDATE hookline_runs AS runs SET epoch = $2, instance = $3, cancel_requested = false, sealed = $6,
+      UPDATE hookline_runs AS runs SET epoch = $2, instance_id = $3, cancel_requested = false, sealed = $6,
         ${setRecord("new")}
       FROM json_to_record($4::text::json) AS new (${RECORD_FIELDS})
       WHERE id = $1 AND (runs.status, epoch) IS NOT DISTINCT FROM ('paused'::text, $2::integer - 1) AND ${inTime("$5")}
@@ -28,20 +28,20 @@ export async function claim(pool: Pool, lease: Lease, record: RunRecord): Promis
 }
 
 const takeRuns = (where: string) =>
-  `UPDATE hookline_runs AS runs SET epoch = epoch + 1, instance = $1 FROM hookline_threads AS threads
+  `UPDATE hookline_runs AS runs SET epoch = epoch + 1, instance_id = $1 FROM hookline_threads AS threads
   WHERE threads.seq = thread AND runs.seq = ANY (array(
     SELECT seq FROM hookline_runs WHERE status = 'running' AND ${where} LIMIT ${SLICE} FOR NO KEY UPDATE SKIP LOCKED
   )) RETURNING ${RUN_COLUMNS}`;
 
 export async function adoptFromDead(pool: Pool, lease: Lease): Promise<RunRecord[]> {
   const dead = `SELECT id FROM hookline_instances WHERE id <> $1 AND ${LEASE_END} < now()`;
-  return (await pool.query<RunRow>(takeRuns(`instance = ANY (array(${dead}))`), lease.instance)).map(readRun);
+  return (await pool.query<RunRow>(takeRuns(`instance_id = ANY (array(${dead}))`), lease.instance)).map(readRun);
 }
 
 /** Takes the runs that became this instance's by a statement whose answer was lost. Nobody else ever would. */
 export async function adoptStrays(pool: Pool, lease: Lease, isKnown: (runId: string) => boolean): Promise<RunRecord[]> {
   const own = await pool.query<{ id: string; epoch: number }>(
-    "SELECT id, epoch FROM hookline_runs WHERE instance = $1 AND status = 'running'",
+    "SELECT id, epoch FROM hookline_runs WHERE instance_id = $1 AND status = 'running'",
     lease.instance,
   );
   const strays = own.filter(({ id }) => !isKnown(id));

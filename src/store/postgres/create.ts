@@ -25,19 +25,19 @@ const CREATE = `
     WHERE tenant_key = (SELECT tenant_key FROM new) AND id = (SELECT thread_id FROM new)
   ), rewind AS (
     SELECT seq FROM (SELECT * FROM hookline_runs WHERE id = (SELECT replace FROM new) LIMIT 1) AS named
-    WHERE thread = (SELECT seq FROM seen) AND replaced_by IS NULL
+    WHERE thread = (SELECT seq FROM seen) AND replaced_by_id IS NULL
   ), thread AS (
-    INSERT INTO hookline_threads AS threads (seq, tenant_key, id, parent, last_run, created_at, updated_at, owner, owner_key)
+    INSERT INTO hookline_threads AS threads (seq, tenant_key, id, parent, last_run, created_at, updated_at, owner_name, owner_key)
     SELECT seq, tenant_key, thread_id, parent, seq, created_at, created_at, owner, owner_key
     FROM new, nextval('hookline_run_seq') AS seq
     WHERE (replace IS NULL OR EXISTS (SELECT FROM rewind)) AND ${inTime("$3")}
     ON CONFLICT (tenant_key, id) DO UPDATE SET last_run = nextval('hookline_run_seq'), updated_at = excluded.updated_at
     WHERE threads.last_run = (SELECT last_run FROM seen)
       AND (SELECT confined_to IS NULL OR confined_to = threads.owner_key FROM new)
-    RETURNING seq, last_run, owner, owner_key
+    RETURNING seq, last_run, owner_name AS owner, owner_key
   ), run AS (
     INSERT INTO hookline_runs (
-      seq, id, thread, tenant_key, owner_key, user_key, agent, status, idempotency_key, epoch, instance, awaits_approval,
+      seq, id, thread, tenant_key, owner_key, user_key, agent, status, idempotency_key, epoch, instance_id, awaits_approval,
       sealed, record
     )
     SELECT last_run, id, seq, tenant_key, thread.owner_key, user_key, agent, 'running', idempotency_key, 1, $2,
@@ -46,8 +46,8 @@ const CREATE = `
   ), noted AS (
     ${noteDeciders("(SELECT last_run AS seq, tenant_key, status, deciders FROM new, thread) AS created")}
   ), replaced AS (
-    UPDATE hookline_runs SET replaced_by = (SELECT id FROM new)
-    WHERE thread = (SELECT thread.seq FROM thread, rewind) AND seq >= (SELECT seq FROM rewind) AND replaced_by IS NULL
+    UPDATE hookline_runs SET replaced_by_id = (SELECT id FROM new)
+    WHERE thread = (SELECT thread.seq FROM thread, rewind) AND seq >= (SELECT seq FROM rewind) AND replaced_by_id IS NULL
   ), summaries AS (
     DELETE FROM hookline_summaries WHERE thread = (SELECT seq FROM thread) AND run >= (SELECT seq FROM rewind)
   ), titles AS (
@@ -81,7 +81,7 @@ export async function create(
       // A thread has the number of its first run.
       const history =
         created.last_run === created.seq
-          ? { summary: null, items: [], carry: {} }
+          ? { summary: null, items: [], carry: {}, states: [] }
           : await readHistory(pool, created.seq, created.last_run, options.summarised ?? false);
       return { outcome: "created", owner: unescapeOrNull(created.owner), history };
     }
@@ -119,8 +119,8 @@ async function findObstacle(
 ): Promise<Creation | null> {
   const first = idempotency && (await findRun(pool, tenant, "idempotency_key", idempotency.key));
   const [thread] = await pool.query<{ owner: string | null; busy: string | null; replaceable: boolean }>(
-    `SELECT owner, (SELECT id FROM hookline_runs WHERE seq = last_run AND status IN ('running', 'paused')) AS busy,
-      (SELECT thread = threads.seq AND replaced_by IS NULL FROM hookline_runs WHERE id = $3) AS replaceable
+    `SELECT owner_name AS owner, (SELECT id FROM hookline_runs WHERE seq = last_run AND status IN ('running', 'paused')) AS busy,
+      (SELECT thread = threads.seq AND replaced_by_id IS NULL FROM hookline_runs WHERE id = $3) AS replaceable
     FROM hookline_threads AS threads WHERE tenant_key = $1 AND id = $2`,
     toKey(tenant),
     escapeText(run.threadId),

@@ -9,7 +9,7 @@ import { toKey } from "./sql.ts";
 import { THE_THREAD, threadIn } from "./threads.ts";
 
 const SWEEP_MS = 60_000;
-const MARK_DELETED = "UPDATE hookline_threads SET id = NULL, parent = NULL, owner = NULL";
+const MARK_DELETED = "UPDATE hookline_threads SET id = NULL, parent = NULL, owner_name = NULL";
 
 type Threads = { seq: number }[];
 

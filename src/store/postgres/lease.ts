@@ -34,7 +34,7 @@ export async function takeLease(pool: Pool, leaseMs: number): Promise<Lease> {
       `INSERT INTO hookline_instances VALUES ($1, now(), make_interval(secs => $2))
       ON CONFLICT (id) DO UPDATE SET renewed_at = now()
       RETURNING extract(epoch FROM now())::float8 * 1000 AS now,
-        array(SELECT id FROM hookline_runs WHERE instance = $1 AND status = 'running' AND cancel_requested) AS cancelled`,
+        array(SELECT id FROM hookline_runs WHERE instance_id = $1 AND status = 'running' AND cancel_requested) AS cancelled`,
       instance,
       leaseMs / 1000,
     );
@@ -57,7 +57,7 @@ export async function takeLease(pool: Pool, leaseMs: number): Promise<Lease> {
   settledAt = 0;
   await pool.query(
     `DELETE FROM hookline_instances WHERE renewed_at + lease < now() - interval '1 hour'
-    AND NOT EXISTS (SELECT FROM hookline_runs WHERE instance = hookline_instances.id AND status = 'running')`,
+    AND NOT EXISTS (SELECT FROM hookline_runs WHERE instance_id = hookline_instances.id AND status = 'running')`,
   );
 
   return {

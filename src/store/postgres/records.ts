@@ -11,7 +11,7 @@ export interface RunRow {
   record: string;
 }
 
-export const RUN_COLUMNS = 'runs.seq, epoch, owner, replaced_by AS "replacedBy", sealed, record';
+export const RUN_COLUMNS = 'runs.seq, epoch, owner_name AS owner, replaced_by_id AS "replacedBy", sealed, record';
 
 /** The runs of a deleted thread are gone for every reader at once, though their rows go in slices. */
 export const RUNS_WITH_THREADS =

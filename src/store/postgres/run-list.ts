@@ -55,7 +55,7 @@ export async function listRuns(pool: Pool, scope: Scope, query: RunQuery): Promi
   }
 
   const rows = await pool.query<RunRow>(
-    `SELECT seq, epoch, NULL AS owner, replaced_by AS "replacedBy", NULL AS sealed, ${whileRoom("record", "seq DESC")} AS record
+    `SELECT seq, epoch, NULL AS owner, replaced_by_id AS "replacedBy", NULL AS sealed, ${whileRoom("record", "seq DESC")} AS record
     FROM hookline_runs WHERE seq = ANY (array(
       SELECT seq FROM (${sources.join(" UNION ")}) AS merged ORDER BY seq DESC LIMIT ${most}
     ))

@@ -138,3 +138,22 @@ export const FORMAT_2 = `
     PRIMARY KEY (digest, shard)
   );
   CREATE INDEX ON hookline_counters (day) WHERE shard = 'erased';`;
+
+/**
+ * Format 2 knows nothing of thread state, so an instance that still runs it would send masked values to a model.
+ * These renames stop it as those above stop format 1. None may bring back a name that an older format used.
+ */
+export const FORMAT_3 = `
+  LOCK TABLE hookline_threads, hookline_runs;
+  ALTER TABLE hookline_threads RENAME owner TO owner_name;
+  ALTER TABLE hookline_runs RENAME instance TO instance_id;
+  ALTER TABLE hookline_runs RENAME replaced_by TO replaced_by_id;
+
+  CREATE TABLE hookline_thread_states (
+    thread bigint REFERENCES hookline_threads ON DELETE CASCADE,
+    hook_key text,
+    hook text NOT NULL,
+    state text NOT NULL,
+    PRIMARY KEY (thread, hook_key)
+  );
+  ALTER TABLE hookline_thread_states ALTER state SET STORAGE EXTERNAL;`;

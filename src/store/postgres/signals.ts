@@ -44,7 +44,7 @@ export async function listen({ listener, pool, lease, leaseMs, watchers, onCance
     if (runIds.length === 0) return;
     const rows = await pool.query<{ id: string; version: string | null }>(
       `SELECT watched AS id, (
-        SELECT concat_ws(' ', epoch, status, octet_length(record), replaced_by,
+        SELECT concat_ws(' ', epoch, status, octet_length(record), replaced_by_id,
           (SELECT max(first) FROM hookline_frames WHERE run = runs.seq),
           (SELECT max(seq) FROM hookline_items WHERE run = runs.seq))
         FROM hookline_runs AS runs WHERE id = watched

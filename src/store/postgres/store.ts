@@ -15,7 +15,7 @@ import { listRuns } from "./run-list.ts";
 import { expiredRuns, itemsOfRun, listRunItems, readBlob, readFrames, runById, runByKey } from "./runs.ts";
 import { CANCEL, listen } from "./signals.ts";
 import { toKey } from "./sql.ts";
-import { findThread, listItems, listThreads, renameThread } from "./threads.ts";
+import { findThread, listItems, listThreads, readStates, renameThread } from "./threads.ts";
 import { createWriter, type Writer } from "./writer.ts";
 
 export interface PostgresStoreOptions {
@@ -87,6 +87,8 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     thread: async (scope, threadId) => findThread(opened().pool, scope, threadId),
     threads: async (scope, query) => listThreads(opened().pool, scope, query),
     threadItems: async (scope, threadId, query) => listItems(opened().pool, scope, threadId, query),
+    threadStates: async (scope, threadId) => readStates(opened().pool, scope, threadId),
+    saveThreadStates: async (runId, epoch, states) => opened().writer.saveThreadStates(runId, epoch, states),
     renameThread: async (scope, threadId, title) => renameThread(opened().pool, scope, threadId, title),
     deleteThread: async (scope, threadId) => deleteThread(opened().pool, scope, threadId),
     eraseUser: async (tenant, user) => eraseUser(opened().pool, opened().secret, tenant, user),

@@ -2,13 +2,14 @@ import type { PageQuery, ThreadQuery } from "../../schema/requests.ts";
 import type { Page, Thread } from "../../schema/runs.ts";
 import type { Scope } from "../../schema/scope.ts";
 import { above, below } from "../pages.ts";
-import { escapeText, readItem, readThread, type ThreadRow } from "../rows.ts";
-import type { KeptItem } from "../store.ts";
+import { escapeText, readItem, readThread, readThreadState, type ThreadRow } from "../rows.ts";
+import { type KeptItem, type StoredThreadState, StoreError } from "../store.ts";
 import { runsOfThread } from "./history.ts";
-import type { Pool, Value } from "./pool.ts";
+import { inTime, type Lease } from "./lease.ts";
+import { extraMs, type Pool, type Value } from "./pool.ts";
 import { confinedTo, parameters, toBoundedPage, toKey, whileRoom } from "./sql.ts";
 
-const COLUMNS = "last_run AS seq, id AS thread, owner, created_at AS created, updated_at AS updated";
+const COLUMNS = "last_run AS seq, id AS thread, owner_name AS owner, created_at AS created, updated_at AS updated";
 const TITLE = "(SELECT title FROM hookline_titles WHERE thread = threads.seq) AS title";
 
 /** One thread, if it is in a scope. It takes the three values of `threadIn`. */
@@ -72,7 +73,7 @@ export async function listItems(
   const rows = await pool.query<{ seq: number; item: string }>(
     `SELECT seq, ${whileRoom("item", "seq")} AS item FROM (
       SELECT items.* FROM (
-        SELECT seq FROM hookline_runs WHERE ${runsOfThread("$1", `${cursorRun} - 1`, "$2")} AND replaced_by IS NULL
+        SELECT seq FROM hookline_runs WHERE ${runsOfThread("$1", `${cursorRun} - 1`, "$2")} AND replaced_by_id IS NULL
         ORDER BY thread, seq
       ) AS runs, LATERAL (
         SELECT seq, item FROM hookline_items WHERE run >= runs.seq AND run <= runs.seq AND seq > $3 AND NOT hidden
@@ -85,4 +86,55 @@ export async function listItems(
     query.limit + 1,
   );
   return toBoundedPage(rows, "item", query, readItem);
+}
+
+export async function readStates(pool: Pool, scope: Scope, threadId: string): Promise<StoredThreadState[]> {
+  const text = `SELECT hook, state FROM hookline_thread_states WHERE thread = (SELECT seq FROM ${THE_THREAD})`;
+  return (await pool.query<StoredThreadState>(text, ...threadIn(scope, threadId))).map(readThreadState);
+}
+
+/**
+ * It locks the thread and then the run, in the order that `create` does. So a new run, a claim or a deletion either
+ * waits and then sees these states, or came first and makes this statement write nothing.
+ */
+const SAVE_STATES = `
+  WITH thread AS MATERIALIZED (
+    SELECT seq, last_run FROM hookline_threads
+    WHERE seq = (SELECT thread FROM hookline_runs WHERE id = $1)
+      AND (last_run, id IS NULL) IS NOT DISTINCT FROM ((SELECT seq FROM hookline_runs WHERE id = $1), false)
+    FOR SHARE
+  ), run AS MATERIALIZED (
+    SELECT thread FROM hookline_runs WHERE seq = (SELECT last_run FROM thread) AND epoch = $2 FOR SHARE
+  ), clock AS MATERIALIZED (
+    SELECT ${inTime("$4")} AS ok, count(*) > 0 AS found FROM run
+  ), saved AS (
+    INSERT INTO hookline_thread_states
+    SELECT thread, given.* FROM run, clock, json_to_recordset($3::text::json) AS given (hook_key text, hook text, state text)
+    WHERE ok ORDER BY hook_key
+    ON CONFLICT (thread, hook_key) DO UPDATE SET state = excluded.state
+  )
+  SELECT ok, found FROM clock`;
+
+export async function saveStates(
+  pool: Pool,
+  lease: Lease,
+  runId: string,
+  epoch: number,
+  states: readonly StoredThreadState[],
+): Promise<boolean> {
+  // One statement cannot change a row twice, so of two states for a hook only the last is sent.
+  const rows = new Map(
+    states.map(({ hook, state }) => [hook, { hook_key: toKey(hook), hook: escapeText(hook), state }]),
+  );
+  const json = JSON.stringify([...rows.values()]);
+  const [result] = await pool.queryLarge<{ ok: boolean; found: boolean }>(
+    json.length,
+    SAVE_STATES,
+    toKey(runId),
+    epoch,
+    json,
+    lease.deadline() + extraMs(json.length),
+  );
+  if (!result?.ok) throw new StoreError("a write reached Postgres too late");
+  return result.found;
 }

@@ -4,9 +4,10 @@ import { adoptFromDead, adoptStrays, claim } from "./claims.ts";
 import { create } from "./create.ts";
 import type { Lease } from "./lease.ts";
 import { type Pool, QUERY_MS } from "./pool.ts";
+import { saveStates } from "./threads.ts";
 import { groupWrites } from "./writes.ts";
 
-export interface Writer extends Pick<Store, "create" | "write" | "claim" | "adopt"> {
+export interface Writer extends Pick<Store, "create" | "write" | "claim" | "adopt" | "saveThreadStates"> {
   /** Resolves when what is under way has finished. */
   drain(): Promise<unknown>;
 }
@@ -93,6 +94,8 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease, watchers: 
         isAdopting = false;
       }
     },
+
+    saveThreadStates: (runId, epoch, states) => track(null, saveStates(pool, lease, runId, epoch, states)),
 
     drain: () => Promise.allSettled(underWay.keys()),
   };

@@ -1,11 +1,13 @@
 import type { Item } from "../../schema/runs.ts";
+import { MASKS_MARKER, masksOf } from "../format-2.ts";
 import { addSpend, dayOf } from "../ledger.ts";
 import { escapeText, readJson, readRecord } from "../rows.ts";
-import { type RunRecord, type Spend, StoreError } from "../store.ts";
+import { FORMAT_2_MASKS, type RunRecord, type Spend, StoreError } from "../store.ts";
 import { titleOf } from "../title.ts";
 import type { Connection } from "./connection.ts";
 import { addToLedger } from "./ledger.ts";
 import { updateRun } from "./runs.ts";
+import { saveState } from "./threads.ts";
 
 const BATCH = 500;
 
@@ -89,5 +91,22 @@ function unlessDamaged<T>(read: () => T): T | undefined {
   } catch (error) {
     if (error instanceof StoreError) return undefined;
     throw error;
+  }
+}
+
+/** Gives each thread of format 2 the masks of its latest run that has any. A run that was killed has none. */
+export function backfillMasks(db: Connection): void {
+  const next = (before: number) =>
+    db.get<Omit<OldRow, "latest">>(
+      `SELECT seq, tenant, thread, record FROM runs WHERE seq < ? AND CASE
+        WHEN EXISTS (SELECT 1 FROM thread_states WHERE tenant = runs.tenant AND thread = runs.thread) THEN 0
+        ELSE instr(record, ?) END
+      ORDER BY seq DESC LIMIT 1`,
+      before,
+      MASKS_MARKER,
+    );
+  for (let row = next(Number.MAX_SAFE_INTEGER); row; row = next(row.seq)) {
+    const state = masksOf(row.record);
+    if (state) saveState(db, row, { hook: FORMAT_2_MASKS, state });
   }
 }

@@ -5,9 +5,7 @@ import type { Erasure, RunRecord } from "../store.ts";
 import { releaseBlobs } from "./blobs.ts";
 import { recordAt, removePauseRows } from "./runs.ts";
 import type { Session } from "./session.ts";
-import { type LatestRun, threadsOf, withSubThreads } from "./threads.ts";
-
-type Named = Pick<LatestRun, "tenant" | "thread">;
+import { type LatestRun, removeStates, type ThreadKey, threadsOf, withSubThreads } from "./threads.ts";
 
 /** Deletes one slice of a thread and of its sub-agents' threads. */
 export function deleteSlice(session: Session, thread: LatestRun): Erasure {
@@ -35,7 +33,7 @@ function deleteFamilies(session: Session, roots: LatestRun[]): Erasure {
   return { outcome: erase(session, threads) === threads.length ? "deleted" : "more" };
 }
 
-interface OldRun extends Named {
+interface OldRun extends ThreadKey {
   seq: number;
   latest: number;
   status: RunStatus;
@@ -75,7 +73,7 @@ export function pruneSlice(session: Session, time: number): { more: boolean; pau
  * first, so what is left is still a thread. This has a transaction of its own: the journal cannot be emptied in a
  * commit that also adds to it.
  */
-function erase(session: Session, threads: Named[]): number {
+function erase(session: Session, threads: ThreadKey[]): number {
   const { db, frames } = session;
   // Each page that is freed is overwritten, so it counts as a row does.
   const cost = () =>
@@ -90,6 +88,8 @@ function erase(session: Session, threads: Named[]): number {
       if (!run || run.latest) whole++;
       if (!run) continue;
       removeRun(session, run.seq);
+      // In the same commit as the last run, so that no later thread with this id finds them.
+      if (run.latest) removeStates(db, thread);
       removed.push(run.seq);
     }
     return removed.some(frames.mentions) ? frames.emptyJournal() : null;

@@ -4,7 +4,7 @@ import { above, toPage } from "../pages.ts";
 import { escapeText, type RecordRow, readItem, readJson, readRecord } from "../rows.ts";
 import type { History, KeptItem, StoredItem, Summary } from "../store.ts";
 import type { Connection } from "./connection.ts";
-import type { LatestRun, ThreadColumns } from "./threads.ts";
+import { type LatestRun, readStates, type ThreadColumns } from "./threads.ts";
 
 const IS_CURRENT = "tenant = ?1 AND thread = ?2 AND replaced_by IS NULL";
 const CURRENT_ITEMS = `runs INDEXED BY runs_by_thread CROSS JOIN items ON items.run = runs.seq WHERE ${IS_CURRENT}`;
@@ -57,6 +57,7 @@ export function history(db: Connection, { tenant, thread }: LatestRun, summarise
     summary: found ? readJson(found.summary) : null,
     items: items.map(readItem),
     carry: last ? readRecord(last).carry : {},
+    states: readStates(db, { tenant, thread }),
   };
 }
 

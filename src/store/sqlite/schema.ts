@@ -1,5 +1,5 @@
 import { ConfigError } from "../../schema/errors.ts";
-import { backfill } from "./backfill.ts";
+import { backfill, backfillMasks } from "./backfill.ts";
 import type { Connection } from "./connection.ts";
 
 /** "hkln" in ASCII. */
@@ -87,6 +87,11 @@ const MIGRATIONS = [
   CREATE TABLE erased_usage (
     day TEXT NOT NULL, name TEXT NOT NULL, tokens INTEGER NOT NULL, PRIMARY KEY (day, name)
   ) STRICT, WITHOUT ROWID;`,
+
+  `CREATE TABLE thread_states (
+    tenant TEXT NOT NULL, thread TEXT NOT NULL, hook TEXT NOT NULL, state TEXT NOT NULL
+  ) STRICT;
+  CREATE UNIQUE INDEX states_by_thread ON thread_states (tenant, thread, hook);`,
 ];
 
 /** The schema version, 0 for an empty database. Throws if the file is another program's, or a later release's. */
@@ -110,6 +115,7 @@ export function migrate(db: Connection, path: string): void {
   db.transaction(() => {
     for (const migration of MIGRATIONS.slice(version)) db.exec(migration);
     if (version === 1) backfill(db);
+    if (version === 2) backfillMasks(db);
     db.exec(`PRAGMA application_id = ${APPLICATION_ID}`);
     stampVersion(db);
   });

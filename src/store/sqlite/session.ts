@@ -1,14 +1,14 @@
 import { owns, type Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
 import { addSpend } from "../ledger.ts";
-import { escapeOrNull, readRecord, unescapeOrNull, unescapeText } from "../rows.ts";
-import type { Change, CreateOptions, Creation, RunRecord, Spend } from "../store.ts";
+import { escapeOrNull, escapeText, readRecord, unescapeOrNull, unescapeText } from "../rows.ts";
+import type { Change, CreateOptions, Creation, RunRecord, Spend, StoredThreadState } from "../store.ts";
 import { saveBlob } from "./blobs.ts";
 import type { DatabaseFile } from "./file.ts";
 import { type AfterCommit, type FrameLog, openFrameLog } from "./frames.ts";
 import { history, insertItem, rewind, saveSummary } from "./history.ts";
-import { findByKey, findRun, insertRun, runningRuns, updateRun } from "./runs.ts";
-import { findThread, offerTitle, type ThreadColumns } from "./threads.ts";
+import { findByKey, findRun, insertRun, type RunRow, runningRuns, updateRun } from "./runs.ts";
+import { findThread, offerTitle, saveState, type ThreadColumns, type ThreadKey } from "./threads.ts";
 
 /** An open file, and what is known about it in memory. That stays true because no other server can write to it. */
 export interface Session extends DatabaseFile {
@@ -84,7 +84,9 @@ export function create(
 
   const seq = ++session.lastSeq;
   const record = owner === given.owner ? given : { ...given, owner };
-  const earlier = latest ? history(db, latest, options.summarised ?? false) : { summary: null, items: [], carry: {} };
+  const earlier = latest
+    ? history(db, latest, options.summarised ?? false)
+    : { summary: null, items: [], carry: {}, states: [] };
   insertRun(db, seq, record, thread);
   return () => {
     own(session, seq, record);
@@ -128,6 +130,20 @@ export function claim(session: Session, record: RunRecord): AfterCommit | null {
   const claimed = { ...record, owner: stored.owner };
   updateRun(session.db, row.seq, claimed);
   return () => own(session, row.seq, claimed);
+}
+
+/** Reads the run's row, because `writing` does not yet show what was done earlier in the same commit. */
+export function saveStates(
+  { db, deleting }: Session,
+  runId: string,
+  epoch: number,
+  states: readonly StoredThreadState[],
+): AfterCommit<boolean> {
+  const sql = "SELECT seq, tenant, thread, record FROM runs WHERE id = ? AND latest";
+  const row = db.get<RunRow & ThreadKey>(sql, escapeText(runId));
+  if (!row || deleting.has(row.seq) || readRecord(row).epoch !== epoch) return () => false;
+  for (const state of states) saveState(db, row, state);
+  return () => true;
 }
 
 export function adopt(session: Session): AfterCommit<RunRecord[]> {

@@ -14,8 +14,8 @@ import { itemsOfRun, listItems, listRunItems } from "./history.ts";
 import { eraseFromLedger, forgetErased, hasErased, spentByTenant, spentByUser, usage } from "./ledger.ts";
 import { listRuns } from "./run-lists.ts";
 import { expiredRuns, findByKey, findRun, findSeq } from "./runs.ts";
-import { adopt, claim, create, type Session, write } from "./session.ts";
-import { describeThread, listThreads, ownThread, rename } from "./threads.ts";
+import { adopt, claim, create, type Session, saveStates, write } from "./session.ts";
+import { describeThread, listThreads, ownThread, readStates, rename } from "./threads.ts";
 
 export interface SqliteStoreOptions {
   /** `"full"` waits for the disk at every commit, so that a power cut loses nothing. The default is `"normal"`. */
@@ -119,6 +119,15 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
         const thread = ownThread(db, scope, threadId);
         return thread ? listItems(db, thread, query) : null;
       }),
+    threadStates: (scope, threadId) =>
+      use(({ db }) => {
+        const thread = ownThread(db, scope, threadId);
+        return thread ? readStates(db, thread) : [];
+      }),
+    saveThreadStates(runId, epoch, states) {
+      database?.checkSoon();
+      return commit((session) => saveStates(session, runId, epoch, states));
+    },
     renameThread: (scope, threadId, title) =>
       commit(({ db }) => {
         const thread = ownThread(db, scope, threadId);

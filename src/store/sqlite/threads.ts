@@ -4,7 +4,8 @@ import { owns, type Scope } from "../../schema/scope.ts";
 import type { RunStatus } from "../../schema/terms.ts";
 import { userToRead } from "../ledger.ts";
 import { below, toPage } from "../pages.ts";
-import { escapeOrNull, escapeText, readThread, type ThreadRow, unescapeOrNull } from "../rows.ts";
+import { escapeOrNull, escapeText, readThread, readThreadState, type ThreadRow, unescapeOrNull } from "../rows.ts";
+import type { StoredThreadState } from "../store.ts";
 import type { Connection } from "./connection.ts";
 
 /** What each run of a thread takes over from the one before. The text here is escaped. */
@@ -24,6 +25,9 @@ export interface LatestRun extends ThreadColumns {
   thread: string;
   status: RunStatus;
 }
+
+/** What tells one thread from another, escaped. */
+export type ThreadKey = Pick<LatestRun, "tenant" | "thread">;
 
 const SELECT_LATEST = `SELECT seq, id, tenant, thread, parent_thread AS parentThread, status, owner, title,
   title_run AS titleRun FROM runs`;
@@ -84,4 +88,18 @@ export function offerTitle(db: Connection, run: number, title: string): void {
 export function rename(db: Connection, thread: LatestRun, title: string): Thread {
   db.run("UPDATE runs SET title = ?, title_run = NULL WHERE seq = ?", escapeText(title), thread.seq);
   return describeThread(db, thread);
+}
+
+export function readStates(db: Connection, { tenant, thread }: ThreadKey): StoredThreadState[] {
+  const sql = "SELECT hook, state FROM thread_states WHERE tenant = ? AND thread = ?";
+  return db.all<StoredThreadState>(sql, tenant, thread).map(readThreadState);
+}
+
+export function saveState(db: Connection, { tenant, thread }: ThreadKey, { hook, state }: StoredThreadState): void {
+  const sql = "INSERT INTO thread_states VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET state = excluded.state";
+  db.run(sql, tenant, thread, escapeText(hook), state);
+}
+
+export function removeStates(db: Connection, { tenant, thread }: ThreadKey): void {
+  db.run("DELETE FROM thread_states WHERE tenant = ? AND thread = ?", tenant, thread);
 }
