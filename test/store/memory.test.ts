@@ -39,6 +39,21 @@ it("counts a blob towards its size once, however many runs wrote it", async () =
   expect((await store.runs(ADMIN, ALL)).data).toHaveLength(2);
 });
 
+it("counts thread state towards its size, one copy for each hook, and forgets it with the thread", async () => {
+  const store = memoryStore({ maxBytes: 50_000 });
+  const states = [{ hook: "mask", state: "x".repeat(20_000) }];
+  const ids = async () => (await store.threads(ADMIN, ALL)).data.map(({ id }) => id);
+  for (const threadId of ["a", "b", "c", "d"]) {
+    const { run } = await finished(store, "x", { threadId });
+    for (let i = 0; i < 10; i++) await store.saveThreadStates(run.id, 1, states);
+  }
+  expect(await ids()).toEqual(["d", "c"]);
+  const { run } = await finished(store, "x", { threadId: "a" });
+  expect(await store.threadStates(ADMIN, "a")).toEqual([]);
+  await store.saveThreadStates(run.id, 1, [{ hook: "mask", state: "x".repeat(100_000) }]);
+  expect(await ids()).toEqual(["a"]);
+});
+
 it("takes its secret from HOOKLINE_SECRET, and otherwise makes one", async () => {
   const secret = crypto.randomUUID();
   vi.stubEnv("HOOKLINE_SECRET", secret);

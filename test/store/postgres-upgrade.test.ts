@@ -22,13 +22,15 @@ import {
   TENANT,
   withStatus,
 } from "./fixtures.ts";
+import { expectMasksKept, expectStatesWork, oldRuns } from "./format2.ts";
 import { eventually } from "./suite.ts";
 
 vi.stubEnv("HOOKLINE_SECRET", crypto.randomUUID());
 
 const ROOT = join(import.meta.dirname, "../..");
-const RELEASE = "4765898";
-const hasHistory = spawnSync("git", ["cat-file", "-e", RELEASE], { cwd: ROOT }).status === 0;
+const RELEASE_1 = "4765898";
+const RELEASE_2 = "920e37f";
+const hasHistory = spawnSync("git", ["cat-file", "-e", RELEASE_1], { cwd: ROOT }).status === 0;
 const DAY = "2026-12-25";
 const tenant = "default";
 
@@ -37,6 +39,16 @@ async function open(url: string) {
   await store.open(() => {});
   onTestFinished(() => store.close());
   return store;
+}
+
+/** The module of the Postgres store, as it was at a commit. */
+async function storeOfRelease(commit: string) {
+  const folder = scratch();
+  execFileSync("tar", ["-xC", folder], {
+    input: execFileSync("git", ["archive", commit, "src"], { cwd: ROOT, maxBuffer: 2 ** 26 }),
+  });
+  symlinkSync(join(ROOT, "node_modules"), join(folder, "node_modules"));
+  return import(join(folder, "src/store/postgres/store.ts"));
 }
 
 /** SQL for a run of format 1, in a thread of its own. */
@@ -66,10 +78,10 @@ function oldRun(
     INSERT INTO hookline_items (run, hidden, item) VALUES (${seq}, false, $j$${JSON.stringify(item)}$j$);`;
 }
 
-describe.skipIf(skipPostgres)("Postgres, from format 1", () => {
-  async function released(): Promise<string> {
+describe.skipIf(skipPostgres)("Postgres, from an older format", () => {
+  async function released(version = "0.1.0"): Promise<string> {
     const url = await sharedPostgres.freshDatabase();
-    await querySql(url, readFileSync(join(ROOT, "test/release/0.1.0/postgres.sql"), "utf8"));
+    await querySql(url, readFileSync(join(ROOT, `test/release/${version}/postgres.sql`), "utf8"));
     return url;
   }
 
@@ -95,6 +107,26 @@ describe.skipIf(skipPostgres)("Postgres, from format 1", () => {
   }
 
   it("gains titles, a ledger and an approvers' list", async () => expectUpgraded(await released()));
+
+  it("keeps thread state for a thread of format 1", async () => expectStatesWork(await open(await released())));
+
+  it("gives each thread of format 2 the masks of its latest run that has any", async () => {
+    const url = await released("0.2.0");
+    const runs = `json_to_recordset($j$${JSON.stringify(oldRuns())}$j$)
+      AS (seq bigint, thread text, first bigint, last bigint, record text)`;
+    await querySql(
+      url,
+      `INSERT INTO hookline_threads SELECT seq, '${TENANT}', thread, NULL, last, 0, 0 FROM ${runs} WHERE seq = first;
+      INSERT INTO hookline_runs (seq, id, thread, tenant_key, agent, status, epoch, instance, record)
+      SELECT seq, 'r' || seq, first, '${TENANT}', 'support', 'completed', 1, '', record FROM ${runs};
+      SELECT setval('hookline_run_seq', 10000)`,
+    );
+    await expectMasksKept(await open(url));
+    // The release itself stored one thread with masks.
+    expect(await querySql(url, "SELECT state FROM hookline_thread_states WHERE thread < 1000")).toEqual([
+      { state: expect.stringMatching(/^\["[^"]+secret"\]$/) },
+    ]);
+  });
 
   it("counts each token once, and reads text that Postgres's JSON refuses", async () => {
     const url = await released();
@@ -141,12 +173,7 @@ describe.skipIf(skipPostgres)("Postgres, from format 1", () => {
   });
 
   it.skipIf(!hasHistory)("shuts out an instance of 0.1.0 that is still running, and adopts its runs", async () => {
-    const folder = scratch();
-    execFileSync("tar", ["-xC", folder], {
-      input: execFileSync("git", ["archive", RELEASE, "src"], { cwd: ROOT, maxBuffer: 2 ** 26 }),
-    });
-    symlinkSync(join(ROOT, "node_modules"), join(folder, "node_modules"));
-    const release = await import(join(folder, "src/store/postgres/store.ts"));
+    const release = await storeOfRelease(RELEASE_1);
     const url = await sharedPostgres.freshDatabase();
     const old = release.postgresStore(url, { leaseMs: 500, poolSize: 1 });
     await old.open(() => {});
@@ -180,6 +207,44 @@ describe.skipIf(skipPostgres)("Postgres, from format 1", () => {
     );
     expect(await allFrames(store, running.run.id)).toEqual([line("a")]);
     expect((await store.runs(asUser("ann"), ALL)).data).toHaveLength(2);
+    await expect(release.postgresStore(url).open(() => {})).rejects.toThrow("newer hookline");
+  });
+
+  it.skipIf(!hasHistory)("shuts out an instance of 0.2.0 that is still running, and keeps its masks", async () => {
+    const release = await storeOfRelease(RELEASE_2);
+    const url = await sharedPostgres.freshDatabase();
+    const old = release.postgresStore(url, { leaseMs: 500, poolSize: 1 });
+    await old.open(() => {});
+    onTestFinished(() => old.close());
+    const { run } = await finished(old, "hello", { user: "ann", key: "k" });
+    const paused = withStatus(await start(old), "paused");
+    await old.write(paused.run.id, 1, { record: paused });
+    const running = await start(old);
+    await old.write(running.run.id, 1, { record: { ...running, carry: { masks: ["a"] } } });
+
+    const store = await open(url);
+    const attempts = {
+      probe: () => old.probe(),
+      run: () => old.run(ADMIN, run.id),
+      runByKey: () => old.runByKey(ADMIN, "k"),
+      runs: () => old.runs(ADMIN, ALL),
+      threads: () => old.threads(ADMIN, ALL),
+      threadItems: () => old.threadItems(ADMIN, run.threadId, ALL),
+      create: () => old.create(ADMIN, newRun({ threadId: run.threadId })),
+      write: () => old.write(running.run.id, 1, { items: [message(running, "late")] }),
+      claim: () => old.claim({ ...withStatus(paused, "running"), epoch: 2 }),
+      adopt: () => old.adopt(),
+      deleteThread: () => old.deleteThread(ADMIN, run.threadId),
+      eraseUser: () => old.eraseUser(TENANT, "ann"),
+      prune: () => old.prune(Date.now() + 1),
+    };
+    for (const [name, attempt] of Object.entries(attempts))
+      await expect(attempt(), name).rejects.toThrow("does not exist");
+
+    await eventually(async () =>
+      expect(await store.adopt()).toMatchObject([{ run: { id: running.run.id }, epoch: 2 }]),
+    );
+    expect(await store.threadStates(ADMIN, running.run.threadId)).toEqual([{ hook: "", state: '["a"]' }]);
     await expect(release.postgresStore(url).open(() => {})).rejects.toThrow("newer hookline");
   });
 });

@@ -320,6 +320,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
       const fields = { threadId: "long", user: "ann" };
       await finished(store, "a", { ...fields, key: "first" });
       const last = await finished(store, "b", fields);
+      await store.saveThreadStates(last.run.id, 1, [{ hook: "mask", state: "ann's" }]);
       await querySql(
         url,
         `INSERT INTO hookline_frames SELECT seq, n, n, '{}' FROM hookline_runs, generate_series(2, 6000) AS n;
@@ -337,7 +338,8 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
     ])("goes in slices by %s", async (_, remove) => {
       const { url, store } = await longThread();
       await remove(store);
-      for (const table of ["frames", "items", "runs", "threads"]) expect(await count(url, table)).toBe(0);
+      for (const table of ["frames", "items", "runs", "thread_states", "threads"])
+        expect(await count(url, table)).toBe(0);
     });
 
     it("is gone for readers after the first slice, and the next instance to start removes the rest", async () => {
@@ -350,6 +352,8 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
       }
       const again = await store.create(asUser("bob"), newRun({ threadId: "long", user: "bob", key: "first" }));
       expect(again).toMatchObject({ outcome: "created", owner: "bob", history: { items: [] } });
+      expect(await store.threadStates(ADMIN, "long")).toEqual([]);
+      expect(await store.saveThreadStates(last.run.id, 1, [])).toBe(false);
 
       await open(url);
       await eventually(async () => expect(await count(url, "threads")).toBe(1));

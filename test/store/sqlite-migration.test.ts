@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { statSync } from "node:fs";
+import { copyFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
 import { fileURLToPath } from "node:url";
@@ -8,8 +8,9 @@ import { beforeEach, expect, it, onTestFinished, vi } from "vitest";
 import { sqliteStore } from "../../src/sqlite.ts";
 import { releaseModule, SECRET } from "../release/module.ts";
 import { scratch, serve } from "../support/app.ts";
-import { ALL } from "./fixtures.ts";
+import { ALL, TENANT } from "./fixtures.ts";
 import { copyRelease, moreRuns } from "./format1.ts";
+import { expectMasksKept, expectStatesWork, oldRuns } from "./format2.ts";
 
 const DEFAULT = { tenant: "default" };
 let path: string;
@@ -89,4 +90,26 @@ it("leaves format 1 whole when it is killed midway, and then starts again", asyn
   const store = await open();
   expect(await store.usage(DEFAULT, { by: "agent" })).toMatchObject([{ runs: 15_002, inputTokens: 15_002 }]);
   expect(value("SELECT count(title) FROM runs")).toBe(15_003);
+});
+
+it("keeps thread state for a thread of format 1", async () => {
+  copyRelease(path);
+  await expectStatesWork(await open());
+});
+
+it("gives each thread of format 2 the masks of its latest run that has any", async () => {
+  copyFileSync(new URL("../release/0.2.0/sqlite.db", import.meta.url), path);
+  const db = new DatabaseSync(path);
+  const insert = db.prepare(
+    `INSERT INTO runs (seq, id, tenant, thread, latest, agent, status, created_at, record)
+    VALUES (?, ?, ?, ?, ?, 'support', 'completed', 0, ?)`,
+  );
+  db.exec("BEGIN");
+  for (const { seq, thread, last, record } of oldRuns())
+    insert.run(seq, `r${seq}`, TENANT, thread, Number(seq === last), record);
+  db.exec("COMMIT");
+  db.close();
+  await expectMasksKept(await open());
+  // The release itself stored one thread with masks.
+  expect(value(`SELECT state FROM thread_states WHERE state LIKE '%secret%'`)).toMatch(/^\["[^"]+secret"\]$/);
 });

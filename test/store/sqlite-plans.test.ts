@@ -7,7 +7,7 @@ import { spentByTenant, spentByUser } from "../../src/store/sqlite/ledger.ts";
 import { listRuns } from "../../src/store/sqlite/run-lists.ts";
 import { insertRun } from "../../src/store/sqlite/runs.ts";
 import { migrate } from "../../src/store/sqlite/schema.ts";
-import { findThread, listThreads } from "../../src/store/sqlite/threads.ts";
+import { findThread, listThreads, readStates, removeStates } from "../../src/store/sqlite/threads.ts";
 import { ADMIN, ALL, asApprover, asUser, newRun, TENANT } from "./fixtures.ts";
 
 const first = newRun({ user: "ann", threadId: "t" });
@@ -65,6 +65,13 @@ it("reads a budget from the rows of one day", () => {
     "PRIMARY KEY (day=? AND name=?)",
     "PRIMARY KEY (tenant=? AND day=?)",
     "PRIMARY KEY (tenant=? AND user=? AND day=?)",
+  ]);
+});
+
+it("reads and deletes a thread's states from its part of an index", () => {
+  const thread = findThread(db, TENANT, "t")!;
+  expect(plansOf((db) => [readStates(db, thread), removeStates(db, thread)])).toEqual([
+    "states_by_thread (tenant=? AND thread=?)",
   ]);
 });
 

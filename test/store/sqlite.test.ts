@@ -247,6 +247,29 @@ it("holds back a run on a thread until the last slice of its deletion", async ()
   expect((await store.runs(ADMIN, ALL)).data).toHaveLength(1);
 });
 
+it("keeps a thread's states until its last run is deleted, and takes none meanwhile", async () => {
+  const store = await open();
+  const states = [{ hook: "mask", state: "ERASED" }];
+  const change = { items: Array(1000).fill(message(newRun(), "x")) };
+  for (let i = 0; i < 9; i++) await changed(store, change, { threadId: "t" });
+  const { run } = await changed(store, change, { threadId: "t" });
+  await store.saveThreadStates(run.id, 1, states);
+  expect(await store.prune(Date.now() + 1)).toMatchObject({ more: true });
+  expect(await store.threadStates(ADMIN, "t")).toEqual(states);
+  const both = await Promise.all([store.deleteThread(ADMIN, "t"), store.saveThreadStates(run.id, 1, states)]);
+  expect(both).toEqual([{ outcome: "deleted" }, false]);
+  expect(contents().includes("ERASED")).toBe(false);
+});
+
+it("keeps one copy of a state that changes 200 times", async () => {
+  const store = await open();
+  const { run } = await start(store);
+  for (let i = 0; i < 200; i++)
+    await store.saveThreadStates(run.id, 1, [{ hook: "mask", state: `${i}`.repeat(20_000) }]);
+  await store.close();
+  expect(statSync(path).size).toBeLessThan(400_000);
+});
+
 it("keeps a blob once for each owner, and leaves no byte of an erased user", async () => {
   const store = await open();
   const user = "ERASED";
