@@ -3245,7 +3245,7 @@ components:
           type: number
           description: Time spent in the hook. For `onEvent` and `onText` it is estimated from a sample.
         matches:
-          description: For `redact` and `mask`, the matches by rule.
+          description: The matches by rule, for a hook that counts them.
           type: object
           additionalProperties:
             type: integer
@@ -3402,6 +3402,7 @@ components:
         - $ref: "#/components/schemas/RunStartEvent"
         - $ref: "#/components/schemas/StepStartEvent"
         - $ref: "#/components/schemas/ContextCompactedEvent"
+        - $ref: "#/components/schemas/ContextRepairedEvent"
         - $ref: "#/components/schemas/ContextInfoEvent"
         - $ref: "#/components/schemas/TextDeltaEvent"
         - $ref: "#/components/schemas/ReasoningDeltaEvent"
@@ -3423,6 +3424,7 @@ components:
           run.start: "#/components/schemas/RunStartEvent"
           step.start: "#/components/schemas/StepStartEvent"
           context.compacted: "#/components/schemas/ContextCompactedEvent"
+          context.repaired: "#/components/schemas/ContextRepairedEvent"
           context.info: "#/components/schemas/ContextInfoEvent"
           text.delta: "#/components/schemas/TextDeltaEvent"
           reasoning.delta: "#/components/schemas/ReasoningDeltaEvent"
@@ -4739,6 +4741,38 @@ components:
         - type: context.compacted
           messagesBefore: 40
           messagesAfter: 7
+    ContextRepairedEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: context.repaired
+        reason:
+          type: string
+          enum:
+            - blocked
+            - flagged
+            - rejected
+          description: A hook blocked it, the provider's content policy flagged it, or the provider rejected it.
+        messages:
+          type: integer
+          minimum: 0
+          description: How many messages and results were left out.
+        files:
+          type: integer
+          minimum: 0
+          description: How many files were left out.
+      required:
+        - type
+        - reason
+        - messages
+        - files
+      description: The context was refused, and is sent again with notes in place of some of it.
+      examples:
+        - type: context.repaired
+          reason: rejected
+          messages: 0
+          files: 1
     ContextInfoEvent:
       type: object
       properties:

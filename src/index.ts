@@ -5,6 +5,7 @@ export type { NamedPattern } from "./builtins/redact/detector.ts";
 export { type RedactOptions, redact } from "./builtins/redact/redact.ts";
 export { HookError } from "./hooks/errors.ts";
 export { HookSet } from "./hooks/hook-set.ts";
+export { mapRequestText } from "./hooks/map-text.ts";
 export {
   type Answer,
   type Auth,
@@ -18,6 +19,7 @@ export {
   type InboundContext,
   type Matcher,
   type ModelCallContext,
+  type NextModelCall,
   type Pause,
   type Point,
   type RunEnd,
@@ -42,14 +44,15 @@ export {
   openaiResponses,
 } from "./models/native.ts";
 export { type AgentToolOptions, agentTool } from "./runtime/config/agent-tool.ts";
+export type { Limits } from "./runtime/config/config.ts";
 export { type AgentConfig, type Config, defineConfig } from "./runtime/config/config.ts";
 export type { Identity, Tenant } from "./runtime/config/identity.ts";
-export type { Limits } from "./runtime/config/limits.ts";
 export type { LogEntry } from "./runtime/process/log.ts";
 export type { Approval, EventType, Frame, RunEvent, TerminalFrame, ToolRequest } from "./schema/events.ts";
 export type { MessageFile } from "./schema/files.ts";
 export type { Json, JsonObject } from "./schema/json.ts";
 export type { Message, ModelSettings } from "./schema/messages.ts";
+export { type Author, type Part, partsOf } from "./schema/parts.ts";
 export type { RunRequest } from "./schema/requests.ts";
 export type { DecisionRecord, Item, Run } from "./schema/runs.ts";
 export type { Mode } from "./schema/terms.ts";

@@ -2,7 +2,8 @@
 
 export { matchesTool } from "./hooks/chain.ts";
 export { HookError } from "./hooks/errors.ts";
-export { mapJson, type Rewrite } from "./hooks/map-json.ts";
+export type { Rewrite } from "./hooks/map-text.ts";
+export { mapJson } from "./hooks/map-text.ts";
 export { createPacer, type Pacer } from "./hooks/pace.ts";
 export type {
   Block,

@@ -1,6 +1,5 @@
 import * as z from "zod";
 import { HookError } from "../hooks/errors.ts";
-import { SLICEABLE } from "../hooks/pace.ts";
 import type { Block, Channel, Hook, TextContext, Verdict } from "../hooks/types.ts";
 import { LONGEST_TIMER_MS } from "../schema/timeout.ts";
 import { parseOptions } from "../util/mistakes.ts";
@@ -59,7 +58,7 @@ export function moderate(options: ModerateOptions): Hook {
       if (!channels.includes(ctx.channel)) return undefined;
       const splitter = createSplitter(unit, maxHold ?? MAX_HOLD[unit]);
       return {
-        [SLICEABLE]: true,
+        sliceable: true,
         push(text) {
           const units = splitter.push(text);
           return units.length > 0 ? judge(units, ctx) : "";

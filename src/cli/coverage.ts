@@ -1,4 +1,3 @@
-import { PRESETS_ON, type Preset } from "../builtins/redact/detector.ts";
 import { type Agent, describeAgent } from "../runtime/config/agents.ts";
 import type { AgentInfo } from "../schema/runs.ts";
 import type { Mode } from "../schema/terms.ts";
@@ -29,14 +28,14 @@ export type Coverage = {
   /** The names of the hooks at each point. */
   hooks: Record<string, string[]>;
   /** By the name of each `redact` or `mask`. Naming one preset or a pattern can turn another preset off. */
-  presets: Record<string, Preset[]>;
+  presets: Record<string, string[]>;
   skipped: { mode: Mode; routes: string[]; hooks: Record<string, string[]> }[];
 };
 
 export function coverageOf(agent: Agent): Coverage {
   const { name, model, modes, tools, hooks } = describeAgent(agent);
   const presets = Object.fromEntries(
-    agent.chain.hooks.flatMap((hook) => (PRESETS_ON in hook ? [[hook.name, hook[PRESETS_ON] as Preset[]]] : [])),
+    agent.chain.hooks.flatMap((hook) => (hook.presets ? [[hook.name, [...hook.presets]]] : [])),
   );
   const skipped = modes.flatMap((mode) => {
     const absent = hooks.filter((hook) => !hook.modes.includes(mode));
@@ -78,6 +77,6 @@ export function formatCoverage({ name, model, internal, modes, tools, hooks, pre
   ].join("\n");
 }
 
-function formatPresets(on: readonly Preset[]): string {
+function formatPresets(on: readonly string[]): string {
   return (["secrets", "pii"] as const).map((preset) => `${preset} ${on.includes(preset) ? "on" : "off"}`).join(", ");
 }

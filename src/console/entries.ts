@@ -39,6 +39,11 @@ export function addFrame(entries: Entries, frame: Frame): void {
     case "context.compacted":
       entries.set(`#${entries.size}`, { kind: "notice", text: "Older history was replaced by a summary." });
       break;
+    case "context.repaired": {
+      const what = frame.messages > 0 ? "messages" : "files";
+      entries.set(`#${entries.size}`, { kind: "notice", text: `Earlier ${what} were refused, and were left out.` });
+      break;
+    }
     case "custom":
       entries.set(`#${entries.size}`, { kind: "custom", name: frame.name, data: frame.data });
   }

@@ -1,14 +1,41 @@
 import { EVENT_TYPES, type EventType } from "../schema/events.ts";
 import type { AgentInfo } from "../schema/runs.ts";
 import { Mode } from "../schema/terms.ts";
-import { MASK } from "./masker.ts";
-import { CHAIN_POINTS, type ChainPoint } from "./points.ts";
-import type { Hook, Matcher } from "./types.ts";
+import type { Hook, Matcher, Point } from "./types.ts";
+
+/** Every hook point, in the order that a run meets them. */
+export const POINTS: readonly Point[] = [
+  "beforeInbound",
+  "beforeRun",
+  "aroundRun",
+  "transformContext",
+  "aroundModel",
+  "transformToolInput",
+  "beforeTool",
+  "afterTool",
+  "shouldStopAfterTurn",
+  "afterAnswer",
+  "onPause",
+  "onError",
+  "afterRun",
+  "onText",
+  "onEvent",
+];
+
+/** The points of the exit. They cannot emit, because the event would have to pass them while they are still running. */
+export function isExitPoint(point: Point): boolean {
+  return point === "onEvent" || point === "onText";
+}
+
+/** These cannot stop a run by failing. */
+export function isObserver(point: Point): boolean {
+  return point === "onPause" || point === "onError" || point === "afterRun";
+}
 
 /** One hook at one point. */
 export interface Link {
   readonly hook: Hook;
-  readonly point: ChainPoint;
+  readonly point: Point;
   /** Its place in `Chain.links`. */
   readonly index: number;
   readonly modes: readonly Mode[];
@@ -18,28 +45,28 @@ export interface Link {
 export interface Chain {
   readonly hooks: readonly Hook[];
   readonly links: readonly Link[];
-  readonly points: Record<Mode, Record<ChainPoint, readonly Link[]>>;
+  readonly points: Record<Mode, Record<Point, readonly Link[]>>;
   readonly events: Record<Mode, Record<EventType, readonly Link[]>>;
+  /** The first link of each hook that has `findSecrets`. Its calls and failures are counted under that point. */
+  readonly finders: readonly Link[];
 }
 
 export function buildChain(hooks: readonly Hook[]): Chain {
-  const links = CHAIN_POINTS.flatMap((point) =>
-    hooks.filter((hook) => methodOf(hook, point)).map((hook) => ({ hook, point })),
+  const nested = hooks.toSorted((a, b) => Number(a.innermost === true) - Number(b.innermost === true));
+  const links = POINTS.flatMap((point) =>
+    (point === "aroundModel" ? nested : hooks).filter((hook) => hook[point]).map((hook) => ({ hook, point })),
   ).map(({ hook, point }, index): Link => ({ hook, point, index, modes: modesOf(hook, point) }));
   const points = table(Mode.options, (mode) =>
-    table(CHAIN_POINTS, (point) => links.filter((link) => link.point === point && link.modes.includes(mode))),
+    table(POINTS, (point) => links.filter((link) => link.point === point && link.modes.includes(mode))),
   );
   const events = table(Mode.options, (mode) =>
     table(EVENT_TYPES, (type) => points[mode].onEvent.filter(({ hook }) => hook.events?.includes(type) ?? true)),
   );
-  return { hooks, links, points, events };
+  const finders = hooks.flatMap((hook) => (hook.findSecrets && links.find((link) => link.hook === hook)) || []);
+  return { hooks, links, points, events, finders };
 }
 
-export function methodOf(hook: Hook, point: ChainPoint): unknown {
-  return point === "mask" ? (hook as { [MASK]?: unknown })[MASK] : hook[point];
-}
-
-const MATCHED_POINTS: readonly ChainPoint[] = ["transformToolInput", "beforeTool", "afterTool", "onError"];
+const MATCHED_POINTS: readonly Point[] = ["transformToolInput", "beforeTool", "afterTool", "onError"];
 
 export function describeChain(chain: Chain): AgentInfo["hooks"] {
   return chain.links.map(({ hook: { name, match, events }, point, modes }) => ({
@@ -57,7 +84,7 @@ export function matchesTool(matcher: Matcher | undefined, name: string): boolean
   return [matcher].flat().some((one) => (typeof one === "string" ? one === name : name.search(one) !== -1));
 }
 
-function modesOf(hook: Hook, point: ChainPoint): readonly Mode[] {
+function modesOf(hook: Hook, point: Point): readonly Mode[] {
   if (point === "onEvent") return hook.eventModes ?? ["stream"];
   return point === "aroundRun" ? ["blocking"] : Mode.options;
 }

@@ -1,6 +1,5 @@
 import type * as z from "zod";
 import { copy } from "../schema/json.ts";
-import { methodOf } from "./chain.ts";
 import type { Handler } from "./handler.ts";
 import type { RunResult } from "./types.ts";
 import * as verdicts from "./verdicts.ts";
@@ -59,7 +58,7 @@ export async function wrap(
   const next = (): Promise<RunResult> => {
     if (!allowed) throw handler.fail("called next() twice, or too late");
     allowed = false;
-    running = handler.excuse(() => wrap(rest, inner, skipped));
+    running = handler.suspendTimeout(() => wrap(rest, inner, skipped));
     const result = running.then((value) => copy(value));
     result.catch(() => {});
     return result;
@@ -80,10 +79,11 @@ export async function wrap(
 }
 
 function invoke(handler: Handler, [a, b, c]: unknown[]): unknown {
-  return handler.call(handler.hook, methodOf(handler.hook, handler.point), a, b, c);
+  return handler.call(handler.hook, handler.hook[handler.point], a, b, c);
 }
 
-function parseVerdict<Verdict>(handler: Handler, schema: z.ZodType<Verdict>, returned: unknown): Verdict {
+/** Checks what a hook returned against a schema. A wrong value fails the hook. */
+export function parseVerdict<Verdict>(handler: Handler, schema: z.ZodType<Verdict>, returned: unknown): Verdict {
   let issues: readonly z.core.$ZodIssue[] = [];
   try {
     const parsed = schema.safeParse(returned);
@@ -92,5 +92,5 @@ function parseVerdict<Verdict>(handler: Handler, schema: z.ZodType<Verdict>, ret
   } catch {
     // A getter of the hook's own has thrown.
   }
-  throw handler.nonsense(verdicts.wrongKey(issues));
+  throw handler.invalid(verdicts.wrongKey(issues));
 }

@@ -1,4 +1,4 @@
-import type { ChainPoint } from "./points.ts";
+import type { Point } from "./types.ts";
 
 /** Throw this from a hook to tell the client why the run failed. Anything else that a hook throws stays private. */
 export class HookError extends Error {
@@ -17,11 +17,11 @@ export interface HookFault {
 /** A hook threw, timed out or returned a wrong value. */
 export class HookFailure extends Error {
   readonly hook: string;
-  readonly point: ChainPoint;
+  readonly point: Point;
   readonly what: string;
   readonly key: string | undefined;
 
-  constructor(hook: string, point: ChainPoint, { what, cause, key }: HookFault) {
+  constructor(hook: string, point: Point, { what, cause, key }: HookFault) {
     super(`hook "${hook}" (${point}) ${what}`, { cause });
     this.hook = hook;
     this.point = point;

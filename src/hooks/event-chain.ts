@@ -58,7 +58,7 @@ function acceptDelta(handler: Handler, returned: unknown, type: string, id: stri
   if (returned === null) return suppress(handler);
   const event = returned as HookEvent<DeltaEvent["type"]>;
   if (event.type !== type || event.id !== id || typeof event.text !== "string" || event.hidden) {
-    throw handler.nonsense(wrongKeyOf({ type, id }, event));
+    throw handler.invalid(wrongKeyOf({ type, id }, event));
   }
   if (event.text !== text) handler.trace.rewrites++;
   return event;
@@ -94,7 +94,7 @@ function acceptOther(handler: Handler, returned: unknown, previous: HookEvent): 
   if (sameJson(previous, returned)) return previous;
   const event: HookEvent = JSON.parse(serialise(returned) ?? "null");
   const key = wrongKeyOf(previous, event);
-  if (key !== undefined || !isRecord(event)) throw handler.nonsense(key);
+  if (key !== undefined || !isRecord(event)) throw handler.invalid(key);
   handler.trace.rewrites++;
   return previous.hidden ? { ...event, hidden: true } : event;
 }
@@ -116,13 +116,13 @@ function suppress(handler: Handler): null {
 export function eventLine(hooks: RunHooks, event: RunEvent): string {
   const line = serialise(event);
   if (line) return line;
-  throw spoiled(hooks, event);
+  throw invalidEvent(hooks, event);
 }
 
-/** The failure for an event that has left the chain unfit to publish. It is laid on the last hook that rewrote any. */
-export function spoiled(hooks: RunHooks, event: RunEvent, key?: string): HookFailure {
+/** The failure for an event that the hooks have left unfit to publish. It names the last hook that rewrote any event. */
+export function invalidEvent(hooks: RunHooks, event: RunEvent, key?: string): HookFailure {
   const handlers = hooks.eventLinks(event.type).map((link) => hooks.handler(link));
-  return (handlers.findLast(({ trace }) => trace.rewrites > 0) ?? (handlers.at(-1) as Handler)).nonsense(key);
+  return (handlers.findLast(({ trace }) => trace.rewrites > 0) ?? (handlers.at(-1) as Handler)).invalid(key);
 }
 
 function serialise(value: unknown): string | undefined {

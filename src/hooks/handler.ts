@@ -1,44 +1,62 @@
 import type { HookTrace } from "../schema/trace.ts";
+import type { Awaitable } from "../util/async.ts";
 import { isPromise } from "../util/async.ts";
 import type { Link } from "./chain.ts";
-import { Context } from "./context.ts";
-import { HookFailure, type HookFault } from "./errors.ts";
-import type { ChainPoint } from "./points.ts";
-import type { Hook, HookContext } from "./types.ts";
+import { isExitPoint } from "./chain.ts";
+import type { HookFault } from "./errors.ts";
+import { HookFailure } from "./errors.ts";
+import type { Hook, HookContext, Point, RunContext, Secrets } from "./types.ts";
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 
 /** Reading the clock costs more than most hooks do. The first calls are all timed, then one in this many. */
 const SAMPLE = 64;
 
-/** These record what has already happened, so a run that is stopping waits for them. */
-const OUTLAST_A_HALT: ReadonlySet<ChainPoint> = new Set(["afterTool", "onPause", "onError", "afterRun"]);
+/** These record what has already happened, so a run that has been aborted still waits for them. */
+const DRAINED_POINTS: ReadonlySet<Point> = new Set(["afterTool", "onPause", "onError", "afterRun"]);
+
+/** What every hook's `ctx` is made from, and a tool's. */
+export type RunFacts = RunContext & Pick<HookContext, "from" | "resumed">;
+
+/** Holds one hook's state, so that all of its contexts have the same object even after the hook replaces it. */
+export interface StateHolder {
+  state: Record<string, unknown>;
+}
 
 /** What a handler needs from its run. */
-export interface Supervisor {
-  /** Each is called if the run halts, with the error to give up with. */
-  readonly waiting: Set<(reason: unknown) => void>;
-  /** Each is called only if the server can wait no longer. */
-  readonly lingering: Set<(reason: unknown) => void>;
+export interface HandlerHost {
+  readonly context: RunFacts;
+  readonly abort: {
+    /** Each is called when the run is aborted, with the error to give up with. */
+    readonly waiting: Set<(reason: unknown) => void>;
+    /** Each is called only when the server can wait no longer. */
+    readonly draining: Set<(reason: unknown) => void>;
+  };
+  readonly threadState: { of(handler: Handler): StateHolder; save(): Awaitable<void> };
+  readonly secrets: Secrets;
+  readonly deriveKey: HookContext["deriveKey"];
+  stateOf(hook: string): StateHolder;
   failed(failure: HookFailure): void;
 }
 
-/** One hook at one point in one run. Every call into a user's hook goes through `call`. */
+/** One hook at one point in one run. It times every call into the hook, and turns a throw into a failure. */
 export class Handler {
   readonly hook: Hook;
-  readonly point: ChainPoint;
+  readonly point: Point;
   readonly ctx: HookContext;
   readonly trace: HookTrace;
-  readonly #supervisor: Supervisor;
-  #excused = false;
-  #restartTimeout: (() => void) | undefined;
+  readonly #host: HandlerHost;
+  /** How many waits on the hook's behalf are under way, since when, and when the last of them ended. */
+  #suspensions = 0;
+  #suspendedAt = 0;
+  #resumedAt = 0;
 
-  constructor({ hook, point }: Link, ctx: HookContext, trace: HookTrace, supervisor: Supervisor) {
+  constructor({ hook, point }: Link, trace: HookTrace, host: HandlerHost) {
     this.hook = hook;
     this.point = point;
-    this.ctx = ctx;
     this.trace = trace;
-    this.#supervisor = supervisor;
+    this.#host = host;
+    this.ctx = new Context(this, host);
   }
 
   /**
@@ -51,31 +69,57 @@ export class Handler {
     const began = weight && performance.now();
     try {
       const fn = method as (...args: unknown[]) => unknown;
-      // With exactly the arguments given, so that a hook may take `ctx` to be the last of them.
+      // It passes exactly the arguments given, so that a hook may take `ctx` to be the last of them.
       const result = c ? fn.call(self, a, b, c) : b ? fn.call(self, a, b) : a ? fn.call(self, a) : fn.call(self);
       if (weight) this.trace.ms += (performance.now() - began) * weight;
-      return isPromise(result) ? this.#wait(result) : result;
+      return isPromise(result) ? this.wait(result) : result;
     } catch (thrown) {
       throw this.fail("threw", thrown);
     }
   }
 
-  /** `ctx` with more fields, and still the same `state`. */
-  contextWith<Extra extends object>(extra: Extra): HookContext & Extra {
-    return Object.assign(new Context(this.ctx, this.ctx), extra);
+  /** Waits for the hook's work until it times out or the run is aborted. A rejection fails it, unless `isForeign`. */
+  wait<T>(pending: PromiseLike<T>, isForeign?: (thrown: unknown) => boolean): Promise<T> {
+    const waiting = this.#host.abort[DRAINED_POINTS.has(this.point) ? "draining" : "waiting"];
+    const { timeoutMs = DEFAULT_TIMEOUT_MS } = this.hook;
+    const began = performance.now();
+    return new Promise((resolve, reject) => {
+      const settle = (finish: () => void) => {
+        if (!waiting.delete(abandon)) return;
+        clearTimeout(timer);
+        this.trace.ms += performance.now() - began;
+        finish();
+      };
+      const abandon = (reason: unknown) => settle(() => reject(reason));
+      const expire = () => {
+        const sinceResumed = this.#suspensions > 0 ? 0 : performance.now() - this.#resumedAt;
+        const wasSuspended = this.#suspensions > 0 || this.#resumedAt > began;
+        if (wasSuspended && sinceResumed < timeoutMs) timer = setTimeout(expire, timeoutMs - sinceResumed);
+        else settle(() => reject(this.fail(`timed out after ${timeoutMs} ms`)));
+      };
+      let timer = setTimeout(expire, timeoutMs);
+      waiting.add(abandon);
+      Promise.resolve(pending).then(
+        (value) => settle(() => resolve(value)),
+        (thrown) => settle(() => reject(isForeign?.(thrown) ? thrown : this.fail("threw", thrown))),
+      );
+    });
   }
 
-  /** Does work on the hook's behalf without counting it as the hook's time. */
-  async excuse<T>(work: () => Promise<T>): Promise<T> {
-    const began = performance.now();
-    this.#excused = true;
+  /** Does work on the hook's behalf. It is not counted as the hook's time, and the timeout starts again after it. */
+  async suspendTimeout<T>(work: () => PromiseLike<T>): Promise<T> {
+    if (this.#suspensions++ === 0) this.#suspendedAt = performance.now();
     try {
       return await work();
     } finally {
-      this.#excused = false;
-      this.trace.ms -= performance.now() - began;
-      this.#restartTimeout?.();
+      this.#resumedAt = performance.now();
+      if (--this.#suspensions === 0) this.trace.ms -= this.#resumedAt - this.#suspendedAt;
     }
+  }
+
+  /** A `ctx` with more fields, and the same `state`. */
+  contextWith<Extra extends object>(extra: Extra): HookContext & Extra {
+    return Object.assign(new Context(this, this.#host), extra);
   }
 
   /** Reports a failure, and gives the error to throw. */
@@ -84,7 +128,7 @@ export class Handler {
   }
 
   /** Reports a wrong return value. It names the key and never the value, which may be raw text. */
-  nonsense(key?: string): HookFailure {
+  invalid(key?: string): HookFailure {
     return this.#report({ what: "returned a wrong value", key });
   }
 
@@ -92,37 +136,93 @@ export class Handler {
     const failure = new HookFailure(this.hook.name, this.point, fault);
     this.trace.failures++;
     this.trace.failure = fault.what;
-    this.#supervisor.failed(failure);
+    this.#host.failed(failure);
     return failure;
   }
+}
 
-  #wait(pending: PromiseLike<unknown>): Promise<unknown> {
-    const waiting = OUTLAST_A_HALT.has(this.point) ? this.#supervisor.lingering : this.#supervisor.waiting;
-    const { timeoutMs = DEFAULT_TIMEOUT_MS } = this.hook;
-    const began = performance.now();
-    return new Promise((resolve, reject) => {
-      let open = true;
-      let timer: ReturnType<typeof setTimeout> | undefined;
-      const settle = (finish: () => void) => {
-        if (!open) return;
-        open = false;
-        clearTimeout(timer);
-        waiting.delete(abandon);
-        this.trace.ms += performance.now() - began;
-        finish();
-      };
-      const abandon = (reason: unknown) => settle(() => reject(reason));
-      const expire = () => this.#excused || settle(() => reject(this.fail(`timed out after ${timeoutMs} ms`)));
-      this.#restartTimeout = () => {
-        clearTimeout(timer);
-        if (open) timer = setTimeout(expire, timeoutMs);
-      };
-      this.#restartTimeout();
-      waiting.add(abandon);
-      Promise.resolve(pending).then(
-        (value) => settle(() => resolve(value)),
-        (thrown) => settle(() => reject(this.fail("threw", thrown))),
-      );
-    });
+const NO_THREAD_STATE: StateHolder = Object.freeze({ state: Object.freeze({}) });
+
+/**
+ * A hook's `ctx`. One is made for each string that `onText` filters, so it is a class, and what few hooks use is made
+ * only when it is read.
+ */
+class Context implements HookContext {
+  readonly agent: HookContext["agent"];
+  readonly model: HookContext["model"];
+  readonly provider: HookContext["provider"];
+  readonly mode: HookContext["mode"];
+  readonly runId: HookContext["runId"];
+  readonly threadId: HookContext["threadId"];
+  readonly auth: HookContext["auth"];
+  readonly metadata: HookContext["metadata"];
+  readonly signal: HookContext["signal"];
+  readonly from: HookContext["from"];
+  readonly resumed: HookContext["resumed"];
+  readonly emit: HookContext["emit"];
+  readonly #handler: Handler;
+  readonly #host: HandlerHost;
+
+  constructor(handler: Handler, host: HandlerHost) {
+    const run = host.context;
+    this.agent = run.agent;
+    this.model = run.model;
+    this.provider = run.provider;
+    this.mode = run.mode;
+    this.runId = run.runId;
+    this.threadId = run.threadId;
+    this.auth = run.auth;
+    this.metadata = run.metadata;
+    this.signal = run.signal;
+    this.from = run.from;
+    this.resumed = run.resumed;
+    this.emit = isExitPoint(handler.point) ? refuseEmit : run.emit;
+    this.#handler = handler;
+    this.#host = host;
   }
+
+  get state(): HookContext["state"] {
+    return this.#host.stateOf(this.#handler.hook.name).state;
+  }
+
+  set state(state: HookContext["state"]) {
+    this.#host.stateOf(this.#handler.hook.name).state = state;
+  }
+
+  get threadState(): HookContext["threadState"] {
+    return this.#threadStateHolder().state;
+  }
+
+  set threadState(state: HookContext["threadState"]) {
+    this.#threadStateHolder().state = state;
+  }
+
+  get saveThreadState(): HookContext["saveThreadState"] {
+    return () => this.#handler.suspendTimeout(async () => this.#host.threadState.save());
+  }
+
+  get secrets(): HookContext["secrets"] {
+    return this.#host.secrets;
+  }
+
+  get deriveKey(): HookContext["deriveKey"] {
+    return this.#host.deriveKey;
+  }
+
+  get countMatch(): HookContext["countMatch"] {
+    const { trace } = this.#handler;
+    return (rule) => {
+      trace.matches ??= {};
+      trace.matches[rule] = (Object.hasOwn(trace.matches, rule) ? (trace.matches[rule] as number) : 0) + 1;
+    };
+  }
+
+  /** In `beforeInbound` nobody has checked yet that the caller may use the thread. */
+  #threadStateHolder(): StateHolder {
+    return this.#handler.point === "beforeInbound" ? NO_THREAD_STATE : this.#host.threadState.of(this.#handler);
+  }
+}
+
+function refuseEmit(): never {
+  throw new TypeError("ctx.emit cannot be used in onEvent or onText");
 }

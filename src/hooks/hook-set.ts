@@ -4,7 +4,7 @@ import { EVENT_TYPES } from "../schema/events.ts";
 import { Mode } from "../schema/terms.ts";
 import { TimeoutMs } from "../schema/timeout.ts";
 import { formatPath, parseOptions } from "../util/mistakes.ts";
-import { POINTS } from "./points.ts";
+import { POINTS } from "./chain.ts";
 import type { Hook, Point } from "./types.ts";
 
 const toolName = z.union([z.string(), z.instanceof(RegExp)]);
@@ -16,12 +16,20 @@ const HookShape = z.strictObject({
   events: z.array(z.enum(EVENT_TYPES)).min(1).optional(),
   eventModes: z.array(Mode).min(1).optional(),
   timeoutMs: TimeoutMs.optional(),
+  innermost: z.boolean().optional(),
+  presets: z.array(z.string()).optional(),
+  findSecrets: handler,
   ...Object.fromEntries(POINTS.map((point) => [point, handler])),
 });
 
 /** Throws a `ConfigError` unless `hook` is well formed and can follow `earlier`. */
 function checkHook(hook: Hook, earlier: readonly Hook[], path: PropertyKey[]): void {
   parseOptions(HookShape, hook, ...path);
+  if (hook.findSecrets && !POINTS.some((point) => hook[point])) {
+    throw new ConfigError(
+      `${formatPath([...path, "findSecrets"])}: Needs a point that guards text, such as aroundModel`,
+    );
+  }
   if (earlier.some(({ name }) => name === hook.name)) {
     throw new ConfigError(`${formatPath([...path, "name"])}: duplicate hook name "${hook.name}"`);
   }

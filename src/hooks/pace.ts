@@ -4,9 +4,6 @@ const TURN_MS = 2;
 /** How much of a long text is read between two looks at the clock. */
 export const SLICE_LENGTH = 4096;
 
-/** Marks one of hookline's own filters, which gives the same result however its text is cut. */
-export const SLICEABLE: unique symbol = Symbol.for("hookline.sliceable");
-
 /** Call it after each piece of work, and await what it gives, if anything. */
 export type Pacer = () => Promise<void> | undefined;
 

@@ -1,55 +1,62 @@
 import type { EventType } from "../schema/events.ts";
 import type { HookTrace } from "../schema/trace.ts";
-import { type Chain, type Link, matchesTool } from "./chain.ts";
-import { Context, type StateHolder } from "./context.ts";
+import type { Chain, Link } from "./chain.ts";
+import { matchesTool } from "./chain.ts";
+import { parseVerdict } from "./dispatch.ts";
 import type { HookFailure } from "./errors.ts";
-import { Handler, type Supervisor } from "./handler.ts";
-import { type ChainPoint, isExitPoint } from "./points.ts";
-import type { HookContext } from "./types.ts";
+import type { HandlerHost, RunFacts, StateHolder } from "./handler.ts";
+import { Handler } from "./handler.ts";
+import type { HookContext, Point, Secret, Secrets, TextSpan } from "./types.ts";
+import * as verdicts from "./verdicts.ts";
 
 /** Each hook's `ctx.state`, by hook name. */
 export type SavedStates = [name: string, state: HookContext["state"]][];
 
-export interface RunHooksOptions {
+export interface RunHooksOptions
+  extends Pick<HandlerHost, "context" | "abort" | "threadState" | "secrets" | "deriveKey"> {
   chain: Chain;
-  context: Omit<HookContext, "state">;
+  /** What the hooks kept and did before a pause. */
   states: SavedStates;
-  halt: Pick<Supervisor, "waiting" | "lingering">;
-  /** What the hooks did before a pause. */
   trace: readonly HookTrace[];
   /** Hears of every failure as it happens, before the error is thrown. */
   onFailure(failure: HookFailure): void;
 }
 
 /** An agent's chain, bound to one run. A handler is made when its hook is first called. */
-export class RunHooks implements Supervisor {
-  readonly waiting: Supervisor["waiting"];
-  readonly lingering: Supervisor["lingering"];
+export class RunHooks implements HandlerHost {
+  readonly context: RunFacts;
+  readonly abort: HandlerHost["abort"];
+  readonly threadState: HandlerHost["threadState"];
+  readonly secrets: Secrets;
+  readonly deriveKey: HookContext["deriveKey"];
   readonly #options: RunHooksOptions;
   readonly #points: Chain["points"]["stream"];
   readonly #events: Chain["events"]["stream"];
   readonly #handlers: (Handler | undefined)[];
   readonly #trace: HookTrace[];
-  readonly #states: Map<string, StateHolder>;
-  readonly #failedPoints = new Set<ChainPoint>();
+  #states: Map<string, StateHolder> | undefined;
+  #failedPoints: Set<Point> | undefined;
 
   constructor(options: RunHooksOptions) {
-    this.waiting = options.halt.waiting;
-    this.lingering = options.halt.lingering;
+    const { chain, context } = options;
+    this.context = context;
+    this.abort = options.abort;
+    this.threadState = options.threadState;
+    this.secrets = options.secrets;
+    this.deriveKey = options.deriveKey;
     this.#options = options;
-    this.#points = options.chain.points[options.context.mode];
-    this.#events = options.chain.events[options.context.mode];
-    this.#handlers = options.chain.links.map(() => undefined);
+    this.#points = chain.points[context.mode];
+    this.#events = chain.events[context.mode];
+    this.#handlers = chain.links.map(() => undefined);
     this.#trace = options.trace.map(copyTrace);
-    this.#states = new Map(options.states.map(([name, state]) => [name, { state }]));
   }
 
-  has(point: ChainPoint, tool?: string): boolean {
+  has(point: Point, tool?: string): boolean {
     return this.#links(point, tool).length > 0;
   }
 
   /** The handlers of a point, in order. With `tool`, only those whose `match` accepts it. */
-  at(point: ChainPoint, tool?: string): Handler[] {
+  at(point: Point, tool?: string): Handler[] {
     return this.#links(point, tool).map((link) => this.handler(link));
   }
 
@@ -61,24 +68,54 @@ export class RunHooks implements Supervisor {
     return this.#handlers[link.index] ?? this.#bind(link);
   }
 
-  /** What every hook's `ctx` is made from, and a tool's. */
-  get context(): RunHooksOptions["context"] {
-    return this.#options.context;
+  /** Whether a hook sees what a model is sent. If so, nothing may be cut before it has. */
+  get guardsModel(): boolean {
+    return this.has("transformContext") || this.has("aroundModel");
+  }
+
+  /** Whether some such hook cannot say where a text holds what it guards. */
+  get guardsModelBlindly(): boolean {
+    return [...this.#points.transformContext, ...this.#points.aroundModel].some(({ hook }) => !hook.findSecrets);
+  }
+
+  /** Asks every hook that has `findSecrets`. */
+  async findSecrets(text: string): Promise<TextSpan[]> {
+    const found: TextSpan[][] = [];
+    for (const link of this.#options.chain.finders) {
+      const handler = this.handler(link);
+      // The question may come while an event is being published, so waiting for another to go out would never end.
+      const ctx = handler.contextWith({
+        emit: async (name: string, data?: unknown) => void handler.ctx.emit(name, data),
+      });
+      const spans = await handler.call(link.hook, link.hook.findSecrets, text, ctx);
+      found.push(parseVerdict(handler, verdicts.findSecrets, spans));
+    }
+    return found.flat();
   }
 
   /** Changes `ctx` for every hook at once, those that have already been called too. */
   update(changes: Partial<Pick<HookContext, "metadata" | "model" | "provider">>): void {
-    Object.assign(this.#options.context, changes);
+    Object.assign(this.context, changes);
     for (const handler of this.#handlers) if (handler) Object.assign(handler.ctx, changes);
   }
 
-  hasFailed(point: ChainPoint): boolean {
-    return this.#failedPoints.size > 0 && this.#failedPoints.has(point);
+  hasFailed(point: Point): boolean {
+    return this.#failedPoints?.has(point) ?? false;
   }
 
   failed(failure: HookFailure): void {
-    this.#failedPoints.add(failure.point);
+    this.#failedPoints = new Set(this.#failedPoints).add(failure.point);
     this.#options.onFailure(failure);
+  }
+
+  stateOf(hook: string): StateHolder {
+    this.#states ??= new Map(this.#options.states.map(([name, state]) => [name, { state }]));
+    let holder = this.#states.get(hook);
+    if (!holder) {
+      holder = { state: {} };
+      this.#states.set(hook, holder);
+    }
+    return holder;
   }
 
   /** A hook whose state is not JSON fails here. */
@@ -90,14 +127,14 @@ export class RunHooks implements Supervisor {
         throw handler?.fail("kept something that is not JSON in ctx.state");
       }
     }
-    return [...this.#states].map(([name, { state }]) => [name, state]);
+    return this.#states ? [...this.#states].map(([name, { state }]) => [name, state]) : this.#options.states;
   }
 
   trace(): HookTrace[] {
     return this.#trace.map(copyTrace);
   }
 
-  #links(point: ChainPoint, tool: string | undefined): readonly Link[] {
+  #links(point: Point, tool: string | undefined): readonly Link[] {
     const links = this.#points[point];
     return tool === undefined ? links : links.filter(({ hook }) => matchesTool(hook.match, tool));
   }
@@ -110,24 +147,32 @@ export class RunHooks implements Supervisor {
       trace = { name, point, calls: 0, rewrites: 0, suppressions: 0, decisions: 0, failures: 0, ms: 0 };
       this.#trace.push(trace);
     }
-    const handler = new Handler(link, this.#context(link), trace, this);
+    const handler = new Handler(link, trace, this);
     this.#handlers[link.index] = handler;
     return handler;
   }
-
-  #context({ hook, point }: Link): HookContext {
-    const { context } = this.#options;
-    const holder = this.#states.get(hook.name) ?? { state: {} };
-    this.#states.set(hook.name, holder);
-    return new Context(context, holder, isExitPoint(point) ? refuseEmit : context.emit);
-  }
-}
-
-function refuseEmit(): never {
-  throw new TypeError("ctx.emit cannot be used in onEvent or onText");
 }
 
 function copyTrace(entry: HookTrace): HookTrace {
   const ms = Math.max(0, Math.round(entry.ms * 1000) / 1000);
   return entry.matches ? { ...entry, ms, matches: { ...entry.matches } } : { ...entry, ms };
+}
+
+/** `ctx.secrets`. */
+export class SecretList implements Secrets {
+  readonly list: Secret[] = [];
+  #seen: Set<string> | undefined;
+
+  constructor(saved: readonly Secret[]) {
+    for (const { value, rule } of saved) this.add(value, rule);
+  }
+
+  add(value: string, rule: string): void {
+    if (typeof value !== "string" || typeof rule !== "string") throw new TypeError("ctx.secrets.add takes two strings");
+    const key = `${rule.length} ${rule}${value}`;
+    this.#seen ??= new Set();
+    if (value === "" || this.#seen.has(key)) return;
+    this.#seen.add(key);
+    this.list.push(Object.freeze({ value, rule }));
+  }
 }

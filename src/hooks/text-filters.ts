@@ -1,11 +1,9 @@
-import { LABEL } from "../builtins/redact/labels.ts";
 import type { Json } from "../schema/json.ts";
 import { type Awaitable, isPromise } from "../util/async.ts";
 import type { Handler } from "./handler.ts";
-import { mapJson } from "./map-json.ts";
-import { createPacer, SLICE_LENGTH, SLICEABLE } from "./pace.ts";
-import { TRACE } from "./tally.ts";
-import type { Channel, TextFilter } from "./types.ts";
+import { mapJson } from "./map-text.ts";
+import { createPacer, SLICE_LENGTH } from "./pace.ts";
+import type { Channel, TextContext, TextFilter } from "./types.ts";
 
 // Every delta and every string of a result comes through here, so each step stays synchronous until a hook returns a
 // promise.
@@ -13,19 +11,15 @@ import type { Channel, TextFilter } from "./types.ts";
 interface Stage {
   handler: Handler;
   filter: TextFilter;
-  /** What came in and has not gone out as it came. Null once the two are known to differ. */
-  owed: string | null;
+  /** The text that went into the filter and has not come out yet. Null once the filter has rewritten any. */
+  unreleased: string | null;
 }
 
 /** The filters of one block or string, each feeding the next. */
 export type Pipeline = readonly Stage[];
 
 /** Where a text stands. */
-interface Place {
-  channel: Channel;
-  key?: string;
-  label?: string;
-}
+type TextOrigin = Pick<TextContext, "channel" | "key" | "label">;
 
 /** Asks each `onText` hook for a filter. */
 export async function openPipeline(handlers: readonly Handler[], channel: Channel): Promise<Pipeline> {
@@ -49,9 +43,9 @@ export async function flushText(pipeline: Pipeline): Promise<string> {
   return flush(pipeline, "");
 }
 
-/** Whether a filter may have text that it has not yet let out. One that has rewritten any cannot be told from one that has. */
+/** Whether a filter may be holding text back. Once it has rewritten some, there is no telling, so it is assumed to be. */
 export function mayHoldText(pipeline: Pipeline): boolean {
-  return pipeline.some(({ owed }) => owed !== "");
+  return pipeline.some(({ unreleased }) => unreleased !== "");
 }
 
 export async function filterString(handlers: readonly Handler[], channel: Channel, text: string): Promise<string> {
@@ -70,8 +64,8 @@ export async function filterJson(handlers: readonly Handler[], channel: Channel,
   );
 }
 
-function filterWhole(handlers: readonly Handler[], place: Place, text: string): Awaitable<string> {
-  const pipeline = open(handlers, place);
+function filterWhole(handlers: readonly Handler[], origin: TextOrigin, text: string): Awaitable<string> {
+  const pipeline = open(handlers, origin);
   return isPromise(pipeline) ? pipeline.then((opened) => pushAll(opened, text)) : pushAll(pipeline, text);
 }
 
@@ -80,28 +74,20 @@ function pushAll(pipeline: Pipeline, text: string): Awaitable<string> {
   return typeof released === "string" ? flush(pipeline, released) : released.then((out) => flush(pipeline, out));
 }
 
-function open(handlers: readonly Handler[], place: Place, from = 0, stages: Stage[] = []): Awaitable<Pipeline> {
+function open(handlers: readonly Handler[], origin: TextOrigin, from = 0, stages: Stage[] = []): Awaitable<Pipeline> {
   for (let i = from; i < handlers.length; i++) {
     const handler = handlers[i] as Handler;
-    const filter = handler.call(handler.hook, handler.hook.onText, contextFor(handler, place));
-    if (isPromise(filter)) return filter.then((made) => open(handlers, place, i + 1, addStage(stages, handler, made)));
+    const filter = handler.call(handler.hook, handler.hook.onText, handler.contextWith(origin));
+    if (isPromise(filter)) return filter.then((made) => open(handlers, origin, i + 1, addStage(stages, handler, made)));
     addStage(stages, handler, filter);
   }
   return stages;
 }
 
 function addStage(stages: Stage[], handler: Handler, filter: unknown): Stage[] {
-  if (isFilter(filter)) stages.push({ handler, filter, owed: "" });
-  else if (filter !== undefined) throw handler.nonsense();
+  if (isFilter(filter)) stages.push({ handler, filter, unreleased: "" });
+  else if (filter !== undefined) throw handler.invalid();
   return stages;
-}
-
-function contextFor(handler: Handler, { channel, key, label }: Place): object {
-  const ctx: Place & { [TRACE]?: unknown; [LABEL]?: string } = handler.contextWith({ channel });
-  ctx[TRACE] = handler.trace;
-  if (key !== undefined) ctx.key = key;
-  if (label !== key) ctx[LABEL] = label;
-  return ctx;
 }
 
 function push(stage: Stage, text: string): Awaitable<string> {
@@ -109,11 +95,11 @@ function push(stage: Stage, text: string): Awaitable<string> {
   return isPromise(returned) ? returned.then((out) => accept(stage, text, out)) : accept(stage, text, returned);
 }
 
-/** Lets other requests have their turns. A user's filter may count on getting a string whole, so it is never sliced. */
+/** Yields to other requests between slices. A filter that is not `sliceable` gets the text whole. */
 async function pushLong(stage: Stage, text: string): Promise<string> {
-  const length = SLICEABLE in stage.filter ? SLICE_LENGTH : text.length;
+  const length = stage.filter.sliceable ? SLICE_LENGTH : text.length;
   const { signal } = stage.handler.ctx;
-  // A run that stops wants no more of a text that it had begun, but what it says afterwards is still filtered.
+  // An abort ends the filtering of this text. A text that comes after the abort, such as its reason, is filtered whole.
   const late = signal.aborted;
   const pace = createPacer();
   let released = "";
@@ -130,7 +116,7 @@ function flush(pipeline: Pipeline, released: string, from = 0): Awaitable<string
   if (!stage) return released;
   return andThen(stage.handler.call(stage.filter, stage.filter.flush), (returned) => {
     const rest = accept(stage, "", returned);
-    if (stage.owed) stage.handler.trace.rewrites++;
+    if (stage.unreleased) stage.handler.trace.rewrites++;
     return andThen(pushText(pipeline, rest, from + 1), (out) => flush(pipeline, released + out, from + 1));
   });
 }
@@ -141,12 +127,12 @@ function andThen<T, U>(value: Awaitable<T>, next: (value: T) => Awaitable<U>): A
 
 /** Checks what a filter gave. For the trace, holding text back is not a rewrite, and a block is rewritten only once. */
 function accept(stage: Stage, pushed: string, returned: unknown): string {
-  if (typeof returned !== "string") throw stage.handler.nonsense();
-  if (stage.owed === null || (stage.owed === "" && returned === pushed)) return returned;
-  const owed = stage.owed + pushed;
-  if (returned === "") stage.owed = owed;
-  else stage.owed = owed.startsWith(returned) ? owed.slice(returned.length) : null;
-  if (stage.owed === null) stage.handler.trace.rewrites++;
+  if (typeof returned !== "string") throw stage.handler.invalid();
+  if (stage.unreleased === null || (stage.unreleased === "" && returned === pushed)) return returned;
+  const unreleased = stage.unreleased + pushed;
+  if (returned === "") stage.unreleased = unreleased;
+  else stage.unreleased = unreleased.startsWith(returned) ? unreleased.slice(returned.length) : null;
+  if (stage.unreleased === null) stage.handler.trace.rewrites++;
   return returned;
 }
 

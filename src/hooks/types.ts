@@ -1,3 +1,4 @@
+import type { ModelEvent, ModelRequest } from "../models/model.ts";
 import type { Approval, EventOf, EventType, StopReason } from "../schema/events.ts";
 import type { MessageFile } from "../schema/files.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
@@ -25,6 +26,12 @@ export interface Hook<Type extends EventType = EventType> {
   eventModes?: readonly Mode[];
   /** How long one call may take. The default is 30,000. */
   timeoutMs?: number;
+  /** Puts this hook's `aroundModel` inside those of all hooks without this option, so that it sees what they added. */
+  innermost?: boolean;
+  /** The sets of rules that the hook has on, for the startup banner to list. */
+  presets?: readonly string[];
+  /** Says where a text holds what this hook guards. The runtime asks before it cuts a long text, and cuts elsewhere. */
+  findSecrets?(text: string, ctx: HookContext): Awaitable<readonly TextSpan[]>;
 
   /** Before a run exists, on every protocol. A block answers 403, and nothing is stored. */
   beforeInbound?(request: RunRequest, ctx: InboundContext): Verdict<{ request: RunRequest } | Block>;
@@ -34,6 +41,12 @@ export interface Hook<Type extends EventType = EventType> {
   aroundRun?(next: () => Promise<RunResult>, ctx: HookContext): Verdict<RunResult | { output: string }>;
   /** Before each model call, a summary's too. What it returns is sent in that call alone. */
   transformContext?(messages: Message[], ctx: ModelCallContext): Verdict<Message[]>;
+  /**
+   * Wraps each model call, after `transformContext`. It may change the request or the reply, call `next` again, or
+   * answer without it. A generator that returns `{ block }` blocks the run. The timeout is for each batch, and time
+   * spent waiting for `next` does not count.
+   */
+  aroundModel?(request: ModelRequest, next: NextModelCall, ctx: ModelCallContext): Verdict<AsyncIterable<ModelEvent[]>>;
   /** Before any `beforeTool`. The new input is validated against the tool's schema. */
   transformToolInput?(call: ToolCall, ctx: HookContext): Verdict<{ input: unknown }>;
   /** Sees the final input, frozen. `ask` pauses the run for approval, unless a later hook decides. */
@@ -63,7 +76,19 @@ export interface Hook<Type extends EventType = EventType> {
   onText?(ctx: TextContext): Verdict<TextFilter>;
 }
 
-export type Point = Exclude<keyof Hook, "name" | "match" | "events" | "eventModes" | "timeoutMs">;
+export type Point = Exclude<
+  keyof Hook,
+  "name" | "match" | "events" | "eventModes" | "timeoutMs" | "innermost" | "presets" | "findSecrets"
+>;
+
+/** Calls the next `aroundModel` hook, or the model. Nothing is sent until the first batch is asked for. */
+export type NextModelCall = (request: ModelRequest) => AsyncIterable<ModelEvent[]>;
+
+/** A stretch of a text, as `text.slice` takes it. */
+export interface TextSpan {
+  readonly start: number;
+  readonly end: number;
+}
 
 export type Verdict<T> = Awaitable<T | undefined> | Awaitable<void>;
 
@@ -119,6 +144,32 @@ export interface HookContext extends RunContext {
   readonly resumed: boolean;
   /** This hook's own JSON object for this run, kept across a pause. */
   state: Record<string, unknown>;
+  /**
+   * This hook's own JSON object for the thread, of 256 kB at most, which sub-agents share. It is sealed at rest, and a
+   * change is committed before the next model call or tool starts. In `beforeInbound` it is empty and frozen.
+   */
+  threadState: Record<string, unknown>;
+  /** Commits any change to `threadState` now. */
+  readonly saveThreadState: () => Promise<void>;
+  /** What the hooks of this run and its sub-agents have told one another is secret. */
+  readonly secrets: Secrets;
+  /** 32 bytes made from the store's secret: the same for the same arguments, on every instance and after a restart. */
+  readonly deriveKey: (purpose: string, ...scope: (string | null)[]) => Promise<Uint8Array>;
+  /** Counts a match in the run's trace. No filter sees the trace, so `rule` must be a name and never the text. */
+  readonly countMatch: (rule: string) => void;
+}
+
+/** Values that one hook knows to be secret, and that another could not tell from their text. They are stored only sealed. */
+export interface Secrets {
+  /** It only ever grows, so a reader need only look at the entries after those that it has seen. */
+  readonly list: readonly Secret[];
+  add(value: string, rule: string): void;
+}
+
+export interface Secret {
+  readonly value: string;
+  /** The rule that found it, such as `email`. */
+  readonly rule: string;
 }
 
 export interface InboundContext extends HookContext {
@@ -136,12 +187,16 @@ export interface TextContext extends HookContext {
   readonly channel: Channel;
   /** In JSON, the key under which this string stands. */
   readonly key?: string;
+  /** In JSON, what names this string: its key, or for the value in a pair such as `{ name, value }`, that name. */
+  readonly label?: string;
 }
 
 /** Each method gives the text that may go out now. What a filter holds when a run fails or is cancelled is dropped. */
 export interface TextFilter {
   push(text: string): Awaitable<string>;
   flush(): Awaitable<string>;
+  /** Says that the result is the same however the text is cut, so that a long one may be pushed a slice at a time. */
+  readonly sliceable?: boolean;
 }
 
 /** A `tool.*` event returned with `hidden: true` stays in the thread for the model, but no route shows it. */

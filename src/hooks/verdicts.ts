@@ -1,6 +1,7 @@
 import * as z from "zod";
-import { type Json, toJson } from "../schema/json.ts";
-import { Message, ModelSettings } from "../schema/messages.ts";
+import type { JsonObject } from "../schema/json.ts";
+import { isRecord, type Json, toJson } from "../schema/json.ts";
+import { Message, ModelSettings, ToolChoice } from "../schema/messages.ts";
 import { Input, inputMessages, RunRequest } from "../schema/requests.ts";
 import { formatPath } from "../util/mistakes.ts";
 
@@ -62,6 +63,26 @@ export const aroundRun = z.lazy(() =>
 
 export const transformContext = z.lazy(() => json.pipe(z.array(Message) as z.ZodType<Message[], Json>));
 
+/** What `aroundModel` passes to `next`. Its messages are checked apart, and only those that the hook changed. */
+export const modelRequest = z.lazy(() =>
+  z.strictObject({
+    instructions: z.string(),
+    messages: z.array(z.custom<Message>(isRecord)),
+    tools: z.array(z.object({ name: z.string(), description: z.string(), parameters: z.custom<JsonObject>(isRecord) })),
+    toolChoice: ToolChoice.optional(),
+    settings: ModelSettings,
+    output: z.object({ schema: z.custom<JsonObject>(isRecord) }).optional(),
+    signal: z.instanceof(AbortSignal).optional(),
+    maxFrameBytes: z.number().positive().optional(),
+    maxRetryWaitMs: z.number().optional(),
+  }),
+);
+
+/** What its generator returns. */
+export const aroundModel = block.optional();
+
+export const findSecrets = z.lazy(() => z.array(z.object({ start: z.int(), end: z.int() })));
+
 export const transformToolInput = z.lazy(() => z.strictObject({ input: finiteJson }));
 
 export const beforeTool = z.lazy(() =>
@@ -96,6 +117,7 @@ export function wrongKey(issues: Issues, base: readonly PropertyKey[] = []): str
   if (issue?.code === "unrecognized_keys") path.push(issue.keys[0] ?? "");
   if (issue?.code !== "invalid_union") return formatPath(path) || undefined;
   // The form that was meant is the one that knows the most of the value's keys.
-  const strangers = (form: Issues) => form.flatMap((one) => (one.code === "unrecognized_keys" ? one.keys : [])).length;
-  return wrongKey(issue.errors.toSorted((a, b) => strangers(a) - strangers(b))[0] ?? [], path);
+  const unknownKeys = (form: Issues) =>
+    form.flatMap((one) => (one.code === "unrecognized_keys" ? one.keys : [])).length;
+  return wrongKey(issue.errors.toSorted((a, b) => unknownKeys(a) - unknownKeys(b))[0] ?? [], path);
 }

@@ -5,25 +5,22 @@ import type { Scope } from "../schema/scope.ts";
 import { hasEnded } from "../schema/terms.ts";
 import type { Trace } from "../schema/trace.ts";
 import { memoryStore } from "../store/memory.ts";
+import type { RunRecord } from "../store/store.ts";
 import { StoreError } from "../store/store.ts";
 import { describeThrown, isInstance } from "../util/thrown.ts";
-import { Reviews } from "./calls/past-calls.ts";
-import { type AgentDescription, buildAgents, describeAgent } from "./config/agents.ts";
-import type { CheckedConfig } from "./config/config.ts";
-import type { Limits } from "./config/limits.ts";
-import { matcherWarnings } from "./config/matchers.ts";
+import { Reviews } from "./calls/review.ts";
+import { type AgentDescription, buildAgents, describeAgent, matcherWarnings } from "./config/agents.ts";
+import type { CheckedConfig, Limits } from "./config/config.ts";
 import type { WaitAnswer } from "./pause/answers.ts";
-import { createSealer } from "./pause/seal.ts";
 import { Admission } from "./process/admission.ts";
 import { createLog, type Log } from "./process/log.ts";
 import { Metrics } from "./process/metrics.ts";
 import { recover } from "./process/recovery.ts";
-import { shutDown } from "./process/shutdown.ts";
-import { Upkeep } from "./process/upkeep.ts";
+import { Sweeper, shutDown } from "./process/sweeper.ts";
 import type { Feed } from "./readers/feed.ts";
-import { follow, readOwnRun, readRun, requireEventLog } from "./readers/follow.ts";
+import { follow, type RunHandle, readOwnRun, readRun, requireEventLog, withItems } from "./readers/follow.ts";
 import { FramePages } from "./readers/frame-pages.ts";
-import { type RunHandle, withItems } from "./readers/handle.ts";
+import type { Starter } from "./requests.ts";
 import {
   type Answerer,
   answer,
@@ -32,13 +29,14 @@ import {
   deleteThread,
   eraseUser,
   requireUser,
-} from "./requests/operations.ts";
-import { type Starter, start } from "./requests/starting.ts";
-import { Cancelled } from "./run/failures.ts";
+  start,
+} from "./requests.ts";
+import { Cancelled } from "./run/abort.ts";
+import { createRun } from "./run/start.ts";
+import type { Carry } from "./run/state.ts";
+import { Sealer } from "./seal.ts";
 import type { Services } from "./services.ts";
-import { exportUser } from "./threads/export.ts";
-import { itemGroups, readFile, runJson, type StoredFile, threadItems } from "./threads/items.ts";
-import { readKept } from "./threads/kept-text.ts";
+import { exportUser, itemGroups, readFile, runJson, type StoredFile, threadItems } from "./threads/items.ts";
 
 /**
  * All that a server can do, with no HTTP in it. Every method takes its caller, and what that caller may not see does
@@ -102,18 +100,18 @@ export interface Followed {
 export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
   const services = createServices(config);
   const { store, limits, metrics, log, admission, live } = services;
-  const upkeep = new Upkeep(services);
+  const sweeper = new Sweeper(services);
   for (const warning of matcherWarnings(services.agents.values())) log("warn", warning);
 
-  await store.open((runId) => live.get(runId)?.halt.stop(new Cancelled(CANCEL_REASON)));
+  await store.open((runId) => live.get(runId)?.abort.stop(new Cancelled(CANCEL_REASON)));
   await recover(services).catch(async (error) => {
     // On a full disk the server must still start, so that room can be made. The sweeps will try again.
     if (error instanceof StoreError) return;
     await store.close();
     throw error;
   });
-  // An empty memory store needs no upkeep before its first run, and some platforms allow no timer at startup.
-  if (store.kind !== "memory") upkeep.start();
+  // An empty memory store needs no sweep before its first run, and some platforms allow no timer at startup.
+  if (store.kind !== "memory") sweeper.start();
 
   const described = [...services.agents.values()].map(describeAgent);
   let closed: Promise<void> | undefined;
@@ -128,15 +126,15 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     },
 
     start(request, starter) {
-      upkeep.start();
+      sweeper.start();
       return start(services, request, starter);
     },
     answer(runId, answers, answerer) {
-      upkeep.start();
+      sweeper.start();
       return answer(services, runId, answers, answerer);
     },
     cancel(scope, runId) {
-      upkeep.start();
+      sweeper.start();
       return cancel(services, scope, runId);
     },
     async follow(scope, runId, after) {
@@ -156,7 +154,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
       await readRun(services, scope, runId);
       return (await store.runItems(runId)).filter((item) => item.type !== "pack");
     },
-    keptText: async (scope, runId) => readKept(services, await readOwnRun(services, scope, runId)),
+    keptText: async (scope, runId) => readKeptText(services, await readOwnRun(services, scope, runId)),
     async trace(scope, runId) {
       const { trace } = await readRun(services, scope, runId);
       return live.get(runId)?.trace() ?? trace;
@@ -180,7 +178,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     probe: () => store.probe(),
     refusal: (error) => refusalOf(error, log),
     close(drainMs) {
-      closed ??= shutDown(services, upkeep, drainMs);
+      closed ??= shutDown(services, sweeper, drainMs);
       return closed;
     },
   };
@@ -189,11 +187,11 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
 function createServices(config: CheckedConfig): Services {
   const { store = memoryStore(), limits } = config;
   const live: Services["live"] = new Map();
-  return {
+  const services: Services = {
     ...buildAgents(config),
     store,
     limits,
-    sealer: createSealer(() => store.secret()),
+    sealer: new Sealer(store),
     admission: new Admission(limits, store),
     reviews: new Reviews(),
     framePages: new FramePages(store),
@@ -201,10 +199,22 @@ function createServices(config: CheckedConfig): Services {
     log: createLog(config.log),
     logMessages: config.log?.messages === true,
     live,
-    observed: new Set(),
+    detached: new Set(),
+    pausing: new Map(),
     watches: new Set(),
-    unsettled: new Map(),
+    pendingRecovery: new Map(),
+    createRun: (start) => createRun(services, start),
   };
+  return services;
+}
+
+async function readKeptText({ store, sealer }: Services, { run, carry }: RunRecord): Promise<string | undefined> {
+  const { kept: digest }: Carry = carry;
+  const bytes = digest && (await store.blob(run.id, digest));
+  if (!bytes) return undefined;
+  const text = await sealer.unseal(digest, new TextDecoder().decode(bytes));
+  if (text !== undefined) return text;
+  throw new Refusal("secret_mismatch", "this run was stored under another HOOKLINE_SECRET or key file");
 }
 
 function found(thread: Thread | null): Thread {

@@ -1,18 +1,18 @@
 import type { Failure } from "../schema/events.ts";
-import type { Run } from "../schema/runs.ts";
-import type { Trace } from "../schema/trace.ts";
 import type { Usage } from "../schema/usage.ts";
 import type { RunRecord, Spend, Store } from "../store/store.ts";
-import type { Reviews } from "./calls/past-calls.ts";
+import type { Reviews } from "./calls/review.ts";
 import type { Roster } from "./config/agents.ts";
-import type { Limits } from "./config/limits.ts";
-import type { Sealer } from "./pause/seal.ts";
+import type { Limits } from "./config/config.ts";
 import type { Admission } from "./process/admission.ts";
 import type { Log } from "./process/log.ts";
 import type { Metrics } from "./process/metrics.ts";
-import type { Feed } from "./readers/feed.ts";
 import type { FramePages } from "./readers/frame-pages.ts";
-import type { Halt } from "./run/halt.ts";
+import type { AbortScope } from "./run/abort.ts";
+import type { ActiveRun } from "./run/run.ts";
+import type { Start } from "./run/start.ts";
+import type { ThreadState } from "./run/thread-state.ts";
+import type { Sealer } from "./seal.ts";
 
 /** What all the runs of one server share. */
 export interface Services extends Roster {
@@ -26,35 +26,28 @@ export interface Services extends Roster {
   readonly log: Log;
   readonly logMessages: boolean;
   /** The runs that this process is driving, by id. */
-  readonly live: Map<string, Driven>;
+  readonly live: Map<string, ActiveRun>;
   /** The runs that it is not driving, but whose hooks it is waiting for: `beforeInbound`, or an observer. */
-  readonly observed: Set<Halt>;
+  readonly detached: Set<AbortScope>;
+  /** The thread states of paused runs whose `onPause` may still change them, by run id. A resume here takes one over. */
+  readonly pausing: Map<string, ThreadState>;
   /** The requests that are waiting for a run to change. */
   readonly watches: Set<{ readonly runId: string; notify(): void; stop(): void }>;
   /** Runs that the store may still think are running here, by id. They are ended there as soon as it answers. */
-  readonly unsettled: Map<string, Unsettled>;
+  readonly pendingRecovery: Map<string, PendingRecovery>;
+  /** How a tool call starts a sub-agent. */
+  createRun(start: Start): Promise<ActiveRun | RunRecord>;
 }
 
-/** A run that this process is driving, as the rest of the process sees it. */
-export interface Driven {
-  /** As it was when this process created or claimed it. */
-  readonly record: RunRecord;
-  readonly halt: Pick<Halt, "stop" | "abandon">;
-  /** Its frames, if the request that set it going reads them. */
-  readonly feed: Feed | undefined;
-  /** Resolves when the run ends or pauses. Never rejects. */
-  readonly stopped: Promise<Run>;
-  /** The request that set it going has gone. */
-  leave(): void;
-  trace(): Trace;
-}
-
-export interface Unsettled {
+export interface PendingRecovery {
   readonly tenant: string;
   epoch: number;
   readonly failure: Failure;
-  /** The store failed under it here; the store failed as it was being created or claimed; or its process died. */
+  /**
+   * `lost`: the store failed while this process drove the run. `uncertain`: it failed as the run was being created or
+   * claimed. `adopted`: the run's process died.
+   */
   readonly origin: "lost" | "uncertain" | "adopted";
   /** For a lost run: what it used in all, and what of that the ledger may not have. */
-  readonly owed?: { usage: Usage; spends: Spend[] };
+  readonly unrecorded?: { usage: Usage; spends: Spend[] };
 }

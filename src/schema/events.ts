@@ -70,6 +70,13 @@ export const RunEvent = z.lazy(() =>
         messagesBefore: count,
         messagesAfter: count,
       }),
+      event("context.repaired", "The context was refused, and is sent again with notes in place of some of it.", {
+        reason: z
+          .enum(["blocked", "flagged", "rejected"])
+          .describe("A hook blocked it, the provider's content policy flagged it, or the provider rejected it."),
+        messages: count.describe("How many messages and results were left out."),
+        files: count.describe("How many files were left out."),
+      }),
       event("context.info", "The size of what the model is sent.", {
         step: count,
         messages: count,
@@ -122,6 +129,7 @@ export const EVENT_TYPES = Object.keys({
   "run.start": true,
   "step.start": true,
   "context.compacted": true,
+  "context.repaired": true,
   "context.info": true,
   "text.delta": true,
   "reasoning.delta": true,

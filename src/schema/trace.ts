@@ -13,7 +13,7 @@ export const HookTrace = z
     failures: z.int(),
     failure: z.string().optional().describe("How it last failed, such as `threw` or `timed out after 50 ms`."),
     ms: z.number().describe("Time spent in the hook. For `onEvent` and `onText` it is estimated from a sample."),
-    matches: z.record(z.string(), z.int()).optional().describe("For `redact` and `mask`, the matches by rule."),
+    matches: z.record(z.string(), z.int()).optional().describe("The matches by rule, for a hook that counts them."),
   })
   .meta({ id: "HookTrace", description: "What one hook did at one point." });
 export type HookTrace = z.infer<typeof HookTrace>;

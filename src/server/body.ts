@@ -1,6 +1,6 @@
 import type { Context } from "hono";
 import type * as z from "zod";
-import type { Limits } from "../runtime/config/limits.ts";
+import type { Limits } from "../runtime/config/config.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { Refusal } from "../schema/errors.ts";
 import { nestsDeeper } from "../schema/json.ts";

@@ -1,7 +1,7 @@
 import type { Context } from "hono";
 import type { Feed } from "../runtime/readers/feed.ts";
-import type { RunHandle } from "../runtime/readers/handle.ts";
-import type { Starter } from "../runtime/requests/starting.ts";
+import type { RunHandle } from "../runtime/readers/follow.ts";
+import type { Starter } from "../runtime/requests.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { ERROR_STATUS, Refusal } from "../schema/errors.ts";
 import type { Failure } from "../schema/events.ts";

@@ -3,7 +3,7 @@ import type { Model } from "../models/model.ts";
 import type { AgentConfig, CheckedConfig } from "../runtime/config/config.ts";
 import type { WaitAnswer } from "../runtime/pause/answers.ts";
 import type { LogEntry } from "../runtime/process/log.ts";
-import type { RunHandle } from "../runtime/readers/handle.ts";
+import type { RunHandle } from "../runtime/readers/follow.ts";
 import { createRuntime, type Runtime } from "../runtime/runtime.ts";
 import type { Approval, Frame, ToolRequest } from "../schema/events.ts";
 import { toJson } from "../schema/json.ts";

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { RunContext } from "../hooks/types.ts";
+import type { RunContext, TextSpan } from "../hooks/types.ts";
 import type { MessageFile } from "../schema/files.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
 import { TimeoutMs } from "../schema/timeout.ts";
@@ -36,13 +36,10 @@ export interface ToolContext extends RunContext {
   readonly observed: boolean;
   /** Adds JSON to `result.metadata`, which hooks see, and events, items, the store, logs and the model never do. */
   attach(key: string, value: unknown): void;
-}
-
-/** On a tool's context, the means to show the model an image beside the result. For hookline's own tools. */
-export const SHOW_FILE: unique symbol = Symbol.for("hookline.showFile");
-
-export interface ShowingContext extends ToolContext {
-  [SHOW_FILE](file: MessageFile): void;
+  /** Shows the model an image beside the result. It is never published or stored, and reaches hooks as `result.files`. */
+  showFile(file: MessageFile): void;
+  /** Where a text holds what the run's hooks guard. A tool that cuts its own output should cut outside these. */
+  findSecrets(text: string): Promise<TextSpan[]>;
 }
 
 /** Throw this from a tool for a result with status `error` and exactly this output. */

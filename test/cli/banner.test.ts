@@ -16,7 +16,12 @@ test("the banner has the presets that are on, and internal agents, which its cur
   const { startup } = await startCli({ config: CONFIG });
   expect(startup.agents).toMatchObject([
     { name: "inner", internal: true, skipped: [{ mode: "blocking", hooks: { onEvent: ["shout"] } }] },
-    { name: "main", internal: false, hooks: { mask: ["mask"] }, presets: { redact: [], mask: ["secrets", "pii"] } },
+    {
+      name: "main",
+      internal: false,
+      hooks: { aroundModel: ["mask"] },
+      presets: { redact: [], mask: ["secrets", "pii"] },
+    },
   ]);
   expect(startup.curl).toContain(`-d '{"input":"hello"}'`);
 });

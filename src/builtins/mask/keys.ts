@@ -6,12 +6,9 @@ export type Sign = (text: string) => Uint8Array;
 
 const encoder = new TextEncoder();
 
-/**
- * Derives a key from the secret for one `scope`. WebCrypto would cost a promise and a trip to another thread for each
- * value, and a tool's result may have thousands.
- */
-export function createSigner(secret: string, ...scope: (string | null)[]): Sign {
-  const keyed = hmac.create(sha256, hmac(sha256, encoder.encode(secret), encode(["hookline mask", ...scope])));
+/** WebCrypto would cost a promise and a trip to another thread for each value, and a tool's result may have thousands. */
+export function createSigner(key: Uint8Array): Sign {
+  const keyed = hmac.create(sha256, key);
   return (text) => keyed.clone().update(encode(text)).digest();
 }
 

@@ -1,11 +1,10 @@
 import * as z from "zod";
-import { MASK, type Masker } from "../../hooks/masker.ts";
-import { type KnowsSecrets, SECRETS_IN } from "../../hooks/secrets-in.ts";
 import type { Hook, HookContext, Matcher } from "../../hooks/types.ts";
 import { ConfigError } from "../../schema/errors.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { parseOptions } from "../../util/mistakes.ts";
-import { createDetector, type DetectorOptions, detectorShape, PRESETS_ON, type Preset } from "../redact/detector.ts";
+import { createDetector, type DetectorOptions, detectorShape } from "../redact/detector.ts";
+import type { Masker } from "./create-masker.ts";
 import type { Detect, MaskSettings, Values } from "./settings.ts";
 
 export interface MaskOptions {
@@ -62,14 +61,14 @@ export function mask(options: MaskOptions = {}): Hook {
 
   // Loaded on first use, so that a server with no mask does not pay for it at startup.
   let loading: Promise<Masker> | undefined;
-  const hook: Hook & KnowsSecrets & { [MASK]: Masker; [PRESETS_ON]: readonly Preset[] } = {
+  return {
     name,
-    [PRESETS_ON]: presets,
-    [SECRETS_IN]: (text) => detector.find(text),
-    async [MASK](prompt, ctx) {
+    presets,
+    innermost: true,
+    findSecrets: (text) => detector.find(text),
+    async aroundModel(request, next, ctx) {
       loading ??= import("./create-masker.ts").then(({ createMasker }) => createMasker(settings));
-      return (await loading)(prompt, ctx);
+      return (await loading)(request, next, ctx);
     },
   };
-  return hook;
 }

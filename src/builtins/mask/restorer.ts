@@ -1,5 +1,10 @@
-import type { Restorer } from "../../hooks/masker.ts";
 import type { Original, Originals } from "./originals.ts";
+
+/** Holds back only what could still become a placeholder. */
+export interface Restorer {
+  push(text: string): string;
+  flush(): string;
+}
 
 const UNICODE_ESCAPE_LENGTH = 6;
 

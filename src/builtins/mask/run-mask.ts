@@ -1,13 +1,13 @@
-import type { MaskContext, Prompt } from "../../hooks/masker.ts";
+import { mapRequestText } from "../../hooks/map-text.ts";
 import { createPacer, type Pacer, SLICE_LENGTH } from "../../hooks/pace.ts";
-import { countMatch } from "../../hooks/tally.ts";
-import type { Auth } from "../../hooks/types.ts";
+import type { HookContext } from "../../hooks/types.ts";
+import type { ModelRequest } from "../../models/model.ts";
+import type { Json } from "../../schema/json.ts";
 import type { Match } from "../redact/detector.ts";
 import { askDetect, askValues } from "./ask.ts";
 import { createDecoder, otherForms } from "./escapes.ts";
-import { createSigner } from "./keys.ts";
+import type { Sign } from "./keys.ts";
 import { type Known, KnownValues, type Occurrence } from "./known-values.ts";
-import { createPromptMapper } from "./map-prompt.ts";
 import { Memory } from "./memory.ts";
 import { Originals } from "./originals.ts";
 import { createSubstitutes, looksLikePlaceholder, type Substitute } from "./placeholders.ts";
@@ -34,23 +34,20 @@ export class RunMask {
   readonly #known: KnownValues;
   readonly #memory: Memory;
   readonly #substitute: (rule: string, value: string) => Substitute;
-  readonly #map = createPromptMapper();
   readonly #passages = new Map<string | undefined, Map<string, Passage>>();
   readonly #detected = new Map<string, Match[]>();
 
-  constructor(settings: MaskSettings, secret: string, { tenant, user }: Auth) {
-    // The memory's key has no user in it, because an admin may carry on another's thread.
-    const sign = createSigner(secret, "memory", tenant);
+  constructor(settings: MaskSettings, sign: Sign, signPlaceholder: Sign) {
     this.#settings = settings;
     this.#known = new KnownValues(new DataView(sign("seed").buffer).getInt32(0));
     this.#memory = new Memory(sign, this.#known);
-    this.#substitute = createSubstitutes(createSigner(secret, "placeholder", tenant, user ?? null));
+    this.#substitute = createSubstitutes(signPlaceholder);
   }
 
-  async mask(prompt: Prompt, ctx: MaskContext): Promise<{ prompt: Prompt; memory?: string[]; originals: Originals }> {
+  async mask(request: ModelRequest, ctx: HookContext): Promise<{ masked: ModelRequest; originals: Originals }> {
     const listed = this.#settings.valuesOf ? await askValues(this.#settings.valuesOf, ctx) : [];
     const pace = createPacer(ctx.signal);
-    await this.#memory.read(ctx.memory, pace);
+    await this.#memory.read(ctx.threadState.masks as Json, pace);
     for (const [i, value] of listed.entries()) {
       if (value.trim() !== "") this.#learn(`values[${i}]`, value, true);
       await pace();
@@ -62,7 +59,7 @@ export class RunMask {
       if (!passage.matches) unscanned.add(passage);
       return text;
     };
-    await this.#map(prompt, collect, pace);
+    await mapRequestText(request, collect, pace);
     await this.#detect(unscanned, ctx, pace);
     for (const passage of unscanned) await this.#scan(passage, pace);
 
@@ -72,18 +69,21 @@ export class RunMask {
       sent.push(passage);
       return passage.version === this.#known.version ? passage.masked : this.#render(passage, pace);
     };
-    const masked = await this.#map(prompt, replace, pace);
+    const masked = await mapRequestText(request, replace, pace);
     const originals = await this.#record(sent, ctx, pace);
-    return { prompt: masked, memory: await this.#memory.write(pace), originals };
+    const given = new Set(ctx.threadState.masks as string[]);
+    const kept = await this.#memory.write(pace);
+    if (kept?.some((entry) => !given.has(entry))) ctx.threadState.masks = kept;
+    return { masked, originals };
   }
 
   /** Notes each mask of a request: for the reply, the trace and the memory. */
-  async #record(sent: readonly Passage[], ctx: MaskContext, pace: Pacer): Promise<Originals> {
+  async #record(sent: readonly Passage[], ctx: HookContext, pace: Pacer): Promise<Originals> {
     const originals = new Originals();
     for (const { masks } of sent) {
       for (const { substitute, known, decoded } of masks) {
         originals.set(substitute.placeholder, { value: substitute.value, decoded });
-        countMatch(ctx, substitute.rule);
+        ctx.countMatch(substitute.rule);
         this.#memory.use(known);
         const turn = pace();
         if (turn) await turn;
@@ -104,7 +104,7 @@ export class RunMask {
     return passage;
   }
 
-  async #detect(passages: Set<Passage>, ctx: MaskContext, pace: Pacer): Promise<void> {
+  async #detect(passages: Set<Passage>, ctx: HookContext, pace: Pacer): Promise<void> {
     const { detect } = this.#settings;
     if (!detect) return;
     const texts = new Set<string>();

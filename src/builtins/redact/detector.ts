@@ -10,9 +10,6 @@ import { spellings } from "./spellings.ts";
 
 export type { Match, NamedPattern, Preset };
 
-/** On a hook, the presets that it has on. */
-export const PRESETS_ON: unique symbol = Symbol.for("hookline.presets");
-
 /** What to look for, as `redact` and `mask` both take it. */
 export interface DetectorOptions {
   presets?: readonly Preset[];

@@ -1,10 +1,9 @@
-import { SLICEABLE } from "../../hooks/pace.ts";
 import type { TextFilter } from "../../hooks/types.ts";
 import { isHighSurrogate } from "../../util/encoding.ts";
 import type { Match, Scan } from "./scan.ts";
 
 /** Replaces what `scan` finds. What goes out is the text before anything that could still become a match. */
-export function createFilter(scan: Scan, replace: (rule: string) => string): TextFilter & { [SLICEABLE]: true } {
+export function createFilter(scan: Scan, replace: (rule: string) => string): TextFilter {
   /** The end of the text so far, which has been neither released nor replaced. */
   let held = "";
 
@@ -26,7 +25,7 @@ export function createFilter(scan: Scan, replace: (rule: string) => string): Tex
   }
 
   return {
-    [SLICEABLE]: true,
+    sliceable: true,
     push(text) {
       if (text === "") return "";
       const { last, length } = scan;

@@ -1,6 +1,6 @@
+import { KEY_LINE } from "../../hooks/map-text.ts";
 import type { Rule } from "./automaton.ts";
 import { Dfa } from "./dfa.ts";
-import { KEY_LINE } from "./labels.ts";
 import { labelledRules, WHOLE_STRING } from "./presets/labelled.ts";
 import { emailRules, numberRules } from "./presets/pii.ts";
 import { tokenRules } from "./presets/tokens.ts";

@@ -1,13 +1,10 @@
 import * as z from "zod";
-import { type KnowsSecrets, SECRETS_IN } from "../../hooks/secrets-in.ts";
-import { countMatch } from "../../hooks/tally.ts";
 import type { Channel, Hook } from "../../hooks/types.ts";
 import { ConfigError } from "../../schema/errors.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { Channels } from "../text-options.ts";
-import { createDetector, type DetectorOptions, detectorShape, PRESETS_ON, type Preset } from "./detector.ts";
+import { createDetector, type DetectorOptions, detectorShape, type Preset } from "./detector.ts";
 import { createFilter } from "./filter.ts";
-import { LABEL } from "./labels.ts";
 
 export interface RedactOptions extends DetectorOptions {
   /** The default is `["secrets"]` if there are no `patterns` or `values`, and otherwise none. */
@@ -52,20 +49,18 @@ export function redact(options: RedactOptions = {}): Hook {
   if (chosen.length + own === 0) throw new ConfigError("redact(): name at least one preset, pattern or value");
   const detector = createDetector({ presets: chosen, patterns, values }, "redact()", maxHold);
 
-  const hook: Hook & KnowsSecrets & { [PRESETS_ON]: readonly Preset[] } = {
+  return {
     name,
-    [PRESETS_ON]: chosen,
-    [SECRETS_IN]: (text) => detector.find(text),
+    presets: chosen,
+    findSecrets: (text) => detector.find(text),
     onText(ctx) {
       if (channels && !channels.includes(ctx.channel)) return undefined;
-      const label = (ctx as { [LABEL]?: string })[LABEL] ?? ctx.key;
-      return createFilter(detector.scan(label), (rule) => {
-        countMatch(ctx, rule);
+      return createFilter(detector.scan(ctx.label ?? ctx.key), (rule) => {
+        ctx.countMatch?.(rule);
         const text = typeof replacement === "string" ? replacement : replacement(rule);
         if (typeof text !== "string") throw new TypeError("redact(): replacement must return a string");
         return text;
       });
     },
   };
-  return hook;
 }

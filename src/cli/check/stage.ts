@@ -1,5 +1,4 @@
 import * as z from "zod";
-import { MASK } from "../../hooks/masker.ts";
 import type { Model, ToolSpec } from "../../models/model.ts";
 import { agentTool, subAgentOf } from "../../runtime/config/agent-tool.ts";
 import type { Agent } from "../../runtime/config/agents.ts";
@@ -31,7 +30,9 @@ export interface Target {
 
 /** Whether the target's provider is meant to be kept from secrets, by a `mask` of its own or one that it inherits. */
 export function isMasked({ agent, via }: Target): boolean {
-  return [agent, ...via.map((hop) => hop.agent)].some(({ chain }) => chain.hooks.some((hook) => MASK in hook));
+  return [agent, ...via.map((hop) => hop.agent)].some(({ chain }) =>
+    chain.hooks.some((hook) => hook.aroundModel && hook.findSecrets),
+  );
 }
 
 export interface Setting {

@@ -47,7 +47,7 @@ function Row({ hook }: { hook: HookTrace }): JSX.Element {
             <code
               key={rule}
               class="chip"
-              title={hook.point === "mask" ? "Masked by this rule" : "Matches of this rule"}
+              title={hook.point === "aroundModel" ? "Masked by this rule" : "Matches of this rule"}
             >
               {rule} × {count(matches)}
             </code>

@@ -1,14 +1,23 @@
+import { isAdmissibleReceipt, RECEIPT_KEY } from "../../hooks/receipt.ts";
 import type { Approval, ToolRequest } from "../../schema/events.ts";
-import { cutOutput } from "../../util/cut.ts";
-import { isGuarded } from "../entrance/entrance.ts";
-import type { Call, CallResult } from "../run/state.ts";
-import { execute } from "./execute.ts";
+import type { MessageFile } from "../../schema/files.ts";
+import { copy, isRecord, type Json, nestsDeeper, toJson } from "../../schema/json.ts";
+import { StoreError } from "../../store/store.ts";
+import { type Tool, ToolFailure } from "../../tools/tool.ts";
+import { contentOf, isInstance, messageOf } from "../../util/thrown.ts";
+import { type DelegatingContext, SUB_AGENT } from "../config/agent-tool.ts";
+import { type Agent, under } from "../config/agents.ts";
+import { CUT_MARGIN, cutResult } from "../cut.ts";
+import type { Exit } from "../exit/exit.ts";
+import type { InputTurn } from "../exit/stored-input.ts";
+import { ParentSlot } from "../process/admission.ts";
+import { Cancelled } from "../run/abort.ts";
+import type { ResolvedPlan } from "../run/plan.ts";
+import { planFor } from "../run/plan.ts";
+import type { ActiveRun } from "../run/run.ts";
+import type { CallResult, StepCall } from "../run/state.ts";
 import { denied, frozenCall, type Gate, gate } from "./gate.ts";
-import type { CallParts } from "./parts.ts";
-import { failedWith, returnedBy, review } from "./review.ts";
-
-/** How much of an oversized result is kept past its limit, so that a secret across the cut is whole when it is masked. */
-const MASKING_MARGIN = 64 * 1024;
+import { type Execution, failedWith, review } from "./review.ts";
 
 /** What a run must pause for, as published. */
 export interface Waits {
@@ -20,52 +29,51 @@ export interface Waits {
  * Gates the calls that have no result yet, in order, and runs them side by side.
  * Gives what the run must wait for. If that is nothing, every call has its result.
  */
-export async function runCalls(parts: CallParts, calls: readonly Call[]): Promise<Waits | undefined> {
-  const { halt } = parts;
-  const gated: [Call, Gate][] = [];
-  for (const call of calls) if (!call.result) gated.push([call, await gate(parts, call)]);
+export async function runCalls(
+  run: ActiveRun,
+  plan: ResolvedPlan,
+  calls: readonly StepCall[],
+): Promise<Waits | undefined> {
+  const { abort } = run;
+  const gated: [StepCall, Gate][] = [];
+  for (const call of calls) if (!call.result) gated.push([call, await gate(run, plan, call)]);
 
-  await parts.checkpoint();
-  // Before any tool starts, since a hook may halt the run at one of these results.
-  for (const [call, verdict] of gated)
-    if (verdict.type === "answered") await publishResult(parts, call, verdict.result);
-  // The first failure halts the others, and they are all waited for so that hooks hear what each one did.
-  await Promise.all(gated.map(([call, verdict]) => carryOut(parts, call, verdict).catch((error) => halt.fail(error))));
-  halt.signal.throwIfAborted();
+  await run.checkpoint();
+  // These results come before any tool starts, since a hook may abort the run at one of them.
+  for (const [call, verdict] of gated) if (verdict.type === "answered") await publishResult(run, call, verdict.result);
+  await run.saveThreadState();
+  // The first failure aborts the others, and they are all waited for so that hooks hear what each one did.
+  await Promise.all(gated.map(([call, verdict]) => carryOut(run, call, verdict).catch((error) => abort.fail(error))));
+  abort.signal.throwIfAborted();
 
   const waits: Waits = { approvals: [], toolRequests: [] };
   for (const [call, verdict] of gated) {
-    if (call.result || (await announceWait(parts, call, verdict, waits))) continue;
-    await publishResult(parts, call, denied(undefined).result);
+    if (call.result || (await announceWait(run, call, verdict, waits))) continue;
+    await publishResult(run, call, denied(undefined).result);
   }
   return calls.some((call) => !call.result) ? waits : undefined;
 }
 
-async function carryOut(parts: CallParts, call: Call, verdict: Gate): Promise<void> {
-  // An earlier call of this step may have halted the run just now.
-  parts.halt.signal.throwIfAborted();
+async function carryOut(run: ActiveRun, call: StepCall, verdict: Gate): Promise<void> {
+  // An earlier call of this step may have aborted the run just now.
+  run.abort.signal.throwIfAborted();
   if (verdict.type === "ask" || verdict.type === "request" || verdict.type === "answered") return;
-  // Frozen before the tool has its input, which it is free to change.
+  // Hooks get a frozen copy from before the tool ran, because the tool is free to change its input.
   const shown = frozenCall(call, verdict.input);
-  const execution =
-    verdict.type === "run"
-      ? await execute(parts, call, verdict.tool, verdict.input)
-      : verdict.type === "returned"
-        ? returnedBy(verdict.result)
-        : failedWith(verdict.message);
-  const result = await review(parts.hooks, shown, execution);
-  if (verdict.type === "returned") {
-    await parts.reviews.remember(
-      parts.hooks,
-      { ...verdict.result, callId: call.callId, name: call.name, input: verdict.input },
-      result,
-    );
-  }
-  await publishResult(parts, call, result);
+  const { callId, name } = call;
+  const result =
+    verdict.type === "returned"
+      ? await run.services.reviews.review(run, shown, { ...verdict.result, callId, name, input: verdict.input }, true)
+      : await review(
+          run.hooks,
+          shown,
+          verdict.type === "run" ? await execute(run, call, verdict.tool, verdict.input) : failedWith(verdict.message),
+        );
+  await publishResult(run, call, result);
 }
 
 /** Publishes a call's wait and adds it to `waits`. False if a hook suppressed it, so that nobody could answer it. */
-async function announceWait({ exit }: CallParts, call: Call, verdict: Gate, waits: Waits): Promise<boolean> {
+async function announceWait({ exit }: ActiveRun, call: StepCall, verdict: Gate, waits: Waits): Promise<boolean> {
   const { callId, name } = call;
   if (verdict.type === "ask") {
     const { approvalId, input, reason, by } = verdict.approval;
@@ -89,13 +97,137 @@ async function announceWait({ exit }: CallParts, call: Call, verdict: Gate, wait
   return true;
 }
 
-async function publishResult(parts: CallParts, call: Call, result: CallResult): Promise<void> {
-  const { exit, hooks, limits } = parts;
+async function publishResult(run: ActiveRun, call: StepCall, result: CallResult): Promise<void> {
+  const { exit, hooks, services } = run;
   const { status, output } = result;
-  call.result = {
-    ...result,
-    output: cutOutput(output, limits.toolResultBytes + (isGuarded(hooks) ? MASKING_MARGIN : 0)),
-  };
+  // Hooks that guard the model are shown more than its limit, so that they see the whole of a secret that crosses it.
+  const maxBytes = services.limits.toolResultBytes + (hooks.guardsModel ? CUT_MARGIN : 0);
+  call.result = { ...result, output: await cutResult(hooks, output, maxBytes) };
+  // What hooks have learnt from a result is stored before the result is.
+  await run.saveThreadState();
   await exit.publish([{ type: "tool.result", callId: call.callId, name: call.name, status, output }]);
   await exit.flush();
+}
+
+/** How long a tool has, once it is told to stop, to clean up and attach a record of what it did. */
+const GRACE_MS = 1000;
+
+/** Runs a tool once. Never rejects: whatever goes wrong is the call's result. */
+async function execute(run: ActiveRun, { callId, name }: StepCall, tool: Tool, input: unknown): Promise<Execution> {
+  const { hooks, abort, log } = run;
+  const { limits } = run.services;
+  const timeoutMs = tool.timeoutMs ?? limits.toolMs;
+  const controller = new AbortController();
+  const { signal } = controller;
+  const attached = new Map<string, Json>();
+  const files: MessageFile[] = [];
+  let open = true;
+
+  const { from: _, resumed: __, ...facts } = hooks.context;
+  const ctx: DelegatingContext = {
+    ...facts,
+    callId,
+    signal,
+    observed: hooks.has("afterTool", name) || hooks.has("onError", name),
+    attach: (key, value) => void attached.set(key, toJson(value)),
+    emit: (event, data) =>
+      open && !abort.signal.aborted ? run.core.emitter.emit(event, data, true) : Promise.resolve(),
+    showFile: (file) => void (open && files.push(file)),
+    // A hook that fails here has aborted the run. The tool still gets an answer, so that it can attach its record.
+    findSecrets: (text) => hooks.findSecrets(text).catch(() => [{ start: 0, end: text.length }]),
+    [SUB_AGENT]: (agent, task) => runSubAgent(run, callId, agent, task, signal),
+  };
+
+  let interruption: string | undefined;
+  const overdue = Promise.withResolvers<void>();
+  const interrupt = (why: string, name: "AbortError" | "TimeoutError") => {
+    if (interruption) return;
+    interruption = why;
+    controller.abort(new DOMException(why, name));
+    clearTimeout(timer);
+    timer = setTimeout(overdue.resolve, GRACE_MS);
+  };
+  const onAbort = () => interrupt("The call was cancelled.", "AbortError");
+  let timer = setTimeout(interrupt, timeoutMs, `The call timed out after ${timeoutMs} ms.`, "TimeoutError");
+  abort.waiting.add(onAbort);
+
+  let output: Json = null;
+  let message: string | undefined;
+  try {
+    output = toJson(await Promise.race([tool.run(input, ctx), overdue.promise]));
+    if (interruption) output = message = interruption;
+  } catch (thrown) {
+    message = interruption ?? messageOf(thrown);
+    // An object stays one, so that the filters see its strings as they are, and under their keys.
+    output = isInstance(thrown, ToolFailure) ? outputOf(thrown) : (interruption ?? contentOf(thrown));
+    if (!abort.signal.aborted) log.thrown("warn", `tool "${name}" failed`, thrown, { tool: name });
+  } finally {
+    open = false;
+    clearTimeout(timer);
+    abort.waiting.delete(onAbort);
+  }
+  if (nestsDeeper(output, limits.jsonDepth)) output = message = `The result nests deeper than ${limits.jsonDepth}.`;
+
+  if (!isAdmissibleReceipt(attached.get(RECEIPT_KEY))) attached.delete(RECEIPT_KEY);
+  const status = message === undefined ? "ok" : "error";
+  const metadata = Object.fromEntries(attached);
+  return { result: { status, output, metadata, ...(files.length > 0 && !interruption && { files }) }, message };
+}
+
+function outputOf(failure: ToolFailure): Json {
+  try {
+    return toJson(failure.output);
+  } catch {
+    return messageOf(failure);
+  }
+}
+
+/** Runs an agent for one call, in a thread of its own, and gives its output. What it throws is the call's error. */
+async function runSubAgent(
+  run: ActiveRun,
+  callId: string,
+  name: string,
+  task: string,
+  signal: AbortSignal,
+): Promise<string> {
+  const { services, state, record, abort, exit, meter } = run;
+  const { agentDepth } = services.limits;
+  if (run.depth >= agentDepth) throw new Error(`Sub-agents may go no deeper than agentDepth (${agentDepth}).`);
+  const agent = under(run.agent, services.agents.get(name) as Agent);
+  const request = { agent: name, input: task, metadata: copy(state.metadata) };
+  const parent = { run, asShown: asParentShowed(exit, callId, task) };
+  const start = { agent, request, auth: state.auth, headers: new Headers(), mode: record.run.mode, parent, signal };
+
+  run.slot ??= new ParentSlot();
+  const child = await services.admission
+    .admitSubAgent(run.slot, signal, async () => {
+      const plan = await planFor(agent, request);
+      // With no idempotency key, it is always a new run.
+      return (await services.createRun({ ...start, plan, streamed: false })) as ActiveRun;
+    })
+    .catch((error) => {
+      if (error instanceof StoreError) abort.fail(error);
+      throw error;
+    });
+  exit.noteSubAgent(callId, child.record.run.id);
+  const cancel = () => child.abort.stop(new Cancelled("the parent run's call was stopped"));
+  if (signal.aborted) cancel();
+  signal.addEventListener("abort", cancel);
+
+  const { status, output, usage, error } = await child.stopped;
+  meter.addSubAgent(usage);
+  if (status === "completed") return output;
+  throw new Error(error ? `The sub-agent failed: ${error.message}` : `The sub-agent's run was ${status}.`);
+}
+
+/** The task is the parent model's own text, so the sub-agent may store no more of it than the parent's hooks let out. */
+function asParentShowed({ published }: Exit, callId: string, task: string): (turn: InputTurn) => InputTurn {
+  const entry = published.findLast(({ item }) => item.type === "tool_call" && item.callId === callId);
+  const call = entry?.hidden ? undefined : entry?.item;
+  const shown = call?.type === "tool_call" && isRecord(call.input) ? call.input.input : undefined;
+  if (shown === task) return (turn) => turn;
+  return ([message]) =>
+    message?.role !== "tool" && message?.content === task && typeof shown === "string"
+      ? [{ role: message.role, content: shown }]
+      : [];
 }

@@ -1,15 +1,13 @@
 import { decide } from "../../hooks/dispatch.ts";
 import type { Ask, FinalToolCall } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
-import { copy, type Json } from "../../schema/json.ts";
+import { copy, isPlain, isRecord, type Json, type JsonObject, toJson } from "../../schema/json.ts";
 import type { AnyTool, Tool } from "../../tools/tool.ts";
+import { parseWith } from "../loop/reply.ts";
 import { newApprovalId } from "../run/ids.ts";
-import { parseWith } from "../run/parse.ts";
-import type { Call, CallResult, PendingApproval, PendingRequest } from "../run/state.ts";
-import type { CallParts } from "./parts.ts";
-import { restoreInput, saveInput } from "./saved-input.ts";
-
-type GateParts = Pick<CallParts, "tools" | "hooks" | "halt" | "limits">;
+import type { ResolvedPlan } from "../run/plan.ts";
+import type { ActiveRun } from "../run/run.ts";
+import type { CallResult, PendingApproval, PendingRequest, SavedInput, StepCall } from "../run/state.ts";
 
 /** What is to become of a call. */
 export type Gate =
@@ -27,18 +25,18 @@ export type Gate =
 type Checked = { type: "valid"; input: unknown; source: Json } | Extract<Gate, { type: "invalid" }>;
 
 /** Rewrites a call's input, validates it, and lets `beforeTool` judge what is left. */
-export async function gate(parts: GateParts, call: Call): Promise<Gate> {
+export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): Promise<Gate> {
   const { name, originalInput, approval, request } = call;
-  const { runId, from: parentRunId } = parts.hooks.context;
-  parts.halt.signal.throwIfAborted();
+  const { runId, from: parentRunId } = run.hooks.context;
+  run.abort.signal.throwIfAborted();
   if (request?.result) return { type: "returned", input: request.input, result: request.result };
   if (approval && approval.decision?.decision !== "approve") return denied(approval.decision?.reason);
-  const tool = parts.tools.get(name);
+  const tool = plan.tools.get(name);
   if (!tool || call.invalid) return { type: "invalid", input: originalInput, message: call.invalid ?? "Unknown tool." };
 
-  const final = approval ? await approvedInput(parts, tool, approval) : await rewrittenInput(parts, tool, call);
+  const final = approval ? await approvedInput(run, tool, approval) : await rewrittenInput(run, tool, call);
   if (final.type === "invalid") return final;
-  const { result, ask } = await judge(parts, call, final.input);
+  const { result, ask } = await judge(run, call, final.input);
   if (result) return { type: "answered", result };
 
   if (ask && !approval) {
@@ -52,7 +50,7 @@ export async function gate(parts: GateParts, call: Call): Promise<Gate> {
 }
 
 /** The call as `beforeTool`, `afterTool` and `onError` see it. */
-export function frozenCall({ callId, name, originalInput, approval }: Call, input: unknown): FinalToolCall {
+export function frozenCall({ callId, name, originalInput, approval }: StepCall, input: unknown): FinalToolCall {
   const call = { callId, name, input, originalInput };
   if (!approval?.decision) return copy(call, Object.freeze);
   const { decision, by = null, reason = null, at = new Date().toISOString() } = approval.decision;
@@ -65,34 +63,38 @@ export function denied(reason: string | undefined): Extract<Gate, { type: "answe
 }
 
 async function rewrittenInput(
-  parts: GateParts,
+  run: ActiveRun,
   tool: AnyTool,
-  { callId, name, originalInput }: Call,
+  { callId, name, originalInput }: StepCall,
 ): Promise<Checked> {
-  const original = await check(parts, tool, originalInput);
+  const original = await check(run, tool, originalInput);
   if (original.type === "invalid") return original;
-  const { value: source } = await decide(parts.hooks.at("transformToolInput", name), originalInput, {
+  const { value: source } = await decide(run.hooks.at("transformToolInput", name), originalInput, {
     verdict: verdicts.transformToolInput,
     args: (input, { ctx }) => [{ callId, name, input: copy(input) }, ctx],
     apply: ({ input }) => ({ value: input }),
   });
-  return source === originalInput ? original : check(parts, tool, source);
+  return source === originalInput ? original : check(run, tool, source);
 }
 
-async function approvedInput(parts: GateParts, tool: AnyTool, saved: PendingApproval): Promise<Checked> {
+async function approvedInput(run: ActiveRun, tool: AnyTool, saved: PendingApproval): Promise<Checked> {
   if (saved.source === undefined) return { type: "valid", input: saved.input, source: saved.input };
-  const again = await check(parts, tool, saved.source);
+  const again = await check(run, tool, saved.source);
   return again.type === "valid" ? { ...again, input: restoreInput(saved, again.input) } : again;
 }
 
-async function check({ halt, limits }: GateParts, tool: AnyTool, source: Json): Promise<Checked> {
-  const parsed = await parseWith(tool.input, source, halt, tool.timeoutMs ?? limits.toolMs);
+async function check({ abort, services }: ActiveRun, tool: AnyTool, source: Json): Promise<Checked> {
+  const parsed = await parseWith(tool.input, source, abort, tool.timeoutMs ?? services.limits.toolMs);
   if ("value" in parsed) return { type: "valid", input: parsed.value, source };
   return { type: "invalid", input: source, message: `Invalid input: ${parsed.problem}` };
 }
 
-/** An `ask` does not end the chain, since a later hook may yet block. The first gives the reason, and the strictest says who. */
-async function judge({ hooks }: GateParts, call: Call, input: unknown): Promise<{ result?: CallResult; ask?: Ask }> {
+/** An `ask` does not end the chain, since a later hook may yet block. The first ask's reason is used, and the user may decide only if every ask allows it. */
+async function judge(
+  { hooks }: ActiveRun,
+  call: StepCall,
+  input: unknown,
+): Promise<{ result?: CallResult; ask?: Ask }> {
   let ask: Ask | undefined;
   const { decision: result } = await decide(hooks.at("beforeTool", call.name), undefined, {
     verdict: verdicts.beforeTool,
@@ -106,4 +108,47 @@ async function judge({ hooks }: GateParts, call: Call, input: unknown): Promise<
     },
   });
   return { result, ask };
+}
+
+// An approved call must get the input that it would have had with no approval. A tool's schema can make what JSON cannot hold, such as
+// Infinity or a Date, and it can draw a default that would differ a second time. So what JSON can hold is saved as it
+// was parsed, and only the rest is taken from a second parse.
+
+/** `source` is what the tool's schema made `input` from. */
+function saveInput(input: unknown, source: Json): SavedInput {
+  return isJson(input) ? { input: toJson(input) } : { input: source, source, parsed: encode(input) };
+}
+
+/** `reparsed` is `source`, parsed again. Format 1 saved nothing else. */
+function restoreInput({ parsed }: SavedInput, reparsed: unknown): unknown {
+  return parsed === undefined ? reparsed : decode(parsed as JsonObject, reparsed);
+}
+
+function isJson(value: unknown): boolean {
+  if (typeof value === "number") return Number.isFinite(value) && !Object.is(value, -0);
+  if (typeof value !== "object" || value === null) return ["string", "boolean", "object"].includes(typeof value);
+  return isPlain(value) && (Array.isArray(value) ? [...value] : Object.values(value)).every(isJson);
+}
+
+function encode(value: unknown): JsonObject {
+  if (isJson(value)) return { json: value as Json };
+  if (typeof value === "number") return { number: Object.is(value, -0) ? "-0" : String(value) };
+  if (typeof value === "bigint") return { bigint: String(value) };
+  if (value instanceof Date) return { date: String(value.getTime()) };
+  if (!isPlain(value)) return {};
+  if (Array.isArray(value)) return { array: Array.from(value, encode) };
+  return { entries: Object.entries(value).map(([key, child]) => [key, encode(child)]) };
+}
+
+function decode(saved: JsonObject, reparsed: unknown): unknown {
+  const { json, number, bigint, date, array, entries } = saved;
+  const child = (key: string | number) =>
+    isRecord(reparsed) || Array.isArray(reparsed) ? (reparsed as Record<string, unknown>)[key] : undefined;
+  if (json !== undefined) return json;
+  if (number) return Number(number);
+  if (bigint) return BigInt(bigint as string);
+  if (date) return new Date(Number(date));
+  if (array) return (array as JsonObject[]).map((item, i) => decode(item, child(i)));
+  if (!entries) return reparsed;
+  return Object.fromEntries((entries as [string, JsonObject][]).map(([key, item]) => [key, decode(item, child(key))]));
 }

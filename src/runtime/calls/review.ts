@@ -1,9 +1,14 @@
 import { decide, observe } from "../../hooks/dispatch.ts";
+import { withPartsOf } from "../../hooks/messages.ts";
 import type { RunHooks } from "../../hooks/run-hooks.ts";
 import type { FinalToolCall, RunErrorInfo, ToolResult } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
 import { copy } from "../../schema/json.ts";
-import type { Returned } from "../../schema/requests.ts";
+import type { Message, MessageToolCall } from "../../schema/messages.ts";
+import type { InputMessage, PastCall, Returned } from "../../schema/requests.ts";
+import { fingerprint } from "../../util/digest.ts";
+import { pastCallId } from "../run/ids.ts";
+import type { ActiveRun } from "../run/run.ts";
 import type { CallResult } from "../run/state.ts";
 
 /** How a call ended, before the hooks have seen it. */
@@ -18,14 +23,14 @@ export function failedWith(message: string): Execution {
 }
 
 /** A call that the client ran. */
-export function returnedBy({ output = null, error, files }: Returned): Execution {
+function returnedBy({ output = null, error, files }: Returned): Execution {
   const execution: Execution =
     error === undefined ? { result: { status: "ok", output, metadata: {} } } : failedWith(error);
   return files ? { ...execution, result: { ...execution.result, files } } : execution;
 }
 
 /** A result as the model gets it if no hook changes it. */
-export function withoutMetadata({ status, output, files }: ToolResult): CallResult {
+function withoutMetadata({ status, output, files }: ToolResult): CallResult {
   return { status, output, ...(files && { files }) };
 }
 
@@ -52,4 +57,85 @@ export async function review(
       await observe(hooks.at("onError", call.name), { source: "tool", message, call, result } satisfies RunErrorInfo);
     }
   }
+}
+
+const MOST_REMEMBERED_CHARS = 8 * 2 ** 20;
+const ENTRY_CHARS = 200;
+
+/**
+ * What `afterTool` made of the results that clients sent. A client that keeps its own history sends each result again
+ * with every later request, as it first was, and the model must again get what the hooks left of it.
+ * This is only a cache, in this process: a result that is not found is shown to the hooks again.
+ */
+export class Reviews {
+  /** Null where the hooks changed nothing. The least recently used comes first. */
+  readonly #entries = new Map<string, { result: CallResult | null; chars: number }>();
+  #chars = 0;
+
+  /** `call` is `past` as hooks see it. `isNew` says that they must see this result even if they have seen its like. */
+  async review({ hooks, core }: ActiveRun, call: FinalToolCall, past: PastCall, isNew: boolean): Promise<CallResult> {
+    const execution = returnedBy(past);
+    const asSent = withoutMetadata(execution.result);
+    if (!hooks.has("afterTool", past.name)) return isNew ? review(hooks, call, execution) : asSent;
+
+    const key = await keyOf(hooks, past);
+    const known = this.#take(key);
+    const { uses } = core.threadState;
+    const result = isNew || known === undefined ? await review(hooks, call, execution) : (known ?? asSent);
+    // A verdict that used `threadState` holds only for this thread, and asking again is how the next learns of it.
+    if (core.threadState.uses === uses) this.#remember(key, result, asSent);
+    return result;
+  }
+
+  #remember(key: string, result: CallResult, { status, output, files }: CallResult): void {
+    const changed = result.status !== status || result.output !== output || result.files !== files;
+    const chars = ENTRY_CHARS + (changed ? JSON.stringify(result).length : 0);
+    this.#take(key);
+    this.#entries.set(key, { result: changed ? result : null, chars });
+    this.#chars += chars;
+    for (const oldest of this.#entries.keys()) {
+      if (this.#chars <= MOST_REMEMBERED_CHARS) return;
+      this.#take(oldest);
+    }
+  }
+
+  #take(key: string): CallResult | null | undefined {
+    const entry = this.#entries.get(key);
+    this.#entries.delete(key);
+    this.#chars -= entry?.chars ?? 0;
+    return entry?.result;
+  }
+}
+
+/** All that a hook's verdict could rest on. The ids are left out, since a history that is sent again gets new ones. */
+function keyOf({ context }: RunHooks, { name, input, output, error, files }: PastCall): Promise<string> {
+  const { agent, model, provider, mode, auth, metadata } = context;
+  return fingerprint([agent, model, provider, mode, auth, metadata, name, input, output, error, files]);
+}
+
+/** A caller's input as the model will have it: for each message, itself and the results of its calls, after `afterTool`. */
+export async function reviewInput(run: ActiveRun, input: readonly InputMessage[]): Promise<Message[][]> {
+  const turns: Message[][] = [];
+  let count = 0;
+  // No reply follows these results, so the client has not sent them before. A user's message may follow them.
+  const newest = input.findLastIndex(({ role }) => role === "assistant");
+  for (const [i, sent] of input.entries()) {
+    if (!sent.toolCalls) {
+      turns.push([sent as Message]);
+      continue;
+    }
+    const toolCalls: MessageToolCall[] = [];
+    const results: Message[] = [];
+    for (const past of sent.toolCalls) {
+      // A caller's ids are text that no filter sees, and that another provider might refuse.
+      const call = { callId: pastCallId(count++), name: past.name, input: past.input };
+      const shown = copy({ ...call, originalInput: call.input }, Object.freeze);
+      const result = await run.services.reviews.review(run, shown, past, i === newest);
+      toolCalls.push(call);
+      results.push(withPartsOf(past, { role: "tool", callId: call.callId, name: call.name, ...result }));
+    }
+    const { toolCalls: _, ...said } = sent;
+    turns.push([withPartsOf(sent, toolCalls.length > 0 ? { ...said, toolCalls } : said), ...results]);
+  }
+  return turns;
 }

@@ -1,18 +1,48 @@
 import * as z from "zod";
 import { HookSet } from "../../hooks/hook-set.ts";
-import type { Hook } from "../../hooks/types.ts";
+import type { Auth, Hook } from "../../hooks/types.ts";
 import type { Model } from "../../models/model.ts";
 import { isRecord } from "../../schema/json.ts";
 import { ModelSettings } from "../../schema/messages.ts";
 import { ToolName } from "../../schema/requests.ts";
 import { Acceptable, Mode } from "../../schema/terms.ts";
+import { TimeoutMs } from "../../schema/timeout.ts";
 import type { Store } from "../../store/store.ts";
 import { type AnyTool, ToolShape } from "../../tools/tool.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { LOG_LEVELS, type LogOptions } from "../process/log.ts";
 import { type Tenant, TenantShape } from "./identity.ts";
-import { Limits } from "./limits.ts";
+
+/** Tokens for one UTC day. A function gives `undefined` for a caller who has no limit. */
+export type Budget = number | ((auth: Auth) => Awaitable<number | undefined>);
+
+const budget = z.custom<Budget>(
+  (value) => typeof value === "function" || (typeof value === "number" && value >= 0),
+  "Must be a number of tokens, or a function that gives one",
+);
+
+const MiB = 2 ** 20;
+const count = z.int().positive();
+
+export const Limits = z.strictObject({
+  bodyBytes: count.default(4 * MiB),
+  fileBodyBytes: count.default(32 * MiB),
+  jsonDepth: count.max(1000).default(64),
+  modelFrameBytes: count.default(16 * MiB),
+  stepOutputBytes: count.default(32 * MiB),
+  toolResultBytes: count.default(MiB),
+  toolMs: TimeoutMs.default(120_000),
+  modelIdleMs: TimeoutMs.default(300_000),
+  readerIdleMs: TimeoutMs.default(300_000),
+  approvalMs: count.default(24 * 60 * 60 * 1000),
+  activeRuns: count.default(10_000),
+  runsPerMinute: count.optional(),
+  tokensPerDay: z.strictObject({ tenant: budget.optional(), user: budget.optional() }).optional(),
+  agentDepth: z.int().nonnegative().default(4),
+  retentionMs: count.optional(),
+});
+export type Limits = z.infer<typeof Limits>;
 
 export type { Auth } from "../../hooks/types.ts";
 
@@ -76,8 +106,6 @@ export function defineConfig(config: ConfigSource): ConfigSource;
 export function defineConfig(config: ConfigSource): ConfigSource {
   return config;
 }
-
-const count = z.int().positive();
 
 const isFunction = (value: unknown) => typeof value === "function";
 const strings = z.union([z.string(), z.array(z.string())], "Must be a string or an array of strings");

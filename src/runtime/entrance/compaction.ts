@@ -1,18 +1,20 @@
-import type { Handler } from "../../hooks/handler.ts";
+import { rewriteMessage } from "../../hooks/messages.ts";
+import type { RunHooks } from "../../hooks/run-hooks.ts";
 import { filterString } from "../../hooks/text-filters.ts";
+import type { TextSpan } from "../../hooks/types.ts";
 import { isRefusal, type Model, type ModelMessage } from "../../models/model.ts";
 import { fileKind, type MessageFile } from "../../schema/files.ts";
-import { jsonText } from "../../schema/json.ts";
+import { type Json, jsonText } from "../../schema/json.ts";
 import type { Message } from "../../schema/messages.ts";
 import type { Store } from "../../store/store.ts";
-import { base64ToText } from "../../util/encoding.ts";
-import type { Exit } from "../exit/exit.ts";
+import { base64ToText, textToBase64 } from "../../util/encoding.ts";
+import { moveCut } from "../cut.ts";
+import { withTakenFiles } from "../run/input.ts";
+import type { ActiveRun } from "../run/run.ts";
 import type { Turn } from "../run/state.ts";
-import { clipMessages, clipText } from "./clip.ts";
-import type { Entrance } from "./entrance.ts";
-import { withTakenFiles } from "./files.ts";
+import { callModel } from "./entrance.ts";
 import { messagesOf, summaryText, summaryTurn, toTurns } from "./history.ts";
-import { estimateTokens, SMALLEST_BUDGET } from "./tokens.ts";
+import { estimateTokens, SMALLEST_BUDGET, textTokens, tokensOfUnit } from "./tokens.ts";
 
 const INSTRUCTIONS =
   "Summarise this conversation for the assistant that will carry it on. Keep every goal, fact, decision, name, " +
@@ -20,14 +22,7 @@ const INSTRUCTIONS =
 
 const UNSUMMARISED = "[Some earlier messages could not be summarised.]";
 
-export interface CompactionParts {
-  entrance: Entrance;
-  exit: Pick<Exit, "publish" | "keepSummary" | "flush">;
-  store: Pick<Store, "blob">;
-  filters: readonly Handler[];
-}
-
-export interface CompactionGoal {
+interface CompactionGoal {
   model: Model;
   keepLast: number;
   /** The most that one request for a summary may hold, in estimated tokens. */
@@ -35,8 +30,9 @@ export interface CompactionGoal {
 }
 
 /** Replaces the oldest turns with a summary, in place. A long history is taken a part at a time, each built on the last. */
-export async function compact(parts: CompactionParts, turns: Turn[], goal: CompactionGoal): Promise<void> {
-  const { exit, store, filters } = parts;
+export async function compact(run: ActiveRun, goal: CompactionGoal): Promise<void> {
+  const { exit, hooks } = run;
+  const { turns } = run.state;
   const old = turns.slice(0, firstKept(turns, goal.keepLast));
   if (old.every((turn) => turn.summary)) return;
   // This run's files are read back from the store, as published.
@@ -48,16 +44,17 @@ export async function compact(parts: CompactionParts, turns: Turn[], goal: Compa
     const messages = [...(summary?.messages ?? [])];
     let to = from;
     for (let size = estimateTokens("", messages); to < old.length; to++) {
-      const next = await asPublished(store, old[to] as Turn);
+      const next = await asPublished(run.services.store, old[to] as Turn);
       size += estimateTokens("", next);
       if (size > budget && to > from) break;
       messages.push(...next);
     }
     try {
-      const said = messages.length > 0 ? await summarise(parts.entrance, messages, { ...goal, budget }) : "";
-      const filtered = (await filterString(filters, "text", said)).trim();
+      const said = messages.length > 0 ? await summarise(run, messages, { ...goal, budget }) : "";
+      const filtered = (await filterString(hooks.at("onText"), "text", said)).trim();
       // A model that will not summarise some turns must not end the thread.
-      const text = clipText(filtered || `${summary ? summaryText(summary) : ""}\n${UNSUMMARISED}`.trim(), budget / 3);
+      const whole = filtered || `${summary ? summaryText(summary) : ""}\n${UNSUMMARISED}`.trim();
+      const text = await clipSummary(hooks, whole, budget / 3);
       const through = old.slice(from, to).map(endOf).findLast(Boolean) ?? summary?.through;
       summary = summaryTurn(text, through);
       if (through) exit.keepSummary({ text, ...through });
@@ -82,7 +79,7 @@ function firstKept(turns: readonly Turn[], keepLast: number): number {
 }
 
 /** A summary is a paraphrase, which no filter could check, so it is made only from what has passed the hooks. */
-async function asPublished(store: CompactionParts["store"], turn: Turn): Promise<ModelMessage[]> {
+async function asPublished(store: Store, turn: Turn): Promise<readonly ModelMessage[]> {
   const messages = turn.published ? messagesOf(await toTurns(store, turn.published)) : turn.messages;
   return withTakenFiles(messages, { takesFile: (mediaType) => fileKind(mediaType) === "text" });
 }
@@ -92,28 +89,21 @@ function endOf({ published, through }: Turn): Turn["through"] {
   return last ? { runId: last.runId, itemId: last.id } : through;
 }
 
-async function summarise(
-  entrance: Entrance,
-  messages: ModelMessage[],
-  { model, budget }: CompactionGoal,
-): Promise<string> {
+async function summarise(run: ActiveRun, messages: ModelMessage[], { model, budget }: CompactionGoal): Promise<string> {
   let summary = "";
   const ask = (maxOutputTokens: number | undefined) =>
-    entrance.call({
+    callModel(run, {
       purpose: "compaction",
       model,
-      instructions: INSTRUCTIONS,
+      request: { instructions: INSTRUCTIONS, tools: [], settings: { maxOutputTokens } },
       messages,
-      tools: [],
-      settings: { maxOutputTokens },
       shape: (guarded) => [{ role: "user", content: clipMessages(guarded, budget).map(render).join("\n\n") }],
       onBatch(batch) {
         for (const event of batch) if (event.type === "text") summary += event.text;
-        return undefined;
       },
     });
   try {
-    // The limit may be more than a model allows or less than its thinking budget, or all be spent on reasoning.
+    // The call is made again with no limit if the model refuses this one, or spends all of it on reasoning.
     const finish = await ask(Math.ceil(Math.min(budget / 2, 4096))).catch((error) => {
       if (summary !== "" || !isRefusal(error, "rejected")) throw error;
     });
@@ -133,4 +123,78 @@ function render(message: Message): string {
 
 function renderFile({ mediaType, name = mediaType, data }: MessageFile): string {
   return `\nattached ${name}${fileKind(mediaType) === "text" ? `:\n${base64ToText(data)}` : ""}`;
+}
+
+/** No text is cut shorter than this, however many there are. */
+const SHORTEST_TOKENS = 24;
+const MARKER_TOKENS = 12;
+
+/** Cuts the longest texts of some messages, all to one length, until together they fit `budget` estimated tokens. */
+export function clipMessages(messages: readonly ModelMessage[], budget: number): readonly ModelMessage[] {
+  const sizes: number[] = [];
+  const measure = (text: string) => {
+    sizes.push(textTokens(text));
+    return text;
+  };
+  for (const message of messages) mapTexts(message, measure);
+
+  let left = budget;
+  for (const [i, size] of sizes.sort((a, b) => a - b).entries()) {
+    const share = left / (sizes.length - i);
+    if (size > share) return messages.map((message) => mapTexts(message, (text) => clipText(text, share)));
+    left -= size;
+  }
+  return messages;
+}
+
+/** Keeps the start and the end of a text, where a question or an error usually is, with a marker between. */
+function clipText(text: string, tokens: number): string {
+  const middle = middleOf(text, tokens);
+  return middle ? withoutMiddle(text, middle) : text;
+}
+
+/** The same for a summary. It has its real values back, and a mask must still know them when it is next sent. */
+async function clipSummary(hooks: RunHooks, text: string, tokens: number): Promise<string> {
+  const middle = middleOf(text, tokens);
+  if (!middle) return text;
+  const start = await moveCut(hooks, text, middle.start, "before");
+  return withoutMiddle(text, { start, end: await moveCut(hooks, text, middle.end, "after") });
+}
+
+/** What must be left out of a text for it to fit, if anything. */
+function middleOf(text: string, tokens: number): TextSpan | undefined {
+  const most = Math.max(tokens, SHORTEST_TOKENS);
+  if (textTokens(text) <= most) return undefined;
+  let left = most - MARKER_TOKENS;
+  let start = 0;
+  let end = text.length;
+  while (left > most / 4) left -= tokensOfUnit(text.charCodeAt(start++));
+  while (left > 0) left -= tokensOfUnit(text.charCodeAt(--end));
+  return { start, end };
+}
+
+function withoutMiddle(text: string, { start, end }: TextSpan): string {
+  return `${text.slice(0, start)}\n[truncated: ${end - start} characters were cut here]\n${text.slice(end)}`.toWellFormed();
+}
+
+function mapTexts(message: ModelMessage, map: (text: string) => string): ModelMessage {
+  const mapJson = (value: Json, wrap: (text: string) => Json) => {
+    const text = jsonText(value);
+    const mapped = map(text);
+    return mapped === text ? value : wrap(mapped);
+  };
+  if (message.role === "tool") return rewriteMessage(message, { output: mapJson(message.output, (text) => text) });
+  const { content, reasoning, toolCalls, files } = message;
+  return rewriteMessage(message, {
+    content: map(content),
+    ...(reasoning && { reasoning: map(reasoning) }),
+    ...(toolCalls && {
+      toolCalls: toolCalls.map((call) => ({ ...call, input: mapJson(call.input, (truncated) => ({ truncated })) })),
+    }),
+    ...(files && {
+      files: files.map((file) =>
+        fileKind(file.mediaType) === "text" ? { ...file, data: textToBase64(map(base64ToText(file.data))) } : file,
+      ),
+    }),
+  });
 }

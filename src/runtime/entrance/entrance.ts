@@ -1,134 +1,319 @@
-import type { Prompt } from "../../hooks/masker.ts";
+import type { Batches } from "../../hooks/around-model.ts";
+import { aroundModel } from "../../hooks/around-model.ts";
+import { decide } from "../../hooks/dispatch.ts";
+import { copyForHook, restoreParts, rewriteMessage } from "../../hooks/messages.ts";
 import type { RunHooks } from "../../hooks/run-hooks.ts";
 import type { ModelCallContext } from "../../hooks/types.ts";
-import type { Model, ModelEvent, ModelMessage, ModelRequest } from "../../models/model.ts";
-import { addUsage, NO_USAGE, type Usage } from "../../schema/usage.ts";
-import { cutOutput } from "../../util/cut.ts";
-import type { Limits } from "../config/limits.ts";
-import type { Metrics } from "../process/metrics.ts";
-import type { Halt } from "../run/halt.ts";
-import type { Meter } from "../run/meter.ts";
-import type { RunLog } from "../run/run-log.ts";
-import { withTakenFiles } from "./files.ts";
-import { type MaskMemory, maskPrompt, type Restore } from "./masking.ts";
-import { ModelReader } from "./model-reader.ts";
+import * as verdicts from "../../hooks/verdicts.ts";
+import type { CallMonitor, Model, ModelEvent, ModelMessage, ModelRequest } from "../../models/model.ts";
+import { ModelError } from "../../models/model.ts";
+import type { Usage } from "../../schema/usage.ts";
+import { addUsage, NO_USAGE } from "../../schema/usage.ts";
+import type { Awaitable } from "../../util/async.ts";
+import { isInstance, messageOf } from "../../util/thrown.ts";
+import type { Limits } from "../config/config.ts";
+import { cutGuardedResult } from "../cut.ts";
+import { withTakenFiles } from "../run/input.ts";
+import type { ActiveRun } from "../run/run.ts";
 import { estimateTokens, schemaTokens } from "./tokens.ts";
-import { transformContext } from "./transform.ts";
 
 export type Finish = Extract<ModelEvent, { type: "finish" }>;
 
-export interface ModelCall extends Omit<ModelRequest, "messages" | "signal" | "maxFrameBytes" | "monitor"> {
+export interface ModelCall {
   purpose: ModelCallContext["purpose"];
   model: Model;
-  messages: ModelMessage[];
+  request: Pick<ModelRequest, "instructions" | "tools" | "toolChoice" | "settings" | "output">;
+  messages: readonly ModelMessage[];
   /** Cuts or rearranges the messages. It comes after the hooks, which would not know a secret that was cut in two. */
   shape?(messages: readonly ModelMessage[]): readonly ModelMessage[];
-  /** The call is about to be made, with this many messages and about this many tokens of them and its instructions. */
-  onReady?(messages: number, estimatedTokens: number): unknown;
-  /** Gets the reply in real values. The next batch is read only when it has finished. */
-  onBatch(batch: readonly ModelEvent[], last: boolean): Promise<void> | undefined;
+  /** The model is about to be sent this many messages, which with the instructions are about this many tokens. */
+  onSend?(messages: number, estimatedTokens: number): unknown;
+  /** The provider has counted `usage` for a request whose input, schemas included, was estimated at `estimatedTokens`. */
+  onUsage?(usage: Usage, estimatedTokens: number): void;
+  /** Gets the reply as the hooks leave it. The next batch is read only when it has finished. */
+  onBatch(batch: readonly ModelEvent[], last: boolean): Awaitable<void>;
 }
 
-export interface EntranceOptions {
-  hooks: RunHooks;
-  halt: Halt;
-  meter: Meter;
-  limits: Limits;
-  metrics: Metrics;
-  log: Pick<RunLog, "write">;
-  secret(): Promise<string>;
-  maskMemory: MaskMemory;
+/**
+ * The only way in to a model: `transformContext`, then `aroundModel`, then the provider. The usage that it gives is that
+ * of every request that was really sent, whatever a hook says it was.
+ */
+export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish> {
+  const { hooks, abort, services } = run;
+  abort.signal.throwIfAborted();
+  let messages = withTakenFiles(call.messages, call.model);
+  if (hooks.has("transformContext")) messages = await transformContext(hooks, messages, call.purpose);
+
+  const sent: ModelStream[] = [];
+  const send = (request: ModelRequest) => {
+    const stream = new ModelStream(run, call, request);
+    sent.push(stream);
+    return stream;
+  };
+  const handlers = hooks.at("aroundModel");
+  const request = { ...call.request, messages, signal: abort.signal, maxFrameBytes: services.limits.modelFrameBytes };
+  const batches = aroundModel(handlers, call.purpose, send)(request);
+  const size = handlers.length > 0 ? new OutputSize(services.limits) : undefined;
+
+  let finish: Finish | undefined;
+  try {
+    while (!finish) {
+      const batch = (await batches.next()).value as ModelEvent[];
+      size?.add(batch);
+      const last = batch.at(-1);
+      if (last?.type === "finish") finish = last;
+      await call.onBatch(batch, finish !== undefined);
+    }
+  } finally {
+    batches.return?.();
+    for (const stream of sent) stream.close();
+  }
+  return { ...finish, usage: sent.reduce((sum, { usage }) => addUsage(sum, usage), NO_USAGE) };
 }
 
-/** Whether a hook sees what a model is sent. If so, nothing may be cut before it has. */
-export function isGuarded(hooks: RunHooks): boolean {
-  return hooks.has("transformContext") || hooks.has("mask");
+async function transformContext(
+  hooks: RunHooks,
+  messages: readonly ModelMessage[],
+  purpose: ModelCallContext["purpose"],
+): Promise<readonly ModelMessage[]> {
+  const { value } = await decide(hooks.at("transformContext"), messages, {
+    verdict: verdicts.transformContext,
+    args: (given, handler) => [given.map(copyForHook), handler.contextWith({ purpose })],
+    apply: (returned, given) => ({ value: restoreParts<ModelMessage>(given, returned) }),
+  });
+  return value;
 }
 
-/** The only way in to a model: `transformContext`, then `mask`, then the call, whose reply is restored and counted. */
-export class Entrance {
-  readonly #options: EntranceOptions;
+/**
+ * One request to a model. It gives up at once if the run is aborted or the model falls silent, whatever the model does,
+ * and counts what was spent. Whatever goes wrong on the model's side is a `ModelError`.
+ */
+class ModelStream implements Batches {
+  /** What this request was counted as, once it is over. */
+  usage: Usage = NO_USAGE;
+  readonly #run: ActiveRun;
+  readonly #call: ModelCall;
+  readonly #request: ModelRequest;
+  readonly #size: OutputSize;
+  /** Only under `aroundModel`, where a hook may give up a request while the run goes on. */
+  readonly #controller: AbortController | undefined;
+  #opening: Promise<void> | undefined;
+  #batches: AsyncIterator<ModelEvent[]> | undefined;
+  #reject: ((reason: unknown) => void) | undefined;
+  #timer: ReturnType<typeof setTimeout> | undefined;
+  #isClosed = false;
+  #modelName: string;
+  #estimatedTokens = 0;
+  /** Zero once the first batch has come. */
+  #sentAt = 0;
+  #silentSince = 0;
+  /** How many waits are under way that do not count as silence, such as for a turn under `maxConcurrent`. */
+  #suspensions = 0;
 
-  constructor(options: EntranceOptions) {
-    this.#options = options;
+  constructor(run: ActiveRun, call: ModelCall, request: ModelRequest) {
+    this.#run = run;
+    this.#call = call;
+    this.#request = request;
+    this.#size = new OutputSize(run.services.limits);
+    this.#controller = run.hooks.has("aroundModel") ? new AbortController() : undefined;
+    this.#modelName = call.model.name;
   }
 
-  async call(call: ModelCall): Promise<Finish> {
-    const { purpose, model, shape, onReady, onBatch: _, ...request } = call;
-    const { hooks, halt } = this.#options;
-    halt.signal.throwIfAborted();
-    const taken = withTakenFiles(request.messages, model);
-    const { prompt, restore } = isGuarded(hooks)
-      ? await this.#guard({ ...call, messages: taken })
-      : { prompt: { instructions: request.instructions, messages: taken }, restore: undefined };
-    const { instructions } = prompt;
-    const messages = shape?.(prompt.messages) ?? prompt.messages;
-    const estimatedTokens = estimateTokens(instructions, messages);
-    await onReady?.(messages.length, estimatedTokens);
-    halt.signal.throwIfAborted();
-    return this.#read(call, { ...request, instructions, messages }, estimatedTokens, restore);
+  next(): Promise<IteratorResult<ModelEvent[], void>> {
+    if (this.#batches || this.#isClosed) return this.#read();
+    this.#opening ??= this.#open();
+    return this.#opening.then(() => this.#read());
   }
 
-  async #guard({ purpose, instructions, messages, output }: ModelCall): Promise<{ prompt: Prompt; restore: Restore }> {
-    const { hooks, limits, secret, maskMemory: memory } = this.#options;
-    const transformed = await transformContext(hooks.at("transformContext"), messages, purpose);
-    const options = { secret, memory, typed: output !== undefined };
-    const { prompt, restore } = await maskPrompt(hooks.at("mask"), { instructions, messages: transformed }, options);
-    const cut = prompt.messages.map((message) =>
-      message.role === "tool" ? { ...message, output: cutOutput(message.output, limits.toolResultBytes) } : message,
-    );
-    return { prompt: { ...prompt, messages: cut }, restore };
+  async return(): Promise<IteratorResult<ModelEvent[], void>> {
+    this.close();
+    return DONE;
   }
 
-  async #read(
-    { purpose, model, onBatch }: ModelCall,
-    request: Omit<ModelRequest, "signal" | "maxFrameBytes">,
-    estimatedTokens: number,
-    restore: Restore | undefined,
-  ): Promise<Finish> {
-    const { hooks, halt, limits, metrics, log } = this.#options;
-    const began = performance.now();
-    let answering = model.name;
-    const using = ({ name, provider }: Pick<Model, "name" | "provider">) => {
-      answering = name;
-      if (purpose === "step") hooks.update({ model: name, provider });
+  /** Ends the request, if it has not ended, and counts it. A read that is under way rejects with `reason`. */
+  close(finish?: Finish, reason?: unknown): void {
+    if (this.#isClosed) return;
+    this.#isClosed = true;
+    if (!this.#batches) return;
+    const { abort } = this.#run;
+    clearTimeout(this.#timer);
+    abort.waiting.delete(this.#giveUp);
+    if (this.#controller) this.#request.signal.removeEventListener("abort", this.#onHookAbort);
+
+    // A provider charges for a call that was cut short, but not for one that it refused or never got.
+    const wasGivenUp = reason === undefined || abort.signal.aborted || this.#request.signal.aborted;
+    const { bytes } = this.#size;
+    if (finish) this.#count(addUsage(NO_USAGE, finish.usage));
+    else if (bytes > 0 || (wasGivenUp && this.#suspensions === 0)) {
+      this.#count({ inputTokens: this.#inputTokens(), outputTokens: Math.ceil(bytes / 4), estimated: true });
+    }
+    if (finish) this.#call.onUsage?.(this.usage, this.#inputTokens());
+    else this.#controller?.abort();
+    this.#reject?.(reason ?? new ModelError("the model call was given up"));
+    this.#batches.return?.().catch(() => {});
+  }
+
+  async #open(): Promise<void> {
+    const { hooks, abort, log, services } = this.#run;
+    const { limits } = services;
+    const { purpose, model, shape, onSend } = this.#call;
+    const { instructions, signal } = this.#request;
+    let { messages } = this.#request;
+    if (hooks.guardsModel) messages = messages.map((message) => cutToLimit(message, limits.toolResultBytes));
+    if (shape) messages = shape(messages);
+    this.#estimatedTokens = estimateTokens(instructions, messages);
+    await onSend?.(messages.length, this.#estimatedTokens);
+    await this.#run.saveThreadState();
+    abort.signal.throwIfAborted();
+    if (signal.aborted) throw abortedByHook();
+    if (this.#isClosed) return;
+
+    const monitor: CallMonitor = {
+      idleMs: limits.modelIdleMs,
+      alive: this.#alive,
+      excuse: (pending) => this.#suspendTimeout(pending),
+      using: ({ name, provider }) => {
+        this.#modelName = name;
+        if (purpose === "step") hooks.update({ model: name, provider });
+      },
+      warn: (message) => log.write("warn", message, { model: this.#modelName }),
     };
-    const reader = new ModelReader(halt, limits, (watch) =>
-      model.stream({
-        ...request,
-        signal: halt.signal,
-        maxFrameBytes: limits.modelFrameBytes,
-        monitor: { ...watch, using, warn: (message) => log.write("warn", message, { model: answering }) },
-      }),
-    );
-
-    let finish: Finish | undefined;
+    this.#sentAt = performance.now();
     try {
-      for (let first = true; !finish; first = false) {
-        const batch = await reader.next();
-        if (first) metrics.firstToken((performance.now() - began) / 1000);
-        const last = batch.at(-1);
-        if (last?.type === "finish") finish = { ...last, usage: addUsage(NO_USAGE, last.usage) };
-        await onBatch(restore ? restore(batch) : batch, finish !== undefined);
+      const request = { ...this.#request, messages, signal: this.#controller?.signal ?? signal, monitor };
+      this.#batches = model.stream(request)[Symbol.asyncIterator]();
+    } catch (error) {
+      throw asModelError(error);
+    }
+    this.#timer = setTimeout(this.#checkSilence, limits.modelIdleMs);
+    abort.waiting.add(this.#giveUp);
+    if (signal !== abort.signal) signal.addEventListener("abort", this.#onHookAbort);
+  }
+
+  #read(): Promise<IteratorResult<ModelEvent[], void>> {
+    return new Promise((resolve, reject) => {
+      this.#run.abort.signal.throwIfAborted();
+      if (this.#request.signal.aborted) throw abortedByHook();
+      if (this.#isClosed || !this.#batches) return resolve(DONE);
+      const fail = (error: unknown) => this.#giveUp(asModelError(error));
+      this.#reject = reject;
+      this.#alive();
+      try {
+        this.#batches.next().then((result) => {
+          try {
+            if (!this.#isClosed) resolve({ done: false, value: this.#accept(result) });
+          } catch (error) {
+            fail(error);
+          }
+        }, fail);
+      } catch (error) {
+        fail(error);
       }
-      return finish;
+    });
+  }
+
+  #accept({ done, value: batch }: IteratorResult<ModelEvent[]>): ModelEvent[] {
+    if (done) throw new ModelError("the model's stream ended without a finish");
+    this.#size.add(batch);
+    const last = batch.at(-1);
+    if (last?.type === "finish") requireCounts(last.usage);
+    if (this.#sentAt) this.#run.services.metrics.firstToken((performance.now() - this.#sentAt) / 1000);
+    this.#sentAt = 0;
+    this.#reject = undefined;
+    if (last?.type === "finish") this.close(last);
+    return batch;
+  }
+
+  #inputTokens(): number {
+    return this.#estimatedTokens + schemaTokens(this.#request);
+  }
+
+  #count(usage: Usage): void {
+    const { meter, services } = this.#run;
+    this.usage = usage;
+    if (this.#call.purpose === "step") meter.addStep(this.#modelName, usage);
+    else meter.addSummary(this.#modelName, usage);
+    services.metrics.inputTokens += usage.inputTokens;
+    services.metrics.outputTokens += usage.outputTokens;
+  }
+
+  async #suspendTimeout<T>(pending: Promise<T>): Promise<T> {
+    this.#suspensions++;
+    try {
+      return await pending;
     } finally {
-      reader.close();
-      // A provider charges for a call that was cut short, but not for one that it refused or never got.
-      const cutShort = reader.bytes > 0 || (halt.signal.aborted && !reader.isQueued);
-      if (finish) this.#count(purpose, answering, finish.usage);
-      else if (cutShort) {
-        const inputTokens = estimatedTokens + schemaTokens(request);
-        this.#count(purpose, answering, { inputTokens, outputTokens: Math.ceil(reader.bytes / 4), estimated: true });
-      }
+      this.#suspensions--;
+      this.#alive();
     }
   }
 
-  #count(purpose: ModelCall["purpose"], model: string, usage: Usage): void {
-    const { meter, metrics } = this.#options;
-    if (purpose === "step") meter.addStep(model, usage);
-    else meter.addSummary(model, usage);
-    metrics.inputTokens += usage.inputTokens;
-    metrics.outputTokens += usage.outputTokens;
+  readonly #giveUp = (reason: unknown): void => this.close(undefined, reason);
+
+  readonly #onHookAbort = (): void => this.#giveUp(abortedByHook());
+
+  readonly #alive = (): void => {
+    this.#silentSince = Date.now();
+  };
+
+  /** One timer serves the whole call. Time spent waiting for a slow client is not the model's silence. */
+  readonly #checkSilence = (): void => {
+    const { modelIdleMs } = this.#run.services.limits;
+    const left = this.#reject && this.#suspensions === 0 ? this.#silentSince + modelIdleMs - Date.now() : modelIdleMs;
+    if (left > 0) this.#timer = setTimeout(this.#checkSilence, left);
+    else this.#giveUp(new ModelError(`the model was silent for modelIdleMs (${modelIdleMs} ms)`));
+  };
+}
+
+const DONE = { done: true, value: undefined } as const;
+
+/** Until the hooks have seen a result, it is kept longer than its limit. */
+function cutToLimit(message: ModelMessage, maxBytes: number): ModelMessage {
+  if (message.role !== "tool") return message;
+  const output = cutGuardedResult(message.output, maxBytes);
+  return output === message.output ? message : rewriteMessage(message, { output });
+}
+
+const abortedByHook = () => new ModelError("a hook aborted the model call");
+
+function asModelError(error: unknown): ModelError {
+  if (isInstance(error, ModelError)) return error;
+  return Object.assign(new ModelError("the model call failed", messageOf(error)), { cause: error });
+}
+
+function requireCounts({ inputTokens, outputTokens, cachedInputTokens, reasoningTokens }: Usage): void {
+  const isCount = (tokens: number) => Number.isFinite(tokens) && tokens >= 0 && tokens <= Number.MAX_SAFE_INTEGER;
+  if ([inputTokens, outputTokens, cachedInputTokens ?? 0, reasoningTokens ?? 0].every(isCount)) return;
+  throw new ModelError("the model's usage is not a count of tokens");
+}
+
+/** What a call costs in memory even with no name or arguments. */
+const CALL_BYTES = 256;
+
+/** Measures a reply as UTF-8, and holds it to `stepOutputBytes`. */
+class OutputSize {
+  bytes = 0;
+  readonly #limit: number;
+
+  constructor({ stepOutputBytes }: Limits) {
+    this.#limit = stepOutputBytes;
   }
+
+  /** A model of the user's own may yield anything, so this also throws on what is not an event. */
+  add(batch: readonly ModelEvent[]): void {
+    for (const event of batch) {
+      if (event.type === "call") this.bytes += CALL_BYTES + event.name.length;
+      else if (event.type !== "finish") this.bytes += utf8Length(event.text);
+    }
+    if (this.bytes > this.#limit) throw new ModelError(`the model's output passed stepOutputBytes (${this.#limit})`);
+  }
+}
+
+function utf8Length(text: unknown): number {
+  if (typeof text !== "string") throw new ModelError("the model gave text that is not a string");
+  let bytes = text.length;
+  for (let i = 0; i < text.length; i++) {
+    const unit = text.charCodeAt(i);
+    if (unit > 0x7f) bytes += unit < 0x800 || (unit & 0xf800) === 0xd800 ? 1 : 2;
+  }
+  return bytes;
 }

@@ -1,6 +1,7 @@
 import type { ModelMessage } from "../../models/model.ts";
 import type { FileInfo, MessageFile } from "../../schema/files.ts";
 import type { Message } from "../../schema/messages.ts";
+import { writtenBy } from "../../schema/parts.ts";
 import type { Item } from "../../schema/runs.ts";
 import { type History, type Store, StoreError } from "../../store/store.ts";
 import { toBase64 } from "../../util/encoding.ts";
@@ -12,23 +13,22 @@ const NO_RESULT = "This call has no recorded result. It may or may not have run.
 const SUMMARY_LEAD = "A summary of the conversation so far:\n\n";
 
 type Blobs = Pick<Store, "blob">;
-type Spoken = Exclude<Message, { role: "tool" }>;
+type TextMessage = Exclude<Message, { role: "tool" }>;
 
 export function messagesOf(turns: readonly Turn[]): ModelMessage[] {
   return turns.flatMap((turn) => turn.messages);
 }
 
-/** The conversation as hooks see it: without the providers' state. */
-export function withoutState(messages: readonly ModelMessage[]): Message[] {
-  return messages.map(({ state: _, ...message }) => message);
-}
-
 export function summaryTurn(text: string, through: Turn["through"]): Turn {
-  return { summary: true, through, messages: [{ role: "user", content: SUMMARY_LEAD + text }] };
+  return {
+    summary: true,
+    through,
+    messages: [writtenBy<Message>("model", { role: "user", content: SUMMARY_LEAD + text })],
+  };
 }
 
 export function summaryText({ messages: [message] }: Turn): string {
-  return (message as Spoken).content.slice(SUMMARY_LEAD.length);
+  return (message as TextMessage).content.slice(SUMMARY_LEAD.length);
 }
 
 /** What a thread's earlier runs left: its latest summary, and the turns after that. */
@@ -49,10 +49,10 @@ export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Tur
   const results = new Map(items.flatMap((item) => (item.type === "tool_result" ? [[callKey(item), item]] : [])));
   const turns: Turn[] = [];
   /** The assistant's turn that the next call would belong to, and the reasoning that led to it. */
-  let open: { runId: string; message: Spoken; turn: Turn } | undefined;
+  let open: { runId: string; message: TextMessage; turn: Turn } | undefined;
   let reasoning = { runId: "", text: "" };
 
-  const begin = (runId: string, message: Spoken) => {
+  const begin = (runId: string, message: TextMessage) => {
     const turn = { messages: [message] };
     turns.push(turn);
     return { runId, message, turn };
@@ -91,10 +91,10 @@ export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Tur
  */
 export function withoutRepeatedCalls(turns: readonly Turn[]): Turn[] {
   return turns.flatMap((turn, i) => {
-    const repeated = (turns[i + 1]?.messages[0] as Spoken | undefined)?.toolCalls ?? [];
+    const repeated = (turns[i + 1]?.messages[0] as TextMessage | undefined)?.toolCalls ?? [];
     if (repeated[0]?.callId !== pastCallId(0)) return turn;
     const names = new Set(repeated.map(({ name }) => name));
-    const [message, ...results] = turn.messages as [Spoken, ...Exclude<Message, Spoken>[]];
+    const [message, ...results] = turn.messages as [TextMessage, ...Exclude<Message, TextMessage>[]];
     const kept = results.filter(({ name, output }) => output !== NO_RESULT || !names.has(name));
     if (kept.length === results.length) return turn;
     const { toolCalls = [], reasoning: _, ...said } = message;

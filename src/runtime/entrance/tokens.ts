@@ -58,9 +58,9 @@ export function calibrate(estimated: number, reported: number): Calibration | un
   return reported > 1 && reported * 8 >= estimated ? { estimated, reported } : undefined;
 }
 
-/** The provider's tokens for one estimated token. A short call is mostly the provider's framing, so it counts for less. */
+/** The provider's tokens for one estimated token. A short call is mostly framing, so it moves this less. */
 export function scaleOf({ estimated, reported }: Calibration = { estimated: 0, reported: 0 }): number {
-  // It takes more to be believed that text is cheap than that it is dear, since that mistake overflows the window.
+  // A low count needs more evidence than a high one, because counting too few tokens overflows the window.
   const doubt = reported < estimated ? 1000 : 100;
   return Math.min(6, Math.max(0.5, (reported + doubt) / (estimated + doubt)));
 }

@@ -1,107 +1,155 @@
-import { isRefusal, ModelError, type ModelMessage } from "../../models/model.ts";
+// Keeps a step's context within what the model will take. A context that is too long is compacted, and one that is
+// refused for what an earlier run left in it is sent again without that, so that one bad message cannot end a thread.
+
+import { CallBlocked } from "../../hooks/around-model.ts";
+import type { Model, ModelMessage } from "../../models/model.ts";
+import { isRefusal, ModelError } from "../../models/model.ts";
+import type { EventOf } from "../../schema/events.ts";
+import type { MessageFile } from "../../schema/files.ts";
+import { fileKind } from "../../schema/files.ts";
+import type { Usage } from "../../schema/usage.ts";
 import { lazy } from "../../util/async.ts";
 import type { Compaction } from "../config/config.ts";
-import type { Carry } from "../run/carry.ts";
+import { withoutFiles } from "../run/input.ts";
+import type { ActiveRun } from "../run/run.ts";
 import type { Turn } from "../run/state.ts";
-import type { CompactionParts } from "./compaction.ts";
 import type { Finish, ModelCall } from "./entrance.ts";
-import { withoutOldFiles, withoutSuspectFiles } from "./files.ts";
+import { callModel } from "./entrance.ts";
 import { messagesOf } from "./history.ts";
-import { CallBlocked } from "./masking.ts";
 import { calibrate, calibrated, estimateTokens, SMALLEST_BUDGET, scaleOf, schemaTokens } from "./tokens.ts";
-import { withoutUnanswered } from "./unanswered.ts";
 
 const compacting = lazy(() => import("./compaction.ts"));
-const clipping = lazy(() => import("./clip.ts"));
 
 const TURN_ON_COMPACTION =
   "the thread is too long for the model; give the agent compaction: { maxTokens } to have its history summarised";
 
-export interface WindowParts extends CompactionParts {
-  compaction: Compaction | undefined;
-  /** The run's context. Compaction changes it in place. */
-  turns: Turn[];
-  carry: Carry;
-}
+const LEFT_OUT = "[Left out, since the model's provider refused it.]";
 
-export type StepCall = Omit<ModelCall, "purpose" | "messages" | "shape">;
+export type StepModelCall = Pick<ModelCall, "model" | "request" | "onBatch">;
 
 /** Makes a step's call with as much of the context as the model will take. If it will not, tries once more with less. */
-export async function callWithin(parts: WindowParts, step: StepCall): Promise<Finish> {
-  const { entrance, compaction, turns, carry } = parts;
+export async function callWithinWindow(run: ActiveRun, { model, request, onBatch }: StepModelCall): Promise<Finish> {
+  const { state, carry, exit } = run;
+  const { turns, steps: step } = state;
+  const { compaction } = run.agent;
   let sentTokens = 0;
-  let answered = false;
+  let hasOutput = false;
 
-  async function attempt(messages: ModelMessage[], budget: number | undefined): Promise<Finish> {
-    const finish = await entrance.call({
-      ...step,
-      purpose: "step",
-      messages,
-      shape: budget === undefined ? undefined : await clipTo(budget),
-      onReady(count, estimatedTokens) {
-        sentTokens = estimatedTokens;
-        return step.onReady?.(count, estimatedTokens);
-      },
-      onBatch(batch, last) {
-        answered = true;
-        return step.onBatch(batch, last);
-      },
-    });
-    if (compaction) carry.calibration = calibrate(sentTokens + schemaTokens(step), finish.usage.inputTokens);
-    return finish;
+  function recalibrate({ inputTokens }: Usage, estimatedTokens: number): void {
+    carry.calibration = calibrate(estimatedTokens, inputTokens);
   }
 
-  const budget = compaction && (await makeRoom(parts, compaction, step));
+  async function attempt(messages: readonly ModelMessage[], budget: number | undefined): Promise<Finish> {
+    const clip = budget === undefined ? undefined : (await compacting()).clipMessages;
+    return callModel(run, {
+      purpose: "step",
+      model,
+      request,
+      messages,
+      shape: clip && ((guarded) => clip(guarded, budget as number)),
+      onSend(count, estimatedTokens) {
+        sentTokens = estimatedTokens;
+        // A hook may call the model again in the middle of a reply. An event there would flush the text filters early.
+        return hasOutput || exit.publish([{ type: "context.info", step, messages: count, estimatedTokens }]);
+      },
+      onUsage: compaction && recalibrate,
+      onBatch(batch, last) {
+        hasOutput = true;
+        return onBatch(batch, last);
+      },
+    });
+  }
+
+  const budget = compaction && (await makeRoom(run, compaction, model, request));
   try {
     return await attempt(messagesOf(turns), budget);
   } catch (error) {
-    if (answered) throw error;
+    if (hasOutput) throw error;
     if (isRefusal(error, "overflow")) {
       if (!compaction) throw withAdvice(error);
       const tighter = Math.max(sentTokens / 4, SMALLEST_BUDGET / 2);
-      const { compact } = await compacting();
-      await compact(parts, turns, { model: compaction.model ?? step.model, keepLast: 1, budget: tighter });
+      await (await compacting()).compact(run, { model: compaction.model ?? model, keepLast: 1, budget: tighter });
       return attempt(messagesOf(turns), tighter);
     }
-    const fewer = withoutSuspects(turns, error);
-    if (!fewer) throw error;
-    const finish = await attempt([...fewer], budget);
-    // The run's later steps should not be rejected in their turn.
-    for (const turn of turns) turn.messages = fewer.splice(0, turn.messages.length);
+    const repair = repairFor(turns, error);
+    if (!repair) throw error;
+    const { context, ...dropped } = repair;
+    await exit.publish([{ type: "context.repaired", ...dropped }]);
+    const finish = await attempt(context, budget);
+    // The run's later steps get the repaired context too.
+    const rest = [...context];
+    for (const turn of turns) turn.messages = rest.splice(0, turn.messages.length);
     return finish;
   }
-}
-
-async function clipTo(budget: number): Promise<ModelCall["shape"]> {
-  const { clipMessages } = await clipping();
-  return (guarded) => clipMessages(guarded, budget);
-}
-
-/** The context without what earlier runs left in it that may have caused this error. Nothing if there is none. */
-function withoutSuspects(turns: readonly Turn[], error: unknown): ModelMessage[] | undefined {
-  if (error instanceof CallBlocked) return withoutOldFiles(messagesOf(turns));
-  if (isRefusal(error, "flagged")) return withoutUnanswered(turns) ?? withoutSuspectFiles(messagesOf(turns));
-  return isRefusal(error, "rejected") ? withoutSuspectFiles(messagesOf(turns)) : undefined;
 }
 
 /** Compacts if the context is over `maxTokens`. Gives what the messages may then hold, in estimated tokens. */
 async function makeRoom(
-  parts: WindowParts,
-  { maxTokens, keepLast = 6, model }: Compaction,
-  step: StepCall,
+  run: ActiveRun,
+  { maxTokens, keepLast = 6, model: summariser }: Compaction,
+  model: Model,
+  request: ModelCall["request"],
 ): Promise<number> {
-  const { turns, carry } = parts;
-  const schemas = schemaTokens(step);
-  const estimate = estimateTokens(step.instructions, messagesOf(turns));
-  const size = carry.calibration ? calibrated(estimate + schemas, carry.calibration) : estimate;
-  const budget = Math.max(maxTokens / scaleOf(carry.calibration), SMALLEST_BUDGET);
-  if (size > maxTokens) {
-    const { compact } = await compacting();
-    await compact(parts, turns, { model: model ?? step.model, keepLast, budget });
-  }
-  return Math.max(budget - schemas - estimateTokens(step.instructions, []), budget / 2, SMALLEST_BUDGET);
+  const { calibration } = run.carry;
+  const schemas = schemaTokens(request);
+  const estimate = estimateTokens(request.instructions, messagesOf(run.state.turns));
+  const size = calibration ? calibrated(estimate + schemas, calibration) : estimate;
+  const budget = Math.max(maxTokens / scaleOf(calibration), SMALLEST_BUDGET);
+  if (size > maxTokens) await (await compacting()).compact(run, { model: summariser ?? model, keepLast, budget });
+  return Math.max(budget - schemas - estimateTokens(request.instructions, []), budget / 2, SMALLEST_BUDGET);
 }
 
 function withAdvice({ summary, message }: ModelError): ModelError {
   return new ModelError(`${summary} (${TURN_ON_COMPACTION})`, message.slice(`${summary}: `.length), "overflow");
+}
+
+/** A context with notes in place of some of it, and how much that is. It has as many messages as the original. */
+type Repair = Omit<EventOf<"context.repaired">, "type"> & { context: readonly ModelMessage[] };
+
+/** The context without what earlier runs left in it that may have caused this error. Nothing if there is none. */
+function repairFor(turns: readonly Turn[], error: unknown): Repair | undefined {
+  const reason = error instanceof CallBlocked ? "blocked" : error instanceof ModelError ? error.kind : undefined;
+  if (reason === undefined || reason === "overflow") return undefined;
+  const messages = messagesOf(turns);
+  const unanswered = reason === "flagged" ? unansweredMessages(turns) : new Set<ModelMessage>();
+  const withFiles = unanswered.size > 0 ? new Set<ModelMessage>() : withSuspectFiles(messages, reason === "blocked");
+  if (unanswered.size + withFiles.size === 0) return undefined;
+
+  const context = messages.map((message): ModelMessage => {
+    if (withFiles.has(message)) return withoutFiles(message, isBinary);
+    if (!unanswered.has(message)) return message;
+    return message.role === "tool" ? { ...message, output: LEFT_OUT } : { role: "user", content: LEFT_OUT };
+  });
+  const countFiles = (all: readonly ModelMessage[]) => all.flatMap(({ files = [] }) => files).length;
+  return { reason, messages: unanswered.size, files: countFiles(messages) - countFiles(context), context };
+}
+
+/** The messages and results that earlier runs ended on. The provider has taken all the rest of those runs before. */
+function unansweredMessages(turns: readonly Turn[]): Set<ModelMessage> {
+  const answeredRuns = new Set<string>();
+  const unanswered = new Set<ModelMessage>();
+  for (const { messages, through, summary } of turns.toReversed()) {
+    if (!through || summary) continue;
+    for (const message of messages.toReversed()) {
+      if (message.role === "assistant") answeredRuns.add(through.runId);
+      if (!answeredRuns.has(through.runId)) unanswered.add(message);
+    }
+  }
+  return unanswered;
+}
+
+const isBinary = ({ mediaType }: MessageFile) => fileKind(mediaType) !== "text";
+
+/**
+ * The messages whose images and PDFs may be why a request was refused. The last user message is never among them: a new
+ * file should fail its own run, but not every later one. A hook may have blocked any file before that message. A provider
+ * has taken those that got an answer, so they are suspected only if there are no others.
+ */
+function withSuspectFiles(messages: readonly ModelMessage[], wasBlocked: boolean): Set<ModelMessage> {
+  const latest = messages.findLastIndex(({ role }) => role === "user");
+  const where = (test: (i: number) => boolean) =>
+    new Set(messages.filter(({ files }, i) => i !== latest && files?.some(isBinary) && test(i)));
+  if (wasBlocked) return where((i) => i < latest);
+  const unanswered = where((i) => messages[i + 1]?.role !== "assistant");
+  return unanswered.size > 0 ? unanswered : where(() => true);
 }

@@ -1,8 +1,8 @@
 import type { EventOf } from "../../schema/events.ts";
 import { nestsDeeper, toJson } from "../../schema/json.ts";
-import type { Limits } from "../config/limits.ts";
-import { Cancelled } from "../run/failures.ts";
-import type { Halt } from "../run/halt.ts";
+import type { Limits } from "../config/config.ts";
+import type { AbortScope } from "../run/abort.ts";
+import { Cancelled } from "../run/abort.ts";
 import type { Exit } from "./exit.ts";
 
 /** Roughly what a queued event costs besides its text. */
@@ -12,15 +12,15 @@ type Outlet = Pick<Exit, "publishLate" | "flush">;
 
 /** `ctx.emit`. It throws at once on a mistake, and its promise never rejects, since most callers will not await it. */
 export class Emitter {
-  readonly #halt: Halt;
+  readonly #abort: AbortScope;
   readonly #limits: Limits;
   #exit: Outlet | undefined;
   /** What `beforeInbound` has emitted, while there is no run to publish it in. */
   readonly #early: EventOf<"custom">[] = [];
   #unsentBytes = 0;
 
-  constructor(halt: Halt, limits: Limits) {
-    this.#halt = halt;
+  constructor(abort: AbortScope, limits: Limits) {
+    this.#abort = abort;
     this.#limits = limits;
   }
 
@@ -38,8 +38,8 @@ export class Emitter {
     const exit = this.#exit;
     if (!exit) return Promise.resolve(void this.#early.push(event));
     // A cancel does not wait for a backlog, but what an observer says of it still goes out.
-    const backlog = !this.#halt.signal.aborted;
-    const published = exit.publishLate(event, () => backlog && this.#halt.cause instanceof Cancelled);
+    const backlog = !this.#abort.signal.aborted;
+    const published = exit.publishLate(event, () => backlog && this.#abort.cause instanceof Cancelled);
     const sent = published.then(async () => {
       await exit.flush();
       this.#unsentBytes -= bytes;

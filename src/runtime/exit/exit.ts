@@ -5,31 +5,18 @@ import { isDelta, type RunEvent, type TerminalFrame } from "../../schema/events.
 import type { Json } from "../../schema/json.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Span } from "../../schema/trace.ts";
-import type { Change, RunRecord, Store, StoredBlob, Summary } from "../../store/store.ts";
+import type { Change, RunRecord, StoredBlob, Summary } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import type { Pipe } from "../readers/feed.ts";
-import type { Halt } from "../run/halt.ts";
-import type { Draft } from "../run/state.ts";
-import { filterInput, type InputTurn } from "./input.ts";
+import type { RunCore } from "../run/run.ts";
+import type { Draft, TranscriptEntry } from "../run/state.ts";
+import { FilterChain } from "./filter-chain.ts";
 import { Journal, type Progress } from "./journal.ts";
-import { Screen } from "./screen.ts";
-import { Timeline } from "./timeline.ts";
+import { filterInput, type InputTurn } from "./stored-input.ts";
 import { Transcript } from "./transcript.ts";
 
-export interface ExitOptions {
-  store: Store;
-  record: RunRecord;
-  hooks: RunHooks;
-  halt: Halt;
-  toolResultBytes: number;
-  /** Leads to the request that drives the run, if that reads its frames. */
-  pipe: Pipe | undefined;
-  /** What a run that is being resumed had before it paused. */
-  earlier?: { items: readonly Item[]; draft: Draft | null; pausedAt: number | null };
-}
-
 /**
- * The only way out of a run: through the screen, into the transcript and the journal, and from there to the reader.
+ * The only way out of a run: through the filter chain, into the transcript and the journal, and from there to the reader.
  * The rest of the run publishes, flushes, and accepts or discards a draft. What is committed when is decided here.
  */
 export class Exit {
@@ -37,44 +24,46 @@ export class Exit {
   readonly #signal: AbortSignal;
   readonly #runId: string;
   readonly #framed: boolean;
-  readonly #screen: Screen;
+  readonly #filters: FilterChain;
   readonly #transcript: Transcript;
   readonly #timeline: Timeline;
   readonly #journal: Journal;
   #pacer: Pipe | undefined;
 
-  constructor({ store, record, hooks, halt, toolResultBytes, pipe, earlier }: ExitOptions) {
+  /** `pipe` leads to the request that drives the run. `items` are those that a resumed run stored before its pause. */
+  constructor({ services, hooks, abort, state }: RunCore, record: RunRecord, pipe?: Pipe, items?: readonly Item[]) {
+    const { store, limits } = services;
     const { id, mode, output, createdAt } = record.run;
     const withhold = mode === "blocking" && (hooks.has("afterAnswer") || hooks.has("aroundRun"));
-    const transcript = new Transcript(id, { ...earlier, answer: output, withhold });
-    const journal = new Journal({ store, record, transcript, pipe, onBreak: (cause) => halt.fail(cause) });
+    const transcript = new Transcript(id, { items, draft: state.draft, answer: output, withhold });
+    const journal = new Journal({ store, record, transcript, pipe, onBreak: (cause) => abort.fail(cause) });
     this.#hooks = hooks;
-    this.#signal = halt.signal;
+    this.#signal = abort.signal;
     this.#runId = id;
     this.#framed = mode === "stream";
     this.#transcript = transcript;
-    this.#timeline = new Timeline(Date.parse(createdAt), record.trace.spans, earlier?.pausedAt ?? null);
+    this.#timeline = new Timeline(Date.parse(createdAt), record.trace.spans, state.pausedAt);
     this.#journal = journal;
     this.#pacer = pipe;
-    this.#screen = new Screen({
+    this.#filters = new FilterChain({
       hooks,
-      signal: halt.signal,
-      toolResultBytes,
-      onScreened: (raw, passed) => this.#record(raw, passed),
+      signal: abort.signal,
+      toolResultBytes: limits.toolResultBytes,
+      onPassed: (raw, passed) => this.#record(raw, passed),
       onWait: () => journal.commitSoon(),
     });
-    halt.waiting.add(() => this.stopPacing());
+    abort.waiting.add(() => this.stopPacing());
   }
 
-  /** Gives the last event as published, or null if it was suppressed. Throws if the run has halted. */
+  /** Gives the last event as published, or null if it was suppressed. Throws if the run has aborted. */
   publish<Event extends RunEvent>(events: readonly Event[]): Awaitable<Event | null> {
-    return this.#screen.pass(() => events, this.#signal);
+    return this.#filters.pass(() => events, this.#signal);
   }
 
-  /** For what may still be said once the run has halted. Gives null if it was not published, and never rejects. */
+  /** For what may still be said once the run has aborted. Gives null if it was not published, and never rejects. */
   async publishLate<Event extends RunEvent>(event: Event, stale?: () => boolean): Promise<Event | null> {
     try {
-      return await this.#screen.pass(() => (stale?.() ? [] : [event]));
+      return await this.#filters.pass(() => (stale?.() ? [] : [event]));
     } catch {
       return null;
     }
@@ -94,7 +83,7 @@ export class Exit {
 
   /** Publishes a typed answer, whole. */
   publishJson(id: string, value: Json): Promise<void> {
-    return this.#screen.passJson(id, value);
+    return this.#filters.passJson(id, value);
   }
 
   /** Stores the caller's messages as the text filters leave them, and gives the items of each. */
@@ -117,9 +106,14 @@ export class Exit {
 
   /** The model's reply, or a hook's answer, is over. After this, `answer` is whole. */
   async endReply(): Promise<void> {
-    await this.#screen.endReply();
+    await this.#filters.endReply();
     this.#transcript.endBlock();
     this.#journal.commitSoon();
+  }
+
+  /** A hook has blocked the reply midway. What the filters hold may be the start of a secret, so it is not let out. */
+  dropReply(): Awaitable<void> {
+    return this.#filters.dropReply();
   }
 
   /** Commits what has been published, and waits until the reader has taken it. */
@@ -155,7 +149,7 @@ export class Exit {
     return this.#transcript.discard();
   }
 
-  /** For a run that has halted: gives as much of its answer as may be shown. */
+  /** For a run that has aborted: gives as much of its answer as may be shown. */
   abandonDraft(): string {
     return this.#transcript.abandon();
   }
@@ -166,7 +160,7 @@ export class Exit {
   }
 
   /** Every item so far, those that are hidden or withheld too. */
-  get published(): Transcript["entries"] {
+  get published(): readonly TranscriptEntry[] {
     return this.#transcript.entries;
   }
 
@@ -185,16 +179,16 @@ export class Exit {
 
   /** Waits for the events that are still passing the hooks. */
   drain(): Awaitable<void> {
-    return this.#screen.drain();
+    return this.#filters.drain();
   }
 
   /** Commits the terminal frame with the run's record. Nothing is published after it. */
   finish(terminal: TerminalFrame, progress: Progress): Awaitable<void> {
-    this.#screen.shut();
+    this.#filters.shut();
     return this.#journal.finish(terminal, progress);
   }
 
-  /** Why nothing more can be committed, and what the ledger is still owed, if that is so. */
+  /** Why nothing more can be committed, and what the ledger has not been given, if that is so. */
   get broken(): { cause: Error; spends: NonNullable<Change["spends"]> } | undefined {
     return this.#journal.broken;
   }
@@ -212,5 +206,57 @@ export class Exit {
     if (isDelta(raw)) return;
     this.#timeline.add(raw, shown);
     this.#journal.commitSoon();
+  }
+}
+
+/** Times the steps and calls that clients were shown. Of a suppressed event it keeps only the time at which a span ended. */
+class Timeline {
+  readonly #origin: number;
+  readonly #spans = new Map<number | string, Span>();
+
+  /** For a resumed run, the time since `pausedAt` counts as waiting rather than work in each unfinished span. */
+  constructor(origin: number, spans: readonly Span[], pausedAt: number | null) {
+    this.#origin = origin;
+    for (const span of spans) {
+      const waited = span.ms === null && pausedAt !== null;
+      this.#begin(waited ? { ...span, waitedMs: (span.waitedMs ?? 0) + Date.now() - pausedAt } : { ...span });
+    }
+  }
+
+  /** `shown` is the event as published, or null if a hook suppressed or hid it. */
+  add(raw: RunEvent, shown: RunEvent | null): void {
+    if (shown?.type === "step.start") {
+      this.#begin({ type: "step", step: shown.step, startMs: this.#now(), ms: null, usage: null });
+    } else if (shown?.type === "tool.call") {
+      const { callId, name } = shown;
+      this.#begin({ type: "tool", callId, name, startMs: this.#now(), ms: null, status: null });
+    } else if (raw.type === "step.end") {
+      this.#end(raw.step, { usage: shown?.type === raw.type ? shown.usage : null });
+    } else if (raw.type === "tool.result") {
+      this.#end(raw.callId, { status: shown?.type === raw.type ? shown.status : null });
+    }
+  }
+
+  /** Notes the run of the sub-agent that a call started. */
+  link(callId: string, runId: string): void {
+    const span = this.#spans.get(callId);
+    if (span?.type === "tool") span.runId = runId;
+  }
+
+  spans(): Span[] {
+    return [...this.#spans.values()].map((span) => ({ ...span }));
+  }
+
+  #begin(span: Span): void {
+    this.#spans.set(span.type === "step" ? span.step : span.callId, span);
+  }
+
+  #end(key: number | string, outcome: object): void {
+    const span = this.#spans.get(key);
+    if (span) Object.assign(span, outcome, { ms: Math.max(0, this.#now() - span.startMs - (span.waitedMs ?? 0)) });
+  }
+
+  #now(): number {
+    return Date.now() - this.#origin;
   }
 }

@@ -4,7 +4,7 @@ import type { Awaitable } from "../../util/async.ts";
 import { Mutex } from "../../util/async.ts";
 import { messageOf } from "../../util/thrown.ts";
 import { type Batch, type Pipe, singleFrame } from "../readers/feed.ts";
-import { Superseded } from "../run/failures.ts";
+import { Superseded } from "../run/abort.ts";
 import type { Transcript } from "./transcript.ts";
 
 export interface JournalOptions {
@@ -38,7 +38,7 @@ export class Journal {
     this.#pending = { first: this.#committed + 1, frames: [], lines: [] };
   }
 
-  /** Why nothing more can be committed, and what the ledger is still owed, if that is so. */
+  /** Why nothing more can be committed, and what the ledger has not been given, if that is so. */
   get broken(): { cause: Error; spends: Spend[] } | undefined {
     return this.#broken;
   }
@@ -59,7 +59,7 @@ export class Journal {
     return this.#held ? undefined : this.#enqueue();
   }
 
-  /** For frames that nobody is waiting on: those that follow at once will share their commit. */
+  /** Commits in the next turn of the event loop, so that the frames which follow at once share the commit. */
   commitSoon(): void {
     this.#timer ??= setTimeout(() => {
       this.#timer = undefined;

@@ -10,7 +10,7 @@ export type ReplyEvent = DeltaEvent | EventOf<"tool.start">;
 
 type Pass = (event: RunEvent) => Awaitable<RunEvent | null>;
 
-interface Block extends Pick<DeltaEvent, "type" | "id"> {
+interface OpenBlock extends Pick<DeltaEvent, "type" | "id"> {
   pipeline: Pipeline;
 }
 
@@ -24,8 +24,8 @@ export class ReplyFilter {
   readonly #filters: readonly Handler[];
   readonly #pass: Pass;
   /** Each channel's latest block. */
-  readonly #blocks = new Map<DeltaEvent["type"], Block>();
-  #current: Block | undefined;
+  readonly #blocks = new Map<DeltaEvent["type"], OpenBlock>();
+  #current: OpenBlock | undefined;
   #deferred: ReplyEvent[] = [];
   #deferredLength = 0;
 
@@ -50,19 +50,19 @@ export class ReplyFilter {
     for (const block of [...this.#blocks.values()]) await this.#flush(block);
   }
 
-  /** What the filters hold when a run halts may be the start of a secret, so it is dropped rather than flushed. */
+  /** What the filters hold when a run aborts may be the start of a secret, so it is dropped rather than flushed. */
   drop(): void {
     this.#blocks.clear();
     this.#current = undefined;
     this.#deferred = [];
   }
 
-  #push(block: Block, text: string): Awaitable<RunEvent | null> {
+  #push(block: OpenBlock, text: string): Awaitable<RunEvent | null> {
     const released = pushText(block.pipeline, text);
     return isPromise(released) ? released.then((out) => this.#release(block, out)) : this.#release(block, released);
   }
 
-  #release({ type, id }: Block, text: string): Awaitable<RunEvent | null> {
+  #release({ type, id }: OpenBlock, text: string): Awaitable<RunEvent | null> {
     return text === "" ? null : this.#pass({ type, id, text });
   }
 
@@ -93,7 +93,7 @@ export class ReplyFilter {
     await this.#push(this.#current, text);
   }
 
-  async #flush(block: Block): Promise<void> {
+  async #flush(block: OpenBlock): Promise<void> {
     // Text from a block that has already ended needs an id of its own.
     const id = block === this.#current ? block.id : `${block.id}f`;
     this.#blocks.delete(block.type);

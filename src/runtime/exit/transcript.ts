@@ -1,7 +1,7 @@
 import { type DeltaEvent, isDelta, type RunEvent } from "../../schema/events.ts";
 import type { Item } from "../../schema/runs.ts";
 import { itemId } from "../run/ids.ts";
-import type { Draft, Entry } from "../run/state.ts";
+import type { Draft, TranscriptEntry } from "../run/state.ts";
 import type { ItemBody } from "../threads/packs.ts";
 
 export interface TranscriptOptions {
@@ -17,7 +17,7 @@ export interface TranscriptOptions {
 export class Transcript {
   readonly #runId: string;
   readonly #withhold: boolean;
-  #entries: Entry[] = [];
+  #entries: TranscriptEntry[] = [];
   #block: Pick<DeltaEvent, "type" | "id" | "text"> | undefined;
   #answer: string;
   /** How many entries may be stored, and how many of those have been taken to be. */
@@ -33,7 +33,7 @@ export class Transcript {
   }
 
   /** The finished items. A block that is still growing is not among them. */
-  get entries(): readonly Entry[] {
+  get entries(): readonly TranscriptEntry[] {
     return this.#entries;
   }
 
@@ -95,7 +95,7 @@ export class Transcript {
     return this.#withhold;
   }
 
-  /** For a run that has halted: accepts as much as may be shown, and gives the answer that is in it. */
+  /** For a run that has aborted: accepts as much as may be shown, and gives the answer that is in it. */
   abandon(): string {
     if (this.#withhold) this.discard();
     this.endBlock();
@@ -104,7 +104,7 @@ export class Transcript {
   }
 
   /** The items that may be stored and have not been taken yet. */
-  take(): Entry[] {
+  take(): TranscriptEntry[] {
     const items = this.#entries.slice(this.#taken, this.#storable);
     this.#taken += items.length;
     return items;

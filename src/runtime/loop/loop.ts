@@ -1,16 +1,29 @@
-import { decide } from "../../hooks/dispatch.ts";
+import { CallBlocked } from "../../hooks/around-model.ts";
+import { decide, wrap } from "../../hooks/dispatch.ts";
+import { copyForHook } from "../../hooks/messages.ts";
+import type { RunResult } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
+import type { ModelEvent } from "../../models/model.ts";
 import type { FinishReason, StopReason } from "../../schema/events.ts";
+import type { Message } from "../../schema/messages.ts";
+import { writtenBy } from "../../schema/parts.ts";
+import { lazy } from "../../util/async.ts";
 import type { Waits } from "../calls/calls.ts";
-import type { Finish } from "../entrance/entrance.ts";
-import { messagesOf, withoutState } from "../entrance/history.ts";
-import type { StepCall } from "../entrance/window.ts";
-import type { Exit } from "../exit/exit.ts";
+import type { Finish, ModelCall } from "../entrance/entrance.ts";
+import { messagesOf } from "../entrance/history.ts";
+import { callWithinWindow } from "../entrance/window.ts";
+import { InvalidOutput } from "../run/abort.ts";
 import type { ResolvedPlan } from "../run/plan.ts";
-import type { Call, Step, Turn } from "../run/state.ts";
-import { type AnswerParts, judgeAnswer, newBlockId, publishTyped, refuseMisfit } from "./answer.ts";
-import type { Outcome } from "./outcome.ts";
-import { Reply } from "./reply.ts";
+import { resolvePlan } from "../run/plan.ts";
+import type { ActiveRun } from "../run/run.ts";
+import type { RunState, Step, Turn } from "../run/state.ts";
+import { newBlockId, publishTyped, ReplyBuilder } from "./reply.ts";
+
+const calling = lazy(() => import("../calls/calls.ts"));
+
+/** How often `afterAnswer` may send the model back, and how often a typed answer may fail validation. */
+const MOST_RETRIES = 3;
+const MOST_INVALID_ANSWERS = 2;
 
 const STOP_REASONS: Record<FinishReason, StopReason> = {
   stop: "end",
@@ -20,81 +33,117 @@ const STOP_REASONS: Record<FinishReason, StopReason> = {
   content_filter: "content_filter",
 };
 
-export interface LoopParts extends AnswerParts {
-  plan: ResolvedPlan;
-  exit: AnswerParts["exit"] & Pick<Exit, "acceptDraft" | "flush" | "published">;
-  callModel(call: StepCall): Promise<Finish>;
-  runCalls(calls: readonly Call[]): Promise<Waits | undefined>;
-  /** Stores what the steps so far have done, so that a crash loses no more than the next one's trace and tokens. */
-  checkpoint(): unknown;
+/** How a run stops when nothing has gone wrong. */
+export type Outcome =
+  | { status: "completed"; stopReason: StopReason }
+  | { status: "blocked"; stopReason: "blocked"; reason: string }
+  | { status: "paused"; stopReason: null; waits: Waits };
+
+const completed = (stopReason: StopReason): Outcome => ({ status: "completed", stopReason });
+export const blocked = (reason: string): Outcome => ({ status: "blocked", stopReason: "blocked", reason });
+
+/** A run from its first step, or from where it paused: the loop, inside `aroundRun`. `respond` is `beforeRun`'s answer. */
+export async function runAgent(run: ActiveRun, respond?: string): Promise<Outcome> {
+  const { hooks, abort, exit, meter } = run;
+  const plan = await resolvePlan(run.agent, run.state.plan);
+  if (respond !== undefined) {
+    await answerWith(run, plan, respond);
+    return completed("hook");
+  }
+  if (!hooks.has("aroundRun")) return loop(run, plan);
+
+  let outcome = completed("hook");
+  const result = (): RunResult => ({
+    output: outcome.status === "blocked" ? "" : exit.answer,
+    stopReason: outcome.stopReason,
+    usage: meter.usage,
+  });
+  const inner = async () => {
+    try {
+      outcome = await loop(run, plan);
+      return result();
+    } catch (error) {
+      // The run is aborted here, so that a hook cannot turn a failure into an answer by catching it.
+      abort.fail(error);
+      throw error;
+    }
+  };
+  const { output } = await wrap(hooks.at("aroundRun"), inner, result);
+  abort.signal.throwIfAborted();
+  if (outcome.status === "completed") await answerWith(run, plan, output);
+  return outcome;
 }
 
 /** Calls the model and its tools until there is an answer. After a pause it picks up at the open step. */
-export async function loop(parts: LoopParts): Promise<Outcome> {
-  const { state, plan, exit } = parts;
+async function loop(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
+  const { state, exit } = run;
   for (;;) {
     const firstItem = exit.published.length;
-    const step = state.openStep ?? (await askModel(parts));
+    const step = state.openStep ?? (await askModel(run, plan));
+    if (step instanceof CallBlocked) return blocked(step.message);
+    const { calls, finishReason, usage } = step;
     const turn = state.turns.at(-1) as Turn;
-    const isAnswer = step.calls.length === 0;
+    const isAnswer = calls.length === 0;
+
     state.openStep = step;
-    const waits = isAnswer ? undefined : await parts.runCalls(step.calls);
-    const misfit = isAnswer && plan.output ? await publishTyped(parts, textOf(turn)) : undefined;
+    const waits = isAnswer ? undefined : await (await calling()).runCalls(run, plan, calls);
+    const invalid = isAnswer && plan.output ? await publishTyped(run, plan, textOf(turn)) : undefined;
     turn.published = [...(turn.published ?? []), ...exit.published.slice(firstItem).map(({ item }) => item)];
     if (waits) return { status: "paused", stopReason: null, waits };
 
     state.openStep = null;
-    for (const { callId, name, result } of step.calls) {
+    for (const { callId, name, result } of calls) {
       if (result) turn.messages.push({ role: "tool", callId, name, ...result });
     }
-    const { finishReason, usage } = step;
     await exit.publish([{ type: "step.end", step: state.steps, finishReason, usage }]);
 
-    const stopReason = isAnswer ? STOP_REASONS[finishReason] : await reasonToStop(parts);
-    if (misfit) refuseMisfit(parts, misfit, STOP_REASONS[finishReason]);
-    const outcome = stopReason && !misfit && (await judgeAnswer(parts, turn, stopReason));
+    const stopReason = isAnswer ? STOP_REASONS[finishReason] : await reasonToStop(run, plan);
+    if (invalid) askForValidAnswer(state, plan, invalid, STOP_REASONS[finishReason]);
+    const outcome = stopReason && !invalid && (await judgeAnswer(run, plan, turn, stopReason));
     if (outcome) return outcome;
   }
 }
 
-async function askModel(parts: LoopParts): Promise<Step> {
-  const { state, plan, exit, hooks, limits } = parts;
+/** Begins a step: calls the model, publishes its reply, and adds that to the context. */
+async function askModel(run: ActiveRun, plan: ResolvedPlan): Promise<Step | CallBlocked> {
+  const { state, exit } = run;
+  const { model, instructions, settings, toolSpecs: tools, output } = plan;
   const step = ++state.steps;
   exit.acceptDraft();
   await exit.publish([{ type: "step.start", step }]);
-  if (step > 1) await parts.checkpoint();
+  // A crash then loses no more than this step's trace and tokens.
+  if (step > 1) await run.checkpoint();
 
-  const reply = new Reply({
-    tools: plan.tools,
-    toolDeltas: plan.toolDeltas === true && !hooks.has("onText"),
-    typed: plan.output !== undefined,
-    jsonDepth: limits.jsonDepth,
-    newBlockId: () => newBlockId(state),
-  });
   // A model that had to call a tool at every step could never answer.
   const toolChoice = step === plan.firstStep || plan.toolChoice === "none" ? plan.toolChoice : "auto";
-  const finish = await parts.callModel({
-    model: plan.model,
-    instructions: plan.instructions,
-    settings: plan.settings,
-    tools: plan.toolSpecs,
-    ...(toolChoice !== "auto" && { toolChoice }),
-    ...(plan.output && { output: { schema: plan.output.schema } }),
-    onReady: (messages, estimatedTokens) => exit.publish([{ type: "context.info", step, messages, estimatedTokens }]),
-    async onBatch(batch, last) {
-      await exit.publish(reply.take(batch));
-      // The last batch shares its commit with the events that follow it.
-      if (!last) await exit.flush();
-    },
-  });
+  const request: ModelCall["request"] = { instructions, settings, tools };
+  if (toolChoice !== "auto") request.toolChoice = toolChoice;
+  if (output) request.output = { schema: output.schema };
+
+  const reply = new ReplyBuilder(run, plan);
+  async function onBatch(batch: readonly ModelEvent[], last: boolean): Promise<void> {
+    await exit.publish(reply.take(batch));
+    // The last batch shares its commit with the events that follow it.
+    if (!last) await exit.flush();
+  }
+  let finish: Finish;
+  try {
+    finish = await callWithinWindow(run, { model, request, onBatch });
+  } catch (error) {
+    if (!(error instanceof CallBlocked)) throw error;
+    await exit.dropReply();
+    return error;
+  }
   await exit.endReply();
 
   const made = reply.finish(finish);
   state.turns.push({ messages: [made.message] });
   const { calls } = made.step;
-  await exit.publish(
-    calls.map(({ callId, name, originalInput: input }) => ({ type: "tool.call", callId, name, input })),
-  );
+  if (calls.length > 0) {
+    await exit.publish(
+      calls.map(({ callId, name, originalInput: input }) => ({ type: "tool.call", callId, name, input })),
+    );
+  }
   return made.step;
 }
 
@@ -103,13 +152,69 @@ function textOf({ messages: [message] }: Turn): string {
 }
 
 /** Why the model should not be shown the results of its calls, if there is a reason. */
-async function reasonToStop({ state, plan, hooks }: LoopParts): Promise<StopReason | undefined> {
+async function reasonToStop({ state, hooks }: ActiveRun, plan: ResolvedPlan): Promise<StopReason | undefined> {
   if (hooks.has("shouldStopAfterTurn")) {
-    const { decision } = await decide(hooks.at("shouldStopAfterTurn"), withoutState(messagesOf(state.turns)), {
+    const { decision } = await decide(hooks.at("shouldStopAfterTurn"), messagesOf(state.turns), {
       verdict: verdicts.shouldStopAfterTurn,
+      args: (messages, { ctx }) => [messages.map(copyForHook), ctx],
       apply: (stop, value) => (stop ? { decision: true } : { value }),
     });
     if (decision) return "hook";
   }
   return state.steps < plan.lastStep ? undefined : "max_steps";
+}
+
+/** Judges the text that is about to become the output. Gives no outcome if a hook sends the model back to try again. */
+async function judgeAnswer(
+  run: ActiveRun,
+  plan: ResolvedPlan,
+  turn: Turn,
+  stopReason: StopReason,
+): Promise<Outcome | undefined> {
+  const { state, exit, hooks } = run;
+  const stoppedShort = stopReason === "hook" || stopReason === "max_steps";
+  if (plan.output && exit.answer === "" && stopReason !== "hook") {
+    throw new InvalidOutput(`the run ended with no answer (its stop reason was ${stopReason})`);
+  }
+  if (!hooks.has("afterAnswer") || (stoppedShort && exit.answer === "")) return completed(stopReason);
+  const attempt = ++state.attempts;
+  const { value, decision } = await decide(hooks.at("afterAnswer"), exit.answer, {
+    verdict: verdicts.afterAnswer,
+    args: (output, { ctx }) => [{ output, attempt }, ctx],
+    apply: (verdict) => ("output" in verdict ? { value: verdict.output } : { decision: verdict }),
+  });
+  if (decision && "block" in decision) return blocked(decision.block);
+  if (decision && "retry" in decision) {
+    if (stoppedShort || attempt > MOST_RETRIES || state.steps >= plan.lastStep) return blocked(decision.retry);
+    if (exit.discardDraft()) turn.published = [];
+    sendBack(state, decision.retry);
+    return undefined;
+  }
+  await answerWith(run, plan, decision?.respond ?? value);
+  return completed(stopReason);
+}
+
+/** Makes a hook's text the answer, unless it is that already. It goes out as the model's would. */
+async function answerWith(run: ActiveRun, plan: ResolvedPlan, text: string): Promise<void> {
+  const { state, exit } = run;
+  if (text === exit.answer) return;
+  exit.discardDraft();
+  if (plan.output) {
+    if (await publishTyped(run, plan, text)) throw new InvalidOutput("a hook's answer does not fit the schema");
+  } else if (text !== "") await exit.publish([{ type: "text.delta", id: newBlockId(state), text }]);
+  await exit.endReply();
+}
+
+/** Has the model try again after a typed answer that failed validation, or fails the run if it may not. */
+function askForValidAnswer(state: RunState, plan: ResolvedPlan, problem: string, stopReason: StopReason): void {
+  if (++state.invalidAnswers > MOST_INVALID_ANSWERS || state.steps >= plan.lastStep) {
+    const why = stopReason === "end" ? "" : ` (its stop reason was ${stopReason})`;
+    throw new InvalidOutput(`the model's answer does not fit the schema${why}`);
+  }
+  sendBack(state, `Your answer does not fit the JSON Schema: ${problem}. Answer again, with only the JSON.`);
+}
+
+/** Feedback goes to the model as a user's message, which is not stored. */
+function sendBack(state: RunState, feedback: string): void {
+  state.turns.push({ messages: [writtenBy<Message>("hook", { role: "user", content: feedback })], published: [] });
 }

@@ -1,30 +1,33 @@
+import type * as z from "zod";
 import type { ModelEvent, ModelMessage } from "../../models/model.ts";
 import { type DeltaEvent, FinishReason, type RunEvent } from "../../schema/events.ts";
+import { copy, type Json, nestsDeeper, parseJson, toJson } from "../../schema/json.ts";
+import { formatMistakes, listMistakes } from "../../util/mistakes.ts";
+import { messageOf } from "../../util/thrown.ts";
 import type { Finish } from "../entrance/entrance.ts";
+import type { AbortScope } from "../run/abort.ts";
 import { newCallId } from "../run/ids.ts";
-import { readJson } from "../run/parse.ts";
-import type { Call, Step } from "../run/state.ts";
+import type { ResolvedPlan } from "../run/plan.ts";
+import type { ActiveRun } from "../run/run.ts";
+import type { RunState, Step, StepCall } from "../run/state.ts";
 
-export interface ReplyOptions {
-  tools: ReadonlyMap<string, unknown>;
-  /** Whether to publish arguments as they arrive. */
-  toolDeltas: boolean;
-  /** A typed answer is published only when it is whole and fits. */
-  typed: boolean;
-  jsonDepth: number;
-  newBlockId(): string;
-}
+export const newBlockId = (state: RunState): string => `b${++state.blocks}`;
 
 /** Gathers one reply of the model, raw, and turns its pieces into events with the server's own ids. */
-export class Reply {
-  readonly #options: ReplyOptions;
+export class ReplyBuilder {
+  readonly #run: ActiveRun;
+  readonly #plan: ResolvedPlan;
+  /** Whether arguments are published as they arrive. A text filter must see them whole. */
+  readonly #streamsArguments: boolean;
   readonly #calls: { callId: string; name: string; known: boolean; text: string }[] = [];
   #text = "";
   #blockType: DeltaEvent["type"] | undefined;
   #blockId = "";
 
-  constructor(options: ReplyOptions) {
-    this.#options = options;
+  constructor(run: ActiveRun, plan: ResolvedPlan) {
+    this.#run = run;
+    this.#plan = plan;
+    this.#streamsArguments = run.agent.toolDeltas === true && !run.hooks.has("onText");
   }
 
   take(batch: readonly ModelEvent[]): RunEvent[] {
@@ -59,12 +62,13 @@ export class Reply {
     switch (piece.type) {
       case "text":
         this.#text += piece.text;
-        return this.#options.typed ? undefined : this.#delta("text.delta", piece.text);
+        // A typed answer is published only when it is whole and valid.
+        return this.#plan.output ? undefined : this.#delta("text.delta", piece.text);
       case "reasoning":
         return this.#delta("reasoning.delta", piece.text);
       case "call": {
         // A name is the model's text, which no filter sees. Only the names of the plan's tools are published.
-        const known = this.#options.tools.has(piece.name);
+        const known = this.#plan.tools.has(piece.name);
         const call = { callId: newCallId(), name: known ? piece.name : "unknown" };
         this.#calls.push({ ...call, known, text: "" });
         this.#blockType = undefined;
@@ -74,7 +78,7 @@ export class Reply {
         const call = this.#calls[piece.index];
         if (!call || piece.text === "") return undefined;
         call.text += piece.text;
-        return this.#options.toolDeltas ? { type: "tool.delta", callId: call.callId, text: piece.text } : undefined;
+        return this.#streamsArguments ? { type: "tool.delta", callId: call.callId, text: piece.text } : undefined;
       }
       case "finish":
         return undefined;
@@ -85,20 +89,80 @@ export class Reply {
     if (text === "") return undefined;
     if (this.#blockType !== type) {
       this.#blockType = type;
-      this.#blockId = this.#options.newBlockId();
+      this.#blockId = newBlockId(this.#run.state);
     }
     return { type, id: this.#blockId, text };
   }
 
-  #read(text: string, known: boolean): Pick<Call, "originalInput" | "invalid"> {
-    const parsed = readJson(text.trim() || "{}", this.#options.jsonDepth);
+  #read(text: string, known: boolean): Pick<StepCall, "originalInput" | "invalid"> {
+    const parsed = readJson(text.trim() || "{}", this.#run.services.limits.jsonDepth);
     const originalInput = "value" in parsed ? parsed.value : text;
     if (known) {
       return "value" in parsed
         ? { originalInput }
         : { originalInput, invalid: `Invalid input: the arguments are ${parsed.problem}.` };
     }
-    const names = [...this.#options.tools.keys()].join(", ");
+    const names = [...this.#plan.tools.keys()].join(", ");
     return { originalInput, invalid: `Unknown tool. ${names ? `The tools are: ${names}.` : "There are no tools."}` };
+  }
+}
+
+/** Models that are only asked for JSON, rather than held to it, like to fence it. */
+const FENCED = /^```(?:json)?\s*\n([\s\S]*)\n```$/;
+
+/** Publishes a typed answer if it is valid. If not, it gives what is wrong, which is for the model alone. */
+export async function publishTyped(run: ActiveRun, plan: ResolvedPlan, text: string): Promise<string | undefined> {
+  const { state, exit, abort } = run;
+  const { jsonDepth, toolMs } = run.services.limits;
+  const json = readJson(text.trim().replace(FENCED, "$1"), jsonDepth);
+  if ("problem" in json) return `it is ${json.problem}`;
+  const checked = plan.output ? await parseWith(plan.output.check, json.value, abort, toolMs) : json;
+  if ("problem" in checked) return checked.problem;
+  await exit.publishJson(newBlockId(state), toJson(checked.value));
+  await exit.endReply();
+  return undefined;
+}
+
+export type Parsed<T> = { value: T } | { problem: string };
+
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+const MAYBE_INEXACT = /\d{16}|[eE][+-]?\d{3}/;
+
+/** Reads the JSON that a model wrote. A problem completes "the text is …". */
+export function readJson(text: string, depth: number): Parsed<Json> {
+  const value = parseJson(text);
+  if (value === undefined) return { problem: "not JSON" };
+  if (nestsDeeper(value, depth)) return { problem: `nested deeper than ${depth}` };
+  const numbers = MAYBE_INEXACT.test(text) ? (text.match(STRING_OR_NUMBER) ?? []) : [];
+  if (numbers.some(isInexact)) return { problem: "not exact: a number is too large to keep, so send it as a string" };
+  return { value };
+}
+
+/** `JSON.parse` would round this integer, or make it Infinity, and say nothing. */
+function isInexact(token: string): boolean {
+  if (token.startsWith('"')) return false;
+  const number = Number(token);
+  return !Number.isFinite(number) || (/^-?\d+$/.test(token) && BigInt(token) !== BigInt(number));
+}
+
+/** A schema may have async checks, which are the user's own code: they get `timeoutMs`, and are not waited for after an abort. */
+export async function parseWith(
+  schema: z.ZodType,
+  value: Json,
+  abort: AbortScope,
+  timeoutMs: number,
+): Promise<Parsed<unknown>> {
+  const { promise: givenUp, reject } = Promise.withResolvers<never>();
+  const timer = setTimeout(reject, timeoutMs, "checking it timed out.");
+  abort.waiting.add(reject);
+  try {
+    const parsed = await Promise.race([schema.safeParseAsync(copy(value)), givenUp]);
+    return parsed.success ? { value: parsed.data } : { problem: formatMistakes(listMistakes(parsed.error.issues)) };
+  } catch (thrown) {
+    abort.signal.throwIfAborted();
+    return { problem: messageOf(thrown) };
+  } finally {
+    clearTimeout(timer);
+    abort.waiting.delete(reject);
   }
 }

@@ -39,7 +39,7 @@ export function requireAnswerable(record: RunRecord, answers: readonly WaitAnswe
   }
 }
 
-/** Nobody but an admin decides their own call, unless the hooks asked for just that. */
+/** Only an admin may decide their own call, unless every hook that asked said `by: "user"`. */
 function mayDecide(auth: Auth, { run, owner }: RunRecord, approval: Approval | undefined): boolean {
   if (!isConfined(auth)) return auth.canApprove;
   if (!approval) return true;
@@ -60,7 +60,7 @@ export function applyAnswers(state: RunState, answers: readonly WaitAnswer[], by
   }
 }
 
-/** A paused run's record once these waits are over, as whoever answers them must claim it. With none left, it runs. */
+/** The record to claim once these waits of a paused run are over, or all of them. With none left, it is running. */
 export function afterAnswers(paused: RunRecord, answers?: readonly WaitAnswer[]): RunRecord {
   const { run } = paused;
   const waits = [...run.approvals.map(({ approvalId }) => approvalId), ...run.toolRequests.map(({ callId }) => callId)];

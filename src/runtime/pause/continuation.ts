@@ -1,21 +1,19 @@
-import { Refusal } from "../../schema/errors.ts";
 import { sameJson } from "../../schema/json.ts";
 import { type InputMessage, inputMessages, type PastCall } from "../../schema/requests.ts";
 import type { RunSummary } from "../../schema/runs.ts";
 import { owns } from "../../schema/scope.ts";
 import type { RunRecord } from "../../store/store.ts";
 import { fingerprint } from "../../util/digest.ts";
-import { blocked } from "../loop/outcome.ts";
-import { readResult } from "../run/attachments.ts";
+import { blocked, runAgent } from "../loop/loop.ts";
 import { readWireCallId, wireCallId } from "../run/ids.ts";
-import { beforeInbound, beforeRun } from "../run/opening.ts";
-import { proceed } from "../run/proceed.ts";
-import { delegateOf, keepWith, type Start } from "../run/start.ts";
+import { readResult } from "../run/input.ts";
+import type { ActiveRun } from "../run/run.ts";
+import { beforeInbound, beforeRun, keepWith, type Start } from "../run/start.ts";
 import type { RunState } from "../run/state.ts";
-import type { Driven, Services } from "../services.ts";
+import type { Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
 import { afterAnswers, applyAnswers } from "./answers.ts";
-import { cancelPaused, coreOf, resume, unseal } from "./resuming.ts";
+import { cancelPaused, coreOf, resume, unseal } from "./resume.ts";
 
 // A client that keeps its own history answers a call by sending all of that again, with the result at its end.
 // The run is found by the call's id, which only its own client was given, and never by the text.
@@ -32,15 +30,15 @@ export async function continueRun(
   services: Services,
   start: Start,
   sent: readonly InputMessage[],
-): Promise<Driven | Start> {
+): Promise<ActiveRun | Start> {
   const paused = await findPaused(services, start, sent);
   if (!paused) return start;
-  const state = await unseal(services, paused).catch((error) =>
-    error instanceof Refusal ? null : Promise.reject(error),
-  );
+  const state = await unseal(services, paused);
   const results =
     state && canTakeMode(state, paused, start) && (await resultsFor(services, paused, state, sent, start));
-  if (!results) return { ...start, makeRoom: start.makeRoom ?? (() => abandon(services, paused)) };
+  // A fresh run still has the paused one's history, so its hooks need what they had learnt from that.
+  const fresh = { ...start, branchOf: [paused.run.threadId, ...(start.branchOf ?? [])] };
+  if (!results) return { ...fresh, makeRoom: start.makeRoom ?? (() => abandon(services, paused)) };
 
   const { agent, request, auth, mode, streamed } = start;
   const record = afterAnswers({ ...paused, run: { ...paused.run, mode } });
@@ -53,25 +51,25 @@ export async function continueRun(
     sent: start.sent,
     plan: start.plan,
   } satisfies Partial<RunState>);
-  const core = coreOf(services, record, state);
-  const { input } = await beforeInbound(services, core, start);
-  state.metadata = core.hooks.context.metadata;
+  const core = await coreOf(services, { ...paused, run: record.run }, state);
+  const { input } = await beforeInbound(core, start);
 
-  const driven = await resume(services, { record, state, core, streamed }, async (run) => {
+  const active = await resume(core, record, streamed, async (run) => {
     keepWith(run, start);
-    const opened = await beforeRun(core, agent, { input: inputMessages(input), plan: state.plan });
-    const { plan, decision } = opened;
+    if (start.branchOf) await core.threadState.inherit(auth, start.branchOf);
+    const setup = await beforeRun(core, inputMessages(input));
+    const { plan, decision } = setup;
     if (decision && "block" in decision) return blocked(decision.block);
-    const answers = asHooksLeft(results, record.run.id, opened.input).map((one) => readResult(one, "", agent, true));
+    const answers = asHooksLeft(results, record.run.id, setup.input).map((one) => readResult(one, "", agent, true));
     applyAnswers(state, answers, auth.user ?? null, new Date().toISOString());
     state.plan = { ...plan, stepsBefore: state.steps };
-    state.attempts = state.misfits = 0;
+    state.attempts = state.invalidAnswers = 0;
     // No provider gets another's state.
     if (plan.model !== previousModel)
       for (const turn of state.turns) for (const message of turn.messages) delete message.state;
-    return proceed(services, run, delegateOf(services, run), decision?.respond);
+    return runAgent(run, decision?.respond);
   });
-  return driven ?? start;
+  return active ?? fresh;
 }
 
 /**

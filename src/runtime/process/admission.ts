@@ -2,16 +2,16 @@ import type { Auth } from "../../hooks/types.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { dayOf } from "../../store/ledger.ts";
 import type { Store } from "../../store/store.ts";
-import type { Budget, Limits } from "../config/limits.ts";
+import type { Budget, Limits } from "../config/config.ts";
 
 const MINUTE_MS = 60_000;
 const DAY_MS = 24 * 60 * MINUTE_MS;
 
-/** What comes of starting something. A run keeps its place until it has `stopped`. */
+/** What comes of starting something. A run keeps its slot until it has `stopped`. */
 type Started = object | null;
 
-/** A parent's own place, which it lends to one sub-agent at a time, and the sub-agents that wait for a place. */
-export class Lane {
+/** A parent's own slot, which it lends to one sub-agent at a time, and the sub-agents that wait for a slot. */
+export class ParentSlot {
   taken = false;
   readonly waiting: (() => void)[] = [];
 }
@@ -23,7 +23,7 @@ export class Admission {
   /** When each tenant's runs of the last minute began, oldest first. The tenant that was seen last comes last. */
   readonly #recent = new Map<string, number[]>();
   #active = 0;
-  #unrequested = 0;
+  #background = 0;
   /** Set when the server begins to shut down. */
   closing = false;
 
@@ -32,18 +32,18 @@ export class Admission {
     this.#store = store;
   }
 
-  /** How many places are taken, by runs and by requests whose runs are not live yet. */
+  /** How many slots are taken, by runs and by requests whose runs are not live yet. */
   get active(): number {
     return this.#active;
   }
 
-  /** The places left for expired approvals and for sub-agents. They get half, so that they cannot shut users out. */
-  get spare(): number {
+  /** The slots left for expired approvals and for sub-agents. They get half, so that they cannot shut users out. */
+  get backgroundSlots(): number {
     const { activeRuns } = this.#limits;
-    return Math.min(activeRuns - this.#active, Math.ceil(activeRuns / 2) - this.#unrequested);
+    return Math.min(activeRuns - this.#active, Math.ceil(activeRuns / 2) - this.#background);
   }
 
-  /** Keeps a place for the run that `start` gets going, or refuses the request. */
+  /** Keeps a slot for the run that `start` gets going, or refuses the request. */
   admit<T extends Started>(start: () => Promise<T>): Promise<T> {
     const { activeRuns } = this.#limits;
     if (this.closing) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
@@ -54,27 +54,28 @@ export class Admission {
     return hold(start, () => this.#active--);
   }
 
-  /** Takes one of the `spare` places. */
-  admitSpare<T extends Started>(start: () => Promise<T>, onRelease?: () => void): Promise<T> {
+  /** Takes one of the `backgroundSlots` slots. */
+  admitBackground<T extends Started>(start: () => Promise<T>, onRelease?: () => void): Promise<T> {
     this.#active++;
-    this.#unrequested++;
+    this.#background++;
     return hold(start, () => {
       this.#active--;
-      this.#unrequested--;
+      this.#background--;
       onRelease?.();
     });
   }
 
-  /** Waits for a place for a sub-agent. Its parent's own is always free in the end, so the two cannot deadlock. */
-  async admitSubAgent<T extends Started>(lane: Lane, signal: AbortSignal, start: () => Promise<T>): Promise<T> {
-    const wakeNext = () => lane.waiting.shift()?.();
-    while (lane.taken && this.spare <= 0 && !signal.aborted) await new Promise<void>((wake) => lane.waiting.push(wake));
+  /** Waits for a slot for a sub-agent. Its parent lends its own as soon as that is free, so they cannot deadlock. */
+  async admitSubAgent<T extends Started>(slot: ParentSlot, signal: AbortSignal, start: () => Promise<T>): Promise<T> {
+    const wakeNext = () => slot.waiting.shift()?.();
+    while (slot.taken && this.backgroundSlots <= 0 && !signal.aborted)
+      await new Promise<void>((wake) => slot.waiting.push(wake));
     if (signal.aborted) wakeNext();
     signal.throwIfAborted();
-    if (lane.taken) return this.admitSpare(start, wakeNext);
-    lane.taken = true;
+    if (slot.taken) return this.admitBackground(start, wakeNext);
+    slot.taken = true;
     return hold(start, () => {
-      lane.taken = false;
+      slot.taken = false;
       wakeNext();
     });
   }
@@ -137,7 +138,7 @@ async function hold<T extends Started>(start: () => Promise<T>, release: () => v
   }
 }
 
-/** A function that gives nonsense, such as NaN, must not mean that there is no limit. */
+/** A function that gives a wrong value, such as NaN, must not mean that there is no limit. */
 async function limitOf(budget: Budget | undefined, auth: Auth): Promise<number | undefined> {
   const limit = typeof budget === "function" ? await budget(auth) : budget;
   if (limit === undefined || limit === null || limit >= 0) return limit ?? undefined;

@@ -51,7 +51,7 @@ export class Metrics {
         ['{type="input"}', this.inputTokens],
         ['{type="output"}', this.outputTokens],
       ]),
-      family("hook_failures_total", "counter", "Hooks that threw, timed out or returned nonsense.", [
+      family("hook_failures_total", "counter", "Hooks that threw, timed out or returned a wrong value.", [
         ...this.#hookFailures,
       ]),
     ].join("");

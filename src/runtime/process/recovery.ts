@@ -5,20 +5,26 @@ import { type RunRecord, type Spend, type Store, StoreError } from "../../store/
 import { agentOrStandIn } from "../config/agents.ts";
 import { Transcript } from "../exit/transcript.ts";
 import { afterAnswers } from "../pause/answers.ts";
-import { createCore, observeApart } from "../run/core.ts";
-import { failureOf, Interrupted } from "../run/failures.ts";
+import { failureOf, Interrupted } from "../run/abort.ts";
 import { Meter } from "../run/meter.ts";
+import { RunCore } from "../run/run.ts";
 import { blankState } from "../run/state.ts";
-import type { Services, Unsettled } from "../services.ts";
+import { ThreadState } from "../run/thread-state.ts";
+import type { PendingRecovery, Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
 
 /** Creates or claims a run. If the store fails it may have done so all the same, and then nobody would drive the run. */
-export async function takeHold<T>(services: Services, record: RunRecord, attempt: () => Promise<T>): Promise<T> {
+export async function acquireRun<T>(services: Services, record: RunRecord, attempt: () => Promise<T>): Promise<T> {
   try {
     return await attempt();
   } catch (error) {
     const failure = failureOf(new StoreError());
-    services.unsettled.set(record.run.id, { tenant: record.tenant, epoch: record.epoch, failure, origin: "uncertain" });
+    services.pendingRecovery.set(record.run.id, {
+      tenant: record.tenant,
+      epoch: record.epoch,
+      failure,
+      origin: "uncertain",
+    });
     throw error;
   }
 }
@@ -27,47 +33,51 @@ export async function takeHold<T>(services: Services, record: RunRecord, attempt
  * The store may have committed a pause and said that it had not. The client and the hooks are then told that the run
  * failed, and until `recover` has made that so, nothing here may claim it. `claim` is the record as it would be claimed.
  */
-export async function requireSettled({ live, unsettled }: Services, claim: RunRecord): Promise<void> {
+export async function requireRecovered({ live, pendingRecovery }: Services, claim: RunRecord): Promise<void> {
   const pausing = live.get(claim.run.id);
   if (pausing?.record.epoch === claim.epoch - 1) await pausing.stopped;
-  if (unsettled.get(claim.run.id)?.origin === "lost") throw new StoreError("a failed run is still to be ended");
+  if (pendingRecovery.get(claim.run.id)?.origin === "lost") throw new StoreError("a failed run is still to be ended");
 }
 
 /** Ends, in the store, the runs that died with their process or with the store. No tool or model is called again. */
 export async function recover(services: Services): Promise<void> {
-  const { store, unsettled } = services;
+  const { store, pendingRecovery } = services;
   const interrupted = failureOf(new Interrupted("the server stopped in the middle of the run"));
   for (let adopted = await store.adopt(); adopted.length > 0; adopted = await store.adopt()) {
     for (const { run, tenant, epoch } of adopted)
-      unsettled.set(run.id, { tenant, epoch, failure: interrupted, origin: "adopted" });
+      pendingRecovery.set(run.id, { tenant, epoch, failure: interrupted, origin: "adopted" });
   }
   const settled = await Promise.allSettled(
-    [...unsettled].map(async ([runId, debt]) => {
-      await endUnsettled(services, runId, debt);
-      if (unsettled.get(runId) === debt) unsettled.delete(runId);
+    [...pendingRecovery].map(async ([runId, pending]) => {
+      await endPending(services, runId, pending);
+      if (pendingRecovery.get(runId) === pending) pendingRecovery.delete(runId);
     }),
   );
   for (const result of settled) if (result.status === "rejected") throw result.reason;
 }
 
-async function endUnsettled(services: Services, runId: string, debt: Unsettled): Promise<void> {
+async function endPending(services: Services, runId: string, pending: PendingRecovery): Promise<void> {
   const { store, live } = services;
-  let record = await store.run({ tenant: debt.tenant }, runId);
-  if (record?.epoch !== debt.epoch || live.get(runId)?.record.epoch === debt.epoch) return;
-  if (record.run.status === "paused" && debt.origin === "lost") {
+  let record = await store.run({ tenant: pending.tenant }, runId);
+  if (record?.epoch !== pending.epoch || live.get(runId)?.record.epoch === pending.epoch) return;
+  if (record.run.status === "paused" && pending.origin === "lost") {
     // The pause was committed after all, but the client and the hooks have been told that the run failed.
     record = afterAnswers(record);
     if (!(await store.claim(record))) return;
-    debt.epoch = record.epoch;
+    pending.epoch = record.epoch;
   }
   if (record.run.status !== "running") return;
-  const ended = await endStored(store, record, debt);
-  // Of a lost run, `afterRun` has heard already.
-  if (ended && debt.origin !== "lost") reportInterruption(services, record, ended);
+  const ended = await endStored(store, record, pending);
+  // A lost run's `afterRun` was called when the store failed.
+  if (ended && pending.origin !== "lost") await reportInterruption(services, record, ended);
 }
 
 /** Adds the block that was still growing to the run's items, and closes its frames with an error frame. */
-async function endStored(store: Store, record: RunRecord, { failure, owed }: Unsettled): Promise<RunEnd | null> {
+async function endStored(
+  store: Store,
+  record: RunRecord,
+  { failure, unrecorded }: PendingRecovery,
+): Promise<RunEnd | null> {
   const { id: runId, mode, decisions } = record.run;
   const { transcript, lastFrame, usage: framed } = await foldFrames(store, record);
   const stored = await runItems(store, runId);
@@ -75,7 +85,7 @@ async function endStored(store: Store, record: RunRecord, { failure, owed }: Uns
   const items = transcript.entries.filter(({ item }) => !known.has(item.id));
   const lines = mode === "stream" ? [JSON.stringify({ type: "error", runId, ...failure })] : [];
 
-  const { usage, spends } = unrecorded(record, owed, framed);
+  const { usage, spends } = totalUsage(record, unrecorded, framed);
   const end = { status: "failed", stopReason: "error", output: transcript.answer, usage } as const;
   const run = { ...record.run, ...end, error: failure, endedAt: new Date().toISOString() };
   const trace = { ...record.trace, partial: true as const };
@@ -110,14 +120,18 @@ async function foldFrames(store: Store, { run }: RunRecord) {
 }
 
 /** What a run used in all, as far as can be known, and what the ledger lacks of that. */
-function unrecorded(record: RunRecord, owed: Unsettled["owed"], framed: Usage): { usage: Usage; spends: Spend[] } {
+function totalUsage(
+  record: RunRecord,
+  unrecorded: PendingRecovery["unrecorded"],
+  framed: Usage,
+): { usage: Usage; spends: Spend[] } {
   const { usage: recorded, model } = record.run;
   const total = ({ inputTokens, outputTokens }: Usage) => inputTokens + outputTokens;
   // A write that the store said had failed may have been committed, and then the record is up to date.
-  if (owed && total(owed.usage) > total(recorded)) {
-    const spends = owed.spends.map((spend) => ({ ...spend, runs: record.counted ? 0 : spend.runs }));
+  if (unrecorded && total(unrecorded.usage) > total(recorded)) {
+    const spends = unrecorded.spends.map((spend) => ({ ...spend, runs: record.counted ? 0 : spend.runs }));
     const counted = record.counted || spends.some(({ runs }) => runs > 0);
-    return { usage: owed.usage, spends: [...spends, ...new Meter({ ...record, counted }).takeSpends(true)] };
+    return { usage: unrecorded.usage, spends: [...spends, ...new Meter({ ...record, counted }).takeSpends(true)] };
   }
   const meter = new Meter(record);
   const inputTokens = framed.inputTokens - recorded.inputTokens;
@@ -126,8 +140,8 @@ function unrecorded(record: RunRecord, owed: Unsettled["owed"], framed: Usage): 
   return { usage: meter.usage, spends: meter.takeSpends(true) };
 }
 
-/** The run's metadata and hook state died with it, so `afterRun` hears without them. */
-function reportInterruption(services: Services, record: RunRecord, end: RunEnd): void {
+/** The run's metadata and `ctx.state` died with it, so `afterRun` hears without them. */
+async function reportInterruption(services: Services, record: RunRecord, end: RunEnd): Promise<void> {
   const { tenant, run } = record;
   services.metrics.runStopped("failed");
   services.log("warn", "run interrupted", {
@@ -137,6 +151,17 @@ function reportInterruption(services: Services, record: RunRecord, end: RunEnd):
     agent: run.agent,
     model: run.model,
   });
-  const { chain, model } = agentOrStandIn(services, run.agent);
-  observeApart(services, createCore(services, { chain, model, record, state: blankState(record) }), "afterRun", end);
+  const agent = agentOrStandIn(services, run.agent);
+  if (agent.chain.points[run.mode].afterRun.length === 0) return;
+  // The run has been ended, so this is the only time that its hooks can be told, whether or not their state can be read.
+  const threadState = new ThreadState(services, await rootOf(services.store, record).catch(() => record));
+  await threadState.load().catch(() => {});
+  void new RunCore(services, agent, record, blankState(record), { threadState }).notifyDetached("afterRun", end);
+}
+
+/** The run at the top of a sub-agent's line, whose thread's state it shares. */
+async function rootOf(store: Store, record: RunRecord): Promise<RunRecord> {
+  const { parentRunId } = record.run;
+  const parent = parentRunId === null ? null : await store.run({ tenant: record.tenant }, parentRunId);
+  return parent ? rootOf(store, parent) : record;
 }

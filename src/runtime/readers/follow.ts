@@ -1,13 +1,56 @@
 import { Refusal } from "../../schema/errors.ts";
 import { type Frame, isTerminal } from "../../schema/events.ts";
+import type { Run, RunSummary } from "../../schema/runs.ts";
 import { owns, type Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
 import { type RunRecord, StoreError } from "../../store/store.ts";
-import { failureOf } from "../run/failures.ts";
+import { sleep } from "../../util/async.ts";
+import { failureOf } from "../run/abort.ts";
+import type { ActiveRun } from "../run/run.ts";
 import type { Services } from "../services.ts";
+import { runItems } from "../threads/items.ts";
 import { type Batch, type Feed, singleFrame } from "./feed.ts";
 import { type FramePages, isLong } from "./frame-pages.ts";
-import { Watch } from "./watch.ts";
+
+/** What a request gets for starting a run or answering its wait. It then reads either the feed or the result. */
+export interface RunHandle {
+  /** The run when the handle was made. */
+  readonly run: RunSummary;
+  /** Its frames from where this request came in. Only if a stream was asked for. */
+  feed(): Feed;
+  /** The run when it next ends or pauses. */
+  result(): Promise<Run>;
+  /** The client has gone while waiting for the result. */
+  leave(): void;
+}
+
+/** The handle of the request that set the run going: it sets the pace, and by leaving it may cancel. */
+export function driverHandle(run: ActiveRun): RunHandle {
+  return { run: run.record.run, feed: () => run.pipe as Feed, result: () => run.stopped, leave: () => run.leave() };
+}
+
+/** The handle of a request that follows the run through the store. */
+export function followerHandle(services: Services, record: RunRecord, after: number): RunHandle {
+  const { tenant, run } = record;
+  let watch: Watch | undefined;
+  return {
+    run,
+    feed() {
+      requireEventLog(record);
+      return follow(services, record, after);
+    },
+    async result() {
+      if (run.status !== "running") return withItems(services, record);
+      watch = new Watch(services, run.id);
+      return withItems(services, await whenStopped(services, tenant, watch));
+    },
+    leave: () => watch?.stop(),
+  };
+}
+
+export async function withItems({ store }: Services, { run }: RunRecord): Promise<Run> {
+  return { ...run, items: await runItems(store, run.id) };
+}
 
 export async function readRun({ store }: Services, scope: Scope, runId: string): Promise<RunRecord> {
   const record = await store.run(scope, runId);
@@ -56,7 +99,7 @@ async function* readPages(services: Services, tenant: string, watch: Watch, from
   const readRecord = () => watch.read(() => store.run({ tenant }, runId));
   const storeError: Frame = { type: "error", runId, ...failureOf(new StoreError()) };
   let after = from;
-  // Straight after a page, finding no more frames needs no explaining. At first, and after a wait, it does.
+  // If there are no frames at first or after a wait, the record is read to see why. Straight after a page it is not.
   let expecting = true;
   try {
     for (;;) {
@@ -114,4 +157,69 @@ async function upToTerminal(
   }
   const count = ends ? at + 1 : at;
   return { batch: { first, frames: frames.slice(0, count), lines: lines.slice(0, count) }, last, ends };
+}
+
+const RETRY_MS = 250;
+
+/** Long enough for a database to restart or fail over. */
+const PATIENCE_MS = 60_000;
+
+/** Waits for changes to a run. One that comes while nobody is waiting is remembered, so none is missed. */
+export class Watch {
+  readonly runId: string;
+  readonly #services: Services;
+  readonly #unwatch: () => void;
+  #changed = false;
+  #wake: (() => void) | undefined;
+  /** Set when the reader has left, or the server is closing. */
+  stopped = false;
+
+  constructor(services: Services, runId: string) {
+    this.runId = runId;
+    this.#services = services;
+    this.#unwatch = services.store.watch(runId, () => this.notify());
+    services.watches.add(this);
+  }
+
+  /** Whether the store failed while this process drove the run. Its end is then known here before it is stored. */
+  get lost(): boolean {
+    return this.#services.pendingRecovery.get(this.runId)?.origin === "lost";
+  }
+
+  async changed(): Promise<void> {
+    if (!this.#changed && !this.stopped) {
+      await new Promise<void>((resolve) => {
+        this.#wake = resolve;
+      });
+    }
+    this.#changed = false;
+  }
+
+  /** Reads from the store, waiting out a short outage. */
+  async read<T>(attempt: () => Promise<T>): Promise<T> {
+    const deadline = Date.now() + PATIENCE_MS;
+    for (;;) {
+      try {
+        return await attempt();
+      } catch (error) {
+        if (!(error instanceof StoreError) || this.stopped || this.lost || Date.now() > deadline) throw error;
+        await sleep(RETRY_MS);
+      }
+    }
+  }
+
+  notify(): void {
+    this.#changed = true;
+    this.#wake?.();
+  }
+
+  stop(): void {
+    this.stopped = true;
+    this.notify();
+  }
+
+  close(): void {
+    this.stop();
+    if (this.#services.watches.delete(this)) this.#unwatch();
+  }
 }

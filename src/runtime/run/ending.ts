@@ -1,45 +1,71 @@
 import { observe } from "../../hooks/dispatch.ts";
-import type { RunEnd } from "../../hooks/types.ts";
-import type { DoneFrame, TerminalFrame } from "../../schema/events.ts";
+import { HookError, HookFailure } from "../../hooks/errors.ts";
+import type { RunEnd, RunErrorInfo } from "../../hooks/types.ts";
+import { ModelError } from "../../models/model.ts";
+import type { Approval, DoneFrame, Failure, TerminalFrame } from "../../schema/events.ts";
+import { parseJson } from "../../schema/json.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
-import type { Outcome } from "../loop/outcome.ts";
-import { pause } from "../pause/pausing.ts";
-import type { Driven, Services } from "../services.ts";
-import { announceHalt, announceOutcome, type Ending } from "./announce.ts";
-import { observeApart } from "./core.ts";
-import { failureOf, Superseded } from "./failures.ts";
-import type { LiveRun } from "./live-run.ts";
+import { StoreError } from "../../store/store.ts";
+import { isInstance, messageOf } from "../../util/thrown.ts";
+import type { Waits } from "../calls/calls.ts";
+import type { Outcome } from "../loop/loop.ts";
+import {
+  Cancelled,
+  describeHookFailure,
+  failureOf,
+  hookFailure,
+  InvalidOutput,
+  Superseded,
+  Unexpected,
+} from "./abort.ts";
+import type { ActiveRun } from "./run.ts";
+import type { RunState } from "./state.ts";
+import { writeState } from "./state.ts";
 
-/** Drives a run that this instance has created or claimed, until it ends or pauses. */
-export function drive(services: Services, run: LiveRun, body: () => Promise<Outcome>): Driven {
-  const { live } = services;
-  const { record, halt, pipe: feed, leave, trace } = run;
-  const stopped = conclude(services, run, body).then((result) => {
+/** How a run stopped: what its record and its terminal frame will say. */
+interface Ending extends Pick<RunSummary, "stopReason" | "output" | "object" | "reason"> {
+  status: DoneFrame["status"] | "failed";
+  /** What aborted the run, if anything did. */
+  cause?: Error;
+  /** For the terminal frame. */
+  failure?: Failure;
+  /** The message of `run.error` as published, which unlike the terminal frame may quote the provider. */
+  message?: string;
+  pause?: { waits: Waits; sealed: string; expiresAt: number };
+}
+
+/** Drives a run that this instance has created or claimed through `body`, until it ends or pauses. */
+export function drive(run: ActiveRun, body: () => Promise<Outcome>): ActiveRun {
+  const { live } = run.services;
+  run.stopped = conclude(run, body).then((result) => {
     // An answer may have resumed the run between its pause and now.
-    if (live.get(result.id) === driven) live.delete(result.id);
-    if (result.approvals.length > 0) observeApart(services, run, "onPause", { approvals: result.approvals });
+    if (live.get(result.id) === run) live.delete(result.id);
+    if (result.approvals.length > 0 && run.hooks.has("onPause")) void notifyPause(run, result.approvals);
     return result;
   });
-  const driven: Driven = { record, halt, feed, stopped, leave, trace };
-  live.set(record.run.id, driven);
-  return driven;
+  live.set(run.record.run.id, run);
+  return run;
+}
+
+async function notifyPause({ services: { pausing }, core, record }: ActiveRun, approvals: Approval[]): Promise<void> {
+  pausing.set(record.run.id, core.threadState);
+  await core.notifyDetached("onPause", { approvals });
+  if (pausing.get(record.run.id) === core.threadState) pausing.delete(record.run.id);
 }
 
 /** Runs `body`, and then, whatever came of it, leaves the run with exactly one terminal frame. Never rejects. */
-async function conclude(services: Services, run: LiveRun, body: () => Promise<Outcome>): Promise<Run> {
-  const { halt, exit, hooks, state } = run;
+async function conclude(run: ActiveRun, body: () => Promise<Outcome>): Promise<Run> {
+  const { abort, exit, hooks } = run;
   let announced: Ending | undefined;
   try {
     const outcome = await body();
-    if (outcome.status !== "paused") announced = await announceOutcome(run, outcome);
-    else {
-      const paused = await pause(services, { state, hooks, exit }, outcome.waits);
-      announced = { status: "paused", stopReason: null, output: paused.output, pause: paused };
-    }
+    // A state that cannot be stored fails the run before its success is announced.
+    await run.saveThreadState();
+    announced = await (outcome.status === "paused" ? pause(run, outcome.waits) : announceOutcome(run, outcome));
   } catch (error) {
-    halt.fail(error);
+    abort.fail(error);
   }
-  halt.ignoreStops();
+  abort.ignoreStops();
   exit.stopPacing();
 
   let ending = await latestEnding(run, announced);
@@ -47,29 +73,32 @@ async function conclude(services: Services, run: LiveRun, body: () => Promise<Ou
     // If the store is going to fail, the observers should hear that rather than a success.
     await exit.flush();
     ending = await latestEnding(run, ending);
-    await tellObservers(run, ending);
+    await notifyEnd(run, ending);
     ending = await latestEnding(run, ending);
   }
+  const saving = !exit.broken && run.saveThreadState();
+  if (saving) await saving;
+  if (ending.cause !== abort.cause) ending = await latestEnding(run, ending);
 
   const { record, spends } = run.progress(summarise(ending));
   const { sealed = null, expiresAt = null } = ending.pause ?? {};
   await exit.finish(terminalFrame(record.run.id, ending), { record: { ...record, sealed, expiresAt }, spends });
-  const summary = exit.broken ? await endUncommitted(services, run, ending, exit.broken) : record.run;
-  logEnd(services, run, summary);
+  const summary = exit.broken ? await endUncommitted(run, ending, exit.broken) : record.run;
+  logEnd(run, summary);
   return { ...summary, items: exit.items() };
 }
 
-/** Waits for what is still passing the hooks. If that, or anything else, has halted the run, the ending changes. */
-async function latestEnding(run: LiveRun, announced: Ending | undefined): Promise<Ending> {
-  const { halt, exit, log } = run;
-  for (let ending = announced; ; ending = await announceHalt(run, halt.cause as Error, ending?.output)) {
+/** Waits for what is still passing the hooks. If that, or anything else, has aborted the run, the ending changes. */
+async function latestEnding(run: ActiveRun, announced: Ending | undefined): Promise<Ending> {
+  const { abort, exit, log } = run;
+  for (let ending = announced; ; ending = await announceAbort(run, abort.cause as Error, ending?.output)) {
     await exit.drain();
     await log.drain();
-    if (ending && ending.cause === halt.cause) return ending;
+    if (ending && ending.cause === abort.cause) return ending;
   }
 }
 
-async function tellObservers({ exit, hooks, meter, record }: LiveRun, ending: Ending): Promise<void> {
+async function notifyEnd({ exit, hooks, meter, record }: ActiveRun, ending: Ending): Promise<void> {
   // The instance that took the run over has told its own.
   if (exit.broken?.cause instanceof Superseded) return;
   const { status, stopReason, output, object } = ending;
@@ -87,25 +116,31 @@ async function tellObservers({ exit, hooks, meter, record }: LiveRun, ending: En
 
 /** The end could not be stored, so any other terminal frame would be a claim about the store that is not true. */
 async function endUncommitted(
-  { unsettled, watches }: Services,
-  run: LiveRun,
+  run: ActiveRun,
   intended: Ending,
-  { cause, spends }: NonNullable<LiveRun["exit"]["broken"]>,
+  { cause, spends }: NonNullable<ActiveRun["exit"]["broken"]>,
 ): Promise<RunSummary> {
+  const { pendingRecovery, watches } = run.services;
   const { tenant, epoch, run: summary } = run.record;
   const failure = failureOf(cause);
   const ending: Ending = { status: "failed", stopReason: "error", output: intended.output, failure };
   if (intended.cause !== cause) run.log.write("error", failure.message, { reason: cause.message });
-  if (intended.pause) await tellObservers(run, ending);
+  if (intended.pause) await notifyEnd(run, ending);
   run.exit.sendUncommitted(terminalFrame(summary.id, ending));
-  unsettled.set(summary.id, { tenant, epoch, failure, origin: "lost", owed: { usage: run.meter.usage, spends } });
+  pendingRecovery.set(summary.id, {
+    tenant,
+    epoch,
+    failure,
+    origin: "lost",
+    unrecorded: { usage: run.meter.usage, spends },
+  });
   for (const watch of watches) if (watch.runId === summary.id) watch.notify();
   return run.progress(summarise(ending)).record.run;
 }
 
-function logEnd({ metrics }: Services, { log, record }: LiveRun, summary: RunSummary): void {
+function logEnd({ services, log, record }: ActiveRun, summary: RunSummary): void {
   const { agent, user, model, mode, status, usage, createdAt } = summary;
-  metrics.runStopped(status);
+  services.metrics.runStopped(status);
   const ms = Date.now() - Date.parse(createdAt);
   log.write("info", `run ${status}`, { agent, mode, ms, ...usage, model, tenant: record.tenant, user });
 }
@@ -135,4 +170,68 @@ function summarise({
 function terminalFrame(runId: string, { status, failure }: Ending): TerminalFrame {
   if (failure) return { type: "error", runId, ...failure };
   return { type: "done", runId, status: status as DoneFrame["status"] };
+}
+
+/** Publishes the last events of a run that has completed or been blocked. Rejects if something aborts it meanwhile. */
+async function announceOutcome(run: ActiveRun, outcome: Exclude<Outcome, { status: "paused" }>): Promise<Ending> {
+  const { exit, abort, meter, record } = run;
+  if (outcome.status === "blocked") exit.discardDraft();
+  const object = run.state.plan.output || run.agent.output ? parseJson(exit.answer) : undefined;
+  let answer: Pick<Ending, "output" | "object"> = { output: exit.answer, ...(object !== undefined && { object }) };
+  if (outcome.status === "completed") {
+    const ready = await exit.publish([{ type: "output.ready", ...answer }]);
+    if (ready) answer = { output: ready.output, ...(object !== undefined && { object: ready.object }) };
+  }
+
+  abort.ignoreStops();
+  exit.stopPacing();
+  const complete = { type: "run.complete", runId: record.run.id, ...outcome, ...answer, usage: meter.usage } as const;
+  const shown = await exit.publish([complete]);
+  exit.acceptDraft();
+  const reason = outcome.status === "blocked" && shown && "reason" in shown ? shown.reason : undefined;
+  return { status: outcome.status, stopReason: outcome.stopReason, ...answer, reason };
+}
+
+/** Tells `onError`, the log and the client why the run was aborted. Never rejects. */
+async function announceAbort({ exit, hooks, log }: ActiveRun, cause: Error, accepted = ""): Promise<Ending> {
+  const output = exit.abandonDraft() || accepted;
+  if (cause instanceof Cancelled) {
+    await exit.publishLate({ type: "run.cancelled", reason: cause.message });
+    return { status: "cancelled", stopReason: "cancelled", output, cause };
+  }
+  const failure = failureOf(cause);
+  const failed = { status: "failed", stopReason: "error", output, cause, failure } as const;
+  const report = (info: RunErrorInfo) => observe(hooks.at("onError"), info);
+  const publish = async (message: string) =>
+    (await exit.publishLate({ type: "run.error", code: failure.code, message }))?.message;
+
+  if (cause instanceof ModelError || cause instanceof InvalidOutput) {
+    log.thrown("error", failure.message, cause.cause ?? cause);
+    await report({ source: "model", message: cause.message });
+    return { ...failed, message: await publish(cause.message) };
+  }
+  if (cause instanceof HookFailure) {
+    const { cause: thrown, message } = cause;
+    await report({ source: "hook", message: thrown === undefined ? message : `${message}: ${messageOf(thrown)}` });
+    // If the hook that failed was one of the exit's own, the exit is shut and this goes nowhere.
+    await publish(isInstance(thrown, HookError) ? hookFailure(cause, messageOf(thrown)).message : failure.message);
+    return { ...failed, failure: await describeHookFailure(hooks.at("onText"), cause) };
+  }
+  if (cause instanceof Unexpected) log.thrown("error", failure.message, cause.cause);
+  else log.write("error", failure.message, { reason: cause.message });
+  return failed;
+}
+
+/** Seals all that a run needs in order to go on, on this instance or another. A withheld draft stays under the seal. */
+async function pause({ services, state, hooks, exit }: ActiveRun, waits: Waits): Promise<Ending> {
+  const { answer, draft } = exit;
+  const pausedAt = Date.now();
+  const saved: RunState = { ...state, hookStates: hooks.saveStates(), secrets: hooks.secrets.list, draft, pausedAt };
+  try {
+    const sealed = await services.sealer.seal(hooks.context.runId, writeState(saved));
+    const paused = { waits, sealed, expiresAt: pausedAt + services.limits.approvalMs };
+    return { status: "paused", stopReason: null, output: draft ? "" : answer, pause: paused };
+  } catch (error) {
+    throw new StoreError(messageOf(error));
+  }
 }

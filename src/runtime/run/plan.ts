@@ -11,8 +11,8 @@ import { messageOf } from "../../util/thrown.ts";
 import { type Agent, goneModel, type OutputType } from "../config/agents.ts";
 import type { Plan } from "./state.ts";
 
-/** A plan with its names looked up. The loop, the entrance and the calls know this, and never the agent. */
-export interface ResolvedPlan extends Pick<Agent, "compaction" | "toolDeltas"> {
+/** A plan with its names looked up. */
+export interface ResolvedPlan {
   readonly model: Model;
   readonly instructions: string;
   readonly settings: ModelSettings;
@@ -133,8 +133,6 @@ export async function resolvePlan(agent: Agent, plan: Plan): Promise<ResolvedPla
     output: plan.output ? { schema: plan.output, check: await checkerFor(plan.output, "output") } : agent.output,
     firstStep: plan.stepsBefore + 1,
     lastStep: plan.stepsBefore + agent.maxSteps,
-    compaction: agent.compaction,
-    toolDeltas: agent.toolDeltas,
   };
 }
 

@@ -1,41 +1,45 @@
-import type { Auth } from "../../hooks/types.ts";
+import { decide } from "../../hooks/dispatch.ts";
+import { HookFailure } from "../../hooks/errors.ts";
+import { restoreParts } from "../../hooks/messages.ts";
+import { filterString } from "../../hooks/text-filters.ts";
+import type { Block, RunSetup } from "../../hooks/types.ts";
+import * as verdicts from "../../hooks/verdicts.ts";
 import { ModelError } from "../../models/model.ts";
 import { Refusal } from "../../schema/errors.ts";
+import { copy, sameJson } from "../../schema/json.ts";
+import { givenParts, withParts, writtenBy } from "../../schema/parts.ts";
+import type { Input } from "../../schema/requests.ts";
 import { type InputMessage, inputMessages, type RunRequest } from "../../schema/requests.ts";
 import type { RunSummary } from "../../schema/runs.ts";
 import { hasEnded, type Mode } from "../../schema/terms.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
 import type { Creation, History, RunRecord, StoredBlob } from "../../store/store.ts";
-import type { CallParts } from "../calls/parts.ts";
-import { reviewInput } from "../calls/past-calls.ts";
-import { delegator, type Parent } from "../calls/sub-agent.ts";
+import { reviewInput } from "../calls/review.ts";
 import type { Agent } from "../config/agents.ts";
 import { loadHistory, withoutRepeatedCalls } from "../entrance/history.ts";
-import { blocked, type Outcome } from "../loop/outcome.ts";
-import { takeHold } from "../process/recovery.ts";
-import type { Driven, Services } from "../services.ts";
-import { readInput } from "./attachments.ts";
-import { readCarry } from "./carry.ts";
-import { createCore } from "./core.ts";
+import type { InputTurn } from "../exit/stored-input.ts";
+import { blocked, type Outcome, runAgent } from "../loop/loop.ts";
+import { acquireRun } from "../process/recovery.ts";
+import type { Starter } from "../requests.ts";
+import type { Services } from "../services.ts";
+import { Cancelled, describeHookFailure, Interrupted } from "./abort.ts";
 import { drive } from "./ending.ts";
 import { newRunId, newThreadId } from "./ids.ts";
-import { createLiveRun, type LiveRun } from "./live-run.ts";
-import { beforeInbound, beforeRun, type Inbound } from "./opening.ts";
+import { readInput } from "./input.ts";
 import { modelOf } from "./plan.ts";
-import { proceed } from "./proceed.ts";
+import { ActiveRun, RunCore } from "./run.ts";
 import { initialState, type Plan, type RunState } from "./state.ts";
 
-export interface Start extends Inbound {
+/** A request that has been checked against its agent, or a sub-agent's task. */
+export interface Start extends Pick<Starter, "auth" | "streamed" | "headers" | "signal" | "messageId" | "branchOf"> {
   agent: Agent;
   plan: Plan;
-  auth: Auth;
+  request: RunRequest;
   mode: Mode;
-  /** Whether the caller will read the run's frames. */
-  streamed: boolean;
   idempotency?: RunRecord["idempotency"];
   sent?: RunState["sent"];
-  parent?: Parent;
-  messageId?: string;
+  /** For a sub-agent: the run that starts it, and what may be stored of a turn of its input. */
+  parent?: { run: ActiveRun; asShown(turn: InputTurn): InputTurn };
   /** `Starter.keep`, sealed. */
   kept?: StoredBlob;
   /** Ends the unfinished run that has the thread. */
@@ -43,22 +47,24 @@ export interface Start extends Inbound {
 }
 
 /** Starts a run, or gives the record of the run that already has its idempotency key. */
-export async function createRun(services: Services, start: Start): Promise<Driven | RunRecord> {
-  const { agent, plan, request, auth, mode, streamed, parent, sent = null } = start;
+export async function createRun(services: Services, start: Start): Promise<ActiveRun | RunRecord> {
+  const { agent, plan, request, auth, mode, streamed, sent = null } = start;
   if (!agent.modes.includes(mode)) {
     const advice = request.background ? `; send mode: "${agent.modes[0]}"` : "";
     throw new Refusal("mode_not_allowed", `agent "${agent.name}" serves only ${agent.modes.join(", ")} runs${advice}`);
   }
+  const parent = start.parent?.run;
   const proposed = newRecord(start);
-  const state = { ...initialState(auth, plan, request), sent };
-  const core = createCore(services, { chain: agent.chain, model: modelOf(agent, plan), record: proposed, state });
-  const { input } = await beforeInbound(services, core, start);
-  state.metadata = core.hooks.context.metadata;
+  const state = initialState(auth, plan, request);
+  state.sent = sent;
+  const shared = parent && { threadState: parent.core.threadState, secrets: parent.hooks.secrets };
+  const core = new RunCore(services, agent, proposed, state, shared);
+  const { input } = await beforeInbound(core, start);
 
   const create = () =>
-    takeHold(services, proposed, () =>
+    acquireRun(services, proposed, () =>
       services.store.create(auth, proposed, {
-        parentThreadId: parent?.lineage.rootThreadId,
+        parentThreadId: parent?.rootThreadId,
         newThread: request.threadId === undefined,
         replace: request.replace,
         summarised: agent.compaction !== undefined,
@@ -72,15 +78,13 @@ export async function createRun(services: Services, start: Start): Promise<Drive
   if (creation.outcome !== "created") throw refusalOf(creation);
 
   const { owner, history } = creation;
-  const carry = parent ? { masks: parent.masks } : readCarry(history.carry);
-  const lineage = parent && { ...parent.lineage, depth: parent.lineage.depth + 1 };
-  const run = createLiveRun(services, { agent, record: { ...proposed, owner }, state, core, carry, lineage, streamed });
+  const run = new ActiveRun(core, { ...proposed, owner }, { streamed, carry: { ...history.carry }, parent });
   keepWith(run, start);
-  return drive(services, run, () => begin(services, run, { history, sent: request.input, input, parent }));
+  return drive(run, () => begin(run, start, history, input));
 }
 
 /** What a request asks to have kept takes the place of what any earlier one did. */
-export function keepWith({ carry, exit }: LiveRun, { kept }: Start): void {
+export function keepWith({ carry, exit }: ActiveRun, { kept }: Start): void {
   carry.kept = kept?.digest;
   if (kept) exit.keepSealed(kept);
 }
@@ -95,43 +99,43 @@ export function threadBusy(runId: string): Refusal {
   return new Refusal("thread_busy", `the thread has an unfinished run, ${runId}`, { runId });
 }
 
-/** How a run's calls start sub-agents. */
-export function delegateOf(services: Services, run: LiveRun): CallParts["delegate"] {
-  const { agent, record, state, lineage, carry, halt, exit, meter } = run;
-  const parts = { agent, record, state, lineage, masks: carry.masks, halt, exit, meter };
-  return delegator(services, parts, (start) => createRun(services, start) as Promise<Driven>);
-}
-
-interface Opening {
-  history: History;
-  /** The input as the caller sent it, and as `beforeInbound` left it. */
-  sent: RunRequest["input"];
-  input: RunRequest["input"];
-  parent: Parent | undefined;
-}
-
-/** A run from its first event. */
-async function begin(services: Services, run: LiveRun, { history, sent, input, parent }: Opening): Promise<Outcome> {
-  const { agent, state, exit, hooks, emitter } = run;
+/** A run from its first event. `admitted` is its input as `beforeInbound` left it. */
+async function begin(run: ActiveRun, start: Start, history: History, admitted: Input): Promise<Outcome> {
+  const { agent, state, exit, hooks, core, services } = run;
+  const { request, parent, branchOf } = start;
   const { runId, threadId, model } = hooks.context;
-  await exit.publish([{ type: "run.start", runId, threadId, agent: agent.name, model }, ...emitter.connect(exit)]);
+  if (history.states.length > 0) await core.threadState.load(history.states);
+  if (branchOf) await core.threadState.inherit(start.auth, branchOf);
+  await exit.publish([{ type: "run.start", runId, threadId, agent: agent.name, model }, ...core.emitter.connect(exit)]);
 
-  const opened = await beforeRun(run, agent, { input: inputMessages(input), plan: state.plan });
-  const { decision } = opened;
+  const sent = inputMessages(request.input);
+  const setup = await beforeRun(core, admitted === request.input ? sent : inputMessages(admitted));
+  const { decision } = setup;
   if (decision && "block" in decision) return blocked(decision.block);
-  state.plan = opened.plan;
+  state.plan = setup.plan;
 
-  const messages = opened.input === sent ? opened.input : rereadInput(run, opened.input);
-  requireTakenFiles(run, messages);
-  const turns = await reviewInput(hooks, services.reviews, messages);
+  const input = setup.input === sent ? sent : rereadInput(run, restoreInputParts(sent, setup.input));
+  requireTakenFiles(run, input);
+  const turns = await reviewInput(run, parent ? input.map((message) => writtenBy("model", message)) : input);
+  // What hooks know of this input is stored before the input is, so that no crash leaves one without the other.
+  await run.saveThreadState();
+  run.abort.signal.throwIfAborted();
   const items = await exit.publishInput(parent ? turns.map(parent.asShown) : turns);
   const added = turns.map((messages, i) => ({ messages, published: items[i] }));
   state.turns = withoutRepeatedCalls([...(await loadHistory(services.store, history)), ...added]);
-  return proceed(services, run, delegateOf(services, run), decision?.respond);
+  return runAgent(run, decision?.respond);
+}
+
+/** The input that hooks returned, with the parts that the caller's messages and results had. */
+function restoreInputParts(sent: readonly InputMessage[], returned: readonly InputMessage[]): InputMessage[] {
+  const callsOf = (input: readonly InputMessage[]) => input.flatMap(({ toolCalls = [] }) => toolCalls);
+  const resultParts = new Map(callsOf(sent).map((call) => [call.callId, givenParts(call)]));
+  for (const call of callsOf(returned)) withParts(call, resultParts.get(call.callId));
+  return restoreParts(sent, returned);
 }
 
 /** A hook may have added files, which are checked as a caller's are, whatever the agent accepts. */
-function rereadInput({ agent }: LiveRun, input: InputMessage[]): InputMessage[] {
+function rereadInput({ agent }: ActiveRun, input: InputMessage[]): InputMessage[] {
   try {
     return inputMessages(readInput(input, { agent: { ...agent, accepts: ["files"] } }));
   } catch (error) {
@@ -140,7 +144,7 @@ function rereadInput({ agent }: LiveRun, input: InputMessage[]): InputMessage[] 
 }
 
 /** Only now is the model known. A file that it cannot take fails the run before it is stored. */
-function requireTakenFiles({ agent, state }: LiveRun, input: readonly InputMessage[]): void {
+function requireTakenFiles({ agent, state }: ActiveRun, input: readonly InputMessage[]): void {
   const model = modelOf(agent, state.plan);
   const question = input.findLast(({ role }) => role === "user");
   const refused = question?.files?.find(({ mediaType }) => model.takesFile?.(mediaType) === false);
@@ -153,7 +157,7 @@ function newRecord({ agent, request, auth, mode, parent, messageId, idempotency 
     run: {
       id: newRunId(),
       threadId: request.threadId ?? newThreadId(),
-      parentRunId: parent?.record.run.id ?? null,
+      parentRunId: parent?.run.record.run.id ?? null,
       agent: agent.name,
       user,
       model: null,
@@ -171,7 +175,7 @@ function newRecord({ agent, request, auth, mode, parent, messageId, idempotency 
       endedAt: null,
     },
     tenant: auth.tenant,
-    owner: parent ? parent.record.owner : user,
+    owner: parent ? parent.run.record.owner : user,
     epoch: 1,
     lastFrame: 0,
     idempotency,
@@ -182,4 +186,72 @@ function newRecord({ agent, request, auth, mode, parent, messageId, idempotency 
     counted: false,
     carry: {},
   };
+}
+
+/** Gives the request as `beforeInbound` leaves it, or refuses it. Nothing is stored unless these hooks let it through. */
+export async function beforeInbound(core: RunCore, { request, headers, signal }: Start): Promise<RunRequest> {
+  const { hooks, abort, state, services } = core;
+  if (!hooks.has("beforeInbound")) return request;
+  const leave = () => abort.stop(new Cancelled("the client disconnected"));
+  // A client that has left cannot learn the run's id, and so could not stop it.
+  signal?.addEventListener("abort", leave);
+  services.detached.add(abort);
+  try {
+    const { value, decision } = await decide(hooks.at("beforeInbound"), request, {
+      verdict: verdicts.beforeInbound,
+      args: (value, handler) => [copy(value), handler.contextWith({ headers })],
+      apply(verdict, value, handler) {
+        if ("block" in verdict) return { decision: verdict.block };
+        const { input, metadata, ...rest } = verdict.request;
+        const changed = Object.entries(rest).find(([key, given]) => !sameJson(given, value[key as keyof typeof rest]));
+        if (changed) throw handler.fail(`changed ${changed[0]}, where it may change only input and metadata`);
+        state.metadata = metadata ?? {};
+        hooks.update({ metadata: state.metadata });
+        return { value: { ...value, input, metadata } };
+      },
+    });
+    if (decision === undefined) return value;
+    throw new Refusal("inbound_blocked", await filterString(hooks.at("onText"), "notice", decision));
+  } catch (error) {
+    if (abort.cause instanceof Cancelled) throw new Refusal("invalid_request", "the client left before the run began");
+    if (error instanceof Interrupted) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
+    if (!(abort.cause instanceof HookFailure)) throw error;
+    const { message, label, hook = "" } = await describeHookFailure(hooks.at("onText"), abort.cause);
+    throw new Refusal("hook_error", message, { label, hook });
+  } finally {
+    services.detached.delete(abort);
+    signal?.removeEventListener("abort", leave);
+  }
+}
+
+interface Setup {
+  input: InputMessage[];
+  plan: Plan;
+  decision?: Block | { respond: string };
+}
+
+/** Gives the input and the plan as `beforeRun` leaves them. */
+export async function beforeRun({ hooks, agent, state }: RunCore, input: InputMessage[]): Promise<Setup> {
+  const setup: Setup = { input, plan: state.plan };
+  if (!hooks.has("beforeRun")) return setup;
+  const { value, decision } = await decide(hooks.at("beforeRun"), setup, {
+    verdict: verdicts.beforeRun,
+    args: ({ input, plan: { instructions, settings } }, { ctx }) => [
+      copy({ input, instructions, settings } satisfies RunSetup),
+      ctx,
+    ],
+    apply(verdict, { input, plan }, handler): { value: Setup } | { decision: Setup["decision"] } {
+      if ("block" in verdict || "respond" in verdict) return { decision: verdict };
+      const { instructions = plan.instructions, settings = plan.settings, model = plan.model, tools } = verdict;
+      if (model !== null && !agent.models.has(model)) throw handler.invalid("model");
+      // Any name could be that of a tool which the caller has not brought this time.
+      const mayBeTool = (name: string) => agent.tools.has(name) || agent.accepts.includes("tools");
+      if (tools && !tools.every(mayBeTool)) throw handler.invalid("tools");
+      const changed = { ...plan, instructions, settings, model, offered: tools ?? plan.offered };
+      const { name, provider } = modelOf(agent, changed);
+      hooks.update({ model: name, provider });
+      return { value: { input: verdict.input ?? input, plan: changed } };
+    },
+  });
+  return { ...value, decision };
 }

@@ -1,15 +1,18 @@
 import type { SavedStates } from "../../hooks/run-hooks.ts";
-import type { Auth } from "../../hooks/types.ts";
+import type { Auth, Secret } from "../../hooks/types.ts";
 import type { ModelMessage, ToolSpec } from "../../models/model.ts";
 import type { FinishReason } from "../../schema/events.ts";
 import type { MessageFile } from "../../schema/files.ts";
 import type { Json, JsonObject } from "../../schema/json.ts";
 import type { ModelSettings, ToolChoice } from "../../schema/messages.ts";
+import type { Part } from "../../schema/parts.ts";
+import { givenParts, updateParts, withParts } from "../../schema/parts.ts";
 import type { Decision, Returned, RunRequest } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { ToolStatus } from "../../schema/terms.ts";
 import type { Usage } from "../../schema/usage.ts";
 import type { RunRecord, Summary } from "../../store/store.ts";
+import type { Calibration } from "../entrance/tokens.ts";
 
 /**
  * All that a run needs in order to go on, as plain JSON. It is raw, so it leaves memory only sealed, at a pause.
@@ -25,8 +28,8 @@ export interface RunState {
   steps: number;
   /** How many answers `afterAnswer` has been shown. */
   attempts: number;
-  /** How many answers did not fit the plan's schema. */
-  misfits: number;
+  /** How many answers failed validation against the plan's schema. */
+  invalidAnswers: number;
   /** How many blocks have begun. */
   blocks: number;
   /** The step whose calls do not all have a result yet. */
@@ -36,6 +39,7 @@ export interface RunState {
 
   // These are filled in at a pause.
   hookStates: SavedStates;
+  secrets: readonly Secret[];
   draft: Draft | null;
   pausedAt: number | null;
 }
@@ -70,11 +74,11 @@ export interface Turn {
 export interface Step {
   finishReason: FinishReason;
   usage: Usage;
-  calls: Call[];
+  calls: StepCall[];
 }
 
 /** A call waits while it has an `approval` with no decision, or a `request` with no result. */
-export interface Call {
+export interface StepCall {
   callId: string;
   /** `unknown` if the plan has no such tool. */
   name: string;
@@ -109,7 +113,7 @@ export interface PendingRequest {
   result?: Returned;
 }
 
-/** Has no `metadata`: this is the type that reaches the model, the seal and the exit. */
+/** A result as the model, the seal and the exit get it. It has no `metadata`, which is for hooks alone. */
 export interface CallResult {
   status: ToolStatus;
   output: Json;
@@ -118,17 +122,17 @@ export interface CallResult {
 
 /** What a blocking run has published, and is withholding until its answer is accepted. */
 export interface Draft {
-  items: Entry[];
+  items: TranscriptEntry[];
   answer: string;
 }
 
 /** An item of this run. A hidden one is kept for the model, and shown by no route. */
-export interface Entry {
+export interface TranscriptEntry {
   item: Item;
   hidden: boolean;
 }
 
-export const EMPTY_PLAN: Plan = {
+const EMPTY_PLAN: Plan = {
   model: null,
   instructions: "",
   settings: {},
@@ -148,11 +152,12 @@ export function initialState(auth: Auth, plan = EMPTY_PLAN, request: Partial<Run
     turns: [],
     steps: 0,
     attempts: 0,
-    misfits: 0,
+    invalidAnswers: 0,
     blocks: 0,
     openStep: null,
     sent: null,
     hookStates: [],
+    secrets: [],
     draft: null,
     pausedAt: null,
   };
@@ -163,8 +168,43 @@ export function blankState({ tenant, run }: RunRecord): RunState {
   return initialState({ tenant, ...(run.user !== null && { user: run.user }), canApprove: run.user === null });
 }
 
-/** Reads the state that any release sealed. Format 1 had no plan, only its instructions and settings. */
+/** A message's parts are not among its fields, so they are written out here. Its fields already have their content. */
+export function writeState(state: RunState): string {
+  const outline = ({ type, author, native, ...content }: Part) => ({
+    type,
+    author,
+    native,
+    ...(type === "text" && content),
+  });
+  const withOutline = (message: ModelMessage) => ({ ...message, parts: givenParts(message)?.map(outline) });
+  const turns = state.turns.map((turn) => ({ ...turn, messages: turn.messages.map(withOutline) }));
+  return JSON.stringify({ ...state, turns });
+}
+
+/** Reads the state that any release sealed. Format 1 had instructions and settings for a plan, and 2 had `misfits`. */
 export function readState(json: string): RunState {
-  const { instructions, settings, ...saved } = JSON.parse(json);
-  return { ...initialState(saved.auth, { ...EMPTY_PLAN, instructions, settings }), ...saved };
+  const { instructions, settings, misfits = 0, ...saved } = JSON.parse(json);
+  const state: RunState = {
+    ...initialState(saved.auth, { ...EMPTY_PLAN, instructions, settings }),
+    invalidAnswers: misfits,
+    ...saved,
+  };
+  for (const turn of state.turns) {
+    turn.messages = turn.messages.map(({ parts, ...message }: ModelMessage & { parts?: Part[] }) =>
+      withParts(message, parts && updateParts(parts, message)),
+    );
+  }
+  return state;
+}
+
+/** What a run hands to the next one on its thread, as `RunRecord.carry`. It is stored unsealed, so it holds no text. */
+export type Carry = {
+  /** The last call's input tokens, by which the next is judged against `compaction.maxTokens`. */
+  calibration?: Calibration;
+  /** The digest of the blob that has this run's `Starter.keep`. */
+  kept?: string;
+};
+
+export function saveCarry({ calibration, kept }: Carry): JsonObject {
+  return { ...(calibration && { calibration }), ...(kept && { kept }) };
 }

@@ -23,6 +23,7 @@ export const FRAMES: { [Each in Frame as Each["type"]]: Omit<Each, "type"> } = {
   "run.start": { runId, threadId, agent: "support", model: "qwen3" },
   "step.start": { step: 1 },
   "context.compacted": { messagesBefore: 40, messagesAfter: 7 },
+  "context.repaired": { reason: "rejected", messages: 0, files: 1 },
   "context.info": { step: 1, messages: 1, estimatedTokens: 12 },
   "text.delta": { id: "b2", text: "It ships" },
   "reasoning.delta": { id: "b1", text: "I need the order." },

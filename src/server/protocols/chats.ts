@@ -2,7 +2,7 @@ import type { Context } from "hono";
 import type { NamedCall } from "../../dialects/encoder.ts";
 import { type ParsedRequest, readAt } from "../../dialects/parser.ts";
 import { isDecision, type WaitAnswer } from "../../runtime/pause/answers.ts";
-import type { RunHandle } from "../../runtime/readers/handle.ts";
+import type { RunHandle } from "../../runtime/readers/follow.ts";
 import { readWireCallId, runOfApproval, wireCallId } from "../../runtime/run/ids.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal } from "../../schema/errors.ts";

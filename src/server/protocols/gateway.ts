@@ -19,7 +19,7 @@ import { MessagesRequest, parseMessages } from "../../dialects/messages/parser.t
 import { OUTPUT_BLOCK, responsesEncoder } from "../../dialects/responses/encoder.ts";
 import { parseResponses, ResponsesRequest } from "../../dialects/responses/parser.ts";
 import { estimateTokens, schemaTokens, textTokens } from "../../runtime/entrance/tokens.ts";
-import type { RunHandle } from "../../runtime/readers/handle.ts";
+import type { RunHandle } from "../../runtime/readers/follow.ts";
 import { itemId, wireCallId } from "../../runtime/run/ids.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { wrongField } from "../../schema/errors.ts";

@@ -10,13 +10,13 @@ import {
   systemTexts,
 } from "../../dialects/history.ts";
 import type { ParseContext, ParsedRequest } from "../../dialects/parser.ts";
-import { fileNote } from "../../runtime/entrance/files.ts";
+import { readJson } from "../../runtime/loop/reply.ts";
 import { type Feed, singleFrame } from "../../runtime/readers/feed.ts";
-import type { RunHandle } from "../../runtime/readers/handle.ts";
-import type { Starter } from "../../runtime/requests/starting.ts";
-import { failureOf, Interrupted } from "../../runtime/run/failures.ts";
+import type { RunHandle } from "../../runtime/readers/follow.ts";
+import type { Starter } from "../../runtime/requests.ts";
+import { failureOf, Interrupted } from "../../runtime/run/abort.ts";
 import { readWireCallId } from "../../runtime/run/ids.ts";
-import { readJson } from "../../runtime/run/parse.ts";
+import { fileNote } from "../../runtime/run/input.ts";
 import { notAccepted } from "../../runtime/run/plan.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";

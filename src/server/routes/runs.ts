@@ -1,7 +1,7 @@
 import type { Context, Hono } from "hono";
 import * as z from "zod";
 import type { WaitAnswer } from "../../runtime/pause/answers.ts";
-import type { RunHandle } from "../../runtime/readers/handle.ts";
+import type { RunHandle } from "../../runtime/readers/follow.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Decision, Results, RunQuery, RunRequest } from "../../schema/requests.ts";
 import { check, readBody, readQuery, readRunBody } from "../body.ts";

@@ -17,7 +17,7 @@ import { isRecord, type Json, JsonObject, sameJson, toJson } from "../../schema/
 import { LONGEST_TIMER_MS, TimeoutMs } from "../../schema/timeout.ts";
 import { parseOptions, unknownName } from "../../util/mistakes.ts";
 import { compileSchema } from "../json-schema.ts";
-import { SHOW_FILE, type ShowingContext, type Tool, ToolFailure } from "../tool.ts";
+import { type Tool, ToolFailure } from "../tool.ts";
 import { type Connection, connection } from "./connection.ts";
 
 interface Selection {
@@ -151,7 +151,7 @@ function remoteTool(listing: Listing, server: Connection, timeoutMs: number | un
       if (ctx.observed) ctx.attach("mcp_result", result);
       const errors = result.isError ? [] : checkOutput((result.structuredContent ?? null) as Json);
       if (errors.length > 0) throw failure(`Its structured content does not fit its schema: ${errors.join("; ")}`);
-      for (const image of imagesOf(result)) (ctx as ShowingContext)[SHOW_FILE](image);
+      for (const image of imagesOf(result)) ctx.showFile(image);
       if (result.isError) throw new ToolFailure("The MCP tool reported an error", outputOf(result));
       return outputOf(result);
     },

@@ -1,6 +1,7 @@
 import { Buffer } from "node:buffer";
-import type { FindSecrets, Span } from "../../hooks/secrets-in.ts";
+import type { TextSpan } from "../../hooks/types.ts";
 import { afterCut, beforeCut } from "../../util/safe-cut.ts";
+import type { ToolContext } from "../tool.ts";
 
 export interface Captured {
   text: string;
@@ -10,7 +11,7 @@ export interface Captured {
 
 export interface Capture {
   write(chunk: Uint8Array): void;
-  read(secretsIn?: FindSecrets): Captured;
+  read(findSecrets?: ToolContext["findSecrets"]): Promise<Captured>;
 }
 
 /**
@@ -32,21 +33,21 @@ export function capture(limit: number): Capture {
       chunks = [Buffer.concat(chunks, limit), lastBytes(chunks, limit)];
       held = 2 * limit;
     },
-    read(secretsIn = () => []) {
+    async read(findSecrets = async () => []) {
       const bytes = Buffer.concat(chunks);
       if (total <= limit) return { text: bytes.toString(), truncated: false };
       const [first, last] = [wholeCharacters(bytes.subarray(0, limit)), wholeCharacters(bytes.subarray(-limit))];
       const headLength = beforeCut(wholeCharacters(bytes.subarray(0, half))).length;
       const tailLength = afterCut(wholeCharacters(bytes.subarray(-half))).length;
-      const head = first.slice(0, clearOf(secretsIn(first), headLength, "start"));
-      const tail = last.slice(clearOf(secretsIn(last), last.length - tailLength, "end"));
+      const head = first.slice(0, clearOf(await findSecrets(first), headLength, "start"));
+      const tail = last.slice(clearOf(await findSecrets(last), last.length - tailLength, "end"));
       return { text: `${head}\n[… cut from ${total} bytes …]\n${tail}`, truncated: true };
     },
   };
 }
 
 /** Moves a cut to the given edge of any secret that it would split. */
-function clearOf(secrets: readonly Span[], cut: number, edge: keyof Span): number {
+function clearOf(secrets: readonly TextSpan[], cut: number, edge: keyof TextSpan): number {
   const split = secrets.find(({ start, end }) => start < cut && cut < end);
   return split ? clearOf(secrets, split[edge], edge) : cut;
 }

@@ -4,7 +4,6 @@ import { basename, delimiter, isAbsolute, relative, resolve, sep } from "node:pa
 import process from "node:process";
 import * as z from "zod";
 import { isAdmissibleReceipt, RECEIPT_KEY } from "../../hooks/receipt.ts";
-import { type KnowsSecrets, SECRETS_IN } from "../../hooks/secrets-in.ts";
 import type { ExecutionReceipt } from "../../hooks/types.ts";
 import { TimeoutMs } from "../../schema/timeout.ts";
 import { parseOptions } from "../../util/mistakes.ts";
@@ -86,8 +85,7 @@ export function shellTool(options: ShellToolOptions): Tool<ShellInput> {
       if (ending.state === "failed") throw new Error(`The shell could not be started (${ending.code})`);
 
       const { state, exitCode } = ending;
-      const secretsIn = (ctx as KnowsSecrets)[SECRETS_IN];
-      const [stdout, stderr] = [out.read(secretsIn), err.read(secretsIn)];
+      const [stdout, stderr] = [await out.read(ctx.findSecrets), await err.read(ctx.findSecrets)];
       if (ctx.observed && shell.posix && directory.exact) {
         const receipt = buildReceipt({ command, cwd, state, exitCode, stdout, stderr, combined: combineOutput });
         if (receipt) ctx.attach(RECEIPT_KEY, receipt);

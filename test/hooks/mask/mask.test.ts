@@ -92,7 +92,7 @@ describe("what the provider is sent", () => {
     const server = await serveScript(echo, { hooks: [mask()] });
     const { runId } = await server.stream({ input: `${EMAIL} ${EMAIL} ${TOKEN}` });
     const { hooks } = await server.get(`/v1/runs/${runId}/trace`);
-    expect(hooks).toMatchObject([{ name: "mask", point: "mask", matches: { email: 2, "github-token": 1 } }]);
+    expect(hooks).toMatchObject([{ name: "mask", point: "aroundModel", matches: { email: 2, "github-token": 1 } }]);
   });
 });
 

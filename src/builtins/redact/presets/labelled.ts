@@ -1,6 +1,6 @@
+import { KEY_LINE } from "../../../hooks/map-text.ts";
 import type { Rule } from "../automaton.ts";
 import { compileLead, compilePattern } from "../compile.ts";
-import { KEY_LINE } from "../labels.ts";
 import {
   isCookie,
   isCredential,

@@ -3,20 +3,17 @@ import { Refusal } from "../../schema/errors.ts";
 import type { DecisionRecord } from "../../schema/runs.ts";
 import type { RunRecord } from "../../store/store.ts";
 import { agentOrStandIn } from "../config/agents.ts";
-import type { Outcome } from "../loop/outcome.ts";
-import { requireSettled, takeHold } from "../process/recovery.ts";
-import { readCarry } from "../run/carry.ts";
-import { createCore, type RunCore } from "../run/core.ts";
+import type { Outcome } from "../loop/loop.ts";
+import { runAgent } from "../loop/loop.ts";
+import { acquireRun, requireRecovered } from "../process/recovery.ts";
+import { Cancelled } from "../run/abort.ts";
 import { drive } from "../run/ending.ts";
-import { Cancelled } from "../run/failures.ts";
-import { createLiveRun, type LiveRun } from "../run/live-run.ts";
-import { modelOf } from "../run/plan.ts";
-import { proceed } from "../run/proceed.ts";
-import { delegateOf } from "../run/start.ts";
-import { blankState, type RunState, readState } from "../run/state.ts";
-import type { Driven, Services } from "../services.ts";
+import { ActiveRun, RunCore } from "../run/run.ts";
+import { blankState, type RunState, readState, writeState } from "../run/state.ts";
+import type { Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
-import { afterAnswers, applyAnswers, isDecision, type WaitAnswer } from "./answers.ts";
+import type { WaitAnswer } from "./answers.ts";
+import { afterAnswers, applyAnswers, isDecision } from "./answers.ts";
 
 // Nobody drives a paused run. Each change to one is a compare-and-swap on its record, so among any number of
 // requests on any number of instances exactly one makes it. These give null if another got there first.
@@ -33,36 +30,42 @@ export async function answerPaused(
   services: Services,
   paused: RunRecord,
   { answers, by, streamed }: Answering,
-): Promise<Driven | RunRecord | null> {
+): Promise<ActiveRun | RunRecord | null> {
   const { id, agent, approvals } = paused.run;
   if (!services.agents.has(agent)) throw new Refusal("not_found", `the run's agent, "${agent}", is no longer served`);
   const state = await unseal(services, paused);
+  if (!state) {
+    const advice = "restore it and decide again";
+    throw new Refusal("secret_mismatch", `this run was paused under another HOOKLINE_SECRET or key file; ${advice}`);
+  }
   const at = new Date().toISOString();
   applyAnswers(state, answers, by, at);
   // Whoever decides is not the run's client, and by leaving must not cut an approved tool short.
   if (answers.some(isDecision)) state.onDisconnect = "continue";
 
-  const core = coreOf(services, paused, state);
+  const core = await coreOf(services, paused, state);
   const decisions: DecisionRecord[] = [];
   for (const { approvalId, decision, reason } of answers.filter(isDecision)) {
     const callId = approvals.find((approval) => approval.approvalId === approvalId)?.callId ?? "";
-    decisions.push({ approvalId, callId, decision, by, reason: await filterReason(services, core, reason), at });
+    decisions.push({ approvalId, callId, decision, by, reason: await filterReason(core, reason), at });
   }
   const next = afterAnswers(
     { ...paused, run: { ...paused.run, decisions: [...paused.run.decisions, ...decisions] } },
     answers,
   );
 
-  let claimed: Driven | RunRecord | null;
+  let claimed: ActiveRun | RunRecord | null;
   if (next.run.status === "running") {
-    claimed = await resume(services, { record: next, state, core, streamed }, (run) =>
-      proceed(services, run, delegateOf(services, run)),
-    );
+    claimed = await resume(core, next, streamed, runAgent);
   } else {
     // An answer has not passed the hooks, so until the run goes on it is kept under the seal.
-    const waiting = { ...next, sealed: await services.sealer.seal(id, JSON.stringify(state)) };
-    await requireSettled(services, waiting);
+    const waiting = { ...next, sealed: await services.sealer.seal(id, writeState(state)) };
+    await requireRecovered(services, waiting);
     claimed = (await services.store.claim(waiting)) ? waiting : null;
+    if (claimed) {
+      core.threadState.writer = waiting;
+      await core.saveDetachedState();
+    }
   }
   for (const { approvalId, callId, decision } of claimed ? decisions : []) {
     core.log.write("info", "approval decided", { tenant: paused.tenant, approvalId, callId, decision, by });
@@ -70,22 +73,22 @@ export async function answerPaused(
   return claimed;
 }
 
-/** If a filter fails on it, that is logged, and fails the run if this is the decision that resumes it. */
-async function filterReason({ observed }: Services, { hooks, halt }: RunCore, reason = ""): Promise<string | null> {
-  observed.add(halt);
+/** Filters a decision's reason. A filter's failure is logged, and fails the run if this decision resumes it. */
+async function filterReason({ services, hooks, abort }: RunCore, reason = ""): Promise<string | null> {
+  services.detached.add(abort);
   try {
     return reason ? await filterString(hooks.at("onText"), "notice", reason) : null;
   } catch {
     // A shutdown has stopped waiting for the filter, and must not be followed by a run.
-    if (!halt.cause) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
+    if (!abort.cause) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
     return null;
   } finally {
-    observed.delete(halt);
+    services.detached.delete(abort);
   }
 }
 
 /** Denies the approvals that still wait. A run that waits for its client, or cannot go on, is cancelled instead. */
-export async function expirePaused(services: Services, record: RunRecord): Promise<Driven | RunRecord | null> {
+export async function expirePaused(services: Services, record: RunRecord): Promise<ActiveRun | RunRecord | null> {
   const { approvals, toolRequests } = record.run;
   if (toolRequests.length > 0) return cancelPaused(services, record, "the client's results did not come in time");
   const reason = "The approval expired before anyone decided.";
@@ -100,45 +103,42 @@ export async function expirePaused(services: Services, record: RunRecord): Promi
 }
 
 /** Works without the right secret too: the hooks then hear of the cancel without their state. */
-export async function cancelPaused(services: Services, paused: RunRecord, reason: string): Promise<Driven | null> {
-  const state = await unseal(services, paused).catch((error) =>
-    error instanceof Refusal ? blankState(paused) : Promise.reject(error),
-  );
-  const resumption = { record: afterAnswers(paused), state, core: coreOf(services, paused, state), streamed: false };
-  return resume(services, resumption, () => Promise.reject(new Cancelled(reason)));
+export async function cancelPaused(services: Services, paused: RunRecord, reason: string): Promise<ActiveRun | null> {
+  const core = await coreOf(services, paused, (await unseal(services, paused)) ?? blankState(paused));
+  return resume(core, afterAnswers(paused), false, () => Promise.reject(new Cancelled(reason)));
 }
 
-export interface Resumption {
-  /** As it is to be claimed. */
-  record: RunRecord;
-  state: RunState;
-  core: RunCore;
-  streamed: boolean;
-}
-
-/** Claims a paused run, and drives it through `body`. */
+/** Claims a paused run as `record`, and drives it through `body`. */
 export async function resume(
-  services: Services,
-  resumption: Resumption,
-  body: (run: LiveRun) => Promise<Outcome>,
-): Promise<Driven | null> {
-  const { record } = resumption;
-  await requireSettled(services, record);
+  core: RunCore,
+  record: RunRecord,
+  streamed: boolean,
+  body: (run: ActiveRun) => Promise<Outcome>,
+): Promise<ActiveRun | null> {
+  const { services } = core;
+  await requireRecovered(services, record);
   const items = await runItems(services.store, record.run.id);
-  if (!(await takeHold(services, record, () => services.store.claim(record)))) return null;
-  const agent = agentOrStandIn(services, record.run.agent);
-  const run = createLiveRun(services, { ...resumption, agent, carry: readCarry(record.carry), items });
-  return drive(services, run, async () => {
-    await run.exit.publish(run.emitter.connect(run.exit));
+  if (!(await acquireRun(services, record, () => services.store.claim(record)))) return null;
+  core.threadState.writer = record;
+  const run = new ActiveRun(core, record, { streamed, carry: { ...record.carry }, items });
+  return drive(run, async () => {
+    await run.exit.publish(core.emitter.connect(run.exit));
     return body(run);
   });
 }
 
-export function coreOf(services: Services, record: RunRecord, state: RunState): RunCore {
-  const agent = agentOrStandIn(services, record.run.agent);
-  return createCore(services, { chain: agent.chain, model: modelOf(agent, state.plan), record, state, resumed: true });
+/** What it takes to call a paused run's hooks. */
+export async function coreOf(services: Services, paused: RunRecord, state: RunState): Promise<RunCore> {
+  const pausing = services.pausing.get(paused.run.id);
+  const threadState = pausing?.writer.epoch === paused.epoch ? pausing : undefined;
+  const agent = agentOrStandIn(services, paused.run.agent);
+  const core = new RunCore(services, agent, paused, state, { resumed: true, threadState });
+  if (!threadState) await core.threadState.load();
+  return core;
 }
 
-export async function unseal({ sealer }: Services, { run, sealed }: RunRecord): Promise<RunState> {
-  return readState(await sealer.unseal(run.id, sealed ?? ""));
+/** Undefined if the run was paused under another secret. */
+export async function unseal({ sealer }: Services, { run, sealed }: RunRecord): Promise<RunState | undefined> {
+  const json = await sealer.unseal(run.id, sealed ?? "");
+  return json === undefined ? undefined : readState(json);
 }

@@ -1,13 +1,61 @@
+import { isExitPoint } from "../../hooks/chain.ts";
 import { HookError, HookFailure } from "../../hooks/errors.ts";
 import type { Handler } from "../../hooks/handler.ts";
-import { isExitPoint } from "../../hooks/points.ts";
 import { filterString } from "../../hooks/text-filters.ts";
 import { ModelError } from "../../models/model.ts";
 import type { Failure } from "../../schema/events.ts";
 import { StoreError } from "../../store/store.ts";
-import { isInstance, messageOf } from "../../util/thrown.ts";
+import { isAbortError, isInstance, messageOf } from "../../util/thrown.ts";
 
-// What can halt a run: these, a `HookFailure`, a `ModelError` or a `StoreError`.
+type GiveUp = (reason: unknown) => void;
+
+/** Stops a run early. Whatever goes wrong, wherever, comes here, and everything that the run waits for hears of it. */
+export class AbortScope {
+  readonly #controller = new AbortController();
+  readonly signal: AbortSignal = this.#controller.signal;
+  /** The model, tools, hooks and reader that the run is waiting for. Each is called when it aborts. */
+  readonly waiting = new Set<GiveUp>();
+  /** Hooks that record what has happened. An abort waits for them, and only `abandon` does not. */
+  readonly draining = new Set<GiveUp>();
+  #cause: Error | undefined;
+  #ending = false;
+
+  /** Why the run aborted, if it has. */
+  get cause(): Error | undefined {
+    return this.#cause;
+  }
+
+  /** The first failure names the run's end, even after a cancel. */
+  fail(thrown: unknown): void {
+    const cause = asCause(thrown);
+    if (!this.#cause || (this.#cause instanceof Cancelled && !followsFromAbort(cause))) this.#cause = cause;
+    if (this.signal.aborted) return;
+    this.#controller.abort();
+    for (const giveUp of this.waiting) giveUp(this.signal.reason);
+  }
+
+  /** Aborts the run from outside, unless it has already announced how it ended. */
+  stop(cause: Error): void {
+    if (!this.#ending && !this.#cause) this.fail(cause);
+  }
+
+  /** From here on, only a failure changes how the run ends. */
+  ignoreStops(): void {
+    this.#ending = true;
+  }
+
+  /** Stops waiting for every hook, because the server is closing. */
+  abandon(cause: Error): void {
+    for (const giveUp of [...this.waiting, ...this.draining]) giveUp(cause);
+  }
+}
+
+/** Code that hands `ctx.signal` to `fetch` rejects once the run has aborted. That is no failure of its own. */
+export function followsFromAbort({ cause }: Error): boolean {
+  return isAbortError(cause);
+}
+
+// What can abort a run: these, a `HookFailure`, a `ModelError` or a `StoreError`.
 
 export class Cancelled extends Error {}
 

@@ -1,11 +1,12 @@
-import type { Model } from "../../models/model.ts";
+import { rewriteMessage, withPartsOf } from "../../hooks/messages.ts";
+import type { Model, ModelMessage } from "../../models/model.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";
 import { fileKind, type MessageFile } from "../../schema/files.ts";
 import { jsonText } from "../../schema/json.ts";
+import { givenParts, withParts } from "../../schema/parts.ts";
 import type { Input, InputMessage, Returned } from "../../schema/requests.ts";
 import { base64ToText, decodeText, fromBase64, textToBase64, toBase64 } from "../../util/encoding.ts";
 import type { Agent } from "../config/agents.ts";
-import { fileNote } from "../entrance/files.ts";
 import { notAccepted } from "./plan.ts";
 
 /** What browsers call a file whose extension they do not know, and on Windows a CSV. It may well be text. */
@@ -15,7 +16,7 @@ export interface InputRules {
   agent: Agent;
   /** The model that must take the files, if that is known yet. */
   model?: Model;
-  /** The client has sent all but its last question and results before, and cannot take back a file that was refused then. */
+  /** The client resends its history, and cannot take back a file in it. So only its newest messages' files are refused. */
   resent?: boolean;
 }
 
@@ -39,12 +40,13 @@ function readMessage(message: InputMessage, path: string, rules: InputRules, isO
     rules.agent.tools.has(call.name) ? [] : readResult(call, `${path}.toolCalls[${i}]`, rules.agent, isOld),
   );
   const { files, notes } = readFiles(message.files, path, rules, isOld);
-  return {
+  const checked = {
     role,
     content: asLines(content, notes),
     ...(files.length > 0 && { files }),
     ...(toolCalls.length > 0 && { toolCalls }),
   };
+  return withPartsOf(message, checked);
 }
 
 /**
@@ -59,7 +61,32 @@ export function readResult<T extends Returned>(result: T, path: string, agent: A
   );
   const added = [...text.map(({ data }) => base64ToText(data)), ...notes];
   const key = result.error === undefined ? "output" : "error";
-  return { ...result, files: media, ...(added.length > 0 && { [key]: asLines(jsonText(result[key] ?? ""), added) }) };
+  const joined = added.length > 0 && { [key]: asLines(jsonText(result[key] ?? ""), added) };
+  return withParts({ ...result, files: media, ...joined }, givenParts(result));
+}
+
+/** What a model reads in place of a file that it is not sent. */
+export function fileNote({ mediaType, name }: Pick<MessageFile, "mediaType" | "name">): string {
+  return `[A file was left out: ${name ? `${name}, ` : ""}${mediaType}]`;
+}
+
+/** The message with a note in place of each unwanted file. */
+export function withoutFiles(message: ModelMessage, isUnwanted: (file: MessageFile) => boolean): ModelMessage {
+  const notes = (message.files ?? []).filter(isUnwanted).map(fileNote);
+  if (notes.length === 0) return message;
+  const files = message.files?.filter((file) => !isUnwanted(file));
+  return message.role === "tool"
+    ? rewriteMessage(message, { files, output: asLines(jsonText(message.output), notes) })
+    : rewriteMessage(message, { files, content: asLines(message.content, notes) });
+}
+
+/** A thread may hold files that another model took, and a tool may return an image to a model that takes none. */
+export function withTakenFiles(
+  messages: readonly ModelMessage[],
+  model: Pick<Model, "takesFile">,
+): readonly ModelMessage[] {
+  if (!model.takesFile || !messages.some(({ files }) => files)) return messages;
+  return messages.map((message) => withoutFiles(message, ({ mediaType }) => !model.takesFile?.(mediaType)));
 }
 
 const asLines = (first: string, more: readonly string[]) => [first, ...more].filter(Boolean).join("\n");

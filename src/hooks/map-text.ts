@@ -1,0 +1,204 @@
+import type { ModelRequest } from "../models/model.ts";
+import type { MessageFile } from "../schema/files.ts";
+import { fileKind } from "../schema/files.ts";
+import type { Json, JsonObject } from "../schema/json.ts";
+import type { Message } from "../schema/messages.ts";
+import { type Awaitable, isPromise } from "../util/async.ts";
+import { base64ToText, textToBase64 } from "../util/encoding.ts";
+import type { Pacer } from "./pace.ts";
+import { createPacer } from "./pace.ts";
+
+/** In JSON, `key` is what the text stands under, and `label` is what names it. A key itself has neither. */
+export type Rewrite = (text: string, key?: string, label?: string) => Awaitable<string>;
+
+/**
+ * Gives a request with every text rewritten, one at a time and in order: the instructions, the messages with their
+ * reasoning, text files, calls and results, the stop sequences, and the answer's schema. Tool definitions are left.
+ */
+export async function mapRequestText(
+  request: ModelRequest,
+  rewrite: Rewrite,
+  pace: Pacer = createPacer(request.signal),
+): Promise<ModelRequest> {
+  const map = <T extends Json>(value: T) => mapJson(value, rewrite, pace) as Promise<T>;
+
+  async function mapFile(file: MessageFile): Promise<MessageFile> {
+    const mapped = { ...file };
+    if (file.name !== undefined) mapped.name = await map(file.name);
+    if (!isTextFile(file)) return mapped;
+    const text = base64ToText(file.data);
+    const rewritten = await rewrite(text);
+    return rewritten === text ? mapped : { ...mapped, data: textToBase64(rewritten) };
+  }
+
+  async function mapMessage(message: Message): Promise<Message> {
+    const mapped = { ...message };
+    if (mapped.role === "tool") mapped.output = await map(mapped.output);
+    else {
+      if (mapped.reasoning) mapped.reasoning = await map(mapped.reasoning);
+      mapped.content = await map(mapped.content);
+      if (mapped.toolCalls) {
+        mapped.toolCalls = await inOrder(mapped.toolCalls, async (call) => ({ ...call, input: await map(call.input) }));
+      }
+    }
+    if (mapped.files) mapped.files = await inOrder(mapped.files, mapFile);
+    return mapped;
+  }
+
+  const { settings, output } = request;
+  const mapped = { ...request, instructions: await map(request.instructions) };
+  mapped.messages = await inOrder(request.messages, mapMessage);
+  if (settings.stopSequences) mapped.settings = { ...settings, stopSequences: await map(settings.stopSequences) };
+  if (output) {
+    // A property that is named `password` labels no value here, so the text has no label.
+    const rewriteData: Rewrite = (text, key) => (isSchemaSyntax(text, key) ? text : rewrite(text));
+    mapped.output = { schema: (await mapJson(output.schema, rewriteData, pace)) as JsonObject };
+  }
+  return mapped;
+}
+
+/** A hook may have added the file, so its media type may have capitals or parameters. */
+export function isTextFile({ mediaType }: MessageFile): boolean {
+  return fileKind(mediaType.replace(/\s*;.*/s, "").toLowerCase()) === "text";
+}
+
+const SCHEMA_BOUND = /^(?:(?:exclusiveM|m)(?:in|ax)imum|m(?:in|ax)(?:Length|Items|Properties|Contains)|multipleOf)$/;
+const SCHEMA_KEYWORD =
+  /^(?:\$\w+|type|(?:additional|pattern|unevaluated)?[pP]roperties|(?:prefix|unique)?[iI]tems|(?:any|one|all)Of|required|enum|const|not|if|then|else|format|pattern|title|description|default|examples|definitions)$/;
+
+/** Whether a text is JSON Schema's own vocabulary, without which the schema would not be one. */
+function isSchemaSyntax(text: string, key: string | undefined): boolean {
+  if (key === undefined) return SCHEMA_KEYWORD.test(text) || SCHEMA_BOUND.test(text);
+  if (key === "type") return /^(?:string|number|integer|boolean|object|array|null)$/.test(text);
+  return SCHEMA_BOUND.test(key) && Number.isFinite(Number(text));
+}
+
+async function inOrder<T>(items: readonly T[], map: (item: T) => Promise<T>): Promise<T[]> {
+  const mapped: T[] = [];
+  for (const item of items) mapped.push(await map(item));
+  return mapped;
+}
+
+/** A generator, because it stops only when there is a promise to wait for, where an async function stops at every call. */
+type Walk<T> = Generator<PromiseLike<unknown>, T, Json>;
+
+/** Rewrites every string, key and number, one at a time and in order. A number that is changed becomes a string. */
+export async function mapJson(root: Json, rewrite: Rewrite, pace: Pacer): Promise<Json> {
+  /** A scalar is rewritten with no generator of its own, since most values are scalars. */
+  function scalar(value: Json, key?: string, label?: string): Awaitable<Json> {
+    if (value === null || typeof value === "boolean") return value;
+    const text = String(value);
+    const rewritten = rewrite(text, key, label);
+    if (typeof rewritten === "string") return rewritten === text ? value : rewritten;
+    return rewritten.then((out) => (out === text ? value : out));
+  }
+
+  function* walkArray(array: Json[], key?: string, label?: string): Walk<Json[]> {
+    const labelOf = labelElements(label);
+    const mapped: Json[] = [];
+    for (const element of array) {
+      const child = isContainer(element)
+        ? yield* walk(element, key, labelOf(element))
+        : scalar(element, key, labelOf(element));
+      mapped.push(isPromise(child) ? yield child : child);
+      const turn = pace();
+      if (turn) yield turn;
+    }
+    return mapped;
+  }
+
+  function* walkObject(object: JsonObject, outer?: string): Walk<JsonObject> {
+    const mapped: JsonObject = {};
+    let count = 0;
+    for (const key of Object.keys(object)) {
+      const pending = rewrite(key);
+      const rewritten = typeof pending === "string" ? pending : ((yield pending) as string);
+      // Two keys may be rewritten to the same text, and neither value should be lost.
+      let free = rewritten;
+      for (let n = ++count; Object.hasOwn(mapped, free); n++) free = `${rewritten} (${n})`;
+      const value = object[key] as Json;
+      const label = labelOfEntry(object, key, outer);
+      const child = isContainer(value) ? yield* walk(value, key, label) : scalar(value, key, label);
+      define(mapped, free, isPromise(child) ? yield child : child);
+      const turn = pace();
+      if (turn) yield turn;
+    }
+    return mapped;
+  }
+
+  function walk(value: Json[] | JsonObject, key?: string, label?: string): Walk<Json> {
+    return Array.isArray(value) ? walkArray(value, key, label) : walkObject(value, label);
+  }
+
+  if (typeof root === "string") {
+    const rewritten = await rewrite(root, undefined, labelElements(undefined)(root));
+    await pace();
+    return rewritten;
+  }
+  const steps = walkArray([root]);
+  let step = steps.next();
+  while (!step.done) step = steps.next((await step.value) as Json);
+  return step.value[0] as Json;
+}
+
+function isContainer(value: Json): value is Json[] | JsonObject {
+  return typeof value === "object" && value !== null;
+}
+
+/** Assigning to `__proto__` would set the prototype. */
+function define(object: JsonObject, key: string, value: Json): void {
+  if (key !== "__proto__") object[key] = value;
+  else Object.defineProperty(object, key, { value, enumerable: true, writable: true, configurable: true });
+}
+
+// A label is what says that a string in JSON is secret: its key, a sibling, or an earlier element of its array.
+
+/** The label of a line of a private key, which no key of an object could be mistaken for. */
+export const KEY_LINE = "-----PRIVATE KEY-----";
+
+const VALUE_KEY = /^(?:parameter|option|header|string)?_?value$/i;
+const NAME_KEY = /^(?:parameter|option|header|variable)?_?(?:name|key|keyname)$/i;
+
+/** The label of a Kubernetes Secret's `data`, all of whose entries are secret. */
+const ALL_SECRET = "-----SECRETS-----";
+
+/**
+ * The label of `object[key]`, where `object` stands under `outer`: its key, or for the value of a pair such as
+ * `{ name, value }`, the pair's name.
+ */
+export function labelOfEntry(object: { readonly [key: string]: Json }, key: string, outer?: string): string {
+  if (outer === ALL_SECRET) return "secret";
+  if (object.kind === "Secret" && (key === "data" || key === "stringData")) return ALL_SECRET;
+  if (!VALUE_KEY.test(key)) return key;
+  // As Terraform and AWS's parameter store mark a secret.
+  if (object.sensitive === true || object.Type === "SecureString") return "secret";
+  for (const [sibling, name] of Object.entries(object)) {
+    if (typeof name === "string" && NAME_KEY.test(sibling)) return name;
+  }
+  return key;
+}
+
+const OPENS_KEY = /-----BEGIN [A-Z\d ]{0,40}PRIVATE KEY(?: BLOCK)?-----\s*$/;
+const CLOSES_KEY = /-----END [A-Z\d ]{0,40}PRIVATE KEY/;
+
+/** As in a list of arguments or of headers. */
+const NAMES_NEXT = /^[\w.-]{0,40}(?:pass(?:word|wd|phrase)|secret|token|(?:api|access)[_-]?key|authorization|cookie)$/i;
+
+/** A list of names may have `password` in it too, so what follows is a value only after an option, or with a digit. */
+function isValueOf(name: string, element: string): boolean {
+  return NAMES_NEXT.test(name) && (name.startsWith("--") ? !element.startsWith("-") : /\d/.test(element));
+}
+
+/** Gives the label of each element of an array that stands under `label`. Call it for every element, in order. */
+function labelElements(label: string | undefined): (element: Json) => string | undefined {
+  let inKey = false;
+  let previous = "";
+  return (element) => {
+    const name = previous;
+    previous = typeof element === "string" ? element : "";
+    if (typeof element !== "string") return label;
+    if (!inKey && !OPENS_KEY.test(element)) return isValueOf(name, element) ? name : label;
+    inKey = !CLOSES_KEY.test(element);
+    return KEY_LINE;
+  };
+}

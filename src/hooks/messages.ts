@@ -1,0 +1,65 @@
+// Hooks get messages as plain copies, and may return anything in their place. A copy has neither the parts of its
+// original nor the provider's state, so both are put back here, on whichever messages can be recognised.
+
+import type { Json } from "../schema/json.ts";
+import { copy, sameJson } from "../schema/json.ts";
+import type { PlainFields } from "../schema/parts.ts";
+import { givenParts, updateParts, withParts, writtenBy } from "../schema/parts.ts";
+
+type KnownMessage = PlainFields & { callId?: string; state?: Json };
+
+/** A message as a hook gets it: its own copy, without the provider's state. `partsOf` still works on it. */
+export function copyForHook<T extends KnownMessage>(message: T): T {
+  const { state: _, ...plain } = message;
+  return withParts(copy(plain as T), givenParts(message));
+}
+
+/** The message with other plain fields, and its parts changed to match. */
+export function rewriteMessage<T extends PlainFields>(message: T, fields: Partial<T>): T {
+  return withPartsOf(message, { ...message, ...fields });
+}
+
+/** Gives a message the parts of the one that it was made from, changed to match it. */
+export function withPartsOf<T extends PlainFields>(original: object, message: T): T {
+  const parts = givenParts(original);
+  return withParts(message, parts && updateParts(parts, message));
+}
+
+/**
+ * What a hook returned, with the parts and state of the messages that it was `given`. One that it left alone is the
+ * original again, and one that it wrote itself has the author `hook`. `check` validates each of the others.
+ */
+export function restoreParts<T extends KnownMessage>(
+  given: readonly T[],
+  returned: readonly T[],
+  check: (message: T, index: number) => T = (message) => message,
+): T[] {
+  const isInPlace = given.length === returned.length && given.every(({ role }, i) => role === returned[i]?.role);
+  let byIdentity: Map<unknown, T[]> | undefined;
+
+  function originalOf(message: T, i: number): T | undefined {
+    const identity = identityOf(message);
+    const facing = given[i];
+    if (facing?.role === message.role && identityOf(facing) === identity) return facing;
+    byIdentity ??= Map.groupBy(given, identityOf);
+    return byIdentity.get(identity)?.find(({ role }) => role === message.role) ?? (isInPlace ? facing : undefined);
+  }
+
+  return returned.map((unchecked, i) => {
+    const original = originalOf(unchecked, i);
+    if (original && isUnchanged(original, unchecked)) return original;
+    const message = check(unchecked, i);
+    if (!original) return message.role === "tool" ? message : writtenBy("hook", message);
+    const { state } = original;
+    return withPartsOf(original, { ...message, ...(state !== undefined && { state }) });
+  });
+}
+
+/** What a message is known by after a hook has had it: its call, or else its text. */
+function identityOf({ callId, toolCalls, content }: KnownMessage): unknown {
+  return callId ?? toolCalls?.[0]?.callId ?? content;
+}
+
+function isUnchanged({ state: _, ...original }: KnownMessage, returned: KnownMessage): boolean {
+  return sameJson(original, returned);
+}

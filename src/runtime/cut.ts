@@ -1,0 +1,51 @@
+import type { RunHooks } from "../hooks/run-hooks.ts";
+import { type Json, jsonText } from "../schema/json.ts";
+
+// A filter or a mask knows a secret only when it is whole. So where text must be cut before one of them has seen it, the
+// cut is moved clear of what they guard.
+
+/** How far a secret is looked for on each side of a cut. */
+export const CUT_MARGIN: number = 64 * 1024;
+/** How far a cut moves to get out of a word. */
+const LONGEST_WORD = 256;
+const BETWEEN_WORDS = /[\s"'`,;<>()[\]{}]/;
+
+/** Moves a cut so that it splits no secret. The text that is kept is on the side `kept`, and only ever gets shorter. */
+export async function moveCut(hooks: RunHooks, text: string, at: number, kept: "before" | "after"): Promise<number> {
+  const from = Math.max(0, at - CUT_MARGIN);
+  const secrets = await hooks.findSecrets(text.slice(from, at + CUT_MARGIN));
+  // A hook that cannot say where its secrets are is at least given whole words.
+  let cut = (hooks.guardsModelBlindly ? betweenWords(text, at, kept === "before" ? -1 : 1) : at) - from;
+  secrets.sort((a, b) => (kept === "before" ? b.start - a.start : a.end - b.end));
+  for (const { start, end } of secrets) if (start < cut && cut < end) cut = kept === "before" ? start : end;
+  return from + cut;
+}
+
+function betweenWords(text: string, at: number, step: number): number {
+  for (let cut = at; Math.abs(cut - at) <= LONGEST_WORD; cut += step) {
+    if (BETWEEN_WORDS.test(text.charAt(cut - 1) + text.charAt(cut))) return cut;
+  }
+  return at;
+}
+
+/** A tool's output that is over the limit becomes the start of its text, and a marker. No secret is split. */
+export async function cutResult(hooks: RunHooks, output: Json, maxBytes: number): Promise<Json> {
+  const cut = planCut(output, maxBytes);
+  return cut ? cut.text.slice(0, await moveCut(hooks, cut.text, cut.at, "before")) + cut.marker : output;
+}
+
+/** The same for an output that has passed the hooks, and so may be cut anywhere. */
+export function cutGuardedResult(output: Json, maxBytes: number): Json {
+  const cut = planCut(output, maxBytes);
+  return cut ? cut.text.slice(0, cut.at) + cut.marker : output;
+}
+
+function planCut(output: Json, maxBytes: number): { text: string; at: number; marker: string } | undefined {
+  const text = jsonText(output);
+  const MOST_BYTES_PER_UNIT = 3;
+  if (text.length * MOST_BYTES_PER_UNIT <= maxBytes) return undefined;
+  const unitsIn = (bytes: number) => new TextEncoder().encodeInto(text, new Uint8Array(Math.max(0, bytes))).read;
+  if (unitsIn(maxBytes) === text.length) return undefined;
+  const marker = `\n[truncated: cut to ${maxBytes} bytes]`;
+  return { text, at: unitsIn(maxBytes - marker.length), marker };
+}

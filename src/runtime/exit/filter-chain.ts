@@ -1,0 +1,216 @@
+import { invalidEvent, passEvent } from "../../hooks/event-chain.ts";
+import type { Handler } from "../../hooks/handler.ts";
+import type { RunHooks } from "../../hooks/run-hooks.ts";
+import { filterJson, filterString } from "../../hooks/text-filters.ts";
+import type { HookEvent } from "../../hooks/types.ts";
+import { isDelta, type RunEvent } from "../../schema/events.ts";
+import { type Json, parseJson, sameJson } from "../../schema/json.ts";
+import { type Awaitable, isPromise, Mutex } from "../../util/async.ts";
+import { cutResult } from "../cut.ts";
+import { ReplyFilter } from "./reply-filter.ts";
+import { endsBlock } from "./transcript.ts";
+
+export interface FilterChainOptions {
+  hooks: RunHooks;
+  signal: AbortSignal;
+  toolResultBytes: number;
+  /** Hears of every event that reached `onEvent`, with what was left of it: null if it was suppressed. */
+  onPassed(raw: RunEvent, passed: HookEvent | null): void;
+  /** A hook has returned a promise. What has already passed should not wait for it. */
+  onWait(): void;
+}
+
+/** Passes events through the text filters and then `onEvent`, one at a time, whoever publishes them. */
+export class FilterChain {
+  readonly #options: FilterChainOptions;
+  readonly #filters: readonly Handler[];
+  readonly #reply: ReplyFilter | undefined;
+  readonly #mutex = new Mutex();
+  #shut = false;
+
+  constructor(options: FilterChainOptions) {
+    this.#options = options;
+    this.#filters = options.hooks.at("onText");
+    if (this.#filters.length > 0) this.#reply = new ReplyFilter(this.#filters, (event) => this.#pass(event));
+  }
+
+  /** Gives the last event as published, or null if it was suppressed. Throws if `signal` is or becomes aborted. */
+  pass<Event extends RunEvent>(events: () => readonly Event[], signal?: AbortSignal): Awaitable<Event | null> {
+    return this.#mutex.take(() => this.#passAll(events(), signal));
+  }
+
+  /** Passes a typed answer as one delta. The filters see its strings decoded, so what comes out is still JSON. */
+  async passJson(id: string, value: Json): Promise<void> {
+    await this.#mutex.take(async () => {
+      await this.#endReply();
+      const text = JSON.stringify(this.#reply ? await filterJson(this.#filters, "text", value) : value);
+      const { hooks, signal } = this.#options;
+      signal.throwIfAborted();
+      const raw = { type: "text.delta", id, text } as const;
+      const passed = (await passEvent(hooks, { ...raw })) as typeof raw | null;
+      if (passed && parseJson(passed.text) === undefined) throw invalidEvent(hooks, raw, "text");
+      this.#report(raw, passed);
+    });
+  }
+
+  /** Lets out what the filters hold of a reply, and waits for all that was handed in before. */
+  endReply(): Awaitable<void> {
+    return this.#mutex.take(() => this.#endReply());
+  }
+
+  /** Forgets what the filters hold of a reply. */
+  dropReply(): Awaitable<void> {
+    return this.#mutex.take(() => this.#reply?.drop());
+  }
+
+  /** Waits for all that has been handed in so far. */
+  drain(): Awaitable<void> {
+    return this.#mutex.take(() => {});
+  }
+
+  shut(): void {
+    this.#shut = true;
+  }
+
+  /** Nothing passes once the run is over, or one of the chain's own hooks has failed. */
+  get #isShut(): boolean {
+    const { hooks } = this.#options;
+    return this.#shut || hooks.hasFailed("onText") || hooks.hasFailed("onEvent");
+  }
+
+  /** A plain loop, which turns async only where a hook returns a promise. */
+  #passAll<Event extends RunEvent>(events: readonly Event[], signal?: AbortSignal): Awaitable<Event | null> {
+    signal?.throwIfAborted();
+    let last: Awaitable<RunEvent | null> = null;
+    for (let i = 0; i < events.length && !this.#isShut; i++) {
+      last = this.#filter(events[i] as Event);
+      if (isPromise(last)) return this.#passRest(last, events, i + 1, signal);
+    }
+    return last as Event | null;
+  }
+
+  async #passRest<Event extends RunEvent>(
+    pending: PromiseLike<RunEvent | null>,
+    events: readonly Event[],
+    from: number,
+    signal?: AbortSignal,
+  ): Promise<Event | null> {
+    for (let i = from, last: Awaitable<RunEvent | null> = pending; ; last = this.#filter(events[i++] as Event)) {
+      if (isPromise(last)) {
+        this.#options.onWait();
+        last = await last;
+        signal?.throwIfAborted();
+      }
+      if (i === events.length || this.#isShut) return last as Event | null;
+    }
+  }
+
+  #filter(event: RunEvent): Awaitable<RunEvent | null> {
+    if (!this.#reply)
+      return event.type === "tool.result" ? this.#filterWhole(event) : this.#pass(cutError(event), event);
+    return isDelta(event) || event.type === "tool.start" ? this.#reply.take(event) : this.#filterWhole(event);
+  }
+
+  async #filterWhole(event: RunEvent): Promise<RunEvent | null> {
+    if (endsBlock(event)) await this.#endReply();
+    const { hooks, toolResultBytes } = this.#options;
+    const filtered = await filterEvent(this.#filters, event);
+    if (filtered.type !== "tool.result") return this.#pass(cutError(filtered), event);
+    // The thread's later runs send the model what is stored, so a mask must still be able to read it.
+    return this.#pass({ ...filtered, output: await cutResult(hooks, filtered.output, toolResultBytes) }, event);
+  }
+
+  #endReply(): Awaitable<void> {
+    if (!this.#reply?.isOpen) return undefined;
+    return this.#options.signal.aborted ? this.#reply.drop() : this.#reply.end();
+  }
+
+  #pass(event: RunEvent, raw: RunEvent = event): Awaitable<RunEvent | null> {
+    if (this.#isShut) return null;
+    const passed = passEvent(this.#options.hooks, event);
+    return isPromise(passed) ? passed.then((left) => this.#report(raw, left)) : this.#report(raw, passed);
+  }
+
+  #report(raw: RunEvent, passed: HookEvent | null): RunEvent | null {
+    if (this.#isShut) return null;
+    const event = passed && (isDelta(passed) ? passed : reconcile(this.#options.hooks, passed, raw));
+    this.#options.onPassed(raw, event);
+    return event;
+  }
+}
+
+/**
+ * Filters every field of an event that a model, a tool or a hook supplied. Deltas are filtered as they stream,
+ * and `output` and `object` are made of them. With no `default`, a new type of event cannot be added without a decision here.
+ */
+async function filterEvent(filters: readonly Handler[], event: RunEvent): Promise<RunEvent> {
+  const notice = (text: string) => filterString(filters, "notice", text);
+  switch (event.type) {
+    case "tool.call":
+    case "tool.request":
+      return { ...event, input: await filterJson(filters, "toolInput", event.input) };
+    case "tool.result":
+      return { ...event, output: await filterJson(filters, "toolOutput", event.output) };
+    case "approval.request":
+      return {
+        ...event,
+        input: await filterJson(filters, "toolInput", event.input),
+        reason: await notice(event.reason),
+      };
+    case "custom":
+      return {
+        ...event,
+        name: await filterString(filters, "custom", event.name),
+        data: await filterJson(filters, "custom", event.data),
+      };
+    case "run.error":
+      return { ...event, message: await notice(event.message) };
+    case "run.complete":
+      return event.reason === undefined ? event : { ...event, reason: await notice(event.reason) };
+    case "text.delta":
+    case "reasoning.delta":
+    case "tool.delta":
+      throw new TypeError(`${event.type} cannot be filtered whole`);
+    case "run.start":
+    case "run.cancelled":
+    case "step.start":
+    case "step.end":
+    case "context.info":
+    case "context.compacted":
+    case "context.repaired":
+    case "tool.start":
+    case "output.ready":
+      return event;
+  }
+}
+
+/** Sets the fields of an event that follow from its others, once the hooks have had their say. */
+function reconcile(hooks: RunHooks, passed: HookEvent, raw: RunEvent): HookEvent {
+  if (passed.type === "approval.request") {
+    // The approver is told if what they see is not what will run. A hook can set that flag, but not clear it.
+    const { name, input, by } = raw as typeof passed;
+    const { by: _, ...shown } = passed;
+    return {
+      ...shown,
+      altered: shown.altered || shown.name !== name || !sameJson(input, shown.input),
+      ...(by && { by }),
+    };
+  }
+  if (passed.type !== "output.ready" && passed.type !== "run.complete") return passed;
+  const before = raw as typeof passed;
+  if (before.object === undefined) return passed;
+  // `object` is parsed from `output` again, so that a hook which rewrites only the text leaves no copy of the original.
+  const onlyObject = passed.output === before.output && !sameJson(before.object, passed.object ?? before.object);
+  const output = onlyObject ? JSON.stringify(passed.object) : passed.output;
+  const object = parseJson(output);
+  if (object === undefined) throw invalidEvent(hooks, passed, "output");
+  return { ...passed, output, object };
+}
+
+const MOST_ERROR_CHARS = 2000;
+
+/** Comes after the filters, which would not recognise a secret that had been cut in two. */
+function cutError(event: RunEvent): RunEvent {
+  if (event.type !== "run.error" || event.message.length <= MOST_ERROR_CHARS) return event;
+  return { ...event, message: `${event.message.slice(0, MOST_ERROR_CHARS).toWellFormed()} …` };
+}

@@ -1,0 +1,245 @@
+import type { Auth } from "../hooks/types.ts";
+import type { Model } from "../models/model.ts";
+import { Refusal, wrongField } from "../schema/errors.ts";
+import type { ModelSettings } from "../schema/messages.ts";
+import type { RunRequest } from "../schema/requests.ts";
+import { inputMessages } from "../schema/requests.ts";
+import type { Run } from "../schema/runs.ts";
+import { isConfined, owns, type Scope } from "../schema/scope.ts";
+import type { Mode } from "../schema/terms.ts";
+import { hasEnded } from "../schema/terms.ts";
+import type { RunRecord } from "../store/store.ts";
+import { lazy, sleep } from "../util/async.ts";
+import { fingerprint } from "../util/digest.ts";
+import type { Agent } from "./config/agents.ts";
+import { findAgent } from "./config/agents.ts";
+import type { WaitAnswer } from "./pause/answers.ts";
+import { requireAnswerable } from "./pause/answers.ts";
+import { answerPaused, cancelPaused, expirePaused } from "./pause/resume.ts";
+import {
+  driverHandle,
+  followerHandle,
+  type RunHandle,
+  readOwnRun,
+  readRun,
+  requireEventLog,
+  Watch,
+  whenStopped,
+  withItems,
+} from "./readers/follow.ts";
+import { Cancelled } from "./run/abort.ts";
+import { readInput } from "./run/input.ts";
+import { modelOf, planFor } from "./run/plan.ts";
+import { ActiveRun, RunCore } from "./run/run.ts";
+import type { Start } from "./run/start.ts";
+import { beforeInbound, createRun, threadBusy } from "./run/start.ts";
+import { initialState } from "./run/state.ts";
+import type { Services } from "./services.ts";
+
+// What a request can do to runs and threads. Each throws a `Refusal` if its caller may not.
+
+const continuation = lazy(() => import("./pause/continuation.ts"));
+
+export interface Starter {
+  auth: Auth;
+  /** Whether the caller wants frames rather than the finished run. */
+  streamed: boolean;
+  headers: Headers;
+  idempotencyKey?: string;
+  /** Aborted if the client leaves. */
+  signal?: AbortSignal;
+  /**
+   * The client keeps the history, and sends it again with every request. An old file that cannot be taken is then left
+   * out rather than refused, and a history that ends in the results that a paused run waits for goes on with that run.
+   */
+  resent?: boolean;
+  /** The client's own id for its last message, by which an edit of that message finds the run. */
+  messageId?: string;
+  /** Text to store with the run, sealed, for `Runtime.keptText` to give back. */
+  keep?: string;
+  /** The threads that this request's history was copied from, the newest first. Its thread inherits their state. */
+  branchOf?: readonly string[];
+  /** If the thread has an unfinished run, cancel that rather than refuse this one. A refused request cancels nothing. */
+  supersede?: boolean;
+  /** Hears of each setting that the model's protocol has no field for. Without this, such a setting is refused. */
+  onUnused?(setting: keyof ModelSettings): void;
+}
+
+export interface Answerer {
+  auth: Auth;
+  /** Whether the caller wants frames rather than the run at its next end or pause. */
+  streamed: boolean;
+}
+
+export const CANCEL_REASON = "cancelled by request";
+
+/** Starts a run for a request, goes on with the one that it answers, or finds the one that it repeats. */
+export async function start(services: Services, body: RunRequest, starter: Starter): Promise<RunHandle> {
+  const { store, admission } = services;
+  const { auth, resent } = starter;
+  const prepared = await prepare(services, body, starter);
+  const { idempotency } = prepared;
+
+  const first = idempotency && (await store.runByKey(auth, idempotency.key));
+  if (first) await admitRepeat(services, prepared, first);
+  const started =
+    first ||
+    (await admission.admit(async () => {
+      await admission.charge(auth);
+      const next = resent
+        ? await (await continuation()).continueRun(services, prepared, inputMessages(body.input))
+        : prepared;
+      return next instanceof ActiveRun ? next : createRun(services, next);
+    }));
+  if (started instanceof ActiveRun) return driverHandle(started);
+  if (started.idempotency?.fingerprint === idempotency?.fingerprint) return followerHandle(services, started, 0);
+  throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
+}
+
+/** Checks a request against its agent, and makes its plan. Nothing has been stored, and no hook called. */
+async function prepare(services: Services, body: RunRequest, starter: Starter): Promise<Start> {
+  const { auth, streamed, headers, signal, resent, messageId, branchOf, supersede, idempotencyKey: key } = starter;
+  const agent = findAgent(services.agents, body.agent);
+  const mode = modeOf(body, streamed);
+  const plan = await planFor(agent, body);
+  // If `beforeRun` may yet pick another model, the files are checked against the one that it leaves.
+  // Settings are then the hook's to fit, since it is given them.
+  const isSettled = agent.models.size === 0 || agent.chain.points[mode].beforeRun.length === 0;
+  if (isSettled) checkSettings(modelOf(agent, plan), body, plan.settings, starter);
+  const request: RunRequest = {
+    ...body,
+    agent: agent.name,
+    input: readInput(body.input, { agent, model: isSettled ? modelOf(agent, plan) : undefined, resent }),
+    ...(body.background && { onDisconnect: "continue" }),
+  };
+  if (body.replace !== undefined) request.threadId ??= (await readOwnRun(services, auth, body.replace)).run.threadId;
+
+  // A chat's edit replaces the run that has its message id. On a repeat that is another run, so it is no part of the key.
+  const asked = messageId === undefined ? body : { ...body, replace: undefined };
+  const idempotency =
+    key === undefined
+      ? null
+      : { key: ownKey(auth, key), fingerprint: await fingerprint({ ...asked, agent: agent.name }) };
+  const sent =
+    resent && hasClientTools(agent, body) ? await (await continuation()).describeSent(inputMessages(body.input)) : null;
+  const makeRoom = supersede ? (runId: string) => cancel(services, auth, runId) : undefined;
+  const kept = starter.keep === undefined ? undefined : await services.sealer.sealBlob(starter.keep);
+  return {
+    agent,
+    plan,
+    request,
+    auth,
+    headers,
+    signal,
+    mode,
+    streamed,
+    idempotency,
+    sent,
+    messageId,
+    kept,
+    branchOf,
+    makeRoom,
+  };
+}
+
+function checkSettings(model: Model, { settings }: RunRequest, planned: ModelSettings, { onUnused }: Starter): void {
+  const { name, unusedSettings = [] } = model;
+  for (const setting of unusedSettings) {
+    if (settings?.[setting] === undefined) continue;
+    if (!onUnused) throw wrongField(`settings.${setting}`, `The model "${name}" has no such setting`, "unsupported");
+    onUnused(setting);
+  }
+  // The run that learnt of these refusals went on without the settings, so later requests do too.
+  for (const setting of model.refusedSettings?.(planned) ?? [])
+    if (settings?.[setting] !== undefined) onUnused?.(setting);
+}
+
+function modeOf({ mode, background }: RunRequest, streamed: boolean): Mode {
+  if (streamed && mode === "blocking") throw wrongField("mode", "A blocking run has no stream; post it to /v1/runs");
+  return mode ?? (streamed || background ? "stream" : "blocking");
+}
+
+/** A header cannot hold a line feed, so no key of the tenant's can be mistaken for one of a user's. */
+function ownKey(auth: Auth, key: string): string {
+  return isConfined(auth) ? `${auth.user}\n${key}` : key;
+}
+
+function hasClientTools(agent: Agent, { tools = [] }: RunRequest): boolean {
+  return tools.length > 0 || [...agent.tools.values()].some((tool) => !tool.run);
+}
+
+/** A repeat starts nothing, but it is given a run, so `beforeInbound` decides whether its caller may have one. */
+async function admitRepeat(services: Services, start: Start, first: RunRecord): Promise<void> {
+  const { agent, plan, request, auth } = start;
+  await beforeInbound(new RunCore(services, agent, first, initialState(auth, plan, request)), start);
+}
+
+/** Takes all of the answers or none. */
+export async function answer(
+  services: Services,
+  runId: string,
+  answers: readonly WaitAnswer[],
+  { auth, streamed }: Answerer,
+): Promise<RunHandle> {
+  for (;;) {
+    const record = await readRun(services, auth, runId);
+    requireAnswerable(record, answers, auth);
+    if (streamed) requireEventLog(record);
+    if (Date.now() >= (record.expiresAt ?? 0)) {
+      await services.admission.admit(() => expirePaused(services, record));
+      continue;
+    }
+    const answering = { answers, by: auth.user ?? null, streamed };
+    const next = await services.admission.admit(() => answerPaused(services, record, answering));
+    if (next)
+      return next instanceof ActiveRun ? driverHandle(next) : followerHandle(services, next, next.lastFrame - 1);
+  }
+}
+
+/** Gives the run once it has ended. It may be paused, driven here or driven elsewhere, and may change between those. */
+export async function cancel(services: Services, scope: Scope, runId: string): Promise<Run> {
+  for (;;) {
+    const record = await readOwnRun(services, scope, runId);
+    if (hasEnded(record.run.status)) return withItems(services, record);
+    const active =
+      record.run.status === "paused" ? await cancelPaused(services, record, CANCEL_REASON) : services.live.get(runId);
+    if (active) {
+      active.abort.stop(new Cancelled(CANCEL_REASON));
+      const run = await active.stopped;
+      if (hasEnded(run.status)) return run;
+    } else if (record.run.status === "running") {
+      await services.store.requestCancel(runId);
+      const latest = await whenStopped(services, scope.tenant, new Watch(services, runId));
+      if (latest.run.status === "running") return withItems(services, latest);
+    }
+  }
+}
+
+/** A paused run is cancelled first, so that its hooks and followers hear of its end. A running one is refused. */
+export async function deleteThread(services: Services, scope: Scope, threadId: string): Promise<void> {
+  for (;;) {
+    const deletion = await services.store.deleteThread(scope, threadId);
+    if (deletion.outcome === "deleted") return;
+    if (deletion.outcome === "missing") throw new Refusal("not_found", "no such thread");
+    const record = await readRun(services, scope, deletion.runId);
+    if (record.run.status === "running") throw threadBusy(deletion.runId);
+    if (record.run.status === "paused") await (await cancelPaused(services, record, "the thread was deleted"))?.stopped;
+  }
+}
+
+/** Only a user and an admin may know that the user exists. */
+export function requireUser(scope: Scope, user: string): void {
+  if (!owns(scope, user)) throw new Refusal("not_found", "no such user");
+}
+
+/** Deletes a user's threads a slice at a time, cancelling any run that is unfinished. If it is cut off, it can be repeated. */
+export async function eraseUser(services: Services, scope: Scope, user: string): Promise<void> {
+  requireUser(scope, user);
+  const { tenant } = scope;
+  for (; ; await sleep(0)) {
+    if (services.admission.closing) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
+    const erasure = await services.store.eraseUser(tenant, user);
+    if (erasure.outcome === "deleted") return services.log("info", "user erased", { tenant });
+    if (erasure.outcome === "busy") await cancel(services, { tenant }, erasure.runId);
+  }
+}

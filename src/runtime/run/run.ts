@@ -1,0 +1,231 @@
+import { isObserver } from "../../hooks/chain.ts";
+import { observe } from "../../hooks/dispatch.ts";
+import type { HookFailure } from "../../hooks/errors.ts";
+import { RunHooks, SecretList } from "../../hooks/run-hooks.ts";
+import { filterString } from "../../hooks/text-filters.ts";
+import type { Secrets } from "../../hooks/types.ts";
+import type { Item, Run, RunSummary } from "../../schema/runs.ts";
+import type { Trace } from "../../schema/trace.ts";
+import type { RunRecord } from "../../store/store.ts";
+import type { Awaitable } from "../../util/async.ts";
+import { describeThrown, isInstance, messageOf } from "../../util/thrown.ts";
+import type { Agent } from "../config/agents.ts";
+import { Emitter } from "../exit/emitter.ts";
+import { Exit } from "../exit/exit.ts";
+import type { Progress } from "../exit/journal.ts";
+import type { ParentSlot } from "../process/admission.ts";
+import type { Log, LogFields } from "../process/log.ts";
+import { Pipe } from "../readers/feed.ts";
+import type { Services } from "../services.ts";
+import { AbortScope, Cancelled, followsFromAbort } from "./abort.ts";
+import { Meter } from "./meter.ts";
+import { modelOf } from "./plan.ts";
+import type { Carry, RunState } from "./state.ts";
+import { saveCarry } from "./state.ts";
+import { ThreadState } from "./thread-state.ts";
+
+/**
+ * All that it takes to call a run's hooks. It stands apart from `ActiveRun`, because hooks are also called before a run
+ * is stored, while it is paused, and after it has died with its process.
+ */
+export class RunCore {
+  readonly services: Services;
+  readonly agent: Agent;
+  readonly state: RunState;
+  readonly abort: AbortScope = new AbortScope();
+  readonly hooks: RunHooks;
+  readonly log: RunLog;
+  readonly emitter: Emitter;
+  readonly threadState: ThreadState;
+
+  /** A sub-agent is given its parent's `threadState` and `secrets`. */
+  constructor(services: Services, agent: Agent, record: RunRecord, state: RunState, options: CoreOptions = {}) {
+    const { threadState = new ThreadState(services, record), secrets = new SecretList(state.secrets) } = options;
+    const { id: runId, threadId, mode, parentRunId } = record.run;
+    const { name: model, provider } = modelOf(agent, state.plan);
+    this.services = services;
+    this.agent = agent;
+    this.state = state;
+    this.threadState = threadState;
+    this.emitter = new Emitter(this.abort, services.limits);
+    this.hooks = new RunHooks({
+      chain: agent.chain,
+      context: {
+        agent: agent.name,
+        model,
+        provider,
+        mode,
+        runId,
+        threadId,
+        auth: Object.freeze(state.auth),
+        metadata: state.metadata,
+        signal: this.abort.signal,
+        emit: (name, data) => this.emitter.emit(name, data, false),
+        from: parentRunId,
+        resumed: options.resumed ?? false,
+      },
+      abort: this.abort,
+      threadState,
+      secrets,
+      deriveKey: services.sealer.deriveKey,
+      states: state.hookStates,
+      trace: record.trace.hooks,
+      onFailure: (failure) => this.#hookFailed(failure),
+    });
+    this.log = new RunLog(services.log, services.logMessages, this.hooks);
+  }
+
+  /** Tells the observers of a run that this process is not driving. Only a shutdown waits for them. Never rejects. */
+  async notifyDetached(point: "onPause" | "afterRun", subject: object): Promise<void> {
+    const { detached } = this.services;
+    detached.add(this.abort);
+    await observe(this.hooks.at(point), subject);
+    await this.saveDetachedState();
+    detached.delete(this.abort);
+  }
+
+  /** Commits a change to `threadState` while no run is going. There is no run to fail, so a failure is only logged. */
+  async saveDetachedState(): Promise<void> {
+    try {
+      await this.threadState.save();
+    } catch (error) {
+      this.log.write("warn", "a change to threadState was not stored", { reason: messageOf(error) });
+    }
+  }
+
+  #hookFailed(failure: HookFailure): void {
+    const { hook, point } = failure;
+    const isExpected = this.abort.signal.aborted && followsFromAbort(failure);
+    if (!isObserver(point)) this.abort.fail(failure);
+    if (isExpected) return;
+    this.services.metrics.hookFailed(hook, point);
+    this.log.thrown("error", failure.message, failure.cause, { hook, point });
+  }
+}
+
+interface CoreOptions {
+  resumed?: boolean;
+  threadState?: ThreadState;
+  secrets?: Secrets;
+}
+
+export interface ActiveRunOptions {
+  /** Whether the request that drives the run will read its frames. */
+  streamed: boolean;
+  carry: Carry;
+  /** For a sub-agent, the run that started it. */
+  parent?: ActiveRun;
+  /** What the run stored before it was paused. Given only when it is resumed. */
+  items?: readonly Item[];
+}
+
+/** A run while this process drives it: from its start or a resume, to its end or a pause. */
+export class ActiveRun {
+  readonly core: RunCore;
+  readonly services: Services;
+  readonly agent: Agent;
+  readonly state: RunState;
+  readonly abort: AbortScope;
+  readonly hooks: RunHooks;
+  readonly log: RunLog;
+  /** As it was when this process created or claimed the run. */
+  readonly record: RunRecord;
+  readonly carry: Carry;
+  readonly exit: Exit;
+  readonly meter: Meter;
+  /** Its frames, if the request that drives it reads them. */
+  readonly pipe: Pipe | undefined;
+  /** How many sub-agents deep it is, and the thread of the run at the top. */
+  readonly depth: number;
+  readonly rootThreadId: string;
+  /** Its own slot, which it lends to one of its sub-agents at a time. */
+  slot: ParentSlot | undefined;
+  /** Resolves when the run ends or pauses, and never rejects. `drive` sets it. */
+  stopped!: Promise<Run>;
+
+  constructor(core: RunCore, record: RunRecord, { streamed, carry, parent, items }: ActiveRunOptions) {
+    const { services, state } = core;
+    this.core = core;
+    this.services = services;
+    this.agent = core.agent;
+    this.state = state;
+    this.abort = core.abort;
+    this.hooks = core.hooks;
+    this.log = core.log;
+    this.record = record;
+    this.carry = carry;
+    this.pipe = streamed ? new Pipe(() => this.leave()) : undefined;
+    this.exit = new Exit(core, record, this.pipe, items);
+    this.meter = new Meter(record);
+    this.depth = parent ? parent.depth + 1 : 0;
+    this.rootThreadId = parent?.rootThreadId ?? record.run.threadId;
+  }
+
+  /** The request that drives the run has gone. */
+  leave(): void {
+    if (this.state.onDisconnect === "cancel") this.abort.stop(new Cancelled("the client disconnected"));
+  }
+
+  trace(): Trace {
+    return { hooks: this.hooks.trace(), spans: this.exit.spans() };
+  }
+
+  /** The record as it stands, and what the ledger has not been given. `ending` is for a run that ends or pauses. */
+  progress(ending?: Partial<RunSummary>): Progress {
+    const { record, meter, carry } = this;
+    const spends = meter.takeSpends(Boolean(ending?.endedAt));
+    const run = { ...record.run, usage: meter.usage, model: meter.model, ...ending };
+    return { spends, record: { ...record, run, trace: this.trace(), counted: meter.counted, carry: saveCarry(carry) } };
+  }
+
+  /** Commits the run's progress. That aborts the run if the store is not taking its writes, or it is no longer ours. */
+  checkpoint(): Awaitable<void> {
+    return this.exit.checkpoint(this.progress());
+  }
+
+  /** Commits any change that hooks have made to their `threadState`. A failure aborts the run, and is not thrown. */
+  saveThreadState(): Awaitable<void> {
+    return this.core.threadState.save()?.then(undefined, (error) => this.abort.fail(error));
+  }
+}
+
+/** One run's lines in the log. Every word that it takes from something thrown passes the text filters. */
+class RunLog {
+  readonly #log: Log;
+  readonly #messages: boolean;
+  readonly #hooks: RunHooks;
+  readonly #filtering: Promise<void>[] = [];
+
+  constructor(log: Log, messages: boolean, hooks: RunHooks) {
+    this.#log = log;
+    this.#messages = messages;
+    this.#hooks = hooks;
+  }
+
+  /** For hookline's own words, and names from the startup module. */
+  write(...[level, msg, fields]: Parameters<Log>): void {
+    this.#log(level, msg, { runId: this.#hooks.context.runId, ...fields });
+  }
+
+  /** Adds the class and stack of what was thrown, and its message if `log.messages` asks for that. */
+  thrown(level: "warn" | "error", msg: string, thrown: unknown, fields?: LogFields): void {
+    const write = (error?: LogFields[string]) => this.write(level, msg, { ...fields, error });
+    const unfiltered = { class: isInstance(thrown, Error) ? "Error" : typeof thrown, stack: [] };
+    if (thrown === undefined) write();
+    else if (this.#hooks.hasFailed("onText")) write(unfiltered);
+    else this.#filtering.push(this.#describe(thrown).then(write, () => write(unfiltered)));
+  }
+
+  /** Waits for the lines that are still passing the filters. */
+  async drain(): Promise<void> {
+    while (this.#filtering.length > 0) await this.#filtering.pop();
+  }
+
+  async #describe(thrown: unknown): Promise<LogFields[string]> {
+    const filter = (text: string) => filterString(this.#hooks.at("onText"), "notice", text);
+    const raw = describeThrown(thrown);
+    const [name = "", ...stack] = (await filter([raw.class, ...raw.stack].join("\n"))).split("\n");
+    const message = this.#messages && (await filter(messageOf(thrown)));
+    return { class: name, stack, ...(message && { message }) };
+  }
+}

@@ -1,0 +1,147 @@
+import type { Handler, StateHolder } from "../../hooks/handler.ts";
+import { isRecord } from "../../schema/json.ts";
+import type { Scope } from "../../schema/scope.ts";
+import type { RunRecord, StoredThreadState } from "../../store/store.ts";
+import { FORMAT_2_MASKS } from "../../store/store.ts";
+import type { Awaitable } from "../../util/async.ts";
+import { Mutex } from "../../util/async.ts";
+import type { Services } from "../services.ts";
+import { Superseded } from "./abort.ts";
+
+const MOST_BYTES = 256_000;
+
+/** The state of a hook that has used it in this run, or that a branch has inherited. */
+interface LoadedState extends StateHolder {
+  /** Its JSON as the store has it. */
+  saved: string;
+  /** The handler that had it last, which fails if it cannot be stored. */
+  handler?: Handler;
+}
+
+/**
+ * Every hook's `ctx.threadState` for one thread. A run and its sub-agents share one of these. A state is parsed when its
+ * hook first reads it, and is written only when its JSON has changed.
+ */
+export class ThreadState {
+  /** Goes up whenever a hook reads or replaces its state. */
+  uses = 0;
+  readonly #services: Services;
+  readonly #stored = new Map<string, string>();
+  readonly #loaded = new Map<string, LoadedState>();
+  readonly #writes = new Mutex();
+  /** The run in whose name changes are written. The store refuses them once it has lost the thread. */
+  writer: RunRecord;
+
+  constructor(services: Services, writer: RunRecord) {
+    this.#services = services;
+    this.writer = writer;
+  }
+
+  /** Takes the states that the thread has in the store. Without `stored`, it reads them. */
+  async load(stored?: readonly StoredThreadState[]): Promise<void> {
+    const { tenant, run } = this.writer;
+    const states = stored ?? (await this.#services.store.threadStates({ tenant }, run.threadId));
+    for (const [hook, json] of await this.#unseal(run.threadId, states)) this.#stored.set(hook, json);
+  }
+
+  /** Adds the states of threads whose history this one continues. Where two have the same key, the first wins. */
+  async inherit(scope: Scope, threadIds: readonly string[]): Promise<void> {
+    for (const threadId of new Set(threadIds)) {
+      if (threadId === this.writer.run.threadId) continue;
+      const states = await this.#services.store.threadStates(scope, threadId);
+      for (const [hook, json] of await this.#unseal(threadId, states)) {
+        const own = this.#open(hook, "{}");
+        own.state = mergeStates(own.state, JSON.parse(json));
+      }
+    }
+  }
+
+  of(handler: Handler): StateHolder {
+    const { name, aroundModel, findSecrets } = handler.hook;
+    const loaded = this.#loaded.get(name) ?? this.#open(name, aroundModel && findSecrets ? this.#format2Masks() : "{}");
+    loaded.handler = handler;
+    this.uses++;
+    return loaded;
+  }
+
+  /** Commits the states that have changed. One that cannot be stored fails its hook, and goes back to what it was. */
+  save(): Awaitable<void> {
+    if (this.#loaded.size === 0) return undefined;
+    return this.#writes.take(() => {
+      const changed = [...this.#loaded].flatMap(([hook, loaded]) => {
+        const json = serialise(loaded);
+        return json === loaded.saved ? [] : { hook, loaded, json };
+      });
+      return changed.length > 0 ? this.#write(changed) : undefined;
+    });
+  }
+
+  async #write(changed: readonly { hook: string; loaded: LoadedState; json: string }[]): Promise<void> {
+    const { store, sealer } = this.#services;
+    const { run, epoch } = this.writer;
+    const states: StoredThreadState[] = [];
+    for (const { hook, json } of changed) {
+      states.push({ hook, state: await sealer.seal(this.#sealedAs(run.threadId, hook), json) });
+    }
+    if (!(await store.saveThreadStates(run.id, epoch, states))) throw new Superseded();
+    for (const { loaded, json } of changed) loaded.saved = json;
+  }
+
+  #open(hook: string, initial: string): LoadedState {
+    const saved = this.#stored.get(hook) ?? initial;
+    const loaded = this.#loaded.get(hook) ?? { saved, state: JSON.parse(saved) };
+    this.#loaded.set(hook, loaded);
+    return loaded;
+  }
+
+  /** Format 2 kept one memory for all masks, under no hook's name. Each mask that has no state yet starts from it. */
+  #format2Masks(): string {
+    const inherited = this.#loaded.get(FORMAT_2_MASKS);
+    return inherited ? JSON.stringify(inherited.state) : (this.#stored.get(FORMAT_2_MASKS) ?? "{}");
+  }
+
+  /** A state that was sealed under another secret is left out, so that a change of secret does not end the thread. */
+  async #unseal(threadId: string, states: readonly StoredThreadState[]): Promise<Map<string, string>> {
+    const { sealer, log } = this.#services;
+    const unsealed = new Map<string, string>();
+    for (const { hook, state } of states) {
+      const isMigrated = hook === FORMAT_2_MASKS && state.startsWith("[");
+      const json = isMigrated ? `{"masks":${state}}` : await sealer.unseal(this.#sealedAs(threadId, hook), state);
+      if (json !== undefined) unsealed.set(hook, json);
+      else log("warn", "a hook's threadState was sealed under another secret, and starts empty", { threadId, hook });
+    }
+    return unsealed;
+  }
+
+  #sealedAs(threadId: string, hook: string): string {
+    return JSON.stringify(["threadState", this.writer.tenant, threadId, hook]);
+  }
+}
+
+function serialise(loaded: LoadedState): string {
+  let fault = "kept something that is not a JSON object in ctx.threadState";
+  try {
+    const json = JSON.stringify(loaded.state);
+    if (json === loaded.saved) return json;
+    if (json.startsWith("{")) {
+      if (new TextEncoder().encode(json).length <= MOST_BYTES) return json;
+      fault = `kept more than ${MOST_BYTES / 1000} kB in ctx.threadState`;
+    }
+  } catch {
+    // It has a cycle or a BigInt.
+  }
+  // Inherited states may be too large together. Their hook has not seen them yet, and may still trim them.
+  if (!loaded.handler) return loaded.saved;
+  loaded.state = JSON.parse(loaded.saved);
+  loaded.handler.fail(fault);
+  return loaded.saved;
+}
+
+function mergeStates(first: Record<string, unknown>, second: Record<string, unknown>): Record<string, unknown> {
+  const merged = new Map(Object.entries(second));
+  for (const [key, value] of Object.entries(first)) {
+    const other = merged.get(key);
+    merged.set(key, isRecord(value) && isRecord(other) ? mergeStates(value, other) : value);
+  }
+  return Object.fromEntries(merged);
+}

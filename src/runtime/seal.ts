@@ -1,0 +1,71 @@
+import type { HookContext } from "../hooks/types.ts";
+import type { Store, StoredBlob } from "../store/store.ts";
+import { lazy } from "../util/async.ts";
+import { fingerprint, hexDigest } from "../util/digest.ts";
+import type { Bytes } from "../util/encoding.ts";
+import { fromBase64, toBase64 } from "../util/encoding.ts";
+
+const VERSION = "v1";
+const NONCE_BYTES = 12;
+const encoder = new TextEncoder();
+
+/** All that is done with the store's secret: sealing raw text with AES-GCM, and making keys for hooks. */
+export class Sealer {
+  readonly #store: Pick<Store, "secret">;
+  #key: { secret: string; key: Promise<CryptoKey> } | undefined;
+
+  constructor(store: Pick<Store, "secret">) {
+    this.#store = store;
+  }
+
+  /** `owner`, such as a run's id, is bound in, so that sealed text cannot be moved to another. */
+  async seal(owner: string, text: string): Promise<string> {
+    const iv = crypto.getRandomValues(new Uint8Array(NONCE_BYTES));
+    const sealed = await crypto.subtle.encrypt(gcm(owner, iv), await this.#sealingKey(), encoder.encode(text));
+    return `${VERSION}.${toBase64(iv)}.${toBase64(new Uint8Array(sealed))}`;
+  }
+
+  /** Undefined if the text was sealed under another secret, or for another owner. */
+  async unseal(owner: string, sealed: string): Promise<string | undefined> {
+    const [, iv = "", data = ""] = sealed.split(".");
+    const key = await this.#sealingKey();
+    try {
+      return new TextDecoder().decode(await crypto.subtle.decrypt(gcm(owner, fromBase64(iv)), key, fromBase64(data)));
+    } catch {
+      return undefined;
+    }
+  }
+
+  /**
+   * Seals text that a protocol needs again for a later request, as Responses do their system messages. As a blob it is
+   * stored once, and goes with its runs. The digest is keyed, so that it confirms no guess at the text.
+   */
+  async sealBlob(text: string): Promise<StoredBlob> {
+    const digest = await hexDigest(encoder.encode(await fingerprint([await this.#store.secret(), text])));
+    return { digest, bytes: encoder.encode(await this.seal(digest, text)) };
+  }
+
+  /** `ctx.deriveKey`. Placeholders and stored fingerprints are made with these keys, so this must not change. */
+  readonly deriveKey: HookContext["deriveKey"] = async (purpose, ...scope) => {
+    const [{ hmac }, { sha256 }] = await hashing();
+    const info = JSON.stringify([`hookline ${purpose}`, ...scope]);
+    return hmac(sha256, encoder.encode(await this.#store.secret()), encoder.encode(info));
+  };
+
+  async #sealingKey(): Promise<CryptoKey> {
+    const secret = await this.#store.secret();
+    if (this.#key?.secret !== secret) this.#key = { secret, key: sealingKeyOf(secret) };
+    return this.#key.key;
+  }
+}
+
+/** WebCrypto would cost a trip to another thread for each key, and a mask asks for two in every run. */
+const hashing = lazy(() => Promise.all([import("@noble/hashes/hmac.js"), import("@noble/hashes/sha2.js")]));
+
+const gcm = (owner: string, iv: Bytes) => ({ name: "AES-GCM", iv, additionalData: encoder.encode(owner) });
+
+async function sealingKeyOf(secret: string): Promise<CryptoKey> {
+  const material = await crypto.subtle.importKey("raw", encoder.encode(secret), "HKDF", false, ["deriveKey"]);
+  const hkdf = { name: "HKDF", hash: "SHA-256", salt: new Uint8Array(), info: encoder.encode("hookline paused run") };
+  return crypto.subtle.deriveKey(hkdf, material, { name: "AES-GCM", length: 256 }, false, ["encrypt", "decrypt"]);
+}

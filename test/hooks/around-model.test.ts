@@ -1,0 +1,293 @@
+import { agentTool, HookError, ModelError, mask, partsOf, redact } from "hookline";
+import { scriptedModel, testRun } from "hookline/testing";
+import { describe, expect, test, vi } from "vitest";
+import * as z from "zod";
+import { serve, serveScript } from "../support/app.ts";
+import { aborted, calling, PATIENT, spyTool, stallingModel } from "../support/tools.ts";
+
+const TOKEN = `ghp_${"Zq7Xw2Kp9Lm4Vb8Nc3Rt6Hy1Jd5Fg0SaQe8U"}`;
+const finish = { type: "finish", reason: "stop", usage: { inputTokens: 500, outputTokens: 500 } };
+const around = (aroundModel, more = {}) => ({ name: "around", aroundModel, ...more });
+const sleep = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** Adds its name to the instructions on the way in, and to the text on the way out. */
+const signing = (name: string, more = {}) => ({
+  name,
+  ...more,
+  async *aroundModel(request, next) {
+    for await (const batch of next({ ...request, instructions: `${request.instructions} ${name}` })) {
+      yield batch.map((event) => (event.type === "text" ? { ...event, text: `${event.text} ${name}` } : event));
+    }
+  },
+});
+
+describe.each(["stream", "blocking"])("in a %s run", (mode) => {
+  test("the first hook is outermost, and innermost ones lie inside all others", async () => {
+    const hooks = [signing("x", { innermost: true }), signing("a"), signing("y", { innermost: true }), signing("b")];
+    const { requests, run } = await testRun({ instructions: "Go", hooks }, ["Hi"], { mode });
+    expect([requests[0].instructions, run.output]).toEqual(["Go a b x y", "Hi y x b a"]);
+  });
+
+  test("a hook's own answer passes the filters, runs its calls, and spends no tokens", async () => {
+    const act = spyTool();
+    const hook = around(async function* ({ messages }) {
+      if (messages.length > 1) yield [{ type: "text", text: `key ${TOKEN}` }, finish];
+      else yield [{ type: "call", name: "act" }, { type: "arguments", index: 0, text: '{"a":1}' }, finish];
+    });
+    const { requests, run } = await testRun({ hooks: [hook, redact()], tools: { act } }, [], { mode });
+    expect(run).toMatchObject({ output: "key [REDACTED]", usage: { inputTokens: 0, outputTokens: 0 }, model: null });
+    expect([requests, act.run.mock.calls[0][0]]).toEqual([[], { a: 1 }]);
+  });
+
+  test("a hook that returns a block ends the run, and what the filters held is dropped", async () => {
+    const hook = around(async function* () {
+      yield [{ type: "text", text: `So ${TOKEN.slice(0, 20)}` }];
+      return { block: "Not today" };
+    });
+    const result = await testRun({ hooks: [signing("outer", { innermost: true }), hook, redact()] }, [], { mode });
+    expect(result.run).toMatchObject({ status: "blocked", reason: "Not today" });
+    expect(JSON.stringify(result)).not.toContain("ghp_");
+  });
+});
+
+test("it comes after transformContext, and mask sees what it adds whatever their order", async () => {
+  const add = { name: "add", transformContext: (messages) => [{ role: "user", content: "first" }, ...messages] };
+  const hook = around((request, next) =>
+    next({ ...request, instructions: `${request.messages[0].content} ada@example.com` }),
+  );
+  const { requests } = await testRun({ hooks: [mask(), hook, add] }, ["Hi"]);
+  expect(requests[0].instructions).toMatch(/^first <EMAIL_\w+>$/);
+});
+
+test("returning nothing changes nothing, and an edit in place counts for one call only", async () => {
+  const edit = around((request, next) => {
+    request.messages[0].content += "!";
+    request.tools[0].description += "!";
+    return next(request);
+  });
+  const idle = { name: "idle", aroundModel: (request) => void request.messages.pop() };
+  const { requests } = await testRun({ hooks: [idle, edit], tools: { act: spyTool() } }, [calling("act"), "Done."]);
+  expect(requests.map(({ messages, tools }) => [messages[0].content, messages.length, tools[0].description])).toEqual([
+    ["hello!", 1, "For tests!"],
+    ["hello!", 3, "For tests!"],
+  ]);
+});
+
+test("each next is counted, in the step, the run and the ledger, even one that is given up", async () => {
+  const usage = { inputTokens: 10, outputTokens: 3 };
+  const hook = around(async function* (request, next) {
+    for await (const _ of next(request)) break;
+    for await (const _ of next(request));
+    yield* next(request);
+  });
+  const server = await serveScript(() => ({ text: "abcd", usage }), { hooks: [hook] });
+  const { of, text } = await server.stream();
+  const [{ usage: spent }] = of("step.end");
+  expect([text, server.model.requests.length]).toEqual(["abcd", 3]);
+  expect(spent).toMatchObject({ outputTokens: 7, estimated: true });
+  expect(spent.inputTokens).toBeGreaterThan(20);
+  expect(of("run.complete")[0].usage).toEqual(spent);
+  expect((await server.get("/v1/usage")).data).toMatchObject([{ runs: 1, inputTokens: spent.inputTokens }]);
+});
+
+test("two replies in a row are one: a secret across them is caught, and their calls stay apart", async () => {
+  const act = spyTool();
+  const twice = around(async function* (request, next) {
+    yield* next(request);
+    if (request.messages.length === 1) yield* next(request);
+  });
+  const halves = [TOKEN.slice(0, 20), TOKEN.slice(20)];
+  expect((await testRun({ hooks: [twice, redact()] }, halves)).text).toBe("[REDACTED]");
+  await testRun({ hooks: [twice], tools: { act } }, [calling("act", { n: 1 }), calling("act", { n: 2 }), "Done."]);
+  expect(act.run.mock.calls.map(([input]) => input)).toEqual([{ n: 1 }, { n: 2 }]);
+});
+
+test("a hook can answer a model's failure by calling again", async () => {
+  const retry = around(async function* (request, next) {
+    try {
+      yield* next(request);
+    } catch (error) {
+      if (error instanceof ModelError) yield* next(request);
+    }
+  });
+  expect((await testRun({ hooks: [retry] }, [{ error: "busy" }, "Hi"])).run.output).toBe("Hi");
+});
+
+test("it wraps a summary's call and a sub-agent's, and ctx says which", async () => {
+  const seen = [];
+  const hook = around((_request, _next, { agent, purpose }) => void seen.push(`${agent} ${purpose}`));
+  const compaction = { maxTokens: 100, keepLast: 1, model: scriptedModel(() => "Summary") };
+  const tools = { ask: agentTool({ agent: "helper", description: "" }) };
+  const script = ["Noted", calling("ask", { input: "Look" }), "Done."];
+  const agents = { helper: { model: scriptedModel(["Found"]) } };
+  const server = await serveScript(script, { hooks: [hook], compaction, tools }, { agents });
+  await server.run({ agent: "main", threadId: "t" });
+  await server.run({ agent: "main", threadId: "t", input: "word ".repeat(200) });
+  expect(new Set(seen)).toEqual(new Set(["main step", "main compaction", "helper step"]));
+});
+
+describe("failures", () => {
+  const yielding = (...batches) =>
+    async function* () {
+      yield* batches;
+    };
+
+  test.each([
+    ["throws at once", () => JSON.parse("raw"), "it threw"],
+    ["throws a HookError", () => Promise.reject(new HookError("no credit")), "no credit"],
+    ["returns no stream", () => "raw", "it returned a wrong value"],
+    ["yields an event with no batch", yielding({ type: "text", text: "raw" }), "it returned a wrong value"],
+    ["yields an unknown event", yielding([{ type: "raw" }]), "it returned a wrong value"],
+    ["ends with no finish", yielding([{ type: "text", text: "" }]), "it ended its reply without a finish event"],
+    ["hangs", () => new Promise(() => {}), "it timed out after 200 ms"],
+    ["misspells a field", (request, next) => next({ ...request, instruction: "raw" }), 'at the key "instruction"'],
+    [
+      "sends a wrong message",
+      (request, next) => next({ ...request, messages: [{ role: "user" }] }),
+      "messages[0].content",
+    ],
+  ])("a hook that %s ends the stream with one labelled frame", async (_, aroundModel, why) => {
+    const server = await serveScript(["Hi"], { hooks: [signing("outer"), around(aroundModel, { timeoutMs: 200 })] });
+    const { terminal, raw, runId } = await server.stream();
+    expect(terminal).toMatchObject({ code: "hook_error", label: "around model hook error", hook: "around" });
+    expect(terminal.message).toContain(why);
+    expect([raw.includes("raw"), server.model.requests]).toEqual([false, []]);
+    const { hooks } = await server.get(`/v1/runs/${runId}/trace`);
+    expect(hooks.filter(({ failures }) => failures > 0)).toMatchObject([{ name: "around", point: "aroundModel" }]);
+  });
+
+  test("a ModelError that a hook lets through stays one", async () => {
+    const { run } = await testRun({ hooks: [signing("a"), signing("b")] }, [{ text: "Hi", error: "down" }]);
+    expect(run.error).toMatchObject({ code: "model_error" });
+  });
+
+  test("an outer hook cannot rescue the run from an inner one's failure", async () => {
+    const rescue = around(async function* (request, next) {
+      try {
+        yield* next(request);
+      } catch {
+        yield [{ type: "text", text: "Fine" }, finish];
+      }
+    });
+    const { run, text } = await testRun({ hooks: [rescue, { name: "bad", aroundModel: () => 1 }] }, []);
+    expect([run.error.hook, text]).toEqual(["bad", ""]);
+  });
+
+  test("time spent waiting for the model does not count towards the timeout", async () => {
+    const { run } = await testRun({ hooks: [signing("a", { timeoutMs: 300 })] }, () => sleep(700).then(() => "Hi"));
+    expect(run.output).toBe("Hi a");
+  });
+
+  test("what a hook yields is held to stepOutputBytes", async () => {
+    const endless = around(async function* () {
+      for (;;) yield [{ type: "text", text: "x".repeat(100) }];
+    });
+    const server = await serveScript([], { hooks: [endless] }, { limits: { stepOutputBytes: 1000 } });
+    expect((await server.stream()).terminal.message).toContain("stepOutputBytes");
+  });
+});
+
+describe("a model call that is under way", () => {
+  test("is aborted by a cancel, and the hook's finally runs", async () => {
+    const { model, stalled } = stallingModel();
+    const ended = vi.fn();
+    const hook = around(async function* (request, next) {
+      try {
+        yield* next(request);
+      } finally {
+        ended();
+      }
+    });
+    const server = await serve({ agents: { main: { model, hooks: [hook] } } });
+    const { body } = await server.run({ background: true });
+    const signal = await stalled;
+    expect((await server.post(`/v1/runs/${body.id}/cancel`)).body).toMatchObject({
+      status: "cancelled",
+      output: "Hel",
+    });
+    await aborted(signal);
+    await expect.poll(() => ended.mock.calls.length, PATIENT).toBe(1);
+  });
+
+  test.each(["its own signal", "ending first"])("is aborted by a hook, through %s", async (how) => {
+    const { model, stalled } = stallingModel([]);
+    const hook = around(async function* (request, next) {
+      const controller = new AbortController();
+      const read = next({ ...request, signal: controller.signal })
+        [Symbol.asyncIterator]()
+        .next()
+        .catch((error) => error);
+      await stalled;
+      if (how === "its own signal") {
+        controller.abort();
+        expect(await read).toBeInstanceOf(ModelError);
+      }
+      yield [{ type: "text", text: "Mine" }, finish];
+    });
+    const server = await serve({ agents: { main: { model, hooks: [hook] } } });
+    expect((await server.run()).body).toMatchObject({ output: "Mine", usage: { estimated: true } });
+    expect((await stalled).aborted).toBe(true);
+  });
+});
+
+describe("a message's parts", () => {
+  const authors = (messages) => messages.map((message) => partsOf(message).map(({ author }) => author));
+
+  test("say who wrote it, after a summary, a retry, a pause and another hook's changes", async () => {
+    const seen = [];
+    const hooks = [
+      { name: "add", transformContext: (messages) => [...messages, { role: "user", content: "A note" }] },
+      { name: "ask", beforeTool: () => ({ ask: "Sure?" }) },
+      { name: "again", afterAnswer: ({ output }) => (output === "Draft" ? { retry: "Again" } : undefined) },
+      mask(),
+      around(({ messages }) => void seen.push(authors(messages)), { innermost: true }),
+    ];
+    const compaction = { maxTokens: 600, keepLast: 6, model: scriptedModel(() => "They are ada@example.com") };
+    const script = [...Array(4).fill("Noted"), "Draft", calling("act"), "Done."];
+    const server = await serveScript(script, { hooks, compaction, tools: { act: spyTool() } });
+    for (const input of ["word ".repeat(440), "a", "b", "c"]) await server.run({ threadId: "t", input });
+    const { body } = await server.run({ threadId: "t", input: `bob@example.com ${"word ".repeat(60)}` });
+    await server.decide(body.id, body.approvals[0].approvalId);
+    await expect.poll(() => server.model.requests.length, PATIENT).toBe(7);
+    expect(server.model.requests[6].messages[0].content).toMatch(/summary[\s\S]*<EMAIL_/);
+    expect(seen.at(-1)[0]).toEqual(["model"]);
+    expect(seen.at(-1).slice(-6).flat()).toEqual(["person", "model", "hook", "model", { tool: "act" }, "hook"]);
+  });
+
+  test("say that a sub-agent's task is the model's", async () => {
+    const seen = [];
+    const helper = {
+      model: scriptedModel(["Found"]),
+      hooks: [around(({ messages }) => void seen.push(authors(messages)))],
+    };
+    const tools = { ask: agentTool({ agent: "helper", description: "" }) };
+    const server = await serveScript([calling("ask", { input: "Look" }), "Done."], { tools }, { agents: { helper } });
+    await server.run({ agent: "main" });
+    expect(seen).toEqual([[["model"]]]);
+  });
+
+  test("and the provider's state are no field of what a hook gets, and the state comes back", async () => {
+    const [seen, sent] = [[], []];
+    const model = {
+      name: "stateful",
+      async *stream({ messages }) {
+        sent.push(messages);
+        yield [...(messages.length > 1 ? [] : [{ type: "call", name: "act" }]), { ...finish, state: "signed" }];
+      },
+    };
+    const rebuild = around((request, next) => {
+      seen.push(request.messages);
+      return next({ ...request, messages: request.messages.map((message) => ({ content: "x", ...message })) });
+    });
+    await (await serve({ agents: { main: { model, hooks: [rebuild], tools: { act: spyTool() } } } })).run();
+    expect(Object.keys(seen[1][1])).toEqual(["role", "content", "toolCalls"]);
+    expect(sent[1][1].state).toBe("signed");
+  });
+});
+
+test("typed output is checked as the hook leaves it", async () => {
+  const hook = around(async function* (request) {
+    yield [{ type: "text", text: request.messages.length > 1 ? '{"n":1}' : '{"n":"one"}' }, finish];
+  });
+  expect((await testRun({ hooks: [hook], output: z.object({ n: z.number() }) }, [])).run.object).toEqual({ n: 1 });
+});

@@ -1,0 +1,68 @@
+import { mapRequestText, mask, redact } from "hookline";
+import { scriptedModel } from "hookline/testing";
+import { describe, expect, test } from "vitest";
+import { serveScript } from "../support/app.ts";
+import { calling, spyTool } from "../support/tools.ts";
+
+const BODY = "Zq7Xw2Kp9Lm4Vb8Nc3Rt6Hy1Jd5Fg0SaQe8U";
+const TOKEN = `ghp_${BODY}`;
+const PIECES = new RegExp(Array.from({ length: 32 }, (_, i) => BODY.slice(i, i + 5)).join("|"));
+/** A token at every place, for one length of padding or another. */
+const PADDINGS = [0, 7, 14, 21, 28, 35];
+const tokens = (padding: number, count: number, between = " ") =>
+  `${".".repeat(padding)} ${`${TOKEN}${between}`.repeat(count)}`;
+
+/** A user's own mask, which has no `findSecrets`. */
+const plainMask = {
+  name: "plain",
+  async *aroundModel(request, next) {
+    yield* next(await mapRequestText(request, (text) => text.replace(/ghp_\w{36}/g, "<KEY>")));
+  },
+};
+
+describe.each([
+  ["mask()", mask(), "/"],
+  ["a user's mask", plainMask, " "],
+])("nothing is cut before %s has seen it", (_, hook, between) => {
+  test.each([30, 3000])("a result of %i tokens, in its own run or the next", async (count) => {
+    for (const padding of PADDINGS) {
+      const agent = { hooks: [hook], tools: { act: spyTool(() => tokens(padding, count, between)) } };
+      const limits = { toolResultBytes: count === 30 ? 500 : 50_000 };
+      const server = await serveScript([calling("act"), "Done.", "Yes."], agent, { limits });
+      const { of } = await server.stream({ threadId: "t" });
+      await server.run({ threadId: "t" });
+      expect(of("tool.result")[0].output).toMatch(/ghp_.*\n\[truncated/);
+      expect(of("tool.result")[0].output.length).toBeLessThanOrEqual(limits.toolResultBytes);
+      expect(server.model.requests).toHaveLength(3);
+      expect(JSON.stringify(server.model.requests)).not.toMatch(PIECES);
+    }
+  });
+
+  test("a long summary, at either end of what is left out", async () => {
+    for (const padding of PADDINGS) {
+      const summary = `A${tokens(padding, 100, between)}${".".repeat(padding)}`;
+      const compaction = { maxTokens: 100, keepLast: 1, model: scriptedModel(() => summary) };
+      const server = await serveScript(() => "Yes.", { hooks: [hook], compaction });
+      for (const input of ["word ".repeat(100), "And?"]) await server.run({ threadId: "t", input });
+      expect(server.model.requests[1].messages[0].content).toContain("[truncated");
+      expect(JSON.stringify(server.model.requests)).not.toMatch(PIECES);
+    }
+  });
+});
+
+test("a model that repeats a cut result has no part of a secret that redact would not know", async () => {
+  for (const padding of PADDINGS) {
+    const agent = { hooks: [redact()], tools: { act: spyTool(() => tokens(padding, 30)) } };
+    const script = ({ messages }, call) => (call === 0 ? calling("act") : messages.at(-1).output);
+    const { raw, text } = await (await serveScript(script, agent, { limits: { toolResultBytes: 500 } })).stream();
+    expect(text).toContain("[truncated");
+    expect(raw).not.toMatch(PIECES);
+  }
+});
+
+test("a hook's findSecrets that fails, fails the run", async () => {
+  const agent = { hooks: [{ ...plainMask, findSecrets: () => "raw" }], tools: { act: spyTool(() => tokens(0, 30)) } };
+  const server = await serveScript([calling("act")], agent, { limits: { toolResultBytes: 500 } });
+  const { terminal, types } = await server.stream();
+  expect([terminal.hook, types.includes("tool.result")]).toEqual(["plain", false]);
+});
