@@ -33,7 +33,9 @@ export function parseFrame(data: string, event: string): Fields {
   return frame;
 }
 
-/** Some providers say `stop` after calls, or `tool_calls` after none. Between those two, the number of calls decides. */
+/**
+ * Some providers say `stop` after calls, or `tool_calls` after none. Between those two, the number of calls decides.
+ */
 export function finishEvent(stated: FinishReason, calls: number, usage: Usage, state?: readonly Part[]): ModelEvent {
   const cutShort = stated === "length" || stated === "content_filter";
   const reason = cutShort ? stated : calls > 0 ? "tool_calls" : stated === "tool_calls" ? "stop" : stated;

@@ -15,7 +15,8 @@ import type { ToolStatus } from "../schema/terms.ts";
 import { addUsage, NO_USAGE, type Usage } from "../schema/usage.ts";
 import type { ErrorForm, WireError } from "./errors.ts";
 
-// What the encoders have in common. An encoder turns a run's published events into a client's format, and reads nothing else.
+// What the encoders have in common. An encoder turns a run's published events into a client's format, and reads nothing
+// else.
 
 /** A stretch of text or of reasoning. */
 export interface TextBlock {
@@ -99,7 +100,9 @@ export interface Finish {
   usage: Usage | undefined;
 }
 
-/** Writes one response in a provider's format. The agent's own calls are never in it: the client would try to run them. */
+/**
+ * Writes one response in a provider's format. The agent's own calls are never in it: the client would try to run them.
+ */
 export interface ResponseEncoder {
   errorForm: ErrorForm;
   whole(blocks: readonly WholeBlock[], finish: Finish): object;

@@ -9,7 +9,8 @@ import type { Acceptable } from "../schema/terms.ts";
 import { invalidFields, SUGGEST } from "../util/mistakes.ts";
 import type { SentMessage } from "./history.ts";
 
-// What the request parsers have in common. A parser turns a client's request into messages of parts and a run's options.
+// What the request parsers have in common. A parser turns a client's request into messages of parts and a run's
+// options.
 
 /** What a request holds, in no dialect. */
 export interface ParsedRequest extends Omit<RunRequest, "agent" | "input" | "instructions"> {

@@ -108,8 +108,8 @@ function withOwnState(given: ModelMessage, key: string): ModelMessage {
 }
 
 /**
- * One model's attempt at a call that others could take. Until its first output the attempt times the silence itself, ahead
- * of the runtime, so that silence ends the attempt and not the run.
+ * One model's attempt at a call that others could take. Until its first output the attempt times the silence itself,
+ * ahead of the runtime, so that silence ends the attempt and not the run.
  */
 class Attempt {
   /** The model is given these in place of the request's own. */

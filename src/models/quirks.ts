@@ -83,7 +83,10 @@ type Sampling = keyof typeof SAMPLING;
 
 const NAMES = Object.keys(SAMPLING) as Sampling[];
 
-/** Matches a refusal which says that the model takes no such setting. A value that is out of range is the sender's mistake, and fails the run. */
+/**
+ * Matches a refusal which says that the model takes no such setting. A value that is out of range is the sender's
+ * mistake, and fails the run.
+ */
 const UNSUPPORTED =
   /unsupported (param|value)|(not|n't) support|deprecated|cannot both|(may|can) only be|only \S+ is allowed|must be unset|unknown (param|name|field)|unrecognized|extra inputs/i;
 

@@ -30,7 +30,10 @@ export interface Endpoint {
  */
 const DRAIN_TICKS = 10;
 const TICK_MS = 100;
-/** The runtime's limits count only output. This limits the bytes that may arrive, beyond one frame, with no output in them. */
+/**
+ * The runtime's limits count only output. This limits the bytes that may arrive, beyond one frame, with no output in
+ * them.
+ */
 const MOST_SILENT_BYTES = 64 * 1024 * 1024;
 
 /** One model call over HTTP and SSE, retries included. It is the only generator between the socket and the runtime. */
@@ -131,14 +134,19 @@ function asModelError(error: unknown, connected: boolean): ModelError {
     : new TransientError("the provider could not be reached", describe(error));
 }
 
-/** Quotes the body if it is an error. An answer that came whole or as JSON lines is not quoted, since it has passed no hook. */
+/**
+ * Quotes the body if it is an error. An answer that came whole or as JSON lines is not quoted, since it has passed no
+ * hook.
+ */
 async function notAStream(reads: (Uint8Array | string)[]): Promise<ModelError> {
   const body = await new Blob(reads as BlobPart[]).text();
   const words = /"(choices|content|output)"\s*:|\}\r?\n\{/.test(body) ? "" : describeBody(body);
   return new ModelError("the provider's answer is not an event stream", words);
 }
 
-/** What is left of a body, if all of it comes within limits of size and time. Closes the response, and never rejects. */
+/**
+ * What is left of a body, if all of it comes within limits of size and time. Closes the response, and never rejects.
+ */
 async function readRest(response: HttpResponse): Promise<string> {
   let ticks = 0;
   const timer = setInterval(() => {

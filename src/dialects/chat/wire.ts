@@ -18,7 +18,9 @@ import {
 
 export const CHAT = "chat";
 
-/** hookline's finish reasons are this format's own, so they are written as they are. Servers have more names for them. */
+/**
+ * hookline's finish reasons are this format's own, so they are written as they are. Servers have more names for them.
+ */
 export const FINISH_REASONS = new Map<string, FinishReason | "failed">([
   ["stop", "stop"],
   ["eos", "stop"],

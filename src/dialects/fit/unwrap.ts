@@ -1,7 +1,8 @@
 import type { Emit } from "../decoder.ts";
 import { WRAPPER_KEY } from "./schemas.ts";
 
-// A schema that has no object at its root is sent wrapped in one. This takes the wrapper off the model's JSON as it streams.
+// A schema that has no object at its root is sent wrapped in one. This takes the wrapper off the model's JSON as it
+// streams.
 
 const OPENING = `{"${WRAPPER_KEY}":`;
 

@@ -6,7 +6,10 @@ import { toBlock, writeStopReason, writeUsage } from "./wire.ts";
 
 // Encodes a run as a message in Anthropic's format, whole or streamed.
 
-/** Clients drop a thinking block with no signature. The provider's stays with the run, and this stand-in is never checked. */
+/**
+ * Clients drop a thinking block with no signature. The provider's stays with the run, and this stand-in is never
+ * checked.
+ */
 const SIGNATURE = "hookline";
 
 export function messagesEncoder({ id, run }: ResponseHead, request: MessagesRequest): ResponseEncoder {

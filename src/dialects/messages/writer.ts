@@ -22,7 +22,9 @@ import { filesFirst, isThinking, MESSAGES, toBlock, toResultBlock } from "./wire
 // Writes a request for a provider that speaks Anthropic's Messages.
 
 const QUIRKS = {
-  /** The provider refuses thinking that its fingerprint let through, or that has none. All thinking is then left out. */
+  /**
+   * The provider refuses thinking that its fingerprint let through, or that has none. All thinking is then left out.
+   */
   noThinking: {
     refusal: /thinking.{0,200}(signature|conversation|modified)|signature.{0,200}thinking/i,
     perRequest: true,

@@ -28,10 +28,14 @@ const wordsIn = (parts: unknown): string =>
     .map(({ text, refusal }) => asText(text ?? refusal))
     .join("");
 
-/** Decodes a Responses stream. Items of other kinds, such as the calls of tools that the provider runs, are passed over. */
+/**
+ * Decodes a Responses stream. Items of other kinds, such as the calls of tools that the provider runs, are passed over.
+ */
 export function responsesDecoder(emit: Emit): Decoder {
   const items: OutputItem[] = [];
-  /** By `output_index` and by id: servers leave out one or the other, and some gateways change the id on every frame. */
+  /**
+   * By `output_index` and by id: servers leave out one or the other, and some gateways change the id on every frame.
+   */
   const byKey = new Map<unknown, OutputItem>();
   let reason: FinishReason | undefined;
   let usage = NO_USAGE;

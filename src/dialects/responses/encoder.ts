@@ -93,7 +93,9 @@ type Piece = TextBlock | typeof REFUSAL;
 
 const REFUSAL = { kind: "refusal", id: REFUSAL_BLOCK } as const;
 
-/** For each kind of piece: the events of its part and of its text, and what those call the part's index and the text. */
+/**
+ * For each kind of piece: the events of its part and of its text, and what those call the part's index and the text.
+ */
 const EVENT_NAMES = {
   text: { part: "content_part", text: "output_text", index: "content_index", key: "text" },
   refusal: { part: "content_part", text: "refusal", index: "content_index", key: "refusal" },

@@ -60,7 +60,9 @@ export function readAhead(body: ReadableStream<Uint8Array>): BodyReader | undefi
   };
 }
 
-/** The default reader makes a new 64 KiB buffer for every read. A `fetch` that a program has wrapped may allow no other. */
+/**
+ * The default reader makes a new 64 KiB buffer for every read. A `fetch` that a program has wrapped may allow no other.
+ */
 function ownBufferReader(body: ReadableStream<Uint8Array>): ReadableStreamBYOBReader | undefined {
   try {
     return body.getReader({ mode: "byob" });

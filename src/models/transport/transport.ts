@@ -39,7 +39,8 @@ function postOverFetch({ url, headers }: Target, custom: Fetch | undefined): Pos
       read: () => reader.read().then(({ value }) => value),
       close,
     };
-    // Deno leaves a body compressed if the request asked for `identity`. When it does decompress, it removes the header.
+    // Deno leaves a body compressed if the request asked for `identity`. When it does decompress, it removes the
+    // header.
     return isDenoFetch ? decompressed(result) : result;
   };
 }

@@ -76,7 +76,8 @@ export async function takeAnswers({ c, runtime }: Chat, run: Run, sent: SentAnsw
   const ended = endedCalls(run);
   const fresh = answers.filter((answer) => waiting.has(idOf(answer)));
   const isDoubtful = (id: string) => !waiting.has(id) && !(fresh.length > 0 && ended.has(id));
-  // The runtime refuses an answer to what does not wait, and changes nothing. The refusal's code says if it ever waited.
+  // The runtime refuses an answer to what does not wait, and changes nothing. The refusal's code says if it ever
+  // waited.
   for (const stale of answers.filter((answer) => isDoubtful(idOf(answer)))) {
     await give([stale]).catch((error) => {
       if (fresh.length === 0 || !(error instanceof Refusal) || error.code !== "already_decided") throw error;

@@ -34,25 +34,31 @@ interface Access {
   agent: AgentInfo;
 }
 
-/** Starts the run, or goes on with one. */
-type Open<T> = (start: StartRequest) => Promise<T>;
-
 interface Following<T> extends Access {
   /** What the request itself holds. */
   sent: readonly SentMessage[];
-  open: Open<T>;
+  /** `copied` is the run whose thread the history is a copy of, if it is one. */
+  open(start: StartRequest, copied?: RunSummary): Promise<T>;
 }
 
-/** Calls `open` with the request's history, made whole from what it names. */
+/**
+ * Calls `open` with the request's history, made whole from what it names. Stored history comes with the threads that
+ * it was copied from, since their hooks may have to remember something about it, such as which values are secret.
+ */
 export async function continueFrom<T>(
   access: Access,
   previous: string | null | undefined,
   given: readonly (SentMessage | Reference)[],
-  open: Open<T>,
+  open: (start: StartRequest) => Promise<T>,
 ): Promise<T> {
-  const { history: sent, keep } = await withSystemMessages(access, previous, await resolveReferences(access, given));
-  const openKeeping: Open<T> = (start) => open({ ...start, keep });
-  return previous ? follow(previous, { ...access, sent, open: openKeeping }) : openKeeping({ history: sent });
+  const { messages, named } = await resolveReferences(access, given);
+  const { history: sent, keep } = await withSystemMessages(access, previous, messages);
+  function openWith(start: StartRequest, copied?: RunSummary): Promise<T> {
+    const sources = [...named, ...(copied ? [copied] : [])].sort((a, b) => b.createdAt.localeCompare(a.createdAt));
+    const threadIds = [...new Set(sources.map(({ threadId }) => threadId))];
+    return open({ ...start, keep, branchOf: threadIds.length > 0 ? threadIds : undefined });
+  }
+  return previous ? follow(previous, { ...access, sent, open: openWith }) : openWith({ history: sent });
 }
 
 /** Even an admin, who may read any run, does not continue another user's conversation. */
@@ -63,11 +69,12 @@ async function ownRun({ runtime, auth }: Access, runId: string | undefined): Pro
   return run && run.user === (auth.user ?? null) && run.parentRunId === null ? run : undefined;
 }
 
-/** Replaces each reference with the item that it names, as that was published. */
+/** Replaces each reference with the item that it names, as that was published. `named` are the runs of those items. */
 async function resolveReferences(
   access: Access,
   history: readonly (SentMessage | Reference)[],
-): Promise<SentMessage[]> {
+): Promise<{ messages: SentMessage[]; named: RunSummary[] }> {
+  const named: RunSummary[] = [];
   const itemsByRun = new Map<string, Map<string, Item>>();
   const seen = new Set<string>();
 
@@ -79,6 +86,7 @@ async function resolveReferences(
     seen.add(id);
     const run = await ownRun(access, runId);
     if (!run) throw wrongField(path, "No such item", "not_found");
+    named.push(run);
     if (local === OUTPUT_BLOCK) return textMessage(path, "assistant", run.output);
 
     const items =
@@ -97,7 +105,7 @@ async function resolveReferences(
     const resolved = one.role === "reference" ? await resolve(one) : one;
     if (resolved) messages.push(resolved);
   }
-  return messages;
+  return { messages, named };
 }
 
 /**
@@ -143,9 +151,8 @@ async function follow<T>(responseId: string, following: Following<T>): Promise<T
     const run = await ownRun(following, runId);
     if (!run) throw missing();
     const exchange = isFirst ? await extend(run, following) : undefined;
-    return (
-      exchange ?? (await following.open({ history: [...(await historyBefore(run, following)), ...following.sent] }))
-    );
+    if (exchange) return exchange;
+    return await following.open({ history: [...(await historyBefore(run, following)), ...following.sent] }, run);
   } finally {
     if (isFirst) followed.delete(runId);
   }
