@@ -9,6 +9,7 @@ import { parseResponses, ResponsesRequest } from "../../src/dialects/responses/p
 import { writeItems } from "../../src/dialects/responses/writer.ts";
 import { givenParts, partsOf, withParts } from "../../src/schema/parts.ts";
 import { collect } from "../models/support.ts";
+import { serveGateway, WIRES } from "../server/protocols/gateway/support.ts";
 
 // No route sends a provider a caller's own fields, so these tests join a dialect's parser to its writer themselves.
 
@@ -23,6 +24,7 @@ const DIALECTS = {
     parse: (messages) => parseChat(ChatRequest.parse({ messages }), acceptsAll),
     write: (messages) => writeChat(messages, { reasoning: undefined, shortCallIds: false }),
     model: openaiCompatible,
+    wire: WIRES["chat completions"],
     sent: [
       { role: "user", content: "Plain." },
       { role: "assistant", content: "Also plain.", reasoning: "mark" },
@@ -71,6 +73,7 @@ const DIALECTS = {
     parse: (input) => parseResponses(ResponsesRequest.parse({ input }), acceptsAll),
     write: (messages) => writeItems(messages, true),
     model: openaiResponses,
+    wire: WIRES.Responses,
     sent: [
       { role: "user", content: "Plain." },
       { type: "message", role: "assistant", content: "Also plain." },
@@ -119,6 +122,7 @@ const DIALECTS = {
     parse: (messages) => parseMessages(MessagesRequest.parse({ messages }), acceptsAll),
     write: (messages) => writeMessages(messages, true),
     model: anthropic,
+    wire: WIRES.Messages,
     sent: [
       { role: "user", content: "Plain." },
       { role: "assistant", content: "Also plain.", unknown: "mark" },
@@ -201,11 +205,20 @@ const replaced = (value: unknown, old: string, next: string) =>
 const changed = (messages: object[], old: string, next: string) =>
   messages.map((message) => withParts(replaced(message, old, next), givenParts(message)));
 
-describe.each(Object.entries(DIALECTS))("%s", (name, { parse, write, sent, model }) => {
+describe.each(Object.entries(DIALECTS))("%s", (name, { parse, write, sent, model, wire }) => {
   const messages = () => modelMessages(parse(structuredClone(sent)));
 
   test("a caller's messages come out as they went in", () => {
     expect(write(messages())).toEqual(sent);
+  });
+
+  test("they still do after a run has carried them from its route to its model", async () => {
+    const server = await serveGateway(["Yes."]);
+    expect((await server.post(wire.path, wire.body(sent, ["find", "read"]))).status).toBe(200);
+    const { messages } = server.model.requests[0];
+    // A run gives the calls of a history ids of its own.
+    const [first, second] = messages.flatMap(({ toolCalls = [] }) => toolCalls.map(({ callId }) => callId));
+    expect(JSON.parse(JSON.stringify(write(messages)).replaceAll(first, "c1").replaceAll(second, "c2"))).toEqual(sent);
   });
 
   test.each([
