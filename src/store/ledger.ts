@@ -4,7 +4,7 @@ import { isConfined, type Scope } from "../schema/scope.ts";
 import { toBase64 } from "../util/encoding.ts";
 import type { Spend } from "./store.ts";
 
-export type Counts = Omit<UsageRow, "key">;
+type Counts = Omit<UsageRow, "key">;
 
 export const COUNTS = [
   "runs",
@@ -36,13 +36,15 @@ export function byKey({ key: a }: UsageRow, { key: b }: UsageRow): number {
   return a === null || (b !== null && a < b) ? -1 : 1;
 }
 
-/** Whose entries a query reads: one user's, everyone's (undefined), or none, as it asks outside its scope (null). */
+/** The user whose entries a query reads. Undefined means everyone, and null that the query is outside its scope. */
 export function userToRead(scope: Scope, query: Pick<UsageQuery, "user">): string | undefined | null {
   if (!isConfined(scope)) return query.user;
   return scope.user !== undefined && (query.user ?? scope.user) === scope.user ? scope.user : null;
 }
 
-/** What an erased user's tokens are kept under for the rest of a day. It is keyed, so a name cannot be guessed from it. */
+/**
+ * What an erased user's tokens are kept under for the rest of a day. It is keyed, so a name cannot be guessed from it.
+ */
 export async function erasedName(secret: string, tenant: string, user: string, day: string): Promise<string> {
   const encoder = new TextEncoder();
   const hmac = { name: "HMAC", hash: "SHA-256" };

@@ -1,28 +1,31 @@
 import * as z from "zod";
+import type { UsageQuery } from "../schema/requests.ts";
+import type { UsageRow } from "../schema/runs.ts";
 import { mayReadRun, owns, type Scope } from "../schema/scope.ts";
 import { parseOptions } from "../util/mistakes.ts";
-import { dayOf } from "./ledger.ts";
-import { createLedger } from "./memory/ledger.ts";
-import { Shelf } from "./memory/shelf.ts";
+import { createWatchers, randomSecret, secretFromEnvironment } from "./common.ts";
+import { addCounts, addSpend, byKey, dayOf, userToRead } from "./ledger.ts";
 import {
   describeThread,
   historyOf,
   isCurrent,
-  type KeptRun,
-  type KeptThread,
+  MemoryData,
+  type MemoryRun,
+  type MemoryThread,
   rewind,
   shownItems,
   unfinishedRun,
-} from "./memory/threads.ts";
+} from "./memory-data.ts";
 import { above, below, pageOfLines, toPage } from "./pages.ts";
-import { randomSecret, secretFromEnvironment } from "./secret.ts";
-import type { RunRecord, Store } from "./store.ts";
-import { createWatchers } from "./watchers.ts";
+import type { RunRecord, Spend, Store } from "./store.ts";
 
 export interface MemoryStoreOptions {
   /** How many ended runs are kept. The default is 5,000. */
   maxRuns?: number;
-  /** How much is kept of them, of files and of thread state, counting a character of their JSON as a byte. The default is 64 MiB. */
+  /**
+   * How much is kept of them, of files and of thread state, counting a character of their JSON as a byte.
+   * The default is 64 MiB.
+   */
   maxBytes?: number;
 }
 
@@ -36,14 +39,14 @@ const Options = z.lazy(() =>
   }),
 );
 
-/** Keeps runs until the process ends. Past its bounds it forgets the threads that have been idle the longest. */
+/** Keeps runs until the process ends. Past its limits it forgets the threads that have been idle the longest. */
 export function memoryStore(options: MemoryStoreOptions = {}): Store {
   const watchers = createWatchers();
-  const shelf = new Shelf(parseOptions(Options, options, "memoryStore()"), watchers.notify);
-  const { runs, paused } = shelf;
+  const data = new MemoryData(parseOptions(Options, options, "memoryStore()"), watchers.notify);
+  const { runs, paused } = data;
   const ledger = createLedger();
   /** Runs that were running when the store was closed. */
-  const orphans = new Set<KeptRun>();
+  const orphans = new Set<MemoryRun>();
   let sequence = 0;
   let secret: string | undefined;
   let onCancel: ((runId: string) => void) | undefined;
@@ -53,16 +56,16 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
   const newestRuns = (tenant: string, before: number) =>
     [...runs.values()].filter(({ seq, record }) => record.tenant === tenant && seq < before).reverse();
 
-  function ownThread(scope: Scope, threadId: string): KeptThread | undefined {
-    const thread = shelf.thread(scope.tenant, threadId);
+  function ownThread(scope: Scope, threadId: string): MemoryThread | undefined {
+    const thread = data.thread(scope.tenant, threadId);
     return thread && owns(scope, thread.owner) ? thread : undefined;
   }
 
-  function deleteThreads(roots: KeptThread[]): { outcome: "deleted" } | { outcome: "busy"; runId: string } {
-    const family = shelf.withSubThreads(roots);
+  function deleteThreads(roots: MemoryThread[]): { outcome: "deleted" } | { outcome: "busy"; runId: string } {
+    const family = data.withSubThreads(roots);
     const busy = family.map(unfinishedRun).find(Boolean);
     if (busy) return { outcome: "busy", runId: busy.run.id };
-    for (const thread of family) shelf.forget(thread);
+    for (const thread of family) data.removeThread(thread);
     return { outcome: "deleted" };
   }
 
@@ -84,8 +87,8 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     async create(scope, record, { parentThreadId: parentId = null, replace, summarised = false } = {}) {
       const { tenant, idempotency } = record;
       const { id, threadId, createdAt } = record.run;
-      const first = idempotency && shelf.runByKey(tenant, idempotency.key);
-      const known = shelf.thread(tenant, threadId);
+      const first = idempotency && data.runByKey(tenant, idempotency.key);
+      const known = data.thread(tenant, threadId);
       if ([known, first?.thread].some((thread) => thread && !owns(scope, thread.owner))) return { outcome: "foreign" };
       if (first) return { outcome: "repeated", record: first.record };
 
@@ -96,7 +99,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
 
       const { owner } = thread;
       const history = historyOf(thread, summarised);
-      shelf.add({ seq: ++sequence, record: { ...record, owner }, thread, lines: [], items: [], bytes: 0 });
+      data.add({ seq: ++sequence, record: { ...record, owner }, thread, lines: [], items: [], bytes: 0 });
       return { outcome: "created", owner, history };
     },
 
@@ -105,11 +108,11 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       if (run?.record.epoch !== epoch || run.record.run.status !== "running" || orphans.has(run)) return false;
       if (frames) for (const line of frames.lines) run.lines.push(line);
       if (items) for (const item of items) run.items.push({ ...item, seq: ++sequence });
-      if (blobs) for (const blob of blobs) shelf.addBlob(run, blob);
+      if (blobs) for (const blob of blobs) data.addBlob(run, blob);
       if (summary) run.summary = summary;
       if (title !== undefined) run.thread.title ??= { text: title, seq: run.seq };
       spends?.forEach(ledger.add);
-      if (record) shelf.replaceRecord(run, { ...record, epoch });
+      if (record) data.replaceRecord(run, { ...record, epoch });
       watchers.notify(runId);
       return true;
     },
@@ -117,7 +120,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     async claim(record) {
       const run = runs.get(record.run.id);
       if (!run || !paused.has(run) || run.record.epoch !== record.epoch - 1) return false;
-      shelf.replaceRecord(run, record);
+      data.replaceRecord(run, record);
       watchers.notify(record.run.id);
       return true;
     },
@@ -139,7 +142,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return record && mayRead(scope, record) ? record : null;
     },
     async runByKey(scope, key) {
-      const record = shelf.runByKey(scope.tenant, key)?.record;
+      const record = data.runByKey(scope.tenant, key)?.record;
       return record && owns(scope, record.owner) ? record : null;
     },
 
@@ -192,7 +195,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     async saveThreadStates(runId, epoch, states) {
       const run = runs.get(runId);
       if (run?.record.epoch !== epoch || run.thread.runs.at(-1) !== run) return false;
-      shelf.saveStates(run.thread, states);
+      data.saveStates(run.thread, states);
       return true;
     },
 
@@ -208,10 +211,10 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return thread ? deleteThreads([thread]) : { outcome: "missing" };
     },
 
-    // Forgetting is cheap and the store is bounded, so here one slice is all of it.
+    // Deleting from memory is cheap and the store is bounded, so one slice deletes everything.
     async eraseUser(tenant, user) {
       const erasure = deleteThreads(
-        shelf.threads().filter((thread) => thread.tenant === tenant && thread.owner === user),
+        data.threads().filter((thread) => thread.tenant === tenant && thread.owner === user),
       );
       if (erasure.outcome === "deleted") ledger.erase(tenant, user, dayOf(Date.now()));
       return erasure;
@@ -224,7 +227,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
         if (Date.parse(createdAt) >= time) break;
         if (thread.runs.at(-1)?.record !== record) continue;
         if (status === "paused") waiting.push(record);
-        else if (status !== "running" && Date.parse(endedAt ?? createdAt) < time) shelf.forget(thread);
+        else if (status !== "running" && Date.parse(endedAt ?? createdAt) < time) data.removeThread(thread);
       }
       return { more: false, paused: waiting };
     },
@@ -234,5 +237,56 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       tenant: ledger.spent(tenant, undefined, day),
       user: user === undefined ? 0 : ledger.spent(tenant, user, day),
     }),
+  };
+}
+
+const nameOf = (tenant: string, user: string | undefined): string => JSON.stringify([tenant, user]);
+
+/** The usage ledger. It is outside the store's limits, and outlives threads. */
+function createLedger() {
+  const entries = new Map<string, Spend>();
+  /** Tokens by day, and then by `nameOf`. */
+  const days = new Map<string, Map<string, number>>();
+
+  return {
+    add(spend: Spend): void {
+      addSpend(entries, spend);
+      const tokens = days.get(spend.day) ?? new Map<string, number>();
+      days.set(spend.day, tokens);
+      for (const user of spend.user === null ? [undefined] : [undefined, spend.user]) {
+        const name = nameOf(spend.tenant, user);
+        tokens.set(name, (tokens.get(name) ?? 0) + spend.inputTokens + spend.outputTokens);
+      }
+    },
+
+    usage(scope: Scope, query: UsageQuery): UsageRow[] {
+      const only = userToRead(scope, query);
+      if (only === null) return [];
+      const rows = new Map<string | null, UsageRow>();
+      for (const entry of entries.values()) {
+        const { tenant, user, agent, model, day, ...counts } = entry;
+        if (tenant !== scope.tenant || (only !== undefined && user !== only)) continue;
+        if (day < (query.from ?? day) || day > (query.to ?? day)) continue;
+        const key = entry[query.by];
+        const row = rows.get(key);
+        if (row) addCounts(row, counts);
+        else rows.set(key, { key, ...counts });
+      }
+      return [...rows.values()].sort(byKey);
+    },
+
+    /** One user's tokens, or with no user the tenant's. */
+    spent: (tenant: string, user: string | undefined, day: string): number =>
+      days.get(day)?.get(nameOf(tenant, user)) ?? 0,
+
+    /** Takes the user's name off their entries. What `spent` answers for `today` stays. */
+    erase(tenant: string, user: string, today: string): void {
+      for (const [key, entry] of entries) {
+        if (entry.tenant !== tenant || entry.user !== user) continue;
+        entries.delete(key);
+        addSpend(entries, { ...entry, user: null });
+      }
+      for (const [day, tokens] of days) if (day !== today) tokens.delete(nameOf(tenant, user));
+    },
   };
 }

@@ -24,7 +24,7 @@ export function above({ cursor }: PageQuery): number {
 }
 
 /**
- * `rows` must go past the end of the page if there are more, and are read no further than that.
+ * Makes a page of `rows`, which must include one more row than the page takes if there is a next page.
  * A cursor is the sequence number of a page's last row.
  */
 export function toPage<Row extends { seq: number }, T>(

@@ -17,7 +17,7 @@ export const escapeOrNull = (text: string | null | undefined): string | null =>
 
 export const unescapeOrNull = (column: string | null): string | null => (column === null ? null : unescapeText(column));
 
-/** A record, its sealed state apart so that lists need not load it, and what is copied out to be searched by. */
+/** A record's JSON, the fields that queries filter by, and its sealed state, which is apart so that lists skip it. */
 export function recordColumns(record: RunRecord): {
   status: RunStatus;
   endedAt: number | null;
@@ -47,7 +47,7 @@ export interface RecordRow {
   replacedBy?: string | null;
 }
 
-/** A record of format 1 gains here what it lacks, so a migration need not rewrite it. */
+/** Fills in the fields that format 1 lacked, so that the migration need not rewrite every record. */
 export function readRecord(row: RecordRow): RunRecord {
   const record = readJson<RunRecord>(row.record);
   const { run } = record;
@@ -119,4 +119,18 @@ export function toFrameRows({ first, lines }: Frames): FrameRow[] {
 export function fromFrameRows(rows: readonly Omit<FrameRow, "first">[], after: number): Frames {
   const lines = rows.flatMap((row) => row.lines.split("\n"));
   return { first: after + 1, lines: lines.slice(after - (rows.at(-1)?.last ?? after)) };
+}
+
+/** A record of format 2 that has masks contains this text. Others may too, for example in a tool's input. */
+export const MASKS_MARKER = '"masks":["';
+
+/** The JSON of a record's `carry.masks`, or undefined if it has none or is damaged. */
+export function masksOf(record: string): string | undefined {
+  try {
+    const { masks } = JSON.parse(record).carry;
+    const hasMasks = Array.isArray(masks) && masks.length > 0 && masks.every((mask) => typeof mask === "string");
+    return hasMasks ? JSON.stringify(masks) : undefined;
+  } catch {
+    return undefined;
+  }
 }

@@ -20,18 +20,18 @@ import type { Bytes } from "../util/encoding.ts";
 export interface Store {
   readonly kind: "memory" | "sqlite" | "postgres";
 
-  /** Connects, locks and migrates, or throws a `ConfigError`. `onCancel` hears `requestCancel` for runs written here. */
+  /** Connects, locks and migrates, or throws a `ConfigError`. `requestCancel` calls `onCancel` on the run's writer. */
   open(onCancel: (runId: string) => void): Promise<void>;
-  /** Commits what is waiting and lets go. */
+  /** Commits the pending writes, and releases its connections and locks. */
   close(): Promise<void>;
-  /** What paused runs are sealed with, and placeholders are keyed by. */
+  /** The secret that seals paused runs and thread state, and keys placeholders. */
   secret(): Promise<string>;
   /** Resolves if the store can be written now. It makes one small write. */
   probe(): Promise<void>;
 
   /**
    * Records a running run, and its thread if that is new, unless its idempotency key or its thread is taken.
-   * A new thread's owner is `record.owner`. On any other, the run gets the owner that the thread has.
+   * A new thread's owner is `record.owner`. On an existing thread, the run takes that thread's owner.
    */
   create(scope: Scope, record: RunRecord, options?: CreateOptions): Promise<Creation>;
   /**
@@ -46,14 +46,17 @@ export interface Store {
   adopt(): Promise<RunRecord[]>;
   /** Asks whichever instance writes this run to cancel it. */
   requestCancel(runId: string): Promise<void>;
-  /** Calls `onChange` soon after any change to the run, by any instance, and perhaps at other times. Returns the undo. */
+  /**
+   * Calls `onChange` soon after any change to the run, by any instance, and perhaps at other times.
+   * Returns a function that stops watching.
+   */
   watch(runId: string, onChange: () => void): () => void;
 
   /** Null unless `mayReadRun` holds. */
   run(scope: Scope, runId: string): Promise<RunRecord | null>;
   /** Null unless `owns` holds. */
   runByKey(scope: Scope, idempotencyKey: string): Promise<RunRecord | null>;
-  /** Those for which `mayReadRun` holds, replaced ones too. It reads no sealed state. */
+  /** The runs for which `mayReadRun` holds, including replaced ones. It reads no sealed state. */
   runs(scope: Scope, query: RunQuery): Promise<Page<RunSummary>>;
   /** At most `most` of the paused runs, of any tenant, whose `expiresAt` is at or before `now`. */
   expired(now: number, most: number): Promise<RunRecord[]>;
@@ -79,9 +82,11 @@ export interface Store {
    * deleted. The run may be running, paused or ended, and a `write` for it may be in flight.
    */
   saveThreadStates(runId: string, epoch: number, states: readonly StoredThreadState[]): Promise<boolean>;
-  /** Sets a title for good. Null if there is no such thread. */
+  /** Sets a title that no run will change. Null if there is no such thread. */
   renameThread(scope: Scope, threadId: string, title: string): Promise<Thread | null>;
-  /** Removes a thread and those of its sub-agents, with all that their runs stored, unless one has an unfinished run. */
+  /**
+   * Removes a thread and those of its sub-agents, with all that their runs stored, unless one has an unfinished run.
+   */
   deleteThread(scope: Scope, threadId: string): Promise<Deletion>;
   /**
    * Deletes one slice of the threads that a user owns. When none is left it takes the user's name off the ledger,
@@ -96,7 +101,9 @@ export interface Store {
 
   /** The ledger's totals, in order of key. A confined scope gets only its own user's. */
   usage(scope: Scope, query: UsageQuery): Promise<UsageRow[]>;
-  /** The input and output tokens of a UTC day, for the tenant and for one user. Its cost does not grow with the store. */
+  /**
+   * The input and output tokens of a UTC day, for the tenant and for one user. Its cost does not grow with the store.
+   */
   spent(tenant: string, user: string | undefined, day: string): Promise<{ tenant: number; user: number }>;
 }
 
@@ -138,18 +145,18 @@ export type Creation =
   | { outcome: "created"; owner: string | null; history: History }
   | { outcome: "repeated"; record: RunRecord }
   | { outcome: "busy"; runId: string }
-  /** The thread, or the run that has this idempotency key, is outside the scope. This comes before the others. */
+  /** The thread, or the run that has this idempotency key, is outside the scope. It takes precedence over the rest. */
   | { outcome: "foreign" }
   /** `replace` names no run of this thread, or one that is replaced already. */
   | { outcome: "irreplaceable" };
 
 /** What a thread's earlier runs left, less those that are replaced. */
 export interface History {
-  /** The latest that one of them wrote, if it was asked for. */
+  /** The latest summary that one of those runs wrote, if `summarised` asked for it. */
   summary: Summary | null;
-  /** Hidden ones too. With a summary, only those of the run `summary.runId` and of later ones. */
+  /** Includes hidden items. With a summary, only those of the run `summary.runId` and of later ones. */
   items: KeptItem[];
-  /** The `carry` of the latest of them, or `{}`. */
+  /** The `carry` of the latest of those runs, or `{}`. */
   carry: JsonObject;
   /** All of the thread's, whichever runs were replaced or summarised. */
   states: StoredThreadState[];
@@ -180,7 +187,7 @@ export interface Change {
   blobs?: StoredBlob[];
   /** Replaces the record, keeping its epoch. Its status is `running` if this only records progress. */
   record?: RunRecord;
-  /** Replaces any that this run wrote before. */
+  /** Replaces any summary that this run wrote before. */
   summary?: Summary;
   /** A thread that was never renamed has the title of its first run that gave one and is not replaced. */
   title?: string;
@@ -200,10 +207,10 @@ export interface StoredItem {
   hidden: boolean;
 }
 
-/** To a store, either is JSON that it gives back as it came. */
+/** A store does not look inside either kind: it gives back the JSON that it was given. */
 export type KeptItem = Item | ItemPack;
 
-/** Stands for many input items, which are in a blob, so that a history that is sent again is not stored again. */
+/** Refers to a chunk of input items in a blob, so that a history that is sent again is not stored again. */
 export interface ItemPack {
   type: "pack";
   id: string;
@@ -212,7 +219,7 @@ export interface ItemPack {
   digest: string;
 }
 
-/** Bytes that are kept once for all the runs of one tenant and owner that wrote them, and go with the last of those. */
+/** Bytes that are stored once for each tenant and owner, and deleted with the last run that wrote them. */
 export interface StoredBlob {
   /** SHA-256, in hex. */
   digest: string;

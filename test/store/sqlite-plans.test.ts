@@ -2,12 +2,10 @@
 import { beforeEach, expect, it } from "vitest";
 import type { RunQuery } from "../../src/schema/requests.ts";
 import { type Connection, connect } from "../../src/store/sqlite/connection.ts";
-import { history, rewind } from "../../src/store/sqlite/history.ts";
 import { spentByTenant, spentByUser } from "../../src/store/sqlite/ledger.ts";
-import { listRuns } from "../../src/store/sqlite/run-lists.ts";
-import { insertRun } from "../../src/store/sqlite/runs.ts";
+import { insertRun, listRuns } from "../../src/store/sqlite/runs.ts";
 import { migrate } from "../../src/store/sqlite/schema.ts";
-import { findThread, listThreads, readStates, removeStates } from "../../src/store/sqlite/threads.ts";
+import { findThread, history, listThreads, readStates, removeStates, rewind } from "../../src/store/sqlite/threads.ts";
 import { ADMIN, ALL, asApprover, asUser, newRun, TENANT } from "./fixtures.ts";
 
 const first = newRun({ user: "ann", threadId: "t" });

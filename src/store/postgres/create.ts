@@ -1,12 +1,10 @@
 import { owns, type Scope } from "../../schema/scope.ts";
-import { escapeText, unescapeOrNull } from "../rows.ts";
-import { type CreateOptions, type Creation, type RunRecord, StoreError } from "../store.ts";
-import { readHistory } from "./history.ts";
-import { inTime, type Lease } from "./lease.ts";
-import { type Pool, QUERY_MS, Refusal } from "./pool.ts";
-import { noteDeciders, RECORD_FIELDS, recordFields } from "./records.ts";
+import { escapeText, readItem, readJson, readRecord, readThreadState, unescapeOrNull } from "../rows.ts";
+import { type CreateOptions, type Creation, type History, type RunRecord, StoreError } from "../store.ts";
+import { beforeDeadline, type Lease } from "./lease.ts";
+import { type Pool, QUERY_MS, QueryError } from "./pool.ts";
 import { findRun } from "./runs.ts";
-import { confinedTo, toKey } from "./sql.ts";
+import { confinedTo, insertDeciders, RECORD_FIELDS, recordFields, runsOfThread, toKey } from "./sql.ts";
 
 const UNIQUE_VIOLATION = "23505";
 
@@ -30,7 +28,7 @@ const CREATE = `
     INSERT INTO hookline_threads AS threads (seq, tenant_key, id, parent, last_run, created_at, updated_at, owner_name, owner_key)
     SELECT seq, tenant_key, thread_id, parent, seq, created_at, created_at, owner, owner_key
     FROM new, nextval('hookline_run_seq') AS seq
-    WHERE (replace IS NULL OR EXISTS (SELECT FROM rewind)) AND ${inTime("$3")}
+    WHERE (replace IS NULL OR EXISTS (SELECT FROM rewind)) AND ${beforeDeadline("$3")}
     ON CONFLICT (tenant_key, id) DO UPDATE SET last_run = nextval('hookline_run_seq'), updated_at = excluded.updated_at
     WHERE threads.last_run = (SELECT last_run FROM seen)
       AND (SELECT confined_to IS NULL OR confined_to = threads.owner_key FROM new)
@@ -44,7 +42,7 @@ const CREATE = `
       awaits_approval, $4, record
     FROM new, thread
   ), noted AS (
-    ${noteDeciders("(SELECT last_run AS seq, tenant_key, status, deciders FROM new, thread) AS created")}
+    ${insertDeciders("(SELECT last_run AS seq, tenant_key, status, deciders FROM new, thread) AS created")}
   ), replaced AS (
     UPDATE hookline_runs SET replaced_by_id = (SELECT id FROM new)
     WHERE thread = (SELECT thread.seq FROM thread, rewind) AND seq >= (SELECT seq FROM rewind) AND replaced_by_id IS NULL
@@ -74,20 +72,20 @@ export async function create(
     const [created] = await pool
       .query<Created>(CREATE, fields, lease.instance, deadline, record.sealed)
       .catch((error) => {
-        if (error instanceof Refusal && error.code === UNIQUE_VIOLATION) return [];
+        if (error instanceof QueryError && error.code === UNIQUE_VIOLATION) return [];
         throw error;
       });
     if (created) {
-      // A thread has the number of its first run.
+      // A thread has the `seq` of its first run, so these are equal only for a new thread.
       const history =
         created.last_run === created.seq
           ? { summary: null, items: [], carry: {}, states: [] }
           : await readHistory(pool, created.seq, created.last_run, options.summarised ?? false);
       return { outcome: "created", owner: unescapeOrNull(created.owner), history };
     }
-    // With none, what was in the way has gone since.
-    const obstacle = await findObstacle(pool, scope, record, options);
-    if (obstacle) return obstacle;
+    // If no conflict is found, it has ended since the statement ran, so the loop tries again.
+    const conflict = await findConflict(pool, scope, record, options);
+    if (conflict) return conflict;
   }
   throw new StoreError("a new run reached Postgres too late");
 }
@@ -111,7 +109,7 @@ function newFields(scope: Scope, record: RunRecord, { parentThreadId, replace }:
   };
 }
 
-async function findObstacle(
+async function findConflict(
   pool: Pool,
   scope: Scope,
   { run, tenant, idempotency }: RunRecord,
@@ -143,4 +141,40 @@ function freeKey(pool: Pool, tenant: string, key: string): Promise<unknown> {
     toKey(tenant),
     toKey(key),
   );
+}
+
+const HISTORY = `
+  WITH summary AS (
+    SELECT since, summary FROM hookline_summaries WHERE thread >= $1 AND thread <= $1 AND $3::integer = 1
+    ORDER BY thread DESC, run DESC LIMIT 1
+  )
+  SELECT 'summary' AS kind, 0 AS run, 0 AS seq, summary AS json, NULL AS hook FROM summary
+  UNION ALL SELECT 'state', 0, 0, state, hook FROM hookline_thread_states WHERE thread = $1
+  UNION ALL (
+    SELECT 'record', 0, 0, record, NULL FROM hookline_runs WHERE ${runsOfThread("$1", "0", "$2")} AND replaced_by_id IS NULL
+    ORDER BY thread DESC, seq DESC LIMIT 1
+  )
+  UNION ALL SELECT 'item', items.*, NULL FROM (
+    SELECT seq FROM hookline_runs
+    WHERE ${runsOfThread("$1", "coalesce((SELECT since - 1 FROM summary), 0)", "$2")} AND replaced_by_id IS NULL
+    ORDER BY thread, seq
+  ) AS runs, LATERAL (SELECT run, seq, item FROM hookline_items WHERE run = runs.seq OFFSET 0) AS items
+  ORDER BY run, seq`;
+
+/** What the runs of a thread before the run `before` left. They cannot change while that one is unfinished. */
+async function readHistory(pool: Pool, thread: number, before: number, summarised: boolean): Promise<History> {
+  const history: History = { summary: null, items: [], carry: {}, states: [] };
+  const rows = await pool.query<{ kind: string; json: string; hook: string }>(
+    HISTORY,
+    thread,
+    before,
+    Number(summarised),
+  );
+  for (const { kind, json, hook } of rows) {
+    if (kind === "item") history.items.push(readItem({ item: json }));
+    else if (kind === "state") history.states.push(readThreadState({ hook, state: json }));
+    else if (kind === "summary") history.summary = readJson(json);
+    else history.carry = readRecord({ record: json }).carry;
+  }
+  return history;
 }

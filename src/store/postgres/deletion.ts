@@ -3,17 +3,23 @@ import { SLICE } from "../pages.ts";
 import type { Deletion, Erasure, RunRecord } from "../store.ts";
 import { dropErasedCounters, forgetUser } from "./ledger.ts";
 import type { Pool, Value } from "./pool.ts";
-import { purge, purgeSlice } from "./purge.ts";
-import { RUN_COLUMNS, RUNS_WITH_THREADS, type RunRow, readRun } from "./records.ts";
-import { toKey } from "./sql.ts";
+import { list, RUN_COLUMNS, RUNS_WITH_THREADS, type RunRow, readRun, toKey, toList } from "./sql.ts";
 import { THE_THREAD, threadIn } from "./threads.ts";
+
+/*
+ * A deletion has two steps. Marking clears a thread's id, so that at once nothing finds it. Purging then removes its
+ * rows, in statements of bounded cost.
+ */
 
 const SWEEP_MS = 60_000;
 const MARK_DELETED = "UPDATE hookline_threads SET id = NULL, parent = NULL, owner_name = NULL";
 
 type Threads = { seq: number }[];
 
-/** Marks some threads of the tenant `$1` and their sub-agents' as deleted, or gives the unfinished run that is in the way. */
+/**
+ * Marks some threads of the tenant `$1` and their sub-agents' as deleted, or gives the unfinished run that is in the
+ * way.
+ */
 async function markFamilies(pool: Pool, roots: string, ...values: Value[]): Promise<Threads | string> {
   const rows = await pool.query<{ seq: number; run: string | null; unfinished: boolean }>(
     `WITH RECURSIVE family AS (
@@ -92,8 +98,11 @@ export async function prune(pool: Pool, time: number): Promise<{ more: boolean; 
   return { more: !isPurged || unpurged.length > 0 || threads.length === SLICE, paused: paused.map(readRun) };
 }
 
-/** Finishes the deletions that were cut short, and drops erased users' counters once their day is over. Returns the undo. */
-export function startSweeping(pool: Pool): () => void {
+/**
+ * Finishes the deletions that were cut short, and drops erased users' counters once their day is over.
+ * Returns a function that stops it.
+ */
+export function startSweeper(pool: Pool): () => void {
   let isSweeping = false;
   async function sweep(): Promise<void> {
     if (isSweeping) return;
@@ -110,4 +119,59 @@ export function startSweeping(pool: Pool): () => void {
   void sweep();
   const timer = setInterval(sweep, SWEEP_MS);
   return () => clearInterval(timer);
+}
+
+/** Rows in one statement. Postgres keeps a long value as further rows of about `ROW_BYTES` each. */
+const ROWS = 5000;
+const ROW_BYTES = 2000;
+
+/** One statement's worth of the rows that the runs or threads `$1` have in a table. */
+const sliceOf = (table: string, bytes: string, key = "run", returning = key) =>
+  `sized AS MATERIALIZED (
+    SELECT ctid, sum(weight) OVER (ROWS UNBOUNDED PRECEDING) AS total, weight FROM (
+      SELECT ctid, 1 + ${bytes} / ${ROW_BYTES} AS weight FROM ${table} WHERE ${key} = ANY (${list("$1")}) LIMIT ${ROWS}
+    ) AS found
+  ), deleted AS (
+    DELETE FROM ${table} WHERE ctid = ANY (array(SELECT ctid FROM sized WHERE total - weight < ${ROWS}))
+    RETURNING ${returning}
+  )`;
+/** Gives a row if there may be more. */
+const IS_FULL = `SELECT FROM sized WHERE total >= ${ROWS} LIMIT 1`;
+
+const STEPS = [
+  `WITH ${sliceOf("hookline_frames", "pg_column_size(lines)")} ${IS_FULL}`,
+  `WITH ${sliceOf("hookline_items", "pg_column_size(item)")} ${IS_FULL}`,
+  `WITH ${sliceOf("hookline_run_blobs", "(SELECT pg_column_size(bytes) FROM hookline_blobs WHERE id = blob)", "run", "blob")},
+  locked AS MATERIALIZED (
+    SELECT blobs.id, blobs.runs - links AS remaining
+    FROM (SELECT blob, count(*) AS links FROM deleted GROUP BY blob ORDER BY blob) AS released,
+      LATERAL (SELECT id, runs FROM hookline_blobs WHERE id = blob FOR UPDATE) AS blobs
+  ), unused AS (
+    DELETE FROM hookline_blobs WHERE id = ANY (array(SELECT id FROM locked WHERE remaining = 0))
+  ), shared AS (
+    UPDATE hookline_blobs AS blobs SET runs = remaining FROM locked
+    WHERE blobs.id = locked.id AND blobs.id = ANY (array(SELECT id FROM locked WHERE remaining > 0))
+  ) ${IS_FULL}`,
+];
+
+const STATES = `WITH ${sliceOf("hookline_thread_states", "pg_column_size(state)", "thread")} ${IS_FULL}`;
+
+/** Removes some of what up to `SLICE` deleted threads hold. Resolves true when they are gone. */
+async function purgeSlice(pool: Pool, threads: readonly { seq: number }[]): Promise<boolean> {
+  const some = toList(threads);
+  const runs = await pool.query<{ seq: number }>(
+    `SELECT seq FROM hookline_runs WHERE thread = ANY (${list("$1")}) LIMIT ${SLICE + 1}`,
+    some,
+  );
+  for (const step of STEPS) if ((await pool.query(step, toList(runs))).length > 0) return false;
+  await pool.query(`DELETE FROM hookline_runs WHERE seq = ANY (${list("$1")})`, toList(runs));
+  if (runs.length > SLICE || (await pool.query(STATES, some)).length > 0) return false;
+  await pool.query(`DELETE FROM hookline_threads WHERE seq = ANY (${list("$1")})`, some);
+  return true;
+}
+
+async function purge(pool: Pool, threads: readonly { seq: number }[]): Promise<void> {
+  for (let start = 0; start < threads.length; ) {
+    if (await purgeSlice(pool, threads.slice(start, start + SLICE))) start += SLICE;
+  }
 }

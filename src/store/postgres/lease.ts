@@ -1,29 +1,32 @@
-import { type Pool, QUERY_MS } from "./pool.ts";
+import type { Watchers } from "../common.ts";
+import { type Pool, QUERY_MS, type Sql } from "./pool.ts";
 
 /** This instance's right to write its runs. One row serves them all, and only the database's clock is trusted. */
 export interface Lease {
   readonly instance: string;
-  /** Gives the ids of this instance's runs that have been asked to cancel. */
+  readonly durationMs: number;
+  /** Renews the lease, and returns the ids of this instance's runs that have been asked to cancel. */
   renew(): Promise<string[]>;
   /** Renews it if it may have run out, so that a run that is taken now is not adopted at once. */
   refresh(): Promise<void>;
-  /** False for one lease after this instance was out of touch: the others may have been too, and need time to renew. */
-  isSettled(): boolean;
-  /** When a query that is sent now will have been given up on, by the database's clock. */
+  /** False for one lease period after this instance lost Postgres: the others may have too, and need time to renew. */
+  mayAdopt(): boolean;
+  /** When a query that is sent now will time out, by the database's clock. */
   deadline(): number;
   release(): Promise<void>;
 }
 
 /** A statement that arrives after its sender has given up on it must do nothing. */
-export const inTime = (deadline: string): string => `clock_timestamp() < to_timestamp(${deadline}::float8 / 1000)`;
+export const beforeDeadline = (deadline: string): string =>
+  `clock_timestamp() < to_timestamp(${deadline}::float8 / 1000)`;
 
-/** No lease runs while Postgres is down. */
+/** Every lease starts afresh when Postgres restarts, so downtime does not count against it. */
 export const LEASE_END = "greatest(renewed_at, pg_postmaster_start_time()) + lease";
 
 export async function takeLease(pool: Pool, leaseMs: number): Promise<Lease> {
   const instance = crypto.randomUUID();
   let renewedAt = performance.now();
-  let settledAt = 0;
+  let mayAdoptAt = 0;
   let clockOffset = Number.POSITIVE_INFINITY;
   let renewing: Promise<string[]> | undefined;
   const isStale = () => performance.now() - renewedAt > leaseMs / 2;
@@ -38,9 +41,10 @@ export async function takeLease(pool: Pool, leaseMs: number): Promise<Lease> {
       instance,
       leaseMs / 1000,
     );
-    if (isStale()) settledAt = performance.now() + leaseMs;
+    if (isStale()) mayAdoptAt = performance.now() + leaseMs;
     renewedAt = sentAt;
-    // The clock was read between sending and now. Moving only as far as that demands keeps a slow answer from misleading.
+    // The database read its clock between `sentAt` and now, which bounds the offset. The estimate moves only as far as
+    // those bounds require, so that one slow answer does not skew it.
     const now = row?.now ?? 0;
     clockOffset = Math.max(now - performance.now(), Math.min(clockOffset, now - sentAt));
     return row?.cancelled ?? [];
@@ -54,7 +58,7 @@ export async function takeLease(pool: Pool, leaseMs: number): Promise<Lease> {
   }
 
   await renew();
-  settledAt = 0;
+  mayAdoptAt = 0;
   await pool.query(
     `DELETE FROM hookline_instances WHERE renewed_at + lease < now() - interval '1 hour'
     AND NOT EXISTS (SELECT FROM hookline_runs WHERE instance_id = hookline_instances.id AND status = 'running')`,
@@ -62,14 +66,79 @@ export async function takeLease(pool: Pool, leaseMs: number): Promise<Lease> {
 
   return {
     instance,
+    durationMs: leaseMs,
     renew,
     async refresh() {
       if (isStale()) await renew();
     },
-    isSettled: () => performance.now() >= settledAt,
+    mayAdopt: () => performance.now() >= mayAdoptAt,
     deadline: () => performance.now() + clockOffset + QUERY_MS,
     async release() {
       await pool.query("UPDATE hookline_instances SET lease = '0' WHERE id = $1", instance);
     },
   };
+}
+
+/**
+ * The channels. A `CHANGED` notice is the sender's id and then run ids, with spaces between. A `CANCEL` is a run id.
+ */
+export const CHANGED = "hookline_changed";
+export const CANCEL = "hookline_cancel";
+
+/** A notice holds less than 8,000 bytes. */
+const NOTICE_SIZE = 2000;
+const POLL_MS = 1000;
+
+export function changeNotices(instance: string, runIds: readonly string[]): string[] {
+  const notices: string[] = [];
+  for (const runId of runIds) {
+    const last = notices.at(-1);
+    if (last === undefined || last.length > NOTICE_SIZE) notices.push(`${instance} ${runId}`);
+    else notices[notices.length - 1] = `${last} ${runId}`;
+  }
+  return notices;
+}
+
+/**
+ * Renews the lease, and learns of other instances' changes and cancellations, by notification or else by polling.
+ * Returns a function that stops both.
+ */
+export async function listen(
+  listener: Sql,
+  pool: Pool,
+  lease: Lease,
+  watchers: Watchers,
+  onCancel: (runId: string) => void,
+): Promise<() => void> {
+  await listener.listen(CANCEL, onCancel);
+  await listener.listen(CHANGED, (notice) => {
+    const [sender, ...runIds] = notice.split(" ");
+    if (sender !== lease.instance) runIds.forEach(watchers.notify);
+  });
+
+  let versions = new Map<string, string | null>();
+  async function poll(): Promise<void> {
+    const runIds = watchers.runIds();
+    if (runIds.length === 0) return;
+    const rows = await pool.query<{ id: string; version: string | null }>(
+      `SELECT watched AS id, (
+        SELECT concat_ws(' ', epoch, status, octet_length(record), replaced_by_id,
+          (SELECT max(first) FROM hookline_frames WHERE run = runs.seq),
+          (SELECT max(seq) FROM hookline_items WHERE run = runs.seq))
+        FROM hookline_runs AS runs WHERE id = watched
+      ) AS version FROM json_array_elements_text($1::text::json) AS watched`,
+      JSON.stringify(runIds),
+    );
+    for (const { id, version } of rows) if (versions.get(id) !== version) watchers.notify(id);
+    versions = new Map(rows.map(({ id, version }) => [id, version]));
+  }
+
+  // After a failure the next poll wakes every follower, because their own reads may have failed too.
+  const forget = () => versions.clear();
+  const renew = () => lease.renew().then((runIds) => runIds.map((runId) => onCancel(runId)));
+  const timers = [
+    setInterval(() => poll().catch(forget), POLL_MS),
+    setInterval(() => renew().catch(forget), Math.min(POLL_MS, lease.durationMs / 4)),
+  ];
+  return () => timers.forEach(clearInterval);
 }

@@ -1,8 +1,11 @@
 import postgres from "postgres";
 import { ConfigError } from "../../schema/errors.ts";
-import { backfill, backfillMasks } from "./backfill.ts";
-import { connect } from "./connection.ts";
+import { escapeText, MASKS_MARKER, masksOf, readItem } from "../rows.ts";
+import { FORMAT_2_MASKS } from "../store.ts";
+import { titleOf } from "../title.ts";
+import { connect } from "./pool.ts";
 import { FORMAT_1, FORMAT_2, FORMAT_3 } from "./schema.ts";
+import { digestOf } from "./sql.ts";
 
 /** "hkln" in ASCII. */
 const MIGRATION_LOCK = 0x686b6c6e;
@@ -15,7 +18,7 @@ const MIGRATIONS: ((tx: postgres.TransactionSql, found: number) => Promise<unkno
   (tx, found) => tx.unsafe(FORMAT_3).then(() => (found === 2 ? backfillMasks(tx) : undefined)),
 ];
 
-/** All in one transaction. Instances that start together take turns, and all but the first find nothing to do. */
+/** Migrates in one transaction. Instances that start together take turns, and all but the first find nothing to do. */
 export async function migrate(url: string): Promise<void> {
   const sql = connect(url);
   try {
@@ -47,4 +50,113 @@ async function applyMigrations(tx: postgres.TransactionSql): Promise<void> {
     await migration(tx, version);
     await tx`INSERT INTO hookline_migrations VALUES (${version + index + 1})`;
   }
+}
+
+const TITLES_AT_ONCE = 500;
+
+/** Postgres refuses JSON that has NUL or half a surrogate pair anywhere in it, so this replaces those with spaces. */
+const readable = (column: string) =>
+  String.raw`regexp_replace(${column}, $$\\u(0000|d[89a-f][0-9a-f]{2})$$, $$\\u0020$$, 'g')::json`;
+
+const PAUSED = `
+  UPDATE hookline_runs SET awaits_approval = json_array_length(${readable("record")} #> '{run,approvals}') > 0,
+    sealed = ${readable("record")} ->> 'sealed',
+    record = replace(record, '"sealed":' || (${readable("record")} -> 'sealed')::text, '"sealed":null')
+  WHERE status = 'paused'`;
+
+/**
+ * A run's usage includes its sub-agents', unless it was interrupted or stopped before they reported. So a parent's
+ * own is what is left without theirs, and never less than its own steps used. An unfinished run's tokens are counted
+ * here, and the run itself by the instance that resumes it.
+ */
+const own = (tokens: string) => `
+  CASE WHEN children.parent IS NULL OR runs.interrupted THEN runs."${tokens}" ELSE greatest(
+    runs."${tokens}" - children."${tokens}",
+    (SELECT coalesce(sum((span #>> '{usage,${tokens}}')::bigint), 0)
+      FROM hookline_runs, json_array_elements(${readable("record")} #> '{trace,spans}') AS span WHERE seq = runs.seq)
+  ) END`;
+
+const LEDGER = `
+  WITH runs AS MATERIALIZED (
+    SELECT seq, id, tenant_key, agent, status, "parentRunId" AS parent, left("createdAt", 10) AS day,
+      error ->> 'code' = 'interrupted' AS interrupted,
+      (usage ->> 'inputTokens')::bigint AS "inputTokens", (usage ->> 'outputTokens')::bigint AS "outputTokens"
+    FROM hookline_runs,
+      json_to_record(${readable("record")} -> 'run') AS ("parentRunId" text, "createdAt" text, error json, usage json)
+  ), children AS (
+    SELECT parent, sum("inputTokens") AS "inputTokens", sum("outputTokens") AS "outputTokens"
+    FROM runs WHERE parent IS NOT NULL GROUP BY parent
+  )
+  INSERT INTO hookline_ledger (tenant_key, day, agent, runs, input_tokens, output_tokens)
+  SELECT tenant_key, day, agent, count(*) FILTER (WHERE status NOT IN ('running', 'paused')),
+    sum(${own("inputTokens")}), sum(${own("outputTokens")})
+  FROM runs LEFT JOIN children ON children.parent = runs.id GROUP BY tenant_key, day, agent;
+
+  INSERT INTO hookline_counters
+  SELECT ${digestOf("tenant_key, day")}, 'format 1', day, sum(input_tokens + output_tokens)
+  FROM hookline_ledger GROUP BY tenant_key, day`;
+
+/** The pattern matches only a user's message: inside a JSON string its quotes would be escaped. */
+const FIRST_MESSAGES = `
+  SELECT threads.seq AS thread, first.* FROM hookline_threads AS threads, LATERAL (
+    SELECT runs.seq AS run, item FROM (SELECT seq FROM hookline_runs WHERE thread = threads.seq ORDER BY seq OFFSET 0) AS runs, LATERAL (
+      SELECT item FROM hookline_items
+      WHERE run = runs.seq AND NOT hidden AND item LIKE '%Z","type":"message","role":"user",%' ORDER BY seq LIMIT 1
+    ) AS items LIMIT 1
+  ) AS first`;
+
+/** Derives from the runs of format 1 what format 2 keeps beside them: titles, the ledger and the columns of a pause. */
+async function backfill(tx: postgres.TransactionSql): Promise<void> {
+  await tx.unsafe(`SET LOCAL jit = off; ANALYZE hookline_threads, hookline_runs, hookline_items; ${PAUSED}; ${LEDGER}`);
+  await tx.unsafe(`DECLARE messages NO SCROLL CURSOR FOR ${FIRST_MESSAGES}`);
+  for (;;) {
+    const rows = await tx.unsafe<{ thread: number; run: number; item: string }[]>(`FETCH ${TITLES_AT_ONCE} messages`);
+    if (rows.length === 0) break;
+    const titles = rows.flatMap(({ thread, run, item }) => {
+      const message = readItem({ item });
+      const title = message.type === "message" && titleOf([message]);
+      return title ? [{ thread, run, title: escapeText(title) }] : [];
+    });
+    await tx`INSERT INTO hookline_titles
+      SELECT * FROM json_populate_recordset(NULL::hookline_titles, ${JSON.stringify(titles)}::text::json)`;
+  }
+  await tx.unsafe("CLOSE messages");
+}
+
+const MASKS_AT_ONCE = 100;
+
+/** The latest run of a thread, before a given one, that may have masks. */
+const withMasks = (thread: string, before: string) =>
+  `SELECT thread, seq, record FROM (
+    SELECT thread, seq, record FROM hookline_runs
+    WHERE thread >= ${thread} AND thread <= ${thread} AND seq < ${before} ORDER BY thread DESC, seq DESC OFFSET 0
+  ) AS runs WHERE strpos(record, '${MASKS_MARKER}') > 0 LIMIT 1`;
+
+/** Gives each thread of format 2 the masks of its latest run that has any. A run that was killed has none. */
+async function backfillMasks(tx: postgres.TransactionSql): Promise<void> {
+  type Candidate = { thread: number; seq: number; record: string };
+  async function masksFrom({ thread, seq, record }: Candidate): Promise<string | undefined> {
+    const masks = masksOf(record);
+    if (masks) return masks;
+    const [older] = await tx.unsafe<Candidate[]>(withMasks("$1", "$2"), [thread, seq]);
+    return older && masksFrom(older);
+  }
+
+  await tx.unsafe(
+    `SET LOCAL jit = off; DECLARE candidates NO SCROLL CURSOR FOR
+    SELECT latest.* FROM hookline_threads AS threads, LATERAL (${withMasks("threads.seq", "last_run + 1")}) AS latest
+    WHERE id IS NOT NULL`,
+  );
+  for (;;) {
+    const candidates = await tx.unsafe<Candidate[]>(`FETCH ${MASKS_AT_ONCE} candidates`);
+    if (candidates.length === 0) break;
+    const rows: object[] = [];
+    for (const candidate of candidates) {
+      const state = await masksFrom(candidate);
+      if (state) rows.push({ thread: candidate.thread, hook_key: FORMAT_2_MASKS, hook: FORMAT_2_MASKS, state });
+    }
+    await tx`INSERT INTO hookline_thread_states
+      SELECT * FROM json_populate_recordset(NULL::hookline_thread_states, ${JSON.stringify(rows)}::text::json)`;
+  }
+  await tx.unsafe("CLOSE candidates");
 }

@@ -1,12 +1,12 @@
 import postgres from "postgres";
-import { toStoreError } from "../failures.ts";
+import { ConfigError } from "../../schema/errors.ts";
+import { toStoreError } from "../common.ts";
 import { StoreError } from "../store.ts";
-import { connect, type Sql } from "./connection.ts";
 
-/** The server gives up first, so that only a server that is away leaves it in doubt what a statement did. */
+/** The server's timeout is the shorter, so a statement's outcome is unknown only when the server is unreachable. */
 const STATEMENT_MS = 3000;
 export const QUERY_MS = 4000;
-const LAST_LOOK_MS = 100;
+const GRACE_MS = 100;
 
 /** How much longer a statement may take for moving this many bytes: a second for every 4 MiB. */
 export const extraMs = (bytes: number): number => Math.floor(bytes / 2 ** 22) * 1000;
@@ -33,7 +33,7 @@ export interface Pool {
 }
 
 /** The server answered with an error, so the statement did nothing. */
-export class Refusal extends StoreError {
+export class QueryError extends StoreError {
   readonly code: string;
   constructor({ message, code }: postgres.PostgresError) {
     super(message);
@@ -41,7 +41,7 @@ export class Refusal extends StoreError {
   }
 }
 
-interface Job {
+interface Query {
   text: string;
   values: Value[];
   extraMs: number;
@@ -55,7 +55,7 @@ export function openPool(url: string, size: number): Pool {
   const sessions = new Set<Sql>();
   /** Taken from the end, so that work stays on the few that have their statements prepared. */
   let idle: Sql[] = [];
-  const waiting = new Set<Job>();
+  const waiting = new Set<Query>();
   let isClosed = false;
 
   function drop(session: Sql): void {
@@ -73,30 +73,30 @@ export function openPool(url: string, size: number): Pool {
     }
   }
 
-  async function run(job: Job): Promise<void> {
+  async function run(job: Query): Promise<void> {
     const ready = idle.pop();
     // A session that was closed has lost its settings, so it is not used again.
     const session: Sql = ready ?? connect(url, () => queueMicrotask(() => drop(session)));
     job.session = session;
     sessions.add(session);
-    let isSound = ready !== undefined;
+    let isReusable = ready !== undefined;
     try {
-      if (!isSound) await session.unsafe(SETTINGS);
+      if (!isReusable) await session.unsafe(SETTINGS);
       // Files are rare, so the session that has the longer timeout is simply not used again.
-      isSound = job.extraMs === 0;
-      if (!isSound) await session.unsafe(`SET statement_timeout = ${STATEMENT_MS + job.extraMs}`);
+      isReusable = job.extraMs === 0;
+      if (!isReusable) await session.unsafe(`SET statement_timeout = ${STATEMENT_MS + job.extraMs}`);
       job.resolve((await session.unsafe(job.text, job.values, { prepare: true, simple: false })) as never);
     } catch (error) {
-      const isRefusal = error instanceof postgres.PostgresError;
-      isSound &&= isRefusal && error.severity !== "FATAL" && error.code !== READ_ONLY;
-      job.reject(isRefusal ? new Refusal(error) : toStoreError(error));
+      const isQueryError = error instanceof postgres.PostgresError;
+      isReusable &&= isQueryError && error.severity !== "FATAL" && error.code !== READ_ONLY;
+      job.reject(isQueryError ? new QueryError(error) : toStoreError(error));
     }
-    if (!isSound) drop(session);
+    if (!isReusable) drop(session);
     else if (sessions.has(session)) idle.push(session);
     dispatch();
   }
 
-  function giveUp(job: Job): void {
+  function timeOut(job: Query): void {
     job.reject(new StoreError("Postgres did not answer in time"));
     waiting.delete(job);
     // A server that stays silent may never answer on these connections, even once it is back.
@@ -107,9 +107,9 @@ export function openPool(url: string, size: number): Pool {
     if (isClosed) return Promise.reject(new StoreError("the store is not open"));
     const { promise, resolve, reject } = Promise.withResolvers<Row[]>();
     const job = { text, values, extraMs: extraMs(bytes), resolve, reject };
-    // In two steps: if this process was the one that stalled, the answer is waiting to be read.
+    // If this process was the one that stalled, the answer may be waiting unread, so a short grace period follows.
     let timer = setTimeout(() => {
-      timer = setTimeout(() => giveUp(job), LAST_LOOK_MS);
+      timer = setTimeout(() => timeOut(job), GRACE_MS);
     }, QUERY_MS + job.extraMs);
     waiting.add(job);
     dispatch();
@@ -126,4 +126,49 @@ export function openPool(url: string, size: number): Pool {
       await Promise.all([...sessions].map((session) => session.end({ timeout: 1 })));
     },
   };
+}
+
+export type Sql = postgres.Sql;
+
+const CONNECT_SECONDS = 4;
+
+/** One connection, made on first use. It sends no setting at startup, because PgBouncer refuses those. */
+export function connect(url: string, onclose?: () => void): Sql {
+  try {
+    // An unescaped / ? or # would turn part of the password into a host or a name, which errors do quote.
+    if (!/^postgres(ql)?:\/\//.test(url) || /^\w+:\/\/[^/?#@]*:[^@]*[/?#][^@=]*@/.test(url)) throw new Error();
+    return postgres(url, {
+      max: 1,
+      max_lifetime: null,
+      connect_timeout: CONNECT_SECONDS,
+      backoff: () => 0.25,
+      onnotice() {},
+      onclose,
+      types: { int8: { to: 20, from: [20], serialize: String, parse: Number } },
+      connection: { application_name: "hookline" },
+    });
+  } catch (error) {
+    if (error instanceof Error && "path" in error) throw new ConfigError(`postgresStore(): ${error.message}`);
+    throw new ConfigError("postgresStore(): the URL must be postgres://user:password@host/database, percent-encoded");
+  }
+}
+
+/**
+ * Settings, prepared statements and LISTEN all last for a session. A pooler in transaction mode is recognised by
+ * its serving one client from two server processes, or two clients from one.
+ */
+export async function requireSessions(url: string): Promise<void> {
+  const [one, other] = [connect(url), connect(url)];
+  const serverOf = async (sql: Sql) => (await sql.unsafe("SELECT pg_backend_pid() AS pid"))[0]?.pid;
+  try {
+    const first = await serverOf(one);
+    for (let round = 0; round < 3; round++) {
+      if ((await serverOf(one)) === first && (await serverOf(other)) !== first) continue;
+      throw new ConfigError(
+        "cannot open Postgres: the URL leads to a pooler in transaction mode. Connect directly, or set pool_mode = session",
+      );
+    }
+  } finally {
+    await Promise.all([one.end({ timeout: 0 }), other.end({ timeout: 0 })]);
+  }
 }

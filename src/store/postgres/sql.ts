@@ -3,7 +3,8 @@ import type { PageQuery } from "../../schema/requests.ts";
 import type { Page } from "../../schema/runs.ts";
 import { isConfined, type Scope } from "../../schema/scope.ts";
 import { PAGE_SIZE } from "../pages.ts";
-import { escapeText } from "../rows.ts";
+import { decidersOf, escapeText, readRecord, recordColumns, unescapeOrNull } from "../rows.ts";
+import type { RunRecord } from "../store.ts";
 import type { Value } from "./pool.ts";
 
 const LONGEST_KEY = 256;
@@ -36,12 +37,12 @@ export const toList = (rows: readonly { seq: number }[]): string => rows.map(({ 
 export const list = (placeholder: string): string => `string_to_array(${placeholder}, ',')::bigint[]`;
 
 /** A column of a page, which is null once the rows before it fill the page. Postgres does not even read those. */
-export function whileRoom(column: string, order: string): string {
+export function untilPageFull(column: string, order: string): string {
   const size = `octet_length(${column})`;
   return `CASE WHEN sum(${size}) OVER (ORDER BY ${order}) - ${size} < ${PAGE_SIZE} THEN ${column} END`;
 }
 
-/** `rows` must go past the limit if there are more, and have `column` from `whileRoom`. */
+/** `rows` must have one more than the limit if there is a next page, and `column` must come from `untilPageFull`. */
 export function toBoundedPage<Row extends { seq: number }, T>(
   rows: readonly Row[],
   column: keyof Row,
@@ -50,4 +51,65 @@ export function toBoundedPage<Row extends { seq: number }, T>(
 ): Page<T> {
   const page = rows.slice(0, limit).filter((row) => row[column] !== null);
   return { data: page.map(read), nextCursor: rows.length > page.length ? String(page.at(-1)?.seq) : null };
+}
+
+export interface RunRow {
+  seq: number;
+  epoch: number;
+  owner: string | null;
+  replacedBy: string | null;
+  sealed: string | null;
+  record: string;
+}
+
+export const RUN_COLUMNS = 'runs.seq, epoch, owner_name AS owner, replaced_by_id AS "replacedBy", sealed, record';
+
+/** The runs of a deleted thread are gone for every reader at once, though their rows go in slices. */
+export const RUNS_WITH_THREADS =
+  "hookline_runs AS runs JOIN hookline_threads AS threads ON threads.seq = runs.thread AND threads.id IS NOT NULL";
+
+/** Adoption, ownership and `replace` are decided in SQL and do not rewrite the JSON, so their columns override it. */
+export function readRun(row: RunRow): RunRecord {
+  return { ...readRecord(row), epoch: row.epoch, owner: unescapeOrNull(row.owner) };
+}
+
+/** The types of what `recordFields` gives, for `json_to_record`. */
+export const RECORD_FIELDS =
+  "status text, ended_at bigint, expires_at bigint, awaits_approval boolean, deciders json, record text";
+
+/** A record's JSON, without its sealed state, and the fields that queries filter by. */
+export function recordFields(record: RunRecord): object {
+  const { status, endedAt, expiresAt, record: json } = recordColumns(record);
+  return {
+    status,
+    record: json,
+    ended_at: endedAt,
+    expires_at: expiresAt,
+    awaits_approval: record.run.approvals.length > 0,
+    deciders: decidersOf(record.run).map(toKey),
+  };
+}
+
+/** Assignments to a run's columns from a row that has `RECORD_FIELDS`. */
+export function setRecord(from: string): string {
+  const columns = ["status", "ended_at", "expires_at", "awaits_approval", "record"];
+  return columns.map((column) => `${column} = ${from}.${column}`).join(", ");
+}
+
+/**
+ * A statement that records who decided a run's approvals, from rows with `RECORD_FIELDS` and the run's `seq` and
+ * `tenant_key`.
+ */
+export function insertDeciders(from: string): string {
+  return `INSERT INTO hookline_deciders
+    SELECT seq, decider, tenant_key, status FROM ${from}, json_array_elements_text(deciders) AS decider
+    ON CONFLICT (run, decider_key) DO UPDATE SET status = excluded.status`;
+}
+
+/**
+ * A thread's runs between two numbers, to be ordered by `thread, seq`. Given `thread = $1`, the planner may walk the
+ * primary key instead, through the runs of every other thread.
+ */
+export function runsOfThread(thread: string, after: string, before: string): string {
+  return `thread >= ${thread} AND thread <= ${thread} AND seq > ${after} AND seq < ${before}`;
 }

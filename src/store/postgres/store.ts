@@ -2,18 +2,14 @@ import process from "node:process";
 import * as z from "zod";
 import { ConfigError } from "../../schema/errors.ts";
 import { parseOptions } from "../../util/mistakes.ts";
-import { describeError } from "../failures.ts";
+import { createWatchers, describeError, type Watchers } from "../common.ts";
 import { type Store, StoreError } from "../store.ts";
-import { createWatchers, type Watchers } from "../watchers.ts";
-import { connect, requireSessions } from "./connection.ts";
-import { deleteThread, eraseUser, prune, startSweeping } from "./deletion.ts";
-import { type Lease, takeLease } from "./lease.ts";
+import { deleteThread, eraseUser, prune, startSweeper } from "./deletion.ts";
+import { CANCEL, type Lease, listen, takeLease } from "./lease.ts";
 import { spent, usage } from "./ledger.ts";
 import { migrate } from "./migrate.ts";
-import { openPool, type Pool } from "./pool.ts";
-import { listRuns } from "./run-list.ts";
-import { expiredRuns, itemsOfRun, listRunItems, readBlob, readFrames, runById, runByKey } from "./runs.ts";
-import { CANCEL, listen } from "./signals.ts";
+import { connect, openPool, type Pool, requireSessions } from "./pool.ts";
+import { expiredRuns, itemsOfRun, listRunItems, listRuns, readBlob, readFrames, runById, runByKey } from "./runs.ts";
 import { toKey } from "./sql.ts";
 import { findThread, listItems, listThreads, readStates, renameThread } from "./threads.ts";
 import { createWriter, type Writer } from "./writer.ts";
@@ -110,9 +106,9 @@ async function startInstance(
 
   const listener = connect(url);
   const pool = openPool(url, Math.max(1, poolSize - 1));
-  // Every stream waits for these, so they never queue behind a query or land on a connection that is still cold.
+  // Every stream waits for commits, so they have a connection of their own, with its statements already prepared.
   const commits = poolSize > 1 ? openPool(url, 1) : pool;
-  // Of its own, so that a busy pool cannot cost the lease.
+  // The heartbeat has its own too, so that a busy pool cannot make this instance lose its lease.
   const heartbeat = openPool(url, 1);
   const disconnect = () =>
     Promise.all([listener.end({ timeout: 0 }), pool.close(), commits.close(), heartbeat.close()]);
@@ -120,9 +116,9 @@ async function startInstance(
     await requireSessions(url);
     await migrate(url);
     const lease = await takeLease(heartbeat, leaseMs);
-    const stopListening = await listen({ listener, pool, lease, leaseMs, watchers, onCancel });
+    const stopListening = await listen(listener, pool, lease, watchers, onCancel);
     const writer = createWriter(pool, commits, lease, watchers);
-    const stopSweeping = startSweeping(pool);
+    const stopSweeper = startSweeper(pool);
     return {
       pool,
       lease,
@@ -131,7 +127,7 @@ async function startInstance(
       async close() {
         await writer.drain();
         stopListening();
-        stopSweeping();
+        stopSweeper();
         // If this fails, the lease runs out by itself.
         await lease.release().catch(() => {});
         await disconnect();

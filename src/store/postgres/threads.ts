@@ -4,10 +4,9 @@ import type { Scope } from "../../schema/scope.ts";
 import { above, below } from "../pages.ts";
 import { escapeText, readItem, readThread, readThreadState, type ThreadRow } from "../rows.ts";
 import { type KeptItem, type StoredThreadState, StoreError } from "../store.ts";
-import { runsOfThread } from "./history.ts";
-import { inTime, type Lease } from "./lease.ts";
+import { beforeDeadline, type Lease } from "./lease.ts";
 import { extraMs, type Pool, type Value } from "./pool.ts";
-import { confinedTo, parameters, toBoundedPage, toKey, whileRoom } from "./sql.ts";
+import { confinedTo, parameters, runsOfThread, toBoundedPage, toKey, untilPageFull } from "./sql.ts";
 
 const COLUMNS = "last_run AS seq, id AS thread, owner_name AS owner, created_at AS created, updated_at AS updated";
 const TITLE = "(SELECT title FROM hookline_titles WHERE thread = threads.seq) AS title";
@@ -47,7 +46,7 @@ export async function listThreads(pool: Pool, scope: Scope, query: ThreadQuery):
     if (key !== null) filters.push(`owner_key = ${bind(key)}`);
   }
   const rows = await pool.query<ThreadRow & { room: string | null }>(
-    `SELECT *, left(${whileRoom("concat(thread, owner, title)", "seq DESC")}, 0) AS room FROM (
+    `SELECT *, left(${untilPageFull("concat(thread, owner, title)", "seq DESC")}, 0) AS room FROM (
       SELECT ${COLUMNS}, ${TITLE} FROM hookline_threads AS threads
       WHERE ${filters.join(" AND ")} AND parent IS NULL AND id IS NOT NULL
       ORDER BY last_run DESC LIMIT ${bind(query.limit + 1)}
@@ -71,7 +70,7 @@ export async function listItems(
   const cursorRun =
     "coalesce((SELECT run FROM hookline_items WHERE seq = $3 AND (SELECT thread = $1 FROM hookline_runs WHERE seq = run)), 0)";
   const rows = await pool.query<{ seq: number; item: string }>(
-    `SELECT seq, ${whileRoom("item", "seq")} AS item FROM (
+    `SELECT seq, ${untilPageFull("item", "seq")} AS item FROM (
       SELECT items.* FROM (
         SELECT seq FROM hookline_runs WHERE ${runsOfThread("$1", `${cursorRun} - 1`, "$2")} AND replaced_by_id IS NULL
         ORDER BY thread, seq
@@ -106,7 +105,7 @@ const SAVE_STATES = `
   ), run AS MATERIALIZED (
     SELECT thread FROM hookline_runs WHERE seq = (SELECT last_run FROM thread) AND epoch = $2 FOR SHARE
   ), clock AS MATERIALIZED (
-    SELECT ${inTime("$4")} AS ok, count(*) > 0 AS found FROM run
+    SELECT ${beforeDeadline("$4")} AS ok, count(*) > 0 AS found FROM run
   ), saved AS (
     INSERT INTO hookline_thread_states
     SELECT thread, given.* FROM run, clock, json_to_recordset($3::text::json) AS given (hook_key text, hook text, state text)

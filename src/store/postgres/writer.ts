@@ -1,24 +1,28 @@
+import type { Watchers } from "../common.ts";
+import { SLICE } from "../pages.ts";
 import type { RunRecord, Store } from "../store.ts";
-import type { Watchers } from "../watchers.ts";
-import { adoptFromDead, adoptStrays, claim } from "./claims.ts";
+import { groupWrites } from "./commits.ts";
 import { create } from "./create.ts";
-import type { Lease } from "./lease.ts";
+import { beforeDeadline, CHANGED, LEASE_END, type Lease } from "./lease.ts";
 import { type Pool, QUERY_MS } from "./pool.ts";
+import { insertDeciders, RECORD_FIELDS, RUN_COLUMNS, type RunRow, readRun, recordFields, setRecord } from "./sql.ts";
 import { saveStates } from "./threads.ts";
-import { groupWrites } from "./writes.ts";
 
 export interface Writer extends Pick<Store, "create" | "write" | "claim" | "adopt" | "saveThreadStates"> {
-  /** Resolves when what is under way has finished. */
+  /** Resolves when the work in flight has finished. */
   drain(): Promise<unknown>;
 }
 
-/** Remembers which runs its caller knows to be its own, so that `adopt` can hand over those that it does not. */
+/**
+ * Creates, claims and writes runs. When the answer to such a statement is lost, a run can belong to this instance
+ * without the runtime knowing. So this tracks the runs that were confirmed, and `adopt` returns the others.
+ */
 export function createWriter(pool: Pool, commits: Pool, lease: Lease, watchers: Watchers): Writer {
   const write = groupWrites(pool, commits, lease);
   /** Epochs, by run id. */
   const writing = new Map<string, number>();
-  const underWay = new Map<Promise<unknown>, string | null>();
-  let strayUntil = 0;
+  const inFlight = new Map<Promise<unknown>, string | null>();
+  let unconfirmedUntil = 0;
   let isAdopting = false;
 
   function own({ run, epoch }: RunRecord): void {
@@ -26,8 +30,8 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease, watchers: 
   }
 
   function track<T>(runId: string | null, work: Promise<T>): Promise<T> {
-    underWay.set(work, runId);
-    return work.finally(() => underWay.delete(work));
+    inFlight.set(work, runId);
+    return work.finally(() => inFlight.delete(work));
   }
 
   async function acquire<T>(work: () => Promise<T>): Promise<T> {
@@ -35,21 +39,21 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease, watchers: 
     try {
       return await work();
     } catch (error) {
-      strayUntil = performance.now() + QUERY_MS;
+      unconfirmedUntil = performance.now() + QUERY_MS;
       throw error;
     }
   }
 
   async function adopt(): Promise<RunRecord[]> {
-    if (strayUntil > 0) {
-      const isLastLook = performance.now() > strayUntil;
-      const until = strayUntil;
-      const isKnown = (runId: string) => writing.has(runId) || [...underWay.values()].includes(runId);
-      const strays = await adoptStrays(pool, lease, isKnown);
-      if (strays.length > 0) return strays;
-      if (isLastLook && strayUntil === until) strayUntil = 0;
+    if (unconfirmedUntil > 0) {
+      const isLastCheck = performance.now() > unconfirmedUntil;
+      const until = unconfirmedUntil;
+      const isKnown = (runId: string) => writing.has(runId) || [...inFlight.values()].includes(runId);
+      const unconfirmed = await adoptUnconfirmed(pool, lease, isKnown);
+      if (unconfirmed.length > 0) return unconfirmed;
+      if (isLastCheck && unconfirmedUntil === until) unconfirmedUntil = 0;
     }
-    return lease.isSettled() ? adoptFromDead(pool, lease) : [];
+    return lease.mayAdopt() ? adoptFromDead(pool, lease) : [];
   }
 
   return {
@@ -83,7 +87,7 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease, watchers: 
     },
 
     async adopt() {
-      // One at a time, or the runs that one is taking would look like strays to the other.
+      // One call at a time, or the runs that one call is taking would look unconfirmed to the other.
       if (isAdopting) return [];
       isAdopting = true;
       try {
@@ -97,6 +101,49 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease, watchers: 
 
     saveThreadStates: (runId, epoch, states) => track(null, saveStates(pool, lease, runId, epoch, states)),
 
-    drain: () => Promise.allSettled(underWay.keys()),
+    drain: () => Promise.allSettled(inFlight.keys()),
   };
+}
+
+async function claim(pool: Pool, lease: Lease, record: RunRecord): Promise<boolean> {
+  const rows = await pool.query(
+    `WITH claimed AS (
+      UPDATE hookline_runs AS runs SET epoch = $2, instance_id = $3, cancel_requested = false, sealed = $6,
+        ${setRecord("new")}
+      FROM json_to_record($4::text::json) AS new (${RECORD_FIELDS})
+      WHERE id = $1 AND (runs.status, epoch) IS NOT DISTINCT FROM ('paused'::text, $2::integer - 1) AND ${beforeDeadline("$5")}
+      RETURNING seq, tenant_key, new.status, deciders
+    ), noted AS (${insertDeciders("claimed")})
+    SELECT pg_notify('${CHANGED}', $3 || ' ' || $1) FROM claimed`,
+    record.run.id,
+    record.epoch,
+    lease.instance,
+    JSON.stringify(recordFields(record)),
+    lease.deadline(),
+    record.sealed,
+  );
+  return rows.length > 0;
+}
+
+const takeRuns = (where: string) =>
+  `UPDATE hookline_runs AS runs SET epoch = epoch + 1, instance_id = $1 FROM hookline_threads AS threads
+  WHERE threads.seq = thread AND runs.seq = ANY (array(
+    SELECT seq FROM hookline_runs WHERE status = 'running' AND ${where} LIMIT ${SLICE} FOR NO KEY UPDATE SKIP LOCKED
+  )) RETURNING ${RUN_COLUMNS}`;
+
+async function adoptFromDead(pool: Pool, lease: Lease): Promise<RunRecord[]> {
+  const dead = `SELECT id FROM hookline_instances WHERE id <> $1 AND ${LEASE_END} < now()`;
+  return (await pool.query<RunRow>(takeRuns(`instance_id = ANY (array(${dead}))`), lease.instance)).map(readRun);
+}
+
+/** Takes the runs that became this instance's by a statement whose answer was lost. No other instance would. */
+async function adoptUnconfirmed(pool: Pool, lease: Lease, isKnown: (runId: string) => boolean): Promise<RunRecord[]> {
+  const own = await pool.query<{ id: string; epoch: number }>(
+    "SELECT id, epoch FROM hookline_runs WHERE instance_id = $1 AND status = 'running'",
+    lease.instance,
+  );
+  const unconfirmed = own.filter(({ id }) => !isKnown(id));
+  if (unconfirmed.length === 0) return [];
+  const isUnconfirmed = "(id, epoch) IN (SELECT * FROM json_to_recordset($2::text::json) AS (id text, epoch integer))";
+  return (await pool.query<RunRow>(takeRuns(isUnconfirmed), lease.instance, JSON.stringify(unconfirmed))).map(readRun);
 }

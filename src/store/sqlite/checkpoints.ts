@@ -1,46 +1,48 @@
-import { closeSync, fdatasync, openSync, statSync } from "node:fs";
+import { closeSync, fdatasync, openSync, readSync, statSync } from "node:fs";
+import process from "node:process";
+import type { Worker } from "node:worker_threads";
 import type { Connection } from "./connection.ts";
-import { type Copier, createCopier } from "./copier.ts";
-import { openLog } from "./log.ts";
 
 /*
  * A checkpoint on the server's thread holds up every stream while it waits for the disk. So another thread copies the
- * log while commits go on. SQLite starts the log again only once all of it is copied, so the server still takes the
+ * log while commits go on. SQLite starts the log again only once all of it is copied, so the server still copies the
  * last few pages itself.
  */
 
 const DUE_PAGES = 2500;
-const COMMITS_PER_LOOK = 16;
-/** When SQLite makes a checkpoint by itself: if the other thread falls behind, and if there can be none. */
-const BEHIND_PAGES = 4000;
-const ALONE_PAGES = 1500;
+const COMMITS_PER_CHECK = 16;
+/** SQLite makes a checkpoint by itself at these sizes: when the worker falls behind, and when it cannot run. */
+const WORKER_BEHIND_PAGES = 4000;
+const NO_WORKER_PAGES = 1500;
 /** Cutting the log back is slow, so it is done only after a commit of unusual size, such as a migration. */
 const LOG_BYTES = 32 * 2 ** 20;
 
-export interface Checkpoints {
+interface Checkpoints {
   beforeCommit(): void;
   emptyLog(): boolean;
-  /** To be called after the connection has closed: closing the main file drops every lock that this process has on it. */
+  /**
+   * To be called after the connection has closed: closing the main file drops every lock that this process has on it.
+   */
   close(): void;
 }
 
 export function startCheckpoints(db: Connection, path: string, sync: "normal" | "full"): Checkpoints {
-  db.exec(`PRAGMA wal_autocheckpoint = ${BEHIND_PAGES}; PRAGMA journal_size_limit = ${LOG_BYTES}`);
+  db.exec(`PRAGMA wal_autocheckpoint = ${WORKER_BEHIND_PAGES}; PRAGMA journal_size_limit = ${LOG_BYTES}`);
   const inode = statSync(path).ino;
   const log = openLog(`${path}-wal`);
   let state: "idle" | "busy" | "off" = "idle";
   let commits = 0;
-  let copier: Copier | undefined;
+  let worker: CheckpointWorker | undefined;
   let file: number | undefined;
   const isOff = () => state === "off";
 
   async function checkpoint(): Promise<void> {
-    copier ??= createCopier({ path, inode, sync });
+    worker ??= createWorker({ path, inode, sync });
     file ??= openSync(path, "r+");
     // The second pass takes what was committed during the first.
     for (let pass = 0; pass < 2 && !isOff(); pass++) {
-      await copier.copy();
-      // SQLite syncs the main file only in the pass that reaches the end of the log, which would leave it all to ours.
+      await worker.copy();
+      // SQLite syncs the main file only in the pass that reaches the end of the log, which is on the server's thread.
       if (!isOff()) await new Promise((resolve) => fdatasync(file as number, resolve));
     }
     if (isOff()) return;
@@ -52,27 +54,154 @@ export function startCheckpoints(db: Connection, path: string, sync: "normal" | 
     }
   }
 
-  function goOnAlone(): void {
-    if (!isOff()) db.exec(`PRAGMA wal_autocheckpoint = ${ALONE_PAGES}`);
+  function fallBackToSqlite(): void {
+    if (!isOff()) db.exec(`PRAGMA wal_autocheckpoint = ${NO_WORKER_PAGES}`);
     state = "off";
   }
 
   return {
     beforeCommit() {
       log.syncSoon();
-      if (state !== "idle" || ++commits % COMMITS_PER_LOOK !== 0 || !log.isPast(DUE_PAGES)) return;
+      if (state !== "idle" || ++commits % COMMITS_PER_CHECK !== 0 || !log.isPast(DUE_PAGES)) return;
       state = "busy";
-      checkpoint().catch(goOnAlone);
+      checkpoint().catch(fallBackToSqlite);
     },
     emptyLog() {
-      copier?.settle();
+      worker?.waitUntilIdle();
       return db.value("PRAGMA wal_checkpoint(TRUNCATE)") === 0;
     },
     close() {
       state = "off";
-      copier?.close();
+      worker?.close();
       log.close();
       if (file !== undefined) closeSync(file);
+    },
+  };
+}
+
+/** What the thread is doing. It is in shared memory, so that the server can wait for it without yielding. */
+export const IDLE = 0;
+export const REQUESTED = 1;
+export const COPYING = 2;
+
+/** The thread holds some megabytes, so it ends when it has not been needed for this long. */
+const IDLE_MS = 30_000;
+const MAX_WAIT_MS = 10_000;
+
+export interface WorkerData {
+  path: string;
+  inode: number;
+  sync: "normal" | "full";
+  shared: SharedArrayBuffer;
+}
+
+/** Runs checkpoints on a thread of their own, which starts when it is first needed. */
+interface CheckpointWorker {
+  /**
+   * Copies the log into the main file, one call at a time.
+   * Rejects if the thread cannot run, as when a bundler has left out its file.
+   */
+  copy(): Promise<void>;
+  /** Blocks until the thread has closed the database. A copy that has not begun is cancelled. */
+  waitUntilIdle(): void;
+  close(): void;
+}
+
+function createWorker(file: Omit<WorkerData, "shared">): CheckpointWorker {
+  const shared = new SharedArrayBuffer(4);
+  const state = new Int32Array(shared);
+  let worker: Worker | undefined;
+  let timer: ReturnType<typeof setTimeout> | undefined;
+  let waiting: PromiseWithResolvers<void> | undefined;
+
+  function start(): Worker {
+    const { Worker } = process.getBuiltinModule("node:worker_threads");
+    const script = new URL(`./checkpoint-worker${import.meta.url.endsWith(".ts") ? ".ts" : ".js"}`, import.meta.url);
+    const started = new Worker(script, { workerData: { ...file, shared } satisfies WorkerData });
+    started.on("message", () => waiting?.resolve());
+    started.on("error", (error) => waiting?.reject(error));
+    started.unref();
+    return started;
+  }
+
+  function waitUntilIdle(): void {
+    if (Atomics.compareExchange(state, 0, REQUESTED, IDLE) === COPYING) Atomics.wait(state, 0, COPYING, MAX_WAIT_MS);
+  }
+
+  function close(): void {
+    clearTimeout(timer);
+    waitUntilIdle();
+    void worker?.terminate();
+    worker = undefined;
+    waiting?.resolve();
+  }
+
+  return {
+    async copy() {
+      clearTimeout(timer);
+      timer = setTimeout(close, IDLE_MS).unref();
+      worker ??= start();
+      waiting = Promise.withResolvers();
+      Atomics.store(state, 0, REQUESTED);
+      worker.postMessage(null);
+      await waiting.promise;
+    },
+    waitUntilIdle,
+    close,
+  };
+}
+
+const SYNC_DELAY_MS = 100;
+
+/** From "The WAL File Format" in SQLite's documentation. */
+const HEADER_BYTES = 32;
+const FRAME_HEADER_BYTES = 24;
+const PAGE_SIZE_AT = 8;
+const HEADER_SALT_AT = 16;
+const FRAME_SALT_AT = 8;
+
+/** The write-ahead log as a file. SQLite takes no lock on it, so it is safe to open a second time. */
+interface Log {
+  /** Syncs the log in the background, which limits what a power cut loses and how long a checkpoint waits. */
+  syncSoon(): void;
+  /** Whether it holds more than this many pages. Its size does not tell, since SQLite writes over it from the start. */
+  isPast(pages: number): boolean;
+  close(): void;
+}
+
+export function openLog(path: string): Log {
+  const log = openSync(path, "r+");
+  const header = new DataView(new ArrayBuffer(HEADER_BYTES));
+  const frame = new DataView(new ArrayBuffer(FRAME_HEADER_BYTES));
+  const read = (view: DataView, at: number) => readSync(log, view, 0, view.byteLength, at) === view.byteLength;
+  let state: "idle" | "due" | "syncing" | "closed" = "idle";
+  let timer: ReturnType<typeof setTimeout> | undefined;
+
+  function sync(): void {
+    state = "syncing";
+    // A failure is left for SQLite to meet, at the checkpoint.
+    fdatasync(log, () => {
+      if (state === "closed") closeSync(log);
+      else state = "idle";
+    });
+  }
+
+  return {
+    syncSoon() {
+      if (state !== "idle") return;
+      state = "due";
+      timer = setTimeout(sync, SYNC_DELAY_MS).unref();
+    },
+    isPast(pages) {
+      if (!read(header, 0)) return false;
+      const at = HEADER_BYTES + pages * (FRAME_HEADER_BYTES + header.getUint32(PAGE_SIZE_AT));
+      // The salt changes each time the log starts again.
+      return read(frame, at) && frame.getBigUint64(FRAME_SALT_AT) === header.getBigUint64(HEADER_SALT_AT);
+    },
+    close() {
+      clearTimeout(timer);
+      if (state === "idle" || state === "due") closeSync(log);
+      state = "closed";
     },
   };
 }

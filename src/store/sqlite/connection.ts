@@ -1,6 +1,6 @@
 import { DatabaseSync, type SQLInputValue, type StatementSync } from "node:sqlite";
 import { setTimeout as sleep } from "node:timers/promises";
-import { describeError } from "../failures.ts";
+import { describeError } from "../common.ts";
 
 /** A SQLite connection that prepares each statement once. */
 export interface Connection {
@@ -20,7 +20,9 @@ export function connect(path: string, readOnly = false): Connection {
   const database = new DatabaseSync(path, { readOnly });
   const statements = new Map<string, StatementSync>();
 
-  /** A transaction is `due` until its first statement, and so one that is only its last statement never begins. */
+  /**
+   * BEGIN is deferred (`due`) until the first statement, so a transaction of one `runLast` needs no BEGIN or COMMIT.
+   */
   let transaction: "none" | "due" | "begun" = "none";
 
   function prepared(sql: string): StatementSync {

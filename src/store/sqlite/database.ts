@@ -1,8 +1,7 @@
 import { ConfigError } from "../../schema/errors.ts";
-import { describeError, toStoreError } from "../failures.ts";
+import { describeError, toStoreError } from "../common.ts";
 import { StoreError } from "../store.ts";
-import { groupCommits } from "./commits.ts";
-import { whenUnlocked } from "./connection.ts";
+import { isLocked, LOCK_RETRY_MS, LOCK_WAIT_MS, whenUnlocked } from "./connection.ts";
 import { createFile, loadSecret, openFile, reopenFile, vanished } from "./file.ts";
 import type { AfterCommit } from "./frames.ts";
 import { addToLedger } from "./ledger.ts";
@@ -16,12 +15,12 @@ const CHECK_MS = 100;
 const PROBE_BYTES = 256 * 1024;
 const SCRUB_RETRY_MS = 1000;
 
-/** The way to the session: it waits for locks, notices when the file goes, and opens it again when it is back. */
+/** Gives access to the session. It waits for locks, notices when the file is gone, and reopens it when it is back. */
 export interface Database {
   secret: string;
   /** Does `work` now, outside the group commit. */
   use<T>(work: (session: Session) => T): Promise<T>;
-  /** Does `work` in the next group commit. */
+  /** Does `work` in the next group commit. It may be retried, so it changes memory only in the function it returns. */
   commit<T>(work: (session: Session) => AfterCommit<T>): Promise<T>;
   /** Does `work`, which deletes, now and even on a full disk. */
   remove<T>(work: (session: Session) => T): Promise<T>;
@@ -68,7 +67,7 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
     throw vanished();
   }
 
-  const commit = groupCommits<Session>((work) => {
+  const commit = groupCommits((work) => {
     try {
       const { db, frames, spends, beforeCommit } = current();
       beforeCommit();
@@ -115,7 +114,7 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
     use,
     remove(work) {
       nextCheck = 0;
-      return use((session) => session.forDeleting(() => work(session)));
+      return use((session) => session.withRoomToDelete(() => work(session)));
     },
     probe,
     commit,
@@ -131,11 +130,55 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
         try {
           session.db.transaction(session.frames.emptyJournal);
         } catch {
-          // The next start does it.
+          // The next start empties the journal.
         }
         session.close();
       }
       state = "closed";
     },
   };
+}
+
+interface PendingCommit {
+  work(session: Session): AfterCommit<unknown>;
+  resolve(result: unknown): void;
+  reject(error: unknown): void;
+  /** Set when it first meets a lock. */
+  deadline?: number;
+}
+
+/** Commits all the pending work in one transaction, at the end of the event loop's turn. */
+function groupCommits(transaction: <T>(work: (session: Session) => T) => T): Database["commit"] {
+  let waiting: PendingCommit[] = [];
+
+  function flush(): void {
+    const group = waiting;
+    waiting = [];
+    commit(group);
+  }
+
+  function commit(group: PendingCommit[]): void {
+    let finishes: AfterCommit<unknown>[];
+    try {
+      finishes = transaction((session) => group.map((pending) => pending.work(session)));
+    } catch (error) {
+      if (isLocked(error)) for (const pending of group) retry(pending, error);
+      // They are retried one by one, so that only the one at fault fails.
+      else if (group.length > 1) for (const pending of group) commit([pending]);
+      else group[0]?.reject(toStoreError(error));
+      return;
+    }
+    for (let i = 0; i < group.length; i++) group[i]?.resolve(finishes[i]?.());
+  }
+
+  function retry(pending: PendingCommit, error: unknown): void {
+    pending.deadline ??= performance.now() + LOCK_WAIT_MS;
+    if (performance.now() > pending.deadline) pending.reject(toStoreError(error));
+    else if (waiting.push(pending) === 1) setTimeout(flush, LOCK_RETRY_MS);
+  }
+
+  return (work) =>
+    new Promise((resolve, reject) => {
+      if (waiting.push({ work, resolve, reject }) === 1) setImmediate(flush);
+    });
 }

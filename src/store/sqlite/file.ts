@@ -1,12 +1,11 @@
 import { existsSync, mkdirSync, readFileSync, realpathSync, renameSync, statSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { ConfigError } from "../../schema/errors.ts";
-import { randomSecret, secretFromEnvironment } from "../secret.ts";
+import { randomSecret, secretFromEnvironment } from "../common.ts";
 import { StoreError } from "../store.ts";
 import { startCheckpoints } from "./checkpoints.ts";
 import { type Connection, connect, isLocked } from "./connection.ts";
-import { makeRoomToStart } from "./reserve.ts";
-import { keepRoom, type Room } from "./room.ts";
+import { keepReserve, makeRoomToStart, type Reserve } from "./reserve.ts";
 import { migrate, readVersion } from "./schema.ts";
 
 const IN_MEMORY = ":memory:";
@@ -20,7 +19,7 @@ export interface DatabaseFile {
   beforeCommit(): void;
   /** Copies the write-ahead log into the main file and empties it. False if an outside reader is still using it. */
   emptyLog(): boolean;
-  forDeleting: Room["forDeleting"];
+  withRoomToDelete: Reserve["withRoomToDelete"];
   close(): void;
 }
 
@@ -47,12 +46,12 @@ export function openFile(path: string, sync: "normal" | "full"): DatabaseFile {
       isInPlace: () => true,
       beforeCommit() {},
       emptyLog: () => true,
-      forDeleting: (work) => work(),
+      withRoomToDelete: (work) => work(),
       close: db.close,
     };
   }
 
-  // Even reading needs room, for the index of the log.
+  // Even reading needs disk space, because SQLite creates the log's index.
   const released = makeRoomToStart(path);
   inspect(path);
   const lock = takeLock(path);
@@ -63,7 +62,7 @@ export function openFile(path: string, sync: "normal" | "full"): DatabaseFile {
     // On macOS a plain fsync leaves the data in the drive's cache.
     if (sync === "full") db.exec("PRAGMA fullfsync = ON");
     migrate(db, path);
-    // So that the main file says what it is, even without its write-ahead log.
+    // The checkpoint puts the application id and version in the main file, so it is recognised without its log.
     db.exec("PRAGMA wal_checkpoint(PASSIVE)");
     return watchFile(db, path, sync, lock, released);
   } catch (error) {
@@ -73,7 +72,7 @@ export function openFile(path: string, sync: "normal" | "full"): DatabaseFile {
   }
 }
 
-/** Opens a file that had vanished. An empty one is not taken for it: it may be a copy that has only just begun. */
+/** Opens a file that had vanished. An empty file is refused, because it may be a copy that has only just begun. */
 export function reopenFile(path: string, sync: "normal" | "full"): DatabaseFile {
   if (!statSync(path, { throwIfNoEntry: false })?.size) throw vanished();
   return openFile(path, sync);
@@ -94,7 +93,7 @@ function inspect(path: string): void {
   }
 }
 
-/** A transaction left open on a side file. The system ends it with the process, and it keeps no reader out. */
+/** The lock is a transaction left open on a second file. It ends with the process, and blocks no outside reader. */
 function takeLock(path: string): Connection {
   touch(`${path}-lock`);
   const lock = connect(`${path}-lock`);
@@ -118,20 +117,20 @@ function watchFile(
   const inodes = [path, `${path}-wal`].map((name) => ({ name, inode: statSync(name).ino }));
   const checkpoints = startCheckpoints(db, path, sync);
   const { emptyLog } = checkpoints;
-  const room = keepRoom(db, path, released, emptyLog);
+  const reserve = keepReserve(db, path, released, emptyLog);
   return {
     db,
     beforeCommit() {
-      room.review();
-      // What room there is must stay free, so the log may not keep any.
-      if (room.isTight()) emptyLog();
+      reserve.restoreIfRoom();
+      // The space that the reserve freed is kept for deletions, so the log must not grow into it.
+      if (reserve.isLowOnSpace()) emptyLog();
       checkpoints.beforeCommit();
     },
     emptyLog,
-    forDeleting: room.forDeleting,
+    withRoomToDelete: reserve.withRoomToDelete,
     isInPlace: () => inodes.every(({ name, inode }) => statSync(name, { throwIfNoEntry: false })?.ino === inode),
     close() {
-      room.close();
+      reserve.close();
       try {
         // SQLite leaves the log of a file that has moved, and would later apply it to whatever took the file's place.
         emptyLog();

@@ -12,8 +12,8 @@ import type { Connection } from "./connection.ts";
 /** In characters: how much of a run gathers before it gets a row, and how much the journal keeps. */
 const TAIL_SIZE = 8 * 1024;
 const JOURNAL_SIZE = 4 * 1024 * 1024;
-/** The journal is trimmed a slice at a time. Emptying all of it would hold up every stream for some 60 ms. */
-const SLICE_SIZE = 64 * 1024;
+/** The journal is trimmed a segment at a time. Emptying all of it would hold up every stream for some 60 ms. */
+const SEGMENT_SIZE = 64 * 1024;
 
 /** A row's `position` is its run's `seq` in the high 32 bits, and the id of its last frame in the low ones. */
 const LAST_ID = 0xffffffff;
@@ -27,7 +27,7 @@ interface Tail extends Frames {
 }
 
 /** Consecutive rows of the journal. */
-interface Slice {
+interface Segment {
   /** How much had been written before it. */
   offset: number;
   lastRow: number;
@@ -40,22 +40,22 @@ export type AfterCommit<T = void> = () => T;
 export interface FrameLog {
   /** Runs `work`, which may append once to each run, in a transaction. */
   transaction<T>(work: () => T): T;
-  /** A new run has no frames to look for. */
+  /** Notes that a run is new, so that its first append need not look for stored frames. */
   begin(run: number): void;
-  /** `isLast` when the run pauses or ends. */
+  /** `isLast` is true when the run pauses or ends, and moves all its frames out of the journal. */
   append(run: number, frames: Frames | undefined, isLast: boolean): AfterCommit;
   read(run: number, after: number): Frames;
-  /** The journal may still hold copies: see `mentions`. */
+  /** Deletes a run's rows. The journal may still hold copies of its frames: see `mayBeInJournal`. */
   remove(run: number): void;
-  mentions(run: number): boolean;
-  /** Drops the slices that the journal has outgrown, in a transaction of its own. */
+  mayBeInJournal(run: number): boolean;
+  /** Drops the segments that the journal has outgrown, in a transaction of its own. */
   trimJournal(): void;
   emptyJournal(): AfterCommit;
 }
 
 export function openFrameLog(db: Connection): FrameLog {
   const tails = new Map<number, Tail>();
-  let slices: Slice[] = [];
+  let segments: Segment[] = [];
   let lastRow = 0;
   let written = 0;
   /** The journal row that this transaction will add. */
@@ -83,22 +83,24 @@ export function openFrameLog(db: Connection): FrameLog {
 
   function addRow(): void {
     db.runLast("INSERT INTO journal VALUES (?, ?)", ++lastRow, entries);
-    const slice = slices.at(-1);
-    if (slice && written - slice.offset < SLICE_SIZE) {
-      slice.lastRow = lastRow;
-      slice.oldestRun = Math.min(slice.oldestRun, oldestRun);
-    } else slices.push({ offset: written, lastRow, oldestRun });
+    const segment = segments.at(-1);
+    if (segment && written - segment.offset < SEGMENT_SIZE) {
+      segment.lastRow = lastRow;
+      segment.oldestRun = Math.min(segment.oldestRun, oldestRun);
+    } else segments.push({ offset: written, lastRow, oldestRun });
     written += entries.length;
   }
 
-  /** Deletes the journal up to and with `row`, after giving rows of their own to the frames that were only there. */
+  /**
+   * Deletes the journal up to and including `row`, after giving rows of their own to the frames that were only there.
+   */
   function dropThrough(row: number): AfterCommit {
     const moved = [...tails].filter(([, { afterRow }]) => afterRow < row);
     for (const [run, tail] of moved) insert(run, tail);
     db.run("DELETE FROM journal WHERE seq <= ?", row);
     return () => {
       for (const [run] of moved) tails.delete(run);
-      slices = slices.filter((slice) => slice.lastRow > row);
+      segments = segments.filter((segment) => segment.lastRow > row);
     };
   }
 
@@ -165,9 +167,9 @@ export function openFrameLog(db: Connection): FrameLog {
     },
 
     remove: (run) => db.run(`DELETE FROM frames WHERE ${OF_RUN}`, run),
-    mentions: (run) => slices.some((slice) => run >= slice.oldestRun),
+    mayBeInJournal: (run) => segments.some((segment) => run >= segment.oldestRun),
     trimJournal() {
-      const outgrown = slices.findLast(({ offset }) => written - offset > JOURNAL_SIZE);
+      const outgrown = segments.findLast(({ offset }) => written - offset > JOURNAL_SIZE);
       if (outgrown) db.transaction(() => dropThrough(outgrown.lastRow))();
     },
     emptyJournal,

@@ -7,8 +7,8 @@ import type { Spend } from "../store.ts";
 import type { Connection } from "./connection.ts";
 
 /*
- * `usage` has all that a tenant spent, and `user_usage` has again the part that a named user spent. So a budget is
- * a short range of either, and erasing a user's rows leaves the tenant's totals as they were.
+ * `usage` has all that a tenant spent, and `user_usage` repeats the part that each named user spent. So a budget check
+ * reads a few rows of each, and erasing a user's rows leaves the tenant's totals as they were.
  */
 
 const columnOf = (count: string) => count.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);

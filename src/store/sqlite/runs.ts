@@ -1,5 +1,11 @@
+import type { RunQuery } from "../../schema/requests.ts";
+import type { Page, RunSummary } from "../../schema/runs.ts";
+import { isConfined, type Scope } from "../../schema/scope.ts";
+import { RunStatus } from "../../schema/terms.ts";
+import type { Bytes } from "../../util/encoding.ts";
+import { below, toPage } from "../pages.ts";
 import { decidersOf, escapeOrNull, escapeText, type RecordRow, readRecord, recordColumns } from "../rows.ts";
-import type { RunRecord } from "../store.ts";
+import type { RunRecord, StoredBlob } from "../store.ts";
 import type { Connection } from "./connection.ts";
 import type { ThreadColumns } from "./threads.ts";
 
@@ -32,7 +38,7 @@ export function insertRun(db: Connection, seq: number, record: RunRecord, thread
   );
 }
 
-/** Writes a record, and the rows beside it that a run has once it has paused. */
+/** Writes a record. For a run that has ever paused, it also writes the sealed state and the rows for approvers. */
 export function updateRun(db: Connection, seq: number, record: RunRecord): void {
   const { status, endedAt, expiresAt, record: json, sealed } = recordColumns(record);
   const hasPausedBefore = record.epoch > 1;
@@ -85,4 +91,122 @@ export function runningRuns(db: Connection): RunRow[] {
 
 export function expiredRuns(db: Connection, now: number, most: number): RunRecord[] {
   return db.all<RunRow>(`${SELECT_RUN} WHERE expires_at <= ? ORDER BY expires_at LIMIT ?`, now, most).map(readRecord);
+}
+
+/**
+ * An index on status (?1), tenant (?2), a person (?3) and agent, which ends in a run's `seq`. There are few statuses
+ * and agents, so reading a page for each pair lets one index serve every filter, at a cost that does not grow.
+ */
+interface Index {
+  from: string;
+  where: string;
+  seq: string;
+}
+
+const OF_TENANT: Index = { from: "runs INDEXED BY runs_by_status", where: "?3 IS NULL", seq: "seq" };
+const OF_OWNER: Index = { from: "runs INDEXED BY runs_by_owner", where: "owner = ?3", seq: "seq" };
+/** A guest is a user who started a run on a thread that is not theirs, as an admin may. */
+const OF_GUEST: Index = { from: "runs INDEXED BY runs_by_guest", where: "user = ?3 AND user IS NOT owner", seq: "seq" };
+const OF_APPROVER: Index = { from: "reviews INDEXED BY reviews_by_approver", where: "approver IS ?3", seq: "run" };
+
+type Source = [index: Index, person: string | null];
+
+export function listRuns(db: Connection, scope: Scope, query: RunQuery): Page<RunSummary> {
+  const found =
+    query.threadId === undefined
+      ? sourcesOf(scope, query).flatMap((source) => seqsIn(db, scope.tenant, source, query))
+      : seqsOfThread(db, scope, query);
+  const newest = [...new Set(found.map(({ seq }) => seq))].sort((a, b) => b - a).map((seq) => ({ seq }));
+  let size = 0;
+  const read = ({ seq }: { seq: number }) => {
+    const row = db.get("SELECT record, replaced_by AS replacedBy FROM runs WHERE seq = ?", seq) as RecordRow;
+    size = row.record.length;
+    return readRecord(row).run;
+  };
+  return toPage(newest, query, read, () => size);
+}
+
+/** The indexes that together hold the runs for which `mayReadRun` holds. */
+function sourcesOf(scope: Scope, { user }: RunQuery): Source[] {
+  if (!isConfined(scope)) {
+    if (user === undefined) return [[OF_TENANT, null]];
+    return [
+      [OF_OWNER, user],
+      [OF_GUEST, user],
+    ];
+  }
+  const sources: Source[] = [];
+  if (scope.user !== undefined) sources.push([OF_OWNER, scope.user]);
+  if (scope.role === "approver") sources.push([OF_APPROVER, null], [OF_APPROVER, scope.user ?? null]);
+  return sources;
+}
+
+function seqsIn(db: Connection, tenant: string, [index, person]: Source, query: RunQuery): { seq: number }[] {
+  const rows = `${index.from} WHERE status = ?1 AND tenant = ?2 AND ${index.where}`;
+  const user = index === OF_APPROVER ? "(SELECT user FROM runs WHERE seq = run)" : "user";
+  const page = `SELECT ${index.seq} AS seq FROM ${rows} AND agent = ?4 AND (?5 IS NULL OR ${user} = ?5)
+    AND ${index.seq} < ?6 ORDER BY 1 DESC LIMIT ?7`;
+  // Skips from one agent to the next in the index, where `DISTINCT` could read all of it.
+  const agents = `WITH RECURSIVE agents (name) AS (
+      SELECT (SELECT agent FROM ${rows} ORDER BY agent LIMIT 1)
+      UNION ALL
+      SELECT (SELECT agent FROM ${rows} AND agent > name ORDER BY agent LIMIT 1) FROM agents WHERE name NOT NULL
+    ) SELECT name FROM agents WHERE name NOT NULL`;
+
+  return (query.status ? [query.status] : RunStatus.options).flatMap((status) => {
+    const key = [status, escapeText(tenant), escapeOrNull(person)];
+    const names =
+      query.agent === undefined ? db.all<{ name: string }>(agents, ...key) : [{ name: escapeText(query.agent) }];
+    return names.flatMap(({ name }) =>
+      db.all(page, ...key, name, escapeOrNull(query.user), below(query), query.limit + 1),
+    );
+  });
+}
+
+function seqsOfThread(db: Connection, scope: Scope, query: RunQuery): { seq: number }[] {
+  return db.all(
+    `SELECT seq FROM runs INDEXED BY runs_by_thread
+    WHERE tenant = ?1 AND thread = ?2 AND agent = ifnull(?3, agent) AND status = ifnull(?4, status)
+      AND (?5 IS NULL OR user = ?5) AND seq < ?6
+      AND (?7 OR owner = ?8 OR ?9 AND EXISTS (SELECT 1 FROM reviews WHERE run = seq AND (approver IS NULL OR approver = ?8)))
+    ORDER BY seq DESC LIMIT ?10`,
+    escapeText(scope.tenant),
+    escapeText(query.threadId ?? ""),
+    escapeOrNull(query.agent),
+    query.status ?? null,
+    escapeOrNull(query.user),
+    below(query),
+    Number(!isConfined(scope)),
+    escapeOrNull(scope.user),
+    Number(scope.role === "approver"),
+    query.limit + 1,
+  );
+}
+
+export function saveBlob(db: Connection, run: number, blob: StoredBlob): void {
+  const digest = escapeText(blob.digest);
+  const known = db.value<number>(
+    `SELECT blobs.id FROM runs CROSS JOIN blobs ON blobs.tenant = runs.tenant AND blobs.owner IS runs.owner
+    WHERE seq = ? AND digest = ?`,
+    run,
+    digest,
+  );
+  // A driver may bind no bytes as NULL.
+  const insert = `INSERT INTO blobs (tenant, owner, digest, bytes)
+    SELECT tenant, owner, ?, ifnull(?, x'') FROM runs WHERE seq = ? RETURNING id`;
+  const id = known ?? db.all<{ id: number }>(insert, digest, blob.bytes, run)[0]?.id ?? null;
+  db.run("INSERT OR IGNORE INTO run_blobs VALUES (?, ?, ?)", run, digest, id);
+}
+
+export function readBlob(db: Connection, run: number, digest: string): Bytes | null {
+  const sql = "SELECT bytes FROM run_blobs JOIN blobs ON id = blob WHERE run = ? AND run_blobs.digest = ?";
+  return db.value(sql, run, escapeText(digest));
+}
+
+/** Also deletes the blobs that no other run wrote. */
+export function releaseBlobs(db: Connection, run: number): void {
+  const released = db.all<{ blob: number }>("DELETE FROM run_blobs WHERE run = ? RETURNING blob", run);
+  for (const { blob } of released) {
+    db.run("DELETE FROM blobs WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM run_blobs WHERE blob = ?1)", blob);
+  }
 }

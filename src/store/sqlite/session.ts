@@ -3,12 +3,20 @@ import { hasEnded } from "../../schema/terms.ts";
 import { addSpend } from "../ledger.ts";
 import { escapeOrNull, escapeText, readRecord, unescapeOrNull, unescapeText } from "../rows.ts";
 import type { Change, CreateOptions, Creation, RunRecord, Spend, StoredThreadState } from "../store.ts";
-import { saveBlob } from "./blobs.ts";
 import type { DatabaseFile } from "./file.ts";
 import { type AfterCommit, type FrameLog, openFrameLog } from "./frames.ts";
-import { history, insertItem, rewind, saveSummary } from "./history.ts";
-import { findByKey, findRun, insertRun, type RunRow, runningRuns, updateRun } from "./runs.ts";
-import { findThread, offerTitle, saveState, type ThreadColumns, type ThreadKey } from "./threads.ts";
+import { findByKey, findRun, insertRun, type RunRow, runningRuns, saveBlob, updateRun } from "./runs.ts";
+import {
+  findThread,
+  history,
+  insertItem,
+  offerTitle,
+  rewind,
+  saveState,
+  saveSummary,
+  type ThreadColumns,
+  type ThreadKey,
+} from "./threads.ts";
 
 /** An open file, and what is known about it in memory. That stays true because no other server can write to it. */
 export interface Session extends DatabaseFile {
@@ -17,11 +25,13 @@ export interface Session extends DatabaseFile {
   writing: Map<string, { seq: number; epoch: number; owner: string | null }>;
   /** The running runs that nobody writes. */
   orphans: { seq: number; record: RunRecord }[];
-  /** Counted here because SQLite would give a deleted run's number to the next. */
+  /** The last `seq` given to a run. It is counted here because SQLite would give a deleted run's number to the next. */
   lastSeq: number;
   /** What the commit that is being made adds to the ledger. */
   spends: Map<string, Spend>;
-  /** No thread's latest run is older than the `seq` `from`. A pass that has begun goes on at `next`. */
+  /**
+   * Where retention looks, by `seq`: no thread's latest run is before `from`, and an unfinished pass resumes at `next`.
+   */
   pruning: { from: number; next: number | null };
   /** The `seq` of the latest run of each thread that a request is deleting. */
   deleting: Set<number>;

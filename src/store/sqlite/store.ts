@@ -2,20 +2,26 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import * as z from "zod";
 import { mayReadRun, owns } from "../../schema/scope.ts";
 import { parseOptions } from "../../util/mistakes.ts";
+import { createWatchers } from "../common.ts";
 import { dayOf, erasedName } from "../ledger.ts";
 import { readRecord } from "../rows.ts";
 import { type Store, StoreError } from "../store.ts";
-import { createWatchers } from "../watchers.ts";
-import { readBlob } from "./blobs.ts";
 import { type Database, openDatabase } from "./database.ts";
-import { deleteSlice, eraseSlice, pruneSlice } from "./erase.ts";
+import { deleteSlice, eraseSlice, pruneSlice } from "./deletion.ts";
 import type { AfterCommit } from "./frames.ts";
-import { itemsOfRun, listItems, listRunItems } from "./history.ts";
 import { eraseFromLedger, forgetErased, hasErased, spentByTenant, spentByUser, usage } from "./ledger.ts";
-import { listRuns } from "./run-lists.ts";
-import { expiredRuns, findByKey, findRun, findSeq } from "./runs.ts";
+import { expiredRuns, findByKey, findRun, findSeq, listRuns, readBlob } from "./runs.ts";
 import { adopt, claim, create, type Session, saveStates, write } from "./session.ts";
-import { describeThread, listThreads, ownThread, readStates, rename } from "./threads.ts";
+import {
+  describeThread,
+  itemsOfRun,
+  listItems,
+  listRunItems,
+  listThreads,
+  ownThread,
+  readStates,
+  rename,
+} from "./threads.ts";
 
 export interface SqliteStoreOptions {
   /** `"full"` waits for the disk at every commit, so that a power cut loses nothing. The default is `"normal"`. */
@@ -98,7 +104,8 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
       }),
     runs: (scope, query) => use(({ db }) => listRuns(db, scope, query)),
     async expired(now, most) {
-      // This is asked for as time passes, whether or not there is retention. A failure is left to the next time.
+      // This method is called regularly even without retention, so it also drops the usage of erased users once their
+      // day is over. If that fails, the next call tries again.
       await use(({ db }) => forgetErased(db, dayOf(now))).catch(() => {});
       return use(({ db }) => expiredRuns(db, now, most));
     },

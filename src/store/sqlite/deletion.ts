@@ -2,8 +2,7 @@ import { hasEnded, type RunStatus } from "../../schema/terms.ts";
 import { SLICE, SLICE_ROWS } from "../pages.ts";
 import { escapeText, unescapeText } from "../rows.ts";
 import type { Erasure, RunRecord } from "../store.ts";
-import { releaseBlobs } from "./blobs.ts";
-import { recordAt, removePauseRows } from "./runs.ts";
+import { recordAt, releaseBlobs, removePauseRows } from "./runs.ts";
 import type { Session } from "./session.ts";
 import { type LatestRun, removeStates, type ThreadKey, threadsOf, withSubThreads } from "./threads.ts";
 
@@ -30,7 +29,7 @@ function deleteFamilies(session: Session, roots: LatestRun[]): Erasure {
   const threads = roots.flatMap((root) => withSubThreads(session.db, root).reverse());
   const busy = threads.find(({ status }) => !hasEnded(status));
   if (busy) return { outcome: "busy", runId: unescapeText(busy.id) };
-  return { outcome: erase(session, threads) === threads.length ? "deleted" : "more" };
+  return { outcome: deleteThreads(session, threads) === threads.length ? "deleted" : "more" };
 }
 
 interface OldRun extends ThreadKey {
@@ -41,7 +40,7 @@ interface OldRun extends ThreadKey {
   endedAt: number | null;
 }
 
-/** Goes on with a pass over the runs that were created before `time`, oldest first. */
+/** Continues a pass over the runs that were created before `time`, oldest first. */
 export function pruneSlice(session: Session, time: number): { more: boolean; paused: RunRecord[]; deleted: boolean } {
   const { db, pruning } = session;
   const stale: OldRun[] = [];
@@ -63,17 +62,17 @@ export function pruneSlice(session: Session, time: number): { more: boolean; pau
     else if (run.status !== "running" && (run.endedAt ?? 0) < time) stale.push(run);
   }
 
-  const left = stale.length > 0 ? stale[erase(session, stale)] : undefined;
+  const left = stale.length > 0 ? stale[deleteThreads(session, stale)] : undefined;
   pruning.next = left?.seq ?? (more ? next : null);
   return { more: pruning.next !== null, paused, deleted: stale.length > 0 };
 }
 
 /**
- * Deletes threads in order until the slice is spent, and gives how many went whole. A thread loses its oldest runs
- * first, so what is left is still a thread. This has a transaction of its own: the journal cannot be emptied in a
+ * Deletes threads in order until the slice is full, and returns how many are wholly gone. A thread loses its oldest
+ * runs first, so what is left is still a thread. This has a transaction of its own: the journal cannot be emptied in a
  * commit that also adds to it.
  */
-function erase(session: Session, threads: ThreadKey[]): number {
+function deleteThreads(session: Session, threads: ThreadKey[]): number {
   const { db, frames } = session;
   // Each page that is freed is overwritten, so it counts as a row does.
   const cost = () =>
@@ -92,7 +91,7 @@ function erase(session: Session, threads: ThreadKey[]): number {
       if (run.latest) removeStates(db, thread);
       removed.push(run.seq);
     }
-    return removed.some(frames.mentions) ? frames.emptyJournal() : null;
+    return removed.some(frames.mayBeInJournal) ? frames.emptyJournal() : null;
   });
   afterCommit?.();
   return whole;

@@ -1,14 +1,85 @@
 import { Buffer } from "node:buffer";
 import { escapeText, toFrameRows } from "../rows.ts";
-import type { Change } from "../store.ts";
-import { inTime, LEASE_END } from "./lease.ts";
+import { type Change, type Store, StoreError } from "../store.ts";
+import { beforeDeadline, CHANGED, changeNotices, LEASE_END, type Lease } from "./lease.ts";
 import { ADD_SPENDS, spendFields } from "./ledger.ts";
-import { noteDeciders, RECORD_FIELDS, recordFields, setRecord } from "./records.ts";
-import { CHANGED } from "./signals.ts";
-import { digestOf, toKey } from "./sql.ts";
+import { extraMs, type Pool, QueryError } from "./pool.ts";
+import { digestOf, insertDeciders, RECORD_FIELDS, recordFields, setRecord, toKey } from "./sql.ts";
+
+/** In bytes, roughly: a group takes no more writes once it holds this much. */
+const GROUP_SIZE = 4 * 1024 * 1024;
+const LARGE = 256 * 1024;
+const QUERY_CANCELED = "57014";
+
+interface PendingWrite extends EncodedChange {
+  runId: string;
+  resolve(written: boolean): void;
+  reject(error: unknown): void;
+}
+
+/** Large writes have a queue of their own, so that a file does not hold up every stream. */
+export function groupWrites(pool: Pool, commits: Pool, lease: Lease): Store["write"] {
+  const small = openQueue(commits, lease, lease.instance);
+  const large = openQueue(pool, lease, `${lease.instance} large`);
+  return (runId, epoch, change) =>
+    new Promise((resolve, reject) => {
+      const encoded = encodeChange(runId, epoch, change);
+      (encoded.size < LARGE ? small : large)({ ...encoded, runId, resolve, reject });
+    });
+}
 
 /**
- * Locking the run's row is the fence: an adopter either waits and then reads these frames, or has shut them out.
+ * One statement at a time, for all the writes that gathered while the last was under way. A queue adds only to the
+ * ledger's rows of its own `shard`, so it never waits there for another queue or instance.
+ */
+function openQueue(pool: Pool, lease: Lease, shard: string): (job: PendingWrite) => void {
+  const waiting: PendingWrite[] = [];
+  let isDraining = false;
+
+  async function drain(): Promise<void> {
+    while (waiting.length > 0) {
+      let count = 0;
+      for (let size = 0; count < waiting.length && size < GROUP_SIZE; count++) size += waiting[count]?.size ?? 0;
+      await commit(waiting.splice(0, count));
+    }
+    isDraining = false;
+  }
+
+  async function commit(group: PendingWrite[]): Promise<void> {
+    try {
+      const runIds = group.map(({ runId }) => runId);
+      const { json, bytes } = joinChanges(group);
+      const size = json.length + bytes.length;
+      const [result] = await pool.queryLarge<{ ok: boolean; written: string[] }>(
+        size,
+        writeStatement(group.reduce((parts, job) => parts | job.parts, 0)),
+        json,
+        lease.instance,
+        lease.deadline() + extraMs(size),
+        JSON.stringify(changeNotices(lease.instance, runIds)),
+        shard,
+        bytes,
+      );
+      if (!result?.ok) throw new StoreError("a write reached Postgres too late");
+      const written = new Set(result.written);
+      for (const job of group) job.resolve(written.has(job.runId));
+    } catch (error) {
+      // They are retried one by one, so that only the write at fault fails.
+      const isOneAtFault = error instanceof QueryError && error.code !== QUERY_CANCELED && group.length > 1;
+      if (isOneAtFault) await Promise.all(group.map((job) => commit([job])));
+      else for (const job of group) job.reject(error);
+    }
+  }
+
+  return (job) => {
+    waiting.push(job);
+    if (!isDraining) setImmediate(drain);
+    isDraining = true;
+  };
+}
+
+/**
+ * Locking the run's row is the fence: an adopter either waits and then reads these frames, or makes the write fail.
  * It names `$5` and `$6` so that every statement takes the same values, whichever parts follow.
  */
 const FENCE = `
@@ -23,7 +94,7 @@ const FENCE = `
       FOR NO KEY UPDATE
     ) AS runs
   ), clock AS MATERIALIZED (
-    SELECT ${inTime("$3")} AS ok, count(*), length($6::bytea) FROM locked
+    SELECT ${beforeDeadline("$3")} AS ok, count(*), length($6::bytea) FROM locked
   ), owned AS MATERIALIZED (
     SELECT locked.* FROM locked, clock WHERE ok
   )`;
@@ -43,7 +114,7 @@ const PARTS: Record<keyof Change, string> = {
     UPDATE hookline_runs AS runs SET ${setRecord("owned")},
       sealed = convert_from(substring($6::bytea, base + 1, sealed_length), 'UTF8')
     FROM owned WHERE runs.seq = owned.seq AND runs.seq = ANY (array(SELECT seq FROM owned WHERE record IS NOT NULL))
-  ), deciders AS (${noteDeciders("owned")})`,
+  ), deciders AS (${insertDeciders("owned")})`,
   summary: `summaries AS (
     INSERT INTO hookline_summaries
     SELECT seq, thread, coalesce((SELECT seq FROM hookline_runs WHERE id = since), 0), summary
@@ -69,15 +140,15 @@ const PARTS: Record<keyof Change, string> = {
   spends: ADD_SPENDS,
 };
 
-/** A notice wakes every listener, this instance's too, and takes a lock until the commit. Alone, it needs none. */
+/** A notice wakes every listener and holds a lock until the commit, so it is sent only if another instance is alive. */
 const NOTIFY = `SELECT count(pg_notify('${CHANGED}', notice)) FROM json_array_elements_text($4::text::json) AS notice
   WHERE EXISTS (SELECT FROM hookline_instances WHERE id <> $2 AND ${LEASE_END} > now())`;
 
 const FIELDS = Object.keys(PARTS) as (keyof Change)[];
 const statements = new Map<number, string>();
 
-/** Most commits hold frames alone, and a part that has no rows to write would still be set up for each. */
-export function writeStatement(parts: number): string {
+/** Builds a statement with only the parts that are needed: Postgres sets up every part, even one that has no rows. */
+function writeStatement(parts: number): string {
   let text = statements.get(parts);
   if (text === undefined) {
     const needed = FIELDS.filter((_, bit) => parts & (1 << bit)).map((field) => PARTS[field]);
@@ -88,7 +159,7 @@ export function writeStatement(parts: number): string {
   return text;
 }
 
-export interface Encoded {
+interface EncodedChange {
   json: string;
   /** The sealed state and then the blobs. Postgres would take seconds to read a file out of JSON. */
   bytes: Uint8Array[];
@@ -98,7 +169,7 @@ export interface Encoded {
 }
 
 /** The statement's `$1` and `$6`. A change's `base` is where its bytes begin. */
-export function joinChanges(changes: readonly Encoded[]): { json: string; bytes: Uint8Array } {
+function joinChanges(changes: readonly EncodedChange[]): { json: string; bytes: Uint8Array } {
   let base = 0;
   const objects = changes.map(({ json, size }) => {
     const object = `{"base":${base},${json.slice(1)}`;
@@ -108,7 +179,7 @@ export function joinChanges(changes: readonly Encoded[]): { json: string; bytes:
   return { json: `[${objects.join()}]`, bytes: Buffer.concat(changes.flatMap(({ bytes }) => bytes)) };
 }
 
-export function encodeChange(runId: string, epoch: number, change: Change): Encoded {
+function encodeChange(runId: string, epoch: number, change: Change): EncodedChange {
   const { frames, items, blobs, record, summary, title, spends } = change;
   const bytes: Uint8Array[] = [];
   let end = 0;
