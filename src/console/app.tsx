@@ -1,20 +1,34 @@
 import type { JSX } from "preact";
-import { useMemo, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { useLoad } from "./load.ts";
-import { Await } from "./parts/states.tsx";
-import { connect, readSession, SessionContext } from "./session.ts";
-import { Shell } from "./shell.tsx";
-import { forgetAll, recall, remember } from "./storage.ts";
-import { SignIn } from "./views/sign-in.tsx";
+import { mayDecide } from "./parts/approval.tsx";
+import { Await, Brand, Empty, Icon, Notice } from "./parts/ui.tsx";
+import { href, useRoute, useScrollRestoration } from "./route.ts";
+import {
+  clearStored,
+  connect,
+  readPages,
+  readSession,
+  readStored,
+  SessionContext,
+  useSession,
+  writeStored,
+} from "./session.ts";
+import { Approvals } from "./views/approvals.tsx";
+import { Chat } from "./views/chat.tsx";
+import { Hooks } from "./views/hooks.tsx";
+import { RunPage } from "./views/run.tsx";
+import { Runs } from "./views/runs.tsx";
+import { Usage } from "./views/usage.tsx";
 
-/** A restart may bring other agents, or another role. */
+/** The session is polled, because a restart of the server may change its agents or the caller's role. */
 const SESSION_POLL_MS = 10_000;
 
-/** Finds out whether the server wants a key by asking it who is calling. */
+/** Asks the server who is calling, and shows the sign-in form if it wants a key. */
 export function App(): JSX.Element {
-  const [login, setLogin] = useState(() => ({ key: recall<string>("key") ?? "", refused: false }));
+  const [login, setLogin] = useState(() => ({ key: readStored<string>("key") ?? "", refused: false }));
   const client = useMemo(() => {
-    remember("key", login.refused ? "" : login.key);
+    writeStored("key", login.refused ? "" : login.key);
     return connect(login.key, () => setLogin((last) => (last === login ? { ...login, refused: true } : last)));
   }, [login]);
   const session = useLoad(
@@ -24,7 +38,7 @@ export function App(): JSX.Element {
   );
 
   function signOut(): void {
-    forgetAll();
+    clearStored();
     setLogin({ key: "", refused: true });
   }
 
@@ -35,5 +49,124 @@ export function App(): JSX.Element {
     <SessionContext.Provider value={session.value}>
       <Shell onSignOut={signOut} />
     </SessionContext.Provider>
+  );
+}
+
+const VIEWS = [
+  ["chat", "Chat"],
+  ["runs", "Runs"],
+  ["approvals", "Approvals"],
+  ["usage", "Usage"],
+  ["hooks", "Hooks"],
+] as const;
+
+const APPROVALS_POLL_MS = 3000;
+
+function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
+  const session = useSession();
+  const { client, me, hasKey } = session;
+  const route = useRoute();
+  const { view, id, query } = route;
+  const main = useRef<HTMLElement>(null);
+  useScrollRestoration(main, route);
+  const lastThread = useRef<string | undefined>(undefined);
+  if (view === "chat") lastThread.current = id;
+
+  const paused = useLoad(
+    (signal) => readPages((page) => client.listRuns({ ...page, status: "paused" }, { signal })),
+    client,
+    { everyMs: APPROVALS_POLL_MS },
+  );
+  const waiting =
+    paused.value?.flatMap((run) => run.approvals.filter((one) => mayDecide(session, run, one))).length ?? 0;
+
+  useEffect(() => {
+    const name = VIEWS.find(([key]) => key === view)?.[1];
+    document.title = name ? `${name} · hookline` : "hookline";
+    if (view === "approvals") paused.reload();
+  }, [view]);
+
+  function content(): JSX.Element {
+    if (view === "chat" && id) return <Chat threadId={id} />;
+    if (view === "runs") return id ? <RunPage key={id} runId={id} /> : <Runs query={query} />;
+    if (view === "approvals") return <Approvals paused={paused} />;
+    if (view === "usage") return <Usage query={query} />;
+    if (view === "hooks") return <Hooks />;
+    return <Empty icon="alert" title="There is no such page" />;
+  }
+
+  return (
+    <div class="shell">
+      <header class="sidebar">
+        <Brand />
+        <nav aria-label="Views">
+          {VIEWS.map(([key, name]) => (
+            <a
+              key={key}
+              href={href(key, key === "chat" ? lastThread.current : undefined)}
+              aria-current={key === view ? "page" : undefined}
+            >
+              <Icon name={key} />
+              <span>{name}</span>
+              {key === "approvals" && waiting > 0 && <span class="count">{waiting}</span>}
+            </a>
+          ))}
+        </nav>
+        <footer>
+          <div class="who">
+            {me.user !== null && <div class="clip">{me.user}</div>}
+            <div class="clip small muted">
+              {hasKey || me.user ? `${me.role ?? "admin"} · ${me.tenant}` : location.host}
+            </div>
+          </div>
+          {hasKey && (
+            <button type="button" class="quiet" onClick={onSignOut}>
+              Sign out
+            </button>
+          )}
+        </footer>
+      </header>
+      <main ref={main} tabIndex={-1}>
+        {content()}
+      </main>
+    </div>
+  );
+}
+
+function SignIn({ rejected, onKey }: { rejected: boolean; onKey(key: string): void }): JSX.Element {
+  const [key, setKey] = useState("");
+  const box = useRef<HTMLInputElement>(null);
+  useEffect(() => box.current?.focus(), []);
+
+  function submit(event: Event): void {
+    event.preventDefault();
+    onKey(key.trim());
+  }
+
+  return (
+    <main class="sign-in">
+      <form class="card stack" onSubmit={submit}>
+        <Brand />
+        <h1>Sign in</h1>
+        <p class="muted">This server needs a key. It stays in this tab.</p>
+        <label>
+          <span class="label">API key</span>
+          <input
+            ref={box}
+            type="password"
+            autocomplete="off"
+            required
+            pattern="\s*[!-~]+\s*"
+            title="A key has no spaces, and only ASCII characters"
+            value={key}
+            onInput={(event) => setKey(event.currentTarget.value)}
+          />
+        </label>
+        {rejected && <Notice tone="bad">The server did not accept that key.</Notice>}
+        <button type="submit" class="primary">
+          Sign in
+        </button>
+      </form>
+    </main>
   );
 }

@@ -13,13 +13,13 @@ export interface ToolEntry {
   over?: boolean;
 }
 
-export type Entry =
+export type ReplyEntry =
   { kind: "text" | "reasoning" | "notice"; text: string } | { kind: "custom"; name: string; data: Json } | ToolEntry;
 
 /** What the agent did, in order, by block or call id. It is changed in place, so a delta costs one append. */
-export type Entries = Map<string, Entry>;
+export type ReplyEntries = Map<string, ReplyEntry>;
 
-export function addFrame(entries: Entries, frame: Frame): void {
+export function addFrame(entries: ReplyEntries, frame: Frame): void {
   switch (frame.type) {
     case "text.delta":
     case "reasoning.delta": {
@@ -52,9 +52,9 @@ export function addFrame(entries: Entries, frame: Frame): void {
 export type MessageItem = Extract<Item, { type: "message" }>;
 
 /** The items up to the last that a user sent are the run's input, and the rest are its reply. */
-export function splitItems(items: readonly Item[]): { input: MessageItem[]; reply: Entries } {
+export function splitItems(items: readonly Item[]): { input: MessageItem[]; reply: ReplyEntries } {
   const start = items.findLastIndex((item) => item.type === "message" && item.role === "user") + 1;
-  const reply: Entries = new Map();
+  const reply: ReplyEntries = new Map();
   for (const item of items.slice(start)) {
     if ("callId" in item) addTool(reply, item);
     else if ("text" in item)
@@ -63,7 +63,7 @@ export function splitItems(items: readonly Item[]): { input: MessageItem[]; repl
   return { input: items.slice(0, start).filter((item) => item.type === "message"), reply };
 }
 
-/** A hook may suppress any of a call's events, so each of them can be the first. */
-function addTool(entries: Entries, known: Omit<ToolEntry, "kind"> & { callId: string }): void {
+/** Adds or updates a call's entry. A hook may suppress any of a call's events, so any of them may be the first seen. */
+function addTool(entries: ReplyEntries, known: Omit<ToolEntry, "kind"> & { callId: string }): void {
   entries.set(known.callId, { ...entries.get(known.callId), ...known, kind: "tool" });
 }

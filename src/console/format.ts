@@ -34,7 +34,7 @@ export function when(iso: string): string {
   return date.toLocaleString(undefined, today ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
 }
 
-/** The schema's own `hasEnded` would bring zod into the page. */
+/** Whether the run has not ended. Importing the schema's `hasEnded` would bring zod into the page. */
 export function isOpen({ endedAt }: RunSummary): boolean {
   return endedAt === null;
 }

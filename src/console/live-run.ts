@@ -5,22 +5,21 @@ import type { NumberedFrame } from "../client/stream.ts";
 import type { Frame } from "../schema/events.ts";
 import type { Run } from "../schema/runs.ts";
 import { sleep } from "../util/async.ts";
-import { takeTurn } from "./connections.ts";
-import { addFrame, type Entries } from "./entries.ts";
+import { addFrame, type ReplyEntries } from "./entries.ts";
 import { isOpen } from "./format.ts";
 import { codeOf, isMissing, useLoad } from "./load.ts";
 import { useSession } from "./session.ts";
 
-/** Both grow in place. */
-interface Log {
+/** The frames read so far, and the entries made from them. Both are appended to in place. */
+interface FrameLog {
   frames: NumberedFrame[];
-  entries: Entries;
+  entries: ReplyEntries;
 }
 
 export interface LiveRun {
   run: Run;
   /** Only for a run whose events are being read. */
-  log: Log | undefined;
+  log: FrameLog | undefined;
   /** Why it is no longer up to date. */
   error: Error | undefined;
   reload(): void;
@@ -42,7 +41,7 @@ export function useLiveRun(initial: Run, replay: boolean): LiveRun {
   const { value: run = initial, reload } = record;
   const [error, setError] = useState<Error>();
   const [, setDraws] = useState(0);
-  const [log] = useState<Log | undefined>(() =>
+  const [log] = useState<FrameLog | undefined>(() =>
     initial.mode === "stream" && (replay || isOpen(initial)) ? { frames: [], entries: new Map() } : undefined,
   );
   const pause = run.status === "paused" && [...run.approvals, ...run.toolRequests].map(({ callId }) => callId).join();
@@ -54,13 +53,14 @@ export function useLiveRun(initial: Run, replay: boolean): LiveRun {
     let drawn = true;
 
     async function read(signal: AbortSignal): Promise<void> {
-      // Asked for again, the frame of a pause comes at once if the pause still holds, and is left out if it is over.
+      // After a pause, reading starts before its `done` frame. The server sends that frame again at once if the run is
+      // still paused, and leaves it out if the run has gone on.
       const from = stopOf(frames) === "pause" ? frames.at(-2) : frames.at(-1);
       for await (const numbered of readFrames(client, initial.id, from?.id ?? 0, signal)) {
         if (stopOf(frames) === "pause") frames.pop();
         frames.push(numbered);
         addFrame(entries, numbered.frame);
-        // However many deltas come, the page is drawn once for each frame of the screen.
+        // However many deltas arrive, the page is drawn at most once for each animation frame.
         if (drawn) requestAnimationFrame(draw);
         drawn = false;
         if (stopOf(frames) || numbered.frame.type === "step.start") reload();
@@ -76,12 +76,13 @@ export function useLiveRun(initial: Run, replay: boolean): LiveRun {
     async function follow(signal: AbortSignal): Promise<void> {
       while (stopOf(frames) !== "end") {
         try {
-          const caughtUp = await takeTurn(signal, read);
-          // If the record has yet to show this pause, it may be over before the record does.
+          const caughtUp = await withConnection(signal, read);
+          // If the stream has reached a pause that the polled record does not show yet, keep reading. The pause may be
+          // over before the record shows it, and then nothing would restart this effect.
           if (caughtUp && (pause !== false || stopOf(frames) !== "pause")) return;
         } catch (thrown) {
           if (signal.aborted || isMissing(thrown)) return;
-          // An outage is the record's to report, since a quiet stream could never say that it was over.
+          // A connection error is reported by the polled record instead, because a quiet stream would never clear it.
           if (codeOf(thrown) !== "connection_error") setError(thrown as Error);
         }
         await sleep(POLL_MS, signal);
@@ -113,10 +114,39 @@ async function* readFrames(
     for await (const frame of stream) yield { id: stream.lastEventId ?? after, frame };
   } catch (error) {
     if (!(error instanceof HooklineError) || error.label === undefined) throw error;
-    // That may be a failure to read the frames, rather than one of them.
+    // A store error may mean that the frames could not be read, rather than that the run failed.
     if (error.code === "store_error" && !(await client.getRun(runId, { signal })).error) throw error;
     const { code, label, hook, message } = error;
     const frame = { type: "error", runId, code, label, hook, message } as Frame;
     yield { id: (stream.lastEventId ?? after) + 1, frame };
   }
+}
+
+// Over HTTP/1.1 a browser opens six connections to a server, for all of its tabs together. Once those are held, every
+// request waits. So only two streams stay open, and the others take turns at a third connection.
+
+const OPEN_STREAMS = 2;
+const TURN_MS = 400;
+
+/**
+ * Calls `read` on a connection of its own if one is free, and otherwise for one short turn on the shared one. Resolves
+ * with whether `read` finished.
+ */
+async function withConnection(signal: AbortSignal, read: (signal: AbortSignal) => Promise<void>): Promise<boolean> {
+  const readAll = () => read(signal).then(() => true);
+  function readBriefly(): Promise<boolean> {
+    const turn = AbortSignal.timeout(TURN_MS);
+    return read(AbortSignal.any([signal, turn])).then(
+      () => true,
+      (error) => (error === turn.reason ? false : Promise.reject(error)),
+    );
+  }
+
+  // A page served over plain HTTP has no locks.
+  const { locks } = navigator;
+  if (!locks) return document.hasFocus() ? readAll() : readBriefly();
+  for (let i = 0; i < OPEN_STREAMS; i++) {
+    if (await locks.request(`hookline stream ${i}`, { ifAvailable: true }, (lock) => lock && readAll())) return true;
+  }
+  return locks.request("hookline turn", { signal }, readBriefly);
 }

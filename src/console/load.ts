@@ -2,14 +2,14 @@ import { useCallback, useEffect, useState } from "preact/hooks";
 import type { HooklineError } from "../client/http.ts";
 
 export interface Loaded<T> {
-  /** The latest that was loaded. It is kept through a reload, and through a failure of one. */
+  /** The last value that was loaded. It is kept during a reload, and if a reload fails. */
   value?: T;
   error?: Error;
   reload(): void;
 }
 
 interface Options<T> {
-  /** Loads again at this pace while the page can be seen, unless the server says that there is no such thing. */
+  /** Reloads at this interval while the page is visible. It stops if the server answers `not_found`. */
   everyMs?: number;
   /** Whether a value will never change. */
   isFinal?(value: T): boolean;
@@ -59,7 +59,7 @@ export function codeOf(error: unknown): string | undefined {
   return (error as HooklineError | undefined)?.code;
 }
 
-/** It is gone, or this caller may not see it. The server does not say which. */
+/** Whether the server answered `not_found`: either the thing is gone, or this caller may not see it. */
 export function isMissing(error: unknown): boolean {
   return codeOf(error) === "not_found";
 }

@@ -1,6 +1,6 @@
 import { render } from "preact";
 import { App } from "./app.tsx";
-import { watchAim } from "./approvals/aim.ts";
+import { trackPointer } from "./parts/approval.tsx";
 
-watchAim();
+trackPointer();
 render(<App />, document.body);

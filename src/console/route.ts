@@ -1,6 +1,11 @@
+import type { RefObject } from "preact";
 import { useLayoutEffect, useState } from "preact/hooks";
+import { randomKey } from "../client/client.ts";
 
-/** `#/runs/run_1?status=failed`. Being in the fragment, it needs nothing of the server and survives any prefix. */
+/**
+ * An address such as `#/runs/run_1?status=failed`. It is in the fragment, so it needs no server route and works under
+ * any prefix.
+ */
 export interface Route {
   view: string;
   id: string | undefined;
@@ -32,4 +37,36 @@ function readRoute(): Route {
   // A chat has its thread in the address before its first message, so a reload at any moment finds it again.
   history.replaceState(null, "", href("chat", newThreadId()));
   return readRoute();
+}
+
+/** For each entry in the browser's history: how far the view was scrolled, and the link that was followed from it. */
+const positions = new Map<string, { top: number; link?: string | null }>();
+
+/**
+ * Restores scroll and focus on Back. The browser restores only the window's scroll, and here `main` is what scrolls.
+ */
+export function useScrollRestoration(main: RefObject<HTMLElement | null>, route: Route): void {
+  useLayoutEffect(() => {
+    const view = main.current;
+    if (!view) return;
+    if (!history.state) history.replaceState(randomKey(), "");
+    const entry: string = history.state;
+    const position = positions.get(entry) ?? { top: 0 };
+    positions.set(entry, position);
+
+    // The next Tab goes into the new view, unless the view has put the focus somewhere itself.
+    const link = [...view.querySelectorAll("a")].find((a) => a.getAttribute("href") === position.link);
+    if (link || !view.contains(document.activeElement)) (link ?? view).focus({ preventScroll: true });
+    view.scrollTo(0, position.top);
+
+    const savePosition = ({ type, target }: Event) => {
+      if (history.state !== entry) return;
+      position.top = view.scrollTop;
+      if (type === "click") position.link = (target as Element).closest("a")?.getAttribute("href");
+    };
+    for (const type of ["scroll", "click"]) view.addEventListener(type, savePosition);
+    return () => {
+      for (const type of ["scroll", "click"]) view.removeEventListener(type, savePosition);
+    };
+  }, [route]);
 }

@@ -1,12 +1,11 @@
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
-import type { Client } from "../client/client.ts";
-import { createClient } from "../client/client.ts";
+import { type Client, createClient } from "../client/client.ts";
 import type { AgentInfo, Me, Page } from "../schema/runs.ts";
 
 export interface Session {
   client: Client;
-  /** Internal ones too. */
+  /** Includes the internal agents. */
   agents: AgentInfo[];
   me: Me;
   /** Whether the caller has the whole tenant, and not only their own threads. */
@@ -41,7 +40,7 @@ export async function readSession(client: Client, hasKey: boolean, signal: Abort
   return { client, agents, me, isAdmin: me.role === null || me.role === "admin", hasKey };
 }
 
-/** A list from its start: all of it, or the pages that hold its first `most`. */
+/** Reads a paged list from its start: all of it, or its first `most` entries. */
 export async function readPages<T>(
   list: (query: { limit: number; cursor?: string }) => Promise<Page<T>>,
   most = Infinity,
@@ -54,4 +53,35 @@ export async function readPages<T>(
     cursor = page.nextCursor ?? undefined;
   } while (cursor && all.length < most);
   return all;
+}
+
+// The key and the drafts are kept in sessionStorage, and so last as long as the tab. If the browser refuses it or it is
+// full, they last only until a reload.
+
+const PREFIX = `hookline ${BASE_URL} `;
+const inPage = new Map<string, unknown>();
+
+export function readStored<T>(name: string): T | undefined {
+  if (inPage.has(name)) return inPage.get(name) as T;
+  try {
+    return JSON.parse(sessionStorage.getItem(PREFIX + name) ?? "");
+  } catch {
+    return undefined;
+  }
+}
+
+/** Keeps a value for this page. `stored` is the part of it that is also written to sessionStorage. */
+export function writeStored(name: string, value: unknown, stored = value): void {
+  inPage.set(name, value);
+  try {
+    sessionStorage.removeItem(PREFIX + name);
+    if (stored) sessionStorage.setItem(PREFIX + name, JSON.stringify(stored));
+  } catch {}
+}
+
+export function clearStored(): void {
+  inPage.clear();
+  try {
+    for (const name of Object.keys(sessionStorage)) if (name.startsWith(PREFIX)) sessionStorage.removeItem(name);
+  } catch {}
 }

@@ -1,18 +1,18 @@
 import type { JSX, RefObject } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import type { JsonObject } from "../../schema/json.ts";
+import type { RunRequest } from "../../schema/requests.ts";
 import type { AgentInfo } from "../../schema/runs.ts";
-import { FileLabel } from "../parts/files.tsx";
-import { IconButton } from "../parts/icon.tsx";
-import { Problem } from "../parts/states.tsx";
-import { CopyAsCurl } from "./copy.tsx";
-import type { Drafting } from "./draft.ts";
+import type { Mode } from "../../schema/terms.ts";
+import { FileLabel } from "../parts/transcript.tsx";
+import { ErrorNotice, Icon, IconButton } from "../parts/ui.tsx";
+import { BASE_URL, readStored, writeStored } from "../session.ts";
 
-interface Props extends Drafting {
+interface Props extends DraftState {
   box: RefObject<HTMLTextAreaElement | null>;
   agent: AgentInfo;
   busy: boolean;
-  /** Says whether the message was taken. */
+  /** Resolves with whether the server accepted the message. */
   onSend(): Promise<boolean>;
   onStop(): void;
   asCurl(): string;
@@ -54,7 +54,7 @@ export function Composer(props: Props): JSX.Element {
       onDragOver={(event) => event.dataTransfer?.types.includes("Files") && event.preventDefault()}
       onDrop={(event) => attach(event, event.dataTransfer?.files)}
     >
-      <Problem error={error} />
+      <ErrorNotice error={error} />
       {files.length > 0 && (
         <div class="controls">
           {files.map((file, i) => (
@@ -86,7 +86,8 @@ export function Composer(props: Props): JSX.Element {
         value={text}
         onInput={(event) => change({ text: event.currentTarget.value })}
         onKeyDown={(event) => isSendKey(event) && submit(event)}
-        // Text that is copied from a document may come with a picture of itself.
+        // Pasted files are ignored if there is text too, because text copied from a document may come with an image of
+        // it.
         onPaste={(event) => event.clipboardData?.getData("text") || attach(event, event.clipboardData?.files)}
       />
       {children}
@@ -113,7 +114,7 @@ export function Composer(props: Props): JSX.Element {
             onClick={() => change({ schema: schema === undefined ? "" : undefined })}
           />
         )}
-        {/* The key closes it when a message is sent, since it lies over the answer. */}
+        {/* Changing `key` closes the popup when a message is sent, since it would cover the answer. */}
         <CopyAsCurl key={busy} command={asCurl} hasFiles={files.length > 0} />
         {busy && (
           <button type="button" class="danger" onClick={onStop}>
@@ -138,4 +139,90 @@ export function readSchema(text = ""): JsonObject | undefined {
   } catch {
     return undefined;
   }
+}
+
+interface Draft {
+  text: string;
+  files: File[];
+  /** A JSON Schema for the answer, as typed. Undefined while its box is closed. */
+  schema?: string;
+}
+
+export interface DraftState {
+  draft: Draft;
+  change(change: Partial<Draft>): void;
+  /** Empties the box while `deliver` works. The draft is kept until that succeeds, and put back if it does not. */
+  send(deliver: () => Promise<boolean>): Promise<void>;
+}
+
+/** A thread's draft is kept when the user leaves the chat. Except for its files, it also survives a reload. */
+export function useDraft(threadId: string): DraftState {
+  const name = `draft ${threadId}`;
+  const kept = () => readStored<Draft>(name) ?? { text: "", files: [] };
+  const [draft, show] = useState(kept);
+
+  function keep(next: Draft): void {
+    writeStored(name, next, next.text || next.schema ? { ...next, files: [] } : null);
+    show(next);
+  }
+
+  async function send(deliver: () => Promise<boolean>): Promise<void> {
+    const empty = { ...draft, text: "", files: [] };
+    keep(draft);
+    show(empty);
+    const taken = await deliver();
+    const newer = kept();
+    if (newer === draft) keep(taken ? empty : draft);
+    else if (!taken) keep({ ...newer, text: `${draft.text}\n${newer.text}`, files: [...draft.files, ...newer.files] });
+  }
+
+  return { draft, change: (change) => keep({ ...draft, ...change }), send };
+}
+
+function CopyAsCurl({ command, hasFiles }: { command(): string; hasFiles: boolean }): JSX.Element {
+  const [copied, setCopied] = useState<{ text: string; done: boolean }>();
+
+  async function copy(): Promise<void> {
+    const text = command();
+    try {
+      await navigator.clipboard.writeText(text);
+      setCopied({ text, done: true });
+    } catch {
+      // A page served over plain HTTP has no clipboard, but the command can still be selected.
+      setCopied({ text, done: false });
+    }
+  }
+
+  return (
+    <>
+      <button type="button" class="quiet copy" aria-label="Copy as curl" onClick={copy}>
+        <Icon name="copy" /> <span class="wide-only">Copy as curl</span>
+      </button>
+      {copied && (
+        <div class="card curl">
+          <div class="spread">
+            <span class="label" role="status">
+              {copied.done ? "Copied" : "Select and copy"}
+              {hasFiles && ", without the files"}
+            </span>
+            <button type="button" class="quiet" onClick={() => setCopied(undefined)}>
+              Close
+            </button>
+          </div>
+          <pre>{copied.text}</pre>
+        </div>
+      )}
+    </>
+  );
+}
+
+const quote = (text: string) => `'${text.replaceAll("'", `'\\''`)}'`;
+
+/** The key is left as a variable, since commands get pasted where others can read them. */
+export function curl(request: RunRequest, mode: Mode, hasKey: boolean): string {
+  return [
+    mode === "stream" ? `curl -N ${quote(`${BASE_URL}v1/runs/stream`)}` : `curl ${quote(`${BASE_URL}v1/runs`)}`,
+    ...(hasKey ? ['-H "Authorization: Bearer $HOOKLINE_KEY"'] : []),
+    `-d ${quote(JSON.stringify(request))}`,
+  ].join(" \\\n  ");
 }

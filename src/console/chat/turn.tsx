@@ -1,14 +1,13 @@
 import type { JSX } from "preact";
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { Run } from "../../schema/runs.ts";
-import { useApprovalCards } from "../approvals/card.tsx";
 import { type MessageItem, splitItems } from "../entries.ts";
 import { duration, elapsed, isOpen, tokens } from "../format.ts";
 import { useLiveRun } from "../live-run.ts";
-import { Icon } from "../parts/icon.tsx";
-import { Attention, RunStatus } from "../parts/outcome.tsx";
-import { Text } from "../parts/text.tsx";
-import { Input, Reply } from "../parts/transcript.tsx";
+import { useApprovalCards } from "../parts/approval.tsx";
+import { RunNotices, RunStatus } from "../parts/outcome.tsx";
+import { RunInput, RunReply, Text } from "../parts/transcript.tsx";
+import { Icon } from "../parts/ui.tsx";
 import { href } from "../route.ts";
 import { isSendKey } from "./composer.tsx";
 
@@ -19,7 +18,9 @@ interface Props {
   /** How many turns follow it. */
   later: number;
   busy: boolean;
-  /** While a turn that replaces it is being sent. It keeps its state, in case that is refused. */
+  /**
+   * True while a replacement for this turn is being sent. The turn stays mounted, in case the replacement is refused.
+   */
   hidden: boolean;
   onOpen(open: boolean): void;
   onEditCancelled(): void;
@@ -40,7 +41,7 @@ export function Turn(props: Props): JSX.Element {
 
   return (
     <article class="turn" hidden={hidden}>
-      <Input messages={editing ? input.slice(0, -1) : input} />
+      <RunInput messages={editing ? input.slice(0, -1) : input} />
       {editing && question && (
         <Editor
           text={question.text}
@@ -54,8 +55,8 @@ export function Turn(props: Props): JSX.Element {
         />
       )}
       {!question && typed && <Text kind="user" text={typed} />}
-      <Reply live={live} cards={cards} />
-      <Attention live={live} />
+      <RunReply live={live} cards={cards} />
+      <RunNotices live={live} />
       <footer class="controls muted">
         <RunStatus run={run} stale={live.error} />
         {!open && <span class="wide-only">{duration(elapsed(run))}</span>}

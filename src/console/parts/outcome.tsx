@@ -4,7 +4,7 @@ import type { DecisionRecord, RunSummary } from "../../schema/runs.ts";
 import { isOpen, when } from "../format.ts";
 import type { LiveRun } from "../live-run.ts";
 import { isMissing } from "../load.ts";
-import { Notice, Problem, Status } from "./states.tsx";
+import { ErrorNotice, Notice, Status } from "./ui.tsx";
 
 /** To the API these runs are `completed`, but their answers are not whole. */
 const CUT_OFF: Partial<Record<StopReason, string>> = {
@@ -21,8 +21,8 @@ export function RunStatus({ run, stale }: { run: RunSummary; stale?: unknown }):
   return cutOff(run) ? <Status value="cut-off">{run.stopReason ?? ""}</Status> : <Status value={run.status} />;
 }
 
-/** Whatever about a run calls for attention: why it did not end well, what it waits for, or losing touch with it. */
-export function Attention({ live: { run, log, error, reload } }: { live: LiveRun }): JSX.Element {
+/** The notices about a run: why it did not end normally, what it waits for, or that it can no longer be read. */
+export function RunNotices({ live: { run, log, error, reload } }: { live: LiveRun }): JSX.Element {
   // The first release kept a block's reason only in the run's frames.
   const last = log?.frames.at(-2)?.frame;
   const reason = run.reason ?? (last?.type === "run.complete" ? last.reason : undefined);
@@ -56,7 +56,7 @@ export function Attention({ live: { run, log, error, reload } }: { live: LiveRun
       {isMissing(error) ? (
         <Notice tone="warn">This run can no longer be read: it was deleted, or is no longer yours to see.</Notice>
       ) : (
-        <Problem error={error} onRetry={reload} />
+        <ErrorNotice error={error} onRetry={reload} />
       )}
     </>
   );

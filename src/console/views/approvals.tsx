@@ -1,11 +1,9 @@
 import type { JSX } from "preact";
 import type { RunSummary } from "../../schema/runs.ts";
-import { ApprovalCard } from "../approvals/card.tsx";
-import { type Seen, useSeenApprovals } from "../approvals/seen.ts";
 import { isOpen, when } from "../format.ts";
 import { type Loaded, useLoad } from "../load.ts";
-import { Page } from "../parts/layout.tsx";
-import { Await, Empty } from "../parts/states.tsx";
+import { ApprovalCard, type Seen, useSeenApprovals } from "../parts/approval.tsx";
+import { Await, Empty, Page } from "../parts/ui.tsx";
 import { href } from "../route.ts";
 import { useSession } from "../session.ts";
 
@@ -31,7 +29,7 @@ export function Approvals({ paused }: { paused: Loaded<RunSummary[]> }): JSX.Ele
   );
 }
 
-/** Once its run has left the list of paused ones, a card follows the run for itself. */
+/** One approval's card. Once its run is no longer in the list of paused runs, the card polls that run itself. */
 function Listed({ approval, run, paused }: Seen & { paused: Loaded<RunSummary[]> }): JSX.Element {
   const { client } = useSession();
   const listed = paused.value?.find(({ id }) => id === run.id);

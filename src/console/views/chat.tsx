@@ -1,18 +1,15 @@
 import type { JSX } from "preact";
-import { useEffect, useState } from "preact/hooks";
-import type { Thread } from "../../schema/runs.ts";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import type { Run, Thread } from "../../schema/runs.ts";
 import { Conversation } from "../chat/conversation.tsx";
-import { useThread } from "../chat/thread.ts";
-import { Title } from "../chat/title.tsx";
 import { when } from "../format.ts";
-import { useLoad } from "../load.ts";
-import { Icon, IconButton } from "../parts/icon.tsx";
-import { Await, Empty } from "../parts/states.tsx";
+import { type Loaded, unlessMissing, useLoad } from "../load.ts";
+import { Await, Empty, ErrorNotice, Icon, IconButton } from "../parts/ui.tsx";
 import { href } from "../route.ts";
 import { readPages, useSession } from "../session.ts";
 
 const PAGE = 50;
-const POLL_MS = 5000;
+const LIST_POLL_MS = 5000;
 
 export function Chat({ threadId }: { threadId: string }): JSX.Element {
   const { client } = useSession();
@@ -20,7 +17,7 @@ export function Chat({ threadId }: { threadId: string }): JSX.Element {
   /** On a narrow screen, the list takes the place of the conversation. */
   const [listing, setListing] = useState(false);
   const threads = useLoad((signal) => readPages((page) => client.listThreads(page, { signal }), most + 1), client, {
-    everyMs: POLL_MS,
+    everyMs: LIST_POLL_MS,
   });
   useEffect(() => void (most > PAGE && threads.reload()), [most]);
   useEffect(() => setListing(false), [threadId]);
@@ -39,7 +36,7 @@ export function Chat({ threadId }: { threadId: string }): JSX.Element {
               <>
                 {all.length === 0 && <p class="none">None yet.</p>}
                 {all.slice(0, most).map((thread) => (
-                  <Row key={thread.id} thread={thread} current={thread.id === threadId} />
+                  <ThreadRow key={thread.id} thread={thread} current={thread.id === threadId} />
                 ))}
                 {all.length > most && (
                   <button type="button" class="quiet" onClick={() => setMost(most + PAGE)}>
@@ -55,7 +52,7 @@ export function Chat({ threadId }: { threadId: string }): JSX.Element {
   );
 }
 
-function Row({ thread, current }: { thread: Thread; current: boolean }): JSX.Element {
+function ThreadRow({ thread, current }: { thread: Thread; current: boolean }): JSX.Element {
   const { me } = useSession();
   return (
     <a href={href("chat", thread.id)} aria-current={current}>
@@ -105,5 +102,96 @@ function OpenThread(props: { threadId: string; onList(): void; onChange(): void 
       </header>
       {content()}
     </div>
+  );
+}
+
+interface History {
+  /** Undefined before its first run. */
+  thread: Thread | undefined;
+  /** Oldest first, and each as it was when it was first seen. Those that an edit replaced are left out. */
+  runs: Run[];
+}
+
+const THREAD_POLL_MS = 2000;
+
+/** Polls a thread, so that runs from other tabs and clients appear. */
+function useThread(threadId: string): Loaded<History> {
+  const { client } = useSession();
+  const known = useRef<Run[]>([]);
+
+  async function readRuns(signal: AbortSignal): Promise<Run[]> {
+    const listed = await readPages((page) => client.listRuns({ ...page, threadId }, { signal }));
+    const runs = listed.filter(({ replacedBy }) => !replacedBy).reverse();
+    const byId = new Map(known.current.map((run) => [run.id, run]));
+    if (byId.size > 0) return Promise.all(runs.map(({ id }) => byId.get(id) ?? client.getRun(id, { signal })));
+    const items = await readPages((page) => client.listItems(threadId, page, { signal }));
+    const byRun = Map.groupBy(items, (item) => item.runId);
+    return runs.map((run) => ({ ...run, items: byRun.get(run.id) ?? [] }));
+  }
+
+  async function load(signal: AbortSignal): Promise<History> {
+    const [latest] = (await client.listRuns({ threadId, limit: 1 }, { signal })).data;
+    const thread = latest && (await client.getThread(threadId, { signal }).catch(unlessMissing));
+    if (!thread) known.current = [];
+    else if (latest.id !== known.current.at(-1)?.id) known.current = await readRuns(signal);
+    return { thread, runs: known.current };
+  }
+
+  return useLoad(load, threadId, { everyMs: THREAD_POLL_MS });
+}
+
+/** A thread's title, and the means to rename or delete the thread. */
+function Title({ thread, onChange }: { thread: Thread; onChange(): void }): JSX.Element {
+  const { client } = useSession();
+  const [asking, setAsking] = useState<"rename" | "delete">();
+  const [title, setTitle] = useState("");
+  const [error, setError] = useState<Error>();
+  const form = useRef<HTMLFormElement>(null);
+  useLayoutEffect(() => form.current?.querySelector<HTMLElement>("input, button")?.focus(), [asking]);
+
+  function ask(what: typeof asking): void {
+    setAsking(what);
+    setTitle(thread.title ?? "");
+    setError(undefined);
+  }
+
+  async function confirm(event: Event): Promise<void> {
+    event.preventDefault();
+    if (asking === "rename") await client.renameThread(thread.id, title);
+    else await client.deleteThread(thread.id).then(() => location.replace(href("chat")));
+    ask(undefined);
+    onChange();
+  }
+
+  if (!asking) {
+    return (
+      <div class="title">
+        <h1 class="clip">{thread.title ?? "Untitled"}</h1>
+        <IconButton icon="edit" label="Rename" onClick={() => ask("rename")} />
+        <IconButton icon="trash" label="Delete" onClick={() => ask("delete")} />
+      </div>
+    );
+  }
+  return (
+    <form ref={form} class="title controls" onSubmit={(event) => confirm(event).catch(setError)}>
+      {asking === "rename" ? (
+        <input
+          aria-label="Title"
+          required
+          maxLength={200}
+          value={title}
+          onInput={(event) => setTitle(event.currentTarget.value)}
+        />
+      ) : (
+        <span>Delete this conversation and its runs?</span>
+      )}
+      <button type="button" onClick={() => ask(undefined)}>
+        Cancel
+      </button>
+      <button type="submit" class={asking === "rename" ? "primary" : "danger"}>
+        {asking === "rename" ? "Rename" : "Delete for good"}
+      </button>
+      <ErrorNotice error={error} />
+    </form>
   );
 }

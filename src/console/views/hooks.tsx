@@ -2,9 +2,7 @@ import type { JSX } from "preact";
 import type { AgentInfo } from "../../schema/runs.ts";
 import type { Mode } from "../../schema/terms.ts";
 import { useLoad } from "../load.ts";
-import { Icon } from "../parts/icon.tsx";
-import { Card, Page } from "../parts/layout.tsx";
-import { Await } from "../parts/states.tsx";
+import { Await, Card, Icon, Page } from "../parts/ui.tsx";
 import { useSession } from "../session.ts";
 
 const MODES: Mode[] = ["stream", "blocking"];

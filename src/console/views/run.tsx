@@ -1,19 +1,16 @@
 import type { JSX } from "preact";
 import { useMemo, useState } from "preact/hooks";
-import type { Run } from "../../schema/runs.ts";
-import { useApprovalCards } from "../approvals/card.tsx";
+import type { NumberedFrame } from "../../client/stream.ts";
+import type { Run, RunSummary } from "../../schema/runs.ts";
+import type { HookTrace, Span } from "../../schema/trace.ts";
 import { splitItems } from "../entries.ts";
-import { isOpen } from "../format.ts";
-import { useLiveRun } from "../live-run.ts";
+import { count, duration, elapsed, isOpen, tokens, when } from "../format.ts";
+import { type LiveRun, useLiveRun } from "../live-run.ts";
 import { useLoad } from "../load.ts";
-import { Facts } from "../parts/facts.tsx";
-import { Frames } from "../parts/frames.tsx";
-import { HookTraceTable } from "../parts/hook-trace.tsx";
-import { Card, Page } from "../parts/layout.tsx";
-import { Attention, Decided } from "../parts/outcome.tsx";
-import { Await, Notice, Problem } from "../parts/states.tsx";
-import { Timeline } from "../parts/timeline.tsx";
-import { Input, Reply } from "../parts/transcript.tsx";
+import { useApprovalCards } from "../parts/approval.tsx";
+import { Decided, RunNotices, RunStatus } from "../parts/outcome.tsx";
+import { RunInput, RunReply } from "../parts/transcript.tsx";
+import { Await, Card, ErrorNotice, Fact, Notice, Page, Select, Status } from "../parts/ui.tsx";
 import { href } from "../route.ts";
 import { useSession } from "../session.ts";
 
@@ -56,8 +53,8 @@ function Details({ initial }: { initial: Run }): JSX.Element {
   return (
     <Page title="Run" lead={<code>{run.id}</code>} aside={actions}>
       <Facts live={live} partial={partial} />
-      {isOpen(run) && <Problem error={error} />}
-      <Attention live={live} />
+      {isOpen(run) && <ErrorNotice error={error} />}
+      <RunNotices live={live} />
       {partial && (
         <Notice tone="warn">
           The server stopped during this run, so the timeline, hook counts and tokens lack what its last step did.
@@ -75,8 +72,8 @@ function Details({ initial }: { initial: Run }): JSX.Element {
       </Await>
       <Card title="Transcript" aside="As published">
         <div class="turn stack bounded">
-          <Input messages={input} />
-          <Reply live={live} />
+          <RunInput messages={input} />
+          <RunReply live={live} />
         </div>
       </Card>
       {log ? (
@@ -103,5 +100,244 @@ function Decisions({ run }: { run: Run }): JSX.Element {
         ))}
       </ol>
     </Card>
+  );
+}
+
+/** `partial` if some of what the run did was lost. */
+function Facts({ live: { run, error }, partial }: { live: LiveRun; partial: boolean }): JSX.Element {
+  const { usage } = run;
+  const ofWhich = [
+    usage.cachedInputTokens && `${count(usage.cachedInputTokens)} cached`,
+    usage.reasoningTokens && `${count(usage.reasoningTokens)} reasoning`,
+    usage.estimated && "partly estimated",
+  ].filter(Boolean);
+  const isLost = partial && usage.inputTokens + usage.outputTokens === 0;
+  const runLink = (id: string | null | undefined) => id && <a href={href("runs", id)}>{id}</a>;
+  return (
+    <dl class="card facts">
+      <Fact name="Status">
+        <RunStatus run={run} stale={error} />
+        {run.stopReason === "hook" && <span class="small muted"> by a hook</span>}
+      </Fact>
+      <Fact name="Agent">
+        {run.agent} <span class="muted">· {run.mode}</span>
+      </Fact>
+      <Fact name="Model">{run.model}</Fact>
+      <Fact name="User">{run.user && <a href={href("runs", undefined, { user: run.user })}>{run.user}</a>}</Fact>
+      <Fact name="Started">{when(run.createdAt)}</Fact>
+      <Fact name="Duration">{duration(elapsed(run))}</Fact>
+      <Fact name="Tokens">
+        {isLost ? "unknown" : `${partial ? "at least " : ""}${tokens(usage)}`}
+        <div class="small muted">{ofWhich.join(" · ")}</div>
+      </Fact>
+      <Fact name="Thread">
+        <a href={href("runs", undefined, { threadId: run.threadId })}>{run.threadId}</a>
+      </Fact>
+      <Fact name="Parent">{runLink(run.parentRunId)}</Fact>
+      <Fact name="Replaced by">{runLink(run.replacedBy)}</Fact>
+    </dl>
+  );
+}
+
+interface TimelineProps {
+  run: RunSummary;
+  spans: readonly Span[];
+  partial: boolean;
+}
+
+function Timeline({ run, spans, partial }: TimelineProps): JSX.Element {
+  const endOf = ({ startMs, ms, waitedMs = 0 }: Span) => startMs + waitedMs + (ms ?? 0);
+  const total = spans.reduce((end, span) => Math.max(end, endOf(span)), elapsed(run) || 1);
+  const share = (ms: number) => `${(100 * ms) / total}%`;
+  const bar = (kind: string, from: number, ms: number) => (
+    <span class={`bar ${kind}`} style={{ left: share(from), width: share(ms) }} />
+  );
+  const unfinished = { running: "…", paused: "waiting" }[run.status as string] ?? (partial ? "unknown" : "cut short");
+  return (
+    <Card title="Timeline">
+      {spans.length === 0 && <p class="none">{partial ? "It was lost with the server." : "No step was published."}</p>}
+      <ol class="timeline">
+        {spans.map((span) => {
+          const { startMs, ms, waitedMs = 0 } = span;
+          const length = ms === null ? total - startMs : ms + waitedMs;
+          const waits = ms === null && run.status === "paused" && span.type === "tool";
+          return (
+            <li key={span.type === "step" ? span.step : span.callId} data-span={span.type}>
+              <span class="clip">{span.type === "step" ? `Step ${span.step}` : <code>{span.name}</code>}</span>
+              <span class="track">
+                {bar(waits ? "waited" : ms === null ? "unfinished" : "", startMs, length)}
+                {waitedMs > 0 && bar("waited", waitBegan(span, spans), waitedMs)}
+              </span>
+              <span class="number">{ms === null ? unfinished : duration(ms)}</span>
+              <span class="number muted">
+                <SpanResult span={span} />
+              </span>
+              {span.type === "tool" && (waitedMs > 0 || span.runId) && (
+                <span class="controls small muted detail">
+                  {waitedMs > 0 && <span>after waiting {duration(waitedMs)}</span>}
+                  {span.runId && <a href={href("runs", span.runId)}>Sub-agent's run</a>}
+                </span>
+              )}
+            </li>
+          );
+        })}
+      </ol>
+      {!isOpen(run) && <OtherTokens run={run} spans={spans} />}
+    </Card>
+  );
+}
+
+/** When a span's wait began. A step's wait begins with that of its first waiting call, after the model has answered. */
+function waitBegan(span: Span, spans: readonly Span[]): number {
+  const call = spans.find(({ type, startMs, waitedMs }) => type === "tool" && waitedMs && startMs >= span.startMs);
+  return (call ?? span).startMs;
+}
+
+function SpanResult({ span }: { span: Span }): JSX.Element {
+  const shown = span.type === "step" ? span.usage && tokens(span.usage) : span.status && <Status value={span.status} />;
+  return <>{shown ?? (span.ms !== null && "not shown")}</>;
+}
+
+/** The tokens in the run's total that no step above accounts for, shown so that the figures add up. */
+function OtherTokens({ run, spans }: Omit<TimelineProps, "partial">): JSX.Element | null {
+  let { inputTokens, outputTokens } = run.usage;
+  const steps = spans.filter((span) => span.type === "step");
+  for (const { usage } of steps) {
+    inputTokens -= usage?.inputTokens ?? 0;
+    outputTokens -= usage?.outputTokens ?? 0;
+  }
+  if (inputTokens + outputTokens <= 0) return null;
+  return (
+    <footer class="spread muted">
+      <span>Sub-agents, summaries and any steps with no count above</span>
+      <span class="number">{tokens({ inputTokens, outputTokens })}</span>
+    </footer>
+  );
+}
+
+const COUNTS = ["calls", "rewrites", "suppressions", "decisions", "failures"] as const;
+
+/** These run for every delta, so only a sample of their calls is timed. */
+const SAMPLED = ["onText", "onEvent"];
+
+function HookTraceTable({ hooks, partial }: { hooks: readonly HookTrace[]; partial: boolean }): JSX.Element {
+  return (
+    <Card title="What the hooks did">
+      {hooks.length === 0 ? (
+        <p class="none">{partial ? "What they did was lost with the server." : "No hook was called."}</p>
+      ) : (
+        <table class="trace">
+          <thead>
+            <tr>
+              <th>Hook</th>
+              <th>Point</th>
+              {[...COUNTS, "time"].map((name) => (
+                <th key={name} class="number">
+                  {name}
+                </th>
+              ))}
+            </tr>
+          </thead>
+          <tbody>
+            {hooks.map((hook) => (
+              <HookRow key={`${hook.point} ${hook.name}`} hook={hook} />
+            ))}
+          </tbody>
+        </table>
+      )}
+    </Card>
+  );
+}
+
+function HookRow({ hook }: { hook: HookTrace }): JSX.Element {
+  return (
+    <tr>
+      <th scope="row">
+        <div class="controls">
+          {hook.name}
+          {Object.entries(hook.matches ?? {}).map(([rule, matches]) => (
+            <code
+              key={rule}
+              class="chip"
+              title={hook.point === "aroundModel" ? "Masked by this rule" : "Matches of this rule"}
+            >
+              {rule} × {count(matches)}
+            </code>
+          ))}
+          {hook.failure && <span class="chip failure">{hook.failure}</span>}
+        </div>
+      </th>
+      <td>
+        <code class="muted">{hook.point}</code>
+      </td>
+      {COUNTS.map((name) => (
+        <td key={name} class={hook[name] === 0 ? "number zero" : "number"} data-count={name}>
+          <span>{count(hook[name])}</span>
+        </td>
+      ))}
+      <td class="number muted">
+        {SAMPLED.includes(hook.point) && hook.ms >= 0.01 && <abbr title="Estimated from a sample">≈ </abbr>}
+        {duration(hook.ms)}
+      </td>
+    </tr>
+  );
+}
+
+const FRAMES_PER_PAGE = 50;
+
+/** A page at a time, so the cost of drawing does not grow with the run. */
+function Frames({ frames }: { frames: readonly NumberedFrame[] }): JSX.Element {
+  const [{ type, start }, setView] = useState({ type: "", start: 0 });
+  const types = useMemo(() => [...new Set(frames.map(({ frame }) => frame.type))], [frames.length]);
+  const chosen = type ? frames.filter(({ frame }) => frame.type === type) : frames;
+  const end = Math.min(start + FRAMES_PER_PAGE, chosen.length);
+  const last = Math.floor((chosen.length - 1) / FRAMES_PER_PAGE) * FRAMES_PER_PAGE;
+  const turn = (name: string, to: number) => (
+    <button type="button" disabled={to < 0 || to > last || to === start} onClick={() => setView({ type, start: to })}>
+      {name}
+    </button>
+  );
+  return (
+    <Card
+      title="Frames"
+      aside={<Select label="Type" any value={type} options={types} onChange={(type) => setView({ type, start: 0 })} />}
+    >
+      <ol class="frames">
+        {chosen.slice(start, end).map((numbered) => (
+          <FrameRow key={numbered.id} {...numbered} />
+        ))}
+      </ol>
+      <footer class="spread">
+        <span class="muted">
+          {end > 0 ? `${count(start + 1)}–${count(end)} of ${count(chosen.length)}` : "None yet"}
+        </span>
+        {last > 0 && (
+          <div class="controls">
+            {turn("First", 0)}
+            {turn("Previous", start - FRAMES_PER_PAGE)}
+            {turn("Next", start + FRAMES_PER_PAGE)}
+            {turn("Last", last)}
+          </div>
+        )}
+      </footer>
+    </Card>
+  );
+}
+
+function FrameRow({ id, frame }: NumberedFrame): JSX.Element {
+  const [open, setOpen] = useState(false);
+  const { type, ...fields } = frame;
+  const preview = useMemo(() => JSON.stringify(fields).slice(0, 200), [frame]);
+  return (
+    <li>
+      <details onToggle={(event) => setOpen(event.currentTarget.open)}>
+        <summary>
+          <span class="number muted">{id}</span>
+          <span data-type={type}>{type}</span>
+          <span class="clip muted">{preview}</span>
+        </summary>
+        {open && <pre>{JSON.stringify(frame, null, 2)}</pre>}
+      </details>
+    </li>
   );
 }

@@ -3,9 +3,8 @@ import type { Client } from "../../client/client.ts";
 import type { Page as List, RunSummary } from "../../schema/runs.ts";
 import { duration, elapsed, tokens, when } from "../format.ts";
 import { unlessMissing, useLoad } from "../load.ts";
-import { Page, Search, Select } from "../parts/layout.tsx";
 import { RunStatus } from "../parts/outcome.tsx";
-import { Await, Empty } from "../parts/states.tsx";
+import { Await, Empty, Page, Search, Select } from "../parts/ui.tsx";
 import { href, type Route } from "../route.ts";
 import { useSession } from "../session.ts";
 
@@ -13,7 +12,7 @@ const STATUSES: RunSummary["status"][] = ["running", "paused", "completed", "blo
 const PAGE = 50;
 const POLL_MS = 3000;
 
-/** The list as it was last shown, so that Back finds its rows there at once and can return to its place. */
+/** The list as it was last shown, so that Back has its rows at once and can restore the scroll position. */
 let last: { client: Client; address: string; page: List<RunSummary> | undefined } | undefined;
 
 export function Runs({ query }: Pick<Route, "query">): JSX.Element {
@@ -73,7 +72,7 @@ export function Runs({ query }: Pick<Route, "query">): JSX.Element {
   );
 }
 
-/** An id that names no thread may be a run's. */
+/** Lists runs. The search box takes either kind of id, so an id that matches no thread is tried as a run's. */
 async function findRuns(client: Client, query: Route["query"], signal: AbortSignal): Promise<List<RunSummary>> {
   const { agent, status, user, threadId, cursor } = query;
   const filters = { agent, status: status as RunSummary["status"], user, threadId, cursor };
@@ -104,7 +103,7 @@ function Table({ runs }: { runs: readonly RunSummary[] }): JSX.Element {
                 <RunStatus run={run} />
               </td>
               <td class="grow">
-                <div class="clip">{gist(run)}</div>
+                <div class="clip">{summaryOf(run)}</div>
                 <a class="clip" href={href("runs", run.id)}>
                   <code>{run.id}</code>
                 </a>
@@ -124,7 +123,7 @@ function Table({ runs }: { runs: readonly RunSummary[] }): JSX.Element {
   );
 }
 
-function gist({ error, reason, approvals, toolRequests, output }: RunSummary): string {
+function summaryOf({ error, reason, approvals, toolRequests, output }: RunSummary): string {
   if (error) return error.hook ? `${error.label} in ${error.hook}` : error.label;
   if (approvals.length > 0) return `Waits for approval of ${approvals.map(({ name }) => name).join(", ")}`;
   if (toolRequests.length > 0) return `Waits for the client to run ${toolRequests.map(({ name }) => name).join(", ")}`;
