@@ -1,1 +1,1 @@
-export { type JwtAuthOptions, jwtAuth } from "./server/jwt/auth.ts";
+export { type JwtAuthOptions, jwtAuth } from "./server/jwt.ts";

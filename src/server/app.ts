@@ -8,13 +8,12 @@ import { Refusal } from "../schema/errors.ts";
 import { ANYONE, createAuthenticator } from "./auth.ts";
 import { addConsoleRoutes } from "./console.ts";
 import type { Env } from "./env.ts";
-import { addOpenApiRoutes } from "./openapi/routes.ts";
 import { createCors, createOriginGuard } from "./origin.ts";
 import { addErrorForms, addProtocolRoutes } from "./protocols/routes.ts";
 import { refuse } from "./respond.ts";
 import { addPeopleRoutes } from "./routes/people.ts";
 import { addRunRoutes } from "./routes/runs.ts";
-import { addStatusRoutes } from "./routes/status.ts";
+import { addOpenApiRoutes, addStatusRoutes } from "./routes/status.ts";
 import { addThreadRoutes } from "./routes/threads.ts";
 
 export interface App {
@@ -25,7 +24,9 @@ export interface App {
   close(options?: { drainMs?: number }): Promise<void>;
 }
 
-/** Middleware names its paths, so that it leaves alone the other routes of an app that this one is mounted in. */
+/**
+ * Middleware is added for these paths only, so that it does not affect other routes of an app that this is mounted in.
+ */
 const KEYED = ["/v1/*", "/metrics"];
 const PUBLIC = ["/healthz", "/readyz", "/openapi.json", "/openapi.yaml", "/console/*"];
 
@@ -42,7 +43,7 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
   const cors = createCors(config.cors);
   const runtime = await createRuntime(config);
 
-  // `Hono` is this class with a choice of routers, all of which it would load.
+  // `Hono` is `HonoBase` with several routers. Using the base class with one router avoids loading the others.
   const app: Hono<Env> = new HonoBase({ router: new TrieRouter() });
   addErrorForms(app);
   for (const path of [...KEYED, ...PUBLIC]) {

@@ -1,16 +1,19 @@
 import type { Auth, Config } from "../runtime/config/config.ts";
-import type { Tenant } from "../runtime/config/identity.ts";
+import { copyClaims, type Identity, type Tenant, TenantShape } from "../runtime/config/identity.ts";
 import { createLog, type Log } from "../runtime/process/log.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
+import { Role } from "../schema/terms.ts";
 import type { Awaitable } from "../util/async.ts";
-import { createIdentifier } from "./identify.ts";
 
 /** Says who a request is from, or throws a `Refusal`. */
 export type Authenticate = (request: Request) => Awaitable<Auth>;
 
 export const ANYONE: Auth = Object.freeze({ tenant: "default", canApprove: true });
 
-/** Undefined if neither the startup module nor `HOOKLINE_API_KEYS` asks for any. With both, either lets a request in. */
+/**
+ * Gives undefined if neither the startup module nor `HOOKLINE_API_KEYS` sets up auth. If both do, a request needs to
+ * satisfy only one of them.
+ */
 export function createAuthenticator(auth: Config["auth"], log: Log = createLog()): Authenticate | undefined {
   const fromEnvironment = parseKeys(environment("HOOKLINE_API_KEYS"));
   if (auth === undefined && fromEnvironment.length === 0) return undefined;
@@ -20,9 +23,9 @@ export function createAuthenticator(auth: Config["auth"], log: Log = createLog()
   return async (request) => {
     const given = presentedKey(request);
     let tenant: Tenant | null | undefined;
-    // Every key is compared in full, so the time taken tells nothing of any of them.
+    // Every key is compared in full, so the time taken reveals nothing about any of them.
     for (const [key, owner] of keys) if (sameKey(key, given ?? "")) tenant = owner;
-    if (!tenant && typeof auth === "function") tenant = await ask(auth, request);
+    if (!tenant && typeof auth === "function") tenant = await callAuth(auth, request);
     if (!tenant) {
       throw new Refusal("unauthorized", given ? "the key is not valid" : "send a key as Authorization: Bearer <key>");
     }
@@ -35,8 +38,10 @@ export function presentedKey({ headers }: Request): string | undefined {
   return /^Bearer +(\S+)$/i.exec(headers.get("authorization") ?? "")?.[1] ?? (headers.get("x-api-key") || undefined);
 }
 
-/** Hono handles only errors, and lets anything else that is thrown reach the platform, which may show it. */
-async function ask(auth: Extract<Config["auth"], (request: Request) => unknown>, request: Request) {
+/**
+ * Hono's error handler gets only an `Error`. Anything else that is thrown would reach the platform, which may show it.
+ */
+async function callAuth(auth: Extract<Config["auth"], (request: Request) => unknown>, request: Request) {
   try {
     return await auth(request);
   } catch (thrown) {
@@ -59,7 +64,42 @@ function parseKeys(list: string | undefined): [key: string, tenant: string][] {
   });
 }
 
-/** Read here rather than in the CLI, so that an app that embeds hookline is not left open by setting it. */
+/** The variable is read here rather than in the CLI, so that it also protects an app that embeds hookline. */
 function environment(name: string): string | undefined {
   return (globalThis as { process?: { env?: Record<string, string | undefined> } }).process?.env?.[name];
+}
+
+const NO_ROLE = 'auth gave a user with no role, who has the whole tenant. Give role: "user", "approver" or "admin"';
+const UNKNOWN_ROLE = 'auth gave a role other than "user", "approver" or "admin". It counts as "user"';
+
+/**
+ * Turns the result of `auth` into the `Auth` that hooks, tools and routes see. A result that is not a valid identity
+ * fails the request.
+ */
+function createIdentifier(log: Log): (given: unknown) => Auth {
+  const warned = new Set<string>();
+  const warnOnce = (msg: string) => {
+    if (!warned.has(msg)) log("warn", msg);
+    warned.add(msg);
+  };
+
+  return (given) => {
+    const checked = TenantShape.safeParse(given);
+    if (!checked.success) {
+      const cause = checked.error.issues.map(({ path, message }) => [...path, message].join(": ")).join("; ");
+      log("error", "auth gave an identity that is not valid", { cause });
+      throw new Refusal("internal_error", "auth gave an identity that is not valid; see the server's log");
+    }
+    const identity: Identity = typeof checked.data === "string" ? { tenant: checked.data } : checked.data;
+    const { role: givenRole, claims, canApprove = true, ...who } = identity;
+    const role = givenRole === undefined ? undefined : (Role.options.find((known) => known === givenRole) ?? "user");
+    if (role !== givenRole) warnOnce(UNKNOWN_ROLE);
+    if (!role && who.user !== undefined) warnOnce(NO_ROLE);
+    return Object.freeze({
+      ...who,
+      ...(role && { role }),
+      canApprove: canApprove && role !== "user",
+      ...(claims && { claims: copyClaims(claims) }),
+    });
+  };
 }

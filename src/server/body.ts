@@ -12,19 +12,19 @@ export async function readBody<T>(request: Request, schema: z.ZodType<T>, limits
   return parseBody(await readBytes(request, limits.bodyBytes), schema, limits);
 }
 
-/** For a body that starts a run. It may be as large as `fileBodyBytes` if the agent that it is for accepts files. */
+/** Reads a body that starts a run. It may be as large as `fileBodyBytes` if its agent accepts files. */
 export async function readRunBody<T>(
   request: Request,
   schema: z.ZodType<T>,
   { agents, limits }: Pick<Runtime, "agents" | "limits">,
   agentOf: (body: T) => string | undefined,
 ): Promise<T> {
-  const takers = agents.filter(({ accepts }) => accepts.includes("files"));
-  const bytes = await readBytes(request, takers.length > 0 ? limits.fileBodyBytes : limits.bodyBytes);
+  const acceptingFiles = agents.filter(({ accepts }) => accepts.includes("files"));
+  const bytes = await readBytes(request, acceptingFiles.length > 0 ? limits.fileBodyBytes : limits.bodyBytes);
   const body = parseBody(bytes, schema, limits);
   const name = agentOf(body);
   const agent = agents.find((one) => one.name === name);
-  if (agent && !takers.includes(agent)) requireWithin(bytes.length, limits.bodyBytes);
+  if (agent && !acceptingFiles.includes(agent)) requireWithin(bytes.length, limits.bodyBytes);
   return body;
 }
 
@@ -53,7 +53,7 @@ async function readBytes(request: Request, limit: number): Promise<Uint8Array> {
   const within = (bytes: number) => requireWithin(bytes, limit);
   within(Number(length));
   try {
-    // With a length, the platform has already bounded the body, and reading it whole is much the cheaper way.
+    // With a Content-Length the platform has already bounded the body, and reading it in one call is much cheaper.
     if (length !== null && !request.headers.has("transfer-encoding")) {
       const bytes = new Uint8Array(await request.arrayBuffer());
       within(bytes.length);

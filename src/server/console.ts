@@ -1,7 +1,7 @@
 import type { Context, Hono } from "hono";
 import type { Env } from "./env.ts";
 
-/** Nothing inline, nothing from elsewhere, no framing, and no string may become markup. */
+/** Forbids inline code, other origins and framing. Trusted Types keep any string from being parsed as markup. */
 const POLICY = [
   "default-src 'none'",
   "script-src 'self'",

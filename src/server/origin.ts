@@ -5,7 +5,7 @@ import { ConfigError, Refusal } from "../schema/errors.ts";
 
 const LOOPBACK = /^(localhost|.+\.localhost|127(\.\d{1,3}){3}|\[::1\])$/;
 
-const READS = ["GET", "HEAD", "OPTIONS"];
+const SAFE_METHODS = ["GET", "HEAD", "OPTIONS"];
 
 /** The schemes for which a browser adds `Authorization` by itself, as it does a cookie. */
 const BROWSER_SCHEME = /^(basic|digest|negotiate|ntlm)\b/i;
@@ -34,9 +34,10 @@ export function allowedOrigins(cors: Config["cors"]): string[] {
 }
 
 /**
- * With no auth, any page that the user has open could reach a server on their machine: by a form post, which the
- * Origin check stops, or by pointing its own host name at loopback, which the Host check stops. With auth, a
- * page could do the same with the credentials that the browser adds for it.
+ * Makes a check that keeps other sites' pages from using the server. With no auth, any open page could reach a server
+ * on the user's machine by a form post, which the Origin check stops, or by DNS rebinding, which the Host check stops.
+ * With auth, a page could still post with the credentials that the browser adds, so such a request must come from the
+ * server's own origin or a named one.
  */
 export function createOriginGuard(
   config: Pick<Config, "cors" | "allowedHosts">,
@@ -59,9 +60,9 @@ export function createOriginGuard(
     }
     if (
       !open &&
-      !READS.includes(request.method) &&
+      !SAFE_METHODS.includes(request.method) &&
       hasBrowserCredentials(request) &&
-      isForeign(request, host, origins)
+      isCrossOrigin(request, host, origins)
     ) {
       throw new Refusal("forbidden_origin", "this Origin may not use the browser's credentials; name it in cors");
     }
@@ -73,12 +74,12 @@ function hasBrowserCredentials({ headers }: Request): boolean {
   return authorization ? BROWSER_SCHEME.test(authorization) : headers.has("cookie");
 }
 
-function isForeign({ headers }: Request, host: string, origins: string[]): boolean {
+function isCrossOrigin({ headers }: Request, host: string, origins: string[]): boolean {
   const origin = headers.get("origin");
   if (origin !== null && origin !== "*" && origins.includes(origin)) return false;
-  // The browser's own word holds behind a proxy that rewrites Host. A sibling subdomain is "same-site", and foreign.
+  // Sec-Fetch-Site is right even behind a proxy that rewrites Host. "same-site", a sibling subdomain, is cross-origin.
   const site = headers.get("sec-fetch-site");
   if (site !== null) return site !== "same-origin" && site !== "none";
-  // Over plain HTTP a browser sends only Origin. With neither header, this is no browser.
+  // Over plain HTTP a browser sends only Origin. A request with neither header is not from a browser.
   return origin !== null && origin !== `http://${host}` && origin !== `https://${host}`;
 }

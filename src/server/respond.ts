@@ -1,5 +1,4 @@
 import type { Context } from "hono";
-import type { Feed } from "../runtime/readers/feed.ts";
 import type { RunHandle } from "../runtime/readers/follow.ts";
 import type { Starter } from "../runtime/requests.ts";
 import type { Runtime } from "../runtime/runtime.ts";
@@ -8,7 +7,7 @@ import type { Failure } from "../schema/events.ts";
 import type { RunRequest } from "../schema/requests.ts";
 import type { Run, RunSummary } from "../schema/runs.ts";
 import type { Env } from "./env.ts";
-import { type Encoder, type StreamOptions, streamResponse } from "./sse.ts";
+import { type Encoder, streamFeed } from "./sse.ts";
 
 // The steps between a request and the runtime that every protocol shares.
 
@@ -28,35 +27,15 @@ export function startRun(
   return runtime.start(request, { auth: c.var.auth, headers, signal, streamed, idempotencyKey, ...more });
 }
 
-/** Bun cuts a connection that has been silent, or unread, for 10 s. A run may be both for much longer. */
+/**
+ * Lifts Bun's idle timeout, which closes a connection that is silent or unread for 10 s. A run may take much longer.
+ */
 export function allowSilence(c: Context<Env>): void {
   c.env?.timeout?.(c.req.raw, 0);
 }
 
 export function runHeaders({ id, threadId }: Pick<RunSummary, "id" | "threadId">): Record<string, string> {
   return { "x-run-id": id, "x-thread-id": threadId };
-}
-
-export function streamFeed(
-  c: Context<Env>,
-  runtime: Runtime,
-  feed: Feed,
-  options: Omit<StreamOptions, "feed" | "metrics" | "idleMs" | "disconnect">,
-): Response {
-  const response = streamResponse({
-    ...options,
-    feed,
-    metrics: runtime.metrics,
-    idleMs: runtime.limits.readerIdleMs,
-    // Only Bun can be told to cut a connection, and only after some seconds.
-    disconnect: () => c.env?.timeout?.(c.req.raw, 1),
-  });
-  // A client that left while the run was starting will never read the body, nor cancel it.
-  if (c.req.raw.signal.aborted || c.req.method === "HEAD") {
-    void response.body?.cancel();
-    return new Response(null, response);
-  }
-  return response;
 }
 
 export function streamRun(
@@ -69,7 +48,7 @@ export function streamRun(
   return streamFeed(c, runtime, handle.feed(), { encode, headers: { ...runHeaders(handle.run), ...headers } });
 }
 
-/** Waits for the run to end or pause, and tells it if the client leaves first. */
+/** Waits for the run to end or pause. If the client disconnects first, the run is told. */
 export async function awaitRun(c: Context<Env>, handle: RunHandle): Promise<Run> {
   const { signal } = c.req.raw;
   const result = handle.result();
@@ -83,7 +62,7 @@ export function failureStatus({ code }: Failure): 500 | 502 {
   return code === "model_error" || code === "invalid_output" ? 502 : 500;
 }
 
-/** `body` is for a protocol with an error form of its own. */
+/** The response for a refusal. A protocol that has its own error form passes that as `body`. */
 export function refuse(
   { code, message, details }: Refusal,
   body: object = { error: { code, message, details } },
@@ -92,4 +71,42 @@ export function refuse(
   if (details?.retryAfter) headers.set("retry-after", String(details.retryAfter));
   if (code === "unauthorized") headers.set("www-authenticate", "Bearer");
   return Response.json(body, { status: ERROR_STATUS[code], headers });
+}
+
+const utf8 = new TextEncoder();
+
+/**
+ * Makes a response body that pulls pieces as the client reads them. The first piece is read at once, so that an early
+ * failure gets an HTTP status. So is the second, so that a body of one piece is sent with its length. A later failure
+ * is written as a last line of JSON.
+ */
+export async function streamedBody(
+  pieces: AsyncGenerator<string, void>,
+  runtime: Pick<Runtime, "refusal">,
+): Promise<string | ReadableStream<Uint8Array>> {
+  const first = (await pieces.next()).value ?? "";
+  let isMidLine = false;
+  let ahead: Promise<IteratorResult<string, void>> | undefined = pieces.next();
+  if ((await ahead.catch(() => undefined))?.done) return first;
+
+  const write = (controller: ReadableStreamDefaultController<Uint8Array>, piece: string) => {
+    isMidLine = !piece.endsWith("\n");
+    controller.enqueue(utf8.encode(piece));
+  };
+  return new ReadableStream({
+    start: (controller) => write(controller, first),
+    async pull(controller) {
+      const next = ahead ?? pieces.next();
+      ahead = undefined;
+      try {
+        const { done, value } = await next;
+        if (!done) return write(controller, value);
+      } catch (error) {
+        const { code, message } = runtime.refusal(error);
+        write(controller, `${isMidLine ? "\n" : ""}${JSON.stringify({ type: "error", error: { code, message } })}\n`);
+      }
+      controller.close();
+    },
+    cancel: async () => void (await pieces.return()),
+  });
 }

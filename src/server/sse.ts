@@ -1,14 +1,22 @@
-import type { Metrics } from "../runtime/process/metrics.ts";
+import type { Context } from "hono";
 import type { Batch, Feed } from "../runtime/readers/feed.ts";
+import type { Runtime } from "../runtime/runtime.ts";
 import { type Frame, isDelta, isTerminal } from "../schema/events.ts";
+import type { Env } from "./env.ts";
 
 /** Well inside the 10 s after which Bun, and some proxies, drop a silent connection. */
 const PING_MS = 5000;
 
-/** A long batch is written in slices, so that a reader holds no second copy of it, and a slow one is seen to be reading. */
+/**
+ * A long batch is written in slices of this length. So no encoded copy of all of it is held, and a slow client shows
+ * progress rather than looking idle.
+ */
 const SLICE = 65_536;
 
-/** A long stored frame is read again for each part of this length, and so a follower holds no more of it than that. */
+/**
+ * A long stored frame is sent in parts of this length, and is read from the store again for each. So a follower never
+ * holds more than one part.
+ */
 const PART = 4 * SLICE;
 
 const HEADERS = {
@@ -19,10 +27,10 @@ const HEADERS = {
 
 const utf8 = new TextEncoder();
 
-/** Writes frames in one protocol. It sees only what has been published, and may give `""`. */
+/** Encodes a batch of published frames in one protocol. It may give `""`. */
 export type Encoder = (batch: Batch) => string;
 
-/** hookline's own protocol. The JSON is the very text that was stored. */
+/** The encoder for hookline's own protocol. It sends the JSON exactly as it was stored. */
 export const encodeFrames: Encoder = ({ first, frames, lines }) => {
   let text = "";
   for (let i = 0; i < lines.length; i++) text += `${headOf(first + i, frames[i])}${lines[i]}\n\n`;
@@ -31,20 +39,21 @@ export const encodeFrames: Encoder = ({ first, frames, lines }) => {
 
 const headOf = (id: number, frame: Frame | undefined) => `id: ${id}\nevent: ${frame?.type}\ndata: `;
 
-export interface StreamOptions {
-  feed: Feed;
+interface StreamOptions {
   encode: Encoder;
   headers: Record<string, string>;
-  metrics: Metrics;
-  /** A client that takes nothing for this long has left, and `disconnect` is called. */
-  idleMs: number;
-  disconnect(): void;
-  /** Begin with a ping, because some servers send no headers before the first bytes, and those may be long in coming. */
-  greet?: boolean;
+  /** Start with a ping. Some servers hold the headers until the first bytes, and the first frame may be long in coming. */
+  pingFirst?: boolean;
 }
 
-/** One write for each batch, and the next batch is asked for only when the client has room for it. */
-export function streamResponse({ feed, encode, headers, metrics, idleMs, disconnect, greet }: StreamOptions): Response {
+/**
+ * Answers with a feed as server-sent events. Each batch is one write, and the next is requested only when the client
+ * has room for it. A client that reads nothing for `limits.readerIdleMs` is disconnected.
+ */
+export function streamFeed(c: Context<Env>, runtime: Runtime, feed: Feed, options: StreamOptions): Response {
+  const { encode, headers, pingFirst } = options;
+  const { metrics } = runtime;
+  const idleMs = runtime.limits.readerIdleMs;
   let controller: ReadableStreamDefaultController<Uint8Array>;
   let open = true;
   let unsent = "";
@@ -68,16 +77,17 @@ export function streamResponse({ feed, encode, headers, metrics, idleMs, disconn
   };
   // One timer serves both pings and the idle limit, so that a write need not touch it.
   const tick = () => {
-    const untaken = controller.desiredSize !== 1;
+    const unread = controller.desiredSize !== 1;
     const quietMs = Date.now() - lastWrite;
-    if (untaken && quietMs >= idleMs) {
+    if (unread && quietMs >= idleMs) {
       finish();
       controller.close();
-      return disconnect();
+      // Only Bun can be told to close a connection, and it does so only after some seconds.
+      return c.env?.timeout?.(c.req.raw, 1);
     }
     // A ping must not land between the slices of a frame.
-    if (!untaken && unsent === "" && !long && quietMs >= PING_MS) write(": ping\n\n");
-    const dueMs = lastWrite + (untaken ? idleMs : PING_MS) - Date.now();
+    if (!unread && unsent === "" && !long && quietMs >= PING_MS) write(": ping\n\n");
+    const dueMs = lastWrite + (unread ? idleMs : PING_MS) - Date.now();
     timer = setTimeout(tick, Math.max(1, Math.min(dueMs, idleMs, PING_MS)));
   };
 
@@ -86,7 +96,7 @@ export function streamResponse({ feed, encode, headers, metrics, idleMs, disconn
       controller = given;
       metrics.openStreams++;
       timer = setTimeout(tick, Math.min(idleMs, PING_MS));
-      if (greet) write(": ping\n\n");
+      if (pingFirst) write(": ping\n\n");
     },
     async pull() {
       while (unsent === "" && !ending) {
@@ -95,7 +105,7 @@ export function streamResponse({ feed, encode, headers, metrics, idleMs, disconn
         const { again = batch?.again, from = 0 } = long ?? {};
         const part = batch && again && encodePart(batch, from, encode);
         long = part?.next && again ? { again, from: part.next } : undefined;
-        // Not by way of `unsent`: a substring keeps all of its string in memory.
+        // A part is written directly, not through `unsent`, because a substring keeps its whole string in memory.
         if (part?.text) return write(part.text);
         if (part) continue;
         unsent = batch ? encode(batch) : "";
@@ -113,10 +123,19 @@ export function streamResponse({ feed, encode, headers, metrics, idleMs, disconn
     },
     cancel: finish,
   });
-  return new Response(body, { headers: { ...HEADERS, ...headers } });
+  const response = new Response(body, { headers: { ...HEADERS, ...headers } });
+  // A client that left while the run was starting will neither read the body nor cancel it.
+  if (c.req.raw.signal.aborted || c.req.method === "HEAD") {
+    void response.body?.cancel();
+    return new Response(null, response);
+  }
+  return response;
 }
 
-/** One part of a long frame: of its JSON in hookline's own protocol, and in any other of its text, if it is a delta. */
+/**
+ * Encodes one part of a long frame. hookline's own protocol splits the frame's JSON. Any other splits the text of a
+ * delta, and gives undefined for other frames, which are sent whole.
+ */
 function encodePart(batch: Batch, from: number, encode: Encoder): { text: string; next?: number } | undefined {
   const { first, frames, lines } = batch;
   const [frame] = frames;
@@ -132,8 +151,8 @@ function encodePart(batch: Batch, from: number, encode: Encoder): { text: string
   return { text: (from === 0 ? headOf(first, frame) : "") + text + (next ? "" : "\n\n"), next };
 }
 
-/** At `most`, but never between the halves of a surrogate pair. */
-function sliceEnd(text: string, most: number): number {
-  if (text.length <= most) return text.length;
-  return (text.codePointAt(most - 1) ?? 0) > 0xffff ? most + 1 : most;
+/** Where to end a slice: at `limit`, or one unit later if that would split a surrogate pair. */
+function sliceEnd(text: string, limit: number): number {
+  if (text.length <= limit) return text.length;
+  return (text.codePointAt(limit - 1) ?? 0) > 0xffff ? limit + 1 : limit;
 }

@@ -1,8 +1,7 @@
 import { stringify } from "yaml";
-import { CHAT_PATHS } from "./chat-paths.ts";
 import { HEADERS, PARAMETERS, REFUSALS } from "./parts.ts";
 import { PATHS } from "./paths.ts";
-import { PROTOCOL_PATHS } from "./protocol-paths.ts";
+import { CHAT_PATHS, PROTOCOL_PATHS } from "./protocol-paths.ts";
 import { componentSchemas } from "./schemas.ts";
 
 const DESCRIPTION = `Runs LLM agents. Nothing that a model or a tool produces reaches a client unless it passed the hooks.

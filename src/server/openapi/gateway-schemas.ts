@@ -5,7 +5,7 @@ import { shapeOf } from "../../dialects/parser.ts";
 import { RESPONSES_FIELDS, ResponsesRequest } from "../../dialects/responses/parser.ts";
 import { Json, JsonObject } from "../../schema/json.ts";
 
-// The providers' protocols. Their owners define them in full, so these give only what a caller of this server needs.
+// Schemas of the providers' protocols. The providers define them in full, so these have only what a caller needs here.
 
 const hello = { model: "support", messages: [{ role: "user", content: "hello" }] };
 

@@ -138,6 +138,6 @@ export const REFUSALS: object = Object.fromEntries(
 export const refusals = (...statuses: Status[]): object =>
   Object.fromEntries(statuses.map((status) => [status, { $ref: `#/components/responses/Error${status}` }]));
 
-/** What any route that takes a key may answer, and what one that starts a run may answer besides. */
+/** `KEYED` lists the error statuses of any route that needs a key, and `STARTING` those of one that starts a run. */
 export const KEYED: readonly Status[] = [401, 403, 500, 503];
 export const STARTING: readonly Status[] = [...KEYED, 400, 404, 409, 413, 422, 429];

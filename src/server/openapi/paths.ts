@@ -27,8 +27,8 @@ const FAILED_RUN = {
   },
 };
 
-/** What a paused run is answered with. */
-const GONE_ON = {
+/** The responses of the routes that resume a paused run. */
+const RESUMED = {
   200: {
     description: "The run when it next ends or pauses or, with `Accept: text/event-stream`, the rest of its frames.",
     headers: RUN_HEADERS,
@@ -41,7 +41,7 @@ const GONE_ON = {
 const answers = (description: string, name: SchemaName) => ({ 200: { description, content: json(name) } });
 
 /** A route that needs no key and holds no run data. */
-const open = (operationId: string, summary: string, content: object, more?: object) => ({
+const publicRoute = (operationId: string, summary: string, content: object, more?: object) => ({
   get: {
     operationId,
     tags: ["Server"],
@@ -52,7 +52,7 @@ const open = (operationId: string, summary: string, content: object, more?: obje
 });
 
 const consoleFile = (operationId: string, summary: string, type: string) =>
-  open(operationId, summary, plain(type), {
+  publicRoute(operationId, summary, plain(type), {
     ...refusals(404),
     503: { description: "The console has not been built.", content: plain("text/plain") },
   });
@@ -140,7 +140,7 @@ export const PATHS: object = {
       description: "The run goes on once nothing else waits. Leaving does not stop it.",
       parameters: parameters("RunId", "ApprovalId"),
       requestBody: body("Decision"),
-      responses: GONE_ON,
+      responses: RESUMED,
     },
   },
   "/v1/runs/{id}/results": {
@@ -151,7 +151,7 @@ export const PATHS: object = {
       description: "All are taken or none. The run goes on once nothing else waits.",
       parameters: parameters("RunId"),
       requestBody: body("Results"),
-      responses: GONE_ON,
+      responses: RESUMED,
     },
   },
   "/v1/threads": {
@@ -272,10 +272,10 @@ export const PATHS: object = {
       },
     },
   },
-  "/healthz": open("getHealth", "Whether the server takes runs", json("Health"), refusals(503)),
-  "/readyz": open("getReadiness", "Whether the store can be written", json("Health"), refusals(503)),
-  "/openapi.yaml": open("getOpenApiYaml", "This document, as YAML", plain("application/yaml")),
-  "/openapi.json": open("getOpenApiJson", "This document, as JSON", {
+  "/healthz": publicRoute("getHealth", "Whether the server takes runs", json("Health"), refusals(503)),
+  "/readyz": publicRoute("getReadiness", "Whether the store can be written", json("Health"), refusals(503)),
+  "/openapi.yaml": publicRoute("getOpenApiYaml", "This document, as YAML", plain("application/yaml")),
+  "/openapi.json": publicRoute("getOpenApiJson", "This document, as JSON", {
     "application/json": { schema: { type: "object" } },
   }),
   "/console": consoleFile("getConsole", "The web console", "text/html"),

@@ -7,6 +7,7 @@ import {
   meaningOf,
   parameters,
   RUN_HEADERS,
+  refusals,
   retryHeaders,
   STARTING,
 } from "./parts.ts";
@@ -43,7 +44,7 @@ interface Forms {
   error: SchemaName;
 }
 
-const running = (operationId: string, summary: string, { request, answer, event, error }: Forms) => ({
+const runRoute = (operationId: string, summary: string, { request, answer, event, error }: Forms) => ({
   post: {
     operationId,
     tags,
@@ -63,19 +64,19 @@ const running = (operationId: string, summary: string, { request, answer, event,
 });
 
 export const PROTOCOL_PATHS: object = {
-  "/v1/chat/completions": running("createChatCompletion", "Run an agent as an OpenAI chat completion", {
+  "/v1/chat/completions": runRoute("createChatCompletion", "Run an agent as an OpenAI chat completion", {
     request: "ChatCompletionRequest",
     answer: "ChatCompletion",
     event: "ChatCompletionChunk",
     error: "OpenAiError",
   }),
-  "/v1/responses": running("createResponse", "Run an agent as an OpenAI response", {
+  "/v1/responses": runRoute("createResponse", "Run an agent as an OpenAI response", {
     request: "ResponsesRequest",
     answer: "OpenAiResponse",
     event: "ProtocolEvent",
     error: "OpenAiError",
   }),
-  "/v1/messages": running("createMessage", "Run an agent as an Anthropic message", {
+  "/v1/messages": runRoute("createMessage", "Run an agent as an Anthropic message", {
     request: "MessagesRequest",
     answer: "AnthropicMessage",
     event: "ProtocolEvent",
@@ -115,6 +116,76 @@ export const PROTOCOL_PATHS: object = {
       responses: {
         200: { description: "The model.", content: json("Model") },
         ...errors("OpenAiError", ...KEYED, 404),
+      },
+    },
+  },
+};
+
+const UI_STREAM = {
+  description: "Parts, of which the last is `finish` or `error`, and then `[DONE]`.",
+  headers: { ...RUN_HEADERS, ...headers("x-vercel-ai-ui-message-stream") },
+  content: events("ProtocolEvent"),
+};
+
+/** An operation on a chat that the server stores. An agent that does not accept `thread` refuses it. */
+const storedChat = (operation: object, responses: object) => ({
+  ...operation,
+  tags,
+  parameters: parameters("Agent", "ChatId"),
+  responses: { ...responses, ...refusals(...KEYED, 400, 404) },
+});
+
+export const CHAT_PATHS: object = {
+  "/v1/ai-sdk/{agent}": {
+    post: {
+      operationId: "streamUiMessage",
+      tags,
+      summary: "Run an agent as an AI SDK UI message stream",
+      description: "If a message answers approvals or client tools, their run goes on. Otherwise a new one starts.",
+      parameters: parameters("Agent", "OnThread", "IdempotencyKey"),
+      requestBody: body("UiChatRequest"),
+      responses: {
+        200: UI_STREAM,
+        ...refusals(...STARTING),
+      },
+    },
+  },
+  "/v1/ai-sdk/{agent}/{chatId}/messages": {
+    get: storedChat(
+      {
+        operationId: "listUiMessages",
+        summary: "Read a chat's history",
+        description: "A reply that is still running is left out: the stream has it.",
+      },
+      { 200: { description: "The messages, oldest first.", content: json("UiMessages") } },
+    ),
+  },
+  "/v1/ai-sdk/{agent}/{chatId}/stream": {
+    get: storedChat(
+      { operationId: "resumeUiMessage", summary: "Follow a chat's reply from its start" },
+      { 200: UI_STREAM, 204: { description: "No run is running, or waits for the page to run a call." } },
+    ),
+    delete: storedChat(
+      { operationId: "stopUiMessage", summary: "Cancel a chat's unfinished run" },
+      { 204: { description: "The run is cancelled, or there was none." } },
+    ),
+  },
+  "/v1/ag-ui/{agent}": {
+    post: {
+      operationId: "streamAgUiRun",
+      tags,
+      summary: "Run an agent over AG-UI",
+      description: "With `resume` or the results of client tools, the paused run goes on. Otherwise a new one starts.",
+      parameters: parameters("Agent", "OnThread", "IdempotencyKey"),
+      requestBody: body("AgUiRequest"),
+      responses: {
+        200: {
+          description:
+            "Events, ending with `RUN_FINISHED` or `RUN_ERROR`. A resume that does not fit gets only the latter.",
+          headers: RUN_HEADERS,
+          content: events("ProtocolEvent"),
+        },
+        ...refusals(...STARTING),
       },
     },
   },

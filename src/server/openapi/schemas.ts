@@ -12,7 +12,7 @@ import { Usage } from "../../schema/usage.ts";
 import { FRAMES, ITEMS, PAUSED_RUN, RUN, RUN_SUMMARY, THREAD } from "./examples.ts";
 import { GATEWAY_SCHEMAS } from "./gateway-schemas.ts";
 
-/** Once, since each `unwrap` builds another. */
+/** Unwrapped only once, because each call to `unwrap` builds a new schema. */
 const RunEvent = LazyRunEvent.unwrap();
 
 const page = (entry: z.ZodType, example?: unknown[]) =>
@@ -90,7 +90,7 @@ const UNIONS = [
 ] as const;
 
 export function componentSchemas(): Record<string, object> {
-  // Not zod's global registry, which also holds whatever the startup module has put there.
+  // zod's global registry is not used, because it also holds whatever the startup module has put there.
   const registry = z.registry<{ id: string }>();
   for (const [id, schema] of Object.entries(SCHEMAS)) registry.add(schema, { id });
   const additions: Record<string, object> = { Run: { examples: [RUN, PAUSED_RUN] } };
@@ -106,7 +106,7 @@ export function componentSchemas(): Record<string, object> {
     additions[union] = { discriminator: { propertyName: "type", mapping } };
   }
 
-  // As input, an object may have more keys than it lists unless it is strict, which is how responses may grow.
+  // With `io: "input"`, an object that is not strict may have keys that it does not list, so responses can gain fields.
   const { schemas } = z.toJSONSchema(registry, { io: "input", uri, override: ({ jsonSchema }) => tidy(jsonSchema) });
   return Object.fromEntries(
     Object.entries(schemas).map(([name, { $id, $schema, id, ...schema }]) => [name, { ...schema, ...additions[name] }]),
@@ -119,7 +119,7 @@ export function inlineSchema(field: z.ZodType): object {
   return schema;
 }
 
-/** Drops what zod says of every integer and every record. */
+/** Removes the keywords that zod adds to every integer and every record. */
 function tidy(schema: z.core.JSONSchema.BaseSchema): void {
   if (schema.minimum === Number.MIN_SAFE_INTEGER) delete schema.minimum;
   if (schema.maximum === Number.MAX_SAFE_INTEGER) delete schema.maximum;

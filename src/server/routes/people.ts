@@ -4,8 +4,7 @@ import { UsageQuery } from "../../schema/requests.ts";
 import type { Me } from "../../schema/runs.ts";
 import { readQuery } from "../body.ts";
 import type { Env } from "../env.ts";
-import { bodyOf } from "../pieces.ts";
-import { allowSilence } from "../respond.ts";
+import { allowSilence, streamedBody } from "../respond.ts";
 
 export function addPeopleRoutes(app: Hono<Env>, runtime: Runtime): void {
   // `claims` may hold a token that is meant for tools, so it is never sent back.
@@ -20,7 +19,7 @@ export function addPeopleRoutes(app: Hono<Env>, runtime: Runtime): void {
     const lines = runtime.exportUser(c.var.auth, c.req.param("user"));
     allowSilence(c);
     const headers = { "content-type": "application/x-ndjson", "cache-control": "private, no-store" };
-    return new Response(await bodyOf(lines, runtime), { headers });
+    return new Response(await streamedBody(lines, runtime), { headers });
   });
 
   app.delete("/v1/users/:user", async (c) => {

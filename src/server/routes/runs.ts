@@ -6,9 +6,8 @@ import type { Runtime } from "../../runtime/runtime.ts";
 import { Decision, Results, RunQuery, RunRequest } from "../../schema/requests.ts";
 import { check, readBody, readQuery, readRunBody } from "../body.ts";
 import type { Env } from "../env.ts";
-import { bodyOf } from "../pieces.ts";
-import { allowSilence, awaitRun, failureStatus, runHeaders, startRun, streamFeed, streamRun } from "../respond.ts";
-import { encodeFrames } from "../sse.ts";
+import { allowSilence, awaitRun, failureStatus, runHeaders, startRun, streamedBody, streamRun } from "../respond.ts";
+import { encodeFrames, streamFeed } from "../sse.ts";
 
 const frameId = z
   .string()
@@ -24,7 +23,7 @@ export function addRunRoutes(app: Hono<Env>, runtime: Runtime): void {
   app.post("/v1/runs", async (c) => {
     const request = await runRequest(c);
     const handle = await startRun(c, runtime, request, false);
-    if (!request.background) return answerRun(c, handle);
+    if (!request.background) return respondWithRun(c, handle);
     return c.json({ ...handle.run, items: [] }, 202, runHeaders(handle.run));
   });
 
@@ -35,7 +34,7 @@ export function addRunRoutes(app: Hono<Env>, runtime: Runtime): void {
   app.get("/v1/runs", async (c) => Response.json(await runtime.runs(c.var.auth, readQuery(c, RunQuery))));
 
   app.get("/v1/runs/:id", async (c) => {
-    const body = await bodyOf(runtime.runJson(c.var.auth, c.req.param("id")), runtime);
+    const body = await streamedBody(runtime.runJson(c.var.auth, c.req.param("id")), runtime);
     return new Response(body, { headers: { "content-type": "application/json" } });
   });
 
@@ -46,13 +45,14 @@ export function addRunRoutes(app: Hono<Env>, runtime: Runtime): void {
       "Last-Event-ID": c.req.header("last-event-id") || undefined,
       after: c.req.query("after"),
     });
-    // The header wins, since an EventSource that reconnects sends it along with its first URL.
+    // The header wins, because an EventSource that reconnects sends it to the URL that it first used, with the old
+    // `after`.
     const after = position["Last-Event-ID"] ?? position.after ?? 0;
     const followed = await runtime.follow(c.var.auth, c.req.param("id"), after);
     if (!followed) return c.body(null, 204);
     allowSilence(c);
     const { run, feed, idle } = followed;
-    return streamFeed(c, runtime, feed, { encode: encodeFrames, headers: runHeaders(run), greet: idle });
+    return streamFeed(c, runtime, feed, { encode: encodeFrames, headers: runHeaders(run), pingFirst: idle });
   });
 
   app.post("/v1/runs/:id/cancel", async (c) => {
@@ -79,10 +79,10 @@ async function answerWaits(
   const streamed = c.req.header("accept")?.includes("text/event-stream") ?? false;
   allowSilence(c);
   const handle = await runtime.answer(runId, answers, { auth: c.var.auth, streamed });
-  return streamed ? streamRun(c, runtime, handle, encodeFrames) : answerRun(c, handle);
+  return streamed ? streamRun(c, runtime, handle, encodeFrames) : respondWithRun(c, handle);
 }
 
-async function answerRun(c: Context<Env>, handle: RunHandle): Promise<Response> {
+async function respondWithRun(c: Context<Env>, handle: RunHandle): Promise<Response> {
   const run = await awaitRun(c, handle);
   const headers = runHeaders(run);
   if (!run.error || run.mode === "stream") return Response.json(run, { headers });

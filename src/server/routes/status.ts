@@ -9,10 +9,10 @@ import { sleep } from "../../util/async.ts";
 import { readQuery } from "../body.ts";
 import type { Env } from "../env.ts";
 
-/** Anyone may ask for a probe, which is a write, so probes are at least this far apart. */
-const PROBE_GAP_MS = 50;
+/** `/readyz` needs no key and writes to the store, so its probes are kept at least this far apart. */
+const MIN_PROBE_INTERVAL_MS = 50;
 
-/** What the server serves, and how it is doing. */
+/** The routes that describe the server: its agents, metrics and health. */
 export function addStatusRoutes(app: Hono<Env>, runtime: Runtime): void {
   app.get("/v1/agents", (c) => {
     const internal = readQuery(c, AgentQuery).internal === "true" ? runtime.internalAgents : [];
@@ -24,12 +24,12 @@ export function addStatusRoutes(app: Hono<Env>, runtime: Runtime): void {
     return c.text(runtime.metrics.render(), 200, { "content-type": "text/plain; version=0.0.4; charset=utf-8" });
   });
 
-  const requireOpen = () => {
+  const refuseIfClosing = () => {
     if (runtime.closing) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
   };
 
   app.get("/healthz", (c) => {
-    requireOpen();
+    refuseIfClosing();
     return c.json({ status: "ok" });
   });
 
@@ -37,13 +37,13 @@ export function addStatusRoutes(app: Hono<Env>, runtime: Runtime): void {
   let probing: Promise<void> | undefined;
   let probedAt = Number.NEGATIVE_INFINITY;
   async function probe(): Promise<void> {
-    await sleep(Math.max(0, probedAt + PROBE_GAP_MS - performance.now()));
+    await sleep(Math.max(0, probedAt + MIN_PROBE_INTERVAL_MS - performance.now()));
     probedAt = performance.now();
     await runtime.probe();
   }
 
   app.get("/readyz", async (c) => {
-    requireOpen();
+    refuseIfClosing();
     probing ??= probe().finally(() => {
       probing = undefined;
     });
@@ -61,4 +61,15 @@ function infoOf({ models, accepts, internal, ...always }: AgentDescription): Age
     ...(accepts.length > 0 && { accepts }),
     ...(internal && { internal }),
   };
+}
+
+const YAML = { "content-type": "application/yaml; charset=utf-8" };
+const JSON_TYPE = { "content-type": "application/json" };
+
+/** The document is built, and the YAML writer loaded, when it is first asked for. */
+export function addOpenApiRoutes(app: Hono<Env>): void {
+  let texts: Promise<{ json: string; yaml: string }> | undefined;
+  const load = () => (texts ??= import("../openapi/document.ts").then(({ writeDocument }) => writeDocument()));
+  app.get("/openapi.yaml", async (c) => c.body((await load()).yaml, 200, YAML));
+  app.get("/openapi.json", async (c) => c.body((await load()).json, 200, JSON_TYPE));
 }

@@ -30,7 +30,7 @@ export function addThreadRoutes(app: Hono<Env>, runtime: Runtime): void {
   app.get("/v1/files/:id", async (c) => download(await runtime.file(c.var.auth, c.req.param("id"))));
 }
 
-/** A user's file may be HTML or SVG, so no browser may show it as a page of this origin. */
+/** A user's file may be HTML or SVG, so these headers keep a browser from showing it as a page of this origin. */
 function download({ mediaType, name, data }: StoredFile): Response {
   const headers = {
     "content-type": fileKind(mediaType) === "text" ? `${mediaType}; charset=utf-8` : mediaType,

@@ -1,10 +1,16 @@
-import { errors, type JWTPayload, type JWTVerifyGetKey, type JWTVerifyOptions, jwtVerify } from "jose";
+import {
+  createRemoteJWKSet,
+  errors,
+  type JWTPayload,
+  type JWTVerifyGetKey,
+  type JWTVerifyOptions,
+  jwtVerify,
+} from "jose";
 import * as z from "zod";
-import type { Identity } from "../../runtime/config/identity.ts";
-import { ConfigError, Refusal } from "../../schema/errors.ts";
-import type { Awaitable } from "../../util/async.ts";
-import { presentedKey } from "../auth.ts";
-import { remoteKeys } from "./keys.ts";
+import type { Identity } from "../runtime/config/identity.ts";
+import { ConfigError, Refusal } from "../schema/errors.ts";
+import { type Awaitable, sleep } from "../util/async.ts";
+import { presentedKey } from "./auth.ts";
 
 export interface JwtAuthOptions {
   /** Where the issuer publishes its public keys. Give this or `secret`. */
@@ -17,7 +23,9 @@ export interface JwtAuthOptions {
   identity?(payload: JWTPayload, token: string): Awaitable<Partial<Identity> | string | null | undefined>;
 }
 
-/** The kind of key decides the algorithms, so that a token cannot have a public key used as a secret. */
+/**
+ * Each kind of key has its own algorithms, so that a token cannot make the server use a public key as an HMAC secret.
+ */
 const SHARED = ["HS256", "HS384", "HS512"];
 const PUBLIC = ["RS", "PS", "ES"]
   .flatMap((kind) => [`${kind}256`, `${kind}384`, `${kind}512`])
@@ -60,7 +68,8 @@ export function jwtAuth(options: JwtAuthOptions): (request: Request) => Promise<
     const mapped = options.identity ? await options.identity(payload, token) : {};
     if (!mapped) return null;
     const given = typeof mapped === "string" ? { tenant: mapped } : mapped;
-    // A tenant or user that was mapped from a missing claim must not fall back, and so be shared with other callers.
+    // If `identity` maps a missing claim to the tenant or the user, the token is refused. Falling back to the default
+    // would let different callers share one identity.
     const { tenant, user } = { tenant: "default", user: payload.sub, ...given };
     const role = given.role ?? "user";
     if (!tenant) throw new Refusal("unauthorized", "the token names no tenant");
@@ -90,4 +99,38 @@ function refuseToken(error: unknown): never {
   if (error instanceof errors.JWTExpired) throw new Refusal("unauthorized", "the token has expired");
   const part = error instanceof errors.JWTClaimValidationFailed ? `the token's "${error.claim}"` : "the token";
   throw new Refusal("unauthorized", `${part} is not valid`);
+}
+
+const CACHE_MS = 600_000;
+
+/** Anyone can send a token that names an unknown key, so such tokens cause at most one fetch in this time. */
+const RELOAD_MS = 1000;
+
+/** The issuer's public keys: cached, and fetched again when a token names one that is not among them. */
+function remoteKeys(url: URL): JWTVerifyGetKey {
+  // jose would refuse a new key during its cooldown. Here the request waits for the next fetch instead.
+  const keys = createRemoteJWKSet(url, { cacheMaxAge: CACHE_MS, cooldownDuration: CACHE_MS });
+  let reloadedAt = Number.NEGATIVE_INFINITY;
+  let reloading: Promise<void> | undefined;
+  const reload = async () => {
+    await sleep(Math.max(0, reloadedAt + RELOAD_MS - performance.now()));
+    reloadedAt = performance.now();
+    await keys.reload().finally(() => {
+      reloading = undefined;
+    });
+  };
+
+  return async (header, token) => {
+    try {
+      return await keys(header, token).catch(async (error) => {
+        if (!(error instanceof errors.JWKSNoMatchingKey)) throw error;
+        reloading ??= reload();
+        await reloading;
+        return keys(header, token);
+      });
+    } catch (error) {
+      if (error instanceof errors.JWKSNoMatchingKey || error instanceof errors.JWKSMultipleMatchingKeys) throw error;
+      throw new Refusal("auth_unavailable", "the keys that verify tokens could not be fetched", { retryAfter: 1 });
+    }
+  };
 }
