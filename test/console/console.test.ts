@@ -71,6 +71,8 @@ inBrowser("the console", (open) => {
     await button(page, "Approve").click();
     await see(page, "The refund ended as ok");
     await status(page, "completed");
+    // Until the next poll the list of approvals may still have this one, and would then keep its card.
+    await page.locator("nav .count").waitFor({ state: "detached" });
 
     const { body } = await server.run({ agent: "support", input: `refund ${AWS_KEY}` });
     await go(page, "Approvals");
