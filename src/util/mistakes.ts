@@ -31,14 +31,14 @@ function editDistance(a: string, b: string): number {
   return row[b.length] ?? 0;
 }
 
-const MOST_UNKNOWN_KEYS = 20;
+const MAX_UNKNOWN_KEYS = 20;
 
 /** Pass to `safeParse`, so that an unknown key or enum value is reported with the nearest valid one. */
 export const SUGGEST: z.core.ParseContext<z.core.$ZodIssue> = {
   error(issue) {
     if (issue.code === "unrecognized_keys") {
       const valid = Object.keys((issue.inst as z.ZodObject).shape);
-      const keys = issue.keys.slice(0, MOST_UNKNOWN_KEYS);
+      const keys = issue.keys.slice(0, MAX_UNKNOWN_KEYS);
       return keys.map((key) => unknownName("key", key, valid)).join("\n");
     }
     if (issue.code === "invalid_value" && typeof issue.input === "string") {
@@ -80,11 +80,11 @@ export function parseOptions<T>(schema: z.ZodType<T>, options: unknown, ...path:
   throw new ConfigError(formatMistakes(listMistakes(result.error.issues, path), "\n"));
 }
 
-const MOST_MISTAKES = 20;
+const MAX_MISTAKES = 20;
 
 /** The refusal of a request that has these mistakes. */
 export function invalidFields(issues: readonly z.core.$ZodIssue[]): Refusal {
-  const mistakes = listMistakes(issues.slice(0, MOST_MISTAKES)).slice(0, MOST_MISTAKES);
+  const mistakes = listMistakes(issues.slice(0, MAX_MISTAKES)).slice(0, MAX_MISTAKES);
   const fields = mistakes.map(({ path, message }) => ({ path: path.slice(0, 200), message }));
   return new Refusal("invalid_request", formatMistakes(fields), { fields });
 }

@@ -8,7 +8,7 @@ export class FrameTooLarge extends Error {
 const LINE_END = /\r\n?/g;
 const DATA = "data: ";
 const SPACE = 0x20;
-const MOST_BYTES_PER_CHAR = 3;
+const MAX_BYTES_PER_CHAR = 3;
 const STREAMING = { stream: true };
 const encoder = new TextEncoder();
 
@@ -59,7 +59,7 @@ export function sseParser(onFrame: OnFrame, maxFrameBytes = Infinity): (bytes: U
         partialLine = "";
       } else {
         // Counting bytes costs a copy, so it is done only for a frame that could be over the limit.
-        if (carriedBytes + (to - frameStart) * MOST_BYTES_PER_CHAR > maxFrameBytes) measure(text.slice(frameStart, to));
+        if (carriedBytes + (to - frameStart) * MAX_BYTES_PER_CHAR > maxFrameBytes) measure(text.slice(frameStart, to));
         if (data !== undefined) onFrame(data, event || "message", id);
         data = undefined;
         event = "";

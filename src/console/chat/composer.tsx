@@ -148,7 +148,7 @@ interface Draft {
   schema?: string;
 }
 
-export interface DraftState {
+interface DraftState {
   draft: Draft;
   change(change: Partial<Draft>): void;
   /** Empties the box while `deliver` works. The draft is kept until that succeeds, and put back if it does not. */
