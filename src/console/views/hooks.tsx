@@ -12,7 +12,7 @@ const WHEN: Record<string, string> = {
   beforeRun: "Before the first model call",
   aroundRun: "Around the whole run",
   transformContext: "Before each model call",
-  mask: "On all that the model is sent",
+  aroundModel: "Around each model call",
   transformToolInput: "On a call's input",
   beforeTool: "Before a tool runs",
   onPause: "When the run waits for approval",
