@@ -12,7 +12,7 @@ import {
   isUrlPassword,
   looksRandom,
 } from "./judges.ts";
-import { anyCase, either, join, oneOf, optional } from "./parts.ts";
+import { anyCase, either, join, oneOf, optional, repeated } from "./parts.ts";
 
 /** Stands for the opening quote of a string that has been decoded, and so runs to the end. It is a noncharacter. */
 export const WHOLE_STRING = "\ufdd0";
@@ -84,10 +84,18 @@ const IN_QUOTES = [
   /(?<=')(?:[^'"\\\r\n]|\\[^'n]|(?<!')"(?![,}\]\s]))+/,
   /(?<=`)[^`"\r\n]+/,
 ];
-/** It ends at a space or at the next setting of a URL or a connection string, and not with punctuation. */
+/** A quote with more of the value directly after it closes no string. It may open one, as after `,` or `f`. */
+const INNER_QUOTE = /(?<![,;:=>+([{]|[\s=:(](?:[bfruFL$]|[bfr]{2}|u8))\\*"[\w!#$%*@^-]/;
+/**
+ * A value with no quotes. It ends at a space or at the next setting of a URL or a connection string, and not with
+ * punctuation.
+ */
 const BARE = join(
   /(?<!["'`\ufdd0])[^\s"'`\\<>=:,;|()[\]{}\ufdd0]|(?<=(?:WORD|PASS)=)[:,|()[\]{}]/,
-  /(?:(?:[.\]}]|\)(?!\])|[,;&](?![\w .-]{1,24}[=:])|<(?!\/))*(?:[^\s"'`\\<.)\]},;&]|\\[^\s"'\\nrtu]))*/,
+  repeated(
+    /(?:[.\]}]|\)(?!\])|[,;&](?![\w .-]{1,24}[=:])|<(?!\/))*/,
+    either(/[^\s"'`\\<.)\]},;&]|\\+[^\s"'\\nrtu]/, INNER_QUOTE),
+  ),
 );
 /** A rule each, so that a value which is left cannot hide one inside it, as in `invalid token password=…`. */
 const VALUES = [...IN_QUOTES, join(/(?<=\s)/, BARE), join(/(?<!\s)/, BARE)];

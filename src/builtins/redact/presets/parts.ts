@@ -12,6 +12,11 @@ export function optional({ source }: RegExp): RegExp {
   return new RegExp(`(?:${source})?`);
 }
 
+/** The parts in a row, any number of times. */
+export function repeated(...parts: RegExp[]): RegExp {
+  return new RegExp(`(?:${join(...parts).source})*`);
+}
+
 export function anyCase({ source }: RegExp): RegExp {
   return new RegExp(source, "i");
 }
