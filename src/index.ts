@@ -1,7 +1,7 @@
+export type { NamedPattern } from "./builtins/detector/detector.ts";
 export { type MaskOptions, mask } from "./builtins/mask/mask.ts";
 export { type ModerateOptions, type ModerateVerdict, moderate } from "./builtins/moderate.ts";
 export { type HttpHookOptions, httpHook } from "./builtins/program/http-hook.ts";
-export type { NamedPattern } from "./builtins/redact/detector.ts";
 export { type RedactOptions, redact } from "./builtins/redact/redact.ts";
 export { HookError } from "./hooks/errors.ts";
 export { HookSet } from "./hooks/hook-set.ts";

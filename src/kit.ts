@@ -2,8 +2,7 @@
 
 export { matchesTool } from "./hooks/chain.ts";
 export { HookError } from "./hooks/errors.ts";
-export type { Rewrite } from "./hooks/map-text.ts";
-export { mapJson } from "./hooks/map-text.ts";
+export { isTextFile, KEY_LINE, mapJson, mapRequestText, type Rewrite } from "./hooks/map-text.ts";
 export { createPacer, type Pacer } from "./hooks/pace.ts";
 export type {
   Block,
@@ -12,13 +11,17 @@ export type {
   HookContext,
   HookEvent,
   Matcher,
+  NextModelCall,
   RunEnd,
+  Secret,
   TextContext,
   TextFilter,
+  TextSpan,
   ToolCall,
   ToolResult,
   Verdict,
 } from "./hooks/types.ts";
+export type { ModelEvent, ModelRequest } from "./models/model.ts";
 export { ConfigError } from "./schema/errors.ts";
 export { HttpHeaders, HttpUrl } from "./schema/http.ts";
 export type { Json, JsonObject } from "./schema/json.ts";

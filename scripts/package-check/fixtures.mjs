@@ -25,10 +25,12 @@ console.log(JSON.stringify({ port }));`,
 
   "consumer.mts": `import { createApp, defineHook, demoModel, tool } from "hookline";
 import { createClient } from "hookline/client";
+import { mapRequestText } from "hookline/kit";
 import { mcpTools } from "hookline/mcp";
 import { otelHook } from "hookline/otel";
 import { postgresStore } from "hookline/postgres";
 import { shellTool } from "hookline/shell";
+import { runProgram } from "hookline/spawn";
 import { sqliteStore } from "hookline/sqlite";
 import { testRun } from "hookline/testing";
 import * as z from "zod";
@@ -48,7 +50,7 @@ const agents = { main: { model: demoModel(), tools: { order, shell: shellTool({ 
 export const app = await createApp({ agents, hooks: [shout, otelHook()], store: sqliteStore("a.db") });
 // @ts-expect-error A misspelt point is refused.
 export const result = await testRun({ hooks: [{ name: "typo", beforeTol() {} }] }, ["hi"]);
-export const rest = [createClient, mcpTools, postgresStore];`,
+export const rest = [createClient, mapRequestText, mcpTools, postgresStore, runProgram];`,
 
   "tsconfig.json": JSON.stringify({
     compilerOptions: { strict: true, noEmit: true, target: "es2024", module: "nodenext", types: ["node"] },

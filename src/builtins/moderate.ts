@@ -1,10 +1,16 @@
 import * as z from "zod";
-import { HookError } from "../hooks/errors.ts";
-import type { Block, Channel, Hook, TextContext, Verdict } from "../hooks/types.ts";
-import { LONGEST_TIMER_MS } from "../schema/timeout.ts";
-import { parseOptions } from "../util/mistakes.ts";
+import {
+  type Block,
+  type Channel,
+  type Hook,
+  HookError,
+  isHighSurrogate,
+  parseOptions,
+  type TextContext,
+  TimeoutMs,
+  type Verdict,
+} from "../kit.ts";
 import { Channels } from "./text-options.ts";
-import { createSplitter } from "./units.ts";
 
 /** `true` releases the text, as returning nothing does. A string or `replace` replaces it. `false` or `block` ends the run. */
 export type ModerateVerdict = boolean | string | { replace: string } | Block;
@@ -33,7 +39,7 @@ const Options = z.lazy(() =>
     maxHold: z.int().positive().optional(),
     channels: Channels.default(["text", "reasoning"]),
     name: z.string().min(1).default("moderate"),
-    timeoutMs: z.int().positive().max(LONGEST_TIMER_MS).optional(),
+    timeoutMs: TimeoutMs.int().optional(),
   }),
 );
 
@@ -80,4 +86,57 @@ function apply(verdict: unknown, text: string): string {
   if (typeof block === "string" && block !== "") throw new HookError(block);
   if (typeof replace === "string" && block === undefined) return replace;
   throw new TypeError("moderate(): check must return nothing, a boolean, a string, { replace } or { block: reason }");
+}
+
+/** Stops that end a sentence by themselves: a line feed, and those of CJK, Indic, Arabic, Ethiopic and other scripts. */
+const FULL_STOP = /[\n。！？｡।॥؟۔።։။។]/;
+/** What ends a sentence only if a space follows: a Latin stop, or Thai or Lao, which have no stop but the space. */
+const HALF_STOP = /[.!?…\u0e00-\u0eff]/;
+const CLOSER = /["'”’»)\]*_]/;
+const SPACE = /\s/;
+
+interface Splitter {
+  /** The units that `text` completes. */
+  push(text: string): string[];
+  /** What is left. */
+  flush(): string;
+}
+
+/** Cuts a text into units. It decides at each character from earlier ones alone, so the deltas make no difference. */
+function createSplitter(unit: "sentence" | "block", maxHold: number): Splitter {
+  let held = "";
+  let blank = true;
+  let afterStop = false;
+
+  function endsSentence(character: string): boolean {
+    const space = SPACE.test(character);
+    const ends = !blank && (FULL_STOP.test(character) || (space && afterStop));
+    afterStop = HALF_STOP.test(character) || (afterStop && CLOSER.test(character));
+    blank &&= space;
+    return ends;
+  }
+
+  return {
+    push(text) {
+      const units: string[] = [];
+      let from = 0;
+      for (let i = 0; i < text.length; i++) {
+        const length = held.length + i + 1 - from;
+        const full = length > maxHold || (length === maxHold && !isHighSurrogate(text.charCodeAt(i)));
+        if ((unit === "sentence" && endsSentence(text.charAt(i))) || full) {
+          units.push(held + text.slice(from, i + 1));
+          held = "";
+          blank = true;
+          from = i + 1;
+        }
+      }
+      held += text.slice(from);
+      return units;
+    },
+    flush() {
+      const rest = held;
+      held = "";
+      return rest;
+    },
+  };
 }

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { Channel } from "../hooks/types.ts";
+import type { Channel } from "../kit.ts";
 
 /** The `channels` option of a built-in text filter. An empty list would be a guard that guards nothing. */
 export const Channels: z.ZodType<Channel[]> = z

@@ -13,6 +13,7 @@ const handler = z.custom((value) => typeof value === "function", "Must be a func
 const HookShape = z.strictObject({
   name: z.string({ error: "Every hook needs a name" }).min(1, "Every hook needs a name"),
   match: z.union([toolName, z.array(toolName).min(1)], "Must be a name, a RegExp or an array of them").optional(),
+  optionalMatch: z.union([toolName, z.array(toolName)], "Must be a name, a RegExp or an array of them").optional(),
   events: z.array(z.enum(EVENT_TYPES)).min(1).optional(),
   eventModes: z.array(Mode).min(1).optional(),
   timeoutMs: TimeoutMs.optional(),

@@ -20,6 +20,8 @@ export interface Hook<Type extends EventType = EventType> {
   name: string;
   /** Limits the tool points, and `onError` for tools, to these tools. A string is an exact name. */
   match?: Matcher;
+  /** The entries of `match` that may fit no tool. Startup refuses any other such name, and warns of such a pattern. */
+  optionalMatch?: Matcher;
   /** Limits `onEvent` to these types. */
   events?: readonly Type[];
   /** The modes in which `onEvent` runs. The default is `["stream"]`. */
@@ -78,7 +80,7 @@ export interface Hook<Type extends EventType = EventType> {
 
 export type Point = Exclude<
   keyof Hook,
-  "name" | "match" | "events" | "eventModes" | "timeoutMs" | "innermost" | "presets" | "findSecrets"
+  "name" | "match" | "optionalMatch" | "events" | "eventModes" | "timeoutMs" | "innermost" | "presets" | "findSecrets"
 >;
 
 /** Calls the next `aroundModel` hook, or the model. Nothing is sent until the first batch is asked for. */

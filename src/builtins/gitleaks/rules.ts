@@ -1,9 +1,9 @@
 import { parse, TomlError } from "smol-toml";
 import * as z from "zod";
 import { ConfigError, parseOptions } from "../../kit.ts";
-import type { Candidate } from "../redact/automaton.ts";
-import { Refusal, refuse } from "../redact/compile.ts";
-import { compileNamed, type NamedPattern } from "../redact/named.ts";
+import type { Candidate } from "../detector/automaton.ts";
+import { Refusal, refuse } from "../detector/compile.ts";
+import { compileNamed, type NamedPattern } from "../detector/detector.ts";
 import { anchorLeadingRun, dropNameStart, nameSecretGroups, translate } from "./translate.ts";
 
 /**

@@ -1,5 +1,5 @@
 import type { AST } from "@eslint-community/regexpp";
-import { parse, reach, refuse } from "../redact/compile.ts";
+import { parse, reach, refuse } from "../detector/compile.ts";
 
 const POSIX: Record<string, string> = {
   alnum: "A-Za-z0-9",

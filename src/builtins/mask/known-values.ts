@@ -1,7 +1,9 @@
-import { type Pacer, SLICE_LENGTH } from "../../hooks/pace.ts";
+import type { Pacer } from "../../kit.ts";
+import { countsAt } from "../detector/detector.ts";
+import type { Escaping } from "./placeholders.ts";
 
 /** Enough of a value to find the places where it may stand. */
-export interface Outline {
+interface Outline {
   readonly length: number;
   /** A 16-bit hash of its first characters. */
   readonly head: number;
@@ -9,26 +11,42 @@ export interface Outline {
   readonly hash: number;
 }
 
-export interface Known extends Outline {
-  readonly rule: string;
-  /** Whether a text with this outline is the value. */
-  is(text: string): boolean;
+export interface KnownValue extends Outline {
+  traits: Traits;
+  /** It is unset for a value from the thread's memory, until that has been met in a text. */
+  value?: string;
+  /** It is set once the thread remembers the value. */
+  fingerprint?: string;
   /** Whether it counts inside a word even if it is short. */
   anywhere?: boolean;
 }
 
-export interface Occurrence {
-  readonly known: Known;
+/** What is known of a value, besides the value. */
+export interface Traits {
+  /** The name of the rule that found it first, which is its placeholder's. */
+  readonly rule: string;
+  /** The ids of all the rules that have found it. */
+  readonly ids: readonly string[];
+  /** If it is another value in an escaped spelling, the kind of escaping. */
+  readonly escaping?: Escaping;
+}
+
+/** Gives `traits` itself if `more` adds nothing to it. */
+export function mergeTraits(traits: Traits, more: Traits): Traits {
+  const ids = more.ids.filter((id) => !traits.ids.includes(id));
+  const escaping = traits.escaping ?? more.escaping;
+  if (ids.length === 0 && escaping === traits.escaping) return traits;
+  return { rule: traits.rule, ids: [...traits.ids, ...ids], escaping };
+}
+
+interface Occurrence {
+  readonly known: KnownValue;
   readonly start: number;
   readonly end: number;
 }
 
-/** A shorter value counts only as a whole word, or the name Al would be masked in "Also". */
-const SHORTEST_INSIDE_A_WORD = 6;
-/** Scripts with no capitals are left out, since many of them put no space between words. */
-const WORD_CHARACTER = /[\p{Lu}\p{Ll}\p{N}]/u;
-/** These end with a letter or a digit, but are no part of the word that follows. */
-const ESCAPE = /(?:\\[nrt]|(?:%|\\u00)[\dA-Fa-f]{2})$/;
+/** How much of a long text is read before other requests may have a turn. */
+export const SLICE_LENGTH = 4096;
 const GATE_SIZE = 4096;
 const WIDEST_HEAD = 4;
 const LEAST_WINDOW = 64;
@@ -47,7 +65,8 @@ export class KnownValues {
   /** Goes up whenever a search could give a new result. */
   version = 0;
   readonly #base: number;
-  readonly #byHash = new Map<number, Known[]>();
+  readonly #hasFingerprint: (fingerprint: string, text: string) => boolean;
+  readonly #byHash = new Map<number, KnownValue[]>();
   /** For each head, the lengths of the values that have it, longest first. */
   readonly #lengths = new Map<number, Stride[]>();
   /** These rule out most heads and hashes before a map is asked. */
@@ -57,7 +76,8 @@ export class KnownValues {
   #longest = 0;
 
   /** `seed` is secret, so that nobody can write a text whose hashes collide. */
-  constructor(seed: number) {
+  constructor(seed: number, hasFingerprint: (fingerprint: string, text: string) => boolean) {
+    this.#hasFingerprint = hasFingerprint;
     this.#base = seed | 1;
   }
 
@@ -67,14 +87,23 @@ export class KnownValues {
     return { length: value.length, head: headAt(value, 0, headWidth(value.length)), hash };
   }
 
-  /** The known values that have this outline: nearly always one, or none. */
-  like({ hash, length }: Outline): Known[] {
-    return this.#byHash.get(hash)?.filter((known) => known.length === length) ?? [];
+  get(value: string): KnownValue | undefined {
+    return this.#confirm(this.outline(value).hash, value, 0, value.length);
   }
 
-  add(known: Known): void {
+  /** The known value that an entry of the thread's memory stands for, if there is one. */
+  withFingerprint({ hash }: Outline, fingerprint: string): KnownValue | undefined {
+    const fits = (known: KnownValue) =>
+      known.fingerprint === fingerprint ||
+      (known.value !== undefined && this.#hasFingerprint(fingerprint, known.value));
+    return this.#byHash.get(hash)?.find(fits);
+  }
+
+  add(known: KnownValue): void {
     const { hash, head, length } = known;
-    this.#byHash.set(hash, [...(this.#byHash.get(hash) ?? []), known]);
+    const alike = this.#byHash.get(hash);
+    if (alike) alike.push(known);
+    else this.#byHash.set(hash, [known]);
     const strides = this.#lengths.get(head) ?? [];
     if (!strides.some((stride) => stride.length === length)) {
       strides.push({ length, power: power(this.#base, length) });
@@ -113,7 +142,7 @@ export class KnownValues {
     let at = from;
     for (let work = 0; at < stop && work < SLICE_LENGTH; ) {
       if (onlyWidest) at = skipToHead(text, at, stop, gate);
-      let known: Known | undefined;
+      let known: KnownValue | undefined;
       for (let w = 0; w < widths.length && !known; w++) {
         const head = headAt(text, at, widths[w] as number);
         const lengths = gate[head % GATE_SIZE] ? this.#lengths.get(head) : undefined;
@@ -127,19 +156,24 @@ export class KnownValues {
     return at;
   }
 
-  #longestAt(text: string, start: number, lengths: Stride[], hashes: PrefixHashes): Known | undefined {
+  #longestAt(text: string, start: number, lengths: Stride[], hashes: PrefixHashes): KnownValue | undefined {
     for (const { length, power } of lengths) {
       const end = start + length;
       if (end > text.length) continue;
       const hash = hashes.of(start, end, power);
       const known = this.#hashGate[(hash >>> 16) % GATE_SIZE] ? this.#confirm(hash, text, start, end) : undefined;
-      if (known && (known.anywhere || length >= SHORTEST_INSIDE_A_WORD || isWord(text, start, end))) return known;
+      if (known && (known.anywhere || countsAt(text, start, end))) return known;
     }
     return undefined;
   }
 
-  #confirm(hash: number, text: string, start: number, end: number): Known | undefined {
-    return this.#byHash.get(hash)?.find((known) => known.length === end - start && known.is(text.slice(start, end)));
+  #confirm(hash: number, text: string, start: number, end: number): KnownValue | undefined {
+    return this.#byHash.get(hash)?.find((known) => {
+      if (known.length !== end - start) return false;
+      const found = text.slice(start, end);
+      if (known.value === undefined && this.#hasFingerprint(known.fingerprint ?? "", found)) known.value = found;
+      return known.value === found;
+    });
   }
 }
 
@@ -184,12 +218,12 @@ function headAt(text: string, start: number, width: number): number {
   return headOf(window);
 }
 
-/** A character leaves the window's 32 bits when four more have come. */
+/** The window has 32 bits, so a character has left it when four more have come. */
 const shiftIn = (window: number, unit: number): number => (window << 8) ^ unit;
 
 const headOf = (window: number): number => Math.imul(window, 0x9e3779b1) >>> 16;
 
-/** Passes the places where no head of the widest kind gets through the gate, reading each character once. */
+/** Skips to the next place where a value of four or more characters may begin, reading each character once. */
 function skipToHead(text: string, from: number, stop: number, gate: Uint8Array): number {
   const end = Math.min(stop + WIDEST_HEAD - 1, text.length);
   let window = 0;
@@ -204,9 +238,4 @@ function power(base: number, exponent: number): number {
   if (exponent === 0) return 1;
   const root = power(base, exponent >>> 1);
   return Math.imul(Math.imul(root, root), exponent & 1 ? base : 1);
-}
-
-function isWord(text: string, start: number, end: number): boolean {
-  const joins = (at: number) => WORD_CHARACTER.test(text.charAt(at - 1)) && WORD_CHARACTER.test(text.charAt(at));
-  return !joins(end) && (!joins(start) || ESCAPE.test(text.slice(Math.max(0, start - 6), start)));
 }

@@ -1,11 +1,7 @@
 import * as z from "zod";
-import type { Hook, HookContext, Matcher } from "../../hooks/types.ts";
-import { ConfigError } from "../../schema/errors.ts";
-import type { Awaitable } from "../../util/async.ts";
-import { parseOptions } from "../../util/mistakes.ts";
-import { createDetector, type DetectorOptions, detectorShape } from "../redact/detector.ts";
-import type { Masker } from "./create-masker.ts";
-import type { Detect, MaskSettings, Values } from "./settings.ts";
+import { type Awaitable, ConfigError, type Hook, type HookContext, type Matcher, parseOptions } from "../../kit.ts";
+import { createDetector, type Detector, type DetectorOptions, detectorShape } from "../detector/detector.ts";
+import type { Masker } from "./masker.ts";
 
 export interface MaskOptions {
   /** The default is both, with or without other options. */
@@ -26,6 +22,23 @@ export interface MaskOptions {
   /** The default is `mask`. */
   name?: string;
 }
+
+// These are the user's own functions, so what they give is checked before it is used.
+type Detect = (text: string, ctx: HookContext) => Awaitable<unknown>;
+type Values = (ctx: HookContext) => Awaitable<unknown>;
+
+/** The options of `mask()`, checked. */
+export interface MaskSettings {
+  /** Has the presets, the patterns and `values`. */
+  detector: Detector;
+  values: readonly string[];
+  valuesOf: Values | undefined;
+  detect?: Detect;
+  restoreFor?: Matcher;
+  files: "block" | "pass";
+}
+
+let loading: Promise<typeof import("./masker.ts")> | undefined;
 
 const isFunction = (value: unknown): boolean => typeof value === "function";
 
@@ -57,18 +70,23 @@ export function mask(options: MaskOptions = {}): Hook {
     throw new ConfigError("mask(): name at least one preset, pattern or value, or give detect");
   }
   const detector = createDetector({ presets, patterns, values }, "mask()");
-  const settings: MaskSettings = { ...rest, detector, valuesOf };
+  const settings: MaskSettings = { ...rest, detector, values, valuesOf };
 
-  // Loaded on first use, so that a server with no mask does not pay for it at startup.
-  let loading: Promise<Masker> | undefined;
+  /** By `ctx.state`, which is one object for the whole of a run, so what a run has found is freed with it. */
+  const runs = new WeakMap<object, Promise<Masker>>();
+  function maskerOf(ctx: HookContext): Promise<Masker> {
+    // It is loaded on first use, so that a server with no mask does not pay for it at startup.
+    loading ??= import("./masker.ts");
+    const masker = runs.get(ctx.state) ?? loading.then(({ Masker }) => Masker.open(settings, ctx));
+    runs.set(ctx.state, masker);
+    return masker;
+  }
+
   return {
     name,
     presets,
     innermost: true,
-    findSecrets: (text) => detector.find(text),
-    async aroundModel(request, next, ctx) {
-      loading ??= import("./create-masker.ts").then(({ createMasker }) => createMasker(settings));
-      return (await loading)(request, next, ctx);
-    },
+    findSecrets: async (text, ctx) => (await maskerOf(ctx)).findSecrets(text, ctx),
+    aroundModel: async (request, next, ctx) => (await maskerOf(ctx)).aroundModel(request, next, ctx),
   };
 }

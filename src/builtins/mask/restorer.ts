@@ -1,85 +1,189 @@
-import type { Original, Originals } from "./originals.ts";
+import { type Matcher, type ModelEvent, matchesTool } from "../../kit.ts";
+import { beginsWord } from "../detector/detector.ts";
+import type { KnownValue } from "./known-values.ts";
+import { escapeJson, JsonDepth, unescapeJson } from "./layout.ts";
+import { ESCAPE, type Escaping, type Placeholders, type Spelled, UNDECIDED } from "./placeholders.ts";
 
-/** Holds back only what could still become a placeholder. */
-export interface Restorer {
-  push(text: string): string;
-  flush(): string;
+/** What a placeholder stands for. */
+export interface Original {
+  /** The value as the request spelled it. */
+  readonly value: string;
+  /** The known values that it is made of, or is a part of. The first gave it its name. */
+  readonly sources: readonly KnownValue[];
+  /** Where it stood, if it has backslashes. */
+  readonly place?: JsonPlace;
 }
 
-const UNICODE_ESCAPE_LENGTH = 6;
+export interface JsonPlace {
+  /** How many strings of JSON it stood in. */
+  readonly depth: number;
+  /** Whether it began the innermost of them. */
+  readonly beginsString: boolean;
+}
 
-/**
- * Replaces placeholders in a stream. In JSON a value is escaped, and a placeholder may be too: servers written in Go
- * send `<` as `\u003c`.
- */
-export function createRestorer(originals: Originals, form: "text" | "json"): Restorer {
-  const json = form === "json";
-  const opener = json ? /[<\\]/g : /</g;
-  /** A quote in what the model says. In JSON a bare one is only the edge of a string. */
-  const quote = json ? '\\"' : '"';
-  let held = "";
-  /** The last characters before `held`. */
-  let behind = "";
+/** What the restorers of one reply share. */
+interface Restoration {
+  readonly originals: Placeholders<Original>;
+  /** Whether any of them stood escaped in JSON text. If none did, the reply's own nesting need not be followed. */
+  readonly hasEscapes: boolean;
+  /** Is told of each value as it goes into the reply, and of the escaping that has changed it, if any has. */
+  onRestore(original: Original, spelling: string, escaping: Escaping | undefined): void;
+}
 
-  /** A value that came from JSON text keeps its escapes only where the model has put it in quotes again. */
-  function spell({ value, decoded }: Original, before: string): string {
-    const text = decoded === undefined || before.endsWith(quote) ? value : decoded;
-    return json ? JSON.stringify(text).slice(1, -1) : text;
-  }
+/** Gives a function that puts the values back into each batch of one reply. `isTyped` says that its text is JSON. */
+export function restoreBatches(
+  restoration: Restoration,
+  isTyped: boolean,
+  restoreFor: Matcher | undefined,
+): (batch: readonly ModelEvent[]) => ModelEvent[] {
+  const starts = restoration.originals.starts();
+  const open = (isJson: boolean) => new Restorer(restoration, starts, isJson);
+  const prose = { text: open(isTyped), reasoning: open(false) };
+  const calls: (Restorer | undefined)[] = [];
+  let last: keyof typeof prose | undefined;
 
-  /** How long the character at `at` is as written. It may reach past the end of the text. */
-  function widthAt(text: string, at: number): number {
-    if (!json || text[at] !== "\\") return 1;
-    return text[at + 1] === "u" ? UNICODE_ESCAPE_LENGTH : 2;
-  }
-
-  /** The placeholder that begins at `start`; or null if none does, or undefined if more text is needed to tell. */
-  function read(text: string, start: number): { original: Original; end: number } | null | undefined {
-    let seen = "";
-    for (let at = start; ; ) {
-      const end = at + widthAt(text, at);
-      if (end > text.length) return undefined;
-      seen += end - at === UNICODE_ESCAPE_LENGTH ? unescapeUnit(text.slice(at + 2, end)) : text[at];
-      const original = originals.get(seen);
-      if (original) return { original, end };
-      if (!originals.hasPrefix(seen)) return null;
-      at = end;
-    }
-  }
-
-  const lastTwo = (text: string, end: number) => (behind + text.slice(Math.max(end - 2, 0), end)).slice(-2);
-
-  return {
-    push(delta) {
-      const text = held + delta;
-      let output = "";
-      let from = 0;
-      let to = text.length;
-      for (opener.lastIndex = 0; opener.test(text); ) {
-        const start = opener.lastIndex - 1;
-        const found = read(text, start);
-        if (found === undefined) {
-          to = start;
-          break;
+  return (batch) => {
+    const events: ModelEvent[] = [];
+    const say = (type: keyof typeof prose, text: string) => text !== "" && events.push({ type, text });
+    for (const event of batch) {
+      if (event.type === "text" || event.type === "reasoning") {
+        // Text is not flushed for reasoning, which may fall in the middle of a placeholder.
+        if (event.type === "text" && last === "reasoning") say(last, prose.reasoning.flush());
+        last = event.type;
+        say(last, prose[last].push(event.text));
+      } else if (event.type === "arguments") {
+        events.push({ ...event, text: calls[event.index]?.push(event.text) ?? event.text });
+      } else {
+        for (const type of ["reasoning", "text"] as const) say(type, prose[type].flush());
+        if (event.type === "call") calls.push(matchesTool(restoreFor, event.name) ? open(true) : undefined);
+        else {
+          for (const [index, call] of calls.entries()) {
+            const text = call?.flush();
+            if (text) events.push({ type: "arguments", index, text });
+          }
         }
-        if (found) {
-          output += text.slice(from, start) + spell(found.original, lastTwo(text, start));
-          from = found.end;
-        }
-        opener.lastIndex = found ? found.end : start + widthAt(text, start);
+        events.push(event);
       }
-      behind = lastTwo(text, to);
-      held = text.slice(to);
-      return output + text.slice(from, to);
-    },
-    flush() {
-      const rest = held;
-      held = "";
-      return rest;
-    },
+    }
+    return events;
   };
 }
 
-function unescapeUnit(hex: string): string {
-  return String.fromCharCode(Number(`0x${hex}`));
+/** The characters that a placeholder may be spelled with, as far as the longest one reaches. */
+const SPELLING = /[\w<>&#;%\\]{0,160}/y;
+/** The same in JSON, where any of them may be escaped: servers written in Go send `<` as `\u003c`. */
+const SPELLING_IN_JSON = /(?:[\w<>&#;%]|\\\\|\\u00[2-7][\dA-Fa-f]){0,160}/y;
+const UNFINISHED_ESCAPE = /(?:\\(?:u[\dA-Fa-f]{0,3})?)?$/y;
+/** Enough of the text before a position to tell whether a word begins there. */
+const LOOK_BEHIND = 6;
+
+/** Replaces the placeholders in one stream of prose or of JSON. It holds back only what could still become one. */
+class Restorer {
+  readonly #restoration: Restoration;
+  readonly #starts: RegExp;
+  readonly #isJson: boolean;
+  readonly #nesting: JsonDepth | undefined;
+  #held = "";
+  /** The last characters before `#held`. */
+  #behind = "";
+
+  constructor(restoration: Restoration, starts: RegExp, isJson: boolean) {
+    this.#restoration = restoration;
+    this.#starts = starts;
+    this.#isJson = isJson;
+    this.#nesting = restoration.hasEscapes ? new JsonDepth() : undefined;
+  }
+
+  push(delta: string): string {
+    return this.#restore(this.#held + delta, true);
+  }
+
+  flush(): string {
+    const rest = this.#held && this.#restore(this.#held, false);
+    this.#behind = "";
+    return rest;
+  }
+
+  #restore(text: string, isOpen: boolean): string {
+    const starts = this.#starts;
+    let output = "";
+    let from = 0;
+    let to = text.length;
+    for (starts.lastIndex = 0; starts.test(text); ) {
+      const start = starts.lastIndex - 1;
+      const found = this.#read(text, start, isOpen);
+      if (found === UNDECIDED) {
+        to = start;
+        break;
+      }
+      if (found) {
+        this.#nesting?.read(text.slice(from, start));
+        output += text.slice(from, start) + this.#spell(found);
+        from = start + found.length;
+        this.#nesting?.read(text.slice(start, from));
+      }
+      starts.lastIndex = found ? from : this.#skip(text, start, 1);
+    }
+    const rest = text.slice(from, to);
+    this.#nesting?.read(rest);
+    this.#behind = this.#before(text, to);
+    this.#held = text.slice(to);
+    return output + rest;
+  }
+
+  #read(text: string, start: number, isOpen: boolean): Spelled<Original> | typeof UNDECIDED | undefined {
+    // Without this rule, the last letter of every word such as "the" would be held back.
+    const first = text.charAt(start);
+    if (first >= "a" && first <= "z") {
+      const before = this.#before(text, start);
+      if (!beginsWord(before + first, before.length)) return undefined;
+    }
+    const spelling = this.#isJson ? SPELLING_IN_JSON : SPELLING;
+    spelling.lastIndex = start;
+    spelling.test(text);
+    const written = text.slice(start, spelling.lastIndex);
+    UNFINISHED_ESCAPE.lastIndex = spelling.lastIndex;
+    const mayGoOn = isOpen && UNFINISHED_ESCAPE.test(text);
+    const found = this.#restoration.originals.read(this.#isJson ? unescapeJson(written) : written, mayGoOn);
+    return typeof found === "object" ? { ...found, length: this.#skip(text, start, found.length) - start } : found;
+  }
+
+  #before(text: string, at: number): string {
+    return at >= LOOK_BEHIND
+      ? text.slice(at - LOOK_BEHIND, at)
+      : (this.#behind + text.slice(0, at)).slice(-LOOK_BEHIND);
+  }
+
+  /** The position `count` characters on from `start`. In JSON an escape is one character. */
+  #skip(text: string, start: number, count: number): number {
+    if (!this.#isJson) return start + count;
+    let at = start;
+    for (let i = 0; i < count; i++) at += text[at] !== "\\" ? 1 : text[at + 1] === "u" ? 6 : 2;
+    return at;
+  }
+
+  /** Writes a value as its placeholder was written, and with the escapes that suit the place where it now stands. */
+  #spell({ meaning: original, escaping }: Spelled<Original>): string {
+    const { value, sources, place } = original;
+    const depth = place?.depth ?? 0;
+    // Brackets that are escaped as in JSON show that the model is writing a string of JSON.
+    const kept = Math.min(depth, Math.max(this.#depthFor(place), Number(escaping === "json")));
+    let spelling = unescapeJson(value, depth - kept);
+    let applied: Escaping | undefined;
+    if (escaping && escaping !== sources[0]?.traits.escaping && !(escaping === "json" && kept > 0)) {
+      const plain = unescapeJson(value, depth);
+      const escaped = ESCAPE[escaping](plain);
+      if (escaped !== plain) [spelling, applied] = [escapeJson(escaped, kept), escaping];
+    }
+    this.#restoration.onRestore(original, spelling, applied);
+    return this.#isJson ? escapeJson(spelling) : spelling;
+  }
+
+  /** How many strings of JSON the model has open. A value that began one is in another directly after any quote. */
+  #depthFor(place: JsonPlace | undefined): number {
+    if (!this.#nesting || !place) return 0;
+    const { depth, quoteDepth } = this.#nesting;
+    const written = quoteDepth === undefined ? depth : quoteDepth + Number(place.beginsString);
+    return Math.max(written - Number(this.#isJson), 0);
+  }
 }

@@ -4,7 +4,6 @@ import { basename, dirname, resolve } from "node:path";
 import process from "node:process";
 import { type ParseError, parse, printParseErrorCode } from "jsonc-parser";
 import * as z from "zod";
-import { optionalPattern } from "../../hooks/optional-pattern.ts";
 import { ConfigError, decodeText, type Hook, HttpHeaders, HttpUrl, parseOptions, type ToolCall } from "../../kit.ts";
 import { commandTransport } from "./command-hook.ts";
 import { httpTransport } from "./http-hook.ts";
@@ -190,7 +189,7 @@ function toolRules(
   { matchers, handler, place }: ListedHandler,
   names: ToolNames,
   warn: (message: string) => void,
-): Pick<Program, "match" | "toolName" | "concerns"> {
+): Pick<Program, "match" | "optionalMatch" | "toolName" | "concerns"> {
   const pairs = Object.entries(names);
   const everything = matchers.some((matcher) => ["", "*"].includes(matcher.trim()));
   const listed = matchers.filter((matcher) => NAME_LIST.test(matcher)).flatMap((list) => list.match(/[\w-]+/g) ?? []);
@@ -208,26 +207,24 @@ function toolRules(
   const mapped = matched.map(([, ours]) => ours);
 
   /** The runtime warns of a pattern that fits no tool. It need not if this fits a mapped name, or is warned of here. */
-  function forRuntime(pattern: RegExp): RegExp {
-    if (pairs.some(([theirs]) => pattern.test(theirs))) return optionalPattern(pattern);
-    if (!isPermissionRule(pattern.source, names)) return pattern;
+  function isOptional(pattern: RegExp): boolean {
+    if (pairs.some(([theirs]) => pattern.test(theirs))) return true;
+    if (!isPermissionRule(pattern.source, names)) return false;
     const matcher = JSON.stringify(pattern.source.replaceAll("\\/", "/"));
     warn(`${place}: the matcher ${matcher} guards nothing, since it is tested against a tool's name; put it in "if"`);
-    return optionalPattern(pattern);
+    return true;
   }
 
-  // Mapped names go as strings, which startup checks. The file's own go as patterns, as it may name tools we lack.
-  const match = [
-    ...mapped,
-    ...unmapped.map((name) => optionalPattern(new RegExp(`^${name}$`))),
-    ...patterns.map(forRuntime),
-  ];
+  // Startup checks the mapped names. The file's own names are optional, since it may name tools that no agent has.
+  const own = unmapped.map((name) => new RegExp(`^${name}$`));
+  const optionalMatch = [...own, ...patterns.filter(isOptional)];
   // A pattern is for Claude Code's names, so it does not count where it fits only our name for a mapped tool.
   const isMeant = (name: string): boolean =>
     everything || mapped.includes(name) || !Object.values(names).includes(name);
   const passesRule = ifRule(handler.if, names, place);
   return {
-    match: everything ? undefined : match,
+    match: everything ? undefined : [...mapped, ...own, ...patterns],
+    optionalMatch,
     toolName,
     concerns: (call) => isMeant(call.name) && passesRule(call),
   };

@@ -14,6 +14,7 @@ export interface Program {
   name: string;
   on: ProgramEvent;
   match?: Matcher;
+  optionalMatch?: Matcher;
   timeoutMs: number;
   background: boolean;
   /** Whether a failure blocks. If not, it is warned of. */
@@ -54,7 +55,7 @@ export function programHook(program: Program): Hook {
   return {
     name: program.name,
     timeoutMs: toDelay(program.timeoutMs + DISPATCH_MARGIN_MS),
-    ...(program.match !== undefined && { match: program.match }),
+    ...(program.match !== undefined && { match: program.match, optionalMatch: program.optionalMatch }),
     ...POINTS[program.on](createConsult(program), program),
   };
 }

@@ -1,7 +1,6 @@
 import * as z from "zod";
 import { buildChain, type Chain, describeChain, matchesTool } from "../../hooks/chain.ts";
 import { readHooks } from "../../hooks/hook-set.ts";
-import { isOptionalPattern } from "../../hooks/optional-pattern.ts";
 import type { Hook } from "../../hooks/types.ts";
 import { type Model, ModelError, type ToolSpec } from "../../models/model.ts";
 import { ConfigError, Refusal } from "../../schema/errors.ts";
@@ -184,7 +183,7 @@ function* unmatched(agents: readonly Guarded[]) {
       if (seen.has(hook)) continue;
       seen.add(hook);
       for (const matcher of [hook.match ?? []].flat()) {
-        if (isOptionalPattern(matcher)) continue;
+        if ([hook.optionalMatch ?? []].flat().some((one) => String(one) === String(matcher))) continue;
         if (!tools.some((name) => matchesTool(matcher, name))) yield { hook, agent, matcher, tools };
       }
     }

@@ -88,11 +88,47 @@ describe("what the provider is sent", () => {
     expect(text === emails.join(" ")).toBe(true);
   }, 60_000);
 
+  test("is masked in the stop sequences and the answer's schema, and the answer is restored to fit that", async () => {
+    const { requests, run } = await testRun(
+      { hooks: [mask()], settings: { stopSequences: [`To: ${EMAIL}`] }, output: z.object({ to: z.literal(EMAIL) }) },
+      ({ output }) => JSON.stringify({ to: placeholdersIn(output)[0] }),
+    );
+    expect(requests[0].settings.stopSequences.map(untagged)).toEqual(["To: <EMAIL>"]);
+    expect(JSON.stringify(requests)).not.toContain(EMAIL);
+    expect(run.object).toEqual({ to: EMAIL });
+  });
+
   test("is counted by rule in the trace", async () => {
     const server = await serveScript(echo, { hooks: [mask()] });
     const { runId } = await server.stream({ input: `${EMAIL} ${EMAIL} ${TOKEN}` });
     const { hooks } = await server.get(`/v1/runs/${runId}/trace`);
     expect(hooks).toMatchObject([{ name: "mask", point: "aroundModel", matches: { email: 2, "github-token": 1 } }]);
+  });
+});
+
+describe("a result that is too long is not cut inside", () => {
+  const WORD = "Quixotically-Zanzibar-Jukebox";
+  const detect = (text) =>
+    [...text.matchAll(WORD)].map(({ index }) => ({ start: index, end: index + WORD.length, rule: "x" }));
+
+  test.each([
+    ["a value that the thread remembers", [mask(LABELLED)], `code word: ${WORD}`, ""],
+    ["a value that its own start gives away", [mask(LABELLED)], "hi", `code word: ${WORD} `],
+    ["what detect finds", [mask({ detect })], "hi", ""],
+    ["a value from a function", [mask({ values: () => [WORD] })], "hi", ""],
+  ])("%s", async (_, hooks, input, start) => {
+    // One of these offsets puts the cut in the middle of a word.
+    const act = spyTool(({ offset }) => `${start}${"-".repeat(offset)}${`${WORD} `.repeat(100)}`);
+    const calls = [0, 7, 14].map((offset) => ({ name: "act", input: { offset } }));
+    const server = await serveScript(
+      ["Noted.", { calls }, "Done."],
+      { hooks, tools: { act } },
+      { limits: { toolResultBytes: 1000 } },
+    );
+    for (const text of [input, "Look"]) await server.run({ threadId: "t", input: text });
+    const sent = JSON.stringify(server.model.requests[2].messages.slice(-3));
+    expect(sent.match(/truncated/g)).toHaveLength(3);
+    expect(sent).not.toContain("Quix");
   });
 });
 

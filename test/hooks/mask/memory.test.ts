@@ -55,7 +55,8 @@ describe.each(skipPostgres ? ["sqlite"] : ["sqlite", "postgres"])("on %s", { tim
 
     test("a value stays masked in later turns, after redact has removed the one with the label", async () => {
       const open = await STORES[kind]();
-      const agent = { hooks: [mask(LABELLED), redact({ patterns: LABELLED.patterns })] };
+      // It has another rule than the mask, so it lets the restored value through.
+      const agent = { hooks: [mask(LABELLED), redact({ patterns: [/code word: \S+/] })] };
       const first = await serveScript(repeat, agent, { store: open() });
       await first[how]({ input: TOLD });
       const { threadId } = await latest(first);

@@ -2,7 +2,7 @@ import { mask } from "hookline";
 import { testRun } from "hookline/testing";
 import { expect, test } from "vitest";
 import { spyTool } from "../../support/tools.ts";
-import { placeholdersIn } from "./support.ts";
+import { cuts, placeholdersIn } from "./support.ts";
 
 const VALUES = ['O"Brien', "C:\\new\\u003c", "two\nlines", "$& <b> $1", "😀 Zoë", "ada@example.com"];
 const FILLERS = [
@@ -29,12 +29,6 @@ function picker(seed: number) {
     return from[state % from.length];
   };
 }
-
-/** A text cut in two at every place, and then into single characters. */
-const cuts = (text: string) => [
-  ...Array.from({ length: text.length - 1 }, (_, i) => [text.slice(0, i + 1), text.slice(i + 1)]),
-  text.split(""),
-];
 
 /** As servers written in Go write JSON. */
 const escapeAngles = (json: string) => json.replaceAll("<", "\\u003c").replaceAll(">", "\\u003E");

@@ -20,3 +20,29 @@ export async function roundTrip(input: string, options?: MaskOptions) {
 
 /** Hides the tags, which differ from store to store. */
 export const untagged = (text: string) => text.replace(/_[\da-f]{6}>/g, ">");
+
+/** A text cut in two at every place, and then into single characters. */
+export const cuts = (text: string) => [
+  ...Array.from({ length: text.length - 1 }, (_, i) => [text.slice(0, i + 1), text.slice(i + 1)]),
+  text.split(""),
+];
+
+/** The ways in which a model may escape a placeholder. */
+export const SPELL = {
+  html: (placeholder: string) => placeholder.replace("<", "&lt;").replace(">", "&gt;"),
+  url: (placeholder: string) => encodeURIComponent(placeholder),
+  markdown: (placeholder: string) => placeholder.replace(/[<>]/g, "\\$&"),
+  json: (placeholder: string) => placeholder.replace("<", "\\u003c").replace(">", "\\u003e"),
+};
+
+/** A password that nothing but its label gives away. */
+export const PASSWORD = "Xk7qPz93mWv2Lr";
+
+export const KEY_LINES = [
+  "-----BEGIN PRIVATE KEY-----",
+  "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj",
+  "+zEfYyjiWA4R4/M2bS1GB4t7NXp98C3SC6dVMvDuictGeurT8jNbvJZHtCSuYEvu",
+  "12oSfm76oqFvAp8Gy0iz5sxjZmSnXyCdPEovGhLa0VzMaQ8s+CLOyS56YyCFGeJZ",
+  "qg==",
+  "-----END PRIVATE KEY-----",
+];

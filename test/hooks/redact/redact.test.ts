@@ -1,6 +1,5 @@
 import { expect, test } from "vitest";
 import { redact } from "../../../src/builtins/redact/redact.ts";
-import { TRACE } from "../../../src/hooks/tally.ts";
 import { ConfigError } from "../../../src/schema/errors.ts";
 import { SECRETS } from "../../support/secrets.ts";
 import { open, run, type SyncFilter } from "./drive.ts";
@@ -58,11 +57,17 @@ test("the default preset applies only when nothing is named", () => {
 });
 
 test("ties go to presets, then patterns, then values, and matches are counted by rule", () => {
-  const trace = {};
+  const counted = [];
   const hook = redact({ values: ["eyJ", "one", "two"], patterns: [/eyJ|one/], presets: ["secrets"] });
-  const ctx = { channel: "text", [TRACE]: trace };
+  const ctx = { channel: "text", countMatch: (rule) => counted.push(rule) };
   (hook.onText!(ctx as never) as SyncFilter).push(`${SECRETS.jwt} one two`);
-  expect(trace).toEqual({ matches: { jwt: 1, "patterns[0]": 1, "values[2]": 1 } });
+  expect(counted).toEqual(["jwt", "patterns[0]", "values[2]"]);
+});
+
+test("a named rule's verify is shown the text around a candidate, and leaves those that it refuses", () => {
+  const verify = ({ before, text }) => !before.endsWith("order ") && text !== "0000";
+  const hook = redact({ patterns: [{ name: "pin", pattern: /\d{4}/, verify }] });
+  expect(run(hook, "pin 1234, order 5678, 0000", 1)).toBe("pin [REDACTED], order 5678, 0000");
 });
 
 test("leaves other channels alone", () => {

@@ -4,6 +4,8 @@ import { isHighSurrogate, isLowSurrogate } from "../../kit.ts";
 export interface Rule {
   /** It is safe to show, since it is never a value or the source of a pattern. */
   readonly name: string;
+  /** Tells whether two hooks have the same rule, where the name is only a position in a list. It is not safe to show. */
+  readonly id?: string;
   readonly entry: State;
   /** How many code units before the current one the rule may need to see again. */
   readonly memory: number;

@@ -44,6 +44,7 @@ const MOST_OBJECTS = 400_000;
  * in a register, and fit in one cell of `table`. A negative cell refers to a fuller one, and zero is not yet known.
  */
 export class Dfa {
+  readonly rules: readonly Rule[];
   /** How many code units a reader must keep behind what it holds. */
   readonly memory: number;
   /** If given, every match has this in it, and a space ends every candidate. So the words without it can be skipped. */
@@ -65,6 +66,7 @@ export class Dfa {
   #generation = 1;
 
   constructor(rules: readonly Rule[], landmark?: string) {
+    this.rules = rules;
     this.landmark = landmark;
     const leads = [...new Set(rules.flatMap((rule) => rule.lead ?? []))];
     const parts = [...rules, ...leads];

@@ -4,10 +4,12 @@ import { type Hit, type Oracle, UNSET } from "./step.ts";
 
 export interface Match {
   readonly rule: string;
+  /** The ids of its own rule, and of those whose matches it overlaps and has taken in. */
+  readonly ids: string[];
   readonly start: number;
   end: number;
   /** It is a number in JSON text, so its replacement needs quotes. */
-  readonly quoted?: true;
+  readonly quoted?: boolean;
 }
 
 /** Some rules that are run together. Unrelated ones are kept apart, as the states of one DFA would multiply. */
@@ -20,7 +22,7 @@ export interface Search {
 }
 
 interface Found {
-  readonly rule: Rule;
+  readonly rule: Pick<Rule, "name" | "id" | "quoted">;
   readonly start: number;
   readonly end: number;
   readonly rank: number;
@@ -33,7 +35,7 @@ export class Scan {
   /** How much text has come. */
   length = 0;
   /** No new match can begin before this. */
-  doubt = 0;
+  holdFrom = 0;
   /** The latest match. One that overlaps it only extends it. */
   last: Match | undefined;
   readonly #searches: readonly Search[];
@@ -54,15 +56,20 @@ export class Scan {
     });
   }
 
-  /** Gives the matches that are now certain. */
-  push(text: string): readonly Match[] {
+  /** Adds a match that was found in some other way, to be joined with the rest. It loses any tie. */
+  add(name: string, start: number, end: number): void {
+    this.#found.push({ rule: { name }, start, end, rank: 2 ** 24 });
+  }
+
+  /** Gives the matches that are now certain. `nextAdded` is the earliest that a match may begin which is added later. */
+  push(text: string, nextAdded = Infinity): readonly Match[] {
     this.length += text.length;
-    let doubt = this.length;
+    let holdFrom = Math.min(nextAdded, this.length);
     for (const cursor of this.#cursors) {
       cursor.push(text);
-      if (cursor.doubt < doubt) doubt = cursor.doubt;
+      if (cursor.holdFrom < holdFrom) holdFrom = cursor.holdFrom;
     }
-    return this.#confirm(doubt);
+    return this.#confirm(holdFrom);
   }
 
   end(): readonly Match[] {
@@ -74,17 +81,20 @@ export class Scan {
     return this.#confirm(this.length);
   }
 
-  #confirm(doubt: number): readonly Match[] {
-    this.doubt = doubt;
+  #confirm(holdFrom: number): readonly Match[] {
+    this.holdFrom = holdFrom;
     if (this.#found.length === 0) return NONE;
     const matches: Match[] = [];
     let count = 0;
     for (const { rule, start, end } of this.#found.sort((a, b) => a.start - b.start || a.rank - b.rank)) {
-      if (start >= doubt) break;
+      if (start >= holdFrom) break;
       count++;
-      if (this.last && start < this.last.end) this.last.end = Math.max(this.last.end, end);
-      else {
-        this.last = rule.quoted ? { rule: rule.name, start, end, quoted: true } : { rule: rule.name, start, end };
+      const { name, id = name, quoted } = rule;
+      if (this.last && start < this.last.end) {
+        this.last.end = Math.max(this.last.end, end);
+        if (!this.last.ids.includes(id)) this.last.ids.push(id);
+      } else {
+        this.last = { rule: name, ids: [id], start, end, quoted };
         matches.push(this.last);
       }
     }
@@ -114,7 +124,7 @@ const WORTH_SKIPPING = 64;
  */
 class Cursor {
   /** Whatever it has yet to report begins here or later, or inside something that it has reported. */
-  doubt: number;
+  holdFrom: number;
   readonly #dfa: Dfa;
   readonly #maxHold: number;
   readonly #report: Report;
@@ -136,7 +146,7 @@ class Cursor {
     // Under a small `maxHold`, a word with no landmark could still be forced.
     this.#landmark = maxHold > LANDMARK_WITHIN ? dfa.landmark : undefined;
     this.#node = dfa.start;
-    this.doubt = this.#offset = this.#position = position;
+    this.holdFrom = this.#offset = this.#position = position;
   }
 
   push(text: string): void {
@@ -146,7 +156,7 @@ class Cursor {
     if (this.#position < base) this.#read(view.text, this.#offset);
     else if (this.#landmark && text.length > WORTH_SKIPPING) this.#skim(text, base, this.#landmark);
     else this.#read(text, base);
-    const spent = this.doubt - this.#dfa.memory - this.#offset;
+    const spent = this.holdFrom - this.#dfa.memory - this.#offset;
     if (spent > SLACK) {
       view.text = view.text.slice(spent);
       this.#offset += spent;
@@ -169,7 +179,7 @@ class Cursor {
       if (found < 0) found = text.length;
       if (found - space < WORTH_SKIPPING) continue;
       this.#read(text, base, base + space + 1);
-      this.doubt = this.#position = base + text.lastIndexOf(" ", found) + 1;
+      this.holdFrom = this.#position = base + text.lastIndexOf(" ", found) + 1;
     }
     this.#read(text, base);
   }
@@ -181,7 +191,7 @@ class Cursor {
       const from = oldest ? this.#at(oldest.open) : this.#position;
       if (!oldest || this.#position - from <= this.#maxHold) {
         // Nothing can outgrow `maxHold` before this.
-        going = this.#run(text, base, Math.min(end, this.doubt + this.#maxHold + 1));
+        going = this.#run(text, base, Math.min(end, this.holdFrom + this.#maxHold + 1));
         continue;
       }
       // A forced candidate is followed a character at a time, to see where it ends.
@@ -245,12 +255,12 @@ class Cursor {
     }
   }
 
-  /** Reports what can no longer change, and what is too long to hold, and moves `doubt`. */
+  /** Reports what can no longer change, and what is too long to hold, and moves `holdFrom`. */
   #settle(): void {
     const { oldest } = this.#node;
     const tooOld = this.#position - this.#maxHold;
-    this.doubt = oldest ? this.#at(oldest.open) : this.#position;
-    if (oldest && this.doubt < tooOld) this.#force(tooOld);
+    this.holdFrom = oldest ? this.#at(oldest.open) : this.#position;
+    if (oldest && this.holdFrom < tooOld) this.#force(tooOld);
     const pending = this.#pending;
     let kept = 0;
     for (const entry of pending) {
@@ -260,7 +270,7 @@ class Cursor {
       let count = 0;
       for (const match of matches) {
         if (match.start >= contested && match.open >= tooOld) {
-          this.doubt = Math.min(this.doubt, match.open);
+          this.holdFrom = Math.min(this.holdFrom, match.open);
           break;
         }
         if (this.#keeps(match)) this.#report(match.rule, match.open, match.close, false);
@@ -275,10 +285,10 @@ class Cursor {
 
   /** A candidate counts as a match for as long as it lasts. The others go on: one may begin inside it and end after. */
   #force(tooOld: number): void {
-    this.doubt = this.#position;
+    this.holdFrom = this.#position;
     for (const { rule, open, close } of this.#node.threads) {
       if (open === UNSET) continue;
-      if (this.#at(open) >= tooOld) this.doubt = Math.min(this.doubt, this.#at(open));
+      if (this.#at(open) >= tooOld) this.holdFrom = Math.min(this.holdFrom, this.#at(open));
       else this.#report(rule, this.#at(open), close === UNSET ? this.#position : this.#at(close), true);
     }
   }

@@ -1,4 +1,4 @@
-import { KEY_LINE } from "../../../hooks/map-text.ts";
+import { KEY_LINE } from "../../../kit.ts";
 import type { Rule } from "../automaton.ts";
 import { compileLead, compilePattern } from "../compile.ts";
 import {
@@ -78,7 +78,7 @@ const SPACED = either(
 
 const IN_QUOTES = [
   /(?<=\ufdd0)[\s\S]+/,
-  /(?<=\\\\")[^"\\\r\n]+/,
+  /(?<=[^\\]\\{3}")(?:[^"\\\r\n]|\\{4}(?:\\{4}|\\{3}"|[^"\\]))+|(?<=\\\\")[^"\\\r\n]+/,
   /(?<=[^\\]\\")(?:[^"\\\r\n]|\\[^"\\]|\\\\(?:\\.|[^"\\]))+/,
   /(?<=[^\\]")(?:[^"\\\r\n]|\\.)+/,
   /(?<=')(?:[^'"\\\r\n]|\\[^'n]|(?<!')"(?![,}\]\s]))+/,

@@ -1,0 +1,235 @@
+import * as z from "zod";
+import { ConfigError, KEY_LINE } from "../../kit.ts";
+import { type Candidate, laneOf, type Rule } from "./automaton.ts";
+import { compilePattern, compileValue, Refusal } from "./compile.ts";
+import { Dfa } from "./dfa.ts";
+import { labelledRules, WHOLE_STRING } from "./presets/labelled.ts";
+import { emailRules, numberRules } from "./presets/pii.ts";
+import { tokenRules } from "./presets/tokens.ts";
+import { type Match, Scan, type Search } from "./scan.ts";
+
+export type { Match };
+
+/** What to look for, as `redact` and `mask` both take it. */
+export interface DetectorOptions {
+  presets?: readonly Preset[];
+  /** Every match counts, with or without the `g` flag. */
+  patterns?: readonly (RegExp | NamedPattern)[];
+  /** Literal strings. One that is empty or undefined, as an unset variable is, stops startup. */
+  values?: readonly (string | undefined)[];
+}
+
+/** `DetectorOptions`, checked and with the presets chosen. */
+interface Targets {
+  presets: readonly Preset[];
+  patterns: readonly (RegExp | NamedPattern)[];
+  values: readonly string[];
+}
+
+export interface Detector {
+  /** The matches in a whole text, in order and never overlapping. `label` is what the text stands under in JSON. */
+  find(text: string, label?: string): Match[];
+  /** The same for a text that comes in pieces, giving each match as soon as it is certain. */
+  scan(label?: string): Scan;
+  /** The name of each rule, by its id. A named rule's id is its name, and any other's is its pattern or its value. */
+  rules(): ReadonlyMap<string, string>;
+}
+
+/** A longer label is cut to its end, which is the part that the rules read. */
+const LONGEST_LABEL = 100;
+
+const NO_VALUE = "expected a non-empty string; is an environment variable unset?";
+
+/** The schemas of `DetectorOptions`, to spread into a hook's own. */
+export function detectorShape(): {
+  presets: z.ZodOptional<z.ZodType<Preset[]>>;
+  patterns: z.ZodDefault<z.ZodType<(RegExp | NamedPattern)[]>>;
+  values: z.ZodDefault<z.ZodType<string[]>>;
+} {
+  return {
+    presets: z.array(z.enum(["secrets", "pii"])).optional(),
+    patterns: z.array(patternSchema()).default([]),
+    values: z.array(z.string(NO_VALUE).min(1, NO_VALUE)).default([]),
+  };
+}
+
+/** `owner`, such as `mask()`, is named in the error for a pattern that cannot be used. */
+export function createDetector({ presets, patterns, values }: Targets, owner: string, maxHold = 16_384): Detector {
+  const own = [
+    ...patterns.map((entry, i) => compileEntry(entry, `patterns[${i}]`, owner)),
+    ...values.flatMap((value, i) =>
+      spellings(value).map((text) => ({ ...compileValue(`values[${i}]`, text), id: valueId(value) })),
+    ),
+  ];
+  const ranks = new Map(own.map((rule, i) => [rule, i]));
+  const searchOf = (rules: Rule[]): Search[] =>
+    rules.length > 0 ? [{ dfa: new Dfa(rules), rank: (rule) => ranks.get(rule) ?? 0 }] : [];
+  // Nothing more can be refused, so the rest can wait for the first text.
+  let built: { plain: Search[]; alone: Search[]; unlabelled: Search[] } | undefined;
+
+  function searches(label: string | undefined): Search[] {
+    if (!built) {
+      const plain = searchOf(own.filter((rule) => !laneOf(rule)));
+      const alone = searchOf(own.filter(laneOf));
+      built = { plain, alone, unlabelled: [...presetSearches(presets), ...plain, ...alone] };
+    }
+    if (label === undefined) return built.unlabelled;
+    // A pattern with a group may be looking for the label, or with `^` for the start of the string, so it sees both.
+    const frame = [`${JSON.stringify(label.slice(-LONGEST_LABEL))}:"`, '"'] as const;
+    const framed = own.some((rule) => rule.grouped) ? built.alone.map((search) => ({ ...search, frame })) : [];
+    return [...presetSearches(presets, label.slice(-LONGEST_LABEL)), ...built.plain, ...built.alone, ...framed];
+  }
+
+  const scan = (label?: string) => new Scan(searches(label), maxHold);
+
+  let names: Map<string, string> | undefined;
+
+  return {
+    scan,
+    rules() {
+      // Of two rules with one id, the first listed gives the name.
+      const all = () => searches(undefined).flatMap(({ dfa }) => dfa.rules);
+      names ??= new Map(
+        all()
+          .reverse()
+          .map(({ id, name }) => [id ?? name, name]),
+      );
+      return names;
+    },
+    find(text, label) {
+      const going = scan(label);
+      return going.push(text).concat(going.end());
+    },
+  };
+}
+
+/** The quotes keep a value such as `email` apart from the rule of that name. */
+export function valueId(value: string): string {
+  return JSON.stringify(value);
+}
+
+function compileEntry(entry: RegExp | NamedPattern, path: string, owner: string): Rule {
+  try {
+    return entry instanceof RegExp ? { ...compilePattern(path, entry), id: String(entry) } : compileNamed(entry);
+  } catch (error) {
+    throw error instanceof Refusal ? new ConfigError(`${owner}.${path}: ${error.message}`) : error;
+  }
+}
+
+/** A pattern with a name, and with conditions on what it finds. */
+export interface NamedPattern {
+  /** What `replacement`, the trace and a placeholder call the rule. */
+  name: string;
+  pattern: RegExp;
+  /** The number or name of the group to replace. The default is the whole match. */
+  group?: number | string;
+  /** A candidate with fewer bits of Shannon entropy a character is left. */
+  entropy?: number;
+  /** A candidate that one of these matches is left. */
+  allow?: RegExp | readonly RegExp[];
+  /** A candidate for which this gives false is left. It is shown the text around the candidate too. */
+  verify?(candidate: Candidate): boolean;
+}
+
+function patternSchema(): z.ZodType<RegExp | NamedPattern> {
+  const regexp = z.instanceof(RegExp, { error: "expected a RegExp" });
+  const named = z.strictObject({
+    name: z.string().min(1),
+    pattern: regexp,
+    group: z.union([z.int().nonnegative(), z.string().min(1)], "expected a group's number or name").optional(),
+    entropy: z.number().nonnegative().optional(),
+    allow: z.union([regexp, z.array(regexp)], "expected a RegExp or a list of them").optional(),
+    verify: z.custom<NamedPattern["verify"]>((value) => typeof value === "function", "expected a function").optional(),
+  });
+  return z.union([regexp, named], "expected a RegExp or { name, pattern }; a literal string goes in values");
+}
+
+export function compileNamed({ name, pattern, group, entropy = 0, allow = [], verify }: NamedPattern): Rule {
+  // With `g` or `y`, a RegExp would go on from where it last matched.
+  const allowed = [allow].flat().map((regexp) => new RegExp(regexp, regexp.flags.replace(/[gy]/g, "")));
+  const keep = (candidate: Candidate) =>
+    entropyOf(candidate.text) >= entropy &&
+    !allowed.some((regexp) => regexp.test(candidate.text)) &&
+    verify?.(candidate) !== false;
+  return compilePattern(name, pattern, {
+    group,
+    keep: entropy > 0 || allowed.length > 0 || verify ? keep : undefined,
+  });
+}
+
+/** Shannon entropy, in bits a character. */
+function entropyOf(text: string): number {
+  const counts = new Map<string, number>();
+  let length = 0;
+  for (const character of text) {
+    counts.set(character, (counts.get(character) ?? 0) + 1);
+    length++;
+  }
+  let bits = 0;
+  for (const count of counts.values()) bits -= (count / length) * Math.log2(count / length);
+  return bits;
+}
+
+export type Preset = "secrets" | "pii";
+
+/** A part of a preset is compiled on first use, and then shared by every hook in the process, with all that its DFA has learnt. */
+function part(order: number, compile: () => Rule[], landmark?: string): () => Search {
+  let search: Search | undefined;
+  return () => {
+    if (search) return search;
+    const rules = compile();
+    // A user's own rules are ranked from zero up, so a preset wins a tie.
+    const ranks = new Map(rules.map((rule, i) => [rule, (order - 10) * 1000 + i]));
+    search = { dfa: new Dfa(rules, landmark), rank: (rule) => ranks.get(rule) ?? 0 };
+    return search;
+  };
+}
+
+const tokens = part(0, tokenRules);
+const labelled = part(1, labelledRules);
+const emails = part(2, emailRules, "@");
+const numbers = part(3, numberRules);
+
+/** With a `label`, the rules that read labels see the text as the string that follows that key in JSON. */
+function presetSearches(presets: readonly Preset[], label?: string): Search[] {
+  const framed = (search: Search): Search =>
+    label === undefined
+      ? search
+      : { dfa: search.dfa, rank: search.rank, frame: [label === KEY_LINE ? label : `"${label}":${WHOLE_STRING}`, ""] };
+  const searches: Search[] = [];
+  if (presets.includes("secrets")) searches.push(tokens(), framed(labelled()));
+  if (presets.includes("pii")) searches.push(emails(), framed(numbers()));
+  return searches;
+}
+
+/** A value as it is, and as JSON encoders write it, also in JSON that is itself in a string. The longest come first. */
+export function spellings(value: string): string[] {
+  if (!/[^ -~]|["\\/<>&]/.test(value)) return [value];
+  const escaped = (text: string) => JSON.stringify(text).slice(1, -1);
+  const asCode = (unit: string) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  const json = escaped(value);
+  const ascii = json.replace(/[\u007f-\uffff]/g, asCode);
+  // Python escapes all but ASCII, PHP the slash as well, and Go what is special in HTML.
+  const once = [json, ascii, ascii.replaceAll("/", "\\/"), json.replace(/[<>&\u2028\u2029]/g, asCode)];
+  return [...new Set([value, ...once, ...once.map(escaped)])].sort((a, b) => b.length - a.length);
+}
+
+/** A shorter value that is known to be secret counts only as a whole word, or the name Al would be found in "Also". */
+export const SHORTEST_INSIDE_A_WORD = 6;
+/** Scripts with no capitals are left out, since many of them put no space between words. */
+const WORD_CHARACTER = /[\p{Lu}\p{Ll}\p{N}]/u;
+/** These end with a letter or a digit, but are no part of the word that follows. */
+const ESCAPE = /(?:\\[nrt]|(?:%|\\u00)[\dA-Fa-f]{2})$/;
+
+/** Whether a known value counts where it stands in `text`, with no rule to say so. */
+export function countsAt(text: string, start: number, end: number): boolean {
+  return end - start >= SHORTEST_INSIDE_A_WORD || (!isInsideWord(text, end) && beginsWord(text, start));
+}
+
+export function beginsWord(text: string, at: number): boolean {
+  return !isInsideWord(text, at) || ESCAPE.test(text.slice(Math.max(0, at - 6), at));
+}
+
+function isInsideWord(text: string, at: number): boolean {
+  return WORD_CHARACTER.test(text.charAt(at - 1)) && WORD_CHARACTER.test(text.charAt(at));
+}

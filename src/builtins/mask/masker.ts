@@ -1,0 +1,410 @@
+import {
+  type Block,
+  createPacer,
+  type HookContext,
+  isHighSurrogate,
+  isLowSurrogate,
+  isTextFile,
+  type ModelEvent,
+  type ModelRequest,
+  mapRequestText,
+  type NextModelCall,
+  type Pacer,
+  type TextSpan,
+} from "../../kit.ts";
+import { type Match, SHORTEST_INSIDE_A_WORD, spellings, valueId } from "../detector/detector.ts";
+import { type KnownValue, KnownValues, mergeTraits, SLICE_LENGTH, type Traits } from "./known-values.ts";
+import { beginsLikeJson, JsonDepth, splitLines, unescapeJson } from "./layout.ts";
+import type { MaskSettings } from "./mask.ts";
+import { createSigner, Memory } from "./memory.ts";
+import {
+  createSubstitutes,
+  type Escaping,
+  looksLikePlaceholder,
+  Placeholders,
+  type Substitute,
+} from "./placeholders.ts";
+import { type JsonPlace, type Original, restoreBatches } from "./restorer.ts";
+
+const UNMASKABLE = 'an image or a PDF cannot be masked; mask({ files: "pass" }) sends it to the model as it is';
+
+/** One text under one label, with all that the run has worked out about it. */
+interface Passage {
+  readonly text: string;
+  readonly label: string | undefined;
+  /** What the rules and `detect` found in it. It is unset until the text has been scanned. */
+  matches?: Stretch[];
+  /** The version of the known values that `masked` and `masks` were made with. */
+  version: number;
+  masked: string;
+  masks: Mask[];
+}
+
+/** A part of a text to be masked. A line of mere punctuation is masked where it stands, but is no known value. */
+interface Stretch extends TextSpan {
+  readonly rule: string;
+  readonly known: KnownValue | undefined;
+}
+
+interface Mask extends Original {
+  readonly substitute: Substitute;
+  readonly sources: KnownValue[];
+  /** Where the placeholder begins in the masked text. */
+  readonly at: number;
+  place?: JsonPlace;
+}
+
+/**
+ * Masks the requests of one run, and restores the replies. A request is read twice: first to find values in the texts
+ * that are new, and then to replace every known value in all of them, since the last message may give away a value
+ * that stands in the first.
+ */
+export class Masker {
+  readonly #settings: MaskSettings;
+  readonly #memory: Memory;
+  readonly #known: KnownValues;
+  readonly #substitute: (rule: string, value: string) => Substitute;
+  readonly #passages = new Map<string | undefined, Map<string, Passage>>();
+  readonly #detected = new Map<string, Match[]>();
+  /** The values whose other spellings this run has made known. */
+  readonly #learnt = new Map<string, KnownValue>();
+
+  static async open(settings: MaskSettings, ctx: HookContext): Promise<Masker> {
+    const { tenant, user } = ctx.auth;
+    // The memory's key has no user in it, because an admin may carry on another's thread.
+    const memoryKey = await ctx.deriveKey("mask", "memory", tenant);
+    return new Masker(settings, memoryKey, await ctx.deriveKey("mask", "placeholder", tenant, user ?? null));
+  }
+
+  constructor(settings: MaskSettings, memoryKey: Uint8Array, placeholderKey: Uint8Array) {
+    this.#settings = settings;
+    this.#memory = new Memory(createSigner(memoryKey));
+    this.#known = this.#memory.known;
+    this.#substitute = createSubstitutes(createSigner(placeholderKey));
+  }
+
+  /** Gives nothing if the request has nothing to mask, so that its reply takes no step through this hook. */
+  async aroundModel(
+    request: ModelRequest,
+    next: NextModelCall,
+    ctx: HookContext,
+  ): Promise<AsyncIterable<ModelEvent[]> | undefined> {
+    if (this.#settings.files === "block" && request.messages.some(({ files }) => files && !files.every(isTextFile))) {
+      return blocked(UNMASKABLE);
+    }
+    const pace = createPacer(ctx.signal);
+    await this.#recall(ctx, pace);
+
+    const passages: Passage[] = [];
+    const collect = (text: string, _key?: string, label?: string) => {
+      passages.push(this.#passage(text, label));
+      return text;
+    };
+    await mapRequestText(request, collect, pace);
+    const unscanned = new Set(passages.filter(({ matches }) => !matches));
+    await this.#detect(unscanned, ctx, pace);
+    for (const passage of unscanned) await this.#scan(passage, pace);
+    for (const passage of passages) if (passage.version !== this.#known.version) await this.#render(passage, pace);
+
+    const originals = await this.#record(passages, ctx, pace);
+    await this.#memory.write(ctx, pace);
+    if (originals.size === 0) return undefined;
+    const masked = await mapRequestText(request, (text, _key, label) => this.#passage(text, label).masked, pace);
+    const hasEscapes = passages.some(({ masks }) => masks.some(({ place }) => place?.depth));
+    return this.#restore(next(masked), { originals, hasEscapes }, request.output !== undefined, ctx);
+  }
+
+  /** Where a text has anything that would be masked. Nothing is learnt from it, since it may be a fragment. */
+  async findSecrets(text: string, ctx: HookContext): Promise<TextSpan[]> {
+    const pace = createPacer(ctx.signal);
+    await this.#recall(ctx, pace);
+    await this.#detect([{ text }], ctx, pace);
+    const matches = await this.#match(text, undefined, pace);
+    const here = new KnownValues(crypto.getRandomValues(new Int32Array(1))[0] as number, () => false);
+    for (const match of matches) {
+      const value = text.slice(match.start, match.end);
+      for (const form of [value, ...otherForms(value)]) {
+        if (!here.get(form)) here.add({ ...here.outline(form), value: form, traits: match });
+      }
+      await pace();
+    }
+    const spans = [...matches, ...(await here.find(text, pace)), ...(await this.#known.find(text, pace))];
+    return spans.map(({ start, end }) => ({ start, end })).sort((a, b) => a.start - b.start);
+  }
+
+  /** Brings the known values up to date with the thread's memory and with the `values` option. */
+  async #recall(ctx: HookContext, pace: Pacer): Promise<void> {
+    const { detector, valuesOf, values } = this.#settings;
+    const listed = valuesOf ? checkValues(await valuesOf(ctx)) : values;
+    this.#memory.convert(ctx, (rule) => [...detector.rules()].find(([, name]) => name === rule)?.[0] ?? rule);
+    this.#memory.read(ctx);
+    for (const [i, value] of listed.entries()) {
+      // The detector has those that are always the same, but cannot find their lines behind line numbers.
+      if (valuesOf ? value.trim() === "" : !value.includes("\n")) continue;
+      const traits = { rule: `values[${i}]`, ids: [this.#memory.alias(valueId(value))] };
+      if (valuesOf) this.#learn(value, traits, true);
+      for (const { start, end } of splitLines(value, { start: 0, end: value.length }) ?? []) {
+        this.#learnLine(value.slice(start, end), traits);
+      }
+      await pace();
+    }
+  }
+
+  #passage(text: string, label: string | undefined): Passage {
+    const texts = this.#passages.get(label) ?? new Map<string, Passage>();
+    if (texts.size === 0) this.#passages.set(label, texts);
+    let passage = texts.get(text);
+    if (!passage) {
+      // At version 0 no value is known, so the text is its own masked form.
+      passage = { text, label, version: 0, masked: text, masks: [] };
+      texts.set(text, passage);
+    }
+    return passage;
+  }
+
+  /** Asks `detect` about each text that it has not yet seen. After one failure it asks no more. */
+  async #detect(passages: Iterable<{ text: string }>, ctx: HookContext, pace: Pacer): Promise<void> {
+    const { detect } = this.#settings;
+    if (!detect) return;
+    const all = new Set(Array.from(passages, ({ text }) => text));
+    const texts = [...all].filter((text) => !this.#detected.has(text) && text.trim() !== "");
+    let next = 0;
+    const work = async () => {
+      try {
+        for (let text = texts[next++]; text !== undefined; text = texts[next++]) {
+          ctx.signal.throwIfAborted();
+          this.#detected.set(text, checkMatches(await detect(text, ctx), text));
+          await pace();
+        }
+      } finally {
+        next = texts.length;
+      }
+    };
+    await Promise.all(texts.slice(0, DETECTS_AT_ONCE).map(work));
+  }
+
+  /** What the rules and `detect` find in a text. */
+  async #match(text: string, label: string | undefined, pace: Pacer): Promise<Match[]> {
+    const scan = this.#settings.detector.scan(label);
+    const found: Match[] = [];
+    for (let at = 0; at < text.length; at += SLICE_LENGTH) {
+      found.push(...scan.push(text.slice(at, at + SLICE_LENGTH)));
+      const turn = pace();
+      if (turn) await turn;
+    }
+    return [...found, ...scan.end(), ...(this.#detected.get(text) ?? [])].filter(({ start, end }) => {
+      const value = text.slice(start, end);
+      // White space hides nothing, and as a known value it would be masked between all the words of the request.
+      return value.trim() !== "" && !looksLikePlaceholder(value);
+    });
+  }
+
+  async #scan(passage: Passage, pace: Pacer): Promise<void> {
+    const { text, label } = passage;
+    const matches: Stretch[] = [];
+    for (const match of await this.#match(text, label, pace)) {
+      const traits = { rule: match.rule, ids: match.ids.map((id) => this.#memory.alias(id)) };
+      const lines = splitLines(text, match);
+      for (const { start, end } of lines ?? [match]) {
+        const value = text.slice(start, end);
+        const known = lines ? this.#learnLine(value, traits) : this.#learn(value, traits);
+        matches.push({ start, end, known, rule: known?.traits.rule ?? match.rule });
+        // A value with escaped line breaks stays whole here, but one of its lines may stand alone elsewhere.
+        if (value.includes("\\n")) for (const line of longLines(unescapeJson(value))) this.#learnLine(line, traits);
+        const turn = pace();
+        if (turn) await turn;
+      }
+    }
+    passage.matches = matches;
+    if (matches.length > 0) passage.version = -1;
+  }
+
+  #learnLine(line: string, traits: Traits): KnownValue | undefined {
+    return HAS_CONTENT.test(line) ? this.#learn(line, traits) : undefined;
+  }
+
+  /** Makes a value known, along with the spellings that it has inside and outside of JSON text. */
+  #learn(value: string, traits: Traits, anywhere = false): KnownValue {
+    let known = this.#learnt.get(value);
+    if (known && mergeTraits(known.traits, traits) === known.traits && (known.anywhere || !anywhere)) return known;
+    known = this.#learnForm(value, traits, anywhere);
+    // What an escaped spelling would be if it were parsed as JSON is not escaped in that way.
+    for (const form of traits.escaping ? spellings(value) : otherForms(value)) this.#learnForm(form, traits, anywhere);
+    this.#learnt.set(value, known);
+    return known;
+  }
+
+  #learnForm(value: string, traits: Traits, anywhere: boolean): KnownValue {
+    let known = this.#known.get(value);
+    if (!known) {
+      // A rule that finds the value with no context names it in every call, and then it need not be remembered.
+      const [alone] = value.length <= SLICE_LENGTH ? this.#settings.detector.find(value) : [];
+      const isEvident = alone?.start === 0 && alone.end === value.length;
+      const own = isEvident ? { rule: alone.rule, ids: alone.ids.map((id) => this.#memory.alias(id)) } : traits;
+      known = { ...this.#known.outline(value), value, traits: own };
+      this.#known.add(known);
+      if (!isEvident) this.#memory.add(known);
+    }
+    const merged = mergeTraits(known.traits, traits);
+    if (merged === known.traits) this.#memory.use(known);
+    else {
+      known.traits = merged;
+      this.#memory.add(known);
+    }
+    if (anywhere && !known.anywhere) {
+      known.anywhere = true;
+      this.#known.version++;
+    }
+    return known;
+  }
+
+  async #render(passage: Passage, pace: Pacer): Promise<void> {
+    const { text, matches = [] } = passage;
+    const { version } = this.#known;
+    const stretches = [...matches];
+    for (const { known, ...whole } of await this.#known.find(text, pace)) {
+      const lines = splitLines(text, whole);
+      for (const { start, end } of lines ?? [whole]) {
+        const isBare = lines && !HAS_CONTENT.test(text.slice(start, end));
+        stretches.push({ start, end, rule: known.traits.rule, known: isBare ? undefined : known });
+      }
+    }
+    const masks: Mask[] = [];
+    let masked = "";
+    let at = 0;
+    for (const { start, end, rule, known } of stretches.sort((a, b) => a.start - b.start || b.end - a.end)) {
+      const covering = start < at ? masks.at(-1)?.sources : undefined;
+      if (known && covering && !covering.includes(known)) covering.push(known);
+      if (end <= at) continue;
+      // Where two values overlap, what is left of the second gets a placeholder of its own.
+      const value = text.slice(Math.max(at, start), end);
+      const substitute = this.#substitute(rule, value);
+      masked += text.slice(at, start);
+      masks.push({ value, substitute, sources: known ? [known] : [], at: masked.length });
+      masked += substitute.placeholder;
+      at = end;
+      const turn = pace();
+      if (turn) await turn;
+    }
+    Object.assign(passage, { version, masked: masked + text.slice(at), masks });
+    placeInJson(passage);
+  }
+
+  /** Notes each mask of a request: for the reply, the trace and the memory. */
+  async #record(passages: readonly Passage[], ctx: HookContext, pace: Pacer): Promise<Placeholders<Original>> {
+    const originals = new Placeholders<Original>();
+    for (const { masks } of passages) {
+      for (const mask of masks) {
+        const { placeholder, rule } = mask.substitute;
+        const earlier = originals.get(placeholder);
+        originals.set(placeholder, earlier ? joinOriginals(earlier, mask) : mask);
+        ctx.countMatch(rule);
+        for (const known of mask.sources) this.#memory.use(known);
+        const turn = pace();
+        if (turn) await turn;
+      }
+    }
+    return originals;
+  }
+
+  async *#restore(
+    batches: AsyncIterable<ModelEvent[]>,
+    request: { originals: Placeholders<Original>; hasEscapes: boolean },
+    isTyped: boolean,
+    ctx: HookContext,
+  ): AsyncGenerator<ModelEvent[]> {
+    const onRestore = (original: Original, spelling: string, escaping: Escaping | undefined) =>
+      this.#noteRestored(original, spelling, escaping, ctx);
+    const restore = restoreBatches({ ...request, onRestore }, isTyped, this.#settings.restoreFor);
+    for await (const batch of batches) {
+      const events = restore(batch);
+      // A new spelling is about to be stored in the thread's history, so it must be remembered first.
+      if (this.#memory.hasNews && (await this.#memory.write(ctx, createPacer(ctx.signal)))) await ctx.saveThreadState();
+      yield events;
+    }
+  }
+
+  /** Makes a restored spelling known, and tells the other hooks which rules found its value. */
+  #noteRestored({ sources }: Original, spelling: string, escaping: Escaping | undefined, ctx: HookContext): void {
+    if (!sources[0] || spelling.trim() === "") return;
+    const ids = [...new Set(sources.flatMap(({ traits }) => traits.ids))];
+    this.#learn(spelling, { rule: sources[0].traits.rule, ids, escaping });
+    for (const alias of ids) {
+      const id = this.#memory.idOf(alias, () => this.#settings.detector.rules().keys());
+      for (const text of [spelling, ...longLines(spelling)]) ctx.secrets.add(text, id);
+    }
+  }
+}
+
+// biome-ignore lint/correctness/useYield: a hook blocks a model call by what its generator returns
+async function* blocked(block: string): AsyncGenerator<never, Block> {
+  return { block };
+}
+
+const HAS_CONTENT = /[\p{L}\p{N}]/u;
+
+/** A value as JSON encoders write it; and in case it was found in JSON text, as it is once that is parsed. */
+function otherForms(value: string): string[] {
+  const parsed = unescapeJson(value);
+  const forms = [...spellings(value), ...(parsed !== value && parsed.trim() ? spellings(parsed) : [])];
+  return forms.filter((form) => form !== value);
+}
+
+/** The lines of a value of several that are long enough to be known by themselves. */
+function longLines(value: string): string[] {
+  const lines = value.includes("\n") ? value.split("\n").map((line) => line.trim()) : [];
+  return lines.filter((line) => line.length >= SHORTEST_INSIDE_A_WORD);
+}
+
+/** Notes how deep in JSON text each value with a backslash stands. It reads the masked text, as the model does. */
+function placeInJson({ masked, masks }: Passage): void {
+  const escaped = masks.filter(({ value }) => value.includes("\\"));
+  if (escaped.length === 0) return;
+  const isJson = beginsLikeJson(masked);
+  const nesting = new JsonDepth();
+  let at = 0;
+  for (const mask of escaped) {
+    nesting.read(masked.slice(at, mask.at));
+    at = mask.at;
+    const { depth, hasJustOpened, quoteDepth } = nesting;
+    // Other text may quote JSON, as the model's own answers do. A value in quotes there shows nothing either way.
+    if (isJson || (depth === 0 && quoteDepth === undefined)) mask.place = { depth, beginsString: hasJustOpened };
+  }
+}
+
+/** A value that stands in several places loses only the escapes that it has in all of them. */
+function joinOriginals(first: Original, second: Original): Original {
+  const more = second.sources.filter((known) => !first.sources.includes(known));
+  const place = second.place && second.place.depth < (first.place?.depth ?? Infinity) ? second.place : first.place;
+  return more.length > 0 || place !== first.place ? { ...first, sources: [...first.sources, ...more], place } : first;
+}
+
+// What the user's own functions return is checked. No error quotes it, since it may hold a value.
+
+/** A wide result has many texts. One at a time would be slow, and all at once would swamp the user's service. */
+const DETECTS_AT_ONCE = 8;
+const LONGEST_RULE = 64;
+
+function checkValues(values: unknown): string[] {
+  if (!Array.isArray(values) || values.some((value) => typeof (value ?? "") !== "string")) {
+    throw new TypeError("mask(): values must return an array of strings");
+  }
+  return values.map((value) => value ?? "");
+}
+
+function checkMatches(returned: unknown, text: string): Match[] {
+  if (!Array.isArray(returned)) throw new TypeError("mask(): detect must return an array of { start, end, rule }");
+  return returned.flatMap((one): Match[] => {
+    const { start, end, rule } = one ?? {};
+    if (typeof rule !== "string" || rule === "" || rule.length > LONGEST_RULE) {
+      throw new TypeError(`mask(): detect must give each match a rule of 1 to ${LONGEST_RULE} characters`);
+    }
+    if (!Number.isInteger(start) || !Number.isInteger(end) || start < 0 || end < start || end > text.length) {
+      throw new RangeError("mask(): detect must give whole numbers with 0 <= start <= end <= text.length");
+    }
+    // Half of a surrogate pair is not text, and providers refuse it.
+    const splits = (at: number) =>
+      Number(isHighSurrogate(text.charCodeAt(at - 1)) && isLowSurrogate(text.charCodeAt(at)));
+    return start === end ? [] : [{ rule, ids: [rule], start: start - splits(start), end: end + splits(end) }];
+  });
+}
