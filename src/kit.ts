@@ -23,10 +23,9 @@ export type {
 } from "./hooks/types.ts";
 export type { ModelEvent, ModelRequest } from "./models/model.ts";
 export { ConfigError } from "./schema/errors.ts";
-export { HttpHeaders, HttpUrl } from "./schema/http.ts";
 export type { Json, JsonObject } from "./schema/json.ts";
+export { HttpHeaders, HttpUrl, TimeoutMs } from "./schema/options.ts";
 export type { Item } from "./schema/runs.ts";
-export { TimeoutMs } from "./schema/timeout.ts";
 export type { Usage } from "./schema/usage.ts";
 export type { Awaitable } from "./util/async.ts";
 export { canonicalJson } from "./util/digest.ts";

@@ -78,5 +78,8 @@ export function formatCoverage({ name, model, internal, modes, tools, hooks, pre
 }
 
 function formatPresets(on: readonly string[]): string {
-  return (["secrets", "pii"] as const).map((preset) => `${preset} ${on.includes(preset) ? "on" : "off"}`).join(", ");
+  const builtIn = ["secrets", "pii"];
+  // Of a hook with presets of its own, only those that are on are known.
+  const known = on.every((preset) => builtIn.includes(preset)) ? builtIn : on;
+  return known.map((preset) => `${preset} ${on.includes(preset) ? "on" : "off"}`).join(", ");
 }

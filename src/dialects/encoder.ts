@@ -1,4 +1,3 @@
-import { wireCallId } from "../runtime/run/ids.ts";
 import type {
   Approval,
   DeltaEvent,
@@ -9,6 +8,7 @@ import type {
   TerminalFrame,
   ToolRequest,
 } from "../schema/events.ts";
+import { wireCallId } from "../schema/ids.ts";
 import type { Json } from "../schema/json.ts";
 import type { AgentInfo, RunSummary } from "../schema/runs.ts";
 import type { ToolStatus } from "../schema/terms.ts";

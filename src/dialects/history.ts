@@ -1,6 +1,6 @@
-import { readWireCallId } from "../runtime/run/ids.ts";
 import { wrongField } from "../schema/errors.ts";
 import type { MessageFile } from "../schema/files.ts";
+import { readWireCallId } from "../schema/ids.ts";
 import { type Json, jsonText } from "../schema/json.ts";
 import type { MessageToolCall } from "../schema/messages.ts";
 import { type Author, contentOf, givenParts, type Part, type PartOf, partsOfType, withParts } from "../schema/parts.ts";

@@ -1,8 +1,8 @@
 import * as z from "zod";
 import { ConfigError } from "../schema/errors.ts";
 import { EVENT_TYPES } from "../schema/events.ts";
+import { TimeoutMs } from "../schema/options.ts";
 import { Mode } from "../schema/terms.ts";
-import { TimeoutMs } from "../schema/timeout.ts";
 import { formatPath, parseOptions } from "../util/mistakes.ts";
 import { POINTS } from "./chain.ts";
 import type { Hook, Point } from "./types.ts";

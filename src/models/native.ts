@@ -1,6 +1,6 @@
 import * as z from "zod";
 import type { Adapter, AdapterOptions } from "../dialects/writer.ts";
-import { HEADER_NAME } from "../schema/http.ts";
+import { HEADER_NAME } from "../schema/options.ts";
 import { parseOptions } from "../util/mistakes.ts";
 import type { Model } from "./model.ts";
 import { providerAt, takesCommonFile } from "./providers.ts";

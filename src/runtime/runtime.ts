@@ -18,8 +18,15 @@ import { Metrics } from "./process/metrics.ts";
 import { recover } from "./process/recovery.ts";
 import { Sweeper, shutDown } from "./process/sweeper.ts";
 import type { Feed } from "./readers/feed.ts";
-import { follow, type RunHandle, readOwnRun, readRun, requireEventLog, withItems } from "./readers/follow.ts";
-import { FramePages } from "./readers/frame-pages.ts";
+import {
+  FramePages,
+  follow,
+  type RunHandle,
+  readOwnRun,
+  readRun,
+  requireEventLog,
+  withItems,
+} from "./readers/follow.ts";
 import type { Starter } from "./requests.ts";
 import {
   type Answerer,

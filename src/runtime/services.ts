@@ -7,7 +7,7 @@ import type { Limits } from "./config/config.ts";
 import type { Admission } from "./process/admission.ts";
 import type { Log } from "./process/log.ts";
 import type { Metrics } from "./process/metrics.ts";
-import type { FramePages } from "./readers/frame-pages.ts";
+import type { FramePages } from "./readers/follow.ts";
 import type { AbortScope } from "./run/abort.ts";
 import type { ActiveRun } from "./run/run.ts";
 import type { Start } from "./run/start.ts";

@@ -106,7 +106,7 @@ export const PageQuery = z.object({
 });
 export type PageQuery = z.infer<typeof PageQuery>;
 
-/** An item's cursor may also say how far into a stored pack of items the page ended. */
+/** An item's cursor may also say how far into a stored chunk of items the page ended. */
 export const ItemQuery = PageQuery.extend({
   cursor: z
     .string()

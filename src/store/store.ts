@@ -208,10 +208,11 @@ export interface StoredItem {
 }
 
 /** A store does not look inside either kind: it gives back the JSON that it was given. */
-export type KeptItem = Item | ItemPack;
+export type KeptItem = Item | ItemChunk;
 
 /** Refers to a chunk of input items in a blob, so that a history that is sent again is not stored again. */
-export interface ItemPack {
+export interface ItemChunk {
+  /** The name that stored rows have. */
   type: "pack";
   id: string;
   runId: string;

@@ -2,7 +2,7 @@ import * as z from "zod";
 import type { RunContext, TextSpan } from "../hooks/types.ts";
 import type { MessageFile } from "../schema/files.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
-import { TimeoutMs } from "../schema/timeout.ts";
+import { TimeoutMs } from "../schema/options.ts";
 import type { Awaitable } from "../util/async.ts";
 import { parseOptions } from "../util/mistakes.ts";
 

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { Validator } from "@seriousme/openapi-schema-validator";
 import Ajv from "ajv/dist/2020.js";
-import { demoModel, redact } from "hookline";
+import { demoModel, mask, redact } from "hookline";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
 import * as z from "zod";
@@ -110,6 +110,7 @@ test("real responses and frames fit it, for every operation and every type of fr
       limits: { bodyBytes: 2000 },
       agents: {
         kept: { model: demoModel({ delayMs: 0 }), accepts: ["thread"] },
+        masked: { model: demoModel({ delayMs: 0 }), accepts: ["files"], hooks: [mask()] },
         filtered: { model: demoModel(), hooks: [redact()] },
       },
     },
@@ -165,6 +166,9 @@ test("real responses and frames fit it, for every operation and every type of fr
   await run("hi", { background: true }, { "idempotency-key": "k" });
   await run("other", {}, { "idempotency-key": "k" });
   for (const input of ["look", "look", "hi"]) await stream(input, { threadId: "t" });
+
+  const withImage = [{ role: "user", content: "See", files: [{ mediaType: "image/png", data: "AA==" }] }];
+  for (const input of [withImage, "hi"]) await stream(input, { agent: "masked", threadId: "repaired" });
 
   for (const accept of ["application/json", "text/event-stream"]) {
     const { id, approvals } = await call("GET", `/v1/runs/${(await stream("pay")).runId}`);

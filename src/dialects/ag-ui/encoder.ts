@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { itemId } from "../../runtime/run/ids.ts";
 import type { Approval } from "../../schema/events.ts";
+import { itemId } from "../../schema/ids.ts";
 import { type Json, jsonText } from "../../schema/json.ts";
 import type { AgentInfo, RunSummary } from "../../schema/runs.ts";
 import type { ToolStatus } from "../../schema/terms.ts";

@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { readWireCallId } from "../../runtime/run/ids.ts";
 import { wrongField } from "../../schema/errors.ts";
+import { readWireCallId } from "../../schema/ids.ts";
 import { isRecord, type Json, parseJson } from "../../schema/json.ts";
 import type { Part } from "../../schema/parts.ts";
 import type { ClientResult } from "../../schema/requests.ts";

@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { readWireCallId } from "../../runtime/run/ids.ts";
 import type { MessageFile } from "../../schema/files.ts";
+import { readWireCallId } from "../../schema/ids.ts";
 import type { Json } from "../../schema/json.ts";
 import type { Part } from "../../schema/parts.ts";
 import type { ClientResult } from "../../schema/requests.ts";

@@ -1,5 +1,5 @@
-import { readWireCallId } from "../../runtime/run/ids.ts";
 import type { ToolRequest } from "../../schema/events.ts";
+import { readWireCallId } from "../../schema/ids.ts";
 import { NO_USAGE, type Usage } from "../../schema/usage.ts";
 import {
   type Finish,

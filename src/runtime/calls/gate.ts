@@ -1,10 +1,10 @@
 import { decide } from "../../hooks/dispatch.ts";
 import type { Ask, FinalToolCall } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
+import { newApprovalId } from "../../schema/ids.ts";
 import { copy, isPlain, isRecord, type Json, type JsonObject, toJson } from "../../schema/json.ts";
 import type { AnyTool, Tool } from "../../tools/tool.ts";
 import { parseWith } from "../loop/reply.ts";
-import { newApprovalId } from "../run/ids.ts";
 import type { ResolvedPlan } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { CallResult, PendingApproval, PendingRequest, SavedInput, StepCall } from "../run/state.ts";

@@ -3,11 +3,11 @@ import { withPartsOf } from "../../hooks/messages.ts";
 import type { RunHooks } from "../../hooks/run-hooks.ts";
 import type { FinalToolCall, RunErrorInfo, ToolResult } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
+import { pastCallId } from "../../schema/ids.ts";
 import { copy } from "../../schema/json.ts";
 import type { Message, MessageToolCall } from "../../schema/messages.ts";
 import type { InputMessage, PastCall, Returned } from "../../schema/requests.ts";
 import { fingerprint } from "../../util/digest.ts";
-import { pastCallId } from "../run/ids.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { CallResult } from "../run/state.ts";
 

@@ -1,13 +1,13 @@
 import type { ModelMessage } from "../../models/model.ts";
 import type { FileInfo, MessageFile } from "../../schema/files.ts";
+import { pastCallId, readFileId } from "../../schema/ids.ts";
 import type { Message } from "../../schema/messages.ts";
 import { writtenBy } from "../../schema/parts.ts";
 import type { Item } from "../../schema/runs.ts";
 import { type History, type Store, StoreError } from "../../store/store.ts";
 import { toBase64 } from "../../util/encoding.ts";
-import { pastCallId, readFileId } from "../run/ids.ts";
 import type { Turn } from "../run/state.ts";
-import { unpack } from "../threads/packs.ts";
+import { expandChunks } from "../threads/chunks.ts";
 
 const NO_RESULT = "This call has no recorded result. It may or may not have run.";
 const SUMMARY_LEAD = "A summary of the conversation so far:\n\n";
@@ -34,7 +34,7 @@ export function summaryText({ messages: [message] }: Turn): string {
 /** What a thread's earlier runs left: its latest summary, and the turns after that. */
 export async function loadHistory(store: Blobs, { summary, items: kept }: History): Promise<Turn[]> {
   if (!summary && kept.length === 0) return [];
-  const items = await unpack(store, kept);
+  const items = await expandChunks(store, kept);
   if (!summary) return toTurns(store, items);
   const { text, ...through } = summary;
   const rest = items.slice(items.findIndex(({ id }) => id === through.itemId) + 1);

@@ -1,14 +1,14 @@
 import type { Handler } from "../../hooks/handler.ts";
 import { filterJson, filterString } from "../../hooks/text-filters.ts";
 import { type FileInfo, fileKind, type MessageFile } from "../../schema/files.ts";
+import { itemId } from "../../schema/ids.ts";
 import type { Message } from "../../schema/messages.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Change, KeptItem, StoredBlob } from "../../store/store.ts";
 import { titleOf } from "../../store/title.ts";
 import { hexDigest } from "../../util/digest.ts";
 import { base64ToText, fromBase64 } from "../../util/encoding.ts";
-import { itemId } from "../run/ids.ts";
-import { type ItemBody, pack, packSizes, placeItem } from "../threads/packs.ts";
+import { chunkSizes, type ItemBody, itemFrom, makeChunk } from "../threads/chunks.ts";
 
 /** One turn of a caller's input, as far as it may be stored: a message, and the results of its calls. */
 export type InputTurn = readonly Message[];
@@ -63,15 +63,15 @@ export async function filterInput(
   const createdAt = new Date().toISOString();
   const items: Item[] = [];
   const kept: KeptItem[] = [];
-  const nextPlace = () => ({ id: itemId(runId, `in${items.length + 1}`), runId, createdAt });
-  for (const size of packSizes(bodies.length)) {
-    const packed = await pack(nextPlace(), bodies.slice(items.length, items.length + size));
-    blobs.set(packed.blob.digest, packed.blob);
-    kept.push(packed.pack);
-    for (const item of packed.items) items.push(item);
+  const nextHead = () => ({ id: itemId(runId, `in${items.length + 1}`), runId, createdAt });
+  for (const size of chunkSizes(bodies.length)) {
+    const made = await makeChunk(nextHead(), bodies.slice(items.length, items.length + size));
+    blobs.set(made.blob.digest, made.blob);
+    kept.push(made.chunk);
+    for (const item of made.items) items.push(item);
   }
   for (const body of bodies.slice(items.length)) {
-    const item = placeItem(nextPlace(), body);
+    const item = itemFrom(nextHead(), body);
     kept.push(item);
     items.push(item);
   }

@@ -1,8 +1,8 @@
 import { type DeltaEvent, isDelta, type RunEvent } from "../../schema/events.ts";
+import { itemId } from "../../schema/ids.ts";
 import type { Item } from "../../schema/runs.ts";
-import { itemId } from "../run/ids.ts";
 import type { Draft, TranscriptEntry } from "../run/state.ts";
-import type { ItemBody } from "../threads/packs.ts";
+import type { ItemBody } from "../threads/chunks.ts";
 
 export interface TranscriptOptions {
   /** What a run had stored when it paused, and what it was withholding. */

@@ -1,12 +1,12 @@
 import type * as z from "zod";
 import type { ModelEvent, ModelMessage } from "../../models/model.ts";
 import { type DeltaEvent, FinishReason, type RunEvent } from "../../schema/events.ts";
+import { newCallId } from "../../schema/ids.ts";
 import { copy, type Json, nestsDeeper, parseJson, toJson } from "../../schema/json.ts";
 import { formatMistakes, listMistakes } from "../../util/mistakes.ts";
 import { messageOf } from "../../util/thrown.ts";
 import type { Finish } from "../entrance/entrance.ts";
 import type { AbortScope } from "../run/abort.ts";
-import { newCallId } from "../run/ids.ts";
 import type { ResolvedPlan } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { RunState, Step, StepCall } from "../run/state.ts";

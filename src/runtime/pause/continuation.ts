@@ -1,3 +1,4 @@
+import { readWireCallId, wireCallId } from "../../schema/ids.ts";
 import { sameJson } from "../../schema/json.ts";
 import { type InputMessage, inputMessages, type PastCall } from "../../schema/requests.ts";
 import type { RunSummary } from "../../schema/runs.ts";
@@ -5,7 +6,6 @@ import { owns } from "../../schema/scope.ts";
 import type { RunRecord } from "../../store/store.ts";
 import { fingerprint } from "../../util/digest.ts";
 import { blocked, runAgent } from "../loop/loop.ts";
-import { readWireCallId, wireCallId } from "../run/ids.ts";
 import { readResult } from "../run/input.ts";
 import type { ActiveRun } from "../run/run.ts";
 import { beforeInbound, beforeRun, keepWith, type Start } from "../run/start.ts";

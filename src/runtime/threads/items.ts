@@ -1,5 +1,6 @@
 import { Refusal } from "../../schema/errors.ts";
 import type { FileInfo } from "../../schema/files.ts";
+import { readFileId } from "../../schema/ids.ts";
 import type { PageQuery } from "../../schema/requests.ts";
 import type { Item, Page, RunSummary } from "../../schema/runs.ts";
 import { owns, type Scope } from "../../schema/scope.ts";
@@ -7,22 +8,21 @@ import { PAGE_SIZE } from "../../store/pages.ts";
 import type { KeptItem, Store } from "../../store/store.ts";
 import { sleep } from "../../util/async.ts";
 import { type Bytes, toBase64 } from "../../util/encoding.ts";
-import { readFileId } from "../run/ids.ts";
-import { unpack } from "./packs.ts";
+import { expandChunks } from "./chunks.ts";
 
 export async function runItems(store: Store, runId: string): Promise<Item[]> {
-  return unpack(store, await store.runItems(runId));
+  return expandChunks(store, await store.runItems(runId));
 }
 
 const MOST_ROWS = 1000;
 
-/** A run's items in groups, each read when it is asked for. A pack is a group, and so is any page without one. */
+/** A run's items in groups, each read when it is asked for. A chunk is a group, and so is any page without one. */
 export async function* itemGroups(store: Store, runId: string): AsyncGenerator<Item[], void> {
   for (let cursor: string | undefined; ; await sleep(0)) {
     const { data, nextCursor } = await store.runItemPage(runId, { limit: MOST_ROWS, cursor });
     if (data.length === 0 && cursor !== undefined) throw new Refusal("not_found", "the run was deleted as it was read");
     if (data.every((kept) => kept.type !== "pack")) yield data;
-    else for (const kept of data) yield await unpack(store, [kept]);
+    else for (const kept of data) yield await expandChunks(store, [kept]);
     if (nextCursor === null) return;
     cursor = nextCursor;
   }
@@ -45,7 +45,7 @@ export async function* runJson(run: RunSummary, groups: AsyncIterable<Item[]>): 
 }
 
 /**
- * A pack is a small row that may hold more than a page does, so they are opened one at a time. A cursor is the store's
+ * A chunk is a small row that may hold more than a page does, so they are opened one at a time. A cursor is the store's
  * own, and how many items from there to skip.
  */
 export async function threadItems(store: Store, scope: Scope, threadId: string, query: PageQuery): Promise<Page<Item>> {
@@ -60,7 +60,7 @@ export async function threadItems(store: Store, scope: Scope, threadId: string, 
   const data: Item[] = [];
   let size = 0;
   for (const [row, kept] of rows.data.entries()) {
-    const items = await unpack(store, [kept]);
+    const items = await expandChunks(store, [kept]);
     for (let i = row === 0 ? Number(skipped) : 0; i < items.length; i++) {
       if (data.length === query.limit || size >= PAGE_SIZE) {
         const before = row === 0 ? cursor : (await readRows(row)).nextCursor;

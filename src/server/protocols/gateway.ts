@@ -20,10 +20,10 @@ import { OUTPUT_BLOCK, responsesEncoder } from "../../dialects/responses/encoder
 import { parseResponses, ResponsesRequest } from "../../dialects/responses/parser.ts";
 import { estimateTokens, schemaTokens, textTokens } from "../../runtime/entrance/tokens.ts";
 import type { RunHandle } from "../../runtime/readers/follow.ts";
-import { itemId, wireCallId } from "../../runtime/run/ids.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { wrongField } from "../../schema/errors.ts";
 import type { StopReason } from "../../schema/events.ts";
+import { itemId, wireCallId } from "../../schema/ids.ts";
 import type { Run } from "../../schema/runs.ts";
 import type { Usage } from "../../schema/usage.ts";
 import { readRunBody } from "../body.ts";

@@ -12,10 +12,10 @@ import { OUTPUT_BLOCK, REFUSAL_BLOCK, readOutputItemId, runOfResponse } from "..
 import type { Reference } from "../../dialects/responses/parser.ts";
 import { textParts } from "../../dialects/wire.ts";
 import type { Auth } from "../../runtime/config/config.ts";
-import { itemId, wireCallId } from "../../runtime/run/ids.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";
 import type { FileInfo, MessageFile } from "../../schema/files.ts";
+import { itemId, wireCallId } from "../../schema/ids.ts";
 import { jsonText } from "../../schema/json.ts";
 import { type Part, partsOfType } from "../../schema/parts.ts";
 import { ToolName } from "../../schema/requests.ts";

@@ -12,9 +12,8 @@ import {
 import * as z from "zod";
 import { ConfigError } from "../../schema/errors.ts";
 import type { MessageFile } from "../../schema/files.ts";
-import { HttpHeaders, HttpUrl } from "../../schema/http.ts";
 import { isRecord, type Json, JsonObject, sameJson, toJson } from "../../schema/json.ts";
-import { LONGEST_TIMER_MS, TimeoutMs } from "../../schema/timeout.ts";
+import { HttpHeaders, HttpUrl, LONGEST_TIMER_MS, TimeoutMs } from "../../schema/options.ts";
 import { parseOptions, unknownName } from "../../util/mistakes.ts";
 import { compileSchema } from "../json-schema.ts";
 import { type Tool, ToolFailure } from "../tool.ts";

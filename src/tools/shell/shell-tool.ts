@@ -5,7 +5,7 @@ import process from "node:process";
 import * as z from "zod";
 import { isAdmissibleReceipt, RECEIPT_KEY } from "../../hooks/receipt.ts";
 import type { ExecutionReceipt } from "../../hooks/types.ts";
-import { TimeoutMs } from "../../schema/timeout.ts";
+import { TimeoutMs } from "../../schema/options.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { type Tool, ToolFailure } from "../tool.ts";
 import { type Captured, capture } from "./capture.ts";

@@ -1,6 +1,6 @@
-import * as z from "zod";
+// Schemas that the options of several features share.
 
-/* For the options of whatever sends requests to another service. */
+import * as z from "zod";
 
 export const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
 
@@ -10,3 +10,8 @@ export const HttpHeaders = z.record(
   z.string().regex(HEADER_NAME, "Must be a header name"),
   z.string().regex(/^[\t -~\x80-\xff]*$/, "Must be one line of Latin-1 text"),
 );
+
+/** The longest delay that `setTimeout` honours. Beyond it, a timer fires at once. */
+export const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+export const TimeoutMs = z.number().positive().max(LONGEST_TIMER_MS);
