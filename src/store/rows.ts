@@ -3,9 +3,12 @@ import { hasEnded, type RunStatus } from "../schema/terms.ts";
 import { pageOfLines } from "./pages.ts";
 import { type Frames, type KeptItem, type RunRecord, type StoredThreadState, StoreError } from "./store.ts";
 
+/** Text that JSON would not change, as ids and most names are. */
+const PLAIN = /^[ !#-[\]-~]*$/;
+
 /** Text as a column holds it: escaped as in JSON, because databases cut or refuse NUL and lone surrogates. */
 export function escapeText(text: string): string {
-  return JSON.stringify(text).slice(1, -1);
+  return PLAIN.test(text) ? text : JSON.stringify(text).slice(1, -1);
 }
 
 export function unescapeText(column: string): string {

@@ -144,16 +144,18 @@ it("trims the journal by slices, and a crash then loses no frame of a busy or a 
   const store = await open();
   const [quiet, ...busy] = await Promise.all(Array.from({ length: 101 }, () => start(store)));
   const texts = Array.from({ length: 100 }, (_, i) => `${i}`.padEnd(1000));
-  await say(store, quiet!, 1, "early");
+  // A run's first batch does not go to the journal.
+  await say(store, quiet!, 1, "first");
+  await say(store, quiet!, 2, "early");
   for (const [i, text] of texts.entries()) await Promise.all(busy.map((record) => say(store, record, i + 1, text)));
-  await say(store, quiet!, 2, "late");
+  await say(store, quiet!, 3, "late");
 
   const db = new DatabaseSync(path);
   expect(Number(db.prepare("SELECT sum(length(entries)) AS n FROM journal").get()!.n) / 2 ** 20).toBeCloseTo(4, 0);
   db.close();
   execSql(`VACUUM INTO '${join(folder, "crashed.db")}'`);
   for (const reader of [store, await open(join(folder, "crashed.db"))]) {
-    expect(await allFrames(reader, quiet!.run.id)).toEqual([line("early"), line("late")]);
+    expect(await allFrames(reader, quiet!.run.id)).toEqual(["first", "early", "late"].map(line));
     for (const { run } of busy) expect(await allFrames(reader, run.id)).toEqual(texts.map(line));
   }
 });

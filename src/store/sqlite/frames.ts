@@ -134,7 +134,8 @@ export function openFrameLog(db: Connection): FrameLog {
       if (frames && frames.first !== id) throw new StoreError(`expected frame ${id}, and was given ${frames.first}`);
 
       const size = tail.size + sizeOf(lines);
-      if (isLast || size >= TAIL_SIZE) {
+      // New runs share the table's last page, so their first frames cost less there than in the journal.
+      if (isLast || id === 1 || size >= TAIL_SIZE) {
         insert(run, { first: tail.first, lines: tail.lines.concat(lines) });
         return () => (isLast ? tails.delete(run) : startTail(run, id + lines.length));
       }
