@@ -8,6 +8,9 @@ import { emailRules, numberRules } from "./presets/pii.ts";
 import { tokenRules } from "./presets/tokens.ts";
 import { type Match, Scan, type Search } from "./scan.ts";
 
+// What `redact` and `mask` look for: the presets, the user's patterns and values, and the rules for known values. The
+// other files of this folder are the streaming matcher that runs them.
+
 export type { Match };
 
 /** What to look for, as `redact` and `mask` both take it. */

@@ -20,9 +20,13 @@ interface LineBreak extends TextSpan {
 /**
  * Splits a value of several lines into its lines, leaving out their indentation and any gutter, such as line numbers.
  * Gives nothing if the value stays whole: if one line alone is not blank, or if the breaks are escaped and there is no
- * gutter, since such a value may be one string of JSON.
+ * gutter, since such a value may be one string of JSON. `earlier` ends with the values that stand just before this one.
  */
-export function splitLines(text: string, { start, end }: TextSpan): TextSpan[] | undefined {
+export function splitLines(
+  text: string,
+  { start, end }: TextSpan,
+  earlier: readonly TextSpan[] = [],
+): TextSpan[] | undefined {
   const all = lineBreaks(text, start, end);
   if (all.length === 0) return undefined;
   const width = all.reduce((least, one) => Math.min(least, one.width), Infinity);
@@ -34,7 +38,10 @@ export function splitLines(text: string, { start, end }: TextSpan): TextSpan[] |
   if (lines.filter((line) => line.text.trim() !== "").length < 2) return undefined;
 
   const later = lines.slice(1).map((line) => line.text);
-  const gutters = gutterLengths(prefixOf(text, start, width), later);
+  // A gutter is sent as it is, so no part of another value may be taken for one.
+  const lineStart = startOfLine(text, start, width);
+  const others = earlier.slice(-LONGEST_PREFIX).filter((other) => other.end > lineStart);
+  const gutters = gutterLengths(text.slice(lineStart, Math.min(start, ...others.map((other) => other.start))), later);
   if (!gutters && width > 0) return undefined;
   const indentation = new RegExp(width === 0 ? "^\\s*" : `^(?:\\s|\\\\{${width}}t)*`);
   return lines.flatMap((line, i) => {
@@ -61,13 +68,13 @@ function lowestBit(count: number): number {
   return count & -count;
 }
 
-/** What stands before `start` on its line. Where breaks are escaped, a line also begins where their string does. */
-function prefixOf(text: string, start: number, width: number): string {
+/** Where the line of `start` begins. Where breaks are escaped, a line also begins where their string does. */
+function startOfLine(text: string, start: number, width: number): number {
   let from = Math.max(start - LONGEST_PREFIX, 0);
   from = lineBreaks(text, from, start).findLast((one) => one.width <= width)?.end ?? from;
   const prefix = text.slice(from, start);
   const quote = [...prefix.matchAll(/(\\*)"/g)].findLast(([, run = ""]) => lowestBit(run.length + 1) <= width);
-  return quote ? prefix.slice(quote.index + quote[0].length) : prefix;
+  return quote ? from + quote.index + quote[0].length : from;
 }
 
 /**
@@ -116,6 +123,8 @@ export function unescapeJson(text: string, times = 1): string {
   }
 }
 
+const CONTEXT_LENGTH = 24;
+
 /**
  * Follows how many strings of JSON a position is inside, and so how many times a value there is escaped. It needs no
  * whole document: a quote opens a string only after `{`, `[`, `,` or `":`, and a line break ends any that is open.
@@ -128,6 +137,8 @@ export class JsonDepth {
   hasJustOpened = false;
   /** If the last character was a quote that neither opened nor closed a string, how many times it was escaped. */
   quoteDepth: number | undefined;
+  /** The last characters, without the white space, line numbers and backslashes that differ between layouts. */
+  context = "";
   #backslashes = 0;
   #mayOpen = false;
   #isAfterQuote = false;
@@ -143,6 +154,7 @@ export class JsonDepth {
       if (character === '"') this.#readQuote(backslashes);
       else if (character !== "\\") this.#readOther(character, backslashes);
     }
+    this.context = this.context.slice(-CONTEXT_LENGTH);
   }
 
   #readQuote(backslashes: number): void {
@@ -154,6 +166,7 @@ export class JsonDepth {
     this.hasJustOpened = this.#isInGutter = opens;
     this.#isAfterQuote = !opens;
     this.#mayOpen = false;
+    this.context += '"';
   }
 
   #readOther(character: string, backslashes: number): void {
@@ -165,6 +178,7 @@ export class JsonDepth {
     } else if (!isEscape && !(this.#isInGutter ? " \t\r0123456789L:|→" : " \t\r").includes(character)) {
       this.#mayOpen = "{[,".includes(character) || (character === ":" && this.#isAfterQuote);
       this.#isAfterQuote = this.#isInGutter = false;
+      this.context += character;
     }
   }
 }

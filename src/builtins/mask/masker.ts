@@ -51,7 +51,7 @@ interface Mask extends Original {
   readonly sources: KnownValue[];
   /** Where the placeholder begins in the masked text. */
   readonly at: number;
-  place?: JsonPlace;
+  readonly places: JsonPlace[];
 }
 
 /**
@@ -110,7 +110,7 @@ export class Masker {
     await this.#memory.write(ctx, pace);
     if (originals.size === 0) return undefined;
     const masked = await mapRequestText(request, (text, _key, label) => this.#passage(text, label).masked, pace);
-    const hasEscapes = passages.some(({ masks }) => masks.some(({ place }) => place?.depth));
+    const hasEscapes = passages.some(({ masks }) => masks.some(({ places }) => places[0]?.depth));
     return this.#restore(next(masked), { originals, hasEscapes }, request.output !== undefined, ctx);
   }
 
@@ -204,7 +204,7 @@ export class Masker {
     const matches: Stretch[] = [];
     for (const match of await this.#match(text, label, pace)) {
       const traits = { rule: match.rule, ids: match.ids.map((id) => this.#memory.alias(id)) };
-      const lines = splitLines(text, match);
+      const lines = splitLines(text, match, matches);
       for (const { start, end } of lines ?? [match]) {
         const value = text.slice(start, end);
         const known = lines ? this.#learnLine(value, traits) : this.#learn(value, traits);
@@ -263,7 +263,7 @@ export class Masker {
     const { version } = this.#known;
     const stretches = [...matches];
     for (const { known, ...whole } of await this.#known.find(text, pace)) {
-      const lines = splitLines(text, whole);
+      const lines = splitLines(text, whole, stretches);
       for (const { start, end } of lines ?? [whole]) {
         const isBare = lines && !HAS_CONTENT.test(text.slice(start, end));
         stretches.push({ start, end, rule: known.traits.rule, known: isBare ? undefined : known });
@@ -280,7 +280,7 @@ export class Masker {
       const value = text.slice(Math.max(at, start), end);
       const substitute = this.#substitute(rule, value);
       masked += text.slice(at, start);
-      masks.push({ value, substitute, sources: known ? [known] : [], at: masked.length });
+      masks.push({ value, substitute, sources: known ? [known] : [], places: [], at: masked.length });
       masked += substitute.placeholder;
       at = end;
       const turn = pace();
@@ -307,21 +307,28 @@ export class Masker {
     return originals;
   }
 
-  async *#restore(
+  /** It is no generator, since that would cost several promises for each batch. */
+  #restore(
     batches: AsyncIterable<ModelEvent[]>,
     request: { originals: Placeholders<Original>; hasEscapes: boolean },
     isTyped: boolean,
     ctx: HookContext,
-  ): AsyncGenerator<ModelEvent[]> {
+  ): AsyncIterable<ModelEvent[]> {
     const onRestore = (original: Original, spelling: string, escaping: Escaping | undefined) =>
       this.#noteRestored(original, spelling, escaping, ctx);
     const restore = restoreBatches({ ...request, onRestore }, isTyped, this.#settings.restoreFor);
-    for await (const batch of batches) {
-      const events = restore(batch);
+    const pass = (result: IteratorResult<ModelEvent[]>) => {
+      if (result.done) return result;
+      const restored = { done: false as const, value: restore(result.value) };
       // A new spelling is about to be stored in the thread's history, so it must be remembered first.
-      if (this.#memory.hasNews && (await this.#memory.write(ctx, createPacer(ctx.signal)))) await ctx.saveThreadState();
-      yield events;
-    }
+      return this.#memory.hasNews ? this.#save(ctx).then(() => restored) : restored;
+    };
+    const iterator = batches[Symbol.asyncIterator]();
+    return { [Symbol.asyncIterator]: () => ({ next: () => iterator.next().then(pass) }) };
+  }
+
+  async #save(ctx: HookContext): Promise<void> {
+    if (await this.#memory.write(ctx, createPacer(ctx.signal))) await ctx.saveThreadState();
   }
 
   /** Makes a restored spelling known, and tells the other hooks which rules found its value. */
@@ -366,17 +373,26 @@ function placeInJson({ masked, masks }: Passage): void {
   for (const mask of escaped) {
     nesting.read(masked.slice(at, mask.at));
     at = mask.at;
-    const { depth, hasJustOpened, quoteDepth } = nesting;
+    const { depth, hasJustOpened, quoteDepth, context } = nesting;
     // Other text may quote JSON, as the model's own answers do. A value in quotes there shows nothing either way.
-    if (isJson || (depth === 0 && quoteDepth === undefined)) mask.place = { depth, beginsString: hasJustOpened };
+    if (isJson || (depth === 0 && quoteDepth === undefined)) {
+      mask.places.push({ depth: quoteDepth ?? depth, beginsString: hasJustOpened, context });
+    }
   }
 }
 
-/** A value that stands in several places loses only the escapes that it has in all of them. */
+/** The most places that are kept for one value, counting only those that differ. */
+const MOST_PLACES = 32;
+
+/** One entry for a value that stands in several places. */
 function joinOriginals(first: Original, second: Original): Original {
-  const more = second.sources.filter((known) => !first.sources.includes(known));
-  const place = second.place && second.place.depth < (first.place?.depth ?? Infinity) ? second.place : first.place;
-  return more.length > 0 || place !== first.place ? { ...first, sources: [...first.sources, ...more], place } : first;
+  const sources = second.sources.filter((known) => !first.sources.includes(known));
+  const places = second.places.filter(
+    ({ depth, context }) => !first.places.some((one) => one.depth === depth && one.context === context),
+  );
+  if (sources.length + places.length === 0) return first;
+  const shallowestFirst = [...first.places, ...places].sort((a, b) => a.depth - b.depth);
+  return { value: first.value, sources: [...first.sources, ...sources], places: shallowestFirst.slice(0, MOST_PLACES) };
 }
 
 // What the user's own functions return is checked. No error quotes it, since it may hold a value.

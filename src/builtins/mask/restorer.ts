@@ -10,8 +10,8 @@ export interface Original {
   readonly value: string;
   /** The known values that it is made of, or is a part of. The first gave it its name. */
   readonly sources: readonly KnownValue[];
-  /** Where it stood, if it has backslashes. */
-  readonly place?: JsonPlace;
+  /** Where it stood, if it has backslashes, with the shallowest place first. */
+  readonly places: readonly JsonPlace[];
 }
 
 export interface JsonPlace {
@@ -19,6 +19,8 @@ export interface JsonPlace {
   readonly depth: number;
   /** Whether it began the innermost of them. */
   readonly beginsString: boolean;
+  /** What came just before it, as `JsonDepth` gives that. */
+  readonly context: string;
 }
 
 /** What the restorers of one reply share. */
@@ -76,6 +78,7 @@ const SPELLING_IN_JSON = /(?:[\w<>&#;%]|\\\\|\\u00[2-7][\dA-Fa-f]){0,160}/y;
 const UNFINISHED_ESCAPE = /(?:\\(?:u[\dA-Fa-f]{0,3})?)?$/y;
 /** Enough of the text before a position to tell whether a word begins there. */
 const LOOK_BEHIND = 6;
+const MOST_PIECES = 64;
 
 /** Replaces the placeholders in one stream of prose or of JSON. It holds back only what could still become one. */
 class Restorer {
@@ -84,8 +87,8 @@ class Restorer {
   readonly #isJson: boolean;
   readonly #nesting: JsonDepth | undefined;
   #held = "";
-  /** The last characters before `#held`. */
-  #behind = "";
+  /** The last pieces of the text before `#held`. Few are ever looked at, so they are not joined until then. */
+  #behind: string[] = [];
 
   constructor(restoration: Restoration, starts: RegExp, isJson: boolean) {
     this.#restoration = restoration;
@@ -100,7 +103,7 @@ class Restorer {
 
   flush(): string {
     const rest = this.#held && this.#restore(this.#held, false);
-    this.#behind = "";
+    this.#behind = [];
     return rest;
   }
 
@@ -126,7 +129,8 @@ class Restorer {
     }
     const rest = text.slice(from, to);
     this.#nesting?.read(rest);
-    this.#behind = this.#before(text, to);
+    if (this.#behind.length > MOST_PIECES) this.#behind = this.#behind.slice(-LOOK_BEHIND);
+    if (to > 0) this.#behind.push(text.slice(0, to));
     this.#held = text.slice(to);
     return output + rest;
   }
@@ -134,10 +138,7 @@ class Restorer {
   #read(text: string, start: number, isOpen: boolean): Spelled<Original> | typeof UNDECIDED | undefined {
     // Without this rule, the last letter of every word such as "the" would be held back.
     const first = text.charAt(start);
-    if (first >= "a" && first <= "z") {
-      const before = this.#before(text, start);
-      if (!beginsWord(before + first, before.length)) return undefined;
-    }
+    if (first >= "a" && first <= "z" && !this.#beginsWord(text, start)) return undefined;
     const spelling = this.#isJson ? SPELLING_IN_JSON : SPELLING;
     spelling.lastIndex = start;
     spelling.test(text);
@@ -148,10 +149,10 @@ class Restorer {
     return typeof found === "object" ? { ...found, length: this.#skip(text, start, found.length) - start } : found;
   }
 
-  #before(text: string, at: number): string {
-    return at >= LOOK_BEHIND
-      ? text.slice(at - LOOK_BEHIND, at)
-      : (this.#behind + text.slice(0, at)).slice(-LOOK_BEHIND);
+  #beginsWord(text: string, at: number): boolean {
+    if (at >= LOOK_BEHIND || text.startsWith(" ")) return beginsWord(text, at);
+    const behind = this.#behind.slice(-LOOK_BEHIND).join("");
+    return beginsWord(behind + text, behind.length + at);
   }
 
   /** The position `count` characters on from `start`. In JSON an escape is one character. */
@@ -164,7 +165,8 @@ class Restorer {
 
   /** Writes a value as its placeholder was written, and with the escapes that suit the place where it now stands. */
   #spell({ meaning: original, escaping }: Spelled<Original>): string {
-    const { value, sources, place } = original;
+    const { value, sources, places } = original;
+    const place = copiedFrom(places, this.#nesting?.context ?? "");
     const depth = place?.depth ?? 0;
     // Brackets that are escaped as in JSON show that the model is writing a string of JSON.
     const kept = Math.min(depth, Math.max(this.#depthFor(place), Number(escaping === "json")));
@@ -186,4 +188,21 @@ class Restorer {
     const written = quoteDepth === undefined ? depth : quoteDepth + Number(place.beginsString);
     return Math.max(written - Number(this.#isJson), 0);
   }
+}
+
+/** So few characters in common are chance. */
+const CHANCE_MATCH = 1;
+
+/**
+ * One spelling may stand at several depths. The model is copying the place that follows the same text as it has just
+ * written. If there is none, the shallowest is taken, so that the value keeps any escape that may be its own.
+ */
+function copiedFrom(places: readonly JsonPlace[], written: string): JsonPlace | undefined {
+  let [best, longest] = [places[0], CHANCE_MATCH];
+  for (const place of places) {
+    let common = 0;
+    while (common < written.length && place.context.at(-1 - common) === written.at(-1 - common)) common++;
+    if (common > longest) [best, longest] = [place, common];
+  }
+  return best;
 }

@@ -39,6 +39,7 @@ describe.each([
   ["a password in single quotes", `# "mail", 'x\npassword = '${PASSWORD}'\n`],
   ["a bare password", `A=1\nDB_PASSWORD=${PASSWORD}\nB=2\n`],
   ["a password as an argument", `# "a", "b\nset("db.password", ${QUOTED})\n`],
+  ["a password in three places", `#\npassword = ${QUOTED}\nlogin("app", ${QUOTED})\nexport PASSWORD='${PASSWORD}'\n`],
   ["compact JSON", `\n${JSON.stringify({ user: "a,", password: PASSWORD, key: KEY })}`],
   ["indented JSON", JSON.stringify({ password: PASSWORD, args: ["--password", PASSWORD], key: KEY }, null, 2)],
 ])("a file with %s", (_, file) => {
@@ -101,6 +102,11 @@ describe.each([
   });
 });
 
+test("a command that quotes JSON with a password, in JSON text, is written back exactly", async () => {
+  const file = `curl -d ${JSON.stringify(JSON.stringify({ password: PASSWORD }))}\n`;
+  expect((await writeBack(wrap(file), unwrap)).written).toEqual([file]);
+});
+
 test("an array in a numbered JSON file, in JSON text, is written back exactly", async () => {
   const file = JSON.stringify({ args: ["--password", PASSWORD] }, null, 2);
   let n = 0;
@@ -124,6 +130,11 @@ test("a listed value of several lines is masked behind a gutter, and a line of p
     const { sent, text } = await roundTrip(input, { values });
     expect([untagged(sent), text]).toEqual(["1: <VALUES>\n2: ---\n3: <VALUES>\n<VALUES>\n<VALUES>\n<VALUES>", input]);
   }
+});
+
+test("the end of one value is not taken for the gutter of the next", async () => {
+  const { sent } = await roundTrip("ab-1\ncd-2 ab-3\ncd-4", { presets: [], patterns: [/ab-\d\ncd-\d/] });
+  expect(untagged(sent)).toBe("<PATTERNS>\n<PATTERNS> <PATTERNS>\n<PATTERNS>");
 });
 
 test("a value's own digits are not taken for line numbers", async () => {

@@ -84,8 +84,11 @@ const IN_QUOTES = [
   /(?<=')(?:[^'"\\\r\n]|\\[^'n]|(?<!')"(?![,}\]\s]))+/,
   /(?<=`)[^`"\r\n]+/,
 ];
-/** A quote with more of the value directly after it closes no string. It may open one, as after `,` or `f`. */
-const INNER_QUOTE = /(?<![,;:=>+([{]|[\s=:(](?:[bfruFL$]|[bfr]{2}|u8))\\*"[\w!#$%*@^-]/;
+/**
+ * A quote with more of the value directly after it closes no string. It may open one, as after `,` or `f`. The
+ * lookahead spares every other character the lookbehind, which would take it off the DFA's fast path.
+ */
+const INNER_QUOTE = /(?=[\\"])(?<![,;:=>+([{]|[\s=:(](?:[bfruFL$]|[bfr]{2}|u8))\\*"[\w!#$%*@^-]/;
 /**
  * A value with no quotes. It ends at a space or at the next setting of a URL or a connection string, and not with
  * punctuation.
