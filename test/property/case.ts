@@ -5,8 +5,12 @@ export type Route = (typeof ROUTES)[number];
 
 export const POINTS = [
   ...["beforeInbound", "beforeRun", "aroundRun", "transformContext", "transformToolInput", "beforeTool", "afterTool"],
-  ...["shouldStopAfterTurn", "afterAnswer", "onPause", "onError", "afterRun", "onText", "onEvent"],
+  ...["shouldStopAfterTurn", "afterAnswer", "onPause", "onError", "afterRun", "onText", "onEvent", "aroundModel"],
 ] as const;
+
+/** What an `aroundModel` hook may do. around-model.ts has each of them. */
+export const WRAPPERS = ["pass", "rechunk", "retry", "answer", "discard", "abandon", "join"] as const;
+export type Wrapper = (typeof WRAPPERS)[number];
 
 /**
  * What the model may call. `pay` needs approval, `wipe` is blocked, `crash` throws, `helper` is a sub-agent and `locate`
@@ -66,7 +70,7 @@ export function drawCase(seed: number, number: number) {
     /** Without a text filter the exit is synchronous, so things happen in another order. */
     redact: chance(0.75),
     hide: chance(0.5),
-    mask: chance(0.4),
+    mask: chance(0.55),
     /** Hooks that return promises, and change nothing. */
     slow: chance(0.3),
     /** `shouldStopAfterTurn` stops the run once its last calls have results. */
@@ -77,6 +81,21 @@ export function drawCase(seed: number, number: number) {
     log: pick(["plain", "messages", "rejecting"] as const),
     /** The types of event that a hook suppresses. */
     suppress: chance(0.3) ? SUPPRESSIBLE.filter(() => chance(0.3)) : [],
+
+    /** `mask` is listed before `redact`, or after it. */
+    maskFirst: chance(0.5),
+    /** `aroundModel` hooks. One that is innermost lies inside `mask`. */
+    wrappers: Array.from({ length: pick([0, 0, 1, 1, 2]) }, () => ({ does: pick(WRAPPERS), innermost: chance(0.5) })),
+    /** The hook that commits the fault is innermost. */
+    faultInside: chance(0.5),
+    /** A hook counts the model calls in `threadState`. */
+    counter: chance(0.5),
+    /** A filter adds text in `flush()`. */
+    footer: chance(0.2),
+    /** With this, results and summaries are too long, and are cut in a list of tokens. */
+    toolResultBytes: chance(0.35) ? 330 + random.below(200) : undefined,
+    /** How the conversation is taken up again, if a hook keeps state. */
+    later: pick(["turn", "edit", "branch", "reference"] as const),
   };
 }
 

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Run } from "hookline";
 import type { Route } from "./case.ts";
 import type { Outside } from "./faults.ts";
-import type { Scene } from "./scene.ts";
+import type { Exchange, Scene } from "./scene.ts";
 import type { Server } from "./server.ts";
 
 /** Whatever takes longer than this is stuck. */
@@ -39,7 +39,7 @@ export class Client {
   }
 
   /** Sends a request that starts, resumes or ends a run, and then waits until no run is running. */
-  async drive(route: Route, path: string, sent: Sent): Promise<void> {
+  async drive(route: Route, path: string, sent: Sent): Promise<Exchange> {
     this.#connection = new AbortController();
     const exchange = { route, status: 0, streamed: false, body: "", runId: null as string | null, left: false };
     try {
@@ -55,6 +55,7 @@ export class Client {
     this.#scene.exchanges.push(exchange);
     this.#scene.wire.push(exchange.body);
     await this.#settle();
+    return exchange;
   }
 
   async #settle(): Promise<void> {
@@ -76,7 +77,10 @@ export class Client {
     if (kind === "disconnect") this.#connection.abort();
     else if (kind === "shutdown") void this.#server.shutDown();
     else if (kind === "outage") this.#server.outage = true;
-    else {
+    else if (kind === "kill") {
+      this.#connection.abort();
+      this.#server.kill();
+    } else {
       const cancel = this.#fetch(`/v1/runs/${runId}/cancel`, { body: {} });
       this.#aside.push(cancel.then(async (response) => this.#scene.wire.push(await response.text())));
     }

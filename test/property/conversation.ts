@@ -35,6 +35,7 @@ export async function converse(scene: Scene, client: Client, server: Server): Pr
       scene.shownEarly.push(scene.lastMark);
     }
     if (restart) await server.restart();
+    scene.threadId = run.threadId;
     const headers: Record<string, string> = stream ? { accept: "text/event-stream" } : {};
     const post = (path: string, body: object, as?: string) =>
       client.drive("native", `/v1/runs/${run.id}/${path}`, { body, headers, as });
@@ -62,6 +63,54 @@ export async function converse(scene: Scene, client: Client, server: Server): Pr
     }
   }
   scene.moments.armed = false;
+}
+
+/**
+ * Takes the conversation up again, however it ended, in a way that needs what the hooks kept in `threadState`. Then has
+ * one more turn, in which they have nothing to add.
+ */
+export async function comeBack(scene: Scene, client: Client): Promise<void> {
+  const {
+    threadId,
+    case: { later, mask, counter },
+  } = scene;
+  if (!threadId || !(mask || counter)) return;
+  const turn = (body: object) => client.drive("native", "/v1/runs", { body: { input: "And now?", ...body } });
+  const respond = async (body: object, headers?: Record<string, string>) =>
+    JSON.parse(
+      (await client.drive("responses", "/v1/responses", { body: { input: "And now?", ...body }, headers })).body,
+    );
+  const branch = async (body: object) => {
+    const after = scene.counts.length;
+    await respond(body);
+    scene.branches.set(scene.threadId, { from: threadId, after });
+  };
+
+  scene.phase = "later";
+  scene.remembers = scene.knowing.has(threadId);
+  if (later === "turn") await turn({ threadId });
+  else if (later === "edit") {
+    const runs: Run[] = (await client.get(`/v1/runs?threadId=${threadId}`)).data;
+    await turn({ threadId, replace: runs.findLast(({ replacedBy }) => !replacedBy)?.id });
+  } else {
+    const { id, output } = await respond({}, { "x-thread-id": threadId });
+    if (later === "branch") {
+      // The first request to follow a response goes on with its thread.
+      await respond({ previous_response_id: id });
+      await branch({ previous_response_id: id });
+    } else {
+      const input = [
+        { type: "item_reference", id: output?.at(-1).id },
+        { role: "user", content: "And now?" },
+      ];
+      await branch({ input });
+    }
+  }
+
+  scene.phase = "idle";
+  const written = scene.stateWrites.length;
+  await turn({ threadId: scene.threadId });
+  scene.idleWrites.push(...scene.stateWrites.slice(written));
 }
 
 async function pausedRun(client: Client): Promise<Run | undefined> {

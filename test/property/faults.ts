@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { HookError, ModelError } from "hookline";
 import type { Random } from "../support/random.ts";
 
-const FROM_OUTSIDE = ["cancel", "disconnect", "shutdown", "outage"] as const;
+const FROM_OUTSIDE = ["cancel", "disconnect", "shutdown", "outage", "kill"] as const;
 export type Outside = (typeof FROM_OUTSIDE)[number];
 
 /** What can go wrong at each kind of place, besides what can come from outside at any. */

@@ -1,10 +1,11 @@
 import { type Hook, mask, redact } from "hookline";
+import { counter, wrapper } from "./around-model.ts";
 import { type Fault, thrownBy } from "./faults.ts";
-import { ADDRESS, PHRASE } from "./planted.ts";
+import { ADDRESS, PASSWORD, PHRASE } from "./planted.ts";
 import type { Scene } from "./scene.ts";
 
 const REDACT = redact({ presets: ["secrets"], values: [PHRASE] });
-const MASK = mask({ presets: ["pii"] });
+const MASK = mask();
 const OBSERVERS = ["onPause", "onError", "afterRun"];
 const EVERY_MODE = ["stream", "blocking"] as const;
 
@@ -22,11 +23,27 @@ const SLOW: Hook = {
   afterRun: async () => undefined,
 };
 
+const FOOTER: Hook = {
+  name: "footer",
+  onText: ({ channel }) =>
+    channel === "reasoning" || channel === "text" ? { push: (text) => text, flush: () => " Bye." } : undefined,
+};
+
 export function hooksOf(scene: Scene): Hook[] {
-  const { redact, hide, mask, slow, suppress } = scene.case;
+  const { redact, hide, mask, maskFirst, slow, suppress, footer, typed, wrappers } = scene.case;
   const quiet = { name: "quiet", eventModes: EVERY_MODE, events: suppress, onEvent: () => null } as Hook;
-  const optional = [redact && REDACT, hide && HIDE, mask && MASK, slow && SLOW, suppress.length > 0 && quiet];
-  return [witness(scene), saboteur(scene), policy(scene), ...optional.filter((hook) => hook !== false)];
+  const guards = [redact && REDACT, hide && HIDE, mask && MASK];
+  return [
+    witness(scene),
+    saboteur(scene),
+    policy(scene),
+    ...(maskFirst ? guards.reverse() : guards),
+    slow && SLOW,
+    suppress.length > 0 && quiet,
+    footer && !typed && FOOTER,
+    ...wrappers.map((drawn, i) => wrapper(scene, drawn, i)),
+    scene.case.counter && counter(scene),
+  ].filter((hook) => hook !== false);
 }
 
 function witness(scene: Scene): Hook {
@@ -36,8 +53,15 @@ function witness(scene: Scene): Hook {
       if (!from) scene.mainRunId = runId;
       return { request: { ...request, metadata: { ...request.metadata, role: "customer" } } };
     },
+    beforeRun({ instructions }, { threadId, from }) {
+      if (!from) scene.threadId = threadId;
+      // Nothing stores the instructions, so only the thread's state can tell `mask` what this is.
+      return scene.phase === "later" && scene.remembers
+        ? { instructions: `${instructions} door ${PASSWORD} now` }
+        : undefined;
+    },
     beforeTool: (_, { runId, signal }) => void scene.signals.set(runId, signal),
-    afterRun: (_, { runId }) => void scene.ends.push(runId),
+    afterRun: (_, { runId }) => void (scene.isDead || scene.ends.push(runId)),
   };
 }
 
@@ -84,11 +108,25 @@ function saboteur(scene: Scene): Hook {
       },
       flush: () => "",
     }),
+    async *aroundModel(request, next, ctx) {
+      /** Nonsense is yielded in place of a batch. */
+      async function* moment(detail: string) {
+        const nonsense = await visit("aroundModel", ctx, detail);
+        if (nonsense) yield nonsense;
+      }
+      yield* moment("start");
+      for await (const batch of next(request)) {
+        yield* moment("batch");
+        yield batch;
+      }
+      yield* moment("end");
+    },
   };
-  const { points } = scene.case;
+  const { points, faultInside } = scene.case;
   return {
     name: "saboteur",
     ...(points.includes("onEvent") && { eventModes: EVERY_MODE }),
+    ...(points.includes("aroundModel") && { innermost: faultInside }),
     ...(moments.fault?.kind === "hang" && { timeoutMs: 30 }),
     ...Object.fromEntries(points.map((point) => [point, own[point] ?? ((...args) => visit(point, args.at(-1)))])),
   };

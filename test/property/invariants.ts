@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { foldFrames, madeItems } from "../support/fold.ts";
-import { EMAIL, TRACES } from "./planted.ts";
+import { EMAIL, PASSWORD, TRACES } from "./planted.ts";
 import { framesOf, PROTOCOLS } from "./routes.ts";
 import type { Scene } from "./scene.ts";
 import type { Survey } from "./survey.ts";
@@ -17,8 +17,23 @@ function found(texts: string[], needles: string[]): string[] {
   return places.map((at) => text.slice(Math.max(0, at - 200), at + 60));
 }
 
-const unpublished = ({ turnedDown }: Scene) =>
-  [TRACES.key, TRACES.phrase, TRACES.private, "<EMAIL_", turnedDown].flat();
+/** How a placeholder begins, in any of its spellings. */
+const PLACEHOLDERS = ["EMAIL_", "SECRET_", "GITHUB_TOKEN_"].flatMap((name) => [name, name.toLowerCase()]);
+const MASKED = [TRACES.email, TRACES.password, TRACES.token, TRACES.key].flat();
+
+const unpublished = ({ turnedDown, case: { redact } }: Scene) =>
+  [
+    TRACES.key,
+    TRACES.phrase,
+    TRACES.private,
+    PLACEHOLDERS,
+    turnedDown,
+    ...(redact ? [TRACES.password, TRACES.token] : []),
+  ].flat();
+
+const wasKilled = ({ moments }: Scene) => moments.struck && moments.fault?.kind === "kill";
+const tokensOf = ({ inputTokens, outputTokens }: { inputTokens?: number; outputTokens?: number }) =>
+  inputTokens! + outputTokens!;
 
 export const INVARIANTS: Record<string, Invariant> = {
   "no secret on the wire": (scene) => found(scene.wire, unpublished(scene)),
@@ -27,7 +42,7 @@ export const INVARIANTS: Record<string, Invariant> = {
   "nothing hidden reaches a model": ({ prompts, case: { hide, mask } }) => [
     ...found(
       prompts.map(({ text }) => text),
-      [TRACES.private, hide ? TRACES.address : [], mask ? TRACES.email : []].flat(),
+      [TRACES.private, hide ? TRACES.address : [], mask ? MASKED : []].flat(),
     ),
     ...prompts.flatMap(({ model, hadState }) => unless(!hadState, `${model} got another provider's state`)),
   ],
@@ -66,7 +81,11 @@ export const INVARIANTS: Record<string, Invariant> = {
     toolRuns.flatMap(({ name, callId }) => unless(name !== "wipe" && (name !== "pay" || approved.has(callId)), name)),
   "a tool gets its exact input": ({ toolRuns, key, phrase }) =>
     toolRuns.flatMap(({ input }) => {
-      const exact = { note: `${key} or ${phrase} to ${EMAIL}`, limit: Number.POSITIVE_INFINITY };
+      const exact = {
+        note: `${key} or ${phrase} to ${EMAIL}`,
+        ...("word" in input && { word: PASSWORD }),
+        limit: Number.POSITIVE_INFINITY,
+      };
       return unless(isDeepStrictEqual(input, exact), JSON.stringify(input));
     }),
 
@@ -79,22 +98,51 @@ export const INVARIANTS: Record<string, Invariant> = {
     ),
     ...(moments.struck ? [] : runs).flatMap(({ run }) => unless(!run.error, JSON.stringify(run.error))),
   ],
-  "afterRun hears once of each run": ({ ends }, { runs }) =>
+  "afterRun hears once of each run": (scene, { runs }) =>
     runs.flatMap(({ run }) => {
-      const times = ends.filter((id) => id === run.id).length;
-      return unless(times === 1, `${times} times of a run that is ${run.status}: ${run.error?.message}`);
+      const times = scene.ends.filter((id) => id === run.id).length;
+      return unless(
+        times === 1 || (wasKilled(scene) && times === 0),
+        `${times} times of a run that is ${run.status}: ${run.error?.message}`,
+      );
     }),
   "the thread takes a new run": (_, { followUps }) =>
     followUps.flatMap(({ body }) => unless(JSON.parse(body).status === "completed", body)),
   "another user finds nothing": (_, { runs }) =>
     runs.flatMap(({ stranger }) => unless(stranger === 404, `${stranger}`)),
 
-  "the ledger has each call and run once": ({ reported }, { ledger, runs }) => {
-    const tokens = sum(ledger.map((row) => row.inputTokens! + row.outputTokens! - (row.estimatedTokens ?? 0)));
+  "the ledger has each call and run once": (scene, { ledger, runs }) => {
+    const { reported } = scene;
+    const tokens = sum(ledger.map((row) => tokensOf(row) - (row.estimatedTokens ?? 0)));
     const counted = sum(ledger.map((row) => row.runs!));
     return [
-      ...unless(tokens === sum(reported), `${tokens} tokens, where the models reported ${reported.join(" + ")}`),
+      // What a killed process had not yet written is lost.
+      ...unless(
+        wasKilled(scene) ? tokens <= sum(reported) : tokens === sum(reported),
+        `${tokens} tokens, where the models reported ${reported.join(" + ")}`,
+      ),
       ...unless(counted === runs.length, `${counted} runs of ${runs.length}`),
     ];
   },
+  "the runs' usage is the ledger's": (scene, { ledger, runs }) => {
+    const used = sum(runs.map(({ run }) => (run.parentRunId ? 0 : tokensOf(run.usage))));
+    const entered = sum(ledger.map(tokensOf));
+    return unless(wasKilled(scene) || used === entered, `${used} tokens in runs, and ${entered} in the ledger`);
+  },
+
+  "threadState counts every model call": ({ counts, branches, moments }) =>
+    [...Map.groupBy(counts, ({ threadId }) => threadId)].flatMap(([threadId, calls]) => {
+      const branch = branches.get(threadId);
+      const inherited = counts.slice(0, branch?.after ?? 0).filter((call) => call.threadId === branch?.from);
+      // Sub-agents that run at once may reach their models out of turn.
+      const own = calls.map(({ count }) => count).sort((a, b) => a - b);
+      const numbers = [Math.max(0, ...inherited.map(({ count }) => count)), ...own];
+      // A fault may stop a call that has been counted, which leaves a gap. No number may come twice even then.
+      const steps = own.map((count, i) => count - numbers[i]!);
+      return unless(
+        steps.every((step) => step === 1 || (step > 1 && moments.struck)),
+        `${threadId}: ${numbers}`,
+      );
+    }),
+  "threadState is written only when it changes": ({ idleWrites }) => idleWrites,
 };

@@ -3,8 +3,10 @@ import { type Model, ModelError, type ModelEvent, type ModelRequest } from "hook
 import { type Random, seeded } from "../support/random.ts";
 import type { CallName } from "./case.ts";
 import { thrownBy } from "./faults.ts";
-import { EMAIL, PRIVATE } from "./planted.ts";
+import { EMAIL, PRIVATE, SPELLINGS, type Spelling, TOKEN } from "./planted.ts";
 import type { Scene } from "./scene.ts";
+
+const ALL_SPELLINGS = Object.keys(SPELLINGS) as Spelling[];
 
 const NONSENSE = [
   null,
@@ -24,6 +26,7 @@ export function plantingModel(scene: Scene, name: "main" | "spare" | "helper"): 
         ({ state }) => state !== undefined && !JSON.stringify(state).includes(name),
       );
       const number = scene.prompts.push({ model: name, text, hadState });
+      if (passwordIn(text)) scene.knowing.add(scene.threadId);
       const random = seeded(scene.case.seed, `case ${scene.case.number} call ${number}`);
       const purpose = request.instructions.startsWith("Summarise") ? "summary" : name === "helper" ? "helper" : "step";
       const calls = callsOf(scene, purpose, request);
@@ -32,7 +35,7 @@ export function plantingModel(scene: Scene, name: "main" | "spare" | "helper"): 
       const finish = { type: "finish", reason, usage, state: `${name} ${PRIVATE}` } as ModelEvent;
       const mark = `${scene.name}-reply${number}-`;
       if (purpose === "step") scene.lastMark = mark;
-      const events = [...reply(scene, random, { request, text, calls, mark }), finish];
+      const events = [...reply(scene, random, { request, purpose, text, calls, mark }), finish];
 
       for (let at = 0; at < events.length; ) {
         if (random.chance(0.3)) await tick();
@@ -51,9 +54,14 @@ export function plantingModel(scene: Scene, name: "main" | "spare" | "helper"): 
   };
 }
 
-function promptText({ instructions, messages }: ModelRequest): string {
+function promptText({ instructions, messages, settings, output }: ModelRequest): string {
   const files = messages.flatMap(({ files = [] }) => files.map(({ data }) => Buffer.from(data, "base64").toString()));
-  return JSON.stringify([instructions, messages.map(({ state: _, ...message }) => message), files]);
+  return JSON.stringify([instructions, messages.map(({ state: _, ...message }) => message), files, settings, output]);
+}
+
+/** The password's placeholder, where a tool returned it or the model repeated it. */
+function passwordIn(prompt: string): string | undefined {
+  return /(?:dbPassword\\*":\\*"|door )(<SECRET_\w+>)/.exec(prompt)?.[1];
 }
 
 function callsOf(scene: Scene, purpose: string, { messages }: ModelRequest): CallName[] {
@@ -63,6 +71,7 @@ function callsOf(scene: Scene, purpose: string, { messages }: ModelRequest): Cal
 
 interface Turn {
   request: ModelRequest;
+  purpose: string;
   /** The whole prompt. */
   text: string;
   calls: CallName[];
@@ -70,23 +79,36 @@ interface Turn {
   mark: string;
 }
 
-function* reply(scene: Scene, random: Random, { request, text, calls, mark }: Turn): Generator<ModelEvent> {
+function* reply(scene: Scene, random: Random, { request, purpose, text, calls, mark }: Turn): Generator<ModelEvent> {
   const { key, phrase } = scene;
   // A model knows a masked value only by its placeholder.
-  const email = scene.case.mask ? (/<EMAIL_\w+>/.exec(text)?.[0] ?? "nobody") : EMAIL;
-  const note = `${key} or ${phrase} to ${email}`;
+  const placeholder = /<EMAIL_\w+>/.exec(text)?.[0];
+  const password = passwordIn(text);
+  const spelt = (spellings: Spelling[]) => {
+    const spell = SPELLINGS[scene.phase === "idle" ? "exact" : random.pick(spellings)];
+    const email = scene.case.mask ? (placeholder ? spell(placeholder) : "nobody") : EMAIL;
+    const [note, word] = [`${key} or ${phrase} to ${email}`, password && spell(password)];
+    return { note, word, prose: word ? `${note} at door ${word} now` : note };
+  };
+  const { prose } = spelt(ALL_SPELLINGS);
   const isTyped = request.output !== undefined && calls.length === 0;
   const misfit = isTyped && random.chance(0.3) && !text.includes("does not fit");
-  const said = isTyped ? JSON.stringify({ [misfit ? key : "answer"]: `${mark} ${note}` }) : `${mark} ${note}.`;
+  const said = isTyped ? JSON.stringify({ [misfit ? key : "answer"]: `${mark} ${prose}` }) : `${mark} ${prose}.`;
 
-  for (const piece of cut(random, `Thinking of ${note}. `)) yield { type: "reasoning", text: piece };
+  for (const piece of cut(random, `Thinking of ${prose}. `)) yield { type: "reasoning", text: piece };
   for (const piece of [said.slice(0, said.indexOf(" ")), ...cut(random, said.slice(said.indexOf(" ")))]) {
     yield { type: "text", text: piece };
     if (random.chance(0.2)) yield { type: "reasoning", text: "hm " };
   }
+  if (purpose === "summary" && scene.case.toolResultBytes) {
+    const token = /<GITHUB_TOKEN_\w+>(?=\/)/.exec(text)?.[0] ?? TOKEN;
+    yield { type: "text", text: ` ${"-".repeat(random.below(41))} ${`${token}/`.repeat(30)}` };
+  }
   for (const [index, call] of calls.entries()) {
     yield { type: "call", name: call === "invented" ? key : call === "garbled" ? "look" : call };
-    const input = JSON.stringify(call === "helper" ? { input: note } : { note, limit: "none" });
+    // The spelling of a URL would rightly change the values that the tool gets.
+    const { note, word, prose } = spelt(ALL_SPELLINGS.filter((spelling) => spelling !== "url"));
+    const input = JSON.stringify(call === "helper" ? { input: prose } : { note, word, limit: "none" });
     const written = call === "garbled" ? input.slice(0, -1) : input;
     for (const piece of cut(random, written)) yield { type: "arguments", index, text: piece };
   }

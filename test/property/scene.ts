@@ -38,6 +38,16 @@ export class Scene {
   readonly prompts: { model: string; text: string; hadState: boolean }[] = [];
   /** The tokens of each call that a model finished. */
   readonly reported: number[] = [];
+  /** For each call that a model got, the number that the counter gave it and the thread that it was counted on. */
+  readonly counts: { threadId: string; count: number }[] = [];
+  /** The thread that each branch was copied from, with how many calls had been counted by then, on any thread. */
+  readonly branches = new Map<string, { from: string; after: number }>();
+  /** The threads on which a model has been sent the password's placeholder. */
+  readonly knowing = new Set<string>();
+  /** A hook's name for each time that its `threadState` was written. */
+  readonly stateWrites: string[] = [];
+  /** The same, in the turn that brought nothing new. */
+  readonly idleWrites: string[] = [];
   readonly toolRuns: { name: string; callId: string; input: Record<string, unknown>; afterHalt: boolean }[] = [];
   readonly approved = new Set<string>();
   /** The marks of the replies that `afterAnswer` turned down in a blocking run. */
@@ -53,10 +63,20 @@ export class Scene {
   readonly signals = new Map<string, AbortSignal>();
   /** The latest run that is no sub-agent's. */
   mainRunId = "";
+  /** The thread of the latest run to start or resume that is no sub-agent's. */
+  threadId = "";
+  /** `mask` has met the password on the thread that the `later` turns take up. They then send it with no label. */
+  remembers = false;
+  /** In the `idle` turn no hook has anything new to keep. */
+  phase: "main" | "later" | "idle" = "main";
+  /** From a kill until the restart. What the hooks hear meanwhile, no real process would have lived to hear. */
+  isDead = false;
   /** The mark of the latest reply to a step. */
   lastMark = "";
   /** How many of the case's steps the model has taken. */
   stepsTaken = 0;
+  /** How many times a drawn `aroundModel` hook has been called. */
+  wrapped = 0;
 
   constructor(drawn: Case, playing: number, fault?: Fault) {
     this.case = drawn;

@@ -4,7 +4,7 @@ import { configOf } from "./config.ts";
 import type { Scene } from "./scene.ts";
 
 /** The calls whose failure a run must survive. Each is a place for a fault. */
-const PLACES = ["create", "write", "claim", "runItems", "blob", "secret"];
+const PLACES = ["create", "write", "claim", "runItems", "blob", "secret", "threadStates", "saveThreadStates"];
 const INFALLIBLE = ["open", "close", "watch"];
 
 /** A case's server, on a loopback port that stays the same when it is restarted. */
@@ -43,8 +43,15 @@ export class Server {
     return this.#closing;
   }
 
+  /** As far as the store can tell, the process has died: nothing more reaches it before the next one starts. */
+  kill(): void {
+    this.#scene.isDead = true;
+    void this.shutDown();
+  }
+
   async restart(): Promise<void> {
     await this.shutDown();
+    this.#scene.isDead = false;
     this.#app = await createApp(configOf(this.#scene, this.#watched(this.#open())));
     this.#closing = undefined;
   }
@@ -56,12 +63,13 @@ export class Server {
 
   /** The store, with a record kept of all that it is given, and with faults. */
   #watched(store: Store): Store {
-    const { rest, moments } = this.#scene;
+    const { rest, stateWrites, moments } = this.#scene;
     const call = async (name: string, args: unknown[]) => {
       const fault = PLACES.includes(name) ? await moments.at(`store ${name}`) : undefined;
-      if (["create", "write", "claim"].includes(name))
+      if (name === "saveThreadStates") stateWrites.push(...(args[2] as { hook: string }[]).map(({ hook }) => hook));
+      if (["create", "write", "claim", "saveThreadStates"].includes(name))
         rest.push(JSON.stringify(args.slice(name === "create" ? 1 : 0), withBytes));
-      if (this.outage || fault?.kind === "refused") throw new StoreError("the store is away");
+      if (this.outage || this.#scene.isDead || fault?.kind === "refused") throw new StoreError("the store is away");
       const result = await store[name](...args);
       if (fault) throw new StoreError("the store's answer was lost");
       return result;

@@ -1,16 +1,19 @@
 import type { Run } from "hookline";
 import type { Client } from "./client.ts";
+import { comeBack } from "./conversation.ts";
 import type { Scene } from "./scene.ts";
 
 /** What the server says of a conversation that is over. */
 export type Survey = Awaited<ReturnType<typeof survey>>;
 
-/** Tries a new run on each thread, and then reads all that any route will show. */
+/** Comes back to the conversation, tries a new run on each thread, and then reads all that any route will show. */
 export async function survey(scene: Scene, client: Client) {
   const conversed = scene.exchanges.length;
+  await comeBack(scene, client);
+  const idle = scene.phase === "idle" ? scene.threadId : undefined;
   const threads: string[] = (await client.get("/v1/threads")).data.map(({ id }) => id);
   for (const threadId of threads) {
-    await client.drive("native", "/v1/runs", { body: { threadId, input: "Still there?" } });
+    if (threadId !== idle) await client.drive("native", "/v1/runs", { body: { threadId, input: "Still there?" } });
     await client.read(`/v1/threads/${threadId}/items`);
     await client.read(`/v1/ai-sdk/main/${threadId}/messages`);
   }
