@@ -1,4 +1,5 @@
 import { describeBreaches, type Playing, playCase } from "../test/property/play.ts";
+import { checkCase, PROPERTIES } from "../test/property/small/small.ts";
 import { inParallel } from "../test/support/parallel.ts";
 import type { TestPostgres } from "../test/support/postgres.ts";
 import { tally } from "./report.ts";
@@ -18,6 +19,13 @@ export async function checkProperties(seed: number, cases: number, postgres?: Te
   console.log(`\n${cases} drawn configurations, played ${playings.length} times`);
   console.log(`  ${tally(playings.map(({ fault }) => fault?.kind ?? "no fault"))}`);
   console.log(`  ${String(breaches.length).padStart(5)} broke an invariant`);
+
+  console.log(`\n${cases} cases of each small property`);
+  for (const name of Object.keys(PROPERTIES)) {
+    const before = breaches.length;
+    for (let i = 0; i < cases; i++) breaches.push(...(await checkCase(name, seed, FIRST_CASE + i)));
+    console.log(`  ${String(breaches.length - before).padStart(5)} broke "${name}"`);
+  }
   for (const breach of breaches.slice(0, 10)) console.log(`\n${breach}`);
   return breaches.length === 0;
 }

@@ -9,6 +9,9 @@ type Wrap = (request: ModelRequest, next: (request: ModelRequest) => Batches, ra
 /** No model reported this, so it must be counted nowhere. */
 const MADE_UP = { inputTokens: 1e6, outputTokens: 1e6 };
 
+/** These are done to only some calls, so that the conversation still takes its steps. */
+const DISRUPTIVE: Wrapper[] = ["answer", "discard", "abandon", "join"];
+
 const WRAP: Record<Wrapper, Wrap> = {
   pass: (request, next) => next(request),
 
@@ -30,34 +33,40 @@ const WRAP: Record<Wrapper, Wrap> = {
     }
   },
 
-  async *answer(request, next, random, { text }) {
-    if (random.chance(0.7)) return yield* next(request);
+  async *answer(request, _next, _random, { text }) {
     yield [{ type: "text", text: request.output ? JSON.stringify({ answer: text }) : text }];
     yield [{ type: "finish", reason: "stop", usage: MADE_UP }];
   },
 
-  async *discard(request, next, random) {
-    if (random.chance(0.4)) await whole(next(request));
+  async *discard(request, next) {
+    await whole(next(request));
     yield* next(request);
   },
 
-  async *abandon(request, next, random) {
-    if (random.chance(0.4)) for await (const _ of next(request)) break;
+  async *abandon(request, next) {
+    for await (const _ of next(request)) break;
     yield* next(request);
   },
 
-  async *join(request, next, random) {
+  async *join(request, next) {
     // Two typed answers in a row would not be JSON.
-    if (!request.output && random.chance(0.4)) yield* next(request);
+    if (!request.output) yield* next(request);
     yield* next(request);
   },
 };
 
 /** One of a case's `aroundModel` hooks. */
 export function wrapper(scene: Scene, { does, innermost }: Case["wrappers"][number], index: number): Hook {
-  const name = `${does}-${index}`;
-  const randomNow = () => seeded(scene.case.seed, `case ${scene.case.number} ${name} ${scene.wrapped++}`);
-  return { name, innermost, aroundModel: (request, next) => WRAP[does](request, next, randomNow(), scene) };
+  return {
+    name: `${does}-${index}`,
+    innermost,
+    aroundModel(request, next) {
+      const random = seeded(scene.case.seed, `case ${scene.case.number} wrapper ${scene.wrapped.length}`);
+      const now = random.chance(DISRUPTIVE.includes(does) ? 0.4 : 1) ? does : "pass";
+      scene.wrapped.push(now);
+      return WRAP[now](request, next, random, scene);
+    },
+  };
 }
 
 /** Numbers the thread's model calls, and tells the model each number. In the idle turn it only reads its state. */

@@ -44,6 +44,12 @@ export function drawCase(seed: number, number: number) {
   const { chance, pick } = random;
   const route = pick<Route>(["native", "native", ...ROUTES]);
   const isNative = route === "native";
+  const history = pick(["none", "stored", "stored", "resent"] as const);
+  const mask = chance(0.55);
+  // What `look` returns is what `mask` must remember, so it is often called first: in an earlier turn, or in this one.
+  const looks = mask && chance(0.75) ? (history === "stored" && chance(0.6) ? "earlier" : "first") : undefined;
+  const steps = drawSteps(random);
+  if (looks === "first") steps.unshift(["look"]);
   return {
     seed,
     number,
@@ -55,12 +61,13 @@ export function drawCase(seed: number, number: number) {
     onDisconnect: pick(["cancel", "continue"] as const),
     role: pick(["admin", "user"] as const),
     /** Where the earlier turns come from. */
-    history: pick(["none", "stored", "stored", "resent"] as const),
+    history,
+    looksEarlier: looks === "earlier",
     replace: isNative && chance(0.4),
     file: chance(0.3),
     typed: chance(0.25),
     /** The calls of each step before the answer. */
-    steps: drawSteps(random),
+    steps,
     decision: pick(["approve", "approve", "approve", "deny", "cancel"] as const),
     /** The server is restarted at each pause. */
     restart: chance(0.4),
@@ -68,9 +75,9 @@ export function drawCase(seed: number, number: number) {
     /** The points at which a hook waits to commit the fault. */
     points: POINTS.filter((point) => chance(point === "onText" ? 0.3 : point === "onEvent" ? 0.7 : 0.5)),
     /** Without a text filter the exit is synchronous, so things happen in another order. */
-    redact: chance(0.75),
+    redact: chance(mask ? 0.6 : 0.8),
     hide: chance(0.5),
-    mask: chance(0.55),
+    mask,
     /** Hooks that return promises, and change nothing. */
     slow: chance(0.3),
     /** `shouldStopAfterTurn` stops the run once its last calls have results. */
@@ -92,7 +99,7 @@ export function drawCase(seed: number, number: number) {
     counter: chance(0.5),
     /** A filter adds text in `flush()`. */
     footer: chance(0.2),
-    /** With this, results and summaries are too long, and are cut in a list of tokens. */
+    /** With this, a result is too long, and is cut in a list of tokens. */
     toolResultBytes: chance(0.35) ? 330 + random.below(200) : undefined,
     /** How the conversation is taken up again, if a hook keeps state. */
     later: pick(["turn", "edit", "branch", "reference"] as const),

@@ -2,12 +2,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { HookError, ModelError } from "hookline";
 import type { Random } from "../support/random.ts";
 
-const FROM_OUTSIDE = ["cancel", "disconnect", "shutdown", "outage", "kill"] as const;
+const FROM_OUTSIDE = ["cancel", "disconnect", "shutdown", "outage", "kill", "kill"] as const;
 export type Outside = (typeof FROM_OUTSIDE)[number];
 
 /** What can go wrong at each kind of place, besides what can come from outside at any. */
 const OWN = {
   hook: ["throw", "throw", "throw", "reject", "odd", "public", "hang", "nonsense"],
+  aroundModel: ["throw", "odd", "public", "hang", "hang", "nonsense"],
   model: ["provider", "provider", "overflow", "overflow", "odd", "nonsense"],
   tool: ["throw", "odd", "odd", "hang"],
   store: ["refused", "refused", "unacknowledged", "unacknowledged"],
@@ -26,7 +27,7 @@ export interface Fault {
 /** A fault at one of the moments that a case was seen to pass through. A place that is seldom visited is no less likely. */
 export function drawFault(random: Random, visits: ReadonlyMap<string, number>): Fault {
   const sortOf = (place: string) => place.split(" ")[0] as keyof typeof OWN;
-  const sort = random.pick(["hook", "hook", "hook", "model", "model", "tool", "store", "store"]);
+  const sort = random.pick(["hook", "hook", "hook", "aroundModel", "model", "model", "tool", "store", "store"]);
   const places = [...visits.keys()].sort();
   const ofSort = places.filter((place) => sortOf(place) === sort);
   const place = random.pick(ofSort.length > 0 ? ofSort : places);

@@ -92,7 +92,7 @@ function saboteur(scene: Scene): Hook {
   const visit = (point: string, ctx, detail?: string) => {
     // `afterRun` has no metadata for a run that was ended from the store alone.
     if (point !== "beforeInbound" && point !== "afterRun" && ctx.metadata.role !== "customer") scene.stale.push(point);
-    const fault = moments.at(["hook", point, detail].filter(Boolean).join(" "), ctx.runId);
+    const fault = moments.at([point !== "aroundModel" && "hook", point, detail].filter(Boolean).join(" "), ctx.runId);
     if (!fault || fault instanceof Promise) return fault;
     if (!OBSERVERS.includes(point) && ["throw", "odd", "public"].includes(fault.kind) && !ctx.signal.aborted) {
       scene.failedRuns.add(ctx.runId);

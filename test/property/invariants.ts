@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { foldFrames, madeItems } from "../support/fold.ts";
-import { EMAIL, PASSWORD, TRACES } from "./planted.ts";
+import { EMAIL, found, PASSWORD, TRACES } from "./planted.ts";
 import { framesOf, PROTOCOLS } from "./routes.ts";
 import type { Scene } from "./scene.ts";
 import type { Survey } from "./survey.ts";
@@ -10,12 +10,6 @@ type Invariant = (scene: Scene, survey: Survey) => string[];
 
 const unless = (holds: unknown, breach: string) => (holds ? [] : [breach]);
 const sum = (numbers: number[]) => numbers.reduce((total, each) => total + each, 0);
-
-function found(texts: string[], needles: string[]): string[] {
-  const text = texts.join("\n");
-  const places = needles.map((needle) => text.indexOf(needle)).filter((at) => at >= 0);
-  return places.map((at) => text.slice(Math.max(0, at - 200), at + 60));
-}
 
 /** How a placeholder begins, in any of its spellings. */
 const PLACEHOLDERS = ["EMAIL_", "SECRET_", "GITHUB_TOKEN_"].flatMap((name) => [name, name.toLowerCase()]);

@@ -47,7 +47,7 @@ export function plantingModel(scene: Scene, name: "main" | "spare" | "helper"): 
         at += batch.length;
         request.signal.throwIfAborted();
         if (at === events.length) scene.reported.push(usage.inputTokens + usage.outputTokens);
-        if (at === events.length && purpose === "step" && calls.length > 0) scene.stepsTaken++;
+        if (at === events.length && purpose === "step" && calls.length > 0 && scene.moments.armed) scene.stepsTaken++;
         yield batch;
       }
     },
@@ -66,6 +66,7 @@ function passwordIn(prompt: string): string | undefined {
 
 function callsOf(scene: Scene, purpose: string, { messages }: ModelRequest): CallName[] {
   if (purpose === "helper") return messages.length === 1 ? ["look", "pay"] : [];
+  if (scene.case.looksEarlier && scene.exchanges.length === 0 && scene.prompts.length === 1) return ["look"];
   return (purpose === "step" && scene.moments.armed && scene.case.steps[scene.stepsTaken]) || [];
 }
 
@@ -100,7 +101,8 @@ function* reply(scene: Scene, random: Random, { request, purpose, text, calls, m
     yield { type: "text", text: piece };
     if (random.chance(0.2)) yield { type: "reasoning", text: "hm " };
   }
-  if (purpose === "summary" && scene.case.toolResultBytes) {
+  if (purpose === "summary" && random.chance(0.5)) {
+    // This makes the summary too long, so that it is cut in the list.
     const token = /<GITHUB_TOKEN_\w+>(?=\/)/.exec(text)?.[0] ?? TOKEN;
     yield { type: "text", text: ` ${"-".repeat(random.below(41))} ${`${token}/`.repeat(30)}` };
   }
@@ -114,9 +116,9 @@ function* reply(scene: Scene, random: Random, { request, purpose, text, calls, m
   }
 }
 
-function* cut(random: Random, text: string): Generator<string> {
+export function* cut(random: Random, text: string, longest = 40): Generator<string> {
   for (let at = 0, length = 0; at < text.length; at += length) {
-    length = 1 + random.below(40);
+    length = 1 + random.below(longest);
     yield text.slice(at, at + length);
   }
 }

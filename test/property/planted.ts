@@ -33,6 +33,13 @@ export const TRACES = {
   private: pieces(PRIVATE),
 };
 
+/** The text round each needle that is in one of the texts. */
+export function found(texts: string[], needles: string[]): string[] {
+  const text = texts.join("\n");
+  const places = needles.map((needle) => text.indexOf(needle)).filter((at) => at >= 0);
+  return places.map((at) => text.slice(Math.max(0, at - 200), at + 60));
+}
+
 /** The ways in which a model may write a placeholder. */
 export const SPELLINGS = {
   exact: (placeholder: string) => placeholder,

@@ -15,6 +15,7 @@ import { drawFault, type Fault } from "./faults.ts";
 import { INVARIANTS } from "./invariants.ts";
 import { Scene } from "./scene.ts";
 import { Server } from "./server.ts";
+import { SITUATIONS } from "./situations.ts";
 import { survey } from "./survey.ts";
 
 const FAULTS_PER_CASE = 4;
@@ -25,6 +26,8 @@ export interface Playing {
   fault: Fault | undefined;
   /** One line for each invariant that was broken. */
   breaches: string[];
+  /** The names of the `SITUATIONS` that it came to. */
+  reached: string[];
 }
 
 /**
@@ -72,7 +75,8 @@ async function play(scene: Scene, database: Database): Promise<Playing> {
     breaches.push(`the conversation can be had: ${error}`);
   }
   await server.stop();
-  return { case: scene.case, fault: scene.moments.struck ? scene.moments.fault : undefined, breaches };
+  const reached = Object.keys(SITUATIONS).filter((name) => SITUATIONS[name]!(scene));
+  return { case: scene.case, fault: scene.moments.struck ? scene.moments.fault : undefined, breaches, reached };
 }
 
 interface Database {

@@ -5,8 +5,11 @@ import { inParallel } from "../support/parallel.ts";
 import { skipPostgres } from "../support/postgres.ts";
 import { sharedPostgres } from "../support/shared.ts";
 import { describeBreaches, type Playing, playCase } from "./play.ts";
+import { SITUATIONS } from "./situations.ts";
+import { checkCase, PROPERTIES } from "./small/small.ts";
 
 const CASES = 60;
+const SMALL_CASES = 60;
 const { SEED = "1", CASE } = process.env;
 
 const postgres = skipPostgres ? undefined : sharedPostgres;
@@ -22,4 +25,16 @@ test("the invariants hold in every configuration, whatever goes wrong and when",
   expect(playings.flatMap(describeBreaches).slice(0, 10).join("\n\n")).toBe("");
   // Of each case's five playings, four have a fault. If those stopped striking, this test would check little.
   if (!CASE) expect(playings.filter(({ fault }) => fault).length).toBeGreaterThan(CASES * 3.5);
+  // Another seed need not come to every situation in so few cases.
+  const reached = new Set(playings.flatMap(({ reached }) => reached));
+  if (!CASE && SEED === "1") expect(Object.keys(SITUATIONS).filter((name) => !reached.has(name))).toEqual([]);
 });
+
+for (const name of Object.keys(PROPERTIES)) {
+  test(name, { timeout: 120_000 }, async () => {
+    const failures: string[] = [];
+    for (const number of CASE ? [Number(CASE)] : Array(SMALL_CASES).keys())
+      failures.push(...(await checkCase(name, Number(SEED), number)));
+    expect(failures.slice(0, 3).join("\n\n")).toBe("");
+  });
+}

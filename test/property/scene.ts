@@ -1,5 +1,5 @@
 import type { LogEntry } from "hookline";
-import type { Case, Route } from "./case.ts";
+import type { Case, Route, Wrapper } from "./case.ts";
 import { type Fault, Moments } from "./faults.ts";
 import { ADDRESS, EMAIL, KEY, PHRASE } from "./planted.ts";
 
@@ -48,6 +48,8 @@ export class Scene {
   readonly stateWrites: string[] = [];
   /** The same, in the turn that brought nothing new. */
   readonly idleWrites: string[] = [];
+  /** What the drawn `aroundModel` hooks did, for each call. */
+  readonly wrapped: Wrapper[] = [];
   readonly toolRuns: { name: string; callId: string; input: Record<string, unknown>; afterHalt: boolean }[] = [];
   readonly approved = new Set<string>();
   /** The marks of the replies that `afterAnswer` turned down in a blocking run. */
@@ -75,8 +77,6 @@ export class Scene {
   lastMark = "";
   /** How many of the case's steps the model has taken. */
   stepsTaken = 0;
-  /** How many times a drawn `aroundModel` hook has been called. */
-  wrapped = 0;
 
   constructor(drawn: Case, playing: number, fault?: Fault) {
     this.case = drawn;
