@@ -93,7 +93,8 @@ function* reply(scene: Scene, random: Random, { request, purpose, text, calls, m
   };
   const { prose } = spelt(ALL_SPELLINGS);
   const isTyped = request.output !== undefined && calls.length === 0;
-  const misfit = isTyped && random.chance(0.3) && !text.includes("does not fit");
+  // The complaint about a wrong answer puts a label before the key, which would be news to `mask`.
+  const misfit = isTyped && random.chance(0.3) && !text.includes("does not fit") && scene.phase !== "idle";
   const said = isTyped ? JSON.stringify({ [misfit ? key : "answer"]: `${mark} ${prose}` }) : `${mark} ${prose}.`;
 
   for (const piece of cut(random, `Thinking of ${prose}. `)) yield { type: "reasoning", text: piece };
