@@ -75,7 +75,7 @@ export function counter(scene: Scene): Hook {
     name: "counter",
     innermost: true,
     aroundModel(request, next, { threadState }) {
-      threadState.calls = Number(threadState.calls ?? 0) + Number(scene.phase !== "idle");
+      if (scene.phase !== "idle") threadState.calls = Number(threadState.calls ?? 0) + 1;
       return next({ ...request, instructions: `${request.instructions} Call ${threadState.calls}` });
     },
   };

@@ -26,7 +26,7 @@ export function plantingModel(scene: Scene, name: "main" | "spare" | "helper"): 
         ({ state }) => state !== undefined && !JSON.stringify(state).includes(name),
       );
       const number = scene.prompts.push({ model: name, text, hadState });
-      if (passwordIn(text)) scene.knowing.add(scene.threadId);
+      if (passwordIn(scene, text)) scene.knowing.add(scene.threadId);
       const random = seeded(scene.case.seed, `case ${scene.case.number} call ${number}`);
       const purpose = request.instructions.startsWith("Summarise") ? "summary" : name === "helper" ? "helper" : "step";
       const calls = callsOf(scene, purpose, request);
@@ -59,9 +59,10 @@ function promptText({ instructions, messages, settings, output }: ModelRequest):
   return JSON.stringify([instructions, messages.map(({ state: _, ...message }) => message), files, settings, output]);
 }
 
-/** The password's placeholder, where a tool returned it or the model repeated it. */
-function passwordIn(prompt: string): string | undefined {
-  return /(?:dbPassword\\*":\\*"|door )(<SECRET_\w+>)/.exec(prompt)?.[1];
+/** The password's placeholder, if the prompt has it. The model first meets it under its label. */
+function passwordIn(scene: Scene, prompt: string): string | undefined {
+  scene.placeholder ??= /dbPassword\\*":\\*"(<SECRET_\w+>)/.exec(prompt)?.[1];
+  return scene.placeholder && prompt.includes(scene.placeholder) ? scene.placeholder : undefined;
 }
 
 function callsOf(scene: Scene, purpose: string, { messages }: ModelRequest): CallName[] {
@@ -84,7 +85,7 @@ function* reply(scene: Scene, random: Random, { request, purpose, text, calls, m
   const { key, phrase } = scene;
   // A model knows a masked value only by its placeholder.
   const placeholder = /<EMAIL_\w+>/.exec(text)?.[0];
-  const password = passwordIn(text);
+  const password = passwordIn(scene, text);
   const spelt = (spellings: Spelling[]) => {
     const spell = SPELLINGS[scene.phase === "idle" ? "exact" : random.pick(spellings)];
     const email = scene.case.mask ? (placeholder ? spell(placeholder) : "nobody") : EMAIL;

@@ -67,6 +67,8 @@ export class Scene {
   mainRunId = "";
   /** The thread of the latest run to start or resume that is no sub-agent's. */
   threadId = "";
+  /** What stands for the password, once a model has been sent that. */
+  placeholder: string | undefined;
   /** `mask` has met the password on the thread that the `later` turns take up. They then send it with no label. */
   remembers = false;
   /** In the `idle` turn no hook has anything new to keep. */
