@@ -44,7 +44,7 @@ export function streamRun(
   handle: Pick<RunHandle, "run" | "feed">,
   encode: Encoder,
   headers?: Record<string, string>,
-): Response {
+): Promise<Response> {
   return streamFeed(c, runtime, handle.feed(), { encode, headers: { ...runHeaders(handle.run), ...headers } });
 }
 

@@ -7,6 +7,9 @@ import type { Env } from "./env.ts";
 /** Well inside the 10 s after which Bun, and some proxies, drop a silent connection. */
 const PING_MS = 5000;
 
+/** How long the head of a response waits for the first frames, so that it need not be sent in packets of its own. */
+const HEAD_WAIT_MS = 20;
+
 /**
  * A long batch is written in slices of this length. So no encoded copy of all of it is held, and a slow client shows
  * progress rather than looking idle.
@@ -50,7 +53,12 @@ interface StreamOptions {
  * Answers with a feed as server-sent events. Each batch is one write, and the next is requested only when the client
  * has room for it. A client that reads nothing for `limits.readerIdleMs` is disconnected.
  */
-export function streamFeed(c: Context<Env>, runtime: Runtime, feed: Feed, options: StreamOptions): Response {
+export async function streamFeed(
+  c: Context<Env>,
+  runtime: Runtime,
+  feed: Feed,
+  options: StreamOptions,
+): Promise<Response> {
   const { encode, headers, pingFirst } = options;
   const { metrics } = runtime;
   const idleMs = runtime.limits.readerIdleMs;
@@ -62,6 +70,7 @@ export function streamFeed(c: Context<Env>, runtime: Runtime, feed: Feed, option
   let ending = false;
   let lastWrite = Date.now();
   let timer: ReturnType<typeof setTimeout> | undefined;
+  const head = Promise.withResolvers<void>();
 
   const finish = () => {
     if (!open) return;
@@ -70,13 +79,16 @@ export function streamFeed(c: Context<Env>, runtime: Runtime, feed: Feed, option
     clearTimeout(timer);
     metrics.openStreams--;
     feed.close();
+    head.resolve();
   };
   const write = (text: string) => {
     lastWrite = Date.now();
     controller.enqueue(utf8.encode(text));
+    head.resolve();
   };
-  // One timer serves both pings and the idle limit, so that a write need not touch it.
+  // One timer serves the head, the pings and the idle limit, so that a write need not touch it.
   const tick = () => {
+    head.resolve();
     const unread = controller.desiredSize !== 1;
     const quietMs = Date.now() - lastWrite;
     if (unread && quietMs >= idleMs) {
@@ -95,7 +107,7 @@ export function streamFeed(c: Context<Env>, runtime: Runtime, feed: Feed, option
     start(given) {
       controller = given;
       metrics.openStreams++;
-      timer = setTimeout(tick, Math.min(idleMs, PING_MS));
+      timer = setTimeout(tick, HEAD_WAIT_MS);
       if (pingFirst) write(": ping\n\n");
     },
     async pull() {
@@ -123,6 +135,7 @@ export function streamFeed(c: Context<Env>, runtime: Runtime, feed: Feed, option
     },
     cancel: finish,
   });
+  await head.promise;
   const response = new Response(body, { headers: { ...HEADERS, ...headers } });
   // A client that left while the run was starting will neither read the body nor cancel it.
   if (c.req.raw.signal.aborted || c.req.method === "HEAD") {

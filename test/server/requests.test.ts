@@ -139,3 +139,12 @@ test("mounted in another app, it guards its own routes and no others", async () 
   expect((await (await run({ authorization: "Bearer k" })).json()).output).toBe("hi");
   expect(await (await host.request("/mine")).text()).toBe("mine");
 });
+
+test("a stream's headers name the run while a hook still holds its first event", async () => {
+  const held = Promise.withResolvers<void>();
+  const { url } = await serveScript(echo, { hooks: [{ name: "hold", onEvent: () => held.promise }] });
+  const response = await fetch(`${url}/v1/runs/stream`, { method: "POST", body: '{"input":"hi"}' });
+  expect(response.headers.get("x-run-id")).toMatch(/^run_/);
+  held.resolve();
+  expect(await response.text()).toContain('"status":"completed"');
+});

@@ -118,7 +118,12 @@ async function openExchange(incoming: ProtocolRequest, parsed: StartRequest, str
   return { handle, id: [run.id, ...[...answered].slice(-1)].join("_"), answered, headers };
 }
 
-function streamExchange(c: Context<Env>, runtime: Runtime, exchange: Exchange, encoder: ResponseEncoder): Response {
+function streamExchange(
+  c: Context<Env>,
+  runtime: Runtime,
+  exchange: Exchange,
+  encoder: ResponseEncoder,
+): Promise<Response> {
   const { handle, headers, answered } = exchange;
   const { close, fail, ...stream } = encoder.stream();
   let usage: Usage | undefined;

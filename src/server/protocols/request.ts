@@ -201,7 +201,7 @@ export function streamEncoded(
   runtime: Runtime,
   handle: Pick<RunHandle, "run" | "feed">,
   { encoder, awaited = [], headers, beforeDone }: EncodedStream,
-): Response {
+): Promise<Response> {
   const runEncoder = new RunEncoder(encoder, awaited);
   const feed = () => terminated(handle.feed(), handle.run.id, beforeDone);
   return streamRun(c, runtime, { ...handle, feed }, ({ frames }) => runEncoder.encode(frames), headers);
