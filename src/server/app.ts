@@ -1,5 +1,6 @@
 import type { Hono } from "hono";
 import { HonoBase } from "hono/hono-base";
+import type { Result } from "hono/router";
 import { TrieRouter } from "hono/router/trie-router";
 import { type CheckedConfig, type ConfigSource, readConfig } from "../runtime/config/config.ts";
 import { createLog } from "../runtime/process/log.ts";
@@ -44,13 +45,14 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
   const runtime = await createRuntime(config);
 
   // `Hono` is `HonoBase` with several routers. Using the base class with one router avoids loading the others.
-  const app: Hono<Env> = new HonoBase({ router: new TrieRouter() });
+  const app: Hono<Env> = new HonoBase({ router: new CachingRouter() });
   addErrorForms(app);
   for (const path of [...KEYED, ...PUBLIC]) {
     if (cors) app.use(path, cors);
+    const isKeyed = KEYED.includes(path);
     app.use(path, async (c, next) => {
       guard(c.req.raw);
-      if (KEYED.includes(path)) c.set("auth", authenticate ? await authenticate(c.req.raw) : ANYONE);
+      if (isKeyed) c.set("auth", authenticate ? await authenticate(c.req.raw) : ANYONE);
       await next();
     });
   }
@@ -73,4 +75,25 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
     runtime,
     open: !authenticate,
   };
+}
+
+/** Searches the trie only once for each route that has no parameters. A search is a fiftieth of a short run. */
+class CachingRouter<T> extends TrieRouter<T> {
+  readonly #routes = new Set<string>();
+  readonly #matches = new Map<string, Result<T>>();
+
+  override add(method: string, path: string, handler: T): void {
+    super.add(method, path, handler);
+    this.#routes.add(`${method} ${path}`);
+    this.#matches.clear();
+  }
+
+  override match(method: string, path: string): Result<T> {
+    const route = `${method} ${path}`;
+    const known = this.#matches.get(route);
+    if (known) return known;
+    const match = super.match(method, path);
+    if (this.#routes.has(route)) this.#matches.set(route, match);
+    return match;
+  }
 }
