@@ -95,7 +95,7 @@ export async function* streamCall(
         quirks.confirm();
         const over = decoder.finish();
         // Only a body that was read to its end leaves its connection fit for the next call, and frees the provider.
-        const drained = ended ? readRest(response) : Promise.resolve(response.close());
+        const drained = ended && !response.isComplete ? readRest(response) : Promise.resolve(response.close());
         response = undefined;
         if (over) {
           void drained.then(release);

@@ -1,5 +1,6 @@
 const CR = 0x0d;
 const LF = 0x0a;
+const COLON = 0x3a;
 /** By byte, the value of a hexadecimal digit, or NaN. */
 const HEX = Array.from({ length: 256 }, (_, byte) => Number.parseInt(String.fromCharCode(byte), 16));
 
@@ -10,12 +11,13 @@ const MOST_FRAMING_BYTES = 128 * 1024;
 export class ResponseParser {
   /** 0 until the whole head has come. */
   status = 0;
-  readonly headers = new Map<string, string>();
   /** Whether another request may follow on the connection, once this response is `done`. */
   reusable = false;
 
   #expecting: "status" | "header" | "size" | "data" | "data end" | "trailer" | "nothing" = "status";
   #code = 0;
+  /** As they came. Few are ever asked for, so none is taken apart before it is. */
+  #headerLines: string[] = [];
   #chunked = false;
   /** Of the chunk or the body. Infinite for a body that ends with its connection. */
   #left = 0;
@@ -24,6 +26,17 @@ export class ResponseParser {
 
   get done(): boolean {
     return this.#expecting === "nothing";
+  }
+
+  /** `name` is in lower case. The different values of a repeated header are joined. */
+  header(name: string): string | undefined {
+    let joined: string | undefined;
+    for (const line of this.#headerLines) {
+      if (line.charCodeAt(name.length) !== COLON || line.slice(0, name.length).toLowerCase() !== name) continue;
+      const value = line.slice(name.length + 1).trim();
+      joined = joined === undefined || joined === value ? value : `${joined}, ${value}`;
+    }
+    return joined;
   }
 
   /** Gives the part of the body that is in `bytes`, gathered in place so that one read stays one read. */
@@ -96,21 +109,13 @@ export class ResponseParser {
       if (!code) throw malformed("no status line");
       this.#code = Number(code);
       this.reusable = minor === "1";
-      this.headers.clear();
+      this.#headerLines = [];
       this.#expecting = "header";
     } else if (this.#expecting === "trailer") {
       if (line === "") this.#expecting = "nothing";
     } else if (line === "") this.#beginBody();
-    else this.#addHeader(line);
-  }
-
-  #addHeader(line: string): void {
-    const colon = line.indexOf(":");
-    if (colon < 1) throw malformed("a bad header");
-    const name = line.slice(0, colon).toLowerCase();
-    const value = line.slice(colon + 1).trim();
-    const earlier = this.headers.get(name);
-    this.headers.set(name, earlier === undefined || earlier === value ? value : `${earlier}, ${value}`);
+    else if (line.indexOf(":") < 1) throw malformed("a bad header");
+    else this.#headerLines.push(line);
   }
 
   #beginBody(): void {
@@ -118,15 +123,15 @@ export class ResponseParser {
     this.#expecting = "status";
     if (this.#code < 200) return;
     this.status = this.#code;
-    const coding = this.headers.get("transfer-encoding");
+    const coding = this.header("transfer-encoding");
     const length =
-      this.status === 204 || this.status === 304 ? "0" : coding ? undefined : this.headers.get("content-length");
+      this.status === 204 || this.status === 304 ? "0" : coding ? undefined : this.header("content-length");
     if (length !== undefined && !/^\d{1,15}$/.test(length)) throw malformed("a bad content-length");
 
     this.#chunked = length === undefined && /chunked$/i.test(coding ?? "");
     if (!this.#chunked) this.#left = Number(length ?? Number.POSITIVE_INFINITY);
     this.#expecting = this.#chunked ? "size" : this.#left > 0 ? "data" : "nothing";
-    this.reusable &&= Number.isFinite(this.#left) && !/close/i.test(this.headers.get("connection") ?? "");
+    this.reusable &&= Number.isFinite(this.#left) && !/close/i.test(this.header("connection") ?? "");
   }
 }
 

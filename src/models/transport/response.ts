@@ -11,7 +11,9 @@ export interface HttpResponse {
   header(name: string): string | null | undefined;
   /** The next read of the body, or undefined at its end. While nobody asks for one, the provider is held back. */
   read(): Promise<Uint8Array | undefined>;
-  /** Must be called. It drops the connection, unless the body was read to its end. */
+  /** All of the body has come, though it may not have been read. Not every transport can tell. */
+  readonly isComplete?: boolean;
+  /** Must be called. It drops the connection, unless the body is complete or was read to its end. */
   close(): void;
 }
 

@@ -76,7 +76,11 @@ class Exchange implements HttpResponse {
     return this.#parser.status;
   }
 
-  readonly header = (name: string): string | undefined => this.#parser.headers.get(name);
+  get isComplete(): boolean {
+    return this.#parser.done;
+  }
+
+  readonly header = (name: string): string | undefined => this.#parser.header(name);
 
   /** Resolves when the head has come. */
   async response(): Promise<HttpResponse> {
