@@ -69,13 +69,12 @@ export function fitRequest(request: ModelRequest, rules: TurnRules): FitRequest 
     return { name, description, parameters: fit.schema };
   });
   const output = request.output && fitOutputSchema(request.output.schema);
-  const { parallelToolCalls: _, ...withoutTools } = request.settings;
   return {
     instructions: request.instructions,
     turns: fitTurns(request.messages.map(withoutCallersParts), rules, wrapped),
     tools,
     toolChoice: tools.length > 0 ? request.toolChoice : undefined,
-    settings: tools.length > 0 ? request.settings : withoutTools,
+    settings: tools.length > 0 ? request.settings : { ...request.settings, parallelToolCalls: undefined },
     output: output?.schema,
     restoring: (emit) => unwrapping(emit, output?.wrapped === true, wrapped),
   };

@@ -97,6 +97,9 @@ interface MessageRules {
 export function writeMessages(messages: readonly ModelMessage[], rules: MessageRules): Fields[] {
   const idOf = (callId: string): string => (rules.shortCallIds ? fingerprint(callId).slice(0, 9) : callId);
   return messages.map((message) => {
+    // Most of a long history is bare text, which would only be taken apart and put together again.
+    if (message.role !== "tool" && rules.reasoning !== "required" && isBareText(message))
+      return { role: message.role, content: message.content };
     const parts = partsToSend(message, CHAT, message.role === "assistant");
     if (message.role === "tool")
       return toResultBlock(idOf(message.callId), parts[0] as PartOf<"result">, parts.slice(1));
@@ -120,6 +123,11 @@ export function writeMessages(messages: readonly ModelMessage[], rules: MessageR
       ...(givenParts(message) && reasoning),
     };
   });
+}
+
+function isBareText(message: TextMessage): boolean {
+  if (message.state || message.reasoning || givenParts(message)) return false;
+  return !message.files?.length && !message.toolCalls?.length && message.content.trim() !== "";
 }
 
 /** What goes back beside a turn's calls. This run's reasoning is in `kept`, and an earlier run's on the message. */
