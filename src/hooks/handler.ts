@@ -46,6 +46,7 @@ export class Handler {
   readonly ctx: HookContext;
   readonly trace: HookTrace;
   readonly #host: HandlerHost;
+  #stateHolder: StateHolder | undefined;
   /** How many waits on the hook's behalf are under way, since when, and when the last of them ended. */
   #suspensions = 0;
   #suspendedAt = 0;
@@ -57,6 +58,11 @@ export class Handler {
     this.trace = trace;
     this.#host = host;
     this.ctx = new Context(this, host);
+  }
+
+  get stateHolder(): StateHolder {
+    this.#stateHolder ??= this.#host.stateOf(this.hook.name);
+    return this.#stateHolder;
   }
 
   /**
@@ -182,11 +188,11 @@ class Context implements HookContext {
   }
 
   get state(): HookContext["state"] {
-    return this.#host.stateOf(this.#handler.hook.name).state;
+    return this.#handler.stateHolder.state;
   }
 
   set state(state: HookContext["state"]) {
-    this.#host.stateOf(this.#handler.hook.name).state = state;
+    this.#handler.stateHolder.state = state;
   }
 
   get threadState(): HookContext["threadState"] {

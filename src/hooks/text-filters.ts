@@ -1,5 +1,5 @@
 import type { Json } from "../schema/json.ts";
-import { type Awaitable, isPromise } from "../util/async.ts";
+import { type Awaitable, andThen, isPromise } from "../util/async.ts";
 import type { Handler } from "./handler.ts";
 import { mapJson } from "./map-text.ts";
 import { createPacer, SLICE_LENGTH } from "./pace.ts";
@@ -119,10 +119,6 @@ function flush(pipeline: Pipeline, released: string, from = 0): Awaitable<string
     if (stage.unreleased) stage.handler.trace.rewrites++;
     return andThen(pushText(pipeline, rest, from + 1), (out) => flush(pipeline, released + out, from + 1));
   });
-}
-
-function andThen<T, U>(value: Awaitable<T>, next: (value: T) => Awaitable<U>): Awaitable<U> {
-  return isPromise(value) ? value.then(next) : next(value);
 }
 
 /** Checks what a filter gave. For the trace, holding text back is not a rewrite, and a block is rewritten only once. */

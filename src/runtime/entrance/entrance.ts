@@ -163,7 +163,7 @@ class ModelStream implements Batches {
     if (shape) messages = shape(messages);
     this.#estimatedTokens = estimateTokens(instructions, messages);
     await onSend?.(messages.length, this.#estimatedTokens);
-    await this.#run.saveThreadState();
+    if (this.#run.core.threadState.isUsed) await this.#run.saveThreadState();
     abort.signal.throwIfAborted();
     if (signal.aborted) throw abortedByHook();
     if (this.#isClosed) return;

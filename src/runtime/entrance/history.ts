@@ -33,7 +33,6 @@ export function summaryText({ messages: [message] }: Turn): string {
 
 /** What a thread's earlier runs left: its latest summary, and the turns after that. */
 export async function loadHistory(store: Blobs, { summary, items: kept }: History): Promise<Turn[]> {
-  if (!summary && kept.length === 0) return [];
   const items = await expandChunks(store, kept);
   if (!summary) return toTurns(store, items);
   const { text, ...through } = summary;

@@ -39,14 +39,13 @@ export async function callWithinWindow(run: ActiveRun, { model, request, onBatch
     carry.calibration = calibrate(estimatedTokens, inputTokens);
   }
 
-  async function attempt(messages: readonly ModelMessage[], budget: number | undefined): Promise<Finish> {
-    const clip = budget === undefined ? undefined : (await compacting()).clipMessages;
+  function attempt(messages: readonly ModelMessage[], shape: ModelCall["shape"]): Promise<Finish> {
     return callModel(run, {
       purpose: "step",
       model,
       request,
       messages,
-      shape: clip && ((guarded) => clip(guarded, budget as number)),
+      shape,
       onSend(count, estimatedTokens) {
         sentTokens = estimatedTokens;
         // A hook may call the model again in the middle of a reply. An event there would flush the text filters early.
@@ -60,27 +59,32 @@ export async function callWithinWindow(run: ActiveRun, { model, request, onBatch
     });
   }
 
-  const budget = compaction && (await makeRoom(run, compaction, model, request));
+  const shape = compaction && (await clipTo(await makeRoom(run, compaction, model, request)));
   try {
-    return await attempt(messagesOf(turns), budget);
+    return await attempt(messagesOf(turns), shape);
   } catch (error) {
     if (hasOutput) throw error;
     if (isRefusal(error, "overflow")) {
       if (!compaction) throw withAdvice(error);
       const tighter = Math.max(sentTokens / 4, SMALLEST_BUDGET / 2);
       await (await compacting()).compact(run, { model: compaction.model ?? model, keepLast: 1, budget: tighter });
-      return attempt(messagesOf(turns), tighter);
+      return attempt(messagesOf(turns), await clipTo(tighter));
     }
     const repair = repairFor(turns, error);
     if (!repair) throw error;
     const { context, ...dropped } = repair;
     await exit.publish([{ type: "context.repaired", ...dropped }]);
-    const finish = await attempt(context, budget);
+    const finish = await attempt(context, shape);
     // The run's later steps get the repaired context too.
     const rest = [...context];
     for (const turn of turns) turn.messages = rest.splice(0, turn.messages.length);
     return finish;
   }
+}
+
+async function clipTo(budget: number): Promise<ModelCall["shape"]> {
+  const { clipMessages } = await compacting();
+  return (messages) => clipMessages(messages, budget);
 }
 
 /** Compacts if the context is over `maxTokens`. Gives what the messages may then hold, in estimated tokens. */

@@ -6,7 +6,7 @@ import type { Json } from "../../schema/json.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Span } from "../../schema/trace.ts";
 import type { Change, RunRecord, StoredBlob, Summary } from "../../store/store.ts";
-import type { Awaitable } from "../../util/async.ts";
+import { type Awaitable, andThen } from "../../util/async.ts";
 import type { Pipe } from "../readers/feed.ts";
 import type { RunCore } from "../run/run.ts";
 import type { Draft, TranscriptEntry } from "../run/state.ts";
@@ -105,10 +105,11 @@ export class Exit {
   }
 
   /** The model's reply, or a hook's answer, is over. After this, `answer` is whole. */
-  async endReply(): Promise<void> {
-    await this.#filters.endReply();
-    this.#transcript.endBlock();
-    this.#journal.commitSoon();
+  endReply(): Awaitable<void> {
+    return andThen(this.#filters.endReply(), () => {
+      this.#transcript.endBlock();
+      this.#journal.commitSoon();
+    });
   }
 
   /** A hook has blocked the reply midway. What the filters hold may be the start of a secret, so it is not let out. */

@@ -2,7 +2,7 @@ import type { Handler } from "../../hooks/handler.ts";
 import { filterJson, filterString } from "../../hooks/text-filters.ts";
 import { type FileInfo, fileKind, type MessageFile } from "../../schema/files.ts";
 import { itemId } from "../../schema/ids.ts";
-import type { Message } from "../../schema/messages.ts";
+import type { Message, MessageToolCall } from "../../schema/messages.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Change, KeptItem, StoredBlob } from "../../store/store.ts";
 import { titleOf } from "../../store/title.ts";
@@ -20,43 +20,21 @@ export async function filterInput(
   turns: readonly InputTurn[],
 ): Promise<{ items: Item[][]; change: Change }> {
   const blobs = new Map<string, StoredBlob>();
-
-  async function keepFile({ mediaType, name, data }: MessageFile): Promise<FileInfo> {
-    const bytes =
-      fileKind(mediaType) === "text"
-        ? new TextEncoder().encode(await filterString(filters, "input", base64ToText(data)))
-        : fromBase64(data);
-    const digest = await hexDigest(bytes);
-    blobs.set(digest, { digest, bytes });
-    return {
-      id: digest,
-      mediaType,
-      name: name ? await filterString(filters, "input", name) : null,
-      bytes: bytes.length,
-    };
-  }
-
-  async function bodiesOf(message: Message): Promise<ItemBody[]> {
-    if (message.role === "tool") {
-      const { callId, name, status, output } = message;
-      return [{ type: "tool_result", callId, name, status, output: await filterJson(filters, "toolOutput", output) }];
-    }
-    const { role, content, toolCalls = [] } = message;
-    const text = await filterString(filters, "input", content);
-    const files: FileInfo[] = [];
-    for (const file of message.files ?? []) files.push(await keepFile(file));
-    const isOnlyCalls = content === "" && toolCalls.length > 0;
-    const bodies: ItemBody[] = isOnlyCalls ? [] : [{ type: "message", role, text, ...(files.length > 0 && { files }) }];
-    for (const call of toolCalls) {
-      bodies.push({ type: "tool_call", ...call, input: await filterJson(filters, "toolInput", call.input) });
-    }
-    return bodies;
-  }
-
   const bodies: ItemBody[] = [];
   const ends: number[] = [];
   for (const messages of turns) {
-    for (const message of messages) bodies.push(...(await bodiesOf(message)));
+    for (const message of messages) {
+      const shown = filters.length > 0 ? await filterMessage(filters, message) : message;
+      if (shown.role === "tool") {
+        const { callId, name, status, output } = shown;
+        bodies.push({ type: "tool_result", callId, name, status, output });
+        continue;
+      }
+      const { role, content: text, files = [], toolCalls = [] } = shown;
+      if (files.length > 0) bodies.push({ type: "message", role, text, files: await keepFiles(filters, files, blobs) });
+      else if (!isOnlyCalls(message)) bodies.push({ type: "message", role, text });
+      for (const call of toolCalls) bodies.push({ type: "tool_call", ...call });
+    }
     ends.push(bodies.length);
   }
 
@@ -84,4 +62,39 @@ export async function filterInput(
       title: titleOf(items),
     },
   };
+}
+
+function isOnlyCalls(message: Message): boolean {
+  return message.role !== "tool" && message.content === "" && Boolean(message.toolCalls?.length);
+}
+
+/** Filters all of a message but its files. */
+async function filterMessage(filters: readonly Handler[], message: Message): Promise<Message> {
+  if (message.role === "tool") return { ...message, output: await filterJson(filters, "toolOutput", message.output) };
+  const content = await filterString(filters, "input", message.content);
+  const toolCalls: MessageToolCall[] = [];
+  for (const call of message.toolCalls ?? []) {
+    toolCalls.push({ ...call, input: await filterJson(filters, "toolInput", call.input) });
+  }
+  return { ...message, content, toolCalls };
+}
+
+/** Filters the files, adds their bytes to `blobs`, and gives what an item says of them. */
+async function keepFiles(
+  filters: readonly Handler[],
+  files: readonly MessageFile[],
+  blobs: Map<string, StoredBlob>,
+): Promise<FileInfo[]> {
+  const kept: FileInfo[] = [];
+  for (const { mediaType, name, data } of files) {
+    const bytes =
+      fileKind(mediaType) === "text"
+        ? new TextEncoder().encode(await filterString(filters, "input", base64ToText(data)))
+        : fromBase64(data);
+    const digest = await hexDigest(bytes);
+    blobs.set(digest, { digest, bytes });
+    const shownName = name ? await filterString(filters, "input", name) : null;
+    kept.push({ id: digest, mediaType, name: shownName, bytes: bytes.length });
+  }
+  return kept;
 }

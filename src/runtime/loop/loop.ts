@@ -3,11 +3,10 @@ import { decide, wrap } from "../../hooks/dispatch.ts";
 import { copyForHook } from "../../hooks/messages.ts";
 import type { RunResult } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
-import type { ModelEvent } from "../../models/model.ts";
 import type { FinishReason, StopReason } from "../../schema/events.ts";
 import type { Message } from "../../schema/messages.ts";
 import { writtenBy } from "../../schema/parts.ts";
-import { lazy } from "../../util/async.ts";
+import { andThen, lazy } from "../../util/async.ts";
 import type { Waits } from "../calls/calls.ts";
 import type { Finish, ModelCall } from "../entrance/entrance.ts";
 import { messagesOf } from "../entrance/history.ts";
@@ -121,11 +120,9 @@ async function askModel(run: ActiveRun, plan: ResolvedPlan): Promise<Step | Call
   if (output) request.output = { schema: output.schema };
 
   const reply = new ReplyBuilder(run, plan);
-  async function onBatch(batch: readonly ModelEvent[], last: boolean): Promise<void> {
-    await exit.publish(reply.take(batch));
-    // The last batch shares its commit with the events that follow it.
-    if (!last) await exit.flush();
-  }
+  // The last batch shares its commit with the events that follow it.
+  const onBatch: ModelCall["onBatch"] = (batch, last) =>
+    andThen(exit.publish(reply.take(batch)), () => (last ? undefined : exit.flush()));
   let finish: Finish;
   try {
     finish = await callWithinWindow(run, { model, request, onBatch });

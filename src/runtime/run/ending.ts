@@ -56,11 +56,12 @@ async function notifyPause({ services: { pausing }, core, record }: ActiveRun, a
 /** Runs `body`, and then, whatever came of it, leaves the run with exactly one terminal frame. Never rejects. */
 async function conclude(run: ActiveRun, body: () => Promise<Outcome>): Promise<Run> {
   const { abort, exit, hooks } = run;
+  const { threadState } = run.core;
   let announced: Ending | undefined;
   try {
     const outcome = await body();
     // A state that cannot be stored fails the run before its success is announced.
-    await run.saveThreadState();
+    if (threadState.isUsed) await run.saveThreadState();
     announced = await (outcome.status === "paused" ? pause(run, outcome.waits) : announceOutcome(run, outcome));
   } catch (error) {
     abort.fail(error);
@@ -76,8 +77,7 @@ async function conclude(run: ActiveRun, body: () => Promise<Outcome>): Promise<R
     await notifyEnd(run, ending);
     ending = await latestEnding(run, ending);
   }
-  const saving = !exit.broken && run.saveThreadState();
-  if (saving) await saving;
+  if (threadState.isUsed && !exit.broken) await run.saveThreadState();
   if (ending.cause !== abort.cause) ending = await latestEnding(run, ending);
 
   const { record, spends } = run.progress(summarise(ending));
@@ -93,7 +93,7 @@ async function latestEnding(run: ActiveRun, announced: Ending | undefined): Prom
   const { abort, exit, log } = run;
   for (let ending = announced; ; ending = await announceAbort(run, abort.cause as Error, ending?.output)) {
     await exit.drain();
-    await log.drain();
+    if (log.isFiltering) await log.drain();
     if (ending && ending.cause === abort.cause) return ending;
   }
 }

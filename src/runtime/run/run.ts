@@ -216,9 +216,13 @@ class RunLog {
     else this.#filtering.push(this.#describe(thrown).then(write, () => write(unfiltered)));
   }
 
+  get isFiltering(): boolean {
+    return this.#filtering.length > 0;
+  }
+
   /** Waits for the lines that are still passing the filters. */
   async drain(): Promise<void> {
-    while (this.#filtering.length > 0) await this.#filtering.pop();
+    while (this.isFiltering) await this.#filtering.pop();
   }
 
   async #describe(thrown: unknown): Promise<LogFields[string]> {

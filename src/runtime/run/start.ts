@@ -59,7 +59,7 @@ export async function createRun(services: Services, start: Start): Promise<Activ
   state.sent = sent;
   const shared = parent && { threadState: parent.core.threadState, secrets: parent.hooks.secrets };
   const core = new RunCore(services, agent, proposed, state, shared);
-  const { input } = await beforeInbound(core, start);
+  const { input } = core.hooks.has("beforeInbound") ? await beforeInbound(core, start) : request;
 
   const create = () =>
     acquireRun(services, proposed, () =>
@@ -109,7 +109,8 @@ async function begin(run: ActiveRun, start: Start, history: History, admitted: I
   await exit.publish([{ type: "run.start", runId, threadId, agent: agent.name, model }, ...core.emitter.connect(exit)]);
 
   const sent = inputMessages(request.input);
-  const setup = await beforeRun(core, admitted === request.input ? sent : inputMessages(admitted));
+  let setup: Setup = { input: admitted === request.input ? sent : inputMessages(admitted), plan: state.plan };
+  if (hooks.has("beforeRun")) setup = await beforeRun(core, setup.input);
   const { decision } = setup;
   if (decision && "block" in decision) return blocked(decision.block);
   state.plan = setup.plan;
@@ -118,11 +119,12 @@ async function begin(run: ActiveRun, start: Start, history: History, admitted: I
   requireTakenFiles(run, input);
   const turns = await reviewInput(run, parent ? input.map((message) => writtenBy("model", message)) : input);
   // What hooks know of this input is stored before the input is, so that no crash leaves one without the other.
-  await run.saveThreadState();
+  if (core.threadState.isUsed) await run.saveThreadState();
   run.abort.signal.throwIfAborted();
   const items = await exit.publishInput(parent ? turns.map(parent.asShown) : turns);
   const added = turns.map((messages, i) => ({ messages, published: items[i] }));
-  state.turns = withoutRepeatedCalls([...(await loadHistory(services.store, history)), ...added]);
+  const isFirst = !history.summary && history.items.length === 0;
+  state.turns = isFirst ? added : withoutRepeatedCalls([...(await loadHistory(services.store, history)), ...added]);
   return runAgent(run, decision?.respond);
 }
 
@@ -191,7 +193,6 @@ function newRecord({ agent, request, auth, mode, parent, messageId, idempotency 
 /** Gives the request as `beforeInbound` leaves it, or refuses it. Nothing is stored unless these hooks let it through. */
 export async function beforeInbound(core: RunCore, { request, headers, signal }: Start): Promise<RunRequest> {
   const { hooks, abort, state, services } = core;
-  if (!hooks.has("beforeInbound")) return request;
   const leave = () => abort.stop(new Cancelled("the client disconnected"));
   // A client that has left cannot learn the run's id, and so could not stop it.
   signal?.addEventListener("abort", leave);
@@ -233,7 +234,6 @@ interface Setup {
 /** Gives the input and the plan as `beforeRun` leaves them. */
 export async function beforeRun({ hooks, agent, state }: RunCore, input: InputMessage[]): Promise<Setup> {
   const setup: Setup = { input, plan: state.plan };
-  if (!hooks.has("beforeRun")) return setup;
   const { value, decision } = await decide(hooks.at("beforeRun"), setup, {
     verdict: verdicts.beforeRun,
     args: ({ input, plan: { instructions, settings } }, { ctx }) => [

@@ -64,9 +64,14 @@ export class ThreadState {
     return loaded;
   }
 
+  /** Whether there is any state that could have changed. */
+  get isUsed(): boolean {
+    return this.#loaded.size > 0;
+  }
+
   /** Commits the states that have changed. One that cannot be stored fails its hook, and goes back to what it was. */
   save(): Awaitable<void> {
-    if (this.#loaded.size === 0) return undefined;
+    if (!this.isUsed) return undefined;
     return this.#writes.take(() => {
       const changed = [...this.#loaded].flatMap(([hook, loaded]) => {
         const json = serialise(loaded);
