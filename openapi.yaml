@@ -5241,6 +5241,12 @@ components:
           type: array
           items:
             $ref: "#/components/schemas/FileInfo"
+        author:
+          description: Who wrote a message of the input, if the caller did not.
+          type: string
+          enum:
+            - hook
+            - model
       required:
         - id
         - runId

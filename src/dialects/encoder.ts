@@ -106,7 +106,7 @@ export interface Finish {
 export interface ResponseEncoder {
   errorForm: ErrorForm;
   whole(blocks: readonly WholeBlock[], finish: Finish): object;
-  stream(): Omit<StreamEncoder, "end"> & { close(finish: Finish): string; fail(error: WireError): string };
+  streamed(): Omit<StreamEncoder, "end"> & { close(finish: Finish): string; fail(error: WireError): string };
 }
 
 export const DONE = "data: [DONE]\n\n";

@@ -2,9 +2,10 @@ import type { ModelEvent, ModelMessage, ModelRequest } from "../models/model.ts"
 import { ModelError } from "../models/model.ts";
 import { copy, isRecord, sameJson } from "../schema/json.ts";
 import { Message } from "../schema/messages.ts";
-import { isInstance } from "../util/thrown.ts";
+import type { Awaitable } from "../util/async.ts";
 import { parseVerdict } from "./dispatch.ts";
-import type { Handler } from "./handler.ts";
+import { HookFailure } from "./errors.ts";
+import type { Handler, Watchdog } from "./handler.ts";
 import { copyForHook, restoreParts } from "./messages.ts";
 import type { ModelCallContext, NextModelCall } from "./types.ts";
 import * as verdicts from "./verdicts.ts";
@@ -15,83 +16,222 @@ export class CallBlocked extends Error {}
 /** One model call's reply. Its last batch ends with the only `finish` event. */
 export type Batches = AsyncIterator<ModelEvent[], void>;
 
+type Read = IteratorResult<ModelEvent[], void>;
+
+export const DONE: Read = { done: true, value: undefined };
+
 type Send = (request: ModelRequest) => Batches;
 
 /** Nests `aroundModel` hooks about `send`, the first outermost. */
 export function aroundModel(handlers: readonly Handler[], purpose: ModelCallContext["purpose"], send: Send): Send {
   return handlers.reduceRight(
-    (inner: Send, handler) => (request) => throughHook(handler, purpose, request, inner),
+    (inner: Send, handler) => (request) => new HookStream(handler, purpose, request, inner),
     send,
   );
 }
 
-/** One hook's reply to a request. Whatever the hook does, what comes out is a well-formed reply or an error. */
-async function* throughHook(
-  handler: Handler,
-  purpose: ModelCallContext["purpose"],
-  request: ModelRequest,
-  inner: Send,
-): AsyncGenerator<ModelEvent[], void> {
-  const { signal } = handler.ctx;
-  const opened: Batches[] = [];
-  const innerErrors = new Set<unknown>();
-  let own: AsyncIterator<unknown, unknown> | undefined;
-  let isOver = false;
+/**
+ * One hook's reply to a request. Whatever the hook does, what comes out is a well-formed reply or an error. Every batch
+ * passes here, so it is written with callbacks: as a generator it doubled the cost of a delta under `mask`.
+ */
+class HookStream implements Batches {
+  readonly #handler: Handler;
+  readonly #ctx: ModelCallContext;
+  readonly #request: ModelRequest;
+  readonly #inner: Send;
+  readonly #reply: HookReply;
+  readonly #calls: InnerCall[] = [];
+  #watchdog: Watchdog | undefined;
+  #own: HookIterator | undefined;
+  /** Once the hook has returned nothing, the inner reply is read directly. */
+  #passing: Batches | undefined;
+  #read: PromiseWithResolvers<Read> | undefined;
+  /** Set when the reply is over, with the error that ended it, if any. */
+  #end: { error?: unknown } | undefined;
 
-  const next: NextModelCall = (changed) => {
-    if (isOver) throw handler.fail("called next() too late");
-    const batches = inner(checkRequest(handler, request, changed));
-    opened.push(batches);
-    const iterator: Batches = {
-      next: () =>
-        handler
-          .suspendTimeout(() => batches.next())
-          .catch((error) => {
-            innerErrors.add(error);
-            throw error;
-          }),
-      async return() {
-        close(batches);
-        return { done: true, value: undefined };
-      },
-    };
-    return Object.assign(iterator, { [Symbol.asyncIterator]: () => iterator });
-  };
-  const isForeign = (thrown: unknown) => innerErrors.has(thrown) || isInstance(thrown, ModelError);
-
-  try {
-    signal.throwIfAborted();
-    const ctx = handler.contextWith({ purpose });
-    const start = async () => handler.hook.aroundModel?.(copyRequest(request), next, ctx);
-    handler.trace.calls++;
-    const started: unknown = (await handler.wait(start(), isForeign)) ?? next(request);
-    if (typeof (started as Partial<AsyncIterable<unknown>>)[Symbol.asyncIterator] !== "function")
-      throw handler.invalid();
-    own = (started as AsyncIterable<unknown>)[Symbol.asyncIterator]();
-
-    const reply = new HookReply(handler);
-    for (;;) {
-      signal.throwIfAborted();
-      const { done, value } = await handler.wait(own.next(), isForeign);
-      if (!done) {
-        const batch = reply.push(value);
-        if (batch) yield batch;
-        continue;
-      }
-      const verdict = parseVerdict(handler, verdicts.aroundModel, value);
-      if (verdict || opened.length === 0) handler.trace.decisions++;
-      if (verdict) throw new CallBlocked(verdict.block);
-      return yield reply.end();
-    }
-  } finally {
-    isOver = true;
-    for (const iterator of [own, ...opened]) close(iterator);
+  constructor(handler: Handler, purpose: ModelCallContext["purpose"], request: ModelRequest, inner: Send) {
+    this.#handler = handler;
+    // A run's model calls come one after another, so they can share the context that follows a fallback's model.
+    this.#ctx = Object.assign(handler.ctx, { purpose });
+    this.#request = request;
+    this.#inner = inner;
+    this.#reply = new HookReply(handler);
   }
+
+  next(): Promise<Read> {
+    if (this.#passing) return this.#passing.next();
+    if (this.#ctx.signal.aborted) this.#close(this.#ctx.signal.reason);
+    if (this.#end) return this.#end.error === undefined ? Promise.resolve(DONE) : Promise.reject(this.#end.error);
+    this.#read = Promise.withResolvers();
+    const { promise } = this.#read;
+    this.#pull();
+    return promise;
+  }
+
+  async return(): Promise<Read> {
+    close(this.#passing);
+    this.#close(this.#read && abortedByHook());
+    return DONE;
+  }
+
+  /** Calls the hook, or asks it for its next batch. */
+  #pull(): void {
+    this.#watchdog ??= this.#handler.watch(this.#close);
+    this.#watchdog.start();
+    try {
+      Promise.resolve(this.#own ? this.#own.next() : this.#callHook()).then(this.#onResult, this.#onThrow);
+    } catch (thrown) {
+      this.#onThrow(thrown);
+    }
+  }
+
+  #callHook(): unknown {
+    const { hook, trace } = this.#handler;
+    trace.calls++;
+    return hook.aroundModel?.(copyRequest(this.#request), this.#next, this.#ctx);
+  }
+
+  readonly #next: NextModelCall = (changed) => {
+    if (this.#end) throw abortedByHook();
+    const batches = this.#inner(checkRequest(this.#handler, this.#request, changed));
+    const call = new InnerCall(this.#handler, this.#reply, batches, this.#close);
+    this.#calls.push(call);
+    return call;
+  };
+
+  readonly #onResult = (result: unknown): void => {
+    if (this.#end) return;
+    this.#watchdog?.stop();
+    try {
+      if (this.#own) this.#take(result as IteratorResult<unknown, unknown>);
+      else this.#begin(result);
+    } catch (error) {
+      if (error instanceof HookFailure) this.#close(error);
+      else this.#onThrow(error);
+    }
+  };
+
+  /** An error that the hook only lets through is not its failure. */
+  readonly #onThrow = (thrown: unknown): void => {
+    if (this.#end) return;
+    const { signal } = this.#request;
+    if (thrown !== undefined && this.#calls.some(({ error }) => error === thrown)) this.#close(thrown);
+    else
+      this.#close(signal.aborted && thrown === signal.reason ? abortedByHook() : this.#handler.fail("threw", thrown));
+  };
+
+  #begin(returned: unknown): void {
+    this.#own = iteratorOf(returned);
+    if (this.#own) this.#pull();
+    else if (returned !== undefined) this.#finish(returned);
+    else {
+      this.#passing = this.#inner(this.#request);
+      this.#give(this.#passing.next());
+      this.#close();
+    }
+  }
+
+  #take({ done, value }: IteratorResult<unknown, unknown>): void {
+    const batch = done ? undefined : this.#reply.push(value);
+    if (batch) this.#give({ done: false, value: batch });
+    else if (done) this.#finish(value);
+    else this.#pull();
+  }
+
+  #finish(returned: unknown): void {
+    const verdict = parseVerdict(this.#handler, verdicts.aroundModel, returned);
+    if (verdict || this.#calls.length === 0) this.#handler.trace.decisions++;
+    if (!verdict) this.#give({ done: false, value: this.#reply.end() });
+    this.#close(verdict && new CallBlocked(verdict.block));
+  }
+
+  #give(read: Awaitable<Read>): void {
+    this.#read?.resolve(read);
+    this.#read = undefined;
+  }
+
+  readonly #close = (error?: unknown): void => {
+    if (this.#end) return;
+    this.#end = { error };
+    this.#watchdog?.close();
+    this.#read?.reject(error);
+    for (const iterator of [this.#own, ...this.#calls]) close(iterator);
+  };
+}
+
+type HookIterator = AsyncIterator<unknown, unknown> | Iterator<unknown, unknown>;
+
+function iteratorOf(stream: unknown): HookIterator | undefined {
+  if (typeof stream !== "object" || stream === null) return undefined;
+  const iterable = stream as Partial<AsyncIterable<unknown> & Iterable<unknown>>;
+  return iterable[Symbol.asyncIterator]?.() ?? iterable[Symbol.iterator]?.();
 }
 
 /** A generator that is busy ends only at its next `yield`, so nothing waits for this. */
-function close(iterator: AsyncIterator<unknown, unknown> | undefined): void {
-  Promise.resolve(iterator?.return?.()).catch(() => {});
+function close(iterator: { return?(): unknown } | undefined): void {
+  (async () => iterator?.return?.())().catch(() => {});
+}
+
+export const abortedByHook = (): ModelError => new ModelError("a hook aborted the model call");
+
+/** What `next` gives a hook. Reads are queued as a generator's are, but `return` ends the call at once. */
+class InnerCall implements AsyncIterableIterator<ModelEvent[], void> {
+  /** What it failed with, if it has. */
+  error: unknown;
+  readonly #handler: Handler;
+  readonly #reply: HookReply;
+  readonly #batches: Batches;
+  readonly #onBlocked: (blocked: CallBlocked) => void;
+  /** The reads that have not settled, oldest first. */
+  readonly #reads: Promise<Read>[] = [];
+  /** Whether the model has begun a tool call, and not yet finished its reply. */
+  #isInCall = false;
+
+  /** `onBlocked` hears of an inner hook's block before the hook does, which therefore cannot undo it. */
+  constructor(handler: Handler, reply: HookReply, batches: Batches, onBlocked: (blocked: CallBlocked) => void) {
+    this.#handler = handler;
+    this.#reply = reply;
+    this.#batches = batches;
+    this.#onBlocked = onBlocked;
+  }
+
+  [Symbol.asyncIterator](): this {
+    return this;
+  }
+
+  next(): Promise<Read> {
+    this.#handler.suspend();
+    const ahead = this.#reads.at(-1);
+    const read = (ahead ? ahead.then(this.#ask, () => DONE) : this.#ask()).then(this.#onRead, this.#onError);
+    this.#reads.push(read);
+    return read;
+  }
+
+  async return(): Promise<Read> {
+    if (this.#isInCall) this.#reply.breakOff();
+    this.#isInCall = false;
+    close(this.#batches);
+    return DONE;
+  }
+
+  readonly #ask = (): Promise<Read> => this.#batches.next();
+
+  readonly #onRead = (read: Read): Read => {
+    this.#reads.shift();
+    this.#handler.resume();
+    for (const { type } of read.value ?? []) if (type === "call" || type === "finish") this.#isInCall = type === "call";
+    return read;
+  };
+
+  readonly #onError = (error: unknown): never => {
+    // The hook may have stopped waiting for this read, and its rejection must not end the process.
+    this.#reads.shift()?.catch(() => {});
+    this.#handler.resume();
+    this.error ??= error;
+    if (error instanceof CallBlocked) this.#onBlocked(error);
+    void this.return();
+    throw error;
+  };
 }
 
 /** The hook's own copy, so that an edit in place counts only if it is passed to `next`. */
@@ -99,7 +239,7 @@ function copyRequest({ messages, ...rest }: ModelRequest): ModelRequest {
   return { ...copy(rest), messages: messages.map(copyForHook) };
 }
 
-/** What a hook passed to `next`. Whatever it left alone is the original again, which writers may have cached. */
+/** Validates what a hook passed to `next`. What it left unchanged is the original again, so that caches still hit. */
 function checkRequest(handler: Handler, given: ModelRequest, changed: unknown): ModelRequest {
   if (changed === given) return given;
   const {
@@ -123,7 +263,8 @@ function checkRequest(handler: Handler, given: ModelRequest, changed: unknown): 
 
 /**
  * Makes one reply of all that a hook yields. A batch with a `finish` is held until the hook has ended, because the hook
- * may still have work to do, or another reply to add. Then the last `finish` counts, and the calls are numbered on.
+ * may still have work to do, or another reply to add. The last `finish` is the one that counts, and each reply's calls
+ * are numbered after those of the earlier replies.
  */
 class HookReply {
   readonly #handler: Handler;
@@ -133,9 +274,16 @@ class HookReply {
   #calls = 0;
   /** How many calls the replies that have finished made. */
   #earlierCalls = 0;
+  /** A call that has gone out may be half written, and cannot be taken back. It must not run, so nothing may follow. */
+  #isBroken = false;
 
   constructor(handler: Handler) {
     this.#handler = handler;
+  }
+
+  /** A reply that the hook was reading has ended in the middle of its calls. */
+  breakOff(): void {
+    this.#isBroken ||= this.#calls > this.#earlierCalls;
   }
 
   /** Gives what may go on now. */
@@ -144,7 +292,9 @@ class HookReply {
     const events = this.#held;
     const replies = this.#replies;
     for (const event of batch) {
+      if (this.#isBroken) throw this.#handler.fail("went on after a reply that broke off in a tool call");
       if (event.type === "finish") {
+        if (event.reason === "length" || event.reason === "content_filter") this.breakOff();
         // A provider's state stands for one reply, so it is wrong for several that are joined.
         this.#finish = this.#replies++ === 0 ? event : { ...event, state: undefined };
         this.#earlierCalls = this.#calls;
@@ -160,7 +310,8 @@ class HookReply {
   }
 
   end(): ModelEvent[] {
-    if (!this.#finish) throw this.#handler.fail("ended its reply without a finish event");
+    if (!this.#finish || this.#calls > this.#earlierCalls)
+      throw this.#handler.fail("ended its reply without a finish event");
     return [...this.#held, this.#finish];
   }
 }

@@ -22,6 +22,9 @@ export const POINTS: readonly Point[] = [
   "onEvent",
 ];
 
+/** The points at which a hook can guard text that is cut afterwards. */
+export const TEXT_GUARDS: readonly Point[] = ["transformContext", "aroundModel", "onText"];
+
 /** The points of the exit. They cannot emit, because the event would have to pass them while they are still running. */
 export function isExitPoint(point: Point): boolean {
   return point === "onEvent" || point === "onText";
@@ -47,7 +50,7 @@ export interface Chain {
   readonly links: readonly Link[];
   readonly points: Record<Mode, Record<Point, readonly Link[]>>;
   readonly events: Record<Mode, Record<EventType, readonly Link[]>>;
-  /** The first link of each hook that has `findSecrets`. Its calls and failures are counted under that point. */
+  /** For each hook that has `findSecrets`, the first of its `TEXT_GUARDS`. Its calls and failures are counted under that point. */
   readonly finders: readonly Link[];
 }
 
@@ -62,7 +65,9 @@ export function buildChain(hooks: readonly Hook[]): Chain {
   const events = table(Mode.options, (mode) =>
     table(EVENT_TYPES, (type) => points[mode].onEvent.filter(({ hook }) => hook.events?.includes(type) ?? true)),
   );
-  const finders = hooks.flatMap((hook) => (hook.findSecrets && links.find((link) => link.hook === hook)) || []);
+  const finders = hooks.flatMap(
+    (hook) => (hook.findSecrets && links.find((link) => link.hook === hook && TEXT_GUARDS.includes(link.point))) || [],
+  );
   return { hooks, links, points, events, finders };
 }
 

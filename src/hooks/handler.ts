@@ -31,12 +31,21 @@ export interface HandlerHost {
     readonly waiting: Set<(reason: unknown) => void>;
     /** Each is called only when the server can wait no longer. */
     readonly draining: Set<(reason: unknown) => void>;
+    fail(error: unknown): void;
   };
   readonly threadState: { of(handler: Handler): StateHolder; save(): Awaitable<void> };
   readonly secrets: Secrets;
   readonly deriveKey: HookContext["deriveKey"];
   stateOf(hook: string): StateHolder;
   failed(failure: HookFailure): void;
+}
+
+/** One timer for any number of waits for a hook, each of which may take its `timeoutMs`. */
+export interface Watchdog {
+  start(): void;
+  stop(): void;
+  /** False if it was closed already. */
+  close(): boolean;
 }
 
 /** One hook at one point in one run. It times every call into the hook, and turns a throw into a failure. */
@@ -78,48 +87,60 @@ export class Handler {
       // It passes exactly the arguments given, so that a hook may take `ctx` to be the last of them.
       const result = c ? fn.call(self, a, b, c) : b ? fn.call(self, a, b) : a ? fn.call(self, a) : fn.call(self);
       if (weight) this.trace.ms += (performance.now() - began) * weight;
-      return isPromise(result) ? this.wait(result) : result;
+      return isPromise(result) ? this.#wait(result) : result;
     } catch (thrown) {
       throw this.fail("threw", thrown);
     }
   }
 
-  /** Waits for the hook's work until it times out or the run is aborted. A rejection fails it, unless `isForeign`. */
-  wait<T>(pending: PromiseLike<T>, isForeign?: (thrown: unknown) => boolean): Promise<T> {
+  /** Times the hook's work until it is closed. `giveUp` is called if the hook times out or the run is aborted. */
+  watch(giveUp: (reason: unknown) => void): Watchdog {
     const waiting = this.#host.abort[DRAINED_POINTS.has(this.point) ? "draining" : "waiting"];
     const { timeoutMs = DEFAULT_TIMEOUT_MS } = this.hook;
-    const began = performance.now();
-    return new Promise((resolve, reject) => {
-      const settle = (finish: () => void) => {
-        if (!waiting.delete(abandon)) return;
+    /** When the hook was last asked for something, or 0 while nothing is asked of it. */
+    let since = 0;
+    const check = () => {
+      const isIdle = since === 0 || this.#suspensions > 0;
+      const left = isIdle ? timeoutMs : Math.max(since, this.#resumedAt) + timeoutMs - performance.now();
+      if (left > 0) timer = setTimeout(check, left);
+      else giveUp(this.fail(`timed out after ${timeoutMs} ms`));
+    };
+    const stop = () => {
+      if (since > 0) this.trace.ms += performance.now() - since;
+      since = 0;
+    };
+    let timer = setTimeout(check, timeoutMs);
+    waiting.add(giveUp);
+    return {
+      start() {
+        since = performance.now();
+      },
+      stop,
+      close() {
+        stop();
         clearTimeout(timer);
-        this.trace.ms += performance.now() - began;
-        finish();
-      };
-      const abandon = (reason: unknown) => settle(() => reject(reason));
-      const expire = () => {
-        const sinceResumed = this.#suspensions > 0 ? 0 : performance.now() - this.#resumedAt;
-        const wasSuspended = this.#suspensions > 0 || this.#resumedAt > began;
-        if (wasSuspended && sinceResumed < timeoutMs) timer = setTimeout(expire, timeoutMs - sinceResumed);
-        else settle(() => reject(this.fail(`timed out after ${timeoutMs} ms`)));
-      };
-      let timer = setTimeout(expire, timeoutMs);
-      waiting.add(abandon);
-      Promise.resolve(pending).then(
-        (value) => settle(() => resolve(value)),
-        (thrown) => settle(() => reject(isForeign?.(thrown) ? thrown : this.fail("threw", thrown))),
-      );
-    });
+        return waiting.delete(giveUp);
+      },
+    };
   }
 
-  /** Does work on the hook's behalf. It is not counted as the hook's time, and the timeout starts again after it. */
-  async suspendTimeout<T>(work: () => PromiseLike<T>): Promise<T> {
+  /** Work on the hook's behalf begins. It is not counted as the hook's time, and the timeout starts again after it. */
+  suspend(): void {
     if (this.#suspensions++ === 0) this.#suspendedAt = performance.now();
+  }
+
+  resume(): void {
+    this.#resumedAt = performance.now();
+    if (--this.#suspensions === 0) this.trace.ms -= this.#resumedAt - this.#suspendedAt;
+  }
+
+  /** Does `work` between `suspend` and `resume`. */
+  async suspendTimeout<T>(work: () => PromiseLike<T>): Promise<T> {
+    this.suspend();
     try {
       return await work();
     } finally {
-      this.#resumedAt = performance.now();
-      if (--this.#suspensions === 0) this.trace.ms -= this.#resumedAt - this.#suspendedAt;
+      this.resume();
     }
   }
 
@@ -136,6 +157,17 @@ export class Handler {
   /** Reports a wrong return value. It names the key and never the value, which may be raw text. */
   invalid(key?: string): HookFailure {
     return this.#report({ what: "returned a wrong value", key });
+  }
+
+  #wait(pending: PromiseLike<unknown>): Promise<unknown> {
+    return new Promise((resolve, reject) => {
+      const watchdog = this.watch((reason) => watchdog.close() && reject(reason));
+      watchdog.start();
+      Promise.resolve(pending).then(
+        (value) => watchdog.close() && resolve(value),
+        (thrown) => watchdog.close() && reject(this.fail("threw", thrown)),
+      );
+    });
   }
 
   #report(fault: HookFault): HookFailure {
@@ -204,7 +236,15 @@ class Context implements HookContext {
   }
 
   get saveThreadState(): HookContext["saveThreadState"] {
-    return () => this.#handler.suspendTimeout(async () => this.#host.threadState.save());
+    const { threadState, abort } = this.#host;
+    return () =>
+      this.#handler
+        .suspendTimeout(async () => threadState.save())
+        .catch((error) => {
+          // The store has failed rather than the hook, and the hook must not go on as if its state were stored.
+          abort.fail(error);
+          throw error;
+        });
   }
 
   get secrets(): HookContext["secrets"] {

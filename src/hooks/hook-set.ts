@@ -4,7 +4,7 @@ import { EVENT_TYPES } from "../schema/events.ts";
 import { TimeoutMs } from "../schema/options.ts";
 import { Mode } from "../schema/terms.ts";
 import { formatPath, parseOptions } from "../util/mistakes.ts";
-import { POINTS } from "./chain.ts";
+import { POINTS, TEXT_GUARDS } from "./chain.ts";
 import type { Hook, Point } from "./types.ts";
 
 const toolName = z.union([z.string(), z.instanceof(RegExp)]);
@@ -26,10 +26,8 @@ const HookShape = z.strictObject({
 /** Throws a `ConfigError` unless `hook` is well formed and can follow `earlier`. */
 function checkHook(hook: Hook, earlier: readonly Hook[], path: PropertyKey[]): void {
   parseOptions(HookShape, hook, ...path);
-  if (hook.findSecrets && !POINTS.some((point) => hook[point])) {
-    throw new ConfigError(
-      `${formatPath([...path, "findSecrets"])}: Needs a point that guards text, such as aroundModel`,
-    );
+  if (hook.findSecrets && !TEXT_GUARDS.some((point) => hook[point])) {
+    throw new ConfigError(`${formatPath([...path, "findSecrets"])}: Needs one of ${TEXT_GUARDS.join(", ")}`);
   }
   if (earlier.some(({ name }) => name === hook.name)) {
     throw new ConfigError(`${formatPath([...path, "name"])}: duplicate hook name "${hook.name}"`);

@@ -45,10 +45,14 @@ export interface Hook<Type extends EventType = EventType> {
   transformContext?(messages: Message[], ctx: ModelCallContext): Verdict<Message[]>;
   /**
    * Wraps each model call, after `transformContext`. It may change the request or the reply, call `next` again, or
-   * answer without it. A generator that returns `{ block }` blocks the run. The timeout is for each batch, and time
+   * answer without it. It, or its generator, may return `{ block }`. The timeout is for each batch, and time
    * spent waiting for `next` does not count.
    */
-  aroundModel?(request: ModelRequest, next: NextModelCall, ctx: ModelCallContext): Verdict<AsyncIterable<ModelEvent[]>>;
+  aroundModel?(
+    request: ModelRequest,
+    next: NextModelCall,
+    ctx: ModelCallContext,
+  ): Verdict<AsyncIterable<ModelEvent[]> | Iterable<ModelEvent[]> | Block>;
   /** Before any `beforeTool`. The new input is validated against the tool's schema. */
   transformToolInput?(call: ToolCall, ctx: HookContext): Verdict<{ input: unknown }>;
   /** Sees the final input, frozen. `ask` pauses the run for approval, unless a later hook decides. */

@@ -78,7 +78,7 @@ export const modelRequest = z.lazy(() =>
   }),
 );
 
-/** What its generator returns. */
+/** What it returns in place of a reply, or what its generator returns. */
 export const aroundModel = block.optional();
 
 export const findSecrets = z.lazy(() => z.array(z.object({ start: z.int(), end: z.int() })));

@@ -75,7 +75,9 @@ export type ModelEvent =
   | { type: "call"; name: string }
   /** A piece of the JSON arguments of call number `index`. No pieces means `{}`. */
   | { type: "arguments"; index: number; text: string }
-  /** The last event. `state` is whatever the provider needs back within this run, such as signatures; no hook sees it. */
+  /** The last event. `state` is whatever the provider needs back within this run, such as signatures.
+   * Only `aroundModel` sees it, and should pass it on unchanged.
+   */
   | { type: "finish"; reason: FinishReason; usage: Usage; state?: Json };
 
 /** A failed model call. `message` may quote the provider, so it is published only through the hooks. */

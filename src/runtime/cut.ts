@@ -14,7 +14,7 @@ const BETWEEN_WORDS = /[\s"'`,;<>()[\]{}]/;
 export async function moveCut(hooks: RunHooks, text: string, at: number, kept: "before" | "after"): Promise<number> {
   const from = Math.max(0, at - CUT_MARGIN);
   const secrets = await hooks.findSecrets(text.slice(from, at + CUT_MARGIN));
-  // A hook that cannot say where its secrets are is at least given whole words.
+  // If some guard has no `findSecrets`, the cut also moves to the edge of a word.
   let cut = (hooks.guardsModelBlindly ? betweenWords(text, at, kept === "before" ? -1 : 1) : at) - from;
   secrets.sort((a, b) => (kept === "before" ? b.start - a.start : a.end - b.end));
   for (const { start, end } of secrets) if (start < cut && cut < end) cut = kept === "before" ? start : end;

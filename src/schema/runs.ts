@@ -12,7 +12,12 @@ const item = <Type extends string, Shape extends z.ZodRawShape>(type: Type, shap
 
 export const Item = z
   .discriminatedUnion("type", [
-    item("message", { role: z.enum(["user", "assistant"]), text: z.string(), files: z.array(FileInfo).optional() }),
+    item("message", {
+      role: z.enum(["user", "assistant"]),
+      text: z.string(),
+      files: z.array(FileInfo).optional(),
+      author: z.enum(["hook", "model"]).optional().describe("Who wrote a message of the input, if the caller did not."),
+    }),
     item("reasoning", { text: z.string() }),
     item("tool_call", { callId: z.string(), name: z.string(), input: Json }),
     item("tool_result", { callId: z.string(), name: z.string(), status: ToolStatus, output: Json }),

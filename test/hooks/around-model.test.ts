@@ -135,6 +135,12 @@ describe("failures", () => {
   test.each([
     ["throws at once", () => JSON.parse("raw"), "it threw"],
     ["throws a HookError", () => Promise.reject(new HookError("no credit")), "no credit"],
+    ["throws a ModelError of its own", () => Promise.reject(new ModelError("raw")), "it threw"],
+    [
+      "gives an iterator that throws",
+      () => ({ [Symbol.asyncIterator]: () => ({ next: () => JSON.parse("raw") }) }),
+      "it threw",
+    ],
     ["returns no stream", () => "raw", "it returned a wrong value"],
     ["yields an event with no batch", yielding({ type: "text", text: "raw" }), "it returned a wrong value"],
     ["yields an unknown event", yielding([{ type: "raw" }]), "it returned a wrong value"],
@@ -185,6 +191,93 @@ describe("failures", () => {
     const server = await serveScript([], { hooks: [endless] }, { limits: { stepOutputBytes: 1000 } });
     expect((await server.stream()).terminal.message).toContain("stepOutputBytes");
   });
+});
+
+describe("a block", () => {
+  test("may be returned with no generator, and no outer hook can undo it", async () => {
+    const rescue = around(async function* (request, next) {
+      try {
+        yield* next(request);
+      } catch {
+        yield [{ type: "text", text: "Sorry" }, finish];
+      }
+    });
+    const { run, text } = await testRun(
+      { hooks: [rescue, { name: "quota", aroundModel: () => ({ block: "Spent" }) }] },
+      [],
+    );
+    expect([run.status, run.reason, text]).toEqual(["blocked", "Spent", ""]);
+  });
+
+  test.each([
+    ["the reply", 2],
+    ["every request", 1],
+  ])("of %s is not taken for a block of an old image", async (what, requests) => {
+    const guard = around(async function* (request, next) {
+      if (request.messages.length === 1) return yield* next(request);
+      if (what === "the reply") for await (const _ of next(request));
+      return { block: "No" };
+    });
+    const server = await serveScript(() => "Hi", { accepts: ["files"], hooks: [guard] });
+    const files = [{ mediaType: "image/png", data: "AA==" }];
+    await server.run({ threadId: "t", input: [{ role: "user", content: "See", files }] });
+    const { terminal, types } = await server.stream({ threadId: "t" });
+    expect([terminal.status, server.model.requests.length]).toEqual(["blocked", requests]);
+    expect(types).not.toContain("context.repaired");
+  });
+
+  test("from a check that runs beside the call keeps a slower hook's request from being sent", async () => {
+    const [blocked, tried] = [Promise.withResolvers(), Promise.withResolvers()];
+    const check = around(async (request, next) => {
+      next(request)[Symbol.asyncIterator]().next();
+      await sleep(1);
+      return { block: "No" };
+    });
+    const slow = {
+      name: "slow",
+      async *aroundModel(request, next) {
+        await blocked.promise;
+        try {
+          yield* next(request);
+        } finally {
+          tried.resolve();
+        }
+      },
+    };
+    const server = await serveScript(["Hi"], { hooks: [check, slow] });
+    expect((await server.run()).body.status).toBe("blocked");
+    blocked.resolve();
+    await tried.promise;
+    expect(server.model.requests).toEqual([]);
+  });
+});
+
+test.each([{ error: "down" }, { finishReason: "length" }])(
+  "a call from a reply that broke off never runs, whatever follows it: %j",
+  async (ending) => {
+    const [remove, read] = [spyTool(), spyTool()];
+    const again = around(async function* (request, next) {
+      try {
+        yield* next(request);
+      } catch {}
+      yield* next(request);
+    });
+    const script = [{ calls: [{ name: "remove", arguments: [] }], ...ending }, calling("read", { path: "/" }), "Done."];
+    const { run } = await testRun({ hooks: [again], tools: { remove, read } }, script);
+    expect([run.error.hook, remove.run.mock.calls]).toEqual(["around", []]);
+  },
+);
+
+test("a hook may read ahead of what it yields, or give its batches as a list", async () => {
+  const ahead = around(async function* (request, next) {
+    const batches = next(request)[Symbol.asyncIterator]();
+    for (const read of Array.from({ length: 5 }, () => batches.next())) {
+      const { done, value } = await read;
+      if (!done) yield value;
+    }
+  });
+  expect((await testRun({ hooks: [ahead] }, [["a", "b"]])).text).toBe("ab");
+  expect((await testRun({ hooks: [around(() => [[{ type: "text", text: "c" }, finish]])] }, [])).text).toBe("c");
 });
 
 describe("a model call that is under way", () => {
@@ -252,6 +345,16 @@ describe("a message's parts", () => {
     expect(server.model.requests[6].messages[0].content).toMatch(/summary[\s\S]*<EMAIL_/);
     expect(seen.at(-1)[0]).toEqual(["model"]);
     expect(seen.at(-1).slice(-6).flat()).toEqual(["person", "model", "hook", "model", { tool: "act" }, "hook"]);
+  });
+
+  test("still say so in the thread's later runs", async () => {
+    const seen = [];
+    const add = { name: "add", beforeRun: ({ input }) => ({ input: [{ role: "user", content: "A page" }, ...input] }) };
+    const server = await serveScript(() => "Hi", {
+      hooks: [add, around(({ messages }) => void seen.push(authors(messages)))],
+    });
+    for (const _ of [1, 2]) await server.run({ threadId: "t" });
+    expect(seen[1].flat()).toEqual(["hook", "person", "model", "hook", "person"]);
   });
 
   test("say that a sub-agent's task is the model's", async () => {

@@ -1,4 +1,4 @@
-import { agentTool } from "hookline";
+import { agentTool, memoryStore } from "hookline";
 import { scriptedModel } from "hookline/testing";
 import { describe, expect, test, vi } from "vitest";
 import { serveScript } from "../support/app.ts";
@@ -173,6 +173,21 @@ describe("a state that cannot be stored", () => {
       "error",
       false,
     ]);
+  });
+
+  test("fails the run though an observer has had it since", async () => {
+    const afterTool = (_call, _result, ctx) => void Object.assign(ctx.threadState, { text: "x".repeat(300_000) });
+    const hooks = [{ name: "big", afterTool, onError: (_error, ctx) => void count(ctx) }];
+    const server = await serveScript(callThenAnswer("act"), { hooks, tools: { act: spyTool(() => JSON.parse("")) } });
+    expect((await server.stream()).terminal.label).toBe("after tool hook error");
+  });
+
+  test.each([false, true])("is a store error if the store fails (saved by the hook: %s)", async (byHook) => {
+    const store = memoryStore();
+    vi.spyOn(store, "saveThreadStates").mockRejectedValue(new Error("gone"));
+    const beforeRun = async (_run, ctx) => void (count(ctx) && byHook && (await ctx.saveThreadState().catch(() => {})));
+    const server = await serveScript(tell, { hooks: [{ name: "count", beforeRun }] }, { store });
+    expect([(await server.stream()).terminal.code, server.model.requests]).toEqual(["store_error", []]);
   });
 
   test("is one that beforeInbound changes, since the thread may not be the caller's", async () => {

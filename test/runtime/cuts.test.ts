@@ -66,3 +66,16 @@ test("a hook's findSecrets that fails, fails the run", async () => {
   const { terminal, types } = await server.stream();
   expect([terminal.hook, types.includes("tool.result")]).toEqual(["plain", false]);
 });
+
+test("findSecrets has the hook's threadState, whatever other points the hook has", async () => {
+  const seen = [];
+  const hook = {
+    ...plainMask,
+    beforeInbound() {},
+    beforeRun: (_run, ctx) => void Object.assign(ctx.threadState, { known: true }),
+    findSecrets: (_text, ctx) => seen.push(ctx.threadState.known) && [],
+  };
+  const agent = { hooks: [hook], tools: { act: spyTool(() => tokens(0, 30)) } };
+  await (await serveScript([calling("act"), "Done."], agent, { limits: { toolResultBytes: 500 } })).run();
+  expect(seen).toEqual([true]);
+});

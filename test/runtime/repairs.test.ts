@@ -59,6 +59,16 @@ describe("a result that a client sends again", () => {
     expect([outputs, afterTool.mock.calls.length]).toEqual([["salaries", "salaries", "Not yours"], 2]);
   });
 
+  test("is shown again to a hook whose ctx.state differs", async () => {
+    const beforeInbound = (_request, ctx) => void Object.assign(ctx.state, { level: ctx.headers.get("x-level") });
+    const hooks = [
+      { name: "gate", beforeInbound, afterTool: (_call, _result, { state }) => ({ output: state.level }) },
+    ];
+    const server = await serveScript(({ messages }) => messages[2].output, { accepts: ["tools"], hooks });
+    for (const level of ["high", "low"])
+      expect((await server.run({ input }, { "x-level": level })).body.output).toBe(level);
+  });
+
   test("is shown again in another mode", async () => {
     const server = await setUp((_call, _result, { mode }) => ({ output: mode }));
     expect([(await server.run({ input })).body.output, (await server.stream({ input })).text]).toEqual([

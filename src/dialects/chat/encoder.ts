@@ -33,7 +33,7 @@ export function chatEncoder({ id, run }: ResponseHead, request: ChatRequest): Re
       const choices = [{ index: 0, message, logprobs: null, finish_reason: reason }];
       return { ...envelope("chat.completion"), choices, usage: usageOf(usage) };
     },
-    stream: () => streamEncoder(envelope("chat.completion.chunk"), request.stream_options?.include_usage === true),
+    streamed: () => streamEncoder(envelope("chat.completion.chunk"), request.stream_options?.include_usage === true),
   };
 }
 
@@ -77,7 +77,7 @@ function join(blocks: readonly WholeBlock[]): { content: string; reasoning: stri
   return { content, reasoning: [...thoughts.values()].join("\n\n") };
 }
 
-function streamEncoder(head: object, includeUsage: boolean): ReturnType<ResponseEncoder["stream"]> {
+function streamEncoder(head: object, includeUsage: boolean): ReturnType<ResponseEncoder["streamed"]> {
   const prefix = `data: ${JSON.stringify({ ...head, ...(includeUsage && { usage: null }) }).slice(0, -1)},"choices":[{"index":0,"delta":`;
   const chunk = (delta: object, finish: string | null = null) =>
     `${prefix}${JSON.stringify(delta)},"finish_reason":${JSON.stringify(finish)}}]}\n\n`;

@@ -27,7 +27,7 @@ export function messagesEncoder({ id, run }: ResponseHead, request: MessagesRequ
         usage: writeUsage(finish.usage),
       };
     },
-    stream: () => streamEncoder(head, isShown),
+    streamed: () => streamEncoder(head, isShown),
   };
 }
 
@@ -42,7 +42,7 @@ function stopOf({ reason, refusal }: Finish): object {
   return { stop_reason: writeStopReason(reason), stop_sequence: null, stop_details: details };
 }
 
-function streamEncoder(head: object, isShown: (block: TextBlock) => boolean): ReturnType<ResponseEncoder["stream"]> {
+function streamEncoder(head: object, isShown: (block: TextBlock) => boolean): ReturnType<ResponseEncoder["streamed"]> {
   let index = -1;
   const start = (content_block: object) => namedEvent("content_block_start", { index: ++index, content_block });
   const delta = (delta: object) => namedEvent("content_block_delta", { index, delta });

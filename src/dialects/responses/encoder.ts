@@ -72,7 +72,7 @@ export function responsesEncoder({ id, run }: ResponseHead, request: ResponsesRe
       const refusals = refusal === undefined ? [] : [itemOf(run.id, REFUSAL, refusal)];
       return finished(head, [...items, ...refusals, ...calls.map((call) => callOf(run.id, call))], finish);
     },
-    stream: () => streamEncoder(run.id, head),
+    streamed: () => streamEncoder(run.id, head),
   };
 }
 
@@ -120,7 +120,7 @@ function callOf(runId: string, { callId, name, input }: ToolRequest) {
   return { id, type: "function_call", status: "completed", call_id: callId, name, arguments: JSON.stringify(input) };
 }
 
-function streamEncoder(runId: string, head: object): ReturnType<ResponseEncoder["stream"]> {
+function streamEncoder(runId: string, head: object): ReturnType<ResponseEncoder["streamed"]> {
   const output: object[] = [];
   let sequence = 0;
   /** The open item's text so far, and the fields by which an event names its part. */

@@ -1,3 +1,4 @@
+import { rewriteMessage } from "../../hooks/messages.ts";
 import { isAdmissibleReceipt, RECEIPT_KEY } from "../../hooks/receipt.ts";
 import type { Approval, ToolRequest } from "../../schema/events.ts";
 import type { MessageFile } from "../../schema/files.ts";
@@ -228,6 +229,6 @@ function asParentShowed({ published }: Exit, callId: string, task: string): (tur
   if (shown === task) return (turn) => turn;
   return ([message]) =>
     message?.role !== "tool" && message?.content === task && typeof shown === "string"
-      ? [{ role: message.role, content: shown }]
+      ? [rewriteMessage(message, { content: shown })]
       : [];
 }

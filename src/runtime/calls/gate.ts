@@ -89,7 +89,10 @@ async function check({ abort, services }: ActiveRun, tool: AnyTool, source: Json
   return { type: "invalid", input: source, message: `Invalid input: ${parsed.problem}` };
 }
 
-/** An `ask` does not end the chain, since a later hook may yet block. The first ask's reason is used, and the user may decide only if every ask allows it. */
+/**
+ * Runs `beforeTool`. An `ask` does not end the chain, since a later hook may still block. The first ask gives the reason,
+ * and the user may decide only if every ask allows it.
+ */
 async function judge(
   { hooks }: ActiveRun,
   call: StepCall,

@@ -79,11 +79,11 @@ export class Reviews {
     if (!hooks.has("afterTool", past.name)) return isNew ? review(hooks, call, execution) : asSent;
 
     const key = await keyOf(hooks, past);
-    const known = this.#take(key);
+    const known = key === undefined ? undefined : this.#take(key);
     const { uses } = core.threadState;
     const result = isNew || known === undefined ? await review(hooks, call, execution) : (known ?? asSent);
-    // A verdict that used `threadState` holds only for this thread, and asking again is how the next learns of it.
-    if (core.threadState.uses === uses) this.#remember(key, result, asSent);
+    // A verdict that used `threadState` may differ in another thread, whose state the hook must also get to update.
+    if (key !== undefined && core.threadState.uses === uses) this.#remember(key, result, asSent);
     return result;
   }
 
@@ -107,10 +107,15 @@ export class Reviews {
   }
 }
 
-/** All that a hook's verdict could rest on. The ids are left out, since a history that is sent again gets new ones. */
-function keyOf({ context }: RunHooks, { name, input, output, error, files }: PastCall): Promise<string> {
-  const { agent, model, provider, mode, auth, metadata } = context;
-  return fingerprint([agent, model, provider, mode, auth, metadata, name, input, output, error, files]);
+/**
+ * The key of a remembered verdict: all that it could rest on but for the ids, which a resent history gets anew. There is
+ * none if a hook's `ctx.state` is not JSON.
+ */
+function keyOf(hooks: RunHooks, { name, input, output, error, files }: PastCall): Promise<string | undefined> {
+  const { agent, model, provider, mode, auth, metadata } = hooks.context;
+  const states = hooks.at("afterTool", name).map(({ ctx }) => ctx.state);
+  const facts = [agent, model, provider, mode, auth, metadata, states];
+  return fingerprint([...facts, name, input, output, error, files]).catch(() => undefined);
 }
 
 /** A caller's input as the model will have it: for each message, itself and the results of its calls, after `afterTool`. */

@@ -178,18 +178,18 @@ function withoutMiddle(text: string, { start, end }: TextSpan): string {
 }
 
 function mapTexts(message: ModelMessage, map: (text: string) => string): ModelMessage {
-  const mapJson = (value: Json, wrap: (text: string) => Json) => {
+  const mapAsText = (value: Json, wrap: (text: string) => Json) => {
     const text = jsonText(value);
     const mapped = map(text);
     return mapped === text ? value : wrap(mapped);
   };
-  if (message.role === "tool") return rewriteMessage(message, { output: mapJson(message.output, (text) => text) });
+  if (message.role === "tool") return rewriteMessage(message, { output: mapAsText(message.output, (text) => text) });
   const { content, reasoning, toolCalls, files } = message;
   return rewriteMessage(message, {
     content: map(content),
     ...(reasoning && { reasoning: map(reasoning) }),
     ...(toolCalls && {
-      toolCalls: toolCalls.map((call) => ({ ...call, input: mapJson(call.input, (truncated) => ({ truncated })) })),
+      toolCalls: toolCalls.map((call) => ({ ...call, input: mapAsText(call.input, (truncated) => ({ truncated })) })),
     }),
     ...(files && {
       files: files.map((file) =>

@@ -1,5 +1,5 @@
 import type { Batches } from "../../hooks/around-model.ts";
-import { aroundModel } from "../../hooks/around-model.ts";
+import { abortedByHook, aroundModel, DONE } from "../../hooks/around-model.ts";
 import { decide } from "../../hooks/dispatch.ts";
 import { copyForHook, restoreParts, rewriteMessage } from "../../hooks/messages.ts";
 import type { RunHooks } from "../../hooks/run-hooks.ts";
@@ -45,7 +45,10 @@ export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish
   if (hooks.has("transformContext")) messages = await transformContext(hooks, messages, call.purpose);
 
   const sent: ModelStream[] = [];
+  let isOver = false;
   const send = (request: ModelRequest) => {
+    // A hook that was left behind may still get this far, and nothing would count its request.
+    if (isOver) throw abortedByHook();
     const stream = new ModelStream(run, call, request);
     sent.push(stream);
     return stream;
@@ -65,6 +68,7 @@ export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish
       await call.onBatch(batch, finish !== undefined);
     }
   } finally {
+    isOver = true;
     batches.return?.();
     for (const stream of sent) stream.close();
   }
@@ -264,16 +268,12 @@ class ModelStream implements Batches {
   };
 }
 
-const DONE = { done: true, value: undefined } as const;
-
-/** Until the hooks have seen a result, it is kept longer than its limit. */
+/** A result is kept longer than `toolResultBytes` until the hooks have seen it, and is cut to that limit here. */
 function cutToLimit(message: ModelMessage, maxBytes: number): ModelMessage {
   if (message.role !== "tool") return message;
   const output = cutGuardedResult(message.output, maxBytes);
   return output === message.output ? message : rewriteMessage(message, { output });
 }
-
-const abortedByHook = () => new ModelError("a hook aborted the model call");
 
 function asModelError(error: unknown): ModelError {
   if (isInstance(error, ModelError)) return error;

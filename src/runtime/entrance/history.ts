@@ -75,7 +75,8 @@ export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Tur
       open.turn.messages.push({ role: "tool", callId, name, status, output });
     } else if (item.text !== "" || item.files) {
       const files = item.files && (await Promise.all(item.files.map((file) => loadFile(store, file))));
-      const begun = begin(runId, { role: item.role, content: item.text, ...(files && { files }) });
+      const message = { role: item.role, content: item.text, ...(files && { files }) };
+      const begun = begin(runId, item.author ? writtenBy(item.author, message) : message);
       open = item.role === "assistant" ? begun : undefined;
     }
     const last = turns.at(-1);

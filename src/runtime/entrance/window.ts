@@ -25,15 +25,17 @@ const TURN_ON_COMPACTION =
 
 const LEFT_OUT = "[Left out, since the model's provider refused it.]";
 
-export type StepModelCall = Pick<ModelCall, "model" | "request" | "onBatch">;
+type StepModelCall = Pick<ModelCall, "model" | "request" | "onBatch">;
 
 /** Makes a step's call with as much of the context as the model will take. If it will not, tries once more with less. */
 export async function callWithinWindow(run: ActiveRun, { model, request, onBatch }: StepModelCall): Promise<Finish> {
   const { state, carry, exit } = run;
   const { turns, steps: step } = state;
   const { compaction } = run.agent;
-  let sentTokens = 0;
+  let sentTokens: number | undefined;
   let hasOutput = false;
+  /** A repair is announced only once it is used, since the hooks may block the repaired context too. */
+  const unannounced: EventOf<"context.repaired">[] = [];
 
   function recalibrate({ inputTokens }: Usage, estimatedTokens: number): void {
     carry.calibration = calibrate(estimatedTokens, inputTokens);
@@ -49,12 +51,16 @@ export async function callWithinWindow(run: ActiveRun, { model, request, onBatch
       onSend(count, estimatedTokens) {
         sentTokens = estimatedTokens;
         // A hook may call the model again in the middle of a reply. An event there would flush the text filters early.
-        return hasOutput || exit.publish([{ type: "context.info", step, messages: count, estimatedTokens }]);
+        return (
+          hasOutput ||
+          exit.publish([...unannounced.splice(0), { type: "context.info", step, messages: count, estimatedTokens }])
+        );
       },
       onUsage: compaction && recalibrate,
       onBatch(batch, last) {
-        hasOutput = true;
-        return onBatch(batch, last);
+        hasOutput ||= batch.length > 0;
+        if (unannounced.length === 0) return onBatch(batch, last);
+        return Promise.resolve(exit.publish(unannounced.splice(0))).then(() => onBatch(batch, last));
       },
     });
   }
@@ -66,14 +72,16 @@ export async function callWithinWindow(run: ActiveRun, { model, request, onBatch
     if (hasOutput) throw error;
     if (isRefusal(error, "overflow")) {
       if (!compaction) throw withAdvice(error);
-      const tighter = Math.max(sentTokens / 4, SMALLEST_BUDGET / 2);
+      const tighter = Math.max((sentTokens ?? 0) / 4, SMALLEST_BUDGET / 2);
       await (await compacting()).compact(run, { model: compaction.model ?? model, keepLast: 1, budget: tighter });
       return attempt(messagesOf(turns), await clipTo(tighter));
     }
+    // A hook that blocks after the model was asked has judged its reply, and not the context.
+    if (error instanceof CallBlocked && sentTokens !== undefined) throw error;
     const repair = repairFor(turns, error);
     if (!repair) throw error;
     const { context, ...dropped } = repair;
-    await exit.publish([{ type: "context.repaired", ...dropped }]);
+    unannounced.push({ type: "context.repaired", ...dropped });
     const finish = await attempt(context, shape);
     // The run's later steps get the repaired context too.
     const rest = [...context];
@@ -128,7 +136,7 @@ function repairFor(turns: readonly Turn[], error: unknown): Repair | undefined {
   return { reason, messages: unanswered.size, files: countFiles(messages) - countFiles(context), context };
 }
 
-/** The messages and results that earlier runs ended on. The provider has taken all the rest of those runs before. */
+/** The messages and results at the end of earlier runs that got no reply. The provider has accepted all the others. */
 function unansweredMessages(turns: readonly Turn[]): Set<ModelMessage> {
   const answeredRuns = new Set<string>();
   const unanswered = new Set<ModelMessage>();

@@ -1,10 +1,9 @@
 import type { Frame, TerminalFrame } from "../../schema/events.ts";
-import { type Change, type RunRecord, type Spend, type Store, StoreError } from "../../store/store.ts";
+import type { Change, RunRecord, Spend, Store } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { Mutex } from "../../util/async.ts";
-import { messageOf } from "../../util/thrown.ts";
 import { type Batch, type Pipe, singleFrame } from "../readers/feed.ts";
-import { Superseded } from "../run/abort.ts";
+import { asStoreFailure, Superseded } from "../run/abort.ts";
 import type { Transcript } from "./transcript.ts";
 
 export interface JournalOptions {
@@ -116,8 +115,7 @@ export class Journal {
         this.#committed += batch.lines.length;
         return pipe?.send(batch);
       } catch (error) {
-        const cause =
-          error instanceof Superseded || error instanceof StoreError ? error : new StoreError(messageOf(error));
+        const cause = asStoreFailure(error);
         this.#broken = { cause, spends: [] };
         onBreak(cause);
       }

@@ -3,6 +3,7 @@ import { filterJson, filterString } from "../../hooks/text-filters.ts";
 import { type FileInfo, fileKind, type MessageFile } from "../../schema/files.ts";
 import { itemId } from "../../schema/ids.ts";
 import type { Message, MessageToolCall } from "../../schema/messages.ts";
+import { givenParts } from "../../schema/parts.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Change, KeptItem, StoredBlob } from "../../store/store.ts";
 import { titleOf } from "../../store/title.ts";
@@ -31,8 +32,11 @@ export async function filterInput(
         continue;
       }
       const { role, content: text, files = [], toolCalls = [] } = shown;
-      if (files.length > 0) bodies.push({ type: "message", role, text, files: await keepFiles(filters, files, blobs) });
-      else if (!isOnlyCalls(message)) bodies.push({ type: "message", role, text });
+      const body: ItemBody = { type: "message", role, text };
+      const author = otherAuthor(message);
+      if (files.length > 0) body.files = await keepFiles(filters, files, blobs);
+      if (author) body.author = author;
+      if (body.files || !isOnlyCalls(message)) bodies.push(body);
       for (const call of toolCalls) bodies.push({ type: "tool_call", ...call });
     }
     ends.push(bodies.length);
@@ -97,4 +101,10 @@ async function keepFiles(
     kept.push({ id: digest, mediaType, name: shownName, bytes: bytes.length });
   }
   return kept;
+}
+
+/** Who wrote a message, where its role does not say. The thread's later runs must not take it for a person's words. */
+function otherAuthor(message: Message): "hook" | "model" | undefined {
+  const author = givenParts(message)?.[0]?.author;
+  return author === "hook" || (author === "model" && message.role === "user") ? author : undefined;
 }

@@ -20,7 +20,7 @@ export class Transcript {
   #entries: TranscriptEntry[] = [];
   #block: Pick<DeltaEvent, "type" | "id" | "text"> | undefined;
   #answer: string;
-  /** How many entries may be stored, and how many of those have been taken to be. */
+  /** How many entries may be stored, and how many of those `take` has already given out. */
   #accepted = 0;
   #taken = 0;
 

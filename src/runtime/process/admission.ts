@@ -54,7 +54,7 @@ export class Admission {
     return hold(start, () => this.#active--);
   }
 
-  /** Takes one of the `backgroundSlots` slots. */
+  /** Takes one of the slots that are set aside for background work. */
   admitBackground<T extends Started>(start: () => Promise<T>, onRelease?: () => void): Promise<T> {
     this.#active++;
     this.#background++;

@@ -77,7 +77,12 @@ export class Unexpected extends Error {}
 
 const CAUSES = [Cancelled, Interrupted, InvalidOutput, Unexpected, HookFailure, ModelError, StoreError];
 
-export function asCause(thrown: unknown): Error {
+/** What was thrown while writing to the store. */
+export function asStoreFailure(thrown: unknown): Error {
+  return thrown instanceof Superseded || thrown instanceof StoreError ? thrown : new StoreError(messageOf(thrown));
+}
+
+function asCause(thrown: unknown): Error {
   return CAUSES.some((type) => isInstance(thrown, type)) ? (thrown as Error) : new Unexpected("", { cause: thrown });
 }
 

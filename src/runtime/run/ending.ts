@@ -99,7 +99,7 @@ async function latestEnding(run: ActiveRun, announced: Ending | undefined): Prom
 }
 
 async function notifyEnd({ exit, hooks, meter, record }: ActiveRun, ending: Ending): Promise<void> {
-  // The instance that took the run over has told its own.
+  // The instance that took the run over has already called `afterRun`.
   if (exit.broken?.cause instanceof Superseded) return;
   const { status, stopReason, output, object } = ending;
   const end: RunEnd = {

@@ -83,7 +83,7 @@ export async function createRun(services: Services, start: Start): Promise<Activ
   return drive(run, () => begin(run, start, history, input));
 }
 
-/** What a request asks to have kept takes the place of what any earlier one did. */
+/** Stores the request's sealed text with the run, in place of any that an earlier request stored. */
 export function keepWith({ carry, exit }: ActiveRun, { kept }: Start): void {
   carry.kept = kept?.digest;
   if (kept) exit.keepSealed(kept);

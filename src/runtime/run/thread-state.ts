@@ -1,3 +1,4 @@
+import { isObserver } from "../../hooks/chain.ts";
 import type { Handler, StateHolder } from "../../hooks/handler.ts";
 import { isRecord } from "../../schema/json.ts";
 import type { Scope } from "../../schema/scope.ts";
@@ -6,7 +7,7 @@ import { FORMAT_2_MASKS } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { Mutex } from "../../util/async.ts";
 import type { Services } from "../services.ts";
-import { Superseded } from "./abort.ts";
+import { asStoreFailure, Superseded } from "./abort.ts";
 
 const MOST_BYTES = 256_000;
 
@@ -16,6 +17,8 @@ interface LoadedState extends StateHolder {
   saved: string;
   /** The handler that had it last, which fails if it cannot be stored. */
   handler?: Handler;
+  /** Whether that handler has had it since the last save. */
+  isPending?: boolean;
 }
 
 /**
@@ -58,8 +61,11 @@ export class ThreadState {
 
   of(handler: Handler): StateHolder {
     const { name, aroundModel, findSecrets } = handler.hook;
+    // Format 2 named no hook, so a mask is recognised by having both of these.
     const loaded = this.#loaded.get(name) ?? this.#open(name, aroundModel && findSecrets ? this.#format2Masks() : "{}");
-    loaded.handler = handler;
+    // An observer's failure is only logged, so it must not take the blame for what another point may have changed.
+    if (!loaded.isPending || !isObserver(handler.point)) loaded.handler = handler;
+    loaded.isPending = true;
     this.uses++;
     return loaded;
   }
@@ -75,9 +81,12 @@ export class ThreadState {
     return this.#writes.take(() => {
       const changed = [...this.#loaded].flatMap(([hook, loaded]) => {
         const json = serialise(loaded);
+        loaded.isPending = false;
         return json === loaded.saved ? [] : { hook, loaded, json };
       });
-      return changed.length > 0 ? this.#write(changed) : undefined;
+      return changed.length > 0
+        ? this.#write(changed).catch((error) => Promise.reject(asStoreFailure(error)))
+        : undefined;
     });
   }
 

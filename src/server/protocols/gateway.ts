@@ -125,7 +125,7 @@ function streamExchange(
   encoder: ResponseEncoder,
 ): Promise<Response> {
   const { handle, headers, answered } = exchange;
-  const { close, fail, ...stream } = encoder.stream();
+  const { close, fail, ...stream } = encoder.streamed();
   let usage: Usage | undefined;
   const end = (ending: Ending) => {
     const finish = finishOf(handle.run.id, { ...ending, usage: usage ?? ending.usage });
