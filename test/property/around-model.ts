@@ -7,7 +7,7 @@ type Batches = AsyncIterable<ModelEvent[]>;
 type Wrap = (request: ModelRequest, next: (request: ModelRequest) => Batches, random: Random, scene: Scene) => Batches;
 
 /** No model reported this, so it must be counted nowhere. */
-const MADE_UP = { inputTokens: 1e6, outputTokens: 1e6 };
+export const MADE_UP = { inputTokens: 987_654_321, outputTokens: 987_654_321 };
 
 /** These are done to only some calls, so that the conversation still takes its steps. */
 const DISRUPTIVE: Wrapper[] = ["answer", "discard", "abandon", "join"];

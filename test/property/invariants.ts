@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { foldFrames, madeItems } from "../support/fold.ts";
+import { MADE_UP } from "./around-model.ts";
 import { EMAIL, found, PASSWORD, TRACES } from "./planted.ts";
 import { framesOf, PROTOCOLS } from "./routes.ts";
 import type { Scene } from "./scene.ts";
@@ -118,6 +119,7 @@ export const INVARIANTS: Record<string, Invariant> = {
       ...unless(counted === runs.length, `${counted} runs of ${runs.length}`),
     ];
   },
+  "no usage is a hook's own": ({ wire }) => found(wire, [String(MADE_UP.inputTokens)]),
   "the runs' usage is the ledger's": (scene, { ledger, runs }) => {
     const used = sum(runs.map(({ run }) => (run.parentRunId ? 0 : tokensOf(run.usage))));
     const entered = sum(ledger.map(tokensOf));
