@@ -96,8 +96,10 @@ export const INVARIANTS: Record<string, Invariant> = {
   "afterRun hears once of each run": (scene, { runs }) =>
     runs.flatMap(({ run }) => {
       const times = scene.ends.filter((id) => id === run.id).length;
+      // It hears before the end is stored. If a kill comes between the two, the next process finds the run unfinished.
+      const isHeardAgain = times === 2 && wasKilled(scene) && run.error?.code === "interrupted";
       return unless(
-        times === 1 || (wasKilled(scene) && times === 0),
+        times === 1 || isHeardAgain,
         `${times} times of a run that is ${run.status}: ${run.error?.message}`,
       );
     }),
