@@ -247,11 +247,12 @@ function checkRequest(handler: Handler, given: ModelRequest, changed: unknown): 
     maxFrameBytes = given.maxFrameBytes,
     ...request
   } = parseVerdict(handler, verdicts.modelRequest, changed);
-  const messages = restoreParts<ModelMessage>(given.messages, request.messages, (message, i) => {
+  function check(message: ModelMessage, i: number): ModelMessage {
     const { data, error } = Message.safeParse(message);
     if (data) return data;
     throw handler.invalid(verdicts.wrongKey(error.issues, ["messages", i]));
-  });
+  }
+  const messages = restoreParts<ModelMessage>(given.messages, request.messages, { check, keepsState: true });
   const isSame = messages.length === given.messages.length && messages.every((one, i) => one === given.messages[i]);
   const tools = sameJson(given.tools, request.tools) ? given.tools : request.tools;
   const hasSameRest = (["instructions", "settings", "toolChoice", "output"] as const).every((key) =>

@@ -25,14 +25,21 @@ export function withPartsOf<T extends PlainFields>(original: object, message: T)
   return withParts(message, parts && updateParts(parts, message));
 }
 
+interface RestoreOptions<T> {
+  /** Validates a message that the hook has changed or added. */
+  check?(message: T, index: number): T;
+  /** A reply that is known only by its place keeps its state too, as it must when a mask puts its placeholders back. */
+  keepsState?: boolean;
+}
+
 /**
  * What a hook returned, with the parts and state of the messages that it was `given`. One that it left alone is the
- * original again, and one that it wrote itself has the author `hook`. `check` validates each of the others.
+ * original again, and one that it wrote itself has the author `hook`.
  */
 export function restoreParts<T extends KnownMessage>(
   given: readonly T[],
   returned: readonly T[],
-  check: (message: T, index: number) => T = (message) => message,
+  { check = (message) => message, keepsState = false }: RestoreOptions<T> = {},
 ): T[] {
   const isInPlace = given.length === returned.length && given.every(({ role }, i) => role === returned[i]?.role);
   let byIdentity: Map<unknown, T[]> | undefined;
@@ -50,7 +57,7 @@ export function restoreParts<T extends KnownMessage>(
     if (original && isUnchanged(original, unchecked)) return original;
     const message = check(unchecked, i);
     if (!original) return message.role === "tool" ? message : writtenBy("hook", message);
-    const { state } = original;
+    const state = keepsState || identityOf(original) === identityOf(message) ? original.state : undefined;
     return withPartsOf(original, { ...message, ...(state !== undefined && { state }) });
   });
 }
