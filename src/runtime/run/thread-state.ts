@@ -10,6 +10,10 @@ import type { Services } from "../services.ts";
 import { asStoreFailure, Superseded } from "./abort.ts";
 
 const MOST_BYTES = 256_000;
+/** As many as `mask()` remembers. */
+const MAX_FORMAT_2_MASKS = 2048;
+
+type State = StateHolder["state"];
 
 /** The state of a hook that has used it in this run, or that a branch has inherited. */
 interface LoadedState extends StateHolder {
@@ -49,20 +53,31 @@ export class ThreadState {
 
   /** Adds the states of threads whose history this one continues. Where two have the same key, the first wins. */
   async inherit(scope: Scope, threadIds: readonly string[]): Promise<void> {
-    for (const threadId of new Set(threadIds)) {
+    const inherited = new Map<string, State>();
+    let masks: unknown[] = [];
+    // The last comes first, so that each state is laid over the others once and nothing is copied again.
+    for (const threadId of [...new Set(threadIds)].reverse()) {
       if (threadId === this.writer.run.threadId) continue;
       const states = await this.#services.store.threadStates(scope, threadId);
       for (const [hook, json] of await this.#unseal(threadId, states)) {
-        const own = this.#open(hook, "{}");
-        own.state = mergeStates(own.state, JSON.parse(json));
+        if (hook === FORMAT_2_MASKS) masks = joinMasks(masks, JSON.parse(json));
+        else inherited.set(hook, mergeInto(inherited.get(hook) ?? {}, JSON.parse(json)));
       }
     }
+    for (const [hook, state] of inherited) {
+      const own = this.#open(hook);
+      own.state = mergeInto(state, own.state);
+    }
+    if (masks.length === 0) return;
+    const own = this.#open(FORMAT_2_MASKS);
+    own.state = { masks: joinMasks(masks, own.state) };
   }
 
   of(handler: Handler): StateHolder {
     const { name, aroundModel, findSecrets } = handler.hook;
+    const loaded = this.#open(name);
     // Format 2 named no hook, so a mask is recognised by having both of these.
-    const loaded = this.#loaded.get(name) ?? this.#open(name, aroundModel && findSecrets ? this.#format2Masks() : "{}");
+    if (!loaded.handler && aroundModel && findSecrets) Object.assign(loaded.state, this.#format2Masks(name));
     // An observer's failure is only logged, so it must not take the blame for what another point may have changed.
     if (!loaded.isPending || !isObserver(handler.point)) loaded.handler = handler;
     loaded.isPending = true;
@@ -101,17 +116,20 @@ export class ThreadState {
     for (const { loaded, json } of changed) loaded.saved = json;
   }
 
-  #open(hook: string, initial: string): LoadedState {
-    const saved = this.#stored.get(hook) ?? initial;
+  #open(hook: string): LoadedState {
+    const saved = this.#stored.get(hook) ?? "{}";
     const loaded = this.#loaded.get(hook) ?? { saved, state: JSON.parse(saved) };
     this.#loaded.set(hook, loaded);
     return loaded;
   }
 
-  /** Format 2 kept one memory for all masks, under no hook's name. Each mask that has no state yet starts from it. */
-  #format2Masks(): string {
-    const inherited = this.#loaded.get(FORMAT_2_MASKS);
-    return inherited ? JSON.stringify(inherited.state) : (this.#stored.get(FORMAT_2_MASKS) ?? "{}");
+  /**
+   * Format 2 kept one memory for all masks, under no hook's name. A mask is given it if it has no stored state yet, or
+   * if this run has inherited more of it.
+   */
+  #format2Masks(hook: string): State | undefined {
+    const inherited = this.#loaded.get(FORMAT_2_MASKS)?.state;
+    return inherited ?? (this.#stored.has(hook) ? undefined : JSON.parse(this.#stored.get(FORMAT_2_MASKS) ?? "{}"));
   }
 
   /** A state that was sealed under another secret is left out, so that a change of secret does not end the thread. */
@@ -151,11 +169,18 @@ function serialise(loaded: LoadedState): string {
   return loaded.saved;
 }
 
-function mergeStates(first: Record<string, unknown>, second: Record<string, unknown>): Record<string, unknown> {
-  const merged = new Map(Object.entries(second));
-  for (const [key, value] of Object.entries(first)) {
-    const other = merged.get(key);
-    merged.set(key, isRecord(value) && isRecord(other) ? mergeStates(value, other) : value);
+/** Lays `over` on `base`, which it changes. Objects under the same key are merged in the same way. */
+function mergeInto(base: State, over: State): State {
+  for (const [key, next] of Object.entries(over)) {
+    const old = Object.hasOwn(base, key) ? base[key] : undefined;
+    const value = isRecord(old) && isRecord(next) ? mergeInto(old, next) : next;
+    // Assigning to `__proto__` would set the prototype.
+    Object.defineProperty(base, key, { value, enumerable: true, writable: true, configurable: true });
   }
-  return Object.fromEntries(merged);
+  return base;
+}
+
+/** Adds a thread's masks of format 2 after `older`, and keeps the newest. */
+function joinMasks(older: readonly unknown[], { masks }: State): unknown[] {
+  return [...new Set(older.concat(masks ?? []))].slice(-MAX_FORMAT_2_MASKS);
 }
