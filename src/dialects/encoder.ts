@@ -91,7 +91,7 @@ export interface WholeBlock extends TextBlock {
 }
 
 /** How a response that is not an error ends. */
-export interface Finish {
+export interface ResponseFinish {
   reason: Exclude<FinishReason, "other">;
   /** For the caller to run, under the ids that it is to send back. */
   calls: ToolRequest[];
@@ -105,8 +105,8 @@ export interface Finish {
  */
 export interface ResponseEncoder {
   errorForm: ErrorForm;
-  whole(blocks: readonly WholeBlock[], finish: Finish): object;
-  streamed(): Omit<StreamEncoder, "end"> & { close(finish: Finish): string; fail(error: WireError): string };
+  whole(blocks: readonly WholeBlock[], finish: ResponseFinish): object;
+  streamed(): Omit<StreamEncoder, "end"> & { close(finish: ResponseFinish): string; fail(error: WireError): string };
 }
 
 export const DONE = "data: [DONE]\n\n";

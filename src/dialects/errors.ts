@@ -7,11 +7,11 @@ import { isRecord } from "../schema/json.ts";
  * A provider's message is never cut here, because the text filters come later and would not recognise half a key.
  * A message that is longer than this is left out whole.
  */
-export const MOST_ERROR_CHARS: number = 1024 * 1024;
+export const MAX_ERROR_CHARS: number = 1024 * 1024;
 export const TOO_LONG = "(its message was too long to keep)";
 /** A placeholder key such as `x` is hidden only where it is a whole word, or no message would stay readable. */
 const SHORTEST_REAL_KEY = 8;
-const MOST_DEPTH = 8;
+const MAX_DEPTH = 8;
 
 const OVERFLOW = anyOf(
   /context[_ ](length|window|size|limit)[_ ](has been |is )?exceeded/, // OpenAI's code, llama.cpp
@@ -57,7 +57,7 @@ export function kindOf(words: string): ModelError["kind"] {
 /** The words in an error, decoded, in any of the shapes that providers and runtimes give one. */
 export function describe(error: unknown, depth = 0): string {
   if (typeof error === "string") return describeBody(error, depth + 1);
-  if (depth > MOST_DEPTH) return "";
+  if (depth > MAX_DEPTH) return "";
   const inner = (value: unknown): string => describe(value, depth + 1);
   if (Array.isArray(error)) return error.map(inner).filter(Boolean).join("; ");
   if (error instanceof Error) return [error.message, inner(error.cause)].filter(Boolean).join(": ");
@@ -70,7 +70,7 @@ export function describe(error: unknown, depth = 0): string {
 }
 
 export function describeBody(body: string, depth = 0): string {
-  if (depth > MOST_DEPTH || !/^\s*["[{]/.test(body)) return body;
+  if (depth > MAX_DEPTH || !/^\s*["[{]/.test(body)) return body;
   try {
     const parsed: unknown = JSON.parse(body);
     return describe(parsed, depth) || listed(parsed, depth);
@@ -82,7 +82,7 @@ export function describeBody(body: string, depth = 0): string {
 /** JSON of an unknown shape as `key: value`, with no escapes to hide a secret from the filters. */
 function listed(value: unknown, depth: number): string {
   if (typeof value !== "object" || value === null) return String(value);
-  if (depth > MOST_DEPTH) return "";
+  if (depth > MAX_DEPTH) return "";
   return Object.entries(value)
     .map(([key, child]) => (Array.isArray(value) ? "" : `${key}: `) + listed(child, depth + 1))
     .join(", ");
@@ -114,7 +114,7 @@ export function unenforced(): ModelError {
 /** The same failure, with none of `secrets` in it. */
 export function publishable(error: ModelError, secrets: readonly string[]): ModelError {
   let text = error.message.slice(error.summary.length + ": ".length).trim();
-  if (text.length > MOST_ERROR_CHARS) text = TOO_LONG;
+  if (text.length > MAX_ERROR_CHARS) text = TOO_LONG;
   for (const secret of secrets) {
     const word =
       secret.length < SHORTEST_REAL_KEY && new RegExp(`(?<!\\w)${secret.replace(/\W/g, "\\$&")}(?!\\w)`, "g");

@@ -4,7 +4,7 @@ import { readWireCallId } from "../schema/ids.ts";
 import { type Json, jsonText } from "../schema/json.ts";
 import type { MessageToolCall } from "../schema/messages.ts";
 import { type Author, contentOf, givenParts, type Part, type PartOf, partsOfType, withParts } from "../schema/parts.ts";
-import { type InputMessage, MOST_FILES, type PastCall, ToolName } from "../schema/requests.ts";
+import { type InputMessage, MAX_FILES, type PastCall, ToolName } from "../schema/requests.ts";
 import type { Item } from "../schema/runs.ts";
 import { SOME_TOOL, textParts } from "./wire.ts";
 
@@ -23,7 +23,7 @@ export interface LocatedMessage {
   path: string;
 }
 
-export const MOST_MESSAGES = 10_000;
+export const MAX_MESSAGES = 10_000;
 
 export const authorOf = (role: string): Author =>
   role === "assistant" ? "model" : role === "tool" ? SOME_TOOL : "person";
@@ -36,9 +36,9 @@ export function callsMessage(path: string, calls: readonly MessageToolCall[]): S
   return { path, role: "assistant", parts: calls.map((call) => ({ type: "call", author: "model", call })) };
 }
 
-export type Outcome = { output: Json } | { error: string };
+export type CallOutcome = { output: Json } | { error: string };
 
-export function resultMessage(path: string, callId: string, outcome: Outcome): SentMessage {
+export function resultMessage(path: string, callId: string, outcome: CallOutcome): SentMessage {
   const [status, output] = "error" in outcome ? (["error", outcome.error] as const) : (["ok", outcome.output] as const);
   return { path, role: "tool", callId, parts: [{ type: "result", author: SOME_TOOL, status, output }] };
 }
@@ -71,17 +71,17 @@ interface Draft {
 export function foldHistory(history: readonly SentMessage[]): LocatedMessage[] {
   const drafts: Draft[] = [];
   const open = new Map<string, { call: PastCall; path: string }>();
-  /** The assistant's message, until a user's or a result follows it. Some dialects send each call by itself. */
+  /** The assistant's message that further calls join, since some dialects send each call by itself. */
   let reply: Draft | undefined;
   /** Opaque parts that came by themselves, such as a reasoning item. They belong to what the assistant says next. */
   let leading: Part[] = [];
 
   function addReply({ path, parts }: SentMessage): void {
     const calls = partsOfType(parts, "call");
-    const isSpoken = hasText(parts);
-    for (const part of parts) if (isSpoken || part.type !== "text") leading.push(part);
-    if (!isSpoken && calls.length === 0) return;
-    if (!reply || (isSpoken && reply.calls.length === 0)) {
+    const withText = hasText(parts);
+    for (const part of parts) if (withText || part.type !== "text") leading.push(part);
+    if (!withText && calls.length === 0) return;
+    if (!reply || (withText && reply.calls.length === 0)) {
       reply = { path, role: "assistant", parts: [], calls: [] };
       drafts.push(reply);
     }
@@ -100,8 +100,8 @@ export function foldHistory(history: readonly SentMessage[]): LocatedMessage[] {
 
   for (const message of history) {
     const { path, parts } = message;
-    if (parts.length > MOST_FILES && filesIn(parts).length > MOST_FILES)
-      throw wrongField(path, `A message may have ${MOST_FILES} files at most`);
+    if (parts.length > MAX_FILES && filesIn(parts).length > MAX_FILES)
+      throw wrongField(path, `A message may have ${MAX_FILES} files at most`);
     if (message.role === "assistant") {
       addReply(message);
       continue;

@@ -151,16 +151,16 @@ export function shapeOf(fields: FieldRules): z.ZodRawShape {
   return Object.fromEntries(entries);
 }
 
-export const MOST_TOOLS = 512;
+export const MAX_TOOLS = 512;
 
 export const Effort = z.string().max(32);
 export const Tokens = z.int().positive();
 
 /** Anything with a `type`, by which its parser then knows how to check it. */
-export const Typed = z.looseObject({ type: z.string() });
-export type Typed = z.infer<typeof Typed>;
+export const HasType = z.looseObject({ type: z.string() });
+export type HasType = z.infer<typeof HasType>;
 
-export const Content = z.union([z.string(), z.array(Typed)], "Must be a string, or an array of parts");
+export const Content = z.union([z.string(), z.array(HasType)], "Must be a string, or an array of parts");
 export type Content = z.infer<typeof Content>;
 
 export const HasText = z.object({ text: z.string("A text part must have text") });

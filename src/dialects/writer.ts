@@ -25,7 +25,7 @@ export interface Adapter<Name extends string = string> {
   quirks: Record<Name, Quirk>;
   /** The quirks that the provider is known to have, the latest last. */
   known: Set<Name>;
-  begin(request: ModelRequest): ModelCall<Name>;
+  begin(request: ModelRequest): AdapterCall<Name>;
 }
 
 /**
@@ -38,8 +38,8 @@ export interface Quirk {
   perRequest?: boolean;
 }
 
-/** One model call, which may take several requests. */
-export interface ModelCall<Name extends string = string> {
+/** An adapter's side of one model call, which may take several requests. */
+export interface AdapterCall<Name extends string = string> {
   body(quirks: ReadonlySet<Name>): string;
   /** Makes the decoder for the answer to the last `body`. */
   decoder(emit: Emit): Decoder;

@@ -7,8 +7,8 @@ import { base64ToText } from "../util/encoding.ts";
 import type { ModelEvent, ModelRequest, ToolSpec } from "./model.ts";
 
 const READING_DELAY_MS = 40;
-const LONGEST_ANSWER_MS = 2000;
-const MOST_DELTAS = 200;
+const MAX_ANSWER_MS = 2000;
+const MAX_DELTAS = 200;
 /** A word, or a piece of a long one: like a real model, it splits a pasted key over several deltas. */
 const TOKEN = /\s?\S{1,12}|\s/gu;
 
@@ -23,7 +23,7 @@ export async function* demoReply(
 ): AsyncGenerator<ModelEvent[], void> {
   const { text, call } = await compose(request);
   const deltas = cut(text);
-  const pause = delayMs ?? Math.min(READING_DELAY_MS, LONGEST_ANSWER_MS / deltas.length);
+  const pause = delayMs ?? Math.min(READING_DELAY_MS, MAX_ANSWER_MS / deltas.length);
   for (const delta of deltas) {
     if (pause > 0) await sleep(pause, request.signal);
     request.signal.throwIfAborted();
@@ -108,7 +108,7 @@ function isJsonObject(text: string): boolean {
 
 function cut(text: string): string[] {
   const tokens = text.match(TOKEN) ?? [];
-  const size = Math.ceil(tokens.length / MOST_DELTAS) || 1;
+  const size = Math.ceil(tokens.length / MAX_DELTAS) || 1;
   return Array.from({ length: Math.ceil(tokens.length / size) }, (_, i) =>
     tokens.slice(i * size, (i + 1) * size).join(""),
   );

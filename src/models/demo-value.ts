@@ -14,16 +14,16 @@ const FORMATS: Record<string, string> = {
   uuid: "00000000-0000-4000-8000-000000000000",
 };
 /** A caller may bring the schema, so these bound the work and the size of the value. */
-const MOST_VALUES = 10_000;
-const MOST_DEPTH = 32;
-const LONGEST_TEXT = 1000;
+const MAX_VALUES = 10_000;
+const MAX_DEPTH = 32;
+const MAX_TEXT_LENGTH = 1000;
 
 /** A small value that fits a JSON Schema, short of a `pattern` with no `examples` or `default` beside it. */
 export function demoValue(root: JsonObject): Json {
-  let left = MOST_VALUES;
+  let left = MAX_VALUES;
 
   function make(node: Json | undefined, depth: number): Json {
-    if (!isSchema(node) || depth > MOST_DEPTH || left-- <= 0) return null;
+    if (!isSchema(node) || depth > MAX_DEPTH || left-- <= 0) return null;
     const listed = [node.enum, node.examples].find((list) => Array.isArray(list) && list.length > 0);
     const given = [node.const, node.default, (listed as Json[] | undefined)?.[0]].find((value) => value !== undefined);
     if (given !== undefined) return given;
@@ -66,7 +66,7 @@ export function demoValue(root: JsonObject): Json {
 const bound = (value: Json | undefined, otherwise: number): number => (typeof value === "number" ? value : otherwise);
 
 function demoText({ minLength, maxLength }: JsonObject): string {
-  return "demo".padEnd(Math.min(bound(minLength, 0), LONGEST_TEXT), "o").slice(0, bound(maxLength, LONGEST_TEXT));
+  return "demo".padEnd(Math.min(bound(minLength, 0), MAX_TEXT_LENGTH), "o").slice(0, bound(maxLength, MAX_TEXT_LENGTH));
 }
 
 function demoNumber(node: JsonObject): number {

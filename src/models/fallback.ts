@@ -47,7 +47,7 @@ interface Choice {
 
 const DOWN_MS = 30_000;
 /** Rather than wait longer than this to try a model again, the call goes to the next. */
-const LONGEST_RETRY_WAIT_MS = 2000;
+const MAX_RETRY_WAIT_MS = 2000;
 
 async function* streamFirst(choices: readonly Choice[], request: ModelRequest): AsyncGenerator<ModelEvent[], void> {
   const failures: unknown[] = [];
@@ -61,7 +61,7 @@ async function* streamFirst(choices: readonly Choice[], request: ModelRequest): 
     try {
       request.monitor?.using(model);
       const messages = request.messages.map((message) => withOwnState(message, key));
-      const impatient = !last && { maxRetryWaitMs: LONGEST_RETRY_WAIT_MS };
+      const impatient = !last && { maxRetryWaitMs: MAX_RETRY_WAIT_MS };
       batches = model.stream({ ...request, ...impatient, ...attempt.fields, messages })[Symbol.asyncIterator]();
       let next = await attempt.firstOutput(batches);
       begun = true;

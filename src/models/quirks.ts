@@ -1,5 +1,5 @@
 import type { Decoder, Emit } from "../dialects/decoder.ts";
-import type { Adapter, ModelCall } from "../dialects/writer.ts";
+import type { Adapter, AdapterCall } from "../dialects/writer.ts";
 import type { ModelSettings } from "../schema/messages.ts";
 import type { ModelError, ModelRequest } from "./model.ts";
 
@@ -11,7 +11,7 @@ export class QuirkFinder {
   /** Those that this call's refusals have pointed to. */
   readonly #suspected: string[] = [];
   #leftOut: readonly Sampling[];
-  #call: ModelCall;
+  #call: AdapterCall;
 
   constructor(adapter: Adapter, refused: RefusedSettings, request: ModelRequest) {
     this.#adapter = adapter;
@@ -64,7 +64,7 @@ export class QuirkFinder {
       monitor?.warn(`the model's provider refuses the setting ${name}, so it is left out`);
   }
 
-  #begin(): ModelCall {
+  #begin(): AdapterCall {
     return this.#adapter.begin({ ...this.#request, settings: without(this.#request.settings, this.#leftOut) });
   }
 }
@@ -91,7 +91,7 @@ const UNSUPPORTED =
   /unsupported (param|value)|(not|n't) support|deprecated|cannot both|(may|can) only be|only \S+ is allowed|must be unset|unknown (param|name|field)|unrecognized|extra inputs/i;
 
 /** Callers may choose the reasoning effort, so without a bound they could make this memory grow for ever. */
-const MOST_CASES = 256;
+const MAX_CASES = 256;
 
 /** The sampling setting that a refusal says the model does not take, if it is among these. */
 function blamedSetting(words: string, settings: ModelSettings): Sampling | undefined {
@@ -117,7 +117,7 @@ export class RefusedSettings {
   /** Returns those of `names` that were not known before. */
   remember(settings: ModelSettings, names: readonly Sampling[]): Sampling[] {
     const known = this.among(settings);
-    if (this.#byCase.size >= MOST_CASES) this.#byCase.clear();
+    if (this.#byCase.size >= MAX_CASES) this.#byCase.clear();
     this.#byCase.set(caseOf(settings), names);
     return names.filter((name) => !known.includes(name));
   }

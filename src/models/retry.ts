@@ -7,12 +7,12 @@ import type { ModelRequest } from "./model.ts";
 const RETRIES = 2;
 const FIRST_WAIT_MS = 250;
 /** A provider that asks for more than this is not tried again: the caller is better off knowing now. */
-const LONGEST_WAIT_MS = 60_000;
+const MAX_WAIT_MS = 60_000;
 /** For a call that has failed `failures` times with no output: waits until the next try, or says that there is none. */
 export async function waitToRetry(error: unknown, failures: number, request: ModelRequest): Promise<boolean> {
   if (!(error instanceof TransientError) || failures > RETRIES) return false;
   const ms = error.waitMs ?? FIRST_WAIT_MS * failures * (1 + Math.random());
-  if (ms > (request.maxRetryWaitMs ?? LONGEST_WAIT_MS)) return false;
+  if (ms > (request.maxRetryWaitMs ?? MAX_WAIT_MS)) return false;
   await withTimeoutSuspended(request, sleep(Math.max(0, ms), request.signal));
   return true;
 }

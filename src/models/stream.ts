@@ -1,7 +1,7 @@
 import {
   describe,
   describeBody,
-  MOST_ERROR_CHARS,
+  MAX_ERROR_CHARS,
   publishable,
   statusError,
   TOO_LONG,
@@ -34,7 +34,7 @@ const TICK_MS = 100;
  * The runtime's limits count only output. This limits the bytes that may arrive, beyond one frame, with no output in
  * them.
  */
-const MOST_SILENT_BYTES = 64 * 1024 * 1024;
+const MAX_SILENT_BYTES = 64 * 1024 * 1024;
 
 /** One model call over HTTP and SSE, retries included. It is the only generator between the socket and the runtime. */
 export async function* streamCall(
@@ -79,8 +79,8 @@ export async function* streamCall(
           if (!bytes) break;
           parse(bytes);
           silentBytes = batch.length > 0 ? 0 : silentBytes + bytes.length;
-          if (!framed && silentBytes <= MOST_ERROR_CHARS) unframed.push(bytes);
-          if (silentBytes > maxFrameBytes + MOST_SILENT_BYTES)
+          if (!framed && silentBytes <= MAX_ERROR_CHARS) unframed.push(bytes);
+          if (silentBytes > maxFrameBytes + MAX_SILENT_BYTES)
             throw new ModelError("the provider sent too much that is not output");
           if (batch.length === 0) monitor?.alive();
           if (ended || batch.length === 0) continue;
@@ -90,7 +90,7 @@ export async function* streamCall(
         }
         // Judged by the body, since some servers stream under the wrong content type.
         if (!framed && !response.header("content-type")?.includes("event-stream"))
-          throw await notAStream(silentBytes > MOST_ERROR_CHARS ? [TOO_LONG] : unframed);
+          throw await notAStream(silentBytes > MAX_ERROR_CHARS ? [TOO_LONG] : unframed);
         if (!decoder.complete()) throw unfinished();
         quirks.confirm();
         const over = decoder.finish();
@@ -158,7 +158,7 @@ async function readRest(response: HttpResponse): Promise<string> {
     for (let bytes = await response.read(); bytes; bytes = await response.read()) {
       decoder ??= new TextDecoder();
       text += decoder.decode(bytes, { stream: true });
-      if (text.length > MOST_ERROR_CHARS) return TOO_LONG;
+      if (text.length > MAX_ERROR_CHARS) return TOO_LONG;
     }
     return ticks >= DRAIN_TICKS ? "" : text;
   } catch {

@@ -128,14 +128,14 @@ function replaceContent(old: Part, next: Part): Part {
   return sameJson(old.call.input, next.call.input) ? part : { ...part, native };
 }
 
-/** Cuts `content` where `texts` were joined. It stays whole if several of them changed and so did the number of lines. */
+/** Splits `content` where `texts` were joined. It stays whole if more than one text and the number of lines changed. */
 function splitLike(content: string, texts: readonly string[]): readonly string[] {
   if (texts.length < 2) return content === "" && texts[0] !== "" ? [] : [content];
   if (content === texts.join("\n")) return texts;
   return splitAroundChange(content, texts) ?? splitAtLines(content, texts.map(countLines)) ?? [content];
 }
 
-/** Undefined unless all of `texts` but one still stand in `content`, on either side of that one. */
+/** Splits `content` around the one text that has changed. Undefined if more than one has. */
 function splitAroundChange(content: string, texts: readonly string[]): string[] | undefined {
   let start = 0;
   let changed = 0;

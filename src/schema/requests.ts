@@ -16,9 +16,9 @@ const ONE_OUTCOME = "Must have either output or error";
 export const ClientResult = z.strictObject(result).refine(hasOneOutcome, ONE_OUTCOME).meta({ id: "ClientResult" });
 export type ClientResult = z.infer<typeof ClientResult>;
 
-export const MOST_FILES = 100;
+export const MAX_FILES = 100;
 
-const Files = z.array(MessageFile).max(MOST_FILES).optional();
+const Files = z.array(MessageFile).max(MAX_FILES).optional();
 
 /** A call that the caller ran itself. Its result is part of it, so that the two are never parted. */
 export const PastCall = z

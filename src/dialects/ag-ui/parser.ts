@@ -4,7 +4,14 @@ import { readWireCallId } from "../../schema/ids.ts";
 import { isRecord, type Json, parseJson } from "../../schema/json.ts";
 import type { Part } from "../../schema/parts.ts";
 import type { ClientResult } from "../../schema/requests.ts";
-import { callsMessage, MOST_MESSAGES, type Outcome, resultMessage, type SentMessage, textMessage } from "../history.ts";
+import {
+  type CallOutcome,
+  callsMessage,
+  MAX_MESSAGES,
+  resultMessage,
+  type SentMessage,
+  textMessage,
+} from "../history.ts";
 import type { ParseContext } from "../parser.ts";
 import { isCallersOwn, requireFewFiles, type SentDecision, type SentFile, textsOf, userMessage } from "../ui/parser.ts";
 import { inlineFile } from "../wire.ts";
@@ -57,7 +64,7 @@ export const AgUiRequest = z
   .looseObject({
     threadId: text.describe("It names the stored thread if the agent accepts `thread`. Otherwise it is only echoed."),
     runId: text.describe("Only echoed."),
-    messages: z.array(Message).max(MOST_MESSAGES),
+    messages: z.array(Message).max(MAX_MESSAGES),
     tools: z.array(z.unknown()).nullish().describe("For the client to run, if the agent accepts `tools`."),
     forwardedProps: z
       .unknown()
@@ -85,7 +92,7 @@ export function resultsOf(messages: readonly Message[]): ClientResult[] {
   });
 }
 
-function outcomeOf(message: z.infer<typeof ToolMessage>, path: string, isNew: boolean): Outcome {
+function outcomeOf(message: z.infer<typeof ToolMessage>, path: string, isNew: boolean): CallOutcome {
   const { content = "", error } = message;
   if (error) return { error };
   const parts = z.array(AgUiPart).min(1).safeParse(content).data;

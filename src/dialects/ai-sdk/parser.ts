@@ -4,7 +4,7 @@ import { readWireCallId } from "../../schema/ids.ts";
 import type { Json } from "../../schema/json.ts";
 import type { Part } from "../../schema/parts.ts";
 import type { ClientResult } from "../../schema/requests.ts";
-import { MOST_MESSAGES, type Outcome, resultMessage, type SentMessage, textMessage } from "../history.ts";
+import { type CallOutcome, MAX_MESSAGES, resultMessage, type SentMessage, textMessage } from "../history.ts";
 import type { ParseContext } from "../parser.ts";
 import { isCallersOwn, requireFewFiles, type SentDecision, type SentFile, textsOf, userMessage } from "../ui/parser.ts";
 
@@ -37,7 +37,7 @@ export type PostedMessage = z.infer<typeof PostedMessage>;
 export const UiChatRequest = z
   .looseObject({
     id: z.unknown().optional().describe("The chat's id. It names the stored thread if the agent accepts `thread`."),
-    messages: z.array(PostedMessage).max(MOST_MESSAGES),
+    messages: z.array(PostedMessage).max(MAX_MESSAGES),
     trigger: z.unknown().optional().describe("`regenerate-message` replaces the last question's run."),
     messageId: z.unknown().optional().describe("The user's message that is edited, or the assistant's that goes on."),
     tools: z
@@ -52,7 +52,7 @@ export const UiChatRequest = z
   });
 export type UiChatRequest = z.infer<typeof UiChatRequest>;
 
-function outcomeOf({ state, output, errorText }: UiPart): Outcome | undefined {
+function outcomeOf({ state, output, errorText }: UiPart): CallOutcome | undefined {
   if (state === "output-available") return { output: (output ?? null) as Json };
   if (state === "output-error") return { error: errorText ?? "The call failed." };
   return state === "output-denied" ? { error: "The call was denied." } : undefined;

@@ -1,5 +1,5 @@
 /** Past this many frames in a row that do not fit, the provider is taken to vary its envelope. */
-const MOST_MISSES = 8;
+const MAX_MISSES = 8;
 
 /** Not something that a frame would hold by chance. */
 const PROBE = "\u0000probe";
@@ -54,7 +54,7 @@ export class Envelope {
   remember(data: string, text: string): void {
     this.#before = undefined;
     // The first frame with text is often the only one, or differs from the rest.
-    if (++this.#misses === 1 || this.#misses > MOST_MISSES) return;
+    if (++this.#misses === 1 || this.#misses > MAX_MISSES) return;
     const quoted = JSON.stringify(text);
     const at = data.lastIndexOf(quoted);
     if (at < 0) return;

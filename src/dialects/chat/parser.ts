@@ -1,6 +1,6 @@
 import * as z from "zod";
 import type { Part } from "../../schema/parts.ts";
-import { authorOf, MOST_MESSAGES, type SentMessage } from "../history.ts";
+import { authorOf, MAX_MESSAGES, type SentMessage } from "../history.ts";
 import { FileFields, NamedSchema, NO_LOGPROBS, OPENAI_FIELDS, outputOf, readTools } from "../openai/parser.ts";
 import {
   Content,
@@ -9,7 +9,7 @@ import {
   HasText,
   honoured,
   ignored,
-  MOST_TOOLS,
+  MAX_TOOLS,
   NO_FILES_HERE,
   type ParseContext,
   type ParsedRequest,
@@ -35,10 +35,10 @@ type Message = z.infer<typeof Message>;
 /** The rest is checked only where it is honoured: an agent that ignores a field does not mind what it holds. */
 export const ChatRequest = z.looseObject({
   model: z.string().optional().describe("An agent, or a key of its `models`. Not needed when there is one agent."),
-  messages: z.array(Message).max(MOST_MESSAGES),
+  messages: z.array(Message).max(MAX_MESSAGES),
   stream: z.boolean().nullish().describe("Unless it is true, this is a blocking run."),
   stream_options: z.looseObject({ include_usage: z.boolean().nullish() }).nullish(),
-  tools: z.array(z.unknown()).max(MOST_TOOLS).nullish().describe("Functions, if the agent accepts `tools`."),
+  tools: z.array(z.unknown()).max(MAX_TOOLS).nullish().describe("Functions, if the agent accepts `tools`."),
   tool_choice: z.unknown().optional().describe("If the agent accepts `tools`."),
   functions: z.array(z.unknown()).nullish().describe("Must be empty."),
 });

@@ -16,7 +16,7 @@ interface Shape {
 /** Anthropic or OpenAI refuses each of these at the root. */
 const NOT_AT_ROOT = ["$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"];
 /** References can make a small schema unfold into a vast one. Past this many nodes, it is wrapped instead. */
-const MOST_BRANCHES = 500;
+const MAX_BRANCHES = 500;
 
 const cache = new WeakMap<JsonObject, FitSchema>();
 
@@ -53,7 +53,7 @@ function modernise({ $schema: _, ...node }: JsonObject): JsonObject {
 }
 
 function fitRoot(root: JsonObject): FitSchema {
-  const shape = shapeOf(root, root, { left: MOST_BRANCHES });
+  const shape = shapeOf(root, root, { left: MAX_BRANCHES });
   // Flattening would leave a reference into one of the branches pointing at nothing.
   if (!shape || /"\$ref":"#\/(any|one|all)Of\//.test(JSON.stringify(root)))
     return { schema: wrap(root), wrapped: true };

@@ -71,7 +71,7 @@ export function fitTurns(messages: readonly ModelMessage[], rules: TurnRules, wr
     return call;
   }
 
-  function answer({ callId, name }: MessageToolCall, { status, output, files = [] }: Outcome): void {
+  function answer({ callId, name }: MessageToolCall, { status, output, files = [] }: ResultFields): void {
     const { texts, media } = sortFiles(files, rules.takesFile);
     const text = STATUS_PREFIX[status] + (typeof output === "string" ? output : wellFormedJson(output));
     if (!rules.richResults) heldFiles.push(...media);
@@ -118,7 +118,7 @@ export function fitTurns(messages: readonly ModelMessage[], rules: TurnRules, wr
   );
 }
 
-type Outcome = { status: ToolMessage["status"]; output: Json; files?: MessageFile[] | undefined };
+type ResultFields = { status: ToolMessage["status"]; output: Json; files?: MessageFile[] | undefined };
 
 function join(texts: string[]): string {
   return texts.reduce((all, text) => (all && text ? `${all}\n\n${text}` : all || text));

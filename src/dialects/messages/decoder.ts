@@ -7,10 +7,10 @@ import { asFields, asText, type Fields, nativeOf } from "../wire.ts";
 import { MESSAGES, readStopReason, readUsage } from "./wire.ts";
 
 /** A provider that pauses more often than this in one call is taken to be stuck. */
-const MOST_PAUSES = 16;
+const MAX_PAUSES = 16;
 
 /** What a call has brought so far. The provider may pause a long turn, which then goes on in another request. */
-export interface Answer {
+export interface PartialReply {
   parts: Part[];
   usage?: Usage;
   pauses: number;
@@ -23,8 +23,8 @@ interface OpenBlock {
 }
 
 /** Decodes a Messages stream. */
-export function messagesDecoder(emit: Emit, answer: Answer, bind: (parts: Part[]) => void): Decoder {
-  const parts = [...answer.parts];
+export function messagesDecoder(emit: Emit, reply: PartialReply, bind: (parts: Part[]) => void): Decoder {
+  const parts = [...reply.parts];
   const open = new Map<unknown, OpenBlock>();
   const counts: Fields = {};
   let stopReason: unknown;
@@ -137,11 +137,11 @@ export function messagesDecoder(emit: Emit, answer: Answer, bind: (parts: Part[]
     complete: () => stopped,
     finish() {
       if (stopReason === "schema_enforcement_failed" && calls > 0) throw unenforced();
-      const usage = answer.usage ? addUsage(answer.usage, readUsage(counts)) : readUsage(counts);
+      const usage = reply.usage ? addUsage(reply.usage, readUsage(counts)) : readUsage(counts);
       if (stopReason === "pause_turn" && calls === 0) {
-        if (answer.pauses === MOST_PAUSES)
-          throw new ModelError(`the provider paused its turn more than ${MOST_PAUSES} times`);
-        Object.assign(answer, { parts, usage, pauses: answer.pauses + 1 });
+        if (reply.pauses === MAX_PAUSES)
+          throw new ModelError(`the provider paused its turn more than ${MAX_PAUSES} times`);
+        Object.assign(reply, { parts, usage, pauses: reply.pauses + 1 });
         return false;
       }
       bind(parts);

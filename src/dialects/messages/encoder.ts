@@ -1,5 +1,11 @@
 import type { ToolRequest } from "../../schema/events.ts";
-import { type Finish, namedEvent, type ResponseEncoder, type ResponseHead, type TextBlock } from "../encoder.ts";
+import {
+  namedEvent,
+  type ResponseEncoder,
+  type ResponseFinish,
+  type ResponseHead,
+  type TextBlock,
+} from "../encoder.ts";
 import { anthropicError } from "../errors.ts";
 import type { MessagesRequest } from "./parser.ts";
 import { toBlock, writeStopReason, writeUsage } from "./wire.ts";
@@ -37,7 +43,7 @@ function blockOf(kind: TextBlock["kind"], text: string, signature: string): obje
 
 const callOf = (call: ToolRequest) => toBlock({ type: "call", author: "model", call });
 
-function stopOf({ reason, refusal }: Finish): object {
+function stopOf({ reason, refusal }: ResponseFinish): object {
   const details = refusal === undefined ? null : { type: "refusal", category: null, explanation: refusal };
   return { stop_reason: writeStopReason(reason), stop_sequence: null, stop_details: details };
 }

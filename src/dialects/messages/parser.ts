@@ -2,15 +2,16 @@ import * as z from "zod";
 import { Refusal } from "../../schema/errors.ts";
 import { Json, JsonObject } from "../../schema/json.ts";
 import { type CallerTool, ToolName } from "../../schema/requests.ts";
-import { authorOf, MOST_MESSAGES, type SentMessage } from "../history.ts";
+import { authorOf, MAX_MESSAGES, type SentMessage } from "../history.ts";
 import {
   Content,
   Effort,
   type FieldRules,
   HasText,
+  HasType,
   honoured,
   ignored,
-  MOST_TOOLS,
+  MAX_TOOLS,
   nested,
   type ParseContext,
   type ParsedRequest,
@@ -19,7 +20,6 @@ import {
   refused,
   setting,
   Tokens,
-  Typed,
   unknownType,
   unsupported,
 } from "../parser.ts";
@@ -39,7 +39,7 @@ const Choice = z.discriminatedUnion("type", [
 
 export const MessagesRequest = z.looseObject({
   model: z.string().optional().describe("An agent, or a key of its `models`. Not needed when there is one agent."),
-  messages: z.array(Message).max(MOST_MESSAGES),
+  messages: z.array(Message).max(MAX_MESSAGES),
   system: Content.nullish().describe("If the agent accepts `instructions`."),
   max_tokens: Tokens.nullish().describe("Ignored unless the agent accepts `settings`."),
   thinking: z
@@ -48,7 +48,7 @@ export const MessagesRequest = z.looseObject({
   stream: z.boolean().nullish().describe("Unless it is true, this is a blocking run."),
   tools: z
     .array(z.looseObject({ type: z.string().nullish() }))
-    .max(MOST_TOOLS)
+    .max(MAX_TOOLS)
     .nullish()
     .describe("If the agent accepts `tools`."),
   tool_choice: Choice.nullish().describe("If the agent accepts `tools`."),
@@ -171,9 +171,9 @@ function readMessage(context: ParseContext, path: string, message: Message): Sen
   return sent.map((one, i) => (i === 0 ? { ...one, parts: withMessageFields(MESSAGES, one.parts, message) } : one));
 }
 
-const isFile = ({ type }: Typed) => type === "image" || type === "document";
+const isFile = ({ type }: HasType) => type === "image" || type === "document";
 
-function readResult(context: ParseContext, path: string, block: Typed): SentMessage {
+function readResult(context: ParseContext, path: string, block: HasType): SentMessage {
   const { tool_use_id: callId, content } = readAt(path, ToolResult, block);
   checkInner(`${path}.content`, content ?? "", (at, file) => checkFile(context, at, file));
   const inner = Array.isArray(content)
@@ -183,7 +183,7 @@ function readResult(context: ParseContext, path: string, block: Typed): SentMess
 }
 
 /** Checks the blocks inside another. A file among them is refused, unless there is `onFile` to check it. */
-function checkInner(path: string, content: Content, onFile?: (path: string, block: Typed) => void): void {
+function checkInner(path: string, content: Content, onFile?: (path: string, block: HasType) => void): void {
   for (const [i, block] of (typeof content === "string" ? [] : content).entries()) {
     const at = `${path}[${i}]`;
     if (block.type === "text") readAt(at, HasText, block);
@@ -192,10 +192,14 @@ function checkInner(path: string, content: Content, onFile?: (path: string, bloc
   }
 }
 
-const FileBlock = z.looseObject({ source: Typed, title: z.string().nullish(), citations: z.looseObject({}).nullish() });
+const FileBlock = z.looseObject({
+  source: HasType,
+  title: z.string().nullish(),
+  citations: z.looseObject({}).nullish(),
+});
 const Inline = z.object({ media_type: z.string().min(1).max(255), data: z.string() });
 
-function checkFile(context: ParseContext, path: string, block: Typed): void {
+function checkFile(context: ParseContext, path: string, block: HasType): void {
   context.require("files", path);
   const { source, citations, transformations } = readAt(path, FileBlock, block);
   if (citations?.enabled) throw unsupported(`${path}.citations`, "Citations are not supported");

@@ -8,15 +8,15 @@ import { NO_TOOL_ROLE, type Turn, withoutToolRole } from "../fit/turns.ts";
 import { asCount, asFields, asText, contentAs, type Fields, messageBegunBy, wellFormedJson } from "../wire.ts";
 import {
   type Adapter,
+  type AdapterCall,
   type AdapterOptions,
   askForCall,
   askForOutput,
   fitRequest,
-  type ModelCall,
   type Quirk,
   requestBody,
 } from "../writer.ts";
-import { type Answer, messagesDecoder } from "./decoder.ts";
+import { messagesDecoder, type PartialReply } from "./decoder.ts";
 import { filesFirst, isThinking, MESSAGES, toBlock, toResultBlock } from "./wire.ts";
 
 // Writes a request for a provider that speaks Anthropic's Messages.
@@ -53,9 +53,9 @@ export function createAdapter(options: AdapterOptions): Adapter<Name> {
   return { quirks: QUIRKS, known, begin: (request) => begin(options, request) };
 }
 
-function begin({ model, body, takesFile }: AdapterOptions, request: ModelRequest): ModelCall<Name> {
+function begin({ model, body, takesFile }: AdapterOptions, request: ModelRequest): AdapterCall<Name> {
   const fitted = fitRequest(request, { takesFile, richResults: true });
-  const answer: Answer = { parts: [], pauses: 0 };
+  const reply: PartialReply = { parts: [], pauses: 0 };
   let history: SignedHistory;
 
   function write(quirks: ReadonlySet<Name>): string {
@@ -67,7 +67,7 @@ function begin({ model, body, takesFile }: AdapterOptions, request: ModelRequest
     if (quirks.has("noPrefill") && fit.turns.at(-1)?.role === "assistant")
       fit = { ...fit, turns: [...fit.turns, { role: "user", content: "Continue." }] };
     history = signedHistory(fit, MESSAGES, isThinking, !quirks.has("noThinking"));
-    const paused: Turn = { role: "assistant", content: textIn(answer.parts), state: answer.parts as unknown as Json };
+    const paused: Turn = { role: "assistant", content: textIn(reply.parts), state: reply.parts as unknown as Json };
 
     const { instructions, settings } = fit;
     const effort = settings.reasoningEffort;
@@ -106,7 +106,7 @@ function begin({ model, body, takesFile }: AdapterOptions, request: ModelRequest
 
   return {
     body: write,
-    decoder: (emit) => messagesDecoder(fitted.restoring(emit), answer, (parts) => history.bind(parts)),
+    decoder: (emit) => messagesDecoder(fitted.restoring(emit), reply, (parts) => history.bind(parts)),
   };
 }
 

@@ -3,6 +3,7 @@ import { JsonObject } from "../../schema/json.ts";
 import { type CallerTool, ToolName } from "../../schema/requests.ts";
 import {
   type FieldRules,
+  HasType,
   honoured,
   ignored,
   type ParseContext,
@@ -10,7 +11,6 @@ import {
   readAt,
   refused,
   setting,
-  Typed,
   unknownType,
 } from "../parser.ts";
 
@@ -47,11 +47,11 @@ export function outputOf({ description, schema }: z.infer<typeof NamedSchema>): 
 
 const FunctionTool = z.object({ name: ToolName, description: z.string().nullish(), parameters: JsonObject.nullish() });
 const Named = z.object({ name: z.string() });
-const Allowed = z.object({ mode: z.enum(["auto", "required"]), tools: z.array(Typed) });
-const Choice = z.union([z.enum(["auto", "none", "required"]), Typed]);
+const Allowed = z.object({ mode: z.enum(["auto", "required"]), tools: z.array(HasType) });
+const Choice = z.union([z.enum(["auto", "none", "required"]), HasType]);
 
 /** Chat completions put a thing's fields under a key named after its type. Responses put them beside the type. */
-function unwrap<T>(path: string, schema: z.ZodType<T>, value: Typed): T {
+function unwrap<T>(path: string, schema: z.ZodType<T>, value: HasType): T {
   const { type } = value;
   return Object.hasOwn(value, type) ? readAt(`${path}.${type}`, schema, value[type]) : readAt(path, schema, value);
 }
@@ -63,7 +63,7 @@ export function readTools(
   if (body.tools?.length) context.require("tools", "tools");
   const tools = (body.tools ?? []).map((given, i): CallerTool => {
     const path = `tools[${i}]`;
-    const tool = readAt(path, Typed, given);
+    const tool = readAt(path, HasType, given);
     if (tool.type !== "function") throw unknownType(path, "A tool", tool.type);
     const { name, description, parameters } = unwrap(path, FunctionTool, tool);
     return { name, ...(description && { description }), ...(parameters && { parameters }) };

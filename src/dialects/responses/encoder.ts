@@ -2,9 +2,9 @@ import type { ToolRequest } from "../../schema/events.ts";
 import { readWireCallId } from "../../schema/ids.ts";
 import { NO_USAGE, type Usage } from "../../schema/usage.ts";
 import {
-  type Finish,
   namedEvent,
   type ResponseEncoder,
+  type ResponseFinish,
   type ResponseHead,
   secondsOf,
   type TextBlock,
@@ -76,7 +76,7 @@ export function responsesEncoder({ id, run }: ResponseHead, request: ResponsesRe
   };
 }
 
-function finished(head: object, output: readonly object[], { reason: finishReason, usage }: Finish) {
+function finished(head: object, output: readonly object[], { reason: finishReason, usage }: ResponseFinish) {
   const reason = INCOMPLETE_REASONS[finishReason];
   const status = reason ? "incomplete" : "completed";
   return { ...head, status, incomplete_details: reason ? { reason } : null, output, usage: usageOf(usage) };

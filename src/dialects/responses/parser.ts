@@ -1,6 +1,6 @@
 import * as z from "zod";
 import type { Part } from "../../schema/parts.ts";
-import { authorOf, MOST_MESSAGES, type SentMessage, textMessage } from "../history.ts";
+import { authorOf, MAX_MESSAGES, type SentMessage, textMessage } from "../history.ts";
 import { FileFields, NamedSchema, NO_LOGPROBS, OPENAI_FIELDS, outputOf, readTools } from "../openai/parser.ts";
 import { NO_FILE_IDS } from "../openai/wire.ts";
 import {
@@ -10,7 +10,7 @@ import {
   HasText,
   honoured,
   ignored,
-  MOST_TOOLS,
+  MAX_TOOLS,
   NO_FILES_HERE,
   nested,
   type ParseContext,
@@ -33,12 +33,12 @@ type InputItem = z.infer<typeof InputItem>;
 
 export const ResponsesRequest = z.looseObject({
   model: z.string().optional().describe("An agent, or a key of its `models`. Not needed when there is one agent."),
-  input: z.union([z.string(), z.array(InputItem).min(1).max(MOST_MESSAGES)], "Must be a string, or an array of items"),
+  input: z.union([z.string(), z.array(InputItem).min(1).max(MAX_MESSAGES)], "Must be a string, or an array of items"),
   instructions: z.string().nullish().describe("If the agent accepts `instructions`."),
   previous_response_id: z.string().max(128).nullish().describe("A response of the caller's own, to continue from."),
   include: z.array(z.string()).nullish(),
   stream: z.boolean().nullish().describe("Unless it is true, this is a blocking run."),
-  tools: z.array(z.unknown()).max(MOST_TOOLS).nullish().describe("Functions, if the agent accepts `tools`."),
+  tools: z.array(z.unknown()).max(MAX_TOOLS).nullish().describe("Functions, if the agent accepts `tools`."),
   tool_choice: z.unknown().optional().describe("If the agent accepts `tools`."),
 });
 export type ResponsesRequest = z.infer<typeof ResponsesRequest>;

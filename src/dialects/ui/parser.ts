@@ -4,7 +4,7 @@ import type { MessageFile } from "../../schema/files.ts";
 import { JsonObject } from "../../schema/json.ts";
 import { ModelSettings } from "../../schema/messages.ts";
 import type { Part } from "../../schema/parts.ts";
-import { type CallerTool, type Decision, MOST_FILES, RunRequest, ToolName } from "../../schema/requests.ts";
+import { type CallerTool, type Decision, MAX_FILES, RunRequest, ToolName } from "../../schema/requests.ts";
 import type { Acceptable } from "../../schema/terms.ts";
 import { type SentMessage, textMessage } from "../history.ts";
 import { type ParseContext, type ParsedRequest, readAt } from "../parser.ts";
@@ -71,12 +71,11 @@ export interface SentFile extends Pick<MessageFile, "mediaType" | "name"> {
   read(): MessageFile | Promise<MessageFile>;
 }
 
-const MOST_FILES_IN_HISTORY = 1000;
+const MAX_FILES_IN_HISTORY = 1000;
 
 /** Bounds the work of reading a history: a part of a few bytes may cost a read of the store. */
 export function requireFewFiles(inHistory: number): void {
-  if (inHistory > MOST_FILES_IN_HISTORY)
-    throw wrongField("messages", `May have ${MOST_FILES_IN_HISTORY} files at most`);
+  if (inHistory > MAX_FILES_IN_HISTORY) throw wrongField("messages", `May have ${MAX_FILES_IN_HISTORY} files at most`);
 }
 
 /**
@@ -89,8 +88,8 @@ export async function userMessage(
   sent: readonly (string | SentFile)[],
   isNew: boolean,
 ): Promise<SentMessage> {
-  if (isNew && sent.filter((one) => typeof one !== "string").length > MOST_FILES)
-    throw wrongField(path, `May have ${MOST_FILES} files at most`);
+  if (isNew && sent.filter((one) => typeof one !== "string").length > MAX_FILES)
+    throw wrongField(path, `May have ${MAX_FILES} files at most`);
   const author = "person";
   const parts: Part[] = [];
   const notes: Part[] = [];

@@ -1,5 +1,5 @@
 /** With this much unread, reading stops, and TCP holds the provider back. */
-const MOST_UNREAD_BYTES = 64 * 1024;
+const MAX_UNREAD_BYTES = 64 * 1024;
 
 export interface BodyReader {
   read(): Promise<{ value?: Uint8Array | undefined }>;
@@ -13,7 +13,7 @@ export interface BodyReader {
 export function readAhead(body: ReadableStream<Uint8Array>): BodyReader | undefined {
   const reader = ownBufferReader(body);
   if (!reader) return undefined;
-  let buffer = new ArrayBuffer(MOST_UNREAD_BYTES);
+  let buffer = new ArrayBuffer(MAX_UNREAD_BYTES);
   let unread: Uint8Array[] = [];
   let unreadBytes = 0;
   let state: "paused" | "reading" | "ended" | { error: unknown } = "paused";
@@ -27,11 +27,11 @@ export function readAhead(body: ReadableStream<Uint8Array>): BodyReader | undefi
         if (done) state = "ended";
         else {
           // A small read is copied out, so that the buffer can be used again.
-          const isSmall = value.length < MOST_UNREAD_BYTES / 2;
+          const isSmall = value.length < MAX_UNREAD_BYTES / 2;
           unread.push(isSmall ? value.slice() : value);
-          buffer = isSmall ? value.buffer : new ArrayBuffer(MOST_UNREAD_BYTES);
+          buffer = isSmall ? value.buffer : new ArrayBuffer(MAX_UNREAD_BYTES);
           unreadBytes += value.length;
-          if (unreadBytes >= MOST_UNREAD_BYTES) state = "paused";
+          if (unreadBytes >= MAX_UNREAD_BYTES) state = "paused";
         }
         wake?.();
       }

@@ -5,7 +5,7 @@ const COLON = 0x3a;
 const HEX = Array.from({ length: 256 }, (_, byte) => Number.parseInt(String.fromCharCode(byte), 16));
 
 /** For a response's head, and for the framing between two pieces of its body. */
-const MOST_FRAMING_BYTES = 128 * 1024;
+const MAX_FRAMING_BYTES = 128 * 1024;
 
 /** Reads one HTTP/1.1 response (RFC 9112), however its bytes are cut. It throws on anything that is not one. */
 export class ResponseParser {
@@ -87,7 +87,7 @@ export class ResponseParser {
     const lf = bytes.indexOf(LF, from);
     const next = lf < 0 ? bytes.length : lf + 1;
     this.#framingBytes += next - from;
-    if (this.#framingBytes > MOST_FRAMING_BYTES) throw malformed("too long a head");
+    if (this.#framingBytes > MAX_FRAMING_BYTES) throw malformed("too long a head");
     this.#line += bytes.toString("latin1", from, next);
     if (lf < 0) return next;
     const line = this.#line.trimEnd();

@@ -3,8 +3,8 @@ import { decompressed, type HttpResponse, type Post, type Target } from "./respo
 import { ResponseParser } from "./response-parser.ts";
 
 /** With more than this unread, the socket is paused, and TCP holds the provider back. */
-const MOST_UNREAD_BYTES = 64 * 1024;
-const MOST_IDLE_CONNECTIONS = 256;
+const MAX_UNREAD_BYTES = 64 * 1024;
+const MAX_IDLE_CONNECTIONS = 256;
 const IDLE_SECONDS = 30;
 
 /** A connection serves one exchange at a time, and between them waits in its pool. */
@@ -92,7 +92,7 @@ class Exchange implements HttpResponse {
   async read(): Promise<Uint8Array | undefined> {
     while (this.#unreadBytes === 0 && !this.#parser.done) await this.#change();
     const bytes = this.#unread.length > 1 ? Buffer.concat(this.#unread) : this.#unread[0];
-    if (this.#unreadBytes > MOST_UNREAD_BYTES) this.#connection?.resume();
+    if (this.#unreadBytes > MAX_UNREAD_BYTES) this.#connection?.resume();
     this.#unread = [];
     this.#unreadBytes = 0;
     return bytes;
@@ -136,7 +136,7 @@ class Exchange implements HttpResponse {
       return;
     }
     if (this.#parser.done) this.#release(this.#parser.reusable && !this.#unsent);
-    else if (this.#unreadBytes > MOST_UNREAD_BYTES) this.#connection?.pause();
+    else if (this.#unreadBytes > MAX_UNREAD_BYTES) this.#connection?.pause();
     this.#wake?.();
   }
 
@@ -164,7 +164,7 @@ class Exchange implements HttpResponse {
     this.#signal.removeEventListener("abort", this.close);
     if (!connection) return;
     connection.data.exchange = undefined;
-    if (!reusable || connection.data.pool.size >= MOST_IDLE_CONNECTIONS) {
+    if (!reusable || connection.data.pool.size >= MAX_IDLE_CONNECTIONS) {
       connection.terminate();
       return;
     }

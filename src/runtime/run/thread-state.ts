@@ -9,7 +9,7 @@ import { Mutex } from "../../util/async.ts";
 import type { Services } from "../services.ts";
 import { asStoreFailure, Superseded } from "./abort.ts";
 
-const MOST_BYTES = 256_000;
+const MAX_BYTES = 256_000;
 /** As many as `mask()` remembers. */
 const MAX_FORMAT_2_MASKS = 2048;
 
@@ -156,8 +156,8 @@ function serialise(loaded: LoadedState): string {
     const json = JSON.stringify(loaded.state);
     if (json === loaded.saved) return json;
     if (json.startsWith("{")) {
-      if (new TextEncoder().encode(json).length <= MOST_BYTES) return json;
-      fault = `kept more than ${MOST_BYTES / 1000} kB in ctx.threadState`;
+      if (new TextEncoder().encode(json).length <= MAX_BYTES) return json;
+      fault = `kept more than ${MAX_BYTES / 1000} kB in ctx.threadState`;
     }
   } catch {
     // It has a cycle or a BigInt.

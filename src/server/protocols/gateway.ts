@@ -4,10 +4,10 @@ import { chatEncoder } from "../../dialects/chat/encoder.ts";
 import { ChatRequest, parseChat } from "../../dialects/chat/parser.ts";
 import {
   type Ending,
-  type Finish,
   failedProblem,
   type Problem,
   type ResponseEncoder,
+  type ResponseFinish,
   type ResponseHead,
   stoppedProblem,
   type WholeBlock,
@@ -163,7 +163,7 @@ function endingOf(run: Run, usage: Usage): Ending {
   return { status: "failed", usage, problem: error ? failedProblem(error, error.message) : UNFINISHED };
 }
 
-const FINISH_REASONS: Partial<Record<StopReason, Finish["reason"]>> = {
+const FINISH_REASONS: Partial<Record<StopReason, ResponseFinish["reason"]>> = {
   max_tokens: "length",
   max_steps: "length",
   content_filter: "content_filter",
@@ -171,7 +171,7 @@ const FINISH_REASONS: Partial<Record<StopReason, Finish["reason"]>> = {
 
 const STATUSES: Partial<Record<string, number>> = { approval_required: 409, cancelled: 409, overloaded: 503 };
 
-function finishOf(runId: string, ending: Ending): Finish | WireError {
+function finishOf(runId: string, ending: Ending): ResponseFinish | WireError {
   const { usage } = ending;
   const runError = ({ code, message, ...details }: Problem, more?: object): WireError => {
     return { status: STATUSES[code] ?? 500, code, message, details: { runId, ...details, ...more }, isOfRun: true };

@@ -21,7 +21,7 @@ import {
 } from "./sql.ts";
 
 const RUN_SEQ = `(SELECT runs.seq FROM ${RUNS_WITH_THREADS} WHERE runs.id = $1)`;
-const MOST_FRAME_ROWS = 500;
+const MAX_FRAME_ROWS = 500;
 
 export async function findRun(
   pool: Pool,
@@ -60,7 +60,7 @@ export async function readFrames(pool: Pool, runId: string, after: number): Prom
       SELECT *, sum(octet_length(lines)) OVER (ORDER BY first) - octet_length(lines) AS before FROM hookline_frames
       WHERE run = ${RUN_SEQ} AND last > $2::bigint
         AND first >= (SELECT max(first) FROM hookline_frames WHERE run = ${RUN_SEQ} AND first <= $2::bigint + 1)
-      ORDER BY first LIMIT ${MOST_FRAME_ROWS}
+      ORDER BY first LIMIT ${MAX_FRAME_ROWS}
     ) AS page WHERE before < ${FRAME_PAGE_SIZE} ORDER BY first`,
     toKey(runId),
     after,

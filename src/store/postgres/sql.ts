@@ -7,12 +7,12 @@ import { decidersOf, escapeText, readRecord, recordColumns, unescapeOrNull } fro
 import type { RunRecord } from "../store.ts";
 import type { Value } from "./pool.ts";
 
-const LONGEST_KEY = 256;
+const MAX_KEY_LENGTH = 256;
 
 /** Text as an indexed column holds it. An index entry has a size limit; no escaped text starts with `\#`. */
 export function toKey(text: string): string {
   const escaped = escapeText(text);
-  return escaped.length <= LONGEST_KEY ? escaped : `\\#${createHash("sha256").update(escaped).digest("hex")}`;
+  return escaped.length <= MAX_KEY_LENGTH ? escaped : `\\#${createHash("sha256").update(escaped).digest("hex")}`;
 }
 
 /** SQL for the SHA-256 of some text values, in hex. */

@@ -17,7 +17,7 @@ const AMPLE_BYTES = 2 ** 30;
 const DELAY_MS = 1000;
 /** How much the file may still grow once space is low: enough to end the runs that the full disk cut short. */
 const SLACK_PAGES = 64;
-const MOST_PAGES = 0xfffffffe;
+const MAX_PAGES = 0xfffffffe;
 
 /**
  * Once the reserve has been released, space is low: the database reuses the pages that deletion frees but does not
@@ -35,7 +35,7 @@ export interface Reserve {
 /** `released` is how much of the reserve had to go for the file to be opened. */
 export function keepReserve(db: Connection, path: string, released: number, emptyLog: () => void): Reserve {
   let releasedBytes = released;
-  let cap = MOST_PAGES;
+  let cap = MAX_PAGES;
   let timer: ReturnType<typeof setTimeout> | undefined;
   const limitTo = (pages: number) => db.exec(`PRAGMA max_page_count = ${pages}`);
   const lowSpaceCap = () => (db.value<number>("PRAGMA page_count") ?? 0) + SLACK_PAGES;
@@ -52,7 +52,7 @@ export function keepReserve(db: Connection, path: string, released: number, empt
       if (releasedBytes === 0 || freeBytes(path) < 2 * releasedBytes) return;
       takeReserve(path);
       releasedBytes = 0;
-      cap = MOST_PAGES;
+      cap = MAX_PAGES;
       limitTo(cap);
     },
     withRoomToDelete(work) {
@@ -62,8 +62,8 @@ export function keepReserve(db: Connection, path: string, released: number, empt
         if (!isFull(error)) throw error;
       }
       releasedBytes += releaseReserve(path);
-      if (releasedBytes > 0 && cap === MOST_PAGES) cap = lowSpaceCap();
-      limitTo(MOST_PAGES);
+      if (releasedBytes > 0 && cap === MAX_PAGES) cap = lowSpaceCap();
+      limitTo(MAX_PAGES);
       try {
         emptyLog();
         return work();
