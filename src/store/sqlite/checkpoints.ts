@@ -1,6 +1,5 @@
 import { closeSync, fdatasync, openSync, readSync, statSync } from "node:fs";
 import process from "node:process";
-import type { Worker } from "node:worker_threads";
 import type { Connection } from "./connection.ts";
 
 /*
@@ -110,19 +109,9 @@ interface CheckpointWorker {
 function createWorker(file: Omit<WorkerData, "shared">): CheckpointWorker {
   const shared = new SharedArrayBuffer(4);
   const state = new Int32Array(shared);
-  let worker: Worker | undefined;
+  let worker: Thread | undefined;
   let timer: ReturnType<typeof setTimeout> | undefined;
   let waiting: PromiseWithResolvers<void> | undefined;
-
-  function start(): Worker {
-    const { Worker } = process.getBuiltinModule("node:worker_threads");
-    const script = new URL(`./checkpoint-worker${import.meta.url.endsWith(".ts") ? ".ts" : ".js"}`, import.meta.url);
-    const started = new Worker(script, { workerData: { ...file, shared } satisfies WorkerData });
-    started.on("message", () => waiting?.resolve());
-    started.on("error", (error) => waiting?.reject(error));
-    started.unref();
-    return started;
-  }
 
   function waitUntilIdle(): void {
     if (Atomics.compareExchange(state, 0, REQUESTED, IDLE) === COPYING) Atomics.wait(state, 0, COPYING, MAX_WAIT_MS);
@@ -140,15 +129,34 @@ function createWorker(file: Omit<WorkerData, "shared">): CheckpointWorker {
     async copy() {
       clearTimeout(timer);
       timer = setTimeout(close, IDLE_MS).unref();
-      worker ??= start();
+      worker ??= startThread(
+        () => waiting?.resolve(),
+        (error) => waiting?.reject(error),
+      );
       waiting = Promise.withResolvers();
       Atomics.store(state, 0, REQUESTED);
-      worker.postMessage(null);
+      worker.postMessage({ ...file, shared });
       await waiting.promise;
     },
     waitUntilIdle,
     close,
   };
+}
+
+interface Thread {
+  postMessage(data: WorkerData): void;
+  terminate(): unknown;
+}
+
+/** On Bun a web worker starts with a quarter of the CPU that one from `node:worker_threads` takes. */
+function startThread(onDone: () => void, onError: (error: unknown) => void): Thread {
+  const script = new URL(`./checkpoint-worker${import.meta.url.endsWith(".ts") ? ".ts" : ".js"}`, import.meta.url);
+  if ("Bun" in globalThis) {
+    return Object.assign(new Worker(script, { ref: false } as WorkerOptions), { onmessage: onDone, onerror: onError });
+  }
+  const thread = new (process.getBuiltinModule("node:worker_threads").Worker)(script);
+  thread.on("message", onDone).on("error", onError).unref();
+  return thread;
 }
 
 const SYNC_DELAY_MS = 100;
