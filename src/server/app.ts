@@ -2,7 +2,7 @@ import type { Hono } from "hono";
 import { HonoBase } from "hono/hono-base";
 import type { Result } from "hono/router";
 import { TrieRouter } from "hono/router/trie-router";
-import { type CheckedConfig, type ConfigSource, readConfig } from "../runtime/config/config.ts";
+import { type Auth, type CheckedConfig, type ConfigSource, readConfig } from "../runtime/config/config.ts";
 import { createLog } from "../runtime/process/log.ts";
 import { createRuntime, type Runtime } from "../runtime/runtime.ts";
 import { Refusal } from "../schema/errors.ts";
@@ -50,10 +50,14 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
   for (const path of [...KEYED, ...PUBLIC]) {
     if (cors) app.use(path, cors);
     const isKeyed = KEYED.includes(path);
-    app.use(path, async (c, next) => {
+    app.use(path, (c, next) => {
+      const proceed = (auth: Auth) => {
+        c.set("auth", auth);
+        return next();
+      };
       guard(c.req.raw);
-      if (isKeyed) c.set("auth", authenticate ? await authenticate(c.req.raw) : ANYONE);
-      await next();
+      if (!isKeyed) return next();
+      return authenticate ? Promise.resolve(authenticate(c.req.raw)).then(proceed) : proceed(ANYONE);
     });
   }
 

@@ -43,9 +43,10 @@ function requireWithin(bytes: number, limit: number): void {
 }
 
 export function check<T>(schema: z.ZodType<T>, value: unknown): T {
-  const parsed = schema.safeParse(value, SUGGEST);
+  // Giving zod any options makes a parse half as slow again, so only what has failed is parsed with them.
+  const parsed = schema.safeParse(value);
   if (parsed.success) return parsed.data;
-  throw invalidFields(parsed.error.issues);
+  throw invalidFields((schema.safeParse(value, SUGGEST).error ?? parsed.error).issues);
 }
 
 async function readBytes(request: Request, limit: number): Promise<Uint8Array> {

@@ -24,7 +24,7 @@ export function startRun(
     throw new Refusal("invalid_request", "Idempotency-Key: Must be 1 to 255 characters");
   }
   allowSilence(c);
-  return runtime.start(request, { auth: c.var.auth, headers, signal, streamed, idempotencyKey, ...more });
+  return runtime.start(request, { auth: c.get("auth"), headers, signal, streamed, idempotencyKey, ...more });
 }
 
 /**
