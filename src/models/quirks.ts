@@ -22,8 +22,13 @@ export class QuirkFinder {
   }
 
   body(): string {
-    const known = [...this.#adapter.known].filter((name) => !this.#suspected.includes(name));
-    return this.#call.body(new Set([...known, ...this.#suspected]));
+    const quirks = new Set(this.#adapter.known);
+    // The suspected ones come last, even if they were known before.
+    for (const name of this.#suspected) {
+      quirks.delete(name);
+      quirks.add(name);
+    }
+    return this.#call.body(quirks);
   }
 
   /** Makes the decoder for the answer to the last body. */

@@ -1,6 +1,5 @@
 const CR = 0x0d;
 const LF = 0x0a;
-const COLON = 0x3a;
 /** By byte, the value of a hexadecimal digit, or NaN. */
 const HEX = Array.from({ length: 256 }, (_, byte) => Number.parseInt(String.fromCharCode(byte), 16));
 
@@ -16,8 +15,9 @@ export class ResponseParser {
 
   #expecting: "status" | "header" | "size" | "data" | "data end" | "trailer" | "nothing" = "status";
   #code = 0;
-  /** As they came. Few are ever asked for, so none is taken apart before it is. */
-  #headerLines: string[] = [];
+  /** The header lines, each between line feeds. Few are ever asked for, so none is taken apart before it is. */
+  #headers = "";
+  #lowerCaseHeaders = "";
   #chunked = false;
   /** Of the chunk or the body. Infinite for a body that ends with its connection. */
   #left = 0;
@@ -30,10 +30,10 @@ export class ResponseParser {
 
   /** `name` is in lower case. The different values of a repeated header are joined. */
   header(name: string): string | undefined {
+    const start = `\n${name}:`;
     let joined: string | undefined;
-    for (const line of this.#headerLines) {
-      if (line.charCodeAt(name.length) !== COLON || line.slice(0, name.length).toLowerCase() !== name) continue;
-      const value = line.slice(name.length + 1).trim();
+    for (let at = this.#lowerCaseHeaders.indexOf(start); at >= 0; at = this.#lowerCaseHeaders.indexOf(start, at + 1)) {
+      const value = this.#headers.slice(at + start.length, this.#headers.indexOf("\n", at + 1)).trim();
       joined = joined === undefined || joined === value ? value : `${joined}, ${value}`;
     }
     return joined;
@@ -109,13 +109,13 @@ export class ResponseParser {
       if (!code) throw malformed("no status line");
       this.#code = Number(code);
       this.reusable = minor === "1";
-      this.#headerLines = [];
+      this.#headers = "\n";
       this.#expecting = "header";
     } else if (this.#expecting === "trailer") {
       if (line === "") this.#expecting = "nothing";
     } else if (line === "") this.#beginBody();
     else if (line.indexOf(":") < 1) throw malformed("a bad header");
-    else this.#headerLines.push(line);
+    else this.#headers += `${line}\n`;
   }
 
   #beginBody(): void {
@@ -123,6 +123,7 @@ export class ResponseParser {
     this.#expecting = "status";
     if (this.#code < 200) return;
     this.status = this.#code;
+    this.#lowerCaseHeaders = this.#headers.toLowerCase();
     const coding = this.header("transfer-encoding");
     const length =
       this.status === 204 || this.status === 304 ? "0" : coding ? undefined : this.header("content-length");
