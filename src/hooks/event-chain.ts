@@ -72,21 +72,30 @@ function passOther(
   first: HookEvent,
 ): Awaitable<HookEvent | null> {
   let event: HookEvent | null = first;
-  let given = copy(first);
+  let given: HookEvent | undefined;
   for (let i = from; event && i < links.length; i++) {
     const handler = hooks.handler(links[i] as Link);
     const previous: HookEvent = event;
+    given ??= copy(previous);
     const returned = handler.call(handler.hook, handler.hook.onEvent, given, handler.ctx);
-    if (isPromise(returned)) {
-      return returned.then((settled) => {
-        const accepted = acceptOther(handler, settled === undefined ? given : settled, previous);
-        return accepted && passOther(hooks, links, i + 1, accepted);
-      });
-    }
+    if (isPromise(returned)) return resumeOther(hooks, links, i, returned, given, previous);
     event = acceptOther(handler, returned === undefined ? given : returned, previous);
-    if (event && (event !== previous || (returned ?? given) !== given)) given = copy(event);
+    if (event !== previous || (returned ?? given) !== given) given = undefined;
   }
   return event;
+}
+
+async function resumeOther(
+  hooks: RunHooks,
+  links: readonly Link[],
+  i: number,
+  pending: PromiseLike<unknown>,
+  given: HookEvent,
+  previous: HookEvent,
+): Promise<HookEvent | null> {
+  const returned = await pending;
+  const event = acceptOther(hooks.handler(links[i] as Link), returned === undefined ? given : returned, previous);
+  return event && passOther(hooks, links, i + 1, event);
 }
 
 function acceptOther(handler: Handler, returned: unknown, previous: HookEvent): HookEvent | null {

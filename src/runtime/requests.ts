@@ -9,7 +9,7 @@ import { isConfined, owns, type Scope } from "../schema/scope.ts";
 import type { Mode } from "../schema/terms.ts";
 import { hasEnded } from "../schema/terms.ts";
 import type { RunRecord } from "../store/store.ts";
-import { lazy, sleep } from "../util/async.ts";
+import { andThen, lazy, sleep } from "../util/async.ts";
 import { fingerprint } from "../util/digest.ts";
 import type { Agent } from "./config/agents.ts";
 import { findAgent } from "./config/agents.ts";
@@ -84,16 +84,23 @@ export async function start(services: Services, body: RunRequest, starter: Start
   if (first) await admitRepeat(services, prepared, first);
   const started =
     first ||
-    (await admission.admit(async () => {
-      await admission.charge(auth);
-      const next = resent
-        ? await (await continuation()).continueRun(services, prepared, inputMessages(body.input))
-        : prepared;
-      return next instanceof ActiveRun ? next : createRun(services, next);
-    }));
+    (await admission.admit(() =>
+      andThen(admission.charge(auth), () =>
+        resent ? continueOrCreate(services, prepared, body) : createRun(services, prepared),
+      ),
+    ));
   if (started instanceof ActiveRun) return driverHandle(started);
   if (started.idempotency?.fingerprint === idempotency?.fingerprint) return followerHandle(services, started, 0);
   throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
+}
+
+async function continueOrCreate(
+  services: Services,
+  start: Start,
+  { input }: RunRequest,
+): Promise<ActiveRun | RunRecord> {
+  const next = await (await continuation()).continueRun(services, start, inputMessages(input));
+  return next instanceof ActiveRun ? next : createRun(services, next);
 }
 
 /** Checks a request against its agent, and makes its plan. Nothing has been stored, and no hook called. */

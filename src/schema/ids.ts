@@ -2,19 +2,16 @@ const ALPHABET = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz
 /** Bytes from here up would favour the start of the alphabet. */
 const UNBIASED = 256 - (256 % ALPHABET.length);
 
-const pool = new Uint8Array(1024);
-let used = pool.length;
+/** Random characters that no id has had. They are drawn many at a time, which costs far less. */
+let pool = "";
 
 function random(length: number): string {
-  let text = "";
-  while (text.length < length) {
-    if (used === pool.length) {
-      crypto.getRandomValues(pool);
-      used = 0;
-    }
-    const byte = pool[used++] as number;
-    if (byte < UNBIASED) text += ALPHABET[byte % ALPHABET.length];
+  while (pool.length < length) {
+    const bytes = crypto.getRandomValues(new Uint8Array(512)).filter((byte) => byte < UNBIASED);
+    pool = new TextDecoder().decode(bytes.map((byte) => ALPHABET.charCodeAt(byte % ALPHABET.length)));
   }
+  const text = pool.slice(0, length);
+  pool = pool.slice(length);
   return text;
 }
 

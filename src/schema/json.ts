@@ -34,7 +34,9 @@ export function jsonText(value: Json): string {
 /** Whether arrays and objects nest more than `limit` deep. Never recurses further than that. */
 export function nestsDeeper(value: unknown, limit: number): boolean {
   if (typeof value !== "object" || value === null) return false;
-  return limit === 0 || Object.values(value).some((child) => nestsDeeper(child, limit - 1));
+  if (limit === 0) return true;
+  for (const child of Object.values(value)) if (typeof child === "object" && nestsDeeper(child, limit - 1)) return true;
+  return false;
 }
 
 /** Copies plain objects and arrays all the way down, passing each copy to `finish`. Class instances are shared. */
@@ -53,7 +55,8 @@ export function sameJson(json: unknown, value: unknown): boolean {
   let keys = 0;
   for (const _ in value) keys++;
   for (const key in json) {
-    if (keys-- === 0 || !sameJson((json as Record<string, unknown>)[key], value[key])) return false;
+    const child = (json as Record<string, unknown>)[key];
+    if (keys-- === 0 || (child !== value[key] && !sameJson(child, value[key]))) return false;
   }
   return keys === 0;
 }

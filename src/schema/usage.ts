@@ -18,8 +18,11 @@ export const NO_USAGE: Usage = Object.freeze({ inputTokens: 0, outputTokens: 0 }
 /** A count that neither side reports stays absent, since zero would claim that the provider had said so. */
 export function addUsage(a: Usage, b: Usage): Usage {
   const sum: Usage = { inputTokens: a.inputTokens + b.inputTokens, outputTokens: a.outputTokens + b.outputTokens };
-  for (const part of ["cachedInputTokens", "reasoningTokens"] as const) {
-    if (a[part] !== undefined || b[part] !== undefined) sum[part] = (a[part] ?? 0) + (b[part] ?? 0);
+  if ((a.cachedInputTokens ?? b.cachedInputTokens) !== undefined) {
+    sum.cachedInputTokens = (a.cachedInputTokens ?? 0) + (b.cachedInputTokens ?? 0);
+  }
+  if ((a.reasoningTokens ?? b.reasoningTokens) !== undefined) {
+    sum.reasoningTokens = (a.reasoningTokens ?? 0) + (b.reasoningTokens ?? 0);
   }
   if (a.estimated || b.estimated) sum.estimated = true;
   return sum;

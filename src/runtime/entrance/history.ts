@@ -16,7 +16,10 @@ type Blobs = Pick<Store, "blob">;
 type TextMessage = Exclude<Message, { role: "tool" }>;
 
 export function messagesOf(turns: readonly Turn[]): ModelMessage[] {
-  return turns.flatMap((turn) => turn.messages);
+  // `flatMap` costs several times as much.
+  const messages: ModelMessage[] = [];
+  for (const turn of turns) messages.push(...turn.messages);
+  return messages;
 }
 
 export function summaryTurn(text: string, through: Turn["through"]): Turn {

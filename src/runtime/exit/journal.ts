@@ -77,7 +77,9 @@ export class Journal {
   /** Commits what is waiting together with the run's record. */
   checkpoint({ record, spends }: Progress): Awaitable<void> {
     const lastFrame = this.#pending.first + this.#pending.lines.length - 1;
-    this.attach({ record: { ...record, lastFrame }, ...(spends.length > 0 && { spends }) });
+    this.#attached ??= {};
+    this.#attached.record = { ...record, lastFrame };
+    if (spends.length > 0) this.#attached.spends = spends;
     return this.#enqueue();
   }
 

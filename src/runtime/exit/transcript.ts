@@ -46,7 +46,9 @@ export class Transcript {
   }
 
   visibleItems(): Item[] {
-    return this.#entries.slice(0, this.#storable).flatMap(({ item, hidden }) => (hidden ? [] : [item]));
+    const items: Item[] = [];
+    for (const { item, hidden } of this.#entries.slice(0, this.#storable)) if (!hidden) items.push(item);
+    return items;
   }
 
   /** Items that reach the store some other way. They come before any event. */

@@ -6,7 +6,7 @@ import * as verdicts from "../../hooks/verdicts.ts";
 import type { FinishReason, StopReason } from "../../schema/events.ts";
 import type { Message } from "../../schema/messages.ts";
 import { writtenBy } from "../../schema/parts.ts";
-import { andThen, lazy } from "../../util/async.ts";
+import { type Awaitable, andThen, lazy } from "../../util/async.ts";
 import type { Waits } from "../calls/calls.ts";
 import type { Finish, ModelCall } from "../entrance/entrance.ts";
 import { messagesOf } from "../entrance/history.ts";
@@ -42,15 +42,15 @@ const completed = (stopReason: StopReason): Outcome => ({ status: "completed", s
 export const blocked = (reason: string): Outcome => ({ status: "blocked", stopReason: "blocked", reason });
 
 /** A run from its first step, or from where it paused: the loop, inside `aroundRun`. `respond` is `beforeRun`'s answer. */
-export async function runAgent(run: ActiveRun, respond?: string): Promise<Outcome> {
-  const { hooks, abort, exit, meter } = run;
-  const plan = await resolvePlan(run.agent, run.state.plan);
-  if (respond !== undefined) {
-    await answerWith(run, plan, respond);
-    return completed("hook");
-  }
-  if (!hooks.has("aroundRun")) return loop(run, plan);
+export function runAgent(run: ActiveRun, respond?: string): Awaitable<Outcome> {
+  return andThen(resolvePlan(run.agent, run.state.plan), (plan) => {
+    if (respond !== undefined) return answerWith(run, plan, respond).then(() => completed("hook"));
+    return run.hooks.has("aroundRun") ? aroundRun(run, plan) : loop(run, plan);
+  });
+}
 
+async function aroundRun(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
+  const { hooks, abort, exit, meter } = run;
   let outcome = completed("hook");
   const result = (): RunResult => ({
     output: outcome.status === "blocked" ? "" : exit.answer,

@@ -2,6 +2,7 @@ import { filterString } from "../../hooks/text-filters.ts";
 import { Refusal } from "../../schema/errors.ts";
 import type { DecisionRecord } from "../../schema/runs.ts";
 import type { RunRecord } from "../../store/store.ts";
+import type { Awaitable } from "../../util/async.ts";
 import { agentOrStandIn } from "../config/agents.ts";
 import type { Outcome } from "../loop/loop.ts";
 import { runAgent } from "../loop/loop.ts";
@@ -113,7 +114,7 @@ export async function resume(
   core: RunCore,
   record: RunRecord,
   streamed: boolean,
-  body: (run: ActiveRun) => Promise<Outcome>,
+  body: (run: ActiveRun) => Awaitable<Outcome>,
 ): Promise<ActiveRun | null> {
   const { services } = core;
   await requireRecovered(services, record);

@@ -2,6 +2,7 @@ import type { Auth } from "../../hooks/types.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { dayOf } from "../../store/ledger.ts";
 import type { Store } from "../../store/store.ts";
+import { type Awaitable, andThen } from "../../util/async.ts";
 import type { Budget, Limits } from "../config/config.ts";
 
 const MINUTE_MS = 60_000;
@@ -44,7 +45,7 @@ export class Admission {
   }
 
   /** Keeps a slot for the run that `start` gets going, or refuses the request. */
-  admit<T extends Started>(start: () => Promise<T>): Promise<T> {
+  admit<T extends Started>(start: () => Awaitable<T>): Promise<T> {
     const { activeRuns } = this.#limits;
     if (this.closing) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
     if (this.#active >= activeRuns) {
@@ -81,9 +82,9 @@ export class Admission {
   }
 
   /** Refuses a caller who is past a day's tokens, and counts a new run against its tenant's rate. */
-  async charge(auth: Auth): Promise<void> {
-    if (this.#limits.tokensPerDay) await this.#requireBudget(auth, this.#limits.tokensPerDay);
-    this.#count(auth.tenant);
+  charge(auth: Auth): Awaitable<void> {
+    const { tokensPerDay } = this.#limits;
+    return andThen(tokensPerDay && this.#requireBudget(auth, tokensPerDay), () => this.#count(auth.tenant));
   }
 
   async #requireBudget(auth: Auth, budgets: NonNullable<Limits["tokensPerDay"]>): Promise<void> {
@@ -126,7 +127,7 @@ export class Admission {
   }
 }
 
-async function hold<T extends Started>(start: () => Promise<T>, release: () => void): Promise<T> {
+async function hold<T extends Started>(start: () => Awaitable<T>, release: () => void): Promise<T> {
   let stopped: Promise<unknown> | undefined;
   try {
     const started = await start();

@@ -6,6 +6,7 @@ import type { Approval, DoneFrame, Failure, TerminalFrame } from "../../schema/e
 import { parseJson } from "../../schema/json.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
 import { StoreError } from "../../store/store.ts";
+import type { Awaitable } from "../../util/async.ts";
 import { isInstance, messageOf } from "../../util/thrown.ts";
 import type { Waits } from "../calls/calls.ts";
 import type { Outcome } from "../loop/loop.ts";
@@ -35,7 +36,7 @@ interface Ending extends Pick<RunSummary, "stopReason" | "output" | "object" | "
 }
 
 /** Drives a run that this instance has created or claimed through `body`, until it ends or pauses. */
-export function drive(run: ActiveRun, body: () => Promise<Outcome>): ActiveRun {
+export function drive(run: ActiveRun, body: () => Awaitable<Outcome>): ActiveRun {
   const { live } = run.services;
   run.stopped = conclude(run, body).then((result) => {
     // An answer may have resumed the run between its pause and now.
@@ -54,22 +55,10 @@ async function notifyPause({ services: { pausing }, core, record }: ActiveRun, a
 }
 
 /** Runs `body`, and then, whatever came of it, leaves the run with exactly one terminal frame. Never rejects. */
-async function conclude(run: ActiveRun, body: () => Promise<Outcome>): Promise<Run> {
+async function conclude(run: ActiveRun, body: () => Awaitable<Outcome>): Promise<Run> {
   const { abort, exit, hooks } = run;
   const { threadState } = run.core;
-  let announced: Ending | undefined;
-  try {
-    const outcome = await body();
-    // A state that cannot be stored fails the run before its success is announced.
-    if (threadState.isUsed) await run.saveThreadState();
-    announced = await (outcome.status === "paused" ? pause(run, outcome.waits) : announceOutcome(run, outcome));
-  } catch (error) {
-    abort.fail(error);
-  }
-  abort.ignoreStops();
-  exit.stopPacing();
-
-  let ending = await latestEnding(run, announced);
+  let ending = await runToEnding(run, body);
   if (!ending.pause && hooks.has("afterRun")) {
     // If the store is going to fail, the observers should hear that rather than a success.
     await exit.flush();
@@ -86,6 +75,22 @@ async function conclude(run: ActiveRun, body: () => Promise<Outcome>): Promise<R
   const summary = exit.broken ? await endUncommitted(run, ending, exit.broken) : record.run;
   logEnd(run, summary);
   return { ...summary, items: exit.items() };
+}
+
+/** Runs `body`, and announces how it ended, paused or failed. Never rejects. */
+async function runToEnding(run: ActiveRun, body: () => Awaitable<Outcome>): Promise<Ending> {
+  let announced: Ending | undefined;
+  try {
+    const outcome = await body();
+    // A state that cannot be stored fails the run before its success is announced.
+    if (run.core.threadState.isUsed) await run.saveThreadState();
+    announced = await (outcome.status === "paused" ? pause(run, outcome.waits) : announceOutcome(run, outcome));
+  } catch (error) {
+    run.abort.fail(error);
+  }
+  run.abort.ignoreStops();
+  run.exit.stopPacing();
+  return latestEnding(run, announced);
 }
 
 /** Waits for what is still passing the hooks. If that, or anything else, has aborted the run, the ending changes. */
@@ -138,11 +143,11 @@ async function endUncommitted(
   return run.progress(summarise(ending)).record.run;
 }
 
-function logEnd({ services, log, record }: ActiveRun, summary: RunSummary): void {
-  const { agent, user, model, mode, status, usage, createdAt } = summary;
+function logEnd({ services, record }: ActiveRun, summary: RunSummary): void {
+  const { id: runId, agent, user, model, mode, status, usage, createdAt } = summary;
   services.metrics.runStopped(status);
   const ms = Date.now() - Date.parse(createdAt);
-  log.write("info", `run ${status}`, { agent, mode, ms, ...usage, model, tenant: record.tenant, user });
+  services.log("info", `run ${status}`, { runId, agent, mode, ms, ...usage, model, tenant: record.tenant, user });
 }
 
 function summarise({

@@ -3,9 +3,10 @@ import type { Model, ToolSpec } from "../../models/model.ts";
 import { type Refusal, wrongField } from "../../schema/errors.ts";
 import type { Json, JsonObject } from "../../schema/json.ts";
 import type { ModelSettings } from "../../schema/messages.ts";
-import { inputMessages, type RunRequest } from "../../schema/requests.ts";
+import { type InputMessage, inputMessages, type RunRequest } from "../../schema/requests.ts";
 import type { Acceptable } from "../../schema/terms.ts";
 import type { AnyTool } from "../../tools/tool.ts";
+import type { Awaitable } from "../../util/async.ts";
 import { formatMistakes, unknownName } from "../../util/mistakes.ts";
 import { messageOf } from "../../util/thrown.ts";
 import { type Agent, goneModel, type OutputType } from "../config/agents.ts";
@@ -25,20 +26,22 @@ export interface ResolvedPlan {
 }
 
 /** The plan that a request asks for, before `beforeRun`. Refuses whatever the agent does not accept. */
-export async function planFor(agent: Agent, request: RunRequest): Promise<Plan> {
+export function planFor(agent: Agent, request: RunRequest): Awaitable<Plan> {
   requireAccepted(agent, request);
   if (PLAN_FIELDS.some((field) => request[field] !== undefined)) return makePlan(agent, request);
-  if (!ownPlans.has(agent)) {
-    const plan = await makePlan(agent, {});
-    ownPlans.set(agent, { plan, resolved: await resolvePlan(agent, plan) });
-  }
-  return ownPlans.get(agent)?.plan as Plan;
+  return ownPlans.get(agent)?.plan ?? makeOwnPlan(agent);
 }
 
 const PLAN_FIELDS = ["instructions", "settings", "model", "tools", "toolChoice", "output"] as const;
 
 /** Most requests leave the plan to their agent, and so share one. A plan is replaced, never changed. */
 const ownPlans = new WeakMap<Agent, { plan: Plan; resolved: ResolvedPlan }>();
+
+async function makeOwnPlan(agent: Agent): Promise<Plan> {
+  const plan = await makePlan(agent, {});
+  ownPlans.set(agent, { plan, resolved: await lookUpNames(agent, plan) });
+  return plan;
+}
 
 async function makePlan(agent: Agent, request: Pick<RunRequest, (typeof PLAN_FIELDS)[number]>): Promise<Plan> {
   const { model = null, tools = [], toolChoice = "auto", output } = request;
@@ -77,18 +80,17 @@ async function makePlan(agent: Agent, request: Pick<RunRequest, (typeof PLAN_FIE
 const NO_PARAMETERS: JsonObject = { type: "object", properties: {} };
 
 function requireAccepted(agent: Agent, request: RunRequest): void {
-  const messages = inputMessages(request.input);
-  const sent: [field: string, word: Acceptable, value: unknown][] = [
-    ["instructions", "instructions", request.instructions],
-    ["settings", "settings", request.settings],
-    ["model", "model", request.model],
-    ["tools", "tools", request.tools?.[0]],
-    ["toolChoice", "tools", request.toolChoice],
-    ["input", "tools", messages.find(({ toolCalls }) => toolCalls?.some(({ name }) => !agent.tools.has(name)))],
-    ["output", "output", request.output],
-  ];
-  const refused = sent.find(([, word, value]) => value !== undefined && !agent.accepts.includes(word));
-  if (refused) throw notAccepted(agent.name, refused[0], refused[1]);
+  const check = (field: string, word: Acceptable, value: unknown) => {
+    if (value !== undefined && !agent.accepts.includes(word)) throw notAccepted(agent.name, field, word);
+  };
+  const callsOwnTool = ({ toolCalls }: InputMessage) => toolCalls?.some(({ name }) => !agent.tools.has(name));
+  check("instructions", "instructions", request.instructions);
+  check("settings", "settings", request.settings);
+  check("model", "model", request.model);
+  check("tools", "tools", request.tools?.[0]);
+  check("toolChoice", "tools", request.toolChoice);
+  check("input", "tools", inputMessages(request.input).find(callsOwnTool));
+  check("output", "output", request.output);
   if (request.settings?.providerOptions) {
     throw wrongField("settings.providerOptions", "Only the startup module may set these", "unsupported");
   }
@@ -111,9 +113,12 @@ export function modelOf(agent: Agent, { model }: Plan): Model {
   return model === null ? agent.model : (agent.models.get(model) ?? goneModel(`the model "${model}"`));
 }
 
-export async function resolvePlan(agent: Agent, plan: Plan): Promise<ResolvedPlan> {
+export function resolvePlan(agent: Agent, plan: Plan): Awaitable<ResolvedPlan> {
   const own = ownPlans.get(agent);
-  if (own?.plan === plan) return own.resolved;
+  return own?.plan === plan ? own.resolved : lookUpNames(agent, plan);
+}
+
+async function lookUpNames(agent: Agent, plan: Plan): Promise<ResolvedPlan> {
   const isOffered = (name: string) => plan.offered?.includes(name) ?? true;
   const tools = new Map([...agent.tools].filter(([name]) => isOffered(name)));
   const callerTools = plan.callerTools.filter(({ name }) => isOffered(name) && !agent.tools.has(name));
