@@ -61,6 +61,11 @@ test.each([
   ["api_key    §\n", "hunter2-prod"],
   ["PASSWORD_ADMIN=§\n", "Summer2024x"],
   ["STRIPE_KEY=§\n", "Summer#2024x"],
+  ["DB_PASSWORD=§\n", "\\Summer2024"],
+  ["DB_PASSWORD=§\n", 'Summer"\\2024'],
+  ["postgres://app:§@db/app", 'Sum"mer\\2024'],
+  ["     9→  - name: DB_PASSWORD\n    10→    value: §\n", "letmein"],
+  ["L9: password: |\nL10:   §\n", "letmein"],
 ])("finds a password that people chose in %j", (place, value) => {
   for (const size of [1, 1000])
     expect(
@@ -95,6 +100,11 @@ test.each([
   "Uid={user};Pwd={password};",
   "ldapsearch -x -W -b dc=example",
   "http://localhost:4873/pkg@next",
+  '{"url":"http://db:5432","owner":"a@b"}',
+  'connect("amqp://app:"+password+"@db")',
+  "$token = \\Illuminate\\Support\\Str::random(60);",
+  "$secret = \\bin2hex(random_bytes(16));",
+  "password: \\x1b[31mInvalid",
   "PASSWORD_ENCRYPTION=scram-sha-256",
   ...HARMLESS,
 ])("leaves %j alone", (text) => {

@@ -1,5 +1,5 @@
 import type { Candidate } from "../automaton.ts";
-import { anyCase, either } from "./parts.ts";
+import { anyCase, either, join, LINE_NUMBER, optional } from "./parts.ts";
 
 // A label says that a secret may follow. These tell a secret from the code, prose and placeholders that follow as often.
 
@@ -11,8 +11,11 @@ function label({ before }: Candidate): string {
 const QUOTES = "\"'`\ufdd0";
 /** An option, or the name in a call such as `setProperty("db.password", "…")`. */
 const OPTION = /(?:--[\w-]+(?: +|\\*["'],\s*)|\(\\*["'][\w.]+[_.][a-z]+\\*["'],\s*)\\*["']?$/i;
-const ASSIGNMENT =
-  /(?:[:=>]\**|<-|:[ \t]*[|>][+-]?(?:\r?\n|\\n)|CDATA\[)[ \t]*[bru@]?\\*["'`\ufdd0]*$|[|?] \\*["'`]$|>\s+$/;
+const YAML_BLOCK = join(/:[ \t]*[|>][+-]?(?:\r?\n|\\n)/, optional(join(/ */, LINE_NUMBER)));
+const ASSIGNMENT = either(
+  join(either(/[:=>]\**|<-|CDATA\[/, YAML_BLOCK), /[ \t]*[bru@]?\\*["'`\ufdd0]*$/),
+  /[|?] \\*["'`]$|>\s+$/,
+);
 
 /** After a label such as `password` or `token`. How much that proves depends on how the two are joined. */
 export function isSecret(candidate: Candidate): boolean {
@@ -69,6 +72,8 @@ function isQuotedSecret(text: string): boolean {
 
 /** A small constant, minified code, a rule of a grammar, or a RegExp. */
 const NOT_A_VALUE = /^(?:0x[\dA-Fa-f]{1,4}$|(?:![01]|null|void)\b|\d\*[<a-z(]|\/\^)/;
+/** A leading backslash more often begins an escape, a path, or a name in PHP or TeX than a password. */
+const BACKSLASH_IN_CODE = /[([{]|^\\+x[\dA-Fa-f]{2}|\w\\+[A-Z][a-z]/;
 /** Passwords have dots and brackets too, but seldom after plain words alone. */
 const CODE_WITH_DIGITS = /\($|^(?:[A-Za-z_$]+\.)*[A-Za-z_$][a-z]{2}[A-Za-z_]*[([]|^[a-z]+\.[A-Za-z_]+\d+[A-Za-z_]{3,}$/;
 const WORDS = /^[!&*@:-]{0,2}[\p{L}_$][\p{L}_$:./|-]*\??$/u;
@@ -77,6 +82,7 @@ const SETTING = /(?:[A-Z\d]=|(?:--|[?&;.]|^|\s)[\w.-]+=|--[\w-]+ +|[^=-]>\s*)$/;
 
 function isBareSecret(text: string, name: string, after: string): boolean {
   if (NOT_A_VALUE.test(text)) return false;
+  if (text.startsWith("\\")) return !BACKSLASH_IN_CODE.test(text) && (looksRandom(text) || meetsPolicy(text));
   if (/^[\d.]+$/.test(text)) return text.length > 5 || /pass|pwd/i.test(name);
   if (isExpression(text) && (!/\d/.test(text) || CODE_WITH_DIGITS.test(text))) return false;
   if (looksRandom(text) && !isName(text)) return true;

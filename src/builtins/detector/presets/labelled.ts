@@ -12,7 +12,7 @@ import {
   isUrlPassword,
   looksRandom,
 } from "./judges.ts";
-import { anyCase, either, join, oneOf, optional, repeated } from "./parts.ts";
+import { anyCase, either, join, LINE_NUMBER, oneOf, optional, repeated } from "./parts.ts";
 
 /** Stands for the opening quote of a string that has been decoded, and so runs to the end. It is a noncharacter. */
 export const WHOLE_STRING = "\ufdd0";
@@ -48,10 +48,12 @@ const QUOTE = /\\*["'`]/;
 const OPENING = /[bru@]?\\*["'`]|"""|'''|\ufdd0/;
 const CLOSING = /(?:\\*["'`]\]?|\*\*|.\[[\d;]*m)?/;
 const BREAK = /(?:\s|\\[nrt])*/;
+/** A coding agent reads a file with a number before each line. */
+const NUMBERED_BREAK = join(BREAK, optional(join(LINE_NUMBER, BREAK)));
 const ASSIGNS = either(
   /[ \t]*(?::{0,3}=|[?.]=|=>|<-|:(?:\*\*)?)[ \t]*/,
   /:? ?&?str(?:ing)?\?? *= */,
-  /: *[|>][+-]?(?:\r?\n|\\n)[ \t]+/,
+  join(/: *[|>][+-]?(?:\r?\n|\\n)/, optional(join(/ */, LINE_NUMBER)), /[ \t]+/),
   /(?: is generated)? for (?:user )?[\w@'.-]+: /,
   // Terraform's plans, and the fallback of a variable.
   / *= "[^"\n]*" -> | (?:\|\||\?\?) /,
@@ -60,8 +62,8 @@ const ASSIGNS = either(
 const PAIR = join(
   CLOSING,
   /(?:<\/(?:key|name)>|,|\\*"?: ?\{)?/,
-  BREAK,
-  optional(join(optional(QUOTE), /type|permissions|sensitive/, CLOSING, /: ?[\w"\\]+,?/, BREAK)),
+  NUMBERED_BREAK,
+  optional(join(optional(QUOTE), /type|permissions|sensitive/, CLOSING, /: ?[\w"\\]+,?/, NUMBERED_BREAK)),
   either(join(optional(QUOTE), /(?:parameter|option)?value/, CLOSING, / *[:=] */), /<(?:value|string)>/),
 );
 /** The label is the element's name, maybe with an attribute after it, or the value of its last attribute. */
@@ -88,13 +90,13 @@ const IN_QUOTES = [
  * A quote with more of the value directly after it closes no string. It may open one, as after `,` or `f`. The
  * lookahead spares every other character the lookbehind, which would take it off the DFA's fast path.
  */
-const INNER_QUOTE = /(?=[\\"])(?<![,;:=>+([{]|[\s=:(](?:[bfruFL$]|[bfr]{2}|u8))\\*"[\w!#$%*@^-]/;
+const INNER_QUOTE = /(?=[\\"])(?<![,;:=>+([{]|[\s=:(](?:[bfruFL$]|[bfr]{2}|u8))\\*"(?:[\w!#$%*@^-]|\\+[^\Wnrtu])/;
 /**
  * A value with no quotes. It ends at a space or at the next setting of a URL or a connection string, and not with
  * punctuation.
  */
 const BARE = join(
-  /(?<!["'`\ufdd0])[^\s"'`\\<>=:,;|()[\]{}\ufdd0]|(?<=(?:WORD|PASS)=)[:,|()[\]{}]/,
+  /(?<!["'`\ufdd0])(?:[^\s"'`\\<>=:,;|()[\]{}\ufdd0]|\\+[^\Wnrtu]\w)|(?<=(?:WORD|PASS)=)[:,|()[\]{}]/,
   repeated(
     /(?:[.\]}]|\)(?!\])|[,;&](?![\w .-]{1,24}[=:])|<(?!\/))*/,
     either(/[^\s"'`\\<.)\]},;&]|\\+[^\s"'\\nrtu]/, INNER_QUOTE),
@@ -106,8 +108,15 @@ const KEY_CHARACTERS = /[\w+/-](?:[.~%:|!#$*@^]*[\w+/=-])+/;
 
 // Places with a syntax of their own.
 
-/** A generated password is often base64, and pasted in with its slashes. Digits before a slash are a port. */
-const URL_PASSWORD = /(?:[^\s/"`<>{}]{1,256}|(?!\d{0,5}\/)[A-Za-z\d+]+\/[A-Za-z\d+/]*=*)(?=@)/;
+const URL_PASSWORD = join(
+  either(
+    // A quote with more of the password directly after it closes no string.
+    /(?:[^\s/"`<>{}]|"(?=\\{0,4}[^\Wnrtu]|[nrtu])){1,256}/,
+    // A generated password is often base64, and pasted in with its slashes. Digits before a slash are a port.
+    /(?!\d{0,5}\/)[A-Za-z\d+]+\/[A-Za-z\d+/]*=*/,
+  ),
+  /(?=@)/,
+);
 const NAMES_HEADER = /\\*["']?\]?(?:,\s*"value")? *(?:[:=,]|=>)?[ \t]*(?:\[\s*)?\\*["'`\ufdd0]?/;
 const AUTHORIZATION = join(
   /authorization/,

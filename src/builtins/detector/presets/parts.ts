@@ -29,3 +29,6 @@ export function oneOf(list: string): RegExp {
 /** Not inside a word, though it may follow an escape that ends like one: `\n`, `\u003d`, `%3D` or a terminal colour. */
 export const WORD_START: RegExp = /(?<![A-Za-z\d])|\\[nrt]|(?:%|\\u00)[\dA-Fa-f]{2}|\[[\d;]*m/;
 export const WORD_END: RegExp = /(?![A-Za-z\d])/;
+
+/** As `cat -n`, `grep -n` and coding agents write one before a line. */
+export const LINE_NUMBER: RegExp = /L?\d+(?:[→\t:]|\\t| ?\|)/;
