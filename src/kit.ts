@@ -2,7 +2,7 @@
 
 export { matchesTool } from "./hooks/chain.ts";
 export { HookError } from "./hooks/errors.ts";
-export { isTextFile, KEY_LINE, mapJson, mapRequestText, type Rewrite } from "./hooks/map-text.ts";
+export { isTextFile, KEY_LINE, mapRequestText, type Rewrite } from "./hooks/map-text.ts";
 export { createPacer, type Pacer } from "./hooks/pace.ts";
 export type {
   Block,
