@@ -49,10 +49,10 @@ export function moderate(options: ModerateOptions): Hook {
 
   async function judge(units: string[], ctx: TextContext): Promise<string> {
     // A run that stops wants no more checks of its answer, but the notice that says why it stopped is still checked.
-    const late = ctx.signal.aborted;
+    const wasAborted = ctx.signal.aborted;
     let released = "";
     for (const text of units) {
-      if (!late) ctx.signal.throwIfAborted();
+      if (!wasAborted) ctx.signal.throwIfAborted();
       released += text.trim() === "" ? text : apply(await check(text, ctx), text);
     }
     return released;

@@ -15,7 +15,7 @@ import {
   terminal,
 } from "./automaton.ts";
 
-const MOST_STATES = 200_000;
+const MAX_STATES = 200_000;
 
 /** `^`, `$`, `\b` and `\B`, written as lookarounds. */
 const ASSERTIONS = {
@@ -96,7 +96,7 @@ function prepend(node: AST.Element, next: Next, scope: Scope): Next {
 }
 
 function element(node: AST.Element, next: Next, scope: Scope): State {
-  if (++scope.rule.states > MOST_STATES) refuse("its counted repeats are too large; use + or {n,}");
+  if (++scope.rule.states > MAX_STATES) refuse("its counted repeats are too large; use + or {n,}");
   switch (node.type) {
     case "Character":
       return read(literal(node.value, scope.flags), next.read);
@@ -172,7 +172,7 @@ function assertion(node: AST.Assertion, next: Next, scope: Scope): State {
   }
 }
 
-const LONGEST_LOOKAROUND = 1024;
+const MAX_LOOKAROUND_LENGTH = 1024;
 
 type Node = AST.Pattern | AST.Alternative | AST.Element;
 
@@ -199,9 +199,9 @@ function checkPattern(pattern: AST.Pattern): void {
       if (node.kind === "property" && node.strings) refuseStrings();
     },
     onAssertionEnter(node) {
-      if (!("alternatives" in node) || reach(node) <= LONGEST_LOOKAROUND) return;
+      if (!("alternatives" in node) || reach(node) <= MAX_LOOKAROUND_LENGTH) return;
       const size = reach(node) === Infinity ? "an unbounded" : "so long a";
-      refuse(`${size} ${node.kind} cannot be decided in a stream; keep it to ${LONGEST_LOOKAROUND} characters`);
+      refuse(`${size} ${node.kind} cannot be decided in a stream; keep it to ${MAX_LOOKAROUND_LENGTH} characters`);
     },
   });
   if (canBeEmpty(pattern)) refuse("it can match the empty string; make it need at least one character");

@@ -39,7 +39,7 @@ export interface Detector {
 }
 
 /** A longer label is cut to its end, which is the part that the rules read. */
-const LONGEST_LABEL = 100;
+const MAX_LABEL_LENGTH = 100;
 
 const NO_VALUE = "expected a non-empty string; is an environment variable unset?";
 
@@ -78,9 +78,9 @@ export function createDetector({ presets, patterns, values }: Targets, owner: st
     }
     if (label === undefined) return built.unlabelled;
     // A pattern with a group may be looking for the label, or with `^` for the start of the string, so it sees both.
-    const frame = [`${JSON.stringify(label.slice(-LONGEST_LABEL))}:"`, '"'] as const;
+    const frame = [`${JSON.stringify(label.slice(-MAX_LABEL_LENGTH))}:"`, '"'] as const;
     const framed = own.some((rule) => rule.grouped) ? built.alone.map((search) => ({ ...search, frame })) : [];
-    return [...presetSearches(presets, label.slice(-LONGEST_LABEL)), ...built.plain, ...built.alone, ...framed];
+    return [...presetSearches(presets, label.slice(-MAX_LABEL_LENGTH)), ...built.plain, ...built.alone, ...framed];
   }
 
   const scan = (label?: string) => new Scan(searches(label), maxHold);
@@ -218,7 +218,7 @@ export function spellings(value: string): string[] {
 }
 
 /** A shorter value that is known to be secret counts only as a whole word, or the name Al would be found in "Also". */
-export const SHORTEST_INSIDE_A_WORD = 6;
+export const MIN_LENGTH_INSIDE_A_WORD = 6;
 /** Scripts with no capitals are left out, since many of them put no space between words. */
 const WORD_CHARACTER = /[\p{Lu}\p{Ll}\p{N}]/u;
 /** These end with a letter or a digit, but are no part of the word that follows. */
@@ -226,7 +226,7 @@ const ESCAPE = /(?:\\[nrt]|(?:%|\\u00)[\dA-Fa-f]{2})$/;
 
 /** Whether a known value counts where it stands in `text`, with no rule to say so. */
 export function countsAt(text: string, start: number, end: number): boolean {
-  return end - start >= SHORTEST_INSIDE_A_WORD || (!isInsideWord(text, end) && beginsWord(text, start));
+  return end - start >= MIN_LENGTH_INSIDE_A_WORD || (!isInsideWord(text, end) && beginsWord(text, start));
 }
 
 export function beginsWord(text: string, at: number): boolean {

@@ -36,8 +36,8 @@ export const END = -1;
 export const LANDMARK_WITHIN = 128;
 
 /** Past either of these the cache is emptied, and fills again with what the text needs now. */
-const MOST_CELLS = 1 << 22;
-const MOST_OBJECTS = 400_000;
+const MAX_CELLS = 1 << 22;
+const MAX_OBJECTS = 400_000;
 
 /**
  * A DFA that is built as it is used, by remembering the steps of a Pike machine. Most edges only store the position
@@ -112,7 +112,7 @@ export class Dfa {
   }
 
   #learn(node: Node, unit: number, column: number, ask: Oracle): Edge | undefined {
-    if (this.#objects > MOST_OBJECTS || (this.#nodes.length + 3) << this.#widthBits > MOST_CELLS) this.#forget();
+    if (this.#objects > MAX_OBJECTS || (this.#nodes.length + 3) << this.#widthBits > MAX_CELLS) this.#forget();
     const text = unit === END ? node.previous : node.previous + String.fromCharCode(unit);
     const view = { text, openStart: node.previous !== "", openEnd: unit !== END };
     const at = node.previous.length;

@@ -142,7 +142,7 @@ export function dropNameStart(pattern: RegExp): RegExp {
 /** A fixed count of one class, a dot as `translate` writes it, and no alternative or named group after that. */
 const LEADING_RUN = /^(\[[\w-]+\])\{(\d\d)\}(\\x2e(?:(?!\(\?<\w)[^|])*)$/;
 /** Room for an escape such as `\n` or `\u003d` that is joined to the run. */
-const LONGEST_ESCAPE = 5;
+const MAX_ESCAPE_LENGTH = 5;
 
 /**
  * In a hash or in base64, the run in `[a-z0-9]{14}\.atlasv1` would be counted from every character. So it is counted
@@ -151,7 +151,7 @@ const LONGEST_ESCAPE = 5;
 export function anchorLeadingRun(pattern: RegExp): { pattern: RegExp; group?: string } {
   const [, set, count, rest] = LEADING_RUN.exec(pattern.source) ?? [];
   if (!rest) return { pattern };
-  const most = Number(count) + LONGEST_ESCAPE;
+  const most = Number(count) + MAX_ESCAPE_LENGTH;
   const source = `(?<!${set})(?:(?<secret>${set}{${count},${most}}${rest})|${set}{${most + 1},}(?<secret>${rest}))`;
   return { pattern: new RegExp(source, pattern.flags), group: "secret" };
 }

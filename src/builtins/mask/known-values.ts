@@ -19,6 +19,8 @@ export interface KnownValue extends Outline {
   fingerprint?: string;
   /** Whether it counts inside a word even if it is short. */
   anywhere?: boolean;
+  /** Whether it is only a spelling that another value may be given, which nothing has found or restored. */
+  isAnticipated?: boolean;
 }
 
 /** What is known of a value, besides the value. */
@@ -48,8 +50,8 @@ interface Occurrence {
 /** How much of a long text is read before other requests may have a turn. */
 export const SLICE_LENGTH = 4096;
 const GATE_SIZE = 4096;
-const WIDEST_HEAD = 4;
-const LEAST_WINDOW = 64;
+const MAX_HEAD_WIDTH = 4;
+const MIN_WINDOW = 64;
 
 /** A length that some value has, and the base to that power. */
 interface Stride {
@@ -120,7 +122,10 @@ export class KnownValues {
     this.version++;
   }
 
-  /** Where the values stand in `text`: leftmost first, then longest, and never overlapping. */
+  /**
+   * Where the values stand in `text`: leftmost first, then longest. One that lies inside another is left out. One that
+   * begins inside another and ends after it is not, or its end would go unmasked.
+   */
   async find(text: string, pace: Pacer): Promise<Occurrence[]> {
     const found: Occurrence[] = [];
     if (this.#longest === 0) return found;
@@ -137,7 +142,7 @@ export class KnownValues {
   #search(text: string, from: number, hashes: PrefixHashes, found: Occurrence[]): number {
     const gate = this.#headGate;
     const widths = this.#headWidths;
-    const onlyWidest = widths.length === 1 && widths[0] === WIDEST_HEAD;
+    const onlyWidest = widths.length === 1 && widths[0] === MAX_HEAD_WIDTH;
     const stop = Math.min(text.length, from + SLICE_LENGTH);
     let at = from;
     for (let work = 0; at < stop && work < SLICE_LENGTH; ) {
@@ -148,19 +153,29 @@ export class KnownValues {
         const lengths = gate[head % GATE_SIZE] ? this.#lengths.get(head) : undefined;
         if (!lengths) continue;
         work += lengths.length;
-        known = this.#longestAt(text, at, lengths, hashes);
+        known = this.#longestAt(text, at, lengths, hashes, found.at(-1));
       }
       if (known) found.push({ known, start: at, end: at + known.length });
-      at += known?.length ?? 1;
+      at++;
     }
     return at;
   }
 
-  #longestAt(text: string, start: number, lengths: Stride[], hashes: PrefixHashes): KnownValue | undefined {
+  #longestAt(
+    text: string,
+    start: number,
+    lengths: Stride[],
+    hashes: PrefixHashes,
+    last: Occurrence | undefined,
+  ): KnownValue | undefined {
+    const covered = last?.end ?? 0;
     for (const { length, power } of lengths) {
       const end = start + length;
+      if (end <= covered) break;
       if (end > text.length) continue;
       const hash = hashes.of(start, end, power);
+      // A value such as `abababab` overlaps itself at every other character, and each would get a placeholder.
+      if (start < covered && hash === last?.known.hash) continue;
       const known = this.#hashGate[(hash >>> 16) % GATE_SIZE] ? this.#confirm(hash, text, start, end) : undefined;
       if (known && (known.anywhere || countsAt(text, start, end))) return known;
     }
@@ -189,7 +204,7 @@ class PrefixHashes {
   constructor(text: string, base: number, longest: number) {
     this.#text = text;
     this.#base = base;
-    this.#span = Math.min(text.length, 2 * longest + LEAST_WINDOW);
+    this.#span = Math.min(text.length, 2 * longest + MIN_WINDOW);
   }
 
   /** `power` is the base to the power of the stretch's length. */
@@ -208,7 +223,7 @@ class PrefixHashes {
 }
 
 function headWidth(length: number): number {
-  return length >= WIDEST_HEAD ? WIDEST_HEAD : Math.min(length, 2);
+  return length >= MAX_HEAD_WIDTH ? MAX_HEAD_WIDTH : Math.min(length, 2);
 }
 
 function headAt(text: string, start: number, width: number): number {
@@ -225,11 +240,11 @@ const headOf = (window: number): number => Math.imul(window, 0x9e3779b1) >>> 16;
 
 /** Skips to the next place where a value of four or more characters may begin, reading each character once. */
 function skipToHead(text: string, from: number, stop: number, gate: Uint8Array): number {
-  const end = Math.min(stop + WIDEST_HEAD - 1, text.length);
+  const end = Math.min(stop + MAX_HEAD_WIDTH - 1, text.length);
   let window = 0;
   for (let i = from; i < end; i++) {
     window = shiftIn(window, text.charCodeAt(i));
-    if (gate[headOf(window) % GATE_SIZE] && i >= from + WIDEST_HEAD - 1) return i - WIDEST_HEAD + 1;
+    if (gate[headOf(window) % GATE_SIZE] && i >= from + MAX_HEAD_WIDTH - 1) return i - MAX_HEAD_WIDTH + 1;
   }
   return stop - 1;
 }

@@ -6,9 +6,11 @@ import type { TextSpan } from "../../kit.ts";
 /** A line break, which in JSON text is escaped: with one backslash, or with two in JSON that is itself in a string. */
 const LINE_BREAK = /\r?\n|(?<!\\)(?:(\\+)r)?(\\+)n/g;
 /** How far before a value its line may begin and still have a gutter. */
-const LONGEST_PREFIX = 256;
-/** A gutter is compared in these parts: a number with its padding, an escape, or any other character. */
-const GUTTER_PART = / *\d+|\\+(?:t|u[\da-f]{4})|./gisy;
+const MAX_PREFIX_LENGTH = 256;
+/** A line's number with its padding. Before a bar, it may be padded on the right, or have a short hash of the line. */
+const LINE_NUMBER = /^ *\d+(?:(?: +|[:#][\da-z]{2,4})(?=[|│]|\\+u2502))?/i;
+/** A gutter is compared in these parts: a line number, an escape, or any other character. */
+const GUTTER_PART = new RegExp(String.raw`${LINE_NUMBER.source.slice(1)}|\\+(?:t|u[\da-f]{4})|.`, "gisy");
 /** These stand for one another from line to line: in a diff, and where grep tells a match from its context. */
 const MARKS = new Set(" +-:");
 
@@ -40,7 +42,7 @@ export function splitLines(
   const later = lines.slice(1).map((line) => line.text);
   // A gutter is sent as it is, so no part of another value may be taken for one.
   const lineStart = startOfLine(text, start, width);
-  const others = earlier.slice(-LONGEST_PREFIX).filter((other) => other.end > lineStart);
+  const others = earlier.slice(-MAX_PREFIX_LENGTH).filter((other) => other.end > lineStart);
   const gutters = gutterLengths(text.slice(lineStart, Math.min(start, ...others.map((other) => other.start))), later);
   if (!gutters && width > 0) return undefined;
   const indentation = new RegExp(width === 0 ? "^\\s*" : `^(?:\\s|\\\\{${width}}t)*`);
@@ -70,7 +72,7 @@ function lowestBit(count: number): number {
 
 /** Where the line of `start` begins. Where breaks are escaped, a line also begins where their string does. */
 function startOfLine(text: string, start: number, width: number): number {
-  let from = Math.max(start - LONGEST_PREFIX, 0);
+  let from = Math.max(start - MAX_PREFIX_LENGTH, 0);
   from = lineBreaks(text, from, start).findLast((one) => one.width <= width)?.end ?? from;
   const prefix = text.slice(from, start);
   const quote = [...prefix.matchAll(/(\\*)"/g)].findLast(([, run = ""]) => lowestBit(run.length + 1) <= width);
@@ -87,7 +89,7 @@ function gutterLengths(prefix: string, lines: readonly string[]): number[] | und
   for (const part of prefix.match(GUTTER_PART) ?? []) {
     ends = ends.map((at, i) => skipLike(part, lines[i] as string, at, i + 1));
     if (ends.includes(-1)) break;
-    if (!/^(?: *\d+|\p{L})$/u.test(part)) lengths = ends;
+    if (!LINE_NUMBER.test(part) && !/\p{L}/u.test(part.charAt(0))) lengths = ends;
   }
   return lengths;
 }
@@ -95,18 +97,24 @@ function gutterLengths(prefix: string, lines: readonly string[]): number[] | und
 /** Where the counterpart of a part of the first line's gutter ends, in a line that is `linesOn` later; or else -1. */
 function skipLike(part: string, line: string, at: number, linesOn: number): number {
   if (at === line.length) return at;
-  if (!/^ *\d/.test(part)) {
+  if (!LINE_NUMBER.test(part)) {
     const isAlike = line.startsWith(part, at) || (MARKS.has(part) && MARKS.has(line.charAt(at)));
     return isAlike ? at + part.length : -1;
   }
   // The number must be one that counting lines could reach, so that a secret's own digits are not taken for a gutter.
-  const [number] = /^ *\d+/.exec(line.slice(at)) ?? [];
-  const step = Number(number) - Number(part);
-  return number && step >= 0 && step <= linesOn ? at + number.length : -1;
+  const [number = ""] = LINE_NUMBER.exec(line.slice(at)) ?? [];
+  const step = Number.parseInt(number, 10) - Number.parseInt(part, 10);
+  return step >= 0 && step <= linesOn ? at + number.length : -1;
 }
 
 export function beginsLikeJson(text: string): boolean {
   return /^\s*(?=[[{])[[\s]*(?:\{\s*"|"|-?[\d.]+\s*,)/.test(text.slice(0, 256));
+}
+
+/** Where the first line is that begins an object of JSON, as one does after a heading in a command's output. */
+export function firstJsonLine(text: string): number {
+  const at = text.search(/^(?:\[\s{0,16})?\{\s{0,16}"/m);
+  return at < 0 ? Infinity : at;
 }
 
 export function escapeJson(text: string, times = 1): string {
@@ -137,8 +145,11 @@ export class JsonDepth {
   hasJustOpened = false;
   /** If the last character was a quote that neither opened nor closed a string, how many times it was escaped. */
   quoteDepth: number | undefined;
-  /** The last characters, without the white space, line numbers and backslashes that differ between layouts. */
-  context = "";
+  /**
+   * The last characters, without the white space, line numbers and backslashes that differ between layouts. A text
+   * starts as a member's string does, so that the start of a file looks the same in JSON text and out of it.
+   */
+  context = '":"';
   #backslashes = 0;
   #mayOpen = false;
   #isAfterQuote = false;

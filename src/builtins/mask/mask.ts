@@ -23,7 +23,7 @@ export interface MaskOptions {
   name?: string;
 }
 
-// These are the user's own functions, so what they give is checked before it is used.
+// These are the user's own functions, so what they return is checked before it is used.
 type Detect = (text: string, ctx: HookContext) => Awaitable<unknown>;
 type Values = (ctx: HookContext) => Awaitable<unknown>;
 

@@ -12,13 +12,14 @@ import {
   type Pacer,
   type TextSpan,
 } from "../../kit.ts";
-import { type Match, SHORTEST_INSIDE_A_WORD, spellings, valueId } from "../detector/detector.ts";
+import { type Match, MIN_LENGTH_INSIDE_A_WORD, spellings, valueId } from "../detector/detector.ts";
 import { type KnownValue, KnownValues, mergeTraits, SLICE_LENGTH, type Traits } from "./known-values.ts";
-import { beginsLikeJson, JsonDepth, splitLines, unescapeJson } from "./layout.ts";
+import { beginsLikeJson, firstJsonLine, JsonDepth, splitLines, unescapeJson } from "./layout.ts";
 import type { MaskSettings } from "./mask.ts";
 import { createSigner, Memory } from "./memory.ts";
 import {
   createSubstitutes,
+  ESCAPE,
   type Escaping,
   looksLikePlaceholder,
   Placeholders,
@@ -83,7 +84,7 @@ export class Masker {
     this.#substitute = createSubstitutes(createSigner(placeholderKey));
   }
 
-  /** Gives nothing if the request has nothing to mask, so that its reply takes no step through this hook. */
+  /** Gives undefined if the request has nothing to mask, so that the reply does not pass through this hook. */
   async aroundModel(
     request: ModelRequest,
     next: NextModelCall,
@@ -139,7 +140,7 @@ export class Masker {
     this.#memory.convert(ctx, (rule) => [...detector.rules()].find(([, name]) => name === rule)?.[0] ?? rule);
     this.#memory.read(ctx);
     for (const [i, value] of listed.entries()) {
-      // The detector has those that are always the same, but cannot find their lines behind line numbers.
+      // The detector finds a value of a fixed list, but not behind a gutter, so its lines are still learnt here.
       if (valuesOf ? value.trim() === "" : !value.includes("\n")) continue;
       const traits = { rule: `values[${i}]`, ids: [this.#memory.alias(valueId(value))] };
       if (valuesOf) this.#learn(value, traits, true);
@@ -228,21 +229,38 @@ export class Masker {
     let known = this.#learnt.get(value);
     if (known && mergeTraits(known.traits, traits) === known.traits && (known.anywhere || !anywhere)) return known;
     known = this.#learnForm(value, traits, anywhere);
-    // What an escaped spelling would be if it were parsed as JSON is not escaped in that way.
+    // The backslashes of a spelling that the model asked for, such as Markdown's, are not JSON's to take off.
     for (const form of traits.escaping ? spellings(value) : otherForms(value)) this.#learnForm(form, traits, anywhere);
+    if (!traits.escaping) this.#anticipate(value, known.traits);
     this.#learnt.set(value, known);
     return known;
   }
 
+  /**
+   * Makes known the spellings in which a value may have been restored. A client that sends the history itself has no
+   * thread to remember them, and would send them on. They follow from the value, so they are not stored.
+   */
+  #anticipate(value: string, { rule, ids }: Traits): void {
+    for (const [form, escaping] of restoredForms(value)) {
+      const traits = { rule, ids, escaping };
+      const known = this.#known.get(form);
+      if (!known) this.#known.add({ ...this.#known.outline(form), value: form, traits, isAnticipated: true });
+      else if (known.isAnticipated) known.traits = mergeTraits(known.traits, traits);
+    }
+  }
+
   #learnForm(value: string, traits: Traits, anywhere: boolean): KnownValue {
     let known = this.#known.get(value);
-    if (!known) {
+    if (!known || known.isAnticipated) {
       // A rule that finds the value with no context names it in every call, and then it need not be remembered.
       const [alone] = value.length <= SLICE_LENGTH ? this.#settings.detector.find(value) : [];
       const isEvident = alone?.start === 0 && alone.end === value.length;
       const own = isEvident ? { rule: alone.rule, ids: alone.ids.map((id) => this.#memory.alias(id)) } : traits;
-      known = { ...this.#known.outline(value), value, traits: own };
-      this.#known.add(known);
+      if (known) Object.assign(known, { traits: own, isAnticipated: false });
+      else {
+        known = { ...this.#known.outline(value), value, traits: own };
+        this.#known.add(known);
+      }
       if (!isEvident) this.#memory.add(known);
     }
     const merged = mergeTraits(known.traits, traits);
@@ -307,7 +325,7 @@ export class Masker {
     return originals;
   }
 
-  /** It is no generator, since that would cost several promises for each batch. */
+  /** Puts the values back into a reply. A generator would be simpler, but costs several promises for each batch. */
   #restore(
     batches: AsyncIterable<ModelEvent[]>,
     request: { originals: Placeholders<Original>; hasEscapes: boolean },
@@ -357,10 +375,31 @@ function otherForms(value: string): string[] {
   return forms.filter((form) => form !== value);
 }
 
+/** The rules find a value in up to this many strings of JSON. */
+const MAX_JSON_DEPTH = 3;
+
+/** What HTML, Markdown or JSON may escape. An address seldom has any of it, and then only a URL changes it. */
+const MAY_BE_ESCAPED = /[^\w.@+-]|(?<![A-Za-z\d])_|_(?![A-Za-z\d])/;
+
+/** The other spellings that a reply may give a value, each with the escaping that makes it. */
+function restoredForms(value: string): Iterable<[string, Escaping | undefined]> {
+  if (!MAY_BE_ESCAPED.test(value)) return /[@+]/.test(value) ? [[ESCAPE.url(value), "url"]] : [];
+  const forms = new Map<string, Escaping | undefined>();
+  const plains = new Set(Array.from({ length: MAX_JSON_DEPTH + 1 }, (_, depth) => unescapeJson(value, depth)));
+  for (const escaping of [undefined, "html", "url", "markdown", "json"] as const) {
+    for (const plain of plains) {
+      const escaped = escaping ? ESCAPE[escaping](plain) : plain;
+      if (forms.has(escaped) || !HAS_CONTENT.test(plain)) continue;
+      for (const form of spellings(escaped)) if (!forms.has(form)) forms.set(form, escaping);
+    }
+  }
+  return forms;
+}
+
 /** The lines of a value of several that are long enough to be known by themselves. */
 function longLines(value: string): string[] {
   const lines = value.includes("\n") ? value.split("\n").map((line) => line.trim()) : [];
-  return lines.filter((line) => line.length >= SHORTEST_INSIDE_A_WORD);
+  return lines.filter((line) => line.length >= MIN_LENGTH_INSIDE_A_WORD);
 }
 
 /** Notes how deep in JSON text each value with a backslash stands. It reads the masked text, as the model does. */
@@ -368,21 +407,22 @@ function placeInJson({ masked, masks }: Passage): void {
   const escaped = masks.filter(({ value }) => value.includes("\\"));
   if (escaped.length === 0) return;
   const isJson = beginsLikeJson(masked);
+  const jsonFrom = firstJsonLine(masked);
   const nesting = new JsonDepth();
   let at = 0;
   for (const mask of escaped) {
     nesting.read(masked.slice(at, mask.at));
     at = mask.at;
     const { depth, hasJustOpened, quoteDepth, context } = nesting;
-    // Other text may quote JSON, as the model's own answers do. A value in quotes there shows nothing either way.
-    if (isJson || (depth === 0 && quoteDepth === undefined)) {
+    // In prose or code, quotes do not show whether a value is escaped, so such a place is not noted.
+    if (isJson || (depth > 0 ? at > jsonFrom : quoteDepth === undefined)) {
       mask.places.push({ depth: quoteDepth ?? depth, beginsString: hasJustOpened, context });
     }
   }
 }
 
 /** The most places that are kept for one value, counting only those that differ. */
-const MOST_PLACES = 32;
+const MAX_PLACES = 32;
 
 /** One entry for a value that stands in several places. */
 function joinOriginals(first: Original, second: Original): Original {
@@ -392,14 +432,14 @@ function joinOriginals(first: Original, second: Original): Original {
   );
   if (sources.length + places.length === 0) return first;
   const shallowestFirst = [...first.places, ...places].sort((a, b) => a.depth - b.depth);
-  return { value: first.value, sources: [...first.sources, ...sources], places: shallowestFirst.slice(0, MOST_PLACES) };
+  return { value: first.value, sources: [...first.sources, ...sources], places: shallowestFirst.slice(0, MAX_PLACES) };
 }
 
 // What the user's own functions return is checked. No error quotes it, since it may hold a value.
 
 /** A wide result has many texts. One at a time would be slow, and all at once would swamp the user's service. */
 const DETECTS_AT_ONCE = 8;
-const LONGEST_RULE = 64;
+const MAX_RULE_LENGTH = 64;
 
 function checkValues(values: unknown): string[] {
   if (!Array.isArray(values) || values.some((value) => typeof (value ?? "") !== "string")) {
@@ -412,8 +452,8 @@ function checkMatches(returned: unknown, text: string): Match[] {
   if (!Array.isArray(returned)) throw new TypeError("mask(): detect must return an array of { start, end, rule }");
   return returned.flatMap((one): Match[] => {
     const { start, end, rule } = one ?? {};
-    if (typeof rule !== "string" || rule === "" || rule.length > LONGEST_RULE) {
-      throw new TypeError(`mask(): detect must give each match a rule of 1 to ${LONGEST_RULE} characters`);
+    if (typeof rule !== "string" || rule === "" || rule.length > MAX_RULE_LENGTH) {
+      throw new TypeError(`mask(): detect must give each match a rule of 1 to ${MAX_RULE_LENGTH} characters`);
     }
     if (!Number.isInteger(start) || !Number.isInteger(end) || start < 0 || end < start || end > text.length) {
       throw new RangeError("mask(): detect must give whole numbers with 0 <= start <= end <= text.length");

@@ -20,8 +20,8 @@ export function createSigner(key: Uint8Array): Sign {
 }
 
 /** Past either of these, the values that have gone longest without standing in a request are forgotten. */
-const MOST_REMEMBERED = 2048;
-const MOST_BYTES = 160_000;
+const MAX_REMEMBERED = 2048;
+const MAX_BYTES = 160_000;
 
 const FINGERPRINT_BYTES = 9;
 const FINGERPRINT_LENGTH = 12;
@@ -116,7 +116,7 @@ export class Memory {
   async write(ctx: HookContext, pace: Pacer): Promise<boolean> {
     if (!this.#hasNews) return false;
     this.#hasNews = false;
-    const recent = [...this.#used].slice(-MOST_REMEMBERED);
+    const recent = [...this.#used].slice(-MAX_REMEMBERED);
     for (const known of recent) {
       known.fingerprint ??= this.#fingerprint(known.value as string);
       const turn = pace();
@@ -203,7 +203,7 @@ function newest(entries: [string, string][]): [string, string][] {
   const tooOld = entries.findLastIndex(([fingerprint, entry], i) => {
     const isPlain = /^[\w .-]*$/.test(entry);
     bytes += fingerprint.length + '"":"",'.length + (isPlain ? entry : encoder.encode(JSON.stringify(entry))).length;
-    return bytes > MOST_BYTES || entries.length - i > MOST_REMEMBERED;
+    return bytes > MAX_BYTES || entries.length - i > MAX_REMEMBERED;
   });
   return entries.slice(tooOld + 1);
 }

@@ -2,7 +2,7 @@ import { bytesToHex } from "@noble/hashes/utils.js";
 import type { Sign } from "./memory.ts";
 
 const TAG_BYTES = 3;
-const LONGEST_NAME = 48;
+const MAX_NAME_LENGTH = 48;
 const SHAPE = /^<[A-Z\d_]+_(?:[\da-f]{6}){1,2}>$/;
 
 /** One value, and what stands in for it. */
@@ -43,7 +43,7 @@ function capitals(rule: string): string {
     .replace(/\[\d+\]$/, "")
     .toUpperCase()
     .match(/[A-Z\d]+/g);
-  return words?.join("_").slice(0, LONGEST_NAME) ?? "VALUE";
+  return words?.join("_").slice(0, MAX_NAME_LENGTH) ?? "VALUE";
 }
 
 /** A way in which a model may escape the brackets of a placeholder. The value is then escaped in the same way. */

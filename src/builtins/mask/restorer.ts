@@ -78,7 +78,7 @@ const SPELLING_IN_JSON = /(?:[\w<>&#;%]|\\\\|\\u00[2-7][\dA-Fa-f]){0,160}/y;
 const UNFINISHED_ESCAPE = /(?:\\(?:u[\dA-Fa-f]{0,3})?)?$/y;
 /** Enough of the text before a position to tell whether a word begins there. */
 const LOOK_BEHIND = 6;
-const MOST_PIECES = 64;
+const MAX_PIECES = 64;
 
 /** Replaces the placeholders in one stream of prose or of JSON. It holds back only what could still become one. */
 class Restorer {
@@ -129,7 +129,7 @@ class Restorer {
     }
     const rest = text.slice(from, to);
     this.#nesting?.read(rest);
-    if (this.#behind.length > MOST_PIECES) this.#behind = this.#behind.slice(-LOOK_BEHIND);
+    if (this.#behind.length > MAX_PIECES) this.#behind = this.#behind.slice(-LOOK_BEHIND);
     if (to > 0) this.#behind.push(text.slice(0, to));
     this.#held = text.slice(to);
     return output + rest;
@@ -190,7 +190,7 @@ class Restorer {
   }
 }
 
-/** So few characters in common are chance. */
+/** Two contexts may have this many last characters in common by chance. */
 const CHANCE_MATCH = 1;
 
 /**

@@ -213,7 +213,7 @@ function withFeedback(output: Json, feedback: string | undefined): Json {
 type Consult = (fields: JsonObject, ctx: HookContext) => Promise<Ruling>;
 
 /** With this many under way, a background program is waited for, so that a slow one cannot pile up. */
-const MOST_IN_BACKGROUND = 64;
+const MAX_IN_BACKGROUND = 64;
 
 function createConsult(program: Program): Consult {
   const { name, on } = program;
@@ -232,7 +232,7 @@ function createConsult(program: Program): Consult {
     const payload = { ...commonFields(program, ctx), ...fields };
     if (program.background) {
       const informed = inform(payload);
-      if (inBackground > MOST_IN_BACKGROUND) await informed;
+      if (inBackground > MAX_IN_BACKGROUND) await informed;
       return {};
     }
 

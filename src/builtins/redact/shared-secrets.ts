@@ -1,5 +1,5 @@
 import type { Secret } from "../../kit.ts";
-import { countsAt, SHORTEST_INSIDE_A_WORD, spellings } from "../detector/detector.ts";
+import { countsAt, MIN_LENGTH_INSIDE_A_WORD, spellings } from "../detector/detector.ts";
 
 /** A node of a radix tree. */
 interface Node {
@@ -78,7 +78,7 @@ export class SharedSecrets {
           break;
         }
         at += node.edge.length;
-        const dependsOnNext = node.children.size > 0 || at - start < SHORTEST_INSIDE_A_WORD;
+        const dependsOnNext = node.children.size > 0 || at - start < MIN_LENGTH_INSIDE_A_WORD;
         if (isOpen && at === text.length && dependsOnNext) return start;
         if (node.rule !== undefined && countsAt(text, start, at)) [rule, end] = [node.rule, at];
       }

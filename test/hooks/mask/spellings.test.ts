@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import * as z from "zod";
 import { serveScript } from "../../support/app.ts";
 import { spyTool } from "../../support/tools.ts";
-import { cuts, echo, LABELLED, placeholdersIn, SPELL, untagged } from "./support.ts";
+import { cuts, echo, LABELLED, placeholdersIn, roundTrip, SPELL, untagged } from "./support.ts";
 
 const VALUE = `O'Neil&*Co*_<a_b>"/é\\`;
 const INPUT = `code word: ${VALUE}`;
@@ -79,6 +79,34 @@ test.each(Object.keys(SPELL))(
     expect(JSON.stringify(server.model.requests)).not.toContain("Neil");
   },
 );
+
+describe.each([
+  ["an address", "Write to ada.neil@example.com"],
+  ["a password", `PASSWORD=Neil&7*q"Pz\\93`],
+  ["a password two strings deep in JSON", JSON.stringify({ output: JSON.stringify({ password: 'Neil&7*q"Pz\\93' }) })],
+])("%s stays masked when a client sends the history back with no thread", (_, content) => {
+  test.each(Object.entries({ ...SPELL, nothing: String }))("after it was escaped for %s", async (_, spell) => {
+    const script = (request) => `See ${spell(placeholdersIn(request)[0])} here.`;
+    const server = await serveScript(script, { hooks: [mask()] });
+    const ask = async (...messages) =>
+      (await server.post("/v1/chat/completions", { model: "main", messages })).body.choices[0].message;
+    const answer = await ask({ role: "user", content });
+    expect(answer.content).toMatch(/neil/i);
+    await ask({ role: "user", content }, answer, { role: "user", content: "Thanks." });
+    expect(server.model.requests[1].messages[1].content).toMatch(/^See <\w+> here\.$/);
+  });
+});
+
+test("a value that begins inside another is masked to its end", async () => {
+  const input = "ada@example.com, bob@example.org, ada@example.com.bob@example.org";
+  const { sent, text } = await roundTrip(input);
+  expect([untagged(sent), text]).toEqual(["<EMAIL>, <EMAIL>, <EMAIL><EMAIL>", input]);
+});
+
+test("a value that overlaps itself gets one placeholder for each repeat", async () => {
+  const { sent } = await roundTrip("code word: ababab and abababababab", LABELLED);
+  expect(untagged(sent)).toBe("code word: <PATTERNS> and <PATTERNS><PATTERNS>");
+});
 
 test("Markdown's escapes are left out where nothing needs them", async () => {
   const script = (request) => SPELL.markdown(placeholdersIn(request)[0]);
