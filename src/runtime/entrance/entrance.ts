@@ -65,7 +65,8 @@ export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish
       size?.add(batch);
       const last = batch.at(-1);
       if (last?.type === "finish") finish = last;
-      await call.onBatch(batch, finish !== undefined);
+      const taking = call.onBatch(batch, finish !== undefined);
+      if (taking) await taking;
     }
   } finally {
     isOver = true;

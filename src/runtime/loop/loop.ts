@@ -6,7 +6,7 @@ import * as verdicts from "../../hooks/verdicts.ts";
 import type { FinishReason, StopReason } from "../../schema/events.ts";
 import type { Message } from "../../schema/messages.ts";
 import { writtenBy } from "../../schema/parts.ts";
-import { type Awaitable, andThen, lazy } from "../../util/async.ts";
+import { type Awaitable, andThen, isPromise, lazy } from "../../util/async.ts";
 import type { Waits } from "../calls/calls.ts";
 import type { Finish, ModelCall } from "../entrance/entrance.ts";
 import { messagesOf } from "../entrance/history.ts";
@@ -94,7 +94,9 @@ async function loop(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
     for (const { callId, name, result } of calls) {
       if (result) turn.messages.push({ role: "tool", callId, name, ...result });
     }
-    await exit.publish([{ type: "step.end", step: state.steps, finishReason, usage }]);
+    // Even an await of a plain value suspends the function, so those that every step has are made only if need be.
+    const ending = exit.publish([{ type: "step.end", step: state.steps, finishReason, usage }]);
+    if (isPromise(ending)) await ending;
 
     const stopReason = isAnswer ? STOP_REASONS[finishReason] : await reasonToStop(run, plan);
     if (invalid) askForValidAnswer(state, plan, invalid, STOP_REASONS[finishReason]);
@@ -109,7 +111,8 @@ async function askModel(run: ActiveRun, plan: ResolvedPlan): Promise<Step | Call
   const { model, instructions, settings, toolSpecs: tools, output } = plan;
   const step = ++state.steps;
   exit.acceptDraft();
-  await exit.publish([{ type: "step.start", step }]);
+  const starting = exit.publish([{ type: "step.start", step }]);
+  if (isPromise(starting)) await starting;
   // A crash then loses no more than this step's trace and tokens.
   if (step > 1) await run.checkpoint();
 
@@ -131,7 +134,8 @@ async function askModel(run: ActiveRun, plan: ResolvedPlan): Promise<Step | Call
     await exit.dropReply();
     return error;
   }
-  await exit.endReply();
+  const flushing = exit.endReply();
+  if (flushing) await flushing;
 
   const made = reply.finish(finish);
   state.turns.push({ messages: [made.message] });

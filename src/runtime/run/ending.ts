@@ -6,7 +6,7 @@ import type { Approval, DoneFrame, Failure, TerminalFrame } from "../../schema/e
 import { parseJson } from "../../schema/json.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
 import { StoreError } from "../../store/store.ts";
-import type { Awaitable } from "../../util/async.ts";
+import { type Awaitable, andThen } from "../../util/async.ts";
 import { isInstance, messageOf } from "../../util/thrown.ts";
 import type { Waits } from "../calls/calls.ts";
 import type { Outcome } from "../loop/loop.ts";
@@ -34,6 +34,9 @@ interface Ending extends Pick<RunSummary, "stopReason" | "output" | "object" | "
   message?: string;
   pause?: { waits: Waits; sealed: string; expiresAt: number };
 }
+
+type FinalOutcome = Exclude<Outcome, { status: "paused" }>;
+type Answer = Pick<Ending, "output" | "object">;
 
 /** Drives a run that this instance has created or claimed through `body`, until it ends or pauses. */
 export function drive(run: ActiveRun, body: () => Awaitable<Outcome>): ActiveRun {
@@ -177,24 +180,32 @@ function terminalFrame(runId: string, { status, failure }: Ending): TerminalFram
   return { type: "done", runId, status: status as DoneFrame["status"] };
 }
 
-/** Publishes the last events of a run that has completed or been blocked. Rejects if something aborts it meanwhile. */
-async function announceOutcome(run: ActiveRun, outcome: Exclude<Outcome, { status: "paused" }>): Promise<Ending> {
-  const { exit, abort, meter, record } = run;
+/** Publishes the last events of a run that has completed or been blocked. Throws if something aborts it meanwhile. */
+function announceOutcome(run: ActiveRun, outcome: FinalOutcome): Awaitable<Ending> {
+  const { exit } = run;
   if (outcome.status === "blocked") exit.discardDraft();
   const object = run.state.plan.output || run.agent.output ? parseJson(exit.answer) : undefined;
-  let answer: Pick<Ending, "output" | "object"> = { output: exit.answer, ...(object !== undefined && { object }) };
-  if (outcome.status === "completed") {
-    const ready = await exit.publish([{ type: "output.ready", ...answer }]);
-    if (ready) answer = { output: ready.output, ...(object !== undefined && { object: ready.object }) };
-  }
+  const answer: Answer = { output: exit.answer, ...(object !== undefined && { object }) };
+  if (outcome.status === "blocked") return announceComplete(run, outcome, answer);
+  return andThen(exit.publish([{ type: "output.ready", ...answer }]), (ready) => {
+    const shown = ready && { output: ready.output, ...(object !== undefined && { object: ready.object }) };
+    return announceComplete(run, outcome, shown ?? answer);
+  });
+}
 
+function announceComplete(
+  { exit, abort, meter, record }: ActiveRun,
+  outcome: FinalOutcome,
+  answer: Answer,
+): Awaitable<Ending> {
   abort.ignoreStops();
   exit.stopPacing();
   const complete = { type: "run.complete", runId: record.run.id, ...outcome, ...answer, usage: meter.usage } as const;
-  const shown = await exit.publish([complete]);
-  exit.acceptDraft();
-  const reason = outcome.status === "blocked" && shown && "reason" in shown ? shown.reason : undefined;
-  return { status: outcome.status, stopReason: outcome.stopReason, ...answer, reason };
+  return andThen(exit.publish([complete]), (shown) => {
+    exit.acceptDraft();
+    const reason = outcome.status === "blocked" && shown && "reason" in shown ? shown.reason : undefined;
+    return { status: outcome.status, stopReason: outcome.stopReason, ...answer, reason };
+  });
 }
 
 /** Tells `onError`, the log and the client why the run was aborted. Never rejects. */
