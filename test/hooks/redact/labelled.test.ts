@@ -15,6 +15,9 @@ test.each(Object.entries(OUTPUTS))("replaces only the values in %s", (_, output)
 test.each([
   ["POSTGRES_PASSWORD=§\n", "postgres"],
   ["DB_PASSWORD=§\n", "p@ss&w0rd;(x!"],
+  ["DB_PASSWORD=§\n", 'Xk7q""Pz93'],
+  ["DB_PASSWORD=§\n", 'Xk7q"\\-Pz93'],
+  ['{"output":"DB_PASSWORD=§\\n"}', 'Xk7q\\"\\"\\\\Pz93'],
   ["  password: §\n", "swordfish"],
   ["  password: §\n", "Tr0ub4dor&3"],
   ["password = §\n", "Summer.2024!"],

@@ -26,7 +26,10 @@ const deltas = (random: Random, text: string) => [...cut(random, text, random.pi
 
 /** A password with some of these characters between its random parts. */
 function drawPassword(random: Random, characters: string): string {
-  const odd = some(1 + random.below(3), () => `${random.pick([...characters])}${random.pick([..."QZ7k"])}`);
+  const odd = some(
+    1 + random.below(4),
+    () => random.pick([...characters]) + random.pick(["", "", "Q", "7", "b", "n", "t", "u"]),
+  );
   return `${word(random, 14)}${odd.join("")}${word(random, 14)}`;
 }
 
@@ -78,6 +81,8 @@ const ENTRIES = {
   "single quotes": (_, password: string) => [`password: '${password}'`],
   "password in JSON": (_, password: string) => [JSON.stringify({ user: "app", password })],
 };
+/** No rule can tell these from the escapes of JSON text, so they end what it finds. The bytes must come back all the same. */
+const FOUND_UP_TO = { env: /\\[nrtu]/, "single quotes": /\\n/ };
 const PLAIN_LINES = [
   "",
   "# settings",
@@ -109,8 +114,9 @@ function drawFile(random: Random) {
     const kind = pick(["", "RSA ", "OPENSSH "]);
     const key = [`-----BEGIN ${kind}PRIVATE KEY-----`, ...body, `-----END ${kind}PRIVATE KEY-----`];
     const password = drawPassword(random, '\\\\""-');
-    secrets.push(...body, password);
-    return [...ENTRIES[keyOf(random, ENTRIES)](key, password), ...plain()];
+    const form = keyOf(random, ENTRIES);
+    secrets.push(...body, FOUND_UP_TO[form] ? password.split(FOUND_UP_TO[form])[0]! : password);
+    return [...ENTRIES[form](key, password), ...plain()];
   };
   return {
     guards: keyOf(random, GUARDS),

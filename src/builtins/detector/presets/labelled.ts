@@ -87,10 +87,11 @@ const IN_QUOTES = [
   /(?<=`)[^`"\r\n]+/,
 ];
 /**
- * A quote with more of the value directly after it closes no string. It may open one, as after `,` or `f`. The
+ * Quotes with more of the value directly after them close no string. They may open one, as after `,` or `f`. The
  * lookahead spares every other character the lookbehind, which would take it off the DFA's fast path.
  */
-const INNER_QUOTE = /(?=[\\"])(?<![,;:=>+([{]|[\s=:(](?:[bfruFL$]|[bfr]{2}|u8))\\*"(?:[\w!#$%*@^-]|\\+[^\Wnrtu])/;
+const INNER_QUOTE =
+  /(?=[\\"])(?<![,;:=>+([{]|[\s=:(](?:[bfruFL$]|[bfr]{2}|u8))(?:\\*")+(?:[\w!#$%*@^-]|\\+(?:[^\Wnrtu]|-))/;
 /**
  * A value with no quotes. It ends at a space or at the next setting of a URL or a connection string, and not with
  * punctuation.
