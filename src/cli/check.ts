@@ -25,14 +25,14 @@ Validates the startup module, and prints which hooks guard which routes.
 Exits with 1 for a mistake or a leak, and with 2 if the hooks kept a channel from being tried.`;
 
 /** A shorter secret would turn up in random ids by chance. */
-const SHORTEST_SECRET = 6;
+const MIN_SECRET = 6;
 
 export async function check(args: string[]): Promise<number> {
   const flags = readFlags(args, { config: "string", secret: "string", metadata: "string" }, HELP);
   if (!flags) return 0;
   const { secret } = flags;
-  if (secret !== undefined && secret.trim().length < SHORTEST_SECRET) {
-    throw new ConfigError(`--secret needs at least ${SHORTEST_SECRET} characters`);
+  if (secret !== undefined && secret.trim().length < MIN_SECRET) {
+    throw new ConfigError(`--secret needs at least ${MIN_SECRET} characters`);
   }
   const metadata = flags.metadata === undefined ? undefined : parseMetadata(flags.metadata);
   const path = configPath(flags.config);

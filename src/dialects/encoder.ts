@@ -50,7 +50,7 @@ export interface StreamEncoder {
   callRequest?(request: ToolRequest): string;
   callResult?(callId: string, status: ToolStatus, output: Json): string;
   custom?(name: string, data: Json): string;
-  end(ending: Ending): string;
+  end(ending: StreamEnding): string;
 }
 
 /** Why there is no answer. `message` always begins with `label`. */
@@ -62,7 +62,7 @@ export interface Problem {
 }
 
 /** How a response ends. If a hook suppressed an event, what only that event says is missing. */
-export type Ending = { usage: Usage | undefined } & (
+export type StreamEnding = { usage: Usage | undefined } & (
   | { status: "completed"; stopReason: StopReason; object: Json | undefined }
   | { status: "paused"; approvals: Approval[]; toolRequests: ToolRequest[] }
   | { status: "blocked" | "cancelled" | "failed"; problem: Problem }
@@ -242,7 +242,7 @@ export class RunEncoder {
     }
   }
 
-  #conclude(frame: TerminalFrame): Ending {
+  #conclude(frame: TerminalFrame): StreamEnding {
     const usage = this.#usage;
     if (frame.type === "error") {
       return { status: "failed", usage, problem: failedProblem(frame, this.#reasons.get(frame.code) || frame.message) };

@@ -10,7 +10,7 @@ import { isRecord } from "../schema/json.ts";
 export const MAX_ERROR_CHARS: number = 1024 * 1024;
 export const TOO_LONG = "(its message was too long to keep)";
 /** A placeholder key such as `x` is hidden only where it is a whole word, or no message would stay readable. */
-const SHORTEST_REAL_KEY = 8;
+const MIN_REAL_KEY = 8;
 const MAX_DEPTH = 8;
 
 const OVERFLOW = anyOf(
@@ -116,8 +116,7 @@ export function publishable(error: ModelError, secrets: readonly string[]): Mode
   let text = error.message.slice(error.summary.length + ": ".length).trim();
   if (text.length > MAX_ERROR_CHARS) text = TOO_LONG;
   for (const secret of secrets) {
-    const word =
-      secret.length < SHORTEST_REAL_KEY && new RegExp(`(?<!\\w)${secret.replace(/\W/g, "\\$&")}(?!\\w)`, "g");
+    const word = secret.length < MIN_REAL_KEY && new RegExp(`(?<!\\w)${secret.replace(/\W/g, "\\$&")}(?!\\w)`, "g");
     text = text.replaceAll(word || secret, "[REDACTED]");
   }
   return new ModelError(error.summary, text, error.kind);

@@ -4,7 +4,7 @@ import type { ModelSettings, ToolChoice } from "../schema/messages.ts";
 import { givenParts } from "../schema/parts.ts";
 import type { Decoder, Emit } from "./decoder.ts";
 import { fitOutputSchema, fitToolSchema } from "./fit/schemas.ts";
-import { fitTurns, type TakesFile, type Turn, type TurnRules } from "./fit/turns.ts";
+import { type FitTurn, fitTurns, type TakesFile, type TurnRules } from "./fit/turns.ts";
 import { unwrapping } from "./fit/unwrap.ts";
 import type { Fields } from "./wire.ts";
 
@@ -48,7 +48,7 @@ export interface AdapterCall<Name extends string = string> {
 /** A request that any provider accepts, before it is written in any dialect. */
 export interface FitRequest {
   instructions: string;
-  turns: Turn[];
+  turns: FitTurn[];
   tools: ToolSpec[];
   /** Undefined if there are no tools, when providers refuse one. */
   toolChoice: ToolChoice | undefined;

@@ -166,7 +166,7 @@ const ALL_SECRET = "-----SECRETS-----";
  * The label of `object[key]`, where `object` stands under `outer`: its key, or for the value of a pair such as
  * `{ name, value }`, the pair's name.
  */
-export function labelOfEntry(object: { readonly [key: string]: Json }, key: string, outer?: string): string {
+function labelOfEntry(object: { readonly [key: string]: Json }, key: string, outer?: string): string {
   if (outer === ALL_SECRET) return "secret";
   if (object.kind === "Secret" && (key === "data" || key === "stringData")) return ALL_SECRET;
   if (!VALUE_KEY.test(key)) return key;

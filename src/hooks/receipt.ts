@@ -1,7 +1,7 @@
 import { isRecord } from "../schema/json.ts";
 
 export const RECEIPT_KEY = "execution_receipt";
-export const MAX_RECEIPT_BYTES = 32 * 1024;
+const MAX_RECEIPT_BYTES = 32 * 1024;
 
 /** The boundary between tools and hooks: a receipt that is oversized or of another schema is dropped whole. */
 export function isAdmissibleReceipt(receipt: unknown): boolean {

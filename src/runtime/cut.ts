@@ -7,7 +7,7 @@ import { type Json, jsonText } from "../schema/json.ts";
 /** How far a secret is looked for on each side of a cut. */
 export const CUT_MARGIN: number = 64 * 1024;
 /** How far a cut moves to get out of a word. */
-const LONGEST_WORD = 256;
+const MAX_WORD_LENGTH = 256;
 const BETWEEN_WORDS = /[\s"'`,;<>()[\]{}]/;
 
 /** Moves a cut so that it splits no secret. The text that is kept is on the side `kept`, and only ever gets shorter. */
@@ -22,7 +22,7 @@ export async function moveCut(hooks: RunHooks, text: string, at: number, kept: "
 }
 
 function betweenWords(text: string, at: number, step: number): number {
-  for (let cut = at; Math.abs(cut - at) <= LONGEST_WORD; cut += step) {
+  for (let cut = at; Math.abs(cut - at) <= MAX_WORD_LENGTH; cut += step) {
     if (BETWEEN_WORDS.test(text.charAt(cut - 1) + text.charAt(cut))) return cut;
   }
   return at;
@@ -42,8 +42,8 @@ export function cutGuardedResult(output: Json, maxBytes: number): Json {
 
 function planCut(output: Json, maxBytes: number): { text: string; at: number; marker: string } | undefined {
   const text = jsonText(output);
-  const MOST_BYTES_PER_UNIT = 3;
-  if (text.length * MOST_BYTES_PER_UNIT <= maxBytes) return undefined;
+  const MAX_BYTES_PER_UNIT = 3;
+  if (text.length * MAX_BYTES_PER_UNIT <= maxBytes) return undefined;
   const unitsIn = (bytes: number) => new TextEncoder().encodeInto(text, new Uint8Array(Math.max(0, bytes))).read;
   if (unitsIn(maxBytes) === text.length) return undefined;
   const marker = `\n[truncated: cut to ${maxBytes} bytes]`;

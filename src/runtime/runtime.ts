@@ -40,7 +40,7 @@ import {
 } from "./requests.ts";
 import { Cancelled } from "./run/abort.ts";
 import { createRun } from "./run/start.ts";
-import type { Carry } from "./run/state.ts";
+import type { RunHints } from "./run/state.ts";
 import { Sealer } from "./seal.ts";
 import type { Services } from "./services.ts";
 import { exportUser, itemGroups, readFile, runJson, type StoredFile, threadItems } from "./threads/items.ts";
@@ -216,7 +216,7 @@ function createServices(config: CheckedConfig): Services {
 }
 
 async function readKeptText({ store, sealer }: Services, { run, carry }: RunRecord): Promise<string | undefined> {
-  const { kept: digest }: Carry = carry;
+  const { kept: digest }: RunHints = carry;
   const bytes = digest && (await store.blob(run.id, digest));
   if (!bytes) return undefined;
   const text = await sealer.unseal(digest, new TextDecoder().decode(bytes));

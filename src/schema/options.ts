@@ -12,6 +12,6 @@ export const HttpHeaders = z.record(
 );
 
 /** The longest delay that `setTimeout` honours. Beyond it, a timer fires at once. */
-export const LONGEST_TIMER_MS = 2 ** 31 - 1;
+export const MAX_TIMER_MS = 2 ** 31 - 1;
 
-export const TimeoutMs = z.number().positive().max(LONGEST_TIMER_MS);
+export const TimeoutMs = z.number().positive().max(MAX_TIMER_MS);

@@ -5,7 +5,14 @@ import { type Json, jsonText } from "../../schema/json.ts";
 import type { AgentInfo, RunSummary } from "../../schema/runs.ts";
 import type { ToolStatus } from "../../schema/terms.ts";
 import type { Usage } from "../../schema/usage.ts";
-import { dataFrames, type Ending, isClientTool, type NamedCall, type StreamEncoder, shownCallId } from "../encoder.ts";
+import {
+  dataFrames,
+  isClientTool,
+  type NamedCall,
+  type StreamEncoder,
+  type StreamEnding,
+  shownCallId,
+} from "../encoder.ts";
 import { type AgUiRequest, Verdict } from "./parser.ts";
 
 // Encodes a run as AG-UI events.
@@ -71,7 +78,7 @@ export function agUiEncoder({ run, agent, request, open = [] }: EncoderOptions):
     return calls.join("") + (openStep === undefined ? "" : step("STEP_FINISHED", openStep));
   }
 
-  function pauseOutcome(ending: Extract<Ending, { status: "paused" }>): object {
+  function pauseOutcome(ending: Extract<StreamEnding, { status: "paused" }>): object {
     // If the pause asks for nothing new, the run is still waiting for the rest of what it asked before.
     const { approvals, toolRequests } = ending.approvals.length + ending.toolRequests.length > 0 ? ending : run;
     if (approvals.length === 0) return { type: "success", pendingToolCallIds: toolRequests.map(idOf) };

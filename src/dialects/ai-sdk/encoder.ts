@@ -1,7 +1,7 @@
 import type { StopReason, ToolRequest } from "../../schema/events.ts";
 import { type Json, jsonText } from "../../schema/json.ts";
 import type { AgentInfo, RunSummary } from "../../schema/runs.ts";
-import { DONE, dataFrames, type Ending, type NamedCall, type StreamEncoder, shownCallId } from "../encoder.ts";
+import { DONE, dataFrames, type NamedCall, type StreamEncoder, type StreamEnding, shownCallId } from "../encoder.ts";
 
 // Encodes a run as the AI SDK's UI message stream, which `useChat` reads.
 
@@ -51,7 +51,7 @@ export function aiSdkEncoder(options: EncoderOptions): StreamEncoder {
     ({ type: "tool-input-available", toolCallId: idOf(callId), toolName: name, input, providerExecuted }) as const;
 
   /** A replay may end at a pause that has since been answered in part. The run's record says what still waits. */
-  function waitsOf({ approvals, toolRequests }: Extract<Ending, { status: "paused" }>): Chunk[] {
+  function waitsOf({ approvals, toolRequests }: Extract<StreamEnding, { status: "paused" }>): Chunk[] {
     const waits = ({ callId }: ToolRequest) => run.toolRequests.some((request) => request.callId === callId);
     const isRecorded =
       toolRequests.some(waits) || approvals.some(({ approvalId }) => isAmong(run.approvals, approvalId));
@@ -68,7 +68,7 @@ export function aiSdkEncoder(options: EncoderOptions): StreamEncoder {
     ];
   }
 
-  function lastChunks(ending: Ending): Chunk[] {
+  function lastChunks(ending: StreamEnding): Chunk[] {
     const { status, usage } = ending;
     if (ending.status === "completed") {
       const finishReason = FINISH_REASONS[ending.stopReason] ?? "stop";

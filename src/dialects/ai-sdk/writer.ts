@@ -2,7 +2,7 @@ import type { ModelSettings } from "../../schema/messages.ts";
 import { type Part, partsOfType } from "../../schema/parts.ts";
 import { ANTHROPIC_STRICT, openaiFormat, strictSchema } from "../fit/schemas.ts";
 import { partsToSend, readState, type SignedHistory, signedHistory } from "../fit/state.ts";
-import type { Turn } from "../fit/turns.ts";
+import type { FitTurn } from "../fit/turns.ts";
 import { asFields, type Fields, isPdf, pdfName, wellFormedJson } from "../wire.ts";
 import { askForOutput, type FitRequest } from "../writer.ts";
 import { AI_SDK } from "./decoder.ts";
@@ -75,7 +75,7 @@ function providerOptions(provider: string, settings: ModelSettings, loose: boole
   return { ...given, [key]: { ...own, ...Object.fromEntries(set) } };
 }
 
-function writePrompt(turns: readonly Turn[], { specificationVersion, needsReasoning }: SdkTarget): object[] {
+function writePrompt(turns: readonly FitTurn[], { specificationVersion, needsReasoning }: SdkTarget): object[] {
   /** A call's metadata may point at the provider's own record of it, so such a call keeps the provider's id. */
   const providerIds = new Map<string, string>();
   const idOf = (callId: string) => providerIds.get(callId) ?? callId;

@@ -3,7 +3,7 @@ import { isRecord, type Json } from "../../schema/json.ts";
 import { givenParts, type NativeFields, type Part, partsOf } from "../../schema/parts.ts";
 import { replyCall, replyOpaque } from "../decoder.ts";
 import { asFields, type Fields, nativeOf, textParts } from "../wire.ts";
-import { fingerprint, type TextMessage, type Turn } from "./turns.ts";
+import { type FitTurn, fingerprint, type TextMessage } from "./turns.ts";
 
 // Which parts a message is written from. A reply that the provider needs back as it gave it has those parts as its
 // `state`. Its text and calls are still taken from the message, since a hook may have changed them.
@@ -86,7 +86,7 @@ function fromReleasedState(state: Json, dialect: string): unknown[] | undefined 
 
 export interface SignedHistory {
   /** The request's turns, without the thinking that the provider would refuse. */
-  turns: Turn[];
+  turns: FitTurn[];
   /** Marks the thinking in the answer to this request with the request's fingerprint. */
   bind(parts: readonly Part[]): void;
 }
@@ -97,7 +97,7 @@ export interface SignedHistory {
  * latest unbroken series of valid ones.
  */
 export function signedHistory(
-  { instructions, tools, turns }: { instructions: string; tools: readonly ToolSpec[]; turns: readonly Turn[] },
+  { instructions, tools, turns }: { instructions: string; tools: readonly ToolSpec[]; turns: readonly FitTurn[] },
   dialect: string,
   isSigned: (block: Fields) => boolean,
   keepAny = true,
@@ -110,7 +110,7 @@ export function signedHistory(
   function prefixAt(end: number): string {
     if (prefixes.length === 0) prefixes.push(fingerprint(JSON.stringify([instructions, tools])));
     for (let i = prefixes.length - 1; i < end; i++) {
-      const { state: _, ...said } = turns[i] as Turn;
+      const { state: _, ...said } = turns[i] as FitTurn;
       prefixes.push(fingerprint(prefixes[i] + JSON.stringify(said)));
     }
     return prefixes[end] as string;

@@ -26,7 +26,7 @@ export interface TurnRules {
 /** A result whose `output` is the text that the model reads, its status included. */
 type ResultTurn = ToolMessage & { output: string; state?: Json };
 /** Its `files` are images and PDFs only. */
-export type Turn = TextMessage | ResultTurn;
+export type FitTurn = TextMessage | ResultTurn;
 
 const STATUS_PREFIX = { ok: "", error: "Error: ", blocked: "Blocked: ", denied: "Denied: " };
 const EMPTY = "(empty)";
@@ -38,8 +38,8 @@ const CALL_ID = /^[\w-]{1,40}$/;
  * Any history as one that the strictest chat template takes: the user speaks first, roles alternate, no turn is empty,
  * and each call is followed by one result. `wrapped` names the tools whose input the model sees wrapped.
  */
-export function fitTurns(messages: readonly ModelMessage[], rules: TurnRules, wrapped: ReadonlySet<string>): Turn[] {
-  const turns: Turn[] = [];
+export function fitTurns(messages: readonly ModelMessage[], rules: TurnRules, wrapped: ReadonlySet<string>): FitTurn[] {
+  const turns: FitTurn[] = [];
   const usedIds = new Set<string>();
   /** The last assistant turn's calls that have no result yet, by the id that they came with. */
   const unanswered = new Map<string, MessageToolCall[]>();
@@ -144,7 +144,7 @@ function sortFiles(files: readonly MessageFile[], takes: TakesFile): { texts: st
 export const NO_TOOL_ROLE: RegExp = /roles must alternate/i;
 
 /** Calls and results as words in the assistant's and the user's turns. */
-export function withoutToolRole(turns: readonly Turn[]): Turn[] {
+export function withoutToolRole(turns: readonly FitTurn[]): FitTurn[] {
   const asWords = turns.map((turn): TextMessage => {
     const { files = [] } = turn;
     if (turn.role === "tool")

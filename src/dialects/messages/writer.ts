@@ -4,7 +4,7 @@ import type { ToolChoice } from "../../schema/messages.ts";
 import { givenParts, type PartOf } from "../../schema/parts.ts";
 import { ANTHROPIC_STRICT, strictSchema } from "../fit/schemas.ts";
 import { partsToSend, type SignedHistory, signedHistory, textIn } from "../fit/state.ts";
-import { NO_TOOL_ROLE, type Turn, withoutToolRole } from "../fit/turns.ts";
+import { type FitTurn, NO_TOOL_ROLE, withoutToolRole } from "../fit/turns.ts";
 import { asCount, asFields, asText, contentAs, type Fields, messageBegunBy, wellFormedJson } from "../wire.ts";
 import {
   type Adapter,
@@ -67,7 +67,7 @@ function begin({ model, body, takesFile }: AdapterOptions, request: ModelRequest
     if (quirks.has("noPrefill") && fit.turns.at(-1)?.role === "assistant")
       fit = { ...fit, turns: [...fit.turns, { role: "user", content: "Continue." }] };
     history = signedHistory(fit, MESSAGES, isThinking, !quirks.has("noThinking"));
-    const paused: Turn = { role: "assistant", content: textIn(reply.parts), state: reply.parts as unknown as Json };
+    const paused: FitTurn = { role: "assistant", content: textIn(reply.parts), state: reply.parts as unknown as Json };
 
     const { instructions, settings } = fit;
     const effort = settings.reasoningEffort;

@@ -59,7 +59,7 @@ export async function review(
   }
 }
 
-const MOST_REMEMBERED_CHARS = 8 * 2 ** 20;
+const MAX_REMEMBERED_CHARS = 8 * 2 ** 20;
 const ENTRY_CHARS = 200;
 
 /**
@@ -94,7 +94,7 @@ export class Reviews {
     this.#entries.set(key, { result: changed ? result : null, chars });
     this.#chars += chars;
     for (const oldest of this.#entries.keys()) {
-      if (this.#chars <= MOST_REMEMBERED_CHARS) return;
+      if (this.#chars <= MAX_REMEMBERED_CHARS) return;
       this.#take(oldest);
     }
   }

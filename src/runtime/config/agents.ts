@@ -157,7 +157,7 @@ interface Guarded {
 }
 
 /** An exact name that is no agent's tool stops startup. */
-export function checkMatchedNames(agents: Iterable<Guarded>, shared: readonly Hook[]): void {
+function checkMatchedNames(agents: Iterable<Guarded>, shared: readonly Hook[]): void {
   for (const { hook, agent, matcher, tools } of unmatched([...agents])) {
     if (typeof matcher !== "string") continue;
     const i = agent.chain.hooks.indexOf(hook);

@@ -14,7 +14,7 @@ import type { ActiveRun } from "../run/run.ts";
 import type { Turn } from "../run/state.ts";
 import { callModel } from "./entrance.ts";
 import { messagesOf, summaryText, summaryTurn, toTurns } from "./history.ts";
-import { estimateTokens, SMALLEST_BUDGET, textTokens, tokensOfUnit } from "./tokens.ts";
+import { estimateTokens, MIN_BUDGET, textTokens, tokensOfUnit } from "./tokens.ts";
 
 const INSTRUCTIONS =
   "Summarise this conversation for the assistant that will carry it on. Keep every goal, fact, decision, name, " +
@@ -61,8 +61,8 @@ export async function compact(run: ActiveRun, goal: CompactionGoal): Promise<voi
       await exit.flush();
       from = to;
     } catch (error) {
-      if (!isRefusal(error, "overflow") || budget <= SMALLEST_BUDGET / 2) throw error;
-      budget = Math.max(budget / 4, SMALLEST_BUDGET / 2);
+      if (!isRefusal(error, "overflow") || budget <= MIN_BUDGET / 2) throw error;
+      budget = Math.max(budget / 4, MIN_BUDGET / 2);
     }
   }
 
@@ -126,7 +126,7 @@ function renderFile({ mediaType, name = mediaType, data }: MessageFile): string 
 }
 
 /** No text is cut shorter than this, however many there are. */
-const SHORTEST_TOKENS = 24;
+const MIN_TOKENS = 24;
 const MARKER_TOKENS = 12;
 
 /** Cuts the longest texts of some messages, all to one length, until together they fit `budget` estimated tokens. */
@@ -163,7 +163,7 @@ async function clipSummary(hooks: RunHooks, text: string, tokens: number): Promi
 
 /** What must be left out of a text for it to fit, if anything. */
 function middleOf(text: string, tokens: number): TextSpan | undefined {
-  const most = Math.max(tokens, SHORTEST_TOKENS);
+  const most = Math.max(tokens, MIN_TOKENS);
   if (textTokens(text) <= most) return undefined;
   let left = most - MARKER_TOKENS;
   let start = 0;

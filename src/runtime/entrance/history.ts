@@ -13,7 +13,7 @@ const NO_RESULT = "This call has no recorded result. It may or may not have run.
 const SUMMARY_LEAD = "A summary of the conversation so far:\n\n";
 
 type Blobs = Pick<Store, "blob">;
-type TextMessage = Exclude<Message, { role: "tool" }>;
+type ChatMessage = Exclude<Message, { role: "tool" }>;
 
 export function messagesOf(turns: readonly Turn[]): ModelMessage[] {
   // `flatMap` costs several times as much.
@@ -31,7 +31,7 @@ export function summaryTurn(text: string, through: Turn["through"]): Turn {
 }
 
 export function summaryText({ messages: [message] }: Turn): string {
-  return (message as TextMessage).content.slice(SUMMARY_LEAD.length);
+  return (message as ChatMessage).content.slice(SUMMARY_LEAD.length);
 }
 
 /** What a thread's earlier runs left: its latest summary, and the turns after that. */
@@ -51,10 +51,10 @@ export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Tur
   const results = new Map(items.flatMap((item) => (item.type === "tool_result" ? [[callKey(item), item]] : [])));
   const turns: Turn[] = [];
   /** The assistant's turn that the next call would belong to, and the reasoning that led to it. */
-  let open: { runId: string; message: TextMessage; turn: Turn } | undefined;
+  let open: { runId: string; message: ChatMessage; turn: Turn } | undefined;
   let reasoning = { runId: "", text: "" };
 
-  const begin = (runId: string, message: TextMessage) => {
+  const begin = (runId: string, message: ChatMessage) => {
     const turn = { messages: [message] };
     turns.push(turn);
     return { runId, message, turn };
@@ -94,10 +94,10 @@ export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Tur
  */
 export function withoutRepeatedCalls(turns: readonly Turn[]): Turn[] {
   return turns.flatMap((turn, i) => {
-    const repeated = (turns[i + 1]?.messages[0] as TextMessage | undefined)?.toolCalls ?? [];
+    const repeated = (turns[i + 1]?.messages[0] as ChatMessage | undefined)?.toolCalls ?? [];
     if (repeated[0]?.callId !== pastCallId(0)) return turn;
     const names = new Set(repeated.map(({ name }) => name));
-    const [message, ...results] = turn.messages as [TextMessage, ...Exclude<Message, TextMessage>[]];
+    const [message, ...results] = turn.messages as [ChatMessage, ...Exclude<Message, ChatMessage>[]];
     const kept = results.filter(({ name, output }) => output !== NO_RESULT || !names.has(name));
     if (kept.length === results.length) return turn;
     const { toolCalls = [], reasoning: _, ...said } = message;

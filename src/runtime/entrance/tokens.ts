@@ -11,7 +11,7 @@ const PAGE_TOKENS = 1600;
 const PAGE_BASE64 = 100_000;
 
 /** In estimated tokens. Less than this is of no use to a model, so no budget is smaller. */
-export const SMALLEST_BUDGET = 512;
+export const MIN_BUDGET = 512;
 
 /** A quarter for an ASCII character, a half for Greek, Cyrillic, Hebrew or Arabic, and one for the rest. */
 export function tokensOfUnit(unit: number): number {
@@ -25,7 +25,7 @@ export function textTokens(text: string): number {
   return tokens;
 }
 
-export function messageTokens(message: Message): number {
+function messageTokens(message: Message): number {
   let tokens = FRAMING_TOKENS;
   for (const file of message.files ?? []) tokens += fileTokens(file);
   if (message.role === "tool") return tokens + textTokens(jsonText(message.output));

@@ -16,7 +16,7 @@ import type { Turn } from "../run/state.ts";
 import type { Finish, ModelCall } from "./entrance.ts";
 import { callModel } from "./entrance.ts";
 import { messagesOf } from "./history.ts";
-import { calibrate, calibrated, estimateTokens, SMALLEST_BUDGET, scaleOf, schemaTokens } from "./tokens.ts";
+import { calibrate, calibrated, estimateTokens, MIN_BUDGET, scaleOf, schemaTokens } from "./tokens.ts";
 
 const compacting = lazy(() => import("./compaction.ts"));
 
@@ -29,7 +29,7 @@ type StepModelCall = Pick<ModelCall, "model" | "request" | "onBatch">;
 
 /** Makes a step's call with as much of the context as the model will take. If it will not, tries once more with less. */
 export async function callWithinWindow(run: ActiveRun, { model, request, onBatch }: StepModelCall): Promise<Finish> {
-  const { state, carry, exit } = run;
+  const { state, hints, exit } = run;
   const { turns, steps: step } = state;
   const { compaction } = run.agent;
   let sentTokens: number | undefined;
@@ -38,7 +38,7 @@ export async function callWithinWindow(run: ActiveRun, { model, request, onBatch
   const unannounced: EventOf<"context.repaired">[] = [];
 
   function recalibrate({ inputTokens }: Usage, estimatedTokens: number): void {
-    carry.calibration = calibrate(estimatedTokens, inputTokens);
+    hints.calibration = calibrate(estimatedTokens, inputTokens);
   }
 
   function attempt(messages: readonly ModelMessage[], shape: ModelCall["shape"]): Promise<Finish> {
@@ -72,7 +72,7 @@ export async function callWithinWindow(run: ActiveRun, { model, request, onBatch
     if (hasOutput) throw error;
     if (isRefusal(error, "overflow")) {
       if (!compaction) throw withAdvice(error);
-      const tighter = Math.max((sentTokens ?? 0) / 4, SMALLEST_BUDGET / 2);
+      const tighter = Math.max((sentTokens ?? 0) / 4, MIN_BUDGET / 2);
       await (await compacting()).compact(run, { model: compaction.model ?? model, keepLast: 1, budget: tighter });
       return attempt(messagesOf(turns), await clipTo(tighter));
     }
@@ -102,13 +102,13 @@ async function makeRoom(
   model: Model,
   request: ModelCall["request"],
 ): Promise<number> {
-  const { calibration } = run.carry;
+  const { calibration } = run.hints;
   const schemas = schemaTokens(request);
   const estimate = estimateTokens(request.instructions, messagesOf(run.state.turns));
   const size = calibration ? calibrated(estimate + schemas, calibration) : estimate;
-  const budget = Math.max(maxTokens / scaleOf(calibration), SMALLEST_BUDGET);
+  const budget = Math.max(maxTokens / scaleOf(calibration), MIN_BUDGET);
   if (size > maxTokens) await (await compacting()).compact(run, { model: summariser ?? model, keepLast, budget });
-  return Math.max(budget - schemas - estimateTokens(request.instructions, []), budget / 2, SMALLEST_BUDGET);
+  return Math.max(budget - schemas - estimateTokens(request.instructions, []), budget / 2, MIN_BUDGET);
 }
 
 function withAdvice({ summary, message }: ModelError): ModelError {

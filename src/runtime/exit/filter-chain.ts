@@ -207,10 +207,10 @@ function reconcile(hooks: RunHooks, passed: HookEvent, raw: RunEvent): HookEvent
   return { ...passed, output, object };
 }
 
-const MOST_ERROR_CHARS = 2000;
+const MAX_ERROR_CHARS = 2000;
 
 /** Comes after the filters, which would not recognise a secret that had been cut in two. */
 function cutError(event: RunEvent): RunEvent {
-  if (event.type !== "run.error" || event.message.length <= MOST_ERROR_CHARS) return event;
-  return { ...event, message: `${event.message.slice(0, MOST_ERROR_CHARS).toWellFormed()} …` };
+  if (event.type !== "run.error" || event.message.length <= MAX_ERROR_CHARS) return event;
+  return { ...event, message: `${event.message.slice(0, MAX_ERROR_CHARS).toWellFormed()} …` };
 }

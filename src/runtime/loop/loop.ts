@@ -21,8 +21,8 @@ import { newBlockId, publishTyped, ReplyBuilder } from "./reply.ts";
 const calling = lazy(() => import("../calls/calls.ts"));
 
 /** How often `afterAnswer` may send the model back, and how often a typed answer may fail validation. */
-const MOST_RETRIES = 3;
-const MOST_INVALID_ANSWERS = 2;
+const MAX_RETRIES = 3;
+const MAX_INVALID_ANSWERS = 2;
 
 const STOP_REASONS: Record<FinishReason, StopReason> = {
   stop: "end",
@@ -186,7 +186,7 @@ async function judgeAnswer(
   });
   if (decision && "block" in decision) return blocked(decision.block);
   if (decision && "retry" in decision) {
-    if (stoppedShort || attempt > MOST_RETRIES || state.steps >= plan.lastStep) return blocked(decision.retry);
+    if (stoppedShort || attempt > MAX_RETRIES || state.steps >= plan.lastStep) return blocked(decision.retry);
     if (exit.discardDraft()) turn.published = [];
     sendBack(state, decision.retry);
     return undefined;
@@ -208,7 +208,7 @@ async function answerWith(run: ActiveRun, plan: ResolvedPlan, text: string): Pro
 
 /** Has the model try again after a typed answer that failed validation, or fails the run if it may not. */
 function askForValidAnswer(state: RunState, plan: ResolvedPlan, problem: string, stopReason: StopReason): void {
-  if (++state.invalidAnswers > MOST_INVALID_ANSWERS || state.steps >= plan.lastStep) {
+  if (++state.invalidAnswers > MAX_INVALID_ANSWERS || state.steps >= plan.lastStep) {
     const why = stopReason === "end" ? "" : ` (its stop reason was ${stopReason})`;
     throw new InvalidOutput(`the model's answer does not fit the schema${why}`);
   }

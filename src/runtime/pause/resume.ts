@@ -121,7 +121,7 @@ export async function resume(
   const items = await runItems(services.store, record.run.id);
   if (!(await acquireRun(services, record, () => services.store.claim(record)))) return null;
   core.threadState.writer = record;
-  const run = new ActiveRun(core, record, { streamed, carry: { ...record.carry }, items });
+  const run = new ActiveRun(core, record, { streamed, hints: { ...record.carry }, items });
   return drive(run, async () => {
     await run.exit.publish(core.emitter.connect(run.exit));
     return body(run);

@@ -8,7 +8,7 @@ import { recover } from "./recovery.ts";
 const SWEEP_MS = 500;
 /** With work left over, the next sweep comes as soon as requests have had a turn. */
 const BUSY_SWEEP_MS = 10;
-const MOST_EXPIRED = 200;
+const MAX_EXPIRED = 200;
 
 /** The work that no request asks for: ending dead runs, expiring waits, and retention. Each sweep does a slice of it. */
 export class Sweeper {
@@ -62,7 +62,7 @@ export class Sweeper {
 /** A run whose approvals expire goes on and calls its model, so it needs a slot like any other. */
 async function expire(services: Services): Promise<boolean> {
   const { store, admission } = services;
-  const due = await store.expired(Date.now(), Math.max(1, Math.min(admission.backgroundSlots, MOST_EXPIRED)));
+  const due = await store.expired(Date.now(), Math.max(1, Math.min(admission.backgroundSlots, MAX_EXPIRED)));
   const admitted = admission.closing ? [] : due.slice(0, Math.max(0, admission.backgroundSlots));
   await Promise.all(admitted.map((record) => admission.admitBackground(() => expirePaused(services, record))));
   return due.length > 0;

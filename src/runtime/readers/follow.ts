@@ -224,7 +224,7 @@ export class Watch {
   }
 }
 
-const MOST_KEPT_CHARS = 32 * 2 ** 20;
+const MAX_KEPT_CHARS = 32 * 2 ** 20;
 /** What is kept is let go when nobody has asked for any of it for this long. */
 const KEEP_MS = 5000;
 
@@ -278,7 +278,7 @@ export class FramePages {
     this.#drop(key);
     this.#chars += sizeOf(page.lines);
     for (const oldest of this.#kept.keys()) {
-      if (this.#chars <= MOST_KEPT_CHARS) break;
+      if (this.#chars <= MAX_KEPT_CHARS) break;
       this.#drop(oldest);
     }
     this.#kept.set(key, page);

@@ -20,8 +20,8 @@ import type { Services } from "../services.ts";
 import { AbortScope, Cancelled, followsFromAbort } from "./abort.ts";
 import { Meter } from "./meter.ts";
 import { modelOf } from "./plan.ts";
-import type { Carry, RunState } from "./state.ts";
-import { saveCarry } from "./state.ts";
+import type { RunHints, RunState } from "./state.ts";
+import { saveHints } from "./state.ts";
 import { ThreadState } from "./thread-state.ts";
 
 /**
@@ -112,7 +112,7 @@ interface CoreOptions {
 export interface ActiveRunOptions {
   /** Whether the request that drives the run will read its frames. */
   streamed: boolean;
-  carry: Carry;
+  hints: RunHints;
   /** For a sub-agent, the run that started it. */
   parent?: ActiveRun;
   /** What the run stored before it was paused. Given only when it is resumed. */
@@ -130,7 +130,7 @@ export class ActiveRun {
   readonly log: RunLog;
   /** As it was when this process created or claimed the run. */
   readonly record: RunRecord;
-  readonly carry: Carry;
+  readonly hints: RunHints;
   readonly exit: Exit;
   readonly meter: Meter;
   /** Its frames, if the request that drives it reads them. */
@@ -143,7 +143,7 @@ export class ActiveRun {
   /** Resolves when the run ends or pauses, and never rejects. `drive` sets it. */
   stopped!: Promise<Run>;
 
-  constructor(core: RunCore, record: RunRecord, { streamed, carry, parent, items }: ActiveRunOptions) {
+  constructor(core: RunCore, record: RunRecord, { streamed, hints, parent, items }: ActiveRunOptions) {
     const { services, state } = core;
     this.core = core;
     this.services = services;
@@ -153,7 +153,7 @@ export class ActiveRun {
     this.hooks = core.hooks;
     this.log = core.log;
     this.record = record;
-    this.carry = carry;
+    this.hints = hints;
     this.pipe = streamed ? new Pipe(() => this.leave()) : undefined;
     this.exit = new Exit(core, record, this.pipe, items);
     this.meter = new Meter(record);
@@ -172,10 +172,10 @@ export class ActiveRun {
 
   /** The record as it stands, and what the ledger has not been given. `ending` is for a run that ends or pauses. */
   progress(ending?: Partial<RunSummary>): Progress {
-    const { record, meter, carry } = this;
+    const { record, meter, hints } = this;
     const spends = meter.takeSpends(Boolean(ending?.endedAt));
     const run = { ...record.run, usage: meter.usage, model: meter.model, ...ending };
-    return { spends, record: { ...record, run, trace: this.trace(), counted: meter.counted, carry: saveCarry(carry) } };
+    return { spends, record: { ...record, run, trace: this.trace(), counted: meter.counted, carry: saveHints(hints) } };
   }
 
   /** Commits the run's progress. That aborts the run if the store is not taking its writes, or it is no longer ours. */

@@ -78,14 +78,14 @@ export async function createRun(services: Services, start: Start): Promise<Activ
   if (creation.outcome !== "created") throw refusalOf(creation);
 
   const { owner, history } = creation;
-  const run = new ActiveRun(core, { ...proposed, owner }, { streamed, carry: { ...history.carry }, parent });
+  const run = new ActiveRun(core, { ...proposed, owner }, { streamed, hints: { ...history.carry }, parent });
   keepWith(run, start);
   return drive(run, () => begin(run, start, history, input));
 }
 
 /** Stores the request's sealed text with the run, in place of any that an earlier request stored. */
-export function keepWith({ carry, exit }: ActiveRun, { kept }: Start): void {
-  carry.kept = kept?.digest;
+export function keepWith({ hints, exit }: ActiveRun, { kept }: Start): void {
+  hints.kept = kept?.digest;
   if (kept) exit.keepSealed(kept);
 }
 

@@ -198,13 +198,13 @@ export function readState(json: string): RunState {
 }
 
 /** What a run hands to the next one on its thread, as `RunRecord.carry`. It is stored unsealed, so it holds no text. */
-export type Carry = {
+export type RunHints = {
   /** The last call's input tokens, by which the next is judged against `compaction.maxTokens`. */
   calibration?: Calibration;
   /** The digest of the blob that has this run's `Starter.keep`. */
   kept?: string;
 };
 
-export function saveCarry({ calibration, kept }: Carry): JsonObject {
+export function saveHints({ calibration, kept }: RunHints): JsonObject {
   return { ...(calibration && { calibration }), ...(kept && { kept }) };
 }

@@ -11,7 +11,7 @@ export type ItemBody = Item extends infer Each ? (Each extends Item ? Omit<Each,
 
 type ItemHead = Pick<Item, "id" | "runId" | "createdAt">;
 
-const SMALLEST_CHUNK = 4;
+const MIN_CHUNK = 4;
 
 /**
  * The sizes of the chunks that an input of `count` items begins with. They are powers of two, largest first, so that
@@ -19,7 +19,7 @@ const SMALLEST_CHUNK = 4;
  */
 export function chunkSizes(count: number): number[] {
   const sizes: number[] = [];
-  for (let left = count; left >= SMALLEST_CHUNK; left -= sizes.at(-1) as number) {
+  for (let left = count; left >= MIN_CHUNK; left -= sizes.at(-1) as number) {
     sizes.push(2 ** Math.floor(Math.log2(left)));
   }
   return sizes;

@@ -14,12 +14,12 @@ export async function runItems(store: Store, runId: string): Promise<Item[]> {
   return expandChunks(store, await store.runItems(runId));
 }
 
-const MOST_ROWS = 1000;
+const MAX_ROWS = 1000;
 
 /** A run's items in groups, each read when it is asked for. A chunk is a group, and so is any page without one. */
 export async function* itemGroups(store: Store, runId: string): AsyncGenerator<Item[], void> {
   for (let cursor: string | undefined; ; await sleep(0)) {
-    const { data, nextCursor } = await store.runItemPage(runId, { limit: MOST_ROWS, cursor });
+    const { data, nextCursor } = await store.runItemPage(runId, { limit: MAX_ROWS, cursor });
     if (data.length === 0 && cursor !== undefined) throw new Refusal("not_found", "the run was deleted as it was read");
     if (data.every((kept) => kept.type !== "pack")) yield data;
     else for (const kept of data) yield await expandChunks(store, [kept]);
@@ -96,7 +96,7 @@ async function findFile(store: Store, runId: string, id: string): Promise<FileIn
   return undefined;
 }
 
-export function filesOf(item: Item): FileInfo[] {
+function filesOf(item: Item): FileInfo[] {
   return (item.type === "message" && item.files) || [];
 }
 

@@ -3,12 +3,12 @@ import type * as z from "zod";
 import { chatEncoder } from "../../dialects/chat/encoder.ts";
 import { ChatRequest, parseChat } from "../../dialects/chat/parser.ts";
 import {
-  type Ending,
   failedProblem,
   type Problem,
   type ResponseEncoder,
   type ResponseFinish,
   type ResponseHead,
+  type StreamEnding,
   stoppedProblem,
   type WholeBlock,
 } from "../../dialects/encoder.ts";
@@ -127,7 +127,7 @@ function streamExchange(
   const { handle, headers, answered } = exchange;
   const { close, fail, ...stream } = encoder.streamed();
   let usage: Usage | undefined;
-  const end = (ending: Ending) => {
+  const end = (ending: StreamEnding) => {
     const finish = finishOf(handle.run.id, { ...ending, usage: usage ?? ending.usage });
     return "code" in finish ? fail(finish) : close(finish);
   };
@@ -154,7 +154,7 @@ const UNFINISHED: Problem = {
   message: "run unfinished: the server is closing",
 };
 
-function endingOf(run: Run, usage: Usage): Ending {
+function endingOf(run: Run, usage: Usage): StreamEnding {
   const { status, error, approvals, toolRequests, stopReason, object } = run;
   if (status === "completed") return { status, usage, stopReason: stopReason ?? "end", object };
   if (status === "paused") return { status, usage, approvals, toolRequests };
@@ -171,7 +171,7 @@ const FINISH_REASONS: Partial<Record<StopReason, ResponseFinish["reason"]>> = {
 
 const STATUSES: Partial<Record<string, number>> = { approval_required: 409, cancelled: 409, overloaded: 503 };
 
-function finishOf(runId: string, ending: Ending): ResponseFinish | WireError {
+function finishOf(runId: string, ending: StreamEnding): ResponseFinish | WireError {
   const { usage } = ending;
   const runError = ({ code, message, ...details }: Problem, more?: object): WireError => {
     return { status: STATUSES[code] ?? 500, code, message, details: { runId, ...details, ...more }, isOfRun: true };

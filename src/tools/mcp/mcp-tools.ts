@@ -13,7 +13,7 @@ import * as z from "zod";
 import { ConfigError } from "../../schema/errors.ts";
 import type { MessageFile } from "../../schema/files.ts";
 import { isRecord, type Json, JsonObject, sameJson, toJson } from "../../schema/json.ts";
-import { HttpHeaders, HttpUrl, LONGEST_TIMER_MS, TimeoutMs } from "../../schema/options.ts";
+import { HttpHeaders, HttpUrl, MAX_TIMER_MS, TimeoutMs } from "../../schema/options.ts";
 import { parseOptions, unknownName } from "../../util/mistakes.ts";
 import { compileSchema } from "../json-schema.ts";
 import { type Tool, ToolFailure } from "../tool.ts";
@@ -166,7 +166,7 @@ async function callTool(
 ): Promise<CallToolResult> {
   const request = { method: "tools/call", params: { name, arguments: input } };
   // The runtime enforces the tool's timeout through the signal, so the SDK's own timeout is put out of reach.
-  const options = { signal, timeout: LONGEST_TIMER_MS };
+  const options = { signal, timeout: MAX_TIMER_MS };
   try {
     return await server.send((client) => client.request(request, CallToolResultSchema, options), signal);
   } catch (error) {

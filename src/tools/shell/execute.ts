@@ -16,7 +16,7 @@ export interface Execution {
   signal: AbortSignal;
 }
 
-export type Ending =
+export type ProcessEnding =
   | { state: "completed"; exitCode: number }
   /** `by` is the signal that killed the process, or null if it was stopped through `Execution.signal`. */
   | { state: "interrupted"; exitCode: number | null; by: string | null }
@@ -31,7 +31,7 @@ const DRAIN_ROUNDS = 8;
 const HAS_GROUPS = process.platform !== "win32";
 
 /** Runs a program in a process group of its own until it exits. Never rejects. */
-export async function execute(execution: Execution): Promise<Ending> {
+export async function execute(execution: Execution): Promise<ProcessEnding> {
   const { file, args, cwd, env, stdin, signal } = execution;
   try {
     signal.throwIfAborted();
@@ -44,7 +44,7 @@ export async function execute(execution: Execution): Promise<Ending> {
   }
 }
 
-async function supervise(child: ChildProcess, { stdin, stdout, stderr, signal }: Execution): Promise<Ending> {
+async function supervise(child: ChildProcess, { stdin, stdout, stderr, signal }: Execution): Promise<ProcessEnding> {
   const exited = new Promise<[number | null, string | null]>((resolve, reject) => {
     child.on("error", reject).on("exit", (code, killedBy) => resolve([code, killedBy]));
   });
@@ -70,7 +70,7 @@ async function supervise(child: ChildProcess, { stdin, stdout, stderr, signal }:
   };
   signal.addEventListener("abort", stop);
 
-  let ending: Ending | undefined;
+  let ending: ProcessEnding | undefined;
   try {
     const [exitCode, killedBy] = await exited;
     ending =

@@ -1,5 +1,5 @@
 import { capture } from "./capture.ts";
-import { type Ending, execute } from "./execute.ts";
+import { execute, type ProcessEnding } from "./execute.ts";
 
 export interface RunProgramOptions {
   file: string;
@@ -14,7 +14,7 @@ export interface RunProgramOptions {
   signal: AbortSignal;
 }
 
-export type ProgramResult = Ending & { stdout: string; stderr: string };
+export type ProgramResult = ProcessEnding & { stdout: string; stderr: string };
 
 /** Runs a program in a process group of its own until it exits, and gives what it wrote. It never rejects. */
 export async function runProgram({ maxBytes, ...program }: RunProgramOptions): Promise<ProgramResult> {

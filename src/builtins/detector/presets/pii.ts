@@ -108,7 +108,7 @@ function passesLuhn(number: string): boolean {
   return sum % 10 === 0;
 }
 
-const SHORTEST_IBAN = 15;
+const MIN_IBAN = 15;
 
 /** With its first four characters moved to the end, and its letters read as 10 to 35, an IBAN is 1 modulo 97. */
 function isIban(spaced: string): boolean {
@@ -120,5 +120,5 @@ function isIban(spaced: string): boolean {
     remainder = (unit > 57 ? remainder * 100 + unit - 55 : remainder * 10 + unit - 48) % 97;
     length++;
   }
-  return length >= SHORTEST_IBAN && remainder === 1;
+  return length >= MIN_IBAN && remainder === 1;
 }
