@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { ConfigError, KEY_LINE } from "../../kit.ts";
+import { ConfigError, type HookContext, KEY_LINE } from "../../kit.ts";
 import { type Candidate, laneOf, type Rule } from "./automaton.ts";
 import { compilePattern, compileValue, Refusal } from "./compile.ts";
 import { Dfa } from "./dfa.ts";
@@ -34,12 +34,22 @@ export interface Detector {
   find(text: string, label?: string): Match[];
   /** The same for a text that comes in pieces, giving each match as soon as it is certain. */
   scan(label?: string): Scan;
+  /** Notes that `scan` has read the whole of `text` and found nothing, for the run's other detectors. */
+  noteClean(ctx: HookContext, text: string, scan: Scan): void;
+  /** Takes the run's notes, and gives a `scan` for whole texts that leaves out the rules which found nothing in them. */
+  scannerFor(ctx: HookContext): (text: string, label?: string) => Scan;
   /** The name of each rule, by its id. A named rule's id is its name, and any other's is its pattern or its value. */
   rules(): ReadonlyMap<string, string>;
 }
 
 /** A longer label is cut to its end, which is the part that the rules read. */
 const MAX_LABEL_LENGTH = 100;
+
+/**
+ * The texts in which a run's scans found nothing, by its `ctx.secrets`, which all of its hooks share. Without this,
+ * `mask` would read a long input again with the same rules as `redact` just has.
+ */
+const cleanTexts = new WeakMap<object, { text: string; searches: readonly Search[]; maxHold: number }[]>();
 
 const NO_VALUE = "expected a non-empty string; is an environment variable unset?";
 
@@ -89,6 +99,21 @@ export function createDetector({ presets, patterns, values }: Targets, owner: st
 
   return {
     scan,
+    noteClean({ secrets }, text, { searches }) {
+      const noted = cleanTexts.get(secrets) ?? [];
+      if (noted.push({ text, searches, maxHold }) === 1) cleanTexts.set(secrets, noted);
+    },
+    scannerFor({ secrets }) {
+      const done = new Map<string, readonly Search[]>();
+      // What outgrows `maxHold` counts as a match, so under another limit the same rules may find more.
+      for (const one of cleanTexts.get(secrets) ?? []) if (one.maxHold === maxHold) done.set(one.text, one.searches);
+      cleanTexts.delete(secrets);
+      return (text, label) => {
+        const clean = done.get(text);
+        const left = searches(label).filter((search) => !clean?.includes(search));
+        return new Scan(left, maxHold);
+      };
+    },
     rules() {
       // Of two rules with one id, the first listed gives the name.
       const all = () => searches(undefined).flatMap(({ dfa }) => dfa.rules);

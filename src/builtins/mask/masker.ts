@@ -13,6 +13,7 @@ import {
   type TextSpan,
 } from "../../kit.ts";
 import { type Match, MIN_LENGTH_INSIDE_A_WORD, spellings, valueId } from "../detector/detector.ts";
+import type { Scan } from "../detector/scan.ts";
 import { type KnownValue, KnownValues, mergeTraits, SLICE_LENGTH, type Traits } from "./known-values.ts";
 import { beginsLikeJson, firstJsonLine, JsonDepth, splitLines, unescapeJson } from "./layout.ts";
 import type { MaskSettings } from "./mask.ts";
@@ -104,7 +105,8 @@ export class Masker {
     await mapRequestText(request, collect, pace);
     const unscanned = new Set(passages.filter(({ matches }) => !matches));
     await this.#detect(unscanned, ctx, pace);
-    for (const passage of unscanned) await this.#scan(passage, pace);
+    const scanOf = this.#settings.detector.scannerFor(ctx);
+    for (const passage of unscanned) await this.#scan(passage, scanOf(passage.text, passage.label), pace);
     for (const passage of passages) if (passage.version !== this.#known.version) await this.#render(passage, pace);
 
     const originals = await this.#record(passages, ctx, pace);
@@ -120,7 +122,7 @@ export class Masker {
     const pace = createPacer(ctx.signal);
     await this.#recall(ctx, pace);
     await this.#detect([{ text }], ctx, pace);
-    const matches = await this.#match(text, undefined, pace);
+    const matches = await this.#match(text, this.#settings.detector.scan(), pace);
     const here = new KnownValues(crypto.getRandomValues(new Int32Array(1))[0] as number, () => false);
     for (const match of matches) {
       const value = text.slice(match.start, match.end);
@@ -185,8 +187,7 @@ export class Masker {
   }
 
   /** What the rules and `detect` find in a text. */
-  async #match(text: string, label: string | undefined, pace: Pacer): Promise<Match[]> {
-    const scan = this.#settings.detector.scan(label);
+  async #match(text: string, scan: Scan, pace: Pacer): Promise<Match[]> {
     const found: Match[] = [];
     for (let at = 0; at < text.length; at += SLICE_LENGTH) {
       found.push(...scan.push(text.slice(at, at + SLICE_LENGTH)));
@@ -200,10 +201,10 @@ export class Masker {
     });
   }
 
-  async #scan(passage: Passage, pace: Pacer): Promise<void> {
-    const { text, label } = passage;
+  async #scan(passage: Passage, scan: Scan, pace: Pacer): Promise<void> {
+    const { text } = passage;
     const matches: Stretch[] = [];
-    for (const match of await this.#match(text, label, pace)) {
+    for (const match of await this.#match(text, scan, pace)) {
       const traits = { rule: match.rule, ids: match.ids.map((id) => this.#memory.alias(id)) };
       const lines = splitLines(text, match, matches);
       for (const { start, end } of lines ?? [match]) {

@@ -59,16 +59,19 @@ export function redact(options: RedactOptions = {}): Hook {
   const detector = createDetector({ presets: chosen, patterns, values }, "redact()", maxHold);
 
   const byRun = new WeakMap<HookContext["secrets"], SharedSecrets>();
-  function sharedIn({ secrets }: HookContext): SharedSecrets | undefined {
-    // A test may open a filter with a context that has only a channel.
-    if (!secrets?.list.length) return undefined;
-    let shared = byRun.get(secrets);
-    if (!shared) {
-      shared = new SharedSecrets(detector.rules());
-      byRun.set(secrets, shared);
-    }
-    shared.update(secrets.list);
-    return shared.size > 0 ? shared : undefined;
+  /** Gives a function for the run's secrets as they are at the time, if there are any that this hook has a rule for. */
+  function sharedIn({ secrets }: HookContext): () => SharedSecrets | undefined {
+    let shared: SharedSecrets | undefined;
+    return () => {
+      // A test may open a filter with a context that has only a channel.
+      if (!secrets?.list.length) return undefined;
+      if (!shared) {
+        shared = byRun.get(secrets) ?? new SharedSecrets(detector.rules());
+        byRun.set(secrets, shared);
+      }
+      shared.update(secrets.list);
+      return shared.size > 0 ? shared : undefined;
+    };
   }
 
   return {
@@ -76,7 +79,8 @@ export function redact(options: RedactOptions = {}): Hook {
     presets: chosen,
     findSecrets(text, ctx) {
       const spans: TextSpan[] = detector.find(text);
-      sharedIn(ctx)?.search(text, 0, false, (_rule, start, end) => spans.push({ start, end }));
+      const sharedNow = sharedIn(ctx);
+      sharedNow()?.search(text, 0, false, (_rule, start, end) => spans.push({ start, end }));
       return spans;
     },
     onText(ctx) {
@@ -87,7 +91,27 @@ export function redact(options: RedactOptions = {}): Hook {
         if (typeof text !== "string") throw new TypeError("redact(): replacement must return a string");
         return text;
       };
-      return createFilter(detector.scan(ctx.label ?? ctx.key), replace, () => sharedIn(ctx));
+      const scan = detector.scan(ctx.label ?? ctx.key);
+      const filter = createFilter(scan, replace, sharedIn(ctx));
+      if (ctx.channel !== "input" || !ctx.secrets) return filter;
+      return withWholeText(filter, (text) => scan.last || detector.noteClean(ctx, text, scan));
+    },
+  };
+}
+
+/** The same filter, which once it is flushed tells `onEnd` all that went in. */
+function withWholeText(filter: TextFilter, onEnd: (text: string) => void): TextFilter {
+  let whole = "";
+  return {
+    sliceable: filter.sliceable,
+    push(text) {
+      whole += text;
+      return filter.push(text);
+    },
+    flush() {
+      const rest = filter.flush();
+      onEnd(whole);
+      return rest;
     },
   };
 }

@@ -142,6 +142,19 @@ describe("redact replaces a restored value only if it has a rule that found it",
   });
 });
 
+describe("an input that redact has already read is still masked", () => {
+  test.each([
+    ["where redact found something", {}, `password: "${PASSWORD}"`, PASSWORD],
+    ["by the presets that redact lacks", {}, "Write to ada@example.com", "ada@example.com"],
+    ["when redact has no preset", { patterns: [/never/] }, `password: "${PASSWORD}"`, PASSWORD],
+    ["far into a long text", {}, `${"word ".repeat(2000)}password: "${PASSWORD}"`, PASSWORD],
+  ])("%s", async (_, redacting, input, value) => {
+    const { requests } = await testRun({ hooks: [redact(redacting), mask()] }, () => "ok", { input });
+    expect(placeholdersIn(requests)).toHaveLength(1);
+    expect(JSON.stringify(requests)).not.toContain(value);
+  });
+});
+
 describe("an entry of ctx.secrets", () => {
   /** Adds each of `values` just before the delta at `at`, when the filter is already open. */
   const telling = (values: string[], at: number): Hook => ({
