@@ -247,7 +247,15 @@ function checkRequest(handler: Handler, given: ModelRequest, changed: unknown): 
     maxFrameBytes = given.maxFrameBytes,
     ...request
   } = parseVerdict(handler, verdicts.modelRequest, changed);
+  const stray = request.messages.findIndex((message) => !isRecord(message));
+  if (stray >= 0) throw handler.invalid(verdicts.wrongKey([], ["messages", stray]));
   function check(message: ModelMessage, i: number): ModelMessage {
+    // A valid message stays valid with another text, which is all that most hooks change.
+    const facing = given.messages[i];
+    if (facing && facing.role !== "tool" && message.role !== "tool" && typeof message.content === "string") {
+      const reworded = { ...facing, content: message.content };
+      if (sameJson(reworded, message)) return reworded;
+    }
     const { data, error } = Message.safeParse(message);
     if (data) return data;
     throw handler.invalid(verdicts.wrongKey(error.issues, ["messages", i]));
@@ -289,10 +297,11 @@ class HookReply {
 
   /** Gives what may go on now. */
   push(batch: unknown): ModelEvent[] | undefined {
-    if (!Array.isArray(batch) || !batch.every(isModelEvent)) throw this.#handler.invalid();
+    if (!Array.isArray(batch)) throw this.#handler.invalid();
     const events = this.#held;
     const replies = this.#replies;
     for (const event of batch) {
+      if (!isModelEvent(event)) throw this.#handler.invalid();
       if (this.#isBroken) throw this.#handler.fail("went on after a reply that broke off in a tool call");
       if (event.type === "finish") {
         if (event.reason === "length" || event.reason === "content_filter") this.breakOff();

@@ -3,7 +3,7 @@ import type { MessageFile } from "../schema/files.ts";
 import { fileKind } from "../schema/files.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
 import type { Message } from "../schema/messages.ts";
-import { type Awaitable, isPromise } from "../util/async.ts";
+import { type Awaitable, andThen, isPromise } from "../util/async.ts";
 import { base64ToText, textToBase64 } from "../util/encoding.ts";
 import type { Pacer } from "./pace.ts";
 import { createPacer } from "./pace.ts";
@@ -20,7 +20,8 @@ export async function mapRequestText(
   rewrite: Rewrite,
   pace: Pacer = createPacer(request.signal),
 ): Promise<ModelRequest> {
-  const map = <T extends Json>(value: T) => mapJson(value, rewrite, pace) as Promise<T>;
+  const map = <T extends Json>(value: T) =>
+    (typeof value === "string" ? mapString(value, rewrite, pace) : mapJson(value, rewrite, pace)) as Awaitable<T>;
 
   async function mapFile(file: MessageFile): Promise<MessageFile> {
     const mapped = { ...file };
@@ -130,15 +131,17 @@ export async function mapJson(root: Json, rewrite: Rewrite, pace: Pacer): Promis
     return Array.isArray(value) ? walkArray(value, key, label) : walkObject(value, label);
   }
 
-  if (typeof root === "string") {
-    const rewritten = await rewrite(root, undefined, labelElements(undefined)(root));
-    await pace();
-    return rewritten;
-  }
+  if (typeof root === "string") return mapString(root, rewrite, pace);
   const steps = walkArray([root]);
   let step = steps.next();
   while (!step.done) step = steps.next((await step.value) as Json);
   return step.value[0] as Json;
+}
+
+/** Rewrites a string that stands by itself, as most of a request's do. */
+function mapString(text: string, rewrite: Rewrite, pace: Pacer): Awaitable<string> {
+  const pending = rewrite(text, undefined, opensKey(text) ? KEY_LINE : undefined);
+  return andThen(pending, (rewritten) => pace()?.then(() => rewritten) ?? rewritten);
 }
 
 function isContainer(value: Json): value is Json[] | JsonObject {
@@ -178,8 +181,14 @@ function labelOfEntry(object: { readonly [key: string]: Json }, key: string, out
   return key;
 }
 
-const OPENS_KEY = /-----BEGIN [A-Z\d ]{0,40}PRIVATE KEY(?: BLOCK)?-----\s*$/;
+const OPENS_KEY = /-----BEGIN [A-Z\d ]{0,40}PRIVATE KEY(?: BLOCK)?-----$/;
 const CLOSES_KEY = /-----END [A-Z\d ]{0,40}PRIVATE KEY/;
+
+/** Only the end of a text can open a key, and a pattern would read all of it to get there. */
+function opensKey(text: string): boolean {
+  const trimmed = text.trimEnd();
+  return trimmed.endsWith("-----") && OPENS_KEY.test(trimmed);
+}
 
 /** As in a list of arguments or of headers. */
 const NAMES_NEXT = /^[\w.-]{0,40}(?:pass(?:word|wd|phrase)|secret|token|(?:api|access)[_-]?key|authorization|cookie)$/i;
@@ -197,7 +206,7 @@ function labelElements(label: string | undefined): (element: Json) => string | u
     const name = previous;
     previous = typeof element === "string" ? element : "";
     if (typeof element !== "string") return label;
-    if (!inKey && !OPENS_KEY.test(element)) return isValueOf(name, element) ? name : label;
+    if (!inKey && !opensKey(element)) return isValueOf(name, element) ? name : label;
     inKey = !CLOSES_KEY.test(element);
     return KEY_LINE;
   };

@@ -10,8 +10,13 @@ type KnownMessage = PlainFields & { callId?: string; state?: Json };
 
 /** A message as a hook gets it: its own copy, without the provider's state. `partsOf` still works on it. */
 export function copyForHook<T extends KnownMessage>(message: T): T {
+  return withParts(copy(withoutState(message)), givenParts(message));
+}
+
+function withoutState<T extends KnownMessage>(message: T): T {
+  if (!("state" in message)) return message;
   const { state: _, ...plain } = message;
-  return withParts(copy(plain as T), givenParts(message));
+  return plain as T;
 }
 
 /** The message with other plain fields, and its parts changed to match. */
@@ -42,11 +47,14 @@ export function restoreParts<T extends KnownMessage>(
   { check = (message) => message, keepsState = false }: RestoreOptions<T> = {},
 ): T[] {
   const isInPlace = given.length === returned.length && given.every(({ role }, i) => role === returned[i]?.role);
+  // With no parts or state to put back, it does not matter whether messages have changed places.
+  const isBare = given.every((message) => message.state === undefined && !givenParts(message));
   let byIdentity: Map<unknown, T[]> | undefined;
 
   function originalOf(message: T, i: number): T | undefined {
-    const identity = identityOf(message);
     const facing = given[i];
+    if (isInPlace && isBare) return facing;
+    const identity = identityOf(message);
     if (facing?.role === message.role && identityOf(facing) === identity) return facing;
     byIdentity ??= Map.groupBy(given, identityOf);
     return byIdentity.get(identity)?.find(({ role }) => role === message.role) ?? (isInPlace ? facing : undefined);
@@ -54,7 +62,7 @@ export function restoreParts<T extends KnownMessage>(
 
   return returned.map((unchecked, i) => {
     const original = originalOf(unchecked, i);
-    if (original && isUnchanged(original, unchecked)) return original;
+    if (original && sameJson(withoutState(original), unchecked)) return original;
     const message = check(unchecked, i);
     if (!original) return message.role === "tool" ? message : writtenBy("hook", message);
     const state = keepsState || identityOf(original) === identityOf(message) ? original.state : undefined;
@@ -65,8 +73,4 @@ export function restoreParts<T extends KnownMessage>(
 /** What a message is known by after a hook has had it: its call, or else its text. */
 function identityOf({ callId, toolCalls, content }: KnownMessage): unknown {
   return callId ?? toolCalls?.[0]?.callId ?? content;
-}
-
-function isUnchanged({ state: _, ...original }: KnownMessage, returned: KnownMessage): boolean {
-  return sameJson(original, returned);
 }

@@ -67,7 +67,7 @@ export const transformContext = z.lazy(() => json.pipe(z.array(Message) as z.Zod
 export const modelRequest = z.lazy(() =>
   z.strictObject({
     instructions: z.string(),
-    messages: z.array(z.custom<Message>(isRecord)),
+    messages: z.custom<Message[]>(Array.isArray),
     tools: z.array(z.object({ name: z.string(), description: z.string(), parameters: z.custom<JsonObject>(isRecord) })),
     toolChoice: ToolChoice.optional(),
     settings: ModelSettings,

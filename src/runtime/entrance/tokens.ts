@@ -4,7 +4,6 @@ import { jsonText } from "../../schema/json.ts";
 import type { Message } from "../../schema/messages.ts";
 import { base64ToText } from "../../util/encoding.ts";
 
-const NOT_ASCII = /[^\0-\x7f]/;
 const FRAMING_TOKENS = 4;
 /** About what providers charge for a large image, or for a page of a PDF. */
 const PAGE_TOKENS = 1600;
@@ -19,10 +18,23 @@ export function tokensOfUnit(unit: number): number {
 }
 
 export function textTokens(text: string): number {
-  if (!NOT_ASCII.test(text)) return text.length / 4;
+  if (isAscii(text)) return text.length / 4;
   let tokens = 0;
   for (let i = 0; i < text.length; i++) tokens += tokensOfUnit(text.charCodeAt(i));
   return tokens;
+}
+
+const encoder = new TextEncoder();
+const scratch = new Uint8Array(4096);
+
+/** Only ASCII takes one byte a character. Every step reads its whole history, and the encoder is far faster than a pattern. */
+function isAscii(text: string): boolean {
+  for (let at = 0; at < text.length; ) {
+    const { read, written } = encoder.encodeInto(text.slice(at, at + scratch.length), scratch);
+    if (read !== written) return false;
+    at += read;
+  }
+  return true;
 }
 
 function messageTokens(message: Message): number {
