@@ -44,19 +44,22 @@ export function restoreBatches(
   const calls: (Restorer | undefined)[] = [];
   let last: keyof typeof prose | undefined;
 
+  function say(events: ModelEvent[], type: keyof typeof prose, text: string): void {
+    if (text !== "") events.push({ type, text });
+  }
+
   return (batch) => {
     const events: ModelEvent[] = [];
-    const say = (type: keyof typeof prose, text: string) => text !== "" && events.push({ type, text });
     for (const event of batch) {
       if (event.type === "text" || event.type === "reasoning") {
         // Text is not flushed for reasoning, which may fall in the middle of a placeholder.
-        if (event.type === "text" && last === "reasoning") say(last, prose.reasoning.flush());
+        if (event.type === "text" && last === "reasoning") say(events, last, prose.reasoning.flush());
         last = event.type;
-        say(last, prose[last].push(event.text));
+        say(events, last, prose[last].push(event.text));
       } else if (event.type === "arguments") {
         events.push({ ...event, text: calls[event.index]?.push(event.text) ?? event.text });
       } else {
-        for (const type of ["reasoning", "text"] as const) say(type, prose[type].flush());
+        for (const type of ["reasoning", "text"] as const) say(events, type, prose[type].flush());
         if (event.type === "call") calls.push(matchesTool(restoreFor, event.name) ? open(true) : undefined);
         else {
           for (const [index, call] of calls.entries()) {

@@ -19,10 +19,7 @@ export function postOverSocket({ url, headers }: Target): Post {
   const pool = new Set<Connection>();
 
   return (body, signal) => {
-    const exchange = new Exchange(
-      Buffer.from(`${head}content-length: ${Buffer.byteLength(body)}\r\n\r\n${body}`),
-      signal,
-    );
+    const exchange = new Exchange(encodeRequest(head, body), signal);
     const [idle] = pool;
     if (idle) exchange.begin(idle);
     else {
@@ -33,6 +30,15 @@ export function postOverSocket({ url, headers }: Target): Post {
     }
     return exchange.response();
   };
+}
+
+/** The body is encoded straight into its place, since joining it to the head would first copy all of it. */
+function encodeRequest(head: string, body: string): Buffer {
+  const length = Buffer.byteLength(body);
+  const start = `${head}content-length: ${length}\r\n\r\n`;
+  const bytes = Buffer.allocUnsafe(Buffer.byteLength(start) + length);
+  bytes.write(body, bytes.write(start));
+  return bytes;
 }
 
 const HANDLER: SocketHandler<Connection["data"]> = {
@@ -89,8 +95,18 @@ class Exchange implements HttpResponse {
   }
 
   /** What came before a failure is given before it. */
-  async read(): Promise<Uint8Array | undefined> {
-    while (this.#unreadBytes === 0 && !this.#parser.done) await this.#change();
+  read(): Promise<Uint8Array | undefined> {
+    return new Promise((resolve, reject) => {
+      this.#wake = () => {
+        if (this.#unreadBytes > 0 || this.#parser.done) resolve(this.#takeUnread());
+        else if (this.#failure) reject(this.#failure.error);
+      };
+      this.#wake();
+    });
+  }
+
+  #takeUnread(): Uint8Array | undefined {
+    this.#wake = undefined;
     const bytes = this.#unread.length > 1 ? Buffer.concat(this.#unread) : this.#unread[0];
     if (this.#unreadBytes > MAX_UNREAD_BYTES) this.#connection?.resume();
     this.#unread = [];

@@ -104,6 +104,8 @@ class ModelStream implements Batches {
   readonly #controller: AbortController | undefined;
   #opening: Promise<void> | undefined;
   #batches: AsyncIterator<ModelEvent[]> | undefined;
+  /** These settle the read that is under way. */
+  #resolve: ((read: IteratorResult<ModelEvent[], void>) => void) | undefined;
   #reject: ((reason: unknown) => void) | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
   #isClosed = false;
@@ -200,22 +202,26 @@ class ModelStream implements Batches {
       this.#run.abort.signal.throwIfAborted();
       if (this.#request.signal.aborted) throw abortedByHook();
       if (this.#isClosed || !this.#batches) return resolve(DONE);
-      const fail = (error: unknown) => this.#giveUp(asModelError(error));
+      this.#resolve = resolve;
       this.#reject = reject;
       this.#alive();
       try {
-        this.#batches.next().then((result) => {
-          try {
-            if (!this.#isClosed) resolve({ done: false, value: this.#accept(result) });
-          } catch (error) {
-            fail(error);
-          }
-        }, fail);
+        this.#batches.next().then(this.#onResult, this.#fail);
       } catch (error) {
-        fail(error);
+        this.#fail(error);
       }
     });
   }
+
+  readonly #onResult = (result: IteratorResult<ModelEvent[]>): void => {
+    try {
+      if (!this.#isClosed) this.#resolve?.({ done: false, value: this.#accept(result) });
+    } catch (error) {
+      this.#fail(error);
+    }
+  };
+
+  readonly #fail = (error: unknown): void => this.#giveUp(asModelError(error));
 
   #accept({ done, value: batch }: IteratorResult<ModelEvent[]>): ModelEvent[] {
     if (done) throw new ModelError("the model's stream ended without a finish");

@@ -118,11 +118,11 @@ export class Exit {
   }
 
   /** Commits what has been published, and waits until the reader has taken it. */
-  async flush(): Promise<void> {
-    await this.#journal.commit();
-    const drained = this.#pacer?.drained();
-    if (drained) await drained;
+  flush(): Awaitable<void> {
+    return andThen(this.#journal.commit(), this.#drained);
   }
+
+  readonly #drained = (): Promise<void> | undefined => this.#pacer?.drained();
 
   /** Commits the run's progress too. That proves that the store is taking its writes, and that it is still ours. */
   checkpoint(progress: Progress): Awaitable<void> {
