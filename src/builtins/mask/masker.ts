@@ -90,9 +90,9 @@ export class Masker {
     request: ModelRequest,
     next: NextModelCall,
     ctx: HookContext,
-  ): Promise<AsyncIterable<ModelEvent[]> | undefined> {
+  ): Promise<AsyncIterable<ModelEvent[]> | Block | undefined> {
     if (this.#settings.files === "block" && request.messages.some(({ files }) => files && !files.every(isTextFile))) {
-      return blocked(UNMASKABLE);
+      return { block: UNMASKABLE };
     }
     const pace = createPacer(ctx.signal);
     await this.#recall(ctx, pace);
@@ -360,11 +360,6 @@ export class Masker {
       for (const text of [spelling, ...longLines(spelling)]) ctx.secrets.add(text, id);
     }
   }
-}
-
-// biome-ignore lint/correctness/useYield: a hook blocks a model call by what its generator returns
-async function* blocked(block: string): AsyncGenerator<never, Block> {
-  return { block };
 }
 
 const HAS_CONTENT = /[\p{L}\p{N}]/u;
