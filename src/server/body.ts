@@ -4,8 +4,9 @@ import type { Limits } from "../runtime/config/config.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { Refusal } from "../schema/errors.ts";
 import { nestsDeeper } from "../schema/json.ts";
+import type { Awaitable } from "../util/async.ts";
 import { decodeText } from "../util/encoding.ts";
-import { invalidFields, SUGGEST } from "../util/mistakes.ts";
+import { validate, validateBody } from "../util/validate.ts";
 
 /** Reads a body as JSON, whatever its content type says, and checks it against `schema`. */
 export async function readBody<T>(request: Request, schema: z.ZodType<T>, limits: Limits): Promise<T> {
@@ -21,7 +22,7 @@ export async function readRunBody<T>(
 ): Promise<T> {
   const acceptingFiles = agents.filter(({ accepts }) => accepts.includes("files"));
   const bytes = await readBytes(request, acceptingFiles.length > 0 ? limits.fileBodyBytes : limits.bodyBytes);
-  const body = parseBody(bytes, schema, limits);
+  const body = await parseBody(bytes, schema, limits);
   const name = agentOf(body);
   const agent = agents.find((one) => one.name === name);
   if (agent && !acceptingFiles.includes(agent)) requireWithin(bytes.length, limits.bodyBytes);
@@ -29,24 +30,17 @@ export async function readRunBody<T>(
 }
 
 export function readQuery<T>(c: Context, schema: z.ZodType<T>): T {
-  return check(schema, c.req.query());
+  return validate(schema, c.req.query());
 }
 
-function parseBody<T>(bytes: Uint8Array, schema: z.ZodType<T>, { jsonDepth }: Limits): T {
+function parseBody<T>(bytes: Uint8Array, schema: z.ZodType<T>, { jsonDepth }: Limits): Awaitable<T> {
   const json = parseJson(decode(bytes));
   if (nestsDeeper(json, jsonDepth)) throw invalid(`the body nests deeper than ${jsonDepth} levels`);
-  return check(schema, json);
+  return validateBody(schema, json);
 }
 
 function requireWithin(bytes: number, limit: number): void {
   if (bytes > limit) throw new Refusal("too_large", `the body is larger than ${limit} bytes`);
-}
-
-export function check<T>(schema: z.ZodType<T>, value: unknown): T {
-  // Giving zod any options makes a parse half as slow again, so only what has failed is parsed with them.
-  const parsed = schema.safeParse(value);
-  if (parsed.success) return parsed.data;
-  throw invalidFields((schema.safeParse(value, SUGGEST).error ?? parsed.error).issues);
 }
 
 async function readBytes(request: Request, limit: number): Promise<Uint8Array> {

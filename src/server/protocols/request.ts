@@ -28,7 +28,7 @@ import { type RunRequest, ThreadId } from "../../schema/requests.ts";
 import type { AgentInfo } from "../../schema/runs.ts";
 import type { Acceptable } from "../../schema/terms.ts";
 import { unknownName } from "../../util/mistakes.ts";
-import { check } from "../body.ts";
+import { validate } from "../../util/validate.ts";
 import type { Env } from "../env.ts";
 import { startRun, streamRun } from "../respond.ts";
 
@@ -177,7 +177,7 @@ function relocate(error: unknown, placed: readonly LocatedMessage[]): unknown {
 const ThreadHeader = z.object({ "x-thread-id": ThreadId.optional() });
 
 export function threadOf(c: Context<Env>): string | undefined {
-  return check(ThreadHeader, { "x-thread-id": c.req.header("x-thread-id") })["x-thread-id"];
+  return validate(ThreadHeader, { "x-thread-id": c.req.header("x-thread-id") })["x-thread-id"];
 }
 
 export function requireAgent({ agents }: Runtime, name: string): AgentInfo {

@@ -4,7 +4,8 @@ import type { WaitAnswer } from "../../runtime/pause/answers.ts";
 import type { RunHandle } from "../../runtime/readers/follow.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Decision, Results, RunQuery, RunRequest } from "../../schema/requests.ts";
-import { check, readBody, readQuery, readRunBody } from "../body.ts";
+import { validate } from "../../util/validate.ts";
+import { readBody, readQuery, readRunBody } from "../body.ts";
 import type { Env } from "../env.ts";
 import { allowSilence, awaitRun, failureStatus, runHeaders, startRun, streamedBody, streamRun } from "../respond.ts";
 import { encodeFrames, streamFeed } from "../sse.ts";
@@ -41,7 +42,7 @@ export function addRunRoutes(app: Hono<Env>, runtime: Runtime): void {
   app.get("/v1/runs/:id/trace", async (c) => Response.json(await runtime.trace(c.var.auth, c.req.param("id"))));
 
   app.get("/v1/runs/:id/events", async (c) => {
-    const position = check(Position, {
+    const position = validate(Position, {
       "Last-Event-ID": c.req.header("last-event-id") || undefined,
       after: c.req.query("after"),
     });
