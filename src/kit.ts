@@ -3,7 +3,6 @@
 export { matchesTool } from "./hooks/chain.ts";
 export { HookError } from "./hooks/errors.ts";
 export { isTextFile, KEY_LINE, mapRequestText, type Rewrite } from "./hooks/map-text.ts";
-export { createPacer, type Pacer } from "./hooks/pace.ts";
 export type {
   Block,
   Channel,
@@ -31,4 +30,5 @@ export type { Awaitable } from "./util/async.ts";
 export { canonicalJson } from "./util/digest.ts";
 export { decodeText, isHighSurrogate, isLowSurrogate } from "./util/encoding.ts";
 export { parseOptions } from "./util/mistakes.ts";
+export { createPacer, type Pacer } from "./util/pace.ts";
 export { beforeCut } from "./util/safe-cut.ts";

@@ -5,8 +5,8 @@ import type { Json, JsonObject } from "../schema/json.ts";
 import type { Message } from "../schema/messages.ts";
 import { type Awaitable, andThen, isPromise } from "../util/async.ts";
 import { base64ToText, textToBase64 } from "../util/encoding.ts";
-import type { Pacer } from "./pace.ts";
-import { createPacer } from "./pace.ts";
+import type { Pacer } from "../util/pace.ts";
+import { createPacer } from "../util/pace.ts";
 
 /** In JSON, `key` is what the text stands under, and `label` is what names it. A key itself has neither. */
 export type Rewrite = (text: string, key?: string, label?: string) => Awaitable<string>;

@@ -1,8 +1,8 @@
 import type { Json } from "../schema/json.ts";
 import { type Awaitable, andThen, isPromise } from "../util/async.ts";
+import { createPacer, SLICE_LENGTH } from "../util/pace.ts";
 import type { Handler } from "./handler.ts";
 import { mapJson } from "./map-text.ts";
-import { createPacer, SLICE_LENGTH } from "./pace.ts";
 import type { Channel, TextContext, TextFilter } from "./types.ts";
 
 // Every delta and every string of a result comes through here, so each step stays synchronous until a hook returns a
