@@ -1,7 +1,7 @@
 import type { ModelRequest } from "../models/model.ts";
 import type { MessageFile } from "../schema/files.ts";
 import { fileKind } from "../schema/files.ts";
-import type { Json, JsonObject } from "../schema/json.ts";
+import { type Json, type JsonObject, setKey } from "../schema/json.ts";
 import type { Message } from "../schema/messages.ts";
 import { type Awaitable, andThen, isPromise } from "../util/async.ts";
 import { base64ToText, textToBase64 } from "../util/encoding.ts";
@@ -120,7 +120,7 @@ export async function mapJson(root: Json, rewrite: Rewrite, pace: Pacer): Promis
       const value = object[key] as Json;
       const label = labelOfEntry(object, key, outer);
       const child = isContainer(value) ? yield* walk(value, key, label) : scalar(value, key, label);
-      define(mapped, free, isPromise(child) ? yield child : child);
+      setKey(mapped, free, isPromise(child) ? yield child : child);
       const turn = pace();
       if (turn) yield turn;
     }
@@ -146,12 +146,6 @@ function mapString(text: string, rewrite: Rewrite, pace: Pacer): Awaitable<strin
 
 function isContainer(value: Json): value is Json[] | JsonObject {
   return typeof value === "object" && value !== null;
-}
-
-/** Assigning to `__proto__` would set the prototype. */
-function define(object: JsonObject, key: string, value: Json): void {
-  if (key !== "__proto__") object[key] = value;
-  else Object.defineProperty(object, key, { value, enumerable: true, writable: true, configurable: true });
 }
 
 // A label is what says that a string in JSON is secret: its key, a sibling, or an earlier element of its array.

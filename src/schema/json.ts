@@ -35,15 +35,28 @@ export function jsonText(value: Json): string {
 export function nestsDeeper(value: unknown, limit: number): boolean {
   if (typeof value !== "object" || value === null) return false;
   if (limit === 0) return true;
-  for (const child of Object.values(value)) if (typeof child === "object" && nestsDeeper(child, limit - 1)) return true;
+  if (Array.isArray(value)) return value.some((child) => nestsDeeper(child, limit - 1));
+  // On Bun, `Object.values` takes many times as long over small objects.
+  for (const key in value) if (nestsDeeper((value as JsonObject)[key], limit - 1)) return true;
   return false;
+}
+
+/** Sets a key of any name. Assigning to `__proto__` would set the prototype. */
+export function setKey(object: Record<string, unknown>, key: string | number, value: unknown): void {
+  if (key !== "__proto__") object[key] = value;
+  else Object.defineProperty(object, key, { value, enumerable: true, writable: true, configurable: true });
 }
 
 /** Copies plain objects and arrays all the way down, passing each copy to `finish`. Class instances are shared. */
 export function copy<T>(value: T, finish?: (copied: object) => unknown): T {
   if (!isPlain(value)) return value;
-  const copied = (Array.isArray(value) ? [...value] : { ...value }) as Record<string, unknown>;
-  for (const key in copied) if (typeof copied[key] === "object") copied[key] = copy(copied[key], finish);
+  let copied: object;
+  if (Array.isArray(value)) copied = value.map((child) => copy(child, finish));
+  else {
+    const fields = { ...value } as Record<string, unknown>;
+    for (const key in fields) if (typeof fields[key] === "object") fields[key] = copy(fields[key], finish);
+    copied = fields;
+  }
   finish?.(copied);
   return copied as T;
 }

@@ -1,5 +1,8 @@
 import { isRecord } from "../schema/json.ts";
 import { type Bytes, toBase64 } from "./encoding.ts";
+import { stringifyInSteps } from "./large-json.ts";
+import { encodeInSteps } from "./large-text.ts";
+import { inSlices, type Steps } from "./pace.ts";
 
 /** JSON with sorted keys: the same text for the same data, however it was ordered. */
 export function canonicalJson(value: unknown): string {
@@ -18,5 +21,32 @@ export async function hexDigest(bytes: Bytes): Promise<string> {
 
 /** A digest of JSON, the same however its keys were ordered. Stored runs hold these, so it must not change. */
 export async function fingerprint(value: unknown): Promise<string> {
-  return toBase64(await sha256(new TextEncoder().encode(canonicalJson(value))));
+  return toBase64(await sha256(await inSlices(canonicalBytes(value))));
+}
+
+function* canonicalBytes(value: unknown): Steps<Bytes> {
+  return yield* encodeInSteps(yield* stringifyInSteps(value, { write: canonicalJson, order: sortKeys }));
+}
+
+const SORT_STEP = 2048;
+
+/** The order of `canonicalJson`. An object lists the keys that are array indexes first, however it was made. */
+function* sortKeys(keys: string[]): Steps<string[]> {
+  const isIndex = (key = "") => /^(?:0|[1-9]\d{0,9})$/.test(key) && Number(key) < 2 ** 32 - 1;
+  let named = 0;
+  while (isIndex(keys[named])) if (++named % SORT_STEP === 0) yield;
+  return keys.slice(0, named).concat(yield* mergeSort(keys.slice(named)));
+}
+
+function* mergeSort(keys: string[]): Steps<string[]> {
+  yield;
+  if (keys.length <= SORT_STEP) return keys.sort();
+  const left = yield* mergeSort(keys.slice(0, keys.length >> 1));
+  const right = yield* mergeSort(keys.slice(keys.length >> 1));
+  for (let l = 0, r = 0, i = 0; i < keys.length; i++) {
+    const isLeft = r === right.length || (l < left.length && (left[l] as string) < (right[r] as string));
+    keys[i] = (isLeft ? left[l++] : right[r++]) as string;
+    if (i % SORT_STEP === 0) yield;
+  }
+  return keys;
 }

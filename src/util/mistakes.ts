@@ -80,7 +80,7 @@ export function parseOptions<T>(schema: z.ZodType<T>, options: unknown, ...path:
   throw new ConfigError(formatMistakes(listMistakes(result.error.issues, path), "\n"));
 }
 
-const MAX_MISTAKES = 20;
+export const MAX_MISTAKES = 20;
 
 /** The refusal of a request that has these mistakes. */
 export function invalidFields(issues: readonly z.core.$ZodIssue[]): Refusal {

@@ -1,4 +1,4 @@
-/** How long filters may keep the event loop before other requests get a turn. */
+/** How long work may keep the event loop before other requests get a turn. */
 const TURN_MS = 2;
 
 /** How much of a long text is read between two looks at the clock. */
@@ -36,4 +36,63 @@ export function createPacer(signal?: AbortSignal): Pacer {
     );
     return turn;
   };
+}
+
+/**
+ * Work that may be long, written as a generator. Each `yield` is a place where other requests may get a turn. Unlike an
+ * async function, it needs no promise unless they do.
+ */
+export type Steps<T> = Generator<undefined, T, undefined>;
+
+/** Does the work, and gives other requests a turn when it has kept them waiting. Short work ends synchronously. */
+export function inSlices<T>(steps: Steps<T>, signal?: AbortSignal): T | Promise<T> {
+  const pace = createPacer(signal);
+  for (;;) {
+    const step = steps.next();
+    const turn = pace();
+    if (turn) return turn.then(() => (step.done ? step.value : finish(steps, pace)));
+    if (step.done) return step.value;
+  }
+}
+
+async function finish<T>(steps: Steps<T>, pace: Pacer): Promise<T> {
+  for (;;) {
+    const step = steps.next();
+    const turn = pace();
+    if (turn) await turn;
+    if (step.done) return step.value;
+  }
+}
+
+/** Does the work with no turn, for a caller that cannot wait and knows it to be short. */
+export function atOnce<T>(steps: Steps<T>): T {
+  for (;;) {
+    const step = steps.next();
+    if (step.done) return step.value;
+  }
+}
+
+let smallJobs = 0;
+
+/** Whether to end a step after one more small job. A step for each would cost as much as the jobs do. */
+export const isStepDue = (): boolean => (++smallJobs & 15) === 0;
+
+/** `items.map(map)`, where each is a small job. */
+export function* mapInSteps<T, U>(items: readonly T[], map: (item: T, index: number) => U): Steps<U[]> {
+  const mapped: U[] = [];
+  for (let i = 0; i < items.length; i++) {
+    mapped.push(map(items[i] as T, i));
+    if (isStepDue()) yield;
+  }
+  return mapped;
+}
+
+/** `items.map(map)`, where each may take steps of its own. */
+export function* mapEach<T, U>(items: readonly T[], map: (item: T, index: number) => Steps<U>): Steps<U[]> {
+  const mapped: U[] = [];
+  for (let i = 0; i < items.length; i++) {
+    mapped.push(yield* map(items[i] as T, i));
+    if (isStepDue()) yield;
+  }
+  return mapped;
 }

@@ -1,0 +1,269 @@
+// JSON of any size, in steps. A light value is left to the engine, which is far faster, and a heavy one is taken apart
+// into light ones. The result is always what the engine would have given for the whole.
+
+import { copy, isPlain, type Json, sameJson, setKey } from "../schema/json.ts";
+import { slicesOf } from "./large-text.ts";
+import type { Steps } from "./pace.ts";
+
+/** How many values one step may work on. */
+const STEP_WEIGHT = 2048;
+/** So many characters of a string weigh as much as one value. */
+const CHARS_PER_VALUE = 256;
+
+type Container = Record<string, unknown>;
+
+/** Objects that were found to have many keys. The engine lists all of them before it gives the first. */
+const wide = new WeakSet<object>();
+
+/** What is left of `budget` after a value's weight. It is negative if the value is heavier, and reading stops there. */
+function spend(budget: number, value: unknown): number {
+  if (typeof value === "string") return budget - 1 - value.length / CHARS_PER_VALUE;
+  let left = budget - 1;
+  if (typeof value !== "object" || value === null) return left;
+  if (Array.isArray(value)) {
+    for (let i = 0; i < value.length && left >= 0; i++) left = spend(left, value[i]);
+    return left;
+  }
+  if (wide.has(value)) return -1;
+  let keys = 0;
+  for (const key in value) {
+    if (left >= 0) left = spend(left, (value as Container)[key]);
+    if (++keys < STEP_WEIGHT) continue;
+    wide.add(value);
+    return -1;
+  }
+  return left;
+}
+
+/** Whether a value is too much for one step. */
+export const isHeavy = (value: unknown): boolean => spend(STEP_WEIGHT, value) < 0;
+
+/** Whether an object that `isHeavy` has weighed has too many keys for one step. */
+export const isWide = (object: object): boolean => wide.has(object);
+
+/** Items from `start` to before `end` that are light together, or one that is heavy by itself. */
+interface Batch {
+  start: number;
+  end: number;
+  isHeavy: boolean;
+}
+
+/** Divides the values of an array, or those under an object's `keys`, into what one step can do. */
+function* batchesOf(value: Container, keys?: readonly string[]): Generator<Batch, void> {
+  const { length } = keys ?? (value as unknown as unknown[]);
+  for (let start = 0; start < length; ) {
+    let end = start;
+    for (let left = STEP_WEIGHT; end < length; end++) {
+      left = spend(left, value[keys?.[end] ?? end]);
+      if (left < 0) break;
+    }
+    yield { start, end: Math.max(end, start + 1), isHeavy: end === start };
+    start = Math.max(end, start + 1);
+  }
+}
+
+/** Listing the keys of a wide object is a long step, so nothing is added to it. */
+function* keysOf(value: Container): Steps<string[] | undefined> {
+  if (Array.isArray(value)) return undefined;
+  yield;
+  const keys = Object.keys(value);
+  yield;
+  return keys;
+}
+
+/** `copy`, in steps. */
+export function* copyInSteps<T>(value: T, finish?: (copied: object) => unknown): Steps<T> {
+  if (!isPlain(value) || !isHeavy(value)) return copy(value, finish);
+  const keys = yield* keysOf(value);
+  const copied = (keys ? {} : []) as Container;
+  for (const { start, end, isHeavy } of batchesOf(value, keys)) {
+    for (let i = start; i < end; i++) {
+      const child = value[keys?.[i] ?? i];
+      setKey(copied, keys?.[i] ?? i, isHeavy ? yield* copyInSteps(child, finish) : copy(child, finish));
+    }
+    yield;
+  }
+  finish?.(copied);
+  return copied as T;
+}
+
+/** `sameJson`, in steps. */
+export function* sameInSteps(json: unknown, value: unknown): Steps<boolean> {
+  if (json === value) return true;
+  if (!isPlain(json) || !isPlain(value) || !isHeavy(json)) return sameJson(json, value);
+  const keys = yield* keysOf(json);
+  const others = yield* keysOf(value);
+  if (!keys !== !others || (keys ?? json).length !== (others ?? value).length) return false;
+  for (const { start, end, isHeavy } of batchesOf(json, keys)) {
+    for (let i = start; i < end; i++) {
+      const key = keys?.[i] ?? i;
+      if (!(isHeavy ? yield* sameInSteps(json[key], value[key]) : sameJson(json[key], value[key]))) return false;
+    }
+    yield;
+  }
+  return true;
+}
+
+/** A way to write JSON. */
+export interface JsonStyle {
+  /** Writes a light value. */
+  write(value: unknown): string;
+  /** Puts an object's keys in the order in which `write` would give them. */
+  order?(keys: string[]): Steps<string[]>;
+}
+
+const PLAIN: JsonStyle = { write: (value) => JSON.stringify(value) };
+
+/** `JSON.stringify`, in steps. */
+export function* stringifyInSteps(root: unknown, { write, order }: JsonStyle = PLAIN): Steps<string> {
+  if (!isHeavy(root)) return write(root);
+  const open = new Set<unknown>();
+
+  function* writeHeavy(value: unknown): Steps<string> {
+    if (typeof value === "string") {
+      let text = "";
+      for (const slice of slicesOf(value)) {
+        text += write(slice).slice(1, -1);
+        yield;
+      }
+      return `"${text}"`;
+    }
+    // A cycle is left to `write`, which throws.
+    if (!isPlain(value) || typeof value.toJSON === "function" || open.has(value)) return write(value);
+    open.add(value);
+    let keys = yield* keysOf(value);
+    if (keys && order) keys = yield* order(keys);
+    let text = "";
+    for (const { start, end, isHeavy } of batchesOf(value, keys)) {
+      const members: string[] = [];
+      if (!keys && !isHeavy) members.push(write((value as unknown as unknown[]).slice(start, end)).slice(1, -1));
+      else {
+        for (let i = start; i < end; i++) {
+          const key = keys?.[i];
+          const child: string | undefined = isHeavy ? yield* writeHeavy(value[key ?? i]) : write(value[key ?? i]);
+          if (key === undefined) members.push(child ?? "null");
+          else if (child !== undefined) members.push(`${write(key)}:${child}`);
+        }
+      }
+      // `join` would copy a heavy member once for each level that it is in.
+      if (members.length > 0) text += (text && ",") + (isHeavy ? members[0] : members.join());
+      yield;
+    }
+    open.delete(value);
+    return keys ? `{${text}}` : `[${text}]`;
+  }
+
+  return yield* writeHeavy(root);
+}
+
+/** How much JSON one step parses. */
+const STEP_CHARS = 32_768;
+
+export interface JsonRules {
+  /** Parses a piece of the text. */
+  parse?(text: string): Json;
+  /** Is told, as the text is read, how many more values there were and how deep the deepest lies. It may throw. */
+  measure?(values: number, depth: number): void;
+}
+
+/** An array or object whose end has not been read. */
+interface Opening {
+  at: number;
+  /** Where its members begin that are not yet in `value`, and where the last of them does. */
+  from: number;
+  last: number;
+  /** Only one that is parsed in pieces has these. `from` is then at a comma, unless it has no members yet. */
+  value?: Container;
+  hasMembers?: boolean;
+}
+
+/** `JSON.parse`, in steps. It only finds where the text can be cut, and the engine parses and judges each piece. */
+export function* parseInSteps(text: string, { parse = JSON.parse, measure }: JsonRules = {}): Steps<Json> {
+  if (text.length <= STEP_CHARS && !measure) return parse(text);
+  const stack: Opening[] = [];
+  /** How many openings, from the outermost, have a `value`. */
+  let built = 0;
+  let root: { value: Container; end: number } | undefined;
+
+  /** Parses members of an opening. `tail` completes the last of them. */
+  function membersOf(opening: Opening, from: number, to: number, tail = ""): Container {
+    let piece = text.slice(from, to) + tail;
+    if (opening.hasMembers && !BLANK.test(piece)) {
+      const comma = AFTER_MEMBER.exec(piece);
+      if (!comma) throw malformed(from);
+      piece = piece.slice(comma[0].length);
+    }
+    opening.hasMembers ||= !BLANK.test(piece);
+    return parse(text[opening.at] === "[" ? `[${piece}]` : `{${piece}}`) as Container;
+  }
+
+  function flush(opening: Opening, to: number): void {
+    const members = membersOf(opening, opening.from, to);
+    const { value } = opening;
+    if (!value) opening.value = members;
+    else if (Array.isArray(value)) for (const member of members as unknown as unknown[]) value.push(member);
+    else for (const key of Object.keys(members)) setKey(value, key, members[key]);
+    opening.from = opening.last = to;
+  }
+
+  /** Parses all that has been read, up to the last comma of each opening. */
+  function build(): void {
+    for (let i = Math.max(built - 1, 0); i < stack.length; i++) {
+      const opening = stack[i] as Opening;
+      flush(opening, opening.last);
+    }
+    built = stack.length;
+  }
+
+  function close(opening: Opening, at: number): void {
+    if (text[at] !== (text[opening.at] === "[" ? "]" : "}")) throw malformed(at);
+    flush(opening, at);
+    built = stack.length;
+    const value = opening.value as Container;
+    const parent = stack.at(-1);
+    if (!parent) {
+      if (root || !BLANK.test(text.slice(0, opening.at))) throw malformed(opening.at);
+      root = { value, end: at + 1 };
+      return;
+    }
+    const [key = ""] = Object.keys(membersOf(parent, parent.from, opening.at, "null"));
+    if (Array.isArray(parent.value)) parent.value.push(value);
+    else setKey(parent.value as Container, key, value);
+    parent.from = parent.last = at + 1;
+  }
+
+  let isInString = false;
+  for (let at = 0; at < text.length; ) {
+    let values = 0;
+    let depth = 0;
+    for (const stop = Math.min(at + STEP_CHARS, text.length); at < stop; at++) {
+      const unit = text.charCodeAt(at);
+      if (unit === QUOTE) isInString = !isInString;
+      else if (isInString) at += Number(unit === BACKSLASH);
+      else if (unit === COMMA) {
+        values++;
+        const opening = stack.at(-1);
+        if (opening) opening.last = at;
+      } else if ((unit | 0x20) === OPEN) {
+        values++;
+        depth = Math.max(depth, stack.push({ at, from: at + 1, last: at + 1 }));
+      } else if ((unit | 0x20) === CLOSE) {
+        const opening = stack.pop();
+        if (opening?.value) close(opening, at);
+      }
+    }
+    measure?.(values, depth);
+    if (at < text.length) build();
+    yield;
+  }
+  if (stack.length > 0 || (root && !BLANK.test(text.slice(root.end)))) throw malformed(text.length);
+  return (root?.value as Json) ?? parse(text);
+}
+
+const [QUOTE, BACKSLASH, COMMA] = [0x22, 0x5c, 0x2c];
+/** A square bracket differs from its curly one only by the bit 0x20. */
+const [OPEN, CLOSE] = [0x7b, 0x7d];
+const BLANK = /^[ \t\n\r]*$/;
+const AFTER_MEMBER = /^[ \t\n\r]*,(?=[ \t\n\r]*[^ \t\n\r])/;
+
+const malformed = (at: number) => new SyntaxError(`Unexpected text near position ${at}`);

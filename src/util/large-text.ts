@@ -1,0 +1,86 @@
+// Text and bytes of any length, converted in steps. What is short is converted at once.
+
+import { type Bytes, fromBase64, isHighSurrogate, toBase64 } from "./encoding.ts";
+import type { Steps } from "./pace.ts";
+
+/** How many characters or bytes one step converts. Base64 needs it to be a multiple of both three and four. */
+export const STEP_LENGTH: number = 384 * 1024;
+
+/** Cuts text into what one step can convert, and no character in two. */
+export function* slicesOf(text: string): Generator<string, void> {
+  for (let start = 0, end = 0; start < text.length; start = end) {
+    end = start + STEP_LENGTH - Number(isHighSurrogate(text.charCodeAt(start + STEP_LENGTH - 1)));
+    yield text.slice(start, end);
+  }
+}
+
+const encoder = new TextEncoder();
+
+/** Text as UTF-8. */
+export function* encodeInSteps(text: string): Steps<Bytes> {
+  if (text.length <= STEP_LENGTH) return encoder.encode(text);
+  // The text is read twice, rather than held twice.
+  let length = 0;
+  const scratch = new Uint8Array(3 * STEP_LENGTH);
+  for (const slice of slicesOf(text)) {
+    length += encoder.encodeInto(slice, scratch).written;
+    yield;
+  }
+  const bytes = new Uint8Array(length);
+  let at = 0;
+  for (const slice of slicesOf(text)) {
+    at += encoder.encodeInto(slice, bytes.subarray(at)).written;
+    yield;
+  }
+  return bytes;
+}
+
+export function* decodeInSteps(bytes: Uint8Array, decoder: TextDecoder = new TextDecoder()): Steps<string> {
+  let text = "";
+  let at = 0;
+  for (; at + STEP_LENGTH < bytes.length; at += STEP_LENGTH) {
+    text += decoder.decode(bytes.subarray(at, at + STEP_LENGTH), { stream: true });
+    yield;
+  }
+  return text + decoder.decode(bytes.subarray(at));
+}
+
+export function* toBase64InSteps(bytes: Uint8Array): Steps<string> {
+  let text = "";
+  for (let at = 0; at < bytes.length; at += STEP_LENGTH) {
+    if (at > 0) yield;
+    text += toBase64(bytes.subarray(at, at + STEP_LENGTH));
+  }
+  return text;
+}
+
+/** `fromBase64`, in steps. `mend` may put other characters in place of some. */
+export function* fromBase64InSteps(text: string, mend: (slice: string) => string = (slice) => slice): Steps<Bytes> {
+  if (text.length <= STEP_LENGTH) return fromBase64(mend(text));
+  const bytes = new Uint8Array(Math.ceil((text.length * 3) / 4));
+  let length = 0;
+  const add = (decoded: Bytes) => {
+    bytes.set(decoded, length);
+    length += decoded.length;
+  };
+  // The last group of four is always held back, since it is the only one that may be short or padded.
+  let held = "";
+  for (const slice of slicesOf(text)) {
+    const digits = held + mend(slice).replace(/[\t\n\f\r ]+/g, "");
+    const whole = digits.slice(0, Math.max(digits.length - 1, 0) & ~3);
+    if (whole.endsWith("=")) throw new SyntaxError("Base64 goes on after its padding");
+    add(fromBase64(whole));
+    held = digits.slice(whole.length);
+    yield;
+  }
+  add(fromBase64(held));
+  return bytes.subarray(0, length);
+}
+
+export function* textToBase64InSteps(text: string): Steps<string> {
+  return yield* toBase64InSteps(yield* encodeInSteps(text));
+}
+
+export function* base64ToTextInSteps(data: string): Steps<string> {
+  return yield* decodeInSteps(yield* fromBase64InSteps(data));
+}

@@ -1,0 +1,134 @@
+import { describe, expect, test } from "vitest";
+import { AgUiRequest } from "../../src/dialects/ag-ui/parser.ts";
+import { UiChatRequest } from "../../src/dialects/ai-sdk/parser.ts";
+import { ChatRequest } from "../../src/dialects/chat/parser.ts";
+import { RunRequest } from "../../src/schema/requests.ts";
+import { canonicalJson, fingerprint } from "../../src/util/digest.ts";
+import { copyInSteps, parseInSteps, sameInSteps, stringifyInSteps } from "../../src/util/large-json.ts";
+import { base64ToTextInSteps, fromBase64InSteps, STEP_LENGTH, textToBase64InSteps } from "../../src/util/large-text.ts";
+import { atOnce } from "../../src/util/pace.ts";
+import { validate, validateInSteps } from "../../src/util/validate.ts";
+
+// Whatever is done in steps must come out as the engine, or zod, would have it in one piece.
+
+let seed = 1;
+const below = (n: number) => {
+  seed = (seed * 48_271) % 2_147_483_647;
+  return seed % n;
+};
+const pick = <T>(items: readonly T[]) => items[below(items.length)];
+const many = <T>(length: number, make: (i: number) => T) => Array.from({ length }, (_, i) => make(i));
+const wide = (length: number) => Object.fromEntries(many(length, (i) => [`k${(i * 7919) % length}`, i]));
+
+function outcome(work: () => unknown) {
+  try {
+    return { value: work() };
+  } catch (error) {
+    return { error: error instanceof SyntaxError ? "syntax" : [error.message, error.details] };
+  }
+}
+
+/** JSON of about `size` values, with repeated and awkward keys and strings. */
+function jsonOf(size: number): string {
+  if (size <= 1) return pick(["0", "-1.5e3", "null", "[]", "{ }", '"a,]}"', '"\\\\"', '"\\"[{😀"', " true "]);
+  const count = pick([1, 2, 3, size]);
+  const members = many(count, () => jsonOf(Math.floor((size - 1) / count)));
+  if (below(2)) return `[${members}]`;
+  return `{${members.map((one) => `"${pick(["__proto__", "", below(9e4), `k${below(9e4)}`])}" : ${one}`).join(" ,\n")}}`;
+}
+
+describe("large JSON", () => {
+  const texts = [...many(12, () => jsonOf(12_000)), JSON.stringify([`a${"😀".repeat(STEP_LENGTH)}`, "\ud800"])];
+
+  test("is parsed, written, copied and compared as it would be whole", () => {
+    for (const text of texts) {
+      const value = JSON.parse(text);
+      const written = JSON.stringify(value);
+      expect(JSON.stringify(atOnce(parseInSteps(text))) === written).toBe(true);
+      expect(atOnce(stringifyInSteps(value)) === written).toBe(true);
+      const copied = atOnce(copyInSteps(value));
+      expect([copied !== value, JSON.stringify(copied) === written]).toEqual([true, true]);
+      expect(atOnce(sameInSteps(value, copied))).toBe(true);
+      expect(atOnce(sameInSteps([value, 1], [copied, 2]))).toBe(false);
+    }
+  });
+
+  test("keeps its fingerprint", async () => {
+    for (const value of [...texts.map((text) => JSON.parse(text)), { ...wide(5000), 4294967295: 1, gone: undefined }]) {
+      expect(await fingerprint(value)).toBe(Bun.SHA256.hash(canonicalJson(value), "base64"));
+    }
+  });
+
+  test("is malformed exactly when the engine says so, wherever it is cut", () => {
+    const pad = " ".repeat(33_000);
+    const tokens = ["[", "]", "{", "}", ",", ":", '"a"', "1", ".5", ""];
+    for (let round = 0; round < 600; round++) {
+      const parts = [...'[1,{"a":[1,[]],"b":{}},[1],1]'.match(/"\w"|./g)];
+      parts.splice(below(parts.length + 1), below(2), pick(tokens));
+      for (let i = 0; i < 3; i++) parts.splice(below(parts.length + 1), 0, pad);
+      const text = parts.join("");
+      const parsed = outcome(() => atOnce(parseInSteps(text)));
+      expect(parsed, text.replaceAll(pad, "_")).toEqual(outcome(() => JSON.parse(text)));
+    }
+  });
+
+  test("with a cycle cannot be written", () => {
+    const cycle: unknown[] = many(5000, () => 0);
+    cycle.push(cycle);
+    expect(() => atOnce(stringifyInSteps(cycle))).toThrow(TypeError);
+  });
+});
+
+test("long text goes to base64 and back, with line breaks and without padding", () => {
+  const text = `ab${"é😀".repeat(STEP_LENGTH / 2)}`;
+  const data = atOnce(textToBase64InSteps(text));
+  expect(data === Buffer.from(text).toString("base64")).toBe(true);
+  expect(atOnce(base64ToTextInSteps(data.replace(/.{75}/g, "$&\r\n").replace("=", ""))) === text).toBe(true);
+  for (const bad of [`${"A".repeat(STEP_LENGTH - 2)}==AAAA`, `${data.slice(0, -4)}A`, `!${data}`]) {
+    expect(() => atOnce(fromBase64InSteps(bad))).toThrow();
+  }
+});
+
+describe("a large body gets the answer that zod gives for the whole", () => {
+  const user = { role: "user", content: "a" };
+  const call = { callId: "a", name: "f", input: 1, output: 1 };
+  const mostly = (good: unknown, ...bad: unknown[]) => many(3000, (i) => (i % 100 === 99 ? pick(bad) : good));
+  const proto = JSON.parse('{"__proto__":{"a":1}}');
+
+  test.each([
+    ["valid messages", RunRequest, { input: many(3000, () => user), metadata: { ...proto, ...wide(3000) } }],
+    ["wrong messages", RunRequest, { agent: 1, input: mostly(user, {}, 1, { ...user, role: "usr" }), x: 1 }],
+    ["unknown keys", RunRequest, { input: mostly(user, { ...user, contnet: 1, b: 1 }) }],
+    ["one late mistake", RunRequest, { input: [...many(3000, () => user), {}], mode: "x" }],
+    ["too many messages", RunRequest, { input: many(10_001, () => ({})) }],
+    [
+      "wrong calls",
+      RunRequest,
+      { input: [user, { ...user, toolCalls: mostly(call, { ...call, error: "" }).slice(-999) }] },
+    ],
+    ["a wide request", RunRequest, { input: "a", ...wide(3000) }],
+    ["wrong stops", RunRequest, { input: "a", settings: { stopSequences: mostly("a", 1), sed: 1 } }],
+    ["metadata that is a list", RunRequest, { input: "a", metadata: many(3000, () => 1) }],
+    ["loose fields", ChatRequest, { messages: [{ ...user, ...proto, ...wide(3000) }], ...wide(3000) }],
+    ["wrong loose fields", ChatRequest, { messages: [{ role: 1, ...wide(3000) }], stream: 1, ...wide(3000) }],
+    ["wrong parts", ChatRequest, { messages: [{ role: "user", content: mostly({ type: "text" }, {}, 1) }] }],
+    ["tools by name", UiChatRequest, { messages: [], tools: wide(3000) }],
+    ["valid parts", AgUiRequest, { messages: [{ role: "user", content: many(3000, () => ({ type: "a", b: 1 })) }] }],
+    ["wrong variants", AgUiRequest, { messages: [{ role: "assistant", toolCalls: mostly({ id: "" }, {}) }, {}] }],
+  ])("%s", (_, schema, body) => {
+    const whole = outcome(() => validate<unknown>(schema, body));
+    expect(outcome(() => atOnce(validateInSteps<unknown>(schema, structuredClone(body))))).toEqual(whole);
+  });
+
+  test("and is not read past its twentieth mistake", () => {
+    let read = 0;
+    const stopSequences = new Proxy(Array(100_000).fill(0), {
+      get(list, key) {
+        if (typeof key === "string") read = Math.max(read, Number(key) || 0);
+        return list[key];
+      },
+    });
+    expect(() => atOnce(validateInSteps(RunRequest, { input: "a", settings: { stopSequences } }))).toThrow("[19]");
+    expect(read).toBeLessThan(5000);
+  });
+});
