@@ -13,7 +13,7 @@ export interface MemoryRun {
   /** By digest. */
   blobs?: Map<string, MemoryBlob>;
   summary?: Summary;
-  /** Measured when it ends, without its blobs. */
+  /** Without its blobs. Until it ends, this counts only its items. */
   bytes: number;
 }
 
@@ -124,7 +124,7 @@ export class MemoryData {
     else this.paused.delete(run);
     if (!hasEnded(record.run.status)) return;
 
-    run.bytes = sizeOf(run.lines) + JSON.stringify([record, run.items, run.summary]).length;
+    run.bytes += sizeOf(run.lines) + JSON.stringify([record, run.summary]).length;
     this.#endedRuns++;
     this.#bytes += run.bytes;
     this.#evict(run.thread);
@@ -165,7 +165,18 @@ export class MemoryData {
 
 export const isCurrent = ({ record }: MemoryRun): boolean => record.run.replacedBy === undefined;
 
-export const shownItems = (run: MemoryRun): MemoryRun["items"] => run.items.filter(({ hidden }) => !hidden);
+/** The items after the item `after` that routes show. It finds the first by halving, so a page costs only its length. */
+export function* shownItems(runs: readonly MemoryRun[], after: number): Generator<MemoryRun["items"][number]> {
+  for (const { items } of runs) {
+    let start = 0;
+    for (let end = items.length; start < end; ) {
+      const middle = (start + end) >> 1;
+      if ((items[middle]?.seq ?? 0) > after) end = middle;
+      else start = middle + 1;
+    }
+    for (let item = items[start]; item; item = items[++start]) if (!item.hidden) yield item;
+  }
+}
 
 export function unfinishedRun({ runs }: MemoryThread): RunRecord | undefined {
   const record = runs.at(-1)?.record;

@@ -17,6 +17,7 @@ import {
   unfinishedRun,
 } from "./memory-data.ts";
 import { above, below, pageOfLines, toPage } from "./pages.ts";
+import { type Part, writeInParts } from "./parts.ts";
 import type { RunRecord, Spend, Store } from "./store.ts";
 
 export interface MemoryStoreOptions {
@@ -69,6 +70,26 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     return { outcome: "deleted" };
   }
 
+  async function write(runId: string, epoch: number, part: Part): Promise<boolean> {
+    const { frames, items, blobs, summary, title, spends, record } = part;
+    const run = runs.get(runId);
+    if (run?.record.epoch !== epoch || run.record.run.status !== "running" || orphans.has(run)) return false;
+    if (frames) for (const line of frames.lines) run.lines.push(line);
+    if (items) {
+      for (const { item, hidden, json } of items) {
+        run.items.push({ item, hidden, seq: ++sequence });
+        run.bytes += json.length;
+      }
+    }
+    if (blobs) for (const blob of blobs) data.addBlob(run, blob);
+    if (summary) run.summary = summary;
+    if (title !== undefined) run.thread.title ??= { text: title, seq: run.seq };
+    spends?.forEach(ledger.add);
+    if (record) data.replaceRecord(run, { ...record, epoch });
+    watchers.notify(runId);
+    return true;
+  }
+
   return {
     kind: "memory",
 
@@ -103,19 +124,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return { outcome: "created", owner, history };
     },
 
-    async write(runId, epoch, { frames, items, blobs, summary, title, spends, record }) {
-      const run = runs.get(runId);
-      if (run?.record.epoch !== epoch || run.record.run.status !== "running" || orphans.has(run)) return false;
-      if (frames) for (const line of frames.lines) run.lines.push(line);
-      if (items) for (const item of items) run.items.push({ ...item, seq: ++sequence });
-      if (blobs) for (const blob of blobs) data.addBlob(run, blob);
-      if (summary) run.summary = summary;
-      if (title !== undefined) run.thread.title ??= { text: title, seq: run.seq };
-      spends?.forEach(ledger.add);
-      if (record) data.replaceRecord(run, { ...record, epoch });
-      watchers.notify(runId);
-      return true;
-    },
+    write: (runId, epoch, change) => writeInParts(change, (part) => write(runId, epoch, part)),
 
     async claim(record) {
       const run = runs.get(record.run.id);
@@ -162,12 +171,11 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
 
     async runItems(runId) {
       const run = runs.get(runId);
-      return run ? shownItems(run).map(({ item }) => item) : [];
+      return run ? Array.from(shownItems([run], 0), ({ item }) => item) : [];
     },
     async runItemPage(runId, query) {
       const run = runs.get(runId);
-      const rest = run ? shownItems(run).filter(({ seq }) => seq > above(query)) : [];
-      return toPage(rest, query, ({ item }) => item);
+      return toPage(shownItems(run ? [run] : [], above(query)), query, ({ item }) => item);
     },
     blob: async (runId, digest) => runs.get(runId)?.blobs?.get(digest)?.bytes ?? null,
 
@@ -185,9 +193,8 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     },
 
     async threadItems(scope, threadId, query) {
-      const items = ownThread(scope, threadId)?.runs.filter(isCurrent).flatMap(shownItems);
-      const rest = items?.filter(({ seq }) => seq > above(query));
-      return rest ? toPage(rest, query, ({ item }) => item) : null;
+      const current = ownThread(scope, threadId)?.runs.filter(isCurrent);
+      return current ? toPage(shownItems(current, above(query)), query, ({ item }) => item) : null;
     },
 
     threadStates: async (scope, threadId) => [...(ownThread(scope, threadId)?.states?.values() ?? [])],

@@ -7,6 +7,9 @@ export const FRAME_PAGE_SIZE = 256 * 1024;
 /** A page of runs, threads or items ends once it holds this many characters of JSON. */
 export const PAGE_SIZE = 1024 * 1024;
 
+/** A history is read in pages of at most this many items. */
+export const HISTORY_ROWS = 1000;
+
 /** How many runs one call of `adopt` gives, and how many threads one slice of a deletion looks at. */
 export const SLICE = 200;
 

@@ -118,10 +118,12 @@ export function toFrameRows({ first, lines }: Frames): FrameRow[] {
   return rows;
 }
 
-/** The frames after id `after`, from consecutive rows that all end after it. */
+/** The frames after id `after`, from consecutive rows that all end after it. A deletion may have taken the first. */
 export function fromFrameRows(rows: readonly Omit<FrameRow, "first">[], after: number): Frames {
   const lines = rows.flatMap((row) => row.lines.split("\n"));
-  return { first: after + 1, lines: lines.slice(after - (rows.at(-1)?.last ?? after)) };
+  const last = rows.at(-1)?.last ?? after;
+  const wanted = lines.slice(after - last);
+  return { first: last + 1 - wanted.length, lines: wanted };
 }
 
 /** A record of format 2 that has masks contains this text. Others may too, for example in a tool's input. */

@@ -36,6 +36,7 @@ export interface Store {
   create(scope: Scope, record: RunRecord, options?: CreateOptions): Promise<Creation>;
   /**
    * Commits all of a change or none of it, and resolves once it would survive the death of the process.
+   * Only of a large change may some blobs and items be left by a failure: see `writeInParts`.
    * Resolves false, writing nothing, if the run is no longer this writer's at `epoch`. One write at a time for a run.
    * Only a running run has a writer: once it is paused or ended, by a write or by a claim, writes resolve false.
    */
@@ -58,7 +59,7 @@ export interface Store {
   runByKey(scope: Scope, idempotencyKey: string): Promise<RunRecord | null>;
   /** The runs for which `mayReadRun` holds, including replaced ones. It reads no sealed state. */
   runs(scope: Scope, query: RunQuery): Promise<Page<RunSummary>>;
-  /** At most `most` of the paused runs, of any tenant, whose `expiresAt` is at or before `now`. */
+  /** A page of at most `most` of the paused runs, of any tenant, whose `expiresAt` is at or before `now`. */
   expired(now: number, most: number): Promise<RunRecord[]>;
   /** The next frames after id `after`: a page of bounded size, with no lines only if there are none. */
   frames(runId: string, after: number): Promise<Frames>;

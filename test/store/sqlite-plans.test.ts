@@ -76,7 +76,7 @@ it("reads and deletes a thread's states from its part of an index", () => {
 it("reads a history, and rewinds one, from a given run on", () => {
   const thread = findThread(db, TENANT, "t")!;
   expect(plansOf((db) => history(db, thread, true))).toEqual([
-    "items_by_run (run=?)",
+    "items_by_run (run=? AND rowid>?)",
     "runs_by_thread (tenant=? AND thread=? AND rowid>?)",
     // Of runs and of summaries, only the last row is taken.
     "runs_by_thread (tenant=? AND thread=?)",

@@ -1,31 +1,38 @@
 import { Buffer } from "node:buffer";
+import { LARGE, PART_SIZE, type Part, takeGroup, writeInParts } from "../parts.ts";
 import { escapeText, toFrameRows } from "../rows.ts";
-import { type Change, type Store, StoreError } from "../store.ts";
-import { beforeDeadline, CHANGED, changeNotices, LEASE_END, type Lease } from "./lease.ts";
+import type { Change, Store } from "../store.ts";
+import { beforeDeadline, CHANGED, changeNotices, LEASE_END, type Lease, writeInTime } from "./lease.ts";
 import { ADD_SPENDS, spendFields } from "./ledger.ts";
-import { extraMs, type Pool, QueryError } from "./pool.ts";
+import { type Pool, QueryError } from "./pool.ts";
 import { digestOf, insertDeciders, RECORD_FIELDS, recordFields, setRecord, toKey } from "./sql.ts";
 
-/** In bytes, roughly: a group takes no more writes once it holds this much. */
-const GROUP_SIZE = 4 * 1024 * 1024;
-const LARGE = 256 * 1024;
+/** The most that the writes of a group add up to. A larger write is committed alone. */
+const GROUP_SIZE = 4 * PART_SIZE;
 const QUERY_CANCELED = "57014";
 
 interface PendingWrite extends EncodedChange {
   runId: string;
+  size: number;
   resolve(written: boolean): void;
   reject(error: unknown): void;
 }
 
-/** Large writes have a queue of their own, so that a file does not hold up every stream. */
+/** There is a queue for each order of size, so that a file holds up no stream, and a huge file no other upload. */
 export function groupWrites(pool: Pool, commits: Pool, lease: Lease): Store["write"] {
   const small = openQueue(commits, lease, lease.instance);
   const large = openQueue(pool, lease, `${lease.instance} large`);
+  const huge = openQueue(pool, lease, `${lease.instance} huge`);
   return (runId, epoch, change) =>
-    new Promise((resolve, reject) => {
-      const encoded = encodeChange(runId, epoch, change);
-      (encoded.size < LARGE ? small : large)({ ...encoded, runId, resolve, reject });
-    });
+    writeInParts(
+      change,
+      (part, estimate) =>
+        new Promise((resolve, reject) => {
+          const encoded = encodeChange(runId, epoch, part);
+          const size = Math.max(estimate, encoded.json.length + encoded.byteLength);
+          (size < LARGE ? small : size < GROUP_SIZE ? large : huge)({ ...encoded, runId, size, resolve, reject });
+        }),
+    );
 }
 
 /**
@@ -37,11 +44,7 @@ function openQueue(pool: Pool, lease: Lease, shard: string): (job: PendingWrite)
   let isDraining = false;
 
   async function drain(): Promise<void> {
-    while (waiting.length > 0) {
-      let count = 0;
-      for (let size = 0; count < waiting.length && size < GROUP_SIZE; count++) size += waiting[count]?.size ?? 0;
-      await commit(waiting.splice(0, count));
-    }
+    while (waiting.length > 0) await commit(takeGroup(waiting, GROUP_SIZE));
     isDraining = false;
   }
 
@@ -50,23 +53,24 @@ function openQueue(pool: Pool, lease: Lease, shard: string): (job: PendingWrite)
       const runIds = group.map(({ runId }) => runId);
       const { json, bytes } = joinChanges(group);
       const size = json.length + bytes.length;
-      const [result] = await pool.queryLarge<{ ok: boolean; written: string[] }>(
-        size,
-        writeStatement(group.reduce((parts, job) => parts | job.parts, 0)),
-        json,
-        lease.instance,
-        lease.deadline() + extraMs(size),
-        JSON.stringify(changeNotices(lease.instance, runIds)),
-        shard,
-        bytes,
+      const result = await writeInTime(lease, size, (deadline) =>
+        pool.queryLarge<{ ok: boolean; written: string[] }>(
+          size,
+          writeStatement(group.reduce((fields, job) => fields | job.fields, 0)),
+          json,
+          lease.instance,
+          deadline,
+          JSON.stringify(changeNotices(lease.instance, runIds)),
+          shard,
+          bytes,
+        ),
       );
-      if (!result?.ok) throw new StoreError("a write reached Postgres too late");
       const written = new Set(result.written);
       for (const job of group) job.resolve(written.has(job.runId));
     } catch (error) {
-      // They are retried one by one, so that only the write at fault fails.
+      // The halves are tried again, and theirs in turn, until only the write at fault fails.
       const isOneAtFault = error instanceof QueryError && error.code !== QUERY_CANCELED && group.length > 1;
-      if (isOneAtFault) await Promise.all(group.map((job) => commit([job])));
+      if (isOneAtFault) await Promise.all([group.splice(0, group.length / 2), group].map(commit));
       else for (const job of group) job.reject(error);
     }
   }
@@ -80,7 +84,7 @@ function openQueue(pool: Pool, lease: Lease, shard: string): (job: PendingWrite)
 
 /**
  * Locking the run's row is the fence: an adopter either waits and then reads these frames, or makes the write fail.
- * It names `$5` and `$6` so that every statement takes the same values, whichever parts follow.
+ * It names `$5` and `$6` so that every statement takes the same values, whichever clauses follow.
  */
 const FENCE = `
   locked AS MATERIALIZED (
@@ -100,7 +104,7 @@ const FENCE = `
   )`;
 
 /** What writes each field of a change, from the rows of `owned`. */
-const PARTS: Record<keyof Change, string> = {
+const CLAUSES: Record<keyof Change, string> = {
   frames: `frames AS (
     INSERT INTO hookline_frames
     SELECT seq, first, last, lines FROM owned, json_to_recordset(frames) AS row (first integer, last integer, lines text)
@@ -125,7 +129,7 @@ const PARTS: Record<keyof Change, string> = {
     INSERT INTO hookline_titles SELECT thread, seq, title FROM owned WHERE title IS NOT NULL ON CONFLICT DO NOTHING
   )`,
   // A blob's count of runs changes under its row's lock, so a deletion either sees this run or has removed the row.
-  // Both take those locks in order of id.
+  // Both take those locks in order of id. `given` meets `linked` by grouping, since a join may be planned as quadratic.
   blobs: `given AS MATERIALIZED (
     SELECT seq, digest, base + start AS start, length, ${digestOf("tenant_key, owner_key, digest")} AS blob
     FROM owned, json_to_recordset(blobs) AS (digest text, start integer, length integer)
@@ -133,8 +137,11 @@ const PARTS: Record<keyof Change, string> = {
     INSERT INTO hookline_run_blobs SELECT seq, digest, blob FROM given ON CONFLICT DO NOTHING RETURNING blob
   ), blobs AS (
     INSERT INTO hookline_blobs AS blobs
-    SELECT blob, runs, (SELECT substring($6::bytea, start + 1, length) FROM given WHERE blob = counted.blob LIMIT 1)
-    FROM (SELECT blob, count(*) AS runs FROM linked GROUP BY blob ORDER BY blob) AS counted
+    SELECT blob, runs, substring($6::bytea, start + 1, length) FROM (
+      SELECT blob, sum(links) AS runs, min(start) AS start, min(length) AS length
+      FROM (SELECT blob, 0 AS links, start, length FROM given UNION ALL SELECT blob, 1, NULL, NULL FROM linked) AS merged
+      GROUP BY blob HAVING sum(links) > 0 ORDER BY blob
+    ) AS counted
     ON CONFLICT (id) DO UPDATE SET runs = blobs.runs + excluded.runs
   )`,
   spends: ADD_SPENDS,
@@ -144,17 +151,17 @@ const PARTS: Record<keyof Change, string> = {
 const NOTIFY = `SELECT count(pg_notify('${CHANGED}', notice)) FROM json_array_elements_text($4::text::json) AS notice
   WHERE EXISTS (SELECT FROM hookline_instances WHERE id <> $2 AND ${LEASE_END} > now())`;
 
-const FIELDS = Object.keys(PARTS) as (keyof Change)[];
+const FIELDS = Object.keys(CLAUSES) as (keyof Change)[];
 const statements = new Map<number, string>();
 
-/** Builds a statement with only the parts that are needed: Postgres sets up every part, even one that has no rows. */
-function writeStatement(parts: number): string {
-  let text = statements.get(parts);
+/** Builds a statement with only the clauses that are needed: Postgres sets up each, even one that has no rows. */
+function writeStatement(fields: number): string {
+  let text = statements.get(fields);
   if (text === undefined) {
-    const needed = FIELDS.filter((_, bit) => parts & (1 << bit)).map((field) => PARTS[field]);
+    const needed = FIELDS.filter((_, bit) => fields & (1 << bit)).map((field) => CLAUSES[field]);
     text = `WITH ${[FENCE, ...needed].join(", ")}
       SELECT ok, array(SELECT id FROM owned) AS written, (${NOTIFY}) FROM clock`;
-    statements.set(parts, text);
+    statements.set(fields, text);
   }
   return text;
 }
@@ -163,23 +170,24 @@ interface EncodedChange {
   json: string;
   /** The sealed state and then the blobs. Postgres would take seconds to read a file out of JSON. */
   bytes: Uint8Array[];
-  size: number;
+  byteLength: number;
   /** A bit for each field that the change has. */
-  parts: number;
+  fields: number;
 }
 
 /** The statement's `$1` and `$6`. A change's `base` is where its bytes begin. */
 function joinChanges(changes: readonly EncodedChange[]): { json: string; bytes: Uint8Array } {
   let base = 0;
-  const objects = changes.map(({ json, size }) => {
+  const objects = changes.map(({ json, byteLength }) => {
     const object = `{"base":${base},${json.slice(1)}`;
-    base += size - json.length;
+    base += byteLength;
     return object;
   });
-  return { json: `[${objects.join()}]`, bytes: Buffer.concat(changes.flatMap(({ bytes }) => bytes)) };
+  const all = changes.flatMap(({ bytes }) => bytes);
+  return { json: `[${objects.join()}]`, bytes: all.length === 1 && all[0] ? all[0] : Buffer.concat(all) };
 }
 
-function encodeChange(runId: string, epoch: number, change: Change): EncodedChange {
+function encodeChange(runId: string, epoch: number, change: Part): EncodedChange {
   const { frames, items, blobs, record, summary, title, spends } = change;
   const bytes: Uint8Array[] = [];
   let end = 0;
@@ -192,7 +200,7 @@ function encodeChange(runId: string, epoch: number, change: Change): EncodedChan
     id: runId,
     epoch,
     frames: frames && toFrameRows(frames),
-    items: items?.map(({ item, hidden }) => ({ hidden, item: JSON.stringify(item) })),
+    items: items?.map(({ json, hidden }) => ({ hidden, item: json })),
     sealed_length: typeof record?.sealed === "string" ? attach(Buffer.from(record.sealed)).length : undefined,
     blobs: blobs?.map(({ digest, bytes }) => ({ digest, ...attach(bytes) })),
     summary: summary && JSON.stringify(summary),
@@ -202,6 +210,6 @@ function encodeChange(runId: string, epoch: number, change: Change): EncodedChan
     ...(record && recordFields({ ...record, epoch })),
   });
   const has = (value: unknown) => (Array.isArray(value) ? value.length > 0 : value !== undefined);
-  const parts = FIELDS.reduce((bits, field, bit) => (has(change[field]) ? bits | (1 << bit) : bits), 0);
-  return { json, bytes, size: json.length + end, parts };
+  const fields = FIELDS.reduce((bits, field, bit) => (has(change[field]) ? bits | (1 << bit) : bits), 0);
+  return { json, bytes, byteLength: end, fields };
 }

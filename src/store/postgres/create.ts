@@ -1,10 +1,11 @@
 import { owns, type Scope } from "../../schema/scope.ts";
+import { HISTORY_ROWS } from "../pages.ts";
 import { escapeText, readItem, readJson, readRecord, readThreadState, unescapeOrNull } from "../rows.ts";
 import { type CreateOptions, type Creation, type History, type RunRecord, StoreError } from "../store.ts";
 import { beforeDeadline, type Lease } from "./lease.ts";
 import { type Pool, QUERY_MS, QueryError } from "./pool.ts";
 import { findRun } from "./runs.ts";
-import { confinedTo, insertDeciders, RECORD_FIELDS, recordFields, runsOfThread, toKey } from "./sql.ts";
+import { confinedTo, insertDeciders, RECORD_FIELDS, recordFields, runsOfThread, toKey, untilPageFull } from "./sql.ts";
 
 const UNIQUE_VIOLATION = "23505";
 
@@ -67,10 +68,11 @@ export async function create(
   options: CreateOptions = {},
 ): Promise<Creation> {
   const fields = JSON.stringify(newFields(scope, record, options));
-  const deadline = lease.deadline();
-  while (lease.deadline() < deadline + QUERY_MS) {
+  const end = performance.now() + QUERY_MS;
+  // There is always a second try, since a stall of this process may have made the first one late.
+  for (let tries = 0; tries < 2 || performance.now() < end; tries++) {
     const [created] = await pool
-      .query<Created>(CREATE, fields, lease.instance, deadline, record.sealed)
+      .query<Created>(CREATE, fields, lease.instance, lease.deadline(), record.sealed)
       .catch((error) => {
         if (error instanceof QueryError && error.code === UNIQUE_VIOLATION) return [];
         throw error;
@@ -143,6 +145,19 @@ function freeKey(pool: Pool, tenant: string, key: string): Promise<unknown> {
   );
 }
 
+/** The next items after the item `item`, from the runs after `after`. Those that the page has no room for are null. */
+const historyPage = (after: string, item: string) =>
+  `
+  SELECT 'item' AS kind, run, seq, ${untilPageFull("item", "run, seq")} AS json, NULL AS hook FROM (
+    SELECT items.* FROM (
+      SELECT seq FROM hookline_runs WHERE ${runsOfThread("$1", after, "$2")} AND replaced_by_id IS NULL
+      ORDER BY thread, seq
+    ) AS runs, LATERAL (
+      SELECT run, seq, item FROM hookline_items WHERE run >= runs.seq AND run <= runs.seq AND seq > ${item}
+      ORDER BY run, seq LIMIT ${HISTORY_ROWS}
+    ) AS items LIMIT ${HISTORY_ROWS}
+  ) AS page ORDER BY run, seq`.trim();
+
 const HISTORY = `
   WITH summary AS (
     SELECT since, summary FROM hookline_summaries WHERE thread >= $1 AND thread <= $1 AND $3::integer = 1
@@ -154,27 +169,32 @@ const HISTORY = `
     SELECT 'record', 0, 0, record, NULL FROM hookline_runs WHERE ${runsOfThread("$1", "0", "$2")} AND replaced_by_id IS NULL
     ORDER BY thread DESC, seq DESC LIMIT 1
   )
-  UNION ALL SELECT 'item', items.*, NULL FROM (
-    SELECT seq FROM hookline_runs
-    WHERE ${runsOfThread("$1", "coalesce((SELECT since - 1 FROM summary), 0)", "$2")} AND replaced_by_id IS NULL
-    ORDER BY thread, seq
-  ) AS runs, LATERAL (SELECT run, seq, item FROM hookline_items WHERE run = runs.seq OFFSET 0) AS items
+  UNION ALL (${historyPage("coalesce((SELECT since - 1 FROM summary), 0)", "0")})
   ORDER BY run, seq`;
+const MORE_HISTORY = historyPage("$3::bigint - 1", "$4");
+
+interface HistoryRow {
+  kind: "summary" | "state" | "record" | "item";
+  run: number;
+  seq: number;
+  json: string | null;
+  hook: string;
+}
 
 /** What the runs of a thread before the run `before` left. They cannot change while that one is unfinished. */
 async function readHistory(pool: Pool, thread: number, before: number, summarised: boolean): Promise<History> {
   const history: History = { summary: null, items: [], carry: {}, states: [] };
-  const rows = await pool.query<{ kind: string; json: string; hook: string }>(
-    HISTORY,
-    thread,
-    before,
-    Number(summarised),
-  );
-  for (const { kind, json, hook } of rows) {
-    if (kind === "item") history.items.push(readItem({ item: json }));
-    else if (kind === "state") history.states.push(readThreadState({ hook, state: json }));
-    else if (kind === "summary") history.summary = readJson(json);
-    else history.carry = readRecord({ record: json }).carry;
+  let rows = await pool.query<HistoryRow>(HISTORY, thread, before, Number(summarised));
+  for (;;) {
+    for (const { kind, json, hook } of rows) {
+      if (json === null) break;
+      if (kind === "item") history.items.push(readItem({ item: json }));
+      else if (kind === "state") history.states.push(readThreadState({ hook, state: json }));
+      else if (kind === "summary") history.summary = readJson(json);
+      else history.carry = readRecord({ record: json }).carry;
+    }
+    const last = rows.findLast(({ kind, json }) => kind === "item" && json !== null);
+    if (!last || (last === rows.at(-1) && rows.length < HISTORY_ROWS)) return history;
+    rows = await pool.query<HistoryRow>(MORE_HISTORY, thread, before, last.run, last.seq);
   }
-  return history;
 }

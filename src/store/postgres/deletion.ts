@@ -3,7 +3,7 @@ import { SLICE } from "../pages.ts";
 import type { Deletion, Erasure, RunRecord } from "../store.ts";
 import { dropErasedCounters, forgetUser } from "./ledger.ts";
 import type { Pool, Value } from "./pool.ts";
-import { list, RUN_COLUMNS, RUNS_WITH_THREADS, type RunRow, readRun, toKey, toList } from "./sql.ts";
+import { list, pageOfRuns, type RunRow, readRun, toKey, toList } from "./sql.ts";
 import { THE_THREAD, threadIn } from "./threads.ts";
 
 /*
@@ -92,7 +92,7 @@ export async function prune(pool: Pool, time: number): Promise<{ more: boolean; 
         );
   const isPurged = threads.length === 0 || (await purgeSlice(pool, threads));
   const paused = await pool.query<RunRow>(
-    `SELECT ${RUN_COLUMNS} FROM ${RUNS_WITH_THREADS} WHERE status = 'paused' AND updated_at < $1 LIMIT ${SLICE}`,
+    pageOfRuns(`status = 'paused' AND updated_at < $1 LIMIT ${SLICE}`),
     Math.ceil(time),
   );
   return { more: !isPurged || unpurged.length > 0 || threads.length === SLICE, paused: paused.map(readRun) };

@@ -1,5 +1,6 @@
 import type { Watchers } from "../common.ts";
-import { type Pool, QUERY_MS, type Sql } from "./pool.ts";
+import { StoreError } from "../store.ts";
+import { extraMs, type Pool, QUERY_MS, type Sql } from "./pool.ts";
 
 /** This instance's right to write its runs. One row serves them all, and only the database's clock is trusted. */
 export interface Lease {
@@ -19,6 +20,22 @@ export interface Lease {
 /** A statement that arrives after its sender has given up on it must do nothing. */
 export const beforeDeadline = (deadline: string): string =>
   `clock_timestamp() < to_timestamp(${deadline}::float8 / 1000)`;
+
+/**
+ * Sends a write of `bytes` whose row says whether it came before its deadline. One that says no while its sender still
+ * waits was delayed by a stall of this process. It did nothing, so it is sent once more.
+ */
+export async function writeInTime<Row extends { ok: boolean }>(
+  lease: Lease,
+  bytes: number,
+  send: (deadline: number) => Promise<Row[]>,
+): Promise<Row> {
+  for (let tries = 0; tries < 2; tries++) {
+    const [row] = await send(lease.deadline() + extraMs(bytes));
+    if (row?.ok) return row;
+  }
+  throw new StoreError("a write reached Postgres too late");
+}
 
 /** Every lease starts afresh when Postgres restarts, so downtime does not count against it. */
 export const LEASE_END = "greatest(renewed_at, pg_postmaster_start_time()) + lease";

@@ -1,3 +1,4 @@
+import { Buffer } from "node:buffer";
 import postgres from "postgres";
 import { ConfigError } from "../../schema/errors.ts";
 import { toStoreError } from "../common.ts";
@@ -27,7 +28,7 @@ export type Value = string | number | Uint8Array | null;
 export interface Pool {
   /** Runs one statement, and so one transaction: a frozen process holds no locks. `Row` is not checked. */
   query<Row>(text: string, ...values: Value[]): Promise<Row[]>;
-  /** The same, with `extraMs(bytes)` more time. */
+  /** The same, with `extraMs(bytes)` more time. One value may be many bytes, if its placeholder is cast to `bytea`. */
   queryLarge<Row>(bytes: number, text: string, ...values: Value[]): Promise<Row[]>;
   close(): Promise<void>;
 }
@@ -85,7 +86,8 @@ export function openPool(url: string, size: number): Pool {
       // Files are rare, so the session that has the longer timeout is simply not used again.
       isReusable = job.extraMs === 0;
       if (!isReusable) await session.unsafe(`SET statement_timeout = ${STATEMENT_MS + job.extraMs}`);
-      job.resolve((await session.unsafe(job.text, job.values, { prepare: true, simple: false })) as never);
+      const { text, values } = isReusable ? job : await sendBytesAhead(session, job);
+      job.resolve((await session.unsafe(text, values, { prepare: true, simple: false })) as never);
     } catch (error) {
       const isQueryError = error instanceof postgres.PostgresError;
       isReusable &&= isQueryError && error.severity !== "FATAL" && error.code !== READ_ONLY;
@@ -107,9 +109,11 @@ export function openPool(url: string, size: number): Pool {
     if (isClosed) return Promise.reject(new StoreError("the store is not open"));
     const { promise, resolve, reject } = Promise.withResolvers<Row[]>();
     const job = { text, values, extraMs: extraMs(bytes), resolve, reject };
-    // If this process was the one that stalled, the answer may be waiting unread, so a short grace period follows.
+    // A timer that is late shows that this process was the one that stalled. The query may then be unsent, or its answer
+    // unread, so it gets that time back.
+    const due = performance.now() + QUERY_MS + job.extraMs;
     let timer = setTimeout(() => {
-      timer = setTimeout(() => timeOut(job), GRACE_MS);
+      timer = setTimeout(() => timeOut(job), GRACE_MS + Math.min(performance.now() - due, QUERY_MS));
     }, QUERY_MS + job.extraMs);
     waiting.add(job);
     dispatch();
@@ -126,6 +130,26 @@ export function openPool(url: string, size: number): Pool {
       await Promise.all([...sessions].map((session) => session.end({ timeout: 1 })));
     },
   };
+}
+
+const PIECE_BYTES = 2 ** 20;
+
+/**
+ * The driver encodes a value in one piece, which for a large file would hold up the event loop. So its bytes go ahead
+ * into settings of the session, a piece at a time, and the statement that this gives joins them again.
+ */
+async function sendBytesAhead(session: Sql, { text, values }: Query): Promise<Pick<Query, "text" | "values">> {
+  const at = values.findIndex((value) => value instanceof Uint8Array);
+  const bytes = values[at];
+  if (!(bytes instanceof Uint8Array)) return { text, values };
+  let pieces = 0;
+  for (let start = 0; start < bytes.length; start += PIECE_BYTES) {
+    const piece = Buffer.from(bytes.subarray(start, start + PIECE_BYTES)).toString("hex");
+    await session.unsafe("SELECT FROM set_config($1, $2, false)", [`hookline.piece${++pieces}`, piece]);
+  }
+  const joined = `(SELECT string_agg(decode(current_setting('hookline.piece' || piece), 'hex'), '' ORDER BY piece)
+    FROM generate_series(1, $${at + 1}::integer) AS piece)`;
+  return { text: text.replaceAll(`$${at + 1}::bytea`, () => joined), values: values.with(at, pieces) };
 }
 
 export type Sql = postgres.Sql;

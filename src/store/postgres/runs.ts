@@ -2,13 +2,14 @@ import type { PageQuery, RunQuery } from "../../schema/requests.ts";
 import type { Page, RunSummary } from "../../schema/runs.ts";
 import { mayReadRun, owns, type Scope } from "../../schema/scope.ts";
 import { RunStatus } from "../../schema/terms.ts";
-import type { Bytes } from "../../util/encoding.ts";
 import { above, below, FRAME_PAGE_SIZE } from "../pages.ts";
+import { PART_SIZE, takeGroup } from "../parts.ts";
 import { escapeText, type FrameRow, fromFrameRows, readItem } from "../rows.ts";
-import type { Frames, KeptItem, RunRecord } from "../store.ts";
+import type { Frames, KeptItem, RunRecord, Store } from "../store.ts";
 import type { Pool } from "./pool.ts";
 import {
   confinedTo,
+  pageOfRuns,
   parameters,
   RUN_COLUMNS,
   RUNS_WITH_THREADS,
@@ -20,7 +21,8 @@ import {
   untilPageFull,
 } from "./sql.ts";
 
-const RUN_SEQ = `(SELECT runs.seq FROM ${RUNS_WITH_THREADS} WHERE runs.id = $1)`;
+const seqOf = (id: string) => `(SELECT runs.seq FROM ${RUNS_WITH_THREADS} WHERE runs.id = ${id})`;
+const RUN_SEQ = seqOf("$1");
 const MAX_FRAME_ROWS = 500;
 
 export async function findRun(
@@ -50,7 +52,7 @@ export async function runByKey(pool: Pool, scope: Scope, key: string): Promise<R
 }
 
 export async function expiredRuns(pool: Pool, now: number, most: number): Promise<RunRecord[]> {
-  const text = `SELECT ${RUN_COLUMNS} FROM ${RUNS_WITH_THREADS} WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2`;
+  const text = pageOfRuns("expires_at <= $1 ORDER BY expires_at LIMIT $2");
   return (await pool.query<RunRow>(text, Math.floor(now), most)).map(readRun);
 }
 
@@ -85,20 +87,65 @@ export async function listRunItems(pool: Pool, runId: string, query: PageQuery):
   return toBoundedPage(rows, "item", query, readItem);
 }
 
-export async function readBlob(pool: Pool, runId: string, digest: string): Promise<Bytes | null> {
-  const [blob] = await pool.query<{ id: string; size: number }>(
-    `SELECT id, octet_length(bytes) AS size FROM hookline_blobs
-    WHERE id = (SELECT blob FROM hookline_run_blobs WHERE run = ${RUN_SEQ} AND digest = $2)`,
-    toKey(runId),
-    toKey(digest),
-  );
-  if (!blob) return null;
-  const [row] = await pool.queryLarge<{ bytes: Uint8Array }>(
-    blob.size,
-    "SELECT bytes FROM hookline_blobs WHERE id = $1",
-    blob.id,
-  );
-  return row ? new Uint8Array(row.bytes) : null;
+/** Most blobs fit in their first piece, which is small so that many share a statement. */
+const FIRST_PIECE = 8 * 1024;
+
+const READ_PIECES = `
+  SELECT octet_length(bytes) AS total, substring(bytes, start + 1, size) AS bytes
+  FROM ROWS FROM (json_to_recordset($1::text::json) AS (id text, digest text, start integer, size integer))
+    WITH ORDINALITY AS wanted
+  LEFT JOIN LATERAL (
+    SELECT bytes FROM hookline_blobs WHERE id = (
+      SELECT blob FROM hookline_run_blobs WHERE run = ${seqOf("wanted.id")} AND digest = wanted.digest
+    ) OFFSET 0
+  ) AS blobs ON true ORDER BY ordinality`;
+
+/** `total` is the length of the whole blob. Both are null if there is none. */
+interface Piece {
+  total: number | null;
+  bytes: Uint8Array | null;
+}
+
+/**
+ * Reads blobs in pieces, one statement at a time. So the files of a thread, however many or large, take one connection,
+ * and other readers take turns with them.
+ */
+export function blobReader(pool: Pool): Store["blob"] {
+  const waiting: ({ id: string; digest: string; start: number; size: number } & PromiseWithResolvers<Piece>)[] = [];
+  let isDraining = false;
+
+  async function drain(): Promise<void> {
+    while (waiting.length > 0) {
+      const group = takeGroup(waiting, 2 * PART_SIZE);
+      try {
+        const pieces = await pool.query<Piece>(READ_PIECES, JSON.stringify(group, ["id", "digest", "start", "size"]));
+        for (const [i, piece] of pieces.entries()) group[i]?.resolve(piece);
+      } catch (error) {
+        // Those behind would each wait as long again for the same failure.
+        for (const { reject } of [...group, ...waiting.splice(0)]) reject(error);
+      }
+    }
+    isDraining = false;
+  }
+
+  function read(runId: string, digest: string, start: number, size: number): Promise<Piece> {
+    const answer = Promise.withResolvers<Piece>();
+    waiting.push({ id: toKey(runId), digest: toKey(digest), start, size, ...answer });
+    if (!isDraining) queueMicrotask(drain);
+    isDraining = true;
+    return answer.promise;
+  }
+
+  return async (runId, digest) => {
+    let { total, bytes } = await read(runId, digest, 0, FIRST_PIECE);
+    const blob = new Uint8Array(total ?? 0);
+    for (let start = 0; bytes; { bytes } = await read(runId, digest, start, Math.min(PART_SIZE, blob.length - start))) {
+      blob.set(bytes, start);
+      start += bytes.length;
+      if (start === blob.length) return blob;
+    }
+    return null;
+  };
 }
 
 /** Merges a page from each index that can hold some of the runs, and reads records only for the page that results. */

@@ -68,6 +68,15 @@ export const RUN_COLUMNS = 'runs.seq, epoch, owner_name AS owner, replaced_by_id
 export const RUNS_WITH_THREADS =
   "hookline_runs AS runs JOIN hookline_threads AS threads ON threads.seq = runs.thread AND threads.id IS NOT NULL";
 
+/** A statement for the runs that `where` finds, until they fill a page. Each sealed state may be many megabytes. */
+export function pageOfRuns(where: string): string {
+  const size = "(octet_length(record) + coalesce(octet_length(sealed), 0))";
+  return `SELECT * FROM (
+    SELECT *, sum(${size}) OVER (ROWS UNBOUNDED PRECEDING) - ${size} AS before
+    FROM (SELECT ${RUN_COLUMNS} FROM ${RUNS_WITH_THREADS} WHERE ${where}) AS found
+  ) AS sized WHERE before < ${PAGE_SIZE}`;
+}
+
 /** Adoption, ownership and `replace` are decided in SQL and do not rewrite the JSON, so their columns override it. */
 export function readRun(row: RunRow): RunRecord {
   return { ...readRecord(row), epoch: row.epoch, owner: unescapeOrNull(row.owner) };

@@ -9,7 +9,7 @@ import { CANCEL, type Lease, listen, takeLease } from "./lease.ts";
 import { spent, usage } from "./ledger.ts";
 import { migrate } from "./migrate.ts";
 import { connect, openPool, type Pool, requireSessions } from "./pool.ts";
-import { expiredRuns, itemsOfRun, listRunItems, listRuns, readBlob, readFrames, runById, runByKey } from "./runs.ts";
+import { blobReader, expiredRuns, itemsOfRun, listRunItems, listRuns, readFrames, runById, runByKey } from "./runs.ts";
 import { toKey } from "./sql.ts";
 import { findThread, listItems, listThreads, readStates, renameThread } from "./threads.ts";
 import { createWriter, type Writer } from "./writer.ts";
@@ -27,6 +27,7 @@ interface Instance {
   pool: Pool;
   lease: Lease;
   writer: Writer;
+  readBlob: Store["blob"];
   secret: string;
   close(): Promise<void>;
 }
@@ -78,7 +79,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     frames: async (runId, after) => readFrames(opened().pool, runId, after),
     runItems: async (runId) => itemsOfRun(opened().pool, runId),
     runItemPage: async (runId, query) => listRunItems(opened().pool, runId, query),
-    blob: async (runId, digest) => readBlob(opened().pool, runId, digest),
+    blob: async (runId, digest) => opened().readBlob(runId, digest),
 
     thread: async (scope, threadId) => findThread(opened().pool, scope, threadId),
     threads: async (scope, query) => listThreads(opened().pool, scope, query),
@@ -123,6 +124,7 @@ async function startInstance(
       pool,
       lease,
       writer,
+      readBlob: blobReader(pool),
       secret,
       async close() {
         await writer.drain();

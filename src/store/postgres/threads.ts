@@ -3,9 +3,9 @@ import type { Page, Thread } from "../../schema/runs.ts";
 import type { Scope } from "../../schema/scope.ts";
 import { above, below } from "../pages.ts";
 import { escapeText, readItem, readThread, readThreadState, type ThreadRow } from "../rows.ts";
-import { type KeptItem, type StoredThreadState, StoreError } from "../store.ts";
-import { beforeDeadline, type Lease } from "./lease.ts";
-import { extraMs, type Pool, type Value } from "./pool.ts";
+import type { KeptItem, StoredThreadState } from "../store.ts";
+import { beforeDeadline, type Lease, writeInTime } from "./lease.ts";
+import type { Pool, Value } from "./pool.ts";
 import { confinedTo, parameters, runsOfThread, toBoundedPage, toKey, untilPageFull } from "./sql.ts";
 
 const COLUMNS = "last_run AS seq, id AS thread, owner_name AS owner, created_at AS created, updated_at AS updated";
@@ -126,14 +126,8 @@ export async function saveStates(
     states.map(({ hook, state }) => [hook, { hook_key: toKey(hook), hook: escapeText(hook), state }]),
   );
   const json = JSON.stringify([...rows.values()]);
-  const [result] = await pool.queryLarge<{ ok: boolean; found: boolean }>(
-    json.length,
-    SAVE_STATES,
-    toKey(runId),
-    epoch,
-    json,
-    lease.deadline() + extraMs(json.length),
+  const result = await writeInTime(lease, json.length, (deadline) =>
+    pool.queryLarge<{ ok: boolean; found: boolean }>(json.length, SAVE_STATES, toKey(runId), epoch, json, deadline),
   );
-  if (!result?.ok) throw new StoreError("a write reached Postgres too late");
   return result.found;
 }

@@ -1,5 +1,6 @@
 import { closeSync, fdatasync, openSync, readSync, statSync } from "node:fs";
 import process from "node:process";
+import { Mutex } from "../../util/async.ts";
 import type { Connection } from "./connection.ts";
 
 /*
@@ -9,6 +10,8 @@ import type { Connection } from "./connection.ts";
  */
 
 const DUE_PAGES = 2500;
+/** A large write has no need to be quick, so it has the log copied sooner. */
+const DUE_AFTER_LARGE_PAGES = 1000;
 const COMMITS_PER_CHECK = 16;
 /** SQLite makes a checkpoint by itself at these sizes: when the worker falls behind, and when it cannot run. */
 const WORKER_BEHIND_PAGES = 4000;
@@ -16,8 +19,13 @@ const NO_WORKER_PAGES = 1500;
 /** Cutting the log back is slow, so it is done only after a commit of unusual size, such as a migration. */
 const LOG_BYTES = 32 * 2 ** 20;
 
-interface Checkpoints {
+export interface Checkpoints {
   beforeCommit(): void;
+  /**
+   * Runs large writes one at a time, and has the log copied after each if that is due. So they cannot outrun the
+   * worker, and SQLite makes no checkpoint of its own in the middle of one.
+   */
+  large<T>(write: () => Promise<T>): Promise<T>;
   emptyLog(): boolean;
   /**
    * To be called after the connection has closed: closing the main file drops every lock that this process has on it.
@@ -33,7 +41,10 @@ export function startCheckpoints(db: Connection, path: string, sync: "normal" | 
   let commits = 0;
   let worker: CheckpointWorker | undefined;
   let file: number | undefined;
+  let copying: Promise<void> | undefined;
+  const largeWrites = new Mutex();
   const isOff = () => state === "off";
+  const checkpointAt = (pages: number) => isOff() || db.exec(`PRAGMA wal_autocheckpoint = ${pages}`);
 
   async function checkpoint(): Promise<void> {
     worker ??= createWorker({ path, inode, sync });
@@ -54,17 +65,42 @@ export function startCheckpoints(db: Connection, path: string, sync: "normal" | 
   }
 
   function fallBackToSqlite(): void {
-    if (!isOff()) db.exec(`PRAGMA wal_autocheckpoint = ${NO_WORKER_PAGES}`);
+    checkpointAt(NO_WORKER_PAGES);
     state = "off";
+  }
+
+  function copyIfPast(pages: number): void {
+    if (state !== "idle" || !log.isPast(pages)) return;
+    state = "busy";
+    copying = checkpoint().catch(fallBackToSqlite);
+  }
+
+  async function writeLarge<T>(write: () => Promise<T>): Promise<T> {
+    checkpointAt(0);
+    try {
+      const result = await write();
+      copyIfPast(DUE_AFTER_LARGE_PAGES);
+      if (state === "busy") await untilCopied();
+      return result;
+    } finally {
+      checkpointAt(WORKER_BEHIND_PAGES);
+    }
+  }
+
+  /** The timer also keeps the process alive, which the thread does not. */
+  function untilCopied(): Promise<void> {
+    return new Promise((resolve) => {
+      const timer = setTimeout(resolve, MAX_WAIT_MS);
+      void copying?.then(resolve).then(() => clearTimeout(timer));
+    });
   }
 
   return {
     beforeCommit() {
       log.syncSoon();
-      if (state !== "idle" || ++commits % COMMITS_PER_CHECK !== 0 || !log.isPast(DUE_PAGES)) return;
-      state = "busy";
-      checkpoint().catch(fallBackToSqlite);
+      if (++commits % COMMITS_PER_CHECK === 0) copyIfPast(DUE_PAGES);
     },
+    large: async (write) => largeWrites.take(() => writeLarge(write)),
     emptyLog() {
       worker?.waitUntilIdle();
       return db.value("PRAGMA wal_checkpoint(TRUNCATE)") === 0;

@@ -1,5 +1,6 @@
 import { ConfigError } from "../../schema/errors.ts";
 import { describeError, toStoreError } from "../common.ts";
+import { LARGE, PART_SIZE, takeGroup } from "../parts.ts";
 import { StoreError } from "../store.ts";
 import { isLocked, LOCK_RETRY_MS, LOCK_WAIT_MS, whenUnlocked } from "./connection.ts";
 import { createFile, loadSecret, openFile, reopenFile, vanished } from "./file.ts";
@@ -20,9 +21,12 @@ export interface Database {
   secret: string;
   /** Does `work` now, outside the group commit. */
   use<T>(work: (session: Session) => T): Promise<T>;
-  /** Does `work` in the next group commit. It may be retried, so it changes memory only in the function it returns. */
-  commit<T>(work: (session: Session) => AfterCommit<T>): Promise<T>;
-  /** Does `work`, which deletes, now and even on a full disk. */
+  /**
+   * Does `work`, which writes about `size` bytes, in a group commit. It may be retried, so it changes memory only in the
+   * function it returns.
+   */
+  commit<T>(work: (session: Session) => AfterCommit<T>, size?: number): Promise<T>;
+  /** Does `work`, which deletes, outside the group commit and even on a full disk. */
   remove<T>(work: (session: Session) => T): Promise<T>;
   /** Resolves if a commit would succeed. */
   probe(): Promise<void>;
@@ -113,18 +117,20 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
     secret,
     use,
     remove(work) {
-      nextCheck = 0;
-      return use((session) => session.withRoomToDelete(() => work(session)));
+      return session.large(() => {
+        nextCheck = 0;
+        return use((session) => session.withRoomToDelete(() => work(session)));
+      });
     },
     probe,
-    commit,
+    commit: (work, size = 0) => (size < LARGE ? commit(work, size) : session.large(() => commit(work, size))),
     checkSoon() {
       nextCheck = 0;
     },
     scrub,
     async close() {
       // Commits are in order, so this waits for the rest.
-      await commit(() => () => {}).catch(() => {});
+      await session.large(() => commit(() => () => {})).catch(() => {});
       clearTimeout(scrubTimer);
       if (state === "open") {
         try {
@@ -141,19 +147,20 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
 
 interface PendingCommit {
   work(session: Session): AfterCommit<unknown>;
+  size: number;
   resolve(result: unknown): void;
   reject(error: unknown): void;
   /** Set when it first meets a lock. */
   deadline?: number;
 }
 
-/** Commits all the pending work in one transaction, at the end of the event loop's turn. */
+/** Commits the pending work in one transaction at the end of the event loop's turn, or as much as fits in each turn. */
 function groupCommits(transaction: <T>(work: (session: Session) => T) => T): Database["commit"] {
-  let waiting: PendingCommit[] = [];
+  const waiting: PendingCommit[] = [];
 
   function flush(): void {
-    const group = waiting;
-    waiting = [];
+    const group = takeGroup(waiting, 2 * PART_SIZE);
+    if (waiting.length > 0) setImmediate(flush);
     commit(group);
   }
 
@@ -177,8 +184,8 @@ function groupCommits(transaction: <T>(work: (session: Session) => T) => T): Dat
     else if (waiting.push(pending) === 1) setTimeout(flush, LOCK_RETRY_MS);
   }
 
-  return (work) =>
+  return (work, size = 0) =>
     new Promise((resolve, reject) => {
-      if (waiting.push({ work, resolve, reject }) === 1) setImmediate(flush);
+      if (waiting.push({ work, size, resolve, reject }) === 1) setImmediate(flush);
     });
 }

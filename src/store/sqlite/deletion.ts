@@ -1,8 +1,9 @@
 import { hasEnded, type RunStatus } from "../../schema/terms.ts";
-import { SLICE, SLICE_ROWS } from "../pages.ts";
+import { PAGE_SIZE, SLICE, SLICE_ROWS } from "../pages.ts";
 import { escapeText, unescapeText } from "../rows.ts";
 import type { Erasure, RunRecord } from "../store.ts";
-import { recordAt, releaseBlobs, removePauseRows } from "./runs.ts";
+import type { Sized } from "./frames.ts";
+import { recordAt, releaseBlob, removePauseRows } from "./runs.ts";
 import type { Session } from "./session.ts";
 import { type LatestRun, removeStates, type ThreadKey, threadsOf, withSubThreads } from "./threads.ts";
 
@@ -47,7 +48,8 @@ export function pruneSlice(session: Session, time: number): { more: boolean; pau
   const paused: RunRecord[] = [];
   let next = pruning.next ?? pruning.from;
   let more = true;
-  for (let rows = 0; rows < SLICE_ROWS && stale.length + paused.length < SLICE; rows++) {
+  let sealedSize = 0;
+  for (let rows = 0; rows < SLICE_ROWS && sealedSize < PAGE_SIZE && stale.length + paused.length < SLICE; rows++) {
     const run = db.get<OldRun>(
       `SELECT seq, tenant, thread, latest, status, created_at AS createdAt, ended_at AS endedAt
       FROM runs WHERE seq >= ? ORDER BY seq LIMIT 1`,
@@ -58,8 +60,11 @@ export function pruneSlice(session: Session, time: number): { more: boolean; pau
     if (next === pruning.from) pruning.from = run.latest ? run.seq : run.seq + 1;
     next = run.seq + 1;
     if (!run.latest) continue;
-    if (run.status === "paused") paused.push(recordAt(db, run.seq));
-    else if (run.status !== "running" && (run.endedAt ?? 0) < time) stale.push(run);
+    if (run.status === "paused") {
+      const record = recordAt(db, run.seq);
+      paused.push(record);
+      sealedSize += record.sealed?.length ?? 0;
+    } else if (run.status !== "running" && (run.endedAt ?? 0) < time) stale.push(run);
   }
 
   const left = stale.length > 0 ? stale[deleteThreads(session, stale)] : undefined;
@@ -84,12 +89,12 @@ function deleteThreads(session: Session, threads: ThreadKey[]): number {
     for (let thread = threads[0]; thread && cost() < limit; thread = threads[whole]) {
       const sql = "SELECT seq, latest FROM runs WHERE tenant = ? AND thread = ? ORDER BY seq LIMIT 1";
       const run = db.get<{ seq: number; latest: number }>(sql, thread.tenant, thread.thread);
-      if (!run || run.latest) whole++;
-      if (!run) continue;
-      removeRun(session, run.seq);
+      if (run) removed.push(run.seq);
+      if (run && !removeRun(session, run.seq)) break;
+      if (run && !run.latest) continue;
       // In the same commit as the last run, so that no later thread with this id finds them.
-      if (run.latest) removeStates(db, thread);
-      removed.push(run.seq);
+      removeStates(db, thread);
+      whole++;
     }
     return removed.some(frames.mayBeInJournal) ? frames.emptyJournal() : null;
   });
@@ -97,11 +102,34 @@ function deleteThreads(session: Session, threads: ThreadKey[]): number {
   return whole;
 }
 
-function removeRun({ db, frames }: Session, seq: number): void {
+const PAGE_BYTES = 4096;
+
+/**
+ * Removes a run, or a slice of it if it holds more than that, and says whether it is gone. Its items go before the
+ * blobs that they refer to, and its last frame goes with the run itself, so what is left can still be read.
+ */
+function removeRun({ db, frames }: Session, seq: number): boolean {
+  let room = SLICE_ROWS;
+  function removeEach<Key>(rows: Sized<Key>[], remove: (key: Key) => void): boolean {
+    for (const { key, size } of rows) {
+      if (room <= 0) return false;
+      remove(key);
+      room -= 1 + Math.floor(size / PAGE_BYTES);
+    }
+    return true;
+  }
+  const most = SLICE_ROWS + 1;
+  const items = "SELECT seq AS key, octet_length(item) AS size FROM items WHERE run = ? LIMIT ?";
+  const blobs = `SELECT run_blobs.digest AS key, length(bytes) AS size FROM run_blobs JOIN blobs ON id = blob
+    WHERE run = ? LIMIT ?`;
+  const isEmpty =
+    removeEach<number>(db.all(items, seq, most), (key) => db.run("DELETE FROM items WHERE seq = ?", key)) &&
+    removeEach<string>(db.all(blobs, seq, most), (digest) => releaseBlob(db, seq, digest)) &&
+    removeEach(frames.rows(seq, most + 1).slice(0, -1), (last) => frames.remove(seq, last));
+  if (!isEmpty) return false;
+  frames.remove(seq);
   db.run("DELETE FROM runs WHERE seq = ?", seq);
-  db.run("DELETE FROM items WHERE run = ?", seq);
   db.run("DELETE FROM summaries WHERE run = ?", seq);
   removePauseRows(db, seq);
-  releaseBlobs(db, seq);
-  frames.remove(seq);
+  return true;
 }

@@ -3,7 +3,7 @@ import { dirname } from "node:path";
 import { ConfigError } from "../../schema/errors.ts";
 import { randomSecret, secretFromEnvironment } from "../common.ts";
 import { StoreError } from "../store.ts";
-import { startCheckpoints } from "./checkpoints.ts";
+import { type Checkpoints, startCheckpoints } from "./checkpoints.ts";
 import { type Connection, connect, isLocked } from "./connection.ts";
 import { keepReserve, makeRoomToStart, type Reserve } from "./reserve.ts";
 import { migrate, readVersion } from "./schema.ts";
@@ -17,6 +17,7 @@ export interface DatabaseFile {
   /** False once the file has been deleted or replaced, which SQLite does not notice: it writes on to the old one. */
   isInPlace(): boolean;
   beforeCommit(): void;
+  large: Checkpoints["large"];
   /** Copies the write-ahead log into the main file and empties it. False if an outside reader is still using it. */
   emptyLog(): boolean;
   withRoomToDelete: Reserve["withRoomToDelete"];
@@ -45,6 +46,7 @@ export function openFile(path: string, sync: "normal" | "full"): DatabaseFile {
       db,
       isInPlace: () => true,
       beforeCommit() {},
+      large: (write) => write(),
       emptyLog: () => true,
       withRoomToDelete: (work) => work(),
       close: db.close,
@@ -126,6 +128,7 @@ function watchFile(
       if (reserve.isLowOnSpace()) emptyLog();
       checkpoints.beforeCommit();
     },
+    large: checkpoints.large,
     emptyLog,
     withRoomToDelete: reserve.withRoomToDelete,
     isInPlace: () => inodes.every(({ name, inode }) => statSync(name, { throwIfNoEntry: false })?.ino === inode),

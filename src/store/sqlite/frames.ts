@@ -37,6 +37,12 @@ interface Segment {
 /** What a transaction returns: the change to memory, which must wait until the commit has succeeded. */
 export type AfterCommit<T = void> = () => T;
 
+/** A row, and how many bytes it holds. */
+export interface Sized<Key> {
+  key: Key;
+  size: number;
+}
+
 export interface FrameLog {
   /** Runs `work`, which may append once to each run, in a transaction. */
   transaction<T>(work: () => T): T;
@@ -45,8 +51,10 @@ export interface FrameLog {
   /** `isLast` is true when the run pauses or ends, and moves all its frames out of the journal. */
   append(run: number, frames: Frames | undefined, isLast: boolean): AfterCommit;
   read(run: number, after: number): Frames;
-  /** Deletes a run's rows. The journal may still hold copies of its frames: see `mayBeInJournal`. */
-  remove(run: number): void;
+  /** A run's first rows, each by the id of its last frame. */
+  rows(run: number, most: number): Sized<number>[];
+  /** Deletes a run's rows, up to the frame `last`. The journal may still hold copies of them: see `mayBeInJournal`. */
+  remove(run: number, last?: number): void;
   mayBeInJournal(run: number): boolean;
   /** Drops the segments that the journal has outgrown, in a transaction of its own. */
   trimJournal(): void;
@@ -160,14 +168,25 @@ export function openFrameLog(db: Connection): FrameLog {
           run,
           rows.at(-1)?.last ?? Math.min(after, LAST_ID),
         );
-        if (!row) return { first: after + 1, lines: fromFrameRows(rows, after).lines.concat(tail?.lines ?? []) };
+        if (!row) {
+          const { first, lines } = fromFrameRows(rows, after);
+          return { first, lines: lines.concat(tail?.lines ?? []) };
+        }
         rows.push(row);
         size += row.lines.length;
       }
       return fromFrameRows(rows, after);
     },
 
-    remove: (run) => db.run(`DELETE FROM frames WHERE ${OF_RUN}`, run),
+    rows: (run, most) =>
+      db.all(
+        `SELECT position & ${LAST_ID} AS key, octet_length(lines) AS size FROM frames WHERE ${OF_RUN}
+        ORDER BY position LIMIT ?2`,
+        run,
+        most,
+      ),
+    remove: (run, last = LAST_ID) =>
+      db.run("DELETE FROM frames WHERE position BETWEEN ?1 << 32 AND ?1 << 32 | ?2", run, last),
     mayBeInJournal: (run) => segments.some((segment) => run >= segment.oldestRun),
     trimJournal() {
       const outgrown = segments.findLast(({ offset }) => written - offset > JOURNAL_SIZE);

@@ -90,7 +90,17 @@ export function runningRuns(db: Connection): RunRow[] {
 }
 
 export function expiredRuns(db: Connection, now: number, most: number): RunRecord[] {
-  return db.all<RunRow>(`${SELECT_RUN} WHERE expires_at <= ? ORDER BY expires_at LIMIT ?`, now, most).map(readRecord);
+  const rows = db.all<{ seq: number }>(
+    "SELECT seq FROM runs WHERE expires_at <= ? ORDER BY expires_at LIMIT ?",
+    now,
+    most,
+  );
+  return toPage(
+    rows,
+    { limit: most },
+    ({ seq }) => recordAt(db, seq),
+    (_, { sealed }) => sealed?.length ?? 0,
+  ).data;
 }
 
 /**
@@ -203,10 +213,12 @@ export function readBlob(db: Connection, run: number, digest: string): Bytes | n
   return db.value(sql, run, escapeText(digest));
 }
 
-/** Also deletes the blobs that no other run wrote. */
-export function releaseBlobs(db: Connection, run: number): void {
-  const released = db.all<{ blob: number }>("DELETE FROM run_blobs WHERE run = ? RETURNING blob", run);
-  for (const { blob } of released) {
-    db.run("DELETE FROM blobs WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM run_blobs WHERE blob = ?1)", blob);
-  }
+/** Also deletes the blob, unless another run wrote it. */
+export function releaseBlob(db: Connection, run: number, digest: string): void {
+  const [link] = db.all<{ blob: number }>(
+    "DELETE FROM run_blobs WHERE run = ? AND digest = ? RETURNING blob",
+    run,
+    digest,
+  );
+  db.run("DELETE FROM blobs WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM run_blobs WHERE blob = ?1)", link?.blob ?? 0);
 }

@@ -1,13 +1,15 @@
 import { owns, type Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
 import { addSpend } from "../ledger.ts";
+import type { Part } from "../parts.ts";
 import { escapeOrNull, escapeText, readRecord, unescapeOrNull, unescapeText } from "../rows.ts";
-import type { Change, CreateOptions, Creation, RunRecord, Spend, StoredThreadState } from "../store.ts";
+import type { CreateOptions, Creation, RunRecord, Spend, StoredThreadState } from "../store.ts";
 import type { DatabaseFile } from "./file.ts";
 import { type AfterCommit, type FrameLog, openFrameLog } from "./frames.ts";
 import { findByKey, findRun, insertRun, type RunRow, runningRuns, saveBlob, updateRun } from "./runs.ts";
 import {
   findThread,
+  type HistoryCursor,
   history,
   insertItem,
   offerTitle,
@@ -68,13 +70,16 @@ function own({ writing }: Session, seq: number, { run, epoch, owner }: RunRecord
   if (run.status === "running") writing.set(run.id, { seq, epoch, owner });
 }
 
+/** A creation whose history lacks the items from `next` on. */
+export type PartlyRead = Extract<Creation, { outcome: "created" }> & { next: HistoryCursor };
+
 /** Gives null, having done nothing, while the thread is being deleted. */
 export function create(
   session: Session,
   scope: Scope,
   given: RunRecord,
   options: CreateOptions,
-): AfterCommit<Creation | null> {
+): AfterCommit<Creation | PartlyRead | null> {
   const { db } = session;
   const { tenant, idempotency, run } = given;
   const first = idempotency && findByKey(db, tenant, idempotency.key);
@@ -94,14 +99,13 @@ export function create(
 
   const seq = ++session.lastSeq;
   const record = owner === given.owner ? given : { ...given, owner };
-  const earlier = latest
-    ? history(db, latest, options.summarised ?? false)
-    : { summary: null, items: [], carry: {}, states: [] };
+  const earlier = latest && history(db, latest, options.summarised ?? false);
   insertRun(db, seq, record, thread);
   return () => {
     own(session, seq, record);
     session.frames.begin(seq);
-    return { outcome: "created", owner, history: earlier };
+    if (earlier) return { outcome: "created", owner, ...earlier };
+    return { outcome: "created", owner, history: { summary: null, items: [], carry: {}, states: [] } };
   };
 }
 
@@ -110,7 +114,7 @@ function newThread(owner: string | null, { parentThreadId }: CreateOptions): Thr
 }
 
 /** Null if it is refused. */
-export function write(session: Session, runId: string, epoch: number, change: Change): AfterCommit | null {
+export function write(session: Session, runId: string, epoch: number, change: Part): AfterCommit | null {
   const { db, frames, writing } = session;
   const run = writing.get(runId);
   if (run?.epoch !== epoch) return null;

@@ -4,21 +4,25 @@ import { mayReadRun, owns } from "../../schema/scope.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { createWatchers } from "../common.ts";
 import { dayOf, erasedName } from "../ledger.ts";
+import { sizeOf } from "../pages.ts";
+import { writeInParts } from "../parts.ts";
 import { readRecord } from "../rows.ts";
-import { type Store, StoreError } from "../store.ts";
+import { type Creation, type Store, StoreError } from "../store.ts";
 import { type Database, openDatabase } from "./database.ts";
 import { deleteSlice, eraseSlice, pruneSlice } from "./deletion.ts";
 import type { AfterCommit } from "./frames.ts";
 import { eraseFromLedger, forgetErased, hasErased, spentByTenant, spentByUser, usage } from "./ledger.ts";
 import { expiredRuns, findByKey, findRun, findSeq, listRuns, readBlob } from "./runs.ts";
-import { adopt, claim, create, type Session, saveStates, write } from "./session.ts";
+import { adopt, claim, create, type PartlyRead, type Session, saveStates, write } from "./session.ts";
 import {
   describeThread,
+  type HistoryCursor,
   itemsOfRun,
   listItems,
   listRunItems,
   listThreads,
   ownThread,
+  readHistoryPage,
   readStates,
   rename,
 } from "./threads.ts";
@@ -40,12 +44,12 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
 
   const notOpen = () => Promise.reject(new StoreError("the store is not open"));
   const use: Database["use"] = (work) => database?.use(work) ?? notOpen();
-  const commit: Database["commit"] = (work) => database?.commit(work) ?? notOpen();
+  const commit: Database["commit"] = (work, size) => database?.commit(work, size) ?? notOpen();
   const remove: Database["remove"] = (work) => database?.remove(work) ?? notOpen();
   const secret = async () => database?.secret ?? notOpen();
 
   /** Commits a change that may be refused, and tells the run's watchers if it was not. */
-  const change = (runId: string, work: (session: Session) => AfterCommit | null) =>
+  const change = (runId: string, size: number, work: (session: Session) => AfterCommit | null) =>
     commit((session) => {
       const afterCommit = work(session);
       return () => {
@@ -54,9 +58,19 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
         watchers.notify(runId);
         return true;
       };
-    });
+    }, size);
 
   const seqOf = ({ db, writing }: Session, runId: string) => writing.get(runId)?.seq ?? findSeq(db, runId);
+
+  /** The earlier runs cannot change while the new one is unfinished, so their items need not be read in its commit. */
+  async function withRestOfHistory({ next, ...creation }: PartlyRead): Promise<Creation> {
+    for (let from: HistoryCursor | undefined = next; from; ) {
+      await nextTurn();
+      const cursor: HistoryCursor = from;
+      from = await use(({ db }) => readHistoryPage(db, cursor, creation.history.items));
+    }
+    return creation;
+  }
 
   return {
     kind: "sqlite",
@@ -73,16 +87,18 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
       database?.checkSoon();
       for (;;) {
         const creation = await commit((session) => create(session, scope, record, options));
-        if (creation) return creation;
+        if (creation) return "next" in creation ? withRestOfHistory(creation) : creation;
       }
     },
     write(runId, epoch, changes) {
       if (changes.record) database?.checkSoon();
-      return change(runId, (session) => write(session, runId, epoch, changes));
+      return writeInParts(changes, (part, size) =>
+        change(runId, size, (session) => write(session, runId, epoch, part)),
+      );
     },
     claim(record) {
       database?.checkSoon();
-      return change(record.run.id, (session) => claim(session, record));
+      return change(record.run.id, record.sealed?.length ?? 0, (session) => claim(session, record));
     },
     adopt: () => use((session) => (session.orphans.length > 0 ? session.db.transaction(() => adopt(session))() : [])),
 
@@ -133,7 +149,7 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
       }),
     saveThreadStates(runId, epoch, states) {
       database?.checkSoon();
-      return commit((session) => saveStates(session, runId, epoch, states));
+      return commit((session) => saveStates(session, runId, epoch, states), sizeOf(states.map(({ state }) => state)));
     },
     renameThread: (scope, threadId, title) =>
       commit(({ db }) => {

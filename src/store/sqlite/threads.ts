@@ -3,7 +3,8 @@ import type { Page, Thread } from "../../schema/runs.ts";
 import { owns, type Scope } from "../../schema/scope.ts";
 import type { RunStatus } from "../../schema/terms.ts";
 import { userToRead } from "../ledger.ts";
-import { above, below, toPage } from "../pages.ts";
+import { above, below, HISTORY_ROWS, toPage } from "../pages.ts";
+import type { ItemRow } from "../parts.ts";
 import {
   escapeOrNull,
   escapeText,
@@ -16,7 +17,7 @@ import {
   type ThreadRow,
   unescapeOrNull,
 } from "../rows.ts";
-import type { History, KeptItem, StoredItem, StoredThreadState, Summary } from "../store.ts";
+import type { History, KeptItem, StoredThreadState, Summary } from "../store.ts";
 import type { Connection } from "./connection.ts";
 
 /** What each run of a thread takes over from the one before. The text here is escaped. */
@@ -119,8 +120,17 @@ export function removeStates(db: Connection, { tenant, thread }: ThreadKey): voi
 const IS_CURRENT = "tenant = ?1 AND thread = ?2 AND replaced_by IS NULL";
 const CURRENT_ITEMS = `runs INDEXED BY runs_by_thread CROSS JOIN items ON items.run = runs.seq WHERE ${IS_CURRENT}`;
 
-export function insertItem(db: Connection, run: number, { item, hidden }: StoredItem): void {
-  db.run("INSERT INTO items (run, hidden, item) VALUES (?, ?, ?)", run, Number(hidden), JSON.stringify(item));
+/** A long item's JSON is null here, and is read only if the page has room for it. */
+interface ItemHead {
+  seq: number;
+  size: number;
+  item: string | null;
+}
+
+const ITEM_HEAD = "items.seq, octet_length(item) AS size, CASE WHEN octet_length(item) < 2048 THEN item END AS item";
+
+export function insertItem(db: Connection, run: number, { json, hidden }: ItemRow): void {
+  db.run("INSERT INTO items (run, hidden, item) VALUES (?, ?, ?)", run, Number(hidden), json);
 }
 
 export function saveSummary(db: Connection, run: number, summary: Summary): void {
@@ -150,32 +160,56 @@ export function rewind(db: Connection, latest: LatestRun, runId: string, by: str
   return titleRun !== null && titleRun >= first ? { ...latest, title: null, titleRun: null } : latest;
 }
 
-export function history(db: Connection, { tenant, thread }: LatestRun, summarised: boolean): History {
+/** Where a history goes on: after the item `seq`, in the run `run` or a later one. */
+export interface HistoryCursor extends ThreadKey {
+  run: number;
+  seq: number;
+}
+
+/** A history with the first page of its items, and where the next begins if there may be one. */
+export function history(
+  db: Connection,
+  { tenant, thread }: LatestRun,
+  summarised: boolean,
+): { history: History; next?: HistoryCursor } {
   const summaries =
     "SELECT first_run AS first, summary FROM summaries WHERE tenant = ? AND thread = ? ORDER BY run DESC LIMIT 1";
   const found = summarised ? db.get<{ first: number; summary: string }>(summaries, tenant, thread) : undefined;
-  const items = db.all<{ item: string }>(
-    `SELECT item FROM ${CURRENT_ITEMS} AND runs.seq >= ?3 ORDER BY runs.seq, items.seq`,
-    tenant,
-    thread,
-    found?.first ?? 0,
-  );
+  const items: KeptItem[] = [];
+  const next = readHistoryPage(db, { tenant, thread, run: found?.first ?? 0, seq: 0 }, items);
   const last = db.get<RecordRow>(
     `SELECT record FROM runs WHERE ${IS_CURRENT} ORDER BY seq DESC LIMIT 1`,
     tenant,
     thread,
   );
-  return {
+  const history: History = {
     summary: found ? readJson(found.summary) : null,
-    items: items.map(readItem),
+    items,
     carry: last ? readRecord(last).carry : {},
     states: readStates(db, { tenant, thread }),
   };
+  return next ? { history, next } : { history };
+}
+
+/** Adds a page to `items`, and gives where the next begins if there may be one. */
+export function readHistoryPage(db: Connection, from: HistoryCursor, items: KeptItem[]): HistoryCursor | undefined {
+  const rows = db.all<ItemHead & { run: number }>(
+    `SELECT run, ${ITEM_HEAD} FROM ${CURRENT_ITEMS} AND runs.seq >= ?3 AND items.seq > ?4
+    ORDER BY runs.seq, items.seq LIMIT ${HISTORY_ROWS + 1}`,
+    from.tenant,
+    from.thread,
+    from.run,
+    from.seq,
+  );
+  const { data, nextCursor } = readPage(db, rows, { limit: HISTORY_ROWS });
+  items.push(...data);
+  const last = rows[data.length - 1];
+  return last && nextCursor !== null ? { ...from, run: last.run, seq: last.seq } : undefined;
 }
 
 export function listItems(db: Connection, { tenant, thread }: LatestRun, query: PageQuery): Page<KeptItem> {
-  const rows = db.all<{ seq: number; size: number }>(
-    `SELECT items.seq, octet_length(item) AS size FROM ${CURRENT_ITEMS} AND NOT hidden AND items.seq > ?3
+  const rows = db.all<ItemHead>(
+    `SELECT ${ITEM_HEAD} FROM ${CURRENT_ITEMS} AND NOT hidden AND items.seq > ?3
       AND runs.seq >= ifnull((SELECT run FROM items JOIN runs ON runs.seq = run
         WHERE items.seq = ?3 AND tenant = ?1 AND thread = ?2), 0)
     ORDER BY runs.seq, items.seq LIMIT ?4`,
@@ -188,8 +222,8 @@ export function listItems(db: Connection, { tenant, thread }: LatestRun, query: 
 }
 
 export function listRunItems(db: Connection, run: number, query: PageQuery): Page<KeptItem> {
-  const rows = db.all<{ seq: number; size: number }>(
-    "SELECT seq, octet_length(item) AS size FROM items WHERE run = ? AND seq > ? AND NOT hidden ORDER BY seq LIMIT ?",
+  const rows = db.all<ItemHead>(
+    `SELECT ${ITEM_HEAD} FROM items WHERE run = ? AND seq > ? AND NOT hidden ORDER BY seq LIMIT ?`,
     run,
     above(query),
     query.limit + 1,
@@ -197,9 +231,9 @@ export function listRunItems(db: Connection, run: number, query: PageQuery): Pag
   return readPage(db, rows, query);
 }
 
-function readPage(db: Connection, rows: { seq: number; size: number }[], query: PageQuery): Page<KeptItem> {
-  const read = ({ seq }: { seq: number }) =>
-    readItem(db.get("SELECT item FROM items WHERE seq = ?", seq) as { item: string });
+function readPage(db: Connection, rows: ItemHead[], query: PageQuery): Page<KeptItem> {
+  const read = ({ seq, item }: ItemHead) =>
+    readItem(item === null ? (db.get("SELECT item FROM items WHERE seq = ?", seq) as { item: string }) : { item });
   return toPage(rows, query, read, ({ size }) => size);
 }
 

@@ -1,0 +1,76 @@
+import { createPacer, type Pacer } from "../util/pace.ts";
+import { sizeOf } from "./pages.ts";
+import type { Change, StoredBlob, StoredItem } from "./store.ts";
+
+/*
+ * A commit is shared by many runs, so what one run adds to it must be bounded. Sizes here are roughly bytes.
+ */
+
+/** A part takes no more blobs or items once it is this large. */
+export const PART_SIZE: number = 1024 * 1024;
+
+/** A part of this size is kept out of the way of the streams' small ones. */
+export const LARGE: number = 256 * 1024;
+
+/** Writing a row and its index entries costs about as much as writing this many bytes. */
+export const ROW_SIZE = 2048;
+
+export interface ItemRow extends StoredItem {
+  json: string;
+}
+
+/** What one commit takes of a change. */
+export interface Part extends Change {
+  items?: ItemRow[];
+}
+
+/** Resolves false if the run is no longer this writer's. */
+type CommitPart = (part: Part, size: number) => Promise<boolean>;
+
+/**
+ * Commits a change, as one part unless its blobs and items fill one. Those then go ahead in parts of their own, blobs
+ * first, so that nothing stored refers to what is not. The frames, the record and the rest always share the last part.
+ */
+export function writeInParts(change: Change, commit: CommitPart): Promise<boolean> {
+  if (!change.blobs && !change.items) return commit(change as Part, sizeOfRest(change));
+  return writeFrom(0, 0, change, commit);
+}
+
+function writeFrom(blob: number, item: number, change: Change, commit: CommitPart, pace?: Pacer): Promise<boolean> {
+  const blobs: StoredBlob[] = [];
+  const items: ItemRow[] = [];
+  for (let size = 0; ; ) {
+    const nextBlob = change.blobs?.[blob + blobs.length];
+    const nextItem = change.items?.[item + items.length];
+    if (size >= PART_SIZE) {
+      const paced = pace ?? createPacer();
+      return commit({ blobs, items }, size).then(async (written) => {
+        await paced();
+        return written && writeFrom(blob + blobs.length, item + items.length, change, commit, paced);
+      });
+    }
+    if (nextBlob) {
+      blobs.push(nextBlob);
+      // It also has a row that links it to the run.
+      size += 2 * ROW_SIZE + nextBlob.bytes.length;
+    } else if (nextItem) {
+      const json = JSON.stringify(nextItem.item);
+      items.push({ item: nextItem.item, hidden: nextItem.hidden, json });
+      size += ROW_SIZE + json.length;
+    } else return commit({ ...change, blobs, items }, size + sizeOfRest(change));
+  }
+}
+
+function sizeOfRest({ frames, record }: Change): number {
+  return (frames ? sizeOf(frames.lines) : 0) + (record ? record.run.output.length + (record.sealed?.length ?? 0) : 0);
+}
+
+/** Takes the writes of the next commit from the front of a queue: the first, and those after it that fit. */
+export function takeGroup<T extends { size: number }>(waiting: T[], most: number): T[] {
+  let total = 0;
+  const end = waiting.findIndex(({ size }, i) => {
+    total += size;
+    return i > 0 && total > most;
+  });
+  return waiting.splice(0, end < 0 ? waiting.length : end);
+}
