@@ -5,14 +5,15 @@ import * as z from "zod";
 import type { Json, JsonObject } from "../../src/schema/json.ts";
 import { compileSchema } from "../../src/tools/json-schema.ts";
 
-const check = (schema: object, value: unknown) => compileSchema(schema as JsonObject)(value as Json);
-const fits = (schema: object, value: unknown) => check(schema, value).length === 0;
+const check = async (schema: object, value: unknown) =>
+  (await compileSchema(schema as JsonObject)).check(value as Json);
+const fits = async (schema: object, value: unknown) => (await check(schema, value)).length === 0;
 const TOO_COSTLY = [{ path: "", message: expect.stringContaining("too much work") }];
 
 describe("compileSchema", () => {
-  test("names each wrong field, and never quotes a value", () => {
+  test("names each wrong field, and never quotes a value", async () => {
     const order = z.strictObject({ id: z.int(), lines: z.array(z.object({ kind: z.enum(["a", "b"]) })).nullable() });
-    expect(check(z.toJSONSchema(order), { id: "private", lines: [{ kind: "private" }, {}], more: 1 })).toEqual([
+    expect(await check(z.toJSONSchema(order), { id: "private", lines: [{ kind: "private" }, {}], more: 1 })).toEqual([
       { path: "id", message: "must be integer" },
       { path: "lines[0].kind", message: 'must be one of "a", "b"' },
       { path: "lines[1]", message: 'must have "kind"' },
@@ -36,9 +37,9 @@ describe("compileSchema", () => {
       [z.number().multipleOf(0.01), 19.99, 19.999],
       [z.tuple([z.string()], z.number()), ["a", 1], ["a", "b"]],
       [z.object({ tree: Tree }), { tree: { children: [{ children: [] }] } }, { tree: { children: [{}] } }],
-    ])("%#", (type, good, bad) => {
+    ])("%#", async (type, good, bad) => {
       const schema = z.toJSONSchema(type, { target });
-      expect([check(schema, good), fits(schema, bad)]).toEqual([[], false]);
+      expect([await check(schema, good), await fits(schema, bad)]).toEqual([[], false]);
     });
   });
 
@@ -53,11 +54,11 @@ describe("compileSchema", () => {
     [{ $dynamicAnchor: "n", type: "array", items: { $dynamicRef: "#n" } }, [[]], [1]],
     [{ required: ["constructor"] }, { constructor: 1 }, {}],
     [{ pattern: "^\\_$" }, "_", "a"],
-  ])("%j", (schema, good, bad) => {
-    expect([check(schema, good), fits(schema, bad)]).toEqual([[], false]);
+  ])("%j", async (schema, good, bad) => {
+    expect([await check(schema, good), await fits(schema, bad)]).toEqual([[], false]);
   });
 
-  test("agrees with Ajv", () => {
+  test("agrees with Ajv", async () => {
     const key = fc.constantFrom("a", "b", "ab");
     const small = fc.nat(2);
     const { value, schema } = fc.letrec<{ value: unknown; schema: object }>((tie) => {
@@ -89,54 +90,101 @@ describe("compileSchema", () => {
       };
     });
     const ajv = new Ajv2020({ strict: false });
-    const agrees = fc.property(schema, fc.array(value, { minLength: 10 }), (drawn, values) => {
+    const agrees = fc.asyncProperty(schema, fc.array(value, { minLength: 10 }), async (drawn, values) => {
       const theirs = ajv.compile(structuredClone(drawn));
-      for (const one of structuredClone(values)) expect(fits(drawn, one)).toBe(theirs(one));
+      for (const one of structuredClone(values)) expect(await fits(drawn, one)).toBe(theirs(one));
     });
-    fc.assert(agrees, { seed: 1, numRuns: 400 });
+    await fc.assert(agrees, { seed: 1, numRuns: 400 });
   });
 
-  test("patterns agree with the native engine", () => {
+  test("patterns agree with the native engine", async () => {
     const { pattern } = fc.letrec<{ pattern: string }>((tie) => ({
       pattern: fc.oneof(
         { maxDepth: 4 },
-        fc.constantFrom("a", "b", ".", "[^a]", "\\s", "^", "$", "\\b", "\\B", "é", ""),
+        fc.constantFrom("a", "b", ".", "[^a]", "\\s", "^", "$", "\\b", "\\B", "é", "😀", ""),
         fc.tuple(tie("pattern"), fc.constantFrom("", "", "|"), tie("pattern")).map((parts) => parts.join("")),
         fc.tuple(tie("pattern"), fc.constantFrom("*", "+", "?", "{2}", "{1,2}")).map(([p, n]) => `(?:${p})${n}`),
         fc.tuple(fc.constantFrom("=", "!", "<=", "<!"), tie("pattern")).map(([kind, p]) => `(?${kind}${p})`),
       ),
     }));
-    const texts = fc.array(fc.string({ unit: fc.constantFrom(..."ab é"), maxLength: 5 }), { minLength: 8 });
-    const agrees = fc.property(pattern, texts, (source, drawn) => {
-      for (const text of drawn) expect(fits({ pattern: source }, text)).toBe(new RegExp(source, "u").test(text));
+    const texts = fc.array(fc.string({ unit: fc.constantFrom(..."ab é😀"), maxLength: 5 }), { minLength: 8 });
+    const agrees = fc.asyncProperty(pattern, texts, async (source, drawn) => {
+      for (const text of drawn) expect(await fits({ pattern: source }, text)).toBe(new RegExp(source, "u").test(text));
     });
-    fc.assert(agrees, { seed: 1, numRuns: 1000 });
+    await fc.assert(agrees, { seed: 1, numRuns: 1000 });
   });
 
-  test("answers where backtracking or comparing pairs would never end", () => {
+  test("answers where backtracking or comparing pairs would never end", async () => {
     const text = `${"a".repeat(50_000)}!`;
-    expect(check({ pattern: "^(?=(a+)+$)(a|a)*$" }, text)).toMatchObject([
+    expect(await check({ pattern: "^(?=(a+)+$)(a|a)*$" }, text)).toMatchObject([
       { message: expect.stringMatching(/^must match/) },
     ]);
-    expect(check({ patternProperties: { "^(a+)+$": false } }, { [text]: 1 })).toEqual([]);
-    expect(check({ format: "url" }, `http://${text}`)).toEqual([]);
+    expect(await check({ patternProperties: { "^(a+)+$": false } }, { [text]: 1 })).toEqual([]);
+    expect(await check({ format: "url" }, `http://${text}`)).toEqual([]);
     const distinct = Array.from({ length: 50_000 }, (_, i) => ({ i }));
-    expect([fits({ uniqueItems: true }, distinct), fits({ uniqueItems: true }, [...distinct, { i: 7 }])]).toEqual([
-      true,
-      false,
+    expect([
+      await fits({ uniqueItems: true }, distinct),
+      await fits({ uniqueItems: true }, [...distinct, { i: 7 }]),
+    ]).toEqual([true, false]);
+  });
+
+  test("applies a schema once, however many references lead to it", async () => {
+    const twice = (i: number) => ({ anyOf: [{ $ref: `#/$defs/${i + 1}` }, { $ref: `#/$defs/${i + 1}` }] });
+    const $defs = { ...Array.from({ length: 40 }, (_, i) => twice(i)), 40: { type: "string" } };
+    expect(await check({ $defs, not: { $ref: "#/$defs/0" } }, 1)).toEqual([]);
+    expect(await check({ $defs, $ref: "#/$defs/0" }, 1)).toMatchObject([
+      { message: "must match one of the schemas in anyOf" },
     ]);
   });
 
-  test("gives up on work that doubles with each reference, even under not", () => {
-    const twice = (i: number) => ({ anyOf: [{ $ref: `#/$defs/${i + 1}` }, { $ref: `#/$defs/${i + 1}` }] });
-    const $defs = { ...Array.from({ length: 40 }, (_, i) => twice(i)), 40: false };
-    expect(check({ $defs, not: { $ref: "#/$defs/0" } }, 1)).toEqual(TOO_COSTLY);
-    expect(check({ pattern: "(?:a?){20000}b" }, "a".repeat(20_000))).toEqual(TOO_COSTLY);
+  test("a shared schema that was only tried still gives its errors, and the keys that it covers", async () => {
+    const shared = { $ref: "#/$defs/a" };
+    const $defs = { a: { properties: { a: { type: "number" } } } };
+    const schema = { $defs, allOf: [{ if: shared }, { ...shared, unevaluatedProperties: false }] };
+    expect(await check(schema, { a: 1 })).toEqual([]);
+    expect(await check(schema, { a: "1" })).toEqual([{ path: "a", message: "must be number" }]);
+  });
+
+  test("gives up on work that doubles with each level of the value, even under not", async () => {
+    const inner = { items: { $ref: "#/$defs/list" } };
+    const $defs = { list: { type: "array", anyOf: [inner, inner] } };
+    const value = JSON.parse(`${"[".repeat(40)}1${"]".repeat(40)}`);
+    expect(await check({ $defs, not: { $ref: "#/$defs/list" } }, value)).toEqual(TOO_COSTLY);
+    expect(await check({ pattern: "(?:a?){20000}b" }, "a".repeat(20_000))).toEqual(TOO_COSTLY);
+  });
+
+  test("leaves out of a message, whole, what is too long to quote", async () => {
+    const long = "x".repeat(3000);
+    const properties = {
+      few: { required: ["a", "b", long, "c"] },
+      none: { required: [long] },
+      one: { const: long },
+      text: { pattern: long },
+    };
+    const value = { few: {}, none: {}, one: 1, text: "", [long]: 1 };
+    expect(await check({ properties, additionalProperties: false }, value)).toEqual([
+      { path: "few", message: 'must have "a", "b" and 2 more' },
+      { path: "none", message: "must have every property that the schema requires" },
+      { path: "one", message: "must be the value that the schema lists" },
+      { path: "text", message: "must match the pattern that the schema gives" },
+      { path: "…", message: "is not allowed" },
+    ]);
+  });
+
+  test("a format is checked up to a length, and in a data URI past it", async () => {
+    const data = "AA/+".repeat(200_000);
+    expect(await check({ format: "uri" }, `data:image/png;base64,${data}`)).toEqual([]);
+    expect(await fits({ format: "uri" }, `data:image png;base64,${data}`)).toBe(false);
+    expect(await check({ not: { format: "uri" } }, `a:${data}`)).toEqual([
+      { path: "", message: expect.stringContaining("longer than 524288 characters") },
+    ]);
   });
 
   test.each<[object, RegExp]>([
     [{ properties: { a: { type: "text" } } }, /at properties\.a\.type/],
     [{ required: "a" }, /at required/],
+    [{ required: ["a", 1] }, /at required: Invalid input: expected string, received number/],
+    [{ dependentRequired: { a: [], b: [null] } }, /at dependentRequired: Invalid input: expected string/],
     [{ items: 1 }, /at items: Must be an object/],
     [{ $ref: "https://example.com/schema" }, /no schema is ever fetched/],
     [{ anyOf: [{ $ref: "#" }] }, /circular/],
@@ -145,11 +193,11 @@ describe("compileSchema", () => {
     [{ patternProperties: { "(a{999}){999}": true } }, /repeat counts/],
     [{ description: "x".repeat(300_000) }, /longer than/],
     [JSON.parse(`${'{"not":'.repeat(70)}{}${"}".repeat(70)}`), /levels deep/],
-  ])("refuses a bad schema (%#)", (schema, message) => {
-    expect(() => check(schema, null)).toThrow(message);
+  ])("refuses a bad schema (%#)", async (schema, message) => {
+    await expect(check(schema, null)).rejects.toThrow(message);
   });
 
-  test("an equal schema is compiled once", () => {
-    expect(compileSchema({ type: "null" })).toBe(compileSchema({ type: "null" }));
+  test("an equal schema is compiled once", async () => {
+    expect(await compileSchema({ type: "null" })).toBe(await compileSchema({ type: "null" }));
   });
 });

@@ -5,6 +5,7 @@ import type { MessageFile } from "../../schema/files.ts";
 import { copy, isRecord, type Json, nestsDeeper, toJson } from "../../schema/json.ts";
 import { StoreError } from "../../store/store.ts";
 import { type Tool, ToolFailure } from "../../tools/tool.ts";
+import { createPacer } from "../../util/pace.ts";
 import { contentOf, isInstance, messageOf } from "../../util/thrown.ts";
 import { type DelegatingContext, SUB_AGENT } from "../config/agent-tool.ts";
 import { type Agent, under } from "../config/agents.ts";
@@ -37,7 +38,12 @@ export async function runCalls(
 ): Promise<Waits | undefined> {
   const { abort } = run;
   const gated: [StepCall, Gate][] = [];
-  for (const call of calls) if (!call.result) gated.push([call, await gate(run, plan, call)]);
+  const pace = createPacer(abort.signal);
+  for (const call of calls) {
+    if (call.result) continue;
+    gated.push([call, await gate(run, plan, call)]);
+    await pace();
+  }
 
   await run.checkpoint();
   // These results come before any tool starts, since a hook may abort the run at one of them.

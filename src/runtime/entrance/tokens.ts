@@ -1,4 +1,4 @@
-import type { ModelRequest } from "../../models/model.ts";
+import type { ModelRequest, ToolSpec } from "../../models/model.ts";
 import { fileKind, type MessageFile } from "../../schema/files.ts";
 import { jsonText } from "../../schema/json.ts";
 import type { Message } from "../../schema/messages.ts";
@@ -59,7 +59,19 @@ export function estimateTokens(instructions: string, messages: readonly Message[
 
 /** What a request holds besides its instructions and messages. */
 export function schemaTokens({ tools, output }: Pick<ModelRequest, "tools" | "output">): number {
-  return tools.length === 0 && !output ? 0 : Math.ceil(textTokens(JSON.stringify([tools, output])));
+  if (tools.length === 0 && !output) return 0;
+  let tokens = textTokens(JSON.stringify([[], output])) + Math.max(tools.length - 1, 0) * textTokens(",");
+  for (const tool of tools) tokens += toolTokens(tool);
+  return Math.ceil(tokens);
+}
+
+const tokensByTool = new WeakMap<ToolSpec, number>();
+
+/** A tool is counted once, however many steps offer it. */
+export function toolTokens(tool: ToolSpec): number {
+  const tokens = tokensByTool.get(tool) ?? textTokens(JSON.stringify(tool));
+  tokensByTool.set(tool, tokens);
+  return tokens;
 }
 
 /** One call's input, as estimated here and as its provider counted it. */

@@ -43,10 +43,9 @@ export const blocked = (reason: string): Outcome => ({ status: "blocked", stopRe
 
 /** A run from its first step, or from where it paused: the loop, inside `aroundRun`. `respond` is `beforeRun`'s answer. */
 export function runAgent(run: ActiveRun, respond?: string): Awaitable<Outcome> {
-  return andThen(resolvePlan(run.agent, run.state.plan), (plan) => {
-    if (respond !== undefined) return answerWith(run, plan, respond).then(() => completed("hook"));
-    return run.hooks.has("aroundRun") ? aroundRun(run, plan) : loop(run, plan);
-  });
+  const plan = resolvePlan(run.agent, run.state.plan);
+  if (respond !== undefined) return answerWith(run, plan, respond).then(() => completed("hook"));
+  return run.hooks.has("aroundRun") ? aroundRun(run, plan) : loop(run, plan);
 }
 
 async function aroundRun(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {

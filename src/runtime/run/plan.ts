@@ -5,11 +5,14 @@ import type { Json, JsonObject } from "../../schema/json.ts";
 import type { ModelSettings } from "../../schema/messages.ts";
 import { type InputMessage, inputMessages, type RunRequest } from "../../schema/requests.ts";
 import type { Acceptable } from "../../schema/terms.ts";
+import type { Validator } from "../../tools/json-schema.ts";
 import type { AnyTool } from "../../tools/tool.ts";
-import type { Awaitable } from "../../util/async.ts";
+import { type Awaitable, lazy } from "../../util/async.ts";
 import { formatMistakes, unknownName } from "../../util/mistakes.ts";
+import { createPacer, type Pacer } from "../../util/pace.ts";
 import { messageOf } from "../../util/thrown.ts";
 import { type Agent, goneModel, type OutputType } from "../config/agents.ts";
+import { toolTokens } from "../entrance/tokens.ts";
 import type { Plan } from "./state.ts";
 
 /** A plan with its names looked up. */
@@ -39,7 +42,7 @@ const ownPlans = new WeakMap<Agent, { plan: Plan; resolved: ResolvedPlan }>();
 
 async function makeOwnPlan(agent: Agent): Promise<Plan> {
   const plan = await makePlan(agent, {});
-  ownPlans.set(agent, { plan, resolved: await lookUpNames(agent, plan) });
+  ownPlans.set(agent, { plan, resolved: lookUpNames(agent, plan) });
   return plan;
 }
 
@@ -49,27 +52,29 @@ async function makePlan(agent: Agent, request: Pick<RunRequest, (typeof PLAN_FIE
     throw wrongField("model", unknownName("model", model, [...agent.models.keys()]));
   }
   const names = new Set(agent.tools.keys());
-  for (const [i, { name, parameters }] of tools.entries()) {
+  const pace = createPacer();
+  const callerTools: ToolSpec[] = [];
+  for (const [i, { name, description = "", parameters }] of tools.entries()) {
     const holder = agent.tools.has(name) ? "The agent" : "The request";
     if (names.has(name)) throw wrongField(`tools[${i}].name`, `${holder} already has a tool "${name}"`);
     names.add(name);
-    if (parameters) await checkerFor(parameters, `tools[${i}].parameters`);
+    if (parameters) await compile(parameters, `tools[${i}].parameters`, pace);
+    const spec = { name, description, parameters: parameters ?? NO_PARAMETERS };
+    callerTools.push(spec);
+    // It is counted here, between two slices, so that no step has to count all of them at once.
+    toolTokens(spec);
   }
   if (typeof toolChoice === "object" && !names.has(toolChoice.name)) {
     throw wrongField("toolChoice", unknownName("tool", toolChoice.name, [...names]));
   }
   if (toolChoice === "required" && names.size === 0) throw wrongField("toolChoice", "There is no tool to call");
-  if (output) await checkerFor(output.schema, "output.schema");
+  if (output) await compile(output.schema, "output.schema", pace);
 
   return {
     model,
     instructions: [agent.instructions, request.instructions].filter(Boolean).join("\n\n"),
     settings: mergeSettings(agent.settings ?? {}, request.settings ?? {}),
-    callerTools: tools.map(({ name, description = "", parameters = NO_PARAMETERS }) => ({
-      name,
-      description,
-      parameters,
-    })),
+    callerTools,
     offered: null,
     toolChoice,
     output: output?.schema ?? null,
@@ -113,17 +118,17 @@ export function modelOf(agent: Agent, { model }: Plan): Model {
   return model === null ? agent.model : (agent.models.get(model) ?? goneModel(`the model "${model}"`));
 }
 
-export function resolvePlan(agent: Agent, plan: Plan): Awaitable<ResolvedPlan> {
+export function resolvePlan(agent: Agent, plan: Plan): ResolvedPlan {
   const own = ownPlans.get(agent);
   return own?.plan === plan ? own.resolved : lookUpNames(agent, plan);
 }
 
-async function lookUpNames(agent: Agent, plan: Plan): Promise<ResolvedPlan> {
+function lookUpNames(agent: Agent, plan: Plan): ResolvedPlan {
   const isOffered = (name: string) => plan.offered?.includes(name) ?? true;
   const tools = new Map([...agent.tools].filter(([name]) => isOffered(name)));
   const callerTools = plan.callerTools.filter(({ name }) => isOffered(name) && !agent.tools.has(name));
   for (const { name, description, parameters } of callerTools) {
-    tools.set(name, { description, input: await checkerFor(parameters, name) });
+    tools.set(name, { description, input: checkerFor(parameters, name) });
   }
   // `beforeRun` may have withdrawn the tool that the caller chose.
   const { toolChoice } = plan;
@@ -135,28 +140,29 @@ async function lookUpNames(agent: Agent, plan: Plan): Promise<ResolvedPlan> {
     tools,
     toolSpecs: [...agent.toolSpecs.filter(({ name }) => isOffered(name)), ...callerTools],
     toolChoice: canChoose ? toolChoice : "auto",
-    output: plan.output ? { schema: plan.output, check: await checkerFor(plan.output, "output") } : agent.output,
+    output: plan.output ? { schema: plan.output, check: checkerFor(plan.output, "output") } : agent.output,
     firstStep: plan.stepsBefore + 1,
     lastStep: plan.stepsBefore + agent.maxSteps,
   };
 }
 
-const checkers = new WeakMap<JsonObject, z.ZodType>();
+const jsonSchema = lazy(() => import("../../tools/json-schema.ts"));
 
-/** A caller's JSON Schema as a zod one, so that what follows need not know whose schema it has. */
-async function checkerFor(schema: JsonObject, field: string): Promise<z.ZodType> {
-  const known = checkers.get(schema);
-  if (known) return known;
-  const { compileSchema } = await import("../../tools/json-schema.ts");
-  try {
-    const validate = compileSchema(schema);
-    const checker = z.unknown().check(({ value, issues }) => {
-      const mistakes = validate(value as Json);
-      if (mistakes.length > 0) issues.push({ code: "custom", input: value, message: formatMistakes(mistakes) });
-    });
-    checkers.set(schema, checker);
-    return checker;
-  } catch (error) {
+async function compile(schema: JsonObject, field: string, pace?: Pacer): Promise<Validator> {
+  const { compileSchema } = await jsonSchema();
+  return compileSchema(schema, pace).catch((error) => {
     throw wrongField(field, messageOf(error));
-  }
+  });
+}
+
+/**
+ * A caller's JSON Schema as a zod one, so that what follows need not know whose schema it has. It is compiled when it
+ * is first used, so a run that starts or resumes pays nothing for the tools that are not called.
+ */
+function checkerFor(schema: JsonObject, field: string): z.ZodType {
+  const validator = lazy(() => compile(schema, field));
+  return z.unknown().check(async ({ value, issues }) => {
+    const mistakes = await (await validator()).check(value as Json);
+    if (mistakes.length > 0) issues.push({ code: "custom", input: value, message: formatMistakes(mistakes) });
+  });
 }

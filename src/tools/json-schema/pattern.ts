@@ -1,5 +1,5 @@
 import { type AST, RegExpParser } from "@eslint-community/regexpp";
-import type { Spend } from "../json-schema.ts";
+import type { Meter, Work } from "./work.ts";
 
 // Matches regular expressions by Thompson's construction, without backtracking. Each lookaround is an automaton of its
 // own, evaluated for every position in one pass over the text. So time is linear in the text, lookarounds included.
@@ -7,16 +7,24 @@ import type { Spend } from "../json-schema.ts";
 const MAX_LENGTH = 8192;
 const MAX_STATES = 100_000;
 
-/**
- * A state with `takes` consumes one character. Any other consumes nothing, and is passed if `holds` is absent or true.
- */
+/** A state with `takes` consumes one character. Any other consumes nothing, and is passed if what it `asserts` holds. */
 interface State {
   takes?: (code: number) => boolean;
-  holds?: (at: number) => boolean;
+  asserts?: Lookaround | ((text: string, at: number) => boolean);
   next: State[];
   /** The round in which it was last reached. */
   round: number;
 }
+
+interface Lookaround {
+  node: AST.LookaroundAssertion;
+  start: State;
+  /** A lookahead is scanned backward, so that the scan marks the positions at which its matches begin. */
+  backward: boolean;
+}
+
+/** Tells whether the pattern matches anywhere in a text. */
+export type Matcher = (text: string) => Work<boolean>;
 
 /** Throws if the pattern cannot be matched in linear time. The message completes "The pattern …". */
 export function checkPattern(source: string): void {
@@ -46,22 +54,21 @@ function countStates(node: AST.Pattern | AST.Element): number {
   return elements.reduce((sum, element) => sum + countStates(element), node.alternatives.length);
 }
 
-/** Makes a function that tells whether the pattern matches anywhere in a text. It must have passed `checkPattern`. */
-export function matcher(source: string, spend: Spend): (text: string) => boolean {
-  spend(100 * source.length);
+/** The pattern must have passed `checkPattern`. */
+export function matcher(source: string, meter: Meter): Matcher {
+  meter.spend(100 * source.length);
   const { tree, unicode } = parse(source);
-  spend(10 * countStates(tree));
+  meter.spend(10 * countStates(tree));
 
   const classes = new Map<string, (code: number) => boolean>();
   const lookarounds = new Map<AST.Node, Uint8Array>();
-  const state = (next: State[], takes?: State["takes"], holds?: State["holds"]): State => ({
+  const state = (next: State[], takes?: State["takes"], asserts?: State["asserts"]): State => ({
     takes,
-    holds,
+    asserts,
     next,
     round: 0,
   });
   const accept = state([]);
-  let codes: number[] = [];
   let round = 0;
 
   /** Builds the states that match `node` in the given direction and then go on to `next`. Gives the first of them. */
@@ -96,11 +103,11 @@ export function matcher(source: string, spend: Spend): (text: string) => boolean
   function inClass(raw: string): (code: number) => boolean {
     let test = classes.get(raw);
     if (!test) {
-      spend(1000 + 20_000 * (raw.split(/\\p/i).length - 1));
+      meter.spend(1000 + 20_000 * (raw.split(/\\p/i).length - 1));
       const native = new RegExp(raw, unicode ? "u" : "");
       const ascii: boolean[] = [];
       const ask = (code: number): boolean => {
-        spend(4);
+        meter.spend(4);
         return native.test(String.fromCodePoint(code));
       };
       test = (code) => {
@@ -113,51 +120,61 @@ export function matcher(source: string, spend: Spend): (text: string) => boolean
     return test;
   }
 
-  function assertion(node: AST.Assertion): (at: number) => boolean {
-    if (!("negate" in node)) return node.kind === "start" ? (at) => at === 0 : (at) => at === codes.length;
+  function assertion(node: AST.Assertion): State["asserts"] {
+    if (!("negate" in node)) return node.kind === "start" ? (_, at) => at === 0 : (text, at) => at === text.length;
     if (node.kind === "word") {
       const isWord = inClass("\\w");
-      return (at) => (isWord(codes[at - 1] ?? 0) !== isWord(codes[at] ?? 0)) !== node.negate;
+      return (text, at) => (isWord(text.charCodeAt(at - 1) || 0) !== isWord(text.charCodeAt(at) || 0)) !== node.negate;
     }
-    // A lookahead is scanned backward, so that the scan marks the positions at which its matches begin.
     const backward = node.kind === "lookahead";
-    const start = choose(node.alternatives, accept, backward);
-    return (at) => {
-      const ends = lookarounds.get(node) ?? scan(start, backward);
-      lookarounds.set(node, ends);
-      return (ends[at] === 1) !== node.negate;
-    };
+    return { node, start: choose(node.alternatives, accept, backward), backward };
+  }
+
+  /** The character after a position, or before it. It is -1 at the text's end. */
+  function codeAt(text: string, at: number, backward: boolean): number {
+    if (at === (backward ? 0 : text.length)) return -1;
+    const pair = unicode ? (text.codePointAt(backward ? at - 2 : at) ?? 0) : 0;
+    return pair > 0xffff ? pair : text.charCodeAt(backward ? at - 1 : at);
   }
 
   /** Marks each position at which a match ends, wherever it began. */
-  function scan(start: State, backward: boolean): Uint8Array {
-    spend(20);
-    const ends = new Uint8Array(codes.length + 1);
+  function* scan(text: string, start: State, backward: boolean): Work<Uint8Array> {
+    // This pays for the first step at each position.
+    meter.spend(20 + text.length);
+    const ends = new Uint8Array(text.length + 1);
     let pending: State[] = [];
     let following: State[] = [];
-    for (let i = 0; i <= codes.length; i++) {
-      const at = backward ? codes.length - i : i;
-      const code = codes[backward ? at - 1 : at];
+    for (let at = backward ? text.length : 0; ; ) {
+      const code = codeAt(text, at, backward);
       const now = ++round;
-      let steps = 0;
+      let steps = -1;
       for (let current: State | undefined = start; current; current = pending.pop()) {
         steps++;
         if (current === accept) ends[at] = 1;
         if (current.round === now) continue;
         current.round = now;
-        const passes = current.takes ? code !== undefined && current.takes(code) : (current.holds?.(at) ?? true);
-        if (passes) for (const next of current.next) (current.takes ? following : pending).push(next);
+        const { takes, asserts, next } = current;
+        if (typeof asserts === "object") {
+          const found = lookarounds.get(asserts.node) ?? (yield* scan(text, asserts.start, asserts.backward));
+          lookarounds.set(asserts.node, found);
+          if ((found[at] === 1) === asserts.node.negate) continue;
+        } else if (takes ? code < 0 || !takes(code) : asserts?.(text, at) === false) continue;
+        for (let i = 0; i < next.length; i++) (takes ? following : pending).push(next[i] as State);
       }
-      spend(steps);
-      [pending, following] = [following, pending];
+      meter.spend(steps);
+      if (meter.isDue()) yield;
+      if (code < 0) return ends;
+      at += (code > 0xffff ? 2 : 1) * (backward ? -1 : 1);
+      const emptied = pending;
+      pending = following;
+      following = emptied;
     }
-    return ends;
   }
 
   const start = build(tree, accept, false);
-  return (text) => {
-    codes = Array.from(unicode ? text : text.split(""), (character) => character.codePointAt(0) ?? 0);
+  return function* (text) {
+    const ends = yield* scan(text, start, false);
     lookarounds.clear();
-    return scan(start, false).includes(1);
+    return ends.includes(1);
   };
 }

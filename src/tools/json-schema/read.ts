@@ -1,17 +1,33 @@
 import * as z from "zod";
 import { isRecord, type Json } from "../../schema/json.ts";
-import { canonicalJson } from "../../util/digest.ts";
 import { formatPath } from "../../util/mistakes.ts";
 import { checkPattern } from "./pattern.ts";
+import { canonical, Meter, type Work } from "./work.ts";
 
 const count = z.number().nonnegative().refine(Number.isInteger, "Must be an integer");
-const names = z.array(z.string());
 const TypeName = z.enum(["null", "boolean", "object", "array", "number", "integer", "string"]);
 export type TypeName = z.infer<typeof TypeName>;
 
+/** zod describes every item that is wrong, and only the first is shown. So it is given that one alone. */
+function listOf<Item>(item: z.ZodType<Item>, list: z.ZodType<Item[]> = z.array(item)): z.ZodType<Item[]> {
+  return z.preprocess((given) => {
+    const wrong = Array.isArray(given) ? given.findIndex((one) => !item.safeParse(one).success) : -1;
+    return wrong < 0 ? given : [(given as unknown[])[wrong]];
+  }, list);
+}
+
+const names = listOf(z.string());
+const namesByName = z.preprocess(
+  (given) => {
+    const wrong = isRecord(given) ? Object.values(given).find((list) => !names.safeParse(list).success) : undefined;
+    return wrong === undefined ? given : { wrong };
+  },
+  z.record(z.string(), names),
+);
+
 /** The keywords whose values are data. Unknown keywords are annotations, as the standard has it. */
 const DATA_KEYWORDS = {
-  type: z.preprocess((type) => [type].flat(), z.array(TypeName).min(1).max(TypeName.options.length)),
+  type: z.preprocess((type) => [type].flat(), listOf(TypeName, z.array(TypeName).min(1).max(TypeName.options.length))),
   enum: z.array(z.custom<Json>()),
   const: z.custom<Json>(),
   multipleOf: z.number().positive(),
@@ -33,7 +49,7 @@ const DATA_KEYWORDS = {
   minProperties: count,
   maxProperties: count,
   required: names,
-  dependentRequired: z.record(z.string(), names),
+  dependentRequired: namesByName,
   $id: z.string().max(2048),
   $anchor: z.string(),
   $dynamicAnchor: z.string(),
@@ -67,12 +83,15 @@ export type Schema = { [Key in keyof typeof DATA_KEYWORDS]?: z.infer<(typeof DAT
   never?: true;
   /** The canonical JSON of each value in `enum`, and of `const`. */
   choices?: Set<string>[];
+  /** A reference points to it, so there may be many paths to it. */
+  shared?: true;
 };
 
 type Path = readonly (string | number)[];
 type Source = Record<string, unknown>;
 
 const MAX_SUBSCHEMAS = 10_000;
+const SUBSCHEMA_STEPS = 500;
 const MAX_CHAIN = 128;
 const MAX_URI_LENGTH = 2048;
 /** The base URI of a schema that has no `$id`. Nothing is ever fetched from it. */
@@ -85,7 +104,8 @@ function invalid(path: Path, message: string): Error {
 }
 
 /** Checks a schema's keywords, and resolves its references. */
-export function readSchema(document: unknown): Schema {
+export function* readSchema(document: unknown): Work<Schema> {
+  const meter = new Meter();
   const known = new Map<unknown, Schema>();
   const paths = new Map<Schema, Path>();
   /** What `$id` and the anchors name, by URI. */
@@ -93,7 +113,9 @@ export function readSchema(document: unknown): Schema {
   const references: { from: Schema; keyword: string; to: string; base: string; path: Path }[] = [];
   const patterns = new Set<string>();
 
-  function read(source: unknown, outerBase: string, path: Path): Schema {
+  function* read(source: unknown, outerBase: string, path: Path): Work<Schema> {
+    meter.spend(SUBSCHEMA_STEPS);
+    if (meter.isDue()) yield;
     if (typeof source === "boolean") return source ? {} : { never: true };
     if (!isRecord(source)) throw invalid(path, "Must be an object or a boolean");
     const seen = known.get(source);
@@ -101,7 +123,7 @@ export function readSchema(document: unknown): Schema {
     if (known.size >= MAX_SUBSCHEMAS) throw new Error(`The schema has more than ${MAX_SUBSCHEMAS} subschemas`);
 
     const keywords = modernize(source);
-    const schema = readData(keywords, path);
+    const schema = yield* readData(keywords, path, meter);
     known.set(source, schema);
     paths.set(schema, path);
 
@@ -115,37 +137,41 @@ export function readSchema(document: unknown): Schema {
       if (to !== undefined) references.push({ from: schema, keyword, to, base, path: [...path, keyword] });
     }
 
-    const child = (value: unknown, ...keys: Path): Schema => read(value, base, [...path, ...keys]);
-    for (const key of SCHEMA_KEYWORDS) if (keywords[key] !== undefined) schema[key] = child(keywords[key], key);
+    const child = (value: unknown, ...keys: Path): Work<Schema> => read(value, base, [...path, ...keys]);
+    for (const key of SCHEMA_KEYWORDS) if (keywords[key] !== undefined) schema[key] = yield* child(keywords[key], key);
     for (const key of LIST_KEYWORDS) {
       const list = keywords[key];
       if (list === undefined) continue;
       if (!Array.isArray(list)) throw invalid([...path, key], "Must be an array of schemas");
-      schema[key] = list.map((value, i) => child(value, key, i));
+      schema[key] = [];
+      for (const [i, value] of list.entries()) schema[key].push(yield* child(value, key, i));
     }
     for (const key of MAP_KEYWORDS) {
       const map = keywords[key];
       if (map === undefined) continue;
       if (!isRecord(map)) throw invalid([...path, key], "Must be an object of schemas");
-      schema[key] = new Map(Object.entries(map).map(([name, value]) => [name, child(value, key, name)]));
+      schema[key] = new Map();
+      for (const name of Object.keys(map)) schema[key].set(name, yield* child(map[name], key, name));
     }
 
-    if (schema.pattern !== undefined) checkPatternOnce(schema.pattern, [...path, "pattern"]);
+    if (schema.pattern !== undefined) yield* checkPatternOnce(schema.pattern, [...path, "pattern"]);
     for (const pattern of schema.patternProperties?.keys() ?? [])
-      checkPatternOnce(pattern, [...path, "patternProperties"]);
+      yield* checkPatternOnce(pattern, [...path, "patternProperties"]);
     return schema;
   }
 
-  function checkPatternOnce(pattern: string, path: Path): void {
+  function* checkPatternOnce(pattern: string, path: Path): Work<void> {
+    if (patterns.has(pattern)) return;
+    patterns.add(pattern);
+    yield;
     try {
-      if (!patterns.has(pattern)) checkPattern(pattern);
-      patterns.add(pattern);
+      checkPattern(pattern);
     } catch (error) {
       throw invalid(path, `The pattern ${error instanceof RangeError ? "nests too deep" : (error as Error).message}`);
     }
   }
 
-  const root = read(document, ROOT_URI, []);
+  const root = yield* read(document, ROOT_URI, []);
   // The list grows during the loop, because a reference may point to a subschema that has not been read yet.
   for (const { from, keyword, to, base, path } of references) {
     const [uri, fragment] = locate(to, base, path);
@@ -157,9 +183,12 @@ export function readSchema(document: unknown): Schema {
       const outermost = named.get(`${locate(root.$id ?? "", ROOT_URI, [])[0]}#${fragment}`);
       if (known.get(outermost)?.$dynamicAnchor === fragment) target = outermost;
     }
+    const schema = yield* read(target, uri, [to]);
+    schema.shared = true;
     from.allOf ??= [];
-    from.allOf.push(read(target, uri, [to]));
+    from.allOf.push(schema);
   }
+  yield;
   refuseLoops(paths);
   return root;
 }
@@ -177,7 +206,7 @@ function modernize(source: Source): Source {
   return keywords;
 }
 
-function readData(keywords: Source, path: Path): Schema {
+function* readData(keywords: Source, path: Path, meter: Meter): Work<Schema> {
   const data: Source = {};
   for (const [key, value] of Object.entries(keywords)) {
     const result = SHAPES.get(key)?.safeParse(value);
@@ -187,7 +216,11 @@ function readData(keywords: Source, path: Path): Schema {
   const schema: Schema = data;
   if (schema.nullable) schema.type?.push("null");
   const lists = [schema.enum, schema.const === undefined ? undefined : [schema.const]].filter((list) => !!list);
-  if (lists.length > 0) schema.choices = lists.map((list) => new Set(list.map(canonicalJson)));
+  for (const list of lists) {
+    const texts = new Set<string>();
+    for (const value of list) texts.add(yield* canonical(value, meter));
+    schema.choices = [...(schema.choices ?? []), texts];
+  }
   return schema;
 }
 

@@ -14,8 +14,8 @@ import { ConfigError } from "../../schema/errors.ts";
 import type { MessageFile } from "../../schema/files.ts";
 import { isRecord, type Json, JsonObject, sameJson, toJson } from "../../schema/json.ts";
 import { HttpHeaders, HttpUrl, MAX_TIMER_MS, TimeoutMs } from "../../schema/options.ts";
-import { parseOptions, unknownName } from "../../util/mistakes.ts";
-import { compileSchema } from "../json-schema.ts";
+import { type Mistake, parseOptions, unknownName } from "../../util/mistakes.ts";
+import { compileSchema, type Validator } from "../json-schema.ts";
 import { type Tool, ToolFailure } from "../tool.ts";
 import { type Connection, connection } from "./connection.ts";
 
@@ -78,10 +78,11 @@ export async function mcpTools(options: McpToolsOptions): Promise<Record<string,
   );
 
   try {
-    const listings = [...select(await listTools(server), settings)];
-    return Object.fromEntries(
-      listings.map(([name, listing]) => [name, remoteTool(listing, server, settings.timeoutMs)]),
-    );
+    const tools = new Map<string, Tool<JsonObject>>();
+    for (const [name, listing] of select(await listTools(server), settings)) {
+      tools.set(name, await remoteTool(listing, server, settings.timeoutMs));
+    }
+    return Object.fromEntries(tools);
   } catch (error) {
     await server.close();
     // The rest of a URL, like a command's arguments, may hold a key.
@@ -133,14 +134,15 @@ function select(listings: Listing[], { prefix = "", include, exclude = [] }: Sel
   return chosen;
 }
 
-function remoteTool(listing: Listing, server: Connection, timeoutMs: number | undefined): Tool<JsonObject> {
-  const [checkInput, checkOutput] = [checker(listing, "inputSchema"), checker(listing, "outputSchema")];
+async function remoteTool(
+  listing: Listing,
+  server: Connection,
+  timeoutMs: number | undefined,
+): Promise<Tool<JsonObject>> {
+  const [inputs, outputs] = [await validator(listing, "inputSchema"), await validator(listing, "outputSchema")];
   return {
     description: listing.description ?? listing.title ?? "",
-    // This validates the arguments without changing them, so hooks see exactly what the server will get.
-    input: JsonObject.superRefine((input, ctx: z.RefinementCtx) => {
-      for (const message of checkInput(input)) ctx.addIssue(message);
-    }),
+    input: inputType(inputs),
     parameters: listing.inputSchema as JsonObject,
     timeoutMs,
     close: server.close,
@@ -148,7 +150,9 @@ function remoteTool(listing: Listing, server: Connection, timeoutMs: number | un
     async run(input, ctx) {
       const result = await callTool(server, listing.name, input, ctx.signal);
       if (ctx.observed) ctx.attach("mcp_result", result);
-      const errors = result.isError ? [] : checkOutput((result.structuredContent ?? null) as Json);
+      const errors = result.isError
+        ? []
+        : (await outputs.check((result.structuredContent ?? null) as Json)).map(sentence);
       if (errors.length > 0) throw failure(`Its structured content does not fit its schema: ${errors.join("; ")}`);
       for (const image of imagesOf(result)) ctx.showFile(image);
       if (result.isError) throw new ToolFailure("The MCP tool reported an error", outputOf(result));
@@ -179,17 +183,31 @@ function failure(reason: string): ToolFailure {
   return new ToolFailure("The MCP call failed", `The MCP callTool failed: ${reason}`);
 }
 
-function checker(listing: Listing, which: "inputSchema" | "outputSchema"): (value: Json) => string[] {
+async function validator(listing: Listing, which: "inputSchema" | "outputSchema"): Promise<Validator> {
   try {
-    const validate = compileSchema((listing[which] ?? {}) as JsonObject);
-    return (value) => validate(value).map(({ path, message }) => `${path || "it"} ${message}`);
+    return await compileSchema((listing[which] ?? {}) as JsonObject);
   } catch (error) {
     // One schema that does not compile should not cost the whole server, which checks its own input.
     const tool = JSON.stringify(listing.name);
     console.warn(`hookline: the ${which} of the MCP tool ${tool} is not enforced. ${(error as Error).message}`);
-    return () => [];
+    return { check: async () => [], checkAtOnce: () => [] };
   }
 }
+
+/**
+ * Validates the arguments without changing them, so hooks see exactly what the server will get. The runtime calls
+ * `safeParseAsync`, which works in slices. A user's own `parse` would throw on an async check, so it has one that is not.
+ */
+function inputType({ check, checkAtOnce }: Validator): z.ZodType<JsonObject> {
+  const report = (mistakes: Mistake[], ctx: z.RefinementCtx) => {
+    for (const mistake of mistakes) ctx.addIssue(sentence(mistake));
+  };
+  const sliced = JsonObject.superRefine(async (input, ctx) => report(await check(input), ctx));
+  const type = JsonObject.superRefine((input, ctx) => report(checkAtOnce(input), ctx));
+  return Object.defineProperty(type, "safeParseAsync", { value: sliced.safeParseAsync.bind(sliced) });
+}
+
+const sentence = ({ path, message }: Mistake): string => `${path || "it"} ${message}`;
 
 /** The image types that model providers take. */
 const IMAGE = /^image\/(?:png|jpeg|gif|webp)$/;
