@@ -9,11 +9,14 @@ import {
   unfinished,
 } from "../dialects/errors.ts";
 import type { Adapter } from "../dialects/writer.ts";
+import { lazy } from "../util/async.ts";
 import { FrameTooLarge, sseParser } from "../util/sse.ts";
 import { ModelError, type ModelEvent, type ModelRequest } from "./model.ts";
 import { QuirkFinder, type RefusedSettings } from "./quirks.ts";
 import { type Limiter, waitToRetry, withTimeoutSuspended } from "./retry.ts";
 import type { HttpResponse, Post } from "./transport/response.ts";
+
+const fitting = lazy(() => import("../dialects/fit/schemas.ts"));
 
 export interface Endpoint {
   url: URL;
@@ -44,6 +47,7 @@ export async function* streamCall(
 ): AsyncGenerator<ModelEvent[], void> {
   const { signal, maxFrameBytes, monitor } = request;
   const adapter = await loading;
+  if (request.tools.length > 0) await (await fitting()).fitToolSchemas(request.tools, signal);
   let release = endpoint.limiter && (await withTimeoutSuspended(request, endpoint.limiter.acquire(signal)));
   try {
     const quirks = new QuirkFinder(adapter, endpoint.refused, request);

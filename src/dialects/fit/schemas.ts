@@ -1,4 +1,5 @@
 import { isRecord, type Json, type JsonObject } from "../../schema/json.ts";
+import { createPacer } from "../../util/pace.ts";
 
 // Rewrites a tool's or an answer's JSON Schema into the form that providers accept.
 
@@ -9,14 +10,22 @@ interface FitSchema {
 
 /** What one object may hold, and must. */
 interface Shape {
-  properties: Map<string, Json[]>;
-  required: string[];
+  /** The `properties` of each subschema that applies to it. */
+  sources: ReadonlySet<JsonObject>;
+  required: ReadonlySet<Json>;
 }
+
+const ANY_OBJECT: Shape = { sources: new Set(), required: new Set() };
 
 /** Anthropic or OpenAI refuses each of these at the root. */
 const NOT_AT_ROOT = ["$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"];
-/** References can make a small schema unfold into a vast one. Past this many nodes, it is wrapped instead. */
+/**
+ * References can make a small schema unfold into a vast one. It is wrapped instead if it unfolds into more nodes than
+ * this, has more required names to merge, or would grow by more than this factor.
+ */
 const MAX_BRANCHES = 500;
+const MAX_MERGED_NAMES = 100_000;
+const MAX_GROWTH = 4;
 
 const cache = new WeakMap<JsonObject, FitSchema>();
 
@@ -30,22 +39,38 @@ export function fitToolSchema(parameters: JsonObject): FitSchema {
   return fit;
 }
 
+/** Fits each tool's schema in a slice of its own, so that `fitToolSchema` has the answers when a request is written. */
+export async function fitToolSchemas(tools: readonly { parameters: JsonObject }[], signal: AbortSignal): Promise<void> {
+  const pace = createPacer(signal);
+  for (const { parameters } of tools) {
+    if (cache.has(parameters)) continue;
+    fitToolSchema(parameters);
+    await pace();
+  }
+}
+
+const EXCLUSIVE_BOUNDS = [
+  ["exclusiveMinimum", "minimum"],
+  ["exclusiveMaximum", "maximum"],
+] as const;
+
+const allows = (type: Json | undefined, name: string): boolean =>
+  Array.isArray(type) ? type.includes(name) : type === name;
+
 /** Rewrites what older drafts said differently, and what OpenAI will not have left out. */
-function modernise({ $schema: _, ...node }: JsonObject): JsonObject {
+function modernise(node: JsonObject): JsonObject {
+  if ("$schema" in node) delete node.$schema;
   if (Array.isArray(node.items)) {
     node.prefixItems = node.items;
     node.items = node.additionalItems ?? {};
     delete node.additionalItems;
   }
-  if ([node.type].flat().includes("array") && !isSchema(node.items)) {
+  if (allows(node.type, "array") && !isSchema(node.items)) {
     if (node.items === false) node.maxItems ??= Array.isArray(node.prefixItems) ? node.prefixItems.length : 0;
     node.items = {};
   }
   if (node.required !== undefined && !Array.isArray(node.required)) delete node.required;
-  for (const [flag, bound] of [
-    ["exclusiveMinimum", "minimum"],
-    ["exclusiveMaximum", "maximum"],
-  ] as const) {
+  for (const [flag, bound] of EXCLUSIVE_BOUNDS) {
     if (node[flag] === true && node[bound] !== undefined) node[flag] = node[bound];
     else if (typeof node[flag] === "boolean") delete node[flag];
   }
@@ -53,65 +78,102 @@ function modernise({ $schema: _, ...node }: JsonObject): JsonObject {
 }
 
 function fitRoot(root: JsonObject): FitSchema {
-  const shape = shapeOf(root, root, { left: MAX_BRANCHES });
+  const shape = rootShape(root);
+  const text = JSON.stringify(root);
+  const properties = shape && mergeProperties(shape.sources, MAX_GROWTH * text.length);
   // Flattening would leave a reference into one of the branches pointing at nothing.
-  if (!shape || /"\$ref":"#\/(any|one|all)Of\//.test(JSON.stringify(root)))
-    return { schema: wrap(root), wrapped: true };
+  if (!properties || /"\$ref":"#\/(any|one|all)Of\//.test(text)) return { schema: wrap(root), wrapped: true };
 
-  const rest = Object.fromEntries(Object.entries(root).filter(([keyword]) => !NOT_AT_ROOT.includes(keyword)));
-  const properties = [...shape.properties].map(([name, options]) => [
-    name,
-    options.length > 1 ? { anyOf: options } : options[0],
-  ]);
-  const schema = {
-    ...rest,
-    type: "object",
-    properties: Object.fromEntries(properties),
-    ...(shape.required.length > 0 && { required: shape.required }),
-  };
+  const schema: JsonObject = { ...root, type: "object", properties };
+  for (const keyword of NOT_AT_ROOT) if (keyword in schema) delete schema[keyword];
+  if (shape.required.size > 0) schema.required = [...shape.required];
   const union = root.anyOf ?? root.oneOf;
   return { schema: union ? withNote(schema, `Must fit one of: ${JSON.stringify(union)}`) : schema, wrapped: false };
 }
 
-/** Undefined if the schema allows no object. */
-function shapeOf(node: Json | undefined, root: JsonObject, budget: { left: number }): Shape | undefined {
-  if (node === true) return { properties: new Map(), required: [] };
-  if (!isSchema(node) || budget.left-- <= 0) return undefined;
-  const values = node.const === undefined ? node.enum : [node.const];
-  if (Array.isArray(values) || ![node.type ?? "object"].flat().includes("object")) return undefined;
+/** Undefined if the schema allows no object, or unfolds too far. */
+function rootShape(root: JsonObject): Shape | undefined {
+  /** Each node is read once. `branches` is how many nodes it unfolds into. */
+  const known = new Map<JsonObject, { shape?: Shape; branches: number }>();
+  let branches = 0;
+  let mergedNames = 0;
+  const isTooLarge = () => branches > MAX_BRANCHES || mergedNames > MAX_MERGED_NAMES;
 
-  const own = Object.entries(isSchema(node.properties) ? node.properties : {});
-  const parts: (Shape | undefined)[] = [
-    { properties: new Map(own.map(([name, schema]) => [name, [schema]])), required: (node.required ?? []) as string[] },
-  ];
-  const shapesOf = (list: Json[]) => list.map((branch) => shapeOf(branch, root, budget));
-  if (node.$ref) parts.push(shapeOf(resolve(root, node.$ref) ?? true, root, budget));
-  if (Array.isArray(node.allOf)) parts.push(...shapesOf(node.allOf));
-  for (const union of [node.anyOf, node.oneOf]) {
-    if (!Array.isArray(union)) continue;
-    const branches = shapesOf(union).filter((shape) => shape !== undefined);
-    const common = branches[0]?.required.filter((name) => branches.every(({ required }) => required.includes(name)));
-    parts.push(common && merge(branches, common));
+  function shapeOf(node: Json | undefined): Shape | undefined {
+    if (node === true) return ANY_OBJECT;
+    if (!isSchema(node) || isTooLarge()) return undefined;
+    const seen = known.get(node);
+    if (seen) {
+      branches += seen.branches;
+      return seen.shape;
+    }
+    // A node that is met again while it is being read would unfold for ever.
+    known.set(node, { branches: Infinity });
+    const before = branches++;
+    const shape = read(node);
+    known.set(node, { shape, branches: branches - before });
+    return shape;
   }
-  if (budget.left < 0 || !parts.every((part) => part !== undefined)) return undefined;
-  return merge(
-    parts,
-    parts.flatMap(({ required }) => required),
+
+  function read(node: JsonObject): Shape | undefined {
+    const values = node.const === undefined ? node.enum : [node.const];
+    if (Array.isArray(values) || !allows(node.type ?? "object", "object")) return undefined;
+    const sources = new Set(isSchema(node.properties) ? [node.properties] : []);
+    const parts: (Shape | undefined)[] = [{ sources, required: new Set(asList(node.required)) }];
+    if (node.$ref) parts.push(shapeOf(resolve(root, node.$ref) ?? true));
+    for (const part of asList(node.allOf)) parts.push(shapeOf(part));
+    for (const union of [node.anyOf, node.oneOf]) {
+      if (!Array.isArray(union)) continue;
+      const options = union.map(shapeOf).filter((shape) => shape !== undefined);
+      parts.push(options.length > 0 ? merge(options, "any") : undefined);
+    }
+    return parts.every((part) => part !== undefined) ? merge(parts, "all") : undefined;
+  }
+
+  /** The shape of an object that fits all of these, or any of them. */
+  function merge(shapes: Shape[], fitting: "all" | "any"): Shape | undefined {
+    const distinct = [...new Set(shapes)];
+    const sources = new Set(distinct.flatMap((shape) => [...shape.sources]));
+    const sets = [...new Set(distinct.map((shape) => shape.required))].filter(
+      ({ size }) => size > 0 || fitting === "any",
+    );
+    const [first = ANY_OBJECT.required] = sets;
+    if (sets.length < 2) return { sources, required: first };
+    for (const { size } of sets) mergedNames += size;
+    if (isTooLarge()) return undefined;
+    const names =
+      fitting === "all"
+        ? sets.flatMap((set) => [...set])
+        : [...first].filter((name) => sets.every((set) => set.has(name)));
+    return { sources, required: new Set(names) };
+  }
+
+  const shape = shapeOf(root);
+  return isTooLarge() ? undefined : shape;
+}
+
+/** A name with several different schemas may fit any of them. Undefined if the schemas are longer than `maxLength`. */
+function mergeProperties(sources: Shape["sources"], maxLength: number): JsonObject | undefined {
+  if (sources.size < 2) return [...sources][0] ?? {};
+  const byName = new Map<string, Map<string, Json>>();
+  let length = 0;
+  for (const source of sources) {
+    for (const [name, schema] of Object.entries(source)) {
+      const text = JSON.stringify(schema);
+      length += text.length;
+      if (length > maxLength) return undefined;
+      byName.set(name, (byName.get(name) ?? new Map()).set(text, schema));
+    }
+  }
+  return Object.fromEntries(
+    Array.from(byName, ([name, byText]) => {
+      const options = [...byText.values()];
+      return [name, options.length > 1 ? { anyOf: options } : (options[0] as Json)];
+    }),
   );
 }
 
-function merge(shapes: Shape[], required: string[]): Shape {
-  const byText = new Map<string, Map<string, Json>>();
-  for (const [name, options] of shapes.flatMap(({ properties }) => [...properties])) {
-    const known = byText.get(name) ?? new Map<string, Json>();
-    for (const option of options) known.set(JSON.stringify(option), option);
-    byText.set(name, known);
-  }
-  return {
-    properties: new Map([...byText].map(([name, options]) => [name, [...options.values()]])),
-    required: [...new Set(required)],
-  };
-}
+const asList = (value: Json | undefined): Json[] => (Array.isArray(value) ? value : []);
 
 /** The part of JSON Schema that a provider can enforce as it samples. */
 interface StrictRules {
@@ -156,33 +218,47 @@ export function fitOutputSchema({ $schema: _, ...schema }: JsonObject): FitSchem
  * it has no such form, as a map with free keys has none.
  */
 export function strictSchema(schema: JsonObject, rules: StrictRules): JsonObject | undefined {
-  let expressible = true;
-  const strict = mapSchema(schema, ({ oneOf, $id: _id, $schema: _schema, ...node }) => {
-    if (oneOf) node.anyOf ??= oneOf;
-    const types = [node.type].flat();
-    if (INEXPRESSIBLE.some((keyword) => keyword in node)) expressible = false;
-    if (!node.type && !node.anyOf && !node.$ref && !node.enum && node.const === undefined) expressible = false;
-    if (types.includes("array") && !isSchema(node.items)) expressible = false;
-    if (types.includes("object")) {
-      const names = Object.keys(isSchema(node.properties) ? node.properties : {});
-      const required = new Set(Array.isArray(node.required) ? node.required : []);
-      const listed = names.filter((name) => required.has(name)).length;
-      const open = node.additionalProperties ?? !node.properties;
-      if (open || listed < required.size || (listed < names.length && !rules.optionalProperties)) expressible = false;
-      Object.assign(node, { properties: node.properties ?? {}, required: [...required], additionalProperties: false });
-    }
+  if (!isExpressible(schema, rules)) return undefined;
+  const isKnown = (keyword: string, value: Json): boolean =>
+    keyword === "format"
+      ? rules.formats.includes(value as string)
+      : STRUCTURE.has(keyword) || rules.constraints.includes(keyword);
+
+  function rewrite({ oneOf, $id: _id, $schema: _schema, ...node }: JsonObject): JsonObject {
     // Nothing but definitions may stand beside a reference.
     if (node.$ref && !node.$defs && !node.definitions) return { $ref: node.$ref };
+    if (oneOf) node.anyOf ??= oneOf;
+    if (allows(node.type, "object")) {
+      const required = [...new Set(asList(node.required))];
+      Object.assign(node, { properties: node.properties ?? {}, required, additionalProperties: false });
+    }
+    // A note quotes its keywords as they were written. Notes within notes would double their escapes at each level.
+    const entries = Object.entries(node);
+    const unknown = entries.filter((entry) => !isKnown(...entry));
+    if (unknown.length === 0) return mapChildren(node, rewrite);
+    const kept = mapChildren(Object.fromEntries(entries.filter((entry) => isKnown(...entry))), rewrite);
+    return withNote(kept, JSON.stringify(Object.fromEntries(unknown)));
+  }
+  return rewrite(schema);
+}
 
-    const known = ([keyword, value]: [string, unknown]): boolean =>
-      keyword === "format"
-        ? rules.formats.includes(value as string)
-        : STRUCTURE.has(keyword) || rules.constraints.includes(keyword);
-    const kept = Object.fromEntries(Object.entries(node).filter(known));
-    const unknown = Object.entries(node).filter((entry) => !known(entry));
-    return unknown.length > 0 ? withNote(kept, JSON.stringify(Object.fromEntries(unknown))) : kept;
+function isExpressible(node: JsonObject, rules: StrictRules): boolean {
+  if (INEXPRESSIBLE.some((keyword) => keyword in node)) return false;
+  if (!node.type && !node.anyOf && !node.oneOf && !node.$ref && !node.enum && node.const === undefined) return false;
+  if (allows(node.type, "array") && !isSchema(node.items)) return false;
+  if (allows(node.type, "object")) {
+    const names = Object.keys(isSchema(node.properties) ? node.properties : {});
+    const required = new Set(asList(node.required));
+    const listed = names.filter((name) => required.has(name)).length;
+    const open = node.additionalProperties ?? !node.properties;
+    if (open || listed < required.size || (listed < names.length && !rules.optionalProperties)) return false;
+  }
+  let expressible = true;
+  mapChildren(node, (child) => {
+    expressible &&= isExpressible(child, rules);
+    return child;
   });
-  return expressible ? strict : undefined;
+  return expressible;
 }
 
 /** OpenAI's form of the request. A schema that cannot be enforced still guides the model. */
@@ -226,17 +302,24 @@ const ONE_OR_MANY = new Set(
 
 export const isSchema = (value: unknown): value is JsonObject => isRecord(value);
 
-/** Rewrites a JSON Schema from its leaves up. Data, such as an `enum` or a `default`, is not taken for a schema. */
+/** Rewrites a JSON Schema from its leaves up. `change` is given a copy of each node, which it may alter. */
 function mapSchema(schema: JsonObject, change: (node: JsonObject) => JsonObject): JsonObject {
+  const rewrite = (node: JsonObject): JsonObject => change(mapChildren(node, rewrite));
+  return rewrite(schema);
+}
+
+/** A copy of a node, with its own subschemas rewritten. Data, such as an `enum` or a `default`, is not taken for one. */
+function mapChildren(schema: JsonObject, rewrite: (child: JsonObject) => JsonObject): JsonObject {
   const visit = (value: Json): Json =>
-    Array.isArray(value) ? value.map(visit) : isSchema(value) ? mapSchema(value, change) : value;
+    Array.isArray(value) ? value.map(visit) : isSchema(value) ? rewrite(value) : value;
   const node = { ...schema };
-  for (const [keyword, value] of Object.entries(schema)) {
+  for (const keyword in schema) {
+    const value = schema[keyword] as Json;
     if (ONE_OR_MANY.has(keyword)) node[keyword] = visit(value);
     else if (BY_NAME.has(keyword) && isSchema(value))
       node[keyword] = Object.fromEntries(Object.entries(value).map(([name, child]) => [name, visit(child)]));
   }
-  return change(node);
+  return node;
 }
 
 /** What a `$ref` within `root` points at. */
@@ -246,6 +329,7 @@ export function resolve(root: JsonObject, ref: Json | undefined): JsonObject | u
   for (const step of ref.split("/").slice(1)) {
     const key = step.replaceAll("~1", "/").replaceAll("~0", "~");
     node = typeof node === "object" && node && Object.hasOwn(node, key) ? (node as JsonObject)[key] : undefined;
+    if (node === undefined) break;
   }
   return isSchema(node) ? node : undefined;
 }
