@@ -4,6 +4,7 @@ import { fileKind, type MessageFile } from "../schema/files.ts";
 import { isRecord, type Json, type JsonObject, jsonText } from "../schema/json.ts";
 import { sleep } from "../util/async.ts";
 import { base64ToText } from "../util/encoding.ts";
+import { createPacer, type Pacer } from "../util/pace.ts";
 import type { ModelEvent, ModelRequest, ToolSpec } from "./model.ts";
 
 const READING_DELAY_MS = 40;
@@ -21,8 +22,9 @@ export async function* demoReply(
   request: ModelRequest,
   delayMs: number | undefined,
 ): AsyncGenerator<ModelEvent[], void> {
-  const { text, call } = await compose(request);
-  const deltas = cut(text);
+  const pace = createPacer(request.signal);
+  const { text, call } = await compose(request, pace);
+  const deltas = await cut(text, pace);
   const pause = delayMs ?? Math.min(READING_DELAY_MS, MAX_ANSWER_MS / deltas.length);
   for (const delta of deltas) {
     if (pause > 0) await sleep(pause, request.signal);
@@ -39,12 +41,10 @@ export async function* demoReply(
   yield [...last, finishEvent("stop", call ? 1 : 0, usage)];
 }
 
-async function compose({
-  messages,
-  tools,
-  toolChoice,
-  output,
-}: ModelRequest): Promise<{ text: string; call?: DemoCall }> {
+async function compose(
+  { messages, tools, toolChoice, output }: ModelRequest,
+  pace: Pacer,
+): Promise<{ text: string; call?: DemoCall }> {
   const turn = messages.findLastIndex((message) => message.role === "user");
   const user = messages[turn];
   const said = user?.role === "user" ? user.content : "";
@@ -53,12 +53,13 @@ async function compose({
     typeof toolChoice === "object" ? name === toolChoice.name : toolChoice !== "none",
   );
   const forced = (toolChoice === "required" || typeof toolChoice === "object") && offered[0];
-  let call = forced || results.length === 0 ? chooseCall(said, offered) : undefined;
+  let call = forced || results.length === 0 ? await chooseCall(said, offered, pace) : undefined;
   if (forced) call ??= { name: forced.name, input: await example(forced.parameters) };
   if (call) return { text: output ? "" : `Let me try the ${call.name} tool.\n`, call };
   if (output) {
     const texts = (user?.files ?? []).filter(({ mediaType }) => fileKind(mediaType) === "text");
-    return { text: await example(output.schema, [said, ...texts.map(({ data }) => base64ToText(data))].join("\n")) };
+    const labels = await readLabels([said, ...texts.map(({ data }) => base64ToText(data))].join("\n"), pace);
+    return { text: await example(output.schema, labels) };
   }
   const notes = [...(user?.files ?? []).map(mention), ...results.map(report)].join("");
   return {
@@ -66,9 +67,9 @@ async function compose({
   };
 }
 
-async function example(schema: JsonObject, text = ""): Promise<string> {
+async function example(schema: JsonObject, labels: Labels = new Map()): Promise<string> {
   const value = (await import("./demo-value.ts")).demoValue(schema);
-  return JSON.stringify(isRecord(value) ? { ...value, ...labelledValues(schema, text) } : value);
+  return JSON.stringify(isRecord(value) ? { ...value, ...labelledValues(schema, labels) } : value);
 }
 
 function mention({ name, mediaType }: MessageFile): string {
@@ -79,15 +80,21 @@ function report({ name, status, output }: ToolMessage): string {
   return `The ${name} tool ${status === "ok" ? "returned" : `ended with status ${status}`}: ${jsonText(output)}\n`;
 }
 
-function chooseCall(said: string, tools: readonly ToolSpec[]): DemoCall | undefined {
+async function chooseCall(said: string, tools: readonly ToolSpec[], pace: Pacer): Promise<DemoCall | undefined> {
+  if (tools.length === 0) return undefined;
   const start = said.indexOf("{");
-  const words = (start < 0 ? said : said.slice(0, start)).split(/[^\w-]+/);
-  const place = (tool: ToolSpec): number => words.lastIndexOf(tool.name);
+  const places = new Map(tools.map(({ name }) => [name, -1]));
+  await eachMatch(start < 0 ? said : said.slice(0, start), /[\w-]+/g, pace, ({ 0: word, index }) => {
+    if (places.has(word)) places.set(word, index);
+  });
+  const place = (tool: ToolSpec): number => places.get(tool.name) ?? -1;
   const named = tools.filter((tool) => place(tool) >= 0).sort((a, b) => place(b) - place(a));
   const input = said.slice(start, said.lastIndexOf("}") + 1);
   if (named[0] && isJsonObject(input)) return { name: named[0].name, input };
+  const labels = await readLabels(said, pace);
   for (const { name, parameters } of named) {
-    const values = labelledValues(parameters, said);
+    await pace();
+    const values = labelledValues(parameters, labels);
     const required = Array.isArray(parameters.required) ? parameters.required : [];
     const isWhole = required.length > 0 && required.every((key) => Object.hasOwn(values, String(key)));
     if (isWhole) return { name, input: JSON.stringify(values) };
@@ -106,26 +113,53 @@ function isJsonObject(text: string): boolean {
   }
 }
 
-function cut(text: string): string[] {
-  const tokens = text.match(TOKEN) ?? [];
-  const size = Math.ceil(tokens.length / MAX_DELTAS) || 1;
-  return Array.from({ length: Math.ceil(tokens.length / size) }, (_, i) =>
-    tokens.slice(i * size, (i + 1) * size).join(""),
-  );
+async function eachMatch(
+  text: string,
+  pattern: RegExp,
+  pace: Pacer,
+  take: (match: RegExpExecArray) => void,
+): Promise<void> {
+  let count = 0;
+  for (const match of text.matchAll(pattern)) {
+    take(match);
+    if (++count % 1000 === 0) await pace();
+  }
 }
 
-const LABELLED = /([\w-]{1,64}):\s+(\S.*)/;
+async function cut(text: string, pace: Pacer): Promise<string[]> {
+  let tokens = 0;
+  await eachMatch(text, TOKEN, pace, () => tokens++);
+  const size = Math.ceil(tokens / MAX_DELTAS);
+  const starts: number[] = [];
+  let seen = 0;
+  await eachMatch(text, TOKEN, pace, ({ index }) => seen++ % size === 0 && starts.push(index));
+  return starts.map((start, i) => text.slice(start, starts[i + 1]));
+}
 
-/** The strings and numbers of an object's schema that a text gives as `name: value`, on lines or between commas. */
-function labelledValues({ properties }: JsonObject, text: string): JsonObject {
-  const given = new Map<string, string>();
-  for (const piece of text.split(/\n|, /)) {
-    const [, name, value] = LABELLED.exec(piece) ?? [];
-    if (name && value) given.set(name.toLowerCase(), value.trim());
-  }
+/** What a text gives as `name: value`, on lines or between commas, by the name in lower case. */
+type Labels = Map<string, string>;
+
+/** From the last character of a name to the end of its line, or to a comma. */
+const LABELLED = /[\w-]:[^\S\n]+(?=\S)(.*?)(?=, |$)/gm;
+const NAME = /[\w-]+$/;
+
+async function readLabels(text: string, pace: Pacer): Promise<Labels> {
+  const labels: Labels = new Map();
+  await eachMatch(text, LABELLED, pace, ({ 1: value = "", index }) => {
+    const [name = ""] = NAME.exec(text.slice(Math.max(index - 63, 0), index + 1)) ?? [];
+    if (value) labels.set(name.toLowerCase(), value.trim());
+  });
+  return labels;
+}
+
+/** The strings and numbers of an object's schema that have a label. One label gives one value, whatever its case. */
+function labelledValues({ properties }: JsonObject, labels: Labels): JsonObject {
+  const used = new Set<string>();
   const entries = Object.entries(isRecord(properties) ? properties : {}).flatMap(([name, node]): [string, Json][] => {
-    const value = given.get(name.toLowerCase());
-    if (value === undefined || !isRecord(node)) return [];
+    const label = name.toLowerCase();
+    const value = labels.get(label);
+    if (value === undefined || !isRecord(node) || used.has(label)) return [];
+    used.add(label);
     if (node.type === "string") return [[name, value]];
     const isNumber = (node.type === "number" || node.type === "integer") && Number.isFinite(Number(value));
     return isNumber ? [[name, Number(value)]] : [];

@@ -15,23 +15,33 @@ const FORMATS: Record<string, string> = {
 };
 /** A caller may bring the schema, so these bound the work and the size of the value. */
 const MAX_VALUES = 10_000;
+const MAX_READ_LENGTH = 1024 * 1024;
 const MAX_DEPTH = 32;
 const MAX_TEXT_LENGTH = 1000;
 
 /** A small value that fits a JSON Schema, short of a `pattern` with no `examples` or `default` beside it. */
 export function demoValue(root: JsonObject): Json {
   let left = MAX_VALUES;
+  let read = 0;
 
   function make(node: Json | undefined, depth: number): Json {
-    if (!isSchema(node) || depth > MAX_DEPTH || left-- <= 0) return null;
+    if (!isSchema(node) || depth > MAX_DEPTH || read > MAX_READ_LENGTH || left-- <= 0) return null;
     const listed = [node.enum, node.examples].find((list) => Array.isArray(list) && list.length > 0);
     const given = [node.const, node.default, (listed as Json[] | undefined)?.[0]].find((value) => value !== undefined);
+    // References may lead to a node many times, and what it holds is paid for each time.
+    read += JSON.stringify([given, node.$ref, node.required, node.type, node.format]).length;
+    for (const list of [node.allOf, node.anyOf, node.oneOf, node.prefixItems])
+      read += Array.isArray(list) ? 4 * list.length : 0;
     if (given !== undefined) return given;
     const inner = (child: Json | undefined): Json => make(child, depth + 1);
     if (node.$ref) return inner(resolve(root, node.$ref));
     if (Array.isArray(node.allOf)) {
       const parts = node.allOf.map(inner);
-      return parts.every(isSchema) ? Object.assign({}, ...parts) : (parts[0] ?? null);
+      if (!parts.every(isSchema)) return parts[0] ?? null;
+      if (parts.length === 1 || read > MAX_READ_LENGTH) return parts[0] ?? {};
+      const entries = parts.flatMap(Object.entries);
+      read += 8 * entries.length;
+      return Object.fromEntries(entries);
     }
     // Further down, a recursive schema is brought to an end by null or an empty list.
     const deep = depth > 3;
