@@ -1,5 +1,6 @@
 import type { RunHooks } from "../hooks/run-hooks.ts";
 import { type Json, jsonText } from "../schema/json.ts";
+import { clearOf } from "../util/safe-cut.ts";
 
 // A filter or a mask knows a secret only when it is whole. So where text must be cut before one of them has seen it, the
 // cut is moved clear of what they guard.
@@ -15,10 +16,8 @@ export async function moveCut(hooks: RunHooks, text: string, at: number, kept: "
   const from = Math.max(0, at - CUT_MARGIN);
   const secrets = await hooks.findSecrets(text.slice(from, at + CUT_MARGIN));
   // If some guard has no `findSecrets`, the cut also moves to the edge of a word.
-  let cut = (hooks.guardsModelBlindly ? betweenWords(text, at, kept === "before" ? -1 : 1) : at) - from;
-  secrets.sort((a, b) => (kept === "before" ? b.start - a.start : a.end - b.end));
-  for (const { start, end } of secrets) if (start < cut && cut < end) cut = kept === "before" ? start : end;
-  return from + cut;
+  const cut = (hooks.guardsModelBlindly ? betweenWords(text, at, kept === "before" ? -1 : 1) : at) - from;
+  return from + clearOf(secrets, cut, kept);
 }
 
 function betweenWords(text: string, at: number, step: number): number {

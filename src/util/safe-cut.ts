@@ -37,6 +37,18 @@ export function afterCut(tail: string): string {
   return unopenedPem(shorter) < 0 ? shorter : "";
 }
 
+/** Moves a cut out of any of `secrets` that it would split, towards the side that is kept. */
+export function clearOf(
+  secrets: readonly { start: number; end: number }[],
+  at: number,
+  kept: "before" | "after",
+): number {
+  let cut = at;
+  const outward = secrets.toSorted((a, b) => (kept === "before" ? b.start - a.start : a.end - b.end));
+  for (const { start, end } of outward) if (start < cut && cut < end) cut = kept === "before" ? start : end;
+  return cut;
+}
+
 function toLastSeam(text: string): string {
   const line = text.lastIndexOf("\n");
   if (line >= 0 && text.length - line <= LINE_REACH) return text.slice(0, line);

@@ -1,6 +1,5 @@
 import { Buffer } from "node:buffer";
-import type { TextSpan } from "../../hooks/types.ts";
-import { afterCut, beforeCut } from "../../util/safe-cut.ts";
+import { afterCut, beforeCut, clearOf } from "../../util/safe-cut.ts";
 import type { ToolContext } from "../tool.ts";
 
 export interface Captured {
@@ -39,17 +38,11 @@ export function capture(limit: number): Capture {
       const [first, last] = [wholeCharacters(bytes.subarray(0, limit)), wholeCharacters(bytes.subarray(-limit))];
       const headLength = beforeCut(wholeCharacters(bytes.subarray(0, half))).length;
       const tailLength = afterCut(wholeCharacters(bytes.subarray(-half))).length;
-      const head = first.slice(0, clearOf(await findSecrets(first), headLength, "start"));
-      const tail = last.slice(clearOf(await findSecrets(last), last.length - tailLength, "end"));
+      const head = first.slice(0, clearOf(await findSecrets(first), headLength, "before"));
+      const tail = last.slice(clearOf(await findSecrets(last), last.length - tailLength, "after"));
       return { text: `${head}\n[… cut from ${total} bytes …]\n${tail}`, truncated: true };
     },
   };
-}
-
-/** Moves a cut to the given edge of any secret that it would split. */
-function clearOf(secrets: readonly TextSpan[], cut: number, edge: keyof TextSpan): number {
-  const split = secrets.find(({ start, end }) => start < cut && cut < end);
-  return split ? clearOf(secrets, split[edge], edge) : cut;
 }
 
 function lastBytes(chunks: readonly Uint8Array[], count: number): Uint8Array {
