@@ -52,6 +52,8 @@ export const SLICE_LENGTH = 4096;
 const GATE_SIZE = 4096;
 const MAX_HEAD_WIDTH = 4;
 const MIN_WINDOW = 64;
+/** Where a head has more lengths than this, they are not all tried wherever it stands. */
+const FEW_LENGTHS = 24;
 
 /** A length that some value has, and the base to that power. */
 interface Stride {
@@ -71,6 +73,9 @@ export class KnownValues {
   readonly #byHash = new Map<number, KnownValue[]>();
   /** For each head, the lengths of the values that have it, longest first. */
   readonly #lengths = new Map<number, Stride[]>();
+  /** The values that share a head with those of many other lengths, as they were at `version`. */
+  #crowded: { version: number; index: Promise<Map<number, PrefixIndex>> } | undefined;
+  #hasCrowds = false;
   /** These rule out most heads and hashes before a map is asked. */
   readonly #headGate = new Uint8Array(GATE_SIZE);
   readonly #hashGate = new Uint8Array(GATE_SIZE);
@@ -107,12 +112,10 @@ export class KnownValues {
     if (alike) alike.push(known);
     else this.#byHash.set(hash, [known]);
     const strides = this.#lengths.get(head) ?? [];
-    if (!strides.some((stride) => stride.length === length)) {
-      strides.push({ length, power: power(this.#base, length) });
-      this.#lengths.set(
-        head,
-        strides.sort((a, b) => b.length - a.length),
-      );
+    const at = countLonger(strides, length);
+    if (strides[at]?.length !== length) {
+      this.#lengths.set(head, strides.toSpliced(at, 0, { length, power: power(this.#base, length) }));
+      this.#hasCrowds ||= strides.length >= FEW_LENGTHS;
     }
     this.#headGate[head % GATE_SIZE] = 1;
     this.#hashGate[(hash >>> 16) % GATE_SIZE] = 1;
@@ -129,17 +132,39 @@ export class KnownValues {
   async find(text: string, pace: Pacer): Promise<Occurrence[]> {
     const found: Occurrence[] = [];
     if (this.#longest === 0) return found;
+    if (this.#hasCrowds && this.#crowded?.version !== this.version) {
+      this.#crowded = { version: this.version, index: this.#indexCrowds(pace) };
+    }
+    const crowds = this.#crowded && (await this.#crowded.index);
     const hashes = new PrefixHashes(text, this.#base, this.#longest);
     for (let at = 0; at < text.length; ) {
-      at = this.#search(text, at, hashes, found);
+      at = this.#search(text, at, hashes, crowds, found);
       const turn = pace();
       if (turn) await turn;
     }
     return found;
   }
 
+  async #indexCrowds(pace: Pacer): Promise<Map<number, PrefixIndex>> {
+    const crowds = new Map<number, PrefixIndex>();
+    for (const [head, { length }] of this.#lengths)
+      if (length > FEW_LENGTHS) crowds.set(head, new PrefixIndex(this.#base));
+    for (const alike of this.#byHash.values()) {
+      for (const known of alike) crowds.get(known.head)?.add(known);
+      const turn = pace();
+      if (turn) await turn;
+    }
+    return crowds;
+  }
+
   /** Does about one slice's worth of work, and gives the position that it reached. */
-  #search(text: string, from: number, hashes: PrefixHashes, found: Occurrence[]): number {
+  #search(
+    text: string,
+    from: number,
+    hashes: PrefixHashes,
+    crowds: Map<number, PrefixIndex> | undefined,
+    found: Occurrence[],
+  ): number {
     const gate = this.#headGate;
     const widths = this.#headWidths;
     const onlyWidest = widths.length === 1 && widths[0] === MAX_HEAD_WIDTH;
@@ -150,10 +175,12 @@ export class KnownValues {
       let known: KnownValue | undefined;
       for (let w = 0; w < widths.length && !known; w++) {
         const head = headAt(text, at, widths[w] as number);
-        const lengths = gate[head % GATE_SIZE] ? this.#lengths.get(head) : undefined;
-        if (!lengths) continue;
-        work += lengths.length;
-        known = this.#longestAt(text, at, lengths, hashes, found.at(-1));
+        const all = gate[head % GATE_SIZE] ? this.#lengths.get(head) : undefined;
+        if (!all) continue;
+        const last = found.at(-1);
+        const lengths = crowds?.get(head)?.narrow(all, text, at, hashes, (last?.end ?? 0) - at) ?? all;
+        work += 1 + lengths.length;
+        known = this.#longestAt(text, at, lengths, hashes, last);
       }
       if (known) found.push({ known, start: at, end: at + known.length });
       at++;
@@ -164,7 +191,7 @@ export class KnownValues {
   #longestAt(
     text: string,
     start: number,
-    lengths: Stride[],
+    lengths: readonly Stride[],
     hashes: PrefixHashes,
     last: Occurrence | undefined,
   ): KnownValue | undefined {
@@ -192,6 +219,93 @@ export class KnownValues {
   }
 }
 
+/** How many of `strides`, which has the longest first, are longer than `length`. */
+function countLonger(strides: readonly Stride[], length: number): number {
+  let low = 0;
+  for (let high = strides.length; low < high; ) {
+    const middle = (low + high) >>> 1;
+    if ((strides[middle] as Stride).length > length) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/** The first `length` characters of `value`. */
+interface Prefix {
+  readonly value: string;
+  readonly length: number;
+  /** The lengths that are worth trying where it stands. They are worked out when it is first met. */
+  strides?: readonly Stride[];
+}
+
+/**
+ * Tells which of a head's many lengths are worth trying at a place, by a binary search on length (Waldvogel and others,
+ * 1997). A value is entered with each prefix that the search would pass on its way: one of 13 characters with those
+ * of 8, 12 and 13. So the search ends at a prefix that is no shorter than any value which stands there.
+ */
+class PrefixIndex {
+  /** The base to the power of 1, 2, 4 and so on, as far as the longest value needs. */
+  readonly #powers: number[];
+  /** By hash. Two that collide share an entry, which costs time but loses no value. */
+  readonly #prefixes = new Map<number, Prefix>();
+  readonly #wholes = new Set<number>();
+  /** A value that is known only by its outline has no prefixes, so its length is always tried. */
+  readonly #unseenLengths = new Set<number>();
+  #unseenStrides: readonly Stride[] | undefined;
+
+  constructor(base: number) {
+    this.#powers = [base];
+  }
+
+  add({ value, length, hash: whole }: KnownValue): void {
+    if (value === undefined) return void this.#unseenLengths.add(length);
+    const powers = this.#powers;
+    while (length >>> powers.length > 0) powers.push(power(powers.at(-1) as number, 2));
+    this.#wholes.add(whole);
+    let hash = 0;
+    let at = 0;
+    for (let bit = powers.length - 1; bit >= 0; bit--) {
+      if (!(length & (1 << bit))) continue;
+      for (const end = at + (1 << bit); at < end; at++)
+        hash = (Math.imul(hash, powers[0] as number) + value.charCodeAt(at)) | 0;
+      if (!this.#prefixes.has(hash)) this.#prefixes.set(hash, { value, length: at });
+    }
+  }
+
+  /** Those of `all` that a value at `start` may have. It may leave out any up to `covered`. */
+  narrow(
+    all: readonly Stride[],
+    text: string,
+    start: number,
+    hashes: PrefixHashes,
+    covered: number,
+  ): readonly Stride[] {
+    let prefix: Prefix | undefined;
+    let length = 0;
+    let raised = 1;
+    for (let bit = this.#powers.length - 1; bit >= 0; bit--) {
+      const longer = length + (1 << bit);
+      if (start + longer > text.length) continue;
+      const next = Math.imul(raised, this.#powers[bit] as number);
+      const hit = this.#prefixes.get(hashes.of(start, start + longer, next));
+      if (!hit) continue;
+      prefix = hit;
+      length = longer;
+      raised = next;
+    }
+    const unseen = this.#unseenLengths;
+    this.#unseenStrides ??= all.filter((stride) => unseen.has(stride.length));
+    if (!prefix || length <= covered) return this.#unseenStrides;
+    if (prefix.length !== length || !prefix.value.startsWith(text.slice(start, start + length))) return all;
+    const isWhole = (stride: Stride) => this.#wholes.has(hashes.of(start, start + stride.length, stride.power));
+    prefix.strides ??= [
+      ...this.#unseenStrides.slice(0, countLonger(this.#unseenStrides, length)),
+      ...all.slice(countLonger(all, length)).filter((stride) => unseen.has(stride.length) || isWhole(stride)),
+    ];
+    return prefix.strides;
+  }
+}
+
 /** The hash of any stretch of a text in constant time, from a window that moves forward as it is needed. */
 class PrefixHashes {
   readonly #text: string;
@@ -204,7 +318,7 @@ class PrefixHashes {
   constructor(text: string, base: number, longest: number) {
     this.#text = text;
     this.#base = base;
-    this.#span = Math.min(text.length, 2 * longest + MIN_WINDOW);
+    this.#span = Math.min(text.length, 4 * longest + MIN_WINDOW);
   }
 
   /** `power` is the base to the power of the stretch's length. */

@@ -194,11 +194,15 @@ export class Masker {
       const turn = pace();
       if (turn) await turn;
     }
-    return [...found, ...scan.end(), ...(this.#detected.get(text) ?? [])].filter(({ start, end }) => {
-      const value = text.slice(start, end);
+    const kept: Match[] = [];
+    for (const match of found.concat(scan.end(), this.#detected.get(text) ?? [])) {
+      const value = text.slice(match.start, match.end);
       // White space hides nothing, and as a known value it would be masked between all the words of the request.
-      return value.trim() !== "" && !looksLikePlaceholder(value);
-    });
+      if (value.trim() !== "" && !looksLikePlaceholder(value)) kept.push(match);
+      const turn = pace();
+      if (turn) await turn;
+    }
+    return kept;
   }
 
   async #scan(passage: Passage, scan: Scan, pace: Pacer): Promise<void> {
@@ -281,12 +285,15 @@ export class Masker {
     const { text, matches = [] } = passage;
     const { version } = this.#known;
     const stretches = [...matches];
-    for (const { known, ...whole } of await this.#known.find(text, pace)) {
+    for (const whole of await this.#known.find(text, pace)) {
+      const { known } = whole;
       const lines = splitLines(text, whole, stretches);
       for (const { start, end } of lines ?? [whole]) {
         const isBare = lines && !HAS_CONTENT.test(text.slice(start, end));
         stretches.push({ start, end, rule: known.traits.rule, known: isBare ? undefined : known });
       }
+      const turn = pace();
+      if (turn) await turn;
     }
     const masks: Mask[] = [];
     let masked = "";
@@ -305,8 +312,10 @@ export class Masker {
       const turn = pace();
       if (turn) await turn;
     }
-    Object.assign(passage, { version, masked: masked + text.slice(at), masks });
-    placeInJson(passage);
+    masked += text.slice(at);
+    const escaped = masks.filter(({ value }) => value.includes("\\"));
+    if (escaped.length > 0) await placeInJson(masked, escaped, pace);
+    Object.assign(passage, { version, masked, masks });
   }
 
   /** Notes each mask of a request: for the reply, the trace and the memory. */
@@ -399,16 +408,17 @@ function longLines(value: string): string[] {
 }
 
 /** Notes how deep in JSON text each value with a backslash stands. It reads the masked text, as the model does. */
-function placeInJson({ masked, masks }: Passage): void {
-  const escaped = masks.filter(({ value }) => value.includes("\\"));
-  if (escaped.length === 0) return;
+async function placeInJson(masked: string, escaped: readonly Mask[], pace: Pacer): Promise<void> {
   const isJson = beginsLikeJson(masked);
   const jsonFrom = firstJsonLine(masked);
   const nesting = new JsonDepth();
   let at = 0;
   for (const mask of escaped) {
-    nesting.read(masked.slice(at, mask.at));
-    at = mask.at;
+    for (; at < mask.at; at = Math.min(at + SLICE_LENGTH, mask.at)) {
+      nesting.read(masked.slice(at, Math.min(at + SLICE_LENGTH, mask.at)));
+      const turn = pace();
+      if (turn) await turn;
+    }
     const { depth, hasJustOpened, quoteDepth, context } = nesting;
     // In prose or code, quotes do not show whether a value is escaped, so such a place is not noted.
     if (isJson || (depth > 0 ? at > jsonFrom : quoteDepth === undefined)) {

@@ -1,0 +1,61 @@
+import { mask } from "hookline";
+import { testRun } from "hookline/testing";
+import { describe, expect, test } from "vitest";
+import { serveScript } from "../../support/app.ts";
+import { echo, PLACEHOLDER, roundTrip } from "./support.ts";
+
+/** Finds a value only between brackets. */
+const BRACKETED = { presets: [], patterns: [/(?<=\[)\w+(?=\])/] };
+const bracketed = (values: string[]) => values.map((value) => `[${value}]`).join(" ");
+const times = (count: number, make: (i: number) => string) => Array.from({ length: count }, (_, i) => make(i));
+
+/** How many multiplications hashing takes for each character. Every comparison with a known value begins with one. */
+async function workPerCharacter(input: string) {
+  const { imul } = Math;
+  let count = 0;
+  Math.imul = (a, b) => {
+    count++;
+    return imul(a, b);
+  };
+  try {
+    expect((await testRun({ hooks: [mask(BRACKETED)] }, ["ok"], { input })).text).toBe("ok");
+  } finally {
+    Math.imul = imul;
+  }
+  return count / input.length;
+}
+
+test.each([
+  ["one prefix", (count) => times(count, (i) => `${"a".repeat(i + 6)}b`)],
+  ["one suffix", (count) => times(count, (i) => `b${"a".repeat(i + 6)}`)],
+  ["one prefix and one suffix", (count) => times(count, (i) => `${"a".repeat(i + 3)}b${"a".repeat(i + 3)}`)],
+  ["one length", (count) => times(count ** 2 / 20, (i) => String(i).padStart(10, "0"))],
+  ["one within another", (count) => times(count, (i) => "a".repeat(i + 6))],
+])("the work on values with %s is in proportion to the text", async (_, values) => {
+  const text = (count: number) => `${bracketed(values(count))} ${`${"a".repeat(count)}c `.repeat(count / 2)}`;
+  const [few, many] = [await workPerCharacter(text(60)), await workPerCharacter(text(240))];
+  expect(few).toBeGreaterThan(1);
+  expect(many / few).toBeLessThan(1.5);
+});
+
+describe("among values of many lengths that begin alike", () => {
+  const values = times(70, (i) => `abcd${"x".repeat(2 * i + 2)}${i % 3 ? "y" : ""}`);
+
+  test("the longest that stands at a place is masked there", async () => {
+    const words = times(150, (i) => `abcd${"x".repeat(i)}${i % 4 ? "y" : "z"}!`);
+    const input = `${bracketed(values)}\n${words.join(" ")}`;
+    const { sent, text } = await roundTrip(input, BRACKETED);
+    const masked = (word: string) => word.replace(values.findLast((value) => word.startsWith(value)) ?? "?", "#");
+    expect(sent.split("\n")[1].replace(PLACEHOLDER, "#").split(" ")).toEqual(words.map(masked));
+    expect(text).toBe(input);
+  });
+
+  test("one that only the thread's memory knows is still masked", async () => {
+    const forget = { name: "forget", transformContext: (messages) => messages.slice(-1) };
+    const server = await serveScript(echo, { hooks: [forget, mask(BRACKETED)] });
+    const [short, long] = ["abcdxxxxx", `abcd${"x".repeat(200)}q`];
+    await server.run({ threadId: "t", input: bracketed([short, long, "abcdqq"]) });
+    await server.run({ threadId: "t", input: `${bracketed(values)}\n${short}! ${long}! abcdqq!` });
+    expect(echo(server.model.requests[1]).split("\n")[1].replace(PLACEHOLDER, "#")).toBe("#! #! #!");
+  });
+});
