@@ -147,6 +147,8 @@ describe("an input that redact has already read is still masked", () => {
     ["where redact found something", {}, `password: "${PASSWORD}"`, PASSWORD],
     ["by the presets that redact lacks", {}, "Write to ada@example.com", "ada@example.com"],
     ["when redact has no preset", { patterns: [/never/] }, `password: "${PASSWORD}"`, PASSWORD],
+    // A candidate that outgrows mask's limit counts as a match, though it is within redact's and comes to nothing.
+    ["when redact holds more than mask does", { maxHold: 50_000 }, `eyJ${"Ab3".repeat(6000)} end`, "Ab3Ab3"],
     ["far into a long text", {}, `${"word ".repeat(2000)}password: "${PASSWORD}"`, PASSWORD],
   ])("%s", async (_, redacting, input, value) => {
     const { requests } = await testRun({ hooks: [redact(redacting), mask()] }, () => "ok", { input });
