@@ -6,6 +6,7 @@ import { fitToolSchemas } from "../dialects/fit/schemas.ts";
 import type { TakesFile } from "../dialects/fit/turns.ts";
 import { asFields } from "../dialects/wire.ts";
 import { fitRequest } from "../dialects/writer.ts";
+import { nextTurn, StreamPace } from "../util/pace.ts";
 import type { ModelEvent, ModelRequest } from "./model.ts";
 import { waitToRetry } from "./retry.ts";
 
@@ -19,6 +20,7 @@ export async function* streamSdkCall(model: SdkModel, request: ModelRequest): As
   const { signal, monitor } = request;
   if (request.tools.length > 0) await fitToolSchemas(request.tools, signal);
   const fit = fitRequest(request, model);
+  const pace = new StreamPace();
   for (let tries = 1; ; tries++) {
     const { needsReasoning } = model;
     const { options, history } = callOptions(fit, model);
@@ -51,6 +53,7 @@ export async function* streamSdkCall(model: SdkModel, request: ModelRequest): As
         finished = decode(asFields(value));
         if (batch.length === 0) {
           monitor?.alive();
+          if (pace.isDueAfter(1)) await nextTurn();
           continue;
         }
         yielded = true;

@@ -2,6 +2,8 @@ import { unfinished } from "../dialects/errors.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { isRecord, type Json } from "../schema/json.ts";
 import { givenParts, withParts } from "../schema/parts.ts";
+import { unlessAborted } from "../util/async.ts";
+import { nextTurn, StreamPace } from "../util/pace.ts";
 import {
   type CallMonitor,
   type Model,
@@ -131,13 +133,14 @@ class Attempt {
   /** Rejects when the attempt is aborted, even if the model takes no notice. */
   async firstOutput(batches: AsyncIterator<ModelEvent[]>): Promise<IteratorResult<ModelEvent[]>> {
     const { signal } = this.#control;
-    const aborted = new Promise<never>((_, reject) => signal.addEventListener("abort", () => reject(signal.reason)));
+    const pace = new StreamPace();
     try {
       for (;;) {
         this.#restart();
-        const next = await Promise.race([batches.next(), aborted]);
+        const next = await unlessAborted(Promise.resolve(batches.next()), signal);
         if (next.done) throw unfinished();
         if (next.value.length > 0) return next;
+        if (pace.isDueAfter(1)) await nextTurn();
       }
     } finally {
       this.#timing = false;

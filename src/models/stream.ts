@@ -10,6 +10,7 @@ import {
 } from "../dialects/errors.ts";
 import type { Adapter } from "../dialects/writer.ts";
 import { lazy } from "../util/async.ts";
+import { nextTurn, StreamPace } from "../util/pace.ts";
 import { FrameTooLarge, sseParser } from "../util/sse.ts";
 import { ModelError, type ModelEvent, type ModelRequest } from "./model.ts";
 import { QuirkFinder, type RefusedSettings } from "./quirks.ts";
@@ -38,6 +39,8 @@ const TICK_MS = 100;
  * them.
  */
 const MAX_SILENT_BYTES = 64 * 1024 * 1024;
+/** A longer read, such as a whole body from a custom `fetch`, is taken as several. */
+const MAX_READ_BYTES = 256 * 1024;
 
 /** One model call over HTTP and SSE, retries included. It is the only generator between the socket and the runtime. */
 export async function* streamCall(
@@ -72,13 +75,18 @@ export async function* streamCall(
           throw statusError(response.status, response.header, await readRest(response));
         const unframed: Uint8Array[] = [];
         let silentBytes = 0;
+        const pace = new StreamPace();
+        let unread: Uint8Array | undefined;
         while (!ended) {
           let bytes: Uint8Array | undefined;
           try {
-            bytes = await response.read();
+            bytes = unread ?? (await response.read());
           } catch (error) {
             if (!decoder.complete()) throw new TransientError("the connection to the provider broke", describe(error));
           }
+          unread = bytes && bytes.length > MAX_READ_BYTES ? bytes.subarray(MAX_READ_BYTES) : undefined;
+          if (unread) bytes = bytes?.subarray(0, MAX_READ_BYTES);
+          if (pace.isDueAfter(1, bytes?.length)) await nextTurn();
           signal.throwIfAborted();
           if (!bytes) break;
           parse(bytes);

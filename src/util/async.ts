@@ -33,11 +33,17 @@ export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
 
 /** Runs tasks one at a time, in order. A synchronous task with nothing ahead of it costs no promise. */
 export class Mutex {
-  readonly #waiting: (() => void)[] = [];
+  /** A queue as two stacks, since `shift` takes time in proportion to a long array. */
+  #arriving: (() => void)[] = [];
+  #leaving: (() => void)[] = [];
   #busy = false;
 
+  get isBusy(): boolean {
+    return this.#busy;
+  }
+
   take<T>(work: () => Awaitable<T>): Awaitable<T> {
-    if (this.#busy) return new Promise<void>((resolve) => this.#waiting.push(resolve)).then(() => this.#run(work));
+    if (this.#busy) return new Promise<void>((resolve) => this.#arriving.push(resolve)).then(() => this.#run(work));
     this.#busy = true;
     return this.#run(work);
   }
@@ -57,7 +63,10 @@ export class Mutex {
   }
 
   readonly #next = (): void => {
-    const wake = this.#waiting.shift();
+    if (this.#leaving.length === 0 && this.#arriving.length > 0) {
+      [this.#leaving, this.#arriving] = [this.#arriving.reverse(), this.#leaving];
+    }
+    const wake = this.#leaving.pop();
     if (wake) wake();
     else this.#busy = false;
   };

@@ -11,6 +11,27 @@ export type Pacer = () => Promise<void> | undefined;
 const defer: (resume: () => void) => unknown =
   (globalThis as { setImmediate?: (resume: () => void) => unknown }).setImmediate ?? setTimeout;
 
+export const nextTurn = (): Promise<void> => new Promise((resolve) => defer(resolve));
+
+/** How many characters of a stream may pass between two turns, and how many an event counts as besides its own. */
+const TURN_CHARS = 2 ** 19;
+const EVENT_CHARS = 256;
+
+/**
+ * Tells when a stream is due to give other requests a turn. It goes by how much has passed, because a stream mostly
+ * waits, and by the clock every delta would be due.
+ */
+export class StreamPace {
+  #chars = 0;
+
+  isDueAfter(events: number, chars = 0): boolean {
+    this.#chars += events * EVENT_CHARS + chars;
+    if (this.#chars < TURN_CHARS) return false;
+    this.#chars = 0;
+    return true;
+  }
+}
+
 /** Shared by all pacers, since many short jobs in a row keep the event loop as one long job does. */
 let spent = 0;
 

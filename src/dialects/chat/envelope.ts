@@ -1,6 +1,9 @@
 /** Past this many frames in a row that do not fit, the provider is taken to vary its envelope. */
 const MAX_MISSES = 8;
 
+/** A longer frame is no ordinary delta, and is not worth parsing twice. */
+const MAX_FRAME_LENGTH = 65_536;
+
 /** Not something that a frame would hold by chance. */
 const PROBE = "\u0000probe";
 
@@ -54,7 +57,7 @@ export class Envelope {
   remember(data: string, text: string): void {
     this.#before = undefined;
     // The first frame with text is often the only one, or differs from the rest.
-    if (++this.#misses === 1 || this.#misses > MAX_MISSES) return;
+    if (++this.#misses === 1 || this.#misses > MAX_MISSES || data.length > MAX_FRAME_LENGTH) return;
     const quoted = JSON.stringify(text);
     const at = data.lastIndexOf(quoted);
     if (at < 0) return;

@@ -37,6 +37,7 @@ export function responsesDecoder(emit: Emit): Decoder {
    * By `output_index` and by id: servers leave out one or the other, and some gateways change the id on every frame.
    */
   const byKey = new Map<unknown, OutputItem>();
+  const latest = new Map<Kind, OutputItem>();
   let reason: FinishReason | undefined;
   let usage = NO_USAGE;
   let calls = 0;
@@ -54,6 +55,7 @@ export function responsesDecoder(emit: Emit): Decoder {
     if (kind === "message")
       item.part = replyText({ ...native, message: { type: kind, role: "assistant", content: [] } });
     items.push(item);
+    latest.set(kind, item);
     for (const key of [position, id, call_id]) if (key != null) byKey.set(key, item);
     if (kind === "function_call") emit({ type: "call", name: asText(name) });
     return item;
@@ -67,7 +69,7 @@ export function responsesDecoder(emit: Emit): Decoder {
   }
 
   function itemOf(kind: Kind, frame: Fields): OutputItem {
-    const item = find(kind, frame.output_index, frame.item_id) ?? items.findLast((item) => item.kind === kind);
+    const item = find(kind, frame.output_index, frame.item_id) ?? latest.get(kind);
     if (!item && kind === "function_call")
       throw new ModelError("the provider sent arguments for a call that is not open");
     return item ?? open(kind, frame.output_index, { id: frame.item_id });

@@ -5,6 +5,7 @@ import type { MessageFile } from "../../schema/files.ts";
 import { copy, isRecord, type Json, nestsDeeper, toJson } from "../../schema/json.ts";
 import { StoreError } from "../../store/store.ts";
 import { type Tool, ToolFailure } from "../../tools/tool.ts";
+import { type Awaitable, Mutex } from "../../util/async.ts";
 import { createPacer } from "../../util/pace.ts";
 import { contentOf, isInstance, messageOf } from "../../util/thrown.ts";
 import { type DelegatingContext, SUB_AGENT } from "../config/agent-tool.ts";
@@ -37,8 +38,8 @@ export async function runCalls(
   calls: readonly StepCall[],
 ): Promise<Waits | undefined> {
   const { abort } = run;
-  const gated: [StepCall, Gate][] = [];
   const pace = createPacer(abort.signal);
+  const gated: [StepCall, Gate][] = [];
   for (const call of calls) {
     if (call.result) continue;
     gated.push([call, await gate(run, plan, call)]);
@@ -50,7 +51,13 @@ export async function runCalls(
   for (const [call, verdict] of gated) if (verdict.type === "answered") await publishResult(run, call, verdict.result);
   await run.saveThreadState();
   // The first failure aborts the others, and they are all waited for so that hooks hear what each one did.
-  await Promise.all(gated.map(([call, verdict]) => carryOut(run, call, verdict).catch((error) => abort.fail(error))));
+  const takeTurn = gated.length > FEW_CALLS ? takingTurns() : undefined;
+  const running: Promise<void>[] = [];
+  for (const [call, verdict] of gated) {
+    running.push(carryOut(run, call, verdict, takeTurn).catch((error) => abort.fail(error)));
+    if (takeTurn) await takeTurn();
+  }
+  await Promise.all(running);
   abort.signal.throwIfAborted();
 
   const waits: Waits = { approvals: [], toolRequests: [] };
@@ -61,22 +68,37 @@ export async function runCalls(
   return calls.some((call) => !call.result) ? waits : undefined;
 }
 
-async function carryOut(run: ActiveRun, call: StepCall, verdict: Gate): Promise<void> {
+/** Up to this many calls start in one turn of the event loop. */
+const FEW_CALLS = 16;
+
+/** A pacer that lets its callers on one at a time, so that those who wait for a turn do not all go on in it. */
+function takingTurns(): () => Awaitable<void> {
+  const [mutex, pace] = [new Mutex(), createPacer()];
+  // It always waits, so that the work of those who have gone on is counted before many more follow.
+  return () => mutex.take(async () => pace());
+}
+
+async function carryOut(
+  run: ActiveRun,
+  call: StepCall,
+  verdict: Gate,
+  takeTurn?: () => Awaitable<void>,
+): Promise<void> {
   // An earlier call of this step may have aborted the run just now.
   run.abort.signal.throwIfAborted();
   if (verdict.type === "ask" || verdict.type === "request" || verdict.type === "answered") return;
   // Hooks get a frozen copy from before the tool ran, because the tool is free to change its input.
   const shown = frozenCall(call, verdict.input);
   const { callId, name } = call;
-  const result =
-    verdict.type === "returned"
-      ? await run.services.reviews.review(run, shown, { ...verdict.result, callId, name, input: verdict.input }, true)
-      : await review(
-          run.hooks,
-          shown,
-          verdict.type === "run" ? await execute(run, call, verdict.tool, verdict.input) : failedWith(verdict.message),
-        );
-  await publishResult(run, call, result);
+  if (verdict.type === "returned") {
+    const returned = { ...verdict.result, callId, name, input: verdict.input };
+    return publishResult(run, call, await run.services.reviews.review(run, shown, returned, true));
+  }
+  const execution =
+    verdict.type === "run" ? await execute(run, call, verdict.tool, verdict.input) : failedWith(verdict.message);
+  // Any number of tools may end at the same moment.
+  if (takeTurn) await takeTurn();
+  await publishResult(run, call, await review(run.hooks, shown, execution));
 }
 
 /** Publishes a call's wait and adds it to `waits`. False if a hook suppressed it, so that nobody could answer it. */

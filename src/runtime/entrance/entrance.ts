@@ -10,6 +10,7 @@ import { ModelError } from "../../models/model.ts";
 import type { Usage } from "../../schema/usage.ts";
 import { addUsage, NO_USAGE } from "../../schema/usage.ts";
 import type { Awaitable } from "../../util/async.ts";
+import { nextTurn, StreamPace } from "../../util/pace.ts";
 import { isInstance, messageOf } from "../../util/thrown.ts";
 import type { Limits } from "../config/config.ts";
 import { cutGuardedResult } from "../cut.ts";
@@ -33,6 +34,9 @@ export interface ModelCall {
   /** Gets the reply as the hooks leave it. The next batch is read only when it has finished. */
   onBatch(batch: readonly ModelEvent[], last: boolean): Awaitable<void>;
 }
+
+/** A larger batch is passed on as several. */
+const MAX_BATCH_EVENTS = 2048;
 
 /**
  * The only way in to a model: `transformContext`, then `aroundModel`, then the provider. The usage that it gives is that
@@ -58,6 +62,7 @@ export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish
   const batches = aroundModel(handlers, call.purpose, send)(request);
   const size = handlers.length > 0 ? new OutputSize(services.limits) : undefined;
 
+  const pace = new StreamPace();
   let finish: Finish | undefined;
   try {
     while (!finish) {
@@ -65,8 +70,13 @@ export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish
       size?.add(batch);
       const last = batch.at(-1);
       if (last?.type === "finish") finish = last;
-      const taking = call.onBatch(batch, finish !== undefined);
-      if (taking) await taking;
+      for (let at = 0; at === 0 || at < batch.length; at += MAX_BATCH_EVENTS) {
+        const part = batch.length > MAX_BATCH_EVENTS ? batch.slice(at, at + MAX_BATCH_EVENTS) : batch;
+        const taking = call.onBatch(part, finish !== undefined && at + part.length === batch.length);
+        if (taking) await taking;
+        // A model in this process may never wait for anything.
+        if (pace.isDueAfter(part.length || 1)) await nextTurn();
+      }
     }
   } finally {
     isOver = true;
@@ -293,13 +303,16 @@ function requireCounts({ inputTokens, outputTokens, cachedInputTokens, reasoning
   throw new ModelError("the model's usage is not a count of tokens");
 }
 
-/** What a call costs in memory even with no name or arguments. */
-const CALL_BYTES = 256;
+/** What an item costs in memory even with no text: a call, or reasoning that interrupts the answer. */
+const ITEM_BYTES = 256;
 
 /** Measures a reply as UTF-8, and holds it to `stepOutputBytes`. */
 class OutputSize {
   bytes = 0;
   readonly #limit: number;
+  /** What counts against the limit, but is no output to estimate tokens from. */
+  #overhead = 0;
+  #isInText = false;
 
   constructor({ stepOutputBytes }: Limits) {
     this.#limit = stepOutputBytes;
@@ -308,10 +321,14 @@ class OutputSize {
   /** A model of the user's own may yield anything, so this also throws on what is not an event. */
   add(batch: readonly ModelEvent[]): void {
     for (const event of batch) {
-      if (event.type === "call") this.bytes += CALL_BYTES + event.name.length;
+      if (event.type === "call") this.bytes += ITEM_BYTES + event.name.length;
       else if (event.type !== "finish") this.bytes += utf8Length(event.text);
+      if ((event.type !== "text" && event.type !== "reasoning") || event.text === "") continue;
+      if (this.#isInText && event.type === "reasoning") this.#overhead += ITEM_BYTES;
+      this.#isInText = event.type === "text";
     }
-    if (this.bytes > this.#limit) throw new ModelError(`the model's output passed stepOutputBytes (${this.#limit})`);
+    if (this.bytes + this.#overhead <= this.#limit) return;
+    throw new ModelError(`the model's output passed stepOutputBytes (${this.#limit})`);
   }
 }
 

@@ -7,6 +7,7 @@ import type { Item } from "../../schema/runs.ts";
 import type { Span } from "../../schema/trace.ts";
 import type { Change, RunRecord, StoredBlob, Summary } from "../../store/store.ts";
 import { type Awaitable, andThen } from "../../util/async.ts";
+import { nextTurn, StreamPace } from "../../util/pace.ts";
 import type { Pipe } from "../readers/feed.ts";
 import type { RunCore } from "../run/run.ts";
 import type { Draft, TranscriptEntry } from "../run/state.ts";
@@ -28,6 +29,7 @@ export class Exit {
   readonly #transcript: Transcript;
   readonly #timeline: Timeline;
   readonly #journal: Journal;
+  readonly #pace = new StreamPace();
   #pacer: Pipe | undefined;
 
   /** `pipe` leads to the request that drives the run. `items` are those that a resumed run stored before its pause. */
@@ -199,14 +201,24 @@ export class Exit {
     this.#journal.sendUncommitted(terminal);
   }
 
-  #record(raw: RunEvent, event: HookEvent | null): void {
+  #record(raw: RunEvent, event: HookEvent | null): Promise<void> | undefined {
     const shown = event?.hidden ? null : event;
-    if (shown && this.#framed) this.#journal.add(shown, eventLine(this.#hooks, shown));
+    const line = shown && this.#framed ? eventLine(this.#hooks, shown) : "";
+    if (shown && line) this.#journal.add(shown, line);
     if (event) this.#transcript.add(event, !shown);
     // Deltas are committed by the loop's flush, a batch at a time.
-    if (isDelta(raw)) return;
-    this.#timeline.add(raw, shown);
-    this.#journal.commitSoon();
+    if (!isDelta(raw)) {
+      this.#timeline.add(raw, shown);
+      this.#journal.commitSoon();
+    }
+    return this.#pace.isDueAfter(1, line.length) ? this.#giveWay() : undefined;
+  }
+
+  /** However much is published at once, it is committed in parts, and other requests get a turn on each side of one. */
+  async #giveWay(): Promise<void> {
+    await nextTurn();
+    await this.#journal.commit();
+    await nextTurn();
   }
 }
 

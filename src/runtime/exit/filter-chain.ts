@@ -14,8 +14,11 @@ export interface FilterChainOptions {
   hooks: RunHooks;
   signal: AbortSignal;
   toolResultBytes: number;
-  /** Hears of every event that reached `onEvent`, with what was left of it: null if it was suppressed. */
-  onPassed(raw: RunEvent, passed: HookEvent | null): void;
+  /**
+   * Hears of every event that reached `onEvent`, with what was left of it: null if it was suppressed. The next event
+   * waits for any promise that it gives.
+   */
+  onPassed(raw: RunEvent, passed: HookEvent | null): Promise<void> | undefined;
   /** A hook has returned a promise. What has already passed should not wait for it. */
   onWait(): void;
 }
@@ -49,7 +52,7 @@ export class FilterChain {
       const raw = { type: "text.delta", id, text } as const;
       const passed = (await passEvent(hooks, { ...raw })) as typeof raw | null;
       if (passed && parseJson(passed.text) === undefined) throw invalidEvent(hooks, raw, "text");
-      this.#report(raw, passed);
+      await this.#report(raw, passed);
     });
   }
 
@@ -131,11 +134,10 @@ export class FilterChain {
     return isPromise(passed) ? passed.then((left) => this.#report(raw, left)) : this.#report(raw, passed);
   }
 
-  #report(raw: RunEvent, passed: HookEvent | null): RunEvent | null {
+  #report(raw: RunEvent, passed: HookEvent | null): Awaitable<RunEvent | null> {
     if (this.#isShut) return null;
     const event = passed && (isDelta(passed) ? passed : reconcile(this.#options.hooks, passed, raw));
-    this.#options.onPassed(raw, event);
-    return event;
+    return this.#options.onPassed(raw, event)?.then(() => event) ?? event;
   }
 }
 

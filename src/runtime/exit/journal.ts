@@ -26,6 +26,8 @@ export class Journal {
   #pending: Batch;
   #committed: number;
   readonly #writes = new Mutex();
+  /** All who ask for a commit while a write is under way share the one that follows it. */
+  #nextCommit: Promise<void> | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
   #held = false;
   #attached: Change | undefined;
@@ -55,7 +57,13 @@ export class Journal {
 
   /** Commits what is waiting. A failure is reported to `onBreak`, never thrown. */
   commit(): Awaitable<void> {
-    return this.#held ? undefined : this.#enqueue();
+    if (this.#held) return undefined;
+    if (!this.#writes.isBusy) return this.#enqueue();
+    this.#nextCommit ??= Promise.resolve(this.#writes.take(() => {})).then(() => {
+      this.#nextCommit = undefined;
+      return this.#held ? undefined : this.#enqueue();
+    });
+    return this.#nextCommit;
   }
 
   /** Commits in the next turn of the event loop, so that the frames which follow at once share the commit. */
