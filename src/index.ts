@@ -19,6 +19,7 @@ export {
   type InboundContext,
   type Matcher,
   type ModelCallContext,
+  type ModelReply,
   type NextModelCall,
   type Pause,
   type Point,

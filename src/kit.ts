@@ -10,6 +10,7 @@ export type {
   HookContext,
   HookEvent,
   Matcher,
+  ModelReply,
   NextModelCall,
   RunEnd,
   Secret,

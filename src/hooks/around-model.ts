@@ -2,12 +2,12 @@ import type { ModelEvent, ModelMessage, ModelRequest } from "../models/model.ts"
 import { ModelError } from "../models/model.ts";
 import { copy, isRecord, sameJson } from "../schema/json.ts";
 import { Message } from "../schema/messages.ts";
-import type { Awaitable } from "../util/async.ts";
+import { type Awaitable, andThen } from "../util/async.ts";
 import { parseVerdict } from "./dispatch.ts";
 import { HookFailure } from "./errors.ts";
 import type { Handler, Watchdog } from "./handler.ts";
 import { copyForHook, restoreParts } from "./messages.ts";
-import type { ModelCallContext, NextModelCall } from "./types.ts";
+import type { BatchMapper, ModelCallContext, ModelReply, NextModelCall } from "./types.ts";
 import * as verdicts from "./verdicts.ts";
 
 /** An `aroundModel` hook will not let this call be made. The message is its reason. */
@@ -45,6 +45,9 @@ class HookStream implements Batches {
   #own: HookIterator | undefined;
   /** Once the hook has returned nothing, the inner reply is read directly. */
   #passing: Batches | undefined;
+  /** Once the hook has returned `next(request).map(mapper)`, each batch is mapped as it passes, with no iterator between. */
+  #mapping: Mapping | undefined;
+  #batchesMapped = 0;
   #read: PromiseWithResolvers<Read> | undefined;
   /** Set when the reply is over, with the error that ended it, if any. */
   #end: { error?: unknown } | undefined;
@@ -62,6 +65,7 @@ class HookStream implements Batches {
     if (this.#passing) return this.#passing.next();
     if (this.#ctx.signal.aborted) this.#close(this.#ctx.signal.reason);
     if (this.#end) return this.#end.error === undefined ? Promise.resolve(DONE) : Promise.reject(this.#end.error);
+    if (this.#mapping) return this.#mapping.batches.next().then(this.#map);
     this.#read = Promise.withResolvers();
     const { promise } = this.#read;
     this.#pull();
@@ -122,7 +126,11 @@ class HookStream implements Batches {
 
   #begin(returned: unknown): void {
     this.#own = iteratorOf(returned);
-    if (this.#own) this.#pull();
+    this.#mapping = this.#calls.find(({ mapping }) => mapping && mapping.stream === returned)?.mapping;
+    if (this.#mapping) {
+      this.#watchdog?.close();
+      this.#give(this.next());
+    } else if (this.#own) this.#pull();
     else if (returned !== undefined) this.#finish(returned);
     else {
       this.#passing = this.#inner(this.#request);
@@ -137,6 +145,19 @@ class HookStream implements Batches {
     else if (done) this.#finish(value);
     else this.#pull();
   }
+
+  readonly #map = ({ value }: Read): Awaitable<Read> => {
+    const mapped = this.#handler.invoke(++this.#batchesMapped, undefined, this.#mapping?.mapper, value);
+    return andThen(mapped, value?.at(-1)?.type === "finish" ? this.#takeLastMapped : this.#takeMapped);
+  };
+
+  readonly #takeMapped = (batch: unknown): Read => ({ done: false, value: this.#reply.push(batch) ?? [] });
+
+  readonly #takeLastMapped = (batch: unknown): Read => {
+    const value = [...(this.#reply.push(batch) ?? []), ...this.#reply.end()];
+    this.#close();
+    return { done: false, value };
+  };
 
   #finish(returned: unknown): void {
     const verdict = parseVerdict(this.#handler, verdicts.aroundModel, returned);
@@ -174,10 +195,19 @@ function close(iterator: { return?(): unknown } | undefined): void {
 
 export const abortedByHook = (): ModelError => new ModelError("a hook aborted the model call");
 
+/** A reply that is to be mapped, and the `stream` that stands for it in the hook's hands. */
+interface Mapping {
+  batches: Batches;
+  mapper: BatchMapper;
+  stream: AsyncIterable<ModelEvent[]>;
+}
+
 /** What `next` gives a hook. Reads are queued as a generator's are, but `return` ends the call at once. */
-class InnerCall implements AsyncIterableIterator<ModelEvent[], void> {
+class InnerCall implements ModelReply, AsyncIterator<ModelEvent[], void> {
   /** What it failed with, if it has. */
   error: unknown;
+  /** Set by `map`, until the hook reads the reply itself. */
+  mapping: Mapping | undefined;
   readonly #handler: Handler;
   readonly #reply: HookReply;
   readonly #batches: Batches;
@@ -186,6 +216,7 @@ class InnerCall implements AsyncIterableIterator<ModelEvent[], void> {
   readonly #reads: Promise<Read>[] = [];
   /** Whether the model has begun a tool call, and not yet finished its reply. */
   #isInCall = false;
+  #wasRead = false;
 
   /** `onBlocked` hears of an inner hook's block before the hook does, which therefore cannot undo it. */
   constructor(handler: Handler, reply: HookReply, batches: Batches, onBlocked: (blocked: CallBlocked) => void) {
@@ -199,7 +230,15 @@ class InnerCall implements AsyncIterableIterator<ModelEvent[], void> {
     return this;
   }
 
+  map(mapper: BatchMapper): AsyncIterable<ModelEvent[]> {
+    const stream = mapBatches(this, mapper);
+    if (!this.#wasRead) this.mapping = { batches: this.#batches, mapper, stream };
+    return stream;
+  }
+
   next(): Promise<Read> {
+    this.#wasRead = true;
+    this.mapping = undefined;
     this.#handler.suspend();
     const ahead = this.#reads.at(-1);
     const read = (ahead ? ahead.then(this.#ask, () => DONE) : this.#ask()).then(this.#onRead, this.#onError);
@@ -232,6 +271,10 @@ class InnerCall implements AsyncIterableIterator<ModelEvent[], void> {
     void this.return();
     throw error;
   };
+}
+
+async function* mapBatches(reply: ModelReply, mapper: BatchMapper): AsyncIterable<ModelEvent[]> {
+  for await (const batch of reply) yield mapper(batch);
 }
 
 /** The hook's own copy, so that an edit in place counts only if it is passed to `next`. */

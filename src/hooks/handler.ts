@@ -79,8 +79,12 @@ export class Handler {
    * becomes a `HookFailure`. The arguments are spelt out because a rest array would be allocated for every delta.
    */
   call(self: unknown, method: unknown, a?: unknown, b?: unknown, c?: unknown): unknown {
-    const calls = ++this.trace.calls;
-    const weight = calls <= SAMPLE ? 1 : calls % SAMPLE === 0 ? SAMPLE : 0;
+    return this.invoke(++this.trace.calls, self, method, a, b, c);
+  }
+
+  /** `call` for the `nth` piece of a call that has been counted already. */
+  invoke(nth: number, self: unknown, method: unknown, a?: unknown, b?: unknown, c?: unknown): unknown {
+    const weight = nth <= SAMPLE ? 1 : nth % SAMPLE === 0 ? SAMPLE : 0;
     const began = weight && performance.now();
     try {
       const fn = method as (...args: unknown[]) => unknown;

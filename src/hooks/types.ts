@@ -88,7 +88,14 @@ export type Point = Exclude<
 >;
 
 /** Calls the next `aroundModel` hook, or the model. Nothing is sent until the first batch is asked for. */
-export type NextModelCall = (request: ModelRequest) => AsyncIterable<ModelEvent[]>;
+export type NextModelCall = (request: ModelRequest) => ModelReply;
+
+export interface ModelReply extends AsyncIterable<ModelEvent[]> {
+  /** The same reply with each batch changed. A hook that returns this costs less for each batch than a generator. */
+  map(mapper: BatchMapper): AsyncIterable<ModelEvent[]>;
+}
+
+export type BatchMapper = (batch: ModelEvent[]) => Awaitable<ModelEvent[]>;
 
 /** A stretch of a text, as `text.slice` takes it. */
 export interface TextSpan {

@@ -193,6 +193,62 @@ describe("failures", () => {
   });
 });
 
+/** A mapped reply that is returned takes a shorter path than one that is read, and must behave the same. */
+describe.each([
+  ["returned", (mapper, more?) => around((request, next) => next(request).map(mapper), more)],
+  [
+    "read by a generator",
+    (mapper, more?) =>
+      around(async function* (request, next) {
+        yield* next(request).map(mapper);
+      }, more),
+  ],
+])("a mapped reply that is %s", (_, mapping) => {
+  const shout = (batch) => batch.map((event) => (event.type === "text" ? { ...event, text: `${event.text}!` } : event));
+
+  test.each([shout, async (batch) => shout(batch)])(
+    "has each batch changed, and counts as one call",
+    async (mapper) => {
+      const server = await serveScript([["a", "b", "c"]], { hooks: [signing("outer"), mapping(mapper)] });
+      const { body } = await server.run();
+      expect(body.output).toBe("a! outerb! outerc! outer");
+      const { hooks } = await server.get(`/v1/runs/${body.id}/trace`);
+      expect(hooks).toContainEqual(expect.objectContaining({ name: "around", calls: 1, failures: 0 }));
+    },
+  );
+
+  test.each([
+    ["throws", () => JSON.parse("raw"), "it threw"],
+    ["gives no batch", () => "raw", "it returned a wrong value"],
+    ["drops the finish", () => [], "it ended its reply without a finish event"],
+    ["hangs", () => new Promise(() => {}), "it timed out after 200 ms"],
+  ])("fails the run if its mapper %s", async (_, mapper, why) => {
+    const { run, text } = await testRun({ hooks: [mapping(mapper, { timeoutMs: 200 })] }, [["raw", "raw"]]);
+    expect([run.error, text]).toMatchObject([{ hook: "around", message: expect.stringContaining(why) }, ""]);
+  });
+
+  test("lets a model's failure and an inner block through", async () => {
+    const failed = await testRun({ hooks: [mapping(shout)] }, [{ text: "Hi", error: "down" }]);
+    const blocked = await testRun(
+      { hooks: [mapping(shout), { name: "no", aroundModel: () => ({ block: "No" }) }] },
+      [],
+    );
+    expect([failed.run.error.code, blocked.run.status]).toEqual(["model_error", "blocked"]);
+  });
+
+  test("is aborted by a cancel", async () => {
+    const { model, stalled } = stallingModel();
+    const server = await serve({ agents: { main: { model, hooks: [mapping(shout)] } } });
+    const { body } = await server.run({ background: true });
+    const signal = await stalled;
+    expect((await server.post(`/v1/runs/${body.id}/cancel`)).body).toMatchObject({
+      status: "cancelled",
+      output: "Hel!",
+    });
+    await aborted(signal);
+  });
+});
+
 describe("a block", () => {
   test("may be returned with no generator, and no outer hook can undo it", async () => {
     const rescue = around(async function* (request, next) {

@@ -6,6 +6,7 @@ import {
   isLowSurrogate,
   isTextFile,
   type ModelEvent,
+  type ModelReply,
   type ModelRequest,
   mapRequestText,
   type NextModelCall,
@@ -335,9 +336,9 @@ export class Masker {
     return originals;
   }
 
-  /** Puts the values back into a reply. A generator would be simpler, but costs several promises for each batch. */
+  /** Puts the values back into a reply. */
   #restore(
-    batches: AsyncIterable<ModelEvent[]>,
+    reply: ModelReply,
     request: { originals: Placeholders<Original>; hasEscapes: boolean },
     isTyped: boolean,
     ctx: HookContext,
@@ -345,14 +346,11 @@ export class Masker {
     const onRestore = (original: Original, spelling: string, escaping: Escaping | undefined) =>
       this.#noteRestored(original, spelling, escaping, ctx);
     const restore = restoreBatches({ ...request, onRestore }, isTyped, this.#settings.restoreFor);
-    const pass = (result: IteratorResult<ModelEvent[]>) => {
-      if (result.done) return result;
-      const restored = { done: false as const, value: restore(result.value) };
+    return reply.map((batch) => {
+      const restored = restore(batch);
       // A new spelling is about to be stored in the thread's history, so it must be remembered first.
       return this.#memory.hasNews ? this.#save(ctx).then(() => restored) : restored;
-    };
-    const iterator = batches[Symbol.asyncIterator]();
-    return { [Symbol.asyncIterator]: () => ({ next: () => iterator.next().then(pass) }) };
+    });
   }
 
   async #save(ctx: HookContext): Promise<void> {
