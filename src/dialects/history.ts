@@ -6,6 +6,7 @@ import type { MessageToolCall } from "../schema/messages.ts";
 import { type Author, contentOf, givenParts, type Part, type PartOf, partsOfType, withParts } from "../schema/parts.ts";
 import { type InputMessage, MAX_FILES, type PastCall, ToolName } from "../schema/requests.ts";
 import type { Item } from "../schema/runs.ts";
+import { isStepDue, mapInSteps, type Steps } from "../util/pace.ts";
 import { SOME_TOOL, textParts } from "./wire.ts";
 
 // From the messages of a request, each a list of parts, to a run's input.
@@ -68,7 +69,7 @@ interface Draft {
  * Puts each result with its call, and leaves out system messages and empty ones. Like the providers, it refuses a call
  * with no result and a result with no call. The same history always gives the same messages, whatever follows it.
  */
-export function foldHistory(history: readonly SentMessage[]): LocatedMessage[] {
+export function* foldHistory(history: readonly SentMessage[]): Steps<LocatedMessage[]> {
   const drafts: Draft[] = [];
   const open = new Map<string, { call: PastCall; path: string }>();
   /** The assistant's message that further calls join, since some dialects send each call by itself. */
@@ -76,7 +77,7 @@ export function foldHistory(history: readonly SentMessage[]): LocatedMessage[] {
   /** Opaque parts that came by themselves, such as a reasoning item. They belong to what the assistant says next. */
   let leading: Part[] = [];
 
-  function addReply({ path, parts }: SentMessage): void {
+  function* addReply({ path, parts }: SentMessage): Steps<void> {
     const calls = partsOfType(parts, "call");
     const withText = hasText(parts);
     for (const part of parts) if (withText || part.type !== "text") leading.push(part);
@@ -87,6 +88,7 @@ export function foldHistory(history: readonly SentMessage[]): LocatedMessage[] {
     }
     for (const part of leading.splice(0)) reply.parts.push(part);
     for (const part of calls) {
+      if (isStepDue()) yield;
       const { callId, name, input } = part.call;
       // No filter sees a tool's name, so it must not be able to hold any text.
       const named = ToolName.safeParse(name);
@@ -99,11 +101,12 @@ export function foldHistory(history: readonly SentMessage[]): LocatedMessage[] {
   }
 
   for (const message of history) {
+    if (isStepDue()) yield;
     const { path, parts } = message;
     if (parts.length > MAX_FILES && filesIn(parts).length > MAX_FILES)
       throw wrongField(path, `A message may have ${MAX_FILES} files at most`);
     if (message.role === "assistant") {
-      addReply(message);
+      yield* addReply(message);
       continue;
     }
     if (message.role === "tool") {
@@ -117,7 +120,7 @@ export function foldHistory(history: readonly SentMessage[]): LocatedMessage[] {
     leading = [];
   }
   for (const [callId, { path }] of open) throw noResult(path, callId);
-  return drafts.map((draft) => ({ path: draft.path, message: inputMessage(draft) }));
+  return yield* mapInSteps(drafts, (draft) => ({ path: draft.path, message: inputMessage(draft) }));
 }
 
 const quote = (id: string) => JSON.stringify(id.slice(0, 80));

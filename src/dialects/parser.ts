@@ -6,7 +6,9 @@ import type { ModelSettings } from "../schema/messages.ts";
 import type { RunRequest } from "../schema/requests.ts";
 import type { AgentInfo } from "../schema/runs.ts";
 import type { Acceptable } from "../schema/terms.ts";
-import { invalidFields, SUGGEST } from "../util/mistakes.ts";
+import { isHeavy } from "../util/large-json.ts";
+import { isStepDue, mapEach, type Steps } from "../util/pace.ts";
+import { validate, validateInSteps } from "../util/validate.ts";
 import type { SentMessage } from "./history.ts";
 
 // What the request parsers have in common. A parser turns a client's request into messages of parts and a run's
@@ -37,8 +39,11 @@ export interface ParseContext {
   /** `word` is what the agent would have to accept for the field to be honoured, if anything would do. */
   ignore(field: string, word?: Acceptable): void;
   logOnce(level: "info" | "warn", message: string): void;
-  /** A call's input. Arguments that are not JSON within the server's limits stay text, as a model's do. */
-  readArguments(text: string): Json;
+  /**
+   * A call's input. Arguments that are not JSON within the server's limits stay text, as a model's do. With
+   * `isLoose`, a number may be rounded, and what is not JSON at all counts as `{}`.
+   */
+  readArguments(text: string, isLoose?: boolean): Steps<Json>;
   /** The words that stand in a message for a file that was left out. */
   fileNote(file: Pick<MessageFile, "mediaType" | "name">): string;
 }
@@ -85,47 +90,67 @@ export const nested = (fields: FieldRules): FieldRule => ({ handling: "nested", 
 
 export const unsupported = (path: string, why: string): Refusal => wrongField(path, why, "unsupported");
 
-/** Checks the value that a request has at `path`. */
-export function readAt<T>(path: string, schema: z.ZodType<T>, value: unknown): T {
-  const parsed = schema.safeParse(value, SUGGEST);
-  if (parsed.success) return parsed.data;
-  throw invalidFields(parsed.error.issues.map((issue) => ({ ...issue, path: [path, ...issue.path] })));
+/** Checks the value that a request has at `path`, against a schema that reads a fixed number of fields. */
+export const readAt = <T>(path: string, schema: z.ZodType<T>, value: unknown): T => validate(schema, value, path);
+
+/** The same for a schema with a list or loose fields in it, which reads as much as the caller has sent. */
+export const readAllAt = <T>(path: string, schema: z.ZodType<T>, value: unknown): Steps<T> =>
+  validateInSteps(schema, value, path);
+
+const MAX_FIELDS = 100_000;
+
+/**
+ * Refuses a message or a part with too many fields. A part keeps a copy of them, which the engine makes in one piece.
+ * A call's `input` is data, and is not copied.
+ */
+export function* requireFewFields(path: string, value: unknown): Steps<void> {
+  if (typeof value !== "object" || value === null || !isHeavy(value)) return;
+  if (Array.isArray(value)) {
+    yield* mapEach(value, (item) => requireFewFields(path, item));
+    return;
+  }
+  yield;
+  const keys = Object.keys(value);
+  if (keys.length > MAX_FIELDS) throw wrongField(path, `A message or a part may have ${MAX_FIELDS} fields at most`);
+  yield* mapEach(keys, (key) => requireFewFields(path, key === "input" ? null : (value as JsonObject)[key]));
 }
 
 /** Handles every field of `body` but those in `own`, which the parser reads itself. A null counts as not sent. */
-export function readFields(
+export function* readFields(
   context: ParseContext,
   body: object,
   fields: FieldRules,
   own: object = {},
   base = "",
-): RunOptions {
+): Steps<RunOptions> {
   let options: RunOptions = {};
-  for (const [key, value] of Object.entries(body)) {
+  for (const key of Object.keys(body)) {
+    if (isStepDue()) yield;
+    const value = (body as JsonObject)[key] as Json;
     if (value === null || Object.hasOwn(own, key)) continue;
     const field = Object.hasOwn(fields, key) ? fields[key] : undefined;
-    const more = readField(context, base + key.slice(0, 64), field, value);
+    const more = yield* readField(context, base + key.slice(0, 64), field, value);
     if (more)
       options = { ...options, ...more, ...(more.settings && { settings: { ...options.settings, ...more.settings } }) };
   }
   return options;
 }
 
-function readField(
+function* readField(
   context: ParseContext,
   name: string,
   field: FieldRule | undefined,
   value: Json,
-): RunOptions | undefined {
+): Steps<RunOptions | undefined> {
   if (field?.idle?.some((idle) => sameJson(idle, value))) return undefined;
   switch (field?.handling) {
     case "honoured": {
-      const options = context.takes(field.word, name) ? readAt(name, field.schema, value) : undefined;
+      const options = context.takes(field.word, name) ? yield* readAllAt(name, field.schema, value) : undefined;
       for (const key of Object.keys(options?.settings ?? {})) context.settingNames.set(key, name);
       return options;
     }
     case "nested":
-      return readFields(context, readAt(name, JsonObject, value), field.fields, {}, `${name}.`);
+      return yield* readFields(context, yield* readAllAt(name, JsonObject, value), field.fields, {}, `${name}.`);
     case "ignored":
       context.ignore(name);
       return undefined;

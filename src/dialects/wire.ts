@@ -12,7 +12,9 @@ import {
 } from "../schema/parts.ts";
 import type { ToolStatus } from "../schema/terms.ts";
 import type { Usage } from "../schema/usage.ts";
-import { toBase64 } from "../util/encoding.ts";
+import { stringifyInSteps } from "../util/large-json.ts";
+import { encodeInSteps, STEP_LENGTH, toBase64InSteps } from "../util/large-text.ts";
+import type { Steps } from "../util/pace.ts";
 
 // What every wire format needs in both directions: reading loose JSON, keeping what a part's block and message said
 // beyond its content, and files in `data:` URLs.
@@ -44,6 +46,8 @@ export function wellFormedJson(value: unknown): string {
   const json = JSON.stringify(value);
   return json.includes("\\ud") ? json.replace(ESCAPE, (found) => (found === "\\\\" ? found : "\uFFFD")) : json;
 }
+
+export const wellFormedInSteps = (value: unknown): Steps<string> => stringifyInSteps(value, { write: wellFormedJson });
 
 export const nativeOf = (dialect: string, fields: Fields = {}): NativeFields => ({
   dialect,
@@ -120,8 +124,9 @@ export function resultContent(
   // The last block is the one to keep, since a cache mark stands at the end of what it covers.
   if (!pieces) return [...(text.trim() ? [{ type: textType, ...textBlocks.at(-1), text }] : []), ...files];
   const left = [...files];
+  let piece = 0;
   const blocks = entries.flatMap((entry): Fields[] =>
-    entry === null ? left.splice(0, 1) : [{ ...asFields(entry), text: pieces.shift() }],
+    entry === null ? left.splice(0, 1) : [{ ...asFields(entry), text: pieces[piece++] }],
   );
   return [...blocks, ...left];
 }
@@ -136,11 +141,11 @@ export const pdfName = (file: MessageFile): string => file.name || "document.pdf
 const DATA_URL = /^data:([^,]{0,255}?)(;base64)?,/i;
 
 /** The file in a `data:` URL. Any other URL is refused. `mediaType` is for a URL that names no type of its own. */
-export function inlineFile(
+export function* inlineFile(
   url: string,
   path: string,
   { name, mediaType }: { name?: string | null; mediaType?: string | null } = {},
-): MessageFile {
+): Steps<MessageFile> {
   const [head, type, base64] = DATA_URL.exec(url) ?? [];
   if (!head) throw wrongField(path, "The server fetches no URL; send the file itself, as a data: URL", "unsupported");
   const body = url.slice(head.length);
@@ -148,21 +153,24 @@ export function inlineFile(
   return {
     mediaType: (isVague && mediaType) || (type?.startsWith(";") ? `text/plain${type}` : type) || "text/plain",
     ...(name && { name: name.slice(0, 255) }),
-    data: base64 ? body : toBase64(percentDecode(body)),
+    data: base64 ? body : yield* toBase64InSteps(yield* percentDecode(body)),
   };
 }
 
 const PERCENT = 0x25;
 
+/** NaN for a byte that is no such digit. */
+const hexDigit = (byte = 0): number => Number.parseInt(String.fromCharCode(byte), 16);
+
 /** To bytes, since `decodeURIComponent` throws on what is not UTF-8, and on a `%` that escapes nothing. */
-function percentDecode(text: string): Uint8Array {
-  const bytes = new TextEncoder().encode(text);
+function* percentDecode(text: string): Steps<Uint8Array> {
+  const bytes = yield* encodeInSteps(text);
   let length = 0;
   for (let i = 0; i < bytes.length; i++) {
-    const hex = bytes[i] === PERCENT ? String.fromCharCode(bytes[i + 1] ?? 0, bytes[i + 2] ?? 0) : "";
-    const isEscape = /^[\da-f]{2}$/i.test(hex);
-    bytes[length++] = isEscape ? Number.parseInt(hex, 16) : (bytes[i] as number);
-    if (isEscape) i += 2;
+    const escaped = bytes[i] === PERCENT ? hexDigit(bytes[i + 1]) * 16 + hexDigit(bytes[i + 2]) : Number.NaN;
+    bytes[length++] = escaped >= 0 ? escaped : (bytes[i] as number);
+    if (escaped >= 0) i += 2;
+    if (length % STEP_LENGTH === 0) yield;
   }
   return bytes.subarray(0, length);
 }

@@ -2,6 +2,7 @@ import type { ModelMessage, ModelRequest, ToolSpec } from "../models/model.ts";
 import type { JsonObject } from "../schema/json.ts";
 import type { ModelSettings, ToolChoice } from "../schema/messages.ts";
 import { givenParts } from "../schema/parts.ts";
+import { mapInSteps, type Steps } from "../util/pace.ts";
 import type { Decoder, Emit } from "./decoder.ts";
 import { fitOutputSchema, fitToolSchema } from "./fit/schemas.ts";
 import { type FitTurn, fitTurns, type TakesFile, type TurnRules } from "./fit/turns.ts";
@@ -25,7 +26,7 @@ export interface Adapter<Name extends string = string> {
   quirks: Record<Name, Quirk>;
   /** The quirks that the provider is known to have, the latest last. */
   known: Set<Name>;
-  begin(request: ModelRequest): AdapterCall<Name>;
+  begin(request: ModelRequest): Steps<AdapterCall<Name>>;
 }
 
 /**
@@ -40,7 +41,7 @@ export interface Quirk {
 
 /** An adapter's side of one model call, which may take several requests. */
 export interface AdapterCall<Name extends string = string> {
-  body(quirks: ReadonlySet<Name>): string;
+  body(quirks: ReadonlySet<Name>): Steps<string>;
   /** Makes the decoder for the answer to the last `body`. */
   decoder(emit: Emit): Decoder;
 }
@@ -60,8 +61,8 @@ export interface FitRequest {
   restoring(emit: Emit): Emit;
 }
 
-/** Every adapter's request passes through here. Its JSON is then written by `wellFormedJson`. */
-export function fitRequest(request: ModelRequest, rules: TurnRules): FitRequest {
+/** Every adapter's request passes through here. Its JSON is then written by `wellFormedInSteps`. */
+export function* fitRequest(request: ModelRequest, rules: TurnRules): Steps<FitRequest> {
   const wrapped = new Set<string>();
   const tools = request.tools.map(({ name, description, parameters }) => {
     const fit = fitToolSchema(parameters);
@@ -71,7 +72,7 @@ export function fitRequest(request: ModelRequest, rules: TurnRules): FitRequest 
   const output = request.output && fitOutputSchema(request.output.schema);
   return {
     instructions: request.instructions,
-    turns: fitTurns(request.messages.map(withoutCallersParts), rules, wrapped),
+    turns: yield* fitTurns(yield* mapInSteps(request.messages, withoutCallersParts), rules, wrapped),
     tools,
     toolChoice: tools.length > 0 ? request.toolChoice : undefined,
     settings: tools.length > 0 ? request.settings : { ...request.settings, parallelToolCalls: undefined },

@@ -6,7 +6,7 @@ import { fitToolSchemas } from "../dialects/fit/schemas.ts";
 import type { TakesFile } from "../dialects/fit/turns.ts";
 import { asFields } from "../dialects/wire.ts";
 import { fitRequest } from "../dialects/writer.ts";
-import { nextTurn, StreamPace } from "../util/pace.ts";
+import { inSlices, nextTurn, StreamPace } from "../util/pace.ts";
 import type { ModelEvent, ModelRequest } from "./model.ts";
 import { waitToRetry } from "./retry.ts";
 
@@ -19,11 +19,11 @@ export interface SdkModel extends SdkTarget {
 export async function* streamSdkCall(model: SdkModel, request: ModelRequest): AsyncGenerator<ModelEvent[], void> {
   const { signal, monitor } = request;
   if (request.tools.length > 0) await fitToolSchemas(request.tools, signal);
-  const fit = fitRequest(request, model);
+  const fit = await inSlices(fitRequest(request, model), signal);
   const pace = new StreamPace();
   for (let tries = 1; ; tries++) {
     const { needsReasoning } = model;
-    const { options, history } = callOptions(fit, model);
+    const { options, history } = await inSlices(callOptions(fit, model), signal);
     let batch: ModelEvent[] = [];
     let reader: ReadableStreamDefaultReader<unknown> | undefined;
     let yielded = false;

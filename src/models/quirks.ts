@@ -1,6 +1,7 @@
 import type { Decoder, Emit } from "../dialects/decoder.ts";
 import type { Adapter, AdapterCall } from "../dialects/writer.ts";
 import type { ModelSettings } from "../schema/messages.ts";
+import type { Steps } from "../util/pace.ts";
 import type { ModelError, ModelRequest } from "./model.ts";
 
 /** Finds out, within one call, which quirks the provider has, and which settings it refuses. */
@@ -11,45 +12,49 @@ export class QuirkFinder {
   /** Those that this call's refusals have pointed to. */
   readonly #suspected: string[] = [];
   #leftOut: readonly Sampling[];
-  #call: AdapterCall;
+  /** Begun for the first body, and again when a setting is left out. */
+  #call: AdapterCall | undefined;
 
   constructor(adapter: Adapter, refused: RefusedSettings, request: ModelRequest) {
     this.#adapter = adapter;
     this.#refused = refused;
     this.#request = request;
     this.#leftOut = refused.among(request.settings);
-    this.#call = this.#begin();
   }
 
-  body(): string {
+  *body(): Steps<string> {
+    this.#call ??= yield* this.#adapter.begin({
+      ...this.#request,
+      settings: without(this.#request.settings, this.#leftOut),
+    });
     const quirks = new Set(this.#adapter.known);
     // The suspected ones come last, even if they were known before.
     for (const name of this.#suspected) {
       quirks.delete(name);
       quirks.add(name);
     }
-    return this.#call.body(quirks);
+    return yield* this.#call.body(quirks);
   }
 
   /** Makes the decoder for the answer to the last body. */
   decoder(emit: Emit): Decoder {
-    return this.#call.decoder(emit);
+    return (this.#call as AdapterCall).decoder(emit);
   }
 
   /** Another body to send, if the refusal of `sent` shows a quirk that makes a difference to it. */
-  rewrite(sent: string, failure: ModelError): string | undefined {
+  *rewrite(sent: string, failure: ModelError): Steps<string | undefined> {
     if (failure.kind === "overflow") return undefined;
     const words = failure.message.slice(0, 8192);
     const setting = blamedSetting(words, without(this.#request.settings, this.#leftOut));
     if (setting) {
       this.#leftOut = [...this.#leftOut, setting];
-      this.#call = this.#begin();
-      return this.body();
+      this.#call = undefined;
+      return yield* this.body();
     }
     for (const [name, { refusal }] of Object.entries(this.#adapter.quirks)) {
       if (this.#suspected.includes(name) || !refusal.test(words)) continue;
       this.#suspected.push(name);
-      const body = this.body();
+      const body = yield* this.body();
       if (body !== sent) return body;
       this.#suspected.pop();
     }
@@ -67,10 +72,6 @@ export class QuirkFinder {
     const { settings, monitor } = this.#request;
     for (const name of this.#refused.remember(settings, this.#leftOut))
       monitor?.warn(`the model's provider refuses the setting ${name}, so it is left out`);
-  }
-
-  #begin(): AdapterCall {
-    return this.#adapter.begin({ ...this.#request, settings: without(this.#request.settings, this.#leftOut) });
   }
 }
 

@@ -9,8 +9,8 @@ import {
   unfinished,
 } from "../dialects/errors.ts";
 import type { Adapter } from "../dialects/writer.ts";
-import { lazy } from "../util/async.ts";
-import { nextTurn, StreamPace } from "../util/pace.ts";
+import { isPromise, lazy } from "../util/async.ts";
+import { inSlices, nextTurn, StreamPace } from "../util/pace.ts";
 import { FrameTooLarge, sseParser } from "../util/sse.ts";
 import { ModelError, type ModelEvent, type ModelRequest } from "./model.ts";
 import { QuirkFinder, type RefusedSettings } from "./quirks.ts";
@@ -54,7 +54,8 @@ export async function* streamCall(
   let release = endpoint.limiter && (await withTimeoutSuspended(request, endpoint.limiter.acquire(signal)));
   try {
     const quirks = new QuirkFinder(adapter, endpoint.refused, request);
-    let body = quirks.body();
+    const writing = inSlices(quirks.body(), signal);
+    let body = isPromise(writing) ? await writing : writing;
     for (let failures = 0; ; ) {
       let batch: ModelEvent[] = [];
       let response: HttpResponse | undefined;
@@ -116,7 +117,7 @@ export async function* streamCall(
         if (batch.length > 0) yield batch;
         if (over) return;
         await drained;
-        body = quirks.body();
+        body = await inSlices(quirks.body(), signal);
         continue;
       } catch (error) {
         signal.throwIfAborted();
@@ -127,7 +128,7 @@ export async function* streamCall(
 
       if (batch.length > 0) yield batch;
       else if (!yielded) {
-        const rewritten = quirks.rewrite(body, failure);
+        const rewritten = await inSlices(quirks.rewrite(body, failure), signal);
         body = rewritten ?? body;
         if (rewritten || (await waitToRetry(failure, ++failures, request))) continue;
       }

@@ -8,6 +8,8 @@ import { writeMessages } from "../../src/dialects/messages/writer.ts";
 import { parseResponses, ResponsesRequest } from "../../src/dialects/responses/parser.ts";
 import { writeItems } from "../../src/dialects/responses/writer.ts";
 import { givenParts, partsOf, withParts } from "../../src/schema/parts.ts";
+import { parseInSteps } from "../../src/util/large-json.ts";
+import { atOnce } from "../../src/util/pace.ts";
 import { collect } from "../models/support.ts";
 import { serveGateway, WIRES } from "../server/protocols/gateway/support.ts";
 
@@ -21,8 +23,8 @@ const SPACED = '{"q": "secret"}';
 /** Each history has the text `Second.` between two others, and the result `Found.` after another text. */
 const DIALECTS = {
   chat: {
-    parse: (messages) => parseChat(ChatRequest.parse({ messages }), acceptsAll),
-    write: (messages) => writeChat(messages, { reasoning: undefined, shortCallIds: false }),
+    parse: (messages) => atOnce(parseChat(ChatRequest.parse({ messages }), acceptsAll)),
+    write: (messages) => atOnce(writeChat(messages, { reasoning: undefined, shortCallIds: false })),
     model: openaiCompatible,
     wire: WIRES["chat completions"],
     sent: [
@@ -70,8 +72,8 @@ const DIALECTS = {
     ],
   },
   responses: {
-    parse: (input) => parseResponses(ResponsesRequest.parse({ input }), acceptsAll),
-    write: (messages) => writeItems(messages, true),
+    parse: (input) => atOnce(parseResponses(ResponsesRequest.parse({ input }), acceptsAll)),
+    write: (messages) => atOnce(writeItems(messages, true)),
     model: openaiResponses,
     wire: WIRES.Responses,
     sent: [
@@ -119,8 +121,8 @@ const DIALECTS = {
     ],
   },
   messages: {
-    parse: (messages) => parseMessages(MessagesRequest.parse({ messages }), acceptsAll),
-    write: (messages) => writeMessages(messages, true),
+    parse: (messages) => atOnce(parseMessages(MessagesRequest.parse({ messages }), acceptsAll)),
+    write: (messages) => atOnce(writeMessages(messages, true)),
     model: anthropic,
     wire: WIRES.Messages,
     sent: [
@@ -181,12 +183,12 @@ const acceptsAll = {
   takesCalls: () => true,
   require() {},
   ignore() {},
-  readArguments: JSON.parse,
+  readArguments: (text: string) => parseInSteps(text),
 };
 
 /** A run's input as a model's request has it: each result is a message of its own. */
 function modelMessages({ history }) {
-  return foldHistory(history).flatMap(({ message }) => {
+  return atOnce(foldHistory(history)).flatMap(({ message }) => {
     const calls = message.toolCalls ?? [];
     const results = calls.map((call) => {
       const { callId, name, output, error, files } = call;

@@ -1,17 +1,12 @@
 import * as z from "zod";
 import { wrongField } from "../../schema/errors.ts";
 import { readWireCallId } from "../../schema/ids.ts";
-import { isRecord, type Json, parseJson } from "../../schema/json.ts";
+import { isRecord, type Json } from "../../schema/json.ts";
 import type { Part } from "../../schema/parts.ts";
 import type { ClientResult } from "../../schema/requests.ts";
-import {
-  type CallOutcome,
-  callsMessage,
-  MAX_MESSAGES,
-  resultMessage,
-  type SentMessage,
-  textMessage,
-} from "../history.ts";
+import { createPacer, inSlices, isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
+import { safeParseInSteps } from "../../util/validate.ts";
+import { type CallOutcome, MAX_MESSAGES, resultMessage, type SentMessage, textMessage } from "../history.ts";
 import type { ParseContext } from "../parser.ts";
 import { isCallersOwn, requireFewFiles, type SentDecision, type SentFile, textsOf, userMessage } from "../ui/parser.ts";
 import { inlineFile } from "../wire.ts";
@@ -41,6 +36,8 @@ const AgUiPart = z.object({
 type AgUiPart = z.infer<typeof AgUiPart>;
 
 const content = z.union([z.string(), z.array(AgUiPart)], "Must be a string, or an array of parts").nullish();
+
+const ResultParts = z.array(AgUiPart).min(1);
 
 const ToolCall = z.object({ id: z.string(), function: z.object({ name: z.string(), arguments: text }).optional() });
 
@@ -84,18 +81,21 @@ export function decisionOf(entry: z.infer<typeof Resume>): SentDecision {
 }
 
 /** The results that the client has added since its last question, to calls that a run asked it for. */
-export function resultsOf(messages: readonly Message[]): ClientResult[] {
+export function* resultsOf(messages: readonly Message[]): Steps<ClientResult[]> {
   const question = messages.findLastIndex(({ role }) => role === "user");
-  return messages.flatMap((message, i) => {
-    if (i < question || message.role !== "tool" || !readWireCallId(message.toolCallId ?? "")) return [];
-    return [{ callId: message.toolCallId as string, ...outcomeOf(message, `messages[${i}]`, true) }];
-  });
+  const results: ClientResult[] = [];
+  for (const [i, message] of messages.entries()) {
+    if (i < question || message.role !== "tool" || !readWireCallId(message.toolCallId ?? "")) continue;
+    results.push({ callId: message.toolCallId as string, ...(yield* outcomeOf(message, `messages[${i}]`, true)) });
+    yield;
+  }
+  return results;
 }
 
-function outcomeOf(message: z.infer<typeof ToolMessage>, path: string, isNew: boolean): CallOutcome {
+function* outcomeOf(message: z.infer<typeof ToolMessage>, path: string, isNew: boolean): Steps<CallOutcome> {
   const { content = "", error } = message;
   if (error) return { error };
-  const parts = z.array(AgUiPart).min(1).safeParse(content).data;
+  const parts = (yield* safeParseInSteps(ResultParts, content)).data;
   if (!parts) return { output: content as Json };
   if (isNew && parts.some(isFile)) throw wrongField(path, "A result must be text", "unsupported");
   return { output: textsOf(parts, path).join("\n") };
@@ -110,7 +110,7 @@ function fileOf({ source, metadata, ...part }: AgUiPart, path: string): SentFile
   const data = source?.type === "data" ? source.value : part.data;
   const read = () =>
     data === undefined || data.startsWith("data:")
-      ? inlineFile(data ?? source?.value ?? part.url ?? "", path, { name, mediaType })
+      ? inSlices(inlineFile(data ?? source?.value ?? part.url ?? "", path, { name, mediaType }))
       : { mediaType, ...(name && { name }), data };
   return { mediaType, name, read };
 }
@@ -125,32 +125,47 @@ export async function readAgUiHistory(
   const answered = new Set(messages.map((message) => message.role === "tool" && message.toolCallId));
   const open = new Set<string | undefined>();
   const history: SentMessage[] = [];
+
+  function* readReply(
+    { content, toolCalls }: Extract<Message, { role: "assistant" }>,
+    path: string,
+  ): Steps<SentMessage> {
+    const calls: Part[] = [];
+    for (const { id: callId, function: call } of toolCalls ?? []) {
+      if (isStepDue()) yield;
+      if (!call || !answered.has(callId) || !isCallersOwn(context, call.name)) continue;
+      open.add(callId);
+      const input = yield* context.readArguments(call.arguments ?? "", true);
+      calls.push({ type: "call", author: "model", call: { callId, name: call.name, input: input ?? {} } });
+    }
+    const texts = textsOf(content, path).map((text): Part => ({ type: "text", author: "model", text }));
+    return { path, role: "assistant", parts: texts.concat(calls) };
+  }
+
   let fileCount = 0;
+  const pace = createPacer();
   for (const [i, message] of messages.entries()) {
+    if (isStepDue()) await pace();
     const path = `messages[${i}]`;
     if (message.role === "system" || message.role === "developer") {
       history.push(textMessage(path, "system", textsOf(message.content, path).join("\n")));
     } else if (isStored && message !== question) continue;
     else if (message.role === "user") {
       const sent = Array.isArray(message.content)
-        ? message.content.flatMap((part): (string | SentFile)[] =>
-            isFile(part) ? [fileOf(part, path)] : textsOf([part], path),
-          )
+        ? (
+            await inSlices(
+              mapInSteps(message.content, (part) => (isFile(part) ? fileOf(part, path) : textsOf([part], path))),
+            )
+          ).flat()
         : textsOf(message.content, path);
       fileCount += sent.filter((one) => typeof one !== "string").length;
       requireFewFiles(fileCount);
       history.push(await userMessage(context, path, sent, message === question));
     } else if (message.role === "assistant") {
-      const calls = (message.toolCalls ?? []).flatMap(({ id: callId, function: call }) => {
-        if (!call || !answered.has(callId) || !isCallersOwn(context, call.name)) return [];
-        open.add(callId);
-        return [{ callId, name: call.name, input: parseJson(call.arguments ?? "") ?? {} }];
-      });
-      const texts = textsOf(message.content, path).map((text): Part => ({ type: "text", author: "model", text }));
-      history.push({ path, role: "assistant", parts: [...texts, ...callsMessage(path, calls).parts] });
+      history.push(await inSlices(readReply(message, path)));
     } else if (message.role === "tool" && open.delete(message.toolCallId)) {
       const isNew = i === messages.length - 1;
-      history.push(resultMessage(path, message.toolCallId as string, outcomeOf(message, path, isNew)));
+      history.push(resultMessage(path, message.toolCallId as string, await inSlices(outcomeOf(message, path, isNew))));
     }
   }
   return history;

@@ -4,6 +4,7 @@ import { readWireCallId } from "../../schema/ids.ts";
 import type { Json } from "../../schema/json.ts";
 import type { Part } from "../../schema/parts.ts";
 import type { ClientResult } from "../../schema/requests.ts";
+import { createPacer, inSlices, isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
 import { type CallOutcome, MAX_MESSAGES, resultMessage, type SentMessage, textMessage } from "../history.ts";
 import type { ParseContext } from "../parser.ts";
 import { isCallersOwn, requireFewFiles, type SentDecision, type SentFile, textsOf, userMessage } from "../ui/parser.ts";
@@ -80,7 +81,9 @@ export async function readUiHistory(
   const question = messages.findLast(({ role }) => role === "user");
   const history: SentMessage[][] = [];
   let fileCount = 0;
+  const pace = createPacer();
   for (const [i, message] of messages.entries()) {
+    if (isStepDue()) await pace();
     const { role, parts } = message;
     const path = `messages[${i}]`;
     if (role !== "system" && !isUsed(message)) continue;
@@ -89,24 +92,24 @@ export async function readUiHistory(
     requireFewFiles(fileCount);
     if (role !== "user" && sent.length > 0) context.ignore("file");
     if (role === "system") history.push([textMessage(path, role, textsOf(parts, path).join("\n"))]);
-    else if (role === "assistant") history.push(readReply(context, parts, path));
+    else if (role === "assistant") history.push(await inSlices(readReply(context, parts, path)));
     else {
       const fileOf = (part: UiPart): SentFile => ({
         mediaType: part.mediaType || "application/octet-stream",
         name: part.filename ?? undefined,
         read: () => readFile(part, path),
       });
-      const content = parts.flatMap((part): (string | SentFile)[] =>
-        part.type === "file" ? [fileOf(part)] : textsOf([part], path),
+      const content = await inSlices(
+        mapInSteps(parts, (part) => (part.type === "file" ? fileOf(part) : textsOf([part], path))),
       );
-      history.push([await userMessage(context, path, content, message === question)]);
+      history.push([await userMessage(context, path, content.flat(), message === question)]);
     }
   }
   return history.flat();
 }
 
 /** One message holds all the steps of a reply. It is cut after each step that has calls of the page's own. */
-function readReply(context: ParseContext, sent: readonly UiPart[], path: string): SentMessage[] {
+function* readReply(context: ParseContext, sent: readonly UiPart[], path: string): Steps<SentMessage[]> {
   const messages: SentMessage[] = [];
   const parts: Part[] = [];
   const results: SentMessage[] = [];
@@ -115,6 +118,7 @@ function readReply(context: ParseContext, sent: readonly UiPart[], path: string)
     for (const result of results.splice(0)) messages.push(result);
   };
   for (const part of sent) {
+    if (isStepDue()) yield;
     const { type, toolCallId: callId, toolName: name = type.slice("tool-".length), input = {} } = part;
     if ((type === "step-start" || type === "text") && results.length > 0) endStep();
     for (const text of textsOf([part], path)) parts.push({ type: "text", author: "model", text });

@@ -1,9 +1,11 @@
 import type { ModelSettings } from "../../schema/messages.ts";
 import { type Part, partsOfType } from "../../schema/parts.ts";
+import { parseInSteps } from "../../util/large-json.ts";
+import { isStepDue, type Steps } from "../../util/pace.ts";
 import { ANTHROPIC_STRICT, openaiFormat, strictSchema } from "../fit/schemas.ts";
 import { partsToSend, readState, type SignedHistory, signedHistory } from "../fit/state.ts";
 import type { FitTurn } from "../fit/turns.ts";
-import { asFields, type Fields, isPdf, pdfName, wellFormedJson } from "../wire.ts";
+import { asFields, type Fields, isPdf, pdfName, wellFormedInSteps } from "../wire.ts";
 import { askForOutput, type FitRequest } from "../writer.ts";
 import { AI_SDK } from "./decoder.ts";
 
@@ -25,7 +27,10 @@ function isSigned(block: Fields): boolean {
 }
 
 /** The options of `doStream`, but for its signal. */
-export function callOptions(request: FitRequest, target: SdkTarget): { options: Fields; history: SignedHistory } {
+export function* callOptions(
+  request: FitRequest,
+  target: SdkTarget,
+): Steps<{ options: Fields; history: SignedHistory }> {
   const claude = target.provider.includes("anthropic");
   const openai = /^(openai|azure)\b/.test(target.provider);
   const format = request.output && openaiFormat(request.output);
@@ -33,7 +38,7 @@ export function callOptions(request: FitRequest, target: SdkTarget): { options: 
   // Most other packages pass a schema on only if they were told that the model takes one, and say nothing otherwise.
   const enforced = schema && (claude || openai || target.provider.startsWith("google"));
   const fit = enforced ? request : askForOutput(request);
-  const history = signedHistory(fit, AI_SDK, isSigned);
+  const history = yield* signedHistory(fit, AI_SDK, isSigned);
 
   const { instructions, tools, toolChoice = "auto" } = fit;
   const { reasoningEffort: _effort, parallelToolCalls: _parallel, ...settings } = fit.settings;
@@ -42,7 +47,7 @@ export function callOptions(request: FitRequest, target: SdkTarget): { options: 
     providerOptions: providerOptions(target.provider, fit.settings, format?.strict === false && !claude),
     prompt: [
       ...(instructions ? [{ role: "system", content: instructions }] : []),
-      ...writePrompt(history.turns, target),
+      ...(yield* writePrompt(history.turns, target)),
     ],
     responseFormat: schema && { type: "json", name: "output", schema },
     ...(tools.length > 0 && {
@@ -55,7 +60,9 @@ export function callOptions(request: FitRequest, target: SdkTarget): { options: 
       toolChoice: typeof toolChoice === "object" ? { type: "tool", toolName: toolChoice.name } : { type: toolChoice },
     }),
   };
-  return { options: JSON.parse(wellFormedJson(options)), history };
+  const json = yield* wellFormedInSteps(options);
+  yield* history.prepare(json);
+  return { options: (yield* parseInSteps(json)) as Fields, history };
 }
 
 /** The specification has no common name for these settings, so each package is told in its own words. */
@@ -75,7 +82,7 @@ function providerOptions(provider: string, settings: ModelSettings, loose: boole
   return { ...given, [key]: { ...own, ...Object.fromEntries(set) } };
 }
 
-function writePrompt(turns: readonly FitTurn[], { specificationVersion, needsReasoning }: SdkTarget): object[] {
+function* writePrompt(turns: readonly FitTurn[], { specificationVersion, needsReasoning }: SdkTarget): Steps<object[]> {
   /** A call's metadata may point at the provider's own record of it, so such a call keeps the provider's id. */
   const providerIds = new Map<string, string>();
   const idOf = (callId: string) => providerIds.get(callId) ?? callId;
@@ -101,6 +108,7 @@ function writePrompt(turns: readonly FitTurn[], { specificationVersion, needsRea
 
   const messages: { role: string; content: object[] }[] = [];
   for (const turn of turns) {
+    if (isStepDue()) yield;
     if (turn.role === "tool") {
       const output = { type: turn.status === "ok" ? "text" : "error-text", value: turn.output };
       const result = { type: "tool-result", toolCallId: idOf(turn.callId), toolName: turn.name, output };

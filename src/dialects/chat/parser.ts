@@ -1,5 +1,6 @@
 import * as z from "zod";
 import type { Part } from "../../schema/parts.ts";
+import { mapEach, type Steps } from "../../util/pace.ts";
 import { authorOf, MAX_MESSAGES, type SentMessage } from "../history.ts";
 import { FileFields, NamedSchema, NO_LOGPROBS, OPENAI_FIELDS, outputOf, readTools } from "../openai/parser.ts";
 import {
@@ -13,9 +14,11 @@ import {
   NO_FILES_HERE,
   type ParseContext,
   type ParsedRequest,
+  readAllAt,
   readAt,
   readFields,
   refused,
+  requireFewFields,
   setting,
   Tokens,
   unknownType,
@@ -81,12 +84,15 @@ export const CHAT_FIELDS: FieldRules = {
   function_call: refused(USE_TOOLS, "auto", "none"),
 };
 
-export function parseChat(body: ChatRequest, context: ParseContext): ParsedRequest {
+export function* parseChat(body: ChatRequest, context: ParseContext): Steps<ParsedRequest> {
   if (body.functions?.length) throw unsupported("functions", USE_TOOLS);
+  yield* requireFewFields("messages", body.messages);
   return {
-    ...readTools(context, body),
-    ...readFields(context, body, CHAT_FIELDS, ChatRequest.shape),
-    history: body.messages.flatMap((message, i) => readMessage(context, `messages[${i}]`, message) ?? []),
+    ...(yield* readTools(context, body)),
+    ...(yield* readFields(context, body, CHAT_FIELDS, ChatRequest.shape)),
+    history: (yield* mapEach(body.messages, (message, i) => readMessage(context, `messages[${i}]`, message))).filter(
+      (one) => one !== undefined,
+    ),
   };
 }
 
@@ -97,7 +103,7 @@ const FunctionCall = z.object({
 });
 const Result = z.object({ tool_call_id: z.string() });
 
-function readMessage(context: ParseContext, path: string, message: Message): SentMessage | undefined {
+function* readMessage(context: ParseContext, path: string, message: Message): Steps<SentMessage | undefined> {
   const { role, content } = message;
   if (role === "function" || message.function_call) {
     if (context.accepts("tools")) throw unsupported(path, USE_TOOLS);
@@ -106,24 +112,25 @@ function readMessage(context: ParseContext, path: string, message: Message): Sen
   }
   if (role === "tool") {
     if (!context.takesCalls()) return undefined;
-    const parts = toResultParts(message, readContent(context, path, role, content));
+    const parts = toResultParts(message, yield* readContent(context, path, role, content));
     return { path, role, callId: readAt(path, Result, message).tool_call_id, parts };
   }
 
   if (message.name) context.ignore("name");
   if (message.audio) context.ignore("audio");
-  const parts = readContent(context, path, role, content);
-  if (role === "assistant") return { path, role, parts: readReply(context, path, message, parts) };
+  const parts = yield* readContent(context, path, role, content);
+  if (role === "assistant") return { path, role, parts: yield* readReply(context, path, message, parts) };
   return { path, role: role === "user" ? role : "system", parts: withMessageFields(CHAT, parts, message) };
 }
 
 const REASONING_FIELDS = ["reasoning_content", "reasoning", "reasoning_details"];
 
 /** An assistant's reasoning, then `content`, then its calls. */
-function readReply(context: ParseContext, path: string, message: Message, content: Part[]): Part[] {
+function* readReply(context: ParseContext, path: string, message: Message, content: Part[]): Steps<Part[]> {
   const hasCalls = Array.isArray(message.tool_calls) && message.tool_calls.length > 0;
-  const sent = hasCalls && context.takesCalls() ? readAt(`${path}.tool_calls`, Calls, message.tool_calls) : [];
-  const calls = sent.map((call, i) => {
+  const sent =
+    hasCalls && context.takesCalls() ? yield* readAllAt(`${path}.tool_calls`, Calls, message.tool_calls) : [];
+  const calls = yield* mapEach(sent, (call, i) => {
     const at = `${path}.tool_calls[${i}]`;
     if (call.type && call.type !== "function") throw unknownType(at, "A call", call.type);
     readAt(at, FunctionCall, call);
@@ -140,10 +147,15 @@ function readReply(context: ParseContext, path: string, message: Message, conten
 
 const ImageBlock = z.object({ image_url: z.object({ url: z.string(), detail: z.string().nullish() }) });
 
-function readContent(context: ParseContext, path: string, role: Message["role"], content: Message["content"]): Part[] {
+function* readContent(
+  context: ParseContext,
+  path: string,
+  role: Message["role"],
+  content: Message["content"],
+): Steps<Part[]> {
   const author = authorOf(role);
   if (!Array.isArray(content)) return textParts(content ?? "", author);
-  return content.map((block) => {
+  return yield* mapEach(content, (block) => {
     const { type } = block;
     if (block.prompt_cache_breakpoint) context.ignore("prompt_cache_breakpoint");
     if (block.cache_control) context.ignore("cache_control");

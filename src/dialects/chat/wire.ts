@@ -1,6 +1,7 @@
 import type { FinishReason } from "../../schema/events.ts";
 import type { Json } from "../../schema/json.ts";
 import type { Author, Part, PartOf } from "../../schema/parts.ts";
+import type { Steps } from "../../util/pace.ts";
 import { argumentsOf, callPart, readFileFields, writeFileFields } from "../openai/wire.ts";
 import {
   asFields,
@@ -37,7 +38,7 @@ export const FINISH_REASONS = new Map<string, FinishReason | "failed">([
 ]);
 
 /** Reads an entry of a message's `content`, which the parser has checked. */
-export function toPart(block: Fields, author: Author, path: string): Part {
+export function* toPart(block: Fields, author: Author, path: string): Steps<Part> {
   const native = (fields: Fields) => nativeOf(CHAT, fields);
   switch (block.type) {
     case "text": {
@@ -46,10 +47,15 @@ export function toPart(block: Fields, author: Author, path: string): Part {
     }
     case "image_url": {
       const { url, ...image_url } = asFields(block.image_url);
-      return { type: "file", author, file: inlineFile(asText(url), path), native: native({ ...block, image_url }) };
+      return {
+        type: "file",
+        author,
+        file: yield* inlineFile(asText(url), path),
+        native: native({ ...block, image_url }),
+      };
     }
     case "file": {
-      const { file, rest } = readFileFields(asFields(block.file), path);
+      const { file, rest } = yield* readFileFields(asFields(block.file), path);
       return { type: "file", author, file, native: native({ ...block, file: rest }) };
     }
     default:
@@ -68,9 +74,9 @@ export function toBlock(part: Part): Fields {
 }
 
 /** Reads an entry of `tool_calls`, which the parser has checked. */
-export function toCallPart({ id, ...fields }: Fields, readInput: (text: string) => Json): Part {
+export function* toCallPart({ id, ...fields }: Fields, readInput: (text: string) => Steps<Json>): Steps<Part> {
   const { name, arguments: sent, ...rest } = asFields(fields.function);
-  const call = { callId: asText(id), name: asText(name), input: readInput(asText(sent)) };
+  const call = { callId: asText(id), name: asText(name), input: yield* readInput(asText(sent)) };
   return callPart(call, asText(sent), nativeOf(CHAT, { ...fields, function: rest }));
 }
 

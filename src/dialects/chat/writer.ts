@@ -1,9 +1,11 @@
 import type { ModelMessage } from "../../models/model.ts";
 import { givenParts, type PartOf, partsOfType } from "../../schema/parts.ts";
+import { atOnce, isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
 import { openaiFormat } from "../fit/schemas.ts";
 import { partsToSend } from "../fit/state.ts";
 import { fingerprint, NO_TOOL_ROLE, type TextMessage, withoutToolRole } from "../fit/turns.ts";
-import { contentAs, type Fields, wellFormedJson } from "../wire.ts";
+import { withLongArguments } from "../openai/wire.ts";
+import { contentAs, type Fields, wellFormedInSteps } from "../wire.ts";
 import {
   type Adapter,
   type AdapterOptions,
@@ -45,13 +47,13 @@ export function createAdapter({ model, body, provider, takesFile }: AdapterOptio
   if (provider === "mistral_ai") known.add("refusesReasoning").add("shortCallIds");
   if (provider === "deepseek" || /^deepseek-(?!r1)/i.test(model)) known.add("needsReasoning");
 
-  function write(fit: FitRequest, quirks: ReadonlySet<Name>): string {
+  function* write(fit: FitRequest, quirks: ReadonlySet<Name>): Steps<string> {
     const { instructions, turns, settings, toolChoice, output, tools } = quirks.has("noOutputFormat")
       ? askForOutput(fit)
       : fit;
     // A proxy may pass from one provider to another, so the later finding holds.
     const reasoning = [...quirks].findLast((name) => name === "needsReasoning" || name === "refusesReasoning");
-    const messages = writeMessages(quirks.has("noToolRole") ? withoutToolRole(turns) : turns, {
+    const messages = yield* writeMessages(quirks.has("noToolRole") ? yield* withoutToolRole(turns) : turns, {
       reasoning: reasoning === "needsReasoning" ? "required" : reasoning ? "refused" : observed.reasoningField,
       shortCallIds: quirks.has("shortCallIds"),
     });
@@ -75,14 +77,14 @@ export function createAdapter({ model, body, provider, takesFile }: AdapterOptio
     };
     const defaults = quirks.has("noStreamOptions") ? {} : { stream_options: { include_usage: true } };
     const functions = tools.map((tool) => ({ type: "function", function: tool }));
-    return wellFormedJson(requestBody(defaults, body, fields, functions));
+    return yield* wellFormedInSteps(requestBody(defaults, body, fields, functions));
   }
 
   return {
     quirks: QUIRKS,
     known,
-    begin(request) {
-      const fit = fitRequest(request, { takesFile });
+    *begin(request) {
+      const fit = yield* fitRequest(request, { takesFile });
       return { body: (quirks) => write(fit, quirks), decoder: (emit) => chatDecoder(fit.restoring(emit), observed) };
     },
   };
@@ -94,20 +96,23 @@ interface MessageRules {
   shortCallIds: boolean;
 }
 
-export function writeMessages(messages: readonly ModelMessage[], rules: MessageRules): Fields[] {
-  const idOf = (callId: string): string => (rules.shortCallIds ? fingerprint(callId).slice(0, 9) : callId);
-  return messages.map((message) => {
-    // Most of a long history is bare text, which would only be taken apart and put together again.
-    if (message.role !== "tool" && rules.reasoning !== "required" && isBareText(message))
-      return { role: message.role, content: message.content };
+export function* writeMessages(messages: readonly ModelMessage[], rules: MessageRules): Steps<Fields[]> {
+  const idOf = (callId: string): string => (rules.shortCallIds ? atOnce(fingerprint(callId)).slice(0, 9) : callId);
+
+  function* write(message: ModelMessage): Steps<Fields> {
     const parts = partsToSend(message, CHAT, message.role === "assistant");
     if (message.role === "tool")
       return toResultBlock(idOf(message.callId), parts[0] as PartOf<"result">, parts.slice(1));
 
     const { role } = message;
     const own = parts[0]?.native?.message;
-    const calls = partsOfType(parts, "call").map((part) => toCallBlock(part, idOf(part.call.callId)));
-    const blocks = parts.filter((part) => part.type !== "call" && !isReasoning(part)).map(toBlock);
+    const calls = yield* mapInSteps(partsOfType(yield* withLongArguments(parts, CHAT), "call"), (part) =>
+      toCallBlock(part, idOf(part.call.callId)),
+    );
+    const blocks = yield* mapInSteps(
+      parts.filter((part) => part.type !== "call" && !isReasoning(part)),
+      toBlock,
+    );
     const empty = own ? own.content : calls.length > 0 ? null : "";
     const content = blocks.length > 0 ? contentAs(own?.content, blocks) : empty;
     const reasoning = parts.find(isReasoning)?.native?.fields;
@@ -122,7 +127,16 @@ export function writeMessages(messages: readonly ModelMessage[], rules: MessageR
       ...(isRequired && { reasoning_content: "" }),
       ...(givenParts(message) && reasoning),
     };
-  });
+  }
+
+  const written: Fields[] = [];
+  for (const message of messages) {
+    // Most of a long history is bare text, which would only be taken apart and put together again.
+    const isBare = message.role !== "tool" && rules.reasoning !== "required" && isBareText(message);
+    written.push(isBare ? { role: message.role, content: message.content } : yield* write(message));
+    if (isStepDue()) yield;
+  }
+  return written;
 }
 
 function isBareText(message: TextMessage): boolean {

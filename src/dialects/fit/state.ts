@@ -1,6 +1,9 @@
 import type { ModelMessage, ToolSpec } from "../../models/model.ts";
 import { isRecord, type Json } from "../../schema/json.ts";
 import { givenParts, type NativeFields, type Part, partsOf } from "../../schema/parts.ts";
+import { stringifyInSteps } from "../../util/large-json.ts";
+import { STEP_LENGTH } from "../../util/large-text.ts";
+import { atOnce, isStepDue, type Steps } from "../../util/pace.ts";
 import { replyCall, replyOpaque } from "../decoder.ts";
 import { asFields, type Fields, nativeOf, textParts } from "../wire.ts";
 import { type FitTurn, fingerprint, type TextMessage } from "./turns.ts";
@@ -36,13 +39,14 @@ function replyParts({ content, toolCalls = [] }: TextMessage, state: readonly Pa
   const calls = toolCalls.map((call): Part => ({ type: "call", author: "model", call }));
   if (state.length === 0) return unplaced.concat(calls);
   const parts: Part[] = [];
+  let placed = 0;
   for (const part of state) {
     if (part.type === "opaque" || (part.type === "text" && unchanged)) parts.push(part);
     else parts.push(...unplaced.splice(0));
-    const call = part.type === "call" && calls.shift();
+    const call = part.type === "call" && calls[placed++];
     if (call) parts.push({ ...part, ...call });
   }
-  return [...parts, ...unplaced, ...calls];
+  return [...parts, ...unplaced, ...calls.slice(placed)];
 }
 
 /** The parts in a message's `state`. There are none if it is another dialect's, or has a shape that is not known. */
@@ -89,6 +93,8 @@ export interface SignedHistory {
   turns: FitTurn[];
   /** Marks the thinking in the answer to this request with the request's fingerprint. */
   bind(parts: readonly Part[]): void;
+  /** Makes that fingerprint now, if the request's JSON is too long for `bind` to do so in one piece. */
+  prepare(json: string): Steps<void>;
 }
 
 /**
@@ -96,22 +102,23 @@ export interface SignedHistory {
  * any of that has changed. The oldest or newest blocks may be left out but none from the middle, so what stays is the
  * latest unbroken series of valid ones.
  */
-export function signedHistory(
+export function* signedHistory(
   { instructions, tools, turns }: { instructions: string; tools: readonly ToolSpec[]; turns: readonly FitTurn[] },
   dialect: string,
   isSigned: (block: Fields) => boolean,
   keepAny = true,
-): SignedHistory {
+): Steps<SignedHistory> {
   const signed = (part: Part): part is Part & { native: NativeFields } =>
     part.type === "opaque" && isSigned(part.native?.fields ?? {});
   const prefixes: string[] = [];
 
   /** The fingerprint of everything before turn `end`. Nothing is hashed for a model that does not think. */
-  function prefixAt(end: number): string {
-    if (prefixes.length === 0) prefixes.push(fingerprint(JSON.stringify([instructions, tools])));
+  function* prefixAt(end: number): Steps<string> {
+    if (prefixes.length === 0) prefixes.push(yield* fingerprint(yield* stringifyInSteps([instructions, tools])));
     for (let i = prefixes.length - 1; i < end; i++) {
       const { state: _, ...said } = turns[i] as FitTurn;
-      prefixes.push(fingerprint(prefixes[i] + JSON.stringify(said)));
+      prefixes.push(yield* fingerprint(prefixes[i] + (yield* stringifyInSteps(said))));
+      if (isStepDue()) yield;
     }
     return prefixes[end] as string;
   }
@@ -129,7 +136,7 @@ export function signedHistory(
       if (!signed(part)) continue;
       // A run that release 0.1.0 paused has no fingerprints.
       const { prefix } = part.native;
-      const valid = intact && (prefix === undefined || prefix === prefixAt(index));
+      const valid = intact && (prefix === undefined || prefix === (yield* prefixAt(index)));
       if (valid) series = (broken ? new Set<Part>() : series).add(part);
       broken = !valid;
     }
@@ -140,8 +147,11 @@ export function signedHistory(
       const kept = states[index]?.filter((part) => !signed(part) || series.has(part));
       return kept ? { ...turn, state: kept as unknown as Json } : turn;
     }),
+    *prepare(json) {
+      if (json.length > 4 * STEP_LENGTH) yield* prefixAt(turns.length);
+    },
     bind(parts) {
-      for (const part of parts) if (signed(part)) part.native.prefix = prefixAt(turns.length);
+      for (const part of parts) if (signed(part)) part.native.prefix = atOnce(prefixAt(turns.length));
     },
   };
 }

@@ -2,8 +2,9 @@ import type { ModelMessage } from "../../models/model.ts";
 import { fileKind, type MessageFile } from "../../schema/files.ts";
 import { isRecord, type Json } from "../../schema/json.ts";
 import type { Message, MessageToolCall } from "../../schema/messages.ts";
-import { base64ToText } from "../../util/encoding.ts";
-import { wellFormedJson } from "../wire.ts";
+import { base64ToTextInSteps, STEP_LENGTH } from "../../util/large-text.ts";
+import { atOnce, isStepDue, mapEach, mapInSteps, type Steps } from "../../util/pace.ts";
+import { wellFormedInSteps } from "../wire.ts";
 import { WRAPPER_KEY } from "./schemas.ts";
 
 // Makes any history into one that every provider takes. The fingerprints of signed thinking in paused runs cover the
@@ -38,18 +39,25 @@ const CALL_ID = /^[\w-]{1,40}$/;
  * Any history as one that the strictest chat template takes: the user speaks first, roles alternate, no turn is empty,
  * and each call is followed by one result. `wrapped` names the tools whose input the model sees wrapped.
  */
-export function fitTurns(messages: readonly ModelMessage[], rules: TurnRules, wrapped: ReadonlySet<string>): FitTurn[] {
+export function* fitTurns(
+  messages: readonly ModelMessage[],
+  rules: TurnRules,
+  wrapped: ReadonlySet<string>,
+): Steps<FitTurn[]> {
   const turns: FitTurn[] = [];
   const usedIds = new Set<string>();
   /** The last assistant turn's calls that have no result yet, by the id that they came with. */
   const unanswered = new Map<string, MessageToolCall[]>();
   let heldFiles: MessageFile[] = [];
+  /** The files of the last turn that was made of several messages. It is added to, and not copied for each. */
+  let mergedFiles: MessageFile[] = [];
 
   function add(message: TextMessage): void {
     const last = turns.at(-1);
     if (last?.role === message.role) {
-      const files = [...(last.files ?? []), ...(message.files ?? [])];
-      turns[turns.length - 1] = { ...message, content: join([last.content, message.content]), files };
+      if (last.files !== mergedFiles) mergedFiles = [...(last.files ?? [])];
+      for (const file of message.files ?? []) mergedFiles.push(file);
+      turns[turns.length - 1] = { ...message, content: join([last.content, message.content]), files: mergedFiles };
       return;
     }
     if (!last && message.role === "assistant") turns.push({ role: "user", content: "" });
@@ -59,7 +67,8 @@ export function fitTurns(messages: readonly ModelMessage[], rules: TurnRules, wr
   }
 
   function fitCall({ callId, name, input }: MessageToolCall): MessageToolCall {
-    const id = CALL_ID.test(callId) && !usedIds.has(callId) ? callId : `call_${fingerprint(callId)}_${usedIds.size}`;
+    const id =
+      CALL_ID.test(callId) && !usedIds.has(callId) ? callId : `call_${atOnce(fingerprint(callId))}_${usedIds.size}`;
     usedIds.add(id);
     const call = {
       callId: id,
@@ -71,9 +80,10 @@ export function fitTurns(messages: readonly ModelMessage[], rules: TurnRules, wr
     return call;
   }
 
-  function answer({ callId, name }: MessageToolCall, { status, output, files = [] }: ResultFields): void {
-    const { texts, media } = sortFiles(files, rules.takesFile);
-    const text = STATUS_PREFIX[status] + (typeof output === "string" ? output : wellFormedJson(output));
+  function* answer({ callId, name }: MessageToolCall, { status, output, files = [] }: ResultFields): Steps<void> {
+    if (isStepDue()) yield;
+    const { texts, media } = files.length > 0 ? yield* sortFiles(files, rules.takesFile) : { texts: [], media: [] };
+    const text = STATUS_PREFIX[status] + (typeof output === "string" ? output : yield* wellFormedInSteps(output));
     if (!rules.richResults) heldFiles.push(...media);
     turns.push({
       role: "tool",
@@ -85,35 +95,38 @@ export function fitTurns(messages: readonly ModelMessage[], rules: TurnRules, wr
     });
   }
 
-  function endResults(): void {
+  function* endResults(): Steps<void> {
     for (const calls of unanswered.values())
-      for (const call of calls) answer(call, { status: "error", output: "this call has no result" });
+      for (const call of calls) yield* answer(call, { status: "error", output: "this call has no result" });
     unanswered.clear();
     if (heldFiles.length > 0) add({ role: "user", content: "The tools returned these files.", files: heldFiles });
     heldFiles = [];
   }
 
   for (const message of messages) {
+    if (isStepDue()) yield;
     if (message.role === "tool") {
       const { callId, name } = message;
       if (!unanswered.get(callId)?.length) {
         // Its call was trimmed away. A stand-in keeps the tool's words from being taken for the user's.
-        endResults();
+        yield* endResults();
         add({ role: "assistant", content: "", toolCalls: [fitCall({ callId, name, input: {} })] });
       }
-      answer(unanswered.get(callId)?.shift() as MessageToolCall, message);
+      yield* answer(unanswered.get(callId)?.shift() as MessageToolCall, message);
     } else if (message.role === "user") {
-      endResults();
-      const { texts, media } = sortFiles(message.files ?? [], rules.takesFile);
+      if (unanswered.size > 0) yield* endResults();
+      const { texts, media } = message.files
+        ? yield* sortFiles(message.files, rules.takesFile)
+        : { texts: [], media: [] };
       add({ role: "user", content: join([message.content, ...texts]), files: media });
     } else if (message.content.trim() || message.toolCalls?.length) {
-      endResults();
-      add({ ...message, toolCalls: message.toolCalls?.map(fitCall) ?? [] });
+      if (unanswered.size > 0) yield* endResults();
+      add({ ...message, toolCalls: message.toolCalls ? yield* mapInSteps(message.toolCalls, fitCall) : [] });
     }
   }
-  endResults();
+  yield* endResults();
   if (turns.length === 0) turns.push({ role: "user", content: "" });
-  return turns.map((turn) =>
+  return yield* mapInSteps(turns, (turn) =>
     turn.role === "user" && !turn.content.trim() && !turn.files?.length ? { ...turn, content: EMPTY } : turn,
   );
 }
@@ -128,12 +141,13 @@ function join(texts: string[]): string {
  * Sorts a message's files into text to add to it, and images and PDFs to attach. A file that this model cannot take,
  * which an earlier model or a tool left in the thread, becomes a note.
  */
-function sortFiles(files: readonly MessageFile[], takes: TakesFile): { texts: string[]; media: MessageFile[] } {
+function* sortFiles(files: readonly MessageFile[], takes: TakesFile): Steps<{ texts: string[]; media: MessageFile[] }> {
   const texts: string[] = [];
   const media: MessageFile[] = [];
   for (const file of files) {
+    if (isStepDue()) yield;
     const tag = `<file${file.name ? ` name=${JSON.stringify(file.name)}` : ""} type="${file.mediaType}">`;
-    if (fileKind(file.mediaType) === "text") texts.push(`${tag}\n${base64ToText(file.data)}\n</file>`);
+    if (fileKind(file.mediaType) === "text") texts.push(`${tag}\n${yield* base64ToTextInSteps(file.data)}\n</file>`);
     else if (takes(file.mediaType)) media.push(file);
     else texts.push(`${tag}(left out: this model cannot read files of this type)</file>`);
   }
@@ -144,22 +158,25 @@ function sortFiles(files: readonly MessageFile[], takes: TakesFile): { texts: st
 export const NO_TOOL_ROLE: RegExp = /roles must alternate/i;
 
 /** Calls and results as words in the assistant's and the user's turns. */
-export function withoutToolRole(turns: readonly FitTurn[]): FitTurn[] {
-  const asWords = turns.map((turn): TextMessage => {
+export function* withoutToolRole(turns: readonly FitTurn[]): Steps<FitTurn[]> {
+  const asWords = yield* mapEach(turns, function* (turn): Steps<TextMessage> {
     const { files = [] } = turn;
     if (turn.role === "tool")
       return { role: "user", content: `<tool_result name="${turn.name}">\n${turn.output}\n</tool_result>`, files };
-    const calls = turn.toolCalls?.map(({ name, input }) => `(called ${name} with ${wellFormedJson(input)})`) ?? [];
+    const calls = yield* mapEach(turn.toolCalls ?? [], function* ({ name, input }) {
+      return `(called ${name} with ${yield* wellFormedInSteps(input)})`;
+    });
     return { role: turn.role, content: [turn.content, ...calls].filter(Boolean).join("\n"), files };
   });
-  return fitTurns(asWords, { takesFile: () => true }, new Set());
+  return yield* fitTurns(asWords, { takesFile: () => true }, new Set());
 }
 
 /** Ten letters and digits that tell one text from another. It notices a change, but does not resist forgery. */
-export function fingerprint(text: string): string {
+export function* fingerprint(text: string): Steps<string> {
   let a = 0x811c9dc5;
   let b = text.length;
   for (let i = 0; i < text.length; i++) {
+    if (i > 0 && i % STEP_LENGTH === 0) yield;
     a = Math.imul(a ^ text.charCodeAt(i), 0x01000193);
     b = Math.imul(b ^ (b >>> 15) ^ a, 0x5bd1e995);
   }

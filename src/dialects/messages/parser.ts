@@ -2,6 +2,7 @@ import * as z from "zod";
 import { Refusal } from "../../schema/errors.ts";
 import { Json, JsonObject } from "../../schema/json.ts";
 import { type CallerTool, ToolName } from "../../schema/requests.ts";
+import { isStepDue, mapEach, type Steps } from "../../util/pace.ts";
 import { authorOf, MAX_MESSAGES, type SentMessage } from "../history.ts";
 import {
   Content,
@@ -15,9 +16,11 @@ import {
   nested,
   type ParseContext,
   type ParsedRequest,
+  readAllAt,
   readAt,
   readFields,
   refused,
+  requireFewFields,
   setting,
   Tokens,
   unknownType,
@@ -82,17 +85,19 @@ export const MESSAGES_FIELDS: FieldRules = {
   resumption: refused("A reply cannot be resumed on this route"),
 };
 
-export function parseMessages(body: MessagesRequest, context: ParseContext): ParsedRequest {
+export function* parseMessages(body: MessagesRequest, context: ParseContext): Steps<ParsedRequest> {
   if (body.thread) throw noThreads();
-  const options = readFields(context, body, MESSAGES_FIELDS, MessagesRequest.shape);
+  const options = yield* readFields(context, body, MESSAGES_FIELDS, MessagesRequest.shape);
   const settings = { ...ownSettings(body, context), ...options.settings };
-  const system = body.system ? readMessage(context, "system", { role: "system", content: body.system }) : [];
-  const messages = body.messages.flatMap((message, i) => readMessage(context, `messages[${i}]`, message));
+  yield* requireFewFields("system", body.system);
+  yield* requireFewFields("messages", body.messages);
+  const system = body.system ? yield* readMessage(context, "system", { role: "system", content: body.system }) : [];
+  const messages = yield* mapEach(body.messages, (message, i) => readMessage(context, `messages[${i}]`, message));
   return {
     ...options,
-    ...readTools(body, context),
+    ...(yield* readTools(body, context)),
     ...(Object.keys(settings).length > 0 && { settings }),
-    history: [...system, ...messages],
+    history: [system, ...messages].flat(),
   };
 }
 
@@ -126,15 +131,15 @@ function ownSettings(
 const Tool = z.object({ name: ToolName, description: z.string().nullish(), input_schema: JsonObject });
 const TOOL_HINTS = ["cache_control", "input_examples", "defer_loading", "eager_input_streaming"];
 
-function readTools(
+function* readTools(
   { tools: given, tool_choice: choice }: MessagesRequest,
   context: ParseContext,
-): Pick<ParsedRequest, "tools" | "toolChoice"> {
+): Steps<Pick<ParsedRequest, "tools" | "toolChoice">> {
   if (given?.length) context.require("tools", "tools");
-  const tools = (given ?? []).map((tool, i): CallerTool => {
+  const tools = yield* mapEach(given ?? [], function* (tool, i): Steps<CallerTool> {
     if (tool.type && tool.type !== "custom") throw unknownType(`tools[${i}]`, "A tool", tool.type);
     for (const hint of TOOL_HINTS) if (tool[hint]) context.ignore(hint);
-    const { name, description, input_schema: parameters } = readAt(`tools[${i}]`, Tool, tool);
+    const { name, description, input_schema: parameters } = yield* readAllAt(`tools[${i}]`, Tool, tool);
     return { name, ...(description && { description }), parameters };
   });
   if (!choice || choice.type === "auto") return tools.length > 0 ? { tools } : {};
@@ -147,24 +152,25 @@ const ToolUse = z.object({ id: z.string(), name: z.string(), input: Json });
 const ToolResult = z.object({ tool_use_id: z.string(), content: Content.nullish(), is_error: z.boolean().nullish() });
 
 /** A message on the wire may hold several: one for each of its results, and then one for the rest of it. */
-function readMessage(context: ParseContext, path: string, message: Message): SentMessage[] {
+function* readMessage(context: ParseContext, path: string, message: Message): Steps<SentMessage[]> {
   const { role, content } = message;
   const author = authorOf(role);
   const results: SentMessage[] = [];
   const parts = typeof content === "string" ? textParts(content, author) : [];
   for (const [i, block] of (typeof content === "string" ? [] : content).entries()) {
+    if (isStepDue()) yield;
     const at = path === "system" ? `system[${i}]` : `${path}.content[${i}]`;
     const { type } = block;
     if (block.cache_control) context.ignore("cache_control");
     if (role === "user" && type === "tool_result") {
-      results.push(readResult(context, at, block));
+      results.push(yield* readResult(context, at, block));
       continue;
     }
     if (type === "text") readAt(at, HasText, block);
-    else if (role === "user" && isFile(block)) checkFile(context, at, block);
+    else if (role === "user" && isFile(block)) yield* checkFile(context, at, block);
     else if (role === "assistant" && type === "tool_use") readAt(at, ToolUse, block);
     else if (!isThinking(block)) throw unknownType(at, "A block", type);
-    parts.push(toPart(block, author));
+    parts.push(yield* toPart(block, author));
   }
   const isOnlyResults = results.length > 0 && parts.every(({ type }) => type === "opaque");
   const sent = isOnlyResults ? results : [...results, { path, role, parts }];
@@ -173,21 +179,26 @@ function readMessage(context: ParseContext, path: string, message: Message): Sen
 
 const isFile = ({ type }: HasType) => type === "image" || type === "document";
 
-function readResult(context: ParseContext, path: string, block: HasType): SentMessage {
-  const { tool_use_id: callId, content } = readAt(path, ToolResult, block);
-  checkInner(`${path}.content`, content ?? "", (at, file) => checkFile(context, at, file));
+function* readResult(context: ParseContext, path: string, block: HasType): Steps<SentMessage> {
+  const { tool_use_id: callId, content } = yield* readAllAt(path, ToolResult, block);
+  yield* checkInner(`${path}.content`, content ?? "", (at, file) => checkFile(context, at, file));
   const inner = Array.isArray(content)
-    ? content.map((one) => toPart(one, SOME_TOOL))
+    ? yield* mapEach(content, (one) => toPart(one, SOME_TOOL))
     : textParts(content ?? "", SOME_TOOL);
   return { path, role: "tool", callId, parts: toResultParts(block, inner) };
 }
 
 /** Checks the blocks inside another. A file among them is refused, unless there is `onFile` to check it. */
-function checkInner(path: string, content: Content, onFile?: (path: string, block: HasType) => void): void {
+function* checkInner(
+  path: string,
+  content: Content,
+  onFile?: (path: string, block: HasType) => Steps<void>,
+): Steps<void> {
   for (const [i, block] of (typeof content === "string" ? [] : content).entries()) {
+    if (isStepDue()) yield;
     const at = `${path}[${i}]`;
     if (block.type === "text") readAt(at, HasText, block);
-    else if (onFile && isFile(block)) onFile(at, block);
+    else if (onFile && isFile(block)) yield* onFile(at, block);
     else throw unknownType(at, "Here a block", block.type);
   }
 }
@@ -199,14 +210,15 @@ const FileBlock = z.looseObject({
 });
 const Inline = z.object({ media_type: z.string().min(1).max(255), data: z.string() });
 
-function checkFile(context: ParseContext, path: string, block: HasType): void {
+function* checkFile(context: ParseContext, path: string, block: HasType): Steps<void> {
   context.require("files", path);
-  const { source, citations, transformations } = readAt(path, FileBlock, block);
+  const { source, citations, transformations } = yield* readAllAt(path, FileBlock, block);
   if (citations?.enabled) throw unsupported(`${path}.citations`, "Citations are not supported");
   if (transformations) throw unsupported(`${path}.transformations`, "Send the image as the model is to see it");
   if (block.context) context.ignore("context");
   const at = `${path}.source`;
-  if (source.type === "content") checkInner(`${at}.content`, readAt(`${at}.content`, Content, source.content));
+  if (source.type === "content")
+    yield* checkInner(`${at}.content`, yield* readAllAt(`${at}.content`, Content, source.content));
   else if (source.type === "base64" || source.type === "text") readAt(at, Inline, source);
   else throw unsupported(at, "The server fetches no URL and has no uploaded files; send the file itself");
 }

@@ -3,7 +3,9 @@ import { fileKind, type MessageFile } from "../../schema/files.ts";
 import type { Json } from "../../schema/json.ts";
 import type { Author, Part, PartOf } from "../../schema/parts.ts";
 import { NO_USAGE, type Usage } from "../../schema/usage.ts";
-import { base64ToText, textToBase64 } from "../../util/encoding.ts";
+import { base64ToText } from "../../util/encoding.ts";
+import { textToBase64InSteps } from "../../util/large-text.ts";
+import type { Steps } from "../../util/pace.ts";
 import { asCount, asFields, asText, type Fields, nativeOf, resultContent, resultParts, usageOf } from "../wire.ts";
 
 // Anthropic's Messages: the blocks, stop reasons and usage that its two directions share.
@@ -52,7 +54,7 @@ export function writeUsage({
 export const isThinking = ({ type }: Fields): boolean => type === "thinking" || type === "redacted_thinking";
 
 /** Reads any block but a `tool_result`. The parser has checked it. */
-export function toPart(block: Fields, author: Author): Part {
+export function* toPart(block: Fields, author: Author): Steps<Part> {
   const native = (fields: Fields) => nativeOf(MESSAGES, fields);
   switch (block.type) {
     case "text": {
@@ -72,7 +74,7 @@ export function toPart(block: Fields, author: Author): Part {
       const file = {
         mediaType: source.type === "content" ? "text/plain" : asText(media_type),
         ...(title ? { name: asText(title).slice(0, 255) } : {}),
-        data: text === undefined ? asText(data) : textToBase64(text),
+        data: text === undefined ? asText(data) : yield* textToBase64InSteps(text),
       };
       return { type: "file", author, file, native: native({ ...fields, source }) };
     }

@@ -2,10 +2,11 @@ import type { ModelMessage, ModelRequest } from "../../models/model.ts";
 import type { Json } from "../../schema/json.ts";
 import type { ToolChoice } from "../../schema/messages.ts";
 import { givenParts, type PartOf } from "../../schema/parts.ts";
+import { isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
 import { ANTHROPIC_STRICT, strictSchema } from "../fit/schemas.ts";
 import { partsToSend, type SignedHistory, signedHistory, textIn } from "../fit/state.ts";
 import { type FitTurn, NO_TOOL_ROLE, withoutToolRole } from "../fit/turns.ts";
-import { asCount, asFields, asText, contentAs, type Fields, messageBegunBy, wellFormedJson } from "../wire.ts";
+import { asCount, asFields, asText, contentAs, type Fields, messageBegunBy, wellFormedInSteps } from "../wire.ts";
 import {
   type Adapter,
   type AdapterCall,
@@ -53,20 +54,20 @@ export function createAdapter(options: AdapterOptions): Adapter<Name> {
   return { quirks: QUIRKS, known, begin: (request) => begin(options, request) };
 }
 
-function begin({ model, body, takesFile }: AdapterOptions, request: ModelRequest): AdapterCall<Name> {
-  const fitted = fitRequest(request, { takesFile, richResults: true });
+function* begin({ model, body, takesFile }: AdapterOptions, request: ModelRequest): Steps<AdapterCall<Name>> {
+  const fitted = yield* fitRequest(request, { takesFile, richResults: true });
   const reply: PartialReply = { parts: [], pauses: 0 };
   let history: SignedHistory;
 
-  function write(quirks: ReadonlySet<Name>): string {
+  function* write(quirks: ReadonlySet<Name>): Steps<string> {
     const schema =
       fitted.output && !quirks.has("noOutputFormat") ? strictSchema(fitted.output, ANTHROPIC_STRICT) : undefined;
     let fit = schema ? fitted : askForOutput(fitted);
     if (quirks.has("noForcedCalls")) fit = askForCall(fit);
-    if (quirks.has("noToolRole")) fit = { ...fit, turns: withoutToolRole(fit.turns) };
+    if (quirks.has("noToolRole")) fit = { ...fit, turns: yield* withoutToolRole(fit.turns) };
     if (quirks.has("noPrefill") && fit.turns.at(-1)?.role === "assistant")
       fit = { ...fit, turns: [...fit.turns, { role: "user", content: "Continue." }] };
-    history = signedHistory(fit, MESSAGES, isThinking, !quirks.has("noThinking"));
+    history = yield* signedHistory(fit, MESSAGES, isThinking, !quirks.has("noThinking"));
     const paused: FitTurn = { role: "assistant", content: textIn(reply.parts), state: reply.parts as unknown as Json };
 
     const { instructions, settings } = fit;
@@ -74,7 +75,7 @@ function begin({ model, body, takesFile }: AdapterOptions, request: ModelRequest
     const fields = {
       model,
       system: instructions.trim() ? instructions : undefined,
-      messages: trimPrefill(writeMessages([...history.turns, paused])),
+      messages: trimPrefill(yield* writeMessages([...history.turns, paused])),
       stream: true,
       max_tokens: settings.maxOutputTokens,
       temperature: settings.temperature,
@@ -101,7 +102,9 @@ function begin({ model, body, takesFile }: AdapterOptions, request: ModelRequest
       description,
       input_schema: parameters,
     }));
-    return wellFormedJson(requestBody(defaults, body, fields, tools));
+    const json = yield* wellFormedInSteps(requestBody(defaults, body, fields, tools));
+    yield* history.prepare(json);
+    return json;
   }
 
   return {
@@ -122,25 +125,31 @@ function toolChoice(choice: ToolChoice | undefined, parallel: boolean | undefine
  * Results are the user's in this format, so they share a message with one another and with what the user says next.
  * With `bareText`, a text that has no native fields is written as a string rather than as a list of one block.
  */
-export function writeMessages(messages: readonly ModelMessage[], bareText = false): Fields[] {
+export function* writeMessages(messages: readonly ModelMessage[], bareText = false): Steps<Fields[]> {
   const written: { role: string; own: Fields | undefined; blocks: Fields[] }[] = [];
   function add(role: string, own: Fields | undefined, blocks: Fields[]): void {
     const last = written.at(-1);
-    if (!own && last?.role === role) last.blocks.push(...blocks);
+    if (!own && last?.role === role) for (const block of blocks) last.blocks.push(block);
     else written.push({ role, own, blocks });
   }
 
   for (const message of messages) {
+    if (isStepDue()) yield;
     const parts = partsToSend(message, MESSAGES);
     const [first] = parts;
     if (!first) continue;
     const own = messageBegunBy(first, bareText);
     if (message.role === "tool")
       add("user", own, [toResultBlock(message.callId, first as PartOf<"result">, parts.slice(1))]);
-    else if (message.role === "user" && !givenParts(message)) add("user", own, filesFirst(parts.map(toBlock)));
-    else for (const part of parts) add(message.role, messageBegunBy(part, bareText), [toBlock(part)]);
+    else if (message.role === "user" && !givenParts(message))
+      add("user", own, filesFirst(yield* mapInSteps(parts, toBlock)));
+    else yield* mapInSteps(parts, (part) => add(message.role, messageBegunBy(part, bareText), [toBlock(part)]));
   }
-  return written.map(({ role, own, blocks }) => ({ role, ...own, content: contentAs(own?.content ?? [], blocks) }));
+  return yield* mapInSteps(written, ({ role, own, blocks }) => ({
+    role,
+    ...own,
+    content: contentAs(own?.content ?? [], blocks),
+  }));
 }
 
 /** An assistant's turn that is to be continued is refused if it ends in white space. */

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { JsonObject } from "../../schema/json.ts";
 import { type CallerTool, ToolName } from "../../schema/requests.ts";
+import { mapEach, type Steps } from "../../util/pace.ts";
 import {
   type FieldRules,
   HasType,
@@ -8,7 +9,7 @@ import {
   ignored,
   type ParseContext,
   type ParsedRequest,
-  readAt,
+  readAllAt,
   refused,
   setting,
   unknownType,
@@ -51,33 +52,36 @@ const Allowed = z.object({ mode: z.enum(["auto", "required"]), tools: z.array(Ha
 const Choice = z.union([z.enum(["auto", "none", "required"]), HasType]);
 
 /** Chat completions put a thing's fields under a key named after its type. Responses put them beside the type. */
-function unwrap<T>(path: string, schema: z.ZodType<T>, value: HasType): T {
+function* unwrap<T>(path: string, schema: z.ZodType<T>, value: HasType): Steps<T> {
   const { type } = value;
-  return Object.hasOwn(value, type) ? readAt(`${path}.${type}`, schema, value[type]) : readAt(path, schema, value);
+  return Object.hasOwn(value, type)
+    ? yield* readAllAt(`${path}.${type}`, schema, value[type])
+    : yield* readAllAt(path, schema, value);
 }
 
-export function readTools(
+export function* readTools(
   context: ParseContext,
   body: { tools?: unknown[] | null; tool_choice?: unknown },
-): Pick<ParsedRequest, "tools" | "toolChoice"> {
+): Steps<Pick<ParsedRequest, "tools" | "toolChoice">> {
   if (body.tools?.length) context.require("tools", "tools");
-  const tools = (body.tools ?? []).map((given, i): CallerTool => {
+  const tools = yield* mapEach(body.tools ?? [], function* (given, i): Steps<CallerTool> {
     const path = `tools[${i}]`;
-    const tool = readAt(path, HasType, given);
+    const tool = yield* readAllAt(path, HasType, given);
     if (tool.type !== "function") throw unknownType(path, "A tool", tool.type);
-    const { name, description, parameters } = unwrap(path, FunctionTool, tool);
+    const { name, description, parameters } = yield* unwrap(path, FunctionTool, tool);
     return { name, ...(description && { description }), ...(parameters && { parameters }) };
   });
   if ((body.tool_choice ?? "auto") === "auto" || !context.takes("tools", "tool_choice")) {
     return tools.length > 0 ? { tools } : {};
   }
 
-  const choice = readAt("tool_choice", Choice, body.tool_choice);
+  const choice = yield* readAllAt("tool_choice", Choice, body.tool_choice);
   if (typeof choice === "string") return { tools, toolChoice: choice };
-  if (choice.type === "function") return { tools, toolChoice: unwrap("tool_choice", Named, choice) };
+  if (choice.type === "function") return { tools, toolChoice: yield* unwrap("tool_choice", Named, choice) };
   if (choice.type !== "allowed_tools") throw unknownType("tool_choice", "A choice", choice.type);
-  const allowed = unwrap("tool_choice", Allowed, choice);
-  const names = new Set(allowed.tools.map((tool, i) => unwrap(`tool_choice.tools[${i}]`, Named, tool).name));
+  const allowed = yield* unwrap("tool_choice", Allowed, choice);
+  const named = yield* mapEach(allowed.tools, (tool, i) => unwrap(`tool_choice.tools[${i}]`, Named, tool));
+  const names = new Set(named.map(({ name }) => name));
   return { tools: tools.filter(({ name }) => names.has(name)), toolChoice: allowed.mode };
 }
 

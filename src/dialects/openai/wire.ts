@@ -3,6 +3,9 @@ import type { MessageFile } from "../../schema/files.ts";
 import type { MessageToolCall } from "../../schema/messages.ts";
 import type { NativeFields, Part, PartOf } from "../../schema/parts.ts";
 import type { Usage } from "../../schema/usage.ts";
+import { isHeavy } from "../../util/large-json.ts";
+import { STEP_LENGTH } from "../../util/large-text.ts";
+import { mapEach, type Steps } from "../../util/pace.ts";
 import {
   asCount,
   asFields,
@@ -11,8 +14,10 @@ import {
   type Fields,
   inlineFile,
   isPdf,
+  nativeOf,
   pdfName,
   usageOf,
+  wellFormedInSteps,
   wellFormedJson,
 } from "../wire.ts";
 
@@ -45,17 +50,27 @@ export function writeUsage(usage: Usage, input: "prompt" | "input", output: "com
 
 /** A call's part. `text` is the arguments as they were sent, which are kept if they have a spelling of their own. */
 export function callPart(call: MessageToolCall, text: string, native: NativeFields): Part {
-  const isPlain = text === JSON.stringify(call.input);
+  // To find out for long arguments would cost more than keeping them does.
+  const isPlain = text.length <= STEP_LENGTH && text === JSON.stringify(call.input);
   return { type: "call", author: "model", call, native: isPlain ? native : { ...native, inputText: text } };
 }
 
 export const argumentsOf = ({ call, native }: PartOf<"call">): string =>
   native?.inputText ?? wellFormedJson(call.input);
 
+/** The same parts, where each call with a heavy input has its arguments written out for `argumentsOf`. */
+export function withLongArguments(parts: readonly Part[], dialect: string): Steps<Part[]> {
+  return mapEach(parts, function* (part): Steps<Part> {
+    if (part.type !== "call" || part.native?.inputText !== undefined || !isHeavy(part.call.input)) return part;
+    const inputText = yield* wellFormedInSteps(part.call.input);
+    return { ...part, native: { ...(part.native ?? nativeOf(dialect)), inputText } };
+  });
+}
+
 export const NO_FILE_IDS = "There are no uploaded files to name by id; send the file itself, as a data: URL";
 
 /** The file in the fields that both formats have for one, and the rest of those fields. */
-export function readFileFields(fields: Fields, path: string): { file: MessageFile; rest: Fields } {
+export function* readFileFields(fields: Fields, path: string): Steps<{ file: MessageFile; rest: Fields }> {
   const { file_data, file_url, filename, ...rest } = fields;
   const [data, url, name] = [asText(file_data), asText(file_url), asText(filename)];
   if (fields.file_id) throw wrongField(path, NO_FILE_IDS, "unsupported");
@@ -63,7 +78,7 @@ export function readFileFields(fields: Fields, path: string): { file: MessageFil
   // Bare base64 names no type. The runtime finds out whether what is not a PDF is text.
   const mediaType = data.startsWith("JVBER") ? "application/pdf" : "application/octet-stream";
   const isBare = data !== "" && !data.startsWith("data:");
-  return { file: inlineFile(isBare ? `data:${mediaType};base64,${data}` : data || url, path, { name }), rest };
+  return { file: yield* inlineFile(isBare ? `data:${mediaType};base64,${data}` : data || url, path, { name }), rest };
 }
 
 export function writeFileFields(file: MessageFile): Fields {

@@ -1,5 +1,6 @@
 import * as z from "zod";
 import type { Part } from "../../schema/parts.ts";
+import { mapEach, type Steps } from "../../util/pace.ts";
 import { authorOf, MAX_MESSAGES, type SentMessage, textMessage } from "../history.ts";
 import { FileFields, NamedSchema, NO_LOGPROBS, OPENAI_FIELDS, outputOf, readTools } from "../openai/parser.ts";
 import { NO_FILE_IDS } from "../openai/wire.ts";
@@ -15,9 +16,11 @@ import {
   nested,
   type ParseContext,
   type ParsedRequest,
+  readAllAt,
   readAt,
   readFields,
   refused,
+  requireFewFields,
   setting,
   Tokens,
   unknownType,
@@ -76,21 +79,24 @@ export interface Reference {
   id: string;
 }
 
-export function parseResponses(
+export function* parseResponses(
   body: ResponsesRequest,
   context: ParseContext,
-): Omit<ParsedRequest, "history"> & { history: (SentMessage | Reference)[] } {
+): Steps<Omit<ParsedRequest, "history"> & { history: (SentMessage | Reference)[] }> {
   const { input, instructions, include } = body;
   if (include?.includes("message.output_text.logprobs")) throw unsupported("include", NO_LOGPROBS);
   if (include?.length) context.ignore("include");
   if (instructions) context.require("instructions", "instructions");
+  yield* requireFewFields("input", input);
   const items = typeof input === "string" ? [{ role: "user", content: input }] : input;
   return {
-    ...readTools(context, body),
-    ...readFields(context, body, RESPONSES_FIELDS, ResponsesRequest.shape),
+    ...(yield* readTools(context, body)),
+    ...(yield* readFields(context, body, RESPONSES_FIELDS, ResponsesRequest.shape)),
     history: [
       ...(instructions ? [textMessage("instructions", "system", instructions)] : []),
-      ...items.map((item, i) => readItem(context, typeof input === "string" ? "input" : `input[${i}]`, item)),
+      ...(yield* mapEach(items, (item, i) =>
+        readItem(context, typeof input === "string" ? "input" : `input[${i}]`, item),
+      )),
     ],
   };
 }
@@ -100,30 +106,30 @@ const FunctionCall = z.object({ call_id: z.string(), name: z.string(), arguments
 const Result = z.object({ call_id: z.string(), output: Content });
 const Named = z.object({ id: z.string() });
 
-function readItem(context: ParseContext, path: string, item: InputItem): SentMessage | Reference {
+function* readItem(context: ParseContext, path: string, item: InputItem): Steps<SentMessage | Reference> {
   const type = item.type ?? ("id" in item && !("role" in item) ? "item_reference" : "message");
   switch (type) {
     case "message": {
-      const { role, content } = readAt(path, Message, item);
-      const parts = withMessageFields(RESPONSES, readContent(context, `${path}.content`, role, content), item);
+      const { role, content } = yield* readAllAt(path, Message, item);
+      const parts = withMessageFields(RESPONSES, yield* readContent(context, `${path}.content`, role, content), item);
       return { path, role: role === "developer" ? "system" : role, parts };
     }
     case "function_call":
       readAt(path, FunctionCall, item);
-      return { path, role: "assistant", parts: [toCallPart(item, (text) => context.readArguments(text))] };
+      return { path, role: "assistant", parts: [yield* toCallPart(item, (text) => context.readArguments(text))] };
     case "function_call_output": {
-      const { call_id: callId, output } = readAt(path, Result, item);
+      const { call_id: callId, output } = yield* readAllAt(path, Result, item);
       return {
         path,
         role: "tool",
         callId,
-        parts: toResultParts(item, readContent(context, `${path}.output`, "tool", output)),
+        parts: toResultParts(item, yield* readContent(context, `${path}.output`, "tool", output)),
       };
     }
     case "item_reference":
       return { path, role: "reference", id: readAt(path, Named, item).id };
     case "reasoning":
-      return { path, role: "assistant", parts: [toPart(item, "model", path)] };
+      return { path, role: "assistant", parts: [yield* toPart(item, "model", path)] };
     default:
       throw unknownType(path, "An item", type);
   }
@@ -131,10 +137,10 @@ function readItem(context: ParseContext, path: string, item: InputItem): SentMes
 
 const ImageBlock = z.object({ image_url: z.string() });
 
-function readContent(context: ParseContext, path: string, role: string, content: Content): Part[] {
+function* readContent(context: ParseContext, path: string, role: string, content: Content): Steps<Part[]> {
   const author = authorOf(role);
   if (typeof content === "string") return textParts(content, author);
-  return content.map((block, i) => {
+  return yield* mapEach(content, (block, i) => {
     const at = `${path}[${i}]`;
     const { type } = block;
     if (block.prompt_cache_breakpoint) context.ignore("prompt_cache_breakpoint");

@@ -1,6 +1,7 @@
 import type { FinishReason } from "../../schema/events.ts";
 import type { Json } from "../../schema/json.ts";
 import type { Author, Part, PartOf } from "../../schema/parts.ts";
+import type { Steps } from "../../util/pace.ts";
 import { argumentsOf, callPart, readFileFields, writeFileFields } from "../openai/wire.ts";
 import { asText, dataUrl, type Fields, inlineFile, isPdf, nativeOf, resultContent, resultParts } from "../wire.ts";
 
@@ -19,7 +20,7 @@ export const readIncompleteReason = (reason: unknown): FinishReason =>
   reason === INCOMPLETE_REASONS.content_filter ? "content_filter" : "length";
 
 /** Reads an entry of a message's `content`, or a reasoning item, which the parser has checked. */
-export function toPart(block: Fields, author: Author, path: string): Part {
+export function* toPart(block: Fields, author: Author, path: string): Steps<Part> {
   const native = (fields: Fields) => nativeOf(RESPONSES, fields);
   switch (block.type) {
     case "input_text":
@@ -29,10 +30,10 @@ export function toPart(block: Fields, author: Author, path: string): Part {
     }
     case "input_image": {
       const { image_url: url, ...fields } = block;
-      return { type: "file", author, file: inlineFile(asText(url), path), native: native(fields) };
+      return { type: "file", author, file: yield* inlineFile(asText(url), path), native: native(fields) };
     }
     case "input_file": {
-      const { file, rest } = readFileFields(block, path);
+      const { file, rest } = yield* readFileFields(block, path);
       return { type: "file", author, file, native: native(rest) };
     }
     default:
@@ -41,9 +42,9 @@ export function toPart(block: Fields, author: Author, path: string): Part {
 }
 
 /** Reads a `function_call` item, which the parser has checked. */
-export function toCallPart(item: Fields, readInput: (text: string) => Json): Part {
+export function* toCallPart(item: Fields, readInput: (text: string) => Steps<Json>): Steps<Part> {
   const { call_id, name, arguments: sent, ...fields } = item;
-  const call = { callId: asText(call_id), name: asText(name), input: readInput(asText(sent)) };
+  const call = { callId: asText(call_id), name: asText(name), input: yield* readInput(asText(sent)) };
   return callPart(call, asText(sent), nativeOf(RESPONSES, fields));
 }
 

@@ -1,9 +1,11 @@
 import type { ModelMessage } from "../../models/model.ts";
 import type { PartOf } from "../../schema/parts.ts";
+import { isStepDue, mapEach, type Steps } from "../../util/pace.ts";
 import { openaiFormat } from "../fit/schemas.ts";
 import { partsToSend } from "../fit/state.ts";
 import { NO_TOOL_ROLE, withoutToolRole } from "../fit/turns.ts";
-import { asFields, contentAs, type Fields, messageBegunBy, wellFormedJson } from "../wire.ts";
+import { withLongArguments } from "../openai/wire.ts";
+import { asFields, contentAs, type Fields, messageBegunBy, wellFormedInSteps } from "../wire.ts";
 import {
   type Adapter,
   type AdapterOptions,
@@ -37,7 +39,7 @@ type Name = keyof typeof QUIRKS;
 const ENCRYPTED = "reasoning.encrypted_content";
 
 export function createAdapter({ model, body, takesFile }: AdapterOptions): Adapter<Name> {
-  function write(fit: FitRequest, quirks: ReadonlySet<Name>): string {
+  function* write(fit: FitRequest, quirks: ReadonlySet<Name>): Steps<string> {
     const { instructions, turns, settings, toolChoice, output, tools } = quirks.has("noOutputFormat")
       ? askForOutput(fit)
       : fit;
@@ -46,7 +48,9 @@ export function createAdapter({ model, body, takesFile }: AdapterOptions): Adapt
     const fields = {
       model,
       instructions: instructions || undefined,
-      input: writeItems(quirks.has("unreadableReasoning") ? turns.map((turn) => ({ ...turn, state: null })) : turns),
+      input: yield* writeItems(
+        quirks.has("unreadableReasoning") ? turns.map((turn) => ({ ...turn, state: null })) : turns,
+      ),
       stream: true,
       include: include && Array.isArray(body?.include) ? [...new Set([...body.include, ...include])] : undefined,
       max_output_tokens: settings.maxOutputTokens,
@@ -59,18 +63,21 @@ export function createAdapter({ model, body, takesFile }: AdapterOptions): Adapt
     };
     // Left to itself, this protocol makes a tool's schema strict, and so every optional property required.
     const functions = tools.map((tool) => ({ type: "function", ...tool, strict: false }));
-    return wellFormedJson(requestBody({ store: false, include }, body, fields, functions));
+    return yield* wellFormedInSteps(requestBody({ store: false, include }, body, fields, functions));
   }
 
   return {
     quirks: QUIRKS,
     known: new Set(),
-    begin(request) {
+    *begin(request) {
       let fit: FitRequest;
       return {
-        body(quirks) {
-          fit = fitRequest(request, { takesFile, richResults: !quirks.has("plainResults") });
-          return write(quirks.has("noToolRole") ? { ...fit, turns: withoutToolRole(fit.turns) } : fit, quirks);
+        *body(quirks) {
+          fit = yield* fitRequest(request, { takesFile, richResults: !quirks.has("plainResults") });
+          return yield* write(
+            quirks.has("noToolRole") ? { ...fit, turns: yield* withoutToolRole(fit.turns) } : fit,
+            quirks,
+          );
         },
         decoder: (emit) => responsesDecoder(fit.restoring(emit)),
       };
@@ -79,14 +86,15 @@ export function createAdapter({ model, body, takesFile }: AdapterOptions): Adapt
 }
 
 /** With `bareText`, a text that has no native fields is written as a string rather than as a list of one block. */
-export function writeItems(messages: readonly ModelMessage[], bareText = false): Fields[] {
-  return messages.flatMap((message): Fields[] => {
+export function* writeItems(messages: readonly ModelMessage[], bareText = false): Steps<Fields[]> {
+  const written = yield* mapEach(messages, function* (message): Steps<Fields[]> {
     const { role } = message;
     const parts = partsToSend(message, RESPONSES);
     if (role === "tool") return [toResultBlock(message.callId, parts[0] as PartOf<"result">, parts.slice(1))];
 
     const items: { fields: Fields; blocks?: Fields[] }[] = [];
-    for (const part of parts) {
+    for (const part of yield* withLongArguments(parts, RESPONSES)) {
+      if (isStepDue()) yield;
       const block = toBlock(part, role);
       const own = messageBegunBy(part, bareText);
       const open = items.at(-1)?.blocks;
@@ -99,4 +107,5 @@ export function writeItems(messages: readonly ModelMessage[], bareText = false):
       .slice(0, items.findLastIndex(({ fields }) => fields.type !== "reasoning") + 1)
       .map(({ fields, blocks }) => (blocks ? { ...fields, role, content: contentAs(fields.content, blocks) } : fields));
   });
+  return written.flat();
 }

@@ -6,8 +6,10 @@ import { ModelSettings } from "../../schema/messages.ts";
 import type { Part } from "../../schema/parts.ts";
 import { type CallerTool, type Decision, MAX_FILES, RunRequest, ToolName } from "../../schema/requests.ts";
 import type { Acceptable } from "../../schema/terms.ts";
+import { createPacer, isStepDue, type Steps } from "../../util/pace.ts";
 import { type SentMessage, textMessage } from "../history.ts";
-import { type ParseContext, type ParsedRequest, readAt } from "../parser.ts";
+import { MAX_TOOLS, type ParseContext, type ParsedRequest, readAllAt } from "../parser.ts";
+import { asFields } from "../wire.ts";
 
 // What the parsers of `useChat` and of AG-UI have in common. A field is checked only if the agent accepts it, since
 // otherwise it is ignored, and may mean something else to the page that sent it. No provider speaks these formats, so
@@ -18,14 +20,20 @@ const SentTool = z.object({
   parameters: JsonObject.nullish(),
   inputSchema: JsonObject.nullish(),
 });
-const ToolList = z.array(SentTool.extend({ name: ToolName })).max(512);
+const ToolList = z.array(SentTool.extend({ name: ToolName })).max(MAX_TOOLS);
 
 /** A list of tools, or an object of them by name. */
-export function readUiTools(context: ParseContext, sent: object | null | undefined): CallerTool[] | undefined {
-  if (!sent || Object.keys(sent).length === 0) return undefined;
+export function* readUiTools(context: ParseContext, sent: object | null | undefined): Steps<CallerTool[] | undefined> {
+  const entries = Array.isArray(sent) ? sent : Object.keys(sent ?? {});
+  if (entries.length === 0) return undefined;
   context.require("tools", "tools");
-  const list = Array.isArray(sent) ? sent : Object.entries(sent).map(([name, tool]) => ({ ...tool, name }));
-  return readAt("tools", ToolList, list).map(({ name, description, parameters, inputSchema }) => ({
+  const named = (name: string) => {
+    const { description, parameters, inputSchema } = asFields(asFields(sent)[name]);
+    return { name, description, parameters, inputSchema };
+  };
+  // A list that is too long is refused whatever it holds.
+  const list = entries === sent || entries.length > MAX_TOOLS ? entries : entries.map(named);
+  return (yield* readAllAt("tools", ToolList, list)).map(({ name, description, parameters, inputSchema }) => ({
     name,
     description,
     parameters: parameters ?? inputSchema ?? undefined,
@@ -41,28 +49,37 @@ const OPTIONS = {
   output: "output",
 } as const satisfies Partial<Record<keyof RunRequest, Acceptable>>;
 
+type Option = keyof typeof OPTIONS;
+
+const OPTION_SCHEMAS = Object.fromEntries(
+  Object.keys(OPTIONS).map((field) => [field, RunRequest.shape[field as Option]]),
+);
+const SYSTEM = { system: z.string() };
+
 export const OPTION_NAMES: readonly string[] = [...Object.keys(OPTIONS), "system", ...Object.keys(ModelSettings.shape)];
 
 /**
  * The fields of a run request that a page may add to its body. A setting may also stand by itself.
  * `instructions` and `system` are given back as the first messages of the history.
  */
-export function readOptions(context: ParseContext, body: Record<string, unknown>): ParsedRequest {
-  const take = <T>(field: string, word: Acceptable, schema: z.ZodType<T>) =>
-    body[field] !== undefined && body[field] !== null && context.takes(word, field)
-      ? [[field, readAt(field, schema, body[field])] as const]
-      : [];
-  const { shape } = RunRequest;
-  const { instructions, ...options }: Partial<RunRequest> = Object.fromEntries(
-    Object.entries(OPTIONS).flatMap(([field, word]) =>
-      take<unknown>(field, word, shape[field as keyof typeof OPTIONS]),
-    ),
+export function* readOptions(context: ParseContext, body: Record<string, unknown>): Steps<ParsedRequest> {
+  /** Those of these fields that were sent and are taken, each checked against its schema. */
+  function* take(schemas: z.ZodRawShape, wordFor: (field: string) => Acceptable): Steps<object> {
+    const taken: Record<string, unknown> = {};
+    for (const [field, schema] of Object.entries(schemas)) {
+      const isTaken = body[field] !== undefined && body[field] !== null && context.takes(wordFor(field), field);
+      if (isTaken) taken[field] = yield* readAllAt(field, schema as z.ZodType, body[field]);
+    }
+    return taken;
+  }
+  const { instructions, ...options }: Partial<RunRequest> = yield* take(
+    OPTION_SCHEMAS,
+    (field) => OPTIONS[field as Option],
   );
-  const loose = Object.entries(ModelSettings.shape).flatMap(([field, schema]) =>
-    take<unknown>(field, "settings", schema),
-  );
-  if (loose.length > 0) options.settings = { ...Object.fromEntries(loose), ...options.settings };
-  const texts = [...take("system", "instructions", z.string()), ["instructions", instructions] as const];
+  const loose = yield* take(ModelSettings.shape, () => "settings");
+  if (Object.keys(loose).length > 0) options.settings = { ...loose, ...options.settings };
+  const { system }: { system?: string } = yield* take(SYSTEM, () => "instructions");
+  const texts = Object.entries({ system, instructions });
   return { ...options, history: texts.flatMap(([path, text]) => (text ? textMessage(path, "system", text) : [])) };
 }
 
@@ -93,7 +110,9 @@ export async function userMessage(
   const author = "person";
   const parts: Part[] = [];
   const notes: Part[] = [];
+  const pace = createPacer();
   for (const one of sent) {
+    if (isStepDue()) await pace();
     if (typeof one === "string") {
       parts.push({ type: "text", author, text: one });
       continue;
@@ -125,8 +144,11 @@ export function textsOf(
   path: string,
 ): string[] {
   if (typeof sent === "string") return [sent];
-  return (sent ?? []).flatMap(({ type, text }) => {
-    if (type === "text" && text === undefined) throw wrongField(path, "A text part must have text");
-    return type === "text" ? [text as string] : [];
-  });
+  const texts: string[] = [];
+  for (const { type, text } of sent ?? []) {
+    if (type !== "text") continue;
+    if (text === undefined) throw wrongField(path, "A text part must have text");
+    texts.push(text);
+  }
+  return texts;
 }

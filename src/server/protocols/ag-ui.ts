@@ -7,6 +7,7 @@ import type { Runtime } from "../../runtime/runtime.ts";
 import { type ErrorCode, Refusal } from "../../schema/errors.ts";
 import { isRecord } from "../../schema/json.ts";
 import type { ClientResult } from "../../schema/requests.ts";
+import { inSlices } from "../../util/pace.ts";
 import { readRunBody } from "../body.ts";
 import type { Env } from "../env.ts";
 import {
@@ -33,16 +34,16 @@ export async function runAgent(c: Context<Env>, runtime: Runtime, name: string):
   const agent = requireAgent(runtime, name);
   const request = await readRunBody(c.req.raw, AgUiRequest, runtime, () => name);
   const incoming = new ProtocolRequest(c, runtime, agent, { lenient: true });
-  const tools = readUiTools(incoming, request.tools);
+  const tools = await inSlices(readUiTools(incoming, request.tools));
   const threadId = chatThread(c, incoming, "threadId", request.threadId);
   const { state, context, forwardedProps } = request;
   const props = isRecord(forwardedProps) ? forwardedProps : {};
   if (isUsed(state)) incoming.ignore("state");
   if (isUsed(context)) incoming.ignore("context");
   if (isUsed(forwardedProps, OPTION_NAMES)) incoming.ignore("forwardedProps");
-  const chat = { c, runtime, incoming, threadId, parsed: { ...readOptions(incoming, props), tools } };
+  const chat = { c, runtime, incoming, threadId, parsed: { ...(await inSlices(readOptions(incoming, props))), tools } };
 
-  const results = resultsOf(request.messages);
+  const results = await inSlices(resultsOf(request.messages));
   if (!request.resume?.length && results.length === 0) return ask(chat, request);
   if (threadId !== undefined && incoming.accepts("thread")) await runtime.thread(c.var.auth, threadId);
   return (await answer(chat, request, results).catch(resumeError)) ?? ask(chat, request);
@@ -51,6 +52,7 @@ export async function runAgent(c: Context<Env>, runtime: Runtime, name: string):
 /** Clients send `{}` and `[]` for what they do not use. */
 function isUsed(value: unknown, except: readonly string[] = []): boolean {
   if (typeof value !== "object") return value !== undefined;
+  if (Array.isArray(value)) return value.length > 0;
   return Object.keys(value ?? {}).some((key) => !except.includes(key));
 }
 

@@ -23,7 +23,8 @@ import type { Run, RunSummary } from "../../schema/runs.ts";
 import type { Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
 import { sleep } from "../../util/async.ts";
-import { toBase64 } from "../../util/encoding.ts";
+import { toBase64InSteps } from "../../util/large-text.ts";
+import { inSlices } from "../../util/pace.ts";
 import { readRunBody } from "../body.ts";
 import type { Env } from "../env.ts";
 import { allowSilence } from "../respond.ts";
@@ -49,9 +50,15 @@ export async function chat(c: Context<Env>, runtime: Runtime, name: string): Pro
   const agent = requireAgent(runtime, name);
   const request = await readRunBody(c.req.raw, UiChatRequest, runtime, () => name);
   const incoming = new ProtocolRequest(c, runtime, agent, { lenient: true });
-  const tools = readUiTools(incoming, request.tools);
+  const tools = await inSlices(readUiTools(incoming, request.tools));
   const threadId = chatThread(c, incoming, "id", request.id);
-  const chat = { c, runtime, incoming, threadId, parsed: { ...readOptions(incoming, request), tools } };
+  const chat = {
+    c,
+    runtime,
+    incoming,
+    threadId,
+    parsed: { ...(await inSlices(readOptions(incoming, request))), tools },
+  };
 
   const open = openMessage(request);
   const hasWaited = open?.parts.some(({ approval, toolCallId = "" }) => approval || readWireCallId(toolCallId));
@@ -254,11 +261,12 @@ function fileReader(c: Context<Env>, runtime: Runtime): FileReader {
   let loaded = 0;
   return async ({ url = "", filename, mediaType }, path) => {
     const id = url.startsWith("data:") ? undefined : /\/v1\/files\/(file_\w+)$/.exec(url.slice(-200))?.[1];
-    if (id === undefined) return inlineFile(url, path, { name: filename, mediaType });
+    if (id === undefined) return inSlices(inlineFile(url, path, { name: filename, mediaType }));
     if (loaded <= fileBodyBytes) {
       const { data, name, mediaType } = await runtime.file(c.var.auth, id);
       loaded += data.length;
-      if (loaded <= fileBodyBytes) return { mediaType, ...(name !== null && { name }), data: toBase64(data) };
+      if (loaded <= fileBodyBytes)
+        return { mediaType, ...(name !== null && { name }), data: await inSlices(toBase64InSteps(data)) };
     }
     throw new Refusal("too_large", `the request's files are larger than ${fileBodyBytes} bytes`);
   };

@@ -10,6 +10,7 @@ import { ThreadId } from "../../schema/requests.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
 import type { Scope } from "../../schema/scope.ts";
 import { fingerprint } from "../../util/digest.ts";
+import { createPacer } from "../../util/pace.ts";
 import type { Env } from "../env.ts";
 import { allowSilence } from "../respond.ts";
 import { type ProtocolRequest, threadOf } from "./request.ts";
@@ -78,7 +79,9 @@ export async function takeAnswers({ c, runtime }: Chat, run: Run, sent: SentAnsw
   const isDoubtful = (id: string) => !waiting.has(id) && !(fresh.length > 0 && ended.has(id));
   // The runtime refuses an answer to what does not wait, and changes nothing. The refusal's code says if it ever
   // waited.
+  const pace = createPacer();
   for (const stale of answers.filter((answer) => isDoubtful(idOf(answer)))) {
+    await pace();
     await give([stale]).catch((error) => {
       if (fresh.length === 0 || !(error instanceof Refusal) || error.code !== "already_decided") throw error;
     });

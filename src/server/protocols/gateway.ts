@@ -26,6 +26,7 @@ import type { StopReason } from "../../schema/events.ts";
 import { itemId, wireCallId } from "../../schema/ids.ts";
 import type { Run } from "../../schema/runs.ts";
 import type { Usage } from "../../schema/usage.ts";
+import { inSlices } from "../../util/pace.ts";
 import { readRunBody } from "../body.ts";
 import type { Env } from "../env.ts";
 import { awaitRun, failureStatus, runHeaders } from "../respond.ts";
@@ -61,12 +62,12 @@ async function receive<T extends Body>(c: Context<Env>, runtime: Runtime, schema
 
 export async function createChatCompletion(c: Context<Env>, runtime: Runtime): Promise<Response> {
   const { body, incoming, open, answer } = await receive(c, runtime, ChatRequest, true);
-  return answer(await open(parseChat(body, incoming)), chatEncoder);
+  return answer(await open(await inSlices(parseChat(body, incoming))), chatEncoder);
 }
 
 export async function createMessage(c: Context<Env>, runtime: Runtime): Promise<Response> {
   const { body, incoming, open, answer } = await receive(c, runtime, MessagesRequest);
-  const exchange = await open(parseMessages(body, incoming));
+  const exchange = await open(await inSlices(parseMessages(body, incoming)));
   exchange.headers["request-id"] = exchange.handle.run.id;
   return answer(exchange, messagesEncoder);
 }
@@ -76,7 +77,7 @@ export async function createResponse(c: Context<Env>, runtime: Runtime): Promise
   const { previous_response_id: previous } = body;
   if (previous && threadOf(c) !== undefined)
     throw wrongField("previous_response_id", "Send this or x-thread-id, not both");
-  const { history, ...options } = parseResponses(body, incoming);
+  const { history, ...options } = await inSlices(parseResponses(body, incoming));
   const access = { runtime, auth: c.var.auth, agent: incoming.agent };
   const exchange = await continueFrom(access, previous, history, (start) => open({ ...options, ...start }));
   return answer(exchange, responsesEncoder);
@@ -85,13 +86,13 @@ export async function createResponse(c: Context<Env>, runtime: Runtime): Promise
 /** An estimate of what the request holds. To ask the provider would send it text that has not passed the hooks. */
 export async function countTokens(c: Context<Env>, runtime: Runtime): Promise<Response> {
   const { body, incoming } = await receive(c, runtime, MessagesRequest);
-  const { history, tools = [], output } = parseMessages(body, incoming);
+  const { history, tools = [], output } = await inSlices(parseMessages(body, incoming));
   const specs = tools.map(({ name, description = "", parameters = {} }) => ({ name, description, parameters }));
   let tokens = schemaTokens({ tools: specs, output });
   for (const text of systemTexts(history)) tokens += textTokens(text);
   tokens += estimateTokens(
     "",
-    foldHistory(history).map(({ message }) => message),
+    (await inSlices(foldHistory(history))).map(({ message }) => message),
   );
   return Response.json({ input_tokens: Math.ceil(tokens) }, { headers: incoming.headers });
 }

@@ -27,7 +27,10 @@ import type { Part } from "../../schema/parts.ts";
 import { type RunRequest, ThreadId } from "../../schema/requests.ts";
 import type { AgentInfo } from "../../schema/runs.ts";
 import type { Acceptable } from "../../schema/terms.ts";
+import { isPromise } from "../../util/async.ts";
+import { parseInSteps } from "../../util/large-json.ts";
 import { unknownName } from "../../util/mistakes.ts";
+import { inSlices, isStepDue, type Steps } from "../../util/pace.ts";
 import { validate } from "../../util/validate.ts";
 import type { Env } from "../env.ts";
 import { startRun, streamRun } from "../respond.ts";
@@ -40,6 +43,9 @@ export interface StartRequest extends ParsedRequest, Pick<Starter, "keep" | "bra
   allNew?: boolean;
 }
 
+/** Arguments are JSON inside strings, where the limits on a body do not see how many values it has. */
+const MAX_ARGUMENT_VALUES = 2_000_000;
+
 /** What the log has already said, so that it says each thing once. */
 const logged = new WeakMap<AgentInfo, Set<string>>();
 
@@ -51,6 +57,7 @@ export class ProtocolRequest implements ParseContext {
   readonly #c: Context<Env>;
   readonly #runtime: Runtime;
   readonly #ignored = new Set<string>();
+  #argumentValues = 0;
 
   constructor(c: Context<Env>, runtime: Runtime, agent: AgentInfo, { lenient }: { lenient: boolean }) {
     this.agent = agent;
@@ -91,9 +98,26 @@ export class ProtocolRequest implements ParseContext {
     return this.agent.tools.some(({ client }) => client) || this.takes("tools", "tool_calls");
   }
 
-  readArguments(text: string): Json {
-    const parsed = readJson(text.trim() || "{}", this.#runtime.limits.jsonDepth);
-    return "value" in parsed ? parsed.value : text;
+  *readArguments(text: string, isLoose = false): Steps<Json> {
+    const { jsonDepth } = this.#runtime.limits;
+    const measure = (values: number, depth: number) => {
+      this.#argumentValues += values;
+      if (this.#argumentValues > MAX_ARGUMENT_VALUES) {
+        throw new Refusal("too_large", `the calls' arguments hold more than ${MAX_ARGUMENT_VALUES} values`);
+      }
+      if (depth > jsonDepth) throw new RangeError();
+    };
+    const parseExactly = (piece: string) => {
+      const parsed = readJson(piece, jsonDepth);
+      if ("problem" in parsed) throw new RangeError();
+      return parsed.value;
+    };
+    try {
+      return yield* parseInSteps(text.trim() || "{}", { measure, parse: isLoose ? undefined : parseExactly });
+    } catch (error) {
+      if (error instanceof Refusal) throw error;
+      return isLoose && error instanceof SyntaxError ? {} : text;
+    }
   }
 
   readonly fileNote: ParseContext["fileNote"] = fileNote;
@@ -114,7 +138,8 @@ export class ProtocolRequest implements ParseContext {
     const instructions = system.join("\n\n");
     const isInstructed = instructions !== "" && this.takes("instructions", "system");
 
-    const whole = foldHistory(this.#withoutAgentsCalls(history));
+    const folding = inSlices(this.#fold(history));
+    const whole = isPromise(folding) ? await folding : folding;
     requireQuestion(history, whole);
     const placed = threadId === undefined || allNew ? whole : newMessages(whole);
     const request: RunRequest = {
@@ -138,8 +163,8 @@ export class ProtocolRequest implements ParseContext {
     return handle;
   }
 
-  /** Leaves out the calls that are not the caller's to report, and their results. */
-  #withoutAgentsCalls(history: readonly SentMessage[]): readonly SentMessage[] {
+  /** Folds a history, without the calls that are not the caller's to report, or their results. */
+  *#fold(history: readonly SentMessage[]): Steps<LocatedMessage[]> {
     const own = new Map(this.agent.tools.map((tool) => [tool.name, tool]));
     const verdicts = new Map<string, boolean>();
     const isBelieved = ({ callId, name }: MessageToolCall) => {
@@ -150,11 +175,14 @@ export class ProtocolRequest implements ParseContext {
       return isCallers;
     };
     const isKept = (part: Part) => part.type !== "call" || isBelieved(part.call);
-    return history.flatMap((message): SentMessage[] => {
-      if (message.role === "tool")
-        return (verdicts.get(message.callId) ?? this.takes("tools", "tool_calls")) ? [message] : [];
-      return [message.role === "assistant" ? { ...message, parts: message.parts.filter(isKept) } : message];
-    });
+    const kept: SentMessage[] = [];
+    for (const message of history) {
+      if (isStepDue()) yield;
+      if (message.role === "assistant") kept.push({ ...message, parts: message.parts.filter(isKept) });
+      else if (message.role !== "tool" || (verdicts.get(message.callId) ?? this.takes("tools", "tool_calls")))
+        kept.push(message);
+    }
+    return yield* foldHistory(kept);
   }
 }
 

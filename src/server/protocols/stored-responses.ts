@@ -20,7 +20,8 @@ import { jsonText } from "../../schema/json.ts";
 import { type Part, partsOfType } from "../../schema/parts.ts";
 import { ToolName } from "../../schema/requests.ts";
 import type { AgentInfo, Item, RunSummary } from "../../schema/runs.ts";
-import { toBase64 } from "../../util/encoding.ts";
+import { toBase64InSteps } from "../../util/large-text.ts";
+import { createPacer, inSlices, isStepDue } from "../../util/pace.ts";
 import type { StartRequest } from "./request.ts";
 
 // A Responses request may name what is stored in place of sending it: `previous_response_id` and `item_reference`.
@@ -101,7 +102,9 @@ async function resolveReferences(
   }
 
   const messages: SentMessage[] = [];
+  const pace = createPacer();
   for (const one of history) {
+    if (one.role === "reference") await pace();
     const resolved = one.role === "reference" ? await resolve(one) : one;
     if (resolved) messages.push(resolved);
   }
@@ -207,7 +210,9 @@ async function historyBefore(run: RunSummary, following: Following<unknown>): Pr
 
   const messages: SentMessage[] = [];
   const kept = new Set<string>();
+  const pace = createPacer();
   for (const item of items) {
+    if (isStepDue()) await pace();
     if (item.type === "message") {
       const files = await Promise.all((item.files ?? []).map((file) => loadFile(file, following)));
       const author = authorOf(item.role);
@@ -229,8 +234,10 @@ async function historyBefore(run: RunSummary, following: Following<unknown>): Pr
 async function threadThrough({ id, threadId }: RunSummary, { runtime, auth }: Access): Promise<Item[]> {
   const items: Item[] = [];
   let isReached = false;
+  const pace = createPacer();
   for (let cursor: string | undefined; ; ) {
     const { data, nextCursor } = await runtime.items(auth, threadId, { limit: 1000, cursor });
+    await pace();
     items.push(...data);
     isReached ||= data.some(({ runId }) => runId === id);
     if (nextCursor === null || (isReached && items.at(-1)?.runId !== id)) return items;
@@ -240,5 +247,5 @@ async function threadThrough({ id, threadId }: RunSummary, { runtime, auth }: Ac
 
 async function loadFile({ id }: FileInfo, { runtime, auth }: Access): Promise<MessageFile> {
   const { mediaType, name, data } = await runtime.file(auth, id);
-  return { mediaType, ...(name !== null && { name }), data: toBase64(data) };
+  return { mediaType, ...(name !== null && { name }), data: await inSlices(toBase64InSteps(data)) };
 }
