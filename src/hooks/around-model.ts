@@ -3,10 +3,11 @@ import { ModelError } from "../models/model.ts";
 import { copy, isRecord, sameJson } from "../schema/json.ts";
 import { Message } from "../schema/messages.ts";
 import { type Awaitable, andThen } from "../util/async.ts";
+import { atOnce } from "../util/pace.ts";
 import { parseVerdict } from "./dispatch.ts";
 import { HookFailure } from "./errors.ts";
 import type { Handler, Watchdog } from "./handler.ts";
-import { copyForHook, restoreParts } from "./messages.ts";
+import { copiesForHook, restoreParts } from "./messages.ts";
 import type { BatchMapper, ModelCallContext, ModelReply, NextModelCall } from "./types.ts";
 import * as verdicts from "./verdicts.ts";
 
@@ -279,7 +280,7 @@ async function* mapBatches(reply: ModelReply, mapper: BatchMapper): AsyncIterabl
 
 /** The hook's own copy, so that an edit in place counts only if it is passed to `next`. */
 function copyRequest({ messages, ...rest }: ModelRequest): ModelRequest {
-  return { ...copy(rest), messages: messages.map(copyForHook) };
+  return { ...copy(rest), messages: atOnce(copiesForHook(messages)) };
 }
 
 /** Validates what a hook passed to `next`. What it left unchanged is the original again, so that caches still hit. */
@@ -303,7 +304,7 @@ function checkRequest(handler: Handler, given: ModelRequest, changed: unknown): 
     if (data) return data;
     throw handler.invalid(verdicts.wrongKey(error.issues, ["messages", i]));
   }
-  const messages = restoreParts<ModelMessage>(given.messages, request.messages, { check, keepsState: true });
+  const messages = atOnce(restoreParts<ModelMessage>(given.messages, request.messages, { check, keepsState: true }));
   const isSame = messages.length === given.messages.length && messages.every((one, i) => one === given.messages[i]);
   const tools = sameJson(given.tools, request.tools) ? given.tools : request.tools;
   const hasSameRest = (["instructions", "settings", "toolChoice", "output"] as const).every((key) =>

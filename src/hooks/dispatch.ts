@@ -1,5 +1,10 @@
 import type * as z from "zod";
 import { copy } from "../schema/json.ts";
+import type { Awaitable } from "../util/async.ts";
+import { andThen, isPromise } from "../util/async.ts";
+import { isHeavy } from "../util/large-json.ts";
+import { atOnce, inSlices, type Steps } from "../util/pace.ts";
+import { safeParseInSteps } from "../util/validate.ts";
 import type { Handler } from "./handler.ts";
 import type { RunResult } from "./types.ts";
 import * as verdicts from "./verdicts.ts";
@@ -10,8 +15,8 @@ type Effect<Value, Decision> = { value: Value } | { decision: Decision };
 interface Rules<Value, Verdict, Decision> {
   verdict: z.ZodType<Verdict>;
   /** The hook's arguments. The default is a copy of the value and `ctx`, so that only what a hook returns counts. */
-  args?(value: Value, handler: Handler): unknown[];
-  apply(verdict: Verdict, value: Value, handler: Handler): Effect<Value, Decision>;
+  args?(value: Value, handler: Handler): Awaitable<unknown[]>;
+  apply(verdict: Verdict, value: Value, handler: Handler): Awaitable<Effect<Value, Decision>>;
 }
 
 /** Passes a value down a chain. Each hook may rewrite it, or end the chain with a decision. */
@@ -22,9 +27,12 @@ export async function decide<Value, Verdict, Decision = never>(
 ): Promise<{ value: Value; decision?: Decision }> {
   let value = initial;
   for (const handler of handlers) {
-    const returned = await invoke(handler, rules.args?.(value, handler) ?? [copy(value), handler.ctx]);
+    const args = rules.args?.(value, handler) ?? [copy(value), handler.ctx];
+    const returned = await invoke(handler, isPromise(args) ? await args : args);
     if (returned === undefined) continue;
-    const effect = rules.apply(parseVerdict(handler, rules.verdict, returned), value, handler);
+    const verdict = inSlices(parseLargeVerdict(handler, rules.verdict, returned));
+    const applying = andThen(verdict, (parsed) => rules.apply(parsed, value, handler));
+    const effect = isPromise(applying) ? await applying : applying;
     if ("decision" in effect) {
       handler.trace.decisions++;
       return { value, decision: effect.decision };
@@ -84,9 +92,18 @@ function invoke(handler: Handler, [a, b, c]: unknown[]): unknown {
 
 /** Checks what a hook returned against a schema. A wrong value fails the hook. */
 export function parseVerdict<Verdict>(handler: Handler, schema: z.ZodType<Verdict>, returned: unknown): Verdict {
+  return atOnce(parseLargeVerdict(handler, schema, returned));
+}
+
+/** `parseVerdict`, in steps. */
+export function* parseLargeVerdict<Verdict>(
+  handler: Handler,
+  schema: z.ZodType<Verdict>,
+  returned: unknown,
+): Steps<Verdict> {
   let issues: readonly z.core.$ZodIssue[] = [];
   try {
-    const parsed = schema.safeParse(returned);
+    const parsed = isHeavy(returned) ? yield* safeParseInSteps(schema, returned) : schema.safeParse(returned);
     if (parsed.success) return parsed.data;
     issues = parsed.error.issues;
   } catch {

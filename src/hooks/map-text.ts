@@ -4,9 +4,9 @@ import { fileKind } from "../schema/files.ts";
 import { type Json, type JsonObject, setKey } from "../schema/json.ts";
 import type { Message } from "../schema/messages.ts";
 import { type Awaitable, andThen, isPromise } from "../util/async.ts";
-import { base64ToText, textToBase64 } from "../util/encoding.ts";
+import { base64ToTextInSteps, textToBase64InSteps } from "../util/large-text.ts";
 import type { Pacer } from "../util/pace.ts";
-import { createPacer } from "../util/pace.ts";
+import { createPacer, inSlices } from "../util/pace.ts";
 
 /** In JSON, `key` is what the text stands under, and `label` is what names it. A key itself has neither. */
 export type Rewrite = (text: string, key?: string, label?: string) => Awaitable<string>;
@@ -25,11 +25,12 @@ export async function mapRequestText(
 
   async function mapFile(file: MessageFile): Promise<MessageFile> {
     const mapped = { ...file };
+    await pace();
     if (file.name !== undefined) mapped.name = await map(file.name);
     if (!isTextFile(file)) return mapped;
-    const text = base64ToText(file.data);
+    const text = await inSlices(base64ToTextInSteps(file.data), request.signal);
     const rewritten = await rewrite(text);
-    return rewritten === text ? mapped : { ...mapped, data: textToBase64(rewritten) };
+    return rewritten === text ? mapped : { ...mapped, data: await inSlices(textToBase64InSteps(rewritten)) };
   }
 
   async function mapMessage(message: Message): Promise<Message> {
@@ -60,7 +61,7 @@ export async function mapRequestText(
 
 /** A hook may have added the file, so its media type may have capitals or parameters. */
 export function isTextFile({ mediaType }: MessageFile): boolean {
-  return fileKind(mediaType.replace(/\s*;.*/s, "").toLowerCase()) === "text";
+  return fileKind(mediaType.replace(/;.*/s, "").trimEnd().toLowerCase()) === "text";
 }
 
 const SCHEMA_BOUND = /^(?:(?:exclusiveM|m)(?:in|ax)imum|m(?:in|ax)(?:Length|Items|Properties|Contains)|multipleOf)$/;
@@ -111,14 +112,16 @@ export async function mapJson(root: Json, rewrite: Rewrite, pace: Pacer): Promis
   function* walkObject(object: JsonObject, outer?: string): Walk<JsonObject> {
     const mapped: JsonObject = {};
     let count = 0;
-    for (const key of Object.keys(object)) {
+    const keys = Object.keys(object);
+    const labelOf = labelEntries(object, keys, outer);
+    for (const key of keys) {
       const pending = rewrite(key);
       const rewritten = typeof pending === "string" ? pending : ((yield pending) as string);
       // Two keys may be rewritten to the same text, and neither value should be lost.
       let free = rewritten;
       for (let n = ++count; Object.hasOwn(mapped, free); n++) free = `${rewritten} (${n})`;
       const value = object[key] as Json;
-      const label = labelOfEntry(object, key, outer);
+      const label = labelOf(key);
       const child = isContainer(value) ? yield* walk(value, key, label) : scalar(value, key, label);
       setKey(mapped, free, isPromise(child) ? yield child : child);
       const turn = pace();
@@ -160,19 +163,22 @@ const NAME_KEY = /^(?:parameter|option|header|variable)?_?(?:name|key|keyname)$/
 const ALL_SECRET = "-----SECRETS-----";
 
 /**
- * The label of `object[key]`, where `object` stands under `outer`: its key, or for the value of a pair such as
+ * Gives the label of each entry of an object that stands under `outer`: its key, or for the value of a pair such as
  * `{ name, value }`, the pair's name.
  */
-function labelOfEntry(object: { readonly [key: string]: Json }, key: string, outer?: string): string {
-  if (outer === ALL_SECRET) return "secret";
-  if (object.kind === "Secret" && (key === "data" || key === "stringData")) return ALL_SECRET;
-  if (!VALUE_KEY.test(key)) return key;
-  // As Terraform and AWS's parameter store mark a secret.
-  if (object.sensitive === true || object.Type === "SecureString") return "secret";
-  for (const [sibling, name] of Object.entries(object)) {
-    if (typeof name === "string" && NAME_KEY.test(sibling)) return name;
-  }
-  return key;
+function labelEntries(object: JsonObject, keys: readonly string[], outer?: string): (key: string) => string {
+  /** Looked for once, since `value` has thousands of spellings. */
+  let nameKey: string | null | undefined;
+  return (key) => {
+    if (outer === ALL_SECRET) return "secret";
+    if (object.kind === "Secret" && (key === "data" || key === "stringData")) return ALL_SECRET;
+    if (!VALUE_KEY.test(key)) return key;
+    // As Terraform and AWS's parameter store mark a secret.
+    if (object.sensitive === true || object.Type === "SecureString") return "secret";
+    if (nameKey === undefined)
+      nameKey = keys.find((one) => NAME_KEY.test(one) && typeof object[one] === "string") ?? null;
+    return nameKey === null ? key : (object[nameKey] as string);
+  };
 }
 
 const OPENS_KEY = /-----BEGIN [A-Z\d ]{0,40}PRIVATE KEY(?: BLOCK)?-----$/;

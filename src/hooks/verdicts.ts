@@ -3,7 +3,9 @@ import type { JsonObject } from "../schema/json.ts";
 import { isRecord, type Json, toJson } from "../schema/json.ts";
 import { Message, ModelSettings, ToolChoice } from "../schema/messages.ts";
 import { Input, inputMessages, RunRequest } from "../schema/requests.ts";
+import { parseInSteps, stringifyInSteps } from "../util/large-json.ts";
 import { formatPath } from "../util/mistakes.ts";
+import { STEPWISE } from "../util/validate.ts";
 
 // What each point may return. Objects are strict, so `{ block, respond }` or a misspelt key is a hook error.
 // Each is built when its point is first used.
@@ -21,6 +23,9 @@ const snapshot = (take: (value: unknown) => Json) =>
   });
 
 const json = snapshot(toJson);
+STEPWISE.set(json, function* (value) {
+  return yield* parseInSteps(yield* stringifyInSteps(value));
+});
 
 /** For what a tool will be given: JSON would turn `NaN` or `Infinity` into `null`. */
 const finiteJson = snapshot((value) =>

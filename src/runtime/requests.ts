@@ -11,6 +11,7 @@ import { hasEnded } from "../schema/terms.ts";
 import type { RunRecord } from "../store/store.ts";
 import { andThen, lazy, sleep } from "../util/async.ts";
 import { fingerprint } from "../util/digest.ts";
+import { inSlices } from "../util/pace.ts";
 import type { Agent } from "./config/agents.ts";
 import { findAgent } from "./config/agents.ts";
 import type { WaitAnswer } from "./pause/answers.ts";
@@ -113,10 +114,11 @@ async function prepare(services: Services, body: RunRequest, starter: Starter): 
   // Settings are then the hook's to fit, since it is given them.
   const isSettled = agent.models.size === 0 || agent.chain.points[mode].beforeRun.length === 0;
   if (isSettled) checkSettings(modelOf(agent, plan), body, plan.settings, starter);
+  const rules = { agent, model: isSettled ? modelOf(agent, plan) : undefined, resent };
   const request: RunRequest = {
     ...body,
     agent: agent.name,
-    input: readInput(body.input, { agent, model: isSettled ? modelOf(agent, plan) : undefined, resent }),
+    input: typeof body.input === "string" ? body.input : await inSlices(readInput(body.input, rules)),
     ...(body.background && { onDisconnect: "continue" }),
   };
   if (body.replace !== undefined) request.threadId ??= (await readOwnRun(services, auth, body.replace)).run.threadId;

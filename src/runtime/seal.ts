@@ -4,6 +4,8 @@ import { lazy } from "../util/async.ts";
 import { fingerprint, hexDigest } from "../util/digest.ts";
 import type { Bytes } from "../util/encoding.ts";
 import { fromBase64, toBase64 } from "../util/encoding.ts";
+import { decodeInSteps, encodeInSteps, fromBase64InSteps, toBase64InSteps } from "../util/large-text.ts";
+import { inSlices } from "../util/pace.ts";
 
 const VERSION = "v1";
 const NONCE_BYTES = 12;
@@ -21,16 +23,19 @@ export class Sealer {
   /** `owner`, such as a run's id, is bound in, so that sealed text cannot be moved to another. */
   async seal(owner: string, text: string): Promise<string> {
     const iv = crypto.getRandomValues(new Uint8Array(NONCE_BYTES));
-    const sealed = await crypto.subtle.encrypt(gcm(owner, iv), await this.#sealingKey(), encoder.encode(text));
-    return `${VERSION}.${toBase64(iv)}.${toBase64(new Uint8Array(sealed))}`;
+    const bytes = await inSlices(encodeInSteps(text));
+    const sealed = await crypto.subtle.encrypt(gcm(owner, iv), await this.#sealingKey(), bytes);
+    return `${VERSION}.${toBase64(iv)}.${await inSlices(toBase64InSteps(new Uint8Array(sealed)))}`;
   }
 
   /** Undefined if the text was sealed under another secret, or for another owner. */
   async unseal(owner: string, sealed: string): Promise<string | undefined> {
-    const [, iv = "", data = ""] = sealed.split(".");
+    const [, iv = "", data = ""] = sealed.split(".", 3);
     const key = await this.#sealingKey();
     try {
-      return new TextDecoder().decode(await crypto.subtle.decrypt(gcm(owner, fromBase64(iv)), key, fromBase64(data)));
+      const bytes = await inSlices(fromBase64InSteps(data));
+      const opened = await crypto.subtle.decrypt(gcm(owner, fromBase64(iv)), key, bytes);
+      return await inSlices(decodeInSteps(new Uint8Array(opened)));
     } catch {
       return undefined;
     }
@@ -42,7 +47,7 @@ export class Sealer {
    */
   async sealBlob(text: string): Promise<StoredBlob> {
     const digest = await hexDigest(encoder.encode(await fingerprint([await this.#store.secret(), text])));
-    return { digest, bytes: encoder.encode(await this.seal(digest, text)) };
+    return { digest, bytes: await inSlices(encodeInSteps(await this.seal(digest, text))) };
   }
 
   /** `ctx.deriveKey`. Placeholders and stored fingerprints are made with these keys, so this must not change. */

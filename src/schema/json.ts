@@ -65,6 +65,9 @@ export function copy<T>(value: T, finish?: (copied: object) => unknown): T {
 export function sameJson(json: unknown, value: unknown): boolean {
   if (typeof json !== "object" || json === null) return json === value;
   if (!isPlain(value) || Array.isArray(json) !== Array.isArray(value)) return false;
+  if (json === value) return true;
+  // `for…in` would make a string of each index.
+  if (Array.isArray(json)) return json.length === value.length && json.every((child, i) => sameJson(child, value[i]));
   let keys = 0;
   for (const _ in value) keys++;
   for (const key in json) {

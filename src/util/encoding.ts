@@ -34,9 +34,14 @@ const utf8 = /* @__PURE__ */ new TextDecoder("utf-8", { fatal: true });
  * is dropped. Throws on bytes that are not valid.
  */
 export function decodeText(bytes: Uint8Array): string {
+  const encoding = markedEncoding(bytes);
+  return (encoding === "utf-8" ? utf8 : new TextDecoder(encoding, { fatal: true })).decode(bytes);
+}
+
+/** The encoding that a byte order mark names, or else UTF-8. */
+export function markedEncoding(bytes: Uint8Array): string {
   const mark = ((bytes[0] ?? 0) << 8) | (bytes[1] ?? 0);
-  const utf16 = mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : undefined;
-  return (utf16 ? new TextDecoder(utf16, { fatal: true }) : utf8).decode(bytes);
+  return mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : "utf-8";
 }
 
 export function isHighSurrogate(unit: number): boolean {

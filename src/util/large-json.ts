@@ -156,6 +156,11 @@ export function* stringifyInSteps(root: unknown, { write, order }: JsonStyle = P
   return yield* writeHeavy(root);
 }
 
+/** `jsonText`, in steps. */
+export function* jsonTextInSteps(value: Json): Steps<string> {
+  return typeof value === "string" ? value : yield* stringifyInSteps(value);
+}
+
 /** How much JSON one step parses. */
 const STEP_CHARS = 32_768;
 

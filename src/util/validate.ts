@@ -39,6 +39,9 @@ export function* safeParseInSteps<T>(schema: z.ZodType<T>, value: unknown): Step
 type Schema = z.core.$ZodType;
 type Payload = z.core.ParsePayload;
 
+/** For a schema that only converts its value: the same conversion in steps, for a heavy one. It may throw. */
+export const STEPWISE: WeakMap<Schema, (value: unknown) => Steps<unknown>> = new WeakMap();
+
 /** Such a schema is used once, so compiling a parser for it would cost more than it saves. */
 const ONCE = { ...SUGGEST, jitless: true };
 
@@ -49,6 +52,8 @@ const run = (schema: Schema, value: unknown, context: z.core.ParseContextInterna
 function* lighten(schema: Schema, value: unknown): Steps<Schema> {
   if (!isHeavy(value)) return schema;
   yield;
+  const convert = STEPWISE.get(schema);
+  if (convert) return giving({ value: yield* convert(value), issues: [] });
   const { def } = (schema as z.core.$ZodTypes)._zod;
   const changed = (fields: object) => z.clone(schema, z.core.util.mergeDefs(def, fields));
   switch (def.type) {

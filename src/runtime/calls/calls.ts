@@ -92,7 +92,7 @@ async function carryOut(
   const { callId, name } = call;
   if (verdict.type === "returned") {
     const returned = { ...verdict.result, callId, name, input: verdict.input };
-    return publishResult(run, call, await run.services.reviews.review(run, shown, returned, true));
+    return publishResult(run, call, await run.services.reviews.review(run, () => shown, returned, true));
   }
   const execution =
     verdict.type === "run" ? await execute(run, call, verdict.tool, verdict.input) : failedWith(verdict.message);

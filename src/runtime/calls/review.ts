@@ -7,7 +7,11 @@ import { pastCallId } from "../../schema/ids.ts";
 import { copy } from "../../schema/json.ts";
 import type { Message, MessageToolCall } from "../../schema/messages.ts";
 import type { InputMessage, PastCall, Returned } from "../../schema/requests.ts";
+import type { Awaitable } from "../../util/async.ts";
 import { fingerprint } from "../../util/digest.ts";
+import { copyInSteps, isHeavy } from "../../util/large-json.ts";
+import type { Pacer } from "../../util/pace.ts";
+import { createPacer, inSlices, type Steps } from "../../util/pace.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { CallResult } from "../run/state.ts";
 
@@ -72,16 +76,22 @@ export class Reviews {
   readonly #entries = new Map<string, { result: CallResult | null; chars: number }>();
   #chars = 0;
 
-  /** `call` is `past` as hooks see it. `isNew` says that they must see this result even if they have seen its like. */
-  async review({ hooks, core }: ActiveRun, call: FinalToolCall, past: PastCall, isNew: boolean): Promise<CallResult> {
+  /** `callOf` gives `past` as hooks see it. `isNew` says that they must see this result even if they have seen its like. */
+  async review(
+    { hooks, core }: ActiveRun,
+    callOf: () => Awaitable<FinalToolCall>,
+    past: PastCall,
+    isNew: boolean,
+  ): Promise<CallResult> {
     const execution = returnedBy(past);
     const asSent = withoutMetadata(execution.result);
-    if (!hooks.has("afterTool", past.name)) return isNew ? review(hooks, call, execution) : asSent;
+    const show = async () => review(hooks, await callOf(), execution);
+    if (!hooks.has("afterTool", past.name)) return isNew && hooks.has("onError", past.name) ? show() : asSent;
 
     const key = await keyOf(hooks, past);
     const known = key === undefined ? undefined : this.#take(key);
     const { uses } = core.threadState;
-    const result = isNew || known === undefined ? await review(hooks, call, execution) : (known ?? asSent);
+    const result = isNew || known === undefined ? await show() : (known ?? asSent);
     // A verdict that used `threadState` may differ in another thread, whose state the hook must also get to update.
     if (key !== undefined && core.threadState.uses === uses) this.#remember(key, result, asSent);
     return result;
@@ -111,17 +121,38 @@ export class Reviews {
  * The key of a remembered verdict: all that it could rest on but for the ids, which a resent history gets anew. There is
  * none if a hook's `ctx.state` is not JSON.
  */
-function keyOf(hooks: RunHooks, { name, input, output, error, files }: PastCall): Promise<string | undefined> {
+async function keyOf(hooks: RunHooks, { name, input, output, error, files }: PastCall): Promise<string | undefined> {
   const { agent, model, provider, mode, auth, metadata } = hooks.context;
   const states = hooks.at("afterTool", name).map(({ ctx }) => ctx.state);
-  const facts = [agent, model, provider, mode, auth, metadata, states];
-  return fingerprint([...facts, name, input, output, error, files]).catch(() => undefined);
+  try {
+    const facts = [agent, model, provider, mode, auth, await inBrief(metadata), states];
+    return await fingerprint([...facts, name, input, output, error, files]);
+  } catch {
+    return undefined;
+  }
+}
+
+const MAX_BRIEF_CHARS = 4096;
+const digests = new WeakMap<object, string>();
+
+/** Metadata, or its digest if it is long. A caller sizes both it and the number of results, so it is then read once. */
+async function inBrief(metadata: object): Promise<unknown> {
+  if (!digests.has(metadata) && (isHeavy(metadata) || JSON.stringify(metadata).length > MAX_BRIEF_CHARS)) {
+    digests.set(metadata, await fingerprint(metadata));
+  }
+  return digests.get(metadata) ?? metadata;
+}
+
+function* asShown(call: MessageToolCall): Steps<FinalToolCall> {
+  const input = yield* copyInSteps(call.input, Object.freeze);
+  return Object.freeze({ ...call, input, originalInput: input });
 }
 
 /** A caller's input as the model will have it: for each message, itself and the results of its calls, after `afterTool`. */
 export async function reviewInput(run: ActiveRun, input: readonly InputMessage[]): Promise<Message[][]> {
   const turns: Message[][] = [];
   let count = 0;
+  let pace: Pacer | undefined;
   // No reply follows these results, so the client has not sent them before. A user's message may follow them.
   const newest = input.findLastIndex(({ role }) => role === "assistant");
   for (const [i, sent] of input.entries()) {
@@ -134,8 +165,9 @@ export async function reviewInput(run: ActiveRun, input: readonly InputMessage[]
     for (const past of sent.toolCalls) {
       // A caller's ids are text that no filter sees, and that another provider might refuse.
       const call = { callId: pastCallId(count++), name: past.name, input: past.input };
-      const shown = copy({ ...call, originalInput: call.input }, Object.freeze);
-      const result = await run.services.reviews.review(run, shown, past, i === newest);
+      pace ??= createPacer(run.abort.signal);
+      await pace();
+      const result = await run.services.reviews.review(run, () => inSlices(asShown(call)), past, i === newest);
       toolCalls.push(call);
       results.push(withPartsOf(past, { role: "tool", callId: call.callId, name: call.name, ...result }));
     }

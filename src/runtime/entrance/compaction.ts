@@ -5,16 +5,19 @@ import type { TextSpan } from "../../hooks/types.ts";
 import { isRefusal, type Model, type ModelMessage } from "../../models/model.ts";
 import { fileKind, type MessageFile } from "../../schema/files.ts";
 import { type Json, jsonText } from "../../schema/json.ts";
-import type { Message } from "../../schema/messages.ts";
+import type { Message, MessageToolCall } from "../../schema/messages.ts";
 import type { Store } from "../../store/store.ts";
-import { base64ToText, textToBase64 } from "../../util/encoding.ts";
+import { base64ToText } from "../../util/encoding.ts";
+import { jsonTextInSteps } from "../../util/large-json.ts";
+import { base64ToTextInSteps, textToBase64InSteps } from "../../util/large-text.ts";
+import { createPacer, inSlices, mapEach, mapInSteps, type Steps } from "../../util/pace.ts";
 import { moveCut } from "../cut.ts";
 import { withTakenFiles } from "../run/input.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { Turn } from "../run/state.ts";
 import { callModel } from "./entrance.ts";
 import { messagesOf, summaryText, summaryTurn, toTurns } from "./history.ts";
-import { estimateTokens, MIN_BUDGET, textTokens, tokensOfUnit } from "./tokens.ts";
+import { estimateTokens, MIN_BUDGET, tokensIn, tokensOfUnit } from "./tokens.ts";
 
 const INSTRUCTIONS =
   "Summarise this conversation for the assistant that will carry it on. Keep every goal, fact, decision, name, " +
@@ -38,16 +41,18 @@ export async function compact(run: ActiveRun, goal: CompactionGoal): Promise<voi
   // This run's files are read back from the store, as published.
   await exit.flush();
 
+  const pace = createPacer(run.abort.signal);
   let { budget } = goal;
   let summary = old[0]?.summary ? old[0] : undefined;
   for (let from = summary ? 1 : 0; from < old.length; ) {
     const messages = [...(summary?.messages ?? [])];
     let to = from;
-    for (let size = estimateTokens("", messages); to < old.length; to++) {
+    for (let size = await inSlices(estimateTokens("", messages)); to < old.length; to++) {
       const next = await asPublished(run.services.store, old[to] as Turn);
-      size += estimateTokens("", next);
+      size += await inSlices(estimateTokens("", next));
+      await pace();
       if (size > budget && to > from) break;
-      messages.push(...next);
+      for (const message of next) messages.push(message);
     }
     try {
       const said = messages.length > 0 ? await summarise(run, messages, { ...goal, budget }) : "";
@@ -97,7 +102,10 @@ async function summarise(run: ActiveRun, messages: ModelMessage[], { model, budg
       model,
       request: { instructions: INSTRUCTIONS, tools: [], settings: { maxOutputTokens } },
       messages,
-      shape: (guarded) => [{ role: "user", content: clipMessages(guarded, budget).map(render).join("\n\n") }],
+      *shape(guarded) {
+        const rendered = yield* mapInSteps(yield* clipMessages(guarded, budget), render);
+        return [{ role: "user", content: rendered.join("\n\n") }];
+      },
       onBatch(batch) {
         for (const event of batch) if (event.type === "text") summary += event.text;
       },
@@ -130,41 +138,41 @@ const MIN_TOKENS = 24;
 const MARKER_TOKENS = 12;
 
 /** Cuts the longest texts of some messages, all to one length, until together they fit `budget` estimated tokens. */
-export function clipMessages(messages: readonly ModelMessage[], budget: number): readonly ModelMessage[] {
+export function* clipMessages(messages: readonly ModelMessage[], budget: number): Steps<readonly ModelMessage[]> {
   const sizes: number[] = [];
-  const measure = (text: string) => {
-    sizes.push(textTokens(text));
+  function* measure(text: string): Steps<string> {
+    sizes.push(yield* tokensIn(text));
     return text;
-  };
-  for (const message of messages) mapTexts(message, measure);
+  }
+  yield* mapEach(messages, (message) => mapTexts(message, measure));
 
   let left = budget;
-  for (const [i, size] of sizes.sort((a, b) => a - b).entries()) {
+  for (const [i, size] of Float64Array.from(sizes).sort().entries()) {
     const share = left / (sizes.length - i);
-    if (size > share) return messages.map((message) => mapTexts(message, (text) => clipText(text, share)));
+    if (size > share) return yield* mapEach(messages, (message) => mapTexts(message, (text) => clipText(text, share)));
     left -= size;
   }
   return messages;
 }
 
 /** Keeps the start and the end of a text, where a question or an error usually is, with a marker between. */
-function clipText(text: string, tokens: number): string {
-  const middle = middleOf(text, tokens);
+function* clipText(text: string, tokens: number): Steps<string> {
+  const middle = yield* middleOf(text, tokens);
   return middle ? withoutMiddle(text, middle) : text;
 }
 
 /** The same for a summary. It has its real values back, and a mask must still know them when it is next sent. */
 async function clipSummary(hooks: RunHooks, text: string, tokens: number): Promise<string> {
-  const middle = middleOf(text, tokens);
+  const middle = await inSlices(middleOf(text, tokens));
   if (!middle) return text;
   const start = await moveCut(hooks, text, middle.start, "before");
   return withoutMiddle(text, { start, end: await moveCut(hooks, text, middle.end, "after") });
 }
 
 /** What must be left out of a text for it to fit, if anything. */
-function middleOf(text: string, tokens: number): TextSpan | undefined {
+function* middleOf(text: string, tokens: number): Steps<TextSpan | undefined> {
   const most = Math.max(tokens, MIN_TOKENS);
-  if (textTokens(text) <= most) return undefined;
+  if ((yield* tokensIn(text)) <= most) return undefined;
   let left = most - MARKER_TOKENS;
   let start = 0;
   let end = text.length;
@@ -177,24 +185,28 @@ function withoutMiddle(text: string, { start, end }: TextSpan): string {
   return `${text.slice(0, start)}\n[truncated: ${end - start} characters were cut here]\n${text.slice(end)}`.toWellFormed();
 }
 
-function mapTexts(message: ModelMessage, map: (text: string) => string): ModelMessage {
-  const mapAsText = (value: Json, wrap: (text: string) => Json) => {
-    const text = jsonText(value);
-    const mapped = map(text);
+function* mapTexts(message: ModelMessage, map: (text: string) => Steps<string>): Steps<ModelMessage> {
+  function* mapAsText(value: Json, wrap: (text: string) => Json): Steps<Json> {
+    const text = yield* jsonTextInSteps(value);
+    const mapped = yield* map(text);
     return mapped === text ? value : wrap(mapped);
-  };
-  if (message.role === "tool") return rewriteMessage(message, { output: mapAsText(message.output, (text) => text) });
+  }
+  function* mapCall(call: MessageToolCall): Steps<MessageToolCall> {
+    return { ...call, input: yield* mapAsText(call.input, (truncated) => ({ truncated })) };
+  }
+  function* mapFile(file: MessageFile): Steps<MessageFile> {
+    if (fileKind(file.mediaType) !== "text") return file;
+    const text = yield* base64ToTextInSteps(file.data);
+    const mapped = yield* map(text);
+    return mapped === text ? file : { ...file, data: yield* textToBase64InSteps(mapped) };
+  }
+  if (message.role === "tool")
+    return rewriteMessage(message, { output: yield* mapAsText(message.output, (text) => text) });
   const { content, reasoning, toolCalls, files } = message;
   return rewriteMessage(message, {
-    content: map(content),
-    ...(reasoning && { reasoning: map(reasoning) }),
-    ...(toolCalls && {
-      toolCalls: toolCalls.map((call) => ({ ...call, input: mapAsText(call.input, (truncated) => ({ truncated })) })),
-    }),
-    ...(files && {
-      files: files.map((file) =>
-        fileKind(file.mediaType) === "text" ? { ...file, data: textToBase64(map(base64ToText(file.data))) } : file,
-      ),
-    }),
+    content: yield* map(content),
+    ...(reasoning && { reasoning: yield* map(reasoning) }),
+    ...(toolCalls && { toolCalls: yield* mapEach(toolCalls, mapCall) }),
+    ...(files && { files: yield* mapEach(files, mapFile) }),
   });
 }

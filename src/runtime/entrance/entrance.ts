@@ -1,7 +1,7 @@
 import type { Batches } from "../../hooks/around-model.ts";
 import { abortedByHook, aroundModel, DONE } from "../../hooks/around-model.ts";
 import { decide } from "../../hooks/dispatch.ts";
-import { copyForHook, restoreParts, rewriteMessage } from "../../hooks/messages.ts";
+import { copiesForHook, restoreParts, rewriteMessage } from "../../hooks/messages.ts";
 import type { RunHooks } from "../../hooks/run-hooks.ts";
 import type { ModelCallContext } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
@@ -10,7 +10,8 @@ import { ModelError } from "../../models/model.ts";
 import type { Usage } from "../../schema/usage.ts";
 import { addUsage, NO_USAGE } from "../../schema/usage.ts";
 import type { Awaitable } from "../../util/async.ts";
-import { nextTurn, StreamPace } from "../../util/pace.ts";
+import { andThen, isPromise } from "../../util/async.ts";
+import { inSlices, mapInSteps, nextTurn, type Steps, StreamPace } from "../../util/pace.ts";
 import { isInstance, messageOf } from "../../util/thrown.ts";
 import type { Limits } from "../config/config.ts";
 import { cutGuardedResult } from "../cut.ts";
@@ -26,7 +27,7 @@ export interface ModelCall {
   request: Pick<ModelRequest, "instructions" | "tools" | "toolChoice" | "settings" | "output">;
   messages: readonly ModelMessage[];
   /** Cuts or rearranges the messages. It comes after the hooks, which would not know a secret that was cut in two. */
-  shape?(messages: readonly ModelMessage[]): readonly ModelMessage[];
+  shape?(messages: readonly ModelMessage[]): Steps<readonly ModelMessage[]>;
   /** The model is about to be sent this many messages, which with the instructions are about this many tokens. */
   onSend?(messages: number, estimatedTokens: number): unknown;
   /** The provider has counted `usage` for a request whose input, schemas included, was estimated at `estimatedTokens`. */
@@ -93,8 +94,9 @@ async function transformContext(
 ): Promise<readonly ModelMessage[]> {
   const { value } = await decide(hooks.at("transformContext"), messages, {
     verdict: verdicts.transformContext,
-    args: (given, handler) => [given.map(copyForHook), handler.contextWith({ purpose })],
-    apply: (returned, given) => ({ value: restoreParts<ModelMessage>(given, returned) }),
+    args: (given, handler) =>
+      andThen(inSlices(copiesForHook(given)), (copies) => [copies, handler.contextWith({ purpose })]),
+    apply: (returned, given) => andThen(inSlices(restoreParts<ModelMessage>(given, returned)), (value) => ({ value })),
   });
   return value;
 }
@@ -173,12 +175,10 @@ class ModelStream implements Batches {
   async #open(): Promise<void> {
     const { hooks, abort, log, services } = this.#run;
     const { limits } = services;
-    const { purpose, model, shape, onSend } = this.#call;
-    const { instructions, signal } = this.#request;
-    let { messages } = this.#request;
-    if (hooks.guardsModel) messages = messages.map((message) => cutToLimit(message, limits.toolResultBytes));
-    if (shape) messages = shape(messages);
-    this.#estimatedTokens = estimateTokens(instructions, messages);
+    const { purpose, model, onSend } = this.#call;
+    const { signal } = this.#request;
+    const fitting = inSlices(this.#fit());
+    const messages = isPromise(fitting) ? await fitting : fitting;
     await onSend?.(messages.length, this.#estimatedTokens);
     if (this.#run.core.threadState.isUsed) await this.#run.saveThreadState();
     abort.signal.throwIfAborted();
@@ -205,6 +205,17 @@ class ModelStream implements Batches {
     this.#timer = setTimeout(this.#checkSilence, limits.modelIdleMs);
     abort.waiting.add(this.#giveUp);
     if (signal !== abort.signal) signal.addEventListener("abort", this.#onHookAbort);
+  }
+
+  /** Gives the messages as the model is to have them, and estimates their size. */
+  *#fit(): Steps<readonly ModelMessage[]> {
+    const { hooks, services } = this.#run;
+    let { messages } = this.#request;
+    if (hooks.guardsModel)
+      messages = yield* mapInSteps(messages, (one) => cutToLimit(one, services.limits.toolResultBytes));
+    if (this.#call.shape) messages = yield* this.#call.shape(messages);
+    this.#estimatedTokens = yield* estimateTokens(this.#request.instructions, messages);
+    return messages;
   }
 
   #read(): Promise<IteratorResult<ModelEvent[], void>> {

@@ -5,7 +5,8 @@ import type { Message } from "../../schema/messages.ts";
 import { writtenBy } from "../../schema/parts.ts";
 import type { Item } from "../../schema/runs.ts";
 import { type History, type Store, StoreError } from "../../store/store.ts";
-import { toBase64 } from "../../util/encoding.ts";
+import { toBase64InSteps } from "../../util/large-text.ts";
+import { createPacer, inSlices, isStepDue, mapEach } from "../../util/pace.ts";
 import type { Turn } from "../run/state.ts";
 import { expandChunks } from "../threads/chunks.ts";
 
@@ -18,7 +19,7 @@ type ChatMessage = Exclude<Message, { role: "tool" }>;
 export function messagesOf(turns: readonly Turn[]): ModelMessage[] {
   // `flatMap` costs several times as much.
   const messages: ModelMessage[] = [];
-  for (const turn of turns) messages.push(...turn.messages);
+  for (const turn of turns) for (const message of turn.messages) messages.push(message);
   return messages;
 }
 
@@ -48,7 +49,12 @@ export async function loadHistory(store: Blobs, { summary, items: kept }: Histor
  * and a result with no call is left out. Otherwise one crash or suppressed event would spoil a thread for good.
  */
 export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Turn[]> {
-  const results = new Map(items.flatMap((item) => (item.type === "tool_result" ? [[callKey(item), item]] : [])));
+  const pace = createPacer();
+  const results = new Map<string, Extract<Item, { type: "tool_result" }>>();
+  for (const item of items) {
+    if (item.type === "tool_result") results.set(callKey(item), item);
+    if (isStepDue()) await pace();
+  }
   const turns: Turn[] = [];
   /** The assistant's turn that the next call would belong to, and the reasoning that led to it. */
   let open: { runId: string; message: ChatMessage; turn: Turn } | undefined;
@@ -61,6 +67,7 @@ export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Tur
   };
 
   for (const item of items) {
+    if (isStepDue()) await pace();
     const { runId } = item;
     if (reasoning.runId !== runId || item.type === "tool_result") reasoning = { runId, text: "" };
     if (item.type === "reasoning") {
@@ -77,7 +84,7 @@ export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Tur
       open.message.toolCalls.push({ callId, name, input });
       open.turn.messages.push({ role: "tool", callId, name, status, output });
     } else if (item.text !== "" || item.files) {
-      const files = item.files && (await Promise.all(item.files.map((file) => loadFile(store, file))));
+      const files = item.files && (await loadFiles(store, item.files));
       const message = { role: item.role, content: item.text, ...(files && { files }) };
       const begun = begin(runId, item.author ? writtenBy(item.author, message) : message);
       open = item.role === "assistant" ? begun : undefined;
@@ -110,11 +117,16 @@ export function withoutRepeatedCalls(turns: readonly Turn[]): Turn[] {
   });
 }
 
-async function loadFile(store: Blobs, { id, mediaType, name }: FileInfo): Promise<MessageFile> {
-  const { runId, digest } = readFileId(id);
-  const bytes = await store.blob(runId, digest);
-  if (!bytes) throw new StoreError("a thread's file is no longer stored");
-  return { mediaType, ...(name !== null && { name }), data: toBase64(bytes) };
+async function loadFiles(store: Blobs, files: readonly FileInfo[]): Promise<MessageFile[]> {
+  const ids = files.map(({ id }) => readFileId(id));
+  const blobs = await Promise.all(ids.map(({ runId, digest }) => store.blob(runId, digest)));
+  return inSlices(
+    mapEach(files, function* ({ mediaType, name }, i) {
+      const bytes = blobs[i];
+      if (!bytes) throw new StoreError("a thread's file is no longer stored");
+      return { mediaType, ...(name !== null && { name }), data: yield* toBase64InSteps(bytes) };
+    }),
+  );
 }
 
 function callKey({ runId, callId }: { runId: string; callId: string }): string {

@@ -1,8 +1,9 @@
 import type { ModelRequest, ToolSpec } from "../../models/model.ts";
 import { fileKind, type MessageFile } from "../../schema/files.ts";
-import { jsonText } from "../../schema/json.ts";
 import type { Message } from "../../schema/messages.ts";
-import { base64ToText } from "../../util/encoding.ts";
+import { jsonTextInSteps, stringifyInSteps } from "../../util/large-json.ts";
+import { base64ToTextInSteps, STEP_LENGTH, slicesOf } from "../../util/large-text.ts";
+import { isStepDue, mapEach, type Steps } from "../../util/pace.ts";
 
 const FRAMING_TOKENS = 4;
 /** About what providers charge for a large image, or for a page of a PDF. */
@@ -37,23 +38,33 @@ function isAscii(text: string): boolean {
   return true;
 }
 
-function messageTokens(message: Message): number {
-  let tokens = FRAMING_TOKENS;
-  for (const file of message.files ?? []) tokens += fileTokens(file);
-  if (message.role === "tool") return tokens + textTokens(jsonText(message.output));
-  if (message.toolCalls) tokens += textTokens(JSON.stringify(message.toolCalls) + (message.reasoning ?? ""));
-  return tokens + textTokens(message.content);
+/** `textTokens` for a text of any length. */
+export function* tokensIn(text: string): Steps<number> {
+  if (text.length <= STEP_LENGTH) return textTokens(text);
+  let tokens = 0;
+  for (const slice of slicesOf(text)) {
+    tokens += textTokens(slice);
+    yield;
+  }
+  return tokens;
 }
 
-function fileTokens({ mediaType, data }: MessageFile): number {
+function* fileTokens({ mediaType, data }: MessageFile): Steps<number> {
   const kind = fileKind(mediaType);
-  if (kind === "text") return textTokens(base64ToText(data));
+  if (kind === "text") return yield* tokensIn(yield* base64ToTextInSteps(data));
   return kind === "pdf" ? PAGE_TOKENS * Math.ceil(data.length / PAGE_BASE64) : PAGE_TOKENS;
 }
 
-export function estimateTokens(instructions: string, messages: readonly Message[]): number {
-  let tokens = textTokens(instructions);
-  for (const message of messages) tokens += messageTokens(message);
+export function* estimateTokens(instructions: string, messages: readonly Message[]): Steps<number> {
+  let tokens = yield* tokensIn(instructions);
+  for (const message of messages) {
+    if (message.files) for (const count of yield* mapEach(message.files, fileTokens)) tokens += count;
+    if (message.role !== "tool" && message.toolCalls)
+      tokens += yield* tokensIn((yield* stringifyInSteps(message.toolCalls)) + (message.reasoning ?? ""));
+    const text = message.role === "tool" ? yield* jsonTextInSteps(message.output) : message.content;
+    tokens += FRAMING_TOKENS + (text.length <= STEP_LENGTH ? textTokens(text) : yield* tokensIn(text));
+    if (isStepDue()) yield;
+  }
   return Math.ceil(tokens);
 }
 

@@ -9,6 +9,7 @@ import type { MessageFile } from "../../schema/files.ts";
 import { fileKind } from "../../schema/files.ts";
 import type { Usage } from "../../schema/usage.ts";
 import { lazy } from "../../util/async.ts";
+import { inSlices, mapInSteps, type Steps } from "../../util/pace.ts";
 import type { Compaction } from "../config/config.ts";
 import { withoutFiles } from "../run/input.ts";
 import type { ActiveRun } from "../run/run.ts";
@@ -78,14 +79,14 @@ export async function callWithinWindow(run: ActiveRun, { model, request, onBatch
     }
     // A hook that blocks after the model was asked has judged its reply, and not the context.
     if (error instanceof CallBlocked && sentTokens !== undefined) throw error;
-    const repair = repairFor(turns, error);
+    const repair = await inSlices(repairFor(turns, error));
     if (!repair) throw error;
     const { context, ...dropped } = repair;
     unannounced.push({ type: "context.repaired", ...dropped });
     const finish = await attempt(context, shape);
     // The run's later steps get the repaired context too.
-    const rest = [...context];
-    for (const turn of turns) turn.messages = rest.splice(0, turn.messages.length);
+    let next = 0;
+    for (const turn of turns) turn.messages = turn.messages.map(() => context[next++] as ModelMessage);
     return finish;
   }
 }
@@ -104,11 +105,12 @@ async function makeRoom(
 ): Promise<number> {
   const { calibration } = run.hints;
   const schemas = schemaTokens(request);
-  const estimate = estimateTokens(request.instructions, messagesOf(run.state.turns));
+  const estimate = await inSlices(estimateTokens(request.instructions, messagesOf(run.state.turns)));
   const size = calibration ? calibrated(estimate + schemas, calibration) : estimate;
   const budget = Math.max(maxTokens / scaleOf(calibration), MIN_BUDGET);
   if (size > maxTokens) await (await compacting()).compact(run, { model: summariser ?? model, keepLast, budget });
-  return Math.max(budget - schemas - estimateTokens(request.instructions, []), budget / 2, MIN_BUDGET);
+  const instructions = await inSlices(estimateTokens(request.instructions, []));
+  return Math.max(budget - schemas - instructions, budget / 2, MIN_BUDGET);
 }
 
 function withAdvice({ summary, message }: ModelError): ModelError {
@@ -119,7 +121,7 @@ function withAdvice({ summary, message }: ModelError): ModelError {
 type Repair = Omit<EventOf<"context.repaired">, "type"> & { context: readonly ModelMessage[] };
 
 /** The context without what earlier runs left in it that may have caused this error. Nothing if there is none. */
-function repairFor(turns: readonly Turn[], error: unknown): Repair | undefined {
+function* repairFor(turns: readonly Turn[], error: unknown): Steps<Repair | undefined> {
   const reason = error instanceof CallBlocked ? "blocked" : error instanceof ModelError ? error.kind : undefined;
   if (reason === undefined || reason === "overflow") return undefined;
   const messages = messagesOf(turns);
@@ -127,12 +129,13 @@ function repairFor(turns: readonly Turn[], error: unknown): Repair | undefined {
   const withFiles = unanswered.size > 0 ? new Set<ModelMessage>() : withSuspectFiles(messages, reason === "blocked");
   if (unanswered.size + withFiles.size === 0) return undefined;
 
-  const context = messages.map((message): ModelMessage => {
+  const context = yield* mapInSteps(messages, (message): ModelMessage => {
     if (withFiles.has(message)) return withoutFiles(message, isBinary);
     if (!unanswered.has(message)) return message;
     return message.role === "tool" ? { ...message, output: LEFT_OUT } : { role: "user", content: LEFT_OUT };
   });
-  const countFiles = (all: readonly ModelMessage[]) => all.flatMap(({ files = [] }) => files).length;
+  const countFiles = (all: readonly ModelMessage[]) =>
+    all.reduce((count, { files }) => count + (files?.length ?? 0), 0);
   return { reason, messages: unanswered.size, files: countFiles(messages) - countFiles(context), context };
 }
 

@@ -8,7 +8,8 @@ import type { Item } from "../../schema/runs.ts";
 import type { Change, KeptItem, StoredBlob } from "../../store/store.ts";
 import { titleOf } from "../../store/title.ts";
 import { hexDigest } from "../../util/digest.ts";
-import { base64ToText, fromBase64 } from "../../util/encoding.ts";
+import { decodeInSteps, encodeInSteps, fromBase64InSteps } from "../../util/large-text.ts";
+import { createPacer, inSlices, isStepDue } from "../../util/pace.ts";
 import { chunkSizes, type ItemBody, itemFrom, makeChunk } from "../threads/chunks.ts";
 
 /** One turn of a caller's input, as far as it may be stored: a message, and the results of its calls. */
@@ -23,8 +24,11 @@ export async function filterInput(
   const blobs = new Map<string, StoredBlob>();
   const bodies: ItemBody[] = [];
   const ends: number[] = [];
+  const pace = createPacer();
   for (const messages of turns) {
     for (const message of messages) {
+      const turn = isStepDue() && pace();
+      if (turn) await turn;
       const shown = filters.length > 0 ? await filterMessage(filters, message) : message;
       if (shown.role === "tool") {
         const { callId, name, status, output } = shown;
@@ -91,10 +95,11 @@ async function keepFiles(
 ): Promise<FileInfo[]> {
   const kept: FileInfo[] = [];
   for (const { mediaType, name, data } of files) {
-    const bytes =
-      fileKind(mediaType) === "text"
-        ? new TextEncoder().encode(await filterString(filters, "input", base64ToText(data)))
-        : fromBase64(data);
+    let bytes = await inSlices(fromBase64InSteps(data));
+    if (fileKind(mediaType) === "text") {
+      const text = await filterString(filters, "input", await inSlices(decodeInSteps(bytes)));
+      bytes = await inSlices(encodeInSteps(text));
+    }
     const digest = await hexDigest(bytes);
     blobs.set(digest, { digest, bytes });
     const shownName = name ? await filterString(filters, "input", name) : null;

@@ -1,12 +1,13 @@
 import { CallBlocked } from "../../hooks/around-model.ts";
 import { decide, wrap } from "../../hooks/dispatch.ts";
-import { copyForHook } from "../../hooks/messages.ts";
+import { copiesForHook } from "../../hooks/messages.ts";
 import type { RunResult } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
 import type { FinishReason, StopReason } from "../../schema/events.ts";
 import type { Message } from "../../schema/messages.ts";
 import { writtenBy } from "../../schema/parts.ts";
 import { type Awaitable, andThen, isPromise, lazy } from "../../util/async.ts";
+import { inSlices } from "../../util/pace.ts";
 import type { Waits } from "../calls/calls.ts";
 import type { Finish, ModelCall } from "../entrance/entrance.ts";
 import { messagesOf } from "../entrance/history.ts";
@@ -156,7 +157,7 @@ async function reasonToStop({ state, hooks }: ActiveRun, plan: ResolvedPlan): Pr
   if (hooks.has("shouldStopAfterTurn")) {
     const { decision } = await decide(hooks.at("shouldStopAfterTurn"), messagesOf(state.turns), {
       verdict: verdicts.shouldStopAfterTurn,
-      args: (messages, { ctx }) => [messages.map(copyForHook), ctx],
+      args: (messages, { ctx }) => andThen(inSlices(copiesForHook(messages)), (copies) => [copies, ctx]),
       apply: (stop, value) => (stop ? { decision: true } : { value }),
     });
     if (decision) return "hook";

@@ -1,10 +1,12 @@
 import { readWireCallId, wireCallId } from "../../schema/ids.ts";
-import { sameJson } from "../../schema/json.ts";
 import { type InputMessage, inputMessages, type PastCall } from "../../schema/requests.ts";
 import type { RunSummary } from "../../schema/runs.ts";
 import { owns } from "../../schema/scope.ts";
 import type { RunRecord } from "../../store/store.ts";
 import { fingerprint } from "../../util/digest.ts";
+import { sameInSteps } from "../../util/large-json.ts";
+import { slicesOf } from "../../util/large-text.ts";
+import { inSlices, mapEach, type Steps } from "../../util/pace.ts";
 import { blocked, runAgent } from "../loop/loop.ts";
 import { readResult } from "../run/input.ts";
 import type { ActiveRun } from "../run/run.ts";
@@ -60,7 +62,8 @@ export async function continueRun(
     const setup = await beforeRun(core, inputMessages(input));
     const { plan, decision } = setup;
     if (decision && "block" in decision) return blocked(decision.block);
-    const answers = asHooksLeft(results, record.run.id, setup.input).map((one) => readResult(one, "", agent, true));
+    const left = asHooksLeft(results, record.run.id, setup.input);
+    const answers = await inSlices(mapEach(left, (one) => readResult(one, "", agent, true)));
     applyAnswers(state, answers, auth.user ?? null, new Date().toISOString());
     state.plan = { ...plan, stepsBefore: state.steps };
     state.attempts = state.invalidAnswers = 0;
@@ -129,16 +132,25 @@ async function resultsFor(
   const results: PastCall[] = [];
   for (const { callId, name, input } of run.toolRequests) {
     const call = calls.get(wireCallId(run.id, callId));
-    if (call?.name !== name || !sameJson(input, call.input)) return null;
+    if (call?.name !== name || !(await inSlices(sameInSteps(input, call.input)))) return null;
     results.push({ ...call, callId });
   }
   if (results.length < calls.size) return null;
 
   // A protocol joins the text of a response's steps in its own way, and some clients send none of it back.
-  const squash = (texts: string[]) => texts.join("").replace(/\s+/g, "");
-  const echoed = squash(added.map(({ content }) => content));
+  const squash = (texts: string[]) => inSlices(withoutSpace(texts.join("")));
+  const echoed = await squash(added.map(({ content }) => content));
   if (echoed === "") return results;
   const items = await runItems(store, run.id);
   const said = items.flatMap((item) => (item.type === "message" && item.role === "assistant" ? [item.text] : []));
-  return squash(said).endsWith(echoed) ? results : null;
+  return (await squash(said)).endsWith(echoed) ? results : null;
+}
+
+function* withoutSpace(text: string): Steps<string> {
+  let squashed = "";
+  for (const slice of slicesOf(text)) {
+    squashed += slice.replace(/\s+/g, "");
+    yield;
+  }
+  return squashed;
 }

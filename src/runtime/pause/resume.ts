@@ -3,6 +3,7 @@ import { Refusal } from "../../schema/errors.ts";
 import type { DecisionRecord } from "../../schema/runs.ts";
 import type { RunRecord } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
+import { inSlices } from "../../util/pace.ts";
 import { agentOrStandIn } from "../config/agents.ts";
 import type { Outcome } from "../loop/loop.ts";
 import { runAgent } from "../loop/loop.ts";
@@ -60,7 +61,7 @@ export async function answerPaused(
     claimed = await resume(core, next, streamed, runAgent);
   } else {
     // An answer has not passed the hooks, so until the run goes on it is kept under the seal.
-    const waiting = { ...next, sealed: await services.sealer.seal(id, writeState(state)) };
+    const waiting = { ...next, sealed: await services.sealer.seal(id, await inSlices(writeState(state))) };
     await requireRecovered(services, waiting);
     claimed = (await services.store.claim(waiting)) ? waiting : null;
     if (claimed) {
@@ -141,5 +142,5 @@ export async function coreOf(services: Services, paused: RunRecord, state: RunSt
 /** Undefined if the run was paused under another secret. */
 export async function unseal({ sealer }: Services, { run, sealed }: RunRecord): Promise<RunState | undefined> {
   const json = await sealer.unseal(run.id, sealed ?? "");
-  return json === undefined ? undefined : readState(json);
+  return json === undefined ? undefined : inSlices(readState(json));
 }

@@ -7,6 +7,7 @@ import { parseJson } from "../../schema/json.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
 import { StoreError } from "../../store/store.ts";
 import { type Awaitable, andThen } from "../../util/async.ts";
+import { inSlices } from "../../util/pace.ts";
 import { isInstance, messageOf } from "../../util/thrown.ts";
 import type { Waits } from "../calls/calls.ts";
 import type { Outcome } from "../loop/loop.ts";
@@ -244,7 +245,7 @@ async function pause({ services, state, hooks, exit }: ActiveRun, waits: Waits):
   const pausedAt = Date.now();
   const saved: RunState = { ...state, hookStates: hooks.saveStates(), secrets: hooks.secrets.list, draft, pausedAt };
   try {
-    const sealed = await services.sealer.seal(hooks.context.runId, writeState(saved));
+    const sealed = await services.sealer.seal(hooks.context.runId, await inSlices(writeState(saved)));
     const paused = { waits, sealed, expiresAt: pausedAt + services.limits.approvalMs };
     return { status: "paused", stopReason: null, output: draft ? "" : answer, pause: paused };
   } catch (error) {

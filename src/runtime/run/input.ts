@@ -4,13 +4,25 @@ import { Refusal, wrongField } from "../../schema/errors.ts";
 import { fileKind, type MessageFile } from "../../schema/files.ts";
 import { jsonText } from "../../schema/json.ts";
 import { givenParts, withParts } from "../../schema/parts.ts";
-import type { Input, InputMessage, Returned } from "../../schema/requests.ts";
-import { base64ToText, decodeText, fromBase64, textToBase64, toBase64 } from "../../util/encoding.ts";
+import type { InputMessage, PastCall, Returned } from "../../schema/requests.ts";
+import { markedEncoding } from "../../util/encoding.ts";
+import { jsonTextInSteps } from "../../util/large-json.ts";
+import {
+  base64ToTextInSteps,
+  decodeInSteps,
+  fromBase64InSteps,
+  textToBase64InSteps,
+  toBase64InSteps,
+} from "../../util/large-text.ts";
+import { isStepDue, mapEach, type Steps } from "../../util/pace.ts";
 import type { Agent } from "../config/agents.ts";
 import { notAccepted } from "./plan.ts";
 
 /** What browsers call a file whose extension they do not know, and on Windows a CSV. It may well be text. */
 const VAGUE_TYPES = ["application/octet-stream", "application/vnd.ms-excel"];
+
+/** Some protocols put no limit on a media type. No real one is nearly as long as this. */
+const MAX_TYPE_LENGTH = 1024;
 
 export interface InputRules {
   agent: Agent;
@@ -21,25 +33,30 @@ export interface InputRules {
 }
 
 /** A caller's input as hooks will see it: files checked and text files in UTF-8, and no call to an agent's own tool. */
-export function readInput(input: Input, rules: InputRules): Input {
-  if (typeof input === "string") return input;
+export function* readInput(input: readonly InputMessage[], rules: InputRules): Steps<InputMessage[]> {
   const lastQuestion = input.findLastIndex(({ role }) => role === "user");
-  return input.map((message, i) => {
-    if (!message.files && !message.toolCalls) return message;
+  const read = [...input];
+  for (const [i, message] of input.entries()) {
+    if (!message.files && !message.toolCalls) continue;
     const isNew = i === lastQuestion || i === input.length - 1;
-    return readMessage(message, `input[${i}]`, rules, rules.resent === true && !isNew);
-  });
+    read[i] = yield* readMessage(message, `input[${i}]`, rules, rules.resent === true && !isNew);
+    yield;
+  }
+  return read;
 }
 
-function readMessage(message: InputMessage, path: string, rules: InputRules, isOld: boolean): InputMessage {
+function* readMessage(message: InputMessage, path: string, rules: InputRules, isOld: boolean): Steps<InputMessage> {
   const { role, content } = message;
   if (role === "user" && message.toolCalls?.length) throw wrongField(path, "Only an assistant's message has toolCalls");
   if (role !== "user" && message.files?.length) throw wrongField(path, "Only a user's message has files");
   // Anyone can write a history, so only the server's own record says what the agent's tools did.
-  const toolCalls = (message.toolCalls ?? []).flatMap((call, i) =>
-    rules.agent.tools.has(call.name) ? [] : readResult(call, `${path}.toolCalls[${i}]`, rules.agent, isOld),
-  );
-  const { files, notes } = readFiles(message.files, path, rules, isOld);
+  const toolCalls: PastCall[] = [];
+  for (const [i, call] of (message.toolCalls ?? []).entries()) {
+    if (!rules.agent.tools.has(call.name))
+      toolCalls.push(yield* readResult(call, `${path}.toolCalls[${i}]`, rules.agent, isOld));
+    if (isStepDue()) yield;
+  }
+  const { files, notes } = yield* readFiles(message.files, path, rules, isOld);
   const checked = {
     role,
     content: asLines(content, notes),
@@ -53,15 +70,15 @@ function readMessage(message: InputMessage, path: string, rules: InputRules, isO
  * A result with its files checked. A text file joins the output, where `afterTool` and the filters look for text.
  * The model's limits refuse nothing here: it reads a note in place of a file that it cannot take.
  */
-export function readResult<T extends Returned>(result: T, path: string, agent: Agent, isOld: boolean): T {
+export function* readResult<T extends Returned>(result: T, path: string, agent: Agent, isOld: boolean): Steps<T> {
   if (!result.files) return result;
-  const { files, notes } = readFiles(result.files, path, { agent }, isOld);
+  const { files, notes } = yield* readFiles(result.files, path, { agent }, isOld);
   const { text = [], media } = Object.groupBy(files, (file) =>
     fileKind(file.mediaType) === "text" ? "text" : "media",
   );
-  const added = [...text.map(({ data }) => base64ToText(data)), ...notes];
+  const added = [...(yield* mapEach(text, ({ data }) => base64ToTextInSteps(data))), ...notes];
   const key = result.error === undefined ? "output" : "error";
-  const joined = added.length > 0 && { [key]: asLines(jsonText(result[key] ?? ""), added) };
+  const joined = added.length > 0 && { [key]: asLines(yield* jsonTextInSteps(result[key] ?? ""), added) };
   return withParts({ ...result, files: media, ...joined }, givenParts(result));
 }
 
@@ -92,12 +109,13 @@ export function withTakenFiles(
 const asLines = (first: string, more: readonly string[]) => [first, ...more].filter(Boolean).join("\n");
 
 /** An old file that cannot be taken becomes a note. */
-function readFiles(sent: readonly MessageFile[] | undefined, path: string, rules: InputRules, isOld: boolean) {
+function* readFiles(sent: readonly MessageFile[] | undefined, path: string, rules: InputRules, isOld: boolean) {
   const files: MessageFile[] = [];
   const notes: string[] = [];
   for (const [i, file] of (sent ?? []).entries()) {
+    if (isStepDue()) yield;
     try {
-      files.push(readFile(file, `${path}.files[${i}]`, rules));
+      files.push(yield* readFile(file, `${path}.files[${i}]`, rules));
     } catch (error) {
       if (!isOld || !(error instanceof Refusal)) throw error;
       notes.push(fileNote(file));
@@ -106,13 +124,17 @@ function readFiles(sent: readonly MessageFile[] | undefined, path: string, rules
   return { files, notes };
 }
 
-function readFile(file: MessageFile, path: string, { agent, model }: InputRules): MessageFile {
+function* readFile(file: MessageFile, path: string, { agent, model }: InputRules): Steps<MessageFile> {
   if (!agent.accepts.includes("files")) throw notAccepted(agent.name, path, "files");
-  const [given = "", ...parameters] = file.mediaType.toLowerCase().split(/\s*;\s*/);
+  const [given = "", ...parameters] = file.mediaType
+    .slice(0, MAX_TYPE_LENGTH)
+    .toLowerCase()
+    .split(";")
+    .map((one) => one.trim());
   const charset = parameters.map((one) => /^charset="?([\w-]+)/.exec(one)?.[1]).find(Boolean);
-  const bytes = decodeData(file.data, path);
-  const type = given.trim() === "image/jpg" ? "image/jpeg" : given.trim();
-  const text = fileKind(type) === "text" || VAGUE_TYPES.includes(type) ? readText(bytes, charset) : undefined;
+  const bytes = yield* decodeData(file.data, path);
+  const type = given === "image/jpg" ? "image/jpeg" : given;
+  const text = fileKind(type) === "text" || VAGUE_TYPES.includes(type) ? yield* readText(bytes, charset) : undefined;
   const mediaType = text !== undefined && fileKind(type) !== "text" ? "text/plain" : type;
 
   const kind = /^[\w.+-]+\/[\w.+-]+$/.test(mediaType) ? fileKind(mediaType) : undefined;
@@ -124,31 +146,29 @@ function readFile(file: MessageFile, path: string, { agent, model }: InputRules)
   if (model?.takesFile?.(mediaType) === false) {
     throw wrongField(path, `The model "${model.name}" cannot take a file of type ${mediaType}`, "unsupported");
   }
-  return { ...file, mediaType, data: text === undefined ? toBase64(bytes) : textToBase64(text) };
+  return { ...file, mediaType, data: yield* text === undefined ? toBase64InSteps(bytes) : textToBase64InSteps(text) };
 }
 
-function decodeData(data: string, path: string): Uint8Array {
+function* decodeData(data: string, path: string): Steps<Uint8Array> {
   try {
     const bare = data.startsWith("data:") ? data.slice(data.indexOf(";base64,") + ";base64,".length) : data;
-    return fromBase64(bare.replaceAll("-", "+").replaceAll("_", "/"));
+    return yield* fromBase64InSteps(bare, (slice) => slice.replaceAll("-", "+").replaceAll("_", "/"));
   } catch {
     throw wrongField(`${path}.data`, "Must be base64; the server fetches no URL");
   }
 }
 
 /** Undefined unless the bytes are text. With NULs between its letters, a secret would get past every filter. */
-function readText(bytes: Uint8Array, charset: string | undefined): string | undefined {
+function* readText(bytes: Uint8Array, charset: string | undefined): Steps<string | undefined> {
   const nul = bytes.indexOf(0);
   const unmarked = nul < 0 ? charset : nul % 2 === 1 ? "utf-16le" : "utf-16be";
   const hasMark = bytes[0] === 0xef || (bytes[0] ?? 0) >= 0xfe;
-  const readings = [
-    () => (hasMark || !unmarked ? decodeText(bytes) : undefined),
-    () => (unmarked ? new TextDecoder(unmarked, { fatal: true }).decode(bytes) : undefined),
-  ];
-  for (const read of readings) {
+  const encodings = [(hasMark || !unmarked) && markedEncoding(bytes), unmarked];
+  for (const encoding of encodings) {
+    if (!encoding) continue;
     try {
-      const text = read();
-      if (text !== undefined && !text.includes("\0")) return text;
+      const text = yield* decodeInSteps(bytes, new TextDecoder(encoding, { fatal: true }));
+      if (!text.includes("\0")) return text;
     } catch {
       // Not in that encoding.
     }

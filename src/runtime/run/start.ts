@@ -7,14 +7,16 @@ import * as verdicts from "../../hooks/verdicts.ts";
 import { ModelError } from "../../models/model.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { newRunId, newThreadId } from "../../schema/ids.ts";
-import { copy, sameJson } from "../../schema/json.ts";
-import { givenParts, withParts, writtenBy } from "../../schema/parts.ts";
+import { givenParts, type Part, withParts, writtenBy } from "../../schema/parts.ts";
 import type { Input } from "../../schema/requests.ts";
 import { type InputMessage, inputMessages, type RunRequest } from "../../schema/requests.ts";
 import type { RunSummary } from "../../schema/runs.ts";
 import { hasEnded, type Mode } from "../../schema/terms.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
 import type { Creation, History, RunRecord, StoredBlob } from "../../store/store.ts";
+import { andThen } from "../../util/async.ts";
+import { copyInSteps, sameInSteps } from "../../util/large-json.ts";
+import { inSlices, mapInSteps, type Steps } from "../../util/pace.ts";
 import { reviewInput } from "../calls/review.ts";
 import type { Agent } from "../config/agents.ts";
 import { loadHistory, withoutRepeatedCalls } from "../entrance/history.ts";
@@ -115,7 +117,7 @@ async function begin(run: ActiveRun, start: Start, history: History, admitted: I
   if (decision && "block" in decision) return blocked(decision.block);
   state.plan = setup.plan;
 
-  const input = setup.input === sent ? sent : rereadInput(run, restoreInputParts(sent, setup.input));
+  const input = setup.input === sent ? sent : await inSlices(rereadInput(run, sent, setup.input));
   requireTakenFiles(run, input);
   const turns = await reviewInput(run, parent ? input.map((message) => writtenBy("model", message)) : input);
   // What hooks know of this input is stored before the input is, so that no crash leaves one without the other.
@@ -129,17 +131,23 @@ async function begin(run: ActiveRun, start: Start, history: History, admitted: I
 }
 
 /** The input that hooks returned, with the parts that the caller's messages and results had. */
-function restoreInputParts(sent: readonly InputMessage[], returned: readonly InputMessage[]): InputMessage[] {
+function* restoreInputParts(sent: readonly InputMessage[], returned: readonly InputMessage[]): Steps<InputMessage[]> {
   const callsOf = (input: readonly InputMessage[]) => input.flatMap(({ toolCalls = [] }) => toolCalls);
-  const resultParts = new Map(callsOf(sent).map((call) => [call.callId, givenParts(call)]));
-  for (const call of callsOf(returned)) withParts(call, resultParts.get(call.callId));
-  return restoreParts(sent, returned);
+  const resultParts = new Map<string, readonly Part[] | undefined>();
+  yield* mapInSteps(callsOf(sent), (call) => resultParts.set(call.callId, givenParts(call)));
+  yield* mapInSteps(callsOf(returned), (call) => withParts(call, resultParts.get(call.callId)));
+  return yield* restoreParts(sent, returned);
 }
 
 /** A hook may have added files, which are checked as a caller's are, whatever the agent accepts. */
-function rereadInput({ agent }: ActiveRun, input: InputMessage[]): InputMessage[] {
+function* rereadInput(
+  { agent }: ActiveRun,
+  sent: readonly InputMessage[],
+  returned: InputMessage[],
+): Steps<InputMessage[]> {
+  const input = yield* restoreInputParts(sent, returned);
   try {
-    return inputMessages(readInput(input, { agent: { ...agent, accepts: ["files"] } }));
+    return yield* readInput(input, { agent: { ...agent, accepts: ["files"] } });
   } catch (error) {
     throw new ModelError("a hook left the input unfit for a model", (error as Error).message);
   }
@@ -200,12 +208,15 @@ export async function beforeInbound(core: RunCore, { request, headers, signal }:
   try {
     const { value, decision } = await decide(hooks.at("beforeInbound"), request, {
       verdict: verdicts.beforeInbound,
-      args: (value, handler) => [copy(value), handler.contextWith({ headers })],
-      apply(verdict, value, handler) {
+      args: (value, handler) =>
+        andThen(inSlices(copyInSteps(value)), (copied) => [copied, handler.contextWith({ headers })]),
+      async apply(verdict, value, handler) {
         if ("block" in verdict) return { decision: verdict.block };
         const { input, metadata, ...rest } = verdict.request;
-        const changed = Object.entries(rest).find(([key, given]) => !sameJson(given, value[key as keyof typeof rest]));
-        if (changed) throw handler.fail(`changed ${changed[0]}, where it may change only input and metadata`);
+        for (const [key, given] of Object.entries(rest)) {
+          const isSame = await inSlices(sameInSteps(given, value[key as keyof typeof rest]));
+          if (!isSame) throw handler.fail(`changed ${key}, where it may change only input and metadata`);
+        }
         state.metadata = metadata ?? {};
         hooks.update({ metadata: state.metadata });
         return { value: { ...value, input, metadata } };
@@ -236,10 +247,8 @@ export async function beforeRun({ hooks, agent, state }: RunCore, input: InputMe
   const setup: Setup = { input, plan: state.plan };
   const { value, decision } = await decide(hooks.at("beforeRun"), setup, {
     verdict: verdicts.beforeRun,
-    args: ({ input, plan: { instructions, settings } }, { ctx }) => [
-      copy({ input, instructions, settings } satisfies RunSetup),
-      ctx,
-    ],
+    args: ({ input, plan: { instructions, settings } }, { ctx }) =>
+      andThen(inSlices(copyInSteps({ input, instructions, settings } satisfies RunSetup)), (copied) => [copied, ctx]),
     apply(verdict, { input, plan }, handler): { value: Setup } | { decision: Setup["decision"] } {
       if ("block" in verdict || "respond" in verdict) return { decision: verdict };
       const { instructions = plan.instructions, settings = plan.settings, model = plan.model, tools } = verdict;

@@ -12,6 +12,8 @@ import type { Item } from "../../schema/runs.ts";
 import type { ToolStatus } from "../../schema/terms.ts";
 import type { Usage } from "../../schema/usage.ts";
 import type { RunRecord, Summary } from "../../store/store.ts";
+import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
+import { mapEach, mapInSteps, type Steps } from "../../util/pace.ts";
 import type { Calibration } from "../entrance/tokens.ts";
 
 /**
@@ -169,28 +171,35 @@ export function blankState({ tenant, run }: RunRecord): RunState {
 }
 
 /** A message's parts are not among its fields, so they are written out here. Its fields already have their content. */
-export function writeState(state: RunState): string {
+export function* writeState(state: RunState): Steps<string> {
   const outline = ({ type, author, native, ...content }: Part) => ({
     type,
     author,
     native,
     ...(type === "text" && content),
   });
-  const withOutline = (message: ModelMessage) => ({ ...message, parts: givenParts(message)?.map(outline) });
-  const turns = state.turns.map((turn) => ({ ...turn, messages: turn.messages.map(withOutline) }));
-  return JSON.stringify({ ...state, turns });
+  function* withOutline(message: ModelMessage): Steps<object> {
+    const parts = givenParts(message);
+    return parts ? { ...message, parts: yield* mapInSteps(parts, outline) } : message;
+  }
+  const turns = yield* mapEach(state.turns, function* (turn) {
+    return { ...turn, messages: yield* mapEach(turn.messages, withOutline) };
+  });
+  return yield* stringifyInSteps({ ...state, turns });
 }
 
+type SealedState = Pick<RunState, "auth"> & Pick<Plan, "instructions" | "settings"> & { misfits?: number };
+
 /** Reads the state that any release sealed. Format 1 had instructions and settings for a plan, and 2 had `misfits`. */
-export function readState(json: string): RunState {
-  const { instructions, settings, misfits = 0, ...saved } = JSON.parse(json);
+export function* readState(json: string): Steps<RunState> {
+  const { instructions, settings, misfits = 0, ...saved } = (yield* parseInSteps(json)) as unknown as SealedState;
   const state: RunState = {
     ...initialState(saved.auth, { ...EMPTY_PLAN, instructions, settings }),
     invalidAnswers: misfits,
     ...saved,
   };
   for (const turn of state.turns) {
-    turn.messages = turn.messages.map(({ parts, ...message }: ModelMessage & { parts?: Part[] }) =>
+    turn.messages = yield* mapInSteps(turn.messages, ({ parts, ...message }: ModelMessage & { parts?: Part[] }) =>
       withParts(message, parts && updateParts(parts, message)),
     );
   }

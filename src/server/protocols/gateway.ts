@@ -18,7 +18,7 @@ import { messagesEncoder } from "../../dialects/messages/encoder.ts";
 import { MessagesRequest, parseMessages } from "../../dialects/messages/parser.ts";
 import { OUTPUT_BLOCK, responsesEncoder } from "../../dialects/responses/encoder.ts";
 import { parseResponses, ResponsesRequest } from "../../dialects/responses/parser.ts";
-import { estimateTokens, schemaTokens, textTokens } from "../../runtime/entrance/tokens.ts";
+import { estimateTokens, schemaTokens, tokensIn } from "../../runtime/entrance/tokens.ts";
 import type { RunHandle } from "../../runtime/readers/follow.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { wrongField } from "../../schema/errors.ts";
@@ -89,11 +89,9 @@ export async function countTokens(c: Context<Env>, runtime: Runtime): Promise<Re
   const { history, tools = [], output } = await inSlices(parseMessages(body, incoming));
   const specs = tools.map(({ name, description = "", parameters = {} }) => ({ name, description, parameters }));
   let tokens = schemaTokens({ tools: specs, output });
-  for (const text of systemTexts(history)) tokens += textTokens(text);
-  tokens += estimateTokens(
-    "",
-    (await inSlices(foldHistory(history))).map(({ message }) => message),
-  );
+  for (const text of systemTexts(history)) tokens += await inSlices(tokensIn(text));
+  const messages = (await inSlices(foldHistory(history))).map(({ message }) => message);
+  tokens += await inSlices(estimateTokens("", messages));
   return Response.json({ input_tokens: Math.ceil(tokens) }, { headers: incoming.headers });
 }
 
