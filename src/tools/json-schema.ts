@@ -1,9 +1,9 @@
 import type { Json, JsonObject } from "../schema/json.ts";
 import type { Mistake } from "../util/mistakes.ts";
-import { createPacer, type Pacer } from "../util/pace.ts";
+import { atOnce, inSlices, type Steps } from "../util/pace.ts";
 import { check } from "./json-schema/check.ts";
+import { measure } from "./json-schema/meter.ts";
 import { readSchema } from "./json-schema/read.ts";
-import { atOnce, inSlices, measure, type Work } from "./json-schema/work.ts";
 
 // Validators on npm generate code, or run patterns on the backtracking engine, and none can be stopped midway. These
 // schemas come from callers, so hookline evaluates them itself, on a budget and in slices.
@@ -24,11 +24,11 @@ const cache = new Map<string, Validator>();
 let cachedLength = 0;
 
 /** Makes a validator for a JSON Schema, 2020-12 or draft-07. Rejects if the schema is invalid or past a limit. */
-export function compileSchema(schema: JsonObject, pace: Pacer = createPacer()): Promise<Validator> {
-  return inSlices(compile(schema), pace);
+export async function compileSchema(schema: JsonObject): Promise<Validator> {
+  return inSlices(compile(schema));
 }
 
-function* compile(schema: JsonObject): Work<Validator> {
+function* compile(schema: JsonObject): Steps<Validator> {
   const length = yield* measure(schema, MAX_DEPTH);
   if (length === undefined) throw new Error(`The schema nests more than ${MAX_DEPTH} levels deep`);
   const text = length > MAX_LENGTH ? undefined : JSON.stringify(schema);
@@ -45,10 +45,10 @@ function* compile(schema: JsonObject): Work<Validator> {
   return validator;
 }
 
-function* read(text: string): Work<Validator> {
+function* read(text: string): Steps<Validator> {
   const root = yield* readSchema(JSON.parse(text));
   return {
-    check: (value) => inSlices(check(root, value), createPacer()),
+    check: async (value) => inSlices(check(root, value)),
     checkAtOnce: (value) => atOnce(check(root, value)),
   };
 }

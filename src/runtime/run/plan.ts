@@ -9,7 +9,7 @@ import type { Validator } from "../../tools/json-schema.ts";
 import type { AnyTool } from "../../tools/tool.ts";
 import { type Awaitable, lazy } from "../../util/async.ts";
 import { formatMistakes, unknownName } from "../../util/mistakes.ts";
-import { createPacer, type Pacer } from "../../util/pace.ts";
+import { createPacer } from "../../util/pace.ts";
 import { messageOf } from "../../util/thrown.ts";
 import { type Agent, goneModel, type OutputType } from "../config/agents.ts";
 import { toolTokens } from "../entrance/tokens.ts";
@@ -58,17 +58,18 @@ async function makePlan(agent: Agent, request: Pick<RunRequest, (typeof PLAN_FIE
     const holder = agent.tools.has(name) ? "The agent" : "The request";
     if (names.has(name)) throw wrongField(`tools[${i}].name`, `${holder} already has a tool "${name}"`);
     names.add(name);
-    if (parameters) await compile(parameters, `tools[${i}].parameters`, pace);
+    if (parameters) await compile(parameters, `tools[${i}].parameters`);
     const spec = { name, description, parameters: parameters ?? NO_PARAMETERS };
     callerTools.push(spec);
     // It is counted here, between two slices, so that no step has to count all of them at once.
     toolTokens(spec);
+    await pace();
   }
   if (typeof toolChoice === "object" && !names.has(toolChoice.name)) {
     throw wrongField("toolChoice", unknownName("tool", toolChoice.name, [...names]));
   }
   if (toolChoice === "required" && names.size === 0) throw wrongField("toolChoice", "There is no tool to call");
-  if (output) await compile(output.schema, "output.schema", pace);
+  if (output) await compile(output.schema, "output.schema");
 
   return {
     model,
@@ -148,9 +149,9 @@ function lookUpNames(agent: Agent, plan: Plan): ResolvedPlan {
 
 const jsonSchema = lazy(() => import("../../tools/json-schema.ts"));
 
-async function compile(schema: JsonObject, field: string, pace?: Pacer): Promise<Validator> {
+async function compile(schema: JsonObject, field: string): Promise<Validator> {
   const { compileSchema } = await jsonSchema();
-  return compileSchema(schema, pace).catch((error) => {
+  return compileSchema(schema).catch((error) => {
     throw wrongField(field, messageOf(error));
   });
 }

@@ -1,9 +1,10 @@
 import { format, ucs2length } from "@cfworker/json-schema";
 import { isRecord, type Json, type JsonObject } from "../../schema/json.ts";
 import { formatPath, type Mistake } from "../../util/mistakes.ts";
+import type { Steps } from "../../util/pace.ts";
+import { BudgetExceeded, canonical, Meter, measure } from "./meter.ts";
 import { type Matcher, matcher } from "./pattern.ts";
 import type { Schema, TypeName } from "./read.ts";
-import { BudgetExceeded, canonical, Meter, measure, type Work } from "./work.ts";
 
 type Key = string | number;
 
@@ -29,19 +30,19 @@ const MAX_MISTAKES = 20;
 const MAX_VALUE_DEPTH = 128;
 const MAX_NESTED_VISITS = 640;
 
-const VISIT_STEPS = 16;
-const BASE_STEPS = 4_000_000;
-const STEPS_PER_CHARACTER = 30;
-const MAX_STEPS = 16_000_000;
+const VISIT_COST = 16;
+const BASE_BUDGET = 4_000_000;
+const BUDGET_PER_CHARACTER = 30;
+const MAX_BUDGET = 16_000_000;
 
 /** A key or a part of the schema that is longer is left out of a message. To cut it might cut a secret in two. */
 const MAX_QUOTED_LENGTH = 2000;
 
 /** A value that cannot be checked within the budget is not valid. */
-export function* check(root: Schema, value: Json): Work<Mistake[]> {
+export function* check(root: Schema, value: Json): Steps<Mistake[]> {
   const length = yield* measure(value, MAX_VALUE_DEPTH);
   if (length === undefined) return [{ path: "", message: `must not nest more than ${MAX_VALUE_DEPTH} levels deep` }];
-  const checker = new Checker(new Meter(Math.min(BASE_STEPS + STEPS_PER_CHARACTER * length, MAX_STEPS)));
+  const checker = new Checker(new Meter(Math.min(BASE_BUDGET + BUDGET_PER_CHARACTER * length, MAX_BUDGET)));
   try {
     yield* checker.validate(root, { value }, true);
     return checker.mistakes;
@@ -63,9 +64,9 @@ class Checker {
   }
 
   /** Tells whether the value is valid. If it is, the keys that the schema covered are added to `outer`. */
-  *validate(schema: Schema, place: Place, reports: boolean, outer?: Set<Key>): Work<boolean> {
+  *validate(schema: Schema, place: Place, reports: boolean, outer?: Set<Key>): Steps<boolean> {
     const meter = this.#meter;
-    meter.spend(VISIT_STEPS);
+    meter.spend(VISIT_COST);
     if (meter.isDue()) yield;
     let visit = schema.shared && place.visits?.get(schema);
     // An earlier visit may have gathered neither the errors nor the keys that this one is asked for.
@@ -114,12 +115,12 @@ class Checker {
     this.mistakes.push({ path: formatPath(path), message });
   }
 
-  *#apply(schema: Schema | undefined, place: Place, visit: Visit): Work<void> {
+  *#apply(schema: Schema | undefined, place: Place, visit: Visit): Steps<void> {
     if (!schema || !this.#shouldContinue(visit)) return;
     if (!(yield* this.validate(schema, place, visit.reports, visit.covered))) visit.valid = false;
   }
 
-  *#child(schema: Schema, key: Key, value: Json, visit: Visit): Work<void> {
+  *#child(schema: Schema, key: Key, value: Json, visit: Visit): Steps<void> {
     if (!this.#shouldContinue(visit)) return;
     this.#path.push(key);
     if (!(yield* this.validate(schema, { value }, visit.reports))) visit.valid = false;
@@ -127,7 +128,7 @@ class Checker {
     visit.covered?.add(key);
   }
 
-  *#combinations(schema: Schema, place: Place, visit: Visit): Work<void> {
+  *#combinations(schema: Schema, place: Place, visit: Visit): Steps<void> {
     const { allOf = [], anyOf, oneOf, not } = schema;
     for (const part of allOf) {
       if (!this.#shouldContinue(visit)) return;
@@ -149,7 +150,7 @@ class Checker {
     }
   }
 
-  *#countPassing(branches: Schema[], place: Place, visit: Visit, enough: number): Work<number> {
+  *#countPassing(branches: Schema[], place: Place, visit: Visit, enough: number): Steps<number> {
     let passing = 0;
     for (const branch of branches) {
       if ((yield* this.validate(branch, place, false, visit.covered)) && ++passing === enough) break;
@@ -158,13 +159,13 @@ class Checker {
   }
 
   /** Reports that no branch passed. If only one branch has the value's type, its errors are the most useful to give. */
-  *#noBranch(keyword: string, branches: Schema[], place: Place, visit: Visit): Work<void> {
+  *#noBranch(keyword: string, branches: Schema[], place: Place, visit: Visit): Steps<void> {
     const candidates = visit.reports ? branches.filter((branch) => hasType(place.value, branch)) : [];
     if (candidates.length === 1) yield* this.#apply(candidates[0], place, visit);
     else this.#fail(visit, `must match one of the schemas in ${keyword}`);
   }
 
-  *#items(schema: Schema, items: Json[], visit: Visit): Work<void> {
+  *#items(schema: Schema, items: Json[], visit: Visit): Steps<void> {
     const { contains, minContains = 1, maxContains, unevaluatedItems } = schema;
     this.#meter.spend(items.length);
     let contained = 0;
@@ -182,7 +183,7 @@ class Checker {
     if (contains) this.#fail(visit, countError(contained, "items that match contains", minContains, maxContains));
   }
 
-  *#properties(schema: Schema, place: Place, visit: Visit): Work<void> {
+  *#properties(schema: Schema, place: Place, visit: Visit): Steps<void> {
     const { properties, patternProperties, additionalProperties, unevaluatedProperties } = schema;
     const { propertyNames, dependentSchemas } = schema;
     const forValues = properties ?? patternProperties ?? additionalProperties ?? unevaluatedProperties;
@@ -212,14 +213,14 @@ class Checker {
     }
   }
 
-  #matches(pattern: string, text: string): Work<boolean> {
+  #matches(pattern: string, text: string): Steps<boolean> {
     const test = this.#matchers.get(pattern) ?? matcher(pattern, this.#meter);
     this.#matchers.set(pattern, test);
     return test(text);
   }
 
   /** `valueError`, and around it the keywords that may have to pause. */
-  *#costlyError(schema: Schema, place: Place): Work<string | undefined> {
+  *#costlyError(schema: Schema, place: Place): Steps<string | undefined> {
     const { value } = place;
     const { choices, pattern } = schema;
     const meter = this.#meter;
@@ -333,7 +334,7 @@ function formatError(schema: Schema, value: string, meter: Meter): string | unde
   return hasFormat(text) ? undefined : `must have the format ${schema.format}`;
 }
 
-function* repeatError(items: Json[], meter: Meter): Work<string | undefined> {
+function* repeatError(items: Json[], meter: Meter): Steps<string | undefined> {
   const distinct = new Set<string>();
   for (const item of items) {
     meter.spend(10);

@@ -1,5 +1,6 @@
 import { type AST, RegExpParser } from "@eslint-community/regexpp";
-import type { Meter, Work } from "./work.ts";
+import type { Steps } from "../../util/pace.ts";
+import type { Meter } from "./meter.ts";
 
 // Matches regular expressions by Thompson's construction, without backtracking. Each lookaround is an automaton of its
 // own, evaluated for every position in one pass over the text. So time is linear in the text, lookarounds included.
@@ -24,7 +25,7 @@ interface Lookaround {
 }
 
 /** Tells whether the pattern matches anywhere in a text. */
-export type Matcher = (text: string) => Work<boolean>;
+export type Matcher = (text: string) => Steps<boolean>;
 
 /** Throws if the pattern cannot be matched in linear time. The message completes "The pattern …". */
 export function checkPattern(source: string): void {
@@ -138,8 +139,8 @@ export function matcher(source: string, meter: Meter): Matcher {
   }
 
   /** Marks each position at which a match ends, wherever it began. */
-  function* scan(text: string, start: State, backward: boolean): Work<Uint8Array> {
-    // This pays for the first step at each position.
+  function* scan(text: string, start: State, backward: boolean): Steps<Uint8Array> {
+    // This pays for the first state at each position.
     meter.spend(20 + text.length);
     const ends = new Uint8Array(text.length + 1);
     let pending: State[] = [];
@@ -147,9 +148,9 @@ export function matcher(source: string, meter: Meter): Matcher {
     for (let at = backward ? text.length : 0; ; ) {
       const code = codeAt(text, at, backward);
       const now = ++round;
-      let steps = -1;
+      let visited = -1;
       for (let current: State | undefined = start; current; current = pending.pop()) {
-        steps++;
+        visited++;
         if (current === accept) ends[at] = 1;
         if (current.round === now) continue;
         current.round = now;
@@ -161,7 +162,7 @@ export function matcher(source: string, meter: Meter): Matcher {
         } else if (takes ? code < 0 || !takes(code) : asserts?.(text, at) === false) continue;
         for (let i = 0; i < next.length; i++) (takes ? following : pending).push(next[i] as State);
       }
-      meter.spend(steps);
+      meter.spend(visited);
       if (meter.isDue()) yield;
       if (code < 0) return ends;
       at += (code > 0xffff ? 2 : 1) * (backward ? -1 : 1);

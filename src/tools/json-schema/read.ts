@@ -1,8 +1,9 @@
 import * as z from "zod";
 import { isRecord, type Json } from "../../schema/json.ts";
 import { formatPath } from "../../util/mistakes.ts";
+import type { Steps } from "../../util/pace.ts";
+import { canonical, Meter } from "./meter.ts";
 import { checkPattern } from "./pattern.ts";
-import { canonical, Meter, type Work } from "./work.ts";
 
 const count = z.number().nonnegative().refine(Number.isInteger, "Must be an integer");
 const TypeName = z.enum(["null", "boolean", "object", "array", "number", "integer", "string"]);
@@ -91,7 +92,7 @@ type Path = readonly (string | number)[];
 type Source = Record<string, unknown>;
 
 const MAX_SUBSCHEMAS = 10_000;
-const SUBSCHEMA_STEPS = 500;
+const SUBSCHEMA_COST = 500;
 const MAX_CHAIN = 128;
 const MAX_URI_LENGTH = 2048;
 /** The base URI of a schema that has no `$id`. Nothing is ever fetched from it. */
@@ -104,7 +105,7 @@ function invalid(path: Path, message: string): Error {
 }
 
 /** Checks a schema's keywords, and resolves its references. */
-export function* readSchema(document: unknown): Work<Schema> {
+export function* readSchema(document: unknown): Steps<Schema> {
   const meter = new Meter();
   const known = new Map<unknown, Schema>();
   const paths = new Map<Schema, Path>();
@@ -113,8 +114,8 @@ export function* readSchema(document: unknown): Work<Schema> {
   const references: { from: Schema; keyword: string; to: string; base: string; path: Path }[] = [];
   const patterns = new Set<string>();
 
-  function* read(source: unknown, outerBase: string, path: Path): Work<Schema> {
-    meter.spend(SUBSCHEMA_STEPS);
+  function* read(source: unknown, outerBase: string, path: Path): Steps<Schema> {
+    meter.spend(SUBSCHEMA_COST);
     if (meter.isDue()) yield;
     if (typeof source === "boolean") return source ? {} : { never: true };
     if (!isRecord(source)) throw invalid(path, "Must be an object or a boolean");
@@ -137,7 +138,7 @@ export function* readSchema(document: unknown): Work<Schema> {
       if (to !== undefined) references.push({ from: schema, keyword, to, base, path: [...path, keyword] });
     }
 
-    const child = (value: unknown, ...keys: Path): Work<Schema> => read(value, base, [...path, ...keys]);
+    const child = (value: unknown, ...keys: Path): Steps<Schema> => read(value, base, [...path, ...keys]);
     for (const key of SCHEMA_KEYWORDS) if (keywords[key] !== undefined) schema[key] = yield* child(keywords[key], key);
     for (const key of LIST_KEYWORDS) {
       const list = keywords[key];
@@ -160,7 +161,7 @@ export function* readSchema(document: unknown): Work<Schema> {
     return schema;
   }
 
-  function* checkPatternOnce(pattern: string, path: Path): Work<void> {
+  function* checkPatternOnce(pattern: string, path: Path): Steps<void> {
     if (patterns.has(pattern)) return;
     patterns.add(pattern);
     yield;
@@ -206,7 +207,7 @@ function modernize(source: Source): Source {
   return keywords;
 }
 
-function* readData(keywords: Source, path: Path, meter: Meter): Work<Schema> {
+function* readData(keywords: Source, path: Path, meter: Meter): Steps<Schema> {
   const data: Source = {};
   for (const [key, value] of Object.entries(keywords)) {
     const result = SHAPES.get(key)?.safeParse(value);

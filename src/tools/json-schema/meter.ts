@@ -1,32 +1,13 @@
 import type { Json } from "../../schema/json.ts";
-import type { Pacer } from "../../util/pace.ts";
+import type { Steps } from "../../util/pace.ts";
 
 // Whoever brings a schema or a value chooses how much work it is. So that work is counted, and can pause.
 
-/** Work that yields wherever it may pause. */
-export type Work<T> = Generator<void, T, void>;
-
-export async function inSlices<T>(work: Work<T>, pace: Pacer): Promise<T> {
-  for (;;) {
-    const { done, value } = work.next();
-    const turn = pace();
-    if (turn) await turn;
-    if (done) return value;
-  }
-}
-
-export function atOnce<T>(work: Work<T>): T {
-  for (;;) {
-    const { done, value } = work.next();
-    if (done) return value;
-  }
-}
-
 export class BudgetExceeded extends Error {}
 
-const SLICE_STEPS = 20_000;
+const SLICE_COST = 20_000;
 
-/** Counts the steps of some work. A step is some nanoseconds. */
+/** Counts the cost of some work, in units of some nanoseconds. */
 export class Meter {
   readonly #budget: number;
   #spent = 0;
@@ -36,22 +17,22 @@ export class Meter {
     this.#budget = budget;
   }
 
-  /** Throws `BudgetExceeded` once the budget is spent. Steps are charged before they are taken, where that can be. */
-  spend(steps: number): void {
-    this.#spent += steps;
+  /** Throws `BudgetExceeded` once the budget is spent. Work is charged before it is done, where that can be. */
+  spend(cost: number): void {
+    this.#spent += cost;
     if (this.#spent > this.#budget) throw new BudgetExceeded();
   }
 
   /** Whether the work should yield now. */
   isDue(): boolean {
-    if (this.#spent - this.#pausedAt < SLICE_STEPS) return false;
+    if (this.#spent - this.#pausedAt < SLICE_COST) return false;
     this.#pausedAt = this.#spent;
     return true;
   }
 }
 
 /** The length of a value's JSON, short of its escapes. Undefined if arrays and objects nest more than `depth` deep. */
-export function* measure(value: Json, depth: number, meter: Meter = new Meter()): Work<number | undefined> {
+export function* measure(value: Json, depth: number, meter: Meter = new Meter()): Steps<number | undefined> {
   if (!isContainer(value)) return scalarLength(value);
   if (depth === 0) return undefined;
   const keys = Array.isArray(value) ? undefined : Object.keys(value);
@@ -74,7 +55,7 @@ const isContainer = (value: Json): value is Extract<Json, object> => typeof valu
 const scalarLength = (value: Json): number => (typeof value === "string" ? value.length + 2 : String(value).length);
 
 /** JSON with sorted keys, so that equal values have equal texts. */
-export function* canonical(value: Json, meter: Meter): Work<string> {
+export function* canonical(value: Json, meter: Meter): Steps<string> {
   if (meter.isDue()) yield;
   if (!isContainer(value)) {
     meter.spend(scalarLength(value));
