@@ -29,7 +29,19 @@ function dataOf<T>({ success, data, error }: z.ZodSafeParseResult<T>, path: stri
 
 /** `safeParse`, in steps. Of the mistakes in a long array it finds only the first. */
 export function* safeParseInSteps<T>(schema: z.ZodType<T>, value: unknown): Steps<z.ZodSafeParseResult<T>> {
-  return z.safeParse(yield* lighten(schema, value), value, ONCE) as z.ZodSafeParseResult<T>;
+  return z.safeParse(yield* lighten(schema, value, SUGGEST), value, ONCE) as z.ZodSafeParseResult<T>;
+}
+
+/**
+ * Does the long part of parsing a heavy value with a user's schema, and gives a schema whose `safeParseAsync` does the
+ * rest. If the user's code in that part throws or is async, all is left to the schema itself.
+ */
+export function* parseAhead(schema: z.ZodType, value: unknown): Steps<z.ZodType> {
+  try {
+    return (yield* lighten(schema, value, USERS)) as z.ZodType;
+  } catch {
+    return schema;
+  }
 }
 
 // zod parses a value in one piece, and goes on after any number of mistakes. So the long arrays in a heavy value are
@@ -38,6 +50,7 @@ export function* safeParseInSteps<T>(schema: z.ZodType<T>, value: unknown): Step
 
 type Schema = z.core.$ZodType;
 type Payload = z.core.ParsePayload;
+type Context = z.core.ParseContextInternal;
 
 /** For a schema that only converts its value: the same conversion in steps, for a heavy one. It may throw. */
 export const STEPWISE: WeakMap<Schema, (value: unknown) => Steps<unknown>> = new WeakMap();
@@ -45,47 +58,66 @@ export const STEPWISE: WeakMap<Schema, (value: unknown) => Steps<unknown>> = new
 /** Such a schema is used once, so compiling a parser for it would cost more than it saves. */
 const ONCE = { ...SUGGEST, jitless: true };
 
-const run = (schema: Schema, value: unknown, context: z.core.ParseContextInternal): Payload =>
-  schema._zod.run({ value, issues: [] }, context) as Payload;
+/** For a user's schema, which may have checks of its own on any part. */
+const USERS: Context = { async: true };
+
+function run(schema: Schema, value: unknown, context: Context): Payload {
+  const parsed = schema._zod.run({ value, issues: [] }, context);
+  if (!(parsed instanceof Promise)) return parsed;
+  parsed.catch(() => {});
+  throw new z.core.$ZodAsyncError();
+}
+
+const once = (context: Context): Context => (context === USERS ? USERS : ONCE);
 
 /** A schema that makes of this value what `schema` would, in one short step. */
-function* lighten(schema: Schema, value: unknown): Steps<Schema> {
+function* lighten(schema: Schema, value: unknown, context: Context): Steps<Schema> {
   if (!isHeavy(value)) return schema;
   yield;
   const convert = STEPWISE.get(schema);
   if (convert) return giving({ value: yield* convert(value), issues: [] });
   const { def } = (schema as z.core.$ZodTypes)._zod;
   const changed = (fields: object) => z.clone(schema, z.core.util.mergeDefs(def, fields));
+  const checks = (def.checks ?? []) as z.core.$ZodCheck<unknown>[];
   switch (def.type) {
     case "optional":
     case "nullable":
     case "default":
-      return changed({ innerType: yield* lighten(def.innerType, value) });
-    case "lazy":
-      return yield* lighten((schema as z.core.$ZodLazy)._zod.innerType, value);
+      return changed({ innerType: yield* lighten(def.innerType, value, context) });
+    case "lazy": {
+      const inner = yield* lighten((schema as z.core.$ZodLazy)._zod.innerType, value, context);
+      return checks.length > 0 ? z.lazy(() => inner).check(...checks) : inner;
+    }
     case "pipe": {
-      const first = run(yield* lighten(def.in, value), value, ONCE);
-      return changed({ in: giving(first), out: yield* lighten(def.out, first.value) });
+      const first = run(yield* lighten(def.in, value, context), value, once(context));
+      if (first.issues.length > 0) return changed({ in: giving(first) });
+      return changed({ in: giving(first), out: yield* lighten(def.out, first.value, context) });
     }
     case "union": {
       const options: Schema[] = [];
-      for (const option of def.options) options.push(yield* lighten(option, value));
+      for (const option of def.options) {
+        const light = yield* lighten(option, value, context);
+        // A discriminated union must still be able to read each option's tag.
+        options.push("discriminator" in def && !light._zod.propValues ? option : light);
+      }
       return changed({ options });
     }
     case "array": {
       // zod refuses an array that is too long without reading it.
       if (!Array.isArray(value) || z.core.util.sizeCaps(def.checks).some(([max]) => value.length > max)) return schema;
-      return giving(yield* parseElements(def.element, value)).check(
-        ...((def.checks ?? []) as z.core.$ZodCheck<unknown>[]),
-      );
+      return giving(yield* parseElements(def.element, value, context)).check(...checks);
     }
     case "record":
-      return isRecord(value) && isAny(def.valueType) ? giving({ value: withoutProto(value), issues: [] }) : schema;
+      if (!isRecord(value)) return schema;
+      if (context !== USERS) return isAny(def.valueType) ? giving({ value: withoutProto(value), issues: [] }) : schema;
+      // A record with a fixed set of keys is read whole, and one of any values has nothing to parse.
+      if (def.keyType._zod.values || isAny(def.valueType)) return schema;
+      return giving(yield* parseEntries(def, value)).check(...checks);
     case "object": {
       if (!isRecord(value)) return schema;
       const shape: Record<string, Schema> = {};
-      for (const [key, field] of Object.entries(def.shape)) shape[key] = yield* lighten(field, value[key]);
-      if (!isAny(def.catchall) || !isWide(value)) return changed({ shape });
+      for (const [key, field] of Object.entries(def.shape)) shape[key] = yield* lighten(field, value[key], context);
+      if (context === USERS || !isAny(def.catchall) || !isWide(value)) return changed({ shape });
       const known = changed({ shape, catchall: undefined });
       return z.pipe(
         known,
@@ -97,19 +129,40 @@ function* lighten(schema: Schema, value: unknown): Steps<Schema> {
   }
 }
 
-function* parseElements(element: Schema, items: readonly unknown[]): Steps<Payload> {
+function* parseElements(element: Schema, items: readonly unknown[], context: Context): Steps<Payload> {
   const value: unknown[] = [];
   const issues: Payload["issues"] = [];
   for (let i = 0; i < items.length && issues.length < MAX_MISTAKES; i++) {
     const item = items[i];
-    const parsed = isHeavy(item) ? run(yield* lighten(element, item), item, ONCE) : run(element, item, SUGGEST);
+    const parsed = isHeavy(item)
+      ? run(yield* lighten(element, item, context), item, once(context))
+      : run(element, item, context);
     value.push(parsed.value);
     for (const issue of parsed.issues) issues.push({ ...issue, path: [i, ...(issue.path ?? [])] });
     if (isStepDue()) yield;
   }
   // The array's own checks read its length.
-  return { value: issues.length > 0 ? items : value, issues };
+  return { value: issues.length > 0 ? items : value, issues: context === USERS ? fatal(issues) : issues };
 }
+
+function* parseEntries(def: z.core.$ZodRecordDef, record: Record<string, unknown>): Steps<Payload> {
+  const withValues = (valueType: Schema) => new z.ZodRecord({ ...def, valueType, checks: [] });
+  const light = withValues(def.valueType);
+  const value = {};
+  const issues: Payload["issues"] = [];
+  for (const key of Object.keys(record)) {
+    const child = record[key];
+    const schema = isHeavy(child) ? withValues(yield* lighten(def.valueType, child, USERS)) : light;
+    const parsed = run(schema, { [key]: child }, USERS);
+    Object.assign(value, parsed.value);
+    if (issues.push(...parsed.issues) >= MAX_MISTAKES) break;
+    if (isStepDue()) yield;
+  }
+  return { value, issues: fatal(issues) };
+}
+
+/** A user's checks on the whole must not be shown parts that were never parsed. */
+const fatal = (issues: Payload["issues"]): Payload["issues"] => issues.map((issue) => ({ ...issue, continue: false }));
 
 /** A schema whose result is already known. */
 function giving({ value, issues }: Payload): z.ZodType {

@@ -81,6 +81,69 @@ describe("other requests get their turns", () => {
   });
 });
 
+describe("a large call to a tool with a zod schema", () => {
+  async function call(type: z.ZodType, v: unknown) {
+    const run = vi.fn((_: { v: unknown }) => "ran");
+    const own = tool({ description: "", input: z.object({ v: type }), parameters: {}, run });
+    const server = await serveScript([calling("own", { v }), "ok"], { tools: { own } });
+    const { body } = await server.run();
+    return { input: run.mock.calls[0]?.[0].v, output: body.items.find(({ type }) => type === "tool_result").output };
+  }
+  const list = times(5000, (i) => i);
+  const doubled = z.number().transform((n) => 2 * n);
+
+  test.each<[string, z.ZodType, unknown]>([
+    ["an array", z.array(doubled).optional(), list],
+    ["a record", z.record(z.string().toUpperCase(), doubled), keyed(5000, 1)],
+    ["a record of arrays", z.record(z.string(), z.array(doubled)), { a: list, b: [1] }],
+    ["a pipe", z.array(doubled).transform((all) => all.length), list],
+    [
+      "a tagged pipe",
+      z.discriminatedUnion("tag", [z.object({ tag: z.literal(1), all: z.array(doubled) }).transform(({ all }) => all)]),
+      { tag: 1, all: list },
+    ],
+    ["an async check", z.array(doubled.refine(async (n) => n >= 0)), list],
+    ["a union", z.union([z.array(doubled), z.array(z.number().transform(() => JSON.parse("")))]), list],
+  ])("gets what zod makes of %s", async (_, type, value) => {
+    expect((await call(type, value)).input).toEqual(await type.parseAsync(value));
+  });
+
+  test.each<[string, z.ZodType, unknown]>([
+    ["an array", z.array(z.number()).refine(async () => false, "No"), list],
+    ["an element", z.array(z.number().refine(async (n) => n < 4999, "No")), list],
+    ["a record", z.record(z.string(), z.number()).refine(() => false, "No"), keyed(5000, 1)],
+    ["a record of anything", z.record(z.string(), z.unknown()).refine(() => false, "No"), keyed(5000, 1)],
+    ["a lazy schema", z.lazy(() => z.array(z.number())).refine(() => false, "No"), list],
+    ["an object", z.object({ list: z.array(z.number()) }).refine(() => false, "No"), { list }],
+    [
+      "a union",
+      z
+        .union([z.null(), z.array(z.number())])
+        .optional()
+        .refine(() => false, "No"),
+      list,
+    ],
+    [
+      "a pipe",
+      z
+        .array(z.number())
+        .transform(String)
+        .refine(() => false, "No"),
+      list,
+    ],
+    ["a loose object", z.looseObject({}).refine((all) => !("k9" in all), "No"), keyed(5000, 1)],
+  ])("is refused by a check on %s", async (_, type, value) => {
+    expect(await call(type, value)).toEqual({ output: expect.stringMatching(/^Invalid input: v\S*: No$/) });
+  });
+
+  test.each<[z.ZodType, unknown]>([
+    [z.array(z.string()), list],
+    [z.record(z.string(), z.string()), keyed(5000, 1)],
+  ])("is told its first twenty mistakes (%#)", async (type, value) => {
+    expect((await call(type, value)).output.split("; ")).toHaveLength(20);
+  });
+});
+
 describe("what a provider is sent", () => {
   async function sent(request: Partial<ModelRequest>) {
     const { baseUrl, last } = await strictProvider();

@@ -3,8 +3,11 @@ import type { ModelEvent, ModelMessage } from "../../models/model.ts";
 import { type DeltaEvent, FinishReason, type RunEvent } from "../../schema/events.ts";
 import { newCallId } from "../../schema/ids.ts";
 import { copy, type Json, nestsDeeper, parseJson, toJson } from "../../schema/json.ts";
+import { copyInSteps, isHeavy } from "../../util/large-json.ts";
 import { formatMistakes, listMistakes } from "../../util/mistakes.ts";
+import { inSlices } from "../../util/pace.ts";
 import { messageOf } from "../../util/thrown.ts";
+import { parseAhead } from "../../util/validate.ts";
 import type { Finish } from "../entrance/entrance.ts";
 import type { AbortScope } from "../run/abort.ts";
 import type { ResolvedPlan } from "../run/plan.ts";
@@ -156,7 +159,10 @@ export async function parseWith(
   const timer = setTimeout(reject, timeoutMs, "checking it timed out.");
   abort.waiting.add(reject);
   try {
-    const parsed = await Promise.race([schema.safeParseAsync(copy(value)), givenUp]);
+    const parsed = await Promise.race([
+      isHeavy(value) ? parseHeavy(schema, value, abort.signal) : schema.safeParseAsync(copy(value)),
+      givenUp,
+    ]);
     return parsed.success ? { value: parsed.data } : { problem: formatMistakes(listMistakes(parsed.error.issues)) };
   } catch (thrown) {
     abort.signal.throwIfAborted();
@@ -165,4 +171,11 @@ export async function parseWith(
     clearTimeout(timer);
     abort.waiting.delete(reject);
   }
+}
+
+/** Parses in slices, and stops at the first mistakes in a long array or record. */
+async function parseHeavy(schema: z.ZodType, value: Json, signal: AbortSignal): Promise<z.ZodSafeParseResult<unknown>> {
+  const copied = await inSlices(copyInSteps(value), signal);
+  const rest = await inSlices(parseAhead(schema, copied), signal);
+  return rest.safeParseAsync(copied);
 }
