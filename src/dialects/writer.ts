@@ -64,11 +64,13 @@ export interface FitRequest {
 /** Every adapter's request passes through here. Its JSON is then written by `wellFormedInSteps`. */
 export function* fitRequest(request: ModelRequest, rules: TurnRules): Steps<FitRequest> {
   const wrapped = new Set<string>();
-  const tools = request.tools.map(({ name, description, parameters }) => {
+  const tools: ToolSpec[] = [];
+  for (const { name, description, parameters } of request.tools) {
     const fit = fitToolSchema(parameters);
     if (fit.wrapped) wrapped.add(name);
-    return { name, description, parameters: fit.schema };
-  });
+    tools.push({ name, description, parameters: fit.schema });
+    yield;
+  }
   const output = request.output && fitOutputSchema(request.output.schema);
   return {
     instructions: request.instructions,

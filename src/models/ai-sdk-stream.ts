@@ -2,7 +2,6 @@ import { sdkDecoder, sdkError } from "../dialects/ai-sdk/decoder.ts";
 import { callOptions, type SdkTarget } from "../dialects/ai-sdk/writer.ts";
 import { NEEDS_REASONING } from "../dialects/chat/writer.ts";
 import { publishable, unfinished } from "../dialects/errors.ts";
-import { fitToolSchemas } from "../dialects/fit/schemas.ts";
 import type { TakesFile } from "../dialects/fit/turns.ts";
 import { asFields } from "../dialects/wire.ts";
 import { fitRequest } from "../dialects/writer.ts";
@@ -18,7 +17,6 @@ export interface SdkModel extends SdkTarget {
 /** One call to an AI SDK model, retries included. */
 export async function* streamSdkCall(model: SdkModel, request: ModelRequest): AsyncGenerator<ModelEvent[], void> {
   const { signal, monitor } = request;
-  if (request.tools.length > 0) await fitToolSchemas(request.tools, signal);
   const fit = await inSlices(fitRequest(request, model), signal);
   const pace = new StreamPace();
   for (let tries = 1; ; tries++) {

@@ -9,15 +9,13 @@ import {
   unfinished,
 } from "../dialects/errors.ts";
 import type { Adapter } from "../dialects/writer.ts";
-import { isPromise, lazy } from "../util/async.ts";
+import { isPromise } from "../util/async.ts";
 import { inSlices, nextTurn, StreamPace } from "../util/pace.ts";
 import { FrameTooLarge, sseParser } from "../util/sse.ts";
 import { ModelError, type ModelEvent, type ModelRequest } from "./model.ts";
 import { QuirkFinder, type RefusedSettings } from "./quirks.ts";
 import { type Limiter, waitToRetry, withTimeoutSuspended } from "./retry.ts";
 import type { HttpResponse, Post } from "./transport/response.ts";
-
-const fitting = lazy(() => import("../dialects/fit/schemas.ts"));
 
 export interface Endpoint {
   url: URL;
@@ -50,7 +48,6 @@ export async function* streamCall(
 ): AsyncGenerator<ModelEvent[], void> {
   const { signal, maxFrameBytes, monitor } = request;
   const adapter = await loading;
-  if (request.tools.length > 0) await (await fitting()).fitToolSchemas(request.tools, signal);
   let release = endpoint.limiter && (await withTimeoutSuspended(request, endpoint.limiter.acquire(signal)));
   try {
     const quirks = new QuirkFinder(adapter, endpoint.refused, request);

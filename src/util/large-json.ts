@@ -87,6 +87,14 @@ export function* copyInSteps<T>(value: T, finish?: (copied: object) => unknown):
   return copied as T;
 }
 
+/** Bun freezes an array in one piece, and takes a quarter of a second over a million items. */
+const MAX_FROZEN_ITEMS = 100_000;
+
+/** A copy that is frozen all the way down. Of an array that is too long to freeze, only the items are. */
+export function frozenCopy<T>(value: T): Steps<T> {
+  return copyInSteps(value, (part) => (Array.isArray(part) && part.length > MAX_FROZEN_ITEMS) || Object.freeze(part));
+}
+
 /** `sameJson`, in steps. */
 export function* sameInSteps(json: unknown, value: unknown): Steps<boolean> {
   if (json === value) return true;

@@ -1,12 +1,13 @@
 // @isolate: it replaces the clock.
 import { demoModel, type JsonObject, type ModelRequest, openaiCompatible, tool } from "hookline";
+import { mcpTools } from "hookline/mcp";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
 import { compileSchema } from "../../src/tools/json-schema.ts";
 import { ADAPTERS, strictProvider } from "../models/strict.ts";
 import { collect, TOOL } from "../models/support.ts";
 import { serveScript } from "../support/app.ts";
-import { calling } from "../support/tools.ts";
+import { calling, spyTool } from "../support/tools.ts";
 
 const times = <T>(length: number, make: (i: number) => T) => Array.from({ length }, (_, i) => make(i));
 const keyed = <T>(length: number, value: T) => Object.fromEntries(times(length, (i) => [`k${i}`, value]));
@@ -52,6 +53,20 @@ describe("other requests get their turns", () => {
     expect(turns()).toBeGreaterThan(10);
   });
 
+  test("while an MCP tool's arguments are checked, which a user's own parse still does at once", async () => {
+    const { pair } = await mcpTools({
+      command: process.execPath,
+      args: ["test/tools/mcp-server.ts"],
+      include: ["pair"],
+    });
+    onTestFinished(() => pair!.close!() as Promise<void>);
+    const input = { pair: ["a", "b"], more: times(50_000, () => 1) };
+    const turns = countTurns();
+    const { error } = await pair!.input.safeParseAsync(input);
+    expect([error?.issues.length, turns() > 10]).toEqual([1, true]);
+    expect(pair!.input.safeParse(input).error?.issues).toEqual(error?.issues);
+  });
+
   test("between the calls of a step", async () => {
     const seen: number[] = [];
     const own = tool({ description: "", input: z.object({}), run: () => null });
@@ -70,7 +85,7 @@ describe("other requests get their turns", () => {
       name: `t${i}`,
       parameters: {
         get type() {
-          seen.push(turns());
+          seen[i] = turns();
           return "object";
         },
       },
@@ -134,6 +149,16 @@ describe("a large call to a tool with a zod schema", () => {
     ["a loose object", z.looseObject({}).refine((all) => !("k9" in all), "No"), keyed(5000, 1)],
   ])("is refused by a check on %s", async (_, type, value) => {
     expect(await call(type, value)).toEqual({ output: expect.stringMatching(/^Invalid input: v\S*: No$/) });
+  });
+
+  test("reaches a hook frozen, but for an array that is too long for that", async () => {
+    const beforeTool = vi.fn();
+    const script = [calling("own", { long: times(100_001, (i) => (i ? 0 : {})), list }), "ok"];
+    await (
+      await serveScript(script, { tools: { own: spyTool(() => null) }, hooks: [{ name: "see", beforeTool }] })
+    ).run();
+    const { input } = beforeTool.mock.calls[0]![0];
+    expect([input, input.list, input.long[0], input.long].map(Object.isFrozen)).toEqual([true, true, true, false]);
   });
 
   test.each<[z.ZodType, unknown]>([

@@ -1,5 +1,4 @@
 import { isRecord, type Json, type JsonObject } from "../../schema/json.ts";
-import { createPacer } from "../../util/pace.ts";
 
 // Rewrites a tool's or an answer's JSON Schema into the form that providers accept.
 
@@ -37,16 +36,6 @@ export function fitToolSchema(parameters: JsonObject): FitSchema {
   const fit = cache.get(parameters) ?? fitRoot(mapSchema(parameters, modernise));
   cache.set(parameters, fit);
   return fit;
-}
-
-/** Fits each tool's schema in a slice of its own, so that `fitToolSchema` has the answers when a request is written. */
-export async function fitToolSchemas(tools: readonly { parameters: JsonObject }[], signal: AbortSignal): Promise<void> {
-  const pace = createPacer(signal);
-  for (const { parameters } of tools) {
-    if (cache.has(parameters)) continue;
-    fitToolSchema(parameters);
-    await pace();
-  }
 }
 
 const EXCLUSIVE_BOUNDS = [

@@ -5,7 +5,7 @@ import type { MessageFile } from "../../schema/files.ts";
 import { copy, isRecord, type Json, nestsDeeper, toJson } from "../../schema/json.ts";
 import { StoreError } from "../../store/store.ts";
 import { type Tool, ToolFailure } from "../../tools/tool.ts";
-import { type Awaitable, Mutex } from "../../util/async.ts";
+import { type Awaitable, isPromise, Mutex } from "../../util/async.ts";
 import { createPacer } from "../../util/pace.ts";
 import { contentOf, isInstance, messageOf } from "../../util/thrown.ts";
 import { type DelegatingContext, SUB_AGENT } from "../config/agent-tool.ts";
@@ -88,7 +88,9 @@ async function carryOut(
   run.abort.signal.throwIfAborted();
   if (verdict.type === "ask" || verdict.type === "request" || verdict.type === "answered") return;
   // Hooks get a frozen copy from before the tool ran, because the tool is free to change its input.
-  const shown = frozenCall(call, verdict.input);
+  const copying = frozenCall(call, verdict.input);
+  const shown = isPromise(copying) ? await copying : copying;
+  run.abort.signal.throwIfAborted();
   const { callId, name } = call;
   if (verdict.type === "returned") {
     const returned = { ...verdict.result, callId, name, input: verdict.input };

@@ -2,8 +2,11 @@ import { decide } from "../../hooks/dispatch.ts";
 import type { Ask, FinalToolCall } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
 import { newApprovalId } from "../../schema/ids.ts";
-import { copy, isPlain, isRecord, type Json, type JsonObject, toJson } from "../../schema/json.ts";
+import { isPlain, isRecord, type Json, type JsonObject } from "../../schema/json.ts";
 import type { AnyTool, Tool } from "../../tools/tool.ts";
+import type { Awaitable } from "../../util/async.ts";
+import { copyInSteps, frozenCopy } from "../../util/large-json.ts";
+import { inSlices, type Steps } from "../../util/pace.ts";
 import { parseWith } from "../loop/reply.ts";
 import type { ResolvedPlan } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
@@ -41,21 +44,24 @@ export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): 
 
   if (ask && !approval) {
     if (parentRunId) return denied("The call needs approval, which a sub-agent cannot wait for.");
-    const saved = saveInput(final.input, final.source);
+    const saved = await inSlices(saveInput(final.input, final.source));
     return { type: "ask", approval: { approvalId: newApprovalId(runId), reason: ask.ask, by: ask.by, ...saved } };
   }
   if (tool.run) return { type: "run", tool, input: final.input };
   if (parentRunId) return denied("The call needs a client to run it, which a sub-agent cannot wait for.");
-  return { type: "request", request: { input: saveInput(final.input, final.source).input } };
+  return { type: "request", request: { input: (await inSlices(saveInput(final.input, final.source))).input } };
 }
 
 /** The call as `beforeTool`, `afterTool` and `onError` see it. */
-export function frozenCall({ callId, name, originalInput, approval }: StepCall, input: unknown): FinalToolCall {
+export function frozenCall(
+  { callId, name, originalInput, approval }: StepCall,
+  input: unknown,
+): Awaitable<FinalToolCall> {
   const call = { callId, name, input, originalInput };
-  if (!approval?.decision) return copy(call, Object.freeze);
+  if (!approval?.decision) return inSlices(frozenCopy(call));
   const { decision, by = null, reason = null, at = new Date().toISOString() } = approval.decision;
   const { approvalId } = approval;
-  return copy({ ...call, approval: { approvalId, callId, decision, by, reason, at } }, Object.freeze);
+  return inSlices(frozenCopy({ ...call, approval: { approvalId, callId, decision, by, reason, at } }));
 }
 
 export function denied(reason: string | undefined): Extract<Gate, { type: "answered" }> {
@@ -71,7 +77,7 @@ async function rewrittenInput(
   if (original.type === "invalid") return original;
   const { value: source } = await decide(run.hooks.at("transformToolInput", name), originalInput, {
     verdict: verdicts.transformToolInput,
-    args: (input, { ctx }) => [{ callId, name, input: copy(input) }, ctx],
+    args: async (input, { ctx }) => [{ callId, name, input: await inSlices(copyInSteps(input)) }, ctx],
     apply: ({ input }) => ({ value: input }),
   });
   return source === originalInput ? original : check(run, tool, source);
@@ -101,7 +107,7 @@ async function judge(
   let ask: Ask | undefined;
   const { decision: result } = await decide(hooks.at("beforeTool", call.name), undefined, {
     verdict: verdicts.beforeTool,
-    args: (_, { ctx }) => [frozenCall(call, input), ctx],
+    args: async (_, { ctx }) => [await frozenCall(call, input), ctx],
     apply(verdict, value, { trace }): { value: undefined } | { decision: CallResult } {
       if ("block" in verdict) return { decision: { status: "blocked", output: verdict.block } };
       if ("respond" in verdict) return { decision: { status: "ok", output: verdict.respond } };
@@ -118,8 +124,10 @@ async function judge(
 // was parsed, and only the rest is taken from a second parse.
 
 /** `source` is what the tool's schema made `input` from. */
-function saveInput(input: unknown, source: Json): SavedInput {
-  return isJson(input) ? { input: toJson(input) } : { input: source, source, parsed: encode(input) };
+function* saveInput(input: unknown, source: Json): Steps<SavedInput> {
+  return isJson(input)
+    ? { input: yield* copyInSteps(input as Json) }
+    : { input: source, source, parsed: encode(input) };
 }
 
 /** `reparsed` is `source`, parsed again. Format 1 saved nothing else. */
@@ -130,7 +138,10 @@ function restoreInput({ parsed }: SavedInput, reparsed: unknown): unknown {
 function isJson(value: unknown): boolean {
   if (typeof value === "number") return Number.isFinite(value) && !Object.is(value, -0);
   if (typeof value !== "object" || value === null) return ["string", "boolean", "object"].includes(typeof value);
-  return isPlain(value) && (Array.isArray(value) ? [...value] : Object.values(value)).every(isJson);
+  if (Array.isArray(value)) return value.findIndex((item) => !isJson(item)) < 0;
+  if (!isPlain(value)) return false;
+  for (const key in value) if (!isJson(value[key])) return false;
+  return true;
 }
 
 function encode(value: unknown): JsonObject {

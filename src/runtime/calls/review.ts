@@ -9,7 +9,7 @@ import type { Message, MessageToolCall } from "../../schema/messages.ts";
 import type { InputMessage, PastCall, Returned } from "../../schema/requests.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { fingerprint } from "../../util/digest.ts";
-import { copyInSteps, isHeavy } from "../../util/large-json.ts";
+import { frozenCopy, isHeavy } from "../../util/large-json.ts";
 import type { Pacer } from "../../util/pace.ts";
 import { createPacer, inSlices, type Steps } from "../../util/pace.ts";
 import type { ActiveRun } from "../run/run.ts";
@@ -144,7 +144,7 @@ async function inBrief(metadata: object): Promise<unknown> {
 }
 
 function* asShown(call: MessageToolCall): Steps<FinalToolCall> {
-  const input = yield* copyInSteps(call.input, Object.freeze);
+  const input = yield* frozenCopy(call.input);
   return Object.freeze({ ...call, input, originalInput: input });
 }
 

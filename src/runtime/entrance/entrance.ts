@@ -123,6 +123,7 @@ class ModelStream implements Batches {
   #isClosed = false;
   #modelName: string;
   #estimatedTokens = 0;
+  #schemaTokens = 0;
   /** Zero once the first batch has come. */
   #sentAt = 0;
   #silentSince = 0;
@@ -215,6 +216,8 @@ class ModelStream implements Batches {
       messages = yield* mapInSteps(messages, (one) => cutToLimit(one, services.limits.toolResultBytes));
     if (this.#call.shape) messages = yield* this.#call.shape(messages);
     this.#estimatedTokens = yield* estimateTokens(this.#request.instructions, messages);
+    const { tools, output } = this.#request;
+    if (tools.length > 0 || output) this.#schemaTokens = yield* schemaTokens(this.#request);
     return messages;
   }
 
@@ -257,7 +260,7 @@ class ModelStream implements Batches {
   }
 
   #inputTokens(): number {
-    return this.#estimatedTokens + schemaTokens(this.#request);
+    return this.#estimatedTokens + this.#schemaTokens;
   }
 
   #count(usage: Usage): void {

@@ -68,21 +68,21 @@ export function* estimateTokens(instructions: string, messages: readonly Message
   return Math.ceil(tokens);
 }
 
-/** What a request holds besides its instructions and messages. */
-export function schemaTokens({ tools, output }: Pick<ModelRequest, "tools" | "output">): number {
-  if (tools.length === 0 && !output) return 0;
-  let tokens = textTokens(JSON.stringify([[], output])) + Math.max(tools.length - 1, 0) * textTokens(",");
-  for (const tool of tools) tokens += toolTokens(tool);
-  return Math.ceil(tokens);
-}
-
+/** A tool is counted once, however many steps offer it. */
 const tokensByTool = new WeakMap<ToolSpec, number>();
 
-/** A tool is counted once, however many steps offer it. */
-export function toolTokens(tool: ToolSpec): number {
-  const tokens = tokensByTool.get(tool) ?? textTokens(JSON.stringify(tool));
-  tokensByTool.set(tool, tokens);
-  return tokens;
+/** What a request holds besides its instructions and messages: the JSON of `[tools, output]`. */
+export function* schemaTokens({ tools, output }: Pick<ModelRequest, "tools" | "output">): Steps<number> {
+  if (tools.length === 0 && !output) return 0;
+  const commas = Math.max(tools.length - 1, 0) * textTokens(",");
+  let tokens = commas + (yield* tokensIn(yield* stringifyInSteps([[], output])));
+  for (const tool of tools) {
+    const own = tokensByTool.get(tool) ?? (yield* tokensIn(yield* stringifyInSteps(tool)));
+    tokensByTool.set(tool, own);
+    tokens += own;
+    if (isStepDue()) yield;
+  }
+  return Math.ceil(tokens);
 }
 
 /** One call's input, as estimated here and as its provider counted it. */

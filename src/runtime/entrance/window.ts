@@ -104,7 +104,7 @@ async function makeRoom(
   request: ModelCall["request"],
 ): Promise<number> {
   const { calibration } = run.hints;
-  const schemas = schemaTokens(request);
+  const schemas = await inSlices(schemaTokens(request));
   const estimate = await inSlices(estimateTokens(request.instructions, messagesOf(run.state.turns)));
   const size = calibration ? calibrated(estimate + schemas, calibration) : estimate;
   const budget = Math.max(maxTokens / scaleOf(calibration), MIN_BUDGET);

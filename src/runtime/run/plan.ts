@@ -9,10 +9,8 @@ import type { Validator } from "../../tools/json-schema.ts";
 import type { AnyTool } from "../../tools/tool.ts";
 import { type Awaitable, lazy } from "../../util/async.ts";
 import { formatMistakes, unknownName } from "../../util/mistakes.ts";
-import { createPacer } from "../../util/pace.ts";
 import { messageOf } from "../../util/thrown.ts";
 import { type Agent, goneModel, type OutputType } from "../config/agents.ts";
-import { toolTokens } from "../entrance/tokens.ts";
 import type { Plan } from "./state.ts";
 
 /** A plan with its names looked up. */
@@ -52,18 +50,11 @@ async function makePlan(agent: Agent, request: Pick<RunRequest, (typeof PLAN_FIE
     throw wrongField("model", unknownName("model", model, [...agent.models.keys()]));
   }
   const names = new Set(agent.tools.keys());
-  const pace = createPacer();
-  const callerTools: ToolSpec[] = [];
-  for (const [i, { name, description = "", parameters }] of tools.entries()) {
+  for (const [i, { name, parameters }] of tools.entries()) {
     const holder = agent.tools.has(name) ? "The agent" : "The request";
     if (names.has(name)) throw wrongField(`tools[${i}].name`, `${holder} already has a tool "${name}"`);
     names.add(name);
     if (parameters) await compile(parameters, `tools[${i}].parameters`);
-    const spec = { name, description, parameters: parameters ?? NO_PARAMETERS };
-    callerTools.push(spec);
-    // It is counted here, between two slices, so that no step has to count all of them at once.
-    toolTokens(spec);
-    await pace();
   }
   if (typeof toolChoice === "object" && !names.has(toolChoice.name)) {
     throw wrongField("toolChoice", unknownName("tool", toolChoice.name, [...names]));
@@ -75,7 +66,11 @@ async function makePlan(agent: Agent, request: Pick<RunRequest, (typeof PLAN_FIE
     model,
     instructions: [agent.instructions, request.instructions].filter(Boolean).join("\n\n"),
     settings: mergeSettings(agent.settings ?? {}, request.settings ?? {}),
-    callerTools,
+    callerTools: tools.map(({ name, description = "", parameters = NO_PARAMETERS }) => ({
+      name,
+      description,
+      parameters,
+    })),
     offered: null,
     toolChoice,
     output: output?.schema ?? null,

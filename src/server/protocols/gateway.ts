@@ -88,7 +88,7 @@ export async function countTokens(c: Context<Env>, runtime: Runtime): Promise<Re
   const { body, incoming } = await receive(c, runtime, MessagesRequest);
   const { history, tools = [], output } = await inSlices(parseMessages(body, incoming));
   const specs = tools.map(({ name, description = "", parameters = {} }) => ({ name, description, parameters }));
-  let tokens = schemaTokens({ tools: specs, output });
+  let tokens = await inSlices(schemaTokens({ tools: specs, output }));
   for (const text of systemTexts(history)) tokens += await inSlices(tokensIn(text));
   const messages = (await inSlices(foldHistory(history))).map(({ message }) => message);
   tokens += await inSlices(estimateTokens("", messages));
