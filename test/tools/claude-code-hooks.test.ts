@@ -2,6 +2,8 @@ import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { type ClaudeCodeHooksOptions, claudeCodeHooks } from "hookline/shell";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
+import { serveScript } from "../support/app.ts";
+import { spyTool } from "../support/tools.ts";
 import { jsonLines, prints, scratch, service, shellAgent } from "./harness.ts";
 
 let warnings: string[];
@@ -72,6 +74,42 @@ describe("claudeCodeHooks", () => {
     const settings = preToolUse(command("exit 2", { if: "Bash(rmdir *)" }));
     const hits = ["rmdir a", "true && rmdir a", "A=1 rmdir  a", "echo $(rmdir a)", "'rmdir' a", "c=rmdir; $c a"];
     expect(await statuses(settings, [...hits, "echo rmdir a"])).toEqual([...hits.map(() => "blocked"), "ok"]);
+  });
+
+  /** The commands for which a guard with this rule runs. The tool runs nothing. */
+  async function guarded(rule: string, commands: string[]) {
+    const { hooks } = await load(preToolUse(command("exit 2", { if: `Bash(${rule})` })));
+    const calls = commands.map((command) => ({ name: "shell", input: { command } }));
+    const { body } = await (
+      await serveScript([{ calls }, "done"], { tools: { shell: spyTool(() => "") }, hooks })
+    ).run();
+    const blocked = new Set(body.items.filter(({ status }) => status === "blocked").map(({ callId }) => callId));
+    return body.items
+      .filter(({ type, callId }) => type === "tool_call" && blocked.has(callId))
+      .map(({ input }) => input.command);
+  }
+
+  test.each(["git push *", "git push:*", "git push"])("the rule %j sees through wrappers", async (rule) => {
+    const hits = [
+      ...["timeout 30", "nice", "nohup", "time -p", "stdbuf -o L", "setsid -f", "command -p", "exec -a x", "uv run"],
+      ...["A=1 /usr/bin/timeout -s KILL 5 nice -n 5", "sudo -u git --", "env -i A='a;b c'", 'A="b c"', "2>&1 >log"],
+      ...["ls | xargs -n 1", "sudo -u $(whoami) -H", "if true; then nohup"],
+    ].map((wrapper) => `${wrapper} git push`);
+    hits.push("bash -lc 'cd a && git push'", "env -S'git push'", "echo git push | sh", "/usr/bin/git push");
+    hits.push("nice $GIT push", "nice g'i't \\\n push");
+    const misses = ["timeout 30 git status", "nice legit push", "nice ls; echo git push", "git commit -m 'git push'"];
+    expect(await guarded(rule, [...hits, ...misses, "A=1 echo git push", "git pushy"])).toEqual(hits);
+  });
+
+  test("a command that is too long to read meets the guard if it has the rule's first word", async () => {
+    const wrappers = "nice ".repeat(25_000);
+    const long = [
+      `${wrappers}git push`,
+      `${wrappers.repeat(2)}g'it' status`,
+      `${wrappers}git status`,
+      wrappers.repeat(2),
+    ];
+    expect((await guarded("git push *", long)).map((line) => long.indexOf(line))).toEqual([0, 1]);
   });
 
   test.each([

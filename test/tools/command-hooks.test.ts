@@ -1,10 +1,13 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { type Hook, redact, tool } from "hookline";
+import { type Hook, httpHook, redact, tool } from "hookline";
 import { type CommandHookOptions, commandHook, shellTool } from "hookline/shell";
+import { runProgram } from "hookline/spawn";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import * as z from "zod";
-import { agent, expectGone, jsonLines, pidIn, prints, scratch, shellAgent } from "./harness.ts";
+import { serveScript } from "../support/app.ts";
+import { calling, PATIENT, spyTool } from "../support/tools.ts";
+import { agent, expectGone, jsonLines, pidIn, prints, scratch, service, shellAgent } from "./harness.ts";
 
 afterEach(() => void vi.unstubAllEnvs());
 
@@ -284,4 +287,40 @@ test.each<[object, RegExp]>([
   [{ on: "Stop", timeout: 5 }, /did you mean "timeoutMs"/],
 ])("%o stops startup", (options, message) => {
   expect(() => commandHook({ name: "a", command: "true", ...options } as never)).toThrow(message);
+});
+
+test("one run has at most 128 exchanges with a program at once, and holds up no other run", async () => {
+  const held: (() => void)[] = [];
+  let isHolding = true;
+  const { url, requests } = await service((response) => (isHolding ? held.push(() => response.end()) : response.end()));
+  const script = ({ messages }) =>
+    messages.length > 1 ? "done" : calling(Array(Number(messages[0].content)).fill("act"));
+  const hooks = [httpHook({ name: "log", on: "PostToolUse", url })];
+  const server = await serveScript(script, { tools: { act: spyTool() }, hooks });
+  const large = server.run({ input: "140" });
+  await expect.poll(() => held.length, PATIENT).toBe(128);
+  isHolding = false;
+  expect((await server.run({ input: "1" })).body.output).toBe("done");
+  expect(requests).toHaveLength(129);
+  for (const answer of held) answer();
+  expect((await large).body.items.filter(({ status }) => status === "ok")).toHaveLength(140);
+});
+
+test("each program is started in its own turn of the event loop", async () => {
+  let turns = 0;
+  let next = setImmediate(function count() {
+    turns++;
+    next = setImmediate(count);
+  });
+  const startedAt: number[] = [];
+  // `spawn` reads the environment as it starts the process.
+  const env = {
+    get A() {
+      return `${startedAt.push(turns)}`;
+    },
+  };
+  const program = { file: "/bin/true", args: [], cwd: ".", env, maxBytes: 10, signal: new AbortController().signal };
+  await Promise.all(Array.from({ length: 5 }, () => runProgram(program)));
+  clearImmediate(next);
+  expect(new Set(startedAt).size).toBe(5);
 });

@@ -6,6 +6,7 @@ import { type ParseError, parse, printParseErrorCode } from "jsonc-parser";
 import * as z from "zod";
 import { ConfigError, decodeText, type Hook, HttpHeaders, HttpUrl, parseOptions, type ToolCall } from "../../kit.ts";
 import { commandTransport } from "./command-hook.ts";
+import { commandRule, glob } from "./command-rule.ts";
 import { httpTransport } from "./http-hook.ts";
 import { type Program, programHook } from "./program-hook.ts";
 import { canBlock, isToolEvent, ProgramEvent, type Transport, toDelay } from "./protocol.ts";
@@ -242,7 +243,11 @@ function ifRule(text: string | undefined, names: ToolNames, place: string): (cal
   const rule = RULE.exec(text.trim());
   if (!rule) throw new ConfigError(`${place}.if: Must be a rule such as "Bash(git *)"`);
   const [, tool = "", argument = "*"] = rule;
-  return ({ name, input }) => (names[tool] === name || glob(tool, name)) && mayInvolve(argument, input);
+  const mayMatch = commandRule(argument);
+  return ({ name, input }) => {
+    const line = (input as { command?: unknown } | null | undefined)?.command;
+    return (names[tool] === name || glob(tool, name)) && (typeof line !== "string" || mayMatch(line));
+  };
 }
 
 function compile(matcher: string, place: string): RegExp {
@@ -251,36 +256,4 @@ function compile(matcher: string, place: string): RegExp {
   } catch {
     throw new ConfigError(`${place}: the matcher ${JSON.stringify(matcher)} is not a valid regular expression`);
   }
-}
-
-/** Whether a call's command may match `rule`. In doubt it does: running a guard for nothing is cheaper than skipping it. */
-function mayInvolve(rule: string, input: unknown): boolean {
-  const line = (input as { command?: unknown } | null | undefined)?.command;
-  if (typeof line !== "string") return true;
-  const pattern = rule.replace(/:\*$/, " *");
-  const parts = line.replace(/["'\\]/g, "").split(/[;&|()`\n]/);
-  return [line, ...parts].some((part) => {
-    const words = part.trim().split(/\s+/);
-    const start = words.findIndex((word) => !PREAMBLE.test(word));
-    const command = words.slice(start).join(" ");
-    return command.startsWith("$") || [part, command, `${command} `].some((text) => glob(pattern, text));
-  });
-}
-
-/** What may come before a command's name. */
-const PREAMBLE = /^(?:\w+=.*|[!{]|if|then|elif|else|while|until|do|time|exec|command|env|nohup|sudo|xargs)$/;
-
-/** `*` stands for any text. A regular expression would take polynomial time on a command of the model's choosing. */
-function glob(pattern: string, text: string): boolean {
-  const [first = "", ...rest] = pattern.split("*");
-  const last = rest.pop();
-  if (last === undefined) return text === first;
-  if (!text.startsWith(first)) return false;
-  let at = first.length;
-  for (const piece of rest) {
-    const found = text.indexOf(piece, at);
-    if (found < 0) return false;
-    at = found + piece.length;
-  }
-  return text.slice(at).endsWith(last);
 }

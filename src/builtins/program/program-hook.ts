@@ -38,7 +38,7 @@ interface State {
   rulings?: Record<string, CallRuling>;
 }
 
-/** A program's ruling on one call so far, and the inputs that it holds for, as canonical JSON. */
+/** A program's ruling on one call so far, and the inputs that it holds for, as JSON. */
 interface CallRuling {
   /** The input that it would let run: the one that it was shown, or its own rewrite. */
   input: string;
@@ -95,7 +95,8 @@ const preToolUse: Points = (consult, program) => {
   return {
     async transformToolInput(call, ctx) {
       const { input, ...ruling } = await rule(call, ctx);
-      rulingsOf(ctx)[call.callId] = { input: canonical(input ?? call.input), shown: canonical(call.input), ruling };
+      const shown = jsonOf(call.input);
+      rulingsOf(ctx)[call.callId] = { input: input ? jsonOf(input) : shown, shown, ruling };
       return input && { input };
     },
 
@@ -104,12 +105,12 @@ const preToolUse: Points = (consult, program) => {
       const judged = rulingsOf(ctx)[call.callId] ?? { input: "", ruling: {} };
       rulingsOf(ctx)[call.callId] = judged;
       // Another hook's rewrite, before this one or after it, must hide neither what the model asked for nor what will run.
-      const [original, final] = [canonical(call.originalInput), canonical(call.input)];
-      if (original !== judged.shown && original !== final) {
+      const [original, final] = [jsonOf(call.originalInput), jsonOf(call.input)];
+      if (!isSame(original, judged.shown) && !isSame(original, final)) {
         await reconsider(judged, { ...call, input: call.originalInput }, ctx);
       }
-      const rewrite = final === judged.input ? undefined : await reconsider(judged, call, ctx);
-      if (rewrite && canonical(rewrite) !== final) {
+      const rewrite = isSame(final, judged.input) ? undefined : await reconsider(judged, call, ctx);
+      if (rewrite && !isSame(jsonOf(rewrite), final)) {
         return { block: `hook "${program.name}" asked to change the input after it was final` };
       }
       // Noting both inputs keeps the program from being asked again after a pause.
@@ -191,14 +192,23 @@ function toolFields({ name, input, callId }: ToolCall, program: Program): JsonOb
   return { tool_name: program.toolName?.(name) ?? name, tool_input: plain(input), tool_use_id: callId };
 }
 
-/** A tool's schema may have parsed its input into a BigInt, which JSON has no way to write. */
-function plain(input: unknown): Json {
-  return JSON.parse(JSON.stringify(input ?? null, (_key, value) => (typeof value === "bigint" ? `${value}` : value)));
+/** A tool's schema may have parsed its input into a BigInt, which JSON has no way to write. A replacer is slow. */
+function jsonOf(input: unknown): string {
+  try {
+    return JSON.stringify(input ?? null);
+  } catch {
+    return JSON.stringify(input, (_key, value) => (typeof value === "bigint" ? `${value}` : value));
+  }
 }
 
-/** Inputs are compared in this form, since a schema or a program may reorder their keys. */
-function canonical(input: unknown): string {
-  return canonicalJson(plain(input));
+function plain(input: unknown): Json {
+  return JSON.parse(jsonOf(input));
+}
+
+/** Whether two JSON texts are the same input. A schema or a program may have reordered its keys. */
+function isSame(json: string, other: string | undefined): boolean {
+  if (json === other) return true;
+  return json.length === other?.length && canonicalJson(JSON.parse(json)) === canonicalJson(JSON.parse(other));
 }
 
 function withFeedback(output: Json, feedback: string | undefined): Json {
@@ -215,29 +225,49 @@ type Consult = (fields: JsonObject, ctx: HookContext) => Promise<Ruling>;
 /** With this many under way, a background program is waited for, so that a slow one cannot pile up. */
 const MAX_IN_BACKGROUND = 64;
 
+/** The calls of a step end side by side. Past this many exchanges at once for one run, the rest wait their turn. */
+const MAX_FOR_A_RUN = 128;
+
+/** Gives `exchange`, with a queue for each run. One run's calls therefore never hold up another's. */
+function createQueue(program: Program) {
+  const runs = new Map<string, { count: number; waiting: (() => void)[] }>();
+  return async (runId: string, payload: JsonObject, cancel?: AbortSignal): Promise<Ruling> => {
+    const run = runs.get(runId) ?? { count: 0, waiting: [] };
+    runs.set(runId, run);
+    if (++run.count > MAX_FOR_A_RUN) await new Promise<void>((start) => run.waiting.push(start));
+    try {
+      return await exchange(program, payload, cancel);
+    } finally {
+      if (--run.count === 0) runs.delete(runId);
+      run.waiting.shift()?.();
+    }
+  };
+}
+
 function createConsult(program: Program): Consult {
   const { name, on } = program;
+  const send = createQueue(program);
   const warn = (failure: string | undefined): void => {
     if (failure) console.warn(`hookline: hook "${name}" ${failure} in ${on}; the run goes on`);
   };
 
   let inBackground = 0;
-  async function inform(payload: JsonObject): Promise<void> {
+  async function inform(runId: string, payload: JsonObject): Promise<void> {
     inBackground++;
-    warn((await exchange(program, payload)).failure);
+    warn((await send(runId, payload)).failure);
     inBackground--;
   }
 
   return async (fields, ctx) => {
     const payload = { ...commonFields(program, ctx), ...fields };
     if (program.background) {
-      const informed = inform(payload);
+      const informed = inform(ctx.runId, payload);
       if (inBackground > MAX_IN_BACKGROUND) await informed;
       return {};
     }
 
     // What follows a tool is the record of something that has happened, so a cancel does not cut it short.
-    const { failure, notice, ...ruling } = await exchange(program, payload, canBlock(on) ? ctx.signal : undefined);
+    const { failure, notice, ...ruling } = await send(ctx.runId, payload, canBlock(on) ? ctx.signal : undefined);
     if (notice && !ctx.signal.aborted) await ctx.emit("system_message", { hook: name, message: notice });
     if (failure && program.failClosed && !ruling.deny)
       return { failure: `hook "${name}" ${failure}`, halt: ruling.halt };

@@ -53,6 +53,8 @@ export interface Ruling {
 
 const text = z.string().nullish();
 const json = z.custom<Json>();
+/** What `JSON.parse` gave needs no walk through its keys. */
+const object = z.custom<JsonObject>((value) => typeof value === "object" && value !== null && !Array.isArray(value));
 
 const JsonOutput = z.lazy(() =>
   z.object({
@@ -66,7 +68,7 @@ const JsonOutput = z.lazy(() =>
         permissionDecision: z.enum(["allow", "deny", "ask", "defer"]).nullish(),
         permissionDecisionReason: text,
         additionalContext: text,
-        updatedInput: z.record(z.string(), json).nullish(),
+        updatedInput: object.nullish(),
         updatedToolOutput: json.nullish(),
         updatedMCPToolOutput: json.nullish(),
       })

@@ -30,9 +30,14 @@ const DRAIN_ROUNDS = 8;
 
 const HAS_GROUPS = process.platform !== "win32";
 
+/** Starting a process blocks the event loop, and one reply may call for thousands. So each start has its own turn. */
+let lastTurn = Promise.resolve();
+
 /** Runs a program in a process group of its own until it exits. Never rejects. */
 export async function execute(execution: Execution): Promise<ProcessEnding> {
   const { file, args, cwd, env, stdin, signal } = execution;
+  lastTurn = lastTurn.then(() => setImmediate());
+  await lastTurn;
   try {
     signal.throwIfAborted();
     const input = stdin === undefined ? "ignore" : "pipe";
