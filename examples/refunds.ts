@@ -30,6 +30,7 @@ export default defineConfig({
     secret,
     issuer: "https://shop.example.com",
     audience: "support",
+    requireExpiry: true,
     identity: (payload, token) => ({ role: payload.supervisor === true ? "approver" : "user", claims: { token } }),
   }),
   hooks: [

@@ -14,7 +14,13 @@ const secret = crypto.randomUUID();
 const issuer = "support-chat";
 const audience = "support";
 
-export const auth = jwtAuth({ secret, issuer, audience, identity: ({ role }) => ({ role: String(role) }) });
+export const auth = jwtAuth({
+  secret,
+  issuer,
+  audience,
+  requireExpiry: true,
+  identity: ({ role }) => ({ role: String(role) }),
+});
 
 /** Gives a token to whoever asks. There is no password, which is why the server listens only on loopback. */
 export async function signIn(request: Request): Promise<Response> {

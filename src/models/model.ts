@@ -46,7 +46,10 @@ export interface CallMonitor {
   readonly idleMs: number;
   /** The provider has shown a sign of life, such as a ping. */
   alive(): void;
-  /** Time spent waiting for `pending`, such as a turn under `maxConcurrent`, is not silence. */
+  /**
+   * Time spent waiting for `pending`, such as a turn under `maxConcurrent`, is not silence. It rejects if the run has
+   * ended meanwhile, as one does whose budget was spent before its first turn came.
+   */
   excuse<T>(pending: Promise<T>): Promise<T>;
   /** A model that stands for several says which one it is about to call. */
   using(model: Pick<Model, "name" | "provider">): void;
@@ -76,7 +79,7 @@ export type ModelEvent =
   /** A piece of the JSON arguments of call number `index`. No pieces means `{}`. */
   | { type: "arguments"; index: number; text: string }
   /** The last event. `state` is whatever the provider needs back within this run, such as signatures.
-   * Only `aroundModel` sees it, and should pass it on unchanged.
+   * Only `aroundModel` sees it, and should pass it on unchanged. A count in `usage` that is 0 is estimated.
    */
   | { type: "finish"; reason: FinishReason; usage: Usage; state?: Json };
 

@@ -9,14 +9,15 @@ import { isConfined, owns, type Scope } from "../schema/scope.ts";
 import type { Mode } from "../schema/terms.ts";
 import { hasEnded } from "../schema/terms.ts";
 import type { RunRecord } from "../store/store.ts";
-import { andThen, lazy, sleep } from "../util/async.ts";
+import { type Awaitable, lazy, sleep } from "../util/async.ts";
 import { fingerprint } from "../util/digest.ts";
-import { inSlices } from "../util/pace.ts";
+import { forEachConcurrently, inSlices } from "../util/pace.ts";
 import type { Agent } from "./config/agents.ts";
 import { findAgent } from "./config/agents.ts";
 import type { WaitAnswer } from "./pause/answers.ts";
 import { requireAnswerable } from "./pause/answers.ts";
 import { answerPaused, cancelPaused, expirePaused } from "./pause/resume.ts";
+import { shuttingDown } from "./process/admission.ts";
 import {
   driverHandle,
   followerHandle,
@@ -76,32 +77,31 @@ export const CANCEL_REASON = "cancelled by request";
 
 /** Starts a run for a request, goes on with the one that it answers, or finds the one that it repeats. */
 export async function start(services: Services, body: RunRequest, starter: Starter): Promise<RunHandle> {
-  const { store, admission } = services;
   const { auth, resent } = starter;
   const prepared = await prepare(services, body, starter);
   const { idempotency } = prepared;
 
-  const first = idempotency && (await store.runByKey(auth, idempotency.key));
+  const first = idempotency && (await services.store.runByKey(auth, idempotency.key));
   if (first) await admitRepeat(services, prepared, first);
-  const started =
-    first ||
-    (await admission.admit(() =>
-      andThen(admission.charge(auth), () =>
-        resent ? continueOrCreate(services, prepared, body) : createRun(services, prepared),
-      ),
-    ));
+  const started = first || (await (resent ? continueOrCreate(services, prepared, body) : create(services, prepared)));
   if (started instanceof ActiveRun) return driverHandle(started);
   if (started.idempotency?.fingerprint === idempotency?.fingerprint) return followerHandle(services, started, 0);
   throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
 }
 
+function create(services: Services, start: Start): Awaitable<ActiveRun | RunRecord> {
+  return services.admission.admitNew(start.auth, start.signal, (allowance) => createRun(services, start, allowance));
+}
+
+/** Only a request that really goes on with a paused run is spared the checks of a new one. */
 async function continueOrCreate(
   services: Services,
   start: Start,
   { input }: RunRequest,
 ): Promise<ActiveRun | RunRecord> {
-  const next = await (await continuation()).continueRun(services, start, inputMessages(input));
-  return next instanceof ActiveRun ? next : createRun(services, next);
+  const { continueRun } = await continuation();
+  const next = await services.admission.admit(() => continueRun(services, start, inputMessages(input)));
+  return next instanceof ActiveRun ? next : create(services, next);
 }
 
 /** Checks a request against its agent, and makes its plan. Nothing has been stored, and no hook called. */
@@ -246,9 +246,25 @@ export async function eraseUser(services: Services, scope: Scope, user: string):
   requireUser(scope, user);
   const { tenant } = scope;
   for (; ; await sleep(0)) {
-    if (services.admission.closing) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
+    if (services.admission.closing) throw shuttingDown();
     const erasure = await services.store.eraseUser(tenant, user);
     if (erasure.outcome === "deleted") return services.log("info", "user erased", { tenant });
-    if (erasure.outcome === "busy") await cancel(services, { tenant }, erasure.runId);
+    if (erasure.outcome === "busy") await cancelOwned(services, tenant, user, erasure.runId);
   }
+}
+
+/** Cancels `busyRunId` and the other unfinished runs in a user's threads side by side, since each waits for its hooks. */
+async function cancelOwned(services: Services, tenant: string, user: string, busyRunId: string): Promise<void> {
+  const { store, admission } = services;
+  const runIds = new Set([busyRunId]);
+  for (const status of ["running", "paused"] as const) {
+    const { data } = await store.runs({ tenant }, { user, status, limit: 1000 });
+    // Oldest first, so that no parent goes on without its sub-agent.
+    for (const { id } of data.toReversed()) runIds.add(id);
+  }
+  await forEachConcurrently(runIds, async (runId) => {
+    // The lists also have what the user started in other people's threads.
+    const isOwned = runId === busyRunId || (await store.run({ tenant }, runId))?.owner === user;
+    if (isOwned && !admission.closing) await cancel(services, { tenant }, runId);
+  });
 }

@@ -13,6 +13,7 @@ import { type AgentDescription, buildAgents, describeAgent, matcherWarnings } fr
 import type { CheckedConfig, Limits } from "./config/config.ts";
 import type { WaitAnswer } from "./pause/answers.ts";
 import { Admission } from "./process/admission.ts";
+import { Budgets } from "./process/budgets.ts";
 import { createLog, type Log } from "./process/log.ts";
 import { Metrics } from "./process/metrics.ts";
 import { recover } from "./process/recovery.ts";
@@ -58,6 +59,9 @@ export interface Runtime {
   readonly metrics: Metrics;
   readonly log: Log;
   readonly closing: boolean;
+
+  /** Gives what `auth` says of a request, unless it is late, the client leaves or the server closes. */
+  waitForAuth<T>(pending: PromiseLike<T>, signal: AbortSignal): Promise<T>;
 
   start(request: RunRequest, starter: Starter): Promise<RunHandle>;
   /** Gives a paused run decisions, results, or both. */
@@ -132,6 +136,8 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
       return admission.closing;
     },
 
+    waitForAuth: (pending, signal) => admission.waitFor("auth", pending, signal),
+
     start(request, starter) {
       sweeper.start();
       return start(services, request, starter);
@@ -194,16 +200,19 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
 function createServices(config: CheckedConfig): Services {
   const { store = memoryStore(), limits } = config;
   const live: Services["live"] = new Map();
+  const log = createLog(config.log);
+  const budgets = new Budgets(store);
   const services: Services = {
     ...buildAgents(config),
     store,
     limits,
     sealer: new Sealer(store),
-    admission: new Admission(limits, store),
+    admission: new Admission(limits, budgets, log),
+    budgets,
     reviews: new Reviews(),
     framePages: new FramePages(store),
     metrics: new Metrics(() => live.size),
-    log: createLog(config.log),
+    log,
     logMessages: config.log?.messages === true,
     live,
     detached: new Set(),

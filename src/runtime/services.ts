@@ -5,6 +5,7 @@ import type { Reviews } from "./calls/review.ts";
 import type { Roster } from "./config/agents.ts";
 import type { Limits } from "./config/config.ts";
 import type { Admission } from "./process/admission.ts";
+import type { Budgets } from "./process/budgets.ts";
 import type { Log } from "./process/log.ts";
 import type { Metrics } from "./process/metrics.ts";
 import type { FramePages } from "./readers/follow.ts";
@@ -20,6 +21,7 @@ export interface Services extends Roster {
   readonly limits: Limits;
   readonly sealer: Sealer;
   readonly admission: Admission;
+  readonly budgets: Budgets;
   readonly reviews: Reviews;
   readonly framePages: FramePages;
   readonly metrics: Metrics;

@@ -27,6 +27,7 @@ export const FailureCode = z.enum([
   "invalid_output",
   "store_error",
   "interrupted",
+  "over_budget",
 ]);
 export type FailureCode = z.infer<typeof FailureCode>;
 

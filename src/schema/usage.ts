@@ -8,7 +8,10 @@ export const Usage = z
     outputTokens: count,
     cachedInputTokens: count.optional().describe("The part of `inputTokens` that was read from the provider's cache."),
     reasoningTokens: count.optional().describe("The part of `outputTokens` that was spent on reasoning."),
-    estimated: z.literal(true).optional().describe("A call was cut short, so its tokens are an estimate."),
+    estimated: z
+      .literal(true)
+      .optional()
+      .describe("A call was cut short, or its provider gave no count, so its tokens are an estimate."),
   })
   .meta({ id: "Usage", description: "Tokens as the provider reports them, cached input included." });
 export type Usage = z.infer<typeof Usage>;

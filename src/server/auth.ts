@@ -1,12 +1,13 @@
 import type { Auth, Config } from "../runtime/config/config.ts";
 import { copyClaims, type Identity, type Tenant, TenantShape } from "../runtime/config/identity.ts";
 import { createLog, type Log } from "../runtime/process/log.ts";
+import type { Runtime } from "../runtime/runtime.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
 import { Role } from "../schema/terms.ts";
-import type { Awaitable } from "../util/async.ts";
+import { type Awaitable, isPromise } from "../util/async.ts";
 
 /** Says who a request is from, or throws a `Refusal`. */
-export type Authenticate = (request: Request) => Awaitable<Auth>;
+export type Authenticate = (request: Request, runtime: Pick<Runtime, "waitForAuth">) => Awaitable<Auth>;
 
 export const ANYONE: Auth = Object.freeze({ tenant: "default", canApprove: true });
 
@@ -18,19 +19,41 @@ export function createAuthenticator(auth: Config["auth"], log: Log = createLog()
   const fromEnvironment = parseKeys(environment("HOOKLINE_API_KEYS"));
   if (auth === undefined && fromEnvironment.length === 0) return undefined;
   const keys = [...(typeof auth === "object" ? Object.entries(auth.apiKeys) : []), ...fromEnvironment];
-  const identify = createIdentifier(log);
+  const warn = warnOnce((message) => log("warn", message));
+  const identify = createIdentifier(log, warn);
 
-  return async (request) => {
+  return async (request, runtime) => {
     const given = presentedKey(request);
     let tenant: Tenant | null | undefined;
     // Every key is compared in full, so the time taken reveals nothing about any of them.
     for (const [key, owner] of keys) if (sameKey(key, given ?? "")) tenant = owner;
-    if (!tenant && typeof auth === "function") tenant = await callAuth(auth, request);
+    if (!tenant && typeof auth === "function") {
+      warners.set(request, warn);
+      tenant = await callAuth(auth, request, runtime);
+    }
     if (!tenant) {
       throw new Refusal("unauthorized", given ? "the key is not valid" : "send a key as Authorization: Bearer <key>");
     }
     return identify(tenant);
   };
+}
+
+type Warn = (message: string) => void;
+
+function warnOnce(write: Warn): Warn {
+  const warned = new Set<string>();
+  return (message) => {
+    if (!warned.has(message)) write(message);
+    warned.add(message);
+  };
+}
+
+const warners = new WeakMap<Request, Warn>();
+const warnOnConsole = warnOnce((message) => console.warn(`hookline: ${message}`));
+
+/** For an `auth`: warns once in the log of the server that got this request, or on the console if none did. */
+export function warnAbout(request: Request, message: string): void {
+  (warners.get(request) ?? warnOnConsole)(message);
 }
 
 /** The bearer token, or else `x-api-key`, which is where Anthropic's clients put it. */
@@ -41,17 +64,22 @@ export function presentedKey({ headers }: Request): string | undefined {
 /**
  * Hono's error handler gets only an `Error`. Anything else that is thrown would reach the platform, which may show it.
  */
-async function callAuth(auth: Extract<Config["auth"], (request: Request) => unknown>, request: Request) {
+async function callAuth(
+  auth: Extract<Config["auth"], (request: Request) => unknown>,
+  ...[request, runtime]: Parameters<Authenticate>
+) {
   try {
-    return await auth(request);
+    const given = auth(request);
+    return isPromise(given) ? await runtime.waitForAuth(given, request.signal) : given;
   } catch (thrown) {
     throw thrown instanceof Error ? thrown : new Error("auth threw something that is not an Error");
   }
 }
 
+/** The work depends on the length of `key` alone, so a caller cannot size it. */
 function sameKey(key: string, given: string): boolean {
   let difference = key.length ^ given.length;
-  for (let i = 0; i < given.length; i++) difference |= key.charCodeAt(i % key.length) ^ given.charCodeAt(i);
+  for (let i = 0; i < key.length; i++) difference |= key.charCodeAt(i) ^ given.charCodeAt(i % given.length);
   return difference === 0;
 }
 
@@ -76,13 +104,7 @@ const UNKNOWN_ROLE = 'auth gave a role other than "user", "approver" or "admin".
  * Turns the result of `auth` into the `Auth` that hooks, tools and routes see. A result that is not a valid identity
  * fails the request.
  */
-function createIdentifier(log: Log): (given: unknown) => Auth {
-  const warned = new Set<string>();
-  const warnOnce = (msg: string) => {
-    if (!warned.has(msg)) log("warn", msg);
-    warned.add(msg);
-  };
-
+function createIdentifier(log: Log, warn: Warn): (given: unknown) => Auth {
   return (given) => {
     const checked = TenantShape.safeParse(given);
     if (!checked.success) {
@@ -93,8 +115,8 @@ function createIdentifier(log: Log): (given: unknown) => Auth {
     const identity: Identity = typeof checked.data === "string" ? { tenant: checked.data } : checked.data;
     const { role: givenRole, claims, canApprove = true, ...who } = identity;
     const role = givenRole === undefined ? undefined : (Role.options.find((known) => known === givenRole) ?? "user");
-    if (role !== givenRole) warnOnce(UNKNOWN_ROLE);
-    if (!role && who.user !== undefined) warnOnce(NO_ROLE);
+    if (role !== givenRole) warn(UNKNOWN_ROLE);
+    if (!role && who.user !== undefined) warn(NO_ROLE);
     return Object.freeze({
       ...who,
       ...(role && { role }),

@@ -4,13 +4,14 @@ import {
   type JWTPayload,
   type JWTVerifyGetKey,
   type JWTVerifyOptions,
+  type JWTVerifyResult,
   jwtVerify,
 } from "jose";
 import * as z from "zod";
 import type { Identity } from "../runtime/config/identity.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
 import { type Awaitable, sleep } from "../util/async.ts";
-import { presentedKey } from "./auth.ts";
+import { presentedKey, warnAbout } from "./auth.ts";
 
 export interface JwtAuthOptions {
   /** Where the issuer publishes its public keys. Give this or `secret`. */
@@ -19,6 +20,10 @@ export interface JwtAuthOptions {
   secret?: string | Uint8Array;
   issuer: string | string[];
   audience: string | string[];
+  /** Refuses a token that has no `exp`, as RFC 9068 does. Without this, such a token never expires. */
+  requireExpiry?: boolean;
+  /** A `typ` header to accept besides those of access and ID tokens, such as `session+jwt`. */
+  typ?: string | string[];
   /** Maps a verified token to its caller. A field that it leaves out keeps its default; null refuses the token. */
   identity?(payload: JWTPayload, token: string): Awaitable<Partial<Identity> | string | null | undefined>;
 }
@@ -30,6 +35,16 @@ const SHARED = ["HS256", "HS384", "HS512"];
 const PUBLIC = ["RS", "PS", "ES"]
   .flatMap((kind) => [`${kind}256`, `${kind}384`, `${kind}512`])
   .concat("EdDSA", "Ed25519");
+
+/** How far the issuer's clock may be ahead of ours. */
+const CLOCK_SKEW_SECONDS = 30;
+
+/** A token says what kind it is as `kind+jwt` (RFC 8725, section 3.11). `JWT` and the like say nothing. */
+const NAMES_A_KIND = /\+(?:sd-)?jwt$/;
+/** Access and ID tokens, under a vendor's prefix too, as in `okta-internal-at+jwt`. */
+const SIGNS_IN = /(?:^|[-_.])(?:at|(?:access|id)(?:[-_]?token)?)\+jwt$/;
+
+const NO_EXPIRY = 'jwtAuth accepted a token with no "exp", which never expires. Set requireExpiry: true to refuse it';
 
 const Names = z.union([z.string().min(1), z.array(z.string().min(1)).min(1)], "Must be a name, or a list of names");
 
@@ -46,6 +61,8 @@ const OptionsShape = z
       .optional(),
     issuer: Names,
     audience: Names,
+    requireExpiry: z.boolean().default(false),
+    typ: Names.default([]),
     identity: z.custom((value) => typeof value === "function", "Must be a function").optional(),
   })
   .refine(({ jwksUrl, secret }) => !jwksUrl !== !secret, "Give either jwksUrl or secret");
@@ -57,14 +74,27 @@ export function jwtAuth(options: JwtAuthOptions): (request: Request) => Promise<
     const mistakes = checked.error.issues.map(({ path, message }) => [...path, message].join(": "));
     throw new ConfigError(`jwtAuth(): ${mistakes.join("; ")}`);
   }
-  const { jwksUrl, secret, issuer, audience } = checked.data;
+  const { jwksUrl, secret, issuer, audience, requireExpiry } = checked.data;
+  const ownTypes = [checked.data.typ].flat().map(mediaType);
   const key: JWTVerifyGetKey = secret ? () => secret : remoteKeys(new URL(String(jwksUrl)));
-  const rules = { issuer, audience, algorithms: secret ? SHARED : PUBLIC };
+  const rules = {
+    issuer,
+    audience,
+    algorithms: secret ? SHARED : PUBLIC,
+    clockTolerance: CLOCK_SKEW_SECONDS,
+    requiredClaims: requireExpiry ? ["exp"] : [],
+  };
 
   return async (request) => {
     const token = presentedKey(request);
     if (!token) return null;
-    const payload = await verify(token, key, rules).catch(refuseToken);
+    const { payload, protectedHeader } = await verify(token, key, rules).catch(refuseToken);
+    // jose's tolerance also puts off the expiry, which is meant to be exact.
+    if (payload.exp !== undefined && payload.exp <= Math.floor(Date.now() / 1000)) throw expired();
+    const typ = mediaType(protectedHeader.typ);
+    if (NAMES_A_KIND.test(typ) && !SIGNS_IN.test(typ) && !ownTypes.includes(typ)) {
+      throw new Refusal("unauthorized", `the token's "typ" is not that of an access or ID token`);
+    }
     const mapped = options.identity ? await options.identity(payload, token) : {};
     if (!mapped) return null;
     const given = typeof mapped === "string" ? { tenant: mapped } : mapped;
@@ -76,19 +106,28 @@ export function jwtAuth(options: JwtAuthOptions): (request: Request) => Promise<
     if (user === undefined ? role !== "admin" : !user || typeof user !== "string") {
       throw new Refusal("unauthorized", "the token names no user");
     }
+    if (payload.exp === undefined) warnAbout(request, NO_EXPIRY);
     return { ...given, tenant, user, role, claims: given.claims ?? payload };
   };
 }
 
-async function verify(token: string, key: JWTVerifyGetKey, rules: JWTVerifyOptions): Promise<JWTPayload> {
+/** A `typ` is a media type, so its case, its parameters and `application/` make no difference. */
+function mediaType(typ: unknown): string {
+  const [name = ""] = typeof typ === "string" ? typ.toLowerCase().split(";", 1) : [];
+  return name.trim().replace(/^application\//, "");
+}
+
+const expired = () => new Refusal("unauthorized", "the token has expired");
+
+async function verify(token: string, key: JWTVerifyGetKey, rules: JWTVerifyOptions): Promise<JWTVerifyResult> {
   try {
-    return (await jwtVerify(token, key, rules)).payload;
+    return await jwtVerify(token, key, rules);
   } catch (error) {
     if (!(error instanceof errors.JWKSMultipleMatchingKeys)) throw error;
     // A token with no `kid` may be from any of the keys.
     for await (const candidate of error) {
       const verified = await jwtVerify(token, candidate, rules).catch(() => undefined);
-      if (verified) return verified.payload;
+      if (verified) return verified;
     }
     throw error;
   }
@@ -96,7 +135,7 @@ async function verify(token: string, key: JWTVerifyGetKey, rules: JWTVerifyOptio
 
 function refuseToken(error: unknown): never {
   if (error instanceof Refusal) throw error;
-  if (error instanceof errors.JWTExpired) throw new Refusal("unauthorized", "the token has expired");
+  if (error instanceof errors.JWTExpired) throw expired();
   const part = error instanceof errors.JWTClaimValidationFailed ? `the token's "${error.claim}"` : "the token";
   throw new Refusal("unauthorized", `${part} is not valid`);
 }

@@ -1,4 +1,5 @@
 import type { Context } from "hono";
+import { secondsLeftToday } from "../runtime/process/budgets.ts";
 import type { RunHandle } from "../runtime/readers/follow.ts";
 import type { Starter } from "../runtime/requests.ts";
 import type { Runtime } from "../runtime/runtime.ts";
@@ -58,8 +59,10 @@ export async function awaitRun(c: Context<Env>, handle: RunHandle): Promise<Run>
   return result.finally(() => signal.removeEventListener("abort", handle.leave));
 }
 
-export function failureStatus({ code }: Failure): 500 | 502 {
-  return code === "model_error" || code === "invalid_output" ? 502 : 500;
+/** The status and headers of the response for a run that has failed. */
+export function failureInit({ code }: Failure, headers: Record<string, string>): ResponseInit & { status: number } {
+  if (code === "over_budget") return { status: 429, headers: { ...headers, "retry-after": `${secondsLeftToday()}` } };
+  return { status: code === "model_error" || code === "invalid_output" ? 502 : 500, headers };
 }
 
 /** The response for a refusal. A protocol that has its own error form passes that as `body`. */

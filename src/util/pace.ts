@@ -117,3 +117,21 @@ export function* mapEach<T, U>(items: readonly T[], map: (item: T, index: number
   }
   return mapped;
 }
+
+/** Enough that a few slow tasks hold up no others, and few enough to bound what they keep in memory. */
+const MAX_CONCURRENT = 64;
+
+/** Works through a list, several at a time. Every item is tried, and then the first failure is thrown. */
+export async function forEachConcurrently<T>(items: Iterable<T>, work: (item: T) => Promise<unknown>): Promise<void> {
+  const queue = [...items].reverse();
+  const failures: unknown[] = [];
+  const pace = createPacer();
+  const worker = async () => {
+    while (queue.length > 0) {
+      await work(queue.pop() as T).catch((error) => failures.push(error));
+      await pace();
+    }
+  };
+  await Promise.all(Array.from({ length: Math.min(queue.length, MAX_CONCURRENT) }, worker));
+  if (failures.length > 0) throw failures[0];
+}

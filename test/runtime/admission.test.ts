@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { agentTool, memoryStore } from "hookline";
 import { scriptedModel } from "hookline/testing";
-import { expect, test, vi } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { serveScript } from "../support/app.ts";
+import { PEOPLE } from "../support/people.ts";
 import { onEveryStore } from "../support/stores.ts";
 import { calling, callThenAnswer, PATIENT, spyTool } from "../support/tools.ts";
 
@@ -101,3 +102,71 @@ onEveryStore((database) => {
     expect(afterRun.mock.calls.map(([{ status }]) => status)).toEqual(["cancelled"]);
   });
 });
+
+/** An `afterRun` that waits until it is released, unless the run is bob's, and counts the runs that are in it. */
+function hungAfterRun() {
+  const { count, join } = crowd();
+  const gate = Promise.withResolvers<void>();
+  const afterRun = async (_, { auth }) => void (auth.user === "bob" || (await join(gate.promise)));
+  return { count, release: gate.resolve, hook: { name: "hung", afterRun } };
+}
+
+onEveryStore((database) => {
+  test("erasure cancels a user's runs side by side, and none that they began in another's thread", async () => {
+    const { count, release, hook } = hungAfterRun();
+    const agent = { tools: { act: spyTool() }, hooks: [ask, hook] };
+    const server = await serveScript(() => calling("act"), agent, { auth: PEOPLE, store: (await database()).open() });
+    const [root, bob] = ["root", "bob"].map(server.as);
+    const { body: earlier } = await bob.run({ threadId: "bobs" });
+    await bob.post(`/v1/runs/${earlier.id}/cancel`);
+    const { body: guest } = await root.run({ threadId: "bobs" });
+    await Promise.all(Array.from({ length: 5 }, () => root.run()));
+
+    const erased = root.request("DELETE", "/v1/users/root");
+    await expect.poll(() => count.now, PATIENT).toBe(5);
+    release();
+    expect((await erased).status).toBe(204);
+    expect((await root.get("/v1/runs?status=paused")).data.map(({ id }) => id)).toEqual([guest.id]);
+  });
+});
+
+test.each([
+  ["erasure", 64],
+  ["retention", 35],
+])("under a hung afterRun, %s ends %i of 70 paused runs at once", async (way, most) => {
+  const { count, release, hook } = hungAfterRun();
+  const limits = { activeRuns: 70, retentionMs: 3600_000 };
+  const agent = { tools: { act: spyTool() }, hooks: [ask, hook] };
+  const ann = (await serveScript(() => calling("act"), agent, { auth: PEOPLE, limits })).as("ann");
+  await Promise.all(Array.from({ length: 70 }, () => ann.run()));
+  if (way === "erasure") void ann.request("DELETE", "/v1/users/ann").catch(() => {});
+  else passTime(2 * 3600_000);
+  await expect.poll(() => count.now, PATIENT).toBe(most);
+  release();
+  await expect.poll(async () => (await ann.get("/v1/threads")).data, PATIENT).toEqual([]);
+  expect(count).toEqual({ now: 0, most, done: 70 });
+});
+
+test("a filter that hangs on one expiry holds up no later one", async () => {
+  const reached = Promise.withResolvers<void>();
+  const filter = (ctx) => ({
+    push: (text) => (ctx.metadata.hang && /expired/.test(text) ? new Promise(() => reached.resolve()) : text),
+    flush: () => "",
+  });
+  const hooks = [ask, { name: "filter", timeoutMs: 600_000, onText: filter }];
+  const server = await serveScript(
+    callThenAnswer("act"),
+    { tools: { act: spyTool() }, hooks },
+    { limits: { approvalMs: 1 } },
+  );
+  await server.run({ metadata: { hang: true } });
+  await reached.promise;
+  const { body } = await server.run();
+  await expect.poll(async () => (await server.get(`/v1/runs/${body.id}`)).status, PATIENT).toBe("completed");
+});
+
+function passTime(ms: number) {
+  const now = Date.now;
+  const clock = vi.spyOn(Date, "now").mockImplementation(() => now() + ms);
+  onTestFinished(() => clock.mockRestore());
+}

@@ -2,6 +2,7 @@ import { jwtAuth } from "hookline/jwt";
 import { exportJWK, generateKeyPair, SignJWT, UnsecuredJWT } from "jose";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { serveScript } from "../support/app.ts";
+import { PATIENT } from "../support/tools.ts";
 
 const whoami = { name: "whoami", beforeRun: (_, { auth }) => ({ respond: JSON.stringify(auth) }) };
 const serveAuth = (auth, config = {}) => serveScript([], { hooks: [whoami] }, { auth, ...config });
@@ -55,12 +56,12 @@ test("a browser's own credentials change nothing from a foreign origin", async (
   expect(await preflight(origin)).toEqual(["*", null, expect.any(String)]);
 });
 
+const secret = crypto.getRandomValues(new Uint8Array(32));
 const parties = { issuer: "idp", audience: "app" };
 const sign = (key, header, payload = {}) =>
   new SignJWT({ iss: "idp", aud: "app", sub: "ann", ...payload }).setProtectedHeader(header).sign(key);
 
 test("jwtAuth with a secret", async () => {
-  const secret = crypto.getRandomValues(new Uint8Array(32));
   const identity = (_, token) => ({ claims: { token } });
   const server = await serveAuth(jwtAuth({ secret, ...parties, identity }));
   const token = await sign(secret, { alg: "HS256" });
@@ -74,6 +75,60 @@ test("jwtAuth with a secret", async () => {
     expect(seen(await server.as(bad).run())).toBe(401);
   expect(() => jwtAuth({ secret: "short", ...parties })).toThrow(/secret: .*32 bytes/);
   expect(() => jwtAuth(parties)).toThrow(/either/);
+});
+
+const inSeconds = (seconds: number) => Math.floor(Date.now() / 1000) + seconds;
+const me = (server, token: string) => server.as(token).request("GET", "/v1/me");
+const statusOf = async (server, payload: object, header = {}) =>
+  (await me(server, await sign(secret, { alg: "HS256", ...header }, payload))).status;
+const warningsOf = ({ logs }) => logs.filter(({ level }) => level === "warn").map(({ msg }) => msg);
+
+test("a token with no exp is warned of once, or with requireExpiry refused", async () => {
+  const jwt = jwtAuth({ secret, ...parties });
+  const lax = await serveAuth(async (request) => ({ ...(await jwt(request)), tenant: "acme" }));
+  expect([await statusOf(lax, { exp: inSeconds(600) }), await statusOf(lax, { aud: "x" })]).toEqual([200, 401]);
+  expect(warningsOf(lax)).toEqual([]);
+  expect([await statusOf(lax, {}), await statusOf(lax, {})]).toEqual([200, 200]);
+  expect(warningsOf(lax)).toEqual([expect.stringContaining("requireExpiry")]);
+
+  const strict = await serveAuth(jwtAuth({ secret, ...parties, requireExpiry: true }));
+  expect([await statusOf(strict, { exp: inSeconds(600) }), await statusOf(strict, {})]).toEqual([200, 401]);
+});
+
+test("the issuer's clock may be 30 s ahead, and a token still expires on time", async () => {
+  const server = await serveAuth(jwtAuth({ secret, ...parties }));
+  expect(await statusOf(server, { nbf: inSeconds(30), iat: inSeconds(30) })).toBe(200);
+  expect(await statusOf(server, { nbf: inSeconds(60) })).toBe(401);
+  expect(await statusOf(server, { exp: inSeconds(0) })).toBe(401);
+});
+
+test("a typ that marks another kind of token is refused", async () => {
+  const server = await serveAuth(jwtAuth({ secret, ...parties, typ: "Session+JWT" }));
+  const ours = ["JWT", "JOSE", "at+JWT", "application/at+jwt", "application/okta-internal-at+jwt", "id_token+jwt"];
+  for (const typ of [...ours, "session+jwt", undefined])
+    expect([typ, await statusOf(server, {}, { typ })]).toEqual([typ, 200]);
+  const others = ["logout+jwt", "Application/SecEvent+JWT", "dpop+jwt; v=1", "oauth-authz-req+jwt", "dc+sd-jwt"];
+  for (const typ of [...others, "chat+jwt"]) expect([typ, await statusOf(server, {}, { typ })]).toEqual([typ, 401]);
+});
+
+test("an auth that never answers is 503, at admissionMs or when the server closes", async () => {
+  const auth = vi.fn(() => new Promise(() => {}));
+  const hasty = await serveAuth(auth, { limits: { admissionMs: 1 } });
+  const { status, body } = await hasty.run();
+  expect([status, body.error.code]).toEqual([503, "auth_unavailable"]);
+  expect(body.error.message).toBe("auth did not answer within admissionMs (1 ms)");
+
+  const patient = await serveAuth(auth, { limits: { admissionMs: 600_000 } });
+  const waiting = patient.run();
+  await expect.poll(() => auth.mock.calls.length, PATIENT).toBe(2);
+  await patient.app.close();
+  expect((await waiting).body.error.code).toBe("overloaded");
+});
+
+test("a key must match whole", async () => {
+  const server = await serveAuth({ apiKeys: { abab: "acme" } });
+  for (const key of ["ab", "ababab", "abaa", "abab"])
+    expect([key, (await me(server, key)).status]).toEqual([key, key === "abab" ? 200 : 401]);
 });
 
 test("jwtAuth caches keys, follows a rotation, and is 503 without them", async () => {

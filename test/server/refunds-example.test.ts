@@ -9,6 +9,7 @@ const SECRET = "a secret that is only for this one test";
 const sign = (sub: string, claims = {}) =>
   new SignJWT({ sub, iss: "https://shop.example.com", aud: "support", ...claims })
     .setProtectedHeader({ alg: "HS256" })
+    .setExpirationTime("1h")
     .sign(new TextEncoder().encode(SECRET));
 
 test("examples/refunds.ts: a supervisor approves, the tool has the customer's token, and the cap holds", async () => {

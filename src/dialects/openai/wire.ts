@@ -25,15 +25,17 @@ import {
 
 /** Reads the usage of either format. A count that it lacks stays as it was `before`. */
 export function readUsage(counts: Fields, before: Usage): Usage {
-  const input = asCount(counts.prompt_tokens ?? counts.input_tokens, before.inputTokens);
+  const total = asCount(counts.total_tokens);
   const stated = asCount(counts.completion_tokens ?? counts.output_tokens, before.outputTokens);
+  const rest = stated > 0 ? Math.max(total - stated, 0) : 0;
+  const input = asCount(counts.prompt_tokens ?? counts.input_tokens, before.inputTokens) || rest;
   const { cached_tokens } = asFields(counts.prompt_tokens_details ?? counts.input_tokens_details);
   const { reasoning_tokens } = asFields(counts.completion_tokens_details ?? counts.output_tokens_details);
   const cached = cached_tokens ?? counts.prompt_cache_hit_tokens ?? counts.cached_tokens ?? before.cachedInputTokens;
   const reasoning = reasoning_tokens ?? counts.reasoning_tokens ?? before.reasoningTokens;
   // xAI and Gemini leave reasoning out of the output's count, though it is in the total and on the bill.
   const apart = asCount(reasoning) > stated ? asCount(reasoning) : 0;
-  return usageOf(input, Math.max(stated + apart, asCount(counts.total_tokens) - input), cached, reasoning);
+  return usageOf(input, Math.max(stated + apart, total - input), cached, reasoning);
 }
 
 /** Writes usage under a format's names for the input and the output. A count that is not known is left out. */

@@ -36,6 +36,8 @@ export const Limits = z.strictObject({
   modelIdleMs: TimeoutMs.default(300_000),
   readerIdleMs: TimeoutMs.default(300_000),
   approvalMs: count.default(24 * 60 * 60 * 1000),
+  /** Bun closes a connection that has been silent for 10 s, and the refusal should come first. */
+  admissionMs: TimeoutMs.default(8000),
   activeRuns: count.default(10_000),
   runsPerMinute: count.optional(),
   tokensPerDay: z.strictObject({ tenant: budget.optional(), user: budget.optional() }).optional(),

@@ -162,13 +162,10 @@ class ModelStream implements Batches {
 
     // A provider charges for a call that was cut short, but not for one that it refused or never got.
     const wasGivenUp = reason === undefined || abort.signal.aborted || this.#request.signal.aborted;
-    const { bytes } = this.#size;
     if (finish) this.#count(addUsage(NO_USAGE, finish.usage));
-    else if (bytes > 0 || (wasGivenUp && this.#suspensions === 0)) {
-      this.#count({ inputTokens: this.#inputTokens(), outputTokens: Math.ceil(bytes / 4), estimated: true });
-    }
-    if (finish) this.#call.onUsage?.(this.usage, this.#inputTokens());
-    else this.#controller?.abort();
+    else if (this.#size.bytes > 0 || (wasGivenUp && this.#suspensions === 0))
+      this.#count(this.#withEstimates(NO_USAGE));
+    if (!finish) this.#controller?.abort();
     this.#reject?.(reason ?? new ModelError("the model call was given up"));
     this.#batches.return?.().catch(() => {});
   }
@@ -182,6 +179,7 @@ class ModelStream implements Batches {
     const messages = isPromise(fitting) ? await fitting : fitting;
     await onSend?.(messages.length, this.#estimatedTokens);
     if (this.#run.core.threadState.isUsed) await this.#run.saveThreadState();
+    if (this.#run.allowance) await this.#run.checkBudget();
     abort.signal.throwIfAborted();
     if (signal.aborted) throw abortedByHook();
     if (this.#isClosed) return;
@@ -251,12 +249,30 @@ class ModelStream implements Batches {
     if (done) throw new ModelError("the model's stream ended without a finish");
     this.#size.add(batch);
     const last = batch.at(-1);
-    if (last?.type === "finish") requireCounts(last.usage);
-    if (this.#sentAt) this.#run.services.metrics.firstToken((performance.now() - this.#sentAt) / 1000);
+    const reported = last?.type === "finish" ? readCounts(last.usage) : undefined;
+    if (this.#sentAt) {
+      this.#run.services.metrics.firstToken((performance.now() - this.#sentAt) / 1000);
+      this.#run.allowance = undefined;
+    }
     this.#sentAt = 0;
     this.#reject = undefined;
-    if (last?.type === "finish") this.close(last);
-    return batch;
+    if (!reported) return batch;
+    const finish = { ...(last as Finish), usage: this.#withEstimates(reported) };
+    this.close(finish);
+    this.#call.onUsage?.(reported, this.#inputTokens());
+    return batch.with(-1, finish);
+  }
+
+  /** A count of zero for text that was sent, or that came, means that the provider did not count it. */
+  #withEstimates(usage: Usage): Usage {
+    const { bytes } = this.#size;
+    if (usage.inputTokens > 0 && (usage.outputTokens > 0 || bytes === 0)) return usage;
+    return {
+      ...usage,
+      inputTokens: usage.inputTokens || Math.max(this.#inputTokens(), usage.cachedInputTokens ?? 0),
+      outputTokens: usage.outputTokens || Math.max(Math.ceil(bytes / 4), usage.reasoningTokens ?? 0),
+      estimated: true,
+    };
   }
 
   #inputTokens(): number {
@@ -264,18 +280,25 @@ class ModelStream implements Batches {
   }
 
   #count(usage: Usage): void {
-    const { meter, services } = this.#run;
+    const { meter, services, state } = this.#run;
     this.usage = usage;
     if (this.#call.purpose === "step") meter.addStep(this.#modelName, usage);
     else meter.addSummary(this.#modelName, usage);
+    services.budgets.spend(state.auth, Math.round(usage.inputTokens) + Math.round(usage.outputTokens));
     services.metrics.inputTokens += usage.inputTokens;
     services.metrics.outputTokens += usage.outputTokens;
   }
 
+  /** The wait may have been for a turn, and the calls that went first may have spent the budget. */
   async #suspendTimeout<T>(pending: Promise<T>): Promise<T> {
     this.#suspensions++;
     try {
-      return await pending;
+      const result = await pending;
+      // The call that gave up its turn is counted a moment later, so the check waits for the event loop.
+      if (this.#run.allowance) await nextTurn().then(() => this.#run.checkBudget());
+      // The abort has also ended the turn.
+      this.#run.abort.signal.throwIfAborted();
+      return result;
     } finally {
       this.#suspensions--;
       this.#alive();
@@ -311,9 +334,12 @@ function asModelError(error: unknown): ModelError {
   return Object.assign(new ModelError("the model call failed", messageOf(error)), { cause: error });
 }
 
-function requireCounts({ inputTokens, outputTokens, cachedInputTokens, reasoningTokens }: Usage): void {
+/** A model of the user's own may leave out a count, or all of them. */
+function readCounts(given: Partial<Usage> | undefined): Usage {
+  const usage = { ...given, inputTokens: given?.inputTokens ?? 0, outputTokens: given?.outputTokens ?? 0 };
+  const { inputTokens, outputTokens, cachedInputTokens, reasoningTokens } = usage;
   const isCount = (tokens: number) => Number.isFinite(tokens) && tokens >= 0 && tokens <= Number.MAX_SAFE_INTEGER;
-  if ([inputTokens, outputTokens, cachedInputTokens ?? 0, reasoningTokens ?? 0].every(isCount)) return;
+  if ([inputTokens, outputTokens, cachedInputTokens ?? 0, reasoningTokens ?? 0].every(isCount)) return usage;
   throw new ModelError("the model's usage is not a count of tokens");
 }
 

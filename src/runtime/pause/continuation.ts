@@ -44,7 +44,7 @@ export async function continueRun(
 
   const { agent, request, auth, mode, streamed } = start;
   const record = afterAnswers({ ...paused, run: { ...paused.run, mode } });
-  const { model: previousModel } = state.plan;
+  const earlier = state.plan;
   const { metadata = {}, onDisconnect = "cancel" } = request;
   Object.assign(state, {
     auth,
@@ -65,14 +65,32 @@ export async function continueRun(
     const left = asHooksLeft(results, record.run.id, setup.input);
     const answers = await inSlices(mapEach(left, (one) => readResult(one, "", agent, true)));
     applyAnswers(state, answers, auth.user ?? null, new Date().toISOString());
-    state.plan = { ...plan, stepsBefore: state.steps };
+    state.plan = { ...plan, stepsBefore: await stepsBefore(run, earlier.stepsBefore) };
     state.attempts = state.invalidAnswers = 0;
     // No provider gets another's state.
-    if (plan.model !== previousModel)
+    if (plan.model !== earlier.model)
       for (const turn of state.turns) for (const message of turn.messages) delete message.state;
     return runAgent(run, decision?.respond);
   });
   return active ?? fresh;
+}
+
+/**
+ * `maxSteps` starts afresh with each request. Once the budget is spent it does so only one more time, or a client that
+ * kept asking for calls could spend without end. A run that is still within its first `maxSteps` is not checked.
+ */
+async function stepsBefore({ services, agent, state, abort, log }: ActiveRun, earlier: number): Promise<number> {
+  if (!services.limits.tokensPerDay || state.steps < agent.maxSteps) return state.steps;
+  const { pastBudget } = state;
+  try {
+    const allowance = await services.admission.allowance(state.auth, abort.signal);
+    state.pastBudget = allowance !== undefined && (await services.budgets.refusal(allowance)) !== undefined;
+  } catch (error) {
+    abort.signal.throwIfAborted();
+    log.thrown("error", "the budget could not be checked, and counts as spent", error);
+    state.pastBudget = true;
+  }
+  return pastBudget && state.pastBudget ? earlier : state.steps;
 }
 
 /**

@@ -7,6 +7,7 @@ import { inSlices } from "../../util/pace.ts";
 import { agentOrStandIn } from "../config/agents.ts";
 import type { Outcome } from "../loop/loop.ts";
 import { runAgent } from "../loop/loop.ts";
+import { shuttingDown } from "../process/admission.ts";
 import { acquireRun, requireRecovered } from "../process/recovery.ts";
 import { Cancelled } from "../run/abort.ts";
 import { drive } from "../run/ending.ts";
@@ -82,7 +83,7 @@ async function filterReason({ services, hooks, abort }: RunCore, reason = ""): P
     return reason ? await filterString(hooks.at("onText"), "notice", reason) : null;
   } catch {
     // A shutdown has stopped waiting for the filter, and must not be followed by a run.
-    if (!abort.cause) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
+    if (!abort.cause) throw shuttingDown();
     return null;
   } finally {
     services.detached.delete(abort);

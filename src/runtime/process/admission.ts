@@ -1,12 +1,17 @@
 import type { Auth } from "../../hooks/types.ts";
 import { Refusal } from "../../schema/errors.ts";
-import { dayOf } from "../../store/ledger.ts";
-import type { Store } from "../../store/store.ts";
 import { type Awaitable, andThen } from "../../util/async.ts";
-import type { Budget, Limits } from "../config/config.ts";
+import type { Limits } from "../config/config.ts";
+import { type Allowance, allowanceOf, type Budgets } from "./budgets.ts";
+import type { Log } from "./log.ts";
 
 const MINUTE_MS = 60_000;
-const DAY_MS = 24 * 60 * MINUTE_MS;
+
+export const shuttingDown = (): Refusal => new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
+export const clientLeft = (): Refusal => new Refusal("invalid_request", "the client left before the run began");
+
+/** The functions of the startup module that a request waits for before it has a run, and its code if one is late. */
+const LATE_CODES = { auth: "auth_unavailable", "limits.tokensPerDay": "overloaded" } as const;
 
 /** What comes of starting something. A run keeps its slot until it has `stopped`. */
 type Started = object | null;
@@ -20,7 +25,10 @@ export class ParentSlot {
 /** Decides what may run: `activeRuns` and `runsPerMinute` for this process, and `tokensPerDay` for all of them. */
 export class Admission {
   readonly #limits: Limits;
-  readonly #store: Store;
+  readonly #budgets: Budgets;
+  readonly #log: Log;
+  /** Each refuses a request that is in `waitFor`. */
+  readonly #waiting = new Set<(refusal: Refusal) => void>();
   /** When each tenant's runs of the last minute began, oldest first. The tenant that was seen last comes last. */
   readonly #recent = new Map<string, number[]>();
   #active = 0;
@@ -28,9 +36,10 @@ export class Admission {
   /** Set when the server begins to shut down. */
   closing = false;
 
-  constructor(limits: Limits, store: Store) {
+  constructor(limits: Limits, budgets: Budgets, log: Log) {
     this.#limits = limits;
-    this.#store = store;
+    this.#budgets = budgets;
+    this.#log = log;
   }
 
   /** How many slots are taken, by runs and by requests whose runs are not live yet. */
@@ -46,13 +55,24 @@ export class Admission {
 
   /** Keeps a slot for the run that `start` gets going, or refuses the request. */
   admit<T extends Started>(start: () => Awaitable<T>): Promise<T> {
-    const { activeRuns } = this.#limits;
-    if (this.closing) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
-    if (this.#active >= activeRuns) {
-      throw new Refusal("overloaded", `the server is at its limit of ${activeRuns} active runs`, { retryAfter: 1 });
-    }
+    this.#requireSlot();
     this.#active++;
     return hold(start, () => this.#active--);
+  }
+
+  /** The same for a new run, which must also be within its caller's budget and its tenant's rate. */
+  admitNew<T extends Started>(
+    auth: Auth,
+    signal: AbortSignal | undefined,
+    start: (allowance?: Allowance) => Awaitable<T>,
+  ): Awaitable<T> {
+    // No slot is held while the budget is asked for, so a function that hangs costs other callers nothing.
+    return andThen(this.#limits.tokensPerDay && this.#requireBudget(auth, signal), (allowance) =>
+      this.admit(() => {
+        this.#count(auth.tenant);
+        return start(allowance);
+      }),
+    );
   }
 
   /** Takes one of the slots that are set aside for background work. */
@@ -81,29 +101,53 @@ export class Admission {
     });
   }
 
-  /** Refuses a caller who is past a day's tokens, and counts a new run against its tenant's rate. */
-  charge(auth: Auth): Awaitable<void> {
-    const { tokensPerDay } = this.#limits;
-    return andThen(tokensPerDay && this.#requireBudget(auth, tokensPerDay), () => this.#count(auth.tenant));
+  /** What `limits.tokensPerDay` gives a caller. */
+  allowance(auth: Auth, signal: AbortSignal | undefined): Promise<Allowance | undefined> {
+    const { tokensPerDay = {} } = this.#limits;
+    const pending = allowanceOf(auth, tokensPerDay);
+    const mayHang = Object.values(tokensPerDay).some((budget) => typeof budget === "function");
+    return mayHang ? this.waitFor("limits.tokensPerDay", pending, signal) : pending;
   }
 
-  async #requireBudget(auth: Auth, budgets: NonNullable<Limits["tokensPerDay"]>): Promise<void> {
-    const tenant = await limitOf(budgets.tenant, auth);
-    const user = auth.user === undefined ? undefined : await limitOf(budgets.user, auth);
-    if (tenant === undefined && user === undefined) return;
-    const now = Date.now();
-    const spent = await this.#store.spent(auth.tenant, auth.user, dayOf(now));
-    for (const [scope, limit] of [
-      ["user", user],
-      ["tenant", tenant],
-    ] as const) {
-      if (limit === undefined || spent[scope] < limit) continue;
-      const retryAfter = Math.ceil((DAY_MS - (now % DAY_MS)) / 1000);
-      throw new Refusal("over_budget", `the ${scope}'s ${limit} tokens for this UTC day are spent`, {
-        scope,
-        retryAfter,
-      });
-    }
+  /** Waits for a function of the startup module, until `admissionMs` is up, the client leaves or the server closes. */
+  waitFor<T>(name: keyof typeof LATE_CODES, pending: PromiseLike<T>, signal: AbortSignal | undefined): Promise<T> {
+    const { admissionMs } = this.#limits;
+    const { promise, resolve, reject } = Promise.withResolvers<T>();
+    const leave = () => reject(clientLeft());
+    const timer = setTimeout(() => {
+      const message = `${name} did not answer within admissionMs (${admissionMs} ms)`;
+      this.#log("error", message);
+      reject(new Refusal(LATE_CODES[name], message, { retryAfter: 1 }));
+    }, admissionMs);
+    pending.then(resolve, reject);
+    if (signal?.aborted) leave();
+    signal?.addEventListener("abort", leave);
+    this.#waiting.add(reject);
+    return promise.finally(() => {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", leave);
+      this.#waiting.delete(reject);
+    });
+  }
+
+  /** Refuses the requests that are still in `waitFor`. */
+  dismissWaiting(): void {
+    for (const refuse of this.#waiting) refuse(shuttingDown());
+  }
+
+  #requireSlot(): void {
+    const { activeRuns } = this.#limits;
+    if (this.closing) throw shuttingDown();
+    if (this.#active < activeRuns) return;
+    throw new Refusal("overloaded", `the server is at its limit of ${activeRuns} active runs`, { retryAfter: 1 });
+  }
+
+  async #requireBudget(auth: Auth, signal: AbortSignal | undefined): Promise<Allowance | undefined> {
+    this.#requireSlot();
+    const allowance = await this.allowance(auth, signal);
+    const refusal = allowance && (await this.#budgets.refusal(allowance));
+    if (refusal) throw refusal;
+    return allowance;
   }
 
   #count(tenant: string): void {
@@ -137,11 +181,4 @@ async function hold<T extends Started>(start: () => Awaitable<T>, release: () =>
     if (stopped) void stopped.then(release);
     else release();
   }
-}
-
-/** A function that gives a wrong value, such as NaN, must not mean that there is no limit. */
-async function limitOf(budget: Budget | undefined, auth: Auth): Promise<number | undefined> {
-  const limit = typeof budget === "function" ? await budget(auth) : budget;
-  if (limit === undefined || limit === null || limit >= 0) return limit ?? undefined;
-  throw new TypeError("limits.tokensPerDay gave something that is not a number of tokens");
 }

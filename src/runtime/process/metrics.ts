@@ -47,7 +47,7 @@ export class Metrics {
         ["_sum", sum],
         ["_count", count],
       ]),
-      family("tokens_total", "counter", "Tokens, as the providers report them.", [
+      family("tokens_total", "counter", "Tokens, as the providers report them or else by estimate.", [
         ['{type="input"}', this.inputTokens],
         ['{type="output"}', this.outputTokens],
       ]),

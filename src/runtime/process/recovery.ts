@@ -2,6 +2,7 @@ import type { RunEnd } from "../../hooks/types.ts";
 import { type Frame, isTerminal } from "../../schema/events.ts";
 import { addUsage, NO_USAGE, type Usage } from "../../schema/usage.ts";
 import { type RunRecord, type Spend, type Store, StoreError } from "../../store/store.ts";
+import { createPacer, forEachConcurrently } from "../../util/pace.ts";
 import { agentOrStandIn } from "../config/agents.ts";
 import { Transcript } from "../exit/transcript.ts";
 import { afterAnswers } from "../pause/answers.ts";
@@ -47,13 +48,10 @@ export async function recover(services: Services): Promise<void> {
     for (const { run, tenant, epoch } of adopted)
       pendingRecovery.set(run.id, { tenant, epoch, failure: interrupted, origin: "adopted" });
   }
-  const settled = await Promise.allSettled(
-    [...pendingRecovery].map(async ([runId, pending]) => {
-      await endPending(services, runId, pending);
-      if (pendingRecovery.get(runId) === pending) pendingRecovery.delete(runId);
-    }),
-  );
-  for (const result of settled) if (result.status === "rejected") throw result.reason;
+  await forEachConcurrently(pendingRecovery, async ([runId, pending]) => {
+    await endPending(services, runId, pending);
+    if (pendingRecovery.get(runId) === pending) pendingRecovery.delete(runId);
+  });
 }
 
 async function endPending(services: Services, runId: string, pending: PendingRecovery): Promise<void> {
@@ -104,6 +102,7 @@ async function foldFrames(store: Store, { run }: RunRecord) {
   let usage = NO_USAGE;
   let lastFrame = 0;
   let afterResult = false;
+  const pace = createPacer();
   for (let page = await store.frames(run.id, 0); page.lines.length > 0; page = await store.frames(run.id, lastFrame)) {
     lastFrame = page.first + page.lines.length - 1;
     for (const frame of page.lines.map((line): Frame => JSON.parse(line))) {
@@ -114,6 +113,7 @@ async function foldFrames(store: Store, { run }: RunRecord) {
       if (frame.type === "step.end") usage = addUsage(usage, frame.usage);
       transcript.add(frame, false);
     }
+    await pace();
   }
   transcript.endBlock();
   return { transcript, lastFrame, usage };

@@ -1,4 +1,6 @@
+import type { RunRecord } from "../../store/store.ts";
 import { sleep } from "../../util/async.ts";
+import { createPacer } from "../../util/pace.ts";
 import { messageOf } from "../../util/thrown.ts";
 import { cancelPaused, expirePaused } from "../pause/resume.ts";
 import { Interrupted } from "../run/abort.ts";
@@ -8,26 +10,35 @@ import { recover } from "./recovery.ts";
 const SWEEP_MS = 500;
 /** With work left over, the next sweep comes as soon as requests have had a turn. */
 const BUSY_SWEEP_MS = 10;
-const MAX_EXPIRED = 200;
+/** The most paused runs that the sweeps are resuming or cancelling at once. */
+const MAX_IN_HAND = 200;
 
 /** The work that no request asks for: ending dead runs, expiring waits, and retention. Each sweep does a slice of it. */
 export class Sweeper {
   readonly #services: Services;
   #timer: ReturnType<typeof setTimeout> | undefined;
   #failing = false;
-  isSweeping = false;
+  #isSweeping = false;
+  /** The paused runs that a sweep has taken and not yet claimed. A hook can delay a claim, so no sweep waits for one. */
+  readonly #inHand = new Set<string>();
+  /** The first failure since the last sweep ended. */
+  #failure: string | undefined;
 
   constructor(services: Services) {
     this.#services = services;
+  }
+
+  get isBusy(): boolean {
+    return this.#isSweeping || this.#inHand.size > 0;
   }
 
   /** Starts the sweeps, if they have not started. They never keep the process alive. */
   start(afterMs = SWEEP_MS): void {
     if (this.#timer !== undefined || this.#services.admission.closing) return;
     this.#timer = setTimeout(() => {
-      this.isSweeping = true;
+      this.#isSweeping = true;
       void this.#sweepOnce().then((more) => {
-        this.isSweeping = false;
+        this.#isSweeping = false;
         this.#timer = undefined;
         this.start(more ? BUSY_SWEEP_MS : SWEEP_MS);
       });
@@ -44,45 +55,66 @@ export class Sweeper {
   async #sweepOnce(): Promise<boolean> {
     const services = this.#services;
     let more = false;
-    let failure: string | undefined;
-    for (const job of [recover, expire, prune]) {
-      try {
-        more = (await job(services)) === true || more;
-      } catch (error) {
-        failure ??= messageOf(error);
-      }
+    for (const job of [() => recover(services), () => this.#expire(), () => this.#prune()]) {
+      more = (await job().catch(this.#fail)) === true || more;
     }
+    const failure = this.#failure;
+    this.#failure = undefined;
     if (failure !== undefined && !this.#failing) services.log("error", "the store is failing", { reason: failure });
     if (failure === undefined && this.#failing) services.log("info", "the store is back");
     this.#failing = failure !== undefined;
     return more;
   }
-}
 
-/** A run whose approvals expire goes on and calls its model, so it needs a slot like any other. */
-async function expire(services: Services): Promise<boolean> {
-  const { store, admission } = services;
-  const due = await store.expired(Date.now(), Math.max(1, Math.min(admission.backgroundSlots, MAX_EXPIRED)));
-  const admitted = admission.closing ? [] : due.slice(0, Math.max(0, admission.backgroundSlots));
-  await Promise.all(admitted.map((record) => admission.admitBackground(() => expirePaused(services, record))));
-  return due.length > 0;
-}
+  readonly #fail = (error: unknown): void => {
+    this.#failure ??= messageOf(error);
+  };
 
-/** A paused run is cancelled before its thread is deleted, so that `afterRun` hears of it. */
-async function prune(services: Services): Promise<boolean> {
-  const { store, limits } = services;
-  if (limits.retentionMs === undefined) return false;
-  const { more, paused } = await store.prune(Date.now() - limits.retentionMs);
-  await Promise.all(
-    paused.map(async (record) => {
+  async #expire(): Promise<boolean> {
+    const services = this.#services;
+    const due = await services.store.expired(Date.now(), this.#inHand.size + Math.max(1, this.#room));
+    return this.#take(due, (record) => expirePaused(services, record));
+  }
+
+  /** A paused run is cancelled before its thread is deleted, so that `afterRun` hears of it. */
+  async #prune(): Promise<boolean> {
+    const services = this.#services;
+    const { store, limits } = services;
+    if (limits.retentionMs === undefined) return false;
+    const { more, paused } = await store.prune(Date.now() - limits.retentionMs);
+    const hasPaused = await this.#take(paused, async (record) => {
       const active = await cancelPaused(services, record, "the thread was past retentionMs");
-      // The cancel has made the thread look new. Hooks may take their time, and the sweep does not wait for them.
+      // The cancel has made the thread look new.
       void active?.stopped
         .then(() => store.deleteThread({ tenant: record.tenant }, record.run.threadId))
         .catch(() => {});
-    }),
-  );
-  return more || paused.length > 0;
+      return active;
+    });
+    return more || hasPaused;
+  }
+
+  get #room(): number {
+    const { closing, backgroundSlots } = this.#services.admission;
+    return closing ? 0 : Math.min(backgroundSlots, MAX_IN_HAND - this.#inHand.size);
+  }
+
+  /** Each of these runs goes on to its hooks, and perhaps its model, so it needs a slot. Says whether any was new. */
+  async #take(paused: readonly RunRecord[], resume: (record: RunRecord) => Promise<object | null>): Promise<boolean> {
+    const fresh = paused.filter(({ run }) => !this.#inHand.has(run.id));
+    const pace = createPacer();
+    for (const record of fresh) {
+      if (this.#room <= 0) break;
+      const { id } = record.run;
+      this.#inHand.add(id);
+      void this.#services.admission
+        .admitBackground(() => resume(record))
+        .catch(this.#fail)
+        .finally(() => this.#inHand.delete(id));
+      await pace();
+    }
+    // A claim that keeps failing is tried again at the usual pace.
+    return fresh.length > 0 && !this.#failing && this.#failure === undefined;
+  }
 }
 
 /** How long hooks get to record the end of the runs that the shutdown interrupts. */
@@ -100,16 +132,17 @@ export async function shutDown(services: Services, sweeper: Sweeper, drainMs: nu
   sweeper.stop();
 
   const cause = new Interrupted("the server shut down");
-  const isQuiet = () => live.size + detached.size === 0 && !sweeper.isSweeping;
+  const isQuiet = () => live.size + detached.size === 0 && !sweeper.isBusy;
   const idle = () => isQuiet() && admission.active === 0;
   await until(idle, deadline - Date.now());
+  admission.dismissWaiting();
   // This is repeated, because a request that was already let in may yet start its run, and one hook may follow another.
   const patience = Date.now() + LAST_HOOKS_MS;
   await until(() => {
     for (const { abort } of live.values()) abort.stop(cause);
     if (Date.now() < patience) return idle();
     for (const abort of [...detached, ...Array.from(live.values(), (active) => active.abort)]) abort.abandon(cause);
-    // A request that still has no run is not waited for, since its budget function or another instance may never answer.
+    // A request that still has no run is not waited for, since another instance may never answer.
     return isQuiet();
   }, Number.POSITIVE_INFINITY);
   if (services.pendingRecovery.size > 0) await recover(services).catch(() => {});

@@ -72,10 +72,13 @@ export class Superseded extends Interrupted {
 /** The answer is not JSON that fits the schema. The message is in hookline's own words. */
 export class InvalidOutput extends Error {}
 
+/** The caller's budget is spent. The message is in hookline's own words. */
+export class OverBudget extends Error {}
+
 /** Something was thrown that nothing here expects. It is the `cause`, and is private. */
 export class Unexpected extends Error {}
 
-const CAUSES = [Cancelled, Interrupted, InvalidOutput, Unexpected, HookFailure, ModelError, StoreError];
+const CAUSES = [Cancelled, Interrupted, InvalidOutput, OverBudget, Unexpected, HookFailure, ModelError, StoreError];
 
 /** What was thrown while writing to the store. */
 export function asStoreFailure(thrown: unknown): Error {
@@ -91,6 +94,7 @@ export function failureOf(cause: Error): Failure {
   if (cause instanceof HookFailure) return hookFailure(cause, `it ${cause.what}`);
   if (cause instanceof ModelError) return labelled("model_error", "model error", cause.summary);
   if (cause instanceof InvalidOutput) return labelled("invalid_output", "invalid output", cause.message);
+  if (cause instanceof OverBudget) return labelled("over_budget", "over budget", cause.message);
   if (cause instanceof StoreError) return labelled("store_error", "store error", "the store failed");
   return labelled("interrupted", "run interrupted", cause instanceof Interrupted ? cause.message : "the server failed");
 }

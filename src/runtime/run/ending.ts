@@ -17,6 +17,7 @@ import {
   failureOf,
   hookFailure,
   InvalidOutput,
+  OverBudget,
   Superseded,
   Unexpected,
 } from "./abort.ts";
@@ -235,7 +236,7 @@ async function announceAbort({ exit, hooks, log }: ActiveRun, cause: Error, acce
     return { ...failed, failure: await describeHookFailure(hooks.at("onText"), cause) };
   }
   if (cause instanceof Unexpected) log.thrown("error", failure.message, cause.cause);
-  else log.write("error", failure.message, { reason: cause.message });
+  else log.write(cause instanceof OverBudget ? "warn" : "error", failure.message, { reason: cause.message });
   return failed;
 }
 

@@ -14,10 +14,11 @@ import { Emitter } from "../exit/emitter.ts";
 import { Exit } from "../exit/exit.ts";
 import type { Progress } from "../exit/journal.ts";
 import type { ParentSlot } from "../process/admission.ts";
+import type { Allowance } from "../process/budgets.ts";
 import type { Log, LogFields } from "../process/log.ts";
 import { Pipe } from "../readers/feed.ts";
 import type { Services } from "../services.ts";
-import { AbortScope, Cancelled, followsFromAbort } from "./abort.ts";
+import { AbortScope, Cancelled, followsFromAbort, OverBudget } from "./abort.ts";
 import { Meter } from "./meter.ts";
 import { modelOf } from "./plan.ts";
 import type { RunHints, RunState } from "./state.ts";
@@ -140,6 +141,8 @@ export class ActiveRun {
   readonly rootThreadId: string;
   /** Its own slot, which it lends to one of its sub-agents at a time. */
   slot: ParentSlot | undefined;
+  /** Its caller's budget, until a model has answered it. From then on it is under way, and may finish. */
+  allowance: Allowance | undefined;
   /** Resolves when the run ends or pauses, and never rejects. `drive` sets it. */
   stopped!: Promise<Run>;
 
@@ -181,6 +184,16 @@ export class ActiveRun {
   /** Commits the run's progress. That aborts the run if the store is not taking its writes, or it is no longer ours. */
   checkpoint(): Awaitable<void> {
     return this.exit.checkpoint(this.progress());
+  }
+
+  /** Aborts a run that is not yet under way if its budget has been spent since it was let in. Never rejects. */
+  async checkBudget(): Promise<void> {
+    try {
+      const refusal = this.allowance && (await this.services.budgets.refusal(this.allowance));
+      if (refusal) this.abort.stop(new OverBudget(refusal.message));
+    } catch (error) {
+      this.abort.fail(error);
+    }
   }
 
   /** Commits any change that hooks have made to their `threadState`. A failure aborts the run, and is not thrown. */

@@ -22,6 +22,8 @@ import type { Agent } from "../config/agents.ts";
 import { loadHistory, withoutRepeatedCalls } from "../entrance/history.ts";
 import type { InputTurn } from "../exit/stored-input.ts";
 import { blocked, type Outcome, runAgent } from "../loop/loop.ts";
+import { clientLeft, shuttingDown } from "../process/admission.ts";
+import type { Allowance } from "../process/budgets.ts";
 import { acquireRun } from "../process/recovery.ts";
 import type { Starter } from "../requests.ts";
 import type { Services } from "../services.ts";
@@ -49,7 +51,11 @@ export interface Start extends Pick<Starter, "auth" | "streamed" | "headers" | "
 }
 
 /** Starts a run, or gives the record of the run that already has its idempotency key. */
-export async function createRun(services: Services, start: Start): Promise<ActiveRun | RunRecord> {
+export async function createRun(
+  services: Services,
+  start: Start,
+  allowance?: Allowance,
+): Promise<ActiveRun | RunRecord> {
   const { agent, plan, request, auth, mode, streamed, sent = null } = start;
   if (!agent.modes.includes(mode)) {
     const advice = request.background ? `; send mode: "${agent.modes[0]}"` : "";
@@ -81,6 +87,7 @@ export async function createRun(services: Services, start: Start): Promise<Activ
 
   const { owner, history } = creation;
   const run = new ActiveRun(core, { ...proposed, owner }, { streamed, hints: { ...history.carry }, parent });
+  run.allowance = allowance;
   keepWith(run, start);
   return drive(run, () => begin(run, start, history, input));
 }
@@ -225,8 +232,8 @@ export async function beforeInbound(core: RunCore, { request, headers, signal }:
     if (decision === undefined) return value;
     throw new Refusal("inbound_blocked", await filterString(hooks.at("onText"), "notice", decision));
   } catch (error) {
-    if (abort.cause instanceof Cancelled) throw new Refusal("invalid_request", "the client left before the run began");
-    if (error instanceof Interrupted) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
+    if (abort.cause instanceof Cancelled) throw clientLeft();
+    if (error instanceof Interrupted) throw shuttingDown();
     if (!(abort.cause instanceof HookFailure)) throw error;
     const { message, label, hook = "" } = await describeHookFailure(hooks.at("onText"), abort.cause);
     throw new Refusal("hook_error", message, { label, hook });

@@ -38,6 +38,8 @@ export interface RunState {
   openStep: Step | null;
   /** The history that a client last sent whole, so that the same one with results added can be recognised. */
   sent: { messages: number; fingerprint: string } | null;
+  /** The last request that went on with this run found its caller's budget spent. */
+  pastBudget?: boolean;
 
   // These are filled in at a pause.
   hookStates: SavedStates;

@@ -29,7 +29,7 @@ import type { Usage } from "../../schema/usage.ts";
 import { inSlices } from "../../util/pace.ts";
 import { readRunBody } from "../body.ts";
 import type { Env } from "../env.ts";
-import { awaitRun, failureStatus, runHeaders } from "../respond.ts";
+import { awaitRun, failureInit, runHeaders } from "../respond.ts";
 import { findTarget } from "./models.ts";
 import { refuseIn } from "./refusals.ts";
 import { ProtocolRequest, type StartRequest, streamEncoded, threadOf } from "./request.ts";
@@ -142,8 +142,8 @@ async function awaitExchange(c: Context<Env>, exchange: Exchange, encoder: Respo
   const run = await awaitRun(c, exchange.handle);
   const finish = finishOf(run.id, endingOf(run, ownUsage(exchange, run)));
   if (!("code" in finish)) return Response.json(encoder.whole(ownBlocks(exchange, run), finish), { headers });
-  const status = run.error ? failureStatus(run.error) : finish.status;
-  return Response.json(encoder.errorForm({ ...finish, status }), { status, headers });
+  const init = run.error ? failureInit(run.error, headers) : { status: finish.status, headers };
+  return Response.json(encoder.errorForm({ ...finish, status: init.status }), init);
 }
 
 /** A repeated request waits for another's run, and stops waiting if this server closes. */
@@ -168,7 +168,12 @@ const FINISH_REASONS: Partial<Record<StopReason, ResponseFinish["reason"]>> = {
   content_filter: "content_filter",
 };
 
-const STATUSES: Partial<Record<string, number>> = { approval_required: 409, cancelled: 409, overloaded: 503 };
+const STATUSES: Partial<Record<string, number>> = {
+  approval_required: 409,
+  cancelled: 409,
+  over_budget: 429,
+  overloaded: 503,
+};
 
 function finishOf(runId: string, ending: StreamEnding): ResponseFinish | WireError {
   const { usage } = ending;

@@ -7,7 +7,7 @@ import { Decision, Results, RunQuery, RunRequest } from "../../schema/requests.t
 import { validate } from "../../util/validate.ts";
 import { readBody, readQuery, readRunBody } from "../body.ts";
 import type { Env } from "../env.ts";
-import { allowSilence, awaitRun, failureStatus, runHeaders, startRun, streamedBody, streamRun } from "../respond.ts";
+import { allowSilence, awaitRun, failureInit, runHeaders, startRun, streamedBody, streamRun } from "../respond.ts";
 import { encodeFrames, streamFeed } from "../sse.ts";
 
 const frameId = z
@@ -87,5 +87,5 @@ async function respondWithRun(c: Context<Env>, handle: RunHandle): Promise<Respo
   const run = await awaitRun(c, handle);
   const headers = runHeaders(run);
   if (!run.error || run.mode === "stream") return Response.json(run, { headers });
-  return Response.json({ error: run.error, run }, { status: failureStatus(run.error), headers });
+  return Response.json({ error: run.error, run }, failureInit(run.error, headers));
 }
