@@ -3195,7 +3195,7 @@ components:
           type: integer
           minimum: 0
         estimated:
-          description: A call was cut short, so its tokens are an estimate.
+          description: A call was cut short, or its provider gave no count, so its tokens are an estimate.
           type: boolean
           const: true
       required:
@@ -3362,6 +3362,7 @@ components:
             - invalid_output
             - store_error
             - interrupted
+            - over_budget
         label:
           type: string
           description: The failure in words, such as `run event hook error`.
@@ -5128,6 +5129,7 @@ components:
             - invalid_output
             - store_error
             - interrupted
+            - over_budget
         message:
           type: string
       required:
@@ -5195,6 +5197,7 @@ components:
             - invalid_output
             - store_error
             - interrupted
+            - over_budget
         label:
           type: string
           description: The failure in words, such as `run event hook error`.
