@@ -12,18 +12,21 @@ export type Emit = (event: ModelEvent) => void;
 
 /** Turns the frames of one response into events. */
 export interface Decoder {
-  /** Returns true for the protocol's last frame. Throws a `ModelError` for a frame that reports or is a failure. */
-  frame(data: string, event: string): boolean;
+  /**
+   * Returns true for the protocol's last frame. Throws a `ModelError` for a frame that reports or is a failure.
+   * A long frame comes with its JSON `parsed`.
+   */
+  frame(data: string, event: string, parsed?: Json): boolean;
   /** Whether the provider has said that the answer is whole, so that the stream may end here. */
   complete(): boolean;
   /** Emits the `finish` event and returns true; or returns false, if the answer goes on in another request. */
   finish(): boolean;
 }
 
-export function parseFrame(data: string, event: string): Fields {
+export function parseFrame(data: string, event: string, parsed?: Json): Fields {
   let frame: unknown;
   try {
-    frame = JSON.parse(data);
+    frame = parsed ?? JSON.parse(data);
   } catch {
     if (event === "error") throw reportedError(data);
   }

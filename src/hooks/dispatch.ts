@@ -2,7 +2,7 @@ import type * as z from "zod";
 import { copy } from "../schema/json.ts";
 import type { Awaitable } from "../util/async.ts";
 import { andThen, isPromise } from "../util/async.ts";
-import { isHeavy } from "../util/large-json.ts";
+import { copyInSteps, isHeavy } from "../util/large-json.ts";
 import { atOnce, inSlices, type Steps } from "../util/pace.ts";
 import { safeParseInSteps } from "../util/validate.ts";
 import type { Handler } from "./handler.ts";
@@ -47,7 +47,7 @@ export async function decide<Value, Verdict, Decision = never>(
 export async function observe(handlers: readonly Handler[], subject: unknown): Promise<void> {
   for (const handler of handlers) {
     try {
-      await invoke(handler, [copy(subject), handler.ctx]);
+      await invoke(handler, [isHeavy(subject) ? await inSlices(copyInSteps(subject)) : copy(subject), handler.ctx]);
     } catch {
       // The handler has reported it.
     }

@@ -1,6 +1,8 @@
 import { type DeltaEvent, isDelta, RunEvent } from "../schema/events.ts";
 import { copy, isRecord, sameJson } from "../schema/json.ts";
 import { type Awaitable, isPromise } from "../util/async.ts";
+import { copyInSteps, isHeavy, sameInSteps, stringifyInSteps } from "../util/large-json.ts";
+import { inSlices } from "../util/pace.ts";
 import type { Link } from "./chain.ts";
 import type { HookFailure } from "./errors.ts";
 import type { Handler } from "./handler.ts";
@@ -18,7 +20,8 @@ const IDS = ["type", "runId", "threadId", "step", "id", "callId", "approvalId"] 
 export function passEvent(hooks: RunHooks, event: RunEvent): Awaitable<HookEvent | null> {
   const links = hooks.eventLinks(event.type);
   if (links.length === 0) return event;
-  return isDelta(event) ? passDelta(hooks, links, 0, event) : passOther(hooks, links, 0, event);
+  if (isDelta(event)) return passDelta(hooks, links, 0, event);
+  return isHeavy(event) ? passHeavy(hooks, links, event) : passOther(hooks, links, 0, event);
 }
 
 /** The hot path: a delta is three strings, so it is checked by hand and never copied. */
@@ -98,6 +101,19 @@ async function resumeOther(
   return event && passOther(hooks, links, i + 1, event);
 }
 
+/** `passOther` for an event that is too large to copy or compare in one piece. */
+async function passHeavy(hooks: RunHooks, links: readonly Link[], first: HookEvent): Promise<HookEvent | null> {
+  let event: HookEvent | null = first;
+  for (let i = 0; event && i < links.length; i++) {
+    const handler = hooks.handler(links[i] as Link);
+    const given: HookEvent = await inSlices(copyInSteps(event));
+    const returned = await handler.call(handler.hook, handler.hook.onEvent, given, handler.ctx);
+    const left = returned === undefined ? given : returned;
+    if (!(await inSlices(sameInSteps(event, left)))) event = acceptOther(handler, left, event);
+  }
+  return event;
+}
+
 function acceptOther(handler: Handler, returned: unknown, previous: HookEvent): HookEvent | null {
   if (returned === null) return suppress(handler);
   if (sameJson(previous, returned)) return previous;
@@ -122,7 +138,8 @@ function suppress(handler: Handler): null {
 }
 
 /** The event's one line of JSON. A hook may have added to a delta something that JSON cannot hold. */
-export function eventLine(hooks: RunHooks, event: RunEvent): string {
+export function eventLine(hooks: RunHooks, event: RunEvent): string | Promise<string> {
+  if (!isDelta(event) && isHeavy(event)) return inSlices(stringifyInSteps(event));
   const line = serialise(event);
   if (line) return line;
   throw invalidEvent(hooks, event);

@@ -102,6 +102,18 @@ export class ModelError extends Error {
   }
 }
 
+/** A value of JSON takes far more memory and time than its text, so a limit in bytes is not enough. */
+const MAX_JSON_VALUES = 1_000_000;
+
+/** Gives a function that adds up the values of JSON in `what`, and throws once they are too many. */
+export function valueCounter(what: string): (values: number) => void {
+  let count = 0;
+  return (values) => {
+    count += values;
+    if (count > MAX_JSON_VALUES) throw new ModelError(`${what} has more than ${MAX_JSON_VALUES} values of JSON`);
+  };
+}
+
 export function isRefusal(error: unknown, kind: NonNullable<ModelError["kind"]>): error is ModelError {
   return error instanceof ModelError && error.kind === kind;
 }

@@ -1,3 +1,4 @@
+import type { Decoder } from "../dialects/decoder.ts";
 import {
   describe,
   describeBody,
@@ -9,10 +10,12 @@ import {
   unfinished,
 } from "../dialects/errors.ts";
 import type { Adapter } from "../dialects/writer.ts";
+import type { Json } from "../schema/json.ts";
 import { isPromise } from "../util/async.ts";
+import { parseInSteps } from "../util/large-json.ts";
 import { inSlices, nextTurn, StreamPace } from "../util/pace.ts";
 import { FrameTooLarge, sseParser } from "../util/sse.ts";
-import { ModelError, type ModelEvent, type ModelRequest } from "./model.ts";
+import { ModelError, type ModelEvent, type ModelRequest, valueCounter } from "./model.ts";
 import { QuirkFinder, type RefusedSettings } from "./quirks.ts";
 import { type Limiter, waitToRetry, withTimeoutSuspended } from "./retry.ts";
 import type { HttpResponse, Post } from "./transport/response.ts";
@@ -61,9 +64,12 @@ export async function* streamCall(
       let ended = false;
       let failure: ModelError;
       const decoder = quirks.decoder((event) => batch.push(event));
+      /** A frame that is too long to parse in one piece, and those that follow it in its read. */
+      const deferred: [data: string, event: string][] = [];
       const parse = sseParser((data, event) => {
         framed = true;
-        if (!ended && data !== "") ended = decoder.frame(data, event);
+        if (data.length > MAX_READ_BYTES || deferred.length > 0) deferred.push([data, event]);
+        else if (!ended && data !== "") ended = decoder.frame(data, event);
       }, maxFrameBytes);
 
       try {
@@ -88,6 +94,7 @@ export async function* streamCall(
           signal.throwIfAborted();
           if (!bytes) break;
           parse(bytes);
+          if (deferred.length > 0) ended ||= await decodeLong(decoder, deferred.splice(0), signal);
           silentBytes = batch.length > 0 ? 0 : silentBytes + bytes.length;
           if (!framed && silentBytes <= MAX_ERROR_CHARS) unframed.push(bytes);
           if (silentBytes > maxFrameBytes + MAX_SILENT_BYTES)
@@ -134,6 +141,26 @@ export async function* streamCall(
   } finally {
     release?.();
   }
+}
+
+/** Gives true at the protocol's last frame. */
+async function decodeLong(
+  decoder: Decoder,
+  frames: readonly [string, string][],
+  signal: AbortSignal,
+): Promise<boolean> {
+  for (const [data, event] of frames) {
+    let parsed: Json | undefined;
+    try {
+      if (data.length > MAX_READ_BYTES)
+        parsed = await inSlices(parseInSteps(data, { measure: valueCounter("a frame") }), signal);
+    } catch (error) {
+      // The decoder knows what to make of a frame that is not JSON.
+      if (!(error instanceof SyntaxError)) throw error;
+    }
+    if (data !== "" && decoder.frame(data, event, parsed)) return true;
+  }
+  return false;
 }
 
 function asModelError(error: unknown, connected: boolean): ModelError {

@@ -1,5 +1,6 @@
 import type { RunHooks } from "../hooks/run-hooks.ts";
 import { type Json, jsonText } from "../schema/json.ts";
+import { jsonTextInSteps, slicedIfHeavy } from "../util/large-json.ts";
 import { clearOf } from "../util/safe-cut.ts";
 
 // A filter or a mask knows a secret only when it is whole. So where text must be cut before one of them has seen it, the
@@ -29,22 +30,23 @@ function betweenWords(text: string, at: number, step: number): number {
 
 /** A tool's output that is over the limit becomes the start of its text, and a marker. No secret is split. */
 export async function cutResult(hooks: RunHooks, output: Json, maxBytes: number): Promise<Json> {
-  const cut = planCut(output, maxBytes);
-  return cut ? cut.text.slice(0, await moveCut(hooks, cut.text, cut.at, "before")) + cut.marker : output;
+  const text = await slicedIfHeavy(output, jsonTextInSteps(output, maxBytes + CUT_MARGIN));
+  const cut = planCut(text, maxBytes);
+  return cut ? text.slice(0, await moveCut(hooks, text, cut.at, "before")) + cut.marker : output;
 }
 
 /** The same for an output that has passed the hooks, and so may be cut anywhere. */
 export function cutGuardedResult(output: Json, maxBytes: number): Json {
-  const cut = planCut(output, maxBytes);
-  return cut ? cut.text.slice(0, cut.at) + cut.marker : output;
+  const text = jsonText(output);
+  const cut = planCut(text, maxBytes);
+  return cut ? text.slice(0, cut.at) + cut.marker : output;
 }
 
-function planCut(output: Json, maxBytes: number): { text: string; at: number; marker: string } | undefined {
-  const text = jsonText(output);
+function planCut(text: string, maxBytes: number): { at: number; marker: string } | undefined {
   const MAX_BYTES_PER_UNIT = 3;
   if (text.length * MAX_BYTES_PER_UNIT <= maxBytes) return undefined;
   const unitsIn = (bytes: number) => new TextEncoder().encodeInto(text, new Uint8Array(Math.max(0, bytes))).read;
   if (unitsIn(maxBytes) === text.length) return undefined;
   const marker = `\n[truncated: cut to ${maxBytes} bytes]`;
-  return { text, at: unitsIn(maxBytes - marker.length), marker };
+  return { at: unitsIn(maxBytes - marker.length), marker };
 }

@@ -1,9 +1,9 @@
 // JSON of any size, in steps. A light value is left to the engine, which is far faster, and a heavy one is taken apart
 // into light ones. The result is always what the engine would have given for the whole.
 
-import { copy, isPlain, type Json, sameJson, setKey } from "../schema/json.ts";
+import { copy, isPlain, type Json, nestsDeeper, sameJson, setKey, toJson } from "../schema/json.ts";
 import { slicesOf } from "./large-text.ts";
-import type { Steps } from "./pace.ts";
+import { atOnce, inSlices, type Steps } from "./pace.ts";
 
 /** How many values one step may work on. */
 const STEP_WEIGHT = 2048;
@@ -37,6 +37,11 @@ function spend(budget: number, value: unknown): number {
 
 /** Whether a value is too much for one step. */
 export const isHeavy = (value: unknown): boolean => spend(STEP_WEIGHT, value) < 0;
+
+/** Does work on `value`. On a light one it never waits for a turn, so that jobs which run side by side keep their order. */
+export function slicedIfHeavy<T>(value: unknown, steps: Steps<T>): T | Promise<T> {
+  return isHeavy(value) ? inSlices(steps) : atOnce(steps);
+}
 
 /** Whether an object that `isHeavy` has weighed has too many keys for one step. */
 export const isWide = (object: object): boolean => wide.has(object);
@@ -112,6 +117,42 @@ export function* sameInSteps(json: unknown, value: unknown): Steps<boolean> {
   return true;
 }
 
+/** `toJson`, in steps. A long string is shared rather than copied. `open` has the values that this one is in. */
+export function* toJsonInSteps(value: unknown, open: readonly unknown[] = []): Steps<Json> {
+  // A cycle, or what is too deep for any limit, is left to the engine.
+  if (!isPlain(value) || !isHeavy(value) || "toJSON" in value || open.includes(value) || open.length > 1000) {
+    return toJson(value);
+  }
+  const keys = yield* keysOf(value);
+  const json = (keys ? {} : []) as Container;
+  for (const { start, end, isHeavy } of batchesOf(value, keys)) {
+    const key = keys?.[start] ?? start;
+    const child = isHeavy ? value[key] : undefined;
+    if (typeof child === "string" || (isPlain(child) && !("toJSON" in child))) {
+      setKey(json, key, yield* toJsonInSteps(child, [...open, value]));
+    } else if (keys) {
+      const members = Object.fromEntries(keys.slice(start, end).map((key) => [key, value[key]]));
+      for (const [key, member] of Object.entries(toJson(members) as Container)) setKey(json, key, member);
+    } else (json as unknown as Json[]).push(...(toJson((value as unknown as unknown[]).slice(start, end)) as Json[]));
+    yield;
+  }
+  return json as Json;
+}
+
+/** `nestsDeeper`, in steps. */
+export function* nestsDeeperInSteps(value: unknown, limit: number): Steps<boolean> {
+  if (limit === 0 || !isPlain(value) || !isHeavy(value)) return nestsDeeper(value, limit);
+  const keys = yield* keysOf(value);
+  for (const { start, end, isHeavy } of batchesOf(value, keys)) {
+    for (let i = start; i < end; i++) {
+      const child = value[keys?.[i] ?? i];
+      if (isHeavy ? yield* nestsDeeperInSteps(child, limit - 1) : nestsDeeper(child, limit - 1)) return true;
+    }
+    yield;
+  }
+  return false;
+}
+
 /** A way to write JSON. */
 export interface JsonStyle {
   /** Writes a light value. */
@@ -122,15 +163,20 @@ export interface JsonStyle {
 
 const PLAIN: JsonStyle = { write: (value) => JSON.stringify(value) };
 
-/** `JSON.stringify`, in steps. */
-export function* stringifyInSteps(root: unknown, { write, order }: JsonStyle = PLAIN): Steps<string> {
+/** `JSON.stringify`, in steps. It stops once it has more than `enough` characters, and only those are right. */
+export function* stringifyInSteps(
+  root: unknown,
+  { write, order }: JsonStyle = PLAIN,
+  enough = Infinity,
+): Steps<string> {
   if (!isHeavy(root)) return write(root);
   const open = new Set<unknown>();
 
-  function* writeHeavy(value: unknown): Steps<string> {
+  function* writeHeavy(value: unknown, left: number): Steps<string> {
     if (typeof value === "string") {
       let text = "";
       for (const slice of slicesOf(value)) {
+        if (text.length > left) break;
         text += write(slice).slice(1, -1);
         yield;
       }
@@ -143,12 +189,15 @@ export function* stringifyInSteps(root: unknown, { write, order }: JsonStyle = P
     if (keys && order) keys = yield* order(keys);
     let text = "";
     for (const { start, end, isHeavy } of batchesOf(value, keys)) {
+      if (text.length > left) break;
       const members: string[] = [];
       if (!keys && !isHeavy) members.push(write((value as unknown as unknown[]).slice(start, end)).slice(1, -1));
       else {
         for (let i = start; i < end; i++) {
           const key = keys?.[i];
-          const child: string | undefined = isHeavy ? yield* writeHeavy(value[key ?? i]) : write(value[key ?? i]);
+          const child: string | undefined = isHeavy
+            ? yield* writeHeavy(value[key ?? i], left - text.length)
+            : write(value[key ?? i]);
           if (key === undefined) members.push(child ?? "null");
           else if (child !== undefined) members.push(`${write(key)}:${child}`);
         }
@@ -161,12 +210,12 @@ export function* stringifyInSteps(root: unknown, { write, order }: JsonStyle = P
     return keys ? `{${text}}` : `[${text}]`;
   }
 
-  return yield* writeHeavy(root);
+  return yield* writeHeavy(root, enough);
 }
 
 /** `jsonText`, in steps. */
-export function* jsonTextInSteps(value: Json): Steps<string> {
-  return typeof value === "string" ? value : yield* stringifyInSteps(value);
+export function* jsonTextInSteps(value: Json, enough?: number): Steps<string> {
+  return typeof value === "string" ? value : yield* stringifyInSteps(value, PLAIN, enough);
 }
 
 /** How much JSON one step parses. */

@@ -66,8 +66,8 @@ export function chatDecoder(emit: Emit, observed: Observed): Decoder {
   }
 
   return {
-    frame(data, event) {
-      const text = event === "message" ? envelope.open(data) : undefined;
+    frame(data, event, parsed) {
+      const text = event === "message" && !parsed ? envelope.open(data) : undefined;
       if (text !== undefined) {
         emitText("text", text);
         return false;
@@ -76,7 +76,7 @@ export function chatDecoder(emit: Emit, observed: Observed): Decoder {
         reason ??= "stop";
         return true;
       }
-      const chunk = parseFrame(data, event);
+      const chunk = parseFrame(data, event, parsed);
       if (chunk.object === "error") throw reportedError(chunk);
       const choice = firstChoice(chunk);
       const counts = chunk.usage ?? choice.usage ?? asFields(chunk.x_groq).usage;

@@ -1,6 +1,8 @@
-import { ModelError } from "../../models/model.ts";
+import { ModelError, valueCounter } from "../../models/model.ts";
 import type { Part } from "../../schema/parts.ts";
 import { addUsage, type Usage } from "../../schema/usage.ts";
+import { parseInSteps } from "../../util/large-json.ts";
+import { atOnce } from "../../util/pace.ts";
 import { type Decoder, type Emit, finishEvent, parseFrame, replyCall, replyOpaque, replyText } from "../decoder.ts";
 import { unenforced } from "../errors.ts";
 import { asFields, asText, type Fields, nativeOf } from "../wire.ts";
@@ -27,6 +29,7 @@ export function messagesDecoder(emit: Emit, reply: PartialReply, bind: (parts: P
   const parts = [...reply.parts];
   const open = new Map<unknown, OpenBlock>();
   const counts: Fields = {};
+  const countValues = valueCounter("the input of the provider's own calls");
   let stopReason: unknown;
   let stopped = false;
   let calls = 0;
@@ -90,8 +93,9 @@ export function messagesDecoder(emit: Emit, reply: PartialReply, bind: (parts: P
       },
       stop() {
         try {
-          if (input) fields.input = JSON.parse(input);
-        } catch {
+          if (input) fields.input = atOnce(parseInSteps(input, { measure: countValues }));
+        } catch (error) {
+          if (error instanceof ModelError) throw error;
           // Cut off by the token limit: the block keeps the empty input that it began with.
         }
       },
@@ -105,8 +109,8 @@ export function messagesDecoder(emit: Emit, reply: PartialReply, bind: (parts: P
   }
 
   return {
-    frame(data, event) {
-      const frame = parseFrame(data, event);
+    frame(data, event, parsed) {
+      const frame = parseFrame(data, event, parsed);
       switch (frame.type ?? event) {
         case "content_block_delta": {
           const block = open.get(frame.index);

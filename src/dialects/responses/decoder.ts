@@ -105,9 +105,9 @@ export function responsesDecoder(emit: Emit): Decoder {
   }
 
   return {
-    frame(data, event) {
+    frame(data, event, parsed) {
       if (data.startsWith("[DONE]")) return true;
-      const frame = parseFrame(data, event);
+      const frame = parseFrame(data, event, parsed);
       const type = asText(frame.type) || event;
       switch (type) {
         case "response.output_text.delta":

@@ -120,6 +120,10 @@ function callOf(runId: string, { callId, name, input }: ToolRequest) {
   return { id, type: "function_call", status: "completed", call_id: callId, name, arguments: JSON.stringify(input) };
 }
 
+/** The protocol repeats a text four times after its deltas. A longer one than this is written as JSON only once. */
+const LONG_TEXT = 65_536;
+const STAND_IN = /("[\da-f-]{36}")/;
+
 function streamEncoder(runId: string, head: object): ReturnType<ResponseEncoder["streamed"]> {
   const output: object[] = [];
   let sequence = 0;
@@ -127,7 +131,15 @@ function streamEncoder(runId: string, head: object): ReturnType<ResponseEncoder[
   let text = "";
   let place = {};
 
-  const event = (type: string, fields: object) => namedEvent(type, { sequence_number: sequence++, ...fields });
+  /** The JSON of each long text, by that of the random word which stands for it in the events that repeat it. */
+  let longTexts: Map<string, string> | undefined;
+
+  function event(type: string, fields: object): string {
+    const frame = namedEvent(type, { sequence_number: sequence++, ...fields });
+    if (!longTexts || type.endsWith(".delta")) return frame;
+    return frame.split(STAND_IN).reduce((whole, piece) => whole + (longTexts?.get(piece) ?? piece));
+  }
+
   const itemEvent = (type: string, fields: object) =>
     event(`response.${type}`, { output_index: output.length, ...fields });
   function endItem(item: object): string {
@@ -153,6 +165,11 @@ function streamEncoder(runId: string, head: object): ReturnType<ResponseEncoder[
 
   function blockEnd(piece: Piece): string {
     const names = EVENT_NAMES[piece.kind];
+    if (text.length > LONG_TEXT) {
+      const standIn = crypto.randomUUID();
+      longTexts = (longTexts ?? new Map()).set(`"${standIn}"`, JSON.stringify(text));
+      text = standIn;
+    }
     return (
       itemEvent(`${names.text}.done`, { ...place, [names.key]: text }) +
       itemEvent(`${names.part}.done`, { ...place, part: contentPart(piece, text) }) +

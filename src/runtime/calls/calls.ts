@@ -2,10 +2,11 @@ import { rewriteMessage } from "../../hooks/messages.ts";
 import { isAdmissibleReceipt, RECEIPT_KEY } from "../../hooks/receipt.ts";
 import type { Approval, ToolRequest } from "../../schema/events.ts";
 import type { MessageFile } from "../../schema/files.ts";
-import { copy, isRecord, type Json, nestsDeeper, toJson } from "../../schema/json.ts";
+import { copy, isRecord, type Json, toJson } from "../../schema/json.ts";
 import { StoreError } from "../../store/store.ts";
 import { type Tool, ToolFailure } from "../../tools/tool.ts";
 import { type Awaitable, isPromise, Mutex } from "../../util/async.ts";
+import { nestsDeeperInSteps, slicedIfHeavy, toJsonInSteps } from "../../util/large-json.ts";
 import { createPacer } from "../../util/pace.ts";
 import { contentOf, isInstance, messageOf } from "../../util/thrown.ts";
 import { type DelegatingContext, SUB_AGENT } from "../config/agent-tool.ts";
@@ -181,23 +182,30 @@ async function execute(run: ActiveRun, { callId, name }: StepCall, tool: Tool, i
   const onAbort = () => interrupt("The call was cancelled.", "AbortError");
   let timer = setTimeout(interrupt, timeoutMs, `The call timed out after ${timeoutMs} ms.`, "TimeoutError");
   abort.waiting.add(onAbort);
+  const close = () => {
+    open = false;
+    clearTimeout(timer);
+    abort.waiting.delete(onAbort);
+  };
 
   let output: Json = null;
   let message: string | undefined;
   try {
-    output = toJson(await Promise.race([tool.run(input, ctx), overdue.promise]));
+    const returned = await Promise.race([tool.run(input, ctx), overdue.promise]);
+    // The tool has done its work, so the time that it takes to read a large result is not held against it.
+    close();
     if (interruption) output = message = interruption;
+    else output = await slicedIfHeavy(returned, toJsonInSteps(returned));
   } catch (thrown) {
+    close();
     message = interruption ?? messageOf(thrown);
     // An object stays one, so that the filters see its strings as they are, and under their keys.
-    output = isInstance(thrown, ToolFailure) ? outputOf(thrown) : (interruption ?? contentOf(thrown));
+    output = isInstance(thrown, ToolFailure) ? await outputOf(thrown) : (interruption ?? contentOf(thrown));
     if (!abort.signal.aborted) log.thrown("warn", `tool "${name}" failed`, thrown, { tool: name });
-  } finally {
-    open = false;
-    clearTimeout(timer);
-    abort.waiting.delete(onAbort);
   }
-  if (nestsDeeper(output, limits.jsonDepth)) output = message = `The result nests deeper than ${limits.jsonDepth}.`;
+  if (await slicedIfHeavy(output, nestsDeeperInSteps(output, limits.jsonDepth))) {
+    output = message = `The result nests deeper than ${limits.jsonDepth}.`;
+  }
 
   if (!isAdmissibleReceipt(attached.get(RECEIPT_KEY))) attached.delete(RECEIPT_KEY);
   const status = message === undefined ? "ok" : "error";
@@ -205,9 +213,9 @@ async function execute(run: ActiveRun, { callId, name }: StepCall, tool: Tool, i
   return { result: { status, output, metadata, ...(files.length > 0 && !interruption && { files }) }, message };
 }
 
-function outputOf(failure: ToolFailure): Json {
+async function outputOf(failure: ToolFailure): Promise<Json> {
   try {
-    return toJson(failure.output);
+    return await slicedIfHeavy(failure.output, toJsonInSteps(failure.output));
   } catch {
     return messageOf(failure);
   }

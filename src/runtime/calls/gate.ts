@@ -5,7 +5,7 @@ import { newApprovalId } from "../../schema/ids.ts";
 import { isPlain, isRecord, type Json, type JsonObject } from "../../schema/json.ts";
 import type { AnyTool, Tool } from "../../tools/tool.ts";
 import type { Awaitable } from "../../util/async.ts";
-import { copyInSteps, frozenCopy } from "../../util/large-json.ts";
+import { copyInSteps, frozenCopy, slicedIfHeavy } from "../../util/large-json.ts";
 import { inSlices, type Steps } from "../../util/pace.ts";
 import { parseWith } from "../loop/reply.ts";
 import type { ResolvedPlan } from "../run/plan.ts";
@@ -58,10 +58,10 @@ export function frozenCall(
   input: unknown,
 ): Awaitable<FinalToolCall> {
   const call = { callId, name, input, originalInput };
-  if (!approval?.decision) return inSlices(frozenCopy(call));
+  if (!approval?.decision) return slicedIfHeavy(call, frozenCopy(call));
   const { decision, by = null, reason = null, at = new Date().toISOString() } = approval.decision;
   const { approvalId } = approval;
-  return inSlices(frozenCopy({ ...call, approval: { approvalId, callId, decision, by, reason, at } }));
+  return slicedIfHeavy(call, frozenCopy({ ...call, approval: { approvalId, callId, decision, by, reason, at } }));
 }
 
 export function denied(reason: string | undefined): Extract<Gate, { type: "answered" }> {

@@ -4,12 +4,11 @@ import type { RunHooks } from "../../hooks/run-hooks.ts";
 import type { FinalToolCall, RunErrorInfo, ToolResult } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
 import { pastCallId } from "../../schema/ids.ts";
-import { copy } from "../../schema/json.ts";
 import type { Message, MessageToolCall } from "../../schema/messages.ts";
 import type { InputMessage, PastCall, Returned } from "../../schema/requests.ts";
-import type { Awaitable } from "../../util/async.ts";
+import { type Awaitable, andThen } from "../../util/async.ts";
 import { fingerprint } from "../../util/digest.ts";
-import { frozenCopy, isHeavy } from "../../util/large-json.ts";
+import { copyInSteps, frozenCopy, isHeavy, slicedIfHeavy } from "../../util/large-json.ts";
 import type { Pacer } from "../../util/pace.ts";
 import { createPacer, inSlices, type Steps } from "../../util/pace.ts";
 import type { ActiveRun } from "../run/run.ts";
@@ -48,7 +47,10 @@ export async function review(
   try {
     const { value, decision } = await decide(hooks.at("afterTool", call.name), withoutMetadata(result), {
       verdict: verdicts.afterTool,
-      args: (value, { ctx }) => [call, copy({ ...value, metadata: result.metadata }), ctx],
+      args(value, { ctx }) {
+        const shown = { ...value, metadata: result.metadata };
+        return andThen(slicedIfHeavy(shown, copyInSteps(shown)), (copied) => [call, copied, ctx]);
+      },
       apply(verdict, value): { value: CallResult } | { decision: CallResult } {
         if ("block" in verdict) return { decision: { status: "blocked", output: verdict.block } };
         if ("respond" in verdict) return { decision: { status, output: verdict.respond } };

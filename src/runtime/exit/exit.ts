@@ -202,8 +202,13 @@ export class Exit {
   }
 
   #record(raw: RunEvent, event: HookEvent | null): Promise<void> | undefined {
+    const line = event && !event.hidden && this.#framed ? eventLine(this.#hooks, event) : "";
+    return typeof line === "string" ? this.#add(raw, event, line) : line.then((text) => this.#add(raw, event, text));
+  }
+
+  /** `line` is empty if the event gets no frame. */
+  #add(raw: RunEvent, event: HookEvent | null, line: string): Promise<void> | undefined {
     const shown = event?.hidden ? null : event;
-    const line = shown && this.#framed ? eventLine(this.#hooks, shown) : "";
     if (shown && line) this.#journal.add(shown, line);
     if (event) this.#transcript.add(event, !shown);
     // Deltas are committed by the loop's flush, a batch at a time.

@@ -6,6 +6,8 @@ import type { HookEvent } from "../../hooks/types.ts";
 import { isDelta, type RunEvent } from "../../schema/events.ts";
 import { type Json, parseJson, sameJson } from "../../schema/json.ts";
 import { type Awaitable, isPromise, Mutex } from "../../util/async.ts";
+import { stringifyInSteps } from "../../util/large-json.ts";
+import { inSlices } from "../../util/pace.ts";
 import { cutResult } from "../cut.ts";
 import { ReplyFilter } from "./reply-filter.ts";
 import { endsBlock } from "./transcript.ts";
@@ -46,12 +48,13 @@ export class FilterChain {
   async passJson(id: string, value: Json): Promise<void> {
     await this.#mutex.take(async () => {
       await this.#endReply();
-      const text = JSON.stringify(this.#reply ? await filterJson(this.#filters, "text", value) : value);
+      const text = await inSlices(stringifyInSteps(await filterJson(this.#filters, "text", value)));
       const { hooks, signal } = this.#options;
       signal.throwIfAborted();
       const raw = { type: "text.delta", id, text } as const;
       const passed = (await passEvent(hooks, { ...raw })) as typeof raw | null;
-      if (passed && parseJson(passed.text) === undefined) throw invalidEvent(hooks, raw, "text");
+      if (passed && passed.text !== text && parseJson(passed.text) === undefined)
+        throw invalidEvent(hooks, raw, "text");
       await this.#report(raw, passed);
     });
   }
@@ -200,7 +203,7 @@ function reconcile(hooks: RunHooks, passed: HookEvent, raw: RunEvent): HookEvent
   }
   if (passed.type !== "output.ready" && passed.type !== "run.complete") return passed;
   const before = raw as typeof passed;
-  if (before.object === undefined) return passed;
+  if (before.object === undefined || passed === raw) return passed;
   // `object` is parsed from `output` again, so that a hook which rewrites only the text leaves no copy of the original.
   const onlyObject = passed.output === before.output && !sameJson(before.object, passed.object ?? before.object);
   const output = onlyObject ? JSON.stringify(passed.object) : passed.output;

@@ -137,7 +137,8 @@ async function askModel(run: ActiveRun, plan: ResolvedPlan): Promise<Step | Call
   const flushing = exit.endReply();
   if (flushing) await flushing;
 
-  const made = reply.finish(finish);
+  const making = reply.finish(finish);
+  const made = isPromise(making) ? await making : making;
   state.turns.push({ messages: [made.message] });
   const { calls } = made.step;
   if (calls.length > 0) {

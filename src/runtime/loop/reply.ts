@@ -1,11 +1,12 @@
 import type * as z from "zod";
-import type { ModelEvent, ModelMessage } from "../../models/model.ts";
+import { ModelError, type ModelEvent, type ModelMessage, valueCounter } from "../../models/model.ts";
 import { type DeltaEvent, FinishReason, type RunEvent } from "../../schema/events.ts";
 import { newCallId } from "../../schema/ids.ts";
-import { copy, type Json, nestsDeeper, parseJson, toJson } from "../../schema/json.ts";
-import { copyInSteps, isHeavy } from "../../util/large-json.ts";
+import { copy, type Json, nestsDeeper, parseJson } from "../../schema/json.ts";
+import { type Awaitable, andThen } from "../../util/async.ts";
+import { copyInSteps, isHeavy, parseInSteps, toJsonInSteps } from "../../util/large-json.ts";
 import { formatMistakes, listMistakes } from "../../util/mistakes.ts";
-import { inSlices } from "../../util/pace.ts";
+import { inSlices, type Steps } from "../../util/pace.ts";
 import { messageOf } from "../../util/thrown.ts";
 import { parseAhead } from "../../util/validate.ts";
 import type { Finish } from "../entrance/entrance.ts";
@@ -15,6 +16,11 @@ import type { ActiveRun } from "../run/run.ts";
 import type { RunState, Step, StepCall } from "../run/state.ts";
 
 export const newBlockId = (state: RunState): string => `b${++state.blocks}`;
+
+interface Reply {
+  message: ModelMessage;
+  step: Step;
+}
 
 /** Gathers one reply of the model, raw, and turns its pieces into events with the server's own ids. */
 export class ReplyBuilder {
@@ -42,12 +48,16 @@ export class ReplyBuilder {
     return events;
   }
 
-  finish({ reason: given, usage, state }: Finish): { message: ModelMessage; step: Step } {
+  finish(finish: Finish): Awaitable<Reply> {
+    // A reply that was cut short may end in half a call, so none of its calls is made.
+    const isCut = finish.reason === "length" || finish.reason === "content_filter";
+    if (isCut || this.#calls.length === 0) return this.#reply(finish, []);
+    return andThen(inSlices(this.#readCalls(), this.#run.abort.signal), (calls) => this.#reply(finish, calls));
+  }
+
+  #reply({ reason: given, usage, state }: Finish, calls: StepCall[]): Reply {
     // A model of the user's own may give any word, and it is published with no filter.
     const reason = FinishReason.options.includes(given) ? given : "other";
-    // A reply that was cut short may end in half a call, so none of its calls is made.
-    const cut = reason === "length" || reason === "content_filter";
-    const calls = cut ? [] : this.#calls.map(({ text, known, ...call }) => ({ ...call, ...this.#read(text, known) }));
     const toolCalls = calls.map(({ callId, name, originalInput }) => ({ callId, name, input: originalInput }));
     const finishReason: FinishReason = calls.length > 0 ? "tool_calls" : reason === "tool_calls" ? "stop" : reason;
     return {
@@ -97,17 +107,24 @@ export class ReplyBuilder {
     return { type, id: this.#blockId, text };
   }
 
-  #read(text: string, known: boolean): Pick<StepCall, "originalInput" | "invalid"> {
-    const parsed = readJson(text.trim() || "{}", this.#run.services.limits.jsonDepth);
-    const originalInput = "value" in parsed ? parsed.value : text;
-    if (known) {
-      return "value" in parsed
-        ? { originalInput }
-        : { originalInput, invalid: `Invalid input: the arguments are ${parsed.problem}.` };
+  *#readCalls(): Steps<StepCall[]> {
+    const count = valueCounter("the input of the reply's calls");
+    const calls: StepCall[] = [];
+    let unknown: string | undefined;
+    for (const { callId, name, known, text } of this.#calls) {
+      const parsed = yield* readReplyJson(text.trim() || "{}", this.#run.services.limits.jsonDepth, count);
+      const call: StepCall = { callId, name, originalInput: "value" in parsed ? parsed.value : text };
+      if (!known) call.invalid = unknown ??= unknownTool(this.#plan);
+      else if ("problem" in parsed) call.invalid = `Invalid input: the arguments are ${parsed.problem}.`;
+      calls.push(call);
     }
-    const names = [...this.#plan.tools.keys()].join(", ");
-    return { originalInput, invalid: `Unknown tool. ${names ? `The tools are: ${names}.` : "There are no tools."}` };
+    return calls;
   }
+}
+
+function unknownTool({ tools }: ResolvedPlan): string {
+  const names = [...tools.keys()].join(", ");
+  return `Unknown tool. ${names ? `The tools are: ${names}.` : "There are no tools."}`;
 }
 
 /** Models that are only asked for JSON, rather than held to it, like to fence it. */
@@ -117,11 +134,12 @@ const FENCED = /^```(?:json)?\s*\n([\s\S]*)\n```$/;
 export async function publishTyped(run: ActiveRun, plan: ResolvedPlan, text: string): Promise<string | undefined> {
   const { state, exit, abort } = run;
   const { jsonDepth, toolMs } = run.services.limits;
-  const json = readJson(text.trim().replace(FENCED, "$1"), jsonDepth);
+  const unfenced = text.trim().replace(FENCED, "$1");
+  const json = await inSlices(readReplyJson(unfenced, jsonDepth, valueCounter("the answer")), abort.signal);
   if ("problem" in json) return `it is ${json.problem}`;
   const checked = plan.output ? await parseWith(plan.output.check, json.value, abort, toolMs) : json;
   if ("problem" in checked) return checked.problem;
-  await exit.publishJson(newBlockId(state), toJson(checked.value));
+  await exit.publishJson(newBlockId(state), await inSlices(toJsonInSteps(checked.value)));
   await exit.endReply();
   return undefined;
 }
@@ -129,16 +147,48 @@ export async function publishTyped(run: ActiveRun, plan: ResolvedPlan, text: str
 export type Parsed<T> = { value: T } | { problem: string };
 
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
-const MAYBE_INEXACT = /\d{16}|[eE][+-]?\d{3}/;
+/** Up to this length, a text that is both malformed and too deep is called malformed. */
+const SHORT_TEXT = 32_768;
+
+/** `readJson`, in steps. `count` is told of the values, and may throw a `ModelError`. */
+function* readReplyJson(text: string, depth: number, count: (values: number) => void): Steps<Parsed<Json>> {
+  let problem = "not JSON";
+  const reject = (why: string): never => {
+    problem = why;
+    throw new SyntaxError();
+  };
+  try {
+    const value = yield* parseInSteps(text, {
+      measure(values, deepest) {
+        if (deepest > depth && text.length > SHORT_TEXT) reject(`nested deeper than ${depth}`);
+        count(values);
+      },
+      parse(piece) {
+        const parsed = readJson(piece, depth);
+        return "value" in parsed ? parsed.value : reject(parsed.problem);
+      },
+    });
+    return { value };
+  } catch (error) {
+    if (error instanceof ModelError) throw error;
+    return { problem };
+  }
+}
 
 /** Reads the JSON that a model wrote. A problem completes "the text is …". */
 export function readJson(text: string, depth: number): Parsed<Json> {
   const value = parseJson(text);
   if (value === undefined) return { problem: "not JSON" };
   if (nestsDeeper(value, depth)) return { problem: `nested deeper than ${depth}` };
-  const numbers = MAYBE_INEXACT.test(text) ? (text.match(STRING_OR_NUMBER) ?? []) : [];
+  const numbers = hasLargeNumber(value) ? (text.match(STRING_OR_NUMBER) ?? []) : [];
   if (numbers.some(isInexact)) return { problem: "not exact: a number is too large to keep, so send it as a string" };
   return { value };
+}
+
+function hasLargeNumber(value: Json): boolean {
+  if (typeof value === "number") return Math.abs(value) > Number.MAX_SAFE_INTEGER;
+  if (typeof value !== "object" || value === null) return false;
+  return (Array.isArray(value) ? value : Object.values(value)).some(hasLargeNumber);
 }
 
 /** `JSON.parse` would round this integer, or make it Infinity, and say nothing. */

@@ -3,11 +3,12 @@ import { HookError, HookFailure } from "../../hooks/errors.ts";
 import type { RunEnd, RunErrorInfo } from "../../hooks/types.ts";
 import { ModelError } from "../../models/model.ts";
 import type { Approval, DoneFrame, Failure, TerminalFrame } from "../../schema/events.ts";
-import { parseJson } from "../../schema/json.ts";
+import type { Json } from "../../schema/json.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
 import { StoreError } from "../../store/store.ts";
 import { type Awaitable, andThen } from "../../util/async.ts";
-import { inSlices } from "../../util/pace.ts";
+import { parseInSteps } from "../../util/large-json.ts";
+import { inSlices, type Steps } from "../../util/pace.ts";
 import { isInstance, messageOf } from "../../util/thrown.ts";
 import type { Waits } from "../calls/calls.ts";
 import type { Outcome } from "../loop/loop.ts";
@@ -186,7 +187,20 @@ function terminalFrame(runId: string, { status, failure }: Ending): TerminalFram
 function announceOutcome(run: ActiveRun, outcome: FinalOutcome): Awaitable<Ending> {
   const { exit } = run;
   if (outcome.status === "blocked") exit.discardDraft();
-  const object = run.state.plan.output || run.agent.output ? parseJson(exit.answer) : undefined;
+  if (!run.state.plan.output && !run.agent.output) return announceAnswer(run, outcome, undefined);
+  return andThen(inSlices(objectOf(exit.answer)), (object) => announceAnswer(run, outcome, object));
+}
+
+function* objectOf(answer: string): Steps<Json | undefined> {
+  try {
+    return yield* parseInSteps(answer);
+  } catch {
+    return undefined;
+  }
+}
+
+function announceAnswer(run: ActiveRun, outcome: FinalOutcome, object: Json | undefined): Awaitable<Ending> {
+  const { exit } = run;
   const answer: Answer = { output: exit.answer, ...(object !== undefined && { object }) };
   if (outcome.status === "blocked") return announceComplete(run, outcome, answer);
   return andThen(exit.publish([{ type: "output.ready", ...answer }]), (ready) => {

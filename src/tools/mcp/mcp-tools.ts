@@ -215,8 +215,12 @@ const IMAGE = /^image\/(?:png|jpeg|gif|webp)$/;
 /** A result as the tool's output. Text is never JSON-encoded inside a string, so the filters see it unescaped. */
 function outputOf({ content, structuredContent }: CallToolResult): Json {
   if (!structuredContent) return blocksToJson(content);
-  const structured = toJson(structuredContent) as JsonObject;
-  const rest = content.filter((block) => block.type !== "text" || !repeats(block.text, structured));
+  const structured = structuredContent as JsonObject;
+  const values = Object.values(structured);
+  const known = new Set(values);
+  const rest = content.filter(
+    (block) => block.type !== "text" || !(known.has(block.text) || repeats(block.text, structured, values)),
+  );
   if (rest.length === 0) return structured;
   let key = "content";
   while (Object.hasOwn(structured, key)) key = `_${key}`;
@@ -238,9 +242,8 @@ function binaryOf(block: ContentBlock): { mimeType?: string; data: string } | un
 }
 
 /** For older clients, a server repeats its structured content as text. The model need not read it twice. */
-function repeats(text: string, structured: JsonObject): boolean {
-  const values = Object.values(structured);
-  if (text === "" || values.includes(text)) return true;
+function repeats(text: string, structured: JsonObject, values: readonly Json[]): boolean {
+  if (text === "") return true;
   try {
     const parsed: unknown = JSON.parse(text);
     return sameJson(structured, parsed) || (values.length === 1 && sameJson(values[0], parsed));
