@@ -69,9 +69,9 @@ describe("other requests get their turns", () => {
 
   test("between the calls of a step", async () => {
     const seen: number[] = [];
-    const own = tool({ description: "", input: z.object({}), run: () => null });
-    const hooks = [{ name: "count", beforeTool: () => void seen.push(turns()) }];
-    const server = await serveScript([calling(times(10, () => "own")), "ok"], { tools: { own }, hooks });
+    const input = z.object({}).refine(() => seen.push(turns()));
+    const own = tool({ description: "", input, run: () => null });
+    const server = await serveScript([calling(times(10, () => "own")), "ok"], { tools: { own } });
     const turns = countTurns();
     await server.run();
     expect(new Set(seen).size).toBe(10);
