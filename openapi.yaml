@@ -1,4 +1,4 @@
-# Written by `npm run openapi`, from src/schema and src/server/openapi.
+# Written by `npm run openapi`, from src/server/routes. Do not edit it.
 openapi: 3.1.0
 info:
   title: hookline
@@ -7,8 +7,9 @@ info:
     Runs LLM agents. Nothing that a model or a tool produces reaches a client unless it passed the hooks.
 
 
-    A body is read as JSON whatever its content type. The API grows by addition, so clients must tolerate new event
-    types, item types, fields and enum values.
+    A body is read as JSON whatever its content type. A query parameter that a route does not know is named in the
+    response header `x-hookline-ignored`. The API grows by addition, so clients must tolerate new event types, item
+    types, fields and enum values.
   license:
     name: MIT
     identifier: MIT
@@ -39,7 +40,13 @@ paths:
         - Runs
       summary: Run an agent and wait
       parameters:
-        - $ref: "#/components/parameters/IdempotencyKey"
+        - name: Idempotency-Key
+          in: header
+          description: A repeat gets the first request's run, or its replay.
+          schema:
+            type: string
+            minLength: 1
+            maxLength: 255
       requestBody:
         required: true
         content:
@@ -116,12 +123,49 @@ paths:
         - Runs
       summary: List runs
       parameters:
-        - $ref: "#/components/parameters/OfThread"
-        - $ref: "#/components/parameters/OfAgent"
-        - $ref: "#/components/parameters/OfStatus"
-        - $ref: "#/components/parameters/OfUser"
-        - $ref: "#/components/parameters/Limit"
-        - $ref: "#/components/parameters/Cursor"
+        - name: limit
+          in: query
+          description: The most entries in the page.
+          schema:
+            default: 100
+            type: integer
+            minimum: 1
+            maximum: 1000
+        - name: cursor
+          in: query
+          description: The `nextCursor` of the page before.
+          schema:
+            type: string
+            pattern: ^\d{1,15}$
+        - name: user
+          in: query
+          description: Only this user's.
+          schema:
+            type: string
+        - name: threadId
+          in: query
+          description: Only this thread's runs.
+          schema:
+            type: string
+            pattern: ^[A-Za-z0-9._:-]{1,128}$
+        - name: agent
+          in: query
+          description: Only this agent's runs.
+          schema:
+            type: string
+            maxLength: 128
+        - name: status
+          in: query
+          description: Only runs with this status.
+          schema:
+            type: string
+            enum:
+              - running
+              - paused
+              - completed
+              - blocked
+              - cancelled
+              - failed
       responses:
         "200":
           description: Runs, newest first.
@@ -146,7 +190,13 @@ paths:
         - Runs
       summary: Run an agent and stream its events
       parameters:
-        - $ref: "#/components/parameters/IdempotencyKey"
+        - name: Idempotency-Key
+          in: header
+          description: A repeat gets the first request's run, or its replay.
+          schema:
+            type: string
+            minLength: 1
+            maxLength: 255
       requestBody:
         required: true
         content:
@@ -209,7 +259,12 @@ paths:
         - Runs
       summary: Read a run
       parameters:
-        - $ref: "#/components/parameters/RunId"
+        - name: id
+          in: path
+          required: true
+          description: The run.
+          schema:
+            type: string
       responses:
         "200":
           description: The run.
@@ -234,7 +289,12 @@ paths:
         - Runs
       summary: See what a run's hooks did, and where its time went
       parameters:
-        - $ref: "#/components/parameters/RunId"
+        - name: id
+          in: path
+          required: true
+          description: The run.
+          schema:
+            type: string
       responses:
         "200":
           description: The trace so far.
@@ -260,9 +320,24 @@ paths:
       summary: Replay and follow a run's events
       description: Hooks are not run again. Asked from after a `paused` frame, it waits for the run to go on.
       parameters:
-        - $ref: "#/components/parameters/RunId"
-        - $ref: "#/components/parameters/After"
-        - $ref: "#/components/parameters/LastEventId"
+        - name: id
+          in: path
+          required: true
+          description: The run.
+          schema:
+            type: string
+        - name: after
+          in: query
+          description: Start after the frame with this id.
+          schema:
+            type: integer
+            minimum: 0
+        - name: Last-Event-ID
+          in: header
+          description: The same as `after`, and wins over it.
+          schema:
+            type: integer
+            minimum: 0
       responses:
         "200":
           description: >-
@@ -316,7 +391,12 @@ paths:
       summary: Cancel a run
       description: A run that has already ended is left as it is.
       parameters:
-        - $ref: "#/components/parameters/RunId"
+        - name: id
+          in: path
+          required: true
+          description: The run.
+          schema:
+            type: string
       responses:
         "200":
           description: The run.
@@ -342,8 +422,18 @@ paths:
       summary: Approve or deny a call
       description: The run goes on once nothing else waits. Leaving does not stop it.
       parameters:
-        - $ref: "#/components/parameters/RunId"
-        - $ref: "#/components/parameters/ApprovalId"
+        - name: id
+          in: path
+          required: true
+          description: The run.
+          schema:
+            type: string
+        - name: approvalId
+          in: path
+          required: true
+          description: One of the run's `approvals`.
+          schema:
+            type: string
       requestBody:
         required: true
         content:
@@ -410,7 +500,12 @@ paths:
       summary: Give the results of calls that the client ran
       description: All are taken or none. The run goes on once nothing else waits.
       parameters:
-        - $ref: "#/components/parameters/RunId"
+        - name: id
+          in: path
+          required: true
+          description: The run.
+          schema:
+            type: string
       requestBody:
         required: true
         content:
@@ -476,9 +571,25 @@ paths:
         - Threads
       summary: List threads
       parameters:
-        - $ref: "#/components/parameters/OfUser"
-        - $ref: "#/components/parameters/Limit"
-        - $ref: "#/components/parameters/Cursor"
+        - name: limit
+          in: query
+          description: The most entries in the page.
+          schema:
+            default: 100
+            type: integer
+            minimum: 1
+            maximum: 1000
+        - name: cursor
+          in: query
+          description: The `nextCursor` of the page before.
+          schema:
+            type: string
+            pattern: ^\d{1,15}$
+        - name: user
+          in: query
+          description: Only this user's.
+          schema:
+            type: string
       responses:
         "200":
           description: Threads.
@@ -503,7 +614,12 @@ paths:
         - Threads
       summary: Read a thread's title and owner
       parameters:
-        - $ref: "#/components/parameters/ThreadId"
+        - name: id
+          in: path
+          required: true
+          description: The thread.
+          schema:
+            type: string
       responses:
         "200":
           description: The thread.
@@ -527,7 +643,12 @@ paths:
         - Threads
       summary: Set a thread's title
       parameters:
-        - $ref: "#/components/parameters/ThreadId"
+        - name: id
+          in: path
+          required: true
+          description: The thread.
+          schema:
+            type: string
       requestBody:
         required: true
         content:
@@ -562,7 +683,12 @@ paths:
       summary: Delete a thread, with its runs, items and frames
       description: A paused run is cancelled first. A running one makes this `thread_busy`.
       parameters:
-        - $ref: "#/components/parameters/ThreadId"
+        - name: id
+          in: path
+          required: true
+          description: The thread.
+          schema:
+            type: string
       responses:
         "204":
           description: It is deleted.
@@ -585,9 +711,26 @@ paths:
         - Threads
       summary: Read a thread's history
       parameters:
-        - $ref: "#/components/parameters/ThreadId"
-        - $ref: "#/components/parameters/Limit"
-        - $ref: "#/components/parameters/ItemCursor"
+        - name: id
+          in: path
+          required: true
+          description: The thread.
+          schema:
+            type: string
+        - name: limit
+          in: query
+          description: The most entries in the page.
+          schema:
+            default: 100
+            type: integer
+            minimum: 1
+            maximum: 1000
+        - name: cursor
+          in: query
+          description: The `nextCursor` of the page before.
+          schema:
+            type: string
+            pattern: ^\d{1,15}(\.\d{1,9})?$
       responses:
         "200":
           description: Items, oldest first.
@@ -614,7 +757,12 @@ paths:
         - Threads
       summary: Download a file of a thread
       parameters:
-        - $ref: "#/components/parameters/FileId"
+        - name: id
+          in: path
+          required: true
+          description: The `id` of one of an item's `files`.
+          schema:
+            type: string
       responses:
         "200":
           description: The file as an attachment. Text is as the filters left it.
@@ -660,10 +808,34 @@ paths:
         - People
       summary: Add up runs and tokens
       parameters:
-        - $ref: "#/components/parameters/By"
-        - $ref: "#/components/parameters/From"
-        - $ref: "#/components/parameters/To"
-        - $ref: "#/components/parameters/OfUser"
+        - name: by
+          in: query
+          description: What to add up by.
+          schema:
+            default: day
+            type: string
+            enum:
+              - user
+              - agent
+              - model
+              - day
+        - name: from
+          in: query
+          description: The first UTC day to count.
+          schema:
+            type: string
+            format: date
+        - name: to
+          in: query
+          description: The last UTC day to count.
+          schema:
+            type: string
+            format: date
+        - name: user
+          in: query
+          description: Only this user's.
+          schema:
+            type: string
       responses:
         "200":
           description: What the caller may see, in order of key.
@@ -689,7 +861,12 @@ paths:
       summary: Erase a user's threads
       description: Unfinished runs are cancelled. The tenant's totals stay, without the user's name.
       parameters:
-        - $ref: "#/components/parameters/User"
+        - name: user
+          in: path
+          required: true
+          description: The caller's own user, or for an admin any.
+          schema:
+            type: string
       responses:
         "204":
           description: They are erased.
@@ -710,7 +887,12 @@ paths:
         - People
       summary: Export a user's threads, runs, files and usage
       parameters:
-        - $ref: "#/components/parameters/User"
+        - name: user
+          in: path
+          required: true
+          description: The caller's own user, or for an admin any.
+          schema:
+            type: string
       responses:
         "200":
           description: "Lines of `{ type, [type]: … }`: `thread`, `run`, `file`, `usage`, and `error` if it was cut short."
@@ -728,227 +910,27 @@ paths:
           $ref: "#/components/responses/Error500"
         "503":
           $ref: "#/components/responses/Error503"
-  /v1/agents:
-    get:
-      operationId: listAgents
-      tags:
-        - Server
-      summary: List the agents, with their tools and hooks
-      parameters:
-        - $ref: "#/components/parameters/Internal"
-      responses:
-        "200":
-          description: Every agent that has routes.
-          content:
-            application/json:
-              schema:
-                $ref: "#/components/schemas/AgentPage"
-        "400":
-          $ref: "#/components/responses/Error400"
-        "401":
-          $ref: "#/components/responses/Error401"
-        "403":
-          $ref: "#/components/responses/Error403"
-        "500":
-          $ref: "#/components/responses/Error500"
-        "503":
-          $ref: "#/components/responses/Error503"
-  /metrics:
-    get:
-      operationId: getMetrics
-      tags:
-        - Server
-      summary: Read this process's metrics
-      responses:
-        "200":
-          description: Prometheus's text format.
-          content:
-            text/plain:
-              schema:
-                type: string
-        "401":
-          $ref: "#/components/responses/Error401"
-        "403":
-          $ref: "#/components/responses/Error403"
-        "500":
-          $ref: "#/components/responses/Error500"
-        "503":
-          $ref: "#/components/responses/Error503"
-  /healthz:
-    get:
-      operationId: getHealth
-      tags:
-        - Server
-      summary: Whether the server takes runs
-      security: []
-      responses:
-        "200":
-          description: Whether the server takes runs.
-          content:
-            application/json:
-              schema:
-                $ref: "#/components/schemas/Health"
-        "403":
-          $ref: "#/components/responses/Error403"
-        "503":
-          $ref: "#/components/responses/Error503"
-  /readyz:
-    get:
-      operationId: getReadiness
-      tags:
-        - Server
-      summary: Whether the store can be written
-      security: []
-      responses:
-        "200":
-          description: Whether the store can be written.
-          content:
-            application/json:
-              schema:
-                $ref: "#/components/schemas/Health"
-        "403":
-          $ref: "#/components/responses/Error403"
-        "503":
-          $ref: "#/components/responses/Error503"
-  /openapi.yaml:
-    get:
-      operationId: getOpenApiYaml
-      tags:
-        - Server
-      summary: This document, as YAML
-      security: []
-      responses:
-        "200":
-          description: This document, as YAML.
-          content:
-            application/yaml:
-              schema:
-                type: string
-        "403":
-          $ref: "#/components/responses/Error403"
-  /openapi.json:
-    get:
-      operationId: getOpenApiJson
-      tags:
-        - Server
-      summary: This document, as JSON
-      security: []
-      responses:
-        "200":
-          description: This document, as JSON.
-          content:
-            application/json:
-              schema:
-                type: object
-        "403":
-          $ref: "#/components/responses/Error403"
-  /console:
-    get:
-      operationId: getConsole
-      tags:
-        - Server
-      summary: The web console
-      security: []
-      responses:
-        "200":
-          description: The web console.
-          content:
-            text/html:
-              schema:
-                type: string
-        "403":
-          $ref: "#/components/responses/Error403"
-        "404":
-          $ref: "#/components/responses/Error404"
-        "503":
-          description: The console has not been built.
-          content:
-            text/plain:
-              schema:
-                type: string
-  /console/console.js:
-    get:
-      operationId: getConsoleScript
-      tags:
-        - Server
-      summary: The console's script
-      security: []
-      responses:
-        "200":
-          description: The console's script.
-          content:
-            text/javascript:
-              schema:
-                type: string
-        "403":
-          $ref: "#/components/responses/Error403"
-        "404":
-          $ref: "#/components/responses/Error404"
-        "503":
-          description: The console has not been built.
-          content:
-            text/plain:
-              schema:
-                type: string
-  /console/console.css:
-    get:
-      operationId: getConsoleStyles
-      tags:
-        - Server
-      summary: The console's styles
-      security: []
-      responses:
-        "200":
-          description: The console's styles.
-          content:
-            text/css:
-              schema:
-                type: string
-        "403":
-          $ref: "#/components/responses/Error403"
-        "404":
-          $ref: "#/components/responses/Error404"
-        "503":
-          description: The console has not been built.
-          content:
-            text/plain:
-              schema:
-                type: string
-  /console/icon.svg:
-    get:
-      operationId: getConsoleIcon
-      tags:
-        - Server
-      summary: The console's icon
-      security: []
-      responses:
-        "200":
-          description: The console's icon.
-          content:
-            image/svg+xml:
-              schema:
-                type: string
-        "403":
-          $ref: "#/components/responses/Error403"
-        "404":
-          $ref: "#/components/responses/Error404"
-        "503":
-          description: The console has not been built.
-          content:
-            text/plain:
-              schema:
-                type: string
   /v1/chat/completions:
     post:
       operationId: createChatCompletion
       tags:
         - Protocols
       summary: Run an agent as an OpenAI chat completion
-      description: Only the caller's own tool calls are shown. Known fields that had no effect are named in the response
-        header `x-hookline-ignored`.
+      description: Only the caller's own tool calls are shown. Fields that had no effect are named in `x-hookline-ignored`.
       parameters:
-        - $ref: "#/components/parameters/OnThread"
-        - $ref: "#/components/parameters/IdempotencyKey"
+        - name: x-thread-id
+          in: header
+          description: Use this stored thread's history, and take only the last user message from the body.
+          schema:
+            type: string
+            pattern: ^[A-Za-z0-9._:-]{1,128}$
+        - name: Idempotency-Key
+          in: header
+          description: A repeat gets the first request's run, or its replay.
+          schema:
+            type: string
+            minLength: 1
+            maxLength: 255
       requestBody:
         required: true
         content:
@@ -1015,12 +997,12 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "409":
           description: |-
+            - `approval_required`: the run is paused; `details` names it and its approvals.
+            - `cancelled`: it was cancelled.
             - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
             - `mode_not_allowed`: the agent does not serve this mode.
             - `no_event_log`: a blocking run was asked for as a stream.
             - `already_decided`: the approval or tool request no longer waits.
-            - `approval_required`: the run is paused; `details` names it and its approvals.
-            - `cancelled`: it was cancelled.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1061,10 +1043,10 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "500":
           description: |-
+            - A failure's code: the run failed, other than in its model.
             - `hook_error`: a hook failed before there was a run.
             - `secret_mismatch`: the paused run was sealed with another secret.
             - `internal_error`: the server failed.
-            - A failure's code: the run failed, other than in its model.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1103,11 +1085,21 @@ paths:
       tags:
         - Protocols
       summary: Run an agent as an OpenAI response
-      description: Only the caller's own tool calls are shown. Known fields that had no effect are named in the response
-        header `x-hookline-ignored`.
+      description: Only the caller's own tool calls are shown. Fields that had no effect are named in `x-hookline-ignored`.
       parameters:
-        - $ref: "#/components/parameters/OnThread"
-        - $ref: "#/components/parameters/IdempotencyKey"
+        - name: x-thread-id
+          in: header
+          description: Use this stored thread's history, and take only the last user message from the body.
+          schema:
+            type: string
+            pattern: ^[A-Za-z0-9._:-]{1,128}$
+        - name: Idempotency-Key
+          in: header
+          description: A repeat gets the first request's run, or its replay.
+          schema:
+            type: string
+            minLength: 1
+            maxLength: 255
       requestBody:
         required: true
         content:
@@ -1174,12 +1166,12 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "409":
           description: |-
+            - `approval_required`: the run is paused; `details` names it and its approvals.
+            - `cancelled`: it was cancelled.
             - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
             - `mode_not_allowed`: the agent does not serve this mode.
             - `no_event_log`: a blocking run was asked for as a stream.
             - `already_decided`: the approval or tool request no longer waits.
-            - `approval_required`: the run is paused; `details` names it and its approvals.
-            - `cancelled`: it was cancelled.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1220,10 +1212,10 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "500":
           description: |-
+            - A failure's code: the run failed, other than in its model.
             - `hook_error`: a hook failed before there was a run.
             - `secret_mismatch`: the paused run was sealed with another secret.
             - `internal_error`: the server failed.
-            - A failure's code: the run failed, other than in its model.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1262,11 +1254,21 @@ paths:
       tags:
         - Protocols
       summary: Run an agent as an Anthropic message
-      description: Only the caller's own tool calls are shown. Known fields that had no effect are named in the response
-        header `x-hookline-ignored`.
+      description: Only the caller's own tool calls are shown. Fields that had no effect are named in `x-hookline-ignored`.
       parameters:
-        - $ref: "#/components/parameters/OnThread"
-        - $ref: "#/components/parameters/IdempotencyKey"
+        - name: x-thread-id
+          in: header
+          description: Use this stored thread's history, and take only the last user message from the body.
+          schema:
+            type: string
+            pattern: ^[A-Za-z0-9._:-]{1,128}$
+        - name: Idempotency-Key
+          in: header
+          description: A repeat gets the first request's run, or its replay.
+          schema:
+            type: string
+            minLength: 1
+            maxLength: 255
       requestBody:
         required: true
         content:
@@ -1333,12 +1335,12 @@ paths:
                 $ref: "#/components/schemas/AnthropicError"
         "409":
           description: |-
+            - `approval_required`: the run is paused; `details` names it and its approvals.
+            - `cancelled`: it was cancelled.
             - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
             - `mode_not_allowed`: the agent does not serve this mode.
             - `no_event_log`: a blocking run was asked for as a stream.
             - `already_decided`: the approval or tool request no longer waits.
-            - `approval_required`: the run is paused; `details` names it and its approvals.
-            - `cancelled`: it was cancelled.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1379,10 +1381,10 @@ paths:
                 $ref: "#/components/schemas/AnthropicError"
         "500":
           description: |-
+            - A failure's code: the run failed, other than in its model.
             - `hook_error`: a hook failed before there was a run.
             - `secret_mismatch`: the paused run was sealed with another secret.
             - `internal_error`: the server failed.
-            - A failure's code: the run failed, other than in its model.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1490,7 +1492,6 @@ paths:
             - `hook_error`: a hook failed before there was a run.
             - `secret_mismatch`: the paused run was sealed with another secret.
             - `internal_error`: the server failed.
-            - A failure's code: the run failed, other than in its model.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1552,7 +1553,6 @@ paths:
             - `hook_error`: a hook failed before there was a run.
             - `secret_mismatch`: the paused run was sealed with another secret.
             - `internal_error`: the server failed.
-            - A failure's code: the run failed, other than in its model.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1581,7 +1581,12 @@ paths:
         - Protocols
       summary: Read an agent, or a key of its `models`, as a model
       parameters:
-        - $ref: "#/components/parameters/Model"
+        - name: id
+          in: path
+          required: true
+          description: The agent's name.
+          schema:
+            type: string
       responses:
         "200":
           description: The model.
@@ -1624,7 +1629,6 @@ paths:
             - `hook_error`: a hook failed before there was a run.
             - `secret_mismatch`: the paused run was sealed with another secret.
             - `internal_error`: the server failed.
-            - A failure's code: the run failed, other than in its model.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1654,9 +1658,25 @@ paths:
       summary: Run an agent as an AI SDK UI message stream
       description: If a message answers approvals or client tools, their run goes on. Otherwise a new one starts.
       parameters:
-        - $ref: "#/components/parameters/Agent"
-        - $ref: "#/components/parameters/OnThread"
-        - $ref: "#/components/parameters/IdempotencyKey"
+        - name: agent
+          in: path
+          required: true
+          description: The agent's name.
+          schema:
+            type: string
+        - name: x-thread-id
+          in: header
+          description: Use this stored thread's history, and take only the last user message from the body.
+          schema:
+            type: string
+            pattern: ^[A-Za-z0-9._:-]{1,128}$
+        - name: Idempotency-Key
+          in: header
+          description: A repeat gets the first request's run, or its replay.
+          schema:
+            type: string
+            minLength: 1
+            maxLength: 255
       requestBody:
         required: true
         content:
@@ -1700,13 +1720,23 @@ paths:
   /v1/ai-sdk/{agent}/{chatId}/messages:
     get:
       operationId: listUiMessages
-      summary: Read a chat's history
-      description: "A reply that is still running is left out: the stream has it."
       tags:
         - Protocols
+      summary: Read a chat's history
+      description: "A reply that is still running is left out: the stream has it."
       parameters:
-        - $ref: "#/components/parameters/Agent"
-        - $ref: "#/components/parameters/ChatId"
+        - name: agent
+          in: path
+          required: true
+          description: The agent's name.
+          schema:
+            type: string
+        - name: chatId
+          in: path
+          required: true
+          description: The `id` that `useChat` sends. The agent must accept `thread`.
+          schema:
+            type: string
       responses:
         "200":
           description: The messages, oldest first.
@@ -1729,12 +1759,22 @@ paths:
   /v1/ai-sdk/{agent}/{chatId}/stream:
     get:
       operationId: resumeUiMessage
-      summary: Follow a chat's reply from its start
       tags:
         - Protocols
+      summary: Follow a chat's reply from its start
       parameters:
-        - $ref: "#/components/parameters/Agent"
-        - $ref: "#/components/parameters/ChatId"
+        - name: agent
+          in: path
+          required: true
+          description: The agent's name.
+          schema:
+            type: string
+        - name: chatId
+          in: path
+          required: true
+          description: The `id` that `useChat` sends. The agent must accept `thread`.
+          schema:
+            type: string
       responses:
         "200":
           description: Parts, of which the last is `finish` or `error`, and then `[DONE]`.
@@ -1765,12 +1805,22 @@ paths:
           $ref: "#/components/responses/Error503"
     delete:
       operationId: stopUiMessage
-      summary: Cancel a chat's unfinished run
       tags:
         - Protocols
+      summary: Cancel a chat's unfinished run
       parameters:
-        - $ref: "#/components/parameters/Agent"
-        - $ref: "#/components/parameters/ChatId"
+        - name: agent
+          in: path
+          required: true
+          description: The agent's name.
+          schema:
+            type: string
+        - name: chatId
+          in: path
+          required: true
+          description: The `id` that `useChat` sends. The agent must accept `thread`.
+          schema:
+            type: string
       responses:
         "204":
           description: The run is cancelled, or there was none.
@@ -1794,9 +1844,25 @@ paths:
       summary: Run an agent over AG-UI
       description: With `resume` or the results of client tools, the paused run goes on. Otherwise a new one starts.
       parameters:
-        - $ref: "#/components/parameters/Agent"
-        - $ref: "#/components/parameters/OnThread"
-        - $ref: "#/components/parameters/IdempotencyKey"
+        - name: agent
+          in: path
+          required: true
+          description: The agent's name.
+          schema:
+            type: string
+        - name: x-thread-id
+          in: header
+          description: Use this stored thread's history, and take only the last user message from the body.
+          schema:
+            type: string
+            pattern: ^[A-Za-z0-9._:-]{1,128}$
+        - name: Idempotency-Key
+          in: header
+          description: A repeat gets the first request's run, or its replay.
+          schema:
+            type: string
+            minLength: 1
+            maxLength: 255
       requestBody:
         required: true
         content:
@@ -1835,187 +1901,226 @@ paths:
           $ref: "#/components/responses/Error500"
         "503":
           $ref: "#/components/responses/Error503"
+  /v1/agents:
+    get:
+      operationId: listAgents
+      tags:
+        - Server
+      summary: List the agents, with their tools and hooks
+      parameters:
+        - name: internal
+          in: query
+          description: Also list the agents that only other agents run.
+          schema:
+            type: boolean
+      responses:
+        "200":
+          description: Every agent that has routes.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AgentPage"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /metrics:
+    get:
+      operationId: getMetrics
+      tags:
+        - Server
+      summary: Read this process's metrics
+      responses:
+        "200":
+          description: Prometheus's text format.
+          content:
+            text/plain:
+              schema:
+                type: string
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /healthz:
+    get:
+      operationId: getHealth
+      tags:
+        - Server
+      summary: Whether the server takes runs
+      security: []
+      responses:
+        "200":
+          description: It does.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Health"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /readyz:
+    get:
+      operationId: getReadiness
+      tags:
+        - Server
+      summary: Whether the store can be written
+      security: []
+      responses:
+        "200":
+          description: It can.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Health"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /openapi.yaml:
+    get:
+      operationId: getOpenApiYaml
+      tags:
+        - Server
+      summary: This document, as YAML
+      security: []
+      responses:
+        "200":
+          description: The document.
+          content:
+            application/yaml:
+              schema:
+                type: string
+        "403":
+          $ref: "#/components/responses/Error403"
+  /openapi.json:
+    get:
+      operationId: getOpenApiJson
+      tags:
+        - Server
+      summary: This document, as JSON
+      security: []
+      responses:
+        "200":
+          description: The document.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenApiDocument"
+        "403":
+          $ref: "#/components/responses/Error403"
+  /console:
+    get:
+      operationId: getConsole
+      tags:
+        - Server
+      summary: The web console
+      security: []
+      responses:
+        "200":
+          description: The web console.
+          content:
+            text/html:
+              schema:
+                type: string
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "503":
+          description: The console has not been built.
+          content:
+            text/plain:
+              schema:
+                type: string
+  /console/console.js:
+    get:
+      operationId: getConsoleScript
+      tags:
+        - Server
+      summary: The console's script
+      security: []
+      responses:
+        "200":
+          description: The console's script.
+          content:
+            text/javascript:
+              schema:
+                type: string
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "503":
+          description: The console has not been built.
+          content:
+            text/plain:
+              schema:
+                type: string
+  /console/console.css:
+    get:
+      operationId: getConsoleStyles
+      tags:
+        - Server
+      summary: The console's styles
+      security: []
+      responses:
+        "200":
+          description: The console's styles.
+          content:
+            text/css:
+              schema:
+                type: string
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "503":
+          description: The console has not been built.
+          content:
+            text/plain:
+              schema:
+                type: string
+  /console/icon.svg:
+    get:
+      operationId: getConsoleIcon
+      tags:
+        - Server
+      summary: The console's icon
+      security: []
+      responses:
+        "200":
+          description: The console's icon.
+          content:
+            image/svg+xml:
+              schema:
+                type: string
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "503":
+          description: The console has not been built.
+          content:
+            text/plain:
+              schema:
+                type: string
 components:
   securitySchemes:
     apiKey:
       type: http
       scheme: bearer
       description: Needed if the server has `auth`. It names the tenant, and perhaps a user and a role.
-  parameters:
-    RunId:
-      name: id
-      in: path
-      required: true
-      description: The run.
-      schema:
-        type: string
-    ThreadId:
-      name: id
-      in: path
-      required: true
-      description: The thread.
-      schema:
-        type: string
-        pattern: ^[A-Za-z0-9._:-]{1,128}$
-    ApprovalId:
-      name: approvalId
-      in: path
-      required: true
-      description: One of the run's `approvals`.
-      schema:
-        type: string
-    FileId:
-      name: id
-      in: path
-      required: true
-      description: The `id` of one of an item's `files`.
-      schema:
-        type: string
-    User:
-      name: user
-      in: path
-      required: true
-      description: The caller's own user, or for an admin any.
-      schema:
-        type: string
-    ChatId:
-      name: chatId
-      in: path
-      required: true
-      description: The `id` that `useChat` sends.
-      schema:
-        type: string
-        pattern: ^[A-Za-z0-9._:-]{1,128}$
-    Agent:
-      name: agent
-      in: path
-      required: true
-      description: The agent's name.
-      schema:
-        type: string
-    Model:
-      name: id
-      in: path
-      required: true
-      description: The agent's name.
-      schema:
-        type: string
-    Limit:
-      name: limit
-      in: query
-      description: The most entries in the page.
-      schema:
-        default: 100
-        type: integer
-        minimum: 1
-        maximum: 1000
-    Cursor:
-      name: cursor
-      in: query
-      description: The `nextCursor` of the page before.
-      schema:
-        type: string
-        pattern: ^\d{1,15}$
-    ItemCursor:
-      name: cursor
-      in: query
-      description: The `nextCursor` of the page before.
-      schema:
-        type: string
-        pattern: ^\d{1,15}(\.\d{1,9})?$
-    OfUser:
-      name: user
-      in: query
-      description: Only this user's.
-      schema:
-        type: string
-    By:
-      name: by
-      in: query
-      description: What to add up by.
-      schema:
-        enum:
-          - user
-          - agent
-          - model
-          - day
-        default: day
-    From:
-      name: from
-      in: query
-      description: The first UTC day to count.
-      schema:
-        type: string
-        format: date
-    To:
-      name: to
-      in: query
-      description: The last UTC day to count.
-      schema:
-        type: string
-        format: date
-    Internal:
-      name: internal
-      in: query
-      description: Also list the agents that only other agents run.
-      schema:
-        type: boolean
-    OfThread:
-      name: threadId
-      in: query
-      description: Only this thread's runs.
-      schema:
-        type: string
-        pattern: ^[A-Za-z0-9._:-]{1,128}$
-    OfAgent:
-      name: agent
-      in: query
-      description: Only this agent's runs.
-      schema:
-        type: string
-        maxLength: 128
-    OfStatus:
-      name: status
-      in: query
-      description: Only runs with this status.
-      schema:
-        type: string
-        enum:
-          - running
-          - paused
-          - completed
-          - blocked
-          - cancelled
-          - failed
-    After:
-      name: after
-      in: query
-      description: Start after the frame with this id.
-      schema:
-        type: integer
-        minimum: 0
-    LastEventId:
-      name: Last-Event-ID
-      in: header
-      description: The same as `after`, and wins over it.
-      schema:
-        type: integer
-        minimum: 0
-    IdempotencyKey:
-      name: Idempotency-Key
-      in: header
-      description: A repeat gets the first request's run, or its replay.
-      schema:
-        type: string
-        minLength: 1
-        maxLength: 255
-    OnThread:
-      name: x-thread-id
-      in: header
-      description: Use this stored thread's history, and take only the last user message from the body.
-      schema:
-        type: string
-        pattern: ^[A-Za-z0-9._:-]{1,128}$
   headers:
     x-run-id:
       description: The run.
@@ -3337,6 +3442,10 @@ components:
           const: ok
       required:
         - status
+    OpenApiDocument:
+      type: object
+      properties: {}
+      additionalProperties: {}
     Error:
       type: object
       properties:

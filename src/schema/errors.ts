@@ -28,6 +28,8 @@ export const ERROR_STATUS = {
 
 export type ErrorCode = keyof typeof ERROR_STATUS;
 
+export type ErrorStatus = (typeof ERROR_STATUS)[ErrorCode];
+
 export const ApiError = z
   .object({ code: z.string(), message: z.string(), details: JsonObject.optional() })
   .meta({ id: "Error" });

@@ -95,14 +95,20 @@ export const Rename = z
   .strictObject({ title: z.string().trim().min(1).max(200) })
   .meta({ id: "Rename", examples: [{ title: "Order A17" }] });
 
-export const AgentQuery = z.object({ internal: z.enum(["true", "false"]).optional() });
+export const AgentQuery = z.object({
+  internal: z
+    .enum(["true", "false"])
+    .optional()
+    .meta({ description: "Also list the agents that only other agents run.", standsFor: { type: "boolean" } }),
+});
 
 export const PageQuery = z.object({
-  limit: z.coerce.number().int().min(1).max(1000).default(100),
+  limit: z.coerce.number().int().min(1).max(1000).default(100).describe("The most entries in the page."),
   cursor: z
     .string()
     .regex(/^\d{1,15}$/, "Must be the nextCursor of an earlier page")
-    .optional(),
+    .optional()
+    .describe("The `nextCursor` of the page before."),
 });
 export type PageQuery = z.infer<typeof PageQuery>;
 
@@ -111,28 +117,33 @@ export const ItemQuery = PageQuery.extend({
   cursor: z
     .string()
     .regex(/^\d{1,15}(\.\d{1,9})?$/, "Must be the nextCursor of an earlier page")
-    .optional(),
+    .optional()
+    .describe("The `nextCursor` of the page before."),
 });
 
-export const ThreadQuery = PageQuery.extend({ user: z.string().optional() });
+const ofUser = z.string().optional().describe("Only this user's.");
+
+export const ThreadQuery = PageQuery.extend({ user: ofUser });
 export type ThreadQuery = z.infer<typeof ThreadQuery>;
 
 export const RunQuery = ThreadQuery.extend({
-  threadId: ThreadId.optional(),
-  agent: z.string().max(128).optional(),
-  status: RunStatus.optional(),
+  threadId: ThreadId.optional().describe("Only this thread's runs."),
+  agent: z.string().max(128).optional().describe("Only this agent's runs."),
+  status: RunStatus.optional().describe("Only runs with this status."),
 });
 export type RunQuery = z.infer<typeof RunQuery>;
+
+const DATE = { type: "string", format: "date" };
 
 const day = z
   .union([z.iso.date(), z.iso.datetime({ offset: true })], "Must be a UTC day, such as 2026-01-31")
   .transform((time) => new Date(time).toISOString().slice(0, 10));
 
 export const UsageQuery = z.object({
-  by: z.enum(["user", "agent", "model", "day"]).default("day"),
-  from: day.optional().describe("The first day to count."),
-  to: day.optional().describe("The last day to count."),
-  user: z.string().optional(),
+  by: z.enum(["user", "agent", "model", "day"]).default("day").describe("What to add up by."),
+  from: day.optional().meta({ description: "The first UTC day to count.", standsFor: DATE }),
+  to: day.optional().meta({ description: "The last UTC day to count.", standsFor: DATE }),
+  user: ofUser,
 });
 export type UsageQuery = z.infer<typeof UsageQuery>;
 

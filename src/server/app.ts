@@ -7,15 +7,13 @@ import { createLog } from "../runtime/process/log.ts";
 import { createRuntime, type Runtime } from "../runtime/runtime.ts";
 import { Refusal } from "../schema/errors.ts";
 import { ANYONE, createAuthenticator } from "./auth.ts";
-import { addConsoleRoutes } from "./console.ts";
 import type { Env } from "./env.ts";
 import { createCors, createOriginGuard } from "./origin.ts";
-import { addErrorForms, addProtocolRoutes } from "./protocols/routes.ts";
+import { useErrorForm } from "./protocols/refusals.ts";
 import { refuse } from "./respond.ts";
-import { addPeopleRoutes } from "./routes/people.ts";
-import { addRunRoutes } from "./routes/runs.ts";
-import { addOpenApiRoutes, addStatusRoutes } from "./routes/status.ts";
-import { addThreadRoutes } from "./routes/threads.ts";
+import { mount } from "./route.ts";
+import { CONSOLE_ROUTES } from "./routes/console.ts";
+import { KEYED, needsKey, TABLE } from "./routes/table.ts";
 
 export interface App {
   /** A Hono app, to mount in another. */
@@ -24,12 +22,6 @@ export interface App {
   /** Refuses new runs, gives those that are running `drainMs` (default 0), interrupts the rest and closes the store. */
   close(options?: { drainMs?: number }): Promise<void>;
 }
-
-/**
- * Middleware is added for these paths only, so that it does not affect other routes of an app that this is mounted in.
- */
-const KEYED = ["/v1/*", "/metrics"];
-const PUBLIC = ["/healthz", "/readyz", "/openapi.json", "/openapi.yaml", "/console/*"];
 
 /** Checks the configuration, opens its store, and gives the server. A mistake rejects with its path. */
 export async function createApp(source: ConfigSource): Promise<App> {
@@ -46,10 +38,12 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
 
   // `Hono` is `HonoBase` with several routers. Using the base class with one router avoids loading the others.
   const app: Hono<Env> = new HonoBase({ router: new CachingRouter() });
-  addErrorForms(app);
-  for (const path of [...KEYED, ...PUBLIC]) {
+  const routes = TABLE.flatMap(({ routes }) => routes);
+  for (const { path, errorForm } of routes) if (errorForm) app.use(`${path}/*`, useErrorForm(errorForm));
+  // Middleware is added for these paths only, so that it does not affect other routes of an app that this is mounted in.
+  for (const path of [...KEYED, ...routes.map(({ path }) => path).filter((path) => !needsKey(path))]) {
     if (cors) app.use(path, cors);
-    const isKeyed = KEYED.includes(path);
+    const isKeyed = needsKey(path);
     app.use(path, (c, next) => {
       const proceed = (auth: Auth) => {
         c.set("auth", auth);
@@ -61,13 +55,8 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
     });
   }
 
-  addRunRoutes(app, runtime);
-  addThreadRoutes(app, runtime);
-  addPeopleRoutes(app, runtime);
-  addStatusRoutes(app, runtime);
-  addProtocolRoutes(app, runtime);
-  addOpenApiRoutes(app);
-  if (config.console !== false) addConsoleRoutes(app);
+  for (const route of routes)
+    if (config.console !== false || !CONSOLE_ROUTES.includes(route)) mount(app, runtime, route);
 
   app.notFound((c) => refuse(new Refusal("not_found", `no such route: ${c.req.method} ${c.req.path.slice(0, 200)}`)));
   app.onError((error, c) => (c.var.refuse ?? refuse)(runtime.refusal(error)));

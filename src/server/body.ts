@@ -1,46 +1,51 @@
-import type { Context } from "hono";
-import type * as z from "zod";
 import type { Limits } from "../runtime/config/config.ts";
-import type { Runtime } from "../runtime/runtime.ts";
 import { Refusal } from "../schema/errors.ts";
-import { nestsDeeper } from "../schema/json.ts";
-import type { Awaitable } from "../util/async.ts";
+import { type Json, nestsDeeper } from "../schema/json.ts";
 import { decodeText } from "../util/encoding.ts";
-import { validate, validateBody } from "../util/validate.ts";
+import { parseInSteps } from "../util/large-json.ts";
+import { inSlices, nextTurn } from "../util/pace.ts";
 
-/** Reads a body as JSON, whatever its content type says, and checks it against `schema`. */
-export async function readBody<T>(request: Request, schema: z.ZodType<T>, limits: Limits): Promise<T> {
-  return parseBody(await readBytes(request, limits.bodyBytes), schema, limits);
-}
+/** JSON of up to this many bytes is parsed in one piece, which at worst takes some 20 ms. */
+const ONE_PIECE_BYTES = 256 * 1024;
 
-/** Reads a body that starts a run. It may be as large as `fileBodyBytes` if its agent accepts files. */
-export async function readRunBody<T>(
+/** What fits in the default `bodyBytes`. The room beyond that is for files, and as tiny values it would take gigabytes. */
+const MAX_VALUES = 2 ** 21;
+
+/** Reads a body of at most `maxBytes` as JSON, whatever its content type says. */
+export async function readJsonBody(
   request: Request,
-  schema: z.ZodType<T>,
-  { agents, limits }: Pick<Runtime, "agents" | "limits">,
-  agentOf: (body: T) => string | undefined,
-): Promise<T> {
-  const acceptingFiles = agents.filter(({ accepts }) => accepts.includes("files"));
-  const bytes = await readBytes(request, acceptingFiles.length > 0 ? limits.fileBodyBytes : limits.bodyBytes);
-  const body = await parseBody(bytes, schema, limits);
-  const name = agentOf(body);
-  const agent = agents.find((one) => one.name === name);
-  if (agent && !acceptingFiles.includes(agent)) requireWithin(bytes.length, limits.bodyBytes);
-  return body;
+  maxBytes: number,
+  { bodyBytes, jsonDepth }: Limits,
+): Promise<{ json: Json; bytes: number }> {
+  const bytes = await readBytes(request, maxBytes);
+  const text = decode(bytes);
+  let json: Json;
+  try {
+    if (bytes.length <= ONE_PIECE_BYTES) {
+      json = JSON.parse(text);
+      if (nestsDeeper(json, jsonDepth)) throw tooDeep(jsonDepth);
+    } else json = await parseLarge(text, Math.max(MAX_VALUES, bodyBytes / 2), jsonDepth);
+  } catch (error) {
+    if (error instanceof Refusal) throw error;
+    if (text.trim() === "") throw invalid("the body is empty; send a JSON object");
+    throw invalid(`the body is not valid JSON (${(error as Error).message.slice(0, 120)})`);
+  }
+  return { json, bytes: bytes.length };
 }
 
-export function readQuery<T>(c: Context, schema: z.ZodType<T>): T {
-  return validate(schema, c.req.query());
-}
-
-function parseBody<T>(bytes: Uint8Array, schema: z.ZodType<T>, { jsonDepth }: Limits): Awaitable<T> {
-  const json = parseJson(decode(bytes));
-  if (nestsDeeper(json, jsonDepth)) throw invalid(`the body nests deeper than ${jsonDepth} levels`);
-  return validateBody(schema, json);
-}
-
-function requireWithin(bytes: number, limit: number): void {
+export function requireWithin(bytes: number, limit: number): void {
   if (bytes > limit) throw new Refusal("too_large", `the body is larger than ${limit} bytes`);
+}
+
+async function parseLarge(text: string, maxValues: number, maxDepth: number): Promise<Json> {
+  let total = 0;
+  function measure(values: number, depth: number): void {
+    total += values;
+    if (depth > maxDepth) throw tooDeep(maxDepth);
+    if (total > maxValues) throw invalid(`the body has more than ${maxValues} JSON values`);
+  }
+  await nextTurn();
+  return inSlices(parseInSteps(text, { measure }));
 }
 
 async function readBytes(request: Request, limit: number): Promise<Uint8Array> {
@@ -75,15 +80,6 @@ function decode(bytes: Uint8Array): string {
   }
 }
 
-function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch (error) {
-    if (text.trim() === "") throw invalid("the body is empty; send a JSON object");
-    throw invalid(`the body is not valid JSON (${(error as Error).message.slice(0, 120)})`);
-  }
-}
+const invalid = (message: string): Refusal => new Refusal("invalid_request", message);
 
-function invalid(message: string): Refusal {
-  return new Refusal("invalid_request", message);
-}
+const tooDeep = (maxDepth: number): Refusal => invalid(`the body nests deeper than ${maxDepth} levels`);

@@ -39,6 +39,20 @@ export function runHeaders({ id, threadId }: Pick<RunSummary, "id" | "threadId">
   return { "x-run-id": id, "x-thread-id": threadId };
 }
 
+/** These keep the header far below the 4 kB at which a proxy refuses a response. */
+const MAX_IGNORED_NAMES = 20;
+const MAX_IGNORED_LENGTH = 64;
+
+/** Adds to the response's `x-hookline-ignored`. The names are the caller's text, so they are escaped as in a URL. */
+export function nameIgnored(c: Context<Env>, names: readonly string[]): void {
+  const shown = names.slice(0, MAX_IGNORED_NAMES).map((name) => {
+    const escaped = name.toWellFormed().replace(/[^\w.[\]-]+/g, (text) => encodeURIComponent(text));
+    return escaped.length > MAX_IGNORED_LENGTH ? `${escaped.slice(0, MAX_IGNORED_LENGTH)}...` : escaped;
+  });
+  if (names.length > shown.length) shown.push(`and ${names.length - shown.length} more`);
+  c.res.headers.append("x-hookline-ignored", shown.join(", "));
+}
+
 export function streamRun(
   c: Context<Env>,
   runtime: Runtime,

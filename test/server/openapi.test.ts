@@ -5,11 +5,13 @@ import { demoModel, mask, redact } from "hookline";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
 import * as z from "zod";
+import { FILES } from "../../scripts/openapi.ts";
 import { EVENT_TYPES } from "../../src/schema/events.ts";
 import { serve, serveScript } from "../support/app.ts";
 import { calling, spyTool } from "../support/tools.ts";
 
-const committed = readFileSync(new URL("../../openapi.yaml", import.meta.url), "utf8").replaceAll("\r\n", "\n");
+const read = (path: string) => readFileSync(new URL(`../../${path}`, import.meta.url), "utf8").replaceAll("\r\n", "\n");
+const committed = read("openapi.yaml");
 const document = parse(committed);
 const operations = Object.entries(document.paths).flatMap(([path, methods]) =>
   Object.entries(methods).map(([method, operation]) => ({ path, method: method.toUpperCase(), ...operation })),
@@ -38,8 +40,11 @@ const resolve = (node) =>
         .reduce((at, key) => at[key], document)
     : node;
 
-test("openapi.yaml is what the server serves (if not: npm run openapi)", async () => {
-  z.string().meta({ id: "FromTheStartupModule" });
+test.each(Object.keys(FILES))("%s is what the table of routes gives (if not: npm run openapi)", (path) => {
+  expect(read(path) === FILES[path]).toBe(true);
+});
+
+test("the server serves openapi.yaml", async () => {
   const server = await serveScript([]);
   expect(await (await server.request("GET", "/openapi.yaml")).text()).toBe(committed);
   expect(await server.get("/openapi.json")).toEqual(document);

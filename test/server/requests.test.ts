@@ -12,6 +12,10 @@ describe("a request body", () => {
     ["as a form, which is what curl -d says", json, "application/x-www-form-urlencoded"],
     ["with a BOM", `\ufeff${json}`, "text/plain"],
     ["in UTF-16", Buffer.from(`\ufeff${json}`, "utf16le"), "application/json"],
+    ["in big-endian UTF-16", Buffer.from(`\ufeff${json}`, "utf16le").swap16(), "application/json; charset=utf-16"],
+    ["with two content types", json, "application/json, text/plain"],
+    ["as multipart", json, "multipart/form-data"],
+    ["large, with a BOM", `\ufeff${" ".repeat(300_000)}${json}`, "text/plain"],
     ["in chunks", new Blob([json]).stream(), ""],
   ])("is read as JSON when sent %s", async (_, body, type) => {
     const { url } = await serveScript(echo);
@@ -29,7 +33,9 @@ describe("a request body", () => {
     ['{"input":"x","threadId":"a b","metadata":[]}', /threadId: .*metadata: /],
     ['{"input":"x","thread_id":"t"}', 'thread_id: unknown key "thread_id"; did you mean "threadId"?'],
     [`{"input":"x","metadata":{"a":${"[".repeat(63)}${"]".repeat(63)}}}`, "deeper than 64"],
-    [`${"[".repeat(200_000)}${"]".repeat(200_000)}`, /deeper|not valid JSON/],
+    [`${"[".repeat(200_000)}${"]".repeat(200_000)}`, "deeper than 64"],
+    [`{"input":"x","metadata":{"a":[${"0,".repeat(200_000)}]}}`, "not valid JSON"],
+    [" ".repeat(300_000), "empty"],
   ])("that is wrong gets 400 naming the cause, and starts nothing: %#", async (body, message) => {
     const server = await serveScript([]);
     const error = {
@@ -38,6 +44,20 @@ describe("a request body", () => {
     };
     expect(await server.post("/v1/runs/stream", body)).toMatchObject({ status: 400, body: { error } });
     expect((await server.get("/v1/runs")).data).toEqual([]);
+  });
+
+  test("leaves hooks the request's own headers", async () => {
+    const beforeInbound = (_, { headers }) => ({ request: { input: headers.get("content-type") } });
+    const server = await serveScript(echo, { hooks: [{ name: "look", beforeInbound }] });
+    expect((await server.run({}, { "content-type": "text/plain" })).body.output).toBe("text/plain");
+  });
+
+  test("has the room of fileBodyBytes for files, and not for millions of values", async () => {
+    const server = await serveScript(echo, { accepts: ["files"] });
+    expect(await server.post("/v1/runs", `{"input":[${"0,".repeat(2 ** 21)}0]}`)).toMatchObject({
+      status: 400,
+      body: { error: { code: "invalid_request", message: "the body has more than 2097152 JSON values" } },
+    });
   });
 
   test("that is not UTF-8 is refused rather than mangled", async () => {
@@ -56,6 +76,48 @@ describe("a request body", () => {
     expect((await send(100)).status).toBe(200);
     const over = await send(101);
     expect([over.status, (await over.json()).error.code]).toEqual([413, "too_large"]);
+  });
+});
+
+describe("x-hookline-ignored", () => {
+  const ignored = async (pending) => {
+    const { status, headers } = await pending;
+    return [status, headers.get("x-hookline-ignored")];
+  };
+
+  test("names a query parameter that a route does not know, on every route", async () => {
+    const server = await serveScript(echo);
+    const routes = server.app.app.routes.filter(({ method }) => method !== "ALL");
+    for (const route of new Set(routes.map(({ method, path }) => `${method} ${path.replace(/:\w+/g, "x")}`))) {
+      const [method, path] = route.split(" ");
+      const [status] = await ignored(server.request(method, path));
+      expect(await ignored(server.request(method, `${path}?stauts=1&beta`)), route).toEqual([status, "stauts, beta"]);
+    }
+  });
+
+  test("does not name what a route knows, but for a repeat, which does not count", async () => {
+    const server = await serveScript(echo);
+    await Promise.all([server.run(), server.run()]);
+    expect(await ignored(server.request("GET", "/v1/runs?limit=1&status=completed"))).toEqual([200, null]);
+    expect(await ignored(server.request("GET", "/v1/runs?limit=1&limit=x"))).toEqual([200, "limit[1]"]);
+    expect((await server.get("/v1/runs?limit=1&limit=x")).data).toHaveLength(1);
+  });
+
+  test("names them beside a stream's ignored fields", async () => {
+    const server = await serveScript(echo);
+    const body = { messages: [{ role: "user", content: "hi" }], temperature: 1, stream: true };
+    expect(await ignored(server.request("POST", "/v1/chat/completions?v=1", body))).toEqual([200, "temperature, v"]);
+  });
+
+  test("keeps a name as text, and stays short", async () => {
+    const server = await serveScript(echo);
+    const names = (query: string) => ignored(server.request("GET", `/healthz?${query}`));
+    expect(await names("a%0D%0Ab:c=1&é,😀&%ff&__proto__=1")).toEqual([
+      200,
+      "a%0D%0Ab%3Ac, %C3%A9%2C%F0%9F%98%80, %25ff, __proto__",
+    ]);
+    const [, many] = await names(Array.from({ length: 50 }, (_, i) => `${i}${"x".repeat(100)}`).join("&"));
+    expect(many).toMatch(/^(\d+x{62,63}\.\.\., ){20}and 30 more$/);
   });
 });
 

@@ -97,3 +97,10 @@ export const GATEWAY_SCHEMAS = {
   }),
   TokenCount: z.object({ input_tokens: z.int() }),
 };
+
+/** A route checks the optional fields of these one at a time, after the rest. The document shows them all together. */
+export const DESCRIBED_AS: ReadonlyMap<z.ZodType, z.ZodType> = new Map<z.ZodType, z.ZodType>([
+  [ChatRequest, GATEWAY_SCHEMAS.ChatCompletionRequest],
+  [ResponsesRequest, GATEWAY_SCHEMAS.ResponsesRequest],
+  [MessagesRequest, GATEWAY_SCHEMAS.MessagesRequest],
+]);

@@ -10,7 +10,7 @@ import { AgentInfo, DecisionRecord, Item, Me, Run, RunSummary, Thread, UsageRow 
 import { HookTrace, Span, Trace } from "../../schema/trace.ts";
 import { Usage } from "../../schema/usage.ts";
 import { FRAMES, ITEMS, PAUSED_RUN, RUN, RUN_SUMMARY, THREAD } from "./examples.ts";
-import { GATEWAY_SCHEMAS } from "./gateway-schemas.ts";
+import { DESCRIBED_AS, GATEWAY_SCHEMAS } from "./gateway-schemas.ts";
 
 /** Unwrapped only once, because each call to `unwrap` builds a new schema. */
 const RunEvent = LazyRunEvent.unwrap();
@@ -48,6 +48,7 @@ const SCHEMAS = {
   HookTrace,
   Span,
   Health: z.object({ status: z.literal("ok") }),
+  OpenApiDocument: z.looseObject({}),
   Error: ApiError,
   Failure,
   ErrorResponse: z.object({ error: ApiError }),
@@ -77,6 +78,14 @@ const uri = (name: string): string => `#/components/schemas/${name}`;
 
 export const schemaRef = (name: SchemaName): { $ref: string } => ({ $ref: uri(name) });
 
+/** The name under which a route's body is described. */
+export function nameOfBody(body: z.ZodType): SchemaName {
+  const described = DESCRIBED_AS.get(body) ?? body;
+  const name = (Object.keys(SCHEMAS) as SchemaName[]).find((name) => SCHEMAS[name] === described);
+  if (!name) throw new Error("a route's body must be one of SCHEMAS");
+  return name;
+}
+
 /** `text.delta` and `Event` as `TextDeltaEvent`. */
 function nameOf(type: string, suffix: string): string {
   return type.replace(/(?:^|[._])(\w)/g, (_, letter: string) => letter.toUpperCase()) + suffix;
@@ -90,7 +99,6 @@ const UNIONS = [
 ] as const;
 
 export function componentSchemas(): Record<string, object> {
-  // zod's global registry is not used, because it also holds whatever the startup module has put there.
   const registry = z.registry<{ id: string }>();
   for (const [id, schema] of Object.entries(SCHEMAS)) registry.add(schema, { id });
   const additions: Record<string, object> = { Run: { examples: [RUN, PAUSED_RUN] } };
@@ -114,8 +122,8 @@ export function componentSchemas(): Record<string, object> {
 }
 
 /** A field's schema, to be written in place. */
-export function inlineSchema(field: z.ZodType): object {
-  const { $schema, ...schema } = z.toJSONSchema(field);
+export function inlineSchema(field: z.ZodType): z.core.JSONSchema.BaseSchema {
+  const { $schema, ...schema } = z.toJSONSchema(field, { io: "input" });
   return schema;
 }
 

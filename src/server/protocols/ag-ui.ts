@@ -1,6 +1,6 @@
 import type { Context } from "hono";
 import { agUiEncoder } from "../../dialects/ag-ui/encoder.ts";
-import { AgUiRequest, decisionOf, readAgUiHistory, resultsOf } from "../../dialects/ag-ui/parser.ts";
+import { type AgUiRequest, decisionOf, readAgUiHistory, resultsOf } from "../../dialects/ag-ui/parser.ts";
 import { dataFrames } from "../../dialects/encoder.ts";
 import { OPTION_NAMES, readOptions, readUiTools, textsOf } from "../../dialects/ui/parser.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
@@ -8,7 +8,6 @@ import { type ErrorCode, Refusal } from "../../schema/errors.ts";
 import { isRecord } from "../../schema/json.ts";
 import type { ClientResult } from "../../schema/requests.ts";
 import { inSlices } from "../../util/pace.ts";
-import { readRunBody } from "../body.ts";
 import type { Env } from "../env.ts";
 import {
   answeredRun,
@@ -22,7 +21,8 @@ import {
   takeAnswers,
   wasAsked,
 } from "./chats.ts";
-import { ProtocolRequest, requireAgent, streamEncoded } from "./request.ts";
+import { requireAgent } from "./models.ts";
+import { ProtocolRequest, streamEncoded } from "./request.ts";
 
 // AG-UI. An approval is an interrupt, and its answer comes in the `resume` of the client's next run.
 // A client tool's result comes as a message.
@@ -30,9 +30,13 @@ import { ProtocolRequest, requireAgent, streamEncoded } from "./request.ts";
 /** The protocol answers a resume that does not fit with an event, rather than a status. */
 const BAD_RESUME: readonly ErrorCode[] = ["invalid_request", "not_found", "already_decided"];
 
-export async function runAgent(c: Context<Env>, runtime: Runtime, name: string): Promise<Response> {
+export async function runAgent(
+  c: Context<Env>,
+  runtime: Runtime,
+  name: string,
+  request: AgUiRequest,
+): Promise<Response> {
   const agent = requireAgent(runtime, name);
-  const request = await readRunBody(c.req.raw, AgUiRequest, runtime, () => name);
   const incoming = new ProtocolRequest(c, runtime, agent, { lenient: true });
   const tools = await inSlices(readUiTools(incoming, request.tools));
   const threadId = chatThread(c, incoming, "threadId", request.threadId);

@@ -5,7 +5,7 @@ import {
   type FileReader,
   type PostedMessage,
   readUiHistory,
-  UiChatRequest,
+  type UiChatRequest,
   type UiPart,
 } from "../../dialects/ai-sdk/parser.ts";
 import { inputAsUiMessages, replyAsUiMessage, type UiMessage } from "../../dialects/ai-sdk/stored.ts";
@@ -25,7 +25,6 @@ import { hasEnded } from "../../schema/terms.ts";
 import { sleep } from "../../util/async.ts";
 import { toBase64InSteps } from "../../util/large-text.ts";
 import { inSlices } from "../../util/pace.ts";
-import { readRunBody } from "../body.ts";
 import type { Env } from "../env.ts";
 import { allowSilence } from "../respond.ts";
 import {
@@ -41,14 +40,14 @@ import {
   takeAnswers,
   wasAsked,
 } from "./chats.ts";
-import { ProtocolRequest, requireAgent, streamEncoded, threadOf } from "./request.ts";
+import { requireAgent } from "./models.ts";
+import { ProtocolRequest, streamEncoded, threadOf } from "./request.ts";
 
 // The routes for the AI SDK's `useChat`.
 
 /** What `useChat` posts: a new message, an edit, or answers to what a paused run waits for. */
-export async function chat(c: Context<Env>, runtime: Runtime, name: string): Promise<Response> {
+export async function chat(c: Context<Env>, runtime: Runtime, name: string, request: UiChatRequest): Promise<Response> {
   const agent = requireAgent(runtime, name);
-  const request = await readRunBody(c.req.raw, UiChatRequest, runtime, () => name);
   const incoming = new ProtocolRequest(c, runtime, agent, { lenient: true });
   const tools = await inSlices(readUiTools(incoming, request.tools));
   const threadId = chatThread(c, incoming, "id", request.id);

@@ -1,7 +1,6 @@
 import type { Context } from "hono";
-import type * as z from "zod";
 import { chatEncoder } from "../../dialects/chat/encoder.ts";
-import { ChatRequest, parseChat } from "../../dialects/chat/parser.ts";
+import { type ChatRequest, parseChat } from "../../dialects/chat/parser.ts";
 import {
   failedProblem,
   type Problem,
@@ -15,9 +14,9 @@ import {
 import type { WireError } from "../../dialects/errors.ts";
 import { answeredIn, foldHistory, isInputItem, systemTexts } from "../../dialects/history.ts";
 import { messagesEncoder } from "../../dialects/messages/encoder.ts";
-import { MessagesRequest, parseMessages } from "../../dialects/messages/parser.ts";
+import { type MessagesRequest, parseMessages } from "../../dialects/messages/parser.ts";
 import { OUTPUT_BLOCK, responsesEncoder } from "../../dialects/responses/encoder.ts";
-import { parseResponses, ResponsesRequest } from "../../dialects/responses/parser.ts";
+import { parseResponses, type ResponsesRequest } from "../../dialects/responses/parser.ts";
 import { estimateTokens, schemaTokens, tokensIn } from "../../runtime/entrance/tokens.ts";
 import type { RunHandle } from "../../runtime/readers/follow.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
@@ -27,7 +26,6 @@ import { itemId, wireCallId } from "../../schema/ids.ts";
 import type { Run } from "../../schema/runs.ts";
 import type { Usage } from "../../schema/usage.ts";
 import { inSlices } from "../../util/pace.ts";
-import { readRunBody } from "../body.ts";
 import type { Env } from "../env.ts";
 import { awaitRun, failureInit, runHeaders } from "../respond.ts";
 import { findTarget } from "./models.ts";
@@ -42,13 +40,11 @@ interface Body {
   stream?: boolean | null;
 }
 
-async function receive<T extends Body>(c: Context<Env>, runtime: Runtime, schema: z.ZodType<T>, lenient = false) {
-  const body = await readRunBody(c.req.raw, schema, runtime, ({ model }) => findTarget(runtime, model).agent.name);
+function receive<T extends Body>(c: Context<Env>, runtime: Runtime, body: T, lenient = false) {
   const { agent, model } = findTarget(runtime, body.model);
   const incoming = new ProtocolRequest(c, runtime, agent, { lenient });
   const streamed = body.stream === true;
   return {
-    body,
     incoming,
     open: (parsed: StartRequest) =>
       openExchange(incoming, { ...parsed, ...(model !== undefined && { model }) }, streamed),
@@ -60,20 +56,20 @@ async function receive<T extends Body>(c: Context<Env>, runtime: Runtime, schema
   };
 }
 
-export async function createChatCompletion(c: Context<Env>, runtime: Runtime): Promise<Response> {
-  const { body, incoming, open, answer } = await receive(c, runtime, ChatRequest, true);
+export async function createChatCompletion(c: Context<Env>, runtime: Runtime, body: ChatRequest): Promise<Response> {
+  const { incoming, open, answer } = receive(c, runtime, body, true);
   return answer(await open(await inSlices(parseChat(body, incoming))), chatEncoder);
 }
 
-export async function createMessage(c: Context<Env>, runtime: Runtime): Promise<Response> {
-  const { body, incoming, open, answer } = await receive(c, runtime, MessagesRequest);
+export async function createMessage(c: Context<Env>, runtime: Runtime, body: MessagesRequest): Promise<Response> {
+  const { incoming, open, answer } = receive(c, runtime, body);
   const exchange = await open(await inSlices(parseMessages(body, incoming)));
   exchange.headers["request-id"] = exchange.handle.run.id;
   return answer(exchange, messagesEncoder);
 }
 
-export async function createResponse(c: Context<Env>, runtime: Runtime): Promise<Response> {
-  const { body, incoming, open, answer } = await receive(c, runtime, ResponsesRequest);
+export async function createResponse(c: Context<Env>, runtime: Runtime, body: ResponsesRequest): Promise<Response> {
+  const { incoming, open, answer } = receive(c, runtime, body);
   const { previous_response_id: previous } = body;
   if (previous && threadOf(c) !== undefined)
     throw wrongField("previous_response_id", "Send this or x-thread-id, not both");
@@ -84,8 +80,8 @@ export async function createResponse(c: Context<Env>, runtime: Runtime): Promise
 }
 
 /** An estimate of what the request holds. To ask the provider would send it text that has not passed the hooks. */
-export async function countTokens(c: Context<Env>, runtime: Runtime): Promise<Response> {
-  const { body, incoming } = await receive(c, runtime, MessagesRequest);
+export async function countTokens(c: Context<Env>, runtime: Runtime, body: MessagesRequest): Promise<Response> {
+  const { incoming } = receive(c, runtime, body);
   const { history, tools = [], output } = await inSlices(parseMessages(body, incoming));
   const specs = tools.map(({ name, description = "", parameters = {} }) => ({ name, description, parameters }));
   let tokens = await inSlices(schemaTokens({ tools: specs, output }));

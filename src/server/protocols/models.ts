@@ -34,6 +34,13 @@ function targetsOf({ agents }: Runtime): Map<string, Target> {
   return targets;
 }
 
+export function requireAgent({ agents }: Runtime, name: string): AgentInfo {
+  const agent = agents.find((agent) => agent.name === name);
+  if (agent) return agent;
+  const names = agents.map((agent) => agent.name);
+  throw new Refusal("not_found", unknownName("agent", name, names));
+}
+
 export function findTarget(runtime: Runtime, name: string | undefined): Target {
   const { agents } = runtime;
   const targets = targetsOf(runtime);

@@ -29,7 +29,6 @@ import type { AgentInfo } from "../../schema/runs.ts";
 import type { Acceptable } from "../../schema/terms.ts";
 import { isPromise } from "../../util/async.ts";
 import { parseInSteps } from "../../util/large-json.ts";
-import { unknownName } from "../../util/mistakes.ts";
 import { inSlices, isStepDue, type Steps } from "../../util/pace.ts";
 import { validate } from "../../util/validate.ts";
 import type { Env } from "../env.ts";
@@ -206,13 +205,6 @@ const ThreadHeader = z.object({ "x-thread-id": ThreadId.optional() });
 
 export function threadOf(c: Context<Env>): string | undefined {
   return validate(ThreadHeader, { "x-thread-id": c.req.header("x-thread-id") })["x-thread-id"];
-}
-
-export function requireAgent({ agents }: Runtime, name: string): AgentInfo {
-  const agent = agents.find((agent) => agent.name === name);
-  if (agent) return agent;
-  const names = agents.map((agent) => agent.name);
-  throw new Refusal("not_found", unknownName("agent", name, names));
 }
 
 interface EncodedStream {

@@ -1,75 +1,194 @@
-import type { Context, Hono } from "hono";
+import type { Context } from "hono";
 import * as z from "zod";
 import type { WaitAnswer } from "../../runtime/pause/answers.ts";
 import type { RunHandle } from "../../runtime/readers/follow.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Decision, Results, RunQuery, RunRequest } from "../../schema/requests.ts";
 import { validate } from "../../util/validate.ts";
-import { readBody, readQuery, readRunBody } from "../body.ts";
 import type { Env } from "../env.ts";
 import { allowSilence, awaitRun, failureInit, runHeaders, startRun, streamedBody, streamRun } from "../respond.ts";
+import { type Route, type RouteResponse, RUN_HEADERS, route, STARTING } from "../route.ts";
 import { encodeFrames, streamFeed } from "../sse.ts";
 
-const frameId = z
+const FrameId = z
   .string()
   .regex(/^\d{1,15}$/, "Must be the id of a frame")
   .transform(Number)
   .optional();
-const Position = z.object({ "Last-Event-ID": frameId, after: frameId });
 
-export function addRunRoutes(app: Hono<Env>, runtime: Runtime): void {
-  const body = <T>(c: Context<Env>, schema: z.ZodType<T>) => readBody(c.req.raw, schema, runtime.limits);
-  const runRequest = (c: Context<Env>) => readRunBody(c.req.raw, RunRequest, runtime, ({ agent }) => agent);
+const RUN = { id: "The run." };
 
-  app.post("/v1/runs", async (c) => {
-    const request = await runRequest(c);
-    const handle = await startRun(c, runtime, request, false);
-    if (!request.background) return respondWithRun(c, handle);
-    return c.json({ ...handle.run, items: [] }, 202, runHeaders(handle.run));
-  });
+const FRAMES: RouteResponse = {
+  description: `Server-sent events. Each has an integer \`id\` that rises within the run, an \`event\` that is its type, \
+and one line of JSON:
 
-  app.post("/v1/runs/stream", async (c) =>
-    streamRun(c, runtime, await startRun(c, runtime, await runRequest(c), true), encodeFrames),
-  );
+\`\`\`
+id: 4
+event: text.delta
+data: {"type":"text.delta","id":"b1","text":"Hello"}
+\`\`\`
 
-  app.get("/v1/runs", async (c) => Response.json(await runtime.runs(c.var.auth, readQuery(c, RunQuery))));
+Hooks may rewrite or suppress any event. Exactly one terminal frame, \`done\` or \`error\`, ends the stream: without it \
+the stream was cut. A \`: ping\` comment is sent after 5 s of silence.`,
+  headers: RUN_HEADERS,
+  events: "Frame",
+};
 
-  app.get("/v1/runs/:id", async (c) => {
-    const body = await streamedBody(runtime.runJson(c.var.auth, c.req.param("id")), runtime);
-    return new Response(body, { headers: { "content-type": "application/json" } });
-  });
+const FAILED: Route["responses"] = {
+  500: {
+    description: "A blocking run failed, other than in its model. Or, with no `run`:",
+    json: ["FailedRun", "ErrorResponse"],
+  },
+  502: {
+    description: "A blocking run's model failed, or its answer did not fit.",
+    headers: RUN_HEADERS,
+    json: "FailedRun",
+  },
+};
 
-  app.get("/v1/runs/:id/trace", async (c) => Response.json(await runtime.trace(c.var.auth, c.req.param("id"))));
+const RESUMED: Route["responses"] = {
+  200: {
+    description: "The run when it next ends or pauses or, with `Accept: text/event-stream`, the rest of its frames.",
+    headers: RUN_HEADERS,
+    json: "Run",
+    events: "Frame",
+  },
+  ...FAILED,
+};
 
-  app.get("/v1/runs/:id/events", async (c) => {
-    const position = validate(Position, {
-      "Last-Event-ID": c.req.header("last-event-id") || undefined,
-      after: c.req.query("after"),
-    });
-    // The header wins, because an EventSource that reconnects sends it to the URL that it first used, with the old
-    // `after`.
-    const after = position["Last-Event-ID"] ?? position.after ?? 0;
-    const followed = await runtime.follow(c.var.auth, c.req.param("id"), after);
-    if (!followed) return c.body(null, 204);
-    allowSilence(c);
-    const { run, feed, idle } = followed;
-    return streamFeed(c, runtime, feed, { encode: encodeFrames, headers: runHeaders(run), pingFirst: idle });
-  });
-
-  app.post("/v1/runs/:id/cancel", async (c) => {
-    allowSilence(c);
-    return Response.json(await runtime.cancel(c.var.auth, c.req.param("id")));
-  });
-
-  app.post("/v1/runs/:id/approvals/:approvalId", async (c) => {
-    const { id, approvalId } = c.req.param();
-    return answerWaits(c, runtime, id, [{ approvalId, ...(await body(c, Decision)) }]);
-  });
-
-  app.post("/v1/runs/:id/results", async (c) =>
-    answerWaits(c, runtime, c.req.param("id"), (await body(c, Results)).results),
-  );
-}
+export const RUN_ROUTES: Route[] = [
+  route({
+    method: "post",
+    path: "/v1/runs",
+    operationId: "createRun",
+    summary: "Run an agent and wait",
+    headers: ["Idempotency-Key"],
+    body: RunRequest,
+    agentOf: (c) => c.req.valid("json").agent,
+    responses: {
+      200: { description: "The run has ended or paused.", headers: RUN_HEADERS, json: "Run" },
+      202: { description: "A `background` run has started.", headers: RUN_HEADERS, json: "Run" },
+      ...FAILED,
+    },
+    refusals: STARTING,
+    async handle(c, runtime) {
+      const request = c.req.valid("json");
+      const handle = await startRun(c, runtime, request, false);
+      if (!request.background) return respondWithRun(c, handle);
+      return c.json({ ...handle.run, items: [] }, 202, runHeaders(handle.run));
+    },
+  }),
+  route({
+    method: "get",
+    path: "/v1/runs",
+    operationId: "listRuns",
+    summary: "List runs",
+    query: RunQuery,
+    responses: { 200: { description: "Runs, newest first.", json: "RunPage" } },
+    handle: async (c, runtime) => Response.json(await runtime.runs(c.var.auth, c.req.valid("query"))),
+  }),
+  route({
+    method: "post",
+    path: "/v1/runs/stream",
+    operationId: "streamRun",
+    summary: "Run an agent and stream its events",
+    headers: ["Idempotency-Key"],
+    body: RunRequest,
+    agentOf: (c) => c.req.valid("json").agent,
+    responses: { 200: FRAMES },
+    refusals: STARTING,
+    handle: async (c, runtime) =>
+      streamRun(c, runtime, await startRun(c, runtime, c.req.valid("json"), true), encodeFrames),
+  }),
+  route({
+    method: "get",
+    path: "/v1/runs/:id",
+    operationId: "getRun",
+    summary: "Read a run",
+    params: RUN,
+    responses: { 200: { description: "The run.", json: "Run" } },
+    async handle(c, runtime) {
+      const body = await streamedBody(runtime.runJson(c.var.auth, c.req.param("id")), runtime);
+      return new Response(body, { headers: { "content-type": "application/json" } });
+    },
+  }),
+  route({
+    method: "get",
+    path: "/v1/runs/:id/trace",
+    operationId: "getTrace",
+    summary: "See what a run's hooks did, and where its time went",
+    params: RUN,
+    responses: { 200: { description: "The trace so far.", json: "Trace" } },
+    handle: async (c, runtime) => Response.json(await runtime.trace(c.var.auth, c.req.param("id"))),
+  }),
+  route({
+    method: "get",
+    path: "/v1/runs/:id/events",
+    operationId: "followRun",
+    summary: "Replay and follow a run's events",
+    description: "Hooks are not run again. Asked from after a `paused` frame, it waits for the run to go on.",
+    params: RUN,
+    query: z.object({
+      after: FrameId.meta({
+        description: "Start after the frame with this id.",
+        standsFor: { type: "integer", minimum: 0 },
+      }),
+    }),
+    headers: ["Last-Event-ID"],
+    responses: { 200: FRAMES, 204: { description: "The run has ended, and no frame is left." } },
+    refusals: [409],
+    async handle(c, runtime) {
+      // The header wins, because an EventSource that reconnects sends it to its first URL, with the old `after`.
+      const lastEventId = validate(FrameId, c.req.header("last-event-id") || undefined, "Last-Event-ID");
+      const after = lastEventId ?? c.req.valid("query").after ?? 0;
+      const followed = await runtime.follow(c.var.auth, c.req.param("id"), after);
+      if (!followed) return c.body(null, 204);
+      allowSilence(c);
+      const { run, feed, idle } = followed;
+      return streamFeed(c, runtime, feed, { encode: encodeFrames, headers: runHeaders(run), pingFirst: idle });
+    },
+  }),
+  route({
+    method: "post",
+    path: "/v1/runs/:id/cancel",
+    operationId: "cancelRun",
+    summary: "Cancel a run",
+    description: "A run that has already ended is left as it is.",
+    params: RUN,
+    responses: { 200: { description: "The run.", json: "Run" } },
+    async handle(c, runtime) {
+      allowSilence(c);
+      return Response.json(await runtime.cancel(c.var.auth, c.req.param("id")));
+    },
+  }),
+  route({
+    method: "post",
+    path: "/v1/runs/:id/approvals/:approvalId",
+    operationId: "decideApproval",
+    summary: "Approve or deny a call",
+    description: "The run goes on once nothing else waits. Leaving does not stop it.",
+    params: { ...RUN, approvalId: "One of the run's `approvals`." },
+    body: Decision,
+    responses: RESUMED,
+    refusals: [409],
+    handle(c, runtime) {
+      const { id, approvalId } = c.req.param();
+      return answerWaits(c, runtime, id, [{ approvalId, ...c.req.valid("json") }]);
+    },
+  }),
+  route({
+    method: "post",
+    path: "/v1/runs/:id/results",
+    operationId: "sendResults",
+    summary: "Give the results of calls that the client ran",
+    description: "All are taken or none. The run goes on once nothing else waits.",
+    params: RUN,
+    body: Results,
+    responses: RESUMED,
+    refusals: [409],
+    handle: (c, runtime) => answerWaits(c, runtime, c.req.param("id"), c.req.valid("json").results),
+  }),
+];
 
 async function answerWaits(
   c: Context<Env>,

@@ -1,34 +1,77 @@
-import type { Hono } from "hono";
-import type { Runtime } from "../../runtime/runtime.ts";
 import type { StoredFile } from "../../runtime/threads/items.ts";
 import { fileKind } from "../../schema/files.ts";
 import { ItemQuery, Rename, ThreadQuery } from "../../schema/requests.ts";
-import { readBody, readQuery } from "../body.ts";
-import type { Env } from "../env.ts";
 import { allowSilence } from "../respond.ts";
+import { type Route, route } from "../route.ts";
 
-export function addThreadRoutes(app: Hono<Env>, runtime: Runtime): void {
-  app.get("/v1/threads", async (c) => Response.json(await runtime.threads(c.var.auth, readQuery(c, ThreadQuery))));
+const THREAD = { id: "The thread." };
 
-  app.get("/v1/threads/:id", async (c) => Response.json(await runtime.thread(c.var.auth, c.req.param("id"))));
-
-  app.patch("/v1/threads/:id", async (c) => {
-    const { title } = await readBody(c.req.raw, Rename, runtime.limits);
-    return Response.json(await runtime.renameThread(c.var.auth, c.req.param("id"), title));
-  });
-
-  app.delete("/v1/threads/:id", async (c) => {
-    allowSilence(c);
-    await runtime.deleteThread(c.var.auth, c.req.param("id"));
-    return c.body(null, 204);
-  });
-
-  app.get("/v1/threads/:id/items", async (c) =>
-    Response.json(await runtime.items(c.var.auth, c.req.param("id"), readQuery(c, ItemQuery))),
-  );
-
-  app.get("/v1/files/:id", async (c) => download(await runtime.file(c.var.auth, c.req.param("id"))));
-}
+export const THREAD_ROUTES: Route[] = [
+  route({
+    method: "get",
+    path: "/v1/threads",
+    operationId: "listThreads",
+    summary: "List threads",
+    query: ThreadQuery,
+    responses: { 200: { description: "Threads.", json: "ThreadPage" } },
+    handle: async (c, runtime) => Response.json(await runtime.threads(c.var.auth, c.req.valid("query"))),
+  }),
+  route({
+    method: "get",
+    path: "/v1/threads/:id",
+    operationId: "getThread",
+    summary: "Read a thread's title and owner",
+    params: THREAD,
+    responses: { 200: { description: "The thread.", json: "Thread" } },
+    handle: async (c, runtime) => Response.json(await runtime.thread(c.var.auth, c.req.param("id"))),
+  }),
+  route({
+    method: "patch",
+    path: "/v1/threads/:id",
+    operationId: "renameThread",
+    summary: "Set a thread's title",
+    params: THREAD,
+    body: Rename,
+    responses: { 200: { description: "The thread.", json: "Thread" } },
+    handle: async (c, runtime) =>
+      Response.json(await runtime.renameThread(c.var.auth, c.req.param("id"), c.req.valid("json").title)),
+  }),
+  route({
+    method: "delete",
+    path: "/v1/threads/:id",
+    operationId: "deleteThread",
+    summary: "Delete a thread, with its runs, items and frames",
+    description: "A paused run is cancelled first. A running one makes this `thread_busy`.",
+    params: THREAD,
+    responses: { 204: { description: "It is deleted." } },
+    refusals: [409],
+    async handle(c, runtime) {
+      allowSilence(c);
+      await runtime.deleteThread(c.var.auth, c.req.param("id"));
+      return c.body(null, 204);
+    },
+  }),
+  route({
+    method: "get",
+    path: "/v1/threads/:id/items",
+    operationId: "listItems",
+    summary: "Read a thread's history",
+    params: THREAD,
+    query: ItemQuery,
+    responses: { 200: { description: "Items, oldest first.", json: "ItemPage" } },
+    handle: async (c, runtime) =>
+      Response.json(await runtime.items(c.var.auth, c.req.param("id"), c.req.valid("query"))),
+  }),
+  route({
+    method: "get",
+    path: "/v1/files/:id",
+    operationId: "getFile",
+    summary: "Download a file of a thread",
+    params: { id: "The `id` of one of an item's `files`." },
+    responses: { 200: { description: "The file as an attachment. Text is as the filters left it.", type: "*/*" } },
+    handle: async (c, runtime) => download(await runtime.file(c.var.auth, c.req.param("id"))),
+  }),
+];
 
 /** A user's file may be HTML or SVG, so these headers keep a browser from showing it as a page of this origin. */
 function download({ mediaType, name, data }: StoredFile): Response {

@@ -1,5 +1,4 @@
-import type { Context, Hono } from "hono";
-import type { Env } from "./env.ts";
+import { type Route, route } from "../route.ts";
 
 /** Forbids inline code, other origins and framing. Trusted Types keep any string from being parsed as markup. */
 const POLICY = [
@@ -26,25 +25,38 @@ const ICON = `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 32 32"><rect 
 const NOT_BUILT = "The console has not been built. In the hookline checkout, run: npx bun scripts/build-console.ts\n";
 
 /** Every address in the page is relative and its views are in the fragment, so it works under any prefix or proxy. */
-export function addConsoleRoutes(app: Hono<Env>): void {
-  app.get("/console", (c) => serve(c, "text/html", () => page("console/")));
-  app.get("/console/", (c) => serve(c, "text/html", () => page("")));
-  app.get("/console/console.js", (c) => serve(c, "text/javascript", ({ script }) => script));
-  app.get("/console/console.css", (c) => serve(c, "text/css", ({ stylesheet }) => stylesheet));
-  app.get("/console/icon.svg", (c) => serve(c, "image/svg+xml", () => ICON));
-}
+export const CONSOLE_ROUTES: Route[] = [
+  file("/console", "getConsole", "The web console", "text/html", () => page("console/")),
+  file("/console/", "getConsole", "The web console", "text/html", () => page("")),
+  file("/console/console.js", "getConsoleScript", "The console's script", "text/javascript", ({ script }) => script),
+  file("/console/console.css", "getConsoleStyles", "The console's styles", "text/css", ({ stylesheet }) => stylesheet),
+  file("/console/icon.svg", "getConsoleIcon", "The console's icon", "image/svg+xml", () => ICON),
+];
 
 type Bundle = { script: string; stylesheet: string };
 
-async function serve(c: Context<Env>, type: string, body: (bundle: Bundle) => string): Promise<Response> {
-  let bundle: Bundle;
-  try {
-    // biome-ignore lint/style/noRestrictedImports: the built page is data to the server, and is loaded only when asked for.
-    bundle = await import("../console/bundle.js");
-  } catch {
-    return c.text(NOT_BUILT, 503);
-  }
-  return c.body(body(bundle), 200, { ...HEADERS, "content-type": `${type}; charset=utf-8` });
+function file(path: string, operationId: string, summary: string, type: string, body: (bundle: Bundle) => string) {
+  return route({
+    method: "get",
+    path,
+    operationId,
+    summary,
+    responses: {
+      200: { description: `${summary}.`, type },
+      503: { description: "The console has not been built.", type: "text/plain" },
+    },
+    refusals: [404],
+    async handle(c) {
+      let bundle: Bundle;
+      try {
+        // biome-ignore lint/style/noRestrictedImports: the built page is data to the server, and is loaded only when asked for.
+        bundle = await import("../../console/bundle.js");
+      } catch {
+        return c.text(NOT_BUILT, 503);
+      }
+      return c.body(body(bundle), 200, { ...HEADERS, "content-type": `${type}; charset=utf-8` });
+    },
+  });
 }
 
 function page(assets: string): string {
