@@ -1,10 +1,11 @@
 import type { ModelEvent, ModelMessage, ModelRequest } from "../models/model.ts";
 import { ModelError } from "../models/model.ts";
-import { copy, isRecord, sameJson } from "../schema/json.ts";
+import { isRecord, sameJson } from "../schema/json.ts";
 import { Message } from "../schema/messages.ts";
 import { type Awaitable, andThen } from "../util/async.ts";
-import { atOnce } from "../util/pace.ts";
-import { parseVerdict } from "./dispatch.ts";
+import { copyInSteps, sameInSteps } from "../util/large-json.ts";
+import { inSlicesIfLong, type Steps } from "../util/pace.ts";
+import { parseLargeVerdict, parseVerdict } from "./dispatch.ts";
 import { HookFailure } from "./errors.ts";
 import type { Handler, Watchdog } from "./handler.ts";
 import { copiesForHook, restoreParts } from "./messages.ts";
@@ -42,6 +43,8 @@ class HookStream implements Batches {
   readonly #inner: Send;
   readonly #reply: HookReply;
   readonly #calls: InnerCall[] = [];
+  /** The request for the hook. The time that it takes to make is not the hook's. */
+  #copy: ModelRequest | Promise<ModelRequest> | undefined;
   #watchdog: Watchdog | undefined;
   #own: HookIterator | undefined;
   /** Once the hook has returned nothing, the inner reply is read directly. */
@@ -81,6 +84,11 @@ class HookStream implements Batches {
 
   /** Calls the hook, or asks it for its next batch. */
   #pull(): void {
+    this.#copy ??= inSlicesIfLong(copyRequest(this.#request), this.#ctx.signal);
+    if (this.#copy instanceof Promise) {
+      this.#copy.then((copy) => this.#onCopied(copy), this.#close);
+      return;
+    }
     this.#watchdog ??= this.#handler.watch(this.#close);
     this.#watchdog.start();
     try {
@@ -90,15 +98,21 @@ class HookStream implements Batches {
     }
   }
 
+  #onCopied(copy: ModelRequest): void {
+    this.#copy = copy;
+    if (!this.#end) this.#pull();
+  }
+
   #callHook(): unknown {
     const { hook, trace } = this.#handler;
     trace.calls++;
-    return hook.aroundModel?.(copyRequest(this.#request), this.#next, this.#ctx);
+    return hook.aroundModel?.(this.#copy as ModelRequest, this.#next, this.#ctx);
   }
 
   readonly #next: NextModelCall = (changed) => {
     if (this.#end) throw abortedByHook();
-    const batches = this.#inner(checkRequest(this.#handler, this.#request, changed));
+    const checked = inSlicesIfLong(checkRequest(this.#handler, this.#request, changed), this.#ctx.signal);
+    const batches = checked instanceof Promise ? whenReady(checked.then(this.#inner)) : this.#inner(checked);
     const call = new InnerCall(this.#handler, this.#reply, batches, this.#close);
     this.#calls.push(call);
     return call;
@@ -278,19 +292,28 @@ async function* mapBatches(reply: ModelReply, mapper: BatchMapper): AsyncIterabl
   for await (const batch of reply) yield mapper(batch);
 }
 
+/** The reply to a long request, which is sent once it has been checked. */
+function whenReady(pending: Promise<Batches>): Batches {
+  pending.catch(() => {});
+  return {
+    next: () => pending.then((batches) => batches.next()),
+    return: () => pending.then(close, () => {}).then(() => DONE),
+  };
+}
+
 /** The hook's own copy, so that an edit in place counts only if it is passed to `next`. */
-function copyRequest({ messages, ...rest }: ModelRequest): ModelRequest {
-  return { ...copy(rest), messages: atOnce(copiesForHook(messages)) };
+function* copyRequest({ messages, ...rest }: ModelRequest): Steps<ModelRequest> {
+  return { ...(yield* copyInSteps(rest)), messages: yield* copiesForHook(messages) };
 }
 
 /** Validates what a hook passed to `next`. What it left unchanged is the original again, so that caches still hit. */
-function checkRequest(handler: Handler, given: ModelRequest, changed: unknown): ModelRequest {
+function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown): Steps<ModelRequest> {
   if (changed === given) return given;
   const {
     signal = given.signal,
     maxFrameBytes = given.maxFrameBytes,
     ...request
-  } = parseVerdict(handler, verdicts.modelRequest, changed);
+  } = yield* parseLargeVerdict(handler, verdicts.modelRequest, changed);
   const stray = request.messages.findIndex((message) => !isRecord(message));
   if (stray >= 0) throw handler.invalid(verdicts.wrongKey([], ["messages", stray]));
   function check(message: ModelMessage, i: number): ModelMessage {
@@ -304,12 +327,16 @@ function checkRequest(handler: Handler, given: ModelRequest, changed: unknown): 
     if (data) return data;
     throw handler.invalid(verdicts.wrongKey(error.issues, ["messages", i]));
   }
-  const messages = atOnce(restoreParts<ModelMessage>(given.messages, request.messages, { check, keepsState: true }));
+  const messages = yield* restoreParts<ModelMessage>(given.messages, request.messages, { check, keepsState: true });
   const isSame = messages.length === given.messages.length && messages.every((one, i) => one === given.messages[i]);
-  const tools = sameJson(given.tools, request.tools) ? given.tools : request.tools;
-  const hasSameRest = (["instructions", "settings", "toolChoice", "output"] as const).every((key) =>
-    sameJson(given[key], request[key]),
-  );
+  const tools = (yield* sameInSteps(given.tools, request.tools)) ? given.tools : request.tools;
+  const restOf = ({ instructions, settings, toolChoice, output }: Partial<ModelRequest>) => [
+    instructions,
+    settings,
+    toolChoice,
+    output,
+  ];
+  const hasSameRest = yield* sameInSteps(restOf(given), restOf(request));
   if (!isSame || !hasSameRest || tools !== given.tools) handler.trace.rewrites++;
   return { ...request, messages, tools, signal, maxFrameBytes };
 }

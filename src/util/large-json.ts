@@ -307,7 +307,8 @@ export function* parseInSteps(text: string, { parse = JSON.parse, measure }: Jso
         const opening = stack.at(-1);
         if (opening) opening.last = at;
       } else if ((unit | 0x20) === OPEN) {
-        values++;
+        // A comma counts each member but the first.
+        if ((text.charCodeAt(at + 1) | 0x20) !== CLOSE) values++;
         depth = Math.max(depth, stack.push({ at, from: at + 1, last: at + 1 }));
       } else if ((unit | 0x20) === CLOSE) {
         const opening = stack.pop();

@@ -85,6 +85,16 @@ async function finish<T>(steps: Steps<T>, pace: Pacer): Promise<T> {
   }
 }
 
+/** Like `inSlices`, but the work has its first 20 ms at once, so that for any ordinary input it ends synchronously. */
+export function inSlicesIfLong<T>(steps: Steps<T>, signal?: AbortSignal): T | Promise<T> {
+  for (let until: number | undefined; ; ) {
+    const step = steps.next();
+    if (step.done) return step.value;
+    until ??= performance.now() + 20;
+    if (performance.now() > until) return inSlices(steps, signal);
+  }
+}
+
 /** Does the work with no turn, for a caller that cannot wait and knows it to be short. */
 export function atOnce<T>(steps: Steps<T>): T {
   for (;;) {
