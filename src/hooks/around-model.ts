@@ -319,7 +319,13 @@ function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown):
   function check(message: ModelMessage, i: number): ModelMessage {
     // A valid message stays valid with another text, which is all that most hooks change.
     const facing = given.messages[i];
-    if (facing && facing.role !== "tool" && message.role !== "tool" && typeof message.content === "string") {
+    if (
+      facing &&
+      facing.role !== "tool" &&
+      !facing.toolCalls &&
+      message.role !== "tool" &&
+      typeof message.content === "string"
+    ) {
       const reworded = { ...facing, content: message.content };
       if (sameJson(reworded, message)) return reworded;
     }

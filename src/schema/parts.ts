@@ -121,6 +121,7 @@ export function updateParts(parts: readonly Part[], message: PlainFields): Part[
 }
 
 function replaceContent(old: Part, next: Part): Part {
+  if (old.type === "text" && next.type === "text" && old.text === next.text) return old;
   const part = { ...old, ...next, author: old.author };
   if (old.native?.inputText === undefined || old.type !== "call" || next.type !== "call") return part;
   // The text of the old input must not outlive it, since a hook may have taken something out.

@@ -245,7 +245,7 @@ export function* parseInSteps(text: string, { parse = JSON.parse, measure }: Jso
   const stack: Opening[] = [];
   /** How many openings, from the outermost, have a `value`. */
   let built = 0;
-  let root: { value: Container; end: number } | undefined;
+  let root: { value: unknown; end: number } | undefined;
 
   /** Parses members of an opening. `tail` completes the last of them. */
   function membersOf(opening: Opening, from: number, to: number, tail = ""): Container {
@@ -281,27 +281,48 @@ export function* parseInSteps(text: string, { parse = JSON.parse, measure }: Jso
     if (text[at] !== (text[opening.at] === "[" ? "]" : "}")) throw malformed(at);
     flush(opening, at);
     built = stack.length;
-    const value = opening.value as Container;
-    const parent = stack.at(-1);
-    if (!parent) {
-      if (root || !BLANK.test(text.slice(0, opening.at))) throw malformed(opening.at);
-      root = { value, end: at + 1 };
-      return;
-    }
-    const [key = ""] = Object.keys(membersOf(parent, parent.from, opening.at, "null"));
-    if (Array.isArray(parent.value)) parent.value.push(value);
-    else setKey(parent.value as Container, key, value);
-    parent.from = parent.last = at + 1;
+    place(opening.value, opening.at, at + 1);
   }
 
-  let isInString = false;
+  /** Puts a value that was parsed in pieces where its text stood. */
+  function place(value: unknown, start: number, end: number): void {
+    const parent = stack.at(-1);
+    if (!parent) {
+      if (root || !BLANK.test(text.slice(0, start))) throw malformed(start);
+      root = { value, end };
+      return;
+    }
+    const [key = ""] = Object.keys(membersOf(parent, parent.from, start, "null"));
+    if (Array.isArray(parent.value)) parent.value.push(value);
+    else setKey(parent.value as Container, key, value);
+    parent.from = parent.last = end;
+  }
+
+  /** Reads the string that opens at `start` in pieces, and gives the place after it. */
+  function* readString(start: number): Steps<number> {
+    let value = "";
+    let end = start + 1;
+    while (text[end] !== '"') {
+      STRING_PIECE.lastIndex = end;
+      const piece = STRING_PIECE.exec(text)?.[0];
+      if (!piece) throw malformed(end);
+      value += JSON.parse(`"${piece}"`);
+      end += piece.length;
+      yield;
+    }
+    IS_KEY.lastIndex = end + 1;
+    if (!IS_KEY.test(text)) place(value, start, end + 1);
+    return end + 1;
+  }
+
+  let stringAt = -1;
   for (let at = 0; at < text.length; ) {
     let values = 0;
     let depth = 0;
     for (const stop = Math.min(at + STEP_CHARS, text.length); at < stop; at++) {
       const unit = text.charCodeAt(at);
-      if (unit === QUOTE) isInString = !isInString;
-      else if (isInString) at += Number(unit === BACKSLASH);
+      if (unit === QUOTE) stringAt = stringAt < 0 ? at : -1;
+      else if (stringAt >= 0) at += Number(unit === BACKSLASH);
       else if (unit === COMMA) {
         values++;
         const opening = stack.at(-1);
@@ -317,6 +338,8 @@ export function* parseInSteps(text: string, { parse = JSON.parse, measure }: Jso
     }
     measure?.(values, depth);
     if (at < text.length) build();
+    if (at < text.length && stringAt >= 0) at = yield* readString(stringAt);
+    stringAt = -1;
     yield;
   }
   if (stack.length > 0 || (root && !BLANK.test(text.slice(root.end)))) throw malformed(text.length);
@@ -326,6 +349,9 @@ export function* parseInSteps(text: string, { parse = JSON.parse, measure }: Jso
 const [QUOTE, BACKSLASH, COMMA] = [0x22, 0x5c, 0x2c];
 /** A square bracket differs from its curly one only by the bit 0x20. */
 const [OPEN, CLOSE] = [0x7b, 0x7d];
+/** Some of a string's text, which ends in no half of an escape. */
+const STRING_PIECE = /(?:[^"\\]{1,512}|\\u.{4}|\\[^u]){1,256}/y;
+const IS_KEY = /[ \t\n\r]*:/y;
 const BLANK = /^[ \t\n\r]*$/;
 const AFTER_MEMBER = /^[ \t\n\r]*,(?=[ \t\n\r]*[^ \t\n\r])/;
 

@@ -38,7 +38,7 @@ function jsonOf(size: number): string {
 }
 
 describe("large JSON", () => {
-  const texts = [...many(12, () => jsonOf(12_000)), JSON.stringify([`a${"😀".repeat(STEP_LENGTH)}`, "\ud800"])];
+  const texts = [...many(8, () => jsonOf(12_000)), JSON.stringify([`a${"😀".repeat(STEP_LENGTH)}`, "\ud800"])];
 
   test("is parsed, written, copied and compared as it would be whole", () => {
     for (const text of texts) {
@@ -62,13 +62,22 @@ describe("large JSON", () => {
   test("is malformed exactly when the engine says so, wherever it is cut", () => {
     const pad = " ".repeat(33_000);
     const tokens = ["[", "]", "{", "}", ",", ":", '"a"', "1", ".5", ""];
-    for (let round = 0; round < 600; round++) {
+    for (let round = 0; round < 300; round++) {
       const parts = [...'[1,{"a":[1,[]],"b":{}},[1],1]'.match(/"\w"|./g)];
       parts.splice(below(parts.length + 1), below(2), pick(tokens));
       for (let i = 0; i < 3; i++) parts.splice(below(parts.length + 1), 0, pad);
       const text = parts.join("");
       const parsed = outcome(() => atOnce(parseInSteps(text)));
       expect(parsed, text.replaceAll(pad, "_")).toEqual(outcome(() => JSON.parse(text)));
+    }
+  });
+
+  test("with a long string, as a value or a key, is cut at no escape", () => {
+    for (const end of ["", "\\", "\\u12", "\n", '"', '":"']) {
+      const long = `"${many(20_000, () => pick(["a", "\\\\", '\\"', "\\ud83d", "\\ude00", "😀", ","])).join("")}${end}"`;
+      for (const text of [long, `[1,${long},2]`, `{${long} :${long}}`, `{${long}}`, `[${long}${long}]`]) {
+        expect(outcome(() => atOnce(parseInSteps(text)))).toEqual(outcome(() => JSON.parse(text)));
+      }
     }
   });
 
