@@ -168,16 +168,18 @@ const ALL_SECRET = "-----SECRETS-----";
  */
 function labelEntries(object: JsonObject, keys: readonly string[], outer?: string): (key: string) => string {
   /** Looked for once, since `value` has thousands of spellings. */
-  let nameKey: string | null | undefined;
+  let name: string | null | undefined;
   return (key) => {
     if (outer === ALL_SECRET) return "secret";
     if (object.kind === "Secret" && (key === "data" || key === "stringData")) return ALL_SECRET;
     if (!VALUE_KEY.test(key)) return key;
     // As Terraform and AWS's parameter store mark a secret.
     if (object.sensitive === true || object.Type === "SecureString") return "secret";
-    if (nameKey === undefined)
-      nameKey = keys.find((one) => NAME_KEY.test(one) && typeof object[one] === "string") ?? null;
-    return nameKey === null ? key : (object[nameKey] as string);
+    if (name === undefined) {
+      const nameKey = keys.find((one) => NAME_KEY.test(one) && typeof object[one] === "string");
+      name = nameKey === undefined ? null : (object[nameKey] as string);
+    }
+    return name ?? key;
   };
 }
 

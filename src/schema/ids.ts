@@ -29,7 +29,7 @@ export const newCallId = (): string => random(9);
 export const newApprovalId = (runId: string): string => `approval_${runId.slice("run_".length)}_${random(12)}`;
 
 export function runOfApproval(approvalId: string): string {
-  return `run_${approvalId.split("_")[1] ?? ""}`;
+  return `run_${approvalId.split("_", 2)[1] ?? ""}`;
 }
 
 /** The same for the same part of a run, so that folding its frames again finds the items that are already stored. */
@@ -50,6 +50,6 @@ export const pastCallId = (n: number): string => `h${n.toString(36).padStart(8, 
 export const fileId = (runId: string, digest: string): string => `file_${runId.slice("run_".length)}_${digest}`;
 
 export function readFileId(id: string): { runId: string; digest: string } {
-  const [, run = "", digest = ""] = id.split("_");
+  const [, run = "", digest = ""] = id.split("_", 3);
   return { runId: `run_${run}`, digest };
 }

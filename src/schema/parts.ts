@@ -107,13 +107,19 @@ export function updateParts(parts: readonly Part[], message: PlainFields): Part[
   if (parts.length === 0) return fresh;
 
   // Each old part takes the content of the next fresh one of its type. Those that are left over are new.
-  const queues = Map.groupBy(fresh.toReversed(), ({ type }) => type);
-  const updated = parts.flatMap((part): Part[] => {
-    if (part.type === "opaque") return [part];
-    const next = queues.get(part.type)?.pop();
-    return next ? [replaceContent(part, next)] : [];
-  });
-  const added = [...queues.values()].flat().reverse();
+  const next: Partial<Record<Part["type"], number>> = {};
+  for (let i = fresh.length - 1; i >= 0; i--) next[(fresh[i] as Part).type] = i;
+  const updated: Part[] = [];
+  for (const part of parts) {
+    const at = next[part.type] ?? fresh.length;
+    if (part.type === "opaque") updated.push(part);
+    else if (fresh[at]?.type === part.type) {
+      updated.push(replaceContent(part, fresh[at]));
+      next[part.type] = at + 1;
+    }
+  }
+  const added = fresh.filter(({ type }, i) => i >= (next[type] as number));
+  if (added.length === 0) return updated;
   const leads = ({ type }: Part) => type === "reasoning" || type === "text";
   const firstCall = updated.findIndex(({ type }) => type === "call");
   const at = firstCall < 0 ? updated.length : firstCall;
@@ -158,11 +164,11 @@ export function countLines(text: string): number {
 
 /** Cuts text into pieces with these numbers of lines. Undefined if they do not add up to its own. */
 export function splitAtLines(text: string, counts: readonly number[]): string[] | undefined {
-  const lines = text.split("\n");
-  let end = 0;
-  const pieces = counts.map((count) => {
-    end += count;
-    return lines.slice(end - count, end).join("\n");
+  if (counts.reduce((sum, count) => sum + count, 0) !== countLines(text)) return undefined;
+  let next = 0;
+  return counts.map((count) => {
+    const start = next;
+    for (let line = 0; line < count; line++) next = text.indexOf("\n", next) + 1 || text.length + 1;
+    return text.slice(start, Math.max(start, next - 1));
   });
-  return end === lines.length ? pieces : undefined;
 }

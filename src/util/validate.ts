@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { isRecord } from "../schema/json.ts";
 import type { Awaitable } from "./async.ts";
+import { andThen } from "./async.ts";
 import { isHeavy, isWide } from "./large-json.ts";
 import { invalidFields, MAX_MISTAKES, SUGGEST } from "./mistakes.ts";
 import { inSlices, isStepDue, type Steps } from "./pace.ts";
@@ -19,10 +20,10 @@ export function* validateInSteps<T>(schema: z.ZodType<T>, value: unknown, path?:
 
 /** `validate` for a request's body, which may be large. */
 export function validateBody<T>(schema: z.ZodType<T>, body: unknown): Awaitable<T> {
-  return isHeavy(body) ? inSlices(validateInSteps(schema, body)) : validate(schema, body);
+  return isHeavy(body) ? andThen(inSlices(safeParseInSteps(schema, body)), dataOf) : validate(schema, body);
 }
 
-function dataOf<T>({ success, data, error }: z.ZodSafeParseResult<T>, path: string | undefined): T {
+function dataOf<T>({ success, data, error }: z.ZodSafeParseResult<T>, path?: string): T {
   if (success) return data;
   throw invalidFields(error.issues.map((issue) => (path ? { ...issue, path: [path, ...issue.path] } : issue)));
 }

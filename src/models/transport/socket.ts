@@ -1,4 +1,6 @@
 import type { Socket, SocketHandler } from "bun";
+import { STEP_LENGTH, slicesOf } from "../../util/large-text.ts";
+import { inSlicesIfLong, type Steps } from "../../util/pace.ts";
 import { decompressed, type HttpResponse, type Post, type Target } from "./response.ts";
 import { ResponseParser } from "./response-parser.ts";
 
@@ -18,8 +20,8 @@ export function postOverSocket({ url, headers }: Target): Post {
   const head = `POST ${url.pathname}${url.search} HTTP/1.1\r\n${fields.join("")}`;
   const pool = new Set<Connection>();
 
-  return (body, signal) => {
-    const exchange = new Exchange(encodeRequest(head, body), signal);
+  function send(request: Buffer, signal: AbortSignal): Promise<HttpResponse> {
+    const exchange = new Exchange(request, signal);
     const [idle] = pool;
     if (idle) exchange.begin(idle);
     else {
@@ -29,15 +31,29 @@ export function postOverSocket({ url, headers }: Target): Post {
       );
     }
     return exchange.response();
+  }
+
+  return (body, signal) => {
+    const request = inSlicesIfLong(encodeRequest(head, body), signal);
+    return request instanceof Promise ? request.then((bytes) => send(bytes, signal)) : send(request, signal);
   };
 }
 
 /** The body is encoded straight into its place, since joining it to the head would first copy all of it. */
-function encodeRequest(head: string, body: string): Buffer {
-  const length = Buffer.byteLength(body);
+function* encodeRequest(head: string, body: string): Steps<Buffer> {
+  const slices = body.length > STEP_LENGTH ? [...slicesOf(body)] : [body];
+  let length = 0;
+  for (const slice of slices) {
+    length += Buffer.byteLength(slice);
+    if (slices.length > 1) yield;
+  }
   const start = `${head}content-length: ${length}\r\n\r\n`;
   const bytes = Buffer.allocUnsafe(Buffer.byteLength(start) + length);
-  bytes.write(body, bytes.write(start));
+  let at = bytes.write(start);
+  for (const slice of slices) {
+    at += bytes.write(slice, at);
+    if (slices.length > 1) yield;
+  }
   return bytes;
 }
 

@@ -10,7 +10,7 @@ import { type Awaitable, andThen } from "../../util/async.ts";
 import { fingerprint } from "../../util/digest.ts";
 import { copyInSteps, frozenCopy, isHeavy, slicedIfHeavy } from "../../util/large-json.ts";
 import type { Pacer } from "../../util/pace.ts";
-import { createPacer, inSlices, type Steps } from "../../util/pace.ts";
+import { createPacer, inSlices, isStepDue, type Steps } from "../../util/pace.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { CallResult } from "../run/state.ts";
 
@@ -168,7 +168,7 @@ export async function reviewInput(run: ActiveRun, input: readonly InputMessage[]
       // A caller's ids are text that no filter sees, and that another provider might refuse.
       const call = { callId: pastCallId(count++), name: past.name, input: past.input };
       pace ??= createPacer(run.abort.signal);
-      await pace();
+      if (isStepDue()) await pace();
       const result = await run.services.reviews.review(run, () => inSlices(asShown(call)), past, i === newest);
       toolCalls.push(call);
       results.push(withPartsOf(past, { role: "tool", callId: call.callId, name: call.name, ...result }));

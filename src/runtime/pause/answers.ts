@@ -23,10 +23,11 @@ export function requireAnswerable(record: RunRecord, answers: readonly WaitAnswe
   if (new Set(answers.map(waitIdOf)).size < answers.length)
     throw new Refusal("invalid_request", "a call is answered twice");
   const requested = new Set(run.toolRequests.map(({ callId }) => callId));
+  const approvals = new Map(run.approvals.map((approval) => [approval.approvalId, approval]));
   for (const answer of answers) {
     const what = isDecision(answer) ? "approval" : "tool request";
     if (isDecision(answer)) {
-      const approval = run.approvals.find(({ approvalId }) => approvalId === answer.approvalId);
+      const approval = approvals.get(answer.approvalId);
       if (!mayDecide(auth, record, approval))
         throw new Refusal("forbidden", "these credentials may not decide this approval");
       if (approval) continue;

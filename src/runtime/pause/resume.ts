@@ -3,7 +3,7 @@ import { Refusal } from "../../schema/errors.ts";
 import type { DecisionRecord } from "../../schema/runs.ts";
 import type { RunRecord } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
-import { inSlices } from "../../util/pace.ts";
+import { createPacer, inSlices, isStepDue } from "../../util/pace.ts";
 import { agentOrStandIn } from "../config/agents.ts";
 import type { Outcome } from "../loop/loop.ts";
 import { runAgent } from "../loop/loop.ts";
@@ -48,8 +48,11 @@ export async function answerPaused(
 
   const core = await coreOf(services, paused, state);
   const decisions: DecisionRecord[] = [];
+  const callIds = new Map(approvals.map(({ approvalId, callId }) => [approvalId, callId]));
+  const pace = createPacer();
   for (const { approvalId, decision, reason } of answers.filter(isDecision)) {
-    const callId = approvals.find((approval) => approval.approvalId === approvalId)?.callId ?? "";
+    if (isStepDue()) await pace();
+    const callId = callIds.get(approvalId) ?? "";
     decisions.push({ approvalId, callId, decision, by, reason: await filterReason(core, reason), at });
   }
   const next = afterAnswers(

@@ -40,7 +40,7 @@ export function* readInput(input: readonly InputMessage[], rules: InputRules): S
     if (!message.files && !message.toolCalls) continue;
     const isNew = i === lastQuestion || i === input.length - 1;
     read[i] = yield* readMessage(message, `input[${i}]`, rules, rules.resent === true && !isNew);
-    yield;
+    if (isStepDue()) yield;
   }
   return read;
 }

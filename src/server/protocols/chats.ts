@@ -132,7 +132,7 @@ export async function keptMessageId(id: string | undefined): Promise<string | un
 
 /** The run that made a message, if the server gave the message its id. */
 export function runOfMessage(id = ""): string {
-  return id.startsWith("item_") ? `run_${id.split("_")[1]}` : id;
+  return id.startsWith("item_") ? `run_${id.split("_", 2)[1]}` : id;
 }
 
 /** Where a question that is asked again stands in its thread. */
