@@ -13,8 +13,9 @@ import {
 import type { ToolStatus } from "../schema/terms.ts";
 import type { Usage } from "../schema/usage.ts";
 import { stringifyInSteps } from "../util/large-json.ts";
-import { encodeInSteps, STEP_LENGTH, toBase64InSteps } from "../util/large-text.ts";
+import { encodeInSteps, STEP_LENGTH, slicesOf, toBase64InSteps } from "../util/large-text.ts";
 import type { Steps } from "../util/pace.ts";
+import { mapEach } from "../util/pace.ts";
 
 // What every wire format needs in both directions: reading loose JSON, keeping what a part's block and message said
 // beyond its content, and files in `data:` URLs.
@@ -87,17 +88,24 @@ export function contentAs(form: unknown, blocks: Fields[]): string | Fields[] {
  * outline of it is added to `fields` under `key`: each text block with its number of lines in place of its text, and
  * null for each file.
  */
-export function resultParts(
+export function* resultParts(
   dialect: string,
   fields: Fields,
   key: string,
   content: unknown,
   inner: Part[],
   status: ToolStatus = "ok",
-): Part[] {
-  const outline = (part: Part) =>
-    part.type === "text" ? { ...part.native?.fields, text: countLines(part.text) } : null;
-  if (Array.isArray(content)) fields[key] = inner.map(outline);
+): Steps<Part[]> {
+  function* outline(part: Part): Steps<Fields | null> {
+    if (part.type !== "text") return null;
+    let lines = 1;
+    for (const slice of slicesOf(part.text)) {
+      lines += countLines(slice) - 1;
+      if (part.text.length > STEP_LENGTH) yield;
+    }
+    return { ...part.native?.fields, text: lines };
+  }
+  if (Array.isArray(content)) fields[key] = yield* mapEach(inner, outline);
   const native = nativeOf(dialect, fields);
   return [
     { type: "result", author: SOME_TOOL, status, output: contentOf(inner), native },

@@ -112,7 +112,7 @@ function* readMessage(context: ParseContext, path: string, message: Message): St
   }
   if (role === "tool") {
     if (!context.takesCalls()) return undefined;
-    const parts = toResultParts(message, yield* readContent(context, path, role, content));
+    const parts = yield* toResultParts(message, yield* readContent(context, path, role, content));
     return { path, role, callId: readAt(path, Result, message).tool_call_id, parts };
   }
 

@@ -89,7 +89,7 @@ export function toCallBlock(part: PartOf<"call">, id: string = part.call.callId)
 }
 
 /** Reads a `tool` message. `inner` are the parts of its content. */
-export function toResultParts({ tool_call_id: _, content, ...message }: Fields, inner: Part[]): Part[] {
+export function toResultParts({ tool_call_id: _, content, ...message }: Fields, inner: Part[]): Steps<Part[]> {
   return resultParts(CHAT, message, "content", content, inner);
 }
 

@@ -185,7 +185,7 @@ function* readResult(context: ParseContext, path: string, block: HasType): Steps
   const inner = Array.isArray(content)
     ? yield* mapEach(content, (one) => toPart(one, SOME_TOOL))
     : textParts(content ?? "", SOME_TOOL);
-  return { path, role: "tool", callId, parts: toResultParts(block, inner) };
+  return { path, role: "tool", callId, parts: yield* toResultParts(block, inner) };
 }
 
 /** Checks the blocks inside another. A file among them is refused, unless there is `onFile` to check it. */

@@ -112,7 +112,7 @@ function sourceOf({ mediaType, data }: MessageFile, sent: Fields): Fields {
 }
 
 /** Reads a `tool_result` block. `inner` are the parts of its content. */
-export function toResultParts({ tool_use_id: _, content, ...block }: Fields, inner: Part[]): Part[] {
+export function toResultParts({ tool_use_id: _, content, ...block }: Fields, inner: Part[]): Steps<Part[]> {
   return resultParts(MESSAGES, block, "content", content, inner, block.is_error ? "error" : "ok");
 }
 

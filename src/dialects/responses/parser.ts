@@ -123,7 +123,7 @@ function* readItem(context: ParseContext, path: string, item: InputItem): Steps<
         path,
         role: "tool",
         callId,
-        parts: toResultParts(item, yield* readContent(context, `${path}.output`, "tool", output)),
+        parts: yield* toResultParts(item, yield* readContent(context, `${path}.output`, "tool", output)),
       };
     }
     case "item_reference":

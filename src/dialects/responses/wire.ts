@@ -72,7 +72,7 @@ export function isContent({ type, native }: Part): boolean {
 }
 
 /** Reads a `function_call_output` item. `inner` are the parts of its output. */
-export function toResultParts({ call_id: _, output, ...item }: Fields, inner: Part[]): Part[] {
+export function toResultParts({ call_id: _, output, ...item }: Fields, inner: Part[]): Steps<Part[]> {
   return resultParts(RESPONSES, item, "output", output, inner);
 }
 

@@ -6,6 +6,7 @@ import type { RunRecord, StoredThreadState } from "../../store/store.ts";
 import { FORMAT_2_MASKS } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { Mutex } from "../../util/async.ts";
+import { createPacer } from "../../util/pace.ts";
 import type { Services } from "../services.ts";
 import { asStoreFailure, Superseded } from "./abort.ts";
 
@@ -55,9 +56,11 @@ export class ThreadState {
   async inherit(scope: Scope, threadIds: readonly string[]): Promise<void> {
     const inherited = new Map<string, State>();
     let masks: unknown[] = [];
+    const pace = createPacer();
     // The last comes first, so that each state is laid over the others once and nothing is copied again.
     for (const threadId of [...new Set(threadIds)].reverse()) {
       if (threadId === this.writer.run.threadId) continue;
+      await pace();
       const states = await this.#services.store.threadStates(scope, threadId);
       for (const [hook, json] of await this.#unseal(threadId, states)) {
         if (hook === FORMAT_2_MASKS) masks = joinMasks(masks, JSON.parse(json));
