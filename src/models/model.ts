@@ -47,8 +47,8 @@ export interface CallMonitor {
   /** The provider has shown a sign of life, such as a ping. */
   alive(): void;
   /**
-   * Time spent waiting for `pending`, such as a turn under `maxConcurrent`, is not silence. It rejects if the run has
-   * ended meanwhile, as one does whose budget was spent before its first turn came.
+   * Time spent waiting for `pending`, such as a turn under `maxConcurrent`, is not silence. A run's budget is checked
+   * when its first turn comes, so look at the request's `signal` afterwards.
    */
   excuse<T>(pending: Promise<T>): Promise<T>;
   /** A model that stands for several says which one it is about to call. */

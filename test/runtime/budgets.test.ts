@@ -180,7 +180,14 @@ describe("a run that waits for its turn", () => {
       Object.values(WIRES).map(({ path, body }) => post(path, { ...body([user("hi")]), tools: undefined, stream }));
     const whole = [post("/v1/runs", { input: "hi" }), ...wires(false)];
     const streamed = [post("/v1/runs/stream", { input: "hi" }), ...wires(true)];
-    await count(server, "running").toBe(9);
+    streamed.push(
+      post("/v1/ai-sdk/main", {
+        id: "a",
+        messages: [{ id: "m", role: "user", parts: [{ type: "text", text: "hi" }] }],
+      }),
+      post("/v1/ag-ui/main", { threadId: "b", runId: "r", messages: [{ id: "m", role: "user", content: "hi" }] }),
+    );
+    await count(server, "running").toBe(11);
     open();
     for (const response of await Promise.all(whole))
       expect([response.status, Number(response.headers.get("retry-after")) > 0]).toEqual([429, true]);
@@ -188,6 +195,21 @@ describe("a run that waits for its turn", () => {
       expect(await response.text()).toContain("over budget: the tenant's 1 tokens for this UTC day are spent");
     expect((await server.run({}, { "x-tenant": "other" })).status).toBe(200);
     expect(requests).toHaveLength(2);
+  });
+
+  test("in a user's own queue is aborted through its signal, and can give its turn back", async () => {
+    const turn = Promise.withResolvers<string>();
+    const seen = Promise.withResolvers();
+    const script = async ({ messages, monitor, signal }) => {
+      if (messages[0].content === "wait") seen.resolve([await monitor.excuse(turn.promise), signal.aborted]);
+      return "ok";
+    };
+    const server = await serveScript(script, {}, budgetOf(1));
+    const waiting = server.run({ input: "wait" });
+    await expect.poll(() => server.model.requests.length, PATIENT).toBe(1);
+    await server.run();
+    turn.resolve("turn");
+    expect([(await waiting).status, await seen.promise]).toEqual([429, ["turn", true]]);
   });
 
   test("is checked after a wait in a hook too", async () => {

@@ -296,8 +296,6 @@ class ModelStream implements Batches {
       const result = await pending;
       // The call that gave up its turn is counted a moment later, so the check waits for the event loop.
       if (this.#run.allowance) await nextTurn().then(() => this.#run.checkBudget());
-      // The abort has also ended the turn.
-      this.#run.abort.signal.throwIfAborted();
       return result;
     } finally {
       this.#suspensions--;
