@@ -9,7 +9,22 @@ interface Node {
   children: Map<number, Node>;
   /** If a secret ends here, the name of its rule. */
   rule: string | undefined;
+  /** How a walk over the text that leads here, less its first character, stood at its last node. */
+  link?: Walk;
 }
+
+/** A walk that has read `depth` characters to reach `node`, with the longest secret that it has passed. */
+interface Walk {
+  node: Node;
+  depth: number;
+  rule: string | undefined;
+  length: number;
+  /** How many secrets there were. It holds only until another is added. */
+  size: number;
+}
+
+/** A shorter walk is quicker to repeat than to remember. */
+const MIN_LINKED_DEPTH = 32;
 
 /**
  * The entries of one run's `ctx.secrets` that one `redact` has the rule for. They arrive while text is streaming, so
@@ -60,6 +75,7 @@ export class SharedSecrets {
   /**
    * Reports the longest secret at each position of `text`, from `from` on. If more text may follow, it stops at the
    * first position that it cannot yet decide. It gives the position at which it stopped.
+   * After a long walk the next resumes from a suffix link, or secrets that begin alike would be passed at each position.
    */
   search(
     text: string,
@@ -68,19 +84,38 @@ export class SharedSecrets {
     report: (rule: string, start: number, end: number) => void,
   ): number {
     const firsts = this.#root.children;
+    let [last, lastDepth] = [this.#root, 0];
     for (let start = from; start < text.length; start++) {
+      const previous = lastDepth >= MIN_LINKED_DEPTH ? last : undefined;
+      const link = previous?.link?.size === this.size ? previous.link : undefined;
+      const shared = lastDepth - 1;
+      lastDepth = 0;
       let rule: string | undefined;
       let end = start;
       let at = start;
-      for (let node = firsts.get(text.charCodeAt(at)); node; node = node.children.get(text.charCodeAt(at))) {
+      for (
+        let node: Node | undefined = firsts.get(text.charCodeAt(at));
+        node;
+        node = node.children.get(text.charCodeAt(at))
+      ) {
         if (!text.startsWith(node.edge, at)) {
           if (isOpen && text.length - at < node.edge.length && node.edge.startsWith(text.slice(at))) return start;
           break;
         }
         at += node.edge.length;
+        // Whether a short secret counts depends on what is beside it, so those are not skipped.
+        if (link && at - start >= MIN_LENGTH_INSIDE_A_WORD && at - start < link.depth) {
+          [node, at] = [link.node, start + link.depth];
+          if (link.length >= MIN_LENGTH_INSIDE_A_WORD) [rule, end] = [link.rule, start + link.length];
+        }
         const dependsOnNext = node.children.size > 0 || at - start < MIN_LENGTH_INSIDE_A_WORD;
         if (isOpen && at === text.length && dependsOnNext) return start;
         if (node.rule !== undefined && countsAt(text, start, at)) [rule, end] = [node.rule, at];
+        last = node;
+        lastDepth = at - start;
+        if (previous && !link && lastDepth <= shared) {
+          previous.link = { node, depth: lastDepth, rule, length: end - start, size: this.size };
+        }
       }
       if (rule !== undefined) report(rule, start, end);
     }

@@ -1,4 +1,4 @@
-import { mask } from "hookline";
+import { mask, redact } from "hookline";
 import { testRun } from "hookline/testing";
 import { describe, expect, test } from "vitest";
 import { serveScript } from "../../support/app.ts";
@@ -57,5 +57,36 @@ describe("among values of many lengths that begin alike", () => {
     await server.run({ threadId: "t", input: bracketed([short, long, "abcdqq"]) });
     await server.run({ threadId: "t", input: `${bracketed(values)}\n${short}! ${long}! abcdqq!` });
     expect(echo(server.model.requests[1]).split("\n")[1].replace(PLACEHOLDER, "#")).toBe("#! #! #!");
+  });
+});
+
+describe("redact, among entries of ctx.secrets that begin alike", () => {
+  const patterns = [{ name: "word", pattern: /never/ }];
+  async function redacted(values: string[], text: string) {
+    const tell = {
+      name: "tell",
+      beforeRun: (_, { secrets }) => values.forEach((value) => void secrets.add(value, "word")),
+    };
+    return (await testRun({ hooks: [tell, redact({ patterns, replacement: "#" })] }, [text])).text;
+  }
+
+  test("finds each, wherever in a run of their first letter it begins", async () => {
+    const values = [...times(60, (i) => `${"a".repeat(2 * i + 6)}b`), `${"a".repeat(40)}c`];
+    const text = times(130, (i) => `${"a".repeat(i + 1)}b ${"a".repeat(i + 1)}c`).join(" ");
+    const expected = text.replace(/(?:aa){3,62}b|a{40}c/g, "#");
+    expect(await redacted(values, text)).toBe(expected);
+  });
+
+  test("does not pass them all at each position", async () => {
+    const text = "a".repeat(4000);
+    const { startsWith } = String.prototype;
+    let count = 0;
+    String.prototype.startsWith = function (...args) {
+      count++;
+      return startsWith.apply(this, args);
+    };
+    const values = times(200, (i) => `${"a".repeat(i + 6)}b`);
+    expect(await redacted(values, text).finally(() => (String.prototype.startsWith = startsWith))).toBe(text);
+    expect(count).toBeLessThan(20 * text.length);
   });
 });
