@@ -133,6 +133,23 @@ test("a burst of events is committed in a few parts, in order", async () => {
   expect(Math.max(...sizes)).toBeLessThan(COUNT / 2);
 });
 
+test("calls that end while thread state is being saved share the next save", async () => {
+  let saves = 0;
+  const count = {
+    name: "count",
+    afterTool(_call, _result, { threadState }) {
+      threadState.calls = (threadState.calls ?? 0) + 1;
+      threadState.spy = { toJSON: () => void saves++ };
+    },
+  };
+  const { run } = await testRun({ tools: { act: spyTool() }, hooks: [count] }, [
+    calling(Array(16).fill("act")),
+    "Done.",
+  ]);
+  expect(run.status).toBe("completed");
+  expect(saves).toBeLessThan(10);
+});
+
 test("reasoning that interrupts the answer counts towards stepOutputBytes as a call does", async () => {
   const alternating = (times: number) =>
     modelOf(async function* () {

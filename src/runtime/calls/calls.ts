@@ -49,7 +49,11 @@ export async function runCalls(
 
   await run.checkpoint();
   // These results come before any tool starts, since a hook may abort the run at one of them.
-  for (const [call, verdict] of gated) if (verdict.type === "answered") await publishResult(run, call, verdict.result);
+  for (const [call, verdict] of gated) {
+    if (verdict.type !== "answered") continue;
+    await publishResult(run, call, verdict.result);
+    await pace();
+  }
   await run.saveThreadState();
   // The first failure aborts the others, and they are all waited for so that hooks hear what each one did.
   const takeTurn = gated.length > FEW_CALLS ? takingTurns() : undefined;
@@ -65,6 +69,7 @@ export async function runCalls(
   for (const [call, verdict] of gated) {
     if (call.result || (await announceWait(run, call, verdict, waits))) continue;
     await publishResult(run, call, denied(undefined).result);
+    await pace();
   }
   return calls.some((call) => !call.result) ? waits : undefined;
 }

@@ -37,6 +37,8 @@ export class ThreadState {
   readonly #stored = new Map<string, string>();
   readonly #loaded = new Map<string, LoadedState>();
   readonly #writes = new Mutex();
+  /** All who save while a write is under way share the one that follows it. */
+  #nextSave: Awaitable<void> | undefined;
   /** The run in whose name changes are written. The store refuses them once it has lost the thread. */
   writer: RunRecord;
 
@@ -96,7 +98,10 @@ export class ThreadState {
   /** Commits the states that have changed. One that cannot be stored fails its hook, and goes back to what it was. */
   save(): Awaitable<void> {
     if (!this.isUsed) return undefined;
-    return this.#writes.take(() => {
+    if (this.#nextSave) return this.#nextSave;
+    const waits = this.#writes.isBusy;
+    const saving = this.#writes.take(() => {
+      if (waits) this.#nextSave = undefined;
       const changed = [...this.#loaded].flatMap(([hook, loaded]) => {
         const json = serialise(loaded);
         loaded.isPending = false;
@@ -106,6 +111,8 @@ export class ThreadState {
         ? this.#write(changed).catch((error) => Promise.reject(asStoreFailure(error)))
         : undefined;
     });
+    if (waits) this.#nextSave = saving;
+    return saving;
   }
 
   async #write(changed: readonly { hook: string; loaded: LoadedState; json: string }[]): Promise<void> {

@@ -8,13 +8,16 @@ import {
   type ListToolsResult,
   ListToolsResultSchema,
   McpError,
+  ResultSchema,
 } from "@modelcontextprotocol/sdk/types.js";
 import * as z from "zod";
 import { ConfigError } from "../../schema/errors.ts";
 import type { MessageFile } from "../../schema/files.ts";
 import { isRecord, type Json, JsonObject, sameJson, toJson } from "../../schema/json.ts";
 import { HttpHeaders, HttpUrl, MAX_TIMER_MS, TimeoutMs } from "../../schema/options.ts";
+import { slicedIfHeavy } from "../../util/large-json.ts";
 import { type Mistake, parseOptions, unknownName } from "../../util/mistakes.ts";
+import { safeParseInSteps } from "../../util/validate.ts";
 import { compileSchema, type Validator } from "../json-schema.ts";
 import { type Tool, ToolFailure } from "../tool.ts";
 import { type Connection, connection } from "./connection.ts";
@@ -172,7 +175,10 @@ async function callTool(
   // The runtime enforces the tool's timeout through the signal, so the SDK's own timeout is put out of reach.
   const options = { signal, timeout: MAX_TIMER_MS };
   try {
-    return await server.send((client) => client.request(request, CallToolResultSchema, options), signal);
+    const result = await server.send((client) => client.request(request, ResultSchema, options), signal);
+    const { data, error } = await slicedIfHeavy(result, safeParseInSteps(CallToolResultSchema, result));
+    if (error) throw error;
+    return data;
   } catch (error) {
     throw failure((error as Error).message);
   }
