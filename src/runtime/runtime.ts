@@ -44,7 +44,15 @@ import { createRun } from "./run/start.ts";
 import type { RunHints } from "./run/state.ts";
 import { Sealer } from "./seal.ts";
 import type { Services } from "./services.ts";
-import { exportUser, itemGroups, readFile, runJson, type StoredFile, threadItems } from "./threads/items.ts";
+import {
+  exportUser,
+  fileReader,
+  itemGroups,
+  madeItems,
+  runJson,
+  type StoredFile,
+  threadItems,
+} from "./threads/items.ts";
 
 /**
  * All that a server can do, with no HTTP in it. Every method takes its caller, and what that caller may not see does
@@ -85,6 +93,8 @@ export interface Runtime {
   threads(scope: Scope, query: ThreadQuery): Promise<Page<Thread>>;
   items(scope: Scope, threadId: string, query: PageQuery): Promise<Page<Item>>;
   file(scope: Scope, fileId: string): Promise<StoredFile>;
+  /** The same for a request that reads many. */
+  fileReader(scope: Scope): (fileId: string) => Promise<StoredFile>;
   renameThread(scope: Scope, threadId: string, title: string): Promise<Thread>;
   deleteThread(scope: Scope, threadId: string): Promise<void>;
 
@@ -165,7 +175,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     summary: async (scope, runId) => (await readRun(services, scope, runId)).run,
     async madeItems(scope, runId) {
       await readRun(services, scope, runId);
-      return (await store.runItems(runId)).filter((item) => item.type !== "pack");
+      return madeItems(store, runId);
     },
     keptText: async (scope, runId) => readKeptText(services, await readOwnRun(services, scope, runId)),
     async trace(scope, runId) {
@@ -177,7 +187,8 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     thread: async (scope, threadId) => found(await store.thread(scope, threadId)),
     threads: (scope, query) => store.threads(scope, query),
     items: (scope, threadId, query) => threadItems(store, scope, threadId, query),
-    file: (scope, fileId) => readFile(store, scope, fileId),
+    file: (scope, fileId) => fileReader(store, scope)(fileId),
+    fileReader: (scope) => fileReader(store, scope),
     renameThread: async (scope, threadId, title) => found(await store.renameThread(scope, threadId, title)),
     deleteThread: (scope, threadId) => deleteThread(services, scope, threadId),
 

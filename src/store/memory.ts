@@ -169,10 +169,6 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     },
     frames: async (runId, after) => ({ first: after + 1, lines: pageOfLines(runs.get(runId)?.lines ?? [], after) }),
 
-    async runItems(runId) {
-      const run = runs.get(runId);
-      return run ? Array.from(shownItems([run], 0), ({ item }) => item) : [];
-    },
     async runItemPage(runId, query) {
       const run = runs.get(runId);
       return toPage(shownItems(run ? [run] : [], above(query)), query, ({ item }) => item);
@@ -271,13 +267,16 @@ function createLedger() {
       if (only === null) return [];
       const rows = new Map<string | null, UsageRow>();
       for (const entry of entries.values()) {
-        const { tenant, user, agent, model, day, ...counts } = entry;
+        const { tenant, user, day } = entry;
         if (tenant !== scope.tenant || (only !== undefined && user !== only)) continue;
         if (day < (query.from ?? day) || day > (query.to ?? day)) continue;
         const key = entry[query.by];
         const row = rows.get(key);
-        if (row) addCounts(row, counts);
-        else rows.set(key, { key, ...counts });
+        if (row) addCounts(row, entry);
+        else {
+          const { tenant, user, agent, model, day, ...counts } = entry;
+          rows.set(key, { key, ...counts });
+        }
       }
       return [...rows.values()].sort(byKey);
     },

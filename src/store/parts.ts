@@ -12,8 +12,11 @@ export const PART_SIZE: number = 1024 * 1024;
 /** A part of this size is kept out of the way of the streams' small ones. */
 export const LARGE: number = 256 * 1024;
 
+/** Only a single value makes a part this large. It is committed alone. */
+export const HUGE: number = 4 * PART_SIZE;
+
 /** Writing a row and its index entries costs about as much as writing this many bytes. */
-export const ROW_SIZE = 2048;
+const ROW_SIZE = 2048;
 
 export interface ItemRow extends StoredItem {
   json: string;

@@ -63,9 +63,7 @@ export interface Store {
   expired(now: number, most: number): Promise<RunRecord[]>;
   /** The next frames after id `after`: a page of bounded size, with no lines only if there are none. */
   frames(runId: string, after: number): Promise<Frames>;
-  /** A run's items, less the hidden ones. */
-  runItems(runId: string): Promise<KeptItem[]>;
-  /** The same, a page at a time. */
+  /** A page of a run's items, less the hidden ones. */
   runItemPage(runId: string, query: PageQuery): Promise<Page<KeptItem>>;
   /** The bytes of a blob that this run wrote, or null. */
   blob(runId: string, digest: string): Promise<Bytes | null>;

@@ -4,7 +4,7 @@ import { configOf } from "./config.ts";
 import type { Scene } from "./scene.ts";
 
 /** The calls whose failure a run must survive. Each is a place for a fault. */
-const PLACES = ["create", "write", "claim", "runItems", "blob", "secret", "threadStates", "saveThreadStates"];
+const PLACES = ["create", "write", "claim", "runItemPage", "blob", "secret", "threadStates", "saveThreadStates"];
 const INFALLIBLE = ["open", "close", "watch"];
 
 /** A case's server, on a loopback port that stays the same when it is restarted. */

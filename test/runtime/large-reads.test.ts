@@ -26,7 +26,7 @@ onEveryStore((database) => {
     const started = await serveScript(callThenAnswer(Array(16).fill("dump")), { tools }, { store, auth: PEOPLE });
     const server = started.as("ann");
     const { body: run } = await server.run({ input: Array(5).fill({ role: "user", content: "hi" }) });
-    const [whole, paged] = [vi.spyOn(store, "runItems"), vi.spyOn(store, "runItemPage")];
+    const paged = vi.spyOn(store, "runItemPage");
 
     const headers = { authorization: "Bearer ann" };
     const unread = await started.app.fetch(new Request(`${server.url}/v1/runs/${run.id}`, { headers }));
@@ -35,7 +35,6 @@ onEveryStore((database) => {
     expect(paged.mock.calls.length).toBeGreaterThan(6);
     const exported = await (await server.request("GET", "/v1/users/ann/export")).text();
     expect(JSON.parse(exported.split("\n")[1]!)).toEqual({ type: "run", run });
-    expect(whole).not.toHaveBeenCalled();
 
     const cut = await started.app.fetch(new Request(`${server.url}/v1/runs/${run.id}`, { headers }));
     await server.request("DELETE", `/v1/threads/${run.threadId}`);
@@ -92,4 +91,54 @@ test("a long delta that is replayed in another protocol comes in parts, which jo
   const parts = chunks.map(({ choices }) => choices[0].delta.content ?? "");
   expect(parts.every((part) => part.length < MiB / 2 && part.isWellFormed())).toBe(true);
   expect(parts.join("") === LONG).toBe(true);
+});
+
+test("followers who are catching up take turns with other requests, and share their reads", async () => {
+  const store = memoryStore();
+  const server = await serveScript([Array(8).fill("x".repeat(MiB / 8))], {}, { store });
+  const { runId, text } = await server.stream();
+  const frames = vi.spyOn(store, "frames");
+  let turns = 0;
+  let turn = setImmediate(function count() {
+    turns++;
+    turn = setImmediate(count);
+  });
+  const follow = async () => readStream(await server.app.fetch(new Request(`${server.url}/v1/runs/${runId}/events`)));
+  const replays = await Promise.all(Array.from({ length: 20 }, follow)).finally(() => clearImmediate(turn));
+  expect(replays.every((replay) => replay.text === text)).toBe(true);
+  expect(turns).toBeGreaterThan(40);
+  expect(frames.mock.calls.length).toBeLessThan(40);
+});
+
+test("a page of a long input opens only the chunk that it shows", async () => {
+  const store = memoryStore();
+  const server = await serveScript(["ok"], {}, { store });
+  await server.run({ threadId: "t", input: Array(5000).fill({ role: "user", content: "hi" }) });
+  const blob = vi.spyOn(store, "blob");
+  expect((await server.get("/v1/threads/t/items")).data).toHaveLength(100);
+  expect((await blob.mock.results[0]!.value).length).toBeLessThan(64 * 1024);
+});
+
+test("a large file is exported in pieces, which join to one line", async () => {
+  const server = await serveScript(["ok"], { accepts: ["files"] }, { auth: PEOPLE });
+  const data = btoa("0123456789".repeat(200_000));
+  await server.as("ann").run({ input: [{ role: "user", content: "hi", files: [{ mediaType: "text/plain", data }] }] });
+  const headers = { authorization: "Bearer ann" };
+  const { body } = await server.app.fetch(new Request(`${server.url}/v1/users/ann/export`, { headers }));
+  const pieces: Uint8Array[] = await Array.fromAsync(body!);
+  expect(Math.max(...pieces.map(({ length }) => length))).toBeLessThan(1.1 * MiB);
+  expect(JSON.parse(Buffer.concat(pieces).toString().split("\n")[2]!).file.data === data).toBe(true);
+});
+
+test("a chat that refers to many stored files reads their run's items once", async () => {
+  const store = memoryStore();
+  const server = await serveScript(() => "ok", { accepts: ["files"] }, { store });
+  const files = Array.from({ length: 20 }, (_, i) => ({ mediaType: "text/plain", data: btoa(`file ${i}`) }));
+  const { body: run } = await server.run({ input: [{ role: "user", content: "hi", files }] });
+  const stored = run.items.flatMap((item) => (item.type === "message" && item.files) || []);
+  const parts = stored.map(({ id, mediaType }) => ({ type: "file", mediaType, url: `/v1/files/${id}` }));
+  const pages = vi.spyOn(store, "runItemPage");
+  await (await server.request("POST", "/v1/ai-sdk/main", { messages: [{ id: "m", role: "user", parts }] })).text();
+  expect(server.model.requests).toHaveLength(2);
+  expect(pages).toHaveBeenCalledTimes(1);
 });

@@ -165,3 +165,7 @@ export async function eraseAll(store: Store, user: string) {
     if (erasure.outcome !== "more") return erasure;
   }
 }
+
+export async function itemsOf(store: Store, runId: string) {
+  return (await pagesOf((query) => store.runItemPage(runId, query), 1000)).flat();
+}

@@ -1,7 +1,7 @@
 // Stands in for a full disk by lowering its own limit on the size of a file, and prints what the store then holds.
 import { execFileSync } from "node:child_process";
 import { sqliteStore } from "../../src/sqlite.ts";
-import { allFrames, line, message, say, start, write } from "./fixtures.ts";
+import { allFrames, itemsOf, line, message, say, start, write } from "./fixtures.ts";
 
 const limitFiles = (size: string) => execFileSync("prlimit", [`--pid=${process.pid}`, `--fsize=${size}:`]);
 process.on("SIGXFSZ", () => {});
@@ -18,5 +18,5 @@ limitFiles("unlimited");
 
 await say(store, record, 2, "b");
 const { id } = record.run;
-console.log(JSON.stringify({ error, lines: await allFrames(store, id), items: await store.runItems(id) }));
+console.log(JSON.stringify({ error, lines: await allFrames(store, id), items: await itemsOf(store, id) }));
 await store.close();

@@ -5,7 +5,7 @@ import postgres from "postgres";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
 import { postgresStore } from "../../src/postgres.ts";
 import { ConfigError } from "../../src/schema/errors.ts";
-import { openPool } from "../../src/store/postgres/pool.ts";
+import { openPool, QUERY_MS } from "../../src/store/postgres/pool.ts";
 import { type RunRecord, type Store, StoreError } from "../../src/store/store.ts";
 import {
   querySql,
@@ -24,6 +24,7 @@ import {
   changed,
   eraseAll,
   finished,
+  itemsOf,
   line,
   message,
   newRun,
@@ -37,6 +38,7 @@ import {
   write,
 } from "./fixtures.ts";
 import { eventually, storeSuite } from "./suite.ts";
+import { times } from "./suite-large.ts";
 import { startWriter } from "./writer.ts";
 
 const SECRET = crypto.randomUUID();
@@ -140,6 +142,38 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
     expect((await store.blob(upload.run.id, blob.digest))?.length).toBe(2 ** 20);
   });
 
+  it("gives no commit more than a part of a run's files", async () => {
+    const url = await server.migratedDatabase();
+    await changed(await open(url), { blobs: times(1000, (i) => blobOf(`${i}`)) });
+    const commits = await querySql(url, "SELECT count(*)::int FROM hookline_blobs GROUP BY xmin::text");
+    expect(Math.max(...commits.map(({ count }) => count))).toBeLessThan(300);
+  });
+
+  it("commits an upload while a huge one waits", async () => {
+    const url = await server.migratedDatabase();
+    const store = await open(url);
+    const [huge, upload] = [await start(store), await start(store)];
+    const sql = postgres(url, { max: 1 });
+    onTestFinished(() => sql.end());
+    const [waiting] = await sql.begin(async (tx) => {
+      await tx`SELECT FROM hookline_runs WHERE id = ${huge.run.id} FOR UPDATE`;
+      const waiting = write(store, huge, { blobs: [blobOf("x".repeat(5 * 2 ** 20))] });
+      expect(await write(store, upload, { blobs: [blobOf("x".repeat(2 ** 19))] })).toBe(true);
+      return [{ done: waiting }];
+    });
+    expect(await waiting.done).toBe(true);
+  });
+
+  it("goes on writing after a stall that outlasts its lease and a write's deadline, if no run was taken", async () => {
+    const store = await open(await server.migratedDatabase(), 1000);
+    const record = await start(store);
+    // The stall catches these at different stages, from connecting to waiting for the answer.
+    const writes = Promise.all([say(store, record, 1, "a"), start(store), start(store)]);
+    setImmediate(() => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, QUERY_MS + 300));
+    expect((await writes)[0]).toBe(true);
+    expect([await store.adopt(), await allFrames(store, record.run.id)]).toEqual([[], [line("a")]]);
+  });
+
   it("announces a write only when another instance could hear it", async () => {
     const url = await server.migratedDatabase();
     const store = await open(url);
@@ -168,7 +202,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
     const repeat = { frames: { first: 1, lines: [line("again")] }, items: [message(bad, "again")] };
     const results = await Promise.allSettled([say(store, good, 1, "a"), write(store, bad, repeat)]);
     expect(results).toMatchObject([{ value: true }, { reason: expect.any(StoreError) }]);
-    expect(await store.runItems(bad.run.id)).toEqual([]);
+    expect(await itemsOf(store, bad.run.id)).toEqual([]);
   });
 
   it("follows and cancels from another instance, with or without a notification", async () => {

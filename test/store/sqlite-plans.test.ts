@@ -84,7 +84,7 @@ it("reads a history, and rewinds one, from a given run on", () => {
     "summaries_by_thread (tenant=? AND thread=?)",
   ]);
   expect(plansOf((db) => rewind(db, thread, first.run.id, "next"))).toEqual([
-    "runs_by_thread (tenant=? AND thread=? AND rowid>?)",
+    "runs_by_thread (tenant=? AND thread=? AND rowid>? AND rowid<?)",
     "sqlite_autoindex_runs_1 (id=?)",
     "summaries_by_thread (tenant=? AND thread=? AND rowid>?)",
   ]);

@@ -28,6 +28,7 @@ import {
   end,
   eraseAll,
   finished,
+  itemsOf,
   line,
   message,
   newRun,
@@ -39,6 +40,7 @@ import {
   write,
 } from "./fixtures.ts";
 import { eventually, storeSuite } from "./suite.ts";
+import { times } from "./suite-large.ts";
 import { startWriter } from "./writer.ts";
 
 const root = mkdtempSync(join(tmpdir(), "hookline-sqlite-"));
@@ -193,6 +195,48 @@ it("fails only the write at fault in a group, and all of that one", async () => 
   expect(results).toMatchObject([{ value: true }, { reason: expect.any(StoreError) }]);
   await say(store, bad, 1, "b");
   expect([await allFrames(store, good.run.id), await allFrames(store, bad.run.id)]).toEqual([[line("a")], [line("b")]]);
+});
+
+it("commits a huge value on another thread, and fails that run alone if it is refused", async () => {
+  const store = await open();
+  const [good, bad] = [await start(store), await start(store)];
+  const blobs = [blobOf("x".repeat(5 * 2 ** 20))];
+  const prepare = vi.spyOn(DatabaseSync.prototype, "prepare");
+  onTestFinished(() => prepare.mockRestore());
+  expect(await write(store, good, { blobs })).toBe(true);
+  expect(prepare.mock.calls.filter(([sql]) => sql.includes("INSERT INTO blobs"))).toEqual([]);
+
+  execSql(
+    "CREATE TRIGGER refuse BEFORE INSERT ON frames WHEN length(new.lines) > 999 BEGIN SELECT raise(ABORT, 'no'); END",
+  );
+  const results = await Promise.allSettled([say(store, bad, 1, "x".repeat(5 * 2 ** 20)), say(store, good, 1, "a")]);
+  expect(results).toMatchObject([{ reason: expect.any(StoreError) }, { value: true }]);
+  expect(await say(store, bad, 1, "b")).toBe(true);
+});
+
+it("spreads writes that come together over commits of bounded size", async () => {
+  const store = await open();
+  const records = await Promise.all(times(30, () => start(store)));
+  let written = 0;
+  const writes = records.map((record) => say(store, record, 1, "x".repeat(200_000)).then(() => written++));
+  await new Promise(setImmediate);
+  expect(written).toBeLessThan(15);
+  await Promise.all(writes);
+});
+
+it("deletes one large run in slices, and what is left can be read", async () => {
+  const store = await open();
+  const lines = times(100, () => line("x".repeat(200_000)));
+  const items = times(2500, () => message(newRun(), "x"));
+  const { run } = await changed(store, { items, frames: { first: 1, lines } });
+  expect(await store.prune(Date.now() + 1)).toMatchObject({ more: true });
+  expect(await itemsOf(store, run.id)).toHaveLength(500);
+  await store.prune(Date.now() + 1);
+  const left = await store.frames(run.id, 0);
+  expect(left.first).toBeGreaterThan(1);
+  expect(await allFrames(store, run.id, left.first - 1)).toHaveLength(101 - left.first);
+  await pruneAll(store, Date.now() + 1);
+  expect(await store.run(ADMIN, run.id)).toBeNull();
 });
 
 const hasPrlimit = !spawnSync("prlimit", ["--version"]).error;

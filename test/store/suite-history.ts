@@ -9,6 +9,7 @@ import {
   end,
   everyPage,
   finished,
+  itemsOf,
   message,
   newRun,
   pagesOf,
@@ -72,7 +73,7 @@ export function historySuite(store: () => Store): void {
     const listed = (await store().runs(ADMIN, ALL)).data.map(({ replacedBy }) => replacedBy).reverse();
     expect(listed).toEqual([undefined, f, e, e, f, undefined, undefined].map((by) => by?.run.id));
     expect((await store().run(ADMIN, d.run.id))?.run.replacedBy).toBe(e.run.id);
-    expect(await store().runItems(d.run.id)).toMatchObject([{ text: "d" }]);
+    expect(await itemsOf(store(), d.run.id)).toMatchObject([{ text: "d" }]);
   });
 
   it("replaces only a current run of the same thread, and otherwise changes nothing", async () => {

@@ -9,6 +9,7 @@ import {
   end,
   everyPage,
   finished,
+  itemsOf,
   line,
   message,
   newRun,
@@ -20,6 +21,7 @@ import {
   write,
 } from "./fixtures.ts";
 import { historySuite } from "./suite-history.ts";
+import { largeSuite } from "./suite-large.ts";
 import { peopleSuite } from "./suite-people.ts";
 import { stateSuite } from "./suite-states.ts";
 
@@ -41,6 +43,7 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
   afterEach(() => store.close());
 
   historySuite(() => store);
+  largeSuite(() => store);
   peopleSuite(() => store);
   stateSuite(() => store);
 
@@ -61,7 +64,7 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
   it("has nothing for an unknown run", async () => {
     expect(await store.run(ADMIN, "no\0ne")).toBeNull();
     expect(await store.frames("no\0ne", 0)).toEqual({ first: 1, lines: [] });
-    expect(await store.runItems("no\0ne")).toEqual([]);
+    expect(await itemsOf(store, "no\0ne")).toEqual([]);
     expect(await say(store, newRun(), 1, "a")).toBe(false);
     expect(await store.claim({ ...newRun(), epoch: 2 })).toBe(false);
   });
@@ -106,7 +109,7 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
       await write(store, record, { items: own.slice(0, 3) });
       await finished(store, "another thread");
       await write(store, record, { items: own.slice(3), record: withStatus(record, "completed") });
-      expect(await store.runItems(record.run.id)).toEqual([own[0]!.item, own[2]!.item, own[3]!.item]);
+      expect(await itemsOf(store, record.run.id)).toEqual([own[0]!.item, own[2]!.item, own[3]!.item]);
       items.push(...own);
     }
     const shown = items.filter(({ hidden }) => !hidden).map(({ item }) => item);
@@ -256,7 +259,7 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
     for (const { run } of gone) {
       expect(await store.run(ADMIN, run.id)).toBeNull();
       expect(await allFrames(store, run.id)).toEqual([]);
-      expect(await store.runItems(run.id)).toEqual([]);
+      expect(await itemsOf(store, run.id)).toEqual([]);
       expect(await store.threadItems(ADMIN, run.threadId, ALL)).toBeNull();
     }
     expect(await store.run(OTHER, foreign.run.id)).not.toBeNull();

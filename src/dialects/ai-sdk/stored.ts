@@ -1,5 +1,6 @@
 import type { Frame } from "../../schema/events.ts";
 import type { AgentInfo, Item, Run } from "../../schema/runs.ts";
+import { inSlices, isStepDue, type Steps } from "../../util/pace.ts";
 import { RunEncoder } from "../encoder.ts";
 import { isInputItem } from "../history.ts";
 import { aiSdkEncoder, type Chunk, type EncoderOptions } from "./encoder.ts";
@@ -16,24 +17,26 @@ export interface UiMessage {
 }
 
 /** A run's input. `urlOf` gives the URL at which a stored file is read. */
-export function inputAsUiMessages(run: Run, urlOf: (fileId: string) => string): UiMessage[] {
-  const input = run.items.filter(isInputItem);
-  const question = input.findLast((item) => item.type === "message" && item.role === "user");
+export function* inputAsUiMessages(run: Run, urlOf: (fileId: string) => string): Steps<UiMessage[]> {
+  const question = run.items.findLast((item) => isInputItem(item) && item.type === "message" && item.role === "user");
   const messages: UiMessage[] = [];
   let earlier: Item[] = [];
-  const endEarlier = () => {
+  function* endEarlier(): Steps<void> {
     if (!earlier[0]) return;
     const reply = new UiMessageBuilder({ run, agent: undefined });
-    reply.add([...framesOf(earlier), { type: "done", runId: run.id, status: "completed" }]);
+    yield* reply.addEach(framesOf(earlier));
+    reply.add([{ type: "done", runId: run.id, status: "completed" }]);
     messages.push({ id: earlier[0].id, role: "assistant", parts: reply.message.parts });
     earlier = [];
-  };
-  for (const item of input) {
+  }
+  for (const item of run.items) {
+    if (isStepDue()) yield;
+    if (!isInputItem(item)) continue;
     if (item.type !== "message" || item.role !== "user") {
       earlier.push(item);
       continue;
     }
-    endEarlier();
+    yield* endEarlier();
     const parts: ShownPart[] = (item.files ?? []).map(({ id, mediaType, name }) => ({
       type: "file",
       mediaType,
@@ -43,7 +46,7 @@ export function inputAsUiMessages(run: Run, urlOf: (fileId: string) => string): 
     if (item.text !== "" || parts.length === 0) parts.push({ type: "text", text: item.text });
     messages.push({ id: (item === question && run.messageId) || item.id, role: "user", parts });
   }
-  endEarlier();
+  yield* endEarlier();
   return messages;
 }
 
@@ -55,7 +58,10 @@ export async function replyAsUiMessage(
 ): Promise<UiMessage> {
   const reply = new UiMessageBuilder({ run, agent });
   if (frames) for await (const batch of frames) reply.add(batch);
-  else reply.add([...framesOf(run.items.filter((item) => !isInputItem(item))), ...lastFrames(run)]);
+  else {
+    await inSlices(reply.addEach(framesOf(run.items.filter((item) => !isInputItem(item)))));
+    reply.add([...lastFrames(run)]);
+  }
   reply.addDecisions(run);
   return reply.message;
 }
@@ -104,6 +110,13 @@ class UiMessageBuilder {
 
   add(frames: readonly Frame[]): void {
     this.#encoder.encode(frames);
+  }
+
+  *addEach(frames: Iterable<Frame>): Steps<void> {
+    for (const frame of frames) {
+      this.add([frame]);
+      if (isStepDue()) yield;
+    }
   }
 
   /** In a live chat the page writes these into the message itself. */

@@ -50,7 +50,7 @@ export async function filterInput(
   const items: Item[] = [];
   const kept: KeptItem[] = [];
   const nextHead = () => ({ id: itemId(runId, `in${items.length + 1}`), runId, createdAt });
-  for (const size of chunkSizes(bodies.length)) {
+  for (const size of chunkSizes(bodies)) {
     const made = await makeChunk(nextHead(), bodies.slice(items.length, items.length + size));
     blobs.set(made.blob.digest, made.blob);
     kept.push(made.chunk);

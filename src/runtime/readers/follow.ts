@@ -6,6 +6,7 @@ import { hasEnded } from "../../schema/terms.ts";
 import { FRAME_PAGE_SIZE, sizeOf } from "../../store/pages.ts";
 import { type Frames, type RunRecord, type Store, StoreError } from "../../store/store.ts";
 import { sleep } from "../../util/async.ts";
+import { nextTurn } from "../../util/pace.ts";
 import { failureOf } from "../run/abort.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { Services } from "../services.ts";
@@ -231,6 +232,9 @@ const KEEP_MS = 5000;
 /** A frame is as long as the answer or result that it holds, so one may be many pages' worth. */
 const isLong = (line: string): boolean => line.length > FRAME_PAGE_SIZE;
 
+/** A follower that is given this much at once is catching up, and must take turns. */
+const BACKLOG_CHARS = 16 * 1024;
+
 const keyOf = (runId: string, after: number) => `${runId} ${after}`;
 
 /**
@@ -243,6 +247,7 @@ export class FramePages {
   /** The least recently used comes first. */
   readonly #kept = new Map<string, Batch>();
   #chars = 0;
+  #line: Promise<void> | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
 
   constructor(store: Pick<Store, "frames">) {
@@ -251,6 +256,18 @@ export class FramePages {
 
   /** The next frames after id `after`, with no lines only if there are none. Others may be given the same objects. */
   async read(runId: string, after: number): Promise<Batch> {
+    const page = await this.#share(runId, after);
+    if (sizeOf(page.lines) >= BACKLOG_CHARS) await this.#ownTurn();
+    return page;
+  }
+
+  /** Each who asks gets a turn of the event loop to itself, so other requests wait for one page, however many follow. */
+  #ownTurn(): Promise<void> {
+    this.#line = this.#line?.then(nextTurn) ?? nextTurn();
+    return this.#line;
+  }
+
+  async #share(runId: string, after: number): Promise<Batch> {
     const key = keyOf(runId, after);
     const kept = this.#kept.get(key);
     if (kept) return this.#keep(key, kept);
@@ -258,7 +275,7 @@ export class FramePages {
     if (underWay) {
       // A read that began earlier may have just missed the frames that this follower was woken for.
       const shared = await underWay;
-      return shared.lines.length > 0 ? shared : this.read(runId, after);
+      return shared.lines.length > 0 ? shared : this.#share(runId, after);
     }
     const reading = this.#readStore(runId, after).finally(() => this.#reading.delete(key));
     this.#reading.set(key, reading);
@@ -267,6 +284,8 @@ export class FramePages {
 
   async #readStore(runId: string, after: number): Promise<Batch> {
     const { first, lines } = await this.#store.frames(runId, after);
+    // Meanwhile the followers that are in line with the page before this one come to share it.
+    if (sizeOf(lines) >= BACKLOG_CHARS) await this.#ownTurn();
     const at = lines.findIndex(isLong);
     if (at < 0) return parse({ first, lines });
     const long = this.#keep(keyOf(runId, after + at), parse({ first: first + at, lines: lines.slice(at, at + 1) }));

@@ -1,7 +1,9 @@
 import { fileId } from "../../schema/ids.ts";
 import type { Item } from "../../schema/runs.ts";
+import { PAGE_SIZE } from "../../store/pages.ts";
 import { type ItemChunk, type KeptItem, type Store, type StoredBlob, StoreError } from "../../store/store.ts";
 import { hexDigest } from "../../util/digest.ts";
+import { createPacer } from "../../util/pace.ts";
 
 // A client that keeps its own history sends all of it with every request, and each request has a thread of its own.
 // So a long input is stored as chunks: blobs of items, which the store keeps once however many runs hold them.
@@ -13,16 +15,29 @@ type ItemHead = Pick<Item, "id" | "runId" | "createdAt">;
 
 const MIN_CHUNK = 4;
 
+/** A chunk is parsed in one piece, and again for each page that shows some of it, so it holds about a page at most. */
+const MAX_CHUNK = 1024;
+const FILE_INFO_SIZE = 200;
+
 /**
- * The sizes of the chunks that an input of `count` items begins with. They are powers of two, largest first, so that
- * a history that has grown is cut at the same places as before, and few of its chunks are new.
+ * The sizes of the chunks that an input begins with. Each is the largest power of two that fits, so that a history that
+ * has grown is cut at the same places as before, and few of its chunks are new.
  */
-export function chunkSizes(count: number): number[] {
+export function chunkSizes(bodies: readonly ItemBody[]): number[] {
   const sizes: number[] = [];
-  for (let left = count; left >= MIN_CHUNK; left -= sizes.at(-1) as number) {
-    sizes.push(2 ** Math.floor(Math.log2(left)));
+  for (let start = 0; bodies.length - start >= MIN_CHUNK; start += sizes.at(-1) as number) {
+    const most = Math.min(bodies.length - start, MAX_CHUNK);
+    let count = 0;
+    for (let size = 0; count < most && size < PAGE_SIZE; count++) size += roughSize(bodies[start + count] as ItemBody);
+    sizes.push(2 ** Math.floor(Math.log2(count)));
   }
   return sizes;
+}
+
+/** Leaves out JSON that is not a string, since measuring it would cost as much as writing it. */
+function roughSize(body: ItemBody): number {
+  if (body.type === "message") return body.text.length + FILE_INFO_SIZE * (body.files?.length ?? 0);
+  return body.type === "tool_result" && typeof body.output === "string" ? body.output.length : 0;
 }
 
 export function itemFrom(head: ItemHead, body: ItemBody): Item {
@@ -42,12 +57,14 @@ export async function makeChunk(
 /** Stored items, with each chunk replaced by those that it holds. */
 export async function expandChunks(store: Pick<Store, "blob">, kept: readonly KeptItem[]): Promise<Item[]> {
   const items: Item[] = [];
+  const pace = createPacer();
   for (const entry of kept) {
     if (entry.type !== "pack") items.push(entry);
     else {
       const bytes = await store.blob(entry.runId, entry.digest);
       if (!bytes) throw new StoreError("a run's input is no longer stored");
       for (const item of itemsOf(entry, JSON.parse(new TextDecoder().decode(bytes)))) items.push(item);
+      await pace();
     }
   }
   return items;

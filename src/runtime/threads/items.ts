@@ -6,26 +6,51 @@ import type { Item, Page, RunSummary } from "../../schema/runs.ts";
 import { owns, type Scope } from "../../schema/scope.ts";
 import { PAGE_SIZE } from "../../store/pages.ts";
 import type { KeptItem, Store } from "../../store/store.ts";
-import { sleep } from "../../util/async.ts";
+import { Mutex } from "../../util/async.ts";
 import { type Bytes, toBase64 } from "../../util/encoding.ts";
+import { createPacer } from "../../util/pace.ts";
 import { expandChunks } from "./chunks.ts";
-
-export async function runItems(store: Store, runId: string): Promise<Item[]> {
-  return expandChunks(store, await store.runItems(runId));
-}
 
 const MAX_ROWS = 1000;
 
-/** A run's items in groups, each read when it is asked for. A chunk is a group, and so is any page without one. */
-export async function* itemGroups(store: Store, runId: string): AsyncGenerator<Item[], void> {
-  for (let cursor: string | undefined; ; await sleep(0)) {
+/** A run's stored rows, a page at a time. */
+async function* keptPages(store: Store, runId: string): AsyncGenerator<KeptItem[], void> {
+  const pace = createPacer();
+  for (let cursor: string | undefined; ; await pace()) {
     const { data, nextCursor } = await store.runItemPage(runId, { limit: MAX_ROWS, cursor });
     if (data.length === 0 && cursor !== undefined) throw new Refusal("not_found", "the run was deleted as it was read");
-    if (data.every((kept) => kept.type !== "pack")) yield data;
-    else for (const kept of data) yield await expandChunks(store, [kept]);
+    await pace();
+    yield data;
     if (nextCursor === null) return;
     cursor = nextCursor;
   }
+}
+
+/** A run's items in groups, each read when it is asked for. A chunk is a group, and so is any page without one. */
+export async function* itemGroups(store: Store, runId: string): AsyncGenerator<Item[], void> {
+  const pace = createPacer();
+  for await (const page of keptPages(store, runId)) {
+    if (page.every((kept) => kept.type !== "pack")) yield page;
+    else {
+      for (const kept of page) {
+        yield await expandChunks(store, [kept]);
+        await pace();
+      }
+    }
+  }
+}
+
+export async function runItems(store: Store, runId: string): Promise<Item[]> {
+  const items: Item[] = [];
+  for await (const group of itemGroups(store, runId)) for (const item of group) items.push(item);
+  return items;
+}
+
+/** A run's items without those in chunks. */
+export async function madeItems(store: Store, runId: string): Promise<Item[]> {
+  const items: Item[] = [];
+  for await (const page of keptPages(store, runId)) for (const kept of page) if (kept.type !== "pack") items.push(kept);
+  return items;
 }
 
 /** The JSON of a run with its items, in pieces of about a page. A run may hold far more than memory should. */
@@ -56,7 +81,9 @@ export async function threadItems(store: Store, scope: Scope, threadId: string, 
     return page;
   }
 
+  const pace = createPacer();
   const rows = await readRows(query.limit);
+  await pace();
   const data: Item[] = [];
   let size = 0;
   for (const [row, kept] of rows.data.entries()) {
@@ -78,22 +105,39 @@ export interface StoredFile extends Omit<FileInfo, "bytes"> {
   data: Bytes;
 }
 
-/** A file, for those who may read its thread. */
-export async function readFile(store: Store, scope: Scope, id: string): Promise<StoredFile> {
-  const { runId, digest } = readFileId(id);
-  const record = await store.run(scope, runId);
-  const file = record && owns(scope, record.owner) && (await findFile(store, runId, id));
-  const data = file && (await store.blob(runId, digest));
-  if (!data) throw new Refusal("not_found", "no such file");
-  return { id, mediaType: file.mediaType, name: file.name, data };
-}
+/**
+ * Reads files for those who may read their threads. It is for one request, and goes through a run's items once,
+ * however many of its files are asked for.
+ */
+export function fileReader(store: Store, scope: Scope): (id: string) => Promise<StoredFile> {
+  const runs = new Map<string, { seen: Map<string, FileInfo>; rest: AsyncGenerator<Item[], void> }>();
+  const lookups = new Mutex();
+  const pace = createPacer();
 
-async function findFile(store: Store, runId: string, id: string): Promise<FileInfo | undefined> {
-  for await (const items of itemGroups(store, runId)) {
-    const file = items.flatMap(filesOf).find((candidate) => candidate.id === id);
-    if (file) return file;
+  async function find(runId: string, id: string): Promise<FileInfo | undefined> {
+    let run = runs.get(runId);
+    if (!run) {
+      const record = await store.run(scope, runId);
+      if (!record || !owns(scope, record.owner)) return undefined;
+      run = { seen: new Map(), rest: itemGroups(store, runId) };
+      runs.set(runId, run);
+    }
+    while (!run.seen.has(id)) {
+      const { value: items } = await run.rest.next();
+      if (!items) break;
+      for (const file of items.flatMap(filesOf)) if (!run.seen.has(file.id)) run.seen.set(file.id, file);
+    }
+    await pace();
+    return run.seen.get(id);
   }
-  return undefined;
+
+  return async (id) => {
+    const { runId, digest } = readFileId(id);
+    const file = await lookups.take(() => find(runId, id));
+    const data = file && (await store.blob(runId, digest));
+    if (!data) throw new Refusal("not_found", "no such file");
+    return { id, mediaType: file.mediaType, name: file.name, data };
+  };
 }
 
 function filesOf(item: Item): FileInfo[] {
@@ -106,10 +150,17 @@ const line = (entry: object) => `${JSON.stringify(entry)}\n`;
 
 /**
  * All that routes would show of the threads that a user owns, and their usage by day, as JSON lines. It reads as it is
- * read, and a run's line may come in several pieces.
+ * read, and a line may come in several pieces.
  */
 export async function* exportUser(store: Store, tenant: string, user: string): AsyncGenerator<string, void> {
-  const scope = { tenant, user, role: "user" } as const;
+  const pace = createPacer();
+  for await (const piece of exportPieces(store, { tenant, user, role: "user" })) {
+    await pace();
+    yield piece;
+  }
+}
+
+async function* exportPieces(store: Store, scope: Scope): AsyncGenerator<string, void> {
   for await (const thread of everyPage((query) => store.threads(scope, query))) yield line({ type: "thread", thread });
   for await (const run of everyPage((query) => store.runs(scope, query))) yield* exportRun(store, run);
   for (const usage of await store.usage(scope, { by: "day" })) yield line({ type: "usage", usage });
@@ -131,12 +182,26 @@ async function* exportRun(store: Store, run: RunSummary): AsyncGenerator<string,
   yield "}\n";
   for (const file of files) {
     const bytes = await store.blob(run.id, readFileId(file.id).digest);
-    if (bytes) yield line({ type: "file", file: { ...file, data: toBase64(bytes) } });
+    if (bytes) yield* exportFile(file, bytes);
   }
 }
 
+/** A multiple of three, so that the pieces' base64 can be joined. */
+const FILE_PIECE = 3 * 2 ** 18;
+
+function* exportFile(file: FileInfo, bytes: Bytes): Generator<string, void> {
+  const closing = '"}}\n';
+  let text = line({ type: "file", file: { ...file, data: "" } }).slice(0, -closing.length);
+  let start = 0;
+  for (; bytes.length - start > FILE_PIECE; start += FILE_PIECE) {
+    yield text + toBase64(bytes.subarray(start, start + FILE_PIECE));
+    text = "";
+  }
+  yield text + toBase64(bytes.subarray(start)) + closing;
+}
+
 async function* everyPage<T>(read: (query: PageQuery) => Promise<Page<T>>): AsyncGenerator<T, void> {
-  for (let cursor: string | undefined; ; await sleep(0)) {
+  for (let cursor: string | undefined; ; ) {
     const { data, nextCursor } = await read({ limit: EXPORT_PAGE, cursor });
     yield* data;
     if (nextCursor === null) return;

@@ -22,11 +22,10 @@ import { readWireCallId } from "../../schema/ids.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
 import type { Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
-import { sleep } from "../../util/async.ts";
 import { toBase64InSteps } from "../../util/large-text.ts";
-import { inSlices } from "../../util/pace.ts";
+import { createPacer, inSlices } from "../../util/pace.ts";
 import type { Env } from "../env.ts";
-import { allowSilence } from "../respond.ts";
+import { allowSilence, streamedBody } from "../respond.ts";
 import {
   answeredRun,
   type Chat,
@@ -154,9 +153,6 @@ async function runToReplace({ c, runtime, threadId }: Chat, request: UiChatReque
 
 // What a page asks of a chat that the server keeps.
 
-/** How long a history may be worked on before other requests get a turn. */
-const TURN_MS = 10;
-
 /** The chat's history, as `UIMessage[]`. */
 export async function readStoredChat(c: Context<Env>, runtime: Runtime): Promise<Response> {
   const { auth } = c.var;
@@ -164,7 +160,7 @@ export async function readStoredChat(c: Context<Env>, runtime: Runtime): Promise
   allowSilence(c);
   const newestFirst: string[] = [];
   const ids = new Set<string>();
-  let turnBegan = Date.now();
+  const pace = createPacer();
   for await (const { id } of currentRuns(runtime, auth, thread.id)) {
     const messages = await messagesOf(runtime, auth, await runtime.run(auth, id), (file) => fileUrl(c, file));
     for (const message of messages.reverse()) {
@@ -172,13 +168,30 @@ export async function readStoredChat(c: Context<Env>, runtime: Runtime): Promise
       if (ids.has(message.id)) message.id = `${id.replace("run_", "item_")}_in`;
       ids.add(message.id);
       newestFirst.push(JSON.stringify(message));
+      await pace();
     }
-    if (Date.now() - turnBegan < TURN_MS) continue;
-    await sleep(0, c.req.raw.signal).catch(() => Promise.reject(new Refusal("invalid_request", "the client left")));
-    turnBegan = Date.now();
+    await pace();
+    if (c.req.raw.signal.aborted) throw new Refusal("invalid_request", "the client left");
   }
   const headers = { "content-type": "application/json", "cache-control": "no-store", "x-thread-id": thread.id };
-  return new Response(`[${newestFirst.reverse().join(",")}]`, { headers });
+  return new Response(await streamedBody(jsonArray(newestFirst), runtime), { headers });
+}
+
+const PIECE_LENGTH = 2 ** 20;
+
+/** The JSON of an array in pieces, from that of its entries, last first. It empties `reversed`. */
+async function* jsonArray(reversed: string[]): AsyncGenerator<string, void> {
+  const pace = createPacer();
+  let text = `[${reversed.pop() ?? ""}`;
+  while (reversed.length > 0) {
+    if (text.length >= PIECE_LENGTH) {
+      yield text;
+      text = "";
+      await pace();
+    }
+    text += `,${reversed.pop()}`;
+  }
+  yield `${text}]`;
 }
 
 /** Replays the chat's run from its start, if that is running or waits for the page to run a call. */
@@ -227,7 +240,7 @@ async function messagesOf(
   run: Run,
   urlOf: (fileId: string) => string,
 ): Promise<UiMessage[]> {
-  const input = inputAsUiMessages(run, urlOf);
+  const input = await inSlices(inputAsUiMessages(run, urlOf));
   if (input.length === 0 || run.status === "running") return input;
   const agent = runtime.agents.find(({ name }) => name === run.agent);
   const feed = run.mode === "stream" ? (await runtime.follow(scope, run.id, 0))?.feed : undefined;
@@ -257,12 +270,13 @@ function fileUrl(c: Context<Env>, id: string): string {
 /** Reads a request's file parts. One that has a `fileUrl` is read from the store, as the caller. Nothing is fetched. */
 function fileReader(c: Context<Env>, runtime: Runtime): FileReader {
   const { fileBodyBytes } = runtime.limits;
+  const readFile = runtime.fileReader(c.var.auth);
   let loaded = 0;
   return async ({ url = "", filename, mediaType }, path) => {
     const id = url.startsWith("data:") ? undefined : /\/v1\/files\/(file_\w+)$/.exec(url.slice(-200))?.[1];
     if (id === undefined) return inSlices(inlineFile(url, path, { name: filename, mediaType }));
     if (loaded <= fileBodyBytes) {
-      const { data, name, mediaType } = await runtime.file(c.var.auth, id);
+      const { data, name, mediaType } = await readFile(id);
       loaded += data.length;
       if (loaded <= fileBodyBytes)
         return { mediaType, ...(name !== null && { name }), data: await inSlices(toBase64InSteps(data)) };

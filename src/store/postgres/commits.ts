@@ -1,5 +1,5 @@
 import { Buffer } from "node:buffer";
-import { LARGE, PART_SIZE, type Part, takeGroup, writeInParts } from "../parts.ts";
+import { HUGE, LARGE, type Part, takeGroup, writeInParts } from "../parts.ts";
 import { escapeText, toFrameRows } from "../rows.ts";
 import type { Change, Store } from "../store.ts";
 import { beforeDeadline, CHANGED, changeNotices, LEASE_END, type Lease, writeInTime } from "./lease.ts";
@@ -7,8 +7,6 @@ import { ADD_SPENDS, spendFields } from "./ledger.ts";
 import { type Pool, QueryError } from "./pool.ts";
 import { digestOf, insertDeciders, RECORD_FIELDS, recordFields, setRecord, toKey } from "./sql.ts";
 
-/** The most that the writes of a group add up to. A larger write is committed alone. */
-const GROUP_SIZE = 4 * PART_SIZE;
 const QUERY_CANCELED = "57014";
 
 interface PendingWrite extends EncodedChange {
@@ -30,7 +28,7 @@ export function groupWrites(pool: Pool, commits: Pool, lease: Lease): Store["wri
         new Promise((resolve, reject) => {
           const encoded = encodeChange(runId, epoch, part);
           const size = Math.max(estimate, encoded.json.length + encoded.byteLength);
-          (size < LARGE ? small : size < GROUP_SIZE ? large : huge)({ ...encoded, runId, size, resolve, reject });
+          (size < LARGE ? small : size < HUGE ? large : huge)({ ...encoded, runId, size, resolve, reject });
         }),
     );
 }
@@ -44,7 +42,7 @@ function openQueue(pool: Pool, lease: Lease, shard: string): (job: PendingWrite)
   let isDraining = false;
 
   async function drain(): Promise<void> {
-    while (waiting.length > 0) await commit(takeGroup(waiting, GROUP_SIZE));
+    while (waiting.length > 0) await commit(takeGroup(waiting, HUGE));
     isDraining = false;
   }
 

@@ -1,6 +1,7 @@
 import type { UsageQuery } from "../../schema/requests.ts";
 import type { UsageRow } from "../../schema/runs.ts";
 import type { Scope } from "../../schema/scope.ts";
+import { inSlices, mapInSteps } from "../../util/pace.ts";
 import { byKey, dayOf, erasedName, userToRead } from "../ledger.ts";
 import { escapeText, unescapeOrNull } from "../rows.ts";
 import type { Spend } from "../store.ts";
@@ -71,10 +72,11 @@ export async function usage(pool: Pool, scope: Scope, query: UsageQuery): Promis
       : ofUser(tenant, bind(toKey(user)), first, last);
   const rows = await pool.query<UsageRow>(
     `SELECT ${GROUPS[by]} AS key, ${eachCount((column, field) => `sum(${column})::bigint AS "${field}"`)}
-    FROM hookline_ledger WHERE ${where} GROUP BY 1`,
+    FROM hookline_ledger WHERE ${where} GROUP BY 1 ORDER BY ${GROUPS[by]} COLLATE "C"`,
     ...values,
   );
-  return Array.from(rows, (row) => ({ ...row, key: unescapeOrNull(row.key) })).sort(byKey);
+  // They are in order already but for escapes and null, so sorting them again is quick.
+  return (await inSlices(mapInSteps(rows, (row) => ({ ...row, key: unescapeOrNull(row.key) })))).sort(byKey);
 }
 
 export async function spent(

@@ -49,6 +49,7 @@ interface Query {
   resolve(rows: never): void;
   reject(error: StoreError): void;
   session?: Sql;
+  isTimedOut?: boolean;
 }
 
 /** The driver's own pool has no way to apply settings to each connection that it makes. */
@@ -91,7 +92,9 @@ export function openPool(url: string, size: number): Pool {
     } catch (error) {
       const isQueryError = error instanceof postgres.PostgresError;
       isReusable &&= isQueryError && error.severity !== "FATAL" && error.code !== READ_ONLY;
-      job.reject(isQueryError ? new QueryError(error) : toStoreError(error));
+      // A stall of this process also trips the driver's timer. Nothing was sent, so the query's own timer decides.
+      if ((error as { code?: string }).code === "CONNECT_TIMEOUT" && !job.isTimedOut && !isClosed) waiting.add(job);
+      else job.reject(isQueryError ? new QueryError(error) : toStoreError(error));
     }
     if (!isReusable) drop(session);
     else if (sessions.has(session)) idle.push(session);
@@ -100,6 +103,7 @@ export function openPool(url: string, size: number): Pool {
 
   function timeOut(job: Query): void {
     job.reject(new StoreError("Postgres did not answer in time"));
+    job.isTimedOut = true;
     waiting.delete(job);
     // A server that stays silent may never answer on these connections, even once it is back.
     if (job.session) [...idle.splice(0), job.session].forEach(drop);

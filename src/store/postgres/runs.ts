@@ -70,11 +70,6 @@ export async function readFrames(pool: Pool, runId: string, after: number): Prom
   return fromFrameRows(rows, after);
 }
 
-export async function itemsOfRun(pool: Pool, runId: string): Promise<KeptItem[]> {
-  const text = `SELECT item FROM hookline_items WHERE run = ${RUN_SEQ} AND NOT hidden ORDER BY seq`;
-  return (await pool.query<{ item: string }>(text, toKey(runId))).map(readItem);
-}
-
 export async function listRunItems(pool: Pool, runId: string, query: PageQuery): Promise<Page<KeptItem>> {
   const rows = await pool.query<{ seq: number; item: string }>(
     `SELECT seq, ${untilPageFull("item", "seq")} AS item FROM (

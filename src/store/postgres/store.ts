@@ -9,7 +9,7 @@ import { CANCEL, type Lease, listen, takeLease } from "./lease.ts";
 import { spent, usage } from "./ledger.ts";
 import { migrate } from "./migrate.ts";
 import { connect, openPool, type Pool, requireSessions } from "./pool.ts";
-import { blobReader, expiredRuns, itemsOfRun, listRunItems, listRuns, readFrames, runById, runByKey } from "./runs.ts";
+import { blobReader, expiredRuns, listRunItems, listRuns, readFrames, runById, runByKey } from "./runs.ts";
 import { toKey } from "./sql.ts";
 import { findThread, listItems, listThreads, readStates, renameThread } from "./threads.ts";
 import { createWriter, type Writer } from "./writer.ts";
@@ -77,7 +77,6 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     runs: async (scope, query) => listRuns(opened().pool, scope, query),
     expired: async (now, most) => expiredRuns(opened().pool, now, most),
     frames: async (runId, after) => readFrames(opened().pool, runId, after),
-    runItems: async (runId) => itemsOfRun(opened().pool, runId),
     runItemPage: async (runId, query) => listRunItems(opened().pool, runId, query),
     blob: async (runId, digest) => opened().readBlob(runId, digest),
 

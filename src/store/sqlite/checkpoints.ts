@@ -1,12 +1,12 @@
 import { closeSync, fdatasync, openSync, readSync, statSync } from "node:fs";
 import process from "node:process";
 import { Mutex } from "../../util/async.ts";
-import type { Connection } from "./connection.ts";
+import type { Connection, Statement } from "./connection.ts";
 
 /*
  * A checkpoint on the server's thread holds up every stream while it waits for the disk. So another thread copies the
  * log while commits go on. SQLite starts the log again only once all of it is copied, so the server still copies the
- * last few pages itself.
+ * last few pages itself. That thread also commits any write that is huge, since a value cannot be written in slices.
  */
 
 const DUE_PAGES = 2500;
@@ -26,6 +26,11 @@ export interface Checkpoints {
    * worker, and SQLite makes no checkpoint of its own in the middle of one.
    */
   large<T>(write: () => Promise<T>): Promise<T>;
+  /**
+   * Within `large`: starts the worker, and gives a function that has it commit statements, or null if it cannot run.
+   * That must be called in this turn of the event loop, and nothing may use the database until it has settled.
+   */
+  offThread(): Promise<((statements: Statement[]) => Promise<void>) | null>;
   emptyLog(): boolean;
   /**
    * To be called after the connection has closed: closing the main file drops every lock that this process has on it.
@@ -51,7 +56,8 @@ export function startCheckpoints(db: Connection, path: string, sync: "normal" | 
     file ??= openSync(path, "r+");
     // The second pass takes what was committed during the first.
     for (let pass = 0; pass < 2 && !isOff(); pass++) {
-      await worker.copy();
+      // The server meets any failure of the copy at its own checkpoint.
+      await worker.work();
       // SQLite syncs the main file only in the pass that reaches the end of the log, which is on the server's thread.
       if (!isOff()) await new Promise((resolve) => fdatasync(file as number, resolve));
     }
@@ -70,7 +76,7 @@ export function startCheckpoints(db: Connection, path: string, sync: "normal" | 
   }
 
   function copyIfPast(pages: number): void {
-    if (state !== "idle" || !log.isPast(pages)) return;
+    if (state !== "idle" || (pages > 0 && !log.isPast(pages))) return;
     state = "busy";
     copying = checkpoint().catch(fallBackToSqlite);
   }
@@ -101,6 +107,18 @@ export function startCheckpoints(db: Connection, path: string, sync: "normal" | 
       if (++commits % COMMITS_PER_CHECK === 0) copyIfPast(DUE_PAGES);
     },
     large: async (write) => largeWrites.take(() => writeLarge(write)),
+    async offThread() {
+      copyIfPast(0);
+      if (state === "busy") await untilCopied();
+      const thread = worker;
+      if (state !== "idle" || !thread) return null;
+      return async (statements) => {
+        // As in `untilCopied`, a timer keeps the process alive.
+        const alive = setInterval(() => {}, MAX_WAIT_MS);
+        const failure = await thread.work(statements).finally(() => clearInterval(alive));
+        if (failure !== null) throw new Error(failure);
+      };
+    },
     emptyLog() {
       worker?.waitUntilIdle();
       return db.value("PRAGMA wal_checkpoint(TRUNCATE)") === 0;
@@ -117,7 +135,7 @@ export function startCheckpoints(db: Connection, path: string, sync: "normal" | 
 /** What the thread is doing. It is in shared memory, so that the server can wait for it without yielding. */
 export const IDLE = 0;
 export const REQUESTED = 1;
-export const COPYING = 2;
+export const WORKING = 2;
 
 /** The thread holds some megabytes, so it ends when it has not been needed for this long. */
 const IDLE_MS = 30_000;
@@ -128,16 +146,17 @@ export interface WorkerData {
   inode: number;
   sync: "normal" | "full";
   shared: SharedArrayBuffer;
+  statements?: Statement[];
 }
 
 /** Runs checkpoints on a thread of their own, which starts when it is first needed. */
 interface CheckpointWorker {
   /**
-   * Copies the log into the main file, one call at a time.
+   * Commits the statements, or with none copies the log into the main file, and gives why that failed. One call at a time.
    * Rejects if the thread cannot run, as when a bundler has left out its file.
    */
-  copy(): Promise<void>;
-  /** Blocks until the thread has closed the database. A copy that has not begun is cancelled. */
+  work(statements?: Statement[]): Promise<string | null>;
+  /** Blocks until the thread has closed the database. Work that has not begun is cancelled. */
   waitUntilIdle(): void;
   close(): void;
 }
@@ -147,10 +166,10 @@ function createWorker(file: Omit<WorkerData, "shared">): CheckpointWorker {
   const state = new Int32Array(shared);
   let worker: Thread | undefined;
   let timer: ReturnType<typeof setTimeout> | undefined;
-  let waiting: PromiseWithResolvers<void> | undefined;
+  let waiting: PromiseWithResolvers<string | null> | undefined;
 
   function waitUntilIdle(): void {
-    if (Atomics.compareExchange(state, 0, REQUESTED, IDLE) === COPYING) Atomics.wait(state, 0, COPYING, MAX_WAIT_MS);
+    if (Atomics.compareExchange(state, 0, REQUESTED, IDLE) === WORKING) Atomics.wait(state, 0, WORKING, MAX_WAIT_MS);
   }
 
   function close(): void {
@@ -158,21 +177,22 @@ function createWorker(file: Omit<WorkerData, "shared">): CheckpointWorker {
     waitUntilIdle();
     void worker?.terminate();
     worker = undefined;
-    waiting?.resolve();
+    waiting?.resolve("the store is closed");
   }
 
   return {
-    async copy() {
+    async work(statements) {
       clearTimeout(timer);
-      timer = setTimeout(close, IDLE_MS).unref();
       worker ??= startThread(
-        () => waiting?.resolve(),
+        (failure) => waiting?.resolve(failure),
         (error) => waiting?.reject(error),
       );
       waiting = Promise.withResolvers();
       Atomics.store(state, 0, REQUESTED);
-      worker.postMessage({ ...file, shared });
-      await waiting.promise;
+      worker.postMessage({ ...file, shared, statements });
+      const failure = await waiting.promise;
+      timer = setTimeout(close, IDLE_MS).unref();
+      return failure;
     },
     waitUntilIdle,
     close,
@@ -185,10 +205,11 @@ interface Thread {
 }
 
 /** On Bun a web worker starts with a quarter of the CPU that one from `node:worker_threads` takes. */
-function startThread(onDone: () => void, onError: (error: unknown) => void): Thread {
+function startThread(onDone: (failure: string | null) => void, onError: (error: unknown) => void): Thread {
   const script = new URL(`./checkpoint-worker${import.meta.url.endsWith(".ts") ? ".ts" : ".js"}`, import.meta.url);
   if ("Bun" in globalThis) {
-    return Object.assign(new Worker(script, { ref: false } as WorkerOptions), { onmessage: onDone, onerror: onError });
+    const onmessage = ({ data }: MessageEvent<string | null>) => onDone(data);
+    return Object.assign(new Worker(script, { ref: false } as WorkerOptions), { onmessage, onerror: onError });
   }
   const thread = new (process.getBuiltinModule("node:worker_threads").Worker)(script);
   thread.on("message", onDone).on("error", onError).unref();

@@ -2,6 +2,8 @@ import { DatabaseSync, type SQLInputValue, type StatementSync } from "node:sqlit
 import { setTimeout as sleep } from "node:timers/promises";
 import { describeError } from "../common.ts";
 
+export type Statement = [sql: string, values: SQLInputValue[]];
+
 /** A SQLite connection that prepares each statement once. */
 export interface Connection {
   exec(sql: string): void;
@@ -13,6 +15,8 @@ export interface Connection {
   /** The first column of the first row, or null. */
   value<T>(sql: string, ...values: SQLInputValue[]): T | null;
   transaction<T>(work: () => T): T;
+  /** Does `work`, but adds what it would `run` to `statements` instead. So `work` cannot read what it writes. */
+  record<T>(statements: Statement[], work: () => T): T;
   close(): void;
 }
 
@@ -24,6 +28,13 @@ export function connect(path: string, readOnly = false): Connection {
    * BEGIN is deferred (`due`) until the first statement, so a transaction of one `runLast` needs no BEGIN or COMMIT.
    */
   let transaction: "none" | "due" | "begun" = "none";
+
+  let recorded: Statement[] | undefined;
+
+  function run(sql: string, ...values: SQLInputValue[]): void {
+    if (recorded) recorded.push([sql, values]);
+    else prepared(sql).run(...values);
+  }
 
   function prepared(sql: string): StatementSync {
     if (transaction === "due") begin();
@@ -47,10 +58,10 @@ export function connect(path: string, readOnly = false): Connection {
       if (transaction === "due") begin();
       database.exec(sql);
     },
-    run: (sql, ...values) => void prepared(sql).run(...values),
+    run,
     runLast(sql, ...values) {
       if (transaction === "due") transaction = "none";
-      prepared(sql).run(...values);
+      run(sql, ...values);
     },
     get: (sql, ...values) => prepared(sql).get(...values) as never,
     all: (sql, ...values) => prepared(sql).all(...values) as never,
@@ -70,6 +81,14 @@ export function connect(path: string, readOnly = false): Connection {
         throw error;
       } finally {
         transaction = "none";
+      }
+    },
+    record(statements, work) {
+      recorded = statements;
+      try {
+        return work();
+      } finally {
+        recorded = undefined;
       }
     },
     close: () => database.close(),

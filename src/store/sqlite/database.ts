@@ -1,8 +1,8 @@
 import { ConfigError } from "../../schema/errors.ts";
 import { describeError, toStoreError } from "../common.ts";
-import { LARGE, PART_SIZE, takeGroup } from "../parts.ts";
+import { HUGE, LARGE, PART_SIZE, takeGroup } from "../parts.ts";
 import { StoreError } from "../store.ts";
-import { isLocked, LOCK_RETRY_MS, LOCK_WAIT_MS, whenUnlocked } from "./connection.ts";
+import { isLocked, LOCK_RETRY_MS, LOCK_WAIT_MS, type Statement, whenUnlocked } from "./connection.ts";
 import { createFile, loadSecret, openFile, reopenFile, vanished } from "./file.ts";
 import type { AfterCommit } from "./frames.ts";
 import { addToLedger } from "./ledger.ts";
@@ -71,24 +71,53 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
     throw vanished();
   }
 
-  const commit = groupCommits((work) => {
+  /** With `statements`, nothing is written: they are what would have been. */
+  function transaction<T>(work: (session: Session) => T, statements?: Statement[]): T {
     try {
       const { db, frames, spends, beforeCommit } = current();
-      beforeCommit();
+      if (!statements) beforeCommit();
       frames.trimJournal();
-      return frames.transaction(() => {
+      const write = () => {
         if (spends.size > 0) spends.clear();
         const result = work(session);
         if (spends.size > 0) addToLedger(db, spends.values());
         return result;
-      });
+      };
+      return statements ? db.record(statements, () => frames.transaction(write)) : frames.transaction(write);
     } catch (error) {
       wasFull ||= isFull(error);
       throw error;
     }
-  });
+  }
+
+  /** Set while the worker commits. All else waits, because what the session knows may be behind the file. */
+  let held: Promise<void> | undefined;
+  const commit = groupCommits(transaction, () => held);
+
+  async function commitOffThread<T>(work: (session: Session) => AfterCommit<T>, size: number): Promise<T> {
+    const send = await session.offThread();
+    if (!send) return commit(work, size);
+    const { promise, resolve } = Promise.withResolvers<void>();
+    held = promise;
+    try {
+      const statements: Statement[] = [];
+      const afterCommit = await whenUnlocked(() => {
+        statements.length = 0;
+        return transaction(work, statements);
+      });
+      await send(statements);
+      return afterCommit();
+    } catch (error) {
+      wasFull ||= isFull(error);
+      throw toStoreError(error);
+    } finally {
+      held = undefined;
+      resolve();
+    }
+  }
 
   const use: Database["use"] = (work) =>
+    held?.then(() => use(work)) ??
     whenUnlocked(() => work(current())).catch((error) => Promise.reject(toStoreError(error)));
 
   async function probe(): Promise<void> {
@@ -106,7 +135,7 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
   function scrub(): void {
     clearTimeout(scrubTimer);
     try {
-      if (state !== "open" || session.emptyLog()) return;
+      if (state !== "open" || (!held && session.emptyLog())) return;
     } catch {
       // The deletion itself is committed, so it has not failed.
     }
@@ -123,7 +152,8 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
       });
     },
     probe,
-    commit: (work, size = 0) => (size < LARGE ? commit(work, size) : session.large(() => commit(work, size))),
+    commit: (work, size = 0) =>
+      size < LARGE ? commit(work, size) : session.large(() => (size < HUGE ? commit : commitOffThread)(work, size)),
     checkSoon() {
       nextCheck = 0;
     },
@@ -155,10 +185,14 @@ interface PendingCommit {
 }
 
 /** Commits the pending work in one transaction at the end of the event loop's turn, or as much as fits in each turn. */
-function groupCommits(transaction: <T>(work: (session: Session) => T) => T): Database["commit"] {
+function groupCommits(
+  transaction: <T>(work: (session: Session) => T) => T,
+  held: () => Promise<void> | undefined,
+): Database["commit"] {
   const waiting: PendingCommit[] = [];
 
   function flush(): void {
+    if (held()?.then(flush)) return;
     const group = takeGroup(waiting, 2 * PART_SIZE);
     if (waiting.length > 0) setImmediate(flush);
     commit(group);

@@ -5,7 +5,7 @@ import type { Erasure, RunRecord } from "../store.ts";
 import type { Sized } from "./frames.ts";
 import { recordAt, releaseBlob, removePauseRows } from "./runs.ts";
 import type { Session } from "./session.ts";
-import { type LatestRun, removeStates, type ThreadKey, threadsOf, withSubThreads } from "./threads.ts";
+import { type LatestRun, removeStates, subThreads, type ThreadKey, threadsOf } from "./threads.ts";
 
 /** Deletes one slice of a thread and of its sub-agents' threads. */
 export function deleteSlice(session: Session, thread: LatestRun): Erasure {
@@ -27,10 +27,20 @@ export function eraseSlice(session: Session, tenant: string, user: string): Eras
 }
 
 function deleteFamilies(session: Session, roots: LatestRun[]): Erasure {
-  const threads = roots.flatMap((root) => withSubThreads(session.db, root).reverse());
-  const busy = threads.find(({ status }) => !hasEnded(status));
-  if (busy) return { outcome: "busy", runId: unescapeText(busy.id) };
-  return { outcome: deleteThreads(session, threads) === threads.length ? "deleted" : "more" };
+  const family = new Map(roots.map((root) => [root.seq, root]));
+  const leaves: LatestRun[] = [];
+  const parents: LatestRun[] = [];
+  let isWhole = true;
+  for (const thread of family.values()) {
+    if (!hasEnded(thread.status)) return { outcome: "busy", runId: unescapeText(thread.id) };
+    const children = subThreads(session.db, thread);
+    for (const child of children) family.set(child.seq, child);
+    (children.length === 0 ? leaves : parents).push(thread);
+    isWhole &&= children.length < SLICE;
+  }
+  // A parent goes after its sub-agents' threads, since they are found through it.
+  const threads = isWhole ? [...leaves, ...parents.reverse()] : leaves;
+  return { outcome: deleteThreads(session, threads) === family.size ? "deleted" : "more" };
 }
 
 interface OldRun extends ThreadKey {

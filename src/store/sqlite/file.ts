@@ -18,6 +18,9 @@ export interface DatabaseFile {
   isInPlace(): boolean;
   beforeCommit(): void;
   large: Checkpoints["large"];
+  offThread: Checkpoints["offThread"];
+  /** A second connection, for a read that lasts many turns. Null if there can be none. */
+  openReader(): Connection | null;
   /** Copies the write-ahead log into the main file and empties it. False if an outside reader is still using it. */
   emptyLog(): boolean;
   withRoomToDelete: Reserve["withRoomToDelete"];
@@ -47,6 +50,8 @@ export function openFile(path: string, sync: "normal" | "full"): DatabaseFile {
       isInPlace: () => true,
       beforeCommit() {},
       large: (write) => write(),
+      offThread: async () => null,
+      openReader: () => null,
       emptyLog: () => true,
       withRoomToDelete: (work) => work(),
       close: db.close,
@@ -129,6 +134,9 @@ function watchFile(
       checkpoints.beforeCommit();
     },
     large: checkpoints.large,
+    // Only the server's own connection keeps the file from growing into the reserve.
+    offThread: async () => (reserve.isLowOnSpace() ? null : checkpoints.offThread()),
+    openReader: () => connect(path, true),
     emptyLog,
     withRoomToDelete: reserve.withRoomToDelete,
     isInPlace: () => inodes.every(({ name, inode }) => statSync(name, { throwIfNoEntry: false })?.ino === inode),

@@ -1,8 +1,10 @@
 import type { UsageQuery } from "../../schema/requests.ts";
 import type { UsageRow } from "../../schema/runs.ts";
 import type { Scope } from "../../schema/scope.ts";
+import { atOnce, inSlices, type Steps } from "../../util/pace.ts";
 import { addCounts, byKey, COUNTS, userToRead } from "../ledger.ts";
-import { escapeOrNull, escapeText, readJson, unescapeText } from "../rows.ts";
+import { SLICE_ROWS } from "../pages.ts";
+import { escapeText, readJson, unescapeText } from "../rows.ts";
 import type { Spend } from "../store.ts";
 import type { Connection } from "./connection.ts";
 
@@ -31,30 +33,66 @@ export function addToLedger(db: Connection, spends: Iterable<Spend>): void {
   }
 }
 
-export function usage(db: Connection, scope: Scope, query: UsageQuery): UsageRow[] {
+export async function usage(
+  file: { db: Connection; openReader(): Connection | null },
+  scope: Scope,
+  query: UsageQuery,
+): Promise<UsageRow[]> {
   const user = userToRead(scope, query);
   if (user === null) return [];
-  const totals = (key: string, table: string) =>
-    db.all<UsageRow & { key: string }>(
-      `SELECT ${key} AS key, ${SUMS} FROM ${table} WHERE tenant = ?1 AND ${user === undefined ? "?2 IS NULL" : "user = ?2"}
-      AND day BETWEEN ?3 AND ?4 GROUP BY 1`,
-      escapeText(scope.tenant),
-      escapeOrNull(user),
-      query.from ?? "0000-01-01",
-      query.to ?? "9999-12-31",
-    );
   const { by } = query;
-  const rows: UsageRow[] = totals(by, user !== undefined || by === "user" ? "user_usage" : "usage").map((row) => ({
-    ...row,
-    key: by === "model" ? readJson(row.key) : unescapeText(row.key),
-  }));
-
-  const [unnamed] = by === "user" && user === undefined ? totals("tenant", "usage") : [];
-  if (unnamed) {
-    for (const row of rows) addCounts(unnamed, row, -1);
-    if (COUNTS.some((count) => unnamed[count] > 0)) rows.push({ ...unnamed, key: null });
+  const tenant = escapeText(scope.tenant);
+  if (by !== "user" || user !== undefined) {
+    const rows = user === undefined ? "usage WHERE" : "user_usage WHERE user = ?4 AND";
+    return totals(file.db, by, rows, tenant, query, ...(user === undefined ? [] : [escapeText(user)])).sort(byKey);
   }
+  // Both tables must be read as they were at one moment, which over many turns takes a connection of its own.
+  const reader = endOfSlice(file.db, tenant, "") === null ? null : file.openReader();
+  if (!reader) return atOnce(usageByUser(file.db, tenant, query));
+  try {
+    reader.exec("BEGIN");
+    return await inSlices(usageByUser(reader, tenant, query));
+  } finally {
+    reader.close();
+  }
+}
+
+/** The first user after a slice of the rows that begins with the user `from`, or null if the slice reaches the end. */
+function endOfSlice(db: Connection, tenant: string, from: string): string | null {
+  const sql = `SELECT user FROM user_usage WHERE tenant = ? AND user > ? ORDER BY user LIMIT 1 OFFSET ${SLICE_ROWS}`;
+  return db.value(sql, tenant, from);
+}
+
+function* usageByUser(db: Connection, tenant: string, query: UsageQuery): Steps<UsageRow[]> {
+  const [unnamed] = totals(db, "tenant", "usage WHERE", tenant, query);
+  const rows: UsageRow[] = [];
+  for (let from: string | null = ""; from !== null; yield) {
+    const end = endOfSlice(db, tenant, from);
+    // Any text sorts before a blob.
+    const range = "user_usage WHERE user >= ?4 AND user < ifnull(?5, x'') AND";
+    for (const row of totals(db, "user", range, tenant, query, from, end)) {
+      rows.push(row);
+      if (unnamed) addCounts(unnamed, row, -1);
+    }
+    from = end;
+  }
+  if (unnamed && COUNTS.some((count) => unnamed[count] > 0)) rows.push({ ...unnamed, key: null });
   return rows.sort(byKey);
+}
+
+/** `rows` is a table and the start of a condition, which takes `values` from `?4` on. */
+function totals(
+  db: Connection,
+  key: UsageQuery["by"] | "tenant",
+  rows: string,
+  tenant: string,
+  { from = "0000-01-01", to = "9999-12-31" }: UsageQuery,
+  ...values: (string | null)[]
+): UsageRow[] {
+  const sql = `SELECT ${key} AS key, ${SUMS} FROM ${rows} tenant = ?1 AND day BETWEEN ?2 AND ?3 GROUP BY 1`;
+  return db
+    .all<UsageRow & { key: string }>(sql, tenant, from, to, ...values)
+    .map((row) => ({ ...row, key: key === "model" ? readJson(row.key) : unescapeText(row.key) }));
 }
 
 export function spentByTenant(db: Connection, tenant: string, day: string): number {

@@ -119,7 +119,8 @@ const OF_OWNER: Index = { from: "runs INDEXED BY runs_by_owner", where: "owner =
 const OF_GUEST: Index = { from: "runs INDEXED BY runs_by_guest", where: "user = ?3 AND user IS NOT owner", seq: "seq" };
 const OF_APPROVER: Index = { from: "reviews INDEXED BY reviews_by_approver", where: "approver IS ?3", seq: "run" };
 
-type Source = [index: Index, person: string | null];
+/** With `owner`, the person is the user whom the query asks for, and the rows are filtered by their owner instead. */
+type Source = [index: Index, person: string | null, owner?: string];
 
 export function listRuns(db: Connection, scope: Scope, query: RunQuery): Page<RunSummary> {
   const found =
@@ -146,14 +147,17 @@ function sourcesOf(scope: Scope, { user }: RunQuery): Source[] {
     ];
   }
   const sources: Source[] = [];
-  if (scope.user !== undefined) sources.push([OF_OWNER, scope.user]);
+  if (scope.user !== undefined) {
+    sources.push(user === undefined || user === scope.user ? [OF_OWNER, scope.user] : [OF_GUEST, user, scope.user]);
+  }
   if (scope.role === "approver") sources.push([OF_APPROVER, null], [OF_APPROVER, scope.user ?? null]);
   return sources;
 }
 
-function seqsIn(db: Connection, tenant: string, [index, person]: Source, query: RunQuery): { seq: number }[] {
+function seqsIn(db: Connection, tenant: string, [index, person, owner]: Source, query: RunQuery): { seq: number }[] {
   const rows = `${index.from} WHERE status = ?1 AND tenant = ?2 AND ${index.where}`;
-  const user = index === OF_APPROVER ? "(SELECT user FROM runs WHERE seq = run)" : "user";
+  const user =
+    index === OF_APPROVER ? "(SELECT user FROM runs WHERE seq = run)" : owner === undefined ? "user" : "owner";
   const page = `SELECT ${index.seq} AS seq FROM ${rows} AND agent = ?4 AND (?5 IS NULL OR ${user} = ?5)
     AND ${index.seq} < ?6 ORDER BY 1 DESC LIMIT ?7`;
   // Skips from one agent to the next in the index, where `DISTINCT` could read all of it.
@@ -168,7 +172,7 @@ function seqsIn(db: Connection, tenant: string, [index, person]: Source, query: 
     const names =
       query.agent === undefined ? db.all<{ name: string }>(agents, ...key) : [{ name: escapeText(query.agent) }];
     return names.flatMap(({ name }) =>
-      db.all(page, ...key, name, escapeOrNull(query.user), below(query), query.limit + 1),
+      db.all(page, ...key, name, escapeOrNull(owner ?? query.user), below(query), query.limit + 1),
     );
   });
 }
@@ -195,17 +199,15 @@ function seqsOfThread(db: Connection, scope: Scope, query: RunQuery): { seq: num
 
 export function saveBlob(db: Connection, run: number, blob: StoredBlob): void {
   const digest = escapeText(blob.digest);
-  const known = db.value<number>(
-    `SELECT blobs.id FROM runs CROSS JOIN blobs ON blobs.tenant = runs.tenant AND blobs.owner IS runs.owner
-    WHERE seq = ? AND digest = ?`,
-    run,
-    digest,
-  );
-  // A driver may bind no bytes as NULL.
-  const insert = `INSERT INTO blobs (tenant, owner, digest, bytes)
-    SELECT tenant, owner, ?, ifnull(?, x'') FROM runs WHERE seq = ? RETURNING id`;
-  const id = known ?? db.all<{ id: number }>(insert, digest, blob.bytes, run)[0]?.id ?? null;
-  db.run("INSERT OR IGNORE INTO run_blobs VALUES (?, ?, ?)", run, digest, id);
+  const known = `SELECT blobs.id FROM runs CROSS JOIN blobs ON blobs.tenant = runs.tenant AND blobs.owner IS runs.owner
+    WHERE seq = ?1 AND digest = ?2`;
+  if (db.value(known, run, digest) === null) {
+    // A driver may bind no bytes as NULL.
+    const insert = `INSERT INTO blobs (tenant, owner, digest, bytes)
+      SELECT tenant, owner, ?2, ifnull(?3, x'') FROM runs WHERE seq = ?1 AND NOT EXISTS (${known})`;
+    db.run(insert, run, digest, blob.bytes);
+  }
+  db.run(`INSERT OR IGNORE INTO run_blobs VALUES (?1, ?2, (${known}))`, run, digest);
 }
 
 export function readBlob(db: Connection, run: number, digest: string): Bytes | null {

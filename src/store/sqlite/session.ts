@@ -37,6 +37,8 @@ export interface Session extends DatabaseFile {
   pruning: { from: number; next: number | null };
   /** The `seq` of the latest run of each thread that a request is deleting. */
   deleting: Set<number>;
+  /** By the same `seq`, the threads that a new run is rewinding in slices, and how far it has come. */
+  rewinding: Map<number, { runId: string; before: number }>;
 }
 
 /** With `previous`, the session of a file that vanished, this server goes on writing the runs that are still there. */
@@ -53,6 +55,7 @@ export function startSession(file: DatabaseFile, previous?: Session): Session {
       spends: new Map(),
       pruning: { from: 0, next: null },
       deleting: new Set(),
+      rewinding: new Map(),
     };
     for (const row of runningRuns(file.db)) {
       const record = readRecord(row);
@@ -73,7 +76,7 @@ function own({ writing }: Session, seq: number, { run, epoch, owner }: RunRecord
 /** A creation whose history lacks the items from `next` on. */
 export type PartlyRead = Extract<Creation, { outcome: "created" }> & { next: HistoryCursor };
 
-/** Gives null, having done nothing, while the thread is being deleted. */
+/** Gives null, and must be called again, while the thread is being deleted or rewound in slices. */
 export function create(
   session: Session,
   scope: Scope,
@@ -87,14 +90,25 @@ export function create(
   const owner = latest ? unescapeOrNull(latest.owner) : given.owner;
   if ((latest && !owns(scope, owner)) || (first && !owns(scope, first.owner))) return () => ({ outcome: "foreign" });
   if (latest && session.deleting.has(latest.seq)) return () => null;
+  const rewinding = latest && session.rewinding.get(latest.seq);
+  if (rewinding && rewinding.runId !== run.id) return () => null;
   if (first) return () => ({ outcome: "repeated", record: first });
   if (latest && !hasEnded(latest.status)) return () => ({ outcome: "busy", runId: unescapeText(latest.id) });
 
   const thread =
     options.replace === undefined
       ? (latest ?? newThread(owner, options))
-      : latest && rewind(db, latest, options.replace, run.id);
+      : latest && rewind(db, latest, options.replace, run.id, rewinding?.before);
   if (!thread) return () => ({ outcome: "irreplaceable" });
+  if (typeof thread === "number") {
+    // This cannot wait for the commit, in which another run may come for the thread. A retry starts from the same place.
+    const progress = rewinding ?? { runId: run.id, before: Number.MAX_SAFE_INTEGER };
+    session.rewinding.set(latest?.seq ?? 0, progress);
+    return () => {
+      progress.before = thread;
+      return null;
+    };
+  }
   if (latest) db.run("UPDATE runs SET latest = 0, title = NULL, title_run = NULL WHERE seq = ?", latest.seq);
 
   const seq = ++session.lastSeq;
@@ -107,6 +121,11 @@ export function create(
     if (earlier) return { outcome: "created", owner, ...earlier };
     return { outcome: "created", owner, history: { summary: null, items: [], carry: {}, states: [] } };
   };
+}
+
+/** Lets other runs have the thread again, if this one was rewinding it. */
+export function endRewind({ rewinding }: Session, runId: string): void {
+  for (const [seq, progress] of rewinding) if (progress.runId === runId) rewinding.delete(seq);
 }
 
 function newThread(owner: string | null, { parentThreadId }: CreateOptions): ThreadColumns {

@@ -5,7 +5,7 @@ import { parseOptions } from "../../util/mistakes.ts";
 import { createWatchers } from "../common.ts";
 import { dayOf, erasedName } from "../ledger.ts";
 import { sizeOf } from "../pages.ts";
-import { writeInParts } from "../parts.ts";
+import { LARGE, writeInParts } from "../parts.ts";
 import { readRecord } from "../rows.ts";
 import { type Creation, type Store, StoreError } from "../store.ts";
 import { type Database, openDatabase } from "./database.ts";
@@ -13,11 +13,10 @@ import { deleteSlice, eraseSlice, pruneSlice } from "./deletion.ts";
 import type { AfterCommit } from "./frames.ts";
 import { eraseFromLedger, forgetErased, hasErased, spentByTenant, spentByUser, usage } from "./ledger.ts";
 import { expiredRuns, findByKey, findRun, findSeq, listRuns, readBlob } from "./runs.ts";
-import { adopt, claim, create, type PartlyRead, type Session, saveStates, write } from "./session.ts";
+import { adopt, claim, create, endRewind, type PartlyRead, type Session, saveStates, write } from "./session.ts";
 import {
   describeThread,
   type HistoryCursor,
-  itemsOfRun,
   listItems,
   listRunItems,
   listThreads,
@@ -85,9 +84,18 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
 
     async create(scope, record, options = {}) {
       database?.checkSoon();
-      for (;;) {
-        const creation = await commit((session) => create(session, scope, record, options));
-        if (creation) return "next" in creation ? withRestOfHistory(creation) : creation;
+      let session: Session | undefined;
+      const attempt = (current: Session) => {
+        session = current;
+        return create(current, scope, record, options);
+      };
+      try {
+        for (let size = 0; ; size = LARGE) {
+          const creation = await commit(attempt, size);
+          if (creation) return "next" in creation ? withRestOfHistory(creation) : creation;
+        }
+      } finally {
+        if (options.replace !== undefined && session) endRewind(session, record.run.id);
       }
     },
     write(runId, epoch, changes) {
@@ -127,7 +135,6 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
     },
     // No run has the number 0, so an unknown one has no frames and no items.
     frames: (runId, after) => use((session) => session.frames.read(seqOf(session, runId) ?? 0, after)),
-    runItems: (runId) => use((session) => itemsOfRun(session.db, seqOf(session, runId) ?? 0)),
     runItemPage: (runId, query) => use((session) => listRunItems(session.db, seqOf(session, runId) ?? 0, query)),
     blob: (runId, digest) => use((session) => readBlob(session.db, seqOf(session, runId) ?? 0, digest)),
 
@@ -201,7 +208,7 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
       return { more, paused };
     },
 
-    usage: (scope, query) => use(({ db }) => usage(db, scope, query)),
+    usage: async (scope, query) => use((session) => usage(session, scope, query)),
     async spent(tenant, user, day) {
       const read = ({ db }: Session, name?: string) => ({
         tenant: spentByTenant(db, tenant, day),

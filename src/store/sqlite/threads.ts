@@ -3,8 +3,8 @@ import type { Page, Thread } from "../../schema/runs.ts";
 import { owns, type Scope } from "../../schema/scope.ts";
 import type { RunStatus } from "../../schema/terms.ts";
 import { userToRead } from "../ledger.ts";
-import { above, below, HISTORY_ROWS, toPage } from "../pages.ts";
-import type { ItemRow } from "../parts.ts";
+import { above, below, HISTORY_ROWS, SLICE, toPage } from "../pages.ts";
+import { type ItemRow, PART_SIZE, takeGroup } from "../parts.ts";
 import {
   escapeOrNull,
   escapeText,
@@ -64,14 +64,11 @@ export function threadsOf(db: Connection, tenant: string, owner: string, limit: 
   return db.all(sql, escapeText(tenant), escapeText(owner), limit);
 }
 
-/** A parent comes before its sub-agents' threads. */
-export function withSubThreads(db: Connection, root: LatestRun): LatestRun[] {
-  const family = new Map([[root.seq, root]]);
-  for (const { tenant, thread } of family.values()) {
-    const sql = `${SELECT_LATEST} INDEXED BY latest_runs WHERE latest AND tenant = ? AND parent_thread = ?`;
-    for (const child of db.all<LatestRun>(sql, tenant, thread)) family.set(child.seq, child);
-  }
-  return [...family.values()];
+/** A slice of the threads of a thread's sub-agents, any with an unfinished run first. */
+export function subThreads(db: Connection, { tenant, thread }: ThreadKey): LatestRun[] {
+  const sql = `${SELECT_LATEST} INDEXED BY latest_runs WHERE latest AND tenant = ? AND parent_thread = ?
+    ORDER BY status IN ('running', 'paused') DESC LIMIT ${SLICE}`;
+  return db.all(sql, tenant, thread);
 }
 
 export function describeThread(db: Connection, { seq }: LatestRun): Thread {
@@ -145,8 +142,16 @@ export function saveSummary(db: Connection, run: number, summary: Summary): void
 
 /**
  * Marks the run `runId` and every later one as replaced, and returns the thread's columns. Null if it is not current.
+ * Marking a run rewrites its row, so if they are more than a slice, this marks only the newest. It then returns
+ * the `before` with which to go on.
  */
-export function rewind(db: Connection, latest: LatestRun, runId: string, by: string): ThreadColumns | null {
+export function rewind(
+  db: Connection,
+  latest: LatestRun,
+  runId: string,
+  by: string,
+  before = Number.MAX_SAFE_INTEGER,
+): ThreadColumns | number | null {
   const { tenant, thread, titleRun } = latest;
   const first = db.value<number>(
     `SELECT seq FROM runs WHERE ${IS_CURRENT} AND id = ?3`,
@@ -155,8 +160,25 @@ export function rewind(db: Connection, latest: LatestRun, runId: string, by: str
     escapeText(runId),
   );
   if (first === null) return null;
-  db.run(`UPDATE runs SET replaced_by = ?3 WHERE ${IS_CURRENT} AND seq >= ?4`, tenant, thread, escapeText(by), first);
-  db.run("DELETE FROM summaries WHERE tenant = ? AND thread = ? AND run >= ?", tenant, thread, first);
+  const runs = db.all<{ seq: number; size: number }>(
+    `SELECT seq, octet_length(record) AS size FROM runs WHERE ${IS_CURRENT} AND seq >= ?3 AND seq < ?4
+    ORDER BY seq DESC LIMIT ${SLICE}`,
+    tenant,
+    thread,
+    first,
+    before,
+  );
+  const from = takeGroup(runs, PART_SIZE).at(-1)?.seq ?? first;
+  db.run(
+    `UPDATE runs SET replaced_by = ?3 WHERE ${IS_CURRENT} AND seq >= ?4 AND seq < ?5`,
+    tenant,
+    thread,
+    escapeText(by),
+    from,
+    before,
+  );
+  db.run("DELETE FROM summaries WHERE tenant = ? AND thread = ? AND run >= ?", tenant, thread, from);
+  if (from > first) return from;
   return titleRun !== null && titleRun >= first ? { ...latest, title: null, titleRun: null } : latest;
 }
 
@@ -235,10 +257,4 @@ function readPage(db: Connection, rows: ItemHead[], query: PageQuery): Page<Kept
   const read = ({ seq, item }: ItemHead) =>
     readItem(item === null ? (db.get("SELECT item FROM items WHERE seq = ?", seq) as { item: string }) : { item });
   return toPage(rows, query, read, ({ size }) => size);
-}
-
-export function itemsOfRun(db: Connection, run: number): KeptItem[] {
-  return db
-    .all<{ item: string }>("SELECT item FROM items WHERE run = ? AND NOT hidden ORDER BY seq", run)
-    .map(readItem);
 }
