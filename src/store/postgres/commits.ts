@@ -4,10 +4,8 @@ import { escapeText, toFrameRows } from "../rows.ts";
 import type { Change, Store } from "../store.ts";
 import { beforeDeadline, CHANGED, changeNotices, LEASE_END, type Lease, writeInTime } from "./lease.ts";
 import { ADD_SPENDS, spendFields } from "./ledger.ts";
-import { type Pool, QueryError } from "./pool.ts";
+import { type Pool, QUERY_CANCELED, QueryError } from "./pool.ts";
 import { digestOf, insertDeciders, RECORD_FIELDS, recordFields, setRecord, toKey } from "./sql.ts";
-
-const QUERY_CANCELED = "57014";
 
 interface PendingWrite extends EncodedChange {
   runId: string;

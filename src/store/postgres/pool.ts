@@ -23,6 +23,8 @@ const SETTINGS = `SET statement_timeout = ${STATEMENT_MS}; SET default_transacti
 /** After a failover, a new connection may lead to a server that takes writes. */
 const READ_ONLY = "25006";
 
+export const QUERY_CANCELED = "57014";
+
 export type Value = string | number | Uint8Array | null;
 
 export interface Pool {
@@ -76,6 +78,7 @@ export function openPool(url: string, size: number): Pool {
   }
 
   async function run(job: Query): Promise<void> {
+    const began = performance.now();
     const ready = idle.pop();
     // A session that was closed has lost its settings, so it is not used again.
     const session: Sql = ready ?? connect(url, () => queueMicrotask(() => drop(session)));
@@ -92,8 +95,8 @@ export function openPool(url: string, size: number): Pool {
     } catch (error) {
       const isQueryError = error instanceof postgres.PostgresError;
       isReusable &&= isQueryError && error.severity !== "FATAL" && error.code !== READ_ONLY;
-      // A stall of this process also trips the driver's timer. Nothing was sent, so the query's own timer decides.
-      if ((error as { code?: string }).code === "CONNECT_TIMEOUT" && !job.isTimedOut && !isClosed) waiting.add(job);
+      const lateMs = performance.now() - began - STATEMENT_MS - job.extraMs;
+      if (mayBeStall(error, lateMs) && !job.isTimedOut && !isClosed) waiting.add(job);
       else job.reject(isQueryError ? new QueryError(error) : toStoreError(error));
     }
     if (!isReusable) drop(session);
@@ -134,6 +137,15 @@ export function openPool(url: string, size: number): Pool {
       await Promise.all([...sessions].map((session) => session.end({ timeout: 1 })));
     },
   };
+}
+
+/**
+ * A stall of this process trips the driver's timer for connecting, or the server's for a statement that is half sent,
+ * which shows in how late the failure is heard. The statement then did nothing, and may go again while it has time.
+ */
+function mayBeStall(error: unknown, lateMs: number): boolean {
+  const { code } = error as { code?: string };
+  return code === "CONNECT_TIMEOUT" || (code === QUERY_CANCELED && lateMs > 2 * GRACE_MS);
 }
 
 const PIECE_BYTES = 2 ** 20;
