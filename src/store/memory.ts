@@ -3,6 +3,7 @@ import type { UsageQuery } from "../schema/requests.ts";
 import type { UsageRow } from "../schema/runs.ts";
 import { mayReadRun, owns, type Scope } from "../schema/scope.ts";
 import { parseOptions } from "../util/mistakes.ts";
+import { inSlices, isStepDue, type Steps } from "../util/pace.ts";
 import { createWatchers, randomSecret, secretFromEnvironment } from "./common.ts";
 import { addCounts, addSpend, byKey, dayOf, userToRead } from "./ledger.ts";
 import {
@@ -235,7 +236,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return { more: false, paused: waiting };
     },
 
-    usage: async (scope, query) => ledger.usage(scope, query),
+    usage: async (scope, query) => inSlices(ledger.usage(scope, query)),
     spent: async (tenant, user, day) => ({
       tenant: ledger.spent(tenant, undefined, day),
       user: user === undefined ? 0 : ledger.spent(tenant, user, day),
@@ -251,6 +252,8 @@ function createLedger() {
   /** Tokens by day, and then by `nameOf`. */
   const days = new Map<string, Map<string, number>>();
 
+  let erasures = 0;
+
   return {
     add(spend: Spend): void {
       addSpend(entries, spend);
@@ -262,11 +265,15 @@ function createLedger() {
       }
     },
 
-    usage(scope: Scope, query: UsageQuery): UsageRow[] {
+    *usage(scope: Scope, query: UsageQuery): Steps<UsageRow[]> {
       const only = userToRead(scope, query);
       if (only === null) return [];
       const rows = new Map<string | null, UsageRow>();
+      const erased = erasures;
       for (const entry of entries.values()) {
+        if (isStepDue()) yield;
+        // An erasure moves counts between entries, so some would be added twice.
+        if (erasures !== erased) return yield* this.usage(scope, query);
         const { tenant, user, day } = entry;
         if (tenant !== scope.tenant || (only !== undefined && user !== only)) continue;
         if (day < (query.from ?? day) || day > (query.to ?? day)) continue;
@@ -287,6 +294,7 @@ function createLedger() {
 
     /** Takes the user's name off their entries. What `spent` answers for `today` stays. */
     erase(tenant: string, user: string, today: string): void {
+      erasures++;
       for (const [key, entry] of entries) {
         if (entry.tenant !== tenant || entry.user !== user) continue;
         entries.delete(key);
