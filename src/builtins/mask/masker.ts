@@ -27,7 +27,7 @@ import {
   Placeholders,
   type Substitute,
 } from "./placeholders.ts";
-import { type JsonPlace, type Original, restoreBatches } from "./restorer.ts";
+import { isLong, type JsonPlace, type Original, restoreBatches, restoreInSlices } from "./restorer.ts";
 
 const UNMASKABLE = 'an image or a PDF cannot be masked; mask({ files: "pass" }) sends it to the model as it is';
 
@@ -346,11 +346,21 @@ export class Masker {
     const onRestore = (original: Original, spelling: string, escaping: Escaping | undefined) =>
       this.#noteRestored(original, spelling, escaping, ctx);
     const restore = restoreBatches({ ...request, onRestore }, isTyped, this.#settings.restoreFor);
-    return reply.map((batch) => {
-      const restored = restore(batch);
-      // A new spelling is about to be stored in the thread's history, so it must be remembered first.
-      return this.#memory.hasNews ? this.#save(ctx).then(() => restored) : restored;
-    });
+    let held: ModelEvent[][] = [];
+    let saves = 0;
+    // A new spelling is about to be stored in the thread's history, so it must be remembered first. The more saves a
+    // reply has needed, the more of its batches wait to share the next.
+    const release = (restored: ModelEvent[]) => {
+      if (held.length === 0 && !this.#memory.hasNews) return restored;
+      if (held.push(restored) <= saves / SAVES_PER_HELD_BATCH && restored.at(-1)?.type !== "finish") return [];
+      const events = held.flat();
+      held = [];
+      saves++;
+      return this.#save(ctx).then(() => events);
+    };
+    return reply.map((batch) =>
+      isLong(batch) ? restoreInSlices(restore, batch, createPacer(ctx.signal)).then(release) : release(restore(batch)),
+    );
   }
 
   async #save(ctx: HookContext): Promise<void> {
@@ -368,6 +378,8 @@ export class Masker {
     }
   }
 }
+
+const SAVES_PER_HELD_BATCH = 8;
 
 const HAS_CONTENT = /[\p{L}\p{N}]/u;
 

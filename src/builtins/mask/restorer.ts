@@ -1,6 +1,6 @@
-import { type Matcher, type ModelEvent, matchesTool } from "../../kit.ts";
+import { type Matcher, type ModelEvent, matchesTool, type Pacer } from "../../kit.ts";
 import { beginsWord } from "../detector/detector.ts";
-import type { KnownValue } from "./known-values.ts";
+import { type KnownValue, SLICE_LENGTH } from "./known-values.ts";
 import { escapeJson, JsonDepth, unescapeJson } from "./layout.ts";
 import { ESCAPE, type Escaping, type Placeholders, type Spelled, UNDECIDED } from "./placeholders.ts";
 
@@ -72,6 +72,38 @@ export function restoreBatches(
     }
     return events;
   };
+}
+
+/** Whether a batch is too much to restore in one piece. */
+export function isLong(batch: readonly ModelEvent[]): boolean {
+  let length = 0;
+  for (const event of batch) length += "text" in event ? event.text.length + 1 : 1;
+  return length > 4 * SLICE_LENGTH;
+}
+
+/** Gives what `restore` would make of a batch, with turns for other requests. A long delta stays one delta. */
+export async function restoreInSlices(
+  restore: (batch: readonly ModelEvent[]) => ModelEvent[],
+  batch: readonly ModelEvent[],
+  pace: Pacer,
+): Promise<ModelEvent[]> {
+  const events: ModelEvent[] = [];
+  for (const event of batch) {
+    if ("text" in event && event.text.length > SLICE_LENGTH) {
+      let text = "";
+      for (let at = 0; at < event.text.length; at += SLICE_LENGTH) {
+        for (const piece of restore([{ ...event, text: event.text.slice(at, at + SLICE_LENGTH) }])) {
+          if (piece.type === event.type) text += piece.text;
+          else events.push(piece);
+        }
+        await pace();
+      }
+      if (text !== "") events.push({ ...event, text });
+    } else for (const piece of restore([event])) events.push(piece);
+    const turn = pace();
+    if (turn) await turn;
+  }
+  return events;
 }
 
 /** The characters that a placeholder may be spelled with, as far as the longest one reaches. */

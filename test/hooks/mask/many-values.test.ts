@@ -1,8 +1,8 @@
-import { mask, redact } from "hookline";
+import { mask, memoryStore, redact } from "hookline";
 import { testRun } from "hookline/testing";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { serveScript } from "../../support/app.ts";
-import { echo, PLACEHOLDER, roundTrip } from "./support.ts";
+import { echo, PLACEHOLDER, placeholdersIn, roundTrip, SPELL } from "./support.ts";
 
 /** Finds a value only between brackets. */
 const BRACKETED = { presets: [], patterns: [/(?<=\[)\w+(?=\])/] };
@@ -89,4 +89,41 @@ describe("redact, among entries of ctx.secrets that begin alike", () => {
     expect(await redacted(values, text).finally(() => (String.prototype.startsWith = startsWith))).toBe(text);
     expect(count).toBeLessThan(20 * text.length);
   });
+});
+
+test("new spellings in one reply share saves, and each is remembered before it is published", async () => {
+  const store = memoryStore();
+  const save = vi.spyOn(store, "saveThreadStates");
+  const values = times(600, (i) => `sword&fish${i}!`);
+  const script = (request, call) => (call > 0 ? "ok" : placeholdersIn(request).map((one) => `${SPELL.url(one)} `));
+  const savesAt = new Set<number>();
+  const watch = { name: "watch", events: ["text.delta"], onEvent: () => void savesAt.add(save.mock.calls.length) };
+  const forget = { name: "forget", transformContext: (messages) => messages.slice(-1) };
+  const hooks = [watch, forget, mask({ presets: [], patterns: [/(?<=\[)[^\]]+/] })];
+  const server = await serveScript(script, { hooks }, { store });
+  const { text } = await server.stream({ threadId: "t", input: bracketed(values) });
+  expect(text).toBe(values.map((value) => `${encodeURIComponent(value)} `).join(""));
+  expect(save.mock.calls.length).toBeLessThan(values.length / 4);
+  // The first save is the request's. After each of the others, the deltas that waited for it go out.
+  expect([...savesAt]).toEqual(save.mock.calls.map((_, i) => i + 1).slice(1));
+  await server.run({ threadId: "t", input: text });
+  expect(echo(server.model.requests[1])).not.toContain("sword");
+});
+
+test("a long delta is restored with turns for other requests, and stays one delta", async () => {
+  const input = times(3000, (i) => `😀ada${i}@example.com`).join(" ");
+  const counts = new Set<number>();
+  let timer: ReturnType<typeof setImmediate>;
+  const watch = {
+    name: "watch",
+    beforeRun(_, { secrets }) {
+      timer = setImmediate(function tick() {
+        counts.add(secrets.list.length);
+        timer = setImmediate(tick);
+      });
+    },
+  };
+  const { events } = await testRun({ hooks: [watch, mask()] }, echo, { input }).finally(() => clearImmediate(timer));
+  expect(events.filter(({ type }) => type === "text.delta")).toMatchObject([{ text: input }]);
+  expect([...counts].some((count) => count > 0 && count < 3000)).toBe(true);
 });
