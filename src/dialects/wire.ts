@@ -96,21 +96,22 @@ export function* resultParts(
   inner: Part[],
   status: ToolStatus = "ok",
 ): Steps<Part[]> {
-  function* outline(part: Part): Steps<Fields | null> {
-    if (part.type !== "text") return null;
-    let lines = 1;
-    for (const slice of slicesOf(part.text)) {
-      lines += countLines(slice) - 1;
-      if (part.text.length > STEP_LENGTH) yield;
-    }
-    return { ...part.native?.fields, text: lines };
-  }
   if (Array.isArray(content)) fields[key] = yield* mapEach(inner, outline);
   const native = nativeOf(dialect, fields);
   return [
     { type: "result", author: SOME_TOOL, status, output: contentOf(inner), native },
     ...partsOfType(inner, "file"),
   ];
+}
+
+function* outline(part: Part): Steps<Fields | null> {
+  if (part.type !== "text") return null;
+  let lines = 1;
+  for (const slice of slicesOf(part.text)) {
+    lines += countLines(slice) - 1;
+    if (part.text.length > STEP_LENGTH) yield;
+  }
+  return { ...part.native?.fields, text: lines };
 }
 
 /** The author of a result until `foldHistory` has found its call. */

@@ -73,7 +73,7 @@ const once = (context: Context): Context => (context === USERS ? USERS : ONCE);
 
 /** A schema that makes of this value what `schema` would, in one short step. */
 function* lighten(schema: Schema, value: unknown, context: Context): Steps<Schema> {
-  if (!isHeavy(value)) return schema;
+  if (schema._zod.def.type === "string" || isAny(schema) || !isHeavy(value)) return schema;
   yield;
   const convert = STEPWISE.get(schema);
   if (convert) return giving({ value: yield* convert(value), issues: [] });

@@ -97,46 +97,44 @@ interface MessageRules {
 }
 
 export function* writeMessages(messages: readonly ModelMessage[], rules: MessageRules): Steps<Fields[]> {
-  const idOf = (callId: string): string => (rules.shortCallIds ? atOnce(fingerprint(callId)).slice(0, 9) : callId);
-
-  function* write(message: ModelMessage): Steps<Fields> {
-    const parts = partsToSend(message, CHAT, message.role === "assistant");
-    if (message.role === "tool")
-      return toResultBlock(idOf(message.callId), parts[0] as PartOf<"result">, parts.slice(1));
-
-    const { role } = message;
-    const own = parts[0]?.native?.message;
-    const calls = yield* mapInSteps(partsOfType(yield* withLongArguments(parts, CHAT), "call"), (part) =>
-      toCallBlock(part, idOf(part.call.callId)),
-    );
-    const blocks = yield* mapInSteps(
-      parts.filter((part) => part.type !== "call" && !isReasoning(part)),
-      toBlock,
-    );
-    const empty = own ? own.content : calls.length > 0 ? null : "";
-    const content = blocks.length > 0 ? contentAs(own?.content, blocks) : empty;
-    const reasoning = parts.find(isReasoning)?.native?.fields;
-    if (calls.length > 0)
-      return { ...reasoningFields(message, reasoning, rules), ...own, role, content, tool_calls: calls };
-    // A provider needs its own reasoning back only beside calls.
-    const isRequired = role === "assistant" && rules.reasoning === "required";
-    return {
-      ...own,
-      role,
-      content,
-      ...(isRequired && { reasoning_content: "" }),
-      ...(givenParts(message) && reasoning),
-    };
-  }
-
   const written: Fields[] = [];
   for (const message of messages) {
     // Most of a long history is bare text, which would only be taken apart and put together again.
     const isBare = message.role !== "tool" && rules.reasoning !== "required" && isBareText(message);
-    written.push(isBare ? { role: message.role, content: message.content } : yield* write(message));
+    written.push(isBare ? { role: message.role, content: message.content } : yield* writeMessage(message, rules));
     if (isStepDue()) yield;
   }
   return written;
+}
+
+function* writeMessage(message: ModelMessage, rules: MessageRules): Steps<Fields> {
+  const idOf = (callId: string): string => (rules.shortCallIds ? atOnce(fingerprint(callId)).slice(0, 9) : callId);
+  const parts = partsToSend(message, CHAT, message.role === "assistant");
+  if (message.role === "tool") return toResultBlock(idOf(message.callId), parts[0] as PartOf<"result">, parts.slice(1));
+
+  const { role } = message;
+  const own = parts[0]?.native?.message;
+  const calls = yield* mapInSteps(partsOfType(yield* withLongArguments(parts, CHAT), "call"), (part) =>
+    toCallBlock(part, idOf(part.call.callId)),
+  );
+  const blocks = yield* mapInSteps(
+    parts.filter((part) => part.type !== "call" && !isReasoning(part)),
+    toBlock,
+  );
+  const empty = own ? own.content : calls.length > 0 ? null : "";
+  const content = blocks.length > 0 ? contentAs(own?.content, blocks) : empty;
+  const reasoning = parts.find(isReasoning)?.native?.fields;
+  if (calls.length > 0)
+    return { ...reasoningFields(message, reasoning, rules), ...own, role, content, tool_calls: calls };
+  // A provider needs its own reasoning back only beside calls.
+  const isRequired = role === "assistant" && rules.reasoning === "required";
+  return {
+    ...own,
+    role,
+    content,
+    ...(isRequired && { reasoning_content: "" }),
+    ...(givenParts(message) && reasoning),
+  };
 }
 
 function isBareText(message: TextMessage): boolean {

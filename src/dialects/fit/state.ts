@@ -94,7 +94,7 @@ export interface SignedHistory {
   /** Marks the thinking in the answer to this request with the request's fingerprint. */
   bind(parts: readonly Part[]): void;
   /** Makes that fingerprint now, if the request's JSON is too long for `bind` to do so in one piece. */
-  prepare(json: string): Steps<void>;
+  prepare(json: string): Iterable<undefined>;
 }
 
 /**
@@ -147,9 +147,7 @@ export function* signedHistory(
       const kept = states[index]?.filter((part) => !signed(part) || series.has(part));
       return kept ? { ...turn, state: kept as unknown as Json } : turn;
     }),
-    *prepare(json) {
-      if (json.length > 4 * STEP_LENGTH) yield* prefixAt(turns.length);
-    },
+    prepare: (json) => (json.length > 4 * STEP_LENGTH ? prefixAt(turns.length) : []),
     bind(parts) {
       for (const part of parts) if (signed(part)) part.native.prefix = atOnce(prefixAt(turns.length));
     },

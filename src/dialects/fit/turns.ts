@@ -124,7 +124,7 @@ export function* fitTurns(
       add({ ...message, toolCalls: message.toolCalls ? yield* mapInSteps(message.toolCalls, fitCall) : [] });
     }
   }
-  yield* endResults();
+  if (unanswered.size > 0) yield* endResults();
   if (turns.length === 0) turns.push({ role: "user", content: "" });
   return yield* mapInSteps(turns, (turn) =>
     turn.role === "user" && !turn.content.trim() && !turn.files?.length ? { ...turn, content: EMPTY } : turn,

@@ -13,6 +13,7 @@ import {
   type AdapterOptions,
   askForCall,
   askForOutput,
+  type FitRequest,
   fitRequest,
   type Quirk,
   requestBody,
@@ -54,63 +55,70 @@ export function createAdapter(options: AdapterOptions): Adapter<Name> {
   return { quirks: QUIRKS, known, begin: (request) => begin(options, request) };
 }
 
-function* begin({ model, body, takesFile }: AdapterOptions, request: ModelRequest): Steps<AdapterCall<Name>> {
-  const fitted = yield* fitRequest(request, { takesFile, richResults: true });
-  const reply: PartialReply = { parts: [], pauses: 0 };
-  let history: SignedHistory;
+/** A model call: its request, the reply so far, and the history as it was last written. */
+interface Call {
+  fitted: FitRequest;
+  reply: PartialReply;
+  history?: SignedHistory;
+}
 
-  function* write(quirks: ReadonlySet<Name>): Steps<string> {
-    const schema =
-      fitted.output && !quirks.has("noOutputFormat") ? strictSchema(fitted.output, ANTHROPIC_STRICT) : undefined;
-    let fit = schema ? fitted : askForOutput(fitted);
-    if (quirks.has("noForcedCalls")) fit = askForCall(fit);
-    if (quirks.has("noToolRole")) fit = { ...fit, turns: yield* withoutToolRole(fit.turns) };
-    if (quirks.has("noPrefill") && fit.turns.at(-1)?.role === "assistant")
-      fit = { ...fit, turns: [...fit.turns, { role: "user", content: "Continue." }] };
-    history = yield* signedHistory(fit, MESSAGES, isThinking, !quirks.has("noThinking"));
-    const paused: FitTurn = { role: "assistant", content: textIn(reply.parts), state: reply.parts as unknown as Json };
-
-    const { instructions, settings } = fit;
-    const effort = settings.reasoningEffort;
-    const fields = {
-      model,
-      system: instructions.trim() ? instructions : undefined,
-      messages: trimPrefill(yield* writeMessages([...history.turns, paused])),
-      stream: true,
-      max_tokens: settings.maxOutputTokens,
-      temperature: settings.temperature,
-      top_p: settings.topP,
-      top_k: settings.topK,
-      stop_sequences: settings.stopSequences,
-      tool_choice: toolChoice(fit.toolChoice, settings.parallelToolCalls),
-      output_config:
-        schema || effort
-          ? {
-              ...asFields(body?.output_config),
-              ...(effort && { effort }),
-              ...(schema && { format: { type: "json_schema", schema } }),
-            }
-          : undefined,
-    };
-    const short = SHORT_ANSWER_TOKENS + asCount(asFields(body?.thinking).budget_tokens);
-    const defaults = {
-      max_tokens: quirks.has("shortAnswers") ? short : Math.max(DEFAULT_TOKENS, short),
-      cache_control: quirks.has("noCaching") ? undefined : { type: "ephemeral" },
-    };
-    const tools = fit.tools.map(({ name, description, parameters }) => ({
-      name,
-      description,
-      input_schema: parameters,
-    }));
-    const json = yield* wellFormedInSteps(requestBody(defaults, body, fields, tools));
-    yield* history.prepare(json);
-    return json;
-  }
-
+function* begin(options: AdapterOptions, request: ModelRequest): Steps<AdapterCall<Name>> {
+  const fitted = yield* fitRequest(request, { takesFile: options.takesFile, richResults: true });
+  const call: Call = { fitted, reply: { parts: [], pauses: 0 } };
   return {
-    body: write,
-    decoder: (emit) => messagesDecoder(fitted.restoring(emit), reply, (parts) => history.bind(parts)),
+    body: (quirks) => write(options, call, quirks),
+    decoder: (emit) => messagesDecoder(fitted.restoring(emit), call.reply, (parts) => call.history?.bind(parts)),
   };
+}
+
+function* write({ model, body }: AdapterOptions, call: Call, quirks: ReadonlySet<Name>): Steps<string> {
+  const { fitted, reply } = call;
+  const schema =
+    fitted.output && !quirks.has("noOutputFormat") ? strictSchema(fitted.output, ANTHROPIC_STRICT) : undefined;
+  let fit = schema ? fitted : askForOutput(fitted);
+  if (quirks.has("noForcedCalls")) fit = askForCall(fit);
+  if (quirks.has("noToolRole")) fit = { ...fit, turns: yield* withoutToolRole(fit.turns) };
+  if (quirks.has("noPrefill") && fit.turns.at(-1)?.role === "assistant")
+    fit = { ...fit, turns: [...fit.turns, { role: "user", content: "Continue." }] };
+  const history = yield* signedHistory(fit, MESSAGES, isThinking, !quirks.has("noThinking"));
+  call.history = history;
+  const paused: FitTurn = { role: "assistant", content: textIn(reply.parts), state: reply.parts as unknown as Json };
+
+  const { instructions, settings } = fit;
+  const effort = settings.reasoningEffort;
+  const fields = {
+    model,
+    system: instructions.trim() ? instructions : undefined,
+    messages: trimPrefill(yield* writeMessages([...history.turns, paused])),
+    stream: true,
+    max_tokens: settings.maxOutputTokens,
+    temperature: settings.temperature,
+    top_p: settings.topP,
+    top_k: settings.topK,
+    stop_sequences: settings.stopSequences,
+    tool_choice: toolChoice(fit.toolChoice, settings.parallelToolCalls),
+    output_config:
+      schema || effort
+        ? {
+            ...asFields(body?.output_config),
+            ...(effort && { effort }),
+            ...(schema && { format: { type: "json_schema", schema } }),
+          }
+        : undefined,
+  };
+  const short = SHORT_ANSWER_TOKENS + asCount(asFields(body?.thinking).budget_tokens);
+  const defaults = {
+    max_tokens: quirks.has("shortAnswers") ? short : Math.max(DEFAULT_TOKENS, short),
+    cache_control: quirks.has("noCaching") ? undefined : { type: "ephemeral" },
+  };
+  const tools = fit.tools.map(({ name, description, parameters }) => ({
+    name,
+    description,
+    input_schema: parameters,
+  }));
+  const json = yield* wellFormedInSteps(requestBody(defaults, body, fields, tools));
+  yield* history.prepare(json);
+  return json;
 }
 
 function toolChoice(choice: ToolChoice | undefined, parallel: boolean | undefined): object | undefined {

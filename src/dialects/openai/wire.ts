@@ -5,7 +5,7 @@ import type { NativeFields, Part, PartOf } from "../../schema/parts.ts";
 import type { Usage } from "../../schema/usage.ts";
 import { isHeavy } from "../../util/large-json.ts";
 import { STEP_LENGTH } from "../../util/large-text.ts";
-import { mapEach, type Steps } from "../../util/pace.ts";
+import { isStepDue, type Steps } from "../../util/pace.ts";
 import {
   asCount,
   asFields,
@@ -61,12 +61,16 @@ export const argumentsOf = ({ call, native }: PartOf<"call">): string =>
   native?.inputText ?? wellFormedJson(call.input);
 
 /** The same parts, where each call with a heavy input has its arguments written out for `argumentsOf`. */
-export function withLongArguments(parts: readonly Part[], dialect: string): Steps<Part[]> {
-  return mapEach(parts, function* (part): Steps<Part> {
-    if (part.type !== "call" || part.native?.inputText !== undefined || !isHeavy(part.call.input)) return part;
+export function* withLongArguments(parts: readonly Part[], dialect: string): Steps<readonly Part[]> {
+  let written: Part[] | undefined;
+  for (const [i, part] of parts.entries()) {
+    if (isStepDue()) yield;
+    if (part.type !== "call" || part.native?.inputText !== undefined || !isHeavy(part.call.input)) continue;
     const inputText = yield* wellFormedInSteps(part.call.input);
-    return { ...part, native: { ...(part.native ?? nativeOf(dialect)), inputText } };
-  });
+    written ??= [...parts];
+    written[i] = { ...part, native: { ...(part.native ?? nativeOf(dialect)), inputText } };
+  }
+  return written ?? parts;
 }
 
 export const NO_FILE_IDS = "There are no uploaded files to name by id; send the file itself, as a data: URL";

@@ -1,4 +1,4 @@
-import type { ModelMessage } from "../../models/model.ts";
+import type { ModelMessage, ModelRequest } from "../../models/model.ts";
 import type { PartOf } from "../../schema/parts.ts";
 import { isStepDue, mapEach, type Steps } from "../../util/pace.ts";
 import { openaiFormat } from "../fit/schemas.ts";
@@ -38,6 +38,12 @@ type Name = keyof typeof QUIRKS;
 
 const ENCRYPTED = "reasoning.encrypted_content";
 
+/** A model call, and the form in which its request was last written. */
+interface Call {
+  request: ModelRequest;
+  fit?: FitRequest;
+}
+
 export function createAdapter({ model, body, takesFile }: AdapterOptions): Adapter<Name> {
   function* write(fit: FitRequest, quirks: ReadonlySet<Name>): Steps<string> {
     const { instructions, turns, settings, toolChoice, output, tools } = quirks.has("noOutputFormat")
@@ -66,20 +72,20 @@ export function createAdapter({ model, body, takesFile }: AdapterOptions): Adapt
     return yield* wellFormedInSteps(requestBody({ store: false, include }, body, fields, functions));
   }
 
+  function* fitAndWrite(call: Call, quirks: ReadonlySet<Name>): Steps<string> {
+    const fit = yield* fitRequest(call.request, { takesFile, richResults: !quirks.has("plainResults") });
+    call.fit = fit;
+    return yield* write(quirks.has("noToolRole") ? { ...fit, turns: yield* withoutToolRole(fit.turns) } : fit, quirks);
+  }
+
   return {
     quirks: QUIRKS,
     known: new Set(),
     *begin(request) {
-      let fit: FitRequest;
+      const call: Call = { request };
       return {
-        *body(quirks) {
-          fit = yield* fitRequest(request, { takesFile, richResults: !quirks.has("plainResults") });
-          return yield* write(
-            quirks.has("noToolRole") ? { ...fit, turns: yield* withoutToolRole(fit.turns) } : fit,
-            quirks,
-          );
-        },
-        decoder: (emit) => responsesDecoder(fit.restoring(emit)),
+        body: (quirks) => fitAndWrite(call, quirks),
+        decoder: (emit) => responsesDecoder(call.fit?.restoring(emit) ?? emit),
       };
     },
   };
@@ -87,25 +93,27 @@ export function createAdapter({ model, body, takesFile }: AdapterOptions): Adapt
 
 /** With `bareText`, a text that has no native fields is written as a string rather than as a list of one block. */
 export function* writeItems(messages: readonly ModelMessage[], bareText = false): Steps<Fields[]> {
-  const written = yield* mapEach(messages, function* (message): Steps<Fields[]> {
-    const { role } = message;
-    const parts = partsToSend(message, RESPONSES);
-    if (role === "tool") return [toResultBlock(message.callId, parts[0] as PartOf<"result">, parts.slice(1))];
-
-    const items: { fields: Fields; blocks?: Fields[] }[] = [];
-    for (const part of yield* withLongArguments(parts, RESPONSES)) {
-      if (isStepDue()) yield;
-      const block = toBlock(part, role);
-      const own = messageBegunBy(part, bareText);
-      const open = items.at(-1)?.blocks;
-      if (!isContent(part)) items.push({ fields: block });
-      else if (open && !own) open.push(block);
-      else items.push({ fields: own ?? { type: "message", role, content: [] }, blocks: [block] });
-    }
-    // Reasoning is refused unless the item that it led to follows.
-    return items
-      .slice(0, items.findLastIndex(({ fields }) => fields.type !== "reasoning") + 1)
-      .map(({ fields, blocks }) => (blocks ? { ...fields, role, content: contentAs(fields.content, blocks) } : fields));
-  });
+  const written = yield* mapEach(messages, (message) => itemsOf(message, bareText));
   return written.flat();
+}
+
+function* itemsOf(message: ModelMessage, bareText: boolean): Steps<Fields[]> {
+  const { role } = message;
+  const parts = partsToSend(message, RESPONSES);
+  if (role === "tool") return [toResultBlock(message.callId, parts[0] as PartOf<"result">, parts.slice(1))];
+
+  const items: { fields: Fields; blocks?: Fields[] }[] = [];
+  for (const part of yield* withLongArguments(parts, RESPONSES)) {
+    if (isStepDue()) yield;
+    const block = toBlock(part, role);
+    const own = messageBegunBy(part, bareText);
+    const open = items.at(-1)?.blocks;
+    if (!isContent(part)) items.push({ fields: block });
+    else if (open && !own) open.push(block);
+    else items.push({ fields: own ?? { type: "message", role, content: [] }, blocks: [block] });
+  }
+  // Reasoning is refused unless the item that it led to follows.
+  return items
+    .slice(0, items.findLastIndex(({ fields }) => fields.type !== "reasoning") + 1)
+    .map(({ fields, blocks }) => (blocks ? { ...fields, role, content: contentAs(fields.content, blocks) } : fields));
 }

@@ -185,28 +185,33 @@ function withoutMiddle(text: string, { start, end }: TextSpan): string {
   return `${text.slice(0, start)}\n[truncated: ${end - start} characters were cut here]\n${text.slice(end)}`.toWellFormed();
 }
 
-function* mapTexts(message: ModelMessage, map: (text: string) => Steps<string>): Steps<ModelMessage> {
-  function* mapAsText(value: Json, wrap: (text: string) => Json): Steps<Json> {
-    const text = yield* jsonTextInSteps(value);
-    const mapped = yield* map(text);
-    return mapped === text ? value : wrap(mapped);
-  }
-  function* mapCall(call: MessageToolCall): Steps<MessageToolCall> {
-    return { ...call, input: yield* mapAsText(call.input, (truncated) => ({ truncated })) };
-  }
-  function* mapFile(file: MessageFile): Steps<MessageFile> {
-    if (fileKind(file.mediaType) !== "text") return file;
-    const text = yield* base64ToTextInSteps(file.data);
-    const mapped = yield* map(text);
-    return mapped === text ? file : { ...file, data: yield* textToBase64InSteps(mapped) };
-  }
+type TextMap = (text: string) => Steps<string>;
+
+function* mapTexts(message: ModelMessage, map: TextMap): Steps<ModelMessage> {
   if (message.role === "tool")
-    return rewriteMessage(message, { output: yield* mapAsText(message.output, (text) => text) });
+    return rewriteMessage(message, { output: yield* mapAsText(message.output, map, (text) => text) });
   const { content, reasoning, toolCalls, files } = message;
   return rewriteMessage(message, {
     content: yield* map(content),
     ...(reasoning && { reasoning: yield* map(reasoning) }),
-    ...(toolCalls && { toolCalls: yield* mapEach(toolCalls, mapCall) }),
-    ...(files && { files: yield* mapEach(files, mapFile) }),
+    ...(toolCalls && { toolCalls: yield* mapEach(toolCalls, (call) => mapCall(call, map)) }),
+    ...(files && { files: yield* mapEach(files, (file) => mapFile(file, map)) }),
   });
+}
+
+function* mapAsText(value: Json, map: TextMap, wrap: (text: string) => Json): Steps<Json> {
+  const text = yield* jsonTextInSteps(value);
+  const mapped = yield* map(text);
+  return mapped === text ? value : wrap(mapped);
+}
+
+function* mapCall(call: MessageToolCall, map: TextMap): Steps<MessageToolCall> {
+  return { ...call, input: yield* mapAsText(call.input, map, (truncated) => ({ truncated })) };
+}
+
+function* mapFile(file: MessageFile, map: TextMap): Steps<MessageFile> {
+  if (fileKind(file.mediaType) !== "text") return file;
+  const text = yield* base64ToTextInSteps(file.data);
+  const mapped = yield* map(text);
+  return mapped === text ? file : { ...file, data: yield* textToBase64InSteps(mapped) };
 }

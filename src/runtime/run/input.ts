@@ -56,6 +56,8 @@ function* readMessage(message: InputMessage, path: string, rules: InputRules, is
       toolCalls.push(yield* readResult(call, `${path}.toolCalls[${i}]`, rules.agent, isOld));
     if (isStepDue()) yield;
   }
+  const isUnchanged = !message.files && message.toolCalls?.every((call, i) => call === toolCalls[i]);
+  if (isUnchanged && toolCalls.length > 0) return message;
   const { files, notes } = yield* readFiles(message.files, path, rules, isOld);
   const checked = {
     role,
