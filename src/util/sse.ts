@@ -24,6 +24,8 @@ export function sseParser(onFrame: OnFrame, maxFrameBytes = Infinity): (bytes: U
   /** How much of the open frame came in earlier reads. */
   let carriedBytes = 0;
   let data: string | undefined;
+  /** The frame's further data lines. A string that millions were added to one by one would be slow to read. */
+  const moreData: string[] = [];
   let event = "";
   let id = "";
 
@@ -31,8 +33,10 @@ export function sseParser(onFrame: OnFrame, maxFrameBytes = Infinity): (bytes: U
     const colon = line.indexOf(":");
     const value = colon < 0 ? "" : line.slice(colon + (line.charCodeAt(colon + 1) === SPACE ? 2 : 1));
     const nameLength = colon < 0 ? line.length : colon;
-    if (nameLength === 4 && line.startsWith("data")) data = data === undefined ? value : `${data}\n${value}`;
-    else if (nameLength === 5 && line.startsWith("event")) event = value;
+    if (nameLength === 4 && line.startsWith("data")) {
+      if (data === undefined) data = value;
+      else moreData.push(value);
+    } else if (nameLength === 5 && line.startsWith("event")) event = value;
     else if (nameLength === 2 && line.startsWith("id") && !value.includes("\0")) id = value;
   }
 
@@ -60,6 +64,7 @@ export function sseParser(onFrame: OnFrame, maxFrameBytes = Infinity): (bytes: U
       } else {
         // Counting bytes costs a copy, so it is done only for a frame that could be over the limit.
         if (carriedBytes + (to - frameStart) * MAX_BYTES_PER_CHAR > maxFrameBytes) measure(text.slice(frameStart, to));
+        if (moreData.length > 0) data = `${data}\n${moreData.splice(0).join("\n")}`;
         if (data !== undefined) onFrame(data, event || "message", id);
         data = undefined;
         event = "";
