@@ -16,7 +16,7 @@ export const LARGE: number = 256 * 1024;
 export const HUGE: number = 4 * PART_SIZE;
 
 /** Writing a row and its index entries costs about as much as writing this many bytes. */
-const ROW_SIZE = 2048;
+export const ROW_SIZE = 2048;
 
 export interface ItemRow extends StoredItem {
   json: string;

@@ -77,14 +77,14 @@ it("reads a history, and rewinds one, from a given run on", () => {
   const thread = findThread(db, TENANT, "t")!;
   expect(plansOf((db) => history(db, thread, true))).toEqual([
     "items_by_run (run=? AND rowid>?)",
+    // Of this range of runs, and of summaries, only the last row is taken.
+    "runs_by_thread (tenant=? AND thread=? AND rowid<?)",
     "runs_by_thread (tenant=? AND thread=? AND rowid>?)",
-    // Of runs and of summaries, only the last row is taken.
-    "runs_by_thread (tenant=? AND thread=?)",
     "states_by_thread (tenant=? AND thread=?)",
     "summaries_by_thread (tenant=? AND thread=?)",
   ]);
   expect(plansOf((db) => rewind(db, thread, first.run.id, "next"))).toEqual([
-    "runs_by_thread (tenant=? AND thread=? AND rowid>? AND rowid<?)",
+    "runs_by_thread (tenant=? AND thread=? AND rowid>?)",
     "sqlite_autoindex_runs_1 (id=?)",
     "summaries_by_thread (tenant=? AND thread=? AND rowid>?)",
   ]);

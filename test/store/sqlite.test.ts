@@ -214,6 +214,19 @@ it("commits a huge value on another thread, and fails that run alone if it is re
   expect(await say(store, bad, 1, "b")).toBe(true);
 });
 
+it("rewinds far back on that thread too, and not at all if the new run is refused", async () => {
+  const store = await open();
+  const fields = { threadId: "t", output: "x".repeat(2 ** 20) };
+  const { run } = await changed(store, {}, fields);
+  for (let i = 0; i < 5; i++) await changed(store, {}, fields);
+  execSql("CREATE TRIGGER refuse BEFORE INSERT ON runs BEGIN SELECT raise(ABORT, 'no'); END");
+  const prepare = vi.spyOn(DatabaseSync.prototype, "prepare");
+  onTestFinished(() => prepare.mockRestore());
+  await expect(store.create(ADMIN, newRun({ threadId: "t" }), { replace: run.id })).rejects.toThrow(StoreError);
+  expect((await store.runs(ADMIN, ALL)).data.filter(({ replacedBy }) => replacedBy)).toEqual([]);
+  expect(prepare.mock.calls.filter(([sql]) => sql.includes("SET replaced_by"))).toEqual([]);
+});
+
 it("spreads writes that come together over commits of bounded size", async () => {
   const store = await open();
   const records = await Promise.all(times(30, () => start(store)));

@@ -83,18 +83,15 @@ export function largeSuite(store: () => Store): void {
     expect(items.map((item) => "text" in item && item.text.trim())).toEqual(texts);
   });
 
-  it("rewinds past many large runs, and lets no other run in meanwhile", async () => {
+  it("rewinds past many large runs", async () => {
     const records = [];
     for (let i = 0; i < 6; i++) {
-      const fields = { threadId: "t", output: "x".repeat(MiB / 2), carry: { i } };
+      const fields = { threadId: "t", output: "x".repeat(MiB), carry: { i } };
       records.push(await changed(store(), { items: [message(newRun(), `${i}`)] }, fields));
     }
     const next = newRun({ threadId: "t" });
-    const rewinding = store().create(ADMIN, next, { replace: records[1]!.run.id });
-    // Postgres rewinds in one statement, and either of two that race may come first.
-    if (store().kind === "postgres") await rewinding;
-    expect(await store().create(ADMIN, newRun({ threadId: "t" }))).toEqual({ outcome: "busy", runId: next.run.id });
-    expect(await rewinding).toMatchObject({ history: { items: [{ text: "0" }], carry: { i: 0 } } });
+    const creation = await store().create(ADMIN, next, { replace: records[1]!.run.id });
+    expect(creation).toMatchObject({ history: { items: [{ text: "0" }], carry: { i: 0 } } });
     const stored = await Promise.all(records.map(({ run }) => store().run(ADMIN, run.id)));
     expect(stored.map((record) => record?.run.replacedBy)).toEqual([undefined, ...times(5, () => next.run.id)]);
   });

@@ -9,9 +9,8 @@ import { type AfterCommit, type FrameLog, openFrameLog } from "./frames.ts";
 import { findByKey, findRun, insertRun, type RunRow, runningRuns, saveBlob, updateRun } from "./runs.ts";
 import {
   findThread,
-  type HistoryCursor,
-  history,
   insertItem,
+  type LatestRun,
   offerTitle,
   rewind,
   saveState,
@@ -37,8 +36,6 @@ export interface Session extends DatabaseFile {
   pruning: { from: number; next: number | null };
   /** The `seq` of the latest run of each thread that a request is deleting. */
   deleting: Set<number>;
-  /** By the same `seq`, the threads that a new run is rewinding in slices, and how far it has come. */
-  rewinding: Map<number, { runId: string; before: number }>;
 }
 
 /** With `previous`, the session of a file that vanished, this server goes on writing the runs that are still there. */
@@ -55,7 +52,6 @@ export function startSession(file: DatabaseFile, previous?: Session): Session {
       spends: new Map(),
       pruning: { from: 0, next: null },
       deleting: new Set(),
-      rewinding: new Map(),
     };
     for (const row of runningRuns(file.db)) {
       const record = readRecord(row);
@@ -73,16 +69,20 @@ function own({ writing }: Session, seq: number, { run, epoch, owner }: RunRecord
   if (run.status === "running") writing.set(run.id, { seq, epoch, owner });
 }
 
-/** A creation whose history lacks the items from `next` on. */
-export type PartlyRead = Extract<Creation, { outcome: "created" }> & { next: HistoryCursor };
+/** A new run whose history is still to be read. `previous` is the run before it, if its thread had one. */
+interface Inserted {
+  outcome: "created";
+  owner: string | null;
+  previous: LatestRun | undefined;
+}
 
-/** Gives null, and must be called again, while the thread is being deleted or rewound in slices. */
+/** Gives null, and must be called again, while the thread is being deleted in slices. */
 export function create(
   session: Session,
   scope: Scope,
   given: RunRecord,
   options: CreateOptions,
-): AfterCommit<Creation | PartlyRead | null> {
+): AfterCommit<Exclude<Creation, { outcome: "created" }> | Inserted | null> {
   const { db } = session;
   const { tenant, idempotency, run } = given;
   const first = idempotency && findByKey(db, tenant, idempotency.key);
@@ -90,42 +90,24 @@ export function create(
   const owner = latest ? unescapeOrNull(latest.owner) : given.owner;
   if ((latest && !owns(scope, owner)) || (first && !owns(scope, first.owner))) return () => ({ outcome: "foreign" });
   if (latest && session.deleting.has(latest.seq)) return () => null;
-  const rewinding = latest && session.rewinding.get(latest.seq);
-  if (rewinding && rewinding.runId !== run.id) return () => null;
   if (first) return () => ({ outcome: "repeated", record: first });
   if (latest && !hasEnded(latest.status)) return () => ({ outcome: "busy", runId: unescapeText(latest.id) });
 
   const thread =
     options.replace === undefined
       ? (latest ?? newThread(owner, options))
-      : latest && rewind(db, latest, options.replace, run.id, rewinding?.before);
+      : latest && rewind(db, latest, options.replace, run.id);
   if (!thread) return () => ({ outcome: "irreplaceable" });
-  if (typeof thread === "number") {
-    // This cannot wait for the commit, in which another run may come for the thread. A retry starts from the same place.
-    const progress = rewinding ?? { runId: run.id, before: Number.MAX_SAFE_INTEGER };
-    session.rewinding.set(latest?.seq ?? 0, progress);
-    return () => {
-      progress.before = thread;
-      return null;
-    };
-  }
   if (latest) db.run("UPDATE runs SET latest = 0, title = NULL, title_run = NULL WHERE seq = ?", latest.seq);
 
   const seq = ++session.lastSeq;
   const record = owner === given.owner ? given : { ...given, owner };
-  const earlier = latest && history(db, latest, options.summarised ?? false);
   insertRun(db, seq, record, thread);
   return () => {
     own(session, seq, record);
     session.frames.begin(seq);
-    if (earlier) return { outcome: "created", owner, ...earlier };
-    return { outcome: "created", owner, history: { summary: null, items: [], carry: {}, states: [] } };
+    return { outcome: "created", owner, previous: latest };
   };
-}
-
-/** Lets other runs have the thread again, if this one was rewinding it. */
-export function endRewind({ rewinding }: Session, runId: string): void {
-  for (const [seq, progress] of rewinding) if (progress.runId === runId) rewinding.delete(seq);
 }
 
 function newThread(owner: string | null, { parentThreadId }: CreateOptions): ThreadColumns {

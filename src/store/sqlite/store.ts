@@ -5,18 +5,19 @@ import { parseOptions } from "../../util/mistakes.ts";
 import { createWatchers } from "../common.ts";
 import { dayOf, erasedName } from "../ledger.ts";
 import { sizeOf } from "../pages.ts";
-import { LARGE, writeInParts } from "../parts.ts";
+import { writeInParts } from "../parts.ts";
 import { readRecord } from "../rows.ts";
-import { type Creation, type Store, StoreError } from "../store.ts";
+import { type History, type Store, StoreError } from "../store.ts";
 import { type Database, openDatabase } from "./database.ts";
 import { deleteSlice, eraseSlice, pruneSlice } from "./deletion.ts";
 import type { AfterCommit } from "./frames.ts";
 import { eraseFromLedger, forgetErased, hasErased, spentByTenant, spentByUser, usage } from "./ledger.ts";
 import { expiredRuns, findByKey, findRun, findSeq, listRuns, readBlob } from "./runs.ts";
-import { adopt, claim, create, endRewind, type PartlyRead, type Session, saveStates, write } from "./session.ts";
+import { adopt, claim, create, type Session, saveStates, write } from "./session.ts";
 import {
   describeThread,
-  type HistoryCursor,
+  history,
+  type LatestRun,
   listItems,
   listRunItems,
   listThreads,
@@ -24,6 +25,7 @@ import {
   readHistoryPage,
   readStates,
   rename,
+  sizeOfRewind,
 } from "./threads.ts";
 
 export interface SqliteStoreOptions {
@@ -61,14 +63,15 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
 
   const seqOf = ({ db, writing }: Session, runId: string) => writing.get(runId)?.seq ?? findSeq(db, runId);
 
-  /** The earlier runs cannot change while the new one is unfinished, so their items need not be read in its commit. */
-  async function withRestOfHistory({ next, ...creation }: PartlyRead): Promise<Creation> {
-    for (let from: HistoryCursor | undefined = next; from; ) {
+  /** The earlier runs cannot change while the new one is unfinished, so they need not be read in its commit. */
+  async function readHistory(previous: LatestRun, summarised: boolean): Promise<History> {
+    const read = await use(({ db }) => history(db, previous, summarised));
+    while (read.next) {
+      const from = read.next;
       await nextTurn();
-      const cursor: HistoryCursor = from;
-      from = await use(({ db }) => readHistoryPage(db, cursor, creation.history.items));
+      read.next = await use(({ db }) => readHistoryPage(db, from, read.history.items));
     }
-    return creation;
+    return read.history;
   }
 
   return {
@@ -84,18 +87,16 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
 
     async create(scope, record, options = {}) {
       database?.checkSoon();
-      let session: Session | undefined;
-      const attempt = (current: Session) => {
-        session = current;
-        return create(current, scope, record, options);
-      };
-      try {
-        for (let size = 0; ; size = LARGE) {
-          const creation = await commit(attempt, size);
-          if (creation) return "next" in creation ? withRestOfHistory(creation) : creation;
-        }
-      } finally {
-        if (options.replace !== undefined && session) endRewind(session, record.run.id);
+      const { replace, summarised = false } = options;
+      const { tenant, run } = record;
+      const size = replace === undefined ? 0 : await use(({ db }) => sizeOfRewind(db, tenant, run.threadId, replace));
+      for (;;) {
+        const creation = await commit((session) => create(session, scope, record, options), size);
+        if (!creation) continue;
+        if (creation.outcome !== "created") return creation;
+        const { outcome, owner, previous } = creation;
+        if (previous) return { outcome, owner, history: await readHistory(previous, summarised) };
+        return { outcome, owner, history: { summary: null, items: [], carry: {}, states: [] } };
       }
     },
     write(runId, epoch, changes) {

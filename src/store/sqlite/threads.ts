@@ -4,7 +4,7 @@ import { owns, type Scope } from "../../schema/scope.ts";
 import type { RunStatus } from "../../schema/terms.ts";
 import { userToRead } from "../ledger.ts";
 import { above, below, HISTORY_ROWS, SLICE, toPage } from "../pages.ts";
-import { type ItemRow, PART_SIZE, takeGroup } from "../parts.ts";
+import { HUGE, type ItemRow, ROW_SIZE } from "../parts.ts";
 import {
   escapeOrNull,
   escapeText,
@@ -140,18 +140,19 @@ export function saveSummary(db: Connection, run: number, summary: Summary): void
   );
 }
 
+/** About how many bytes `rewind` would write, since marking a run rewrites its row. It stops counting at `HUGE`. */
+export function sizeOfRewind(db: Connection, tenant: string, threadId: string, runId: string): number {
+  const sql = `SELECT total(size) FROM (
+    SELECT ${ROW_SIZE} + octet_length(record) AS size FROM runs
+    WHERE ${IS_CURRENT} AND seq >= (SELECT seq FROM runs WHERE id = ?3) LIMIT ${HUGE / ROW_SIZE}
+  )`;
+  return db.value(sql, escapeText(tenant), escapeText(threadId), escapeText(runId)) ?? 0;
+}
+
 /**
  * Marks the run `runId` and every later one as replaced, and returns the thread's columns. Null if it is not current.
- * Marking a run rewrites its row, so if they are more than a slice, this marks only the newest. It then returns
- * the `before` with which to go on.
  */
-export function rewind(
-  db: Connection,
-  latest: LatestRun,
-  runId: string,
-  by: string,
-  before = Number.MAX_SAFE_INTEGER,
-): ThreadColumns | number | null {
+export function rewind(db: Connection, latest: LatestRun, runId: string, by: string): ThreadColumns | null {
   const { tenant, thread, titleRun } = latest;
   const first = db.value<number>(
     `SELECT seq FROM runs WHERE ${IS_CURRENT} AND id = ?3`,
@@ -160,57 +161,41 @@ export function rewind(
     escapeText(runId),
   );
   if (first === null) return null;
-  const runs = db.all<{ seq: number; size: number }>(
-    `SELECT seq, octet_length(record) AS size FROM runs WHERE ${IS_CURRENT} AND seq >= ?3 AND seq < ?4
-    ORDER BY seq DESC LIMIT ${SLICE}`,
-    tenant,
-    thread,
-    first,
-    before,
-  );
-  const from = takeGroup(runs, PART_SIZE).at(-1)?.seq ?? first;
-  db.run(
-    `UPDATE runs SET replaced_by = ?3 WHERE ${IS_CURRENT} AND seq >= ?4 AND seq < ?5`,
-    tenant,
-    thread,
-    escapeText(by),
-    from,
-    before,
-  );
-  db.run("DELETE FROM summaries WHERE tenant = ? AND thread = ? AND run >= ?", tenant, thread, from);
-  if (from > first) return from;
+  db.run(`UPDATE runs SET replaced_by = ?3 WHERE ${IS_CURRENT} AND seq >= ?4`, tenant, thread, escapeText(by), first);
+  db.run("DELETE FROM summaries WHERE tenant = ? AND thread = ? AND run >= ?", tenant, thread, first);
   return titleRun !== null && titleRun >= first ? { ...latest, title: null, titleRun: null } : latest;
 }
 
 /** Where a history goes on: after the item `seq`, in the run `run` or a later one. */
-export interface HistoryCursor extends ThreadKey {
+interface HistoryCursor extends ThreadKey {
   run: number;
   seq: number;
 }
 
-/** A history with the first page of its items, and where the next begins if there may be one. */
+/** What a run and those before it left, with the first page of their items, and where the next page begins. */
 export function history(
   db: Connection,
-  { tenant, thread }: LatestRun,
+  { tenant, thread, seq: last }: LatestRun,
   summarised: boolean,
-): { history: History; next?: HistoryCursor } {
+): { history: History; next: HistoryCursor | undefined } {
   const summaries =
     "SELECT first_run AS first, summary FROM summaries WHERE tenant = ? AND thread = ? ORDER BY run DESC LIMIT 1";
   const found = summarised ? db.get<{ first: number; summary: string }>(summaries, tenant, thread) : undefined;
   const items: KeptItem[] = [];
   const next = readHistoryPage(db, { tenant, thread, run: found?.first ?? 0, seq: 0 }, items);
-  const last = db.get<RecordRow>(
-    `SELECT record FROM runs WHERE ${IS_CURRENT} ORDER BY seq DESC LIMIT 1`,
+  const newest = db.get<RecordRow>(
+    `SELECT record FROM runs WHERE ${IS_CURRENT} AND seq <= ?3 ORDER BY seq DESC LIMIT 1`,
     tenant,
     thread,
+    last,
   );
   const history: History = {
     summary: found ? readJson(found.summary) : null,
     items,
-    carry: last ? readRecord(last).carry : {},
+    carry: newest ? readRecord(newest).carry : {},
     states: readStates(db, { tenant, thread }),
   };
-  return next ? { history, next } : { history };
+  return { history, next };
 }
 
 /** Adds a page to `items`, and gives where the next begins if there may be one. */
