@@ -68,9 +68,6 @@ export interface Runtime {
   readonly log: Log;
   readonly closing: boolean;
 
-  /** Gives what `auth` says of a request, unless it is late, the client leaves or the server closes. */
-  waitForAuth<T>(pending: PromiseLike<T>, signal: AbortSignal): Promise<T>;
-
   start(request: RunRequest, starter: Starter): Promise<RunHandle>;
   /** Gives a paused run decisions, results, or both. */
   answer(runId: string, answers: readonly WaitAnswer[], answerer: Answerer): Promise<RunHandle>;
@@ -145,8 +142,6 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     get closing() {
       return admission.closing;
     },
-
-    waitForAuth: (pending, signal) => admission.waitFor("auth", pending, signal),
 
     start(request, starter) {
       sweeper.start();

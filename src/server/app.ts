@@ -51,7 +51,7 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
       };
       guard(c.req.raw);
       if (!isKeyed) return next();
-      return authenticate ? Promise.resolve(authenticate(c.req.raw, runtime)).then(proceed) : proceed(ANYONE);
+      return authenticate ? Promise.resolve(authenticate(c.req.raw)).then(proceed) : proceed(ANYONE);
     });
   }
 

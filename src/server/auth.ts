@@ -1,13 +1,12 @@
 import type { Auth, Config } from "../runtime/config/config.ts";
 import { copyClaims, type Identity, type Tenant, TenantShape } from "../runtime/config/identity.ts";
 import { createLog, type Log } from "../runtime/process/log.ts";
-import type { Runtime } from "../runtime/runtime.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
 import { Role } from "../schema/terms.ts";
-import { type Awaitable, isPromise } from "../util/async.ts";
+import type { Awaitable } from "../util/async.ts";
 
 /** Says who a request is from, or throws a `Refusal`. */
-export type Authenticate = (request: Request, runtime: Pick<Runtime, "waitForAuth">) => Awaitable<Auth>;
+export type Authenticate = (request: Request) => Awaitable<Auth>;
 
 export const ANYONE: Auth = Object.freeze({ tenant: "default", canApprove: true });
 
@@ -22,14 +21,14 @@ export function createAuthenticator(auth: Config["auth"], log: Log = createLog()
   const warn = warnOnce((message) => log("warn", message));
   const identify = createIdentifier(log, warn);
 
-  return async (request, runtime) => {
+  return async (request) => {
     const given = presentedKey(request);
     let tenant: Tenant | null | undefined;
     // Every key is compared in full, so the time taken reveals nothing about any of them.
     for (const [key, owner] of keys) if (sameKey(key, given ?? "")) tenant = owner;
     if (!tenant && typeof auth === "function") {
       warners.set(request, warn);
-      tenant = await callAuth(auth, request, runtime);
+      tenant = await callAuth(auth, request);
     }
     if (!tenant) {
       throw new Refusal("unauthorized", given ? "the key is not valid" : "send a key as Authorization: Bearer <key>");
@@ -64,13 +63,9 @@ export function presentedKey({ headers }: Request): string | undefined {
 /**
  * Hono's error handler gets only an `Error`. Anything else that is thrown would reach the platform, which may show it.
  */
-async function callAuth(
-  auth: Extract<Config["auth"], (request: Request) => unknown>,
-  ...[request, runtime]: Parameters<Authenticate>
-) {
+async function callAuth(auth: Extract<Config["auth"], (request: Request) => unknown>, request: Request) {
   try {
-    const given = auth(request);
-    return isPromise(given) ? await runtime.waitForAuth(given, request.signal) : given;
+    return await auth(request);
   } catch (thrown) {
     throw thrown instanceof Error ? thrown : new Error("auth threw something that is not an Error");
   }

@@ -253,7 +253,7 @@ describe.each(Object.entries(WIRES))("a client's tool loop over %s", (_, wire) =
   });
 
   test.each([
-    [1, 4],
+    [1, 3],
     [1000, 8],
   ])("that never ends, with a budget of %i and maxSteps 2, gets %i calls in 8 requests", async (budget, calls) => {
     const server = await serveGateway(() => calling("find"), { maxSteps: 2 }, budgetOf(budget));

@@ -1,8 +1,8 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { jwtAuth } from "hookline/jwt";
 import { exportJWK, generateKeyPair, SignJWT, UnsecuredJWT } from "jose";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { serveScript } from "../support/app.ts";
-import { PATIENT } from "../support/tools.ts";
 
 const whoami = { name: "whoami", beforeRun: (_, { auth }) => ({ respond: JSON.stringify(auth) }) };
 const serveAuth = (auth, config = {}) => serveScript([], { hooks: [whoami] }, { auth, ...config });
@@ -111,18 +111,15 @@ test("a typ that marks another kind of token is refused", async () => {
   for (const typ of [...others, "chat+jwt"]) expect([typ, await statusOf(server, {}, { typ })]).toEqual([typ, 401]);
 });
 
-test("an auth that never answers is 503, at admissionMs or when the server closes", async () => {
-  const auth = vi.fn(() => new Promise(() => {}));
-  const hasty = await serveAuth(auth, { limits: { admissionMs: 1 } });
-  const { status, body } = await hasty.run();
-  expect([status, body.error.code]).toEqual([503, "auth_unavailable"]);
-  expect(body.error.message).toBe("auth did not answer within admissionMs (1 ms)");
-
-  const patient = await serveAuth(auth, { limits: { admissionMs: 600_000 } });
-  const waiting = patient.run();
-  await expect.poll(() => auth.mock.calls.length, PATIENT).toBe(2);
-  await patient.app.close();
-  expect((await waiting).body.error.code).toBe("overloaded");
+test("an auth that reads a slow upload is not held to admissionMs", async () => {
+  const auth = async (request: Request) => ((await request.clone().text()).includes("hi") ? "acme" : null);
+  const server = await serveAuth(auth, { limits: { admissionMs: 1 } });
+  async function* upload() {
+    await sleep(20);
+    yield new TextEncoder().encode('{"input":"hi"}');
+  }
+  const init = { method: "POST", body: ReadableStream.from(upload()), duplex: "half" };
+  expect((await server.app.fetch(new Request(`${server.url}/v1/runs`, init))).status).toBe(200);
 });
 
 test("a key must match whole", async () => {

@@ -76,11 +76,11 @@ export async function continueRun(
 }
 
 /**
- * `maxSteps` starts afresh with each request. Once the budget is spent it does so only one more time, or a client that
- * kept asking for calls could spend without end. A run that is still within its first `maxSteps` is not checked.
+ * `maxSteps` starts afresh with each request. The first request past the budget is the last for which it does, or a
+ * client that kept asking for calls could spend without end.
  */
-async function stepsBefore({ services, agent, state, abort, log }: ActiveRun, earlier: number): Promise<number> {
-  if (!services.limits.tokensPerDay || state.steps < agent.maxSteps) return state.steps;
+async function stepsBefore({ services, state, abort, log }: ActiveRun, earlier: number): Promise<number> {
+  if (!services.limits.tokensPerDay) return state.steps;
   const { pastBudget } = state;
   try {
     const allowance = await services.admission.allowance(state.auth, abort.signal);

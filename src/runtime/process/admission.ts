@@ -10,9 +10,6 @@ const MINUTE_MS = 60_000;
 export const shuttingDown = (): Refusal => new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
 export const clientLeft = (): Refusal => new Refusal("invalid_request", "the client left before the run began");
 
-/** The functions of the startup module that a request waits for before it has a run, and its code if one is late. */
-const LATE_CODES = { auth: "auth_unavailable", "limits.tokensPerDay": "overloaded" } as const;
-
 /** What comes of starting something. A run keeps its slot until it has `stopped`. */
 type Started = object | null;
 
@@ -27,7 +24,7 @@ export class Admission {
   readonly #limits: Limits;
   readonly #budgets: Budgets;
   readonly #log: Log;
-  /** Each refuses a request that is in `waitFor`. */
+  /** Each refuses a request that waits for a function of `tokensPerDay`. */
   readonly #waiting = new Set<(refusal: Refusal) => void>();
   /** When each tenant's runs of the last minute began, oldest first. The tenant that was seen last comes last. */
   readonly #recent = new Map<string, number[]>();
@@ -106,18 +103,23 @@ export class Admission {
     const { tokensPerDay = {} } = this.#limits;
     const pending = allowanceOf(auth, tokensPerDay);
     const mayHang = Object.values(tokensPerDay).some((budget) => typeof budget === "function");
-    return mayHang ? this.waitFor("limits.tokensPerDay", pending, signal) : pending;
+    return mayHang ? this.#waitFor(pending, signal) : pending;
   }
 
-  /** Waits for a function of the startup module, until `admissionMs` is up, the client leaves or the server closes. */
-  waitFor<T>(name: keyof typeof LATE_CODES, pending: PromiseLike<T>, signal: AbortSignal | undefined): Promise<T> {
+  /** Refuses the requests that still wait for their allowance. */
+  dismissWaiting(): void {
+    for (const refuse of this.#waiting) refuse(shuttingDown());
+  }
+
+  /** Waits until `admissionMs` is up, the client leaves or the server closes. */
+  #waitFor<T>(pending: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
     const { admissionMs } = this.#limits;
     const { promise, resolve, reject } = Promise.withResolvers<T>();
     const leave = () => reject(clientLeft());
     const timer = setTimeout(() => {
-      const message = `${name} did not answer within admissionMs (${admissionMs} ms)`;
+      const message = `limits.tokensPerDay did not answer within admissionMs (${admissionMs} ms)`;
       this.#log("error", message);
-      reject(new Refusal(LATE_CODES[name], message, { retryAfter: 1 }));
+      reject(new Refusal("overloaded", message, { retryAfter: 1 }));
     }, admissionMs);
     pending.then(resolve, reject);
     if (signal?.aborted) leave();
@@ -128,11 +130,6 @@ export class Admission {
       signal?.removeEventListener("abort", leave);
       this.#waiting.delete(reject);
     });
-  }
-
-  /** Refuses the requests that are still in `waitFor`. */
-  dismissWaiting(): void {
-    for (const refuse of this.#waiting) refuse(shuttingDown());
   }
 
   #requireSlot(): void {
