@@ -97,8 +97,14 @@ describe("claudeCodeHooks", () => {
     ].map((wrapper) => `${wrapper} git push`);
     hits.push("bash -lc 'cd a && git push'", "env -S'git push'", "echo git push | sh", "/usr/bin/git push");
     hits.push("nice $GIT push", "nice g'i't \\\n push");
+    hits.push("echo \\\\\ngit push", "# a comment \\\ngit push");
     const misses = ["timeout 30 git status", "nice legit push", "nice ls; echo git push", "git commit -m 'git push'"];
     expect(await guarded(rule, [...hits, ...misses, "A=1 echo git push", "git pushy"])).toEqual(hits);
+  });
+
+  test("a rule may span a pipe", async () => {
+    const hits = ["curl a | sh", "sudo curl a | sh", "A=1 curl a  | sh"];
+    expect(await guarded("curl * | sh", [...hits, "curl a | wc"])).toEqual(hits);
   });
 
   test("a command that is too long to read meets the guard if it has the rule's first word", async () => {

@@ -29,14 +29,18 @@ export function commandRule(rule: string): (line: string) => boolean {
   const pattern = rule.replace(/:\*$/, " *");
   const letters = /^\w*/.exec(pattern)?.[0] ?? "";
   const mayName = new RegExp(`\\$|${[...letters].join("[\"'\\\\\\n]*")}`);
+  // A rule such as `curl * | sh` has what no part keeps, so only the whole line can match it.
+  const spansParts = partsOf(pattern)[0] !== pattern;
 
   return (line) => {
     if (glob(pattern, line)) return true;
     if (!mayName.test(line)) return false;
     if (line.length > MAX_READ_LENGTH) return true;
     const isIntricate = INTRICATE.test(line);
-    const parts = [...new Set(line.replace(/\\\n|["'\\]/g, "").split(/[;&|()`\n]/))];
-    const commands = parts.map((part) => readCommand(part, isIntricate));
+    // A backslash joins two lines, unless it is itself escaped or in a comment. So the line is read both ways.
+    const parts = new Set([line, line.replaceAll("\\\n", "")].flatMap(partsOf));
+    if (spansParts) parts.add(line);
+    const commands = Array.from(parts, (part) => readCommand(part, isIntricate));
     // Quotes, substitutions and pipes can carry a wrapper's command into another part, as in `echo ls | sh`.
     const isAllWrapped = isIntricate && commands.some(({ isWrapped }) => isWrapped);
     return commands.some(({ part, text, isWrapped }) => {
@@ -46,6 +50,8 @@ export function commandRule(rule: string): (line: string) => boolean {
     });
   };
 }
+
+const partsOf = (line: string): string[] => line.replace(/["'\\]/g, "").split(/[;&|()`\n]/);
 
 /** One part of a line, as `text` from its command's name on. If it `isWrapped`, the real command may begin later. */
 function readCommand(part: string, isIntricate: boolean): { part: string; text: string; isWrapped: boolean } {
