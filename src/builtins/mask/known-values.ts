@@ -54,6 +54,8 @@ const MAX_HEAD_WIDTH = 4;
 const MIN_WINDOW = 64;
 /** Where a head has more lengths than this, they are not all tried wherever it stands. */
 const FEW_LENGTHS = 24;
+/** A shorter value is quicker to compare again than to keep track of. */
+const MIN_TRACKED_LENGTH = 256;
 
 /** A length that some value has, and the base to that power. */
 interface Stride {
@@ -203,15 +205,18 @@ export class KnownValues {
       const hash = hashes.of(start, end, power);
       // A value such as `abababab` overlaps itself at every other character, and each would get a placeholder.
       if (start < covered && hash === last?.known.hash) continue;
-      const known = this.#hashGate[(hash >>> 16) % GATE_SIZE] ? this.#confirm(hash, text, start, end) : undefined;
+      const known = this.#hashGate[(hash >>> 16) % GATE_SIZE]
+        ? this.#confirm(hash, text, start, end, hashes)
+        : undefined;
       if (known && (known.anywhere || countsAt(text, start, end))) return known;
     }
     return undefined;
   }
 
-  #confirm(hash: number, text: string, start: number, end: number): KnownValue | undefined {
+  #confirm(hash: number, text: string, start: number, end: number, hashes?: PrefixHashes): KnownValue | undefined {
     return this.#byHash.get(hash)?.find((known) => {
       if (known.length !== end - start) return false;
+      if (hashes && known.value !== undefined) return hashes.has(known, known.value, start);
       const found = text.slice(start, end);
       if (known.value === undefined && this.#hasFingerprint(known.fingerprint ?? "", found)) known.value = found;
       return known.value === found;
@@ -296,7 +301,7 @@ class PrefixIndex {
     const unseen = this.#unseenLengths;
     this.#unseenStrides ??= all.filter((stride) => unseen.has(stride.length));
     if (!prefix || length <= covered) return this.#unseenStrides;
-    if (prefix.length !== length || !prefix.value.startsWith(text.slice(start, start + length))) return all;
+    if (prefix.length !== length || !hashes.has(prefix, prefix.value, start)) return all;
     const isWhole = (stride: Stride) => this.#wholes.has(hashes.of(start, start + stride.length, stride.power));
     prefix.strides ??= [
       ...this.#unseenStrides.slice(0, countLonger(this.#unseenStrides, length)),
@@ -314,6 +319,8 @@ class PrefixHashes {
   #prefixes: Int32Array | undefined;
   #from = 0;
   #to = 0;
+  /** Where each long part was last found, and how far that was from the place before. */
+  #lastFound: Map<object, { start: number; period: number }> | undefined;
 
   constructor(text: string, base: number, longest: number) {
     this.#text = text;
@@ -333,6 +340,24 @@ class PrefixHashes {
       }
     }
     return ((prefixes[end - this.#from] as number) - Math.imul(prefixes[start - this.#from] as number, power)) | 0;
+  }
+
+  /**
+   * Whether the first `part.length` characters of `value` really stand at `start`. A part that has overlapped itself
+   * repeats with that period, so where it does so again, only the characters that are new need to be compared.
+   */
+  has(part: { readonly length: number }, value: string, start: number): boolean {
+    const { length } = part;
+    const last = this.#lastFound?.get(part);
+    const shift = last ? start - last.start : length;
+    const repeats = last !== undefined && shift < length && shift % last.period === 0;
+    const from = repeats ? length - shift : 0;
+    if (this.#text.slice(start + from, start + length) !== value.slice(from, length)) return false;
+    if (length >= MIN_TRACKED_LENGTH) {
+      this.#lastFound ??= new Map();
+      this.#lastFound.set(part, { start, period: repeats ? last.period : shift });
+    }
+    return true;
   }
 }
 

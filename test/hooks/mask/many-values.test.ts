@@ -38,6 +38,23 @@ test.each([
   expect(many / few).toBeLessThan(1.5);
 });
 
+test.each([
+  ["the start of a value", `${"a".repeat(1024)}b`, 0],
+  ["a value", "a".repeat(1024), 3],
+])("%s that overlaps itself is not compared whole at each place", async (_, long, found) => {
+  const input = `${bracketed([...times(30, (i) => `aaaa${"x".repeat(i + 5)}`), long])}\n${"a".repeat(3072)}`;
+  const { slice } = String.prototype;
+  let longSlices = 0;
+  String.prototype.slice = function (...args) {
+    const part = slice.apply(this, args);
+    longSlices += Number(part.length === 1024);
+    return part;
+  };
+  const { sent } = await roundTrip(input, BRACKETED).finally(() => (String.prototype.slice = slice));
+  expect(sent.split("\n")[1].match(PLACEHOLDER) ?? []).toHaveLength(found);
+  expect(longSlices).toBeLessThan(100);
+});
+
 describe("among values of many lengths that begin alike", () => {
   const values = times(70, (i) => `abcd${"x".repeat(2 * i + 2)}${i % 3 ? "y" : ""}`);
 
