@@ -150,15 +150,15 @@ test("calls that end while thread state is being saved share the next save", asy
   expect(saves).toBeLessThan(10);
 });
 
-test("reasoning that interrupts the answer counts towards stepOutputBytes as a call does", async () => {
+test("reasoning that interrupts the answer over a thousand times counts towards stepOutputBytes as a call does", async () => {
   const alternating = (times: number) =>
     modelOf(async function* () {
       for (let i = 0; i < times; i++) yield ["reasoning", "text"].map((type) => ({ type, text: "a" }));
       yield [FINISH];
     });
-  const limits = { stepOutputBytes: 1000 };
-  expect((await runOn(alternating(4), {}, { limits })).output).toBe("aaaa");
-  expect((await runOn(alternating(5), {}, { limits })).error.message).toContain("stepOutputBytes");
+  const limits = { stepOutputBytes: 2100 };
+  expect((await runOn(alternating(1001), {}, { limits })).output).toHaveLength(1001);
+  expect((await runOn(alternating(1002), {}, { limits })).error.message).toContain("stepOutputBytes");
 });
 
 test("a Responses delta that names no item goes to the latest of its kind", async () => {

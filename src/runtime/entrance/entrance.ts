@@ -343,13 +343,15 @@ function readCounts(given: Partial<Usage> | undefined): Usage {
 
 /** What an item costs in memory even with no text: a call, or reasoning that interrupts the answer. */
 const ITEM_BYTES = 256;
+/** So many interruptions of the answer cost next to nothing, and are not counted. */
+const FREE_INTERRUPTIONS = 1000;
 
 /** Measures a reply as UTF-8, and holds it to `stepOutputBytes`. */
 class OutputSize {
   bytes = 0;
   readonly #limit: number;
-  /** What counts against the limit, but is no output to estimate tokens from. */
-  #overhead = 0;
+  /** They count against the limit, but are no output to estimate tokens from. */
+  #interruptions = 0;
   #isInText = false;
 
   constructor({ stepOutputBytes }: Limits) {
@@ -362,10 +364,10 @@ class OutputSize {
       if (event.type === "call") this.bytes += ITEM_BYTES + event.name.length;
       else if (event.type !== "finish") this.bytes += utf8Length(event.text);
       if ((event.type !== "text" && event.type !== "reasoning") || event.text === "") continue;
-      if (this.#isInText && event.type === "reasoning") this.#overhead += ITEM_BYTES;
+      if (this.#isInText && event.type === "reasoning") this.#interruptions++;
       this.#isInText = event.type === "text";
     }
-    if (this.bytes + this.#overhead <= this.#limit) return;
+    if (this.bytes + ITEM_BYTES * Math.max(this.#interruptions - FREE_INTERRUPTIONS, 0) <= this.#limit) return;
     throw new ModelError(`the model's output passed stepOutputBytes (${this.#limit})`);
   }
 }
