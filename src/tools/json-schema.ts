@@ -1,7 +1,7 @@
 import type { Json, JsonObject } from "../schema/json.ts";
 import type { Mistake } from "../util/mistakes.ts";
 import { atOnce, inSlices, type Steps } from "../util/pace.ts";
-import { check } from "./json-schema/check.ts";
+import { check, type Tally } from "./json-schema/check.ts";
 import { measure } from "./json-schema/meter.ts";
 import { readSchema } from "./json-schema/read.ts";
 
@@ -10,7 +10,8 @@ import { readSchema } from "./json-schema/read.ts";
 
 /** Finds a value's mistakes. The messages never quote the value. */
 export interface Validator {
-  check(value: Json): Promise<Mistake[]>;
+  /** Checks that share a `tally` have a limit together, besides their own. */
+  check(value: Json, tally?: Tally): Promise<Mistake[]>;
   /** For code that cannot wait. It keeps the event loop until it is done. */
   checkAtOnce(value: Json): Mistake[];
 }
@@ -48,7 +49,7 @@ function* compile(schema: JsonObject): Steps<Validator> {
 function* read(text: string): Steps<Validator> {
   const root = yield* readSchema(JSON.parse(text));
   return {
-    check: async (value) => inSlices(check(root, value)),
+    check: async (value, tally) => inSlices(check(root, value, tally)),
     checkAtOnce: (value) => atOnce(check(root, value)),
   };
 }

@@ -180,6 +180,12 @@ describe("compileSchema", () => {
     ]);
   });
 
+  test.each(["uri", "uuid", "date-time"])("a long text that is no %s may fit another branch", async (format) => {
+    const text = "word ".repeat(120_000);
+    expect(await check({ anyOf: [{ format }, { type: "string" }] }, text)).toEqual([]);
+    expect(await check({ format }, text)).toEqual([{ path: "", message: `must have the format ${format}` }]);
+  });
+
   test.each<[object, RegExp]>([
     [{ properties: { a: { type: "text" } } }, /at properties\.a\.type/],
     [{ required: "a" }, /at required/],

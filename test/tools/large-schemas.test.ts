@@ -96,6 +96,17 @@ describe("other requests get their turns", () => {
   });
 });
 
+test("the checks of a run's calls have a limit together, past which a simple call still passes", async () => {
+  // A format is charged by the length of the text, though this one refuses it at once.
+  const parameters = { properties: { v: { anyOf: [...times(100, () => ({ format: "uuid" })), true] } } };
+  const calls = [...times(300, () => ({ v: "a".repeat(10_000) })), {}].map((input) => ({ name: "t", input }));
+  const server = await serveScript([{ calls }], { accepts: ["tools"] });
+  const { body } = await server.run({ tools: [{ name: "t", parameters }] });
+  const refused = body.items.filter(({ type }) => type === "tool_result");
+  expect(refused).toMatchObject(times(50, () => ({ output: expect.stringContaining("takes too much work") })));
+  expect(body.toolRequests.at(-1).input).toEqual({});
+});
+
 describe("a large call to a tool with a zod schema", () => {
   async function call(type: z.ZodType, v: unknown) {
     const run = vi.fn((_: { v: unknown }) => "ran");

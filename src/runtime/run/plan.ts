@@ -5,6 +5,7 @@ import type { Json, JsonObject } from "../../schema/json.ts";
 import type { ModelSettings } from "../../schema/messages.ts";
 import { type InputMessage, inputMessages, type RunRequest } from "../../schema/requests.ts";
 import type { Acceptable } from "../../schema/terms.ts";
+import type { Tally } from "../../tools/json-schema/check.ts";
 import type { Validator } from "../../tools/json-schema.ts";
 import type { AnyTool } from "../../tools/tool.ts";
 import { type Awaitable, lazy } from "../../util/async.ts";
@@ -123,8 +124,9 @@ function lookUpNames(agent: Agent, plan: Plan): ResolvedPlan {
   const isOffered = (name: string) => plan.offered?.includes(name) ?? true;
   const tools = new Map([...agent.tools].filter(([name]) => isOffered(name)));
   const callerTools = plan.callerTools.filter(({ name }) => isOffered(name) && !agent.tools.has(name));
+  const tally: Tally = { spent: 0 };
   for (const { name, description, parameters } of callerTools) {
-    tools.set(name, { description, input: checkerFor(parameters, name) });
+    tools.set(name, { description, input: checkerFor(parameters, name, tally) });
   }
   // `beforeRun` may have withdrawn the tool that the caller chose.
   const { toolChoice } = plan;
@@ -136,7 +138,7 @@ function lookUpNames(agent: Agent, plan: Plan): ResolvedPlan {
     tools,
     toolSpecs: [...agent.toolSpecs.filter(({ name }) => isOffered(name)), ...callerTools],
     toolChoice: canChoose ? toolChoice : "auto",
-    output: plan.output ? { schema: plan.output, check: checkerFor(plan.output, "output") } : agent.output,
+    output: plan.output ? { schema: plan.output, check: checkerFor(plan.output, "output", tally) } : agent.output,
     firstStep: plan.stepsBefore + 1,
     lastStep: plan.stepsBefore + agent.maxSteps,
   };
@@ -155,10 +157,10 @@ async function compile(schema: JsonObject, field: string): Promise<Validator> {
  * A caller's JSON Schema as a zod one, so that what follows need not know whose schema it has. It is compiled when it
  * is first used, so a run that starts or resumes pays nothing for the tools that are not called.
  */
-function checkerFor(schema: JsonObject, field: string): z.ZodType {
+function checkerFor(schema: JsonObject, field: string, tally: Tally): z.ZodType {
   const validator = lazy(() => compile(schema, field));
   return z.unknown().check(async ({ value, issues }) => {
-    const mistakes = await (await validator()).check(value as Json);
+    const mistakes = await (await validator()).check(value as Json, tally);
     if (mistakes.length > 0) issues.push({ code: "custom", input: value, message: formatMistakes(mistakes) });
   });
 }

@@ -34,21 +34,33 @@ const VISIT_COST = 16;
 const BASE_BUDGET = 4_000_000;
 const BUDGET_PER_CHARACTER = 30;
 const MAX_BUDGET = 16_000_000;
+/** Once the checks that share a tally have spent this much, each has only the small base. */
+const MAX_TALLY = 250 * BASE_BUDGET;
+const SMALL_BASE_BUDGET = 10_000;
 
 /** A key or a part of the schema that is longer is left out of a message. To cut it might cut a secret in two. */
 const MAX_QUOTED_LENGTH = 2000;
 
+/** What some checks have spent together. */
+export interface Tally {
+  spent: number;
+}
+
 /** A value that cannot be checked within the budget is not valid. */
-export function* check(root: Schema, value: Json): Steps<Mistake[]> {
+export function* check(root: Schema, value: Json, tally: Tally = { spent: 0 }): Steps<Mistake[]> {
   const length = yield* measure(value, MAX_VALUE_DEPTH);
   if (length === undefined) return [{ path: "", message: `must not nest more than ${MAX_VALUE_DEPTH} levels deep` }];
-  const checker = new Checker(new Meter(Math.min(BASE_BUDGET + BUDGET_PER_CHARACTER * length, MAX_BUDGET)));
+  const base = tally.spent < MAX_TALLY ? BASE_BUDGET : SMALL_BASE_BUDGET;
+  const meter = new Meter(Math.min(base + BUDGET_PER_CHARACTER * length, MAX_BUDGET));
+  const checker = new Checker(meter);
   try {
     yield* checker.validate(root, { value }, true);
     return checker.mistakes;
   } catch (error) {
     if (!(error instanceof BudgetExceeded)) throw error;
     return [{ path: "", message: error.message || "takes too much work to check against this schema" }];
+  } finally {
+    tally.spent += meter.spent;
   }
 }
 
@@ -319,19 +331,21 @@ function lengthError({ minLength, maxLength }: Schema, value: string, meter: Met
   return countError(ucs2length(value), "characters", minLength, maxLength);
 }
 
-function formatError(schema: Schema, value: string, meter: Meter): string | undefined {
-  const hasFormat = FORMATS.get(schema.format ?? "");
+function formatError({ format: name = "", pattern }: Schema, value: string, meter: Meter): string | undefined {
+  const hasFormat = FORMATS.get(name);
   // If there is both a pattern and a format, only the pattern is checked. zod writes both, and its pattern may allow
   // what the format does not, such as a time with no offset.
-  if (!hasFormat || schema.pattern !== undefined) return undefined;
+  if (!hasFormat || pattern !== undefined) return undefined;
   meter.spend(50 + 4 * value.length);
-  const text = (schema.format?.startsWith("uri") && DATA_URI.exec(value)?.[1]) || value;
-  if (text.length > MAX_FORMAT_LENGTH) {
+  const text = (name.startsWith("uri") && DATA_URI.exec(value)?.[1]) || value;
+  if (text.length <= MAX_FORMAT_LENGTH) return hasFormat(text) ? undefined : `must have the format ${name}`;
+  // Only a pointer, or a URI with no white space, can be this long. Any other text may yet fit another branch.
+  if (name.includes("pointer") || (name.startsWith("uri") && !/[ \n]/.test(text))) {
     throw new BudgetExceeded(
       `must not have a string with a format that is longer than ${MAX_FORMAT_LENGTH} characters`,
     );
   }
-  return hasFormat(text) ? undefined : `must have the format ${schema.format}`;
+  return `must have the format ${name}`;
 }
 
 function* repeatError(items: Json[], meter: Meter): Steps<string | undefined> {

@@ -9,8 +9,8 @@ const SLICE_COST = 20_000;
 
 /** Counts the cost of some work, in units of some nanoseconds. */
 export class Meter {
+  spent = 0;
   readonly #budget: number;
-  #spent = 0;
   #pausedAt = 0;
 
   constructor(budget = Infinity) {
@@ -19,14 +19,14 @@ export class Meter {
 
   /** Throws `BudgetExceeded` once the budget is spent. Work is charged before it is done, where that can be. */
   spend(cost: number): void {
-    this.#spent += cost;
-    if (this.#spent > this.#budget) throw new BudgetExceeded();
+    this.spent += cost;
+    if (this.spent > this.#budget) throw new BudgetExceeded();
   }
 
   /** Whether the work should yield now. */
   isDue(): boolean {
-    if (this.#spent - this.#pausedAt < SLICE_COST) return false;
-    this.#pausedAt = this.#spent;
+    if (this.spent - this.#pausedAt < SLICE_COST) return false;
+    this.#pausedAt = this.spent;
     return true;
   }
 }
