@@ -26,22 +26,21 @@ export const textToBase64 = (text: string): string => toBase64(new TextEncoder()
 
 export const base64ToText = (data: string): string => new TextDecoder().decode(fromBase64(data));
 
-// Marked as pure so that a bundle of the client, which needs only base64, leaves it out.
-const utf8 = /* @__PURE__ */ new TextDecoder("utf-8", { fatal: true });
-
 /**
  * Decodes UTF-8, or UTF-16 if the bytes start with its byte order mark, as files from Windows PowerShell do. The mark
  * is dropped. Throws on bytes that are not valid.
  */
 export function decodeText(bytes: Uint8Array): string {
-  const encoding = markedEncoding(bytes);
-  return (encoding === "utf-8" ? utf8 : new TextDecoder(encoding, { fatal: true })).decode(bytes);
+  return decoderFor(bytes).decode(bytes);
 }
 
-/** The encoding that a byte order mark names, or else UTF-8. */
-export function markedEncoding(bytes: Uint8Array): string {
-  const mark = ((bytes[0] ?? 0) << 8) | (bytes[1] ?? 0);
-  return mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : "utf-8";
+/** The one place that chooses how a caller's bytes are read. A byte order mark wins over `charset`. */
+export function decoderFor([a, b, c]: Uint8Array, charset = "utf-8"): TextDecoder {
+  let encoding = charset;
+  if (a === 0xff && b === 0xfe) encoding = "utf-16le";
+  else if (a === 0xfe && b === 0xff) encoding = "utf-16be";
+  else if (a === 0xef && b === 0xbb && c === 0xbf) encoding = "utf-8";
+  return new TextDecoder(encoding, { fatal: true });
 }
 
 export function isHighSurrogate(unit: number): boolean {

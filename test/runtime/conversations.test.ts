@@ -220,6 +220,8 @@ describe("a file", () => {
     ["UTF-16 with no BOM", "application/json", Buffer.from(text, "utf16le")],
     ["big-endian UTF-16", "text/plain", Buffer.from(`\ufeff${text}`, "utf16le").swap16()],
     ["Latin-1", "text/plain; charset=windows-1252", Buffer.from(text, "latin1")],
+    ["UTF-8 with a BOM and another charset", "text/plain; charset=windows-1252", Buffer.from(`\ufeff${text}`)],
+    ["UTF-16 with an unknown charset", "text/plain; charset=x", Buffer.from(`\ufeff${text}`, "utf16le")],
     ["no known type", "application/octet-stream", Buffer.from(text)],
   ])("of text in %s passes the filters", async (_, mediaType, bytes) => {
     const server = await serveScript(["ok"], { accepts: ["files"], hooks: [redact()] });
@@ -228,6 +230,17 @@ describe("a file", () => {
       "Café [REDACTED]\r\n",
     );
     expect(Buffer.from(server.model.requests[0].messages[0].files[0].data, "base64").toString()).toBe(text);
+  });
+
+  test.each([
+    ["windows-1252", "ï»", Buffer.from("ï»", "latin1")],
+    ["shift_jis", "a日本", Buffer.from([0x61, 0x93, 0xfa, 0x96, 0x7b])],
+    ["utf-16", "abc😀", Buffer.from("abc😀", "utf16le")],
+  ])("of long text in %s loses no character where it is sliced", async (charset, unit, bytes) => {
+    const server = await serveScript(["ok"], { accepts: ["files"] });
+    await server.run(withFile(`text/plain; charset=${charset}`, Buffer.alloc(bytes.length * 250_000, bytes)));
+    const read = Buffer.from(server.model.requests[0].messages[0].files[0].data, "base64").toString();
+    expect(read === unit.repeat(250_000)).toBe(true);
   });
 
   test.each([

@@ -5,7 +5,7 @@ import { fileKind, type MessageFile } from "../../schema/files.ts";
 import { jsonText } from "../../schema/json.ts";
 import { givenParts, withParts } from "../../schema/parts.ts";
 import type { InputMessage, PastCall, Returned } from "../../schema/requests.ts";
-import { markedEncoding } from "../../util/encoding.ts";
+import { decoderFor } from "../../util/encoding.ts";
 import { jsonTextInSteps } from "../../util/large-json.ts";
 import {
   base64ToTextInSteps,
@@ -162,18 +162,13 @@ function* decodeData(data: string, path: string): Steps<Uint8Array> {
 
 /** Undefined unless the bytes are text. With NULs between its letters, a secret would get past every filter. */
 function* readText(bytes: Uint8Array, charset: string | undefined): Steps<string | undefined> {
+  // Only UTF-16 text has NUL bytes, and where the first one lies gives the byte order.
   const nul = bytes.indexOf(0);
-  const unmarked = nul < 0 ? charset : nul % 2 === 1 ? "utf-16le" : "utf-16be";
-  const hasMark = bytes[0] === 0xef || (bytes[0] ?? 0) >= 0xfe;
-  const encodings = [(hasMark || !unmarked) && markedEncoding(bytes), unmarked];
-  for (const encoding of encodings) {
-    if (!encoding) continue;
-    try {
-      const text = yield* decodeInSteps(bytes, new TextDecoder(encoding, { fatal: true }));
-      if (!text.includes("\0")) return text;
-    } catch {
-      // Not in that encoding.
-    }
+  const encoding = nul < 0 ? charset : nul % 2 === 1 ? "utf-16le" : "utf-16be";
+  try {
+    const text = yield* decodeInSteps(bytes, decoderFor(bytes, encoding));
+    return text.includes("\0") ? undefined : text;
+  } catch {
+    return undefined;
   }
-  return undefined;
 }
