@@ -1,26 +1,29 @@
 import * as z from "zod";
 import { isRecord } from "../schema/json.ts";
 import type { Awaitable } from "./async.ts";
-import { andThen } from "./async.ts";
 import { isHeavy, isWide } from "./large-json.ts";
 import { invalidFields, MAX_MISTAKES, SUGGEST } from "./mistakes.ts";
 import { inSlices, isStepDue, type Steps } from "./pace.ts";
 
 /** Parses a small value that a caller sent, or throws a `Refusal` that names each wrong field, under `path` if given. */
 export function validate<T>(schema: z.ZodType<T>, value: unknown, path?: string): T {
-  // Giving zod any options makes a parse half as slow again, so only what has failed is parsed with them.
-  const parsed = schema.safeParse(value);
-  return parsed.success ? parsed.data : dataOf(schema.safeParse(value, SUGGEST), path);
+  return dataOf(safeParse(schema, value), path);
 }
 
 /** `validate` for a value of any size. A wide object in it is not copied, and may be changed. */
 export function* validateInSteps<T>(schema: z.ZodType<T>, value: unknown, path?: string): Steps<T> {
-  return isHeavy(value) ? dataOf(yield* safeParseInSteps(schema, value), path) : validate(schema, value, path);
+  return dataOf(yield* safeParseInSteps(schema, value), path);
 }
 
 /** `validate` for a request's body, which may be large. */
 export function validateBody<T>(schema: z.ZodType<T>, body: unknown): Awaitable<T> {
-  return isHeavy(body) ? andThen(inSlices(safeParseInSteps(schema, body)), dataOf) : validate(schema, body);
+  return isHeavy(body) ? inSlices(validateInSteps(schema, body)) : validate(schema, body);
+}
+
+/** Giving zod any options makes a parse half as slow again, so only what has failed is parsed with them. */
+function safeParse<T>(schema: z.ZodType<T>, value: unknown): z.ZodSafeParseResult<T> {
+  const parsed = schema.safeParse(value);
+  return parsed.success ? parsed : schema.safeParse(value, SUGGEST);
 }
 
 function dataOf<T>({ success, data, error }: z.ZodSafeParseResult<T>, path?: string): T {
@@ -28,8 +31,9 @@ function dataOf<T>({ success, data, error }: z.ZodSafeParseResult<T>, path?: str
   throw invalidFields(error.issues.map((issue) => (path ? { ...issue, path: [path, ...issue.path] } : issue)));
 }
 
-/** `safeParse`, in steps. Of the mistakes in a long array it finds only the first. */
+/** `safeParse` for a value of any size. Of the mistakes in a long array it finds only the first few. */
 export function* safeParseInSteps<T>(schema: z.ZodType<T>, value: unknown): Steps<z.ZodSafeParseResult<T>> {
+  if (!isHeavy(value)) return safeParse(schema, value);
   return z.safeParse(yield* lighten(schema, value, SUGGEST), value, ONCE) as z.ZodSafeParseResult<T>;
 }
 
@@ -47,7 +51,8 @@ export function* parseAhead(schema: z.ZodType, value: unknown): Steps<z.ZodType>
 
 // zod parses a value in one piece, and goes on after any number of mistakes. So the long arrays in a heavy value are
 // parsed here first, an element at a time, and zod is then given a schema in which their results stand for them.
-// Every rule and message is still zod's own.
+// Every rule and message is still zod's own. This reads zod's internals, so test/util/large.test.ts compares each case
+// below with a parse of the whole, and checks that it is sliced.
 
 type Schema = z.core.$ZodType;
 type Payload = z.core.ParsePayload;

@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import * as z from "zod";
 import { AgUiRequest } from "../../src/dialects/ag-ui/parser.ts";
 import { UiChatRequest } from "../../src/dialects/ai-sdk/parser.ts";
 import { ChatRequest } from "../../src/dialects/chat/parser.ts";
@@ -6,8 +7,8 @@ import { RunRequest } from "../../src/schema/requests.ts";
 import { canonicalJson, fingerprint } from "../../src/util/digest.ts";
 import { copyInSteps, parseInSteps, sameInSteps, stringifyInSteps } from "../../src/util/large-json.ts";
 import { base64ToTextInSteps, fromBase64InSteps, STEP_LENGTH, textToBase64InSteps } from "../../src/util/large-text.ts";
-import { atOnce } from "../../src/util/pace.ts";
-import { validate, validateInSteps } from "../../src/util/validate.ts";
+import { atOnce, type Steps } from "../../src/util/pace.ts";
+import { parseAhead, safeParseInSteps, validate, validateInSteps } from "../../src/util/validate.ts";
 
 // Whatever is done in steps must come out as the engine, or zod, would have it in one piece.
 
@@ -140,4 +141,63 @@ describe("a large body gets the answer that zod gives for the whole", () => {
     expect(() => atOnce(validateInSteps(RunRequest, { input: "a", settings: { stopSequences } }))).toThrow("[19]");
     expect(read).toBeLessThan(5000);
   });
+});
+
+// These fail if an update of zod changes the internals that validate.ts reads.
+describe("a long list is parsed a few items to a step, and as zod would parse it", () => {
+  let parsed = 0;
+  const item = z.number().transform((n) => {
+    parsed++;
+    return n + 1;
+  });
+  const list = z.array(item);
+  const items = many(3000, (i) => i);
+  const tagged = (tag: string, of: z.ZodType) => z.object({ tag: z.literal(tag), of });
+
+  /** Runs the steps and then `finish`, and gives the most items that either parsed at a stretch. */
+  async function measure<T>(steps: Steps<T>, finish: (value: T) => unknown) {
+    for (let most = 0; ; ) {
+      parsed = 0;
+      const { done, value } = steps.next();
+      const result = done && (await finish(value));
+      most = Math.max(most, parsed);
+      if (done) return { result, most };
+    }
+  }
+
+  const cases: [string, z.ZodType, unknown][] = [
+    ["with checks", list.min(1).refine((all) => all[0] === 1), items],
+    ["with a check that fails", list.min(3001), items],
+    ["that is too long", list.max(5), items],
+    ["with a wrong item", list, [...items, "a"]],
+    ["that is optional, nullable or has a default", list.optional().nullable().default([]), items],
+    ["that is lazy", z.lazy(() => list).refine(() => false), items],
+    ["before a pipe", list.transform((all) => all.length), items],
+    ["after a pipe", z.unknown().pipe(list), items],
+    ["in a list", z.array(list), [items, [1]]],
+    ["in an object", z.strictObject({ list }), { list: items }],
+    ["in a wide, loose object", z.looseObject({ list }), { list: items, ...wide(3000) }],
+    ["in a union", z.union([z.string(), list]), items],
+    [
+      "in a discriminated union",
+      z.discriminatedUnion("tag", [tagged("a", z.string()), tagged("b", list)]),
+      { tag: "b", of: items },
+    ],
+  ];
+  const verdict = ({ data, error }: z.ZodSafeParseResult<unknown>) => ({ data, issues: error?.issues });
+
+  test.each(cases)("in a request, %s", async (_, schema, value) => {
+    const { result, most } = await measure(safeParseInSteps(schema, structuredClone(value)), verdict);
+    expect([result, most <= 32]).toEqual([verdict(schema.safeParse(value)), true]);
+  });
+
+  test.each([...cases, ["in a record", z.record(z.string(), z.union([item, list])), { items, ...wide(3000) }]])(
+    "for a user's schema, %s",
+    async (_, schema, value) => {
+      const { result, most } = await measure(parseAhead(schema, value), (rest) =>
+        rest.safeParseAsync(value).then(verdict),
+      );
+      expect([result, most <= 32]).toEqual([verdict(schema.safeParse(value)), true]);
+    },
+  );
 });

@@ -95,7 +95,7 @@ export function* resultsOf(messages: readonly Message[]): Steps<ClientResult[]> 
 function* outcomeOf(message: z.infer<typeof ToolMessage>, path: string, isNew: boolean): Steps<CallOutcome> {
   const { content = "", error } = message;
   if (error) return { error };
-  const parts = (yield* safeParseInSteps(ResultParts, content)).data;
+  const parts = Array.isArray(content) && (yield* safeParseInSteps(ResultParts, content)).data;
   if (!parts) return { output: content as Json };
   if (isNew && parts.some(isFile)) throw wrongField(path, "A result must be text", "unsupported");
   return { output: textsOf(parts, path).join("\n") };
