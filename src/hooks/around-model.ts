@@ -5,7 +5,8 @@ import { Message } from "../schema/messages.ts";
 import { type Awaitable, andThen } from "../util/async.ts";
 import { copyInSteps, sameInSteps } from "../util/large-json.ts";
 import { inSlicesIfLong, type Steps } from "../util/pace.ts";
-import { parseLargeVerdict, parseVerdict } from "./dispatch.ts";
+import { safeParseInSteps } from "../util/validate.ts";
+import { parseVerdict } from "./dispatch.ts";
 import { HookFailure } from "./errors.ts";
 import type { Handler, Watchdog } from "./handler.ts";
 import { copiesForHook, restoreParts } from "./messages.ts";
@@ -69,7 +70,7 @@ class HookStream implements Batches {
     if (this.#passing) return this.#passing.next();
     if (this.#ctx.signal.aborted) this.#close(this.#ctx.signal.reason);
     if (this.#end) return this.#end.error === undefined ? Promise.resolve(DONE) : Promise.reject(this.#end.error);
-    if (this.#mapping) return this.#mapping.batches.next().then(this.#map);
+    if (this.#mapping) return this.#mapping.batches.next().then(this.#map, this.#failMapped);
     this.#read = Promise.withResolvers();
     const { promise } = this.#read;
     this.#pull();
@@ -111,12 +112,24 @@ class HookStream implements Batches {
 
   readonly #next: NextModelCall = (changed) => {
     if (this.#end) throw abortedByHook();
-    const checked = inSlicesIfLong(checkRequest(this.#handler, this.#request, changed), this.#ctx.signal);
-    const batches = checked instanceof Promise ? whenReady(checked.then(this.#inner)) : this.#inner(checked);
+    const opened = inSlicesIfLong(this.#open(changed), this.#ctx.signal);
+    const batches = opened instanceof Promise ? whenReady(opened) : opened;
     const call = new InnerCall(this.#handler, this.#reply, batches, this.#close);
     this.#calls.push(call);
     return call;
   };
+
+  /** A wrong request fails the hook when its reply is read, so it makes no difference how long the check takes. */
+  *#open(changed: unknown): Steps<Batches> {
+    let request: ModelRequest;
+    try {
+      request = yield* checkRequest(this.#handler, this.#request, changed);
+    } catch (error) {
+      const key = error instanceof WrongRequest ? error.key : undefined;
+      return { next: () => Promise.reject(this.#handler.invalid(key)) };
+    }
+    return this.#inner(request);
+  }
 
   readonly #onResult = (result: unknown): void => {
     if (this.#end) return;
@@ -162,8 +175,15 @@ class HookStream implements Batches {
   }
 
   readonly #map = ({ value }: Read): Awaitable<Read> => {
-    const mapped = this.#handler.invoke(++this.#batchesMapped, undefined, this.#mapping?.mapper, value);
-    return andThen(mapped, value?.at(-1)?.type === "finish" ? this.#takeLastMapped : this.#takeMapped);
+    if (this.#end || !value) return this.#failMapped(abortedByHook());
+    const take = value.at(-1)?.type === "finish" ? this.#takeLastMapped : this.#takeMapped;
+    return andThen(this.#handler.invoke(++this.#batchesMapped, undefined, this.#mapping?.mapper, value), take);
+  };
+
+  /** If the reply was ended while this read was under way, that is the cause. */
+  readonly #failMapped = (error: unknown): never => {
+    this.#close(error);
+    throw this.#end?.error ?? error;
   };
 
   readonly #takeMapped = (batch: unknown): Read => ({ done: false, value: this.#reply.push(batch) ?? [] });
@@ -306,16 +326,22 @@ function* copyRequest({ messages, ...rest }: ModelRequest): Steps<ModelRequest> 
   return { ...(yield* copyInSteps(rest)), messages: yield* copiesForHook(messages) };
 }
 
+class WrongRequest {
+  readonly key: string | undefined;
+
+  constructor(...mistakes: Parameters<typeof verdicts.wrongKey>) {
+    this.key = verdicts.wrongKey(...mistakes);
+  }
+}
+
 /** Validates what a hook passed to `next`. What it left unchanged is the original again, so that caches still hit. */
 function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown): Steps<ModelRequest> {
   if (changed === given) return given;
-  const {
-    signal = given.signal,
-    maxFrameBytes = given.maxFrameBytes,
-    ...request
-  } = yield* parseLargeVerdict(handler, verdicts.modelRequest, changed);
+  const parsed = yield* safeParseInSteps(verdicts.modelRequest, changed);
+  if (!parsed.success) throw new WrongRequest(parsed.error.issues);
+  const { signal = given.signal, maxFrameBytes = given.maxFrameBytes, ...request } = parsed.data;
   const stray = request.messages.findIndex((message) => !isRecord(message));
-  if (stray >= 0) throw handler.invalid(verdicts.wrongKey([], ["messages", stray]));
+  if (stray >= 0) throw new WrongRequest([], ["messages", stray]);
   function check(message: ModelMessage, i: number): ModelMessage {
     // A valid message stays valid with another text, which is all that most hooks change.
     const facing = given.messages[i];
@@ -331,7 +357,7 @@ function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown):
     }
     const { data, error } = Message.safeParse(message);
     if (data) return data;
-    throw handler.invalid(verdicts.wrongKey(error.issues, ["messages", i]));
+    throw new WrongRequest(error.issues, ["messages", i]);
   }
   const messages = yield* restoreParts<ModelMessage>(given.messages, request.messages, { check, keepsState: true });
   const isSame = messages.length === given.messages.length && messages.every((one, i) => one === given.messages[i]);

@@ -96,14 +96,10 @@ export function parseVerdict<Verdict>(handler: Handler, schema: z.ZodType<Verdic
 }
 
 /** `parseVerdict`, in steps. */
-export function* parseLargeVerdict<Verdict>(
-  handler: Handler,
-  schema: z.ZodType<Verdict>,
-  returned: unknown,
-): Steps<Verdict> {
+function* parseLargeVerdict<Verdict>(handler: Handler, schema: z.ZodType<Verdict>, returned: unknown): Steps<Verdict> {
   let issues: readonly z.core.$ZodIssue[] = [];
   try {
-    const parsed = isHeavy(returned) ? yield* safeParseInSteps(schema, returned) : schema.safeParse(returned);
+    const parsed = yield* safeParseInSteps(schema, returned);
     if (parsed.success) return parsed.data;
     issues = parsed.error.issues;
   } catch {

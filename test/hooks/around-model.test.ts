@@ -193,6 +193,22 @@ describe("failures", () => {
   });
 });
 
+test.each([0, 30])("a wrong request fails at the first read, if a step of its check takes %d ms", async (ms) => {
+  const seen = [];
+  const hook = around(async function* (request, next) {
+    const wrong = { ...request, messages: [...Array(100).fill(request.messages[0]), { role: "user" }] };
+    let now = performance.now();
+    const clock = vi.spyOn(performance, "now").mockImplementation(() => (now += ms));
+    const reply = next(wrong);
+    clock.mockRestore();
+    await sleep(5);
+    seen.push(request.signal.aborted);
+    yield* reply;
+  });
+  const { run } = await testRun({ hooks: [hook] }, []);
+  expect([seen, run.error.message]).toEqual([[false], expect.stringContaining("messages[100].content")]);
+});
+
 /** A mapped reply that is returned takes a shorter path than one that is read, and must behave the same. */
 describe.each([
   ["returned", (mapper, more?) => around((request, next) => next(request).map(mapper), more)],
@@ -225,6 +241,27 @@ describe.each([
   ])("fails the run if its mapper %s", async (_, mapper, why) => {
     const { run, text } = await testRun({ hooks: [mapping(mapper, { timeoutMs: 200 })] }, [["raw", "raw"]]);
     expect([run.error, text]).toMatchObject([{ hook: "around", message: expect.stringContaining(why) }, ""]);
+  });
+
+  test("may have its last batch changed in place", async () => {
+    const sign = (batch) => {
+      if (batch.at(-1).type === "finish") batch.push({ type: "text", text: "!" });
+      return batch;
+    };
+    expect((await testRun({ hooks: [mapping(sign)] }, ["Hi"])).run.output).toBe("Hi!");
+  });
+
+  test("may be dropped by an outer hook before its request is sent", async () => {
+    const impatient = around(async function* (request, next) {
+      const batches = next(request)[Symbol.asyncIterator]();
+      const read = batches.next().catch(() => {});
+      await Promise.resolve();
+      await batches.return();
+      await read;
+      yield [{ type: "text", text: "Mine" }, finish];
+    });
+    const { run } = await testRun({ hooks: [impatient, mapping(shout, { name: "inner" })] }, ["Hi"]);
+    expect([run.error, run.output]).toEqual([null, "Mine"]);
   });
 
   test("lets a model's failure and an inner block through", async () => {
