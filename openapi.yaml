@@ -91,7 +91,19 @@ paths:
         "422":
           $ref: "#/components/responses/Error422"
         "429":
-          $ref: "#/components/responses/Error429"
+          description: |-
+            A blocking run failed with `over_budget` when its turn came. Or, with no `run`:
+            - `over_budget`: the tenant or the user is past `limits.tokensPerDay`.
+            - `rate_limited`: the tenant is over `limits.runsPerMinute`.
+          headers:
+            Retry-After:
+              $ref: "#/components/headers/Retry-After"
+          content:
+            application/json:
+              schema:
+                anyOf:
+                  - $ref: "#/components/schemas/FailedRun"
+                  - $ref: "#/components/schemas/ErrorResponse"
         "500":
           description: |-
             A blocking run failed, other than in its model. Or, with no `run`:
@@ -1066,9 +1078,13 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "503":
-          description: |-
-            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
-            - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
+          description: >-
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down or `auth`
+            outlasts `limits.admissionMs`.
+
+            - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
+            `limits.admissionMs`.
+
             - `store_error`: the store failed.
           headers:
             x-should-retry:
@@ -1235,9 +1251,13 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "503":
-          description: |-
-            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
-            - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
+          description: >-
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down or `auth`
+            outlasts `limits.admissionMs`.
+
+            - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
+            `limits.admissionMs`.
+
             - `store_error`: the store failed.
           headers:
             x-should-retry:
@@ -1404,9 +1424,13 @@ paths:
               schema:
                 $ref: "#/components/schemas/AnthropicError"
         "503":
-          description: |-
-            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
-            - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
+          description: >-
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down or `auth`
+            outlasts `limits.admissionMs`.
+
+            - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
+            `limits.admissionMs`.
+
             - `store_error`: the store failed.
           headers:
             x-should-retry:
@@ -1500,9 +1524,13 @@ paths:
               schema:
                 $ref: "#/components/schemas/AnthropicError"
         "503":
-          description: |-
-            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
-            - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
+          description: >-
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down or `auth`
+            outlasts `limits.admissionMs`.
+
+            - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
+            `limits.admissionMs`.
+
             - `store_error`: the store failed.
           headers:
             x-should-retry:
@@ -1561,9 +1589,13 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "503":
-          description: |-
-            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
-            - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
+          description: >-
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down or `auth`
+            outlasts `limits.admissionMs`.
+
+            - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
+            `limits.admissionMs`.
+
             - `store_error`: the store failed.
           headers:
             x-should-retry:
@@ -1637,9 +1669,13 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "503":
-          description: |-
-            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
-            - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
+          description: >-
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down or `auth`
+            outlasts `limits.admissionMs`.
+
+            - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
+            `limits.admissionMs`.
+
             - `store_error`: the store failed.
           headers:
             x-should-retry:
@@ -2314,9 +2350,13 @@ components:
                   code: internal_error
                   message: the server failed
     Error503:
-      description: |-
-        - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
-        - `overloaded`: the server is at `limits.activeRuns`, or is shutting down.
+      description: >-
+        - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down or `auth` outlasts
+        `limits.admissionMs`.
+
+        - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
+        `limits.admissionMs`.
+
         - `store_error`: the store failed.
       headers:
         Retry-After:
@@ -2330,12 +2370,12 @@ components:
               value:
                 error:
                   code: auth_unavailable
-                  message: credentials cannot be checked just now, as when a JWKS server is down
+                  message: credentials cannot be checked just now, as when a JWKS server is down or `auth` outlasts `limits.admissionMs`
             overloaded:
               value:
                 error:
                   code: overloaded
-                  message: the server is at `limits.activeRuns`, or is shutting down
+                  message: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted `limits.admissionMs`
             store_error:
               value:
                 error:

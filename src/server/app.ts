@@ -13,7 +13,7 @@ import { useErrorForm } from "./protocols/refusals.ts";
 import { refuse } from "./respond.ts";
 import { mount } from "./route.ts";
 import { CONSOLE_ROUTES } from "./routes/console.ts";
-import { KEYED, needsKey, TABLE } from "./routes/table.ts";
+import { KEYED, needsKey, PUBLIC, TABLE } from "./routes/table.ts";
 
 export interface App {
   /** A Hono app, to mount in another. */
@@ -39,9 +39,10 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
   // `Hono` is `HonoBase` with several routers. Using the base class with one router avoids loading the others.
   const app: Hono<Env> = new HonoBase({ router: new CachingRouter() });
   const routes = TABLE.flatMap(({ routes }) => routes);
-  for (const { path, errorForm } of routes) if (errorForm) app.use(`${path}/*`, useErrorForm(errorForm));
+  for (const { path, errorForm } of routes)
+    if (errorForm) app.use(errorForm === "openai" ? path : `${path}/*`, useErrorForm(errorForm));
   // Middleware is added for these paths only, so that it does not affect other routes of an app that this is mounted in.
-  for (const path of [...KEYED, ...routes.map(({ path }) => path).filter((path) => !needsKey(path))]) {
+  for (const path of [...KEYED, ...PUBLIC]) {
     if (cors) app.use(path, cors);
     const isKeyed = needsKey(path);
     app.use(path, (c, next) => {

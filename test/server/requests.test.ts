@@ -190,6 +190,15 @@ describe("limits", () => {
   });
 });
 
+test("a path below a route keeps its error form and its CORS headers", async () => {
+  const server = await serveScript(echo, {}, { auth: { apiKeys: { k: "t" } }, cors: ["https://a.example"] });
+  const errorAt = async (path: string) => Object.keys((await (await server.request("GET", path)).json()).error);
+  expect(await errorAt("/v1/responses/resp_1")).toEqual(["code", "message"]);
+  expect(await errorAt("/v1/messages/batches")).toContain("type");
+  const missing = await server.request("GET", "/console/x", undefined, { origin: "https://a.example" });
+  expect([missing.status, missing.headers.get("access-control-allow-origin")]).toEqual([404, "https://a.example"]);
+});
+
 test("mounted in another app, it guards its own routes and no others", async () => {
   const { app } = await serveScript(echo, {}, { auth: { apiKeys: { k: "t" } } });
   const host = new Hono()

@@ -68,6 +68,11 @@ export const RUN_ROUTES: Route[] = [
     responses: {
       200: { description: "The run has ended or paused.", headers: RUN_HEADERS, json: "Run" },
       202: { description: "A `background` run has started.", headers: RUN_HEADERS, json: "Run" },
+      429: {
+        description: "A blocking run failed with `over_budget` when its turn came. Or, with no `run`:",
+        headers: ["Retry-After"],
+        json: ["FailedRun", "ErrorResponse"],
+      },
       ...FAILED,
     },
     refusals: STARTING,

@@ -23,3 +23,9 @@ export const TABLE: { name: string; description: string; routes: Route[] }[] = [
 export const KEYED: readonly string[] = ["/v1/*", "/metrics"];
 
 export const needsKey = (path: string): boolean => KEYED.some((keyed) => path.startsWith(keyed.replace("*", "")));
+
+/** The paths that need no key. */
+export const PUBLIC: readonly string[] = [
+  ...STATUS_ROUTES.map(({ path }) => path).filter((path) => !needsKey(path)),
+  "/console/*",
+];
