@@ -122,6 +122,20 @@ describe("mcpTools with a server that misbehaves", () => {
     ]);
   });
 
+  test("compares with its structured content only the texts that are long enough to repeat it", async () => {
+    const structuredContent = { list: Array(3000).fill(1e20) };
+    const repeats = [JSON.stringify(structuredContent), `[${Array(3000).fill("1e20")}]`];
+    const content = [...Array(100).fill("{ }"), ...repeats].map((text) => ({ type: "text", text }));
+    const calls = [{ name: "pair", input: { result: { content, structuredContent } } }];
+    const app = await agent({ tools: await mcpTools(UNRULY), calls });
+    const parse = vi.spyOn(JSON, "parse");
+    const [{ output }] = await app.results();
+    const parsed = parse.mock.calls.map(([text]) => text);
+    parse.mockRestore();
+    expect(output).toEqual({ ...structuredContent, content: Array(100).fill("{ }").join("\n") });
+    expect(parsed.includes("{ }")).toBe(false);
+  });
+
   test.each([
     ["freeze", "is replaced", false],
     ["hang", "still answers pings and is kept", true],

@@ -13,11 +13,13 @@ import {
 import * as z from "zod";
 import { ConfigError } from "../../schema/errors.ts";
 import type { MessageFile } from "../../schema/files.ts";
-import { isRecord, type Json, JsonObject, sameJson, toJson } from "../../schema/json.ts";
+import { isRecord, type Json, JsonObject, toJson } from "../../schema/json.ts";
 import { HttpHeaders, HttpUrl, MAX_TIMER_MS, TimeoutMs } from "../../schema/options.ts";
-import { slicedIfHeavy } from "../../util/large-json.ts";
+import { parseInSteps, sameInSteps, slicedIfHeavy } from "../../util/large-json.ts";
 import { type Mistake, parseOptions, unknownName } from "../../util/mistakes.ts";
+import type { Steps } from "../../util/pace.ts";
 import { safeParseInSteps } from "../../util/validate.ts";
+import { measure } from "../json-schema/meter.ts";
 import { compileSchema, type Validator } from "../json-schema.ts";
 import { type Tool, ToolFailure } from "../tool.ts";
 import { type Connection, connection } from "./connection.ts";
@@ -158,8 +160,9 @@ async function remoteTool(
         : (await outputs.check((result.structuredContent ?? null) as Json)).map(sentence);
       if (errors.length > 0) throw failure(`Its structured content does not fit its schema: ${errors.join("; ")}`);
       for (const image of imagesOf(result)) ctx.showFile(image);
-      if (result.isError) throw new ToolFailure("The MCP tool reported an error", outputOf(result));
-      return outputOf(result);
+      const output = await slicedIfHeavy(result, outputOf(result));
+      if (result.isError) throw new ToolFailure("The MCP tool reported an error", output);
+      return output;
     },
   };
 }
@@ -219,14 +222,10 @@ const sentence = ({ path, message }: Mistake): string => `${path || "it"} ${mess
 const IMAGE = /^image\/(?:png|jpeg|gif|webp)$/;
 
 /** A result as the tool's output. Text is never JSON-encoded inside a string, so the filters see it unescaped. */
-function outputOf({ content, structuredContent }: CallToolResult): Json {
+function* outputOf({ content, structuredContent }: CallToolResult): Steps<Json> {
   if (!structuredContent) return blocksToJson(content);
   const structured = structuredContent as JsonObject;
-  const values = Object.values(structured);
-  const known = new Set(values);
-  const rest = content.filter(
-    (block) => block.type !== "text" || !(known.has(block.text) || repeats(block.text, structured, values)),
-  );
+  const rest = yield* withoutRepeats(content, structured);
   if (rest.length === 0) return structured;
   let key = "content";
   while (Object.hasOwn(structured, key)) key = `_${key}`;
@@ -248,15 +247,35 @@ function binaryOf(block: ContentBlock): { mimeType?: string; data: string } | un
 }
 
 /** For older clients, a server repeats its structured content as text. The model need not read it twice. */
-function repeats(text: string, structured: JsonObject, values: readonly Json[]): boolean {
-  if (text === "") return true;
-  try {
-    const parsed: unknown = JSON.parse(text);
-    return sameJson(structured, parsed) || (values.length === 1 && sameJson(values[0], parsed));
-  } catch {
-    return false;
+function* withoutRepeats(blocks: ContentBlock[], structured: JsonObject): Steps<ContentBlock[]> {
+  const values = Object.values(structured);
+  const known = new Set([...values, ""]);
+  const inner = values.length === 1 ? (values[0] as Json) : structured;
+  // A far shorter text is not compared, or each of many blocks would cost as much as all of the structured content.
+  const shortest = ((yield* measure(inner, Infinity)) ?? 0) / MAX_SHORTENING;
+
+  function* repeats(text: string): Steps<boolean> {
+    try {
+      const parsed = yield* parseInSteps(text);
+      return (yield* sameInSteps(structured, parsed)) || (inner !== structured && (yield* sameInSteps(inner, parsed)));
+    } catch {
+      return false;
+    }
   }
+
+  const rest: ContentBlock[] = [];
+  for (const block of blocks) {
+    const isRepeat =
+      block.type === "text" &&
+      (known.has(block.text) || (block.text.length >= shortest && (yield* repeats(block.text))));
+    if (!isRepeat) rest.push(block);
+    yield;
+  }
+  return rest;
 }
+
+/** How much shorter another spelling of some JSON can be: `1e20` has 21 digits. */
+const MAX_SHORTENING = 6;
 
 function blocksToJson(blocks: ContentBlock[]): Json {
   const texts = blocks.flatMap((block) => (block.type === "text" ? block.text : []));
