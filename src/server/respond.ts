@@ -7,6 +7,9 @@ import { ERROR_STATUS, Refusal } from "../schema/errors.ts";
 import type { Failure } from "../schema/events.ts";
 import type { RunRequest } from "../schema/requests.ts";
 import type { Run, RunSummary } from "../schema/runs.ts";
+import { isHeavy, stringifyInSteps } from "../util/large-json.ts";
+import { encodeInSteps } from "../util/large-text.ts";
+import { inSlices, type Steps } from "../util/pace.ts";
 import type { Env } from "./env.ts";
 import { type Encoder, streamFeed } from "./sse.ts";
 
@@ -71,6 +74,16 @@ export async function awaitRun(c: Context<Env>, handle: RunHandle): Promise<Run>
   signal.addEventListener("abort", handle.leave);
   // Deno also aborts the signal of a request that it has answered.
   return result.finally(() => signal.removeEventListener("abort", handle.leave));
+}
+
+/** `Response.json`, for a value that a caller or a model can make large. */
+export function jsonResponse(value: object, init?: ResponseInit): Response | Promise<Response> {
+  return isHeavy(value) ? inSlices(heavyResponse(value, init)) : Response.json(value, init);
+}
+
+function* heavyResponse(value: object, init?: ResponseInit): Steps<Response> {
+  const { status, headers } = Response.json(null, init);
+  return new Response(yield* encodeInSteps(yield* stringifyInSteps(value)), { status, headers });
 }
 
 /** The status and headers of the response for a run that has failed. */

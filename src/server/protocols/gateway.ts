@@ -27,7 +27,7 @@ import type { Run } from "../../schema/runs.ts";
 import type { Usage } from "../../schema/usage.ts";
 import { inSlices } from "../../util/pace.ts";
 import type { Env } from "../env.ts";
-import { awaitRun, failureInit, runHeaders } from "../respond.ts";
+import { awaitRun, failureInit, jsonResponse, runHeaders } from "../respond.ts";
 import { findTarget } from "./models.ts";
 import { refuseIn } from "./refusals.ts";
 import { ProtocolRequest, type StartRequest, streamEncoded, threadOf } from "./request.ts";
@@ -137,7 +137,7 @@ async function awaitExchange(c: Context<Env>, exchange: Exchange, encoder: Respo
   const { headers } = exchange;
   const run = await awaitRun(c, exchange.handle);
   const finish = finishOf(run.id, endingOf(run, ownUsage(exchange, run)));
-  if (!("code" in finish)) return Response.json(encoder.whole(ownBlocks(exchange, run), finish), { headers });
+  if (!("code" in finish)) return jsonResponse(encoder.whole(ownBlocks(exchange, run), finish), { headers });
   const init = run.error ? failureInit(run.error, headers) : { status: finish.status, headers };
   return Response.json(encoder.errorForm({ ...finish, status: init.status }), init);
 }

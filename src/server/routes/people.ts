@@ -1,6 +1,6 @@
 import { UsageQuery } from "../../schema/requests.ts";
 import type { Me } from "../../schema/runs.ts";
-import { allowSilence, streamedBody } from "../respond.ts";
+import { allowSilence, jsonResponse, streamedBody } from "../respond.ts";
 import { type Route, route } from "../route.ts";
 
 const USER = { user: "The caller's own user, or for an admin any." };
@@ -25,7 +25,7 @@ export const PEOPLE_ROUTES: Route[] = [
     summary: "Add up runs and tokens",
     query: UsageQuery,
     responses: { 200: { description: "What the caller may see, in order of key.", json: "UsageReport" } },
-    handle: async (c, runtime) => Response.json({ data: await runtime.usage(c.var.auth, c.req.valid("query")) }),
+    handle: async (c, runtime) => jsonResponse({ data: await runtime.usage(c.var.auth, c.req.valid("query")) }),
   }),
   route({
     method: "delete",

@@ -6,7 +6,16 @@ import type { Runtime } from "../../runtime/runtime.ts";
 import { Decision, Results, RunQuery, RunRequest } from "../../schema/requests.ts";
 import { validate } from "../../util/validate.ts";
 import type { Env } from "../env.ts";
-import { allowSilence, awaitRun, failureInit, runHeaders, startRun, streamedBody, streamRun } from "../respond.ts";
+import {
+  allowSilence,
+  awaitRun,
+  failureInit,
+  jsonResponse,
+  runHeaders,
+  startRun,
+  streamedBody,
+  streamRun,
+} from "../respond.ts";
 import { type Route, type RouteResponse, RUN_HEADERS, route, STARTING } from "../route.ts";
 import { encodeFrames, streamFeed } from "../sse.ts";
 
@@ -90,7 +99,7 @@ export const RUN_ROUTES: Route[] = [
     summary: "List runs",
     query: RunQuery,
     responses: { 200: { description: "Runs, newest first.", json: "RunPage" } },
-    handle: async (c, runtime) => Response.json(await runtime.runs(c.var.auth, c.req.valid("query"))),
+    handle: async (c, runtime) => jsonResponse(await runtime.runs(c.var.auth, c.req.valid("query"))),
   }),
   route({
     method: "post",
@@ -124,7 +133,7 @@ export const RUN_ROUTES: Route[] = [
     summary: "See what a run's hooks did, and where its time went",
     params: RUN,
     responses: { 200: { description: "The trace so far.", json: "Trace" } },
-    handle: async (c, runtime) => Response.json(await runtime.trace(c.var.auth, c.req.param("id"))),
+    handle: async (c, runtime) => jsonResponse(await runtime.trace(c.var.auth, c.req.param("id"))),
   }),
   route({
     method: "get",
@@ -163,7 +172,7 @@ export const RUN_ROUTES: Route[] = [
     responses: { 200: { description: "The run.", json: "Run" } },
     async handle(c, runtime) {
       allowSilence(c);
-      return Response.json(await runtime.cancel(c.var.auth, c.req.param("id")));
+      return jsonResponse(await runtime.cancel(c.var.auth, c.req.param("id")));
     },
   }),
   route({
@@ -210,6 +219,6 @@ async function answerWaits(
 async function respondWithRun(c: Context<Env>, handle: RunHandle): Promise<Response> {
   const run = await awaitRun(c, handle);
   const headers = runHeaders(run);
-  if (!run.error || run.mode === "stream") return Response.json(run, { headers });
-  return Response.json({ error: run.error, run }, failureInit(run.error, headers));
+  if (!run.error || run.mode === "stream") return jsonResponse(run, { headers });
+  return jsonResponse({ error: run.error, run }, failureInit(run.error, headers));
 }

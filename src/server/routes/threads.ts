@@ -1,7 +1,7 @@
 import type { StoredFile } from "../../runtime/threads/items.ts";
 import { fileKind } from "../../schema/files.ts";
 import { ItemQuery, Rename, ThreadQuery } from "../../schema/requests.ts";
-import { allowSilence } from "../respond.ts";
+import { allowSilence, jsonResponse } from "../respond.ts";
 import { type Route, route } from "../route.ts";
 
 const THREAD = { id: "The thread." };
@@ -60,7 +60,7 @@ export const THREAD_ROUTES: Route[] = [
     query: ItemQuery,
     responses: { 200: { description: "Items, oldest first.", json: "ItemPage" } },
     handle: async (c, runtime) =>
-      Response.json(await runtime.items(c.var.auth, c.req.param("id"), c.req.valid("query"))),
+      jsonResponse(await runtime.items(c.var.auth, c.req.param("id"), c.req.valid("query"))),
   }),
   route({
     method: "get",
