@@ -214,6 +214,18 @@ it("commits a huge value on another thread, and fails that run alone if it is re
   expect(await say(store, bad, 1, "b")).toBe(true);
 });
 
+it("drops a huge seal on that thread too, without reading it", async () => {
+  const store = await open();
+  const record = await start(store);
+  await write(store, record, { record: withStatus(record, "paused", { sealed: "x".repeat(5 * 2 ** 20) }) });
+  const prepare = vi.spyOn(DatabaseSync.prototype, "prepare");
+  onTestFinished(() => prepare.mockRestore());
+  const resumed = { ...record, epoch: record.epoch + 1 };
+  expect(await Promise.all([store.claim(resumed), store.claim(resumed)])).toEqual([true, false]);
+  expect(prepare.mock.calls.filter(([sql]) => /DELETE FROM sealed_states|AS sealed/.test(sql))).toEqual([]);
+  expect(await store.run(ADMIN, record.run.id)).toMatchObject({ sealed: null, run: { status: "running" } });
+});
+
 it("rewinds far back on that thread too, and not at all if the new run is refused", async () => {
   const store = await open();
   const fields = { threadId: "t", output: "x".repeat(2 ** 20) };

@@ -68,6 +68,12 @@ export function findRun(db: Connection, tenant: string, runId: string): RunRow |
   return db.get(`${SELECT_RUN} WHERE id = ? AND tenant = ?`, escapeText(runId), escapeText(tenant));
 }
 
+/** How many bytes of sealed state a run has. They are not read for this. */
+export function sizeOfSeal(db: Connection, runId: string): number {
+  const sql = "SELECT octet_length(state) FROM runs JOIN sealed_states ON run = seq WHERE id = ?";
+  return db.value(sql, escapeText(runId)) ?? 0;
+}
+
 export function recordAt(db: Connection, seq: number): RunRecord {
   return readRecord(db.get(`${SELECT_RUN} WHERE seq = ?`, seq) as RunRow);
 }

@@ -12,7 +12,7 @@ import { type Database, openDatabase } from "./database.ts";
 import { deleteSlice, eraseSlice, pruneSlice } from "./deletion.ts";
 import type { AfterCommit } from "./frames.ts";
 import { eraseFromLedger, forgetErased, hasErased, spentByTenant, spentByUser, usage } from "./ledger.ts";
-import { expiredRuns, findByKey, findRun, findSeq, listRuns, readBlob } from "./runs.ts";
+import { expiredRuns, findByKey, findRun, findSeq, listRuns, readBlob, sizeOfSeal } from "./runs.ts";
 import { adopt, claim, create, type Session, saveStates, write } from "./session.ts";
 import {
   describeThread,
@@ -105,9 +105,11 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
         change(runId, size, (session) => write(session, runId, epoch, part)),
       );
     },
-    claim(record) {
+    async claim(record) {
       database?.checkSoon();
-      return change(record.run.id, record.sealed?.length ?? 0, (session) => claim(session, record));
+      // The seal that goes is overwritten, which is as much work as writing it.
+      const size = (await use(({ db }) => sizeOfSeal(db, record.run.id))) + (record.sealed?.length ?? 0);
+      return change(record.run.id, size, (session) => claim(session, record));
     },
     adopt: () => use((session) => (session.orphans.length > 0 ? session.db.transaction(() => adopt(session))() : [])),
 
