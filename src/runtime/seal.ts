@@ -3,8 +3,8 @@ import type { Store, StoredBlob } from "../store/store.ts";
 import { lazy } from "../util/async.ts";
 import { fingerprint, hexDigest } from "../util/digest.ts";
 import type { Bytes } from "../util/encoding.ts";
-import { fromBase64, toBase64 } from "../util/encoding.ts";
-import { decodeInSteps, encodeInSteps, fromBase64InSteps, toBase64InSteps } from "../util/large-text.ts";
+import { decodeInSteps, fromBase64, toBase64 } from "../util/encoding.ts";
+import { encodeInSteps, fromBase64InSteps, toBase64InSteps } from "../util/large-text.ts";
 import { inSlices } from "../util/pace.ts";
 
 const VERSION = "v1";

@@ -1,9 +1,9 @@
 import type { Limits } from "../runtime/config/config.ts";
 import { Refusal } from "../schema/errors.ts";
 import { type Json, nestsDeeper } from "../schema/json.ts";
-import { decodeText } from "../util/encoding.ts";
+import { decodeInSteps, decoderFor } from "../util/encoding.ts";
 import { parseInSteps } from "../util/large-json.ts";
-import { inSlices, nextTurn } from "../util/pace.ts";
+import { atOnce, inSlices, nextTurn, type Steps } from "../util/pace.ts";
 
 /** JSON of up to this many bytes is parsed in one piece, which at worst takes some 20 ms. */
 const ONE_PIECE_BYTES = 256 * 1024;
@@ -18,10 +18,11 @@ export async function readJsonBody(
   { bodyBytes, jsonDepth }: Limits,
 ): Promise<{ json: Json; bytes: number }> {
   const bytes = await readBytes(request, maxBytes);
-  const text = decode(bytes);
+  const isSmall = bytes.length <= ONE_PIECE_BYTES;
+  const text = isSmall ? atOnce(decode(bytes)) : await inSlices(decode(bytes));
   let json: Json;
   try {
-    if (bytes.length <= ONE_PIECE_BYTES) {
+    if (isSmall) {
       json = JSON.parse(text);
       if (nestsDeeper(json, jsonDepth)) throw tooDeep(jsonDepth);
     } else json = await parseLarge(text, Math.max(MAX_VALUES, bodyBytes / 2), jsonDepth);
@@ -72,9 +73,9 @@ async function readBytes(request: Request, limit: number): Promise<Uint8Array> {
   }
 }
 
-function decode(bytes: Uint8Array): string {
+function* decode(bytes: Uint8Array): Steps<string> {
   try {
-    return decodeText(bytes);
+    return yield* decodeInSteps(bytes, decoderFor(bytes));
   } catch {
     throw invalid("the body is not valid UTF-8");
   }

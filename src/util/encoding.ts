@@ -1,3 +1,5 @@
+import { atOnce, type Steps } from "./pace.ts";
+
 export type Bytes = Uint8Array<ArrayBuffer>;
 
 /** Bun and Deno have these natively. Older engines that can run `createApp` do not. */
@@ -31,7 +33,19 @@ export const base64ToText = (data: string): string => new TextDecoder().decode(f
  * is dropped. Throws on bytes that are not valid.
  */
 export function decodeText(bytes: Uint8Array): string {
-  return decoderFor(bytes).decode(bytes);
+  return atOnce(decodeInSteps(bytes, decoderFor(bytes)));
+}
+
+const STEP_BYTES = 384 * 1024;
+
+export function* decodeInSteps(bytes: Uint8Array, decoder: TextDecoder = new TextDecoder()): Steps<string> {
+  let text = "";
+  let at = 0;
+  for (; at + STEP_BYTES < bytes.length; at += STEP_BYTES) {
+    text += decoder.decode(bytes.subarray(at, at + STEP_BYTES), { stream: true });
+    yield;
+  }
+  return text + decoder.decode(bytes.subarray(at));
 }
 
 /** The one place that chooses how a caller's bytes are read. A byte order mark wins over `charset`. */

@@ -1,6 +1,6 @@
 // Text and bytes of any length, converted in steps. What is short is converted at once.
 
-import { type Bytes, fromBase64, isHighSurrogate, toBase64 } from "./encoding.ts";
+import { type Bytes, decodeInSteps, fromBase64, isHighSurrogate, toBase64 } from "./encoding.ts";
 import type { Steps } from "./pace.ts";
 
 /** How many characters or bytes one step converts. Base64 needs it to be a multiple of both three and four. */
@@ -33,16 +33,6 @@ export function* encodeInSteps(text: string): Steps<Bytes> {
     yield;
   }
   return bytes;
-}
-
-export function* decodeInSteps(bytes: Uint8Array, decoder: TextDecoder = new TextDecoder()): Steps<string> {
-  let text = "";
-  let at = 0;
-  for (; at + STEP_LENGTH < bytes.length; at += STEP_LENGTH) {
-    text += decoder.decode(bytes.subarray(at, at + STEP_LENGTH), { stream: true });
-    yield;
-  }
-  return text + decoder.decode(bytes.subarray(at));
 }
 
 export function* toBase64InSteps(bytes: Uint8Array): Steps<string> {

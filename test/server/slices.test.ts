@@ -23,3 +23,14 @@ test("a large JSON response is written in slices, with the headers of a small on
   expect(headers.get("x-run-id")).toBe(run.id);
   expect(headers.get("content-type")).toBe((await server.run()).headers.get("content-type"));
 });
+
+test.each(["utf8", "utf16le"] as const)("a large body in %s is decoded in slices", async (encoding) => {
+  const input = "é😀".repeat(300_000);
+  const server = await serveScript(["ok"]);
+  const body = Buffer.from(`\ufeff${JSON.stringify({ input })}`, encoding);
+  const decode = vi.spyOn(TextDecoder.prototype, "decode");
+  onTestFinished(() => decode.mockRestore());
+  await fetch(`${server.url}/v1/runs`, { method: "POST", body });
+  expect(server.model.requests[0].messages[0].content === input).toBe(true);
+  expect(Math.max(...decode.mock.calls.map(([bytes]) => bytes?.byteLength ?? 0))).toBeLessThan(body.length / 2);
+});

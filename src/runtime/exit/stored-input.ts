@@ -8,7 +8,8 @@ import type { Item } from "../../schema/runs.ts";
 import type { Change, KeptItem, StoredBlob } from "../../store/store.ts";
 import { titleOf } from "../../store/title.ts";
 import { hexDigest } from "../../util/digest.ts";
-import { decodeInSteps, encodeInSteps, fromBase64InSteps } from "../../util/large-text.ts";
+import { decodeInSteps } from "../../util/encoding.ts";
+import { encodeInSteps, fromBase64InSteps } from "../../util/large-text.ts";
 import { createPacer, inSlices, isStepDue } from "../../util/pace.ts";
 import { chunkSizes, type ItemBody, itemFrom, makeChunk } from "../threads/chunks.ts";
 

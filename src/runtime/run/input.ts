@@ -5,15 +5,9 @@ import { fileKind, type MessageFile } from "../../schema/files.ts";
 import { jsonText } from "../../schema/json.ts";
 import { givenParts, withParts } from "../../schema/parts.ts";
 import type { InputMessage, PastCall, Returned } from "../../schema/requests.ts";
-import { decoderFor } from "../../util/encoding.ts";
+import { decodeInSteps, decoderFor } from "../../util/encoding.ts";
 import { jsonTextInSteps } from "../../util/large-json.ts";
-import {
-  base64ToTextInSteps,
-  decodeInSteps,
-  fromBase64InSteps,
-  textToBase64InSteps,
-  toBase64InSteps,
-} from "../../util/large-text.ts";
+import { base64ToTextInSteps, fromBase64InSteps, textToBase64InSteps, toBase64InSteps } from "../../util/large-text.ts";
 import { isStepDue, mapEach, type Steps } from "../../util/pace.ts";
 import type { Agent } from "../config/agents.ts";
 import { notAccepted } from "./plan.ts";
