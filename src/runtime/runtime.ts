@@ -26,6 +26,7 @@ import {
   readOwnRun,
   readRun,
   requireEventLog,
+  TO_SHOW,
   withItems,
 } from "./readers/follow.ts";
 import type { Starter } from "./requests.ts";
@@ -156,25 +157,25 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
       return cancel(services, scope, runId);
     },
     async follow(scope, runId, after) {
-      const record = await readRun(services, scope, runId);
+      const record = await readRun(services, scope, runId, TO_SHOW);
       requireEventLog(record);
       const { run, lastFrame } = record;
       if (hasEnded(run.status) && after >= lastFrame) return null;
       const idle = after >= lastFrame && (await store.frames(runId, after)).lines.length === 0;
       return { run, idle, feed: follow(services, record, after) };
     },
-    run: async (scope, runId) => withItems(services, await readRun(services, scope, runId)),
+    run: async (scope, runId) => withItems(services, await readRun(services, scope, runId, TO_SHOW)),
     async *runJson(scope, runId) {
-      yield* runJson((await readRun(services, scope, runId)).run, itemGroups(store, runId));
+      yield* runJson((await readRun(services, scope, runId, TO_SHOW)).run, itemGroups(store, runId));
     },
-    summary: async (scope, runId) => (await readRun(services, scope, runId)).run,
+    summary: async (scope, runId) => (await readRun(services, scope, runId, TO_SHOW)).run,
     async madeItems(scope, runId) {
-      await readRun(services, scope, runId);
+      await readRun(services, scope, runId, TO_SHOW);
       return madeItems(store, runId);
     },
     keptText: async (scope, runId) => readKeptText(services, await readOwnRun(services, scope, runId)),
     async trace(scope, runId) {
-      const { trace } = await readRun(services, scope, runId);
+      const { trace } = await readRun(services, scope, runId, TO_SHOW);
       return live.get(runId)?.trace() ?? trace;
     },
     runs: (scope, query) => store.runs(scope, query),

@@ -53,8 +53,8 @@ export interface Store {
    */
   watch(runId: string, onChange: () => void): () => void;
 
-  /** Null unless `mayReadRun` holds. */
-  run(scope: Scope, runId: string): Promise<RunRecord | null>;
+  /** Null unless `mayReadRun` holds. With `skipSeal`, `sealed` is not needed, and may be given as null. */
+  run(scope: Scope, runId: string, options?: { skipSeal?: boolean }): Promise<RunRecord | null>;
   /** Null unless `owns` holds. */
   runByKey(scope: Scope, idempotencyKey: string): Promise<RunRecord | null>;
   /** The runs for which `mayReadRun` holds, including replaced ones. It reads no sealed state. */

@@ -20,6 +20,20 @@ onEveryStore((database) => {
     }
   });
 
+  test("a paused run is shown without reading its seal", async () => {
+    const store = (await database()).open();
+    const hooks = [{ name: "ask", beforeTool: () => ({ ask: "?" }) }];
+    const server = await serveScript(callThenAnswer(["pay"]), { tools: { pay: spyTool() }, hooks }, { store });
+    const { runId } = await server.stream();
+    const read = vi.spyOn(store, "run");
+    expect((await server.get(`/v1/runs/${runId}`)).status).toBe("paused");
+    await server.get(`/v1/runs/${runId}/trace`);
+    await server.events(runId);
+    // The memory store has nothing to read.
+    const records = await Promise.all(read.mock.results.map(({ value }) => value));
+    expect(new Set(records.map(({ sealed }) => sealed === null))).toEqual(new Set([store.kind !== "memory"]));
+  });
+
   test("a large run is read, and exported, a page at a time", async () => {
     const store = (await database()).open();
     const tools = { dump: spyTool(() => "x".repeat(MiB / 2)) };

@@ -53,8 +53,16 @@ export async function withItems({ store }: Services, { run }: RunRecord): Promis
   return { ...run, items: await runItems(store, run.id) };
 }
 
-export async function readRun({ store }: Services, scope: Scope, runId: string): Promise<RunRecord> {
-  const record = await store.run(scope, runId);
+/** For a read that only shows a run. A paused one's seal holds its whole context, which may be many megabytes. */
+export const TO_SHOW = { skipSeal: true } as const;
+
+export async function readRun(
+  { store }: Services,
+  scope: Scope,
+  runId: string,
+  how?: typeof TO_SHOW,
+): Promise<RunRecord> {
+  const record = await store.run(scope, runId, how);
   if (!record) throw new Refusal("not_found", "no such run");
   return record;
 }
@@ -97,7 +105,7 @@ export function follow(services: Services, { tenant, run }: RunRecord, after: nu
 async function* readPages(services: Services, tenant: string, watch: Watch, from: number): AsyncGenerator<Batch> {
   const { store, framePages } = services;
   const { runId } = watch;
-  const readRecord = () => watch.read(() => store.run({ tenant }, runId));
+  const readRecord = () => watch.read(() => store.run({ tenant }, runId, TO_SHOW));
   const storeError: Frame = { type: "error", runId, ...failureOf(new StoreError()) };
   let after = from;
   // If there are no frames at first or after a wait, the record is read to see why. Straight after a page it is not.

@@ -117,7 +117,7 @@ export function fileReader(store: Store, scope: Scope): (id: string) => Promise<
   async function find(runId: string, id: string): Promise<FileInfo | undefined> {
     let run = runs.get(runId);
     if (!run) {
-      const record = await store.run(scope, runId);
+      const record = await store.run(scope, runId, { skipSeal: true });
       if (!record || !owns(scope, record.owner)) return undefined;
       run = { seen: new Map(), rest: itemGroups(store, runId) };
       runs.set(runId, run);

@@ -8,6 +8,7 @@ import { escapeText, type FrameRow, fromFrameRows, readItem } from "../rows.ts";
 import type { Frames, KeptItem, RunRecord, Store } from "../store.ts";
 import type { Pool } from "./pool.ts";
 import {
+  COLUMNS_BUT_SEAL,
   confinedTo,
   pageOfRuns,
   parameters,
@@ -30,19 +31,21 @@ export async function findRun(
   tenant: string,
   by: "id" | "idempotency_key",
   value: string,
+  skipSeal = false,
 ): Promise<RunRecord | null> {
+  const columns = skipSeal ? COLUMNS_BUT_SEAL : RUN_COLUMNS;
   // By id, the tenant is compared in a way that cannot tempt the planner to use one of its indexes.
   const isTenant = by === "id" ? "IS NOT DISTINCT FROM" : "=";
   const [row] = await pool.query<RunRow>(
-    `SELECT ${RUN_COLUMNS} FROM ${RUNS_WITH_THREADS} WHERE runs.tenant_key ${isTenant} $1 AND runs.${by} = $2`,
+    `SELECT ${columns} FROM ${RUNS_WITH_THREADS} WHERE runs.tenant_key ${isTenant} $1 AND runs.${by} = $2`,
     toKey(tenant),
     toKey(value),
   );
   return row ? readRun(row) : null;
 }
 
-export async function runById(pool: Pool, scope: Scope, runId: string): Promise<RunRecord | null> {
-  const record = await findRun(pool, scope.tenant, "id", runId);
+export async function runById(pool: Pool, scope: Scope, runId: string, skipSeal = false): Promise<RunRecord | null> {
+  const record = await findRun(pool, scope.tenant, "id", runId, skipSeal);
   return record && mayReadRun(scope, record.owner, record.run) ? record : null;
 }
 

@@ -58,11 +58,12 @@ export interface RunRow {
   epoch: number;
   owner: string | null;
   replacedBy: string | null;
-  sealed: string | null;
+  sealed?: string | null;
   record: string;
 }
 
-export const RUN_COLUMNS = 'runs.seq, epoch, owner_name AS owner, replaced_by_id AS "replacedBy", sealed, record';
+export const COLUMNS_BUT_SEAL = 'runs.seq, epoch, owner_name AS owner, replaced_by_id AS "replacedBy", record';
+export const RUN_COLUMNS: string = `${COLUMNS_BUT_SEAL}, sealed`;
 
 /** The runs of a deleted thread are gone for every reader at once, though their rows go in slices. */
 export const RUNS_WITH_THREADS =

@@ -72,7 +72,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     },
     watch: watchers.add,
 
-    run: async (scope, runId) => runById(opened().pool, scope, runId),
+    run: async (scope, runId, options) => runById(opened().pool, scope, runId, options?.skipSeal),
     runByKey: async (scope, key) => runByKey(opened().pool, scope, key),
     runs: async (scope, query) => listRuns(opened().pool, scope, query),
     expired: async (now, most) => expiredRuns(opened().pool, now, most),

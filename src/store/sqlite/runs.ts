@@ -64,8 +64,9 @@ export function removePauseRows(db: Connection, seq: number): void {
   db.run("DELETE FROM reviews WHERE run = ?", seq);
 }
 
-export function findRun(db: Connection, tenant: string, runId: string): RunRow | undefined {
-  return db.get(`${SELECT_RUN} WHERE id = ? AND tenant = ?`, escapeText(runId), escapeText(tenant));
+export function findRun(db: Connection, tenant: string, runId: string, skipSeal = false): RunRow | undefined {
+  const select = skipSeal ? "SELECT seq, record, replaced_by AS replacedBy FROM runs" : SELECT_RUN;
+  return db.get(`${select} WHERE id = ? AND tenant = ?`, escapeText(runId), escapeText(tenant));
 }
 
 /** How many bytes of sealed state a run has. They are not read for this. */

@@ -6,7 +6,7 @@ import { escapeOrNull, escapeText, readRecord, unescapeOrNull, unescapeText } fr
 import type { CreateOptions, Creation, RunRecord, Spend, StoredThreadState } from "../store.ts";
 import type { DatabaseFile } from "./file.ts";
 import { type AfterCommit, type FrameLog, openFrameLog } from "./frames.ts";
-import { findByKey, insertRun, type RunRow, runningRuns, saveBlob, updateRun } from "./runs.ts";
+import { findByKey, findRun, insertRun, type RunRow, runningRuns, saveBlob, updateRun } from "./runs.ts";
 import {
   findThread,
   insertItem,
@@ -138,8 +138,7 @@ export function write(session: Session, runId: string, epoch: number, change: Pa
 
 /** Null if it is refused. */
 export function claim(session: Session, record: RunRecord): AfterCommit | null {
-  const sql = "SELECT seq, record FROM runs WHERE id = ? AND tenant = ?";
-  const row = session.db.get<RunRow>(sql, escapeText(record.run.id), escapeText(record.tenant));
+  const row = findRun(session.db, record.tenant, record.run.id, true);
   if (!row) return null;
   const stored = readRecord(row);
   if (stored.run.status !== "paused" || stored.epoch !== record.epoch - 1) return null;

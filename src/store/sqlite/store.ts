@@ -118,9 +118,9 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
     },
     watch: watchers.add,
 
-    run: (scope, runId) =>
+    run: (scope, runId, options) =>
       use(({ db }) => {
-        const row = findRun(db, scope.tenant, runId);
+        const row = findRun(db, scope.tenant, runId, options?.skipSeal);
         const record = row && readRecord(row);
         return record && mayReadRun(scope, record.owner, record.run) ? record : null;
       }),
