@@ -42,6 +42,12 @@ export function largeSuite(store: () => Store): void {
     );
   });
 
+  it("keeps an empty file beside a huge item", async () => {
+    const blob = blobOf("");
+    const { run } = await changed(store(), { blobs: [blob], items: [message(newRun(), "x".repeat(5 * MiB))] });
+    expect(await store().blob(run.id, blob.digest)).toHaveLength(0);
+  });
+
   it("keeps huge values exactly, while other runs write and a follower reads", async () => {
     const [record, other] = [await start(store()), await start(store())];
     await say(store(), record, 1, "a");

@@ -157,7 +157,7 @@ const PIECE_BYTES = 2 ** 20;
 async function sendBytesAhead(session: Sql, { text, values }: Query): Promise<Pick<Query, "text" | "values">> {
   const at = values.findIndex((value) => value instanceof Uint8Array);
   const bytes = values[at];
-  if (!(bytes instanceof Uint8Array)) return { text, values };
+  if (!(bytes instanceof Uint8Array) || bytes.length <= PIECE_BYTES) return { text, values };
   let pieces = 0;
   for (let start = 0; start < bytes.length; start += PIECE_BYTES) {
     const piece = Buffer.from(bytes.subarray(start, start + PIECE_BYTES)).toString("hex");
