@@ -265,6 +265,10 @@ async function cancelOwned(services: Services, tenant: string, user: string, bus
   await forEachConcurrently(runIds, async (runId) => {
     // The lists also have what the user started in other people's threads.
     const isOwned = runId === busyRunId || (await store.run({ tenant }, runId))?.owner === user;
-    if (isOwned && !admission.closing) await cancel(services, { tenant }, runId);
+    if (!isOwned || admission.closing) return;
+    await cancel(services, { tenant }, runId).catch((error) => {
+      // Another request may have deleted it meanwhile.
+      if (!(error instanceof Refusal && error.code === "not_found")) throw error;
+    });
   });
 }

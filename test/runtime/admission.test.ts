@@ -130,6 +130,19 @@ onEveryStore((database) => {
   });
 });
 
+test("an erasure succeeds when another has deleted the run that it was about to cancel", async () => {
+  const store = memoryStore();
+  const agent = { tools: { act: spyTool() }, hooks: [ask] };
+  const ann = (await serveScript(() => calling("act"), agent, { auth: PEOPLE, store })).as("ann");
+  await ann.run();
+  const erase = async () => (await ann.request("DELETE", "/v1/users/ann")).status;
+  vi.spyOn(store, "runs").mockImplementationOnce(async () => {
+    await erase();
+    return { data: [], nextCursor: null };
+  });
+  expect(await erase()).toBe(204);
+});
+
 test.each([
   ["erasure", 64],
   ["retention", 35],
