@@ -16,7 +16,7 @@ type Container = Record<string, unknown>;
 const wide = new WeakSet<object>();
 
 /** What is left of `budget` after a value's weight. It is negative if the value is heavier, and reading stops there. */
-function spend(budget: number, value: unknown): number {
+export function spend(budget: number, value: unknown): number {
   if (typeof value === "string") return budget - 1 - value.length / CHARS_PER_VALUE;
   let left = budget - 1;
   if (typeof value !== "object" || value === null) return left;

@@ -76,6 +76,17 @@ onEveryStore((database) => {
   });
 });
 
+test("an input whose bulk is JSON is stored in chunks of about a page", async () => {
+  const store = memoryStore();
+  const server = await serveScript(() => "ok", { accepts: ["tools"] }, { store });
+  const call = (i: number) => ({ callId: `c${i}`, name: "dump", input: {}, output: { text: "x".repeat(MiB / 10) } });
+  const input = Array.from({ length: 32 }, (_, i) => ({ role: "assistant", content: "", toolCalls: [call(i)] }));
+  await server.run({ threadId: "t", input: [...input, { role: "user", content: "hi" }] });
+  const blob = vi.spyOn(store, "blob");
+  await server.get("/v1/threads/t/items?limit=1");
+  expect(blob.mock.settledResults[0]!.value.length).toBeLessThan(1.2 * MiB);
+});
+
 test("followers who do not read share one read of a long frame, and are each given only a part of it", async () => {
   const store = memoryStore();
   const frames = vi.spyOn(store, "frames");

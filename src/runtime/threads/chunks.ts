@@ -1,8 +1,8 @@
 import { fileId } from "../../schema/ids.ts";
 import type { Item } from "../../schema/runs.ts";
-import { PAGE_SIZE } from "../../store/pages.ts";
 import { type ItemChunk, type KeptItem, type Store, type StoredBlob, StoreError } from "../../store/store.ts";
 import { hexDigest } from "../../util/digest.ts";
+import { spend } from "../../util/large-json.ts";
 import { createPacer } from "../../util/pace.ts";
 
 // A client that keeps its own history sends all of it with every request, and each request has a thread of its own.
@@ -15,9 +15,11 @@ type ItemHead = Pick<Item, "id" | "runId" | "createdAt">;
 
 const MIN_CHUNK = 4;
 
-/** A chunk is parsed in one piece, and again for each page that shows some of it, so it holds about a page at most. */
-const MAX_CHUNK = 1024;
-const FILE_INFO_SIZE = 200;
+/**
+ * A chunk is parsed in one piece, and again for each page that shows some of it. So it ends at about a page of text, or
+ * at this many values.
+ */
+const CHUNK_WEIGHT = 4096;
 
 /**
  * The sizes of the chunks that an input begins with. Each is the largest power of two that fits, so that a history that
@@ -26,18 +28,13 @@ const FILE_INFO_SIZE = 200;
 export function chunkSizes(bodies: readonly ItemBody[]): number[] {
   const sizes: number[] = [];
   for (let start = 0; bodies.length - start >= MIN_CHUNK; start += sizes.at(-1) as number) {
-    const most = Math.min(bodies.length - start, MAX_CHUNK);
     let count = 0;
-    for (let size = 0; count < most && size < PAGE_SIZE; count++) size += roughSize(bodies[start + count] as ItemBody);
+    for (let left = CHUNK_WEIGHT; left > 0 && start + count < bodies.length; count++) {
+      left = spend(left, bodies[start + count]);
+    }
     sizes.push(2 ** Math.floor(Math.log2(count)));
   }
   return sizes;
-}
-
-/** Leaves out JSON that is not a string, since measuring it would cost as much as writing it. */
-function roughSize(body: ItemBody): number {
-  if (body.type === "message") return body.text.length + FILE_INFO_SIZE * (body.files?.length ?? 0);
-  return body.type === "tool_result" && typeof body.output === "string" ? body.output.length : 0;
 }
 
 export function itemFrom(head: ItemHead, body: ItemBody): Item {
