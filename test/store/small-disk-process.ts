@@ -3,7 +3,19 @@ import { appendFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { createApp, demoModel } from "hookline";
 import { sqliteStore } from "../../src/sqlite.ts";
-import { ADMIN, ALL, end, eraseAll, finished, message, pruneAll, start, write } from "./fixtures.ts";
+import {
+  ADMIN,
+  ALL,
+  end,
+  eraseAll,
+  finished,
+  message,
+  pruneAll,
+  start,
+  TENANT,
+  withStatus,
+  write,
+} from "./fixtures.ts";
 
 const [path, filler] = ["db", "filler"].map((name) => join(process.argv[2]!, name)) as [string, string];
 const store = sqliteStore(path);
@@ -37,10 +49,14 @@ for (let i = 0; i < 200; i++) {
   await end(store, record);
 }
 for (let i = 0; i < 30; i++) await finished(store, text, { user: "ann" });
+const cutShort = await start(store, { user: "cy" });
 await fill("bob");
 fillWithFile();
 
 const report: Record<string, unknown> = { readyWhenFull: await succeeds(store.probe()) };
+await store.eraseUser(TENANT, "cy");
+const last = { items: [message(cutShort, text), message(cutShort, text)], record: withStatus(cutShort, "failed") };
+report.endedForErasure = await succeeds(write(store, cutShort, last));
 report.deleted = (await store.deleteThread(ADMIN, "huge")).outcome;
 report.refilled = (await fill("bob")) > 100;
 report.erased = (await eraseAll(store, "ann")).outcome;

@@ -285,6 +285,7 @@ it.skipIf(onSmallDisk(root, "true").status !== 0)("frees room on a full disk, ti
   expect(status, stderr).toBe(0);
   expect(JSON.parse(stdout.trim().split("\n").at(-1)!)).toEqual({
     readyWhenFull: false,
+    endedForErasure: true,
     deleted: "deleted",
     refilled: true,
     erased: "deleted",

@@ -14,6 +14,7 @@ import { type Session, startSession } from "./session.ts";
 const CHECK_MS = 100;
 /** A disk that was full may have room for a page and still none for a run, so the probe then writes this much. */
 const PROBE_BYTES = 256 * 1024;
+const PROBE = `INSERT INTO journal VALUES (0, hex(zeroblob(${PROBE_BYTES / 2}))); DELETE FROM journal WHERE seq = 0`;
 const SCRUB_RETRY_MS = 1000;
 
 /** Gives access to the session. It waits for locks, notices when the file is gone, and reopens it when it is back. */
@@ -28,6 +29,11 @@ export interface Database {
   commit<T>(work: (session: Session) => AfterCommit<T>, size?: number): Promise<T>;
   /** Does `work`, which deletes, outside the group commit and even on a full disk. */
   remove<T>(work: (session: Session) => T): Promise<T>;
+  /**
+   * For a deletion that an unfinished run holds back. A full disk may be why that run cannot be ended, so this gives up
+   * the reserve if writing needs it.
+   */
+  makeRoom(): Promise<void>;
   /** Resolves if a commit would succeed. */
   probe(): Promise<void>;
   /** Makes the next use or commit look for the file first. */
@@ -120,12 +126,17 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
     held?.then(() => use(work)) ??
     whenUnlocked(() => work(current())).catch((error) => Promise.reject(toStoreError(error)));
 
+  const remove: Database["remove"] = (work) =>
+    session.large(() => {
+      nextCheck = 0;
+      return use((session) => session.withRoomToDelete(() => work(session)));
+    });
+
   async function probe(): Promise<void> {
     nextCheck = 0;
     await commit(({ db }) => {
       stampVersion(db);
-      if (wasFull)
-        db.exec(`INSERT INTO journal VALUES (0, hex(zeroblob(${PROBE_BYTES / 2}))); DELETE FROM journal WHERE seq = 0`);
+      if (wasFull) db.exec(PROBE);
       return () => {
         wasFull = false;
       };
@@ -145,11 +156,9 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
   return {
     secret,
     use,
-    remove(work) {
-      return session.large(() => {
-        nextCheck = 0;
-        return use((session) => session.withRoomToDelete(() => work(session)));
-      });
+    remove,
+    async makeRoom() {
+      if (wasFull) await remove(({ db }) => db.transaction(() => db.exec(PROBE)));
     },
     probe,
     commit: (work, size = 0) =>

@@ -180,6 +180,7 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
             session.deleting.add(thread.seq);
             return deleteSlice(session, thread);
           });
+          if (deletion.outcome === "busy") await database?.makeRoom();
           if (deletion.outcome === "missing" || deletion.outcome === "busy") return deletion;
           database?.scrub();
           if (deletion.outcome === "deleted") return deletion;
@@ -199,7 +200,8 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
         if (erasure.outcome === "deleted") db.transaction(() => eraseFromLedger(db, tenant, user, today, name));
         return erasure;
       });
-      if (erasure.outcome !== "busy") database?.scrub();
+      if (erasure.outcome === "busy") await database?.makeRoom();
+      else database?.scrub();
       if (erasure.outcome === "more") await nextTurn();
       return erasure;
     },
