@@ -319,6 +319,16 @@ it("holds back a run on a thread until the last slice of its deletion", async ()
   expect((await store.runs(ADMIN, ALL)).data).toHaveLength(1);
 });
 
+it("takes the states of a running run while its thread's deletion is being refused", async () => {
+  const store = await open();
+  const record = await start(store, { threadId: "t" });
+  // The deletion then waits for a checkpoint before it answers.
+  for (let id = 1; id <= 25; id++) await say(store, record, id, "x".repeat(200_000));
+  const states = [{ hook: "mask", state: "kept" }];
+  const both = await Promise.all([store.deleteThread(ADMIN, "t"), store.saveThreadStates(record.run.id, 1, states)]);
+  expect(both).toEqual([{ outcome: "busy", runId: record.run.id }, true]);
+});
+
 it("keeps a thread's states until its last run is deleted, and takes none meanwhile", async () => {
   const store = await open();
   const states = [{ hook: "mask", state: "ERASED" }];

@@ -176,9 +176,12 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
             const thread = ownThread(session.db, scope, threadId);
             if (held && thread?.seq !== held.seq) return { outcome: "deleted" } as const;
             if (!thread) return { outcome: "missing" } as const;
-            held = { session, seq: thread.seq };
-            session.deleting.add(thread.seq);
-            return deleteSlice(session, thread);
+            const slice = deleteSlice(session, thread);
+            if (slice.outcome === "more") {
+              held = { session, seq: thread.seq };
+              session.deleting.add(thread.seq);
+            }
+            return slice;
           });
           if (deletion.outcome === "busy") await database?.makeRoom();
           if (deletion.outcome === "missing" || deletion.outcome === "busy") return deletion;
