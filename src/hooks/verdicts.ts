@@ -3,7 +3,7 @@ import type { JsonObject } from "../schema/json.ts";
 import { isRecord, type Json, toJson } from "../schema/json.ts";
 import { Message, ModelSettings, ToolChoice } from "../schema/messages.ts";
 import { Input, inputMessages, RunRequest } from "../schema/requests.ts";
-import { parseInSteps, stringifyInSteps } from "../util/large-json.ts";
+import { toJsonInSteps } from "../util/large-json.ts";
 import { formatPath } from "../util/mistakes.ts";
 import { STEPWISE } from "../util/validate.ts";
 
@@ -23,9 +23,7 @@ const snapshot = (take: (value: unknown) => Json) =>
   });
 
 const json = snapshot(toJson);
-STEPWISE.set(json, function* (value) {
-  return yield* parseInSteps(yield* stringifyInSteps(value));
-});
+STEPWISE.set(json, toJsonInSteps);
 
 /** For what a tool will be given: JSON would turn `NaN` or `Infinity` into `null`. */
 const finiteJson = snapshot((value) =>
