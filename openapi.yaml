@@ -1079,8 +1079,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "503":
           description: >-
-            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down or `auth`
-            outlasts `limits.admissionMs`.
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
 
             - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
             `limits.admissionMs`.
@@ -1252,8 +1251,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "503":
           description: >-
-            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down or `auth`
-            outlasts `limits.admissionMs`.
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
 
             - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
             `limits.admissionMs`.
@@ -1425,8 +1423,7 @@ paths:
                 $ref: "#/components/schemas/AnthropicError"
         "503":
           description: >-
-            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down or `auth`
-            outlasts `limits.admissionMs`.
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
 
             - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
             `limits.admissionMs`.
@@ -1525,8 +1522,7 @@ paths:
                 $ref: "#/components/schemas/AnthropicError"
         "503":
           description: >-
-            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down or `auth`
-            outlasts `limits.admissionMs`.
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
 
             - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
             `limits.admissionMs`.
@@ -1590,8 +1586,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "503":
           description: >-
-            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down or `auth`
-            outlasts `limits.admissionMs`.
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
 
             - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
             `limits.admissionMs`.
@@ -1670,8 +1665,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "503":
           description: >-
-            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down or `auth`
-            outlasts `limits.admissionMs`.
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
 
             - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
             `limits.admissionMs`.
@@ -2351,8 +2345,7 @@ components:
                   message: the server failed
     Error503:
       description: >-
-        - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down or `auth` outlasts
-        `limits.admissionMs`.
+        - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
 
         - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
         `limits.admissionMs`.
@@ -2370,7 +2363,7 @@ components:
               value:
                 error:
                   code: auth_unavailable
-                  message: credentials cannot be checked just now, as when a JWKS server is down or `auth` outlasts `limits.admissionMs`
+                  message: credentials cannot be checked just now, as when a JWKS server is down
             overloaded:
               value:
                 error:

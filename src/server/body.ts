@@ -11,11 +11,14 @@ const ONE_PIECE_BYTES = 256 * 1024;
 /** What fits in the default `bodyBytes`. The room beyond that is for files, and as tiny values it would take gigabytes. */
 const MAX_VALUES = 2 ** 21;
 
+/** More than fit in the default `bodyBytes`. The engine lists an object's keys in one piece: some 50 ms for these. */
+const MAX_KEYS = 600_000;
+
 /** Reads a body of at most `maxBytes` as JSON, whatever its content type says. */
 export async function readJsonBody(
   request: Request,
   maxBytes: number,
-  { bodyBytes, jsonDepth }: Limits,
+  limits: Limits,
 ): Promise<{ json: Json; bytes: number }> {
   const bytes = await readBytes(request, maxBytes);
   const isSmall = bytes.length <= ONE_PIECE_BYTES;
@@ -24,8 +27,8 @@ export async function readJsonBody(
   try {
     if (isSmall) {
       json = JSON.parse(text);
-      if (nestsDeeper(json, jsonDepth)) throw tooDeep(jsonDepth);
-    } else json = await parseLarge(text, Math.max(MAX_VALUES, bodyBytes / 2), jsonDepth);
+      if (nestsDeeper(json, limits.jsonDepth)) throw tooDeep(limits.jsonDepth);
+    } else json = await parseLarge(text, limits);
   } catch (error) {
     if (error instanceof Refusal) throw error;
     if (text.trim() === "") throw invalid("the body is empty; send a JSON object");
@@ -38,12 +41,17 @@ export function requireWithin(bytes: number, limit: number): void {
   if (bytes > limit) throw new Refusal("too_large", `the body is larger than ${limit} bytes`);
 }
 
-async function parseLarge(text: string, maxValues: number, maxDepth: number): Promise<Json> {
+/** The most keys that one object of a request may have. Whatever fits in `bodyBytes` is within it. */
+export const maxKeys = ({ bodyBytes }: Limits): number => Math.max(MAX_KEYS, Math.floor(bodyBytes / 7));
+
+async function parseLarge(text: string, limits: Limits): Promise<Json> {
+  const maxValues = Math.max(MAX_VALUES, limits.bodyBytes / 2);
   let total = 0;
-  function measure(values: number, depth: number): void {
+  function measure(values: number, depth: number, width: number): void {
     total += values;
-    if (depth > maxDepth) throw tooDeep(maxDepth);
+    if (depth > limits.jsonDepth) throw tooDeep(limits.jsonDepth);
     if (total > maxValues) throw invalid(`the body has more than ${maxValues} JSON values`);
+    if (width > maxKeys(limits)) throw invalid(`an object in the body has more than ${maxKeys(limits)} keys`);
   }
   await nextTurn();
   return inSlices(parseInSteps(text, { measure }));

@@ -224,8 +224,11 @@ const STEP_CHARS = 32_768;
 export interface JsonRules {
   /** Parses a piece of the text. */
   parse?(text: string): Json;
-  /** Is told, as the text is read, how many more values there were and how deep the deepest lies. It may throw. */
-  measure?(values: number, depth: number): void;
+  /**
+   * Is told, as the text is read, how many more values there were, how deep the deepest lies, and how many keys the
+   * widest of the long objects has. It may throw.
+   */
+  measure?(values: number, depth: number, width: number): void;
 }
 
 /** An array or object whose end has not been read. */
@@ -237,6 +240,7 @@ interface Opening {
   /** Only one that is parsed in pieces has these. `from` is then at a comma, unless it has no members yet. */
   value?: Container;
   hasMembers?: boolean;
+  width?: number;
 }
 
 /** `JSON.parse`, in steps. It only finds where the text can be cut, and the engine parses and judges each piece. */
@@ -245,6 +249,7 @@ export function* parseInSteps(text: string, { parse = JSON.parse, measure }: Jso
   const stack: Opening[] = [];
   /** How many openings, from the outermost, have a `value`. */
   let built = 0;
+  let width = 0;
   let root: { value: unknown; end: number } | undefined;
 
   /** Parses members of an opening. `tail` completes the last of them. */
@@ -261,10 +266,15 @@ export function* parseInSteps(text: string, { parse = JSON.parse, measure }: Jso
 
   function flush(opening: Opening, to: number): void {
     const members = membersOf(opening, opening.from, to);
+    opening.value ??= (Array.isArray(members) ? [] : {}) as Container;
     const { value } = opening;
-    if (!value) opening.value = members;
-    else if (Array.isArray(value)) for (const member of members as unknown as unknown[]) value.push(member);
-    else for (const key of Object.keys(members)) setKey(value, key, members[key]);
+    if (Array.isArray(value)) for (const member of members as unknown as unknown[]) value.push(member);
+    else {
+      const keys = Object.keys(members);
+      for (const key of keys) setKey(value, key, members[key]);
+      opening.width = (opening.width ?? 0) + keys.length;
+      width = Math.max(width, opening.width);
+    }
     opening.from = opening.last = to;
   }
 
@@ -336,7 +346,7 @@ export function* parseInSteps(text: string, { parse = JSON.parse, measure }: Jso
         if (opening?.value) close(opening, at);
       }
     }
-    measure?.(values, depth);
+    measure?.(values, depth, width);
     if (at < text.length) build();
     if (at < text.length && stringAt >= 0) at = yield* readString(stringAt);
     stringAt = -1;

@@ -60,6 +60,21 @@ describe("a request body", () => {
     });
   });
 
+  test("may have 600,000 keys in one object, and a call's wider arguments stay text", async () => {
+    const server = await serveScript(["ok"], { accepts: ["files", "tools"] });
+    const wide = (width: number) => `{${Array.from({ length: width }, (_, i) => `"${i}":0`)}}`;
+    const refusalOf = async (width: number) => (await server.post("/v1/runs", `{"input":${wide(width)}}`)).body.error;
+    expect((await refusalOf(600_000)).message).toMatch(/^input: /);
+    expect((await refusalOf(600_001)).message).toBe("an object in the body has more than 600000 keys");
+
+    const input = [
+      { type: "function_call", call_id: "c", name: "f", arguments: wide(600_001) },
+      { type: "function_call_output", call_id: "c", output: "" },
+    ];
+    await server.post("/v1/responses", { model: "main", input });
+    expect(typeof server.model.requests[0].messages[0].toolCalls[0].input).toBe("string");
+  });
+
   test("that is not UTF-8 is refused rather than mangled", async () => {
     const { url } = await serveScript(echo);
     const response = await fetch(`${url}/v1/runs`, { method: "POST", body: Buffer.from(json, "latin1") });

@@ -59,8 +59,7 @@ const MEANINGS: Record<ErrorCode, string> = {
   too_large: "the body is over `limits.bodyBytes`, or `limits.fileBodyBytes`",
   idempotency_mismatch: "the Idempotency-Key was used with a different request",
   over_budget: "the tenant or the user is past `limits.tokensPerDay`",
-  auth_unavailable:
-    "credentials cannot be checked just now, as when a JWKS server is down or `auth` outlasts `limits.admissionMs`",
+  auth_unavailable: "credentials cannot be checked just now, as when a JWKS server is down",
   rate_limited: "the tenant is over `limits.runsPerMinute`",
   hook_error: "a hook failed before there was a run",
   secret_mismatch: "the paused run was sealed with another secret",

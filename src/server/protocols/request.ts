@@ -31,6 +31,7 @@ import { isPromise } from "../../util/async.ts";
 import { parseInSteps } from "../../util/large-json.ts";
 import { inSlices, isStepDue, type Steps } from "../../util/pace.ts";
 import { validate } from "../../util/validate.ts";
+import { maxKeys } from "../body.ts";
 import type { Env } from "../env.ts";
 import { startRun, streamRun } from "../respond.ts";
 
@@ -99,12 +100,12 @@ export class ProtocolRequest implements ParseContext {
 
   *readArguments(text: string, isLoose = false): Steps<Json> {
     const { jsonDepth } = this.#runtime.limits;
-    const measure = (values: number, depth: number) => {
+    const measure = (values: number, depth: number, width: number) => {
       this.#argumentValues += values;
       if (this.#argumentValues > MAX_ARGUMENT_VALUES) {
         throw new Refusal("too_large", `the calls' arguments hold more than ${MAX_ARGUMENT_VALUES} values`);
       }
-      if (depth > jsonDepth) throw new RangeError();
+      if (depth > jsonDepth || width > maxKeys(this.#runtime.limits)) throw new RangeError();
     };
     const parseExactly = (piece: string) => {
       const parsed = readJson(piece, jsonDepth);
