@@ -180,7 +180,7 @@ describe("a long list is parsed a few items to a step, and as zod would parse it
     ["in a union", z.union([z.string(), list]), items],
     [
       "in a discriminated union",
-      z.discriminatedUnion("tag", [tagged("a", z.string()), tagged("b", list)]),
+      z.discriminatedUnion("tag", [tagged("a", z.string()).transform(String), tagged("b", list)]),
       { tag: "b", of: items },
     ],
   ];
