@@ -2,7 +2,7 @@ import type { ModelMessage, ModelRequest, ToolSpec } from "../models/model.ts";
 import type { JsonObject } from "../schema/json.ts";
 import type { ModelSettings, ToolChoice } from "../schema/messages.ts";
 import { givenParts } from "../schema/parts.ts";
-import { mapInSteps, type Steps } from "../util/pace.ts";
+import type { Steps } from "../util/pace.ts";
 import type { Decoder, Emit } from "./decoder.ts";
 import { fitOutputSchema, fitToolSchema } from "./fit/schemas.ts";
 import { type FitTurn, fitTurns, type TakesFile, type TurnRules } from "./fit/turns.ts";
@@ -74,7 +74,7 @@ export function* fitRequest(request: ModelRequest, rules: TurnRules): Steps<FitR
   const output = request.output && fitOutputSchema(request.output.schema);
   return {
     instructions: request.instructions,
-    turns: yield* fitTurns(yield* mapInSteps(request.messages, withoutCallersParts), rules, wrapped),
+    turns: yield* fitTurns(request.messages.map(withoutCallersParts), rules, wrapped),
     tools,
     toolChoice: tools.length > 0 ? request.toolChoice : undefined,
     settings: tools.length > 0 ? request.settings : { ...request.settings, parallelToolCalls: undefined },

@@ -1,9 +1,9 @@
 import type { Limits } from "../runtime/config/config.ts";
 import { Refusal } from "../schema/errors.ts";
 import { type Json, nestsDeeper } from "../schema/json.ts";
-import { decodeInSteps, decoderFor } from "../util/encoding.ts";
+import { decodeInSteps, decoderFor, decodeText } from "../util/encoding.ts";
 import { parseInSteps } from "../util/large-json.ts";
-import { atOnce, inSlices, nextTurn, type Steps } from "../util/pace.ts";
+import { inSlices, nextTurn } from "../util/pace.ts";
 
 /** JSON of up to this many bytes is parsed in one piece, which at worst takes some 20 ms. */
 const ONE_PIECE_BYTES = 256 * 1024;
@@ -21,20 +21,17 @@ export async function readJsonBody(
   limits: Limits,
 ): Promise<{ json: Json; bytes: number }> {
   const bytes = await readBytes(request, maxBytes);
-  const isSmall = bytes.length <= ONE_PIECE_BYTES;
-  const text = isSmall ? atOnce(decode(bytes)) : await inSlices(decode(bytes));
-  let json: Json;
+  const isLarge = bytes.length > ONE_PIECE_BYTES;
+  let text: string | undefined;
   try {
-    if (isSmall) {
-      json = JSON.parse(text);
-      if (nestsDeeper(json, limits.jsonDepth)) throw tooDeep(limits.jsonDepth);
-    } else json = await parseLarge(text, limits);
+    text = isLarge ? await inSlices(decodeInSteps(bytes, decoderFor(bytes))) : decodeText(bytes);
+    return { json: isLarge ? await parseLarge(text, limits) : parseSmall(text, limits), bytes: bytes.length };
   } catch (error) {
     if (error instanceof Refusal) throw error;
+    if (text === undefined) throw invalid("the body is not valid UTF-8");
     if (text.trim() === "") throw invalid("the body is empty; send a JSON object");
     throw invalid(`the body is not valid JSON (${(error as Error).message.slice(0, 120)})`);
   }
-  return { json, bytes: bytes.length };
 }
 
 export function requireWithin(bytes: number, limit: number): void {
@@ -43,6 +40,12 @@ export function requireWithin(bytes: number, limit: number): void {
 
 /** The most keys that one object of a request may have. Whatever fits in `bodyBytes` is within it. */
 export const maxKeys = ({ bodyBytes }: Limits): number => Math.max(MAX_KEYS, Math.floor(bodyBytes / 7));
+
+function parseSmall(text: string, { jsonDepth }: Limits): Json {
+  const json = JSON.parse(text);
+  if (nestsDeeper(json, jsonDepth)) throw tooDeep(jsonDepth);
+  return json;
+}
 
 async function parseLarge(text: string, limits: Limits): Promise<Json> {
   const maxValues = Math.max(MAX_VALUES, limits.bodyBytes / 2);
@@ -78,14 +81,6 @@ async function readBytes(request: Request, limit: number): Promise<Uint8Array> {
     return new Uint8Array(await new Blob(chunks).arrayBuffer());
   } catch (error) {
     throw error instanceof Refusal ? error : invalid("the body could not be read to its end");
-  }
-}
-
-function* decode(bytes: Uint8Array): Steps<string> {
-  try {
-    return yield* decodeInSteps(bytes, decoderFor(bytes));
-  } catch {
-    throw invalid("the body is not valid UTF-8");
   }
 }
 

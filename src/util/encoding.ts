@@ -1,4 +1,4 @@
-import { atOnce, type Steps } from "./pace.ts";
+import type { Steps } from "./pace.ts";
 
 export type Bytes = Uint8Array<ArrayBuffer>;
 
@@ -33,7 +33,7 @@ export const base64ToText = (data: string): string => new TextDecoder().decode(f
  * is dropped. Throws on bytes that are not valid.
  */
 export function decodeText(bytes: Uint8Array): string {
-  return atOnce(decodeInSteps(bytes, decoderFor(bytes)));
+  return decoderFor(bytes).decode(bytes);
 }
 
 const STEP_BYTES = 384 * 1024;
@@ -49,7 +49,8 @@ export function* decodeInSteps(bytes: Uint8Array, decoder: TextDecoder = new Tex
 }
 
 /** The one place that chooses how a caller's bytes are read. A byte order mark wins over `charset`. */
-export function decoderFor([a, b, c]: Uint8Array, charset = "utf-8"): TextDecoder {
+export function decoderFor(bytes: Uint8Array, charset = "utf-8"): TextDecoder {
+  const { 0: a, 1: b, 2: c } = bytes;
   let encoding = charset;
   if (a === 0xff && b === 0xfe) encoding = "utf-16le";
   else if (a === 0xfe && b === 0xff) encoding = "utf-16be";

@@ -164,53 +164,48 @@ export interface JsonStyle {
 const PLAIN: JsonStyle = { write: (value) => JSON.stringify(value) };
 
 /** `JSON.stringify`, in steps. It stops once it has more than `enough` characters, and only those are right. */
-export function* stringifyInSteps(
-  root: unknown,
-  { write, order }: JsonStyle = PLAIN,
-  enough = Infinity,
-): Steps<string> {
-  if (!isHeavy(root)) return write(root);
-  const open = new Set<unknown>();
+export function* stringifyInSteps(root: unknown, style: JsonStyle = PLAIN, enough = Infinity): Steps<string> {
+  return isHeavy(root) ? yield* writeHeavy(root, enough, style, new Set()) : style.write(root);
+}
 
-  function* writeHeavy(value: unknown, left: number): Steps<string> {
-    if (typeof value === "string") {
-      let text = "";
-      for (const slice of slicesOf(value)) {
-        if (text.length > left) break;
-        text += write(slice).slice(1, -1);
-        yield;
-      }
-      return `"${text}"`;
-    }
-    // A cycle is left to `write`, which throws.
-    if (!isPlain(value) || typeof value.toJSON === "function" || open.has(value)) return write(value);
-    open.add(value);
-    let keys = yield* keysOf(value);
-    if (keys && order) keys = yield* order(keys);
+/** `open` has the containers that `value` is in. */
+function* writeHeavy(value: unknown, left: number, style: JsonStyle, open: Set<unknown>): Steps<string> {
+  const { write, order } = style;
+  if (typeof value === "string") {
     let text = "";
-    for (const { start, end, isHeavy } of batchesOf(value, keys)) {
+    for (const slice of slicesOf(value)) {
       if (text.length > left) break;
-      const members: string[] = [];
-      if (!keys && !isHeavy) members.push(write((value as unknown as unknown[]).slice(start, end)).slice(1, -1));
-      else {
-        for (let i = start; i < end; i++) {
-          const key = keys?.[i];
-          const child: string | undefined = isHeavy
-            ? yield* writeHeavy(value[key ?? i], left - text.length)
-            : write(value[key ?? i]);
-          if (key === undefined) members.push(child ?? "null");
-          else if (child !== undefined) members.push(`${write(key)}:${child}`);
-        }
-      }
-      // `join` would copy a heavy member once for each level that it is in.
-      if (members.length > 0) text += (text && ",") + (isHeavy ? members[0] : members.join());
+      text += write(slice).slice(1, -1);
       yield;
     }
-    open.delete(value);
-    return keys ? `{${text}}` : `[${text}]`;
+    return `"${text}"`;
   }
-
-  return yield* writeHeavy(root, enough);
+  // A cycle is left to `write`, which throws.
+  if (!isPlain(value) || typeof value.toJSON === "function" || open.has(value)) return write(value);
+  open.add(value);
+  let keys = yield* keysOf(value);
+  if (keys && order) keys = yield* order(keys);
+  let text = "";
+  for (const { start, end, isHeavy } of batchesOf(value, keys)) {
+    if (text.length > left) break;
+    const members: string[] = [];
+    if (!keys && !isHeavy) members.push(write((value as unknown as unknown[]).slice(start, end)).slice(1, -1));
+    else {
+      for (let i = start; i < end; i++) {
+        const key = keys?.[i];
+        const child: string | undefined = isHeavy
+          ? yield* writeHeavy(value[key ?? i], left - text.length, style, open)
+          : write(value[key ?? i]);
+        if (key === undefined) members.push(child ?? "null");
+        else if (child !== undefined) members.push(`${write(key)}:${child}`);
+      }
+    }
+    // `join` would copy a heavy member once for each level that it is in.
+    if (members.length > 0) text += (text && ",") + (isHeavy ? members[0] : members.join());
+    yield;
+  }
+  open.delete(value);
+  return keys ? `{${text}}` : `[${text}]`;
 }
 
 /** `jsonText`, in steps. */

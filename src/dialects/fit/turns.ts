@@ -121,12 +121,12 @@ export function* fitTurns(
       add({ role: "user", content: join([message.content, ...texts]), files: media });
     } else if (message.content.trim() || message.toolCalls?.length) {
       if (unanswered.size > 0) yield* endResults();
-      add({ ...message, toolCalls: message.toolCalls ? yield* mapInSteps(message.toolCalls, fitCall) : [] });
+      add({ ...message, toolCalls: message.toolCalls?.length ? yield* mapInSteps(message.toolCalls, fitCall) : [] });
     }
   }
   if (unanswered.size > 0) yield* endResults();
   if (turns.length === 0) turns.push({ role: "user", content: "" });
-  return yield* mapInSteps(turns, (turn) =>
+  return turns.map((turn) =>
     turn.role === "user" && !turn.content.trim() && !turn.files?.length ? { ...turn, content: EMPTY } : turn,
   );
 }

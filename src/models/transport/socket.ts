@@ -1,6 +1,6 @@
 import type { Socket, SocketHandler } from "bun";
 import { STEP_LENGTH, slicesOf } from "../../util/large-text.ts";
-import { inSlicesIfLong, type Steps } from "../../util/pace.ts";
+import { inSlices, type Steps } from "../../util/pace.ts";
 import { decompressed, type HttpResponse, type Post, type Target } from "./response.ts";
 import { ResponseParser } from "./response-parser.ts";
 
@@ -33,28 +33,37 @@ export function postOverSocket({ url, headers }: Target): Post {
     return exchange.response();
   }
 
-  return (body, signal) => {
-    const request = inSlicesIfLong(encodeRequest(head, body), signal);
-    return request instanceof Promise ? request.then((bytes) => send(bytes, signal)) : send(request, signal);
-  };
-}
+  /** The body is encoded straight into its place, since joining it to the head would first copy all of it. */
+  function startRequest(bodyBytes: number): Buffer {
+    const start = `${head}content-length: ${bodyBytes}\r\n\r\n`;
+    const request = Buffer.allocUnsafe(Buffer.byteLength(start) + bodyBytes);
+    request.write(start);
+    return request;
+  }
 
-/** The body is encoded straight into its place, since joining it to the head would first copy all of it. */
-function* encodeRequest(head: string, body: string): Steps<Buffer> {
-  const slices = body.length > STEP_LENGTH ? [...slicesOf(body)] : [body];
-  let length = 0;
-  for (const slice of slices) {
-    length += Buffer.byteLength(slice);
-    if (slices.length > 1) yield;
+  function* encodeLong(body: string): Steps<Buffer> {
+    let left = 0;
+    for (const slice of slicesOf(body)) {
+      left += Buffer.byteLength(slice);
+      yield;
+    }
+    const request = startRequest(left);
+    for (const slice of slicesOf(body)) {
+      left -= request.write(slice, request.length - left);
+      yield;
+    }
+    return request;
   }
-  const start = `${head}content-length: ${length}\r\n\r\n`;
-  const bytes = Buffer.allocUnsafe(Buffer.byteLength(start) + length);
-  let at = bytes.write(start);
-  for (const slice of slices) {
-    at += bytes.write(slice, at);
-    if (slices.length > 1) yield;
-  }
-  return bytes;
+
+  return (body, signal) => {
+    if (body.length > STEP_LENGTH) {
+      return Promise.resolve(inSlices(encodeLong(body), signal)).then((request) => send(request, signal));
+    }
+    const bodyBytes = Buffer.byteLength(body);
+    const request = startRequest(bodyBytes);
+    request.write(body, request.length - bodyBytes);
+    return send(request, signal);
+  };
 }
 
 const HANDLER: SocketHandler<Connection["data"]> = {

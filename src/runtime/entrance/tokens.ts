@@ -56,7 +56,7 @@ function* fileTokens({ mediaType, data }: MessageFile): Steps<number> {
 }
 
 export function* estimateTokens(instructions: string, messages: readonly Message[]): Steps<number> {
-  let tokens = yield* tokensIn(instructions);
+  let tokens = instructions.length <= STEP_LENGTH ? textTokens(instructions) : yield* tokensIn(instructions);
   for (const message of messages) {
     if (message.files) for (const count of yield* mapEach(message.files, fileTokens)) tokens += count;
     if (message.role !== "tool" && message.toolCalls)
