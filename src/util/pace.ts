@@ -7,9 +7,17 @@ export const SLICE_LENGTH = 4096;
 /** Call it after each piece of work, and await what it gives, if anything. */
 export type Pacer = () => Promise<void> | undefined;
 
-/** A timer would idle for a millisecond at each turn, so it is only for engines with no `setImmediate`. */
-const defer: (resume: () => void) => unknown =
-  (globalThis as { setImmediate?: (resume: () => void) => unknown }).setImmediate ?? setTimeout;
+const { setImmediate: immediate } = globalThis as { setImmediate?: (resume: () => void) => unknown };
+let turns = 0;
+
+/**
+ * A timer idles for a millisecond, so it is mostly for engines with no `setImmediate`. But Deno looks at its sockets
+ * only when it idles, or after some sixty turns, so there every eighth turn is a timer.
+ */
+function defer(resume: () => void): void {
+  if (!immediate || ("Deno" in globalThis && ++turns % 8 === 0)) setTimeout(resume);
+  else immediate(resume);
+}
 
 export const nextTurn = (): Promise<void> => new Promise((resolve) => defer(resolve));
 

@@ -1,7 +1,7 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
 import * as z from "zod";
 import { mayReadRun, owns } from "../../schema/scope.ts";
 import { parseOptions } from "../../util/mistakes.ts";
+import { nextTurn } from "../../util/pace.ts";
 import { createWatchers } from "../common.ts";
 import { dayOf, erasedName } from "../ledger.ts";
 import { sizeOf } from "../pages.ts";
