@@ -1,4 +1,5 @@
-// npm run stress [-- --short] [--seed N] [--only sqlite|postgres|load|properties]
+// npm run stress [-- --short] [--seed N] [--only sqlite|postgres|load|large|properties]
+// npm run stress -- --only large [--case REGEXP] [--deno]
 //
 // The seed fixes what each client and the killer choose. Where a kill lands also depends on the machine's timing.
 
@@ -7,20 +8,27 @@ import { skipPostgres, startPostgres, type TestPostgres } from "../test/support/
 import { sendBadRequests } from "./bad-requests.ts";
 import { type Defer, startCluster } from "./cluster.ts";
 import { killUnderLoad } from "./kills.ts";
+import { sendLargeInput } from "./large/large.ts";
 import { applyLoad } from "./load/load.ts";
 import { checkProperties } from "./properties.ts";
 import { report } from "./report.ts";
 
-const PARTS = ["sqlite", "postgres", "load", "properties"] as const;
+const PARTS = ["sqlite", "postgres", "load", "large", "properties"] as const;
 const FULL = { kills: 100, clients: 50, requests: 10_000, cases: 600, minutes: 30 };
 const SHORT = { kills: 5, clients: 20, requests: 1000, cases: 8, minutes: 6 };
 
 const { values: flags } = parseArgs({
-  options: { short: { type: "boolean" }, seed: { type: "string", default: "1" }, only: { type: "string" } },
+  options: {
+    short: { type: "boolean" },
+    seed: { type: "string", default: "1" },
+    only: { type: "string" },
+    case: { type: "string" },
+    deno: { type: "boolean" },
+  },
 });
 const parts = PARTS.filter((part) => part === (flags.only ?? part));
 if (!/^\d+$/.test(flags.seed) || parts.length === 0) {
-  console.error("Usage: npm run stress -- [--short] [--seed INTEGER] [--only sqlite|postgres|load|properties]");
+  console.error("Usage: npm run stress -- [--short] [--seed INTEGER] [--only sqlite|postgres|load|large|properties]");
   process.exit(2);
 }
 const seed = Number(flags.seed);
@@ -45,6 +53,7 @@ async function stressAll(): Promise<boolean> {
     sqlite: () => stress(),
     postgres: () => !postgres || stress(postgres),
     load: () => applyLoad(flags.short === true, postgres, cleanUps),
+    large: () => sendLargeInput({ ...flags, seed }, postgres, defer),
     properties: () => checkProperties(seed, cases, postgres),
   };
   let passed = true;
