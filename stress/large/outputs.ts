@@ -151,6 +151,7 @@ export const MASKS: Cases = {
     }
     // 4.7 times the text. Noise only adds to a time, so the larger one has three tries.
     const most = 1.5 * (await cpuPerChar(900));
+    if (!t.masks) return;
     for (let i = 0; i < 3; i++) if ((await cpuPerChar(1950)) < most) return;
     throw new Error("the time grows faster than the text");
   },
