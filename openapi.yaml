@@ -3209,6 +3209,8 @@ components:
               - output
               - files
               - thread
+              - passthrough
+              - hostedTools
         modes:
           type: array
           items:

@@ -18,8 +18,21 @@ export const Role = z.enum(["user", "approver", "admin"]);
 export type Role = z.infer<typeof Role>;
 
 /** What an agent may let its callers send. */
-export const Acceptable = z.enum(["instructions", "settings", "model", "tools", "output", "files", "thread"]);
+export const Acceptable = z.enum([
+  "instructions",
+  "settings",
+  "model",
+  "tools",
+  "output",
+  "files",
+  "thread",
+  "passthrough",
+  "hostedTools",
+]);
 export type Acceptable = z.infer<typeof Acceptable>;
+
+/** The providers' wire formats, which the gateway serves and the built-in models speak. */
+export type Protocol = "chat" | "responses" | "messages";
 
 export const ToolStatus = z.enum(["ok", "error", "blocked", "denied"]);
 export type ToolStatus = z.infer<typeof ToolStatus>;

@@ -39,6 +39,10 @@ export class ResponseParser {
     return joined;
   }
 
+  headerNames(): string[] {
+    return this.#lowerCaseHeaders.match(/^[^:\n]+/gm) ?? [];
+  }
+
   /** Gives the part of the body that is in `bytes`, gathered in place so that one read stays one read. */
   feed(bytes: Buffer): Uint8Array {
     let at = 0;

@@ -9,6 +9,8 @@ export interface Target {
 export interface HttpResponse {
   status: number;
   header(name: string): string | null | undefined;
+  /** In lower case. */
+  headerNames(): Iterable<string>;
   /** The next read of the body, or undefined at its end. While nobody asks for one, the provider is held back. */
   read(): Promise<Uint8Array | undefined>;
   /** All of the body has come, though it may not have been read. Not every transport can tell. */
@@ -17,8 +19,11 @@ export interface HttpResponse {
   close(): void;
 }
 
-/** Redirects are not followed: they would carry the key to wherever they point. */
-export type Post = (body: string, signal: AbortSignal) => Promise<HttpResponse>;
+/**
+ * Redirects are not followed: they would carry the key to wherever they point. `headers` are for this request alone, over
+ * the target's. Their names must be in lower case, and their values on one line.
+ */
+export type Post = (body: string, signal: AbortSignal, headers?: Target["headers"]) => Promise<HttpResponse>;
 
 /** By `content-encoding`. As in `fetch`, a body with any other is read as it is. */
 const COMPRESSIONS = new Map<string | undefined, string>([
@@ -42,5 +47,11 @@ export function decompressed(response: HttpResponse): HttpResponse {
   });
   const reader = body.pipeThrough(new DecompressionStream(format as CompressionFormat)).getReader();
   const { status, header, close } = response;
-  return { status, header, close, read: async () => (await reader.read()).value };
+  return {
+    status,
+    header,
+    headerNames: () => response.headerNames(),
+    close,
+    read: async () => (await reader.read()).value,
+  };
 }

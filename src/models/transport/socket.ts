@@ -16,9 +16,15 @@ type Connection = Socket<{ pool: Set<Connection>; exchange: Exchange | undefined
 export function postOverSocket({ url, headers }: Target): Post {
   const tls = url.protocol === "https:";
   const address = { hostname: url.hostname.replace(/^\[|\]$/g, ""), port: Number(url.port || (tls ? 443 : 80)), tls };
-  const fields = Object.entries({ host: url.host, ...headers }).map(([name, value]) => `${name}: ${value}\r\n`);
-  const head = `POST ${url.pathname}${url.search} HTTP/1.1\r\n${fields.join("")}`;
+  const usualHead = headWith({});
   const pool = new Set<Connection>();
+
+  function headWith(own: Target["headers"]): string {
+    const fields = Object.entries({ host: url.host, ...headers, ...own }).map(
+      ([name, value]) => `${name}: ${value}\r\n`,
+    );
+    return `POST ${url.pathname}${url.search} HTTP/1.1\r\n${fields.join("")}`;
+  }
 
   function send(request: Buffer, signal: AbortSignal): Promise<HttpResponse> {
     const exchange = new Exchange(request, signal);
@@ -34,20 +40,20 @@ export function postOverSocket({ url, headers }: Target): Post {
   }
 
   /** The body is encoded straight into its place, since joining it to the head would first copy all of it. */
-  function startRequest(bodyBytes: number): Buffer {
+  function startRequest(head: string, bodyBytes: number): Buffer {
     const start = `${head}content-length: ${bodyBytes}\r\n\r\n`;
     const request = Buffer.allocUnsafe(Buffer.byteLength(start) + bodyBytes);
     request.write(start);
     return request;
   }
 
-  function* encodeLong(body: string): Steps<Buffer> {
+  function* encodeLong(head: string, body: string): Steps<Buffer> {
     let left = 0;
     for (const slice of slicesOf(body)) {
       left += Buffer.byteLength(slice);
       yield;
     }
-    const request = startRequest(left);
+    const request = startRequest(head, left);
     for (const slice of slicesOf(body)) {
       left -= request.write(slice, request.length - left);
       yield;
@@ -55,12 +61,13 @@ export function postOverSocket({ url, headers }: Target): Post {
     return request;
   }
 
-  return (body, signal) => {
+  return (body, signal, own) => {
+    const head = own ? headWith(own) : usualHead;
     if (body.length > STEP_LENGTH) {
-      return Promise.resolve(inSlices(encodeLong(body), signal)).then((request) => send(request, signal));
+      return Promise.resolve(inSlices(encodeLong(head, body), signal)).then((request) => send(request, signal));
     }
     const bodyBytes = Buffer.byteLength(body);
-    const request = startRequest(bodyBytes);
+    const request = startRequest(head, bodyBytes);
     request.write(body, request.length - bodyBytes);
     return send(request, signal);
   };
@@ -112,6 +119,10 @@ class Exchange implements HttpResponse {
   }
 
   readonly header = (name: string): string | undefined => this.#parser.header(name);
+
+  headerNames(): string[] {
+    return this.#parser.headerNames();
+  }
 
   /** Resolves when the head has come. */
   async response(): Promise<HttpResponse> {

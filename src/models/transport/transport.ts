@@ -18,8 +18,9 @@ function isProxied({ protocol, hostname }: URL): boolean {
   return !exempt.some((entry) => entry === "*" || `.${hostname}`.endsWith(entry.replace(/^\.?/, ".")));
 }
 
-function postOverFetch({ url, headers }: Target, custom: Fetch | undefined): Post {
-  return async (body, signal) => {
+function postOverFetch({ url, headers: usual }: Target, custom: Fetch | undefined): Post {
+  return async (body, signal, own) => {
+    const headers = own ? { ...usual, ...own } : usual;
     // Bun's own `timeout` would end five minutes of silence, whatever `modelIdleMs` says.
     const init = { method: "POST", headers, body, signal, redirect: "manual", timeout: false } as const;
     const response = await (custom ?? fetch)(url.href, init);
@@ -36,6 +37,7 @@ function postOverFetch({ url, headers }: Target, custom: Fetch | undefined): Pos
     const result: HttpResponse = {
       status: response.status,
       header: (name) => response.headers.get(name),
+      headerNames: () => response.headers.keys(),
       read: () => reader.read().then(({ value }) => value),
       close,
     };
