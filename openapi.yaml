@@ -2801,6 +2801,9 @@ components:
                 - cancelled
                 - error
             - type: "null"
+        stopSequence:
+          description: The one of its `stopSequences` that ended the answer.
+          type: string
         reason:
           description: Why the run was blocked.
           type: string
@@ -2990,6 +2993,9 @@ components:
                 - cancelled
                 - error
             - type: "null"
+        stopSequence:
+          description: The one of its `stopSequences` that ended the answer.
+          type: string
         reason:
           description: Why the run was blocked.
           type: string
@@ -3328,6 +3334,10 @@ components:
           minimum: 0
         cachedInputTokens:
           description: The part of `inputTokens` that was read from the provider's cache.
+          type: integer
+          minimum: 0
+        cacheWriteTokens:
+          description: The part of `inputTokens` that was written to the provider's cache.
           type: integer
           minimum: 0
         reasoningTokens:
@@ -5232,6 +5242,9 @@ components:
             - blocked
             - cancelled
             - error
+        stopSequence:
+          description: The one of its `stopSequences` that ended the answer.
+          type: string
         output:
           type: string
         object:

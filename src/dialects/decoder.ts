@@ -17,6 +17,8 @@ export interface Decoder {
    * A long frame comes with its JSON `parsed`.
    */
   frame(data: string, event: string, parsed?: Json): boolean;
+  /** Reads an answer that is one JSON body. A decoder has this only if its request did not ask for a stream. */
+  whole?(body: string): void;
   /** Whether the provider has said that the answer is whole, so that the stream may end here. */
   complete(): boolean;
   /** Emits the `finish` event and returns true; or returns false, if the answer goes on in another request. */
@@ -39,12 +41,22 @@ export function parseFrame(data: string, event: string, parsed?: Json): Fields {
 /**
  * Some providers say `stop` after calls, or `tool_calls` after none. Between those two, the number of calls decides.
  */
-export function finishEvent(stated: FinishReason, calls: number, usage: Usage, state?: readonly Part[]): ModelEvent {
+export function finishEvent(
+  stated: FinishReason,
+  calls: number,
+  usage: Usage,
+  state?: readonly Part[],
+  stopSequence?: string,
+): ModelEvent {
   const cutShort = stated === "length" || stated === "content_filter";
   const reason = cutShort ? stated : calls > 0 ? "tool_calls" : stated === "tool_calls" ? "stop" : stated;
-  return state === undefined
-    ? { type: "finish", reason, usage }
-    : { type: "finish", reason, usage, state: state as unknown as Json };
+  return {
+    type: "finish",
+    reason,
+    usage,
+    ...(state && { state: state as unknown as Json }),
+    ...(stopSequence && { stopSequence }),
+  };
 }
 
 /** A text of a reply, which its decoder adds to. */

@@ -63,7 +63,7 @@ export interface Problem {
 
 /** How a response ends. If a hook suppressed an event, what only that event says is missing. */
 export type StreamEnding = { usage: Usage | undefined } & (
-  | { status: "completed"; stopReason: StopReason; object: Json | undefined }
+  | { status: "completed"; stopReason: StopReason; stopSequence?: string; object: Json | undefined }
   | { status: "paused"; approvals: Approval[]; toolRequests: ToolRequest[] }
   | { status: "blocked" | "cancelled" | "failed"; problem: Problem }
 );
@@ -93,9 +93,10 @@ export interface WholeBlock extends TextBlock {
 /** How a response that is not an error ends. */
 export interface ResponseFinish {
   reason: Exclude<FinishReason, "other">;
+  stopSequence?: string;
   /** For the caller to run, under the ids that it is to send back. */
   calls: ToolRequest[];
-  /** Why a hook blocked the run. */
+  /** Why a hook blocked the run, or that the model refused a typed answer. */
   refusal?: string;
   usage: Usage | undefined;
 }
@@ -154,6 +155,7 @@ export class RunEncoder {
   #usage: Usage | undefined;
   #object: Json | undefined;
   #stopReason: StopReason = "end";
+  #stopSequence: string | undefined;
   /** What `run.complete`, `run.cancelled` or `run.error` said, by the ending that it explains. */
   readonly #reasons = new Map<string, string | undefined>();
   #text: string;
@@ -226,6 +228,7 @@ export class RunEncoder {
         this.#object = frame.object;
         this.#usage = frame.usage;
         this.#stopReason = frame.stopReason;
+        this.#stopSequence = frame.stopSequence;
         this.#reasons.set("blocked", frame.reason);
         break;
       case "run.cancelled":
@@ -252,7 +255,8 @@ export class RunEncoder {
       return { status, usage, problem: stoppedProblem(status, this.#reasons.get(status)) };
     }
     this.#endStep(status === "paused");
-    if (status === "completed") return { status, usage, stopReason: this.#stopReason, object: this.#object };
+    if (status === "completed")
+      return { status, usage, stopReason: this.#stopReason, stopSequence: this.#stopSequence, object: this.#object };
     return { status, usage, approvals: [...this.#approvals.values()], toolRequests: [...this.#requests.values()] };
   }
 

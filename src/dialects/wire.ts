@@ -32,9 +32,15 @@ export const asCount = (value: unknown, fallback = 0): number =>
   typeof value === "number" && value >= 0 && value <= 2 ** 40 ? Math.round(value) : fallback;
 
 /** A count that the provider did not report stays absent. */
-export function usageOf(inputTokens: number, outputTokens: number, cached: unknown, reasoning: unknown): Usage {
+export function usageOf(
+  inputTokens: number,
+  outputTokens: number,
+  { cached, written, reasoning }: Record<"cached" | "written" | "reasoning", unknown>,
+): Usage {
   const usage: Usage = { inputTokens, outputTokens };
   if (typeof cached === "number") usage.cachedInputTokens = Math.min(asCount(cached), inputTokens);
+  if (typeof written === "number")
+    usage.cacheWriteTokens = Math.min(asCount(written), inputTokens - (usage.cachedInputTokens ?? 0));
   if (typeof reasoning === "number") usage.reasoningTokens = Math.min(asCount(reasoning), outputTokens);
   return usage;
 }

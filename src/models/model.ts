@@ -80,8 +80,9 @@ export type ModelEvent =
   | { type: "arguments"; index: number; text: string }
   /** The last event. `state` is whatever the provider needs back within this run, such as signatures.
    * Only `aroundModel` sees it, and should pass it on unchanged. A count in `usage` that is 0 is estimated.
+   * `stopSequence` is the one of the request's that ended the reply.
    */
-  | { type: "finish"; reason: FinishReason; usage: Usage; state?: Json };
+  | { type: "finish"; reason: FinishReason; usage: Usage; state?: Json; stopSequence?: string };
 
 /** A failed model call. `message` may quote the provider, so it is published only through the hooks. */
 export class ModelError extends Error {

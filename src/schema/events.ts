@@ -51,6 +51,8 @@ export type ToolRequest = z.infer<typeof ToolRequest>;
 
 const object = Json.optional().describe("For typed output, `output` parsed.");
 
+export const stopSequence = z.string().optional().describe("The one of its `stopSequences` that ended the answer.");
+
 const event = <Type extends string, Shape extends z.ZodRawShape>(type: Type, description: string, shape: Shape) =>
   z.object({ type: z.literal(type), ...shape }).meta({ description });
 
@@ -107,6 +109,7 @@ export const RunEvent = z.lazy(() =>
         runId: z.string(),
         status: z.enum(["completed", "blocked"]),
         stopReason: StopReason,
+        stopSequence,
         output: z.string(),
         object,
         usage: Usage,

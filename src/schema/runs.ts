@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { Approval, Failure, StopReason, ToolRequest } from "./events.ts";
+import { Approval, Failure, StopReason, stopSequence, ToolRequest } from "./events.ts";
 import { FileInfo } from "./files.ts";
 import { Json } from "./json.ts";
 import { Acceptable, Mode, Role, RunStatus, ToolStatus } from "./terms.ts";
@@ -48,6 +48,7 @@ export const RunSummary = z
     mode: Mode,
     status: RunStatus,
     stopReason: StopReason.nullable(),
+    stopSequence,
     reason: z.string().optional().describe("Why the run was blocked."),
     output: z.string(),
     object: Json.optional().describe("For typed output, `output` parsed."),

@@ -60,7 +60,7 @@ test.each([
   expect((await collect(model)).finish).toEqual({
     type: "finish",
     reason,
-    usage: { inputTokens: 125, outputTokens: 9, cachedInputTokens: 20 },
+    usage: { inputTokens: 125, outputTokens: 9, cachedInputTokens: 20, cacheWriteTokens: 100 },
   });
 });
 

@@ -184,7 +184,7 @@ describe("the stream", () => {
       { type: "reasoning", text: "b" },
       { type: "text", text: "c" },
       { type: "text", text: "d" },
-      { type: "finish", reason: "stop", usage: USAGE },
+      { type: "finish", reason: "content_filter", usage: USAGE },
     ]);
   });
 

@@ -67,7 +67,11 @@ export function restoreBatches(
             if (text) events.push({ type: "arguments", index, text });
           }
         }
-        events.push(event);
+        // The provider names a stop sequence as it was sent, which is masked.
+        if (event.type === "finish" && event.stopSequence) {
+          const restorer = open(false);
+          events.push({ ...event, stopSequence: restorer.push(event.stopSequence) + restorer.flush() });
+        } else events.push(event);
       }
     }
     return events;

@@ -81,7 +81,7 @@ export function sdkDecoder(emit: Emit, bind: (parts: Part[]) => void): (chunk: F
     parts.push(replyOpaque(AI_SDK, { ...chunk, providerOptions: providerMetadata }));
   }
 
-  function finish({ finishReason, usage }: Fields): void {
+  function finish({ finishReason, usage, providerMetadata }: Fields): void {
     const { unified = finishReason, raw } = asFields(finishReason);
     if (unified === "error" || unified === "interrupted")
       throw reportedError(`its finish reason is "${raw ?? unified}"`);
@@ -95,12 +95,15 @@ export function sdkDecoder(emit: Emit, bind: (parts: Part[]) => void): (chunk: F
     // Specification v2 has these counts beside the totals, and later ones inside them.
     const { inputTokens, outputTokens, cachedInputTokens, reasoningTokens } = asFields(usage);
     const cached = asFields(inputTokens).cacheRead ?? cachedInputTokens;
+    const claude = asFields(asFields(providerMetadata).anthropic);
+    const written = asFields(inputTokens).cacheWrite;
     const reasoning = asFields(outputTokens).reasoning ?? reasoningTokens;
     bind(parts);
     const needed = parts.some(({ type, native }) => type === "opaque" || native?.fields.providerOptions);
     // A provider's package may put anything in its metadata, and a state must be JSON.
     const state = needed ? (toJson(parts) as unknown as Part[]) : undefined;
-    emit(finishEvent(reason, calls, usageOf(total(inputTokens), total(outputTokens), cached, reasoning), state));
+    const counts = usageOf(total(inputTokens), total(outputTokens), { cached, written, reasoning });
+    emit(finishEvent(reason, calls, counts, state, asText(claude.stopSequence)));
   }
 
   return (chunk) => {

@@ -6,7 +6,7 @@ import { reportedError } from "../errors.ts";
 import { readUsage } from "../openai/wire.ts";
 import { asFields, asText, type Fields, nativeOf } from "../wire.ts";
 import { Envelope } from "./envelope.ts";
-import { CHAT, FINISH_REASONS, reasoningParts } from "./wire.ts";
+import { CHAT, readFinishReason, reasoningParts } from "./wire.ts";
 
 /** DeepSeek's and llama.cpp's name for it, or vLLM's and Ollama's. */
 export type ReasoningField = "reasoning_content" | "reasoning";
@@ -20,6 +20,8 @@ export interface Observed {
 export function chatDecoder(emit: Emit, observed: Observed): Decoder {
   let usage = NO_USAGE;
   let reason: FinishReason | undefined;
+  let stopSequence = "";
+  let isRefused = false;
   let calls: CallReader | undefined;
   let reasoningContent: string | undefined;
   let reasoning = "";
@@ -52,6 +54,7 @@ export function chatDecoder(emit: Emit, observed: Observed): Decoder {
     emitText("reasoning", asText(delta.reasoning_content) || delta.reasoning);
     emitContent("text", delta.content);
     emitText("text", delta.refusal);
+    isRefused ||= asText(delta.refusal) !== "";
     if (Array.isArray(delta.tool_calls)) delta.tool_calls.forEach(readCall);
     else if (delta.function_call) readCall({ function: delta.function_call });
 
@@ -86,10 +89,12 @@ export function chatDecoder(emit: Emit, observed: Observed): Decoder {
       readDelta(delta);
       if (!counts && !choice.finish_reason && isOnlyText(delta)) envelope.remember(data, delta.content);
       if (choice.finish_reason) {
-        const stated = FINISH_REASONS.get(asText(choice.finish_reason).toLowerCase()) ?? "other";
+        const stated = readFinishReason(choice.finish_reason);
         if (stated === "failed") throw reportedError(`its finish reason is "${choice.finish_reason}"`);
         // A later `stop` must not make a cut answer look whole.
         if (reason !== "length" && reason !== "content_filter") reason = stated;
+        // These are vLLM's and SGLang's fields. A number in them is a token's id.
+        stopSequence ||= asText(choice.stop_reason ?? choice.matched_stop);
       }
       return false;
     },
@@ -106,7 +111,8 @@ export function chatDecoder(emit: Emit, observed: Observed): Decoder {
       // Only a reply with calls goes back within its run. Its text needs no part, since this format keeps no order.
       const parts = [...reasoningParts(fields), ...made];
       const needed = made.length > 0 && parts.some(({ native }) => Object.keys(native?.fields ?? {}).length > 0);
-      emit(finishEvent(reason ?? "other", made.length, usage, needed ? parts : undefined));
+      const stated = isRefused ? "content_filter" : (reason ?? "other");
+      emit(finishEvent(stated, made.length, usage, needed ? parts : undefined, stopSequence));
       return true;
     },
   };

@@ -22,20 +22,36 @@ export const CHAT = "chat";
 /**
  * hookline's finish reasons are this format's own, so they are written as they are. Servers have more names for them.
  */
-export const FINISH_REASONS = new Map<string, FinishReason | "failed">([
+const FINISH_REASONS = new Map<string, FinishReason | "failed">([
   ["stop", "stop"],
   ["eos", "stop"],
   ["end_turn", "stop"],
+  ["stop_sequence", "stop"],
   ["tool_calls", "tool_calls"],
   ["function_call", "tool_calls"],
   ["length", "length"],
   ["max_tokens", "length"],
   ["model_length", "length"],
   ["content_filter", "content_filter"],
+  ["safety", "content_filter"],
+  ["recitation", "content_filter"],
+  ["blocklist", "content_filter"],
+  ["prohibited_content", "content_filter"],
+  ["spii", "content_filter"],
+  ["refusal", "content_filter"],
+  ["function_call_filter", "failed"],
+  ["malformed_function_call", "failed"],
+  ["unexpected_tool_call", "failed"],
   ["error", "failed"],
   ["abort", "failed"],
   ["insufficient_system_resource", "failed"],
 ]);
+
+/** Gemini adds its own word after a colon, as in `content_filter: RECITATION`. */
+export function readFinishReason(stated: unknown): FinishReason | "failed" {
+  const [kind = ""] = asText(stated).split(":", 1);
+  return FINISH_REASONS.get(kind.trim().toLowerCase()) ?? "other";
+}
 
 /** Reads an entry of a message's `content`, which the parser has checked. */
 export function* toPart(block: Fields, author: Author, path: string): Steps<Part> {

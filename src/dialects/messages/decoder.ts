@@ -24,13 +24,19 @@ interface OpenBlock {
   stop?(): void;
 }
 
-/** Decodes a Messages stream. */
-export function messagesDecoder(emit: Emit, reply: PartialReply, bind: (parts: Part[]) => void): Decoder {
+/** Decodes a Messages stream, or the one message that answers a request which could not ask for a stream. */
+export function messagesDecoder(
+  emit: Emit,
+  reply: PartialReply,
+  bind: (parts: Part[]) => void,
+  isStreamed = true,
+): Decoder {
   const parts = [...reply.parts];
   const open = new Map<unknown, OpenBlock>();
   const counts: Fields = {};
   const countValues = valueCounter("the input of the provider's own calls");
   let stopReason: unknown;
+  let stopSequence: unknown;
   let stopped = false;
   let calls = 0;
 
@@ -108,7 +114,17 @@ export function messagesDecoder(emit: Emit, reply: PartialReply, bind: (parts: P
     return start.type === "tool_use" ? callBlock(start) : opaqueBlock(start);
   }
 
+  function whole(body: string): void {
+    const message = parseFrame(body, "message");
+    if (!Array.isArray(message.content)) return;
+    for (const block of message.content) startBlock(asFields(block)).stop?.();
+    count(message.usage);
+    stopReason = message.stop_reason;
+    stopped = true;
+  }
+
   return {
+    whole: isStreamed ? undefined : whole,
     frame(data, event, parsed) {
       const frame = parseFrame(data, event, parsed);
       switch (frame.type ?? event) {
@@ -130,6 +146,7 @@ export function messagesDecoder(emit: Emit, reply: PartialReply, bind: (parts: P
           break;
         case "message_delta":
           stopReason = asFields(frame.delta).stop_reason ?? stopReason;
+          stopSequence = asFields(frame.delta).stop_sequence ?? stopSequence;
           count(frame.usage);
           break;
         case "message_stop":
@@ -150,7 +167,7 @@ export function messagesDecoder(emit: Emit, reply: PartialReply, bind: (parts: P
       }
       bind(parts);
       const state = parts.some(({ type }) => type === "opaque") ? parts : undefined;
-      emit(finishEvent(readStopReason(stopReason), calls, usage, state));
+      emit(finishEvent(readStopReason(stopReason), calls, usage, state, asText(stopSequence)));
       return true;
     },
   };

@@ -29,11 +29,11 @@ export function messagesEncoder({ id, run }: ResponseHead, request: MessagesRequ
       return {
         ...head,
         content: [...shown, ...finish.calls.map(callOf)],
-        ...stopOf(finish),
+        ...stopOf(finish, request),
         usage: writeUsage(finish.usage),
       };
     },
-    streamed: () => streamEncoder(head, isShown),
+    streamed: () => streamEncoder(head, request, isShown),
   };
 }
 
@@ -43,12 +43,19 @@ function blockOf(kind: TextBlock["kind"], text: string, signature: string): obje
 
 const callOf = (call: ToolRequest) => toBlock({ type: "call", author: "model", call });
 
-function stopOf({ reason, refusal }: ResponseFinish): object {
+function stopOf({ reason, refusal, stopSequence }: ResponseFinish, { stop_sequences: asked }: MessagesRequest): object {
+  // A sequence of the agent's own would mean nothing to the caller.
+  if (Array.isArray(asked) && stopSequence !== undefined && asked.includes(stopSequence))
+    return { stop_reason: "stop_sequence", stop_sequence: stopSequence, stop_details: null };
   const details = refusal === undefined ? null : { type: "refusal", category: null, explanation: refusal };
   return { stop_reason: writeStopReason(reason), stop_sequence: null, stop_details: details };
 }
 
-function streamEncoder(head: object, isShown: (block: TextBlock) => boolean): ReturnType<ResponseEncoder["streamed"]> {
+function streamEncoder(
+  head: object,
+  request: MessagesRequest,
+  isShown: (block: TextBlock) => boolean,
+): ReturnType<ResponseEncoder["streamed"]> {
   let index = -1;
   const start = (content_block: object) => namedEvent("content_block_start", { index: ++index, content_block });
   const delta = (delta: object) => namedEvent("content_block_delta", { index, delta });
@@ -74,7 +81,7 @@ function streamEncoder(head: object, isShown: (block: TextBlock) => boolean): Re
         text += start(callOf({ ...call, input: {} }));
         text += delta({ type: "input_json_delta", partial_json: JSON.stringify(call.input) }) + stop();
       }
-      const last = namedEvent("message_delta", { delta: stopOf(finish), usage: writeUsage(finish.usage) });
+      const last = namedEvent("message_delta", { delta: stopOf(finish, request), usage: writeUsage(finish.usage) });
       return text + last + namedEvent("message_stop");
     },
     fail: (error) => namedEvent("error", anthropicError(error)),

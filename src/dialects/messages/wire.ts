@@ -31,22 +31,24 @@ export const writeStopReason = (reason: KnownReason): string => STOP_REASONS[rea
 
 /** The three counts of input do not overlap: cached tokens are not among `input_tokens`. */
 export function readUsage(counts: Fields): Usage {
-  const cached = counts.cache_read_input_tokens;
-  const input = asCount(counts.input_tokens) + asCount(cached) + asCount(counts.cache_creation_input_tokens);
-  return usageOf(input, asCount(counts.output_tokens), cached, asFields(counts.output_tokens_details).thinking_tokens);
+  const { cache_read_input_tokens: cached, cache_creation_input_tokens: written } = counts;
+  const input = asCount(counts.input_tokens) + asCount(cached) + asCount(written);
+  const reasoning = asFields(counts.output_tokens_details).thinking_tokens;
+  return usageOf(input, asCount(counts.output_tokens), { cached, written, reasoning });
 }
 
 export function writeUsage({
   inputTokens,
   outputTokens,
   cachedInputTokens = 0,
+  cacheWriteTokens = 0,
   reasoningTokens,
 }: Usage = NO_USAGE): object {
   return {
-    input_tokens: Math.max(0, inputTokens - cachedInputTokens),
+    input_tokens: Math.max(0, inputTokens - cachedInputTokens - cacheWriteTokens),
     output_tokens: outputTokens,
     cache_read_input_tokens: cachedInputTokens,
-    cache_creation_input_tokens: 0,
+    cache_creation_input_tokens: cacheWriteTokens,
     ...(reasoningTokens !== undefined && { output_tokens_details: { thinking_tokens: reasoningTokens } }),
   };
 }

@@ -29,23 +29,26 @@ export function readUsage(counts: Fields, before: Usage): Usage {
   const stated = asCount(counts.completion_tokens ?? counts.output_tokens, before.outputTokens);
   const rest = stated > 0 ? Math.max(total - stated, 0) : 0;
   const input = asCount(counts.prompt_tokens ?? counts.input_tokens, before.inputTokens) || rest;
-  const { cached_tokens } = asFields(counts.prompt_tokens_details ?? counts.input_tokens_details);
+  const { cached_tokens, cache_write_tokens } = asFields(counts.prompt_tokens_details ?? counts.input_tokens_details);
   const { reasoning_tokens } = asFields(counts.completion_tokens_details ?? counts.output_tokens_details);
   const cached = cached_tokens ?? counts.prompt_cache_hit_tokens ?? counts.cached_tokens ?? before.cachedInputTokens;
+  // LiteLLM passes Anthropic's count on under its own name.
+  const written = cache_write_tokens ?? counts.cache_creation_input_tokens ?? before.cacheWriteTokens;
   const reasoning = reasoning_tokens ?? counts.reasoning_tokens ?? before.reasoningTokens;
   // xAI and Gemini leave reasoning out of the output's count, though it is in the total and on the bill.
   const apart = asCount(reasoning) > stated ? asCount(reasoning) : 0;
-  return usageOf(input, Math.max(stated + apart, total - input), cached, reasoning);
+  return usageOf(input, Math.max(stated + apart, total - input), { cached, written, reasoning });
 }
 
 /** Writes usage under a format's names for the input and the output. A count that is not known is left out. */
 export function writeUsage(usage: Usage, input: "prompt" | "input", output: "completion" | "output"): Fields {
-  const { inputTokens, outputTokens, cachedInputTokens, reasoningTokens } = usage;
+  const { inputTokens, outputTokens, cachedInputTokens, cacheWriteTokens, reasoningTokens } = usage;
+  const cache = { cached_tokens: cachedInputTokens ?? 0, cache_write_tokens: cacheWriteTokens };
   return {
     [`${input}_tokens`]: inputTokens,
     [`${output}_tokens`]: outputTokens,
     total_tokens: inputTokens + outputTokens,
-    ...(cachedInputTokens !== undefined && { [`${input}_tokens_details`]: { cached_tokens: cachedInputTokens } }),
+    ...((cachedInputTokens ?? cacheWriteTokens) !== undefined && { [`${input}_tokens_details`]: cache }),
     ...(reasoningTokens !== undefined && { [`${output}_tokens_details`]: { reasoning_tokens: reasoningTokens } }),
   };
 }

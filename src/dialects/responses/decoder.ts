@@ -18,6 +18,8 @@ interface OutputItem {
   part?: Part;
   /** What has been passed on of its text, reasoning or arguments. */
   emitted: string;
+  /** A message in which the model says what it is doing. It is no part of the answer, so it is passed on as reasoning. */
+  isCommentary: boolean;
   /** A call's number in the step. */
   index: number;
 }
@@ -27,6 +29,15 @@ const wordsIn = (parts: unknown): string =>
   listOf(parts)
     .map(({ text, refusal }) => asText(text ?? refusal))
     .join("");
+
+const isAside = ({ kind, isCommentary }: OutputItem): boolean => kind === "reasoning" || isCommentary;
+
+/** Commentary is not in the reply's text, so it goes back whole, as the message that it was. */
+function partOf({ part, emitted: text, isCommentary }: OutputItem): Part | [] {
+  if (part?.type !== "text") return part ?? [];
+  if (!isCommentary) return { ...part, text };
+  return text ? replyOpaque(RESPONSES, { ...part.native?.message, content: [{ type: "output_text", text }] }) : [];
+}
 
 /**
  * Decodes a Responses stream. Items of other kinds, such as the calls of tools that the provider runs, are passed over.
@@ -41,19 +52,25 @@ export function responsesDecoder(emit: Emit): Decoder {
   let reason: FinishReason | undefined;
   let usage = NO_USAGE;
   let calls = 0;
+  let isRefused = false;
+  /** The item that the last words came from. */
+  let speaker: OutputItem | undefined;
 
   function find(kind: Kind, position: unknown, id: unknown): OutputItem | undefined {
     const item = byKey.get(id) ?? byKey.get(position);
     return item?.kind === kind ? item : undefined;
   }
 
-  function open(kind: Kind, position: unknown, { id, call_id, name }: Fields): OutputItem {
+  function open(kind: Kind, position: unknown, { id, call_id, name, phase }: Fields): OutputItem {
     const native = nativeOf(RESPONSES);
-    const item: OutputItem = { kind, emitted: "", index: kind === "function_call" ? calls++ : -1 };
+    const isCommentary = kind === "message" && phase === "commentary";
+    const item: OutputItem = { kind, emitted: "", isCommentary, index: kind === "function_call" ? calls++ : -1 };
     // Messages and calls go back without their ids, which would name items that the provider has not stored.
     if (kind === "function_call") item.part = replyCall(call_id, name, native);
-    if (kind === "message")
-      item.part = replyText({ ...native, message: { type: kind, role: "assistant", content: [] } });
+    if (kind === "message") {
+      const message = { type: kind, role: "assistant", content: [], ...(phase ? { phase: phase as Json } : {}) };
+      item.part = replyText({ ...native, message });
+    }
     items.push(item);
     latest.set(kind, item);
     for (const key of [position, id, call_id]) if (key != null) byKey.set(key, item);
@@ -65,7 +82,12 @@ export function responsesDecoder(emit: Emit): Decoder {
     if (text === "") return;
     item.emitted += text;
     if (item.kind === "function_call") emit({ type: "arguments", index: item.index, text });
-    else emit({ type: item.kind === "message" ? "text" : "reasoning", text });
+    else if (!isAside(item)) emit({ type: "text", text });
+    else {
+      const isApart = speaker && speaker !== item && isAside(speaker) && (speaker.isCommentary || item.isCommentary);
+      emit({ type: "reasoning", text: isApart ? `\n\n${text}` : text });
+    }
+    speaker = item;
   }
 
   function itemOf(kind: Kind, frame: Fields): OutputItem {
@@ -86,6 +108,7 @@ export function responsesDecoder(emit: Emit): Decoder {
     const item = (done && find(kind, position, call_id ?? id)) || open(kind, position, fields);
     if (!done) return;
     complete(item, kind === "function_call" ? asText(fields.arguments) : wordsIn(summary) || wordsIn(content));
+    isRefused ||= listOf(content).some(({ type }) => type === "refusal");
     if (phase && item.part?.native?.message) item.part.native.message.phase = phase as Json;
     // With nothing but its id, an item would be looked up, and the provider has not stored it.
     if (kind === "reasoning" && (encrypted_content || wordsIn(content))) {
@@ -112,6 +135,7 @@ export function responsesDecoder(emit: Emit): Decoder {
       switch (type) {
         case "response.output_text.delta":
         case "response.refusal.delta":
+          isRefused ||= type === "response.refusal.delta";
           emitText(itemOf("message", frame), asText(frame.delta));
           break;
         case "response.reasoning_summary_text.delta":
@@ -144,11 +168,9 @@ export function responsesDecoder(emit: Emit): Decoder {
     },
     complete: () => reason !== undefined,
     finish() {
-      const parts = items.flatMap(({ part, emitted }) =>
-        part?.type === "text" ? { ...part, text: emitted } : (part ?? []),
-      );
+      const parts = items.flatMap(partOf);
       const needed = parts.some(({ type, native }) => type === "opaque" || native?.message?.phase);
-      emit(finishEvent(reason ?? "other", calls, usage, needed ? parts : undefined));
+      emit(finishEvent(isRefused ? "content_filter" : (reason ?? "other"), calls, usage, needed ? parts : undefined));
       return true;
     },
   };

@@ -8,7 +8,7 @@ import * as verdicts from "../../hooks/verdicts.ts";
 import type { CallMonitor, Model, ModelEvent, ModelMessage, ModelRequest } from "../../models/model.ts";
 import { ModelError } from "../../models/model.ts";
 import type { Usage } from "../../schema/usage.ts";
-import { addUsage, NO_USAGE } from "../../schema/usage.ts";
+import { addUsage, NO_USAGE, USAGE_PARTS } from "../../schema/usage.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { andThen, isPromise } from "../../util/async.ts";
 import { inSlices, mapInSteps, nextTurn, type Steps, StreamPace } from "../../util/pace.ts";
@@ -269,7 +269,9 @@ class ModelStream implements Batches {
     if (usage.inputTokens > 0 && (usage.outputTokens > 0 || bytes === 0)) return usage;
     return {
       ...usage,
-      inputTokens: usage.inputTokens || Math.max(this.#inputTokens(), usage.cachedInputTokens ?? 0),
+      inputTokens:
+        usage.inputTokens ||
+        Math.max(this.#inputTokens(), (usage.cachedInputTokens ?? 0) + (usage.cacheWriteTokens ?? 0)),
       outputTokens: usage.outputTokens || Math.max(Math.ceil(bytes / 4), usage.reasoningTokens ?? 0),
       estimated: true,
     };
@@ -335,9 +337,9 @@ function asModelError(error: unknown): ModelError {
 /** A model of the user's own may leave out a count, or all of them. */
 function readCounts(given: Partial<Usage> | undefined): Usage {
   const usage = { ...given, inputTokens: given?.inputTokens ?? 0, outputTokens: given?.outputTokens ?? 0 };
-  const { inputTokens, outputTokens, cachedInputTokens, reasoningTokens } = usage;
+  const counts = [usage.inputTokens, usage.outputTokens, ...USAGE_PARTS.map((part) => usage[part] ?? 0)];
   const isCount = (tokens: number) => Number.isFinite(tokens) && tokens >= 0 && tokens <= Number.MAX_SAFE_INTEGER;
-  if ([inputTokens, outputTokens, cachedInputTokens ?? 0, reasoningTokens ?? 0].every(isCount)) return usage;
+  if (counts.every(isCount)) return usage;
   throw new ModelError("the model's usage is not a count of tokens");
 }
 

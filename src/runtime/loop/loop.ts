@@ -12,7 +12,7 @@ import type { Waits } from "../calls/calls.ts";
 import type { Finish, ModelCall } from "../entrance/entrance.ts";
 import { messagesOf } from "../entrance/history.ts";
 import { callWithinWindow } from "../entrance/window.ts";
-import { InvalidOutput } from "../run/abort.ts";
+import { InvalidOutput, REFUSED_OUTPUT } from "../run/abort.ts";
 import type { ResolvedPlan } from "../run/plan.ts";
 import { resolvePlan } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
@@ -35,7 +35,7 @@ const STOP_REASONS: Record<FinishReason, StopReason> = {
 
 /** How a run stops when nothing has gone wrong. */
 export type Outcome =
-  | { status: "completed"; stopReason: StopReason }
+  | { status: "completed"; stopReason: StopReason; stopSequence?: string }
   | { status: "blocked"; stopReason: "blocked"; reason: string }
   | { status: "paused"; stopReason: null; waits: Waits };
 
@@ -80,7 +80,7 @@ async function loop(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
     const firstItem = exit.published.length;
     const step = state.openStep ?? (await askModel(run, plan));
     if (step instanceof CallBlocked) return blocked(step.message);
-    const { calls, finishReason, usage } = step;
+    const { calls, finishReason, stopSequence, usage } = step;
     const turn = state.turns.at(-1) as Turn;
     const isAnswer = calls.length === 0;
 
@@ -101,7 +101,7 @@ async function loop(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
     const stopReason = isAnswer ? STOP_REASONS[finishReason] : await reasonToStop(run, plan);
     if (invalid) askForValidAnswer(state, plan, invalid, STOP_REASONS[finishReason]);
     const outcome = stopReason && !invalid && (await judgeAnswer(run, plan, turn, stopReason));
-    if (outcome) return outcome;
+    if (outcome) return stopSequence && outcome.status === "completed" ? { ...outcome, stopSequence } : outcome;
   }
 }
 
@@ -209,6 +209,7 @@ async function answerWith(run: ActiveRun, plan: ResolvedPlan, text: string): Pro
 
 /** Has the model try again after a typed answer that failed validation, or fails the run if it may not. */
 function askForValidAnswer(state: RunState, plan: ResolvedPlan, problem: string, stopReason: StopReason): void {
+  if (stopReason === "content_filter") throw new InvalidOutput(REFUSED_OUTPUT);
   if (++state.invalidAnswers > MAX_INVALID_ANSWERS || state.steps >= plan.lastStep) {
     const why = stopReason === "end" ? "" : ` (its stop reason was ${stopReason})`;
     throw new InvalidOutput(`the model's answer does not fit the schema${why}`);

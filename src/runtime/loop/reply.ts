@@ -55,11 +55,14 @@ export class ReplyBuilder {
     return andThen(inSlices(this.#readCalls(), this.#run.abort.signal), (calls) => this.#reply(finish, calls));
   }
 
-  #reply({ reason: given, usage, state }: Finish, calls: StepCall[]): Reply {
+  #reply({ reason: given, usage, state, stopSequence }: Finish, calls: StepCall[]): Reply {
     // A model of the user's own may give any word, and it is published with no filter.
     const reason = FinishReason.options.includes(given) ? given : "other";
     const toolCalls = calls.map(({ callId, name, originalInput }) => ({ callId, name, input: originalInput }));
     const finishReason: FinishReason = calls.length > 0 ? "tool_calls" : reason === "tool_calls" ? "stop" : reason;
+    // No filter sees this either, so it counts only if the run asked for it.
+    const isStopped =
+      finishReason === "stop" && stopSequence && this.#plan.settings.stopSequences?.includes(stopSequence);
     return {
       message: {
         role: "assistant",
@@ -67,7 +70,7 @@ export class ReplyBuilder {
         ...(calls.length > 0 && { toolCalls }),
         ...(state !== undefined && { state }),
       },
-      step: { finishReason, usage, calls },
+      step: { finishReason, ...(isStopped && { stopSequence }), usage, calls },
     };
   }
 

@@ -72,6 +72,13 @@ export class Superseded extends Interrupted {
 /** The answer is not JSON that fits the schema. The message is in hookline's own words. */
 export class InvalidOutput extends Error {}
 
+/** The message of an `InvalidOutput` for an answer that the model or its provider would not give. */
+export const REFUSED_OUTPUT = "the model refused to answer (its stop reason was content_filter)";
+
+export function isRefusedOutput({ code, message }: { code: string; message: string }): boolean {
+  return code === "invalid_output" && message.endsWith(REFUSED_OUTPUT);
+}
+
 /** The caller's budget is spent. The message is in hookline's own words. */
 export class OverBudget extends Error {}
 

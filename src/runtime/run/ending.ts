@@ -27,7 +27,7 @@ import type { RunState } from "./state.ts";
 import { writeState } from "./state.ts";
 
 /** How a run stopped: what its record and its terminal frame will say. */
-interface Ending extends Pick<RunSummary, "stopReason" | "output" | "object" | "reason"> {
+interface Ending extends Pick<RunSummary, "stopReason" | "stopSequence" | "output" | "object" | "reason"> {
   status: DoneFrame["status"] | "failed";
   /** What aborted the run, if anything did. */
   cause?: Error;
@@ -159,6 +159,7 @@ function logEnd({ services, record }: ActiveRun, summary: RunSummary): void {
 function summarise({
   status,
   stopReason,
+  stopSequence,
   output,
   object,
   reason,
@@ -169,6 +170,7 @@ function summarise({
   return {
     status,
     stopReason,
+    ...(stopSequence !== undefined && { stopSequence }),
     output,
     ...(object !== undefined && { object }),
     ...(reason !== undefined && { reason }),
@@ -220,7 +222,8 @@ function announceComplete(
   return andThen(exit.publish([complete]), (shown) => {
     exit.acceptDraft();
     const reason = outcome.status === "blocked" && shown && "reason" in shown ? shown.reason : undefined;
-    return { status: outcome.status, stopReason: outcome.stopReason, ...answer, reason };
+    const stopSequence = shown && "stopSequence" in shown ? shown.stopSequence : undefined;
+    return { status: outcome.status, stopReason: outcome.stopReason, stopSequence, ...answer, reason };
   });
 }
 

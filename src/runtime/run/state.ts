@@ -77,6 +77,7 @@ export interface Turn {
 
 export interface Step {
   finishReason: FinishReason;
+  stopSequence?: string;
   usage: Usage;
   calls: StepCall[];
 }

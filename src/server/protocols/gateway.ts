@@ -19,12 +19,13 @@ import { OUTPUT_BLOCK, responsesEncoder } from "../../dialects/responses/encoder
 import { parseResponses, type ResponsesRequest } from "../../dialects/responses/parser.ts";
 import { estimateTokens, schemaTokens, tokensIn } from "../../runtime/entrance/tokens.ts";
 import type { RunHandle } from "../../runtime/readers/follow.ts";
+import { isRefusedOutput } from "../../runtime/run/abort.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { wrongField } from "../../schema/errors.ts";
 import type { StopReason } from "../../schema/events.ts";
 import { itemId, wireCallId } from "../../schema/ids.ts";
 import type { Run } from "../../schema/runs.ts";
-import type { Usage } from "../../schema/usage.ts";
+import { USAGE_PARTS, type Usage } from "../../schema/usage.ts";
 import { inSlices } from "../../util/pace.ts";
 import type { Env } from "../env.ts";
 import { awaitRun, failureInit, jsonResponse, runHeaders } from "../respond.ts";
@@ -150,8 +151,8 @@ const UNFINISHED: Problem = {
 };
 
 function endingOf(run: Run, usage: Usage): StreamEnding {
-  const { status, error, approvals, toolRequests, stopReason, object } = run;
-  if (status === "completed") return { status, usage, stopReason: stopReason ?? "end", object };
+  const { status, error, approvals, toolRequests, stopReason, stopSequence, object } = run;
+  if (status === "completed") return { status, usage, stopReason: stopReason ?? "end", stopSequence, object };
   if (status === "paused") return { status, usage, approvals, toolRequests };
   if (status === "blocked" || status === "cancelled")
     return { status, usage, problem: stoppedProblem(status, run.reason) };
@@ -176,8 +177,11 @@ function finishOf(runId: string, ending: StreamEnding): ResponseFinish | WireErr
   const runError = ({ code, message, ...details }: Problem, more?: object): WireError => {
     return { status: STATUSES[code] ?? 500, code, message, details: { runId, ...details, ...more }, isOfRun: true };
   };
-  if (ending.status === "completed") return { reason: FINISH_REASONS[ending.stopReason] ?? "stop", calls: [], usage };
-  if (ending.status === "blocked")
+  if (ending.status === "completed") {
+    const { stopReason, stopSequence } = ending;
+    return { reason: FINISH_REASONS[stopReason] ?? "stop", stopSequence, calls: [], usage };
+  }
+  if (ending.status === "blocked" || (ending.status === "failed" && isRefusedOutput(ending.problem)))
     return { reason: "content_filter", calls: [], refusal: ending.problem.message, usage };
   if (ending.status !== "paused") return runError(ending.problem);
 
@@ -195,7 +199,7 @@ function finishOf(runId: string, ending: StreamEnding): ResponseFinish | WireErr
 function ownUsage({ handle, answered }: Exchange, { usage }: Run): Usage {
   if (answered.size === 0) return usage;
   const own = { ...usage };
-  for (const part of ["inputTokens", "outputTokens", "cachedInputTokens", "reasoningTokens"] as const) {
+  for (const part of ["inputTokens", "outputTokens", ...USAGE_PARTS] as const) {
     const total = usage[part];
     if (total !== undefined) own[part] = total - (handle.run.usage[part] ?? 0);
   }
