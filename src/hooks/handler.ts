@@ -35,6 +35,7 @@ export interface HandlerHost {
   };
   readonly threadState: { of(handler: Handler): StateHolder; save(): Awaitable<void> };
   readonly secrets: Secrets;
+  readonly sentTexts: HookContext["sentTexts"];
   readonly deriveKey: HookContext["deriveKey"];
   stateOf(hook: string): StateHolder;
   failed(failure: HookFailure): void;
@@ -202,6 +203,7 @@ class Context implements HookContext {
   readonly from: HookContext["from"];
   readonly resumed: HookContext["resumed"];
   readonly emit: HookContext["emit"];
+  readonly sentTexts: HookContext["sentTexts"];
   readonly #handler: Handler;
   readonly #host: HandlerHost;
 
@@ -219,6 +221,7 @@ class Context implements HookContext {
     this.from = run.from;
     this.resumed = run.resumed;
     this.emit = isExitPoint(handler.point) ? refuseEmit : run.emit;
+    this.sentTexts = host.sentTexts;
     this.#handler = handler;
     this.#host = host;
   }

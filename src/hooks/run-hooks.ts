@@ -13,7 +13,7 @@ import * as verdicts from "./verdicts.ts";
 export type SavedStates = [name: string, state: HookContext["state"]][];
 
 export interface RunHooksOptions
-  extends Pick<HandlerHost, "context" | "abort" | "threadState" | "secrets" | "deriveKey"> {
+  extends Pick<HandlerHost, "context" | "abort" | "threadState" | "secrets" | "sentTexts" | "deriveKey"> {
   chain: Chain;
   /** What the hooks kept and did before a pause. */
   states: SavedStates;
@@ -28,6 +28,7 @@ export class RunHooks implements HandlerHost {
   readonly abort: HandlerHost["abort"];
   readonly threadState: HandlerHost["threadState"];
   readonly secrets: Secrets;
+  readonly sentTexts: HookContext["sentTexts"];
   readonly deriveKey: HookContext["deriveKey"];
   readonly #options: RunHooksOptions;
   readonly #points: Chain["points"]["stream"];
@@ -43,6 +44,7 @@ export class RunHooks implements HandlerHost {
     this.abort = options.abort;
     this.threadState = options.threadState;
     this.secrets = options.secrets;
+    this.sentTexts = options.sentTexts;
     this.deriveKey = options.deriveKey;
     this.#options = options;
     this.#points = chain.points[context.mode];

@@ -19,7 +19,12 @@ interface Stage {
 export type Pipeline = readonly Stage[];
 
 /** Where a text stands. */
-type TextOrigin = Pick<TextContext, "channel" | "key" | "label">;
+type TextOrigin = Pick<TextContext, "channel" | "key" | "label"> & Partial<Pick<TextContext, "sentTexts">>;
+
+const NO_TEXTS: readonly string[] = Object.freeze([]);
+
+/** `ctx.sentTexts` for a text whose reader has sent nothing. */
+export const nothingSent: TextContext["sentTexts"] = async () => NO_TEXTS;
 
 /** Asks each `onText` hook for a filter. */
 export async function openPipeline(handlers: readonly Handler[], channel: Channel): Promise<Pipeline> {
@@ -52,6 +57,11 @@ export async function filterString(handlers: readonly Handler[], channel: Channe
   if (text === "" || handlers.length === 0) return text;
   const pace = createPacer();
   return andThen(filterWhole(handlers, { channel }, text), (filtered) => andThen(pace(), () => filtered));
+}
+
+/** The log is not read by the caller, so no filter may spare a text there because the caller sent it. */
+export async function filterForLog(handlers: readonly Handler[], text: string): Promise<string> {
+  return text && filterWhole(handlers, { channel: "notice", sentTexts: nothingSent }, text);
 }
 
 /** Filters every string, key and number whole. A number that a filter changes becomes a string. */

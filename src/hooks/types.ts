@@ -166,6 +166,12 @@ export interface HookContext extends RunContext {
   readonly saveThreadState: () => Promise<void>;
   /** What the hooks of this run and its sub-agents have told one another is secret. */
   readonly secrets: Secrets;
+  /**
+   * The texts that the caller sent with the request that drives this run, before any hook: its instructions, messages
+   * and text files, and each string, key and number of its calls and results. It is the same list each time, and a
+   * sub-agent has its parent's. It is empty for a line of the log, and once another user has resumed the run.
+   */
+  readonly sentTexts: () => Promise<readonly string[]>;
   /** 32 bytes made from the store's secret: the same for the same arguments, on every instance and after a restart. */
   readonly deriveKey: (purpose: string, ...scope: (string | null)[]) => Promise<Uint8Array>;
   /** Counts a match in the run's trace. No filter sees the trace, so `rule` must be a name and never the text. */

@@ -74,8 +74,10 @@ export interface ToolSpec {
 export type ModelEvent =
   | { type: "text"; text: string }
   | { type: "reasoning"; text: string }
-  /** Opens the step's next call. Calls are numbered from 0 in this order; the runtime makes their ids. */
-  | { type: "call"; name: string }
+  /** Opens the step's next call. Calls are numbered from 0 in this order; the runtime makes their ids.
+   * With `freeform`, the tool takes plain text, and the call's arguments are one JSON string.
+   */
+  | { type: "call"; name: string; freeform?: true }
   /** A piece of the JSON arguments of call number `index`. No pieces means `{}`. */
   | { type: "arguments"; index: number; text: string }
   /** The last event. `state` is whatever the provider needs back within this run, such as signatures.

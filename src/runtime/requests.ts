@@ -33,6 +33,7 @@ import { Cancelled } from "./run/abort.ts";
 import { readInput } from "./run/input.ts";
 import { modelOf, planFor } from "./run/plan.ts";
 import { ActiveRun, RunCore } from "./run/run.ts";
+import type { Sent } from "./run/sent.ts";
 import type { Start } from "./run/start.ts";
 import { beforeInbound, createRun, threadBusy } from "./run/start.ts";
 import { initialState } from "./run/state.ts";
@@ -61,6 +62,8 @@ export interface Starter {
   keep?: string;
   /** The threads that this request's history was copied from, the newest first. Its thread inherits their state. */
   branchOf?: readonly string[];
+  /** The messages that the request itself had, if its input has stored ones too, or only the newest. */
+  ownMessages?: Sent["messages"];
   /** If the thread has an unfinished run, cancel that rather than refuse this one. A refused request cancels nothing. */
   supersede?: boolean;
   /** Hears of each setting that the model's protocol has no field for. Without this, such a setting is refused. */
@@ -147,6 +150,7 @@ async function prepare(services: Services, body: RunRequest, starter: Starter): 
     messageId,
     kept,
     branchOf,
+    ownMessages: starter.ownMessages,
     makeRoom,
   };
 }

@@ -19,6 +19,11 @@ export interface MaskOptions {
   restoreFor?: Matcher;
   /** An image or a PDF cannot be masked. The default, `block`, ends the run rather than send one. */
   files?: "block" | "pass";
+  /**
+   * Which values are also masked where no rule finds them. The default is `all`. With `strong`, a labelled value that
+   * looks like an ordinary word, as in `POSTGRES_PASSWORD: postgres`, is masked only where it is labelled.
+   */
+  spread?: "all" | "strong";
   /** The default is `mask`. */
   name?: string;
 }
@@ -36,6 +41,7 @@ export interface MaskSettings {
   detect?: Detect;
   restoreFor?: Matcher;
   files: "block" | "pass";
+  spread: "all" | "strong";
 }
 
 let loading: Promise<typeof import("./masker.ts")> | undefined;
@@ -49,6 +55,7 @@ const Options = z.lazy(() => {
     detect: z.custom<Detect>(isFunction, "expected a function").optional(),
     restoreFor: z.union([toolName, z.array(toolName)], "expected a name, a RegExp or an array of them").optional(),
     files: z.enum(["block", "pass"]).default("block"),
+    spread: z.enum(["all", "strong"]).default("all"),
     name: z.string().min(1).default("mask"),
   });
 });

@@ -43,7 +43,7 @@ interface Passage {
   masks: Mask[];
 }
 
-/** A part of a text to be masked. A line of mere punctuation is masked where it stands, but is no known value. */
+/** A part of a text to be masked. A weak word or a line of mere punctuation is masked there, but is no known value. */
 interface Stretch extends TextSpan {
   readonly rule: string;
   readonly known: KnownValue | undefined;
@@ -209,12 +209,16 @@ export class Masker {
   async #scan(passage: Passage, scan: Scan, pace: Pacer): Promise<void> {
     const { text } = passage;
     const matches: Stretch[] = [];
+    const detected = new Set(this.#detected.get(text));
     for (const match of await this.#match(text, scan, pace)) {
       const traits = { rule: match.rule, ids: match.ids.map((id) => this.#memory.alias(id)) };
       const lines = splitLines(text, match, matches);
       for (const { start, end } of lines ?? [match]) {
         const value = text.slice(start, end);
-        const known = lines ? this.#learnLine(value, traits) : this.#learn(value, traits);
+        let known: KnownValue | undefined;
+        if (detected.has(match) || !this.#isWeak(value)) {
+          known = lines ? this.#learnLine(value, traits) : this.#learn(value, traits);
+        }
         matches.push({ start, end, known, rule: known?.traits.rule ?? match.rule });
         // A value with escaped line breaks stays whole here, but one of its lines may stand alone elsewhere.
         if (value.includes("\\n")) for (const line of longLines(unescapeJson(value))) this.#learnLine(line, traits);
@@ -224,6 +228,13 @@ export class Masker {
     }
     passage.matches = matches;
     if (matches.length > 0) passage.version = -1;
+  }
+
+  /** Whether a value that a rule has found is to be masked only there. A rule that needs no label has named it. */
+  #isWeak(value: string): boolean {
+    const { spread, detector } = this.#settings;
+    if (spread === "all" || !looksLikeWord(value)) return false;
+    return !detector.find(value).some(({ start, end }) => end - start === value.length);
   }
 
   #learnLine(line: string, traits: Traits): KnownValue | undefined {
@@ -382,6 +393,15 @@ export class Masker {
 const SAVES_PER_HELD_BATCH = 8;
 
 const HAS_CONTENT = /[\p{L}\p{N}]/u;
+
+/** Up to 15 letters, in one case or with a capital first. */
+const WORD = /^\p{L}(?:\p{Ll}{0,14}|(?<=\p{Lu})\p{Lu}{1,14})$/u;
+/** Random letters soon have five consonants in a row, and words hardly ever. A short name, such as `mssql`, may. */
+const UNSPEAKABLE = /[b-df-hj-np-tv-xz]{5}/i;
+
+function looksLikeWord(value: string): boolean {
+  return WORD.test(value) && (value.length <= 5 || !UNSPEAKABLE.test(value));
+}
 
 /** A value as JSON encoders write it; and in case it was found in JSON text, as it is once that is parsed. */
 function otherForms(value: string): string[] {

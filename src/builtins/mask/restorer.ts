@@ -39,8 +39,8 @@ export function restoreBatches(
   restoreFor: Matcher | undefined,
 ): (batch: readonly ModelEvent[]) => ModelEvent[] {
   const starts = restoration.originals.starts();
-  const open = (isJson: boolean) => new Restorer(restoration, starts, isJson);
-  const prose = { text: open(isTyped), reasoning: open(false) };
+  const open = (format: Format) => new Restorer(restoration, starts, format);
+  const prose = { text: open(isTyped ? "json" : "prose"), reasoning: open("prose") };
   const calls: (Restorer | undefined)[] = [];
   let last: keyof typeof prose | undefined;
 
@@ -60,8 +60,9 @@ export function restoreBatches(
         events.push({ ...event, text: calls[event.index]?.push(event.text) ?? event.text });
       } else {
         for (const type of ["reasoning", "text"] as const) say(events, type, prose[type].flush());
-        if (event.type === "call") calls.push(matchesTool(restoreFor, event.name) ? open(true) : undefined);
-        else {
+        if (event.type === "call") {
+          calls.push(matchesTool(restoreFor, event.name) ? open(event.freeform ? "freeform" : "json") : undefined);
+        } else {
           for (const [index, call] of calls.entries()) {
             const text = call?.flush();
             if (text) events.push({ type: "arguments", index, text });
@@ -119,21 +120,26 @@ const UNFINISHED_ESCAPE = /(?:\\(?:u[\dA-Fa-f]{0,3})?)?$/y;
 const LOOK_BEHIND = 6;
 const MAX_PIECES = 64;
 
+/** Free-form input is one string of JSON. Its language is unknown, so a value goes into it exactly as it was found. */
+type Format = "prose" | "json" | "freeform";
+
 /** Replaces the placeholders in one stream of prose or of JSON. It holds back only what could still become one. */
 class Restorer {
   readonly #restoration: Restoration;
   readonly #starts: RegExp;
   readonly #isJson: boolean;
+  readonly #isFreeform: boolean;
   readonly #nesting: JsonDepth | undefined;
   #held = "";
   /** The last pieces of the text before `#held`. Few are ever looked at, so they are not joined until then. */
   #behind: string[] = [];
 
-  constructor(restoration: Restoration, starts: RegExp, isJson: boolean) {
+  constructor(restoration: Restoration, starts: RegExp, format: Format) {
     this.#restoration = restoration;
     this.#starts = starts;
-    this.#isJson = isJson;
-    this.#nesting = restoration.hasEscapes ? new JsonDepth() : undefined;
+    this.#isJson = format !== "prose";
+    this.#isFreeform = format === "freeform";
+    this.#nesting = restoration.hasEscapes && !this.#isFreeform ? new JsonDepth() : undefined;
   }
 
   push(delta: string): string {
@@ -205,6 +211,10 @@ class Restorer {
   /** Writes a value as its placeholder was written, and with the escapes that suit the place where it now stands. */
   #spell({ meaning: original, escaping }: Spelled<Original>): string {
     const { value, sources, places } = original;
+    if (this.#isFreeform) {
+      this.#restoration.onRestore(original, value, undefined);
+      return escapeJson(value);
+    }
     const place = copiedFrom(places, this.#nesting?.context ?? "");
     const depth = place?.depth ?? 0;
     // Brackets that are escaped as in JSON show that the model is writing a string of JSON.

@@ -4,14 +4,14 @@ import {
   ConfigError,
   type Hook,
   type HookContext,
-  isHighSurrogate,
   parseOptions,
   type TextFilter,
   type TextSpan,
 } from "../../kit.ts";
-import { createDetector, type DetectorOptions, detectorShape, type Match, type Preset } from "../detector/detector.ts";
-import type { Scan } from "../detector/scan.ts";
+import { createDetector, type DetectorOptions, detectorShape, type Preset } from "../detector/detector.ts";
 import { Channels } from "../text-options.ts";
+import { createFilter, createKeepingFilter, type Replace } from "./filter.ts";
+import type { SentText } from "./sent-text.ts";
 import { SharedSecrets } from "./shared-secrets.ts";
 
 export interface RedactOptions extends DetectorOptions {
@@ -23,6 +23,8 @@ export interface RedactOptions extends DetectorOptions {
   replacement?: string | ((rule: string) => string);
   /** A candidate that outgrows this many characters is replaced, to its end. The default is 16,384. */
   maxHold?: number;
+  /** Leaves a match that stands in what the caller sent with this request. A transcript then has it too. */
+  keepSent?: boolean;
   /** The default is `redact`. */
   name?: string;
 }
@@ -38,6 +40,7 @@ const Options = z.lazy(() =>
       )
       .default("[REDACTED]"),
     maxHold: z.int().positive().default(16_384),
+    keepSent: z.boolean().default(false),
     name: z.string().min(1).default("redact"),
   }),
 );
@@ -48,7 +51,7 @@ const Options = z.lazy(() =>
  * It also replaces each entry of `ctx.secrets` whose rule it has, which is how it knows what `mask` has restored.
  */
 export function redact(options: RedactOptions = {}): Hook {
-  const { presets, patterns, values, channels, replacement, maxHold, name } = parseOptions(
+  const { presets, patterns, values, channels, replacement, maxHold, keepSent, name } = parseOptions(
     Options,
     options,
     "redact()",
@@ -85,14 +88,16 @@ export function redact(options: RedactOptions = {}): Hook {
     },
     onText(ctx) {
       if (channels && !channels.includes(ctx.channel)) return undefined;
-      const replace = (rule: string) => {
+      const replace: Replace = ({ rule, quoted }) => {
         ctx.countMatch?.(rule);
         const text = typeof replacement === "string" ? replacement : replacement(rule);
         if (typeof text !== "string") throw new TypeError("redact(): replacement must return a string");
-        return text;
+        return quoted ? JSON.stringify(text) : text;
       };
       const scan = detector.scan(ctx.label ?? ctx.key);
-      const filter = createFilter(scan, replace, sharedIn(ctx));
+      const filter = keepSent
+        ? createKeepingFilter(scan, sharedIn(ctx), replace, (match) => wasSent(match, ctx))
+        : createFilter(scan, sharedIn(ctx), replace);
       if (ctx.channel !== "input" || !ctx.secrets) return filter;
       return withWholeText(filter, (text) => scan.last || detector.noteClean(ctx, text, scan));
     },
@@ -116,72 +121,17 @@ function withWholeText(filter: TextFilter, onEnd: (text: string) => void): TextF
   };
 }
 
-/** Enough of the text before a position to tell whether a word begins there. */
-const LOOK_BEHIND = 6;
+/** By a request's `ctx.sentTexts()`, so that its filters share what they have looked up. */
+const sentByRequest = new WeakMap<readonly string[], SentText>();
+let loading: Promise<typeof import("./sent-text.ts")> | undefined;
 
-/** Replaces what `scan` finds. What goes out is the text before anything that could still become a match. */
-function createFilter(
-  scan: Scan,
-  replace: (rule: string) => string,
-  sharedNow: () => SharedSecrets | undefined,
-): TextFilter {
-  /** The end of the text so far, which has been neither released nor replaced. */
-  let held = "";
-  /** The end of the text so far, kept for the search for shared secrets, and how much of it is still to be searched. */
-  let tail = "";
-  let unsearched = 0;
-  let sharedSize = 0;
-
-  /** Adds the shared secrets in `text` to the scan's matches. Gives the position from which one may yet begin. */
-  function searchShared(text: string, isOpen: boolean): number {
-    const shared = sharedNow();
-    if (!shared) return Infinity;
-    // A secret that has just been added may begin in text that is still held.
-    if (shared.size !== sharedSize) unsearched = Math.max(unsearched, held.length);
-    if (unsearched > tail.length) tail = held;
-    sharedSize = shared.size;
-    const all = tail + text;
-    const base = scan.length - tail.length;
-    const add = (rule: string, start: number, end: number) => scan.add(rule, base + start, base + end);
-    const undecided = shared.search(all, tail.length - unsearched, isOpen, add);
-    tail = all.slice(Math.max(undecided - LOOK_BEHIND, 0));
-    unsearched = all.length - undecided;
-    return base + undecided;
-  }
-
-  /** `open` is the match that was the latest before, which may have grown since. */
-  function release(open: Match | undefined, matches: readonly Match[], limit: number): string {
-    const from = scan.length - held.length;
-    let settled = open && open.end > from ? open.end : from;
-    let output = "";
-    for (const { rule, start, end, quoted } of matches) {
-      output += held.slice(settled - from, start - from) + (quoted ? JSON.stringify(replace(rule)) : replace(rule));
-      settled = end;
-    }
-    if (limit > settled) {
-      output += held.slice(settled - from, limit - from);
-      settled = limit;
-    }
-    if (settled > from) held = held.slice(settled - from);
-    return output;
-  }
-
-  return {
-    sliceable: true,
-    push(text) {
-      if (text === "") return "";
-      const { last, length } = scan;
-      const matches = scan.push(text, searchShared(text, true));
-      // Half of a surrogate pair waits for the other half.
-      const isHalf = scan.holdFrom === scan.length && isHighSurrogate(text.charCodeAt(text.length - 1));
-      const limit = isHalf ? scan.holdFrom - 1 : scan.holdFrom;
-      if (held === "" && limit === scan.length && (scan.last?.end ?? 0) <= length && matches.length === 0) return text;
-      held += text;
-      return release(last, matches, limit);
-    },
-    flush() {
-      searchShared("", false);
-      return release(scan.last, scan.end(), scan.length);
-    },
-  };
+async function wasSent(match: string, ctx: HookContext): Promise<boolean> {
+  // A test may open a filter with a context that has only a channel.
+  const texts = await ctx.sentTexts?.();
+  if (!texts?.length) return false;
+  loading ??= import("./sent-text.ts");
+  const { SentText } = await loading;
+  const sent = sentByRequest.get(texts) ?? new SentText(texts);
+  sentByRequest.set(texts, sent);
+  return sent.has(match);
 }

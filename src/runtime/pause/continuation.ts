@@ -10,7 +10,7 @@ import { inSlices, mapEach, type Steps } from "../../util/pace.ts";
 import { blocked, runAgent } from "../loop/loop.ts";
 import { readResult } from "../run/input.ts";
 import type { ActiveRun } from "../run/run.ts";
-import { beforeInbound, beforeRun, keepWith, type Start } from "../run/start.ts";
+import { beforeInbound, beforeRun, keepWith, type Start, sentWith } from "../run/start.ts";
 import type { RunState } from "../run/state.ts";
 import type { Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
@@ -53,7 +53,7 @@ export async function continueRun(
     sent: start.sent,
     plan: start.plan,
   } satisfies Partial<RunState>);
-  const core = await coreOf(services, { ...paused, run: record.run }, state);
+  const core = await coreOf(services, { ...paused, run: record.run }, state, sentWith(start));
   const { input } = await beforeInbound(core, start);
 
   const active = await resume(core, record, streamed, async (run) => {

@@ -12,6 +12,7 @@ import { acquireRun, requireRecovered } from "../process/recovery.ts";
 import { Cancelled } from "../run/abort.ts";
 import { drive } from "../run/ending.ts";
 import { ActiveRun, RunCore } from "../run/run.ts";
+import { type Sent, sentTextsOf } from "../run/sent.ts";
 import { blankState, type RunState, readState, writeState } from "../run/state.ts";
 import type { Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
@@ -46,7 +47,9 @@ export async function answerPaused(
   // Whoever decides is not the run's client, and by leaving must not cut an approved tool short.
   if (answers.some(isDecision)) state.onDisconnect = "continue";
 
-  const core = await coreOf(services, paused, state);
+  // What goes out from here on is read by the run's own user too, who does not have what another has sent.
+  const results = by === paused.run.user ? answers.flatMap((answer) => (isDecision(answer) ? [] : [answer])) : [];
+  const core = await coreOf(services, paused, state, { results });
   const decisions: DecisionRecord[] = [];
   const callIds = new Map(approvals.map(({ approvalId, callId }) => [approvalId, callId]));
   const pace = createPacer();
@@ -133,12 +136,21 @@ export async function resume(
   });
 }
 
-/** What it takes to call a paused run's hooks. */
-export async function coreOf(services: Services, paused: RunRecord, state: RunState): Promise<RunCore> {
+/** What it takes to call a paused run's hooks. `sent` came with the request that goes on with it. */
+export async function coreOf(
+  services: Services,
+  paused: RunRecord,
+  state: RunState,
+  sent: Sent = {},
+): Promise<RunCore> {
   const pausing = services.pausing.get(paused.run.id);
   const threadState = pausing?.writer.epoch === paused.epoch ? pausing : undefined;
   const agent = agentOrStandIn(services, paused.run.agent);
-  const core = new RunCore(services, agent, paused, state, { resumed: true, threadState });
+  const core = new RunCore(services, agent, paused, state, {
+    resumed: true,
+    threadState,
+    sentTexts: sentTextsOf(sent),
+  });
   if (!threadState) await core.threadState.load();
   return core;
 }

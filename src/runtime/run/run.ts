@@ -2,8 +2,8 @@ import { isObserver } from "../../hooks/chain.ts";
 import { observe } from "../../hooks/dispatch.ts";
 import type { HookFailure } from "../../hooks/errors.ts";
 import { RunHooks, SecretList } from "../../hooks/run-hooks.ts";
-import { filterString } from "../../hooks/text-filters.ts";
-import type { Secrets } from "../../hooks/types.ts";
+import { filterForLog, nothingSent } from "../../hooks/text-filters.ts";
+import type { HookContext, Secrets } from "../../hooks/types.ts";
 import type { Item, Run, RunSummary } from "../../schema/runs.ts";
 import type { Trace } from "../../schema/trace.ts";
 import type { RunRecord } from "../../store/store.ts";
@@ -39,7 +39,7 @@ export class RunCore {
   readonly emitter: Emitter;
   readonly threadState: ThreadState;
 
-  /** A sub-agent is given its parent's `threadState` and `secrets`. */
+  /** A sub-agent is given its parent's `threadState`, `secrets` and `sentTexts`. */
   constructor(services: Services, agent: Agent, record: RunRecord, state: RunState, options: CoreOptions = {}) {
     const { threadState = new ThreadState(services, record), secrets = new SecretList(state.secrets) } = options;
     const { id: runId, threadId, mode, parentRunId } = record.run;
@@ -68,6 +68,7 @@ export class RunCore {
       abort: this.abort,
       threadState,
       secrets,
+      sentTexts: options.sentTexts ?? nothingSent,
       deriveKey: services.sealer.deriveKey,
       states: state.hookStates,
       trace: record.trace.hooks,
@@ -108,6 +109,7 @@ interface CoreOptions {
   resumed?: boolean;
   threadState?: ThreadState;
   secrets?: Secrets;
+  sentTexts?: HookContext["sentTexts"];
 }
 
 export interface ActiveRunOptions {
@@ -239,7 +241,7 @@ class RunLog {
   }
 
   async #describe(thrown: unknown): Promise<LogFields[string]> {
-    const filter = (text: string) => filterString(this.#hooks.at("onText"), "notice", text);
+    const filter = (text: string) => filterForLog(this.#hooks.at("onText"), text);
     const raw = describeThrown(thrown);
     const [name = "", ...stack] = (await filter([raw.class, ...raw.stack].join("\n"))).split("\n");
     const message = this.#messages && (await filter(messageOf(thrown)));

@@ -32,10 +32,12 @@ import { drive } from "./ending.ts";
 import { readInput } from "./input.ts";
 import { modelOf } from "./plan.ts";
 import { ActiveRun, RunCore } from "./run.ts";
+import { type Sent, sentTextsOf } from "./sent.ts";
 import { initialState, type Plan, type RunState } from "./state.ts";
 
 /** A request that has been checked against its agent, or a sub-agent's task. */
-export interface Start extends Pick<Starter, "auth" | "streamed" | "headers" | "signal" | "messageId" | "branchOf"> {
+export interface Start
+  extends Pick<Starter, "auth" | "streamed" | "headers" | "signal" | "messageId" | "branchOf" | "ownMessages"> {
   agent: Agent;
   plan: Plan;
   request: RunRequest;
@@ -65,7 +67,9 @@ export async function createRun(
   const proposed = newRecord(start);
   const state = initialState(auth, plan, request);
   state.sent = sent;
-  const shared = parent && { threadState: parent.core.threadState, secrets: parent.hooks.secrets };
+  const shared = parent
+    ? { threadState: parent.core.threadState, secrets: parent.hooks.secrets, sentTexts: parent.hooks.sentTexts }
+    : { sentTexts: sentTextsOf(sentWith(start)) };
   const core = new RunCore(services, agent, proposed, state, shared);
   const { input } = core.hooks.has("beforeInbound") ? await beforeInbound(core, start) : request;
 
@@ -90,6 +94,11 @@ export async function createRun(
   run.allowance = allowance;
   keepWith(run, start);
   return drive(run, () => begin(run, start, history, input));
+}
+
+/** What the caller sent with a request that starts a run or continues one. */
+export function sentWith({ request, ownMessages }: Start): Sent {
+  return ownMessages ? { messages: ownMessages } : request;
 }
 
 /** Stores the request's sealed text with the run, in place of any that an earlier request stored. */

@@ -57,7 +57,8 @@ export async function continueFrom<T>(
   function openWith(start: StartRequest, copied?: RunSummary): Promise<T> {
     const sources = [...named, ...(copied ? [copied] : [])].sort((a, b) => b.createdAt.localeCompare(a.createdAt));
     const threadIds = [...new Set(sources.map(({ threadId }) => threadId))];
-    return open({ ...start, keep, branchOf: threadIds.length > 0 ? threadIds : undefined });
+    const ownMessages = previous || named.length > 0 ? given.filter((one) => one.role !== "reference") : undefined;
+    return open({ ...start, keep, ownMessages, branchOf: threadIds.length > 0 ? threadIds : undefined });
   }
   return previous ? follow(previous, { ...access, sent, open: openWith }) : openWith({ history: sent });
 }

@@ -1,0 +1,143 @@
+import { type Awaitable, isHighSurrogate, type TextFilter } from "../../kit.ts";
+import type { Match } from "../detector/detector.ts";
+import type { Scan } from "../detector/scan.ts";
+import type { SharedSecrets } from "./shared-secrets.ts";
+
+/** Gives the run's shared secrets as they are at the time, if it has any. */
+type SharedNow = () => SharedSecrets | undefined;
+
+/** Gives what goes out in place of a match. */
+export type Replace = (match: Pick<Match, "rule" | "quoted">) => string;
+
+/** Replaces what `scan` finds. What goes out is the text before anything that could still become a match. */
+export function createFilter(scan: Scan, sharedNow: SharedNow, replace: Replace): TextFilter {
+  const searchShared = createSharedSearch(scan, sharedNow);
+  /** The end of the text so far, which has been neither released nor replaced. */
+  let held = "";
+
+  /** `open` is the match that was the latest before, which may have grown since. */
+  function release(open: Match | undefined, matches: readonly Match[], limit: number): string {
+    const from = scan.length - held.length;
+    let settled = open && open.end > from ? open.end : from;
+    let output = "";
+    for (const match of matches) {
+      output += held.slice(settled - from, match.start - from) + replace(match);
+      settled = match.end;
+    }
+    if (limit > settled) {
+      output += held.slice(settled - from, limit - from);
+      settled = limit;
+    }
+    if (settled > from) held = held.slice(settled - from);
+    return output;
+  }
+
+  return {
+    sliceable: true,
+    push(text) {
+      if (text === "") return "";
+      const { last, length } = scan;
+      const matches = scan.push(text, searchShared(text, held, true));
+      const limit = limitAfter(text, scan);
+      if (held === "" && limit === scan.length && (scan.last?.end ?? 0) <= length && matches.length === 0) return text;
+      held += text;
+      return release(last, matches, limit);
+    },
+    flush() {
+      searchShared("", held, false);
+      return release(scan.last, scan.end(), scan.length);
+    },
+  };
+}
+
+/**
+ * Like `createFilter`, but leaves the matches that `keeps` accepts. A match may still grow after it is certain, and only
+ * the whole of it can be judged, so it is held until the scan is past its end.
+ */
+export function createKeepingFilter(
+  scan: Scan,
+  sharedNow: SharedNow,
+  replace: Replace,
+  keeps: (match: string) => Promise<boolean>,
+): TextFilter {
+  const searchShared = createSharedSearch(scan, sharedNow);
+  let held = "";
+  let growing: Match | undefined;
+
+  /** Takes the held text that comes before a position. */
+  function take(position: number): string {
+    const length = position - (scan.length - held.length);
+    if (length <= 0) return "";
+    const taken = held.slice(0, length);
+    held = held.slice(length);
+    return taken;
+  }
+
+  function release(found: readonly Match[], limit: number, isOpen: boolean): Awaitable<string> {
+    const matches = growing ? [growing, ...found] : [...found];
+    growing = isOpen && scan.last && scan.last.end >= scan.holdFrom ? matches.pop() : undefined;
+    const end = growing?.start ?? limit;
+    return matches.length === 0 ? take(end) : judge(matches, end);
+  }
+
+  async function judge(matches: readonly Match[], end: number): Promise<string> {
+    let output = "";
+    for (const match of matches) {
+      output += take(match.start);
+      const text = take(match.end);
+      output += (await keeps(text)) ? text : replace(match);
+    }
+    return output + take(end);
+  }
+
+  return {
+    sliceable: true,
+    push(text) {
+      if (text === "") return "";
+      const matches = scan.push(text, searchShared(text, held, true));
+      const limit = limitAfter(text, scan);
+      if (held === "" && limit === scan.length && matches.length === 0) return text;
+      held += text;
+      return release(matches, limit, true);
+    },
+    flush() {
+      searchShared("", held, false);
+      return release(scan.end(), scan.length, false);
+    },
+  };
+}
+
+/** How much may go out once the scan has read `text`. Half of a surrogate pair waits for the other half. */
+function limitAfter(text: string, { holdFrom, length }: Scan): number {
+  return holdFrom === length && isHighSurrogate(text.charCodeAt(text.length - 1)) ? holdFrom - 1 : holdFrom;
+}
+
+/** Enough of the text before a position to tell whether a word begins there. */
+const LOOK_BEHIND = 6;
+
+/**
+ * Gives a function that adds the shared secrets in the next piece of text to the scan's matches, and gives the position
+ * from which one may yet begin. `held` is the text before that piece which has not gone out.
+ */
+function createSharedSearch(scan: Scan, sharedNow: SharedNow): (text: string, held: string, isOpen: boolean) => number {
+  /** The end of the text so far, and how much of it is still to be searched. */
+  let tail = "";
+  let unsearched = 0;
+  let sharedSize = 0;
+
+  return (text, held, isOpen) => {
+    const shared = sharedNow();
+    if (!shared) return Infinity;
+    // A secret that has just been added may begin in text that is still held.
+    if (shared.size !== sharedSize) unsearched = Math.max(unsearched, held.length);
+    if (unsearched > tail.length) tail = held;
+    sharedSize = shared.size;
+    const all = tail + text;
+    const base = scan.length - tail.length;
+    const add = (rule: string, start: number, end: number) => scan.add(rule, base + start, base + end);
+    const undecided = shared.search(all, tail.length - unsearched, isOpen, add);
+    tail = all.slice(Math.max(undecided - LOOK_BEHIND, 0));
+    unsearched = all.length - undecided;
+    return base + undecided;
+  };
+}

@@ -1,0 +1,73 @@
+import { isTextFile } from "../../hooks/map-text.ts";
+import type { HookContext } from "../../hooks/types.ts";
+import type { MessageFile } from "../../schema/files.ts";
+import type { Json } from "../../schema/json.ts";
+import type { Part } from "../../schema/parts.ts";
+import { inputMessages, type Returned, type RunRequest } from "../../schema/requests.ts";
+import { lazy } from "../../util/async.ts";
+import { base64ToTextInSteps } from "../../util/large-text.ts";
+import { inSlices, isStepDue, type Steps } from "../../util/pace.ts";
+
+/** What a caller sent with one request, before any hook. Nothing of the agent's or from the store belongs here. */
+export interface Sent extends Partial<Pick<RunRequest, "input" | "instructions">> {
+  /** A protocol's messages, in place of an input that has more or fewer than the request had. */
+  messages?: readonly { parts: readonly Part[] }[];
+  results?: readonly Returned[];
+}
+
+/** `ctx.sentTexts`. Nothing is read until a hook asks. */
+export function sentTextsOf(sent: Sent): HookContext["sentTexts"] {
+  return lazy(async () => Object.freeze(await inSlices(listSent(sent))));
+}
+
+/** Every string, key and number of what was sent, and the text of each text file. */
+function* listSent({ instructions, input = [], messages = [], results = [] }: Sent): Steps<string[]> {
+  const texts: string[] = [];
+
+  function* add(value: Json | undefined): Steps<void> {
+    if (Array.isArray(value)) for (const element of value) yield* add(element);
+    else if (typeof value === "object" && value !== null) {
+      for (const key of Object.keys(value)) {
+        texts.push(key);
+        yield* add(value[key]);
+      }
+    } else if (typeof value === "number" || (typeof value === "string" && value !== "")) texts.push(String(value));
+    if (isStepDue()) yield;
+  }
+
+  function* addFiles(files: readonly MessageFile[] = []): Steps<void> {
+    for (const file of files) {
+      yield* add(file.name);
+      try {
+        if (isTextFile(file)) texts.push(yield* base64ToTextInSteps(file.data));
+      } catch {
+        // An old file in a history is not refused for being unreadable, and then it has no text.
+      }
+    }
+  }
+
+  function* addResult({ output, error, files }: Returned): Steps<void> {
+    yield* add(error ?? output);
+    yield* addFiles(files);
+  }
+
+  yield* add(instructions);
+  for (const { content, files, toolCalls = [] } of inputMessages(input)) {
+    yield* add(content);
+    yield* addFiles(files);
+    for (const call of toolCalls) {
+      yield* add(call.input);
+      yield* addResult(call);
+    }
+  }
+  for (const { parts } of messages) {
+    for (const part of parts) {
+      if (part.type === "file") yield* addFiles([part.file]);
+      else if (part.type === "call") yield* add(part.call.input);
+      else if (part.type === "result") yield* add(part.output);
+      else if (part.type !== "opaque") yield* add(part.text);
+    }
+  }
+  for (const result of results) yield* addResult(result);
+  return texts;
+}
