@@ -70,7 +70,7 @@ export function restoreBatches(
         }
         // The provider names a stop sequence as it was sent, which is masked.
         if (event.type === "finish" && event.stopSequence) {
-          const restorer = open(false);
+          const restorer = open("prose");
           events.push({ ...event, stopSequence: restorer.push(event.stopSequence) + restorer.flush() });
         } else events.push(event);
       }
