@@ -1,5 +1,5 @@
 // hookline as it is measured: the peers' three hooks, and an agent for each of upstream.ts's workloads.
-import { defineConfig, defineHook, type Hook, mask, openaiCompatible, redact, tool } from "hookline";
+import { type AgentConfig, defineConfig, defineHook, type Hook, mask, openaiCompatible, redact, tool } from "hookline";
 import * as z from "zod";
 import { LOOKUP } from "./history.ts";
 
@@ -21,15 +21,19 @@ const agentWithTool = (model: string) => ({
   tools: { lookup: tool({ ...LOOKUP, input: z.object({ address: z.string() }) }) },
 });
 
+const gateway = (model: string): AgentConfig => ({
+  model: openaiCompatible({ baseUrl, model }),
+  accepts: ["instructions", "settings", "tools"],
+});
+
+const { AGENT, TURN, MASK, REDACT } = process.env;
+const [models, agentFor] = AGENT ? [["agent-20"], gateway] : TURN ? [TURNS, agentWithTool] : [WORKLOADS, agent];
+
 export default defineConfig({
-  agents: Object.fromEntries(
-    process.env.TURN
-      ? TURNS.map((model) => [model, agentWithTool(model)])
-      : WORKLOADS.map((model) => [model, agent(model)]),
-  ),
+  agents: Object.fromEntries(models.map((model) => [model, agentFor(model)])),
   hooks: [
-    ...(process.env.MASK ? [mask()] : []),
-    ...(process.env.REDACT ? [redact()] : []),
+    ...(MASK ? [mask(AGENT ? { spread: "strong" } : {})] : []),
+    ...(REDACT ? [redact(AGENT ? { keepSent: true } : {})] : []),
     defineHook({
       name: "rewrite",
       onEvent: (e) => (e.type === "text.delta" ? { ...e, text: e.text.toUpperCase() } : e),

@@ -2,6 +2,7 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { CodingSession } from "./coding.ts";
 import { fill } from "./fill.ts";
 import { cpuMicros, rssMb } from "./load.ts";
 import { heldCharacters } from "./prose.ts";
@@ -80,6 +81,23 @@ export const JOBS: Record<string, Job> = {
         "first token p50 ms": report.firstTokenMs!.p50,
         "delay p99 ms": report.addedLatencyMs!.p99,
       };
+    },
+  },
+
+  agent: {
+    servers: ["hookline+chat", "hookline+redact+mask+chat", "portkey"],
+    async sample(name) {
+      await using server = await startServer(name, { AGENT: "1" });
+      const turns = 50;
+      /** The CPU time of a conversation after its first turn, in which all is new. */
+      async function converse(seed: number): Promise<number> {
+        const session = new CodingSession(seed, 400_000);
+        const more = { request: session.request, onResponse: (text: string) => session.answer(text) };
+        await server.drive("agent-20", 1, more);
+        return (await server.drive("agent-20", 1, { ...more, runs: turns })).cpuMs;
+      }
+      for (const seed of [0, 1]) await converse(seed);
+      return { "CPU ms a turn": ((await converse(2)) + (await converse(3))) / (2 * turns) };
     },
   },
 

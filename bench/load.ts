@@ -9,6 +9,8 @@ export interface LoadOptions {
   url: string;
   /** The JSON body of each request. */
   body(): string;
+  /** Is given the whole of each response. */
+  onResponse?(text: string): void;
   headers?: Record<string, string>;
   /** The server process whose CPU time and memory are read. */
   pid: number;
@@ -70,11 +72,15 @@ export async function load(options: LoadOptions) {
     const response = await fetch(url, { method: "POST", headers, body: body(), signal });
     if (!response.ok || !response.body) throw new Error(`HTTP ${response.status}`);
     const decoder = new TextDecoder();
+    let whole = "";
     for await (const chunk of response.body) {
       received = stamp();
       bytes += chunk.length;
-      scan(decoder.decode(chunk, { stream: true }));
+      const text = decoder.decode(chunk, { stream: true });
+      scan(text);
+      if (options.onResponse) whole += text;
     }
+    options.onResponse?.(whole);
     const expected = options.deltas ?? Math.max(last + 1, 1);
     if (seen !== expected) throw new Error(`${seen} of ${expected} deltas arrived in order`);
   }

@@ -16,7 +16,7 @@ const { values, positionals } = parseArgs({
   options: { servers: { type: "string" }, rounds: { type: "string" } },
 });
 const { JOBS } = await import("./jobs.ts");
-const named = positionals.length > 0 ? positionals : ["burst", "short", "paced", "turn", "cold"];
+const named = positionals.length > 0 ? positionals : ["burst", "short", "paced", "turn", "agent", "cold"];
 const jobs = named.includes("all") ? Object.keys(JOBS) : named;
 const unknown = jobs.find((name) => !JOBS[name]);
 if (unknown) {
