@@ -2499,7 +2499,7 @@ components:
               additionalProperties: {}
           additionalProperties: false
         model:
-          description: A key of the agent's `models`, if it accepts `model`.
+          description: A name that the agent's `models` has, if it accepts `model`.
           type: string
         tools:
           description: For the caller to run, if the agent accepts `tools`.
@@ -3199,7 +3199,12 @@ components:
         model:
           type: string
         models:
-          description: The keys of its `models`, if it has any.
+          description: The keys of its `models` that have a model, if any do.
+          type: array
+          items:
+            type: string
+        modelPatterns:
+          description: Those that have a function. Each ends in `*`, and stands for any name with that start.
           type: array
           items:
             type: string

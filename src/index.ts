@@ -48,6 +48,7 @@ export { type AgentToolOptions, agentTool } from "./runtime/config/agent-tool.ts
 export type { Limits } from "./runtime/config/config.ts";
 export { type AgentConfig, type Config, defineConfig } from "./runtime/config/config.ts";
 export type { Identity, Tenant } from "./runtime/config/identity.ts";
+export type { ModelFactory } from "./runtime/config/model-table.ts";
 export type { LogEntry } from "./runtime/process/log.ts";
 export type { Approval, EventType, Frame, RunEvent, TerminalFrame, ToolRequest } from "./schema/events.ts";
 export type { MessageFile } from "./schema/files.ts";

@@ -21,6 +21,8 @@ const ROUTES: Record<Mode, readonly string[]> = {
 export type Coverage = {
   name: string;
   model: string;
+  /** The keys of its `models`, if it has any. */
+  models?: string[];
   /** An internal agent has no route. It runs under its own hooks and those of the agent that calls it. */
   internal: boolean;
   modes: Mode[];
@@ -33,7 +35,7 @@ export type Coverage = {
 };
 
 export function coverageOf(agent: Agent): Coverage {
-  const { name, model, modes, tools, hooks } = describeAgent(agent);
+  const { name, model, models, modelPatterns, modes, tools, hooks } = describeAgent(agent);
   const presets = Object.fromEntries(
     agent.chain.hooks.flatMap((hook) => (hook.presets ? [[hook.name, [...hook.presets]]] : [])),
   );
@@ -44,6 +46,7 @@ export function coverageOf(agent: Agent): Coverage {
   return {
     name,
     model,
+    ...(!agent.models.isEmpty && { models: [...models, ...modelPatterns] }),
     internal: agent.internal === true,
     modes,
     tools: tools.map((tool) => tool.name),
@@ -59,7 +62,8 @@ function byPoint(hooks: AgentInfo["hooks"]): Record<string, string[]> {
   return points;
 }
 
-export function formatCoverage({ name, model, internal, modes, tools, hooks, presets, skipped }: Coverage): string {
+export function formatCoverage(coverage: Coverage): string {
+  const { name, model, models, internal, modes, tools, hooks, presets, skipped } = coverage;
   const points = Object.entries(hooks).map(([point, names]) => {
     const everywhere = skipped.every((skip) => !skip.hooks[point]);
     return [point, names.join(", "), everywhere ? "on every route" : "not on every route"];
@@ -69,7 +73,7 @@ export function formatCoverage({ name, model, internal, modes, tools, hooks, pre
     return paint("yellow", `  ! ${mode} runs skip ${which.join("; ")}\n    on POST ${routes.join(", ")}`);
   });
   return [
-    `Agent ${paint("bold", name)}${internal ? " (internal)" : ""}: model ${model}; ${modes.join(" and ")} runs; tools: ${tools.join(", ") || "none"}`,
+    `Agent ${paint("bold", name)}${internal ? " (internal)" : ""}: model ${model}${models ? `, or by name ${models.join(", ")}` : ""}; ${modes.join(" and ")} runs; tools: ${tools.join(", ") || "none"}`,
     ...(points.length > 0 ? table(points) : [internal ? "  no hooks of its own" : "  no hooks"]),
     ...(internal ? ["  The hooks of the agent that calls it guard it too."] : []),
     ...Object.entries(presets).map(([hook, on]) => `  Presets of ${hook}: ${formatPresets(on)}`),

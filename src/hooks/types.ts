@@ -5,7 +5,8 @@ import type { Json, JsonObject } from "../schema/json.ts";
 import type { Message, ModelSettings } from "../schema/messages.ts";
 import type { InputMessage, RunRequest } from "../schema/requests.ts";
 import type { DecisionRecord, Item } from "../schema/runs.ts";
-import type { Mode, Role, RunStatus, ToolStatus } from "../schema/terms.ts";
+import type { Auth } from "../schema/scope.ts";
+import type { Mode, RunStatus, ToolStatus } from "../schema/terms.ts";
 import type { Usage } from "../schema/usage.ts";
 import type { Awaitable } from "../util/async.ts";
 
@@ -119,17 +120,7 @@ export interface Ask {
   by?: "user";
 }
 
-/** Who a run is for. With no `auth` configured, the tenant is `default`. */
-export interface Auth {
-  readonly tenant: string;
-  readonly user?: string;
-  /** With none, as with `admin`, the caller has the whole tenant. */
-  readonly role?: Role;
-  /** Whether the caller may decide other people's calls. Never true of the role `user`. */
-  readonly canApprove: boolean;
-  /** Whatever else `auth` knows, such as a token for tools to use. It is stored only sealed. */
-  readonly claims?: JsonObject;
-}
+export type { Auth };
 
 /** What hooks and tools are told about their run. */
 export interface RunContext {
@@ -228,7 +219,7 @@ export interface RunSetup {
 }
 
 export interface RunChanges extends Partial<RunSetup> {
-  /** A key of the agent's `models`. */
+  /** A name that the agent's `models` has. */
   model?: string;
   /** The names of the tools to offer. A call to any other is a call to an unknown tool. */
   tools?: readonly string[];

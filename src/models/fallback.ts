@@ -4,6 +4,7 @@ import { isRecord, type Json } from "../schema/json.ts";
 import { givenParts, withParts } from "../schema/parts.ts";
 import { unlessAborted } from "../util/async.ts";
 import { nextTurn, StreamPace } from "../util/pace.ts";
+import { isFailureOfKey } from "./api-key.ts";
 import {
   type CallMonitor,
   type Model,
@@ -29,10 +30,11 @@ export function fallback(models: readonly Model[]): Model {
     downUntil: 0,
   }));
   const first = models[0] as Model;
-  const { name, provider, unusedSettings } = first;
+  const { name, provider, protocol, unusedSettings } = first;
   return {
     name,
     ...(provider && { provider }),
+    ...(protocol && { protocol }),
     unusedSettings,
     refusedSettings: (settings) => first.refusedSettings?.(settings) ?? [],
     takesFile: (mediaType) => choices.some(({ model }) => model.takesFile?.(mediaType) ?? true),
@@ -72,8 +74,8 @@ async function* streamFirst(choices: readonly Choice[], request: ModelRequest): 
       return;
     } catch (error) {
       request.signal.throwIfAborted();
-      // A model that refuses this one request is not down.
-      if (!kindOf(error)) choice.downUntil = Date.now() + DOWN_MS;
+      // A model that refuses this one request, or this one caller, is not down.
+      if (!kindOf(error) && !isFailureOfKey(error)) choice.downUntil = Date.now() + DOWN_MS;
       if (begun) throw error;
       failures.push(error);
       attempt.abort(error);

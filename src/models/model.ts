@@ -1,6 +1,8 @@
 import type { FinishReason } from "../schema/events.ts";
-import type { Json, JsonObject } from "../schema/json.ts";
+import { isRecord, type Json, type JsonObject } from "../schema/json.ts";
 import type { Message, ModelSettings, ToolChoice } from "../schema/messages.ts";
+import type { Auth } from "../schema/scope.ts";
+import type { Protocol } from "../schema/terms.ts";
 import type { Usage } from "../schema/usage.ts";
 
 export interface Model {
@@ -8,6 +10,8 @@ export interface Model {
   readonly name: string;
   /** Who serves it, as OpenTelemetry's `gen_ai.provider.name` has it. */
   readonly provider?: string;
+  /** The wire format that it speaks to its provider, if that is one which the gateway serves. */
+  readonly protocol?: Protocol;
   /** The settings that its protocol has no field for. A caller who sends one is told. */
   readonly unusedSettings?: readonly (keyof ModelSettings)[];
   /** Those of these settings that its provider is known to refuse, and that it leaves out. */
@@ -19,6 +23,10 @@ export interface Model {
    * next batch is asked for. A stream that ends without a `finish` event is a failure.
    */
   stream(request: ModelRequest): AsyncIterable<ModelEvent[]>;
+}
+
+export function isModel(value: unknown): value is Model {
+  return isRecord(value) && typeof value.name === "string" && typeof value.stream === "function";
 }
 
 export interface ModelRequest {
@@ -36,6 +44,11 @@ export interface ModelRequest {
   /** The most that one frame of the provider's stream may hold. */
   maxFrameBytes: number;
   monitor?: CallMonitor;
+  /**
+   * Gives who the run is for. The runtime adds it after the hooks, so none of them can change it. It is a function so
+   * that a model which prints or forwards its request does not give away the claims.
+   */
+  caller?(): Auth;
   /** The longest wait before a retry that is worth making. `fallback` sets it while another model could answer. */
   maxRetryWaitMs?: number;
 }
@@ -97,6 +110,8 @@ export class ModelError extends Error {
    * sending less.
    */
   readonly kind: "overflow" | "flagged" | "rejected" | undefined;
+  /** The call was made with a key that the caller brought: one of the strings in `auth.claims`. */
+  declare hasCallersKey?: true;
 
   constructor(summary: string, providerMessage?: string, kind?: ModelError["kind"]) {
     super(providerMessage ? `${summary}: ${providerMessage}` : summary);

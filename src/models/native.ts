@@ -2,6 +2,7 @@ import * as z from "zod";
 import type { Adapter, AdapterOptions } from "../dialects/writer.ts";
 import { HEADER_NAME } from "../schema/options.ts";
 import { parseOptions } from "../util/mistakes.ts";
+import { type ApiKeyFunction, keySource } from "./api-key.ts";
 import type { Model } from "./model.ts";
 import { providerAt, takesCommonFile } from "./providers.ts";
 import { RefusedSettings } from "./quirks.ts";
@@ -18,7 +19,8 @@ interface EndpointOptions {
   model: string;
   /** Up to and including `/v1`. */
   baseUrl?: string | undefined;
-  apiKey?: string | undefined;
+  /** A function gives a key for each caller, and is asked at each call. */
+  apiKey?: string | ApiKeyFunction | undefined;
   /** Sent with every request, over the default ones. */
   headers?: Record<string, string | undefined> | undefined;
   /** Extra fields for every request. `undefined` removes a default one, and `tools` are added to the agent's. */
@@ -33,6 +35,7 @@ export type OpenAICompatibleOptions = EndpointOptions;
 /** A model behind the chat completions protocol: OpenAI (the default), Ollama, vLLM, OpenRouter and the like. */
 export function openaiCompatible(options: OpenAICompatibleOptions): Model {
   return nativeModel(options, {
+    name: "chat",
     label: "openaiCompatible()",
     owner: "openai",
     baseUrl: "https://api.openai.com/v1",
@@ -47,6 +50,7 @@ export type OpenAIResponsesOptions = EndpointOptions;
 /** A model behind the Responses protocol, the only one on which OpenAI's current models both reason and call tools. */
 export function openaiResponses(options: OpenAIResponsesOptions): Model {
   return nativeModel(options, {
+    name: "responses",
     label: "openaiResponses()",
     owner: "openai",
     baseUrl: "https://api.openai.com/v1",
@@ -62,6 +66,7 @@ export type AnthropicOptions = EndpointOptions;
 /** A model behind Anthropic's Messages protocol. `body: { cache_control: undefined }` turns prompt caching off. */
 export function anthropic(options: AnthropicOptions): Model {
   return nativeModel(options, {
+    name: "messages",
     label: "anthropic()",
     owner: "anthropic",
     baseUrl: "https://api.anthropic.com/v1",
@@ -73,6 +78,7 @@ export function anthropic(options: AnthropicOptions): Model {
 }
 
 interface Protocol extends Pick<Model, "unusedSettings"> {
+  name: Model["protocol"];
   baseUrl: string;
   path: string;
   headers(apiKey: string | undefined): Record<string, string | undefined>;
@@ -94,6 +100,7 @@ function nativeModel(given: EndpointOptions, protocol: Protocol): Model {
   return {
     name: model,
     provider: provider ?? protocol.owner,
+    protocol: protocol.name,
     unusedSettings: protocol.unusedSettings,
     refusedSettings: (settings) => endpoint.refused.among(settings),
     takesFile: takesCommonFile,
@@ -111,6 +118,8 @@ const headerValue = z
   .trim()
   .regex(/^[\t\x20-\x7e]*$/, "must be printable ASCII on one line");
 
+const isFunction = (value: unknown): boolean => typeof value === "function";
+
 function isBaseUrl(text: string): boolean {
   if (!URL.canParse(text)) return false;
   const { protocol, username, password } = new URL(text);
@@ -124,11 +133,13 @@ const EndpointOptions: z.ZodType<EndpointOptions> = z.strictObject({
     .trim()
     .refine((text) => !text || isBaseUrl(text), "must be an http:// or https:// URL with no user or password")
     .optional(),
-  apiKey: headerValue.optional(),
+  apiKey: z
+    .union([headerValue, z.custom<ApiKeyFunction>(isFunction)], "must be printable ASCII on one line, or a function")
+    .optional(),
   headers: z.record(z.string().regex(HEADER_NAME, "is not a header name"), headerValue.optional()).optional(),
   body: z.record(z.string(), z.unknown()).optional(),
   maxConcurrent: z.int().positive().optional(),
-  fetch: z.custom<Fetch>((value) => typeof value === "function", "must be a function").optional(),
+  fetch: z.custom<Fetch>(isFunction, "must be a function").optional(),
 });
 
 const CREDENTIAL = /auth|key|token|secret|cookie/i;
@@ -136,6 +147,7 @@ const CREDENTIAL = /auth|key|token|secret|cookie/i;
 const FRAMING = /^(content-length|transfer-encoding)$/i;
 
 function resolveEndpoint(options: EndpointOptions, protocol: Protocol): Endpoint {
+  const { apiKey } = options;
   const url = new URL(options.baseUrl || protocol.baseUrl);
   url.pathname = url.pathname.replace(/\/*$/, protocol.path);
 
@@ -146,7 +158,7 @@ function resolveEndpoint(options: EndpointOptions, protocol: Protocol): Endpoint
     "user-agent": "hookline",
   };
   for (const [name, value] of [
-    ...Object.entries(protocol.headers(options.apiKey)),
+    ...Object.entries(protocol.headers(typeof apiKey === "function" ? undefined : apiKey)),
     ...Object.entries(options.headers ?? {}),
   ]) {
     if (value && !FRAMING.test(name)) headers[name.toLowerCase()] = value;
@@ -156,5 +168,10 @@ function resolveEndpoint(options: EndpointOptions, protocol: Protocol): Endpoint
     .filter(([name, value]) => value && CREDENTIAL.test(name))
     .map(([, value]) => value.replace(/^(Bearer|Basic) +/i, ""));
   const limiter = options.maxConcurrent ? new Limiter(options.maxConcurrent) : undefined;
-  return { url, post: createPost({ url, headers }, options.fetch), limiter, refused: new RefusedSettings(), secrets };
+  // The headers that are not there without a key. The option `headers` wins over them, as it does over a fixed key.
+  const headersFor = (key: string) =>
+    Object.fromEntries(Object.entries(protocol.headers(key)).filter(([name]) => !headers[name])) as typeof headers;
+  const keyFor = typeof apiKey === "function" ? keySource(apiKey, headersFor) : undefined;
+  const post = createPost({ url, headers }, options.fetch);
+  return { url, post, limiter, refused: new RefusedSettings(), secrets, keyFor };
 }

@@ -15,6 +15,7 @@ import { isPromise } from "../util/async.ts";
 import { parseInSteps } from "../util/large-json.ts";
 import { inSlices, nextTurn, StreamPace } from "../util/pace.ts";
 import { FrameTooLarge, sseParser } from "../util/sse.ts";
+import { failedWithKey, type KeySource } from "./api-key.ts";
 import { ModelError, type ModelEvent, type ModelRequest, valueCounter } from "./model.ts";
 import { QuirkFinder, type RefusedSettings } from "./quirks.ts";
 import { type Limiter, waitToRetry, withTimeoutSuspended } from "./retry.ts";
@@ -27,6 +28,8 @@ export interface Endpoint {
   refused: RefusedSettings;
   /** Credentials, which no error message may repeat. */
   secrets: string[];
+  /** Only where `apiKey` is a function. */
+  keyFor?: KeySource;
 }
 
 /**
@@ -51,6 +54,7 @@ export async function* streamCall(
 ): AsyncGenerator<ModelEvent[], void> {
   const { signal, maxFrameBytes, monitor } = request;
   const adapter = await loading;
+  const key = endpoint.keyFor && (await endpoint.keyFor(request));
   let release = endpoint.limiter && (await withTimeoutSuspended(request, endpoint.limiter.acquire(signal)));
   try {
     const quirks = new QuirkFinder(adapter, endpoint.refused, request);
@@ -74,7 +78,7 @@ export async function* streamCall(
 
       try {
         signal.throwIfAborted();
-        response = await endpoint.post(body, signal);
+        response = await endpoint.post(body, signal, key?.headers);
         if (response.status < 200 || response.status > 299)
           throw statusError(response.status, response.header, await readRest(response));
         const unframed: Uint8Array[] = [];
@@ -136,7 +140,8 @@ export async function* streamCall(
         body = rewritten ?? body;
         if (rewritten || (await waitToRetry(failure, ++failures, request))) continue;
       }
-      throw publishable(failure, endpoint.secrets);
+      const secrets = key ? [key.key, ...endpoint.secrets] : endpoint.secrets;
+      throw failedWithKey(publishable(failure, secrets), key, response?.status);
     }
   } finally {
     release?.();

@@ -6,7 +6,7 @@ import type { RunRequest } from "../schema/requests.ts";
 import { inputMessages } from "../schema/requests.ts";
 import type { Run } from "../schema/runs.ts";
 import { isConfined, owns, type Scope } from "../schema/scope.ts";
-import type { Mode } from "../schema/terms.ts";
+import type { Mode, RouteProtocol } from "../schema/terms.ts";
 import { hasEnded } from "../schema/terms.ts";
 import type { RunRecord } from "../store/store.ts";
 import { type Awaitable, lazy, sleep } from "../util/async.ts";
@@ -48,6 +48,8 @@ export interface Starter {
   /** Whether the caller wants frames rather than the finished run. */
   streamed: boolean;
   headers: Headers;
+  /** The gateway's route that the request came by, if it came by one. */
+  protocol?: RouteProtocol;
   idempotencyKey?: string;
   /** Aborted if the client leaves. */
   signal?: AbortSignal;
@@ -112,10 +114,10 @@ async function prepare(services: Services, body: RunRequest, starter: Starter): 
   const { auth, streamed, headers, signal, resent, messageId, branchOf, supersede, idempotencyKey: key } = starter;
   const agent = findAgent(services.agents, body.agent);
   const mode = modeOf(body, streamed);
-  const plan = await planFor(agent, body);
+  const plan = await planFor(agent, body, starter.protocol);
   // If `beforeRun` may yet pick another model, the files are checked against the one that it leaves.
   // Settings are then the hook's to fit, since it is given them.
-  const isSettled = agent.models.size === 0 || agent.chain.points[mode].beforeRun.length === 0;
+  const isSettled = agent.models.isEmpty || agent.chain.points[mode].beforeRun.length === 0;
   if (isSettled) checkSettings(modelOf(agent, plan), body, plan.settings, starter);
   const rules = { agent, model: isSettled ? modelOf(agent, plan) : undefined, resent };
   const request: RunRequest = {

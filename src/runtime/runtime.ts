@@ -7,7 +7,7 @@ import type { Trace } from "../schema/trace.ts";
 import { memoryStore } from "../store/memory.ts";
 import type { RunRecord } from "../store/store.ts";
 import { StoreError } from "../store/store.ts";
-import { describeThrown, isInstance } from "../util/thrown.ts";
+import { describeThrown, isInstance, messageOf } from "../util/thrown.ts";
 import { Reviews } from "./calls/review.ts";
 import { type AgentDescription, buildAgents, describeAgent, matcherWarnings } from "./config/agents.ts";
 import type { CheckedConfig, Limits } from "./config/config.ts";
@@ -196,7 +196,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     eraseUser: (scope, user) => eraseUser(services, scope, user),
 
     probe: () => store.probe(),
-    refusal: (error) => refusalOf(error, log),
+    refusal: (error) => refusalOf(error, services),
     close(drainMs) {
       closed ??= shutDown(services, sweeper, drainMs);
       return closed;
@@ -245,8 +245,16 @@ function found(thread: Thread | null): Thread {
   return thread;
 }
 
-function refusalOf(error: unknown, log: Log): Refusal {
-  if (isInstance(error, Refusal)) return error;
+function refusalOf(error: unknown, { log, logMessages }: Services): Refusal {
+  if (isInstance(error, Refusal)) {
+    // A function of the startup module threw it, before anything of a model's or a tool's could be in it.
+    const { cause } = error;
+    if (cause !== undefined)
+      log("warn", error.message, {
+        error: { ...describeThrown(cause), ...(logMessages && { message: messageOf(cause) }) },
+      });
+    return error;
+  }
   if (isInstance(error, StoreError)) {
     log("error", "the store failed", { reason: error.message });
     return new Refusal("store_error", "store error: the store failed", { retryAfter: 1 });

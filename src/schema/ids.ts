@@ -22,8 +22,15 @@ export const newRunId = (): string => `run_${sortable()}`;
 
 export const newThreadId = (): string => `thread_${sortable()}`;
 
-/** Nine letters and digits: the one form that every provider accepts. */
-export const newCallId = (): string => random(9);
+/** Nine letters and digits: the one form that every provider accepts. The last two are a checksum of the rest. */
+export const newCallId = (): string => withChecksum(random(7));
+
+function withChecksum(text: string): string {
+  const { length } = ALPHABET;
+  let sum = 1;
+  for (const character of text) sum = (sum * 131 + character.charCodeAt(0)) % length ** 2;
+  return text + ALPHABET.charAt(Math.floor(sum / length)) + ALPHABET.charAt(sum % length);
+}
 
 /** Names its run, since some protocols send back nothing else. */
 export const newApprovalId = (runId: string): string => `approval_${runId.slice("run_".length)}_${random(12)}`;
@@ -43,8 +50,16 @@ export function readWireCallId(id: string): { runId: string; callId: string } | 
   return run && callId ? { runId: `run_${run}`, callId } : undefined;
 }
 
-/** For the `n`th call of a history that a caller sent. It is the same each time, so prompt caches hold. */
+/** For the `n`th call of a history, if the caller made its id. It is the same each time, so prompt caches hold. */
 export const pastCallId = (n: number): string => `h${n.toString(36).padStart(8, "0")}`;
+
+export const isPastCallId = (id: string): boolean => /^h000[0-9a-z]{5}$/.test(id);
+
+/** The id that a model knew a call by, if what a caller sent is one that a server made, and not text of its own. */
+export function ownCallId(sent: string): string | undefined {
+  const id = readWireCallId(sent)?.callId ?? sent;
+  return isPastCallId(id) || (/^[0-9A-Za-z]{9}$/.test(id) && id === withChecksum(id.slice(0, 7))) ? id : undefined;
+}
 
 /** Names the run that holds the file, and the blob that holds its bytes. */
 export const fileId = (runId: string, digest: string): string => `file_${runId.slice("run_".length)}_${digest}`;

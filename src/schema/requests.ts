@@ -66,7 +66,7 @@ export const RunRequest = z
     replace: z.string().max(128).optional().describe("A run's id. Its thread is rewound to just before it."),
     instructions: z.string().optional().describe("Follow the agent's own, if it accepts `instructions`."),
     settings: ModelSettings.optional().describe("If the agent accepts `settings`. Never `providerOptions`."),
-    model: z.string().optional().describe("A key of the agent's `models`, if it accepts `model`."),
+    model: z.string().optional().describe("A name that the agent's `models` has, if it accepts `model`."),
     tools: z.array(CallerTool).max(512).optional().describe("For the caller to run, if the agent accepts `tools`."),
     toolChoice: ToolChoice.optional().describe(
       "If the agent accepts `tools`. A call is demanded only of the first step.",

@@ -112,7 +112,11 @@ export const AgentInfo = z
     name: z.string(),
     description: z.string().nullable(),
     model: z.string(),
-    models: z.array(z.string()).optional().describe("The keys of its `models`, if it has any."),
+    models: z.array(z.string()).optional().describe("The keys of its `models` that have a model, if any do."),
+    modelPatterns: z
+      .array(z.string())
+      .optional()
+      .describe("Those that have a function. Each ends in `*`, and stands for any name with that start."),
     accepts: z.array(Acceptable).optional(),
     modes: z.array(Mode),
     internal: z.boolean().optional().describe("Only for other agents to run: no route serves it."),

@@ -1,5 +1,18 @@
+import type { JsonObject } from "./json.ts";
 import type { RunSummary } from "./runs.ts";
 import type { Role } from "./terms.ts";
+
+/** Who a run is for. With no `auth` configured, the tenant is `default`. */
+export interface Auth {
+  readonly tenant: string;
+  readonly user?: string;
+  /** With none, as with `admin`, the caller has the whole tenant. */
+  readonly role?: Role;
+  /** Whether the caller may decide other people's calls. Never true of the role `user`. */
+  readonly canApprove: boolean;
+  /** Whatever else `auth` knows, such as a token for tools to use. It is stored only sealed. */
+  readonly claims?: JsonObject;
+}
 
 /** Who is asking. Every store method that a request can reach takes one, so no route can forget the owner. */
 export interface Scope {

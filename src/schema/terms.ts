@@ -34,5 +34,8 @@ export type Acceptable = z.infer<typeof Acceptable>;
 /** The providers' wire formats, which the gateway serves and the built-in models speak. */
 export type Protocol = "chat" | "responses" | "messages";
 
+/** Which of the gateway's routes a request came by. */
+export type RouteProtocol = Protocol | "embeddings";
+
 export const ToolStatus = z.enum(["ok", "error", "blocked", "denied"]);
 export type ToolStatus = z.infer<typeof ToolStatus>;

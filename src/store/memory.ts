@@ -246,17 +246,24 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
 
 const nameOf = (tenant: string, user: string | undefined): string => JSON.stringify([tenant, user]);
 
+/** Callers may choose the names of models. A tenant's tokens for any more than these in a day are kept under no name. */
+const MAX_MODELS_A_DAY = 1000;
+
 /** The usage ledger. It is outside the store's limits, and outlives threads. */
 function createLedger() {
   const entries = new Map<string, Spend>();
   /** Tokens by day, and then by `nameOf`. */
   const days = new Map<string, Map<string, number>>();
-
+  /** The names of models, by day and tenant. */
+  const models = new Map<string, Set<string | null>>();
   let erasures = 0;
 
   return {
     add(spend: Spend): void {
-      addSpend(entries, spend);
+      const key = `${spend.day} ${spend.tenant}`;
+      const named = models.get(key) ?? new Set();
+      if (named.size < MAX_MODELS_A_DAY) models.set(key, named.add(spend.model));
+      addSpend(entries, named.has(spend.model) ? spend : { ...spend, model: null });
       const tokens = days.get(spend.day) ?? new Map<string, number>();
       days.set(spend.day, tokens);
       for (const user of spend.user === null ? [undefined] : [undefined, spend.user]) {

@@ -73,7 +73,7 @@ function withModel({ tools = {}, models = {}, compaction, ...agent }: AgentConfi
   return {
     ...agent,
     model,
-    models: mapValues(models, () => model),
+    models: mapValues(models, (own) => (typeof own === "function" ? () => model : model)),
     compaction: compaction && { ...compaction, model },
     // The tools are the caller's, who may want them for another run, so the runtime must not close them.
     tools: mapValues(tools, (tool) => Object.assign(Object.create(tool), { close: undefined })),

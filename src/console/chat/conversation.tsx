@@ -11,6 +11,7 @@ import { Text } from "../parts/transcript.tsx";
 import { Empty, ErrorNotice, Select, Status } from "../parts/ui.tsx";
 import { readStored, useSession, writeStored } from "../session.ts";
 import { Composer, curl, readSchema, useDraft } from "./composer.tsx";
+import { ModelPicker, servedName } from "./model-picker.tsx";
 import { Turn } from "./turn.tsx";
 
 interface Props {
@@ -26,7 +27,7 @@ interface Props {
 interface Choice {
   agent?: string;
   mode?: Mode;
-  /** A key of the agent's `models`. */
+  /** A name that the agent's `models` has. */
   key?: string;
 }
 
@@ -56,13 +57,12 @@ export function Conversation({ threadId, runs, error, agents, onChange }: Props)
 
   const agent = agents.find(({ name }) => name === choice.agent) ?? agents[0];
   const mode = agent.modes.find((served) => served === choice.mode) ?? agent.modes[0] ?? "stream";
-  const models = (agent.accepts?.includes("model") && agent.models) || [];
-  const model = models.find((key) => key === choice.key);
+  const model = servedName(agent, choice.key);
   const schema = agent.accepts?.includes("output") ? readSchema(draft.schema) : undefined;
   const plan = { agent: agent.name, model, output: schema && { schema } };
 
   function choose(change: Choice): void {
-    lastChoice = { agent: agent.name, mode, key: model, ...change };
+    lastChoice = { agent: agent.name, mode, key: choice.key, ...change };
     setChoice(lastChoice);
   }
 
@@ -127,18 +127,10 @@ export function Conversation({ threadId, runs, error, agents, onChange }: Props)
             label="Agent"
             value={agent.name}
             options={agents.map(({ name }) => name)}
-            onChange={(name) => choose({ agent: name })}
+            onChange={(name) => choose({ agent: name, key: undefined })}
           />
           <Select label="Mode" value={mode} options={agent.modes} onChange={(mode) => choose({ mode })} />
-          {models.length > 0 && (
-            <Select
-              label="Model"
-              any={agent.model}
-              value={model}
-              options={models}
-              onChange={(key) => choose({ key })}
-            />
-          )}
+          <ModelPicker agent={agent} value={choice.key} onChange={(key) => choose({ key })} />
         </div>
       </Composer>
     </>

@@ -50,10 +50,11 @@ function Agent({ agent }: { agent: AgentInfo }): JSX.Element {
   return (
     <Card title={agent.name} aside={aside}>
       {agent.hooks.length === 0 ? <p class="none">No hook guards this agent.</p> : <Chain agent={agent} />}
-      {(tools.length > 0 || agent.models || agent.accepts) && (
+      {(tools.length > 0 || agent.models || agent.modelPatterns || agent.accepts) && (
         <footer class="controls offers">
           <Names label="Tools" names={tools.length > 0 ? tools : undefined} />
           <Names label="Models" names={agent.models} />
+          <Names label="Model patterns" names={agent.modelPatterns} />
           <Names label="Accepts" names={agent.accepts} />
         </footer>
       )}

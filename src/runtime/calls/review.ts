@@ -3,7 +3,7 @@ import { withPartsOf } from "../../hooks/messages.ts";
 import type { RunHooks } from "../../hooks/run-hooks.ts";
 import type { FinalToolCall, RunErrorInfo, ToolResult } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
-import { pastCallId } from "../../schema/ids.ts";
+import { ownCallId, pastCallId } from "../../schema/ids.ts";
 import type { Message, MessageToolCall } from "../../schema/messages.ts";
 import type { InputMessage, PastCall, Returned } from "../../schema/requests.ts";
 import { type Awaitable, andThen } from "../../util/async.ts";
@@ -120,7 +120,7 @@ export class Reviews {
 }
 
 /**
- * The key of a remembered verdict: all that it could rest on but for the ids, which a resent history gets anew. There is
+ * The key of a remembered verdict: all that it could rest on but for the ids, which a resent history may get anew. There is
  * none if a hook's `ctx.state` is not JSON.
  */
 async function keyOf(hooks: RunHooks, { name, input, output, error, files }: PastCall): Promise<string | undefined> {
@@ -150,10 +150,33 @@ function* asShown(call: MessageToolCall): Steps<FinalToolCall> {
   return Object.freeze({ ...call, input, originalInput: input });
 }
 
-/** A caller's input as the model will have it: for each message, itself and the results of its calls, after `afterTool`. */
-export async function reviewInput(run: ActiveRun, input: readonly InputMessage[]): Promise<Message[][]> {
+/**
+ * Gives a function that names each call of a caller's input in turn. A call keeps the id that the model knew it by, or
+ * the provider's cache would miss from there on. An id of the caller's own making is text that no filter sees, and that
+ * another provider might refuse, so that call is numbered. No id depends on what follows it.
+ */
+function callNamer(taken: Set<string>): (sent: string) => string {
+  let count = taken.size;
+  return (sent) => {
+    let id = ownCallId(sent) ?? pastCallId(count);
+    while (taken.has(id)) id = pastCallId(++count);
+    count++;
+    taken.add(id);
+    return id;
+  };
+}
+
+/**
+ * A caller's input as the model will have it: for each message, itself and the results of its calls, after `afterTool`.
+ * `takenIds` are those of the thread's answered calls, and it adds to them.
+ */
+export async function reviewInput(
+  run: ActiveRun,
+  input: readonly InputMessage[],
+  takenIds: Set<string>,
+): Promise<Message[][]> {
   const turns: Message[][] = [];
-  let count = 0;
+  const nameCall = callNamer(takenIds);
   let pace: Pacer | undefined;
   // No reply follows these results, so the client has not sent them before. A user's message may follow them.
   const newest = input.findLastIndex(({ role }) => role === "assistant");
@@ -165,8 +188,7 @@ export async function reviewInput(run: ActiveRun, input: readonly InputMessage[]
     const toolCalls: MessageToolCall[] = [];
     const results: Message[] = [];
     for (const past of sent.toolCalls) {
-      // A caller's ids are text that no filter sees, and that another provider might refuse.
-      const call = { callId: pastCallId(count++), name: past.name, input: past.input };
+      const call = { callId: nameCall(past.callId), name: past.name, input: past.input };
       pace ??= createPacer(run.abort.signal);
       if (isStepDue()) await pace();
       const result = await run.services.reviews.review(run, () => inSlices(asShown(call)), past, i === newest);

@@ -11,13 +11,14 @@ import type { AnyTool } from "../../tools/tool.ts";
 import { unknownName } from "../../util/mistakes.ts";
 import { subAgentOf } from "./agent-tool.ts";
 import type { AgentConfig, Config } from "./config.ts";
+import { ModelTable } from "./model-table.ts";
 
 /** An agent, with all that can be worked out before a run. */
 export interface Agent extends Omit<AgentConfig, "models" | "accepts" | "output" | "tools" | "hooks"> {
   readonly name: string;
   readonly maxSteps: number;
   readonly modes: readonly Mode[];
-  readonly models: ReadonlyMap<string, Model>;
+  readonly models: ModelTable;
   readonly accepts: readonly Acceptable[];
   readonly output: OutputType | undefined;
   readonly tools: ReadonlyMap<string, AnyTool>;
@@ -69,7 +70,7 @@ function buildAgent(name: string, config: AgentConfig, shared: readonly Hook[]):
     parameters: tool.parameters ?? jsonSchemaOf(tool.input, `agents.${name}.tools.${toolName}.input`),
   }));
   const chain = buildChain(readHooks(hooks, shared, ["agents", name, "hooks"]));
-  const models = new Map(Object.entries(config.models ?? {}));
+  const models = new ModelTable(config.models ?? {});
   const output = config.output && {
     schema: jsonSchemaOf(config.output, `agents.${name}.output`),
     check: config.output,
@@ -125,15 +126,17 @@ function inherit(inherited: readonly Hook[], agent: Agent): Hook[] {
   return [...inherited, ...own.filter(({ name }) => !taken(name))];
 }
 
-/** On the wire, these three are left out where they say nothing. */
-export type AgentDescription = AgentInfo & Required<Pick<AgentInfo, "models" | "accepts" | "internal">>;
+/** On the wire, these four are left out where they say nothing. */
+export type AgentDescription = AgentInfo &
+  Required<Pick<AgentInfo, "models" | "modelPatterns" | "accepts" | "internal">>;
 
 export function describeAgent(agent: Agent): AgentDescription {
   return {
     name: agent.name,
     description: agent.description ?? null,
     model: agent.model.name,
-    models: [...agent.models.keys()],
+    models: [...agent.models.names],
+    modelPatterns: [...agent.models.patterns],
     accepts: [...agent.accepts],
     modes: [...agent.modes],
     internal: agent.internal === true,

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { HookSet } from "../../hooks/hook-set.ts";
 import type { Auth, Hook } from "../../hooks/types.ts";
-import type { Model } from "../../models/model.ts";
+import { isModel, type Model } from "../../models/model.ts";
 import { isRecord } from "../../schema/json.ts";
 import { ModelSettings } from "../../schema/messages.ts";
 import { TimeoutMs } from "../../schema/options.ts";
@@ -13,6 +13,7 @@ import type { Awaitable } from "../../util/async.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { LOG_LEVELS, type LogOptions } from "../process/log.ts";
 import { type Tenant, TenantShape } from "./identity.ts";
+import type { ModelFactory } from "./model-table.ts";
 
 /** Tokens for one UTC day. A function gives `undefined` for a caller who has no limit. */
 export type Budget = number | ((auth: Auth) => Awaitable<number | undefined>);
@@ -68,8 +69,8 @@ export interface Config {
 
 export interface AgentConfig {
   model: Model;
-  /** Others that `beforeRun`, or a caller, may pick by key. */
-  models?: Record<string, Model>;
+  /** Others that `beforeRun`, or a caller, may pick by key. A key that ends in `*` may have a function. */
+  models?: Record<string, Model | ModelFactory>;
   /** What a caller may send besides its messages. The default is nothing. */
   accepts?: readonly Acceptable[];
   /** The answer is JSON that fits this schema. */
@@ -112,18 +113,26 @@ export function defineConfig(config: ConfigSource): ConfigSource {
 const isFunction = (value: unknown) => typeof value === "function";
 const strings = z.union([z.string(), z.array(z.string())], "Must be a string or an array of strings");
 
-const model = z.custom(
-  (value) => isRecord(value) && typeof value.name === "string" && isFunction(value.stream),
-  "Must be a model, such as openaiCompatible({ … }), anthropic({ … }), fromAiSdk(model) or demoModel()",
-);
+const NOT_A_MODEL =
+  "Must be a model, such as openaiCompatible({ … }), anthropic({ … }), fromAiSdk(model) or demoModel()";
+
+const model = z.custom(isModel, NOT_A_MODEL);
+
+const models = z
+  .record(z.string().regex(/^\S{1,128}$/, "A model's key is 1 to 128 characters, with no spaces"), z.unknown())
+  .check(({ value, issues }) => {
+    for (const [key, input] of Object.entries(value)) {
+      if (isModel(input) || (isFunction(input) && key.endsWith("*"))) continue;
+      const message = isFunction(input) ? `${NOT_A_MODEL}. Only a key that ends in * takes a function` : NOT_A_MODEL;
+      issues.push({ code: "custom", input, path: [key], message });
+    }
+  });
 
 const hooks = z.custom((value) => Array.isArray(value) || value instanceof HookSet, "Must be an array or a HookSet");
 
 const AgentShape = z.strictObject({
   model,
-  models: z
-    .record(z.string().regex(/^\S{1,128}$/, "A model's key is 1 to 128 characters, with no spaces"), model)
-    .optional(),
+  models: models.optional(),
   accepts: z.array(Acceptable).optional(),
   output: z.custom((value) => value instanceof z.ZodType, "Must be a zod 4 schema, such as z.object({})").optional(),
   description: z.string().optional(),

@@ -196,7 +196,8 @@ class ModelStream implements Batches {
     };
     this.#sentAt = performance.now();
     try {
-      const request = { ...this.#request, messages, signal: this.#controller?.signal ?? signal, monitor };
+      const caller = () => this.#run.state.auth;
+      const request = { ...this.#request, messages, signal: this.#controller?.signal ?? signal, monitor, caller };
       this.#batches = model.stream(request)[Symbol.asyncIterator]();
     } catch (error) {
       throw asModelError(error);

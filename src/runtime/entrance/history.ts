@@ -1,6 +1,6 @@
 import type { ModelMessage } from "../../models/model.ts";
 import type { FileInfo, MessageFile } from "../../schema/files.ts";
-import { pastCallId, readFileId } from "../../schema/ids.ts";
+import { isPastCallId, readFileId } from "../../schema/ids.ts";
 import type { Message } from "../../schema/messages.ts";
 import { writtenBy } from "../../schema/parts.ts";
 import type { Item } from "../../schema/runs.ts";
@@ -95,6 +95,12 @@ export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Tur
   return turns;
 }
 
+/** The ids of the calls that have a result. An input that brings one of the others is answering it. */
+export function answeredCallIds(turns: readonly Turn[]): Set<string> {
+  const results = messagesOf(turns).filter((message) => message.role === "tool");
+  return new Set(results.filter(({ output }) => output !== NO_RESULT).map(({ callId }) => callId));
+}
+
 /**
  * A client may answer a paused run's calls and ask something new in one request. That run is cancelled without its
  * results, and the next begins with the same calls and theirs. The model should read each call once, with its result.
@@ -102,10 +108,13 @@ export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Tur
 export function withoutRepeatedCalls(turns: readonly Turn[]): Turn[] {
   return turns.flatMap((turn, i) => {
     const repeated = (turns[i + 1]?.messages[0] as ChatMessage | undefined)?.toolCalls ?? [];
-    if (repeated[0]?.callId !== pastCallId(0)) return turn;
-    const names = new Set(repeated.map(({ name }) => name));
+    if (repeated.length === 0) return turn;
+    // A call that was numbered has lost its id, and is known only by its name.
+    const known = new Set(repeated.map(({ callId, name }) => (isPastCallId(callId) ? name : callId)));
     const [message, ...results] = turn.messages as [ChatMessage, ...Exclude<Message, ChatMessage>[]];
-    const kept = results.filter(({ name, output }) => output !== NO_RESULT || !names.has(name));
+    const kept = results.filter(
+      ({ callId, name, output }) => output !== NO_RESULT || !(known.has(callId) || known.has(name)),
+    );
     if (kept.length === results.length) return turn;
     const { toolCalls = [], reasoning: _, ...said } = message;
     if (kept.length === 0) return said.content === "" ? [] : { ...turn, messages: [said] };

@@ -9,6 +9,7 @@ import { slicesOf } from "../../util/large-text.ts";
 import { inSlices, mapEach, type Steps } from "../../util/pace.ts";
 import { blocked, runAgent } from "../loop/loop.ts";
 import { readResult } from "../run/input.ts";
+import { modelOf } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
 import { beforeInbound, beforeRun, keepWith, type Start, sentWith } from "../run/start.ts";
 import type { RunState } from "../run/state.ts";
@@ -68,7 +69,7 @@ export async function continueRun(
     state.plan = { ...plan, stepsBefore: await stepsBefore(run, earlier.stepsBefore) };
     state.attempts = state.invalidAnswers = 0;
     // No provider gets another's state.
-    if (plan.model !== earlier.model)
+    if (plan.model !== earlier.model || modelOf(agent, plan).protocol !== modelOf(agent, earlier).protocol)
       for (const turn of state.turns) for (const message of turn.messages) delete message.state;
     return runAgent(run, decision?.respond);
   });

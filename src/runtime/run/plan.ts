@@ -4,7 +4,7 @@ import { type Refusal, wrongField } from "../../schema/errors.ts";
 import type { Json, JsonObject } from "../../schema/json.ts";
 import type { ModelSettings } from "../../schema/messages.ts";
 import { type InputMessage, inputMessages, type RunRequest } from "../../schema/requests.ts";
-import type { Acceptable } from "../../schema/terms.ts";
+import type { Acceptable, RouteProtocol } from "../../schema/terms.ts";
 import type { Tally } from "../../tools/json-schema/check.ts";
 import type { Validator } from "../../tools/json-schema.ts";
 import type { AnyTool } from "../../tools/tool.ts";
@@ -28,9 +28,9 @@ export interface ResolvedPlan {
 }
 
 /** The plan that a request asks for, before `beforeRun`. Refuses whatever the agent does not accept. */
-export function planFor(agent: Agent, request: RunRequest): Awaitable<Plan> {
+export function planFor(agent: Agent, request: RunRequest, protocol?: RouteProtocol): Awaitable<Plan> {
   requireAccepted(agent, request);
-  if (PLAN_FIELDS.some((field) => request[field] !== undefined)) return makePlan(agent, request);
+  if (protocol || PLAN_FIELDS.some((field) => request[field] !== undefined)) return makePlan(agent, request, protocol);
   return ownPlans.get(agent)?.plan ?? makeOwnPlan(agent);
 }
 
@@ -45,11 +45,13 @@ async function makeOwnPlan(agent: Agent): Promise<Plan> {
   return plan;
 }
 
-async function makePlan(agent: Agent, request: Pick<RunRequest, (typeof PLAN_FIELDS)[number]>): Promise<Plan> {
+async function makePlan(
+  agent: Agent,
+  request: Pick<RunRequest, (typeof PLAN_FIELDS)[number]>,
+  protocol?: RouteProtocol,
+): Promise<Plan> {
   const { model = null, tools = [], toolChoice = "auto", output } = request;
-  if (model !== null && !agent.models.has(model)) {
-    throw wrongField("model", unknownName("model", model, [...agent.models.keys()]));
-  }
+  if (model !== null) agent.models.require(model, protocol);
   const names = new Set(agent.tools.keys());
   for (const [i, { name, parameters }] of tools.entries()) {
     const holder = agent.tools.has(name) ? "The agent" : "The request";
@@ -65,6 +67,7 @@ async function makePlan(agent: Agent, request: Pick<RunRequest, (typeof PLAN_FIE
 
   return {
     model,
+    ...(protocol && { protocol }),
     instructions: [agent.instructions, request.instructions].filter(Boolean).join("\n\n"),
     settings: mergeSettings(agent.settings ?? {}, request.settings ?? {}),
     callerTools: tools.map(({ name, description = "", parameters = NO_PARAMETERS }) => ({
@@ -111,8 +114,8 @@ function mergeSettings(own: ModelSettings, asked: ModelSettings): ModelSettings 
   return merged;
 }
 
-export function modelOf(agent: Agent, { model }: Plan): Model {
-  return model === null ? agent.model : (agent.models.get(model) ?? goneModel(`the model "${model}"`));
+export function modelOf(agent: Agent, { model, protocol }: Plan): Model {
+  return model === null ? agent.model : (agent.models.find(model, protocol) ?? goneModel(`the model "${model}"`));
 }
 
 export function resolvePlan(agent: Agent, plan: Plan): ResolvedPlan {

@@ -19,7 +19,7 @@ import { copyInSteps, sameInSteps } from "../../util/large-json.ts";
 import { inSlices, mapInSteps, type Steps } from "../../util/pace.ts";
 import { reviewInput } from "../calls/review.ts";
 import type { Agent } from "../config/agents.ts";
-import { loadHistory, withoutRepeatedCalls } from "../entrance/history.ts";
+import { answeredCallIds, loadHistory, withoutRepeatedCalls } from "../entrance/history.ts";
 import type { InputTurn } from "../exit/stored-input.ts";
 import { blocked, type Outcome, runAgent } from "../loop/loop.ts";
 import { clientLeft, shuttingDown } from "../process/admission.ts";
@@ -135,14 +135,19 @@ async function begin(run: ActiveRun, start: Start, history: History, admitted: I
 
   const input = setup.input === sent ? sent : await inSlices(rereadInput(run, sent, setup.input));
   requireTakenFiles(run, input);
-  const turns = await reviewInput(run, parent ? input.map((message) => writtenBy("model", message)) : input);
+  const isFirst = !history.summary && history.items.length === 0;
+  // The input is stored without waiting for the history, unless its calls need ids that the history does not have.
+  const early = !isFirst && input.some(({ toolCalls }) => toolCalls) && (await loadHistory(services.store, history));
+  const authored = parent ? input.map((message) => writtenBy("model", message)) : input;
+  const turns = await reviewInput(run, authored, answeredCallIds(early || []));
   // What hooks know of this input is stored before the input is, so that no crash leaves one without the other.
   if (core.threadState.isUsed) await run.saveThreadState();
   run.abort.signal.throwIfAborted();
   const items = await exit.publishInput(parent ? turns.map(parent.asShown) : turns);
   const added = turns.map((messages, i) => ({ messages, published: items[i] }));
-  const isFirst = !history.summary && history.items.length === 0;
-  state.turns = isFirst ? added : withoutRepeatedCalls([...(await loadHistory(services.store, history)), ...added]);
+  state.turns = isFirst
+    ? added
+    : withoutRepeatedCalls([...(early || (await loadHistory(services.store, history))), ...added]);
   return runAgent(run, decision?.respond);
 }
 
@@ -268,7 +273,7 @@ export async function beforeRun({ hooks, agent, state }: RunCore, input: InputMe
     apply(verdict, { input, plan }, handler): { value: Setup } | { decision: Setup["decision"] } {
       if ("block" in verdict || "respond" in verdict) return { decision: verdict };
       const { instructions = plan.instructions, settings = plan.settings, model = plan.model, tools } = verdict;
-      if (model !== null && !agent.models.has(model)) throw handler.invalid("model");
+      if (model !== null && !agent.models.find(model, plan.protocol)) throw handler.invalid("model");
       // Any name could be that of a tool which the caller has not brought this time.
       const mayBeTool = (name: string) => agent.tools.has(name) || agent.accepts.includes("tools");
       if (tools && !tools.every(mayBeTool)) throw handler.invalid("tools");

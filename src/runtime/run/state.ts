@@ -9,11 +9,12 @@ import type { Part } from "../../schema/parts.ts";
 import { givenParts, updateParts, withParts } from "../../schema/parts.ts";
 import type { Decision, Returned, RunRequest } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
-import type { ToolStatus } from "../../schema/terms.ts";
+import type { RouteProtocol, ToolStatus } from "../../schema/terms.ts";
 import type { Usage } from "../../schema/usage.ts";
 import type { RunRecord, Summary } from "../../store/store.ts";
 import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
 import { mapEach, mapInSteps, type Steps } from "../../util/pace.ts";
+import { copyClaims } from "../config/identity.ts";
 import type { Calibration } from "../entrance/tokens.ts";
 
 /**
@@ -50,8 +51,10 @@ export interface RunState {
 
 /** What a run uses, as names and JSON. It is made from the agent, the request and `beforeRun`. */
 export interface Plan {
-  /** A key of the agent's `models`, or null for its `model`. */
+  /** A name that the agent's `models` has, or null for its `model`. */
   model: string | null;
+  /** The gateway's route that the request came by, if it came by one. */
+  protocol?: RouteProtocol;
   instructions: string;
   settings: ModelSettings;
   /** The tools that the caller brought. */
@@ -201,6 +204,8 @@ export function* readState(json: string): Steps<RunState> {
     invalidAnswers: misfits,
     ...saved,
   };
+  // They are frozen again, or a hook could change whose key a model is called with.
+  if (saved.auth.claims) state.auth = { ...saved.auth, claims: copyClaims(saved.auth.claims) };
   for (const turn of state.turns) {
     turn.messages = yield* mapInSteps(turn.messages, ({ parts, ...message }: ModelMessage & { parts?: Part[] }) =>
       withParts(message, parts && updateParts(parts, message)),

@@ -25,6 +25,7 @@ import { wrongField } from "../../schema/errors.ts";
 import type { StopReason } from "../../schema/events.ts";
 import { itemId, wireCallId } from "../../schema/ids.ts";
 import type { Run } from "../../schema/runs.ts";
+import type { Protocol } from "../../schema/terms.ts";
 import { USAGE_PARTS, type Usage } from "../../schema/usage.ts";
 import { inSlices } from "../../util/pace.ts";
 import type { Env } from "../env.ts";
@@ -41,14 +42,14 @@ interface Body {
   stream?: boolean | null;
 }
 
-function receive<T extends Body>(c: Context<Env>, runtime: Runtime, body: T, lenient = false) {
+function receive<T extends Body>(c: Context<Env>, runtime: Runtime, body: T, protocol: Protocol) {
   const { agent, model } = findTarget(runtime, body.model);
-  const incoming = new ProtocolRequest(c, runtime, agent, { lenient });
+  const incoming = new ProtocolRequest(c, runtime, agent, { lenient: protocol === "chat" });
   const streamed = body.stream === true;
   return {
     incoming,
     open: (parsed: StartRequest) =>
-      openExchange(incoming, { ...parsed, ...(model !== undefined && { model }) }, streamed),
+      openExchange(incoming, { ...parsed, protocol, ...(model !== undefined && { model }) }, streamed),
     answer(exchange: Exchange, encoderFor: (head: ResponseHead, body: T) => ResponseEncoder) {
       const encoder = encoderFor({ id: exchange.id, run: exchange.handle.run }, body);
       c.set("refuse", (refusal) => refuseIn(encoder.errorForm, refusal, true));
@@ -58,19 +59,19 @@ function receive<T extends Body>(c: Context<Env>, runtime: Runtime, body: T, len
 }
 
 export async function createChatCompletion(c: Context<Env>, runtime: Runtime, body: ChatRequest): Promise<Response> {
-  const { incoming, open, answer } = receive(c, runtime, body, true);
+  const { incoming, open, answer } = receive(c, runtime, body, "chat");
   return answer(await open(await inSlices(parseChat(body, incoming))), chatEncoder);
 }
 
 export async function createMessage(c: Context<Env>, runtime: Runtime, body: MessagesRequest): Promise<Response> {
-  const { incoming, open, answer } = receive(c, runtime, body);
+  const { incoming, open, answer } = receive(c, runtime, body, "messages");
   const exchange = await open(await inSlices(parseMessages(body, incoming)));
   exchange.headers["request-id"] = exchange.handle.run.id;
   return answer(exchange, messagesEncoder);
 }
 
 export async function createResponse(c: Context<Env>, runtime: Runtime, body: ResponsesRequest): Promise<Response> {
-  const { incoming, open, answer } = receive(c, runtime, body);
+  const { incoming, open, answer } = receive(c, runtime, body, "responses");
   const { previous_response_id: previous } = body;
   if (previous && threadOf(c) !== undefined)
     throw wrongField("previous_response_id", "Send this or x-thread-id, not both");
@@ -82,7 +83,7 @@ export async function createResponse(c: Context<Env>, runtime: Runtime, body: Re
 
 /** An estimate of what the request holds. To ask the provider would send it text that has not passed the hooks. */
 export async function countTokens(c: Context<Env>, runtime: Runtime, body: MessagesRequest): Promise<Response> {
-  const { incoming } = receive(c, runtime, body);
+  const { incoming } = receive(c, runtime, body, "messages");
   const { history, tools = [], output } = await inSlices(parseMessages(body, incoming));
   const specs = tools.map(({ name, description = "", parameters = {} }) => ({ name, description, parameters }));
   let tokens = await inSlices(schemaTokens({ tools: specs, output }));

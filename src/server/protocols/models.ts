@@ -2,13 +2,14 @@ import type { Context } from "hono";
 import { notAccepted } from "../../runtime/run/plan.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";
+import { isModelName, MODEL_NAME_RULE, matchLength } from "../../schema/model-names.ts";
 import type { AgentInfo } from "../../schema/runs.ts";
 import { unknownName } from "../../util/mistakes.ts";
 import { isAnthropic } from "./refusals.ts";
 
 // What a request's `model` picks, and the routes that list those names.
 
-/** What a protocol's `model` picks: an agent, and perhaps a key of its `models`. */
+/** What a protocol's `model` picks: an agent, and perhaps a name that its `models` has. */
 export interface Target {
   agent: AgentInfo;
   model?: string;
@@ -16,7 +17,7 @@ export interface Target {
 
 const takesModel = ({ accepts }: AgentInfo) => accepts?.includes("model") === true;
 
-/** Every name that `model` may be. An agent's own name wins, and a key that two agents have picks neither. */
+/** Every name that `model` may be, but for those that only a pattern fits. An agent's own name wins, and a key that two agents have picks neither. */
 function listTargets(agents: readonly AgentInfo[]): Map<string, Target> {
   const targets = new Map<string, Target>(agents.map((agent) => [agent.name, { agent }]));
   const keyed = agents.filter(takesModel).flatMap((agent) => (agent.models ?? []).map((model) => ({ agent, model })));
@@ -50,20 +51,34 @@ export function findTarget(runtime: Runtime, name: string | undefined): Target {
     throw wrongField("model", `Required when there are several agents (${[...targets.keys()].join(", ")})`);
   }
 
-  const holders = agents.filter(({ models }) => models?.includes(name));
-  const takers = holders.filter(takesModel).map((agent) => agent.name);
-  if (takers.length > 1) throw wrongField("model", `Several agents have this model (${takers.join(", ")}); name one`);
-  if (holders[0]) throw notAccepted(holders[0].name, "model", "model");
+  const [agent, ...others] = bestFits(agents.filter(takesModel), name);
+  if (agent && others.length === 0) return { agent, model: name };
+  if (agent) {
+    const names = [agent, ...others].map((one) => one.name);
+    throw wrongField("model", `Several agents have this model (${names.join(", ")}); name one`);
+  }
+  const [holder] = bestFits(agents, name);
+  if (holder) throw notAccepted(holder.name, "model", "model");
+  if (!isModelName(name) && agents.some(({ modelPatterns }) => modelPatterns.length > 0))
+    throw wrongField("model", MODEL_NAME_RULE);
   throw unknownModel(runtime, name);
+}
+
+/** The agents that have the name as a key, or else those with the longest pattern that fits it. */
+function bestFits(agents: readonly AgentInfo[], name: string): AgentInfo[] {
+  const fits = agents.map(({ models = [], modelPatterns = [] }) =>
+    models.includes(name) ? Infinity : Math.max(0, ...modelPatterns.map((pattern) => matchLength(pattern, name))),
+  );
+  const best = Math.max(1, ...fits);
+  return agents.filter((_, i) => fits[i] === best);
 }
 
 /** An app that has only changed its base URL still asks for its provider's model, so this says how to serve that. */
 function unknownModel(runtime: Runtime, name: string): Refusal {
-  const names = [...targetsOf(runtime).keys()];
+  const patterns = runtime.agents.filter(takesModel).flatMap(({ modelPatterns }) => modelPatterns);
+  const names = [...targetsOf(runtime).keys(), ...patterns];
   if (!runtime.agents.some(takesModel)) return new Refusal("not_found", unknownName("agent", name, names));
-  const advice =
-    "To serve this name, make it a key of an agent's models. " +
-    "The module of `hookline init --gateway` takes those from HOOKLINE_MODEL, with commas between them";
+  const advice = `To serve this name, make it a key of an agent's models. The key "*" serves any name`;
   return new Refusal("not_found", `${unknownName("model", name, names)} ${advice}`);
 }
 
@@ -79,6 +94,7 @@ export function listModels(c: Context, runtime: Runtime): Response {
 }
 
 export function readModel(c: Context, runtime: Runtime, id: string): Response {
-  if (!targetsOf(runtime).has(id)) throw unknownModel(runtime, id);
+  const isServed = targetsOf(runtime).has(id) || bestFits(runtime.agents.filter(takesModel), id).length === 1;
+  if (!isServed) throw unknownModel(runtime, id);
   return Response.json(isAnthropic(c) ? anthropicModel(id) : openAiModel(id));
 }

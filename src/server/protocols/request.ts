@@ -38,7 +38,7 @@ import { startRun, streamRun } from "../respond.ts";
 // The one way from a protocol's request to a run, and from that run to a stream in the same protocol.
 
 /** `threadId` defaults to the `x-thread-id` header. */
-export interface StartRequest extends ParsedRequest, Pick<Starter, "keep" | "branchOf" | "ownMessages"> {
+export interface StartRequest extends ParsedRequest, Pick<Starter, "keep" | "branchOf" | "ownMessages" | "protocol"> {
   /** The stored thread has none of `history`, so all of it is added. */
   allNew?: boolean;
 }
@@ -129,7 +129,7 @@ export class ProtocolRequest implements ParseContext {
 
   /** Starts a run, or goes on with the paused one whose results the history ends in. */
   async start(
-    { history, allNew, keep, branchOf, ownMessages, ...parsed }: StartRequest,
+    { history, allNew, keep, branchOf, ownMessages, protocol, ...parsed }: StartRequest,
     streamed: boolean,
     more?: Partial<Starter>,
   ): Promise<RunHandle> {
@@ -152,7 +152,7 @@ export class ProtocolRequest implements ParseContext {
     };
     const onUnused = (key: string) => this.ignore(this.settingNames.get(key) ?? `settings.${key}`);
     ownMessages ??= placed === whole ? undefined : history;
-    const starter = { ...more, keep, branchOf, ownMessages, onUnused, resent: true };
+    const starter = { ...more, keep, branchOf, ownMessages, protocol, onUnused, resent: true };
     const handle = await startRun(this.#c, this.#runtime, request, streamed, starter).catch((error) => {
       throw relocate(error, placed);
     });

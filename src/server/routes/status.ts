@@ -77,10 +77,11 @@ export const STATUS_ROUTES: Route[] = [
   }),
 ];
 
-function infoOf({ models, accepts, internal, ...always }: AgentDescription): AgentInfo {
+function infoOf({ models, modelPatterns, accepts, internal, ...always }: AgentDescription): AgentInfo {
   return {
     ...always,
     ...(models.length > 0 && { models }),
+    ...(modelPatterns.length > 0 && { modelPatterns }),
     ...(accepts.length > 0 && { accepts }),
     ...(internal && { internal }),
   };
