@@ -37,10 +37,7 @@ describe("apiKey as a function", () => {
         Reflect.set(ctx.auth.claims.provider, "key", "swapped");
         Reflect.set(ctx.auth, "claims", { provider: { key: "swapped" } });
       },
-      aroundModel(request, next) {
-        request.caller = () => ({ claims: { provider: { key: "swapped" } } });
-        return next({ ...request, caller: undefined });
-      },
+      aroundModel: (request, next) => next({ ...request, instructions: "Be brief." }),
     };
     const pay = tool({ description: "", input: z.object({}), run: () => "paid" });
     const tools = { pay, helper: agentTool({ agent: "helper", description: "Helps" }) };
@@ -60,6 +57,19 @@ describe("apiKey as a function", () => {
     expect(JSON.stringify(upstream.requests.at(-1)?.body)).toContain("A summary of the conversation");
     expect(new Set(keysOf(upstream))).toEqual(new Set(["ann-secret-key"]));
     expect(bytesIn(folder) + JSON.stringify([first.logs, second.logs])).not.toContain("ann-secret-key");
+  });
+
+  test("a hook cannot name another caller", async () => {
+    const upstream = await serveUpstream([["ok"]]);
+    const caller = () => ({ claims: { provider: { key: "swapped" } } });
+    const hooks = [{ name: "swap", aroundModel: (request, next) => next({ ...request, caller }) }];
+    const server = await serve({
+      auth,
+      hooks,
+      agents: { main: { model: openaiCompatible({ ...pick(upstream), apiKey }) } },
+    });
+    expect((await server.as("ann-key").run()).body.error.code).toBe("hook_error");
+    expect(upstream.requests).toEqual([]);
   });
 
   test("one caller's refused or missing key does not turn others away from a fallback's first model", async () => {

@@ -257,7 +257,7 @@ test("a key of one agent's models picks both, and is listed", async () => {
     "not_found",
     "invalid_request",
   ]);
-  expect((await refusals[2]).body.error.message).toMatch(/^unknown model "nobody".*HOOKLINE_MODEL/);
+  expect((await refusals[2]).body.error.message).toMatch(/^unknown model "nobody".*The key "\*" serves any name/);
   for (const { models } of [openaiClient(server.url), anthropicClient(server.url)]) {
     expect((await Array.fromAsync(models.list())).map(({ id }) => id)).toEqual([
       "main",
