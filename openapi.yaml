@@ -2419,7 +2419,7 @@ components:
                           type: string
                         name:
                           type: string
-                          pattern: ^[\w-]{1,64}$
+                          pattern: ^[\w-]{1,128}$
                         input: {}
                         files:
                           description: What it returned beside its output, for an agent that accepts `files`. Never published.
@@ -2474,7 +2474,7 @@ components:
               type: number
             maxOutputTokens:
               type: integer
-              exclusiveMinimum: 0
+              minimum: 0
             topP:
               type: number
             topK:
@@ -2492,6 +2492,9 @@ components:
             reasoningEffort:
               type: string
               maxLength: 32
+            reasoningBudget:
+              type: integer
+              minimum: 0
             parallelToolCalls:
               type: boolean
             providerOptions:
@@ -2510,13 +2513,16 @@ components:
             properties:
               name:
                 type: string
-                pattern: ^[\w-]{1,64}$
+                pattern: ^[\w-]{1,128}$
               description:
                 type: string
               parameters:
                 description: A JSON Schema.
                 type: object
                 additionalProperties: {}
+              strict:
+                description: Has the provider hold the model to `parameters`, if it can.
+                type: boolean
             required:
               - name
             additionalProperties: false
@@ -4274,10 +4280,10 @@ components:
                     additionalProperties: {}
             - type: "null"
         max_tokens:
-          description: Ignored unless the agent accepts `settings`.
+          description: Ignored unless the agent accepts `settings`. 0 only fills the cache.
           anyOf:
             - type: integer
-              exclusiveMinimum: 0
+              minimum: 0
             - type: "null"
         thinking:
           anyOf:

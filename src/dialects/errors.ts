@@ -24,6 +24,11 @@ const OVERFLOW = anyOf(
   /exceeded model token limit|range of input length|maximum allowed input length|context window exceeds/, // Kimi, Qwen, MiniMax
   /too many (input )?tokens:|`inputs` tokens \+ `max_new_tokens`/, // Cohere, TGI
 );
+/** vLLM's refusal of a limit on the output that is more than the input leaves of the window. */
+export const LIMIT_TOO_LARGE: RegExp =
+  /max_(?:completion_)?tokens' is too large(?:.{0,80}length is (\d+) tokens and your request has (\d+))?|tokens=\d+ cannot be greater than max_model_len/i;
+/** With less room than this for an answer, it is the input that is too large. */
+const MIN_ANSWER_TOKENS = 256;
 const FLAGGED = anyOf(
   /content[_ ](filter|policy|management policy)|invalid_prompt|flagged (as|by|for)/, // OpenAI, Azure, OpenRouter
   /content exists risk|inappropriate content|data_inspection_failed|considered high risk/, // DeepSeek, Qwen, Kimi
@@ -50,6 +55,8 @@ export class TransientError extends ModelError {
 /** Whether an error's words say that the provider will never take this request. */
 export function kindOf(words: string): ModelError["kind"] {
   const start = words.slice(0, 8192);
+  const tooLarge = LIMIT_TOO_LARGE.exec(start);
+  if (tooLarge) return Number(tooLarge[2]) + MIN_ANSWER_TOKENS > Number(tooLarge[1]) ? "overflow" : undefined;
   if (OVERFLOW.test(start)) return "overflow";
   return FLAGGED.test(start) ? "flagged" : NO_FILES.test(start) ? "rejected" : undefined;
 }

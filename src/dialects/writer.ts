@@ -5,8 +5,9 @@ import { givenParts } from "../schema/parts.ts";
 import type { Steps } from "../util/pace.ts";
 import type { Decoder, Emit } from "./decoder.ts";
 import { fitOutputSchema, fitToolSchema } from "./fit/schemas.ts";
-import { type FitTurn, fitTurns, type TakesFile, type TurnRules } from "./fit/turns.ts";
+import { type FitTurn, fitToolName, fitTurns, type TakesFile, type TurnRules } from "./fit/turns.ts";
 import { unwrapping } from "./fit/unwrap.ts";
+import { effortFor } from "./reasoning.ts";
 import type { Fields } from "./wire.ts";
 
 // What the writers have in common. A writer turns a model's request into the body that its provider is sent.
@@ -19,6 +20,8 @@ export interface AdapterOptions {
   /** OpenTelemetry's name for the provider, if its host is a known one. */
   provider: string | undefined;
   takesFile: TakesFile;
+  /** False for a server that cannot call a tool while it enforces an output schema. */
+  outputWithTools?: boolean;
 }
 
 /** How one model writes its requests and reads the answers. `Name` is the names of its quirks. */
@@ -26,6 +29,8 @@ export interface Adapter<Name extends string = string> {
   quirks: Record<Name, Quirk>;
   /** The quirks that the provider is known to have, the latest last. */
   known: Set<Name>;
+  /** The sampling settings that the provider is sure to refuse beside the rest of these. */
+  refuses?(settings: ModelSettings): readonly (keyof ModelSettings)[];
   begin(request: ModelRequest): Steps<AdapterCall<Name>>;
 }
 
@@ -53,11 +58,14 @@ export interface FitRequest {
   tools: ToolSpec[];
   /** Undefined if there are no tools, when providers refuse one. */
   toolChoice: ToolChoice | undefined;
-  /** Without `parallelToolCalls` if there are no tools, for the same reason. */
+  /**
+   * Without `parallelToolCalls` if there are no tools, for the same reason. A reasoning budget has become an effort,
+   * and a limit of no tokens a limit of one, since only Anthropic takes those.
+   */
   settings: ModelSettings;
   /** The answer's schema, with an object at its root. */
   output: JsonObject | undefined;
-  /** Undoes, in what the model says, what was done to the schemas. */
+  /** Undoes, in what the model says, what was done to the schemas and the tools' names. */
   restoring(emit: Emit): Emit;
 }
 
@@ -65,22 +73,47 @@ export interface FitRequest {
 export function* fitRequest(request: ModelRequest, rules: TurnRules): Steps<FitRequest> {
   const wrapped = new Set<string>();
   const tools: ToolSpec[] = [];
-  for (const { name, description, parameters } of request.tools) {
+  /** The names that were too long, by those that stand for them. */
+  const longNames = new Map<string, string>();
+  for (const { name, description, parameters, strict } of request.tools) {
+    const fitName = fitToolName(name, rules);
+    if (fitName !== name) longNames.set(fitName, name);
     const fit = fitToolSchema(parameters);
     if (fit.wrapped) wrapped.add(name);
-    tools.push({ name, description, parameters: fit.schema });
+    tools.push({ name: fitName, description, parameters: fit.schema, ...(strict && { strict }) });
     yield;
   }
   const output = request.output && fitOutputSchema(request.output.schema);
+  const choice = tools.length > 0 ? request.toolChoice : undefined;
   return {
     instructions: request.instructions,
     turns: yield* fitTurns(request.messages.map(withoutCallersParts), rules, wrapped),
     tools,
-    toolChoice: tools.length > 0 ? request.toolChoice : undefined,
-    settings: tools.length > 0 ? request.settings : { ...request.settings, parallelToolCalls: undefined },
+    toolChoice: typeof choice === "object" ? { name: fitToolName(choice.name, rules) } : choice,
+    settings: fitSettings(request),
     output: output?.schema,
-    restoring: (emit) => unwrapping(emit, output?.wrapped === true, wrapped),
+    restoring: (emit) => renaming(unwrapping(emit, output?.wrapped === true, wrapped), longNames),
   };
+}
+
+function fitSettings({ settings: { reasoningBudget, ...settings }, tools }: ModelRequest): ModelSettings {
+  if (tools.length === 0) settings.parallelToolCalls = undefined;
+  if (reasoningBudget) settings.reasoningEffort ??= effortFor(reasoningBudget);
+  if (settings.maxOutputTokens === 0) settings.maxOutputTokens = 1;
+  return settings;
+}
+
+function renaming(emit: Emit, names: ReadonlyMap<string, string>): Emit {
+  if (names.size === 0) return emit;
+  return (event) => emit(event.type === "call" ? { ...event, name: names.get(event.name) ?? event.name } : event);
+}
+
+/** How a provider refuses a strict tool: it has no such thing, or cannot enforce this schema. */
+export const NO_STRICT_TOOLS: Quirk = { refusal: /strict|schema|grammar|tools\.\d/i, perRequest: true };
+
+/** The runtime checks every call against its schema in any case. */
+export function withoutStrictTools(request: FitRequest): FitRequest {
+  return { ...request, tools: request.tools.map(({ strict: _, ...tool }) => tool) };
 }
 
 /**
@@ -117,7 +150,7 @@ export function requestBody(
   extra: Fields | undefined,
   fields: Fields,
   tools: readonly object[],
-): object {
+): Fields {
   const body: Fields = { ...defaults, ...extra };
   for (const key in fields) if (fields[key] !== undefined) body[key] = fields[key];
   if (tools.length > 0) body.tools = Array.isArray(body.tools) ? [...body.tools, ...tools] : tools;

@@ -54,7 +54,7 @@ export async function mapRequestText(
   if (output) {
     // A property that is named `password` labels no value here, so the text has no label.
     const rewriteData: Rewrite = (text, key) => (isSchemaSyntax(text, key) ? text : rewrite(text));
-    mapped.output = { schema: (await mapJson(output.schema, rewriteData, pace)) as JsonObject };
+    mapped.output = { ...output, schema: (await mapJson(output.schema, rewriteData, pace)) as JsonObject };
   }
   return mapped;
 }

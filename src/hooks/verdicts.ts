@@ -71,10 +71,17 @@ export const modelRequest = z.lazy(() =>
   z.strictObject({
     instructions: z.string(),
     messages: z.custom<Message[]>(Array.isArray),
-    tools: z.array(z.object({ name: z.string(), description: z.string(), parameters: z.custom<JsonObject>(isRecord) })),
+    tools: z.array(
+      z.object({
+        name: z.string(),
+        description: z.string(),
+        parameters: z.custom<JsonObject>(isRecord),
+        strict: z.boolean().optional(),
+      }),
+    ),
     toolChoice: ToolChoice.optional(),
     settings: ModelSettings,
-    output: z.object({ schema: z.custom<JsonObject>(isRecord) }).optional(),
+    output: z.object({ schema: z.custom<JsonObject>(isRecord), isRetry: z.boolean().optional() }).optional(),
     signal: z.instanceof(AbortSignal).optional(),
     maxFrameBytes: z.number().positive().optional(),
     maxRetryWaitMs: z.number().optional(),

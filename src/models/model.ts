@@ -37,8 +37,11 @@ export interface ModelRequest {
   /** Absent means `auto`. */
   toolChoice?: ToolChoice;
   settings: ModelSettings;
-  /** The answer must be JSON that fits this schema. The runtime checks that it does. */
-  output?: { schema: JsonObject };
+  /**
+   * The answer must be JSON that fits this schema. The runtime checks that it does, and sets `isRetry` when it asks
+   * again for one that did not.
+   */
+  output?: { schema: JsonObject; isRetry?: boolean };
   /** Aborted on cancel, on any failure of the run, and when the model has been silent for too long. */
   signal: AbortSignal;
   /** The most that one frame of the provider's stream may hold. */
@@ -82,6 +85,8 @@ export interface ToolSpec {
   description: string;
   /** A JSON Schema. */
   parameters: JsonObject;
+  /** The provider is to hold the model to that schema, if it can. */
+  strict?: boolean;
 }
 
 export type ModelEvent =

@@ -30,13 +30,17 @@ interface EndpointOptions {
   fetch?: Fetch | undefined;
 }
 
-export type OpenAICompatibleOptions = EndpointOptions;
+export interface OpenAICompatibleOptions extends EndpointOptions {
+  /** `false` for a server, such as vLLM, that calls no tool while it enforces an output schema. */
+  outputWithTools?: boolean | undefined;
+}
 
 /** A model behind the chat completions protocol: OpenAI (the default), Ollama, vLLM, OpenRouter and the like. */
 export function openaiCompatible(options: OpenAICompatibleOptions): Model {
   return nativeModel(options, {
     name: "chat",
     label: "openaiCompatible()",
+    schema: EndpointOptions.extend({ outputWithTools: z.boolean().optional() }),
     owner: "openai",
     baseUrl: "https://api.openai.com/v1",
     path: "/chat/completions",
@@ -84,6 +88,8 @@ interface Protocol extends Pick<Model, "unusedSettings"> {
   headers(apiKey: string | undefined): Record<string, string | undefined>;
   /** The function that users call, for errors in its options. */
   label: string;
+  /** For a function that takes more than `EndpointOptions`. */
+  schema?: z.ZodType<OpenAICompatibleOptions>;
   /** The protocol's owner, who is taken to be the provider at a host that is not known. */
   owner: string;
   /** Loaded at the first call, to keep startup light. */
@@ -91,11 +97,12 @@ interface Protocol extends Pick<Model, "unusedSettings"> {
 }
 
 /** A model whose protocol hookline speaks itself. */
-function nativeModel(given: EndpointOptions, protocol: Protocol): Model {
-  const options = parseOptions(EndpointOptions, given, protocol.label);
+function nativeModel(given: OpenAICompatibleOptions, protocol: Protocol): Model {
+  const schema: z.ZodType<OpenAICompatibleOptions> = protocol.schema ?? EndpointOptions;
+  const options = parseOptions(schema, given, protocol.label);
   const endpoint = resolveEndpoint(options, protocol);
   const provider = providerAt(endpoint.url);
-  const { model, body } = options;
+  const { model, body, outputWithTools } = options;
   let adapter: Promise<Adapter> | undefined;
   return {
     name: model,
@@ -107,7 +114,9 @@ function nativeModel(given: EndpointOptions, protocol: Protocol): Model {
     stream(request) {
       adapter ??= protocol
         .load()
-        .then(({ createAdapter }) => createAdapter({ model, body, provider, takesFile: takesCommonFile }));
+        .then(({ createAdapter }) =>
+          createAdapter({ model, body, provider, takesFile: takesCommonFile, outputWithTools }),
+        );
       return streamCall(endpoint, adapter, request);
     },
   };
@@ -126,7 +135,7 @@ function isBaseUrl(text: string): boolean {
   return /^https?:$/.test(protocol) && !username && !password;
 }
 
-const EndpointOptions: z.ZodType<EndpointOptions> = z.strictObject({
+const EndpointOptions = z.strictObject({
   model: z.string().min(1),
   baseUrl: z
     .string()

@@ -19,7 +19,9 @@ export class QuirkFinder {
     this.#adapter = adapter;
     this.#refused = refused;
     this.#request = request;
-    this.#leftOut = refused.among(request.settings);
+    const learnt = refused.among(request.settings);
+    const foreseen = adapter.refuses?.(request.settings) ?? [];
+    this.#leftOut = NAMES.filter((name) => learnt.includes(name) || foreseen.includes(name));
   }
 
   *body(): Steps<string> {
@@ -111,7 +113,7 @@ function without(settings: ModelSettings, names: readonly Sampling[]): ModelSett
 
 /**
  * The sampling settings that one model has refused. OpenAI takes them with reasoning off, and some Claude models take
- * either of two but not both, so a refusal holds only for the same settings under the same effort.
+ * either of two but not both, so a refusal holds only for the same settings under the same reasoning.
  */
 export class RefusedSettings {
   readonly #byCase = new Map<string, readonly Sampling[]>();
@@ -130,5 +132,5 @@ export class RefusedSettings {
 }
 
 function caseOf(settings: ModelSettings): string {
-  return `${NAMES.filter((name) => settings[name] !== undefined)} ${settings.reasoningEffort ?? ""}`;
+  return `${NAMES.filter((name) => settings[name] !== undefined)} ${settings.reasoningEffort ?? ""} ${Math.sign(settings.reasoningBudget ?? -1)}`;
 }

@@ -109,8 +109,9 @@ export async function* streamCall(
           yield batch;
           batch = [];
         }
+        if (!framed && decoder.whole) decoder.whole(await new Blob(unframed as BlobPart[]).text());
         // Judged by the body, since some servers stream under the wrong content type.
-        if (!framed && !response.header("content-type")?.includes("event-stream"))
+        if (!framed && !decoder.complete() && !response.header("content-type")?.includes("event-stream"))
           throw await notAStream(silentBytes > MAX_ERROR_CHARS ? [TOO_LONG] : unframed);
         if (!decoder.complete()) throw unfinished();
         quirks.confirm();

@@ -33,7 +33,8 @@ export type Message = z.infer<typeof Message>;
 
 export const ModelSettings = z.strictObject({
   temperature: z.number().optional(),
-  maxOutputTokens: z.int().positive().optional(),
+  /** 0 asks for no answer, but only that the prompt be cached. */
+  maxOutputTokens: z.int().nonnegative().optional(),
   topP: z.number().optional(),
   topK: z.number().optional(),
   presencePenalty: z.number().optional(),
@@ -42,6 +43,8 @@ export const ModelSettings = z.strictObject({
   seed: z.int().optional(),
   /** In the provider's own words, such as `low` or `high`. */
   reasoningEffort: z.string().max(32).optional(),
+  /** The most tokens to think with, or 0 for no thinking. A model that takes no budget gets the nearest effort. */
+  reasoningBudget: z.int().nonnegative().optional(),
   /** `false` asks for at most one call in a reply. */
   parallelToolCalls: z.boolean().optional(),
   /** Passed to a `fromAiSdk` model as its `providerOptions`. */

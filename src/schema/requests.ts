@@ -6,7 +6,7 @@ import { Mode, RunStatus } from "./terms.ts";
 
 export const ThreadId = z.string().regex(/^[A-Za-z0-9._:-]{1,128}$/, "Must be 1 to 128 of A-Z a-z 0-9 . _ : -");
 
-export const ToolName = z.string().regex(/^[\w-]{1,64}$/, "A tool's name is 1 to 64 of A-Z a-z 0-9 _ -");
+export const ToolName = z.string().regex(/^[\w-]{1,128}$/, "A tool's name is 1 to 128 of A-Z a-z 0-9 _ -");
 
 const result = { callId: z.string().max(1024), output: Json.optional(), error: z.string().optional() };
 const hasOneOutcome = ({ output, error }: { output?: Json; error?: string }) =>
@@ -51,6 +51,7 @@ export const CallerTool = z.strictObject({
   name: ToolName,
   description: z.string().optional(),
   parameters: JsonObject.optional().describe("A JSON Schema."),
+  strict: z.boolean().optional().describe("Has the provider hold the model to `parameters`, if it can."),
 });
 export type CallerTool = z.infer<typeof CallerTool>;
 

@@ -26,7 +26,7 @@ test("the request has alternating turns, no empty block, and room for thinking",
   expect(requests[0]!.body).toEqual({
     model: "claude",
     stream: true,
-    system: "Be brief.",
+    system: [{ type: "text", text: "Be brief.", cache_control: { type: "ephemeral" } }],
     max_tokens: 32_000,
     cache_control: { type: "ephemeral" },
     top_k: 3,

@@ -130,7 +130,7 @@ test.each<[keyof typeof OK, string, (body: Recorded["body"]) => unknown, Partial
   [
     "anthropic",
     'tool_choice: type "tool" and "any" are not supported for this model.',
-    (body) => !body.system?.includes("must call"),
+    (body) => !body.system?.[0].text.includes("must call"),
     { tools: [TOOL], toolChoice: "required" },
     3,
   ],

@@ -51,11 +51,12 @@ export function* callOptions(
     ],
     responseFormat: schema && { type: "json", name: "output", schema },
     ...(tools.length > 0 && {
-      tools: tools.map(({ name, description, parameters }) => ({
+      tools: tools.map(({ name, description, parameters, strict }) => ({
         type: "function",
         name,
         description,
         inputSchema: parameters,
+        strict,
       })),
       toolChoice: typeof toolChoice === "object" ? { type: "tool", toolName: toolChoice.name } : { type: toolChoice },
     }),

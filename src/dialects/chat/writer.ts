@@ -1,6 +1,7 @@
-import type { ModelMessage } from "../../models/model.ts";
+import type { ModelMessage, ModelRequest } from "../../models/model.ts";
 import { givenParts, type PartOf, partsOfType } from "../../schema/parts.ts";
 import { atOnce, isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
+import { LIMIT_TOO_LARGE } from "../errors.ts";
 import { openaiFormat } from "../fit/schemas.ts";
 import { partsToSend } from "../fit/state.ts";
 import { fingerprint, NO_TOOL_ROLE, type TextMessage, withoutToolRole } from "../fit/turns.ts";
@@ -12,8 +13,10 @@ import {
   askForOutput,
   type FitRequest,
   fitRequest,
+  NO_STRICT_TOOLS,
   type Quirk,
   requestBody,
+  withoutStrictTools,
 } from "../writer.ts";
 import { chatDecoder, type Observed, type ReasoningField } from "./decoder.ts";
 import { CHAT, isReasoning, toBlock, toCallBlock, toResultBlock } from "./wire.ts";
@@ -24,30 +27,46 @@ import { CHAT, isReasoning, toBlock, toCallBlock, toResultBlock } from "./wire.t
 export const NEEDS_REASONING: RegExp =
   /reasoning_content.{0,60}(passed back|missing|required)|(missing|requires?).{0,20}reasoning_content/i;
 
+/** Google's documented stand-in, for a call that Gemini did not make or whose signature was not kept. */
+const UNSIGNED = { google: { thought_signature: "skip_thought_signature_validator" } };
+
 const QUIRKS = {
+  /** Gemini. */
+  needsSignatures: { refusal: /missing.{0,20}thought.?signature/i },
   needsReasoning: { refusal: NEEDS_REASONING },
   /** Mistral and Groq. */
   refusesReasoning: { refusal: /\breasoning(_content)?\b/ },
   /** Mistral. */
   shortCallIds: { refusal: /tool call ids?.{0,120}(length (of )?9|9 char)/i },
   noToolRole: { refusal: NO_TOOL_ROLE },
+  /** Given no limit, vLLM allows what is left of the window, which is less than the limit that it refused. */
+  noRoomForLimit: { refusal: LIMIT_TOO_LARGE, perRequest: true },
   /** OpenAI's reasoning models refuse the old name, and many other servers know no other. */
   maxCompletionTokens: { refusal: /max_completion_tokens/ },
   noStreamOptions: { refusal: /stream_options/ },
   noOutputFormat: { refusal: /response.format|json.schema|json mode|grammar/i, perRequest: true },
+  noStrictTools: NO_STRICT_TOOLS,
 } satisfies Record<string, Quirk>;
 
 type Name = keyof typeof QUIRKS;
 
-export function createAdapter({ model, body, provider, takesFile }: AdapterOptions): Adapter<Name> {
+export function createAdapter({
+  model,
+  body,
+  provider,
+  takesFile,
+  outputWithTools = true,
+}: AdapterOptions): Adapter<Name> {
   const observed: Observed = {};
   // Any quirk is learnt from a refusal. Knowing it from the host or the model's name saves that one request.
   const known = new Set<Name>();
   if (provider === "openai" || provider === "azure.ai.openai") known.add("maxCompletionTokens");
+  if (provider?.startsWith("gcp.") && /gemini/i.test(model)) known.add("needsSignatures");
   if (provider === "mistral_ai") known.add("refusesReasoning").add("shortCallIds");
   if (provider === "deepseek" || /^deepseek-(?!r1)/i.test(model)) known.add("needsReasoning");
 
-  function* write(fit: FitRequest, quirks: ReadonlySet<Name>): Steps<string> {
+  function* write(given: FitRequest, quirks: ReadonlySet<Name>): Steps<string> {
+    const fit = quirks.has("noStrictTools") ? withoutStrictTools(given) : given;
     const { instructions, turns, settings, toolChoice, output, tools } = quirks.has("noOutputFormat")
       ? askForOutput(fit)
       : fit;
@@ -56,6 +75,7 @@ export function createAdapter({ model, body, provider, takesFile }: AdapterOptio
     const messages = yield* writeMessages(quirks.has("noToolRole") ? yield* withoutToolRole(turns) : turns, {
       reasoning: reasoning === "needsReasoning" ? "required" : reasoning ? "refused" : observed.reasoningField,
       shortCallIds: quirks.has("shortCallIds"),
+      needsSignatures: quirks.has("needsSignatures"),
     });
     if (instructions) messages.unshift({ role: "system", content: instructions });
     const fields = {
@@ -77,23 +97,37 @@ export function createAdapter({ model, body, provider, takesFile }: AdapterOptio
     };
     const defaults = quirks.has("noStreamOptions") ? {} : { stream_options: { include_usage: true } };
     const functions = tools.map((tool) => ({ type: "function", function: tool }));
-    return yield* wellFormedInSteps(requestBody(defaults, body, fields, functions));
+    const whole = requestBody(defaults, body, fields, functions);
+    const noLimit = quirks.has("noRoomForLimit") && { max_tokens: undefined, max_completion_tokens: undefined };
+    return yield* wellFormedInSteps({ ...whole, ...noLimit });
   }
 
   return {
     quirks: QUIRKS,
     known,
     *begin(request) {
-      const fit = yield* fitRequest(request, { takesFile });
+      const fitted = yield* fitRequest(request, { takesFile });
+      const fit = outputWithTools ? fitted : outputOrTools(fitted, request);
       return { body: (quirks) => write(fit, quirks), decoder: (emit) => chatDecoder(fit.restoring(emit), observed) };
     },
   };
+}
+
+/**
+ * For a server that enforces a schema from the first token, which leaves no way to call a tool. While the model may
+ * call one, it is only asked for the schema. Once it has answered wrongly, it is held to it, and has no tools.
+ */
+function outputOrTools(fit: FitRequest, { output }: ModelRequest): FitRequest {
+  if (!output || fit.tools.length === 0) return fit;
+  if (!output.isRetry && fit.toolChoice !== "none") return askForOutput(fit);
+  return { ...fit, tools: [], toolChoice: undefined, settings: { ...fit.settings, parallelToolCalls: undefined } };
 }
 
 interface MessageRules {
   /** Whether reasoning must or must not go back; or else the field in which the server has been sending it. */
   reasoning: "required" | "refused" | ReasoningField | undefined;
   shortCallIds: boolean;
+  needsSignatures?: boolean;
 }
 
 export function* writeMessages(messages: readonly ModelMessage[], rules: MessageRules): Steps<Fields[]> {
@@ -117,6 +151,8 @@ function* writeMessage(message: ModelMessage, rules: MessageRules): Steps<Fields
   const calls = yield* mapInSteps(partsOfType(yield* withLongArguments(parts, CHAT), "call"), (part) =>
     toCallBlock(part, idOf(part.call.callId)),
   );
+  // Gemini signs only the first of a reply's calls, and the rest go back as they came.
+  if (rules.needsSignatures && !calls[0]?.extra_content) for (const call of calls) call.extra_content ??= UNSIGNED;
   const blocks = yield* mapInSteps(
     parts.filter((part) => part.type !== "call" && !isReasoning(part)),
     toBlock,

@@ -22,6 +22,8 @@ export interface TurnRules {
    * is put after the results, and their images come in the user's message after that.
    */
   richResults?: boolean;
+  /** The longest name that a tool may have. The default is 64. */
+  maxToolName?: number;
 }
 
 /** A result whose `output` is the text that the model reads, its status included. */
@@ -72,7 +74,7 @@ export function* fitTurns(
     usedIds.add(id);
     const call = {
       callId: id,
-      name: name.replace(/[^\w-]/g, "_").slice(0, 128) || "unnamed",
+      name: fitToolName(name.replace(/[^\w-]/g, "_"), rules) || "unnamed",
       // Providers refuse a call whose input is not an object, even though their own model wrote it.
       input: wrapped.has(name) ? { [WRAPPER_KEY]: input } : isRecord(input) ? input : { invalid_arguments: input },
     };
@@ -129,6 +131,13 @@ export function* fitTurns(
   return turns.map((turn) =>
     turn.role === "user" && !turn.content.trim() && !turn.files?.length ? { ...turn, content: EMPTY } : turn,
   );
+}
+
+/** A name that is too long keeps its start, and ends in a fingerprint that tells it from others with that start. */
+export function fitToolName(name: string, { maxToolName = 64 }: TurnRules): string {
+  if (name.length <= maxToolName) return name;
+  const ending = `_${atOnce(fingerprint(name))}`;
+  return name.slice(0, maxToolName - ending.length) + ending;
 }
 
 type ResultFields = { status: ToolMessage["status"]; output: Json; files?: MessageFile[] | undefined };

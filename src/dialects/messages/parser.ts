@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { Refusal } from "../../schema/errors.ts";
+import { Refusal, wrongField } from "../../schema/errors.ts";
 import { Json, JsonObject } from "../../schema/json.ts";
 import { type CallerTool, ToolName } from "../../schema/requests.ts";
 import { isStepDue, mapEach, type Steps } from "../../util/pace.ts";
@@ -26,6 +26,7 @@ import {
   unknownType,
   unsupported,
 } from "../parser.ts";
+import { effortFor } from "../reasoning.ts";
 import { SOME_TOOL, textParts, withMessageFields } from "../wire.ts";
 import { isThinking, MESSAGES, toPart, toResultParts } from "./wire.ts";
 
@@ -44,7 +45,11 @@ export const MessagesRequest = z.looseObject({
   model: z.string().optional().describe("An agent, or a key of its `models`. Not needed when there is one agent."),
   messages: z.array(Message).max(MAX_MESSAGES),
   system: Content.nullish().describe("If the agent accepts `instructions`."),
-  max_tokens: Tokens.nullish().describe("Ignored unless the agent accepts `settings`."),
+  max_tokens: z
+    .int()
+    .nonnegative()
+    .nullish()
+    .describe("Ignored unless the agent accepts `settings`. 0 only fills the cache."),
   thinking: z
     .looseObject({ type: z.string(), budget_tokens: Tokens.nullish(), display: z.string().nullish() })
     .nullish(),
@@ -89,6 +94,8 @@ export function* parseMessages(body: MessagesRequest, context: ParseContext): St
   if (body.thread) throw noThreads();
   const options = yield* readFields(context, body, MESSAGES_FIELDS, MessagesRequest.shape);
   const settings = { ...ownSettings(body, context), ...options.settings };
+  if (settings.maxOutputTokens === 0 && options.output)
+    throw wrongField("max_tokens", "Must be above 0 for an output format");
   yield* requireFewFields("system", body.system);
   yield* requireFewFields("messages", body.messages);
   const system = body.system ? yield* readMessage(context, "system", { role: "system", content: body.system }) : [];
@@ -113,14 +120,17 @@ function ownSettings(
 ): ParsedRequest["settings"] {
   const settings: ParsedRequest["settings"] = {};
   // The protocol demands it, so to refuse it would be to refuse every request.
-  if (max_tokens && !context.accepts("settings")) context.ignore("max_tokens", "settings");
-  else if (max_tokens) settings.maxOutputTokens = max_tokens;
+  if (max_tokens != null && !context.accepts("settings")) context.ignore("max_tokens", "settings");
+  else if (max_tokens != null) settings.maxOutputTokens = max_tokens;
 
   const budget = thinking?.budget_tokens;
   if (budget && context.takes("settings", "thinking")) {
-    settings.reasoningEffort = budget < 4096 ? "low" : budget < 16_384 ? "medium" : "high";
+    settings.reasoningBudget = budget;
+    settings.reasoningEffort = effortFor(budget);
   }
-  // hookline has no setting for `adaptive` thinking. `disabled` is honoured by the encoder, which hides the blocks.
+  // An effort would otherwise turn thinking on.
+  if (thinking?.type === "disabled" && context.accepts("settings")) settings.reasoningBudget = 0;
+  // hookline has no setting for `adaptive` thinking. For `disabled`, the encoder also hides the blocks.
   if (thinking && !budget && thinking.type !== "disabled") context.ignore("thinking");
   if (tool_choice?.disable_parallel_tool_use && context.takes("settings", "tool_choice.disable_parallel_tool_use")) {
     settings.parallelToolCalls = false;
@@ -128,7 +138,12 @@ function ownSettings(
   return settings;
 }
 
-const Tool = z.object({ name: ToolName, description: z.string().nullish(), input_schema: JsonObject });
+const Tool = z.object({
+  name: ToolName,
+  description: z.string().nullish(),
+  input_schema: JsonObject,
+  strict: z.boolean().nullish(),
+});
 const TOOL_HINTS = ["cache_control", "input_examples", "defer_loading", "eager_input_streaming"];
 
 function* readTools(
@@ -139,8 +154,8 @@ function* readTools(
   const tools = yield* mapEach(given ?? [], function* (tool, i): Steps<CallerTool> {
     if (tool.type && tool.type !== "custom") throw unknownType(`tools[${i}]`, "A tool", tool.type);
     for (const hint of TOOL_HINTS) if (tool[hint]) context.ignore(hint);
-    const { name, description, input_schema: parameters } = yield* readAllAt(`tools[${i}]`, Tool, tool);
-    return { name, ...(description && { description }), parameters };
+    const { name, description, input_schema: parameters, strict } = yield* readAllAt(`tools[${i}]`, Tool, tool);
+    return { name, ...(description && { description }), parameters, ...(strict && { strict }) };
   });
   if (!choice || choice.type === "auto") return tools.length > 0 ? { tools } : {};
   context.require("tools", "tool_choice");

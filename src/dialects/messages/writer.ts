@@ -1,6 +1,6 @@
 import type { ModelMessage, ModelRequest } from "../../models/model.ts";
 import type { Json } from "../../schema/json.ts";
-import type { ToolChoice } from "../../schema/messages.ts";
+import type { ModelSettings, ToolChoice } from "../../schema/messages.ts";
 import { givenParts, type PartOf } from "../../schema/parts.ts";
 import { isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
 import { ANTHROPIC_STRICT, strictSchema } from "../fit/schemas.ts";
@@ -15,10 +15,13 @@ import {
   askForOutput,
   type FitRequest,
   fitRequest,
+  NO_STRICT_TOOLS,
   type Quirk,
   requestBody,
+  withoutStrictTools,
 } from "../writer.ts";
 import { messagesDecoder, type PartialReply } from "./decoder.ts";
+import { planThinking, refusedWithThinking, THINKING_QUIRKS, thinkingQuirksOf } from "./thinking.ts";
 import { filesFirst, isThinking, MESSAGES, toBlock, toResultBlock } from "./wire.ts";
 
 // Writes a request for a provider that speaks Anthropic's Messages.
@@ -31,9 +34,12 @@ const QUIRKS = {
     refusal: /thinking.{0,200}(signature|conversation|modified)|signature.{0,200}thinking/i,
     perRequest: true,
   },
+  ...THINKING_QUIRKS,
   noCaching: { refusal: /cache_control/ },
   shortAnswers: { refusal: /max_tokens/ },
-  /** The newest models, and any with a thinking budget. */
+  /** A model that can be forced to call a tool only while it does not think. */
+  noForcedThinking: { refusal: /thinking.{0,60}tool_choice/i, perRequest: true },
+  /** The newest models. */
   noForcedCalls: { refusal: /tool_choice|forced tool/i },
   noToolRole: { refusal: NO_TOOL_ROLE },
   noPrefill: { refusal: /prefill|must end with a user message/i },
@@ -41,6 +47,9 @@ const QUIRKS = {
     refusal: /output_config|output.format|structured output|schema is too complex|grammar/i,
     perRequest: true,
   },
+  noStrictTools: NO_STRICT_TOOLS,
+  /** A model that cannot think, or not in a turn that began without thinking, as one in a client's history may have. */
+  cannotThink: { refusal: /\bthinking\b/i, perRequest: true },
 } satisfies Record<string, Quirk>;
 
 type Name = keyof typeof QUIRKS;
@@ -50,33 +59,48 @@ const DEFAULT_TOKENS = 32_000;
 const SHORT_ANSWER_TOKENS = 8192;
 
 export function createAdapter(options: AdapterOptions): Adapter<Name> {
-  const known = new Set<Name>();
-  if (asFields(options.body?.thinking).type === "enabled") known.add("noForcedCalls");
-  return { quirks: QUIRKS, known, begin: (request) => begin(options, request) };
+  const known = new Set<Name>(thinkingQuirksOf(options.model));
+  return {
+    quirks: QUIRKS,
+    known,
+    refuses: (settings) => (planThinking(settings, options.body, known).thinking ? refusedWithThinking(settings) : []),
+    begin: (request) => begin(options, request),
+  };
 }
 
 /** A model call: its request, the reply so far, and the history as it was last written. */
 interface Call {
   fitted: FitRequest;
+  /** As they were given: this protocol takes what fitting turns into something else. */
+  settings: ModelSettings;
   reply: PartialReply;
   history?: SignedHistory;
 }
 
 function* begin(options: AdapterOptions, request: ModelRequest): Steps<AdapterCall<Name>> {
-  const fitted = yield* fitRequest(request, { takesFile: options.takesFile, richResults: true });
-  const call: Call = { fitted, reply: { parts: [], pauses: 0 } };
+  const fitted = yield* fitRequest(request, { takesFile: options.takesFile, richResults: true, maxToolName: 128 });
+  const call: Call = { fitted, settings: request.settings, reply: { parts: [], pauses: 0 } };
   return {
     body: (quirks) => write(options, call, quirks),
-    decoder: (emit) => messagesDecoder(fitted.restoring(emit), call.reply, (parts) => call.history?.bind(parts)),
+    decoder: (emit) =>
+      messagesDecoder(fitted.restoring(emit), call.reply, (parts) => call.history?.bind(parts), !isWarming(call)),
   };
 }
+
+/** A request for no tokens only fills the cache. It may not stream, or ask for anything that implies an answer. */
+const isWarming = ({ settings }: Call): boolean => settings.maxOutputTokens === 0;
 
 function* write({ model, body }: AdapterOptions, call: Call, quirks: ReadonlySet<Name>): Steps<string> {
   const { fitted, reply } = call;
   const schema =
     fitted.output && !quirks.has("noOutputFormat") ? strictSchema(fitted.output, ANTHROPIC_STRICT) : undefined;
   let fit = schema ? fitted : askForOutput(fitted);
-  if (quirks.has("noForcedCalls")) fit = askForCall(fit);
+  const { thinking: planned, effort } = planThinking(call.settings, body, quirks);
+  const thinking = quirks.has("cannotThink") ? undefined : planned;
+  const { type: thinkingType, budget_tokens: budget } = asFields(thinking ?? body?.thinking);
+  if (thinkingType === "enabled" || quirks.has("noForcedCalls") || quirks.has("noForcedThinking"))
+    fit = askForCall(fit);
+  if (quirks.has("noStrictTools")) fit = withoutStrictTools(fit);
   if (quirks.has("noToolRole")) fit = { ...fit, turns: yield* withoutToolRole(fit.turns) };
   if (quirks.has("noPrefill") && fit.turns.at(-1)?.role === "assistant")
     fit = { ...fit, turns: [...fit.turns, { role: "user", content: "Continue." }] };
@@ -85,13 +109,17 @@ function* write({ model, body }: AdapterOptions, call: Call, quirks: ReadonlySet
   const paused: FitTurn = { role: "assistant", content: textIn(reply.parts), state: reply.parts as unknown as Json };
 
   const { instructions, settings } = fit;
-  const effort = settings.reasoningEffort;
+  const mark = quirks.has("noCaching") ? undefined : { type: "ephemeral" };
+  // The request's own mark lands on its last message, which no other conversation has.
+  const systemMark = mark && body && "cache_control" in body ? body.cache_control : mark;
+  const system = systemMark ? [{ type: "text", text: instructions, cache_control: systemMark }] : instructions;
   const fields = {
     model,
-    system: instructions.trim() ? instructions : undefined,
+    system: instructions.trim() ? system : undefined,
     messages: trimPrefill(yield* writeMessages([...history.turns, paused])),
     stream: true,
-    max_tokens: settings.maxOutputTokens,
+    max_tokens: call.settings.maxOutputTokens,
+    thinking,
     temperature: settings.temperature,
     top_p: settings.topP,
     top_k: settings.topK,
@@ -106,19 +134,27 @@ function* write({ model, body }: AdapterOptions, call: Call, quirks: ReadonlySet
           }
         : undefined,
   };
-  const short = SHORT_ANSWER_TOKENS + asCount(asFields(body?.thinking).budget_tokens);
+  const short = SHORT_ANSWER_TOKENS + asCount(budget);
   const defaults = {
     max_tokens: quirks.has("shortAnswers") ? short : Math.max(DEFAULT_TOKENS, short),
-    cache_control: quirks.has("noCaching") ? undefined : { type: "ephemeral" },
+    cache_control: mark,
   };
-  const tools = fit.tools.map(({ name, description, parameters }) => ({
+  const tools = fit.tools.map(({ name, description, parameters, strict }) => ({
     name,
     description,
     input_schema: parameters,
+    strict,
   }));
-  const json = yield* wellFormedInSteps(requestBody(defaults, body, fields, tools));
+  const whole = requestBody(defaults, body, fields, tools);
+  const json = yield* wellFormedInSteps(isWarming(call) ? forWarming(whole) : whole);
   yield* history.prepare(json);
   return json;
+}
+
+function forWarming({ stream: _, ...body }: Fields): Fields {
+  if (asFields(body.thinking).type === "enabled") body.thinking = undefined;
+  if (/^(any|tool)$/.test(asText(asFields(body.tool_choice).type))) body.tool_choice = undefined;
+  return body;
 }
 
 function toolChoice(choice: ToolChoice | undefined, parallel: boolean | undefined): object | undefined {

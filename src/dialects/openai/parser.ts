@@ -46,7 +46,12 @@ export function outputOf({ description, schema }: z.infer<typeof NamedSchema>): 
   return { output: { schema: { ...(description && { description }), ...(schema ?? { type: "object" }) } } };
 }
 
-const FunctionTool = z.object({ name: ToolName, description: z.string().nullish(), parameters: JsonObject.nullish() });
+const FunctionTool = z.object({
+  name: ToolName,
+  description: z.string().nullish(),
+  parameters: JsonObject.nullish(),
+  strict: z.boolean().nullish(),
+});
 const Named = z.object({ name: z.string() });
 const Allowed = z.object({ mode: z.enum(["auto", "required"]), tools: z.array(HasType) });
 const Choice = z.union([z.enum(["auto", "none", "required"]), HasType]);
@@ -68,8 +73,8 @@ export function* readTools(
     const path = `tools[${i}]`;
     const tool = yield* readAllAt(path, HasType, given);
     if (tool.type !== "function") throw unknownType(path, "A tool", tool.type);
-    const { name, description, parameters } = yield* unwrap(path, FunctionTool, tool);
-    return { name, ...(description && { description }), ...(parameters && { parameters }) };
+    const { name, description, parameters, strict } = yield* unwrap(path, FunctionTool, tool);
+    return { name, ...(description && { description }), ...(parameters && { parameters }), ...(strict && { strict }) };
   });
   if ((body.tool_choice ?? "auto") === "auto" || !context.takes("tools", "tool_choice")) {
     return tools.length > 0 ? { tools } : {};

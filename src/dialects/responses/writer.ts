@@ -12,8 +12,10 @@ import {
   askForOutput,
   type FitRequest,
   fitRequest,
+  NO_STRICT_TOOLS,
   type Quirk,
   requestBody,
+  withoutStrictTools,
 } from "../writer.ts";
 import { responsesDecoder } from "./decoder.ts";
 import { isContent, RESPONSES, toBlock, toResultBlock } from "./wire.ts";
@@ -29,6 +31,7 @@ const QUIRKS = {
   /** Models that do not reason. */
   noEncryption: { refusal: /encrypted.content|\binclude\b/i },
   noOutputFormat: { refusal: /text\.format|response.format|json.schema|grammar/i, perRequest: true },
+  noStrictTools: NO_STRICT_TOOLS,
   noToolRole: { refusal: NO_TOOL_ROLE },
   /** Servers whose results can hold only text, and chat templates that want an assistant's message after them. */
   plainResults: { refusal: /unexpected role|output of tool call/i },
@@ -37,6 +40,9 @@ const QUIRKS = {
 type Name = keyof typeof QUIRKS;
 
 const ENCRYPTED = "reasoning.encrypted_content";
+
+/** The protocol refuses a lower limit. */
+const MIN_OUTPUT_TOKENS = 16;
 
 /** A model call, and the form in which its request was last written. */
 interface Call {
@@ -68,13 +74,16 @@ export function createAdapter({ model, body, takesFile }: AdapterOptions): Adapt
       text: output && { ...asFields(body?.text), format: { type: "json_schema", ...openaiFormat(output) } },
     };
     // Left to itself, this protocol makes a tool's schema strict, and so every optional property required.
-    const functions = tools.map((tool) => ({ type: "function", ...tool, strict: false }));
+    const functions = tools.map((tool) => ({ type: "function", ...tool, strict: tool.strict ?? false }));
     return yield* wellFormedInSteps(requestBody({ store: false, include }, body, fields, functions));
   }
 
   function* fitAndWrite(call: Call, quirks: ReadonlySet<Name>): Steps<string> {
-    const fit = yield* fitRequest(call.request, { takesFile, richResults: !quirks.has("plainResults") });
+    let fit = yield* fitRequest(call.request, { takesFile, richResults: !quirks.has("plainResults") });
     call.fit = fit;
+    if (quirks.has("noStrictTools")) fit = withoutStrictTools(fit);
+    if (call.request.settings.maxOutputTokens === 0)
+      fit = { ...fit, settings: { ...fit.settings, maxOutputTokens: MIN_OUTPUT_TOKENS } };
     return yield* write(quirks.has("noToolRole") ? { ...fit, turns: yield* withoutToolRole(fit.turns) } : fit, quirks);
   }
 

@@ -140,7 +140,7 @@ const AgentShape = z.strictObject({
   tools: z.record(ToolName, ToolShape).optional(),
   hooks: hooks.optional(),
   maxSteps: count.optional(),
-  settings: ModelSettings.optional(),
+  settings: ModelSettings.extend({ maxOutputTokens: z.int().positive().optional() }).optional(),
   compaction: z
     .strictObject({ maxTokens: count, keepLast: z.int().nonnegative().optional(), model: model.optional() })
     .optional(),

@@ -76,9 +76,10 @@ async function aroundRun(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
 /** Calls the model and its tools until there is an answer. After a pause it picks up at the open step. */
 async function loop(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
   const { state, exit } = run;
+  let invalidStep = -1;
   for (;;) {
     const firstItem = exit.published.length;
-    const step = state.openStep ?? (await askModel(run, plan));
+    const step = state.openStep ?? (await askModel(run, plan, invalidStep === state.steps));
     if (step instanceof CallBlocked) return blocked(step.message);
     const { calls, finishReason, stopSequence, usage } = step;
     const turn = state.turns.at(-1) as Turn;
@@ -99,6 +100,7 @@ async function loop(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
     if (isPromise(ending)) await ending;
 
     const stopReason = isAnswer ? STOP_REASONS[finishReason] : await reasonToStop(run, plan);
+    if (invalid) invalidStep = state.steps;
     if (invalid) askForValidAnswer(state, plan, invalid, STOP_REASONS[finishReason]);
     const outcome = stopReason && !invalid && (await judgeAnswer(run, plan, turn, stopReason));
     if (outcome) return stopSequence && outcome.status === "completed" ? { ...outcome, stopSequence } : outcome;
@@ -106,7 +108,7 @@ async function loop(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
 }
 
 /** Begins a step: calls the model, publishes its reply, and adds that to the context. */
-async function askModel(run: ActiveRun, plan: ResolvedPlan): Promise<Step | CallBlocked> {
+async function askModel(run: ActiveRun, plan: ResolvedPlan, isRetry: boolean): Promise<Step | CallBlocked> {
   const { state, exit } = run;
   const { model, instructions, settings, toolSpecs: tools, output } = plan;
   const step = ++state.steps;
@@ -120,7 +122,7 @@ async function askModel(run: ActiveRun, plan: ResolvedPlan): Promise<Step | Call
   const toolChoice = step === plan.firstStep || plan.toolChoice === "none" ? plan.toolChoice : "auto";
   const request: ModelCall["request"] = { instructions, settings, tools };
   if (toolChoice !== "auto") request.toolChoice = toolChoice;
-  if (output) request.output = { schema: output.schema };
+  if (output) request.output = { schema: output.schema, ...(isRetry && { isRetry }) };
 
   const reply = new ReplyBuilder(run, plan);
   // The last batch shares its commit with the events that follow it.

@@ -70,10 +70,11 @@ async function makePlan(
     ...(protocol && { protocol }),
     instructions: [agent.instructions, request.instructions].filter(Boolean).join("\n\n"),
     settings: mergeSettings(agent.settings ?? {}, request.settings ?? {}),
-    callerTools: tools.map(({ name, description = "", parameters = NO_PARAMETERS }) => ({
+    callerTools: tools.map(({ name, description = "", parameters = NO_PARAMETERS, strict }) => ({
       name,
       description,
       parameters,
+      ...(strict && { strict }),
     })),
     offered: null,
     toolChoice,
