@@ -40,7 +40,7 @@ export function openaiCompatible(options: OpenAICompatibleOptions): Model {
   return nativeModel(options, {
     name: "chat",
     label: "openaiCompatible()",
-    schema: EndpointOptions.extend({ outputWithTools: z.boolean().optional() }),
+    schema: EndpointSchema.extend({ outputWithTools: z.boolean().optional() }),
     owner: "openai",
     baseUrl: "https://api.openai.com/v1",
     path: "/chat/completions",
@@ -98,7 +98,7 @@ interface Protocol extends Pick<Model, "unusedSettings"> {
 
 /** A model whose protocol hookline speaks itself. */
 function nativeModel(given: OpenAICompatibleOptions, protocol: Protocol): Model {
-  const schema: z.ZodType<OpenAICompatibleOptions> = protocol.schema ?? EndpointOptions;
+  const schema: z.ZodType<OpenAICompatibleOptions> = protocol.schema ?? EndpointSchema;
   const options = parseOptions(schema, given, protocol.label);
   const endpoint = resolveEndpoint(options, protocol);
   const provider = providerAt(endpoint.url);
@@ -135,7 +135,7 @@ function isBaseUrl(text: string): boolean {
   return /^https?:$/.test(protocol) && !username && !password;
 }
 
-const EndpointOptions = z.strictObject({
+const EndpointSchema = z.strictObject({
   model: z.string().min(1),
   baseUrl: z
     .string()

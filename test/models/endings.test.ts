@@ -38,6 +38,12 @@ describe("commentary", () => {
       { type: "function_call" },
     ]);
   });
+
+  test("is known by its last frame, from a server that sends no deltas", async () => {
+    const frames = responsesMessage(item.text("Looking.", "commentary").slice(0, 1), item.text("Done."));
+    const { baseUrl } = await serve([ended(frames.with(1, { ...frames[1], item: { type: "message", id: "item_0" } }))]);
+    expect(await collect(ADAPTERS.openaiResponses(baseUrl))).toMatchObject({ reasoning: "Looking.", text: "Done." });
+  });
 });
 
 const refused = { type: "message", role: "assistant", content: [{ type: "refusal", refusal: "No." }] };
@@ -93,6 +99,12 @@ describe("a stop sequence", () => {
       usage: { input_tokens: 5, cache_read_input_tokens: 20, cache_creation_input_tokens: 100 },
     });
     expect(JSON.stringify(requests)).not.toContain("ada@");
+  });
+
+  test("is read through the AI SDK, as are cache writes", async () => {
+    const { baseUrl } = await serve([stoppedBy("END")]);
+    const { finish } = await collect(ADAPTERS["fromAiSdk(anthropic)"](baseUrl));
+    expect(finish).toMatchObject({ stopSequence: "END", usage: { inputTokens: 125, cacheWriteTokens: 100 } });
   });
 
   test("that nobody asked for is not published", async () => {

@@ -107,6 +107,7 @@ export function responsesDecoder(emit: Emit): Decoder {
     if (kind !== "message" && kind !== "reasoning" && kind !== "function_call") return;
     const item = (done && find(kind, position, call_id ?? id)) || open(kind, position, fields);
     if (!done) return;
+    item.isCommentary ||= phase === "commentary" && item.emitted === "";
     complete(item, kind === "function_call" ? asText(fields.arguments) : wordsIn(summary) || wordsIn(content));
     isRefused ||= listOf(content).some(({ type }) => type === "refusal");
     if (phase && item.part?.native?.message) item.part.native.message.phase = phase as Json;

@@ -100,8 +100,10 @@ async function loop(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
     if (isPromise(ending)) await ending;
 
     const stopReason = isAnswer ? STOP_REASONS[finishReason] : await reasonToStop(run, plan);
-    if (invalid) invalidStep = state.steps;
-    if (invalid) askForValidAnswer(state, plan, invalid, STOP_REASONS[finishReason]);
+    if (invalid) {
+      askForValidAnswer(state, plan, invalid, STOP_REASONS[finishReason]);
+      invalidStep = state.steps;
+    }
     const outcome = stopReason && !invalid && (await judgeAnswer(run, plan, turn, stopReason));
     if (outcome) return stopSequence && outcome.status === "completed" ? { ...outcome, stopSequence } : outcome;
   }
