@@ -23,16 +23,17 @@ export function fromAiSdk(model: AiSdkModel): Model {
   if (model.specificationVersion === "v1") {
     throw new ConfigError("fromAiSdk(): this model is of specification v1; upgrade its provider package");
   }
-  const { provider = "", specificationVersion } = model;
+  const { provider = "", modelId, specificationVersion } = model;
   const target: SdkModel = {
     provider,
+    modelId,
     specificationVersion,
     needsReasoning: provider.startsWith("deepseek"),
     takesFile: /anthropic|^(openai|azure)\b/.test(provider) ? takesCommonFile : (type) => fileKind(type) !== undefined,
     doStream: (options) => model.doStream(options as never),
   };
   return {
-    name: model.modelId,
+    name: modelId,
     ...(provider && { provider: providerOfPackage(provider) }),
     takesFile: target.takesFile,
     async *stream(request) {

@@ -1,7 +1,7 @@
-import { createAnthropic } from "@ai-sdk/anthropic";
-import { createGoogleGenerativeAI } from "@ai-sdk/google";
-import { createOpenAI } from "@ai-sdk/openai";
-import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
+import { createAnthropic } from "ai-sdk-anthropic4";
+import { createGoogleGenerativeAI } from "ai-sdk-google4";
+import { createOpenAICompatible } from "ai-sdk-openai-compatible3";
+import { createOpenAI } from "ai-sdk-openai4";
 import { describe, expect, test, vi } from "vitest";
 import { type AiSdkModel, fromAiSdk } from "../../src/models/ai-sdk.ts";
 import { ModelError } from "../../src/models/model.ts";

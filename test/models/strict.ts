@@ -1,7 +1,8 @@
 // Mock providers that refuse what the real ones do, and the four adapters in front of them.
 
-import { createAnthropic } from "@ai-sdk/anthropic";
-import { createOpenAI } from "@ai-sdk/openai";
+import { createAnthropic as createOlderAnthropic } from "@ai-sdk/anthropic";
+import { createAnthropic } from "ai-sdk-anthropic4";
+import { createOpenAI } from "ai-sdk-openai4";
 import { anthropic, fromAiSdk, openaiCompatible, openaiResponses } from "hookline";
 import type { Recorded, Reply } from "../support/upstream.ts";
 import { anthropicMessage, block, item, responsesMessage, serve } from "./support.ts";
@@ -140,5 +141,7 @@ export const ADAPTERS = {
   openaiResponses: (baseUrl: string) => openaiResponses({ baseUrl, model: "m" }),
   anthropic: (baseUrl: string) => anthropic({ baseUrl, model: "m" }),
   "fromAiSdk(anthropic)": (baseURL: string) => fromAiSdk(createAnthropic({ baseURL, apiKey: "k" })("claude-sonnet-5")),
-  "fromAiSdk(openai)": (baseURL: string) => fromAiSdk(createOpenAI({ baseURL, apiKey: "k" }).chat("gpt-5.4")),
+  "fromAiSdk(anthropic), v3": (baseURL: string) =>
+    fromAiSdk(createOlderAnthropic({ baseURL, apiKey: "k" })("claude-sonnet-5")),
+  "fromAiSdk(openai)": (baseURL: string) => fromAiSdk(createOpenAI({ baseURL, apiKey: "k" }).chat("gpt-5.2")),
 };

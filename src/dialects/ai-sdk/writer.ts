@@ -1,4 +1,3 @@
-import type { ModelSettings } from "../../schema/messages.ts";
 import { type Part, partsOfType } from "../../schema/parts.ts";
 import { parseInSteps } from "../../util/large-json.ts";
 import { isStepDue, type Steps } from "../../util/pace.ts";
@@ -8,16 +7,20 @@ import type { FitTurn } from "../fit/turns.ts";
 import { asFields, type Fields, isPdf, pdfName, wellFormedInSteps } from "../wire.ts";
 import { askForOutput, type FitRequest } from "../writer.ts";
 import { AI_SDK } from "./decoder.ts";
+import { withEffort } from "./reasoning.ts";
 
 // Writes the options for a call to an AI SDK language model.
 
 export interface SdkTarget {
   /** The model's `provider`, such as `openai.responses`. */
   provider: string;
+  modelId: string;
   specificationVersion: string;
   /** Whether calls of earlier runs must come with their reasoning. Set once the provider has said so. */
   needsReasoning: boolean;
 }
+
+const isBeforeV4 = (specificationVersion: string): boolean => /^v[23]$/.test(specificationVersion);
 
 /** Claude's thinking, from whichever provider. Other providers' reasoning is not bound to what came before it. */
 function isSigned(block: Fields): boolean {
@@ -44,7 +47,7 @@ export function* callOptions(
   const { reasoningEffort: _effort, parallelToolCalls: _parallel, ...settings } = fit.settings;
   const options = {
     ...settings,
-    providerOptions: providerOptions(target.provider, fit.settings, format?.strict === false && !claude),
+    ...packageOptions(target, fit, format?.strict === false && !claude),
     prompt: [
       ...(instructions ? [{ role: "system", content: instructions }] : []),
       ...(yield* writePrompt(history.turns, target)),
@@ -66,21 +69,28 @@ export function* callOptions(
   return { options: (yield* parseInSteps(json)) as Fields, history };
 }
 
-/** The specification has no common name for these settings, so each package is told in its own words. */
-function providerOptions(provider: string, settings: ModelSettings, loose: boolean): object | undefined {
+/** The settings that each package must be told in its own words, unless its specification has a common name for one. */
+function packageOptions(target: SdkTarget, { settings, tools, toolChoice }: FitRequest, loose: boolean): Fields {
   const { reasoningEffort, parallelToolCalls: parallel, providerOptions: given } = settings;
-  if (reasoningEffort === undefined && parallel === undefined && !loose) return given;
+  if (reasoningEffort === undefined && parallel === undefined && !loose) return {};
+  const { provider, modelId } = target;
   const name = provider.includes("anthropic") ? "anthropic" : provider.replace(/\..*/, "");
   const key = name === "azure" && !given?.azure ? "openai" : name;
-  const own = asFields(given?.[key]);
-  let added: Fields = { reasoningEffort, strictJsonSchema: loose ? false : undefined };
-  if (key === "anthropic") added = { effort: reasoningEffort, disableParallelToolUse: parallel === false || undefined };
-  else if (key === "google")
-    added = { thinkingConfig: reasoningEffort && { ...asFields(own.thinkingConfig), thinkingLevel: reasoningEffort } };
-  // Packages built on the OpenAI-compatible one put an option that they do not know into the request as it is.
-  else added[/^(openai|azure|groq|mistral)$/.test(key) ? "parallelToolCalls" : "parallel_tool_calls"] = parallel;
+  const hasCommonOption = !isBeforeV4(target.specificationVersion);
+  const mustCall = tools.length > 0 && (toolChoice === "required" || typeof toolChoice === "object");
+  const { reasoning, own } =
+    reasoningEffort === undefined
+      ? { own: asFields(given?.[key]) }
+      : withEffort(reasoningEffort, asFields(given?.[key]), { key, modelId, hasCommonOption, mustCall });
+  let added: Fields = {};
+  if (key === "anthropic") added = { disableParallelToolUse: parallel === false || undefined };
+  else if (key !== "google") {
+    // Packages built on the OpenAI-compatible one put an option that they do not know into the request as it is.
+    const option = /^(openai|azure|groq|mistral)$/.test(key) ? "parallelToolCalls" : "parallel_tool_calls";
+    added = { strictJsonSchema: loose ? false : undefined, [option]: parallel };
+  }
   const set = Object.entries(added).filter(([, value]) => value !== undefined);
-  return { ...given, [key]: { ...own, ...Object.fromEntries(set) } };
+  return { reasoning, providerOptions: { ...given, [key]: { ...own, ...Object.fromEntries(set) } } };
 }
 
 function* writePrompt(turns: readonly FitTurn[], { specificationVersion, needsReasoning }: SdkTarget): Steps<object[]> {
@@ -99,7 +109,7 @@ function* writePrompt(turns: readonly FitTurn[], { specificationVersion, needsRe
       }
       case "file": {
         const { file } = part;
-        const data = /^v[23]$/.test(specificationVersion) ? file.data : { type: "data", data: file.data };
+        const data = isBeforeV4(specificationVersion) ? file.data : { type: "data", data: file.data };
         return { type: "file", mediaType: file.mediaType, filename: isPdf(file) ? pdfName(file) : file.name, data };
       }
       default:

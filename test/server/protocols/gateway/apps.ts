@@ -1,14 +1,17 @@
-import { createAnthropic } from "@ai-sdk/anthropic";
-import { createOpenAI } from "@ai-sdk/openai";
-import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
+import { createOpenAI as createOlderOpenAI } from "@ai-sdk/openai";
 import { betaTool } from "@anthropic-ai/sdk/helpers/beta/json-schema";
 import { HumanMessage, SystemMessage } from "@langchain/core/messages";
 import { tool as langchainTool } from "@langchain/core/tools";
 import { ChatOpenAI } from "@langchain/openai";
 import { Agent, tool as agentsTool, OpenAIProvider, Runner, setTracingDisabled } from "@openai/agents";
-import { generateText, stepCountIs, streamText, tool } from "ai";
+import * as ai6 from "ai";
+import { createAnthropic } from "ai-sdk-anthropic4";
+import { createOpenAICompatible } from "ai-sdk-openai-compatible3";
+import { createOpenAI } from "ai-sdk-openai4";
+import * as ai7 from "ai7";
+import OpenAI from "openai7";
 import * as z from "zod";
-import { anthropicClient, openaiClient } from "../clients.ts";
+import { anthropicClient } from "../clients.ts";
 
 // Apps as their SDKs' guides write them. All that each knows of hookline is its URL.
 
@@ -29,9 +32,12 @@ const description = "One of the app's own";
 const Input = z.object({ email: z.string() });
 const parameters = { type: "object", properties: { email: { type: "string" } }, required: ["email"] } as const;
 
+const openaiClient = (url: string) => new OpenAI({ baseURL: `${url}/v1`, apiKey: "none" });
+
 const aiSdk =
-  (provider: (settings: { baseURL: string; apiKey: string }) => (model: string) => unknown): App =>
+  (provider: (settings: { baseURL: string; apiKey: string }) => (model: string) => unknown, sdk = ai7): App =>
   ({ url, stream, system, tools: own }) => {
+    const { generateText, stepCountIs, streamText, tool } = sdk;
     const tools = Object.fromEntries(
       Object.entries(own).map(([name, execute]) => [name, tool({ description, inputSchema: Input, execute })]),
     );
@@ -45,7 +51,7 @@ const aiSdk =
     return async (content) => {
       messages.push({ role: "user", content });
       const result = await (stream ? streamText : generateText)({ ...call, messages, stopWhen: stepCountIs(9) });
-      messages.push(...(await result.response).messages);
+      messages.push(...((await result.responseMessages) ?? (await result.response).messages));
       return result.text;
     };
   };
@@ -162,6 +168,7 @@ export const APPS: Record<string, App> = {
   "the Agents SDK, on chat completions": agents(false),
   "the AI SDK's OpenAI provider": aiSdk((settings) => createOpenAI(settings)),
   "the AI SDK's OpenAI provider, on chat completions": aiSdk((settings) => createOpenAI(settings).chat),
+  "the OpenAI provider of AI SDK 6": aiSdk((settings) => createOlderOpenAI(settings), ai6),
   "the AI SDK's compatible provider": aiSdk((settings) => createOpenAICompatible({ name: "gateway", ...settings })),
   "the AI SDK's Anthropic provider": aiSdk((settings) => createAnthropic(settings)),
   "LangChain's ChatOpenAI": langchain(false),
