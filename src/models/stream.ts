@@ -10,7 +10,7 @@ import {
   unfinished,
 } from "../dialects/errors.ts";
 import type { Adapter } from "../dialects/writer.ts";
-import type { Json } from "../schema/json.ts";
+import { isRecord, type Json } from "../schema/json.ts";
 import { isPromise } from "../util/async.ts";
 import { parseInSteps } from "../util/large-json.ts";
 import { inSlices, nextTurn, StreamPace } from "../util/pace.ts";
@@ -45,6 +45,7 @@ const TICK_MS = 100;
 const MAX_SILENT_BYTES = 64 * 1024 * 1024;
 /** A longer read, such as a whole body from a custom `fetch`, is taken as several. */
 const MAX_READ_BYTES = 256 * 1024;
+const BLANK_LINE = new TextEncoder().encode("\n\n");
 
 /** One model call over HTTP and SSE, retries included. It is the only generator between the socket and the runtime. */
 export async function* streamCall(
@@ -66,13 +67,14 @@ export async function* streamCall(
       let yielded = false;
       let framed = false;
       let ended = false;
+      let isBodyOver = false;
       let failure: ModelError;
       const decoder = quirks.decoder((event) => batch.push(event));
-      /** A frame that is too long to parse in one piece, and those that follow it in its read. */
+      /** A frame that is too long to parse in one piece, and those that follow it in its read; or one left open. */
       const deferred: [data: string, event: string][] = [];
       const parse = sseParser((data, event) => {
         framed = true;
-        if (data.length > MAX_READ_BYTES || deferred.length > 0) deferred.push([data, event]);
+        if (isBodyOver || data.length > MAX_READ_BYTES || deferred.length > 0) deferred.push([data, event]);
         else if (!ended && data !== "") ended = decoder.frame(data, event);
       }, maxFrameBytes);
 
@@ -96,7 +98,13 @@ export async function* streamCall(
           if (unread) bytes = bytes?.subarray(0, MAX_READ_BYTES);
           if (pace.isDueAfter(1, bytes?.length)) await nextTurn();
           signal.throwIfAborted();
-          if (!bytes) break;
+          if (!bytes) {
+            // Some servers end their last frame with no blank line, and the providers' own SDKs take it.
+            isBodyOver = true;
+            parse(BLANK_LINE);
+            if (deferred[0] && (await isWhole(deferred[0][0], signal))) await decodeLong(decoder, deferred, signal);
+            break;
+          }
           parse(bytes);
           if (deferred.length > 0) ended ||= await decodeLong(decoder, deferred.splice(0), signal);
           silentBytes = batch.length > 0 ? 0 : silentBytes + bytes.length;
@@ -167,6 +175,17 @@ async function decodeLong(
     if (data !== "" && decoder.frame(data, event, parsed)) return true;
   }
   return false;
+}
+
+/** Tells a frame that lacks only its blank line from one that was cut short. */
+async function isWhole(data: string, signal: AbortSignal): Promise<boolean> {
+  if (data.startsWith("[DONE]")) return true;
+  try {
+    return isRecord(await inSlices(parseInSteps(data, { measure: valueCounter("a frame") }), signal));
+  } catch (error) {
+    if (error instanceof SyntaxError) return false;
+    throw error;
+  }
 }
 
 function asModelError(error: unknown, connected: boolean): ModelError {

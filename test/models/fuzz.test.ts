@@ -51,9 +51,9 @@ describe.each([
     collect(create({ baseUrl: "http://127.0.0.1:1/v1", model: "m", fetch: replay(cutBytes(bytes, [size])) }));
   const whole = new TextEncoder().encode(frames.map(frame).join(""));
 
-  test("a stream cut at any byte never finishes", async () => {
+  test("a stream cut at any byte before its last line end never finishes", async () => {
     expect((await run(whole, 100)).finish?.reason).toBe("tool_calls");
-    for (let length = 0; length < whole.length; length++) {
+    for (let length = 0; length < whole.length - "\n\n".length; length++) {
       const { finish, error } = await run(whole.subarray(0, length), 500);
       expect([finish, error?.summary]).toEqual([undefined, "the provider's stream ended without a finish"]);
     }

@@ -2,10 +2,10 @@ import { once } from "node:events";
 import { createServer, type Socket } from "node:net";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
-import { openaiCompatible } from "hookline";
+import { anthropic, openaiCompatible, openaiResponses } from "hookline";
 import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { ResponseParser } from "../../src/models/transport/response-parser.ts";
-import { collect, cutBytes, NO_WAITS, serve } from "./support.ts";
+import { anthropicMessage, block, collect, cutBytes, item, NO_WAITS, responsesMessage, serve } from "./support.ts";
 
 const BODY = 'data: {"choices":[{"delta":{"content":"é\\r\\n"},"finish_reason":"stop"}]}\n\n';
 const bytes = Buffer.byteLength(BODY);
@@ -17,6 +17,7 @@ const RESPONSES = {
   "in chunks, with extensions and a trailer": CHUNKED,
   "with a length": `HTTP/1.1 200 OK\r\ncontent-length: ${bytes}\r\n\r\n${BODY}`,
   "that ends with its connection": `HTTP/1.0 200\n\n${BODY}`,
+  "with folded headers": CHUNKED.replace("Transfer-Encoding:", "X-Note: a\r\n\tb\r\n \r\nTransfer-Encoding:\r\n"),
   "after an informational one": `HTTP/1.1 103 Early Hints\r\ncontent-length: 1\r\n\r\n${CHUNKED}`,
 };
 
@@ -61,6 +62,28 @@ test.each([
   expect(await ask(await rawServer(response))).toMatchObject({
     finish: undefined,
     error: { message: expect.stringContaining(how) },
+  });
+});
+
+describe.each([
+  ["chat completions", openaiCompatible, [{ choices: [{ delta: { content: "a" }, finish_reason: "stop" }] }]],
+  ["chat completions, up to [DONE]", openaiCompatible, [{ choices: [{ delta: { content: "a" } }] }, "[DONE]"]],
+  ["Responses", openaiResponses, responsesMessage(item.text("a"))],
+  ["Messages", anthropic, anthropicMessage("end_turn", block.text("a"))],
+])("the last frame of %s", (_, create, frames) => {
+  const stream = frames
+    .map((frame) => `data: ${typeof frame === "string" ? frame : JSON.stringify(frame)}`)
+    .join("\n\n");
+  const read = async (raw: string) =>
+    collect(create({ baseUrl: (await serve([[{ raw }, { end: true }]])).baseUrl, model: "m" }), NO_WAITS);
+
+  test.each(["", "\n", "\r\n"])("is read with no blank line after it (%j)", async (end) => {
+    expect(await read(stream + end)).toMatchObject({ text: "a", error: undefined, finish: { reason: "stop" } });
+  });
+
+  test("is as good as missing if it was cut short", async () => {
+    const missing = await read(stream.slice(0, stream.lastIndexOf("data: ")));
+    expect(await read(stream.slice(0, -2))).toEqual(missing);
   });
 });
 

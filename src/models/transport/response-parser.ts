@@ -95,8 +95,11 @@ export class ResponseParser {
     this.#line += bytes.toString("latin1", from, next);
     if (lf < 0) return next;
     const line = this.#line.trimEnd();
+    const isFolded = this.#expecting === "header" && (this.#line[0] === " " || this.#line[0] === "\t");
     this.#line = "";
-    this.#take(line);
+    // An indented line goes on with the header before it. They are joined once the head is whole.
+    if (isFolded) this.#headers += ` ${line}\n`;
+    else this.#take(line);
     return next;
   }
 
@@ -127,6 +130,7 @@ export class ResponseParser {
     this.#expecting = "status";
     if (this.#code < 200) return;
     this.status = this.#code;
+    if (this.#headers.includes("\n ")) this.#headers = this.#headers.replace(/\n[ \t]+/g, " ");
     this.#lowerCaseHeaders = this.#headers.toLowerCase();
     const coding = this.header("transfer-encoding");
     const length =
