@@ -12,6 +12,8 @@ import {
   type ModelEvent,
   type ModelMessage,
   type ModelRequest,
+  silentFor,
+  stalledFor,
 } from "./model.ts";
 
 /**
@@ -123,6 +125,7 @@ class Attempt {
   #timer: ReturnType<typeof setTimeout> | undefined;
   #timing = true;
   #suspensions = 0;
+  #stalledSince = Date.now();
 
   constructor(request: ModelRequest) {
     const { signal, monitor } = request;
@@ -160,30 +163,36 @@ class Attempt {
 
   readonly #follow = (): void => this.abort(this.#request.signal.reason);
 
-  #restart(): void {
+  #restart(isProgress = false): void {
     clearTimeout(this.#timer);
     const { monitor } = this.#request;
-    monitor?.alive();
+    monitor?.alive(isProgress || this.#timing);
     if (!monitor || !this.#timing || this.#suspensions > 0) return;
-    const { idleMs } = monitor;
-    const giveUp = (): void => this.abort(new ModelError(`the model was silent for modelIdleMs (${idleMs} ms)`));
-    // The runtime is told of a sign of life halfway, so that its own deadline comes after this one.
-    this.#timer = setTimeout(() => {
-      monitor.alive();
-      this.#timer = setTimeout(giveUp, idleMs / 2);
-    }, idleMs / 2);
+    if (isProgress) this.#stalledSince = Date.now();
+    const { idleMs, stallMs = Infinity } = monitor;
+    const left = Math.min(idleMs, this.#stalledSince + stallMs - Date.now());
+    const giveUp = (): void => this.abort(left === idleMs ? silentFor(idleMs) : stalledFor(stallMs));
+    if (left <= 0) giveUp();
+    else {
+      // The runtime is told of progress halfway, so that its own deadlines come after this one.
+      this.#timer = setTimeout(() => {
+        monitor.alive(true);
+        this.#timer = setTimeout(giveUp, left / 2);
+      }, left / 2);
+    }
   }
 
   #within(outer: CallMonitor): CallMonitor {
     const count = (change: number): void => {
       this.#suspensions += change;
-      this.#restart();
+      this.#restart(true);
     };
     return {
       idleMs: outer.idleMs,
+      stallMs: outer.stallMs,
       using: (model) => outer.using(model),
       warn: (message) => outer.warn(message),
-      alive: () => this.#restart(),
+      alive: (isProgress) => this.#restart(isProgress),
       excuse: (pending) => {
         count(1);
         return outer.excuse(pending).finally(() => count(-1));

@@ -60,8 +60,10 @@ export interface ModelRequest {
 export interface CallMonitor {
   /** `limits.modelIdleMs`: how much silence fails the call. */
   readonly idleMs: number;
-  /** The provider has shown a sign of life, such as a ping. */
-  alive(): void;
+  /** `limits.modelStallMs`: how long signs of life with no output may keep the call going. */
+  readonly stallMs?: number;
+  /** The provider has shown a sign of life, such as a ping. `isProgress` makes it count against `stallMs` as output does. */
+  alive(isProgress?: boolean): void;
   /**
    * Time spent waiting for `pending`, such as a turn under `maxConcurrent`, is not silence. A run's budget is checked
    * when its first turn comes, so look at the request's `signal` afterwards.
@@ -124,6 +126,11 @@ export class ModelError extends Error {
     this.kind = kind;
   }
 }
+
+export const silentFor = (ms: number): ModelError => new ModelError(`the model was silent for modelIdleMs (${ms} ms)`);
+
+export const stalledFor = (ms: number): ModelError =>
+  new ModelError(`the model gave signs of life but no output for modelStallMs (${ms} ms)`);
 
 /** A value of JSON takes far more memory and time than its text, so a limit in bytes is not enough. */
 const MAX_JSON_VALUES = 1_000_000;

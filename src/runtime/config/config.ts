@@ -35,6 +35,7 @@ export const Limits = z.strictObject({
   toolResultBytes: count.default(MiB),
   toolMs: TimeoutMs.default(120_000),
   modelIdleMs: TimeoutMs.default(300_000),
+  modelStallMs: TimeoutMs.optional(),
   readerIdleMs: TimeoutMs.default(300_000),
   approvalMs: count.default(24 * 60 * 60 * 1000),
   /** Bun closes a connection that has been silent for 10 s, and the refusal should come first. */

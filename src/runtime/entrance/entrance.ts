@@ -6,7 +6,7 @@ import type { RunHooks } from "../../hooks/run-hooks.ts";
 import type { ModelCallContext } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
 import type { CallMonitor, Model, ModelEvent, ModelMessage, ModelRequest } from "../../models/model.ts";
-import { ModelError } from "../../models/model.ts";
+import { ModelError, silentFor, stalledFor } from "../../models/model.ts";
 import type { Usage } from "../../schema/usage.ts";
 import { addUsage, NO_USAGE, USAGE_PARTS } from "../../schema/usage.ts";
 import type { Awaitable } from "../../util/async.ts";
@@ -38,6 +38,9 @@ export interface ModelCall {
 
 /** A larger batch is passed on as several. */
 const MAX_BATCH_EVENTS = 2048;
+
+/** A model may think for many minutes while its provider only pings, so by default it gets half an hour. */
+const stallMsOf = ({ modelStallMs, modelIdleMs }: Limits): number => modelStallMs ?? 6 * modelIdleMs;
 
 /**
  * The only way in to a model: `transformContext`, then `aroundModel`, then the provider. The usage that it gives is that
@@ -127,6 +130,9 @@ class ModelStream implements Batches {
   /** Zero once the first batch has come. */
   #sentAt = 0;
   #silentSince = 0;
+  #stalledSince = 0;
+  /** The last batch was empty, which is no more than a sign of life. */
+  #wasEmpty = false;
   /** How many waits are under way that do not count as silence, such as for a turn under `maxConcurrent`. */
   #suspensions = 0;
 
@@ -186,6 +192,7 @@ class ModelStream implements Batches {
 
     const monitor: CallMonitor = {
       idleMs: limits.modelIdleMs,
+      stallMs: stallMsOf(limits),
       alive: this.#alive,
       excuse: (pending) => this.#suspendTimeout(pending),
       using: ({ name, provider }) => {
@@ -202,7 +209,7 @@ class ModelStream implements Batches {
     } catch (error) {
       throw asModelError(error);
     }
-    this.#timer = setTimeout(this.#checkSilence, limits.modelIdleMs);
+    this.#timer = setTimeout(this.#checkSilence, Math.min(limits.modelIdleMs, stallMsOf(limits)));
     abort.waiting.add(this.#giveUp);
     if (signal !== abort.signal) signal.addEventListener("abort", this.#onHookAbort);
   }
@@ -227,7 +234,7 @@ class ModelStream implements Batches {
       if (this.#isClosed || !this.#batches) return resolve(DONE);
       this.#resolve = resolve;
       this.#reject = reject;
-      this.#alive();
+      this.#alive(!this.#wasEmpty);
       try {
         this.#batches.next().then(this.#onResult, this.#fail);
       } catch (error) {
@@ -249,6 +256,7 @@ class ModelStream implements Batches {
   #accept({ done, value: batch }: IteratorResult<ModelEvent[]>): ModelEvent[] {
     if (done) throw new ModelError("the model's stream ended without a finish");
     this.#size.add(batch);
+    this.#wasEmpty = batch.length === 0;
     const last = batch.at(-1);
     const reported = last?.type === "finish" ? readCounts(last.usage) : undefined;
     if (this.#sentAt) {
@@ -302,7 +310,7 @@ class ModelStream implements Batches {
       return result;
     } finally {
       this.#suspensions--;
-      this.#alive();
+      this.#alive(true);
     }
   }
 
@@ -310,16 +318,21 @@ class ModelStream implements Batches {
 
   readonly #onHookAbort = (): void => this.#giveUp(abortedByHook());
 
-  readonly #alive = (): void => {
+  readonly #alive = (isProgress = false): void => {
     this.#silentSince = Date.now();
+    if (isProgress) this.#stalledSince = this.#silentSince;
   };
 
   /** One timer serves the whole call. Time spent waiting for a slow client is not the model's silence. */
   readonly #checkSilence = (): void => {
-    const { modelIdleMs } = this.#run.services.limits;
-    const left = this.#reject && this.#suspensions === 0 ? this.#silentSince + modelIdleMs - Date.now() : modelIdleMs;
+    const { limits } = this.#run.services;
+    const [idleMs, stallMs] = [limits.modelIdleMs, stallMsOf(limits)];
+    const isWaiting = this.#reject && this.#suspensions === 0;
+    const idleLeft = isWaiting ? this.#silentSince + idleMs - Date.now() : idleMs;
+    const stallLeft = isWaiting ? this.#stalledSince + stallMs - Date.now() : stallMs;
+    const left = Math.min(idleLeft, stallLeft);
     if (left > 0) this.#timer = setTimeout(this.#checkSilence, left);
-    else this.#giveUp(new ModelError(`the model was silent for modelIdleMs (${modelIdleMs} ms)`));
+    else this.#giveUp(idleLeft <= stallLeft ? silentFor(idleMs) : stalledFor(stallMs));
   };
 }
 
