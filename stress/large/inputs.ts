@@ -214,7 +214,7 @@ export const SCHEMAS: Cases = {
   },
   async "a pattern that backtracks, and one that is too long"(t) {
     await rejects(t, fieldOf({ pattern: "^(a+)+$" }), [{ v: `${"a".repeat(1e6)}b` }], "must match");
-    refused(await t.run(fieldOf({ pattern: "a".repeat(8193) })), 400, "longer than 8192 characters");
+    refused(await t.run({ output: { schema: { pattern: "a".repeat(8193) } } }), 400, "longer than 8192 characters");
   },
   "50,000 unique items": (t) => accepts(t, fieldOf({ uniqueItems: true }), { v: list(50_000, (i) => ({ i })) }),
   "a format on 3 MB": (t) => rejects(t, fieldOf({ format: "uri" }), [{ v: `a://${"b".repeat(3e6)} ` }], "format uri"),

@@ -175,3 +175,15 @@ describe("cancelling", () => {
       .toMatchObject([{ status: "cancelled", output: "Hel" }]);
   });
 });
+
+test.each(["(?i)^AA$", "^(?P<x>a)a$", "^(a)\\1$", "^(?P<x>a)(?P=x)$", "^a++$"])(
+  "a caller's tool may have the pattern %s, which the model is shown",
+  async (pattern) => {
+    const parameters = { type: "object", properties: { v: { type: "string", pattern } } };
+    const script = [1, "aa"].map((v) => ({ calls: [{ name: "own", input: { v } }] }));
+    const { run, model } = await serveScript(script, { accepts: ["tools"] });
+    const { body } = await run({ tools: [{ name: "own", parameters }] });
+    expect(body.toolRequests).toMatchObject([{ input: { v: "aa" } }]);
+    expect(model.requests[0]!.tools[0]!.parameters).toEqual(parameters);
+  },
+);

@@ -54,6 +54,10 @@ describe("compileSchema", () => {
     [{ $dynamicAnchor: "n", type: "array", items: { $dynamicRef: "#n" } }, [[]], [1]],
     [{ required: ["constructor"] }, { constructor: 1 }, {}],
     [{ pattern: "^\\_$" }, "_", "a"],
+    [{ pattern: "(?i)^é[a-c]\\.$" }, "ÉB.", "ÉD."],
+    [{ pattern: "(?s)^a.\\_$" }, "a\n_", "A\n_"],
+    [{ pattern: "^(?P<year>\\d{4})[(?P<]$" }, "2026P", "26P"],
+    [{ pattern: "\\Aa\\\\Z\\Z" }, "a\\Z", "Aa\\ZZ"],
   ])("%j", async (schema, good, bad) => {
     expect([await check(schema, good), await fits(schema, bad)]).toEqual([[], false]);
   });
@@ -202,6 +206,27 @@ describe("compileSchema", () => {
   ])("refuses a bad schema (%#)", async (schema, message) => {
     await expect(check(schema, null)).rejects.toThrow(message);
   });
+
+  const TWICE = { pattern: "^(a)\\1$" };
+  test.each<[object, unknown, unknown]>([
+    [{ type: "string", ...TWICE }, "aa", 1],
+    [{ pattern: "^[[:alpha:]]+$", maxLength: 2 }, "ab", "abc"],
+    [{ pattern: "^[\\p{L}\\_]+$", maxLength: 2 }, "é", "abc"],
+    [{ not: TWICE }, "b", 1],
+    [{ oneOf: [TWICE, { pattern: "(?x) b" }] }, "aa", 1],
+    [{ if: TWICE, else: true, ...JSON.parse('{"then":false}') }, "b", 1],
+    [{ contains: TWICE, maxContains: 1 }, ["aa", "b"], []],
+    [{ allOf: [{ $ref: "#/$defs/a" }], not: { not: { not: { $ref: "#/$defs/a" } } }, $defs: { a: TWICE } }, "b", 1],
+    [{ patternProperties: { "(a)\\1": false, b: false }, additionalProperties: false }, { c: 1 }, { b: 1 }],
+  ])(
+    "a pattern that is skipped never counts against a value, and the rest is checked (%#)",
+    async (schema, good, bad) => {
+      const { check } = await compileSchema(schema as JsonObject, { skipPatterns: true });
+      expect(await check(good as Json)).toEqual([]);
+      expect(await check(bad as Json)).not.toEqual([]);
+      await expect(compileSchema(schema as JsonObject)).rejects.toThrow("The pattern");
+    },
+  );
 
   test("an equal schema is compiled once", async () => {
     expect(await compileSchema({ type: "null" })).toBe(await compileSchema({ type: "null" }));

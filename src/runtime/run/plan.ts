@@ -6,6 +6,7 @@ import type { ModelSettings } from "../../schema/messages.ts";
 import { type InputMessage, inputMessages, type RunRequest } from "../../schema/requests.ts";
 import type { Acceptable, RouteProtocol } from "../../schema/terms.ts";
 import type { Tally } from "../../tools/json-schema/check.ts";
+import type { ReadOptions } from "../../tools/json-schema/read.ts";
 import type { Validator } from "../../tools/json-schema.ts";
 import type { AnyTool } from "../../tools/tool.ts";
 import { type Awaitable, lazy } from "../../util/async.ts";
@@ -57,7 +58,7 @@ async function makePlan(
     const holder = agent.tools.has(name) ? "The agent" : "The request";
     if (names.has(name)) throw wrongField(`tools[${i}].name`, `${holder} already has a tool "${name}"`);
     names.add(name);
-    if (parameters) await compile(parameters, `tools[${i}].parameters`);
+    if (parameters) await compile(parameters, `tools[${i}].parameters`, FOR_TOOLS);
   }
   if (typeof toolChoice === "object" && !names.has(toolChoice.name)) {
     throw wrongField("toolChoice", unknownName("tool", toolChoice.name, [...names]));
@@ -130,7 +131,7 @@ function lookUpNames(agent: Agent, plan: Plan): ResolvedPlan {
   const callerTools = plan.callerTools.filter(({ name }) => isOffered(name) && !agent.tools.has(name));
   const tally: Tally = { spent: 0 };
   for (const { name, description, parameters } of callerTools) {
-    tools.set(name, { description, input: checkerFor(parameters, name, tally) });
+    tools.set(name, { description, input: checkerFor(parameters, name, tally, FOR_TOOLS) });
   }
   // `beforeRun` may have withdrawn the tool that the caller chose.
   const { toolChoice } = plan;
@@ -150,9 +151,12 @@ function lookUpNames(agent: Agent, plan: Plan): ResolvedPlan {
 
 const jsonSchema = lazy(() => import("../../tools/json-schema.ts"));
 
-async function compile(schema: JsonObject, field: string): Promise<Validator> {
+/** Whoever runs a tool checks its input again, with the engine that its patterns were written for. */
+const FOR_TOOLS: ReadOptions = { skipPatterns: true };
+
+async function compile(schema: JsonObject, field: string, options?: ReadOptions): Promise<Validator> {
   const { compileSchema } = await jsonSchema();
-  return compileSchema(schema).catch((error) => {
+  return compileSchema(schema, options).catch((error) => {
     throw wrongField(field, messageOf(error));
   });
 }
@@ -161,8 +165,8 @@ async function compile(schema: JsonObject, field: string): Promise<Validator> {
  * A caller's JSON Schema as a zod one, so that what follows need not know whose schema it has. It is compiled when it
  * is first used, so a run that starts or resumes pays nothing for the tools that are not called.
  */
-function checkerFor(schema: JsonObject, field: string, tally: Tally): z.ZodType {
-  const validator = lazy(() => compile(schema, field));
+function checkerFor(schema: JsonObject, field: string, tally: Tally, options?: ReadOptions): z.ZodType {
+  const validator = lazy(() => compile(schema, field, options));
   return z.unknown().check(async ({ value, issues }) => {
     const mistakes = await (await validator()).check(value as Json, tally);
     if (mistakes.length > 0) issues.push({ code: "custom", input: value, message: formatMistakes(mistakes) });

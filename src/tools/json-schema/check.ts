@@ -24,6 +24,8 @@ interface Visit {
   /** The keys that a subschema has evaluated. They are tracked only if an `unevaluated…` keyword needs them. */
   covered: Set<Key> | undefined;
   valid: boolean;
+  /** Its verdict rests on a pattern that could not be run. */
+  guessed?: boolean;
 }
 
 const MAX_MISTAKES = 20;
@@ -70,6 +72,11 @@ class Checker {
   readonly #matchers = new Map<string, Matcher>();
   readonly #path: Key[] = [];
   #depth = 0;
+  /**
+   * How often a value has been given the benefit of a pattern that could not be run. A subschema that passed in that way
+   * must not count against the value, as it would under `not`.
+   */
+  #guesses = 0;
 
   constructor(meter: Meter) {
     this.#meter = meter;
@@ -87,6 +94,8 @@ class Checker {
       const { value } = place;
       const needsCovered = outer ?? schema.unevaluatedProperties ?? schema.unevaluatedItems;
       visit = { reports, covered: needsCovered && new Set(), valid: true };
+      const guesses = this.#guesses;
+      if (schema.unrun?.pattern && typeof value === "string") this.#guesses++;
 
       // Most schemas need no work that can pause, and a generator costs more than they do.
       const isCostly = schema.choices || schema.uniqueItems || schema.pattern !== undefined;
@@ -104,10 +113,11 @@ class Checker {
       }
       this.#depth--;
       if (schema.shared) {
+        visit.guessed = this.#guesses > guesses;
         place.visits ??= new Map();
         place.visits.set(schema, visit);
       }
-    }
+    } else if (visit.guessed) this.#guesses++;
     if (outer && visit.covered && (visit.valid || reports)) {
       meter.spend(4 * visit.covered.size);
       for (const key of visit.covered) outer.add(key);
@@ -151,15 +161,23 @@ class Checker {
       yield* this.#noBranch("anyOf", anyOf, place, visit);
     }
     if (oneOf) {
+      const guesses = this.#guesses;
       const passing = yield* this.#countPassing(oneOf, place, visit, Infinity);
       if (passing === 0) yield* this.#noBranch("oneOf", oneOf, place, visit);
-      if (passing > 1) this.#fail(visit, "must match only one of the schemas in oneOf");
+      if (passing > 1 && this.#guesses === guesses) this.#fail(visit, "must match only one of the schemas in oneOf");
     }
-    if (not && (yield* this.validate(not, place, false))) this.#fail(visit, "must not match the schema in not");
+    if (not && (yield* this.#holds(not, place))) this.#fail(visit, "must not match the schema in not");
     if (schema.if) {
-      const holds = yield* this.validate(schema.if, place, false, visit.covered);
-      yield* this.#apply(holds ? schema.then : schema.else, place, visit);
+      const holds = yield* this.#holds(schema.if, place, visit.covered);
+      if (holds !== undefined) yield* this.#apply(holds ? schema.then : schema.else, place, visit);
     }
+  }
+
+  /** Undefined if that cannot be known. */
+  *#holds(schema: Schema, place: Place, covered?: Set<Key>): Steps<boolean | undefined> {
+    const guesses = this.#guesses;
+    const passes = yield* this.validate(schema, place, false, covered);
+    return passes && this.#guesses > guesses ? undefined : passes;
   }
 
   *#countPassing(branches: Schema[], place: Place, visit: Visit, enough: number): Steps<number> {
@@ -180,6 +198,7 @@ class Checker {
   *#items(schema: Schema, items: Json[], visit: Visit): Steps<void> {
     const { contains, minContains = 1, maxContains, unevaluatedItems } = schema;
     this.#meter.spend(items.length);
+    const guesses = this.#guesses;
     let contained = 0;
     for (let i = 0; i < items.length; i++) {
       const value = items[i] as Json;
@@ -192,7 +211,8 @@ class Checker {
       }
       if (unevaluatedItems && !visit.covered?.has(i)) yield* this.#child(unevaluatedItems, i, value, visit);
     }
-    if (contains) this.#fail(visit, countError(contained, "items that match contains", minContains, maxContains));
+    const most = this.#guesses === guesses ? maxContains : undefined;
+    if (contains) this.#fail(visit, countError(contained, "items that match contains", minContains, most));
   }
 
   *#properties(schema: Schema, place: Place, visit: Visit): Steps<void> {
@@ -218,7 +238,10 @@ class Checker {
       const declared = properties?.get(key);
       const parts = declared ? [declared] : [];
       for (const [pattern, part] of patternProperties ?? []) if (yield* this.#matches(pattern, key)) parts.push(part);
-      if (parts.length === 0 && additionalProperties) parts.push(additionalProperties);
+      if (schema.unrun?.patternProperties) {
+        this.#guesses++;
+        visit.covered?.add(key);
+      } else if (parts.length === 0 && additionalProperties) parts.push(additionalProperties);
       for (const part of parts) yield* this.#child(part, key, value, visit);
       if (unevaluatedProperties && !visit.covered?.has(key))
         yield* this.#child(unevaluatedProperties, key, value, visit);

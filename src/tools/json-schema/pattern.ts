@@ -33,12 +33,27 @@ export function checkPattern(source: string): void {
   if (countStates(parse(source).tree) > MAX_STATES) throw new Error("has repeat counts that are too large");
 }
 
-function parse(source: string): { tree: AST.Pattern; unicode: boolean } {
+/** Schemas are often written for Python's or Go's engine. These are their spellings of what JavaScript also has. */
+const SPELLINGS = new Map([
+  ["(?P<", "(?<"],
+  ["\\A", "^"],
+  ["\\Z", "$"],
+  ["\\z", "$"],
+]);
+const TOKEN = /\\.|\[(?:\\.|[^\]\\])*\]?|\(\?P</gs;
+const LEADING_FLAGS = /^\(\?([is]+)\)/;
+/** Outside Unicode mode these would be taken for plain letters, which is never what their author meant. */
+const MISREAD = /(?<!\\)(?:\\\\)*\\[pPhRQ]|\[:\w+:\]/;
+
+function parse(given: string): { tree: AST.Pattern; unicode: boolean; flags: string } {
+  const [prefix = "", letters = ""] = LEADING_FLAGS.exec(given) ?? [];
+  const flags = [...new Set(letters)].join("");
+  const source = given.slice(prefix.length).replace(TOKEN, (token) => SPELLINGS.get(token) ?? token);
   const parser = new RegExpParser({ ecmaVersion: 2024 });
   // The standard asks for Unicode mode, which refuses escapes that people do write, such as `\_`.
-  for (const unicode of [true, false]) {
+  for (const unicode of MISREAD.test(source) ? [true] : [true, false]) {
     try {
-      return { tree: parser.parsePattern(source, 0, source.length, { unicode }), unicode };
+      return { tree: parser.parsePattern(source, 0, source.length, { unicode }), unicode, flags };
     } catch {}
   }
   throw new Error("is not a valid regular expression");
@@ -58,7 +73,7 @@ function countStates(node: AST.Pattern | AST.Element): number {
 /** The pattern must have passed `checkPattern`. */
 export function matcher(source: string, meter: Meter): Matcher {
   meter.spend(100 * source.length);
-  const { tree, unicode } = parse(source);
+  const { tree, unicode, flags } = parse(source);
   meter.spend(10 * countStates(tree));
 
   const classes = new Map<string, (code: number) => boolean>();
@@ -76,7 +91,7 @@ export function matcher(source: string, meter: Meter): Matcher {
   function build(node: AST.Pattern | AST.Element, next: State, backward: boolean): State {
     switch (node.type) {
       case "Character":
-        return state([next], (code) => code === node.value);
+        return state([next], flags.includes("i") ? inClass(escaped(node.value)) : (code) => code === node.value);
       case "Assertion":
         return state([next], undefined, assertion(node));
       case "Quantifier":
@@ -105,7 +120,7 @@ export function matcher(source: string, meter: Meter): Matcher {
     let test = classes.get(raw);
     if (!test) {
       meter.spend(1000 + 20_000 * (raw.split(/\\p/i).length - 1));
-      const native = new RegExp(raw, unicode ? "u" : "");
+      const native = new RegExp(raw, unicode ? `${flags}u` : flags);
       const ascii: boolean[] = [];
       const ask = (code: number): boolean => {
         meter.spend(4);
@@ -119,6 +134,11 @@ export function matcher(source: string, meter: Meter): Matcher {
       classes.set(raw, test);
     }
     return test;
+  }
+
+  function escaped(code: number): string {
+    const digits = code.toString(16);
+    return unicode ? `\\u{${digits}}` : `\\u${digits.padStart(4, "0")}`;
   }
 
   function assertion(node: AST.Assertion): State["asserts"] {

@@ -86,7 +86,16 @@ export type Schema = { [Key in keyof typeof DATA_KEYWORDS]?: z.infer<(typeof DAT
   choices?: Set<string>[];
   /** A reference points to it, so there may be many paths to it. */
   shared?: true;
+  /** Its `pattern`, or one of its `patternProperties`, cannot be run and has been left out. */
+  unrun?: { pattern?: true; patternProperties?: true };
 };
+
+export interface ReadOptions {
+  /** False takes `format` for an annotation, as the standard does by default. */
+  formats?: boolean;
+  /** With this, a pattern that cannot be run is left unchecked, and is not a mistake in the schema. */
+  skipPatterns?: boolean;
+}
 
 type Path = readonly (string | number)[];
 type Source = Record<string, unknown>;
@@ -105,14 +114,15 @@ function invalid(path: Path, message: string): Error {
 }
 
 /** Checks a schema's keywords, and resolves its references. */
-export function* readSchema(document: unknown): Steps<Schema> {
+export function* readSchema(document: unknown, { formats = true, skipPatterns }: ReadOptions = {}): Steps<Schema> {
   const meter = new Meter();
   const known = new Map<unknown, Schema>();
   const paths = new Map<Schema, Path>();
   /** What `$id` and the anchors name, by URI. */
   const named = new Map<string, unknown>([[ROOT_URI, document]]);
   const references: { from: Schema; keyword: string; to: string; base: string; path: Path }[] = [];
-  const patterns = new Set<string>();
+  /** Whether each can be run. */
+  const patterns = new Map<string, boolean>();
 
   function* read(source: unknown, outerBase: string, path: Path): Steps<Schema> {
     meter.spend(SUBSCHEMA_COST);
@@ -155,21 +165,32 @@ export function* readSchema(document: unknown): Steps<Schema> {
       for (const name of Object.keys(map)) schema[key].set(name, yield* child(map[name], key, name));
     }
 
-    if (schema.pattern !== undefined) yield* checkPatternOnce(schema.pattern, [...path, "pattern"]);
-    for (const pattern of schema.patternProperties?.keys() ?? [])
-      yield* checkPatternOnce(pattern, [...path, "patternProperties"]);
+    if (!formats) schema.format = undefined;
+    if (schema.pattern !== undefined && !(yield* canRun(schema.pattern, [...path, "pattern"]))) {
+      // A format beside a pattern is never checked, since the pattern may allow more.
+      Object.assign(schema, { pattern: undefined, format: undefined, unrun: { pattern: true } });
+    }
+    for (const pattern of schema.patternProperties?.keys() ?? []) {
+      if (yield* canRun(pattern, [...path, "patternProperties"])) continue;
+      schema.patternProperties?.delete(pattern);
+      schema.unrun = { ...schema.unrun, patternProperties: true };
+    }
     return schema;
   }
 
-  function* checkPatternOnce(pattern: string, path: Path): Steps<void> {
-    if (patterns.has(pattern)) return;
-    patterns.add(pattern);
-    yield;
-    try {
-      checkPattern(pattern);
-    } catch (error) {
-      throw invalid(path, `The pattern ${error instanceof RangeError ? "nests too deep" : (error as Error).message}`);
+  function* canRun(pattern: string, path: Path): Steps<boolean> {
+    if (!patterns.has(pattern)) {
+      yield;
+      try {
+        checkPattern(pattern);
+        patterns.set(pattern, true);
+      } catch (error) {
+        const reason = error instanceof RangeError ? "nests too deep" : (error as Error).message;
+        if (!skipPatterns) throw invalid(path, `The pattern ${reason}`);
+        patterns.set(pattern, false);
+      }
     }
+    return patterns.get(pattern) === true;
   }
 
   const root = yield* read(document, ROOT_URI, []);
