@@ -29,6 +29,7 @@ export {
   type RunSetup,
   type TextContext,
   type TextFilter,
+  type ToolAnnotations,
   type ToolCall,
   type ToolResult,
 } from "./hooks/types.ts";

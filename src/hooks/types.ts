@@ -236,6 +236,21 @@ export interface ToolCall {
   readonly callId: string;
   readonly name: string;
   readonly input: unknown;
+  /** What the tool says of itself, if anything. */
+  readonly annotations?: ToolAnnotations;
+}
+
+/** A tool's hints about itself, as MCP has them. They are only as trustworthy as whoever wrote the tool. */
+export interface ToolAnnotations {
+  readonly title?: string;
+  /** It changes nothing. */
+  readonly readOnlyHint?: boolean;
+  /** It may delete or overwrite, and not only add. */
+  readonly destructiveHint?: boolean;
+  /** A second call with the same input has no further effect. */
+  readonly idempotentHint?: boolean;
+  /** It deals with the outside world, as a web search does. */
+  readonly openWorldHint?: boolean;
 }
 
 export interface FinalToolCall extends ToolCall {

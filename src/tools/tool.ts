@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { RunContext, TextSpan } from "../hooks/types.ts";
+import type { RunContext, TextSpan, ToolAnnotations } from "../hooks/types.ts";
 import type { MessageFile } from "../schema/files.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
 import { TimeoutMs } from "../schema/options.ts";
@@ -13,6 +13,8 @@ export interface Tool<Input = unknown> {
   input: z.ZodType<Input>;
   /** The JSON Schema that the model is shown. The default is made from `input`. */
   parameters?: JsonObject;
+  /** Hooks find these on each call. The model is not shown them. */
+  annotations?: ToolAnnotations;
   /** Replaces `limits.toolMs` for this tool. */
   timeoutMs?: number;
   /** Returns JSON. A throw becomes a result with status `error`, and the run goes on. */
@@ -58,6 +60,16 @@ export const ToolShape: z.ZodType<unknown> = z.strictObject({
   description: z.string(),
   input: z.custom((value) => value instanceof z.ZodType, "Must be a zod 4 schema, such as z.object({})"),
   parameters: z.record(z.string(), z.unknown()).optional(),
+  annotations: z
+    .strictObject({
+      title: z.string(),
+      readOnlyHint: z.boolean(),
+      destructiveHint: z.boolean(),
+      idempotentHint: z.boolean(),
+      openWorldHint: z.boolean(),
+    })
+    .partial()
+    .optional(),
   timeoutMs: TimeoutMs.optional(),
   run: method.optional(),
   close: method.optional(),

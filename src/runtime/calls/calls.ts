@@ -6,6 +6,7 @@ import { copy, isRecord, type Json, toJson } from "../../schema/json.ts";
 import { StoreError } from "../../store/store.ts";
 import { type Tool, ToolFailure } from "../../tools/tool.ts";
 import { type Awaitable, isPromise, Mutex } from "../../util/async.ts";
+import { withSniffedType } from "../../util/file-type.ts";
 import { nestsDeeperInSteps, slicedIfHeavy, toJsonInSteps } from "../../util/large-json.ts";
 import { createPacer } from "../../util/pace.ts";
 import { contentOf, isInstance, messageOf } from "../../util/thrown.ts";
@@ -94,7 +95,7 @@ async function carryOut(
   run.abort.signal.throwIfAborted();
   if (verdict.type === "ask" || verdict.type === "request" || verdict.type === "answered") return;
   // Hooks get a frozen copy from before the tool ran, because the tool is free to change its input.
-  const copying = frozenCall(call, verdict.input);
+  const copying = frozenCall(run, call, verdict.input);
   const shown = isPromise(copying) ? await copying : copying;
   run.abort.signal.throwIfAborted();
   const { callId, name } = call;
@@ -169,7 +170,7 @@ async function execute(run: ActiveRun, { callId, name }: StepCall, tool: Tool, i
     attach: (key, value) => void attached.set(key, toJson(value)),
     emit: (event, data) =>
       open && !abort.signal.aborted ? run.core.emitter.emit(event, data, true) : Promise.resolve(),
-    showFile: (file) => void (open && files.push(file)),
+    showFile: (file) => void (open && files.push(withSniffedType(file))),
     // A hook that fails here has aborted the run. The tool still gets an answer, so that it can attach its record.
     findSecrets: (text) => hooks.findSecrets(text).catch(() => [{ start: 0, end: text.length }]),
     [SUB_AGENT]: (agent, task) => runSubAgent(run, callId, agent, task, signal),

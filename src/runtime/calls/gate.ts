@@ -1,5 +1,5 @@
 import { decide } from "../../hooks/dispatch.ts";
-import type { Ask, FinalToolCall } from "../../hooks/types.ts";
+import type { Ask, FinalToolCall, ToolCall } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
 import { newApprovalId } from "../../schema/ids.ts";
 import { isPlain, isRecord, type Json, type JsonObject } from "../../schema/json.ts";
@@ -54,14 +54,20 @@ export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): 
 
 /** The call as `beforeTool`, `afterTool` and `onError` see it. */
 export function frozenCall(
+  run: ActiveRun,
   { callId, name, originalInput, approval }: StepCall,
   input: unknown,
 ): Awaitable<FinalToolCall> {
-  const call = { callId, name, input, originalInput };
+  const call = { callId, name, input, originalInput, ...annotationsOf(run, name) };
   if (!approval?.decision) return slicedIfHeavy(call, frozenCopy(call));
   const { decision, by = null, reason = null, at = new Date().toISOString() } = approval.decision;
   const { approvalId } = approval;
   return slicedIfHeavy(call, frozenCopy({ ...call, approval: { approvalId, callId, decision, by, reason, at } }));
+}
+
+function annotationsOf({ agent }: ActiveRun, name: string): Pick<ToolCall, "annotations"> {
+  const annotations = agent.tools.get(name)?.annotations;
+  return annotations ? { annotations: { ...annotations } } : {};
 }
 
 export function denied(reason: string | undefined): Extract<Gate, { type: "answered" }> {
@@ -77,7 +83,10 @@ async function rewrittenInput(
   if (original.type === "invalid") return original;
   const { value: source } = await decide(run.hooks.at("transformToolInput", name), originalInput, {
     verdict: verdicts.transformToolInput,
-    args: async (input, { ctx }) => [{ callId, name, input: await inSlices(copyInSteps(input)) }, ctx],
+    args: async (input, { ctx }) => [
+      { callId, name, input: await inSlices(copyInSteps(input)), ...annotationsOf(run, name) },
+      ctx,
+    ],
     apply: ({ input }) => ({ value: input }),
   });
   return source === originalInput ? original : check(run, tool, source);
@@ -99,15 +108,11 @@ async function check({ abort, services }: ActiveRun, tool: AnyTool, source: Json
  * Runs `beforeTool`. An `ask` does not end the chain, since a later hook may still block. The first ask gives the reason,
  * and the user may decide only if every ask allows it.
  */
-async function judge(
-  { hooks }: ActiveRun,
-  call: StepCall,
-  input: unknown,
-): Promise<{ result?: CallResult; ask?: Ask }> {
+async function judge(run: ActiveRun, call: StepCall, input: unknown): Promise<{ result?: CallResult; ask?: Ask }> {
   let ask: Ask | undefined;
-  const { decision: result } = await decide(hooks.at("beforeTool", call.name), undefined, {
+  const { decision: result } = await decide(run.hooks.at("beforeTool", call.name), undefined, {
     verdict: verdicts.beforeTool,
-    args: async (_, { ctx }) => [await frozenCall(call, input), ctx],
+    args: async (_, { ctx }) => [await frozenCall(run, call, input), ctx],
     apply(verdict, value, { trace }): { value: undefined } | { decision: CallResult } {
       if ("block" in verdict) return { decision: { status: "blocked", output: verdict.block } };
       if ("respond" in verdict) return { decision: { status: "ok", output: verdict.respond } };

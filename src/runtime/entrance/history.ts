@@ -5,6 +5,7 @@ import type { Message } from "../../schema/messages.ts";
 import { writtenBy } from "../../schema/parts.ts";
 import type { Item } from "../../schema/runs.ts";
 import { type History, type Store, StoreError } from "../../store/store.ts";
+import { withSniffedType } from "../../util/file-type.ts";
 import { toBase64InSteps } from "../../util/large-text.ts";
 import { createPacer, inSlices, isStepDue, mapEach } from "../../util/pace.ts";
 import type { Turn } from "../run/state.ts";
@@ -133,7 +134,8 @@ async function loadFiles(store: Blobs, files: readonly FileInfo[]): Promise<Mess
     mapEach(files, function* ({ mediaType, name }, i) {
       const bytes = blobs[i];
       if (!bytes) throw new StoreError("a thread's file is no longer stored");
-      return { mediaType, ...(name !== null && { name }), data: yield* toBase64InSteps(bytes) };
+      // Earlier releases stored a file under the type that it was sent with.
+      return withSniffedType({ mediaType, ...(name !== null && { name }), data: yield* toBase64InSteps(bytes) });
     }),
   );
 }

@@ -6,6 +6,7 @@ import { jsonText } from "../../schema/json.ts";
 import { givenParts, withParts } from "../../schema/parts.ts";
 import type { InputMessage, PastCall, Returned } from "../../schema/requests.ts";
 import { decodeInSteps, decoderFor } from "../../util/encoding.ts";
+import { sniffType } from "../../util/file-type.ts";
 import { jsonTextInSteps } from "../../util/large-json.ts";
 import { base64ToTextInSteps, fromBase64InSteps, textToBase64InSteps, toBase64InSteps } from "../../util/large-text.ts";
 import { isStepDue, mapEach, type Steps } from "../../util/pace.ts";
@@ -130,8 +131,11 @@ function* readFile(file: MessageFile, path: string, { agent, model }: InputRules
   const charset = parameters.map((one) => /^charset="?([\w-]+)/.exec(one)?.[1]).find(Boolean);
   const bytes = yield* decodeData(file.data, path);
   const type = given === "image/jpg" ? "image/jpeg" : given;
-  const text = fileKind(type) === "text" || VAGUE_TYPES.includes(type) ? yield* readText(bytes, charset) : undefined;
-  const mediaType = text !== undefined && fileKind(type) !== "text" ? "text/plain" : type;
+  const sniffed = sniffType(bytes);
+  // A text may begin as a GIF or a PDF does, and must still pass the filters. A real image has NUL bytes.
+  const mayBeText = (fileKind(type) === "text" || VAGUE_TYPES.includes(type)) && !(sniffed && bytes.includes(0));
+  const text = mayBeText ? yield* readText(bytes, charset) : undefined;
+  const mediaType = text === undefined ? (sniffed ?? type) : fileKind(type) === "text" ? type : "text/plain";
 
   const kind = /^[\w.+-]+\/[\w.+-]+$/.test(mediaType) ? fileKind(mediaType) : undefined;
   if (!kind) throw wrongField(path, `A file must be an image, a PDF or text, and this is ${mediaType}`, "unsupported");
