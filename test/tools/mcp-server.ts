@@ -12,21 +12,27 @@ const PAGES = [
 ];
 
 const pair = { type: "array", prefixItems: [{ type: "string" }, { type: "number" }], items: false };
-const PAIR = {
-  inputSchema: { type: "object", properties: { pair } },
-  outputSchema: { type: "object", properties: { pair } },
-};
+const properties = { pair, day: { type: "string", format: "date" }, twice: { pattern: "(a)\\1" } };
+const PAIR = { inputSchema: { type: "object", properties }, outputSchema: { type: "object", properties } };
+
+/** The cursor that follows the first page, and the second. By the specification, an empty one is not the end. */
+const CURSORS = { next: ["", undefined], end: ["next", ""], refused: ["next", ""] };
+const { EMPTY_CURSOR = "next" } = process.env;
+const cursors = CURSORS[EMPTY_CURSOR as keyof typeof CURSORS];
 
 const server = new Server({ name: "unruly", version: "1" }, { capabilities: { tools: {}, logging: {} } });
 
-server.setRequestHandler(ListToolsRequestSchema, ({ params }) => ({
-  tools: PAGES[params?.cursor ? 1 : 0]!.map((name) => ({
+server.setRequestHandler(ListToolsRequestSchema, ({ params }) => {
+  if (params?.cursor === "" && EMPTY_CURSOR === "refused") throw new Error("Invalid cursor");
+  const page = params?.cursor === cursors[0] ? 1 : 0;
+  const tools = PAGES[page]!.map((name) => ({
     name,
     inputSchema: { type: "object" as const },
     ...(name === "pair" && PAIR),
-  })),
-  nextCursor: params?.cursor ? undefined : "next",
-}));
+    ...(name === "throw" && { annotations: { destructiveHint: true } }),
+  }));
+  return { tools, nextCursor: cursors[page] };
+});
 
 server.setRequestHandler(CallToolRequestSchema, async ({ params: { name, arguments: input } }, { signal }) => {
   console.error("private");

@@ -2,7 +2,7 @@ import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { type Hook, redact } from "hookline";
+import { type Hook, redact, type ToolCall } from "hookline";
 import { mcpTools } from "hookline/mcp";
 import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { agent, expectGone, pidIn, scratch } from "./harness.ts";
@@ -82,6 +82,44 @@ describe("mcpTools with a server that misbehaves", () => {
     expect(app.logged()).not.toContain("private");
   });
 
+  test.each(["end", "refused"])(
+    "one that means the end by an empty cursor has each tool once (%s)",
+    async (EMPTY_CURSOR) => {
+      const tools = await mcpTools({ ...UNRULY, env: { EMPTY_CURSOR } });
+      await tools.pid!.close?.();
+      expect(Object.keys(tools)).toHaveLength(8);
+    },
+  );
+
+  test("a tool's annotations reach every tool point, after a pause too", async () => {
+    const seen: unknown[] = [];
+    const see = (call?: ToolCall) => void seen.push(call?.annotations);
+    const hooks: Hook[] = [
+      { name: "see", transformToolInput: see, beforeTool: see, afterTool: see, onError: ({ call }) => see(call) },
+      { name: "ask", beforeTool: ({ annotations }) => (annotations?.destructiveHint ? { ask: "Sure?" } : undefined) },
+    ];
+    const app = await agent({ tools: await mcpTools(UNRULY), calls: named("pid", "throw"), hooks });
+    const { id, approvals } = await app.run();
+    await app.post(`/v1/runs/${id}/approvals/${approvals[0].approvalId}`, { decision: "approve" });
+    await vi.waitFor(() => expect(seen).toEqual([...Array(3), ...Array(5).fill({ destructiveHint: true })]), 10_000);
+  });
+
+  test("an image is shown as what its bytes are", async () => {
+    const [png, heic] = [btoa("\x89PNG\r\n\x1a\n\0\0\0\r"), btoa("\0\0\0\x18ftypheic")];
+    const content = [
+      { type: "image", mimeType: "image/jpeg", data: png },
+      { type: "resource", resource: { uri: "file:///a", blob: png } },
+      { type: "image", mimeType: "image/png", data: heic },
+    ];
+    const app = await agent({
+      tools: await mcpTools(UNRULY),
+      calls: [{ name: "pair", input: { result: { content, structuredContent: {} } } }],
+    });
+    await app.run();
+    const files = app.model.requests[1]!.messages.at(-1)!.files;
+    expect(files?.map(({ mediaType }) => mediaType)).toEqual(["image/png", "image/png", "image/heic"]);
+  });
+
   test("the server's standard error is not ours", () => {
     const program = `const { pid } = await (await import("./src/mcp.ts")).mcpTools(${JSON.stringify(UNRULY)});
       console.log(await pid.run({}, {})); await pid.close();`;
@@ -110,6 +148,8 @@ describe("mcpTools with a server that misbehaves", () => {
       { result: { content: text("No such city"), structuredContent: {}, isError: true } },
       { result: { content: text("Stale"), structuredContent: { content: 1 } } },
       { result: { content: text('{ "a": 1 }'), structuredContent: { a: 1 } } },
+      { day: "soon" },
+      { result: { content: [], structuredContent: { day: "soon" } } },
     ].map((input) => ({ name: "pair", input }));
     const results = await (await agent({ tools: await mcpTools(UNRULY), calls })).results();
     expect(results.map(({ status, output }) => [status, output])).toEqual([
@@ -119,6 +159,8 @@ describe("mcpTools with a server that misbehaves", () => {
       ["error", { content: "No such city" }],
       ["ok", { content: 1, _content: "Stale" }],
       ["ok", { a: 1 }],
+      ["error", "Invalid input: day must have the format date"],
+      ["ok", { day: "soon" }],
     ]);
   });
 
@@ -218,5 +260,41 @@ describe("mcpTools with a server that misbehaves", () => {
     [{}, /command: Must be the program to start/],
   ])("a mistake stops startup (%#)", async (options, message) => {
     await expect(mcpTools(options as never)).rejects.toThrow(message);
+  });
+});
+
+describe("mcpTools with a server that speaks only revision 2026-07-28", () => {
+  const script = resolve("test/tools/mcp-stateless-server.ts");
+
+  async function optionsFor(transport: string, cwd: string) {
+    if (transport === "stdio") return { command, args: [script], cwd };
+    const child = spawn(command, [script, transport], { cwd, stdio: ["ignore", "pipe", "ignore"] });
+    onTestFinished(() => void child.kill());
+    return {
+      url: `http://127.0.0.1:${Number(`${await once(child.stdout, "data")}`)}/mcp`,
+      headers: { "x-key": "open" },
+    };
+  }
+
+  test.each(["stdio", "json", "sse"])("calls its tools and cancels them, over %s", async (transport) => {
+    const cwd = scratch();
+    const regions = ["eu", " Zürich"].map((region) => ({ name: "where", input: { region } }));
+    const tools = await mcpTools(await optionsFor(transport, cwd));
+    const app = await agent({ tools, calls: [...regions, ...named("list", "later", "hang")] });
+    const { id } = await app.run({ background: true });
+    await pidIn(cwd);
+    const results = app.model.requests.at(-1)!.messages.filter(({ role }) => role === "tool");
+    expect(results).toMatchObject(["eu", " Zürich", [1, 2], "now"].map((output) => ({ status: "ok", output })));
+    await app.post(`/v1/runs/${id}/cancel`);
+    await vi.waitFor(() => expect(existsSync(join(cwd, "cancelled"))).toBe(true), 10_000);
+  });
+
+  test.each([
+    ["stdio", "ok"],
+    ["sse", "error"],
+  ])("its death over %s is an error, and only one that hookline started comes back", async (transport, status) => {
+    const tools = await mcpTools(await optionsFor(transport, scratch()));
+    const results = await (await agent({ tools, calls: named("die", "list") })).results();
+    expect(results).toMatchObject([{ status: "error" }, { status }]);
   });
 });

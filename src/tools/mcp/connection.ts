@@ -2,34 +2,61 @@ import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StreamableHTTPClientTransport, StreamableHTTPError } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import type { Transport } from "@modelcontextprotocol/sdk/shared/transport.js";
 import { ErrorCode, McpError } from "@modelcontextprotocol/sdk/types.js";
+import { CLIENT_INFO, StatelessClient } from "./stateless-client.ts";
+
+/** What a session needs of a client, whichever revision it speaks. */
+type Peer = Client | StatelessClient;
+type Request<T> = (client: Pick<StatelessClient, "request">) => Promise<T>;
 
 export interface Connection {
   /** Makes a request in the current session. If there is none, one is opened, and concurrent callers share it. */
-  send<T>(request: (client: Client) => Promise<T>, signal?: AbortSignal): Promise<T>;
+  send<T>(request: Request<T>, signal?: AbortSignal): Promise<T>;
   close(): Promise<void>;
 }
 
 const MIN_PING_MS = 250;
 
-export function connection(createTransport: () => Transport): Connection {
+/** `isStateless` asks for a transport for revision 2026-07-28, which has no handshake. */
+export function connection(createTransport: (isStateless: boolean) => Transport): Connection {
   const open = new Set<Session>();
   let current: Session | undefined;
+  let closings = 0;
+  let opening: Promise<Session> | undefined;
+  /** How the server last took a connection. The handshake is tried first, since an older server may die of anything else. */
+  let wasStateless = false;
 
   async function liveSession(signal: AbortSignal | undefined): Promise<Session> {
     await current?.probing;
     // At shutdown, a call that was waiting must not start the server again.
     signal?.throwIfAborted();
-    if (!current || current.retired) {
-      const opened: Session = new Session(createTransport(), () => open.delete(opened));
-      open.add(opened);
-      current = opened;
+    if (current && !current.retired) return current;
+    opening ??= negotiate().finally(() => {
+      opening = undefined;
+    });
+    return opening;
+  }
+
+  async function negotiate(): Promise<Session> {
+    const closingsBefore = closings;
+    try {
+      return await openSession(wasStateless);
+    } catch (error) {
+      if (closings > closingsBefore || !mayBeWrongRevision(error)) throw error;
+      return openSession(!wasStateless).catch((second) => Promise.reject(mayBeWrongRevision(second) ? error : second));
     }
-    const session = current;
+  }
+
+  async function openSession(isStateless: boolean): Promise<Session> {
+    const client = isStateless ? new StatelessClient() : new Client(CLIENT_INFO);
+    const session: Session = new Session(client, createTransport(isStateless), () => open.delete(session));
+    open.add(session);
     await session.ready;
+    wasStateless = isStateless;
+    current = session;
     return session;
   }
 
-  async function attempt<T>(request: (client: Client) => Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  async function attempt<T>(request: Request<T>, signal: AbortSignal | undefined): Promise<T> {
     const start = performance.now();
     const session = await liveSession(signal);
     try {
@@ -51,9 +78,17 @@ export function connection(createTransport: () => Transport): Connection {
         throw error;
       }),
     async close() {
+      closings++;
       await Promise.all([...open].map((session) => session.end()));
     },
   };
+}
+
+/** A server refuses an opening that it does not know with any error at all, or by exiting. */
+function mayBeWrongRevision(error: unknown): boolean {
+  if (error instanceof StreamableHTTPError) return [400, 404, 405].includes(error.code ?? 0);
+  if (error instanceof McpError) return error.code !== ErrorCode.RequestTimeout;
+  return error instanceof Error && error.message.includes("protocol version is not supported");
 }
 
 function isTimeout(reason: unknown): boolean {
@@ -76,13 +111,14 @@ class Session {
   /** A ping that is under way, which may retire the session. */
   probing: Promise<void> | undefined;
 
-  readonly #client = new Client({ name: "hookline", version: "1" });
+  readonly #client: Peer;
   readonly #onClosed: () => void;
   #requests = 0;
   #grace: ReturnType<typeof setTimeout> | undefined;
   #closing: Promise<void> | undefined;
 
-  constructor(transport: Transport, onClosed: () => void) {
+  constructor(client: Peer, transport: Transport, onClosed: () => void) {
+    this.#client = client;
     this.#onClosed = onClosed;
     this.#client.onclose = () => this.#retire();
     this.ready = this.#client.connect(transport).then(() => {
@@ -92,7 +128,7 @@ class Session {
     this.ready.catch(() => this.close());
   }
 
-  async send<T>(request: (client: Client) => Promise<T>): Promise<T> {
+  async send<T>(request: Request<T>): Promise<T> {
     this.#requests++;
     try {
       return await request(this.#client);

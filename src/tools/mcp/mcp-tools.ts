@@ -1,20 +1,12 @@
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
-import {
-  type CallToolResult,
-  CallToolResultSchema,
-  type ContentBlock,
-  type Tool as Listing,
-  type ListToolsResult,
-  ListToolsResultSchema,
-  McpError,
-  ResultSchema,
-} from "@modelcontextprotocol/sdk/types.js";
+import { CallToolResultSchema, type ContentBlock, McpError, ResultSchema } from "@modelcontextprotocol/sdk/types.js";
 import * as z from "zod";
 import { ConfigError } from "../../schema/errors.ts";
 import type { MessageFile } from "../../schema/files.ts";
 import { isRecord, type Json, JsonObject, toJson } from "../../schema/json.ts";
 import { HttpHeaders, HttpUrl, MAX_TIMER_MS, TimeoutMs } from "../../schema/options.ts";
+import { withSniffedType } from "../../util/file-type.ts";
 import { parseInSteps, sameInSteps, slicedIfHeavy } from "../../util/large-json.ts";
 import { type Mistake, parseOptions, unknownName } from "../../util/mistakes.ts";
 import type { Steps } from "../../util/pace.ts";
@@ -23,6 +15,8 @@ import { measure } from "../json-schema/meter.ts";
 import { compileSchema, type Validator } from "../json-schema.ts";
 import { type Tool, ToolFailure } from "../tool.ts";
 import { type Connection, connection } from "./connection.ts";
+import { type Listing, listTools } from "./listing.ts";
+import { StatelessHttpTransport } from "./stateless-http.ts";
 
 interface Selection {
   /** Put before each tool's name, as written. */
@@ -75,16 +69,20 @@ const Remote = z.strictObject({ url: HttpUrl, headers: HttpHeaders.optional(), .
 export async function mcpTools(options: McpToolsOptions): Promise<Record<string, Tool<JsonObject>>> {
   const schema = isRecord(options) && "url" in options ? Remote : Local;
   const settings = parseOptions<McpToolsOptions>(schema, options, "mcpTools()");
-  const server = connection(() =>
-    "url" in settings
-      ? new StreamableHTTPClientTransport(new URL(settings.url), { requestInit: { headers: settings.headers } })
-      : // What a server prints is a tool's output, and no hook would see it on its way to the log.
-        new StdioClientTransport({ ...settings, stderr: "ignore" }),
-  );
+  let listings: Listing[] = [];
+  const server = connection((isStateless) => {
+    // What a server prints is a tool's output, and no hook would see it on its way to the log.
+    if (!("url" in settings)) return new StdioClientTransport({ ...settings, stderr: "ignore" });
+    const { url, headers } = settings;
+    return isStateless
+      ? new StatelessHttpTransport(url, headers, (tool) => listings.find(({ name }) => name === tool)?.inputSchema)
+      : new StreamableHTTPClientTransport(new URL(url), { requestInit: { headers } });
+  });
 
   try {
     const tools = new Map<string, Tool<JsonObject>>();
-    for (const [name, listing] of select(await listTools(server), settings)) {
+    listings = await listTools(server);
+    for (const [name, listing] of select(listings, settings)) {
       tools.set(name, await remoteTool(listing, server, settings.timeoutMs));
     }
     return Object.fromEntries(tools);
@@ -104,21 +102,6 @@ function describeError(error: unknown): string {
   if (typeof code === "number") return code > 0 ? `HTTP ${code}` : "not an MCP endpoint";
   if (typeof code === "string") return code;
   return inner instanceof Error ? describeError(inner) : name;
-}
-
-async function listTools(server: Connection): Promise<Listing[]> {
-  const listings: Listing[] = [];
-  const seen = new Set<string | undefined>();
-  let cursor: string | undefined;
-  do {
-    seen.add(cursor);
-    const request = { method: "tools/list", params: { cursor } };
-    const page: ListToolsResult = await server.send((client) => client.request(request, ListToolsResultSchema));
-    listings.push(...page.tools);
-    cursor = page.nextCursor;
-  } while (cursor && !seen.has(cursor));
-  // A tool that requires a task can only be started and polled, not called, so it is left out.
-  return listings.filter(({ execution }) => execution?.taskSupport !== "required");
 }
 
 /** The chosen tools, by names that every model provider accepts. */
@@ -149,6 +132,7 @@ async function remoteTool(
     description: listing.description ?? listing.title ?? "",
     input: inputType(inputs),
     parameters: listing.inputSchema as JsonObject,
+    ...(listing.annotations && { annotations: listing.annotations }),
     timeoutMs,
     close: server.close,
 
@@ -167,6 +151,10 @@ async function remoteTool(
   };
 }
 
+/** Since revision 2026-07-28, structured content may be any JSON. */
+const CallToolResult = CallToolResultSchema.extend({ structuredContent: z.unknown().optional() });
+type CallToolResult = z.infer<typeof CallToolResult>;
+
 /** The SDK's own `callTool` is not used: it validates results as draft-07, and only for the last page of tools. */
 async function callTool(
   server: Connection,
@@ -179,7 +167,7 @@ async function callTool(
   const options = { signal, timeout: MAX_TIMER_MS };
   try {
     const result = await server.send((client) => client.request(request, ResultSchema, options), signal);
-    const { data, error } = await slicedIfHeavy(result, safeParseInSteps(CallToolResultSchema, result));
+    const { data, error } = await slicedIfHeavy(result, safeParseInSteps(CallToolResult, result));
     if (error) throw error;
     return data;
   } catch (error) {
@@ -189,12 +177,14 @@ async function callTool(
 
 /** The reason may quote the server, so it goes in the output, which passes the hooks. */
 function failure(reason: string): ToolFailure {
-  return new ToolFailure("The MCP call failed", `The MCP callTool failed: ${reason}`);
+  return new ToolFailure("The MCP call failed", `The MCP call failed: ${reason}`);
 }
 
 async function validator(listing: Listing, which: "inputSchema" | "outputSchema"): Promise<Validator> {
   try {
-    return await compileSchema((listing[which] ?? {}) as JsonObject);
+    // Servers do not check `format` on what they return, and by then the tool has had its effect.
+    const options = { formats: which === "inputSchema", skipPatterns: true };
+    return await compileSchema((listing[which] ?? {}) as JsonObject, options);
   } catch (error) {
     // One schema that does not compile should not cost the whole server, which checks its own input.
     const tool = JSON.stringify(listing.name);
@@ -223,10 +213,11 @@ const IMAGE = /^image\/(?:png|jpeg|gif|webp)$/;
 
 /** A result as the tool's output. Text is never JSON-encoded inside a string, so the filters see it unescaped. */
 function* outputOf({ content, structuredContent }: CallToolResult): Steps<Json> {
-  if (!structuredContent) return blocksToJson(content);
-  const structured = structuredContent as JsonObject;
+  if (structuredContent === undefined || (structuredContent === null && content.length > 0))
+    return blocksToJson(content);
+  const structured = (isRecord(structuredContent) ? structuredContent : { result: structuredContent }) as JsonObject;
   const rest = yield* withoutRepeats(content, structured);
-  if (rest.length === 0) return structured;
+  if (rest.length === 0) return structuredContent as Json;
   let key = "content";
   while (Object.hasOwn(structured, key)) key = `_${key}`;
   return { ...structured, [key]: blocksToJson(rest) };
@@ -235,8 +226,11 @@ function* outputOf({ content, structuredContent }: CallToolResult): Steps<Json> 
 function imagesOf({ content }: CallToolResult): MessageFile[] {
   return content.flatMap((block) => {
     const { mimeType = "", data } = binaryOf(block) ?? {};
-    const mediaType = mimeType.toLowerCase().replace("/jpg", "/jpeg");
-    return data && IMAGE.test(mediaType) ? { mediaType, data } : [];
+    if (!data) return [];
+    const label = mimeType.toLowerCase().replace("/jpg", "/jpeg");
+    const file = withSniffedType({ mediaType: label, data });
+    // If the label promises an image that the model cannot take after all, the model is told that it was left out.
+    return IMAGE.test(file.mediaType) || IMAGE.test(label) ? file : [];
   });
 }
 
