@@ -1537,6 +1537,147 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/AnthropicError"
+  /v1/embeddings:
+    post:
+      operationId: createEmbeddings
+      tags:
+        - Protocols
+      summary: Embed texts, through an agent's hooks
+      description:
+        The agent must accept `passthrough`. Other fields go to the provider, and its refusal keeps its status,
+        type and code.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/EmbeddingsRequest"
+      responses:
+        "200":
+          description: The provider's vectors.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Embeddings"
+        "400":
+          description: |-
+            - `invalid_request`: the request is malformed; `details.fields` names each wrong field.
+            - `unsupported`: the request has something that the agent does not accept, or the model cannot take.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "401":
+          description: "- `unauthorized`: the key is missing or not valid."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "403":
+          description: |-
+            - `forbidden`: these credentials may not decide this approval, or read the metrics.
+            - `forbidden_origin`: the Origin or Host is not allowed.
+            - `inbound_blocked`: a hook refused the request.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "404":
+          description: "- `not_found`: there is no such agent, run, thread, file or wait for this caller."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "409":
+          description: |-
+            - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
+            - `mode_not_allowed`: the agent does not serve this mode.
+            - `no_event_log`: a blocking run was asked for as a stream.
+            - `already_decided`: the approval or tool request no longer waits.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "413":
+          description: "- `too_large`: the body is over `limits.bodyBytes`, or `limits.fileBodyBytes`."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "429":
+          description: |-
+            - `over_budget`: the tenant or the user is past `limits.tokensPerDay`.
+            - `rate_limited`: the tenant is over `limits.runsPerMinute`.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+            Retry-After:
+              $ref: "#/components/headers/Retry-After"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "500":
+          description: |-
+            - `hook_error`: a hook failed before there was a run.
+            - `secret_mismatch`: the paused run was sealed with another secret.
+            - `internal_error`: the server failed.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "502":
+          description: "- `model_error`: the model failed, or the provider refused the server's key."
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
+        "503":
+          description: >-
+            - `auth_unavailable`: credentials cannot be checked just now, as when a JWKS server is down.
+
+            - `overloaded`: the server is at `limits.activeRuns` or is shutting down, or a budget's function outlasted
+            `limits.admissionMs`.
+
+            - `store_error`: the store failed.
+          headers:
+            x-should-retry:
+              $ref: "#/components/headers/x-should-retry"
+            Retry-After:
+              $ref: "#/components/headers/Retry-After"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/OpenAiError"
   /v1/models:
     get:
       operationId: listModels
@@ -1611,7 +1752,7 @@ paths:
         - name: id
           in: path
           required: true
-          description: The agent's name.
+          description: An agent's name, or a name that its `models` has.
           schema:
             type: string
       responses:
@@ -4500,6 +4641,81 @@ components:
           type: integer
       required:
         - input_tokens
+    EmbeddingsRequest:
+      type: object
+      properties:
+        model:
+          description: An agent, or a name that its `models` has.
+          type: string
+        input:
+          anyOf:
+            - type: string
+            - minItems: 1
+              maxItems: 2048
+              type: array
+              items:
+                type: string
+        encoding_format:
+          anyOf:
+            - type: string
+              enum:
+                - float
+                - base64
+            - type: "null"
+        dimensions:
+          anyOf:
+            - type: integer
+              exclusiveMinimum: 0
+            - type: "null"
+      required:
+        - input
+      additionalProperties: {}
+      examples:
+        - model: text-embedding-3-small
+          input: hello
+    Embeddings:
+      type: object
+      properties:
+        object:
+          type: string
+          const: list
+        data:
+          type: array
+          items:
+            type: object
+            properties:
+              object:
+                type: string
+                const: embedding
+              index:
+                type: integer
+              embedding:
+                anyOf:
+                  - type: array
+                    items:
+                      type: number
+                  - type: string
+            required:
+              - object
+              - index
+              - embedding
+        model:
+          type: string
+        usage:
+          type: object
+          properties:
+            prompt_tokens:
+              type: integer
+            total_tokens:
+              type: integer
+          required:
+            - prompt_tokens
+            - total_tokens
+      required:
+        - object
+        - data
+        - model
+        - usage
     UiChatRequest:
       type: object
       properties:

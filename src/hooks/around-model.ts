@@ -340,6 +340,7 @@ function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown):
   const parsed = yield* safeParseInSteps(verdicts.modelRequest, changed);
   if (!parsed.success) throw new WrongRequest(parsed.error.issues);
   const { signal = given.signal, maxFrameBytes = given.maxFrameBytes, ...request } = parsed.data;
+  if (given.embeddingFields) request.embeddingFields ??= given.embeddingFields;
   const stray = request.messages.findIndex((message) => !isRecord(message));
   if (stray >= 0) throw new WrongRequest([], ["messages", stray]);
   function check(message: ModelMessage, i: number): ModelMessage {
@@ -362,11 +363,12 @@ function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown):
   const messages = yield* restoreParts<ModelMessage>(given.messages, request.messages, { check, keepsState: true });
   const isSame = messages.length === given.messages.length && messages.every((one, i) => one === given.messages[i]);
   const tools = (yield* sameInSteps(given.tools, request.tools)) ? given.tools : request.tools;
-  const restOf = ({ instructions, settings, toolChoice, output }: Partial<ModelRequest>) => [
+  const restOf = ({ instructions, settings, toolChoice, output, embeddingFields }: Partial<ModelRequest>) => [
     instructions,
     settings,
     toolChoice,
     output,
+    embeddingFields,
   ];
   const hasSameRest = yield* sameInSteps(restOf(given), restOf(request));
   if (!isSame || !hasSameRest || tools !== given.tools) handler.trace.rewrites++;

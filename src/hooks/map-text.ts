@@ -13,7 +13,8 @@ export type Rewrite = (text: string, key?: string, label?: string) => Awaitable<
 
 /**
  * Gives a request with every text rewritten, one at a time and in order: the instructions, the messages with their
- * reasoning, text files, calls and results, the stop sequences, and the answer's schema. Tool definitions are left.
+ * reasoning, text files, calls and results, the stop sequences, an embedding's fields, and the answer's schema.
+ * Tool definitions are left.
  */
 export async function mapRequestText(
   request: ModelRequest,
@@ -51,6 +52,7 @@ export async function mapRequestText(
   const mapped = { ...request, instructions: await map(request.instructions) };
   mapped.messages = await inOrder(request.messages, mapMessage);
   if (settings.stopSequences) mapped.settings = { ...settings, stopSequences: await map(settings.stopSequences) };
+  if (request.embeddingFields) mapped.embeddingFields = await map(request.embeddingFields);
   if (output) {
     // A property that is named `password` labels no value here, so the text has no label.
     const rewriteData: Rewrite = (text, key) => (isSchemaSyntax(text, key) ? text : rewrite(text));

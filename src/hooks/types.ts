@@ -184,11 +184,13 @@ export interface Secret {
 
 export interface InboundContext extends HookContext {
   readonly headers: Headers;
+  /** Set if the messages are texts to embed, and no conversation. */
+  readonly purpose?: "embedding";
 }
 
 export interface ModelCallContext extends HookContext {
-  /** Whether the model is asked for the run's next step, or for a summary of these messages. */
-  readonly purpose: "step" | "compaction";
+  /** Whether the model is asked for the run's next step, for a summary of these messages, or for a vector of each. */
+  readonly purpose: "step" | "compaction" | "embedding";
 }
 
 export type Channel = "input" | "text" | "reasoning" | "toolInput" | "toolOutput" | "custom" | "notice";

@@ -82,6 +82,7 @@ export const modelRequest = z.lazy(() =>
     toolChoice: ToolChoice.optional(),
     settings: ModelSettings,
     output: z.object({ schema: z.custom<JsonObject>(isRecord), isRetry: z.boolean().optional() }).optional(),
+    embeddingFields: z.custom<JsonObject>(isRecord).optional(),
     signal: z.instanceof(AbortSignal).optional(),
     maxFrameBytes: z.number().positive().optional(),
     maxRetryWaitMs: z.number().optional(),

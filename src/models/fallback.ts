@@ -40,6 +40,8 @@ export function fallback(models: readonly Model[]): Model {
     unusedSettings,
     refusedSettings: (settings) => first.refusedSettings?.(settings) ?? [],
     takesFile: (mediaType) => choices.some(({ model }) => model.takesFile?.(mediaType) ?? true),
+    // Two models' vectors cannot be compared, so no other stands in for the first.
+    ...(first.embed && { embed: first.embed.bind(first) }),
     stream: (request) => streamFirst(choices, request),
   };
 }

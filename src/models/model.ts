@@ -23,6 +23,8 @@ export interface Model {
    * next batch is asked for. A stream that ends without a `finish` event is a failure.
    */
   stream(request: ModelRequest): AsyncIterable<ModelEvent[]>;
+  /** Makes a vector of each text, for `POST /v1/embeddings`. */
+  embed?(request: EmbeddingRequest): Promise<Embeddings>;
 }
 
 export function isModel(value: unknown): value is Model {
@@ -42,6 +44,8 @@ export interface ModelRequest {
    * again for one that did not.
    */
   output?: { schema: JsonObject; isRetry?: boolean };
+  /** Only when texts are to be embedded: the caller's other fields, such as `user`. */
+  embeddingFields?: JsonObject;
   /** Aborted on cancel, on any failure of the run, and when the model has been silent for too long. */
   signal: AbortSignal;
   /** The most that one frame of the provider's stream may hold. */
@@ -54,6 +58,19 @@ export interface ModelRequest {
   caller?(): Auth;
   /** The longest wait before a retry that is worth making. `fallback` sets it while another model could answer. */
   maxRetryWaitMs?: number;
+}
+
+export interface EmbeddingRequest extends Pick<ModelRequest, "signal" | "maxFrameBytes" | "monitor" | "caller"> {
+  input: string | string[];
+  /** The caller's other fields, as OpenAI names them. */
+  fields: JsonObject;
+}
+
+export interface Embeddings {
+  /** A vector is in base64 if `fields.encoding_format` asked for that. They reach the caller with no hook between. */
+  vectors: { index: number; embedding: number[] | string }[];
+  /** If it is 0, it is estimated. */
+  inputTokens: number;
 }
 
 /** How a model tells the runtime what is going on while it yields nothing. */
@@ -106,6 +123,15 @@ export type ModelEvent =
    */
   | { type: "finish"; reason: FinishReason; usage: Usage; state?: Json; stopSequence?: string };
 
+/** How a provider said no. `type` and `code` are its words, so they too are published only through the hooks. */
+export interface ProviderRefusal {
+  status: number;
+  type?: string;
+  code?: string;
+  /** `Retry-After`, and those of its rate limits. */
+  headers: Record<string, string>;
+}
+
 /** A failed model call. `message` may quote the provider, so it is published only through the hooks. */
 export class ModelError extends Error {
   override readonly name = "ModelError";
@@ -119,6 +145,7 @@ export class ModelError extends Error {
   readonly kind: "overflow" | "flagged" | "rejected" | undefined;
   /** The call was made with a key that the caller brought: one of the strings in `auth.claims`. */
   declare hasCallersKey?: true;
+  declare refusal?: ProviderRefusal;
 
   constructor(summary: string, providerMessage?: string, kind?: ModelError["kind"]) {
     super(providerMessage ? `${summary}: ${providerMessage}` : summary);

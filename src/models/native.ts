@@ -104,6 +104,7 @@ function nativeModel(given: OpenAICompatibleOptions, protocol: Protocol): Model 
   const provider = providerAt(endpoint.url);
   const { model, body, outputWithTools } = options;
   let adapter: Promise<Adapter> | undefined;
+  let embeddings: Endpoint | undefined;
   return {
     name: model,
     provider: provider ?? protocol.owner,
@@ -119,6 +120,12 @@ function nativeModel(given: OpenAICompatibleOptions, protocol: Protocol): Model 
         );
       return streamCall(endpoint, adapter, request);
     },
+    ...(protocol.owner === "openai" && {
+      async embed(request) {
+        embeddings ??= { ...resolveEndpoint(options, { ...protocol, path: "/embeddings" }), limiter: endpoint.limiter };
+        return (await import("./embeddings.ts")).embedAt(embeddings, { ...body, model }, request);
+      },
+    }),
   };
 }
 

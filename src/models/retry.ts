@@ -18,7 +18,7 @@ export async function waitToRetry(error: unknown, failures: number, request: Mod
 }
 
 /** Waits for `pending` without the time counting as the model's silence. */
-export function withTimeoutSuspended<T>({ monitor }: ModelRequest, pending: Promise<T>): Promise<T> {
+export function withTimeoutSuspended<T>({ monitor }: Pick<ModelRequest, "monitor">, pending: Promise<T>): Promise<T> {
   return monitor ? monitor.excuse(pending) : pending;
 }
 

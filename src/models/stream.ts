@@ -209,7 +209,7 @@ async function notAStream(reads: (Uint8Array | string)[]): Promise<ModelError> {
 /**
  * What is left of a body, if all of it comes within limits of size and time. Closes the response, and never rejects.
  */
-async function readRest(response: HttpResponse): Promise<string> {
+export async function readRest(response: HttpResponse): Promise<string> {
   let ticks = 0;
   const timer = setInterval(() => {
     if (++ticks === DRAIN_TICKS) response.close();

@@ -94,7 +94,7 @@ export async function start(services: Services, body: RunRequest, starter: Start
   throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
 }
 
-function create(services: Services, start: Start): Awaitable<ActiveRun | RunRecord> {
+export function create(services: Services, start: Start): Awaitable<ActiveRun | RunRecord> {
   return services.admission.admitNew(start.auth, start.signal, (allowance) => createRun(services, start, allowance));
 }
 
@@ -110,7 +110,7 @@ async function continueOrCreate(
 }
 
 /** Checks a request against its agent, and makes its plan. Nothing has been stored, and no hook called. */
-async function prepare(services: Services, body: RunRequest, starter: Starter): Promise<Start> {
+export async function prepare(services: Services, body: RunRequest, starter: Starter): Promise<Start> {
   const { auth, streamed, headers, signal, resent, messageId, branchOf, supersede, idempotencyKey: key } = starter;
   const agent = findAgent(services.agents, body.agent);
   const mode = modeOf(body, streamed);

@@ -11,6 +11,7 @@ import { describeThrown, isInstance, messageOf } from "../util/thrown.ts";
 import { Reviews } from "./calls/review.ts";
 import { type AgentDescription, buildAgents, describeAgent, matcherWarnings } from "./config/agents.ts";
 import type { CheckedConfig, Limits } from "./config/config.ts";
+import type { EmbeddingHandle, EmbeddingJob } from "./entrance/embedding.ts";
 import type { WaitAnswer } from "./pause/answers.ts";
 import { Admission } from "./process/admission.ts";
 import { Budgets } from "./process/budgets.ts";
@@ -70,6 +71,7 @@ export interface Runtime {
   readonly closing: boolean;
 
   start(request: RunRequest, starter: Starter): Promise<RunHandle>;
+  embed(job: EmbeddingJob, starter: Pick<Starter, "auth" | "headers" | "signal">): Promise<EmbeddingHandle>;
   /** Gives a paused run decisions, results, or both. */
   answer(runId: string, answers: readonly WaitAnswer[], answerer: Answerer): Promise<RunHandle>;
   cancel(scope: Scope, runId: string): Promise<Run>;
@@ -147,6 +149,10 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     start(request, starter) {
       sweeper.start();
       return start(services, request, starter);
+    },
+    async embed(job, starter) {
+      sweeper.start();
+      return (await import("./entrance/embedding.ts")).embed(services, job, starter);
     },
     answer(runId, answers, answerer) {
       sweeper.start();

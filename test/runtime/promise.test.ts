@@ -28,8 +28,8 @@ test("only the entrance calls a model", () => {
   const src = join(ROOT, "src");
   const callers = readdirSync(src, { recursive: true })
     .filter((file) => file.endsWith(".ts") && !/^(models|console|client)\//.test(file))
-    .filter((file) => /(?<!client)\.stream\(/.test(readFileSync(join(src, file), "utf8")));
-  expect(callers).toEqual(["runtime/entrance/entrance.ts"]);
+    .filter((file) => /(?<!client)\.stream\(|model\.embed\b/.test(readFileSync(join(src, file), "utf8")));
+  expect(callers.sort()).toEqual(["runtime/entrance/embedding.ts", "runtime/entrance/entrance.ts"]);
 });
 
 describe("the context", () => {

@@ -165,6 +165,7 @@ test("real responses and frames fit it, for every operation and every type of fr
       await call("POST", "/v1/messages", { model: "main", messages, max_tokens: 9, stream });
     }
     await call("POST", "/v1/messages/count_tokens", { model: "main", messages });
+    await call("POST", "/v1/embeddings", { model: "main", input });
     await call("POST", "/v1/ag-ui/main", { messages });
     await call("POST", "/v1/ai-sdk/main", { messages: [{ role: "user", parts: [{ type: "text", text: input }] }] });
   }

@@ -8,7 +8,8 @@ import { onEveryStore } from "../support/stores.ts";
 import { calling, spyTool } from "../support/tools.ts";
 
 /** Routes that hold nothing of anyone's. */
-const IMPERSONAL = /^GET \/(healthz|readyz|metrics|openapi\.|console|v1\/(agents|models|me$))|count_tokens$/;
+const IMPERSONAL =
+  /^GET \/(healthz|readyz|metrics|openapi\.|console|v1\/(agents|models|me$))|(count_tokens|embeddings)$/;
 
 /** Ann's thread `hers`: a finished run with a file and a sub-agent, then one that waits for a decision and a result. */
 async function annsThread(store) {

@@ -24,7 +24,7 @@ export type Finish = Extract<ModelEvent, { type: "finish" }>;
 export interface ModelCall {
   purpose: ModelCallContext["purpose"];
   model: Model;
-  request: Pick<ModelRequest, "instructions" | "tools" | "toolChoice" | "settings" | "output">;
+  request: Pick<ModelRequest, "instructions" | "tools" | "toolChoice" | "settings" | "output" | "embeddingFields">;
   messages: readonly ModelMessage[];
   /** Cuts or rearranges the messages. It comes after the hooks, which would not know a secret that was cut in two. */
   shape?(messages: readonly ModelMessage[]): Steps<readonly ModelMessage[]>;
@@ -293,8 +293,8 @@ class ModelStream implements Batches {
   #count(usage: Usage): void {
     const { meter, services, state } = this.#run;
     this.usage = usage;
-    if (this.#call.purpose === "step") meter.addStep(this.#modelName, usage);
-    else meter.addSummary(this.#modelName, usage);
+    if (this.#call.purpose === "compaction") meter.addSummary(this.#modelName, usage);
+    else meter.addStep(this.#modelName, usage);
     services.budgets.spend(state.auth, Math.round(usage.inputTokens) + Math.round(usage.outputTokens));
     services.metrics.inputTokens += usage.inputTokens;
     services.metrics.outputTokens += usage.outputTokens;

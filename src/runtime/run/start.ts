@@ -48,6 +48,8 @@ export interface Start
   parent?: { run: ActiveRun; asShown(turn: InputTurn): InputTurn };
   /** `Starter.keep`, sealed. */
   kept?: StoredBlob;
+  /** For texts to embed: what the run does with them, in place of storing them and running the agent. */
+  embed?(run: ActiveRun, admitted: Input): Promise<Outcome>;
   /** Ends the unfinished run that has the thread. */
   makeRoom?: (runId: string) => Promise<RunSummary>;
 }
@@ -125,6 +127,8 @@ async function begin(run: ActiveRun, start: Start, history: History, admitted: I
   if (history.states.length > 0) await core.threadState.load(history.states);
   if (branchOf) await core.threadState.inherit(start.auth, branchOf);
   await exit.publish([{ type: "run.start", runId, threadId, agent: agent.name, model }, ...core.emitter.connect(exit)]);
+
+  if (start.embed) return start.embed(run, admitted);
 
   const sent = inputMessages(request.input);
   let setup: Setup = { input: admitted === request.input ? sent : inputMessages(admitted), plan: state.plan };
@@ -220,7 +224,7 @@ function newRecord({ agent, request, auth, mode, parent, messageId, idempotency 
 }
 
 /** Gives the request as `beforeInbound` leaves it, or refuses it. Nothing is stored unless these hooks let it through. */
-export async function beforeInbound(core: RunCore, { request, headers, signal }: Start): Promise<RunRequest> {
+export async function beforeInbound(core: RunCore, { request, headers, signal, embed }: Start): Promise<RunRequest> {
   const { hooks, abort, state, services } = core;
   const leave = () => abort.stop(new Cancelled("the client disconnected"));
   // A client that has left cannot learn the run's id, and so could not stop it.
@@ -230,7 +234,10 @@ export async function beforeInbound(core: RunCore, { request, headers, signal }:
     const { value, decision } = await decide(hooks.at("beforeInbound"), request, {
       verdict: verdicts.beforeInbound,
       args: (value, handler) =>
-        andThen(inSlices(copyInSteps(value)), (copied) => [copied, handler.contextWith({ headers })]),
+        andThen(inSlices(copyInSteps(value)), (copied) => [
+          copied,
+          handler.contextWith({ headers, ...(embed && { purpose: "embedding" }) }),
+        ]),
       async apply(verdict, value, handler) {
         if ("block" in verdict) return { decision: verdict.block };
         const { input, metadata, ...rest } = verdict.request;

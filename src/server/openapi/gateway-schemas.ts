@@ -4,6 +4,7 @@ import { MESSAGES_FIELDS, MessagesRequest } from "../../dialects/messages/parser
 import { shapeOf } from "../../dialects/parser.ts";
 import { RESPONSES_FIELDS, ResponsesRequest } from "../../dialects/responses/parser.ts";
 import { Json, JsonObject } from "../../schema/json.ts";
+import { EmbeddingsRequest, MAX_INPUTS } from "../protocols/embeddings.ts";
 
 // Schemas of the providers' protocols. The providers define them in full, so these have only what a caller needs here.
 
@@ -96,6 +97,24 @@ export const GATEWAY_SCHEMAS = {
     error: z.object({ type: z.string(), message: z.string(), code: z.string(), details: Json.optional() }),
   }),
   TokenCount: z.object({ input_tokens: z.int() }),
+
+  EmbeddingsRequest: EmbeddingsRequest.extend({
+    input: z.union([z.string(), z.array(z.string()).min(1).max(MAX_INPUTS)]),
+  }).meta({
+    examples: [{ model: "text-embedding-3-small", input: "hello" }],
+  }),
+  Embeddings: z.object({
+    object: z.literal("list"),
+    data: z.array(
+      z.object({
+        object: z.literal("embedding"),
+        index: z.int(),
+        embedding: z.union([z.array(z.number()), z.string()]),
+      }),
+    ),
+    model: z.string(),
+    usage: z.object({ prompt_tokens: z.int(), total_tokens: z.int() }),
+  }),
 };
 
 /** A route checks the optional fields of these one at a time, after the rest. The document shows them all together. */
@@ -103,4 +122,5 @@ export const DESCRIBED_AS: ReadonlyMap<z.ZodType, z.ZodType> = new Map<z.ZodType
   [ChatRequest, GATEWAY_SCHEMAS.ChatCompletionRequest],
   [ResponsesRequest, GATEWAY_SCHEMAS.ResponsesRequest],
   [MessagesRequest, GATEWAY_SCHEMAS.MessagesRequest],
+  [EmbeddingsRequest, GATEWAY_SCHEMAS.EmbeddingsRequest],
 ]);

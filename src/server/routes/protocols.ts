@@ -7,6 +7,7 @@ import { type Route, type RouteContext, type RouteResponse, RUN_HEADERS, route, 
 // loads one only when it is first asked for.
 
 const gateway = lazy(() => import("../protocols/gateway.ts"));
+const embeddings = lazy(() => import("../protocols/embeddings.ts"));
 const aiSdk = lazy(() => import("../protocols/ai-sdk.ts"));
 const agUi = lazy(() => import("../protocols/ag-ui.ts"));
 
@@ -96,6 +97,22 @@ export const PROTOCOL_ROUTES: Route[] = [
     handle: async (c, runtime) => (await gateway()).countTokens(c, runtime, c.req.valid("json")),
   }),
   route({
+    method: "post",
+    path: "/v1/embeddings",
+    operationId: "createEmbeddings",
+    summary: "Embed texts, through an agent's hooks",
+    description:
+      "The agent must accept `passthrough`. Other fields go to the provider, and its refusal keeps its status, type and code.",
+    body: async () => (await embeddings()).EmbeddingsRequest,
+    responses: {
+      200: { description: "The provider's vectors.", headers: RUN_HEADERS, json: "Embeddings" },
+      502: { description: "- `model_error`: the model failed, or the provider refused the server's key." },
+    },
+    refusals: [404, 409, 429],
+    errorForm: "openai",
+    handle: async (c, runtime) => (await embeddings()).createEmbeddings(c, runtime, c.req.valid("json")),
+  }),
+  route({
     method: "get",
     path: "/v1/models",
     operationId: "listModels",
@@ -110,7 +127,7 @@ export const PROTOCOL_ROUTES: Route[] = [
     path: "/v1/models/:id",
     operationId: "getModel",
     summary: "Read an agent, or a key of its `models`, as a model",
-    params: { id: "The agent's name." },
+    params: { id: "An agent's name, or a name that its `models` has." },
     responses: { 200: { description: "The model.", json: "Model" } },
     errorForm: "either",
     handle: (c, runtime) => readModel(c, runtime, c.req.param("id")),
