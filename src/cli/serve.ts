@@ -49,6 +49,7 @@ export async function serve(args: string[]): Promise<number> {
   if (!settings) return 0;
   if (settings.watch) return (await import("./watch.ts")).watch(settings.config, args);
   const { host, drainMs } = settings;
+  process.env.HOOKLINE_ADDRESSES = (await ownAddresses(settings)).join(",");
   const config = await loadConfig(settings.config);
   const exposed = !LOOPBACK.test(host) && !createAuthenticator(config.auth);
   if (exposed && !settings.noAuth) {
@@ -91,6 +92,26 @@ export async function serve(args: string[]): Promise<number> {
   await server.close({ drainMs });
   await Promise.race([listener.stop(), sleep(FLUSH_MS)]);
   return 0;
+}
+
+/** Each `URL.host` that leads to this server, so that its module can tell a provider's URL from the server's own. */
+async function ownAddresses({ host, port }: Address): Promise<string[]> {
+  const hosts = [host];
+  if (LOOPBACK.test(host) || WILDCARD.test(host)) hosts.push("localhost", "127.0.0.1", "::1", "0.0.0.0");
+  if (WILDCARD.test(host)) hosts.push(...(await machineAddresses()));
+  const urls = hosts.map((one) => `http://${authority({ host: one, port })}`).filter((url) => URL.canParse(url));
+  return [...new Set(urls.map((url) => new URL(url).host))];
+}
+
+async function machineAddresses(): Promise<string[]> {
+  try {
+    const { hostname, networkInterfaces } = await import("node:os");
+    const addresses = Object.values(networkInterfaces()).flatMap((list = []) => list.map(({ address }) => address));
+    return [hostname(), ...addresses];
+  } catch {
+    // A sandbox may forbid asking, and the server can do without.
+    return [];
+  }
 }
 
 /** Adds the address that the server listens on to the allowed hosts. */

@@ -76,6 +76,14 @@ inBrowser("the console's chat", (open) => {
     expect(JSON.stringify(model.requests[0]!.output)).toContain('"required":["city"]');
   });
 
+  test("takes a typed name for a model, if the agent has a pattern", async () => {
+    const models = { "gpt-*": (name: string) => scriptedModel([`I am ${name}`]) };
+    const page = await open((await serveScript([], { accepts: ["model"], models })).url);
+    await page.getByLabel("Model").fill("gpt-9");
+    await send(page, "who");
+    await see(page, "I am gpt-9");
+  });
+
   test("stops a message that a slow beforeInbound holds", async () => {
     const held = Promise.withResolvers<void>();
     const beforeInbound = vi.fn(() => held.promise);

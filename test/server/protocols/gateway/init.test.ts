@@ -1,9 +1,10 @@
-import { expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { strictProvider } from "../../../models/strict.ts";
 import { RUNTIMES, runCli, startCli } from "../../../support/cli.ts";
 import { SECRETS } from "../../../support/secrets.ts";
 import { startUpstream } from "../../../support/upstream.ts";
 import { openaiClient } from "../clients.ts";
-import { user } from "./support.ts";
+import { user, WIRES } from "./support.ts";
 
 const KEY = SECRETS["github-token"];
 
@@ -17,7 +18,7 @@ test.each(RUNTIMES)(
     });
     onTestFinished(upstream.close);
     const { cwd } = await runCli(["init", "--gateway"]);
-    const env = { HOOKLINE_MODEL: "big, small-1.5", OPENAI_BASE_URL: upstream.baseUrl };
+    const env = { OPENAI_BASE_URL: upstream.baseUrl };
     const server = await startCli({ cwd, runtime, env });
 
     const save = vi.fn(() => "ok");
@@ -28,9 +29,41 @@ test.each(RUNTIMES)(
       messages: [{ role: "system", content: "Be brief." }, user(`Save ${KEY}`)],
       tools: [{ type: "function", function: { name: "save", parameters: {}, function: save, parse: JSON.parse } }],
     });
-    expect(await runner.finalContent()).toBe("Saved [REDACTED].");
+    expect(await runner.finalContent()).toBe(`Saved ${KEY}.`);
     expect(save.mock.calls[0][0]).toEqual({ token: KEY });
     expect(upstream.requests[0].body).toMatchObject({ model: "small-1.5", temperature: 0 });
     expect(JSON.stringify(upstream.requests)).not.toContain(KEY);
   },
 );
+
+describe("the module of init --gateway", { timeout: 60_000 }, () => {
+  /** Asks in each protocol, and gives the provider's paths. `OPENAI` and `ANTHROPIC` stand for the provider's URLs. */
+  async function pathsWith(variables: Record<string, string>) {
+    const { baseUrl, requests } = await strictProvider();
+    const urls = { OPENAI: baseUrl, ANTHROPIC: baseUrl.replace("/v1", "") };
+    const env = Object.fromEntries(Object.entries(variables).map(([name, value]) => [name, urls[value] ?? value]));
+    const { cwd } = await runCli(["init", "--gateway"]);
+    const { url, startup } = await startCli({ cwd, env, args: env.PORT ? ["--port", env.PORT] : [] });
+    expect(startup.agents).toMatchObject([{ name: "gateway", models: ["*"] }]);
+    for (const wire of Object.values(WIRES))
+      await wire.send(url, { ...wire.body([user("hi")]), model: "any-1" }, false);
+    expect(requests.filter(({ body }) => body.model !== "any-1")).toEqual([]);
+    return requests.map(({ path }) => path.replace("/v1/", ""));
+  }
+  const atOpenai = { OPENAI_API_KEY: "k", OPENAI_BASE_URL: "OPENAI" };
+  const atAnthropic = { ANTHROPIC_API_KEY: "k", ANTHROPIC_BASE_URL: "ANTHROPIC" };
+
+  test("keeps each request in its protocol, where that provider is set", async () => {
+    expect(await pathsWith({ ...atOpenai, ...atAnthropic })).toEqual(["chat/completions", "responses", "messages"]);
+    expect(await pathsWith(atOpenai)).toEqual(["chat/completions", "responses", "chat/completions"]);
+    expect(await pathsWith({})).toEqual([]);
+  });
+
+  test("takes no base URL that names the server itself", async () => {
+    const spare = await startUpstream();
+    const { port } = new URL(spare.baseUrl);
+    await spare.close();
+    const paths = await pathsWith({ ...atAnthropic, PORT: port, OPENAI_BASE_URL: `http://localhost:${port}/v1` });
+    expect(paths).toEqual(["messages", "messages", "messages"]);
+  });
+});
