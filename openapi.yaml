@@ -1543,9 +1543,7 @@ paths:
       tags:
         - Protocols
       summary: Embed texts, through an agent's hooks
-      description:
-        The agent must accept `passthrough`. Other fields go to the provider, and its refusal keeps its status,
-        type and code.
+      description: The agent must accept `passthrough`. Other fields go to the provider, whose refusal is relayed.
       requestBody:
         required: true
         content:

@@ -101,8 +101,7 @@ export const PROTOCOL_ROUTES: Route[] = [
     path: "/v1/embeddings",
     operationId: "createEmbeddings",
     summary: "Embed texts, through an agent's hooks",
-    description:
-      "The agent must accept `passthrough`. Other fields go to the provider, and its refusal keeps its status, type and code.",
+    description: "The agent must accept `passthrough`. Other fields go to the provider, whose refusal is relayed.",
     body: async () => (await embeddings()).EmbeddingsRequest,
     responses: {
       200: { description: "The provider's vectors.", headers: RUN_HEADERS, json: "Embeddings" },
