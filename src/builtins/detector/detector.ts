@@ -1,8 +1,9 @@
 import * as z from "zod";
-import { ConfigError, type HookContext, KEY_LINE } from "../../kit.ts";
+import { ConfigError, KEY_LINE, type Pacer } from "../../kit.ts";
 import { type Candidate, laneOf, type Rule } from "./automaton.ts";
 import { compilePattern, compileValue, Refusal } from "./compile.ts";
 import { Dfa } from "./dfa.ts";
+import { NoteKind, type Notes } from "./notes.ts";
 import { labelledRules, WHOLE_STRING } from "./presets/labelled.ts";
 import { emailRules, numberRules } from "./presets/pii.ts";
 import { tokenRules } from "./presets/tokens.ts";
@@ -34,22 +35,31 @@ export interface Detector {
   find(text: string, label?: string): Match[];
   /** The same for a text that comes in pieces, giving each match as soon as it is certain. */
   scan(label?: string): Scan;
-  /** Notes that `scan` has read the whole of `text` and found nothing, for the run's other detectors. */
-  noteClean(ctx: HookContext, text: string, scan: Scan): void;
-  /** Takes the run's notes, and gives a `scan` for whole texts that leaves out the rules which found nothing in them. */
-  scannerFor(ctx: HookContext): (text: string, label?: string) => Scan;
+  /** `find` for a text that may be long, or may have been read before. The result is shared, and must not be changed. */
+  findIn(
+    text: string,
+    label: string | undefined,
+    notes: Notes,
+    pace: Pacer,
+  ): readonly Match[] | Promise<readonly Match[]>;
+  /** The same for a text of `SLICE_LENGTH` at most. */
+  findShort(text: string, label: string | undefined, notes: Notes): readonly Match[];
   /** The name of each rule, by its id. A named rule's id is its name, and any other's is its pattern or its value. */
   rules(): ReadonlyMap<string, string>;
 }
 
+export const DEFAULT_MAX_HOLD = 16_384;
+
 /** A longer label is cut to its end, which is the part that the rules read. */
 const MAX_LABEL_LENGTH = 100;
 
-/**
- * The texts in which a run's scans found nothing, by its `ctx.secrets`, which all of its hooks share. Without this,
- * `mask` would read a long input again with the same rules as `redact` just has.
- */
-const cleanTexts = new WeakMap<object, { text: string; searches: readonly Search[]; maxHold: number }[]>();
+/** How much of a long text is read before other requests may have a turn. */
+export const SLICE_LENGTH = 4096;
+
+/** The presets that found nothing in a text. Without this, `mask` would read it again with the rules that `redact` has. */
+const cleanOf = new NoteKind<readonly Preset[]>();
+const NO_MATCHES: readonly Match[] = [];
+const MATCH_BYTES = 160;
 
 const NO_VALUE = "expected a non-empty string; is an environment variable unset?";
 
@@ -67,7 +77,11 @@ export function detectorShape(): {
 }
 
 /** `owner`, such as `mask()`, is named in the error for a pattern that cannot be used. */
-export function createDetector({ presets, patterns, values }: Targets, owner: string, maxHold = 16_384): Detector {
+export function createDetector(
+  { presets, patterns, values }: Targets,
+  owner: string,
+  maxHold: number = DEFAULT_MAX_HOLD,
+): Detector {
   const own = [
     ...patterns.map((entry, i) => compileEntry(entry, `patterns[${i}]`, owner)),
     ...values.flatMap((value, i) =>
@@ -78,41 +92,66 @@ export function createDetector({ presets, patterns, values }: Targets, owner: st
   const searchOf = (rules: Rule[]): Search[] =>
     rules.length > 0 ? [{ dfa: new Dfa(rules), rank: (rule) => ranks.get(rule) ?? 0 }] : [];
   // Nothing more can be refused, so the rest can wait for the first text.
-  let built: { plain: Search[]; alone: Search[]; unlabelled: Search[] } | undefined;
+  let built: { plain: Search[]; alone: Search[] } | undefined;
 
-  function searches(label: string | undefined): Search[] {
-    if (!built) {
-      const plain = searchOf(own.filter((rule) => !laneOf(rule)));
-      const alone = searchOf(own.filter(laneOf));
-      built = { plain, alone, unlabelled: [...presetSearches(presets), ...plain, ...alone] };
-    }
-    if (label === undefined) return built.unlabelled;
+  function searches(label: string | undefined, chosen = presets): Search[] {
+    built ??= { plain: searchOf(own.filter((rule) => !laneOf(rule))), alone: searchOf(own.filter(laneOf)) };
+    if (label === undefined) return [...presetSearches(chosen), ...built.plain, ...built.alone];
     // A pattern with a group may be looking for the label, or with `^` for the start of the string, so it sees both.
     const frame = [`${JSON.stringify(label.slice(-MAX_LABEL_LENGTH))}:"`, '"'] as const;
     const framed = own.some((rule) => rule.grouped) ? built.alone.map((search) => ({ ...search, frame })) : [];
-    return [...presetSearches(presets, label.slice(-MAX_LABEL_LENGTH)), ...built.plain, ...built.alone, ...framed];
+    return [...presetSearches(chosen, label.slice(-MAX_LABEL_LENGTH)), ...built.plain, ...built.alone, ...framed];
   }
 
   const scan = (label?: string) => new Scan(searches(label), maxHold);
+
+  // A user's `verify` may judge the same text otherwise the next time.
+  const isRepeatable = patterns.every((entry) => entry instanceof RegExp || !entry.verify);
+  const found = new NoteKind<readonly Match[]>();
+
+  /** A scan with the rules that may find something in a text, and a function that ends it and notes what it found. */
+  function begin(label: string | undefined, notes: Notes) {
+    const variant = variantOf(label);
+    // What outgrows `maxHold` counts as a match, so under another limit the same rules may find more.
+    const cleanVariant = maxHold === DEFAULT_MAX_HOLD ? variant : `${maxHold}${variant}`;
+    const clean = cleanOf.get(notes, cleanVariant);
+    const going = new Scan(searches(label, clean && presets.filter((preset) => !clean.includes(preset))), maxHold);
+    const finish = (earlier: readonly Match[]) => {
+      const matches = earlier.concat(going.end());
+      if (matches.length === 0 && !clean) cleanOf.set(notes, presets, 0, cleanVariant);
+      if (isRepeatable)
+        found.set(notes, matches.length > 0 ? matches : NO_MATCHES, MATCH_BYTES * matches.length, variant);
+      return matches;
+    };
+    return { going, finish };
+  }
+
+  function findShort(text: string, label: string | undefined, notes: Notes): readonly Match[] {
+    const noted = found.get(notes, variantOf(label));
+    if (noted) return noted;
+    const { going, finish } = begin(label, notes);
+    return finish(going.push(text));
+  }
+
+  async function findLong(text: string, label: string | undefined, notes: Notes, pace: Pacer) {
+    const { going, finish } = begin(label, notes);
+    const matches: Match[] = [];
+    for (let at = 0; at < text.length; at += SLICE_LENGTH) {
+      matches.push(...going.push(text.slice(at, at + SLICE_LENGTH)));
+      const turn = pace();
+      if (turn) await turn;
+    }
+    return finish(matches);
+  }
 
   let names: Map<string, string> | undefined;
 
   return {
     scan,
-    noteClean({ secrets }, text, { searches }) {
-      const noted = cleanTexts.get(secrets) ?? [];
-      if (noted.push({ text, searches, maxHold }) === 1) cleanTexts.set(secrets, noted);
-    },
-    scannerFor({ secrets }) {
-      const done = new Map<string, readonly Search[]>();
-      // What outgrows `maxHold` counts as a match, so under another limit the same rules may find more.
-      for (const one of cleanTexts.get(secrets) ?? []) if (one.maxHold === maxHold) done.set(one.text, one.searches);
-      cleanTexts.delete(secrets);
-      return (text, label) => {
-        const clean = done.get(text);
-        const left = searches(label).filter((search) => !clean?.includes(search));
-        return new Scan(left, maxHold);
-      };
+    findShort,
+    findIn(text, label, notes, pace) {
+      if (text.length <= SLICE_LENGTH) return findShort(text, label, notes);
+      return found.get(notes, variantOf(label)) ?? findLong(text, label, notes, pace);
     },
     rules() {
       // Of two rules with one id, the first listed gives the name.
@@ -129,6 +168,10 @@ export function createDetector({ presets, patterns, values }: Targets, owner: st
       return going.push(text).concat(going.end());
     },
   };
+}
+
+function variantOf(label: string | undefined): string {
+  return label === undefined ? "" : `:${label.slice(-MAX_LABEL_LENGTH)}`;
 }
 
 /** The quotes keep a value such as `email` apart from the rule of that name. */

@@ -38,12 +38,12 @@ export class Scan {
   holdFrom = 0;
   /** The latest match. One that overlaps it only extends it. */
   last: Match | undefined;
-  readonly searches: readonly Search[];
+  readonly #searches: readonly Search[];
   readonly #cursors: Cursor[];
   #found: Found[] = [];
 
   constructor(searches: readonly Search[], maxHold: number) {
-    this.searches = searches;
+    this.#searches = searches;
     this.#cursors = searches.map(({ dfa, rank, frame }, i) => {
       const report = (rule: Rule, from: number, to: number, forced: boolean) => {
         const start = Math.max(from, 0);
@@ -74,7 +74,7 @@ export class Scan {
 
   end(): readonly Match[] {
     for (const [i, cursor] of this.#cursors.entries()) {
-      const after = this.searches[i]?.frame?.[1];
+      const after = this.#searches[i]?.frame?.[1];
       if (after) cursor.push(after);
       cursor.end();
     }

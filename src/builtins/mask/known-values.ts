@@ -1,5 +1,5 @@
 import type { Pacer } from "../../kit.ts";
-import { countsAt } from "../detector/detector.ts";
+import { countsAt, SLICE_LENGTH } from "../detector/detector.ts";
 import type { Escaping } from "./placeholders.ts";
 
 /** Enough of a value to find the places where it may stand. */
@@ -41,14 +41,12 @@ export function mergeTraits(traits: Traits, more: Traits): Traits {
   return { rule: traits.rule, ids: [...traits.ids, ...ids], escaping };
 }
 
-interface Occurrence {
+export interface Occurrence {
   readonly known: KnownValue;
   readonly start: number;
   readonly end: number;
 }
 
-/** How much of a long text is read before other requests may have a turn. */
-export const SLICE_LENGTH = 4096;
 const GATE_SIZE = 4096;
 const MAX_HEAD_WIDTH = 4;
 const MIN_WINDOW = 64;
@@ -125,6 +123,18 @@ export class KnownValues {
     if (!this.#headWidths.includes(width)) this.#headWidths = [...this.#headWidths, width].sort((a, b) => b - a);
     this.#longest = Math.max(this.#longest, length);
     this.version++;
+  }
+
+  /** A text that is the same only for sets that find the same. There is none for a set that is too large to spell out. */
+  describe(maxLength: number): string | undefined {
+    let text = String(this.#base);
+    for (const alike of this.#byHash.values()) {
+      for (const { value, fingerprint, anywhere } of alike) {
+        text += value === undefined ? ` #${fingerprint}` : ` ${value.length}${anywhere ? "*" : ":"}${value}`;
+        if (text.length > maxLength) return undefined;
+      }
+    }
+    return text;
   }
 
   /**

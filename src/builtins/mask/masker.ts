@@ -13,9 +13,9 @@ import {
   type Pacer,
   type TextSpan,
 } from "../../kit.ts";
-import { type Match, MIN_LENGTH_INSIDE_A_WORD, spellings, valueId } from "../detector/detector.ts";
-import type { Scan } from "../detector/scan.ts";
-import { type KnownValue, KnownValues, mergeTraits, SLICE_LENGTH, type Traits } from "./known-values.ts";
+import { type Match, MIN_LENGTH_INSIDE_A_WORD, SLICE_LENGTH, spellings, valueId } from "../detector/detector.ts";
+import { MAX_NOTED_LENGTH, type Notebook, NoteKind, type Notes, notebookOf } from "../detector/notes.ts";
+import { type KnownValue, KnownValues, mergeTraits, type Occurrence, type Traits } from "./known-values.ts";
 import { beginsLikeJson, firstJsonLine, JsonDepth, splitLines, unescapeJson } from "./layout.ts";
 import type { MaskSettings } from "./mask.ts";
 import { createSigner, Memory } from "./memory.ts";
@@ -35,6 +35,8 @@ const UNMASKABLE = 'an image or a PDF cannot be masked; mask({ files: "pass" }) 
 interface Passage {
   readonly text: string;
   readonly label: string | undefined;
+  /** What earlier runs have worked out. */
+  readonly notes: Notes;
   /** What the rules and `detect` found in it. It is unset until the text has been scanned. */
   matches?: Stretch[];
   /** The version of the known values that `masked` and `masks` were made with. */
@@ -57,13 +59,21 @@ interface Mask extends Original {
   readonly places: JsonPlace[];
 }
 
+/** The number that stands for a set of known values, noted on its description. */
+const setNumbers = new NoteKind<number>();
+let sets = 0;
+/** Where the values of the last set that a text was searched for stand in it. */
+const searches = new NoteKind<{ set: number; spans: readonly TextSpan[] }>();
+const SPAN_BYTES = 48;
+
 /**
  * Masks the requests of one run, and restores the replies. A request is read twice: first to find values in the texts
  * that are new, and then to replace every known value in all of them, since the last message may give away a value
- * that stands in the first.
+ * that stands in the first. Both searches leave notes, so a later run repeats neither unless it knows other values.
  */
 export class Masker {
   readonly #settings: MaskSettings;
+  readonly #notebook: Notebook;
   readonly #memory: Memory;
   readonly #known: KnownValues;
   readonly #substitute: (rule: string, value: string) => Substitute;
@@ -76,11 +86,13 @@ export class Masker {
     const { tenant, user } = ctx.auth;
     // The memory's key has no user in it, because an admin may carry on another's thread.
     const memoryKey = await ctx.deriveKey("mask", "memory", tenant);
-    return new Masker(settings, memoryKey, await ctx.deriveKey("mask", "placeholder", tenant, user ?? null));
+    const placeholderKey = await ctx.deriveKey("mask", "placeholder", tenant, user ?? null);
+    return new Masker(settings, notebookOf(ctx.auth), memoryKey, placeholderKey);
   }
 
-  constructor(settings: MaskSettings, memoryKey: Uint8Array, placeholderKey: Uint8Array) {
+  constructor(settings: MaskSettings, notebook: Notebook, memoryKey: Uint8Array, placeholderKey: Uint8Array) {
     this.#settings = settings;
+    this.#notebook = notebook;
     this.#memory = new Memory(createSigner(memoryKey));
     this.#known = this.#memory.known;
     this.#substitute = createSubstitutes(createSigner(placeholderKey));
@@ -106,9 +118,15 @@ export class Masker {
     await mapRequestText(request, collect, pace);
     const unscanned = new Set(passages.filter(({ matches }) => !matches));
     await this.#detect(unscanned, ctx, pace);
-    const scanOf = this.#settings.detector.scannerFor(ctx);
-    for (const passage of unscanned) await this.#scan(passage, scanOf(passage.text, passage.label), pace);
-    for (const passage of passages) if (passage.version !== this.#known.version) await this.#render(passage, pace);
+    for (const passage of unscanned) {
+      const finding = this.#settings.detector.findIn(passage.text, passage.label, passage.notes, pace);
+      const found = finding instanceof Promise ? await finding : finding;
+      if (found.length > 0 || this.#detected.get(passage.text)?.length) await this.#scan(passage, found, pace);
+      else passage.matches = [];
+      const turn = pace();
+      if (turn) await turn;
+    }
+    await this.#renderAll(passages, pace);
 
     const originals = await this.#record(passages, ctx, pace);
     await this.#memory.write(ctx, pace);
@@ -123,7 +141,11 @@ export class Masker {
     const pace = createPacer(ctx.signal);
     await this.#recall(ctx, pace);
     await this.#detect([{ text }], ctx, pace);
-    const matches = await this.#match(text, this.#settings.detector.scan(), pace);
+    const matches = await this.#match(
+      text,
+      await this.#settings.detector.findIn(text, undefined, this.#notebook(text), pace),
+      pace,
+    );
     const here = new KnownValues(crypto.getRandomValues(new Int32Array(1))[0] as number, () => false);
     for (const match of matches) {
       const value = text.slice(match.start, match.end);
@@ -160,7 +182,7 @@ export class Masker {
     let passage = texts.get(text);
     if (!passage) {
       // At version 0 no value is known, so the text is its own masked form.
-      passage = { text, label, version: 0, masked: text, masks: [] };
+      passage = { text, label, notes: this.#notebook(text), version: 0, masked: text, masks: [] };
       texts.set(text, passage);
     }
     return passage;
@@ -187,16 +209,10 @@ export class Masker {
     await Promise.all(texts.slice(0, DETECTS_AT_ONCE).map(work));
   }
 
-  /** What the rules and `detect` find in a text. */
-  async #match(text: string, scan: Scan, pace: Pacer): Promise<Match[]> {
-    const found: Match[] = [];
-    for (let at = 0; at < text.length; at += SLICE_LENGTH) {
-      found.push(...scan.push(text.slice(at, at + SLICE_LENGTH)));
-      const turn = pace();
-      if (turn) await turn;
-    }
+  /** What the rules have `found` in a text and what `detect` has, less what is not to be masked. */
+  async #match(text: string, found: readonly Match[], pace: Pacer): Promise<Match[]> {
     const kept: Match[] = [];
-    for (const match of found.concat(scan.end(), this.#detected.get(text) ?? [])) {
+    for (const match of found.concat(this.#detected.get(text) ?? [])) {
       const value = text.slice(match.start, match.end);
       // White space hides nothing, and as a known value it would be masked between all the words of the request.
       if (value.trim() !== "" && !looksLikePlaceholder(value)) kept.push(match);
@@ -206,11 +222,11 @@ export class Masker {
     return kept;
   }
 
-  async #scan(passage: Passage, scan: Scan, pace: Pacer): Promise<void> {
+  async #scan(passage: Passage, found: readonly Match[], pace: Pacer): Promise<void> {
     const { text } = passage;
     const matches: Stretch[] = [];
     const detected = new Set(this.#detected.get(text));
-    for (const match of await this.#match(text, scan, pace)) {
+    for (const match of await this.#match(text, found, pace)) {
       const traits = { rule: match.rule, ids: match.ids.map((id) => this.#memory.alias(id)) };
       const lines = splitLines(text, match, matches);
       for (const { start, end } of lines ?? [match]) {
@@ -232,9 +248,14 @@ export class Masker {
 
   /** Whether a value that a rule has found is to be masked only there. A rule that needs no label has named it. */
   #isWeak(value: string): boolean {
-    const { spread, detector } = this.#settings;
-    if (spread === "all" || !looksLikeWord(value)) return false;
-    return !detector.find(value).some(({ start, end }) => end - start === value.length);
+    return this.#settings.spread === "strong" && looksLikeWord(value) && !this.#matchAlone(value);
+  }
+
+  /** The match that is the whole of a value with no context, if there is one. */
+  #matchAlone(value: string): Match | undefined {
+    if (value.length > SLICE_LENGTH) return undefined;
+    const [match] = this.#settings.detector.findShort(value, undefined, this.#notebook(value));
+    return match?.start === 0 && match.end === value.length ? match : undefined;
   }
 
   #learnLine(line: string, traits: Traits): KnownValue | undefined {
@@ -270,15 +291,14 @@ export class Masker {
     let known = this.#known.get(value);
     if (!known || known.isAnticipated) {
       // A rule that finds the value with no context names it in every call, and then it need not be remembered.
-      const [alone] = value.length <= SLICE_LENGTH ? this.#settings.detector.find(value) : [];
-      const isEvident = alone?.start === 0 && alone.end === value.length;
-      const own = isEvident ? { rule: alone.rule, ids: alone.ids.map((id) => this.#memory.alias(id)) } : traits;
+      const alone = this.#matchAlone(value);
+      const own = alone ? { rule: alone.rule, ids: alone.ids.map((id) => this.#memory.alias(id)) } : traits;
       if (known) Object.assign(known, { traits: own, isAnticipated: false });
       else {
         known = { ...this.#known.outline(value), value, traits: own };
         this.#known.add(known);
       }
-      if (!isEvident) this.#memory.add(known);
+      if (!alone) this.#memory.add(known);
     }
     const merged = mergeTraits(known.traits, traits);
     if (merged === known.traits) this.#memory.use(known);
@@ -293,11 +313,55 @@ export class Masker {
     return known;
   }
 
-  async #render(passage: Passage, pace: Pacer): Promise<void> {
-    const { text, matches = [] } = passage;
+  /** Brings the masked form of each passage up to date with the known values. */
+  async #renderAll(passages: readonly Passage[], pace: Pacer): Promise<void> {
     const { version } = this.#known;
+    const stale = passages.filter((passage) => passage.version !== version);
+    const set = stale.length > 0 ? this.#setNumber() : undefined;
+    for (const passage of stale) {
+      if (passage.version === version) continue;
+      const occurrences = this.#noted(passage, set) ?? (await this.#search(passage, set, pace));
+      if (occurrences.length > 0 || passage.matches?.length) await this.#render(passage, occurrences, pace);
+      passage.version = version;
+      const turn = pace();
+      if (turn) await turn;
+    }
+  }
+
+  #setNumber(): number | undefined {
+    const description = this.#known.describe(MAX_NOTED_LENGTH / 8);
+    if (description === undefined) return undefined;
+    const notes = this.#notebook(description);
+    return setNumbers.get(notes) ?? setNumbers.set(notes, ++sets, 0);
+  }
+
+  /** Where the known values stand in a passage, if it has been searched for the same ones before. */
+  #noted({ text, notes }: Passage, set: number | undefined): Occurrence[] | undefined {
+    const last = searches.get(notes);
+    if (!last || last.set !== set) return undefined;
+    const occurrences: Occurrence[] = [];
+    for (const { start, end } of last.spans) {
+      const known = this.#known.get(text.slice(start, end));
+      if (!known) return undefined;
+      occurrences.push({ known, start, end });
+    }
+    return occurrences;
+  }
+
+  async #search({ text, notes }: Passage, set: number | undefined, pace: Pacer): Promise<Occurrence[]> {
+    const occurrences = await this.#known.find(text, pace);
+    // Reading a long list back would itself have to be sliced.
+    if (set !== undefined && occurrences.length <= SLICE_LENGTH) {
+      const spans = occurrences.map(({ start, end }) => ({ start, end }));
+      searches.set(notes, { set, spans }, SPAN_BYTES * spans.length);
+    }
+    return occurrences;
+  }
+
+  async #render(passage: Passage, occurrences: readonly Occurrence[], pace: Pacer): Promise<void> {
+    const { text, matches = [] } = passage;
     const stretches = [...matches];
-    for (const whole of await this.#known.find(text, pace)) {
+    for (const whole of occurrences) {
       const { known } = whole;
       const lines = splitLines(text, whole, stretches);
       for (const { start, end } of lines ?? [whole]) {
@@ -327,7 +391,7 @@ export class Masker {
     masked += text.slice(at);
     const escaped = masks.filter(({ value }) => value.includes("\\"));
     if (escaped.length > 0) await placeInJson(masked, escaped, pace);
-    Object.assign(passage, { version, masked, masks });
+    Object.assign(passage, { masked, masks });
   }
 
   /** Notes each mask of a request: for the reply, the trace and the memory. */

@@ -1,6 +1,6 @@
 import { type Matcher, type ModelEvent, matchesTool, type Pacer } from "../../kit.ts";
-import { beginsWord } from "../detector/detector.ts";
-import { type KnownValue, SLICE_LENGTH } from "./known-values.ts";
+import { beginsWord, SLICE_LENGTH } from "../detector/detector.ts";
+import type { KnownValue } from "./known-values.ts";
 import { escapeJson, JsonDepth, unescapeJson } from "./layout.ts";
 import { ESCAPE, type Escaping, type Placeholders, type Spelled, UNDECIDED } from "./placeholders.ts";
 

@@ -1,5 +1,6 @@
-import { type Awaitable, isHighSurrogate, type TextFilter } from "../../kit.ts";
-import type { Match } from "../detector/detector.ts";
+import { type Awaitable, createPacer, isHighSurrogate, type Pacer, type TextFilter } from "../../kit.ts";
+import { type Match, SLICE_LENGTH } from "../detector/detector.ts";
+import { MAX_NOTED_LENGTH } from "../detector/notes.ts";
 import type { Scan } from "../detector/scan.ts";
 import type { SharedSecrets } from "./shared-secrets.ts";
 
@@ -105,6 +106,70 @@ export function createKeepingFilter(
       return release(scan.end(), scan.length, false);
     },
   };
+}
+
+/**
+ * Gathers a text and gives it to `filterWhole`, which may have met it before. One that is too long for that, or that
+ * `filterWhole` leaves, goes through the filter that `stream` makes.
+ */
+export function createWholeFilter(
+  stream: () => TextFilter,
+  signal: AbortSignal,
+  filterWhole: (text: string, pace: Pacer) => Awaitable<string> | undefined,
+): TextFilter {
+  let whole = "";
+  let streaming: TextFilter | undefined;
+  // A text that comes after an abort, such as a last tool's result, is still filtered.
+  const pacer = () => createPacer(signal.aborted ? undefined : signal);
+
+  async function catchUp(filter: TextFilter): Promise<string> {
+    const pace = pacer();
+    let output = "";
+    for (let at = 0; at < whole.length; at += SLICE_LENGTH) {
+      output += await filter.push(whole.slice(at, at + SLICE_LENGTH));
+      await pace();
+    }
+    return output;
+  }
+
+  return {
+    sliceable: true,
+    push(text) {
+      if (streaming) return streaming.push(text);
+      whole += text;
+      if (whole.length <= MAX_NOTED_LENGTH) return "";
+      streaming = stream();
+      return catchUp(streaming);
+    },
+    flush() {
+      if (streaming) return streaming.flush();
+      const filtered = filterWhole(whole, pacer());
+      if (filtered !== undefined) return filtered;
+      const filter = stream();
+      return catchUp(filter).then(async (output) => output + (await filter.flush()));
+    },
+  };
+}
+
+/** A whole text with its matches replaced, except for those that `keeps` accepts. */
+export async function replaceMatches(
+  text: string,
+  matches: readonly Match[],
+  replace: Replace,
+  keeps: ((match: string) => Promise<boolean>) | undefined,
+  pace: Pacer,
+): Promise<string> {
+  let output = "";
+  let settled = 0;
+  for (const match of matches) {
+    if (!keeps || !(await keeps(text.slice(match.start, match.end)))) {
+      output += text.slice(settled, match.start) + replace(match);
+      settled = match.end;
+    }
+    const turn = pace();
+    if (turn) await turn;
+  }
+  return output + text.slice(settled);
 }
 
 /** How much may go out once the scan has read `text`. Half of a surrogate pair waits for the other half. */

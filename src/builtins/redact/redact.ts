@@ -1,16 +1,16 @@
 import * as z from "zod";
+import { type Channel, ConfigError, type Hook, type HookContext, parseOptions, type TextSpan } from "../../kit.ts";
 import {
-  type Channel,
-  ConfigError,
-  type Hook,
-  type HookContext,
-  parseOptions,
-  type TextFilter,
-  type TextSpan,
-} from "../../kit.ts";
-import { createDetector, type DetectorOptions, detectorShape, type Preset } from "../detector/detector.ts";
+  createDetector,
+  DEFAULT_MAX_HOLD,
+  type DetectorOptions,
+  detectorShape,
+  type Match,
+  type Preset,
+} from "../detector/detector.ts";
+import { notebookOf } from "../detector/notes.ts";
 import { Channels } from "../text-options.ts";
-import { createFilter, createKeepingFilter, type Replace } from "./filter.ts";
+import { createFilter, createKeepingFilter, createWholeFilter, type Replace, replaceMatches } from "./filter.ts";
 import type { SentText } from "./sent-text.ts";
 import { SharedSecrets } from "./shared-secrets.ts";
 
@@ -39,7 +39,7 @@ const Options = z.lazy(() =>
         "expected a string or a function",
       )
       .default("[REDACTED]"),
-    maxHold: z.int().positive().default(16_384),
+    maxHold: z.int().positive().default(DEFAULT_MAX_HOLD),
     keepSent: z.boolean().default(false),
     name: z.string().min(1).default("redact"),
   }),
@@ -94,38 +94,36 @@ export function redact(options: RedactOptions = {}): Hook {
         if (typeof text !== "string") throw new TypeError("redact(): replacement must return a string");
         return quoted ? JSON.stringify(text) : text;
       };
-      const scan = detector.scan(ctx.label ?? ctx.key);
-      const filter = keepSent
-        ? createKeepingFilter(scan, sharedIn(ctx), replace, (match) => wasSent(match, ctx))
-        : createFilter(scan, sharedIn(ctx), replace);
-      if (ctx.channel !== "input" || !ctx.secrets) return filter;
-      return withWholeText(filter, (text) => scan.last || detector.noteClean(ctx, text, scan));
+      const label = ctx.label ?? ctx.key;
+      const sharedNow = sharedIn(ctx);
+      const stream = () =>
+        keepSent
+          ? createKeepingFilter(detector.scan(label), sharedNow, replace, (match) => wasSent(match, ctx))
+          : createFilter(detector.scan(label), sharedNow, replace);
+      if (!RESENT.includes(ctx.channel) || !ctx.auth) return stream();
+
+      return createWholeFilter(stream, ctx.signal, (text, pace) => {
+        // What is noted of a text is only what the rules find.
+        if (sharedNow()) return undefined;
+        const keeps = keepSent ? (match: string) => wasSent(match, ctx, text) : undefined;
+        const replaceAll = (matches: readonly Match[]) =>
+          matches.length === 0 ? text : replaceMatches(text, matches, replace, keeps, pace);
+        const matches = detector.findIn(text, label, notebookOf(ctx.auth)(text), pace);
+        return matches instanceof Promise ? matches.then(replaceAll) : replaceAll(matches);
+      });
     },
   };
 }
 
-/** The same filter, which once it is flushed tells `onEnd` all that went in. */
-function withWholeText(filter: TextFilter, onEnd: (text: string) => void): TextFilter {
-  let whole = "";
-  return {
-    sliceable: filter.sliceable,
-    push(text) {
-      whole += text;
-      return filter.push(text);
-    },
-    flush() {
-      const rest = filter.flush();
-      onEnd(whole);
-      return rest;
-    },
-  };
-}
+/** The channels of a client's history. Their texts are whole before they are filtered, and come again with each turn. */
+const RESENT: readonly Channel[] = ["input", "toolInput", "toolOutput"];
 
 /** By a request's `ctx.sentTexts()`, so that its filters share what they have looked up. */
 const sentByRequest = new WeakMap<readonly string[], SentText>();
 let loading: Promise<typeof import("./sent-text.ts")> | undefined;
 
-async function wasSent(match: string, ctx: HookContext): Promise<boolean> {
+/** Tells whether the caller sent a match. If it sent the whole `text` that the match is in, nothing need be searched. */
+async function wasSent(match: string, ctx: HookContext, text?: string): Promise<boolean> {
   // A test may open a filter with a context that has only a channel.
   const texts = await ctx.sentTexts?.();
   if (!texts?.length) return false;
@@ -133,5 +131,5 @@ async function wasSent(match: string, ctx: HookContext): Promise<boolean> {
   const { SentText } = await loading;
   const sent = sentByRequest.get(texts) ?? new SentText(texts);
   sentByRequest.set(texts, sent);
-  return sent.has(match);
+  return (text !== undefined && sent.hasWhole(text)) || sent.has(match);
 }

@@ -20,12 +20,18 @@ const MIN_LONGEST_LINE = 16;
 export class SentText {
   readonly #texts: readonly string[];
   readonly #verdicts = new Map<string, boolean>();
+  #wholes: Set<string> | undefined;
   #joined: string | undefined;
   #searches = 0;
   #index: Promise<GramIndex> | undefined;
 
   constructor(texts: readonly string[]) {
     this.#texts = texts;
+  }
+
+  hasWhole(text: string): boolean {
+    this.#wholes ??= new Set(this.#texts);
+    return this.#wholes.has(text);
   }
 
   /** Whether the caller has all that a match holds: the match itself, or else each of its lines. */

@@ -1,0 +1,95 @@
+import type { HookContext } from "../../kit.ts";
+
+// A client that keeps its own history sends all of it with every turn. What was worked out about a text is kept here by
+// the text's content, so that a turn costs only its new text. The texts are raw, so they stay in this process's memory,
+// apart for each tenant and user, and not for long.
+
+/** There are two generations of notes. When the younger is this large or this old, the older is dropped. */
+const GENERATION_BYTES = 32 * 2 ** 20;
+const GENERATION_MS = 5 * 60_000;
+/** A longer text would push out too many others. */
+export const MAX_NOTED_LENGTH: number = 2 ** 20;
+/** About what the engine spends on a text's entry, and on each note besides its value. */
+const ENTRY_BYTES = 256;
+const NOTE_BYTES = 96;
+
+/** All that is noted of one text. */
+export interface Notes {
+  readonly text: string;
+  readonly values: Map<string, unknown>;
+  bytes: number;
+}
+
+/** By owner, and then by text. */
+type Generation = Map<string, Map<string, Notes>>;
+
+let younger: Generation = new Map();
+let older: Generation = new Map();
+let youngerBytes = 0;
+let timer: ReturnType<typeof setTimeout> | undefined;
+
+function age(): void {
+  [older, younger, youngerBytes] = [younger, new Map(), 0];
+  clearTimeout(timer);
+  timer = undefined;
+  if (older.size > 0) ageLater();
+}
+
+function ageLater(): void {
+  timer = setTimeout(age, GENERATION_MS);
+  (timer as { unref?(): void }).unref?.();
+}
+
+/** Gives the notes on a text. They are empty if it has not been met lately. */
+export type Notebook = (text: string) => Notes;
+
+/** The notes of one user. If they were shared, how long an answer took could show what another has sent. */
+export function notebookOf({ tenant, user }: HookContext["auth"]): Notebook {
+  const owner = JSON.stringify([tenant, user]);
+  return (text) => {
+    if (text.length > MAX_NOTED_LENGTH) return { text, values: new Map(), bytes: 0 };
+    let texts = younger.get(owner);
+    let notes = texts?.get(text);
+    if (notes) return notes;
+    // The text may be a slice of a far longer one, which must not be kept alive with it, so it is copied.
+    notes = older.get(owner)?.get(text) ?? {
+      text: ` ${text}`.slice(1),
+      values: new Map(),
+      bytes: ENTRY_BYTES + 2 * text.length,
+    };
+    if (!texts) {
+      texts = new Map();
+      younger.set(owner, texts);
+      youngerBytes += ENTRY_BYTES + 2 * owner.length;
+    }
+    texts.set(notes.text, notes);
+    if (timer === undefined) ageLater();
+    spend(notes.bytes);
+    return notes;
+  };
+}
+
+function spend(bytes: number): void {
+  youngerBytes += bytes;
+  if (youngerBytes > GENERATION_BYTES) age();
+}
+
+let kinds = 0;
+
+/** One kind of note. A text may have several of a kind, each under its own `variant`. */
+export class NoteKind<T> {
+  readonly #id = `${++kinds} `;
+
+  get(notes: Notes, variant = ""): T | undefined {
+    return notes.values.get(this.#id + variant) as T | undefined;
+  }
+
+  /** `bytes` is about the size of `value`. */
+  set(notes: Notes, value: T, bytes: number, variant = ""): T {
+    const size = NOTE_BYTES + 2 * variant.length + bytes;
+    notes.values.set(this.#id + variant, value);
+    notes.bytes += size;
+    spend(size);
+    return value;
+  }
+}
