@@ -337,11 +337,16 @@ class WrongRequest {
 /** Validates what a hook passed to `next`. What it left unchanged is the original again, so that caches still hit. */
 function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown): Steps<ModelRequest> {
   if (changed === given) return given;
-  const parsed = yield* safeParseInSteps(verdicts.modelRequest, changed);
-  if (!parsed.success) throw new WrongRequest(parsed.error.issues);
+  // The messages are checked below, and only those that have changed. Here they would only make the request heavy.
+  const list = isRecord(changed) && Array.isArray(changed.messages) ? (changed.messages as ModelMessage[]) : undefined;
+  const parsed = yield* safeParseInSteps(
+    verdicts.modelRequest,
+    list ? { ...(changed as object), messages: [] } : changed,
+  );
+  if (!parsed.success || !list) throw new WrongRequest(parsed.error?.issues ?? []);
   const { signal = given.signal, maxFrameBytes = given.maxFrameBytes, ...request } = parsed.data;
   if (given.embeddingFields) request.embeddingFields ??= given.embeddingFields;
-  const stray = request.messages.findIndex((message) => !isRecord(message));
+  const stray = list.findIndex((message) => !isRecord(message));
   if (stray >= 0) throw new WrongRequest([], ["messages", stray]);
   function check(message: ModelMessage, i: number): ModelMessage {
     // A valid message stays valid with another text, which is all that most hooks change.
@@ -360,7 +365,7 @@ function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown):
     if (data) return data;
     throw new WrongRequest(error.issues, ["messages", i]);
   }
-  const messages = yield* restoreParts<ModelMessage>(given.messages, request.messages, { check, keepsState: true });
+  const messages = yield* restoreParts<ModelMessage>(given.messages, list, { check, keepsState: true });
   const isSame = messages.length === given.messages.length && messages.every((one, i) => one === given.messages[i]);
   const tools = (yield* sameInSteps(given.tools, request.tools)) ? given.tools : request.tools;
   const restOf = ({ instructions, settings, toolChoice, output, embeddingFields }: Partial<ModelRequest>) => [

@@ -21,8 +21,7 @@ export async function mapRequestText(
   rewrite: Rewrite,
   pace: Pacer = createPacer(request.signal),
 ): Promise<ModelRequest> {
-  const map = <T extends Json>(value: T) =>
-    (typeof value === "string" ? mapString(value, rewrite, pace) : mapJson(value, rewrite, pace)) as Awaitable<T>;
+  const map = <T extends Json>(value: T) => mapJson(value, rewrite, pace) as Awaitable<T>;
 
   async function mapFile(file: MessageFile): Promise<MessageFile> {
     const mapped = { ...file };
@@ -87,60 +86,68 @@ async function inOrder<T>(items: readonly T[], map: (item: T) => Promise<T>): Pr
 type Walk<T> = Generator<PromiseLike<unknown>, T, Json>;
 
 /** Rewrites every string, key and number, one at a time and in order. A number that is changed becomes a string. */
-export async function mapJson(root: Json, rewrite: Rewrite, pace: Pacer): Promise<Json> {
-  /** A scalar is rewritten with no generator of its own, since most values are scalars. */
-  function scalar(value: Json, key?: string, label?: string): Awaitable<Json> {
-    if (value === null || typeof value === "boolean") return value;
-    const text = String(value);
-    const rewritten = rewrite(text, key, label);
-    if (typeof rewritten === "string") return rewritten === text ? value : rewritten;
-    return rewritten.then((out) => (out === text ? value : out));
-  }
-
-  function* walkArray(array: Json[], key?: string, label?: string): Walk<Json[]> {
-    const labelOf = labelElements(label);
-    const mapped: Json[] = [];
-    for (const element of array) {
-      const child = isContainer(element)
-        ? yield* walk(element, key, labelOf(element))
-        : scalar(element, key, labelOf(element));
-      mapped.push(isPromise(child) ? yield child : child);
-      const turn = pace();
-      if (turn) yield turn;
-    }
-    return mapped;
-  }
-
-  function* walkObject(object: JsonObject, outer?: string): Walk<JsonObject> {
-    const mapped: JsonObject = {};
-    let count = 0;
-    const keys = Object.keys(object);
-    const labelOf = labelEntries(object, keys, outer);
-    for (const key of keys) {
-      const pending = rewrite(key);
-      const rewritten = typeof pending === "string" ? pending : ((yield pending) as string);
-      // Two keys may be rewritten to the same text, and neither value should be lost.
-      let free = rewritten;
-      for (let n = ++count; Object.hasOwn(mapped, free); n++) free = `${rewritten} (${n})`;
-      const value = object[key] as Json;
-      const label = labelOf(key);
-      const child = isContainer(value) ? yield* walk(value, key, label) : scalar(value, key, label);
-      setKey(mapped, free, isPromise(child) ? yield child : child);
-      const turn = pace();
-      if (turn) yield turn;
-    }
-    return mapped;
-  }
-
-  function walk(value: Json[] | JsonObject, key?: string, label?: string): Walk<Json> {
-    return Array.isArray(value) ? walkArray(value, key, label) : walkObject(value, label);
-  }
-
+export function mapJson(root: Json, rewrite: Rewrite, pace: Pacer): Awaitable<Json> {
   if (typeof root === "string") return mapString(root, rewrite, pace);
-  const steps = walkArray([root]);
-  let step = steps.next();
+  if (!isContainer(root)) return mapScalar(root, rewrite);
+  const steps = walk(root, rewrite, pace);
+  const step = steps.next();
+  return step.done ? step.value : finishWalk(steps, step.value);
+}
+
+async function finishWalk(steps: Walk<Json>, pending: PromiseLike<unknown>): Promise<Json> {
+  let step = steps.next((await pending) as Json);
   while (!step.done) step = steps.next((await step.value) as Json);
-  return step.value[0] as Json;
+  return step.value;
+}
+
+function walk(value: Json[] | JsonObject, rewrite: Rewrite, pace: Pacer, key?: string, label?: string): Walk<Json> {
+  return Array.isArray(value) ? walkArray(value, rewrite, pace, key, label) : walkObject(value, rewrite, pace, label);
+}
+
+function* walkArray(array: Json[], rewrite: Rewrite, pace: Pacer, key?: string, label?: string): Walk<Json[]> {
+  const labelOf = labelElements(label);
+  const mapped: Json[] = [];
+  for (const element of array) {
+    const child = isContainer(element)
+      ? yield* walk(element, rewrite, pace, key, labelOf(element))
+      : mapScalar(element, rewrite, key, labelOf(element));
+    mapped.push(isPromise(child) ? yield child : child);
+    const turn = pace();
+    if (turn) yield turn;
+  }
+  return mapped;
+}
+
+function* walkObject(object: JsonObject, rewrite: Rewrite, pace: Pacer, outer?: string): Walk<JsonObject> {
+  const mapped: JsonObject = {};
+  let count = 0;
+  const keys = Object.keys(object);
+  const labelOf = labelEntries(object, keys, outer);
+  for (const key of keys) {
+    const pending = rewrite(key);
+    const rewritten = typeof pending === "string" ? pending : ((yield pending) as string);
+    // Two keys may be rewritten to the same text, and neither value should be lost.
+    let free = rewritten;
+    for (let n = ++count; Object.hasOwn(mapped, free); n++) free = `${rewritten} (${n})`;
+    const value = object[key] as Json;
+    const label = labelOf(key);
+    const child = isContainer(value)
+      ? yield* walk(value, rewrite, pace, key, label)
+      : mapScalar(value, rewrite, key, label);
+    setKey(mapped, free, isPromise(child) ? yield child : child);
+    const turn = pace();
+    if (turn) yield turn;
+  }
+  return mapped;
+}
+
+/** A scalar is rewritten with no generator of its own, since most values are scalars. */
+function mapScalar(value: Json, rewrite: Rewrite, key?: string, label?: string): Awaitable<Json> {
+  if (value === null || typeof value === "boolean") return value;
+  const text = String(value);
+  const rewritten = rewrite(text, key, label);
+  if (typeof rewritten === "string") return rewritten === text ? value : rewritten;
+  return rewritten.then((out) => (out === text ? value : out));
 }
 
 /** Rewrites a string that stands by itself, as most of a request's do. */

@@ -19,7 +19,7 @@ interface Stage {
 export type Pipeline = readonly Stage[];
 
 /** Where a text stands. */
-type TextOrigin = Pick<TextContext, "channel" | "key" | "label"> & Partial<Pick<TextContext, "sentTexts">>;
+type TextOrigin = Pick<TextContext, "channel" | "key" | "label" | "length"> & Partial<Pick<TextContext, "sentTexts">>;
 
 const NO_TEXTS: readonly string[] = Object.freeze([]);
 
@@ -56,7 +56,9 @@ export function mayHoldText(pipeline: Pipeline): boolean {
 export async function filterString(handlers: readonly Handler[], channel: Channel, text: string): Promise<string> {
   if (text === "" || handlers.length === 0) return text;
   const pace = createPacer();
-  return andThen(filterWhole(handlers, { channel }, text), (filtered) => andThen(pace(), () => filtered));
+  return andThen(filterWhole(handlers, { channel, length: text.length }, text), (filtered) =>
+    andThen(pace(), () => filtered),
+  );
 }
 
 /** The log is not read by the caller, so no filter may spare a text there because the caller sent it. */
@@ -69,7 +71,7 @@ export async function filterJson(handlers: readonly Handler[], channel: Channel,
   if (handlers.length === 0) return root;
   return mapJson(
     root,
-    (text, key, label) => text && filterWhole(handlers, { channel, key, label }, text),
+    (text, key, label) => text && filterWhole(handlers, { channel, key, label, length: text.length }, text),
     createPacer(),
   );
 }
@@ -137,6 +139,7 @@ function accept(stage: Stage, pushed: string, returned: unknown): string {
   if (stage.unreleased === null || (stage.unreleased === "" && returned === pushed)) return returned;
   const unreleased = stage.unreleased + pushed;
   if (returned === "") stage.unreleased = unreleased;
+  else if (returned === unreleased) stage.unreleased = "";
   else stage.unreleased = unreleased.startsWith(returned) ? unreleased.slice(returned.length) : null;
   if (stage.unreleased === null) stage.handler.trace.rewrites++;
   return returned;

@@ -201,6 +201,8 @@ export interface TextContext extends HookContext {
   readonly key?: string;
   /** In JSON, what names this string: its key, or for the value in a pair such as `{ name, value }`, that name. */
   readonly label?: string;
+  /** For a text that is whole before it is filtered, rather than streamed: its length before any filter. */
+  readonly length?: number;
 }
 
 /** Each method gives the text that may go out now. What a filter holds when a run fails or is cancelled is dropped. */

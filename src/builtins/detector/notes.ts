@@ -44,8 +44,16 @@ function ageLater(): void {
 export type Notebook = (text: string) => Notes;
 
 /** The notes of one user. If they were shared, how long an answer took could show what another has sent. */
-export function notebookOf({ tenant, user }: HookContext["auth"]): Notebook {
-  const owner = JSON.stringify([tenant, user]);
+export function notebookOf(auth: HookContext["auth"]): Notebook {
+  const notebook = notebooks.get(auth) ?? openNotebook(JSON.stringify([auth.tenant, auth.user]));
+  notebooks.set(auth, notebook);
+  return notebook;
+}
+
+/** A filter is opened for each string of a history, so the notebook is made once for a run. */
+const notebooks = new WeakMap<HookContext["auth"], Notebook>();
+
+function openNotebook(owner: string): Notebook {
   return (text) => {
     if (text.length > MAX_NOTED_LENGTH) return { text, values: new Map(), bytes: 0 };
     let texts = younger.get(owner);

@@ -1,6 +1,5 @@
-import { type Awaitable, createPacer, isHighSurrogate, type Pacer, type TextFilter } from "../../kit.ts";
+import { type Awaitable, isHighSurrogate, type Pacer, type TextFilter } from "../../kit.ts";
 import { type Match, SLICE_LENGTH } from "../detector/detector.ts";
-import { MAX_NOTED_LENGTH } from "../detector/notes.ts";
 import type { Scan } from "../detector/scan.ts";
 import type { SharedSecrets } from "./shared-secrets.ts";
 
@@ -108,47 +107,26 @@ export function createKeepingFilter(
   };
 }
 
-/**
- * Gathers a text and gives it to `filterWhole`, which may have met it before. One that is too long for that, or that
- * `filterWhole` leaves, goes through the filter that `stream` makes.
- */
-export function createWholeFilter(
-  stream: () => TextFilter,
-  signal: AbortSignal,
-  filterWhole: (text: string, pace: Pacer) => Awaitable<string> | undefined,
-): TextFilter {
+/** Gathers a text for `filterWhole`. It is not `sliceable`, since joining the slices again would copy all of it. */
+export function createWholeFilter(filterWhole: (text: string) => Awaitable<string>): TextFilter {
   let whole = "";
-  let streaming: TextFilter | undefined;
-  // A text that comes after an abort, such as a last tool's result, is still filtered.
-  const pacer = () => createPacer(signal.aborted ? undefined : signal);
-
-  async function catchUp(filter: TextFilter): Promise<string> {
-    const pace = pacer();
-    let output = "";
-    for (let at = 0; at < whole.length; at += SLICE_LENGTH) {
-      output += await filter.push(whole.slice(at, at + SLICE_LENGTH));
-      await pace();
-    }
-    return output;
-  }
-
   return {
-    sliceable: true,
     push(text) {
-      if (streaming) return streaming.push(text);
       whole += text;
-      if (whole.length <= MAX_NOTED_LENGTH) return "";
-      streaming = stream();
-      return catchUp(streaming);
+      return "";
     },
-    flush() {
-      if (streaming) return streaming.flush();
-      const filtered = filterWhole(whole, pacer());
-      if (filtered !== undefined) return filtered;
-      const filter = stream();
-      return catchUp(filter).then(async (output) => output + (await filter.flush()));
-    },
+    flush: () => filterWhole(whole),
   };
+}
+
+/** What a streaming filter makes of a whole text. */
+export async function pushInSlices(filter: TextFilter, text: string, pace: Pacer): Promise<string> {
+  let output = "";
+  for (let at = 0; at < text.length; at += SLICE_LENGTH) {
+    output += await filter.push(text.slice(at, at + SLICE_LENGTH));
+    await pace();
+  }
+  return output + (await filter.flush());
 }
 
 /** A whole text with its matches replaced, except for those that `keeps` accepts. */

@@ -1,5 +1,13 @@
 import * as z from "zod";
-import { type Channel, ConfigError, type Hook, type HookContext, parseOptions, type TextSpan } from "../../kit.ts";
+import {
+  type Channel,
+  ConfigError,
+  createPacer,
+  type Hook,
+  type HookContext,
+  parseOptions,
+  type TextSpan,
+} from "../../kit.ts";
 import {
   createDetector,
   DEFAULT_MAX_HOLD,
@@ -8,9 +16,16 @@ import {
   type Match,
   type Preset,
 } from "../detector/detector.ts";
-import { notebookOf } from "../detector/notes.ts";
+import { MAX_NOTED_LENGTH, notebookOf } from "../detector/notes.ts";
 import { Channels } from "../text-options.ts";
-import { createFilter, createKeepingFilter, createWholeFilter, type Replace, replaceMatches } from "./filter.ts";
+import {
+  createFilter,
+  createKeepingFilter,
+  createWholeFilter,
+  pushInSlices,
+  type Replace,
+  replaceMatches,
+} from "./filter.ts";
 import type { SentText } from "./sent-text.ts";
 import { SharedSecrets } from "./shared-secrets.ts";
 
@@ -100,11 +115,14 @@ export function redact(options: RedactOptions = {}): Hook {
         keepSent
           ? createKeepingFilter(detector.scan(label), sharedNow, replace, (match) => wasSent(match, ctx))
           : createFilter(detector.scan(label), sharedNow, replace);
-      if (!RESENT.includes(ctx.channel) || !ctx.auth) return stream();
+      if (ctx.length === undefined || ctx.length > MAX_NOTED_LENGTH) return stream();
 
-      return createWholeFilter(stream, ctx.signal, (text, pace) => {
-        // What is noted of a text is only what the rules find.
-        if (sharedNow()) return undefined;
+      // A whole text may have been met before, as most of a client's history has.
+      return createWholeFilter((text) => {
+        // One that comes after an abort, such as its reason, is still filtered.
+        const pace = createPacer(ctx.signal.aborted ? undefined : ctx.signal);
+        // The notes have only what the rules find.
+        if (sharedNow()) return pushInSlices(stream(), text, pace);
         const keeps = keepSent ? (match: string) => wasSent(match, ctx, text) : undefined;
         const replaceAll = (matches: readonly Match[]) =>
           matches.length === 0 ? text : replaceMatches(text, matches, replace, keeps, pace);
@@ -114,9 +132,6 @@ export function redact(options: RedactOptions = {}): Hook {
     },
   };
 }
-
-/** The channels of a client's history. Their texts are whole before they are filtered, and come again with each turn. */
-const RESENT: readonly Channel[] = ["input", "toolInput", "toolOutput"];
 
 /** By a request's `ctx.sentTexts()`, so that its filters share what they have looked up. */
 const sentByRequest = new WeakMap<readonly string[], SentText>();
