@@ -129,7 +129,7 @@ function flush(pipeline: Pipeline, released: string, from = 0): Awaitable<string
   return andThen(stage.handler.call(stage.filter, stage.filter.flush), (returned) => {
     const rest = accept(stage, "", returned);
     if (stage.unreleased) stage.handler.trace.rewrites++;
-    return andThen(pushText(pipeline, rest, from + 1), (out) => flush(pipeline, released + out, from + 1));
+    return andThen(pushText(pipeline, rest, from + 1), (out) => flush(pipeline, joined(released, out), from + 1));
   });
 }
 
@@ -137,12 +137,17 @@ function flush(pipeline: Pipeline, released: string, from = 0): Awaitable<string
 function accept(stage: Stage, pushed: string, returned: unknown): string {
   if (typeof returned !== "string") throw stage.handler.invalid();
   if (stage.unreleased === null || (stage.unreleased === "" && returned === pushed)) return returned;
-  const unreleased = stage.unreleased + pushed;
+  const unreleased = joined(stage.unreleased, pushed);
   if (returned === "") stage.unreleased = unreleased;
   else if (returned === unreleased) stage.unreleased = "";
   else stage.unreleased = unreleased.startsWith(returned) ? unreleased.slice(returned.length) : null;
   if (stage.unreleased === null) stage.handler.trace.rewrites++;
   return returned;
+}
+
+/** Bun makes a new string even of a text and an empty one, and copies all of it when that is compared or hashed. */
+function joined(first: string, second: string): string {
+  return first === "" ? second : second === "" ? first : first + second;
 }
 
 function isFilter(value: unknown): value is TextFilter {

@@ -58,7 +58,6 @@ export const SLICE_LENGTH = 4096;
 
 /** The presets that found nothing in a text. Without this, `mask` would read it again with the rules that `redact` has. */
 const cleanOf = new NoteKind<readonly Preset[]>();
-const NO_MATCHES: readonly Match[] = [];
 const MATCH_BYTES = 160;
 
 const NO_VALUE = "expected a non-empty string; is an environment variable unset?";
@@ -111,23 +110,21 @@ export function createDetector(
 
   /** A scan with the rules that may find something in a text, and a function that ends it and notes what it found. */
   function begin(label: string | undefined, notes: Notes) {
-    const variant = variantOf(label);
     // What outgrows `maxHold` counts as a match, so under another limit the same rules may find more.
-    const cleanVariant = maxHold === DEFAULT_MAX_HOLD ? variant : `${maxHold}${variant}`;
-    const clean = cleanOf.get(notes, cleanVariant);
+    const isUsual = maxHold === DEFAULT_MAX_HOLD;
+    const clean = isUsual ? cleanOf.get(notes, endOf(label)) : undefined;
     const going = new Scan(searches(label, clean && presets.filter((preset) => !clean.includes(preset))), maxHold);
     const finish = (earlier: readonly Match[]) => {
       const matches = earlier.concat(going.end());
-      if (matches.length === 0 && !clean) cleanOf.set(notes, presets, 0, cleanVariant);
-      if (isRepeatable)
-        found.set(notes, matches.length > 0 ? matches : NO_MATCHES, MATCH_BYTES * matches.length, variant);
+      if (matches.length === 0 && isUsual && !clean) cleanOf.set(notes, presets, 0, endOf(label));
+      if (isRepeatable) found.set(notes, matches, MATCH_BYTES * matches.length, endOf(label));
       return matches;
     };
     return { going, finish };
   }
 
   function findShort(text: string, label: string | undefined, notes: Notes): readonly Match[] {
-    const noted = found.get(notes, variantOf(label));
+    const noted = found.get(notes, endOf(label));
     if (noted) return noted;
     const { going, finish } = begin(label, notes);
     return finish(going.push(text));
@@ -151,7 +148,7 @@ export function createDetector(
     findShort,
     findIn(text, label, notes, pace) {
       if (text.length <= SLICE_LENGTH) return findShort(text, label, notes);
-      return found.get(notes, variantOf(label)) ?? findLong(text, label, notes, pace);
+      return found.get(notes, endOf(label)) ?? findLong(text, label, notes, pace);
     },
     rules() {
       // Of two rules with one id, the first listed gives the name.
@@ -170,8 +167,8 @@ export function createDetector(
   };
 }
 
-function variantOf(label: string | undefined): string {
-  return label === undefined ? "" : `:${label.slice(-MAX_LABEL_LENGTH)}`;
+function endOf(label: string | undefined): string | undefined {
+  return label !== undefined && label.length > MAX_LABEL_LENGTH ? label.slice(-MAX_LABEL_LENGTH) : label;
 }
 
 /** The quotes keep a value such as `email` apart from the rule of that name. */

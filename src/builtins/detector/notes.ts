@@ -12,11 +12,13 @@ export const MAX_NOTED_LENGTH: number = 2 ** 20;
 /** About what the engine spends on a text's entry, and on each note besides its value. */
 const ENTRY_BYTES = 256;
 const NOTE_BYTES = 96;
+/** A text such as `1` may stand under any number of labels. Past this many notes, the oldest is dropped. */
+const MAX_NOTES = 16;
 
 /** All that is noted of one text. */
 export interface Notes {
   readonly text: string;
-  readonly values: Map<string, unknown>;
+  readonly list: { readonly kind: object; readonly label: string | undefined; value: unknown }[];
   bytes: number;
 }
 
@@ -55,16 +57,11 @@ const notebooks = new WeakMap<HookContext["auth"], Notebook>();
 
 function openNotebook(owner: string): Notebook {
   return (text) => {
-    if (text.length > MAX_NOTED_LENGTH) return { text, values: new Map(), bytes: 0 };
+    if (text.length > MAX_NOTED_LENGTH) return { text, list: [], bytes: 0 };
     let texts = younger.get(owner);
     let notes = texts?.get(text);
     if (notes) return notes;
-    // The text may be a slice of a far longer one, which must not be kept alive with it, so it is copied.
-    notes = older.get(owner)?.get(text) ?? {
-      text: ` ${text}`.slice(1),
-      values: new Map(),
-      bytes: ENTRY_BYTES + 2 * text.length,
-    };
+    notes = older.get(owner)?.get(text) ?? { text: copyOf(text), list: [], bytes: ENTRY_BYTES + 2 * text.length };
     if (!texts) {
       texts = new Map();
       younger.set(owner, texts);
@@ -82,22 +79,30 @@ function spend(bytes: number): void {
   if (youngerBytes > GENERATION_BYTES) age();
 }
 
-let kinds = 0;
-
-/** One kind of note. A text may have several of a kind, each under its own `variant`. */
+/** One kind of note. A text may have one of a kind for each label that it stands under. */
 export class NoteKind<T> {
-  readonly #id = `${++kinds} `;
-
-  get(notes: Notes, variant = ""): T | undefined {
-    return notes.values.get(this.#id + variant) as T | undefined;
+  get(notes: Notes, label?: string): T | undefined {
+    return this.#find(notes, label)?.value as T | undefined;
   }
 
   /** `bytes` is about the size of `value`. */
-  set(notes: Notes, value: T, bytes: number, variant = ""): T {
-    const size = NOTE_BYTES + 2 * variant.length + bytes;
-    notes.values.set(this.#id + variant, value);
+  set(notes: Notes, value: T, bytes: number, label?: string): T {
+    const note = this.#find(notes, label);
+    if (note) note.value = value;
+    else if (notes.list.push({ kind: this, label: label && copyOf(label), value }) > MAX_NOTES) notes.list.shift();
+    const size = NOTE_BYTES + 2 * (label?.length ?? 0) + bytes;
     notes.bytes += size;
     spend(size);
     return value;
   }
+
+  #find({ list }: Notes, label: string | undefined): Notes["list"][number] | undefined {
+    for (const note of list) if (note.kind === this && note.label === label) return note;
+    return undefined;
+  }
+}
+
+/** A text may be a slice of a far longer one, which must not be kept alive with it. */
+function copyOf(text: string): string {
+  return ` ${text}`.slice(1);
 }

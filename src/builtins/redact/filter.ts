@@ -112,7 +112,8 @@ export function createWholeFilter(filterWhole: (text: string) => Awaitable<strin
   let whole = "";
   return {
     push(text) {
-      whole += text;
+      // Joining a text to an empty one would copy it too.
+      whole = whole === "" ? text : whole + text;
       return "";
     },
     flush: () => filterWhole(whole),
