@@ -21,7 +21,7 @@ async function client(hooks: Hook[]) {
   return async (texts: string[], { user = "ann", ...more } = {}) => {
     const { body } = await server.as(user).run({ input: texts.map((content) => ({ role: "user", content })), ...more });
     const sent = server.model.requests.at(-1).messages.map(({ content }) => content);
-    const { items } = await server.as(user).get(`/v1/threads/${body.threadId}`);
+    const { data: items } = await server.as(user).get(`/v1/threads/${body.threadId}/items`);
     return { sent, plain: sent.map(untagged), stored: items.map(({ text }) => text) };
   };
 }
