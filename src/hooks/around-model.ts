@@ -351,16 +351,8 @@ function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown):
   function check(message: ModelMessage, i: number): ModelMessage {
     // A valid message stays valid with another text, which is all that most hooks change.
     const facing = given.messages[i];
-    if (
-      facing &&
-      facing.role !== "tool" &&
-      !facing.toolCalls &&
-      message.role !== "tool" &&
-      typeof message.content === "string"
-    ) {
-      const reworded = { ...facing, content: message.content };
-      if (sameJson(reworded, message)) return reworded;
-    }
+    const reworded = facing && withTextOf(facing, message);
+    if (reworded && sameJson(reworded, message)) return reworded;
     const { data, error } = Message.safeParse(message);
     if (data) return data;
     throw new WrongRequest(error.issues, ["messages", i]);
@@ -378,6 +370,15 @@ function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown):
   const hasSameRest = yield* sameInSteps(restOf(given), restOf(request));
   if (!isSame || !hasSameRest || tools !== given.tools) handler.trace.rewrites++;
   return { ...request, messages, tools, signal, maxFrameBytes };
+}
+
+/** A message with the text of another, if that has one. One with calls has more to check. */
+function withTextOf(message: ModelMessage, other: ModelMessage): ModelMessage | undefined {
+  if (message.role === "tool") {
+    return other.role === "tool" && typeof other.output === "string" ? { ...message, output: other.output } : undefined;
+  }
+  const isText = !message.toolCalls && other.role !== "tool" && typeof other.content === "string";
+  return isText ? { ...message, content: other.content } : undefined;
 }
 
 /**

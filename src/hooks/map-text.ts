@@ -3,7 +3,7 @@ import type { MessageFile } from "../schema/files.ts";
 import { fileKind } from "../schema/files.ts";
 import { type Json, type JsonObject, setKey } from "../schema/json.ts";
 import type { Message } from "../schema/messages.ts";
-import { type Awaitable, andThen, isPromise } from "../util/async.ts";
+import { type Awaitable, isPromise } from "../util/async.ts";
 import { base64ToTextInSteps, textToBase64InSteps } from "../util/large-text.ts";
 import type { Pacer } from "../util/pace.ts";
 import { createPacer, inSlices } from "../util/pace.ts";
@@ -33,23 +33,9 @@ export async function mapRequestText(
     return rewritten === text ? mapped : { ...mapped, data: await inSlices(textToBase64InSteps(rewritten)) };
   }
 
-  async function mapMessage(message: Message): Promise<Message> {
-    const mapped = { ...message };
-    if (mapped.role === "tool") mapped.output = await map(mapped.output);
-    else {
-      if (mapped.reasoning) mapped.reasoning = await map(mapped.reasoning);
-      mapped.content = await map(mapped.content);
-      if (mapped.toolCalls) {
-        mapped.toolCalls = await inOrder(mapped.toolCalls, async (call) => ({ ...call, input: await map(call.input) }));
-      }
-    }
-    if (mapped.files) mapped.files = await inOrder(mapped.files, mapFile);
-    return mapped;
-  }
-
   const { settings, output } = request;
   const mapped = { ...request, instructions: await map(request.instructions) };
-  mapped.messages = await inOrder(request.messages, mapMessage);
+  mapped.messages = await runWalk(walkMessages(request.messages, rewrite, pace, mapFile));
   if (settings.stopSequences) mapped.settings = { ...settings, stopSequences: await map(settings.stopSequences) };
   if (request.embeddingFields) mapped.embeddingFields = await map(request.embeddingFields);
   if (output) {
@@ -58,6 +44,38 @@ export async function mapRequestText(
     mapped.output = { ...output, schema: (await mapJson(output.schema, rewriteData, pace)) as JsonObject };
   }
   return mapped;
+}
+
+/** A history has hundreds of texts, so there is a promise only for a rewrite that gives one, a turn or a file. */
+function* walkMessages(
+  messages: readonly Message[],
+  rewrite: Rewrite,
+  pace: Pacer,
+  mapFile: (file: MessageFile) => Promise<MessageFile>,
+): Walk<Message[]> {
+  const all: Message[] = [];
+  for (const message of messages) {
+    const mapped = { ...message };
+    if (mapped.role === "tool") {
+      const output = mapJson(mapped.output, rewrite, pace);
+      mapped.output = isPromise(output) ? yield output : output;
+    } else {
+      if (mapped.reasoning) {
+        const reasoning = mapString(mapped.reasoning, rewrite, pace);
+        mapped.reasoning = isPromise(reasoning) ? ((yield reasoning) as string) : reasoning;
+      }
+      const content = mapString(mapped.content, rewrite, pace);
+      mapped.content = isPromise(content) ? ((yield content) as string) : content;
+      mapped.toolCalls &&= mapped.toolCalls.map((call) => ({ ...call }));
+      for (const call of mapped.toolCalls ?? []) {
+        const input = mapJson(call.input, rewrite, pace);
+        call.input = isPromise(input) ? yield input : input;
+      }
+    }
+    mapped.files &&= (yield inOrder(mapped.files, mapFile)) as MessageFile[];
+    all.push(mapped);
+  }
+  return all;
 }
 
 /** A hook may have added the file, so its media type may have capitals or parameters. */
@@ -89,12 +107,15 @@ type Walk<T> = Generator<PromiseLike<unknown>, T, Json>;
 export function mapJson(root: Json, rewrite: Rewrite, pace: Pacer): Awaitable<Json> {
   if (typeof root === "string") return mapString(root, rewrite, pace);
   if (!isContainer(root)) return mapScalar(root, rewrite);
-  const steps = walk(root, rewrite, pace);
+  return runWalk(walk(root, rewrite, pace));
+}
+
+function runWalk<T>(steps: Walk<T>): Awaitable<T> {
   const step = steps.next();
   return step.done ? step.value : finishWalk(steps, step.value);
 }
 
-async function finishWalk(steps: Walk<Json>, pending: PromiseLike<unknown>): Promise<Json> {
+async function finishWalk<T>(steps: Walk<T>, pending: PromiseLike<unknown>): Promise<T> {
   let step = steps.next((await pending) as Json);
   while (!step.done) step = steps.next((await step.value) as Json);
   return step.value;
@@ -153,7 +174,11 @@ function mapScalar(value: Json, rewrite: Rewrite, key?: string, label?: string):
 /** Rewrites a string that stands by itself, as most of a request's do. */
 function mapString(text: string, rewrite: Rewrite, pace: Pacer): Awaitable<string> {
   const pending = rewrite(text, undefined, opensKey(text) ? KEY_LINE : undefined);
-  return andThen(pending, (rewritten) => pace()?.then(() => rewritten) ?? rewritten);
+  return isPromise(pending) ? pending.then((out) => afterTurn(out, pace)) : afterTurn(pending, pace);
+}
+
+function afterTurn(text: string, pace: Pacer): Awaitable<string> {
+  return pace()?.then(() => text) ?? text;
 }
 
 function isContainer(value: Json): value is Json[] | JsonObject {

@@ -397,12 +397,14 @@ export class Masker {
   /** Notes each mask of a request: for the reply, the trace and the memory. */
   async #record(passages: readonly Passage[], ctx: HookContext, pace: Pacer): Promise<Placeholders<Original>> {
     const originals = new Placeholders<Original>();
+    const { countMatch } = ctx;
     for (const { masks } of passages) {
       for (const mask of masks) {
         const { placeholder, rule } = mask.substitute;
         const earlier = originals.get(placeholder);
-        originals.set(placeholder, earlier ? joinOriginals(earlier, mask) : mask);
-        ctx.countMatch(rule);
+        const joined = earlier ? joinOriginals(earlier, mask) : mask;
+        if (joined !== earlier) originals.set(placeholder, joined);
+        countMatch(rule);
         for (const known of mask.sources) this.#memory.use(known);
         const turn = pace();
         if (turn) await turn;
@@ -425,8 +427,9 @@ export class Masker {
     let saves = 0;
     // A new spelling is about to be stored in the thread's history, so it must be remembered first. The more saves a
     // reply has needed, the more of its batches wait to share the next.
-    const release = (restored: ModelEvent[]) => {
-      if (held.length === 0 && !this.#memory.hasNews) return restored;
+    const release = (restored: ModelEvent[]) =>
+      held.length === 0 && !this.#memory.hasNews ? restored : releaseAfterSave(restored);
+    const releaseAfterSave = (restored: ModelEvent[]) => {
       if (held.push(restored) <= saves / SAVES_PER_HELD_BATCH && restored.at(-1)?.type !== "finish") return [];
       const events = held.flat();
       held = [];

@@ -49,6 +49,12 @@ export function restoreBatches(
   }
 
   return (batch) => {
+    // Nearly every batch is one more delta of the answer, with no placeholder in it.
+    const only = batch.length === 1 ? batch[0] : undefined;
+    if (only?.type === "text" && last === "text") {
+      const text = prose.text.push(only.text);
+      return text === "" ? [] : [text === only.text ? only : { type: "text", text }];
+    }
     const events: ModelEvent[] = [];
     for (const event of batch) {
       if (event.type === "text" || event.type === "reasoning") {
@@ -118,7 +124,6 @@ const SPELLING_IN_JSON = /(?:[\w<>&#;%]|\\\\|\\u00[2-7][\dA-Fa-f]){0,160}/y;
 const UNFINISHED_ESCAPE = /(?:\\(?:u[\dA-Fa-f]{0,3})?)?$/y;
 /** Enough of the text before a position to tell whether a word begins there. */
 const LOOK_BEHIND = 6;
-const MAX_PIECES = 64;
 
 /** Free-form input is one string of JSON. Its language is unknown, so a value goes into it exactly as it was found. */
 type Format = "prose" | "json" | "freeform";
@@ -131,8 +136,8 @@ class Restorer {
   readonly #isFreeform: boolean;
   readonly #nesting: JsonDepth | undefined;
   #held = "";
-  /** The last pieces of the text before `#held`. Few are ever looked at, so they are not joined until then. */
-  #behind: string[] = [];
+  /** The end of the text before `#held`: all of it, or `LOOK_BEHIND` characters at least. */
+  #behind = "";
 
   constructor(restoration: Restoration, starts: RegExp, format: Format) {
     this.#restoration = restoration;
@@ -143,13 +148,22 @@ class Restorer {
   }
 
   push(delta: string): string {
-    return this.#restore(this.#held + delta, true);
+    if (this.#held !== "") return this.#restore(this.#held + delta, true);
+    this.#starts.lastIndex = 0;
+    if (this.#starts.test(delta)) return this.#restore(delta, true);
+    this.#nesting?.read(delta);
+    this.#pass(delta);
+    return delta;
   }
 
   flush(): string {
     const rest = this.#held && this.#restore(this.#held, false);
-    this.#behind = [];
+    this.#behind = "";
     return rest;
+  }
+
+  #pass(text: string): void {
+    this.#behind = text.length >= LOOK_BEHIND ? text : this.#behind.slice(-LOOK_BEHIND) + text;
   }
 
   #restore(text: string, isOpen: boolean): string {
@@ -174,8 +188,7 @@ class Restorer {
     }
     const rest = text.slice(from, to);
     this.#nesting?.read(rest);
-    if (this.#behind.length > MAX_PIECES) this.#behind = this.#behind.slice(-LOOK_BEHIND);
-    if (to > 0) this.#behind.push(text.slice(0, to));
+    this.#pass(text.slice(0, to));
     this.#held = text.slice(to);
     return output + rest;
   }
@@ -196,7 +209,7 @@ class Restorer {
 
   #beginsWord(text: string, at: number): boolean {
     if (at >= LOOK_BEHIND || text.startsWith(" ")) return beginsWord(text, at);
-    const behind = this.#behind.slice(-LOOK_BEHIND).join("");
+    const behind = this.#behind.slice(-LOOK_BEHIND);
     return beginsWord(behind + text, behind.length + at);
   }
 

@@ -1,17 +1,21 @@
-import { type Awaitable, isHighSurrogate, type Pacer, type TextFilter } from "../../kit.ts";
+import { type Awaitable, isHighSurrogate, type Pacer, type Secret, type TextFilter } from "../../kit.ts";
 import { type Match, SLICE_LENGTH } from "../detector/detector.ts";
 import type { Scan } from "../detector/scan.ts";
 import type { SharedSecrets } from "./shared-secrets.ts";
 
-/** Gives the run's shared secrets as they are at the time, if it has any. */
-type SharedNow = () => SharedSecrets | undefined;
+/** A run's `ctx.secrets`, as one `redact` sees them. */
+export interface SharedSource {
+  readonly list: readonly Secret[];
+  /** Gives those that it has a rule for, if there are any by now. */
+  now(): SharedSecrets | undefined;
+}
 
 /** Gives what goes out in place of a match. */
 export type Replace = (match: Pick<Match, "rule" | "quoted">) => string;
 
 /** Replaces what `scan` finds. What goes out is the text before anything that could still become a match. */
-export function createFilter(scan: Scan, sharedNow: SharedNow, replace: Replace): TextFilter {
-  const searchShared = createSharedSearch(scan, sharedNow);
+export function createFilter(scan: Scan, source: SharedSource, replace: Replace): TextFilter {
+  const searchShared = createSharedSearch(scan, source);
   /** The end of the text so far, which has been neither released nor replaced. */
   let held = "";
 
@@ -56,11 +60,11 @@ export function createFilter(scan: Scan, sharedNow: SharedNow, replace: Replace)
  */
 export function createKeepingFilter(
   scan: Scan,
-  sharedNow: SharedNow,
+  source: SharedSource,
   replace: Replace,
   keeps: (match: string) => Promise<boolean>,
 ): TextFilter {
-  const searchShared = createSharedSearch(scan, sharedNow);
+  const searchShared = createSharedSearch(scan, source);
   let held = "";
   let growing: Match | undefined;
 
@@ -163,14 +167,17 @@ const LOOK_BEHIND = 6;
  * Gives a function that adds the shared secrets in the next piece of text to the scan's matches, and gives the position
  * from which one may yet begin. `held` is the text before that piece which has not gone out.
  */
-function createSharedSearch(scan: Scan, sharedNow: SharedNow): (text: string, held: string, isOpen: boolean) => number {
+function createSharedSearch(scan: Scan, source: SharedSource): (text: string, held: string, isOpen: boolean) => number {
   /** The end of the text so far, and how much of it is still to be searched. */
   let tail = "";
   let unsearched = 0;
+  const { list } = source;
+  let listed = 0;
+  let shared: SharedSecrets | undefined;
   let sharedSize = 0;
 
   return (text, held, isOpen) => {
-    const shared = sharedNow();
+    if (list.length > listed) [listed, shared] = [list.length, source.now()];
     if (!shared) return Infinity;
     // A secret that has just been added may begin in text that is still held.
     if (shared.size !== sharedSize) unsearched = Math.max(unsearched, held.length);
@@ -178,10 +185,14 @@ function createSharedSearch(scan: Scan, sharedNow: SharedNow): (text: string, he
     sharedSize = shared.size;
     const all = tail + text;
     const base = scan.length - tail.length;
-    const add = (rule: string, start: number, end: number) => scan.add(rule, base + start, base + end);
-    const undecided = shared.search(all, tail.length - unsearched, isOpen, add);
+    const undecided = shared.search(all, tail.length - unsearched, isOpen, addTo(scan, base));
     tail = all.slice(Math.max(undecided - LOOK_BEHIND, 0));
     unsearched = all.length - undecided;
     return base + undecided;
   };
+}
+
+/** A closure in the function above would be paid for by every delta, though few runs have shared secrets. */
+function addTo(scan: Scan, base: number): (rule: string, start: number, end: number) => void {
+  return (rule, start, end) => scan.add(rule, base + start, base + end);
 }

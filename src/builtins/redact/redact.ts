@@ -6,11 +6,13 @@ import {
   type Hook,
   type HookContext,
   parseOptions,
+  type Secret,
   type TextSpan,
 } from "../../kit.ts";
 import {
   createDetector,
   DEFAULT_MAX_HOLD,
+  type Detector,
   type DetectorOptions,
   detectorShape,
   type Match,
@@ -25,6 +27,7 @@ import {
   pushInSlices,
   type Replace,
   replaceMatches,
+  type SharedSource,
 } from "./filter.ts";
 import type { SentText } from "./sent-text.ts";
 import { SharedSecrets } from "./shared-secrets.ts";
@@ -76,20 +79,13 @@ export function redact(options: RedactOptions = {}): Hook {
   if (chosen.length + own === 0) throw new ConfigError("redact(): name at least one preset, pattern or value");
   const detector = createDetector({ presets: chosen, patterns, values }, "redact()", maxHold);
 
-  const byRun = new WeakMap<HookContext["secrets"], SharedSecrets>();
-  /** Gives a function for the run's secrets as they are at the time, if there are any that this hook has a rule for. */
-  function sharedIn({ secrets }: HookContext): () => SharedSecrets | undefined {
-    let shared: SharedSecrets | undefined;
-    return () => {
-      // A test may open a filter with a context that has only a channel.
-      if (!secrets?.list.length) return undefined;
-      if (!shared) {
-        shared = byRun.get(secrets) ?? new SharedSecrets(detector.rules());
-        byRun.set(secrets, shared);
-      }
-      shared.update(secrets.list);
-      return shared.size > 0 ? shared : undefined;
-    };
+  const byRun = new WeakMap<HookContext["secrets"], SharedSource>();
+  function sharedIn({ secrets }: HookContext): SharedSource {
+    // A test may open a filter with a context that has only a channel.
+    if (!secrets) return { list: [], now: () => undefined };
+    const source = byRun.get(secrets) ?? openShared(secrets.list, detector);
+    byRun.set(secrets, source);
+    return source;
   }
 
   return {
@@ -97,8 +93,9 @@ export function redact(options: RedactOptions = {}): Hook {
     presets: chosen,
     findSecrets(text, ctx) {
       const spans: TextSpan[] = detector.find(text);
-      const sharedNow = sharedIn(ctx);
-      sharedNow()?.search(text, 0, false, (_rule, start, end) => spans.push({ start, end }));
+      sharedIn(ctx)
+        .now()
+        ?.search(text, 0, false, (_rule, start, end) => spans.push({ start, end }));
       return spans;
     },
     onText(ctx) {
@@ -110,11 +107,11 @@ export function redact(options: RedactOptions = {}): Hook {
         return quoted ? JSON.stringify(text) : text;
       };
       const label = ctx.label ?? ctx.key;
-      const sharedNow = sharedIn(ctx);
+      const shared = sharedIn(ctx);
       const stream = () =>
         keepSent
-          ? createKeepingFilter(detector.scan(label), sharedNow, replace, (match) => wasSent(match, ctx))
-          : createFilter(detector.scan(label), sharedNow, replace);
+          ? createKeepingFilter(detector.scan(label), shared, replace, (match) => wasSent(match, ctx))
+          : createFilter(detector.scan(label), shared, replace);
       if (ctx.length === undefined || ctx.length > MAX_NOTED_LENGTH) return stream();
 
       // A whole text may have been met before, as most of a client's history has.
@@ -122,13 +119,26 @@ export function redact(options: RedactOptions = {}): Hook {
         // One that comes after an abort, such as its reason, is still filtered.
         const pace = createPacer(ctx.signal.aborted ? undefined : ctx.signal);
         // The notes have only what the rules find.
-        if (sharedNow()) return pushInSlices(stream(), text, pace);
+        if (shared.now()) return pushInSlices(stream(), text, pace);
         const keeps = keepSent ? (match: string) => wasSent(match, ctx, text) : undefined;
         const replaceAll = (matches: readonly Match[]) =>
           matches.length === 0 ? text : replaceMatches(text, matches, replace, keeps, pace);
         const matches = detector.findIn(text, label, notebookOf(ctx.auth)(text), pace);
         return matches instanceof Promise ? matches.then(replaceAll) : replaceAll(matches);
       });
+    },
+  };
+}
+
+function openShared(list: readonly Secret[], detector: Detector): SharedSource {
+  let shared: SharedSecrets | undefined;
+  return {
+    list,
+    now() {
+      if (list.length === 0) return undefined;
+      shared ??= new SharedSecrets(detector.rules());
+      shared.update(list);
+      return shared.size > 0 ? shared : undefined;
     },
   };
 }
