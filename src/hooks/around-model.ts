@@ -322,8 +322,8 @@ function whenReady(pending: Promise<Batches>): Batches {
 }
 
 /** The hook's own copy, so that an edit in place counts only if it is passed to `next`. */
-function* copyRequest({ messages, ...rest }: ModelRequest): Steps<ModelRequest> {
-  return { ...(yield* copyInSteps(rest)), messages: yield* copiesForHook(messages) };
+function* copyRequest({ messages, signal, ...rest }: ModelRequest): Steps<ModelRequest> {
+  return { ...(yield* copyInSteps(rest)), signal, messages: yield* copiesForHook(messages) };
 }
 
 class WrongRequest {

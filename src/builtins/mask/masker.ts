@@ -65,6 +65,8 @@ let sets = 0;
 /** Where the values of the last set that a text was searched for stand in it. */
 const searches = new NoteKind<{ set: number; spans: readonly TextSpan[] }>();
 const SPAN_BYTES = 48;
+/** A longer list could not be read back in one piece. */
+const MAX_NOTED_SPANS = 1024;
 
 /**
  * Masks the requests of one run, and restores the replies. A request is read twice: first to find values in the texts
@@ -350,8 +352,7 @@ export class Masker {
 
   async #search({ text, notes }: Passage, set: number | undefined, pace: Pacer): Promise<Occurrence[]> {
     const occurrences = await this.#known.find(text, pace);
-    // Reading a long list back would itself have to be sliced.
-    if (set !== undefined && occurrences.length <= SLICE_LENGTH) {
+    if (set !== undefined && occurrences.length <= MAX_NOTED_SPANS) {
       const spans = occurrences.map(({ start, end }) => ({ start, end }));
       searches.set(notes, { set, spans }, SPAN_BYTES * spans.length);
     }
@@ -389,9 +390,8 @@ export class Masker {
       if (turn) await turn;
     }
     masked += text.slice(at);
-    const escaped = masks.filter(({ value }) => value.includes("\\"));
-    if (escaped.length > 0) await placeInJson(masked, escaped, pace);
     Object.assign(passage, { masked, masks });
+    if (masks.some(isEscaped)) await recallPlaces(passage, pace);
   }
 
   /** Notes each mask of a request: for the reply, the trace and the memory. */
@@ -502,6 +502,27 @@ function restoredForms(value: string): Iterable<[string, Escaping | undefined]> 
 function longLines(value: string): string[] {
   const lines = value.includes("\n") ? value.split("\n").map((line) => line.trim()) : [];
   return lines.filter((line) => line.length >= MIN_LENGTH_INSIDE_A_WORD);
+}
+
+const isEscaped = ({ value }: Mask): boolean => value.includes("\\");
+
+/** The places of a text's masks, for as long as it has the same ones. */
+const placings = new NoteKind<{ layout: string; places: readonly (readonly JsonPlace[])[] }>();
+/** A place's context keeps alive the slice that it was cut from. */
+const PLACE_BYTES = 2 * SLICE_LENGTH;
+
+/** Gives the masks of a passage their places in JSON. Finding them reads all of the text, so they are noted. */
+async function recallPlaces({ notes, masked, masks }: Passage, pace: Pacer): Promise<void> {
+  const escaped = masks.filter(isEscaped);
+  if (masks.length > MAX_NOTED_SPANS) return placeInJson(masked, escaped, pace);
+  const layout = masks.map(({ at, value, substitute }) => `${at} ${value.length}${substitute.placeholder}`).join();
+  const noted = placings.get(notes);
+  if (noted?.layout === layout) for (const [i, mask] of escaped.entries()) mask.places.push(...(noted.places[i] ?? []));
+  else {
+    await placeInJson(masked, escaped, pace);
+    const places = escaped.map((mask) => mask.places);
+    placings.set(notes, { layout, places }, 2 * layout.length + PLACE_BYTES * places.length);
+  }
 }
 
 /** Notes how deep in JSON text each value with a backslash stands. It reads the masked text, as the model does. */

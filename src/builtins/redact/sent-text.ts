@@ -86,6 +86,8 @@ const HTML_ENTITIES: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot
 /** The spellings in which a value may have been sent, given that the reply may have escaped it, or `mask` for it. */
 function* formsOf(value: string): Iterable<string> {
   yield value;
+  // Respelling cannot be sliced. A match this long is still left if it was sent as it is, or each of its lines was.
+  if (value.length > SLICE_LENGTH) return;
   const plains = new Set<string>();
   for (let depth = 0; depth <= MAX_JSON_DEPTH; depth++) {
     const plain = unescapeJson(value, depth);

@@ -152,6 +152,24 @@ test("a file from a result that continues a paused run is saved exactly", async 
   expect(JSON.parse(second.body.choices[0].message.tool_calls[0].function.arguments)).toEqual({ content: FILE });
 });
 
+test("a file in JSON text is saved exactly each time that it is sent", async () => {
+  const server = await serveScript(
+    ({ messages }) => calling("save", { content: JSON.parse(messages.at(-1).output).output }),
+    { accepts, hooks: [mask({ spread: "strong" }), keeping()] },
+  );
+  const messages = [
+    { role: "user", content: "Copy it" },
+    { role: "assistant", content: [{ type: "tool_use", id: "t1", name: "cat", input: {} }] },
+    { role: "user", content: [{ type: "tool_result", tool_use_id: "t1", content: JSON.stringify({ output: FILE }) }] },
+  ];
+  const tools = ["cat", "save"].map((name) => ({ name, input_schema: { type: "object" } }));
+  for (let time = 0; time < 2; time++) {
+    const { body } = await server.post("/v1/messages", { model: "main", max_tokens: 99, tools, messages });
+    expect(body.content.at(-1).input).toEqual({ content: FILE });
+  }
+  expect(JSON.stringify(server.model.requests)).not.toMatch(/Zz81kq|ghp_|MIIE/);
+});
+
 test("a transcript has it, but stored history was not sent", async () => {
   const server = await serveScript(() => MINE, { accepts, hooks: [keeping()] });
   const { body } = await server.run({ threadId: "t", input: MINE });
