@@ -120,14 +120,7 @@ export class Masker {
     await mapRequestText(request, collect, pace);
     const unscanned = new Set(passages.filter(({ matches }) => !matches));
     await this.#detect(unscanned, ctx, pace);
-    for (const passage of unscanned) {
-      const finding = this.#settings.detector.findIn(passage.text, passage.label, passage.notes, pace);
-      const found = finding instanceof Promise ? await finding : finding;
-      if (found.length > 0 || this.#detected.get(passage.text)?.length) await this.#scan(passage, found, pace);
-      else passage.matches = [];
-      const turn = pace();
-      if (turn) await turn;
-    }
+    await this.#scanAll(unscanned, pace);
     await this.#renderAll(passages, pace);
 
     const originals = await this.#record(passages, ctx, pace);
@@ -222,6 +215,17 @@ export class Masker {
       if (turn) await turn;
     }
     return kept;
+  }
+
+  async #scanAll(unscanned: Iterable<Passage>, pace: Pacer): Promise<void> {
+    for (const passage of unscanned) {
+      const finding = this.#settings.detector.findIn(passage.text, passage.label, passage.notes, pace);
+      const found = finding instanceof Promise ? await finding : finding;
+      if (found.length > 0 || this.#detected.get(passage.text)?.length) await this.#scan(passage, found, pace);
+      else passage.matches = [];
+      const turn = pace();
+      if (turn) await turn;
+    }
   }
 
   async #scan(passage: Passage, found: readonly Match[], pace: Pacer): Promise<void> {
