@@ -1,3 +1,4 @@
+import type * as z from "zod";
 import type { ModelEvent, ModelMessage, ModelRequest } from "../models/model.ts";
 import { ModelError } from "../models/model.ts";
 import { isRecord, sameJson } from "../schema/json.ts";
@@ -337,12 +338,10 @@ class WrongRequest {
 /** Validates what a hook passed to `next`. What it left unchanged is the original again, so that caches still hit. */
 function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown): Steps<ModelRequest> {
   if (changed === given) return given;
-  // The messages are checked below, and only those that have changed. Here they would only make the request heavy.
   const list = isRecord(changed) && Array.isArray(changed.messages) ? (changed.messages as ModelMessage[]) : undefined;
-  const parsed = yield* safeParseInSteps(
-    verdicts.modelRequest,
-    list ? { ...(changed as object), messages: [] } : changed,
-  );
+  const parsed = yield* list
+    ? parseRest(given, changed as ModelRequest)
+    : safeParseInSteps(verdicts.modelRequest, changed);
   if (!parsed.success || !list) throw new WrongRequest(parsed.error?.issues ?? []);
   const { signal = given.signal, maxFrameBytes = given.maxFrameBytes, ...request } = parsed.data;
   if (given.embeddingFields) request.embeddingFields ??= given.embeddingFields;
@@ -370,6 +369,16 @@ function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown):
   const hasSameRest = yield* sameInSteps(restOf(given), restOf(request));
   if (!isSame || !hasSameRest || tools !== given.tools) handler.trace.rewrites++;
   return { ...request, messages, tools, signal, maxFrameBytes };
+}
+
+type ParsedRequest = z.ZodSafeParseResult<z.output<typeof verdicts.modelRequest>>;
+
+/** Validates all of a request but its messages. Most hooks leave that as it was, and comparing is cheaper. */
+function* parseRest(given: ModelRequest, changed: ModelRequest): Steps<ParsedRequest> {
+  const restOf = (request: ModelRequest) => ({ ...request, messages: null, signal: null });
+  const isSame = changed.signal === given.signal && (yield* sameInSteps(restOf(given), restOf(changed)));
+  if (isSame) return { success: true, data: given } as ParsedRequest;
+  return yield* safeParseInSteps(verdicts.modelRequest, { ...changed, messages: [] });
 }
 
 /** A message with the text of another, if that has one. One with calls has more to check. */

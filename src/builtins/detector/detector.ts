@@ -58,6 +58,7 @@ export const SLICE_LENGTH = 4096;
 
 /** The presets that found nothing in a text. Without this, `mask` would read it again with the rules that `redact` has. */
 const cleanOf = new NoteKind<readonly Preset[]>();
+const NO_PRESETS: readonly Preset[] = [];
 const MATCH_BYTES = 160;
 
 const NO_VALUE = "expected a non-empty string; is an environment variable unset?";
@@ -102,7 +103,21 @@ export function createDetector(
     return [...presetSearches(chosen, label.slice(-MAX_LABEL_LENGTH)), ...built.plain, ...built.alone, ...framed];
   }
 
-  const scan = (label?: string) => new Scan(searches(label), maxHold);
+  /** For a text with no label, as most are, by the presets that are known to find nothing in it. */
+  const unlabelled = new WeakMap<readonly Preset[], Search[]>();
+
+  function searchesLeft(label: string | undefined, clean: readonly Preset[] = NO_PRESETS): Search[] {
+    let left = label === undefined ? unlabelled.get(clean) : undefined;
+    if (left) return left;
+    left = searches(
+      label,
+      presets.filter((preset) => !clean.includes(preset)),
+    );
+    if (label === undefined) unlabelled.set(clean, left);
+    return left;
+  }
+
+  const scan = (label?: string) => new Scan(searchesLeft(label), maxHold);
 
   // A user's `verify` may judge the same text otherwise the next time.
   const isRepeatable = patterns.every((entry) => entry instanceof RegExp || !entry.verify);
@@ -113,9 +128,10 @@ export function createDetector(
     // What outgrows `maxHold` counts as a match, so under another limit the same rules may find more.
     const isUsual = maxHold === DEFAULT_MAX_HOLD;
     const clean = isUsual ? cleanOf.get(notes, endOf(label)) : undefined;
-    const going = new Scan(searches(label, clean && presets.filter((preset) => !clean.includes(preset))), maxHold);
+    const going = new Scan(searchesLeft(label, clean), maxHold);
     const finish = (earlier: readonly Match[]) => {
-      const matches = earlier.concat(going.end());
+      const last = going.end();
+      const matches = last.length > 0 ? earlier.concat(last) : earlier;
       if (matches.length === 0 && isUsual && !clean) cleanOf.set(notes, presets, 0, endOf(label));
       if (isRepeatable) found.set(notes, matches, MATCH_BYTES * matches.length, endOf(label));
       return matches;

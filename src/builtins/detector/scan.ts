@@ -38,22 +38,22 @@ export class Scan {
   holdFrom = 0;
   /** The latest match. One that overlaps it only extends it. */
   last: Match | undefined;
-  readonly #searches: readonly Search[];
-  readonly #cursors: Cursor[];
+  readonly #cursors: Cursor[] = [];
   #found: Found[] = [];
 
   constructor(searches: readonly Search[], maxHold: number) {
-    this.#searches = searches;
-    this.#cursors = searches.map(({ dfa, rank, frame }, i) => {
-      const report = (rule: Rule, from: number, to: number, forced: boolean) => {
-        const start = Math.max(from, 0);
-        const end = Math.min(to, this.length);
-        if (start < end) this.#found.push({ rule, start, end, rank: forced ? i - 2 ** 24 : rank(rule) });
-      };
-      const cursor = new Cursor(dfa, maxHold, report, frame ? -frame[0].length : 0);
-      if (frame) cursor.push(frame[0]);
-      return cursor;
-    });
+    for (const search of searches) {
+      const cursor = new Cursor(this, search, this.#cursors.length, maxHold);
+      if (search.frame) cursor.push(search.frame[0]);
+      this.#cursors.push(cursor);
+    }
+  }
+
+  /** Takes what one of its cursors has found. */
+  report(rule: Rule, from: number, to: number, rank: number): void {
+    const start = Math.max(from, 0);
+    const end = Math.min(to, this.length);
+    if (start < end) this.#found.push({ rule, start, end, rank });
   }
 
   /** Adds a match that was found in some other way, to be joined with the rest. It loses any tie. */
@@ -73,11 +73,7 @@ export class Scan {
   }
 
   end(): readonly Match[] {
-    for (const [i, cursor] of this.#cursors.entries()) {
-      const after = this.#searches[i]?.frame?.[1];
-      if (after) cursor.push(after);
-      cursor.end();
-    }
+    for (const cursor of this.#cursors) cursor.end();
     return this.#confirm(this.length);
   }
 
@@ -103,9 +99,6 @@ export class Scan {
   }
 }
 
-/** Something to replace. One that is `forced` outgrew `maxHold`, and may never have become a match. */
-type Report = (rule: Rule, start: number, end: number, forced: boolean) => void;
-
 /** A match that a thread which began no later could still overrule. */
 interface Pending {
   readonly rule: Rule;
@@ -127,7 +120,10 @@ class Cursor {
   holdFrom: number;
   readonly #dfa: Dfa;
   readonly #maxHold: number;
-  readonly #report: Report;
+  readonly #scan: Scan;
+  readonly #search: Search;
+  /** Its place among the scan's cursors. */
+  readonly #order: number;
   readonly #landmark: string | undefined;
   /** The text from `#offset`. Only lookarounds and checks read it, so as a rule its pieces are never joined. */
   readonly #view: View = { text: "", openStart: false, openEnd: true };
@@ -139,14 +135,17 @@ class Cursor {
   /** The next character to read. */
   #position: number;
 
-  constructor(dfa: Dfa, maxHold: number, report: Report, position = 0) {
+  constructor(scan: Scan, search: Search, order: number, maxHold: number) {
+    const { dfa, frame } = search;
+    this.#scan = scan;
+    this.#search = search;
+    this.#order = order;
     this.#dfa = dfa;
     this.#maxHold = maxHold;
-    this.#report = report;
     // Under a small `maxHold`, a word with no landmark could still be forced.
     this.#landmark = maxHold > LANDMARK_WITHIN ? dfa.landmark : undefined;
     this.#node = dfa.start;
-    this.holdFrom = this.#offset = this.#position = position;
+    this.holdFrom = this.#offset = this.#position = frame ? -frame[0].length : 0;
   }
 
   push(text: string): void {
@@ -164,10 +163,17 @@ class Cursor {
   }
 
   end(): void {
+    const after = this.#search.frame?.[1];
+    if (after) this.push(after);
     this.#view.openEnd = false;
     this.#read(this.#view.text, this.#offset);
     if (this.#node.threads.length > 0) this.#cross(END);
     this.#settle();
+  }
+
+  /** Reports something to replace. One that is `forced` outgrew `maxHold`, and may never have become a match. */
+  #report(rule: Rule, start: number, end: number, forced: boolean): void {
+    this.#scan.report(rule, start, end, forced ? this.#order - 2 ** 24 : this.#search.rank(rule));
   }
 
   /** Reads only the words at the edges of `text`, and those near a landmark. After any space the state is the same. */
