@@ -15,8 +15,8 @@ const keeping = () => redact({ keepSent: true });
 const accepts = ["instructions", "tools", "files", "thread"];
 
 describe("at any cut", () => {
-  async function outputs(sent: string[], text: string, hook = keeping()) {
-    const ctx = { channel: "text", sentTexts: async () => sent };
+  async function outputs(sent: string[], text: string, hook = keeping(), secrets?: object) {
+    const ctx = { channel: "text", secrets, sentTexts: async () => sent };
     const all = new Set<string>();
     for (const pieces of [[text], ...cuts(text)]) {
       const filter = await hook.onText(ctx);
@@ -58,6 +58,14 @@ describe("at any cut", () => {
   test("a match that outgrows maxHold is judged whole", async () => {
     const hook = redact({ keepSent: true, maxHold: 24 });
     expect(await outputs([MINE], `${MINE} ${MINE}9 ok`, hook)).toEqual([`${MINE} [REDACTED] ok`]);
+  });
+
+  test.each([8, 16_384])("with nothing sent and a maxHold of %i, it replaces what it always does", async (maxHold) => {
+    const options = { maxHold, patterns: [/ab+c|b\d+/, { name: "tail", pattern: /c(\w+)!/, group: 1 }] };
+    const secrets = { list: [{ value: "1 ab 😀", rule: "tail" }] };
+    const text = "abbc12! b1 ab 😀 abbbbbbbbbbbbc b123456789012abcabc! cb1!😀 abb";
+    const [keeper, plain] = [redact({ ...options, keepSent: true }), redact(options)];
+    expect(await outputs([], text, keeper, secrets)).toEqual(await outputs([], text, plain, secrets));
   });
 
   test("each of many matches is told apart", async () => {
