@@ -2890,6 +2890,13 @@ components:
         name:
           type: string
         input: {}
+        native:
+          description: Under passthrough, what else the provider said of the call, such as its id.
+          type: object
+          additionalProperties: {}
+        spacing:
+          description: Under passthrough, the white space before each token of its arguments.
+          type: string
       required:
         - callId
         - name
@@ -2979,6 +2986,10 @@ components:
         messageId:
           description: A chat client's own id for the message that started it.
           type: string
+        transcript:
+          description: Nobody asked for its text, so none of that is stored.
+          type: boolean
+          const: false
         replacedBy:
           description: The run that rewound the thread to before this one.
           type: string
@@ -3171,6 +3182,10 @@ components:
         messageId:
           description: A chat client's own id for the message that started it.
           type: string
+        transcript:
+          description: Nobody asked for its text, so none of that is stored.
+          type: boolean
+          const: false
         replacedBy:
           description: The run that rewound the thread to before this one.
           type: string
@@ -3717,6 +3732,8 @@ components:
         - $ref: "#/components/schemas/ToolResultEvent"
         - $ref: "#/components/schemas/ApprovalRequestEvent"
         - $ref: "#/components/schemas/ToolRequestEvent"
+        - $ref: "#/components/schemas/NativeStartEvent"
+        - $ref: "#/components/schemas/NativeEndEvent"
         - $ref: "#/components/schemas/CustomEvent"
         - $ref: "#/components/schemas/StepEndEvent"
         - $ref: "#/components/schemas/OutputReadyEvent"
@@ -3739,6 +3756,8 @@ components:
           tool.result: "#/components/schemas/ToolResultEvent"
           approval.request: "#/components/schemas/ApprovalRequestEvent"
           tool.request: "#/components/schemas/ToolRequestEvent"
+          native.start: "#/components/schemas/NativeStartEvent"
+          native.end: "#/components/schemas/NativeEndEvent"
           custom: "#/components/schemas/CustomEvent"
           step.end: "#/components/schemas/StepEndEvent"
           output.ready: "#/components/schemas/OutputReadyEvent"
@@ -5363,6 +5382,13 @@ components:
         name:
           type: string
         input: {}
+        native:
+          description: Under passthrough, what else the provider said of the call, such as its id.
+          type: object
+          additionalProperties: {}
+        spacing:
+          description: Under passthrough, the white space before each token of its arguments.
+          type: string
       required:
         - type
         - callId
@@ -5375,6 +5401,71 @@ components:
           name: order
           input:
             id: A17
+    NativeStartEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: native.start
+        of:
+          type: string
+          enum:
+            - reply
+            - item
+            - text
+            - reasoning
+        id:
+          description: For text or reasoning, the block that its deltas name.
+          type: string
+        fields:
+          type: object
+          additionalProperties: {}
+          description: What the provider said of it, in its own format, without the text of any deltas.
+      required:
+        - type
+        - of
+        - fields
+      description: Under passthrough, a reply or a part of one began.
+      examples:
+        - type: native.start
+          of: text
+          id: b2
+          fields:
+            type: text
+            text: ""
+    NativeEndEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: native.end
+        of:
+          type: string
+          enum:
+            - reply
+            - item
+            - text
+            - reasoning
+        id:
+          description: For text or reasoning, the block that its deltas name.
+          type: string
+        fields:
+          type: object
+          additionalProperties: {}
+          description: What the provider said of it, in its own format, without the text of any deltas.
+      required:
+        - type
+        - of
+        - fields
+      description: Under passthrough, a reply or a part of one ended.
+      examples:
+        - type: native.end
+          of: reply
+          fields:
+            delta:
+              stop_reason: end_turn
+            usage:
+              output_tokens: 3
     CustomEvent:
       type: object
       properties:
@@ -5514,6 +5605,26 @@ components:
             - over_budget
         message:
           type: string
+        refusal:
+          description: Under passthrough, how the provider refused the call.
+          type: object
+          properties:
+            status:
+              type: integer
+            fields:
+              type: object
+              additionalProperties:
+                type: string
+              description: "Its `type`, `code` and `param`, and `kind: overflow` for a request that is too long."
+            headers:
+              type: object
+              additionalProperties:
+                type: string
+              description: Those that say when to try again.
+          required:
+            - status
+            - fields
+            - headers
       required:
         - type
         - code

@@ -1,7 +1,8 @@
 import { ModelError, type ModelEvent } from "../models/model.ts";
 import type { FinishReason } from "../schema/events.ts";
-import { isRecord, type Json } from "../schema/json.ts";
-import type { NativeFields, Part, PartOf } from "../schema/parts.ts";
+import { isRecord, type Json, type JsonObject } from "../schema/json.ts";
+import { type NativeFields, type Part, type PartOf, partsOfType } from "../schema/parts.ts";
+import type { Protocol } from "../schema/terms.ts";
 import type { Usage } from "../schema/usage.ts";
 import { reportedError } from "./errors.ts";
 import { asText, type Fields, nativeOf } from "./wire.ts";
@@ -72,4 +73,52 @@ export function replyCall(id: unknown, name: unknown, native: NativeFields): Par
 /** A block of a reply that goes back exactly as it came. The decoder may still add to `fields`. */
 export function replyOpaque(dialect: string, fields: Fields): PartOf<"opaque"> {
   return { type: "opaque", author: "model", native: nativeOf(dialect, fields) };
+}
+
+type NativeEvent = Extract<ModelEvent, { type: "native" }>;
+
+/** Emits a reply's native events. Its start waits for its first part, so that a call which fails before that has had no output. */
+export class NativeEmitter {
+  readonly #emit: Emit;
+  readonly #dialect: Protocol;
+  #held: Fields | undefined = {};
+
+  constructor(emit: Emit, dialect: Protocol) {
+    this.#emit = emit;
+    this.#dialect = dialect;
+  }
+
+  /** Notes what the provider says of the reply at its start. */
+  hold(fields: Fields): void {
+    this.#held &&= fields;
+  }
+
+  /** Emits the start of the reply, if that has not been done. */
+  begin(): void {
+    if (this.#held) this.#send("start", "reply", this.#held);
+    this.#held = undefined;
+  }
+
+  start(of: NativeEvent["of"], fields: Fields): void {
+    this.begin();
+    this.#send("start", of, fields);
+  }
+
+  end(of: NativeEvent["of"], fields: Fields): void {
+    this.begin();
+    this.#send("end", of, fields);
+  }
+
+  endCalls(parts: readonly Part[]): void {
+    for (const { call, native } of partsOfType(parts, "call")) this.end("call", { ...native?.fields, name: call.name });
+  }
+
+  #send(edge: NativeEvent["edge"], of: NativeEvent["of"], fields: Fields): void {
+    this.#emit({ type: "native", dialect: this.#dialect, edge, of, fields: fields as JsonObject });
+  }
+}
+
+/** A free-form input goes on as one string of JSON. This is a piece of that, which lacks only the closing quote. */
+export function freeformPiece(text: string, isFirst: boolean): string {
+  return JSON.stringify(text).slice(isFirst ? 0 : 1, -1);
 }

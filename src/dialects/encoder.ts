@@ -4,6 +4,8 @@ import type {
   Failure,
   FinishReason,
   Frame,
+  NativeEvent,
+  ProviderRefusal,
   StopReason,
   TerminalFrame,
   ToolRequest,
@@ -14,6 +16,7 @@ import type { AgentInfo, RunSummary } from "../schema/runs.ts";
 import type { ToolStatus } from "../schema/terms.ts";
 import { addUsage, NO_USAGE, type Usage } from "../schema/usage.ts";
 import type { ErrorForm, WireError } from "./errors.ts";
+import type { Fields } from "./wire.ts";
 
 // What the encoders have in common. An encoder turns a run's published events into a client's format, and reads nothing
 // else.
@@ -22,6 +25,8 @@ import type { ErrorForm, WireError } from "./errors.ts";
 export interface TextBlock {
   kind: "text" | "reasoning";
   id: string;
+  /** Under passthrough, what its provider has said of it so far, beyond its text. */
+  fields?: Fields;
 }
 
 export interface NamedCall {
@@ -49,6 +54,8 @@ export interface StreamEncoder {
   /** The hooks have let this call through, for the client to run. It stays open, and its input is the final one. */
   callRequest?(request: ToolRequest): string;
   callResult?(callId: string, status: ToolStatus, output: Json): string;
+  /** Under passthrough, a reply or an item begins or ends. */
+  native?(event: NativeEvent): string;
   custom?(name: string, data: Json): string;
   end(ending: StreamEnding): string;
 }
@@ -65,7 +72,7 @@ export interface Problem {
 export type StreamEnding = { usage: Usage | undefined } & (
   | { status: "completed"; stopReason: StopReason; stopSequence?: string; object: Json | undefined }
   | { status: "paused"; approvals: Approval[]; toolRequests: ToolRequest[] }
-  | { status: "blocked" | "cancelled" | "failed"; problem: Problem }
+  | { status: "blocked" | "cancelled" | "failed"; problem: Problem; refusal?: ProviderRefusal }
 );
 
 export function failedProblem({ code, label, hook }: Failure, message: string): Problem {
@@ -90,6 +97,10 @@ export interface WholeBlock extends TextBlock {
   step: number;
 }
 
+/** What a response is made of. Only under passthrough does it have items, or calls before its end. */
+export type Piece =
+  WholeBlock | { kind: "itemStart" | "itemEnd"; fields: Fields } | { kind: "call"; call: ToolRequest };
+
 /** How a response that is not an error ends. */
 export interface ResponseFinish {
   reason: Exclude<FinishReason, "other">;
@@ -99,6 +110,8 @@ export interface ResponseFinish {
   /** Why a hook blocked the run, or that the model refused a typed answer. */
   refusal?: string;
   usage: Usage | undefined;
+  /** Under passthrough, what the provider said of its reply. `isAsStated` if the response ends for the reason that it gave. */
+  native?: { start: Fields; end: Fields; isAsStated: boolean };
 }
 
 /**
@@ -106,9 +119,37 @@ export interface ResponseFinish {
  */
 export interface ResponseEncoder {
   errorForm: ErrorForm;
-  whole(blocks: readonly WholeBlock[], finish: ResponseFinish): object;
-  streamed(): Omit<StreamEncoder, "end"> & { close(finish: ResponseFinish): string; fail(error: WireError): string };
+  whole(pieces: readonly Piece[], finish: ResponseFinish): object;
+  streamed(): ResponseStream;
 }
+
+export interface ResponseStream extends Pick<StreamEncoder, "blockStart" | "blockDelta" | "blockEnd" | "stepEnd"> {
+  /** Under passthrough, `fields` are what the provider said of its reply at the start. */
+  begin(fields?: Fields): string;
+  itemStart?(fields: Fields): string;
+  itemEnd?(fields: Fields): string;
+  call(call: ToolRequest): string;
+  /** It does not write the calls. */
+  close(finish: ResponseFinish): string;
+  fail(error: WireError): string;
+}
+
+/** Writes pieces that are already whole. */
+export function writePieces(stream: ResponseStream, pieces: readonly Piece[]): string {
+  let text = "";
+  for (const piece of pieces) {
+    if (piece.kind === "call") text += stream.call(piece.call);
+    else if (!("text" in piece)) text += stream[piece.kind]?.(piece.fields) ?? "";
+    else
+      text +=
+        stream.blockStart(piece) +
+        (piece.text && stream.blockDelta(piece, piece.text)) +
+        (stream.blockEnd?.(piece) ?? "");
+  }
+  return text;
+}
+
+export const callPieces = (calls: readonly ToolRequest[]): Piece[] => calls.map((call) => ({ kind: "call", call }));
 
 export const DONE = "data: [DONE]\n\n";
 
@@ -158,6 +199,7 @@ export class RunEncoder {
   #stopSequence: string | undefined;
   /** What `run.complete`, `run.cancelled` or `run.error` said, by the ending that it explains. */
   readonly #reasons = new Map<string, string | undefined>();
+  #refusal: ProviderRefusal | undefined;
   #text: string;
 
   /** `awaited` are the calls that the client already holds, and expects results for. */
@@ -208,15 +250,20 @@ export class RunEncoder {
         break;
       }
       case "tool.request": {
-        const { callId, name, input } = frame;
+        const { callId, name, input, native, spacing } = frame;
+        const request = { callId, name, input, ...(native && { native, spacing }) };
         this.#makeCall(frame, input);
         this.#approvals.delete(callId);
-        this.#requests.set(callId, { callId, name, input });
-        this.#write(this.#encoder.callRequest?.({ callId, name, input }));
+        this.#requests.set(callId, request);
+        this.#write(this.#encoder.callRequest?.(request));
         break;
       }
       case "tool.result":
         this.#endCall(frame, frame.status, frame.output);
+        break;
+      case "native.start":
+      case "native.end":
+        this.#native(frame);
         break;
       case "custom":
         this.#write(this.#encoder.custom?.(frame.name, frame.data));
@@ -237,6 +284,7 @@ export class RunEncoder {
       case "run.error":
         // Only here does the event say more than the terminal frame: it has the provider's message.
         if (frame.code === "model_error") this.#reasons.set(frame.code, frame.message);
+        this.#refusal = frame.refusal;
         break;
       case "done":
       case "error":
@@ -248,7 +296,8 @@ export class RunEncoder {
   #conclude(frame: TerminalFrame): StreamEnding {
     const usage = this.#usage;
     if (frame.type === "error") {
-      return { status: "failed", usage, problem: failedProblem(frame, this.#reasons.get(frame.code) || frame.message) };
+      const problem = failedProblem(frame, this.#reasons.get(frame.code) || frame.message);
+      return { status: "failed", usage, problem, refusal: this.#refusal };
     }
     const { status } = frame;
     if (status === "blocked" || status === "cancelled") {
@@ -267,6 +316,18 @@ export class RunEncoder {
       this.#write(this.#encoder.blockStart(this.#block));
     }
     this.#text += this.#encoder.blockDelta(this.#block, text);
+  }
+
+  #native(event: NativeEvent): void {
+    const { type, of: kind, id = "", fields } = event;
+    const isOwnEnd = type === "native.end" && this.#block?.id === id;
+    if (this.#block && isOwnEnd) this.#block.fields = fields;
+    this.#endBlock();
+    if (kind === "reply" || kind === "item") this.#write(this.#encoder.native?.(event));
+    else if (type === "native.start") {
+      this.#block = { kind, id, fields };
+      this.#write(this.#encoder.blockStart(this.#block));
+    }
   }
 
   #endBlock(): void {

@@ -1,5 +1,7 @@
 import { ModelError } from "../models/model.ts";
-import { isRecord } from "../schema/json.ts";
+import type { ProviderRefusal } from "../schema/events.ts";
+import { isRecord, parseJson } from "../schema/json.ts";
+import type { Protocol } from "../schema/terms.ts";
 
 // Errors on the wire, in both directions: what a provider's error means, and how ours are written for its clients.
 
@@ -12,6 +14,9 @@ export const TOO_LONG = "(its message was too long to keep)";
 /** A placeholder key such as `x` is hidden only where it is a whole word, or no message would stay readable. */
 const MIN_REAL_KEY = 8;
 const MAX_DEPTH = 8;
+/** For an error's type or code, and for a header. */
+const MAX_WORD_CHARS = 256;
+const RETRY_HEADER = /^(?:retry-after(?:-ms)?|x-should-retry|(?:x-|anthropic-)?ratelimit(?:-[\w-]{1,64})?)$/;
 
 const OVERFLOW = anyOf(
   /context[_ ](length|window|size|limit)[_ ](has been |is )?exceeded/, // OpenAI's code, llama.cpp
@@ -103,10 +108,49 @@ export function reportedError(error: unknown): ModelError {
   const { type, code, status, statusCode } = isRecord(outer.error) ? outer.error : outer;
   const labels = [type, code, status, statusCode].filter((label) => typeof label !== "object").map(String);
   const kind = labels.includes("429") ? undefined : kindOf(`${labels.join(" ")} ${words}`);
-  if (!kind && (labels.some((label) => BUSY_TYPE.test(label)) || /overloaded|insufficient_system/i.test(words)))
-    return new TransientError(summary, words);
+  const isBusy =
+    !kind && (labels.some((label) => BUSY_TYPE.test(label)) || /overloaded|insufficient_system/i.test(words));
   const refused = labels.some((label) => /^(400|413|415|422|invalid_request_error|invalid_image\w*)$/.test(label));
-  return new ModelError(summary, words, kind ?? (refused ? "rejected" : undefined));
+  const failure = isBusy
+    ? new TransientError(summary, words)
+    : new ModelError(summary, words, kind ?? (refused ? "rejected" : undefined));
+  const stated = labels.map((label) => (/^[45]\d\d$/.test(label) ? Number(label) : STATUSES.get(label))).find(Boolean);
+  return withRefusal(failure, stated ?? (kind ? 400 : isBusy ? 503 : 502), outer);
+}
+
+/** The status that an error of each type or code has when it comes before a stream. */
+const STATUSES = new Map([
+  ["invalid_request_error", 400],
+  ["authentication_error", 401],
+  ["permission_error", 403],
+  ["not_found_error", 404],
+  ["request_too_large", 413],
+  ["rate_limit_error", 429],
+  ["rate_limit_exceeded", 429],
+  ["insufficient_quota", 429],
+  ["api_error", 500],
+  ["server_error", 500],
+  ["timeout_error", 504],
+  ["overloaded_error", 529],
+]);
+
+/** Notes how the provider refused a call. `body` is its error, or has that under `error`. */
+function withRefusal<T extends ModelError>(
+  failure: T,
+  status: number,
+  body: unknown,
+  headers: ProviderRefusal["headers"] = {},
+): T {
+  const [outer] = [body].flat();
+  const error = isRecord(outer) && isRecord(outer.error) ? outer.error : isRecord(outer) ? outer : {};
+  const fields: ProviderRefusal["fields"] = {};
+  for (const key of ["type", "code", "param"]) {
+    const value = error[key];
+    if (typeof value === "string" && value.length <= MAX_WORD_CHARS && value !== "error") fields[key] = value;
+  }
+  if (failure.kind === "overflow") fields.kind = "overflow";
+  failure.refusal = { status, fields, headers };
+  return failure;
 }
 
 export function unfinished(): ModelError {
@@ -126,14 +170,24 @@ export function publishable(error: ModelError, secrets: readonly string[]): Mode
     const word = secret.length < MIN_REAL_KEY && new RegExp(`(?<!\\w)${secret.replace(/\W/g, "\\$&")}(?!\\w)`, "g");
     text = text.replaceAll(word || secret, "[REDACTED]");
   }
-  return new ModelError(error.summary, text, error.kind);
+  const shown = new ModelError(error.summary, text, error.kind);
+  const isClear = ([, word]: [string, string]) =>
+    !secrets.some((secret) => secret.length >= MIN_REAL_KEY && word.includes(secret));
+  const clear = (words: Record<string, string>) => Object.fromEntries(Object.entries(words).filter(isClear));
+  const { refusal } = error;
+  if (refusal) shown.refusal = { ...refusal, fields: clear(refusal.fields), headers: clear(refusal.headers) };
+  return shown;
 }
 
 const REJECTIONS = [400, 413, 415, 422];
 
 type Header = (name: string) => string | null | undefined;
 
-export function statusError(status: number, header: Header, body: string): ModelError {
+export function statusError(
+  response: { status: number; header: Header; headerNames(): Iterable<string> },
+  body: string,
+): ModelError {
+  const { status, header } = response;
   const summary = `the provider answered ${status}`;
   const words = describeBody(body);
   // A rate limit speaks of too many tokens as well. The body is searched too, for the error's code.
@@ -142,8 +196,14 @@ export function statusError(status: number, header: Header, body: string): Model
   const isTransient =
     told === "true" || (told !== "false" && !stated && (status === 408 || status === 429 || status >= 500));
   const kind = stated ?? (REJECTIONS.includes(status) ? "rejected" : undefined);
-  if (!isTransient) return new ModelError(summary, words, kind);
-  return Object.assign(new TransientError(summary, words, kind), { waitMs: askedWait(header) });
+  const failure = isTransient
+    ? Object.assign(new TransientError(summary, words, kind), { waitMs: askedWait(header) })
+    : new ModelError(summary, words, kind);
+  const named = [...response.headerNames()]
+    .filter((name) => RETRY_HEADER.test(name))
+    .map((name) => [name, header(name) ?? ""] as const);
+  const headers = named.filter(([, value]) => value.length <= MAX_WORD_CHARS && /^[ -~]+$/.test(value));
+  return status < 400 ? failure : withRefusal(failure, status, parseJson(body), Object.fromEntries(headers));
 }
 
 function askedWait(header: Header): number | undefined {
@@ -166,6 +226,8 @@ export interface WireError {
   details?: object;
   /** The request was taken, and it is its run that went wrong. */
   isOfRun?: boolean;
+  /** For a provider's refusal that is relayed: its own words for it, of which `type` is only for its own protocol. */
+  relayed?: ProviderRefusal["fields"];
 }
 
 /** The body of an error in one protocol. */
@@ -179,7 +241,11 @@ const OPENAI_TYPES: Partial<Record<number, string>> = {
   503: "server_error",
 };
 
-export const openAiError: ErrorForm = ({ status, code, message, param, details, isOfRun }) => {
+export const openAiError: ErrorForm = ({ status, code, message, param, details, isOfRun, relayed }) => {
+  if (relayed) {
+    const { type = OPENAI_TYPES[status] ?? (status >= 500 ? "server_error" : "invalid_request_error") } = relayed;
+    return { error: { message, type, param: relayed.param ?? null, code: relayed.code ?? null } };
+  }
   const refusal = code === "over_budget" ? "insufficient_quota" : (OPENAI_TYPES[status] ?? "invalid_request_error");
   return { error: { message, type: isOfRun ? "run_error" : refusal, code, param: param || null, details } };
 };
@@ -194,9 +260,45 @@ const ANTHROPIC_TYPES: Partial<Record<number, string>> = {
   500: "api_error",
   502: "api_error",
   503: "overloaded_error",
+  504: "timeout_error",
+  529: "overloaded_error",
 };
 
-export const anthropicError: ErrorForm = ({ status, code, message, details }) => ({
-  type: "error",
-  error: { type: ANTHROPIC_TYPES[status] ?? "invalid_request_error", message, code, details },
-});
+export const anthropicError: ErrorForm = ({ status, code, message, details, relayed }) => {
+  const type = relayed?.type ?? ANTHROPIC_TYPES[status] ?? (status >= 500 ? "api_error" : "invalid_request_error");
+  return { type: "error", error: relayed ? { type, message, code: relayed.code } : { type, message, code, details } };
+};
+
+/**
+ * A provider's refusal as its caller is to get it. `message` is that of the run's error. Between two protocols it gets the
+ * status and the words by which the caller's own clients know to wait, or to shorten the history.
+ */
+export function relayedError(
+  { status, fields }: ProviderRefusal,
+  message: string,
+  to: Protocol,
+  isNative: boolean,
+): WireError {
+  const { kind, type, ...others } = fields;
+  const said = message.replace(/^(?:model error: )?the provider (?:answered \d+|reported an error): /, "");
+  const error = {
+    status,
+    code: others.code ?? "model_error",
+    message: said,
+    relayed: isNative && type ? { type, ...others } : others,
+  };
+  if (isNative) return error;
+  if (kind === "overflow") {
+    const wording = to === "messages" && !/prompt is too long/.test(said) ? `prompt is too long: ${said}` : said;
+    return {
+      status: 400,
+      code: OVERFLOW_CODE,
+      message: wording,
+      relayed: to === "messages" ? {} : { code: OVERFLOW_CODE },
+    };
+  }
+  const isOverloaded = status === 503 || status === 529;
+  return isOverloaded ? { ...error, status: to === "messages" ? 529 : 503 } : error;
+}
+
+const OVERFLOW_CODE = "context_length_exceeded";

@@ -3,11 +3,20 @@ import type { MessageFile } from "../schema/files.ts";
 import { readWireCallId } from "../schema/ids.ts";
 import { type Json, jsonText } from "../schema/json.ts";
 import type { MessageToolCall } from "../schema/messages.ts";
-import { type Author, contentOf, givenParts, type Part, type PartOf, partsOfType, withParts } from "../schema/parts.ts";
+import {
+  type Author,
+  contentOf,
+  givenParts,
+  LEADING,
+  type Part,
+  type PartOf,
+  partsOfType,
+  withParts,
+} from "../schema/parts.ts";
 import { type InputMessage, MAX_FILES, type PastCall, ToolName } from "../schema/requests.ts";
 import type { Item } from "../schema/runs.ts";
 import { isStepDue, mapInSteps, type Steps } from "../util/pace.ts";
-import { SOME_TOOL, textParts } from "./wire.ts";
+import { nativeOf, SOME_TOOL, textParts } from "./wire.ts";
 
 // From the messages of a request, each a list of parts, to a run's input.
 
@@ -45,7 +54,28 @@ export function resultMessage(path: string, callId: string, outcome: CallOutcome
 }
 
 export const systemTexts = (history: readonly SentMessage[]): string[] =>
-  history.flatMap(({ role, parts }) => (role === "system" ? contentOf(parts) : []));
+  history.flatMap(({ role, parts }) => (role === "system" && !isOpaque(parts) ? contentOf(parts) : []));
+
+const isOpaque = (parts: readonly Part[]): boolean => parts.length > 0 && parts.every(({ type }) => type === "opaque");
+
+/** Numbers a history's parts, so that a writer can put each back in its place. Gives those of its system messages. */
+export function* placeParts(history: readonly SentMessage[], dialect: string): Steps<Part[]> {
+  const system: Part[] = [];
+  let count = 0;
+  for (const { role, path, parts } of history) {
+    const isLeading = path === "system" || path === "instructions";
+    for (const part of parts) {
+      part.native ??= {
+        ...nativeOf(dialect),
+        ...(part === parts[0] && part.type === "text" && { message: { content: "" } }),
+      };
+      part.native.at = isLeading ? LEADING : count++;
+      if (role === "system") system.push(part);
+      if (isStepDue()) yield;
+    }
+  }
+  return system;
+}
 
 /** Whether it has text or a file. */
 export const hasContent = ({ parts }: SentMessage): boolean =>
@@ -68,8 +98,9 @@ interface Draft {
 /**
  * Puts each result with its call, and leaves out system messages and empty ones. Like the providers, it refuses a call
  * with no result and a result with no call. The same history always gives the same messages, whatever follows it.
+ * With `isExact`, no message but a system one is left out, however little it has that a hook would read.
  */
-export function* foldHistory(history: readonly SentMessage[]): Steps<LocatedMessage[]> {
+export function* foldHistory(history: readonly SentMessage[], isExact = false): Steps<LocatedMessage[]> {
   const drafts: Draft[] = [];
   const open = new Map<string, { call: PastCall; path: string }>();
   /** The assistant's message that further calls join, since some dialects send each call by itself. */
@@ -80,7 +111,7 @@ export function* foldHistory(history: readonly SentMessage[]): Steps<LocatedMess
   function* addReply({ path, parts }: SentMessage): Steps<void> {
     const calls = partsOfType(parts, "call");
     const withText = hasText(parts);
-    for (const part of parts) if (withText || part.type !== "text") leading.push(part);
+    for (const part of parts) if (withText || isExact || part.type !== "text") leading.push(part);
     if (!withText && calls.length === 0) return;
     if (!reply || (withText && reply.calls.length === 0)) {
       reply = { path, role: "assistant", parts: [], calls: [] };
@@ -100,6 +131,15 @@ export function* foldHistory(history: readonly SentMessage[]): Steps<LocatedMess
     }
   }
 
+  function endReply(path: string): void {
+    if (isExact && leading.length > 0) {
+      if (reply) reply.parts = reply.parts.concat(leading);
+      else drafts.push({ path, role: "assistant", parts: leading, calls: [] });
+    }
+    reply = undefined;
+    leading = [];
+  }
+
   for (const message of history) {
     if (isStepDue()) yield;
     const { path, parts } = message;
@@ -109,16 +149,16 @@ export function* foldHistory(history: readonly SentMessage[]): Steps<LocatedMess
       yield* addReply(message);
       continue;
     }
+    if (message.role === "system" || (message.role === "user" && !isExact && !hasContent(message))) continue;
+    endReply(path);
     if (message.role === "tool") {
       const { call } = open.get(message.callId) ?? {};
       if (!call) throw wrongField(path, `No call with the id ${quote(message.callId)} waits for this result`);
       addResult(call, parts);
       open.delete(message.callId);
-    } else if (message.role === "user" && hasContent(message)) drafts.push({ path, role: "user", parts, calls: [] });
-    else continue;
-    reply = undefined;
-    leading = [];
+    } else drafts.push({ path, role: "user", parts, calls: [] });
   }
+  endReply(history.at(-1)?.path ?? "");
   for (const [callId, { path }] of open) throw noResult(path, callId);
   return yield* mapInSteps(drafts, (draft) => ({ path: draft.path, message: inputMessage(draft) }));
 }

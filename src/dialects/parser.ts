@@ -1,15 +1,17 @@
 import * as z from "zod";
 import { type Refusal, wrongField } from "../schema/errors.ts";
-import type { MessageFile } from "../schema/files.ts";
-import { type Json, JsonObject, sameJson } from "../schema/json.ts";
+import { fileKind, type MessageFile } from "../schema/files.ts";
+import { isRecord, type Json, JsonObject, sameJson } from "../schema/json.ts";
 import type { ModelSettings } from "../schema/messages.ts";
+import type { Author, Part } from "../schema/parts.ts";
 import type { RunRequest } from "../schema/requests.ts";
 import type { AgentInfo } from "../schema/runs.ts";
 import type { Acceptable } from "../schema/terms.ts";
 import { isHeavy } from "../util/large-json.ts";
 import { isStepDue, mapEach, type Steps } from "../util/pace.ts";
-import { validate, validateInSteps } from "../util/validate.ts";
+import { safeParseInSteps, validate, validateInSteps } from "../util/validate.ts";
 import type { SentMessage } from "./history.ts";
+import { otherPart } from "./wire.ts";
 
 // What the request parsers have in common. A parser turns a client's request into messages of parts and a run's
 // options.
@@ -21,12 +23,16 @@ export interface ParsedRequest extends Omit<RunRequest, "agent" | "input" | "ins
 
 /**
  * What a parser asks of the server. Each field that it meets is honoured, refused, or ignored and named as such.
- * Only known field names may be passed, since they go into a header and the log.
+ * Only `pass` may be given a name of the caller's, since the others write to the log.
  */
 export interface ParseContext {
   readonly agent: AgentInfo;
   /** The route's clients count on its ignoring what the agent does not accept. */
   readonly isLenient: boolean;
+  /** The agent accepts `passthrough`, so what hookline does not know is kept rather than refused. */
+  readonly isPassthrough: boolean;
+  /** Its model also speaks this protocol, so what is kept will reach the provider. */
+  readonly isNative: boolean;
   /** What the request called each setting, where that is not `settings.<key>`. */
   readonly settingNames: Map<string, string>;
   accepts(word: Acceptable): boolean;
@@ -38,6 +44,8 @@ export interface ParseContext {
   takesCalls(): boolean;
   /** `word` is what the agent would have to accept for the field to be honoured, if anything would do. */
   ignore(field: string, word?: Acceptable): void;
+  /** For what only a provider of this protocol could use. It is named as ignored, unless it is to reach one. */
+  pass(field: string): void;
   logOnce(level: "info" | "warn", message: string): void;
   /**
    * A call's input. Arguments that are not JSON within the server's limits stay text, as a model's do. With
@@ -54,6 +62,8 @@ type RunOptions = Pick<ParsedRequest, "settings" | "output" | "tools" | "toolCho
 interface IdleValues {
   /** Values that ask for nothing, such as `n: 1`. */
   idle?: readonly Json[];
+  /** Under passthrough the field goes to the provider after all, if the agent accepts this. */
+  passesWith?: Acceptable;
 }
 
 /** What becomes of a field of a request. The table in docs/gateway.md says the same in words. */
@@ -85,6 +95,12 @@ export function setting<Key extends keyof ModelSettings>(key: Key, schema: z.Zod
 export const ignored = (...idle: Json[]): FieldRule => ({ handling: "ignored", idle });
 
 export const refused = (why: string, ...idle: Json[]): FieldRule => ({ handling: "refused", why, idle });
+
+/** For a field that only the provider can honour. */
+export const forProvider = (rule: FieldRule): FieldRule => ({ ...rule, passesWith: "passthrough" });
+
+/** For a field that has the provider use content or tools which no hook has seen. */
+export const hosted = (rule: FieldRule): FieldRule => ({ ...rule, passesWith: "hostedTools" });
 
 export const nested = (fields: FieldRules): FieldRule => ({ handling: "nested", fields });
 
@@ -143,20 +159,29 @@ function* readField(
   value: Json,
 ): Steps<RunOptions | undefined> {
   if (field?.idle?.some((idle) => sameJson(idle, value))) return undefined;
+  if (context.isPassthrough && (!field || field.passesWith)) {
+    context.require(field?.passesWith ?? "passthrough", name);
+    context.pass(name);
+    return undefined;
+  }
   switch (field?.handling) {
     case "honoured": {
-      const options = context.takes(field.word, name) ? yield* readAllAt(name, field.schema, value) : undefined;
-      for (const key of Object.keys(options?.settings ?? {})) context.settingNames.set(key, name);
+      if (!context.takes(field.word, name)) return undefined;
+      // A value that hookline cannot read, such as a new kind of format, is the provider's to judge.
+      if (context.isNative && !(yield* safeParseInSteps(field.schema, value)).success) return undefined;
+      const options = yield* readAllAt(name, field.schema, value);
+      for (const key of Object.keys(options.settings ?? {})) context.settingNames.set(key, name);
       return options;
     }
     case "nested":
       return yield* readFields(context, yield* readAllAt(name, JsonObject, value), field.fields, {}, `${name}.`);
     case "ignored":
-      context.ignore(name);
+      context.pass(name);
       return undefined;
     case "refused":
       // On a lenient route, an agent that takes no settings ignores even those that cannot be had.
-      if (!context.isLenient || context.accepts("settings")) throw unsupported(name, field.why);
+      if (!context.isLenient || context.isPassthrough || context.accepts("settings"))
+        throw unsupported(name, field.why);
       context.ignore(name);
       return undefined;
     default:
@@ -194,3 +219,51 @@ export const NO_FILES_HERE = "Only a user's message or a tool's result may have 
 
 export const unknownType = (path: string, what: string, type: string): Refusal =>
   unsupported(path, `${what} of type ${JSON.stringify(type.slice(0, 64))} is not supported`);
+
+/** Lets a block, an item or a tool of a kind that hookline does not know go to the provider, or else refuses it. */
+export function passUnknown(context: ParseContext, path: string, what: string, type: string): void {
+  if (!context.isPassthrough) throw unknownType(path, what, type);
+  context.pass(type);
+}
+
+/** Reads a block that is no text, call or file that hookline knows. */
+export function* readOther(
+  context: ParseContext,
+  path: string,
+  dialect: string,
+  block: HasType,
+  author: Author,
+): Steps<Part> {
+  if (author !== "model") yield* checkLinks(context, path, block);
+  return yield* otherPart(dialect, block, author);
+}
+
+/** The provider would fetch what a URL or an id names, and no hook would have seen it. */
+export function* checkLinks(context: ParseContext, path: string, value: unknown, outer = ""): Steps<void> {
+  if (Array.isArray(value)) yield* mapEach(value, (item) => checkLinks(context, path, item, outer));
+  if (!isRecord(value)) return;
+  for (const key in value) {
+    const child = value[key];
+    const isUrl =
+      key === "file_url" || key === "image_url" || (key === "url" && (outer === "image_url" || outer === "source"));
+    if (typeof child === "object" && key !== "tools") yield* checkLinks(context, path, child, key);
+    else if (
+      typeof child === "string" &&
+      (isUrl || key === "file_id" || key === "file_data" || (key === "data" && value.type !== "text"))
+    ) {
+      if (isUrl || key !== "data" || outer === "source" || outer === "input_audio") context.require("files", path);
+      if (key === "file_id" || (isUrl && !child.startsWith("data:"))) context.require("hostedTools", path);
+    }
+    if (isStepDue()) yield;
+  }
+}
+
+/** Whether to read a block as a file. Under passthrough, one that is not inline, or of a type that no hook reads, is not. */
+export function isReadFile(context: ParseContext, url: unknown): boolean {
+  if (!context.isPassthrough) return true;
+  const [, type] = /^data:([^;,]{0,255})/i.exec(typeof url === "string" ? url : "") ?? [];
+  return (
+    type !== undefined &&
+    (type === "" || type === "application/octet-stream" || fileKind(type.toLowerCase()) !== undefined)
+  );
+}

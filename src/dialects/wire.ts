@@ -1,21 +1,21 @@
 import { wrongField } from "../schema/errors.ts";
 import { fileKind, type MessageFile } from "../schema/files.ts";
-import { isRecord, type Json, type JsonObject, jsonText } from "../schema/json.ts";
+import { copy, isRecord, type JsonObject, jsonText, setKey } from "../schema/json.ts";
 import {
   type Author,
-  contentOf,
   countLines,
   type NativeFields,
   type Part,
+  type PartOf,
   partsOfType,
+  type Slot,
   splitAtLines,
 } from "../schema/parts.ts";
 import type { ToolStatus } from "../schema/terms.ts";
 import type { Usage } from "../schema/usage.ts";
 import { stringifyInSteps } from "../util/large-json.ts";
 import { encodeInSteps, STEP_LENGTH, slicesOf, toBase64InSteps } from "../util/large-text.ts";
-import type { Steps } from "../util/pace.ts";
-import { mapEach } from "../util/pace.ts";
+import { isStepDue, mapEach, type Steps } from "../util/pace.ts";
 
 // What every wire format needs in both directions: reading loose JSON, keeping what a part's block and message said
 // beyond its content, and files in `data:` URLs.
@@ -65,22 +65,23 @@ export const nativeOf = (dialect: string, fields: Fields = {}): NativeFields => 
 export const textParts = (text: string, author: Author): Part[] =>
   text === "" ? [] : [{ type: "text", author, text }];
 
-/** Notes a wire message's own fields on its first part. One that is only a role and a string has nothing to note. */
-export function withMessageFields(dialect: string, parts: Part[], sent: Fields): Part[] {
-  const [first] = parts;
+/**
+ * Notes a wire message's own fields on its first part. Unless it must be kept `isExact`, one that is only a role and a string
+ * has nothing to note, and one that is empty has no parts.
+ */
+export function withMessageFields(dialect: string, parts: Part[], sent: Fields, isExact: boolean): Part[] {
   const { content } = sent;
   const isString = typeof content === "string";
-  if (!first || (isString && content !== "" && Object.keys(sent).length === 2)) return parts;
+  if (!isExact && (parts.length === 0 || (isString && content !== "" && Object.keys(sent).length === 2))) return parts;
+  const [first = { type: "opaque", author: "person", native: { ...nativeOf(dialect), isContent: true } }, ...rest] =
+    parts;
   const message = (isString || Array.isArray(content) ? { ...sent, content: isString ? "" : [] } : sent) as JsonObject;
-  return parts.with(0, { ...first, native: { ...(first.native ?? nativeOf(dialect)), message } });
+  return [{ ...first, native: { ...(first.native ?? nativeOf(dialect)), message } }, ...rest];
 }
 
-/**
- * The fields of the wire message that this part begins, if it is known to begin one. With `bareText`, a text that has
- * no native fields is a message whose content is a string, which is how a caller must have sent it.
- */
-export function messageBegunBy({ type, native }: Part, bareText: boolean): JsonObject | undefined {
-  return native?.message ?? (bareText && !native && type === "text" ? { content: "" } : undefined);
+/** A part with no block: it stands for an empty message, or its block has been removed. */
+export function isBlank({ type, native }: Part): boolean {
+  return type === "opaque" && Object.keys(native?.fields ?? {}).length === 0;
 }
 
 /** A message's content: a string if it is one text and `form` is not a list, and otherwise its blocks. */
@@ -89,61 +90,122 @@ export function contentAs(form: unknown, blocks: Fields[]): string | Fields[] {
   return typeof text === "string" && !Array.isArray(form) ? text : blocks;
 }
 
+/** The keys under which a block has words for the model to read. */
+const PROSE = /^(?:text|content|output|stdout|stderr)$/;
+
+/** Takes the prose out of a block, whatever its shape, so that it can be in a message's `content` or a result's `output`. */
+function* liftText(block: Fields): Steps<{ fields: Fields; slots: Slot[]; text: string }> {
+  const slots: Slot[] = [];
+  const texts: string[] = [];
+  function* lift(value: unknown, path: Slot["path"]): Steps<unknown> {
+    if (Array.isArray(value)) return yield* mapEach(value, (item, i) => lift(item, [...path, i]));
+    if (!isRecord(value)) return value;
+    const fields: Fields = {};
+    for (const key in value) {
+      const child = value[key];
+      const isProse = typeof child === "string" && (PROSE.test(key) || (key === "data" && value.type === "text"));
+      if (isProse) {
+        slots.push({ path: [...path, key], lines: yield* linesIn(child) });
+        texts.push(child);
+      }
+      setKey(fields, key, isProse ? "" : typeof child === "object" ? yield* lift(child, [...path, key]) : child);
+      if (isStepDue()) yield;
+    }
+    return fields;
+  }
+  return { fields: (yield* lift(block, [])) as Fields, slots, text: texts.join("\n") };
+}
+
+function* linesIn(text: string): Steps<number> {
+  let lines = 1;
+  for (const slice of slicesOf(text)) {
+    lines += countLines(slice) - 1;
+    if (text.length > STEP_LENGTH) yield;
+  }
+  return lines;
+}
+
 /**
- * A result's parts: its texts as one output, and then its files. `inner` was read from `content`. If that is a list, an
- * outline of it is added to `fields` under `key`: each text block with its number of lines in place of its text, and
- * null for each file.
+ * The inverse of `liftText`. If the text has gained lines, the last slot has them. If it has lost some, the last slot has all of
+ * it: that is the block to keep, since a cache mark stands at the end of what it covers.
+ */
+export function withText(fields: Fields, slots: readonly Slot[], text: string): Fields {
+  const filled = copy(fields);
+  const counts = slots.map(({ lines }) => lines);
+  const rest = counts.length > 1 ? countLines(text) - counts.slice(0, -1).reduce((sum, count) => sum + count) : 0;
+  const pieces = rest > 0 ? splitAtLines(text, counts.with(-1, rest)) : undefined;
+  for (const [i, { path }] of slots.entries()) {
+    const parent = path.slice(0, -1).reduce<unknown>((value, key) => (value as Fields | undefined)?.[key], filled);
+    if (isRecord(parent)) parent[path.at(-1) as string] = pieces?.[i] ?? (i === slots.length - 1 ? text : "");
+  }
+  return filled;
+}
+
+/** A block of a kind that hookline does not know. What a person or a tool says in it is text like any other. */
+export function* otherPart(dialect: string, block: Fields, author: Author): Steps<Part> {
+  const { fields, slots, text } = author === "model" ? { fields: block, slots: [], text: "" } : yield* liftText(block);
+  const native = { ...nativeOf(dialect, fields), isContent: true };
+  return slots.length > 0
+    ? { type: "text", author, text, native: { ...native, slots } }
+    : { type: "opaque", author, native };
+}
+
+/** The block of a text part, under a format's usual `type` for one. */
+export function textBlock({ text, native }: PartOf<"text">, type: string): Fields {
+  if (native?.slots) return withText(native.fields, native.slots, text);
+  return native?.fields.type === "refusal" ? { ...native.fields, refusal: text } : { type, text, ...native?.fields };
+}
+
+/**
+ * A result's parts: its texts as one output, and then its files. Its content is under `key`, and `inner` has a part for each
+ * block of that. In the fields that are kept, null stands for each file.
  */
 export function* resultParts(
   dialect: string,
-  fields: Fields,
+  block: Fields,
   key: string,
-  content: unknown,
-  inner: Part[],
+  inner: readonly Part[],
   status: ToolStatus = "ok",
 ): Steps<Part[]> {
-  if (Array.isArray(content)) fields[key] = yield* mapEach(inner, outline);
-  const native = nativeOf(dialect, fields);
+  const content = block[key];
+  const result = { type: "result", author: SOME_TOOL, status } as const;
+  if (typeof content === "string")
+    return [{ ...result, output: content, native: nativeOf(dialect, { ...block, [key]: "" }) }];
+  const blocks = Array.isArray(content) ? content.map((one, i) => (inner[i]?.type === "file" ? null : one)) : content;
+  const { fields, slots, text } = yield* liftText(content === undefined ? {} : { [key]: blocks });
   return [
-    { type: "result", author: SOME_TOOL, status, output: contentOf(inner), native },
+    { ...result, output: text, native: { ...nativeOf(dialect, { ...block, ...fields }), slots } },
     ...partsOfType(inner, "file"),
   ];
-}
-
-function* outline(part: Part): Steps<Fields | null> {
-  if (part.type !== "text") return null;
-  let lines = 1;
-  for (const slice of slicesOf(part.text)) {
-    lines += countLines(slice) - 1;
-    if (part.text.length > STEP_LENGTH) yield;
-  }
-  return { ...part.native?.fields, text: lines };
 }
 
 /** The author of a result until `foldHistory` has found its call. */
 export const SOME_TOOL: Author = { tool: "" };
 
-/** The inverse of `resultParts`. Without an outline, the content is a string unless there are files. */
-export function resultContent(
-  outline: Json | undefined,
-  output: Json,
-  textType: string,
-  files: Fields[],
-): string | Fields[] {
-  const text = jsonText(output);
-  if (!Array.isArray(outline) && files.length === 0) return text;
-  const entries = Array.isArray(outline) ? outline : [];
-  const textBlocks = entries.filter((entry) => entry !== null).map(asFields);
-  const counts = textBlocks.map((block) => asCount(block.text));
-  const pieces = counts.length === 1 ? [text] : splitAtLines(text, counts);
-  // The last block is the one to keep, since a cache mark stands at the end of what it covers.
-  if (!pieces) return [...(text.trim() ? [{ type: textType, ...textBlocks.at(-1), text }] : []), ...files];
-  const left = [...files];
-  let piece = 0;
-  const blocks = entries.flatMap((entry): Fields[] =>
-    entry === null ? left.splice(0, 1) : [{ ...asFields(entry), text: pieces[piece++] }],
+/** Whether a result can be written in the shape that it came in. One that a hook has withheld keeps none of its blocks. */
+export function keepsShape({ status, output, native }: PartOf<"result">, key: string): boolean {
+  const content = native?.fields[key];
+  const hasRoom = output === "" || Array.isArray(content) || Boolean(native?.slots?.length);
+  return native?.slots !== undefined && hasRoom && (status === "ok" || status === "error");
+}
+
+/** The inverse of `resultParts`. Content that has no shape of its own is a string, unless there are files. */
+export function resultFields(result: PartOf<"result">, key: string, textType: string, files: Fields[]): Fields {
+  const { fields = {}, slots = [] } = result.native ?? {};
+  const text = jsonText(result.output);
+  const added = text.trim() ? [{ type: textType, text }] : [];
+  if (!keepsShape(result, key)) return { ...fields, [key]: files.length > 0 ? [...added, ...files] : text };
+  const filled = withText(fields, slots, text);
+  const content = filled[key];
+  if (!Array.isArray(content)) return filled;
+  const left = files.toReversed();
+  // Providers refuse a block whose text a hook has taken away.
+  const hasLostLines = slots.length > 1 && countLines(text) < slots.reduce((sum, { lines }) => sum + lines, 0);
+  const isLost = (block: Fields) => hasLostLines && block.type === textType && block.text === "";
+  const blocks = content.flatMap((block) =>
+    block === null ? (left.pop() ?? []) : isLost(asFields(block)) ? [] : block,
   );
-  return [...blocks, ...left];
+  return { ...filled, [key]: [...blocks, ...(slots.length === 0 ? added : []), ...left.reverse()] };
 }
 
 export const isPdf = (file: MessageFile): boolean => fileKind(file.mediaType) === "pdf";
@@ -189,3 +251,9 @@ function* percentDecode(text: string): Steps<Uint8Array> {
   }
   return bytes.subarray(0, length);
 }
+
+/** One message on the wire, or a run of items, as a writer is given it. A tool's has its result first, and then any files. */
+export type Entry = { parts: readonly Part[] } & (
+  | { role: "system" | "user" | "assistant" }
+  | { role: "tool"; callId: string }
+);

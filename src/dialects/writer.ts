@@ -1,7 +1,6 @@
-import type { ModelMessage, ModelRequest, ToolSpec } from "../models/model.ts";
+import type { ModelRequest, ToolSpec } from "../models/model.ts";
 import type { JsonObject } from "../schema/json.ts";
 import type { ModelSettings, ToolChoice } from "../schema/messages.ts";
-import { givenParts } from "../schema/parts.ts";
 import type { Steps } from "../util/pace.ts";
 import type { Decoder, Emit } from "./decoder.ts";
 import { fitOutputSchema, fitToolSchema } from "./fit/schemas.ts";
@@ -87,7 +86,7 @@ export function* fitRequest(request: ModelRequest, rules: TurnRules): Steps<FitR
   const choice = tools.length > 0 ? request.toolChoice : undefined;
   return {
     instructions: request.instructions,
-    turns: yield* fitTurns(request.messages.map(withoutCallersParts), rules, wrapped),
+    turns: yield* fitTurns(request.messages, rules, wrapped),
     tools,
     toolChoice: typeof choice === "object" ? { name: fitToolName(choice.name, rules) } : choice,
     settings: fitSettings(request),
@@ -114,14 +113,6 @@ export const NO_STRICT_TOOLS: Quirk = { refusal: /strict|schema|grammar|tools\.\
 /** The runtime checks every call against its schema in any case. */
 export function withoutStrictTools(request: FitRequest): FitRequest {
   return { ...request, tools: request.tools.map(({ strict: _, ...tool }) => tool) };
-}
-
-/**
- * The one place where a caller's own blocks and fields are kept from the provider. A copy of a message has no parts,
- * so it is written from its plain fields: its texts joined, and no cache marks, unknown fields or thinking.
- */
-function withoutCallersParts(message: ModelMessage): ModelMessage {
-  return givenParts(message) ? { ...message } : message;
 }
 
 /** For a provider that cannot enforce the answer's schema: asks for it in the instructions. */

@@ -344,6 +344,8 @@ function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown):
     : safeParseInSteps(verdicts.modelRequest, changed);
   if (!parsed.success || !list) throw new WrongRequest(parsed.error?.issues ?? []);
   const { signal = given.signal, maxFrameBytes = given.maxFrameBytes, ...request } = parsed.data;
+  if (given.extras) request.extras ??= given.extras;
+  if (request.extras?.texts.length !== given.extras?.texts.length) throw new WrongRequest([], ["extras"]);
   if (given.embeddingFields) request.embeddingFields ??= given.embeddingFields;
   const stray = list.findIndex((message) => !isRecord(message));
   if (stray >= 0) throw new WrongRequest([], ["messages", stray]);
@@ -359,12 +361,13 @@ function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown):
   const messages = yield* restoreParts<ModelMessage>(given.messages, list, { check, keepsState: true });
   const isSame = messages.length === given.messages.length && messages.every((one, i) => one === given.messages[i]);
   const tools = (yield* sameInSteps(given.tools, request.tools)) ? given.tools : request.tools;
-  const restOf = ({ instructions, settings, toolChoice, output, embeddingFields }: Partial<ModelRequest>) => [
+  const restOf = ({ instructions, settings, toolChoice, output, embeddingFields, extras }: Partial<ModelRequest>) => [
     instructions,
     settings,
     toolChoice,
     output,
     embeddingFields,
+    extras,
   ];
   const hasSameRest = yield* sameInSteps(restOf(given), restOf(request));
   if (!isSame || !hasSameRest || tools !== given.tools) handler.trace.rewrites++;
@@ -446,10 +449,13 @@ class HookReply {
   }
 }
 
+const NATIVE = /^(?:start|end) (?:reply|item|text|reasoning|call)$/;
+
 function isModelEvent(event: unknown): event is ModelEvent {
   if (!isRecord(event)) return false;
   if (event.type === "finish") return typeof event.reason === "string";
   if (event.type === "call") return typeof event.name === "string";
+  if (event.type === "native") return isRecord(event.fields) && NATIVE.test(`${event.edge} ${event.of}`);
   if (event.type === "arguments") return typeof event.text === "string" && Number.isInteger(event.index);
   return (event.type === "text" || event.type === "reasoning") && typeof event.text === "string";
 }

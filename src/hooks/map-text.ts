@@ -13,7 +13,7 @@ export type Rewrite = (text: string, key?: string, label?: string) => Awaitable<
 
 /**
  * Gives a request with every text rewritten, one at a time and in order: the instructions, the messages with their
- * reasoning, text files, calls and results, the stop sequences, an embedding's fields, and the answer's schema.
+ * reasoning, text files, calls and results, the stop sequences, an embedding's fields, the `extras` and the answer's schema.
  * Tool definitions are left.
  */
 export async function mapRequestText(
@@ -33,11 +33,18 @@ export async function mapRequestText(
     return rewritten === text ? mapped : { ...mapped, data: await inSlices(textToBase64InSteps(rewritten)) };
   }
 
-  const { settings, output } = request;
+  const { settings, output, extras } = request;
   const mapped = { ...request, instructions: await map(request.instructions) };
   mapped.messages = await runWalk(walkMessages(request.messages, rewrite, pace, mapFile));
   if (settings.stopSequences) mapped.settings = { ...settings, stopSequences: await map(settings.stopSequences) };
   if (request.embeddingFields) mapped.embeddingFields = await map(request.embeddingFields);
+  if (extras) {
+    const texts = await inOrder(extras.texts, async (one) => {
+      await pace();
+      return { ...one, text: await rewrite(one.text, one.label, one.label) };
+    });
+    mapped.extras = { ...extras, texts };
+  }
   if (output) {
     // A property that is named `password` labels no value here, so the text has no label.
     const rewriteData: Rewrite = (text, key) => (isSchemaSyntax(text, key) ? text : rewrite(text));

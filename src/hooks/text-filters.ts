@@ -53,11 +53,17 @@ export function mayHoldText(pipeline: Pipeline): boolean {
   return pipeline.some(({ unreleased }) => unreleased !== "");
 }
 
-export async function filterString(handlers: readonly Handler[], channel: Channel, text: string): Promise<string> {
+export async function filterString(
+  handlers: readonly Handler[],
+  channel: Channel,
+  text: string,
+  label?: string,
+): Promise<string> {
   if (text === "" || handlers.length === 0) return text;
   const pace = createPacer();
-  return andThen(filterWhole(handlers, { channel, length: text.length }, text), (filtered) =>
-    andThen(pace(), () => filtered),
+  return andThen(
+    filterWhole(handlers, { channel, length: text.length, ...(label && { key: label, label }) }, text),
+    (filtered) => andThen(pace(), () => filtered),
   );
 }
 

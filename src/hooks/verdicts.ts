@@ -1,4 +1,5 @@
 import * as z from "zod";
+import type { RequestExtras } from "../models/model.ts";
 import type { JsonObject } from "../schema/json.ts";
 import { isRecord, type Json, toJson } from "../schema/json.ts";
 import { Message, ModelSettings, ToolChoice } from "../schema/messages.ts";
@@ -86,6 +87,12 @@ export const modelRequest = z.lazy(() =>
     signal: z.instanceof(AbortSignal).optional(),
     maxFrameBytes: z.number().positive().optional(),
     maxRetryWaitMs: z.number().optional(),
+    extras: z
+      .custom<RequestExtras>(
+        (value) =>
+          isRecord(value) && Array.isArray(value.texts) && value.texts.every((one) => typeof one?.text === "string"),
+      )
+      .optional(),
   }),
 );
 

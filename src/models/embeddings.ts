@@ -1,4 +1,4 @@
-import { describe, describeBody, publishable } from "../dialects/errors.ts";
+import { describe, publishable, statusError } from "../dialects/errors.ts";
 import { asFields } from "../dialects/wire.ts";
 import type { Json } from "../schema/json.ts";
 import { toBase64 } from "../util/encoding.ts";
@@ -16,10 +16,6 @@ import type { HttpResponse } from "./transport/response.ts";
 /** An answer may have this much for each input, beyond `modelFrameBytes`: 4,096 numbers, each on a line of its own. */
 const MAX_VECTOR_BYTES = 128 * 1024;
 
-/** The headers that tell a client when to come back. They hold only counts and times. */
-const PACING_HEADER = /^(retry-after(-ms)?|x-ratelimit-[a-z-]{1,40})$/;
-const PACING_VALUE = /^([\d.]+(ms|[smhd])?){1,4}$|^\w{3}, \d\d \w{3} \d{4} [\d:]{8} GMT$|^[\d-]{10}T[\d:.]{8,15}Z$/;
-
 export async function embedAt(
   endpoint: Endpoint,
   own: Record<string, unknown>,
@@ -35,7 +31,8 @@ export async function embedAt(
     response = await endpoint.post(body, signal, { accept: "application/json", ...key?.headers });
     if (response.status < 200 || response.status > 299) {
       const secrets = key ? [key.key, ...endpoint.secrets] : endpoint.secrets;
-      throw failedWithKey(await refusalIn(response, secrets), key, response.status);
+      const refused = statusError(response, await readRest(response));
+      throw failedWithKey(publishable(refused, secrets), key, response.status);
     }
     const text = await readAll(response, request);
     return await inSlices(readEmbeddings(text, sent.encoding_format === "base64"), signal);
@@ -53,32 +50,6 @@ export async function embedAt(
 }
 
 const notEmbeddings = () => new ModelError("the provider's answer is not a list of vectors");
-
-async function refusalIn(response: HttpResponse, secrets: readonly string[]): Promise<ModelError> {
-  const { status } = response;
-  const headers = [...response.headerNames()]
-    .map((name) => [name, response.header(name) ?? ""] as const)
-    .filter(([name, value]) => PACING_HEADER.test(name) && value.length <= 32 && PACING_VALUE.test(value));
-  const body = await readRest(response);
-  const error = publishable(new ModelError(`the provider answered ${status}`, describeBody(body)), secrets);
-  const { type, code } = labelsIn(body);
-  const label = (value: unknown) =>
-    typeof value === "string" && !secrets.some((secret) => secret.length > 7 && value.includes(secret))
-      ? value
-      : undefined;
-  return Object.assign(error, {
-    refusal: { status, type: label(type), code: label(code), headers: Object.fromEntries(headers) },
-  });
-}
-
-function labelsIn(body: string): Record<string, unknown> {
-  try {
-    const outer = asFields(JSON.parse(body));
-    return asFields(outer.error ?? outer);
-  } catch {
-    return {};
-  }
-}
 
 async function readAll(response: HttpResponse, { input, maxFrameBytes, monitor }: EmbeddingRequest): Promise<string> {
   let room = maxFrameBytes + MAX_VECTOR_BYTES * [input].flat().length;

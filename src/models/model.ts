@@ -1,6 +1,7 @@
-import type { FinishReason } from "../schema/events.ts";
+import type { FinishReason, NativeEvent, ProviderRefusal } from "../schema/events.ts";
 import { isRecord, type Json, type JsonObject } from "../schema/json.ts";
 import type { Message, ModelSettings, ToolChoice } from "../schema/messages.ts";
+import type { Part } from "../schema/parts.ts";
 import type { Auth } from "../schema/scope.ts";
 import type { Protocol } from "../schema/terms.ts";
 import type { Usage } from "../schema/usage.ts";
@@ -58,6 +59,35 @@ export interface ModelRequest {
   caller?(): Auth;
   /** The longest wait before a retry that is worth making. `fallback` sets it while another model could answer. */
   maxRetryWaitMs?: number;
+  /** The caller will be told of the provider's refusal, and decides for itself whether to try again. */
+  relaysRefusals?: boolean;
+  /** Under passthrough, and only for `aroundModel`: what else the provider is to be sent. */
+  extras?: RequestExtras;
+  /** Under passthrough, and only for a model of the caller's protocol. The runtime adds it after the hooks. */
+  native?: NativeRequest;
+}
+
+export interface RequestExtras {
+  /** Each string that is in no other field, once, with the key that it stands under. A hook may rewrite any `text`. */
+  texts: { text: string; label?: string }[];
+  /** How many files there are that no message has among its `files`, such as sound, or an image's URL. */
+  files: number;
+}
+
+/** What a caller's request held beside its messages, in its own dialect. */
+export interface NativeRequest {
+  dialect: Protocol;
+  /** The body, without its model, messages, system prompt and `stream`. */
+  fields: JsonObject;
+  headers: Record<string, string>;
+  /** The system prompt and system messages, whose texts together are the request's `instructions`. */
+  system: Part[];
+  /** The tools that the caller declared, and runs. */
+  tools: readonly ToolSpec[];
+  /** The only names to offer, if `beforeRun` has chosen some. */
+  offered: readonly string[] | null;
+  /** Which settings are no longer what `fields` say, and whether `toolChoice` or `output` is not. */
+  changed: readonly string[];
 }
 
 export interface EmbeddingRequest extends Pick<ModelRequest, "signal" | "maxFrameBytes" | "monitor" | "caller"> {
@@ -117,20 +147,16 @@ export type ModelEvent =
   | { type: "call"; name: string; freeform?: true }
   /** A piece of the JSON arguments of call number `index`. No pieces means `{}`. */
   | { type: "arguments"; index: number; text: string }
+  /**
+   * Only for a request with `native`: a reply, or a part of one, begins or ends, with what the provider says of it beyond
+   * its text. A call has only an end, whose `name` is among its fields.
+   */
+  | { type: "native"; dialect: Protocol; edge: "start" | "end"; of: NativeEvent["of"] | "call"; fields: JsonObject }
   /** The last event. `state` is whatever the provider needs back within this run, such as signatures.
    * Only `aroundModel` sees it, and should pass it on unchanged. A count in `usage` that is 0 is estimated.
    * `stopSequence` is the one of the request's that ended the reply.
    */
   | { type: "finish"; reason: FinishReason; usage: Usage; state?: Json; stopSequence?: string };
-
-/** How a provider said no. `type` and `code` are its words, so they too are published only through the hooks. */
-export interface ProviderRefusal {
-  status: number;
-  type?: string;
-  code?: string;
-  /** `Retry-After`, and those of its rate limits. */
-  headers: Record<string, string>;
-}
 
 /** A failed model call. `message` may quote the provider, so it is published only through the hooks. */
 export class ModelError extends Error {
@@ -145,6 +171,7 @@ export class ModelError extends Error {
   readonly kind: "overflow" | "flagged" | "rejected" | undefined;
   /** The call was made with a key that the caller brought: one of the strings in `auth.claims`. */
   declare hasCallersKey?: true;
+  /** How the provider refused the call, if it did. Like `message`, it has passed no hook. */
   declare refusal?: ProviderRefusal;
 
   constructor(summary: string, providerMessage?: string, kind?: ModelError["kind"]) {
@@ -158,6 +185,11 @@ export const silentFor = (ms: number): ModelError => new ModelError(`the model w
 
 export const stalledFor = (ms: number): ModelError =>
   new ModelError(`the model gave signs of life but no output for modelStallMs (${ms} ms)`);
+
+/** That the provider refuses the server's own key is the server's failure, and nothing that a caller could mend. */
+export function callersRefusal({ refusal, hasCallersKey }: ModelError): ProviderRefusal | undefined {
+  return (refusal?.status === 401 || refusal?.status === 403) && !hasCallersKey ? undefined : refusal;
+}
 
 /** A value of JSON takes far more memory and time than its text, so a limit in bytes is not enough. */
 const MAX_JSON_VALUES = 1_000_000;

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import type { Adapter, AdapterOptions } from "../dialects/writer.ts";
 import { HEADER_NAME } from "../schema/options.ts";
+import { lazy } from "../util/async.ts";
 import { parseOptions } from "../util/mistakes.ts";
 import { type ApiKeyFunction, keySource } from "./api-key.ts";
 import type { Model } from "./model.ts";
@@ -46,6 +47,7 @@ export function openaiCompatible(options: OpenAICompatibleOptions): Model {
     path: "/chat/completions",
     headers: (apiKey) => ({ authorization: apiKey && `Bearer ${apiKey}` }),
     load: () => import("../dialects/chat/writer.ts"),
+    loadNative: () => import("../dialects/chat/passthrough.ts"),
   });
 }
 
@@ -62,6 +64,7 @@ export function openaiResponses(options: OpenAIResponsesOptions): Model {
     headers: (apiKey) => ({ authorization: apiKey && `Bearer ${apiKey}` }),
     unusedSettings: ["stopSequences", "seed", "topK", "presencePenalty", "frequencyPenalty"],
     load: () => import("../dialects/responses/writer.ts"),
+    loadNative: () => import("../dialects/responses/passthrough.ts"),
   });
 }
 
@@ -78,6 +81,7 @@ export function anthropic(options: AnthropicOptions): Model {
     headers: (apiKey) => ({ "x-api-key": apiKey, "anthropic-version": "2023-06-01" }),
     unusedSettings: ["seed", "presencePenalty", "frequencyPenalty"],
     load: () => import("../dialects/messages/writer.ts"),
+    loadNative: () => import("../dialects/messages/passthrough.ts"),
   });
 }
 
@@ -94,6 +98,8 @@ interface Protocol extends Pick<Model, "unusedSettings"> {
   owner: string;
   /** Loaded at the first call, to keep startup light. */
   load(): Promise<{ createAdapter(options: AdapterOptions): Adapter }>;
+  /** The same for a caller's own request in this protocol. */
+  loadNative: Protocol["load"];
 }
 
 /** A model whose protocol hookline speaks itself. */
@@ -103,7 +109,11 @@ function nativeModel(given: OpenAICompatibleOptions, protocol: Protocol): Model 
   const endpoint = resolveEndpoint(options, protocol);
   const provider = providerAt(endpoint.url);
   const { model, body, outputWithTools } = options;
-  let adapter: Promise<Adapter> | undefined;
+  const adapterFrom = (load: Protocol["load"]) =>
+    lazy(async () =>
+      (await load()).createAdapter({ model, body, provider, takesFile: takesCommonFile, outputWithTools }),
+    );
+  const [adapter, nativeAdapter] = [adapterFrom(protocol.load), adapterFrom(protocol.loadNative)];
   let embeddings: Endpoint | undefined;
   return {
     name: model,
@@ -113,12 +123,9 @@ function nativeModel(given: OpenAICompatibleOptions, protocol: Protocol): Model 
     refusedSettings: (settings) => endpoint.refused.among(settings),
     takesFile: takesCommonFile,
     stream(request) {
-      adapter ??= protocol
-        .load()
-        .then(({ createAdapter }) =>
-          createAdapter({ model, body, provider, takesFile: takesCommonFile, outputWithTools }),
-        );
-      return streamCall(endpoint, adapter, request);
+      if (request.native?.dialect === protocol.name) return streamCall(endpoint, nativeAdapter(), request);
+      // Under `fallback`, this may not be the model that the caller's own request was meant for.
+      return streamCall(endpoint, adapter(), request.native ? { ...request, native: undefined } : request);
     },
     ...(protocol.owner === "openai" && {
       async embed(request) {
@@ -189,5 +196,5 @@ function resolveEndpoint(options: EndpointOptions, protocol: Protocol): Endpoint
     Object.fromEntries(Object.entries(protocol.headers(key)).filter(([name]) => !headers[name])) as typeof headers;
   const keyFor = typeof apiKey === "function" ? keySource(apiKey, headersFor) : undefined;
   const post = createPost({ url, headers }, options.fetch);
-  return { url, post, limiter, refused: new RefusedSettings(), secrets, keyFor };
+  return { url, headers, post, limiter, refused: new RefusedSettings(), secrets, keyFor };
 }

@@ -19,7 +19,7 @@ export class QuirkFinder {
     this.#adapter = adapter;
     this.#refused = refused;
     this.#request = request;
-    const learnt = refused.among(request.settings);
+    const learnt = request.native ? [] : refused.among(request.settings);
     const foreseen = adapter.refuses?.(request.settings) ?? [];
     this.#leftOut = NAMES.filter((name) => learnt.includes(name) || foreseen.includes(name));
   }
@@ -47,7 +47,8 @@ export class QuirkFinder {
   *rewrite(sent: string, failure: ModelError): Steps<string | undefined> {
     if (failure.kind === "overflow") return undefined;
     const words = failure.message.slice(0, 8192);
-    const setting = blamedSetting(words, without(this.#request.settings, this.#leftOut));
+    // A caller's own request is sent as it is, and the caller is told of a setting that is refused.
+    const setting = !this.#request.native && blamedSetting(words, without(this.#request.settings, this.#leftOut));
     if (setting) {
       this.#leftOut = [...this.#leftOut, setting];
       this.#call = undefined;

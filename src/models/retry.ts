@@ -10,7 +10,8 @@ const FIRST_WAIT_MS = 250;
 const MAX_WAIT_MS = 60_000;
 /** For a call that has failed `failures` times with no output: waits until the next try, or says that there is none. */
 export async function waitToRetry(error: unknown, failures: number, request: ModelRequest): Promise<boolean> {
-  if (!(error instanceof TransientError) || failures > RETRIES) return false;
+  if (!(error instanceof TransientError) || failures > RETRIES || (error.refusal && request.relaysRefusals))
+    return false;
   const ms = error.waitMs ?? FIRST_WAIT_MS * failures * (1 + Math.random());
   if (ms > (request.maxRetryWaitMs ?? MAX_WAIT_MS)) return false;
   await withTimeoutSuspended(request, sleep(Math.max(0, ms), request.signal));

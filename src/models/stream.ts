@@ -16,13 +16,14 @@ import { parseInSteps } from "../util/large-json.ts";
 import { inSlices, nextTurn, StreamPace } from "../util/pace.ts";
 import { FrameTooLarge, sseParser } from "../util/sse.ts";
 import { failedWithKey, type KeySource } from "./api-key.ts";
-import { ModelError, type ModelEvent, type ModelRequest, valueCounter } from "./model.ts";
+import { ModelError, type ModelEvent, type ModelRequest, type NativeRequest, valueCounter } from "./model.ts";
 import { QuirkFinder, type RefusedSettings } from "./quirks.ts";
 import { type Limiter, waitToRetry, withTimeoutSuspended } from "./retry.ts";
 import type { HttpResponse, Post } from "./transport/response.ts";
 
 export interface Endpoint {
   url: URL;
+  headers: Readonly<Record<string, string>>;
   post: Post;
   limiter: Limiter | undefined;
   refused: RefusedSettings;
@@ -56,6 +57,7 @@ export async function* streamCall(
   const { signal, maxFrameBytes, monitor } = request;
   const adapter = await loading;
   const key = endpoint.keyFor && (await endpoint.keyFor(request));
+  const headers = request.native ? { ...callersHeaders(endpoint, request.native), ...key?.headers } : key?.headers;
   let release = endpoint.limiter && (await withTimeoutSuspended(request, endpoint.limiter.acquire(signal)));
   try {
     const quirks = new QuirkFinder(adapter, endpoint.refused, request);
@@ -80,9 +82,8 @@ export async function* streamCall(
 
       try {
         signal.throwIfAborted();
-        response = await endpoint.post(body, signal, key?.headers);
-        if (response.status < 200 || response.status > 299)
-          throw statusError(response.status, response.header, await readRest(response));
+        response = await endpoint.post(body, signal, headers);
+        if (response.status < 200 || response.status > 299) throw statusError(response, await readRest(response));
         const unframed: Uint8Array[] = [];
         let silentBytes = 0;
         const pace = new StreamPace();
@@ -155,6 +156,13 @@ export async function* streamCall(
   } finally {
     release?.();
   }
+}
+
+/** A header that lists beta features has the model's own as well as the caller's. */
+function callersHeaders({ headers: own }: Endpoint, { headers }: NativeRequest): Record<string, string> {
+  const merged = (name: string, value: string) =>
+    name.endsWith("-beta") && own[name] ? `${own[name]},${value}` : value;
+  return Object.fromEntries(Object.entries(headers).map(([name, value]) => [name, merged(name, value)]));
 }
 
 /** Gives true at the protocol's last frame. */

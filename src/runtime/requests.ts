@@ -4,9 +4,9 @@ import { Refusal, wrongField } from "../schema/errors.ts";
 import type { ModelSettings } from "../schema/messages.ts";
 import type { RunRequest } from "../schema/requests.ts";
 import { inputMessages } from "../schema/requests.ts";
-import type { Run } from "../schema/runs.ts";
+import { hasStoredAnswer, type Run } from "../schema/runs.ts";
 import { isConfined, owns, type Scope } from "../schema/scope.ts";
-import type { Mode, RouteProtocol } from "../schema/terms.ts";
+import type { Mode } from "../schema/terms.ts";
 import { hasEnded } from "../schema/terms.ts";
 import type { RunRecord } from "../store/store.ts";
 import { type Awaitable, lazy, sleep } from "../util/async.ts";
@@ -21,6 +21,7 @@ import { shuttingDown } from "./process/admission.ts";
 import {
   driverHandle,
   followerHandle,
+  noTranscript,
   type RunHandle,
   readOwnRun,
   readRun,
@@ -31,7 +32,7 @@ import {
 } from "./readers/follow.ts";
 import { Cancelled } from "./run/abort.ts";
 import { readInput } from "./run/input.ts";
-import { modelOf, planFor } from "./run/plan.ts";
+import { modelOf, nativeFor, planFor, type Route } from "./run/plan.ts";
 import { ActiveRun, RunCore } from "./run/run.ts";
 import type { Sent } from "./run/sent.ts";
 import type { Start } from "./run/start.ts";
@@ -43,13 +44,11 @@ import type { Services } from "./services.ts";
 
 const continuation = lazy(() => import("./pause/continuation.ts"));
 
-export interface Starter {
+export interface Starter extends Route {
   auth: Auth;
   /** Whether the caller wants frames rather than the finished run. */
   streamed: boolean;
   headers: Headers;
-  /** The gateway's route that the request came by, if it came by one. */
-  protocol?: RouteProtocol;
   idempotencyKey?: string;
   /** Aborted if the client leaves. */
   signal?: AbortSignal;
@@ -68,6 +67,8 @@ export interface Starter {
   ownMessages?: Sent["messages"];
   /** If the thread has an unfinished run, cancel that rather than refuse this one. A refused request cancels nothing. */
   supersede?: boolean;
+  /** The caller will go on from what is stored of this run, so even `transcript: "on-request"` keeps its text. */
+  willContinue?: boolean;
   /** Hears of each setting that the model's protocol has no field for. Without this, such a setting is refused. */
   onUnused?(setting: keyof ModelSettings): void;
 }
@@ -90,8 +91,10 @@ export async function start(services: Services, body: RunRequest, starter: Start
   if (first) await admitRepeat(services, prepared, first);
   const started = first || (await (resent ? continueOrCreate(services, prepared, body) : create(services, prepared)));
   if (started instanceof ActiveRun) return driverHandle(started);
-  if (started.idempotency?.fingerprint === idempotency?.fingerprint) return followerHandle(services, started, 0);
-  throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
+  if (started.idempotency?.fingerprint !== idempotency?.fingerprint)
+    throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
+  if (!hasStoredAnswer(started.run)) throw noTranscript();
+  return followerHandle(services, started, 0);
 }
 
 export function create(services: Services, start: Start): Awaitable<ActiveRun | RunRecord> {
@@ -114,11 +117,11 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
   const { auth, streamed, headers, signal, resent, messageId, branchOf, supersede, idempotencyKey: key } = starter;
   const agent = findAgent(services.agents, body.agent);
   const mode = modeOf(body, streamed);
-  const plan = await planFor(agent, body, starter.protocol);
+  const plan = await planFor(agent, body, starter);
   // If `beforeRun` may yet pick another model, the files are checked against the one that it leaves.
   // Settings are then the hook's to fit, since it is given them.
   const isSettled = agent.models.isEmpty || agent.chain.points[mode].beforeRun.length === 0;
-  if (isSettled) checkSettings(modelOf(agent, plan), body, plan.settings, starter);
+  if (isSettled && !nativeFor(agent, plan)) checkSettings(modelOf(agent, plan), body, plan.settings, starter);
   const rules = { agent, model: isSettled ? modelOf(agent, plan) : undefined, resent };
   const request: RunRequest = {
     ...body,
@@ -133,11 +136,16 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
   const idempotency =
     key === undefined
       ? null
-      : { key: ownKey(auth, key), fingerprint: await fingerprint({ ...asked, agent: agent.name }) };
-  const sent =
-    resent && hasClientTools(agent, body) ? await (await continuation()).describeSent(inputMessages(body.input)) : null;
+      : {
+          key: ownKey(auth, key),
+          fingerprint: await fingerprint({ ...asked, agent: agent.name, native: starter.native?.fields }),
+        };
+  const isAskedFor = starter.willContinue || request.threadId !== undefined || !starter.protocol;
+  const keepsText = isAskedFor || agent.transcript !== "on-request";
+  const mayPause = resent && hasClientTools(agent, body);
+  const sent = mayPause ? await (await continuation()).describeSent(inputMessages(body.input), plan, keepsText) : null;
   const makeRoom = supersede ? (runId: string) => cancel(services, auth, runId) : undefined;
-  const kept = starter.keep === undefined ? undefined : await services.sealer.sealBlob(starter.keep);
+  const kept = starter.keep === undefined || !keepsText ? undefined : await services.sealer.sealBlob(starter.keep);
   return {
     agent,
     plan,
@@ -148,6 +156,7 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
     mode,
     streamed,
     idempotency,
+    keepsText,
     sent,
     messageId,
     kept,

@@ -2,6 +2,7 @@ import { Refusal } from "../schema/errors.ts";
 import type { PageQuery, RunQuery, RunRequest, ThreadQuery, UsageQuery } from "../schema/requests.ts";
 import type { Item, Page, Run, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
 import type { Scope } from "../schema/scope.ts";
+import type { Protocol } from "../schema/terms.ts";
 import { hasEnded } from "../schema/terms.ts";
 import type { Trace } from "../schema/trace.ts";
 import { memoryStore } from "../store/memory.ts";
@@ -9,7 +10,7 @@ import type { RunRecord } from "../store/store.ts";
 import { StoreError } from "../store/store.ts";
 import { describeThrown, isInstance, messageOf } from "../util/thrown.ts";
 import { Reviews } from "./calls/review.ts";
-import { type AgentDescription, buildAgents, describeAgent, matcherWarnings } from "./config/agents.ts";
+import { type AgentDescription, buildAgents, describeAgent, findAgent, matcherWarnings } from "./config/agents.ts";
 import type { CheckedConfig, Limits } from "./config/config.ts";
 import type { EmbeddingHandle, EmbeddingJob } from "./entrance/embedding.ts";
 import type { WaitAnswer } from "./pause/answers.ts";
@@ -70,6 +71,8 @@ export interface Runtime {
   readonly log: Log;
   readonly closing: boolean;
 
+  /** Whether the model that a request on this route names speaks the route's protocol itself. */
+  speaks(agent: string, model: string | undefined, protocol: Protocol): boolean;
   start(request: RunRequest, starter: Starter): Promise<RunHandle>;
   embed(job: EmbeddingJob, starter: Pick<Starter, "auth" | "headers" | "signal">): Promise<EmbeddingHandle>;
   /** Gives a paused run decisions, results, or both. */
@@ -146,6 +149,11 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
       return admission.closing;
     },
 
+    speaks(name, model, protocol) {
+      const agent = findAgent(services.agents, name);
+      if (model !== undefined) agent.models.require(model, protocol);
+      return (model === undefined ? agent.model : agent.models.find(model, protocol))?.protocol === protocol;
+    },
     start(request, starter) {
       sweeper.start();
       return start(services, request, starter);

@@ -1,4 +1,4 @@
-import type { HookContext } from "../hooks/types.ts";
+import type { Auth, HookContext } from "../hooks/types.ts";
 import type { Store, StoredBlob } from "../store/store.ts";
 import { lazy } from "../util/async.ts";
 import { fingerprint, hexDigest } from "../util/digest.ts";
@@ -10,6 +10,13 @@ import { inSlices } from "../util/pace.ts";
 const VERSION = "v1";
 const NONCE_BYTES = 12;
 const encoder = new TextEncoder();
+
+/** The stand-in signature of thinking from another protocol begins so too, and is dropped like one that will not open. */
+const TOKEN_START = "hookline";
+
+export const isSealedToken = (text: string): boolean => text.startsWith(TOKEN_START);
+
+const tokenOwner = ({ tenant, user }: Auth): string => JSON.stringify(["token", tenant, user ?? null]);
 
 /** All that is done with the store's secret: sealing raw text with AES-GCM, and making keys for hooks. */
 export class Sealer {
@@ -48,6 +55,19 @@ export class Sealer {
   async sealBlob(text: string): Promise<StoredBlob> {
     const digest = await hexDigest(encoder.encode(await fingerprint([await this.#store.secret(), text])));
     return { digest, bytes: await inSlices(encodeInSteps(await this.seal(digest, text))) };
+  }
+
+  /** Seals text for a caller to send back. It has only letters, digits, `_` and `-`, which any id or signature may. */
+  async sealToken(auth: Auth, text: string): Promise<string> {
+    const [, iv, data] = (await this.seal(tokenOwner(auth), text)).split(".");
+    return `${TOKEN_START}_${iv}${data}`.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+  }
+
+  /** Undefined if it was sealed under another secret, or for another caller. */
+  unsealToken(auth: Auth, token: string): Promise<string | undefined> {
+    const base64 = token.slice(`${TOKEN_START}_`.length).replaceAll("-", "+").replaceAll("_", "/");
+    const ivLength = (NONCE_BYTES / 3) * 4;
+    return this.unseal(tokenOwner(auth), `${VERSION}.${base64.slice(0, ivLength)}.${base64.slice(ivLength)}`);
   }
 
   /** `ctx.deriveKey`. Placeholders and stored fingerprints are made with these keys, so this must not change. */

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { Json } from "./json.ts";
+import { Json, JsonObject } from "./json.ts";
 import { ToolStatus } from "./terms.ts";
 import { Usage } from "./usage.ts";
 
@@ -45,7 +45,15 @@ export const Approval = z
 export type Approval = z.infer<typeof Approval>;
 
 export const ToolRequest = z
-  .object({ callId: z.string(), name: z.string(), input: Json })
+  .object({
+    callId: z.string(),
+    name: z.string(),
+    input: Json,
+    native: JsonObject.optional().describe(
+      "Under passthrough, what else the provider said of the call, such as its id.",
+    ),
+    spacing: z.string().optional().describe("Under passthrough, the white space before each token of its arguments."),
+  })
   .meta({ id: "ToolRequest", description: "A call that the hooks have let through, for the client to run." });
 export type ToolRequest = z.infer<typeof ToolRequest>;
 
@@ -57,6 +65,21 @@ const event = <Type extends string, Shape extends z.ZodRawShape>(type: Type, des
   z.object({ type: z.literal(type), ...shape }).meta({ description });
 
 const delta = { id: z.string().describe("The block that this text belongs to."), text: z.string() };
+
+const native = () => ({
+  of: z.enum(["reply", "item", "text", "reasoning"]),
+  id: z.string().optional().describe("For text or reasoning, the block that its deltas name."),
+  fields: JsonObject.describe("What the provider said of it, in its own format, without the text of any deltas."),
+});
+
+const refusal = () =>
+  z.object({
+    status: z.int(),
+    fields: z
+      .record(z.string(), z.string())
+      .describe("Its `type`, `code` and `param`, and `kind: overflow` for a request that is too long."),
+    headers: z.record(z.string(), z.string()).describe("Those that say when to try again."),
+  });
 
 /** Built on first use, as most servers never need it. `hidden` is set by a hook and never sent, so it is not here. */
 export const RunEvent = z.lazy(() =>
@@ -98,6 +121,8 @@ export const RunEvent = z.lazy(() =>
       }),
       event("approval.request", "A call waits for a person's decision.", Approval.shape),
       event("tool.request", "A call waits for the client to run it.", ToolRequest.shape),
+      event("native.start", "Under passthrough, a reply or a part of one began.", native()),
+      event("native.end", "Under passthrough, a reply or a part of one ended.", native()),
       event("custom", "Sent by `ctx.emit`.", { name: z.string(), data: Json }),
       event("step.end", "The step's model call and tools have finished.", {
         step: count,
@@ -115,7 +140,11 @@ export const RunEvent = z.lazy(() =>
         usage: Usage,
         reason: z.string().optional().describe("Why the run was blocked."),
       }),
-      event("run.error", "The model or a hook failed.", { code: FailureCode, message: z.string() }),
+      event("run.error", "The model or a hook failed.", {
+        code: FailureCode,
+        message: z.string(),
+        refusal: refusal().optional().describe("Under passthrough, how the provider refused the call."),
+      }),
       event("run.cancelled", "The run was cancelled.", { reason: z.string() }),
     ])
     .meta({ id: "RunEvent" }),
@@ -124,6 +153,8 @@ export type RunEvent = z.infer<typeof RunEvent>;
 export type EventType = RunEvent["type"];
 export type EventOf<Type extends EventType> = Extract<RunEvent, { type: Type }>;
 export type DeltaEvent = EventOf<"text.delta" | "reasoning.delta">;
+export type NativeEvent = EventOf<"native.start" | "native.end">;
+export type ProviderRefusal = NonNullable<EventOf<"run.error">["refusal"]>;
 
 export function isDelta(event: RunEvent): event is DeltaEvent {
   return event.type === "text.delta" || event.type === "reasoning.delta";
@@ -143,6 +174,8 @@ export const EVENT_TYPES = Object.keys({
   "tool.result": true,
   "approval.request": true,
   "tool.request": true,
+  "native.start": true,
+  "native.end": true,
   custom: true,
   "step.end": true,
   "output.ready": true,

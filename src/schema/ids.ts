@@ -45,6 +45,15 @@ export const itemId = (runId: string, part: string): string => `item_${runId.sli
 /** A call's id for protocols whose next request says nothing else of the run. It is within OpenAI's 40 characters. */
 export const wireCallId = (runId: string, callId: string): string => `call_${runId.slice("run_".length)}_${callId}`;
 
+/** The id by which a gateway's caller knows a call: under passthrough the provider's, if that gave it one. */
+export function callersId(
+  runId: string,
+  { callId, native }: { callId: string; native?: Record<string, unknown> },
+): string {
+  const id = native?.call_id ?? native?.id;
+  return typeof id === "string" && id !== "" ? id : wireCallId(runId, callId);
+}
+
 export function readWireCallId(id: string): { runId: string; callId: string } | undefined {
   const [, run, callId] = /^call_([0-9A-Za-z]{22})_([0-9A-Za-z]{9})$/.exec(id) ?? [];
   return run && callId ? { runId: `run_${run}`, callId } : undefined;

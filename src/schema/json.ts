@@ -81,3 +81,22 @@ export function isPlain(value: unknown): value is Record<string, unknown> {
   if (typeof value !== "object" || value === null) return false;
   return Array.isArray(value) || (Object.getPrototypeOf(value) ?? Object.prototype) === Object.prototype;
 }
+
+const TOKEN = /(\s*)("[^"\\]*(?:\\.[^"\\]*)*"|[^\s"{}[\]:,]+|\S)/g;
+/** Longer JSON is not worth spelling as it was. */
+const MAX_SPACED = 65_536;
+
+/** The white space before each token of JSON text, between commas. It says nothing of the values. Undefined if there is none. */
+export function spacingOf(json: string): string | undefined {
+  const spacing = json.length > MAX_SPACED ? "" : json.trim().replace(TOKEN, "$1,");
+  return /\s/.test(spacing) ? spacing : undefined;
+}
+
+/** JSON text with that white space, if it has as many tokens as the text that it was taken from. */
+export function withSpacing(json: string, spacing: string | undefined): string {
+  if (!spacing || json.length > 2 * MAX_SPACED) return json;
+  const gaps = spacing.split(",");
+  let count = 0;
+  const spaced = json.replace(TOKEN, (token) => (gaps[count++] ?? "") + token);
+  return count === gaps.length - 1 ? spaced : json;
+}

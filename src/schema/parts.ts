@@ -22,7 +22,18 @@ export interface NativeFields {
   inputText?: string;
   /** On signed thinking: the fingerprint of the request that it answered. */
   prefix?: string;
+  /** Where in `fields` the part's text stood, if that is not simply under `text`. Its lines are shared among them. */
+  slots?: Slot[];
+  /** Where a format has items beside its messages: whether this is in a message, if its type does not say. */
+  isContent?: boolean;
+  /** Under passthrough: the part's place among all those of its request. */
+  at?: number;
 }
+
+export type Slot = { path: (string | number)[]; lines: number };
+
+/** The place of a system prompt that is a field of the request, and so comes before its messages. */
+export const LEADING = -1;
 
 export type Part = { author: Author; native?: NativeFields } & (
   | { type: "text"; text: string }
@@ -129,7 +140,8 @@ export function updateParts(parts: readonly Part[], message: PlainFields): Part[
 function replaceContent(old: Part, next: Part): Part {
   if (old.type === "text" && next.type === "text" && old.text === next.text) return old;
   const part = { ...old, ...next, author: old.author };
-  if (old.native?.inputText === undefined || old.type !== "call" || next.type !== "call") return part;
+  // A part that was read from a sealed state has no content yet.
+  if (old.native?.inputText === undefined || old.type !== "call" || next.type !== "call" || !old.call) return part;
   // The text of the old input must not outlive it, since a hook may have taken something out.
   const { inputText: _, ...native } = old.native;
   return sameJson(old.call.input, next.call.input) ? part : { ...part, native };

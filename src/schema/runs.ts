@@ -58,6 +58,7 @@ export const RunSummary = z
     decisions: z.array(DecisionRecord),
     error: Failure.nullable(),
     messageId: z.string().optional().describe("A chat client's own id for the message that started it."),
+    transcript: z.literal(false).optional().describe("Nobody asked for its text, so none of that is stored."),
     replacedBy: z.string().optional().describe("The run that rewound the thread to before this one."),
     createdAt: time,
     endedAt: time.nullable(),
@@ -142,3 +143,8 @@ export const AgentInfo = z
   })
   .meta({ id: "Agent" });
 export type AgentInfo = z.infer<typeof AgentInfo>;
+
+/** A run with no transcript still keeps its calls and its answer once it has asked for approval, or nobody could get them. */
+export function hasStoredAnswer({ transcript, approvals, decisions }: RunSummary): boolean {
+  return transcript !== false || approvals.length + decisions.length > 0;
+}

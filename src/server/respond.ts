@@ -46,14 +46,19 @@ export function runHeaders({ id, threadId }: Pick<RunSummary, "id" | "threadId">
 const MAX_IGNORED_NAMES = 20;
 const MAX_IGNORED_LENGTH = 64;
 
-/** Adds to the response's `x-hookline-ignored`. The names are the caller's text, so they are escaped as in a URL. */
+/** Adds to the response's `x-hookline-ignored`. */
 export function nameIgnored(c: Context<Env>, names: readonly string[]): void {
+  c.res.headers.append("x-hookline-ignored", listIgnored(names).join(", "));
+}
+
+/** For that header. The names are the caller's text, so they are escaped as in a URL. */
+export function listIgnored(names: readonly string[]): string[] {
   const shown = names.slice(0, MAX_IGNORED_NAMES).map((name) => {
     const escaped = name.toWellFormed().replace(/[^\w.[\]-]+/g, (text) => encodeURIComponent(text));
     return escaped.length > MAX_IGNORED_LENGTH ? `${escaped.slice(0, MAX_IGNORED_LENGTH)}...` : escaped;
   });
   if (names.length > shown.length) shown.push(`and ${names.length - shown.length} more`);
-  c.res.headers.append("x-hookline-ignored", shown.join(", "));
+  return shown;
 }
 
 export function streamRun(

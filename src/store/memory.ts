@@ -156,6 +156,11 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return record && owns(scope, record.owner) ? record : null;
     },
 
+    async waiting(tenant, waitKey) {
+      const found = [...paused].findLast(({ record }) => record.waitKey === waitKey && record.tenant === tenant);
+      return found?.record.run.id ?? null;
+    },
+
     async runs(scope, query) {
       const filters = (["threadId", "agent", "status", "user"] as const).filter((key) => query[key] !== undefined);
       const found = newestRuns(scope.tenant, below(query)).filter(

@@ -57,6 +57,8 @@ export interface Store {
   run(scope: Scope, runId: string, options?: { skipSeal?: boolean }): Promise<RunRecord | null>;
   /** Null unless `owns` holds. */
   runByKey(scope: Scope, idempotencyKey: string): Promise<RunRecord | null>;
+  /** The id of the newest paused run that has this `waitKey`, or null. */
+  waiting(tenant: string, waitKey: string): Promise<string | null>;
   /** The runs for which `mayReadRun` holds, including replaced ones. It reads no sealed state. */
   runs(scope: Scope, query: RunQuery): Promise<Page<RunSummary>>;
   /** A page of at most `most` of the paused runs, of any tenant, whose `expiresAt` is at or before `now`. */
@@ -122,6 +124,8 @@ export interface RunRecord {
   expiresAt: number | null;
   /** A paused run's raw state, encrypted. */
   sealed: string | null;
+  /** A digest by which a paused run is found, if the ids that its caller has do not name it. */
+  waitKey?: string;
   trace: Trace;
   /** Whether the ledger has counted this run. */
   counted: boolean;

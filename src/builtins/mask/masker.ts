@@ -106,9 +106,7 @@ export class Masker {
     next: NextModelCall,
     ctx: HookContext,
   ): Promise<AsyncIterable<ModelEvent[]> | Block | undefined> {
-    if (this.#settings.files === "block" && request.messages.some(({ files }) => files && !files.every(isTextFile))) {
-      return { block: UNMASKABLE };
-    }
+    if (this.#settings.files === "block" && hasUnmaskable(request)) return { block: UNMASKABLE };
     const pace = createPacer(ctx.signal);
     await this.#recall(ctx, pace);
 
@@ -459,6 +457,10 @@ export class Masker {
       for (const text of [spelling, ...longLines(spelling)]) ctx.secrets.add(text, id);
     }
   }
+}
+
+function hasUnmaskable({ messages, extras }: ModelRequest): boolean {
+  return Boolean(extras?.files) || messages.some(({ files }) => files && !files.every(isTextFile));
 }
 
 const SAVES_PER_HELD_BATCH = 8;

@@ -68,7 +68,7 @@ export function restoreBatches(
         for (const type of ["reasoning", "text"] as const) say(events, type, prose[type].flush());
         if (event.type === "call") {
           calls.push(matchesTool(restoreFor, event.name) ? open(event.freeform ? "freeform" : "json") : undefined);
-        } else {
+        } else if (event.type === "finish") {
           for (const [index, call] of calls.entries()) {
             const text = call?.flush();
             if (text) events.push({ type: "arguments", index, text });

@@ -165,7 +165,8 @@ export function sdkError(error: unknown): ModelError {
   const { name, statusCode, responseHeaders, responseBody, isRetryable, code, cause } = asFields(error);
   if (typeof statusCode === "number" && statusCode >= 300) {
     const header = (name: string): string => asText(asFields(responseHeaders)[name]);
-    return statusError(statusCode, header, asText(responseBody) || describe(error));
+    const headerNames = () => Object.keys(asFields(responseHeaders));
+    return statusError({ status: statusCode, header, headerNames }, asText(responseBody) || describe(error));
   }
   const kind = name === "AI_UnsupportedFunctionalityError" ? "rejected" : kindOf(describe(error));
   return isRetryable === true || NETWORK_CODE.test(asText(code ?? asFields(cause).code))

@@ -1,7 +1,16 @@
 import type { FinishReason } from "../../schema/events.ts";
+import { setKey } from "../../schema/json.ts";
 import type { Part } from "../../schema/parts.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
-import { type Decoder, type Emit, finishEvent, parseFrame, replyCall } from "../decoder.ts";
+import {
+  type Decoder,
+  type Emit,
+  finishEvent,
+  freeformPiece,
+  NativeEmitter,
+  parseFrame,
+  replyCall,
+} from "../decoder.ts";
 import { reportedError } from "../errors.ts";
 import { readUsage } from "../openai/wire.ts";
 import { asFields, asText, type Fields, nativeOf } from "../wire.ts";
@@ -17,7 +26,8 @@ export interface Observed {
 }
 
 /** Decodes a chat completions stream. */
-export function chatDecoder(emit: Emit, observed: Observed): Decoder {
+export function chatDecoder(emit: Emit, observed: Observed, isNative = false): Decoder {
+  const native = isNative ? new NativeChunks(emit) : undefined;
   let usage = NO_USAGE;
   let reason: FinishReason | undefined;
   let stopSequence = "";
@@ -29,8 +39,15 @@ export function chatDecoder(emit: Emit, observed: Observed): Decoder {
   let extraContent: unknown;
   const envelope = new Envelope((chunk) => asFields(firstChoice(asFields(chunk)).delta).content);
 
-  function emitText(type: "text" | "reasoning", text: unknown): void {
-    if (typeof text === "string" && text !== "") emit({ type, text });
+  /** `key` is the field of the message that it belongs to. */
+  function emitText(
+    type: "text" | "reasoning",
+    text: unknown,
+    key = type === "text" ? "content" : "reasoning_content",
+  ): void {
+    if (typeof text !== "string" || text === "") return;
+    native?.beforeText(type, key);
+    emit({ type, text });
   }
 
   /** Mistral sends a list of parts, with its reasoning in a list of its own inside one. */
@@ -46,14 +63,16 @@ export function chatDecoder(emit: Emit, observed: Observed): Decoder {
   }
 
   function readCall(piece: unknown): void {
-    calls ??= callReader(emit);
+    native?.beforeCall();
+    calls ??= callReader(emit, isNative);
     calls.read(asFields(piece));
   }
 
   function readDelta(delta: Fields): void {
-    emitText("reasoning", asText(delta.reasoning_content) || delta.reasoning);
+    if (delta.reasoning_content) emitText("reasoning", delta.reasoning_content);
+    else emitText("reasoning", delta.reasoning, "reasoning");
     emitContent("text", delta.content);
-    emitText("text", delta.refusal);
+    emitText("text", delta.refusal, "refusal");
     isRefused ||= asText(delta.refusal) !== "";
     if (Array.isArray(delta.tool_calls)) delta.tool_calls.forEach(readCall);
     else if (delta.function_call) readCall({ function: delta.function_call });
@@ -86,6 +105,7 @@ export function chatDecoder(emit: Emit, observed: Observed): Decoder {
       if (counts) usage = readUsage(asFields(counts), usage);
       if (choice.error) throw reportedError(choice);
       const delta = asFields(choice.delta);
+      native?.read(chunk, choice, counts);
       readDelta(delta);
       if (!counts && !choice.finish_reason && isOnlyText(delta)) envelope.remember(data, delta.content);
       if (choice.finish_reason) {
@@ -110,6 +130,7 @@ export function chatDecoder(emit: Emit, observed: Observed): Decoder {
       if (extraContent) fields.extra_content = extraContent;
       // Only a reply with calls goes back within its run. Its text needs no part, since this format keeps no order.
       const parts = [...reasoningParts(fields), ...made];
+      native?.end(made, details);
       const needed = made.length > 0 && parts.some(({ native }) => Object.keys(native?.fields ?? {}).length > 0);
       const stated = isRefused ? "content_filter" : (reason ?? "other");
       emit(finishEvent(stated, made.length, usage, needed ? parts : undefined, stopSequence));
@@ -150,8 +171,8 @@ interface StreamedCall {
   tail: string;
   /** Its name came again with no id: a mere repeat, or the start of another call to the same tool. */
   namedAgain?: boolean;
-  /** Its `extra_content`, where Gemini puts a thought signature. */
-  extra?: unknown;
+  /** Its `extra_content`, where Gemini puts a thought signature. Under passthrough, all else that its pieces say too. */
+  fields: Fields;
 }
 
 interface CallReader {
@@ -161,7 +182,7 @@ interface CallReader {
 }
 
 /** Sorts `tool_calls` pieces into calls. Servers disagree on which of index, id and name they send, and how often. */
-function callReader(emit: Emit): CallReader {
+function callReader(emit: Emit, isNative: boolean): CallReader {
   const announced: StreamedCall[] = [];
   const unnamed = new Set<StreamedCall>();
   const byId = new Map<string, StreamedCall>();
@@ -184,7 +205,7 @@ function callReader(emit: Emit): CallReader {
   }
 
   function open(name = ""): StreamedCall {
-    const call = { name, early: "", tail: "" };
+    const call = { name, early: "", tail: "", fields: {} };
     unnamed.add(call);
     return call;
   }
@@ -192,17 +213,20 @@ function callReader(emit: Emit): CallReader {
   function announce(call: StreamedCall): void {
     unnamed.delete(call);
     call.number = announced.push(call) - 1;
-    emit({ type: "call", name: call.name });
+    emit({ type: "call", name: call.name, ...(isFreeform(call) && { freeform: true }) });
+    if (isFreeform(call)) emit({ type: "arguments", index: call.number, text: '"' });
     if (call.early) emit({ type: "arguments", index: call.number, text: call.early });
   }
 
   return {
     read(piece) {
-      const { name: rawName, arguments: input } = asFields(piece.function);
+      const { index: _, function: called, custom, ...own } = piece;
+      const { name: rawName, arguments: input } = asFields(called ?? custom);
       const position = typeof piece.index === "number" ? piece.index : undefined;
       const id = asText(piece.id).trim();
       const name = asText(rawName).trim();
-      const text = typeof input === "string" ? input : input == null ? "" : JSON.stringify(input);
+      const written = typeof input === "string" ? input : input == null ? "" : JSON.stringify(input);
+      const text = isNative && custom ? freeformPiece(asText(asFields(custom).input), false) : written;
       if (!id && !name && !text && !piece.extra_content) return;
 
       const call = continued(position, id, name, text) ?? open();
@@ -212,7 +236,7 @@ function callReader(emit: Emit): CallReader {
       call.id ||= id;
       call.name ||= name;
       call.tail = text.trimEnd() || call.tail;
-      call.extra ??= piece.extra_content;
+      for (const key in own) if (own[key] && (isNative || key === "extra_content")) call.fields[key] ??= own[key];
       if (call.number === undefined) {
         call.early += text;
         if (call.name) announce(call);
@@ -220,13 +244,68 @@ function callReader(emit: Emit): CallReader {
     },
     end() {
       for (const call of unnamed) announce(call);
-      return announced.map(({ id, name, extra }) =>
-        replyCall(id, name, nativeOf(CHAT, extra == null ? {} : { extra_content: extra })),
+      for (const [index, call] of announced.entries())
+        if (isFreeform(call)) emit({ type: "arguments", index, text: '"' });
+      return announced.map(({ id, name, fields }) =>
+        replyCall(id, name, nativeOf(CHAT, isNative ? { type: "function", ...fields } : fields)),
       );
     },
   };
 }
 
+const isFreeform = ({ fields }: StreamedCall): boolean => fields.type === "custom";
+
 function opensAnother(call: StreamedCall, text: string): boolean {
   return call.tail.endsWith("}") && text.trimStart().startsWith("{");
+}
+
+/** What a chunk has that is read elsewhere, or that repeats the text in a form which no filter would know. */
+const NOT_KEPT =
+  /^(?:choices|usage|object|obfuscation|index|delta|message|text|audio|tokens|__\w+|\w*(?:logprobs|token_ids))$/;
+const READ_ELSEWHERE = /^(?:role|content|refusal|reasoning(?:_content|_details)?|tool_calls|function_call)$/;
+
+/** Under passthrough, gathers all that the chunks say beyond their text and calls. */
+class NativeChunks {
+  readonly #native: NativeEmitter;
+  readonly #reply: Fields = {};
+  readonly #choice: Fields = {};
+  readonly #message: Fields = {};
+  /** The field of the message that the last text went to. */
+  #key: string | undefined;
+
+  constructor(emit: Emit) {
+    this.#native = new NativeEmitter(emit, CHAT);
+  }
+
+  read(chunk: Fields, choice: Fields, usage: unknown): void {
+    for (const key in chunk)
+      if (!NOT_KEPT.test(key)) setKey(this.#reply, key, chunk[key] || this.#reply[key] || chunk[key]);
+    for (const key in choice)
+      if (!NOT_KEPT.test(key)) setKey(this.#choice, key, choice[key] ?? this.#choice[key] ?? null);
+    for (const [key, more] of Object.entries(asFields(choice.delta))) {
+      if (NOT_KEPT.test(key) || READ_ELSEWHERE.test(key) || more === null) continue;
+      const old = this.#message[key];
+      if (Array.isArray(old) && Array.isArray(more)) for (const item of more) old.push(item);
+      else setKey(this.#message, key, typeof more === "string" ? asText(old) + more : more);
+    }
+    if (usage) this.#reply.usage = usage;
+    const { usage: _, ...head } = this.#reply;
+    this.#native.hold(head);
+  }
+
+  beforeText(of: "text" | "reasoning", key: string): void {
+    if (key !== this.#key) this.#native.start(of, { type: key });
+    this.#key = key;
+  }
+
+  beforeCall(): void {
+    this.#native.begin();
+    this.#key = undefined;
+  }
+
+  end(calls: readonly Part[], details: Fields[] | undefined): void {
+    const message = { ...this.#message, ...(details && { reasoning_details: details }) };
+    this.#native.endCalls(calls);
+    this.#native.end("reply", { ...this.#reply, choice: { ...this.#choice, message } });
+  }
 }

@@ -4,15 +4,18 @@ import {
   DONE,
   dataFrames,
   type ResponseEncoder,
+  type ResponseFinish,
   type ResponseHead,
+  type ResponseStream,
   secondsOf,
   type TextBlock,
   type WholeBlock,
 } from "../encoder.ts";
 import { openAiError } from "../errors.ts";
-import { writeUsage } from "../openai/wire.ts";
+import { nameOf, requestedPart, writeUsage } from "../openai/wire.ts";
+import { asFields, type Fields } from "../wire.ts";
 import type { ChatRequest } from "./parser.ts";
-import { toCallBlock } from "./wire.ts";
+import { CHAT, toCallBlock } from "./wire.ts";
 
 // Encodes a run as a chat completion, whole or streamed.
 
@@ -21,29 +24,54 @@ export function chatEncoder({ id, run }: ResponseHead, request: ChatRequest): Re
   const envelope = (object: string) => ({ id: `chatcmpl-${id}`, object, created: secondsOf(run.createdAt), model });
   return {
     errorForm: openAiError,
-    whole(blocks, { reason, calls, refusal = null, usage = NO_USAGE }) {
-      const { content, reasoning } = join(blocks);
+    whole(pieces, finish) {
+      const {
+        content = "",
+        refusal = finish.refusal ?? null,
+        ...reasoning
+      } = join(pieces.filter((piece) => "text" in piece));
+      const calls = pieces.flatMap((piece) => (piece.kind === "call" ? callOf(piece.call) : []));
+      const { reply, choice, said } = endOf(finish);
       const message = {
         role: "assistant",
-        content: content === "" && calls.length > 0 ? null : content,
+        content: content === "" && (calls.length > 0 || (refusal && finish.native?.isAsStated)) ? null : content,
         refusal,
-        ...(reasoning !== "" && { reasoning_content: reasoning }),
-        ...(calls.length > 0 && { tool_calls: calls.map(callOf) }),
+        ...reasoning,
+        ...(calls.length > 0 && { tool_calls: calls }),
+        ...said,
       };
-      const choices = [{ index: 0, message, logprobs: null, finish_reason: reason }];
-      return { ...envelope("chat.completion"), choices, usage: usageOf(usage) };
+      const choices = [{ index: 0, message, logprobs: null, ...choice }];
+      return { ...envelope("chat.completion"), choices, usage: usageOf(finish.usage ?? NO_USAGE), ...reply };
     },
-    streamed: () => streamEncoder(envelope("chat.completion.chunk"), request.stream_options?.include_usage === true),
+    streamed: () =>
+      streamEncoder(envelope("chat.completion.chunk"), request.stream_options?.include_usage === true, callOf),
   };
+
+  function callOf(call: ToolRequest): Fields {
+    const isCustom = request.tools?.map(asFields).some((tool) => tool.type === "custom" && nameOf(tool) === call.name);
+    return { ...toCallBlock(requestedPart(CHAT, call, { type: isCustom ? "custom" : "function" })), id: call.callId };
+  }
 }
 
-const callOf = (call: ToolRequest) => toCallBlock({ type: "call", author: "model", call });
+/** What the end of a response says: of the whole, of its choice, and of its message. */
+function endOf({ reason, native }: ResponseFinish): { reply: Fields; choice: Fields; said: Fields } {
+  const { choice: stated, ...reply } = native?.end ?? {};
+  const { message, ...choice } = asFields(stated);
+  const finish_reason = (native?.isAsStated && choice.finish_reason) || reason;
+  return { reply, choice: { ...choice, finish_reason }, said: asFields(message) };
+}
+
+/** The field of the message that a block's text goes in. */
+function keyOf({ kind, fields }: TextBlock): string {
+  if (kind === "text") return fields?.type === "refusal" ? "refusal" : "content";
+  return fields?.type === "reasoning" ? "reasoning" : "reasoning_content";
+}
 
 const usageOf = (usage: Usage) => writeUsage(usage, "prompt", "completion");
 
 /**
  * This format has one text for a whole response, so a blank line parts its blocks. Text that only reasoning has
- * interrupted goes on in the same paragraph.
+ * interrupted goes on in the same paragraph, as does text that its provider gave as one.
  */
 class Paragraphs {
   #hasText = false;
@@ -51,8 +79,9 @@ class Paragraphs {
   #previous: TextBlock["kind"] | undefined;
 
   /** What stands in the text before the next block. */
-  before(kind: TextBlock["kind"]): string {
-    const isApart = kind === "text" && this.#hasText && !(this.#stepHasText && this.#previous === "reasoning");
+  before({ kind, fields }: TextBlock): string {
+    const goesOn = this.#stepHasText && (this.#previous === "reasoning" || fields !== undefined);
+    const isApart = kind === "text" && this.#hasText && !goesOn;
     this.#previous = kind;
     if (kind === "text") this.#hasText = this.#stepHasText = true;
     return isApart ? "\n\n" : "";
@@ -63,43 +92,56 @@ class Paragraphs {
   }
 }
 
-/** The text as a stream would have it. A blank line also parts the reasoning of one step from that of the next. */
-function join(blocks: readonly WholeBlock[]): { content: string; reasoning: string } {
+/** The message's texts as a stream would have them. A blank line also parts the reasoning of one step from that of the next. */
+function join(blocks: readonly WholeBlock[]): Record<string, string> {
   const paragraphs = new Paragraphs();
-  const thoughts = new Map<number, string>();
-  let content = "";
-  for (const [i, { kind, text, step }] of blocks.entries()) {
+  const texts: Record<string, string> = {};
+  let lastThought: number | undefined;
+  for (const [i, block] of blocks.entries()) {
+    const { kind, text, step } = block;
     if (step !== blocks[i - 1]?.step) paragraphs.endStep();
-    content += paragraphs.before(kind);
-    if (kind === "text") content += text;
-    else thoughts.set(step, (thoughts.get(step) ?? "") + text);
+    const gap = paragraphs.before(block) || (kind === "reasoning" && (lastThought ?? step) !== step ? "\n\n" : "");
+    if (kind === "reasoning") lastThought = step;
+    if (gap + text !== "") texts[keyOf(block)] = (texts[keyOf(block)] ?? "") + gap + text;
   }
-  return { content, reasoning: [...thoughts.values()].join("\n\n") };
+  return texts;
 }
 
-function streamEncoder(head: object, includeUsage: boolean): ReturnType<ResponseEncoder["streamed"]> {
-  const prefix = `data: ${JSON.stringify({ ...head, ...(includeUsage && { usage: null }) }).slice(0, -1)},"choices":[{"index":0,"delta":`;
-  const chunk = (delta: object, finish: string | null = null) =>
-    `${prefix}${JSON.stringify(delta)},"finish_reason":${JSON.stringify(finish)}}]}\n\n`;
-  // A delta is the hot path, so all of its chunk but the text is written once.
-  const openings = { text: `${prefix}{"content":`, reasoning: `${prefix}{"reasoning_content":` };
+function streamEncoder(given: object, includeUsage: boolean, callOf: (call: ToolRequest) => Fields): ResponseStream {
   const paragraphs = new Paragraphs();
+  let head = given;
+  let prefix = "";
+  /** A delta is the hot path, so all of its chunk but the text is written once for its block. */
+  let opening = "";
+  let calls = 0;
+  const chunk = (delta: object) => `${prefix}${JSON.stringify(delta)},"finish_reason":null}]}\n\n`;
 
   return {
-    begin: () => chunk({ role: "assistant", content: "" }),
+    begin(fields) {
+      head = { ...given, ...fields, ...(includeUsage && { usage: null }) };
+      prefix = `data: ${JSON.stringify(head).slice(0, -1)},"choices":[{"index":0,"delta":`;
+      return chunk({ role: "assistant", content: "" });
+    },
     stepEnd() {
       paragraphs.endStep();
       return "";
     },
-    blockStart({ kind }) {
-      const content = paragraphs.before(kind);
+    blockStart(block) {
+      opening = `${prefix}{"${keyOf(block)}":`;
+      const content = paragraphs.before(block);
       return content && chunk({ content });
     },
-    blockDelta: ({ kind }, text) => `${openings[kind]}${JSON.stringify(text)}},"finish_reason":null}]}\n\n`,
-    close({ reason, calls, refusal, usage }) {
-      const called = calls.map((call, index) => chunk({ tool_calls: [{ index, ...callOf(call) }] })).join("");
-      const counted = includeUsage && usage ? dataFrames({ ...head, choices: [], usage: usageOf(usage) }) : "";
-      return called + chunk({ refusal }, reason) + counted + DONE;
+    blockDelta: (_, text) => `${opening}${JSON.stringify(text)}},"finish_reason":null}]}\n\n`,
+    call: (call) => chunk({ tool_calls: [{ index: calls++, ...callOf(call) }] }),
+    close(finish) {
+      const { reply, choice, said } = endOf(finish);
+      const { usage = finish.usage && usageOf(finish.usage), ...rest } = reply;
+      const last = {
+        ...head,
+        ...rest,
+        choices: [{ index: 0, delta: { refusal: finish.refusal, ...said }, ...choice }],
+      };
+      return dataFrames(last, ...(includeUsage && usage ? [{ ...last, choices: [], usage }] : [])) + DONE;
     },
     fail: (error) => dataFrames(openAiError(error)),
   };

@@ -2,21 +2,26 @@ import * as z from "zod";
 import type { Part } from "../../schema/parts.ts";
 import { mapEach, type Steps } from "../../util/pace.ts";
 import { authorOf, MAX_MESSAGES, type SentMessage } from "../history.ts";
-import { FileFields, NamedSchema, NO_LOGPROBS, OPENAI_FIELDS, outputOf, readTools } from "../openai/parser.ts";
+import { FileFields, NamedSchema, NO_LOGPROBS, OPENAI_FIELDS, outputOf, readTools, urlOf } from "../openai/parser.ts";
 import {
   Content,
   Effort,
   type FieldRules,
+  forProvider,
   HasText,
   honoured,
+  hosted,
   ignored,
+  isReadFile,
   MAX_TOOLS,
   NO_FILES_HERE,
   type ParseContext,
   type ParsedRequest,
+  passUnknown,
   readAllAt,
   readAt,
   readFields,
+  readOther,
   refused,
   requireFewFields,
   setting,
@@ -76,19 +81,24 @@ export const CHAT_FIELDS: FieldRules = {
   prediction: ignored(),
   verbosity: ignored(),
   n: refused("A run has one answer", 1),
-  logprobs: refused(NO_LOGPROBS, false),
-  logit_bias: refused("Token ids mean nothing to most models", {}),
+  logprobs: forProvider(refused(NO_LOGPROBS, false)),
+  logit_bias: forProvider(refused("Token ids mean nothing to most models", {})),
   modalities: refused("The answer is text", ["text"]),
   audio: refused("The answer is text"),
-  web_search_options: refused("Hosted tools would run where no hook sees them"),
+  web_search_options: hosted(refused("Hosted tools would run where no hook sees them")),
+  // OpenRouter and xAI search the web for these.
+  plugins: hosted(ignored([])),
+  search_parameters: hosted(ignored()),
   function_call: refused(USE_TOOLS, "auto", "none"),
 };
 
 export function* parseChat(body: ChatRequest, context: ParseContext): Steps<ParsedRequest> {
   if (body.functions?.length) throw unsupported("functions", USE_TOOLS);
+  // The provider is asked for them, but they are not passed on.
+  if (context.isPassthrough && body.logprobs) context.ignore("logprobs");
   yield* requireFewFields("messages", body.messages);
   return {
-    ...(yield* readTools(context, body)),
+    ...(yield* readTools(context, [{ path: "tools", tools: body.tools ?? [] }], body.tool_choice)),
     ...(yield* readFields(context, body, CHAT_FIELDS, ChatRequest.shape)),
     history: (yield* mapEach(body.messages, (message, i) => readMessage(context, `messages[${i}]`, message))).filter(
       (one) => one !== undefined,
@@ -101,6 +111,7 @@ const FunctionCall = z.object({
   id: z.string(),
   function: z.object({ name: z.string(), arguments: z.string().default("") }),
 });
+const CustomCall = z.object({ id: z.string(), custom: z.object({ name: z.string(), input: z.string() }) });
 const Result = z.object({ tool_call_id: z.string() });
 
 function* readMessage(context: ParseContext, path: string, message: Message): Steps<SentMessage | undefined> {
@@ -116,11 +127,15 @@ function* readMessage(context: ParseContext, path: string, message: Message): St
     return { path, role, callId: readAt(path, Result, message).tool_call_id, parts };
   }
 
-  if (message.name) context.ignore("name");
-  if (message.audio) context.ignore("audio");
+  if (message.name) context.pass("name");
+  if (message.audio) context.pass("audio");
   const parts = yield* readContent(context, path, role, content);
   if (role === "assistant") return { path, role, parts: yield* readReply(context, path, message, parts) };
-  return { path, role: role === "user" ? role : "system", parts: withMessageFields(CHAT, parts, message) };
+  return {
+    path,
+    role: role === "user" ? role : "system",
+    parts: withMessageFields(CHAT, parts, message, context.isPassthrough),
+  };
 }
 
 const REASONING_FIELDS = ["reasoning_content", "reasoning", "reasoning_details"];
@@ -132,8 +147,9 @@ function* readReply(context: ParseContext, path: string, message: Message, conte
     hasCalls && context.takesCalls() ? yield* readAllAt(`${path}.tool_calls`, Calls, message.tool_calls) : [];
   const calls = yield* mapEach(sent, (call, i) => {
     const at = `${path}.tool_calls[${i}]`;
-    if (call.type && call.type !== "function") throw unknownType(at, "A call", call.type);
-    readAt(at, FunctionCall, call);
+    if (call.type === "custom" && context.isPassthrough) readAt(at, CustomCall, call);
+    else if (call.type && call.type !== "function") throw unknownType(at, "A call", call.type);
+    else readAt(at, FunctionCall, call);
     return toCallPart(call, (text) => context.readArguments(text));
   });
   const reasoning: Fields = {};
@@ -142,7 +158,12 @@ function* readReply(context: ParseContext, path: string, message: Message, conte
     if (REASONING_FIELDS.includes(key)) reasoning[key] = message[key];
     else if (!hasCalls || key !== "tool_calls") own.push([key, message[key]]);
   }
-  return withMessageFields(CHAT, [...reasoningParts(reasoning), ...content, ...calls], Object.fromEntries(own));
+  return withMessageFields(
+    CHAT,
+    [...reasoningParts(reasoning), ...content, ...calls],
+    Object.fromEntries(own),
+    context.isPassthrough,
+  );
 }
 
 const ImageBlock = z.object({ image_url: z.object({ url: z.string(), detail: z.string().nullish() }) });
@@ -157,15 +178,18 @@ function* readContent(
   if (!Array.isArray(content)) return textParts(content ?? "", author);
   return yield* mapEach(content, (block) => {
     const { type } = block;
-    if (block.prompt_cache_breakpoint) context.ignore("prompt_cache_breakpoint");
-    if (block.cache_control) context.ignore("cache_control");
+    if (block.prompt_cache_breakpoint) context.pass("prompt_cache_breakpoint");
+    if (block.cache_control) context.pass("cache_control");
     if (type === "text") readAt(path, HasText, block);
-    else if (type === "image_url" || type === "file") {
+    else if ((type === "image_url" || type === "file") && isReadFile(context, urlOf(block))) {
       context.require("files", path);
       if (role !== "user" && role !== "tool") throw unsupported(path, NO_FILES_HERE);
       if (type === "file") readAt(`${path}.file`, FileFields, block.file);
-      else if ((readAt(path, ImageBlock, block).image_url.detail || "auto") !== "auto") context.ignore("detail");
-    } else if (type !== "refusal") throw unknownType(path, "A part", type);
+      else if ((readAt(path, ImageBlock, block).image_url.detail || "auto") !== "auto") context.pass("detail");
+    } else if (type !== "refusal") {
+      passUnknown(context, path, "A part", type);
+      return readOther(context, path, CHAT, block, author);
+    }
     return toPart(block, author, path);
   });
 }

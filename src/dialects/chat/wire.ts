@@ -1,18 +1,20 @@
 import type { FinishReason } from "../../schema/events.ts";
 import type { Json } from "../../schema/json.ts";
-import type { Author, Part, PartOf } from "../../schema/parts.ts";
-import type { Steps } from "../../util/pace.ts";
-import { argumentsOf, callPart, readFileFields, writeFileFields } from "../openai/wire.ts";
+import { type Author, type Part, type PartOf, partsOfType } from "../../schema/parts.ts";
+import { mapInSteps, type Steps } from "../../util/pace.ts";
+import { argumentsOf, callPart, readFileFields, withLongArguments, writeFileFields } from "../openai/wire.ts";
 import {
   asFields,
   asText,
+  contentAs,
   dataUrl,
   type Fields,
   inlineFile,
   isPdf,
   nativeOf,
-  resultContent,
+  resultFields,
   resultParts,
+  textBlock,
 } from "../wire.ts";
 
 // OpenAI's chat completions: the parts and finish reasons that its two directions share.
@@ -82,37 +84,53 @@ export function* toPart(block: Fields, author: Author, path: string): Steps<Part
 /** Writes an entry of a message's `content`. */
 export function toBlock(part: Part): Fields {
   const fields = part.native?.fields ?? {};
-  if (part.type === "text") return { type: "text", text: part.text, ...fields };
+  if (part.type === "text") return textBlock(part, "text");
   if (part.type !== "file") return fields;
   return part.native?.fields.type === "file" || isPdf(part.file)
-    ? { ...fields, type: "file", file: { ...asFields(fields.file), ...writeFileFields(part.file) } }
+    ? { ...fields, type: "file", file: writeFileFields(part.file, asFields(fields.file)) }
     : { ...fields, type: "image_url", image_url: { ...asFields(fields.image_url), url: dataUrl(part.file) } };
 }
 
 /** Reads an entry of `tool_calls`, which the parser has checked. */
-export function* toCallPart({ id, ...fields }: Fields, readInput: (text: string) => Steps<Json>): Steps<Part> {
-  const { name, arguments: sent, ...rest } = asFields(fields.function);
-  const call = { callId: asText(id), name: asText(name), input: yield* readInput(asText(sent)) };
-  return callPart(call, asText(sent), nativeOf(CHAT, { ...fields, function: rest }));
+export function* toCallPart(block: Fields, readInput: (text: string) => Steps<Json>): Steps<Part> {
+  const [callId, key] = [asText(block.id), block.type === "custom" ? "custom" : "function"];
+  const { name, arguments: sent, input, ...rest } = asFields(block[key]);
+  const native = nativeOf(CHAT, { ...block, [key]: rest });
+  if (key === "custom")
+    return { type: "call", author: "model", call: { callId, name: asText(name), input: asText(input) }, native };
+  return yield* callPart({ callId, name: asText(name), input: yield* readInput(asText(sent)) }, asText(sent), native);
 }
 
 /** Writes an entry of `tool_calls`. */
 export function toCallBlock(part: PartOf<"call">, id: string = part.call.callId): Fields {
-  const called = { name: part.call.name, arguments: argumentsOf(part) };
-  const block = { id, type: "function", function: called };
-  const fields = part.native?.fields;
-  return fields ? { ...block, ...fields, function: { ...called, ...asFields(fields.function) } } : block;
+  const fields = part.native?.fields ?? {};
+  const [type, key] = fields.type === "custom" ? ["custom", "input"] : ["function", "arguments"];
+  const called = { name: part.call.name, [key]: argumentsOf(part), ...asFields(fields[type]) };
+  return { id, ...(!fields.id && { type }), ...fields, [type]: called };
 }
 
 /** Reads a `tool` message. `inner` are the parts of its content. */
-export function toResultParts({ tool_call_id: _, content, ...message }: Fields, inner: Part[]): Steps<Part[]> {
-  return resultParts(CHAT, message, "content", content, inner);
+export function toResultParts(message: Fields, inner: Part[]): Steps<Part[]> {
+  return resultParts(CHAT, message, "content", inner);
 }
 
 /** Writes a `tool` message. */
-export function toResultBlock(callId: string, { output, native }: PartOf<"result">, files: Part[]): Fields {
-  const content = resultContent(native?.fields.content, output, "text", files.map(toBlock));
-  return { role: "tool", tool_call_id: callId, ...native?.fields, content };
+export function toResultBlock(callId: string, result: PartOf<"result">, files: readonly Part[]): Fields {
+  return { role: "tool", tool_call_id: callId, ...resultFields(result, "content", "text", files.map(toBlock)) };
+}
+
+/** Writes any other message, but for its reasoning. */
+export function* toMessage(role: string, parts: readonly Part[], idOf?: (callId: string) => string): Steps<Fields> {
+  const own = parts[0]?.native?.message;
+  const called = partsOfType(yield* withLongArguments(parts, CHAT), "call");
+  const calls = yield* mapInSteps(called, (part) => toCallBlock(part, idOf?.(part.call.callId)));
+  const blocks = yield* mapInSteps(
+    parts.filter((part) => part.type !== "call" && !isReasoning(part)),
+    toBlock,
+  );
+  const empty = own ? own.content : calls.length > 0 ? null : "";
+  const content = blocks.length > 0 ? contentAs(own?.content, blocks) : empty;
+  return { role, ...own, content, ...(calls.length > 0 && { tool_calls: calls }) };
 }
 
 /** Reasoning is not a block in this format, but fields of the message. Its part is opaque, and has no `type`. */

@@ -1,12 +1,11 @@
 import type { ModelMessage, ModelRequest } from "../../models/model.ts";
-import { givenParts, type PartOf, partsOfType } from "../../schema/parts.ts";
-import { atOnce, isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
+import type { PartOf } from "../../schema/parts.ts";
+import { atOnce, isStepDue, type Steps } from "../../util/pace.ts";
 import { LIMIT_TOO_LARGE } from "../errors.ts";
 import { openaiFormat } from "../fit/schemas.ts";
 import { partsToSend } from "../fit/state.ts";
 import { fingerprint, NO_TOOL_ROLE, type TextMessage, withoutToolRole } from "../fit/turns.ts";
-import { withLongArguments } from "../openai/wire.ts";
-import { contentAs, type Fields, wellFormedInSteps } from "../wire.ts";
+import { type Fields, wellFormedInSteps } from "../wire.ts";
 import {
   type Adapter,
   type AdapterOptions,
@@ -19,7 +18,7 @@ import {
   withoutStrictTools,
 } from "../writer.ts";
 import { chatDecoder, type Observed, type ReasoningField } from "./decoder.ts";
-import { CHAT, isReasoning, toBlock, toCallBlock, toResultBlock } from "./wire.ts";
+import { CHAT, isReasoning, toMessage, toResultBlock } from "./wire.ts";
 
 // Writes a request for a provider that speaks chat completions.
 
@@ -30,7 +29,7 @@ export const NEEDS_REASONING: RegExp =
 /** Google's documented stand-in, for a call that Gemini did not make or whose signature was not kept. */
 const UNSIGNED = { google: { thought_signature: "skip_thought_signature_validator" } };
 
-const QUIRKS = {
+export const QUIRKS = {
   /** Gemini. */
   needsSignatures: { refusal: /missing.{0,20}thought.?signature/i },
   needsReasoning: { refusal: NEEDS_REASONING },
@@ -130,7 +129,7 @@ interface MessageRules {
   needsSignatures?: boolean;
 }
 
-export function* writeMessages(messages: readonly ModelMessage[], rules: MessageRules): Steps<Fields[]> {
+function* writeMessages(messages: readonly ModelMessage[], rules: MessageRules): Steps<Fields[]> {
   const written: Fields[] = [];
   for (const message of messages) {
     // Most of a long history is bare text, which would only be taken apart and put together again.
@@ -146,35 +145,20 @@ function* writeMessage(message: ModelMessage, rules: MessageRules): Steps<Fields
   const parts = partsToSend(message, CHAT, message.role === "assistant");
   if (message.role === "tool") return toResultBlock(idOf(message.callId), parts[0] as PartOf<"result">, parts.slice(1));
 
-  const { role } = message;
-  const own = parts[0]?.native?.message;
-  const calls = yield* mapInSteps(partsOfType(yield* withLongArguments(parts, CHAT), "call"), (part) =>
-    toCallBlock(part, idOf(part.call.callId)),
-  );
+  const written = yield* toMessage(message.role, parts, idOf);
+  const calls = written.tool_calls as Fields[] | undefined;
+  // A provider needs its own reasoning back only beside calls.
+  if (!calls)
+    return message.role === "assistant" && rules.reasoning === "required"
+      ? { ...written, reasoning_content: "" }
+      : written;
   // Gemini signs only the first of a reply's calls, and the rest go back as they came.
   if (rules.needsSignatures && !calls[0]?.extra_content) for (const call of calls) call.extra_content ??= UNSIGNED;
-  const blocks = yield* mapInSteps(
-    parts.filter((part) => part.type !== "call" && !isReasoning(part)),
-    toBlock,
-  );
-  const empty = own ? own.content : calls.length > 0 ? null : "";
-  const content = blocks.length > 0 ? contentAs(own?.content, blocks) : empty;
-  const reasoning = parts.find(isReasoning)?.native?.fields;
-  if (calls.length > 0)
-    return { ...reasoningFields(message, reasoning, rules), ...own, role, content, tool_calls: calls };
-  // A provider needs its own reasoning back only beside calls.
-  const isRequired = role === "assistant" && rules.reasoning === "required";
-  return {
-    ...own,
-    role,
-    content,
-    ...(isRequired && { reasoning_content: "" }),
-    ...(givenParts(message) && reasoning),
-  };
+  return { ...reasoningFields(message, parts.find(isReasoning)?.native?.fields, rules), ...written };
 }
 
 function isBareText(message: TextMessage): boolean {
-  if (message.state || message.reasoning || givenParts(message)) return false;
+  if (message.state || message.reasoning) return false;
   return !message.files?.length && !message.toolCalls?.length && message.content.trim() !== "";
 }
 

@@ -1,28 +1,32 @@
 import type { ModelMessage, ToolSpec } from "../../models/model.ts";
 import { isRecord, type Json } from "../../schema/json.ts";
-import { givenParts, type NativeFields, type Part, partsOf } from "../../schema/parts.ts";
+import { type NativeFields, type Part, updateParts } from "../../schema/parts.ts";
 import { stringifyInSteps } from "../../util/large-json.ts";
 import { STEP_LENGTH } from "../../util/large-text.ts";
-import { atOnce, isStepDue, type Steps } from "../../util/pace.ts";
+import { atOnce, isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
 import { replyCall, replyOpaque } from "../decoder.ts";
-import { asFields, type Fields, nativeOf, textParts } from "../wire.ts";
+import { asFields, type Entry, type Fields, nativeOf, textParts } from "../wire.ts";
 import { type FitTurn, fingerprint, type TextMessage } from "./turns.ts";
 
 // Which parts a message is written from. A reply that the provider needs back as it gave it has those parts as its
 // `state`. Its text and calls are still taken from the message, since a hook may have changed them.
 
-/** A message's parts for one dialect, which is never sent the native fields or opaque blocks of another. */
+/**
+ * The parts that a message is written from in one dialect. They are made from its plain fields, so a caller's own blocks
+ * and fields are not among them: those are for `passthrough` alone.
+ */
 export function partsToSend(message: ModelMessage, dialect: string, keepsBlank = false): Part[] {
-  if (givenParts(message)) {
-    return partsOf(message).flatMap((part): Part | [] => {
-      const { native, ...content } = part;
-      if (part.type === "reasoning") return [];
-      return native?.dialect === dialect ? part : part.type === "opaque" ? [] : content;
-    });
-  }
-  const parts = message.role === "assistant" ? replyParts(message, readState(message, dialect)) : partsOf(message);
+  const parts =
+    message.role === "assistant" ? replyParts(message, readState(message, dialect)) : updateParts([], message);
   // Anthropic refuses a text block that is blank.
   return keepsBlank ? parts : parts.filter((part) => part.type !== "text" || part.text.trim() !== "");
+}
+
+export function entriesOf(messages: readonly ModelMessage[], dialect: string): Steps<Entry[]> {
+  return mapInSteps(messages, (message) => {
+    const parts = partsToSend(message, dialect);
+    return message.role === "tool" ? { role: "tool", callId: message.callId, parts } : { role: message.role, parts };
+  });
 }
 
 /** All the text of a reply. A provider's blocks are pieces of one text, so nothing stands between them. */

@@ -75,8 +75,7 @@ export function* fitTurns(
     const call = {
       callId: id,
       name: fitToolName(name.replace(/[^\w-]/g, "_"), rules) || "unnamed",
-      // Providers refuse a call whose input is not an object, even though their own model wrote it.
-      input: wrapped.has(name) ? { [WRAPPER_KEY]: input } : isRecord(input) ? input : { invalid_arguments: input },
+      input: fitInput(input, wrapped.has(name)),
     };
     if (!unanswered.get(callId)?.push(call)) unanswered.set(callId, [call]);
     return call;
@@ -85,7 +84,7 @@ export function* fitTurns(
   function* answer({ callId, name }: MessageToolCall, { status, output, files = [] }: ResultFields): Steps<void> {
     if (isStepDue()) yield;
     const { texts, media } = files.length > 0 ? yield* sortFiles(files, rules.takesFile) : { texts: [], media: [] };
-    const text = STATUS_PREFIX[status] + (typeof output === "string" ? output : yield* wellFormedInSteps(output));
+    const text = yield* resultText({ status, output });
     if (!rules.richResults) heldFiles.push(...media);
     turns.push({
       role: "tool",
@@ -98,10 +97,9 @@ export function* fitTurns(
   }
 
   function* endResults(): Steps<void> {
-    for (const calls of unanswered.values())
-      for (const call of calls) yield* answer(call, { status: "error", output: "this call has no result" });
+    for (const calls of unanswered.values()) for (const call of calls) yield* answer(call, NO_RESULT);
     unanswered.clear();
-    if (heldFiles.length > 0) add({ role: "user", content: "The tools returned these files.", files: heldFiles });
+    if (heldFiles.length > 0) add({ role: "user", content: RESULT_FILES, files: heldFiles });
     heldFiles = [];
   }
 
@@ -140,6 +138,20 @@ export function fitToolName(name: string, { maxToolName = 64 }: TurnRules): stri
   return name.slice(0, maxToolName - ending.length) + ending;
 }
 
+/** Providers refuse a call whose input is not an object, even though their own model wrote it. */
+export function fitInput(input: Json, isWrapped: boolean): Json {
+  return isWrapped ? { [WRAPPER_KEY]: input } : isRecord(input) ? input : { invalid_arguments: input };
+}
+
+/** What a model reads of a result, its status included. */
+export function* resultText({ status, output }: ResultFields): Steps<string> {
+  return STATUS_PREFIX[status] + (typeof output === "string" ? output : yield* wellFormedInSteps(output));
+}
+
+export const NO_RESULT: ResultFields = { status: "error", output: "this call has no result" };
+
+export const RESULT_FILES = "The tools returned these files.";
+
 type ResultFields = { status: ToolMessage["status"]; output: Json; files?: MessageFile[] | undefined };
 
 function join(texts: string[]): string {
@@ -150,7 +162,10 @@ function join(texts: string[]): string {
  * Sorts a message's files into text to add to it, and images and PDFs to attach. A file that this model cannot take,
  * which an earlier model or a tool left in the thread, becomes a note.
  */
-function* sortFiles(files: readonly MessageFile[], takes: TakesFile): Steps<{ texts: string[]; media: MessageFile[] }> {
+export function* sortFiles(
+  files: readonly MessageFile[],
+  takes: TakesFile,
+): Steps<{ texts: string[]; media: MessageFile[] }> {
   const texts: string[] = [];
   const media: MessageFile[] = [];
   for (const file of files) {

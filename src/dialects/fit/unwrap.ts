@@ -17,7 +17,7 @@ export function unwrapping(emit: Emit, text: boolean, tools: ReadonlySet<string>
       calls.push(tools.has(event.name) ? unwrapper((text) => emit({ type: "arguments", index, text })) : undefined);
     } else if (event.type === "finish") {
       for (const open of [answer, ...calls]) open?.end();
-    } else {
+    } else if (event.type !== "native") {
       const open = event.type === "arguments" ? calls[event.index] : event.type === "text" && answer;
       if (open) return open.push(event.text);
     }

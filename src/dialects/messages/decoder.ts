@@ -1,9 +1,19 @@
 import { ModelError, valueCounter } from "../../models/model.ts";
+import { setKey } from "../../schema/json.ts";
 import type { Part } from "../../schema/parts.ts";
 import { addUsage, type Usage } from "../../schema/usage.ts";
 import { parseInSteps } from "../../util/large-json.ts";
 import { atOnce } from "../../util/pace.ts";
-import { type Decoder, type Emit, finishEvent, parseFrame, replyCall, replyOpaque, replyText } from "../decoder.ts";
+import {
+  type Decoder,
+  type Emit,
+  finishEvent,
+  NativeEmitter,
+  parseFrame,
+  replyCall,
+  replyOpaque,
+  replyText,
+} from "../decoder.ts";
 import { unenforced } from "../errors.ts";
 import { asFields, asText, type Fields, nativeOf } from "../wire.ts";
 import { MESSAGES, readStopReason, readUsage } from "./wire.ts";
@@ -29,8 +39,11 @@ export function messagesDecoder(
   emit: Emit,
   reply: PartialReply,
   bind: (parts: Part[]) => void,
-  isStreamed = true,
+  { isStreamed = true, isNative = false } = {},
 ): Decoder {
+  const native = isNative ? new NativeEmitter(emit, MESSAGES) : undefined;
+  /** Under passthrough, all that the frames which end the message have said. */
+  let ending: Fields = {};
   const parts = [...reply.parts];
   const open = new Map<unknown, OpenBlock>();
   const counts: Fields = {};
@@ -42,24 +55,33 @@ export function messagesDecoder(
 
   /** The counts are running totals, and a later frame may leave any of them out. */
   function count(usage: unknown): void {
-    for (const [key, value] of Object.entries(asFields(usage))) counts[key] = value ?? counts[key];
+    for (const [key, value] of Object.entries(asFields(usage))) counts[key] = value ?? counts[key] ?? value;
   }
 
   function textBlock(start: Fields): OpenBlock {
-    const part = replyText(nativeOf(MESSAGES));
+    const { text: _, ...fields } = start;
+    const part = replyText(nativeOf(MESSAGES, native && fields));
     parts.push(part);
-    const delta = ({ text }: Fields): void => {
+    native?.start("text", { ...fields, text: "" });
+    let citations: unknown[] | undefined;
+    const delta = ({ text, citation }: Fields): void => {
+      if (citation) {
+        citations ??= Array.isArray(start.citations) ? [...start.citations] : [];
+        fields.citations = citations;
+        citations.push(citation);
+      }
       if (typeof text !== "string" || text === "") return;
       part.text += text;
       emit({ type: "text", text });
     };
     delta(start);
-    return { delta };
+    return { delta, stop: () => native?.end("text", { ...fields, text: "" }) };
   }
 
   function thinkingBlock(start: Fields): OpenBlock {
     const fields = { ...start, thinking: "", signature: "" };
     parts.push(replyOpaque(MESSAGES, fields));
+    native?.start("reasoning", { ...fields });
     const delta = (piece: Fields): void => {
       const text = asText(piece.thinking);
       fields.thinking += text;
@@ -67,13 +89,14 @@ export function messagesDecoder(
       if (text) emit({ type: "reasoning", text });
     };
     delta(start);
-    return { delta };
+    return { delta, stop: () => native?.end("reasoning", fields) };
   }
 
-  function callBlock({ id, name, input }: Fields): OpenBlock {
+  function callBlock({ name, input, ...fields }: Fields): OpenBlock {
     const index = calls++;
     let streamed = false;
-    parts.push(replyCall(id, name, nativeOf(MESSAGES)));
+    parts.push(replyCall(fields.id, name, nativeOf(MESSAGES, native && fields)));
+    native?.begin();
     emit({ type: "call", name: asText(name) });
     return {
       delta({ partial_json: text }) {
@@ -93,9 +116,13 @@ export function messagesDecoder(
     const fields = { ...start };
     let input = "";
     parts.push(replyOpaque(MESSAGES, fields));
+    native?.begin();
     return {
-      delta(piece) {
-        input += asText(piece.partial_json);
+      delta({ type: _, partial_json, ...piece }) {
+        input += asText(partial_json);
+        // Any other delta adds to the fields that it names, as that of a `compaction` block does.
+        for (const [key, more] of Object.entries(piece))
+          setKey(fields, key, typeof more === "string" ? asText(fields[key]) + more : more);
       },
       stop() {
         try {
@@ -104,6 +131,7 @@ export function messagesDecoder(
           if (error instanceof ModelError) throw error;
           // Cut off by the token limit: the block keeps the empty input that it began with.
         }
+        native?.end("item", fields);
       },
     };
   }
@@ -114,11 +142,17 @@ export function messagesDecoder(
     return start.type === "tool_use" ? callBlock(start) : opaqueBlock(start);
   }
 
+  function startMessage(message: Fields): void {
+    count(message.usage);
+    native?.hold({ ...message, content: [] });
+  }
+
   function whole(body: string): void {
     const message = parseFrame(body, "message");
     if (!Array.isArray(message.content)) return;
+    startMessage(message);
+    ending = { delta: { stop_reason: message.stop_reason } };
     for (const block of message.content) startBlock(asFields(block)).stop?.();
-    count(message.usage);
     stopReason = message.stop_reason;
     stopped = true;
   }
@@ -142,12 +176,13 @@ export function messagesDecoder(
           open.delete(frame.index);
           break;
         case "message_start":
-          count(asFields(frame.message).usage);
+          startMessage(asFields(frame.message));
           break;
         case "message_delta":
           stopReason = asFields(frame.delta).stop_reason ?? stopReason;
           stopSequence = asFields(frame.delta).stop_sequence ?? stopSequence;
           count(frame.usage);
+          if (native) ending = { ...ending, ...frame, delta: { ...asFields(ending.delta), ...asFields(frame.delta) } };
           break;
         case "message_stop":
           for (const block of open.values()) block.stop?.();
@@ -158,15 +193,19 @@ export function messagesDecoder(
     complete: () => stopped,
     finish() {
       if (stopReason === "schema_enforcement_failed" && calls > 0) throw unenforced();
+      const { type: _, ...fields } = ending;
+      native?.endCalls(parts);
+      native?.end("reply", { ...fields, usage: counts });
       const usage = reply.usage ? addUsage(reply.usage, readUsage(counts)) : readUsage(counts);
-      if (stopReason === "pause_turn" && calls === 0) {
+      // Under passthrough it is the caller who asks for the rest.
+      if (stopReason === "pause_turn" && calls === 0 && !native) {
         if (reply.pauses === MAX_PAUSES)
           throw new ModelError(`the provider paused its turn more than ${MAX_PAUSES} times`);
         Object.assign(reply, { parts, usage, pauses: reply.pauses + 1 });
         return false;
       }
       bind(parts);
-      const state = parts.some(({ type }) => type === "opaque") ? parts : undefined;
+      const state = native || parts.some(({ type }) => type === "opaque") ? parts : undefined;
       emit(finishEvent(readStopReason(stopReason), calls, usage, state, asText(stopSequence)));
       return true;
     },

@@ -1,49 +1,73 @@
 import type { ToolRequest } from "../../schema/events.ts";
+import { withSpacing } from "../../schema/json.ts";
 import {
   namedEvent,
+  type Piece,
   type ResponseEncoder,
   type ResponseFinish,
   type ResponseHead,
+  type ResponseStream,
   type TextBlock,
 } from "../encoder.ts";
 import { anthropicError } from "../errors.ts";
+import { asFields, type Fields } from "../wire.ts";
 import type { MessagesRequest } from "./parser.ts";
-import { toBlock, writeStopReason, writeUsage } from "./wire.ts";
+import { writeStopReason, writeUsage } from "./wire.ts";
 
 // Encodes a run as a message in Anthropic's format, whole or streamed.
 
 /**
- * Clients drop a thinking block with no signature. The provider's stays with the run, and this stand-in is never
- * checked.
+ * Clients drop a thinking block with no signature. Without passthrough the provider's stays with the run, and this stand-in
+ * is never checked.
  */
 const SIGNATURE = "hookline";
 
 export function messagesEncoder({ id, run }: ResponseHead, request: MessagesRequest): ResponseEncoder {
   const head = { id: `msg_${id}`, type: "message", role: "assistant", model: request.model ?? run.agent };
   const hidesThinking = request.thinking?.type === "disabled" || request.thinking?.display === "omitted";
-  const isShown = ({ kind }: TextBlock) => kind === "text" || !hidesThinking;
+  const isShown = ({ kind, fields }: TextBlock) => kind === "text" || fields !== undefined || !hidesThinking;
+
+  function contentOf(piece: Piece): Fields | [] {
+    if (piece.kind === "call") return callOf(piece.call);
+    if ("text" in piece) return isShown(piece) ? blockOf(piece, piece.text) : [];
+    return piece.kind === "itemEnd" ? piece.fields : [];
+  }
   return {
     errorForm: anthropicError,
-    whole(blocks, finish) {
-      const shown = blocks.filter(isShown).map(({ kind, text }) => blockOf(kind, text, SIGNATURE));
-      return {
-        ...head,
-        content: [...shown, ...finish.calls.map(callOf)],
-        ...stopOf(finish, request),
-        usage: writeUsage(finish.usage),
-      };
+    whole(pieces, finish) {
+      const { delta, ...rest } = endOf(finish, request);
+      return { ...head, ...finish.native?.start, content: pieces.flatMap(contentOf), ...delta, ...rest };
     },
     streamed: () => streamEncoder(head, request, isShown),
   };
 }
 
-function blockOf(kind: TextBlock["kind"], text: string, signature: string): object {
-  return kind === "text" ? { type: "text", text } : { type: "thinking", thinking: text, signature };
+function blockOf({ kind, fields }: TextBlock, text: string): Fields {
+  return kind === "text"
+    ? { type: "text", ...fields, text }
+    : { type: "thinking", signature: SIGNATURE, ...fields, thinking: text };
 }
 
-const callOf = (call: ToolRequest) => toBlock({ type: "call", author: "model", call });
+const callOf = ({ callId, name, input, native }: ToolRequest): Fields => ({
+  type: "tool_use",
+  ...native,
+  id: callId,
+  name,
+  input,
+});
 
-function stopOf({ reason, refusal, stopSequence }: ResponseFinish, { stop_sequences: asked }: MessagesRequest): object {
+/** The fields of `message_delta`. */
+function endOf(finish: ResponseFinish, request: MessagesRequest): Fields & { delta: Fields } {
+  const { native } = finish;
+  const stated = asFields(native?.end.delta);
+  return {
+    usage: writeUsage(finish.usage),
+    ...native?.end,
+    delta: native?.isAsStated ? stated : { ...stated, ...stopOf(finish, request) },
+  };
+}
+
+function stopOf({ reason, refusal, stopSequence }: ResponseFinish, { stop_sequences: asked }: MessagesRequest): Fields {
   // A sequence of the agent's own would mean nothing to the caller.
   if (Array.isArray(asked) && stopSequence !== undefined && asked.includes(stopSequence))
     return { stop_reason: "stop_sequence", stop_sequence: stopSequence, stop_details: null };
@@ -51,39 +75,43 @@ function stopOf({ reason, refusal, stopSequence }: ResponseFinish, { stop_sequen
   return { stop_reason: writeStopReason(reason), stop_sequence: null, stop_details: details };
 }
 
-function streamEncoder(
-  head: object,
-  request: MessagesRequest,
-  isShown: (block: TextBlock) => boolean,
-): ReturnType<ResponseEncoder["streamed"]> {
+function streamEncoder(head: object, request: MessagesRequest, isShown: (block: TextBlock) => boolean): ResponseStream {
   let index = -1;
   const start = (content_block: object) => namedEvent("content_block_start", { index: ++index, content_block });
   const delta = (delta: object) => namedEvent("content_block_delta", { index, delta });
   const stop = () => namedEvent("content_block_stop", { index });
+  const withInput = (block: Fields, partial_json: string) =>
+    start({ ...block, input: {} }) + delta({ type: "input_json_delta", partial_json }) + stop();
 
   return {
-    begin() {
-      const message = { ...head, content: [], stop_reason: null, stop_sequence: null, usage: writeUsage() };
+    begin(fields) {
+      const message = { ...head, content: [], stop_reason: null, stop_sequence: null, usage: writeUsage(), ...fields };
       return namedEvent("message_start", { message });
     },
-    blockStart: (block) => (isShown(block) ? start(blockOf(block.kind, "", "")) : ""),
+    blockStart(block) {
+      if (!isShown(block)) return "";
+      // Clients add these up from the deltas.
+      const empty =
+        block.kind === "text" ? Array.isArray(block.fields?.citations) && { citations: [] } : { signature: "" };
+      return start({ ...blockOf(block, ""), ...empty });
+    },
     blockDelta(block, text) {
       if (block.kind === "text") return delta({ type: "text_delta", text });
       return isShown(block) ? delta({ type: "thinking_delta", thinking: text }) : "";
     },
     blockEnd(block) {
-      if (block.kind === "text") return stop();
-      return isShown(block) ? delta({ type: "signature_delta", signature: SIGNATURE }) + stop() : "";
+      const { citations, signature = SIGNATURE } = block.fields ?? {};
+      if (block.kind === "reasoning")
+        return isShown(block) ? delta({ type: "signature_delta", signature }) + stop() : "";
+      const cited = Array.isArray(citations) ? citations : [];
+      return cited.map((citation) => delta({ type: "citations_delta", citation })).join("") + stop();
     },
-    close(finish) {
-      let text = "";
-      for (const call of finish.calls) {
-        text += start(callOf({ ...call, input: {} }));
-        text += delta({ type: "input_json_delta", partial_json: JSON.stringify(call.input) }) + stop();
-      }
-      const last = namedEvent("message_delta", { delta: stopOf(finish, request), usage: writeUsage(finish.usage) });
-      return text + last + namedEvent("message_stop");
+    itemEnd: (block) => ("input" in block ? withInput(block, JSON.stringify(block.input)) : start(block) + stop()),
+    call(call) {
+      const { input, spacing } = call;
+      return withInput(callOf(call), typeof input === "string" ? input : withSpacing(JSON.stringify(input), spacing));
     },
+    close: (finish) => namedEvent("message_delta", endOf(finish, request)) + namedEvent("message_stop"),
     fail: (error) => namedEvent("error", anthropicError(error)),
   };
 }

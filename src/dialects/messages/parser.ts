@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { Refusal, wrongField } from "../../schema/errors.ts";
 import { Json, JsonObject } from "../../schema/json.ts";
+import type { Author, Part } from "../../schema/parts.ts";
 import { type CallerTool, ToolName } from "../../schema/requests.ts";
 import { isStepDue, mapEach, type Steps } from "../../util/pace.ts";
 import { authorOf, MAX_MESSAGES, type SentMessage } from "../history.ts";
@@ -8,17 +9,22 @@ import {
   Content,
   Effort,
   type FieldRules,
+  forProvider,
   HasText,
   HasType,
   honoured,
+  hosted,
   ignored,
+  isReadFile,
   MAX_TOOLS,
   nested,
   type ParseContext,
   type ParsedRequest,
+  passUnknown,
   readAllAt,
   readAt,
   readFields,
+  readOther,
   refused,
   requireFewFields,
   setting,
@@ -27,8 +33,8 @@ import {
   unsupported,
 } from "../parser.ts";
 import { effortFor } from "../reasoning.ts";
-import { SOME_TOOL, textParts, withMessageFields } from "../wire.ts";
-import { isThinking, MESSAGES, toPart, toResultParts } from "./wire.ts";
+import { asFields, type Fields, SOME_TOOL, textParts, withMessageFields } from "../wire.ts";
+import { isCallers, isHosted, isThinking, MESSAGES, toPart, toResultParts } from "./wire.ts";
 
 // Parses a client's request in Anthropic's Messages format.
 
@@ -82,12 +88,12 @@ export const MESSAGES_FIELDS: FieldRules = {
   diagnostics: ignored(),
   service_tier: ignored("auto"),
   speed: ignored("standard"),
-  container: refused(HOSTED),
-  mcp_servers: refused(HOSTED, []),
-  inference_geo: refused("The agent's model decides where it runs"),
-  fallbacks: refused("Give the agent a fallback() model"),
-  compaction: refused("Give the agent compaction"),
-  resumption: refused("A reply cannot be resumed on this route"),
+  container: hosted(refused(HOSTED)),
+  mcp_servers: hosted(refused(HOSTED, [])),
+  inference_geo: forProvider(refused("The agent's model decides where it runs")),
+  fallbacks: forProvider(refused("Give the agent a fallback() model")),
+  compaction: forProvider(refused("Give the agent compaction")),
+  resumption: hosted(refused("A reply cannot be resumed on this route")),
 };
 
 export function* parseMessages(body: MessagesRequest, context: ParseContext): Steps<ParsedRequest> {
@@ -131,7 +137,7 @@ function ownSettings(
   // An effort would otherwise turn thinking on.
   if (thinking?.type === "disabled" && context.accepts("settings")) settings.reasoningBudget = 0;
   // hookline has no setting for `adaptive` thinking. For `disabled`, the encoder also hides the blocks.
-  if (thinking && !budget && thinking.type !== "disabled") context.ignore("thinking");
+  if (thinking && !budget && thinking.type !== "disabled") context.pass("thinking");
   if (tool_choice?.disable_parallel_tool_use && context.takes("settings", "tool_choice.disable_parallel_tool_use")) {
     settings.parallelToolCalls = false;
   }
@@ -151,70 +157,96 @@ function* readTools(
   context: ParseContext,
 ): Steps<Pick<ParsedRequest, "tools" | "toolChoice">> {
   if (given?.length) context.require("tools", "tools");
-  const tools = yield* mapEach(given ?? [], function* (tool, i): Steps<CallerTool> {
-    if (tool.type && tool.type !== "custom") throw unknownType(`tools[${i}]`, "A tool", tool.type);
-    for (const hint of TOOL_HINTS) if (tool[hint]) context.ignore(hint);
-    const { name, description, input_schema: parameters, strict } = yield* readAllAt(`tools[${i}]`, Tool, tool);
-    return { name, ...(description && { description }), parameters, ...(strict && { strict }) };
-  });
-  if (!choice || choice.type === "auto") return tools.length > 0 ? { tools } : {};
+  const tools = (yield* mapEach(given ?? [], (tool, i) => readTool(context, `tools[${i}]`, tool))).flat();
+  const unchosen = tools.length > 0 ? { tools } : {};
+  if (!choice || choice.type === "auto") return unchosen;
   context.require("tools", "tool_choice");
+  const isChosen = ({ name }: Fields) => choice.type === "any" || (choice.type === "tool" && name === choice.name);
+  // A choice among hosted tools stays in the request's own fields.
+  if (!tools.some(isChosen) && given?.some(isChosen)) return unchosen;
   if (choice.type === "tool") return { tools, toolChoice: { name: choice.name } };
   return { tools, toolChoice: choice.type === "any" ? "required" : "none" };
+}
+
+/** Gives nothing for a tool that the caller does not run, or that the model could not be offered. */
+function* readTool(context: ParseContext, path: string, tool: Fields & { type?: string | null }): Steps<CallerTool[]> {
+  if (tool.type && tool.type !== "custom") {
+    passUnknown(context, path, "A tool", tool.type);
+    if (!isCallers(tool)) context.require("hostedTools", path);
+    // If the provider does ask the caller to run one of a kind that is not known, the call passes the gates.
+    return context.isNative && !isHosted(tool) && tool.name
+      ? [{ name: readAt(`${path}.name`, ToolName, tool.name) }]
+      : [];
+  }
+  for (const hint of TOOL_HINTS) if (tool[hint]) context.pass(hint);
+  const { name, description, input_schema: parameters, strict } = yield* readAllAt(path, Tool, tool);
+  return [{ name, ...(description && { description }), parameters, ...(strict && { strict }) }];
 }
 
 const ToolUse = z.object({ id: z.string(), name: z.string(), input: Json });
 const ToolResult = z.object({ tool_use_id: z.string(), content: Content.nullish(), is_error: z.boolean().nullish() });
 
-/** A message on the wire may hold several: one for each of its results, and then one for the rest of it. */
+/** A message on the wire may hold several: one for each of its results, and one for the rest of it. */
 function* readMessage(context: ParseContext, path: string, message: Message): Steps<SentMessage[]> {
   const { role, content } = message;
   const author = authorOf(role);
-  const results: SentMessage[] = [];
-  const parts = typeof content === "string" ? textParts(content, author) : [];
+  const sent: SentMessage[] = [];
+  let parts = typeof content === "string" ? textParts(content, author) : [];
   for (const [i, block] of (typeof content === "string" ? [] : content).entries()) {
     if (isStepDue()) yield;
     const at = path === "system" ? `system[${i}]` : `${path}.content[${i}]`;
-    const { type } = block;
-    if (block.cache_control) context.ignore("cache_control");
-    if (role === "user" && type === "tool_result") {
-      results.push(yield* readResult(context, at, block));
+    if (block.cache_control) context.pass("cache_control");
+    if (role !== "user" || block.type !== "tool_result") {
+      parts.push(yield* readBlock(context, at, role, block, author));
       continue;
     }
-    if (type === "text") readAt(at, HasText, block);
-    else if (role === "user" && isFile(block)) yield* checkFile(context, at, block);
-    else if (role === "assistant" && type === "tool_use") readAt(at, ToolUse, block);
-    else if (!isThinking(block)) throw unknownType(at, "A block", type);
-    parts.push(yield* toPart(block, author));
+    // Under passthrough, blocks that come before a result stay there.
+    if (context.isPassthrough && parts.length > 0) {
+      sent.push({ path, role, parts });
+      parts = [];
+    }
+    sent.push(yield* readResult(context, at, block));
   }
-  const isOnlyResults = results.length > 0 && parts.every(({ type }) => type === "opaque");
-  const sent = isOnlyResults ? results : [...results, { path, role, parts }];
-  return sent.map((one, i) => (i === 0 ? { ...one, parts: withMessageFields(MESSAGES, one.parts, message) } : one));
+  const hasMore = parts.some(({ type }) => context.isPassthrough || type !== "opaque");
+  if (hasMore || sent.length === 0) sent.push({ path, role, parts });
+  const [first] = sent as [SentMessage];
+  first.parts = withMessageFields(MESSAGES, first.parts, message, context.isPassthrough);
+  return sent;
 }
 
-const isFile = ({ type }: HasType) => type === "image" || type === "document";
+function* readBlock(context: ParseContext, path: string, role: string, block: HasType, author: Author): Steps<Part> {
+  const { type } = block;
+  if (type === "text") readAt(path, HasText, block);
+  else if (role === "assistant" && type === "tool_use") readAt(path, ToolUse, block);
+  else if (isFile(context, role, block)) yield* checkFile(context, path, block);
+  else if (role === "tool" || !isThinking(block)) {
+    passUnknown(context, path, role === "tool" ? "Here a block" : "A block", type);
+    return yield* readOther(context, path, MESSAGES, block, author);
+  }
+  return yield* toPart(block, author);
+}
+
+/** Under passthrough, a document that a file could not give back in its shape is read for its text instead. */
+function isFile(context: ParseContext, role: string, { type, source }: HasType): boolean {
+  if ((role !== "user" && role !== "tool") || (type !== "image" && type !== "document")) return false;
+  const { type: form, media_type } = asFields(source);
+  const isInline = form === "base64" || (form === "text" && role === "user");
+  return isReadFile(context, isInline && `data:${media_type}`);
+}
 
 function* readResult(context: ParseContext, path: string, block: HasType): Steps<SentMessage> {
   const { tool_use_id: callId, content } = yield* readAllAt(path, ToolResult, block);
-  yield* checkInner(`${path}.content`, content ?? "", (at, file) => checkFile(context, at, file));
-  const inner = Array.isArray(content)
-    ? yield* mapEach(content, (one) => toPart(one, SOME_TOOL))
-    : textParts(content ?? "", SOME_TOOL);
+  const blocks = Array.isArray(content) ? content : [];
+  const inner = yield* mapEach(blocks, (one, i) => readBlock(context, `${path}.content[${i}]`, "tool", one, SOME_TOOL));
   return { path, role: "tool", callId, parts: yield* toResultParts(block, inner) };
 }
 
-/** Checks the blocks inside another. A file among them is refused, unless there is `onFile` to check it. */
-function* checkInner(
-  path: string,
-  content: Content,
-  onFile?: (path: string, block: HasType) => Steps<void>,
-): Steps<void> {
+/** Checks the content of a document, which is only text. */
+function* checkTexts(path: string, content: Content): Steps<void> {
   for (const [i, block] of (typeof content === "string" ? [] : content).entries()) {
     if (isStepDue()) yield;
-    const at = `${path}[${i}]`;
-    if (block.type === "text") readAt(at, HasText, block);
-    else if (onFile && isFile(block)) yield* onFile(at, block);
-    else throw unknownType(at, "Here a block", block.type);
+    if (block.type !== "text") throw unknownType(`${path}[${i}]`, "Here a block", block.type);
+    readAt(`${path}[${i}]`, HasText, block);
   }
 }
 
@@ -228,12 +260,16 @@ const Inline = z.object({ media_type: z.string().min(1).max(255), data: z.string
 function* checkFile(context: ParseContext, path: string, block: HasType): Steps<void> {
   context.require("files", path);
   const { source, citations, transformations } = yield* readAllAt(path, FileBlock, block);
-  if (citations?.enabled) throw unsupported(`${path}.citations`, "Citations are not supported");
-  if (transformations) throw unsupported(`${path}.transformations`, "Send the image as the model is to see it");
-  if (block.context) context.ignore("context");
+  if (!context.isPassthrough) {
+    if (citations?.enabled) throw unsupported(`${path}.citations`, "Citations are not supported");
+    if (transformations) throw unsupported(`${path}.transformations`, "Send the image as the model is to see it");
+  }
+  if (citations?.enabled) context.pass("citations");
+  if (transformations) context.pass("transformations");
+  if (block.context) context.pass("context");
   const at = `${path}.source`;
   if (source.type === "content")
-    yield* checkInner(`${at}.content`, yield* readAllAt(`${at}.content`, Content, source.content));
+    yield* checkTexts(`${at}.content`, yield* readAllAt(`${at}.content`, Content, source.content));
   else if (source.type === "base64" || source.type === "text") readAt(at, Inline, source);
   else throw unsupported(at, "The server fetches no URL and has no uploaded files; send the file itself");
 }

@@ -61,7 +61,7 @@ export function planThinking(
 }
 
 /** The budget must be less than the limit. Where hookline has to choose it, half is left for the answer. */
-function budgetWithin(wanted: number, limit: number, isGuess: boolean): number | undefined {
+export function budgetWithin(wanted: number, limit: number, isGuess: boolean): number | undefined {
   const budget = Math.max(MIN_BUDGET, isGuess || wanted >= limit ? Math.min(wanted, Math.floor(limit / 2)) : wanted);
   return budget < limit ? budget : undefined;
 }

@@ -1,12 +1,26 @@
 import type { FinishReason } from "../../schema/events.ts";
 import { fileKind, type MessageFile } from "../../schema/files.ts";
 import type { Json } from "../../schema/json.ts";
+import type { ToolChoice } from "../../schema/messages.ts";
 import type { Author, Part, PartOf } from "../../schema/parts.ts";
 import { NO_USAGE, type Usage } from "../../schema/usage.ts";
 import { base64ToText } from "../../util/encoding.ts";
 import { textToBase64InSteps } from "../../util/large-text.ts";
-import type { Steps } from "../../util/pace.ts";
-import { asCount, asFields, asText, type Fields, nativeOf, resultContent, resultParts, usageOf } from "../wire.ts";
+import { isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
+import {
+  asCount,
+  asFields,
+  asText,
+  contentAs,
+  type Entry,
+  type Fields,
+  isBlank,
+  nativeOf,
+  resultFields,
+  resultParts,
+  textBlock,
+  usageOf,
+} from "../wire.ts";
 
 // Anthropic's Messages: the blocks, stop reasons and usage that its two directions share.
 
@@ -64,13 +78,14 @@ export function* toPart(block: Fields, author: Author): Steps<Part> {
       return { type: "text", author, text: asText(text), native: native(fields) };
     }
     case "tool_use": {
-      const { id, name, input, ...fields } = block;
-      const call = { callId: asText(id), name: asText(name), input: input as Json };
+      const { name, input, ...fields } = block;
+      const call = { callId: asText(block.id), name: asText(name), input: input as Json };
       return { type: "call", author, call, native: native(fields) };
     }
     case "image":
     case "document": {
-      const { title, ...fields } = block;
+      const { title, ...untitled } = block;
+      const fields = title ? untitled : block;
       const { media_type, data, content, ...source } = asFields(block.source);
       const text = source.type === "content" ? textOf(content) : source.type === "text" ? asText(data) : undefined;
       const file = {
@@ -94,7 +109,7 @@ export function toBlock(part: Part): Fields {
   const fields = part.native?.fields ?? {};
   switch (part.type) {
     case "text":
-      return { type: "text", text: part.text, ...fields };
+      return textBlock(part, "text");
     case "call":
       return { type: "tool_use", id: part.call.callId, name: part.call.name, input: part.call.input, ...fields };
     case "file": {
@@ -114,25 +129,65 @@ function sourceOf({ mediaType, data }: MessageFile, sent: Fields): Fields {
 }
 
 /** Reads a `tool_result` block. `inner` are the parts of its content. */
-export function toResultParts({ tool_use_id: _, content, ...block }: Fields, inner: Part[]): Steps<Part[]> {
-  return resultParts(MESSAGES, block, "content", content, inner, block.is_error ? "error" : "ok");
+export function toResultParts(block: Fields, inner: Part[]): Steps<Part[]> {
+  return resultParts(MESSAGES, block, "content", inner, block.is_error ? "error" : "ok");
 }
 
-/** Writes a `tool_result` block. */
-export function toResultBlock(callId: string, { status, output, native }: PartOf<"result">, files: Part[]): Fields {
-  const fields = native?.fields ?? {};
-  const content = resultContent(fields.content, output, "text", files.map(toBlock));
-  const block = {
+function toResultBlock(callId: string, result: PartOf<"result">, files: readonly Part[]): Fields {
+  const { status, native } = result;
+  const block: Fields = {
     type: "tool_result",
     tool_use_id: callId,
-    ...fields,
-    content: fields.content ? content : filesFirst(content),
+    ...resultFields(result, "content", "text", files.map(toBlock)),
   };
-  return status !== "ok" || fields.is_error ? { ...block, is_error: status !== "ok" } : block;
+  if (!native && Array.isArray(block.content)) block.content = filesFirst(block.content);
+  return status !== "ok" || block.is_error ? { ...block, is_error: status !== "ok" } : block;
 }
 
 /** The order for blocks whose caller chose none: a message's files, and then its text. */
-export function filesFirst<Content extends string | Fields[]>(content: Content): Content {
-  if (typeof content === "string" || content[0]?.type !== "text") return content;
-  return [...content.slice(1), content[0]] as Content;
+function filesFirst(blocks: Fields[]): Fields[] {
+  return blocks[0]?.type === "text" ? [...blocks.slice(1), blocks[0]] : blocks;
 }
+
+/** Results are the user's in this format, so they share a message with one another and with what the user says next. */
+export function* toMessages(entries: readonly Entry[]): Steps<Fields[]> {
+  const written: { role: string; first: Part; blocks: Fields[] }[] = [];
+  function add(role: string, first: Part, blocks: Fields[]): void {
+    const last = written.at(-1);
+    if (!first.native?.message && last?.role === role) for (const block of blocks) last.blocks.push(block);
+    else written.push({ role, first, blocks });
+  }
+
+  for (const entry of entries) {
+    if (isStepDue()) yield;
+    const { role, parts } = entry;
+    const [first] = parts;
+    if (!first) continue;
+    if (role === "tool") add("user", first, [toResultBlock(entry.callId, first as PartOf<"result">, parts.slice(1))]);
+    else if (role === "user" && !first.native) add(role, first, filesFirst(yield* mapInSteps(parts, toBlock)));
+    else yield* mapInSteps(parts, (part) => add(role, part, isBlank(part) ? [] : [toBlock(part)]));
+  }
+  // A message is left out if all of its blocks were, but not if it was sent empty.
+  const kept = written.filter(({ first, blocks }) => blocks.length > 0 || first.native?.isContent);
+  return yield* mapInSteps(kept, ({ role, first, blocks }) => {
+    const own = first.native?.message;
+    return { role, ...own, content: blocks.length > 0 ? contentAs(own?.content ?? [], blocks) : own?.content };
+  });
+}
+
+export function toToolChoice(choice: ToolChoice | undefined, parallel: boolean | undefined): Fields | undefined {
+  if (choice === "none") return { type: "none" };
+  if (choice === undefined && parallel !== false) return undefined;
+  const how =
+    typeof choice === "object" ? { type: "tool", name: choice.name } : { type: choice === "required" ? "any" : "auto" };
+  return parallel === false ? { ...how, disable_parallel_tool_use: true } : how;
+}
+
+/** Anthropic defines these kinds of tool, and its callers run them. */
+const CALLERS = /^(?:custom$|bash_|text_editor_|computer_|memory_)/;
+
+export const isCallers = ({ type }: Fields): boolean => !type || CALLERS.test(asText(type));
+
+/** Whether it is certain that the provider runs this tool. */
+export const isHosted = ({ type }: Fields): boolean =>
+  /^(?:web_search|web_fetch|code_execution|tool_search|mcp_toolset|advisor)/.test(asText(type));

@@ -1,12 +1,11 @@
-import type { ModelMessage, ModelRequest } from "../../models/model.ts";
+import type { ModelRequest } from "../../models/model.ts";
 import type { Json } from "../../schema/json.ts";
-import type { ModelSettings, ToolChoice } from "../../schema/messages.ts";
-import { givenParts, type PartOf } from "../../schema/parts.ts";
-import { isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
+import type { ModelSettings } from "../../schema/messages.ts";
+import type { Steps } from "../../util/pace.ts";
 import { ANTHROPIC_STRICT, strictSchema } from "../fit/schemas.ts";
-import { partsToSend, type SignedHistory, signedHistory, textIn } from "../fit/state.ts";
+import { entriesOf, type SignedHistory, signedHistory, textIn } from "../fit/state.ts";
 import { type FitTurn, NO_TOOL_ROLE, withoutToolRole } from "../fit/turns.ts";
-import { asCount, asFields, asText, contentAs, type Fields, messageBegunBy, wellFormedInSteps } from "../wire.ts";
+import { asCount, asFields, asText, type Fields, wellFormedInSteps } from "../wire.ts";
 import {
   type Adapter,
   type AdapterCall,
@@ -22,11 +21,11 @@ import {
 } from "../writer.ts";
 import { messagesDecoder, type PartialReply } from "./decoder.ts";
 import { planThinking, refusedWithThinking, THINKING_QUIRKS, thinkingQuirksOf } from "./thinking.ts";
-import { filesFirst, isThinking, MESSAGES, toBlock, toResultBlock } from "./wire.ts";
+import { isThinking, MESSAGES, toMessages, toToolChoice } from "./wire.ts";
 
 // Writes a request for a provider that speaks Anthropic's Messages.
 
-const QUIRKS = {
+export const QUIRKS = {
   /**
    * The provider refuses thinking that its fingerprint let through, or that has none. All thinking is then left out.
    */
@@ -55,7 +54,7 @@ const QUIRKS = {
 type Name = keyof typeof QUIRKS;
 
 /** The protocol demands a limit, which thinking shares with the answer. Every current model allows this one. */
-const DEFAULT_TOKENS = 32_000;
+export const DEFAULT_TOKENS = 32_000;
 const SHORT_ANSWER_TOKENS = 8192;
 
 export function createAdapter(options: AdapterOptions): Adapter<Name> {
@@ -83,7 +82,9 @@ function* begin(options: AdapterOptions, request: ModelRequest): Steps<AdapterCa
   return {
     body: (quirks) => write(options, call, quirks),
     decoder: (emit) =>
-      messagesDecoder(fitted.restoring(emit), call.reply, (parts) => call.history?.bind(parts), !isWarming(call)),
+      messagesDecoder(fitted.restoring(emit), call.reply, (parts) => call.history?.bind(parts), {
+        isStreamed: !isWarming(call),
+      }),
   };
 }
 
@@ -116,7 +117,7 @@ function* write({ model, body }: AdapterOptions, call: Call, quirks: ReadonlySet
   const fields = {
     model,
     system: instructions.trim() ? system : undefined,
-    messages: trimPrefill(yield* writeMessages([...history.turns, paused])),
+    messages: trimPrefill(yield* toMessages(yield* entriesOf([...history.turns, paused], MESSAGES))),
     stream: true,
     max_tokens: call.settings.maxOutputTokens,
     thinking,
@@ -124,7 +125,7 @@ function* write({ model, body }: AdapterOptions, call: Call, quirks: ReadonlySet
     top_p: settings.topP,
     top_k: settings.topK,
     stop_sequences: settings.stopSequences,
-    tool_choice: toolChoice(fit.toolChoice, settings.parallelToolCalls),
+    tool_choice: toToolChoice(fit.toolChoice, settings.parallelToolCalls),
     output_config:
       schema || effort
         ? {
@@ -155,45 +156,6 @@ function forWarming({ stream: _, ...body }: Fields): Fields {
   if (asFields(body.thinking).type === "enabled") body.thinking = undefined;
   if (/^(any|tool)$/.test(asText(asFields(body.tool_choice).type))) body.tool_choice = undefined;
   return body;
-}
-
-function toolChoice(choice: ToolChoice | undefined, parallel: boolean | undefined): object | undefined {
-  if (choice === "none") return { type: "none" };
-  if (choice === undefined && parallel !== false) return undefined;
-  const how =
-    typeof choice === "object" ? { type: "tool", name: choice.name } : { type: choice === "required" ? "any" : "auto" };
-  return parallel === false ? { ...how, disable_parallel_tool_use: true } : how;
-}
-
-/**
- * Results are the user's in this format, so they share a message with one another and with what the user says next.
- * With `bareText`, a text that has no native fields is written as a string rather than as a list of one block.
- */
-export function* writeMessages(messages: readonly ModelMessage[], bareText = false): Steps<Fields[]> {
-  const written: { role: string; own: Fields | undefined; blocks: Fields[] }[] = [];
-  function add(role: string, own: Fields | undefined, blocks: Fields[]): void {
-    const last = written.at(-1);
-    if (!own && last?.role === role) for (const block of blocks) last.blocks.push(block);
-    else written.push({ role, own, blocks });
-  }
-
-  for (const message of messages) {
-    if (isStepDue()) yield;
-    const parts = partsToSend(message, MESSAGES);
-    const [first] = parts;
-    if (!first) continue;
-    const own = messageBegunBy(first, bareText);
-    if (message.role === "tool")
-      add("user", own, [toResultBlock(message.callId, first as PartOf<"result">, parts.slice(1))]);
-    else if (message.role === "user" && !givenParts(message))
-      add("user", own, filesFirst(yield* mapInSteps(parts, toBlock)));
-    else yield* mapInSteps(parts, (part) => add(message.role, messageBegunBy(part, bareText), [toBlock(part)]));
-  }
-  return yield* mapInSteps(written, ({ role, own, blocks }) => ({
-    role,
-    ...own,
-    content: contentAs(own?.content ?? [], blocks),
-  }));
 }
 
 /** An assistant's turn that is to be continued is refused if it ends in white space. */

@@ -4,16 +4,20 @@ import { type CallerTool, ToolName } from "../../schema/requests.ts";
 import { mapEach, type Steps } from "../../util/pace.ts";
 import {
   type FieldRules,
+  forProvider,
   HasType,
   honoured,
   ignored,
   type ParseContext,
   type ParsedRequest,
+  passUnknown,
   readAllAt,
+  readAt,
   refused,
   setting,
-  unknownType,
 } from "../parser.ts";
+import { asFields, type Fields } from "../wire.ts";
+import { FREEFORM, isCallers, isHosted, nameOf } from "./wire.ts";
 
 // What the parsers of OpenAI's two formats have in common.
 
@@ -35,8 +39,8 @@ export const OPENAI_FIELDS: FieldRules = {
   prompt_cache_key: ignored(),
   prompt_cache_options: ignored(),
   prompt_cache_retention: ignored(),
-  top_logprobs: refused(NO_LOGPROBS, 0),
-  moderation: refused("The provider's moderation is not asked for; give the agent the moderate() hook"),
+  top_logprobs: forProvider(refused(NO_LOGPROBS, 0)),
+  moderation: forProvider(refused("The provider's moderation is not asked for; give the agent the moderate() hook")),
 };
 
 export const NamedSchema = z.object({ description: z.string().nullish(), schema: JsonObject.nullish() });
@@ -64,30 +68,68 @@ function* unwrap<T>(path: string, schema: z.ZodType<T>, value: HasType): Steps<T
     : yield* readAllAt(path, schema, value);
 }
 
+const Namespace = z.object({ tools: z.array(z.unknown()) });
+
+/** The tools that the caller runs, of those that one entry declares. */
+function* readTool(context: ParseContext, path: string, given: unknown): Steps<CallerTool[]> {
+  const tool = yield* readAllAt(path, HasType, given);
+  const { type } = tool;
+  if (type === "function" || (type === "custom" && context.isPassthrough)) {
+    const { name, description, parameters, strict } = yield* unwrap(path, FunctionTool, tool);
+    const schema = type === "custom" ? FREEFORM : parameters;
+    return [
+      { name, ...(description && { description }), ...(schema && { parameters: schema }), ...(strict && { strict }) },
+    ];
+  }
+  if (type === "namespace" && context.isPassthrough) {
+    const { tools } = yield* readAllAt(path, Namespace, tool);
+    return (yield* mapEach(tools, (one, i) => readTool(context, `${path}.tools[${i}]`, one))).flat();
+  }
+  passUnknown(context, path, "A tool", type);
+  if (!isCallers(tool)) context.require("hostedTools", path);
+  // If the provider does call one of a kind that is not known, the call passes the gates.
+  return context.isNative && !isHosted(tool) ? [{ name: readAt(path, ToolName, nameOf(tool)) }] : [];
+}
+
+/** `lists` are where the request declares tools. */
 export function* readTools(
   context: ParseContext,
-  body: { tools?: unknown[] | null; tool_choice?: unknown },
+  lists: readonly { path: string; tools: readonly unknown[] }[],
+  given: unknown,
 ): Steps<Pick<ParsedRequest, "tools" | "toolChoice">> {
-  if (body.tools?.length) context.require("tools", "tools");
-  const tools = yield* mapEach(body.tools ?? [], function* (given, i): Steps<CallerTool> {
-    const path = `tools[${i}]`;
-    const tool = yield* readAllAt(path, HasType, given);
-    if (tool.type !== "function") throw unknownType(path, "A tool", tool.type);
-    const { name, description, parameters, strict } = yield* unwrap(path, FunctionTool, tool);
-    return { name, ...(description && { description }), ...(parameters && { parameters }), ...(strict && { strict }) };
+  const declared = yield* mapEach(lists, ({ path, tools }) => {
+    if (tools.length > 0) context.require("tools", path);
+    return mapEach(tools, (tool, i) => readTool(context, `${path}[${i}]`, tool));
   });
-  if ((body.tool_choice ?? "auto") === "auto" || !context.takes("tools", "tool_choice")) {
-    return tools.length > 0 ? { tools } : {};
-  }
+  let tools = declared.flat(2);
+  // Two namespaces may each have a tool of one name, and hooks know both by that.
+  if (context.isNative) tools = [...new Map(tools.map((tool) => [tool.name, tool])).values()];
+  const unchosen = tools.length > 0 ? { tools } : {};
+  if ((given ?? "auto") === "auto" || !context.takes("tools", "tool_choice")) return unchosen;
 
-  const choice = yield* readAllAt("tool_choice", Choice, body.tool_choice);
-  if (typeof choice === "string") return { tools, toolChoice: choice };
-  if (choice.type === "function") return { tools, toolChoice: yield* unwrap("tool_choice", Named, choice) };
-  if (choice.type !== "allowed_tools") throw unknownType("tool_choice", "A choice", choice.type);
+  const choice = yield* readAllAt("tool_choice", Choice, given);
+  if (typeof choice === "string")
+    return choice === "required" && context.isPassthrough && !tools[0] ? {} : { tools, toolChoice: choice };
+  if (choice.type === "function" || (choice.type === "custom" && context.isPassthrough)) {
+    return { tools, toolChoice: yield* unwrap("tool_choice", Named, choice) };
+  }
+  if (choice.type !== "allowed_tools") {
+    passUnknown(context, "tool_choice", "A choice", choice.type);
+    return unchosen;
+  }
   const allowed = yield* unwrap("tool_choice", Allowed, choice);
+  if (context.isNative) return tools[0] ? { tools, toolChoice: allowed.mode } : {};
   const named = yield* mapEach(allowed.tools, (tool, i) => unwrap(`tool_choice.tools[${i}]`, Named, tool));
   const names = new Set(named.map(({ name }) => name));
   return { tools: tools.filter(({ name }) => names.has(name)), toolChoice: allowed.mode };
+}
+
+/** What says whether a block's file is inline, and of which type: its URL, or a stand-in for bare base64. */
+export function urlOf(block: Fields): unknown {
+  const { image_url, file_id, file_url, file_data } = { ...block, ...asFields(block.file) };
+  if (file_id) return undefined;
+  if (typeof file_data === "string" && file_data !== "") return file_data.startsWith("data:") ? file_data : "data:,";
+  return file_url ?? asFields(image_url).url ?? image_url;
 }
 
 export const FileFields = z.object({

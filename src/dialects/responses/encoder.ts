@@ -6,14 +6,16 @@ import {
   type ResponseEncoder,
   type ResponseFinish,
   type ResponseHead,
+  type ResponseStream,
   secondsOf,
   type TextBlock,
+  writePieces,
 } from "../encoder.ts";
 import { openAiError } from "../errors.ts";
-import { writeUsage } from "../openai/wire.ts";
-import type { Fields } from "../wire.ts";
+import { requestedPart, writeUsage } from "../openai/wire.ts";
+import { asFields, asText, type Fields } from "../wire.ts";
 import type { ResponsesRequest } from "./parser.ts";
-import { INCOMPLETE_REASONS } from "./wire.ts";
+import { ECHOED, INCOMPLETE_REASONS, listOfPart, RESPONSES, textKeyOf, toCallItem, toolListsOf } from "./wire.ts";
 
 // Encodes a run as a response, whole or streamed.
 
@@ -64,22 +66,45 @@ export function responsesEncoder({ id, run }: ResponseHead, request: ResponsesRe
     text: request.text ?? { format: { type: "text" } },
     metadata: {},
   };
+  const callOf = callWriter(run.id, request);
+  /** The provider's own fields, but for those that repeat the request. */
+  function headWith(fields: Fields | undefined): Fields {
+    if (!fields) return head;
+    const echoed = ECHOED.filter((key) => request[key] != null).map((key) => [key, request[key]]);
+    // A later request may name a stored response, and then only hookline can find it.
+    return {
+      ...head,
+      ...Object.fromEntries(echoed),
+      ...fields,
+      ...(request.store !== false && { id: head.id }),
+      output: [],
+    };
+  }
   return {
     errorForm: openAiError,
-    whole(blocks, finish) {
-      const { refusal, calls } = finish;
-      const items = blocks.map((block) => itemOf(run.id, block, block.text));
-      const refusals = refusal === undefined ? [] : [itemOf(run.id, REFUSAL, refusal)];
-      return finished(head, [...items, ...refusals, ...calls.map((call) => callOf(run.id, call))], finish);
+    whole(pieces, finish) {
+      const stream = streamEncoder(run.id, headWith, callOf, false);
+      writePieces(stream, pieces);
+      stream.close(finish);
+      return stream.response(finish);
     },
-    streamed: () => streamEncoder(run.id, head),
+    streamed: () => streamEncoder(run.id, headWith, callOf, true),
   };
 }
 
-function finished(head: object, output: readonly object[], { reason: finishReason, usage }: ResponseFinish) {
+function finished(
+  head: Fields,
+  output: readonly object[],
+  { reason: finishReason, usage, native }: ResponseFinish,
+): Fields {
   const reason = INCOMPLETE_REASONS[finishReason];
-  const status = reason ? "incomplete" : "completed";
-  return { ...head, status, incomplete_details: reason ? { reason } : null, output, usage: usageOf(usage) };
+  const ending = { status: reason ? "incomplete" : "completed", incomplete_details: reason ? { reason } : null };
+  return {
+    ...head,
+    ...(!(native?.isAsStated && native.end.status) && ending),
+    output,
+    usage: native?.end.usage ?? usageOf(usage),
+  };
 }
 
 /** Clients demand the details, so a count that is not known is 0. */
@@ -88,53 +113,80 @@ function usageOf(usage: Usage = NO_USAGE): Fields {
   return writeUsage({ ...usage, cachedInputTokens, reasoningTokens }, "input", "output");
 }
 
-/** What becomes an item with one part. */
-type Piece = TextBlock | typeof REFUSAL;
+const REFUSAL: TextBlock = { kind: "text", id: REFUSAL_BLOCK, fields: { type: "refusal", refusal: "" } };
 
-const REFUSAL = { kind: "refusal", id: REFUSAL_BLOCK } as const;
+/** The names of the events of each kind of part's text. */
+const TEXT_EVENTS: Partial<Record<string, string>> = {
+  refusal: "refusal",
+  summary_text: "reasoning_summary_text",
+  reasoning_text: "reasoning_text",
+};
 
-/**
- * For each kind of piece: the events of its part and of its text, and what those call the part's index and the text.
- */
-const EVENT_NAMES = {
-  text: { part: "content_part", text: "output_text", index: "content_index", key: "text" },
-  refusal: { part: "content_part", text: "refusal", index: "content_index", key: "refusal" },
-  reasoning: { part: "reasoning_summary_part", text: "reasoning_summary_text", index: "summary_index", key: "text" },
-} as const;
-
-function contentPart({ kind }: Piece, text: string): object {
-  if (kind === "text") return { type: "output_text", text, annotations: [], logprobs: [] };
-  return kind === "refusal" ? { type: "refusal", refusal: text } : { type: "summary_text", text };
+function partOf({ kind, fields }: TextBlock, text: string): Fields {
+  if (!fields)
+    return kind === "text"
+      ? { type: "output_text", text, annotations: [], logprobs: [] }
+      : { type: "summary_text", text };
+  const key = textKeyOf(fields);
+  return key in fields || text !== "" ? { ...fields, [key]: text } : fields;
 }
 
-/** With no text, the item has only begun. */
-function itemOf(runId: string, piece: Piece, text?: string) {
-  const parts = text === undefined ? [] : [contentPart(piece, text)];
-  if (piece.kind === "reasoning") return { id: outputItemId("rs", runId, piece.id), type: "reasoning", summary: parts };
-  const status = text === undefined ? "in_progress" : "completed";
-  return { id: outputItemId("msg", runId, piece.id), type: "message", role: "assistant", status, content: parts };
+/** The item for a block that has none of its provider's. */
+function itemOf(runId: string, { kind, id }: TextBlock, status: string): Fields {
+  if (kind === "reasoning") return { id: outputItemId("rs", runId, id), type: "reasoning", summary: [] };
+  return { id: outputItemId("msg", runId, id), type: "message", role: "assistant", status, content: [] };
 }
 
-function callOf(runId: string, { callId, name, input }: ToolRequest) {
-  const id = outputItemId("fc", runId, readWireCallId(callId)?.callId ?? "");
-  return { id, type: "function_call", status: "completed", call_id: callId, name, arguments: JSON.stringify(input) };
+/** Gives a function that writes a call as its provider did, or else as the kind of tool that the request declared. */
+function callWriter(runId: string, request: ResponsesRequest): (call: ToolRequest) => Fields {
+  function declared(tools: readonly unknown[], name: string, namespace?: unknown): Fields | undefined {
+    for (const tool of tools.map(asFields)) {
+      const found = Array.isArray(tool.tools) ? declared(tool.tools, name, tool.name) : undefined;
+      if (found || (tool.name === name && tool.type !== "namespace"))
+        return found ?? { type: tool.type === "custom" ? "custom_tool_call" : "function_call", namespace };
+    }
+    return undefined;
+  }
+  return (call) => {
+    const id = outputItemId("fc", runId, readWireCallId(call.callId)?.callId ?? "");
+    const tools = call.native ? [] : toolListsOf(request).flatMap(({ tools }) => tools);
+    const fields = { id, type: "function_call", status: "completed", ...declared(tools, call.name) };
+    return { ...toCallItem(requestedPart(RESPONSES, call, fields)), call_id: call.callId };
+  };
 }
+
+/** For the kinds of call whose input is streamed: the key of that, and the name of its events. */
+const STREAMED_INPUTS: Partial<Record<string, [key: string, event: string]>> = {
+  function_call: ["arguments", "function_call_arguments"],
+  custom_tool_call: ["input", "custom_tool_call_input"],
+};
 
 /** The protocol repeats a text four times after its deltas. A longer one than this is written as JSON only once. */
 const LONG_TEXT = 65_536;
 const STAND_IN = /("[\da-f-]{36}")/;
 
-function streamEncoder(runId: string, head: object): ReturnType<ResponseEncoder["streamed"]> {
+/** Without `isStream` it only gathers the output, for `response`. */
+function streamEncoder(
+  runId: string,
+  headWith: (fields: Fields | undefined) => Fields,
+  callOf: (call: ToolRequest) => Fields,
+  isStream: boolean,
+): ResponseStream & { response(finish: ResponseFinish): Fields } {
   const output: object[] = [];
+  let head = headWith(undefined);
   let sequence = 0;
-  /** The open item's text so far, and the fields by which an event names its part. */
+  /** The open item, with its parts so far. `owner` is the block that it was made for, if it is not the provider's. */
+  let item: { fields: Fields; summary: Fields[]; content: Fields[]; owner?: TextBlock } | undefined;
+  /** The open part's text so far, the fields by which an event names it, and the name of its text's events. */
   let text = "";
   let place = {};
+  let textEvent = "";
 
   /** The JSON of each long text, by that of the random word which stands for it in the events that repeat it. */
   let longTexts: Map<string, string> | undefined;
 
   function event(type: string, fields: object): string {
+    if (!isStream) return "";
     const frame = namedEvent(type, { sequence_number: sequence++, ...fields });
     if (!longTexts || type.endsWith(".delta")) return frame;
     return frame.split(STAND_IN).reduce((whole, piece) => whole + (longTexts?.get(piece) ?? piece));
@@ -142,70 +194,113 @@ function streamEncoder(runId: string, head: object): ReturnType<ResponseEncoder[
 
   const itemEvent = (type: string, fields: object) =>
     event(`response.${type}`, { output_index: output.length, ...fields });
-  function endItem(item: object): string {
-    const done = itemEvent("output_item.done", { item });
-    output.push(item);
-    return done;
+  const partEvent = (part: Fields) => (listOfPart(part) === "summary" ? "reasoning_summary_part" : "content_part");
+
+  function itemStart(fields: Fields, owner?: TextBlock): string {
+    const ended = endOpenItem();
+    item = { fields, summary: [], content: [], owner };
+    return ended + itemEvent("output_item.added", { item: fields });
   }
 
-  function blockStart(piece: Piece): string {
-    const item = itemOf(runId, piece);
-    const { part, index } = EVENT_NAMES[piece.kind];
+  /** A hook may have suppressed either end of an item. */
+  function itemEnd(fields: Fields): string {
+    const started = item ? "" : itemStart(fields);
+    const { summary = [], content = [] } = item ?? {};
+    const whole = { ...fields, ...(summary.length > 0 && { summary }), ...(content.length > 0 && { content }) };
+    const done = itemEvent("output_item.done", { item: whole });
+    output.push(whole);
+    item = undefined;
+    return started + done;
+  }
+
+  const endOpenItem = (): string => (item ? itemEnd(item.fields) : "");
+
+  function blockStart(block: TextBlock): string {
+    const fits = item?.fields.type === (block.kind === "text" ? "message" : "reasoning") && block !== REFUSAL;
+    const started = fits ? "" : itemStart(itemOf(runId, block, "in_progress"), block);
+    const part = partOf(block, "");
+    const list = listOfPart(part);
     text = "";
-    place = { item_id: item.id, [index]: 0, ...(piece.kind === "text" && { logprobs: [] }) };
+    textEvent = TEXT_EVENTS[asText(part.type)] ?? "output_text";
+    place = {
+      item_id: item?.fields.id,
+      [`${list}_index`]: item?.[list].length,
+      ...(textEvent === "output_text" && { logprobs: [] }),
+    };
     return (
-      itemEvent("output_item.added", { item }) + itemEvent(`${part}.added`, { ...place, part: contentPart(piece, "") })
+      started +
+      itemEvent(`${partEvent(part)}.added`, { ...place, part: part.annotations ? { ...part, annotations: [] } : part })
     );
   }
 
-  function blockDelta({ kind }: Piece, delta: string): string {
+  function blockDelta(_: TextBlock, delta: string): string {
     text += delta;
-    return itemEvent(`${EVENT_NAMES[kind].text}.delta`, { ...place, delta });
+    return itemEvent(`${textEvent}.delta`, { ...place, delta });
   }
 
-  function blockEnd(piece: Piece): string {
-    const names = EVENT_NAMES[piece.kind];
-    if (text.length > LONG_TEXT) {
+  function blockEnd(block: TextBlock): string {
+    if (isStream && text.length > LONG_TEXT) {
       const standIn = crypto.randomUUID();
       longTexts = (longTexts ?? new Map()).set(`"${standIn}"`, JSON.stringify(text));
       text = standIn;
     }
+    const part = partOf(block, text);
+    item?.[listOfPart(part)].push(part);
+    const notes = (Array.isArray(part.annotations) ? part.annotations : []).map((annotation, annotation_index) =>
+      itemEvent("output_text.annotation.added", { ...place, annotation_index, annotation }),
+    );
     return (
-      itemEvent(`${names.text}.done`, { ...place, [names.key]: text }) +
-      itemEvent(`${names.part}.done`, { ...place, part: contentPart(piece, text) }) +
-      endItem(itemOf(runId, piece, text))
+      notes.join("") +
+      itemEvent(`${textEvent}.done`, { ...place, [textKeyOf(part)]: text }) +
+      itemEvent(`${partEvent(part)}.done`, { ...place, part }) +
+      (item?.owner ? itemEnd(itemOf(runId, item.owner, "completed")) : "")
     );
   }
 
   function call(request: ToolRequest): string {
-    const item = callOf(runId, request);
-    const { id: item_id, name, arguments: whole } = item;
+    const whole = callOf(request);
+    const [key, name] = STREAMED_INPUTS[asText(whole.type)] ?? [];
+    if (!key) return endOpenItem() + itemEnd(whole);
+    const { id: item_id, [key]: input } = whole;
     return (
-      itemEvent("output_item.added", { item: { ...item, status: "in_progress", arguments: "" } }) +
-      itemEvent("function_call_arguments.delta", { item_id, delta: whole }) +
-      itemEvent("function_call_arguments.done", { item_id, name, arguments: whole }) +
-      endItem(item)
+      itemStart({ ...whole, ...("status" in whole && { status: "in_progress" }), [key]: "" }) +
+      itemEvent(`${name}.delta`, { item_id, delta: input }) +
+      itemEvent(`${name}.done`, { item_id, name: whole.name, [key]: input }) +
+      itemEnd(whole)
     );
   }
 
+  const response = (finish: ResponseFinish) =>
+    finished(finish.native ? headWith(finish.native.end) : head, output, finish);
+
   return {
-    begin: () => event("response.created", { response: head }) + event("response.in_progress", { response: head }),
+    begin(fields) {
+      head = headWith(fields);
+      return event("response.created", { response: head }) + event("response.in_progress", { response: head });
+    },
+    itemStart: (fields) => itemStart(fields),
+    itemEnd,
     blockStart,
     blockDelta,
     blockEnd,
+    call,
+    response,
     close(finish) {
-      const { refusal, calls } = finish;
-      const refused = refusal ? blockStart(REFUSAL) + blockDelta(REFUSAL, refusal) + blockEnd(REFUSAL) : "";
-      const called = calls.map(call).join("");
-      const response = finished(head, output, finish);
-      return refused + called + event(`response.${response.status}`, { response });
+      const { refusal } = finish;
+      const rest =
+        endOpenItem() + (refusal ? blockStart(REFUSAL) + blockDelta(REFUSAL, refusal) + blockEnd(REFUSAL) : "");
+      const whole = response(finish);
+      return (
+        rest + event(whole.status === "incomplete" ? "response.incomplete" : "response.completed", { response: whole })
+      );
     },
     // OpenAI's own clients throw only at an `error` key, and others look only for `response.failed`.
     fail(failure) {
       const { code, message } = failure;
-      const response = { ...head, status: "failed", error: { code, message }, output };
+      const failed = { ...head, status: "failed", error: { code, message }, output };
       return (
-        event("error", { code, message, param: null, ...openAiError(failure) }) + event("response.failed", { response })
+        event("error", { code, message, param: null, ...openAiError(failure) }) +
+        event("response.failed", { response: failed })
       );
     },
   };

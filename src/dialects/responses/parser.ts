@@ -2,23 +2,30 @@ import * as z from "zod";
 import type { Part } from "../../schema/parts.ts";
 import { mapEach, type Steps } from "../../util/pace.ts";
 import { authorOf, MAX_MESSAGES, type SentMessage, textMessage } from "../history.ts";
-import { FileFields, NamedSchema, NO_LOGPROBS, OPENAI_FIELDS, outputOf, readTools } from "../openai/parser.ts";
-import { NO_FILE_IDS } from "../openai/wire.ts";
+import { FileFields, NamedSchema, NO_LOGPROBS, OPENAI_FIELDS, outputOf, readTools, urlOf } from "../openai/parser.ts";
+import { isHosted, NO_FILE_IDS } from "../openai/wire.ts";
 import {
   Content,
+  checkLinks,
   Effort,
   type FieldRules,
+  forProvider,
   HasText,
+  type HasType,
   honoured,
+  hosted,
   ignored,
+  isReadFile,
   MAX_TOOLS,
   NO_FILES_HERE,
   nested,
   type ParseContext,
   type ParsedRequest,
+  passUnknown,
   readAllAt,
   readAt,
   readFields,
+  readOther,
   refused,
   requireFewFields,
   setting,
@@ -27,7 +34,7 @@ import {
   unsupported,
 } from "../parser.ts";
 import { textParts, withMessageFields } from "../wire.ts";
-import { RESPONSES, toCallPart, toPart, toResultParts } from "./wire.ts";
+import { isCall, RESPONSES, toCallPart, toolListsOf, toPart, toResultParts } from "./wire.ts";
 
 // Parses a client's request for a response.
 
@@ -56,7 +63,7 @@ export const RESPONSES_FIELDS: FieldRules = {
     summary: ignored("auto"),
     generate_summary: ignored("auto"),
     context: ignored("auto"),
-    mode: refused("The agent's model decides its mode", "standard"),
+    mode: forProvider(refused("The agent's model decides its mode", "standard")),
   }),
   text: nested({ format: honoured("output", Format, outputOf, { type: "text" }), verbosity: ignored() }),
   store: ignored(true),
@@ -66,10 +73,10 @@ export const RESPONSES_FIELDS: FieldRules = {
   max_tool_calls: ignored(),
   client_metadata: ignored(),
   background: refused("Start a background run with POST /v1/runs", false),
-  conversation: refused("Use previous_response_id, or the x-thread-id header"),
-  prompt: refused("There are no stored prompts; send instructions"),
-  storage_routing: refused("The server's store decides where a run is kept"),
-  image: refused("The answer is text"),
+  conversation: hosted(refused("Use previous_response_id, or the x-thread-id header")),
+  prompt: hosted(refused("There are no stored prompts; send instructions")),
+  storage_routing: forProvider(refused("The server's store decides where a run is kept")),
+  image: hosted(refused("The answer is text")),
 };
 
 /** An earlier response's item, which the client names in place of sending it again. */
@@ -84,18 +91,25 @@ export function* parseResponses(
   context: ParseContext,
 ): Steps<Omit<ParsedRequest, "history"> & { history: (SentMessage | Reference)[] }> {
   const { input, instructions, include } = body;
-  if (include?.includes("message.output_text.logprobs")) throw unsupported("include", NO_LOGPROBS);
-  if (include?.length) context.ignore("include");
+  if (include?.includes("message.output_text.logprobs")) {
+    if (!context.isPassthrough) throw unsupported("include", NO_LOGPROBS);
+    // The provider is asked for them, but they are not passed on.
+    context.ignore("logprobs");
+  }
+  if (include?.length) context.pass("include");
   if (instructions) context.require("instructions", "instructions");
   yield* requireFewFields("input", input);
   const items = typeof input === "string" ? [{ role: "user", content: input }] : input;
+  /** The ids of the calls that the provider ran, whose outputs are no results of the caller's. */
+  const hostedCalls = new Set<string>();
+  const toolLists = toolListsOf(context.isPassthrough ? body : { tools: body.tools });
   return {
-    ...(yield* readTools(context, body)),
+    ...(yield* readTools(context, toolLists, body.tool_choice)),
     ...(yield* readFields(context, body, RESPONSES_FIELDS, ResponsesRequest.shape)),
     history: [
       ...(instructions ? [textMessage("instructions", "system", instructions)] : []),
       ...(yield* mapEach(items, (item, i) =>
-        readItem(context, typeof input === "string" ? "input" : `input[${i}]`, item),
+        readItem(context, typeof input === "string" ? "input" : `input[${i}]`, item, hostedCalls),
       )),
     ],
   };
@@ -106,12 +120,22 @@ const FunctionCall = z.object({ call_id: z.string(), name: z.string(), arguments
 const Result = z.object({ call_id: z.string(), output: Content });
 const Named = z.object({ id: z.string() });
 
-function* readItem(context: ParseContext, path: string, item: InputItem): Steps<SentMessage | Reference> {
+function* readItem(
+  context: ParseContext,
+  path: string,
+  item: InputItem,
+  hostedCalls: Set<string>,
+): Steps<SentMessage | Reference> {
   const type = item.type ?? ("id" in item && !("role" in item) ? "item_reference" : "message");
   switch (type) {
     case "message": {
       const { role, content } = yield* readAllAt(path, Message, item);
-      const parts = withMessageFields(RESPONSES, yield* readContent(context, `${path}.content`, role, content), item);
+      const parts = withMessageFields(
+        RESPONSES,
+        yield* readContent(context, `${path}.content`, role, content),
+        item,
+        context.isPassthrough,
+      );
       return { path, role: role === "developer" ? "system" : role, parts };
     }
     case "function_call":
@@ -131,8 +155,34 @@ function* readItem(context: ParseContext, path: string, item: InputItem): Steps<
     case "reasoning":
       return { path, role: "assistant", parts: [yield* toPart(item, "model", path)] };
     default:
-      throw unknownType(path, "An item", type);
+      if (!context.isPassthrough) throw unknownType(path, "An item", type);
+      return yield* readOtherItem(context, path, type, item, hostedCalls);
   }
+}
+
+/** Any kind of call that the caller runs is read as a call, so that its result passes the hooks as one. */
+function* readOtherItem(
+  context: ParseContext,
+  path: string,
+  type: string,
+  item: InputItem,
+  hostedCalls: Set<string>,
+): Steps<SentMessage> {
+  if (isCall(item))
+    return { path, role: "assistant", parts: [yield* toCallPart(item, (text) => context.readArguments(text))] };
+  const callId = item.call_id ?? (type === "local_shell_call_output" ? item.id : undefined);
+  if (type.endsWith("_output") && typeof callId === "string" && !isHosted(item) && !hostedCalls.has(callId)) {
+    const content = type === "custom_tool_call_output" ? (yield* readAllAt(path, Result, item)).output : "";
+    yield* checkLinks(context, path, content === "" ? item.output : undefined);
+    const inner = yield* readContent(context, `${path}.output`, "tool", content);
+    return { path, role: "tool", callId, parts: yield* toResultParts(item, inner) };
+  }
+  if (typeof callId === "string") hostedCalls.add(callId);
+  const isSystem = item.role === "developer" || item.role === "system";
+  const role = isSystem ? "system" : item.role === "user" || type.endsWith("_response") ? "user" : "assistant";
+  if (type !== "additional_tools") context.pass(type);
+  const part = yield* readOther(context, path, RESPONSES, item as HasType, authorOf(role));
+  return { path, role, parts: [{ ...part, native: part.native && { ...part.native, isContent: false } }] };
 }
 
 const ImageBlock = z.object({ image_url: z.string() });
@@ -143,15 +193,18 @@ function* readContent(context: ParseContext, path: string, role: string, content
   return yield* mapEach(content, (block, i) => {
     const at = `${path}[${i}]`;
     const { type } = block;
-    if (block.prompt_cache_breakpoint) context.ignore("prompt_cache_breakpoint");
+    if (block.prompt_cache_breakpoint) context.pass("prompt_cache_breakpoint");
     if (type === "input_text" || type === "output_text") readAt(at, HasText, block);
-    else if (type === "input_image" || type === "input_file") {
+    else if ((type === "input_image" || type === "input_file") && isReadFile(context, urlOf(block))) {
       if (role !== "user" && role !== "tool") throw unsupported(at, NO_FILES_HERE);
       context.require("files", at);
-      if (block.detail && block.detail !== "auto") context.ignore("detail");
+      if (block.detail && block.detail !== "auto") context.pass("detail");
       if (type === "input_image" && block.file_id) throw unsupported(at, NO_FILE_IDS);
       readAt<object>(at, type === "input_file" ? FileFields : ImageBlock, block);
-    } else if (type !== "refusal") throw unknownType(at, "A part", type);
+    } else if (type !== "refusal") {
+      passUnknown(context, at, "A part", type);
+      return readOther(context, at, RESPONSES, block, author);
+    }
     return toPart(block, author, at);
   });
 }

@@ -1,11 +1,9 @@
 import type { ModelMessage, ModelRequest } from "../../models/model.ts";
-import type { PartOf } from "../../schema/parts.ts";
-import { isStepDue, mapEach, type Steps } from "../../util/pace.ts";
+import { mapEach, type Steps } from "../../util/pace.ts";
 import { openaiFormat } from "../fit/schemas.ts";
-import { partsToSend } from "../fit/state.ts";
+import { entriesOf } from "../fit/state.ts";
 import { NO_TOOL_ROLE, withoutToolRole } from "../fit/turns.ts";
-import { withLongArguments } from "../openai/wire.ts";
-import { asFields, contentAs, type Fields, messageBegunBy, wellFormedInSteps } from "../wire.ts";
+import { asFields, type Fields, wellFormedInSteps } from "../wire.ts";
 import {
   type Adapter,
   type AdapterOptions,
@@ -18,7 +16,7 @@ import {
   withoutStrictTools,
 } from "../writer.ts";
 import { responsesDecoder } from "./decoder.ts";
-import { isContent, RESPONSES, toBlock, toResultBlock } from "./wire.ts";
+import { RESPONSES, toItems } from "./wire.ts";
 
 // Writes a request for a provider that speaks Responses.
 
@@ -100,29 +98,8 @@ export function createAdapter({ model, body, takesFile }: AdapterOptions): Adapt
   };
 }
 
-/** With `bareText`, a text that has no native fields is written as a string rather than as a list of one block. */
-export function* writeItems(messages: readonly ModelMessage[], bareText = false): Steps<Fields[]> {
-  const written = yield* mapEach(messages, (message) => itemsOf(message, bareText));
-  return written.flat();
-}
-
-function* itemsOf(message: ModelMessage, bareText: boolean): Steps<Fields[]> {
-  const { role } = message;
-  const parts = partsToSend(message, RESPONSES);
-  if (role === "tool") return [toResultBlock(message.callId, parts[0] as PartOf<"result">, parts.slice(1))];
-
-  const items: { fields: Fields; blocks?: Fields[] }[] = [];
-  for (const part of yield* withLongArguments(parts, RESPONSES)) {
-    if (isStepDue()) yield;
-    const block = toBlock(part, role);
-    const own = messageBegunBy(part, bareText);
-    const open = items.at(-1)?.blocks;
-    if (!isContent(part)) items.push({ fields: block });
-    else if (open && !own) open.push(block);
-    else items.push({ fields: own ?? { type: "message", role, content: [] }, blocks: [block] });
-  }
+function* writeItems(messages: readonly ModelMessage[]): Steps<Fields[]> {
+  const written = yield* mapEach(yield* entriesOf(messages, RESPONSES), toItems);
   // Reasoning is refused unless the item that it led to follows.
-  return items
-    .slice(0, items.findLastIndex(({ fields }) => fields.type !== "reasoning") + 1)
-    .map(({ fields, blocks }) => (blocks ? { ...fields, role, content: contentAs(fields.content, blocks) } : fields));
+  return written.flatMap((items) => items.slice(0, items.findLastIndex(({ type }) => type !== "reasoning") + 1));
 }

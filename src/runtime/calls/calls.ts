@@ -127,10 +127,23 @@ async function announceWait({ exit }: ActiveRun, call: StepCall, verdict: Gate, 
       altered: shown.altered,
     });
   } else if (verdict.type === "request") {
-    const shown = await exit.publishWait({ type: "tool.request", callId, name, input: verdict.request.input });
+    const { native, spacing } = call;
+    const request = {
+      callId,
+      name,
+      input: verdict.request.input,
+      ...(native && { native }),
+      ...(spacing && { spacing }),
+    };
+    const shown = await exit.publishWait({ type: "tool.request", ...request });
     if (!shown) return false;
     call.request = verdict.request;
-    waits.toolRequests.push({ callId, name: shown.name, input: shown.input });
+    waits.toolRequests.push({
+      ...request,
+      name: shown.name,
+      input: shown.input,
+      ...(native && { native: shown.native }),
+    });
   }
   return true;
 }
@@ -160,6 +173,7 @@ async function execute(run: ActiveRun, { callId, name }: StepCall, tool: Tool, i
   const attached = new Map<string, Json>();
   const files: MessageFile[] = [];
   let open = true;
+  run.state.hasRunTools = true;
 
   const { from: _, resumed: __, ...facts } = hooks.context;
   const ctx: DelegatingContext = {

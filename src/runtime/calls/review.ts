@@ -168,12 +168,13 @@ function callNamer(taken: Set<string>): (sent: string) => string {
 
 /**
  * A caller's input as the model will have it: for each message, itself and the results of its calls, after `afterTool`.
- * `takenIds` are those of the thread's answered calls, and it adds to them.
+ * `takenIds` are those of the thread's answered calls, and it adds to them. `reviewed` gives a result that the hooks have had already.
  */
 export async function reviewInput(
   run: ActiveRun,
   input: readonly InputMessage[],
   takenIds: Set<string>,
+  reviewed?: (call: PastCall, index: number) => CallResult | undefined,
 ): Promise<Message[][]> {
   const turns: Message[][] = [];
   const nameCall = callNamer(takenIds);
@@ -191,7 +192,9 @@ export async function reviewInput(
       const call = { callId: nameCall(past.callId), name: past.name, input: past.input };
       pace ??= createPacer(run.abort.signal);
       if (isStepDue()) await pace();
-      const result = await run.services.reviews.review(run, () => inSlices(asShown(call)), past, i === newest);
+      const result =
+        reviewed?.(past, i) ??
+        (await run.services.reviews.review(run, () => inSlices(asShown(call)), past, i === newest));
       toolCalls.push(call);
       results.push(withPartsOf(past, { role: "tool", callId: call.callId, name: call.name, ...result }));
     }

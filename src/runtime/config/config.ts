@@ -90,6 +90,8 @@ export interface AgentConfig {
   internal?: boolean;
   /** The modes that are served. The default is both. */
   modes?: readonly Mode[];
+  /** With `on-request`, a gateway's run stores no text unless its caller will continue from it. The default is `always`. */
+  transcript?: "always" | "on-request";
 }
 
 export interface Compaction {
@@ -148,6 +150,7 @@ const AgentShape = z.strictObject({
   toolDeltas: z.boolean().optional(),
   internal: z.boolean().optional(),
   modes: z.array(Mode).min(1).optional(),
+  transcript: z.enum(["always", "on-request"]).optional(),
 });
 
 /** The keys are checked apart from their tenants, so that no message has a key in its path. */

@@ -1,11 +1,13 @@
 import { CallBlocked } from "../../hooks/around-model.ts";
 import { filterString } from "../../hooks/text-filters.ts";
-import { type Embeddings, type Model, ModelError, type ProviderRefusal } from "../../models/model.ts";
+import { callersRefusal, type Embeddings, type Model, ModelError } from "../../models/model.ts";
 import { wrongField } from "../../schema/errors.ts";
+import type { ProviderRefusal } from "../../schema/events.ts";
 import type { JsonObject } from "../../schema/json.ts";
 import type { Message } from "../../schema/messages.ts";
 import { type Input, inputMessages } from "../../schema/requests.ts";
 import { blocked, type Outcome } from "../loop/loop.ts";
+import { filterRefusal } from "../passthrough/reply.ts";
 import { driverHandle, type RunHandle } from "../readers/follow.ts";
 import { create, prepare, type Starter } from "../requests.ts";
 import { modelOf } from "../run/plan.ts";
@@ -113,14 +115,9 @@ function textsOf(messages: readonly Message[], count: number): string[] {
 }
 
 async function filtered({ hooks }: ActiveRun, error: ModelError): Promise<Embedded["failure"]> {
-  const filter = (text: string) => filterString(hooks.at("onText"), "notice", text);
-  const { refusal, summary } = error;
-  // The server's own key is not the caller's to mend, and a redirect is not one that it could follow.
-  const isOfServer = refusal && (refusal.status < 400 || ([401, 403].includes(refusal.status) && !error.hasCallersKey));
-  if (!refusal || isOfServer) return { message: isOfServer ? summary : await filter(error.message) };
-  const { type, code } = refusal;
-  return {
-    message: await filter(error.message.slice(`${summary}: `.length) || summary),
-    refusal: { ...refusal, type: type && (await filter(type)), code: code && (await filter(code)) },
-  };
+  const filters = hooks.at("onText");
+  const refusal = callersRefusal(error);
+  // What the provider says of the server's own key is not for the caller.
+  const message = error.refusal && !refusal ? error.summary : await filterString(filters, "notice", error.message);
+  return { message, refusal: refusal && (await filterRefusal(filters, refusal)) };
 }

@@ -10,13 +10,15 @@ import { ModelError, silentFor, stalledFor } from "../../models/model.ts";
 import type { Usage } from "../../schema/usage.ts";
 import { addUsage, NO_USAGE, USAGE_PARTS } from "../../schema/usage.ts";
 import type { Awaitable } from "../../util/async.ts";
-import { andThen, isPromise } from "../../util/async.ts";
+import { andThen, isPromise, lazy } from "../../util/async.ts";
 import { inSlices, mapInSteps, nextTurn, type Steps, StreamPace } from "../../util/pace.ts";
 import { isInstance, messageOf } from "../../util/thrown.ts";
 import type { Limits } from "../config/config.ts";
 import { cutGuardedResult } from "../cut.ts";
+import type { NativeCall } from "../passthrough/request.ts";
 import { withTakenFiles } from "../run/input.ts";
 import type { ActiveRun } from "../run/run.ts";
+import type { NativePlan } from "../run/state.ts";
 import { estimateTokens, schemaTokens } from "./tokens.ts";
 
 export type Finish = Extract<ModelEvent, { type: "finish" }>;
@@ -26,6 +28,8 @@ export interface ModelCall {
   model: Model;
   request: Pick<ModelRequest, "instructions" | "tools" | "toolChoice" | "settings" | "output" | "embeddingFields">;
   messages: readonly ModelMessage[];
+  /** The caller's own request, if the model is to be sent that. */
+  native?: NativePlan;
   /** Cuts or rearranges the messages. It comes after the hooks, which would not know a secret that was cut in two. */
   shape?(messages: readonly ModelMessage[]): Steps<readonly ModelMessage[]>;
   /** The model is about to be sent this many messages, which with the instructions are about this many tokens. */
@@ -35,6 +39,8 @@ export interface ModelCall {
   /** Gets the reply as the hooks leave it. The next batch is read only when it has finished. */
   onBatch(batch: readonly ModelEvent[], last: boolean): Awaitable<void>;
 }
+
+const passthrough = lazy(() => import("../passthrough/request.ts"));
 
 /** A larger batch is passed on as several. */
 const MAX_BATCH_EVENTS = 2048;
@@ -51,18 +57,25 @@ export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish
   abort.signal.throwIfAborted();
   let messages = withTakenFiles(call.messages, call.model);
   if (hooks.has("transformContext")) messages = await transformContext(hooks, messages, call.purpose);
+  const native = call.native && (await (await passthrough()).NativeCall.open(run, call.native, messages));
 
   const sent: ModelStream[] = [];
   let isOver = false;
   const send = (request: ModelRequest) => {
     // A hook that was left behind may still get this far, and nothing would count its request.
     if (isOver) throw abortedByHook();
-    const stream = new ModelStream(run, call, request);
+    const stream = new ModelStream(run, call, request, native);
     sent.push(stream);
     return stream;
   };
   const handlers = hooks.at("aroundModel");
-  const request = { ...call.request, messages, signal: abort.signal, maxFrameBytes: services.limits.modelFrameBytes };
+  const request: ModelRequest = {
+    ...call.request,
+    messages,
+    signal: abort.signal,
+    maxFrameBytes: services.limits.modelFrameBytes,
+  };
+  if (native) request.extras = native.extras;
   const batches = aroundModel(handlers, call.purpose, send)(request);
   const size = handlers.length > 0 ? new OutputSize(services.limits) : undefined;
 
@@ -114,6 +127,7 @@ class ModelStream implements Batches {
   readonly #run: ActiveRun;
   readonly #call: ModelCall;
   readonly #request: ModelRequest;
+  readonly #native: NativeCall | undefined;
   readonly #size: OutputSize;
   /** Only under `aroundModel`, where a hook may give up a request while the run goes on. */
   readonly #controller: AbortController | undefined;
@@ -136,7 +150,8 @@ class ModelStream implements Batches {
   /** How many waits are under way that do not count as silence, such as for a turn under `maxConcurrent`. */
   #suspensions = 0;
 
-  constructor(run: ActiveRun, call: ModelCall, request: ModelRequest) {
+  constructor(run: ActiveRun, call: ModelCall, request: ModelRequest, native: NativeCall | undefined) {
+    this.#native = native;
     this.#run = run;
     this.#call = call;
     this.#request = request;
@@ -182,8 +197,8 @@ class ModelStream implements Batches {
     const { purpose, model, onSend } = this.#call;
     const { signal } = this.#request;
     const fitting = inSlices(this.#fit());
-    const messages = isPromise(fitting) ? await fitting : fitting;
-    await onSend?.(messages.length, this.#estimatedTokens);
+    const fitted = isPromise(fitting) ? await fitting : fitting;
+    await onSend?.(fitted.messages.length, this.#estimatedTokens);
     if (this.#run.core.threadState.isUsed) await this.#run.saveThreadState();
     if (this.#run.allowance) await this.#run.checkBudget();
     abort.signal.throwIfAborted();
@@ -204,7 +219,9 @@ class ModelStream implements Batches {
     this.#sentAt = performance.now();
     try {
       const caller = () => this.#run.state.auth;
-      const request = { ...this.#request, messages, signal: this.#controller?.signal ?? signal, monitor, caller };
+      const request = { ...fitted, signal: this.#controller?.signal ?? signal, monitor, caller };
+      const { plan, hasRunTools } = this.#run.state;
+      if (plan.native && !hasRunTools) request.relaysRefusals = true;
       this.#batches = model.stream(request)[Symbol.asyncIterator]();
     } catch (error) {
       throw asModelError(error);
@@ -214,8 +231,8 @@ class ModelStream implements Batches {
     if (signal !== abort.signal) signal.addEventListener("abort", this.#onHookAbort);
   }
 
-  /** Gives the messages as the model is to have them, and estimates their size. */
-  *#fit(): Steps<readonly ModelMessage[]> {
+  /** Gives the request as the model is to have it, and estimates its size. */
+  *#fit(): Steps<ModelRequest> {
     const { hooks, services } = this.#run;
     let { messages } = this.#request;
     if (hooks.guardsModel)
@@ -224,7 +241,8 @@ class ModelStream implements Batches {
     this.#estimatedTokens = yield* estimateTokens(this.#request.instructions, messages);
     const { tools, output } = this.#request;
     if (tools.length > 0 || output) this.#schemaTokens = yield* schemaTokens(this.#request);
-    return messages;
+    const request = { ...this.#request, messages };
+    return this.#native ? yield* this.#native.apply(request) : request;
   }
 
   #read(): Promise<IteratorResult<ModelEvent[], void>> {
@@ -368,6 +386,7 @@ class OutputSize {
   readonly #limit: number;
   /** They count against the limit, but are no output to estimate tokens from. */
   #interruptions = 0;
+  #nativeBytes = 0;
   #isInText = false;
 
   constructor({ stepOutputBytes }: Limits) {
@@ -378,12 +397,14 @@ class OutputSize {
   add(batch: readonly ModelEvent[]): void {
     for (const event of batch) {
       if (event.type === "call") this.bytes += ITEM_BYTES + event.name.length;
+      else if (event.type === "native") this.#nativeBytes += ITEM_BYTES + JSON.stringify(event.fields).length;
       else if (event.type !== "finish") this.bytes += utf8Length(event.text);
       if ((event.type !== "text" && event.type !== "reasoning") || event.text === "") continue;
       if (this.#isInText && event.type === "reasoning") this.#interruptions++;
       this.#isInText = event.type === "text";
     }
-    if (this.bytes + ITEM_BYTES * Math.max(this.#interruptions - FREE_INTERRUPTIONS, 0) <= this.#limit) return;
+    const interruptions = ITEM_BYTES * Math.max(this.#interruptions - FREE_INTERRUPTIONS, 0);
+    if (this.bytes + this.#nativeBytes + interruptions <= this.#limit) return;
     throw new ModelError(`the model's output passed stepOutputBytes (${this.#limit})`);
   }
 }

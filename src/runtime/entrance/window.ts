@@ -26,10 +26,11 @@ const TURN_ON_COMPACTION =
 
 const LEFT_OUT = "[Left out, since the model's provider refused it.]";
 
-type StepModelCall = Pick<ModelCall, "model" | "request" | "onBatch">;
+type StepModelCall = Pick<ModelCall, "model" | "request" | "native" | "onBatch">;
 
 /** Makes a step's call with as much of the context as the model will take. If it will not, tries once more with less. */
-export async function callWithinWindow(run: ActiveRun, { model, request, onBatch }: StepModelCall): Promise<Finish> {
+export async function callWithinWindow(run: ActiveRun, call: StepModelCall): Promise<Finish> {
+  const { model, request, native, onBatch } = call;
   const { state, hints, exit } = run;
   const { turns, steps: step } = state;
   const { compaction } = run.agent;
@@ -47,6 +48,7 @@ export async function callWithinWindow(run: ActiveRun, { model, request, onBatch
       purpose: "step",
       model,
       request,
+      native,
       messages,
       shape,
       onSend(count, estimatedTokens) {
@@ -70,7 +72,9 @@ export async function callWithinWindow(run: ActiveRun, { model, request, onBatch
   try {
     return await attempt(messagesOf(turns), shape);
   } catch (error) {
-    if (hasOutput) throw error;
+    // Under passthrough the history is the caller's, and so is the choice of what to leave out of it.
+    const isCallers = state.plan.native && error instanceof ModelError && !(compaction && error.kind === "overflow");
+    if (hasOutput || isCallers) throw error;
     if (isRefusal(error, "overflow")) {
       if (!compaction) throw withAdvice(error);
       const tighter = Math.max((sentTokens ?? 0) / 4, MIN_BUDGET / 2);

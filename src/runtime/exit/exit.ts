@@ -21,6 +21,9 @@ import { Transcript } from "./transcript.ts";
  * The rest of the run publishes, flushes, and accepts or discards a draft. What is committed when is decided here.
  */
 export class Exit {
+  /** Under passthrough, a response is encoded from events even if it is no stream. Those that it may have are kept here. */
+  readonly events: RunEvent[] | undefined;
+  #acceptedEvents = 0;
   readonly #hooks: RunHooks;
   readonly #signal: AbortSignal;
   readonly #runId: string;
@@ -33,8 +36,10 @@ export class Exit {
   #pacer: Pipe | undefined;
 
   /** `pipe` leads to the request that drives the run. `items` are those that a resumed run stored before its pause. */
-  constructor({ services, hooks, abort, state }: RunCore, record: RunRecord, pipe?: Pipe, items?: readonly Item[]) {
-    const { store, limits } = services;
+  constructor(core: RunCore, record: RunRecord, pipe?: Pipe, items?: readonly Item[]) {
+    const { services, hooks, abort, state } = core;
+    const { store } = services;
+    if (state.plan.native && !pipe) this.events = [];
     const { id, mode, output, createdAt } = record.run;
     const withhold = mode === "blocking" && (hooks.has("afterAnswer") || hooks.has("aroundRun"));
     const transcript = new Transcript(id, { items, draft: state.draft, answer: output, withhold });
@@ -48,9 +53,7 @@ export class Exit {
     this.#journal = journal;
     this.#pacer = pipe;
     this.#filters = new FilterChain({
-      hooks,
-      signal: abort.signal,
-      toolResultBytes: limits.toolResultBytes,
+      core,
       onPassed: (raw, passed) => this.#record(raw, passed),
       onWait: () => journal.commitSoon(),
     });
@@ -145,11 +148,14 @@ export class Exit {
   /** Lets all that is published be stored, and begins a new answer. */
   acceptDraft(): void {
     this.#transcript.accept();
+    this.#acceptedEvents = this.events?.length ?? 0;
   }
 
   /** Begins the answer afresh. Says whether the old one was being withheld, and so is gone. */
   discardDraft(): boolean {
-    return this.#transcript.discard();
+    const isGone = this.#transcript.discard();
+    if (isGone) this.events?.splice(this.#acceptedEvents);
+    return isGone;
   }
 
   /** For a run that has aborted: gives as much of its answer as may be shown. */
@@ -210,6 +216,7 @@ export class Exit {
   #add(raw: RunEvent, event: HookEvent | null, line: string): Promise<void> | undefined {
     const shown = event?.hidden ? null : event;
     if (shown && line) this.#journal.add(shown, line);
+    if (shown) this.events?.push(shown);
     if (event) this.#transcript.add(event, !shown);
     // Deltas are committed by the loop's flush, a batch at a time.
     if (!isDelta(raw)) {

@@ -3,19 +3,21 @@ import type { Handler } from "../../hooks/handler.ts";
 import type { RunHooks } from "../../hooks/run-hooks.ts";
 import { filterJson, filterString } from "../../hooks/text-filters.ts";
 import type { HookEvent } from "../../hooks/types.ts";
-import { isDelta, type RunEvent } from "../../schema/events.ts";
+import { isDelta, type NativeEvent, type RunEvent } from "../../schema/events.ts";
 import { type Json, parseJson, sameJson } from "../../schema/json.ts";
-import { type Awaitable, isPromise, Mutex } from "../../util/async.ts";
+import { type Awaitable, isPromise, lazy, Mutex } from "../../util/async.ts";
 import { stringifyInSteps } from "../../util/large-json.ts";
 import { inSlices } from "../../util/pace.ts";
 import { cutResult } from "../cut.ts";
+import type { BlockFilter } from "../passthrough/reply.ts";
+import type { RunCore } from "../run/run.ts";
 import { ReplyFilter } from "./reply-filter.ts";
 import { endsBlock } from "./transcript.ts";
 
+const passthrough = lazy(() => import("../passthrough/reply.ts"));
+
 export interface FilterChainOptions {
-  hooks: RunHooks;
-  signal: AbortSignal;
-  toolResultBytes: number;
+  core: RunCore;
   /**
    * Hears of every event that reached `onEvent`, with what was left of it: null if it was suppressed. The next event
    * waits for any promise that it gives.
@@ -29,13 +31,14 @@ export interface FilterChainOptions {
 export class FilterChain {
   readonly #options: FilterChainOptions;
   readonly #filters: readonly Handler[];
-  readonly #reply: ReplyFilter | undefined;
+  #reply: ReplyFilter | BlockFilter | undefined;
+  #hasBlocks = false;
   readonly #mutex = new Mutex();
   #shut = false;
 
   constructor(options: FilterChainOptions) {
     this.#options = options;
-    this.#filters = options.hooks.at("onText");
+    this.#filters = options.core.hooks.at("onText");
     if (this.#filters.length > 0) this.#reply = new ReplyFilter(this.#filters, (event) => this.#pass(event));
   }
 
@@ -49,8 +52,8 @@ export class FilterChain {
     await this.#mutex.take(async () => {
       await this.#endReply();
       const text = await inSlices(stringifyInSteps(await filterJson(this.#filters, "text", value)));
-      const { hooks, signal } = this.#options;
-      signal.throwIfAborted();
+      const { hooks, abort } = this.#options.core;
+      abort.signal.throwIfAborted();
       const raw = { type: "text.delta", id, text } as const;
       const passed = (await passEvent(hooks, { ...raw })) as typeof raw | null;
       if (passed && passed.text !== text && parseJson(passed.text) === undefined)
@@ -80,7 +83,7 @@ export class FilterChain {
 
   /** Nothing passes once the run is over, or one of the chain's own hooks has failed. */
   get #isShut(): boolean {
-    const { hooks } = this.#options;
+    const { hooks } = this.#options.core;
     return this.#shut || hooks.hasFailed("onText") || hooks.hasFailed("onEvent");
   }
 
@@ -112,34 +115,49 @@ export class FilterChain {
   }
 
   #filter(event: RunEvent): Awaitable<RunEvent | null> {
+    if (event.type === "native.start" || event.type === "native.end") return this.#filterNative(event);
+    if (this.#hasBlocks && event.type === "tool.delta") return (this.#reply as BlockFilter).take(event);
     if (!this.#reply)
       return event.type === "tool.result" ? this.#filterWhole(event) : this.#pass(cutError(event), event);
     return isDelta(event) || event.type === "tool.start" ? this.#reply.take(event) : this.#filterWhole(event);
   }
 
+  /** From its first native event on, a run's replies keep their blocks. */
+  async #filterNative(event: NativeEvent): Promise<RunEvent | null> {
+    if (!this.#hasBlocks) {
+      await this.#endReply();
+      this.#reply = new (await passthrough()).BlockFilter(this.#options.core, (passed) => this.#pass(passed));
+      this.#hasBlocks = true;
+    }
+    return (this.#reply as BlockFilter).take(event);
+  }
+
   async #filterWhole(event: RunEvent): Promise<RunEvent | null> {
     if (endsBlock(event)) await this.#endReply();
-    const { hooks, toolResultBytes } = this.#options;
-    const filtered = await filterEvent(this.#filters, event);
+    const { core } = this.#options;
+    const filtered = await filterEvent(core, event);
     if (filtered.type !== "tool.result") return this.#pass(cutError(filtered), event);
     // The thread's later runs send the model what is stored, so a mask must still be able to read it.
-    return this.#pass({ ...filtered, output: await cutResult(hooks, filtered.output, toolResultBytes) }, event);
+    return this.#pass(
+      { ...filtered, output: await cutResult(core.hooks, filtered.output, core.services.limits.toolResultBytes) },
+      event,
+    );
   }
 
   #endReply(): Awaitable<void> {
     if (!this.#reply?.isOpen) return undefined;
-    return this.#options.signal.aborted ? this.#reply.drop() : this.#reply.end();
+    return this.#options.core.abort.signal.aborted ? this.#reply.drop() : this.#reply.end();
   }
 
   #pass(event: RunEvent, raw: RunEvent = event): Awaitable<RunEvent | null> {
     if (this.#isShut) return null;
-    const passed = passEvent(this.#options.hooks, event);
+    const passed = passEvent(this.#options.core.hooks, event);
     return isPromise(passed) ? passed.then((left) => this.#report(raw, left)) : this.#report(raw, passed);
   }
 
   #report(raw: RunEvent, passed: HookEvent | null): Awaitable<RunEvent | null> {
     if (this.#isShut) return null;
-    const event = passed && (isDelta(passed) ? passed : reconcile(this.#options.hooks, passed, raw));
+    const event = passed && (isDelta(passed) ? passed : reconcile(this.#options.core.hooks, passed, raw));
     return this.#options.onPassed(raw, event)?.then(() => event) ?? event;
   }
 }
@@ -148,12 +166,18 @@ export class FilterChain {
  * Filters every field of an event that a model, a tool or a hook supplied. Deltas are filtered as they stream,
  * and `output` and `object` are made of them. With no `default`, a new type of event cannot be added without a decision here.
  */
-async function filterEvent(filters: readonly Handler[], event: RunEvent): Promise<RunEvent> {
+async function filterEvent(core: RunCore, event: RunEvent): Promise<RunEvent> {
+  const filters = core.hooks.at("onText");
   const notice = (text: string) => filterString(filters, "notice", text);
   switch (event.type) {
     case "tool.call":
-    case "tool.request":
       return { ...event, input: await filterJson(filters, "toolInput", event.input) };
+    case "tool.request":
+      return {
+        ...event,
+        input: await filterJson(filters, "toolInput", event.input),
+        ...(event.native && { native: await (await passthrough()).filterFields(core, event.native) }),
+      };
     case "tool.result":
       return { ...event, output: await filterJson(filters, "toolOutput", event.output) };
     case "approval.request":
@@ -169,12 +193,18 @@ async function filterEvent(filters: readonly Handler[], event: RunEvent): Promis
         data: await filterJson(filters, "custom", event.data),
       };
     case "run.error":
-      return { ...event, message: await notice(event.message) };
+      return {
+        ...event,
+        message: await notice(event.message),
+        ...(event.refusal && { refusal: await (await passthrough()).filterRefusal(filters, event.refusal) }),
+      };
     case "run.complete":
       return event.reason === undefined ? event : { ...event, reason: await notice(event.reason) };
     case "text.delta":
     case "reasoning.delta":
     case "tool.delta":
+    case "native.start":
+    case "native.end":
       throw new TypeError(`${event.type} cannot be filtered whole`);
     case "run.start":
     case "run.cancelled":

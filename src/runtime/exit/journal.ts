@@ -1,4 +1,5 @@
 import type { Frame, TerminalFrame } from "../../schema/events.ts";
+import { hasStoredAnswer, type RunSummary } from "../../schema/runs.ts";
 import type { Change, RunRecord, Spend, Store } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { Mutex } from "../../util/async.ts";
@@ -120,7 +121,8 @@ export class Journal {
     const { store, record, pipe, onBreak } = this.#options;
     if (!this.#broken) {
       try {
-        if (!(await store.write(record.run.id, record.epoch, change))) throw new Superseded();
+        const stored = record.run.transcript === false ? withoutText(change) : change;
+        if (stored && !(await store.write(record.run.id, record.epoch, stored))) throw new Superseded();
         if (!change.frames) return;
         this.#committed += batch.lines.length;
         return pipe?.send(batch);
@@ -132,4 +134,28 @@ export class Journal {
     }
     this.#broken.spends.push(...(change.spends ?? []));
   }
+}
+
+/** What is stored of a change to a run that keeps no transcript, if anything is. */
+function withoutText({ record, spends }: Change): Change | undefined {
+  if (!record) return undefined;
+  return {
+    record: { ...record, lastFrame: 0, run: hasStoredAnswer(record.run) ? record.run : emptied(record.run) },
+    spends,
+  };
+}
+
+function emptied({ object: _, stopSequence: __, error, toolRequests, ...run }: RunSummary): RunSummary {
+  return {
+    ...run,
+    output: "",
+    toolRequests: toolRequests.map(({ callId, name, native }) => ({
+      callId,
+      name,
+      input: null,
+      ...(native && { native }),
+    })),
+    // After hookline's own words, a model's error quotes its provider.
+    error: error?.code === "model_error" ? { ...error, message: error.message.split(": ", 1)[0] as string } : error,
+  };
 }

@@ -95,6 +95,7 @@ async function loop(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
     for (const { callId, name, result } of calls) {
       if (result) turn.messages.push({ role: "tool", callId, name, ...result });
     }
+    if (run.takeHistory) await run.takeHistory(calls);
     // Even an await of a plain value suspends the function, so those that every step has are made only if need be.
     const ending = exit.publish([{ type: "step.end", step: state.steps, finishReason, usage }]);
     if (isPromise(ending)) await ending;
@@ -112,7 +113,7 @@ async function loop(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
 /** Begins a step: calls the model, publishes its reply, and adds that to the context. */
 async function askModel(run: ActiveRun, plan: ResolvedPlan, isRetry: boolean): Promise<Step | CallBlocked> {
   const { state, exit } = run;
-  const { model, instructions, settings, toolSpecs: tools, output } = plan;
+  const { model, instructions, settings, toolSpecs: tools, output, native } = plan;
   const step = ++state.steps;
   exit.acceptDraft();
   const starting = exit.publish([{ type: "step.start", step }]);
@@ -125,6 +126,7 @@ async function askModel(run: ActiveRun, plan: ResolvedPlan, isRetry: boolean): P
   const request: ModelCall["request"] = { instructions, settings, tools };
   if (toolChoice !== "auto") request.toolChoice = toolChoice;
   if (output) request.output = { schema: output.schema, ...(isRetry && { isRetry }) };
+  else if (native?.asked.output) request.output = native.asked.output;
 
   const reply = new ReplyBuilder(run, plan);
   // The last batch shares its commit with the events that follow it.
@@ -132,7 +134,7 @@ async function askModel(run: ActiveRun, plan: ResolvedPlan, isRetry: boolean): P
     andThen(exit.publish(reply.take(batch)), () => (last ? undefined : exit.flush()));
   let finish: Finish;
   try {
-    finish = await callWithinWindow(run, { model, request, onBatch });
+    finish = await callWithinWindow(run, { model, request, native, onBatch });
   } catch (error) {
     if (!(error instanceof CallBlocked)) throw error;
     await exit.dropReply();

@@ -1,8 +1,8 @@
 import type * as z from "zod";
 import { ModelError, type ModelEvent, type ModelMessage, valueCounter } from "../../models/model.ts";
-import { type DeltaEvent, FinishReason, type RunEvent } from "../../schema/events.ts";
+import { type DeltaEvent, FinishReason, type NativeEvent, type RunEvent } from "../../schema/events.ts";
 import { newCallId } from "../../schema/ids.ts";
-import { copy, type Json, nestsDeeper, parseJson } from "../../schema/json.ts";
+import { copy, type Json, type JsonObject, nestsDeeper, parseJson, spacingOf } from "../../schema/json.ts";
 import { type Awaitable, andThen } from "../../util/async.ts";
 import { copyInSteps, isHeavy, parseInSteps, toJsonInSteps } from "../../util/large-json.ts";
 import { formatMistakes, listMistakes } from "../../util/mistakes.ts";
@@ -28,7 +28,9 @@ export class ReplyBuilder {
   readonly #plan: ResolvedPlan;
   /** Whether arguments are published as they arrive. A text filter must see them whole. */
   readonly #streamsArguments: boolean;
-  readonly #calls: { callId: string; name: string; known: boolean; text: string }[] = [];
+  readonly #calls: { callId: string; name: string; known: boolean; text: string; native?: JsonObject }[] = [];
+  /** The first call that has not had its native fields. */
+  #nextNative = 0;
   #text = "";
   #blockType: DeltaEvent["type"] | undefined;
   #blockId = "";
@@ -96,9 +98,28 @@ export class ReplyBuilder {
         call.text += piece.text;
         return this.#streamsArguments ? { type: "tool.delta", callId: call.callId, text: piece.text } : undefined;
       }
+      case "native":
+        return piece.dialect === this.#plan.native?.dialect ? this.#native(piece) : undefined;
       case "finish":
         return undefined;
     }
+  }
+
+  #native({ edge, of, fields }: Extract<ModelEvent, { type: "native" }>): NativeEvent | undefined {
+    if (of === "call") {
+      // They are published with its request, if the hooks let it through. A hook may also have left the call out.
+      const { name, ...native } = fields;
+      const call = this.#calls[this.#nextNative];
+      if (!call || (call.known && call.name !== name)) return undefined;
+      call.native = native;
+      this.#nextNative++;
+      return undefined;
+    }
+    const type = `native.${edge}` as const;
+    const isBlock = of === "text" || of === "reasoning";
+    this.#blockType = isBlock && edge === "start" ? `${of}.delta` : undefined;
+    if (this.#blockType) this.#blockId = newBlockId(this.#run.state);
+    return isBlock ? { type, of, id: this.#blockId, fields } : { type, of, fields };
   }
 
   #delta(type: DeltaEvent["type"], text: string): DeltaEvent | undefined {
@@ -114,15 +135,21 @@ export class ReplyBuilder {
     const count = valueCounter("the input of the reply's calls");
     const calls: StepCall[] = [];
     let unknown: string | undefined;
-    for (const { callId, name, known, text } of this.#calls) {
+    for (const { callId, name, known, text, native } of this.#calls) {
       const parsed = yield* readReplyJson(text.trim() || "{}", this.#run.services.limits.jsonDepth, count);
       const call: StepCall = { callId, name, originalInput: "value" in parsed ? parsed.value : text };
       if (!known) call.invalid = unknown ??= unknownTool(this.#plan);
-      else if ("problem" in parsed) call.invalid = `Invalid input: the arguments are ${parsed.problem}.`;
+      else if ("problem" in parsed && !isCallersToCheck(this.#run, name))
+        call.invalid = `Invalid input: the arguments are ${parsed.problem}.`;
+      if (native) Object.assign(call, { native, spacing: "value" in parsed ? spacingOf(text) : undefined });
       calls.push(call);
     }
     return calls;
   }
+}
+
+function isCallersToCheck({ state, agent }: ActiveRun, tool: string): boolean {
+  return state.plan.native !== undefined && !agent.tools.has(tool);
 }
 
 function unknownTool({ tools }: ResolvedPlan): string {

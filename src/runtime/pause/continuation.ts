@@ -1,18 +1,21 @@
-import { readWireCallId, wireCallId } from "../../schema/ids.ts";
+import type { ToolRequest } from "../../schema/events.ts";
+import { callersId, readWireCallId, wireCallId } from "../../schema/ids.ts";
+import type { Json, JsonObject } from "../../schema/json.ts";
 import { type InputMessage, inputMessages, type PastCall } from "../../schema/requests.ts";
 import type { RunSummary } from "../../schema/runs.ts";
 import { owns } from "../../schema/scope.ts";
-import type { RunRecord } from "../../store/store.ts";
+import type { RunRecord, Store } from "../../store/store.ts";
 import { fingerprint } from "../../util/digest.ts";
 import { sameInSteps } from "../../util/large-json.ts";
 import { slicesOf } from "../../util/large-text.ts";
-import { inSlices, mapEach, type Steps } from "../../util/pace.ts";
+import { inSlices, isStepDue, mapEach, type Steps } from "../../util/pace.ts";
 import { blocked, runAgent } from "../loop/loop.ts";
+import { keyOfWait, takeHistory } from "../passthrough/resent.ts";
 import { readResult } from "../run/input.ts";
 import { modelOf } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
-import { beforeInbound, beforeRun, keepWith, type Start, sentWith } from "../run/start.ts";
-import type { RunState } from "../run/state.ts";
+import { beforeInbound, beforeRun, keepWith, rereadInput, type Start, sentWith } from "../run/start.ts";
+import type { Plan, RunState } from "../run/state.ts";
 import type { Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
 import { afterAnswers, applyAnswers } from "./answers.ts";
@@ -21,8 +24,18 @@ import { cancelPaused, coreOf, resume, unseal } from "./resume.ts";
 // A client that keeps its own history answers a call by sending all of that again, with the result at its end.
 // The run is found by the call's id, which only its own client was given, and never by the text.
 
-export async function describeSent(input: readonly InputMessage[]): Promise<NonNullable<RunState["sent"]>> {
-  return { messages: input.length, fingerprint: await fingerprint(input) };
+/** How much of its first message tells one conversation from another. */
+const OPENING_LENGTH = 16_384;
+
+/** Under passthrough the model gets the history as it is sent again, so only a transcript needs that to be the same. */
+export async function describeSent(
+  input: readonly InputMessage[],
+  { native }: Plan,
+  keepsText: boolean,
+): Promise<NonNullable<RunState["sent"]>> {
+  const sent = { messages: input.length, fingerprint: native && !keepsText ? "" : await fingerprint(input) };
+  if (!native) return sent;
+  return { ...sent, opening: await fingerprint([native.dialect, input[0]?.content.slice(-OPENING_LENGTH)]) };
 }
 
 /**
@@ -41,11 +54,15 @@ export async function continueRun(
     state && canTakeMode(state, paused, start) && (await resultsFor(services, paused, state, sent, start));
   // A fresh run still has the paused one's history, so its hooks need what they had learnt from that.
   const fresh = { ...start, branchOf: [paused.run.threadId, ...(start.branchOf ?? [])] };
+  // Its caller has gone on without it, and could start afresh from the same history just as well.
+  if (!results && start.plan.native) await abandon(services, paused);
   if (!results) return { ...fresh, makeRoom: start.makeRoom ?? (() => abandon(services, paused)) };
 
   const { agent, request, auth, mode, streamed } = start;
   const record = afterAnswers({ ...paused, run: { ...paused.run, mode } });
   const earlier = state.plan;
+  const added = sent.length - (state.sent?.messages ?? 0);
+  const shownIds = new Map(paused.run.toolRequests.map((call) => [call.callId, shownId(paused.run, call, start)]));
   const { metadata = {}, onDisconnect = "cancel" } = request;
   Object.assign(state, {
     auth,
@@ -53,6 +70,7 @@ export async function continueRun(
     onDisconnect,
     sent: start.sent,
     plan: start.plan,
+    needsHistory: undefined,
   } satisfies Partial<RunState>);
   const core = await coreOf(services, { ...paused, run: record.run }, state, sentWith(start));
   const { input } = await beforeInbound(core, start);
@@ -63,11 +81,16 @@ export async function continueRun(
     const setup = await beforeRun(core, inputMessages(input));
     const { plan, decision } = setup;
     if (decision && "block" in decision) return blocked(decision.block);
-    const left = asHooksLeft(results, record.run.id, setup.input);
+    const left = asHooksLeft(results, shownIds, setup.input);
     const answers = await inSlices(mapEach(left, (one) => readResult(one, "", agent, true)));
     applyAnswers(state, answers, auth.user ?? null, new Date().toISOString());
     state.plan = { ...plan, stepsBefore: await stepsBefore(run, earlier.stepsBefore) };
     state.attempts = state.invalidAnswers = 0;
+    if (plan.native && request.threadId === undefined) {
+      const given = inputMessages(request.input);
+      const whole = setup.input === given ? given : await inSlices(rereadInput(run, given, setup.input));
+      run.takeHistory = (calls) => takeHistory(run, { input: whole, added, shownIds }, calls);
+    }
     // No provider gets another's state.
     if (plan.model !== earlier.model || modelOf(agent, plan).protocol !== modelOf(agent, earlier).protocol)
       for (const turn of state.turns) for (const message of turn.messages) delete message.state;
@@ -108,21 +131,32 @@ async function abandon(services: Services, paused: RunRecord): Promise<RunSummar
   return cancelled?.stopped ?? paused.run;
 }
 
+function shownId({ id }: RunSummary, call: ToolRequest, { plan }: Start): string {
+  return plan.native ? callersId(id, call) : wireCallId(id, call.callId);
+}
+
 const callsIn = (input: readonly InputMessage[]) =>
   new Map(input.flatMap(({ toolCalls = [] }) => toolCalls).map((call) => [call.callId, call]));
 
 /** A hook that rewrites a result in the input does so whether the run goes on or starts afresh. */
-function asHooksLeft(results: readonly PastCall[], runId: string, input: readonly InputMessage[]): PastCall[] {
+function asHooksLeft(
+  results: readonly PastCall[],
+  shownIds: ReadonlyMap<string, string>,
+  input: readonly InputMessage[],
+): PastCall[] {
   const calls = callsIn(input);
-  return results.map((sent) => ({ ...(calls.get(wireCallId(runId, sent.callId)) ?? sent), callId: sent.callId }));
+  return results.map((sent) => ({ ...(calls.get(shownIds.get(sent.callId) ?? "") ?? sent), callId: sent.callId }));
 }
 
 /** The caller's own run that the last call in a history belongs to, if that waits for nothing but its client. */
-async function findPaused({ store }: Services, { agent, request, auth }: Start, sent: readonly InputMessage[]) {
-  // Results that a new message follows start a fresh run, for which the paused one matters only if it has the thread.
-  const last = request.threadId === undefined ? sent.at(-1) : sent.findLast(({ toolCalls }) => toolCalls);
-  const named = readWireCallId(last?.toolCalls?.at(-1)?.callId ?? "");
-  const record = named && request.replace === undefined ? await store.run(auth, named.runId) : null;
+async function findPaused({ store }: Services, start: Start, sent: readonly InputMessage[]) {
+  const { agent, request, auth, plan } = start;
+  // Results that a new message follows start a fresh run, for which the paused one matters only if it has the thread,
+  // or is to be ended.
+  const reply = plan.native ? sent.findLast(({ role }) => role === "assistant") : sent.at(-1);
+  const last = request.threadId === undefined ? reply : sent.findLast(({ toolCalls }) => toolCalls);
+  const runId = last?.toolCalls && request.replace === undefined && (await runOfCalls(store, start, last.toolCalls));
+  const record = runId ? await store.run(auth, runId) : null;
   if (!record || !owns(auth, record.owner)) return null;
   const { run, expiresAt } = record;
   const isSame =
@@ -132,29 +166,65 @@ async function findPaused({ store }: Services, { agent, request, auth }: Start, 
     : null;
 }
 
+/** How many of a reply's calls are tried, the last first. A client may send them back in another order. */
+const MAX_CALLS_TRIED = 8;
+
+async function runOfCalls(store: Store, start: Start, calls: readonly PastCall[]): Promise<string | undefined> {
+  const { agent, request, auth, plan, sent } = start;
+  const named = readWireCallId(calls.at(-1)?.callId ?? "");
+  if (named || !plan.native || !sent) return named?.runId;
+  const { threadId } = request;
+  if (threadId !== undefined) return (await store.runs(auth, { threadId, limit: 1 })).data[0]?.id;
+  for (const { callId } of calls.slice(-MAX_CALLS_TRIED).reverse()) {
+    const key = await keyOfWait({ agent: agent.name, user: auth.user ?? null }, sent, callId);
+    const runId = await store.waiting(auth.tenant, key);
+    if (runId) return runId;
+  }
+  return undefined;
+}
+
+/** Whether a call came back as it was asked for, but for defaults that its client has filled in. */
+function* isEcho(asked: Json, echoed: Json): Steps<boolean> {
+  if (yield* sameInSteps(asked, echoed)) return true;
+  if (typeof asked !== "object" || typeof echoed !== "object" || !asked || !echoed) return false;
+  if (Array.isArray(asked) ? asked.length !== (echoed as Json[]).length : Array.isArray(echoed)) return false;
+  for (const [key, value] of Object.entries(asked)) {
+    if (!Object.hasOwn(echoed, key) || !(yield* isEcho(value, (echoed as JsonObject)[key] as Json))) return false;
+    if (isStepDue()) yield;
+  }
+  return true;
+}
+
 /** The results, if `sent` is what the client last sent, then what it was answered, and nothing else. */
 async function resultsFor(
   { store }: Services,
   { run }: RunRecord,
   { sent: before }: RunState,
   sent: readonly InputMessage[],
-  { request }: Start,
+  start: Start,
 ): Promise<PastCall[] | null> {
-  if (!before) return null;
+  const { request, plan, keepsText } = start;
+  if (!before || (before.opening === undefined) !== (plan.native === undefined)) return null;
+  // A caller who will go on from the transcript needs a run that has one.
+  if (keepsText && run.transcript === false) return null;
   // A client that names a stored thread sends only what is new.
   const hasHistory = request.threadId === undefined;
-  if (hasHistory && (await fingerprint(sent.slice(0, before.messages))) !== before.fingerprint) return null;
+  if (hasHistory && before.fingerprint && (await fingerprint(sent.slice(0, before.messages))) !== before.fingerprint)
+    return null;
   const added = hasHistory ? sent.slice(before.messages) : sent;
   if (added.some(({ role }) => role !== "assistant")) return null;
 
   const calls = callsIn(added);
   const results: PastCall[] = [];
-  for (const { callId, name, input } of run.toolRequests) {
-    const call = calls.get(wireCallId(run.id, callId));
-    if (call?.name !== name || !(await inSlices(sameInSteps(input, call.input)))) return null;
-    results.push({ ...call, callId });
+  // With no transcript, there is nothing to compare an echo with.
+  const isCompared = !plan.native && run.transcript !== false;
+  for (const asked of run.toolRequests) {
+    const call = calls.get(shownId(run, asked, start));
+    if (call?.name !== asked.name || (isCompared && !(await inSlices(isEcho(asked.input, call.input))))) return null;
+    results.push({ ...call, callId: asked.callId });
   }
   if (results.length < calls.size) return null;
+  if (!isCompared) return results;
 
   // A protocol joins the text of a response's steps in its own way, and some clients send none of it back.
   const squash = (texts: string[]) => inSlices(withoutSpace(texts.join("")));

@@ -42,6 +42,12 @@ export async function answerPaused(
     const advice = "restore it and decide again";
     throw new Refusal("secret_mismatch", `this run was paused under another HOOKLINE_SECRET or key file; ${advice}`);
   }
+  if (state.needsHistory) {
+    throw new Refusal(
+      "unsupported",
+      "this run's history was not stored; send the results with it, on the route that started it",
+    );
+  }
   const at = new Date().toISOString();
   applyAnswers(state, answers, by, at);
   // Whoever decides is not the run's client, and by leaving must not cut an approved tool short.

@@ -1,5 +1,5 @@
 import { Refusal } from "../../schema/errors.ts";
-import { type Frame, isTerminal } from "../../schema/events.ts";
+import { type Frame, isTerminal, type RunEvent } from "../../schema/events.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
 import { owns, type Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
@@ -23,11 +23,51 @@ export interface RunHandle {
   result(): Promise<Run>;
   /** The client has gone while waiting for the result. */
   leave(): void;
+  /** Only for the request that drives the run. */
+  readonly driven?: DrivenRun;
+}
+
+export interface DrivenRun {
+  /** The calls whose results the run has been given, the latest last. */
+  readonly answered: readonly string[];
+  /** Under passthrough and with no stream: the events that have been published, and not taken back. */
+  events(): readonly RunEvent[];
+  hasRunTools(): boolean;
 }
 
 /** The handle of the request that set the run going: it sets the pace, and by leaving it may cancel. */
 export function driverHandle(run: ActiveRun): RunHandle {
-  return { run: run.record.run, feed: () => run.pipe as Feed, result: () => run.stopped, leave: () => run.leave() };
+  return new Driver(run);
+}
+
+class Driver implements RunHandle, DrivenRun {
+  readonly run: RunSummary;
+  readonly #active: ActiveRun;
+
+  constructor(active: ActiveRun) {
+    this.run = active.record.run;
+    this.#active = active;
+  }
+
+  readonly feed = (): Feed => this.#active.pipe as Feed;
+  readonly result = (): Promise<Run> => this.#active.stopped;
+  readonly leave = (): void => this.#active.leave();
+
+  get driven(): DrivenRun {
+    return this;
+  }
+
+  get answered(): readonly string[] {
+    return this.#active.record.decided;
+  }
+
+  events(): readonly RunEvent[] {
+    return this.#active.exit.events ?? [];
+  }
+
+  hasRunTools(): boolean {
+    return this.#active.state.hasRunTools === true;
+  }
 }
 
 /** The handle of a request that follows the run through the store. */
@@ -87,7 +127,12 @@ export async function whenStopped(services: Services, tenant: string, watch: Wat
   }
 }
 
+export function noTranscript(): Refusal {
+  return new Refusal("no_event_log", 'this run\'s text was not stored, since its agent has transcript: "on-request"');
+}
+
 export function requireEventLog({ run }: RunRecord): void {
+  if (run.transcript === false) throw noTranscript();
   if (run.mode === "stream") return;
   throw new Refusal("no_event_log", "this is a blocking run, which has no event log; read the run instead");
 }

@@ -1,12 +1,13 @@
 import { observe } from "../../hooks/dispatch.ts";
 import { HookError, HookFailure } from "../../hooks/errors.ts";
 import type { RunEnd, RunErrorInfo } from "../../hooks/types.ts";
-import { ModelError } from "../../models/model.ts";
+import { callersRefusal, ModelError } from "../../models/model.ts";
 import type { Approval, DoneFrame, Failure, TerminalFrame } from "../../schema/events.ts";
+import { callersId } from "../../schema/ids.ts";
 import type { Json } from "../../schema/json.ts";
-import type { Run, RunSummary } from "../../schema/runs.ts";
+import { hasStoredAnswer, type Run, type RunSummary } from "../../schema/runs.ts";
 import { StoreError } from "../../store/store.ts";
-import { type Awaitable, andThen } from "../../util/async.ts";
+import { type Awaitable, andThen, lazy } from "../../util/async.ts";
 import { parseInSteps } from "../../util/large-json.ts";
 import { inSlices, type Steps } from "../../util/pace.ts";
 import { isInstance, messageOf } from "../../util/thrown.ts";
@@ -22,9 +23,12 @@ import {
   Superseded,
   Unexpected,
 } from "./abort.ts";
+import { nativeFor } from "./plan.ts";
 import type { ActiveRun } from "./run.ts";
 import type { RunState } from "./state.ts";
 import { writeState } from "./state.ts";
+
+const resent = lazy(() => import("../passthrough/resent.ts"));
 
 /** How a run stopped: what its record and its terminal frame will say. */
 interface Ending extends Pick<RunSummary, "stopReason" | "stopSequence" | "output" | "object" | "reason"> {
@@ -35,7 +39,7 @@ interface Ending extends Pick<RunSummary, "stopReason" | "stopSequence" | "outpu
   failure?: Failure;
   /** The message of `run.error` as published, which unlike the terminal frame may quote the provider. */
   message?: string;
-  pause?: { waits: Waits; sealed: string; expiresAt: number };
+  pause?: { waits: Waits; sealed: string; expiresAt: number; waitKey: string | undefined };
 }
 
 type FinalOutcome = Exclude<Outcome, { status: "paused" }>;
@@ -76,8 +80,11 @@ async function conclude(run: ActiveRun, body: () => Awaitable<Outcome>): Promise
   if (ending.cause !== abort.cause) ending = await latestEnding(run, ending);
 
   const { record, spends } = run.progress(summarise(ending));
-  const { sealed = null, expiresAt = null } = ending.pause ?? {};
-  await exit.finish(terminalFrame(record.run.id, ending), { record: { ...record, sealed, expiresAt }, spends });
+  const { sealed = null, expiresAt = null, waitKey } = ending.pause ?? {};
+  await exit.finish(terminalFrame(record.run.id, ending), {
+    record: { ...record, sealed, expiresAt, waitKey },
+    spends,
+  });
   const summary = exit.broken ? await endUncommitted(run, ending, exit.broken) : record.run;
   logEnd(run, summary);
   return { ...summary, items: exit.items() };
@@ -189,8 +196,12 @@ function terminalFrame(runId: string, { status, failure }: Ending): TerminalFram
 function announceOutcome(run: ActiveRun, outcome: FinalOutcome): Awaitable<Ending> {
   const { exit } = run;
   if (outcome.status === "blocked") exit.discardDraft();
-  if (!run.state.plan.output && !run.agent.output) return announceAnswer(run, outcome, undefined);
+  if (!isTyped(run)) return announceAnswer(run, outcome, undefined);
   return andThen(inSlices(objectOf(exit.answer)), (object) => announceAnswer(run, outcome, object));
+}
+
+function isTyped({ agent, state: { plan } }: ActiveRun): boolean {
+  return plan.output ? !nativeFor(agent, plan) : agent.output !== undefined;
 }
 
 function* objectOf(answer: string): Steps<Json | undefined> {
@@ -228,7 +239,7 @@ function announceComplete(
 }
 
 /** Tells `onError`, the log and the client why the run was aborted. Never rejects. */
-async function announceAbort({ exit, hooks, log }: ActiveRun, cause: Error, accepted = ""): Promise<Ending> {
+async function announceAbort({ exit, hooks, log, state }: ActiveRun, cause: Error, accepted = ""): Promise<Ending> {
   const output = exit.abandonDraft() || accepted;
   if (cause instanceof Cancelled) {
     await exit.publishLate({ type: "run.cancelled", reason: cause.message });
@@ -237,8 +248,9 @@ async function announceAbort({ exit, hooks, log }: ActiveRun, cause: Error, acce
   const failure = failureOf(cause);
   const failed = { status: "failed", stopReason: "error", output, cause, failure } as const;
   const report = (info: RunErrorInfo) => observe(hooks.at("onError"), info);
+  const refusal = state.plan.native && cause instanceof ModelError && callersRefusal(cause);
   const publish = async (message: string) =>
-    (await exit.publishLate({ type: "run.error", code: failure.code, message }))?.message;
+    (await exit.publishLate({ type: "run.error", code: failure.code, message, ...(refusal && { refusal }) }))?.message;
 
   if (cause instanceof ModelError || cause instanceof InvalidOutput) {
     log.thrown("error", failure.message, cause.cause ?? cause);
@@ -258,13 +270,20 @@ async function announceAbort({ exit, hooks, log }: ActiveRun, cause: Error, acce
 }
 
 /** Seals all that a run needs in order to go on, on this instance or another. A withheld draft stays under the seal. */
-async function pause({ services, state, hooks, exit }: ActiveRun, waits: Waits): Promise<Ending> {
+async function pause({ services, state, hooks, exit, record }: ActiveRun, waits: Waits): Promise<Ending> {
   const { answer, draft } = exit;
   const pausedAt = Date.now();
-  const saved: RunState = { ...state, hookStates: hooks.saveStates(), secrets: hooks.secrets.list, draft, pausedAt };
+  let saved: RunState = { ...state, hookStates: hooks.saveStates(), secrets: hooks.secrets.list, draft, pausedAt };
+  let waitKey: string | undefined;
+  if (state.sent?.opening !== undefined) {
+    const { keyOfWait, withoutHistory } = await resent();
+    const last = waits.toolRequests.at(-1);
+    waitKey = last && (await keyOfWait(record.run, state.sent, callersId(record.run.id, last)));
+    if (!hasStoredAnswer({ ...record.run, ...waits })) saved = withoutHistory(saved);
+  }
   try {
     const sealed = await services.sealer.seal(hooks.context.runId, await inSlices(writeState(saved)));
-    const paused = { waits, sealed, expiresAt: pausedAt + services.limits.approvalMs };
+    const paused = { waits, sealed, expiresAt: pausedAt + services.limits.approvalMs, waitKey };
     return { status: "paused", stopReason: null, output: draft ? "" : answer, pause: paused };
   } catch (error) {
     throw new StoreError(messageOf(error));

@@ -13,7 +13,7 @@ import { type Awaitable, lazy } from "../../util/async.ts";
 import { formatMistakes, unknownName } from "../../util/mistakes.ts";
 import { messageOf } from "../../util/thrown.ts";
 import { type Agent, goneModel, type OutputType } from "../config/agents.ts";
-import type { Plan } from "./state.ts";
+import type { NativePlan, Plan } from "./state.ts";
 
 /** A plan with its names looked up. */
 export interface ResolvedPlan {
@@ -24,14 +24,25 @@ export interface ResolvedPlan {
   readonly toolSpecs: readonly ToolSpec[];
   readonly toolChoice: Plan["toolChoice"];
   readonly output: OutputType | undefined;
+  /** Under passthrough, if the model speaks the caller's protocol. The caller then checks its own `output`. */
+  readonly native: NativePlan | undefined;
   readonly firstStep: number;
   readonly lastStep: number;
 }
 
+/** What a gateway's route adds to a request. */
+export interface Route {
+  /** Which route it is. */
+  protocol?: RouteProtocol;
+  /** Under passthrough, what the request held beyond a run's options. */
+  native?: Omit<NativePlan, "asked">;
+}
+
 /** The plan that a request asks for, before `beforeRun`. Refuses whatever the agent does not accept. */
-export function planFor(agent: Agent, request: RunRequest, protocol?: RouteProtocol): Awaitable<Plan> {
+export function planFor(agent: Agent, request: RunRequest, route: Route = {}): Awaitable<Plan> {
   requireAccepted(agent, request);
-  if (protocol || PLAN_FIELDS.some((field) => request[field] !== undefined)) return makePlan(agent, request, protocol);
+  if (route.protocol || PLAN_FIELDS.some((field) => request[field] !== undefined))
+    return makePlan(agent, request, route);
   return ownPlans.get(agent)?.plan ?? makeOwnPlan(agent);
 }
 
@@ -49,7 +60,7 @@ async function makeOwnPlan(agent: Agent): Promise<Plan> {
 async function makePlan(
   agent: Agent,
   request: Pick<RunRequest, (typeof PLAN_FIELDS)[number]>,
-  protocol?: RouteProtocol,
+  { protocol, native }: Route = {},
 ): Promise<Plan> {
   const { model = null, tools = [], toolChoice = "auto", output } = request;
   if (model !== null) agent.models.require(model, protocol);
@@ -58,15 +69,14 @@ async function makePlan(
     const holder = agent.tools.has(name) ? "The agent" : "The request";
     if (names.has(name)) throw wrongField(`tools[${i}].name`, `${holder} already has a tool "${name}"`);
     names.add(name);
-    if (parameters) await compile(parameters, `tools[${i}].parameters`, FOR_TOOLS);
+    if (parameters && !native) await compile(parameters, `tools[${i}].parameters`, FOR_TOOLS);
   }
   if (typeof toolChoice === "object" && !names.has(toolChoice.name)) {
     throw wrongField("toolChoice", unknownName("tool", toolChoice.name, [...names]));
   }
   if (toolChoice === "required" && names.size === 0) throw wrongField("toolChoice", "There is no tool to call");
-  if (output) await compile(output.schema, "output.schema");
 
-  return {
+  const plan: Plan = {
     model,
     ...(protocol && { protocol }),
     instructions: [agent.instructions, request.instructions].filter(Boolean).join("\n\n"),
@@ -81,7 +91,15 @@ async function makePlan(
     toolChoice,
     output: output?.schema ?? null,
     stepsBefore: 0,
+    ...(native && { native: { ...native, asked: { settings: request.settings ?? {}, toolChoice, output } } }),
   };
+  if (output && !nativeFor(agent, plan)) await compile(output.schema, "output.schema");
+  return plan;
+}
+
+/** The caller's own request, if that is what the plan's model is to be sent. */
+export function nativeFor(agent: Agent, plan: Plan): NativePlan | undefined {
+  return plan.native && modelOf(agent, plan).protocol === plan.native.dialect ? plan.native : undefined;
 }
 
 const NO_PARAMETERS: JsonObject = { type: "object", properties: {} };
@@ -125,14 +143,20 @@ export function resolvePlan(agent: Agent, plan: Plan): ResolvedPlan {
   return own?.plan === plan ? own.resolved : lookUpNames(agent, plan);
 }
 
+/** Under passthrough, the arguments of a caller's tools are the caller's to check. */
+const UNCHECKED = z.unknown();
+
 function lookUpNames(agent: Agent, plan: Plan): ResolvedPlan {
   const isOffered = (name: string) => plan.offered?.includes(name) ?? true;
   const tools = new Map([...agent.tools].filter(([name]) => isOffered(name)));
   const callerTools = plan.callerTools.filter(({ name }) => isOffered(name) && !agent.tools.has(name));
   const tally: Tally = { spent: 0 };
   for (const { name, description, parameters } of callerTools) {
-    tools.set(name, { description, input: checkerFor(parameters, name, tally, FOR_TOOLS) });
+    tools.set(name, { description, input: plan.native ? UNCHECKED : checkerFor(parameters, name, tally, FOR_TOOLS) });
   }
+  const native = nativeFor(agent, plan);
+  const asked =
+    plan.output && !native ? { schema: plan.output, check: checkerFor(plan.output, "output", tally) } : undefined;
   // `beforeRun` may have withdrawn the tool that the caller chose.
   const { toolChoice } = plan;
   const canChoose = typeof toolChoice === "object" ? tools.has(toolChoice.name) : tools.size > 0;
@@ -143,7 +167,8 @@ function lookUpNames(agent: Agent, plan: Plan): ResolvedPlan {
     tools,
     toolSpecs: [...agent.toolSpecs.filter(({ name }) => isOffered(name)), ...callerTools],
     toolChoice: canChoose ? toolChoice : "auto",
-    output: plan.output ? { schema: plan.output, check: checkerFor(plan.output, "output", tally) } : agent.output,
+    output: plan.output ? asked : agent.output,
+    native,
     firstStep: plan.stepsBefore + 1,
     lastStep: plan.stepsBefore + agent.maxSteps,
   };

@@ -21,7 +21,7 @@ import type { Services } from "../services.ts";
 import { AbortScope, Cancelled, followsFromAbort, OverBudget } from "./abort.ts";
 import { Meter } from "./meter.ts";
 import { modelOf } from "./plan.ts";
-import type { RunHints, RunState } from "./state.ts";
+import type { RunHints, RunState, StepCall } from "./state.ts";
 import { saveHints } from "./state.ts";
 import { ThreadState } from "./thread-state.ts";
 
@@ -145,6 +145,8 @@ export class ActiveRun {
   slot: ParentSlot | undefined;
   /** Its caller's budget, until a model has answered it. From then on it is under way, and may finish. */
   allowance: Allowance | undefined;
+  /** Under passthrough, makes the history that the caller has sent again the run's own, once the open step has its results. */
+  takeHistory: ((calls: readonly StepCall[]) => Promise<void>) | undefined;
   /** Resolves when the run ends or pauses, and never rejects. `drive` sets it. */
   stopped!: Promise<Run>;
 

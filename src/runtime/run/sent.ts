@@ -2,17 +2,20 @@ import { isTextFile } from "../../hooks/map-text.ts";
 import type { HookContext } from "../../hooks/types.ts";
 import type { MessageFile } from "../../schema/files.ts";
 import type { Json } from "../../schema/json.ts";
-import type { Part } from "../../schema/parts.ts";
+import { givenParts, type Part } from "../../schema/parts.ts";
 import { inputMessages, type Returned, type RunRequest } from "../../schema/requests.ts";
 import { lazy } from "../../util/async.ts";
 import { base64ToTextInSteps } from "../../util/large-text.ts";
 import { inSlices, isStepDue, type Steps } from "../../util/pace.ts";
+import type { NativePlan } from "./state.ts";
 
 /** What a caller sent with one request, before any hook. Nothing of the agent's or from the store belongs here. */
 export interface Sent extends Partial<Pick<RunRequest, "input" | "instructions">> {
   /** A protocol's messages, in place of an input that has more or fewer than the request had. */
   messages?: readonly { parts: readonly Part[] }[];
   results?: readonly Returned[];
+  /** Under passthrough, the request's fields and its parts' own count too. */
+  native?: Pick<NativePlan, "fields">;
 }
 
 /** `ctx.sentTexts`. Nothing is read until a hook asks. */
@@ -21,7 +24,7 @@ export function sentTextsOf(sent: Sent): HookContext["sentTexts"] {
 }
 
 /** Every string, key and number of what was sent, and the text of each text file. */
-function* listSent({ instructions, input = [], messages = [], results = [] }: Sent): Steps<string[]> {
+function* listSent({ instructions, input = [], messages = [], results = [], native }: Sent): Steps<string[]> {
   const texts: string[] = [];
 
   function* add(value: Json | undefined): Steps<void> {
@@ -51,16 +54,25 @@ function* listSent({ instructions, input = [], messages = [], results = [] }: Se
     yield* addFiles(files);
   }
 
+  function* addNative(parts: readonly Part[] = []): Steps<void> {
+    if (native) for (const part of parts) yield* add([part.native?.fields ?? null, part.native?.message ?? null]);
+  }
+
   yield* add(instructions);
-  for (const { content, files, toolCalls = [] } of inputMessages(input)) {
+  yield* add(native?.fields);
+  for (const message of inputMessages(input)) {
+    const { content, files, toolCalls = [] } = message;
+    yield* addNative(givenParts(message));
     yield* add(content);
     yield* addFiles(files);
     for (const call of toolCalls) {
       yield* add(call.input);
       yield* addResult(call);
+      yield* addNative(givenParts(call));
     }
   }
   for (const { parts } of messages) {
+    yield* addNative(parts);
     for (const part of parts) {
       if (part.type === "file") yield* addFiles([part.file]);
       else if (part.type === "call") yield* add(part.call.input);

@@ -33,7 +33,7 @@ import { readInput } from "./input.ts";
 import { modelOf } from "./plan.ts";
 import { ActiveRun, RunCore } from "./run.ts";
 import { type Sent, sentTextsOf } from "./sent.ts";
-import { initialState, type Plan, type RunState } from "./state.ts";
+import { initialState, type Plan, type RunState, type Turn } from "./state.ts";
 
 /** A request that has been checked against its agent, or a sub-agent's task. */
 export interface Start
@@ -44,6 +44,8 @@ export interface Start
   mode: Mode;
   idempotency?: RunRecord["idempotency"];
   sent?: RunState["sent"];
+  /** False if the store is to get none of the run's text. */
+  keepsText?: boolean;
   /** For a sub-agent: the run that starts it, and what may be stored of a turn of its input. */
   parent?: { run: ActiveRun; asShown(turn: InputTurn): InputTurn };
   /** `Starter.keep`, sealed. */
@@ -99,8 +101,8 @@ export async function createRun(
 }
 
 /** What the caller sent with a request that starts a run or continues one. */
-export function sentWith({ request, ownMessages }: Start): Sent {
-  return ownMessages ? { messages: ownMessages } : request;
+export function sentWith({ request, ownMessages, plan }: Start): Sent {
+  return { ...(ownMessages ? { messages: ownMessages } : request), native: plan.native };
 }
 
 /** Stores the request's sealed text with the run, in place of any that an earlier request stored. */
@@ -147,8 +149,10 @@ async function begin(run: ActiveRun, start: Start, history: History, admitted: I
   // What hooks know of this input is stored before the input is, so that no crash leaves one without the other.
   if (core.threadState.isUsed) await run.saveThreadState();
   run.abort.signal.throwIfAborted();
-  const items = await exit.publishInput(parent ? turns.map(parent.asShown) : turns);
-  const added = turns.map((messages, i) => ({ messages, published: items[i] }));
+  const isStored = run.record.run.transcript !== false;
+  const items = isStored ? await exit.publishInput(parent ? turns.map(parent.asShown) : turns) : [];
+  const added = turns.map((messages, i): Turn => ({ messages, published: items[i] }));
+  if (state.plan.native && request.threadId === undefined) for (const [i, turn] of added.entries()) turn.sent = i;
   state.turns = isFirst
     ? added
     : withoutRepeatedCalls([...(early || (await loadHistory(services.store, history))), ...added]);
@@ -165,7 +169,7 @@ function* restoreInputParts(sent: readonly InputMessage[], returned: readonly In
 }
 
 /** A hook may have added files, which are checked as a caller's are, whatever the agent accepts. */
-function* rereadInput(
+export function* rereadInput(
   { agent }: ActiveRun,
   sent: readonly InputMessage[],
   returned: InputMessage[],
@@ -186,8 +190,9 @@ function requireTakenFiles({ agent, state }: ActiveRun, input: readonly InputMes
   if (refused) throw new ModelError(`the model "${model.name}" cannot take a file`, refused.mediaType);
 }
 
-function newRecord({ agent, request, auth, mode, parent, messageId, idempotency = null }: Start): RunRecord {
+function newRecord({ agent, request, auth, mode, parent, messageId, idempotency = null, keepsText }: Start): RunRecord {
   const user = auth.user ?? null;
+  const isUnstored = keepsText === false || parent?.run.record.run.transcript === false;
   return {
     run: {
       id: newRunId(),
@@ -206,6 +211,7 @@ function newRecord({ agent, request, auth, mode, parent, messageId, idempotency 
       decisions: [],
       error: null,
       ...(messageId !== undefined && { messageId }),
+      ...(isUnstored && { transcript: false as const }),
       createdAt: new Date().toISOString(),
       endedAt: null,
     },

@@ -1,7 +1,7 @@
 import type { SavedStates } from "../../hooks/run-hooks.ts";
 import type { Auth, Secret } from "../../hooks/types.ts";
-import type { ModelMessage, ToolSpec } from "../../models/model.ts";
-import type { FinishReason } from "../../schema/events.ts";
+import type { ModelMessage, ModelRequest, NativeRequest, ToolSpec } from "../../models/model.ts";
+import type { FinishReason, ToolRequest } from "../../schema/events.ts";
 import type { MessageFile } from "../../schema/files.ts";
 import type { Json, JsonObject } from "../../schema/json.ts";
 import type { ModelSettings, ToolChoice } from "../../schema/messages.ts";
@@ -38,9 +38,13 @@ export interface RunState {
   /** The step whose calls do not all have a result yet. */
   openStep: Step | null;
   /** The history that a client last sent whole, so that the same one with results added can be recognised. */
-  sent: { messages: number; fingerprint: string } | null;
+  sent: { messages: number; fingerprint: string; opening?: string } | null;
   /** The last request that went on with this run found its caller's budget spent. */
   pastBudget?: boolean;
+  /** A tool of the agent's has run, so its caller must not simply try again. */
+  hasRunTools?: boolean;
+  /** The history was not kept through the pause, so only a request that brings it can go on with the run. */
+  needsHistory?: boolean;
 
   // These are filled in at a pause.
   hookStates: SavedStates;
@@ -66,6 +70,13 @@ export interface Plan {
   output: JsonObject | null;
   /** How many steps the run had taken when it got this plan. `maxSteps` counts from there. */
   stepsBefore: number;
+  /** Under passthrough, the rest of the caller's request. */
+  native?: NativePlan;
+}
+
+export interface NativePlan extends Pick<NativeRequest, "dialect" | "fields" | "headers" | "system"> {
+  /** What `fields` were read as. */
+  asked: Pick<ModelRequest, "settings" | "toolChoice" | "output">;
 }
 
 /** Messages that are never parted: a user's, or an assistant's with the results of its calls. */
@@ -76,6 +87,10 @@ export interface Turn {
   /** For a summary or an earlier run's turn, the last stored item that it stands for. */
   through?: Omit<Summary, "text">;
   summary?: true;
+  /** Under passthrough, which message of the caller's history it is. */
+  sent?: number;
+  /** Under passthrough, for a turn that the caller has seen only a part of: which of its history's results are this turn's. */
+  sentResults?: Record<string, number>;
 }
 
 export interface Step {
@@ -86,7 +101,7 @@ export interface Step {
 }
 
 /** A call waits while it has an `approval` with no decision, or a `request` with no result. */
-export interface StepCall {
+export interface StepCall extends Pick<ToolRequest, "native" | "spacing"> {
   callId: string;
   /** `unknown` if the plan has no such tool. */
   name: string;

@@ -33,6 +33,8 @@ export const FRAMES: { [Each in Frame as Each["type"]]: Omit<Each, "type"> } = {
   "tool.result": { ...call, status: "ok", output: { ships: "today" } },
   "approval.request": approval,
   "tool.request": { ...call, input },
+  "native.start": { of: "text", id: "b2", fields: { type: "text", text: "" } },
+  "native.end": { of: "reply", fields: { delta: { stop_reason: "end_turn" }, usage: { output_tokens: 3 } } },
   custom: { name: "progress", data: { percent: 50 } },
   "step.end": { step: 1, finishReason: "stop", usage },
   "output.ready": { output },

@@ -1,7 +1,7 @@
 import type { Context } from "hono";
 import * as z from "zod";
 import { failedProblem, stoppedProblem } from "../../dialects/encoder.ts";
-import { openAiError } from "../../dialects/errors.ts";
+import { openAiError, relayedError } from "../../dialects/errors.ts";
 import type { Embedded } from "../../runtime/entrance/embedding.ts";
 import { notAccepted } from "../../runtime/run/plan.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
@@ -64,12 +64,11 @@ function readInput(input: unknown): string | string[] {
 function errorResponse(run: Run, failure: Embedded["failure"], headers: Record<string, string>): Response {
   const { error } = run;
   if (failure?.refusal && error?.code === "model_error") {
-    const { status, type, code = null, headers: pacing } = failure.refusal;
-    const { error: own } = openAiError({ status, code: "", message: failure.message });
-    return Response.json(
-      { error: { ...own, ...(type && { type }), code } },
-      { status, headers: { ...pacing, ...headers } },
-    );
+    const relayed = relayedError(failure.refusal, failure.message, "chat", true);
+    return Response.json(openAiError(relayed), {
+      status: relayed.status,
+      headers: { ...failure.refusal.headers, ...headers },
+    });
   }
   const isBlocked = run.status === "blocked";
   const { code, message } = error

@@ -6,6 +6,7 @@ import {
   hasContent,
   type LocatedMessage,
   newMessages,
+  placeParts,
   type SentMessage,
   systemTexts,
 } from "../../dialects/history.ts";
@@ -21,30 +22,46 @@ import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";
 import type { DoneFrame } from "../../schema/events.ts";
 import { readWireCallId } from "../../schema/ids.ts";
-import type { Json } from "../../schema/json.ts";
+import type { Json, JsonObject } from "../../schema/json.ts";
 import type { MessageToolCall } from "../../schema/messages.ts";
-import type { Part } from "../../schema/parts.ts";
+import { type Part, withParts } from "../../schema/parts.ts";
 import { type RunRequest, ThreadId } from "../../schema/requests.ts";
 import type { AgentInfo } from "../../schema/runs.ts";
-import type { Acceptable } from "../../schema/terms.ts";
+import type { Acceptable, Protocol } from "../../schema/terms.ts";
 import { isPromise } from "../../util/async.ts";
 import { parseInSteps } from "../../util/large-json.ts";
 import { inSlices, isStepDue, type Steps } from "../../util/pace.ts";
 import { validate } from "../../util/validate.ts";
 import { maxKeys } from "../body.ts";
 import type { Env } from "../env.ts";
-import { startRun, streamRun } from "../respond.ts";
+import { listIgnored, startRun, streamRun } from "../respond.ts";
 
 // The one way from a protocol's request to a run, and from that run to a stream in the same protocol.
 
 /** `threadId` defaults to the `x-thread-id` header. */
-export interface StartRequest extends ParsedRequest, Pick<Starter, "keep" | "branchOf" | "ownMessages" | "protocol"> {
+export interface StartRequest
+  extends ParsedRequest,
+    Pick<Starter, "keep" | "branchOf" | "ownMessages" | "willContinue"> {
   /** The stored thread has none of `history`, so all of it is added. */
   allNew?: boolean;
 }
 
 /** Arguments are JSON inside strings, where the limits on a body do not see how many values it has. */
 const MAX_ARGUMENT_VALUES = 2_000_000;
+
+/** Under passthrough these go to the provider, since they say what the body means. */
+const FORWARDED_HEADERS = ["anthropic-beta", "anthropic-version", "openai-beta"];
+
+/** The fields that hookline reads whole, and writes itself. */
+const OWN_FIELDS = ["model", "messages", "input", "system", "instructions", "previous_response_id"];
+
+/** A request on one of the gateway's routes. */
+interface Gateway {
+  protocol: Protocol;
+  /** The name that it gives for one of the agent's `models`, if it gives one. */
+  model: string | undefined;
+  body: JsonObject;
+}
 
 /** What the log has already said, so that it says each thing once. */
 const logged = new WeakMap<AgentInfo, Set<string>>();
@@ -53,17 +70,33 @@ const logged = new WeakMap<AgentInfo, Set<string>>();
 export class ProtocolRequest implements ParseContext {
   readonly agent: AgentInfo;
   readonly isLenient: boolean;
+  readonly isPassthrough: boolean;
+  readonly isNative: boolean;
   readonly settingNames: Map<string, string> = new Map();
   readonly #c: Context<Env>;
   readonly #runtime: Runtime;
   readonly #ignored = new Set<string>();
+  /** What is ignored for want of a provider of this protocol. These names are the caller's. */
+  readonly #untranslated = new Set<string>();
+  /** What the agent does not accept, and so must not reach the provider even under passthrough. */
+  readonly #withheld = new Set<string>();
+  readonly #gateway: Gateway | undefined;
   #argumentValues = 0;
 
-  constructor(c: Context<Env>, runtime: Runtime, agent: AgentInfo, { lenient }: { lenient: boolean }) {
+  constructor(
+    c: Context<Env>,
+    runtime: Runtime,
+    agent: AgentInfo,
+    { lenient, gateway }: { lenient: boolean; gateway?: Gateway },
+  ) {
     this.agent = agent;
     this.#c = c;
     this.#runtime = runtime;
+    this.#gateway = gateway;
     this.isLenient = lenient;
+    this.isPassthrough = gateway !== undefined && this.accepts("passthrough");
+    this.isNative =
+      gateway !== undefined && this.isPassthrough && runtime.speaks(agent.name, gateway.model, gateway.protocol);
   }
 
   accepts(word: Acceptable): boolean {
@@ -83,8 +116,14 @@ export class ProtocolRequest implements ParseContext {
 
   ignore(field: string, word?: Acceptable): void {
     this.#ignored.add(field);
+    if (word) this.#withheld.add(field);
     const advice = word ? `; to honour it, add "${word}" to the accepts of agent "${this.agent.name}"` : "";
     this.logOnce(word ? "warn" : "info", `a request's ${field} was ignored${advice}`);
+  }
+
+  pass(field: string): void {
+    if (!this.isPassthrough) this.ignore(field);
+    else if (!this.isNative) this.#untranslated.add(field);
   }
 
   logOnce(level: "info" | "warn", message: string): void {
@@ -124,12 +163,13 @@ export class ProtocolRequest implements ParseContext {
 
   /** For the response. */
   get headers(): Record<string, string> {
-    return this.#ignored.size > 0 ? { "x-hookline-ignored": [...this.#ignored].sort().join(", ") } : {};
+    const names = [...[...this.#ignored].sort(), ...listIgnored([...this.#untranslated].sort())];
+    return names.length > 0 ? { "x-hookline-ignored": names.join(", ") } : {};
   }
 
   /** Starts a run, or goes on with the paused one whose results the history ends in. */
   async start(
-    { history, allNew, keep, branchOf, ownMessages, protocol, ...parsed }: StartRequest,
+    { history, allNew, keep, branchOf, ownMessages, willContinue, ...parsed }: StartRequest,
     streamed: boolean,
     more?: Partial<Starter>,
   ): Promise<RunHandle> {
@@ -138,9 +178,12 @@ export class ProtocolRequest implements ParseContext {
     const instructions = system.join("\n\n");
     const isInstructed = instructions !== "" && this.takes("instructions", "system");
 
+    const native = this.isPassthrough ? await inSlices(this.#native(history)) : undefined;
     const folding = inSlices(this.#fold(history));
     const whole = isPromise(folding) ? await folding : folding;
-    requireQuestion(history, whole);
+    // What a whole history must have in it is the provider's to say.
+    if (!this.isNative || (threadId !== undefined && !allNew)) requireQuestion(history, whole);
+    else if (whole.length === 0) whole.push({ path: "", message: withParts({ role: "user", content: "" }, []) });
     const placed = threadId === undefined || allNew ? whole : newMessages(whole);
     const request: RunRequest = {
       ...parsed,
@@ -152,16 +195,46 @@ export class ProtocolRequest implements ParseContext {
     };
     const onUnused = (key: string) => this.ignore(this.settingNames.get(key) ?? `settings.${key}`);
     ownMessages ??= placed === whole ? undefined : history;
-    const starter = { ...more, keep, branchOf, ownMessages, protocol, onUnused, resent: true };
+    const protocol = this.#gateway?.protocol;
+    const starter = { ...more, keep, branchOf, ownMessages, willContinue, protocol, native, onUnused, resent: true };
     const handle = await startRun(this.#c, this.#runtime, request, streamed, starter).catch((error) => {
       throw relocate(error, placed);
     });
     // A result for one of the agent's client tools counts only in the run that asked for it.
     const own = new Set(this.agent.tools.map(({ name }) => name));
+    const goesOn = this.isNative && Boolean(handle.driven?.answered.length);
     const isLost = ({ callId, name }: MessageToolCall) =>
-      own.has(name) && readWireCallId(callId)?.runId !== handle.run.id;
+      own.has(name) && !goesOn && readWireCallId(callId)?.runId !== handle.run.id;
     if (placed.some(({ message }) => message.toolCalls?.some(isLost))) this.ignore("tool_calls");
     return handle;
+  }
+
+  /** What the request holds beyond its messages and a run's options. */
+  *#native(history: readonly SentMessage[]): Steps<Starter["native"]> {
+    const { protocol: dialect, body } = this.#gateway as Gateway;
+    const system = yield* placeParts(history, dialect);
+    const fields = { ...body };
+    // Each keeps its place in the body, and its form if that is all that is left of it.
+    for (const name of OWN_FIELDS)
+      if ((fields[name] as { length?: number } | null)?.length)
+        fields[name] = typeof fields[name] === "string" ? "" : [];
+    for (const name of [...this.#withheld, "stream", ...(body.previous_response_id ? ["previous_response_id"] : [])])
+      delete fields[name];
+    const headers: Record<string, string> = {};
+    for (const name of FORWARDED_HEADERS) {
+      const value = this.#c.req.header(name);
+      if (!value) continue;
+      if (!/^[ -~]+$/.test(value)) throw wrongField(name, "Must be printable ASCII");
+      if (name.endsWith("-beta")) this.pass(name);
+      headers[name] = value;
+    }
+    const isAccepted = this.accepts("instructions");
+    return {
+      dialect,
+      fields,
+      headers,
+      system: isAccepted ? system : system.filter(({ native }) => native?.fields.tools),
+    };
   }
 
   /** Folds a history, without the calls that are not the caller's to report, or their results. */
@@ -183,7 +256,7 @@ export class ProtocolRequest implements ParseContext {
       else if (message.role !== "tool" || (verdicts.get(message.callId) ?? this.takes("tools", "tool_calls")))
         kept.push(message);
     }
-    return yield* foldHistory(kept);
+    return yield* foldHistory(kept, this.isNative);
   }
 }
 

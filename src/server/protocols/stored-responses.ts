@@ -68,7 +68,8 @@ async function ownRun({ runtime, auth }: Access, runId: string | undefined): Pro
   const run = await runtime.summary(auth, runId ?? "").catch((error) => {
     if (!(error instanceof Refusal && error.code === "not_found")) throw error;
   });
-  return run && run.user === (auth.user ?? null) && run.parentRunId === null ? run : undefined;
+  const isStored = run?.parentRunId === null && run.transcript !== false;
+  return isStored && run.user === (auth.user ?? null) ? run : undefined;
 }
 
 /** Replaces each reference with the item that it names, as that was published. `named` are the runs of those items. */

@@ -54,6 +54,16 @@ export async function runByKey(pool: Pool, scope: Scope, key: string): Promise<R
   return record && owns(scope, record.owner) ? record : null;
 }
 
+export async function waitingRun(pool: Pool, tenant: string, waitKey: string): Promise<string | null> {
+  const [row] = await pool.query<{ id: string }>(
+    `SELECT runs.id FROM ${RUNS_WITH_THREADS} WHERE wait_key = $1 AND runs.tenant_key IS NOT DISTINCT FROM $2
+    ORDER BY runs.seq DESC LIMIT 1`,
+    waitKey,
+    toKey(tenant),
+  );
+  return row?.id ?? null;
+}
+
 export async function expiredRuns(pool: Pool, now: number, most: number): Promise<RunRecord[]> {
   const text = pageOfRuns("expires_at <= $1 ORDER BY expires_at LIMIT $2");
   return (await pool.query<RunRow>(text, Math.floor(now), most)).map(readRun);

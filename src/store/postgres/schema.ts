@@ -148,6 +148,8 @@ export const FORMAT_3 = `
   ALTER TABLE hookline_threads RENAME owner TO owner_name;
   ALTER TABLE hookline_runs RENAME instance TO instance_id;
   ALTER TABLE hookline_runs RENAME replaced_by TO replaced_by_id;
+  ALTER TABLE hookline_runs ADD wait_key text;
+  CREATE INDEX ON hookline_runs (wait_key, seq) WHERE wait_key IS NOT NULL;
 
   CREATE TABLE hookline_thread_states (
     thread bigint REFERENCES hookline_threads ON DELETE CASCADE,

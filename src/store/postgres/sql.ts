@@ -85,7 +85,7 @@ export function readRun(row: RunRow): RunRecord {
 
 /** The types of what `recordFields` gives, for `json_to_record`. */
 export const RECORD_FIELDS =
-  "status text, ended_at bigint, expires_at bigint, awaits_approval boolean, deciders json, record text";
+  "status text, ended_at bigint, expires_at bigint, awaits_approval boolean, wait_key text, deciders json, record text";
 
 /** A record's JSON, without its sealed state, and the fields that queries filter by. */
 export function recordFields(record: RunRecord): object {
@@ -96,13 +96,14 @@ export function recordFields(record: RunRecord): object {
     ended_at: endedAt,
     expires_at: expiresAt,
     awaits_approval: record.run.approvals.length > 0,
+    wait_key: status === "paused" ? record.waitKey : undefined,
     deciders: decidersOf(record.run).map(toKey),
   };
 }
 
 /** Assignments to a run's columns from a row that has `RECORD_FIELDS`. */
 export function setRecord(from: string): string {
-  const columns = ["status", "ended_at", "expires_at", "awaits_approval", "record"];
+  const columns = ["status", "ended_at", "expires_at", "awaits_approval", "wait_key", "record"];
   return columns.map((column) => `${column} = ${from}.${column}`).join(", ");
 }
 

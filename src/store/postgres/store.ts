@@ -9,7 +9,7 @@ import { CANCEL, type Lease, listen, takeLease } from "./lease.ts";
 import { spent, usage } from "./ledger.ts";
 import { migrate } from "./migrate.ts";
 import { connect, openPool, type Pool, requireSessions } from "./pool.ts";
-import { blobReader, expiredRuns, listRunItems, listRuns, readFrames, runById, runByKey } from "./runs.ts";
+import { blobReader, expiredRuns, listRunItems, listRuns, readFrames, runById, runByKey, waitingRun } from "./runs.ts";
 import { toKey } from "./sql.ts";
 import { findThread, listItems, listThreads, readStates, renameThread } from "./threads.ts";
 import { createWriter, type Writer } from "./writer.ts";
@@ -73,6 +73,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     watch: watchers.add,
 
     run: async (scope, runId, options) => runById(opened().pool, scope, runId, options?.skipSeal),
+    waiting: async (tenant, waitKey) => waitingRun(opened().pool, tenant, waitKey),
     runByKey: async (scope, key) => runByKey(opened().pool, scope, key),
     runs: async (scope, query) => listRuns(opened().pool, scope, query),
     expired: async (now, most) => expiredRuns(opened().pool, now, most),

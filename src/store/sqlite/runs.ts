@@ -4,7 +4,15 @@ import { isConfined, type Scope } from "../../schema/scope.ts";
 import { RunStatus } from "../../schema/terms.ts";
 import type { Bytes } from "../../util/encoding.ts";
 import { below, toPage } from "../pages.ts";
-import { decidersOf, escapeOrNull, escapeText, type RecordRow, readRecord, recordColumns } from "../rows.ts";
+import {
+  decidersOf,
+  escapeOrNull,
+  escapeText,
+  type RecordRow,
+  readRecord,
+  recordColumns,
+  unescapeOrNull,
+} from "../rows.ts";
 import type { RunRecord, StoredBlob } from "../store.ts";
 import type { Connection } from "./connection.ts";
 import type { ThreadColumns } from "./threads.ts";
@@ -51,7 +59,10 @@ export function updateRun(db: Connection, seq: number, record: RunRecord): void 
   db.run(sql, status, endedAt, expiresAt, json, seq);
 
   if (hasPausedBefore) removePauseRows(db, seq);
-  if (sealed !== null) db.run("INSERT OR REPLACE INTO sealed_states VALUES (?, ?)", seq, sealed);
+  // The migration to format 2 writes records too, at a time when the table has no column for a key.
+  if (sealed !== null && record.waitKey)
+    db.run("INSERT OR REPLACE INTO sealed_states VALUES (?, ?, ?)", seq, sealed, record.waitKey);
+  else if (sealed !== null) db.run("INSERT OR REPLACE INTO sealed_states (run, state) VALUES (?, ?)", seq, sealed);
   const { run, tenant } = record;
   for (const approver of run.approvals.length > 0 ? [null, ...decidersOf(run)] : decidersOf(run)) {
     const review = "INSERT INTO reviews VALUES (?, ?, ?, ?, ?)";
@@ -90,6 +101,12 @@ export function findByKey(db: Connection, tenant: string, key: string): RunRecor
     escapeText(key),
   );
   return row ? readRecord(row) : null;
+}
+
+export function findWaiting(db: Connection, tenant: string, waitKey: string): string | null {
+  const sql = `SELECT id FROM sealed_states CROSS JOIN runs ON seq = run WHERE wait_key = ? AND tenant = ?
+    ORDER BY run DESC LIMIT 1`;
+  return unescapeOrNull(db.value(sql, waitKey, escapeText(tenant)) ?? null);
 }
 
 export function runningRuns(db: Connection): RunRow[] {

@@ -98,7 +98,9 @@ const MIGRATIONS = [
   `CREATE TABLE thread_states (
     tenant TEXT NOT NULL, thread TEXT NOT NULL, hook TEXT NOT NULL, state TEXT NOT NULL
   ) STRICT;
-  CREATE UNIQUE INDEX states_by_thread ON thread_states (tenant, thread, hook);`,
+  CREATE UNIQUE INDEX states_by_thread ON thread_states (tenant, thread, hook);
+  ALTER TABLE sealed_states ADD wait_key TEXT;
+  CREATE INDEX states_by_wait ON sealed_states (wait_key) WHERE wait_key IS NOT NULL;`,
 ];
 
 /** The schema version, 0 for an empty database. Throws if the file is another program's, or a later release's. */

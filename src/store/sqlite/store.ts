@@ -12,7 +12,7 @@ import { type Database, openDatabase } from "./database.ts";
 import { deleteSlice, eraseSlice, pruneSlice } from "./deletion.ts";
 import type { AfterCommit } from "./frames.ts";
 import { eraseFromLedger, forgetErased, hasErased, spentByTenant, spentByUser, usage } from "./ledger.ts";
-import { expiredRuns, findByKey, findRun, findSeq, listRuns, readBlob, sizeOfSeal } from "./runs.ts";
+import { expiredRuns, findByKey, findRun, findSeq, findWaiting, listRuns, readBlob, sizeOfSeal } from "./runs.ts";
 import { adopt, claim, create, type Session, saveStates, write } from "./session.ts";
 import {
   describeThread,
@@ -129,6 +129,7 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
         const record = findByKey(db, scope.tenant, key);
         return record && owns(scope, record.owner) ? record : null;
       }),
+    waiting: (tenant, waitKey) => use(({ db }) => findWaiting(db, tenant, waitKey)),
     runs: (scope, query) => use(({ db }) => listRuns(db, scope, query)),
     async expired(now, most) {
       // This method is called regularly even without retention, so it also drops the usage of erased users once their

@@ -1,0 +1,124 @@
+import type { ModelMessage, ModelRequest, RequestExtras } from "../../models/model.ts";
+import { type JsonObject, sameJson } from "../../schema/json.ts";
+import { givenParts, type NativeFields, type Part, withParts } from "../../schema/parts.ts";
+import { inSlices, isStepDue, mapEach, type Steps } from "../../util/pace.ts";
+import type { ActiveRun } from "../run/run.ts";
+import type { NativePlan } from "../run/state.ts";
+import { isSealedToken } from "../seal.ts";
+import { type FieldVisitor, isBytes, mapFields, textKey } from "./fields.ts";
+import { placeInstructions } from "./instructions.ts";
+
+/**
+ * The native fields of one model call. `aroundModel` hooks see their strings as the request's `extras`, and what they leave of
+ * those is put back in place before the provider's dialect writes the request.
+ */
+export class NativeCall {
+  readonly extras: RequestExtras = { texts: [], files: 0 };
+  readonly #run: ActiveRun;
+  readonly #plan: NativePlan;
+  readonly #seen = new Set<string>();
+  /** What this server once sealed for the caller, and what each holds. Undefined if it will not open. */
+  readonly #sealed = new Map<string, string | undefined>();
+
+  private constructor(run: ActiveRun, plan: NativePlan) {
+    this.#run = run;
+    this.#plan = plan;
+  }
+
+  static async open(run: ActiveRun, plan: NativePlan, messages: readonly ModelMessage[]): Promise<NativeCall> {
+    const call = new NativeCall(run, plan);
+    await inSlices(call.#collect(messages), run.abort.signal);
+    const { sealer } = run.services;
+    const unseal = async (token: string) => call.#sealed.set(token, await sealer.unsealToken(run.state.auth, token));
+    await Promise.all([...call.#sealed.keys()].map(unseal));
+    return call;
+  }
+
+  *#collect(messages: readonly ModelMessage[]): Steps<void> {
+    const visit: FieldVisitor["visit"] = (text, kind, label) => {
+      if (kind === "file") this.extras.files++;
+      if ((kind === "id" || kind === "token") && isSealedToken(text)) this.#sealed.set(text, undefined);
+      else if (kind !== "token" && !(kind === "file" && isBytes(text, label))) {
+        const { size } = this.#seen;
+        if (this.#seen.add(textKey(text, label)).size > size)
+          this.extras.texts.push(label ? { text, label } : { text });
+      }
+      return text;
+    };
+    const visitor = { visit };
+    yield* mapFields(this.#plan.fields, visitor);
+    for (const parts of [this.#plan.system, ...messages.map((message) => givenParts(message) ?? [])]) {
+      for (const { native } of parts) {
+        if (native) yield* mapFields(native.fields, visitor);
+        if (native?.message) yield* mapFields(native.message, visitor);
+      }
+    }
+  }
+
+  /** The request as the hooks have left it, with its native fields brought into line. */
+  *apply({ extras = this.extras, ...request }: ModelRequest): Steps<ModelRequest> {
+    const { dialect, headers, asked } = this.#plan;
+    const { callerTools: tools, offered } = this.#run.state.plan;
+    let { fields, system } = this.#plan;
+    let { messages } = request;
+    const visitor = this.#replacing(extras);
+    if (visitor) {
+      fields = (yield* mapFields(fields, visitor)) ?? {};
+      system = yield* mapParts(system, visitor);
+      messages = yield* mapEach(messages, function* (message) {
+        const parts = givenParts(message);
+        return parts ? withParts({ ...message }, yield* mapParts(parts, visitor)) : message;
+      });
+    }
+    const [before, after] = [flatten(asked), flatten(request)];
+    const changed = Object.keys({ ...before, ...after }).filter((key) => !sameJson(before[key], after[key]));
+    system = placeInstructions(system, this.#run.agent.instructions ?? "", request.instructions);
+    return { ...request, messages, native: { dialect, fields, headers, system, tools, offered, changed } };
+  }
+
+  /** Undefined if there is nothing to replace. */
+  #replacing({ texts }: RequestExtras): FieldVisitor | undefined {
+    const rewritten = new Map<string, string>();
+    for (const [i, { text, label }] of this.extras.texts.entries()) {
+      const left = texts[i]?.text ?? "";
+      if (left !== text) rewritten.set(textKey(text, label), left);
+    }
+    if (rewritten.size + this.#sealed.size === 0) return undefined;
+    return {
+      visit: (text, kind, label) => {
+        if (kind === "id" || kind === "token") {
+          if (this.#sealed.has(text)) return this.#sealed.get(text) ?? text;
+          // Providers refuse an id with a placeholder's brackets in it.
+          return rewritten.get(textKey(text, label))?.replace(/[^\w-]/g, "") ?? text;
+        }
+        return rewritten.get(textKey(text, label)) ?? text;
+      },
+      signed: (block, mapped) => {
+        const signature = block.signature as string;
+        if (this.#sealed.has(signature)) return JSON.parse(this.#sealed.get(signature) ?? "null");
+        // Its signature no longer fits, and the provider would refuse the whole request.
+        return mapped !== block && /thinking|reasoning/.test(String(block.type)) ? null : mapped;
+      },
+    };
+  }
+}
+
+function flatten({ settings, toolChoice, output }: NativePlan["asked"]): Record<string, unknown> {
+  return { ...settings, toolChoice: toolChoice === "auto" ? undefined : toolChoice, output };
+}
+
+/** A block that is removed leaves a part with no fields, which may still begin a message. */
+function* mapParts(parts: readonly Part[], visitor: FieldVisitor): Steps<Part[]> {
+  const mapped: Part[] = [];
+  for (const part of parts) {
+    mapped.push(part.native ? { ...part, native: yield* mapNative(part.native, visitor) } : part);
+    if (isStepDue()) yield;
+  }
+  return mapped;
+}
+
+function* mapNative(native: NativeFields, visitor: FieldVisitor): Steps<NativeFields> {
+  const fields: JsonObject = (yield* mapFields(native.fields, visitor)) ?? {};
+  const message = native.message && (yield* mapFields(native.message, visitor));
+  return { ...native, fields, message: message ?? undefined };
+}
