@@ -48,6 +48,7 @@ export default defineConfig({
       model: usual ? chooseModel(usual) : demoModel(), // For a request that names no model.
       models: { "*": chooseModel },
       accepts: ["instructions", "settings", "model", "tools", "output", "files", "thread", "passthrough", "hostedTools"],
+      transcript: "on-request", // No text is stored, unless your app asks to continue from it.
     },
   },
   hooks: [

@@ -78,11 +78,15 @@ function* chatFaults(body: Body): Generator<string> {
 function* messagesFaults(body: Body): Generator<string> {
   yield* commonFaults(body, body.tools?.map((tool: Body) => tool.input_schema) ?? []);
   if (body.output_config?.format) yield* strictFaults(body.output_config.format.schema, false);
-  for (const [i, { role, content }] of body.messages.entries()) {
+  const messages = body.messages.map(({ role, content }: Body) => ({
+    role,
+    content: typeof content === "string" ? [{ type: "text", text: content }] : content,
+  }));
+  for (const [i, { role, content }] of messages.entries()) {
     if (role !== (i % 2 ? "assistant" : "user")) yield "the order of turns is wrong";
     if (content.length === 0 || content.some(({ text }: Body) => text?.trim() === "")) yield "empty content";
     const calls = content.filter(({ type }: Body) => type === "tool_use").map(({ id }: Body) => id);
-    const results = body.messages[i + 1]?.content.flatMap((part: Body) => part.tool_use_id ?? []) ?? [];
+    const results = messages[i + 1]?.content.flatMap((part: Body) => part.tool_use_id ?? []) ?? [];
     yield* pairFaults(calls, results);
   }
 }

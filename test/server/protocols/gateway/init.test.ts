@@ -33,6 +33,8 @@ test.each(RUNTIMES)(
     expect(save.mock.calls[0][0]).toEqual({ token: KEY });
     expect(upstream.requests[0].body).toMatchObject({ model: "small-1.5", temperature: 0 });
     expect(JSON.stringify(upstream.requests)).not.toContain(KEY);
+    const [{ id }] = (await server.get("/v1/runs")).data;
+    expect(await server.get(`/v1/runs/${id}`)).toMatchObject({ status: "completed", output: "", items: [] });
   },
 );
 
