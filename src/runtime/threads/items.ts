@@ -58,13 +58,16 @@ export async function* runJson(run: RunSummary, groups: AsyncIterable<Item[]>): 
   let text = `${JSON.stringify(run).slice(0, -1)},"items":[`;
   let comma = "";
   for await (const items of groups) {
-    if (text.length >= PAGE_SIZE) {
-      yield text;
+    if (items.length === 0) continue;
+    const json = JSON.stringify(items).slice(1, -1);
+    text += comma;
+    comma = ",";
+    if (text.length + json.length < PAGE_SIZE) text += json;
+    else {
+      // Joining the two would copy the page.
+      yield* [text, json];
       text = "";
     }
-    if (items.length === 0) continue;
-    text += comma + JSON.stringify(items).slice(1, -1);
-    comma = ",";
   }
   yield `${text}]}`;
 }
