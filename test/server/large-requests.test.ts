@@ -68,7 +68,7 @@ test("a request of very many calls gives others turns at each stage, and reaches
   expect(Object.keys(turns).filter((stage) => turns[stage] === 0)).toEqual([]);
   expect(sent.messages.map(({ content }) => content.length)).toEqual([1, count, count]);
   expect(sent.messages[2].content.at(-1)).toMatchObject({ content: `r${count - 1}` });
-  expect(sent).toMatchObject({ system: "Be brief." });
+  expect(sent).toMatchObject({ system: [{ text: "Be brief." }] });
 });
 
 test("a request with a very long list of mistakes is told the first 20", async () => {

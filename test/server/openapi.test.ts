@@ -1,13 +1,14 @@
 import { readFileSync } from "node:fs";
 import { Validator } from "@seriousme/openapi-schema-validator";
 import Ajv from "ajv/dist/2020.js";
-import { demoModel, mask, redact } from "hookline";
-import { expect, test } from "vitest";
+import { anthropic, demoModel, mask, redact } from "hookline";
+import { expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
 import * as z from "zod";
 import { FILES } from "../../scripts/openapi.ts";
 import { EVENT_TYPES } from "../../src/schema/events.ts";
 import { serve, serveScript } from "../support/app.ts";
+import * as mock from "../support/provider.ts";
 import { calling, spyTool } from "../support/tools.ts";
 
 const read = (path: string) => readFileSync(new URL(`../../${path}`, import.meta.url), "utf8").replaceAll("\r\n", "\n");
@@ -106,6 +107,8 @@ test("real responses and frames fit it, for every operation and every type of fr
     beforeRun: ({ input }) => ({ block: { block: "no" }, crash: "nonsense" })[input.at(-1).content],
     beforeTool: ({ name }) => (name === "pay" ? { ask: "sure?" } : undefined),
   };
+  const { baseUrl, close } = await mock.startProvider(() => mock.message([{ type: "text", text: "Hi." }]));
+  onTestFinished(close);
   const server = await serveScript(
     ({ messages }) => replies[messages.at(-1).content] ?? "Done.",
     { tools, toolDeltas: true, compaction: { maxTokens: 1, keepLast: 1 } },
@@ -117,6 +120,7 @@ test("real responses and frames fit it, for every operation and every type of fr
         kept: { model: demoModel({ delayMs: 0 }), accepts: ["thread"] },
         masked: { model: demoModel({ delayMs: 0 }), accepts: ["files"], hooks: [mask()] },
         filtered: { model: demoModel(), hooks: [redact()] },
+        relay: { model: anthropic({ model: "m", baseUrl, apiKey: "k" }), accepts: ["settings", "passthrough"] },
       },
     },
   );
@@ -172,6 +176,10 @@ test("real responses and frames fit it, for every operation and every type of fr
   await run("hi", { background: true }, { "idempotency-key": "k" });
   await run("other", {}, { "idempotency-key": "k" });
   for (const input of ["look", "look", "hi"]) await stream(input, { threadId: "t" });
+
+  const messages = [{ role: "user", content: "hi" }];
+  await call("POST", "/v1/messages", { model: "relay", messages, max_tokens: 9, stream: true });
+  await call("GET", `/v1/runs/${(await call("GET", "/v1/runs")).data[0].id}/events`);
 
   const withImage = [{ role: "user", content: "See", files: [{ mediaType: "image/png", data: "AA==" }] }];
   for (const input of [withImage, "hi"]) await stream(input, { agent: "masked", threadId: "repaired" });
