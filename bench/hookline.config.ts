@@ -23,7 +23,8 @@ const agentWithTool = (model: string) => ({
 
 const gateway = (model: string): AgentConfig => ({
   model: openaiCompatible({ baseUrl, model }),
-  accepts: ["instructions", "settings", "tools"],
+  accepts: ["instructions", "settings", "model", "tools", "output", "files", "thread", "passthrough", "hostedTools"],
+  transcript: "on-request",
 });
 
 const { AGENT, TURN, MASK, REDACT } = process.env;
@@ -32,7 +33,7 @@ const [models, agentFor] = AGENT ? [["agent-20"], gateway] : TURN ? [TURNS, agen
 export default defineConfig({
   agents: Object.fromEntries(models.map((model) => [model, agentFor(model)])),
   hooks: [
-    ...(MASK ? [mask(AGENT ? { spread: "strong" } : {})] : []),
+    ...(MASK ? [mask(AGENT ? { files: "pass", spread: "strong" } : {})] : []),
     ...(REDACT ? [redact(AGENT ? { keepSent: true } : {})] : []),
     defineHook({
       name: "rewrite",

@@ -51,7 +51,17 @@ const ESCAPE = /\\(?:\\|ud[89a-f][\da-f]{2})/g;
 /** JSON with U+FFFD in place of each lone surrogate, which providers' parsers refuse. */
 export function wellFormedJson(value: unknown): string {
   const json = JSON.stringify(value);
-  return json.includes("\\ud") ? json.replace(ESCAPE, (found) => (found === "\\\\" ? found : "\uFFFD")) : json;
+  return isWellFormed(value) ? json : json.replace(ESCAPE, (found) => (found === "\\\\" ? found : "\uFFFD"));
+}
+
+/** Whether a value is sure to have no lone surrogate. The engine can tell that of most strings without reading them. */
+function isWellFormed(value: unknown): boolean {
+  if (typeof value === "string") return value.isWellFormed();
+  if (typeof value !== "object" || value === null) return true;
+  if (Array.isArray(value)) return value.every(isWellFormed);
+  if ("toJSON" in value) return false;
+  for (const key in value) if (!key.isWellFormed() || !isWellFormed((value as Fields)[key])) return false;
+  return true;
 }
 
 export const wellFormedInSteps = (value: unknown): Steps<string> => stringifyInSteps(value, { write: wellFormedJson });

@@ -36,7 +36,7 @@ export function decodeText(bytes: Uint8Array): string {
   return decoderFor(bytes).decode(bytes);
 }
 
-const STEP_BYTES = 384 * 1024;
+const STEP_BYTES = 1024 * 1024;
 
 export function* decodeInSteps(bytes: Uint8Array, decoder: TextDecoder = new TextDecoder()): Steps<string> {
   let text = "";

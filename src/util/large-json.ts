@@ -6,9 +6,9 @@ import { slicesOf } from "./large-text.ts";
 import { atOnce, inSlices, type Steps } from "./pace.ts";
 
 /** How many values one step may work on. */
-const STEP_WEIGHT = 2048;
+const STEP_WEIGHT = 4096;
 /** So many characters of a string weigh as much as one value. */
-const CHARS_PER_VALUE = 256;
+const CHARS_PER_VALUE = 512;
 
 type Container = Record<string, unknown>;
 
@@ -215,6 +215,8 @@ export function* jsonTextInSteps(value: Json, enough?: number): Steps<string> {
 
 /** How much JSON one step parses. */
 const STEP_CHARS = 32_768;
+/** The engine reads a string far faster than it makes values, so this many characters of one count as one. */
+const STRING_DISCOUNT = 64;
 
 export interface JsonRules {
   /** Parses a piece of the text. */
@@ -320,15 +322,19 @@ export function* parseInSteps(text: string, { parse = JSON.parse, measure }: Jso
     return end + 1;
   }
 
-  let stringAt = -1;
   for (let at = 0; at < text.length; ) {
     let values = 0;
     let depth = 0;
-    for (const stop = Math.min(at + STEP_CHARS, text.length); at < stop; at++) {
+    let isAtLongString = false;
+    for (let left = STEP_CHARS; left > 0 && at < text.length; at++, left--) {
       const unit = text.charCodeAt(at);
-      if (unit === QUOTE) stringAt = stringAt < 0 ? at : -1;
-      else if (stringAt >= 0) at += Number(unit === BACKSLASH);
-      else if (unit === COMMA) {
+      if (unit === QUOTE) {
+        const end = endOfString(text, at);
+        isAtLongString = end < 0;
+        if (isAtLongString) break;
+        left -= 1 + Math.floor((end - at) / STRING_DISCOUNT);
+        at = end;
+      } else if (unit === COMMA) {
         values++;
         const opening = stack.at(-1);
         if (opening) opening.last = at;
@@ -343,12 +349,22 @@ export function* parseInSteps(text: string, { parse = JSON.parse, measure }: Jso
     }
     measure?.(values, depth, width);
     if (at < text.length) build();
-    if (at < text.length && stringAt >= 0) at = yield* readString(stringAt);
-    stringAt = -1;
+    if (isAtLongString) at = yield* readString(at);
     yield;
   }
   if (stack.length > 0 || (root && !BLANK.test(text.slice(root.end)))) throw malformed(text.length);
   return (root?.value as Json) ?? parse(text);
+}
+
+/** The place of the quote that closes the string at `start`. It is -1 if there is none within what one step can read. */
+function endOfString(text: string, start: number): number {
+  const limit = start + (STEP_CHARS * STRING_DISCOUNT) / 4;
+  for (let end = text.indexOf('"', start + 1); end > 0 && end < limit; end = text.indexOf('"', end + 1)) {
+    let before = end - 1;
+    while (text.charCodeAt(before) === BACKSLASH) before--;
+    if ((end - before) % 2 === 1) return end;
+  }
+  return -1;
 }
 
 const [QUOTE, BACKSLASH, COMMA] = [0x22, 0x5c, 0x2c];

@@ -75,7 +75,7 @@ describe("large JSON", () => {
 
   test("with a long string, as a value or a key, is cut at no escape", () => {
     for (const end of ["", "\\", "\\u12", "\n", '"', '":"']) {
-      const long = `"${many(20_000, () => pick(["a", "\\\\", '\\"', "\\ud83d", "\\ude00", "😀", ","])).join("")}${end}"`;
+      const long = `"${many(300_000, () => pick(["a", "\\\\", '\\"', "\\ud83d", "\\ude00", "😀", ","])).join("")}${end}"`;
       for (const text of [long, `[1,${long},2]`, `{${long} :${long}}`, `{${long}}`, `[${long}${long}]`]) {
         expect(outcome(() => atOnce(parseInSteps(text)))).toEqual(outcome(() => JSON.parse(text)));
       }
@@ -102,28 +102,28 @@ test("long text goes to base64 and back, with line breaks and without padding", 
 describe("a large body gets the answer that zod gives for the whole", () => {
   const user = { role: "user", content: "a" };
   const call = { callId: "a", name: "f", input: 1, output: 1 };
-  const mostly = (good: unknown, ...bad: unknown[]) => many(3000, (i) => (i % 100 === 99 ? pick(bad) : good));
+  const mostly = (good: unknown, ...bad: unknown[]) => many(5000, (i) => (i % 100 === 99 ? pick(bad) : good));
   const proto = JSON.parse('{"__proto__":{"a":1}}');
 
   test.each([
-    ["valid messages", RunRequest, { input: many(3000, () => user), metadata: { ...proto, ...wide(3000) } }],
+    ["valid messages", RunRequest, { input: many(5000, () => user), metadata: { ...proto, ...wide(5000) } }],
     ["wrong messages", RunRequest, { agent: 1, input: mostly(user, {}, 1, { ...user, role: "usr" }), x: 1 }],
     ["unknown keys", RunRequest, { input: mostly(user, { ...user, contnet: 1, b: 1 }) }],
-    ["one late mistake", RunRequest, { input: [...many(3000, () => user), {}], mode: "x" }],
+    ["one late mistake", RunRequest, { input: [...many(5000, () => user), {}], mode: "x" }],
     ["too many messages", RunRequest, { input: many(10_001, () => ({})) }],
     [
       "wrong calls",
       RunRequest,
       { input: [user, { ...user, toolCalls: mostly(call, { ...call, error: "" }).slice(-999) }] },
     ],
-    ["a wide request", RunRequest, { input: "a", ...wide(3000) }],
+    ["a wide request", RunRequest, { input: "a", ...wide(5000) }],
     ["wrong stops", RunRequest, { input: "a", settings: { stopSequences: mostly("a", 1), sed: 1 } }],
-    ["metadata that is a list", RunRequest, { input: "a", metadata: many(3000, () => 1) }],
-    ["loose fields", ChatRequest, { messages: [{ ...user, ...proto, ...wide(3000) }], ...wide(3000) }],
-    ["wrong loose fields", ChatRequest, { messages: [{ role: 1, ...wide(3000) }], stream: 1, ...wide(3000) }],
+    ["metadata that is a list", RunRequest, { input: "a", metadata: many(5000, () => 1) }],
+    ["loose fields", ChatRequest, { messages: [{ ...user, ...proto, ...wide(5000) }], ...wide(5000) }],
+    ["wrong loose fields", ChatRequest, { messages: [{ role: 1, ...wide(5000) }], stream: 1, ...wide(5000) }],
     ["wrong parts", ChatRequest, { messages: [{ role: "user", content: mostly({ type: "text" }, {}, 1) }] }],
-    ["tools by name", UiChatRequest, { messages: [], tools: wide(3000) }],
-    ["valid parts", AgUiRequest, { messages: [{ role: "user", content: many(3000, () => ({ type: "a", b: 1 })) }] }],
+    ["tools by name", UiChatRequest, { messages: [], tools: wide(5000) }],
+    ["valid parts", AgUiRequest, { messages: [{ role: "user", content: many(5000, () => ({ type: "a", b: 1 })) }] }],
     ["wrong variants", AgUiRequest, { messages: [{ role: "assistant", toolCalls: mostly({ id: "" }, {}) }, {}] }],
   ])("%s", (_, schema, body) => {
     const whole = outcome(() => validate<unknown>(schema, body));
@@ -139,7 +139,7 @@ describe("a large body gets the answer that zod gives for the whole", () => {
       },
     });
     expect(() => atOnce(validateInSteps(RunRequest, { input: "a", settings: { stopSequences } }))).toThrow("[19]");
-    expect(read).toBeLessThan(5000);
+    expect(read).toBeLessThan(10_000);
   });
 });
 
@@ -151,7 +151,7 @@ describe("a long list is parsed a few items to a step, and as zod would parse it
     return n + 1;
   });
   const list = z.array(item);
-  const items = many(3000, (i) => i);
+  const items = many(5000, (i) => i);
   const tagged = (tag: string, of: z.ZodType) => z.object({ tag: z.literal(tag), of });
 
   /** Runs the steps and then `finish`, and gives the most items that either parsed at a stretch. */
@@ -167,7 +167,7 @@ describe("a long list is parsed a few items to a step, and as zod would parse it
 
   const cases: [string, z.ZodType, unknown][] = [
     ["with checks", list.min(1).refine((all) => all[0] === 1), items],
-    ["with a check that fails", list.min(3001), items],
+    ["with a check that fails", list.min(5001), items],
     ["that is too long", list.max(5), items],
     ["with a wrong item", list, [...items, "a"]],
     ["that is optional, nullable or has a default", list.optional().nullable().default([]), items],
@@ -176,7 +176,7 @@ describe("a long list is parsed a few items to a step, and as zod would parse it
     ["after a pipe", z.unknown().pipe(list), items],
     ["in a list", z.array(list), [items, [1]]],
     ["in an object", z.strictObject({ list }), { list: items }],
-    ["in a wide, loose object", z.looseObject({ list }), { list: items, ...wide(3000) }],
+    ["in a wide, loose object", z.looseObject({ list }), { list: items, ...wide(5000) }],
     ["in a union", z.union([z.string(), list]), items],
     [
       "in a discriminated union",
@@ -191,7 +191,7 @@ describe("a long list is parsed a few items to a step, and as zod would parse it
     expect([result, most <= 32]).toEqual([verdict(schema.safeParse(value)), true]);
   });
 
-  test.each([...cases, ["in a record", z.record(z.string(), z.union([item, list])), { items, ...wide(3000) }]])(
+  test.each([...cases, ["in a record", z.record(z.string(), z.union([item, list])), { items, ...wide(5000) }]])(
     "for a user's schema, %s",
     async (_, schema, value) => {
       const { result, most } = await measure(parseAhead(schema, value), (rest) =>
