@@ -108,27 +108,28 @@ export function* foldHistory(history: readonly SentMessage[], isExact = false): 
   /** Opaque parts that came by themselves, such as a reasoning item. They belong to what the assistant says next. */
   let leading: Part[] = [];
 
-  function* addReply({ path, parts }: SentMessage): Steps<void> {
+  /** Gives its calls, which are yet to be added. */
+  function addReply({ path, parts }: SentMessage): PartOf<"call">[] {
     const calls = partsOfType(parts, "call");
     const withText = hasText(parts);
     for (const part of parts) if (withText || isExact || part.type !== "text") leading.push(part);
-    if (!withText && calls.length === 0) return;
+    if (!withText && calls.length === 0) return calls;
     if (!reply || (withText && reply.calls.length === 0)) {
       reply = { path, role: "assistant", parts: [], calls: [] };
       drafts.push(reply);
     }
     for (const part of leading.splice(0)) reply.parts.push(part);
-    for (const part of calls) {
-      if (isStepDue()) yield;
-      const { callId, name, input } = part.call;
-      // No filter sees a tool's name, so it must not be able to hold any text.
-      const named = ToolName.safeParse(name);
-      if (named.error) throw wrongField(path, named.error.issues[0]?.message ?? "");
-      if (open.has(callId)) throw noResult(path, callId);
-      const call = { callId, name, input };
-      open.set(callId, { call, path });
-      reply.calls.push(call);
-    }
+    return calls;
+  }
+
+  function addCall(path: string, { callId, name, input }: MessageToolCall): void {
+    // No filter sees a tool's name, so it must not be able to hold any text.
+    const named = ToolName.safeParse(name);
+    if (named.error) throw wrongField(path, named.error.issues[0]?.message ?? "");
+    if (open.has(callId)) throw noResult(path, callId);
+    const call = { callId, name, input };
+    open.set(callId, { call, path });
+    reply?.calls.push(call);
   }
 
   function endReply(path: string): void {
@@ -146,7 +147,10 @@ export function* foldHistory(history: readonly SentMessage[], isExact = false): 
     if (parts.length > MAX_FILES && filesIn(parts).length > MAX_FILES)
       throw wrongField(path, `A message may have ${MAX_FILES} files at most`);
     if (message.role === "assistant") {
-      yield* addReply(message);
+      for (const { call } of addReply(message)) {
+        if (isStepDue()) yield;
+        addCall(path, call);
+      }
       continue;
     }
     if (message.role === "system" || (message.role === "user" && !isExact && !hasContent(message))) continue;

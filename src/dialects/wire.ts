@@ -107,23 +107,28 @@ const PROSE = /^(?:text|content|output|stdout|stderr)$/;
 function* liftText(block: Fields): Steps<{ fields: Fields; slots: Slot[]; text: string }> {
   const slots: Slot[] = [];
   const texts: string[] = [];
-  function* lift(value: unknown, path: Slot["path"]): Steps<unknown> {
-    if (Array.isArray(value)) return yield* mapEach(value, (item, i) => lift(item, [...path, i]));
-    if (!isRecord(value)) return value;
-    const fields: Fields = {};
-    for (const key in value) {
-      const child = value[key];
-      const isProse = typeof child === "string" && (PROSE.test(key) || (key === "data" && value.type === "text"));
-      if (isProse) {
-        slots.push({ path: [...path, key], lines: yield* linesIn(child) });
-        texts.push(child);
-      }
-      setKey(fields, key, isProse ? "" : typeof child === "object" ? yield* lift(child, [...path, key]) : child);
-      if (isStepDue()) yield;
+  return { fields: (yield* lift(block, [], slots, texts)) as Fields, slots, text: texts.join("\n") };
+}
+
+function* lift(value: unknown, path: Slot["path"], slots: Slot[], texts: string[]): Steps<unknown> {
+  if (Array.isArray(value)) return yield* mapEach(value, (item, i) => lift(item, [...path, i], slots, texts));
+  if (!isRecord(value)) return value;
+  const fields: Fields = {};
+  for (const key in value) {
+    const child = value[key];
+    const isProse = typeof child === "string" && (PROSE.test(key) || (key === "data" && value.type === "text"));
+    if (isProse) {
+      slots.push({ path: [...path, key], lines: yield* linesIn(child) });
+      texts.push(child);
     }
-    return fields;
+    setKey(
+      fields,
+      key,
+      isProse ? "" : typeof child === "object" ? yield* lift(child, [...path, key], slots, texts) : child,
+    );
+    if (isStepDue()) yield;
   }
-  return { fields: (yield* lift(block, [])) as Fields, slots, text: texts.join("\n") };
+  return fields;
 }
 
 function* linesIn(text: string): Steps<number> {

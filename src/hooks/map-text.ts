@@ -1,4 +1,4 @@
-import type { ModelRequest } from "../models/model.ts";
+import type { ModelRequest, RequestExtras } from "../models/model.ts";
 import type { MessageFile } from "../schema/files.ts";
 import { fileKind } from "../schema/files.ts";
 import { type Json, type JsonObject, setKey } from "../schema/json.ts";
@@ -38,13 +38,7 @@ export async function mapRequestText(
   mapped.messages = await runWalk(walkMessages(request.messages, rewrite, pace, mapFile));
   if (settings.stopSequences) mapped.settings = { ...settings, stopSequences: await map(settings.stopSequences) };
   if (request.embeddingFields) mapped.embeddingFields = await map(request.embeddingFields);
-  if (extras) {
-    const texts = await inOrder(extras.texts, async (one) => {
-      await pace();
-      return { ...one, text: await rewrite(one.text, one.label, one.label) };
-    });
-    mapped.extras = { ...extras, texts };
-  }
+  if (extras) mapped.extras = { ...extras, texts: await runWalk(walkExtras(extras.texts, rewrite, pace)) };
   if (output) {
     // A property that is named `password` labels no value here, so the text has no label.
     const rewriteData: Rewrite = (text, key) => (isSchemaSyntax(text, key) ? text : rewrite(text));
@@ -83,6 +77,17 @@ function* walkMessages(
     all.push(mapped);
   }
   return all;
+}
+
+function* walkExtras(texts: RequestExtras["texts"], rewrite: Rewrite, pace: Pacer): Walk<RequestExtras["texts"]> {
+  const mapped: RequestExtras["texts"] = [];
+  for (const one of texts) {
+    const text = rewrite(one.text, one.label, one.label);
+    mapped.push({ ...one, text: isPromise(text) ? ((yield text) as string) : text });
+    const turn = pace();
+    if (turn) yield turn;
+  }
+  return mapped;
 }
 
 /** A hook may have added the file, so its media type may have capitals or parameters. */

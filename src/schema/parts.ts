@@ -98,6 +98,7 @@ export function contentOf(parts: readonly Part[]): string {
 
 /** Brings parts into line with a message's plain fields. Each change is made in place, and the rest keep their order. */
 export function updateParts(parts: readonly Part[], message: PlainFields): Part[] {
+  if (isUpToDate(parts, message)) return [...parts];
   const {
     role,
     content = "",
@@ -135,6 +136,22 @@ export function updateParts(parts: readonly Part[], message: PlainFields): Part[
   const firstCall = updated.findIndex(({ type }) => type === "call");
   const at = firstCall < 0 ? updated.length : firstCall;
   return [...updated.slice(0, at), ...added.filter(leads), ...updated.slice(at), ...added.filter((one) => !leads(one))];
+}
+
+/** A quick test for the usual message of a history: a result, or at most one text and some calls, all as they were. */
+function isUpToDate(parts: readonly Part[], message: PlainFields): boolean {
+  const { role, content = "", toolCalls } = message;
+  if (message.reasoning || message.files) return false;
+  let texts = 0;
+  let calls = 0;
+  let results = 0;
+  for (const part of parts) {
+    if (part.type === "text" && part.text === content) texts++;
+    else if (part.type === "call" && part.call && part.call === toolCalls?.[calls]) calls++;
+    else if (part.type === "result" && part.status === message.status && part.output === message.output) results++;
+    else if (part.type !== "opaque") return false;
+  }
+  return texts === Number(content !== "") && calls === (toolCalls?.length ?? 0) && results === Number(role === "tool");
 }
 
 function replaceContent(old: Part, next: Part): Part {

@@ -11,7 +11,12 @@ export function canonicalJson(value: unknown): string {
   );
 }
 
+/** WebCrypto hashes on another thread, and for this much or less the trip there costs more than the hash. */
+const SHORT_BYTES = 65_536;
+const { Bun: bun } = globalThis as { Bun?: { CryptoHasher: { hash(name: "sha256", bytes: Bytes): Bytes } } };
+
 async function sha256(bytes: Bytes): Promise<Bytes> {
+  if (bun && bytes.length <= SHORT_BYTES) return bun.CryptoHasher.hash("sha256", bytes);
   return new Uint8Array(await crypto.subtle.digest("SHA-256", bytes));
 }
 

@@ -305,23 +305,6 @@ export function* parseInSteps(text: string, { parse = JSON.parse, measure }: Jso
     parent.from = parent.last = end;
   }
 
-  /** Reads the string that opens at `start` in pieces, and gives the place after it. */
-  function* readString(start: number): Steps<number> {
-    let value = "";
-    let end = start + 1;
-    while (text[end] !== '"') {
-      STRING_PIECE.lastIndex = end;
-      const piece = STRING_PIECE.exec(text)?.[0];
-      if (!piece) throw malformed(end);
-      value += JSON.parse(`"${piece}"`);
-      end += piece.length;
-      yield;
-    }
-    IS_KEY.lastIndex = end + 1;
-    if (!IS_KEY.test(text)) place(value, start, end + 1);
-    return end + 1;
-  }
-
   for (let at = 0; at < text.length; ) {
     let values = 0;
     let depth = 0;
@@ -349,11 +332,31 @@ export function* parseInSteps(text: string, { parse = JSON.parse, measure }: Jso
     }
     measure?.(values, depth, width);
     if (at < text.length) build();
-    if (isAtLongString) at = yield* readString(at);
+    if (isAtLongString) {
+      const { value, end } = yield* readString(text, at);
+      IS_KEY.lastIndex = end;
+      if (!IS_KEY.test(text)) place(value, at, end);
+      at = end;
+    }
     yield;
   }
   if (stack.length > 0 || (root && !BLANK.test(text.slice(root.end)))) throw malformed(text.length);
   return (root?.value as Json) ?? parse(text);
+}
+
+/** Reads the string that opens at `start` in pieces. `end` is the place after it. */
+function* readString(text: string, start: number): Steps<{ value: string; end: number }> {
+  let value = "";
+  let at = start + 1;
+  while (text[at] !== '"') {
+    STRING_PIECE.lastIndex = at;
+    const piece = STRING_PIECE.exec(text)?.[0];
+    if (!piece) throw malformed(at);
+    value += JSON.parse(`"${piece}"`);
+    at += piece.length;
+    yield;
+  }
+  return { value, end: at + 1 };
 }
 
 /** The place of the quote that closes the string at `start`. It is -1 if there is none within what one step can read. */

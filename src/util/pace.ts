@@ -70,7 +70,7 @@ export function createPacer(signal?: AbortSignal): Pacer {
 /**
  * Work that may be long, written as a generator. Each `yield` is a place where other requests may get a turn. Unlike an
  * async function, it needs no promise unless they do. On a path that every run takes, declare it outside other
- * functions: the engine makes a prototype for each new generator function, which costs some microseconds.
+ * functions: each new generator function has a prototype of its own, for which the engine compiles its callers again.
  */
 export type Steps<T> = Generator<undefined, T, undefined>;
 

@@ -81,26 +81,21 @@ function* entriesOf(messages: readonly ModelMessage[], dialect: string, rules: E
   const wireIds = new Map<string, string>();
   let heldFiles: Part[] = [];
 
-  function* addResult(message: Extract<ModelMessage, { role: "tool" }>): Steps<void> {
-    const { callId, name, status } = message;
-    if (!wireIds.has(callId))
-      entries.push({
-        role: "assistant",
-        parts: [{ type: "call", author: "model", call: { callId, name, input: {} } }],
-      });
+  /** Gives the message that the result is to be written from. */
+  function withCall(message: ToolMessage): ToolMessage {
+    const { callId, name } = message;
+    if (wireIds.has(callId)) return message;
+    entries.push({ role: "assistant", parts: [{ type: "call", author: "model", call: { callId, name, input: {} } }] });
     // A copy has no parts, and so none of the ids that went with the call which is gone.
-    const [given, ...files] = partsIn(wireIds.has(callId) ? message : { ...message }, dialect) as [
-      PartOf<"result">,
-      ...PartOf<"file">[],
-    ];
-    const { own, texts, added } = yield* sortParts(files, rules);
-    const isAsSent = given.native && (status === "ok" || status === "error") && texts.length === 0;
-    const result = isAsSent ? given : { ...given, output: [yield* resultText(given), ...texts].join("\n\n") };
-    if (!rules.richResults) heldFiles = heldFiles.concat(added);
+    return { ...message };
+  }
+
+  function addResult({ callId, parts, added }: FitResult): void {
+    if (!rules.richResults) for (const file of added) heldFiles.push(file);
     entries.push({
       role: "tool",
       callId: wireIds.get(callId) ?? callId,
-      parts: [result, ...own, ...(rules.richResults ? added : [])],
+      parts: rules.richResults ? parts.concat(added) : parts,
     });
   }
 
@@ -121,7 +116,7 @@ function* entriesOf(messages: readonly ModelMessage[], dialect: string, rules: E
   for (const message of messages) {
     if (isStepDue()) yield;
     if (message.role === "tool") {
-      yield* addResult(message);
+      addResult(yield* fitResult(withCall(message), dialect, rules));
       continue;
     }
     releaseFiles();
@@ -134,21 +129,42 @@ function* entriesOf(messages: readonly ModelMessage[], dialect: string, rules: E
     }
     for (const entry of split(message.role, message.toolCalls ? parts.map(withFitInput) : parts)) entries.push(entry);
     for (const { callId, name } of message.toolCalls ?? []) {
-      if (!answered.has(callId)) yield* addResult({ role: "tool", callId, name, ...NO_RESULT });
+      if (!answered.has(callId))
+        addResult(yield* fitResult({ role: "tool", callId, name, ...NO_RESULT }, dialect, rules));
     }
   }
   releaseFiles();
   return entries;
 }
 
+type ToolMessage = Extract<ModelMessage, { role: "tool" }>;
+
+interface FitResult {
+  callId: string;
+  /** The result, and then the caller's own files. */
+  parts: Part[];
+  added: Part[];
+}
+
+function* fitResult(message: ToolMessage, dialect: string, rules: EntryRules): Steps<FitResult> {
+  const { callId, status } = message;
+  const [given, ...files] = partsIn(message, dialect) as [PartOf<"result">, ...PartOf<"file">[]];
+  const { own, texts, added } = files.length > 0 ? yield* sortParts(files, rules) : { own: [], texts: [], added: [] };
+  const isAsSent = given.native && (status === "ok" || status === "error") && texts.length === 0;
+  const result = isAsSent ? given : { ...given, output: [yield* resultText(given), ...texts].join("\n\n") };
+  return { callId, parts: [result, ...own], added };
+}
+
 /** A caller's message has its own parts, and a reply of this run has its provider's. Another dialect's fields are left out. */
 function partsIn(message: ModelMessage, dialect: string): Part[] {
   if (!givenParts(message)) return partsToSend(message, dialect);
-  return partsOf(message).flatMap((part): Part | [] => {
-    if (part.type === "reasoning") return [];
-    if (!part.native || part.native.dialect === dialect) return part;
-    return part.type === "opaque" ? [] : { ...part, native: undefined };
-  });
+  const parts: Part[] = [];
+  for (const part of partsOf(message)) {
+    if (part.type === "reasoning") continue;
+    if (!part.native || part.native.dialect === dialect) parts.push(part);
+    else if (part.type !== "opaque") parts.push({ ...part, native: undefined });
+  }
+  return parts;
 }
 
 /** The caller's `own` files go as they came. Those that were `added` are fitted as for any model, and may become `texts`. */

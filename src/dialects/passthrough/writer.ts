@@ -85,7 +85,7 @@ function* begin<Name extends string>(
 
   let body: Fields = {};
   return {
-    *body(quirks) {
+    body(quirks) {
       body = { ...options.body, ...native.fields, model: options.model, stream: true };
       writeSettings(body, dialect, request);
       if (native.changed.includes("output")) {
@@ -98,11 +98,15 @@ function* begin<Name extends string>(
       if (native.changed.includes("toolChoice")) body.tool_choice = dialect.toToolChoice(request);
       // Providers refuse these without tools.
       if (sent.length > 0 && all.length === 0) body.tool_choice = body.parallel_tool_calls = undefined;
-      yield* dialect.write({ body, leading, entries, request, quirks, offered });
-      return yield* wellFormedInSteps(body);
+      return writeBody(dialect, { body, leading, entries, request, quirks, offered });
     },
     decoder: (emit) => dialect.decoder(own.restoring(emit), body),
   };
+}
+
+function* writeBody<Name extends string>(dialect: NativeDialect<Name>, call: NativeCall<Name>): Steps<string> {
+  yield* dialect.write(call);
+  return yield* wellFormedInSteps(call.body);
 }
 
 const listIn = (value: unknown): unknown[] => (Array.isArray(value) ? value : []);

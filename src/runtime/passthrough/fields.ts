@@ -38,8 +38,8 @@ const COUNT = /^(?:seed|created|\w+_at|\w*tokens)$/;
 type Place = "protocol" | "input" | "metadata";
 
 /** Gives the same object if nothing changes, and null if `signed` removes all of it. */
-export function* mapFields(fields: JsonObject, visitor: FieldVisitor): Steps<JsonObject | null> {
-  return yield* mapObject(fields, visitor, "protocol", undefined);
+export function mapFields(fields: JsonObject, visitor: FieldVisitor): Steps<JsonObject | null> {
+  return mapObject(fields, visitor, "protocol", undefined);
 }
 
 function* mapObject(object: JsonObject, visitor: FieldVisitor, place: Place, outer?: string): Steps<JsonObject | null> {

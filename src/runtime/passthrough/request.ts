@@ -65,10 +65,7 @@ export class NativeCall {
     if (visitor) {
       fields = (yield* mapFields(fields, visitor)) ?? {};
       system = yield* mapParts(system, visitor);
-      messages = yield* mapEach(messages, function* (message) {
-        const parts = givenParts(message);
-        return parts ? withParts({ ...message }, yield* mapParts(parts, visitor)) : message;
-      });
+      messages = yield* mapEach(messages, (message) => mapMessage(message, visitor));
     }
     const [before, after] = [flatten(asked), flatten(request)];
     const changed = Object.keys({ ...before, ...after }).filter((key) => !sameJson(before[key], after[key]));
@@ -105,6 +102,11 @@ export class NativeCall {
 
 function flatten({ settings, toolChoice, output }: NativePlan["asked"]): Record<string, unknown> {
   return { ...settings, toolChoice: toolChoice === "auto" ? undefined : toolChoice, output };
+}
+
+function* mapMessage(message: ModelMessage, visitor: FieldVisitor): Steps<ModelMessage> {
+  const parts = givenParts(message);
+  return parts ? withParts({ ...message }, yield* mapParts(parts, visitor)) : message;
 }
 
 /** A block that is removed leaves a part with no fields, which may still begin a message. */

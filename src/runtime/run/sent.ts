@@ -27,59 +27,59 @@ export function sentTextsOf(sent: Sent): HookContext["sentTexts"] {
 function* listSent({ instructions, input = [], messages = [], results = [], native }: Sent): Steps<string[]> {
   const texts: string[] = [];
 
-  function* add(value: Json | undefined): Steps<void> {
-    if (Array.isArray(value)) for (const element of value) yield* add(element);
-    else if (typeof value === "object" && value !== null) {
-      for (const key of Object.keys(value)) {
-        texts.push(key);
-        yield* add(value[key]);
-      }
-    } else if (typeof value === "number" || (typeof value === "string" && value !== "")) texts.push(String(value));
-    if (isStepDue()) yield;
-  }
-
-  function* addFiles(files: readonly MessageFile[] = []): Steps<void> {
-    for (const file of files) {
-      yield* add(file.name);
-      try {
-        if (isTextFile(file)) texts.push(yield* base64ToTextInSteps(file.data));
-      } catch {
-        // An old file in a history is not refused for being unreadable, and then it has no text.
-      }
-    }
-  }
-
-  function* addResult({ output, error, files }: Returned): Steps<void> {
-    yield* add(error ?? output);
-    yield* addFiles(files);
-  }
-
-  function* addNative(parts: readonly Part[] = []): Steps<void> {
-    if (native) for (const part of parts) yield* add([part.native?.fields ?? null, part.native?.message ?? null]);
-  }
-
-  yield* add(instructions);
-  yield* add(native?.fields);
+  yield* add(texts, instructions);
+  yield* add(texts, native?.fields);
   for (const message of inputMessages(input)) {
     const { content, files, toolCalls = [] } = message;
-    yield* addNative(givenParts(message));
-    yield* add(content);
-    yield* addFiles(files);
+    if (native) yield* addNative(texts, givenParts(message));
+    yield* add(texts, content);
+    yield* addFiles(texts, files);
     for (const call of toolCalls) {
-      yield* add(call.input);
-      yield* addResult(call);
-      yield* addNative(givenParts(call));
+      yield* add(texts, call.input);
+      yield* addResult(texts, call);
+      if (native) yield* addNative(texts, givenParts(call));
     }
   }
   for (const { parts } of messages) {
-    yield* addNative(parts);
+    if (native) yield* addNative(texts, parts);
     for (const part of parts) {
-      if (part.type === "file") yield* addFiles([part.file]);
-      else if (part.type === "call") yield* add(part.call.input);
-      else if (part.type === "result") yield* add(part.output);
-      else if (part.type !== "opaque") yield* add(part.text);
+      if (part.type === "file") yield* addFiles(texts, [part.file]);
+      else if (part.type === "call") yield* add(texts, part.call.input);
+      else if (part.type === "result") yield* add(texts, part.output);
+      else if (part.type !== "opaque") yield* add(texts, part.text);
     }
   }
-  for (const result of results) yield* addResult(result);
+  for (const result of results) yield* addResult(texts, result);
   return texts;
+}
+
+function* add(texts: string[], value: Json | undefined): Steps<void> {
+  if (Array.isArray(value)) for (const element of value) yield* add(texts, element);
+  else if (typeof value === "object" && value !== null) {
+    for (const key of Object.keys(value)) {
+      texts.push(key);
+      yield* add(texts, value[key]);
+    }
+  } else if (typeof value === "number" || (typeof value === "string" && value !== "")) texts.push(String(value));
+  if (isStepDue()) yield;
+}
+
+function* addFiles(texts: string[], files: readonly MessageFile[] = []): Steps<void> {
+  for (const file of files) {
+    yield* add(texts, file.name);
+    try {
+      if (isTextFile(file)) texts.push(yield* base64ToTextInSteps(file.data));
+    } catch {
+      // An old file in a history is not refused for being unreadable, and then it has no text.
+    }
+  }
+}
+
+function* addResult(texts: string[], { output, error, files }: Returned): Steps<void> {
+  yield* add(texts, error ?? output);
+  yield* addFiles(texts, files);
+}
+
+function* addNative(texts: string[], parts: readonly Part[] = []): Steps<void> {
+  for (const part of parts) yield* add(texts, [part.native?.fields ?? null, part.native?.message ?? null]);
 }

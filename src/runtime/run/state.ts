@@ -13,7 +13,7 @@ import type { RouteProtocol, ToolStatus } from "../../schema/terms.ts";
 import type { Usage } from "../../schema/usage.ts";
 import type { RunRecord, Summary } from "../../store/store.ts";
 import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
-import { mapEach, mapInSteps, type Steps } from "../../util/pace.ts";
+import { isStepDue, mapEach, mapInSteps, type Steps } from "../../util/pace.ts";
 import { copyClaims } from "../config/identity.ts";
 import type { Calibration } from "../entrance/tokens.ts";
 
@@ -193,21 +193,25 @@ export function blankState({ tenant, run }: RunRecord): RunState {
 
 /** A message's parts are not among its fields, so they are written out here. Its fields already have their content. */
 export function* writeState(state: RunState): Steps<string> {
-  const outline = ({ type, author, native, ...content }: Part) => ({
-    type,
-    author,
-    native,
-    ...(type === "text" && content),
-  });
-  function* withOutline(message: ModelMessage): Steps<object> {
-    const parts = givenParts(message);
-    return parts ? { ...message, parts: yield* mapInSteps(parts, outline) } : message;
-  }
-  const turns = yield* mapEach(state.turns, function* (turn) {
-    return { ...turn, messages: yield* mapEach(turn.messages, withOutline) };
-  });
-  return yield* stringifyInSteps({ ...state, turns });
+  return yield* stringifyInSteps({ ...state, turns: yield* mapEach(state.turns, withOutlines) });
 }
+
+function* withOutlines(turn: Turn): Steps<object> {
+  const messages: object[] = [];
+  for (const message of turn.messages) {
+    const parts = givenParts(message);
+    messages.push(parts ? { ...message, parts: yield* mapInSteps(parts, outline) } : message);
+    if (isStepDue()) yield;
+  }
+  return { ...turn, messages };
+}
+
+const outline = ({ type, author, native, ...content }: Part) => ({
+  type,
+  author,
+  native,
+  ...(type === "text" && content),
+});
 
 type SealedState = Pick<RunState, "auth"> & Pick<Plan, "instructions" | "settings"> & { misfits?: number };
 
