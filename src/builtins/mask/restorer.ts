@@ -1,4 +1,4 @@
-import { type Matcher, type ModelEvent, matchesTool, type Pacer } from "../../kit.ts";
+import { type Json, type JsonObject, type Matcher, type ModelEvent, matchesTool, type Pacer } from "../../kit.ts";
 import { beginsWord, SLICE_LENGTH } from "../detector/detector.ts";
 import type { KnownValue } from "./known-values.ts";
 import { escapeJson, JsonDepth, unescapeJson } from "./layout.ts";
@@ -32,6 +32,9 @@ interface Restoration {
   onRestore(original: Original, spelling: string, escaping: Escaping | undefined): void;
 }
 
+/** The native fields that quote the request. A hosted tool's call keeps its placeholders, since those are what the tool got. */
+const QUOTES_REQUEST = /^(?:cited_text|document_title|stop_sequence|stop_reason|matched_stop)$/;
+
 /** Gives a function that puts the values back into each batch of one reply. `isTyped` says that its text is JSON. */
 export function restoreBatches(
   restoration: Restoration,
@@ -43,21 +46,50 @@ export function restoreBatches(
   const prose = { text: open(isTyped ? "json" : "prose"), reasoning: open("prose") };
   const calls: (Restorer | undefined)[] = [];
   let last: keyof typeof prose | undefined;
+  /** The ends and starts of blocks that have come since the text which is held, since a placeholder may span them. */
+  const edges: ModelEvent[] = [];
 
   function say(events: ModelEvent[], type: keyof typeof prose, text: string): void {
     if (text !== "") events.push({ type, text });
   }
 
+  /** What was held stays in its block, unless it proves to be the start of a placeholder. */
+  function sayAcross(events: ModelEvent[], delta: string): void {
+    const { held } = prose.text;
+    const text = prose.text.push(delta);
+    if (text === "") return;
+    const own = text.startsWith(held) ? held : "";
+    say(events, "text", own);
+    for (const edge of edges.splice(0)) events.push(edge);
+    say(events, "text", text.slice(own.length));
+  }
+
+  function restoreWhole(text: string): string {
+    const restorer = open("prose");
+    return restorer.push(text) + restorer.flush();
+  }
+
+  function restoreQuotes(value: Json, key = ""): Json {
+    if (typeof value === "string") return QUOTES_REQUEST.test(key) ? restoreWhole(value) : value;
+    if (typeof value !== "object" || value === null) return value;
+    if (Array.isArray(value)) return value.map((item) => restoreQuotes(item));
+    return Object.fromEntries(Object.entries(value).map(([name, item]) => [name, restoreQuotes(item, name)]));
+  }
+
   return (batch) => {
     // Nearly every batch is one more delta of the answer, with no placeholder in it.
     const only = batch.length === 1 ? batch[0] : undefined;
-    if (only?.type === "text" && last === "text") {
+    if (only?.type === "text" && last === "text" && edges.length === 0) {
       const text = prose.text.push(only.text);
       return text === "" ? [] : [text === only.text ? only : { type: "text", text }];
     }
     const events: ModelEvent[] = [];
     for (const event of batch) {
-      if (event.type === "text" || event.type === "reasoning") {
+      if (event.type === "native" && event.of === "text" && prose.text.held !== "") {
+        edges.push({ ...event, fields: restoreQuotes(event.fields) as JsonObject });
+      } else if (event.type === "text" && edges.length > 0) {
+        sayAcross(events, event.text);
+      } else if (event.type === "text" || event.type === "reasoning") {
         // Text is not flushed for reasoning, which may fall in the middle of a placeholder.
         if (event.type === "text" && last === "reasoning") say(events, last, prose.reasoning.flush());
         last = event.type;
@@ -66,6 +98,7 @@ export function restoreBatches(
         events.push({ ...event, text: calls[event.index]?.push(event.text) ?? event.text });
       } else {
         for (const type of ["reasoning", "text"] as const) say(events, type, prose[type].flush());
+        for (const edge of edges.splice(0)) events.push(edge);
         if (event.type === "call") {
           calls.push(matchesTool(restoreFor, event.name) ? open(event.freeform ? "freeform" : "json") : undefined);
         } else if (event.type === "finish") {
@@ -76,8 +109,9 @@ export function restoreBatches(
         }
         // The provider names a stop sequence as it was sent, which is masked.
         if (event.type === "finish" && event.stopSequence) {
-          const restorer = open("prose");
-          events.push({ ...event, stopSequence: restorer.push(event.stopSequence) + restorer.flush() });
+          events.push({ ...event, stopSequence: restoreWhole(event.stopSequence) });
+        } else if (event.type === "native" && (event.of === "text" || event.of === "reply")) {
+          events.push({ ...event, fields: restoreQuotes(event.fields) as JsonObject });
         } else events.push(event);
       }
     }
@@ -145,6 +179,10 @@ class Restorer {
     this.#isJson = format !== "prose";
     this.#isFreeform = format === "freeform";
     this.#nesting = restoration.hasEscapes && !this.#isFreeform ? new JsonDepth() : undefined;
+  }
+
+  get held(): string {
+    return this.#held;
   }
 
   push(delta: string): string {

@@ -81,7 +81,9 @@ export function messagesDecoder(
   function thinkingBlock(start: Fields): OpenBlock {
     const fields = { ...start, thinking: "", signature: "" };
     parts.push(replyOpaque(MESSAGES, fields));
-    native?.start("reasoning", { ...fields });
+    // If a hook suppresses the block's end, the encoder's stand-in is sent rather than an empty signature.
+    const { signature: _, ...unsigned } = fields;
+    native?.start("reasoning", unsigned);
     const delta = (piece: Fields): void => {
       const text = asText(piece.thinking);
       fields.thinking += text;
@@ -142,18 +144,19 @@ export function messagesDecoder(
     return start.type === "tool_use" ? callBlock(start) : opaqueBlock(start);
   }
 
+  /** A message may begin with whole blocks, as when code that the provider is running makes another call. */
   function startMessage(message: Fields): void {
     count(message.usage);
     native?.hold({ ...message, content: [] });
+    if (Array.isArray(message.content)) for (const block of message.content) startBlock(asFields(block)).stop?.();
+    stopReason = message.stop_reason;
+    if (stopReason) ending = { delta: { stop_reason: stopReason, stop_sequence: message.stop_sequence ?? null } };
   }
 
   function whole(body: string): void {
     const message = parseFrame(body, "message");
     if (!Array.isArray(message.content)) return;
     startMessage(message);
-    ending = { delta: { stop_reason: message.stop_reason } };
-    for (const block of message.content) startBlock(asFields(block)).stop?.();
-    stopReason = message.stop_reason;
     stopped = true;
   }
 

@@ -27,6 +27,7 @@ import {
 } from "./wire.ts";
 
 interface OpenItem {
+  position: unknown;
   fields: Fields;
   /** A call's number in the reply, and what has been passed on of its input. */
   call?: { index: number; emitted: string; part: PartOf<"call"> };
@@ -46,6 +47,9 @@ const PARTS = new Map([
   ["response.reasoning.delta", "reasoning_text"],
 ]);
 
+/** Once this many characters of frames wait for an item to end, it is taken to have ended. */
+const MAX_WAITING = 16 * 1024 * 1024;
+
 const INPUT_DELTA = /^response\.(?:function_call_arguments|custom_tool_call_input)\.delta$/;
 
 /** Decodes a Responses stream for passthrough, with every item and part in it. Servers may leave out any frame but the last. */
@@ -58,6 +62,9 @@ export function nativeDecoder(emit: Emit): Decoder {
   let current: OpenItem | undefined;
   let part: { key: string; fields: Fields } | undefined;
   let latest: OpenItem | undefined;
+  /** Items go out one at a time. These are the frames of those that began while another was open, by their position. */
+  const waiting = new Map<unknown, [type: string, frame: Fields][]>();
+  let waitingLength = 0;
   let reason: FinishReason | undefined;
   let usage = NO_USAGE;
 
@@ -66,7 +73,7 @@ export function nativeDecoder(emit: Emit): Decoder {
 
   function openItem(position: unknown, fields: Fields): OpenItem {
     if (current) endItem(current, current.fields);
-    const item: OpenItem = { fields, texts: new Map(), isDone: false };
+    const item: OpenItem = { position, fields, texts: new Map(), isDone: false };
     items.set(position, item);
     latest = item;
     if (isCall(fields)) {
@@ -165,7 +172,12 @@ export function nativeDecoder(emit: Emit): Decoder {
   function end(type: string, response: Fields): void {
     if (type === "response.failed" || response.error || response.status === "failed" || response.status === "cancelled")
       throw reportedError({ error: response.error ?? "the response failed" });
-    for (const [position, fields] of listOf(response.output).entries()) {
+    const output = listOf(response.output);
+    readWaiting(() => {
+      if (current) endItem(current, output[current.position as number] ?? current.fields);
+      return true;
+    });
+    for (const [position, fields] of output.entries()) {
       const item = items.get(position) ?? (items.size <= position ? openItem(position, fields) : undefined);
       if (item) endItem(item, fields);
     }
@@ -191,28 +203,50 @@ export function nativeDecoder(emit: Emit): Decoder {
     addText(item, openPart(item, index, { type: kind, [textKeyOf({ type: kind })]: "" }), asText(frame.delta));
   }
 
+  function read(type: string, frame: Fields): void {
+    const { output_index: position } = frame;
+    const item = items.get(position) ?? latest;
+    const index = frame.summary_index ?? frame.content_index;
+    if (type.endsWith(".delta")) readDelta(type, frame);
+    else if (type === "response.created") native.hold(ownFields(asFields(frame.response)));
+    else if (type === "response.output_item.added") openItem(position ?? items.size, asFields(frame.item));
+    else if (type === "response.output_item.done") {
+      const fields = asFields(frame.item);
+      const known =
+        position === undefined
+          ? [...items.values()].find((one) => !one.isDone && one.fields.type === fields.type)
+          : items.get(position);
+      endItem(known ?? openItem(position ?? items.size, fields), fields);
+    } else if (item && type.endsWith("_part.added")) openPart(item, index, asFields(frame.part));
+    else if (item && type.endsWith("_part.done")) completePart(item, index, asFields(frame.part));
+    else if (type === "error") throw reportedError(frame);
+    else if (/^response\.(?:completed|incomplete|failed)$/.test(type)) end(type, asFields(frame.response));
+  }
+
+  /** Reads the items that wait, for as long as none is open or `mustGoOn` says so. */
+  function readWaiting(mustGoOn: () => boolean): void {
+    for (const [position, frames] of waiting) {
+      if (current && !mustGoOn()) return;
+      waiting.delete(position);
+      for (const [type, frame] of frames) read(type, frame);
+    }
+    waitingLength = 0;
+  }
+
   return {
     frame(data, event, parsed) {
       if (data.startsWith("[DONE]")) return true;
       const frame = parseFrame(data, event, parsed);
       const type = asText(frame.type) || event;
-      const { output_index: position } = frame;
-      const item = items.get(position) ?? latest;
-      const index = frame.summary_index ?? frame.content_index;
-      if (type.endsWith(".delta")) readDelta(type, frame);
-      else if (type === "response.created") native.hold(ownFields(asFields(frame.response)));
-      else if (type === "response.output_item.added") openItem(position ?? items.size, asFields(frame.item));
-      else if (type === "response.output_item.done") {
-        const fields = asFields(frame.item);
-        const known =
-          position === undefined
-            ? [...items.values()].find((one) => !one.isDone && one.fields.type === fields.type)
-            : items.get(position);
-        endItem(known ?? openItem(position ?? items.size, fields), fields);
-      } else if (item && type.endsWith("_part.added")) openPart(item, index, asFields(frame.part));
-      else if (item && type.endsWith("_part.done")) completePart(item, index, asFields(frame.part));
-      else if (type === "error") throw reportedError(frame);
-      else if (/^response\.(?:completed|incomplete|failed)$/.test(type)) end(type, asFields(frame.response));
+      const position = frame.output_index;
+      const isEarly = current && position !== undefined && !items.has(position);
+      if (isEarly || waiting.has(position)) {
+        const frames = waiting.get(position) ?? [];
+        waiting.set(position, frames);
+        frames.push([type, frame]);
+        waitingLength += data.length;
+      } else read(type, frame);
+      readWaiting(() => waitingLength >= MAX_WAITING);
       return reason !== undefined;
     },
     complete: () => reason !== undefined,

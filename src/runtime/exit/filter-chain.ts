@@ -9,12 +9,13 @@ import { type Awaitable, isPromise, lazy, Mutex } from "../../util/async.ts";
 import { stringifyInSteps } from "../../util/large-json.ts";
 import { inSlices } from "../../util/pace.ts";
 import { cutResult } from "../cut.ts";
-import type { BlockFilter } from "../passthrough/reply.ts";
+import type { BlockFilter } from "../passthrough/blocks.ts";
 import type { RunCore } from "../run/run.ts";
 import { ReplyFilter } from "./reply-filter.ts";
 import { endsBlock } from "./transcript.ts";
 
 const passthrough = lazy(() => import("../passthrough/reply.ts"));
+const blocks = lazy(() => import("../passthrough/blocks.ts"));
 
 export interface FilterChainOptions {
   core: RunCore;
@@ -126,7 +127,7 @@ export class FilterChain {
   async #filterNative(event: NativeEvent): Promise<RunEvent | null> {
     if (!this.#hasBlocks) {
       await this.#endReply();
-      this.#reply = new (await passthrough()).BlockFilter(this.#options.core, (passed) => this.#pass(passed));
+      this.#reply = new (await blocks()).BlockFilter(this.#options.core, (passed) => this.#pass(passed));
       this.#hasBlocks = true;
     }
     return (this.#reply as BlockFilter).take(event);

@@ -4,11 +4,11 @@ import { type DeltaEvent, type EventOf, isDelta, type RunEvent } from "../../sch
 import { type Awaitable, isPromise } from "../../util/async.ts";
 
 /** How many characters of the answer wait to see whether held reasoning goes on, before that is flushed. */
-const LOOKAHEAD = 32;
+export const LOOKAHEAD = 32;
 
 export type ReplyEvent = DeltaEvent | EventOf<"tool.start">;
 
-type Pass = (event: RunEvent) => Awaitable<RunEvent | null>;
+export type Pass = (event: RunEvent) => Awaitable<RunEvent | null>;
 
 interface OpenBlock extends Pick<DeltaEvent, "type" | "id"> {
   pipeline: Pipeline;

@@ -14,7 +14,9 @@ import { isStepDue, type Steps } from "../../util/pace.ts";
 export type FieldKind = "text" | "input" | "id" | "token" | "file";
 
 export interface FieldVisitor {
-  /** `label` is the key that the text stands under. Keys and long numbers are visited as text too. */
+  /** In a reply, the definitions of tools are a hosted tool's result, and are visited like any other. */
+  isReply?: boolean;
+  /** `label` is the key that the text stands under. Keys, and numbers that may be data, are visited as text too. */
   visit(text: string, kind: FieldKind, label?: string): string;
   /** Hears of each object with a signature once it has been mapped, and gives what takes its place. Null removes it. */
   signed?(block: JsonObject, mapped: JsonObject): JsonObject | null;
@@ -51,7 +53,7 @@ function* mapObject(object: JsonObject, visitor: FieldVisitor, place: Place, out
     const name = isProtocol && WORD.test(key) ? key : visitor.visit(key, textIn(place));
     let next = value;
     if (typeof value !== "object") next = mapScalar(value, visitor, place, key, object, outer);
-    else if (value && !(isProtocol && isDefinition(key, object, outer))) {
+    else if (value && !(isProtocol && !visitor.isReply && isDefinition(key, object, outer))) {
       next = yield* mapValue(value, visitor, isProtocol ? placeUnder(key) : place, key, object);
     }
     isChanged ||= next !== value || name !== key;
@@ -85,7 +87,7 @@ function mapScalar(
 ): Json {
   if (typeof value === "boolean" || value === "") return value;
   const isProtocol = place === "protocol";
-  if (typeof value === "number" && (Math.abs(value) < LONG_NUMBER || (isProtocol && COUNT.test(key)))) return value;
+  if (typeof value === "number" && isProtocol && (Math.abs(value) < LONG_NUMBER || COUNT.test(key))) return value;
   const text = String(value);
   const kind = isProtocol ? kindOf(text, key, parent, outer) : textIn(place);
   const visited = kind ? visitor.visit(text, kind, key) : text;
@@ -116,7 +118,7 @@ function kindOf(text: string, key: string, parent: JsonObject, outer: string | u
 
 /** Whether what stands for a file is its bytes. A URL or an id can be read like any text. */
 export const isBytes = (text: string, label?: string): boolean =>
-  text.startsWith("data:") || label === "data" || label === "file_data" || label === "result";
+  /^data:[^,]{0,256};base64,/i.test(text) || label === "data" || label === "file_data" || label === "result";
 
 /** A text is judged by its label too, so the two together are what is looked up. */
 export const textKey = (text: string, label = ""): string => `${label}\n${text}`;

@@ -1,7 +1,8 @@
-import { type AgentConfig, anthropic, type Config, openaiCompatible, openaiResponses } from "hookline";
+import { type AgentConfig, anthropic, type Config, mask, openaiCompatible, openaiResponses, redact } from "hookline";
 import { onTestFinished } from "vitest";
 import { serve } from "../../../support/app.ts";
 import * as mock from "../../../support/provider.ts";
+import { startUpstream, type Upstream } from "../../../support/upstream.ts";
 import { anthropicClient, openaiClient } from "../clients.ts";
 
 export const ACCEPTS = [
@@ -23,6 +24,9 @@ export const PROTOCOLS = Object.keys(MODELS) as mock.Protocol[];
 export const ADDRESS = "ada.lovelace@corp-mail.com";
 export const TOKEN = ["ghp", "Zx81Qw7Lm2Vb9Kd4Rt6Yp0Hs3Nc5Jf1Ag8Ue"].join("_");
 
+/** The hooks that `init --gateway` writes. */
+export const GUARDS = () => [mask({ files: "pass", spread: "strong" }), redact({ keepSent: true })];
+
 interface Options extends mock.ProviderOptions {
   agent?: Partial<AgentConfig>;
   config?: Partial<Config>;
@@ -38,7 +42,10 @@ export async function servePassthrough(replies: mock.ProviderScript | mock.Json[
   return { provider, ...(await serveBefore(provider, options)) };
 }
 
-export async function serveBefore(provider: mock.Provider, { agent, config, upstream }: Options = {}) {
+export async function serveBefore(
+  provider: Pick<mock.Provider | Upstream, "baseUrl" | "requests">,
+  { agent, config, upstream }: Options = {},
+) {
   const make = (model: string, protocol: string) =>
     MODELS[upstream ?? protocol]({ model, baseUrl: provider.baseUrl, apiKey: "the-servers-key" });
   const models = { "*": (model, { protocol = "chat" }) => make(model, protocol) };
@@ -50,29 +57,42 @@ export async function serveBefore(provider: mock.Provider, { agent, config, upst
     ...server,
     /** The body of each request that the provider got. */
     sent: () => provider.requests.map(({ body }) => body),
-    /** Asks through the protocol's own SDK, and gives the response that it put together. */
-    async ask(
-      protocol: mock.Protocol,
-      body: mock.Json,
-      stream = true,
-      headers: Record<string, string> = {},
-    ): Promise<mock.Json> {
-      const [openai, claude] = [openaiClient, anthropicClient].map((client) =>
-        client(server.url, headers, { maxRetries: 0 }),
-      );
-      if (protocol === "messages")
-        return stream ? claude.messages.stream(body).finalMessage() : claude.messages.create(body);
-      if (protocol === "chat") {
-        const { completions } = openai.chat;
-        return stream
-          ? completions.stream({ stream_options: { include_usage: true }, ...body }).finalChatCompletion()
-          : completions.create(body);
-      }
-      if (!stream) return openai.responses.create(body);
-      const events = await Array.fromAsync(await openai.responses.create({ ...body, stream: true }));
-      return (events.at(-1) as mock.Json).response;
-    },
+    ask: ask.bind(null, server.url),
   };
+}
+
+/** The gateway in front of a provider that answers every request with these frames. */
+export async function serveFrames(protocol: mock.Protocol, frames: unknown[], options: Options = {}) {
+  const provider = await startUpstream([
+    [{ frames: protocol === "chat" ? [...frames, "[DONE]"] : frames }, { end: true }],
+  ]);
+  onTestFinished(provider.close);
+  return {
+    ...(await serveBefore(provider, options)),
+    askProvider: (body: mock.Json) => ask(new URL(provider.baseUrl).origin, protocol, body),
+  };
+}
+
+/** Asks through the protocol's own SDK, and gives the response that it put together. */
+async function ask(
+  url: string,
+  protocol: mock.Protocol,
+  body: mock.Json,
+  stream = true,
+  headers: Record<string, string> = {},
+): Promise<mock.Json> {
+  const [openai, claude] = [openaiClient, anthropicClient].map((client) => client(url, headers, { maxRetries: 0 }));
+  if (protocol === "messages")
+    return stream ? claude.messages.stream(body).finalMessage() : claude.messages.create(body);
+  if (protocol === "chat") {
+    const { completions } = openai.chat;
+    return stream
+      ? completions.stream({ stream_options: { include_usage: true }, ...body }).finalChatCompletion()
+      : completions.create(body);
+  }
+  if (!stream) return openai.responses.create(body);
+  const events = await Array.fromAsync(await openai.responses.create({ ...body, stream: true }));
+  return (events.at(-1) as mock.Json).response;
 }
 
 /** A body without what hookline sets for itself. */

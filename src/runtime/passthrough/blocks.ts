@@ -1,0 +1,200 @@
+import { flushText, mayHoldText, openPipeline, type Pipeline, pushText } from "../../hooks/text-filters.ts";
+import { type DeltaEvent, isDelta, type NativeEvent, type RunEvent } from "../../schema/events.ts";
+import type { JsonObject } from "../../schema/json.ts";
+import { type Awaitable, andThen } from "../../util/async.ts";
+import { LOOKAHEAD, type Pass } from "../exit/reply-filter.ts";
+import type { RunCore } from "../run/run.ts";
+import { filterFields, filterReplyEnd } from "./reply.ts";
+
+/** A block of text or of reasoning, with what has gone into the filters and what has come out. */
+interface Block extends Pick<DeltaEvent, "type" | "id"> {
+  lane: Lane;
+  input: string;
+  output: string;
+  /** The end of `output`, which waits for what is ahead of the block. */
+  unsent: string;
+}
+
+/** One channel of a reply. */
+interface Lane {
+  pipeline: Pipeline;
+  /** Those that its filters may not have finished with, oldest first. */
+  blocks: Block[];
+  lastId: string;
+}
+
+/** How many characters are compared to find where one text goes on in another. */
+const ANCHOR = 12;
+
+/**
+ * Takes the place of `ReplyFilter` for a reply with native events. A client joins the blocks of a channel, so they share one set
+ * of filters. It also tells them apart, so what those let out late is still given to the block that it came from.
+ */
+export class BlockFilter {
+  readonly #core: RunCore;
+  readonly #pass: Pass;
+  readonly #lanes = new Map<DeltaEvent["type"], Lane>();
+  /** What has not been published in full, in the reply's order. */
+  #queue: (Block | RunEvent)[] = [];
+  /** How much of the answer has come since the last of the reasoning. */
+  #sinceReasoning = 0;
+  /** What was published of the reply's reasoning, if it has had any, and how much of that came before the last native event. */
+  #shownReasoning: string | undefined;
+  #shownBefore = 0;
+
+  constructor(core: RunCore, pass: Pass) {
+    this.#core = core;
+    this.#pass = pass;
+  }
+
+  get isOpen(): boolean {
+    return this.#lanes.size > 0;
+  }
+
+  take(event: RunEvent): Awaitable<RunEvent | null> {
+    const block = this.#queue.length === 1 && isDelta(event) && this.#goesOnIn(event);
+    if (!block) return this.#enqueue(event);
+    return andThen(push(block, event.text), (text) => {
+      block.output += text;
+      return this.#release(block, text);
+    });
+  }
+
+  /** The reply is over: lets out all that is held or waiting. */
+  async end(): Promise<void> {
+    await this.#flush("reasoning.delta");
+    await this.#flush("text.delta");
+    await this.#drain();
+  }
+
+  /** What the filters hold when a run aborts may be the start of a secret, so it is dropped rather than flushed. */
+  drop(): void {
+    this.#lanes.clear();
+    this.#queue = [];
+  }
+
+  #goesOnIn({ id }: DeltaEvent): Block | undefined {
+    const last = this.#queue.at(-1);
+    return last && "lane" in last && last.id === id ? last : undefined;
+  }
+
+  async #enqueue(event: RunEvent): Promise<null> {
+    if (isDelta(event)) {
+      const block = this.#goesOnIn(event) ?? this.#addBlock(await this.#openLane(event.type), event.type, event.id);
+      share(block.lane, await push(block, event.text), false);
+      this.#sinceReasoning = event.type === "text.delta" ? this.#sinceReasoning + event.text.length : 0;
+    } else {
+      this.#queue.push(event);
+      if (event.type === "tool.start") this.#sinceReasoning += LOOKAHEAD;
+    }
+    // Reasoning is nearly always over when the answer begins, and the answer must not wait long to find out.
+    if (this.#sinceReasoning >= LOOKAHEAD && this.#lanes.get("reasoning.delta")?.blocks.length)
+      await this.#flush("reasoning.delta");
+    await this.#drain();
+    return null;
+  }
+
+  async #openLane(type: DeltaEvent["type"]): Promise<Lane> {
+    const lane = this.#lanes.get(type) ?? {
+      pipeline: await openPipeline(this.#core.hooks.at("onText"), type === "text.delta" ? "text" : "reasoning"),
+      blocks: [],
+      lastId: "",
+    };
+    this.#lanes.set(type, lane);
+    return lane;
+  }
+
+  #addBlock(lane: Lane, type: DeltaEvent["type"], id: string): Block {
+    const block = { type, id, lane, input: "", output: "", unsent: "" };
+    lane.blocks.push(block);
+    lane.lastId = id;
+    this.#queue.push(block);
+    return block;
+  }
+
+  async #flush(type: DeltaEvent["type"]): Promise<void> {
+    const lane = this.#lanes.get(type);
+    if (!lane) return;
+    this.#lanes.delete(type);
+    // Text that a filter adds once every block has ended needs an id of its own.
+    if (lane.blocks.length === 0) this.#addBlock(lane, type, `${lane.lastId}f`);
+    share(lane, await flushText(lane.pipeline), true);
+    lane.blocks = [];
+  }
+
+  /** Publishes the queue, as far as the first block that may get more text. */
+  async #drain(): Promise<void> {
+    for (let head = this.#queue[0]; head; head = this.#queue[0]) {
+      if ("lane" in head) {
+        const { lane, unsent } = head;
+        head.unsent = "";
+        await this.#release(head, unsent);
+        if (lane.blocks[0] === head) {
+          if (this.#queue.length === 1 || lane.blocks.length > 1 || mayHoldText(lane.pipeline)) return;
+          lane.blocks = [];
+        }
+      } else if (head.type === "native.start" || head.type === "native.end") {
+        await this.#pass({ ...head, fields: await this.#filterNative(head) });
+      } else await this.#pass(head);
+      this.#queue.shift();
+    }
+  }
+
+  #release({ type, id }: Block, text: string): Awaitable<RunEvent | null> {
+    const passed = text === "" ? null : this.#pass({ type, id, text });
+    if (type === "text.delta") return passed;
+    return andThen(passed, (shown) => {
+      this.#shownReasoning = (this.#shownReasoning ?? "") + ((shown as DeltaEvent | null)?.text ?? "");
+      return shown;
+    });
+  }
+
+  async #filterNative({ type, of, fields }: NativeEvent): Promise<JsonObject> {
+    const [shown, from] = [this.#shownReasoning, this.#shownBefore];
+    if (of === "reply") this.#shownReasoning = undefined;
+    this.#shownBefore = this.#shownReasoning?.length ?? 0;
+    if (of === "reply" && type === "native.end") return filterReplyEnd(this.#core, fields, shown);
+    if (of !== "reasoning" || typeof fields.thinking !== "string") return filterFields(this.#core, fields);
+    // The end of signed thinking comes with the words that were signed. They have had their deltas, and go no further.
+    const isRewritten = fields.thinking !== (shown ?? "").slice(from);
+    return { ...(await filterFields(this.#core, fields, isRewritten)), thinking: "" };
+  }
+}
+
+function push(block: Block, text: string): Awaitable<string> {
+  block.input += text;
+  return pushText(block.lane.pipeline, text);
+}
+
+/** Shares what a lane's filters have let out among its blocks, and takes out those that are then whole. */
+function share({ blocks }: Lane, released: string, isAll: boolean): void {
+  let text = released;
+  for (let [block, next] = blocks; block; [block, next] = blocks) {
+    const length = next && text !== "" ? shareOf(block, next, text) : undefined;
+    const own = text.slice(0, length);
+    block.output += own;
+    block.unsent += own;
+    text = text.slice(own.length);
+    if (!next || (length === undefined && !isAll)) return;
+    blocks.shift();
+  }
+}
+
+/**
+ * How much of `text` completes a block. Undefined if all of it is the block's and more is to come. Where a filter has
+ * rewritten the very end of the block this is a guess, which can only move some characters to a neighbouring block.
+ */
+function shareOf({ input, output }: Block, next: Block, text: string): number | undefined {
+  const anchor = output.slice(-ANCHOR);
+  const at = input.startsWith(output) ? output.length - anchor.length : input.lastIndexOf(anchor);
+  const held = at < 0 ? undefined : input.slice(at + anchor.length);
+  if (held !== undefined && text.startsWith(held)) return held.length;
+  if (held?.startsWith(text)) return undefined;
+  // A filter that changes each character has none left to give.
+  if (output.length === input.length) return 0;
+  let length = 0;
+  while (!startAlike(text.slice(length, length + ANCHOR), next.input)) length++;
+  return length;
+}
+
+const startAlike = (a: string, b: string): boolean => a.startsWith(b.slice(0, a.length));

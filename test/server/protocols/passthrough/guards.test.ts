@@ -1,0 +1,268 @@
+import { join } from "node:path";
+import { type Hook, mask, moderate, redact } from "hookline";
+import { sqliteStore } from "hookline/sqlite";
+import { describe, expect, test } from "vitest";
+import { bytesIn, scratch } from "../../../support/app.ts";
+import * as mock from "../../../support/provider.ts";
+import { chunk } from "../../../support/upstream.ts";
+import { ADDRESS, GUARDS, PROTOCOLS, serveFrames, servePassthrough, TERMS, TOKEN, user } from "./support.ts";
+
+const text = (text: string, more = {}) => ({ type: "text", text, ...more });
+const [HEAD, TAIL] = [TOKEN.slice(0, 20), TOKEN.slice(20)];
+const hi = (protocol: mock.Protocol, more = {}) => TERMS[protocol].body([user("Hi")], more);
+const withHooks = (...hooks: Hook[]) => ({ config: { hooks } });
+const REDACTING = () => withHooks(redact());
+
+describe("a secret is redacted across blocks of reasoning", () => {
+  test("messages, and the provider gets the thinking back as it signed it", async () => {
+    const reply = mock.message([mock.thinking(`Use ${HEAD}`), mock.thinking(`${TAIL} now.`), text("Done.")]);
+    const server = await servePassthrough([reply], REDACTING());
+    const { content } = await server.ask("messages", hi("messages"));
+    expect(content.map((block) => block.thinking ?? "|").join("")).toBe("Use [REDACTED] now.|");
+    await server.ask("messages", TERMS.messages.body([user("Hi"), { role: "assistant", content }, user("More")]));
+    expect(server.sent()[1].messages[1].content).toEqual(reply.content);
+  });
+
+  test("responses", async () => {
+    const reply = mock.response([mock.reasoning(`Use ${HEAD}`, `${TAIL} now.`), mock.outputMessage("Done.")]);
+    const { output } = await (await servePassthrough([reply], REDACTING())).ask("responses", hi("responses"));
+    expect(output[0].summary.map(({ text }) => text).join("")).toBe("Use [REDACTED] now.");
+    expect(output[1]).toEqual(reply.output[1]);
+  });
+
+  test("chat, with text between them", async () => {
+    const deltas = [{ reasoning_content: `Use ${HEAD}` }, { content: "So" }, { reasoning_content: `${TAIL} now.` }];
+    const server = await serveFrames("chat", [...deltas.map((one) => chunk(one)), chunk({}, "stop")], REDACTING());
+    const { choices } = await server.ask("chat", hi("chat"), false);
+    expect(choices[0].message).toMatchObject({ reasoning_content: "Use [REDACTED] now.", content: "So" });
+  });
+});
+
+test("the answer does not wait for the end of the reply behind reasoning that a filter holds", async () => {
+  const order: string[] = [];
+  const hook: Hook = {
+    name: "hold",
+    onText: ({ channel }) => ({
+      push: (text) => (channel === "reasoning" ? "" : (order.push(channel) && text) || ""),
+      flush: () => (order.push(`${channel} flushed`) && channel === "reasoning" ? "Hm." : ""),
+    }),
+  };
+  const reply = mock.message([mock.thinking("Hm."), text("word ".repeat(20))]);
+  const { content } = await (await servePassthrough([reply], withHooks(hook))).ask("messages", hi("messages"));
+  expect(content).toEqual(reply.content);
+  expect(order.indexOf("reasoning flushed")).toBeLessThan(order.lastIndexOf("text"));
+});
+
+test.each<[string, Hook, (text: string) => string]>([
+  [
+    "rewrites every character",
+    {
+      name: "shout",
+      onText: ({ channel }) =>
+        channel === "text" ? { push: (text) => text.toUpperCase(), flush: () => "" } : undefined,
+    },
+    (text) => text.toUpperCase(),
+  ],
+  ["holds the whole reply", moderate({ unit: "block", check: () => true }), (text) => text],
+  ["holds each sentence", moderate({ check: async () => true }), (text) => text],
+])("blocks keep their text and their order under a filter that %s", async (_, hook, change) => {
+  const search = mock.toolUse("web_search", { query: "weather" }, { type: "server_tool_use" });
+  const blocks = [
+    mock.thinking("Look"),
+    text("Searching"),
+    search,
+    mock.thinking("So. Then"),
+    text("It is. "),
+    text("sunny"),
+  ];
+  const server = await servePassthrough([mock.message(blocks)], withHooks(hook));
+  const expected = blocks.map((block) => (block.type === "text" ? text(change(block.text)) : block));
+  for (const stream of [true, false])
+    expect((await server.ask("messages", hi("messages"), stream)).content).toEqual(expected);
+});
+
+describe("reasoning_details", () => {
+  const detail = { type: "reasoning.text", text: "A private plan.", format: "unknown", index: 0 };
+  const frames = (delta: object) => [
+    chunk({ role: "assistant", ...delta, reasoning_details: [detail] }),
+    chunk({ content: "Ok" }, "stop"),
+  ];
+  const moderated = moderate({ check: (text) => !text.includes("private") || "Withheld." });
+
+  test.each<[string, Hook, object]>([
+    ["a filter of reasoning", moderated, { reasoning: detail.text }],
+    ["such a filter, when there are no deltas", moderated, {}],
+    ["onEvent", { name: "hide", events: ["reasoning.delta"], onEvent: () => null }, { reasoning: detail.text }],
+  ])("do not get past %s, and go back as they came", async (_, hook, delta) => {
+    const server = await serveFrames("chat", frames(delta), withHooks(hook));
+    const { choices } = await server.ask("chat", hi("chat"));
+    expect(JSON.stringify(choices)).not.toContain("private");
+    const { role, content, reasoning_details } = choices[0].message;
+    await server.ask("chat", TERMS.chat.body([user("Hi"), { role, content, reasoning_details }, user("More")]));
+    expect(server.sent()[1].messages[1].reasoning_details).toEqual([detail]);
+  });
+
+  test.each([{ reasoning: detail.text }, {}])("are left as they are if no hook changes them (%#)", async (delta) => {
+    const server = await serveFrames("chat", frames(delta), withHooks(...GUARDS()));
+    expect((await server.ask("chat", hi("chat"))).choices[0].message.reasoning_details).toEqual([detail]);
+  });
+});
+
+test("the tools that a hosted tool lists, a short number in a hosted call and a plain data URL pass the filters", async () => {
+  const tools = [{ name: "find", description: `Use ${TOKEN}`, input_schema: { type: "object" } }];
+  const output = [
+    { type: "mcp_list_tools", id: "mcpl_1", server_label: "a", tools },
+    { type: "tool_search_call", id: "ts_1", execution: "server", arguments: { pin: 493817 } },
+    { type: "new_call", id: "n_1", image_url: `data:text/plain,${TOKEN}` },
+  ];
+  const server = await servePassthrough(
+    [mock.response(output)],
+    withHooks(redact({ presets: ["secrets"], values: ["493817"] })),
+  );
+  expect((await server.ask("responses", hi("responses"))).output).toMatchObject([
+    { tools: [{ ...tools[0], description: "Use [REDACTED]" }] },
+    { arguments: { pin: "[REDACTED]" } },
+    { image_url: "data:text/plain,[REDACTED]" },
+  ]);
+});
+
+test("what a citation or a stop sequence quotes from the request is restored", async () => {
+  const reply = (value: string) =>
+    mock.message(
+      [text("So", { citations: [{ type: "char_location", cited_text: `Ask ${value}.`, document_index: 0 }] })],
+      {
+        stop_reason: "stop_sequence",
+        stop_sequence: value,
+      },
+    );
+  const server = await servePassthrough(({ body }) => reply(body.stop_sequences[0]), withHooks(mask()));
+  const { content, stop_sequence } = await server.ask("messages", hi("messages", { stop_sequences: [ADDRESS] }));
+  expect([content, stop_sequence]).toEqual([reply(ADDRESS).content, ADDRESS]);
+  expect(server.provider.requests[0].text).not.toContain(ADDRESS);
+});
+
+test("a placeholder is restored across two blocks, and text that only begins like one stays in its own", async () => {
+  const reply = ({ body }) => {
+    const placeholder = body.messages[0].content;
+    return mock.message(
+      ["1 <", " 2 ", `to ${placeholder.slice(0, 7)}`, `${placeholder.slice(7)} <`].map((one) => text(one)),
+    );
+  };
+  const server = await servePassthrough(reply, withHooks(mask()));
+  const { content } = await server.ask("messages", TERMS.messages.body([user(ADDRESS)]));
+  expect(content.map(({ text }) => text)).toEqual(["1 <", " 2 ", "to ", `${ADDRESS} <`]);
+});
+
+test("thinking whose end a hook has suppressed does not spoil the next turn", async () => {
+  const hook: Hook = { name: "hide", events: ["native.end"], onEvent: () => null };
+  const server = await servePassthrough([mock.message([mock.thinking("Hm."), text("Ok")])], withHooks(hook));
+  const { content } = await server.ask("messages", hi("messages"));
+  await server.ask("messages", TERMS.messages.body([user("Hi"), { role: "assistant", content }, user("More")]));
+  expect(server.sent()[1].messages[1].content).toEqual([text("Ok")]);
+});
+
+test("a message that begins with its blocks keeps them", async () => {
+  const message = mock.message([mock.toolUse("cat", { path: "a" }, { caller: { type: "code_execution_20250825" } })]);
+  const server = await serveFrames("messages", [{ type: "message_start", message }, { type: "message_stop" }]);
+  const request = hi("messages", { tools: [TERMS.messages.tool("cat")] });
+  expect(await server.ask("messages", request)).toMatchObject({ content: message.content, stop_reason: "tool_use" });
+});
+
+test.each([true, false])(
+  "items that overlap in a stream all arrive whole (with their done frames: %s)",
+  async (hasDone) => {
+    const call = (id: string) => ({
+      type: "mcp_call",
+      id,
+      name: "find",
+      server_label: "a",
+      arguments: "{}",
+      output: id,
+    });
+    const response = mock.response([mock.reasoning("Hm."), call("mcp_1"), call("mcp_2"), mock.outputMessage("Done.")]);
+    const edge = (name: string, output_index: number, item: object) => ({
+      type: `response.output_item.${name}`,
+      output_index,
+      item,
+    });
+    const server = await serveFrames("responses", [
+      ...response.output.map(({ type, id }, i) => edge("added", i, { type, id })),
+      { type: "response.output_text.delta", output_index: 3, content_index: 0, delta: "Do" },
+      ...(hasDone ? response.output.map((item, i) => edge("done", i, item)).reverse() : []),
+      { type: "response.completed", response },
+    ]);
+    expect((await server.ask("responses", hi("responses"))).output).toEqual(response.output);
+  },
+);
+
+describe.each(PROTOCOLS)("%s", (protocol) => {
+  const { says, calls, tool, textIn } = TERMS[protocol];
+
+  test.each<[string, Hook, string]>([
+    [
+      "onEvent",
+      {
+        name: "bad",
+        onEvent: (e) => (e.type === "text.delta" && /!/.test(e.text) ? Promise.reject(new Error("private")) : e),
+      },
+      "run event hook error",
+    ],
+    ["moderate", moderate({ check: (text) => !text.includes("!") }), "blocked by moderation"],
+    [
+      "a wrong native event",
+      { name: "bad", onEvent: (e) => (e.type === "native.end" ? { ...e, fields: 5 } : e) },
+      "run event hook error",
+    ],
+  ])("a stream that %s fails ends in one labelled error", async (name, hook, label) => {
+    const server = await servePassthrough([says("Fine. Then! Never")], withHooks(hook));
+    const response = await server.request("POST", mock.PATHS[protocol], hi(protocol, { stream: true }));
+    const frames = (await response.text())
+      .trim()
+      .split("\n\n")
+      .filter((frame) => !frame.includes("response.failed"));
+    expect(frames.filter((frame) => frame.includes(label))).toEqual([frames.at(-1)]);
+    expect(frames.join()).toContain("Fine.");
+    expect(frames.join()).not.toMatch(
+      name === "a wrong native event" ? /message_stop|\[DONE]|response.completed/ : /!|private|ever/,
+    );
+  });
+
+  test("what onEvent makes of the deltas is all that a response has of them", async () => {
+    const hook: Hook = { name: "hide", onEvent: (e) => (e.type.endsWith(".delta") ? { ...e, text: "x" } : e) };
+    const server = await servePassthrough([calls("cat", { path: "a" }, "private"), says("private")], {
+      ...withHooks(hook),
+      deltaLength: 99,
+    });
+    const request = hi(protocol, { tools: [tool("cat")] });
+    const responses = [await server.ask(protocol, request), await server.ask(protocol, request)];
+    expect(JSON.stringify(responses)).not.toContain("private");
+    expect(textIn(responses[1])).toBe("x");
+  });
+
+  test("with no transcript, the store gets no text of a request, an error or an answer that does not fit", async () => {
+    const folder = scratch();
+    const schema = { type: "object", properties: {}, additionalProperties: false };
+    const format = {
+      messages: { output_config: { format: { type: "json_schema", schema } } },
+      responses: { text: { format: { type: "json_schema", name: "n", schema } } },
+      chat: { response_format: { type: "json_schema", json_schema: { name: "n", schema } } },
+    };
+    const upstream = protocol === "chat" ? "responses" : "chat";
+    const refusal = { status: 400, body: { error: { message: "error-text" } } };
+    const server = await servePassthrough([refusal, TERMS[upstream].says('{"answer-text":1}')], {
+      upstream,
+      agent: { transcript: "on-request" },
+      config: { hooks: GUARDS(), store: sqliteStore(join(folder, "db")) },
+    });
+    const request = TERMS[protocol].body([user("question-text password=secret-text9")], {
+      metadata: { user_id: "meta-text" },
+      ...format[protocol],
+    });
+    const ask = async () => JSON.stringify((await server.post(mock.PATHS[protocol], request)).body);
+    expect([await ask(), await ask()]).toEqual([
+      expect.stringContaining("error-text"),
+      expect.stringContaining("invalid_output"),
+    ]);
+    expect(bytesIn(folder) + JSON.stringify(server.logs)).not.toMatch(/\w+-text/);
+  });
+});
