@@ -58,23 +58,34 @@ export const systemTexts = (history: readonly SentMessage[]): string[] =>
 
 const isOpaque = (parts: readonly Part[]): boolean => parts.length > 0 && parts.every(({ type }) => type === "opaque");
 
-/** Numbers a history's parts, so that a writer can put each back in its place. Gives those of its system messages. */
-export function* placeParts(history: readonly SentMessage[], dialect: string): Steps<Part[]> {
+/** The path of a message that a request does not hold, but follows. */
+export const FOLLOWED = "previous_response_id";
+
+/**
+ * Numbers a request's own parts, so that a writer can put each back in its place. Gives those of the system messages, and
+ * the first place that is left.
+ */
+export function* placeParts(
+  history: readonly SentMessage[],
+  dialect: string,
+  from = 0,
+): Steps<{ system: Part[]; places: number }> {
   const system: Part[] = [];
-  let count = 0;
+  let places = from;
   for (const { role, path, parts } of history) {
     const isLeading = path === "system" || path === "instructions";
     for (const part of parts) {
+      if (role === "system") system.push(part);
+      if (path === FOLLOWED) continue;
       part.native ??= {
         ...nativeOf(dialect),
         ...(part === parts[0] && part.type === "text" && { message: { content: "" } }),
       };
-      part.native.at = isLeading ? LEADING : count++;
-      if (role === "system") system.push(part);
+      part.native.at = isLeading ? LEADING : places++;
       if (isStepDue()) yield;
     }
   }
-  return system;
+  return { system, places };
 }
 
 /** Whether it has text or a file. */

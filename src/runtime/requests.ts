@@ -59,7 +59,7 @@ export interface Starter extends Route {
   resent?: boolean;
   /** The client's own id for its last message, by which an edit of that message finds the run. */
   messageId?: string;
-  /** Text to store with the run, sealed, for `Runtime.keptText` to give back. */
+  /** Text to store with the run, sealed, for `Runtime.kept` to give back. */
   keep?: string;
   /** The threads that this request's history was copied from, the newest first. Its thread inherits their state. */
   branchOf?: readonly string[];

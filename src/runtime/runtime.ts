@@ -1,4 +1,6 @@
+import type { Auth } from "../hooks/types.ts";
 import { Refusal } from "../schema/errors.ts";
+import type { RunEvent } from "../schema/events.ts";
 import type { PageQuery, RunQuery, RunRequest, ThreadQuery, UsageQuery } from "../schema/requests.ts";
 import type { Item, Page, Run, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
 import type { Scope } from "../schema/scope.ts";
@@ -8,6 +10,7 @@ import type { Trace } from "../schema/trace.ts";
 import { memoryStore } from "../store/memory.ts";
 import type { RunRecord } from "../store/store.ts";
 import { StoreError } from "../store/store.ts";
+import { lazy } from "../util/async.ts";
 import { describeThrown, isInstance, messageOf } from "../util/thrown.ts";
 import { Reviews } from "./calls/review.ts";
 import { type AgentDescription, buildAgents, describeAgent, findAgent, matcherWarnings } from "./config/agents.ts";
@@ -57,6 +60,16 @@ import {
   threadItems,
 } from "./threads/items.ts";
 
+const storedResponses = lazy(() => import("./passthrough/stored-responses.ts"));
+
+/** What a run leaves for the requests that follow it. */
+export interface Kept {
+  /** Its latest `Starter.keep`. It is raw, so no response may have it. */
+  text?: string;
+  /** Under passthrough, the first place that each of its requests left free, by the last call that the request answered. */
+  places: Record<string, number>;
+}
+
 /**
  * All that a server can do, with no HTTP in it. Every method takes its caller, and what that caller may not see does
  * not exist. What the runtime will not do, it refuses by throwing a `Refusal`.
@@ -87,8 +100,11 @@ export interface Runtime {
   summary(scope: Scope, runId: string): Promise<RunSummary>;
   /** A run's items without the long history that it may have been sent. */
   madeItems(scope: Scope, runId: string): Promise<Item[]>;
-  /** What the run's latest request gave as `Starter.keep`. It is raw, so no response may have it. */
-  keptText(scope: Scope, runId: string): Promise<string | undefined>;
+  kept(scope: Scope, runId: string): Promise<Kept>;
+  /** Under passthrough, the published events of each of a run's stored responses. */
+  responses(scope: Scope, runId: string): Promise<RunEvent[][]>;
+  /** The caller's own run that has such a response with this item of its provider's. */
+  runWithItem(auth: Auth, id: string): Promise<string | undefined>;
   trace(scope: Scope, runId: string): Promise<Trace>;
   runs(scope: Scope, query: RunQuery): Promise<Page<RunSummary>>;
 
@@ -187,7 +203,10 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
       await readRun(services, scope, runId, TO_SHOW);
       return madeItems(store, runId);
     },
-    keptText: async (scope, runId) => readKeptText(services, await readOwnRun(services, scope, runId)),
+    kept: async (scope, runId) => readKept(services, await readOwnRun(services, scope, runId)),
+    responses: async (scope, runId) =>
+      (await storedResponses()).readResponses(services, await readOwnRun(services, scope, runId)),
+    runWithItem: async (auth, id) => (await storedResponses()).runWithItem(services, auth, id),
     async trace(scope, runId) {
       const { trace } = await readRun(services, scope, runId, TO_SHOW);
       return live.get(runId)?.trace() ?? trace;
@@ -245,12 +264,12 @@ function createServices(config: CheckedConfig): Services {
   return services;
 }
 
-async function readKeptText({ store, sealer }: Services, { run, carry }: RunRecord): Promise<string | undefined> {
-  const { kept: digest }: RunHints = carry;
+async function readKept({ store, sealer }: Services, { run, carry }: RunRecord): Promise<Kept> {
+  const { kept: digest, places = {} }: RunHints = carry;
   const bytes = digest && (await store.blob(run.id, digest));
-  if (!bytes) return undefined;
-  const text = await sealer.unseal(digest, new TextDecoder().decode(bytes));
-  if (text !== undefined) return text;
+  if (!bytes) return { places };
+  const text = await sealer.unsealBlob({ digest, bytes });
+  if (text !== undefined) return { text, places };
   throw new Refusal("secret_mismatch", "this run was stored under another HOOKLINE_SECRET or key file");
 }
 

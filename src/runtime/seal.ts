@@ -53,8 +53,17 @@ export class Sealer {
    * stored once, and goes with its runs. The digest is keyed, so that it confirms no guess at the text.
    */
   async sealBlob(text: string): Promise<StoredBlob> {
-    const digest = await hexDigest(encoder.encode(await fingerprint([await this.#store.secret(), text])));
+    const digest = await this.digestOf(text);
     return { digest, bytes: await inSlices(encodeInSteps(await this.seal(digest, text))) };
+  }
+
+  async digestOf(text: string): Promise<string> {
+    return hexDigest(encoder.encode(await fingerprint([await this.#store.secret(), text])));
+  }
+
+  /** Undefined if it was sealed under another secret. */
+  async unsealBlob({ digest, bytes }: StoredBlob): Promise<string | undefined> {
+    return this.unseal(digest, await inSlices(decodeInSteps(bytes)));
   }
 
   /** Seals text for a caller to send back. It has only letters, digits, `_` and `-`, which any id or signature may. */

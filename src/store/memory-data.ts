@@ -20,9 +20,11 @@ export interface MemoryRun {
 interface MemoryBlob {
   key: string;
   bytes: Bytes;
-  /** How many runs wrote it. */
-  runs: number;
+  /** The ids of the runs that wrote it, in that order. */
+  runs: Set<string>;
 }
+
+const blobKey = (tenant: string, owner: string | null, digest: string) => JSON.stringify([tenant, owner, digest]);
 
 export interface MemoryThread {
   tenant: string;
@@ -100,11 +102,16 @@ export class MemoryData {
   addBlob(run: MemoryRun, { digest, bytes }: StoredBlob): void {
     run.blobs ??= new Map();
     if (run.blobs.has(digest)) return;
-    const key = JSON.stringify([run.thread.tenant, run.thread.owner, digest]);
-    const blob = this.#blobs.get(key) ?? { key, bytes, runs: 0 };
-    if (blob.runs++ === 0) this.#bytes += bytes.length;
+    const key = blobKey(run.thread.tenant, run.thread.owner, digest);
+    const blob = this.#blobs.get(key) ?? { key, bytes, runs: new Set() };
+    if (blob.runs.size === 0) this.#bytes += bytes.length;
+    blob.runs.add(run.record.run.id);
     this.#blobs.set(key, blob);
     run.blobs.set(digest, blob);
+  }
+
+  runWithBlob(tenant: string, owner: string | null, digest: string): string | null {
+    return [...(this.#blobs.get(blobKey(tenant, owner, digest))?.runs ?? [])].at(-1) ?? null;
   }
 
   saveStates(thread: MemoryThread, states: readonly StoredThreadState[]): void {
@@ -155,7 +162,8 @@ export class MemoryData {
     this.#endedRuns--;
     this.#bytes -= bytes;
     for (const blob of blobs?.values() ?? []) {
-      if (--blob.runs > 0) continue;
+      blob.runs.delete(run.id);
+      if (blob.runs.size > 0) continue;
       this.#blobs.delete(blob.key);
       this.#bytes -= blob.bytes.length;
     }

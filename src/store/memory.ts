@@ -180,6 +180,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return toPage(shownItems(run ? [run] : [], above(query)), query, ({ item }) => item);
     },
     blob: async (runId, digest) => runs.get(runId)?.blobs?.get(digest)?.bytes ?? null,
+    runWithBlob: async (tenant, owner, digest) => data.runWithBlob(tenant, owner, digest),
 
     async thread(scope, threadId) {
       const thread = ownThread(scope, threadId);

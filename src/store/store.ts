@@ -69,6 +69,8 @@ export interface Store {
   runItemPage(runId: string, query: PageQuery): Promise<Page<KeptItem>>;
   /** The bytes of a blob that this run wrote, or null. */
   blob(runId: string, digest: string): Promise<Bytes | null>;
+  /** The id of the newest run that wrote this blob in one of this owner's threads, or null. */
+  runWithBlob(tenant: string, owner: string | null, digest: string): Promise<string | null>;
 
   thread(scope: Scope, threadId: string): Promise<Thread | null>;
   /** Leaves out the threads of sub-agents. Ordered by `updatedAt`, which is when a thread's latest run was created. */

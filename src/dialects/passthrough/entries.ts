@@ -79,14 +79,16 @@ function* entriesOf(messages: readonly ModelMessage[], dialect: string, rules: E
   const entries: Entry[] = [];
   const answered = new Set(messages.map((message) => message.role === "tool" && message.callId));
   const wireIds = new Map<string, string>();
+  const withNative = new Set<string>();
   let heldFiles: Part[] = [];
 
   /** Gives the message that the result is to be written from. */
   function withCall(message: ToolMessage): ToolMessage {
     const { callId, name } = message;
-    if (wireIds.has(callId)) return message;
-    entries.push({ role: "assistant", parts: [{ type: "call", author: "model", call: { callId, name, input: {} } }] });
-    // A copy has no parts, and so none of the ids that went with the call which is gone.
+    if (withNative.has(callId)) return message;
+    if (!wireIds.has(callId))
+      entries.push({ role: "assistant", parts: [{ type: "call", author: "model", call: { callId, name, input: {} } }] });
+    // A copy has no parts, and so none of the ids that went with a call which is gone, or has lost its own.
     return { ...message };
   }
 
@@ -109,6 +111,7 @@ function* entriesOf(messages: readonly ModelMessage[], dialect: string, rules: E
     const { callId, name, input } = part.call;
     const { fields = {}, at } = part.native ?? {};
     wireIds.set(callId, asText(fields.call_id ?? fields.id) || callId);
+    if (part.native) withNative.add(callId);
     const isAsGiven = at !== undefined || (rules.textInputs && part.native && !rules.wrapped.has(name));
     return isAsGiven ? part : { ...part, call: { callId, name, input: fitInput(input, rules.wrapped.has(name)) } };
   }

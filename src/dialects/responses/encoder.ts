@@ -22,12 +22,15 @@ import { ECHOED, INCOMPLETE_REASONS, listOfPart, RESPONSES, textKeyOf, toCallIte
 // The ids of a response and of its items name their run, since a later request may send nothing else of it.
 
 const RUN = "run_[0-9A-Za-z]{22}";
-const RESPONSE_ID = new RegExp(`^resp_(${RUN})(?:_[0-9A-Za-z]{9})?$`);
+const RESPONSE_ID = new RegExp(`^resp_(${RUN})(?:_([0-9A-Za-z]{9}))?$`);
 const ITEM_ID = new RegExp(`^(msg|fc|rs)_(${RUN})_(\\w+)$`);
 
 const responseId = (exchangeId: string): string => `resp_${exchangeId}`;
 
 export const runOfResponse = (id: string): string | undefined => RESPONSE_ID.exec(id)?.[1];
+
+/** The last call that a response's request answered. It is empty for a run's first response. */
+export const callBeforeResponse = (id: string): string => RESPONSE_ID.exec(id)?.[2] ?? "";
 
 /** `local` is the id of a block or of a call. */
 const outputItemId = (prefix: "msg" | "fc" | "rs", runId: string, local: string): string =>

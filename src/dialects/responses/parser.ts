@@ -1,7 +1,7 @@
 import * as z from "zod";
 import type { Part } from "../../schema/parts.ts";
 import { mapEach, type Steps } from "../../util/pace.ts";
-import { authorOf, MAX_MESSAGES, type SentMessage, textMessage } from "../history.ts";
+import { authorOf, FOLLOWED, MAX_MESSAGES, type SentMessage, textMessage } from "../history.ts";
 import { FileFields, NamedSchema, NO_LOGPROBS, OPENAI_FIELDS, outputOf, readTools, urlOf } from "../openai/parser.ts";
 import { isHosted, NO_FILE_IDS } from "../openai/wire.ts";
 import {
@@ -86,9 +86,11 @@ export interface Reference {
   id: string;
 }
 
+/** `addedTools` are the lists of tools that items of earlier requests added. */
 export function* parseResponses(
   body: ResponsesRequest,
   context: ParseContext,
+  addedTools: readonly unknown[][] = [],
 ): Steps<Omit<ParsedRequest, "history"> & { history: (SentMessage | Reference)[] }> {
   const { input, instructions, include } = body;
   if (include?.includes("message.output_text.logprobs")) {
@@ -103,6 +105,7 @@ export function* parseResponses(
   /** The ids of the calls that the provider ran, whose outputs are no results of the caller's. */
   const hostedCalls = new Set<string>();
   const toolLists = toolListsOf(context.isPassthrough ? body : { tools: body.tools });
+  toolLists.unshift(...addedTools.map((tools) => ({ path: FOLLOWED, tools })));
   return {
     ...(yield* readTools(context, toolLists, body.tool_choice)),
     ...(yield* readFields(context, body, RESPONSES_FIELDS, ResponsesRequest.shape)),

@@ -11,7 +11,7 @@ import { createPacer, inSlices, isStepDue, mapEach } from "../../util/pace.ts";
 import type { Turn } from "../run/state.ts";
 import { expandChunks } from "../threads/chunks.ts";
 
-const NO_RESULT = "This call has no recorded result. It may or may not have run.";
+export const NO_RESULT = "This call has no recorded result. It may or may not have run.";
 const SUMMARY_LEAD = "A summary of the conversation so far:\n\n";
 
 type Blobs = Pick<Store, "blob">;

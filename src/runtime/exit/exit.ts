@@ -21,7 +21,7 @@ import { Transcript } from "./transcript.ts";
  * The rest of the run publishes, flushes, and accepts or discards a draft. What is committed when is decided here.
  */
 export class Exit {
-  /** Under passthrough, a response is encoded from events even if it is no stream. Those that it may have are kept here. */
+  /** Under passthrough, a response is encoded from events if it is no stream, and again if its items are named. They are kept here. */
   readonly events: RunEvent[] | undefined;
   #acceptedEvents = 0;
   readonly #hooks: RunHooks;
@@ -39,7 +39,7 @@ export class Exit {
   constructor(core: RunCore, record: RunRecord, pipe?: Pipe, items?: readonly Item[]) {
     const { services, hooks, abort, state } = core;
     const { store } = services;
-    if (state.plan.native && !pipe) this.events = [];
+    if (state.plan.native && (!pipe || state.plan.native.stored)) this.events = [];
     const { id, mode, output, createdAt } = record.run;
     const withhold = mode === "blocking" && (hooks.has("afterAnswer") || hooks.has("aroundRun"));
     const transcript = new Transcript(id, { items, draft: state.draft, answer: output, withhold });
@@ -104,9 +104,9 @@ export class Exit {
     this.#journal.attach({ summary });
   }
 
-  /** Stores a blob with the next commit. No filter has seen it, so it must be sealed. */
-  keepSealed(blob: StoredBlob): void {
-    this.#journal.attach({ blobs: [blob] });
+  /** Stores blobs with the next commit. No filter has seen them, so they must be sealed. */
+  keepSealed(blobs: StoredBlob[]): void {
+    this.#journal.attach({ blobs });
   }
 
   /** The model's reply, or a hook's answer, is over. After this, `answer` is whole. */

@@ -11,6 +11,7 @@ import { slicesOf } from "../../util/large-text.ts";
 import { inSlices, isStepDue, mapEach, type Steps } from "../../util/pace.ts";
 import { blocked, runAgent } from "../loop/loop.ts";
 import { keyOfWait, takeHistory } from "../passthrough/resent.ts";
+import { takeResults } from "../passthrough/thread.ts";
 import { readResult } from "../run/input.ts";
 import { modelOf } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
@@ -76,7 +77,7 @@ export async function continueRun(
   const { input } = await beforeInbound(core, start);
 
   const active = await resume(core, record, streamed, async (run) => {
-    keepWith(run, start);
+    keepWith(run, start, results.at(-1)?.callId);
     if (start.branchOf) await core.threadState.inherit(auth, start.branchOf);
     const setup = await beforeRun(core, inputMessages(input));
     const { plan, decision } = setup;
@@ -86,10 +87,13 @@ export async function continueRun(
     applyAnswers(state, answers, auth.user ?? null, new Date().toISOString());
     state.plan = { ...plan, stepsBefore: await stepsBefore(run, earlier.stepsBefore) };
     state.attempts = state.invalidAnswers = 0;
-    if (plan.native && request.threadId === undefined) {
+    if (plan.native) {
       const given = inputMessages(request.input);
       const whole = setup.input === given ? given : await inSlices(rereadInput(run, given, setup.input));
-      run.takeHistory = (calls) => takeHistory(run, { input: whole, added, shownIds }, calls);
+      run.takeHistory = (calls) =>
+        request.threadId === undefined
+          ? takeHistory(run, { input: whole, added, shownIds }, calls)
+          : takeResults(run, whole, shownIds);
     }
     // No provider gets another's state.
     if (plan.model !== earlier.model || modelOf(agent, plan).protocol !== modelOf(agent, earlier).protocol)

@@ -29,6 +29,8 @@ import type { RunState } from "./state.ts";
 import { writeState } from "./state.ts";
 
 const resent = lazy(() => import("../passthrough/resent.ts"));
+const storedTurns = lazy(() => import("../passthrough/stored-turns.ts"));
+const storedResponses = lazy(() => import("../passthrough/stored-responses.ts"));
 
 /** How a run stopped: what its record and its terminal frame will say. */
 interface Ending extends Pick<RunSummary, "stopReason" | "stopSequence" | "output" | "object" | "reason"> {
@@ -77,6 +79,8 @@ async function conclude(run: ActiveRun, body: () => Awaitable<Outcome>): Promise
     ending = await latestEnding(run, ending);
   }
   if (threadState.isUsed && !exit.broken) await run.saveThreadState();
+  const isStored = run.state.plan.native?.stored && run.record.run.transcript !== false;
+  if (isStored && !exit.broken) await keepConversation(run, ending).catch((error) => abort.fail(error));
   if (ending.cause !== abort.cause) ending = await latestEnding(run, ending);
 
   const { record, spends } = run.progress(summarise(ending));
@@ -88,6 +92,15 @@ async function conclude(run: ActiveRun, body: () => Awaitable<Outcome>): Promise
   const summary = exit.broken ? await endUncommitted(run, ending, exit.broken) : record.run;
   logEnd(run, summary);
   return { ...summary, items: exit.items() };
+}
+
+/** Under passthrough, stores what the provider will need again if the caller goes on from this run. */
+async function keepConversation(run: ActiveRun, { status, pause }: Ending): Promise<void> {
+  const native = nativeFor(run.agent, run.state.plan);
+  if (!native) return;
+  await (await storedTurns()).keepTurns(run, status === "failed");
+  const isAnswered = status === "completed" || pause?.waits.approvals.length === 0;
+  if (isAnswered && native.dialect === "responses") await (await storedResponses()).keepResponse(run);
 }
 
 /** Runs `body`, and announces how it ended, paused or failed. Never rejects. */
@@ -273,6 +286,9 @@ async function announceAbort({ exit, hooks, log, state }: ActiveRun, cause: Erro
 async function pause({ services, state, hooks, exit, record }: ActiveRun, waits: Waits): Promise<Ending> {
   const { answer, draft } = exit;
   const pausedAt = Date.now();
+  const turn = state.turns.at(-1);
+  if (turn && state.plan.native?.stored)
+    turn.shownIds = Object.fromEntries(waits.toolRequests.map((call) => [callersId(record.run.id, call), call.callId]));
   let saved: RunState = { ...state, hookStates: hooks.saveStates(), secrets: hooks.secrets.list, draft, pausedAt };
   let waitKey: string | undefined;
   if (state.sent?.opening !== undefined) {

@@ -14,7 +14,7 @@ import type { RunSummary } from "../../schema/runs.ts";
 import { hasEnded, type Mode } from "../../schema/terms.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
 import type { Creation, History, RunRecord, StoredBlob } from "../../store/store.ts";
-import { andThen } from "../../util/async.ts";
+import { andThen, lazy } from "../../util/async.ts";
 import { copyInSteps, sameInSteps } from "../../util/large-json.ts";
 import { inSlices, mapInSteps, type Steps } from "../../util/pace.ts";
 import { reviewInput } from "../calls/review.ts";
@@ -30,10 +30,12 @@ import type { Services } from "../services.ts";
 import { Cancelled, describeHookFailure, Interrupted } from "./abort.ts";
 import { drive } from "./ending.ts";
 import { readInput } from "./input.ts";
-import { modelOf } from "./plan.ts";
+import { modelOf, nativeFor } from "./plan.ts";
 import { ActiveRun, RunCore } from "./run.ts";
 import { type Sent, sentTextsOf } from "./sent.ts";
 import { initialState, type Plan, type RunState, type Turn } from "./state.ts";
+
+const storedTurns = lazy(() => import("../passthrough/stored-turns.ts"));
 
 /** A request that has been checked against its agent, or a sub-agent's task. */
 export interface Start
@@ -94,7 +96,8 @@ export async function createRun(
   if (creation.outcome !== "created") throw refusalOf(creation);
 
   const { owner, history } = creation;
-  const run = new ActiveRun(core, { ...proposed, owner }, { streamed, hints: { ...history.carry }, parent });
+  const hints = { ...history.carry, places: undefined, responses: undefined };
+  const run = new ActiveRun(core, { ...proposed, owner }, { streamed, hints, parent });
   run.allowance = allowance;
   keepWith(run, start);
   return drive(run, () => begin(run, start, history, input));
@@ -106,9 +109,10 @@ export function sentWith({ request, ownMessages, plan }: Start): Sent {
 }
 
 /** Stores the request's sealed text with the run, in place of any that an earlier request stored. */
-export function keepWith({ hints, exit }: ActiveRun, { kept }: Start): void {
+export function keepWith({ hints, exit }: ActiveRun, { kept, plan }: Start, answered = ""): void {
   hints.kept = kept?.digest;
-  if (kept) exit.keepSealed(kept);
+  if (plan.native?.stored) hints.places = { ...hints.places, [answered]: plan.native.stored.places };
+  if (kept) exit.keepSealed([kept]);
 }
 
 function refusalOf(creation: Exclude<Creation, { outcome: "created" | "repeated" }>): Refusal {
@@ -152,10 +156,15 @@ async function begin(run: ActiveRun, start: Start, history: History, admitted: I
   const isStored = run.record.run.transcript !== false;
   const items = isStored ? await exit.publishInput(parent ? turns.map(parent.asShown) : turns) : [];
   const added = turns.map((messages, i): Turn => ({ messages, published: items[i] }));
-  if (state.plan.native && request.threadId === undefined) for (const [i, turn] of added.entries()) turn.sent = i;
-  state.turns = isFirst
-    ? added
-    : withoutRepeatedCalls([...(early || (await loadHistory(services.store, history))), ...added]);
+  const stored = nativeFor(agent, state.plan)?.stored;
+  if (stored && (!isFirst || stored.follows)) {
+    state.turns = await (await storedTurns()).afterStoredTurns(run, history, added);
+  } else {
+    if (state.plan.native && request.threadId === undefined) for (const [i, turn] of added.entries()) turn.sent = i;
+    state.turns = isFirst
+      ? added
+      : withoutRepeatedCalls([...(early || (await loadHistory(services.store, history))), ...added]);
+  }
   return runAgent(run, decision?.respond);
 }
 

@@ -77,6 +77,13 @@ export interface Plan {
 export interface NativePlan extends Pick<NativeRequest, "dialect" | "fields" | "headers" | "system"> {
   /** What `fields` were read as. */
   asked: Pick<ModelRequest, "settings" | "toolChoice" | "output">;
+  /** Given if the caller may go on from what is stored. */
+  stored?: {
+    /** The first place that neither this request nor those which it follows have taken. */
+    places: number;
+    /** For a branch, the run whose history the request begins with a copy of. */
+    follows?: string;
+  };
 }
 
 /** Messages that are never parted: a user's, or an assistant's with the results of its calls. */
@@ -91,6 +98,8 @@ export interface Turn {
   sent?: number;
   /** Under passthrough, for a turn that the caller has seen only a part of: which of its history's results are this turn's. */
   sentResults?: Record<string, number>;
+  /** Under passthrough, the calls that the caller was given: each one's id in this turn, by the id that the caller has. */
+  shownIds?: Record<string, string>;
 }
 
 export interface Step {
@@ -191,12 +200,12 @@ export function blankState({ tenant, run }: RunRecord): RunState {
   return initialState({ tenant, ...(run.user !== null && { user: run.user }), canApprove: run.user === null });
 }
 
-/** A message's parts are not among its fields, so they are written out here. Its fields already have their content. */
 export function* writeState(state: RunState): Steps<string> {
-  return yield* stringifyInSteps({ ...state, turns: yield* mapEach(state.turns, withOutlines) });
+  return yield* stringifyInSteps({ ...state, turns: yield* mapEach(state.turns, writeTurn) });
 }
 
-function* withOutlines(turn: Turn): Steps<object> {
+/** A message's parts are not among its fields, so they are written out here. Its fields already have their content. */
+export function* writeTurn(turn: Turn): Steps<object> {
   const messages: object[] = [];
   for (const message of turn.messages) {
     const parts = givenParts(message);
@@ -213,6 +222,14 @@ const outline = ({ type, author, native, ...content }: Part) => ({
   ...(type === "text" && content),
 });
 
+/** Reads what `writeTurn` made, once that has been through JSON. */
+export function* readTurn(turn: Turn): Steps<Turn> {
+  const messages = yield* mapInSteps(turn.messages, ({ parts, ...message }: ModelMessage & { parts?: Part[] }) =>
+    withParts(message, parts && updateParts(parts, message)),
+  );
+  return { ...turn, messages };
+}
+
 type SealedState = Pick<RunState, "auth"> & Pick<Plan, "instructions" | "settings"> & { misfits?: number };
 
 /** Reads the state that any release sealed. Format 1 had instructions and settings for a plan, and 2 had `misfits`. */
@@ -225,11 +242,7 @@ export function* readState(json: string): Steps<RunState> {
   };
   // They are frozen again, or a hook could change whose key a model is called with.
   if (saved.auth.claims) state.auth = { ...saved.auth, claims: copyClaims(saved.auth.claims) };
-  for (const turn of state.turns) {
-    turn.messages = yield* mapInSteps(turn.messages, ({ parts, ...message }: ModelMessage & { parts?: Part[] }) =>
-      withParts(message, parts && updateParts(parts, message)),
-    );
-  }
+  state.turns = yield* mapEach(state.turns, readTurn);
   return state;
 }
 
@@ -239,8 +252,30 @@ export type RunHints = {
   calibration?: Calibration;
   /** The digest of the blob that has this run's `Starter.keep`. */
   kept?: string;
+  /** Under passthrough, the `places` of each of this run's requests, by the last call that it answered. The first has "". */
+  places?: Record<string, number>;
+  /** Under passthrough, the digests of the blobs that have the events of this run's responses. */
+  responses?: string[];
+  turns?: SealedTurns;
 };
 
-export function saveHints({ calibration, kept }: RunHints): JsonObject {
-  return { ...(calibration && { calibration }), ...(kept && { kept }) };
+/** Where a thread's turns are, as its latest run under passthrough left them. */
+export type SealedTurns = {
+  /** The run that wrote these blobs. */
+  runId: string;
+  digests: string[];
+  /** The last stored item that the turns stand for. */
+  itemId: string;
+  /** Whose state they have. */
+  provider: string | null;
+};
+
+export function saveHints({ calibration, kept, places, responses, turns }: RunHints): JsonObject {
+  return {
+    ...(calibration && { calibration }),
+    ...(kept && { kept }),
+    ...(places && { places }),
+    ...(responses && { responses }),
+    ...(turns && { turns }),
+  };
 }

@@ -6,7 +6,7 @@ import { foldHistory, systemTexts } from "../../dialects/history.ts";
 import { messagesEncoder } from "../../dialects/messages/encoder.ts";
 import { type MessagesRequest, parseMessages } from "../../dialects/messages/parser.ts";
 import { responsesEncoder } from "../../dialects/responses/encoder.ts";
-import { parseResponses, type ResponsesRequest } from "../../dialects/responses/parser.ts";
+import type { ResponsesRequest } from "../../dialects/responses/parser.ts";
 import { estimateTokens, schemaTokens, tokensIn } from "../../runtime/entrance/tokens.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { wrongField } from "../../schema/errors.ts";
@@ -63,10 +63,8 @@ export async function createResponse(c: Context<Env>, runtime: Runtime, body: Re
   const { previous_response_id: previous } = body;
   if (previous && threadOf(c) !== undefined)
     throw wrongField("previous_response_id", "Send this or x-thread-id, not both");
-  const { history, ...options } = await inSlices(parseResponses(body, incoming));
-  const access = { runtime, auth: c.var.auth, agent: incoming.agent };
-  const exchange = await continueFrom(access, previous, history, (start) =>
-    open({ ...options, ...start, willContinue: body.store !== false }),
+  const exchange = await continueFrom({ runtime, auth: c.var.auth, incoming }, body, (start) =>
+    open({ ...start, willContinue: body.store !== false }),
   );
   return answer(exchange, responsesEncoder);
 }

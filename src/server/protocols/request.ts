@@ -44,6 +44,10 @@ export interface StartRequest
     Pick<Starter, "keep" | "branchOf" | "ownMessages" | "willContinue"> {
   /** The stored thread has none of `history`, so all of it is added. */
   allNew?: boolean;
+  /** Under passthrough, the first place that the requests which it follows have left free. */
+  places?: number;
+  /** The run whose history `history` begins with a copy of. */
+  follows?: string;
 }
 
 /** Arguments are JSON inside strings, where the limits on a body do not see how many values it has. */
@@ -169,7 +173,7 @@ export class ProtocolRequest implements ParseContext {
 
   /** Starts a run, or goes on with the paused one whose results the history ends in. */
   async start(
-    { history, allNew, keep, branchOf, ownMessages, willContinue, ...parsed }: StartRequest,
+    { history, allNew, keep, branchOf, ownMessages, willContinue, places, follows, ...parsed }: StartRequest,
     streamed: boolean,
     more?: Partial<Starter>,
   ): Promise<RunHandle> {
@@ -178,7 +182,10 @@ export class ProtocolRequest implements ParseContext {
     const instructions = system.join("\n\n");
     const isInstructed = instructions !== "" && this.takes("instructions", "system");
 
-    const native = this.isPassthrough ? await inSlices(this.#native(history)) : undefined;
+    const isStored = willContinue === true || threadId !== undefined;
+    const native = this.isPassthrough
+      ? await inSlices(this.#native(history, isStored, { places, follows }))
+      : undefined;
     const folding = inSlices(this.#fold(history));
     const whole = isPromise(folding) ? await folding : folding;
     // What a whole history must have in it is the provider's to say.
@@ -210,9 +217,13 @@ export class ProtocolRequest implements ParseContext {
   }
 
   /** What the request holds beyond its messages and a run's options. */
-  *#native(history: readonly SentMessage[]): Steps<Starter["native"]> {
+  *#native(
+    history: readonly SentMessage[],
+    isStored: boolean,
+    earlier: Pick<StartRequest, "places" | "follows">,
+  ): Steps<Starter["native"]> {
     const { protocol: dialect, body } = this.#gateway as Gateway;
-    const system = yield* placeParts(history, dialect);
+    const { system, places } = yield* placeParts(history, dialect, earlier.places);
     const fields = { ...body };
     // Each keeps its place in the body, and its form if that is all that is left of it.
     for (const name of OWN_FIELDS)
@@ -234,6 +245,7 @@ export class ProtocolRequest implements ParseContext {
       fields,
       headers,
       system: isAccepted ? system : system.filter(({ native }) => native?.fields.tools),
+      ...(isStored && { stored: { places, follows: earlier.follows } }),
     };
   }
 

@@ -3,37 +3,33 @@ import {
   answeredIn,
   authorOf,
   callsMessage,
+  FOLLOWED,
   resultMessage,
   type SentMessage,
-  systemTexts,
   textMessage,
 } from "../../dialects/history.ts";
+import { requestedPart } from "../../dialects/openai/wire.ts";
 import { OUTPUT_BLOCK, REFUSAL_BLOCK, readOutputItemId, runOfResponse } from "../../dialects/responses/encoder.ts";
-import type { Reference } from "../../dialects/responses/parser.ts";
+import { parseResponses, type Reference, type ResponsesRequest } from "../../dialects/responses/parser.ts";
+import { RESPONSES } from "../../dialects/responses/wire.ts";
 import { textParts } from "../../dialects/wire.ts";
-import type { Auth } from "../../runtime/config/config.ts";
-import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";
+import type { ToolRequest } from "../../schema/events.ts";
 import type { FileInfo, MessageFile } from "../../schema/files.ts";
-import { itemId, wireCallId } from "../../schema/ids.ts";
+import { callersId, itemId, wireCallId } from "../../schema/ids.ts";
 import { jsonText } from "../../schema/json.ts";
 import { type Part, partsOfType } from "../../schema/parts.ts";
 import { ToolName } from "../../schema/requests.ts";
-import type { AgentInfo, Item, RunSummary } from "../../schema/runs.ts";
+import type { Item, RunSummary } from "../../schema/runs.ts";
 import { toBase64InSteps } from "../../util/large-text.ts";
 import { createPacer, inSlices, isStepDue } from "../../util/pace.ts";
 import type { StartRequest } from "./request.ts";
+import { readStanding, withStanding } from "./standing.ts";
+import { type Access, ownRun, withProvidersItems } from "./stored-items.ts";
 
 // A Responses request may name what is stored in place of sending it: `previous_response_id` and `item_reference`.
 
-const path = "previous_response_id";
-
-/** The caller, the agent that it asks, and the runtime through which it reads its earlier responses. */
-interface Access {
-  runtime: Runtime;
-  auth: Auth;
-  agent: AgentInfo;
-}
+const path = FOLLOWED;
 
 interface Following<T> extends Access {
   /** What the request itself holds. */
@@ -43,33 +39,38 @@ interface Following<T> extends Access {
 }
 
 /**
- * Calls `open` with the request's history, made whole from what it names. Stored history comes with the threads that
+ * Calls `open` with the request, its history made whole from what it names. Stored history comes with the threads that
  * it was copied from, since their hooks may have to remember something about it, such as which values are secret.
  */
 export async function continueFrom<T>(
   access: Access,
-  previous: string | null | undefined,
-  given: readonly (SentMessage | Reference)[],
+  request: ResponsesRequest,
   open: (start: StartRequest) => Promise<T>,
 ): Promise<T> {
-  const { messages, named } = await resolveReferences(access, given);
-  const { history: sent, keep } = await withSystemMessages(access, previous, messages);
+  const { previous_response_id: previous } = request;
+  const { body, runs, paths } = await withProvidersItems(access, request);
+  const earlier = await readStanding(access, body);
+  const addedTools = earlier.added.map(({ tools }) => tools);
+  const { history: given, ...options } = await inSlices(parseResponses(body, access.incoming, addedTools));
+  const resolved = await resolveReferences(access, given);
+  const named = [...runs, ...resolved.named];
+  const { history: sent, keep } = await inSlices(withStanding(access, earlier, resolved.messages, body));
   function openWith(start: StartRequest, copied?: RunSummary): Promise<T> {
     const sources = [...named, ...(copied ? [copied] : [])].sort((a, b) => b.createdAt.localeCompare(a.createdAt));
     const threadIds = [...new Set(sources.map(({ threadId }) => threadId))];
-    const ownMessages = previous || named.length > 0 ? given.filter((one) => one.role !== "reference") : undefined;
-    return open({ ...start, keep, ownMessages, branchOf: threadIds.length > 0 ? threadIds : undefined });
+    const isOwn = (one: SentMessage | Reference): one is SentMessage =>
+      one.role !== "reference" && !paths.has(one.path);
+    return open({
+      ...options,
+      ...start,
+      keep,
+      ownMessages: previous || named.length > 0 ? given.filter(isOwn) : undefined,
+      branchOf: threadIds.length > 0 ? threadIds : undefined,
+      places: earlier.places,
+      follows: copied?.id,
+    });
   }
   return previous ? follow(previous, { ...access, sent, open: openWith }) : openWith({ history: sent });
-}
-
-/** Even an admin, who may read any run, does not continue another user's conversation. */
-async function ownRun({ runtime, auth }: Access, runId: string | undefined): Promise<RunSummary | undefined> {
-  const run = await runtime.summary(auth, runId ?? "").catch((error) => {
-    if (!(error instanceof Refusal && error.code === "not_found")) throw error;
-  });
-  const isStored = run?.parentRunId === null && run.transcript !== false;
-  return isStored && run.user === (auth.user ?? null) ? run : undefined;
 }
 
 /** Replaces each reference with the item that it names, as that was published. `named` are the runs of those items. */
@@ -83,7 +84,9 @@ async function resolveReferences(
 
   async function resolve({ path, id }: Reference): Promise<SentMessage | undefined> {
     const { prefix, runId, local = "" } = readOutputItemId(id) ?? {};
-    if (id.startsWith("rs_") || local === REFUSAL_BLOCK) return undefined;
+    // Reasoning is for its own provider alone, and `withProvidersItems` has found all that there is for that.
+    const isReasoning = prefix === "rs" || (id.startsWith("rs_") && !access.incoming.isNative);
+    if (isReasoning || local === REFUSAL_BLOCK) return undefined;
     // Otherwise a small request could name one long answer thousands of times.
     if (seen.has(id)) throw wrongField(path, "This item is already in the input");
     seen.add(id);
@@ -113,34 +116,6 @@ async function resolveReferences(
   return { messages, named };
 }
 
-/**
- * What a request sent, with the system messages from before it, and the text for its own run to keep. `instructions`
- * hold for one request, but a system message holds for every response that follows. No thread has items for those.
- */
-async function withSystemMessages(
-  access: Access,
-  previous: string | null | undefined,
-  sent: readonly SentMessage[],
-): Promise<{ history: readonly SentMessage[]; keep: string | undefined }> {
-  const run = previous ? await ownRun(access, runOfResponse(previous)) : undefined;
-  const kept = run && (await access.runtime.keptText(access.auth, run.id));
-  const earlier: string[] = kept ? JSON.parse(kept) : [];
-
-  const instructions = sent.filter((message) => message.path === "instructions");
-  const input = sent.slice(instructions.length);
-  const own = systemTexts(input);
-  // Some clients send theirs with every request.
-  const repeated = new Set(own);
-  const inherited = earlier.filter((text) => !repeated.has(text));
-  const texts = [...inherited, ...own];
-  const keep = texts.length > 0 ? JSON.stringify(texts) : undefined;
-  if (inherited.length > 0 && texts.join("").length > access.runtime.limits.bodyBytes) {
-    throw wrongField(path, "The conversation's system messages have grown past limits.bodyBytes; use instructions");
-  }
-  const messages = inherited.map((text) => textMessage(path, "system", text));
-  return { history: [...instructions, ...messages, ...input], keep };
-}
-
 /** The runs that a request is about to follow on their own thread. The store cannot tell yet that they are taken. */
 const followed = new Set<string | undefined>();
 
@@ -155,9 +130,11 @@ async function follow<T>(responseId: string, following: Following<T>): Promise<T
   try {
     const run = await ownRun(following, runId);
     if (!run) throw missing();
-    const exchange = isFirst ? await extend(run, following) : undefined;
+    const answered = await callsAnswered(run, following);
+    const exchange = isFirst ? await extend(run, answered, following) : undefined;
     if (exchange) return exchange;
-    return await following.open({ history: [...(await historyBefore(run, following)), ...following.sent] }, run);
+    const history = [...(await historyBefore(run, answered, following)), ...following.sent];
+    return await following.open({ history }, run);
   } finally {
     if (isFirst) followed.delete(runId);
   }
@@ -165,19 +142,50 @@ async function follow<T>(responseId: string, following: Following<T>): Promise<T
 
 const missing = () => wrongField(path, "No such response", "not_found");
 
+/** The calls of a run that a request has results for, by their ids in the run. Each has its provider's fields, if it has any. */
+type Answered = ReadonlyMap<string, ToolRequest["native"]>;
+
+async function callsAnswered(
+  run: RunSummary,
+  { runtime, auth, incoming, sent }: Following<unknown>,
+): Promise<Answered> {
+  const answered = new Map<string, ToolRequest["native"]>();
+  for (const callId of answeredIn(sent, run.id)) answered.set(callId, undefined);
+  if (!incoming.isPassthrough) return answered;
+  const left = new Set(sent.flatMap((message) => (message.role === "tool" ? message.callId : [])));
+  function find(calls: readonly ToolRequest[]): void {
+    for (const call of calls) if (left.delete(callersId(run.id, call))) answered.set(call.callId, call.native);
+  }
+  find(run.toolRequests);
+  const events = left.size > 0 ? (await runtime.responses(auth, run.id)).flat() : [];
+  find(events.filter((event) => event.type === "tool.request").reverse());
+  return answered;
+}
+
+/** Calls as their caller was given them. */
+function givenCalls(runId: string, calls: readonly ToolRequest[]): SentMessage {
+  const parts = calls.map((call) => {
+    const callId = callersId(runId, call);
+    return requestedPart(RESPONSES, { ...call, callId }, { call_id: callId });
+  });
+  return { path, role: "assistant", parts };
+}
+
 /** Adds the request to the run's own thread, unless something else has followed that response. */
-async function extend<T>(run: RunSummary, { runtime, auth, sent, open }: Following<T>): Promise<T | undefined> {
+async function extend<T>(
+  run: RunSummary,
+  answered: Answered,
+  { runtime, auth, sent, open }: Following<T>,
+): Promise<T | undefined> {
   const { id, threadId, toolRequests } = run;
   const waiting = new Set(toolRequests.map(({ callId }) => callId));
-  if ([...answeredIn(sent, id)].some((callId) => !waiting.has(callId))) return undefined;
+  if ([...answered.keys()].some((callId) => !waiting.has(callId))) return undefined;
   const [latest] = (await runtime.runs(auth, { threadId, limit: 1 })).data;
   if (latest?.id !== id) return undefined;
 
   const repeated = callsIn(sent);
-  const calls = toolRequests
-    .map((call) => ({ ...call, callId: wireCallId(id, call.callId) }))
-    .filter(({ callId }) => !repeated.has(callId));
-  const history: SentMessage[] = [callsMessage(path, calls), ...sent];
+  const calls = toolRequests.filter((call) => !repeated.has(callersId(id, call)));
+  const history = [givenCalls(id, calls), ...sent];
   return open({ threadId, allNew: true, history }).catch((error) => {
     // A run that is still unfinished, and whose calls are not being answered, has no end to branch from.
     const isOvertaken = error instanceof Refusal && error.code === "thread_busy";
@@ -196,19 +204,23 @@ function callsIn(sent: readonly SentMessage[]): Set<string> {
  * The run's thread as far as the calls that the request answers, or else to the end of the run.
  * As in any history that starts a run, the agent's own calls are left out.
  */
-async function historyBefore(run: RunSummary, following: Following<unknown>): Promise<SentMessage[]> {
-  const { sent, agent } = following;
-  const answered = answeredIn(sent, run.id);
+async function historyBefore(
+  run: RunSummary,
+  answered: Answered,
+  following: Following<unknown>,
+): Promise<SentMessage[]> {
+  const { sent, incoming } = following;
   const isLast = (item: Item) => answered.size === 0 || (item.type === "tool_call" && answered.has(item.callId));
   const thread = await threadThrough(run, following);
   const items = thread.slice(0, thread.findLastIndex((item) => item.runId === run.id && isLast(item)) + 1);
   if (items.length === 0) throw missing();
 
-  const idOf = ({ runId, callId }: { runId: string; callId: string }) => wireCallId(runId, callId);
+  const idOf = ({ runId, callId }: { runId: string; callId: string }) =>
+    callersId(runId, { callId, native: answered.get(callId) });
   const closed = new Set(items.flatMap((item) => (item.type === "tool_result" ? idOf(item) : [])));
-  for (const callId of answered) closed.add(wireCallId(run.id, callId));
+  for (const callId of answered.keys()) closed.add(idOf({ runId: run.id, callId }));
   for (const callId of callsIn(sent)) closed.delete(callId);
-  const isCallers = (name: string) => isClientTool(agent, name) && ToolName.safeParse(name).success;
+  const isCallers = (name: string) => isClientTool(incoming.agent, name) && ToolName.safeParse(name).success;
 
   const messages: SentMessage[] = [];
   const kept = new Set<string>();
@@ -222,8 +234,8 @@ async function historyBefore(run: RunSummary, following: Following<unknown>): Pr
       messages.push({ path, role: item.role, parts });
     } else if (item.type === "tool_call" && isCallers(item.name) && closed.has(idOf(item))) {
       kept.add(idOf(item));
-      const calls = [{ callId: idOf(item), name: item.name, input: item.input }];
-      messages.push(callsMessage(path, calls));
+      const { runId, callId, name, input } = item;
+      messages.push(givenCalls(runId, [{ callId, name, input, native: answered.get(callId) }]));
     } else if (item.type === "tool_result" && kept.has(idOf(item))) {
       const outcome = item.status === "ok" ? { output: item.output } : { error: jsonText(item.output) };
       messages.push(resultMessage(path, idOf(item), outcome));

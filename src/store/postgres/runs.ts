@@ -10,6 +10,7 @@ import type { Pool } from "./pool.ts";
 import {
   COLUMNS_BUT_SEAL,
   confinedTo,
+  digestOf,
   pageOfRuns,
   parameters,
   RUN_COLUMNS,
@@ -60,6 +61,23 @@ export async function waitingRun(pool: Pool, tenant: string, waitKey: string): P
     ORDER BY runs.seq DESC LIMIT 1`,
     waitKey,
     toKey(tenant),
+  );
+  return row?.id ?? null;
+}
+
+export async function runWithBlob(
+  pool: Pool,
+  tenant: string,
+  owner: string | null,
+  digest: string,
+): Promise<string | null> {
+  const [row] = await pool.query<{ id: string }>(
+    `SELECT id FROM hookline_runs WHERE seq = (
+      SELECT max(run) FROM hookline_run_blobs WHERE blob = ${digestOf("$1::text, $2::text, $3::text")}
+    )`,
+    toKey(tenant),
+    owner && toKey(owner),
+    digest,
   );
   return row?.id ?? null;
 }

@@ -150,6 +150,7 @@ export const FORMAT_3 = `
   ALTER TABLE hookline_runs RENAME replaced_by TO replaced_by_id;
   ALTER TABLE hookline_runs ADD wait_key text;
   CREATE INDEX ON hookline_runs (wait_key, seq) WHERE wait_key IS NOT NULL;
+  CREATE INDEX ON hookline_run_blobs (blob, run);
 
   CREATE TABLE hookline_thread_states (
     thread bigint REFERENCES hookline_threads ON DELETE CASCADE,

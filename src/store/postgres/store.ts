@@ -9,7 +9,17 @@ import { CANCEL, type Lease, listen, takeLease } from "./lease.ts";
 import { spent, usage } from "./ledger.ts";
 import { migrate } from "./migrate.ts";
 import { connect, openPool, type Pool, requireSessions } from "./pool.ts";
-import { blobReader, expiredRuns, listRunItems, listRuns, readFrames, runById, runByKey, waitingRun } from "./runs.ts";
+import {
+  blobReader,
+  expiredRuns,
+  listRunItems,
+  listRuns,
+  readFrames,
+  runById,
+  runByKey,
+  runWithBlob,
+  waitingRun,
+} from "./runs.ts";
 import { toKey } from "./sql.ts";
 import { findThread, listItems, listThreads, readStates, renameThread } from "./threads.ts";
 import { createWriter, type Writer } from "./writer.ts";
@@ -80,6 +90,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     frames: async (runId, after) => readFrames(opened().pool, runId, after),
     runItemPage: async (runId, query) => listRunItems(opened().pool, runId, query),
     blob: async (runId, digest) => opened().readBlob(runId, digest),
+    runWithBlob: async (tenant, owner, digest) => runWithBlob(opened().pool, tenant, owner, digest),
 
     thread: async (scope, threadId) => findThread(opened().pool, scope, threadId),
     threads: async (scope, query) => listThreads(opened().pool, scope, query),

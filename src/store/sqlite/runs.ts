@@ -239,6 +239,12 @@ export function readBlob(db: Connection, run: number, digest: string): Bytes | n
   return db.value(sql, run, escapeText(digest));
 }
 
+export function findWithBlob(db: Connection, tenant: string, owner: string | null, digest: string): string | null {
+  const sql = `SELECT runs.id FROM blobs CROSS JOIN run_blobs ON blob = blobs.id CROSS JOIN runs ON seq = run
+    WHERE blobs.tenant = ? AND blobs.owner IS ? AND blobs.digest = ? ORDER BY run DESC LIMIT 1`;
+  return unescapeOrNull(db.value(sql, escapeText(tenant), owner && escapeText(owner), escapeText(digest)) ?? null);
+}
+
 /** Also deletes the blob, unless another run wrote it. */
 export function releaseBlob(db: Connection, run: number, digest: string): void {
   const [link] = db.all<{ blob: number }>(

@@ -12,7 +12,17 @@ import { type Database, openDatabase } from "./database.ts";
 import { deleteSlice, eraseSlice, pruneSlice } from "./deletion.ts";
 import type { AfterCommit } from "./frames.ts";
 import { eraseFromLedger, forgetErased, hasErased, spentByTenant, spentByUser, usage } from "./ledger.ts";
-import { expiredRuns, findByKey, findRun, findSeq, findWaiting, listRuns, readBlob, sizeOfSeal } from "./runs.ts";
+import {
+  expiredRuns,
+  findByKey,
+  findRun,
+  findSeq,
+  findWaiting,
+  findWithBlob,
+  listRuns,
+  readBlob,
+  sizeOfSeal,
+} from "./runs.ts";
 import { adopt, claim, create, type Session, saveStates, write } from "./session.ts";
 import {
   describeThread,
@@ -141,6 +151,7 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
     frames: (runId, after) => use((session) => session.frames.read(seqOf(session, runId) ?? 0, after)),
     runItemPage: (runId, query) => use((session) => listRunItems(session.db, seqOf(session, runId) ?? 0, query)),
     blob: (runId, digest) => use((session) => readBlob(session.db, seqOf(session, runId) ?? 0, digest)),
+    runWithBlob: (tenant, owner, digest) => use(({ db }) => findWithBlob(db, tenant, owner, digest)),
 
     thread: (scope, threadId) =>
       use(({ db }) => {

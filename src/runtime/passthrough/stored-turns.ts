@@ -1,0 +1,162 @@
+import type { ModelMessage } from "../../models/model.ts";
+import type { Item } from "../../schema/runs.ts";
+import type { History, StoredBlob } from "../../store/store.ts";
+import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
+import { createPacer, inSlices, mapEach } from "../../util/pace.ts";
+import { loadHistory, messagesOf, NO_RESULT, toTurns, withoutRepeatedCalls } from "../entrance/history.ts";
+import { modelOf } from "../run/plan.ts";
+import type { ActiveRun } from "../run/run.ts";
+import { type RunHints, readTurn, type SealedTurns, type Turn, writeTurn } from "../run/state.ts";
+import { expandChunks } from "../threads/chunks.ts";
+import { runItems } from "../threads/items.ts";
+import { fitToRequest, isPlaced, withAnswers } from "./thread.ts";
+
+// A thread's items have only what was published. Under passthrough the provider must get the conversation again as it last
+// had it, so each run also stores its turns, sealed. Wherever those are missing or will not open, the items stand in.
+
+/** A turn in a blob. It names no run or item, so that it is stored once however many runs have it. */
+interface KeptTurn extends Pick<Turn, "messages" | "summary" | "shownIds"> {
+  /** How many of the thread's items it stands for. */
+  items: number;
+}
+
+/** How many turns a blob may have. As a conversation grows, each turn is stored once in a blob of each size. */
+const BLOB_SIZES = [64, 8, 1];
+
+/** Stores the run's turns, those that it began with too. */
+export async function keepTurns(run: ActiveRun, hasFailed: boolean): Promise<void> {
+  const { services, exit, record, hints } = run;
+  const turns = turnsToKeep(run, hasFailed);
+  const itemId = turns.findLast(({ published }) => published?.length)?.published?.at(-1)?.id;
+  if (itemId === undefined) return;
+
+  const blobs: StoredBlob[] = [];
+  const pace = createPacer();
+  for (let start = 0; start < turns.length; await pace()) {
+    const size = BLOB_SIZES.find((size) => start + size <= turns.length) as number;
+    const kept = turns.slice(start, start + size).map(
+      ({ messages, summary, shownIds, published = [] }): KeptTurn => ({
+        messages,
+        summary,
+        shownIds,
+        items: published.length,
+      }),
+    );
+    const written = await inSlices(mapEach(kept, writeTurn));
+    blobs.push(await services.sealer.sealBlob(await inSlices(stringifyInSteps(written))));
+    start += size;
+  }
+  exit.keepSealed(blobs);
+  hints.turns = { runId: record.run.id, digests: blobs.map(({ digest }) => digest), itemId, provider: providerOf(run) };
+}
+
+const providerOf = ({ agent, state }: ActiveRun) => modelOf(agent, state.plan).provider ?? null;
+
+/** Like the items, these leave out an answer that a hook took back, and what it told the model of that. */
+function turnsToKeep({ state, exit }: ActiveRun, hasFailed: boolean): Turn[] {
+  const isCallers = ({ sent, through, summary }: Turn) => sent !== undefined || through !== undefined || summary;
+  const turns = state.turns.filter((turn) => isCallers(turn) || turn.published?.length);
+  const last = turns.at(-1);
+  if (!last || last.through) return turns;
+  const ids = new Set(exit.published.map(({ item }) => item.id));
+  const isTakenBack = last.published?.some(({ id, type }) => type === "message" && !ids.has(id));
+  // A block that the provider refused would fail every later run too.
+  const isSuspect = hasFailed && last.messages[0]?.role === "user";
+  if (isTakenBack || isSuspect) return turns.slice(0, -1);
+
+  const calls = last === state.turns.at(-1) ? (state.openStep?.calls ?? []) : [];
+  const results = calls.map(
+    ({ callId, name, result = { status: "error", output: NO_RESULT } }): ModelMessage => ({
+      role: "tool",
+      callId,
+      name,
+      ...result,
+    }),
+  );
+  return turns.with(-1, { ...last, messages: [...last.messages, ...results] });
+}
+
+/** The turns of a run that goes on from a stored conversation. `added` are those of its input. */
+export async function afterStoredTurns(run: ActiveRun, history: History, added: readonly Turn[]): Promise<Turn[]> {
+  const follows = run.state.plan.native?.stored?.follows;
+  const own = follows ? added.slice(Math.max(added.findIndex(isPlaced), 0)) : added;
+  const copy = added.slice(0, added.length - own.length);
+  const sealed = follows ? await turnsOfBranch(run, follows, added, own) : await turnsOfThread(run, history);
+  const stored = sealed ?? (follows ? copy : await loadHistory(run.services.store, history));
+  const turns = withoutRepeatedCalls(withAnswers(stored, own, follows !== undefined));
+  // The branch's own items are a copy, which lacks the reasoning and the agent's calls. So it is summarised as a whole.
+  if (follows && sealed) turns[0] = withPublished(turns[0] as Turn, copy);
+  return inSlices(fitToRequest(run, turns, new Set(messagesOf(own))));
+}
+
+function withPublished(turn: Turn, copy: readonly Turn[]): Turn {
+  const published = [...copy, turn].flatMap(({ published = [] }) => published);
+  return { ...turn, published };
+}
+
+async function turnsOfThread(run: ActiveRun, { carry, items: kept, summary }: History): Promise<Turn[] | undefined> {
+  const { turns: sealed }: RunHints = carry;
+  if (!sealed) return undefined;
+  const { store } = run.services;
+  const items = await expandChunks(store, kept);
+  const lengthTo = (itemId: string | undefined) => items.findIndex(({ id }) => id === itemId) + 1;
+  const end = lengthTo(sealed.itemId);
+  // A run without passthrough may have summarised them since.
+  const turns = end > 0 && end >= lengthTo(summary?.itemId) ? await unsealTurns(run, sealed) : undefined;
+  if (!turns) return undefined;
+
+  // With a summary the items begin at no turn in particular, so they are counted from their end.
+  let next = end - turns.reduce((sum, turn) => sum + turn.items, 0);
+  const loaded = turns.map(({ items: count, ...turn }): Turn => {
+    next += count;
+    const { runId, id } = items[Math.max(next - 1, 0)] as Item;
+    const through = { runId, itemId: id };
+    if (turn.summary) return { ...turn, through };
+    return { ...turn, through, published: items.slice(Math.max(next - count, 0), Math.max(next, 0)) };
+  });
+  return [...loaded, ...(await laterTurns(run, items.slice(end)))];
+}
+
+async function turnsOfBranch(
+  run: ActiveRun,
+  runId: string,
+  added: readonly Turn[],
+  own: readonly Turn[],
+): Promise<Turn[] | undefined> {
+  const { store } = run.services;
+  const { turns: sealed }: RunHints = (await store.run(run.state.auth, runId, { skipSeal: true }))?.carry ?? {};
+  const first = added[0]?.published?.[0];
+  const turns = first && sealed?.runId === runId && own.some(isPlaced) ? await unsealTurns(run, sealed) : undefined;
+  if (!first || !turns) return undefined;
+  const items = await runItems(store, runId);
+  const end = items.findIndex(({ id }) => id === sealed?.itemId) + 1;
+  const all = [...turns, ...(end > 0 ? await toTurns(store, items.slice(end)) : [])];
+  const through = { runId: first.runId, itemId: first.id };
+  return all.map(({ messages, shownIds }) => ({ messages, shownIds, through, published: [] }));
+}
+
+/** The turns of items that no sealed turn stands for: a hook's answer, say, or a run without passthrough. */
+async function laterTurns({ services }: ActiveRun, items: readonly Item[]): Promise<Turn[]> {
+  const ends = new Map(items.map(({ id }, i) => [id, i + 1]));
+  let start = 0;
+  return (await toTurns(services.store, items)).map((turn) => {
+    const published = items.slice(start, ends.get(turn.through?.itemId ?? ""));
+    start += published.length;
+    return { ...turn, published };
+  });
+}
+
+async function unsealTurns(run: ActiveRun, { runId, digests, provider }: SealedTurns): Promise<KeptTurn[] | undefined> {
+  const { store, sealer } = run.services;
+  const turns: KeptTurn[] = [];
+  for (const digest of digests) {
+    const bytes = await store.blob(runId, digest);
+    const text = bytes && (await sealer.unsealBlob({ digest, bytes }));
+    if (!text) return undefined;
+    const written = (await inSlices(parseInSteps(text))) as unknown as KeptTurn[];
+    turns.push(...((await inSlices(mapEach(written, readTurn))) as KeptTurn[]));
+  }
+  // No provider gets another's state.
+  if (provider !== providerOf(run)) for (const message of messagesOf(turns)) delete message.state;
+  return turns;
+}
