@@ -56,11 +56,12 @@ import {
   itemGroups,
   madeItems,
   runJson,
+  sealedText,
   type StoredFile,
   threadItems,
 } from "./threads/items.ts";
 
-const storedResponses = lazy(() => import("./passthrough/stored-responses.ts"));
+const storedEvents = lazy(() => import("./passthrough/stored-events.ts"));
 
 /** What a run leaves for the requests that follow it. */
 export interface Kept {
@@ -205,8 +206,8 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     },
     kept: async (scope, runId) => readKept(services, await readOwnRun(services, scope, runId)),
     responses: async (scope, runId) =>
-      (await storedResponses()).readResponses(services, await readOwnRun(services, scope, runId)),
-    runWithItem: async (auth, id) => (await storedResponses()).runWithItem(services, auth, id),
+      (await storedEvents()).readResponses(services, await readOwnRun(services, scope, runId)),
+    runWithItem: async (auth, id) => (await storedEvents()).runWithItem(services, auth, id),
     async trace(scope, runId) {
       const { trace } = await readRun(services, scope, runId, TO_SHOW);
       return live.get(runId)?.trace() ?? trace;
@@ -264,13 +265,9 @@ function createServices(config: CheckedConfig): Services {
   return services;
 }
 
-async function readKept({ store, sealer }: Services, { run, carry }: RunRecord): Promise<Kept> {
-  const { kept: digest, places = {} }: RunHints = carry;
-  const bytes = digest && (await store.blob(run.id, digest));
-  if (!bytes) return { places };
-  const text = await sealer.unsealBlob({ digest, bytes });
-  if (text !== undefined) return { text, places };
-  throw new Refusal("secret_mismatch", "this run was stored under another HOOKLINE_SECRET or key file");
+async function readKept(services: Services, { run, carry }: RunRecord): Promise<Kept> {
+  const { kept, places = {} }: RunHints = carry;
+  return { text: kept && (await sealedText(services, run.id, kept)), places };
 }
 
 function found(thread: Thread | null): Thread {

@@ -47,8 +47,8 @@ export function withAnswers(stored: readonly Turn[], own: readonly Turn[], isBra
   const [reply, ...results] = own[0]?.messages ?? [];
   const sentCalls = partsOfType((reply && givenParts(reply)) ?? [], "call");
   const sentIds = sentCalls.map(({ native }) => String(native?.fields.call_id ?? native?.fields.id));
-  const isAnswered = (turn: Turn) => sentIds.length > 0 && sentIds.every((id) => Object.hasOwn(idsOf(turn), id));
-  const index = stored.findLastIndex(isAnswered);
+  const hasAll = (ids: object) => sentIds.every((id) => Object.hasOwn(ids, id));
+  const index = sentIds.length > 0 ? stored.findLastIndex((turn) => hasAll(idsOf(turn))) : -1;
   const turn = stored[index];
   if (!turn || (!isBranch && index < stored.length - 1)) return [...stored, ...own];
 
@@ -56,6 +56,7 @@ export function withAnswers(stored: readonly Turn[], own: readonly Turn[], isBra
   const answers = new Map(results.map((result, i) => [shownIds[sentIds[i] as string], result]));
   const messages = turn.messages.map((message) => {
     const answer = message.role === "tool" && answers.get(message.callId);
+    // It stays the same object, by which it is known as the request's own.
     return answer ? Object.assign(answer, { callId: message.callId }) : message;
   });
   const published = [...(turn.published ?? []), ...(own[0]?.published ?? [])];

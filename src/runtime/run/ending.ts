@@ -30,7 +30,7 @@ import { writeState } from "./state.ts";
 
 const resent = lazy(() => import("../passthrough/resent.ts"));
 const storedTurns = lazy(() => import("../passthrough/stored-turns.ts"));
-const storedResponses = lazy(() => import("../passthrough/stored-responses.ts"));
+const storedEvents = lazy(() => import("../passthrough/stored-events.ts"));
 
 /** How a run stopped: what its record and its terminal frame will say. */
 interface Ending extends Pick<RunSummary, "stopReason" | "stopSequence" | "output" | "object" | "reason"> {
@@ -100,7 +100,7 @@ async function keepConversation(run: ActiveRun, { status, pause }: Ending): Prom
   if (!native) return;
   await (await storedTurns()).keepTurns(run, status === "failed");
   const isAnswered = status === "completed" || pause?.waits.approvals.length === 0;
-  if (isAnswered && native.dialect === "responses") await (await storedResponses()).keepResponse(run);
+  if (isAnswered && native.dialect === "responses") await (await storedEvents()).keepResponse(run);
 }
 
 /** Runs `body`, and announces how it ended, paused or failed. Never rejects. */

@@ -9,6 +9,7 @@ import type { KeptItem, Store } from "../../store/store.ts";
 import { Mutex } from "../../util/async.ts";
 import { type Bytes, toBase64 } from "../../util/encoding.ts";
 import { createPacer } from "../../util/pace.ts";
+import type { Services } from "../services.ts";
 import { expandChunks } from "./chunks.ts";
 
 const MAX_ROWS = 1000;
@@ -51,6 +52,15 @@ export async function madeItems(store: Store, runId: string): Promise<Item[]> {
   const items: Item[] = [];
   for await (const page of keptPages(store, runId)) for (const kept of page) if (kept.type !== "pack") items.push(kept);
   return items;
+}
+
+/** The text of a blob that a run has sealed, if that is still stored. */
+export async function sealedText({ store, sealer }: Services, runId: string, digest: string): Promise<string | undefined> {
+  const bytes = await store.blob(runId, digest);
+  if (!bytes) return undefined;
+  const text = await sealer.unsealBlob({ digest, bytes });
+  if (text !== undefined) return text;
+  throw new Refusal("secret_mismatch", "this run was stored under another HOOKLINE_SECRET or key file");
 }
 
 /** The JSON of a run with its items, in pieces of about a page. A run may hold far more than memory should. */

@@ -36,9 +36,11 @@ export async function readStanding(access: Access, body: ResponsesRequest): Prom
   const run = previous && (await ownRun(access, runOfResponse(previous)));
   if (!run) return { system: [], added: [], places: 0 };
   const { text = "[]", places: placesAfter } = await runtime.kept(auth, run.id);
-  const places = placesAfter[callBeforeResponse(previous)] ?? Object.values(placesAfter).reduce((a, b) => Math.max(a, b), 0);
+  const places =
+    placesAfter[callBeforeResponse(previous)] ?? Object.values(placesAfter).reduce((a, b) => Math.max(a, b), 0);
   const kept = (await inSlices(parseInSteps(text))) as unknown as Kept;
-  if (Array.isArray(kept)) return { system: kept.map((one) => textMessage(FOLLOWED, "system", one)), added: [], places };
+  if (Array.isArray(kept))
+    return { system: kept.map((one) => textMessage(FOLLOWED, "system", one)), added: [], places };
 
   // The run may have had more requests since the response that this one follows.
   const system = kept.system

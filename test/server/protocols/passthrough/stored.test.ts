@@ -2,7 +2,7 @@ import { createOpenAI } from "@ai-sdk/openai";
 import { generateText, jsonSchema, stepCountIs, streamText } from "ai";
 import { agentTool, fallback, type Hook, mask, redact, tool } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
 import { bytesIn, scratch } from "../../../support/app.ts";
 import * as mock from "../../../support/provider.ts";
@@ -101,6 +101,42 @@ describe("previous_response_id", () => {
     expect(server.provider.refusals).toEqual([]);
   });
 
+  test("parallel calls may be answered in any order, beside one of the agent's", async () => {
+    const asked = ["a", "b"].map((path) => mock.functionCall("cat", { path }));
+    const reply = mock.response([mock.reasoning("All."), asked[0], mock.functionCall("own", {}), asked[1]]);
+    const server = await servePassthrough((_, i) => (i === 0 ? reply : says(`Answer ${i}.`)), { agent: { tools: { own } } });
+    const results = asked.map(({ call_id }) => result(call_id, call_id)).reverse();
+    const first = await following(server, undefined, "Go.");
+    await following(server, await following(server, first, results), "More.");
+    await following(server, first, results);
+    expectEachBeginsAsTheLast(server.sent().slice(1, 3), "input");
+    expect(server.sent()[1].input.slice(1, 5)).toEqual(reply.output);
+    expect([server.sent()[3], server.provider.refusals]).toEqual([server.sent()[1], []]);
+  });
+
+  test("a conversation goes on from its items once its seal will not open", async () => {
+    const folder = scratch();
+    const options = () => ({ config: { store: sqliteStore(`${folder}/db`) } });
+    onTestFinished(() => void vi.unstubAllEnvs());
+    vi.stubEnv("HOOKLINE_SECRET", "the first secret, which is long enough");
+    const first = await servePassthrough([calls("cat", { path: "a" }), says("One."), says("Two.")], options());
+    const asked = await following(first, undefined, [user("Go.")]);
+    const answer = await following(first, asked, resultFor(asked, "A file."));
+    await first.close();
+    vi.stubEnv("HOOKLINE_SECRET", "the second secret, which is long enough");
+    await following(await serveBefore(first.provider, options()), answer, [user("More.")]);
+    expect(first.provider.requests[2].text).toMatch(/Go\..*A file\..*One\..*More\./);
+    expect(first.provider.refusals).toEqual([]);
+  });
+
+  test("a block that the provider refused does not fail the thread's later runs", async () => {
+    const server = await servePassthrough(({ text }) => (text.includes("novel") ? { status: 400 } : says("Fine.")));
+    const ask = (input) => server.ask("responses", { model: "m", input }, false, THREAD);
+    await ask("One.");
+    await expect(ask([{ ...user("Two."), novel: 1 }])).rejects.toMatchObject({ status: 400 });
+    expect((await ask("Three.")).status).toBe("completed");
+  });
+
   test("results may be sent again after the provider has refused them", async () => {
     const server = await servePassthrough([calls("cat", { path: "a" }), { status: 429 }, says("Done.")]);
     const first = await following(server, undefined, [user("Go.")]);
@@ -164,6 +200,7 @@ describe("previous_response_id", () => {
           : following(server, last, history.slice(-1)));
         history.push({ type: "item_reference", id: last.output[0].id });
       }
+console.error('SIZE',how,[...blobs.values()].reduce((sum, size) => sum + size)/server.provider.requests[23].text.length);//TMP
       // Every request's whole history would be twelve times the last one's.
       expect([...blobs.values()].reduce((sum, size) => sum + size)).toBeLessThan(
         10 * server.provider.requests[23].text.length,

@@ -1,5 +1,4 @@
 import type { Auth } from "../../hooks/types.ts";
-import { Refusal } from "../../schema/errors.ts";
 import { isDelta, type RunEvent } from "../../schema/events.ts";
 import type { RunRecord } from "../../store/store.ts";
 import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
@@ -7,6 +6,7 @@ import { createPacer, inSlices, isStepDue, type Steps } from "../../util/pace.ts
 import type { ActiveRun } from "../run/run.ts";
 import type { RunHints } from "../run/state.ts";
 import type { Services } from "../services.ts";
+import { sealedText } from "../threads/items.ts";
 
 // A caller may name any item of a response by its provider's id. So the events of each response are stored, and for each
 // of those ids an empty blob, by whose digest the run is found.
@@ -44,17 +44,13 @@ function* responseEvents(events: readonly RunEvent[]): Steps<RunEvent[]> {
   return kept;
 }
 
-export async function readResponses({ store, sealer }: Services, { run, carry }: RunRecord): Promise<RunEvent[][]> {
+export async function readResponses(services: Services, { run, carry }: RunRecord): Promise<RunEvent[][]> {
   const { responses: digests = [] }: RunHints = carry;
   const responses: RunEvent[][] = [];
   const pace = createPacer();
   for (const digest of digests) {
-    const bytes = await store.blob(run.id, digest);
-    if (!bytes) continue;
-    const text = await sealer.unsealBlob({ digest, bytes });
-    if (text === undefined)
-      throw new Refusal("secret_mismatch", "this run was stored under another HOOKLINE_SECRET or key file");
-    responses.push((await inSlices(parseInSteps(text))) as unknown as RunEvent[]);
+    const text = await sealedText(services, run.id, digest);
+    if (text) responses.push((await inSlices(parseInSteps(text))) as unknown as RunEvent[]);
     await pace();
   }
   return responses;
