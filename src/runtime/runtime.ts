@@ -56,8 +56,8 @@ import {
   itemGroups,
   madeItems,
   runJson,
-  sealedText,
   type StoredFile,
+  sealedText,
   threadItems,
 } from "./threads/items.ts";
 

@@ -87,7 +87,10 @@ function* entriesOf(messages: readonly ModelMessage[], dialect: string, rules: E
     const { callId, name } = message;
     if (withNative.has(callId)) return message;
     if (!wireIds.has(callId))
-      entries.push({ role: "assistant", parts: [{ type: "call", author: "model", call: { callId, name, input: {} } }] });
+      entries.push({
+        role: "assistant",
+        parts: [{ type: "call", author: "model", call: { callId, name, input: {} } }],
+      });
     // A copy has no parts, and so none of the ids that went with a call which is gone, or has lost its own.
     return { ...message };
   }

@@ -5,7 +5,7 @@ import type { FinishReason, ToolRequest } from "../../schema/events.ts";
 import type { MessageFile } from "../../schema/files.ts";
 import type { Json, JsonObject } from "../../schema/json.ts";
 import type { ModelSettings, ToolChoice } from "../../schema/messages.ts";
-import type { Part } from "../../schema/parts.ts";
+import type { Part, PlainFields } from "../../schema/parts.ts";
 import { givenParts, updateParts, withParts } from "../../schema/parts.ts";
 import type { Decision, Returned, RunRequest } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
@@ -209,18 +209,18 @@ export function* writeTurn(turn: Turn): Steps<object> {
   const messages: object[] = [];
   for (const message of turn.messages) {
     const parts = givenParts(message);
-    messages.push(parts ? { ...message, parts: yield* mapInSteps(parts, outline) } : message);
+    messages.push(parts ? { ...message, parts: yield* mapInSteps(parts, (part) => outline(part, message)) } : message);
     if (isStepDue()) yield;
   }
   return { ...turn, messages };
 }
 
-const outline = ({ type, author, native, ...content }: Part) => ({
-  type,
-  author,
-  native,
-  ...(type === "text" && content),
-});
+/** A text is repeated only if it is needed to cut the message's `content` up again. */
+function outline(part: Part, { content }: PlainFields): object {
+  const { type, author, native } = part;
+  const isPiece = part.type === "text" && (part.text === "" || part.text !== content);
+  return { type, author, native, ...(isPiece && { text: part.text }) };
+}
 
 /** Reads what `writeTurn` made, once that has been through JSON. */
 export function* readTurn(turn: Turn): Steps<Turn> {

@@ -55,7 +55,11 @@ export async function madeItems(store: Store, runId: string): Promise<Item[]> {
 }
 
 /** The text of a blob that a run has sealed, if that is still stored. */
-export async function sealedText({ store, sealer }: Services, runId: string, digest: string): Promise<string | undefined> {
+export async function sealedText(
+  { store, sealer }: Services,
+  runId: string,
+  digest: string,
+): Promise<string | undefined> {
   const bytes = await store.blob(runId, digest);
   if (!bytes) return undefined;
   const text = await sealer.unsealBlob({ digest, bytes });

@@ -83,6 +83,18 @@ describe("previous_response_id", () => {
         expect([server.sent().at(-1).input, provider.refusals]).toEqual([wholeInput(1), []]);
       },
     );
+
+    test("an item that nobody was given, or that another user was, is not found", async () => {
+      const auth = (request: Request) => ({ tenant: "t", user: request.headers.get("x-user") ?? "" });
+      const server = await servePassthrough([REPLIES[2]], { config: { auth, store: (await database()).open() } });
+      const ask = (name: string, input) => server.ask("responses", { model: "m", input }, false, { "x-user": name });
+      const [{ id }] = (await ask("ada", "Hi")).output;
+      const naming = (id: string) => [{ type: "item_reference", id }, user("More.")];
+      await expect(ask("bob", naming(id))).rejects.toMatchObject({ status: 404 });
+      await expect(ask("ada", naming("rs_unknown"))).rejects.toMatchObject({ status: 404 });
+      await expect(ask("ada", [...naming(id), ...naming(id)])).rejects.toMatchObject({ status: 400 });
+      expect((await ask("ada", naming(id))).status).toBe("completed");
+    });
   });
 
   test("a branch from any response has the conversation as far as that, and outlives its source", async () => {
@@ -104,7 +116,9 @@ describe("previous_response_id", () => {
   test("parallel calls may be answered in any order, beside one of the agent's", async () => {
     const asked = ["a", "b"].map((path) => mock.functionCall("cat", { path }));
     const reply = mock.response([mock.reasoning("All."), asked[0], mock.functionCall("own", {}), asked[1]]);
-    const server = await servePassthrough((_, i) => (i === 0 ? reply : says(`Answer ${i}.`)), { agent: { tools: { own } } });
+    const server = await servePassthrough((_, i) => (i === 0 ? reply : says(`Answer ${i}.`)), {
+      agent: { tools: { own } },
+    });
     const results = asked.map(({ call_id }) => result(call_id, call_id)).reverse();
     const first = await following(server, undefined, "Go.");
     await following(server, await following(server, first, results), "More.");
@@ -167,18 +181,6 @@ describe("previous_response_id", () => {
     await expect(named).rejects.toMatchObject({ status: 404 });
   });
 
-  test("an item that nobody was given, or that another user was, is not found", async () => {
-    const auth = (request: Request) => ({ tenant: "t", user: request.headers.get("x-user") ?? "" });
-    const server = await servePassthrough([REPLIES[2]], { config: { auth } });
-    const ask = (name: string, input) => server.ask("responses", { model: "m", input }, false, { "x-user": name });
-    const [{ id }] = (await ask("ada", "Hi")).output;
-    const naming = (id: string) => [{ type: "item_reference", id }, user("More.")];
-    await expect(ask("bob", naming(id))).rejects.toMatchObject({ status: 404 });
-    await expect(ask("ada", naming("rs_unknown"))).rejects.toMatchObject({ status: 404 });
-    await expect(ask("ada", [...naming(id), ...naming(id)])).rejects.toMatchObject({ status: 400 });
-    expect((await ask("ada", naming(id))).status).toBe("completed");
-  });
-
   test.each(["previous_response_id", "item_reference"])(
     "what is stored by %s grows with the conversation, not its square",
     async (how) => {
@@ -200,7 +202,6 @@ describe("previous_response_id", () => {
           : following(server, last, history.slice(-1)));
         history.push({ type: "item_reference", id: last.output[0].id });
       }
-console.error('SIZE',how,[...blobs.values()].reduce((sum, size) => sum + size)/server.provider.requests[23].text.length);//TMP
       // Every request's whole history would be twelve times the last one's.
       expect([...blobs.values()].reduce((sum, size) => sum + size)).toBeLessThan(
         10 * server.provider.requests[23].text.length,
