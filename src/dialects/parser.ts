@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { type Refusal, wrongField } from "../schema/errors.ts";
-import { fileKind, type MessageFile } from "../schema/files.ts";
+import { fileForm, fileKind, type MessageFile } from "../schema/files.ts";
 import { isRecord, type Json, JsonObject, sameJson } from "../schema/json.ts";
 import type { ModelSettings } from "../schema/messages.ts";
 import type { Author, Part } from "../schema/parts.ts";
@@ -113,6 +113,12 @@ export const readAt = <T>(path: string, schema: z.ZodType<T>, value: unknown): T
 export const readAllAt = <T>(path: string, schema: z.ZodType<T>, value: unknown): Steps<T> =>
   validateInSteps(schema, value, path);
 
+/** For a schema that converts nothing: gives the value itself, since zod's copy has other key orders and no `__proto__`. */
+export function* checkAllAt<T>(path: string, schema: z.ZodType<T, T>, value: unknown): Steps<T> {
+  yield* readAllAt(path, schema, value);
+  return value as T;
+}
+
 const MAX_FIELDS = 100_000;
 
 /**
@@ -143,7 +149,7 @@ export function* readFields(
   for (const key of Object.keys(body)) {
     if (isStepDue()) yield;
     const value = (body as JsonObject)[key] as Json;
-    if (value === null || Object.hasOwn(own, key)) continue;
+    if (value === null || Object.hasOwn(own, key) || (key === "__proto__" && !context.isPassthrough)) continue;
     const field = Object.hasOwn(fields, key) ? fields[key] : undefined;
     const more = yield* readField(context, base + key.slice(0, 64), field, value);
     if (more)
@@ -234,7 +240,7 @@ export function* readOther(
   block: HasType,
   author: Author,
 ): Steps<Part> {
-  if (author !== "model") yield* checkLinks(context, path, block);
+  yield* checkLinks(context, path, block);
   return yield* otherPart(dialect, block, author);
 }
 
@@ -244,16 +250,10 @@ export function* checkLinks(context: ParseContext, path: string, value: unknown,
   if (!isRecord(value)) return;
   for (const key in value) {
     const child = value[key];
-    const isUrl =
-      key === "file_url" || key === "image_url" || (key === "url" && (outer === "image_url" || outer === "source"));
     if (typeof child === "object" && key !== "tools") yield* checkLinks(context, path, child, key);
-    else if (
-      typeof child === "string" &&
-      (isUrl || key === "file_id" || key === "file_data" || (key === "data" && value.type !== "text"))
-    ) {
-      if (isUrl || key !== "data" || outer === "source" || outer === "input_audio") context.require("files", path);
-      if (key === "file_id" || (isUrl && !child.startsWith("data:"))) context.require("hostedTools", path);
-    }
+    const form = typeof child === "string" && child !== "" && fileForm(child, key, value, outer);
+    if (form) context.require("files", path);
+    if (form === "link" && !String(child).startsWith("data:")) context.require("hostedTools", path);
     if (isStepDue()) yield;
   }
 }

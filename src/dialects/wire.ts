@@ -121,11 +121,9 @@ function* lift(value: unknown, path: Slot["path"], slots: Slot[], texts: string[
       slots.push({ path: [...path, key], lines: yield* linesIn(child) });
       texts.push(child);
     }
-    setKey(
-      fields,
-      key,
-      isProse ? "" : typeof child === "object" ? yield* lift(child, [...path, key], slots, texts) : child,
-    );
+    // Tool definitions are no one's words, and a key that a mask may rewrite cannot be a step of a path.
+    const isOpened = typeof child === "object" && /^[a-z][a-z_]*$/.test(key) && (key !== "tools" || path.length > 0);
+    setKey(fields, key, isProse ? "" : isOpened ? yield* lift(child, [...path, key], slots, texts) : child);
     if (isStepDue()) yield;
   }
   return fields;

@@ -49,20 +49,7 @@ export function* restoreParts<T extends KnownMessage>(
   returned: readonly T[],
   { check = (message) => message, keepsState = false }: RestoreOptions<T> = {},
 ): Steps<T[]> {
-  const isInPlace = given.length === returned.length && given.every(({ role }, i) => role === returned[i]?.role);
-  // With no parts or state to put back, it does not matter whether messages have changed places.
-  const isBare = given.every((message) => message.state === undefined && !givenParts(message));
-  /** The first message with each role and identity. */
-  let known: Map<string, Map<unknown, T>> | undefined;
-
-  function originalOf(message: T, i: number): T | undefined {
-    const facing = given[i];
-    if (isInPlace && isBare) return facing;
-    const identity = identityOf(message);
-    if (facing?.role === message.role && identityOf(facing) === identity) return facing;
-    known ??= byRoleAndIdentity(given);
-    return known.get(message.role)?.get(identity) ?? (isInPlace ? facing : undefined);
-  }
+  const originals = yield* originalsOf(given, returned);
 
   function restore(unchecked: T, i: number, original: T | undefined): T {
     const message = check(unchecked, i);
@@ -73,7 +60,7 @@ export function* restoreParts<T extends KnownMessage>(
 
   const restored: T[] = [];
   for (const [i, unchecked] of returned.entries()) {
-    const original = originalOf(unchecked, i);
+    const original = originals[i];
     const plain = original && withoutState(original);
     const isSame = plain && (isHeavy(plain) ? yield* sameInSteps(plain, unchecked) : sameJson(plain, unchecked));
     restored.push(isSame ? (original as T) : restore(unchecked, i, original));
@@ -82,13 +69,71 @@ export function* restoreParts<T extends KnownMessage>(
   return restored;
 }
 
-function byRoleAndIdentity<T extends KnownMessage>(messages: readonly T[]): Map<string, Map<unknown, T>> {
-  const known = new Map<string, Map<unknown, T>>();
-  for (const message of messages.toReversed()) {
-    known.set(message.role, (known.get(message.role) ?? new Map()).set(identityOf(message), message));
-  }
-  return known;
+/** For each message that a hook returned, the one that it was made from. Those that read alike are told apart by their order. */
+function* originalsOf<T extends KnownMessage>(
+  given: readonly T[],
+  returned: readonly T[],
+): Steps<readonly (T | undefined)[]> {
+  const shift = given.length - returned.length;
+  const isInPlace = shift === 0 && given.every(({ role }, i) => role === returned[i]?.role);
+  // With no parts or state to put back, it does not matter whether messages have changed places.
+  if (isInPlace && given.every((message) => message.state === undefined && !givenParts(message))) return given;
+
+  // Hooks mostly cut or add at the start, so what both lists end in is paired first.
+  let tail = returned.length;
+  while (tail > 0 && isAlike(given[tail - 1 + shift], returned[tail - 1] as T)) tail--;
+  if (tail === 0) return given.slice(shift);
+
+  const find = finderIn(given);
+  let next = 0;
+  const places = yield* mapInSteps(returned, (message, i) => {
+    const isFacing = i >= tail || (isInPlace && isAlike(given[i], message));
+    const place = isFacing ? i + shift : (find(message, next) ?? (isInPlace ? i : undefined));
+    if (place !== undefined) next = place + 1;
+    return place;
+  });
+  if (given.some((message) => givenParts(message)?.[0]?.native?.at !== undefined))
+    pairRewritten(given, returned, places);
+  return places.map((place) => given[place ?? -1]);
 }
+
+/** Gives a function that finds the place of a message's like: the first from a given place on, or else the last. */
+function finderIn(messages: readonly KnownMessage[]): (message: KnownMessage, from: number) => number | undefined {
+  const known = new Map<string, Map<unknown, number[]>>();
+  for (let i = messages.length - 1; i >= 0; i--) {
+    const message = messages[i] as KnownMessage;
+    const ofRole = known.get(message.role) ?? new Map<unknown, number[]>();
+    const places = ofRole.get(identityOf(message)) ?? [];
+    places.push(i);
+    known.set(message.role, ofRole.set(identityOf(message), places));
+  }
+  return (message, from) => {
+    const places = known.get(message.role)?.get(identityOf(message)) ?? [];
+    while (places.length > 1 && (places.at(-1) as number) < from) places.pop();
+    return places.at(-1);
+  };
+}
+
+/** A caller's own request is changed in place: unknown messages that just fill a gap between known ones were rewritten. */
+function pairRewritten(
+  given: readonly KnownMessage[],
+  returned: readonly KnownMessage[],
+  places: (number | undefined)[],
+): void {
+  let start = 0;
+  for (let end = 0; end <= places.length; end++) {
+    const after = end === places.length ? given.length : places[end];
+    if (after === undefined) continue;
+    const first = (places[start - 1] ?? -1) + 1;
+    const gap = returned.slice(start, end);
+    if (after - first === gap.length && gap.every(({ role }, i) => role === given[first + i]?.role))
+      for (const i of gap.keys()) places[start + i] = first + i;
+    start = end + 1;
+  }
+}
+
+const isAlike = (a: KnownMessage | undefined, b: KnownMessage): boolean =>
+  a?.role === b.role && identityOf(a) === identityOf(b);
 
 /** What a message is known by after a hook has had it: its call, or else its text. */
 function identityOf({ callId, toolCalls, content }: KnownMessage): unknown {

@@ -19,6 +19,26 @@ export type FileKind = "image" | "pdf" | "text";
 
 const TEXT = /^text\/|^application\/(?:[\w.-]+\+)?(?:json|xml|yaml|toml|sql|javascript|x-(?:ndjson|yaml|sh))$|\+xml$/;
 
+const URL_KEY = /^(?:file|image|video|audio|document)_url$/;
+
+/**
+ * Whether a string in a provider's format stands for a file, as its `bytes` or as a `link`: a URL or an id. It is under `key`
+ * in `parent`, which is under `outer`.
+ */
+export function fileForm(
+  text: string,
+  key: string,
+  { type }: Record<string, unknown>,
+  outer = "",
+): "bytes" | "link" | undefined {
+  if (key === "file_id") return "link";
+  if (URL_KEY.test(key) || (key === "url" && (URL_KEY.test(outer) || (outer === "source" && type === "url"))))
+    return /^data:[^,]{0,256};base64,/i.test(text) ? "bytes" : "link";
+  const isData = key === "file_data" || (key === "data" && (type === "base64" || outer === "input_audio"));
+  if (isData) return /^https?:/i.test(text) ? "link" : "bytes";
+  return key === "result" && type === "image_generation_call" ? "bytes" : undefined;
+}
+
 /** For a media type in lower case, with no parameters. An SVG is text, so that it passes the text filters. */
 export function fileKind(mediaType: string): FileKind | undefined {
   if (TEXT.test(mediaType)) return "text";

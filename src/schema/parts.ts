@@ -3,7 +3,7 @@
 // fields, and they win.
 
 import type { MessageFile } from "./files.ts";
-import { type Json, type JsonObject, sameJson } from "./json.ts";
+import { type Json, type JsonObject, sameJson, spacingOf, withSpacing } from "./json.ts";
 import type { MessageToolCall } from "./messages.ts";
 import type { ToolStatus } from "./terms.ts";
 
@@ -160,8 +160,11 @@ function replaceContent(old: Part, next: Part): Part {
   // A part that was read from a sealed state has no content yet.
   if (old.native?.inputText === undefined || old.type !== "call" || next.type !== "call" || !old.call) return part;
   // The text of the old input must not outlive it, since a hook may have taken something out.
-  const { inputText: _, ...native } = old.native;
-  return sameJson(old.call.input, next.call.input) ? part : { ...part, native };
+  if (sameJson(old.call.input, next.call.input)) return part;
+  const { inputText, ...native } = old.native;
+  const spacing = native.at !== undefined && typeof next.call.input === "object" && spacingOf(inputText);
+  if (!spacing) return { ...part, native };
+  return { ...part, native: { ...native, inputText: withSpacing(JSON.stringify(next.call.input), spacing) } };
 }
 
 /** Splits `content` where `texts` were joined. It stays whole if more than one text and the number of lines changed. */

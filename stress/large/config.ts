@@ -72,6 +72,11 @@ export default hookline.defineConfig({
       hooks: [{ name: "ask", match: "pay", beforeTool: () => ({ ask: "It costs money." }) }],
     },
     plain: { model },
+    through: {
+      model,
+      accepts: ["instructions", "settings", "tools", "files", "passthrough"],
+      transcript: "on-request",
+    },
     hung: {
       model,
       tools,

@@ -123,6 +123,17 @@ export const BODIES: Cases = {
     await arrives(t, CHAT, chat({ ...user("qz"), ...wide(99_998) }), "qz");
     refused(await t.post(CHAT, chat({ ...user("qz"), ...wide(100_001) })), 400, "100000");
   },
+  async "under passthrough, 100,000 fields, texts in an unknown block, system parts and tools"(t) {
+    const texts = copies(100_000, text("qz ada@example.com"));
+    const tools = list(100_000, (i) => ({ type: "function", name: `qz${i}` }));
+    for (const more of [
+      { notes: list(100_000, (i) => ({ owner_id: `qz${i}` })) },
+      { messages: [user([{ type: "new_block", content: texts }])] },
+      { messages: [{ role: "system", content: texts }, user("hi")] },
+      { tools: [{ type: "namespace", name: "all", tools }] },
+    ])
+      await arrives(t, CHAT, { ...chat(user("hi")), model: "through", ...more }, "qz", 100_000);
+  },
   async "arguments of 1,000,000 values and of 10,000,000"(t) {
     await arrives(t, CHAT, chat(...pastCall(`{"a":[${"7,".repeat(1e6)}0]}`)), "7,7,7,7,7,", 200_000);
     refused(await t.post(CHAT, chat(...pastCall(empties(10_000_000)))), 413, "more than 2000000 values");

@@ -236,7 +236,8 @@ function callReader(emit: Emit, isNative: boolean): CallReader {
       call.id ||= id;
       call.name ||= name;
       call.tail = text.trimEnd() || call.tail;
-      for (const key in own) if (own[key] && (isNative || key === "extra_content")) call.fields[key] ??= own[key];
+      if (isNative) keepFirst(call.fields, own);
+      else if (own.extra_content) call.fields.extra_content ??= own.extra_content;
       if (call.number === undefined) {
         call.early += text;
         if (call.name) announce(call);
@@ -253,6 +254,14 @@ function callReader(emit: Emit, isNative: boolean): CallReader {
   };
 }
 
+/** Servers repeat a call's id and type in later pieces, or send them empty. */
+function keepFirst(fields: Fields, piece: Fields): void {
+  for (const [key, value] of Object.entries(piece)) {
+    const isEmpty = !value && (key === "id" || key === "type");
+    if (!isEmpty && !(Object.hasOwn(fields, key) && fields[key])) setKey(fields, key, value);
+  }
+}
+
 const isFreeform = ({ fields }: StreamedCall): boolean => fields.type === "custom";
 
 function opensAnother(call: StreamedCall, text: string): boolean {
@@ -261,15 +270,15 @@ function opensAnother(call: StreamedCall, text: string): boolean {
 
 /** What a chunk has that is read elsewhere, or that repeats the text in a form which no filter would know. */
 const NOT_KEPT =
-  /^(?:choices|usage|object|obfuscation|index|delta|message|text|audio|tokens|__\w+|\w*(?:logprobs|token_ids))$/;
+  /^(?:choices|usage|object|obfuscation|index|delta|message|text|audio|tokens|__verbose|\w*(?:logprobs|token_ids))$/;
 const READ_ELSEWHERE = /^(?:role|content|refusal|reasoning(?:_content|_details)?|tool_calls|function_call)$/;
 
 /** Under passthrough, gathers all that the chunks say beyond their text and calls. */
 class NativeChunks {
   readonly #native: NativeEmitter;
-  readonly #reply: Fields = {};
-  readonly #choice: Fields = {};
-  readonly #message: Fields = {};
+  readonly #reply: Fields = Object.create(null);
+  readonly #choice: Fields = Object.create(null);
+  readonly #message: Fields = Object.create(null);
   /** The field of the message that the last text went to. */
   #key: string | undefined;
 
@@ -283,7 +292,7 @@ class NativeChunks {
     for (const key in choice)
       if (!NOT_KEPT.test(key)) setKey(this.#choice, key, choice[key] ?? this.#choice[key] ?? null);
     for (const [key, more] of Object.entries(asFields(choice.delta))) {
-      if (NOT_KEPT.test(key) || READ_ELSEWHERE.test(key) || more === null) continue;
+      if (NOT_KEPT.test(key) || READ_ELSEWHERE.test(key) || (more === null && key in this.#message)) continue;
       const old = this.#message[key];
       if (Array.isArray(old) && Array.isArray(more)) for (const item of more) old.push(item);
       else setKey(this.#message, key, typeof more === "string" ? asText(old) + more : more);

@@ -5,6 +5,7 @@ import { authorOf, MAX_MESSAGES, type SentMessage } from "../history.ts";
 import { FileFields, NamedSchema, NO_LOGPROBS, OPENAI_FIELDS, outputOf, readTools, urlOf } from "../openai/parser.ts";
 import {
   Content,
+  checkAllAt,
   Effort,
   type FieldRules,
   forProvider,
@@ -18,7 +19,6 @@ import {
   type ParseContext,
   type ParsedRequest,
   passUnknown,
-  readAllAt,
   readAt,
   readFields,
   readOther,
@@ -86,9 +86,10 @@ export const CHAT_FIELDS: FieldRules = {
   modalities: refused("The answer is text", ["text"]),
   audio: refused("The answer is text"),
   web_search_options: hosted(refused("Hosted tools would run where no hook sees them")),
-  // OpenRouter and xAI search the web for these.
+  // OpenRouter, xAI and Azure search for these.
   plugins: hosted(ignored([])),
   search_parameters: hosted(ignored()),
+  data_sources: hosted(ignored([])),
   function_call: refused(USE_TOOLS, "auto", "none"),
 };
 
@@ -97,9 +98,16 @@ export function* parseChat(body: ChatRequest, context: ParseContext): Steps<Pars
   // The provider is asked for them, but they are not passed on.
   if (context.isPassthrough && body.logprobs) context.ignore("logprobs");
   yield* requireFewFields("messages", body.messages);
+  const tools = yield* readTools(context, [{ path: "tools", tools: body.tools ?? [] }], body.tool_choice);
+  const options = yield* readFields(context, body, CHAT_FIELDS, ChatRequest.shape);
+  // The provider gets both limits and may go by either, so the agent's ceiling must be held against the higher.
+  if (context.isNative && options.settings?.maxOutputTokens) {
+    const limits = [body.max_tokens, body.max_completion_tokens].map((limit) => Math.ceil(Number(limit)) || 0);
+    options.settings.maxOutputTokens = Math.min(Math.max(...limits), Number.MAX_SAFE_INTEGER);
+  }
   return {
-    ...(yield* readTools(context, [{ path: "tools", tools: body.tools ?? [] }], body.tool_choice)),
-    ...(yield* readFields(context, body, CHAT_FIELDS, ChatRequest.shape)),
+    ...tools,
+    ...options,
     history: (yield* mapEach(body.messages, (message, i) => readMessage(context, `messages[${i}]`, message))).filter(
       (one) => one !== undefined,
     ),
@@ -129,6 +137,8 @@ function* readMessage(context: ParseContext, path: string, message: Message): St
 
   if (message.name) context.pass("name");
   if (message.audio) context.pass("audio");
+  // Its id names an earlier answer that only the provider has.
+  if (message.audio && context.isNative) context.require("hostedTools", `${path}.audio`);
   const parts = yield* readContent(context, path, role, content);
   if (role === "assistant") return { path, role, parts: yield* readReply(context, path, message, parts) };
   return {
@@ -144,7 +154,7 @@ const REASONING_FIELDS = ["reasoning_content", "reasoning", "reasoning_details"]
 function* readReply(context: ParseContext, path: string, message: Message, content: Part[]): Steps<Part[]> {
   const hasCalls = Array.isArray(message.tool_calls) && message.tool_calls.length > 0;
   const sent =
-    hasCalls && context.takesCalls() ? yield* readAllAt(`${path}.tool_calls`, Calls, message.tool_calls) : [];
+    hasCalls && context.takesCalls() ? yield* checkAllAt(`${path}.tool_calls`, Calls, message.tool_calls) : [];
   const calls = yield* mapEach(sent, (call, i) => {
     const at = `${path}.tool_calls[${i}]`;
     if (call.type === "custom" && context.isPassthrough) readAt(at, CustomCall, call);

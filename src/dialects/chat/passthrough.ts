@@ -29,7 +29,8 @@ const DIALECT: NativeDialect<Name> = {
     reasoningEffort: ["reasoning_effort"],
     parallelToolCalls: ["parallel_tool_calls"],
   },
-  format: ["response_format", "json_schema.schema"],
+  formats: ["response_format"],
+  schemaIn: "json_schema",
   toFormat: (schema) => ({ type: "json_schema", json_schema: openaiFormat(schema) }),
   nameOf,
   toTool(spec, own = { type: "function" }) {

@@ -7,6 +7,7 @@ import { isStepDue, mapEach, type Steps } from "../../util/pace.ts";
 import { authorOf, MAX_MESSAGES, type SentMessage } from "../history.ts";
 import {
   Content,
+  checkAllAt,
   Effort,
   type FieldRules,
   forProvider,
@@ -98,6 +99,8 @@ export const MESSAGES_FIELDS: FieldRules = {
 
 export function* parseMessages(body: MessagesRequest, context: ParseContext): Steps<ParsedRequest> {
   if (body.thread) throw noThreads();
+  if (context.isNative && body.output_format && asFields(body.output_config).format)
+    throw wrongField("output_format", "Send this or output_config.format, not both");
   const options = yield* readFields(context, body, MESSAGES_FIELDS, MessagesRequest.shape);
   const settings = { ...ownSettings(body, context), ...options.settings };
   if (settings.maxOutputTokens === 0 && options.output)
@@ -222,7 +225,7 @@ function* readBlock(context: ParseContext, path: string, role: string, block: Ha
   else if (role === "tool" || !isThinking(block)) {
     passUnknown(context, path, role === "tool" ? "Here a block" : "A block", type);
     return yield* readOther(context, path, MESSAGES, block, author);
-  }
+  } else if (context.isPassthrough) context.pass(type);
   return yield* toPart(block, author);
 }
 
@@ -235,7 +238,7 @@ function isFile(context: ParseContext, role: string, { type, source }: HasType):
 }
 
 function* readResult(context: ParseContext, path: string, block: HasType): Steps<SentMessage> {
-  const { tool_use_id: callId, content } = yield* readAllAt(path, ToolResult, block);
+  const { tool_use_id: callId, content } = yield* checkAllAt(path, ToolResult, block);
   const blocks = Array.isArray(content) ? content : [];
   const inner = yield* mapEach(blocks, (one, i) => readBlock(context, `${path}.content[${i}]`, "tool", one, SOME_TOOL));
   return { path, role: "tool", callId, parts: yield* toResultParts(block, inner) };

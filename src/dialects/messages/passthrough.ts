@@ -22,7 +22,7 @@ const DIALECT: NativeDialect<"noThinking"> = {
     topK: ["top_k"],
     stopSequences: ["stop_sequences"],
   },
-  format: ["output_config.format", "schema"],
+  formats: ["output_config.format", "output_format"],
   toFormat: (schema) => ({ type: "json_schema", schema: strictSchema(schema, ANTHROPIC_STRICT) ?? schema }),
   nameOf: ({ name, type }) => asText(name ?? type),
   toTool: ({ name, description, parameters, strict }, own) => ({
@@ -52,8 +52,6 @@ function* write({ body, leading, entries, request, quirks }: NativeCall<"noThink
 
   const hasChanged = (...names: string[]) => names.some((name) => native.changed.includes(name));
   if (hasChanged("parallelToolCalls") && body.tools) body.tool_choice = DIALECT.toToolChoice(request);
-  // The older name for the format.
-  if (hasChanged("output") && body.output_format) body.output_format = undefined;
   if (hasChanged("reasoningEffort", "reasoningBudget")) {
     const { thinking, effort } = planThinking(settings, undefined, new Set());
     if (hasChanged("reasoningBudget") || !body.thinking) body.thinking = thinking;

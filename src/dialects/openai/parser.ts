@@ -128,7 +128,8 @@ export function* readTools(
 export function urlOf(block: Fields): unknown {
   const { image_url, file_id, file_url, file_data } = { ...block, ...asFields(block.file) };
   if (file_id) return undefined;
-  if (typeof file_data === "string" && file_data !== "") return file_data.startsWith("data:") ? file_data : "data:,";
+  if (typeof file_data === "string" && file_data !== "" && !file_url)
+    return /^(?:data|https?):/i.test(file_data) ? file_data : "data:,";
   return file_url ?? asFields(image_url).url ?? image_url;
 }
 

@@ -84,7 +84,8 @@ export function nameOf(thing: Fields): string {
 export function* callPart(call: MessageToolCall, text: string, native: NativeFields): Steps<Part> {
   const written = isHeavy(call.input) ? yield* stringifyInSteps(call.input) : JSON.stringify(call.input);
   // Of a key that is given twice, the hooks see only the last value. The other must not get past them in this text.
-  const isKept = text !== written && (call.input === text || (yield* quotesIn(text)) === (yield* quotesIn(written)));
+  const isKept =
+    typeof call.input === "string" || (text !== written && (yield* quotesIn(text)) === (yield* quotesIn(written)));
   return { type: "call", author: "model", call, native: isKept ? { ...native, inputText: text } : native };
 }
 

@@ -18,8 +18,9 @@ export interface NativeDialect<Name extends string> extends Pick<EntryRules, "ri
   quirks: Record<Name, Quirk>;
   /** Each setting's paths. It is written to those that the caller used, or else to the first. */
   settings: Partial<Record<keyof ModelSettings, readonly string[]>>;
-  /** The path of the answer's format, and of the schema within that. */
-  format: readonly [format: string, schema: string];
+  /** The paths of the answer's format, likewise, and that of the object within it which has the schema. */
+  formats: readonly string[];
+  schemaIn?: string;
   toFormat(schema: JsonObject): Fields;
   /** The name by which hooks know a tool. */
   nameOf(tool: Fields): string;
@@ -57,8 +58,9 @@ function* begin<Name extends string>(
   const request = given as NativeCall<Name>["request"];
   const { native, tools, output } = request;
   const declared = new Map(native.tools.map((tool) => [tool.name, tool]));
-  const [formatPath, schemaPath] = dialect.format;
-  const hasFormat = read(native.fields, `${formatPath}.${schemaPath}`) !== undefined;
+  const [formatPath = ""] = usedOf(native.fields, dialect.formats);
+  const namedPath = dialect.schemaIn ? `${formatPath}.${dialect.schemaIn}` : formatPath;
+  const hasFormat = read(native.fields, `${formatPath}.type`) === "json_schema";
   const ownOutput = native.changed.includes("output") && !hasFormat ? output : undefined;
   const ownTools = tools.filter(({ name }) => !declared.has(name));
   const own = yield* fitRequest(
@@ -89,7 +91,7 @@ function* begin<Name extends string>(
       body = { ...options.body, ...native.fields, model: options.model, stream: true };
       writeSettings(body, dialect, request);
       if (native.changed.includes("output")) {
-        if (output && hasFormat) write(body, `${formatPath}.${schemaPath}`, output.schema);
+        if (output && hasFormat) write(body, namedPath, withSchema(asFields(read(body, namedPath)), output.schema));
         else write(body, formatPath, own.output && dialect.toFormat(own.output));
       }
       const sent = listIn(native.fields.tools);
@@ -117,10 +119,26 @@ function writeSettings(
   { settings, native }: NativeCall<string>["request"],
 ): void {
   for (const name of native.changed as (keyof ModelSettings)[]) {
-    const all = paths[name] ?? [];
-    const used = all.filter((path) => read(body, path) != null);
-    for (const path of used.length > 0 ? used : all.slice(0, 1)) write(body, path, settings[name]);
+    const value = settings[name];
+    for (const path of usedOf(body, paths[name] ?? [])) {
+      // A single stop sequence may have been sent with no list around it.
+      const isBare = Array.isArray(value) && value.length === 1 && typeof read(body, path) === "string";
+      write(body, path, isBare ? value[0] : value);
+    }
   }
+}
+
+/** The paths that the caller used, or else the first. */
+function usedOf(body: Fields, paths: readonly string[]): readonly string[] {
+  const used = paths.filter((path) => read(body, path) != null);
+  return used.length > 0 ? used : paths.slice(0, 1);
+}
+
+/** Hooks are shown a format's description as a part of its schema, and a missing schema as that of any object. */
+function withSchema(format: Fields, shown: JsonObject): Fields {
+  const { description: _, ...bare } = shown;
+  const schema = format.description && !("description" in asFields(format.schema)) ? bare : shown;
+  return format.schema == null && sameJson(schema, { type: "object" }) ? format : { ...format, schema };
 }
 
 function read(body: Fields, path: string): unknown {

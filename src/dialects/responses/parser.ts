@@ -6,6 +6,7 @@ import { FileFields, NamedSchema, NO_LOGPROBS, OPENAI_FIELDS, outputOf, readTool
 import { isHosted, NO_FILE_IDS } from "../openai/wire.ts";
 import {
   Content,
+  checkAllAt,
   checkLinks,
   Effort,
   type FieldRules,
@@ -22,7 +23,6 @@ import {
   type ParseContext,
   type ParsedRequest,
   passUnknown,
-  readAllAt,
   readAt,
   readFields,
   readOther,
@@ -132,7 +132,7 @@ function* readItem(
   const type = item.type ?? ("id" in item && !("role" in item) ? "item_reference" : "message");
   switch (type) {
     case "message": {
-      const { role, content } = yield* readAllAt(path, Message, item);
+      const { role, content } = yield* checkAllAt(path, Message, item);
       const parts = withMessageFields(
         RESPONSES,
         yield* readContent(context, `${path}.content`, role, content),
@@ -145,7 +145,7 @@ function* readItem(
       readAt(path, FunctionCall, item);
       return { path, role: "assistant", parts: [yield* toCallPart(item, (text) => context.readArguments(text))] };
     case "function_call_output": {
-      const { call_id: callId, output } = yield* readAllAt(path, Result, item);
+      const { call_id: callId, output } = yield* checkAllAt(path, Result, item);
       return {
         path,
         role: "tool",
@@ -156,6 +156,7 @@ function* readItem(
     case "item_reference":
       return { path, role: "reference", id: readAt(path, Named, item).id };
     case "reasoning":
+      if (context.isPassthrough) context.pass(type);
       return { path, role: "assistant", parts: [yield* toPart(item, "model", path)] };
     default:
       if (!context.isPassthrough) throw unknownType(path, "An item", type);
@@ -175,7 +176,7 @@ function* readOtherItem(
     return { path, role: "assistant", parts: [yield* toCallPart(item, (text) => context.readArguments(text))] };
   const callId = item.call_id ?? (type === "local_shell_call_output" ? item.id : undefined);
   if (type.endsWith("_output") && typeof callId === "string" && !isHosted(item) && !hostedCalls.has(callId)) {
-    const content = type === "custom_tool_call_output" ? (yield* readAllAt(path, Result, item)).output : "";
+    const content = type === "custom_tool_call_output" ? (yield* checkAllAt(path, Result, item)).output : "";
     yield* checkLinks(context, path, content === "" ? item.output : undefined);
     const inner = yield* readContent(context, `${path}.output`, "tool", content);
     return { path, role: "tool", callId, parts: yield* toResultParts(item, inner) };

@@ -27,7 +27,7 @@ const DIALECT: NativeDialect<Name> = {
     reasoningEffort: ["reasoning.effort"],
     parallelToolCalls: ["parallel_tool_calls"],
   },
-  format: ["text.format", "schema"],
+  formats: ["text.format"],
   toFormat: (schema) => ({ type: "json_schema", ...openaiFormat(schema) }),
   nameOf,
   toTool(spec, own) {

@@ -1,3 +1,4 @@
+import { fileForm } from "../../schema/files.ts";
 import { type Json, type JsonObject, setKey } from "../../schema/json.ts";
 import { isStepDue, type Steps } from "../../util/pace.ts";
 
@@ -9,15 +10,16 @@ import { isStepDue, type Steps } from "../../util/pace.ts";
  * - `input`: the same, in what a model wrote for a tool that its provider runs.
  * - `id`: it must come back as it was given, and is still short enough to read.
  * - `token`: a signature, or encrypted content.
- * - `file`: bytes, or where to find them.
+ * - `bytes`: those of a file.
+ * - `link`: a file's URL or id, which can be read like any text. So can a `data:` URL that is not in base64.
  */
-export type FieldKind = "text" | "input" | "id" | "token" | "file";
+export type FieldKind = "text" | "input" | "id" | "token" | "bytes" | "link";
 
 export interface FieldVisitor {
-  /** In a reply, the definitions of tools are a hosted tool's result, and are visited like any other. */
-  isReply?: boolean;
   /** `label` is the key that the text stands under. Keys, and numbers that may be data, are visited as text too. */
   visit(text: string, kind: FieldKind, label?: string): string;
+  /** Whether to leave out the object or the list under `key`, in a `parent` that stands under `outer`. */
+  skips?(key: string, parent: JsonObject, outer: string | undefined): boolean;
   /** Hears of each object with a signature once it has been mapped, and gives what takes its place. Null removes it. */
   signed?(block: JsonObject, mapped: JsonObject): JsonObject | null;
 }
@@ -27,12 +29,12 @@ const WORD = /^[a-z][a-z_./-]{0,63}(?:\d{1,2}[a-z_]{0,32})?$|^\d{1,2}[hm]$/;
 const CONSTANT =
   /^(?:type|role|status|phase|object|effort|summary|mode|ttl|detail|display|include|format|execution|namespace|truncation|verbosity|(?:\w+_)?(?:reason|tier)|tool_name|media_type)$/;
 const ID = /^(?:\w+_)?id$/;
-const TOKEN = /^(?:\w+_)?signature$|^encrypted_\w+$/;
-const LINK = /^(?:file_(?:id|url|data)|image_url)$/;
+const TOKEN = /^thought_signature$|^encrypted_\w+$/;
+/** Any other signature may be a person's, so it is opaque only if it looks it. */
+const SIGNATURE = /^(?:\w+_)?signature$/;
+const OPAQUE = /^[\w+/=.:-]+$/;
 /** Under these, keys too are someone's data. */
 const INPUT = /^(?:input|arguments|code|query|queries)$/;
-/** Tool definitions, which no mask reads, and the answer's schema, which a mask reads as the request's `output`. */
-const DEFINITIONS = /^(?:tools|tool_choice|mcp_servers)$/;
 /** A shorter number is no card or telephone number. */
 const LONG_NUMBER = 1e8;
 const COUNT = /^(?:seed|created|\w+_at|\w*tokens)$/;
@@ -53,7 +55,7 @@ function* mapObject(object: JsonObject, visitor: FieldVisitor, place: Place, out
     const name = isProtocol && WORD.test(key) ? key : visitor.visit(key, textIn(place));
     let next = value;
     if (typeof value !== "object") next = mapScalar(value, visitor, place, key, object, outer);
-    else if (value && !(isProtocol && !visitor.isReply && isDefinition(key, object, outer))) {
+    else if (value && !(isProtocol && visitor.skips?.(key, object, outer))) {
       next = yield* mapValue(value, visitor, isProtocol ? placeUnder(key) : place, key, object);
     }
     isChanged ||= next !== value || name !== key;
@@ -98,27 +100,21 @@ const textIn = (place: Place): FieldKind => (place === "input" ? "input" : "text
 
 const placeUnder = (key: string): Place => (INPUT.test(key) ? "input" : key === "metadata" ? "metadata" : "protocol");
 
-function isDefinition(key: string, { type }: JsonObject, outer: string | undefined): boolean {
-  if (key === "schema") return type === "json_schema" || outer === "json_schema";
-  return outer === undefined && DEFINITIONS.test(key);
-}
+export const isReasoning = ({ type }: JsonObject): boolean =>
+  typeof type === "string" && /thinking|reasoning/.test(type);
 
 /** Undefined for one of the protocol's own words. */
 function kindOf(text: string, key: string, parent: JsonObject, outer: string | undefined): FieldKind | undefined {
   const { type } = parent;
   if ((CONSTANT.test(key) || (key === "name" && "input" in parent)) && WORD.test(text)) return undefined;
-  if (LINK.test(key) || (key === "url" && (outer === "image_url" || type === "url"))) return "file";
+  const form = fileForm(text, key, parent, outer);
+  if (form) return form;
   if (ID.test(key)) return "id";
-  if (TOKEN.test(key)) return "token";
+  if (TOKEN.test(key) || (key === "signature" && isReasoning(parent))) return "token";
+  if (SIGNATURE.test(key) && OPAQUE.test(text)) return "token";
   if (key === "data" && (type === "redacted_thinking" || type === "reasoning.encrypted")) return "token";
-  if (key === "data" && (type === "base64" || outer === "input_audio")) return "file";
-  if (key === "result" && type === "image_generation_call") return "file";
   return INPUT.test(key) ? "input" : "text";
 }
-
-/** Whether what stands for a file is its bytes. A URL or an id can be read like any text. */
-export const isBytes = (text: string, label?: string): boolean =>
-  /^data:[^,]{0,256};base64,/i.test(text) || label === "data" || label === "file_data" || label === "result";
 
 /** A text is judged by its label too, so the two together are what is looked up. */
 export const textKey = (text: string, label = ""): string => `${label}\n${text}`;

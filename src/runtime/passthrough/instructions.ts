@@ -25,8 +25,10 @@ export function placeInstructions(system: readonly Part[], own: string, instruct
     const end = endOfLeading(parts);
     parts[end] = { ...parts[end], text: (parts[end] as { text: string }).text + added } as Part;
   }
-  return parts.filter((part, i) => part.type !== "text" || part.text !== "" || part === system[i - 1]);
+  return parts.filter((part, i) => !isEmpty(part) || isEmpty(system[i - 1]));
 }
+
+const isEmpty = (part: Part | undefined): boolean => part?.type === "text" && part.text === "";
 
 /** A text of the instructions. Unless it `isLast` or its message goes on, it ends in the blank line that follows that. */
 interface Piece {
@@ -39,7 +41,7 @@ function piecesOf(parts: readonly Part[]): Piece[] {
   const pieces: Piece[] = [];
   let isApart = false;
   for (const [index, part] of parts.entries()) {
-    isApart ||= part.native?.message !== undefined;
+    isApart ||= part.native?.message !== undefined || part.native?.isContent === false;
     if (part.type !== "text" || (index === 0 && part.text === "")) continue;
     const last = pieces.at(-1);
     if (last && isApart) Object.assign(last, { text: `${last.text}\n`, isLast: false });

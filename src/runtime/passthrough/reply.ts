@@ -4,7 +4,7 @@ import type { ProviderRefusal } from "../../schema/events.ts";
 import { isRecord, type JsonObject } from "../../schema/json.ts";
 import { inSlices } from "../../util/pace.ts";
 import type { RunCore } from "../run/run.ts";
-import { type FieldKind, isBytes, mapFields, textKey } from "./fields.ts";
+import { type FieldKind, mapFields, textKey } from "./fields.ts";
 
 // The exit's side of passthrough: a reply's native fields pass the text filters.
 
@@ -18,10 +18,10 @@ export async function filterFields(core: RunCore, fields: JsonObject, isRewritte
   const seal = (text: string) => services.sealer.sealToken(state.auth, text);
   const found = new Map<string, [text: string, kind: FieldKind, label?: string]>();
   function visit(text: string, kind: FieldKind, label?: string): string {
-    if (kind !== "file" || !isBytes(text, label)) found.set(kind + textKey(text, label), [text, kind, label]);
+    if (kind !== "bytes") found.set(kind + textKey(text, label), [text, kind, label]);
     return text;
   }
-  if (filters.length > 0) await inSlices(mapFields(fields, { visit, isReply: true }));
+  if (filters.length > 0) await inSlices(mapFields(fields, { visit }));
 
   const shown = new Map<string, string>();
   for (const [key, [text, kind, label]] of found) {
@@ -34,7 +34,6 @@ export async function filterFields(core: RunCore, fields: JsonObject, isRewritte
   const signed: [block: JsonObject, copy: JsonObject, isChanged: boolean][] = [];
   const mapped = await inSlices(
     mapFields(fields, {
-      isReply: true,
       visit: (text, kind, label) => shown.get(kind + textKey(text, label)) ?? text,
       signed(block, mapped) {
         const copy = { ...mapped };

@@ -1,11 +1,12 @@
+import { rewriteMessage } from "../../hooks/messages.ts";
 import type { ModelMessage, ModelRequest, RequestExtras } from "../../models/model.ts";
 import { type JsonObject, sameJson } from "../../schema/json.ts";
 import { givenParts, type NativeFields, type Part, withParts } from "../../schema/parts.ts";
-import { inSlices, isStepDue, mapEach, type Steps } from "../../util/pace.ts";
+import { forEachConcurrently, inSlices, isStepDue, mapEach, mapInSteps, type Steps } from "../../util/pace.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { NativePlan } from "../run/state.ts";
 import { isSealedToken } from "../seal.ts";
-import { type FieldVisitor, isBytes, mapFields, textKey } from "./fields.ts";
+import { type FieldVisitor, isReasoning, mapFields, textKey } from "./fields.ts";
 import { placeInstructions } from "./instructions.ts";
 
 /**
@@ -16,6 +17,8 @@ export class NativeCall {
   readonly extras: RequestExtras = { texts: [], files: 0 };
   readonly #run: ActiveRun;
   readonly #plan: NativePlan;
+  /** The names of calls in the history to tools that no one has declared. */
+  readonly #strays = new Set<string>();
   readonly #seen = new Set<string>();
   /** What this server once sealed for the caller, and what each holds. Undefined if it will not open. */
   readonly #sealed = new Map<string, string | undefined>();
@@ -30,27 +33,36 @@ export class NativeCall {
     await inSlices(call.#collect(messages), run.abort.signal);
     const { sealer } = run.services;
     const unseal = async (token: string) => call.#sealed.set(token, await sealer.unsealToken(run.state.auth, token));
-    await Promise.all([...call.#sealed.keys()].map(unseal));
+    await forEachConcurrently(call.#sealed.keys(), unseal);
     return call;
   }
 
   *#collect(messages: readonly ModelMessage[]): Steps<void> {
     const visit: FieldVisitor["visit"] = (text, kind, label) => {
-      if (kind === "file") this.extras.files++;
+      if (kind === "bytes" || kind === "link") this.extras.files++;
       if ((kind === "id" || kind === "token") && isSealedToken(text)) this.#sealed.set(text, undefined);
-      else if (kind !== "token" && !(kind === "file" && isBytes(text, label))) {
+      if (kind !== "token" && kind !== "bytes") {
         const { size } = this.#seen;
         if (this.#seen.add(textKey(text, label)).size > size)
           this.extras.texts.push(label ? { text, label } : { text });
       }
       return text;
     };
-    const visitor = { visit };
-    yield* mapFields(this.#plan.fields, visitor);
+    const visitor = { visit, skips: isToolList };
+    yield* mapFields(this.#plan.fields, { visit, skips: this.#isDefinition });
     for (const parts of [this.#plan.system, ...messages.map((message) => givenParts(message) ?? [])]) {
       for (const { native } of parts) {
         if (native) yield* mapFields(native.fields, visitor);
         if (native?.message) yield* mapFields(native.message, visitor);
+      }
+    }
+    // A call's name is the caller's text like any other, unless a tool's definition has it too.
+    const { agent, state } = this.#run;
+    const defined = new Set(state.plan.callerTools.map(({ name }) => name));
+    for (const message of messages) {
+      if (message.role === "tool" && !defined.has(message.name) && !agent.tools.has(message.name)) {
+        this.#strays.add(message.name);
+        visit(message.name, "id", "name");
       }
     }
   }
@@ -63,15 +75,30 @@ export class NativeCall {
     let { messages } = request;
     const visitor = this.#replacing(extras);
     if (visitor) {
-      fields = (yield* mapFields(fields, visitor)) ?? {};
+      fields = (yield* mapFields(fields, { ...visitor, skips: this.#isDefinition })) ?? {};
       system = yield* mapParts(system, visitor);
       messages = yield* mapEach(messages, (message) => mapMessage(message, visitor));
+      if (this.#strays.size > 0) messages = yield* mapInSteps(messages, (message) => this.#renamed(message, visitor));
     }
     const [before, after] = [flatten(asked), flatten(request)];
     const changed = Object.keys({ ...before, ...after }).filter((key) => !sameJson(before[key], after[key]));
     system = placeInstructions(system, this.#run.agent.instructions ?? "", request.instructions);
     return { ...request, messages, native: { dialect, fields, headers, system, tools, offered, changed } };
   }
+
+  #renamed(message: ModelMessage, { visit }: FieldVisitor): ModelMessage {
+    const rename = <T extends { name: string }>(call: T): T =>
+      this.#strays.has(call.name) ? { ...call, name: visit(call.name, "id", "name") } : call;
+    if (message.role === "tool") return withParts(rename(message), givenParts(message));
+    return message.toolCalls ? rewriteMessage(message, { toolCalls: message.toolCalls.map(rename) }) : message;
+  }
+
+  /** No mask reads the body's tool definitions, and the answer's schema is read as the request's `output`. */
+  readonly #isDefinition: FieldVisitor["skips"] = (key, { type }, outer) => {
+    if (outer === undefined) return key === "tools" || key === "tool_choice" || key === "mcp_servers";
+    const isFormat = outer === "json_schema" || (type === "json_schema" && outer.endsWith("format"));
+    return key === "schema" && isFormat && this.#plan.asked.output !== undefined;
+  };
 
   /** Undefined if there is nothing to replace. */
   #replacing({ texts }: RequestExtras): FieldVisitor | undefined {
@@ -82,22 +109,27 @@ export class NativeCall {
     }
     if (rewritten.size + this.#sealed.size === 0) return undefined;
     return {
+      skips: isToolList,
       visit: (text, kind, label) => {
-        if (kind === "id" || kind === "token") {
-          if (this.#sealed.has(text)) return this.#sealed.get(text) ?? text;
-          // Providers refuse an id with a placeholder's brackets in it.
-          return rewritten.get(textKey(text, label))?.replace(/[^\w-]/g, "") ?? text;
-        }
-        return rewritten.get(textKey(text, label)) ?? text;
+        const opened = kind === "id" || kind === "token" ? this.#sealed.get(text) : undefined;
+        if (opened !== undefined) return opened;
+        const left = kind === "token" || kind === "bytes" ? undefined : rewritten.get(textKey(text, label));
+        // Providers refuse an id with a placeholder's brackets in it.
+        return (kind === "id" && /^[\w-]+$/.test(text) ? left?.replace(/[^\w-]/g, "") : left) ?? text;
       },
       signed: (block, mapped) => {
         const signature = block.signature as string;
         if (this.#sealed.has(signature)) return JSON.parse(this.#sealed.get(signature) ?? "null");
         // Its signature no longer fits, and the provider would refuse the whole request.
-        return mapped !== block && /thinking|reasoning/.test(String(block.type)) ? null : mapped;
+        return mapped !== block && isReasoning(block) ? null : mapped;
       },
     };
   }
+}
+
+/** Whether this is where an item of the history declares tools. */
+function isToolList(key: string, { type }: JsonObject, outer: string | undefined): boolean {
+  return key === "tools" && outer === undefined && typeof type === "string" && type.includes("tool");
 }
 
 function flatten({ settings, toolChoice, output }: NativePlan["asked"]): Record<string, unknown> {

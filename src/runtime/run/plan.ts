@@ -159,7 +159,9 @@ function lookUpNames(agent: Agent, plan: Plan): ResolvedPlan {
     plan.output && !native ? { schema: plan.output, check: checkerFor(plan.output, "output", tally) } : undefined;
   // `beforeRun` may have withdrawn the tool that the caller chose.
   const { toolChoice } = plan;
-  const canChoose = typeof toolChoice === "object" ? tools.has(toolChoice.name) : tools.size > 0;
+  // Under passthrough, `none` also holds for the tools that the provider runs.
+  const canChoose =
+    typeof toolChoice === "object" ? tools.has(toolChoice.name) : tools.size > 0 || (toolChoice === "none" && native);
   return {
     model: modelOf(agent, plan),
     instructions: plan.instructions,

@@ -57,7 +57,11 @@ const MAX_ARGUMENT_VALUES = 2_000_000;
 const FORWARDED_HEADERS = ["anthropic-beta", "anthropic-version", "openai-beta"];
 
 /** The fields that hookline reads whole, and writes itself. */
-const OWN_FIELDS = ["model", "messages", "input", "system", "instructions", "previous_response_id"];
+const OWN_FIELDS: Record<Protocol, readonly string[]> = {
+  chat: ["model", "messages"],
+  messages: ["model", "messages", "system"],
+  responses: ["model", "input", "instructions"],
+};
 
 /** A request on one of the gateway's routes. */
 interface Gateway {
@@ -226,11 +230,11 @@ export class ProtocolRequest implements ParseContext {
     const { system, places } = yield* placeParts(history, dialect, earlier.places);
     const fields = { ...body };
     // Each keeps its place in the body, and its form if that is all that is left of it.
-    for (const name of OWN_FIELDS)
+    for (const name of OWN_FIELDS[dialect])
       if ((fields[name] as { length?: number } | null)?.length)
         fields[name] = typeof fields[name] === "string" ? "" : [];
-    for (const name of [...this.#withheld, "stream", ...(body.previous_response_id ? ["previous_response_id"] : [])])
-      delete fields[name];
+    for (const name of [...this.#withheld, "stream"]) delete fields[name];
+    if (dialect === "responses" && body.previous_response_id) delete fields.previous_response_id;
     const headers: Record<string, string> = {};
     for (const name of FORWARDED_HEADERS) {
       const value = this.#c.req.header(name);

@@ -17,6 +17,9 @@ function agentOfModel(c: RouteContext<string, unknown, { model?: string }>, runt
   return findTarget(runtime, c.req.valid("json").model).agent.name;
 }
 
+/** A body that has been checked, as it was sent: zod's copy would lack fields that a provider may be waiting for. */
+const asSent = <Body>(c: RouteContext<string, unknown, Body>): Promise<Body> => c.req.json();
+
 /** What the routes have in common that stand in for a provider's. */
 const asProvider = (json: RouteResponse["json"], events: RouteResponse["events"]) =>
   ({
@@ -61,7 +64,7 @@ export const PROTOCOL_ROUTES: Route[] = [
     body: async () => (await import("../../dialects/chat/parser.ts")).ChatRequest,
     agentOf: agentOfModel,
     errorForm: "openai",
-    handle: async (c, runtime) => (await gateway()).createChatCompletion(c, runtime, c.req.valid("json")),
+    handle: async (c, runtime) => (await gateway()).createChatCompletion(c, runtime, await asSent(c)),
   }),
   route({
     ...asProvider("OpenAiResponse", "ProtocolEvent"),
@@ -71,7 +74,7 @@ export const PROTOCOL_ROUTES: Route[] = [
     body: async () => (await import("../../dialects/responses/parser.ts")).ResponsesRequest,
     agentOf: agentOfModel,
     errorForm: "openai",
-    handle: async (c, runtime) => (await gateway()).createResponse(c, runtime, c.req.valid("json")),
+    handle: async (c, runtime) => (await gateway()).createResponse(c, runtime, await asSent(c)),
   }),
   route({
     ...asProvider("AnthropicMessage", "ProtocolEvent"),
@@ -81,7 +84,7 @@ export const PROTOCOL_ROUTES: Route[] = [
     body: messagesRequest,
     agentOf: agentOfModel,
     errorForm: "anthropic",
-    handle: async (c, runtime) => (await gateway()).createMessage(c, runtime, c.req.valid("json")),
+    handle: async (c, runtime) => (await gateway()).createMessage(c, runtime, await asSent(c)),
   }),
   route({
     method: "post",

@@ -3,6 +3,7 @@
 import { type Random, seeded } from "../../support/random.ts";
 import { flushedText, resentResults } from "./gateway.ts";
 import { cuts, files, spellings } from "./masks.ts";
+import { maskedRequests, redactedReplies, repliesDown, requestsUp } from "./passthrough.ts";
 
 export interface Property<Drawn> {
   draw(random: Random): Drawn;
@@ -16,6 +17,10 @@ export const PROPERTIES: Record<string, Property<unknown>> = {
   "nothing is cut before it is masked": cuts,
   "a resent result is judged for whoever sends it": resentResults,
   "a blocking response has the text of a stream": flushedText,
+  "a request comes out as it went in": requestsUp,
+  "a masked request differs only in its secrets": maskedRequests,
+  "a reply comes out as it went in": repliesDown,
+  "a secret in a reply reaches neither the caller nor the store": redactedReplies,
 };
 
 /** Checks one case of a property. Gives what went wrong, if anything did, and how to see it again. */

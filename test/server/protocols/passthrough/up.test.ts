@@ -231,7 +231,8 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
       const { request, ignored } = await post(protocol, whole, { upstream });
       expect(request.text).toContain(String.raw`First.\nSecond.`);
       expect(request.text).not.toMatch(/mark|new_field/);
-      expect(ignored.split(", ")).toEqual(expect.arrayContaining(["metadata", "new_field"]));
+      const reasoning = { messages: ["thinking"], responses: ["reasoning"], chat: [] }[protocol];
+      expect(ignored.split(", ")).toEqual(expect.arrayContaining(["metadata", "new_field", ...reasoning]));
     },
   );
 
@@ -284,6 +285,36 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
       { config: { hooks: [hook] } },
     );
     expect(seen).toEqual(["One\nTwo"]);
+  });
+
+  test("neither a call's name nor what only looks opaque gets past the masks", async () => {
+    const { calls, echo, callsIn, result } = TERMS[protocol];
+    const called = calls(TOKEN, {});
+    const more = { owner_id: `hookline ${ADDRESS}`, signature: `Yours, ${ADDRESS}`, tools: [ADDRESS] };
+    const sent = body([{ ...user("Hi"), ...more }, ...echo(called), result(callsIn(called)[0].id, "ok")], {
+      other: { format: { type: "json_schema", schema: { title: ADDRESS } } },
+    });
+    const { request } = await post(protocol, sent, { config: { hooks: [mask()] } });
+    expect(request.text).not.toMatch(/ada\.lovelace|ghp_/);
+  });
+
+  describe.each(["transformContext", "beforeInbound"])("among messages that read alike, %s", (point) => {
+    const turns = ["user", "assistant", "user", "assistant", "user"].map((role, n) => ({ role, content: role, n }));
+    const added = { role: "assistant", content: "New." };
+
+    test.each([
+      ["adds one", (all) => [added, ...all]],
+      ["drops the first two", (all) => all.slice(2)],
+      ["keeps the last", (all) => all.slice(-1)],
+      ["adds one and rewrites another", (all) => [added, ...all.with(-1, { ...all.at(-1), content: "Changed." })]],
+    ])("%s, and each keeps its own fields", async (_, edit) => {
+      const hook: Hook =
+        point === "transformContext"
+          ? { name: "edit", transformContext: edit }
+          : { name: "edit", beforeInbound: (request) => ({ request: { ...request, input: edit(request.input) } }) };
+      const { sent } = await post(protocol, body(turns), { config: { hooks: [hook] } });
+      expect(sent[key].map(({ n }) => n)).toEqual(edit(turns).map(({ n }) => n));
+    });
   });
 
   test("only the agent's own instructions, tools and ceiling differ", async () => {
@@ -388,7 +419,14 @@ test.each([
     "responses",
     { input: [{ type: "additional_tools", role: "developer", tools: [{ type: "new_kind" }] }, user("Hi")] },
   ],
+  ["responses", { input: [user([{ type: "input_file", file_data: PDF, file_url: image }])] }],
+  ["responses", { input: [{ role: "assistant", content: [{ type: "input_image", image_url: image }] }, user("Hi")] }],
+  ["responses", { input: [{ type: "new_item", file_id: "file_1" }, user("Hi")] }],
   ["chat", { web_search_options: {} }],
+  ["chat", { data_sources: [{ type: "azure_search" }] }],
+  ["chat", { messages: [user([{ type: "video_url", video_url: { url: image } }])] }],
+  ["chat", { messages: [user([{ type: "file", file: { file_data: image } }])] }],
+  ["chat", { messages: [{ role: "assistant", audio: { id: "audio_1" } }, user("Hi")] }],
   ["chat", { messages: [user([{ type: "image_url", image_url: { url: image } }])] }],
 ])("%s: %j needs hostedTools", async (protocol, fields) => {
   const body = TERMS[protocol].body([user("Hi")], fields);
@@ -497,6 +535,18 @@ test("a file that no hook can read is blocked by a mask, as an image is", async 
   const body = TERMS.chat.body([user([{ type: "input_audio", input_audio: { data: "AAAA", format: "wav" } }])]);
   const { response, request } = await post("chat", body, { config: { hooks: [mask()] } });
   expect([response.body.choices[0].finish_reason, request]).toEqual(["content_filter", undefined]);
+});
+
+test("a second limit does not get past the agent's ceiling", async () => {
+  const body = TERMS.chat.body([user("Hi")], { max_tokens: 5000, max_completion_tokens: 100 });
+  const { sent } = await post("chat", body, { agent: { settings: { maxOutputTokens: 100 } } });
+  expect(sent).toEqual({ ...body, max_tokens: 100 });
+});
+
+test("a second format, which no mask would read, is refused", async () => {
+  const format = { type: "json_schema", schema: { type: "object" } };
+  const body = TERMS.messages.body([user("Hi")], { output_config: { format }, output_format: format });
+  expect((await post("messages", body)).response.body.error.message).toContain("not both");
 });
 
 test("the headers that say what a body means go too, and the caller's key does not", async () => {
