@@ -151,6 +151,40 @@ describe("previous_response_id", () => {
     expect((await ask("Three.")).status).toBe("completed");
   });
 
+  test.each(["chat", "messages"] as const)(
+    "a model that speaks %s gets the conversation and its branches, with the same call ids",
+    async (upstream) => {
+      const other = TERMS[upstream];
+      const server = await servePassthrough(
+        [other.calls("cat", { path: "a" }), other.says("One."), other.says("Two.")],
+        { upstream },
+      );
+      const system = { role: "developer", content: "Be brief." };
+      const asked = await following(server, undefined, [system, user("Go.")]);
+      await following(server, await following(server, asked, resultFor(asked, "A file.")), "More.");
+      await following(server, asked, resultFor(asked, "Another."));
+      const [, , third, branch] = server.provider.requests.map(({ text }) => text);
+      const callId = /"(?:tool_call_id|tool_use_id)":"\w+"/.exec(server.provider.requests[1].text)[0];
+      for (const part of [callId, "Be brief.", "A file.", "One.", "More."]) expect(third).toContain(part);
+      for (const part of [callId, "Be brief.", "Another."]) expect(branch).toContain(part);
+      expect([await statusesOf(server), server.provider.refusals]).toEqual([Array(3).fill("completed"), []]);
+    },
+  );
+
+  test("a run that waited for an approval is followed like any other", async () => {
+    const hook: Hook = { name: "ask", beforeTool: () => ({ ask: "Sure?" }) };
+    const server = await servePassthrough([calls("own", {}), says("One."), says("Two.")], {
+      agent: { tools: { own } },
+      config: { hooks: [hook] },
+    });
+    const { runId, approvals } = (await server.post("/v1/responses", { model: "m", input: [user("Go.")] })).body.error
+      .details;
+    await server.post(`/v1/runs/${runId}/approvals/${approvals[0].approvalId}`, { decision: "approve" });
+    await following(server, { id: `resp_${runId}` }, [user("More.")]);
+    expectEachBeginsAsTheLast(server.sent(), "input");
+    expect([server.sent()[2].input.length, server.provider.refusals]).toEqual([6, []]);
+  });
+
   test("results may be sent again after the provider has refused them", async () => {
     const server = await servePassthrough([calls("cat", { path: "a" }), { status: 429 }, says("Done.")]);
     const first = await following(server, undefined, [user("Go.")]);
@@ -314,6 +348,20 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
     expect([next.sent().length, first.provider.refusals]).toEqual([5, []]);
     expect(JSON.stringify(next.sent())).not.toMatch(/ada\.lovelace|ghp_|hookline_/);
     expect(bytesIn(folder)).not.toContain(TOKEN);
+  });
+
+  test("a thread may go on in another protocol, which gets none of this one's fields", async () => {
+    const other = PROTOCOLS[(PROTOCOLS.indexOf(protocol) + 1) % PROTOCOLS.length];
+    const server = await servePassthrough((request, i) =>
+      i === 0 ? calls("cat", { path: "a" }) : TERMS[request.protocol].says(`Answer ${i}.`),
+    );
+    await onThread(server, answering(await onThread(server, [{ ...user("One."), novel: 1 }]), "A file."));
+    await server.ask(other, TERMS[other].body([user("Two.")]), true, THREAD);
+    await onThread(server, [user("Three.")]);
+    const [, , between, last] = server.provider.requests.map(({ text }) => text);
+    expect(between).toMatch(/One\..*A file\..*Answer 1.*Two\./);
+    expect(last).toMatch(/One\..*A file\..*Answer 1.*Two\..*Answer 2.*Three\./);
+    expect([between.includes("novel"), server.provider.refusals]).toEqual([false, []]);
   });
 
   test("a run without passthrough may come between two with it", async () => {
