@@ -28,6 +28,7 @@ import {
   type Substitute,
 } from "./placeholders.ts";
 import { isLong, type JsonPlace, type Original, restoreBatches, restoreInSlices } from "./restorer.ts";
+import { looksLikeWord } from "./words.ts";
 
 const UNMASKABLE = 'an image or a PDF cannot be masked; mask({ files: "pass" }) sends it to the model as it is';
 
@@ -466,15 +467,6 @@ function hasUnmaskable({ messages, extras }: ModelRequest): boolean {
 const SAVES_PER_HELD_BATCH = 8;
 
 const HAS_CONTENT = /[\p{L}\p{N}]/u;
-
-/** Up to 15 letters, in one case or with a capital first. */
-const WORD = /^\p{L}(?:\p{Ll}{0,14}|(?<=\p{Lu})\p{Lu}{1,14})$/u;
-/** Random letters soon have five consonants in a row, and words hardly ever. A short name, such as `mssql`, may. */
-const UNSPEAKABLE = /[b-df-hj-np-tv-xz]{5}/i;
-
-function looksLikeWord(value: string): boolean {
-  return WORD.test(value) && (value.length <= 5 || !UNSPEAKABLE.test(value));
-}
 
 /** A value as JSON encoders write it; and in case it was found in JSON text, as it is once that is parsed. */
 function otherForms(value: string): string[] {

@@ -15,12 +15,16 @@ test("a labelled word is masked everywhere by default, and with strong only wher
   expect(text).toBe(COMPOSE);
 });
 
-test.each(["test", "Admin", "CHANGEIT", "mssql", "sécurité"])("%s is an ordinary word", async (word) => {
+const WORDS = ["test", "Admin", "CHANGEIT", "mssql", "postgresql", "rabbitmq", "influxdb", "keycloak", "sécurité"];
+
+test.each(WORDS)("%s is an ordinary word", async (word) => {
   const { sent } = await roundTrip(`Use ${word} at db://app:${word}@host`, strong);
   expect(untagged(sent)).toBe(`Use ${word} at db://app:<URL_PASSWORD>@host`);
 });
 
-test.each([PASSWORD, "hunter2", "xkqzvbtw", "sWordFish", "correcthorsebatterystaple"])("%s is not", async (value) => {
+const GENERATED = ["xkqzvbtw", "kqpaxzemwuvo", "JZUQHEVKA", "vuqxi"];
+
+test.each([PASSWORD, ...GENERATED, "hunter2", "sWordFish", "correcthorsebatterystaple"])("%s is not", async (value) => {
   expect((await roundTrip(`Use ${value} at db://app:${value}@host`, strong)).sent).not.toContain(value);
 });
 
