@@ -12,7 +12,7 @@ export type ApiKeyFunction = (caller: { auth: Auth }) => Awaitable<Json | undefi
 export interface CallKey {
   key: string;
   headers: Record<string, string>;
-  /** The caller brought it: it is one of the strings in `auth.claims`. */
+  /** The caller brought it: it is one of the strings in `auth.claims`, with or without `Bearer`. */
   isCallers: boolean;
 }
 
@@ -50,7 +50,7 @@ export function keySource(apiKey: ApiKeyFunction, headersFor: (key: string) => C
 }
 
 function holds(value: Json | undefined, key: string): boolean {
-  if (typeof value === "string") return value.trim() === key;
+  if (typeof value === "string") return value.trim().replace(/^Bearer +/i, "") === key;
   return typeof value === "object" && value !== null && Object.values(value).some((inner) => holds(inner, key));
 }
 

@@ -23,6 +23,7 @@ export async function embedAt(
 ): Promise<Embeddings> {
   const { input, fields, signal } = request;
   const key = await endpoint.keyFor?.(request);
+  const secrets = key ? [key.key, ...endpoint.secrets] : endpoint.secrets;
   const release = endpoint.limiter && (await withTimeoutSuspended(request, endpoint.limiter.acquire(signal)));
   let response: HttpResponse | undefined;
   try {
@@ -30,7 +31,6 @@ export async function embedAt(
     const body = await inSlices(stringifyInSteps(sent), signal);
     response = await endpoint.post(body, signal, { accept: "application/json", ...key?.headers });
     if (response.status < 200 || response.status > 299) {
-      const secrets = key ? [key.key, ...endpoint.secrets] : endpoint.secrets;
       const refused = statusError(response, await readRest(response));
       throw failedWithKey(publishable(refused, secrets), key, response.status);
     }
@@ -42,7 +42,7 @@ export async function embedAt(
     // A parser's message quotes the body.
     if (error instanceof SyntaxError) throw notEmbeddings();
     const summary = response ? "the connection to the provider broke" : "the provider could not be reached";
-    throw publishable(new ModelError(summary, describe(error)), endpoint.secrets);
+    throw publishable(new ModelError(summary, describe(error)), secrets);
   } finally {
     response?.close();
     release?.();

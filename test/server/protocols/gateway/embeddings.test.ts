@@ -159,10 +159,17 @@ describe("POST /v1/embeddings", () => {
   });
 
   test("relays a 401 only for the caller's own key", async () => {
-    const auth = () => ({ tenant: "t", claims: { key: "callers-key" } });
+    const auth = () => ({ tenant: "t", claims: { key: "callers-key", header: "Bearer other-key" } });
     const statusWith = async (apiKey) =>
       (await (await serveEmbedder({ auth }, () => ({ status: 401 }), { apiKey })).embed()).status;
     expect([await statusWith("servers-key"), await statusWith(({ auth }) => auth.claims.key)]).toEqual([502, 401]);
+    expect(await statusWith(({ auth }) => auth.claims.header.slice("Bearer ".length))).toBe(401);
+  });
+
+  test("keeps a key from apiKey out of the error of a connection", async () => {
+    const fetch = (_, { headers }) => Promise.reject(new Error(`sent ${new Headers(headers).get("authorization")}`));
+    const { embed } = await serveEmbedder({}, embeddings, { apiKey: () => "tenants-key", fetch });
+    expect((await embed()).body.error.message).toContain("sent Bearer [REDACTED]");
   });
 
   test("lets nothing but numbers back", async () => {
