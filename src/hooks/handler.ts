@@ -36,6 +36,7 @@ export interface HandlerHost {
   readonly threadState: { of(handler: Handler): StateHolder; save(): Awaitable<void> };
   readonly secrets: Secrets;
   readonly sentTexts: HookContext["sentTexts"];
+  readonly hasTranscript: boolean;
   readonly deriveKey: HookContext["deriveKey"];
   stateOf(hook: string): StateHolder;
   failed(failure: HookFailure): void;
@@ -68,6 +69,10 @@ export class Handler {
     this.trace = trace;
     this.#host = host;
     this.ctx = new Context(this, host);
+  }
+
+  get hasTranscript(): boolean {
+    return this.#host.hasTranscript;
   }
 
   get stateHolder(): StateHolder {

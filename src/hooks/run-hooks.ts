@@ -13,7 +13,10 @@ import * as verdicts from "./verdicts.ts";
 export type SavedStates = [name: string, state: HookContext["state"]][];
 
 export interface RunHooksOptions
-  extends Pick<HandlerHost, "context" | "abort" | "threadState" | "secrets" | "sentTexts" | "deriveKey"> {
+  extends Pick<
+    HandlerHost,
+    "context" | "abort" | "threadState" | "secrets" | "sentTexts" | "hasTranscript" | "deriveKey"
+  > {
   chain: Chain;
   /** What the hooks kept and did before a pause. */
   states: SavedStates;
@@ -29,6 +32,7 @@ export class RunHooks implements HandlerHost {
   readonly threadState: HandlerHost["threadState"];
   readonly secrets: Secrets;
   readonly sentTexts: HookContext["sentTexts"];
+  readonly hasTranscript: boolean;
   readonly deriveKey: HookContext["deriveKey"];
   readonly #options: RunHooksOptions;
   readonly #points: Chain["points"]["stream"];
@@ -45,6 +49,7 @@ export class RunHooks implements HandlerHost {
     this.threadState = options.threadState;
     this.secrets = options.secrets;
     this.sentTexts = options.sentTexts;
+    this.hasTranscript = options.hasTranscript;
     this.deriveKey = options.deriveKey;
     this.#options = options;
     this.#points = chain.points[context.mode];

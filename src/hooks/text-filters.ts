@@ -95,11 +95,17 @@ function pushAll(pipeline: Pipeline, text: string): Awaitable<string> {
 function open(handlers: readonly Handler[], origin: TextOrigin, from = 0, stages: Stage[] = []): Awaitable<Pipeline> {
   for (let i = from; i < handlers.length; i++) {
     const handler = handlers[i] as Handler;
-    const filter = handler.call(handler.hook, handler.hook.onText, handler.contextWith(origin));
+    const filter = handler.call(handler.hook, handler.hook.onText, contextFor(handler, origin));
     if (isPromise(filter)) return filter.then((made) => open(handlers, origin, i + 1, addStage(stages, handler, made)));
     addStage(stages, handler, filter);
   }
   return stages;
+}
+
+/** A notice, such as the reason for a block, goes into the run's record. Only a transcript may store what was sent. */
+function contextFor(handler: Handler, origin: TextOrigin): TextContext {
+  const isRecordOnly = origin.channel === "notice" && !handler.hasTranscript;
+  return handler.contextWith(isRecordOnly ? { ...origin, sentTexts: nothingSent } : origin);
 }
 
 function addStage(stages: Stage[], handler: Handler, filter: unknown): Stage[] {

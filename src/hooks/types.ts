@@ -160,7 +160,8 @@ export interface HookContext extends RunContext {
   /**
    * The texts that the caller sent with the request that drives this run, before any hook: its instructions, messages
    * and text files, and each string, key and number of its calls and results. It is the same list each time, and a
-   * sub-agent has its parent's. It is empty for a line of the log, and once another user has resumed the run.
+   * sub-agent has its parent's. It is empty for a line of the log, for a notice of a run that has no transcript, and
+   * once another user has resumed the run.
    */
   readonly sentTexts: () => Promise<readonly string[]>;
   /** 32 bytes made from the store's secret: the same for the same arguments, on every instance and after a restart. */

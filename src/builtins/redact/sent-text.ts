@@ -7,6 +7,14 @@ const SEPARATOR = "\uffff\n";
 /** An index costs about as much as this many plain searches, so it is made only after them. */
 const SEARCHES_WITHOUT_INDEX = 64;
 const SLICE_LENGTH = 65_536;
+/**
+ * Values can be made to look so alike that no index tells them apart. So a request's searches may try only this many
+ * places for each character that was sent, and what they have not found by then is replaced.
+ */
+const TRIES_PER_CHARACTER = 8;
+const MIN_TRIES = 2 ** 20;
+/** A plain search reads about this many characters in the time of one try. */
+const CHARACTERS_PER_TRY = 128;
 
 /** A line break, which in JSON text or in a string of source code is escaped. */
 const LINE_BREAK = /\n|(?<!\\)\\+n/;
@@ -23,6 +31,7 @@ export class SentText {
   #wholes: Set<string> | undefined;
   #joined: string | undefined;
   #searches = 0;
+  #tries = 0;
   #index: Promise<GramIndex> | undefined;
 
   constructor(texts: readonly string[]) {
@@ -65,17 +74,26 @@ export class SentText {
   async #search(value: string, pace: Pacer): Promise<boolean> {
     this.#joined ??= this.#texts.join(SEPARATOR);
     const text = this.#joined;
-    if (value.length > text.length) return false;
-    const isIndexed = ++this.#searches > SEARCHES_WITHOUT_INDEX && value.length >= GRAM;
-    if (isIndexed) this.#index ??= GramIndex.of(text, pace);
-    const places = isIndexed && this.#index ? (await this.#index).places(value) : placesIn(text, value);
-    for (const at of places) {
+    const maxTries = MIN_TRIES + TRIES_PER_CHARACTER * text.length;
+    if (value.length > text.length || this.#tries > maxTries) return false;
+    for (const at of await this.#places(text, value, pace)) {
+      if (++this.#tries > maxTries) break;
       if (at >= 0 && text.startsWith(value, at) && countsAt(text, at, at + value.length)) return true;
       const turn = pace();
       if (turn) await turn;
     }
     await pace();
     return false;
+  }
+
+  /** Where a value may begin. */
+  async #places(text: string, value: string, pace: Pacer): Promise<Iterable<number>> {
+    if (++this.#searches > SEARCHES_WITHOUT_INDEX && value.length >= GRAM) {
+      this.#index ??= GramIndex.of(text, pace);
+      return (await this.#index).places(value);
+    }
+    this.#tries += text.length / CHARACTERS_PER_TRY;
+    return placesIn(text, value);
   }
 }
 

@@ -69,6 +69,7 @@ export class RunCore {
       threadState,
       secrets,
       sentTexts: options.sentTexts ?? nothingSent,
+      hasTranscript: record.run.transcript !== false,
       deriveKey: services.sealer.deriveKey,
       states: state.hookStates,
       trace: record.trace.hooks,

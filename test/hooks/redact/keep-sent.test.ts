@@ -1,4 +1,4 @@
-import { agentTool, type Hook, mask, redact } from "hookline";
+import { agentTool, type Hook, HookError, mask, redact } from "hookline";
 import { scriptedModel } from "hookline/testing";
 import { describe, expect, test } from "vitest";
 import { serve, serveScript } from "../../support/app.ts";
@@ -74,6 +74,15 @@ describe("at any cut", () => {
     const filter = await keeping().onText({ channel: "text", sentTexts: async () => sent });
     const output = (await filter.push(tokens.join(" "))) + (await filter.flush());
     expect(output.split(" ")).toEqual(tokens.map((one, i) => (i % 2 ? one : "[REDACTED]")));
+  });
+
+  test("the search for matches that all look alike is given up, and then they are replaced", async () => {
+    const values = Array.from({ length: 4000 }, (_, i) => (2 ** 20 + i * 257).toString(2));
+    const sent = [values.join(" ")];
+    const hook = redact({ keepSent: true, patterns: [/[01]+/] });
+    const filter = await hook.onText({ channel: "text", sentTexts: async () => sent });
+    const output = ((await filter.push(sent[0])) + (await filter.flush())).split(" ");
+    expect([output.slice(0, 200), output.at(-1)]).toEqual([values.slice(0, 200), "[REDACTED]"]);
   });
 });
 
@@ -216,6 +225,18 @@ test("the caller's error has it, and the log does not", async () => {
   expect(JSON.stringify(await server.stream({ input: MINE }))).toContain(`bad ${MINE}`);
   expect(JSON.stringify(server.logs)).toContain("bad [REDACTED]");
   expect(JSON.stringify(server.logs)).not.toContain(MINE);
+});
+
+test.each([
+  ["a block's reason", () => ({ block: `found ${MINE}` })],
+  ["a hook's error", () => Promise.reject(new HookError(`found ${MINE}`))],
+])("with no transcript, the run's record does not have it in %s", async (_, beforeRun) => {
+  const hooks = [{ name: "stop", beforeRun }, keeping()];
+  const server = await serveScript([], { transcript: "on-request", hooks });
+  await server.post("/v1/chat/completions", { model: "main", messages: [{ role: "user", content: MINE }] });
+  const runs = JSON.stringify(await server.get("/v1/runs"));
+  expect(runs).toContain("found [REDACTED]");
+  expect(runs).not.toContain(MINE);
 });
 
 test.each([
