@@ -50,7 +50,7 @@ export function keySource(apiKey: ApiKeyFunction, headersFor: (key: string) => C
 }
 
 function holds(value: Json | undefined, key: string): boolean {
-  if (typeof value === "string") return value.trim().replace(/^Bearer +/i, "") === key;
+  if (typeof value === "string") return value.trim() === key || value.trim().replace(/^Bearer +/i, "") === key;
   return typeof value === "object" && value !== null && Object.values(value).some((inner) => holds(inner, key));
 }
 
