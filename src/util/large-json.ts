@@ -16,18 +16,18 @@ type Container = Record<string, unknown>;
 const wide = new WeakSet<object>();
 
 /** What is left of `budget` after a value's weight. It is negative if the value is heavier, and reading stops there. */
-export function spend(budget: number, value: unknown): number {
-  if (typeof value === "string") return budget - 1 - value.length / CHARS_PER_VALUE;
+export function spend(budget: number, value: unknown, charsPerValue: number = CHARS_PER_VALUE): number {
+  if (typeof value === "string") return budget - 1 - value.length / charsPerValue;
   let left = budget - 1;
   if (typeof value !== "object" || value === null) return left;
   if (Array.isArray(value)) {
-    for (let i = 0; i < value.length && left >= 0; i++) left = spend(left, value[i]);
+    for (let i = 0; i < value.length && left >= 0; i++) left = spend(left, value[i], charsPerValue);
     return left;
   }
   if (wide.has(value)) return -1;
   let keys = 0;
   for (const key in value) {
-    if (left >= 0) left = spend(left, (value as Container)[key]);
+    if (left >= 0) left = spend(left, (value as Container)[key], charsPerValue);
     if (++keys < STEP_WEIGHT) continue;
     wide.add(value);
     return -1;

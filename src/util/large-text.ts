@@ -14,11 +14,14 @@ export function* slicesOf(text: string): Generator<string, void> {
   }
 }
 
+/** UTF-8 is far quicker to write than base64, so this much text is still one step. */
+export const ENCODED_AT_ONCE: number = 4 * STEP_LENGTH;
+
 const encoder = new TextEncoder();
 
 /** Text as UTF-8. */
 export function* encodeInSteps(text: string): Steps<Bytes> {
-  if (text.length <= STEP_LENGTH) return encoder.encode(text);
+  if (text.length <= ENCODED_AT_ONCE) return encoder.encode(text);
   // The text is read twice, rather than held twice.
   let length = 0;
   const scratch = new Uint8Array(3 * STEP_LENGTH);

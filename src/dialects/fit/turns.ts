@@ -81,23 +81,20 @@ export function* fitTurns(
     return call;
   }
 
-  function* answer({ callId, name }: MessageToolCall, { status, output, files = [] }: ResultFields): Steps<void> {
-    if (isStepDue()) yield;
-    const { texts, media } = files.length > 0 ? yield* sortFiles(files, rules.takesFile) : { texts: [], media: [] };
-    const text = yield* resultText({ status, output });
+  function answer({ callId, name }: MessageToolCall, { status, output }: TextResult, media: MessageFile[]): void {
     if (!rules.richResults) heldFiles.push(...media);
     turns.push({
       role: "tool",
       callId,
       name,
       status,
-      output: join([text, ...texts]),
+      output,
       files: rules.richResults ? media : [],
     });
   }
 
-  function* endResults(): Steps<void> {
-    for (const calls of unanswered.values()) for (const call of calls) yield* answer(call, NO_RESULT);
+  function endResults(): void {
+    for (const calls of unanswered.values()) for (const call of calls) answer(call, UNANSWERED, []);
     unanswered.clear();
     if (heldFiles.length > 0) add({ role: "user", content: RESULT_FILES, files: heldFiles });
     heldFiles = [];
@@ -109,22 +106,26 @@ export function* fitTurns(
       const { callId, name } = message;
       if (!unanswered.get(callId)?.length) {
         // Its call was trimmed away. A stand-in keeps the tool's words from being taken for the user's.
-        yield* endResults();
+        endResults();
         add({ role: "assistant", content: "", toolCalls: [fitCall({ callId, name, input: {} })] });
       }
-      yield* answer(unanswered.get(callId)?.shift() as MessageToolCall, message);
+      const { texts, media } = message.files?.length
+        ? yield* sortFiles(message.files, rules.takesFile)
+        : { texts: [], media: [] };
+      const output = join([yield* resultText(message), ...texts]);
+      answer(unanswered.get(callId)?.shift() as MessageToolCall, { status: message.status, output }, media);
     } else if (message.role === "user") {
-      if (unanswered.size > 0) yield* endResults();
+      if (unanswered.size > 0) endResults();
       const { texts, media } = message.files
         ? yield* sortFiles(message.files, rules.takesFile)
         : { texts: [], media: [] };
       add({ role: "user", content: join([message.content, ...texts]), files: media });
     } else if (message.content.trim() || message.toolCalls?.length) {
-      if (unanswered.size > 0) yield* endResults();
+      if (unanswered.size > 0) endResults();
       add({ ...message, toolCalls: message.toolCalls?.length ? yield* mapInSteps(message.toolCalls, fitCall) : [] });
     }
   }
-  if (unanswered.size > 0) yield* endResults();
+  if (unanswered.size > 0) endResults();
   if (turns.length === 0) turns.push({ role: "user", content: "" });
   return turns.map((turn) =>
     turn.role === "user" && !turn.content.trim() && !turn.files?.length ? { ...turn, content: EMPTY } : turn,
@@ -148,7 +149,10 @@ export function* resultText({ status, output }: ResultFields): Steps<string> {
   return STATUS_PREFIX[status] + (typeof output === "string" ? output : yield* wellFormedInSteps(output));
 }
 
-export const NO_RESULT: ResultFields = { status: "error", output: "this call has no result" };
+type TextResult = Pick<ResultTurn, "status" | "output">;
+
+export const NO_RESULT: TextResult = { status: "error", output: "this call has no result" };
+const UNANSWERED: TextResult = { ...NO_RESULT, output: STATUS_PREFIX.error + NO_RESULT.output };
 
 export const RESULT_FILES = "The tools returned these files.";
 

@@ -1,5 +1,5 @@
 import type { Socket, SocketHandler } from "bun";
-import { STEP_LENGTH, slicesOf } from "../../util/large-text.ts";
+import { ENCODED_AT_ONCE, slicesOf } from "../../util/large-text.ts";
 import { inSlices, type Steps } from "../../util/pace.ts";
 import { decompressed, type HttpResponse, type Post, type Target } from "./response.ts";
 import { ResponseParser } from "./response-parser.ts";
@@ -63,7 +63,7 @@ export function postOverSocket({ url, headers }: Target): Post {
 
   return (body, signal, own) => {
     const head = own ? headWith(own) : usualHead;
-    if (body.length > STEP_LENGTH) {
+    if (body.length > ENCODED_AT_ONCE) {
       return Promise.resolve(inSlices(encodeLong(head, body), signal)).then((request) => send(request, signal));
     }
     const bodyBytes = Buffer.byteLength(body);

@@ -48,7 +48,8 @@ export async function runCalls(
     await pace();
   }
 
-  await run.checkpoint();
+  // If the client runs them all, nothing happens here that a crash could repeat, and the next commit follows at once.
+  if (gated.some(([, { type }]) => type !== "request" && type !== "returned")) await run.checkpoint();
   // These results come before any tool starts, since a hook may abort the run at one of them.
   for (const [call, verdict] of gated) {
     if (verdict.type !== "answered") continue;

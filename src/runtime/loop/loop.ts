@@ -118,8 +118,8 @@ async function askModel(run: ActiveRun, plan: ResolvedPlan, isRetry: boolean): P
   exit.acceptDraft();
   const starting = exit.publish([{ type: "step.start", step }]);
   if (isPromise(starting)) await starting;
-  // A crash then loses no more than this step's trace and tokens.
-  if (step > 1) await run.checkpoint();
+  // A crash then loses no more than this step's trace and tokens. A run with no transcript may have nothing to commit.
+  if (step > 1 && (run.record.run.transcript !== false || run.meter.hasSpends)) await run.checkpoint();
 
   // A model that had to call a tool at every step could never answer.
   const toolChoice = step === plan.firstStep || plan.toolChoice === "none" ? plan.toolChoice : "auto";

@@ -18,7 +18,7 @@ import type { ActiveRun } from "../run/run.ts";
 import { beforeInbound, beforeRun, keepWith, rereadInput, type Start, sentWith } from "../run/start.ts";
 import type { Plan, RunState } from "../run/state.ts";
 import type { Services } from "../services.ts";
-import { runItems } from "../threads/items.ts";
+import { madeItems } from "../threads/items.ts";
 import { afterAnswers, applyAnswers } from "./answers.ts";
 import { cancelPaused, coreOf, resume, unseal } from "./resume.ts";
 
@@ -234,7 +234,7 @@ async function resultsFor(
   const squash = (texts: string[]) => inSlices(withoutSpace(texts.join("")));
   const echoed = await squash(added.map(({ content }) => content));
   if (echoed === "") return results;
-  const items = await runItems(store, run.id);
+  const items = await madeItems(store, run.id);
   const said = items.flatMap((item) => (item.type === "message" && item.role === "assistant" ? [item.text] : []));
   return (await squash(said)).endsWith(echoed) ? results : null;
 }

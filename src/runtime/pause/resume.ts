@@ -132,7 +132,7 @@ export async function resume(
 ): Promise<ActiveRun | null> {
   const { services } = core;
   await requireRecovered(services, record);
-  const items = await runItems(services.store, record.run.id);
+  const items = record.run.transcript === false ? [] : await runItems(services.store, record.run.id);
   if (!(await acquireRun(services, record, () => services.store.claim(record)))) return null;
   core.threadState.writer = record;
   const run = new ActiveRun(core, record, { streamed, hints: { ...record.carry }, items });

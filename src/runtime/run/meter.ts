@@ -31,6 +31,11 @@ export class Meter {
     return this.#counted;
   }
 
+  /** Whether there are tokens that the ledger has not been given. */
+  get hasSpends(): boolean {
+    return this.#spends.length > 0;
+  }
+
   /** A step's call. The ledger counts the run itself under the first model that answers one. */
   addStep(model: string | null, usage: Usage): void {
     this.#model = model;

@@ -1,5 +1,6 @@
 import { fileId } from "../../schema/ids.ts";
 import type { Item } from "../../schema/runs.ts";
+import { PAGE_SIZE } from "../../store/pages.ts";
 import { type ItemChunk, type KeptItem, type Store, type StoredBlob, StoreError } from "../../store/store.ts";
 import { hexDigest } from "../../util/digest.ts";
 import { spend } from "../../util/large-json.ts";
@@ -30,7 +31,7 @@ export function chunkSizes(bodies: readonly ItemBody[]): number[] {
   for (let start = 0; bodies.length - start >= MIN_CHUNK; start += sizes.at(-1) as number) {
     let count = 0;
     for (let left = CHUNK_WEIGHT; left > 0 && start + count < bodies.length; count++) {
-      left = spend(left, bodies[start + count]);
+      left = spend(left, bodies[start + count], PAGE_SIZE / CHUNK_WEIGHT);
     }
     sizes.push(2 ** Math.floor(Math.log2(count)));
   }
