@@ -88,6 +88,27 @@ export function* placeParts(
   return { system, places };
 }
 
+/** The fields of a message or a block that every protocol has a counterpart for, or that only tie it to its provider. */
+const TRANSLATED =
+  /^(?:type|role|status|content|output|is_error|(?:call_|tool_call_|tool_use_)?id|source|image_url|detail|file(?:name|_data|_url)?|function|custom|input)$/;
+
+/** The other fields that say something, which a provider of another protocol is not sent. */
+export function* untranslatedIn(history: readonly SentMessage[]): Steps<Set<string>> {
+  const names = new Set<string>();
+  for (const { parts } of history) {
+    for (const { type, native } of parts) {
+      // A block of a kind that has no counterpart is named as a whole.
+      const isWhole = type === "opaque" && native?.fields.type !== undefined;
+      for (const [key, value] of Object.entries({ ...native?.message, ...(!isWhole && native?.fields) })) {
+        const isEmpty = value === null || value === "" || (Array.isArray(value) && value.length === 0);
+        if (!isEmpty && !TRANSLATED.test(key)) names.add(key);
+        if (isStepDue()) yield;
+      }
+    }
+  }
+  return names;
+}
+
 /** Whether it has text or a file. */
 export const hasContent = ({ parts }: SentMessage): boolean =>
   hasText(parts) || parts.some(({ type }) => type === "file");

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { Part } from "../../schema/parts.ts";
+import { type Part, partsOfType } from "../../schema/parts.ts";
 import { mapEach, type Steps } from "../../util/pace.ts";
 import { authorOf, FOLLOWED, MAX_MESSAGES, type SentMessage, textMessage } from "../history.ts";
 import { FileFields, NamedSchema, NO_LOGPROBS, OPENAI_FIELDS, outputOf, readTools, urlOf } from "../openai/parser.ts";
@@ -33,8 +33,8 @@ import {
   unknownType,
   unsupported,
 } from "../parser.ts";
-import { textParts, withMessageFields } from "../wire.ts";
-import { isCall, RESPONSES, toCallPart, toolListsOf, toPart, toResultParts } from "./wire.ts";
+import { asText, nativeOf, textParts, withMessageFields } from "../wire.ts";
+import { isCall, KEPT_CALL, RESPONSES, toCallPart, toolListsOf, toPart, toResultParts } from "./wire.ts";
 
 // Parses a client's request for a response.
 
@@ -106,16 +106,33 @@ export function* parseResponses(
   const hostedCalls = new Set<string>();
   const toolLists = toolListsOf(context.isPassthrough ? body : { tools: body.tools });
   toolLists.unshift(...addedTools.map((tools) => ({ path: FOLLOWED, tools })));
-  return {
+  const options = {
     ...(yield* readTools(context, toolLists, body.tool_choice)),
     ...(yield* readFields(context, body, RESPONSES_FIELDS, ResponsesRequest.shape)),
-    history: [
-      ...(instructions ? [textMessage("instructions", "system", instructions)] : []),
-      ...(yield* mapEach(items, (item, i) =>
-        readItem(context, typeof input === "string" ? "input" : `input[${i}]`, item, hostedCalls),
-      )),
-    ],
   };
+  const sent = yield* mapEach(items, (item, i) =>
+    readItem(context, typeof input === "string" ? "input" : `input[${i}]`, item, hostedCalls),
+  );
+  const history = [
+    ...(instructions ? [textMessage("instructions", "system", instructions)] : []),
+    ...(body.conversation && context.isNative ? keptCalls(sent) : []),
+    ...sent,
+  ];
+  return { ...options, history };
+}
+
+/** A result may answer a call that only the provider's `conversation` has. Hooks get a stand-in for that call. */
+function keptCalls(sent: readonly (SentMessage | Reference)[]): SentMessage[] {
+  const parts = sent.flatMap((message) => (message.role === "assistant" ? message.parts : []));
+  const made = new Set(partsOfType(parts, "call").map(({ call }) => call.callId));
+  return sent.flatMap((message): SentMessage | [] => {
+    if (message.role !== "tool" || made.has(message.callId)) return [];
+    const { path, callId } = message;
+    const type = asText(message.parts[0]?.native?.fields.type).replace(/_output$/, "");
+    const call = { callId, name: KEPT_CALL, input: {} };
+    const native = nativeOf(RESPONSES, { type, call_id: callId });
+    return { path, role: "assistant", parts: [{ type: "call", author: "model", call, native }] };
+  });
 }
 
 const Message = z.object({ role: z.enum(["user", "assistant", "system", "developer"]), content: Content });

@@ -7,7 +7,7 @@ import { joinTexts, type NativeCall, type NativeDialect, nativeAdapter } from ".
 import { asText, type Entry, keepsShape, nativeOf } from "../wire.ts";
 import type { Adapter, AdapterOptions } from "../writer.ts";
 import { nativeDecoder } from "./native-decoder.ts";
-import { addsTools, RESPONSES, toItems } from "./wire.ts";
+import { addsTools, KEPT_CALL, RESPONSES, toItems } from "./wire.ts";
 
 // Writes a caller's Responses request for a provider that speaks Responses.
 
@@ -44,6 +44,7 @@ export const createAdapter = (options: AdapterOptions): Adapter => nativeAdapter
 
 function* write({ body, leading, entries, quirks, offered }: NativeCall<Name>): Steps<void> {
   let items = (yield* mapEach(withMatchingKinds(entries), toItems)).flat();
+  if (body.conversation) items = items.filter(({ name }) => name !== KEPT_CALL);
   items = items.map((item) => (addsTools(item) ? { ...item, tools: offered(item.tools) } : item));
   // An item's id ties it to the reasoning before it.
   if (quirks.has("strayReasoning"))

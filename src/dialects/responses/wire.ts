@@ -30,6 +30,9 @@ import {
 
 export const RESPONSES = "responses";
 
+/** The name by which hooks know a call that is in the provider's `conversation`, and so in no request. */
+export const KEPT_CALL = "call_in_conversation";
+
 /** The `incomplete_details.reason` of a response that was cut short. */
 export const INCOMPLETE_REASONS: Partial<Record<FinishReason, string>> = {
   length: "max_output_tokens",

@@ -9,6 +9,7 @@ import {
   placeParts,
   type SentMessage,
   systemTexts,
+  untranslatedIn,
 } from "../../dialects/history.ts";
 import type { ParseContext, ParsedRequest } from "../../dialects/parser.ts";
 import { readJson } from "../../runtime/loop/reply.ts";
@@ -227,6 +228,7 @@ export class ProtocolRequest implements ParseContext {
     earlier: Pick<StartRequest, "places" | "follows">,
   ): Steps<Starter["native"]> {
     const { protocol: dialect, body } = this.#gateway as Gateway;
+    if (!this.isNative) for (const name of yield* untranslatedIn(history)) this.pass(name);
     const { system, places } = yield* placeParts(history, dialect, earlier.places);
     const fields = { ...body };
     // Each keeps its place in the body, and its form if that is all that is left of it.

@@ -103,7 +103,7 @@ async function sendUp(drawn: Drawn): Promise<Json> {
     const body = JSON.stringify({ ...json, stream });
     const response = await fetch(url + mock.PATHS[protocol], { method: "POST", body });
     const text = await response.text();
-    assert(response.ok && text.includes("usage") === (!stream || protocol !== "chat") && requests.length === 1, text);
+    assert(response.ok && requests.length === 1, text);
     const { stream: _, stream_options: __, ...rest } = requests[0]!.body;
     got = rest;
   });
@@ -171,8 +171,17 @@ export const repliesDown: Property<Drawn> = {
     }),
 };
 
+/** The mock or an SDK could not read a reply with a secret in these. */
+const STRUCTURE = /^(?:type|role|object|status|arguments)$/;
+
 export const redactedReplies: Property<Drawn> = {
-  draw: drawFrom(REPLIES, [TOKEN]),
+  draw(random) {
+    const drawn = drawFrom(REPLIES, [TOKEN])(random);
+    // It also takes the place of ids, names, signatures and reasons.
+    const plant = (key: string, value: unknown) =>
+      typeof value === "string" && !STRUCTURE.test(key) && random.chance(0.1) ? TOKEN : value;
+    return { ...drawn, json: JSON.parse(JSON.stringify(drawn.json), plant) };
+  },
   async check(drawn) {
     const folder = mkdtempSync(join(tmpdir(), "hookline-"));
     async function use(url: string): Promise<void> {

@@ -231,8 +231,10 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
       const { request, ignored } = await post(protocol, whole, { upstream });
       expect(request.text).toContain(String.raw`First.\nSecond.`);
       expect(request.text).not.toMatch(/mark|new_field/);
-      const reasoning = { messages: ["thinking"], responses: ["reasoning"], chat: [] }[protocol];
-      expect(ignored.split(", ")).toEqual(expect.arrayContaining(["metadata", "new_field", ...reasoning]));
+      const reasoning = { messages: ["thinking"], responses: ["reasoning", "phase"], chat: ["reasoning_details"] }[
+        protocol
+      ];
+      expect(ignored.split(", ")).toEqual(expect.arrayContaining(["metadata", "new_field", "unknown", ...reasoning]));
     },
   );
 
@@ -536,6 +538,16 @@ test("a file that no hook can read is blocked by a mask, as an image is", async 
   const { response, request } = await post("chat", body, { config: { hooks: [mask()] } });
   expect([response.body.choices[0].finish_reason, request]).toEqual(["content_filter", undefined]);
 });
+
+test.each(["function_call_output", "custom_tool_call_output"])(
+  "a %s may answer a call in the provider's conversation, and passes the hooks",
+  async (type) => {
+    const answering = (output) => TERMS.responses.body([{ type, call_id: "c", output }], { conversation: "conv_1" });
+    const hook: Hook = { name: "edit", afterTool: ({ name }, { output }) => ({ output: `${name}: ${output}` }) };
+    const { sent } = await post("responses", answering("ok"), { config: { hooks: [hook] } });
+    expect(sent).toEqual(answering("call_in_conversation: ok"));
+  },
+);
 
 test("a second limit does not get past the agent's ceiling", async () => {
   const body = TERMS.chat.body([user("Hi")], { max_tokens: 5000, max_completion_tokens: 100 });
