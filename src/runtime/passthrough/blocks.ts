@@ -5,6 +5,7 @@ import { type Awaitable, andThen } from "../../util/async.ts";
 import { LOOKAHEAD, type Pass } from "../exit/reply-filter.ts";
 import type { RunCore } from "../run/run.ts";
 import { filterFields, filterReplyEnd } from "./reply.ts";
+import { hasWholeWord, hidesSecret, runTogether } from "./seam.ts";
 
 /** A block of text or of reasoning, with what has gone into the filters and what has come out. */
 interface Block extends Pick<DeltaEvent, "type" | "id"> {
@@ -20,7 +21,7 @@ interface Lane {
   pipeline: Pipeline;
   /** Those that its filters may not have finished with, oldest first. */
   blocks: Block[];
-  lastId: string;
+  last?: Block;
 }
 
 /** How many characters are compared to find where one text goes on in another. */
@@ -36,6 +37,8 @@ export class BlockFilter {
   readonly #lanes = new Map<DeltaEvent["type"], Lane>();
   /** What has not been published in full, in the reply's order. */
   #queue: (Block | RunEvent)[] = [];
+  /** The start of a block, which waits for the rest of its first word. */
+  #opening: DeltaEvent | undefined;
   /** How much of the answer has come since the last of the reasoning. */
   #sinceReasoning = 0;
   /** What was published of the reply's reasoning, if it has had any, and how much of that came before the last native event. */
@@ -52,8 +55,8 @@ export class BlockFilter {
   }
 
   take(event: RunEvent): Awaitable<RunEvent | null> {
-    const block = this.#queue.length === 1 && isDelta(event) && this.#goesOnIn(event);
-    if (!block) return this.#enqueue(event);
+    const block = !this.#opening && this.#queue.length === 1 && isDelta(event) && this.#goesOnIn(event);
+    if (!block) return this.#admit(event);
     return andThen(push(block, event.text), (text) => {
       block.output += text;
       return this.#release(block, text);
@@ -62,6 +65,7 @@ export class BlockFilter {
 
   /** The reply is over: lets out all that is held or waiting. */
   async end(): Promise<void> {
+    await this.#endOpening();
     await this.#flush("reasoning.delta");
     await this.#flush("text.delta");
     await this.#drain();
@@ -71,6 +75,29 @@ export class BlockFilter {
   drop(): void {
     this.#lanes.clear();
     this.#queue = [];
+    this.#opening = undefined;
+  }
+
+  async #admit(event: RunEvent): Promise<null> {
+    if (!isDelta(event) || event.id !== this.#opening?.id) await this.#endOpening();
+    const isAtSeam = isDelta(event) && !this.#goesOnIn(event) && runTogether(this.#lastText(event), event.text);
+    if (!isDelta(event) || !(this.#opening || isAtSeam)) return this.#enqueue(event);
+    this.#opening = { ...event, text: (this.#opening?.text ?? "") + event.text };
+    if (hasWholeWord(this.#opening.text)) await this.#endOpening();
+    return null;
+  }
+
+  /** The block gets filters of its own if the one before it would hide a secret from them. */
+  async #endOpening(): Promise<void> {
+    const opening = this.#opening;
+    if (!opening) return;
+    this.#opening = undefined;
+    if (await hidesSecret(this.#core.hooks, this.#lastText(opening), opening.text)) await this.#flush(opening.type);
+    await this.#enqueue(opening);
+  }
+
+  #lastText({ type }: DeltaEvent): string {
+    return this.#lanes.get(type)?.last?.input ?? "";
   }
 
   #goesOnIn({ id }: DeltaEvent): Block | undefined {
@@ -98,7 +125,6 @@ export class BlockFilter {
     const lane = this.#lanes.get(type) ?? {
       pipeline: await openPipeline(this.#core.hooks.at("onText"), type === "text.delta" ? "text" : "reasoning"),
       blocks: [],
-      lastId: "",
     };
     this.#lanes.set(type, lane);
     return lane;
@@ -107,7 +133,7 @@ export class BlockFilter {
   #addBlock(lane: Lane, type: DeltaEvent["type"], id: string): Block {
     const block = { type, id, lane, input: "", output: "", unsent: "" };
     lane.blocks.push(block);
-    lane.lastId = id;
+    lane.last = block;
     this.#queue.push(block);
     return block;
   }
@@ -117,7 +143,7 @@ export class BlockFilter {
     if (!lane) return;
     this.#lanes.delete(type);
     // Text that a filter adds once every block has ended needs an id of its own.
-    if (lane.blocks.length === 0) this.#addBlock(lane, type, `${lane.lastId}f`);
+    if (lane.blocks.length === 0) this.#addBlock(lane, type, `${lane.last?.id}f`);
     share(lane, await flushText(lane.pipeline), true);
     lane.blocks = [];
   }

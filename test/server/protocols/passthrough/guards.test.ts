@@ -13,6 +13,18 @@ const hi = (protocol: mock.Protocol, more = {}) => TERMS[protocol].body([user("H
 const withHooks = (...hooks: Hook[]) => ({ config: { hooks } });
 const REDACTING = () => withHooks(redact());
 
+test.each([1, 100])(
+  "a secret is redacted though the block before it ends in a word (deltas of %i)",
+  async (deltaLength) => {
+    const server = await servePassthrough([mock.message([text("Look"), text(TOKEN), text(" up")])], {
+      ...REDACTING(),
+      deltaLength,
+    });
+    const { content } = await server.ask("messages", hi("messages"));
+    expect(content).toEqual([text("Look"), text("[REDACTED]"), text(" up")]);
+  },
+);
+
 describe("a secret is redacted across blocks of reasoning", () => {
   test("messages, and the provider gets the thinking back as it signed it", async () => {
     const reply = mock.message([mock.thinking(`Use ${HEAD}`), mock.thinking(`${TAIL} now.`), text("Done.")]);
