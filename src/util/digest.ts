@@ -1,4 +1,4 @@
-import { isRecord } from "../schema/json.ts";
+import { isRecord, setKey } from "../schema/json.ts";
 import { type Bytes, toBase64 } from "./encoding.ts";
 import { stringifyInSteps } from "./large-json.ts";
 import { encodeInSteps } from "./large-text.ts";
@@ -6,9 +6,16 @@ import { inSlices, type Steps } from "./pace.ts";
 
 /** JSON with sorted keys: the same text for the same data, however it was ordered. */
 export function canonicalJson(value: unknown): string {
-  return JSON.stringify(value, (_key, part: unknown) =>
-    isRecord(part) ? Object.fromEntries(Object.entries(part).sort(([a], [b]) => (a < b ? -1 : 1))) : part,
-  );
+  return JSON.stringify(withSortedKeys(value));
+}
+
+/** A replacer could do this, but with one the engine writes JSON far more slowly. */
+function withSortedKeys(given: unknown): unknown {
+  const value = isRecord(given) && typeof given.toJSON === "function" ? given.toJSON() : given;
+  if (!isRecord(value)) return Array.isArray(value) ? value.map(withSortedKeys) : value;
+  const sorted = {};
+  for (const key of Object.keys(value).sort()) setKey(sorted, key, withSortedKeys(value[key]));
+  return sorted;
 }
 
 /** WebCrypto hashes on another thread, and for this much or less the trip there costs more than the hash. */

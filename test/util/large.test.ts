@@ -3,8 +3,9 @@ import * as z from "zod";
 import { AgUiRequest } from "../../src/dialects/ag-ui/parser.ts";
 import { UiChatRequest } from "../../src/dialects/ai-sdk/parser.ts";
 import { ChatRequest } from "../../src/dialects/chat/parser.ts";
+import { isRecord } from "../../src/schema/json.ts";
 import { RunRequest } from "../../src/schema/requests.ts";
-import { canonicalJson, fingerprint } from "../../src/util/digest.ts";
+import { fingerprint } from "../../src/util/digest.ts";
 import { copyInSteps, parseInSteps, sameInSteps, stringifyInSteps } from "../../src/util/large-json.ts";
 import { base64ToTextInSteps, fromBase64InSteps, STEP_LENGTH, textToBase64InSteps } from "../../src/util/large-text.ts";
 import { atOnce, type Steps } from "../../src/util/pace.ts";
@@ -54,9 +55,12 @@ describe("large JSON", () => {
     }
   });
 
-  test("keeps its fingerprint", async () => {
-    for (const value of [...texts.map((text) => JSON.parse(text)), { ...wide(5000), 4294967295: 1, gone: undefined }]) {
-      expect(await fingerprint(value)).toBe(Bun.SHA256.hash(canonicalJson(value), "base64"));
+  test("keeps the fingerprint that stored runs have", async () => {
+    const sorting = (_key: string, part: unknown) =>
+      isRecord(part) ? Object.fromEntries(Object.entries(part).sort(([a], [b]) => (a < b ? -1 : 1))) : part;
+    const odd = { ...wide(5000), 4294967295: 1, gone: undefined, at: new Date(0), own: { toJSON: () => wide(3) } };
+    for (const value of [...texts.map((text) => JSON.parse(text)), odd]) {
+      expect(await fingerprint(value)).toBe(Bun.SHA256.hash(JSON.stringify(value, sorting), "base64"));
     }
   });
 

@@ -18,24 +18,19 @@ export function tokensOfUnit(unit: number): number {
   return unit < 0x80 ? 0.25 : unit < 0x800 ? 0.5 : 1;
 }
 
-export function textTokens(text: string): number {
-  if (isAscii(text)) return text.length / 4;
-  let tokens = 0;
-  for (let i = 0; i < text.length; i++) tokens += tokensOfUnit(text.charCodeAt(i));
-  return tokens;
-}
-
 const encoder = new TextEncoder();
 const scratch = new Uint8Array(4096);
 
-/** Only ASCII takes one byte a character. Every step reads its whole history, and the encoder is far faster than a pattern. */
-function isAscii(text: string): boolean {
+export function textTokens(text: string): number {
+  let tokens = 0;
   for (let at = 0; at < text.length; ) {
+    // Only ASCII takes one byte a character. Every step reads its whole history, and the encoder is far faster than a loop.
     const { read, written } = encoder.encodeInto(text.slice(at, at + scratch.length), scratch);
-    if (read !== written) return false;
+    if (read === written) tokens += read / 4;
+    else for (let i = at; i < at + read; i++) tokens += tokensOfUnit(text.charCodeAt(i));
     at += read;
   }
-  return true;
+  return tokens;
 }
 
 /** `textTokens` for a text of any length. */
