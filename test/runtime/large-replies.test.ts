@@ -203,7 +203,7 @@ describe("large JSON", () => {
     ["returns", (output) => output],
     ["fails with", (output) => Promise.reject(new ToolFailure("No", output))],
   ])("that a tool %s is read in pieces, and cut where its whole text would be", async (_, give) => {
-    const output = { rows: ROWS, text: "é".repeat(2 ** 20) };
+    const output = { rows: ROWS, text: "é".repeat(2 ** 22) };
     const limits = { toolResultBytes: 50_000 };
     const seen = [];
     const hooks = [{ name: "see", afterTool: (_, result) => void seen.push(result.output) }];

@@ -8,7 +8,7 @@ test.each(["", "a"])("a frame that is written in slices keeps every character, a
 });
 
 test("a large JSON response is written in slices, with the headers of a small one", async () => {
-  const text = "😀\n".repeat(300_000);
+  const text = "😀\n".repeat(800_000);
   const server = await serveScript([text, text, "ok"]);
   const json = vi.spyOn(Response, "json");
   onTestFinished(() => json.mockRestore());
@@ -25,7 +25,7 @@ test("a large JSON response is written in slices, with the headers of a small on
 });
 
 test.each(["utf8", "utf16le"] as const)("a large body in %s is decoded in slices", async (encoding) => {
-  const input = "é😀".repeat(300_000);
+  const input = "é😀".repeat(500_000);
   const server = await serveScript(["ok"]);
   const body = Buffer.from(`\ufeff${JSON.stringify({ input })}`, encoding);
   const decode = vi.spyOn(TextDecoder.prototype, "decode");
