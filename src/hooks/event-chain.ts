@@ -21,7 +21,26 @@ export function passEvent(hooks: RunHooks, event: RunEvent): Awaitable<HookEvent
   const links = hooks.eventLinks(event.type);
   if (links.length === 0) return event;
   if (isDelta(event)) return passDelta(hooks, links, 0, event);
-  return isHeavy(event) ? passHeavy(hooks, links, event) : passOther(hooks, links, 0, event);
+  return isHeavyEvent(event) ? passHeavy(hooks, links, event) : passOther(hooks, links, 0, event);
+}
+
+/** Text of this length is light, and so is any value that is parsed from it. */
+const LIGHT_OUTPUT = 4000;
+
+/** The events that every run has are told by their type, which spares them the weighing. */
+function isHeavyEvent(event: RunEvent): boolean {
+  switch (event.type) {
+    case "run.start":
+    case "step.start":
+    case "step.end":
+    case "context.info":
+      return false;
+    case "output.ready":
+    case "run.complete":
+      return event.output.length > LIGHT_OUTPUT && isHeavy(event);
+    default:
+      return isHeavy(event);
+  }
 }
 
 /** The hot path: a delta is three strings, so it is checked by hand and never copied. */
@@ -139,7 +158,7 @@ function suppress(handler: Handler): null {
 
 /** The event's one line of JSON. A hook may have added to a delta something that JSON cannot hold. */
 export function eventLine(hooks: RunHooks, event: RunEvent): string | Promise<string> {
-  if (!isDelta(event) && isHeavy(event)) return inSlices(stringifyInSteps(event));
+  if (!isDelta(event) && isHeavyEvent(event)) return inSlices(stringifyInSteps(event));
   const line = serialise(event);
   if (line) return line;
   throw invalidEvent(hooks, event);

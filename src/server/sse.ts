@@ -49,17 +49,55 @@ interface StreamOptions {
   pingFirst?: boolean;
 }
 
-/**
- * Answers with a feed as server-sent events. Each batch is one write, and the next is requested only when the client
- * has room for it. A client that reads nothing for `limits.readerIdleMs` is disconnected.
- */
+/** Answers with a feed as server-sent events. One that is over by the time the head is due needs no stream. */
 export async function streamFeed(
   c: Context<Env>,
   runtime: Runtime,
   feed: Feed,
   options: StreamOptions,
 ): Promise<Response> {
-  const { encode, headers, pingFirst } = options;
+  const init = { headers: { ...HEADERS, ...options.headers } };
+  const reading = feed.next();
+  const first = options.pingFirst ? undefined : await within(HEAD_WAIT_MS, reading);
+  if (first && isShortEnding(first)) {
+    feed.close();
+    return new Response(options.encode(first), init);
+  }
+  const response = new Response(bodyOf(c, runtime, feed, reading, options), init);
+  // A client that left while the run was starting will neither read the body nor cancel it.
+  if (c.req.raw.signal.aborted || c.req.method === "HEAD") {
+    void response.body?.cancel();
+    return new Response(null, response);
+  }
+  return response;
+}
+
+function isShortEnding({ frames, lines, again }: Batch): boolean {
+  return !again && isTerminal(frames.at(-1)) && lines.reduce((sum, line) => sum + line.length, 0) <= SLICE;
+}
+
+/** What `pending` gives, or undefined if that takes longer than `ms`. It must never reject. */
+function within<T>(ms: number, pending: Promise<T>): Promise<T | undefined> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(resolve, ms);
+    pending.then((value) => {
+      clearTimeout(timer);
+      resolve(value);
+    });
+  });
+}
+
+/**
+ * Each batch is one write, and the next is requested only when the client has room for it. A client that reads nothing
+ * for `limits.readerIdleMs` is disconnected. `reading` is the first read of the feed, which is already under way.
+ */
+function bodyOf(
+  c: Context<Env>,
+  runtime: Runtime,
+  feed: Feed,
+  reading: Promise<Batch | null> | undefined,
+  { encode, pingFirst }: StreamOptions,
+): ReadableStream<Uint8Array> {
   const { metrics } = runtime;
   const idleMs = runtime.limits.readerIdleMs;
   let controller: ReadableStreamDefaultController<Uint8Array>;
@@ -70,7 +108,6 @@ export async function streamFeed(
   let ending = false;
   let lastWrite = Date.now();
   let timer: ReturnType<typeof setTimeout> | undefined;
-  const head = Promise.withResolvers<void>();
 
   const finish = () => {
     if (!open) return;
@@ -79,16 +116,13 @@ export async function streamFeed(
     clearTimeout(timer);
     metrics.openStreams--;
     feed.close();
-    head.resolve();
   };
   const write = (text: string) => {
     lastWrite = Date.now();
     controller.enqueue(utf8.encode(text));
-    head.resolve();
   };
-  // One timer serves the head, the pings and the idle limit, so that a write need not touch it.
+  // One timer serves the pings and the idle limit, so that a write need not touch it.
   const tick = () => {
-    head.resolve();
     const unread = controller.desiredSize !== 1;
     const quietMs = Date.now() - lastWrite;
     if (unread && quietMs >= idleMs) {
@@ -103,16 +137,17 @@ export async function streamFeed(
     timer = setTimeout(tick, Math.max(1, Math.min(dueMs, idleMs, PING_MS)));
   };
 
-  const body = new ReadableStream<Uint8Array>({
+  return new ReadableStream<Uint8Array>({
     start(given) {
       controller = given;
       metrics.openStreams++;
-      timer = setTimeout(tick, HEAD_WAIT_MS);
+      timer = setTimeout(tick, Math.min(idleMs, PING_MS));
       if (pingFirst) write(": ping\n\n");
     },
     async pull() {
       while (unsent === "" && !ending) {
-        const batch = await (long ? long.again() : feed.next());
+        const batch = await (long ? long.again() : (reading ?? feed.next()));
+        reading = undefined;
         if (!open) return;
         const { again = batch?.again, from = 0 } = long ?? {};
         const part = batch && again && encodePart(batch, from, encode);
@@ -135,14 +170,6 @@ export async function streamFeed(
     },
     cancel: finish,
   });
-  await head.promise;
-  const response = new Response(body, { headers: { ...HEADERS, ...headers } });
-  // A client that left while the run was starting will neither read the body nor cancel it.
-  if (c.req.raw.signal.aborted || c.req.method === "HEAD") {
-    void response.body?.cancel();
-    return new Response(null, response);
-  }
-  return response;
 }
 
 /**
