@@ -125,16 +125,22 @@ export class KnownValues {
     this.version++;
   }
 
-  /** A text that is the same only for sets that find the same. There is none for a set that is too large to spell out. */
-  describe(maxLength: number): string | undefined {
-    let text = String(this.#base);
+  /**
+   * All that decides what a search finds, as texts that no other set has, each with its value if that has been met. There
+   * are none for a set that is too large to spell out.
+   */
+  entries(maxLength: number): Map<string, string | undefined> | undefined {
+    const entries = new Map<string, string | undefined>([[String(this.#base), undefined]]);
+    let length = 0;
     for (const alike of this.#byHash.values()) {
       for (const { value, fingerprint, anywhere } of alike) {
-        text += value === undefined ? ` #${fingerprint}` : ` ${value.length}${anywhere ? "*" : ":"}${value}`;
-        if (text.length > maxLength) return undefined;
+        const entry = value === undefined ? `#${fingerprint}` : `${value.length}${anywhere ? "*" : ":"}${value}`;
+        length += entry.length;
+        if (length > maxLength) return undefined;
+        entries.set(entry, value);
       }
     }
-    return text;
+    return entries;
   }
 
   /**

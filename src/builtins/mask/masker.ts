@@ -14,7 +14,7 @@ import {
   type TextSpan,
 } from "../../kit.ts";
 import { type Match, MIN_LENGTH_INSIDE_A_WORD, SLICE_LENGTH, spellings, valueId } from "../detector/detector.ts";
-import { MAX_NOTED_LENGTH, type Notebook, NoteKind, type Notes, notebookOf } from "../detector/notes.ts";
+import { type Notebook, NoteKind, type Notes, notebookOf } from "../detector/notes.ts";
 import { type KnownValue, KnownValues, mergeTraits, type Occurrence, type Traits } from "./known-values.ts";
 import { beginsLikeJson, firstJsonLine, JsonDepth, splitLines, unescapeJson } from "./layout.ts";
 import type { MaskSettings } from "./mask.ts";
@@ -28,6 +28,7 @@ import {
   type Substitute,
 } from "./placeholders.ts";
 import { isLong, type JsonPlace, type Original, restoreBatches, restoreInSlices } from "./restorer.ts";
+import { MAX_NOTED_SPANS, Search } from "./search.ts";
 import { looksLikeWord } from "./words.ts";
 
 const UNMASKABLE = 'an image or a PDF cannot be masked; mask({ files: "pass" }) sends it to the model as it is';
@@ -60,19 +61,10 @@ interface Mask extends Original {
   readonly places: JsonPlace[];
 }
 
-/** The number that stands for a set of known values, noted on its description. */
-const setNumbers = new NoteKind<number>();
-let sets = 0;
-/** Where the values of the last set that a text was searched for stand in it. */
-const searches = new NoteKind<{ set: number; spans: readonly TextSpan[] }>();
-const SPAN_BYTES = 48;
-/** A longer list could not be read back in one piece. */
-const MAX_NOTED_SPANS = 1024;
-
 /**
  * Masks the requests of one run, and restores the replies. A request is read twice: first to find values in the texts
  * that are new, and then to replace every known value in all of them, since the last message may give away a value
- * that stands in the first. Both searches leave notes, so a later run repeats neither unless it knows other values.
+ * that stands in the first. Both searches leave notes, so a later run repeats neither.
  */
 export class Masker {
   readonly #settings: MaskSettings;
@@ -322,44 +314,16 @@ export class Masker {
   async #renderAll(passages: readonly Passage[], pace: Pacer): Promise<void> {
     const { version } = this.#known;
     const stale = passages.filter((passage) => passage.version !== version);
-    const set = stale.length > 0 ? this.#setNumber() : undefined;
+    if (stale.length === 0) return;
+    const search = new Search(this.#known, this.#notebook);
     for (const passage of stale) {
       if (passage.version === version) continue;
-      const occurrences = this.#noted(passage, set) ?? (await this.#search(passage, set, pace));
+      const occurrences = search.recall(passage.notes) ?? (await search.find(passage.notes, pace));
       if (occurrences.length > 0 || passage.matches?.length) await this.#render(passage, occurrences, pace);
       passage.version = version;
       const turn = pace();
       if (turn) await turn;
     }
-  }
-
-  #setNumber(): number | undefined {
-    const description = this.#known.describe(MAX_NOTED_LENGTH / 8);
-    if (description === undefined) return undefined;
-    const notes = this.#notebook(description);
-    return setNumbers.get(notes) ?? setNumbers.set(notes, ++sets, 0);
-  }
-
-  /** Where the known values stand in a passage, if it has been searched for the same ones before. */
-  #noted({ text, notes }: Passage, set: number | undefined): Occurrence[] | undefined {
-    const last = searches.get(notes);
-    if (!last || last.set !== set) return undefined;
-    const occurrences: Occurrence[] = [];
-    for (const { start, end } of last.spans) {
-      const known = this.#known.get(text.slice(start, end));
-      if (!known) return undefined;
-      occurrences.push({ known, start, end });
-    }
-    return occurrences;
-  }
-
-  async #search({ text, notes }: Passage, set: number | undefined, pace: Pacer): Promise<Occurrence[]> {
-    const occurrences = await this.#known.find(text, pace);
-    if (set !== undefined && occurrences.length <= MAX_NOTED_SPANS) {
-      const spans = occurrences.map(({ start, end }) => ({ start, end }));
-      searches.set(notes, { set, spans }, SPAN_BYTES * spans.length);
-    }
-    return occurrences;
   }
 
   async #render(passage: Passage, occurrences: readonly Occurrence[], pace: Pacer): Promise<void> {

@@ -44,6 +44,28 @@ test("a history that comes again is not read again, except for another user", as
   expect(read()).toContain(history[0]);
 });
 
+test("a new value has only those texts searched again that hold it", async () => {
+  const send = await client([mask()]);
+  const history = [`Use ${TOKEN}`, "Nothing here", `Is ${PASSWORD} right?`];
+  await send(history);
+  const find = vi.spyOn(KnownValues.prototype, "find");
+  const { plain } = await send([...history, `password=${PASSWORD}`]);
+  expect(plain).toEqual(["Use <GITHUB_TOKEN>", "Nothing here", "Is <SECRET> right?", "password=<SECRET>"]);
+  expect(find.mock.calls.map(([text]) => text)).toEqual([history[2], `password=${PASSWORD}`]);
+});
+
+test("whatever was searched for before, a text is masked as it is for a user with no notes", async () => {
+  let values = [];
+  const send = await client([mask({ values: () => values })]);
+  const texts = ["ab abc abcd", "xbcdx cde", "de", "bcd ab"];
+  const all = ["ab", "abc", "bcd", "cde", "abcd", "de"];
+  for (let turn = 0; turn < 40; turn++) {
+    values = all.filter((_, i) => (turn * 37) & (1 << i));
+    const history = texts.filter((_, i) => i === 0 || (turn + i) % 3 > 0);
+    expect((await send(history)).plain).toEqual((await send(history, { user: `new${turn}` })).plain);
+  }
+});
+
 test("a text is masked by what this request knows, and not by what an earlier one did", async () => {
   const send = await client([mask()]);
   const text = `Is ${PASSWORD} right?`;
