@@ -5,7 +5,7 @@ import { type Awaitable, andThen } from "../../util/async.ts";
 import { LOOKAHEAD, type Pass } from "../exit/reply-filter.ts";
 import type { RunCore } from "../run/run.ts";
 import { filterFields, filterReplyEnd } from "./reply.ts";
-import { hasWholeWord, hidesSecret, runTogether } from "./seam.ts";
+import { MAX_SIDE, runTogether, Seam } from "./seam.ts";
 
 /** A block of text or of reasoning, with what has gone into the filters and what has come out. */
 interface Block extends Pick<DeltaEvent, "type" | "id"> {
@@ -22,6 +22,8 @@ interface Lane {
   /** Those that its filters may not have finished with, oldest first. */
   blocks: Block[];
   last?: Block;
+  /** The end of the text that came before `last`. */
+  earlier: string;
 }
 
 /** How many characters are compared to find where one text goes on in another. */
@@ -37,8 +39,7 @@ export class BlockFilter {
   readonly #lanes = new Map<DeltaEvent["type"], Lane>();
   /** What has not been published in full, in the reply's order. */
   #queue: (Block | RunEvent)[] = [];
-  /** The start of a block, which waits for the rest of its first word. */
-  #opening: DeltaEvent | undefined;
+  #seam: Seam | undefined;
   /** How much of the answer has come since the last of the reasoning. */
   #sinceReasoning = 0;
   /** What was published of the reply's reasoning, if it has had any, and how much of that came before the last native event. */
@@ -55,7 +56,7 @@ export class BlockFilter {
   }
 
   take(event: RunEvent): Awaitable<RunEvent | null> {
-    const block = !this.#opening && this.#queue.length === 1 && isDelta(event) && this.#goesOnIn(event);
+    const block = !this.#seam && this.#queue.length === 1 && isDelta(event) && this.#goesOnIn(event);
     if (!block) return this.#admit(event);
     return andThen(push(block, event.text), (text) => {
       block.output += text;
@@ -65,7 +66,7 @@ export class BlockFilter {
 
   /** The reply is over: lets out all that is held or waiting. */
   async end(): Promise<void> {
-    await this.#endOpening();
+    while (this.#seam) await this.#crossSeam(this.#seam);
     await this.#flush("reasoning.delta");
     await this.#flush("text.delta");
     await this.#drain();
@@ -75,29 +76,31 @@ export class BlockFilter {
   drop(): void {
     this.#lanes.clear();
     this.#queue = [];
-    this.#opening = undefined;
+    this.#seam = undefined;
   }
 
   async #admit(event: RunEvent): Promise<null> {
-    if (!isDelta(event) || event.id !== this.#opening?.id) await this.#endOpening();
-    const isAtSeam = isDelta(event) && !this.#goesOnIn(event) && runTogether(this.#lastText(event), event.text);
-    if (!isDelta(event) || !(this.#opening || isAtSeam)) return this.#enqueue(event);
-    this.#opening = { ...event, text: (this.#opening?.text ?? "") + event.text };
-    if (hasWholeWord(this.#opening.text)) await this.#endOpening();
+    this.#seam?.add(event);
+    this.#seam ??= this.#seamAt(event);
+    if (!this.#seam) await this.#enqueue(event);
+    else if (this.#seam.isReady) await this.#crossSeam(this.#seam);
     return null;
   }
 
-  /** The block gets filters of its own if the one before it would hide a secret from them. */
-  async #endOpening(): Promise<void> {
-    const opening = this.#opening;
-    if (!opening) return;
-    this.#opening = undefined;
-    if (await hidesSecret(this.#core.hooks, this.#lastText(opening), opening.text)) await this.#flush(opening.type);
-    await this.#enqueue(opening);
+  #seamAt(event: RunEvent): Seam | undefined {
+    if (!isDelta(event) || this.#goesOnIn(event)) return undefined;
+    const lane = this.#lanes.get(event.type);
+    const before = lane?.pipeline.length ? tailOf(lane) : "";
+    return runTogether(before, event.text) ? new Seam(before, event) : undefined;
   }
 
-  #lastText({ type }: DeltaEvent): string {
-    return this.#lanes.get(type)?.last?.input ?? "";
+  /** The block after a seam gets new filters if the old ones would miss a secret there. */
+  async #crossSeam(seam: Seam): Promise<void> {
+    const [first, ...rest] = seam.events;
+    this.#seam = undefined;
+    if (await seam.hidesSecret(this.#core.hooks)) await this.#flush(first.type);
+    await this.#enqueue(first);
+    for (const event of rest) await this.#admit(event);
   }
 
   #goesOnIn({ id }: DeltaEvent): Block | undefined {
@@ -105,7 +108,7 @@ export class BlockFilter {
     return last && "lane" in last && last.id === id ? last : undefined;
   }
 
-  async #enqueue(event: RunEvent): Promise<null> {
+  async #enqueue(event: RunEvent): Promise<void> {
     if (isDelta(event)) {
       const block = this.#goesOnIn(event) ?? this.#addBlock(await this.#openLane(event.type), event.type, event.id);
       share(block.lane, await push(block, event.text), false);
@@ -118,13 +121,13 @@ export class BlockFilter {
     if (this.#sinceReasoning >= LOOKAHEAD && this.#lanes.get("reasoning.delta")?.blocks.length)
       await this.#flush("reasoning.delta");
     await this.#drain();
-    return null;
   }
 
   async #openLane(type: DeltaEvent["type"]): Promise<Lane> {
     const lane = this.#lanes.get(type) ?? {
       pipeline: await openPipeline(this.#core.hooks.at("onText"), type === "text.delta" ? "text" : "reasoning"),
       blocks: [],
+      earlier: "",
     };
     this.#lanes.set(type, lane);
     return lane;
@@ -133,6 +136,7 @@ export class BlockFilter {
   #addBlock(lane: Lane, type: DeltaEvent["type"], id: string): Block {
     const block = { type, id, lane, input: "", output: "", unsent: "" };
     lane.blocks.push(block);
+    lane.earlier = tailOf(lane);
     lane.last = block;
     this.#queue.push(block);
     return block;
@@ -186,6 +190,8 @@ export class BlockFilter {
     return { ...(await filterFields(this.#core, fields, isRewritten)), thinking: "" };
   }
 }
+
+const tailOf = ({ earlier, last }: Lane): string => (earlier + (last?.input ?? "")).slice(-MAX_SIDE);
 
 function push(block: Block, text: string): Awaitable<string> {
   block.input += text;

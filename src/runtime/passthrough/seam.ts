@@ -1,23 +1,64 @@
 import type { RunHooks } from "../../hooks/run-hooks.ts";
+import { type DeltaEvent, isDelta, type RunEvent } from "../../schema/events.ts";
 
 // The filters read the blocks of a reply as one text. Where one ends in a word and the next begins with one, those two run
 // together, and a secret that is plain to see in its own block no longer looks like one.
 
-/** Longer than any secret that has no space in it. */
-const MAX_WORD = 4096;
-const GAP = /[^!-~]/;
-
-const lastWord = (text: string): string => text.slice(-MAX_WORD).split(GAP).at(-1) ?? "";
-const firstWord = (text: string): string => text.slice(0, MAX_WORD).split(GAP, 1)[0] ?? "";
+/** The most that is read on each side of a seam. */
+export const MAX_SIDE = 4096;
+/** A secret may have spaces in it, so the text after a seam is read to the end of its line, or of a word this far on. */
+const ENOUGH = /\n|^.{64,}?[^!-~]/s;
+const MAX_BLOCKS = 8;
 
 export const runTogether = (before: string, after: string): boolean =>
-  lastWord(before.slice(-1)) !== "" && firstWord(after.slice(0, 1)) !== "";
+  /^[!-~]{2}$/.test(before.slice(-1) + after.charAt(0));
 
-export const hasWholeWord = (text: string): boolean => firstWord(text).length < text.length;
+/** A place where two blocks run together. What follows it waits here until there is enough to judge it by. */
+export class Seam {
+  readonly events: [DeltaEvent, ...RunEvent[]];
+  readonly #before: string;
+  /** The text of each block after the seam, by its id. */
+  readonly #after = new Map<string, string>();
+  #isReady = false;
 
-/** Whether the words on either side of a seam show a secret only when they are kept apart. */
-export async function hidesSecret(hooks: RunHooks, before: string, after: string): Promise<boolean> {
-  const words = [lastWord(before), firstWord(after)];
-  const count = async (gap: string) => (await hooks.findSecrets(words.join(gap))).length;
-  return (await count("\n")) > 0 && (await count("")) === 0;
+  constructor(before: string, first: DeltaEvent) {
+    this.#before = before;
+    this.events = [first];
+    this.#read(first);
+  }
+
+  get isReady(): boolean {
+    return this.#isReady;
+  }
+
+  add(event: RunEvent): void {
+    this.events.push(event);
+    if (isDelta(event) && event.type === this.events[0].type) this.#read(event);
+    else this.#isReady = !("of" in event && (event.of === "text" || event.of === "reasoning"));
+  }
+
+  /** Whether hooks find more with the two sides apart. A secret after the seam may end where any of those blocks does. */
+  async hidesSecret(hooks: RunHooks): Promise<boolean> {
+    const before = this.#before;
+    let after = "";
+    for (const text of this.#after.values()) {
+      after = (after + text).slice(0, MAX_SIDE);
+      const apart = await countFound(hooks, `${before}\n${after}`, before.length);
+      if (apart > 0 && apart > (await countFound(hooks, before + after))) return true;
+    }
+    return false;
+  }
+
+  #read({ id, text }: DeltaEvent): void {
+    this.#after.set(id, (this.#after.get(id) ?? "") + text);
+    const all = [...this.#after.values()].join("");
+    this.#isReady = all.length >= MAX_SIDE || this.#after.size === MAX_BLOCKS || ENOUGH.test(all);
+  }
+}
+
+/** How many characters of a text are in a secret, not counting the one at `gap`. */
+async function countFound(hooks: RunHooks, text: string, gap = -1): Promise<number> {
+  const found = new Uint8Array(text.length);
+  for (const { start, end } of await hooks.findSecrets(text)) found.fill(1, start, end);
+  return found.reduce((sum, isFound, at) => (at === gap ? sum : sum + isFound), 0);
 }

@@ -14,14 +14,26 @@ const withHooks = (...hooks: Hook[]) => ({ config: { hooks } });
 const REDACTING = () => withHooks(redact());
 
 test.each([1, 100])(
-  "a secret is redacted though the block before it ends in a word (deltas of %i)",
+  "a secret is redacted though it runs into a word of another block (deltas of %i)",
   async (deltaLength) => {
-    const server = await servePassthrough([mock.message([text("Look"), text(TOKEN), text(" up")])], {
-      ...REDACTING(),
-      deltaLength,
-    });
-    const { content } = await server.ask("messages", hi("messages"));
-    expect(content).toEqual([text("Look"), text("[REDACTED]"), text(" up")]);
+    const CARD = "4111 1111 1111 1111";
+    const PEM = ["-----BEGIN", "PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7"].join(" ");
+    const cases = [
+      [["Look", TOKEN, " up"], "Look[REDACTED] up"],
+      [["Look", HEAD, TAIL], "Look[REDACTED]"],
+      [[TOKEN, TOKEN], "[REDACTED][REDACTED]"],
+      [["Step 1", CARD, "2 more"], "Step 1[REDACTED]2 more"],
+      [["Use AKIAIOSF", "ODNN7EXAMPLQ", "Next"], "Use [REDACTED]Next"],
+      [[PEM, "VJTUt9Us8cKjMzEfYyjiWA4R4\n-----END PRIVATE KEY-----"], "[REDACTED]"],
+    ] as const;
+    const server = await servePassthrough(
+      cases.map(([blocks]) => mock.message(blocks.map((one) => text(one)))),
+      { ...withHooks(redact({ presets: ["secrets", "pii"] })), deltaLength },
+    );
+    for (const [, expected] of cases) {
+      const { content } = await server.ask("messages", hi("messages"));
+      expect.soft(content.map(({ text }) => text).join("")).toBe(expected);
+    }
   },
 );
 
