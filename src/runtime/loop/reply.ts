@@ -28,7 +28,14 @@ export class ReplyBuilder {
   readonly #plan: ResolvedPlan;
   /** Whether arguments are published as they arrive. A text filter must see them whole. */
   readonly #streamsArguments: boolean;
-  readonly #calls: { callId: string; name: string; known: boolean; text: string; native?: JsonObject }[] = [];
+  readonly #calls: {
+    callId: string;
+    name: string;
+    known: boolean;
+    isFreeform: boolean;
+    text: string;
+    native?: JsonObject;
+  }[] = [];
   /** The first call that has not had its native fields. */
   #nextNative = 0;
   #text = "";
@@ -88,7 +95,7 @@ export class ReplyBuilder {
         // A name is the model's text, which no filter sees. Only the names of the plan's tools are published.
         const known = this.#plan.tools.has(piece.name);
         const call = { callId: newCallId(), name: known ? piece.name : "unknown" };
-        this.#calls.push({ ...call, known, text: "" });
+        this.#calls.push({ ...call, known, isFreeform: piece.freeform === true, text: "" });
         this.#blockType = undefined;
         return { type: "tool.start", ...call };
       }
@@ -135,11 +142,17 @@ export class ReplyBuilder {
     const count = valueCounter("the input of the reply's calls");
     const calls: StepCall[] = [];
     let unknown: string | undefined;
-    for (const { callId, name, known, text, native } of this.#calls) {
+    for (const { callId, name, known, isFreeform, text, native } of this.#calls) {
       const parsed = yield* readReplyJson(text.trim() || "{}", this.#run.services.limits.jsonDepth, count);
-      const call: StepCall = { callId, name, originalInput: "value" in parsed ? parsed.value : text };
+      const isCallers = isCallersToCheck(this.#run, name);
+      // The caller gets a string as it is. JSON in quotes must keep them, or it would arrive as an object that no gate saw.
+      const isText =
+        !("value" in parsed) ||
+        (isCallers && typeof parsed.value === "string" && !isFreeform && !takesText(this.#plan, name));
+      const call: StepCall = { callId, name, originalInput: isText ? text : parsed.value };
       if (!known) call.invalid = unknown ??= unknownTool(this.#plan);
-      else if ("problem" in parsed && !isCallersToCheck(this.#run, name))
+      // The caller could read JSON that is too deep or not exact, of which the gates would see only the text.
+      else if ("problem" in parsed && !(isCallers && parsed.problem === NOT_JSON))
         call.invalid = `Invalid input: the arguments are ${parsed.problem}.`;
       if (native) Object.assign(call, { native, spacing: "value" in parsed ? spacingOf(text) : undefined });
       calls.push(call);
@@ -150,6 +163,11 @@ export class ReplyBuilder {
 
 function isCallersToCheck({ state, agent }: ActiveRun, tool: string): boolean {
   return state.plan.native !== undefined && !agent.tools.has(tool);
+}
+
+/** A free-form tool is a function to a provider of another protocol, whose calls are then not marked as free-form. */
+function takesText({ toolSpecs }: ResolvedPlan, tool: string): boolean {
+  return toolSpecs.some(({ name, parameters }) => name === tool && parameters.type === "string");
 }
 
 function unknownTool({ tools }: ResolvedPlan): string {
@@ -176,13 +194,14 @@ export async function publishTyped(run: ActiveRun, plan: ResolvedPlan, text: str
 
 export type Parsed<T> = { value: T } | { problem: string };
 
+const NOT_JSON = "not JSON";
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 /** Up to this length, a text that is both malformed and too deep is called malformed. */
 const SHORT_TEXT = 32_768;
 
 /** `readJson`, in steps. `count` is told of the values, and may throw a `ModelError`. */
 function* readReplyJson(text: string, depth: number, count: (values: number) => void): Steps<Parsed<Json>> {
-  let problem = "not JSON";
+  let problem = NOT_JSON;
   const reject = (why: string): never => {
     problem = why;
     throw new SyntaxError();
@@ -208,7 +227,7 @@ function* readReplyJson(text: string, depth: number, count: (values: number) => 
 /** Reads the JSON that a model wrote. A problem completes "the text is …". */
 export function readJson(text: string, depth: number): Parsed<Json> {
   const value = parseJson(text);
-  if (value === undefined) return { problem: "not JSON" };
+  if (value === undefined) return { problem: NOT_JSON };
   if (nestsDeeper(value, depth)) return { problem: `nested deeper than ${depth}` };
   const numbers = hasLargeNumber(value) ? (text.match(STRING_OR_NUMBER) ?? []) : [];
   if (numbers.some(isInexact)) return { problem: "not exact: a number is too large to keep, so send it as a string" };

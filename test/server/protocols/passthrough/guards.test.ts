@@ -219,6 +219,19 @@ test.each([true, false])(
   },
 );
 
+test("arguments that a gate could not read as an object do not reach the caller as one", async () => {
+  const guard: Hook = {
+    name: "guard",
+    beforeTool: ({ input }) => (input.path === "secret" ? { block: "No." } : undefined),
+  };
+  const quoted = JSON.stringify('{"path":"secret"}');
+  const texts = ["12345678901234567890", "[".repeat(200) + "]".repeat(200)].map((n) => `{"path":"secret","n":${n}}`);
+  const calls = [...texts, quoted].map((one) => mock.functionCall("cat", {}, { arguments: one }));
+  const server = await servePassthrough([mock.response(calls)], withHooks(guard));
+  const { output } = await server.ask("responses", hi("responses", { tools: [TERMS.responses.tool("cat")] }));
+  expect(output.map((call) => call.arguments)).toEqual([quoted]);
+});
+
 describe.each(PROTOCOLS)("%s", (protocol) => {
   const { says, calls, tool, textIn } = TERMS[protocol];
 
