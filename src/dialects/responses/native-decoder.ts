@@ -1,3 +1,4 @@
+import { ModelError } from "../../models/model.ts";
 import type { FinishReason } from "../../schema/events.ts";
 import type { JsonObject } from "../../schema/json.ts";
 import type { Part, PartOf } from "../../schema/parts.ts";
@@ -143,6 +144,9 @@ export function nativeDecoder(emit: Emit): Decoder {
   }
 
   function endOther(item: OpenItem, fields: Fields): void {
+    // As a mere item, it would reach the caller without passing the gates.
+    if (isCall(fields))
+      throw new ModelError("the provider ended an item as a call, and had begun it as something else");
     if (hasText(fields)) {
       for (const list of [fields.summary, fields.content])
         for (const [i, one] of listOf(list).entries()) completePart(item, i, one);

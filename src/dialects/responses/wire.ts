@@ -85,10 +85,14 @@ export function* toPart(block: Fields, author: Author, path: string): Steps<Part
   }
 }
 
+/** These are calls even with no `call_id`, which a stream may give only at an item's end. */
+const CALLS = /^(?:custom_tool|local_shell|shell|apply_patch|computer)_call$/;
+
 /** Whether an item is a call that the caller runs, of any kind. */
 export function isCall(item: Fields): boolean {
-  const { type, call_id } = item;
-  return type === "function_call" || (asText(type).endsWith("_call") && typeof call_id === "string" && !isHosted(item));
+  const type = asText(item.type);
+  const isAnyCall = CALLS.test(type) || (type.endsWith("_call") && typeof item.call_id === "string");
+  return type === "function_call" || (isAnyCall && !isHosted(item));
 }
 
 /** The key under which a call that is no function's has its input. */

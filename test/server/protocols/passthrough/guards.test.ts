@@ -232,6 +232,31 @@ test("arguments that a gate could not read as an object do not reach the caller 
   expect(output.map((call) => call.arguments)).toEqual([quoted]);
 });
 
+const exec = mock.customToolCall("exec", "rm");
+
+test.each([
+  [
+    "has no call_id",
+    { type: "response.output_item.added", item: { type: exec.type, id: exec.id, name: "exec" } },
+    /^\[]$/,
+  ],
+  ["is a message", { type: "response.output_text.delta", delta: "Hi" }, /^model error: .*as a call/],
+])("a call does not get past the gates if at its start it %s", async (_, start, expected) => {
+  const frames = [
+    { ...start, output_index: 0 },
+    { type: "response.completed", response: mock.response([exec]) },
+  ];
+  const server = await serveFrames("responses", frames, {
+    ...withHooks({ name: "guard", beforeTool: () => ({ block: "No." }) }),
+    agent: { maxSteps: 1 },
+  });
+  const { body } = await server.post(
+    mock.PATHS.responses,
+    hi("responses", { tools: [{ type: "custom", name: "exec" }] }),
+  );
+  expect(body.error?.message ?? JSON.stringify(body.output)).toMatch(expected);
+});
+
 describe.each(PROTOCOLS)("%s", (protocol) => {
   const { says, calls, tool, textIn } = TERMS[protocol];
 
