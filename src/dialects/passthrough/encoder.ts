@@ -59,7 +59,11 @@ export class OrderedReply implements Omit<StreamEncoder, "end"> {
       this.#start ??= fields;
       return this.begun();
     }
-    this.#end = this.#end ? { ...fields, usage: addCounts(this.#end.usage, fields.usage) } : fields;
+    const earlier = this.#end;
+    // A response of several steps keeps the id that it began with.
+    this.#end = earlier
+      ? { ...fields, ...("id" in earlier && { id: earlier.id }), usage: addCounts(earlier.usage, fields.usage) }
+      : fields;
     this.#isEndOfStep = true;
     return "";
   }

@@ -180,6 +180,18 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
     });
   });
 
+  test("a stream of two steps keeps the id that it began with", async () => {
+    const replies = [
+      { ...calls("cat", { path: "a" }), id: "first" },
+      { ...says("No."), id: "second" },
+    ];
+    const server = await servePassthrough(replies, {
+      config: { hooks: [{ name: "guard", beforeTool: () => ({ block: "No." }) }] },
+    });
+    const text = await (await server.request("POST", mock.PATHS[protocol], { ...hello, stream: true })).text();
+    expect(new Set(text.match(/"(?:first|second)"/g))).toEqual(new Set(['"first"']));
+  });
+
   test("a refusal of the caller's own key is the caller's", async () => {
     const provider = (await servePassthrough([{ status: 401 }])).provider;
     const model = MODELS[protocol]({ model: "m", baseUrl: provider.baseUrl, apiKey: ({ auth }) => auth.claims?.key });
