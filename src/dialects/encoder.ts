@@ -110,8 +110,14 @@ export interface ResponseFinish {
   /** Why a hook blocked the run, or that the model refused a typed answer. */
   refusal?: string;
   usage: Usage | undefined;
-  /** Under passthrough, what the provider said of its reply. `isAsStated` if the response ends for the reason that it gave. */
-  native?: { start: Fields; end: Fields; isAsStated: boolean };
+  /** Under passthrough, what the provider said of its reply. `isModels` if the response ends because that reply did. */
+  native?: { start: Fields; end: Fields; isModels: boolean };
+}
+
+/** Whether a response keeps the reason that its provider `stated`. An `aroundModel` hook may have cut the reply, or taken its calls out. */
+export function endsAsStated({ native, reason }: ResponseFinish, stated: FinishReason | "failed"): boolean {
+  const isWhole = reason === "stop" || reason === "tool_calls";
+  return native?.isModels === true && (stated === reason || (isWhole && (stated === "stop" || stated === "other")));
 }
 
 /**

@@ -3,6 +3,7 @@ import { NO_USAGE, type Usage } from "../../schema/usage.ts";
 import {
   DONE,
   dataFrames,
+  endsAsStated,
   type ResponseEncoder,
   type ResponseFinish,
   type ResponseHead,
@@ -15,7 +16,7 @@ import { openAiError } from "../errors.ts";
 import { nameOf, requestedPart, writeUsage } from "../openai/wire.ts";
 import { asFields, type Fields } from "../wire.ts";
 import type { ChatRequest } from "./parser.ts";
-import { CHAT, toCallBlock } from "./wire.ts";
+import { CHAT, readFinishReason, toCallBlock } from "./wire.ts";
 
 // Encodes a run as a chat completion, whole or streamed.
 
@@ -31,10 +32,10 @@ export function chatEncoder({ id, run }: ResponseHead, request: ChatRequest): Re
         ...reasoning
       } = join(pieces.filter((piece) => "text" in piece));
       const calls = pieces.flatMap((piece) => (piece.kind === "call" ? callOf(piece.call) : []));
-      const { reply, choice, said } = endOf(finish);
+      const { reply, choice, said } = endOf(finish, refusal !== null);
       const message = {
         role: "assistant",
-        content: content === "" && (calls.length > 0 || (refusal && finish.native?.isAsStated)) ? null : content,
+        content: content === "" && (calls.length > 0 || (refusal && finish.native?.isModels)) ? null : content,
         refusal,
         ...reasoning,
         ...(calls.length > 0 && { tool_calls: calls }),
@@ -54,10 +55,12 @@ export function chatEncoder({ id, run }: ResponseHead, request: ChatRequest): Re
 }
 
 /** What the end of a response says: of the whole, of its choice, and of its message. */
-function endOf({ reason, native }: ResponseFinish): { reply: Fields; choice: Fields; said: Fields } {
-  const { choice: stated, ...reply } = native?.end ?? {};
+function endOf(finish: ResponseFinish, hasRefusal: boolean): { reply: Fields; choice: Fields; said: Fields } {
+  const { choice: stated, ...reply } = finish.native?.end ?? {};
   const { message, ...choice } = asFields(stated);
-  const finish_reason = (native?.isAsStated && choice.finish_reason) || reason;
+  // As in the decoder, a refusal counts as `content_filter` whatever the reason that comes with it.
+  const isKept = endsAsStated(finish, hasRefusal ? "content_filter" : readFinishReason(choice.finish_reason));
+  const finish_reason = (isKept && choice.finish_reason) || finish.reason;
   return { reply, choice: { ...choice, finish_reason }, said: asFields(message) };
 }
 
@@ -114,6 +117,7 @@ function streamEncoder(given: object, includeUsage: boolean, callOf: (call: Tool
   /** A delta is the hot path, so all of its chunk but the text is written once for its block. */
   let opening = "";
   let calls = 0;
+  let hasRefusal = false;
   const chunk = (delta: object) => `${prefix}${JSON.stringify(delta)},"finish_reason":null}]}\n\n`;
 
   return {
@@ -128,13 +132,14 @@ function streamEncoder(given: object, includeUsage: boolean, callOf: (call: Tool
     },
     blockStart(block) {
       opening = `${prefix}{"${keyOf(block)}":`;
+      hasRefusal ||= keyOf(block) === "refusal";
       const content = paragraphs.before(block);
       return content && chunk({ content });
     },
     blockDelta: (_, text) => `${opening}${JSON.stringify(text)}},"finish_reason":null}]}\n\n`,
     call: (call) => chunk({ tool_calls: [{ index: calls++, ...callOf(call) }] }),
     close(finish) {
-      const { reply, choice, said } = endOf(finish);
+      const { reply, choice, said } = endOf(finish, hasRefusal);
       const { usage = finish.usage && usageOf(finish.usage), ...rest } = reply;
       const last = {
         ...head,

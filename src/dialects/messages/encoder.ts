@@ -1,6 +1,7 @@
 import type { ToolRequest } from "../../schema/events.ts";
 import { withSpacing } from "../../schema/json.ts";
 import {
+  endsAsStated,
   namedEvent,
   type Piece,
   type ResponseEncoder,
@@ -12,7 +13,7 @@ import {
 import { anthropicError } from "../errors.ts";
 import { asFields, type Fields } from "../wire.ts";
 import type { MessagesRequest } from "./parser.ts";
-import { writeStopReason, writeUsage } from "./wire.ts";
+import { readStopReason, writeStopReason, writeUsage } from "./wire.ts";
 
 // Encodes a run as a message in Anthropic's format, whole or streamed.
 
@@ -63,7 +64,9 @@ function endOf(finish: ResponseFinish, request: MessagesRequest): Fields & { del
   return {
     usage: writeUsage(finish.usage),
     ...native?.end,
-    delta: native?.isAsStated ? stated : { ...stated, ...stopOf(finish, request) },
+    delta: endsAsStated(finish, readStopReason(stated.stop_reason))
+      ? stated
+      : { ...stated, ...stopOf(finish, request) },
   };
 }
 

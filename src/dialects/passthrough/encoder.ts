@@ -98,7 +98,7 @@ export class OrderedReply implements Omit<StreamEncoder, "end"> {
     const isModels =
       ending.status === "paused" || (ending.status === "completed" && MODELS_REASONS.includes(ending.stopReason));
     const native = this.#start &&
-      this.#end && { start: this.#start, end: this.#end, isAsStated: isModels && this.#isEndOfStep };
+      this.#end && { start: this.#start, end: this.#end, isModels: isModels && this.#isEndOfStep };
     return { pieces: this.#take(calls), finish: { ...finish, native } };
   }
 

@@ -2,6 +2,7 @@ import type { ToolRequest } from "../../schema/events.ts";
 import { readWireCallId } from "../../schema/ids.ts";
 import { NO_USAGE, type Usage } from "../../schema/usage.ts";
 import {
+  endsAsStated,
   namedEvent,
   type ResponseEncoder,
   type ResponseFinish,
@@ -15,7 +16,16 @@ import { openAiError } from "../errors.ts";
 import { requestedPart, writeUsage } from "../openai/wire.ts";
 import { asFields, asText, type Fields } from "../wire.ts";
 import type { ResponsesRequest } from "./parser.ts";
-import { ECHOED, INCOMPLETE_REASONS, listOfPart, RESPONSES, textKeyOf, toCallItem, toolListsOf } from "./wire.ts";
+import {
+  ECHOED,
+  INCOMPLETE_REASONS,
+  listOfPart,
+  RESPONSES,
+  readIncompleteReason,
+  textKeyOf,
+  toCallItem,
+  toolListsOf,
+} from "./wire.ts";
 
 // Encodes a run as a response, whole or streamed.
 
@@ -95,16 +105,15 @@ export function responsesEncoder({ id, run }: ResponseHead, request: ResponsesRe
   };
 }
 
-function finished(
-  head: Fields,
-  output: readonly object[],
-  { reason: finishReason, usage, native }: ResponseFinish,
-): Fields {
-  const reason = INCOMPLETE_REASONS[finishReason];
+function finished(head: Fields, output: readonly object[], finish: ResponseFinish): Fields {
+  const { usage, native } = finish;
+  const { status, incomplete_details: details } = native?.end ?? {};
+  const stated = status === "incomplete" ? readIncompleteReason(asFields(details).reason) : "stop";
+  const reason = INCOMPLETE_REASONS[finish.reason];
   const ending = { status: reason ? "incomplete" : "completed", incomplete_details: reason ? { reason } : null };
   return {
     ...head,
-    ...(!(native?.isAsStated && native.end.status) && ending),
+    ...(!(status && endsAsStated(finish, stated)) && ending),
     output,
     usage: native?.end.usage ?? usageOf(usage),
   };

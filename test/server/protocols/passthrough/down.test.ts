@@ -192,6 +192,26 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
     expect(new Set(text.match(/"(?:first|second)"/g))).toEqual(new Set(['"first"']));
   });
 
+  test.each([
+    ["stop", { chat: "stop", responses: "completed", messages: "end_turn" }],
+    ["content_filter", { chat: "content_filter", responses: "incomplete", messages: "refusal" }],
+  ] as const)("a reply whose calls aroundModel takes out ends for its reason, %s", async (reason, expected) => {
+    const hook: Hook = {
+      name: "cut",
+      async *aroundModel(request, next) {
+        for await (const batch of next(request)) {
+          const kept = batch.filter(({ type }) => type !== "call" && type !== "arguments");
+          yield kept.map((event) => (event.type === "finish" ? { ...event, reason } : event));
+        }
+      },
+    };
+    const server = await servePassthrough([calls("cat", { path: "a" })], { config: { hooks: [hook] } });
+    for (const stream of [true, false]) {
+      const { stop_reason, status, choices } = await server.ask(protocol, hello, stream);
+      expect(stop_reason ?? status ?? choices[0].finish_reason).toBe(expected[protocol]);
+    }
+  });
+
   test("a refusal of the caller's own key is the caller's", async () => {
     const provider = (await servePassthrough([{ status: 401 }])).provider;
     const model = MODELS[protocol]({ model: "m", baseUrl: provider.baseUrl, apiKey: ({ auth }) => auth.claims?.key });
