@@ -139,7 +139,12 @@ export async function restoreInSlices(
       for (let at = 0; at < event.text.length; at += SLICE_LENGTH) {
         for (const piece of restore([{ ...event, text: event.text.slice(at, at + SLICE_LENGTH) }])) {
           if (piece.type === event.type) text += piece.text;
-          else events.push(piece);
+          else {
+            // What came before it was held from an earlier block.
+            if (text !== "") events.push({ ...event, text });
+            events.push(piece);
+            text = "";
+          }
         }
         await pace();
       }

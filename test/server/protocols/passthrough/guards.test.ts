@@ -177,6 +177,13 @@ test("a placeholder is restored across two blocks, and text that only begins lik
   expect(content.map(({ text }) => text)).toEqual(["1 <", " 2 ", "to ", `${ADDRESS} <`]);
 });
 
+test("text that begins like a placeholder stays in its block before a long delta", async () => {
+  const blocks = [text("1 <"), text(" word".repeat(4000))];
+  const server = await servePassthrough([mock.message(blocks)], { ...withHooks(mask()), deltaLength: 20_000 });
+  const { content } = await server.ask("messages", TERMS.messages.body([user(ADDRESS)]));
+  expect(content[0]).toEqual(blocks[0]);
+});
+
 test("thinking whose end a hook has suppressed does not spoil the next turn", async () => {
   const hook: Hook = { name: "hide", events: ["native.end"], onEvent: () => null };
   const server = await servePassthrough([mock.message([mock.thinking("Hm."), text("Ok")])], withHooks(hook));
