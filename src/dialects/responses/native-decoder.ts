@@ -139,14 +139,14 @@ export function nativeDecoder(emit: Emit): Decoder {
   function endItem(item: OpenItem, fields: Fields): void {
     if (item.isDone) return;
     item.isDone = true;
+    // The gates would judge it as what it began as, or not at all.
+    if (isCall(fields) && !(item.call && fields.type === item.fields.type))
+      throw new ModelError("the provider ended an item as a call, and had begun it as something else");
     if (item.call) endCall(item, fields);
     else endOther(item, fields);
   }
 
   function endOther(item: OpenItem, fields: Fields): void {
-    // As a mere item, it would reach the caller without passing the gates.
-    if (isCall(fields))
-      throw new ModelError("the provider ended an item as a call, and had begun it as something else");
     if (hasText(fields)) {
       for (const list of [fields.summary, fields.content])
         for (const [i, one] of listOf(list).entries()) completePart(item, i, one);

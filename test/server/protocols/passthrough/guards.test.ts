@@ -247,6 +247,11 @@ test.each([
     { type: "response.output_item.added", item: { type: exec.type, id: exec.id, name: "exec" } },
     /^\[]$/,
   ],
+  [
+    "is of another kind",
+    { type: "response.output_item.added", item: mock.functionCall("exec", {}) },
+    /^model error: .*as a call/,
+  ],
   ["is a message", { type: "response.output_text.delta", delta: "Hi" }, /^model error: .*as a call/],
 ])("a call does not get past the gates if at its start it %s", async (_, start, expected) => {
   const frames = [
