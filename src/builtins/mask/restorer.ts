@@ -46,22 +46,23 @@ export function restoreBatches(
   const prose = { text: open(isTyped ? "json" : "prose"), reasoning: open("prose") };
   const calls: (Restorer | undefined)[] = [];
   let last: keyof typeof prose | undefined;
-  /** The ends and starts of blocks that have come since the text which is held, since a placeholder may span them. */
-  const edges: ModelEvent[] = [];
+  /** The ends and starts of blocks that wait `at` places in the held text, since a placeholder may span them. */
+  const edges: { edge: ModelEvent; at: number }[] = [];
 
   function say(events: ModelEvent[], type: keyof typeof prose, text: string): void {
     if (text !== "") events.push({ type, text });
   }
 
   /** What was held stays in its block, unless it proves to be the start of a placeholder. */
-  function sayAcross(events: ModelEvent[], delta: string): void {
-    const { held } = prose.text;
-    const text = prose.text.push(delta);
-    if (text === "") return;
-    const own = text.startsWith(held) ? held : "";
-    say(events, "text", own);
-    for (const edge of edges.splice(0)) events.push(edge);
-    say(events, "text", text.slice(own.length));
+  function sayAcross(events: ModelEvent[], held: string, text: string): void {
+    let from = 0;
+    for (const { edge, at } of edges.splice(0)) {
+      const to = text.startsWith(held.slice(0, at)) ? at : from;
+      say(events, "text", text.slice(from, to));
+      events.push(edge);
+      from = to;
+    }
+    say(events, "text", text.slice(from));
   }
 
   function restoreWhole(text: string): string {
@@ -85,10 +86,12 @@ export function restoreBatches(
     }
     const events: ModelEvent[] = [];
     for (const event of batch) {
-      if (event.type === "native" && event.of === "text" && prose.text.held !== "") {
-        edges.push({ ...event, fields: restoreQuotes(event.fields) as JsonObject });
+      const { held } = prose.text;
+      if (event.type === "native" && event.of === "text" && held !== "") {
+        edges.push({ edge: { ...event, fields: restoreQuotes(event.fields) as JsonObject }, at: held.length });
       } else if (event.type === "text" && edges.length > 0) {
-        sayAcross(events, event.text);
+        const text = prose.text.push(event.text);
+        if (text !== "") sayAcross(events, held, text);
       } else if (event.type === "text" || event.type === "reasoning") {
         // Text is not flushed for reasoning, which may fall in the middle of a placeholder.
         if (event.type === "text" && last === "reasoning") say(events, last, prose.reasoning.flush());
@@ -97,8 +100,8 @@ export function restoreBatches(
       } else if (event.type === "arguments") {
         events.push({ ...event, text: calls[event.index]?.push(event.text) ?? event.text });
       } else {
-        for (const type of ["reasoning", "text"] as const) say(events, type, prose[type].flush());
-        for (const edge of edges.splice(0)) events.push(edge);
+        say(events, "reasoning", prose.reasoning.flush());
+        sayAcross(events, held, prose.text.flush());
         if (event.type === "call") {
           calls.push(matchesTool(restoreFor, event.name) ? open(event.freeform ? "freeform" : "json") : undefined);
         } else if (event.type === "finish") {

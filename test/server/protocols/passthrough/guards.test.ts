@@ -169,12 +169,12 @@ test("a placeholder is restored across two blocks, and text that only begins lik
   const reply = ({ body }) => {
     const placeholder = body.messages[0].content;
     return mock.message(
-      ["1 <", " 2 ", `to ${placeholder.slice(0, 7)}`, `${placeholder.slice(7)} <`].map((one) => text(one)),
+      ["1 <", "e", " 2 ", `to ${placeholder.slice(0, 7)}`, `${placeholder.slice(7)} <`].map((one) => text(one)),
     );
   };
   const server = await servePassthrough(reply, withHooks(mask()));
   const { content } = await server.ask("messages", TERMS.messages.body([user(ADDRESS)]));
-  expect(content.map(({ text }) => text)).toEqual(["1 <", " 2 ", "to ", `${ADDRESS} <`]);
+  expect(content.map(({ text }) => text)).toEqual(["1 <", "e", " 2 ", "to ", `${ADDRESS} <`]);
 });
 
 test("text that begins like a placeholder stays in its block before a long delta", async () => {
