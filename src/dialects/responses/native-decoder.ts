@@ -34,7 +34,6 @@ interface OpenItem {
   call?: { index: number; emitted: string; part: PartOf<"call"> };
   /** What has been passed on of each part's text, by its list and its place in that. */
   texts: Map<string, string>;
-  isDone: boolean;
 }
 
 const listOf = (value: unknown): Fields[] => (Array.isArray(value) ? value.map(asFields) : []);
@@ -57,6 +56,7 @@ const INPUT_DELTA = /^response\.(?:function_call_arguments|custom_tool_call_inpu
 export function nativeDecoder(emit: Emit): Decoder {
   const native = new NativeEmitter(emit, RESPONSES);
   const items = new Map<unknown, OpenItem>();
+  const unfinished = new Set<OpenItem>();
   const state: Part[] = [];
   const calls: PartOf<"call">[] = [];
   /** The item that is not a call and has not ended, and its part that has not. */
@@ -74,8 +74,9 @@ export function nativeDecoder(emit: Emit): Decoder {
 
   function openItem(position: unknown, fields: Fields): OpenItem {
     if (current) endItem(current, current.fields);
-    const item: OpenItem = { position, fields, texts: new Map(), isDone: false };
+    const item: OpenItem = { position, fields, texts: new Map() };
     items.set(position, item);
+    unfinished.add(item);
     latest = item;
     if (isCall(fields)) {
       item.call = { index: calls.length, emitted: "", part: replyCall("", nameOf(fields), nativeOf(RESPONSES)) };
@@ -137,8 +138,7 @@ export function nativeDecoder(emit: Emit): Decoder {
   }
 
   function endItem(item: OpenItem, fields: Fields): void {
-    if (item.isDone) return;
-    item.isDone = true;
+    if (!unfinished.delete(item)) return;
     // The gates would judge it as what it began as, or not at all.
     if (isCall(fields) && !(item.call && fields.type === item.fields.type))
       throw new ModelError("the provider ended an item as a call, and had begun it as something else");
@@ -185,7 +185,7 @@ export function nativeDecoder(emit: Emit): Decoder {
       const item = items.get(position) ?? (items.size <= position ? openItem(position, fields) : undefined);
       if (item) endItem(item, fields);
     }
-    for (const item of items.values()) endItem(item, item.fields);
+    for (const item of unfinished) endItem(item, item.fields);
     const incomplete = type === "response.incomplete" || response.status === "incomplete";
     reason = incomplete ? readIncompleteReason(asFields(response.incomplete_details).reason) : "stop";
     usage = readUsage(asFields(response.usage), usage);
@@ -217,9 +217,7 @@ export function nativeDecoder(emit: Emit): Decoder {
     else if (type === "response.output_item.done") {
       const fields = asFields(frame.item);
       const known =
-        position === undefined
-          ? [...items.values()].find((one) => !one.isDone && one.fields.type === fields.type)
-          : items.get(position);
+        position === undefined ? [...unfinished].find((one) => one.fields.type === fields.type) : items.get(position);
       endItem(known ?? openItem(position ?? items.size, fields), fields);
     } else if (item && type.endsWith("_part.added")) openPart(item, index, asFields(frame.part));
     else if (item && type.endsWith("_part.done")) completePart(item, index, asFields(frame.part));
