@@ -55,7 +55,7 @@ const providerOf = ({ agent, state }: ActiveRun) => modelOf(agent, state.plan).p
 /** Like the items, these leave out an answer that a hook took back, and what it told the model of that. */
 function turnsToKeep({ state, exit }: ActiveRun, hasFailed: boolean): Turn[] {
   const isCallers = ({ sent, through, summary }: Turn) => sent !== undefined || through !== undefined || summary;
-  const turns = state.turns.filter((turn) => isCallers(turn) || turn.published?.length);
+  const turns = state.turns.filter((turn) => isCallers(turn) || turn.published?.length || isOnlyOpaque(turn));
   const last = turns.at(-1);
   if (!last || last.through) return turns;
   const ids = new Set(exit.published.map(({ item }) => item.id));
@@ -74,6 +74,11 @@ function turnsToKeep({ state, exit }: ActiveRun, hasFailed: boolean): Turn[] {
     }),
   );
   return turns.with(-1, { ...last, messages: [...last.messages, ...results] });
+}
+
+/** A reply may have nothing that makes an item, such as a lone call to a hosted tool. */
+function isOnlyOpaque({ messages: [reply] }: Turn): boolean {
+  return reply?.role === "assistant" && reply.content === "" && !reply.toolCalls;
 }
 
 /** The turns of a run that goes on from a stored conversation. `added` are those of its input. */

@@ -185,6 +185,17 @@ describe("previous_response_id", () => {
     expect([server.sent()[2].input.length, server.provider.refusals]).toEqual([6, []]);
   });
 
+  test("a reply with neither text nor calls stays in the conversation", async () => {
+    const asking = { id: "mcpr_1", type: "mcp_approval_request", server_label: "s", name: "n", arguments: "{}" };
+    const answer = { type: "mcp_approval_response", approval_request_id: "mcpr_1", approve: true };
+    const server = await servePassthrough([mock.response([asking]), says("Done.")]);
+    const first = await following(server, undefined, [user("Go.")]);
+    for (const _ of ["thread", "branch"]) {
+      await following(server, first, [answer]);
+      expect(server.sent().at(-1).input).toEqual([user("Go."), asking, answer]);
+    }
+  });
+
   test("results may be sent again after the provider has refused them", async () => {
     const server = await servePassthrough([calls("cat", { path: "a" }), { status: 429 }, says("Done.")]);
     const first = await following(server, undefined, [user("Go.")]);
@@ -348,6 +359,13 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
     expect([next.sent().length, first.provider.refusals]).toEqual([5, []]);
     expect(JSON.stringify(next.sent())).not.toMatch(/ada\.lovelace|ghp_|hookline_/);
     expect(bytesIn(folder)).not.toContain(TOKEN);
+  });
+
+  test("a thread goes on after a reply that is empty", async () => {
+    const empty = { chat: says(""), responses: mock.response([]), messages: mock.message([]) }[protocol];
+    const server = await servePassthrough([empty, says("Fine.")]);
+    for (const text of ["One.", "Two."]) await onThread(server, [user(text)], false);
+    expect(server.sent()[1][key]).toEqual([user("One."), user("Two.")]);
   });
 
   test("a thread may go on in another protocol, which gets none of this one's fields", async () => {
