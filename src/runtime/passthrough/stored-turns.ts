@@ -26,7 +26,7 @@ const BLOB_SIZES = [64, 8, 1];
 /** Stores the run's turns, those that it began with too. */
 export async function keepTurns(run: ActiveRun, hasFailed: boolean): Promise<void> {
   const { services, exit, record, hints } = run;
-  const turns = turnsToKeep(run, hasFailed);
+  const turns = hasFailed ? withoutUnanswered(turnsToKeep(run)) : turnsToKeep(run);
   const itemId = turns.findLast(({ published }) => published?.length)?.published?.at(-1)?.id;
   if (itemId === undefined) return;
 
@@ -53,16 +53,14 @@ export async function keepTurns(run: ActiveRun, hasFailed: boolean): Promise<voi
 const providerOf = ({ agent, state }: ActiveRun) => modelOf(agent, state.plan).provider ?? null;
 
 /** Like the items, these leave out an answer that a hook took back, and what it told the model of that. */
-function turnsToKeep({ state, exit }: ActiveRun, hasFailed: boolean): Turn[] {
+function turnsToKeep({ state, exit }: ActiveRun): Turn[] {
   const isCallers = ({ sent, through, summary }: Turn) => sent !== undefined || through !== undefined || summary;
   const turns = state.turns.filter((turn) => isCallers(turn) || turn.published?.length || isOnlyOpaque(turn));
   const last = turns.at(-1);
   if (!last || last.through) return turns;
   const ids = new Set(exit.published.map(({ item }) => item.id));
   const isTakenBack = last.published?.some(({ id, type }) => type === "message" && !ids.has(id));
-  // A block that the provider refused would fail every later run too.
-  const isSuspect = hasFailed && last.messages[0]?.role === "user";
-  if (isTakenBack || isSuspect) return turns.slice(0, -1);
+  if (isTakenBack) return turns.slice(0, -1);
 
   const calls = last === state.turns.at(-1) ? (state.openStep?.calls ?? []) : [];
   const results = calls.map(
@@ -74,6 +72,18 @@ function turnsToKeep({ state, exit }: ActiveRun, hasFailed: boolean): Turn[] {
     }),
   );
   return turns.with(-1, { ...last, messages: [...last.messages, ...results] });
+}
+
+/**
+ * A block that the provider refused would fail every later run too. So the items stand in for the messages that got no
+ * reply, and the last results lose their files and native fields.
+ */
+function withoutUnanswered(turns: readonly Turn[]): Turn[] {
+  const end = turns.findLastIndex(({ through, messages }) => through || messages[0]?.role !== "user");
+  const last = turns[end];
+  if (!last) return [];
+  const messages = last.messages.map((one) => (one.role === "tool" ? { ...one, files: undefined } : one));
+  return [...turns.slice(0, end), { ...last, messages }];
 }
 
 /** A reply may have nothing that makes an item, such as a lone call to a hosted tool. */

@@ -361,6 +361,20 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
     expect(bytesIn(folder)).not.toContain(TOKEN);
   });
 
+  test.each([[[]], [[user("And this.")]]])(
+    "a result that the provider refused does not fail later runs (%j)",
+    async (more) => {
+      const server = await servePassthrough(({ text }, i) =>
+        text.includes("novel") ? { status: 400 } : i === 0 ? calls("cat", { path: "a" }) : says("Fine."),
+      );
+      const sent = answering(await onThread(server, [user("Go.")]), "A file.");
+      const refused = onThread(server, [...sent.with(-1, { ...sent.at(-1), novel: 1 }), ...more]);
+      await expect(refused).rejects.toMatchObject({ status: 400 });
+      expect(textIn(await onThread(server, [user("More.")]))).toBe("Fine.");
+      expect([server.provider.requests[2].text.includes("A file."), server.provider.refusals]).toEqual([true, []]);
+    },
+  );
+
   test("a thread goes on after a reply that is empty", async () => {
     const empty = { chat: says(""), responses: mock.response([]), messages: mock.message([]) }[protocol];
     const server = await servePassthrough([empty, says("Fine.")]);
