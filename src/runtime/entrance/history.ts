@@ -37,12 +37,12 @@ export function summaryText({ messages: [message] }: Turn): string {
 }
 
 /** What a thread's earlier runs left: its latest summary, and the turns after that. */
-export async function loadHistory(store: Blobs, { summary, items: kept }: History): Promise<Turn[]> {
+export async function loadHistory(store: Blobs, { summary, items: kept }: History, read = toTurns): Promise<Turn[]> {
   const items = await expandChunks(store, kept);
-  if (!summary) return toTurns(store, items);
+  if (!summary) return read(store, items);
   const { text, ...through } = summary;
   const rest = items.slice(items.findIndex(({ id }) => id === through.itemId) + 1);
-  return [summaryTurn(text, through), ...(await toTurns(store, rest))];
+  return [summaryTurn(text, through), ...(await read(store, rest))];
 }
 
 /**

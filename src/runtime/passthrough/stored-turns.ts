@@ -1,9 +1,9 @@
 import type { ModelMessage } from "../../models/model.ts";
 import type { Item } from "../../schema/runs.ts";
-import type { History, StoredBlob } from "../../store/store.ts";
+import type { History, Store, StoredBlob } from "../../store/store.ts";
 import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
 import { createPacer, inSlices, mapEach } from "../../util/pace.ts";
-import { loadHistory, messagesOf, NO_RESULT, toTurns, withoutRepeatedCalls } from "../entrance/history.ts";
+import { loadHistory, messagesOf, NO_RESULT, summaryText, toTurns, withoutRepeatedCalls } from "../entrance/history.ts";
 import { modelOf } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
 import { type RunHints, readTurn, type SealedTurns, type Turn, writeTurn } from "../run/state.ts";
@@ -97,7 +97,7 @@ export async function afterStoredTurns(run: ActiveRun, history: History, added: 
   const own = follows ? added.slice(Math.max(added.findIndex(isPlaced), 0)) : added;
   const copy = added.slice(0, added.length - own.length);
   const sealed = follows ? await turnsOfBranch(run, follows, added, own) : await turnsOfThread(run, history);
-  const stored = sealed ?? (follows ? copy : await loadHistory(run.services.store, history));
+  const stored = sealed ?? (follows ? copy : await loadHistory(run.services.store, history, turnsOfItems));
   const turns = withoutRepeatedCalls(withAnswers(stored, own, follows !== undefined));
   // The branch's own items are a copy, which lacks the reasoning and the agent's calls. So it is summarised as a whole.
   if (follows && sealed) turns[0] = withPublished(turns[0] as Turn, copy);
@@ -116,20 +116,21 @@ async function turnsOfThread(run: ActiveRun, { carry, items: kept, summary }: Hi
   const items = await expandChunks(store, kept);
   const lengthTo = (itemId: string | undefined) => items.findIndex(({ id }) => id === itemId) + 1;
   const end = lengthTo(sealed.itemId);
+  const turns = end > 0 ? await unsealTurns(run, sealed) : undefined;
   // A run without passthrough may have summarised them since.
-  const turns = end > 0 && end >= lengthTo(summary?.itemId) ? await unsealTurns(run, sealed) : undefined;
-  if (!turns) return undefined;
+  if (!turns || (turns[0]?.summary && summaryText(turns[0])) !== summary?.text) return undefined;
 
-  // With a summary the items begin at no turn in particular, so they are counted from their end.
+  // The turns are counted from their end. An item that none stands for then falls to the first, and so into any summary.
+  let start = lengthTo(summary?.itemId);
   let next = end - turns.reduce((sum, turn) => sum + turn.items, 0);
   const loaded = turns.map(({ items: count, ...turn }): Turn => {
     next += count;
-    const { runId, id } = items[Math.max(next - 1, 0)] as Item;
-    const through = { runId, itemId: id };
-    if (turn.summary) return { ...turn, through };
-    return { ...turn, through, published: items.slice(Math.max(next - count, 0), Math.max(next, 0)) };
+    const published = turn.summary ? undefined : items.slice(start, Math.max(next, start));
+    start += published?.length ?? 0;
+    const { runId, id } = items[Math.max(start - 1, 0)] as Item;
+    return { ...turn, through: { runId, itemId: id }, published };
   });
-  return [...loaded, ...(await laterTurns(run, items.slice(end)))];
+  return [...loaded, ...(await turnsOfItems(store, items.slice(end)))];
 }
 
 async function turnsOfBranch(
@@ -151,10 +152,10 @@ async function turnsOfBranch(
 }
 
 /** The turns of items that no sealed turn stands for: a hook's answer, say, or a run without passthrough. */
-async function laterTurns({ services }: ActiveRun, items: readonly Item[]): Promise<Turn[]> {
+async function turnsOfItems(store: Pick<Store, "blob">, items: readonly Item[]): Promise<Turn[]> {
   const ends = new Map(items.map(({ id }, i) => [id, i + 1]));
   let start = 0;
-  return (await toTurns(services.store, items)).map((turn) => {
+  return (await toTurns(store, items)).map((turn) => {
     const published = items.slice(start, ends.get(turn.through?.itemId ?? ""));
     start += published.length;
     return { ...turn, published };

@@ -502,6 +502,42 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
   });
 });
 
+describe("a summary of a thread", () => {
+  const { body } = TERMS.messages;
+  const long = (text: string) => `${text} ${"word ".repeat(2400)}`;
+  const isSummary = (text: string) => text.includes("Summarise this conversation");
+
+  /** Each summary repeats the facts that its request has. */
+  async function serveThread() {
+    const script = ({ protocol, text }) => ({
+      ...TERMS[protocol].says(isSummary(text) ? `Gist: ${text.match(/Fact \d/g)}` : "Fine."),
+      // The mock's fixed counts would skew the estimates.
+      usage: {},
+    });
+    const server = await servePassthrough(script, { agent: { compaction: { maxTokens: 8000, keepLast: 3 } } });
+    return {
+      plain: (input: string) => server.post("/v1/runs", { threadId: "t", input }),
+      ask: (text: string) => server.ask("messages", body([user(text)]), false, THREAD),
+      last: () => server.provider.requests.at(-1).text,
+    };
+  }
+
+  test("has the turns from before its first run with passthrough", async () => {
+    const { plain, ask, last } = await serveThread();
+    await plain("Fact 1");
+    for (const text of ["Fact 2", long("A"), long("B"), long("C")]) await ask(text);
+    expect(last()).toContain("Gist: Fact 1,Fact 2");
+  });
+
+  test("has the summary that a run without passthrough made", async () => {
+    const { plain, ask, last } = await serveThread();
+    for (const text of ["Fact 1", long("A"), long("B"), "Fact 2"]) await ask(text);
+    await plain(long("C"));
+    for (const text of [long("D"), long("E")]) await ask(text);
+    expect(last()).toContain("Gist: Fact 1,Fact 2");
+  });
+});
+
 test("a thread's old cache marks make room for those of each request", async () => {
   const { body, calls, says, echo, callsIn, tool: declared } = TERMS.messages;
   const server = await servePassthrough((_, i) =>
