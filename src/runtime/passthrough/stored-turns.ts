@@ -1,7 +1,8 @@
 import type { ModelMessage } from "../../models/model.ts";
+import type { InputMessage } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { History, Store, StoredBlob } from "../../store/store.ts";
-import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
+import { parseInSteps, sameInSteps, stringifyInSteps } from "../../util/large-json.ts";
 import { createPacer, inSlices, mapEach } from "../../util/pace.ts";
 import { loadHistory, messagesOf, NO_RESULT, summaryText, toTurns, withoutRepeatedCalls } from "../entrance/history.ts";
 import { modelOf } from "../run/plan.ts";
@@ -91,22 +92,32 @@ function isOnlyOpaque({ messages: [reply] }: Turn): boolean {
   return reply?.role === "assistant" && reply.content === "" && !reply.toolCalls;
 }
 
-/** The turns of a run that goes on from a stored conversation. `added` are those of its input. */
-export async function afterStoredTurns(run: ActiveRun, history: History, added: readonly Turn[]): Promise<Turn[]> {
+/**
+ * The turns of a run that goes on from a stored conversation. `added` are those of its input, and `inputs` that input before
+ * and after the hooks. A branch's begins with a copy of the conversation, which the sealed turns replace unless a hook changed it.
+ */
+export async function afterStoredTurns(
+  run: ActiveRun,
+  history: History,
+  added: readonly Turn[],
+  inputs: readonly (readonly InputMessage[])[],
+): Promise<Turn[]> {
   const follows = run.state.plan.native?.stored?.follows;
-  const own = follows ? added.slice(Math.max(added.findIndex(isPlaced), 0)) : added;
-  const copy = added.slice(0, added.length - own.length);
-  const sealed = follows ? await turnsOfBranch(run, follows, added, own) : await turnsOfThread(run, history);
-  const stored = sealed ?? (follows ? copy : await loadHistory(run.services.store, history, turnsOfItems));
+  const [before = [], after = []] = follows ? inputs.map(copyIn) : [];
+  const [copy, own] = [added.slice(0, after.length), added.slice(after.length)];
+  let stored: readonly Turn[] = copy;
+  if (!follows)
+    stored = (await turnsOfThread(run, history)) ?? (await loadHistory(run.services.store, history, turnsOfItems));
+  else if (own.some(isPlaced) && (await inSlices(sameInSteps(before, after))))
+    stored = (await turnsOfBranch(run, follows, copy, own)) ?? copy;
   const turns = withoutRepeatedCalls(withAnswers(stored, own, follows !== undefined));
-  // The branch's own items are a copy, which lacks the reasoning and the agent's calls. So it is summarised as a whole.
-  if (follows && sealed) turns[0] = withPublished(turns[0] as Turn, copy);
   return inSlices(fitToRequest(run, turns, new Set(messagesOf(own))));
 }
 
-function withPublished(turn: Turn, copy: readonly Turn[]): Turn {
-  const published = [...copy, turn].flatMap(({ published = [] }) => published);
-  return { ...turn, published };
+/** The messages before the first that the request itself held any of. */
+function copyIn(input: readonly InputMessage[]): InputMessage[] {
+  const first = input.findIndex((message) => isPlaced({ messages: [message, ...(message.toolCalls ?? [])] }));
+  return input.slice(0, Math.max(first, 0));
 }
 
 async function turnsOfThread(run: ActiveRun, { carry, items: kept, summary }: History): Promise<Turn[] | undefined> {
@@ -136,19 +147,21 @@ async function turnsOfThread(run: ActiveRun, { carry, items: kept, summary }: Hi
 async function turnsOfBranch(
   run: ActiveRun,
   runId: string,
-  added: readonly Turn[],
+  copy: readonly Turn[],
   own: readonly Turn[],
 ): Promise<Turn[] | undefined> {
   const { store } = run.services;
   const { turns: sealed }: RunHints = (await store.run(run.state.auth, runId, { skipSeal: true }))?.carry ?? {};
-  const first = added[0]?.published?.[0];
-  const turns = first && sealed?.runId === runId && own.some(isPlaced) ? await unsealTurns(run, sealed) : undefined;
+  const first = (copy[0] ?? own[0])?.published?.[0];
+  const turns = first && sealed?.runId === runId ? await unsealTurns(run, sealed) : undefined;
   if (!first || !turns) return undefined;
   const items = await runItems(store, runId);
   const end = items.findIndex(({ id }) => id === sealed?.itemId) + 1;
   const all = [...turns, ...(end > 0 ? await toTurns(store, items.slice(end)) : [])];
   const through = { runId: first.runId, itemId: first.id };
-  return all.map(({ messages, shownIds }) => ({ messages, shownIds, through, published: [] }));
+  // The copy lacks the reasoning and the agent's calls, so its items fit no turn. They are summarised with the first.
+  const copied = copy.flatMap(({ published = [] }) => published);
+  return all.map(({ messages, shownIds }, i) => ({ messages, shownIds, through, published: i === 0 ? copied : [] }));
 }
 
 /** The turns of items that no sealed turn stands for: a hook's answer, say, or a run without passthrough. */

@@ -11,12 +11,13 @@ import type { NativePlan, Turn } from "../run/state.ts";
 // A caller who goes on from a stored conversation sends only what is new. This makes one request of that and the turns
 // before it, each of which was once a part of another request.
 
-const partsIn = (messages: readonly ModelMessage[]) => messages.flatMap((message) => givenParts(message) ?? []);
+const partsIn = (messages: readonly object[]) => messages.flatMap((message) => givenParts(message) ?? []);
 
 const placesOf = (parts: readonly Part[]) => parts.flatMap(({ native }) => native?.at ?? []);
 
 /** Whether a request held any of this turn. */
-export const isPlaced = ({ messages }: Turn): boolean => placesOf(partsIn(messages)).length > 0;
+export const isPlaced = ({ messages }: { messages: readonly object[] }): boolean =>
+  placesOf(partsIn(messages)).length > 0;
 
 /** Gives the results of a run that goes on the fields that the request had for them. Call it once the turn has them. */
 export async function takeResults(

@@ -158,7 +158,7 @@ async function begin(run: ActiveRun, start: Start, history: History, admitted: I
   const added = turns.map((messages, i): Turn => ({ messages, published: items[i] }));
   const stored = nativeFor(agent, state.plan)?.stored;
   if (stored && (!isFirst || stored.follows)) {
-    state.turns = await (await storedTurns()).afterStoredTurns(run, history, added);
+    state.turns = await (await storedTurns()).afterStoredTurns(run, history, added, [sent, input]);
   } else {
     if (state.plan.native && request.threadId === undefined) for (const [i, turn] of added.entries()) turn.sent = i;
     state.turns = isFirst

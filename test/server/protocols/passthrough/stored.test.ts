@@ -196,6 +196,21 @@ describe("previous_response_id", () => {
     }
   });
 
+  test.each([
+    ["rewrites", (input) => input.with(1, { role: "assistant", content: "Hook." }), ["One.", "Hook.", "Two."]],
+    ["adds to", (input) => input.toSpliced(2, 0, user("Hook.")), ["One.", "Said.", "Hook.", "Two."]],
+    ["trims", (input) => input.slice(2), ["Two."]],
+  ])("a hook that %s a branch's history is obeyed", async (_, change, texts) => {
+    const hook: Hook = {
+      name: "h",
+      beforeRun: ({ input }) => (input.length > 1 ? { input: change(input) } : undefined),
+    };
+    const server = await servePassthrough((_, i) => says(i ? "Fine." : "Said."), { config: { hooks: [hook] } });
+    const first = await following(server, undefined, [user("One.")]);
+    for (const _ of ["thread", "branch"]) await following(server, first, [user("Two.")]);
+    expect(server.sent()[2].input.map(({ content }) => content[0].text ?? content)).toEqual(texts);
+  });
+
   test("results may be sent again after the provider has refused them", async () => {
     const server = await servePassthrough([calls("cat", { path: "a" }), { status: 429 }, says("Done.")]);
     const first = await following(server, undefined, [user("Go.")]);
