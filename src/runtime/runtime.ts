@@ -87,6 +87,8 @@ export interface Runtime {
 
   /** Whether the model that a request on this route names speaks the route's protocol itself. */
   speaks(agent: string, model: string | undefined, protocol: Protocol): boolean;
+  /** Whether the agent stores the text of a run that nobody will go on from. */
+  storesAll(agent: string): boolean;
   start(request: RunRequest, starter: Starter): Promise<RunHandle>;
   embed(job: EmbeddingJob, starter: Pick<Starter, "auth" | "headers" | "signal">): Promise<EmbeddingHandle>;
   /** Gives a paused run decisions, results, or both. */
@@ -166,6 +168,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
       return admission.closing;
     },
 
+    storesAll: (name) => findAgent(services.agents, name).transcript !== "on-request",
     speaks(name, model, protocol) {
       const agent = findAgent(services.agents, name);
       if (model !== undefined) agent.models.require(model, protocol);

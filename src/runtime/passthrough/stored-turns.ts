@@ -152,12 +152,14 @@ async function turnsOfBranch(
 ): Promise<Turn[] | undefined> {
   const { store } = run.services;
   const { turns: sealed }: RunHints = (await store.run(run.state.auth, runId, { skipSeal: true }))?.carry ?? {};
-  const first = (copy[0] ?? own[0])?.published?.[0];
-  const turns = first && sealed?.runId === runId ? await unsealTurns(run, sealed) : undefined;
-  if (!first || !turns) return undefined;
+  const turns = sealed?.runId === runId ? await unsealTurns(run, sealed) : undefined;
+  if (!turns) return undefined;
   const items = await runItems(store, runId);
   const end = items.findIndex(({ id }) => id === sealed?.itemId) + 1;
   const all = [...turns, ...(end > 0 ? await toTurns(store, items.slice(end)) : [])];
+  const first = (copy[0] ?? own[0])?.published?.[0];
+  // A run with no transcript has no items.
+  if (!first) return all.map(({ messages, shownIds }) => ({ messages, shownIds }));
   const through = { runId: first.runId, itemId: first.id };
   // The copy lacks the reasoning and the agent's calls, so its items fit no turn. They are summarised with the first.
   const copied = copy.flatMap(({ published = [] }) => published);

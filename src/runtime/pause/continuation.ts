@@ -209,8 +209,8 @@ async function resultsFor(
 ): Promise<PastCall[] | null> {
   const { request, plan, keepsText } = start;
   if (!before || (before.opening === undefined) !== (plan.native === undefined)) return null;
-  // A caller who will go on from the transcript needs a run that has one.
-  if (keepsText && run.transcript === false) return null;
+  // A run keeps the text of all its requests, or of none.
+  if (keepsText === (run.transcript === false)) return null;
   // A client that names a stored thread sends only what is new.
   const hasHistory = request.threadId === undefined;
   if (hasHistory && before.fingerprint && (await fingerprint(sent.slice(0, before.messages))) !== before.fingerprint)

@@ -77,7 +77,7 @@ export interface Plan {
 export interface NativePlan extends Pick<NativeRequest, "dialect" | "fields" | "headers" | "system"> {
   /** What `fields` were read as. */
   asked: Pick<ModelRequest, "settings" | "toolChoice" | "output">;
-  /** Given if the caller may go on from what is stored. */
+  /** Given if the caller goes on from what is stored, or may do so later. */
   stored?: {
     /** The first place that neither this request nor those which it follows have taken. */
     places: number;

@@ -187,7 +187,7 @@ export class ProtocolRequest implements ParseContext {
     const instructions = system.join("\n\n");
     const isInstructed = instructions !== "" && this.takes("instructions", "system");
 
-    const isStored = willContinue === true || threadId !== undefined;
+    const isStored = willContinue === true || threadId !== undefined || follows !== undefined;
     const native = this.isPassthrough
       ? await inSlices(this.#native(history, isStored, { places, follows }))
       : undefined;

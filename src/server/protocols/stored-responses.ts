@@ -34,6 +34,8 @@ const path = FOLLOWED;
 interface Following<T> extends Access {
   /** What the request itself holds. */
   sent: readonly SentMessage[];
+  /** Whether its text may be stored, as it would be on the thread that it follows. */
+  keepsText: boolean;
   /** `copied` is the run whose thread the history is a copy of, if it is one. */
   open(start: StartRequest, copied?: RunSummary): Promise<T>;
 }
@@ -70,7 +72,8 @@ export async function continueFrom<T>(
       follows: copied?.id,
     });
   }
-  return previous ? follow(previous, { ...access, sent, open: openWith }) : openWith({ history: sent });
+  const keepsText = request.store !== false || access.runtime.storesAll(access.incoming.agent.name);
+  return previous ? follow(previous, { ...access, sent, keepsText, open: openWith }) : openWith({ history: sent });
 }
 
 /** Replaces each reference with the item that it names, as that was published. `named` are the runs of those items. */
@@ -125,8 +128,8 @@ const followed = new Set<string | undefined>();
  */
 async function follow<T>(responseId: string, following: Following<T>): Promise<T> {
   const runId = runOfResponse(responseId);
-  const isFirst = !followed.has(runId);
-  followed.add(runId);
+  const isFirst = following.keepsText && !followed.has(runId);
+  if (isFirst) followed.add(runId);
   try {
     const run = await ownRun(following, runId);
     if (!run) throw missing();

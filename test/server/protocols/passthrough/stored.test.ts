@@ -211,6 +211,31 @@ describe("previous_response_id", () => {
     expect(server.sent()[2].input.map(({ content }) => content[0].text ?? content)).toEqual(texts);
   });
 
+  test.each(["responses", "chat"] as const)(
+    "a request with store: false follows a response, and leaves no text (upstream: %s)",
+    async (upstream) => {
+      const folder = scratch();
+      const { calls, says } = TERMS[upstream];
+      const replies = [calls("cat", { path: "a" }), calls("cat", { path: "b" }), says("Private answer.")];
+      const server = await servePassthrough(replies, {
+        upstream,
+        agent: { transcript: "on-request" },
+        config: { store: sqliteStore(`${folder}/db`) },
+      });
+      const first = await following(server, undefined, "Go.");
+      const ask = (input) =>
+        server.ask("responses", { model: "m", previous_response_id: first.id, input, tools, store: false });
+      const input = resultFor(first, "Private file.");
+      const second = await ask(input);
+      await ask([...input, ...second.output, ...resultFor(second, "Private too.")]);
+      expect(server.provider.requests[2].text).toMatch(/Go\..*Private file\..*Private too\./);
+      expect([bytesIn(folder).includes("Private"), server.provider.refusals]).toEqual([false, []]);
+      if (upstream === "chat") return;
+      expect(server.sent()[1].input.slice(1)).toEqual([...first.output, ...input]);
+      expectEachBeginsAsTheLast(server.sent().slice(1), "input");
+    },
+  );
+
   test("results may be sent again after the provider has refused them", async () => {
     const server = await servePassthrough([calls("cat", { path: "a" }), { status: 429 }, says("Done.")]);
     const first = await following(server, undefined, [user("Go.")]);
