@@ -325,13 +325,13 @@ export function streamEncoded(
  * These clients cannot, and would take a stream that just ends for a success.
  */
 function terminated(feed: Feed, runId: string, beforeDone: EncodedStream["beforeDone"]): Feed {
-  const closing = { type: "error", runId, ...failureOf(new Interrupted("the server is closing")) } as const;
+  const failed = (cause: Error) => singleFrame(0, { type: "error", runId, ...failureOf(cause) });
   return {
     async next() {
-      const batch = (await feed.next()) ?? singleFrame(0, closing);
+      const batch = (await feed.next()) ?? failed(new Interrupted("the server is closing"));
       const last = batch.frames.at(-1);
-      if (beforeDone && last?.type === "done") await beforeDone(last.status);
-      return batch;
+      if (!beforeDone || last?.type !== "done") return batch;
+      return beforeDone(last.status).then(() => batch, failed);
     },
     close: () => feed.close(),
   };
