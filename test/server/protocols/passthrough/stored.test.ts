@@ -236,6 +236,17 @@ describe("previous_response_id", () => {
     },
   );
 
+  test("another provider of the same protocol gets none of the first one's reasoning", async () => {
+    const provider = await mock.startProvider(() => mock.response([mock.reasoning("Hm."), mock.outputMessage("One.")]));
+    onTestFinished(provider.close);
+    const made = (model: string) => ({ ...MODELS.responses({ model, baseUrl: provider.baseUrl }), provider: model });
+    const server = await serveBefore(provider, { agent: { models: { "*": made } } });
+    const { id } = await following(server, undefined, "Go.");
+    await server.ask("responses", { model: "other", previous_response_id: id, input: "More." });
+    expect(provider.requests[1].text).toContain("One.");
+    expect(provider.requests[1].text).not.toContain("Hm.");
+  });
+
   test("results may be sent again after the provider has refused them", async () => {
     const server = await servePassthrough([calls("cat", { path: "a" }), { status: 429 }, says("Done.")]);
     const first = await following(server, undefined, [user("Go.")]);
@@ -259,9 +270,14 @@ describe("previous_response_id", () => {
     const hook: Hook = { name: "judge", afterAnswer: ({ output }) => (output === "Rude." ? verdict : undefined) };
     const server = await servePassthrough([says("Rude."), says("Fine.")], { config: { hooks: [hook] } });
     const first = await following(server, undefined, [user("One.")], false);
-    await following(server, first, [user("Two.")], false);
-    const texts = server.sent()[1].input.map(({ content }) => content[0].text ?? content);
-    expect(texts).toEqual(["One.", ...said, "Two."]);
+    for (const _ of ["thread", "branch"]) {
+      await following(server, first, [user("Two.")], false);
+      const texts = server
+        .sent()
+        .at(-1)
+        .input.map(({ content }) => content[0].text ?? content);
+      expect(texts).toEqual(["One.", ...said, "Two."]);
+    }
     const named = following(server, undefined, [{ type: "item_reference", id: says("Rude.").output[0].id }, user("?")]);
     await expect(named).rejects.toMatchObject({ status: 404 });
   });
