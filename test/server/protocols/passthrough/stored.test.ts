@@ -98,7 +98,9 @@ describe("previous_response_id", () => {
   });
 
   test("a branch from any response has the conversation as far as that, and outlives its source", async () => {
-    const server = await servePassthrough((_, i) => REPLIES[i] ?? says(`Branch ${i}.`));
+    const server = await servePassthrough((_, i) => REPLIES[i] ?? says(`Branch ${i}.`), {
+      config: { hooks: [{ name: "copy", beforeRun: ({ input }) => ({ input }) }] },
+    });
     const responses = [];
     for (const input of INPUTS) responses.push(await following(server, responses.at(-1), input));
     const [{ threadId }] = await runsOf(server);
