@@ -15,6 +15,7 @@ import type { Json } from "../schema/json.ts";
 import type { AgentInfo, RunSummary } from "../schema/runs.ts";
 import type { ToolStatus } from "../schema/terms.ts";
 import { addUsage, NO_USAGE, type Usage } from "../schema/usage.ts";
+import type { Steps } from "../util/pace.ts";
 import type { ErrorForm, WireError } from "./errors.ts";
 import type { Fields } from "./wire.ts";
 
@@ -125,7 +126,7 @@ export function endsAsStated({ native, reason }: ResponseFinish, stated: FinishR
  */
 export interface ResponseEncoder {
   errorForm: ErrorForm;
-  whole(pieces: readonly Piece[], finish: ResponseFinish): object;
+  whole(pieces: readonly Piece[], finish: ResponseFinish): Steps<object>;
   streamed(): ResponseStream;
 }
 

@@ -65,6 +65,17 @@ export const REPLIES: Cases = {
     t.model(alternating(50_000));
     same(countOf(ok(await t.post("/v1/responses", { model: "main", input: "hi" })), /"text":"b "/), 50_000);
   },
+  async "30,000 blocks, as a whole response under passthrough"(t) {
+    t.model(alternating(15_000));
+    const messages = [{ role: "user", content: "hi" }];
+    const { choices } = JSON.parse(ok(await t.post("/v1/chat/completions", { model: "through", messages })));
+    same(countOf(choices[0].message.reasoning_content, "b "), 15_000);
+  },
+  async "2,048 embeddings of 1,536 numbers"(t) {
+    t.model(JSON.stringify({ data: copies(2048, { embedding: copies(1536, -0.012345678) }) }));
+    const input = list(2048, (i) => `Text ${i} from ada@example.com. `.repeat(50));
+    same(countOf(ok(await t.post("/v1/embeddings", { model: "through", input })), '"index"'), 2048);
+  },
   async "5,000 calls"(t) {
     const results = resultsOf(completed(await t.run({}, calls("measure", ...copies(5000, { list: ["a"] })))));
     same(

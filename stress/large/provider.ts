@@ -60,10 +60,11 @@ export function startProvider() {
     idleTimeout: 0,
     maxRequestBodySize: 2 ** 30,
     async fetch(request) {
-      const [, path = ""] = new URL(request.url).pathname.split("/");
+      const [, path = "", route] = new URL(request.url).pathname.split("/");
       const body = await request.text();
       if (path === "steady") return new Response(steady() as never, { headers });
       script.heard = body;
+      if (route === "embeddings") return new Response(script.replies.shift() as string);
       const reply = OTHER_DIALECTS[path]?.map(frame).join("") ?? script.replies.shift() ?? says(DONE);
       return new Response((typeof reply === "string" ? reply : reply(body)) + (path === "chat" ? END : ""), {
         headers,

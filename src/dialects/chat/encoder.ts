@@ -1,5 +1,6 @@
 import type { ToolRequest } from "../../schema/events.ts";
 import { NO_USAGE, type Usage } from "../../schema/usage.ts";
+import { mapInSteps } from "../../util/pace.ts";
 import {
   DONE,
   dataFrames,
@@ -25,13 +26,16 @@ export function chatEncoder({ id, run }: ResponseHead, request: ChatRequest): Re
   const envelope = (object: string) => ({ id: `chatcmpl-${id}`, object, created: secondsOf(run.createdAt), model });
   return {
     errorForm: openAiError,
-    whole(pieces, finish) {
+    *whole(pieces, finish) {
       const {
         content = "",
         refusal = finish.refusal ?? null,
         ...reasoning
       } = join(pieces.filter((piece) => "text" in piece));
-      const calls = pieces.flatMap((piece) => (piece.kind === "call" ? callOf(piece.call) : []));
+      const calls = yield* mapInSteps(
+        pieces.filter((piece) => piece.kind === "call"),
+        ({ call }) => callOf(call),
+      );
       const { reply, choice, said } = endOf(finish, refusal !== null);
       const message = {
         role: "assistant",

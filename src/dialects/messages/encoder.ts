@@ -1,5 +1,6 @@
 import type { ToolRequest } from "../../schema/events.ts";
 import { withSpacing } from "../../schema/json.ts";
+import { mapInSteps } from "../../util/pace.ts";
 import {
   endsAsStated,
   namedEvent,
@@ -35,9 +36,10 @@ export function messagesEncoder({ id, run }: ResponseHead, request: MessagesRequ
   }
   return {
     errorForm: anthropicError,
-    whole(pieces, finish) {
+    *whole(pieces, finish) {
+      const content = (yield* mapInSteps(pieces, contentOf)).flat();
       const { delta, ...rest } = endOf(finish, request);
-      return { ...head, ...finish.native?.start, content: pieces.flatMap(contentOf), ...delta, ...rest };
+      return { ...head, ...finish.native?.start, content, ...delta, ...rest };
     },
     streamed: () => streamEncoder(head, request, isShown),
   };

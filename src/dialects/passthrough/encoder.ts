@@ -1,11 +1,13 @@
-import type { NativeEvent, StopReason, ToolRequest } from "../../schema/events.ts";
+import type { NativeEvent, RunEvent, StopReason, ToolRequest } from "../../schema/events.ts";
 import { isRecord } from "../../schema/json.ts";
+import { mapInSteps, type Steps } from "../../util/pace.ts";
 import {
   callPieces,
   type NamedCall,
   type Piece,
   type ResponseFinish,
   type ResponseStream,
+  RunEncoder,
   type StreamEncoder,
   type StreamEnding,
   type TextBlock,
@@ -125,6 +127,14 @@ export class OrderedReply implements Omit<StreamEncoder, "end"> {
     });
     return [...pieces, ...callPieces([...left.values()])];
   }
+}
+
+/** The reply that a finished run's events make, with nothing written yet. */
+export function* replyOf(events: readonly RunEvent[]): Steps<OrderedReply> {
+  const ordered = new OrderedReply();
+  const encoder = new RunEncoder(Object.assign(ordered, { end: () => "" }), []);
+  yield* mapInSteps(events, (event) => encoder.encode([event]));
+  return ordered;
 }
 
 /** A response of several model calls has the sum of their usage, in the provider's own shape. */

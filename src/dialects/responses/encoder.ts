@@ -1,6 +1,7 @@
 import type { ToolRequest } from "../../schema/events.ts";
 import { readWireCallId } from "../../schema/ids.ts";
 import { NO_USAGE, type Usage } from "../../schema/usage.ts";
+import { mapInSteps } from "../../util/pace.ts";
 import {
   endsAsStated,
   namedEvent,
@@ -95,9 +96,9 @@ export function responsesEncoder({ id, run }: ResponseHead, request: ResponsesRe
   }
   return {
     errorForm: openAiError,
-    whole(pieces, finish) {
+    *whole(pieces, finish) {
       const stream = streamEncoder(run.id, headWith, callOf, false);
-      writePieces(stream, pieces);
+      yield* mapInSteps(pieces, (piece) => writePieces(stream, [piece]));
       stream.close(finish);
       return stream.response(finish);
     },

@@ -14,7 +14,7 @@ import {
 } from "../../dialects/encoder.ts";
 import { relayedError, type WireError } from "../../dialects/errors.ts";
 import { answeredIn, isInputItem } from "../../dialects/history.ts";
-import { OrderedReply } from "../../dialects/passthrough/encoder.ts";
+import { OrderedReply, replyOf } from "../../dialects/passthrough/encoder.ts";
 import { OUTPUT_BLOCK } from "../../dialects/responses/encoder.ts";
 import type { Batch, Feed } from "../../runtime/readers/feed.ts";
 import type { RunHandle } from "../../runtime/readers/follow.ts";
@@ -25,6 +25,7 @@ import { callersId, itemId } from "../../schema/ids.ts";
 import type { Run } from "../../schema/runs.ts";
 import type { Protocol } from "../../schema/terms.ts";
 import { USAGE_PARTS, type Usage } from "../../schema/usage.ts";
+import { inSlices } from "../../util/pace.ts";
 import type { Env } from "../env.ts";
 import { awaitRun, failureInit, jsonResponse, runHeaders } from "../respond.ts";
 import { type ProtocolRequest, type StartRequest, streamEncoded } from "./request.ts";
@@ -162,13 +163,11 @@ export async function awaitExchange(c: Context<Env>, exchange: Exchange, encoder
       run.error ? failureInit(run.error, headers) : { status: finish.status, headers },
     );
   }
-  if (!isNative || !handle.driven || !isAsPublished(run, events)) {
-    return jsonResponse(encoder.whole([...ownBlocks(exchange, run), ...callPieces(finish.calls)], finish), { headers });
-  }
-  const ordered = new OrderedReply();
-  new RunEncoder(Object.assign(ordered, { end: () => "" }), []).encode(events);
-  const whole = ordered.finish(finish, ending);
-  return jsonResponse(encoder.whole(whole.pieces, whole.finish), { headers });
+  const whole =
+    isNative && handle.driven && isAsPublished(run, events)
+      ? (await inSlices(replyOf(events))).finish(finish, ending)
+      : { pieces: [...ownBlocks(exchange, run), ...callPieces(finish.calls)], finish };
+  return jsonResponse(await inSlices(encoder.whole(whole.pieces, whole.finish)), { headers });
 }
 
 /** A blocking run answers with its `output`, which a hook may have changed after the events that made it. */

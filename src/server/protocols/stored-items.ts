@@ -1,5 +1,5 @@
-import { RunEncoder, type StreamEnding } from "../../dialects/encoder.ts";
-import { OrderedReply } from "../../dialects/passthrough/encoder.ts";
+import type { StreamEnding } from "../../dialects/encoder.ts";
+import { replyOf } from "../../dialects/passthrough/encoder.ts";
 import { readOutputItemId, responsesEncoder } from "../../dialects/responses/encoder.ts";
 import type { ResponsesRequest } from "../../dialects/responses/parser.ts";
 import type { Fields } from "../../dialects/wire.ts";
@@ -9,7 +9,7 @@ import { Refusal, wrongField } from "../../schema/errors.ts";
 import type { RunEvent } from "../../schema/events.ts";
 import { callersId } from "../../schema/ids.ts";
 import type { RunSummary } from "../../schema/runs.ts";
-import { createPacer } from "../../util/pace.ts";
+import { createPacer, inSlices, type Steps } from "../../util/pace.ts";
 import type { ProtocolRequest } from "./request.ts";
 
 // Under passthrough a response's items have their provider's ids. One that a later request names is encoded again from the
@@ -50,8 +50,7 @@ export async function withProvidersItems(
     if (!run) return items.get(id);
     runs.push(run);
     for (const events of await runtime.responses(auth, run.id)) {
-      for (const item of outputOf(run, events)) items.set(item.id, item);
-      await pace();
+      for (const item of await inSlices(outputOf(run, events))) items.set(item.id, item);
     }
     return items.get(id);
   }
@@ -74,13 +73,12 @@ export async function withProvidersItems(
   return { body: { ...request, input }, runs, paths };
 }
 
-function outputOf(run: RunSummary, events: readonly RunEvent[]): Fields[] {
-  const ordered = new OrderedReply();
-  new RunEncoder(Object.assign(ordered, { end: () => "" }), []).encode(events);
+function* outputOf(run: RunSummary, events: readonly RunEvent[]): Steps<Fields[]> {
+  const ordered = yield* replyOf(events);
   const toolRequests = events.filter((event) => event.type === "tool.request").map(({ type: _, ...call }) => call);
   const calls = toolRequests.map((call) => ({ ...call, callId: callersId(run.id, call) }));
   const ending: StreamEnding = { status: "paused", usage: run.usage, approvals: [], toolRequests };
   const { pieces, finish } = ordered.finish({ reason: "stop", calls, usage: run.usage }, ending);
-  const response = responsesEncoder({ id: run.id, run }, { input: "" }).whole(pieces, finish);
+  const response = yield* responsesEncoder({ id: run.id, run }, { input: "" }).whole(pieces, finish);
   return (response as { output: Fields[] }).output;
 }
