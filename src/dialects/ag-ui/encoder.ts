@@ -28,8 +28,8 @@ function interruptOf({ approvalId, callId: _, reason, ...metadata }: Approval, t
 
 function usageOf(usage: Usage | undefined): object[] | undefined {
   if (!usage) return undefined;
-  const { estimated: _, ...counts } = usage;
-  return [{ ...counts, totalTokens: usage.inputTokens + usage.outputTokens }];
+  const { estimated: _, cacheWriteTokens: cacheWriteInputTokens, ...counts } = usage;
+  return [{ ...counts, cacheWriteInputTokens, totalTokens: usage.inputTokens + usage.outputTokens }];
 }
 
 interface EncoderOptions {

@@ -29,6 +29,12 @@ test("an agent gets reasoning, text, the server's calls, custom events and usage
   expect(server.model.requests[2].messages.map(({ content }) => content)).toEqual(["hi", "Checking.", "Noon.", "more"]);
 });
 
+test("the client is told of cache writes under the protocol's own name", async () => {
+  const server = await serveScript([{ text: "Hi.", usage: { inputTokens: 9, outputTokens: 1, cacheWriteTokens: 5 } }]);
+  const events = await agUiClient(server.url).say("hi");
+  expect(events.at(-1).usage).toEqual([{ inputTokens: 9, outputTokens: 1, totalTokens: 10, cacheWriteInputTokens: 5 }]);
+});
+
 describe("approvals", () => {
   async function paused() {
     const pay = spyTool();
