@@ -209,7 +209,11 @@ export class Exit {
 
   #record(raw: RunEvent, event: HookEvent | null): Promise<void> | undefined {
     const line = event && !event.hidden && this.#framed ? eventLine(this.#hooks, event) : "";
-    return typeof line === "string" ? this.#add(raw, event, line) : line.then((text) => this.#add(raw, event, text));
+    return typeof line === "string" ? this.#add(raw, event, line) : this.#addLater(raw, event, line);
+  }
+
+  async #addLater(raw: RunEvent, event: HookEvent | null, line: Promise<string>): Promise<void> {
+    await this.#add(raw, event, await line);
   }
 
   /** `line` is empty if the event gets no frame. */

@@ -153,15 +153,23 @@ export class FilterChain {
   #pass(event: RunEvent, raw: RunEvent = event): Awaitable<RunEvent | null> {
     if (this.#isShut) return null;
     const passed = passEvent(this.#options.core.hooks, event);
-    return isPromise(passed) ? passed.then((left) => this.#report(raw, left)) : this.#report(raw, passed);
+    return isPromise(passed) ? this.#reportLater(raw, passed) : this.#report(raw, passed);
   }
 
   #report(raw: RunEvent, passed: HookEvent | null): Awaitable<RunEvent | null> {
     if (this.#isShut) return null;
     const event = passed && (isDelta(passed) ? passed : reconcile(this.#options.core.hooks, passed, raw));
-    return this.#options.onPassed(raw, event)?.then(() => event) ?? event;
+    const recording = this.#options.onPassed(raw, event);
+    return recording ? after(recording, event) : event;
+  }
+
+  async #reportLater(raw: RunEvent, passed: PromiseLike<HookEvent | null>): Promise<RunEvent | null> {
+    return this.#report(raw, await passed);
   }
 }
+
+/** A closure in its caller would cost an allocation for every delta, even where it is never made. */
+const after = <T>(pending: Promise<void>, value: T): Promise<T> => pending.then(() => value);
 
 /**
  * Filters every field of an event that a model, a tool or a hook supplied. Deltas are filtered as they stream,
