@@ -27,6 +27,7 @@ const NO_FIELDS: Fields = Object.freeze({});
 
 // Frames are too many for a schema. These read a field of any type as the one that it should have.
 export const asFields = (value: unknown): Fields => (isRecord(value) ? value : NO_FIELDS);
+export const asList = (value: unknown): Fields[] => (Array.isArray(value) ? value.map(asFields) : []);
 export const asText = (value: unknown): string => (typeof value === "string" ? value : "");
 export const asCount = (value: unknown, fallback = 0): number =>
   typeof value === "number" && value >= 0 && value <= 2 ** 40 ? Math.round(value) : fallback;

@@ -131,6 +131,14 @@ export function unescapeJson(text: string, times = 1): string {
   }
 }
 
+/** The rules find a value in up to this many strings of JSON. */
+const MAX_JSON_DEPTH = 3;
+
+/** A value as it was found, and what it would be for each depth of JSON strings that it may have stood in. */
+export function unescapedForms(value: string): Set<string> {
+  return new Set(Array.from({ length: MAX_JSON_DEPTH + 1 }, (_, depth) => unescapeJson(value, depth)));
+}
+
 const CONTEXT_LENGTH = 24;
 
 /**

@@ -16,7 +16,7 @@ import {
 import { type Match, MIN_LENGTH_INSIDE_A_WORD, SLICE_LENGTH, spellings, valueId } from "../detector/detector.ts";
 import { type Notebook, NoteKind, type Notes, notebookOf } from "../detector/notes.ts";
 import { type KnownValue, KnownValues, mergeTraits, type Occurrence, type Traits } from "./known-values.ts";
-import { beginsLikeJson, firstJsonLine, JsonDepth, splitLines, unescapeJson } from "./layout.ts";
+import { beginsLikeJson, firstJsonLine, JsonDepth, splitLines, unescapedForms, unescapeJson } from "./layout.ts";
 import type { MaskSettings } from "./mask.ts";
 import { createSigner, Memory } from "./memory.ts";
 import {
@@ -439,9 +439,6 @@ function otherForms(value: string): string[] {
   return forms.filter((form) => form !== value);
 }
 
-/** The rules find a value in up to this many strings of JSON. */
-const MAX_JSON_DEPTH = 3;
-
 /** What HTML, Markdown or JSON may escape. An address seldom has any of it, and then only a URL changes it. */
 const MAY_BE_ESCAPED = /[^\w.@+-]|(?<![A-Za-z\d])_|_(?![A-Za-z\d])/;
 
@@ -449,7 +446,7 @@ const MAY_BE_ESCAPED = /[^\w.@+-]|(?<![A-Za-z\d])_|_(?![A-Za-z\d])/;
 function restoredForms(value: string): Iterable<[string, Escaping | undefined]> {
   if (!MAY_BE_ESCAPED.test(value)) return /[@+]/.test(value) ? [[ESCAPE.url(value), "url"]] : [];
   const forms = new Map<string, Escaping | undefined>();
-  const plains = new Set(Array.from({ length: MAX_JSON_DEPTH + 1 }, (_, depth) => unescapeJson(value, depth)));
+  const plains = unescapedForms(value);
   for (const escaping of [undefined, "html", "url", "markdown", "json"] as const) {
     for (const plain of plains) {
       const escaped = escaping ? ESCAPE[escaping](plain) : plain;

@@ -1,6 +1,6 @@
 import { createPacer, type Pacer } from "../../kit.ts";
 import { countsAt, spellings } from "../detector/detector.ts";
-import { unescapeJson } from "../mask/layout.ts";
+import { unescapedForms } from "../mask/layout.ts";
 
 /** Stands between two texts, so that nothing is found across them. */
 const SEPARATOR = "\uffff\n";
@@ -97,8 +97,6 @@ export class SentText {
   }
 }
 
-/** The rules find a value in up to this many strings of JSON. */
-const MAX_JSON_DEPTH = 3;
 const HTML_ENTITIES: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot: '"', "#39": "'" };
 
 /** The spellings in which a value may have been sent, given that the reply may have escaped it, or `mask` for it. */
@@ -107,8 +105,7 @@ function* formsOf(value: string): Iterable<string> {
   // Respelling cannot be sliced. A match this long is still left if it was sent as it is, or each of its lines was.
   if (value.length > SLICE_LENGTH) return;
   const plains = new Set<string>();
-  for (let depth = 0; depth <= MAX_JSON_DEPTH; depth++) {
-    const plain = unescapeJson(value, depth);
+  for (const plain of unescapedForms(value)) {
     plains.add(plain);
     plains.add(plain.replace(/&(amp|lt|gt|quot|#39);/g, (_, name) => HTML_ENTITIES[name] as string));
     plains.add(plain.replace(/\\([\\`*[\]<>~|&_])/g, "$1"));

@@ -6,7 +6,7 @@ import { NO_USAGE } from "../../schema/usage.ts";
 import { type Decoder, type Emit, finishEvent, parseFrame, replyCall, replyOpaque, replyText } from "../decoder.ts";
 import { reportedError } from "../errors.ts";
 import { readUsage } from "../openai/wire.ts";
-import { asFields, asText, type Fields, nativeOf } from "../wire.ts";
+import { asFields, asList, asText, type Fields, nativeOf } from "../wire.ts";
 import { RESPONSES, readIncompleteReason } from "./wire.ts";
 
 type Kind = "message" | "reasoning" | "function_call";
@@ -24,9 +24,8 @@ interface OutputItem {
   index: number;
 }
 
-const listOf = (value: unknown): Fields[] => (Array.isArray(value) ? value.map(asFields) : []);
 const wordsIn = (parts: unknown): string =>
-  listOf(parts)
+  asList(parts)
     .map(({ text, refusal }) => asText(text ?? refusal))
     .join("");
 
@@ -109,7 +108,7 @@ export function responsesDecoder(emit: Emit): Decoder {
     if (!done) return;
     item.isCommentary ||= phase === "commentary" && item.emitted === "";
     complete(item, kind === "function_call" ? asText(fields.arguments) : wordsIn(summary) || wordsIn(content));
-    isRefused ||= listOf(content).some(({ type }) => type === "refusal");
+    isRefused ||= asList(content).some(({ type }) => type === "refusal");
     if (phase && item.part?.native?.message) item.part.native.message.phase = phase as Json;
     // With nothing but its id, an item would be looked up, and the provider has not stored it.
     if (kind === "reasoning" && (encrypted_content || wordsIn(content))) {
@@ -122,7 +121,7 @@ export function responsesDecoder(emit: Emit): Decoder {
     if (type === "response.failed" || response.error || response.status === "failed" || response.status === "cancelled")
       throw reportedError({ error: response.error ?? "the response failed" });
     if (items.length === 0)
-      for (const [position, item] of listOf(response.output).entries()) readItem(position, item, true);
+      for (const [position, item] of asList(response.output).entries()) readItem(position, item, true);
     const incomplete = type === "response.incomplete" || response.status === "incomplete";
     reason = incomplete ? readIncompleteReason(asFields(response.incomplete_details).reason) : "stop";
     usage = readUsage(asFields(response.usage), usage);

@@ -15,7 +15,7 @@ import {
 } from "../decoder.ts";
 import { reportedError } from "../errors.ts";
 import { nameOf, readUsage } from "../openai/wire.ts";
-import { asFields, asText, type Fields, nativeOf } from "../wire.ts";
+import { asFields, asList, asText, type Fields, nativeOf } from "../wire.ts";
 import {
   ECHOED,
   inputKeyOf,
@@ -35,8 +35,6 @@ interface OpenItem {
   /** What has been passed on of each part's text, by its list and its place in that. */
   texts: Map<string, string>;
 }
-
-const listOf = (value: unknown): Fields[] => (Array.isArray(value) ? value.map(asFields) : []);
 
 /** Each kind of delta, and the kind of part that it belongs to. */
 const PARTS = new Map([
@@ -149,7 +147,7 @@ export function nativeDecoder(emit: Emit): Decoder {
   function endOther(item: OpenItem, fields: Fields): void {
     if (hasText(fields)) {
       for (const list of [fields.summary, fields.content])
-        for (const [i, one] of listOf(list).entries()) completePart(item, i, one);
+        for (const [i, one] of asList(list).entries()) completePart(item, i, one);
     }
     endPart(item);
     current = undefined;
@@ -162,7 +160,7 @@ export function nativeDecoder(emit: Emit): Decoder {
   function addTexts(item: OpenItem, fields: Fields): void {
     const message = { ...fields, content: [] } as JsonObject;
     for (const [i, text] of [...item.texts.values()].entries()) {
-      const own = { type: "output_text", annotations: [], ...listOf(fields.content)[i] };
+      const own = { type: "output_text", annotations: [], ...asList(fields.content)[i] };
       const { text: _, ...rest } = own as Fields;
       state.push({
         type: "text",
@@ -176,7 +174,7 @@ export function nativeDecoder(emit: Emit): Decoder {
   function end(type: string, response: Fields): void {
     if (type === "response.failed" || response.error || response.status === "failed" || response.status === "cancelled")
       throw reportedError({ error: response.error ?? "the response failed" });
-    const output = listOf(response.output);
+    const output = asList(response.output);
     readWaiting(() => {
       if (current) endItem(current, output[current.position as number] ?? current.fields);
       return true;

@@ -21,7 +21,7 @@ export function tokensOfUnit(unit: number): number {
 const encoder = new TextEncoder();
 const scratch = new Uint8Array(4096);
 
-export function textTokens(text: string): number {
+function textTokens(text: string): number {
   let tokens = 0;
   for (let at = 0; at < text.length; ) {
     // Only ASCII takes one byte a character. Every step reads its whole history, and the encoder is far faster than a loop.

@@ -13,6 +13,7 @@ import { shownCallId } from "../../dialects/encoder.ts";
 import { readOptions, readUiTools, textsOf } from "../../dialects/ui/parser.ts";
 import { inlineFile } from "../../dialects/wire.ts";
 import { isDecision } from "../../runtime/pause/answers.ts";
+import { shuttingDown } from "../../runtime/process/admission.ts";
 import type { Feed } from "../../runtime/readers/feed.ts";
 import { notAccepted } from "../../runtime/run/plan.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
@@ -251,7 +252,7 @@ async function* framesIn(feed: Feed): AsyncGenerator<readonly Frame[], void> {
   try {
     for (let isOver = false; !isOver; ) {
       const batch = await feed.next();
-      if (!batch) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
+      if (!batch) throw shuttingDown();
       yield batch.frames;
       isOver = isTerminal(batch.frames.at(-1));
     }

@@ -1,4 +1,5 @@
 import type { AgentDescription } from "../../runtime/config/agents.ts";
+import { shuttingDown } from "../../runtime/process/admission.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { AgentQuery } from "../../schema/requests.ts";
@@ -88,7 +89,7 @@ function infoOf({ models, modelPatterns, accepts, internal, ...always }: AgentDe
 }
 
 function refuseIfClosing({ closing }: Runtime): void {
-  if (closing) throw new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
+  if (closing) throw shuttingDown();
 }
 
 /** `/readyz` needs no key and writes to the store, so its probes are kept at least this far apart. */

@@ -1,6 +1,6 @@
 import { format, ucs2length } from "@cfworker/json-schema";
 import { isRecord, type Json, type JsonObject } from "../../schema/json.ts";
-import { formatPath, type Mistake } from "../../util/mistakes.ts";
+import { formatPath, MAX_MISTAKES, type Mistake } from "../../util/mistakes.ts";
 import type { Steps } from "../../util/pace.ts";
 import { BudgetExceeded, canonical, Meter, measure } from "./meter.ts";
 import { type Matcher, matcher } from "./pattern.ts";
@@ -28,7 +28,6 @@ interface Visit {
   guessed?: boolean;
 }
 
-const MAX_MISTAKES = 20;
 const MAX_VALUE_DEPTH = 128;
 const MAX_NESTED_VISITS = 640;
 
