@@ -171,8 +171,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     storesAll: (name) => findAgent(services.agents, name).transcript !== "on-request",
     speaks(name, model, protocol) {
       const agent = findAgent(services.agents, name);
-      if (model !== undefined) agent.models.require(model, protocol);
-      return (model === undefined ? agent.model : agent.models.find(model, protocol))?.protocol === protocol;
+      return (model === undefined ? agent.model : agent.models.require(model, protocol)).protocol === protocol;
     },
     start(request, starter) {
       sweeper.start();

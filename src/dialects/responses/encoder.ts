@@ -160,10 +160,11 @@ function callWriter(runId: string, request: ResponsesRequest): (call: ToolReques
     }
     return undefined;
   }
+  let tools: unknown[] | undefined;
   return (call) => {
     const id = outputItemId("fc", runId, readWireCallId(call.callId)?.callId ?? "");
-    const tools = call.native ? [] : toolListsOf(request).flatMap(({ tools }) => tools);
-    const fields = { id, type: "function_call", status: "completed", ...declared(tools, call.name) };
+    tools ??= toolListsOf(request).flatMap((list) => list.tools);
+    const fields = { id, type: "function_call", status: "completed", ...(!call.native && declared(tools, call.name)) };
     return { ...toCallItem(requestedPart(RESPONSES, call, fields)), call_id: call.callId };
   };
 }

@@ -59,10 +59,8 @@ export function updateRun(db: Connection, seq: number, record: RunRecord): void 
   db.run(sql, status, endedAt, expiresAt, json, seq);
 
   if (hasPausedBefore) removePauseRows(db, seq);
-  // The migration to format 2 writes records too, at a time when the table has no column for a key.
-  if (sealed !== null && record.waitKey)
-    db.run("INSERT OR REPLACE INTO sealed_states VALUES (?, ?, ?)", seq, sealed, record.waitKey);
-  else if (sealed !== null) db.run("INSERT OR REPLACE INTO sealed_states (run, state) VALUES (?, ?)", seq, sealed);
+  if (sealed !== null)
+    db.run("INSERT OR REPLACE INTO sealed_states VALUES (?, ?, ?)", seq, sealed, record.waitKey ?? null);
   const { run, tenant } = record;
   for (const approver of run.approvals.length > 0 ? [null, ...decidersOf(run)] : decidersOf(run)) {
     const review = "INSERT INTO reviews VALUES (?, ?, ?, ?, ?)";
