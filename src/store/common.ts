@@ -1,4 +1,4 @@
-import { StoreError } from "./store.ts";
+import { type History, StoreError } from "./store.ts";
 
 /* What every store needs beside its data: watchers of runs, a secret, and one kind of error. */
 
@@ -29,6 +29,9 @@ export function createWatchers(): Watchers {
     runIds: () => [...byRun.keys()],
   };
 }
+
+/** What the first run of a thread has. */
+export const noHistory = (): History => ({ summary: null, items: [], carry: {}, states: [] });
 
 /** `HOOKLINE_SECRET`, if it is set and this program may read it. */
 export function secretFromEnvironment(): string | undefined {

@@ -13,6 +13,7 @@ export interface MemoryRun {
   /** By digest. */
   blobs?: Map<string, MemoryBlob>;
   summary?: Summary;
+  checkpoints?: string[];
   /** Without its blobs. Until it ends, this counts only its items. */
   bytes: number;
 }
@@ -129,6 +130,7 @@ export class MemoryData {
     run.record = record.owner === owner ? record : { ...record, owner };
     if (record.run.status === "paused") this.paused.add(run);
     else this.paused.delete(run);
+    if (record.run.status !== "running") run.checkpoints = undefined;
     if (!hasEnded(record.run.status)) return;
 
     run.bytes += sizeOf(run.lines) + JSON.stringify([record, run.summary]).length;
@@ -207,13 +209,13 @@ export function rewind(thread: MemoryThread, runId: string, replacedBy: string):
   return true;
 }
 
-/** Walks back from the latest run, so with a summary it never visits the runs that the summary stands for. */
+/** What the ended runs left. It walks back from the latest, so it never visits the runs that a summary stands for. */
 export function historyOf({ runs, states }: MemoryThread, summarised: boolean): History {
   const needed: MemoryRun[] = [];
   let summary: Summary | null = null;
   for (let i = runs.length - 1; i >= 0; i--) {
     const run = runs[i] as MemoryRun;
-    if (!isCurrent(run)) continue;
+    if (!isCurrent(run) || !hasEnded(run.record.run.status)) continue;
     needed.push(run);
     if (summarised) summary ??= run.summary ?? null;
     if (summary?.runId === run.record.run.id) break;

@@ -4,7 +4,7 @@ import type { UsageRow } from "../schema/runs.ts";
 import { mayReadRun, owns, type Scope } from "../schema/scope.ts";
 import { parseOptions } from "../util/mistakes.ts";
 import { inSlices, isStepDue, type Steps } from "../util/pace.ts";
-import { createWatchers, randomSecret, secretFromEnvironment } from "./common.ts";
+import { createWatchers, noHistory, randomSecret, secretFromEnvironment } from "./common.ts";
 import { addCounts, addSpend, byKey, dayOf, userToRead } from "./ledger.ts";
 import {
   describeThread,
@@ -72,7 +72,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
   }
 
   async function write(runId: string, epoch: number, part: Part): Promise<boolean> {
-    const { frames, items, blobs, summary, title, spends, record } = part;
+    const { frames, items, blobs, summary, title, spends, record, checkpoint } = part;
     const run = runs.get(runId);
     if (run?.record.epoch !== epoch || run.record.run.status !== "running" || orphans.has(run)) return false;
     if (frames) for (const line of frames.lines) run.lines.push(line);
@@ -86,6 +86,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     if (summary) run.summary = summary;
     if (title !== undefined) run.thread.title ??= { text: title, seq: run.seq };
     spends?.forEach(ledger.add);
+    if (checkpoint) addCheckpoint(run, checkpoint.sealed);
     if (record) data.replaceRecord(run, { ...record, epoch });
     watchers.notify(runId);
     return true;
@@ -106,7 +107,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     },
     async probe() {},
 
-    async create(scope, record, { parentThreadId: parentId = null, replace, summarised = false } = {}) {
+    async create(scope, record, { parentThreadId: parentId = null, replace, summarised = false, checkpoint } = {}) {
       const { tenant, idempotency } = record;
       const { id, threadId, createdAt } = record.run;
       const first = idempotency && data.runByKey(tenant, idempotency.key);
@@ -121,16 +122,19 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
 
       const { owner } = thread;
       const history = historyOf(thread, summarised);
-      data.add({ seq: ++sequence, record: { ...record, owner }, thread, lines: [], items: [], bytes: 0 });
+      const run: MemoryRun = { seq: ++sequence, record: { ...record, owner }, thread, lines: [], items: [], bytes: 0 };
+      data.add(run);
+      if (checkpoint) addCheckpoint(run, checkpoint);
       return { outcome: "created", owner, history };
     },
 
     write: (runId, epoch, change) => writeInParts(change, (part) => write(runId, epoch, part)),
 
-    async claim(record) {
+    async claim(record, checkpoint) {
       const run = runs.get(record.run.id);
       if (!run || !paused.has(run) || run.record.epoch !== record.epoch - 1) return false;
       data.replaceRecord(run, record);
+      if (checkpoint) addCheckpoint(run, checkpoint);
       watchers.notify(record.run.id);
       return true;
     },
@@ -140,6 +144,14 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       orphans.clear();
       for (const run of adopted) run.record = { ...run.record, epoch: run.record.epoch + 1 };
       return adopted.map(({ record }) => record);
+    },
+
+    async takeOver(runId, epoch) {
+      const run = runs.get(runId);
+      if (run?.record.epoch !== epoch || run.record.run.status !== "running") return null;
+      orphans.delete(run);
+      run.record = { ...run.record, epoch: epoch + 1 };
+      return run.record;
     },
 
     async requestCancel(runId) {
@@ -174,6 +186,11 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return records.filter(({ expiresAt }) => expiresAt !== null && expiresAt <= now).slice(0, most);
     },
     frames: async (runId, after) => ({ first: after + 1, lines: pageOfLines(runs.get(runId)?.lines ?? [], after) }),
+    checkpoints: async (runId, from) => pageOfLines(runs.get(runId)?.checkpoints ?? [], from),
+    async history(runId, summarised) {
+      const run = runs.get(runId);
+      return run ? historyOf(run.thread, summarised) : noHistory();
+    },
 
     async runItemPage(runId, query) {
       const run = runs.get(runId);
@@ -248,6 +265,11 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       user: user === undefined ? 0 : ledger.spent(tenant, user, day),
     }),
   };
+}
+
+function addCheckpoint(run: MemoryRun, sealed: string): void {
+  run.checkpoints ??= [];
+  run.checkpoints.push(sealed);
 }
 
 const nameOf = (tenant: string, user: string | undefined): string => JSON.stringify([tenant, user]);

@@ -33,6 +33,7 @@ type CommitPart = (part: Part, size: number) => Promise<boolean>;
 /**
  * Commits a change, as one part unless its blobs and items fill one. Those then go ahead in parts of their own, blobs
  * first, so that nothing stored refers to what is not. The frames, the record and the rest always share the last part.
+ * So do the items of a run that keeps checkpoints, since it must not be resumed with items that no checkpoint knows.
  */
 export function writeInParts(change: Change, commit: CommitPart): Promise<boolean> {
   if (!change.blobs && !change.items) return commit(change as Part, sizeOfRest(change));
@@ -45,7 +46,8 @@ function writeFrom(blob: number, item: number, change: Change, commit: CommitPar
   for (let size = 0; ; ) {
     const nextBlob = change.blobs?.[blob + blobs.length];
     const nextItem = change.items?.[item + items.length];
-    if (size >= PART_SIZE) {
+    const mayGoAhead = items.length === 0 || !(change.checkpoint || change.record?.resume);
+    if (size >= PART_SIZE && mayGoAhead) {
       const paced = pace ?? createPacer();
       return commit({ blobs, items }, size).then(async (written) => {
         await paced();
@@ -64,8 +66,9 @@ function writeFrom(blob: number, item: number, change: Change, commit: CommitPar
   }
 }
 
-function sizeOfRest({ frames, record }: Change): number {
-  return (frames ? sizeOf(frames.lines) : 0) + (record ? record.run.output.length + (record.sealed?.length ?? 0) : 0);
+function sizeOfRest({ frames, record, checkpoint }: Change): number {
+  const sealed = (record?.sealed?.length ?? 0) + (checkpoint?.sealed.length ?? 0);
+  return (frames ? sizeOf(frames.lines) : 0) + (record?.run.output.length ?? 0) + sealed;
 }
 
 /** Takes the writes of the next commit from the front of a queue: the first, and those after it that fit. */

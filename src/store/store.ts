@@ -41,10 +41,15 @@ export interface Store {
    * Only a running run has a writer: once it is paused or ended, by a write or by a claim, writes resolve false.
    */
   write(runId: string, epoch: number, change: Change): Promise<boolean>;
-  /** Replaces a paused run's record if its stored epoch is `record.epoch - 1`, and makes this instance its writer. */
-  claim(record: RunRecord): Promise<boolean>;
+  /**
+   * Replaces a paused run's record if its stored epoch is `record.epoch - 1`, and makes this instance its writer.
+   * `checkpoint` is stored in the same commit, at position 0.
+   */
+  claim(record: RunRecord, checkpoint?: string): Promise<boolean>;
   /** Claims the running runs whose writer has died, some or all, and gives their records with the new epoch. */
   adopt(): Promise<RunRecord[]>;
+  /** Claims one run from whoever writes it, if it is still running at `epoch`. Gives its record with the new epoch. */
+  takeOver(runId: string, epoch: number): Promise<RunRecord | null>;
   /** Asks whichever instance writes this run to cancel it. */
   requestCancel(runId: string): Promise<void>;
   /**
@@ -65,6 +70,10 @@ export interface Store {
   expired(now: number, most: number): Promise<RunRecord[]>;
   /** The next frames after id `after`: a page of bounded size, with no lines only if there are none. */
   frames(runId: string, after: number): Promise<Frames>;
+  /** A running run's checkpoints from position `from`: a page of bounded size, which is empty only if there are none. */
+  checkpoints(runId: string, from: number): Promise<string[]>;
+  /** What `create` gave an unfinished run, but with the thread's states as they are now. */
+  history(runId: string, summarised: boolean): Promise<History>;
   /** A page of a run's items, less the hidden ones. */
   runItemPage(runId: string, query: PageQuery): Promise<Page<KeptItem>>;
   /** The bytes of a blob that this run wrote, or null. */
@@ -133,9 +142,23 @@ export interface RunRecord {
   counted: boolean;
   /** What the thread's next run should know of this one. It holds no text. */
   carry: JsonObject;
+  /** Only a run that has this keeps checkpoints. They are deleted in the commit that pauses or ends it. */
+  resume?: ResumeCount;
+}
+
+/** How often a run has been taken up from its checkpoints. */
+export interface ResumeCount {
+  /** In all. */
+  attempt: number;
+  /** Since it last finished a step. */
+  stalled: number;
+  /** It waits for its turn at a model, so losing its process now is not counted in `stalled`. */
+  isQueued?: boolean;
 }
 
 export interface CreateOptions {
+  /** Stored in the same commit, at position 0. */
+  checkpoint?: string;
   /** For a sub-agent, the thread of the run at the top. */
   parentThreadId?: string;
   /** The thread's id has only just been made, so there is no need to look for it. */
@@ -198,6 +221,13 @@ export interface Change {
   title?: string;
   /** Added to the ledger, which outlives threads. */
   spends?: Spend[];
+  checkpoint?: Checkpoint;
+}
+
+/** What a running run has changed since its checkpoint before, sealed. Positions start at 0 and have no gaps. */
+export interface Checkpoint {
+  position: number;
+  sealed: string;
 }
 
 /** Frames with consecutive ids from `first`, each one line of JSON. A run's ids start at 1 and have no gaps. */

@@ -79,9 +79,9 @@ it("reads a history, and rewinds one, from a given run on", () => {
     "items_by_run (run=? AND rowid>?)",
     // Of this range of runs, and of summaries, only the last row is taken.
     "runs_by_thread (tenant=? AND thread=? AND rowid<?)",
-    "runs_by_thread (tenant=? AND thread=? AND rowid>?)",
+    "runs_by_thread (tenant=? AND thread=? AND rowid>? AND rowid<?)",
     "states_by_thread (tenant=? AND thread=?)",
-    "summaries_by_thread (tenant=? AND thread=?)",
+    "summaries_by_thread (tenant=? AND thread=? AND rowid<?)",
   ]);
   expect(plansOf((db) => rewind(db, thread, first.run.id, "next"))).toEqual([
     "runs_by_thread (tenant=? AND thread=? AND rowid>?)",

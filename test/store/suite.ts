@@ -20,6 +20,7 @@ import {
   withStatus,
   write,
 } from "./fixtures.ts";
+import { checkpointSuite } from "./suite-checkpoints.ts";
 import { historySuite } from "./suite-history.ts";
 import { largeSuite } from "./suite-large.ts";
 import { peopleSuite } from "./suite-people.ts";
@@ -46,6 +47,7 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
   largeSuite(() => store);
   peopleSuite(() => store);
   stateSuite(() => store);
+  checkpointSuite(() => store);
 
   it("gives back a run to its tenant alone", async () => {
     const record = await start(store, { key: "k", threadId: "t" });

@@ -87,7 +87,7 @@ const FENCE = `
     SELECT runs.*, change.*, $5::text AS shard
     FROM json_to_recordset($1::text::json) AS change (
       id text, epoch integer, frames json, items json, blobs json, summary text, since text, title text, spends json,
-      base integer, sealed_length integer, ${RECORD_FIELDS}
+      base integer, sealed_length integer, checkpoint json, drops_checkpoints boolean, ${RECORD_FIELDS}
     ), LATERAL (
       SELECT seq, thread, tenant_key, owner_key FROM hookline_runs
       WHERE id = change.id AND (epoch, instance_id, status) IS NOT DISTINCT FROM (change.epoch, $2::text, 'running'::text)
@@ -100,7 +100,7 @@ const FENCE = `
   )`;
 
 /** What writes each field of a change, from the rows of `owned`. */
-const CLAUSES: Record<keyof Change, string> = {
+const CLAUSES: Record<keyof Change | "dropsCheckpoints", string> = {
   frames: `frames AS (
     INSERT INTO hookline_frames
     SELECT seq, first, last, lines FROM owned, json_to_recordset(frames) AS row (first integer, last integer, lines text)
@@ -141,13 +141,22 @@ const CLAUSES: Record<keyof Change, string> = {
     ON CONFLICT (id) DO UPDATE SET runs = blobs.runs + excluded.runs
   )`,
   spends: ADD_SPENDS,
+  checkpoint: `checkpoints AS (
+    INSERT INTO hookline_checkpoints
+    SELECT seq, position, convert_from(substring($6::bytea, base + start + 1, length), 'UTF8')
+    FROM owned, json_to_record(checkpoint) AS (position integer, start integer, length integer)
+    WHERE checkpoint IS NOT NULL
+  )`,
+  dropsCheckpoints: `dropped AS (
+    DELETE FROM hookline_checkpoints WHERE run = ANY (array(SELECT seq FROM owned WHERE drops_checkpoints))
+  )`,
 };
 
 /** A notice wakes every listener and holds a lock until the commit, so it is sent only if another instance is alive. */
 const NOTIFY = `SELECT count(pg_notify('${CHANGED}', notice)) FROM json_array_elements_text($4::text::json) AS notice
   WHERE EXISTS (SELECT FROM hookline_instances WHERE id <> $2 AND ${LEASE_END} > now())`;
 
-const FIELDS = Object.keys(CLAUSES) as (keyof Change)[];
+const FIELDS = Object.keys(CLAUSES) as (keyof typeof CLAUSES)[];
 const statements = new Map<number, string>();
 
 /** Builds a statement with only the clauses that are needed: Postgres sets up each, even one that has no rows. */
@@ -164,7 +173,7 @@ function writeStatement(fields: number): string {
 
 interface EncodedChange {
   json: string;
-  /** The sealed state and then the blobs. Postgres would take seconds to read a file out of JSON. */
+  /** The sealed state, the blobs and the checkpoint. Postgres would take seconds to read a file out of JSON. */
   bytes: Uint8Array[];
   byteLength: number;
   /** A bit for each field that the change has. */
@@ -185,6 +194,8 @@ function joinChanges(changes: readonly EncodedChange[]): { json: string; bytes: 
 
 function encodeChange(runId: string, epoch: number, change: Part): EncodedChange {
   const { frames, items, blobs, record, summary, title, spends } = change;
+  const dropsCheckpoints = record?.resume && record.run.status !== "running" ? true : undefined;
+  const checkpoint = dropsCheckpoints ? undefined : change.checkpoint;
   const bytes: Uint8Array[] = [];
   let end = 0;
   function attach(more: Uint8Array): { start: number; length: number } {
@@ -199,6 +210,8 @@ function encodeChange(runId: string, epoch: number, change: Part): EncodedChange
     items: items?.map(({ json, hidden }) => ({ hidden, item: json })),
     sealed_length: typeof record?.sealed === "string" ? attach(Buffer.from(record.sealed)).length : undefined,
     blobs: blobs?.map(({ digest, bytes }) => ({ digest, ...attach(bytes) })),
+    checkpoint: checkpoint && { position: checkpoint.position, ...attach(Buffer.from(checkpoint.sealed)) },
+    drops_checkpoints: dropsCheckpoints,
     summary: summary && JSON.stringify(summary),
     since: summary && toKey(summary.runId),
     title: title && escapeText(title),
@@ -206,6 +219,7 @@ function encodeChange(runId: string, epoch: number, change: Part): EncodedChange
     ...(record && recordFields({ ...record, epoch })),
   });
   const has = (value: unknown) => (Array.isArray(value) ? value.length > 0 : value !== undefined);
-  const fields = FIELDS.reduce((bits, field, bit) => (has(change[field]) ? bits | (1 << bit) : bits), 0);
+  const parts = { ...change, dropsCheckpoints };
+  const fields = FIELDS.reduce((bits, field, bit) => (has(parts[field]) ? bits | (1 << bit) : bits), 0);
   return { json, bytes, byteLength: end, fields };
 }

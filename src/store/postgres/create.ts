@@ -1,4 +1,5 @@
 import { owns, type Scope } from "../../schema/scope.ts";
+import { noHistory } from "../common.ts";
 import { HISTORY_ROWS } from "../pages.ts";
 import { escapeText, readItem, readJson, readRecord, readThreadState, unescapeOrNull } from "../rows.ts";
 import { type CreateOptions, type Creation, type History, type RunRecord, StoreError } from "../store.ts";
@@ -13,7 +14,7 @@ const UNIQUE_VIOLATION = "23505";
  * The thread's row is the lock. A statement that waited for it reads from an older snapshot, so it goes on only if the
  * thread's last run is still the one that it saw. Unique indexes refuse a second unfinished run and a repeated key.
  */
-const CREATE = `
+const createStatement = (more: string) => `
   WITH new AS (
     SELECT * FROM json_to_record($1::text::json) AS (
       id text, tenant_key text, thread_id text, parent text, owner text, owner_key text, confined_to text, user_key text,
@@ -37,10 +38,10 @@ const CREATE = `
   ), run AS (
     INSERT INTO hookline_runs (
       seq, id, thread, tenant_key, owner_key, user_key, agent, status, idempotency_key, epoch, instance_id, awaits_approval,
-      sealed, record
+      record
     )
     SELECT last_run, id, seq, tenant_key, thread.owner_key, user_key, agent, 'running', idempotency_key, 1, $2,
-      awaits_approval, $4, record
+      awaits_approval, record
     FROM new, thread
   ), noted AS (
     ${insertDeciders("(SELECT last_run AS seq, tenant_key, status, deciders FROM new, thread) AS created")}
@@ -51,8 +52,13 @@ const CREATE = `
     DELETE FROM hookline_summaries WHERE thread = (SELECT seq FROM thread) AND run >= (SELECT seq FROM rewind)
   ), titles AS (
     DELETE FROM hookline_titles WHERE thread = (SELECT seq FROM thread) AND run >= (SELECT seq FROM rewind)
-  )
+  )${more}
   SELECT seq, last_run, owner FROM thread`;
+
+const CREATE = createStatement("");
+const CREATE_WITH_CHECKPOINT = createStatement(
+  ", checkpoint AS (INSERT INTO hookline_checkpoints SELECT last_run, 0, $4 FROM thread)",
+);
 
 interface Created {
   seq: number;
@@ -68,20 +74,23 @@ export async function create(
   options: CreateOptions = {},
 ): Promise<Creation> {
   const fields = JSON.stringify(newFields(scope, record, options));
+  const { checkpoint } = options;
   const end = performance.now() + QUERY_MS;
   // There is always a second try, since a stall of this process may have made the first one late.
   for (let tries = 0; tries < 2 || performance.now() < end; tries++) {
-    const [created] = await pool
-      .query<Created>(CREATE, fields, lease.instance, lease.deadline(), record.sealed)
-      .catch((error) => {
-        if (error instanceof QueryError && error.code === UNIQUE_VIOLATION) return [];
-        throw error;
-      });
+    const values = [fields, lease.instance, lease.deadline()];
+    const [created] = await (checkpoint
+      ? pool.query<Created>(CREATE_WITH_CHECKPOINT, ...values, checkpoint)
+      : pool.query<Created>(CREATE, ...values)
+    ).catch((error) => {
+      if (error instanceof QueryError && error.code === UNIQUE_VIOLATION) return [];
+      throw error;
+    });
     if (created) {
       // A thread has the `seq` of its first run, so these are equal only for a new thread.
       const history =
         created.last_run === created.seq
-          ? { summary: null, items: [], carry: {}, states: [] }
+          ? noHistory()
           : await readHistory(pool, created.seq, created.last_run, options.summarised ?? false);
       return { outcome: "created", owner: unescapeOrNull(created.owner), history };
     }
@@ -160,7 +169,7 @@ const historyPage = (after: string, item: string) =>
 
 const HISTORY = `
   WITH summary AS (
-    SELECT since, summary FROM hookline_summaries WHERE thread >= $1 AND thread <= $1 AND $3::integer = 1
+    SELECT since, summary FROM hookline_summaries WHERE thread >= $1 AND thread <= $1 AND run < $2 AND $3::integer = 1
     ORDER BY thread DESC, run DESC LIMIT 1
   )
   SELECT 'summary' AS kind, 0 AS run, 0 AS seq, summary AS json, NULL AS hook FROM summary
@@ -181,9 +190,15 @@ interface HistoryRow {
   hook: string;
 }
 
+export async function historyOfRun(pool: Pool, runId: string, summarised: boolean): Promise<History> {
+  const sql = "SELECT thread, seq FROM hookline_runs WHERE id = $1";
+  const [run] = await pool.query<{ thread: number; seq: number }>(sql, toKey(runId));
+  return run ? readHistory(pool, run.thread, run.seq, summarised) : noHistory();
+}
+
 /** What the runs of a thread before the run `before` left. They cannot change while that one is unfinished. */
 async function readHistory(pool: Pool, thread: number, before: number, summarised: boolean): Promise<History> {
-  const history: History = { summary: null, items: [], carry: {}, states: [] };
+  const history = noHistory();
   let rows = await pool.query<HistoryRow>(HISTORY, thread, before, Number(summarised));
   for (;;) {
     for (const { kind, json, hook } of rows) {

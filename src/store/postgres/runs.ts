@@ -2,7 +2,7 @@ import type { PageQuery, RunQuery } from "../../schema/requests.ts";
 import type { Page, RunSummary } from "../../schema/runs.ts";
 import { mayReadRun, owns, type Scope } from "../../schema/scope.ts";
 import { RunStatus } from "../../schema/terms.ts";
-import { above, below, FRAME_PAGE_SIZE } from "../pages.ts";
+import { above, below, FRAME_PAGE_SIZE, HISTORY_ROWS } from "../pages.ts";
 import { PART_SIZE, takeGroup } from "../parts.ts";
 import { escapeText, type FrameRow, fromFrameRows, readItem } from "../rows.ts";
 import type { Frames, KeptItem, RunRecord, Store } from "../store.ts";
@@ -99,6 +99,18 @@ export async function readFrames(pool: Pool, runId: string, after: number): Prom
     after,
   );
   return fromFrameRows(rows, after);
+}
+
+export async function readCheckpoints(pool: Pool, runId: string, from: number): Promise<string[]> {
+  const rows = await pool.query<{ sealed: string | null }>(
+    `SELECT ${untilPageFull("sealed", "position")} AS sealed FROM (
+      SELECT position, sealed FROM hookline_checkpoints WHERE run = ${RUN_SEQ} AND position >= $2
+      ORDER BY run, position LIMIT ${HISTORY_ROWS}
+    ) AS page ORDER BY position`,
+    toKey(runId),
+    from,
+  );
+  return rows.flatMap(({ sealed }) => sealed ?? []);
 }
 
 export async function listRunItems(pool: Pool, runId: string, query: PageQuery): Promise<Page<KeptItem>> {

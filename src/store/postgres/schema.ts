@@ -159,4 +159,7 @@ export const FORMAT_3 = `
     state text NOT NULL,
     PRIMARY KEY (thread, hook_key)
   );
-  ALTER TABLE hookline_thread_states ALTER state SET STORAGE EXTERNAL;`;
+  ALTER TABLE hookline_thread_states ALTER state SET STORAGE EXTERNAL;
+
+  CREATE TABLE hookline_checkpoints (run bigint, position integer, sealed text NOT NULL, PRIMARY KEY (run, position));
+  ALTER TABLE hookline_checkpoints ALTER sealed SET STORAGE EXTERNAL;`;

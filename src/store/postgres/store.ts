@@ -4,6 +4,7 @@ import { ConfigError } from "../../schema/errors.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { createWatchers, describeError, type Watchers } from "../common.ts";
 import { type Store, StoreError } from "../store.ts";
+import { historyOfRun } from "./create.ts";
 import { deleteThread, eraseUser, prune, startSweeper } from "./deletion.ts";
 import { CANCEL, type Lease, listen, takeLease } from "./lease.ts";
 import { spent, usage } from "./ledger.ts";
@@ -14,6 +15,7 @@ import {
   expiredRuns,
   listRunItems,
   listRuns,
+  readCheckpoints,
   readFrames,
   runById,
   runByKey,
@@ -71,8 +73,9 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
 
     create: async (scope, record, options) => opened().writer.create(scope, record, options),
     write: async (runId, epoch, change) => opened().writer.write(runId, epoch, change),
-    claim: async (record) => opened().writer.claim(record),
+    claim: async (record, checkpoint) => opened().writer.claim(record, checkpoint),
     adopt: async () => opened().writer.adopt(),
+    takeOver: async (runId, epoch) => opened().writer.takeOver(runId, epoch),
     async requestCancel(runId) {
       await opened().pool.query(
         `UPDATE hookline_runs SET cancel_requested = true WHERE id = $1 AND status = 'running'
@@ -88,6 +91,8 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     runs: async (scope, query) => listRuns(opened().pool, scope, query),
     expired: async (now, most) => expiredRuns(opened().pool, now, most),
     frames: async (runId, after) => readFrames(opened().pool, runId, after),
+    checkpoints: async (runId, from) => readCheckpoints(opened().pool, runId, from),
+    history: async (runId, summarised) => historyOfRun(opened().pool, runId, summarised),
     runItemPage: async (runId, query) => listRunItems(opened().pool, runId, query),
     blob: async (runId, digest) => opened().readBlob(runId, digest),
     runWithBlob: async (tenant, owner, digest) => runWithBlob(opened().pool, tenant, owner, digest),

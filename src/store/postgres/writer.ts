@@ -8,7 +8,7 @@ import { type Pool, QUERY_MS } from "./pool.ts";
 import { insertDeciders, RECORD_FIELDS, RUN_COLUMNS, type RunRow, readRun, recordFields, setRecord } from "./sql.ts";
 import { saveStates } from "./threads.ts";
 
-export interface Writer extends Pick<Store, "create" | "write" | "claim" | "adopt" | "saveThreadStates"> {
+export interface Writer extends Pick<Store, "create" | "write" | "claim" | "adopt" | "takeOver" | "saveThreadStates"> {
   /** Resolves when the work in flight has finished. */
   drain(): Promise<unknown>;
 }
@@ -67,11 +67,11 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease, watchers: 
         }),
       ),
 
-    claim: (record) =>
+    claim: (record, checkpoint) =>
       track(
         record.run.id,
         acquire(async () => {
-          if (!(await claim(pool, lease, record))) return false;
+          if (!(await claim(pool, lease, record, checkpoint))) return false;
           own(record);
           watchers.notify(record.run.id);
           return true;
@@ -99,13 +99,25 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease, watchers: 
       }
     },
 
+    takeOver: (runId, epoch) =>
+      track(
+        runId,
+        acquire(async () => {
+          // If the answer is lost, the run must look unconfirmed, though this instance may have written it before.
+          if (writing.get(runId) === epoch) writing.delete(runId);
+          const record = await takeOver(pool, lease, runId, epoch);
+          if (record) own(record);
+          return record;
+        }),
+      ),
+
     saveThreadStates: (runId, epoch, states) => track(null, saveStates(pool, lease, runId, epoch, states)),
 
     drain: () => Promise.allSettled(inFlight.keys()),
   };
 }
 
-async function claim(pool: Pool, lease: Lease, record: RunRecord): Promise<boolean> {
+async function claim(pool: Pool, lease: Lease, record: RunRecord, checkpoint?: string): Promise<boolean> {
   const rows = await pool.query(
     `WITH claimed AS (
       UPDATE hookline_runs AS runs SET epoch = $2, instance_id = $3, cancel_requested = false, sealed = $6,
@@ -113,7 +125,8 @@ async function claim(pool: Pool, lease: Lease, record: RunRecord): Promise<boole
       FROM json_to_record($4::text::json) AS new (${RECORD_FIELDS})
       WHERE id = $1 AND (runs.status, epoch) IS NOT DISTINCT FROM ('paused'::text, $2::integer - 1) AND ${beforeDeadline("$5")}
       RETURNING seq, tenant_key, new.status, deciders
-    ), noted AS (${insertDeciders("claimed")})
+    ), noted AS (${insertDeciders("claimed")}),
+    checkpoint AS (INSERT INTO hookline_checkpoints SELECT seq, 0, $7 FROM claimed WHERE $7::text IS NOT NULL)
     SELECT pg_notify('${CHANGED}', $3 || ' ' || $1) FROM claimed`,
     record.run.id,
     record.epoch,
@@ -121,6 +134,7 @@ async function claim(pool: Pool, lease: Lease, record: RunRecord): Promise<boole
     JSON.stringify(recordFields(record)),
     lease.deadline(),
     record.sealed,
+    checkpoint ?? null,
   );
   return rows.length > 0;
 }
@@ -130,6 +144,20 @@ const takeRuns = (where: string) =>
   WHERE threads.seq = thread AND runs.seq = ANY (array(
     SELECT seq FROM hookline_runs WHERE status = 'running' AND ${where} LIMIT ${SLICE} FOR NO KEY UPDATE SKIP LOCKED
   )) RETURNING ${RUN_COLUMNS}`;
+
+async function takeOver(pool: Pool, lease: Lease, runId: string, epoch: number): Promise<RunRecord | null> {
+  const [row] = await pool.query<RunRow>(
+    `UPDATE hookline_runs AS runs SET epoch = epoch + 1, instance_id = $1 FROM hookline_threads AS threads
+    WHERE threads.seq = thread AND runs.id = $2 AND (status, epoch) IS NOT DISTINCT FROM ('running'::text, $3::integer)
+      AND ${beforeDeadline("$4")}
+    RETURNING ${RUN_COLUMNS}`,
+    lease.instance,
+    runId,
+    epoch,
+    lease.deadline(),
+  );
+  return row ? readRun(row) : null;
+}
 
 async function adoptFromDead(pool: Pool, lease: Lease): Promise<RunRecord[]> {
   const dead = `SELECT id FROM hookline_instances WHERE id <> $1 AND ${LEASE_END} < now()`;

@@ -3,7 +3,7 @@ import type { Page, RunSummary } from "../../schema/runs.ts";
 import { isConfined, type Scope } from "../../schema/scope.ts";
 import { RunStatus } from "../../schema/terms.ts";
 import type { Bytes } from "../../util/encoding.ts";
-import { below, toPage } from "../pages.ts";
+import { below, PAGE_SIZE, toPage } from "../pages.ts";
 import {
   decidersOf,
   escapeOrNull,
@@ -13,7 +13,7 @@ import {
   recordColumns,
   unescapeOrNull,
 } from "../rows.ts";
-import type { RunRecord, StoredBlob } from "../store.ts";
+import type { Checkpoint, RunRecord, StoredBlob } from "../store.ts";
 import type { Connection } from "./connection.ts";
 import type { ThreadColumns } from "./threads.ts";
 
@@ -59,6 +59,7 @@ export function updateRun(db: Connection, seq: number, record: RunRecord): void 
   db.run(sql, status, endedAt, expiresAt, json, seq);
 
   if (hasPausedBefore) removePauseRows(db, seq);
+  if (record.resume && status !== "running") db.run("DELETE FROM checkpoints WHERE run = ?", seq);
   if (sealed !== null)
     db.run("INSERT OR REPLACE INTO sealed_states VALUES (?, ?, ?)", seq, sealed, record.waitKey ?? null);
   const { run, tenant } = record;
@@ -71,6 +72,22 @@ export function updateRun(db: Connection, seq: number, record: RunRecord): void 
 export function removePauseRows(db: Connection, seq: number): void {
   db.run("DELETE FROM sealed_states WHERE run = ?", seq);
   db.run("DELETE FROM reviews WHERE run = ?", seq);
+}
+
+export function insertCheckpoint(db: Connection, run: number, { position, sealed }: Checkpoint): void {
+  db.run("INSERT INTO checkpoints VALUES (?, ?, ?)", run, position, sealed);
+}
+
+export function readCheckpoints(db: Connection, run: number, from: number): string[] {
+  const page: string[] = [];
+  for (let size = 0; size < PAGE_SIZE; ) {
+    const sql = "SELECT sealed FROM checkpoints WHERE run = ? AND position = ?";
+    const sealed = db.value<string>(sql, run, from + page.length);
+    if (sealed === null) break;
+    page.push(sealed);
+    size += sealed.length;
+  }
+  return page;
 }
 
 export function findRun(db: Connection, tenant: string, runId: string, skipSeal = false): RunRow | undefined {

@@ -100,7 +100,9 @@ const MIGRATIONS = [
   ) STRICT;
   CREATE UNIQUE INDEX states_by_thread ON thread_states (tenant, thread, hook);
   ALTER TABLE sealed_states ADD wait_key TEXT;
-  CREATE INDEX states_by_wait ON sealed_states (wait_key) WHERE wait_key IS NOT NULL;`,
+  CREATE INDEX states_by_wait ON sealed_states (wait_key) WHERE wait_key IS NOT NULL;
+  CREATE TABLE checkpoints (run INTEGER NOT NULL, position INTEGER NOT NULL, sealed TEXT NOT NULL) STRICT;
+  CREATE UNIQUE INDEX checkpoints_by_run ON checkpoints (run, position);`,
 ];
 
 /** The schema version, 0 for an empty database. Throws if the file is another program's, or a later release's. */

@@ -6,7 +6,18 @@ import { escapeOrNull, escapeText, readRecord, unescapeOrNull, unescapeText } fr
 import type { CreateOptions, Creation, RunRecord, Spend, StoredThreadState } from "../store.ts";
 import type { DatabaseFile } from "./file.ts";
 import { type AfterCommit, type FrameLog, openFrameLog } from "./frames.ts";
-import { findByKey, findRun, insertRun, type RunRow, runningRuns, saveBlob, updateRun } from "./runs.ts";
+import {
+  findByKey,
+  findRun,
+  findSeq,
+  insertCheckpoint,
+  insertRun,
+  type RunRow,
+  recordAt,
+  runningRuns,
+  saveBlob,
+  updateRun,
+} from "./runs.ts";
 import {
   findThread,
   insertItem,
@@ -103,6 +114,7 @@ export function create(
   const seq = ++session.lastSeq;
   const record = owner === given.owner ? given : { ...given, owner };
   insertRun(db, seq, record, thread);
+  if (options.checkpoint) insertCheckpoint(db, seq, { position: 0, sealed: options.checkpoint });
   return () => {
     own(session, seq, record);
     session.frames.begin(seq);
@@ -120,7 +132,7 @@ export function write(session: Session, runId: string, epoch: number, change: Pa
   const run = writing.get(runId);
   if (run?.epoch !== epoch) return null;
 
-  const { items, blobs, summary, title, spends, record } = change;
+  const { items, blobs, summary, title, spends, record, checkpoint } = change;
   const isLast = record !== undefined && record.run.status !== "running";
   const appended = frames.append(run.seq, change.frames, isLast);
   if (items) for (const item of items) insertItem(db, run.seq, item);
@@ -128,6 +140,7 @@ export function write(session: Session, runId: string, epoch: number, change: Pa
   if (summary) saveSummary(db, run.seq, summary);
   if (title !== undefined) offerTitle(db, run.seq, title);
   if (spends) for (const spend of spends) addSpend(session.spends, spend);
+  if (checkpoint) insertCheckpoint(db, run.seq, checkpoint);
   if (record) updateRun(db, run.seq, { ...record, epoch, owner: run.owner });
   if (!isLast) return appended;
   return () => {
@@ -137,13 +150,14 @@ export function write(session: Session, runId: string, epoch: number, change: Pa
 }
 
 /** Null if it is refused. */
-export function claim(session: Session, record: RunRecord): AfterCommit | null {
+export function claim(session: Session, record: RunRecord, checkpoint: string | undefined): AfterCommit | null {
   const row = findRun(session.db, record.tenant, record.run.id, true);
   if (!row) return null;
   const stored = readRecord(row);
   if (stored.run.status !== "paused" || stored.epoch !== record.epoch - 1) return null;
   const claimed = { ...record, owner: stored.owner };
   updateRun(session.db, row.seq, claimed);
+  if (checkpoint) insertCheckpoint(session.db, row.seq, { position: 0, sealed: checkpoint });
   return () => own(session, row.seq, claimed);
 }
 
@@ -168,5 +182,18 @@ export function adopt(session: Session): AfterCommit<RunRecord[]> {
     session.orphans = [];
     for (const { seq, record } of adopted) own(session, seq, record);
     return adopted.map(({ record }) => record);
+  };
+}
+
+export function takeOver(session: Session, runId: string, epoch: number): AfterCommit<RunRecord | null> {
+  const seq = findSeq(session.db, runId);
+  const stored = seq === null ? null : recordAt(session.db, seq);
+  if (seq === null || stored?.epoch !== epoch || stored.run.status !== "running") return () => null;
+  const record = { ...stored, epoch: epoch + 1 };
+  updateRun(session.db, seq, record);
+  return () => {
+    session.orphans = session.orphans.filter((orphan) => orphan.seq !== seq);
+    own(session, seq, record);
+    return record;
   };
 }

@@ -2,7 +2,7 @@ import * as z from "zod";
 import { mayReadRun, owns } from "../../schema/scope.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { nextTurn } from "../../util/pace.ts";
-import { createWatchers } from "../common.ts";
+import { createWatchers, noHistory } from "../common.ts";
 import { dayOf, erasedName } from "../ledger.ts";
 import { sizeOf } from "../pages.ts";
 import { writeInParts } from "../parts.ts";
@@ -21,13 +21,13 @@ import {
   findWithBlob,
   listRuns,
   readBlob,
+  readCheckpoints,
   sizeOfSeal,
 } from "./runs.ts";
-import { adopt, claim, create, type Session, saveStates, write } from "./session.ts";
+import { adopt, claim, create, type Session, saveStates, takeOver, write } from "./session.ts";
 import {
   describeThread,
   history,
-  type LatestRun,
   listItems,
   listRunItems,
   listThreads,
@@ -36,6 +36,8 @@ import {
   readStates,
   rename,
   sizeOfRewind,
+  type ThreadUpTo,
+  threadBefore,
 } from "./threads.ts";
 
 export interface SqliteStoreOptions {
@@ -74,7 +76,7 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
   const seqOf = ({ db, writing }: Session, runId: string) => writing.get(runId)?.seq ?? findSeq(db, runId);
 
   /** The earlier runs cannot change while the new one is unfinished, so they need not be read in its commit. */
-  async function readHistory(previous: LatestRun, summarised: boolean): Promise<History> {
+  async function readHistory(previous: ThreadUpTo, summarised: boolean): Promise<History> {
     const read = await use(({ db }) => history(db, previous, summarised));
     while (read.next) {
       const from = read.next;
@@ -99,14 +101,15 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
       database?.checkSoon();
       const { replace, summarised = false } = options;
       const { tenant, run } = record;
-      const size = replace === undefined ? 0 : await use(({ db }) => sizeOfRewind(db, tenant, run.threadId, replace));
+      let size = options.checkpoint?.length ?? 0;
+      if (replace !== undefined) size += await use(({ db }) => sizeOfRewind(db, tenant, run.threadId, replace));
       for (;;) {
         const creation = await commit((session) => create(session, scope, record, options), size);
         if (!creation) continue;
         if (creation.outcome !== "created") return creation;
         const { outcome, owner, previous } = creation;
         if (previous) return { outcome, owner, history: await readHistory(previous, summarised) };
-        return { outcome, owner, history: { summary: null, items: [], carry: {}, states: [] } };
+        return { outcome, owner, history: noHistory() };
       }
     },
     write(runId, epoch, changes) {
@@ -115,13 +118,15 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
         change(runId, size, (session) => write(session, runId, epoch, part)),
       );
     },
-    async claim(record) {
+    async claim(record, checkpoint) {
       database?.checkSoon();
       // The seal that goes is overwritten, which is as much work as writing it.
-      const size = (await use(({ db }) => sizeOfSeal(db, record.run.id))) + (record.sealed?.length ?? 0);
-      return change(record.run.id, size, (session) => claim(session, record));
+      const size =
+        (await use(({ db }) => sizeOfSeal(db, record.run.id))) + ((record.sealed ?? checkpoint)?.length ?? 0);
+      return change(record.run.id, size, (session) => claim(session, record, checkpoint));
     },
     adopt: () => use((session) => (session.orphans.length > 0 ? session.db.transaction(() => adopt(session))() : [])),
+    takeOver: (runId, epoch) => use((session) => session.db.transaction(() => takeOver(session, runId, epoch))()),
 
     async requestCancel(runId) {
       if (await use(({ writing }) => writing.has(runId))) onCancel?.(runId);
@@ -149,6 +154,11 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
     },
     // No run has the number 0, so an unknown one has no frames and no items.
     frames: (runId, after) => use((session) => session.frames.read(seqOf(session, runId) ?? 0, after)),
+    checkpoints: (runId, from) => use((session) => readCheckpoints(session.db, seqOf(session, runId) ?? 0, from)),
+    async history(runId, summarised) {
+      const thread = await use(({ db }) => threadBefore(db, runId));
+      return thread ? readHistory(thread, summarised) : noHistory();
+    },
     runItemPage: (runId, query) => use((session) => listRunItems(session.db, seqOf(session, runId) ?? 0, query)),
     blob: (runId, digest) => use((session) => readBlob(session.db, seqOf(session, runId) ?? 0, digest)),
     runWithBlob: (tenant, owner, digest) => use(({ db }) => findWithBlob(db, tenant, owner, digest)),

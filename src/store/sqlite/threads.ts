@@ -170,19 +170,29 @@ export function rewind(db: Connection, latest: LatestRun, runId: string, by: str
 interface HistoryCursor extends ThreadKey {
   run: number;
   seq: number;
+  /** The last run that it takes in. */
+  last: number;
+}
+
+/** A thread, as far as the run `seq`. */
+export type ThreadUpTo = ThreadKey & { seq: number };
+
+/** The thread of a run, as far as the run before it. */
+export function threadBefore(db: Connection, runId: string): ThreadUpTo | undefined {
+  return db.get("SELECT tenant, thread, seq - 1 AS seq FROM runs WHERE id = ?", escapeText(runId));
 }
 
 /** What a run and those before it left, with the first page of their items, and where the next page begins. */
 export function history(
   db: Connection,
-  { tenant, thread, seq: last }: LatestRun,
+  { tenant, thread, seq: last }: ThreadUpTo,
   summarised: boolean,
 ): { history: History; next: HistoryCursor | undefined } {
-  const summaries =
-    "SELECT first_run AS first, summary FROM summaries WHERE tenant = ? AND thread = ? ORDER BY run DESC LIMIT 1";
-  const found = summarised ? db.get<{ first: number; summary: string }>(summaries, tenant, thread) : undefined;
+  const summaries = `SELECT first_run AS first, summary FROM summaries WHERE tenant = ? AND thread = ? AND run <= ?
+    ORDER BY run DESC LIMIT 1`;
+  const found = summarised ? db.get<{ first: number; summary: string }>(summaries, tenant, thread, last) : undefined;
   const items: KeptItem[] = [];
-  const next = readHistoryPage(db, { tenant, thread, run: found?.first ?? 0, seq: 0 }, items);
+  const next = readHistoryPage(db, { tenant, thread, run: found?.first ?? 0, seq: 0, last }, items);
   const newest = db.get<RecordRow>(
     `SELECT record FROM runs WHERE ${IS_CURRENT} AND seq <= ?3 ORDER BY seq DESC LIMIT 1`,
     tenant,
@@ -201,12 +211,13 @@ export function history(
 /** Adds a page to `items`, and gives where the next begins if there may be one. */
 export function readHistoryPage(db: Connection, from: HistoryCursor, items: KeptItem[]): HistoryCursor | undefined {
   const rows = db.all<ItemHead & { run: number }>(
-    `SELECT run, ${ITEM_HEAD} FROM ${CURRENT_ITEMS} AND runs.seq >= ?3 AND items.seq > ?4
+    `SELECT run, ${ITEM_HEAD} FROM ${CURRENT_ITEMS} AND runs.seq BETWEEN ?3 AND ?5 AND items.seq > ?4
     ORDER BY runs.seq, items.seq LIMIT ${HISTORY_ROWS + 1}`,
     from.tenant,
     from.thread,
     from.run,
     from.seq,
+    from.last,
   );
   const { data, nextCursor } = readPage(db, rows, { limit: HISTORY_ROWS });
   items.push(...data);
