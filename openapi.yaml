@@ -66,7 +66,7 @@ paths:
               schema:
                 $ref: "#/components/schemas/Run"
         "202":
-          description: A `background` run has started.
+          description: A `background` run has started, or the server is stopping and the run goes on without it.
           headers:
             x-run-id:
               $ref: "#/components/headers/x-run-id"
@@ -467,6 +467,17 @@ paths:
             text/event-stream:
               schema:
                 $ref: "#/components/schemas/Frame"
+        "202":
+          description: The server is stopping, and the run goes on without it.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Run"
         "400":
           $ref: "#/components/responses/Error400"
         "401":
@@ -539,6 +550,17 @@ paths:
             text/event-stream:
               schema:
                 $ref: "#/components/schemas/Frame"
+        "202":
+          description: The server is stopping, and the run goes on without it.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Run"
         "400":
           $ref: "#/components/responses/Error400"
         "401":
@@ -3720,6 +3742,7 @@ components:
     RunEvent:
       oneOf:
         - $ref: "#/components/schemas/RunStartEvent"
+        - $ref: "#/components/schemas/RunResumedEvent"
         - $ref: "#/components/schemas/StepStartEvent"
         - $ref: "#/components/schemas/ContextCompactedEvent"
         - $ref: "#/components/schemas/ContextRepairedEvent"
@@ -3744,6 +3767,7 @@ components:
         propertyName: type
         mapping:
           run.start: "#/components/schemas/RunStartEvent"
+          run.resumed: "#/components/schemas/RunResumedEvent"
           step.start: "#/components/schemas/StepStartEvent"
           context.compacted: "#/components/schemas/ContextCompactedEvent"
           context.repaired: "#/components/schemas/ContextRepairedEvent"
@@ -5103,6 +5127,31 @@ components:
           threadId: ticket-1042
           agent: support
           model: qwen3
+    RunResumedEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: run.resumed
+        attempt:
+          type: integer
+          minimum: 0
+          description: How often that has happened to it.
+        discarded:
+          type: array
+          items:
+            type: string
+          description: The blocks that were cut. They are in no item, output or history.
+      required:
+        - type
+        - attempt
+        - discarded
+      description: The run lost its server, and goes on in another.
+      examples:
+        - type: run.resumed
+          attempt: 1
+          discarded:
+            - b1
     StepStartEvent:
       type: object
       properties:

@@ -1,4 +1,5 @@
 import type { EventType } from "../schema/events.ts";
+import { copy, toJson } from "../schema/json.ts";
 import type { HookTrace } from "../schema/trace.ts";
 import type { Chain, Link } from "./chain.ts";
 import { matchesTool } from "./chain.ts";
@@ -116,7 +117,7 @@ export class RunHooks implements HandlerHost {
   }
 
   stateOf(hook: string): StateHolder {
-    this.#states ??= new Map(this.#options.states.map(([name, state]) => [name, { state }]));
+    this.#states ??= new Map(this.#options.states.map(([name, state]) => [name, { state: copy(state) }]));
     let holder = this.#states.get(hook);
     if (!holder) {
       holder = { state: {} };
@@ -125,16 +126,17 @@ export class RunHooks implements HandlerHost {
     return holder;
   }
 
-  /** A hook whose state is not JSON fails here. */
+  /** Copies of the hooks' states. A hook whose state is not JSON fails here. */
   saveStates(): SavedStates {
-    for (const handler of this.#handlers) {
+    if (!this.#states) return this.#options.states;
+    return Array.from(this.#states, ([name, { state }]) => {
       try {
-        JSON.stringify(handler?.ctx.state);
+        return [name, toJson(state) as HookContext["state"]];
       } catch {
+        const handler = this.#handlers.find((handler) => handler?.hook.name === name);
         throw handler?.fail("kept something that is not JSON in ctx.state");
       }
-    }
-    return this.#states ? [...this.#states].map(([name, { state }]) => [name, state]) : this.#options.states;
+    });
   }
 
   trace(): HookTrace[] {

@@ -144,9 +144,9 @@ export interface RunContext {
 export interface HookContext extends RunContext {
   /** The parent run's id for a sub-agent, else null. */
   readonly from: string | null;
-  /** Whether the run has been resumed after a pause. */
+  /** Whether the run has been resumed, after a pause or in another process. */
   readonly resumed: boolean;
-  /** This hook's own JSON object for this run, kept across a pause. */
+  /** This hook's own JSON object for this run, kept across a pause, and with `resume` across a restart. */
   state: Record<string, unknown>;
   /**
    * This hook's own JSON object for the thread, of 256 kB at most, which sub-agents share. It is sealed at rest, and a

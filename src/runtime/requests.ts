@@ -16,7 +16,7 @@ import type { Agent } from "./config/agents.ts";
 import { findAgent } from "./config/agents.ts";
 import type { WaitAnswer } from "./pause/answers.ts";
 import { requireAnswerable } from "./pause/answers.ts";
-import { answerPaused, cancelPaused, expirePaused } from "./pause/resume.ts";
+import { answerPaused, cancelPaused, expirePaused } from "./pause/paused.ts";
 import { shuttingDown } from "./process/admission.ts";
 import {
   driverHandle,
@@ -233,8 +233,10 @@ export async function cancel(services: Services, scope: Scope, runId: string): P
       if (hasEnded(run.status)) return run;
     } else if (record.run.status === "running") {
       await services.store.requestCancel(runId);
-      const latest = await whenStopped(services, scope.tenant, new Watch(services, runId));
-      if (latest.run.status === "running") return withItems(services, latest);
+      // Nobody hears the request if the run is between two processes, and this may be the one that takes it up.
+      const isHere = () => services.live.has(runId);
+      const latest = await whenStopped(services, scope.tenant, new Watch(services, runId), isHere);
+      if (latest.run.status === "running" && !isHere()) return withItems(services, latest);
     }
   }
 }

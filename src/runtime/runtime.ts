@@ -21,7 +21,7 @@ import { Admission } from "./process/admission.ts";
 import { Budgets } from "./process/budgets.ts";
 import { createLog, type Log } from "./process/log.ts";
 import { Metrics } from "./process/metrics.ts";
-import { recover } from "./process/recovery.ts";
+import { recover, rejoin } from "./process/recovery.ts";
 import { Sweeper, shutDown } from "./process/sweeper.ts";
 import type { Feed } from "./readers/feed.ts";
 import {
@@ -139,7 +139,7 @@ export interface Followed {
   idle: boolean;
 }
 
-/** Opens the store, and ends the runs that the last process left running. */
+/** Opens the store, and resumes or ends the runs that the last process left running. */
 export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
   const services = createServices(config);
   const { store, limits, metrics, log, admission, live } = services;
@@ -154,7 +154,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     throw error;
   });
   // An empty memory store needs no sweep before its first run, and some platforms allow no timer at startup.
-  if (store.kind !== "memory") sweeper.start();
+  if (store.kind !== "memory" || live.size > 0) sweeper.start();
 
   const described = [...services.agents.values()].map(describeAgent);
   let closed: Promise<void> | undefined;
@@ -263,6 +263,7 @@ function createServices(config: CheckedConfig): Services {
     watches: new Set(),
     pendingRecovery: new Map(),
     createRun: (start) => createRun(services, start),
+    rejoin: (runId, parent) => rejoin(services, runId, parent),
   };
   return services;
 }

@@ -11,7 +11,7 @@ import type { Metrics } from "./process/metrics.ts";
 import type { FramePages } from "./readers/follow.ts";
 import type { AbortScope } from "./run/abort.ts";
 import type { ActiveRun } from "./run/run.ts";
-import type { Start } from "./run/start.ts";
+import type { Parent, Start } from "./run/start.ts";
 import type { ThreadState } from "./run/thread-state.ts";
 import type { Sealer } from "./seal.ts";
 
@@ -35,10 +35,12 @@ export interface Services extends Roster {
   readonly pausing: Map<string, ThreadState>;
   /** The requests that are waiting for a run to change. */
   readonly watches: Set<{ readonly runId: string; notify(): void; stop(): void }>;
-  /** Runs that the store may still think are running here, by id. They are ended there as soon as it answers. */
+  /** Runs that the store may still think are running here, by id. They are resumed or ended as soon as it answers. */
   readonly pendingRecovery: Map<string, PendingRecovery>;
   /** How a tool call starts a sub-agent. */
   createRun(start: Start): Promise<ActiveRun | RunRecord>;
+  /** How a resumed call finds the sub-agent that it had started: going on here, ended, or null if it was never created. */
+  rejoin(runId: string, parent: Parent): Promise<ActiveRun | RunRecord | null>;
 }
 
 export interface PendingRecovery {
@@ -47,9 +49,9 @@ export interface PendingRecovery {
   readonly failure: Failure;
   /**
    * `lost`: the store failed while this process drove the run. `uncertain`: it failed as the run was being created or
-   * claimed. `adopted`: the run's process died.
+   * claimed. `adopted`: the run's process died. `left`: this process stopped driving a resumable run.
    */
-  readonly origin: "lost" | "uncertain" | "adopted";
-  /** For a lost run: what it used in all, and what of that the ledger may not have. */
+  readonly origin: "lost" | "uncertain" | "adopted" | "left";
+  /** For a run that was lost or left: what it used in all, and what of that the ledger may not have. */
   readonly unrecorded?: { usage: Usage; spends: Spend[] };
 }

@@ -91,6 +91,10 @@ export const RunEvent = z.lazy(() =>
         agent: z.string(),
         model: z.string(),
       }),
+      event("run.resumed", "The run lost its server, and goes on in another.", {
+        attempt: count.describe("How often that has happened to it."),
+        discarded: z.array(z.string()).describe("The blocks that were cut. They are in no item, output or history."),
+      }),
       event("step.start", "A model call is about to be made.", { step: count }),
       event("context.compacted", "Old history was replaced by a summary.", {
         messagesBefore: count,
@@ -156,12 +160,13 @@ export type DeltaEvent = EventOf<"text.delta" | "reasoning.delta">;
 export type NativeEvent = EventOf<"native.start" | "native.end">;
 export type ProviderRefusal = NonNullable<EventOf<"run.error">["refusal"]>;
 
-export function isDelta(event: RunEvent): event is DeltaEvent {
+export function isDelta(event: Frame): event is DeltaEvent {
   return event.type === "text.delta" || event.type === "reasoning.delta";
 }
 
 export const EVENT_TYPES = Object.keys({
   "run.start": true,
+  "run.resumed": true,
   "step.start": true,
   "context.compacted": true,
   "context.repaired": true,

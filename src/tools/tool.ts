@@ -17,6 +17,8 @@ export interface Tool<Input = unknown> {
   annotations?: ToolAnnotations;
   /** Replaces `limits.toolMs` for this tool. */
   timeoutMs?: number;
+  /** Running it twice with one `ctx.callId` does no harm, so a resumed run repeats a call that was under way. */
+  idempotent?: boolean;
   /** Returns JSON. A throw becomes a result with status `error`, and the run goes on. */
   run(input: Input, ctx: ToolContext): unknown;
   /** Called once when the server closes. */
@@ -71,6 +73,7 @@ export const ToolShape: z.ZodType<unknown> = z.strictObject({
     .partial()
     .optional(),
   timeoutMs: TimeoutMs.optional(),
+  idempotent: z.boolean().optional(),
   run: method.optional(),
   close: method.optional(),
 });

@@ -2,15 +2,17 @@ import { rewriteMessage } from "../../hooks/messages.ts";
 import { isAdmissibleReceipt, RECEIPT_KEY } from "../../hooks/receipt.ts";
 import type { Approval, ToolRequest } from "../../schema/events.ts";
 import type { MessageFile } from "../../schema/files.ts";
+import { newRunId } from "../../schema/ids.ts";
 import { copy, isRecord, type Json, toJson } from "../../schema/json.ts";
+import type { RunSummary } from "../../schema/runs.ts";
 import { StoreError } from "../../store/store.ts";
 import { type Tool, ToolFailure } from "../../tools/tool.ts";
 import { type Awaitable, isPromise, Mutex } from "../../util/async.ts";
 import { withSniffedType } from "../../util/file-type.ts";
 import { nestsDeeperInSteps, slicedIfHeavy, toJsonInSteps } from "../../util/large-json.ts";
-import { createPacer } from "../../util/pace.ts";
+import { createPacer, inSlices, type Steps } from "../../util/pace.ts";
 import { contentOf, isInstance, messageOf } from "../../util/thrown.ts";
-import { type DelegatingContext, SUB_AGENT } from "../config/agent-tool.ts";
+import { type DelegatingContext, onlyDelegates, SUB_AGENT } from "../config/agent-tool.ts";
 import { type Agent, under } from "../config/agents.ts";
 import { CUT_MARGIN, cutResult } from "../cut.ts";
 import type { Exit } from "../exit/exit.ts";
@@ -23,6 +25,7 @@ import type { ActiveRun } from "../run/run.ts";
 import type { CallResult, StepCall } from "../run/state.ts";
 import { denied, frozenCall, type Gate, gate } from "./gate.ts";
 import { type Execution, failedWith, review } from "./review.ts";
+import { saveInput } from "./saved-input.ts";
 
 /** What a run must pause for, as published. */
 export interface Waits {
@@ -48,8 +51,9 @@ export async function runCalls(
     await pace();
   }
 
+  if (run.checkpointer) await inSlices(noteStarts(gated), abort.signal);
   // If the client runs them all, nothing happens here that a crash could repeat, and the next commit follows at once.
-  if (gated.some(([, { type }]) => type !== "request" && type !== "returned")) await run.checkpoint();
+  if (gated.some(([, { type }]) => type !== "request" && type !== "returned")) await run.commitProgress();
   // These results come before any tool starts, since a hook may abort the run at one of them.
   for (const [call, verdict] of gated) {
     if (verdict.type !== "answered") continue;
@@ -74,6 +78,16 @@ export async function runCalls(
     await pace();
   }
   return calls.some((call) => !call.result) ? waits : undefined;
+}
+
+/** Notes which tools are about to start, and what it would take to go on with each in another process. */
+function* noteStarts(gated: readonly [StepCall, Gate][]): Steps<void> {
+  for (const [call, verdict] of gated) {
+    if (verdict.type !== "run" || call.started) continue;
+    const runId = onlyDelegates(verdict.tool) ? newRunId() : undefined;
+    const input = runId || verdict.tool.idempotent ? yield* saveInput(verdict.input, verdict.source) : undefined;
+    call.started = { input, runId };
+  }
 }
 
 /** Up to this many calls start in one turn of the event loop. */
@@ -154,10 +168,15 @@ async function publishResult(run: ActiveRun, call: StepCall, result: CallResult)
   const { status, output } = result;
   // Hooks that guard the model are shown more than its limit, so that they see the whole of a secret that crosses it.
   const maxBytes = services.limits.toolResultBytes + (hooks.guardsModel ? CUT_MARGIN : 0);
-  call.result = { ...result, output: await cutResult(hooks, output, maxBytes) };
+  const kept = { ...result, output: await cutResult(hooks, output, maxBytes) };
   // What hooks have learnt from a result is stored before the result is.
   await run.saveThreadState();
-  await exit.publish([{ type: "tool.result", callId: call.callId, name: call.name, status, output }]);
+  if (run.mustHandOver) run.abort.signal.throwIfAborted();
+  await run.atomically(async () => {
+    call.result = kept;
+    await exit.publish([{ type: "tool.result", callId: call.callId, name: call.name, status, output }]);
+    run.notePublished();
+  });
   await exit.flush();
 }
 
@@ -165,7 +184,8 @@ async function publishResult(run: ActiveRun, call: StepCall, result: CallResult)
 const GRACE_MS = 1000;
 
 /** Runs a tool once. Never rejects: whatever goes wrong is the call's result. */
-async function execute(run: ActiveRun, { callId, name }: StepCall, tool: Tool, input: unknown): Promise<Execution> {
+async function execute(run: ActiveRun, call: StepCall, tool: Tool, input: unknown): Promise<Execution> {
+  const { callId, name } = call;
   const { hooks, abort, log } = run;
   const { limits } = run.services;
   const timeoutMs = tool.timeoutMs ?? limits.toolMs;
@@ -188,7 +208,7 @@ async function execute(run: ActiveRun, { callId, name }: StepCall, tool: Tool, i
     showFile: (file) => void (open && files.push(withSniffedType(file))),
     // A hook that fails here has aborted the run. The tool still gets an answer, so that it can attach its record.
     findSecrets: (text) => hooks.findSecrets(text).catch(() => [{ start: 0, end: text.length }]),
-    [SUB_AGENT]: (agent, task) => runSubAgent(run, callId, agent, task, signal),
+    [SUB_AGENT]: (agent, task) => runSubAgent(run, call, agent, task, signal),
   };
 
   let interruption: string | undefined;
@@ -245,12 +265,13 @@ async function outputOf(failure: ToolFailure): Promise<Json> {
 /** Runs an agent for one call, in a thread of its own, and gives its output. What it throws is the call's error. */
 async function runSubAgent(
   run: ActiveRun,
-  callId: string,
+  call: StepCall,
   name: string,
   task: string,
   signal: AbortSignal,
 ): Promise<string> {
   const { services, state, record, abort, exit, meter } = run;
+  const { callId, started } = call;
   const { agentDepth } = services.limits;
   if (run.depth >= agentDepth) throw new Error(`Sub-agents may go no deeper than agentDepth (${agentDepth}).`);
   const agent = under(run.agent, services.agents.get(name) as Agent);
@@ -261,23 +282,35 @@ async function runSubAgent(
   run.slot ??= new ParentSlot();
   const child = await services.admission
     .admitSubAgent(run.slot, signal, async () => {
-      const plan = await planFor(agent, request);
-      // With no idempotency key, it is always a new run.
-      return (await services.createRun({ ...start, plan, streamed: false })) as ActiveRun;
+      const runId = started?.runId;
+      const known = runId && run.hooks.context.resumed && (await services.rejoin(runId, parent));
+      return known || services.createRun({ ...start, runId, plan: await planFor(agent, request), streamed: false });
     })
     .catch((error) => {
       if (error instanceof StoreError) abort.fail(error);
       throw error;
     });
-  exit.noteSubAgent(callId, child.record.run.id);
-  const cancel = () => child.abort.stop(new Cancelled("the parent run's call was stopped"));
-  if (signal.aborted) cancel();
-  signal.addEventListener("abort", cancel);
+  exit.noteSubAgent(callId, ("record" in child ? child.record : child).run.id);
 
-  const { status, output, usage, error } = await child.stopped;
-  meter.addSubAgent(usage);
+  const { status, output, usage, error } = "record" in child ? await outcomeOf(run, child, signal) : child.run;
+  if (!started?.isCounted) meter.addSubAgent(usage);
+  if (started) call.started = { ...started, isCounted: true };
   if (status === "completed") return output;
   throw new Error(error ? `The sub-agent failed: ${error.message}` : `The sub-agent's run was ${status}.`);
+}
+
+/** Waits for a sub-agent, and stops it if its call is stopped. If either run is handed over, so is the other. */
+async function outcomeOf(parent: ActiveRun, child: ActiveRun, signal: AbortSignal): Promise<RunSummary> {
+  const stop = () => {
+    const handedOver = parent.mustHandOver && child.checkpointer && parent.abort.cause;
+    child.abort.stop(handedOver || new Cancelled("the parent run's call was stopped"));
+  };
+  if (signal.aborted) stop();
+  signal.addEventListener("abort", stop);
+  const outcome = await child.stopped;
+  if (outcome.status !== "running") return outcome;
+  parent.abort.fail(child.exit.broken?.cause ?? child.abort.cause);
+  throw parent.abort.signal.reason;
 }
 
 /** The task is the parent model's own text, so the sub-agent may store no more of it than the parent's hooks let out. */

@@ -2,19 +2,21 @@ import { decide } from "../../hooks/dispatch.ts";
 import type { Ask, FinalToolCall, ToolCall } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
 import { newApprovalId } from "../../schema/ids.ts";
-import { isPlain, isRecord, type Json, type JsonObject } from "../../schema/json.ts";
+import type { Json } from "../../schema/json.ts";
 import type { AnyTool, Tool } from "../../tools/tool.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { copyInSteps, frozenCopy, slicedIfHeavy } from "../../util/large-json.ts";
-import { inSlices, type Steps } from "../../util/pace.ts";
-import { parseWith } from "../loop/reply.ts";
+import { inSlices } from "../../util/pace.ts";
+import { onlyDelegates } from "../config/agent-tool.ts";
+import { type Parsed, parseWith } from "../loop/reply.ts";
 import type { ResolvedPlan } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
-import type { CallResult, PendingApproval, PendingRequest, SavedInput, StepCall } from "../run/state.ts";
+import type { CallResult, PendingApproval, PendingRequest, SavedInput, StartedCall, StepCall } from "../run/state.ts";
+import { restoreInput, saveInput, sourcesOf } from "./saved-input.ts";
 
 /** What is to become of a call. */
 export type Gate =
-  | { type: "run"; tool: Tool; input: unknown }
+  | { type: "run"; tool: Tool; input: unknown; source: Json }
   /** It cannot run. That is a failed call, which `afterTool` and `onError` see. */
   | { type: "invalid"; input: unknown; message: string }
   /** A hook or a person has answered in the tool's place. */
@@ -35,9 +37,16 @@ export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): 
   if (request?.result) return { type: "returned", input: request.input, result: request.result };
   if (approval && approval.decision?.decision !== "approve") return denied(approval.decision?.reason);
   const tool = plan.tools.get(name);
-  if (!tool || call.invalid) return { type: "invalid", input: originalInput, message: call.invalid ?? "Unknown tool." };
+  if (call.started) return regate(run, tool, call, call.started);
+  if (!tool || call.invalid) {
+    return {
+      type: "invalid",
+      input: originalInput,
+      message: call.invalid ?? `The tool "${name}" is no longer offered.`,
+    };
+  }
 
-  const final = approval ? await approvedInput(run, tool, approval) : await rewrittenInput(run, tool, call);
+  const final = approval ? await savedInput(run, tool, call, approval) : await rewrittenInput(run, tool, call);
   if (final.type === "invalid") return final;
   const { result, ask } = await judge(run, call, final.input);
   if (result) return { type: "answered", result };
@@ -47,9 +56,22 @@ export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): 
     const saved = await inSlices(saveInput(final.input, final.source));
     return { type: "ask", approval: { approvalId: newApprovalId(runId), reason: ask.ask, by: ask.by, ...saved } };
   }
-  if (tool.run) return { type: "run", tool, input: final.input };
+  if (tool.run) return { type: "run", tool, input: final.input, source: final.source };
   if (parentRunId) return denied("The call needs a client to run it, which a sub-agent cannot wait for.");
   return { type: "request", request: { input: (await inSlices(saveInput(final.input, final.source))).input } };
+}
+
+const CUT_SHORT = "The server stopped while this call was under way. It may or may not have happened.";
+
+/** For a call that was under way when its run lost its process. It goes on only if that can do no harm. */
+async function regate(run: ActiveRun, tool: AnyTool | undefined, call: StepCall, started: StartedCall): Promise<Gate> {
+  const unknown = { type: "invalid", input: call.originalInput, message: CUT_SHORT } as const;
+  if (!tool?.run || !started.input || !(started.runId ? onlyDelegates(tool) : tool.idempotent)) return unknown;
+  const final = await savedInput(run, tool, call, started.input);
+  if (final.type === "invalid") return { ...unknown, message: `${CUT_SHORT} ${final.message}` };
+  // A sub-agent is not started again, so there is nothing new to judge.
+  const { result, ask } = started.runId ? {} : await judge(run, call, final.input);
+  return result || (ask && !call.approval) ? unknown : { ...final, type: "run", tool };
 }
 
 /** The call as `beforeTool`, `afterTool` and `onError` see it. */
@@ -92,14 +114,25 @@ async function rewrittenInput(
   return source === originalInput ? original : check(run, tool, source);
 }
 
-async function approvedInput(run: ActiveRun, tool: AnyTool, saved: PendingApproval): Promise<Checked> {
-  if (saved.source === undefined) return { type: "valid", input: saved.input, source: saved.input };
-  const again = await check(run, tool, saved.source);
-  return again.type === "valid" ? { ...again, input: restoreInput(saved, again.input) } : again;
+/** The tool may have changed since the input was saved, so it is validated again. */
+async function savedInput(run: ActiveRun, tool: AnyTool, call: StepCall, saved: SavedInput): Promise<Checked> {
+  let problem: string | undefined;
+  for (const source of sourcesOf(saved, call.originalInput)) {
+    const again = await parseInput(run, tool, source);
+    const restored = "value" in again ? await inSlices(restoreInput(saved, source, again.value)) : again;
+    if ("value" in restored) return { type: "valid", input: restored.value, source };
+    problem ??= restored.problem;
+  }
+  const message = `Invalid input: it was saved earlier, and no longer fits the tool: ${problem}`;
+  return { type: "invalid", input: saved.input, message };
 }
 
-async function check({ abort, services }: ActiveRun, tool: AnyTool, source: Json): Promise<Checked> {
-  const parsed = await parseWith(tool.input, source, abort, tool.timeoutMs ?? services.limits.toolMs);
+function parseInput({ abort, services }: ActiveRun, tool: AnyTool, source: Json): Promise<Parsed<unknown>> {
+  return parseWith(tool.input, source, abort, tool.timeoutMs ?? services.limits.toolMs);
+}
+
+async function check(run: ActiveRun, tool: AnyTool, source: Json): Promise<Checked> {
+  const parsed = await parseInput(run, tool, source);
   if ("value" in parsed) return { type: "valid", input: parsed.value, source };
   return { type: "invalid", input: source, message: `Invalid input: ${parsed.problem}` };
 }
@@ -122,52 +155,4 @@ async function judge(run: ActiveRun, call: StepCall, input: unknown): Promise<{ 
     },
   });
   return { result, ask };
-}
-
-// An approved call must get the input that it would have had with no approval. A tool's schema can make what JSON cannot hold, such as
-// Infinity or a Date, and it can draw a default that would differ a second time. So what JSON can hold is saved as it
-// was parsed, and only the rest is taken from a second parse.
-
-/** `source` is what the tool's schema made `input` from. */
-function* saveInput(input: unknown, source: Json): Steps<SavedInput> {
-  return isJson(input)
-    ? { input: yield* copyInSteps(input as Json) }
-    : { input: source, source, parsed: encode(input) };
-}
-
-/** `reparsed` is `source`, parsed again. Format 1 saved nothing else. */
-function restoreInput({ parsed }: SavedInput, reparsed: unknown): unknown {
-  return parsed === undefined ? reparsed : decode(parsed as JsonObject, reparsed);
-}
-
-function isJson(value: unknown): boolean {
-  if (typeof value === "number") return Number.isFinite(value) && !Object.is(value, -0);
-  if (typeof value !== "object" || value === null) return ["string", "boolean", "object"].includes(typeof value);
-  if (Array.isArray(value)) return value.findIndex((item) => !isJson(item)) < 0;
-  if (!isPlain(value)) return false;
-  for (const key in value) if (!isJson(value[key])) return false;
-  return true;
-}
-
-function encode(value: unknown): JsonObject {
-  if (isJson(value)) return { json: value as Json };
-  if (typeof value === "number") return { number: Object.is(value, -0) ? "-0" : String(value) };
-  if (typeof value === "bigint") return { bigint: String(value) };
-  if (value instanceof Date) return { date: String(value.getTime()) };
-  if (!isPlain(value)) return {};
-  if (Array.isArray(value)) return { array: Array.from(value, encode) };
-  return { entries: Object.entries(value).map(([key, child]) => [key, encode(child)]) };
-}
-
-function decode(saved: JsonObject, reparsed: unknown): unknown {
-  const { json, number, bigint, date, array, entries } = saved;
-  const child = (key: string | number) =>
-    isRecord(reparsed) || Array.isArray(reparsed) ? (reparsed as Record<string, unknown>)[key] : undefined;
-  if (json !== undefined) return json;
-  if (number) return Number(number);
-  if (bigint) return BigInt(bigint as string);
-  if (date) return new Date(Number(date));
-  if (array) return (array as JsonObject[]).map((item, i) => decode(item, child(i)));
-  if (!entries) return reparsed;
-  return Object.fromEntries((entries as [string, JsonObject][]).map(([key, item]) => [key, decode(item, child(key))]));
 }

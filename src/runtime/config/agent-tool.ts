@@ -29,9 +29,15 @@ export function agentTool(options: AgentToolOptions): Tool<{ input: string }> {
     input: z.object({ input: z.string().min(1).describe("The whole task. The agent sees nothing else.") }),
     run: ({ input }, ctx) => (ctx as DelegatingContext)[SUB_AGENT](agent, input),
   });
+  Object.assign(definition.run, { [SUB_AGENT]: agent });
   return Object.assign(definition, { [SUB_AGENT]: agent });
 }
 
 export function subAgentOf(candidate: AnyTool): string | undefined {
   return (candidate as { [SUB_AGENT]?: string })[SUB_AGENT];
+}
+
+/** Whether a tool does nothing but run a sub-agent. A copy of one with another `run` may do more. */
+export function onlyDelegates({ run }: Tool): boolean {
+  return SUB_AGENT in run;
 }

@@ -86,6 +86,8 @@ export interface AgentConfig {
   compaction?: Compaction;
   /** Publish `tool.delta` events. It has no effect if there is an `onText` hook, which must see arguments whole. */
   toolDeltas?: boolean;
+  /** A run that is in the `background`, or has `onDisconnect: "continue"`, goes on in the next process if this one stops. */
+  resume?: boolean;
   /** Only for `agentTool`: no route serves it. */
   internal?: boolean;
   /** The modes that are served. The default is both. */
@@ -148,6 +150,7 @@ const AgentShape = z.strictObject({
     .strictObject({ maxTokens: count, keepLast: z.int().nonnegative().optional(), model: model.optional() })
     .optional(),
   toolDeltas: z.boolean().optional(),
+  resume: z.boolean().optional(),
   internal: z.boolean().optional(),
   modes: z.array(Mode).min(1).optional(),
   transcript: z.enum(["always", "on-request"]).optional(),

@@ -42,6 +42,7 @@ export async function compact(run: ActiveRun, goal: CompactionGoal): Promise<voi
   await exit.flush();
 
   const pace = createPacer(run.abort.signal);
+  const messagesBefore = messagesOf(turns).length;
   let { budget } = goal;
   let summary = old[0]?.summary ? old[0] : undefined;
   for (let from = summary ? 1 : 0; from < old.length; ) {
@@ -61,19 +62,22 @@ export async function compact(run: ActiveRun, goal: CompactionGoal): Promise<voi
       const whole = filtered || `${summary ? summaryText(summary) : ""}\n${UNSUMMARISED}`.trim();
       const text = await clipSummary(hooks, whole, budget / 3);
       const through = old.slice(from, to).map(endOf).findLast(Boolean) ?? summary?.through;
-      summary = summaryTurn(text, through);
-      if (through) exit.keepSummary({ text, ...through });
+      const replaced = to - from + (summary ? 1 : 0);
+      const next = summaryTurn(text, through);
+      await run.atomically(() => {
+        turns.splice(0, replaced, next);
+        if (through) exit.keepSummary({ text, ...through });
+        if (to < old.length) return undefined;
+        return exit.publish([{ type: "context.compacted", messagesBefore, messagesAfter: messagesOf(turns).length }]);
+      });
       await exit.flush();
+      summary = next;
       from = to;
     } catch (error) {
       if (!isRefusal(error, "overflow") || budget <= MIN_BUDGET / 2) throw error;
       budget = Math.max(budget / 4, MIN_BUDGET / 2);
     }
   }
-
-  const messagesBefore = messagesOf(turns).length;
-  turns.splice(0, old.length, summary as Turn);
-  await exit.publish([{ type: "context.compacted", messagesBefore, messagesAfter: messagesOf(turns).length }]);
 }
 
 /** Whole turns are kept, so a call is never parted from its result. The last turn is always among them. */

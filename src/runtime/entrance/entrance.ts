@@ -322,7 +322,7 @@ class ModelStream implements Batches {
   async #suspendTimeout<T>(pending: Promise<T>): Promise<T> {
     this.#suspensions++;
     try {
-      const result = await pending;
+      const result = await (this.#run.checkpointer?.whileQueued(pending) ?? pending);
       // The call that gave up its turn is counted a moment later, so the check waits for the event loop.
       if (this.#run.allowance) await nextTurn().then(() => this.#run.checkBudget());
       return result;

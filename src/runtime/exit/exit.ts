@@ -12,9 +12,18 @@ import type { Pipe } from "../readers/feed.ts";
 import type { RunCore } from "../run/run.ts";
 import type { Draft, TranscriptEntry } from "../run/state.ts";
 import { FilterChain } from "./filter-chain.ts";
-import { Journal, type Progress } from "./journal.ts";
+import { type Checkpointing, Journal, type Progress } from "./journal.ts";
 import { filterInput, type InputTurn } from "./stored-input.ts";
 import { Transcript } from "./transcript.ts";
+
+export interface ExitOptions {
+  /** Leads to the request that drives the run. */
+  pipe: Pipe | undefined;
+  /** What a resumed run has stored, and the answer that it had begun. */
+  items?: readonly Item[];
+  answer?: string;
+  checkpoints: Checkpointing | undefined;
+}
 
 /**
  * The only way out of a run: through the filter chain, into the transcript and the journal, and from there to the reader.
@@ -35,15 +44,22 @@ export class Exit {
   readonly #pace = new StreamPace();
   #pacer: Pipe | undefined;
 
-  /** `pipe` leads to the request that drives the run. `items` are those that a resumed run stored before its pause. */
-  constructor(core: RunCore, record: RunRecord, pipe?: Pipe, items?: readonly Item[]) {
+  constructor(core: RunCore, record: RunRecord, { pipe, items, answer = record.run.output, checkpoints }: ExitOptions) {
     const { services, hooks, abort, state } = core;
     const { store } = services;
     if (state.plan.native && (!pipe || state.plan.native.stored)) this.events = [];
-    const { id, mode, output, createdAt } = record.run;
+    const { id, mode, createdAt } = record.run;
     const withhold = mode === "blocking" && (hooks.has("afterAnswer") || hooks.has("aroundRun"));
-    const transcript = new Transcript(id, { items, draft: state.draft, answer: output, withhold });
-    const journal = new Journal({ store, record, transcript, pipe, onBreak: (cause) => abort.fail(cause) });
+    const transcript = new Transcript(id, { items, draft: state.draft, answer, withhold });
+    if (checkpoints) transcript.settle();
+    const journal = new Journal({
+      store,
+      record,
+      transcript,
+      pipe,
+      checkpoints,
+      onBreak: (cause) => abort.fail(cause),
+    });
     this.#hooks = hooks;
     this.#signal = abort.signal;
     this.#runId = id;
@@ -130,8 +146,24 @@ export class Exit {
   readonly #drained = (): Promise<void> | undefined => this.#pacer?.drained();
 
   /** Commits the run's progress too. That proves that the store is taking its writes, and that it is still ours. */
-  checkpoint(progress: Progress): Awaitable<void> {
-    return this.#journal.checkpoint(progress);
+  commitProgress(progress: Progress): Awaitable<void> {
+    return this.#journal.commitProgress(progress);
+  }
+
+  /** Commits what has been published, whether or not the reader keeps up. */
+  commit(): Awaitable<void> {
+    return this.#journal.commit();
+  }
+
+  commitSoon(): void {
+    this.#journal.commitSoon();
+  }
+
+  /** For a checkpoint: lets the items so far be stored with the next commit, and says how far the run has published. */
+  settle(): { answer: string; draft: Draft | null; lastFrame: number } {
+    this.#transcript.settle();
+    this.#journal.commitSoon();
+    return { answer: this.answer, draft: this.draft, lastFrame: this.#journal.lastFrame };
   }
 
   /** The run is ending, and no longer waits for its reader. */
@@ -173,6 +205,11 @@ export class Exit {
     return this.#transcript.entries;
   }
 
+  /** The items that were published since this was last asked. */
+  newItems(): Item[] {
+    return this.#transcript.newItems();
+  }
+
   /** The items that a client may be shown. */
   items(): Item[] {
     return this.#transcript.visibleItems();
@@ -194,7 +231,15 @@ export class Exit {
   /** Commits the terminal frame with the run's record. Nothing is published after it. */
   finish(terminal: TerminalFrame, progress: Progress): Awaitable<void> {
     this.#filters.shut();
+    this.#transcript.settle();
     return this.#journal.finish(terminal, progress);
+  }
+
+  /** Stops publishing with no terminal frame, since the run goes on elsewhere. Gives the id of its last committed frame. */
+  async handOver(progress: () => Progress): Promise<number> {
+    this.#filters.shut();
+    await this.#journal.handOver(progress);
+    return this.#journal.committed;
   }
 
   /** Why nothing more can be committed, and what the ledger has not been given, if that is so. */
@@ -238,7 +283,10 @@ export class Exit {
   }
 }
 
-/** Times the steps and calls that clients were shown. Of a suppressed event it keeps only the time at which a span ended. */
+/**
+ * Times the steps and calls that clients were shown. Of a suppressed event it keeps only the time at which a span ended.
+ * A span is replaced, never changed.
+ */
 class Timeline {
   readonly #origin: number;
   readonly #spans = new Map<number | string, Span>();
@@ -248,7 +296,7 @@ class Timeline {
     this.#origin = origin;
     for (const span of spans) {
       const waited = span.ms === null && pausedAt !== null;
-      this.#begin(waited ? { ...span, waitedMs: (span.waitedMs ?? 0) + Date.now() - pausedAt } : { ...span });
+      this.#begin(waited ? { ...span, waitedMs: (span.waitedMs ?? 0) + Date.now() - pausedAt } : span);
     }
   }
 
@@ -269,11 +317,11 @@ class Timeline {
   /** Notes the run of the sub-agent that a call started. */
   link(callId: string, runId: string): void {
     const span = this.#spans.get(callId);
-    if (span?.type === "tool") span.runId = runId;
+    if (span?.type === "tool") this.#begin({ ...span, runId });
   }
 
   spans(): Span[] {
-    return [...this.#spans.values()].map((span) => ({ ...span }));
+    return [...this.#spans.values()];
   }
 
   #begin(span: Span): void {
@@ -282,7 +330,7 @@ class Timeline {
 
   #end(key: number | string, outcome: object): void {
     const span = this.#spans.get(key);
-    if (span) Object.assign(span, outcome, { ms: Math.max(0, this.#now() - span.startMs - (span.waitedMs ?? 0)) });
+    if (span) this.#begin({ ...span, ...outcome, ms: Math.max(0, this.#now() - span.startMs - (span.waitedMs ?? 0)) });
   }
 
   #now(): number {

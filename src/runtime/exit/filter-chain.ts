@@ -216,6 +216,7 @@ async function filterEvent(core: RunCore, event: RunEvent): Promise<RunEvent> {
     case "native.end":
       throw new TypeError(`${event.type} cannot be filtered whole`);
     case "run.start":
+    case "run.resumed":
     case "run.cancelled":
     case "step.start":
     case "step.end":
@@ -240,6 +241,8 @@ function reconcile(hooks: RunHooks, passed: HookEvent, raw: RunEvent): HookEvent
       ...(by && { by }),
     };
   }
+  // Like an id, it ties the event to blocks, so no hook may change it.
+  if (passed.type === "run.resumed") return { ...passed, discarded: (raw as typeof passed).discarded };
   if (passed.type !== "output.ready" && passed.type !== "run.complete") return passed;
   const before = raw as typeof passed;
   if (before.object === undefined || passed === raw) return passed;

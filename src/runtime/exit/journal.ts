@@ -1,6 +1,6 @@
 import type { Frame, TerminalFrame } from "../../schema/events.ts";
 import { hasStoredAnswer, type RunSummary } from "../../schema/runs.ts";
-import type { Change, RunRecord, Spend, Store } from "../../store/store.ts";
+import type { Change, Checkpoint, RunRecord, Spend, Store } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { Mutex } from "../../util/async.ts";
 import { type Batch, type Pipe, singleFrame } from "../readers/feed.ts";
@@ -12,7 +12,21 @@ export interface JournalOptions {
   record: RunRecord;
   transcript: Transcript;
   pipe: Pipe | undefined;
+  checkpoints: Checkpointing | undefined;
   onBreak(cause: Error): void;
+}
+
+/** What a resumable run adds to its commits. */
+export interface Checkpointing {
+  /** The run is in the middle of a change, which no commit may cut. */
+  readonly isChanging: boolean;
+  take(): DueCheckpoint;
+}
+
+export interface DueCheckpoint {
+  progress?: Progress;
+  /** It is called once the commits before it have been made. */
+  seal?(): Promise<Checkpoint | undefined>;
 }
 
 /** Where a run stands, and what it has spent since it last said so. */
@@ -20,6 +34,8 @@ export interface Progress {
   record: RunRecord;
   spends: Spend[];
 }
+
+const NOTHING: DueCheckpoint = {};
 
 /** Commits a run's frames and items, in order, and only then hands the frames to its reader. */
 export class Journal {
@@ -45,6 +61,15 @@ export class Journal {
     return this.#broken;
   }
 
+  /** The id of the last frame that was added, and of the last that was committed. */
+  get lastFrame(): number {
+    return this.#pending.first + this.#pending.lines.length - 1;
+  }
+
+  get committed(): number {
+    return this.#committed;
+  }
+
   add(frame: Frame, line: string): void {
     this.#pending.frames.push(frame);
     this.#pending.lines.push(line);
@@ -58,11 +83,11 @@ export class Journal {
 
   /** Commits what is waiting. A failure is reported to `onBreak`, never thrown. */
   commit(): Awaitable<void> {
-    if (this.#held) return undefined;
+    if (this.#isHeld) return undefined;
     if (!this.#writes.isBusy) return this.#enqueue();
     this.#nextCommit ??= Promise.resolve(this.#writes.take(() => {})).then(() => {
       this.#nextCommit = undefined;
-      return this.#held ? undefined : this.#enqueue();
+      return this.#isHeld ? undefined : this.#enqueue();
     });
     return this.#nextCommit;
   }
@@ -75,7 +100,7 @@ export class Journal {
     });
   }
 
-  /** While held, frames wait for a checkpoint or for `finish`. Says whether they were held before. */
+  /** While held, frames wait for `finish`. Says whether they were held before. */
   hold(held: boolean): boolean {
     const was = this.#held;
     this.#held = held;
@@ -84,43 +109,56 @@ export class Journal {
   }
 
   /** Commits what is waiting together with the run's record. */
-  checkpoint({ record, spends }: Progress): Awaitable<void> {
-    const lastFrame = this.#pending.first + this.#pending.lines.length - 1;
-    this.#attached ??= {};
-    this.#attached.record = { ...record, lastFrame };
-    if (spends.length > 0) this.#attached.spends = spends;
-    return this.#enqueue();
+  commitProgress(progress: Progress): Awaitable<void> {
+    return this.#enqueue({ progress });
   }
 
+  /** The last commits of a run that another process will go on with. A change that was cut short is left out. */
+  async handOver(progress: () => Progress): Promise<void> {
+    await this.commit();
+    this.#held = true;
+    await this.#writes.take(() => this.#write(progress(), this.#pending));
+  }
+
+  /** Nothing is committed after this. */
   finish(terminal: TerminalFrame, progress: Progress): Awaitable<void> {
     if (progress.record.run.mode === "stream") this.add(terminal, JSON.stringify(terminal));
-    return this.checkpoint(progress);
+    this.#held = true;
+    return this.commitProgress(progress);
   }
 
   sendUncommitted(terminal: TerminalFrame): void {
     this.#options.pipe?.send(singleFrame(this.#committed + 1, terminal));
   }
 
-  #enqueue(): Awaitable<void> {
+  get #isHeld(): boolean {
+    return this.#held || this.#options.checkpoints?.isChanging === true;
+  }
+
+  #enqueue(extra = this.#options.checkpoints?.take()): Awaitable<void> {
     if (this.#timer !== undefined) clearTimeout(this.#timer);
     this.#timer = undefined;
     const batch = this.#pending;
     const items = this.#options.transcript.take();
-    const due = this.#attached !== undefined || batch.lines.length > 0 || items.length > 0;
+    const { progress, seal } = extra ?? NOTHING;
+    const due = (this.#attached ?? progress ?? seal) !== undefined || batch.lines.length > 0 || items.length > 0;
     const change = this.#attached ?? {};
     this.#attached = undefined;
+    if (progress) change.record = { ...progress.record, lastFrame: this.lastFrame };
+    if (progress?.spends.length) change.spends = progress.spends;
     if (batch.lines.length > 0) {
       change.frames = { first: batch.first, lines: batch.lines };
       this.#pending = { first: batch.first + batch.lines.length, frames: [], lines: [] };
     }
     if (items.length > 0) change.items = change.items ? [...change.items, ...items] : items;
-    return this.#writes.take(() => (due ? this.#write(change, batch) : undefined));
+    return this.#writes.take(() => (due ? this.#write(change, batch, seal) : undefined));
   }
 
-  async #write(change: Change, batch: Batch): Promise<void> {
+  async #write(change: Change, batch: Batch, seal?: DueCheckpoint["seal"]): Promise<void> {
     const { store, record, pipe, onBreak } = this.#options;
     if (!this.#broken) {
       try {
+        if (seal) change.checkpoint = await seal();
         const stored = record.run.transcript === false ? withoutText(change) : change;
         if (stored && !(await store.write(record.run.id, record.epoch, stored))) throw new Superseded();
         if (!change.frames) return;

@@ -5,7 +5,7 @@ import type { Draft, TranscriptEntry } from "../run/state.ts";
 import type { ItemBody } from "../threads/chunks.ts";
 
 export interface TranscriptOptions {
-  /** What a run had stored when it paused, and what it was withholding. */
+  /** What a resumed run had stored, and what it was withholding. */
   items?: readonly Item[];
   draft?: Draft | null;
   answer?: string;
@@ -23,6 +23,10 @@ export class Transcript {
   /** How many entries may be stored, and how many of those `take` has already given out. */
   #accepted = 0;
   #taken = 0;
+  /** A resumable run stores an entry only with a checkpoint that knows of it. */
+  #settled = Number.POSITIVE_INFINITY;
+  /** How many entries `newItems` has given out. */
+  #noted: number;
 
   constructor(runId: string, { items = [], draft, answer = "", withhold = false }: TranscriptOptions) {
     this.#runId = runId;
@@ -30,6 +34,7 @@ export class Transcript {
     this.#answer = draft?.answer ?? answer;
     this.addStored(items);
     for (const entry of draft?.items ?? []) this.#entries.push(entry);
+    this.#noted = this.#entries.length;
   }
 
   /** The finished items. A block that is still growing is not among them. */
@@ -105,9 +110,21 @@ export class Transcript {
     return this.#answer;
   }
 
+  /** The items that were finished since this was last asked, those that are hidden or withheld too. */
+  newItems(): Item[] {
+    const entries = this.#entries.slice(this.#noted);
+    this.#noted = this.#entries.length;
+    return entries.map(({ item }) => item);
+  }
+
+  /** From now on, `take` goes no further than this was last called. */
+  settle(): void {
+    this.#settled = this.#storable;
+  }
+
   /** The items that may be stored and have not been taken yet. */
   take(): TranscriptEntry[] {
-    const items = this.#entries.slice(this.#taken, this.#storable);
+    const items = this.#entries.slice(this.#taken, Math.min(this.#storable, this.#settled));
     this.#taken += items.length;
     return items;
   }

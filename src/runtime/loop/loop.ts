@@ -3,6 +3,7 @@ import { decide, wrap } from "../../hooks/dispatch.ts";
 import { copiesForHook } from "../../hooks/messages.ts";
 import type { RunResult } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
+import type { ModelMessage } from "../../models/model.ts";
 import type { FinishReason, StopReason } from "../../schema/events.ts";
 import type { Message } from "../../schema/messages.ts";
 import { writtenBy } from "../../schema/parts.ts";
@@ -16,7 +17,7 @@ import { InvalidOutput, REFUSED_OUTPUT } from "../run/abort.ts";
 import type { ResolvedPlan } from "../run/plan.ts";
 import { resolvePlan } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
-import type { RunState, Step, Turn } from "../run/state.ts";
+import type { EndedStep, RunState, Step, Turn } from "../run/state.ts";
 import { newBlockId, publishTyped, ReplyBuilder } from "./reply.ts";
 
 const calling = lazy(() => import("../calls/calls.ts"));
@@ -42,7 +43,7 @@ export type Outcome =
 const completed = (stopReason: StopReason): Outcome => ({ status: "completed", stopReason });
 export const blocked = (reason: string): Outcome => ({ status: "blocked", stopReason: "blocked", reason });
 
-/** A run from its first step, or from where it paused: the loop, inside `aroundRun`. `respond` is `beforeRun`'s answer. */
+/** A run from its first step, or from where it was: the loop, inside `aroundRun`. `respond` is `beforeRun`'s answer. */
 export function runAgent(run: ActiveRun, respond?: string): Awaitable<Outcome> {
   const plan = resolvePlan(run.agent, run.state.plan);
   if (respond !== undefined) return answerWith(run, plan, respond).then(() => completed("hook"));
@@ -73,59 +74,51 @@ async function aroundRun(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
   return outcome;
 }
 
-/** Calls the model and its tools until there is an answer. After a pause it picks up at the open step. */
+/** Calls the model and its tools until there is an answer. A resumed run picks up wherever its state says that it was. */
 async function loop(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
-  const { state, exit } = run;
-  let invalidStep = -1;
+  const { state } = run;
   for (;;) {
-    const firstItem = exit.published.length;
-    const step = state.openStep ?? (await askModel(run, plan, invalidStep === state.steps));
-    if (step instanceof CallBlocked) return blocked(step.message);
-    const { calls, finishReason, stopSequence, usage } = step;
-    const turn = state.turns.at(-1) as Turn;
-    const isAnswer = calls.length === 0;
-
-    state.openStep = step;
-    const waits = isAnswer ? undefined : await (await calling()).runCalls(run, plan, calls);
-    const invalid = isAnswer && plan.output ? await publishTyped(run, plan, textOf(turn)) : undefined;
-    turn.published = [...(turn.published ?? []), ...exit.published.slice(firstItem).map(({ item }) => item)];
-    if (waits) return { status: "paused", stopReason: null, waits };
-
-    state.openStep = null;
-    for (const { callId, name, result } of calls) {
-      if (result) turn.messages.push({ role: "tool", callId, name, ...result });
+    if (!state.endedStep) {
+      const step = state.openStep ?? (await askModel(run, plan));
+      if (step instanceof CallBlocked) return blocked(step.message);
+      const isAnswer = step.calls.length === 0;
+      const waits = isAnswer ? undefined : await (await calling()).runCalls(run, plan, step.calls);
+      if (waits) return { status: "paused", stopReason: null, waits };
+      const invalid = isAnswer && plan.output ? await publishTyped(run, plan, textOf(state.turns)) : undefined;
+      // Even an await of a plain value suspends the function, so those that every step has are made only if need be.
+      const ending = run.atomically(() => endStep(run, step, invalid));
+      if (isPromise(ending)) await ending;
     }
-    if (run.takeHistory) await run.takeHistory(calls);
-    // Even an await of a plain value suspends the function, so those that every step has are made only if need be.
-    const ending = exit.publish([{ type: "step.end", step: state.steps, finishReason, usage }]);
-    if (isPromise(ending)) await ending;
 
+    const { isAnswer, invalid, finishReason, stopSequence } = state.endedStep as EndedStep;
+    state.endedStep = undefined;
+    state.isRetry = invalid !== undefined;
     const stopReason = isAnswer ? STOP_REASONS[finishReason] : await reasonToStop(run, plan);
-    if (invalid) {
-      askForValidAnswer(state, plan, invalid, STOP_REASONS[finishReason]);
-      invalidStep = state.steps;
-    }
-    const outcome = stopReason && !invalid && (await judgeAnswer(run, plan, turn, stopReason));
+    if (invalid) askForValidAnswer(state, plan, invalid, STOP_REASONS[finishReason]);
+    const outcome = stopReason && !invalid && (await judgeAnswer(run, plan, stopReason));
     if (outcome) return stopSequence && outcome.status === "completed" ? { ...outcome, stopSequence } : outcome;
   }
 }
 
-/** Begins a step: calls the model, publishes its reply, and adds that to the context. */
-async function askModel(run: ActiveRun, plan: ResolvedPlan, isRetry: boolean): Promise<Step | CallBlocked> {
+/** Begins a step, or begins it again if its reply was cut: calls the model, publishes its reply, and adds that to the context. */
+async function askModel(run: ActiveRun, plan: ResolvedPlan): Promise<Step | CallBlocked> {
   const { state, exit } = run;
   const { model, instructions, settings, toolSpecs: tools, output, native } = plan;
-  const step = ++state.steps;
+  const step = state.isAsking ? state.steps : ++state.steps;
+  state.isAsking = true;
   exit.acceptDraft();
+  // What was published between two steps is part of neither's turn.
+  exit.newItems();
   const starting = exit.publish([{ type: "step.start", step }]);
   if (isPromise(starting)) await starting;
   // A crash then loses no more than this step's trace and tokens. A run with no transcript may have nothing to commit.
-  if (step > 1 && (run.record.run.transcript !== false || run.meter.hasSpends)) await run.checkpoint();
+  if (step > 1 && (run.record.run.transcript !== false || run.meter.hasSpends)) await run.commitProgress();
 
   // A model that had to call a tool at every step could never answer.
   const toolChoice = step === plan.firstStep || plan.toolChoice === "none" ? plan.toolChoice : "auto";
   const request: ModelCall["request"] = { instructions, settings, tools };
   if (toolChoice !== "auto") request.toolChoice = toolChoice;
-  if (output) request.output = { schema: output.schema, ...(isRetry && { isRetry }) };
+  if (output) request.output = { schema: output.schema, ...(state.isRetry && { isRetry: true }) };
   else if (native?.asked.output) request.output = native.asked.output;
 
   const reply = new ReplyBuilder(run, plan);
@@ -145,17 +138,41 @@ async function askModel(run: ActiveRun, plan: ResolvedPlan, isRetry: boolean): P
 
   const making = reply.finish(finish);
   const made = isPromise(making) ? await making : making;
-  state.turns.push({ messages: [made.message] });
-  const { calls } = made.step;
-  if (calls.length > 0) {
-    await exit.publish(
-      calls.map(({ callId, name, originalInput: input }) => ({ type: "tool.call", callId, name, input })),
-    );
-  }
+  const opening = run.atomically(() => openStep(run, made.message, made.step));
+  if (isPromise(opening)) await opening;
   return made.step;
 }
 
-function textOf({ messages: [message] }: Turn): string {
+/** Adds a whole reply to the context, and publishes its calls. */
+function openStep(run: ActiveRun, reply: ModelMessage, step: Step): Awaitable<void> {
+  const { state, exit } = run;
+  state.turns.push({ messages: [reply] });
+  state.isAsking = false;
+  state.openStep = step;
+  if (step.calls.length === 0) return run.notePublished();
+  const calls = step.calls.map(
+    ({ callId, name, originalInput: input }) => ({ type: "tool.call", callId, name, input }) as const,
+  );
+  return andThen(exit.publish(calls), () => run.notePublished());
+}
+
+/** Adds the results of a step's calls to the context, and publishes its end. */
+function endStep(run: ActiveRun, step: Step, invalid: string | undefined): Awaitable<unknown> {
+  const { state, exit } = run;
+  const { calls, finishReason, stopSequence, usage } = step;
+  run.notePublished();
+  state.openStep = null;
+  state.endedStep = { isAnswer: calls.length === 0, invalid, finishReason, stopSequence };
+  run.checkpointer?.stepFinished();
+  const { messages } = state.turns.at(-1) as Turn;
+  for (const { callId, name, result } of calls) if (result) messages.push({ role: "tool", callId, name, ...result });
+  return andThen(run.takeHistory?.(calls), () =>
+    exit.publish([{ type: "step.end", step: state.steps, finishReason, usage }]),
+  );
+}
+
+function textOf(turns: readonly Turn[]): string {
+  const message = turns.at(-1)?.messages[0];
   return message?.role === "assistant" ? message.content : "";
 }
 
@@ -173,12 +190,7 @@ async function reasonToStop({ state, hooks }: ActiveRun, plan: ResolvedPlan): Pr
 }
 
 /** Judges the text that is about to become the output. Gives no outcome if a hook sends the model back to try again. */
-async function judgeAnswer(
-  run: ActiveRun,
-  plan: ResolvedPlan,
-  turn: Turn,
-  stopReason: StopReason,
-): Promise<Outcome | undefined> {
+async function judgeAnswer(run: ActiveRun, plan: ResolvedPlan, stopReason: StopReason): Promise<Outcome | undefined> {
   const { state, exit, hooks } = run;
   const stoppedShort = stopReason === "hook" || stopReason === "max_steps";
   if (plan.output && exit.answer === "" && stopReason !== "hook") {
@@ -194,7 +206,7 @@ async function judgeAnswer(
   if (decision && "block" in decision) return blocked(decision.block);
   if (decision && "retry" in decision) {
     if (stoppedShort || attempt > MAX_RETRIES || state.steps >= plan.lastStep) return blocked(decision.retry);
-    if (exit.discardDraft()) turn.published = [];
+    if (exit.discardDraft()) (state.turns.at(-1) as Turn).published = [];
     sendBack(state, decision.retry);
     return undefined;
   }

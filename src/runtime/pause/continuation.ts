@@ -14,13 +14,14 @@ import { keyOfWait, takeHistory } from "../passthrough/resent.ts";
 import { takeResults } from "../passthrough/thread.ts";
 import { readResult } from "../run/input.ts";
 import { modelOf } from "../run/plan.ts";
+import { coreOf, resumePaused } from "../run/resume.ts";
 import type { ActiveRun } from "../run/run.ts";
 import { beforeInbound, beforeRun, keepWith, rereadInput, type Start, sentWith } from "../run/start.ts";
 import type { Plan, RunState } from "../run/state.ts";
 import type { Services } from "../services.ts";
 import { madeItems } from "../threads/items.ts";
 import { afterAnswers, applyAnswers } from "./answers.ts";
-import { cancelPaused, coreOf, resume, unseal } from "./resume.ts";
+import { cancelPaused, unseal } from "./paused.ts";
 
 // A client that keeps its own history answers a call by sending all of that again, with the result at its end.
 // The run is found by the call's id, which only its own client was given, and never by the text.
@@ -76,7 +77,7 @@ export async function continueRun(
   const core = await coreOf(services, { ...paused, run: record.run }, state, sentWith(start));
   const { input } = await beforeInbound(core, start);
 
-  const active = await resume(core, record, streamed, async (run) => {
+  const active = await resumePaused(core, record, streamed, async (run) => {
     keepWith(run, start, results.at(-1)?.callId);
     if (start.branchOf) await core.threadState.inherit(auth, start.branchOf);
     const setup = await beforeRun(core, inputMessages(input));

@@ -53,6 +53,11 @@ export class Admission {
   /** Keeps a slot for the run that `start` gets going, or refuses the request. */
   admit<T extends Started>(start: () => Awaitable<T>): Promise<T> {
     this.#requireSlot();
+    return this.admitAgain(start);
+  }
+
+  /** Keeps a slot for a run that was let in before it lost its process. It is not refused, even past `activeRuns`. */
+  admitAgain<T extends Started>(start: () => Awaitable<T>): Promise<T> {
     this.#active++;
     return hold(start, () => this.#active--);
   }

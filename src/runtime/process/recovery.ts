@@ -1,71 +1,127 @@
 import type { RunEnd } from "../../hooks/types.ts";
-import { type Frame, isTerminal } from "../../schema/events.ts";
+import { isDelta, isTerminal } from "../../schema/events.ts";
 import { addUsage, NO_USAGE, type Usage } from "../../schema/usage.ts";
-import { type RunRecord, type Spend, type Store, StoreError } from "../../store/store.ts";
-import { createPacer, forEachConcurrently } from "../../util/pace.ts";
+import type { ResumeCount, RunRecord, Spend, Store } from "../../store/store.ts";
+import { forEachConcurrently } from "../../util/pace.ts";
 import { agentOrStandIn } from "../config/agents.ts";
 import { Transcript } from "../exit/transcript.ts";
 import { afterAnswers } from "../pause/answers.ts";
+import { storedFrames, TO_SHOW } from "../readers/follow.ts";
 import { failureOf, Interrupted } from "../run/abort.ts";
+import { Unresumable } from "../run/checkpoint-log.ts";
 import { Meter } from "../run/meter.ts";
-import { RunCore } from "../run/run.ts";
+import { resumeInterrupted } from "../run/resume.ts";
+import { type ActiveRun, RunCore } from "../run/run.ts";
+import type { Parent } from "../run/start.ts";
 import { blankState } from "../run/state.ts";
 import { ThreadState } from "../run/thread-state.ts";
 import type { PendingRecovery, Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
 
-/** Creates or claims a run. If the store fails it may have done so all the same, and then nobody would drive the run. */
-export async function acquireRun<T>(services: Services, record: RunRecord, attempt: () => Promise<T>): Promise<T> {
-  try {
-    return await attempt();
-  } catch (error) {
-    const failure = failureOf(new StoreError());
-    services.pendingRecovery.set(record.run.id, {
-      tenant: record.tenant,
-      epoch: record.epoch,
-      failure,
-      origin: "uncertain",
-    });
-    throw error;
-  }
-}
+/** After so many resumes with no finished step between them, the run itself may be what stops the server. */
+const MAX_STALLED_RESUMES = 3;
 
-/**
- * The store may have committed a pause and said that it had not. The client and the hooks are then told that the run
- * failed, and until `recover` has made that so, nothing here may claim it. `claim` is the record as it would be claimed.
- */
-export async function requireRecovered({ live, pendingRecovery }: Services, claim: RunRecord): Promise<void> {
-  const pausing = live.get(claim.run.id);
-  if (pausing?.record.epoch === claim.epoch - 1) await pausing.stopped;
-  if (pendingRecovery.get(claim.run.id)?.origin === "lost") throw new StoreError("a failed run is still to be ended");
-}
+const STOPPED = "the server stopped in the middle of the run";
 
-/** Ends, in the store, the runs that died with their process or with the store. No tool or model is called again. */
+/** Resumes the runs that lost their process or their store, if they are resumable, and ends the rest in the store. */
 export async function recover(services: Services): Promise<void> {
   const { store, pendingRecovery } = services;
-  const interrupted = failureOf(new Interrupted("the server stopped in the middle of the run"));
   for (let adopted = await store.adopt(); adopted.length > 0; adopted = await store.adopt()) {
-    for (const { run, tenant, epoch } of adopted)
-      pendingRecovery.set(run.id, { tenant, epoch, failure: interrupted, origin: "adopted" });
+    for (const record of adopted) pendingRecovery.set(record.run.id, adoption(record));
   }
-  await forEachConcurrently(pendingRecovery, async ([runId, pending]) => {
-    await endPending(services, runId, pending);
-    if (pendingRecovery.get(runId) === pending) pendingRecovery.delete(runId);
+  // The oldest come first, so that queued jobs keep their order.
+  const inOrder = [...pendingRecovery].sort(([a], [b]) => (a < b ? -1 : 1));
+  await forEachConcurrently(inOrder, async ([runId, pending]) => {
+    const isSettled = await settle(services, runId, pending);
+    if (isSettled && pendingRecovery.get(runId) === pending) pendingRecovery.delete(runId);
   });
 }
 
-async function endPending(services: Services, runId: string, pending: PendingRecovery): Promise<void> {
-  const { store, live } = services;
+function adoption({ tenant, epoch }: RunRecord): PendingRecovery {
+  return { tenant, epoch, failure: failureOf(new Interrupted(STOPPED)), origin: "adopted" };
+}
+
+/** Resumes or ends one run. Gives false if it must be looked at again. */
+async function settle(services: Services, runId: string, pending: PendingRecovery): Promise<boolean> {
+  const { store, live, admission } = services;
   let record = await store.run({ tenant: pending.tenant }, runId);
-  if (record?.epoch !== pending.epoch || live.get(runId)?.record.epoch === pending.epoch) return;
+  if (record?.epoch !== pending.epoch || live.get(runId)?.record.epoch === pending.epoch) return true;
   if (record.run.status === "paused" && pending.origin === "lost") {
     // The pause was committed after all, but the client and the hooks have been told that the run failed.
     record = afterAnswers(record);
-    if (!(await store.claim(record))) return;
+    if (!(await store.claim(record))) return true;
     pending.epoch = record.epoch;
   }
-  if (record.run.status !== "running") return;
-  const ended = await endStored(store, record, pending);
+  if (record.run.status !== "running") return true;
+
+  const { parentRunId } = record.run;
+  if (record.resume && (pending.origin === "adopted" || pending.origin === "left")) {
+    if (admission.closing) return false;
+    if (parentRunId === null) {
+      // A write that this process gave up on must not arrive after the checkpoints have been read.
+      const taken = pending.origin === "left" ? await store.takeOver(runId, record.epoch) : record;
+      if (taken) pending.epoch = taken.epoch;
+      if (taken) await admission.admitAgain(() => resumeOrEnd(services, taken, pending));
+      return true;
+    }
+    // A sub-agent is taken up by its parent, on whichever instance that goes on.
+    const parent = await store.run({ tenant: record.tenant }, parentRunId, TO_SHOW);
+    if (parent?.run.status === "running") return false;
+  }
+  await end(services, record, pending);
+  return true;
+}
+
+/** `Services.rejoin`. */
+export async function rejoin(services: Services, runId: string, parent: Parent): Promise<ActiveRun | RunRecord | null> {
+  const { store, pendingRecovery } = services;
+  const { tenant } = parent.run.record;
+  for (;;) {
+    const record = await store.run({ tenant }, runId);
+    if (record?.run.status !== "running") return record;
+    const pending = pendingRecovery.get(runId) ?? adoption(record);
+    const taken = await store.takeOver(runId, record.epoch);
+    if (!taken) continue;
+    // If the store fails now, the run is this instance's, and must be ended should its parent not come back for it.
+    pendingRecovery.set(runId, { ...pending, epoch: taken.epoch });
+    const active = await resumeOrEnd(services, taken, pending, parent);
+    if (active) return active;
+  }
+}
+
+/** Gives null if the run did not go on. */
+async function resumeOrEnd(
+  services: Services,
+  taken: RunRecord,
+  pending: PendingRecovery,
+  parent?: Parent,
+): Promise<ActiveRun | null> {
+  const { id, agent: name } = taken.run;
+  const { attempt, stalled, isQueued } = taken.resume as ResumeCount;
+  const agent = services.agents.get(name);
+  let record = taken;
+  try {
+    if (!agent) throw new Unresumable(`its agent, "${name}", is no longer served`);
+    if (!parent && !agent.resume) throw new Unresumable(`its agent, "${name}", no longer has resume: true`);
+    if (stalled >= MAX_STALLED_RESUMES && !isQueued) {
+      throw new Unresumable(`it was resumed ${stalled} times without finishing a step`);
+    }
+    // The attempt is counted before anything that could stop the process again.
+    const { usage, spends, counted } = withUnrecorded(taken, pending.unrecorded);
+    const resume = { attempt: attempt + 1, stalled: isQueued ? stalled : stalled + 1, isQueued };
+    record = { ...taken, run: { ...taken.run, usage }, counted, resume };
+    if (!(await services.store.write(id, record.epoch, { record, spends }))) return null;
+    return await resumeInterrupted(services, record, parent);
+  } catch (error) {
+    if (!(error instanceof Unresumable)) throw error;
+    const message = `${pending.failure.message}, and the run cannot go on: ${error.message}`;
+    await end(services, record, { ...pending, failure: { ...pending.failure, message } });
+    return null;
+  }
+}
+
+async function end(services: Services, record: RunRecord, pending: PendingRecovery): Promise<void> {
+  const ended = await endStored(services.store, record, pending);
   // A lost run's `afterRun` was called when the store failed.
   if (ended && pending.origin !== "lost") await reportInterruption(services, record, ended);
 }
@@ -97,26 +153,41 @@ async function endStored(
 }
 
 /** A run's stored frames, folded again, and the tokens of the steps that they show the end of. */
-async function foldFrames(store: Store, { run }: RunRecord) {
+async function foldFrames(store: Store, { run, resume }: RunRecord) {
+  const discarded = new Set<string>();
+  for await (const frames of resume?.attempt ? storedFrames(store, run.id, 0) : []) {
+    for (const frame of frames) if (frame.type === "run.resumed") for (const id of frame.discarded) discarded.add(id);
+  }
+
   const transcript = new Transcript(run.id, { answer: run.output });
   let usage = NO_USAGE;
   let lastFrame = 0;
   let afterResult = false;
-  const pace = createPacer();
-  for (let page = await store.frames(run.id, 0); page.lines.length > 0; page = await store.frames(run.id, lastFrame)) {
-    lastFrame = page.first + page.lines.length - 1;
-    for (const frame of page.lines.map((line): Frame => JSON.parse(line))) {
-      if (isTerminal(frame)) continue;
+  for await (const frames of storedFrames(store, run.id, 0)) {
+    lastFrame += frames.length;
+    for (const frame of frames) {
+      if (isTerminal(frame) || (isDelta(frame) && discarded.has(frame.id))) continue;
       // `step.start` may have been suppressed, but text after a result is always a later step's.
       if (frame.type === "step.start" || (frame.type === "text.delta" && afterResult)) transcript.accept();
       afterResult = frame.type === "tool.result" || (afterResult && frame.type !== "text.delta");
       if (frame.type === "step.end") usage = addUsage(usage, frame.usage);
       transcript.add(frame, false);
     }
-    await pace();
   }
   transcript.endBlock();
   return { transcript, lastFrame, usage };
+}
+
+/** What a run's record and the ledger should have of the tokens that this process counted before its store failed. */
+function withUnrecorded(
+  { run, counted }: RunRecord,
+  unrecorded: PendingRecovery["unrecorded"],
+): { usage: Usage; spends: Spend[]; counted: boolean } {
+  const total = ({ inputTokens, outputTokens }: Usage) => inputTokens + outputTokens;
+  // A write that the store said had failed may have been committed, and then the record is up to date.
+  if (!unrecorded || total(unrecorded.usage) <= total(run.usage)) return { usage: run.usage, spends: [], counted };
+  const spends = unrecorded.spends.map((spend) => ({ ...spend, runs: counted ? 0 : spend.runs }));
+  return { usage: unrecorded.usage, spends, counted: counted || spends.some(({ runs }) => runs > 0) };
 }
 
 /** What a run used in all, as far as can be known, and what the ledger lacks of that. */
@@ -126,13 +197,8 @@ function totalUsage(
   framed: Usage,
 ): { usage: Usage; spends: Spend[] } {
   const { usage: recorded, model } = record.run;
-  const total = ({ inputTokens, outputTokens }: Usage) => inputTokens + outputTokens;
-  // A write that the store said had failed may have been committed, and then the record is up to date.
-  if (unrecorded && total(unrecorded.usage) > total(recorded)) {
-    const spends = unrecorded.spends.map((spend) => ({ ...spend, runs: record.counted ? 0 : spend.runs }));
-    const counted = record.counted || spends.some(({ runs }) => runs > 0);
-    return { usage: unrecorded.usage, spends: [...spends, ...new Meter({ ...record, counted }).takeSpends(true)] };
-  }
+  const { usage, spends, counted } = withUnrecorded(record, unrecorded);
+  if (usage !== recorded) return { usage, spends: [...spends, ...new Meter({ ...record, counted }).takeSpends(true)] };
   const meter = new Meter(record);
   const inputTokens = framed.inputTokens - recorded.inputTokens;
   const outputTokens = Math.max(0, framed.outputTokens - recorded.outputTokens);

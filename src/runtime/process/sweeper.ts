@@ -2,7 +2,7 @@ import type { RunRecord } from "../../store/store.ts";
 import { sleep } from "../../util/async.ts";
 import { createPacer } from "../../util/pace.ts";
 import { messageOf } from "../../util/thrown.ts";
-import { cancelPaused, expirePaused } from "../pause/resume.ts";
+import { cancelPaused, expirePaused } from "../pause/paused.ts";
 import { Interrupted } from "../run/abort.ts";
 import type { Services } from "../services.ts";
 import { recover } from "./recovery.ts";
@@ -13,7 +13,7 @@ const BUSY_SWEEP_MS = 10;
 /** The most paused runs that the sweeps are resuming or cancelling at once. */
 const MAX_IN_HAND = 200;
 
-/** The work that no request asks for: ending dead runs, expiring waits, and retention. Each sweep does a slice of it. */
+/** The work that no request asks for: resuming or ending dead runs, expiring waits, and retention. Each sweep does a slice of it. */
 export class Sweeper {
   readonly #services: Services;
   #timer: ReturnType<typeof setTimeout> | undefined;
@@ -124,7 +124,7 @@ const LAST_READ_MS = 1000;
 /** How long tools get to close. */
 const TOOL_CLOSE_MS = 5000;
 
-/** Refuses new runs, gives those that are running `drainMs` to finish, interrupts the rest, and lets go of everything. */
+/** Refuses new runs, gives those that are running `drainMs` to finish, interrupts or hands over the rest, and lets go of everything. */
 export async function shutDown(services: Services, sweeper: Sweeper, drainMs: number): Promise<void> {
   const { live, detached, watches, agents, store, admission } = services;
   const deadline = Date.now() + drainMs;

@@ -26,6 +26,7 @@ export class Pipe implements Feed {
   #queue: Batch[] = [];
   #ended = false;
   #wakeReader: ((batch: Batch | null) => void) | undefined;
+  #rest: Feed | undefined;
   #drained: PromiseWithResolvers<void> | undefined;
 
   constructor(onLeave: () => void) {
@@ -39,6 +40,14 @@ export class Pipe implements Feed {
     this.#wakeReader = undefined;
     if (wake) wake(batch);
     else this.#queue.push(batch);
+  }
+
+  /** The run goes on without this request, whose reader follows it from here on, if it is still there. */
+  continueWith(follow: () => Feed): void {
+    if (this.#ended) return;
+    this.#rest = follow();
+    const wake = this.#wakeReader;
+    if (wake) void this.#rest.next().then(wake);
   }
 
   /** Settles when the reader has taken all that was sent, or has left. Undefined if there is nothing to wait for. */
@@ -58,6 +67,7 @@ export class Pipe implements Feed {
     const batch = this.#queue.shift();
     if (this.#queue.length === 0) this.release();
     if (batch || this.#ended) return Promise.resolve(batch ?? null);
+    if (this.#rest) return this.#rest.next();
     return new Promise((resolve) => {
       this.#wakeReader = resolve;
     });
@@ -68,6 +78,7 @@ export class Pipe implements Feed {
     this.#queue = [];
     this.#ended = true;
     this.#wakeReader?.(null);
+    this.#rest?.close();
     this.release();
     if (left) this.#onLeave();
   }

@@ -6,7 +6,7 @@ import { hasEnded } from "../../schema/terms.ts";
 import { FRAME_PAGE_SIZE, sizeOf } from "../../store/pages.ts";
 import { type Frames, type RunRecord, type Store, StoreError } from "../../store/store.ts";
 import { sleep } from "../../util/async.ts";
-import { nextTurn } from "../../util/pace.ts";
+import { createPacer, nextTurn } from "../../util/pace.ts";
 import { failureOf } from "../run/abort.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { Services } from "../services.ts";
@@ -43,6 +43,9 @@ export function driverHandle(run: ActiveRun): RunHandle {
 class Driver implements RunHandle, DrivenRun {
   readonly run: RunSummary;
   readonly #active: ActiveRun;
+  /** Set once the run has been handed over. */
+  #follower: RunHandle | undefined;
+  #hasLeft = false;
 
   constructor(active: ActiveRun) {
     this.run = active.record.run;
@@ -50,8 +53,19 @@ class Driver implements RunHandle, DrivenRun {
   }
 
   readonly feed = (): Feed => this.#active.pipe as Feed;
-  readonly result = (): Promise<Run> => this.#active.stopped;
-  readonly leave = (): void => this.#active.leave();
+  readonly result = (): Promise<Run> => (this.#active.checkpointer ? this.#resultAnywhere() : this.#active.stopped);
+  readonly leave = (): void => {
+    this.#hasLeft = true;
+    (this.#follower ?? this.#active).leave();
+  };
+
+  async #resultAnywhere(): Promise<Run> {
+    const { stopped, services, record } = this.#active;
+    const run = await stopped;
+    if (run.status !== "running" || this.#hasLeft) return run;
+    this.#follower = followerHandle(services, record, 0);
+    return this.#follower.result();
+  }
 
   get driven(): DrivenRun {
     return this;
@@ -114,12 +128,20 @@ export async function readOwnRun(services: Services, scope: Scope, runId: string
   return record;
 }
 
-/** Waits until the run ends or pauses, on whichever instance, or until the watch is stopped. Gives its latest record. */
-export async function whenStopped(services: Services, tenant: string, watch: Watch): Promise<RunRecord> {
+/**
+ * Waits until the run ends or pauses, on whichever instance, or until the watch is stopped or `isEnough`. Gives its
+ * latest record.
+ */
+export async function whenStopped(
+  services: Services,
+  tenant: string,
+  watch: Watch,
+  isEnough?: () => boolean,
+): Promise<RunRecord> {
   try {
     for (;;) {
       const record = await watch.read(() => readRun(services, { tenant }, watch.runId));
-      if (record.run.status !== "running" || watch.stopped) return record;
+      if (record.run.status !== "running" || watch.stopped || isEnough?.()) return record;
       await watch.changed();
     }
   } finally {
@@ -135,6 +157,15 @@ export function requireEventLog({ run }: RunRecord): void {
   if (run.transcript === false) throw noTranscript();
   if (run.mode === "stream") return;
   throw new Refusal("no_event_log", "this is a blocking run, which has no event log; read the run instead");
+}
+
+/** The frames that a run has stored after `after`, a page at a time. */
+export async function* storedFrames(store: Store, runId: string, after: number): AsyncGenerator<Frame[], void> {
+  const pace = createPacer();
+  for (let page = await store.frames(runId, after); page.lines.length > 0; await pace()) {
+    yield parse(page).frames;
+    page = await store.frames(runId, page.first + page.lines.length - 1);
+  }
 }
 
 /** A run's stored frames after `after`, a page at a time, and then its new ones. It costs the run nothing. */

@@ -2,7 +2,7 @@ import { observe } from "../../hooks/dispatch.ts";
 import { HookError, HookFailure } from "../../hooks/errors.ts";
 import type { RunEnd, RunErrorInfo } from "../../hooks/types.ts";
 import { callersRefusal, ModelError } from "../../models/model.ts";
-import type { Approval, DoneFrame, Failure, TerminalFrame } from "../../schema/events.ts";
+import type { Approval, DoneFrame, TerminalFrame } from "../../schema/events.ts";
 import { callersId } from "../../schema/ids.ts";
 import type { Json } from "../../schema/json.ts";
 import { hasStoredAnswer, type Run, type RunSummary } from "../../schema/runs.ts";
@@ -13,6 +13,7 @@ import { inSlices, type Steps } from "../../util/pace.ts";
 import { isInstance, messageOf } from "../../util/thrown.ts";
 import type { Waits } from "../calls/calls.ts";
 import type { Outcome } from "../loop/loop.ts";
+import { follow } from "../readers/follow.ts";
 import {
   Cancelled,
   describeHookFailure,
@@ -25,30 +26,27 @@ import {
 } from "./abort.ts";
 import { nativeFor } from "./plan.ts";
 import type { ActiveRun } from "./run.ts";
-import type { RunState } from "./state.ts";
+import type { Announced, RunState } from "./state.ts";
 import { writeState } from "./state.ts";
 
 const resent = lazy(() => import("../passthrough/resent.ts"));
 const storedTurns = lazy(() => import("../passthrough/stored-turns.ts"));
 const storedEvents = lazy(() => import("../passthrough/stored-events.ts"));
 
-/** How a run stopped: what its record and its terminal frame will say. */
-interface Ending extends Pick<RunSummary, "stopReason" | "stopSequence" | "output" | "object" | "reason"> {
-  status: DoneFrame["status"] | "failed";
+interface Ending extends Announced {
   /** What aborted the run, if anything did. */
   cause?: Error;
-  /** For the terminal frame. */
-  failure?: Failure;
-  /** The message of `run.error` as published, which unlike the terminal frame may quote the provider. */
-  message?: string;
   pause?: { waits: Waits; sealed: string; expiresAt: number; waitKey: string | undefined };
 }
+
+/** What a run does until it stops. It gives nothing if the run had already announced its end when it was resumed. */
+export type RunBody = () => Awaitable<Outcome | undefined>;
 
 type FinalOutcome = Exclude<Outcome, { status: "paused" }>;
 type Answer = Pick<Ending, "output" | "object">;
 
-/** Drives a run that this instance has created or claimed through `body`, until it ends or pauses. */
-export function drive(run: ActiveRun, body: () => Awaitable<Outcome>): ActiveRun {
+/** Drives a run that this instance has created or claimed through `body`, until it ends, pauses or is handed over. */
+export function drive(run: ActiveRun, body: RunBody): ActiveRun {
   const { live } = run.services;
   run.stopped = conclude(run, body).then((result) => {
     // An answer may have resumed the run between its pause and now.
@@ -66,8 +64,8 @@ async function notifyPause({ services: { pausing }, core, record }: ActiveRun, a
   if (pausing.get(record.run.id) === core.threadState) pausing.delete(record.run.id);
 }
 
-/** Runs `body`, and then, whatever came of it, leaves the run with exactly one terminal frame. Never rejects. */
-async function conclude(run: ActiveRun, body: () => Awaitable<Outcome>): Promise<Run> {
+/** Runs `body`, and then, whatever came of it, leaves the run with exactly one terminal frame or hands it over. Never rejects. */
+async function conclude(run: ActiveRun, body: RunBody): Promise<Run> {
   const { abort, exit, hooks } = run;
   const { threadState } = run.core;
   let ending = await runToEnding(run, body);
@@ -82,6 +80,7 @@ async function conclude(run: ActiveRun, body: () => Awaitable<Outcome>): Promise
   const isStored = run.state.plan.native?.stored && run.record.run.transcript !== false;
   if (isStored && !exit.broken) await keepConversation(run, ending).catch((error) => abort.fail(error));
   if (ending.cause !== abort.cause) ending = await latestEnding(run, ending);
+  if (run.mustHandOver) return handOver(run);
 
   const { record, spends } = run.progress(summarise(ending));
   const { sealed = null, expiresAt = null, waitKey } = ending.pause ?? {};
@@ -89,6 +88,7 @@ async function conclude(run: ActiveRun, body: () => Awaitable<Outcome>): Promise
     record: { ...record, sealed, expiresAt, waitKey },
     spends,
   });
+  if (run.mustHandOver) return handOver(run);
   const summary = exit.broken ? await endUncommitted(run, ending, exit.broken) : record.run;
   logEnd(run, summary);
   return { ...summary, items: exit.items() };
@@ -104,13 +104,15 @@ async function keepConversation(run: ActiveRun, { status, pause }: Ending): Prom
 }
 
 /** Runs `body`, and announces how it ended, paused or failed. Never rejects. */
-async function runToEnding(run: ActiveRun, body: () => Awaitable<Outcome>): Promise<Ending> {
+async function runToEnding(run: ActiveRun, body: RunBody): Promise<Ending> {
   let announced: Ending | undefined;
   try {
     const outcome = await body();
     // A state that cannot be stored fails the run before its success is announced.
     if (run.core.threadState.isUsed) await run.saveThreadState();
-    announced = await (outcome.status === "paused" ? pause(run, outcome.waits) : announceOutcome(run, outcome));
+    if (!outcome) announced = run.state.ending;
+    else if (outcome.status === "paused") announced = await pause(run, outcome.waits);
+    else announced = await announce(run, () => announceOutcome(run, outcome));
   } catch (error) {
     run.abort.fail(error);
   }
@@ -122,16 +124,54 @@ async function runToEnding(run: ActiveRun, body: () => Awaitable<Outcome>): Prom
 /** Waits for what is still passing the hooks. If that, or anything else, has aborted the run, the ending changes. */
 async function latestEnding(run: ActiveRun, announced: Ending | undefined): Promise<Ending> {
   const { abort, exit, log } = run;
-  for (let ending = announced; ; ending = await announceAbort(run, abort.cause as Error, ending?.output)) {
+  for (let ending = announced; ; ) {
     await exit.drain();
     if (log.isFiltering) await log.drain();
-    if (ending && ending.cause === abort.cause) return ending;
+    const { cause } = abort;
+    if (ending && ending.cause === cause) return ending;
+    // Nobody is told of an end, since there is none.
+    if (run.mustHandOver) return { status: "failed", stopReason: null, output: "", cause };
+    const accepted = ending?.output;
+    ending = await announce(run, () => announceAbort(run, cause as Error, accepted));
   }
 }
 
-async function notifyEnd({ exit, hooks, meter, record }: ActiveRun, ending: Ending): Promise<void> {
-  // The instance that took the run over has already called `afterRun`.
-  if (exit.broken?.cause instanceof Superseded) return;
+/** Once clients have been told how a run ended, it can only be resumed to end that way. */
+function announce(run: ActiveRun, publish: () => Awaitable<Ending>): Awaitable<Ending> {
+  if (!run.checkpointer) return publish();
+  return run.atomically(async () => {
+    const ending = await publish();
+    const { cause: _, ...announced } = ending;
+    run.state.ending = announced;
+    return ending;
+  });
+}
+
+/** Leaves the run running, for whichever process takes it up. Its reader goes on as a follower. */
+async function handOver(run: ActiveRun): Promise<Run> {
+  const { services, exit, abort, record, meter } = run;
+  const cause = exit.broken?.cause ?? (abort.cause as Error);
+  const lastFrame = await exit.handOver(() => run.progress());
+  run.log.write("warn", "run handed over", { reason: cause.message });
+  // A store that is closing gives up all of its runs. One that stays open has them until they are taken over.
+  if (!services.admission.closing) {
+    const unrecorded = { usage: meter.usage, spends: exit.broken?.spends ?? [] };
+    const { tenant, epoch } = record;
+    services.pendingRecovery.set(record.run.id, {
+      tenant,
+      epoch,
+      failure: failureOf(cause),
+      origin: "left",
+      unrecorded,
+    });
+  }
+  run.pipe?.continueWith(() => follow(services, record, lastFrame));
+  return { ...record.run, usage: meter.usage, items: [] };
+}
+
+async function notifyEnd({ exit, hooks, meter, record, mustHandOver }: ActiveRun, ending: Ending): Promise<void> {
+  // Whichever instance takes the run over calls `afterRun`.
+  if (mustHandOver || exit.broken?.cause instanceof Superseded) return;
   const { status, stopReason, output, object } = ending;
   const end: RunEnd = {
     status,

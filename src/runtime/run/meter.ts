@@ -22,6 +22,11 @@ export class Meter {
     return { ...this.#usage };
   }
 
+  /** The same, not copied. It is a new object whenever it has changed. */
+  get total(): Readonly<Usage> {
+    return this.#usage;
+  }
+
   /** The model that last answered. */
   get model(): string | null {
     return this.#model;

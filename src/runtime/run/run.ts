@@ -6,7 +6,7 @@ import { filterForLog, nothingSent } from "../../hooks/text-filters.ts";
 import type { HookContext, Secrets } from "../../hooks/types.ts";
 import type { Item, Run, RunSummary } from "../../schema/runs.ts";
 import type { Trace } from "../../schema/trace.ts";
-import type { RunRecord } from "../../store/store.ts";
+import { type RunRecord, StoreError } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { describeThrown, isInstance, messageOf } from "../../util/thrown.ts";
 import type { Agent } from "../config/agents.ts";
@@ -18,10 +18,12 @@ import type { Allowance } from "../process/budgets.ts";
 import type { Log, LogFields } from "../process/log.ts";
 import { Pipe } from "../readers/feed.ts";
 import type { Services } from "../services.ts";
-import { AbortScope, Cancelled, followsFromAbort, OverBudget } from "./abort.ts";
+import { AbortScope, Cancelled, followsFromAbort, Interrupted, OverBudget } from "./abort.ts";
+import type { CheckpointLog } from "./checkpoint-log.ts";
+import { Checkpointer } from "./checkpointer.ts";
 import { Meter } from "./meter.ts";
 import { modelOf } from "./plan.ts";
-import type { RunHints, RunState, StepCall } from "./state.ts";
+import type { RunHints, RunState, StepCall, Turn } from "./state.ts";
 import { saveHints } from "./state.ts";
 import { ThreadState } from "./thread-state.ts";
 
@@ -106,7 +108,7 @@ export class RunCore {
   }
 }
 
-interface CoreOptions {
+export interface CoreOptions {
   resumed?: boolean;
   threadState?: ThreadState;
   secrets?: Secrets;
@@ -119,8 +121,11 @@ export interface ActiveRunOptions {
   hints: RunHints;
   /** For a sub-agent, the run that started it. */
   parent?: ActiveRun;
-  /** What the run stored before it was paused. Given only when it is resumed. */
+  /** What a resumed run has stored, and the answer that it had begun if its record does not have that. */
   items?: readonly Item[];
+  answer?: string;
+  /** Given if the run is resumable. */
+  checkpoints?: CheckpointLog;
 }
 
 /** A run while this process drives it: from its start or a resume, to its end or a pause. */
@@ -137,6 +142,8 @@ export class ActiveRun {
   readonly hints: RunHints;
   readonly exit: Exit;
   readonly meter: Meter;
+  /** Only a resumable run has one. */
+  readonly checkpointer: Checkpointer | undefined;
   /** Its frames, if the request that drives it reads them. */
   readonly pipe: Pipe | undefined;
   /** How many sub-agents deep it is, and the thread of the run at the top. */
@@ -151,7 +158,8 @@ export class ActiveRun {
   /** Resolves when the run ends or pauses, and never rejects. `drive` sets it. */
   stopped!: Promise<Run>;
 
-  constructor(core: RunCore, record: RunRecord, { streamed, hints, parent, items }: ActiveRunOptions) {
+  constructor(core: RunCore, record: RunRecord, options: ActiveRunOptions) {
+    const { streamed, hints, parent, items, answer, checkpoints } = options;
     const { services, state } = core;
     this.core = core;
     this.services = services;
@@ -163,7 +171,8 @@ export class ActiveRun {
     this.record = record;
     this.hints = hints;
     this.pipe = streamed ? new Pipe(() => this.leave()) : undefined;
-    this.exit = new Exit(core, record, this.pipe, items);
+    this.checkpointer = checkpoints && new Checkpointer(this, checkpoints, parent?.checkpointer);
+    this.exit = new Exit(core, record, { pipe: this.pipe, items, answer, checkpoints: this.checkpointer });
     this.meter = new Meter(record);
     this.depth = parent ? parent.depth + 1 : 0;
     this.rootThreadId = parent?.rootThreadId ?? record.run.threadId;
@@ -183,12 +192,35 @@ export class ActiveRun {
     const { record, meter, hints } = this;
     const spends = meter.takeSpends(Boolean(ending?.endedAt));
     const run = { ...record.run, usage: meter.usage, model: meter.model, ...ending };
-    return { spends, record: { ...record, run, trace: this.trace(), counted: meter.counted, carry: saveHints(hints) } };
+    const next = { ...record, run, trace: this.trace(), counted: meter.counted, carry: saveHints(hints) };
+    if (this.checkpointer) next.resume = this.checkpointer.count;
+    return { spends, record: next };
   }
 
   /** Commits the run's progress. That aborts the run if the store is not taking its writes, or it is no longer ours. */
-  checkpoint(): Awaitable<void> {
-    return this.exit.checkpoint(this.progress());
+  commitProgress(): Awaitable<void> {
+    if (!this.checkpointer) return this.exit.commitProgress(this.progress());
+    this.checkpointer.mark();
+    return this.exit.commit();
+  }
+
+  /** Changes the run's state and publishes what tells of that. If the run is resumable, both are stored or neither. */
+  atomically<T>(change: () => Awaitable<T>): Awaitable<T> {
+    return this.checkpointer ? this.checkpointer.atomically(change) : change();
+  }
+
+  /** Adds the items that have been published since the last call to the last turn's. */
+  notePublished(): void {
+    const turn = this.state.turns.at(-1) as Turn;
+    turn.published ??= [];
+    for (const item of this.exit.newItems()) turn.published.push(item);
+  }
+
+  /** Whether the run has lost its process or its store, and so is to go on from its checkpoints rather than fail. */
+  get mustHandOver(): boolean {
+    if (!this.checkpointer) return false;
+    const { cause } = this.abort;
+    return cause instanceof Interrupted || cause instanceof StoreError || this.exit.broken !== undefined;
   }
 
   /** Aborts a run that is not yet under way if its budget has been spent since it was let in. Never rejects. */

@@ -14,7 +14,7 @@ import type { RunSummary } from "../../schema/runs.ts";
 import { hasEnded, type Mode } from "../../schema/terms.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
 import type { Creation, History, RunRecord, StoredBlob } from "../../store/store.ts";
-import { andThen, lazy } from "../../util/async.ts";
+import { type Awaitable, andThen, lazy } from "../../util/async.ts";
 import { copyInSteps, sameInSteps } from "../../util/large-json.ts";
 import { inSlices, mapInSteps, type Steps } from "../../util/pace.ts";
 import { reviewInput } from "../calls/review.ts";
@@ -22,20 +22,28 @@ import type { Agent } from "../config/agents.ts";
 import { answeredCallIds, loadHistory, withoutRepeatedCalls } from "../entrance/history.ts";
 import type { InputTurn } from "../exit/stored-input.ts";
 import { blocked, type Outcome, runAgent } from "../loop/loop.ts";
+import { acquireRun } from "../process/acquire.ts";
 import { clientLeft, shuttingDown } from "../process/admission.ts";
 import type { Allowance } from "../process/budgets.ts";
-import { acquireRun } from "../process/recovery.ts";
 import type { Starter } from "../requests.ts";
 import type { Services } from "../services.ts";
 import { Cancelled, describeHookFailure, Interrupted } from "./abort.ts";
+import { CheckpointLog } from "./checkpoint-log.ts";
+import { firstSnapshot } from "./checkpointer.ts";
 import { drive } from "./ending.ts";
 import { readInput } from "./input.ts";
 import { modelOf, nativeFor } from "./plan.ts";
-import { ActiveRun, RunCore } from "./run.ts";
+import { ActiveRun, type CoreOptions, RunCore } from "./run.ts";
 import { type Sent, sentTextsOf } from "./sent.ts";
-import { initialState, type Plan, type RunState, type Turn } from "./state.ts";
+import { initialState, type Plan, type RunHints, type RunState, type Turn, writeTurn } from "./state.ts";
 
 const storedTurns = lazy(() => import("../passthrough/stored-turns.ts"));
+
+/** The run that starts a sub-agent, and what may be stored of a turn of the sub-agent's input. */
+export interface Parent {
+  run: ActiveRun;
+  asShown(turn: InputTurn): InputTurn;
+}
 
 /** A request that has been checked against its agent, or a sub-agent's task. */
 export interface Start
@@ -48,8 +56,9 @@ export interface Start
   sent?: RunState["sent"];
   /** False if the store is to get none of the run's text. */
   keepsText?: boolean;
-  /** For a sub-agent: the run that starts it, and what may be stored of a turn of its input. */
-  parent?: { run: ActiveRun; asShown(turn: InputTurn): InputTurn };
+  parent?: Parent;
+  /** Given for a sub-agent that is resumable with its parent, which has stored this id. */
+  runId?: string;
   /** `Starter.keep`, sealed. */
   kept?: StoredBlob;
   /** For texts to embed: what the run does with them, in place of storing them and running the agent. */
@@ -73,11 +82,18 @@ export async function createRun(
   const proposed = newRecord(start);
   const state = initialState(auth, plan, request);
   state.sent = sent;
-  const shared = parent
-    ? { threadState: parent.core.threadState, secrets: parent.hooks.secrets, sentTexts: parent.hooks.sentTexts }
-    : { sentTexts: sentTextsOf(sentWith(start)) };
+  const shared = parent ? sharedBy(parent) : { sentTexts: sentTextsOf(sentWith(start)) };
   const core = new RunCore(services, agent, proposed, state, shared);
   const { input } = core.hooks.has("beforeInbound") ? await beforeInbound(core, start) : request;
+
+  let checkpoints: CheckpointLog | undefined;
+  let checkpoint: string | undefined;
+  if (parent ? start.runId : isResumable(agent, proposed, state)) {
+    proposed.resume = { attempt: 0, stalled: 0 };
+    state.start = { input: await inSlices(writeInput(request.input, input)), branchOf: start.branchOf };
+    checkpoints = new CheckpointLog(services, proposed.run.id);
+    checkpoint = await checkpoints.begin(firstSnapshot(core, proposed));
+  }
 
   const create = () =>
     acquireRun(services, proposed, () =>
@@ -86,6 +102,7 @@ export async function createRun(
         newThread: request.threadId === undefined,
         replace: request.replace,
         summarised: agent.compaction !== undefined,
+        checkpoint,
       }),
     );
   let creation = await create();
@@ -96,11 +113,31 @@ export async function createRun(
   if (creation.outcome !== "created") throw refusalOf(creation);
 
   const { owner, history } = creation;
-  const hints = { ...history.carry, places: undefined, responses: undefined };
-  const run = new ActiveRun(core, { ...proposed, owner }, { streamed, hints, parent });
+  const run = new ActiveRun(core, { ...proposed, owner }, { streamed, hints: hintsFrom(history), parent, checkpoints });
   run.allowance = allowance;
   keepWith(run, start);
   return drive(run, () => begin(run, start, history, input));
+}
+
+/** What a sub-agent has in common with its parent. */
+export function sharedBy({ core, hooks }: ActiveRun): CoreOptions {
+  return { threadState: core.threadState, secrets: hooks.secrets, sentTexts: hooks.sentTexts };
+}
+
+export function hintsFrom({ carry }: History): RunHints {
+  return { ...carry, places: undefined, responses: undefined };
+}
+
+/** A run is resumable if someone can come back for it. Nobody can for a gateway's, whose answer is its response. */
+export function isResumable(agent: Agent, { run }: RunRecord, { onDisconnect, plan }: RunState): boolean {
+  return agent.resume === true && onDisconnect === "continue" && run.transcript !== false && !plan.native;
+}
+
+/** What `beforeInbound` took out of the input is not kept, even under the seal. */
+function* writeInput(sent: Input, admitted: Input): Steps<object> {
+  const messages = inputMessages(admitted);
+  const whole = admitted === sent ? messages : yield* restoreInputParts(inputMessages(sent), messages);
+  return yield* writeTurn({ messages: whole as Turn["messages"] });
 }
 
 /** What the caller sent with a request that starts a run or continues one. */
@@ -127,15 +164,33 @@ export function threadBusy(runId: string): Refusal {
 
 /** A run from its first event. `admitted` is its input as `beforeInbound` left it. */
 async function begin(run: ActiveRun, start: Start, history: History, admitted: Input): Promise<Outcome> {
-  const { agent, state, exit, hooks, core, services } = run;
-  const { request, parent, branchOf } = start;
+  const { threadState } = run.core;
+  if (history.states.length > 0) await threadState.load(history.states);
+  if (start.branchOf) await threadState.inherit(start.auth, start.branchOf);
+  await announceStart(run);
+  return start.embed ? start.embed(run, admitted) : takeInput(run, start, history, admitted);
+}
+
+export function announceStart(run: ActiveRun): Awaitable<unknown> {
+  const { agent, state, exit, hooks, core } = run;
   const { runId, threadId, model } = hooks.context;
-  if (history.states.length > 0) await core.threadState.load(history.states);
-  if (branchOf) await core.threadState.inherit(start.auth, branchOf);
-  await exit.publish([{ type: "run.start", runId, threadId, agent: agent.name, model }, ...core.emitter.connect(exit)]);
+  return run.atomically(() => {
+    state.start &&= { ...state.start, isAnnounced: true };
+    return exit.publish([
+      { type: "run.start", runId, threadId, agent: agent.name, model },
+      ...core.emitter.connect(exit),
+    ]);
+  });
+}
 
-  if (start.embed) return start.embed(run, admitted);
-
+/** Shows the input to `beforeRun`, stores it, and runs the agent on the context that it makes with the history. */
+export async function takeInput(
+  run: ActiveRun,
+  { request, parent }: Pick<Start, "request" | "parent">,
+  history: History,
+  admitted: Input,
+): Promise<Outcome> {
+  const { agent, state, exit, hooks, core, services } = run;
   const sent = inputMessages(request.input);
   let setup: Setup = { input: admitted === request.input ? sent : inputMessages(admitted), plan: state.plan };
   if (hooks.has("beforeRun")) setup = await beforeRun(core, setup.input);
@@ -153,18 +208,21 @@ async function begin(run: ActiveRun, start: Start, history: History, admitted: I
   // What hooks know of this input is stored before the input is, so that no crash leaves one without the other.
   if (core.threadState.isUsed) await run.saveThreadState();
   run.abort.signal.throwIfAborted();
-  const isStored = run.record.run.transcript !== false;
-  const items = isStored ? await exit.publishInput(parent ? turns.map(parent.asShown) : turns) : [];
-  const added = turns.map((messages, i): Turn => ({ messages, published: items[i] }));
-  const stored = nativeFor(agent, state.plan)?.stored;
-  if (stored && (!isFirst || stored.follows)) {
-    state.turns = await (await storedTurns()).afterStoredTurns(run, history, added, [sent, input]);
-  } else {
-    if (state.plan.native && request.threadId === undefined) for (const [i, turn] of added.entries()) turn.sent = i;
-    state.turns = isFirst
-      ? added
-      : withoutRepeatedCalls([...(early || (await loadHistory(services.store, history))), ...added]);
-  }
+  await run.atomically(async () => {
+    const isStored = run.record.run.transcript !== false;
+    const items = isStored ? await exit.publishInput(parent ? turns.map(parent.asShown) : turns) : [];
+    const added = turns.map((messages, i): Turn => ({ messages, published: items[i] }));
+    const stored = nativeFor(agent, state.plan)?.stored;
+    if (stored && (!isFirst || stored.follows)) {
+      state.turns = await (await storedTurns()).afterStoredTurns(run, history, added, [sent, input]);
+    } else {
+      if (state.plan.native && request.threadId === undefined) for (const [i, turn] of added.entries()) turn.sent = i;
+      const earlier = isFirst ? undefined : early || (await loadHistory(services.store, history));
+      if (earlier) run.checkpointer?.log.noteHistory(earlier, agent.compaction !== undefined);
+      state.turns = earlier ? withoutRepeatedCalls([...earlier, ...added]) : added;
+    }
+    if (state.start) Object.assign(state, { start: undefined, respond: decision?.respond });
+  });
   return runAgent(run, decision?.respond);
 }
 
@@ -199,12 +257,13 @@ function requireTakenFiles({ agent, state }: ActiveRun, input: readonly InputMes
   if (refused) throw new ModelError(`the model "${model.name}" cannot take a file`, refused.mediaType);
 }
 
-function newRecord({ agent, request, auth, mode, parent, messageId, idempotency = null, keepsText }: Start): RunRecord {
+function newRecord(start: Start): RunRecord {
+  const { agent, request, auth, mode, parent, messageId, idempotency = null, keepsText } = start;
   const user = auth.user ?? null;
   const isUnstored = keepsText === false || parent?.run.record.run.transcript === false;
   return {
     run: {
-      id: newRunId(),
+      id: start.runId ?? newRunId(),
       threadId: request.threadId ?? newThreadId(),
       parentRunId: parent?.run.record.run.id ?? null,
       agent: agent.name,

@@ -1,14 +1,14 @@
 import type { SavedStates } from "../../hooks/run-hooks.ts";
 import type { Auth, Secret } from "../../hooks/types.ts";
 import type { ModelMessage, ModelRequest, NativeRequest, ToolSpec } from "../../models/model.ts";
-import type { FinishReason, ToolRequest } from "../../schema/events.ts";
+import type { DoneFrame, Failure, FinishReason, ToolRequest } from "../../schema/events.ts";
 import type { MessageFile } from "../../schema/files.ts";
 import type { Json, JsonObject } from "../../schema/json.ts";
 import type { ModelSettings, ToolChoice } from "../../schema/messages.ts";
 import type { Part, PlainFields } from "../../schema/parts.ts";
 import { givenParts, updateParts, withParts } from "../../schema/parts.ts";
 import type { Decision, Returned, RunRequest } from "../../schema/requests.ts";
-import type { Item } from "../../schema/runs.ts";
+import type { Item, RunSummary } from "../../schema/runs.ts";
 import type { RouteProtocol, ToolStatus } from "../../schema/terms.ts";
 import type { Usage } from "../../schema/usage.ts";
 import type { RunRecord, Summary } from "../../store/store.ts";
@@ -18,7 +18,7 @@ import { copyClaims } from "../config/identity.ts";
 import type { Calibration } from "../entrance/tokens.ts";
 
 /**
- * All that a run needs in order to go on, as plain JSON. It is raw, so it leaves memory only sealed, at a pause.
+ * All that a run needs in order to go on, as plain JSON. It is raw, so it leaves memory only sealed, at a pause or a checkpoint.
  * A later release must be able to resume it: see `readState`.
  */
 export interface RunState {
@@ -37,6 +37,12 @@ export interface RunState {
   blocks: number;
   /** The step whose calls do not all have a result yet. */
   openStep: Step | null;
+  /** The last step has begun, and its reply is not whole yet. */
+  isAsking?: boolean;
+  /** The last step has ended, and what follows it is still to be decided. */
+  endedStep?: EndedStep;
+  /** The model has just been sent back for a typed answer that fits. */
+  isRetry?: boolean;
   /** The history that a client last sent whole, so that the same one with results added can be recognised. */
   sent: { messages: number; fingerprint: string; opening?: string } | null;
   /** The last request that went on with this run found its caller's budget spent. */
@@ -46,7 +52,12 @@ export interface RunState {
   /** The history was not kept through the pause, so only a request that brings it can go on with the run. */
   needsHistory?: boolean;
 
-  // These are filled in at a pause.
+  // Only a resumable run has these: its request until that is taken, `beforeRun`'s answer, and the end that it announced.
+  start?: PendingStart;
+  respond?: string;
+  ending?: Announced;
+
+  // These are filled in as the state is saved.
   hookStates: SavedStates;
   secrets: readonly Secret[];
   draft: Draft | null;
@@ -109,6 +120,30 @@ export interface Step {
   calls: StepCall[];
 }
 
+export interface EndedStep extends Pick<Step, "finishReason" | "stopSequence"> {
+  /** It made no calls. */
+  isAnswer: boolean;
+  /** What is wrong with its typed answer. */
+  invalid?: string;
+}
+
+export interface PendingStart {
+  /** As `beforeInbound` left it, and as `writeTurn` writes messages. */
+  input: object;
+  branchOf?: readonly string[];
+  /** `run.start` has been published. */
+  isAnnounced?: boolean;
+}
+
+/** How a run stopped: what its record and its terminal frame will say. */
+export interface Announced extends Pick<RunSummary, "stopReason" | "stopSequence" | "output" | "object" | "reason"> {
+  status: DoneFrame["status"] | "failed";
+  /** For the terminal frame. */
+  failure?: Failure;
+  /** The message of `run.error` as published, which unlike the terminal frame may quote the provider. */
+  message?: string;
+}
+
 /** A call waits while it has an `approval` with no decision, or a `request` with no result. */
 export interface StepCall extends Pick<ToolRequest, "native" | "spacing"> {
   callId: string;
@@ -120,7 +155,18 @@ export interface StepCall extends Pick<ToolRequest, "native" | "spacing"> {
   invalid?: string;
   approval?: PendingApproval;
   request?: PendingRequest;
+  /** Only a resumable run stores this, before the tool starts. */
+  started?: StartedCall;
   result?: CallResult;
+}
+
+/** What it takes to go on with a call that was under way. With no `input`, that must not be tried. */
+export interface StartedCall {
+  input?: SavedInput;
+  /** The run of its sub-agent, which may not exist yet. */
+  runId?: string;
+  /** That run's tokens have been added to this one's. */
+  isCounted?: boolean;
 }
 
 export interface PendingApproval extends SavedInput {
@@ -131,10 +177,12 @@ export interface PendingApproval extends SavedInput {
   decision?: Decision & { by?: string | null; at?: string };
 }
 
-/** A call's final input, kept through a pause. */
+/** A call's final input, kept through a pause or a crash. */
 export interface SavedInput {
   /** What is shown. Unless there is a `source`, it is also what runs. */
   input: Json;
+  /** Unless there is a `source`, what the tool's schema made `input` from. Formats 1 and 2 did not keep it. */
+  given?: Json;
   /** If the tool's schema made something that JSON cannot hold: what that was parsed from, and what it became. */
   source?: Json;
   parsed?: Json;
@@ -240,10 +288,13 @@ export function* readState(json: string): Steps<RunState> {
     invalidAnswers: misfits,
     ...saved,
   };
-  // They are frozen again, or a hook could change whose key a model is called with.
-  if (saved.auth.claims) state.auth = { ...saved.auth, claims: copyClaims(saved.auth.claims) };
-  state.turns = yield* mapEach(state.turns, readTurn);
-  return state;
+  return withFrozenClaims({ ...state, turns: yield* mapEach(state.turns, readTurn) });
+}
+
+/** Claims that have been through JSON are frozen again, or a hook could change whose key a model is called with. */
+export function withFrozenClaims(state: RunState): RunState {
+  const { auth } = state;
+  return auth.claims ? { ...state, auth: { ...auth, claims: copyClaims(auth.claims) } } : state;
 }
 
 /** What a run hands to the next one on its thread, as `RunRecord.carry`. It is stored unsealed, so it holds no text. */

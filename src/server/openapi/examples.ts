@@ -21,6 +21,7 @@ const approval: Approval = {
 /** A new type of frame does not compile until it has an example. */
 export const FRAMES: { [Each in Frame as Each["type"]]: Omit<Each, "type"> } = {
   "run.start": { runId, threadId, agent: "support", model: "qwen3" },
+  "run.resumed": { attempt: 1, discarded: ["b1"] },
   "step.start": { step: 1 },
   "context.compacted": { messagesBefore: 40, messagesAfter: 7 },
   "context.repaired": { reason: "rejected", messages: 0, files: 1 },

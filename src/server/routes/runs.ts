@@ -62,6 +62,7 @@ const RESUMED: Route["responses"] = {
     json: "Run",
     events: "Frame",
   },
+  202: { description: "The server is stopping, and the run goes on without it.", headers: RUN_HEADERS, json: "Run" },
   ...FAILED,
 };
 
@@ -76,7 +77,11 @@ export const RUN_ROUTES: Route[] = [
     agentOf: (c) => c.req.valid("json").agent,
     responses: {
       200: { description: "The run has ended or paused.", headers: RUN_HEADERS, json: "Run" },
-      202: { description: "A `background` run has started.", headers: RUN_HEADERS, json: "Run" },
+      202: {
+        description: "A `background` run has started, or the server is stopping and the run goes on without it.",
+        headers: RUN_HEADERS,
+        json: "Run",
+      },
       429: {
         description: "A blocking run failed with `over_budget` when its turn came. Or, with no `run`:",
         headers: ["Retry-After"],
@@ -219,6 +224,7 @@ async function answerWaits(
 async function respondWithRun(c: Context<Env>, handle: RunHandle): Promise<Response> {
   const run = await awaitRun(c, handle);
   const headers = runHeaders(run);
+  if (run.status === "running") return jsonResponse(run, { status: 202, headers });
   if (!run.error || run.mode === "stream") return jsonResponse(run, { headers });
   return jsonResponse({ error: run.error, run }, failureInit(run.error, headers));
 }

@@ -2,20 +2,14 @@ import { filterString } from "../../hooks/text-filters.ts";
 import { Refusal } from "../../schema/errors.ts";
 import type { DecisionRecord } from "../../schema/runs.ts";
 import type { RunRecord } from "../../store/store.ts";
-import type { Awaitable } from "../../util/async.ts";
 import { createPacer, inSlices, isStepDue } from "../../util/pace.ts";
-import { agentOrStandIn } from "../config/agents.ts";
-import type { Outcome } from "../loop/loop.ts";
-import { runAgent } from "../loop/loop.ts";
+import { requireRecovered } from "../process/acquire.ts";
 import { shuttingDown } from "../process/admission.ts";
-import { acquireRun, requireRecovered } from "../process/recovery.ts";
 import { Cancelled } from "../run/abort.ts";
-import { drive } from "../run/ending.ts";
-import { ActiveRun, RunCore } from "../run/run.ts";
-import { type Sent, sentTextsOf } from "../run/sent.ts";
+import { coreOf, resumePaused } from "../run/resume.ts";
+import type { ActiveRun, RunCore } from "../run/run.ts";
 import { blankState, type RunState, readState, writeState } from "../run/state.ts";
 import type { Services } from "../services.ts";
-import { runItems } from "../threads/items.ts";
 import type { WaitAnswer } from "./answers.ts";
 import { afterAnswers, applyAnswers, isDecision } from "./answers.ts";
 
@@ -71,7 +65,7 @@ export async function answerPaused(
 
   let claimed: ActiveRun | RunRecord | null;
   if (next.run.status === "running") {
-    claimed = await resume(core, next, streamed, runAgent);
+    claimed = await resumePaused(core, next, streamed);
   } else {
     // An answer has not passed the hooks, so until the run goes on it is kept under the seal.
     const waiting = { ...next, sealed: await services.sealer.seal(id, await inSlices(writeState(state))) };
@@ -120,45 +114,7 @@ export async function expirePaused(services: Services, record: RunRecord): Promi
 /** Works without the right secret too: the hooks then hear of the cancel without their state. */
 export async function cancelPaused(services: Services, paused: RunRecord, reason: string): Promise<ActiveRun | null> {
   const core = await coreOf(services, paused, (await unseal(services, paused)) ?? blankState(paused));
-  return resume(core, afterAnswers(paused), false, () => Promise.reject(new Cancelled(reason)));
-}
-
-/** Claims a paused run as `record`, and drives it through `body`. */
-export async function resume(
-  core: RunCore,
-  record: RunRecord,
-  streamed: boolean,
-  body: (run: ActiveRun) => Awaitable<Outcome>,
-): Promise<ActiveRun | null> {
-  const { services } = core;
-  await requireRecovered(services, record);
-  const items = record.run.transcript === false ? [] : await runItems(services.store, record.run.id);
-  if (!(await acquireRun(services, record, () => services.store.claim(record)))) return null;
-  core.threadState.writer = record;
-  const run = new ActiveRun(core, record, { streamed, hints: { ...record.carry }, items });
-  return drive(run, async () => {
-    await run.exit.publish(core.emitter.connect(run.exit));
-    return body(run);
-  });
-}
-
-/** What it takes to call a paused run's hooks. `sent` came with the request that goes on with it. */
-export async function coreOf(
-  services: Services,
-  paused: RunRecord,
-  state: RunState,
-  sent: Sent = {},
-): Promise<RunCore> {
-  const pausing = services.pausing.get(paused.run.id);
-  const threadState = pausing?.writer.epoch === paused.epoch ? pausing : undefined;
-  const agent = agentOrStandIn(services, paused.run.agent);
-  const core = new RunCore(services, agent, paused, state, {
-    resumed: true,
-    threadState,
-    sentTexts: sentTextsOf(sent),
-  });
-  if (!threadState) await core.threadState.load();
-  return core;
+  return resumePaused(core, afterAnswers(paused), false, () => Promise.reject(new Cancelled(reason)));
 }
 
 /** Undefined if the run was paused under another secret. */

@@ -1,0 +1,119 @@
+import type { ModelMessage } from "../../models/model.ts";
+import type { Span } from "../../schema/trace.ts";
+import type { Checkpoint, History } from "../../store/store.ts";
+import { applyPatch, diff } from "../../util/json-patch.ts";
+import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
+import { inSlices, isStepDue, mapEach, type Steps } from "../../util/pace.ts";
+import { loadHistory } from "../entrance/history.ts";
+import type { Services } from "../services.ts";
+import { type RunState, readTurn, type Turn, withFrozenClaims, writeTurn } from "./state.ts";
+
+/** A run as it stood at one moment. Nothing in it may change afterwards. */
+export interface Snapshot {
+  state: RunState;
+  /** The text published since the step began. */
+  answer: string;
+  /** A block whose deltas come after this frame was not finished. */
+  lastFrame: number;
+  spans: readonly Span[];
+}
+
+/** A snapshot as JSON. A turn of the thread's history is given by its index there, since the store has it already. */
+interface SavedSnapshot extends Omit<Snapshot, "state"> {
+  state: Omit<RunState, "turns"> & { turns: (object | number)[] };
+  history?: { turns: number; summarised: boolean };
+}
+
+/** Why a run's checkpoints cannot be used. The message is in hookline's own words. */
+export class Unresumable extends Error {}
+
+/** One run's checkpoints. Each is the sealed patch from the snapshot before it, so it holds only what is new. */
+export class CheckpointLog {
+  readonly #services: Services;
+  readonly #runId: string;
+  /** How each turn was saved, by its messages. Only a run's last turn ever changes without getting a new list of them. */
+  readonly #turns = new WeakMap<readonly ModelMessage[], object | number>();
+  #history: SavedSnapshot["history"];
+  #last: SavedSnapshot | undefined;
+  #position = 0;
+
+  constructor(services: Services, runId: string) {
+    this.#services = services;
+    this.#runId = runId;
+  }
+
+  /** `turns` are what `loadHistory` made of the thread's history. */
+  noteHistory(turns: readonly Turn[], summarised: boolean): void {
+    this.#history = { turns: turns.length, summarised };
+    for (const [index, { messages }] of turns.entries()) this.#turns.set(messages, index);
+  }
+
+  /** The first checkpoint, for the commit that creates or claims the run. */
+  async begin(snapshot: Snapshot): Promise<string> {
+    return ((await this.add(snapshot)) as Checkpoint).sealed;
+  }
+
+  /** Gives the next checkpoint, or nothing if nothing has changed. Each must be stored before the next is made. */
+  async add(snapshot: Snapshot): Promise<Checkpoint | undefined> {
+    const json = await inSlices(this.#patchTo(snapshot));
+    if (json === undefined) return undefined;
+    const position = this.#position++;
+    return { position, sealed: await this.#services.sealer.seal(this.#ownerOf(position), json) };
+  }
+
+  /** Reads the run's stored checkpoints, and gives the snapshot that they add up to. */
+  async read(): Promise<Snapshot> {
+    const { store, sealer } = this.#services;
+    let patched: unknown;
+    const nextPage = () => store.checkpoints(this.#runId, this.#position);
+    for (let page = await nextPage(); page.length > 0; page = await nextPage()) {
+      for (const sealed of page) {
+        const json = await sealer.unseal(this.#ownerOf(this.#position++), sealed);
+        if (json === undefined) throw new Unresumable("it was sealed under another HOOKLINE_SECRET or key file");
+        patched = await inSlices(applyJson(patched, json));
+      }
+    }
+    if (patched === undefined) throw new Unresumable("its checkpoints are gone");
+
+    const { state, history, ...rest } = patched as SavedSnapshot;
+    const earlier = history
+      ? await this.#readHistory(await store.history(this.#runId, history.summarised), history)
+      : [];
+    const turns = await inSlices(
+      mapEach(state.turns, function* (turn) {
+        return typeof turn === "number" ? (earlier[turn] as Turn) : yield* readTurn(turn as Turn);
+      }),
+    );
+    return { ...rest, state: withFrozenClaims({ ...state, turns }) };
+  }
+
+  async #readHistory(stored: History, saved: NonNullable<SavedSnapshot["history"]>): Promise<Turn[]> {
+    const turns = await loadHistory(this.#services.store, stored);
+    if (turns.length !== saved.turns) throw new Unresumable("its thread's history is no longer what it was");
+    this.noteHistory(turns, saved.summarised);
+    return turns;
+  }
+
+  *#patchTo({ state, ...rest }: Snapshot): Steps<string | undefined> {
+    const turns: (object | number)[] = [];
+    for (const turn of state.turns) {
+      const saved = this.#turns.get(turn.messages) ?? (yield* writeTurn(turn));
+      this.#turns.set(turn.messages, saved);
+      turns.push(saved);
+      if (isStepDue()) yield;
+    }
+    const next: SavedSnapshot = { ...rest, state: { ...state, turns }, history: this.#history };
+    const patch = yield* diff(this.#last, next);
+    this.#last = next;
+    return patch && (yield* stringifyInSteps(patch));
+  }
+
+  /** Binds in the position, so that no checkpoint can be moved or repeated. */
+  #ownerOf(position: number): string {
+    return JSON.stringify(["checkpoint", this.#runId, position]);
+  }
+}
+
+function* applyJson(value: unknown, json: string): Steps<unknown> {
+  return yield* applyPatch(value, (yield* parseInSteps(json)) as never);
+}

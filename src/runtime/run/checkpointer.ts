@@ -1,0 +1,134 @@
+import { type JsonObject, toJson } from "../../schema/json.ts";
+import type { Usage } from "../../schema/usage.ts";
+import type { ResumeCount, RunRecord } from "../../store/store.ts";
+import type { Awaitable } from "../../util/async.ts";
+import { isHeavy } from "../../util/large-json.ts";
+import type { Checkpointing, DueCheckpoint } from "../exit/journal.ts";
+import type { CheckpointLog, Snapshot } from "./checkpoint-log.ts";
+import type { ActiveRun, RunCore } from "./run.ts";
+import type { RunState } from "./state.ts";
+
+/**
+ * Keeps what is stored of a resumable run fit to go on from.
+ *
+ * The run changes its state, and publishes the events that tell of the change, inside `atomically`. Nothing is committed
+ * meanwhile, and the next commit has a checkpoint of the result. So the frames that follow a run's last checkpoint are
+ * only those of work that can be done again, such as a reply that was cut, and no item follows it at all.
+ */
+export class Checkpointer implements Checkpointing {
+  readonly log: CheckpointLog;
+  readonly #run: ActiveRun;
+  readonly #parent: Checkpointer | undefined;
+  #count: ResumeCount;
+  /** How many changes are under way. */
+  #changes = 0;
+  /** A change has thrown, and left the state half made. */
+  #isTorn = false;
+  /** The run as the last change left it, until a commit takes that. */
+  #due: Omit<Snapshot, "spans"> | undefined;
+  /** What the stored record says. It is large, so it is written only when one of these has changed. */
+  #recorded: { count: ResumeCount; usage: Usage | undefined };
+
+  constructor(run: ActiveRun, log: CheckpointLog, parent: Checkpointer | undefined) {
+    this.log = log;
+    this.#run = run;
+    this.#parent = parent;
+    this.#count = run.record.resume as ResumeCount;
+    this.#recorded = { count: this.#count, usage: undefined };
+  }
+
+  get count(): ResumeCount {
+    return this.#count;
+  }
+
+  get isChanging(): boolean {
+    // A run that has announced its end goes on with nothing else, so the rest of its state no longer matters.
+    return this.#changes > 0 || (this.#isTorn && !this.#run.state.ending);
+  }
+
+  async atomically<T>(change: () => Awaitable<T>): Promise<T> {
+    this.#changes++;
+    try {
+      return await change();
+    } catch (error) {
+      this.#isTorn = true;
+      throw error;
+    } finally {
+      this.#changes--;
+      this.mark();
+    }
+  }
+
+  /** Has the next commit store the run as it stands. If a change is under way, its end does that. */
+  mark(): void {
+    if (this.isChanging) return;
+    const { state, exit } = this.#run;
+    const { draft, ...published } = exit.settle();
+    this.#due = { ...published, state: { ...state, turns: [...state.turns], draft, pausedAt: null } };
+  }
+
+  take(): DueCheckpoint {
+    const [run, due, count] = [this.#run, this.#due, this.#count];
+    const usage = due ? run.meter.total : this.#recorded.usage;
+    const isStale = count !== this.#recorded.count || usage !== this.#recorded.usage;
+    this.#due = undefined;
+    this.#recorded = { count, usage };
+    const snapshot = due && { ...due, state: detached(run.core, due.state), spans: run.exit.spans() };
+    return { progress: isStale ? run.progress() : undefined, seal: snapshot && (() => this.log.add(snapshot)) };
+  }
+
+  /** A sub-agent's step is progress for the runs that wait for it too. */
+  stepFinished(): void {
+    this.#recount({ stalled: 0, isQueued: undefined });
+  }
+
+  /** Stores that the run is queued while it waits for `turn`. It goes on only once the store knows that it no longer is. */
+  async whileQueued<T>(turn: Promise<T>): Promise<T> {
+    // A turn that is free at once costs no commit.
+    const timer = setTimeout(() => this.#recount({ isQueued: true }));
+    const result = await turn.finally(() => clearTimeout(timer));
+    if (this.#recount({ isQueued: undefined })) await this.#run.exit.commit();
+    return result;
+  }
+
+  /** Says whether this run's count has changed. */
+  #recount(changes: Partial<ResumeCount>): boolean {
+    if (this.#parent) this.#parent.#recount(changes);
+    const next = { ...this.#count, ...changes };
+    if (next.stalled === this.#count.stalled && next.isQueued === this.#count.isQueued) return false;
+    this.#count = next;
+    this.#run.exit.commitSoon();
+    return true;
+  }
+}
+
+/** A run as it is created or claimed. */
+export function firstSnapshot(core: RunCore, { run, lastFrame, trace }: RunRecord): Snapshot {
+  return { answer: run.output, lastFrame, state: detached(core, core.state), spans: trace.spans };
+}
+
+/**
+ * A state with its own copies of all that the run and its hooks go on changing in place. If they have kept something
+ * that is not JSON, the run fails.
+ */
+function detached({ hooks, abort }: RunCore, state: RunState): RunState {
+  const { openStep, turns, metadata } = state;
+  const last = turns.at(-1);
+  const lastCopy = last && { ...last, messages: [...last.messages], published: last.published && [...last.published] };
+  const copy: RunState = {
+    ...state,
+    metadata: {},
+    turns: lastCopy ? turns.with(-1, lastCopy) : [],
+    openStep: openStep && { ...openStep, calls: openStep.calls.map((call) => ({ ...call })) },
+    hookStates: [],
+    secrets: [...hooks.secrets.list],
+  };
+  try {
+    // A caller sizes the metadata, so a large one is stored once, as it first was.
+    copy.metadata = isHeavy(metadata) ? metadata : (toJson(metadata) as JsonObject);
+    copy.hookStates = hooks.saveStates();
+  } catch (error) {
+    abort.fail(error);
+  }
+  return copy;
+}

@@ -1,0 +1,138 @@
+// The one way in which a process takes up a run that it did not start: after a decision, a result or a crash.
+
+import { isDelta } from "../../schema/events.ts";
+import type { InputMessage } from "../../schema/requests.ts";
+import type { RunRecord } from "../../store/store.ts";
+import { inSlices } from "../../util/pace.ts";
+import { type Agent, agentOrStandIn, under } from "../config/agents.ts";
+import { type Outcome, runAgent } from "../loop/loop.ts";
+import { acquireRun, requireRecovered } from "../process/acquire.ts";
+import { storedFrames } from "../readers/follow.ts";
+import type { Services } from "../services.ts";
+import { runItems } from "../threads/items.ts";
+import { OverBudget } from "./abort.ts";
+import { CheckpointLog } from "./checkpoint-log.ts";
+import { firstSnapshot } from "./checkpointer.ts";
+import { drive } from "./ending.ts";
+import { ActiveRun, type ActiveRunOptions, RunCore } from "./run.ts";
+import { type Sent, sentTextsOf } from "./sent.ts";
+import { announceStart, hintsFrom, isResumable, type Parent, sharedBy, takeInput } from "./start.ts";
+import { type RunState, readTurn, type Turn } from "./state.ts";
+
+type Body = (run: ActiveRun) => Promise<Outcome | undefined>;
+
+/** What it takes to call the hooks of a stored run. `sent` came with the request that goes on with it. */
+export async function coreOf(
+  services: Services,
+  record: RunRecord,
+  state: RunState,
+  sent: Sent = {},
+): Promise<RunCore> {
+  const pausing = services.pausing.get(record.run.id);
+  const threadState = pausing?.writer.epoch === record.epoch ? pausing : undefined;
+  const agent = agentOrStandIn(services, record.run.agent);
+  const core = new RunCore(services, agent, record, state, {
+    resumed: true,
+    threadState,
+    sentTexts: sentTextsOf(sent),
+  });
+  if (!threadState) await core.threadState.load();
+  return core;
+}
+
+/**
+ * Claims a paused run as `next`, and goes on with it. Gives null if another request got there first. With a `body` it
+ * does that instead, and is not resumable, since no checkpoint could say what the body had still to do.
+ */
+export async function resumePaused(
+  core: RunCore,
+  next: RunRecord,
+  streamed: boolean,
+  body?: Body,
+): Promise<ActiveRun | null> {
+  const { services, agent, state } = core;
+  const checkpoints = !body && isResumable(agent, next, state) ? new CheckpointLog(services, next.run.id) : undefined;
+  const record = { ...next, resume: checkpoints && { attempt: next.resume?.attempt ?? 0, stalled: 0 } };
+  await requireRecovered(services, record);
+  const items = record.run.transcript === false ? [] : await runItems(services.store, record.run.id);
+  const checkpoint = await checkpoints?.begin(firstSnapshot(core, record));
+  if (!(await acquireRun(services, record, () => services.store.claim(record, checkpoint)))) return null;
+  core.threadState.writer = record;
+  return takeUp(core, record, { streamed, items, checkpoints }, body ?? goOn);
+}
+
+/** Goes on with a running run that this instance has just taken from its last writer. It may throw `Unresumable`. */
+export async function resumeInterrupted(services: Services, taken: RunRecord, parent?: Parent): Promise<ActiveRun> {
+  const { store, agents } = services;
+  const { id } = taken.run;
+  const checkpoints = new CheckpointLog(services, id);
+  const { state, answer, spans, lastFrame: settled } = await checkpoints.read();
+  const { lastFrame, discarded } = await framesSince(services, id, settled);
+  for (const block of discarded) state.blocks = Math.max(state.blocks, Number.parseInt(block.slice(1), 10));
+  const record = { ...taken, lastFrame, trace: { ...taken.trace, spans: [...spans] } };
+  const items = await runItems(store, id);
+
+  let core: RunCore;
+  if (parent) {
+    const agent = under(parent.run.agent, agents.get(record.run.agent) as Agent);
+    core = new RunCore(services, agent, record, state, { ...sharedBy(parent.run), resumed: true });
+    for (const { value, rule } of state.secrets) core.hooks.secrets.add(value, rule);
+  } else core = await coreOf(services, record, state);
+
+  return takeUp(core, record, { streamed: false, items, answer, checkpoints, parent: parent?.run }, async (run) => {
+    const attempt = record.resume?.attempt ?? 0;
+    run.log.write("info", "run resumed", { attempt });
+    if (state.ending) run.abort.ignoreStops();
+    else if (!parent && record.run.model === null) await restoreAllowance(run);
+    if (state.start && !state.start.isAnnounced) await announceStart(run);
+    await run.atomically(() => run.exit.publish([{ type: "run.resumed", attempt, discarded }]));
+    return goOn(run, parent);
+  });
+}
+
+function takeUp(core: RunCore, record: RunRecord, options: Omit<ActiveRunOptions, "hints">, body: Body): ActiveRun {
+  const run = new ActiveRun(core, record, { ...options, hints: { ...record.carry } });
+  return drive(run, async () => {
+    await run.exit.publish(core.emitter.connect(run.exit));
+    return body(run);
+  });
+}
+
+/** Does whatever the run's state says is left to do. */
+async function goOn(run: ActiveRun, parent?: Parent): Promise<Outcome | undefined> {
+  const { agent, state, core, services, record } = run;
+  if (state.ending) return undefined;
+  if (!state.start) return runAgent(run, state.respond);
+
+  const { input: written, branchOf } = state.start;
+  const history = await services.store.history(record.run.id, agent.compaction !== undefined);
+  Object.assign(run.hints, hintsFrom(history));
+  if (branchOf) await core.threadState.inherit(state.auth, branchOf);
+  const input = (await inSlices(readTurn(written as Turn))).messages as InputMessage[];
+  // As another list, it is read like the input of a hook, which it may well be.
+  return takeInput(run, { request: { input }, parent }, history, [...input]);
+}
+
+/** The id of a run's last frame, and the blocks that it had begun since its last checkpoint. */
+async function framesSince({ store }: Services, runId: string, settled: number) {
+  const discarded = new Set<string>();
+  let lastFrame = settled;
+  for await (const frames of storedFrames(store, runId, settled)) {
+    lastFrame += frames.length;
+    for (const frame of frames) if (isDelta(frame)) discarded.add(frame.id);
+  }
+  return { lastFrame, discarded: [...discarded] };
+}
+
+/** A job that no model has answered yet must still be within its caller's budget when its turn comes. */
+async function restoreAllowance(run: ActiveRun): Promise<void> {
+  const { services, state, abort, log } = run;
+  if (!services.limits.tokensPerDay) return;
+  try {
+    run.allowance = await services.admission.allowance(state.auth, abort.signal);
+  } catch (error) {
+    abort.signal.throwIfAborted();
+    log.thrown("error", "the budget could not be checked, and counts as spent", error);
+    throw new OverBudget("the budget could not be checked");
+  }
+}
