@@ -146,7 +146,12 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
   const sweeper = new Sweeper(services);
   for (const warning of matcherWarnings(services.agents.values())) log("warn", warning);
 
-  await store.open((runId) => live.get(runId)?.abort.stop(new Cancelled(CANCEL_REASON)));
+  await store.open(
+    (runId) => live.get(runId)?.abort.stop(new Cancelled(CANCEL_REASON)),
+    () => {
+      for (const { checkpointer } of live.values()) checkpointer?.verify();
+    },
+  );
   await recover(services).catch(async (error) => {
     // On a full disk the server must still start, so that room can be made. The sweeps will try again.
     if (error instanceof StoreError) return;

@@ -19,7 +19,7 @@ export interface App {
   /** A Hono app, to mount in another. */
   app: Hono;
   fetch(request: Request, env?: unknown): Promise<Response>;
-  /** Refuses new runs, gives those that are running `drainMs` (default 0), interrupts the rest and closes the store. */
+  /** Refuses new runs, gives those that are running `drainMs` (default 0), interrupts or hands over the rest, and closes the store. */
   close(options?: { drainMs?: number }): Promise<void>;
 }
 

@@ -20,8 +20,11 @@ import type { Bytes } from "../util/encoding.ts";
 export interface Store {
   readonly kind: "memory" | "sqlite" | "postgres";
 
-  /** Connects, locks and migrates, or throws a `ConfigError`. `requestCancel` calls `onCancel` on the run's writer. */
-  open(onCancel: (runId: string) => void): Promise<void>;
+  /**
+   * Connects, locks and migrates, or throws a `ConfigError`. `requestCancel` calls `onCancel` on the run's writer.
+   * `onLapse` is called when this instance is back from a silence in which others may have adopted its runs.
+   */
+  open(onCancel: (runId: string) => void, onLapse?: () => void): Promise<void>;
   /** Commits the pending writes, and releases its connections and locks. */
   close(): Promise<void>;
   /** The secret that seals paused runs and thread state, and keys placeholders. */

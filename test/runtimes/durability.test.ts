@@ -6,9 +6,9 @@ import { openStream } from "../support/frames.ts";
 import { skipPostgres, startPostgres } from "../support/postgres.ts";
 import { PATIENT } from "../support/tools.ts";
 
-/** `talk` streams for as long as it is let. `pay` calls a tool that needs approval. Both tools leave a line in a file. */
+/** `talk` streams for as long as it is let, and `cut` is resumable. `pay` calls a tool that needs approval. Both tools leave a line in a file. */
 const config = (store = "") => `
-import { appendFileSync } from "node:fs";
+import { appendFileSync, existsSync } from "node:fs";
 import { tool } from "hookline";
 import { postgresStore } from "hookline/postgres";
 import { scriptedModel } from "hookline/testing";
@@ -25,18 +25,29 @@ const talk = {
     yield [{ type: "finish", reason: "stop", usage: { inputTokens: 1, outputTokens: 1 } }];
   },
 };
+/** Its first call in a folder never ends. */
+const cut = {
+  name: "cut",
+  async *stream() {
+    const isFirst = !existsSync("asked");
+    appendFileSync("asked", ".");
+    yield [{ type: "text", text: isFirst ? "Wrong" : "Right." }];
+    if (isFirst) await new Promise((resolve) => setTimeout(resolve, 60_000));
+    yield [{ type: "finish", reason: "stop", usage: { inputTokens: 1, outputTokens: 1 } }];
+  },
+};
 const script = ({ messages }) => (messages.length === 1 ? { calls: [{ name: "pay", input: { sum: 5 } }] } : "Paid.");
 const pay = tool({ description: "", input: z.object({ sum: z.number() }), run: ({ sum }) => note("paid " + sum) });
 export default {
-  agents: { talk: { model: talk }, pay: { model: scriptedModel(script), tools: { pay } } },
+  agents: { talk: { model: talk }, cut: { model: cut, resume: true }, pay: { model: scriptedModel(script), tools: { pay } } },
   hooks: [{ name: "h", beforeTool: () => ({ ask: "Pay?" }), afterRun: ({ status }) => note(status) }],
   ${store}
 };`;
 
 const notes = (cwd: string) => (existsSync(join(cwd, "notes")) ? readFileSync(join(cwd, "notes"), "utf8") : "");
 
-async function startTalking(server) {
-  const stream = await server.open({ agent: "talk", threadId: "t", onDisconnect: "continue" });
+async function startTalking(server, agent = "talk") {
+  const stream = await server.open({ agent, threadId: agent[0], onDisconnect: "continue" });
   await stream.until("text.delta");
   return stream;
 }
@@ -55,6 +66,20 @@ async function expectInterrupted(server, seen) {
   expect((await server.run({ agent: "talk", threadId: "t" })).body.status).toBe("completed");
 }
 
+/** The frames go on from the last that the client saw, and only the second reply counts. */
+async function expectResumed(server, seen) {
+  const rest = await server.events(seen.runId, seen.ids.at(-1));
+  expect([rest.ids[0], rest.frames[0]]).toEqual([
+    seen.ids.length + 1,
+    { type: "run.resumed", attempt: 1, discarded: ["b1"] },
+  ]);
+  expect(await server.get(`/v1/runs/${seen.runId}`)).toMatchObject({
+    status: "completed",
+    items: [{ text: "hi" }, { text: "Right." }],
+  });
+  return [...seen.frames, ...rest.frames];
+}
+
 describe.each(RUNTIMES)("on SQLite under %s", (runtime) => {
   test("after kill -9, a running run is interrupted and a paused one can be approved", async () => {
     const first = await startCli({ runtime, config: config() });
@@ -68,6 +93,14 @@ describe.each(RUNTIMES)("on SQLite under %s", (runtime) => {
     const { body } = await second.decide(paused.runId, paused.of("approval.request")[0].approvalId);
     expect(body).toMatchObject({ status: "completed", output: "Paid." });
     expect(notes(first.cwd)).toBe("failed\ncompleted\npaid 5\ncompleted\n");
+  });
+
+  test("after kill -9, a resumable run goes on in the next process", async () => {
+    const first = await startCli({ runtime, config: config() });
+    const stream = await startTalking(first, "cut");
+    await first.kill();
+    await expectResumed(await startCli({ runtime, cwd: first.cwd }), stream.soFar());
+    expect(notes(first.cwd)).toBe("completed\n");
   });
 
   test("a second server on the same file is refused, and the first one's run goes on", async () => {
@@ -86,10 +119,11 @@ describe.skipIf(skipPostgres)("two instances on Postgres", () => {
   });
   afterAll(() => postgres?.close());
 
-  async function startPair(leaseMs = 20_000) {
+  async function startPair(leaseMs = 20_000, args: string[] = []) {
     const env = { HOOKLINE_SECRET: crypto.randomUUID(), URL: await postgres.freshDatabase() };
     const shared = {
       env,
+      args,
       cwd: project(),
       config: config(`store: postgresStore(process.env.URL, { leaseMs: ${leaseMs} })`),
     };
@@ -114,8 +148,9 @@ describe.skipIf(skipPostgres)("two instances on Postgres", () => {
 
   test("a frozen one loses its runs when its lease ends, and on waking cannot write to them", async () => {
     const [a, b] = await startPair(2000);
-    const stream = await startTalking(a);
+    const [stream, resumable] = [await startTalking(a), await startTalking(a, "cut")];
     process.kill(a.pid, "SIGSTOP");
+    const frames = await expectResumed(b, resumable.soFar());
     await expectInterrupted(b, stream.soFar());
     const stored = await b.events(stream.runId);
 
@@ -125,6 +160,16 @@ describe.skipIf(skipPostgres)("two instances on Postgres", () => {
     expect(stored.text.startsWith(seen.text)).toBe(true);
     expect((await a.events(stream.runId)).frames).toEqual(stored.frames);
     expect((await a.run({ agent: "pay" })).body.status).toBe("paused");
+    // That run only waits for its model, and its reader must still be given the rest.
+    expect((await resumable.rest()).frames).toEqual(frames);
+  });
+
+  test("one that is stopped hands its runs over when its drain ends, with no wait for its lease", async () => {
+    const [a, b] = await startPair(3_600_000, ["--drain", "0"]);
+    const stream = await startTalking(a, "cut");
+    process.kill(a.pid, "SIGTERM");
+    await expectResumed(b, await stream.rest());
+    expect(notes(a.cwd)).toBe("completed\n");
   });
 
   test("a restart of Postgres delays a follower, but does not strand it", async () => {

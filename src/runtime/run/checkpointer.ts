@@ -27,14 +27,15 @@ export class Checkpointer implements Checkpointing {
   /** The run as the last change left it, until a commit takes that. */
   #due: Omit<Snapshot, "spans"> | undefined;
   /** What the stored record says. It is large, so it is written only when one of these has changed. */
-  #recorded: { count: ResumeCount; usage: Usage | undefined };
+  #recorded: { count: ResumeCount; usage: Usage };
+  #mustRecord = true;
 
   constructor(run: ActiveRun, log: CheckpointLog, parent: Checkpointer | undefined) {
     this.log = log;
     this.#run = run;
     this.#parent = parent;
     this.#count = run.record.resume as ResumeCount;
-    this.#recorded = { count: this.#count, usage: undefined };
+    this.#recorded = { count: this.#count, usage: run.record.run.usage };
   }
 
   get count(): ResumeCount {
@@ -70,11 +71,20 @@ export class Checkpointer implements Checkpointing {
   take(): DueCheckpoint {
     const [run, due, count] = [this.#run, this.#due, this.#count];
     const usage = due ? run.meter.total : this.#recorded.usage;
-    const isStale = count !== this.#recorded.count || usage !== this.#recorded.usage;
+    const { stalled, isQueued } = this.#recorded.count;
+    const isStale =
+      this.#mustRecord || count.stalled !== stalled || count.isQueued !== isQueued || usage !== this.#recorded.usage;
     this.#due = undefined;
+    this.#mustRecord = false;
     this.#recorded = { count, usage };
     const snapshot = due && { ...due, state: detached(run.core, due.state), spans: run.exit.spans() };
     return { progress: isStale ? run.progress() : undefined, seal: snapshot && (() => this.log.add(snapshot)) };
+  }
+
+  /** Writes the record, so that a run which another instance has taken over stops here even while it only waits. */
+  verify(): void {
+    this.#mustRecord = true;
+    this.#run.exit.commitSoon();
   }
 
   /** A sub-agent's step is progress for the runs that wait for it too. */
@@ -84,21 +94,19 @@ export class Checkpointer implements Checkpointing {
 
   /** Stores that the run is queued while it waits for `turn`. It goes on only once the store knows that it no longer is. */
   async whileQueued<T>(turn: Promise<T>): Promise<T> {
-    // A turn that is free at once costs no commit.
-    const timer = setTimeout(() => this.#recount({ isQueued: true }));
-    const result = await turn.finally(() => clearTimeout(timer));
-    if (this.#recount({ isQueued: undefined })) await this.#run.exit.commit();
+    this.#recount({ isQueued: true });
+    const result = await turn;
+    // A shutdown passes the turn down the whole queue.
+    if (this.#run.abort.signal.aborted) return result;
+    this.#recount({ isQueued: undefined });
+    if (this.#recorded.count.isQueued) await this.#run.exit.commit();
     return result;
   }
 
-  /** Says whether this run's count has changed. */
-  #recount(changes: Partial<ResumeCount>): boolean {
+  #recount(changes: Partial<ResumeCount>): void {
     if (this.#parent) this.#parent.#recount(changes);
-    const next = { ...this.#count, ...changes };
-    if (next.stalled === this.#count.stalled && next.isQueued === this.#count.isQueued) return false;
-    this.#count = next;
+    this.#count = { ...this.#count, ...changes };
     this.#run.exit.commitSoon();
-    return true;
   }
 }
 

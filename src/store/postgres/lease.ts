@@ -40,7 +40,7 @@ export async function writeInTime<Row extends { ok: boolean }>(
 /** Every lease starts afresh when Postgres restarts, so downtime does not count against it. */
 export const LEASE_END = "greatest(renewed_at, pg_postmaster_start_time()) + lease";
 
-export async function takeLease(pool: Pool, leaseMs: number): Promise<Lease> {
+export async function takeLease(pool: Pool, leaseMs: number, onLapse?: () => void): Promise<Lease> {
   const instance = crypto.randomUUID();
   let renewedAt = performance.now();
   let mayAdoptAt = 0;
@@ -58,7 +58,10 @@ export async function takeLease(pool: Pool, leaseMs: number): Promise<Lease> {
       instance,
       leaseMs / 1000,
     );
-    if (isStale()) mayAdoptAt = performance.now() + leaseMs;
+    if (isStale()) {
+      mayAdoptAt = performance.now() + leaseMs;
+      onLapse?.();
+    }
     renewedAt = sentAt;
     // The database read its clock between `sentAt` and now, which bounds the offset. The estimate moves only as far as
     // those bounds require, so that one slow answer does not skew it.

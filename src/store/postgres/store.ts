@@ -59,8 +59,8 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
   return {
     kind: "postgres",
 
-    async open(onCancel) {
-      instance = await startInstance(url, settings, watchers, onCancel);
+    async open(onCancel, onLapse) {
+      instance = await startInstance(url, settings, watchers, onCancel, onLapse);
     },
     async close() {
       const closing = instance;
@@ -117,6 +117,7 @@ async function startInstance(
   { leaseMs, poolSize }: Required<PostgresStoreOptions>,
   watchers: Watchers,
   onCancel: (runId: string) => void,
+  onLapse: (() => void) | undefined,
 ): Promise<Instance> {
   const secret = process.env.HOOKLINE_SECRET;
   if (!secret) throw new ConfigError("Postgres needs HOOKLINE_SECRET, the same on every instance, to seal paused runs");
@@ -132,7 +133,7 @@ async function startInstance(
   try {
     await requireSessions(url);
     await migrate(url);
-    const lease = await takeLease(heartbeat, leaseMs);
+    const lease = await takeLease(heartbeat, leaseMs, onLapse);
     const stopListening = await listen(listener, pool, lease, watchers, onCancel);
     const writer = createWriter(pool, commits, lease, watchers);
     const stopSweeper = startSweeper(pool);
