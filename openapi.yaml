@@ -3551,7 +3551,7 @@ components:
           items:
             $ref: "#/components/schemas/Span"
         partial:
-          description: The run lost its server, and with it what its last step did.
+          description: "Spans are missing: the run lost its server, or it is a long resumable one that another server is running."
           type: boolean
           const: true
       required:

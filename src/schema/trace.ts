@@ -43,7 +43,12 @@ export const Trace = z
   .object({
     hooks: z.array(HookTrace),
     spans: z.array(Span),
-    partial: z.literal(true).optional().describe("The run lost its server, and with it what its last step did."),
+    partial: z
+      .literal(true)
+      .optional()
+      .describe(
+        "Spans are missing: the run lost its server, or it is a long resumable one that another server is running.",
+      ),
   })
   .meta({ id: "Trace", description: "Names, counts and times. Never text from before a hook." });
 export type Trace = z.infer<typeof Trace>;

@@ -330,6 +330,8 @@ onEveryStore((database, kind) => {
     const sizes = write.mock.calls.flatMap(([, , { checkpoint }]) => checkpoint?.sealed.length ?? []);
     expect(sizes.length).toBeGreaterThan(120);
     expect(Math.max(...sizes)).toBeLessThan(3000);
+    const spans = write.mock.calls.flatMap(([run, , { record }]) => (run === id && record?.trace.spans.length) || []);
+    expect(spans.slice(-2)).toEqual([64, 121]);
     expect(await store.checkpoints(id, 0)).toEqual([]);
   });
 

@@ -128,6 +128,9 @@ export interface ActiveRunOptions {
   checkpoints?: CheckpointLog;
 }
 
+/** How many of its latest spans a resumable run's record has until the run ends or pauses. */
+const RUNNING_SPANS = 64;
+
 /** A run while this process drives it: from its start or a resume, to its end or a pause. */
 export class ActiveRun {
   readonly core: RunCore;
@@ -193,7 +196,12 @@ export class ActiveRun {
     const spends = meter.takeSpends(Boolean(ending?.endedAt));
     const run = { ...record.run, usage: meter.usage, model: meter.model, ...ending };
     const next = { ...record, run, trace: this.trace(), counted: meter.counted, carry: saveHints(hints) };
-    if (this.checkpointer) next.resume = this.checkpointer.count;
+    if (this.checkpointer) {
+      next.resume = this.checkpointer.count;
+      // The record is written whole at every step, and the checkpoints have all of the spans.
+      if (!ending && next.trace.spans.length > RUNNING_SPANS)
+        next.trace = { ...next.trace, spans: next.trace.spans.slice(-RUNNING_SPANS), partial: true };
+    }
     return { spends, record: next };
   }
 
