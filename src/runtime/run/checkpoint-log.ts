@@ -3,7 +3,7 @@ import type { Span } from "../../schema/trace.ts";
 import type { Checkpoint, History } from "../../store/store.ts";
 import { applyPatch, diff } from "../../util/json-patch.ts";
 import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
-import { inSlices, isStepDue, mapEach, type Steps } from "../../util/pace.ts";
+import { inSlices, mapEach, type Steps } from "../../util/pace.ts";
 import { loadHistory } from "../entrance/history.ts";
 import type { Services } from "../services.ts";
 import { type RunState, readTurn, type Turn, withFrozenClaims, writeTurn } from "./state.ts";
@@ -97,10 +97,10 @@ export class CheckpointLog {
   *#patchTo({ state, ...rest }: Snapshot): Steps<string | undefined> {
     const turns: (object | number)[] = [];
     for (const turn of state.turns) {
-      const saved = this.#turns.get(turn.messages) ?? (yield* writeTurn(turn));
-      this.#turns.set(turn.messages, saved);
+      const known = this.#turns.get(turn.messages);
+      const saved = known ?? (yield* writeTurn(turn));
+      if (known === undefined) this.#turns.set(turn.messages, saved);
       turns.push(saved);
-      if (isStepDue()) yield;
     }
     const next: SavedSnapshot = { ...rest, state: { ...state, turns }, history: this.#history };
     const patch = yield* diff(this.#last, next);
