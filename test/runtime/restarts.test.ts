@@ -309,6 +309,20 @@ onEveryStore((database, kind) => {
     expect((await server.events(id)).types.slice(-3)).toEqual(["run.cancelled", "run.resumed", "done"]);
   });
 
+  test.each([
+    ["suppresses it", () => null, "completed"],
+    ["fails at it", () => Promise.reject(new Error("no")), "failed"],
+  ])("run.resumed names the cut blocks even if a hook %s", async (_, onEvent, status) => {
+    const deploy = await deployments({ hooks: [{ name: "h", events: ["run.resumed"], onEvent }] });
+    const stream = await (await deploy({ model: stallingModel().model })).open({ onDisconnect: "continue" });
+    await stream.until("text.delta");
+
+    const second = await deploy({ model: scriptedModel(["Right."]) });
+    const { runId } = await stream.rest();
+    expect((await ended(second, runId)).status).toBe(status);
+    expect((await second.events(runId)).of("run.resumed")).toMatchObject([{ discarded: ["b1"] }]);
+  });
+
   test("a checkpoint holds only what its step added, whatever the thread and the hooks have", async () => {
     const { open } = await database();
     const store = open();

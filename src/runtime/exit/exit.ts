@@ -1,7 +1,7 @@
 import { eventLine } from "../../hooks/event-chain.ts";
 import type { RunHooks } from "../../hooks/run-hooks.ts";
 import type { HookEvent } from "../../hooks/types.ts";
-import { isDelta, type RunEvent, type TerminalFrame } from "../../schema/events.ts";
+import { type EventOf, isDelta, type RunEvent, type TerminalFrame } from "../../schema/events.ts";
 import type { Json } from "../../schema/json.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Span } from "../../schema/trace.ts";
@@ -100,6 +100,12 @@ export class Exit {
     if (shown && !shown.hidden) return shown;
     this.#journal.hold(wasHeld);
     return null;
+  }
+
+  /** A reader must learn which blocks are void, so if there are any, the event goes out whatever the hooks make of it. */
+  async publishResumed(event: EventOf<"run.resumed">): Promise<void> {
+    const shown = await this.publishLate(event);
+    if (!shown && event.discarded.length > 0) await this.#add(event, event, JSON.stringify(event));
   }
 
   /** Publishes a typed answer, whole. */

@@ -83,9 +83,10 @@ export async function resumeInterrupted(services: Services, taken: RunRecord, pa
     const attempt = record.resume?.attempt ?? 0;
     run.log.write("info", "run resumed", { attempt });
     if (state.ending) run.abort.ignoreStops();
-    else if (!parent && record.run.model === null) await restoreAllowance(run);
     if (state.start && !state.start.isAnnounced) await announceStart(run);
-    await run.atomically(() => run.exit.publish([{ type: "run.resumed", attempt, discarded }]));
+    await run.atomically(() => run.exit.publishResumed({ type: "run.resumed", attempt, discarded }));
+    run.abort.signal.throwIfAborted();
+    if (!state.ending && !parent && record.run.model === null) await restoreAllowance(run);
     return goOn(run, parent);
   });
 }
