@@ -53,5 +53,5 @@ export interface PendingRecovery {
    */
   readonly origin: "lost" | "uncertain" | "adopted" | "left";
   /** For a run that was lost or left: what it used in all, and what of that the ledger may not have. */
-  readonly unrecorded?: { usage: Usage; spends: Spend[] };
+  readonly unrecorded?: { usage: Usage; spends: Spend[]; subAgents?: string[] };
 }

@@ -157,6 +157,8 @@ export interface ResumeCount {
   stalled: number;
   /** It waits for its turn at a model, so losing its process now is not counted in `stalled`. */
   isQueued?: boolean;
+  /** The sub-agents of its open step whose tokens the record's usage has. */
+  subAgents?: string[];
 }
 
 export interface CreateOptions {

@@ -323,6 +323,24 @@ onEveryStore((database, kind) => {
     expect((await second.events(runId)).of("run.resumed")).toMatchObject([{ discarded: ["b1"] }]);
   });
 
+  test.each(["shutdown", "store failure"])("a %s just after a sub-agent has ended counts it once", async (fault) => {
+    const store = (await database()).open();
+    const write = vi.spyOn(store, "write");
+    const stall = hang();
+    const isShutdown = fault === "shutdown";
+    const fail = vi.fn().mockImplementationOnce(() => void write.mockRejectedValueOnce(new StoreError("gone")));
+    const afterTool = isShutdown ? (_call, _result, ctx) => stall.at(ctx) : fail;
+    const agents = { child: { model: scriptedModel(["Found."]) } };
+    const deploy = await deployments({ store, hooks: [{ name: "h", afterTool }] });
+    const tools = { ask: agentTool({ agent: "child", description: "" }) };
+    const agent = { model: scriptedModel([calling("ask", { input: "Look." }), "Done."]), tools };
+    let server = await deploy(agent, { agents });
+    const id = await background(server, { agent: "main" });
+    if (isShutdown) server = await stall.reached.then(() => deploy(agent, { agents }));
+
+    expect(await ended(server, id)).toMatchObject({ output: "Done.", usage: { inputTokens: 3, outputTokens: 3 } });
+  });
+
   test("a checkpoint holds only what its step added, whatever the thread and the hooks have", async () => {
     const { open } = await database();
     const store = open();

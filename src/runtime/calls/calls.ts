@@ -292,9 +292,9 @@ async function runSubAgent(
     });
   exit.noteSubAgent(callId, ("record" in child ? child.record : child).run.id);
 
-  const { status, output, usage, error } = "record" in child ? await outcomeOf(run, child, signal) : child.run;
-  if (!started?.isCounted) meter.addSubAgent(usage);
-  if (started) call.started = { ...started, isCounted: true };
+  const { id, status, output, usage, error } = "record" in child ? await outcomeOf(run, child, signal) : child.run;
+  if (run.checkpointer) run.checkpointer.countSubAgent(id, usage);
+  else meter.addSubAgent(usage);
   if (status === "completed") return output;
   throw new Error(error ? `The sub-agent failed: ${error.message}` : `The sub-agent's run was ${status}.`);
 }

@@ -108,7 +108,8 @@ async function resumeOrEnd(
     }
     // The attempt is counted before anything that could stop the process again.
     const { usage, spends, counted } = withUnrecorded(taken, pending.unrecorded);
-    const resume = { attempt: attempt + 1, stalled: isQueued ? stalled : stalled + 1, isQueued };
+    const { subAgents } = (usage === taken.run.usage ? taken.resume : pending.unrecorded) ?? {};
+    const resume = { attempt: attempt + 1, stalled: isQueued ? stalled : stalled + 1, isQueued, subAgents };
     record = { ...taken, run: { ...taken.run, usage }, counted, resume };
     if (!(await services.store.write(id, record.epoch, { record, spends }))) return null;
     return await resumeInterrupted(services, record, parent);

@@ -89,7 +89,16 @@ export class Checkpointer implements Checkpointing {
 
   /** A sub-agent's step is progress for the runs that wait for it too. */
   stepFinished(): void {
+    this.#count = { ...this.#count, subAgents: undefined };
     this.#recount({ stalled: 0, isQueued: undefined });
+  }
+
+  /** Adds a sub-agent's tokens once. The record says that it has them, since it may be written with no checkpoint. */
+  countSubAgent(runId: string, usage: Usage): void {
+    const { subAgents = [] } = this.#count;
+    if (subAgents.includes(runId)) return;
+    this.#count = { ...this.#count, subAgents: [...subAgents, runId] };
+    this.#run.meter.addSubAgent(usage);
   }
 
   /** Stores that the run is queued while it waits for `turn`. It goes on only once the store knows that it no longer is. */

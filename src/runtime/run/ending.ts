@@ -155,7 +155,8 @@ async function handOver(run: ActiveRun): Promise<Run> {
   run.log.write("warn", "run handed over", { reason: cause.message });
   // A store that is closing gives up all of its runs. One that stays open has them until they are taken over.
   if (!services.admission.closing) {
-    const unrecorded = { usage: meter.usage, spends: exit.broken?.spends ?? [] };
+    const { subAgents } = run.checkpointer?.count ?? {};
+    const unrecorded = { usage: meter.usage, spends: exit.broken?.spends ?? [], subAgents };
     const { tenant, epoch } = record;
     services.pendingRecovery.set(record.run.id, {
       tenant,

@@ -165,8 +165,6 @@ export interface StartedCall {
   input?: SavedInput;
   /** The run of its sub-agent, which may not exist yet. */
   runId?: string;
-  /** That run's tokens have been added to this one's. */
-  isCounted?: boolean;
 }
 
 export interface PendingApproval extends SavedInput {
