@@ -341,6 +341,28 @@ onEveryStore((database, kind) => {
     expect(await ended(server, id)).toMatchObject({ output: "Done.", usage: { inputTokens: 3, outputTokens: 3 } });
   });
 
+  test.each(["step.end", "output.ready", "run.complete"])(
+    "an answer is not asked for again if its run is stopped while a hook has %s",
+    async (type) => {
+      const stall = hang();
+      const deploy = await deployments({ hooks: [{ name: "h", events: [type], onEvent: (_, ctx) => stall.at(ctx) }] });
+      const model = scriptedModel(["Once.", "Twice."]);
+      const store = (await database()).open();
+      const write = vi.spyOn(store, "write");
+      const first = await deploy({ model }, { store });
+      const id = await background(first);
+      await stall.reached;
+      // As after a kill, nothing more reaches the store.
+      write.mockRejectedValue(new StoreError("gone"));
+      await first.app.close();
+      write.mockRestore();
+
+      const second = await deploy({ model }, { store });
+      expect((await ended(second, id)).output).toBe("Once.");
+      expect((await second.events(id)).of(type)).toHaveLength(1);
+    },
+  );
+
   test("a checkpoint holds only what its step added, whatever the thread and the hooks have", async () => {
     const { open } = await database();
     const store = open();

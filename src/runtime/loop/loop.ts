@@ -140,6 +140,8 @@ async function askModel(run: ActiveRun, plan: ResolvedPlan): Promise<Step | Call
   const made = isPromise(making) ? await making : making;
   const opening = run.atomically(() => openStep(run, made.message, made.step));
   if (isPromise(opening)) await opening;
+  // Nothing is committed while a hook has one of the events that follow an answer, however long it takes over that.
+  if (run.checkpointer && made.step.calls.length === 0 && run.hooks.has("onEvent")) await exit.commit();
   return made.step;
 }
 
