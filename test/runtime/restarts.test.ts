@@ -176,6 +176,22 @@ onEveryStore((database, kind) => {
     expect(stall.at).toHaveBeenCalledTimes(2);
   });
 
+  test("a run goes on if the store took its decision and said that it had not", async () => {
+    const store = (await database()).open();
+    const { claim } = store;
+    vi.spyOn(store, "claim").mockImplementationOnce(async (...args) => {
+      await claim(...args);
+      throw new StoreError("the answer was lost");
+    });
+    const deploy = await deployments({ store, hooks: [{ name: "ask", beforeTool: () => ({ ask: "Sure?" }) }] });
+    const pay = spyTool();
+    const server = await deploy({ model: scriptedModel(callThenAnswer("pay")), tools: { pay } });
+    const { body } = await server.run();
+    expect((await server.decide(body.id, body.approvals[0].approvalId)).status).toBe(503);
+    expect((await ended(server, body.id)).status).toBe("completed");
+    expect(pay.run).toHaveBeenCalledOnce();
+  });
+
   // The rest is the same on every store.
   if (kind !== "sqlite") return;
 

@@ -55,11 +55,13 @@ async function settle(services: Services, runId: string, pending: PendingRecover
   if (record.run.status !== "running") return true;
 
   const { parentRunId } = record.run;
-  if (record.resume && (pending.origin === "adopted" || pending.origin === "left")) {
+  if (record.resume) {
     if (admission.closing) return false;
+    // If the claim was not this instance's after all, the run has another writer, who must be left alone.
+    if (pending.origin === "uncertain" && !(await store.write(runId, record.epoch, {}))) return true;
     if (parentRunId === null) {
       // A write that this process gave up on must not arrive after the checkpoints have been read.
-      const taken = pending.origin === "left" ? await store.takeOver(runId, record.epoch) : record;
+      const taken = pending.origin === "adopted" ? record : await store.takeOver(runId, record.epoch);
       if (taken) pending.epoch = taken.epoch;
       if (taken) await admission.admitAgain(() => resumeOrEnd(services, taken, pending));
       return true;
