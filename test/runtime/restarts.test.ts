@@ -379,6 +379,16 @@ onEveryStore((database, kind) => {
     },
   );
 
+  test("a paused run that was being cancelled ends as cancelled", async () => {
+    const store = (await database()).open();
+    const deploy = await deployments({ store, hooks: [{ name: "ask", beforeTool: () => ({ ask: "Sure?" }) }] });
+    const server = await deploy({ model: scriptedModel(callThenAnswer("pay")), tools: { pay: spyTool() } });
+    const { body } = await server.run({ onDisconnect: "continue" });
+    vi.spyOn(store, "write").mockRejectedValueOnce(new StoreError("gone"));
+    await server.post(`/v1/runs/${body.id}/cancel`);
+    expect((await ended(server, body.id)).status).toBe("cancelled");
+  });
+
   test("a checkpoint holds only what its step added, whatever the thread and the hooks have", async () => {
     const { open } = await database();
     const store = open();

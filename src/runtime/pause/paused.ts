@@ -5,7 +5,6 @@ import type { RunRecord } from "../../store/store.ts";
 import { createPacer, inSlices, isStepDue } from "../../util/pace.ts";
 import { requireRecovered } from "../process/acquire.ts";
 import { shuttingDown } from "../process/admission.ts";
-import { Cancelled } from "../run/abort.ts";
 import { coreOf, resumePaused } from "../run/resume.ts";
 import type { ActiveRun, RunCore } from "../run/run.ts";
 import { blankState, type RunState, readState, writeState } from "../run/state.ts";
@@ -114,7 +113,8 @@ export async function expirePaused(services: Services, record: RunRecord): Promi
 /** Works without the right secret too: the hooks then hear of the cancel without their state. */
 export async function cancelPaused(services: Services, paused: RunRecord, reason: string): Promise<ActiveRun | null> {
   const core = await coreOf(services, paused, (await unseal(services, paused)) ?? blankState(paused));
-  return resumePaused(core, afterAnswers(paused), false, () => Promise.reject(new Cancelled(reason)));
+  core.state.cancelReason = reason;
+  return resumePaused(core, afterAnswers(paused), false);
 }
 
 /** Undefined if the run was paused under another secret. */

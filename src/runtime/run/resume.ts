@@ -10,7 +10,7 @@ import { acquireRun, requireRecovered } from "../process/acquire.ts";
 import { storedFrames } from "../readers/follow.ts";
 import type { Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
-import { OverBudget } from "./abort.ts";
+import { Cancelled, OverBudget } from "./abort.ts";
 import { CheckpointLog } from "./checkpoint-log.ts";
 import { firstSnapshot } from "./checkpointer.ts";
 import { drive } from "./ending.ts";
@@ -103,6 +103,7 @@ function takeUp(core: RunCore, record: RunRecord, options: Omit<ActiveRunOptions
 async function goOn(run: ActiveRun, parent?: Parent): Promise<Outcome | undefined> {
   const { agent, state, core, services, record } = run;
   if (state.ending) return undefined;
+  if (state.cancelReason !== undefined) throw new Cancelled(state.cancelReason);
   if (!state.start) return runAgent(run, state.respond);
 
   const { input: written, branchOf } = state.start;

@@ -51,6 +51,8 @@ export interface RunState {
   hasRunTools?: boolean;
   /** The history was not kept through the pause, so only a request that brings it can go on with the run. */
   needsHistory?: boolean;
+  /** It was claimed from its pause only to be cancelled, for this reason. */
+  cancelReason?: string;
 
   // Only a resumable run has these: its request until that is taken, `beforeRun`'s answer, and the end that it announced.
   start?: PendingStart;
