@@ -236,7 +236,10 @@ export async function cancel(services: Services, scope: Scope, runId: string): P
       // Nobody hears the request if the run is between two processes, and this may be the one that takes it up.
       const isHere = () => services.live.has(runId);
       const latest = await whenStopped(services, scope.tenant, new Watch(services, runId), isHere);
-      if (latest.run.status === "running" && !isHere()) return withItems(services, latest);
+      if (latest.run.status !== "running" || isHere()) continue;
+      // This server is closing, and the run's next process may never hear of the request.
+      if (latest.resume) throw shuttingDown();
+      return withItems(services, latest);
     }
   }
 }

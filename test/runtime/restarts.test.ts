@@ -389,6 +389,26 @@ onEveryStore((database, kind) => {
     expect((await ended(server, body.id)).status).toBe("cancelled");
   });
 
+  test("a cancel that comes after the run was handed over is told to try again", async () => {
+    const store = (await database()).open();
+    const requested = vi.spyOn(store, "requestCancel");
+    const slow = Promise.withResolvers<void>();
+    const deploy = await deployments({ store, hooks: [{ name: "h", afterRun: () => slow.promise }] });
+    const { model, stalled } = stallingModel();
+    const server = await deploy({ model }, { agents: { plain: { model: scriptedModel(["Hi."]) } } });
+    const id = await background(server, { agent: "main" });
+    // This run's `afterRun` keeps the shutdown from finishing.
+    await background(server, { agent: "plain" });
+    await stalled;
+    const closing = server.app.close();
+    await expect.poll(() => server.logs.map(({ msg }) => msg), PATIENT).toContain("run handed over");
+    const cancelling = server.post(`/v1/runs/${id}/cancel`);
+    await expect.poll(() => requested.mock.calls.length, PATIENT).toBe(1);
+    slow.resolve();
+    expect((await cancelling).status).toBe(503);
+    await closing;
+  });
+
   test("a checkpoint holds only what its step added, whatever the thread and the hooks have", async () => {
     const { open } = await database();
     const store = open();
