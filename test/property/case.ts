@@ -50,6 +50,10 @@ export function drawCase(seed: number, number: number) {
   const looks = mask && chance(0.75) ? (history === "stored" && chance(0.6) ? "earlier" : "first") : undefined;
   const steps = drawSteps(random);
   if (looks === "first") steps.unshift(["look"]);
+  const resuming = seeded(seed, `case ${number} resume`);
+  const resume = resuming.chance(isNative ? 0.7 : 0.4);
+  // A sub-agent has the most to resume, and a decision makes a run resumable on any route.
+  if (resume && resuming.chance(0.6)) steps.at(-1)?.push(isNative ? "helper" : "pay");
   return {
     seed,
     number,
@@ -58,7 +62,7 @@ export function drawCase(seed: number, number: number) {
     route,
     mode: route === "ai-sdk" || route === "ag-ui" || chance(0.5) ? "stream" : "blocking",
     job: isNative && chance(0.25),
-    onDisconnect: pick(["cancel", "continue"] as const),
+    onDisconnect: pick(["cancel", "continue", ...(resume ? (["continue", "continue"] as const) : [])] as const),
     role: pick(["admin", "user"] as const),
     /** Where the earlier turns come from. */
     history,
@@ -103,6 +107,10 @@ export function drawCase(seed: number, number: number) {
     toolResultBytes: chance(0.35) ? 330 + random.below(200) : undefined,
     /** How the conversation is taken up again, if a hook keeps state. */
     later: pick(["turn", "edit", "branch", "reference"] as const),
+    /** The agent has `resume: true`. */
+    resume,
+    /** The tools that may run again. */
+    idempotent: ["look", "pay", "crash"].filter(() => chance(0.5)),
   };
 }
 

@@ -76,8 +76,11 @@ export class Client {
   #commit(kind: Outside, runId = this.#scene.mainRunId): void {
     if (kind === "disconnect") this.#connection.abort();
     else if (kind === "shutdown") void this.#server.shutDown();
-    else if (kind === "outage") this.#server.outage = true;
-    else if (kind === "kill") {
+    else if (kind === "outage") {
+      this.#server.outage = true;
+      // The request of a resumable run is not answered until the store is back.
+      if (this.#scene.case.resume) this.#aside.push(sleep(50).then(() => (this.#server.outage = false)));
+    } else if (kind === "kill") {
       this.#connection.abort();
       this.#server.kill();
     } else {

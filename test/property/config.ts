@@ -29,6 +29,7 @@ export function configOf(scene: Scene, store: Store): Config {
         accepts: ["tools", "files", "thread"],
         tools: { ...tools, helper: agentTool({ agent: "helper", description: "Helps" }) },
         toolDeltas: true,
+        resume: scene.case.resume,
         ...(typed && { output: z.strictObject({ answer: z.string().describe(`For ${EMAIL}`) }) }),
         ...(compaction && { compaction: { maxTokens: 300, keepLast: 2 } }),
       },
@@ -77,11 +78,12 @@ function plantingTool(scene: Scene, name: string) {
   return tool({
     description: name,
     input: Input,
+    idempotent: scene.case.idempotent.includes(name),
     ...(moments.fault?.kind === "hang" && { timeoutMs: 50 }),
     async run(input, ctx) {
       const { runId, callId, signal } = ctx;
       const afterHalt = scene.failedRuns.has(runId) || scene.signals.get(runId)?.aborted === true;
-      const number = scene.toolRuns.push({ name, callId, input, afterHalt });
+      const number = scene.toolRuns.push({ name, runId, callId, input, afterHalt });
       ctx.attach("note", PRIVATE);
       await ctx.emit("progress", { text, [key]: 1 });
       const fault = await moments.at(`tool ${name}`, runId);

@@ -5,6 +5,9 @@ import type { Random } from "../support/random.ts";
 const FROM_OUTSIDE = ["cancel", "disconnect", "shutdown", "outage", "kill", "kill"] as const;
 export type Outside = (typeof FROM_OUTSIDE)[number];
 
+/** These take a run from its process, or its store from a run. A resumable run must outlive them. */
+export const LOSSES = ["kill", "shutdown", "outage", "refused", "unacknowledged"];
+
 /** What can go wrong at each kind of place, besides what can come from outside at any. */
 const OWN = {
   hook: ["throw", "throw", "throw", "reject", "odd", "public", "hang", "nonsense"],
@@ -25,13 +28,14 @@ export interface Fault {
 }
 
 /** A fault at one of the moments that a case was seen to pass through. A place that is seldom visited is no less likely. */
-export function drawFault(random: Random, visits: ReadonlyMap<string, number>): Fault {
+export function drawFault(random: Random, visits: ReadonlyMap<string, number>, resume: boolean): Fault {
   const sortOf = (place: string) => place.split(" ")[0] as keyof typeof OWN;
-  const sort = random.pick(["hook", "hook", "hook", "aroundModel", "model", "model", "tool", "store", "store"]);
+  const sorts = ["hook", "hook", "hook", "aroundModel", "model", "model", "tool", "store", "store"];
+  const sort = random.pick(resume ? [...sorts, "model", "tool"] : sorts);
   const places = [...visits.keys()].sort();
   const ofSort = places.filter((place) => sortOf(place) === sort);
   const place = random.pick(ofSort.length > 0 ? ofSort : places);
-  const kind = random.pick<Fault["kind"]>(random.chance(0.35) ? FROM_OUTSIDE : OWN[sortOf(place)]);
+  const kind = random.pick<Fault["kind"]>(random.chance(resume ? 0.7 : 0.35) ? FROM_OUTSIDE : OWN[sortOf(place)]);
   const visit = random.chance(0.4) ? 0 : random.below(visits.get(place)!);
   return { place, visit, kind, form: random.below(1000) };
 }

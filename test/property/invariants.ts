@@ -1,9 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
-import { foldFrames, madeItems } from "../support/fold.ts";
+import type { Run } from "hookline";
+import { foldFrames, madeItems, repeatedSteps } from "../support/fold.ts";
 import { MADE_UP } from "./around-model.ts";
+import { LOSSES } from "./faults.ts";
 import { EMAIL, found, PASSWORD, TRACES } from "./planted.ts";
 import { framesOf, PROTOCOLS } from "./routes.ts";
-import type { Scene } from "./scene.ts";
+import type { Exchange, Scene } from "./scene.ts";
 import type { Survey } from "./survey.ts";
 
 /** Gives a line for each breach. */
@@ -27,6 +29,15 @@ const unpublished = ({ turnedDown, case: { redact } }: Scene) =>
   ].flat();
 
 const wasKilled = ({ moments }: Scene) => moments.struck && moments.fault?.kind === "kill";
+const struckBy = ({ moments }: Scene, kinds: string[]) => moments.struck && kinds.includes(moments.fault!.kind);
+const mayHaveResumed = (scene: Scene) => scene.case.resume && struckBy(scene, LOSSES);
+const marksIn = (value: unknown): string[] => JSON.stringify(value).match(/c\d+p\d+-reply\d+-/g) ?? [];
+
+/** Whether a run was resumable from its start, or has been since a decision. */
+function isResumable({ case: { resume, route, job, onDisconnect } }: Scene, { decisions }: Run): boolean {
+  return resume && (decisions.length > 0 || (route === "native" && (job || onDisconnect === "continue")));
+}
+
 const tokensOf = ({ inputTokens, outputTokens }: { inputTokens?: number; outputTokens?: number }) =>
   inputTokens! + outputTokens!;
 
@@ -44,7 +55,12 @@ export const INVARIANTS: Record<string, Invariant> = {
   "a draft is withheld through a pause": ({ shownEarly }) => shownEarly,
   "every point sees the current context": ({ stale }) => stale,
 
-  "one terminal frame": ({ exchanges }, { runs }) => {
+  "one terminal frame": (scene, { runs }) => {
+    // A server that hands a run over ends its stream with none, so that the client reconnects.
+    const wasHandedOver = ({ runId }: Exchange) => struckBy(scene, ["shutdown"]) && scene.resumed.has(runId!);
+    const exchanges = scene.exchanges.filter(
+      (each) => !wasHandedOver(each) || framesOf(each.body).some(PROTOCOLS[each.route].isTerminal),
+    );
     const replays = runs.flatMap(({ replay }) => (replay === undefined ? [] : [{ route: "native", body: replay }]));
     return [...exchanges.filter(({ streamed, left }) => streamed && !left), ...replays].flatMap(({ route, body }) => {
       const frames = framesOf(body);
@@ -69,8 +85,37 @@ export const INVARIANTS: Record<string, Invariant> = {
       return unless(replay === undefined || isDeepStrictEqual(both[0], both[1]), JSON.stringify(both));
     }),
 
-  "no tool runs twice": ({ toolRuns }) =>
-    unless(new Set(toolRuns.map(({ callId }) => callId)).size === toolRuns.length, JSON.stringify(toolRuns)),
+  "a resumable run outlives its process and its store": (scene, { runs }) =>
+    runs.flatMap(({ run }) =>
+      unless(!(run.error && struckBy(scene, LOSSES) && isResumable(scene, run)), JSON.stringify(run.error)),
+    ),
+  "a finished reply is not asked for again": ({ toolRuns, case: { suppress } }, { runs }) => [
+    ...runs.flatMap(({ replay }) => repeatedSteps(framesOf(replay ?? "")).map((step) => `step ${step}: ${replay}`)),
+    ...(suppress.includes("tool.call") ? [] : toolRuns).flatMap(({ runId, callId }) => {
+      const { run } = runs.find(({ run }) => run.id === runId)!;
+      const calls = run.items.filter((item) => item.type === "tool_call" && item.callId === callId);
+      return unless(calls.length === 1 || run.error, `${callId} ran, and is in ${calls.length} items`);
+    }),
+  ],
+  "no item is stored twice": (_, { runs }) =>
+    runs.flatMap(({ run: { items } }) =>
+      unless(new Set(items.map(({ id }) => id)).size === items.length, JSON.stringify(items)),
+    ),
+  "a discarded block is in no item, output or history": ({ prompts }, { runs }) =>
+    runs.flatMap(({ replay }) => {
+      const frames = framesOf(replay ?? "");
+      const discarded = frames.flatMap((frame) => frame.discarded ?? []);
+      // A typed answer is published again from a reply that was whole.
+      const kept = marksIn(foldFrames(frames));
+      const cut = marksIn(frames.filter(({ id }) => discarded.includes(id))).filter((mark) => !kept.includes(mark));
+      return found([...prompts.map(({ text }) => text), JSON.stringify(runs.map(({ run }) => run))], cut);
+    }),
+
+  "no tool runs twice, unless it is idempotent and was cut": (scene) =>
+    [...Map.groupBy(scene.toolRuns, ({ callId }) => callId).values()].flatMap((same) => {
+      const mayRepeat = mayHaveResumed(scene) && scene.case.idempotent.includes(same[0]!.name);
+      return unless(same.length <= (mayRepeat ? 2 : 1), JSON.stringify(same));
+    }),
   "no tool starts after a halt": ({ toolRuns }) => toolRuns.flatMap(({ name, afterHalt }) => unless(!afterHalt, name)),
   "no tool runs without leave": ({ toolRuns, approved }) =>
     toolRuns.flatMap(({ name, callId }) => unless(name !== "wipe" && (name !== "pay" || approved.has(callId)), name)),
@@ -97,7 +142,8 @@ export const INVARIANTS: Record<string, Invariant> = {
     runs.flatMap(({ run }) => {
       const times = scene.ends.filter((id) => id === run.id).length;
       // It hears before the end is stored. If a kill comes between the two, the next process finds the run unfinished.
-      const isHeardAgain = times === 2 && wasKilled(scene) && run.error?.code === "interrupted";
+      const isEndedAgain = wasKilled(scene) && run.error?.code === "interrupted";
+      const isHeardAgain = times === 2 && (isEndedAgain || scene.resumed.has(run.id));
       return unless(
         times === 1 || isHeardAgain,
         `${times} times of a run that is ${run.status}: ${run.error?.message}`,
@@ -125,7 +171,9 @@ export const INVARIANTS: Record<string, Invariant> = {
   "the runs' usage is the ledger's": (scene, { ledger, runs }) => {
     const used = sum(runs.map(({ run }) => (run.parentRunId ? 0 : tokensOf(run.usage))));
     const entered = sum(ledger.map(tokensOf));
-    return unless(wasKilled(scene) || used === entered, `${used} tokens in runs, and ${entered} in the ledger`);
+    // A parent that died for good has not added its sub-agents' tokens.
+    const hasDied = wasKilled(scene) && runs.some(({ run }) => run.error);
+    return unless(hasDied || used === entered, `${used} tokens in runs, and ${entered} in the ledger`);
   },
 
   "threadState counts every model call": ({ counts, branches, moments }) =>

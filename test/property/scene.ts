@@ -50,7 +50,13 @@ export class Scene {
   readonly idleWrites: string[] = [];
   /** What the drawn `aroundModel` hooks did, for each call. */
   readonly wrapped: Wrapper[] = [];
-  readonly toolRuns: { name: string; callId: string; input: Record<string, unknown>; afterHalt: boolean }[] = [];
+  readonly toolRuns: {
+    name: string;
+    runId: string;
+    callId: string;
+    input: Record<string, unknown>;
+    afterHalt: boolean;
+  }[] = [];
   readonly approved = new Set<string>();
   /** The marks of the replies that `afterAnswer` turned down in a blocking run. */
   readonly turnedDown: string[] = [];
@@ -60,6 +66,8 @@ export class Scene {
   readonly failedRuns = new Set<string>();
   /** A run's id for each time that `afterRun` heard of it. */
   readonly ends: string[] = [];
+  /** The runs that were taken up from their checkpoints. */
+  readonly resumed = new Set<string>();
   /** The points that saw `metadata` as it was before `beforeInbound`. */
   readonly stale: string[] = [];
   readonly signals = new Map<string, AbortSignal>();

@@ -63,9 +63,10 @@ export class Server {
 
   /** The store, with a record kept of all that it is given, and with faults. */
   #watched(store: Store): Store {
-    const { rest, stateWrites, moments } = this.#scene;
+    const { rest, stateWrites, resumed, moments } = this.#scene;
     const call = async (name: string, args: unknown[]) => {
       const fault = PLACES.includes(name) ? await moments.at(`store ${name}`) : undefined;
+      if (name === "checkpoints") resumed.add(args[0] as string);
       if (name === "saveThreadStates") stateWrites.push(...(args[2] as { hook: string }[]).map(({ hook }) => hook));
       if (["create", "write", "claim", "saveThreadStates"].includes(name))
         rest.push(JSON.stringify(args.slice(name === "create" ? 1 : 0), withBytes));

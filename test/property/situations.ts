@@ -44,4 +44,23 @@ export const SITUATIONS: Record<string, Test> = {
     counter && prompts.some(({ model }) => model === "helper"),
   "calls are counted on a branch": ({ case: { counter }, branches }) => counter && branches.size > 0,
   "threadState cannot be written": (scene) => struckAt(scene, "store saveThreadStates"),
+
+  ...each(["kill", "shutdown", "outage", "unacknowledged"], (kind) => [
+    `a run is resumed after ${kind}`,
+    (scene) => scene.resumed.size > 0 && struckBy(scene, kind),
+  ]),
+  ...each(["stream", "blocking"], (mode) => [
+    `a ${mode} run is resumed`,
+    (scene) => scene.resumed.size > 0 && scene.case.mode === mode,
+  ]),
+  ...each(["mask", "typed", "compaction"], (option) => [
+    `a run is resumed with ${option}`,
+    (scene) => scene.resumed.size > 0 && scene.case[option],
+  ]),
+  "a run is resumed that also pauses": ({ resumed, approved }) => resumed.size > 0 && approved.size > 0,
+  "a sub-agent is resumed": ({ resumed }) => resumed.size > 1,
+  "a block is discarded": ({ wire }) => wire.some((text) => text.includes('"discarded":["')),
+  "an idempotent tool runs again": ({ toolRuns }) =>
+    new Set(toolRuns.map(({ callId }) => callId)).size < toolRuns.length,
+  "a call may or may not have happened": (scene) => scene.resumed.size > 0 && wasSent(scene, /was under way/),
 };

@@ -10,11 +10,24 @@ export function foldFrames(frames: readonly Frame[]): object[] {
       texts.set(frame.id, text);
       const kind = frame.type === "text.delta" ? { type: "message", role: "assistant" } : { type: "reasoning" };
       items.set(frame.id, { ...kind, text });
+    } else if (frame.type === "run.resumed") {
+      for (const id of frame.discarded) items.delete(id);
     } else if (frame.type === "tool.call" || frame.type === "tool.result") {
       items.set(frame.type + frame.callId, { ...frame, type: frame.type.replace(".", "_") });
     }
   }
   return [...items.values()];
+}
+
+/** The steps that began again although the frames had shown that their reply was whole. */
+export function repeatedSteps(frames: readonly Frame[]): number[] {
+  let [step, answered] = [0, 0];
+  return frames.flatMap((frame) => {
+    if (frame.type === "tool.call" || frame.type === "step.end") answered = step;
+    if (frame.type !== "step.start") return [];
+    step = frame.step;
+    return step <= answered ? [step] : [];
+  });
 }
 
 /** A run's items in the same form, less those of its input. */
