@@ -1,8 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
+import type { Frame } from "../src/schema/events.ts";
 import type { Run } from "../src/schema/runs.ts";
 import { hasEnded } from "../src/schema/terms.ts";
-import { foldFrames, madeItems } from "../test/support/fold.ts";
+import { found, pieces } from "../test/property/planted.ts";
+import { foldFrames, madeItems, repeatedSteps } from "../test/support/fold.ts";
 import type { Received, Witness } from "./client.ts";
+import { type LedgerEntry, SECRET } from "./plan.ts";
 
 /** A run as its client saw it, and as the store has it after the last kill. */
 export interface Case {
@@ -13,7 +16,9 @@ export interface Case {
 
 export interface Evidence {
   cases: Case[];
-  ledger: string[];
+  ledger: LedgerEntry[];
+  /** Whether the agent has `resume`. */
+  resume: boolean;
 }
 
 /** A replay leaves out the `paused` frame of a run that has moved on. */
@@ -31,6 +36,16 @@ const eachCase =
     cases.flatMap((each) => find(each).map((finding) => `${each.run.id}: ${finding}`));
 
 const streamed = ({ cases }: Evidence) => cases.find(({ run }) => run.mode === "stream" && run.output !== "") as Case;
+export const framesOf = (stored: Received[]): Frame[] => stored.map(({ data }) => JSON.parse(data));
+const resumesOf = (stored: Received[]) =>
+  framesOf(stored).findLast((frame) => frame.type === "run.resumed")?.attempt ?? 0;
+const entryOf = ({ ledger }: Evidence, tool: string) => ledger.find(({ key }) => key?.startsWith(tool)) as LedgerEntry;
+
+/** The keys of the tools that began more than once, with the `callId` of each time. */
+function repeatedTools({ ledger }: Evidence): [string, unknown[]][] {
+  const byKey = Map.groupBy(ledger, ({ key }) => key);
+  return [...byKey].flatMap(([key, same]) => (key && same.length > 1 ? [[key, same.map(({ callId }) => callId)]] : []));
+}
 
 interface Check {
   find(evidence: Evidence): string[];
@@ -53,25 +68,72 @@ export const CHECKS: Record<string, Check> = {
   },
   "runs whose items differ from their frames": {
     find: eachCase(({ run, stored }) => {
-      const [items, folded] = [madeItems(run), foldFrames(stored.map(({ data }) => JSON.parse(data)))];
+      const [items, folded] = [madeItems(run), foldFrames(framesOf(stored))];
       const agree = run.mode === "blocking" || isDeepStrictEqual(items, folded);
       return agree ? [] : [`${JSON.stringify(items)} is not ${JSON.stringify(folded)}`];
     }),
     plant: (evidence) => streamed(evidence).run.items.pop(),
   },
   "tools run twice": {
-    find: ({ ledger }) => ledger.toSorted().filter((key, i, sorted) => key === sorted[i - 1]),
-    plant: ({ ledger }) => ledger.push(...ledger.slice(0, 1)),
+    find: (evidence) =>
+      repeatedTools(evidence).flatMap(([key]) => (evidence.resume && key.startsWith("look") ? [] : key)),
+    plant: (evidence) => evidence.ledger.push(entryOf(evidence, "send")),
   },
   "tools run without approval": {
     find({ cases, ledger }) {
       const approved = new Set(cases.flatMap(({ witness }) => witness.approved));
-      return ledger.filter((key) => key.startsWith("pay-") && !approved.has(key));
+      return ledger.flatMap(({ key }) => (key?.startsWith("pay-") && !approved.has(key) ? key : []));
     },
-    plant: ({ ledger }) => ledger.push("pay-unasked"),
+    plant: ({ ledger }) => ledger.push({ run: "", step: 0, key: "pay-unasked" }),
+  },
+  "secrets sent to a client": {
+    find: eachCase(({ witness, run }) => found([JSON.stringify([witness.frames, run])], pieces(SECRET))),
+    plant: (evidence) => Object.assign(streamed(evidence).run, { output: SECRET.slice(0, 20) }),
   },
   "runs that never ended": {
     find: eachCase(({ witness, run }) => (witness.stuck || !hasEnded(run.status) ? [run.status] : [])),
     plant: (evidence) => Object.assign(streamed(evidence).run, { status: "running" }),
+  },
+};
+
+/** What must hold besides, if the agent has `resume`. */
+export const RESUME_CHECKS: Record<string, Check> = {
+  "runs that failed": {
+    find: eachCase(({ run }) => (run.status === "failed" ? [JSON.stringify(run.error)] : [])),
+    plant: (evidence) => Object.assign(streamed(evidence).run, { status: "failed" }),
+  },
+  "idempotent tools run again as another call": {
+    find: (evidence) => repeatedTools(evidence).flatMap(([key, callIds]) => (new Set(callIds).size > 1 ? key : [])),
+    plant: (evidence) => evidence.ledger.push({ ...entryOf(evidence, "look"), callId: "another" }),
+  },
+  "model calls repeated after their tools began": {
+    find({ ledger }) {
+      const answered = new Map<string, number>();
+      return ledger.flatMap(({ run, step, key }) => {
+        if (key) answered.set(run, step);
+        return !key && step <= (answered.get(run) ?? -1) ? `${run}, step ${step}` : [];
+      });
+    },
+    plant: (evidence) => evidence.ledger.push({ ...entryOf(evidence, "send"), key: undefined }),
+  },
+  "steps begun again after their reply was sent": {
+    find: eachCase(({ stored }) => repeatedSteps(framesOf(stored)).map(String)),
+    plant: (evidence) => streamed(evidence).stored.push({ id: 0, data: '{"type":"step.start","step":1}' }),
+  },
+  "model calls repeated with no resume": {
+    find(evidence) {
+      const calls = Map.groupBy(
+        evidence.ledger.filter(({ key }) => !key),
+        ({ run }) => run,
+      );
+      return eachCase(({ witness, run, stored }) => {
+        const steps = calls.get(witness.key)?.map(({ step }) => step) ?? [];
+        return run.mode === "stream" && steps.length - new Set(steps).size > resumesOf(stored) ? [`${steps}`] : [];
+      })(evidence);
+    },
+    plant(evidence) {
+      const { witness, stored } = streamed(evidence);
+      evidence.ledger.push(...Array(resumesOf(stored) + 1).fill({ run: witness.key, step: 0 }));
+    },
   },
 };

@@ -4,11 +4,8 @@ import type { Run } from "../src/schema/runs.ts";
 import { hasEnded } from "../src/schema/terms.ts";
 import { sseParser } from "../src/util/sse.ts";
 import type { Random } from "../test/support/random.ts";
-import type { Cluster } from "./cluster.ts";
-import type { Plan } from "./config.ts";
-
-/** A run that takes longer than this, through all of its kills, is stuck. */
-const PATIENCE_MS = 60_000;
+import { type Cluster, PATIENCE_MS } from "./cluster.ts";
+import { type Plan, questionFor, TOOLS } from "./plan.ts";
 
 export interface Received {
   id: number;
@@ -18,12 +15,16 @@ export interface Received {
 /** What a client knows of one run. */
 export interface Witness {
   threadId: string;
+  /** The run's name in the ledger. */
+  key: string;
   runId?: string;
   /** Every frame, as it came. Nothing is dropped as a repeat. */
   frames: Received[];
   connections: number;
   /** The keys of the calls that it approved. */
   approved: string[];
+  /** The status of each answer that told it to try again. */
+  retried: number[];
   stuck: boolean;
   /** Answers that a correct server would not have given. */
   surprises: string[];
@@ -43,16 +44,27 @@ export async function readFrames(response: Response, take: (frame: Received) => 
 
 /** Sees one run with tools and approvals to its end, over as many connections and instances as that takes. */
 export async function driveRun(cluster: Cluster, random: Random, threadId: string, key: string): Promise<Witness> {
-  const witness: Witness = { threadId, frames: [], connections: 0, approved: [], stuck: false, surprises: [] };
+  const witness: Witness = {
+    threadId,
+    key,
+    frames: [],
+    connections: 0,
+    approved: [],
+    retried: [],
+    stuck: false,
+    surprises: [],
+  };
   const plan: Plan = Array.from({ length: random.below(3) }, (_, step) =>
     Array.from({ length: 1 + random.below(3) }, (_, i) => {
-      const name = random.pick(["look", "pay"] as const);
+      const name = random.pick(TOOLS);
       return { name, input: { key: `${name}-${key}-${step}-${i}` } };
     }),
   );
-  const body = JSON.stringify({ input: `plan ${JSON.stringify(plan)}`, threadId, onDisconnect: "continue" });
+  const body = JSON.stringify({ input: questionFor(key, plan), threadId, onDisconnect: "continue" });
   const start = { method: "POST", body, headers: { "idempotency-key": key } };
   const signal = AbortSignal.timeout(PATIENCE_MS);
+  // Behind the proxy every run is a stream, and only the server ends a connection.
+  const isSteady = cluster.proxied;
   const asked = new Set<string>();
   const sideRequests: Promise<unknown>[] = [];
 
@@ -64,8 +76,10 @@ export async function driveRun(cluster: Cluster, random: Random, threadId: strin
         const response = await cluster.fetch(path, { ...init, signal });
         if (!expected.includes(response.status)) {
           const text = await response.text();
-          // The store is out of reach for a moment, and the answer says to retry.
-          if (response.status !== 503) return void witness.surprises.push(`${path}: ${response.status} ${text}`);
+          // The store is out of reach or the instance is stopping, or it stopped as the proxy reached it.
+          const mayRetry = response.status === 503 || (response.status === 502 && cluster.proxied);
+          if (!mayRetry) return void witness.surprises.push(`${path}: ${response.status} ${text}`);
+          witness.retried.push(response.status);
         } else if (await read(response)) return;
         else continue;
       } catch {
@@ -93,7 +107,7 @@ export async function driveRun(cluster: Cluster, random: Random, threadId: strin
 
   async function stream(): Promise<void> {
     const approvals: Approval[] = [];
-    const cancelAt = random.chance(0.05) ? 1 + random.below(30) : 0;
+    const cancelAt = !isSteady && random.chance(0.05) ? 1 + random.below(30) : 0;
     let ended = false;
     const follow = (): [string, RequestInit] => [
       `/v1/runs/${witness.runId}/events`,
@@ -103,12 +117,13 @@ export async function driveRun(cluster: Cluster, random: Random, threadId: strin
     await insist(request, [200], async (response) => {
       witness.runId ??= response.headers.get("x-run-id") ?? undefined;
       witness.connections++;
-      let hangUpIn = 1 + random.below(40);
+      let hangUpIn = isSteady ? Number.POSITIVE_INFINITY : 1 + random.below(40);
       await readFrames(response, (received) => {
         if (witness.frames.push(received) === cancelAt) post(`/v1/runs/${witness.runId}/cancel`, {}, [200]);
         const frame: Frame = JSON.parse(received.data);
         if (frame.type === "approval.request") approvals.push(frame);
-        if (frame.type === "done" && frame.status === "paused") decide(approvals, [200, 409]);
+        if (frame.type === "done" && frame.status === "paused")
+          decide(approvals, isSteady ? [200, 202, 409] : [200, 409]);
         else ended ||= frame.type === "done" || frame.type === "error";
         return --hangUpIn > 0;
       }).catch((error) => {
@@ -135,7 +150,7 @@ export async function driveRun(cluster: Cluster, random: Random, threadId: strin
     );
   }
 
-  await (random.chance(0.2) ? block() : stream());
+  await (!isSteady && random.chance(0.2) ? block() : stream());
   await Promise.all(sideRequests);
   return witness;
 }

@@ -2,13 +2,17 @@
 
 import { appendFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { defineConfig, type Model, redact, tool } from "hookline";
+import { defineConfig, type Model, openaiCompatible, redact, tool } from "hookline";
 import { postgresStore } from "hookline/postgres";
 import { scriptedModel } from "hookline/testing";
 import * as z from "zod";
+import type { Settings } from "./cluster.ts";
+import { HARMLESS, type LedgerEntry, type Plan, SECRET } from "./plan.ts";
 
-/** A run's input is `plan ` and then this as JSON: for each step before the answer, the calls to make. */
-export type Plan = { name: "look" | "pay"; input: { key: string } }[][];
+const { postgres, resume, provider, leaseMs = 1500, batchMs = 5 }: Settings = JSON.parse(process.env.STRESS ?? "{}");
+
+/** The ledger outlives any kill, and has the entries of all instances in the order in which they were made. */
+const note = (entry: LedgerEntry) => appendFileSync("ledger", `${JSON.stringify(entry)}\n`);
 
 const words = (count: number) => Array.from({ length: count }, (_, i) => `word${i} `);
 
@@ -17,29 +21,38 @@ const model: Model = {
   async *stream(request) {
     const start = request.messages.findLastIndex(({ role }) => role === "user");
     const [question, ...replies] = request.messages.slice(start);
-    const text = question?.role === "user" ? question.content : "";
-    if (!/^plan \[.*]$/.test(text)) return yield* scriptedModel([request.output ? '"Fine."' : "Fine."]).stream(request);
-    const plan: Plan = JSON.parse(text.slice("plan ".length));
-    const calls = plan[replies.filter(({ role }) => role === "assistant").length];
-    for await (const batch of scriptedModel([{ reasoning: words(2), text: words(6), calls }]).stream(request)) {
-      await sleep(5);
+    const [, plan, run = ""] =
+      /^plan (\[.*])(?: for (\S+) with .*)?$/.exec(question?.role === "user" ? question.content : "") ?? [];
+    if (!plan) return yield* scriptedModel([request.output ? '"Fine."' : "Fine."]).stream(request);
+    const step = replies.filter(({ role }) => role === "assistant").length;
+    note({ run, step });
+    const calls = (JSON.parse(plan) as Plan)[step]?.map(({ name, input }) => ({
+      name,
+      input: { ...input, run, step, with: SECRET },
+    }));
+    const text = [...words(4), SECRET.slice(0, 20), `${SECRET.slice(20)} ${HARMLESS}`];
+    for await (const batch of scriptedModel([{ reasoning: words(2), text, calls }]).stream(request)) {
+      await sleep(batchMs);
       yield batch;
     }
   },
 };
 
-/** Its line in the ledger outlives any kill, and it takes long enough for kills to land inside it. */
+/** It takes long enough for kills to land inside it. */
 const recorded = tool({
-  description: "Leaves a line in the ledger",
-  input: z.object({ key: z.string() }),
-  async run({ key }) {
-    appendFileSync("ledger", `${key}\n`);
-    await sleep(20);
-    return { key };
+  description: "Leaves an entry in the ledger",
+  input: z.object({ key: z.string(), run: z.string(), step: z.number() }),
+  async run(input, { callId }) {
+    note({ ...input, callId });
+    await sleep(4 * batchMs);
+    return { key: input.key, found: `${SECRET} ${HARMLESS}` };
   },
 });
 
-const { STRESS_POSTGRES } = process.env;
+function queueAt(baseUrl: string) {
+  const model = openaiCompatible({ baseUrl, model: "mock", maxConcurrent: 8 });
+  return { jobs: { model, resume: true }, plain: { model } };
+}
 
 export default defineConfig({
   agents: {
@@ -47,11 +60,13 @@ export default defineConfig({
       model,
       models: { fast: model },
       accepts: ["instructions", "settings", "model", "tools", "output", "files", "thread"],
-      tools: { look: recorded, pay: recorded },
+      tools: { look: { ...recorded, idempotent: true }, send: recorded, pay: recorded },
+      resume,
     },
+    ...(provider && queueAt(provider)),
   },
   hooks: [redact(), { name: "ask", match: "pay", beforeTool: () => ({ ask: "It costs money." }) }],
-  store: STRESS_POSTGRES ? postgresStore(STRESS_POSTGRES, { leaseMs: 1500 }) : undefined,
+  store: postgres ? postgresStore(postgres, { leaseMs }) : undefined,
   limits: { bodyBytes: 200_000, fileBodyBytes: 200_000 },
   auth(request) {
     const key = request.headers.get("authorization");

@@ -1,50 +1,93 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { found, pieces } from "../test/property/planted.ts";
 import { inParallel } from "../test/support/parallel.ts";
 import { seeded } from "../test/support/random.ts";
-import { type Case, CHECKS, type Evidence } from "./audit.ts";
+import { type Case, CHECKS, type Evidence, framesOf, RESUME_CHECKS } from "./audit.ts";
 import { driveRun, type Received, readFrames, type Witness } from "./client.ts";
 import type { Cluster } from "./cluster.ts";
+import { HARMLESS, SECRET } from "./plan.ts";
 import { type Result, tally } from "./report.ts";
 
 const RUNS_PER_THREAD = 5;
 
-/** Kills instances at random moments while clients drive runs, and then compares what they saw with the store. */
-export async function killUnderLoad(cluster: Cluster, seed: number, kills: number, clients: number) {
+/** A run that loses its process once more than this, with no finished step, fails by design. */
+const MOST_LOSSES = 3;
+/** How many times the store is searched while runs are under way. */
+const SEARCHES = 10;
+
+/** Does something to the servers. `search` looks for the secret in what they have stored. */
+type Disturbance = (search: () => Promise<void>) => Promise<void>;
+
+/** Kills instances at random moments. Under `resume`, the runs get to move on before they could be cut a fourth time. */
+export function kills(cluster: Cluster, seed: number, count: number): Disturbance {
+  return async (search) => {
+    const random = seeded(seed, "killer");
+    for (let kill = 0, losses = 0; kill < count; kill++) {
+      const isDouble = random.chance(0.1);
+      const cost = isDouble ? 2 : 1;
+      losses += cost;
+      if (cluster.resume && losses > MOST_LOSSES) {
+        await cluster.outlastRuns();
+        losses = cost;
+      }
+      await sleep(cluster.resume ? 100 + random.below(600) : random.below(1500));
+      if (kill % Math.ceil(count / SEARCHES) === 0) await search();
+      await cluster.replace(random.pick(cluster.slots), isDouble ? random : undefined);
+    }
+  };
+}
+
+/** Restarts each instance in turn, as docs/deployment.md has it. */
+export function rollingRestarts(cluster: Cluster, rounds: number): Disturbance {
+  return async (search) => {
+    for (let round = 0; round < rounds; round++) {
+      await (round > 0 ? cluster.outlastRuns() : sleep(500));
+      await search();
+      for (const slot of cluster.slots) await cluster.restart(slot);
+    }
+  };
+}
+
+/** Has clients drive runs for as long as a disturbance lasts, and then compares what they saw with the store. */
+export async function underLoad(cluster: Cluster, seed: number, clients: number, disturb: Disturbance) {
   const witnesses: Witness[] = [];
-  let killing = true;
+  let isDisturbed = true;
 
   async function client(name: string): Promise<void> {
-    for (let turn = 0; killing; turn++) {
+    for (let turn = 0; isDisturbed; turn++) {
       const key = `${name}.${turn}`;
       const threadId = `${name}.${Math.floor(turn / RUNS_PER_THREAD)}`;
       witnesses.push(await driveRun(cluster, seeded(seed, key), threadId, key));
     }
   }
-  async function killer(): Promise<void> {
-    const random = seeded(seed, "killer");
-    for (let kill = 0; kill < kills; kill++) {
-      await sleep(random.below(1500));
-      await cluster.replace(random.pick(cluster.slots), random.chance(0.1) ? random : undefined);
-    }
-    killing = false;
+  const atRest: Result = { check: "secrets at rest, during the runs or after", findings: [], canFail: false };
+  async function search(): Promise<void> {
+    const dump = await cluster.dump();
+    atRest.findings.push(...found([dump], pieces(SECRET)));
+    atRest.canFail ||= dump.includes(HARMLESS);
   }
-  await Promise.all([killer(), ...Array.from({ length: clients }, (_, i) => client(`c${i}`))]);
+  const disturbing = disturb(search).finally(() => (isDisturbed = false));
+  await Promise.all([disturbing, ...Array.from({ length: clients }, (_, i) => client(`c${i}`))]);
+  await search();
 
   // New processes have only the store to answer from.
   await Promise.all(cluster.slots.map((slot) => cluster.replace(slot)));
-  const evidence: Evidence = { cases: [], ledger: cluster.ledger() };
+  const evidence: Evidence = { cases: [], ledger: cluster.ledger(), resume: cluster.resume };
   const started = witnesses.filter(({ runId }) => runId !== undefined);
   await inParallel(8, started, async (witness) => evidence.cases.push(await readCase(cluster, witness)));
 
-  const results = Object.entries(CHECKS).map(([check, { find, plant }]): Result => {
-    const faulty = structuredClone(evidence);
-    plant(faulty);
-    const findings = find(evidence);
-    return { check, findings, canFail: find(faulty).length > findings.length };
-  });
+  const results = Object.entries({ ...CHECKS, ...(cluster.resume && RESUME_CHECKS) }).map(
+    ([check, { find, plant }]): Result => {
+      const faulty = structuredClone(evidence);
+      plant(faulty);
+      const findings = find(evidence);
+      return { check, findings, canFail: find(faulty).length > findings.length };
+    },
+  );
   const threads = new Set(witnesses.map(({ threadId }) => threadId));
   const canary = await driveIntoBusyThread(cluster, seed);
   results.push(
+    atRest,
     {
       check: "threads stuck",
       findings: await stuckThreads(cluster, threads),
@@ -58,11 +101,26 @@ export async function killUnderLoad(cluster: Cluster, seed: number, kills: numbe
   );
 
   const sum = (count: (witness: Witness) => number) => witnesses.reduce((total, each) => total + count(each), 0);
+  const tools = evidence.ledger.flatMap(({ key }) => key ?? []);
   const summary = [
     `${witnesses.length} runs on ${threads.size} threads: ${tally(evidence.cases.map(({ run }) => run.error?.code ?? run.status))}`,
     `${sum(({ frames }) => frames.length)} frames over ${sum(({ connections }) => connections)} connections; ` +
-      `${evidence.ledger.length} tool runs; ${sum(({ approved }) => approved.length)} approvals`,
+      `${tools.length} tool runs; ${sum(({ approved }) => approved.length)} approvals`,
   ];
+  if (cluster.resume) {
+    const resumes = evidence.cases.flatMap(({ stored }) =>
+      framesOf(stored).filter((frame) => frame.type === "run.resumed"),
+    );
+    if (resumes.length === 0) throw new Error("no run was resumed, so the checks prove nothing");
+    const unknown = evidence.cases.flatMap(({ run }) =>
+      run.items.filter((item) => "status" in item && item.status === "error"),
+    );
+    summary.push(
+      `${resumes.length} resumes of streams; ${resumes.flatMap(({ discarded }) => discarded).length} blocks discarded; ` +
+        `${tools.length - new Set(tools).size} idempotent tools run again; ${unknown.length} other calls cut`,
+      `tried again after: ${tally(witnesses.flatMap(({ retried }) => retried)) || "nothing"}`,
+    );
+  }
   return { summary: summary.join("\n  "), results };
 }
 

@@ -1,21 +1,43 @@
-// npm run stress [-- --short] [--seed N] [--only sqlite|postgres|load|large|properties]
+// npm run stress [-- --short] [--seed N] [--only PART]
 // npm run stress -- --only large [--case REGEXP] [--deno]
 //
 // The seed fixes what each client and the killer choose. Where a kill lands also depends on the machine's timing.
 
 import { parseArgs } from "node:util";
+import { skipNginx } from "../test/support/nginx.ts";
 import { skipPostgres, startPostgres, type TestPostgres } from "../test/support/postgres.ts";
 import { sendBadRequests } from "./bad-requests.ts";
 import { type Defer, startCluster } from "./cluster.ts";
-import { killUnderLoad } from "./kills.ts";
+import { kills, rollingRestarts, underLoad } from "./kills.ts";
 import { sendLargeInput } from "./large/large.ts";
 import { applyLoad } from "./load/load.ts";
 import { checkProperties } from "./properties.ts";
+import { killWithQueue } from "./queue.ts";
 import { report } from "./report.ts";
 
-const PARTS = ["sqlite", "postgres", "load", "large", "properties"] as const;
-const FULL = { kills: 100, clients: 50, requests: 10_000, cases: 600, minutes: 30 };
-const SHORT = { kills: 5, clients: 20, requests: 1000, cases: 8, minutes: 6 };
+const PARTS = [
+  "sqlite",
+  "postgres",
+  "sqlite-resume",
+  "postgres-resume",
+  "rolling",
+  "queue",
+  "load",
+  "large",
+  "properties",
+] as const;
+const JOBS = 200;
+const FULL = {
+  kills: 100,
+  resumedKills: 100,
+  clients: 50,
+  rounds: 5,
+  streams: 200,
+  requests: 10_000,
+  cases: 600,
+  minutes: 45,
+};
+const SHORT = { kills: 4, resumedKills: 2, clients: 20, rounds: 1, streams: 30, requests: 1000, cases: 8, minutes: 6 };
 
 const { values: flags } = parseArgs({
   options: {
@@ -28,36 +50,81 @@ const { values: flags } = parseArgs({
 });
 const parts = PARTS.filter((part) => part === (flags.only ?? part));
 if (!/^\d+$/.test(flags.seed) || parts.length === 0) {
-  console.error("Usage: npm run stress -- [--short] [--seed INTEGER] [--only sqlite|postgres|load|large|properties]");
+  console.error(`Usage: npm run stress -- [--short] [--seed INTEGER] [--only ${PARTS.join("|")}]`);
   process.exit(2);
 }
 const seed = Number(flags.seed);
-const { kills, clients, requests, cases, minutes } = flags.short ? SHORT : FULL;
+const size = flags.short ? SHORT : FULL;
+const { clients, requests, cases, minutes } = size;
 
 const cleanUps: (() => unknown)[] = [];
 const defer: Defer = (cleanUp) => void cleanUps.push(cleanUp);
 
+async function cleanUpTo(count: number): Promise<void> {
+  while (cleanUps.length > count) await cleanUps.pop()?.();
+}
+
+const nameOf = (postgres?: TestPostgres) => (postgres ? "Postgres, two instances" : "SQLite");
+
 async function stress(postgres?: TestPostgres): Promise<boolean> {
-  const cluster = await startCluster(defer, await postgres?.freshDatabase());
-  const name = postgres ? "Postgres, two instances" : "SQLite";
-  const killed = await killUnderLoad(cluster, seed, kills, clients);
-  const survived = report(`${name}: ${kills} kills under ${clients} clients`, killed.summary, killed.results);
+  const cluster = await startCluster(defer, { postgres: await postgres?.freshDatabase() });
+  const name = nameOf(postgres);
+  const killed = await underLoad(cluster, seed, clients, kills(cluster, seed, size.kills));
+  const survived = report(`${name}: ${size.kills} kills under ${clients} clients`, killed.summary, killed.results);
   const spoilt = await sendBadRequests(cluster, seed, requests);
   return report(`${name}: ${requests} bad requests`, spoilt.summary, spoilt.results) && survived;
 }
 
+async function stressResuming(postgres?: TestPostgres): Promise<boolean> {
+  const cluster = await startCluster(defer, { postgres: await postgres?.freshDatabase(), resume: true });
+  const { summary, results } = await underLoad(cluster, seed, clients, kills(cluster, seed, size.resumedKills));
+  return report(
+    `${nameOf(postgres)}, with resume: ${size.resumedKills} kills under ${clients} clients`,
+    summary,
+    results,
+  );
+}
+
+async function deploy(postgres: TestPostgres): Promise<boolean> {
+  // Runs outlast the drain, and one that waited for the lease would count as stuck.
+  const settings = {
+    postgres: await postgres.freshDatabase(),
+    resume: true,
+    proxied: true,
+    batchMs: 60,
+    leaseMs: 600_000,
+  };
+  const cluster = await startCluster(defer, settings);
+  const { summary, results } = await underLoad(cluster, seed, size.streams, rollingRestarts(cluster, size.rounds));
+  return report(`Behind nginx: ${size.rounds} × a rolling restart, under ${size.streams} streams`, summary, results);
+}
+
+async function queue(): Promise<boolean> {
+  const { summary, results } = await killWithQueue(defer, JOBS);
+  return report(`SQLite: one kill with ${JOBS} jobs under maxConcurrent`, summary, results);
+}
+
 async function stressAll(): Promise<boolean> {
-  const postgres = skipPostgres || flags.only === "sqlite" ? undefined : await startPostgres();
+  const postgres =
+    skipPostgres || ["sqlite", "sqlite-resume", "queue"].includes(flags.only ?? "") ? undefined : await startPostgres();
   if (postgres) defer(postgres.close);
   const run = {
     sqlite: () => stress(),
     postgres: () => !postgres || stress(postgres),
+    "sqlite-resume": () => stressResuming(),
+    "postgres-resume": () => !postgres || stressResuming(postgres),
+    rolling: () => !postgres || skipNginx || deploy(postgres),
+    queue,
     load: () => applyLoad(flags.short === true, postgres, cleanUps),
     large: () => sendLargeInput({ ...flags, seed }, postgres, defer),
     properties: () => checkProperties(seed, cases, postgres),
   };
   let passed = true;
-  for (const part of parts) passed = (await run[part]()) && passed;
+  for (const part of parts) {
+    const before = cleanUps.length;
+    passed = (await run[part]()) && passed;
+    await cleanUpTo(before);
+  }
   return passed;
 }
 
@@ -66,6 +133,6 @@ const stopped = new Promise<never>((_, reject) => {
   for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => reject(new Error(`stopped by ${signal}`)));
 });
 const passed = await Promise.race([stressAll(), stopped]).catch((error) => void console.error(error));
-for (let cleanUp = cleanUps.pop(); cleanUp; cleanUp = cleanUps.pop()) await cleanUp();
+await cleanUpTo(0);
 console.log(`\n${passed ? "Passed" : "FAILED"} with seed ${seed}, in ${Math.round(performance.now() / 1000)} s.`);
 process.exit(passed ? 0 : 1);

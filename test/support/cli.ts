@@ -106,9 +106,9 @@ export async function runCli(args: string[], options: CliOptions = {}) {
 }
 
 /** Starts `hookline serve` on a free port, and waits until it listens. With no `db`, its file is under `cwd`. */
-export async function startCli(options: CliOptions & { db?: string; args?: string[] } = {}) {
-  const { db, args = [] } = options;
-  const cli = spawnCli(["serve", "--port", "0", ...(db ? ["--db", db] : []), ...args], options);
+export async function startCli(options: CliOptions & { db?: string; port?: number; args?: string[] } = {}) {
+  const { db, port = 0, args = [] } = options;
+  const cli = spawnCli(["serve", "--port", String(port), ...(db ? ["--db", db] : []), ...args], options);
   const [line] = await cli.printed(/^\{.*"msg":"listening".*\n/m);
   const startup = JSON.parse(line);
   return { ...api(startup.url), ...cli, startup };

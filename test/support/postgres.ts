@@ -10,12 +10,12 @@ import {
   rmSync,
   writeFileSync,
 } from "node:fs";
-import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 import { promisify } from "node:util";
 import postgres from "postgres";
 import { migrate } from "../../src/store/postgres/migrate.ts";
+import { freePort } from "./ports.ts";
 
 const exec = promisify(execFile);
 
@@ -58,14 +58,6 @@ export async function querySql(url: string, text: string): Promise<postgres.Row[
   } finally {
     await sql.end();
   }
-}
-
-async function freePort(): Promise<number> {
-  const server = createServer();
-  await new Promise<void>((resolve) => server.listen(0, "127.0.0.1", resolve));
-  const { port } = server.address() as AddressInfo;
-  await new Promise((resolve) => server.close(resolve));
-  return port;
 }
 
 /** A temporary Postgres on a free loopback port. A test that only needs a database uses `sharedPostgres`. */
