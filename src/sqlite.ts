@@ -1,1 +1,1 @@
-export { type SqliteStoreOptions, sqliteStore } from "./store/sqlite/store.ts";
+export { type SqliteStoreOptions, sqliteStore } from "./store/sqlite/file/store.ts";

@@ -1,5 +1,4 @@
 import type { JsonObject } from "./json.ts";
-import type { RunSummary } from "./runs.ts";
 import type { Role } from "./terms.ts";
 
 /** Who a run is for. With no `auth` configured, the tenant is `default`. */
@@ -30,10 +29,4 @@ export function isConfined({ role }: Scope): boolean {
 /** Whether `scope` may read and change a thread of its tenant that has this owner, and the thread's runs. */
 export function owns(scope: Scope, owner: string | null): boolean {
   return !isConfined(scope) || (owner !== null && owner === scope.user);
-}
-
-/** An approver also reads other people's runs: those that wait for approval, and those that it decided. */
-export function mayReadRun(scope: Scope, owner: string | null, run: RunSummary): boolean {
-  if (owns(scope, owner)) return true;
-  return scope.role === "approver" && (run.approvals.length > 0 || run.decisions.some(({ by }) => by === scope.user));
 }

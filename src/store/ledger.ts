@@ -1,6 +1,4 @@
-import type { UsageQuery } from "../schema/requests.ts";
 import type { UsageRow } from "../schema/runs.ts";
-import { isConfined, type Scope } from "../schema/scope.ts";
 import { toBase64 } from "../util/encoding.ts";
 import type { Spend } from "./store.ts";
 
@@ -14,6 +12,9 @@ export const COUNTS = [
   "reasoningTokens",
   "estimatedTokens",
 ] as const;
+
+/** The SQL column that adds up a count. */
+export const columnOf = (count: string): string => count.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
 
 export function addCounts(total: Counts, more: Counts, sign: 1 | -1 = 1): void {
   for (const name of COUNTS) total[name] += sign * more[name];
@@ -34,12 +35,6 @@ export const dayOf = (time: number): string => new Date(time).toISOString().slic
 export function byKey({ key: a }: UsageRow, { key: b }: UsageRow): number {
   if (a === b) return 0;
   return a === null || (b !== null && a < b) ? -1 : 1;
-}
-
-/** The user whose entries a query reads. Undefined means everyone, and null that the query is outside its scope. */
-export function userToRead(scope: Scope, query: Pick<UsageQuery, "user">): string | undefined | null {
-  if (!isConfined(scope)) return query.user;
-  return scope.user !== undefined && (query.user ?? scope.user) === scope.user ? scope.user : null;
 }
 
 /**

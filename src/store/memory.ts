@@ -1,25 +1,25 @@
 import * as z from "zod";
 import type { UsageQuery } from "../schema/requests.ts";
-import type { UsageRow } from "../schema/runs.ts";
-import { mayReadRun, owns, type Scope } from "../schema/scope.ts";
+import type { Thread, UsageRow } from "../schema/runs.ts";
+import { hasEnded } from "../schema/terms.ts";
+import type { Bytes } from "../util/encoding.ts";
 import { parseOptions } from "../util/mistakes.ts";
 import { inSlices, isStepDue, type Steps } from "../util/pace.ts";
-import { createWatchers, noHistory, randomSecret, secretFromEnvironment } from "./common.ts";
-import { addCounts, addSpend, byKey, dayOf, userToRead } from "./ledger.ts";
-import {
-  describeThread,
-  historyOf,
-  isCurrent,
-  MemoryData,
-  type MemoryRun,
-  type MemoryThread,
-  rewind,
-  shownItems,
-  unfinishedRun,
-} from "./memory-data.ts";
-import { above, below, pageOfLines, toPage } from "./pages.ts";
-import { type Part, writeInParts } from "./parts.ts";
-import type { RunRecord, Spend, Store } from "./store.ts";
+import { noHistory, randomSecret, secretFromEnvironment, type Watchers } from "./common.ts";
+import { addCounts, addSpend } from "./ledger.ts";
+import { above, below, pageOfLines, sizeOf, toPage } from "./pages.ts";
+import { conflictOf, createStore, isReadable, type ThreadRef } from "./rules.ts";
+import type {
+  History,
+  KeptItem,
+  RunRecord,
+  Spend,
+  Store,
+  StoredBlob,
+  StoredItem,
+  StoredThreadState,
+  Summary,
+} from "./store.ts";
 
 export interface MemoryStoreOptions {
   /** How many ended runs are kept. The default is 5,000. */
@@ -43,8 +43,7 @@ const Options = z.lazy(() =>
 
 /** Keeps runs until the process ends. Past its limits it forgets the threads that have been idle the longest. */
 export function memoryStore(options: MemoryStoreOptions = {}): Store {
-  const watchers = createWatchers();
-  const data = new MemoryData(parseOptions(Options, options, "memoryStore()"), watchers.notify);
+  const data = new MemoryData(parseOptions(Options, options, "memoryStore()"), (runId) => watchers?.notify(runId));
   const { runs, paused } = data;
   const ledger = createLedger();
   /** Runs that were running when the store was closed. */
@@ -52,51 +51,36 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
   let sequence = 0;
   let secret: string | undefined;
   let onCancel: ((runId: string) => void) | undefined;
+  let watchers: Watchers | undefined;
 
-  const mayRead = (scope: Scope, { tenant, owner, run }: RunRecord) =>
-    tenant === scope.tenant && mayReadRun(scope, owner, run);
+  const runOf = (tenant: string, id: string) => (runs.get(id)?.record.tenant === tenant ? runs.get(id) : undefined);
   const newestRuns = (tenant: string, before: number) =>
     [...runs.values()].filter(({ seq, record }) => record.tenant === tenant && seq < before).reverse();
-
-  function ownThread(scope: Scope, threadId: string): MemoryThread | undefined {
-    const thread = data.thread(scope.tenant, threadId);
-    return thread && owns(scope, thread.owner) ? thread : undefined;
-  }
 
   function deleteThreads(roots: MemoryThread[]): { outcome: "deleted" } | { outcome: "busy"; runId: string } {
     const family = data.withSubThreads(roots);
     const busy = family.map(unfinishedRun).find(Boolean);
-    if (busy) return { outcome: "busy", runId: busy.run.id };
+    if (busy) return { outcome: "busy", runId: busy };
     for (const thread of family) data.removeThread(thread);
     return { outcome: "deleted" };
   }
 
-  async function write(runId: string, epoch: number, part: Part): Promise<boolean> {
-    const { frames, items, blobs, summary, title, spends, record, checkpoint } = part;
-    const run = runs.get(runId);
-    if (run?.record.epoch !== epoch || run.record.run.status !== "running" || orphans.has(run)) return false;
-    if (frames) for (const line of frames.lines) run.lines.push(line);
-    if (items) {
-      for (const { item, hidden, json } of items) {
-        run.items.push({ item, hidden, seq: ++sequence });
-        run.bytes += json.length;
-      }
-    }
-    if (blobs) for (const blob of blobs) data.addBlob(run, blob);
-    if (summary) run.summary = summary;
-    if (title !== undefined) run.thread.title ??= { text: title, seq: run.seq };
-    spends?.forEach(ledger.add);
-    if (checkpoint) addCheckpoint(run, checkpoint.sealed);
-    if (record) data.replaceRecord(run, { ...record, epoch });
-    watchers.notify(runId);
-    return true;
+  function takeOver(run: MemoryRun): RunRecord {
+    orphans.delete(run);
+    run.record = { ...run.record, epoch: run.record.epoch + 1 };
+    return run.record;
   }
 
-  return {
+  function runningAt(runId: string, epoch: number): MemoryRun | undefined {
+    const run = runs.get(runId);
+    return run?.record.epoch === epoch && run.record.run.status === "running" ? run : undefined;
+  }
+
+  return createStore({
     kind: "memory",
 
-    async open(listener) {
-      onCancel = listener;
+    async open(...listeners) {
+      [onCancel, watchers] = listeners;
     },
     async close() {
       for (const run of runs.values()) if (run.record.run.status === "running") orphans.add(run);
@@ -110,16 +94,22 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     async create(scope, record, { parentThreadId: parentId = null, replace, summarised = false, checkpoint } = {}) {
       const { tenant, idempotency } = record;
       const { id, threadId, createdAt } = record.run;
-      const first = idempotency && data.runByKey(tenant, idempotency.key);
-      const known = data.thread(tenant, threadId);
-      if ([known, first?.thread].some((thread) => thread && !owns(scope, thread.owner))) return { outcome: "foreign" };
-      if (first) return { outcome: "repeated", record: first.record };
+      const known = data.thread({ tenant, id: threadId, owner: undefined });
+      const replaced = replace === undefined ? undefined : runOf(tenant, replace);
+      const conflict = conflictOf(
+        scope,
+        record,
+        { replace },
+        {
+          first: idempotency && data.runByKey(tenant, idempotency.key)?.record,
+          thread: known && { owner: known.owner, unfinished: unfinishedRun(known) },
+          replaced: replaced?.record,
+        },
+      );
+      if (conflict) return conflict;
+      if (replaced) rewind(replaced, id);
 
       const thread = known ?? { tenant, id: threadId, owner: record.owner, parentId, createdAt, title: null, runs: [] };
-      const busy = unfinishedRun(thread);
-      if (busy) return { outcome: "busy", runId: busy.run.id };
-      if (replace !== undefined && !rewind(thread, replace, id)) return { outcome: "irreplaceable" };
-
       const { owner } = thread;
       const history = historyOf(thread, summarised);
       const run: MemoryRun = { seq: ++sequence, record: { ...record, owner }, thread, lines: [], items: [], bytes: 0 };
@@ -128,55 +118,52 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return { outcome: "created", owner, history };
     },
 
-    write: (runId, epoch, change) => writeInParts(change, (part) => write(runId, epoch, part)),
+    async write(runId, epoch, { frames, items, blobs, summary, title, spends, record, checkpoint }) {
+      const run = runningAt(runId, epoch);
+      if (!run || orphans.has(run)) return false;
+      if (frames) for (const line of frames.lines) run.lines.push(line);
+      for (const { item, hidden, json } of items ?? []) {
+        run.items.push({ item, hidden, seq: ++sequence });
+        run.bytes += json.length;
+      }
+      if (blobs) for (const blob of blobs) data.addBlob(run, blob);
+      if (summary) run.summary = summary;
+      if (title !== undefined) run.thread.title ??= { text: title, seq: run.seq };
+      spends?.forEach(ledger.add);
+      if (checkpoint) addCheckpoint(run, checkpoint.sealed);
+      if (record) data.replaceRecord(run, { ...record, epoch });
+      return true;
+    },
 
     async claim(record, checkpoint) {
       const run = runs.get(record.run.id);
       if (!run || !paused.has(run) || run.record.epoch !== record.epoch - 1) return false;
       data.replaceRecord(run, record);
       if (checkpoint) addCheckpoint(run, checkpoint);
-      watchers.notify(record.run.id);
       return true;
     },
 
-    async adopt() {
-      const adopted = [...orphans];
-      orphans.clear();
-      for (const run of adopted) run.record = { ...run.record, epoch: run.record.epoch + 1 };
-      return adopted.map(({ record }) => record);
-    },
-
+    adopt: async () => [...orphans].map(takeOver),
     async takeOver(runId, epoch) {
-      const run = runs.get(runId);
-      if (run?.record.epoch !== epoch || run.record.run.status !== "running") return null;
-      orphans.delete(run);
-      run.record = { ...run.record, epoch: epoch + 1 };
-      return run.record;
+      const run = runningAt(runId, epoch);
+      return run ? takeOver(run) : null;
     },
 
     async requestCancel(runId) {
       if (runs.get(runId)?.record.run.status === "running") onCancel?.(runId);
     },
-    watch: watchers.add,
 
-    async run(scope, runId) {
-      const record = runs.get(runId)?.record;
-      return record && mayRead(scope, record) ? record : null;
-    },
-    async runByKey(scope, key) {
-      const record = data.runByKey(scope.tenant, key)?.record;
-      return record && owns(scope, record.owner) ? record : null;
-    },
-
+    run: async (tenant, runId) => runOf(tenant, runId)?.record ?? null,
+    runByKey: async (tenant, key) => data.runByKey(tenant, key)?.record ?? null,
     async waiting(tenant, waitKey) {
       const found = [...paused].findLast(({ record }) => record.waitKey === waitKey && record.tenant === tenant);
       return found?.record.run.id ?? null;
     },
 
-    async runs(scope, query) {
+    async runs(readable, query) {
       const filters = (["threadId", "agent", "status", "user"] as const).filter((key) => query[key] !== undefined);
-      const found = newestRuns(scope.tenant, below(query)).filter(
-        ({ record }) => mayRead(scope, record) && filters.every((key) => record.run[key] === query[key]),
+      const found = newestRuns(readable.tenant, below(query)).filter(
+        ({ record }) => isReadable(readable, record) && filters.every((key) => record.run[key] === query[key]),
       );
       return toPage(found, query, ({ record }) => record.run);
     },
@@ -199,25 +186,25 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     blob: async (runId, digest) => runs.get(runId)?.blobs?.get(digest)?.bytes ?? null,
     runWithBlob: async (tenant, owner, digest) => data.runWithBlob(tenant, owner, digest),
 
-    async thread(scope, threadId) {
-      const thread = ownThread(scope, threadId);
+    async thread(ref) {
+      const thread = data.thread(ref);
       return thread ? describeThread(thread) : null;
     },
 
-    async threads(scope, query) {
-      const latest = newestRuns(scope.tenant, below(query)).filter((run) => {
+    async threads(tenant, query) {
+      const latest = newestRuns(tenant, below(query)).filter((run) => {
         const { parentId, owner, runs } = run.thread;
-        return parentId === null && runs.at(-1) === run && owns(scope, owner) && owner === (query.user ?? owner);
+        return parentId === null && runs.at(-1) === run && owner === (query.user ?? owner);
       });
       return toPage(latest, query, ({ thread }) => describeThread(thread));
     },
 
-    async threadItems(scope, threadId, query) {
-      const current = ownThread(scope, threadId)?.runs.filter(isCurrent);
+    async threadItems(ref, query) {
+      const current = data.thread(ref)?.runs.filter(isCurrent);
       return current ? toPage(shownItems(current, above(query)), query, ({ item }) => item) : null;
     },
 
-    threadStates: async (scope, threadId) => [...(ownThread(scope, threadId)?.states?.values() ?? [])],
+    threadStates: async (ref) => [...(data.thread(ref)?.states?.values() ?? [])],
 
     async saveThreadStates(runId, epoch, states) {
       const run = runs.get(runId);
@@ -226,26 +213,21 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return true;
     },
 
-    async renameThread(scope, threadId, text) {
-      const thread = ownThread(scope, threadId);
+    async renameThread(ref, text) {
+      const thread = data.thread(ref);
       if (!thread) return null;
       thread.title = { text, seq: 0 };
       return describeThread(thread);
     },
 
-    async deleteThread(scope, threadId) {
-      const thread = ownThread(scope, threadId);
+    async deleteThread(ref) {
+      const thread = data.thread(ref);
       return thread ? deleteThreads([thread]) : { outcome: "missing" };
     },
 
     // Deleting from memory is cheap and the store is bounded, so one slice deletes everything.
-    async eraseUser(tenant, user) {
-      const erasure = deleteThreads(
-        data.threads().filter((thread) => thread.tenant === tenant && thread.owner === user),
-      );
-      if (erasure.outcome === "deleted") ledger.erase(tenant, user, dayOf(Date.now()));
-      return erasure;
-    },
+    deleteThreadsOf: async (tenant, user) =>
+      deleteThreads(data.threads().filter((thread) => thread.tenant === tenant && thread.owner === user)),
 
     async prune(time) {
       const waiting: RunRecord[] = [];
@@ -259,12 +241,230 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return { more: false, paused: waiting };
     },
 
-    usage: async (scope, query) => inSlices(ledger.usage(scope, query)),
-    spent: async (tenant, user, day) => ({
+    usage: async (tenant, query) => inSlices(ledger.usage(tenant, query)),
+    spent: async (tenant, day, user) => ({
       tenant: ledger.spent(tenant, undefined, day),
-      user: user === undefined ? 0 : ledger.spent(tenant, user, day),
+      user: user ? ledger.spent(tenant, user.name, day) : 0,
     }),
-  };
+    forgetUser: async (tenant, user, today) => ledger.erase(tenant, user, today),
+  });
+}
+
+interface MemoryRun {
+  seq: number;
+  record: RunRecord;
+  thread: MemoryThread;
+  lines: string[];
+  items: (StoredItem & { seq: number })[];
+  /** By digest. */
+  blobs?: Map<string, MemoryBlob>;
+  summary?: Summary;
+  checkpoints?: string[];
+  /** Without its blobs. Until it ends, this counts only its items. */
+  bytes: number;
+}
+
+interface MemoryBlob {
+  key: string;
+  bytes: Bytes;
+  /** The ids of the runs that wrote it, in that order. */
+  runs: Set<string>;
+}
+
+const blobKey = (tenant: string, owner: string | null, digest: string) => JSON.stringify([tenant, owner, digest]);
+
+interface MemoryThread {
+  tenant: string;
+  id: string;
+  owner: string | null;
+  parentId: string | null;
+  createdAt: string;
+  /** `seq` is that of the run that gave it, or 0 if the thread was renamed. */
+  title: { text: string; seq: number } | null;
+  /** Oldest first. */
+  runs: MemoryRun[];
+  /** By hook. */
+  states?: Map<string, StoredThreadState>;
+}
+
+const scoped = (tenant: string, name: string): string => `${tenant.length}:${tenant}${name}`;
+
+const sizeOfState = ({ hook, state }: StoredThreadState): number => hook.length + state.length;
+
+/** A memory store's runs, threads and blobs. Past its limits it evicts the threads that have been idle the longest. */
+class MemoryData {
+  /** By id, oldest first. */
+  readonly runs: Map<string, MemoryRun> = new Map();
+  readonly paused: Set<MemoryRun> = new Set();
+  readonly #runsByKey = new Map<string, MemoryRun>();
+  readonly #threads = new Map<string, MemoryThread>();
+  readonly #blobs = new Map<string, MemoryBlob>();
+  /** Threads with no unfinished run, the longest idle first. */
+  readonly #idle = new Set<MemoryThread>();
+  readonly #limits: Required<MemoryStoreOptions>;
+  readonly #onRemove: (runId: string) => void;
+  #endedRuns = 0;
+  #bytes = 0;
+
+  constructor(limits: Required<MemoryStoreOptions>, onRemove: (runId: string) => void) {
+    this.#limits = limits;
+    this.#onRemove = onRemove;
+  }
+
+  runByKey(tenant: string, key: string): MemoryRun | undefined {
+    return this.#runsByKey.get(scoped(tenant, key));
+  }
+
+  thread({ tenant, id, owner }: ThreadRef): MemoryThread | undefined {
+    const thread = this.#threads.get(scoped(tenant, id));
+    return owner === undefined || thread?.owner === owner ? thread : undefined;
+  }
+
+  threads(): MemoryThread[] {
+    return [...this.#threads.values()];
+  }
+
+  /** `roots`, which are of one tenant, and the threads of their sub-agents. */
+  withSubThreads(roots: MemoryThread[]): MemoryThread[] {
+    const subThreads = this.threads().filter(({ tenant, parentId }) => parentId && tenant === roots[0]?.tenant);
+    const byParent = Map.groupBy(subThreads, ({ parentId }) => parentId);
+    const family = new Set(roots);
+    for (const thread of family) for (const child of byParent.get(thread.id) ?? []) family.add(child);
+    return [...family];
+  }
+
+  add(run: MemoryRun): void {
+    const { thread, record } = run;
+    thread.runs.push(run);
+    this.#threads.set(scoped(thread.tenant, thread.id), thread);
+    this.#idle.delete(thread);
+    this.runs.set(record.run.id, run);
+    if (record.idempotency) this.#runsByKey.set(scoped(record.tenant, record.idempotency.key), run);
+  }
+
+  addBlob(run: MemoryRun, { digest, bytes }: StoredBlob): void {
+    run.blobs ??= new Map();
+    if (run.blobs.has(digest)) return;
+    const key = blobKey(run.thread.tenant, run.thread.owner, digest);
+    const blob = this.#blobs.get(key) ?? { key, bytes, runs: new Set() };
+    if (blob.runs.size === 0) this.#bytes += bytes.length;
+    blob.runs.add(run.record.run.id);
+    this.#blobs.set(key, blob);
+    run.blobs.set(digest, blob);
+  }
+
+  runWithBlob(tenant: string, owner: string | null, digest: string): string | null {
+    return [...(this.#blobs.get(blobKey(tenant, owner, digest))?.runs ?? [])].at(-1) ?? null;
+  }
+
+  saveStates(thread: MemoryThread, states: readonly StoredThreadState[]): void {
+    thread.states ??= new Map();
+    for (const state of states) {
+      const old = thread.states.get(state.hook);
+      this.#bytes += sizeOfState(state) - (old ? sizeOfState(old) : 0);
+      thread.states.set(state.hook, state);
+    }
+    this.#evict(thread);
+  }
+
+  replaceRecord(run: MemoryRun, record: RunRecord): void {
+    const { owner } = run.thread;
+    run.record = record.owner === owner ? record : { ...record, owner };
+    if (record.run.status === "paused") this.paused.add(run);
+    else this.paused.delete(run);
+    if (record.run.status !== "running") run.checkpoints = undefined;
+    if (!hasEnded(record.run.status)) return;
+
+    run.bytes += sizeOf(run.lines) + JSON.stringify([record, run.summary]).length;
+    this.#endedRuns++;
+    this.#bytes += run.bytes;
+    this.#evict(run.thread);
+    this.#idle.add(run.thread);
+  }
+
+  /** The thread's runs must all have ended. */
+  removeThread(thread: MemoryThread): void {
+    for (const run of thread.runs) this.#removeRun(run);
+    for (const state of thread.states?.values() ?? []) this.#bytes -= sizeOfState(state);
+    this.#threads.delete(scoped(thread.tenant, thread.id));
+    this.#idle.delete(thread);
+  }
+
+  /** Evicts other idle threads whole. If that is not enough, `current` loses its oldest runs, but never its latest. */
+  #evict(current: MemoryThread): void {
+    const isFull = () => this.#endedRuns > this.#limits.maxRuns || this.#bytes > this.#limits.maxBytes;
+    for (const thread of this.#idle) {
+      if (!isFull()) return;
+      if (thread !== current) this.removeThread(thread);
+    }
+    while (isFull() && current.runs.length > 1) this.#removeRun(current.runs.shift() as MemoryRun);
+  }
+
+  #removeRun({ record: { run, tenant, idempotency }, blobs, bytes }: MemoryRun): void {
+    this.runs.delete(run.id);
+    if (idempotency) this.#runsByKey.delete(scoped(tenant, idempotency.key));
+    this.#endedRuns--;
+    this.#bytes -= bytes;
+    for (const blob of blobs?.values() ?? []) {
+      blob.runs.delete(run.id);
+      if (blob.runs.size > 0) continue;
+      this.#blobs.delete(blob.key);
+      this.#bytes -= blob.bytes.length;
+    }
+    this.#onRemove(run.id);
+  }
+}
+
+const isCurrent = ({ record }: MemoryRun): boolean => record.run.replacedBy === undefined;
+
+/** The items after the item `after` that routes show. It finds the first by halving, so a page costs only its length. */
+function* shownItems(runs: readonly MemoryRun[], after: number): Generator<MemoryRun["items"][number]> {
+  for (const { items } of runs) {
+    let start = 0;
+    for (let end = items.length; start < end; ) {
+      const middle = (start + end) >> 1;
+      if ((items[middle]?.seq ?? 0) > after) end = middle;
+      else start = middle + 1;
+    }
+    for (let item = items[start]; item; item = items[++start]) if (!item.hidden) yield item;
+  }
+}
+
+/** The id of a thread's unfinished run. */
+function unfinishedRun({ runs }: MemoryThread): string | undefined {
+  const run = runs.at(-1)?.record.run;
+  return run && !hasEnded(run.status) ? run.id : undefined;
+}
+
+function describeThread({ id, title, owner, createdAt, runs }: MemoryThread): Thread {
+  const updatedAt = runs.at(-1)?.record.run.createdAt ?? createdAt;
+  return { id, title: title?.text ?? null, user: owner, createdAt, updatedAt };
+}
+
+/** Marks the run `first` and every later one as replaced. */
+function rewind(first: MemoryRun, replacedBy: string): void {
+  const { thread } = first;
+  for (const run of thread.runs.slice(thread.runs.lastIndexOf(first)).filter(isCurrent)) {
+    run.record = { ...run.record, run: { ...run.record.run, replacedBy } };
+    if (thread.title?.seq === run.seq) thread.title = null;
+  }
+}
+
+/** What the ended runs left. It walks back from the latest, so it never visits the runs that a summary stands for. */
+function historyOf({ runs, states }: MemoryThread, summarised: boolean): History {
+  const needed: MemoryRun[] = [];
+  let summary: Summary | null = null;
+  for (let i = runs.length - 1; i >= 0; i--) {
+    const run = runs[i] as MemoryRun;
+    if (!isCurrent(run) || !hasEnded(run.record.run.status)) continue;
+    needed.push(run);
+    if (summarised) summary ??= run.summary ?? null;
+    if (summary?.runId === run.record.run.id) break;
+  }
+  const carry = needed[0]?.record.carry ?? {};
+  const items: KeptItem[] = [];
+  for (const run of needed.reverse()) for (const { item } of run.items) items.push(item);
+  return { summary, items, carry, states: states ? [...states.values()] : [] };
 }
 
 function addCheckpoint(run: MemoryRun, sealed: string): void {
@@ -300,17 +500,15 @@ function createLedger() {
       }
     },
 
-    *usage(scope: Scope, query: UsageQuery): Steps<UsageRow[]> {
-      const only = userToRead(scope, query);
-      if (only === null) return [];
+    *usage(tenant: string, query: UsageQuery): Steps<UsageRow[]> {
       const rows = new Map<string | null, UsageRow>();
       const erased = erasures;
       for (const entry of entries.values()) {
         if (isStepDue()) yield;
         // An erasure moves counts between entries, so some would be added twice.
-        if (erasures !== erased) return yield* this.usage(scope, query);
-        const { tenant, user, day } = entry;
-        if (tenant !== scope.tenant || (only !== undefined && user !== only)) continue;
+        if (erasures !== erased) return yield* this.usage(tenant, query);
+        const { user, day } = entry;
+        if (entry.tenant !== tenant || user !== (query.user ?? user)) continue;
         if (day < (query.from ?? day) || day > (query.to ?? day)) continue;
         const key = entry[query.by];
         const row = rows.get(key);
@@ -320,7 +518,7 @@ function createLedger() {
           rows.set(key, { key, ...counts });
         }
       }
-      return [...rows.values()].sort(byKey);
+      return [...rows.values()];
     },
 
     /** One user's tokens, or with no user the tenant's. */

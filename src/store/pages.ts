@@ -1,5 +1,6 @@
 import type { PageQuery } from "../schema/requests.ts";
 import type { Page } from "../schema/runs.ts";
+import { nextTurn } from "../util/pace.ts";
 
 /** A page of frames ends once it holds this many characters. */
 export const FRAME_PAGE_SIZE = 256 * 1024;
@@ -8,7 +9,7 @@ export const FRAME_PAGE_SIZE = 256 * 1024;
 export const PAGE_SIZE = 1024 * 1024;
 
 /** A history is read in pages of at most this many items. */
-export const HISTORY_ROWS = 1000;
+export const HISTORY_PAGE = { limit: 1000 };
 
 /** How many runs one call of `adopt` gives, and how many threads one slice of a deletion looks at. */
 export const SLICE = 200;
@@ -28,13 +29,12 @@ export function above({ cursor }: PageQuery): number {
 
 /**
  * Makes a page of `rows`, which must include one more row than the page takes if there is a next page.
- * A cursor is the sequence number of a page's last row.
+ * A cursor is the sequence number of a page's last row. A row with no `size` is measured by its entry's JSON.
  */
-export function toPage<Row extends { seq: number }, T>(
+export function toPage<Row extends { seq: number; size?: number }, T>(
   rows: Iterable<Row>,
   { limit }: PageQuery,
   read: (row: Row) => T,
-  measure: (row: Row, entry: T) => number = (_, entry) => JSON.stringify(entry).length,
 ): Page<T> {
   const data: T[] = [];
   let size = 0;
@@ -43,10 +43,19 @@ export function toPage<Row extends { seq: number }, T>(
     if (data.length === limit || size >= PAGE_SIZE) return { data, nextCursor: String(last) };
     const entry = read(row);
     data.push(entry);
-    size += measure(row, entry);
+    size += row.size ?? JSON.stringify(entry).length;
     last = row.seq;
   }
   return { data, nextCursor: null };
+}
+
+/** The entries of a history's first page and of all that follow it. Other requests get a turn between two pages. */
+export async function allPages<T>(first: Page<T>, read: (query: PageQuery) => Promise<Page<T>>): Promise<T[]> {
+  for (let page = first; page.nextCursor !== null; first.data.push(...page.data)) {
+    await nextTurn();
+    page = await read({ ...HISTORY_PAGE, cursor: page.nextCursor });
+  }
+  return first.data;
 }
 
 export function sizeOf(lines: readonly string[]): number {

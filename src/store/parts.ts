@@ -71,6 +71,25 @@ function sizeOfRest({ frames, record, checkpoint }: Change): number {
   return (frames ? sizeOf(frames.lines) : 0) + (record?.run.output.length ?? 0) + sealed;
 }
 
+/** Works through a queue, one group at a time, beginning when `defer` says. Gives the function that adds to it. */
+export function groupQueue<T extends { size: number }>(
+  most: number,
+  defer: (start: () => void) => void,
+  work: (group: T[], waiting: T[]) => Promise<void>,
+): (job: T) => void {
+  const waiting: T[] = [];
+  let isDraining = false;
+  async function drain(): Promise<void> {
+    while (waiting.length > 0) await work(takeGroup(waiting, most), waiting);
+    isDraining = false;
+  }
+  return (job) => {
+    waiting.push(job);
+    if (!isDraining) defer(drain);
+    isDraining = true;
+  };
+}
+
 /** Takes the writes of the next commit from the front of a queue: the first, and those after it that fit. */
 export function takeGroup<T extends { size: number }>(waiting: T[], most: number): T[] {
   let total = 0;

@@ -58,13 +58,13 @@ export interface Store {
    */
   watch(runId: string, onChange: () => void): () => void;
 
-  /** Null unless `mayReadRun` holds. With `skipSeal`, `sealed` is not needed, and may be given as null. */
+  /** Null unless `readableBy` covers it. With `skipSeal`, `sealed` is not needed, and may be given as null. */
   run(scope: Scope, runId: string, options?: { skipSeal?: boolean }): Promise<RunRecord | null>;
   /** Null unless `owns` holds. */
   runByKey(scope: Scope, idempotencyKey: string): Promise<RunRecord | null>;
   /** The id of the newest paused run that has this `waitKey`, or null. */
   waiting(tenant: string, waitKey: string): Promise<string | null>;
-  /** The runs for which `mayReadRun` holds, including replaced ones. It reads no sealed state. */
+  /** The runs that `readableBy` covers, including replaced ones. It reads no sealed state. */
   runs(scope: Scope, query: RunQuery): Promise<Page<RunSummary>>;
   /** A page of at most `most` of the paused runs, of any tenant, whose `expiresAt` is at or before `now`. */
   expired(now: number, most: number): Promise<RunRecord[]>;

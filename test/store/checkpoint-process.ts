@@ -2,7 +2,7 @@
 import { statSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { sqliteStore } from "../../src/sqlite.ts";
-import { openLog } from "../../src/store/sqlite/checkpoints.ts";
+import { openLog } from "../../src/store/sqlite/file/checkpoints.ts";
 import { allFrames, say, start } from "./fixtures.ts";
 
 const path = process.argv[2]!;

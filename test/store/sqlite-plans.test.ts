@@ -1,7 +1,9 @@
 // What a query costs is shown by its plan, which does not depend on the machine or on how much is stored.
 import { beforeEach, expect, it } from "vitest";
 import type { RunQuery } from "../../src/schema/requests.ts";
-import { type Connection, connect } from "../../src/store/sqlite/connection.ts";
+import { readableBy } from "../../src/store/rules.ts";
+import type { Connection } from "../../src/store/sqlite/connection.ts";
+import { connect } from "../../src/store/sqlite/file/connection.ts";
 import { spentByTenant, spentByUser } from "../../src/store/sqlite/ledger.ts";
 import { insertRun, listRuns } from "../../src/store/sqlite/runs.ts";
 import { migrate } from "../../src/store/sqlite/schema.ts";
@@ -12,7 +14,7 @@ const first = newRun({ user: "ann", threadId: "t" });
 let db: Connection;
 beforeEach(() => {
   db = connect(":memory:");
-  migrate(db, ":memory:");
+  migrate(db, 0, "");
   insertRun(db, 1, first, { parentThread: null, owner: "ann", title: null, titleRun: null });
   return db.close;
 });
@@ -45,13 +47,15 @@ it.each([
   ],
 ])("lists the runs of %s from that person's part of an index, with no sort", (_, scope, filter, expected) => {
   const queries: Partial<RunQuery>[] = [{}, { status: "paused" }, { agent: "support" }];
-  const plans = plansOf((db) => queries.map((query) => listRuns(db, scope, { ...ALL, ...filter, ...query })));
+  const plans = plansOf((db) =>
+    queries.map((query) => listRuns(db, readableBy(scope), { ...ALL, ...filter, ...query })),
+  );
   expect(plans.filter((plan) => !expected.test(plan))).toEqual([]);
   expect(plans).toContainEqual(expect.stringMatching(/agent=\? AND (rowid|run)<\?/));
 });
 
 it("lists a user's threads likewise", () => {
-  expect(plansOf((db) => listThreads(db, asUser("ann"), ALL))).toEqual([
+  expect(plansOf((db) => listThreads(db, TENANT, { ...ALL, user: "ann" }))).toEqual([
     "latest_by_owner (tenant=? AND owner=? AND parent_thread=? AND rowid<?)",
     "runs_by_thread (tenant=? AND thread=?)",
   ]);
@@ -67,14 +71,14 @@ it("reads a budget from the rows of one day", () => {
 });
 
 it("reads and deletes a thread's states from its part of an index", () => {
-  const thread = findThread(db, TENANT, "t")!;
+  const thread = findThread(db, { tenant: TENANT, id: "t", owner: undefined })!;
   expect(plansOf((db) => [readStates(db, thread), removeStates(db, thread)])).toEqual([
     "states_by_thread (tenant=? AND thread=?)",
   ]);
 });
 
 it("reads a history, and rewinds one, from a given run on", () => {
-  const thread = findThread(db, TENANT, "t")!;
+  const thread = findThread(db, { tenant: TENANT, id: "t", owner: undefined })!;
   expect(plansOf((db) => history(db, thread, true))).toEqual([
     "items_by_run (run=? AND rowid>?)",
     // Of this range of runs, and of summaries, only the last row is taken.
@@ -83,9 +87,8 @@ it("reads a history, and rewinds one, from a given run on", () => {
     "states_by_thread (tenant=? AND thread=?)",
     "summaries_by_thread (tenant=? AND thread=? AND rowid<?)",
   ]);
-  expect(plansOf((db) => rewind(db, thread, first.run.id, "next"))).toEqual([
+  expect(plansOf((db) => rewind(db, thread, 1, "next"))).toEqual([
     "runs_by_thread (tenant=? AND thread=? AND rowid>?)",
-    "sqlite_autoindex_runs_1 (id=?)",
     "summaries_by_thread (tenant=? AND thread=? AND rowid>?)",
   ]);
 });

@@ -34,8 +34,7 @@ export function largeSuite(store: () => Store): void {
     expect((await store().run(ADMIN, record.run.id))?.run.status).toBe("running");
     expect(await writing).toBe(true);
     stop();
-    // Postgres tells watchers only of the last part. Its own tests count the commits.
-    expect(commits).toBeGreaterThan(store().kind === "postgres" ? 0 : 4);
+    expect(commits).toBeGreaterThan(4);
     const read = await Promise.all(blobs.map(({ digest }) => store().blob(record.run.id, digest)));
     expect(read.map((bytes) => Buffer.from(bytes!).toString())).toEqual(
       blobs.map(({ bytes }) => Buffer.from(bytes).toString()),

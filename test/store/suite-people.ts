@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
 import type { UsageQuery } from "../../src/schema/requests.ts";
-import { mayReadRun, type Scope } from "../../src/schema/scope.ts";
+import type { Scope } from "../../src/schema/scope.ts";
 import type { RunRecord, Store } from "../../src/store/store.ts";
 import {
   ADMIN,
@@ -36,6 +36,11 @@ const withRun = (record: RunRecord, fields: Partial<RunRecord["run"]>) => ({
   ...record,
   run: { ...record.run, ...fields },
 });
+
+function mayRead({ role, user }: Scope, { owner, run }: RunRecord): boolean {
+  if (role === undefined || owner === user) return true;
+  return role === "approver" && (run.approvals.length > 0 || run.decisions.some(({ by }) => by === user));
+}
 
 /** The part of `storeSuite` about owners, approvers, the ledger and erasure. */
 export function peopleSuite(store: () => Store): void {
@@ -111,7 +116,7 @@ export function peopleSuite(store: () => Store): void {
       records.unshift(record);
     }
     for (const scope of [ADMIN, asUser("ann"), asUser("sue"), asApprover("sue"), asApprover("tom")]) {
-      const readable = records.filter(({ owner, run }) => mayReadRun(scope, owner, run));
+      const readable = records.filter((record) => mayRead(scope, record));
       for (const record of records) {
         expect(await store().run(scope, record.run.id)).toEqual(readable.includes(record) ? record : null);
       }

@@ -1,7 +1,8 @@
 import { Buffer } from "node:buffer";
-import { HUGE, LARGE, type Part, takeGroup, writeInParts } from "../parts.ts";
+import { groupQueue, HUGE, LARGE, type Part } from "../parts.ts";
 import { escapeText, toFrameRows } from "../rows.ts";
-import type { Change, Store } from "../store.ts";
+import type { Backend } from "../rules.ts";
+import type { Change } from "../store.ts";
 import { beforeDeadline, CHANGED, changeNotices, LEASE_END, type Lease, writeInTime } from "./lease.ts";
 import { ADD_SPENDS, spendFields } from "./ledger.ts";
 import { type Pool, QUERY_CANCELED, QueryError } from "./pool.ts";
@@ -15,20 +16,16 @@ interface PendingWrite extends EncodedChange {
 }
 
 /** There is a queue for each order of size, so that a file holds up no stream, and a huge file no other upload. */
-export function groupWrites(pool: Pool, commits: Pool, lease: Lease): Store["write"] {
+export function groupWrites(pool: Pool, commits: Pool, lease: Lease): Backend["write"] {
   const small = openQueue(commits, lease, lease.instance);
   const large = openQueue(pool, lease, `${lease.instance} large`);
   const huge = openQueue(pool, lease, `${lease.instance} huge`);
-  return (runId, epoch, change) =>
-    writeInParts(
-      change,
-      (part, estimate) =>
-        new Promise((resolve, reject) => {
-          const encoded = encodeChange(runId, epoch, part);
-          const size = Math.max(estimate, encoded.json.length + encoded.byteLength);
-          (size < LARGE ? small : size < HUGE ? large : huge)({ ...encoded, runId, size, resolve, reject });
-        }),
-    );
+  return (runId, epoch, part, estimate) =>
+    new Promise((resolve, reject) => {
+      const encoded = encodeChange(runId, epoch, part);
+      const size = Math.max(estimate, encoded.json.length + encoded.byteLength);
+      (size < LARGE ? small : size < HUGE ? large : huge)({ ...encoded, runId, size, resolve, reject });
+    });
 }
 
 /**
@@ -36,14 +33,6 @@ export function groupWrites(pool: Pool, commits: Pool, lease: Lease): Store["wri
  * ledger's rows of its own `shard`, so it never waits there for another queue or instance.
  */
 function openQueue(pool: Pool, lease: Lease, shard: string): (job: PendingWrite) => void {
-  const waiting: PendingWrite[] = [];
-  let isDraining = false;
-
-  async function drain(): Promise<void> {
-    while (waiting.length > 0) await commit(takeGroup(waiting, HUGE));
-    isDraining = false;
-  }
-
   async function commit(group: PendingWrite[]): Promise<void> {
     try {
       const runIds = group.map(({ runId }) => runId);
@@ -71,11 +60,7 @@ function openQueue(pool: Pool, lease: Lease, shard: string): (job: PendingWrite)
     }
   }
 
-  return (job) => {
-    waiting.push(job);
-    if (!isDraining) setImmediate(drain);
-    isDraining = true;
-  };
+  return groupQueue(HUGE, setImmediate, commit);
 }
 
 /**

@@ -1,12 +1,13 @@
-import { owns, type Scope } from "../../schema/scope.ts";
+import type { Scope } from "../../schema/scope.ts";
 import { noHistory } from "../common.ts";
-import { HISTORY_ROWS } from "../pages.ts";
-import { escapeText, readItem, readJson, readRecord, readThreadState, unescapeOrNull } from "../rows.ts";
-import { type CreateOptions, type Creation, type History, type RunRecord, StoreError } from "../store.ts";
+import { escapeText, unescapeOrNull } from "../rows.ts";
+import { conflictOf, userToRead } from "../rules.ts";
+import { type CreateOptions, type Creation, type RunRecord, StoreError } from "../store.ts";
 import { beforeDeadline, type Lease } from "./lease.ts";
 import { type Pool, QUERY_MS, QueryError } from "./pool.ts";
 import { findRun } from "./runs.ts";
-import { confinedTo, insertDeciders, RECORD_FIELDS, recordFields, runsOfThread, toKey, untilPageFull } from "./sql.ts";
+import { insertDeciders, RECORD_FIELDS, recordFields, toKey } from "./sql.ts";
+import { readHistory } from "./threads.ts";
 
 const UNIQUE_VIOLATION = "23505";
 
@@ -103,6 +104,7 @@ export async function create(
 
 function newFields(scope: Scope, record: RunRecord, { parentThreadId, replace }: CreateOptions): object {
   const { run, tenant, owner, idempotency } = record;
+  const user = userToRead(scope);
   return {
     ...recordFields(record),
     id: run.id,
@@ -111,7 +113,8 @@ function newFields(scope: Scope, record: RunRecord, { parentThreadId, replace }:
     parent: parentThreadId && escapeText(parentThreadId),
     owner: owner && escapeText(owner),
     owner_key: owner && toKey(owner),
-    confined_to: confinedTo(scope),
+    // No user has the key `\#`.
+    confined_to: user === null ? "\\#" : user && toKey(user),
     user_key: run.user && toKey(run.user),
     agent: toKey(run.agent),
     idempotency_key: idempotency && toKey(idempotency.key),
@@ -123,22 +126,21 @@ function newFields(scope: Scope, record: RunRecord, { parentThreadId, replace }:
 async function findConflict(
   pool: Pool,
   scope: Scope,
-  { run, tenant, idempotency }: RunRecord,
+  record: RunRecord,
   { replace }: CreateOptions,
 ): Promise<Creation | null> {
+  const { run, tenant, idempotency } = record;
   const first = idempotency && (await findRun(pool, tenant, "idempotency_key", idempotency.key));
-  const [thread] = await pool.query<{ owner: string | null; busy: string | null; replaceable: boolean }>(
-    `SELECT owner_name AS owner, (SELECT id FROM hookline_runs WHERE seq = last_run AND status IN ('running', 'paused')) AS busy,
-      (SELECT thread = threads.seq AND replaced_by_id IS NULL FROM hookline_runs WHERE id = $3) AS replaceable
-    FROM hookline_threads AS threads WHERE tenant_key = $1 AND id = $2`,
+  const replaced = replace === undefined ? undefined : await findRun(pool, tenant, "id", replace, true);
+  const [row] = await pool.query<{ owner: string | null; busy: string | null }>(
+    `SELECT owner_name AS owner, (SELECT id FROM hookline_runs WHERE seq = last_run AND status IN ('running', 'paused')) AS busy
+    FROM hookline_threads WHERE tenant_key = $1 AND id = $2`,
     toKey(tenant),
     escapeText(run.threadId),
-    replace === undefined ? null : toKey(replace),
   );
-  if (thread && !owns(scope, unescapeOrNull(thread.owner))) return { outcome: "foreign" };
-  if (first) return owns(scope, first.owner) ? { outcome: "repeated", record: first } : { outcome: "foreign" };
-  if (thread?.busy) return { outcome: "busy", runId: thread.busy };
-  if (replace !== undefined && !thread?.replaceable) return { outcome: "irreplaceable" };
+  const thread = row && { owner: unescapeOrNull(row.owner), unfinished: row.busy ?? undefined };
+  const conflict = conflictOf(scope, record, { replace }, { first, thread, replaced });
+  if (conflict) return conflict;
   if (await findRun(pool, tenant, "id", run.id)) throw new StoreError("a run with this id exists");
   if (idempotency) await freeKey(pool, tenant, idempotency.key);
   return null;
@@ -152,64 +154,4 @@ function freeKey(pool: Pool, tenant: string, key: string): Promise<unknown> {
     toKey(tenant),
     toKey(key),
   );
-}
-
-/** The next items after the item `item`, from the runs after `after`. Those that the page has no room for are null. */
-const historyPage = (after: string, item: string) =>
-  `
-  SELECT 'item' AS kind, run, seq, ${untilPageFull("item", "run, seq")} AS json, NULL AS hook FROM (
-    SELECT items.* FROM (
-      SELECT seq FROM hookline_runs WHERE ${runsOfThread("$1", after, "$2")} AND replaced_by_id IS NULL
-      ORDER BY thread, seq
-    ) AS runs, LATERAL (
-      SELECT run, seq, item FROM hookline_items WHERE run >= runs.seq AND run <= runs.seq AND seq > ${item}
-      ORDER BY run, seq LIMIT ${HISTORY_ROWS}
-    ) AS items LIMIT ${HISTORY_ROWS}
-  ) AS page ORDER BY run, seq`.trim();
-
-const HISTORY = `
-  WITH summary AS (
-    SELECT since, summary FROM hookline_summaries WHERE thread >= $1 AND thread <= $1 AND run < $2 AND $3::integer = 1
-    ORDER BY thread DESC, run DESC LIMIT 1
-  )
-  SELECT 'summary' AS kind, 0 AS run, 0 AS seq, summary AS json, NULL AS hook FROM summary
-  UNION ALL SELECT 'state', 0, 0, state, hook FROM hookline_thread_states WHERE thread = $1
-  UNION ALL (
-    SELECT 'record', 0, 0, record, NULL FROM hookline_runs WHERE ${runsOfThread("$1", "0", "$2")} AND replaced_by_id IS NULL
-    ORDER BY thread DESC, seq DESC LIMIT 1
-  )
-  UNION ALL (${historyPage("coalesce((SELECT since - 1 FROM summary), 0)", "0")})
-  ORDER BY run, seq`;
-const MORE_HISTORY = historyPage("$3::bigint - 1", "$4");
-
-interface HistoryRow {
-  kind: "summary" | "state" | "record" | "item";
-  run: number;
-  seq: number;
-  json: string | null;
-  hook: string;
-}
-
-export async function historyOfRun(pool: Pool, runId: string, summarised: boolean): Promise<History> {
-  const sql = "SELECT thread, seq FROM hookline_runs WHERE id = $1";
-  const [run] = await pool.query<{ thread: number; seq: number }>(sql, toKey(runId));
-  return run ? readHistory(pool, run.thread, run.seq, summarised) : noHistory();
-}
-
-/** What the runs of a thread before the run `before` left. They cannot change while that one is unfinished. */
-async function readHistory(pool: Pool, thread: number, before: number, summarised: boolean): Promise<History> {
-  const history = noHistory();
-  let rows = await pool.query<HistoryRow>(HISTORY, thread, before, Number(summarised));
-  for (;;) {
-    for (const { kind, json, hook } of rows) {
-      if (json === null) break;
-      if (kind === "item") history.items.push(readItem({ item: json }));
-      else if (kind === "state") history.states.push(readThreadState({ hook, state: json }));
-      else if (kind === "summary") history.summary = readJson(json);
-      else history.carry = readRecord({ record: json }).carry;
-    }
-    const last = rows.findLast(({ kind, json }) => kind === "item" && json !== null);
-    if (!last || (last === rows.at(-1) && rows.length < HISTORY_ROWS)) return history;
-    rows = await pool.query<HistoryRow>(MORE_HISTORY, thread, before, last.run, last.seq);
-  }
 }

@@ -1,7 +1,7 @@
-import type { Scope } from "../../schema/scope.ts";
 import { SLICE } from "../pages.ts";
+import type { ThreadRef } from "../rules.ts";
 import type { Deletion, Erasure, RunRecord } from "../store.ts";
-import { dropErasedCounters, forgetUser } from "./ledger.ts";
+import { dropErasedCounters } from "./ledger.ts";
 import type { Pool, Value } from "./pool.ts";
 import { list, pageOfRuns, type RunRow, readRun, toKey, toList } from "./sql.ts";
 import { THE_THREAD, threadIn } from "./threads.ts";
@@ -48,14 +48,14 @@ function marked(pool: Pool, where = "true", ...values: Value[]): Promise<Threads
   return pool.query(`SELECT seq FROM hookline_threads WHERE id IS NULL AND ${where} LIMIT ${SLICE}`, ...values);
 }
 
-export async function deleteThread(pool: Pool, scope: Scope, threadId: string): Promise<Deletion> {
-  const threads = await markFamilies(pool, THE_THREAD, ...threadIn(scope, threadId));
+export async function deleteThread(pool: Pool, ref: ThreadRef): Promise<Deletion> {
+  const threads = await markFamilies(pool, THE_THREAD, ...threadIn(ref));
   if (typeof threads === "string") return { outcome: "busy", runId: threads };
   await purge(pool, threads);
   return { outcome: threads.length > 0 ? "deleted" : "missing" };
 }
 
-export async function eraseUser(pool: Pool, secret: string, tenant: string, user: string): Promise<Erasure> {
+export async function deleteThreadsOf(pool: Pool, tenant: string, user: string): Promise<Erasure> {
   const keys = [toKey(tenant), toKey(user)];
   const isOwned = "tenant_key = $1 AND owner_key = $2";
   let threads = await marked(pool, isOwned, ...keys);
@@ -72,9 +72,7 @@ export async function eraseUser(pool: Pool, secret: string, tenant: string, user
     UNION ALL SELECT FROM hookline_threads WHERE ${isOwned} AND id IS NOT NULL LIMIT 1`,
     ...keys,
   );
-  if (left) return { outcome: "more" };
-  await forgetUser(pool, secret, tenant, user);
-  return { outcome: "deleted" };
+  return { outcome: left ? "more" : "deleted" };
 }
 
 export async function prune(pool: Pool, time: number): Promise<{ more: boolean; paused: RunRecord[] }> {

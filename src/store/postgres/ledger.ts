@@ -1,24 +1,15 @@
 import type { UsageQuery } from "../../schema/requests.ts";
 import type { UsageRow } from "../../schema/runs.ts";
-import type { Scope } from "../../schema/scope.ts";
 import { inSlices, mapInSteps } from "../../util/pace.ts";
-import { byKey, dayOf, erasedName, userToRead } from "../ledger.ts";
+import { COUNTS, columnOf, dayOf } from "../ledger.ts";
 import { escapeText, unescapeOrNull } from "../rows.ts";
+import type { NamedUser } from "../rules.ts";
 import type { Spend } from "../store.ts";
 import type { Pool } from "./pool.ts";
 import { digestOf, parameters, toKey } from "./sql.ts";
 
-/** The ledger's columns, by the field that each adds up. */
-const COUNTS = Object.entries({
-  runs: "runs",
-  inputTokens: "input_tokens",
-  outputTokens: "output_tokens",
-  cachedInputTokens: "cached_input_tokens",
-  reasoningTokens: "reasoning_tokens",
-  estimatedTokens: "estimated_tokens",
-});
 const eachCount = (sql: (column: string, field: string) => string) =>
-  COUNTS.map(([field, column]) => sql(column, field)).join(", ");
+  COUNTS.map((field) => sql(columnOf(field), field)).join(", ");
 
 const NAMES = "tenant_key, day, user_key, user_name, agent, model";
 const GROUPS = { user: "user_name", agent: "agent", model: "model", day: "day" };
@@ -60,12 +51,10 @@ export function spendFields({ tenant, user, agent, model, ...rest }: Spend): obj
   };
 }
 
-export async function usage(pool: Pool, scope: Scope, query: UsageQuery): Promise<UsageRow[]> {
-  const { by, from = FIRST_DAY, to = LAST_DAY } = query;
-  const user = userToRead(scope, query);
-  if (user === null) return [];
+export async function usage(pool: Pool, name: string, query: UsageQuery): Promise<UsageRow[]> {
+  const { by, user, from = FIRST_DAY, to = LAST_DAY } = query;
   const { values, bind } = parameters();
-  const [tenant, first, last] = [bind(toKey(scope.tenant)), bind(from), bind(to)];
+  const [tenant, first, last] = [bind(toKey(name)), bind(from), bind(to)];
   const where =
     user === undefined
       ? `tenant_key = ${tenant} AND day BETWEEN ${first} AND ${last}`
@@ -75,16 +64,15 @@ export async function usage(pool: Pool, scope: Scope, query: UsageQuery): Promis
     FROM hookline_ledger WHERE ${where} GROUP BY 1 ORDER BY ${GROUPS[by]} COLLATE "C"`,
     ...values,
   );
-  // They are in order already but for escapes and null, so sorting them again is quick.
-  return (await inSlices(mapInSteps(rows, (row) => ({ ...row, key: unescapeOrNull(row.key) })))).sort(byKey);
+  // They are in order already but for escapes and null, so that sorting them again is quick.
+  return inSlices(mapInSteps(rows, (row) => ({ ...row, key: unescapeOrNull(row.key) })));
 }
 
 export async function spent(
   pool: Pool,
-  secret: string,
   tenant: string,
-  user: string | undefined,
   day: string,
+  user: NamedUser | undefined,
 ): Promise<{ tenant: number; user: number }> {
   const counter = (digest: string) =>
     `(SELECT coalesce(sum(tokens), 0) FROM hookline_counters WHERE digest = ${digest})`;
@@ -95,15 +83,19 @@ export async function spent(
     ))::bigint AS user`,
     toKey(tenant),
     day,
-    user === undefined ? null : toKey(user),
-    user === undefined ? null : await erasedName(secret, tenant, user, day),
+    user ? toKey(user.name) : null,
+    user ? await user.alias() : null,
   );
   return row ?? { tenant: 0, user: 0 };
 }
 
-/** Takes a user's name off the ledger. What they spent today moves to a counter, or erasure would reset a budget. */
-export async function forgetUser(pool: Pool, secret: string, tenant: string, user: string): Promise<void> {
-  const today = dayOf(Date.now());
+export async function forgetUser(
+  pool: Pool,
+  tenant: string,
+  user: string,
+  today: string,
+  alias: string,
+): Promise<void> {
   await pool.query(
     `WITH forgotten AS (
       UPDATE hookline_ledger SET id = NULL, user_key = NULL, user_name = NULL
@@ -116,7 +108,7 @@ export async function forgetUser(pool: Pool, secret: string, tenant: string, use
     toKey(tenant),
     toKey(user),
     today,
-    await erasedName(secret, tenant, user, today),
+    alias,
   );
 }
 

@@ -1,15 +1,14 @@
 import type { PageQuery, RunQuery } from "../../schema/requests.ts";
 import type { Page, RunSummary } from "../../schema/runs.ts";
-import { mayReadRun, owns, type Scope } from "../../schema/scope.ts";
 import { RunStatus } from "../../schema/terms.ts";
-import { above, below, FRAME_PAGE_SIZE, HISTORY_ROWS } from "../pages.ts";
-import { PART_SIZE, takeGroup } from "../parts.ts";
+import { above, below, FRAME_PAGE_SIZE, HISTORY_PAGE, toPage } from "../pages.ts";
+import { groupQueue, PART_SIZE } from "../parts.ts";
 import { escapeText, type FrameRow, fromFrameRows, readItem } from "../rows.ts";
+import type { Readable } from "../rules.ts";
 import type { Frames, KeptItem, RunRecord, Store } from "../store.ts";
 import type { Pool } from "./pool.ts";
 import {
   COLUMNS_BUT_SEAL,
-  confinedTo,
   digestOf,
   pageOfRuns,
   parameters,
@@ -18,7 +17,6 @@ import {
   type RunRow,
   readRun,
   runsOfThread,
-  toBoundedPage,
   toKey,
   untilPageFull,
 } from "./sql.ts";
@@ -43,16 +41,6 @@ export async function findRun(
     toKey(value),
   );
   return row ? readRun(row) : null;
-}
-
-export async function runById(pool: Pool, scope: Scope, runId: string, skipSeal = false): Promise<RunRecord | null> {
-  const record = await findRun(pool, scope.tenant, "id", runId, skipSeal);
-  return record && mayReadRun(scope, record.owner, record.run) ? record : null;
-}
-
-export async function runByKey(pool: Pool, scope: Scope, key: string): Promise<RunRecord | null> {
-  const record = await findRun(pool, scope.tenant, "idempotency_key", key);
-  return record && owns(scope, record.owner) ? record : null;
 }
 
 export async function waitingRun(pool: Pool, tenant: string, waitKey: string): Promise<string | null> {
@@ -103,9 +91,9 @@ export async function readFrames(pool: Pool, runId: string, after: number): Prom
 
 export async function readCheckpoints(pool: Pool, runId: string, from: number): Promise<string[]> {
   const rows = await pool.query<{ sealed: string | null }>(
-    `SELECT ${untilPageFull("sealed", "position")} AS sealed FROM (
+    `SELECT ${untilPageFull("sealed", "position")} FROM (
       SELECT position, sealed FROM hookline_checkpoints WHERE run = ${RUN_SEQ} AND position >= $2
-      ORDER BY run, position LIMIT ${HISTORY_ROWS}
+      ORDER BY run, position LIMIT ${HISTORY_PAGE.limit}
     ) AS page ORDER BY position`,
     toKey(runId),
     from,
@@ -115,14 +103,14 @@ export async function readCheckpoints(pool: Pool, runId: string, from: number): 
 
 export async function listRunItems(pool: Pool, runId: string, query: PageQuery): Promise<Page<KeptItem>> {
   const rows = await pool.query<{ seq: number; item: string }>(
-    `SELECT seq, ${untilPageFull("item", "seq")} AS item FROM (
+    `SELECT seq, ${untilPageFull("item", "seq")} FROM (
       SELECT seq, item FROM hookline_items WHERE run = ${RUN_SEQ} AND seq > $2 AND NOT hidden ORDER BY run, seq LIMIT $3
     ) AS page ORDER BY seq`,
     toKey(runId),
     above(query),
     query.limit + 1,
   );
-  return toBoundedPage(rows, "item", query, readItem);
+  return toPage(rows, query, readItem);
 }
 
 /** Most blobs fit in their first piece, which is small so that many share a statement. */
@@ -149,28 +137,20 @@ interface Piece {
  * and other readers take turns with them.
  */
 export function blobReader(pool: Pool): Store["blob"] {
-  const waiting: ({ id: string; digest: string; start: number; size: number } & PromiseWithResolvers<Piece>)[] = [];
-  let isDraining = false;
-
-  async function drain(): Promise<void> {
-    while (waiting.length > 0) {
-      const group = takeGroup(waiting, 2 * PART_SIZE);
-      try {
-        const pieces = await pool.query<Piece>(READ_PIECES, JSON.stringify(group, ["id", "digest", "start", "size"]));
-        for (const [i, piece] of pieces.entries()) group[i]?.resolve(piece);
-      } catch (error) {
-        // Those behind would each wait as long again for the same failure.
-        for (const { reject } of [...group, ...waiting.splice(0)]) reject(error);
-      }
+  type Wanted = { id: string; digest: string; start: number; size: number } & PromiseWithResolvers<Piece>;
+  const ask = groupQueue<Wanted>(2 * PART_SIZE, queueMicrotask, async (group, waiting) => {
+    try {
+      const pieces = await pool.query<Piece>(READ_PIECES, JSON.stringify(group, ["id", "digest", "start", "size"]));
+      for (const [i, piece] of pieces.entries()) group[i]?.resolve(piece);
+    } catch (error) {
+      // Those behind would each wait as long again for the same failure.
+      for (const { reject } of [...group, ...waiting.splice(0)]) reject(error);
     }
-    isDraining = false;
-  }
+  });
 
   function read(runId: string, digest: string, start: number, size: number): Promise<Piece> {
     const answer = Promise.withResolvers<Piece>();
-    waiting.push({ id: toKey(runId), digest: toKey(digest), start, size, ...answer });
-    if (!isDraining) queueMicrotask(drain);
-    isDraining = true;
+    ask({ id: toKey(runId), digest: toKey(digest), start, size, ...answer });
     return answer.promise;
   }
 
@@ -187,14 +167,15 @@ export function blobReader(pool: Pool): Store["blob"] {
 }
 
 /** Merges a page from each index that can hold some of the runs, and reads records only for the page that results. */
-export async function listRuns(pool: Pool, scope: Scope, query: RunQuery): Promise<Page<RunSummary>> {
+export async function listRuns(pool: Pool, readable: Readable, query: RunQuery): Promise<Page<RunSummary>> {
   const { values, bind } = parameters();
-  const tenant = bind(toKey(scope.tenant));
+  const tenant = bind(toKey(readable.tenant));
   const before = bind(below(query));
   const most = bind(query.limit + 1);
   const statuses = `string_to_array(${bind((query.status ? [query.status] : RunStatus.options).join())}, ',')`;
-  const confined = confinedTo(scope);
-  const self = confined === null ? null : bind(confined);
+  const keyOf = (user: string | undefined) => (user === undefined ? "NULL" : bind(toKey(user)));
+  const isOwned = readable.all ? "true" : `owner_key = ${keyOf(readable.owner)}`;
+  const isDecider = readable.decider !== undefined && `decider_key = ${keyOf(readable.decider)}`;
 
   const filters = ["(SELECT id IS NOT NULL FROM hookline_threads WHERE seq = thread)"];
   if (query.agent !== undefined) filters.push(`agent = ${bind(toKey(query.agent))}`);
@@ -213,31 +194,26 @@ export async function listRuns(pool: Pool, scope: Scope, query: RunQuery): Promi
   if (query.threadId !== undefined) {
     const id = bind(escapeText(query.threadId));
     const thread = `(SELECT seq FROM hookline_threads WHERE tenant_key = ${tenant} AND id = ${id})`;
-    const decided = `(SELECT true FROM hookline_deciders WHERE run = seq AND decider_key = ${self})`;
-    const others = scope.role === "approver" ? `awaits_approval OR ${decided}` : "false";
+    const decided = isDecider && `(SELECT true FROM hookline_deciders WHERE run = seq AND ${isDecider})`;
     sources.push(
       `SELECT seq FROM hookline_runs WHERE ${runsOfThread(thread, "0", before)} AND status = ANY (${statuses})
-        AND ${matches} AND (${self === null ? "true" : `owner_key = ${self} OR ${others}`})
+        AND ${matches} AND (${isOwned} OR ${readable.awaitsApproval && "awaits_approval"} OR ${decided})
       ORDER BY thread DESC, seq DESC LIMIT ${most}`,
     );
   } else {
-    sources.push(byStatus("hookline_runs", "seq", self === null ? matches : `owner_key = ${self} AND ${matches}`));
-    if (scope.role === "approver") {
-      const runMatches = `(SELECT ${matches} FROM hookline_runs WHERE seq = run)`;
-      sources.push(
-        byStatus("hookline_runs", "seq", `awaits_approval AND ${matches}`),
-        byStatus("hookline_deciders", "run", `decider_key = ${self} AND ${runMatches}`),
-      );
-    }
+    const runMatches = `(SELECT ${matches} FROM hookline_runs WHERE seq = run)`;
+    sources.push(byStatus("hookline_runs", "seq", `${isOwned} AND ${matches}`));
+    if (readable.awaitsApproval) sources.push(byStatus("hookline_runs", "seq", `awaits_approval AND ${matches}`));
+    if (isDecider) sources.push(byStatus("hookline_deciders", "run", `${isDecider} AND ${runMatches}`));
   }
 
   const rows = await pool.query<RunRow>(
-    `SELECT seq, epoch, NULL AS owner, replaced_by_id AS "replacedBy", NULL AS sealed, ${untilPageFull("record", "seq DESC")} AS record
+    `SELECT seq, epoch, NULL AS owner, replaced_by_id AS "replacedBy", NULL AS sealed, ${untilPageFull("record", "seq DESC")}
     FROM hookline_runs WHERE seq = ANY (array(
       SELECT seq FROM (${sources.join(" UNION ")}) AS merged ORDER BY seq DESC LIMIT ${most}
     ))
     ORDER BY seq DESC`,
     ...values,
   );
-  return toBoundedPage(rows, "record", query, (row) => readRun(row).run);
+  return toPage(rows, query, (row) => readRun(row).run);
 }

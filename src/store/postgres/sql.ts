@@ -1,7 +1,4 @@
 import { createHash } from "node:crypto";
-import type { PageQuery } from "../../schema/requests.ts";
-import type { Page } from "../../schema/runs.ts";
-import { isConfined, type Scope } from "../../schema/scope.ts";
 import { PAGE_SIZE } from "../pages.ts";
 import { decidersOf, escapeText, readRecord, recordColumns, unescapeOrNull } from "../rows.ts";
 import type { RunRecord } from "../store.ts";
@@ -20,12 +17,6 @@ export function digestOf(values: string): string {
   return `encode(sha256(convert_to(json_build_array(${values})::text, 'UTF8')), 'hex')`;
 }
 
-/** The owner whom a scope is confined to, or null for the whole tenant. With no user it is a key that nobody has. */
-export function confinedTo(scope: Scope): string | null {
-  if (!isConfined(scope)) return null;
-  return scope.user === undefined ? "\\#" : toKey(scope.user);
-}
-
 /** For a statement that is put together from parts: `bind` keeps a value and gives its placeholder. */
 export function parameters(): { values: Value[]; bind(value: Value): string } {
   const values: Value[] = [];
@@ -36,21 +27,13 @@ export function parameters(): { values: Value[]; bind(value: Value): string } {
 export const toList = (rows: readonly { seq: number }[]): string => rows.map(({ seq }) => seq).join();
 export const list = (placeholder: string): string => `string_to_array(${placeholder}, ',')::bigint[]`;
 
-/** A column of a page, which is null once the rows before it fill the page. Postgres does not even read those. */
+/**
+ * A column of a page, which is null once the rows before it fill the page. Postgres does not even read those, and nor
+ * does `toPage` if it measures rows by `size`.
+ */
 export function untilPageFull(column: string, order: string): string {
   const size = `octet_length(${column})`;
-  return `CASE WHEN sum(${size}) OVER (ORDER BY ${order}) - ${size} < ${PAGE_SIZE} THEN ${column} END`;
-}
-
-/** `rows` must have one more than the limit if there is a next page, and `column` must come from `untilPageFull`. */
-export function toBoundedPage<Row extends { seq: number }, T>(
-  rows: readonly Row[],
-  column: keyof Row,
-  { limit }: PageQuery,
-  read: (row: Row) => T,
-): Page<T> {
-  const page = rows.slice(0, limit).filter((row) => row[column] !== null);
-  return { data: page.map(read), nextCursor: rows.length > page.length ? String(page.at(-1)?.seq) : null };
+  return `${size} AS size, CASE WHEN sum(${size}) OVER (ORDER BY ${order}) - ${size} < ${PAGE_SIZE} THEN ${column} END AS ${column}`;
 }
 
 export interface RunRow {

@@ -2,28 +2,27 @@ import process from "node:process";
 import * as z from "zod";
 import { ConfigError } from "../../schema/errors.ts";
 import { parseOptions } from "../../util/mistakes.ts";
-import { createWatchers, describeError, type Watchers } from "../common.ts";
+import { describeError, type Watchers } from "../common.ts";
+import { createStore } from "../rules.ts";
 import { type Store, StoreError } from "../store.ts";
-import { historyOfRun } from "./create.ts";
-import { deleteThread, eraseUser, prune, startSweeper } from "./deletion.ts";
+import { deleteThread, deleteThreadsOf, prune, startSweeper } from "./deletion.ts";
 import { CANCEL, type Lease, listen, takeLease } from "./lease.ts";
-import { spent, usage } from "./ledger.ts";
+import { forgetUser, spent, usage } from "./ledger.ts";
 import { migrate } from "./migrate.ts";
 import { connect, openPool, type Pool, requireSessions } from "./pool.ts";
 import {
   blobReader,
   expiredRuns,
+  findRun,
   listRunItems,
   listRuns,
   readCheckpoints,
   readFrames,
-  runById,
-  runByKey,
   runWithBlob,
   waitingRun,
 } from "./runs.ts";
 import { toKey } from "./sql.ts";
-import { findThread, listItems, listThreads, readStates, renameThread } from "./threads.ts";
+import { findThread, historyOfRun, listItems, listThreads, readStates, renameThread } from "./threads.ts";
 import { createWriter, type Writer } from "./writer.ts";
 
 export interface PostgresStoreOptions {
@@ -48,7 +47,6 @@ interface Instance {
 export function postgresStore(url: string, options: PostgresStoreOptions = {}): Store {
   parseOptions(z.string(), url, "postgresStore()", "url");
   const settings = parseOptions(Options, options, "postgresStore()");
-  const watchers = createWatchers();
   let instance: Instance | undefined;
 
   function opened(): Instance {
@@ -56,10 +54,10 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     return instance;
   }
 
-  return {
+  return createStore({
     kind: "postgres",
 
-    async open(onCancel) {
+    async open(onCancel, watchers) {
       instance = await startInstance(url, settings, watchers, onCancel);
     },
     async close() {
@@ -72,7 +70,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     probe: async () => void (await opened().lease.renew()),
 
     create: async (scope, record, options) => opened().writer.create(scope, record, options),
-    write: async (runId, epoch, change) => opened().writer.write(runId, epoch, change),
+    write: async (runId, epoch, part, size) => opened().writer.write(runId, epoch, part, size),
     claim: async (record, checkpoint) => opened().writer.claim(record, checkpoint),
     adopt: async () => opened().writer.adopt(),
     takeOver: async (runId, epoch) => opened().writer.takeOver(runId, epoch),
@@ -83,12 +81,11 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
         toKey(runId),
       );
     },
-    watch: watchers.add,
 
-    run: async (scope, runId, options) => runById(opened().pool, scope, runId, options?.skipSeal),
+    run: async (tenant, runId, skipSeal) => findRun(opened().pool, tenant, "id", runId, skipSeal),
     waiting: async (tenant, waitKey) => waitingRun(opened().pool, tenant, waitKey),
-    runByKey: async (scope, key) => runByKey(opened().pool, scope, key),
-    runs: async (scope, query) => listRuns(opened().pool, scope, query),
+    runByKey: async (tenant, key) => findRun(opened().pool, tenant, "idempotency_key", key),
+    runs: async (readable, query) => listRuns(opened().pool, readable, query),
     expired: async (now, most) => expiredRuns(opened().pool, now, most),
     frames: async (runId, after) => readFrames(opened().pool, runId, after),
     checkpoints: async (runId, from) => readCheckpoints(opened().pool, runId, from),
@@ -97,19 +94,20 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     blob: async (runId, digest) => opened().readBlob(runId, digest),
     runWithBlob: async (tenant, owner, digest) => runWithBlob(opened().pool, tenant, owner, digest),
 
-    thread: async (scope, threadId) => findThread(opened().pool, scope, threadId),
-    threads: async (scope, query) => listThreads(opened().pool, scope, query),
-    threadItems: async (scope, threadId, query) => listItems(opened().pool, scope, threadId, query),
-    threadStates: async (scope, threadId) => readStates(opened().pool, scope, threadId),
+    thread: async (ref) => findThread(opened().pool, ref),
+    threads: async (tenant, query) => listThreads(opened().pool, tenant, query),
+    threadItems: async (ref, query) => listItems(opened().pool, ref, query),
+    threadStates: async (ref) => readStates(opened().pool, ref),
     saveThreadStates: async (runId, epoch, states) => opened().writer.saveThreadStates(runId, epoch, states),
-    renameThread: async (scope, threadId, title) => renameThread(opened().pool, scope, threadId, title),
-    deleteThread: async (scope, threadId) => deleteThread(opened().pool, scope, threadId),
-    eraseUser: async (tenant, user) => eraseUser(opened().pool, opened().secret, tenant, user),
+    renameThread: async (ref, title) => renameThread(opened().pool, ref, title),
+    deleteThread: async (ref) => deleteThread(opened().pool, ref),
+    deleteThreadsOf: async (tenant, user) => deleteThreadsOf(opened().pool, tenant, user),
     prune: async (time) => prune(opened().pool, time),
 
-    usage: async (scope, query) => usage(opened().pool, scope, query),
-    spent: async (tenant, user, day) => spent(opened().pool, opened().secret, tenant, user, day),
-  };
+    usage: async (tenant, query) => usage(opened().pool, tenant, query),
+    spent: async (tenant, day, user) => spent(opened().pool, tenant, day, user),
+    forgetUser: async (tenant, user, today, alias) => forgetUser(opened().pool, tenant, user, today, alias),
+  });
 }
 
 async function startInstance(
@@ -134,7 +132,7 @@ async function startInstance(
     await migrate(url);
     const lease = await takeLease(heartbeat, leaseMs);
     const stopListening = await listen(listener, pool, lease, watchers, onCancel);
-    const writer = createWriter(pool, commits, lease, watchers);
+    const writer = createWriter(pool, commits, lease);
     const stopSweeper = startSweeper(pool);
     return {
       pool,

@@ -1,95 +1,127 @@
 import type { PageQuery, ThreadQuery } from "../../schema/requests.ts";
 import type { Page, Thread } from "../../schema/runs.ts";
-import type { Scope } from "../../schema/scope.ts";
-import { above, below } from "../pages.ts";
-import { escapeText, readItem, readThread, readThreadState, type ThreadRow } from "../rows.ts";
-import type { KeptItem, StoredThreadState } from "../store.ts";
+import { noHistory } from "../common.ts";
+import { above, allPages, below, HISTORY_PAGE, toPage } from "../pages.ts";
+import { escapeText, readItem, readJson, readRecord, readThread, readThreadState, type ThreadRow } from "../rows.ts";
+import type { ThreadRef } from "../rules.ts";
+import type { History, KeptItem, StoredThreadState } from "../store.ts";
 import { beforeDeadline, type Lease, writeInTime } from "./lease.ts";
 import type { Pool, Value } from "./pool.ts";
-import { confinedTo, parameters, runsOfThread, toBoundedPage, toKey, untilPageFull } from "./sql.ts";
+import { parameters, runsOfThread, toKey, untilPageFull } from "./sql.ts";
 
 const COLUMNS = "last_run AS seq, id AS thread, owner_name AS owner, created_at AS created, updated_at AS updated";
 const TITLE = "(SELECT title FROM hookline_titles WHERE thread = threads.seq) AS title";
 
-/** One thread, if it is in a scope. It takes the three values of `threadIn`. */
+/** The thread that a `ThreadRef` names. It takes the three values of `threadIn`. */
 export const THE_THREAD =
   "hookline_threads AS threads WHERE tenant_key = $1 AND id = $2 AND ($3::text IS NULL OR owner_key = $3)";
 
-export function threadIn(scope: Scope, threadId: string): Value[] {
-  return [toKey(scope.tenant), escapeText(threadId), confinedTo(scope)];
+export function threadIn({ tenant, id, owner }: ThreadRef): Value[] {
+  return [toKey(tenant), escapeText(id), owner === undefined ? null : toKey(owner)];
 }
 
-export async function findThread(pool: Pool, scope: Scope, threadId: string): Promise<Thread | null> {
-  const [row] = await pool.query<ThreadRow>(
-    `SELECT ${COLUMNS}, ${TITLE} FROM ${THE_THREAD}`,
-    ...threadIn(scope, threadId),
-  );
+export async function findThread(pool: Pool, ref: ThreadRef): Promise<Thread | null> {
+  const [row] = await pool.query<ThreadRow>(`SELECT ${COLUMNS}, ${TITLE} FROM ${THE_THREAD}`, ...threadIn(ref));
   return row ? readThread(row) : null;
 }
 
-export async function renameThread(pool: Pool, scope: Scope, threadId: string, title: string): Promise<Thread | null> {
+export async function renameThread(pool: Pool, ref: ThreadRef, title: string): Promise<Thread | null> {
   const [row] = await pool.query<ThreadRow>(
     `WITH thread AS (SELECT * FROM ${THE_THREAD} FOR NO KEY UPDATE), renamed AS (
       INSERT INTO hookline_titles SELECT seq, NULL, $4 FROM thread ON CONFLICT (thread) DO UPDATE SET run = NULL, title = $4
     )
     SELECT ${COLUMNS}, $4 AS title FROM thread`,
-    ...threadIn(scope, threadId),
+    ...threadIn(ref),
     escapeText(title),
   );
   return row ? readThread(row) : null;
 }
 
-export async function listThreads(pool: Pool, scope: Scope, query: ThreadQuery): Promise<Page<Thread>> {
+export async function listThreads(pool: Pool, tenant: string, query: ThreadQuery): Promise<Page<Thread>> {
   const { values, bind } = parameters();
-  const filters = [`tenant_key = ${bind(toKey(scope.tenant))}`, `last_run < ${bind(below(query))}`];
-  for (const key of [confinedTo(scope), query.user === undefined ? null : toKey(query.user)]) {
-    if (key !== null) filters.push(`owner_key = ${bind(key)}`);
-  }
-  const rows = await pool.query<ThreadRow & { room: string | null }>(
-    `SELECT *, left(${untilPageFull("concat(thread, owner, title)", "seq DESC")}, 0) AS room FROM (
-      SELECT ${COLUMNS}, ${TITLE} FROM hookline_threads AS threads
-      WHERE ${filters.join(" AND ")} AND parent IS NULL AND id IS NOT NULL
-      ORDER BY last_run DESC LIMIT ${bind(query.limit + 1)}
-    ) AS page ORDER BY seq DESC`,
+  const filters = [`tenant_key = ${bind(toKey(tenant))}`, `last_run < ${bind(below(query))}`];
+  if (query.user !== undefined) filters.push(`owner_key = ${bind(toKey(query.user))}`);
+  const rows = await pool.query<ThreadRow>(
+    `SELECT ${COLUMNS}, ${TITLE} FROM hookline_threads AS threads
+    WHERE ${filters.join(" AND ")} AND parent IS NULL AND id IS NOT NULL
+    ORDER BY last_run DESC LIMIT ${bind(query.limit + 1)}`,
     ...values,
   );
-  return toBoundedPage(rows, "room", query, readThread);
+  return toPage(rows, query, readThread);
 }
 
-export async function listItems(
-  pool: Pool,
-  scope: Scope,
-  threadId: string,
-  query: PageQuery,
-): Promise<Page<KeptItem> | null> {
+export async function listItems(pool: Pool, ref: ThreadRef, query: PageQuery): Promise<Page<KeptItem> | null> {
   const [thread] = await pool.query<{ seq: number; last_run: number }>(
     `SELECT seq, last_run FROM ${THE_THREAD}`,
-    ...threadIn(scope, threadId),
+    ...threadIn(ref),
   );
-  if (!thread) return null;
-  const cursorRun =
-    "coalesce((SELECT run FROM hookline_items WHERE seq = $3 AND (SELECT thread = $1 FROM hookline_runs WHERE seq = run)), 0)";
-  const rows = await pool.query<{ seq: number; item: string }>(
-    `SELECT seq, ${untilPageFull("item", "seq")} AS item FROM (
-      SELECT items.* FROM (
-        SELECT seq FROM hookline_runs WHERE ${runsOfThread("$1", `${cursorRun} - 1`, "$2")} AND replaced_by_id IS NULL
-        ORDER BY thread, seq
-      ) AS runs, LATERAL (
-        SELECT seq, item FROM hookline_items WHERE run >= runs.seq AND run <= runs.seq AND seq > $3 AND NOT hidden
-        ORDER BY run, seq LIMIT $4
-      ) AS items LIMIT $4
-    ) AS page ORDER BY seq`,
-    thread.seq,
-    thread.last_run + 1,
-    above(query),
-    query.limit + 1,
-  );
-  return toBoundedPage(rows, "item", query, readItem);
+  return thread ? pageOfItems(pool, SHOWN_ITEMS, thread.seq, thread.last_run + 1, query) : null;
 }
 
-export async function readStates(pool: Pool, scope: Scope, threadId: string): Promise<StoredThreadState[]> {
+/** Up to `$3` items of the thread `$1` after the item `item`, from its current runs between `run` and `$2`. */
+const itemsAfter = (run: string, item: string, where = "true") =>
+  `SELECT seq, ${untilPageFull("item", "seq")} FROM (
+    SELECT items.* FROM (
+      SELECT seq FROM hookline_runs WHERE ${runsOfThread("$1", `${run} - 1`, "$2")} AND replaced_by_id IS NULL
+      ORDER BY thread, seq
+    ) AS runs, LATERAL (
+      SELECT seq, item FROM hookline_items WHERE run >= runs.seq AND run <= runs.seq AND seq > ${item} AND ${where}
+      ORDER BY run, seq LIMIT $3
+    ) AS items LIMIT $3
+  ) AS page ORDER BY seq`;
+
+const CURSOR_RUN =
+  "coalesce((SELECT run FROM hookline_items WHERE seq = $4 AND (SELECT thread = $1 FROM hookline_runs WHERE seq = run)), 0)";
+const SHOWN_ITEMS = itemsAfter(CURSOR_RUN, "$4", "NOT hidden");
+const MORE_HISTORY = itemsAfter(CURSOR_RUN, "$4");
+
+async function pageOfItems(pool: Pool, text: string, thread: number, before: number, query: PageQuery) {
+  const rows = await pool.query<{ seq: number; item: string }>(text, thread, before, query.limit + 1, above(query));
+  return toPage(rows, query, readItem);
+}
+
+const HISTORY = `
+  WITH summary AS (
+    SELECT since, summary FROM hookline_summaries WHERE thread >= $1 AND thread <= $1 AND run < $2 AND $4::integer = 1
+    ORDER BY thread DESC, run DESC LIMIT 1
+  )
+  SELECT 'summary' AS kind, NULL AS hook, 0 AS seq, 0 AS size, summary AS item FROM summary
+  UNION ALL SELECT 'state', hook, 0, 0, state FROM hookline_thread_states WHERE thread = $1
+  UNION ALL (
+    SELECT 'record', NULL, 0, 0, record FROM hookline_runs WHERE ${runsOfThread("$1", "0", "$2")} AND replaced_by_id IS NULL
+    ORDER BY thread DESC, seq DESC LIMIT 1
+  )
+  UNION ALL SELECT 'item', NULL, * FROM (${itemsAfter("coalesce((SELECT since FROM summary), 0)", "0")}) AS items
+  ORDER BY seq`;
+
+export async function historyOfRun(pool: Pool, runId: string, summarised: boolean): Promise<History> {
+  const sql = "SELECT thread, seq FROM hookline_runs WHERE id = $1";
+  const [run] = await pool.query<{ thread: number; seq: number }>(sql, toKey(runId));
+  return run ? readHistory(pool, run.thread, run.seq, summarised) : noHistory();
+}
+
+/** What the runs of a thread before the run `before` left. They cannot change while that one is unfinished. */
+export async function readHistory(pool: Pool, thread: number, before: number, summarised: boolean): Promise<History> {
+  type Row = { kind: "summary" | "state" | "record" | "item"; hook: string; seq: number; item: string };
+  const rows = await pool.query<Row>(HISTORY, thread, before, HISTORY_PAGE.limit + 1, Number(summarised));
+  const {
+    summary: [summary] = [],
+    record: [newest] = [],
+    state = [],
+    item = [],
+  } = Object.groupBy(rows, ({ kind }) => kind);
+  const more = (query: PageQuery) => pageOfItems(pool, MORE_HISTORY, thread, before, query);
+  return {
+    summary: summary ? readJson(summary.item) : null,
+    items: await allPages(toPage(item, HISTORY_PAGE, readItem), more),
+    carry: newest ? readRecord({ record: newest.item }).carry : {},
+    states: state.map(({ hook, item }) => readThreadState({ hook, state: item })),
+  };
+}
+
+export async function readStates(pool: Pool, ref: ThreadRef): Promise<StoredThreadState[]> {
   const text = `SELECT hook, state FROM hookline_thread_states WHERE thread = (SELECT seq FROM ${THE_THREAD})`;
-  return (await pool.query<StoredThreadState>(text, ...threadIn(scope, threadId))).map(readThreadState);
+  return (await pool.query<StoredThreadState>(text, ...threadIn(ref))).map(readThreadState);
 }
 
 /**

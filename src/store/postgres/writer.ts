@@ -1,6 +1,6 @@
-import type { Watchers } from "../common.ts";
 import { SLICE } from "../pages.ts";
-import type { RunRecord, Store } from "../store.ts";
+import type { Backend } from "../rules.ts";
+import type { RunRecord } from "../store.ts";
 import { groupWrites } from "./commits.ts";
 import { create } from "./create.ts";
 import { beforeDeadline, CHANGED, LEASE_END, type Lease } from "./lease.ts";
@@ -8,7 +8,8 @@ import { type Pool, QUERY_MS } from "./pool.ts";
 import { insertDeciders, RECORD_FIELDS, RUN_COLUMNS, type RunRow, readRun, recordFields, setRecord } from "./sql.ts";
 import { saveStates } from "./threads.ts";
 
-export interface Writer extends Pick<Store, "create" | "write" | "claim" | "adopt" | "takeOver" | "saveThreadStates"> {
+export interface Writer
+  extends Pick<Backend, "create" | "write" | "claim" | "adopt" | "takeOver" | "saveThreadStates"> {
   /** Resolves when the work in flight has finished. */
   drain(): Promise<unknown>;
 }
@@ -17,7 +18,7 @@ export interface Writer extends Pick<Store, "create" | "write" | "claim" | "adop
  * Creates, claims and writes runs. When the answer to such a statement is lost, a run can belong to this instance
  * without the runtime knowing. So this tracks the runs that were confirmed, and `adopt` returns the others.
  */
-export function createWriter(pool: Pool, commits: Pool, lease: Lease, watchers: Watchers): Writer {
+export function createWriter(pool: Pool, commits: Pool, lease: Lease): Writer {
   const write = groupWrites(pool, commits, lease);
   /** Epochs, by run id. */
   const writing = new Map<string, number>();
@@ -73,16 +74,14 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease, watchers: 
         acquire(async () => {
           if (!(await claim(pool, lease, record, checkpoint))) return false;
           own(record);
-          watchers.notify(record.run.id);
           return true;
         }),
       ),
 
-    async write(runId, epoch, change) {
-      const written = await track(runId, write(runId, epoch, change));
+    async write(runId, epoch, change, size) {
+      const written = await track(runId, write(runId, epoch, change, size));
       const hasStopped = change.record !== undefined && change.record.run.status !== "running";
       if ((!written || hasStopped) && writing.get(runId) === epoch) writing.delete(runId);
-      if (written) watchers.notify(runId);
       return written;
     },
 

@@ -1,118 +1,28 @@
-import { DatabaseSync, type SQLInputValue, type StatementSync } from "node:sqlite";
-import { setTimeout as sleep } from "node:timers/promises";
-import { describeError } from "../common.ts";
+export type SqlValue = string | number | Uint8Array | null;
 
-export type Statement = [sql: string, values: SQLInputValue[]];
-
-/** A SQLite connection that prepares each statement once. */
+/**
+ * All that the SQL in this folder needs of SQLite, so that it runs both on a file and on a Durable Object.
+ * The latter has no PRAGMA, BEGIN or BigInt, and takes at most 100 parameters.
+ */
 export interface Connection {
   exec(sql: string): void;
-  run(sql: string, ...values: SQLInputValue[]): void;
+  run(sql: string, ...values: SqlValue[]): void;
   /** Runs the last statement of a transaction. If it is also the first, it is atomic by itself, which costs less. */
-  runLast(sql: string, ...values: SQLInputValue[]): void;
-  get<Row>(sql: string, ...values: SQLInputValue[]): Row | undefined;
-  all<Row>(sql: string, ...values: SQLInputValue[]): Row[];
+  runLast(sql: string, ...values: SqlValue[]): void;
+  get<Row>(sql: string, ...values: SqlValue[]): Row | undefined;
+  all<Row>(sql: string, ...values: SqlValue[]): Row[];
   /** The first column of the first row, or null. */
-  value<T>(sql: string, ...values: SQLInputValue[]): T | null;
+  value<T>(sql: string, ...values: SqlValue[]): T | null;
   transaction<T>(work: () => T): T;
-  /** Does `work`, but adds what it would `run` to `statements` instead. So `work` cannot read what it writes. */
-  record<T>(statements: Statement[], work: () => T): T;
+  /** How many pages are free, where freeing one means overwriting it. */
+  freePages?(): number;
+  /** A second connection that goes on seeing the database as it first found it, for a read that lasts many turns. */
+  snapshot?(): Connection;
   close(): void;
 }
 
-export function connect(path: string, readOnly = false): Connection {
-  const database = new DatabaseSync(path, { readOnly });
-  const statements = new Map<string, StatementSync>();
-
-  /**
-   * BEGIN is deferred (`due`) until the first statement, so a transaction of one `runLast` needs no BEGIN or COMMIT.
-   */
-  let transaction: "none" | "due" | "begun" = "none";
-
-  let recorded: Statement[] | undefined;
-
-  function run(sql: string, ...values: SQLInputValue[]): void {
-    if (recorded) recorded.push([sql, values]);
-    else prepared(sql).run(...values);
-  }
-
-  function prepared(sql: string): StatementSync {
-    if (transaction === "due") begin();
-    let statement = statements.get(sql);
-    if (!statement) {
-      // SQLite compiles a statement again at every call if its plan could depend on a parameter, as it can with
-      // ORDER BY. A unary plus hides the parameter from the planner, and makes such a query ten times cheaper.
-      statement = database.prepare(sql.replaceAll("?", "+?"));
-      statements.set(sql, statement);
-    }
-    return statement;
-  }
-
-  function begin(): void {
-    transaction = "begun";
-    prepared("BEGIN IMMEDIATE").run();
-  }
-
-  return {
-    exec(sql) {
-      if (transaction === "due") begin();
-      database.exec(sql);
-    },
-    run,
-    runLast(sql, ...values) {
-      if (transaction === "due") transaction = "none";
-      run(sql, ...values);
-    },
-    get: (sql, ...values) => prepared(sql).get(...values) as never,
-    all: (sql, ...values) => prepared(sql).all(...values) as never,
-    value: (sql, ...values) => (Object.values(prepared(sql).get(...values) ?? {})[0] ?? null) as never,
-    transaction(work) {
-      transaction = "due" as typeof transaction;
-      try {
-        const result = work();
-        if (transaction === "begun") prepared("COMMIT").run();
-        return result;
-      } catch (error) {
-        try {
-          database.exec("ROLLBACK");
-        } catch {
-          // After some errors, such as a full disk, SQLite has already rolled back.
-        }
-        throw error;
-      } finally {
-        transaction = "none";
-      }
-    },
-    record(statements, work) {
-      recorded = statements;
-      try {
-        return work();
-      } finally {
-        recorded = undefined;
-      }
-    },
-    close: () => database.close(),
-  };
-}
-
-/** How long to wait for another connection's lock, and how often to look. */
-export const LOCK_WAIT_MS = 2000;
-export const LOCK_RETRY_MS = 10;
-
-/** Goes by the message, because Deno's errors carry no result code. */
-export function isLocked(error: unknown): boolean {
-  return describeError(error).includes("database is locked");
-}
-
-/** Waits for a lock on a timer. SQLite's own `busy_timeout` would wait with the event loop blocked. */
-export async function whenUnlocked<T>(attempt: () => T): Promise<T> {
-  const deadline = performance.now() + LOCK_WAIT_MS;
-  for (;;) {
-    try {
-      return attempt();
-    } catch (error) {
-      if (!isLocked(error) || performance.now() > deadline) throw error;
-    }
-    await sleep(LOCK_RETRY_MS);
-  }
-}
+/**
+ * SQLite compiles a statement again at every call if its plan could depend on a parameter, as it can with ORDER BY.
+ * A unary plus hides the parameter from the planner, and makes such a query ten times cheaper.
+ */
+export const withFixedPlan = (sql: string): string => sql.replaceAll("?", "+?");

@@ -1,16 +1,11 @@
 import { hasEnded, type RunStatus } from "../../schema/terms.ts";
 import { PAGE_SIZE, SLICE, SLICE_ROWS } from "../pages.ts";
 import { escapeText, unescapeText } from "../rows.ts";
-import type { Erasure, RunRecord } from "../store.ts";
+import type { Deletion, Erasure, RunRecord } from "../store.ts";
 import type { Sized } from "./frames.ts";
 import { recordAt, releaseBlob, removePauseRows } from "./runs.ts";
 import type { Session } from "./session.ts";
 import { type LatestRun, removeStates, subThreads, type ThreadKey, threadsOf } from "./threads.ts";
-
-/** Deletes one slice of a thread and of its sub-agents' threads. */
-export function deleteSlice(session: Session, thread: LatestRun): Erasure {
-  return deleteFamilies(session, [thread]);
-}
 
 /** Deletes one slice of a user's threads. It gives `deleted` only if it found none. */
 export function eraseSlice(session: Session, tenant: string, user: string): Erasure {
@@ -26,7 +21,8 @@ export function eraseSlice(session: Session, tenant: string, user: string): Eras
   return erasure.outcome === "busy" ? erasure : { outcome: "more" };
 }
 
-function deleteFamilies(session: Session, roots: LatestRun[]): Erasure {
+/** Deletes one slice of some threads and of their sub-agents' threads. */
+export function deleteFamilies(session: Session, roots: LatestRun[]): Erasure {
   const family = new Map(roots.map((root) => [root.seq, root]));
   const leaves: LatestRun[] = [];
   const parents: LatestRun[] = [];
@@ -43,6 +39,9 @@ function deleteFamilies(session: Session, roots: LatestRun[]): Erasure {
   return { outcome: deleteThreads(session, threads) === family.size ? "deleted" : "more" };
 }
 
+/** What became of one slice of any deletion. */
+export type Removal = Deletion | Erasure;
+
 interface OldRun extends ThreadKey {
   seq: number;
   latest: number;
@@ -52,7 +51,7 @@ interface OldRun extends ThreadKey {
 }
 
 /** Continues a pass over the runs that were created before `time`, oldest first. */
-export function pruneSlice(session: Session, time: number): { more: boolean; paused: RunRecord[]; deleted: boolean } {
+export function pruneSlice(session: Session, time: number): Removal & { more: boolean; paused: RunRecord[] } {
   const { db, pruning } = session;
   const stale: OldRun[] = [];
   const paused: RunRecord[] = [];
@@ -79,7 +78,7 @@ export function pruneSlice(session: Session, time: number): { more: boolean; pau
 
   const left = stale.length > 0 ? stale[deleteThreads(session, stale)] : undefined;
   pruning.next = left?.seq ?? (more ? next : null);
-  return { more: pruning.next !== null, paused, deleted: stale.length > 0 };
+  return { more: pruning.next !== null, paused, outcome: stale.length > 0 ? "deleted" : "missing" };
 }
 
 /**
@@ -90,8 +89,7 @@ export function pruneSlice(session: Session, time: number): { more: boolean; pau
 function deleteThreads(session: Session, threads: ThreadKey[]): number {
   const { db, frames } = session;
   // Each page that is freed is overwritten, so it counts as a row does.
-  const cost = () =>
-    (db.value<number>("SELECT total_changes()") ?? 0) + (db.value<number>("PRAGMA freelist_count") ?? 0);
+  const cost = () => (db.value<number>("SELECT total_changes()") ?? 0) + (db.freePages?.() ?? 0);
   const removed: number[] = [];
   let whole = 0;
   const afterCommit = db.transaction(() => {

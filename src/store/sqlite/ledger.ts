@@ -1,8 +1,7 @@
 import type { UsageQuery } from "../../schema/requests.ts";
 import type { UsageRow } from "../../schema/runs.ts";
-import type { Scope } from "../../schema/scope.ts";
 import { atOnce, inSlices, type Steps } from "../../util/pace.ts";
-import { addCounts, byKey, COUNTS, userToRead } from "../ledger.ts";
+import { addCounts, COUNTS, columnOf } from "../ledger.ts";
 import { SLICE_ROWS } from "../pages.ts";
 import { escapeText, readJson, unescapeText } from "../rows.ts";
 import type { Spend } from "../store.ts";
@@ -13,7 +12,6 @@ import type { Connection } from "./connection.ts";
  * reads a few rows of each, and erasing a user's rows leaves the tenant's totals as they were.
  */
 
-const columnOf = (count: string) => count.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
 const COLUMNS = COUNTS.map(columnOf);
 const UPSERT = `?, ?, ?, ${COLUMNS.map(() => "?").join(", ")})
   ON CONFLICT DO UPDATE SET ${COLUMNS.map((column) => `${column} = ${column} + excluded.${column}`).join(", ")}`;
@@ -33,27 +31,18 @@ export function addToLedger(db: Connection, spends: Iterable<Spend>): void {
   }
 }
 
-export async function usage(
-  file: { db: Connection; openReader(): Connection | null },
-  scope: Scope,
-  query: UsageQuery,
-): Promise<UsageRow[]> {
-  const user = userToRead(scope, query);
-  if (user === null) return [];
-  const { by } = query;
-  const tenant = escapeText(scope.tenant);
-  if (by !== "user" || user !== undefined) {
-    const rows = user === undefined ? "usage WHERE" : "user_usage WHERE user = ?4 AND";
-    return totals(file.db, by, rows, tenant, query, ...(user === undefined ? [] : [escapeText(user)])).sort(byKey);
-  }
-  // Both tables must be read as they were at one moment, which over many turns takes a connection of its own.
-  const reader = endOfSlice(file.db, tenant, "") === null ? null : file.openReader();
-  if (!reader) return atOnce(usageByUser(file.db, tenant, query));
+export async function usage(db: Connection, name: string, query: UsageQuery): Promise<UsageRow[]> {
+  const { by, user } = query;
+  const tenant = escapeText(name);
+  if (user !== undefined) return totals(db, by, "user_usage WHERE user = ?4 AND", tenant, query, escapeText(user));
+  if (by !== "user") return totals(db, by, "usage WHERE", tenant, query);
+  // Both tables must be read as they were at one moment.
+  const snapshot = endOfSlice(db, tenant, "") === null ? undefined : db.snapshot?.();
+  if (!snapshot) return atOnce(usageByUser(db, tenant, query));
   try {
-    reader.exec("BEGIN");
-    return await inSlices(usageByUser(reader, tenant, query));
+    return await inSlices(usageByUser(snapshot, tenant, query));
   } finally {
-    reader.close();
+    snapshot.close();
   }
 }
 
@@ -77,7 +66,7 @@ function* usageByUser(db: Connection, tenant: string, query: UsageQuery): Steps<
     from = end;
   }
   if (unnamed && COUNTS.some((count) => unnamed[count] > 0)) rows.push({ ...unnamed, key: null });
-  return rows.sort(byKey);
+  return rows;
 }
 
 /** `rows` is a table and the start of a condition, which takes `values` from `?4` on. */
@@ -99,21 +88,21 @@ export function spentByTenant(db: Connection, tenant: string, day: string): numb
   return db.value(`SELECT ${TOKENS} FROM usage WHERE tenant = ? AND day = ?`, escapeText(tenant), day) ?? 0;
 }
 
-/** With `erasedName`, also what the user had spent before being erased. */
-export function spentByUser(db: Connection, tenant: string, user: string, day: string, erasedName?: string): number {
+/** With `alias`, also what the user had spent before being erased. */
+export function spentByUser(db: Connection, tenant: string, user: string, day: string, alias?: string): number {
   const sql = `SELECT ${TOKENS} FROM user_usage WHERE tenant = ? AND user = ? AND day = ?`;
   const named = db.value<number>(sql, escapeText(tenant), escapeText(user), day) ?? 0;
-  if (erasedName === undefined) return named;
-  return named + (db.value<number>("SELECT tokens FROM erased_usage WHERE day = ? AND name = ?", day, erasedName) ?? 0);
+  if (alias === undefined) return named;
+  return named + (db.value<number>("SELECT tokens FROM erased_usage WHERE day = ? AND name = ?", day, alias) ?? 0);
 }
 
 export function hasErased(db: Connection, day: string): boolean {
   return db.value("SELECT 1 FROM erased_usage WHERE day = ?", day) !== null;
 }
 
-export function eraseFromLedger(db: Connection, tenant: string, user: string, today: string, erasedName: string): void {
-  const tokens = spentByUser(db, tenant, user, today, erasedName);
-  if (tokens > 0) db.run("INSERT OR REPLACE INTO erased_usage VALUES (?, ?, ?)", today, erasedName, tokens);
+export function eraseFromLedger(db: Connection, tenant: string, user: string, today: string, alias: string): void {
+  const tokens = spentByUser(db, tenant, user, today, alias);
+  if (tokens > 0) db.run("INSERT OR REPLACE INTO erased_usage VALUES (?, ?, ?)", today, alias, tokens);
   db.run("DELETE FROM user_usage WHERE tenant = ? AND user = ?", escapeText(tenant), escapeText(user));
 }
 

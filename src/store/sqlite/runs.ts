@@ -1,6 +1,5 @@
 import type { RunQuery } from "../../schema/requests.ts";
 import type { Page, RunSummary } from "../../schema/runs.ts";
-import { isConfined, type Scope } from "../../schema/scope.ts";
 import { RunStatus } from "../../schema/terms.ts";
 import type { Bytes } from "../../util/encoding.ts";
 import { below, PAGE_SIZE, toPage } from "../pages.ts";
@@ -13,6 +12,7 @@ import {
   recordColumns,
   unescapeOrNull,
 } from "../rows.ts";
+import type { Readable } from "../rules.ts";
 import type { Checkpoint, RunRecord, StoredBlob } from "../store.ts";
 import type { Connection } from "./connection.ts";
 import type { ThreadColumns } from "./threads.ts";
@@ -124,22 +124,10 @@ export function findWaiting(db: Connection, tenant: string, waitKey: string): st
   return unescapeOrNull(db.value(sql, waitKey, escapeText(tenant)) ?? null);
 }
 
-export function runningRuns(db: Connection): RunRow[] {
-  return db.all(`${SELECT_RUN} WHERE status = 'running'`);
-}
-
 export function expiredRuns(db: Connection, now: number, most: number): RunRecord[] {
-  const rows = db.all<{ seq: number }>(
-    "SELECT seq FROM runs WHERE expires_at <= ? ORDER BY expires_at LIMIT ?",
-    now,
-    most,
-  );
-  return toPage(
-    rows,
-    { limit: most },
-    ({ seq }) => recordAt(db, seq),
-    (_, { sealed }) => sealed?.length ?? 0,
-  ).data;
+  const sql = `SELECT seq, ifnull(octet_length(state), 0) AS size FROM runs LEFT JOIN sealed_states ON run = seq
+    WHERE expires_at <= ? ORDER BY expires_at LIMIT ?`;
+  return toPage(db.all<RunRow>(sql, now, most), { limit: most }, ({ seq }) => recordAt(db, seq)).data;
 }
 
 /**
@@ -161,35 +149,24 @@ const OF_APPROVER: Index = { from: "reviews INDEXED BY reviews_by_approver", whe
 /** With `owner`, the person is the user whom the query asks for, and the rows are filtered by their owner instead. */
 type Source = [index: Index, person: string | null, owner?: string];
 
-export function listRuns(db: Connection, scope: Scope, query: RunQuery): Page<RunSummary> {
+export function listRuns(db: Connection, readable: Readable, query: RunQuery): Page<RunSummary> {
   const found =
     query.threadId === undefined
-      ? sourcesOf(scope, query).flatMap((source) => seqsIn(db, scope.tenant, source, query))
-      : seqsOfThread(db, scope, query);
+      ? sourcesOf(readable, query).flatMap((source) => seqsIn(db, readable.tenant, source, query))
+      : seqsOfThread(db, readable, query);
   const newest = [...new Set(found.map(({ seq }) => seq))].sort((a, b) => b - a).map((seq) => ({ seq }));
-  let size = 0;
-  const read = ({ seq }: { seq: number }) => {
-    const row = db.get("SELECT record, replaced_by AS replacedBy FROM runs WHERE seq = ?", seq) as RecordRow;
-    size = row.record.length;
-    return readRecord(row).run;
-  };
-  return toPage(newest, query, read, () => size);
+  const sql = "SELECT record, replaced_by AS replacedBy FROM runs WHERE seq = ?";
+  return toPage(newest, query, ({ seq }) => readRecord(db.get(sql, seq) as RecordRow).run);
 }
 
-/** The indexes that together hold the runs for which `mayReadRun` holds. */
-function sourcesOf(scope: Scope, { user }: RunQuery): Source[] {
-  if (!isConfined(scope)) {
-    if (user === undefined) return [[OF_TENANT, null]];
-    return [
-      [OF_OWNER, user],
-      [OF_GUEST, user],
-    ];
-  }
+/** The indexes that together hold the readable runs. */
+function sourcesOf({ all, owner, awaitsApproval, decider }: Readable, { user }: RunQuery): Source[] {
+  if (all) return user === undefined ? [[OF_TENANT, null]] : [OF_OWNER, OF_GUEST].map((index) => [index, user]);
   const sources: Source[] = [];
-  if (scope.user !== undefined) {
-    sources.push(user === undefined || user === scope.user ? [OF_OWNER, scope.user] : [OF_GUEST, user, scope.user]);
-  }
-  if (scope.role === "approver") sources.push([OF_APPROVER, null], [OF_APPROVER, scope.user ?? null]);
+  if (owner !== undefined)
+    sources.push(user === undefined || user === owner ? [OF_OWNER, owner] : [OF_GUEST, user, owner]);
+  if (awaitsApproval) sources.push([OF_APPROVER, null]);
+  if (decider !== undefined) sources.push([OF_APPROVER, decider]);
   return sources;
 }
 
@@ -216,22 +193,23 @@ function seqsIn(db: Connection, tenant: string, [index, person, owner]: Source, 
   });
 }
 
-function seqsOfThread(db: Connection, scope: Scope, query: RunQuery): { seq: number }[] {
+function seqsOfThread(db: Connection, readable: Readable, query: RunQuery): { seq: number }[] {
   return db.all(
     `SELECT seq FROM runs INDEXED BY runs_by_thread
     WHERE tenant = ?1 AND thread = ?2 AND agent = ifnull(?3, agent) AND status = ifnull(?4, status)
       AND (?5 IS NULL OR user = ?5) AND seq < ?6
-      AND (?7 OR owner = ?8 OR ?9 AND EXISTS (SELECT 1 FROM reviews WHERE run = seq AND (approver IS NULL OR approver = ?8)))
-    ORDER BY seq DESC LIMIT ?10`,
-    escapeText(scope.tenant),
+      AND (?7 OR owner = ?8 OR EXISTS (SELECT 1 FROM reviews WHERE run = seq AND (?9 AND approver IS NULL OR approver = ?10)))
+    ORDER BY seq DESC LIMIT ?11`,
+    escapeText(readable.tenant),
     escapeText(query.threadId ?? ""),
     escapeOrNull(query.agent),
     query.status ?? null,
     escapeOrNull(query.user),
     below(query),
-    Number(!isConfined(scope)),
-    escapeOrNull(scope.user),
-    Number(scope.role === "approver"),
+    Number(readable.all),
+    escapeOrNull(readable.owner),
+    Number(readable.awaitsApproval),
+    escapeOrNull(readable.decider),
     query.limit + 1,
   );
 }

@@ -9,9 +9,6 @@ import { addToLedger } from "./ledger.ts";
 import { updateRun } from "./runs.ts";
 import { saveState } from "./threads.ts";
 
-/** "hkln" in ASCII. */
-const APPLICATION_ID = 0x686b6c6e;
-
 const COUNTS = `runs INTEGER NOT NULL,
     input_tokens INTEGER NOT NULL,
     output_tokens INTEGER NOT NULL,
@@ -20,7 +17,7 @@ const COUNTS = `runs INTEGER NOT NULL,
     estimated_tokens INTEGER NOT NULL`;
 
 /**
- * A file's `user_version` is how many of these it has had. Add to the end, and never edit one that was released.
+ * A database's version is how many of these it has had. Add to the end, and never edit one that was released.
  * Each index is another page to write for every run, so there are few. docs/stores.md describes the columns.
  */
 const MIGRATIONS = [
@@ -105,35 +102,28 @@ const MIGRATIONS = [
   CREATE UNIQUE INDEX checkpoints_by_run ON checkpoints (run, position);`,
 ];
 
-/** The schema version, 0 for an empty database. Throws if the file is another program's, or a later release's. */
-export function readVersion(db: Connection, path: string): number {
-  const id = db.value<number>("PRAGMA application_id");
-  const version = db.value<number>("PRAGMA user_version") ?? 0;
-  const isEmpty = id === 0 && version === 0 && db.value("SELECT count(*) FROM sqlite_schema") === 0;
-  if (id !== APPLICATION_ID && !isEmpty) throw new ConfigError(`${path} is not a hookline database`);
-  if (version > MIGRATIONS.length) {
-    throw new ConfigError(
-      `${path} was written by a newer hookline (schema version ${version}; this one reads up to ${MIGRATIONS.length})`,
-    );
-  }
-  return version;
+export const VERSION: number = MIGRATIONS.length;
+
+/** Throws if the database that is called `name` is a later release's. */
+export function requireKnown(version: number, name: string): number {
+  if (version <= VERSION) return version;
+  throw new ConfigError(
+    `${name} was written by a newer hookline (schema version ${version}; this one reads up to ${VERSION})`,
+  );
 }
 
-/** All of it is one transaction, so a process that is killed midway leaves the file as it was. */
-export function migrate(db: Connection, path: string): void {
-  const version = readVersion(db, path);
-  if (version === MIGRATIONS.length) return;
+/**
+ * Migrates from `version`, which is 0 for an empty database, and runs `stamp` to record the new one. All of it is one
+ * transaction, so a process that is killed midway leaves the database as it was.
+ */
+export function migrate(db: Connection, version: number, stamp: string): void {
+  if (version === VERSION) return;
   db.transaction(() => {
     for (const migration of MIGRATIONS.slice(version)) db.exec(migration);
     if (version === 1) backfill(db);
     if (version === 2) backfillMasks(db);
-    db.exec(`PRAGMA application_id = ${APPLICATION_ID}`);
-    stampVersion(db);
+    db.exec(stamp);
   });
-}
-
-export function stampVersion(db: Connection): void {
-  db.exec(`PRAGMA user_version = ${MIGRATIONS.length}`);
 }
 
 const BATCH = 500;

@@ -1,11 +1,13 @@
-import { owns, type Scope } from "../../schema/scope.ts";
+import type { Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
 import { addSpend } from "../ledger.ts";
 import type { Part } from "../parts.ts";
 import { escapeOrNull, escapeText, readRecord, unescapeOrNull, unescapeText } from "../rows.ts";
-import type { CreateOptions, Creation, RunRecord, Spend, StoredThreadState } from "../store.ts";
-import type { DatabaseFile } from "./file.ts";
+import { type Conflict, conflictOf } from "../rules.ts";
+import type { CreateOptions, RunRecord, Spend, StoredThreadState } from "../store.ts";
+import type { Connection } from "./connection.ts";
 import { type AfterCommit, type FrameLog, openFrameLog } from "./frames.ts";
+import { addToLedger } from "./ledger.ts";
 import {
   findByKey,
   findRun,
@@ -14,7 +16,6 @@ import {
   insertRun,
   type RunRow,
   recordAt,
-  runningRuns,
   saveBlob,
   updateRun,
 } from "./runs.ts";
@@ -30,13 +31,14 @@ import {
   type ThreadKey,
 } from "./threads.ts";
 
-/** An open file, and what is known about it in memory. That stays true because no other server can write to it. */
-export interface Session extends DatabaseFile {
+/** An open database, and what is known about it in memory. That stays true because no other server can write to it. */
+export interface Session {
+  db: Connection;
   frames: FrameLog;
   /** The running runs that this server writes, by id. */
   writing: Map<string, { seq: number; epoch: number; owner: string | null }>;
-  /** The running runs that nobody writes. */
-  orphans: { seq: number; record: RunRecord }[];
+  /** The running runs that nobody writes: their epochs, by id. */
+  orphans: Map<string, number>;
   /** The last `seq` given to a run. It is counted here because SQLite would give a deleted run's number to the next. */
   lastSeq: number;
   /** What the commit that is being made adds to the ledger. */
@@ -50,30 +52,35 @@ export interface Session extends DatabaseFile {
 }
 
 /** With `previous`, the session of a file that vanished, this server goes on writing the runs that are still there. */
-export function startSession(file: DatabaseFile, previous?: Session): Session {
-  try {
-    const lastSeq = file.db.value<number>("SELECT max(seq) FROM runs") ?? 0;
-    const frames = openFrameLog(file.db);
-    const session: Session = {
-      ...file,
-      frames,
-      writing: new Map(),
-      orphans: [],
-      lastSeq,
-      spends: new Map(),
-      pruning: { from: 0, next: null },
-      deleting: new Set(),
-    };
-    for (const row of runningRuns(file.db)) {
-      const record = readRecord(row);
-      if (previous?.writing.get(record.run.id)?.epoch === record.epoch) own(session, row.seq, record);
-      else session.orphans.push({ seq: row.seq, record });
-    }
-    return session;
-  } catch (error) {
-    file.close();
-    throw error;
+export function startSession(db: Connection, previous?: Session): Session {
+  const session: Session = {
+    db,
+    frames: openFrameLog(db),
+    writing: new Map(),
+    orphans: new Map(),
+    lastSeq: db.value<number>("SELECT max(seq) FROM runs") ?? 0,
+    spends: new Map(),
+    pruning: { from: 0, next: null },
+    deleting: new Set(),
+  };
+  for (const row of db.all<RunRow>("SELECT seq, record FROM runs WHERE status = 'running'")) {
+    const record = readRecord(row);
+    if (previous?.writing.get(record.run.id)?.epoch === record.epoch) own(session, row.seq, record);
+    else session.orphans.set(record.run.id, record.epoch);
   }
+  return session;
+}
+
+/** One commit: what `work` writes, and what that adds to the journal and the ledger. */
+export function transact<T>(session: Session, work: (session: Session) => T): T {
+  const { db, frames, spends } = session;
+  frames.trimJournal();
+  return frames.transaction(() => {
+    if (spends.size > 0) spends.clear();
+    const result = work(session);
+    if (spends.size > 0) addToLedger(db, spends.values());
+    return result;
+  });
 }
 
 function own({ writing }: Session, seq: number, { run, epoch, owner }: RunRecord): void {
@@ -93,22 +100,21 @@ export function create(
   scope: Scope,
   given: RunRecord,
   options: CreateOptions,
-): AfterCommit<Exclude<Creation, { outcome: "created" }> | Inserted | null> {
+): AfterCommit<Conflict | Inserted | null> {
   const { db } = session;
   const { tenant, idempotency, run } = given;
-  const first = idempotency && findByKey(db, tenant, idempotency.key);
-  const latest = options.newThread ? undefined : findThread(db, tenant, run.threadId);
+  const latest = options.newThread ? undefined : findThread(db, { tenant, id: run.threadId, owner: undefined });
   const owner = latest ? unescapeOrNull(latest.owner) : given.owner;
-  if ((latest && !owns(scope, owner)) || (first && !owns(scope, first.owner))) return () => ({ outcome: "foreign" });
-  if (latest && session.deleting.has(latest.seq)) return () => null;
-  if (first) return () => ({ outcome: "repeated", record: first });
-  if (latest && !hasEnded(latest.status)) return () => ({ outcome: "busy", runId: unescapeText(latest.id) });
+  const replaced = options.replace === undefined ? undefined : findRun(db, tenant, options.replace, true);
+  const conflict = conflictOf(scope, given, options, {
+    first: idempotency && findByKey(db, tenant, idempotency.key),
+    thread: latest && { owner, unfinished: hasEnded(latest.status) ? undefined : unescapeText(latest.id) },
+    replaced: replaced && readRecord(replaced),
+  });
+  if (latest && session.deleting.has(latest.seq) && conflict?.outcome !== "foreign") return () => null;
+  if (conflict) return () => conflict;
 
-  const thread =
-    options.replace === undefined
-      ? (latest ?? newThread(owner, options))
-      : latest && rewind(db, latest, options.replace, run.id);
-  if (!thread) return () => ({ outcome: "irreplaceable" });
+  const thread = latest && replaced ? rewind(db, latest, replaced.seq, run.id) : (latest ?? newThread(owner, options));
   if (latest) db.run("UPDATE runs SET latest = 0, title = NULL, title_run = NULL WHERE seq = ?", latest.seq);
 
   const seq = ++session.lastSeq;
@@ -126,11 +132,10 @@ function newThread(owner: string | null, { parentThreadId }: CreateOptions): Thr
   return { parentThread: escapeOrNull(parentThreadId), owner: escapeOrNull(owner), title: null, titleRun: null };
 }
 
-/** Null if it is refused. */
-export function write(session: Session, runId: string, epoch: number, change: Part): AfterCommit | null {
+export function write(session: Session, runId: string, epoch: number, change: Part): AfterCommit<boolean> {
   const { db, frames, writing } = session;
   const run = writing.get(runId);
-  if (run?.epoch !== epoch) return null;
+  if (run?.epoch !== epoch) return () => false;
 
   const { items, blobs, summary, title, spends, record, checkpoint } = change;
   const isLast = record !== undefined && record.run.status !== "running";
@@ -142,23 +147,24 @@ export function write(session: Session, runId: string, epoch: number, change: Pa
   if (spends) for (const spend of spends) addSpend(session.spends, spend);
   if (checkpoint) insertCheckpoint(db, run.seq, checkpoint);
   if (record) updateRun(db, run.seq, { ...record, epoch, owner: run.owner });
-  if (!isLast) return appended;
   return () => {
     appended();
-    writing.delete(runId);
+    if (isLast) writing.delete(runId);
+    return true;
   };
 }
 
-/** Null if it is refused. */
-export function claim(session: Session, record: RunRecord, checkpoint: string | undefined): AfterCommit | null {
+export function claim(session: Session, record: RunRecord, checkpoint: string | undefined): AfterCommit<boolean> {
   const row = findRun(session.db, record.tenant, record.run.id, true);
-  if (!row) return null;
-  const stored = readRecord(row);
-  if (stored.run.status !== "paused" || stored.epoch !== record.epoch - 1) return null;
+  const stored = row && readRecord(row);
+  if (!row || stored?.run.status !== "paused" || stored.epoch !== record.epoch - 1) return () => false;
   const claimed = { ...record, owner: stored.owner };
   updateRun(session.db, row.seq, claimed);
   if (checkpoint) insertCheckpoint(session.db, row.seq, { position: 0, sealed: checkpoint });
-  return () => own(session, row.seq, claimed);
+  return () => {
+    own(session, row.seq, claimed);
+    return true;
+  };
 }
 
 /** Reads the run's row, because `writing` does not yet show what was done earlier in the same commit. */
@@ -175,16 +181,6 @@ export function saveStates(
   return () => true;
 }
 
-export function adopt(session: Session): AfterCommit<RunRecord[]> {
-  const adopted = session.orphans.map(({ seq, record }) => ({ seq, record: { ...record, epoch: record.epoch + 1 } }));
-  for (const { seq, record } of adopted) updateRun(session.db, seq, record);
-  return () => {
-    session.orphans = [];
-    for (const { seq, record } of adopted) own(session, seq, record);
-    return adopted.map(({ record }) => record);
-  };
-}
-
 export function takeOver(session: Session, runId: string, epoch: number): AfterCommit<RunRecord | null> {
   const seq = findSeq(session.db, runId);
   const stored = seq === null ? null : recordAt(session.db, seq);
@@ -192,7 +188,7 @@ export function takeOver(session: Session, runId: string, epoch: number): AfterC
   const record = { ...stored, epoch: epoch + 1 };
   updateRun(session.db, seq, record);
   return () => {
-    session.orphans = session.orphans.filter((orphan) => orphan.seq !== seq);
+    session.orphans.delete(runId);
     own(session, seq, record);
     return record;
   };

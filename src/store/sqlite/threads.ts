@@ -1,9 +1,7 @@
 import type { PageQuery, ThreadQuery } from "../../schema/requests.ts";
 import type { Page, Thread } from "../../schema/runs.ts";
-import { owns, type Scope } from "../../schema/scope.ts";
 import type { RunStatus } from "../../schema/terms.ts";
-import { userToRead } from "../ledger.ts";
-import { above, below, HISTORY_ROWS, SLICE, toPage } from "../pages.ts";
+import { above, below, HISTORY_PAGE, SLICE, toPage } from "../pages.ts";
 import { HUGE, type ItemRow, ROW_SIZE } from "../parts.ts";
 import {
   escapeOrNull,
@@ -15,8 +13,8 @@ import {
   readThread,
   readThreadState,
   type ThreadRow,
-  unescapeOrNull,
 } from "../rows.ts";
+import type { ThreadRef } from "../rules.ts";
 import type { History, KeptItem, StoredThreadState, Summary } from "../store.ts";
 import type { Connection } from "./connection.ts";
 
@@ -48,14 +46,10 @@ const SELECT_THREAD = `SELECT seq, thread, title, owner, created_at AS updated,
   (SELECT created_at FROM runs WHERE tenant = last.tenant AND thread = last.thread ORDER BY seq LIMIT 1) AS created
   FROM runs AS last`;
 
-export function findThread(db: Connection, tenant: string, threadId: string): LatestRun | undefined {
+export function findThread(db: Connection, { tenant, id, owner }: ThreadRef): LatestRun | undefined {
   const sql = `${SELECT_LATEST} WHERE tenant = ? AND thread = ? ORDER BY seq DESC LIMIT 1`;
-  return db.get(sql, escapeText(tenant), escapeText(threadId));
-}
-
-export function ownThread(db: Connection, scope: Scope, threadId: string): LatestRun | undefined {
-  const thread = findThread(db, scope.tenant, threadId);
-  return thread && owns(scope, unescapeOrNull(thread.owner)) ? thread : undefined;
+  const thread = db.get<LatestRun>(sql, escapeText(tenant), escapeText(id));
+  return owner === undefined || thread?.owner === escapeText(owner) ? thread : undefined;
 }
 
 /** Some of the threads that a user owns. */
@@ -75,15 +69,13 @@ export function describeThread(db: Connection, { seq }: LatestRun): Thread {
   return readThread(db.get(`${SELECT_THREAD} WHERE seq = ?`, seq) as ThreadRow);
 }
 
-export function listThreads(db: Connection, scope: Scope, query: ThreadQuery): Page<Thread> {
-  const owner = userToRead(scope, query);
-  if (owner === null) return { data: [], nextCursor: null };
-  const source = owner === undefined ? "latest_runs WHERE ?1 IS NULL" : "latest_by_owner WHERE owner = ?1";
+export function listThreads(db: Connection, tenant: string, query: ThreadQuery): Page<Thread> {
+  const source = query.user === undefined ? "latest_runs WHERE ?1 IS NULL" : "latest_by_owner WHERE owner = ?1";
   const rows = db.all<ThreadRow>(
     `${SELECT_THREAD} INDEXED BY ${source} AND latest AND tenant = ?2 AND parent_thread IS NULL AND seq < ?3
     ORDER BY seq DESC LIMIT ?4`,
-    escapeOrNull(owner),
-    escapeText(scope.tenant),
+    escapeOrNull(query.user),
+    escapeText(tenant),
     below(query),
     query.limit + 1,
   );
@@ -115,7 +107,6 @@ export function removeStates(db: Connection, { tenant, thread }: ThreadKey): voi
 }
 
 const IS_CURRENT = "tenant = ?1 AND thread = ?2 AND replaced_by IS NULL";
-const CURRENT_ITEMS = `runs INDEXED BY runs_by_thread CROSS JOIN items ON items.run = runs.seq WHERE ${IS_CURRENT}`;
 
 /** A long item's JSON is null here, and is read only if the page has room for it. */
 interface ItemHead {
@@ -149,29 +140,12 @@ export function sizeOfRewind(db: Connection, tenant: string, threadId: string, r
   return db.value(sql, escapeText(tenant), escapeText(threadId), escapeText(runId)) ?? 0;
 }
 
-/**
- * Marks the run `runId` and every later one as replaced, and returns the thread's columns. Null if it is not current.
- */
-export function rewind(db: Connection, latest: LatestRun, runId: string, by: string): ThreadColumns | null {
+/** Marks the run whose `seq` is `first`, and every later one, as replaced. Returns the thread's columns. */
+export function rewind(db: Connection, latest: LatestRun, first: number, by: string): ThreadColumns {
   const { tenant, thread, titleRun } = latest;
-  const first = db.value<number>(
-    `SELECT seq FROM runs WHERE ${IS_CURRENT} AND id = ?3`,
-    tenant,
-    thread,
-    escapeText(runId),
-  );
-  if (first === null) return null;
   db.run(`UPDATE runs SET replaced_by = ?3 WHERE ${IS_CURRENT} AND seq >= ?4`, tenant, thread, escapeText(by), first);
   db.run("DELETE FROM summaries WHERE tenant = ? AND thread = ? AND run >= ?", tenant, thread, first);
   return titleRun !== null && titleRun >= first ? { ...latest, title: null, titleRun: null } : latest;
-}
-
-/** Where a history goes on: after the item `seq`, in the run `run` or a later one. */
-interface HistoryCursor extends ThreadKey {
-  run: number;
-  seq: number;
-  /** The last run that it takes in. */
-  last: number;
 }
 
 /** A thread, as far as the run `seq`. */
@@ -182,58 +156,50 @@ export function threadBefore(db: Connection, runId: string): ThreadUpTo | undefi
   return db.get("SELECT tenant, thread, seq - 1 AS seq FROM runs WHERE id = ?", escapeText(runId));
 }
 
-/** What a run and those before it left, with the first page of their items, and where the next page begins. */
+/** What a run and those before it left, with the first page of their items. */
 export function history(
   db: Connection,
-  { tenant, thread, seq: last }: ThreadUpTo,
+  upTo: ThreadUpTo,
   summarised: boolean,
-): { history: History; next: HistoryCursor | undefined } {
+): Omit<History, "items"> & { page: Page<KeptItem> } {
+  const { tenant, thread, seq: last } = upTo;
   const summaries = `SELECT first_run AS first, summary FROM summaries WHERE tenant = ? AND thread = ? AND run <= ?
     ORDER BY run DESC LIMIT 1`;
   const found = summarised ? db.get<{ first: number; summary: string }>(summaries, tenant, thread, last) : undefined;
-  const items: KeptItem[] = [];
-  const next = readHistoryPage(db, { tenant, thread, run: found?.first ?? 0, seq: 0, last }, items);
   const newest = db.get<RecordRow>(
     `SELECT record FROM runs WHERE ${IS_CURRENT} AND seq <= ?3 ORDER BY seq DESC LIMIT 1`,
     tenant,
     thread,
     last,
   );
-  const history: History = {
+  return {
     summary: found ? readJson(found.summary) : null,
-    items,
+    page: listItems(db, upTo, HISTORY_PAGE, true, found?.first),
     carry: newest ? readRecord(newest).carry : {},
     states: readStates(db, { tenant, thread }),
   };
-  return { history, next };
 }
 
-/** Adds a page to `items`, and gives where the next begins if there may be one. */
-export function readHistoryPage(db: Connection, from: HistoryCursor, items: KeptItem[]): HistoryCursor | undefined {
-  const rows = db.all<ItemHead & { run: number }>(
-    `SELECT run, ${ITEM_HEAD} FROM ${CURRENT_ITEMS} AND runs.seq BETWEEN ?3 AND ?5 AND items.seq > ?4
-    ORDER BY runs.seq, items.seq LIMIT ${HISTORY_ROWS + 1}`,
-    from.tenant,
-    from.thread,
-    from.run,
-    from.seq,
-    from.last,
-  );
-  const { data, nextCursor } = readPage(db, rows, { limit: HISTORY_ROWS });
-  items.push(...data);
-  const last = rows[data.length - 1];
-  return last && nextCursor !== null ? { ...from, run: last.run, seq: last.seq } : undefined;
-}
-
-export function listItems(db: Connection, { tenant, thread }: LatestRun, query: PageQuery): Page<KeptItem> {
+/** A page of the items of a thread's current runs. With no cursor it begins at the run `from`. */
+export function listItems(
+  db: Connection,
+  upTo: ThreadUpTo,
+  query: PageQuery,
+  withHidden = false,
+  from = 0,
+): Page<KeptItem> {
   const rows = db.all<ItemHead>(
-    `SELECT ${ITEM_HEAD} FROM ${CURRENT_ITEMS} AND NOT hidden AND items.seq > ?3
-      AND runs.seq >= ifnull((SELECT run FROM items JOIN runs ON runs.seq = run
-        WHERE items.seq = ?3 AND tenant = ?1 AND thread = ?2), 0)
-    ORDER BY runs.seq, items.seq LIMIT ?4`,
-    tenant,
-    thread,
+    `SELECT ${ITEM_HEAD} FROM runs INDEXED BY runs_by_thread CROSS JOIN items ON items.run = runs.seq
+    WHERE ${IS_CURRENT} AND items.seq > ?3 AND (?4 OR NOT hidden) AND runs.seq BETWEEN ifnull((
+      SELECT run FROM items JOIN runs ON runs.seq = run WHERE items.seq = ?3 AND tenant = ?1 AND thread = ?2
+    ), ?5) AND ?6
+    ORDER BY runs.seq, items.seq LIMIT ?7`,
+    upTo.tenant,
+    upTo.thread,
     above(query),
+    Number(withHidden),
+    from,
+    upTo.seq,
     query.limit + 1,
   );
   return readPage(db, rows, query);
@@ -252,5 +218,5 @@ export function listRunItems(db: Connection, run: number, query: PageQuery): Pag
 function readPage(db: Connection, rows: ItemHead[], query: PageQuery): Page<KeptItem> {
   const read = ({ seq, item }: ItemHead) =>
     readItem(item === null ? (db.get("SELECT item FROM items WHERE seq = ?", seq) as { item: string }) : { item });
-  return toPage(rows, query, read, ({ size }) => size);
+  return toPage(rows, query, read);
 }

@@ -2,9 +2,10 @@
 // statements that it is given. It answers with null, or with why it failed.
 import { statSync } from "node:fs";
 import process from "node:process";
-import { describeError } from "../common.ts";
+import { describeError } from "../../common.ts";
+import type { Connection } from "../connection.ts";
 import { IDLE, REQUESTED, WORKING, type WorkerData } from "./checkpoints.ts";
-import { type Connection, connect, LOCK_WAIT_MS, type Statement } from "./connection.ts";
+import { connect, LOCK_WAIT_MS, type Statement } from "./connection.ts";
 
 type Port = Pick<MessagePort, "addEventListener" | "postMessage">;
 const port = ("Bun" in globalThis ? globalThis : process.getBuiltinModule("node:worker_threads").parentPort) as Port;

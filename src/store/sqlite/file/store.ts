@@ -1,14 +1,17 @@
-import { ConfigError } from "../../schema/errors.ts";
-import { describeError, toStoreError } from "../common.ts";
-import { HUGE, LARGE, PART_SIZE, takeGroup } from "../parts.ts";
-import { StoreError } from "../store.ts";
-import { isLocked, LOCK_RETRY_MS, LOCK_WAIT_MS, type Statement, whenUnlocked } from "./connection.ts";
-import { createFile, loadSecret, openFile, reopenFile, vanished } from "./file.ts";
-import type { AfterCommit } from "./frames.ts";
-import { addToLedger } from "./ledger.ts";
+import * as z from "zod";
+import { ConfigError } from "../../../schema/errors.ts";
+import { parseOptions } from "../../../util/mistakes.ts";
+import { describeError, randomSecret, secretFromEnvironment, toStoreError } from "../../common.ts";
+import { HUGE, LARGE, PART_SIZE, takeGroup } from "../../parts.ts";
+import { createStore } from "../../rules.ts";
+import { type Store, StoreError } from "../../store.ts";
+import { type Database, directDatabase, sqliteBackend } from "../backend.ts";
+import type { AfterCommit } from "../frames.ts";
+import { migrate } from "../schema.ts";
+import { type Session, startSession, transact } from "../session.ts";
+import { connect, isLocked, LOCK_RETRY_MS, LOCK_WAIT_MS, type Statement, whenUnlocked } from "./connection.ts";
+import { createFile, type DatabaseFile, loadSecret, openFile, reopenFile, STAMP, vanished } from "./file.ts";
 import { isFull } from "./reserve.ts";
-import { stampVersion } from "./schema.ts";
-import { type Session, startSession } from "./session.ts";
 
 /** Looking for the file costs system calls, so a stream's small commits do it only this often. */
 const CHECK_MS = 100;
@@ -17,46 +20,40 @@ const PROBE_BYTES = 256 * 1024;
 const PROBE = `INSERT INTO journal VALUES (0, hex(zeroblob(${PROBE_BYTES / 2}))); DELETE FROM journal WHERE seq = 0`;
 const SCRUB_RETRY_MS = 1000;
 
-/** Gives access to the session. It waits for locks, notices when the file is gone, and reopens it when it is back. */
-export interface Database {
-  secret: string;
-  /** Does `work` now, outside the group commit. */
-  use<T>(work: (session: Session) => T): Promise<T>;
-  /**
-   * Does `work`, which writes about `size` bytes, in a group commit. It may be retried, so it changes memory only in the
-   * function it returns.
-   */
-  commit<T>(work: (session: Session) => AfterCommit<T>, size?: number): Promise<T>;
-  /** Does `work`, which deletes, outside the group commit and even on a full disk. */
-  remove<T>(work: (session: Session) => T): Promise<T>;
-  /**
-   * For a deletion that an unfinished run holds back. A full disk may be why that run cannot be ended, so this gives up
-   * the reserve if writing needs it.
-   */
-  makeRoom(): Promise<void>;
-  /** Resolves if a commit would succeed. */
-  probe(): Promise<void>;
-  /** Makes the next use or commit look for the file first. */
-  checkSoon(): void;
-  /** Clears deleted rows from the write-ahead log, now or as soon as outside readers allow. */
-  scrub(): void;
-  close(): Promise<void>;
+export interface SqliteStoreOptions {
+  /** `"full"` waits for the disk at every commit, so that a power cut loses nothing. The default is `"normal"`. */
+  sync?: "normal" | "full";
 }
 
-export async function openDatabase(givenPath: string, sync: "normal" | "full"): Promise<Database> {
-  let opened: Session | undefined;
+const Options = z.strictObject({ sync: z.enum(["normal", "full"]).default("normal") });
+
+/** Keeps runs in one SQLite file, for one server at a time. `path` may be `:memory:`. */
+export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Store {
+  parseOptions(z.string().min(1), path, "sqliteStore()", "path");
+  const { sync } = parseOptions(Options, options, "sqliteStore()");
+  return createStore(sqliteBackend(() => openDatabase(path, sync)));
+}
+
+async function openDatabase(givenPath: string, sync: "normal" | "full"): Promise<Database> {
+  if (givenPath === ":memory:") {
+    const db = connect(givenPath);
+    migrate(db, 0, STAMP);
+    return directDatabase(startSession(db), secretFromEnvironment() ?? randomSecret());
+  }
+  let opened: DatabaseFile | undefined;
   try {
     const path = createFile(givenPath);
-    opened = await whenUnlocked(() => startSession(openFile(path, sync)));
-    return manage(opened, loadSecret(path), (previous) => startSession(reopenFile(path, sync), previous));
+    opened = await whenUnlocked(() => openFile(path, sync));
+    return manage(opened, loadSecret(path), (previous) => reopenFile(path, sync, previous));
   } catch (error) {
     opened?.close();
     throw error instanceof ConfigError ? error : new ConfigError(`cannot open ${givenPath}: ${describeError(error)}`);
   }
 }
 
-function manage(first: Session, secret: string, reopen: (previous: Session) => Session): Database {
-  let session = first;
+/** A file's commit path. It groups commits, waits for locks, notices when the file is gone, and reopens it when it is back. */
+function manage(first: DatabaseFile, secret: string, reopen: (previous: Session) => DatabaseFile): Database {
+  let file = first;
   let state: "open" | "vanished" | "closed" = "open";
   let nextCheck = 0;
   let wasFull = false;
@@ -65,31 +62,29 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
   function current(): Session {
     if (state === "closed") throw new StoreError("the store is closed");
     if (state === "vanished") {
-      session = reopen(session);
+      file = reopen(file.session);
       state = "open";
     }
     const now = performance.now();
-    if (now < nextCheck) return session;
+    if (now < nextCheck) return file.session;
     nextCheck = now + CHECK_MS;
-    if (session.isInPlace()) return session;
+    if (file.isInPlace()) return file.session;
     state = "vanished";
-    session.close();
+    file.close();
     throw vanished();
   }
 
   /** With `statements`, nothing is written: they are what would have been. */
   function transaction<T>(work: (session: Session) => T, statements?: Statement[]): T {
     try {
-      const { db, frames, spends, beforeCommit } = current();
-      if (!statements) beforeCommit();
-      frames.trimJournal();
-      const write = () => {
-        if (spends.size > 0) spends.clear();
-        const result = work(session);
-        if (spends.size > 0) addToLedger(db, spends.values());
-        return result;
-      };
-      return statements ? db.record(statements, () => frames.transaction(write)) : frames.transaction(write);
+      const session = current();
+      if (!statements) {
+        file.beforeCommit();
+        return transact(session, work);
+      }
+      // Trimming changes memory at once, so it must really be written.
+      session.frames.trimJournal();
+      return file.db.record(statements, () => transact(session, work));
     } catch (error) {
       wasFull ||= isFull(error);
       throw error;
@@ -101,7 +96,7 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
   const commit = groupCommits(transaction, () => held);
 
   async function commitOffThread<T>(work: (session: Session) => AfterCommit<T>, size: number): Promise<T> {
-    const send = await session.offThread();
+    const send = await file.offThread();
     if (!send) return commit(work, size);
     const { promise, resolve } = Promise.withResolvers<void>();
     held = promise;
@@ -126,16 +121,17 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
     held?.then(() => use(work)) ??
     whenUnlocked(() => work(current())).catch((error) => Promise.reject(toStoreError(error)));
 
-  const remove: Database["remove"] = (work) =>
-    session.large(() => {
+  /** Works even on a full disk. */
+  const withRoom: Database["use"] = (work) =>
+    file.large(() => {
       nextCheck = 0;
-      return use((session) => session.withRoomToDelete(() => work(session)));
+      return use((session) => file.withRoomToDelete(() => work(session)));
     });
 
   async function probe(): Promise<void> {
     nextCheck = 0;
     await commit(({ db }) => {
-      stampVersion(db);
+      db.exec(STAMP);
       if (wasFull) db.exec(PROBE);
       return () => {
         wasFull = false;
@@ -143,10 +139,11 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
     });
   }
 
+  /** Clears deleted rows from the write-ahead log, now or as soon as outside readers allow. */
   function scrub(): void {
     clearTimeout(scrubTimer);
     try {
-      if (state !== "open" || (!held && session.emptyLog())) return;
+      if (state !== "open" || (!held && file.emptyLog())) return;
     } catch {
       // The deletion itself is committed, so it has not failed.
     }
@@ -156,28 +153,30 @@ function manage(first: Session, secret: string, reopen: (previous: Session) => S
   return {
     secret,
     use,
-    remove,
-    async makeRoom() {
-      if (wasFull) await remove(({ db }) => db.transaction(() => db.exec(PROBE)));
+    async remove(work) {
+      const removal = await withRoom(work);
+      if (removal.outcome === "deleted" || removal.outcome === "more") scrub();
+      // A full disk may be why the run that is in the way cannot be ended, so the reserve goes if writing needs it.
+      else if (removal.outcome === "busy" && wasFull) await withRoom(({ db }) => db.transaction(() => db.exec(PROBE)));
+      return removal;
     },
     probe,
     commit: (work, size = 0) =>
-      size < LARGE ? commit(work, size) : session.large(() => (size < HUGE ? commit : commitOffThread)(work, size)),
+      size < LARGE ? commit(work, size) : file.large(() => (size < HUGE ? commit : commitOffThread)(work, size)),
     checkSoon() {
       nextCheck = 0;
     },
-    scrub,
     async close() {
       // Commits are in order, so this waits for the rest.
-      await session.large(() => commit(() => () => {})).catch(() => {});
+      await file.large(() => commit(() => () => {})).catch(() => {});
       clearTimeout(scrubTimer);
       if (state === "open") {
         try {
-          session.db.transaction(session.frames.emptyJournal);
+          file.db.transaction(file.session.frames.emptyJournal);
         } catch {
           // The next start empties the journal.
         }
-        session.close();
+        file.close();
       }
       state = "closed";
     },

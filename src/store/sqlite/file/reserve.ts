@@ -1,7 +1,7 @@
 import { closeSync, openSync, rmSync, statfsSync, statSync, writeSync } from "node:fs";
 import { dirname } from "node:path";
-import { describeError } from "../common.ts";
-import type { Connection } from "./connection.ts";
+import { describeError } from "../../common.ts";
+import type { Connection } from "../connection.ts";
 
 /*
  * Deleting rows needs disk space like any other write: it goes to the log, which cannot be reused until the main file

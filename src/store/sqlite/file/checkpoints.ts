@@ -1,7 +1,8 @@
 import { closeSync, fdatasync, openSync, readSync, statSync } from "node:fs";
 import process from "node:process";
-import { Mutex } from "../../util/async.ts";
-import type { Connection, Statement } from "./connection.ts";
+import { Mutex } from "../../../util/async.ts";
+import type { Connection } from "../connection.ts";
+import type { Statement } from "./connection.ts";
 
 /*
  * A checkpoint on the server's thread holds up every stream while it waits for the disk. So another thread copies the
@@ -31,6 +32,7 @@ export interface Checkpoints {
    * That must be called in this turn of the event loop, and nothing may use the database until it has settled.
    */
   offThread(): Promise<((statements: Statement[]) => Promise<void>) | null>;
+  /** Copies the log into the main file and empties it. False if an outside reader is still using it. */
   emptyLog(): boolean;
   /**
    * To be called after the connection has closed: closing the main file drops every lock that this process has on it.

@@ -1,0 +1,183 @@
+import type { PageQuery, RunQuery, ThreadQuery, UsageQuery } from "../schema/requests.ts";
+import type { Page, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
+import { isConfined, owns, type Scope } from "../schema/scope.ts";
+import { createWatchers, type Watchers } from "./common.ts";
+import { byKey, dayOf, erasedName } from "./ledger.ts";
+import { type Part, writeInParts } from "./parts.ts";
+import type {
+  CreateOptions,
+  Creation,
+  Deletion,
+  Erasure,
+  KeptItem,
+  RunRecord,
+  Store,
+  StoredThreadState,
+} from "./store.ts";
+
+/**
+ * One kind of storage: its queries and its commit path. It finds and writes what it is told to, and knows no roles.
+ * `create` must decide within its commit, so the backend looks up the facts there and asks `conflictOf`.
+ */
+export interface Backend
+  extends Pick<Store, "kind" | "close" | "secret" | "probe" | "requestCancel" | "waiting" | "expired" | "prune">,
+    Pick<Store, "create" | "claim" | "adopt" | "takeOver" | "saveThreadStates">,
+    Pick<Store, "frames" | "checkpoints" | "history" | "runItemPage" | "blob" | "runWithBlob"> {
+  /** It tells `watchers` of any change that no call here made. */
+  open(onCancel: (runId: string) => void, watchers: Watchers): Promise<void>;
+  /** Commits one part of a `write`, of about `size` bytes. */
+  write(runId: string, epoch: number, part: Part, size: number): Promise<boolean>;
+
+  run(tenant: string, runId: string, skipSeal?: boolean): Promise<RunRecord | null>;
+  runByKey(tenant: string, key: string): Promise<RunRecord | null>;
+  runs(readable: Readable, query: RunQuery): Promise<Page<RunSummary>>;
+  thread(ref: ThreadRef): Promise<Thread | null>;
+  threads(tenant: string, query: ThreadQuery): Promise<Page<Thread>>;
+  threadItems(ref: ThreadRef, query: PageQuery): Promise<Page<KeptItem> | null>;
+  threadStates(ref: ThreadRef): Promise<StoredThreadState[]>;
+  renameThread(ref: ThreadRef, title: string): Promise<Thread | null>;
+  deleteThread(ref: ThreadRef): Promise<Deletion>;
+  /** Deletes one slice of a user's threads, and gives `deleted` when none is left. */
+  deleteThreadsOf(tenant: string, user: string): Promise<Erasure>;
+
+  /** In any order. */
+  usage(tenant: string, query: UsageQuery): Promise<UsageRow[]>;
+  spent(tenant: string, day: string, user?: NamedUser): ReturnType<Store["spent"]>;
+  /** Takes a user's name off the ledger. Their tokens for `today` stay, and at rest are kept under `alias`. */
+  forgetUser(tenant: string, user: string, today: string, alias: string): Promise<void>;
+}
+
+/** Names a thread. With `owner`, a thread that has any other owner is not found. */
+export interface ThreadRef {
+  tenant: string;
+  id: string;
+  owner: string | undefined;
+}
+
+/** A user's tokens include those that an erasure kept under `alias`, which takes time to make. */
+export interface NamedUser {
+  name: string;
+  alias(): Promise<string>;
+}
+
+/** Makes a store of a backend, by adding the rules that are the same for all. */
+export function createStore({ deleteThreadsOf, forgetUser, ...backend }: Backend): Store {
+  const watchers = createWatchers();
+  const aliasOf = async (tenant: string, user: string, day: string) =>
+    erasedName(await backend.secret(), tenant, user, day);
+
+  const notify = (runId: string) => (isWritten: boolean) => {
+    if (isWritten) watchers.notify(runId);
+    return isWritten;
+  };
+
+  async function inThread<T>(scope: Scope, id: string, missing: T, work: (ref: ThreadRef) => Promise<T>): Promise<T> {
+    const owner = userToRead(scope);
+    return owner === null ? missing : work({ tenant: scope.tenant, id, owner });
+  }
+
+  return {
+    ...backend,
+    open: (onCancel) => backend.open(onCancel, watchers),
+    watch: watchers.add,
+    write: (runId, epoch, change) =>
+      writeInParts(change, (part, size) => backend.write(runId, epoch, part, size).then(notify(runId))),
+    claim: (record, checkpoint) => backend.claim(record, checkpoint).then(notify(record.run.id)),
+
+    async run(scope, runId, options) {
+      const record = await backend.run(scope.tenant, runId, options?.skipSeal);
+      return record && isReadable(readableBy(scope), record) ? record : null;
+    },
+    async runByKey(scope, key) {
+      const record = await backend.runByKey(scope.tenant, key);
+      return record && owns(scope, record.owner) ? record : null;
+    },
+    runs: (scope, query) => backend.runs(readableBy(scope), query),
+
+    async threads(scope, query) {
+      const user = userToRead(scope, query.user);
+      return user === null ? { data: [], nextCursor: null } : backend.threads(scope.tenant, { ...query, user });
+    },
+    thread: (scope, id) => inThread(scope, id, null, backend.thread),
+    threadItems: (scope, id, query) => inThread(scope, id, null, (ref) => backend.threadItems(ref, query)),
+    threadStates: (scope, id) => inThread(scope, id, [], backend.threadStates),
+    renameThread: (scope, id, title) => inThread(scope, id, null, (ref) => backend.renameThread(ref, title)),
+    deleteThread: (scope, id) => inThread(scope, id, { outcome: "missing" }, backend.deleteThread),
+
+    // Today's tokens stay under an alias, or erasure would reset a budget.
+    async eraseUser(tenant, user) {
+      const today = dayOf(Date.now());
+      const alias = await aliasOf(tenant, user, today);
+      const erasure = await deleteThreadsOf(tenant, user);
+      if (erasure.outcome === "deleted") await forgetUser(tenant, user, today, alias);
+      return erasure;
+    },
+    spent: (tenant, name, day) =>
+      backend.spent(tenant, day, name === undefined ? undefined : { name, alias: () => aliasOf(tenant, name, day) }),
+    async usage(scope, query) {
+      const user = userToRead(scope, query.user);
+      return user === null ? [] : (await backend.usage(scope.tenant, { ...query, user })).sort(byKey);
+    },
+  };
+}
+
+/** Whose threads or usage a scope gets when it asks for those of `asked`. Undefined is everyone's, and null nobody's. */
+export function userToRead(scope: Scope, asked?: string): string | undefined | null {
+  if (!isConfined(scope)) return asked;
+  return scope.user !== undefined && (asked ?? scope.user) === scope.user ? scope.user : null;
+}
+
+/** The runs of a tenant that meet any one of these conditions. */
+export interface Readable {
+  tenant: string;
+  all: boolean;
+  owner: string | undefined;
+  awaitsApproval: boolean;
+  decider: string | undefined;
+}
+
+/** An approver also reads other people's runs: those that wait for approval, and those that it decided. */
+export function readableBy(scope: Scope): Readable {
+  const { tenant, user } = scope;
+  const approves = scope.role === "approver";
+  return {
+    tenant,
+    all: !isConfined(scope),
+    owner: user,
+    awaitsApproval: approves,
+    decider: approves ? user : undefined,
+  };
+}
+
+export function isReadable({ all, owner, awaitsApproval, decider }: Readable, record: RunRecord): boolean {
+  const { approvals, decisions } = record.run;
+  if (all || record.owner === owner || (awaitsApproval && approvals.length > 0)) return true;
+  return decisions.some(({ by }) => by === decider);
+}
+
+/** What a backend holds that may stand in a new run's way. */
+interface Obstacles {
+  /** The run that has its idempotency key. */
+  first: RunRecord | null | undefined;
+  /** Its thread, if that exists, with the id of the thread's unfinished run. */
+  thread: { owner: string | null; unfinished: string | undefined } | undefined;
+  /** The run that `replace` names. */
+  replaced: RunRecord | null | undefined;
+}
+
+export type Conflict = Exclude<Creation, { outcome: "created" }>;
+
+/** Why a run cannot be created, or null if it can. */
+export function conflictOf(
+  scope: Scope,
+  { run }: RunRecord,
+  { replace }: CreateOptions,
+  found: Obstacles,
+): Conflict | null {
+  const { first, thread, replaced } = found;
+  if ((thread && !owns(scope, thread.owner)) || (first && !owns(scope, first.owner))) return { outcome: "foreign" };
+  if (first) return { outcome: "repeated", record: first };
+  if (thread?.unfinished !== undefined) return { outcome: "busy", runId: thread.unfinished };
+  const isCurrent = replaced?.run.threadId === run.threadId && replaced.run.replacedBy === undefined;
+  return replace === undefined || isCurrent ? null : { outcome: "irreplaceable" };
+}
