@@ -54,7 +54,7 @@ try {
   await step("npm pack", () => run(root, ["npm", "pack", "--pack-destination", temp]));
   await step("publint", () => run(root, [dev("publint"), "run", tarball, "--strict"]));
   await step("attw", () => run(root, [dev("attw"), tarball, "--profile", "esm-only"]));
-  await step("install Node 22 and workerd", () => project("extras", "node@22", "workerd@1"));
+  await step("install Node 22", () => project("extras", "node@22"));
 
   await step("install the tarball", () => project("packed", tarball));
   for (const [name, cli] of Object.entries(CLI)) await step(`tarball on ${name}`, () => initAndServe(packed, cli));
@@ -70,7 +70,7 @@ try {
     assert.deepEqual(bundle.match(/(from|import|require)\s*\(?["'](node|bun):[^"']*/g), null);
   });
   await step("workerd", () =>
-    withServer(packed, [extra("workerd"), "serve", "workerd.capnp", "--control-fd=1"], (url) => {
+    withServer(packed, [dev("workerd"), "serve", "workerd.capnp", "--control-fd=1"], (url) => {
       // Twice, because workerd ties timers and promises to the request that made them.
       expectHookedStream(url);
       expectHookedStream(url);
