@@ -15,6 +15,7 @@ import { isPromise } from "../util/async.ts";
 import { parseInSteps } from "../util/large-json.ts";
 import { inSlices, nextTurn, StreamPace } from "../util/pace.ts";
 import { FrameTooLarge, sseParser } from "../util/sse.ts";
+import { keepAlive } from "../util/workerd.ts";
 import { failedWithKey, type KeySource } from "./api-key.ts";
 import { ModelError, type ModelEvent, type ModelRequest, type NativeRequest, valueCounter } from "./model.ts";
 import { QuirkFinder, type RefusedSettings } from "./quirks.ts";
@@ -130,6 +131,7 @@ export async function* streamCall(
         response = undefined;
         if (over) {
           void drained.then(release);
+          keepAlive?.(drained);
           release = undefined;
         }
         if (batch.length > 0) yield batch;

@@ -12,6 +12,7 @@ import type { RunRecord } from "../store/store.ts";
 import { StoreError } from "../store/store.ts";
 import { lazy } from "../util/async.ts";
 import { describeThrown, isInstance, messageOf } from "../util/thrown.ts";
+import { enableKeepAlive, isWorkerd } from "../util/workerd.ts";
 import { Reviews } from "./calls/review.ts";
 import { type AgentDescription, buildAgents, describeAgent, findAgent, matcherWarnings } from "./config/agents.ts";
 import type { CheckedConfig, Limits } from "./config/config.ts";
@@ -23,6 +24,7 @@ import { createLog, type Log } from "./process/log.ts";
 import { Metrics } from "./process/metrics.ts";
 import { recover } from "./process/recovery.ts";
 import { Sweeper, shutDown } from "./process/sweeper.ts";
+import type { WorkerHost } from "./process/worker.ts";
 import type { Feed } from "./readers/feed.ts";
 import {
   FramePages,
@@ -84,6 +86,8 @@ export interface Runtime {
   readonly metrics: Metrics;
   readonly log: Log;
   readonly closing: boolean;
+  /** Only on workerd, with the memory store. */
+  readonly worker: WorkerHost | undefined;
 
   /** Whether the model that a request on this route names speaks the route's protocol itself. */
   speaks(agent: string, model: string | undefined, protocol: Protocol): boolean;
@@ -145,6 +149,10 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
   const { store, limits, metrics, log, admission, live } = services;
   const sweeper = new Sweeper(services);
   for (const warning of matcherWarnings(services.agents.values())) log("warn", warning);
+  if (isWorkerd && store.kind === "memory") {
+    const [{ WorkerHost }] = await Promise.all([import("./process/worker.ts"), enableKeepAlive()]);
+    services.worker = new WorkerHost(log, () => void sweeper.sweep());
+  }
 
   await store.open((runId) => live.get(runId)?.abort.stop(new Cancelled(CANCEL_REASON)));
   await recover(services).catch(async (error) => {
@@ -164,6 +172,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     limits,
     metrics,
     log,
+    worker: services.worker,
     get closing() {
       return admission.closing;
     },
@@ -262,6 +271,7 @@ function createServices(config: CheckedConfig): Services {
     pausing: new Map(),
     watches: new Set(),
     pendingRecovery: new Map(),
+    worker: undefined,
     createRun: (start) => createRun(services, start),
   };
   return services;

@@ -8,6 +8,7 @@ import type { Admission } from "./process/admission.ts";
 import type { Budgets } from "./process/budgets.ts";
 import type { Log } from "./process/log.ts";
 import type { Metrics } from "./process/metrics.ts";
+import type { WorkerHost } from "./process/worker.ts";
 import type { FramePages } from "./readers/follow.ts";
 import type { AbortScope } from "./run/abort.ts";
 import type { ActiveRun } from "./run/run.ts";
@@ -37,6 +38,8 @@ export interface Services extends Roster {
   readonly watches: Set<{ readonly runId: string; notify(): void; stop(): void }>;
   /** Runs that the store may still think are running here, by id. They are ended there as soon as it answers. */
   readonly pendingRecovery: Map<string, PendingRecovery>;
+  /** Only on workerd, with the memory store. */
+  worker: WorkerHost | undefined;
   /** How a tool call starts a sub-agent. */
   createRun(start: Start): Promise<ActiveRun | RunRecord>;
 }

@@ -1,4 +1,4 @@
-import type { Hono } from "hono";
+import type { Context, ExecutionContext, Hono } from "hono";
 import { HonoBase } from "hono/hono-base";
 import type { Result } from "hono/router";
 import { TrieRouter } from "hono/router/trie-router";
@@ -18,7 +18,8 @@ import { KEYED, needsKey, PUBLIC, TABLE } from "./routes/table.ts";
 export interface App {
   /** A Hono app, to mount in another. */
   app: Hono;
-  fetch(request: Request, env?: unknown): Promise<Response>;
+  /** `env` is Bun's server or a Worker's bindings, and `ctx` a Worker's context. */
+  fetch(request: Request, env?: unknown, ctx?: unknown): Promise<Response>;
   /** Refuses new runs, gives those that are running `drainMs` (default 0), interrupts the rest and closes the store. */
   close(options?: { drainMs?: number }): Promise<void>;
 }
@@ -35,6 +36,7 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
   const guard = createOriginGuard(config, !authenticate);
   const cors = createCors(config.cors);
   const runtime = await createRuntime(config);
+  const { worker } = runtime;
 
   // `Hono` is `HonoBase` with several routers. Using the base class with one router avoids loading the others.
   const app: Hono<Env> = new HonoBase({ router: new CachingRouter() });
@@ -43,6 +45,7 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
     if (errorForm) app.use(errorForm === "openai" ? path : `${path}/*`, useErrorForm(errorForm));
   // Middleware is added for these paths only, so that it does not affect other routes of an app that this is mounted in.
   for (const path of [...KEYED, ...PUBLIC]) {
+    if (worker) app.use(path, (c, next) => worker.serve(isPlainWorker(c), next));
     if (cors) app.use(path, cors);
     const isKeyed = needsKey(path);
     app.use(path, (c, next) => {
@@ -64,11 +67,20 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
 
   return {
     app: app as unknown as Hono,
-    fetch: async (request, env) => app.fetch(request, env as Env["Bindings"]),
+    fetch: async (request, env, ctx) => app.fetch(request, env as Env["Bindings"], ctx as ExecutionContext | undefined),
     close: ({ drainMs = 0 } = {}) => runtime.close(drainMs),
     runtime,
     open: !authenticate,
   };
+}
+
+/** Only a plain Worker's context has this method. Hono throws if it was given no context. */
+function isPlainWorker(c: Context<Env>): boolean {
+  try {
+    return "passThroughOnException" in c.executionCtx;
+  } catch {
+    return false;
+  }
 }
 
 /** Searches the trie only once for each route that has no parameters. A search is a fiftieth of a short run. */

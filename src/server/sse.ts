@@ -2,6 +2,7 @@ import type { Context } from "hono";
 import type { Batch, Feed } from "../runtime/readers/feed.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { type Frame, isDelta, isTerminal } from "../schema/events.ts";
+import { isWorkerd } from "../util/workerd.ts";
 import type { Env } from "./env.ts";
 
 /** Well inside the 10 s after which Bun, and some proxies, drop a silent connection. */
@@ -69,7 +70,24 @@ export async function streamFeed(
     void response.body?.cancel();
     return new Response(null, response);
   }
-  return response;
+  return isWorkerd ? new Response(nativeBody(runtime, response.body as ReadableStream), init) : response;
+}
+
+const LOCK_WAIT_MS = 2000;
+
+declare const IdentityTransformStream: new () => TransformStream<Uint8Array, Uint8Array>;
+
+/**
+ * Some builds of workerd forget to cancel a stream of JavaScript's own when its client leaves, so it is given a native one.
+ * workerd locks a body as soon as it has it, unless the client has left already: then it neither reads nor cancels it.
+ */
+function nativeBody({ worker }: Runtime, body: ReadableStream<Uint8Array>): ReadableStream<Uint8Array> {
+  const { readable, writable } = new IdentityTransformStream();
+  const timer = setTimeout(() => readable.locked || void readable.cancel(), LOCK_WAIT_MS);
+  const done = () => clearTimeout(timer);
+  const piping = body.pipeTo(writable).then(done, done);
+  worker?.hold(piping);
+  return readable;
 }
 
 function isShortEnding({ frames, lines, again }: Batch): boolean {

@@ -4,7 +4,7 @@
 //   await worker.request("GET", "/");
 
 import { execFileSync, spawn } from "node:child_process";
-import { mkdirSync, writeFileSync } from "node:fs";
+import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -17,7 +17,7 @@ import { project, ROOT } from "./cli.ts";
 const BINARY: string = process.env.WORKERD ?? createRequire(import.meta.url)("workerd").default;
 
 export interface WorkerOptions {
-  /** The Worker's module, in TypeScript. It may import hookline, zod and `cloudflare:` modules. */
+  /** The Worker's module, in TypeScript. It may import hookline, hono, zod and `cloudflare:` modules. */
   source: string;
   /** Text bindings. */
   env?: Record<string, string>;
@@ -45,6 +45,7 @@ export interface Worker extends ReturnType<typeof api> {
 export function startWorker(options: WorkerOptions): Promise<Worker> {
   const folder = project(options.onTestFinished);
   mkdirSync(join(folder, "disk"));
+  symlinkSync(join(ROOT, "node_modules/hono"), join(folder, "node_modules/hono"));
   return start(folder, 0, options);
 }
 

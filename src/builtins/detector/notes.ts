@@ -14,6 +14,7 @@ const ENTRY_BYTES = 256;
 const NOTE_BYTES = 96;
 /** A text such as `1` may stand under any number of labels. Past this many notes, the oldest is dropped. */
 const MAX_NOTES = 16;
+const isWorkerd = globalThis.navigator?.userAgent === "Cloudflare-Workers";
 
 /** All that is noted of one text. */
 export interface Notes {
@@ -29,6 +30,7 @@ let younger: Generation = new Map();
 let older: Generation = new Map();
 let youngerBytes = 0;
 let timer: ReturnType<typeof setTimeout> | undefined;
+let dueAt = 0;
 
 function age(): void {
   [older, younger, youngerBytes] = [younger, new Map(), 0];
@@ -37,7 +39,15 @@ function age(): void {
   if (older.size > 0) ageLater();
 }
 
+/** In a Worker the timer dies with the request that set it. */
+function ageIfOverdue(): void {
+  const lateMs = timer === undefined ? 0 : Date.now() - dueAt;
+  if (lateMs > 0) age();
+  if (lateMs > GENERATION_MS) age();
+}
+
 function ageLater(): void {
+  dueAt = Date.now() + GENERATION_MS;
   timer = setTimeout(age, GENERATION_MS);
   (timer as { unref?(): void }).unref?.();
 }
@@ -56,6 +66,7 @@ export function notebookOf(auth: HookContext["auth"]): Notebook {
 const notebooks = new WeakMap<HookContext["auth"], Notebook>();
 
 function openNotebook(owner: string): Notebook {
+  if (isWorkerd) ageIfOverdue();
   return (text) => {
     if (text.length > MAX_NOTED_LENGTH) return { text, list: [], bytes: 0 };
     let texts = younger.get(owner);

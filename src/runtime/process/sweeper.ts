@@ -2,6 +2,7 @@ import type { RunRecord } from "../../store/store.ts";
 import { sleep } from "../../util/async.ts";
 import { createPacer } from "../../util/pace.ts";
 import { messageOf } from "../../util/thrown.ts";
+import { keepAlive } from "../../util/workerd.ts";
 import { cancelPaused, expirePaused } from "../pause/resume.ts";
 import { Interrupted } from "../run/abort.ts";
 import type { Services } from "../services.ts";
@@ -36,14 +37,23 @@ export class Sweeper {
   start(afterMs = SWEEP_MS): void {
     if (this.#timer !== undefined || this.#services.admission.closing) return;
     this.#timer = setTimeout(() => {
-      this.#isSweeping = true;
-      void this.#sweepOnce().then((more) => {
-        this.#isSweeping = false;
+      void this.sweep().then((more) => {
         this.#timer = undefined;
         this.start(more ? BUSY_SWEEP_MS : SWEEP_MS);
       });
     }, afterMs);
     (this.#timer as { unref?(): void }).unref?.();
+  }
+
+  /** Sweeps now, unless a sweep is under way or the server is closing. Says whether work is left. Never rejects. */
+  async sweep(): Promise<boolean> {
+    if (this.#isSweeping || this.#services.admission.closing) return false;
+    this.#isSweeping = true;
+    const sweeping = this.#sweepOnce();
+    keepAlive?.(sweeping);
+    const more = await sweeping;
+    this.#isSweeping = false;
+    return more;
   }
 
   /** A sweep that is under way goes on. No other starts once the server is closing. */
@@ -106,10 +116,11 @@ export class Sweeper {
       if (this.#room <= 0) break;
       const { id } = record.run;
       this.#inHand.add(id);
-      void this.#services.admission
+      const taking = this.#services.admission
         .admitBackground(() => resume(record))
         .catch(this.#fail)
         .finally(() => this.#inHand.delete(id));
+      keepAlive?.(taking);
       await pace();
     }
     // A claim that keeps failing is tried again at the usual pace.

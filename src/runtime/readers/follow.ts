@@ -7,6 +7,7 @@ import { FRAME_PAGE_SIZE, sizeOf } from "../../store/pages.ts";
 import { type Frames, type RunRecord, type Store, StoreError } from "../../store/store.ts";
 import { sleep } from "../../util/async.ts";
 import { nextTurn } from "../../util/pace.ts";
+import { keepAlive } from "../../util/workerd.ts";
 import { failureOf } from "../run/abort.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { Services } from "../services.ts";
@@ -49,8 +50,8 @@ class Driver implements RunHandle, DrivenRun {
     this.#active = active;
   }
 
-  readonly feed = (): Feed => this.#active.pipe as Feed;
-  readonly result = (): Promise<Run> => this.#active.stopped;
+  readonly feed = (): Feed => this.#attend().pipe as Feed;
+  readonly result = (): Promise<Run> => this.#attend().stopped;
   readonly leave = (): void => this.#active.leave();
 
   get driven(): DrivenRun {
@@ -67,6 +68,11 @@ class Driver implements RunHandle, DrivenRun {
 
   hasRunTools(): boolean {
     return this.#active.state.hasRunTools === true;
+  }
+
+  #attend(): ActiveRun {
+    this.#active.services.worker?.attend(this.#active);
+    return this.#active;
   }
 }
 
@@ -317,6 +323,7 @@ export class FramePages {
   /** Each who asks gets a turn of the event loop to itself, so other requests wait for one page, however many follow. */
   #ownTurn(): Promise<void> {
     this.#line = this.#line?.then(nextTurn) ?? nextTurn();
+    keepAlive?.(this.#line);
     return this.#line;
   }
 
@@ -360,6 +367,7 @@ export class FramePages {
       for (const stale of this.#kept.keys()) this.#drop(stale);
     }, KEEP_MS);
     (this.#timer as { unref?(): void }).unref?.();
+    keepAlive?.(sleep(KEEP_MS));
     return page;
   }
 

@@ -57,12 +57,15 @@ export function drive(run: ActiveRun, body: () => Awaitable<Outcome>): ActiveRun
     return result;
   });
   live.set(run.record.run.id, run);
+  run.services.worker?.host(run);
   return run;
 }
 
 async function notifyPause({ services: { pausing }, core, record }: ActiveRun, approvals: Approval[]): Promise<void> {
   pausing.set(record.run.id, core.threadState);
-  await core.notifyDetached("onPause", { approvals });
+  const notifying = core.notifyDetached("onPause", { approvals });
+  core.services.worker?.hold(notifying);
+  await notifying;
   if (pausing.get(record.run.id) === core.threadState) pausing.delete(record.run.id);
 }
 

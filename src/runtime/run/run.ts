@@ -171,6 +171,7 @@ export class ActiveRun {
 
   /** The request that drives the run has gone. */
   leave(): void {
+    this.services.worker?.leave(this);
     if (this.state.onDisconnect === "cancel") this.abort.stop(new Cancelled("the client disconnected"));
   }
 

@@ -1,0 +1,43 @@
+// On workerd, timers, I/O and promises belong to the request that made them, and stop when it is over. Only inside a
+// Durable Object do all requests share one context.
+
+export const isWorkerd: boolean = globalThis.navigator?.userAgent === "Cloudflare-Workers";
+
+const TICK_MS = 500;
+
+/**
+ * Keeps the current request's context alive until `pending` settles, and calls `onTick` in it meanwhile. It is undefined
+ * until `enableKeepAlive`, so `keepAlive?.(…)` costs other platforms nothing.
+ */
+export let keepAlive: ((pending: PromiseLike<unknown>, onTick?: () => void) => void) | undefined;
+
+export async function enableKeepAlive(): Promise<void> {
+  // The name is hidden from bundlers, which would fail on it when they build for any other platform.
+  const load = (name: string) => import(/* webpackIgnore: true */ /* @vite-ignore */ name);
+  const { waitUntil }: { waitUntil(pending: PromiseLike<unknown>): void } = await load("cloudflare:workers");
+  keepAlive = (pending, onTick = () => {}) => {
+    // Without a timer of its own, a request that waits for another is taken to have hung, and is cancelled.
+    const timer = setInterval(onTick, TICK_MS);
+    const stop = () => clearInterval(timer);
+    waitUntil(pending.then(stop, stop));
+  };
+}
+
+/** Gives a function that any request may call to have `action` done in the current request's context. */
+export function inThisContext<T>(action: (value: T) => void): (value: T) => void {
+  const queue: T[] = [];
+  let wake: () => void;
+  // workerd runs what follows a promise in the context that made it.
+  const listen = () =>
+    void new Promise<void>((resolve) => {
+      wake = resolve;
+    }).then(() => {
+      listen();
+      for (const value of queue.splice(0)) action(value);
+    });
+  listen();
+  return (value) => {
+    queue.push(value);
+    wake();
+  };
+}
