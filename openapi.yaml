@@ -2614,6 +2614,12 @@ components:
         background:
           description: Answer 202 at once, and run with no reader.
           type: boolean
+        ifBusy:
+          description: With `join`, the input joins the thread's unfinished run, if it has one. The default is `reject`.
+          type: string
+          enum:
+            - reject
+            - join
         mode:
           description: For a background run, which hooks guard it. The default is `stream`.
           type: string
@@ -2932,7 +2938,7 @@ components:
         threadId:
           type: string
         parentRunId:
-          description: The run that started this one as a sub-agent.
+          description: "The run that started this one: as a sub-agent, or for a call that it did not wait for."
           type:
             - string
             - "null"
@@ -3128,7 +3134,7 @@ components:
         threadId:
           type: string
         parentRunId:
-          description: The run that started this one as a sub-agent.
+          description: "The run that started this one: as a sub-agent, or for a call that it did not wait for."
           type:
             - string
             - "null"
@@ -3743,6 +3749,7 @@ components:
       oneOf:
         - $ref: "#/components/schemas/RunStartEvent"
         - $ref: "#/components/schemas/RunResumedEvent"
+        - $ref: "#/components/schemas/InputJoinedEvent"
         - $ref: "#/components/schemas/StepStartEvent"
         - $ref: "#/components/schemas/ContextCompactedEvent"
         - $ref: "#/components/schemas/ContextRepairedEvent"
@@ -3768,6 +3775,7 @@ components:
         mapping:
           run.start: "#/components/schemas/RunStartEvent"
           run.resumed: "#/components/schemas/RunResumedEvent"
+          input.joined: "#/components/schemas/InputJoinedEvent"
           step.start: "#/components/schemas/StepStartEvent"
           context.compacted: "#/components/schemas/ContextCompactedEvent"
           context.repaired: "#/components/schemas/ContextRepairedEvent"
@@ -5152,6 +5160,29 @@ components:
           attempt: 1
           discarded:
             - b1
+    InputJoinedEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: input.joined
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Item"
+      required:
+        - type
+        - items
+      description: "Input joined the run: a later request's, or the outcome of a call that did not wait."
+      examples:
+        - type: input.joined
+          items:
+            - id: item_0my2my7uk2CriCT19ZuMue_j5f0c2b9e41aa_0
+              runId: run_0my2my7uk2CriCT19ZuMue
+              createdAt: 2026-01-31T09:30:00.000Z
+              type: message
+              role: user
+              text: And order B4?
     StepStartEvent:
       type: object
       properties:

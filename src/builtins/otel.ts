@@ -154,7 +154,13 @@ interface Recording {
 
 const TRACED_EVENTS = ["step.start", "step.end", "tool.result", "run.error"] as const;
 
-function recordingOf({ state }: HookContext): Recording {
+function recordingOf({ state, runId }: HookContext): Recording {
+  // The run of a call that did not wait begins with a copy of its parent's state.
+  if (state.recording && state.runId !== undefined && state.runId !== runId) {
+    const { parent } = state.recording as Recording;
+    state.recording = { start: Date.now(), steps: [], calls: {}, subAgents: [], parent } satisfies Recording;
+  }
+  state.runId = runId;
   state.recording ??= { start: Date.now(), steps: [], calls: {}, subAgents: [] } satisfies Recording;
   return state.recording as Recording;
 }

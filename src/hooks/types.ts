@@ -38,7 +38,7 @@ export interface Hook<Type extends EventType = EventType> {
 
   /** Before a run exists, on every protocol. A block answers 403, and nothing is stored. */
   beforeInbound?(request: RunRequest, ctx: InboundContext): Verdict<{ request: RunRequest } | Block>;
-  /** Once, before the first model call. `respond` answers in the model's place. */
+  /** Before the first model call, and for each input that joins. `respond` answers in the model's place. */
   beforeRun?(run: RunSetup, ctx: HookContext): Verdict<RunChanges | { respond: string } | Block>;
   /** Wraps a blocking run, the first registered outermost. Time spent in `next` does not count towards the timeout. */
   aroundRun?(next: () => Promise<RunResult>, ctx: HookContext): Verdict<RunResult | { output: string }>;
@@ -118,6 +118,8 @@ export interface Ask {
   ask: string;
   /** The run's own user may decide, if every hook that asks says so. */
   by?: "user";
+  /** With `false`, the call waits in a run of its own while the conversation goes on, if every hook that asks says so. */
+  wait?: boolean;
 }
 
 export type { Auth };

@@ -35,13 +35,14 @@ import { readInput } from "./run/input.ts";
 import { modelOf, nativeFor, planFor, type Route } from "./run/plan.ts";
 import { ActiveRun, RunCore } from "./run/run.ts";
 import type { Sent } from "./run/sent.ts";
-import type { Start } from "./run/start.ts";
+import type { Start, Started } from "./run/start.ts";
 import { beforeInbound, createRun, threadBusy } from "./run/start.ts";
 import { initialState } from "./run/state.ts";
 import type { Services } from "./services.ts";
 
 // What a request can do to runs and threads. Each throws a `Refusal` if its caller may not.
 
+const joining = lazy(() => import("./join/request.ts"));
 const continuation = lazy(() => import("./pause/continuation.ts"));
 
 export interface Starter extends Route {
@@ -83,30 +84,34 @@ export const CANCEL_REASON = "cancelled by request";
 
 /** Starts a run for a request, goes on with the one that it answers, or finds the one that it repeats. */
 export async function start(services: Services, body: RunRequest, starter: Starter): Promise<RunHandle> {
-  const { auth, resent } = starter;
+  const { resent } = starter;
   const prepared = await prepare(services, body, starter);
   const { idempotency } = prepared;
 
-  const first = idempotency && (await services.store.runByKey(auth, idempotency.key));
+  const first = idempotency && (await findRepeated(services, prepared, idempotency.key));
   if (first) await admitRepeat(services, prepared, first);
   const started = first || (await (resent ? continueOrCreate(services, prepared, body) : create(services, prepared)));
   if (started instanceof ActiveRun) return driverHandle(started);
+  if ("joined" in started) return { ...followerHandle(services, started.joined, 0), isJoined: true };
   if (started.idempotency?.fingerprint !== idempotency?.fingerprint)
     throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
   if (!hasStoredAnswer(started.run)) throw noTranscript();
   return followerHandle(services, started, 0);
 }
 
-export function create(services: Services, start: Start): Awaitable<ActiveRun | RunRecord> {
+/** The run that an earlier request with this key started or joined, with that request's fingerprint. */
+async function findRepeated(services: Services, start: Start, key: string): Promise<RunRecord | null> {
+  const started = await services.store.runByKey(start.auth, key);
+  const joined = !started && start.join && (await (await joining()).findJoined(services, start));
+  return joined ? { ...joined.record, idempotency: { key, fingerprint: joined.fingerprint ?? "" } } : started;
+}
+
+export function create(services: Services, start: Start): Awaitable<Started> {
   return services.admission.admitNew(start.auth, start.signal, (allowance) => createRun(services, start, allowance));
 }
 
 /** Only a request that really goes on with a paused run is spared the checks of a new one. */
-async function continueOrCreate(
-  services: Services,
-  start: Start,
-  { input }: RunRequest,
-): Promise<ActiveRun | RunRecord> {
+async function continueOrCreate(services: Services, start: Start, { input }: RunRequest): Promise<Started> {
   const { continueRun } = await continuation();
   const next = await services.admission.admit(() => continueRun(services, start, inputMessages(input)));
   return next instanceof ActiveRun ? next : create(services, next);
@@ -117,6 +122,8 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
   const { auth, streamed, headers, signal, resent, messageId, branchOf, supersede, idempotencyKey: key } = starter;
   const agent = findAgent(services.agents, body.agent);
   const mode = modeOf(body, streamed);
+  if (body.ifBusy === "join" && body.replace !== undefined)
+    throw wrongField("ifBusy", "Input cannot both join a run and replace one");
   const plan = await planFor(agent, body, starter);
   // If `beforeRun` may yet pick another model, the files are checked against the one that it leaves.
   // Settings are then the hook's to fit, since it is given them.
@@ -163,6 +170,7 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
     branchOf,
     ownMessages: starter.ownMessages,
     makeRoom,
+    join: body.ifBusy === "join" ? (await joining()).joinRun : undefined,
   };
 }
 

@@ -48,6 +48,7 @@ import {
   start,
 } from "./requests.ts";
 import { Cancelled } from "./run/abort.ts";
+import type { ActiveRun } from "./run/run.ts";
 import { createRun } from "./run/start.ts";
 import type { RunHints } from "./run/state.ts";
 import { Sealer } from "./seal.ts";
@@ -63,6 +64,7 @@ import {
   threadItems,
 } from "./threads/items.ts";
 
+const offers = lazy(() => import("./join/offer.ts"));
 const storedEvents = lazy(() => import("./passthrough/stored-events.ts"));
 
 /** What a run leaves for the requests that follow it. */
@@ -154,12 +156,16 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     services.worker = new WorkerHost(log, () => void sweeper.sweep());
   }
 
-  await store.open(
-    (runId) => live.get(runId)?.abort.stop(new Cancelled(CANCEL_REASON)),
-    () => {
+  await store.open((runId) => live.get(runId)?.abort.stop(new Cancelled(CANCEL_REASON)), {
+    onLapse() {
       for (const { checkpointer } of live.values()) checkpointer?.verify();
     },
-  );
+    // The sender goes on sending until it has an answer, so a failure loses nothing.
+    onMessage: (runId, sealed) =>
+      void offers()
+        .then(({ receiveMail }) => receiveMail(services, runId, sealed))
+        .catch(() => {}),
+  });
   await recover(services).catch(async (error) => {
     // On a full disk the server must still start, so that room can be made. The sweeps will try again.
     if (error instanceof StoreError) return;
@@ -277,7 +283,9 @@ function createServices(config: CheckedConfig): Services {
     watches: new Set(),
     pendingRecovery: new Map(),
     worker: undefined,
-    createRun: (start) => createRun(services, start),
+    // A sub-agent has no idempotency key, and joins nothing.
+    createRun: (start) => createRun(services, start) as Promise<ActiveRun>,
+    defer: async (run, call, approval) => (await import("./join/deferred.ts")).defer(run, call, approval),
     rejoin: (runId, parent) => rejoin(services, runId, parent),
   };
   return services;

@@ -13,6 +13,7 @@ import type { FramePages } from "./readers/follow.ts";
 import type { AbortScope } from "./run/abort.ts";
 import type { ActiveRun } from "./run/run.ts";
 import type { Parent, Start } from "./run/start.ts";
+import type { CallResult, PendingApproval, StepCall } from "./run/state.ts";
 import type { ThreadState } from "./run/thread-state.ts";
 import type { Sealer } from "./seal.ts";
 
@@ -41,7 +42,9 @@ export interface Services extends Roster {
   /** Only on workerd, with the memory store. */
   worker: WorkerHost | undefined;
   /** How a tool call starts a sub-agent. */
-  createRun(start: Start): Promise<ActiveRun | RunRecord>;
+  createRun(start: Start): Promise<ActiveRun>;
+  /** How a call that does not wait gets a run of its own. Gives what the model is told meanwhile. */
+  defer(run: ActiveRun, call: StepCall, approval: PendingApproval): Promise<CallResult>;
   /** How a resumed call finds the sub-agent that it had started: going on here, ended, or null if it was never created. */
   rejoin(runId: string, parent: Parent): Promise<ActiveRun | RunRecord | null>;
 }

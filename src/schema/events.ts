@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { Item } from "./items.ts";
 import { Json, JsonObject } from "./json.ts";
 import { ToolStatus } from "./terms.ts";
 import { Usage } from "./usage.ts";
@@ -95,6 +96,9 @@ export const RunEvent = z.lazy(() =>
         attempt: count.describe("How often that has happened to it."),
         discarded: z.array(z.string()).describe("The blocks that were cut. They are in no item, output or history."),
       }),
+      event("input.joined", "Input joined the run: a later request's, or the outcome of a call that did not wait.", {
+        items: z.array(Item),
+      }),
       event("step.start", "A model call is about to be made.", { step: count }),
       event("context.compacted", "Old history was replaced by a summary.", {
         messagesBefore: count,
@@ -167,6 +171,7 @@ export function isDelta(event: Frame): event is DeltaEvent {
 export const EVENT_TYPES = Object.keys({
   "run.start": true,
   "run.resumed": true,
+  "input.joined": true,
   "step.start": true,
   "context.compacted": true,
   "context.repaired": true,

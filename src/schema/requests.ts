@@ -63,6 +63,10 @@ export const RunRequest = z
     metadata: JsonObject.optional().describe("For hooks and tools. Not shown by any route."),
     onDisconnect: z.enum(["cancel", "continue"]).optional().describe("What leaving does. The default is `cancel`."),
     background: z.boolean().optional().describe("Answer 202 at once, and run with no reader."),
+    ifBusy: z
+      .enum(["reject", "join"])
+      .optional()
+      .describe("With `join`, the input joins the thread's unfinished run, if it has one. The default is `reject`."),
     mode: Mode.optional().describe("For a background run, which hooks guard it. The default is `stream`."),
     replace: z.string().max(128).optional().describe("A run's id. Its thread is rewound to just before it."),
     instructions: z.string().optional().describe("Follow the agent's own, if it accepts `instructions`."),

@@ -1,29 +1,11 @@
 import * as z from "zod";
 import { Approval, Failure, StopReason, stopSequence, ToolRequest } from "./events.ts";
-import { FileInfo } from "./files.ts";
+import { Item, time } from "./items.ts";
 import { Json } from "./json.ts";
-import { Acceptable, Mode, Role, RunStatus, ToolStatus } from "./terms.ts";
+import { Acceptable, Mode, Role, RunStatus } from "./terms.ts";
 import { Usage } from "./usage.ts";
 
-const time = z.string().meta({ format: "date-time" });
-
-const item = <Type extends string, Shape extends z.ZodRawShape>(type: Type, shape: Shape) =>
-  z.object({ id: z.string(), runId: z.string(), createdAt: time, type: z.literal(type), ...shape });
-
-export const Item = z
-  .discriminatedUnion("type", [
-    item("message", {
-      role: z.enum(["user", "assistant"]),
-      text: z.string(),
-      files: z.array(FileInfo).optional(),
-      author: z.enum(["hook", "model"]).optional().describe("Who wrote a message of the input, if the caller did not."),
-    }),
-    item("reasoning", { text: z.string() }),
-    item("tool_call", { callId: z.string(), name: z.string(), input: Json }),
-    item("tool_result", { callId: z.string(), name: z.string(), status: ToolStatus, output: Json }),
-  ])
-  .meta({ id: "Item", description: "One entry in a thread's history, as it was published." });
-export type Item = z.infer<typeof Item>;
+export { Item };
 
 export const DecisionRecord = z
   .object({
@@ -41,7 +23,10 @@ export const RunSummary = z
   .object({
     id: z.string(),
     threadId: z.string(),
-    parentRunId: z.string().nullable().describe("The run that started this one as a sub-agent."),
+    parentRunId: z
+      .string()
+      .nullable()
+      .describe("The run that started this one: as a sub-agent, or for a call that it did not wait for."),
     agent: z.string(),
     user: z.string().nullable().describe("Who started it."),
     model: z.string().nullable().describe("The model that last answered."),

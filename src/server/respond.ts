@@ -28,7 +28,27 @@ export function startRun(
     throw new Refusal("invalid_request", "Idempotency-Key: Must be 1 to 255 characters");
   }
   allowSilence(c);
-  return runtime.start(request, { auth: c.get("auth"), headers, signal, streamed, idempotencyKey, ...more });
+  const starting = runtime.start(request, { auth: c.get("auth"), headers, signal, streamed, idempotencyKey, ...more });
+  return request.ifBusy === "join" ? starting.then((handle) => nameUnused(c, request, handle)) : starting;
+}
+
+/** A run that is joined goes on as it was started. */
+const UNUSED_BY_JOIN = [
+  "instructions",
+  "settings",
+  "model",
+  "tools",
+  "toolChoice",
+  "output",
+  "metadata",
+  "mode",
+] as const;
+
+function nameUnused(c: Context<Env>, request: RunRequest, handle: RunHandle): RunHandle {
+  const unused: string[] = UNUSED_BY_JOIN.filter((field) => request[field] !== undefined);
+  if (request.onDisconnect === "cancel") unused.push("onDisconnect");
+  if (handle.isJoined && unused.length > 0) nameIgnored(c, unused);
+  return handle;
 }
 
 /**

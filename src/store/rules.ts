@@ -10,6 +10,7 @@ import type {
   Deletion,
   Erasure,
   KeptItem,
+  PeerListener,
   RunRecord,
   Store,
   StoredThreadState,
@@ -21,10 +22,10 @@ import type {
  */
 export interface Backend
   extends Pick<Store, "kind" | "close" | "secret" | "probe" | "requestCancel" | "waiting" | "expired" | "prune">,
-    Pick<Store, "create" | "claim" | "adopt" | "takeOver" | "saveThreadStates">,
+    Pick<Store, "create" | "claim" | "adopt" | "takeOver" | "saveThreadStates" | "send">,
     Pick<Store, "frames" | "checkpoints" | "history" | "runItemPage" | "blob" | "runWithBlob"> {
   /** It tells `watchers` of any change that no call here made. */
-  open(onCancel: (runId: string) => void, watchers: Watchers, onLapse?: () => void): Promise<void>;
+  open(onCancel: (runId: string) => void, watchers: Watchers, peers?: PeerListener): Promise<void>;
   /** Commits one part of a `write`, of about `size` bytes. */
   write(runId: string, epoch: number, part: Part, size: number): Promise<boolean>;
 
@@ -78,7 +79,7 @@ export function createStore({ deleteThreadsOf, forgetUser, ...backend }: Backend
 
   return {
     ...backend,
-    open: (onCancel, onLapse) => backend.open(onCancel, watchers, onLapse),
+    open: (onCancel, peers) => backend.open(onCancel, watchers, peers),
     watch: watchers.add,
     write: (runId, epoch, change) =>
       writeInParts(change, (part, size) => backend.write(runId, epoch, part, size).then(notify(runId))),

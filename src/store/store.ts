@@ -20,11 +20,8 @@ import type { Bytes } from "../util/encoding.ts";
 export interface Store {
   readonly kind: "memory" | "sqlite" | "postgres";
 
-  /**
-   * Connects, locks and migrates, or throws a `ConfigError`. `requestCancel` calls `onCancel` on the run's writer.
-   * `onLapse` is called when this instance is back from a silence in which others may have adopted its runs.
-   */
-  open(onCancel: (runId: string) => void, onLapse?: () => void): Promise<void>;
+  /** Connects, locks and migrates, or throws a `ConfigError`. `requestCancel` calls `onCancel` on the run's writer. */
+  open(onCancel: (runId: string) => void, peers?: PeerListener): Promise<void>;
   /** Commits the pending writes, and releases its connections and locks. */
   close(): Promise<void>;
   /** The secret that seals paused runs and thread state, and keys placeholders. */
@@ -55,6 +52,8 @@ export interface Store {
   takeOver(runId: string, epoch: number): Promise<RunRecord | null>;
   /** Asks whichever instance writes this run to cancel it. */
   requestCancel(runId: string): Promise<void>;
+  /** Only where there may be several instances: passes sealed text to the one that writes this run. It may not arrive. */
+  send?(runId: string, sealed: string): Promise<void>;
   /**
    * Calls `onChange` soon after any change to the run, by any instance, and perhaps at other times.
    * Returns a function that stops watching.
@@ -122,6 +121,13 @@ export interface Store {
   spent(tenant: string, user: string | undefined, day: string): Promise<{ tenant: number; user: number }>;
 }
 
+/** What an instance hears from a store that it shares with others. */
+export interface PeerListener {
+  /** This instance is back from a silence in which others may have adopted its runs. */
+  onLapse(): void;
+  onMessage(runId: string, sealed: string): void;
+}
+
 export interface RunRecord {
   run: RunSummary;
   tenant: string;
@@ -147,6 +153,16 @@ export interface RunRecord {
   carry: JsonObject;
   /** Only a run that has this keeps checkpoints. They are deleted in the commit that pauses or ends it. */
   resume?: ResumeCount;
+  /** It holds a call that its parent did not wait for, and so outlives its parent. */
+  isDeferred?: true;
+  receipts?: Receipts;
+}
+
+/** A run's answers to the latest inputs that were offered to it. */
+export interface Receipts {
+  /** The ids of those that it took. Each is also the digest of a blob that has the input as it may be stored. */
+  taken: string[];
+  refused: { offer: string; isFull: boolean }[];
 }
 
 /** How often a run has been taken up from its checkpoints. */

@@ -16,7 +16,7 @@ import type { Awaitable } from "../util/async.ts";
 import { parseOptions } from "../util/mistakes.ts";
 import { messageOf } from "../util/thrown.ts";
 
-type Requested = Omit<RunRequest, "threadId" | "replace" | "background" | "onDisconnect" | "mode">;
+type Requested = Omit<RunRequest, "threadId" | "replace" | "background" | "onDisconnect" | "ifBusy" | "mode">;
 
 export interface PlayOptions extends Partial<Requested>, Pick<Auth, "user" | "role" | "claims"> {
   /** The default is `stream`. */

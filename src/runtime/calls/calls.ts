@@ -83,6 +83,7 @@ export async function runCalls(
 /** Notes which tools are about to start, and what it would take to go on with each in another process. */
 function* noteStarts(gated: readonly [StepCall, Gate][]): Steps<void> {
   for (const [call, verdict] of gated) {
+    if (verdict.type === "defer") call.deferredTo ??= newRunId();
     if (verdict.type !== "run" || call.started) continue;
     const runId = onlyDelegates(verdict.tool) ? newRunId() : undefined;
     const input = runId || verdict.tool.idempotent ? yield* saveInput(verdict.input, verdict.source) : undefined;
@@ -109,6 +110,7 @@ async function carryOut(
   // An earlier call of this step may have aborted the run just now.
   run.abort.signal.throwIfAborted();
   if (verdict.type === "ask" || verdict.type === "request" || verdict.type === "answered") return;
+  if (verdict.type === "defer") return publishResult(run, call, await run.services.defer(run, call, verdict.approval));
   // Hooks get a frozen copy from before the tool ran, because the tool is free to change its input.
   const copying = frozenCall(run, call, verdict.input);
   const shown = isPromise(copying) ? await copying : copying;

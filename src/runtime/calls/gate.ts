@@ -23,6 +23,8 @@ export type Gate =
   | { type: "answered"; result: CallResult }
   /** The run must wait: for a person's decision, or for the client to run it. */
   | { type: "ask"; approval: PendingApproval }
+  /** It waits for a person's decision, and the run does not. */
+  | { type: "defer"; approval: PendingApproval }
   | { type: "request"; request: PendingRequest }
   /** The client has run it. */
   | { type: "returned"; input: Json; result: NonNullable<PendingRequest["result"]> };
@@ -35,7 +37,14 @@ export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): 
   const { runId, from: parentRunId } = run.hooks.context;
   run.abort.signal.throwIfAborted();
   if (request?.result) return { type: "returned", input: request.input, result: request.result };
-  if (approval && approval.decision?.decision !== "approve") return denied(approval.decision?.reason);
+  if (approval && !approval.decision) return { type: "ask", approval };
+  if (approval?.decision?.decision === "deny") return denied(approval.decision.reason);
+  if (
+    call.deferredTo &&
+    (await run.services.store.run({ tenant: run.record.tenant }, call.deferredTo, { skipSeal: true }))
+  ) {
+    return { type: "answered", result: awaitingApproval(call.deferredTo) };
+  }
   const tool = plan.tools.get(name);
   if (call.started) return regate(run, tool, call, call.started);
   if (!tool || call.invalid) {
@@ -54,11 +63,24 @@ export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): 
   if (ask && !approval) {
     if (parentRunId) return denied("The call needs approval, which a sub-agent cannot wait for.");
     const saved = await inSlices(saveInput(final.input, final.source));
-    return { type: "ask", approval: { approvalId: newApprovalId(runId), reason: ask.ask, by: ask.by, ...saved } };
+    const type = ask.wait === false && canDefer(run, tool) ? "defer" : "ask";
+    return { type, approval: { approvalId: newApprovalId(runId), reason: ask.ask, by: ask.by, ...saved } };
   }
   if (tool.run) return { type: "run", tool, input: final.input, source: final.source };
   if (parentRunId) return denied("The call needs a client to run it, which a sub-agent cannot wait for.");
   return { type: "request", request: { input: (await inSlices(saveInput(final.input, final.source))).input } };
+}
+
+/** Nobody would be there to run a client's tool, or to read the outcome in a gateway's history, so such a call waits. */
+function canDefer({ state, record }: ActiveRun, tool: AnyTool): boolean {
+  return tool.run !== undefined && !state.deferred && !state.plan.native && record.run.transcript !== false;
+}
+
+export function awaitingApproval(runId: string): CallResult {
+  const output =
+    `This call has not run: it awaits approval, in ${runId}. Do not make it again. ` +
+    "When someone has decided, it will appear here once more, with its result.";
+  return { status: "ok", output };
 }
 
 const CUT_SHORT = "The server stopped while this call was under way. It may or may not have happened.";
@@ -139,7 +161,7 @@ async function check(run: ActiveRun, tool: AnyTool, source: Json): Promise<Check
 
 /**
  * Runs `beforeTool`. An `ask` does not end the chain, since a later hook may still block. The first ask gives the reason,
- * and the user may decide only if every ask allows it.
+ * and the user may decide, or the run go on without waiting, only if every ask allows it.
  */
 async function judge(run: ActiveRun, call: StepCall, input: unknown): Promise<{ result?: CallResult; ask?: Ask }> {
   let ask: Ask | undefined;
@@ -150,7 +172,7 @@ async function judge(run: ActiveRun, call: StepCall, input: unknown): Promise<{ 
       if ("block" in verdict) return { decision: { status: "blocked", output: verdict.block } };
       if ("respond" in verdict) return { decision: { status: "ok", output: verdict.respond } };
       if (!call.approval) trace.decisions++;
-      ask = ask ? { ask: ask.ask, by: ask.by && verdict.by } : verdict;
+      ask = ask ? { ask: ask.ask, by: ask.by && verdict.by, wait: ask.wait !== false || verdict.wait } : verdict;
       return { value };
     },
   });

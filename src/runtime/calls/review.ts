@@ -14,6 +14,8 @@ import { createPacer, inSlices, isStepDue, type Steps } from "../../util/pace.ts
 import type { ActiveRun } from "../run/run.ts";
 import type { CallResult } from "../run/state.ts";
 
+type Reviewer = Pick<ActiveRun, "core" | "hooks" | "abort" | "services">;
+
 /** How a call ended, before the hooks have seen it. */
 export interface Execution {
   result: ToolResult;
@@ -80,7 +82,7 @@ export class Reviews {
 
   /** `callOf` gives `past` as hooks see it. `isNew` says that they must see this result even if they have seen its like. */
   async review(
-    { hooks, core }: ActiveRun,
+    { hooks, core }: Reviewer,
     callOf: () => Awaitable<FinalToolCall>,
     past: PastCall,
     isNew: boolean,
@@ -171,7 +173,7 @@ function callNamer(taken: Set<string>): (sent: string) => string {
  * `takenIds` are those of the thread's answered calls, and it adds to them. `reviewed` gives a result that the hooks have had already.
  */
 export async function reviewInput(
-  run: ActiveRun,
+  run: Reviewer,
   input: readonly InputMessage[],
   takenIds: Set<string>,
   reviewed?: (call: PastCall, index: number) => CallResult | undefined,

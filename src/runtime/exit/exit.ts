@@ -115,13 +115,18 @@ export class Exit {
     return items;
   }
 
+  /** Stores input that has joined the run, and has passed the filters. Any draft must have been accepted or discarded. */
+  addInput(items: readonly Item[]): void {
+    this.#transcript.addInput(items);
+  }
+
   /** Stores a summary of the thread with the next commit. Its text must have passed the filters. */
   keepSummary(summary: Summary): void {
     this.#journal.attach({ summary });
   }
 
-  /** Stores blobs with the next commit. No filter has seen them, so they must be sealed. */
-  keepSealed(blobs: StoredBlob[]): void {
+  /** Stores blobs with the next commit. They must be sealed, or have passed the filters. */
+  keepBlobs(blobs: StoredBlob[]): void {
     this.#journal.attach({ blobs });
   }
 
@@ -148,6 +153,10 @@ export class Exit {
   /** Commits the run's progress too. That proves that the store is taking its writes, and that it is still ours. */
   commitProgress(progress: Progress): Awaitable<void> {
     return this.#journal.commitProgress(progress);
+  }
+
+  commitProgressSoon(progress: () => Progress): void {
+    this.#journal.commitProgressSoon(progress);
   }
 
   /** Commits what has been published, whether or not the reader keeps up. */

@@ -173,7 +173,7 @@ const after = <T>(pending: Promise<void>, value: T): Promise<T> => pending.then(
 
 /**
  * Filters every field of an event that a model, a tool or a hook supplied. Deltas are filtered as they stream,
- * and `output` and `object` are made of them. With no `default`, a new type of event cannot be added without a decision here.
+ * `output` and `object` are made of them, and joined input was filtered before it was taken. With no `default`, a new type of event cannot be added without a decision here.
  */
 async function filterEvent(core: RunCore, event: RunEvent): Promise<RunEvent> {
   const filters = core.hooks.at("onText");
@@ -218,6 +218,7 @@ async function filterEvent(core: RunCore, event: RunEvent): Promise<RunEvent> {
     case "run.start":
     case "run.resumed":
     case "run.cancelled":
+    case "input.joined":
     case "step.start":
     case "step.end":
     case "context.info":

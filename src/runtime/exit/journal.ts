@@ -48,6 +48,7 @@ export class Journal {
   #timer: ReturnType<typeof setTimeout> | undefined;
   #held = false;
   #attached: Change | undefined;
+  #progress: (() => Progress) | undefined;
   #broken: { cause: Error; spends: Spend[] } | undefined;
 
   constructor(options: JournalOptions) {
@@ -113,6 +114,12 @@ export class Journal {
     return this.#enqueue({ progress });
   }
 
+  /** Has the next commit take the run's record too, as it is by then. */
+  commitProgressSoon(progress: () => Progress): void {
+    this.#progress = progress;
+    this.commitSoon();
+  }
+
   /** The last commits of a run that another process will go on with. A change that was cut short is left out. */
   async handOver(progress: () => Progress): Promise<void> {
     await this.commit();
@@ -140,7 +147,8 @@ export class Journal {
     this.#timer = undefined;
     const batch = this.#pending;
     const items = this.#options.transcript.take();
-    const { progress, seal } = extra ?? NOTHING;
+    const { progress = this.#progress?.(), seal } = extra ?? NOTHING;
+    this.#progress = undefined;
     const due = (this.#attached ?? progress ?? seal) !== undefined || batch.lines.length > 0 || items.length > 0;
     const change = this.#attached ?? {};
     this.#attached = undefined;

@@ -22,31 +22,7 @@ export async function filterInput(
   runId: string,
   turns: readonly InputTurn[],
 ): Promise<{ items: Item[][]; change: Change }> {
-  const blobs = new Map<string, StoredBlob>();
-  const bodies: ItemBody[] = [];
-  const ends: number[] = [];
-  const pace = createPacer();
-  for (const messages of turns) {
-    for (const message of messages) {
-      const turn = isStepDue() && pace();
-      if (turn) await turn;
-      const shown = filters.length > 0 ? await filterMessage(filters, message) : message;
-      if (shown.role === "tool") {
-        const { callId, name, status, output } = shown;
-        bodies.push({ type: "tool_result", callId, name, status, output });
-        continue;
-      }
-      const { role, content: text, files = [], toolCalls = [] } = shown;
-      const body: ItemBody = { type: "message", role, text };
-      const author = otherAuthor(message);
-      if (files.length > 0) body.files = await keepFiles(filters, files, blobs);
-      if (author) body.author = author;
-      if (body.files || !isOnlyCalls(message)) bodies.push(body);
-      for (const call of toolCalls) bodies.push({ type: "tool_call", ...call });
-    }
-    ends.push(bodies.length);
-  }
-
+  const { bodies, ends, blobs } = await filterTurns(filters, turns);
   const createdAt = new Date().toISOString();
   const items: Item[] = [];
   const kept: KeptItem[] = [];
@@ -71,6 +47,38 @@ export async function filterInput(
       title: titleOf(items),
     },
   };
+}
+
+/** The items that some turns may be stored as, where each turn's end among them, and the bytes of their files. */
+export async function filterTurns(
+  filters: readonly Handler[],
+  turns: readonly InputTurn[],
+): Promise<{ bodies: ItemBody[]; ends: number[]; blobs: Map<string, StoredBlob> }> {
+  const blobs = new Map<string, StoredBlob>();
+  const bodies: ItemBody[] = [];
+  const ends: number[] = [];
+  const pace = createPacer();
+  for (const messages of turns) {
+    for (const message of messages) {
+      const turn = isStepDue() && pace();
+      if (turn) await turn;
+      const shown = filters.length > 0 ? await filterMessage(filters, message) : message;
+      if (shown.role === "tool") {
+        const { callId, name, status, output } = shown;
+        bodies.push({ type: "tool_result", callId, name, status, output });
+        continue;
+      }
+      const { role, content: text, files = [], toolCalls = [] } = shown;
+      const body: ItemBody = { type: "message", role, text };
+      const author = otherAuthor(message);
+      if (files.length > 0) body.files = await keepFiles(filters, files, blobs);
+      if (author) body.author = author;
+      if (body.files || !isOnlyCalls(message)) bodies.push(body);
+      for (const call of toolCalls) bodies.push({ type: "tool_call", ...call });
+    }
+    ends.push(bodies.length);
+  }
+  return { bodies, ends, blobs };
 }
 
 function isOnlyCalls(message: Message): boolean {

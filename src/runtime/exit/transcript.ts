@@ -62,6 +62,13 @@ export class Transcript {
     this.#accepted = this.#taken = this.#entries.length;
   }
 
+  /** Items of input that has joined the run. They are stored whatever becomes of its answer. */
+  addInput(items: readonly Item[]): void {
+    this.endBlock();
+    for (const item of items) this.#entries.push({ item, hidden: false });
+    this.#accepted = this.#entries.length;
+  }
+
   add(event: RunEvent, hidden: boolean): void {
     if (isDelta(event)) {
       if (this.#block?.id !== event.id) this.endBlock();

@@ -21,6 +21,7 @@ import type { EndedStep, RunState, Step, Turn } from "../run/state.ts";
 import { newBlockId, publishTyped, ReplyBuilder } from "./reply.ts";
 
 const calling = lazy(() => import("../calls/calls.ts"));
+const inbox = lazy(() => import("../join/inbox.ts"));
 
 /** How often `afterAnswer` may send the model back, and how often a typed answer may fail validation. */
 const MAX_RETRIES = 3;
@@ -96,7 +97,14 @@ async function loop(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
     const stopReason = isAnswer ? STOP_REASONS[finishReason] : await reasonToStop(run, plan);
     if (invalid) askForValidAnswer(state, plan, invalid, STOP_REASONS[finishReason]);
     const outcome = stopReason && !invalid && (await judgeAnswer(run, plan, stopReason));
-    if (outcome) return stopSequence && outcome.status === "completed" ? { ...outcome, stopSequence } : outcome;
+    if (!outcome) continue;
+    if (outcome.status === "completed" && state.inbox) {
+      // `aroundRun` judges only the last answer, so this one must not be kept.
+      if (run.hooks.has("aroundRun")) discardAnswer(run);
+      continue;
+    }
+    run.takesInput = false;
+    return stopSequence && outcome.status === "completed" ? { ...outcome, stopSequence } : outcome;
   }
 }
 
@@ -104,6 +112,7 @@ async function loop(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
 async function askModel(run: ActiveRun, plan: ResolvedPlan): Promise<Step | CallBlocked> {
   const { state, exit } = run;
   const { model, instructions, settings, toolSpecs: tools, output, native } = plan;
+  if (state.inbox) await (await inbox()).readInbox(run);
   const step = state.isAsking ? state.steps : ++state.steps;
   state.isAsking = true;
   exit.acceptDraft();
@@ -206,12 +215,16 @@ async function judgeAnswer(run: ActiveRun, plan: ResolvedPlan, stopReason: StopR
   if (decision && "block" in decision) return blocked(decision.block);
   if (decision && "retry" in decision) {
     if (stoppedShort || attempt > MAX_RETRIES || state.steps >= plan.lastStep) return blocked(decision.retry);
-    if (exit.discardDraft()) (state.turns.at(-1) as Turn).published = [];
+    discardAnswer(run);
     sendBack(state, decision.retry);
     return undefined;
   }
   await answerWith(run, plan, decision?.respond ?? value);
   return completed(stopReason);
+}
+
+function discardAnswer({ exit, state }: ActiveRun): void {
+  if (exit.discardDraft()) (state.turns.at(-1) as Turn).published = [];
 }
 
 /** Makes a hook's text the answer, unless it is that already. It goes out as the model's would. */

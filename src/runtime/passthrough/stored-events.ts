@@ -21,7 +21,7 @@ export async function keepResponse({ services, exit, hints }: ActiveRun): Promis
   for (const id of new Set(events.map(itemIdIn))) {
     if (typeof id === "string") blobs.push({ digest: await digestOfItem(services, id), bytes: new Uint8Array() });
   }
-  exit.keepSealed(blobs);
+  exit.keepBlobs(blobs);
   hints.responses = [...(hints.responses ?? []), response.digest];
 }
 

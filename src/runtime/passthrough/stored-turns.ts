@@ -47,7 +47,7 @@ export async function keepTurns(run: ActiveRun, hasFailed: boolean): Promise<voi
     blobs.push(await services.sealer.sealBlob(await inSlices(stringifyInSteps(written))));
     start += size;
   }
-  exit.keepSealed(blobs);
+  exit.keepBlobs(blobs);
   hints.turns = { runId: record.run.id, digests: blobs.map(({ digest }) => digest), itemId, provider: providerOf(run) };
 }
 

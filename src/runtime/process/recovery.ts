@@ -57,7 +57,7 @@ async function settle(services: Services, runId: string, pending: PendingRecover
   const { parentRunId } = record.run;
   if (record.resume && (pending.origin === "adopted" || pending.origin === "left")) {
     if (admission.closing) return false;
-    if (parentRunId === null) {
+    if (parentRunId === null || record.isDeferred) {
       // A write that this process gave up on must not arrive after the checkpoints have been read.
       const taken = pending.origin === "left" ? await store.takeOver(runId, record.epoch) : record;
       if (taken) pending.epoch = taken.epoch;
@@ -102,7 +102,8 @@ async function resumeOrEnd(
   let record = taken;
   try {
     if (!agent) throw new Unresumable(`its agent, "${name}", is no longer served`);
-    if (!parent && !agent.resume) throw new Unresumable(`its agent, "${name}", no longer has resume: true`);
+    if (!parent && !agent.resume && !taken.isDeferred)
+      throw new Unresumable(`its agent, "${name}", no longer has resume: true`);
     if (stalled >= MAX_STALLED_RESUMES && !isQueued) {
       throw new Unresumable(`it was resumed ${stalled} times without finishing a step`);
     }
@@ -126,7 +127,7 @@ async function end(services: Services, record: RunRecord, pending: PendingRecove
   if (ended && pending.origin !== "lost") await reportInterruption(services, record, ended);
 }
 
-/** Adds the block that was still growing to the run's items, and closes its frames with an error frame. */
+/** Adds the block that was still growing, and any unread input, to the run's items, and closes its frames with an error frame. */
 async function endStored(
   store: Store,
   record: RunRecord,
@@ -137,6 +138,8 @@ async function endStored(
   const stored = await runItems(store, runId);
   const known = new Set(stored.map(({ id }) => id));
   const items = transcript.entries.filter(({ item }) => !known.has(item.id));
+  const unread = record.receipts ? await (await import("../join/inbox.ts")).unreadItems(store, record, known) : [];
+  for (const item of unread) items.push({ item, hidden: false });
   const lines = mode === "stream" ? [JSON.stringify({ type: "error", runId, ...failure })] : [];
 
   const { usage, spends } = totalUsage(record, unrecorded, framed);

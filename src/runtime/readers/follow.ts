@@ -24,6 +24,8 @@ export interface RunHandle {
   result(): Promise<Run>;
   /** The client has gone while waiting for the result. */
   leave(): void;
+  /** The request's input has joined a run that another request started. */
+  readonly isJoined?: boolean;
   /** Only for the request that drives the run. */
   readonly driven?: DrivenRun;
 }

@@ -1,9 +1,9 @@
 import { type JsonObject, toJson } from "../../schema/json.ts";
 import type { Usage } from "../../schema/usage.ts";
-import type { ResumeCount, RunRecord } from "../../store/store.ts";
+import type { Receipts, ResumeCount, RunRecord } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { isHeavy } from "../../util/large-json.ts";
-import type { Checkpointing, DueCheckpoint } from "../exit/journal.ts";
+import type { Checkpointing, DueCheckpoint, Progress } from "../exit/journal.ts";
 import type { CheckpointLog, Snapshot } from "./checkpoint-log.ts";
 import type { ActiveRun, RunCore } from "./run.ts";
 import type { RunState } from "./state.ts";
@@ -24,10 +24,11 @@ export class Checkpointer implements Checkpointing {
   #changes = 0;
   /** A change has thrown, and left the state half made. */
   #isTorn = false;
-  /** The run as the last change left it, until a commit takes that. */
-  #due: Omit<Snapshot, "spans"> | undefined;
+  /** The run as the last change left it, and whether a commit has yet to take that. */
+  #marked: Omit<Snapshot, "spans"> | undefined;
+  #isDue = false;
   /** What the stored record says. It is large, so it is written only when one of these has changed. */
-  #recorded: { count: ResumeCount; usage: Usage };
+  #recorded: { count: ResumeCount; usage: Usage; receipts: Receipts | undefined };
   #mustRecord = true;
 
   constructor(run: ActiveRun, log: CheckpointLog, parent: Checkpointer | undefined) {
@@ -35,7 +36,7 @@ export class Checkpointer implements Checkpointing {
     this.#run = run;
     this.#parent = parent;
     this.#count = run.record.resume as ResumeCount;
-    this.#recorded = { count: this.#count, usage: run.record.run.usage };
+    this.#recorded = { count: this.#count, usage: run.record.run.usage, receipts: run.record.receipts };
   }
 
   get count(): ResumeCount {
@@ -65,19 +66,35 @@ export class Checkpointer implements Checkpointing {
     if (this.isChanging) return;
     const { state, exit } = this.#run;
     const { draft, ...published } = exit.settle();
-    this.#due = { ...published, state: { ...state, turns: [...state.turns], draft, pausedAt: null } };
+    this.#marked = { ...published, state: { ...state, turns: [...state.turns], draft, pausedAt: null } };
+    this.#isDue = true;
+  }
+
+  /** Has the next commit store the run's inbox and receipts, which may change at any time, even in the middle of a reply. */
+  inboxChanged(): void {
+    this.#isDue = true;
+    this.verify();
+  }
+
+  /** For a last commit that may leave out a checkpoint, and so must not say that the run has taken anything new. */
+  lastProgress(): Progress {
+    const { record, spends } = this.#run.progress();
+    return { record: { ...record, receipts: this.#recorded.receipts }, spends };
   }
 
   take(): DueCheckpoint {
-    const [run, due, count] = [this.#run, this.#due, this.#count];
+    // A resumed run has yet to say which of its stored frames are discarded, so no checkpoint may follow them.
+    if (!this.#marked) return {};
+    const [run, due, count] = [this.#run, this.#isDue ? this.#marked : undefined, this.#count];
     const usage = due ? run.meter.total : this.#recorded.usage;
     const { stalled, isQueued } = this.#recorded.count;
     const isStale =
       this.#mustRecord || count.stalled !== stalled || count.isQueued !== isQueued || usage !== this.#recorded.usage;
-    this.#due = undefined;
+    this.#isDue = false;
     this.#mustRecord = false;
-    this.#recorded = { count, usage };
-    const snapshot = due && { ...due, state: detached(run.core, due.state), spans: run.exit.spans() };
+    this.#recorded = { count, usage, receipts: run.receipts };
+    const state = due && detached(run.core, { ...due.state, inbox: run.state.inbox });
+    const snapshot = state && { ...due, state, spans: run.exit.spans() };
     return { progress: isStale ? run.progress() : undefined, seal: snapshot && (() => this.log.add(snapshot)) };
   }
 
@@ -128,6 +145,7 @@ function detached({ hooks, abort }: RunCore, state: RunState): RunState {
     metadata: {},
     turns: lastCopy ? turns.with(-1, lastCopy) : [],
     openStep: openStep && { ...openStep, calls: openStep.calls.map((call) => ({ ...call })) },
+    deferred: state.deferred && { ...state.deferred },
     hookStates: [],
     secrets: [...hooks.secrets.list],
   };

@@ -24,11 +24,13 @@ import {
   Superseded,
   Unexpected,
 } from "./abort.ts";
+import type { Checkpointer } from "./checkpointer.ts";
 import { nativeFor } from "./plan.ts";
 import type { ActiveRun } from "./run.ts";
 import type { Announced, RunState } from "./state.ts";
 import { writeState } from "./state.ts";
 
+const inbox = lazy(() => import("../join/inbox.ts"));
 const resent = lazy(() => import("../passthrough/resent.ts"));
 const storedTurns = lazy(() => import("../passthrough/stored-turns.ts"));
 const storedEvents = lazy(() => import("../passthrough/stored-events.ts"));
@@ -72,6 +74,11 @@ async function conclude(run: ActiveRun, body: RunBody): Promise<Run> {
   const { abort, exit, hooks } = run;
   const { threadState } = run.core;
   let ending = await runToEnding(run, body);
+  if (run.state.inbox && !ending.pause && !run.mustHandOver) {
+    // No model will read it in this run, so it is left in the thread for the next.
+    await (await inbox()).readInbox(run).catch((error) => abort.fail(error));
+    ending = await latestEnding(run, ending);
+  }
   if (!ending.pause && hooks.has("afterRun")) {
     // If the store is going to fail, the observers should hear that rather than a success.
     await exit.flush();
@@ -110,7 +117,9 @@ async function keepConversation(run: ActiveRun, { status, pause }: Ending): Prom
 async function runToEnding(run: ActiveRun, body: RunBody): Promise<Ending> {
   let announced: Ending | undefined;
   try {
+    if (run.state.inbox) (await inbox()).keepInbox(run);
     const outcome = await body();
+    run.takesInput = false;
     // A state that cannot be stored fails the run before its success is announced.
     if (run.core.threadState.isUsed) await run.saveThreadState();
     if (!outcome) announced = run.state.ending;
@@ -154,7 +163,7 @@ function announce(run: ActiveRun, publish: () => Awaitable<Ending>): Awaitable<E
 async function handOver(run: ActiveRun): Promise<Run> {
   const { services, exit, abort, record, meter } = run;
   const cause = exit.broken?.cause ?? (abort.cause as Error);
-  const lastFrame = await exit.handOver(() => run.progress());
+  const lastFrame = await exit.handOver(() => (run.checkpointer as Checkpointer).lastProgress());
   run.log.write("warn", "run handed over", { reason: cause.message });
   // A store that is closing gives up all of its runs. One that stays open has them until they are taken over.
   if (!services.admission.closing) {

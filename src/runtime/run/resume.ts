@@ -3,6 +3,7 @@
 import { isDelta } from "../../schema/events.ts";
 import type { InputMessage } from "../../schema/requests.ts";
 import type { RunRecord } from "../../store/store.ts";
+import { lazy } from "../../util/async.ts";
 import { inSlices } from "../../util/pace.ts";
 import { type Agent, agentOrStandIn, under } from "../config/agents.ts";
 import { type Outcome, runAgent } from "../loop/loop.ts";
@@ -10,7 +11,6 @@ import { acquireRun, requireRecovered } from "../process/acquire.ts";
 import { storedFrames } from "../readers/follow.ts";
 import type { Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
-import { OverBudget } from "./abort.ts";
 import { CheckpointLog } from "./checkpoint-log.ts";
 import { firstSnapshot } from "./checkpointer.ts";
 import { drive } from "./ending.ts";
@@ -18,6 +18,8 @@ import { ActiveRun, type ActiveRunOptions, RunCore } from "./run.ts";
 import { type Sent, sentTextsOf } from "./sent.ts";
 import { announceStart, hintsFrom, isResumable, type Parent, sharedBy, takeInput } from "./start.ts";
 import { type RunState, readTurn, type Turn } from "./state.ts";
+
+const deferring = lazy(() => import("../join/deferred.ts"));
 
 type Body = (run: ActiveRun) => Promise<Outcome | undefined>;
 
@@ -29,7 +31,7 @@ export async function coreOf(
   sent: Sent = {},
 ): Promise<RunCore> {
   const pausing = services.pausing.get(record.run.id);
-  const threadState = pausing?.writer.epoch === record.epoch ? pausing : undefined;
+  const threadState = pausing?.writer.epoch === record.epoch && !state.deferred ? pausing : undefined;
   const agent = agentOrStandIn(services, record.run.agent);
   const core = new RunCore(services, agent, record, state, {
     resumed: true,
@@ -83,7 +85,7 @@ export async function resumeInterrupted(services: Services, taken: RunRecord, pa
     const attempt = record.resume?.attempt ?? 0;
     run.log.write("info", "run resumed", { attempt });
     if (state.ending) run.abort.ignoreStops();
-    else if (!parent && record.run.model === null) await restoreAllowance(run);
+    else if (!parent && !state.deferred && record.run.model === null) await run.restoreAllowance();
     if (state.start && !state.start.isAnnounced) await announceStart(run);
     await run.atomically(() => run.exit.publish([{ type: "run.resumed", attempt, discarded }]));
     return goOn(run, parent);
@@ -102,6 +104,7 @@ function takeUp(core: RunCore, record: RunRecord, options: Omit<ActiveRunOptions
 async function goOn(run: ActiveRun, parent?: Parent): Promise<Outcome | undefined> {
   const { agent, state, core, services, record } = run;
   if (state.ending) return undefined;
+  if (state.deferred) return (await deferring()).runDeferred(run);
   if (!state.start) return runAgent(run, state.respond);
 
   const { input: written, branchOf } = state.start;
@@ -122,17 +125,4 @@ async function framesSince({ store }: Services, runId: string, settled: number) 
     for (const frame of frames) if (isDelta(frame)) discarded.add(frame.id);
   }
   return { lastFrame, discarded: [...discarded] };
-}
-
-/** A job that no model has answered yet must still be within its caller's budget when its turn comes. */
-async function restoreAllowance(run: ActiveRun): Promise<void> {
-  const { services, state, abort, log } = run;
-  if (!services.limits.tokensPerDay) return;
-  try {
-    run.allowance = await services.admission.allowance(state.auth, abort.signal);
-  } catch (error) {
-    abort.signal.throwIfAborted();
-    log.thrown("error", "the budget could not be checked, and counts as spent", error);
-    throw new OverBudget("the budget could not be checked");
-  }
 }

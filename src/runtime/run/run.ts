@@ -6,7 +6,7 @@ import { filterForLog, nothingSent } from "../../hooks/text-filters.ts";
 import type { HookContext, Secrets } from "../../hooks/types.ts";
 import type { Item, Run, RunSummary } from "../../schema/runs.ts";
 import type { Trace } from "../../schema/trace.ts";
-import { type RunRecord, StoreError } from "../../store/store.ts";
+import { type Receipts, type RunRecord, StoreError } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { describeThrown, isInstance, messageOf } from "../../util/thrown.ts";
 import type { Agent } from "../config/agents.ts";
@@ -43,7 +43,8 @@ export class RunCore {
 
   /** A sub-agent is given its parent's `threadState`, `secrets` and `sentTexts`. */
   constructor(services: Services, agent: Agent, record: RunRecord, state: RunState, options: CoreOptions = {}) {
-    const { threadState = new ThreadState(services, record), secrets = new SecretList(state.secrets) } = options;
+    const { threadState = new ThreadState(services, record, state.deferred), secrets = new SecretList(state.secrets) } =
+      options;
     const { id: runId, threadId, mode, parentRunId } = record.run;
     const { name: model, provider } = modelOf(agent, state.plan);
     this.services = services;
@@ -59,12 +60,13 @@ export class RunCore {
         provider,
         mode,
         runId,
-        threadId,
+        // A deferred call's run has a thread of its own, but the call is still part of its conversation.
+        threadId: state.deferred?.threadId ?? threadId,
         auth: Object.freeze(state.auth),
         metadata: state.metadata,
         signal: this.abort.signal,
         emit: (name, data) => this.emitter.emit(name, data, false),
-        from: parentRunId,
+        from: state.deferred ? null : parentRunId,
         resumed: options.resumed ?? false,
       },
       abort: this.abort,
@@ -156,6 +158,9 @@ export class ActiveRun {
   slot: ParentSlot | undefined;
   /** Its caller's budget, until a model has answered it. From then on it is under way, and may finish. */
   allowance: Allowance | undefined;
+  /** False once it is too late for input to join it. */
+  takesInput: boolean;
+  receipts: Receipts | undefined;
   /** Under passthrough, makes the history that the caller has sent again the run's own, once the open step has its results. */
   takeHistory: ((calls: readonly StepCall[]) => Promise<void>) | undefined;
   /** Resolves when the run ends or pauses, and never rejects. `drive` sets it. */
@@ -173,6 +178,8 @@ export class ActiveRun {
     this.log = core.log;
     this.record = record;
     this.hints = hints;
+    this.takesInput = !state.ending;
+    this.receipts = record.receipts;
     this.pipe = streamed ? new Pipe(() => this.leave()) : undefined;
     this.checkpointer = checkpoints && new Checkpointer(this, checkpoints, parent?.checkpointer);
     this.exit = new Exit(core, record, { pipe: this.pipe, items, answer, checkpoints: this.checkpointer });
@@ -197,6 +204,7 @@ export class ActiveRun {
     const spends = meter.takeSpends(Boolean(ending?.endedAt));
     const run = { ...record.run, usage: meter.usage, model: meter.model, ...ending };
     const next = { ...record, run, trace: this.trace(), counted: meter.counted, carry: saveHints(hints) };
+    if (this.receipts) next.receipts = this.receipts;
     if (this.checkpointer) {
       next.resume = this.checkpointer.count;
       // The record is written whole at every step, and the checkpoints have all of the spans.
@@ -230,6 +238,19 @@ export class ActiveRun {
     if (!this.checkpointer) return false;
     const { cause } = this.abort;
     return cause instanceof Interrupted || cause instanceof StoreError || this.exit.broken !== undefined;
+  }
+
+  /** For a run that no request has just been let in for: it must be within its caller's budget when its turn comes. */
+  async restoreAllowance(): Promise<void> {
+    const { services, state, abort, log } = this;
+    if (!services.limits.tokensPerDay) return;
+    try {
+      this.allowance = await services.admission.allowance(state.auth, abort.signal);
+    } catch (error) {
+      abort.signal.throwIfAborted();
+      log.thrown("error", "the budget could not be checked, and counts as spent", error);
+      throw new OverBudget("the budget could not be checked");
+    }
   }
 
   /** Aborts a run that is not yet under way if its budget has been spent since it was let in. Never rejects. */

@@ -35,7 +35,7 @@ import { readInput } from "./input.ts";
 import { modelOf, nativeFor } from "./plan.ts";
 import { ActiveRun, type CoreOptions, RunCore } from "./run.ts";
 import { type Sent, sentTextsOf } from "./sent.ts";
-import { initialState, type Plan, type RunHints, type RunState, type Turn, writeTurn } from "./state.ts";
+import { initialState, type Joined, type Plan, type RunHints, type RunState, type Turn, writeTurn } from "./state.ts";
 
 const storedTurns = lazy(() => import("../passthrough/stored-turns.ts"));
 
@@ -65,15 +65,17 @@ export interface Start
   embed?(run: ActiveRun, admitted: Input): Promise<Outcome>;
   /** Ends the unfinished run that has the thread. */
   makeRoom?: (runId: string) => Promise<RunSummary>;
+  /** Has the input join that run instead. Gives null if the run ends first. */
+  join?: (inbound: RunCore, start: Start, admitted: Input, runId: string) => Promise<RunRecord | null>;
+  /** The run is only for the model to read this. Nothing is inbound, and `request.input` just shows it to `beforeRun`. */
+  outcome?: Joined;
 }
 
-/** Starts a run, or gives the record of the run that already has its idempotency key. */
-export async function createRun(
-  services: Services,
-  start: Start,
-  allowance?: Allowance,
-): Promise<ActiveRun | RunRecord> {
-  const { agent, plan, request, auth, mode, streamed, sent = null } = start;
+/** What comes of a request: a run of its own, the run that already has its idempotency key, or one that it has joined. */
+export type Started = ActiveRun | RunRecord | { joined: RunRecord };
+
+export async function createRun(services: Services, start: Start, allowance?: Allowance): Promise<Started> {
+  const { agent, plan, request, auth, mode, streamed, outcome, sent = null } = start;
   if (!agent.modes.includes(mode)) {
     const advice = request.background ? `; send mode: "${agent.modes[0]}"` : "";
     throw new Refusal("mode_not_allowed", `agent "${agent.name}" serves only ${agent.modes.join(", ")} runs${advice}`);
@@ -82,9 +84,10 @@ export async function createRun(
   const proposed = newRecord(start);
   const state = initialState(auth, plan, request);
   state.sent = sent;
+  if (outcome) Object.assign(state, { inbox: [outcome], isForOutcome: true });
   const shared = parent ? sharedBy(parent) : { sentTexts: sentTextsOf(sentWith(start)) };
   const core = new RunCore(services, agent, proposed, state, shared);
-  const { input } = core.hooks.has("beforeInbound") ? await beforeInbound(core, start) : request;
+  const { input } = core.hooks.has("beforeInbound") && !outcome ? await beforeInbound(core, start) : request;
 
   let checkpoints: CheckpointLog | undefined;
   let checkpoint: string | undefined;
@@ -109,6 +112,11 @@ export async function createRun(
   while (creation.outcome === "busy" && start.makeRoom && hasEnded((await start.makeRoom(creation.runId)).status)) {
     creation = await create();
   }
+  while (creation.outcome === "busy" && start.join) {
+    const joined = await start.join(core, start, input, creation.runId);
+    if (joined) return { joined };
+    creation = await create();
+  }
   if (creation.outcome === "repeated") return creation.record;
   if (creation.outcome !== "created") throw refusalOf(creation);
 
@@ -129,7 +137,8 @@ export function hintsFrom({ carry }: History): RunHints {
 }
 
 /** A run is resumable if someone can come back for it. Nobody can for a gateway's, whose answer is its response. */
-export function isResumable(agent: Agent, { run }: RunRecord, { onDisconnect, plan }: RunState): boolean {
+export function isResumable(agent: Agent, { run }: RunRecord, { onDisconnect, plan, deferred }: RunState): boolean {
+  if (deferred) return true;
   return agent.resume === true && onDisconnect === "continue" && run.transcript !== false && !plan.native;
 }
 
@@ -149,7 +158,7 @@ export function sentWith({ request, ownMessages, plan }: Start): Sent {
 export function keepWith({ hints, exit }: ActiveRun, { kept, plan }: Start, answered = ""): void {
   hints.kept = kept?.digest;
   if (plan.native?.stored) hints.places = { ...hints.places, [answered]: plan.native.stored.places };
-  if (kept) exit.keepSealed([kept]);
+  if (kept) exit.keepBlobs([kept]);
 }
 
 function refusalOf(creation: Exclude<Creation, { outcome: "created" | "repeated" }>): Refusal {
@@ -167,6 +176,7 @@ async function begin(run: ActiveRun, start: Start, history: History, admitted: I
   const { threadState } = run.core;
   if (history.states.length > 0) await threadState.load(history.states);
   if (start.branchOf) await threadState.inherit(start.auth, start.branchOf);
+  if (start.outcome) await run.restoreAllowance();
   await announceStart(run);
   return start.embed ? start.embed(run, admitted) : takeInput(run, start, history, admitted);
 }
@@ -196,9 +206,11 @@ export async function takeInput(
   if (hooks.has("beforeRun")) setup = await beforeRun(core, setup.input);
   const { decision } = setup;
   if (decision && "block" in decision) return blocked(decision.block);
+  if (setup.plan !== state.plan) state.asked = changedFields(state.plan, setup.plan);
   state.plan = setup.plan;
 
-  const input = setup.input === sent ? sent : await inSlices(rereadInput(run, sent, setup.input));
+  let input = state.isForOutcome ? [] : sent;
+  if (input === sent && setup.input !== sent) input = await inSlices(rereadInput(run, sent, setup.input));
   requireTakenFiles(run, input);
   const isFirst = !history.summary && history.items.length === 0;
   // The input is stored without waiting for the history, unless its calls need ids that the history does not have.
@@ -226,6 +238,11 @@ export async function takeInput(
   return runAgent(run, decision?.respond);
 }
 
+/** The fields of `before` that `after` has changed. */
+function changedFields(before: Plan, after: Plan): Partial<Plan> {
+  return Object.fromEntries(Object.entries(before).filter(([key, value]) => value !== after[key as keyof Plan]));
+}
+
 /** The input that hooks returned, with the parts that the caller's messages and results had. */
 function* restoreInputParts(sent: readonly InputMessage[], returned: readonly InputMessage[]): Steps<InputMessage[]> {
   const callsOf = (input: readonly InputMessage[]) => input.flatMap(({ toolCalls = [] }) => toolCalls);
@@ -237,7 +254,7 @@ function* restoreInputParts(sent: readonly InputMessage[], returned: readonly In
 
 /** A hook may have added files, which are checked as a caller's are, whatever the agent accepts. */
 export function* rereadInput(
-  { agent }: ActiveRun,
+  { agent }: Pick<RunCore, "agent">,
   sent: readonly InputMessage[],
   returned: InputMessage[],
 ): Steps<InputMessage[]> {
@@ -257,7 +274,12 @@ function requireTakenFiles({ agent, state }: ActiveRun, input: readonly InputMes
   if (refused) throw new ModelError(`the model "${model.name}" cannot take a file`, refused.mediaType);
 }
 
-function newRecord(start: Start): RunRecord {
+type RecordFacts = Pick<Start, "agent" | "auth" | "mode" | "messageId" | "idempotency" | "keepsText" | "runId"> & {
+  request: Pick<RunRequest, "threadId">;
+  parent?: Pick<Parent, "run">;
+};
+
+export function newRecord(start: RecordFacts): RunRecord {
   const { agent, request, auth, mode, parent, messageId, idempotency = null, keepsText } = start;
   const user = auth.user ?? null;
   const isUnstored = keepsText === false || parent?.run.record.run.transcript === false;
@@ -298,13 +320,9 @@ function newRecord(start: Start): RunRecord {
 }
 
 /** Gives the request as `beforeInbound` leaves it, or refuses it. Nothing is stored unless these hooks let it through. */
-export async function beforeInbound(core: RunCore, { request, headers, signal, embed }: Start): Promise<RunRequest> {
-  const { hooks, abort, state, services } = core;
-  const leave = () => abort.stop(new Cancelled("the client disconnected"));
-  // A client that has left cannot learn the run's id, and so could not stop it.
-  signal?.addEventListener("abort", leave);
-  services.detached.add(abort);
-  try {
+export function beforeInbound(core: RunCore, { request, headers, signal, embed }: Start): Promise<RunRequest> {
+  const { hooks, state } = core;
+  return refusingOnFailure(core, signal, async () => {
     const { value, decision } = await decide(hooks.at("beforeInbound"), request, {
       verdict: verdicts.beforeInbound,
       args: (value, handler) =>
@@ -326,6 +344,21 @@ export async function beforeInbound(core: RunCore, { request, headers, signal, e
     });
     if (decision === undefined) return value;
     throw new Refusal("inbound_blocked", await filterString(hooks.at("onText"), "notice", decision));
+  });
+}
+
+/** Calls hooks for a request that has no run of its own, so that whatever stops them is the request's refusal. */
+export async function refusingOnFailure<T>(
+  { hooks, abort, services }: RunCore,
+  signal: AbortSignal | undefined,
+  work: () => Promise<T>,
+): Promise<T> {
+  const leave = () => abort.stop(new Cancelled("the client disconnected"));
+  // A client that has left cannot learn the run's id, and so could not stop it.
+  signal?.addEventListener("abort", leave);
+  services.detached.add(abort);
+  try {
+    return await work();
   } catch (error) {
     if (abort.cause instanceof Cancelled) throw clientLeft();
     if (error instanceof Interrupted) throw shuttingDown();

@@ -1,7 +1,7 @@
 import type { SavedStates } from "../../hooks/run-hooks.ts";
 import type { Auth, Secret } from "../../hooks/types.ts";
 import type { ModelMessage, ModelRequest, NativeRequest, ToolSpec } from "../../models/model.ts";
-import type { DoneFrame, Failure, FinishReason, ToolRequest } from "../../schema/events.ts";
+import type { DoneFrame, EventOf, Failure, FinishReason, ToolRequest } from "../../schema/events.ts";
 import type { MessageFile } from "../../schema/files.ts";
 import type { Json, JsonObject } from "../../schema/json.ts";
 import type { ModelSettings, ToolChoice } from "../../schema/messages.ts";
@@ -16,6 +16,8 @@ import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
 import { isStepDue, mapEach, mapInSteps, type Steps } from "../../util/pace.ts";
 import { copyClaims } from "../config/identity.ts";
 import type { Calibration } from "../entrance/tokens.ts";
+import type { ItemBody } from "../threads/chunks.ts";
+import type { Loan } from "./thread-state.ts";
 
 /**
  * All that a run needs in order to go on, as plain JSON. It is raw, so it leaves memory only sealed, at a pause or a checkpoint.
@@ -51,6 +53,15 @@ export interface RunState {
   hasRunTools?: boolean;
   /** The history was not kept through the pause, so only a request that brings it can go on with the run. */
   needsHistory?: boolean;
+
+  /** The inputs that have joined the run, and that the model has not been given yet. The list is replaced, never changed. */
+  inbox?: readonly Joined[];
+  /** What the plan had before `beforeRun` changed it. */
+  asked?: Partial<Plan>;
+  /** The run was started only so that the model reads an outcome, which is in its inbox. */
+  isForOutcome?: boolean;
+  /** The run holds a call that the thread's own run did not wait for. */
+  deferred?: Loan & { isAnnounced?: boolean };
 
   // Only a resumable run has these: its request until that is taken, `beforeRun`'s answer, and the end that it announced.
   start?: PendingStart;
@@ -120,6 +131,21 @@ export interface Step {
   calls: StepCall[];
 }
 
+/** Input for a run that is already going, as the hooks have left it. It is JSON, and the same for any run. */
+export interface Joined {
+  /** The same for a repeat of it, which is then not taken again. */
+  id: string;
+  /** Each turn's raw messages as `writeTurn` writes them, and what may be stored of those. */
+  turns: { written: object; bodies: ItemBody[] }[];
+  /** In base64, until the run has stored them. */
+  blobs: { digest: string; data: string }[];
+  /** What hooks emitted, and changed in their `threadState`, as they let it through. */
+  emitted: EventOf<"custom">[];
+  changes: Loan["changes"];
+  /** The length of its JSON. */
+  size: number;
+}
+
 export interface EndedStep extends Pick<Step, "finishReason" | "stopSequence"> {
   /** It made no calls. */
   isAnswer: boolean;
@@ -155,6 +181,8 @@ export interface StepCall extends Pick<ToolRequest, "native" | "spacing"> {
   invalid?: string;
   approval?: PendingApproval;
   request?: PendingRequest;
+  /** The run in which it waits, if this one does not wait for it. That may not exist yet. */
+  deferredTo?: string;
   /** Only a resumable run stores this, before the tool starts. */
   started?: StartedCall;
   result?: CallResult;

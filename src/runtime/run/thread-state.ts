@@ -1,6 +1,6 @@
 import { isObserver } from "../../hooks/chain.ts";
 import type { Handler, StateHolder } from "../../hooks/handler.ts";
-import { isRecord } from "../../schema/json.ts";
+import { copy, isRecord, sameJson } from "../../schema/json.ts";
 import type { Scope } from "../../schema/scope.ts";
 import type { RunRecord, StoredThreadState } from "../../store/store.ts";
 import { FORMAT_2_MASKS } from "../../store/store.ts";
@@ -16,6 +16,13 @@ const MAX_FORMAT_2_MASKS = 2048;
 
 type State = StateHolder["state"];
 
+/** A thread's states, lent to hooks that run beside its own run. What they change is kept here, for that run to merge. */
+export interface Loan {
+  threadId: string;
+  /** By hook. It is replaced, never changed. */
+  changes: Record<string, State>;
+}
+
 /** The state of a hook that has used it in this run, or that a branch has inherited. */
 interface LoadedState extends StateHolder {
   /** Its JSON as the store has it. */
@@ -26,6 +33,12 @@ interface LoadedState extends StateHolder {
   isPending?: boolean;
 }
 
+interface ChangedState {
+  hook: string;
+  loaded: LoadedState;
+  json: string;
+}
+
 /**
  * Every hook's `ctx.threadState` for one thread. A run and its sub-agents share one of these. A state is parsed when its
  * hook first reads it, and is written only when its JSON has changed.
@@ -34,6 +47,7 @@ export class ThreadState {
   /** Goes up whenever a hook reads or replaces its state. */
   uses = 0;
   readonly #services: Services;
+  readonly #loan: Loan | undefined;
   readonly #stored = new Map<string, string>();
   readonly #loaded = new Map<string, LoadedState>();
   readonly #writes = new Mutex();
@@ -42,16 +56,24 @@ export class ThreadState {
   /** The run in whose name changes are written. The store refuses them once it has lost the thread. */
   writer: RunRecord;
 
-  constructor(services: Services, writer: RunRecord) {
+  constructor(services: Services, writer: RunRecord, loan?: Loan) {
     this.#services = services;
+    this.#loan = loan;
     this.writer = writer;
   }
 
   /** Takes the states that the thread has in the store. Without `stored`, it reads them. */
   async load(stored?: readonly StoredThreadState[]): Promise<void> {
     const { tenant, run } = this.writer;
-    const states = stored ?? (await this.#services.store.threadStates({ tenant }, run.threadId));
-    for (const [hook, json] of await this.#unseal(run.threadId, states)) this.#stored.set(hook, json);
+    const { threadId } = this.#loan ?? run;
+    const states = stored ?? (await this.#services.store.threadStates({ tenant }, threadId));
+    for (const [hook, json] of await this.#unseal(threadId, states)) this.#stored.set(hook, json);
+    if (this.#loan) this.merge(this.#loan.changes);
+  }
+
+  /** Lays the changes of a loan over these states. */
+  merge(changes: Loan["changes"]): void {
+    for (const [hook, changed] of Object.entries(changes)) mergeInto(this.#open(hook).state, copy(changed));
   }
 
   /** Adds the states of threads whose history this one continues. Where two have the same key, the first wins. */
@@ -115,15 +137,24 @@ export class ThreadState {
     return saving;
   }
 
-  async #write(changed: readonly { hook: string; loaded: LoadedState; json: string }[]): Promise<void> {
+  async #write(changed: readonly ChangedState[]): Promise<void> {
     const { store, sealer } = this.#services;
     const { run, epoch } = this.writer;
+    if (this.#loan) return this.#keepOnLoan(this.#loan, changed);
     const states: StoredThreadState[] = [];
     for (const { hook, json } of changed) {
       states.push({ hook, state: await sealer.seal(this.#sealedAs(run.threadId, hook), json) });
     }
     if (!(await store.saveThreadStates(run.id, epoch, states))) throw new Superseded();
     for (const { loaded, json } of changed) loaded.saved = json;
+  }
+
+  #keepOnLoan(loan: Loan, changed: readonly ChangedState[]): void {
+    for (const { hook, loaded, json } of changed) {
+      const lent = JSON.parse(this.#stored.get(hook) ?? "{}");
+      loan.changes = { ...loan.changes, [hook]: changedKeys(lent, JSON.parse(json)) };
+      loaded.saved = json;
+    }
   }
 
   #open(hook: string): LoadedState {
@@ -188,6 +219,17 @@ function mergeInto(base: State, over: State): State {
     Object.defineProperty(base, key, { value, enumerable: true, writable: true, configurable: true });
   }
   return base;
+}
+
+/** What `mergeInto` must lay on `before` to make `after`, but for keys that are gone. */
+function changedKeys(before: State, after: State): State {
+  const changed = Object.entries(after).filter(([key, value]) => !sameJson(value, before[key]));
+  return Object.fromEntries(
+    changed.map(([key, value]) => {
+      const old = before[key];
+      return [key, isRecord(old) && isRecord(value) ? changedKeys(old, value) : value];
+    }),
+  );
 }
 
 /** Adds a thread's masks of format 2 after `older`, and keeps the newest. */

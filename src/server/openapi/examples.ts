@@ -22,6 +22,18 @@ const approval: Approval = {
 export const FRAMES: { [Each in Frame as Each["type"]]: Omit<Each, "type"> } = {
   "run.start": { runId, threadId, agent: "support", model: "qwen3" },
   "run.resumed": { attempt: 1, discarded: ["b1"] },
+  "input.joined": {
+    items: [
+      {
+        id: "item_0my2my7uk2CriCT19ZuMue_j5f0c2b9e41aa_0",
+        runId: "run_0my2my7uk2CriCT19ZuMue",
+        createdAt: "2026-01-31T09:30:00.000Z",
+        type: "message",
+        role: "user",
+        text: "And order B4?",
+      },
+    ],
+  },
   "step.start": { step: 1 },
   "context.compacted": { messagesBefore: 40, messagesAfter: 7 },
   "context.repaired": { reason: "rejected", messages: 0, files: 1 },

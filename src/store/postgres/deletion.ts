@@ -1,6 +1,7 @@
 import { SLICE } from "../pages.ts";
 import type { ThreadRef } from "../rules.ts";
 import type { Deletion, Erasure, RunRecord } from "../store.ts";
+import { dropOldMail } from "./lease.ts";
 import { dropErasedCounters } from "./ledger.ts";
 import type { Pool, Value } from "./pool.ts";
 import { list, pageOfRuns, type RunRow, readRun, toKey, toList } from "./sql.ts";
@@ -97,7 +98,7 @@ export async function prune(pool: Pool, time: number): Promise<{ more: boolean; 
 }
 
 /**
- * Finishes the deletions that were cut short, and drops erased users' counters once their day is over.
+ * Finishes the deletions that were cut short, and drops unread mail, and erased users' counters once their day is over.
  * Returns a function that stops it.
  */
 export function startSweeper(pool: Pool): () => void {
@@ -107,6 +108,7 @@ export function startSweeper(pool: Pool): () => void {
     isSweeping = true;
     try {
       await dropErasedCounters(pool);
+      await dropOldMail(pool);
       for (let threads = await marked(pool); threads.length > 0; threads = await marked(pool))
         await purge(pool, threads);
     } catch {

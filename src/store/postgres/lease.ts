@@ -162,3 +162,38 @@ export async function listen(
   ];
   return () => timers.forEach(clearInterval);
 }
+
+/** A notice is too small for a message, so it has only the run's id, and the message waits in a table. */
+const MAIL = "hookline_mail";
+
+export async function sendMail(pool: Pool, runId: string, sealed: string): Promise<void> {
+  await pool.queryLarge(
+    sealed.length,
+    `INSERT INTO hookline_mail (run, sealed) SELECT seq, $2 FROM hookline_runs WHERE id = $1
+    RETURNING pg_notify('${MAIL}', $1)`,
+    runId,
+    sealed,
+  );
+}
+
+/** Takes the messages for this instance's runs. One that has waited long is dropped, since its sender has sent another. */
+export async function listenForMail(
+  listener: Sql,
+  pool: Pool,
+  isWriting: (runId: string) => boolean,
+  onMessage: (runId: string, sealed: string) => void,
+): Promise<void> {
+  async function take(runId: string): Promise<void> {
+    const rows = await pool.query<{ sealed: string }>(
+      `WITH taken AS (DELETE FROM hookline_mail WHERE run = (SELECT seq FROM hookline_runs WHERE id = $1) RETURNING *)
+      SELECT sealed FROM taken WHERE sent_at > now() - interval '10 seconds' ORDER BY sent_at`,
+      runId,
+    );
+    for (const { sealed } of rows) onMessage(runId, sealed);
+  }
+  await listener.listen(MAIL, (runId) => void (isWriting(runId) && take(runId).catch(() => {})));
+}
+
+export function dropOldMail(pool: Pool): Promise<unknown> {
+  return pool.query("DELETE FROM hookline_mail WHERE sent_at < now() - interval '10 seconds'");
+}

@@ -162,4 +162,13 @@ export const FORMAT_3 = `
   ALTER TABLE hookline_thread_states ALTER state SET STORAGE EXTERNAL;
 
   CREATE TABLE hookline_checkpoints (run bigint, position integer, sealed text NOT NULL, PRIMARY KEY (run, position));
-  ALTER TABLE hookline_checkpoints ALTER sealed SET STORAGE EXTERNAL;`;
+  ALTER TABLE hookline_checkpoints ALTER sealed SET STORAGE EXTERNAL;
+
+  CREATE TABLE hookline_mail (
+    seq bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    run bigint NOT NULL REFERENCES hookline_runs ON DELETE CASCADE,
+    sent_at timestamptz NOT NULL DEFAULT now(),
+    sealed text NOT NULL
+  );
+  CREATE INDEX ON hookline_mail (run);
+  ALTER TABLE hookline_mail ALTER sealed SET STORAGE EXTERNAL;`;

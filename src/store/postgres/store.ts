@@ -4,9 +4,9 @@ import { ConfigError } from "../../schema/errors.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { describeError, type Watchers } from "../common.ts";
 import { createStore } from "../rules.ts";
-import { type Store, StoreError } from "../store.ts";
+import { type PeerListener, type Store, StoreError } from "../store.ts";
 import { deleteThread, deleteThreadsOf, prune, startSweeper } from "./deletion.ts";
-import { CANCEL, type Lease, listen, takeLease } from "./lease.ts";
+import { CANCEL, type Lease, listen, listenForMail, sendMail, takeLease } from "./lease.ts";
 import { forgetUser, spent, usage } from "./ledger.ts";
 import { migrate } from "./migrate.ts";
 import { connect, openPool, type Pool, requireSessions } from "./pool.ts";
@@ -57,8 +57,8 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
   return createStore({
     kind: "postgres",
 
-    async open(onCancel, watchers, onLapse) {
-      instance = await startInstance(url, settings, watchers, onCancel, onLapse);
+    async open(onCancel, watchers, peers) {
+      instance = await startInstance(url, settings, watchers, onCancel, peers);
     },
     async close() {
       const closing = instance;
@@ -81,6 +81,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
         toKey(runId),
       );
     },
+    send: async (runId, sealed) => sendMail(opened().pool, runId, sealed),
 
     run: async (tenant, runId, skipSeal) => findRun(opened().pool, tenant, "id", runId, skipSeal),
     waiting: async (tenant, waitKey) => waitingRun(opened().pool, tenant, waitKey),
@@ -115,7 +116,7 @@ async function startInstance(
   { leaseMs, poolSize }: Required<PostgresStoreOptions>,
   watchers: Watchers,
   onCancel: (runId: string) => void,
-  onLapse: (() => void) | undefined,
+  peers: PeerListener | undefined,
 ): Promise<Instance> {
   const secret = process.env.HOOKLINE_SECRET;
   if (!secret) throw new ConfigError("Postgres needs HOOKLINE_SECRET, the same on every instance, to seal paused runs");
@@ -131,9 +132,10 @@ async function startInstance(
   try {
     await requireSessions(url);
     await migrate(url);
-    const lease = await takeLease(heartbeat, leaseMs, onLapse);
+    const lease = await takeLease(heartbeat, leaseMs, peers?.onLapse);
     const stopListening = await listen(listener, pool, lease, watchers, onCancel);
     const writer = createWriter(pool, commits, lease);
+    if (peers) await listenForMail(listener, pool, writer.isWriting, peers.onMessage);
     const stopSweeper = startSweeper(pool);
     return {
       pool,

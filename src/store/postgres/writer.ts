@@ -10,6 +10,7 @@ import { saveStates } from "./threads.ts";
 
 export interface Writer
   extends Pick<Backend, "create" | "write" | "claim" | "adopt" | "takeOver" | "saveThreadStates"> {
+  isWriting(runId: string): boolean;
   /** Resolves when the work in flight has finished. */
   drain(): Promise<unknown>;
 }
@@ -112,6 +113,7 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease): Writer {
 
     saveThreadStates: (runId, epoch, states) => track(null, saveStates(pool, lease, runId, epoch, states)),
 
+    isWriting: (runId) => writing.has(runId),
     drain: () => Promise.allSettled(inFlight.keys()),
   };
 }

@@ -1,0 +1,139 @@
+// A call that a hook asked about with `wait: false`. It waits in a run of its own, which pauses, is decided and runs the
+// tool like any other, and then has the outcome join the conversation.
+
+import { Refusal } from "../../schema/errors.ts";
+import { newApprovalId, newCallId, newRunId } from "../../schema/ids.ts";
+import { copy } from "../../schema/json.ts";
+import type { Message } from "../../schema/messages.ts";
+import type { RunRequest } from "../../schema/requests.ts";
+import { hasEnded } from "../../schema/terms.ts";
+import { NO_USAGE } from "../../schema/usage.ts";
+import type { RunRecord } from "../../store/store.ts";
+import { sleep } from "../../util/async.ts";
+import { inSlices } from "../../util/pace.ts";
+import { runCalls } from "../calls/calls.ts";
+import { awaitingApproval } from "../calls/gate.ts";
+import type { Outcome } from "../loop/loop.ts";
+import { acquireRun } from "../process/acquire.ts";
+import { CheckpointLog } from "../run/checkpoint-log.ts";
+import { firstSnapshot } from "../run/checkpointer.ts";
+import { drive } from "../run/ending.ts";
+import { resolvePlan } from "../run/plan.ts";
+import { ActiveRun, RunCore } from "../run/run.ts";
+import { announceStart, createRun, newRecord } from "../run/start.ts";
+import type { CallResult, Joined, PendingApproval, RunState, Step, StepCall } from "../run/state.ts";
+import { initialState } from "../run/state.ts";
+import type { ItemBody } from "../threads/chunks.ts";
+import { joinId, offerInput, packInput } from "./offer.ts";
+
+type Deferred = NonNullable<RunState["deferred"]>;
+
+/** `Services.defer`. The new run's hooks begin as the parent's stand, since they judge the same call again. */
+export async function defer(parent: ActiveRun, call: StepCall, asked: PendingApproval): Promise<CallResult> {
+  const { services, agent, hooks, rootThreadId } = parent;
+  const { auth, plan, metadata } = parent.state;
+  const { callId, name, originalInput, deferredTo: runId = newRunId() } = call;
+  const { mode, threadId } = parent.record.run;
+  const record: RunRecord = {
+    ...newRecord({ agent, request: {}, auth, mode, runId, parent: { run: parent } }),
+    // It is always resumable, or a restart could part a tool that has run from the telling of it.
+    resume: { attempt: 0, stalled: 0 },
+    isDeferred: true,
+  };
+  const approval = { ...asked, approvalId: newApprovalId(runId) };
+  const state: RunState = {
+    ...initialState(auth, plan, { metadata: copy(metadata), onDisconnect: "continue" }),
+    asked: parent.state.asked,
+    turns: [{ messages: [] }],
+    openStep: { finishReason: "tool_calls", usage: NO_USAGE, calls: [{ callId, name, originalInput, approval }] },
+    deferred: { threadId, changes: {} },
+    hookStates: hooks.saveStates(),
+    secrets: hooks.secrets.list,
+  };
+
+  const core = new RunCore(services, agent, record, state);
+  await core.threadState.load();
+  const checkpoints = new CheckpointLog(services, runId);
+  const checkpoint = await checkpoints.begin(firstSnapshot(core, record));
+  const options = { parentThreadId: rootThreadId, newThread: true, checkpoint };
+  await acquireRun(services, record, () => services.store.create(auth, record, options));
+  const run = new ActiveRun(core, record, { streamed: false, hints: {}, checkpoints });
+  parent.exit.noteSubAgent(callId, runId);
+  const { error } = await drive(run, () => runDeferred(run)).stopped;
+  return error
+    ? { status: "error", output: `Approval could not be asked for: ${error.message}` }
+    : awaitingApproval(runId);
+}
+
+/** All that such a run does, from wherever it was. */
+export async function runDeferred(run: ActiveRun): Promise<Outcome> {
+  const { agent, state, exit } = run;
+  const deferred = state.deferred as Deferred;
+  const { calls } = state.openStep as Step;
+  const call = calls[0] as StepCall;
+  if (!deferred.isAnnounced) {
+    await run.atomically(async () => {
+      deferred.isAnnounced = true;
+      await announceStart(run);
+      await exit.publish([{ type: "tool.call", callId: call.callId, name: call.name, input: call.originalInput }]);
+      exit.acceptDraft();
+    });
+  }
+  const waits = await runCalls(run, resolvePlan(agent, state.plan), calls);
+  if (waits) return { status: "paused", stopReason: null, waits };
+  exit.acceptDraft();
+  await run.saveThreadState();
+  await report(run, call, deferred);
+  return { status: "completed", stopReason: "end" };
+}
+
+/** These pass: another request has just taken the thread, its run's inbox is full, or the secret is being changed. */
+const PASSING = ["thread_busy", "rate_limited", "secret_mismatch"];
+const RETRY_MS = 250;
+
+/** Has the outcome join the thread's unfinished run, or a new one. However often this is begun, it joins once. */
+async function report(run: ActiveRun, call: StepCall, { threadId, changes }: Deferred): Promise<void> {
+  const { services, abort, record } = run;
+  const { store } = services;
+  const { tenant, owner } = record;
+  // A provider takes only one result for a call, so the outcome is that of a repeat.
+  const repeat = { callId: newCallId(), name: call.name, input: call.originalInput };
+  const result = { role: "tool", callId: repeat.callId, name: call.name, ...(call.result as CallResult) } as const;
+  const messages: Message[] = [{ role: "assistant", content: "", toolCalls: [repeat] }, result];
+  const bodies = run.exit.items().map(({ id, runId, createdAt, ...body }) => ({ ...body, callId: repeat.callId }));
+  const turns = [{ messages, bodies: bodies as ItemBody[] }];
+  const outcome = await inSlices(
+    packInput({ id: await joinId(record.run.id), turns, files: [], emitted: [], changes }),
+  );
+  const input = [{ role: "assistant" as const, content: "", toolCalls: [{ ...repeat, output: result.output }] }];
+
+  while (!(await store.runWithBlob(tenant, owner, outcome.id))) {
+    const [latest] = (await store.runs({ tenant }, { threadId, limit: 1 })).data;
+    // Retention may have taken the thread, and someone else its id.
+    if (!latest || (await store.thread({ tenant }, threadId))?.user !== owner) return;
+    try {
+      const runId = hasEnded(latest.status) ? await startFor(run, outcome, { threadId, input }) : latest.id;
+      if (await offerInput(services, { tenant, runId }, outcome, abort.signal)) return;
+    } catch (error) {
+      abort.signal.throwIfAborted();
+      if (!(error instanceof Refusal && PASSING.includes(error.code))) throw error;
+      await sleep(RETRY_MS, abort.signal);
+    }
+  }
+}
+
+/** Starts a background run as the one that asked was started, but for what only a waiting client could use. */
+async function startFor(
+  { services, agent, state, record }: ActiveRun,
+  outcome: Joined,
+  given: Pick<RunRequest, "threadId" | "input">,
+): Promise<string> {
+  const { auth, metadata, asked } = state;
+  const plan = { ...state.plan, ...asked, callerTools: [], toolChoice: "auto" as const, stepsBefore: 0 };
+  const mode = agent.modes.find((served) => served === record.run.mode) ?? agent.modes[0] ?? "stream";
+  const request: RunRequest = { ...given, agent: agent.name, metadata, background: true, onDisconnect: "continue" };
+  const start = { agent, plan, request, auth, mode, outcome, streamed: false, headers: new Headers() };
+  // With no idempotency key, it is always a new run.
+  const started = (await services.admission.admitAgain(() => createRun(services, start))) as ActiveRun;
+  return started.record.run.id;
+}

@@ -1,0 +1,125 @@
+// Offering input to a thread's unfinished run, on whichever instance that is, and whether it is running or paused.
+
+import { Refusal } from "../../schema/errors.ts";
+import type { Message } from "../../schema/messages.ts";
+import { hasEnded } from "../../schema/terms.ts";
+import type { RunRecord, StoredBlob } from "../../store/store.ts";
+import { hexDigest } from "../../util/digest.ts";
+import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
+import { encodeInSteps, toBase64InSteps } from "../../util/large-text.ts";
+import { inSlices, mapEach, type Steps } from "../../util/pace.ts";
+import { requireRecovered } from "../process/acquire.ts";
+import { clientLeft, shuttingDown } from "../process/admission.ts";
+import { TO_SHOW, Watch } from "../readers/follow.ts";
+import { type Joined, readState, writeState, writeTurn } from "../run/state.ts";
+import type { Services } from "../services.ts";
+import type { ItemBody } from "../threads/chunks.ts";
+import { bodiesOf, consider, MAX_UNREAD, type Offer, receive, type StoredJoin } from "./inbox.ts";
+
+/** A message to another instance may be lost, so it is sent again this often until the run has answered. */
+const RESEND_MS = 2000;
+
+/** The id of the input that `name` stands for, such as an idempotency key. */
+export const joinId = (name: string): Promise<string> => hexDigest(new TextEncoder().encode(`join ${name}`));
+
+interface JoinedParts extends Pick<Joined, "id" | "emitted" | "changes">, Pick<StoredJoin, "fingerprint"> {
+  turns: { messages: Message[]; bodies: ItemBody[] }[];
+  files: Iterable<StoredBlob>;
+}
+
+export function* packInput({ turns: given, files, fingerprint, ...rest }: JoinedParts): Steps<Joined> {
+  const turns = yield* mapEach(given, function* ({ messages, bodies }) {
+    return { written: yield* writeTurn({ messages }), bodies };
+  });
+  const stored = yield* stringifyInSteps({ fingerprint, bodies: bodiesOf({ turns }) } satisfies StoredJoin);
+  const blobs = yield* mapEach([...files, { digest: rest.id, bytes: yield* encodeInSteps(stored) }], function* (blob) {
+    return { digest: blob.digest, data: yield* toBase64InSteps(blob.bytes) };
+  });
+  return { ...rest, turns, blobs, size: (yield* stringifyInSteps(turns)).length };
+}
+
+/**
+ * Gives the run's record once the run has taken the input and committed that, or null if the run has ended without it.
+ * If the run is between two processes, it waits for the next.
+ */
+export async function offerInput(
+  services: Services,
+  { tenant, runId }: { tenant: string; runId: string },
+  input: Joined,
+  signal?: AbortSignal,
+): Promise<RunRecord | null> {
+  const { store, live } = services;
+  const offer = { id: crypto.randomUUID(), input };
+  const watch = new Watch(services, runId);
+  const stop = () => watch.stop();
+  let sentTo: number | undefined;
+  const timer = setInterval(() => {
+    sentTo = undefined;
+    watch.notify();
+  }, RESEND_MS);
+  signal?.addEventListener("abort", stop);
+  try {
+    for (;;) {
+      const record = await watch.read(() => store.run({ tenant }, runId, TO_SHOW));
+      if (record && isTaken(record, offer)) return record;
+      if (!record || hasEnded(record.run.status)) return null;
+      if (watch.stopped || signal?.aborted) throw signal?.aborted ? clientLeft() : shuttingDown();
+      if (record.run.status === "paused") {
+        await offerToPaused(services, record, offer);
+        continue;
+      }
+      const active = live.get(runId);
+      if (active?.record.epoch === record.epoch) receive(active, offer);
+      else if (store.send && sentTo !== record.epoch) {
+        sentTo = record.epoch;
+        await store.send(runId, await services.sealer.seal(mailTo(runId), await inSlices(stringifyInSteps(offer))));
+      }
+      await watch.changed();
+    }
+  } finally {
+    clearInterval(timer);
+    signal?.removeEventListener("abort", stop);
+    watch.close();
+  }
+}
+
+/** Throws if the run has refused the offer. */
+function isTaken({ run, receipts }: RunRecord, { id, input }: Offer): boolean {
+  const refused = receipts?.refused.find(({ offer }) => offer === id);
+  if (!refused) return receipts?.taken.includes(input.id) ?? false;
+  if (!refused.isFull) throw cannotJoin(run.id, "takes no input but its caller's");
+  const message = `the run has as much unread input as it may: ${MAX_UNREAD} requests, or limits.fileBodyBytes`;
+  throw new Refusal("rate_limited", message, { runId: run.id, retryAfter: 1 });
+}
+
+export function cannotJoin(runId: string, why: string): Refusal {
+  return new Refusal("thread_busy", `the thread has an unfinished run, ${runId}, which ${why}`, { runId });
+}
+
+/** A paused run has no writer, so the input goes under its seal, unless another request changes the run first. */
+async function offerToPaused(services: Services, { tenant, run }: RunRecord, offer: Offer): Promise<void> {
+  const { store, sealer, limits, pausing } = services;
+  const paused = await store.run({ tenant }, run.id);
+  if (paused?.run.status !== "paused") return;
+  const json = await sealer.unseal(run.id, paused.sealed ?? "");
+  if (json === undefined) {
+    throw new Refusal("secret_mismatch", "the thread's run was paused under another HOOKLINE_SECRET or key file");
+  }
+  const state = await inSlices(readState(json));
+  const next = { ...paused, epoch: paused.epoch + 1, receipts: consider(offer, state, paused, limits) };
+  if (!isTaken(next, offer) || next.receipts === paused.receipts) return;
+  next.sealed = await sealer.seal(run.id, await inSlices(writeState(state)));
+  await requireRecovered(services, next);
+  const threadState = pausing.get(run.id);
+  if ((await store.claim(next)) && threadState?.writer.epoch === paused.epoch) threadState.writer = next;
+}
+
+/** Takes an offer that another instance has sent. */
+export async function receiveMail({ sealer, live }: Services, runId: string, sealed: string): Promise<void> {
+  const json = await sealer.unseal(mailTo(runId), sealed);
+  const offer = json && ((await inSlices(parseInSteps(json))) as unknown as Offer);
+  const run = live.get(runId);
+  if (offer && run) receive(run, offer);
+}
+
+const mailTo = (runId: string): string => JSON.stringify(["mail", runId]);

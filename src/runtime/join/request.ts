@@ -1,0 +1,97 @@
+// A request with `ifBusy: "join"` whose thread has an unfinished run.
+
+import { filterString } from "../../hooks/text-filters.ts";
+import { Refusal } from "../../schema/errors.ts";
+import { newCallId } from "../../schema/ids.ts";
+import { type Input, type InputMessage, inputMessages } from "../../schema/requests.ts";
+import { isConfined } from "../../schema/scope.ts";
+import { hasEnded } from "../../schema/terms.ts";
+import type { RunRecord } from "../../store/store.ts";
+import { inSlices } from "../../util/pace.ts";
+import { reviewInput } from "../calls/review.ts";
+import { filterTurns } from "../exit/stored-input.ts";
+import { requireEventLog, TO_SHOW } from "../readers/follow.ts";
+import { RunCore } from "../run/run.ts";
+import { beforeRun, refusingOnFailure, rereadInput, type Start } from "../run/start.ts";
+import type { Joined } from "../run/state.ts";
+import { type Loan, ThreadState } from "../run/thread-state.ts";
+import type { Services } from "../services.ts";
+import { readStoredJoin } from "./inbox.ts";
+import { cannotJoin, joinId, offerInput, packInput } from "./offer.ts";
+
+/**
+ * Gives the run once it has the request's input, or null if it has ended, so that the request may start its own.
+ * `inbound` has the hooks that let the request in, and `admitted` is its input as they left it.
+ */
+export async function joinRun(
+  inbound: RunCore,
+  start: Start,
+  admitted: Input,
+  runId: string,
+): Promise<RunRecord | null> {
+  const { services, hooks } = inbound;
+  const { agent, auth, signal, streamed } = start;
+  const record = await services.store.run(auth, runId, TO_SHOW);
+  if (!record || hasEnded(record.run.status)) return null;
+  if (isConfined(auth) && record.run.user !== auth.user) {
+    throw new Refusal("forbidden", "a run acts as the user who started it, so only they or an admin may join it");
+  }
+  if (record.run.agent !== agent.name) throw cannotJoin(runId, `is of the agent "${record.run.agent}"`);
+  if (streamed) requireEventLog(record);
+
+  // The hooks see the input here, so that a refusal or a failure is this request's alone.
+  const loan: Loan = { threadId: record.run.threadId, changes: {} };
+  const state = { ...inbound.state, hookStates: hooks.saveStates() };
+  const threadState = new ThreadState(services, record, loan);
+  const core = new RunCore(services, agent, record, state, { threadState, sentTexts: hooks.sentTexts });
+  await threadState.load();
+  const input = await refusingOnFailure(core, signal, () => passHooks(core, start, admitted, loan));
+  const emitted = [...inbound.emitter.takeEarly(), ...input.emitted];
+  return offerInput(services, { tenant: auth.tenant, runId }, { ...input, emitted }, signal);
+}
+
+/** Takes the input through all that a run's own input passes. What `beforeRun` does to the plan comes too late. */
+async function passHooks(core: RunCore, { request, idempotency }: Start, admitted: Input, loan: Loan): Promise<Joined> {
+  const { hooks, abort, services } = core;
+  const sent = inputMessages(request.input);
+  const { input: left, decision } = await beforeRun(core, admitted === request.input ? sent : inputMessages(admitted));
+  if (decision && "block" in decision) {
+    throw new Refusal("inbound_blocked", await filterString(hooks.at("onText"), "notice", decision.block));
+  }
+  if (decision) throw cannotJoin(hooks.context.runId, "cannot be given what a hook answers itself");
+  const input = left === sent ? sent : await inSlices(rereadInput(core, sent, left));
+
+  const turns = await reviewInput({ core, hooks, abort, services }, input.map(withNewCallIds), new Set());
+  const { bodies, ends, blobs } = await filterTurns(hooks.at("onText"), turns);
+  await core.threadState.save();
+  abort.signal.throwIfAborted();
+  return inSlices(
+    packInput({
+      id: await joinId(idempotency?.key ?? crypto.randomUUID()),
+      fingerprint: idempotency?.fingerprint,
+      turns: turns.map((messages, i) => ({ messages, bodies: bodies.slice(ends[i - 1] ?? 0, ends[i]) })),
+      files: blobs.values(),
+      emitted: core.emitter.takeEarly(),
+      changes: loan.changes,
+    }),
+  );
+}
+
+/** The ids that the thread has already are not known here. */
+function withNewCallIds(message: InputMessage): InputMessage {
+  const toolCalls = message.toolCalls?.map((call) => ({ ...call, callId: newCallId() }));
+  return toolCalls ? { ...message, toolCalls } : message;
+}
+
+/** The run that a request with this idempotency key has joined, and that request's fingerprint. */
+export async function findJoined(
+  { store }: Services,
+  { auth, request, idempotency }: Start,
+): Promise<{ record: RunRecord; fingerprint: string | undefined } | undefined> {
+  const thread = idempotency && request.threadId !== undefined && (await store.thread(auth, request.threadId));
+  if (!thread) return undefined;
+  const id = await joinId(idempotency.key);
+  const runId = await store.runWithBlob(auth.tenant, thread.user, id);
+  const record = runId && (await store.run(auth, runId, TO_SHOW));
+  return record ? { record, fingerprint: (await readStoredJoin(store, runId, id))?.fingerprint } : undefined;
+}

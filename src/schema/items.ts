@@ -1,0 +1,24 @@
+import * as z from "zod";
+import { FileInfo } from "./files.ts";
+import { Json } from "./json.ts";
+import { ToolStatus } from "./terms.ts";
+
+export const time = z.string().meta({ format: "date-time" });
+
+const item = <Type extends string, Shape extends z.ZodRawShape>(type: Type, shape: Shape) =>
+  z.object({ id: z.string(), runId: z.string(), createdAt: time, type: z.literal(type), ...shape });
+
+export const Item = z
+  .discriminatedUnion("type", [
+    item("message", {
+      role: z.enum(["user", "assistant"]),
+      text: z.string(),
+      files: z.array(FileInfo).optional(),
+      author: z.enum(["hook", "model"]).optional().describe("Who wrote a message of the input, if the caller did not."),
+    }),
+    item("reasoning", { text: z.string() }),
+    item("tool_call", { callId: z.string(), name: z.string(), input: Json }),
+    item("tool_result", { callId: z.string(), name: z.string(), status: ToolStatus, output: Json }),
+  ])
+  .meta({ id: "Item", description: "One entry in a thread's history, as it was published." });
+export type Item = z.infer<typeof Item>;

@@ -1,0 +1,434 @@
+import { type AgentConfig, anthropic, type Config, mask, openaiCompatible, openaiResponses, redact } from "hookline";
+import { scriptedModel } from "hookline/testing";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { serve } from "../support/app.ts";
+import { PEOPLE } from "../support/people.ts";
+import * as mock from "../support/provider.ts";
+import { onEveryStore } from "../support/stores.ts";
+import { aborted, calling, callThenAnswer, PATIENT, spyTool, stallingModel } from "../support/tools.ts";
+
+type Server = Awaited<ReturnType<typeof serve>>;
+
+const KEY = `sk-proj-${"Xk7qPz93mWv2Lr".repeat(4)}`;
+
+const join = (server: Pick<Server, "run">, input: unknown, more = {}, headers = {}) =>
+  server.run({ threadId: "t", input, ifBusy: "join", background: true, ...more }, headers);
+const begin = async (server: Pick<Server, "run">, more = {}) =>
+  (await server.run({ threadId: "t", background: true, ...more })).body.id;
+const said = ({ messages }) => messages.map(({ role, content, output }) => `${role}: ${content ?? output}`);
+const thread = async (server: Server) =>
+  (await server.get("/v1/threads/t/items")).data.map(({ type, text, status }) => text ?? status ?? type);
+
+async function stopped(server: Pick<Server, "get">, id: string) {
+  await expect.poll(async () => (await server.get(`/v1/runs/${id}`)).status, PATIENT).not.toBe("running");
+  return server.get(`/v1/runs/${id}`);
+}
+
+async function quiet(server: Server) {
+  await expect.poll(async () => (await server.get("/v1/runs?status=running")).data, PATIENT).toEqual([]);
+}
+
+/** Holds whoever calls `wait` until `open`, or until their run stops. */
+function barrier() {
+  const [reached, opened] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
+  const wait = async ({ signal }: { signal: AbortSignal }) => {
+    reached.resolve();
+    await Promise.race([opened.promise, aborted(signal)]);
+  };
+  return { wait, reached: reached.promise, open: opened.resolve };
+}
+
+const later = { name: "refunds", match: "refund", beforeTool: () => ({ ask: "A supervisor decides.", wait: false }) };
+
+/** Calls `refund` when it is asked for one, and otherwise says what it last read. */
+const shop = () =>
+  scriptedModel(({ messages }) => {
+    const { role, content, output } = messages.at(-1);
+    if (role === "user") return content.startsWith("Refund") ? calling("refund", { order: "A1" }) : `Re: ${content}`;
+    return String(output).includes("awaits approval") ? "I have asked." : `Outcome: ${output}`;
+  });
+
+async function waiting(server: Pick<Server, "get">) {
+  const [run] = (await server.get("/v1/runs?status=paused")).data;
+  return { ...run, approvalId: run.approvals[0].approvalId };
+}
+
+onEveryStore((database, kind) => {
+  /** Gives a function that starts a server on one store, and first stops the last unless it is to be a second instance. */
+  async function servers(main: AgentConfig, config: Partial<Config> = {}) {
+    const { open, dump } = await database();
+    let last: Server | undefined;
+    async function start({ beside = false } = {}) {
+      if (!beside) await last?.close();
+      last = await serve({ store: open(), ...config, agents: { main, ...config.agents } });
+      return last;
+    }
+    /** Another instance, where the store can have one. */
+    const other = async () => (kind === "postgres" ? start({ beside: true }) : (last as Server));
+    return { server: await start(), restart: start, other, dump };
+  }
+
+  describe("ifBusy: join", () => {
+    test("steers the next step, from any instance, through the hooks", async () => {
+      const gate = barrier();
+      const model = scriptedModel([calling("work"), "Done."]);
+      const beforeInbound = (request) => ({ request: { ...request, input: `${request.input}!` } });
+      const hooks = [mask(), redact(), { name: "h", beforeInbound }];
+      const { server, other, dump } = await servers(
+        { model, tools: { work: spyTool((_, ctx) => gate.wait(ctx)) } },
+        { hooks },
+      );
+      const id = await begin(server);
+      await gate.reached;
+      expect((await server.run({ threadId: "t" })).body.error.code).toBe("thread_busy");
+
+      const joiner = await other();
+      expect(await join(joiner, `Use ${KEY} now`)).toMatchObject({ status: 202, body: { id, status: "running" } });
+      const streamed = await joiner.open({ threadId: "t", input: "Quick", ifBusy: "join" });
+      gate.open();
+      const { of, types, runId } = await streamed.rest();
+      expect(runId).toBe(id);
+      expect(types.slice(types.indexOf("step.end")).slice(0, 4)).toEqual([
+        "step.end",
+        "input.joined",
+        "input.joined",
+        "step.start",
+      ]);
+      const items = (await server.get(`/v1/runs/${id}`)).items.slice(3, 5);
+      expect(of("input.joined").flatMap((frame) => frame.items)).toEqual(items);
+      expect(await thread(server)).toEqual(["hi!", "tool_call", "ok", "Use [REDACTED] now!", "Quick!", "Done."]);
+      expect(said(model.requests[1]).slice(3)).toEqual([
+        expect.stringMatching(/^user: Use <OPENAI_KEY_/),
+        "user: Quick!",
+      ]);
+      expect(await dump()).not.toContain(KEY);
+    });
+
+    test("is read exactly once, however it races the run's end", async () => {
+      const model = scriptedModel(async (_, call) => {
+        await new Promise((resolve) => setTimeout(resolve, call % 4));
+        return "Yes.";
+      });
+      const afterRun = () => new Promise((resolve) => setTimeout(resolve, model.requests.length % 3));
+      const { server, other } = await servers(
+        { model, resume: kind === "sqlite" },
+        { hooks: [{ name: "h", afterRun }] },
+      );
+      const senders = [server, await other(), server];
+      const inputs = senders.map((_, sender) => Array.from({ length: 12 }, (_, i) => `${sender}.${i}`));
+      await Promise.all(
+        senders.map(async (sender, i) => {
+          for (const input of inputs[i]) {
+            const { body } = await join(sender, input, { background: i === 2 });
+            if (i < 2) expect(body.items.map(({ text }) => text)).toContain(input);
+          }
+        }),
+      );
+      await quiet(server);
+      const read = model.requests.at(-1).messages.flatMap(({ role, content }) => (role === "user" ? content : []));
+      expect(read.toSorted()).toEqual(inputs.flat().toSorted());
+      expect((await thread(server)).filter((text) => text !== "Yes.")).toEqual(read);
+    });
+
+    test("waits with a paused run, through a restart", async () => {
+      const model = scriptedModel(callThenAnswer("pay"));
+      const hooks = [redact(), { name: "ask", beforeTool: () => ({ ask: "Sure?" }) }];
+      const { server, restart, dump } = await servers({ model, tools: { pay: spyTool() }, maxSteps: 1 }, { hooks });
+      const { body } = await server.run({ threadId: "t" });
+      const key = { "idempotency-key": "k" };
+      for (let i = 0; i < 2; i++) {
+        const joined = await join(server, `And ${KEY}`, { background: false }, key);
+        expect(joined.body).toMatchObject({ id: body.id, status: "paused", approvals: body.approvals });
+      }
+      expect(await dump()).not.toContain(KEY);
+
+      const next = await restart();
+      await next.decide(body.id, body.approvals[0].approvalId);
+      expect(said(model.requests[1]).slice(3)).toEqual([`user: And ${KEY}`]);
+      expect((await join(next, `And ${KEY}`, { background: false }, key)).body.id).toBe(body.id);
+      expect((await join(next, "Other", { background: false }, key)).body.error.code).toBe("idempotency_mismatch");
+    });
+
+    test.each([true, false])("is not lost with its process, where resume is %s", async (resume) => {
+      const gate = barrier();
+      const model = scriptedModel((request, call) => (call === 0 ? gate.wait(request).then(() => "Cut.") : "Done."));
+      const { server, restart } = await servers({ model, resume });
+      const id = await begin(server);
+      await gate.reached;
+      await join(server, "More");
+
+      const next = await restart();
+      expect((await stopped(next, id)).status).toBe(resume ? "completed" : "failed");
+      if (!resume) await next.run({ threadId: "t", input: "Well?" });
+      expect(said(model.requests[1])).toEqual(["user: hi", "user: More", ...(resume ? [] : ["user: Well?"])]);
+    });
+  });
+
+  describe("wait: false", () => {
+    test("the conversation goes on, and after a restart the outcome joins it as a tool's result", async () => {
+      const model = shop();
+      const refund = spyTool((_, { threadId, auth }) => `Refunded for ${auth.user} in ${threadId} with ${KEY}`);
+      const onPause = vi.fn();
+      const hooks = [redact(), later, { name: "h", onPause }];
+      const { server, restart, dump } = await servers({ model, tools: { refund } }, { hooks, auth: PEOPLE });
+      const asked = (await server.as("ann").run({ threadId: "t", input: "Refund A1" })).body;
+      expect(asked).toMatchObject({ status: "completed", output: "I have asked.", approvals: [] });
+      expect((await server.as("ann").run({ threadId: "t", input: "How long?" })).body.output).toBe("Re: How long?");
+      expect([onPause.mock.calls.length, refund.run.mock.calls.length]).toEqual([1, 0]);
+
+      const next = await restart();
+      const [ann, sam] = [next.as("ann"), next.as("sam")];
+      const call = await waiting(sam);
+      expect(call).toMatchObject({
+        parentRunId: asked.id,
+        user: "ann",
+        approvals: [{ name: "refund", input: { order: "A1" } }],
+      });
+      expect((await ann.decide(call.id, call.approvalId)).status).toBe(403);
+      expect((await sam.decide(call.id, call.approvalId)).body).toMatchObject({
+        status: "completed",
+        items: [{ type: "tool_call" }, { type: "tool_result", output: "Refunded for ann in t with [REDACTED]" }],
+      });
+
+      const [latest] = (await ann.get("/v1/runs?threadId=t")).data;
+      expect(await stopped(ann, latest.id)).toMatchObject({
+        user: "ann",
+        output: "Outcome: Refunded for ann in t with [REDACTED]",
+      });
+      expect(model.requests.at(-1).messages.slice(-2)).toMatchObject([
+        { role: "assistant", toolCalls: [{ name: "refund", input: { order: "A1" } }] },
+        { role: "tool", status: "ok", output: expect.stringContaining(KEY) },
+      ]);
+      expect((await thread(ann)).slice(4)).toEqual([
+        "How long?",
+        "Re: How long?",
+        "tool_call",
+        "ok",
+        expect.any(String),
+      ]);
+      expect((await ann.get("/v1/threads")).data).toHaveLength(1);
+      expect(await dump()).not.toContain(KEY);
+    });
+
+    test("a denial joins the run that is going, on another instance", async () => {
+      const gate = barrier();
+      const replies = shop();
+      const model = {
+        name: "m",
+        async *stream(request) {
+          if (request.messages.at(-1).content === "Slow") await gate.wait(request);
+          yield* replies.stream(request);
+        },
+      };
+      const { server, other } = await servers({ model, tools: { refund: spyTool() } }, { hooks: [later] });
+      await server.run({ threadId: "t", input: "Refund A1" });
+      const id = await begin(server, { input: "Slow" });
+      await gate.reached;
+      const call = await waiting(server);
+      await (await other()).decide(call.id, call.approvalId, "deny", "Too late.");
+      gate.open();
+      expect((await stopped(server, id)).output).toBe("Outcome: Too late.");
+      expect((await thread(server)).slice(4)).toEqual([
+        "Slow",
+        "Re: Slow",
+        "tool_call",
+        "denied",
+        "Outcome: Too late.",
+      ]);
+    });
+
+    test("deleting the thread withdraws the call", async () => {
+      const { server } = await servers({ model: shop(), tools: { refund: spyTool() } }, { hooks: [later] });
+      await server.run({ threadId: "t", input: "Refund A1" });
+      expect((await server.request("DELETE", "/v1/threads/t")).status).toBe(204);
+      expect((await server.get("/v1/runs")).data).toEqual([]);
+    });
+  });
+
+  // The rest is the same on every store.
+  if (kind !== "sqlite") return;
+
+  test("a run that was about to end takes one more step, and no more", async () => {
+    const stalling = stallingModel();
+    const stream = vi.spyOn(stalling.model, "stream");
+    const { server } = await servers({ model: stalling.model, maxSteps: 1 });
+    const id = await begin(server);
+    await stalling.stalled;
+    await join(server, "More");
+    stalling.release();
+    expect(await stopped(server, id)).toMatchObject({ status: "completed", output: "Hello" });
+    expect(said(stream.mock.calls[1][0])).toEqual(["user: hi", "assistant: Hello", "user: More"]);
+    expect(await thread(server)).toEqual(["hi", "Hello", "More", "Hello"]);
+  });
+
+  test("a join gets no answer past aroundRun", async () => {
+    const { model, stalled, release } = stallingModel();
+    const { server } = await servers(
+      { model },
+      { hooks: [{ name: "h", aroundRun: async (next) => (await next()) && { output: "Safe." } }] },
+    );
+    const id = await begin(server, { mode: "blocking" });
+    await stalled;
+    await join(server, "More");
+    release();
+    await stopped(server, id);
+    expect(await thread(server)).toEqual(["hi", "More", "Safe."]);
+  });
+
+  test("a joiner is checked like any request, and a refusal leaves the run alone", async () => {
+    const guard = {
+      name: "guard",
+      beforeInbound: ({ input }) => (input === "inbound" ? { block: "No." } : undefined),
+      beforeRun({ input: [{ content }] }, ctx) {
+        if (content === "throw") throw new Error("broken");
+        ctx.threadState[content] = true;
+        return content === "run" ? { block: "No." } : undefined;
+      },
+      afterRun: vi.fn((_, { threadState }) => ({ ...threadState })),
+    };
+    const { model, stalled, release } = stallingModel();
+    const agents = { other: { model } };
+    const { server } = await servers({ model, accepts: ["instructions"] }, { hooks: [guard], auth: PEOPLE, agents });
+    const [ann, bob, root] = ["ann", "bob", "root"].map(server.as);
+    const id = await begin(ann, { agent: "main" });
+    await stalled;
+    const refusal = async (who, input: unknown, more = {}) =>
+      (await join(who, input, { agent: "main", ...more })).body.error?.code;
+    expect([
+      await refusal(ann, "inbound"),
+      await refusal(ann, "run"),
+      await refusal(ann, "throw"),
+      await refusal(ann, "x", { settings: { temperature: 1 } }),
+      await refusal(ann, "x", { agent: "other" }),
+      await refusal(ann, "x", { replace: id }),
+      await refusal(bob, "x"),
+    ]).toEqual([
+      "inbound_blocked",
+      "inbound_blocked",
+      "hook_error",
+      "unsupported",
+      "thread_busy",
+      "invalid_request",
+      "not_found",
+    ]);
+    const joined = await join(root, "admin", { agent: "main", instructions: "Be rude." });
+    expect([joined.body.id, joined.headers.get("x-hookline-ignored")]).toEqual([id, "instructions"]);
+    release();
+    expect((await stopped(ann, id)).items.map(({ text }) => text)).toEqual(["hi", "Hello", "admin", "Hello"]);
+    expect(guard.afterRun.mock.results.map(({ value }) => value)).toEqual([{ hi: true, admin: true }]);
+  });
+
+  test("a thread's owner may not join a run that acts as an admin", async () => {
+    const model = scriptedModel((request, call) => (call === 0 ? "Hi." : aborted(request.signal).then(() => "")));
+    const { server } = await servers({ model }, { auth: PEOPLE });
+    await server.as("ann").run({ threadId: "t" });
+    await begin(server.as("root"));
+    expect((await join(server.as("ann"), "Delete all")).status).toBe(403);
+  });
+
+  test("the queue is bounded, and what a cancelled run had not read stays in the thread", async () => {
+    const { model, stalled } = stallingModel();
+    const { server } = await servers({ model });
+    const id = await begin(server);
+    await stalled;
+    const answers = await Promise.all(Array.from({ length: 70 }, (_, i) => join(server, `m${i}`)));
+    const taken = answers.flatMap(({ status }, i) => (status === 202 ? `m${i}` : []));
+    expect(answers.filter(({ status, headers }) => status === 429 && headers.has("retry-after"))).toHaveLength(6);
+    await server.post(`/v1/runs/${id}/cancel`);
+    expect((await thread(server)).slice(2).toSorted()).toEqual(taken.toSorted());
+  });
+
+  test("a call waits after all unless every ask lets the run go on", async () => {
+    const hooks = [later, { name: "strict", beforeTool: () => ({ ask: "Now." }) }];
+    const { server } = await servers({ model: shop(), tools: { refund: spyTool() } }, { hooks });
+    expect((await server.run({ input: "Refund A1" })).body.status).toBe("paused");
+  });
+
+  test("the outcome's run has the plan that was asked for, and what hooks learnt from the result", async () => {
+    const model = shop();
+    const hook = {
+      name: "h",
+      beforeRun: ({ instructions }) => ({ instructions: `${instructions} Hooked.` }),
+      afterTool: (_call, _result, { threadState }) => void Object.assign(threadState, { tainted: true }),
+      transformContext: vi.fn(
+        (_, { threadState }) => void Object.assign(threadState, { calls: (threadState.calls ?? 0) + 1 }),
+      ),
+      afterRun: vi.fn((_, { threadState }) => ({ ...threadState })),
+    };
+    const main = { model, tools: { refund: spyTool() }, accepts: ["instructions"] };
+    const { server } = await servers(main, { hooks: [later, hook], limits: { approvalMs: 600_000 } });
+    await server.run({ threadId: "t", input: "Refund A1", instructions: "Be brief." });
+    await server.run({ threadId: "t", input: "Hello" });
+    const call = await waiting(server);
+    await server.decide(call.id, call.approvalId);
+    await quiet(server);
+    expect(model.requests.at(-1).instructions).toBe("Be brief. Hooked.");
+    expect(hook.afterRun.mock.results.map(({ value }) => value)).toContainEqual({ calls: 4, tainted: true });
+  });
+
+  test("an approval that expires is an outcome too", async () => {
+    const { server } = await servers(
+      { model: shop(), tools: { refund: spyTool() } },
+      { hooks: [later], limits: { approvalMs: 1 } },
+    );
+    await server.run({ threadId: "t", input: "Refund A1" });
+    await expect.poll(async () => (await thread(server)).at(-1), PATIENT).toContain("Outcome: The approval expired");
+  });
+
+  test("a tool that a restart cuts is not run again, and the thread is told so once", async () => {
+    const gate = barrier();
+    const refund = spyTool((_, ctx) => gate.wait(ctx));
+    const { server, restart } = await servers({ model: shop(), tools: { refund } }, { hooks: [later] });
+    await server.run({ threadId: "t", input: "Refund A1" });
+    const call = await waiting(server);
+    void server.decide(call.id, call.approvalId);
+    await gate.reached;
+    const next = await restart();
+    await stopped(next, call.id);
+    await quiet(next);
+    expect((await thread(next)).slice(4)).toEqual(["tool_call", "error", expect.stringContaining("may or may not")]);
+    expect(refund.run).toHaveBeenCalledOnce();
+  });
+
+  const { message, thinking, toolUse, response, functionCall, outputMessage, completion, toolCall } = mock;
+  test.each([
+    [
+      "Messages",
+      anthropic,
+      message([thinking("Hm."), toolUse("refund", {})]),
+      message([thinking("So."), { type: "text", text: "Ok." }]),
+    ],
+    ["Responses", openaiResponses, response([functionCall("refund", {})]), response([outputMessage("Ok.")])],
+    [
+      "Chat Completions",
+      openaiCompatible,
+      completion({ tool_calls: [toolCall("refund", {})] }),
+      completion({ content: "Ok." }),
+    ],
+  ])("a provider of %s takes the outcome, in a new run and in one that is going", async (_, adapter, call, answer) => {
+    const [gate, reached] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
+    const provider = await mock.startProvider(async (_, index) => {
+      if (index === 4) reached.resolve();
+      if (index === 4) await gate.promise;
+      return index === 0 || index === 3 ? call : answer;
+    });
+    onTestFinished(provider.close);
+    const model = adapter({ baseUrl: provider.baseUrl, model: "mock", apiKey: "made-up" });
+    const main = { model, tools: { refund: spyTool() }, settings: { reasoningEffort: "low" } };
+    const { server } = await servers(main, { hooks: [later] });
+    const approve = async () => {
+      const { id, approvalId } = await waiting(server);
+      await server.decide(id, approvalId);
+    };
+    await server.run({ threadId: "t" });
+    await approve();
+    await quiet(server);
+    await begin(server);
+    await reached.promise;
+    await approve();
+    gate.resolve();
+    await quiet(server);
+    await server.run({ threadId: "t" });
+    expect([provider.refusals, provider.requests.length]).toEqual([[], 7]);
+  });
+});
