@@ -59,7 +59,7 @@ async function settle(services: Services, runId: string, pending: PendingRecover
     if (admission.closing) return false;
     // If the claim was not this instance's after all, the run has another writer, who must be left alone.
     if (pending.origin === "uncertain" && !(await store.write(runId, record.epoch, {}))) return true;
-    if (parentRunId === null) {
+    if (parentRunId === null || record.isDeferred) {
       // A write that this process gave up on must not arrive after the checkpoints have been read.
       const taken = pending.origin === "adopted" ? record : await store.takeOver(runId, record.epoch);
       if (taken) pending.epoch = taken.epoch;
@@ -104,7 +104,8 @@ async function resumeOrEnd(
   let record = taken;
   try {
     if (!agent) throw new Unresumable(`its agent, "${name}", is no longer served`);
-    if (!parent && !agent.resume) throw new Unresumable(`its agent, "${name}", no longer has resume: true`);
+    if (!parent && !agent.resume && !taken.isDeferred)
+      throw new Unresumable(`its agent, "${name}", no longer has resume: true`);
     if (stalled >= MAX_STALLED_RESUMES && !isQueued) {
       throw new Unresumable(`it was resumed ${stalled} times without finishing a step`);
     }
@@ -129,7 +130,7 @@ async function end(services: Services, record: RunRecord, pending: PendingRecove
   if (ended && pending.origin !== "lost") await reportInterruption(services, record, ended);
 }
 
-/** Adds the block that was still growing to the run's items, and closes its frames with an error frame. */
+/** Adds the block that was still growing, and any unread input, to the run's items, and closes its frames with an error frame. */
 async function endStored(
   store: Store,
   record: RunRecord,
@@ -140,6 +141,8 @@ async function endStored(
   const stored = await runItems(store, runId);
   const known = new Set(stored.map(({ id }) => id));
   const items = transcript.entries.filter(({ item }) => !known.has(item.id));
+  const unread = record.receipts ? await (await import("../join/inbox.ts")).unreadItems(store, record, known) : [];
+  for (const item of unread) items.push({ item, hidden: false });
   const lines = mode === "stream" ? [JSON.stringify({ type: "error", runId, ...failure })] : [];
 
   const { usage, spends } = totalUsage(record, unrecorded, framed);
