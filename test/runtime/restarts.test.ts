@@ -409,6 +409,18 @@ onEveryStore((database, kind) => {
     await closing;
   });
 
+  test("a run goes on if the store fails a hook that asks for a key", async () => {
+    const store = (await database()).open();
+    const fail = vi.fn().mockImplementationOnce(() => {
+      vi.spyOn(store, "secret").mockRejectedValueOnce(new StoreError("gone"));
+    });
+    const deploy = await deployments({ store, hooks: [{ name: "h", transformContext: fail }, mask()] });
+    const server = await deploy({ model: scriptedModel(["Done."]) });
+    const id = await background(server, { input: `Use ${KEY}` });
+    expect((await ended(server, id)).output).toBe("Done.");
+    expect(fail).toHaveBeenCalledTimes(2);
+  });
+
   test("a checkpoint holds only what its step added, whatever the thread and the hooks have", async () => {
     const { open } = await database();
     const store = open();

@@ -237,7 +237,9 @@ export class ActiveRun {
   get mustHandOver(): boolean {
     if (!this.checkpointer) return false;
     const { cause } = this.abort;
-    return cause instanceof Interrupted || cause instanceof StoreError || this.exit.broken !== undefined;
+    // The store may also have failed a hook, in `ctx.deriveKey`.
+    const isStoreFailure = cause instanceof StoreError || isInstance(cause?.cause, StoreError);
+    return cause instanceof Interrupted || isStoreFailure || this.exit.broken !== undefined;
   }
 
   /** For a run that no request has just been let in for: it must be within its caller's budget when its turn comes. */
