@@ -4,7 +4,7 @@ import type { Run } from "../src/schema/runs.ts";
 import { hasEnded } from "../src/schema/terms.ts";
 import { sseParser } from "../src/util/sse.ts";
 import type { Random } from "../test/support/random.ts";
-import { type Cluster, PATIENCE_MS } from "./cluster.ts";
+import type { Cluster } from "./cluster.ts";
 import { type Plan, questionFor, TOOLS } from "./plan.ts";
 
 export interface Received {
@@ -62,7 +62,7 @@ export async function driveRun(cluster: Cluster, random: Random, threadId: strin
   );
   const body = JSON.stringify({ input: questionFor(key, plan), threadId, onDisconnect: "continue" });
   const start = { method: "POST", body, headers: { "idempotency-key": key } };
-  const signal = AbortSignal.timeout(PATIENCE_MS);
+  const { signal, end } = cluster.patience();
   // Behind the proxy every run is a stream, and only the server ends a connection.
   const isSteady = cluster.proxied;
   const asked = new Set<string>();
@@ -152,5 +152,6 @@ export async function driveRun(cluster: Cluster, random: Random, threadId: strin
 
   await (!isSteady && random.chance(0.2) ? block() : stream());
   await Promise.all(sideRequests);
+  end();
   return witness;
 }

@@ -27,7 +27,7 @@ export interface Settings {
   proxied?: boolean;
 }
 
-/** A run that takes longer than this, through all of its kills, is stuck. */
+/** A run that has not ended this long after the servers were last disturbed is stuck. */
 export const PATIENCE_MS = 60_000;
 const DRAIN_SECONDS = "0.5";
 
@@ -51,9 +51,14 @@ export async function startCluster(defer: Defer, settings: Settings = {}) {
   const slots = postgres ? [0, 1] : [0];
   const ports = proxied ? await Promise.all(slots.map(freePort)) : [];
 
+  /** The clients' deadlines. How long a server takes to start is not held against their runs. */
+  const deadlines = new Set<NodeJS.Timeout>();
+
   async function start(slot: number) {
+    for (const deadline of deadlines) deadline.refresh();
     const instance = await startCli({ ...options, port: ports[slot], args: ["--drain", DRAIN_SECONDS] });
     instances[slot] = instance;
+    for (const deadline of deadlines) deadline.refresh();
     void instance.exited.then((how) => {
       if (instances[slot] !== instance) return;
       instances[slot] = undefined;
@@ -77,6 +82,15 @@ export async function startCluster(defer: Defer, settings: Settings = {}) {
         .map((line) => JSON.parse(line)),
     /** All that is at rest, as text. */
     dump: async () => (postgres ? dumpPostgres(postgres) : bytesIn(join(cwd, ".hookline"))),
+
+    /** A signal that aborts after `PATIENCE_MS`, unless `end` is called first. */
+    patience() {
+      const controller = new AbortController();
+      const deadline = setTimeout(() => controller.abort(), PATIENCE_MS);
+      deadlines.add(deadline);
+      const end = () => deadlines.delete(deadline) && clearTimeout(deadline);
+      return { signal: controller.signal, end };
+    },
 
     /** Asks any instance that is up. Rejects if there is none. */
     async fetch(path: string, init?: RequestInit) {
