@@ -53,7 +53,8 @@ export function drawCase(seed: number, number: number) {
   const resuming = seeded(seed, `case ${number} resume`);
   const resume = resuming.chance(isNative ? 0.7 : 0.4);
   // A sub-agent has the most to resume, and a decision makes a run resumable on any route.
-  if (resume && resuming.chance(0.6)) steps.at(-1)?.push(isNative ? "helper" : "pay");
+  if (resume && isNative && resuming.chance(0.6)) steps.at(-1)?.push("helper");
+  if (resume && resuming.chance(0.6)) steps[0]?.push("pay");
   return {
     seed,
     number,

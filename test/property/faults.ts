@@ -31,7 +31,7 @@ export interface Fault {
 export function drawFault(random: Random, visits: ReadonlyMap<string, number>, resume: boolean): Fault {
   const sortOf = (place: string) => place.split(" ")[0] as keyof typeof OWN;
   const sorts = ["hook", "hook", "hook", "aroundModel", "model", "model", "tool", "store", "store"];
-  const sort = random.pick(resume ? [...sorts, "model", "tool"] : sorts);
+  const sort = random.pick(resume ? [...sorts, "model", "model", "model", "tool"] : sorts);
   const places = [...visits.keys()].sort();
   const ofSort = places.filter((place) => sortOf(place) === sort);
   const place = random.pick(ofSort.length > 0 ? ofSort : places);

@@ -8,11 +8,12 @@ import type { Scene } from "./scene.ts";
 
 const ALL_SPELLINGS = Object.keys(SPELLINGS) as Spelling[];
 
+const BARE_FINISH = { type: "finish", reason: "stop" };
 const NONSENSE = [
   null,
   { type: "text", text: 5 },
   { type: "call" },
-  { type: "finish", reason: "stop" },
+  BARE_FINISH,
   { type: "finish", reason: "stop", usage: { inputTokens: "1", outputTokens: Number.POSITIVE_INFINITY } },
 ];
 
@@ -40,7 +41,12 @@ export function plantingModel(scene: Scene, name: "main" | "spare" | "helper"): 
       for (let at = 0; at < events.length; ) {
         if (random.chance(0.3)) await tick();
         const fault = await scene.moments.at(`model ${purpose}`);
-        if (fault?.kind === "nonsense") yield [NONSENSE[fault.form % NONSENSE.length] as ModelEvent];
+        if (fault?.kind === "nonsense") {
+          const nonsense = NONSENSE[fault.form % NONSENSE.length];
+          // A bare finish is accepted. In the middle of a call it would leave half a key, which no filter can know.
+          const isInCall = events[at]?.type === "arguments";
+          yield [(nonsense === BARE_FINISH && isInCall ? null : nonsense) as ModelEvent];
+        }
         if (fault)
           throw fault.kind === "nonsense" ? new ModelError("it gave up") : thrownBy(fault, scene.key, scene.phrase);
         const batch = events.slice(at, at + 1 + random.below(6));

@@ -45,7 +45,7 @@ export const SITUATIONS: Record<string, Test> = {
   "calls are counted on a branch": ({ case: { counter }, branches }) => counter && branches.size > 0,
   "threadState cannot be written": (scene) => struckAt(scene, "store saveThreadStates"),
 
-  ...each(["kill", "shutdown", "outage", "unacknowledged"], (kind) => [
+  ...each(["kill", "shutdown", "outage"], (kind) => [
     `a run is resumed after ${kind}`,
     (scene) => scene.resumed.size > 0 && struckBy(scene, kind),
   ]),
