@@ -34,8 +34,10 @@ const mayHaveResumed = (scene: Scene) => scene.case.resume && struckBy(scene, LO
 const marksIn = (value: unknown): string[] => JSON.stringify(value).match(/c\d+p\d+-reply\d+-/g) ?? [];
 
 /** Whether a run was resumable from its start, or has been since a decision. */
-function isResumable({ case: { resume, route, job, onDisconnect } }: Scene, { decisions }: Run): boolean {
-  return resume && (decisions.length > 0 || (route === "native" && (job || onDisconnect === "continue")));
+function isResumable({ case: { resume, route, job, onDisconnect, steps } }: Scene, { decisions }: Run): boolean {
+  if (route === "native") return resume && (decisions.length > 0 || job || onDisconnect === "continue");
+  // A client that sends its history again with a result takes the run back, and nobody else can come for it.
+  return resume && decisions.length > 0 && !steps.flat().includes("locate");
 }
 
 const tokensOf = ({ inputTokens, outputTokens }: { inputTokens?: number; outputTokens?: number }) =>
