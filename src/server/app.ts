@@ -20,7 +20,7 @@ export interface App {
   app: Hono;
   /** `env` is Bun's server or a Worker's bindings, and `ctx` a Worker's context. */
   fetch(request: Request, env?: unknown, ctx?: unknown): Promise<Response>;
-  /** Refuses new runs, gives those that are running `drainMs` (default 0), interrupts the rest and closes the store. */
+  /** Refuses new runs, gives those that are running `drainMs` (default 0), interrupts or hands over the rest, and closes the store. */
   close(options?: { drainMs?: number }): Promise<void>;
 }
 

@@ -24,7 +24,7 @@ export interface Backend
     Pick<Store, "create" | "claim" | "adopt" | "takeOver" | "saveThreadStates">,
     Pick<Store, "frames" | "checkpoints" | "history" | "runItemPage" | "blob" | "runWithBlob"> {
   /** It tells `watchers` of any change that no call here made. */
-  open(onCancel: (runId: string) => void, watchers: Watchers): Promise<void>;
+  open(onCancel: (runId: string) => void, watchers: Watchers, onLapse?: () => void): Promise<void>;
   /** Commits one part of a `write`, of about `size` bytes. */
   write(runId: string, epoch: number, part: Part, size: number): Promise<boolean>;
 
@@ -78,7 +78,7 @@ export function createStore({ deleteThreadsOf, forgetUser, ...backend }: Backend
 
   return {
     ...backend,
-    open: (onCancel) => backend.open(onCancel, watchers),
+    open: (onCancel, onLapse) => backend.open(onCancel, watchers, onLapse),
     watch: watchers.add,
     write: (runId, epoch, change) =>
       writeInParts(change, (part, size) => backend.write(runId, epoch, part, size).then(notify(runId))),
