@@ -86,6 +86,8 @@ export interface Runtime {
   readonly metrics: Metrics;
   readonly log: Log;
   readonly closing: boolean;
+  /** Whether it has work in hand that no request may be waiting for. */
+  readonly isBusy: boolean;
   /** Only on workerd, with the memory store. */
   readonly worker: WorkerHost | undefined;
 
@@ -129,6 +131,8 @@ export interface Runtime {
   exportUser(scope: Scope, user: string): AsyncGenerator<string, void>;
   eraseUser(scope: Scope, user: string): Promise<void>;
 
+  /** Does a slice of the work that no request asks for, and says whether more is due. Never rejects. */
+  sweep(): Promise<boolean>;
   /** Rejects unless the store can be written. */
   probe(): Promise<void>;
   /** What a client may be told of anything thrown. If that hides something, it is logged. */
@@ -143,11 +147,14 @@ export interface Followed {
   idle: boolean;
 }
 
-/** Opens the store, and resumes or ends the runs that the last process left running. */
-export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
+/**
+ * Opens the store, and resumes or ends the runs that the last process left running. Unless it `sweepsItself`, it
+ * sets no timer for its sweeps, and the caller must call `sweep`.
+ */
+export async function createRuntime(config: CheckedConfig, { sweepsItself = true } = {}): Promise<Runtime> {
   const services = createServices(config);
   const { store, limits, metrics, log, admission, live } = services;
-  const sweeper = new Sweeper(services);
+  const sweeper = new Sweeper(services, sweepsItself);
   for (const warning of matcherWarnings(services.agents.values())) log("warn", warning);
   if (isWorkerd && store.kind === "memory") {
     const [{ WorkerHost }] = await Promise.all([import("./process/worker.ts"), enableKeepAlive()]);
@@ -180,6 +187,9 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     worker: services.worker,
     get closing() {
       return admission.closing;
+    },
+    get isBusy() {
+      return sweeper.isBusy || live.size + services.detached.size + services.pendingRecovery.size > 0;
     },
 
     storesAll: (name) => findAgent(services.agents, name).transcript !== "on-request",
@@ -245,6 +255,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     },
     eraseUser: (scope, user) => eraseUser(services, scope, user),
 
+    sweep: () => sweeper.sweep(),
     probe: () => store.probe(),
     refusal: (error) => refusalOf(error, services),
     close(drainMs) {
@@ -293,7 +304,8 @@ function found(thread: Thread | null): Thread {
   return thread;
 }
 
-function refusalOf(error: unknown, { log, logMessages }: Services): Refusal {
+/** `Runtime.refusal`. */
+export function refusalOf(error: unknown, { log, logMessages }: Pick<Services, "log" | "logMessages">): Refusal {
   if (isInstance(error, Refusal)) {
     // A function of the startup module threw it, before anything of a model's or a tool's could be in it.
     const { cause } = error;

@@ -6,9 +6,9 @@ import { type Auth, type CheckedConfig, type ConfigSource, readConfig } from "..
 import { createLog } from "../runtime/process/log.ts";
 import { createRuntime, type Runtime } from "../runtime/runtime.ts";
 import { Refusal } from "../schema/errors.ts";
-import { ANYONE, createAuthenticator } from "./auth.ts";
+import { ANYONE, type Authenticate, createAuthenticator } from "./auth.ts";
 import type { Env } from "./env.ts";
-import { createCors, createOriginGuard } from "./origin.ts";
+import { allowedOrigins, createCors, createOriginGuard } from "./origin.ts";
 import { useErrorForm } from "./protocols/refusals.ts";
 import { refuse } from "./respond.ts";
 import { mount } from "./route.ts";
@@ -33,19 +33,45 @@ export async function createApp(source: ConfigSource): Promise<App> {
 /** `createApp` for a configuration that is already checked, with what the CLI needs to know of it. */
 export async function createServer(config: CheckedConfig): Promise<App & { runtime: Runtime; open: boolean }> {
   const authenticate = createAuthenticator(config.auth, createLog(config.log));
-  const guard = createOriginGuard(config, !authenticate);
-  const cors = createCors(config.cors);
+  // A mistake in `cors` must be found before the store is opened.
+  allowedOrigins(config.cors);
   const runtime = await createRuntime(config);
   const { worker } = runtime;
 
+  const app = createRouter(runtime.refusal);
+  if (worker)
+    for (const path of [...KEYED, ...PUBLIC]) app.use(path, (c, next) => worker.serve(isPlainWorker(c), next));
+  addGuards(app, config, authenticate);
+  addRoutes(app, config, runtime);
+
+  return {
+    app: app as unknown as Hono,
+    fetch: async (request, env, ctx) => app.fetch(request, env as Env["Bindings"], ctx as ExecutionContext | undefined),
+    close: ({ drainMs = 0 } = {}) => runtime.close(drainMs),
+    runtime,
+    open: !authenticate,
+  };
+}
+
+const ROUTES = TABLE.flatMap(({ routes }) => routes);
+
+/** An app with no routes yet, which answers whatever is thrown in the error form of the route that was asked for. */
+export function createRouter(refusalOf: Runtime["refusal"]): Hono<Env> {
   // `Hono` is `HonoBase` with several routers. Using the base class with one router avoids loading the others.
   const app: Hono<Env> = new HonoBase({ router: new CachingRouter() });
-  const routes = TABLE.flatMap(({ routes }) => routes);
-  for (const { path, errorForm } of routes)
+  for (const { path, errorForm } of ROUTES)
     if (errorForm) app.use(errorForm === "openai" ? path : `${path}/*`, useErrorForm(errorForm));
+  app.notFound((c) => refuse(new Refusal("not_found", `no such route: ${c.req.method} ${c.req.path.slice(0, 200)}`)));
+  app.onError((error, c) => (c.var.refuse ?? refuse)(refusalOf(error)));
+  return app;
+}
+
+/** Adds CORS, the origin guard and auth. */
+export function addGuards(app: Hono<Env>, config: CheckedConfig, authenticate: Authenticate | undefined): void {
+  const guard = createOriginGuard(config, !authenticate);
+  const cors = createCors(config.cors);
   // Middleware is added for these paths only, so that it does not affect other routes of an app that this is mounted in.
   for (const path of [...KEYED, ...PUBLIC]) {
-    if (worker) app.use(path, (c, next) => worker.serve(isPlainWorker(c), next));
     if (cors) app.use(path, cors);
     const isKeyed = needsKey(path);
     app.use(path, (c, next) => {
@@ -58,20 +84,11 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
       return authenticate ? Promise.resolve(authenticate(c.req.raw)).then(proceed) : proceed(ANYONE);
     });
   }
+}
 
-  for (const route of routes)
+export function addRoutes(app: Hono<Env>, config: CheckedConfig, runtime: Runtime): void {
+  for (const route of ROUTES)
     if (config.console !== false || !CONSOLE_ROUTES.includes(route)) mount(app, runtime, route);
-
-  app.notFound((c) => refuse(new Refusal("not_found", `no such route: ${c.req.method} ${c.req.path.slice(0, 200)}`)));
-  app.onError((error, c) => (c.var.refuse ?? refuse)(runtime.refusal(error)));
-
-  return {
-    app: app as unknown as Hono,
-    fetch: async (request, env, ctx) => app.fetch(request, env as Env["Bindings"], ctx as ExecutionContext | undefined),
-    close: ({ drainMs = 0 } = {}) => runtime.close(drainMs),
-    runtime,
-    open: !authenticate,
-  };
 }
 
 /** Only a plain Worker's context has this method. Hono throws if it was given no context. */

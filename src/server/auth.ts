@@ -14,8 +14,12 @@ export const ANYONE: Auth = Object.freeze({ tenant: "default", canApprove: true 
  * Gives undefined if neither the startup module nor `HOOKLINE_API_KEYS` sets up auth. If both do, a request needs to
  * satisfy only one of them.
  */
-export function createAuthenticator(auth: Config["auth"], log: Log = createLog()): Authenticate | undefined {
-  const fromEnvironment = parseKeys(environment("HOOKLINE_API_KEYS"));
+export function createAuthenticator(
+  auth: Config["auth"],
+  log: Log = createLog(),
+  listed = environment("HOOKLINE_API_KEYS"),
+): Authenticate | undefined {
+  const fromEnvironment = parseKeys(listed);
   if (auth === undefined && fromEnvironment.length === 0) return undefined;
   const keys = [...(typeof auth === "object" ? Object.entries(auth.apiKeys) : []), ...fromEnvironment];
   const warn = warnOnce((message) => log("warn", message));

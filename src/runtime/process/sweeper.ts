@@ -17,6 +17,7 @@ const MAX_IN_HAND = 200;
 /** The work that no request asks for: resuming or ending dead runs, expiring waits, and retention. Each sweep does a slice of it. */
 export class Sweeper {
   readonly #services: Services;
+  readonly #hasTimer: boolean;
   #timer: ReturnType<typeof setTimeout> | undefined;
   #failing = false;
   #isSweeping = false;
@@ -25,7 +26,8 @@ export class Sweeper {
   /** The first failure since the last sweep ended. */
   #failure: string | undefined;
 
-  constructor(services: Services) {
+  constructor(services: Services, hasTimer: boolean) {
+    this.#hasTimer = hasTimer;
     this.#services = services;
   }
 
@@ -35,6 +37,7 @@ export class Sweeper {
 
   /** Starts the sweeps, if they have not started. They never keep the process alive. */
   start(afterMs = SWEEP_MS): void {
+    if (!this.#hasTimer) return;
     if (this.#timer !== undefined || this.#services.admission.closing) return;
     this.#timer = setTimeout(() => {
       void this.sweep().then((more) => {

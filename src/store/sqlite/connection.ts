@@ -2,7 +2,8 @@ export type SqlValue = string | number | Uint8Array | null;
 
 /**
  * All that the SQL in this folder needs of SQLite, so that it runs both on a file and on a Durable Object.
- * The latter has no PRAGMA, BEGIN or BigInt, and takes at most 100 parameters.
+ * The latter has no PRAGMA, BEGIN or BigInt, and takes at most 100 parameters. Do not REPLACE a row of one of the
+ * `LARGE_COLUMNS`: that fires no trigger, so the pieces of its value would stay.
  */
 export interface Connection {
   exec(sql: string): void;

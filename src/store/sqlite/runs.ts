@@ -60,8 +60,7 @@ export function updateRun(db: Connection, seq: number, record: RunRecord): void 
 
   if (hasPausedBefore) removePauseRows(db, seq);
   if (record.resume && status !== "running") db.run("DELETE FROM checkpoints WHERE run = ?", seq);
-  if (sealed !== null)
-    db.run("INSERT OR REPLACE INTO sealed_states VALUES (?, ?, ?)", seq, sealed, record.waitKey ?? null);
+  if (sealed !== null) db.run("INSERT INTO sealed_states VALUES (?, ?, ?)", seq, sealed, record.waitKey ?? null);
   const { run, tenant } = record;
   for (const approver of run.approvals.length > 0 ? [null, ...decidersOf(run)] : decidersOf(run)) {
     const review = "INSERT INTO reviews VALUES (?, ?, ?, ?, ?)";

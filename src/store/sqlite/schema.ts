@@ -102,6 +102,19 @@ const MIGRATIONS = [
   CREATE UNIQUE INDEX checkpoints_by_run ON checkpoints (run, position);`,
 ];
 
+/** The one column of each table that may hold more than a megabyte. A Durable Object keeps such values in pieces. */
+export const LARGE_COLUMNS: Record<string, string> = {
+  runs: "record",
+  items: "item",
+  frames: "lines",
+  journal: "entries",
+  sealed_states: "state",
+  summaries: "summary",
+  blobs: "bytes",
+  thread_states: "state",
+  checkpoints: "sealed",
+};
+
 export const VERSION: number = MIGRATIONS.length;
 
 /** Throws if the database that is called `name` is a later release's. */

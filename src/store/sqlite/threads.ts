@@ -123,8 +123,9 @@ export function insertItem(db: Connection, run: number, { json, hidden }: ItemRo
 
 export function saveSummary(db: Connection, run: number, summary: Summary): void {
   db.run(
-    `INSERT OR REPLACE INTO summaries
-    SELECT seq, tenant, thread, ifnull((SELECT seq FROM runs WHERE id = ?), 0), ? FROM runs WHERE seq = ?`,
+    `INSERT INTO summaries
+    SELECT seq, tenant, thread, ifnull((SELECT seq FROM runs WHERE id = ?), 0), ? FROM runs WHERE seq = ?
+    ON CONFLICT DO UPDATE SET first_run = excluded.first_run, summary = excluded.summary`,
     escapeText(summary.runId),
     JSON.stringify(summary),
     run,

@@ -1,0 +1,1 @@
+export { type DurableApp, type DurableConfig, durableApp } from "./cloudflare/durable-app.ts";
