@@ -37,7 +37,7 @@ export interface HandlerHost {
   readonly secrets: Secrets;
   readonly sentTexts: HookContext["sentTexts"];
   readonly hasTranscript: boolean;
-  readonly deriveKey: HookContext["deriveKey"];
+  readonly keys: Pick<HookContext, "deriveKey" | "derivePreviousKey">;
   stateOf(hook: string): StateHolder;
   failed(failure: HookFailure): void;
 }
@@ -264,7 +264,11 @@ class Context implements HookContext {
   }
 
   get deriveKey(): HookContext["deriveKey"] {
-    return this.#host.deriveKey;
+    return this.#host.keys.deriveKey;
+  }
+
+  get derivePreviousKey(): HookContext["derivePreviousKey"] {
+    return this.#host.keys.derivePreviousKey;
   }
 
   get countMatch(): HookContext["countMatch"] {

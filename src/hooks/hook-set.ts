@@ -18,6 +18,7 @@ const HookShape = z.strictObject({
   eventModes: z.array(Mode).min(1).optional(),
   timeoutMs: TimeoutMs.optional(),
   innermost: z.boolean().optional(),
+  optionalThreadState: z.boolean().optional(),
   presets: z.array(z.string()).optional(),
   findSecrets: handler,
   ...Object.fromEntries(POINTS.map((point) => [point, handler])),

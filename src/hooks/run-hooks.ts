@@ -14,10 +14,7 @@ import * as verdicts from "./verdicts.ts";
 export type SavedStates = [name: string, state: HookContext["state"]][];
 
 export interface RunHooksOptions
-  extends Pick<
-    HandlerHost,
-    "context" | "abort" | "threadState" | "secrets" | "sentTexts" | "hasTranscript" | "deriveKey"
-  > {
+  extends Pick<HandlerHost, "context" | "abort" | "threadState" | "secrets" | "sentTexts" | "hasTranscript" | "keys"> {
   chain: Chain;
   /** What the hooks kept and did before a pause. */
   states: SavedStates;
@@ -34,7 +31,7 @@ export class RunHooks implements HandlerHost {
   readonly secrets: Secrets;
   readonly sentTexts: HookContext["sentTexts"];
   readonly hasTranscript: boolean;
-  readonly deriveKey: HookContext["deriveKey"];
+  readonly keys: HandlerHost["keys"];
   readonly #options: RunHooksOptions;
   readonly #points: Chain["points"]["stream"];
   readonly #events: Chain["events"]["stream"];
@@ -51,7 +48,7 @@ export class RunHooks implements HandlerHost {
     this.secrets = options.secrets;
     this.sentTexts = options.sentTexts;
     this.hasTranscript = options.hasTranscript;
-    this.deriveKey = options.deriveKey;
+    this.keys = options.keys;
     this.#options = options;
     this.#points = chain.points[context.mode];
     this.#events = chain.events[context.mode];

@@ -31,6 +31,8 @@ export interface Hook<Type extends EventType = EventType> {
   timeoutMs?: number;
   /** Puts this hook's `aroundModel` inside those of all hooks without this option, so that it sees what they added. */
   innermost?: boolean;
+  /** A `threadState` that was sealed under an unknown secret starts empty. Without this, reading it fails the hook. */
+  optionalThreadState?: boolean;
   /** The sets of rules that the hook has on, for the startup banner to list. */
   presets?: readonly string[];
   /** Says where a text holds what this hook guards. The runtime asks before it cuts a long text, and cuts elsewhere. */
@@ -85,7 +87,16 @@ export interface Hook<Type extends EventType = EventType> {
 
 export type Point = Exclude<
   keyof Hook,
-  "name" | "match" | "optionalMatch" | "events" | "eventModes" | "timeoutMs" | "innermost" | "presets" | "findSecrets"
+  | "name"
+  | "match"
+  | "optionalMatch"
+  | "events"
+  | "eventModes"
+  | "timeoutMs"
+  | "innermost"
+  | "optionalThreadState"
+  | "presets"
+  | "findSecrets"
 >;
 
 /** Calls the next `aroundModel` hook, or the model. Nothing is sent until the first batch is asked for. */
@@ -166,6 +177,8 @@ export interface HookContext extends RunContext {
   readonly sentTexts: () => Promise<readonly string[]>;
   /** 32 bytes made from the store's secret: the same for the same arguments, on every instance and after a restart. */
   readonly deriveKey: (purpose: string, ...scope: (string | null)[]) => Promise<Uint8Array>;
+  /** What `deriveKey` gave under `HOOKLINE_SECRET_PREVIOUS`, or undefined if that is not set. */
+  readonly derivePreviousKey: (purpose: string, ...scope: (string | null)[]) => Promise<Uint8Array | undefined>;
   /** Counts a match in the run's trace. No filter sees the trace, so `rule` must be a name and never the text. */
   readonly countMatch: (rule: string) => void;
 }

@@ -23,6 +23,7 @@ import { Budgets } from "./process/budgets.ts";
 import { createLog, type Log } from "./process/log.ts";
 import { Metrics } from "./process/metrics.ts";
 import { recover, rejoin } from "./process/recovery.ts";
+import { afterEarlierLoad, checkSecret } from "./process/startup.ts";
 import { Sweeper, shutDown } from "./process/sweeper.ts";
 import type { WorkerHost } from "./process/worker.ts";
 import type { Feed } from "./readers/feed.ts";
@@ -144,7 +145,13 @@ export interface Followed {
 }
 
 /** Opens the store, and resumes or ends the runs that the last process left running. */
-export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
+export function createRuntime(config: CheckedConfig): Promise<Runtime> {
+  const file = config.store?.file;
+  const open = () => openRuntime(config);
+  return file !== undefined && globalThis.process.execArgv.includes("--hot") ? afterEarlierLoad(file, open) : open();
+}
+
+async function openRuntime(config: CheckedConfig): Promise<Runtime> {
   const services = createServices(config);
   const { store, limits, metrics, log, admission, live } = services;
   const sweeper = new Sweeper(services);
@@ -160,6 +167,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
       for (const { checkpointer } of live.values()) checkpointer?.verify();
     },
   );
+  await checkSecret(services);
   await recover(services).catch(async (error) => {
     // On a full disk the server must still start, so that room can be made. The sweeps will try again.
     if (error instanceof StoreError) return;

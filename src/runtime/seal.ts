@@ -11,6 +11,11 @@ const VERSION = "v1";
 const NONCE_BYTES = 12;
 const encoder = new TextEncoder();
 
+const SEALED = /^v1\.[A-Za-z\d+/]{16}\./;
+
+/** Whether a text begins as what `seal` gives does. */
+export const isSealed = (text: string): boolean => SEALED.test(text);
+
 /** The stand-in signature of thinking from another protocol begins so too, and is dropped like one that will not open. */
 const TOKEN_START = "hookline";
 
@@ -18,12 +23,17 @@ export const isSealedToken = (text: string): boolean => text.startsWith(TOKEN_ST
 
 const tokenOwner = ({ tenant, user }: Auth): string => JSON.stringify(["token", tenant, user ?? null]);
 
-/** All that is done with the store's secret: sealing raw text with AES-GCM, and making keys for hooks. */
-export class Sealer {
-  readonly #store: Pick<Store, "secret">;
-  #key: { secret: string; key: Promise<CryptoKey> } | undefined;
+type Secrets = Pick<Store, "secret" | "previousSecret">;
 
-  constructor(store: Pick<Store, "secret">) {
+/**
+ * All that is done with the store's secret: sealing raw text with AES-GCM, and making keys for hooks. The previous secret
+ * opens what it sealed, and seals nothing. "Another secret" below is one that is neither.
+ */
+export class Sealer {
+  readonly #store: Secrets;
+  readonly #keys = new Map<string, Promise<CryptoKey>>();
+
+  constructor(store: Secrets) {
     this.#store = store;
   }
 
@@ -31,14 +41,27 @@ export class Sealer {
   async seal(owner: string, text: string): Promise<string> {
     const iv = crypto.getRandomValues(new Uint8Array(NONCE_BYTES));
     const bytes = await inSlices(encodeInSteps(text));
-    const sealed = await crypto.subtle.encrypt(gcm(owner, iv), await this.#sealingKey(), bytes);
+    const sealed = await crypto.subtle.encrypt(gcm(owner, iv), await this.#keyOf(await this.#store.secret()), bytes);
     return `${VERSION}.${toBase64(iv)}.${await inSlices(toBase64InSteps(new Uint8Array(sealed)))}`;
   }
 
   /** Undefined if the text was sealed under another secret, or for another owner. */
   async unseal(owner: string, sealed: string): Promise<string | undefined> {
+    return (await this.open(owner, sealed))?.text;
+  }
+
+  /** The same, for text that is kept for long. It `isStale` if only the previous secret opens it. */
+  async open(owner: string, sealed: string): Promise<{ text: string; isStale: boolean } | undefined> {
+    const current = await this.#decrypt(await this.#store.secret(), owner, sealed);
+    if (current !== undefined) return { text: current, isStale: false };
+    const previous = await this.#store.previousSecret();
+    const text = previous && (await this.#decrypt(previous, owner, sealed));
+    return text === undefined ? undefined : { text, isStale: true };
+  }
+
+  async #decrypt(secret: string, owner: string, sealed: string): Promise<string | undefined> {
     const [, iv = "", data = ""] = sealed.split(".", 3);
-    const key = await this.#sealingKey();
+    const key = await this.#keyOf(secret);
     try {
       const bytes = await inSlices(fromBase64InSteps(data));
       const opened = await crypto.subtle.decrypt(gcm(owner, fromBase64(iv)), key, bytes);
@@ -58,7 +81,13 @@ export class Sealer {
   }
 
   async digestOf(text: string): Promise<string> {
-    return hexDigest(encoder.encode(await fingerprint([await this.#store.secret(), text])));
+    return keyedDigest(await this.#store.secret(), text);
+  }
+
+  /** What `digestOf` gave under the previous secret, if there is one. */
+  async previousDigestOf(text: string): Promise<string | undefined> {
+    const previous = await this.#store.previousSecret();
+    return previous && keyedDigest(previous, text);
   }
 
   /** Undefined if it was sealed under another secret. */
@@ -79,18 +108,31 @@ export class Sealer {
     return this.unseal(tokenOwner(auth), `${VERSION}.${base64.slice(0, ivLength)}.${base64.slice(ivLength)}`);
   }
 
-  /** `ctx.deriveKey`. Placeholders and stored fingerprints are made with these keys, so this must not change. */
-  readonly deriveKey: HookContext["deriveKey"] = async (purpose, ...scope) => {
-    const [{ hmac }, { sha256 }] = await hashing();
-    const info = JSON.stringify([`hookline ${purpose}`, ...scope]);
-    return hmac(sha256, encoder.encode(await this.#store.secret()), encoder.encode(info));
+  /** `ctx.deriveKey`. */
+  readonly deriveKey: HookContext["deriveKey"] = async (purpose, ...scope) =>
+    derive(await this.#store.secret(), purpose, scope);
+
+  /** `ctx.derivePreviousKey`. */
+  readonly derivePreviousKey: HookContext["derivePreviousKey"] = async (purpose, ...scope) => {
+    const previous = await this.#store.previousSecret();
+    return previous === undefined ? undefined : derive(previous, purpose, scope);
   };
 
-  async #sealingKey(): Promise<CryptoKey> {
-    const secret = await this.#store.secret();
-    if (this.#key?.secret !== secret) this.#key = { secret, key: sealingKeyOf(secret) };
-    return this.#key.key;
+  #keyOf(secret: string): Promise<CryptoKey> {
+    const key = this.#keys.get(secret) ?? sealingKeyOf(secret);
+    this.#keys.set(secret, key);
+    return key;
   }
+}
+
+async function keyedDigest(secret: string, text: string): Promise<string> {
+  return hexDigest(encoder.encode(await fingerprint([secret, text])));
+}
+
+/** Placeholders and stored fingerprints are made with these keys, so this must not change. */
+async function derive(secret: string, purpose: string, scope: (string | null)[]): Promise<Uint8Array> {
+  const [{ hmac }, { sha256 }] = await hashing();
+  return hmac(sha256, encoder.encode(secret), encoder.encode(JSON.stringify([`hookline ${purpose}`, ...scope])));
 }
 
 /** WebCrypto would cost a trip to another thread for each key, and a mask asks for two in every run. */

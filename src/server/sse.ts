@@ -86,7 +86,7 @@ function nativeBody({ worker }: Runtime, body: ReadableStream<Uint8Array>): Read
   const timer = setTimeout(() => readable.locked || void readable.cancel(), LOCK_WAIT_MS);
   const done = () => clearTimeout(timer);
   const piping = body.pipeTo(writable).then(done, done);
-  worker?.hold(piping);
+  worker?.holdStream(piping);
   return readable;
 }
 

@@ -33,10 +33,10 @@ export function createWatchers(): Watchers {
 /** What the first run of a thread has. */
 export const noHistory = (): History => ({ summary: null, items: [], carry: {}, states: [] });
 
-/** `HOOKLINE_SECRET`, if it is set and this program may read it. */
-export function secretFromEnvironment(): string | undefined {
+/** The variable, if it is set and this program may read it. */
+export function secretFromEnvironment(name = "HOOKLINE_SECRET"): string | undefined {
   try {
-    return globalThis.process.env.HOOKLINE_SECRET || undefined;
+    return globalThis.process.env[name] || undefined;
   } catch {
     return undefined;
   }

@@ -89,6 +89,8 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       secret ??= secretFromEnvironment() ?? randomSecret();
       return secret;
     },
+    // Its secret is as old as its records.
+    sealedSample: async () => ({ paused: [], states: [], blobs: [] }),
     async probe() {},
 
     async create(scope, record, { parentThreadId: parentId = null, replace, summarised = false, checkpoint } = {}) {

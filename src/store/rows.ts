@@ -1,7 +1,14 @@
 import type { RunSummary, Thread } from "../schema/runs.ts";
 import { hasEnded, type RunStatus } from "../schema/terms.ts";
 import { pageOfLines } from "./pages.ts";
-import { type Frames, type KeptItem, type RunRecord, type StoredThreadState, StoreError } from "./store.ts";
+import {
+  type Frames,
+  type KeptItem,
+  type RunRecord,
+  type SealedSample,
+  type StoredThreadState,
+  StoreError,
+} from "./store.ts";
 
 /** Text that JSON would not change, as ids and most names are. */
 const PLAIN = /^[ !#-[\]-~]*$/;
@@ -69,6 +76,10 @@ export function readItem(row: { item: string }): KeptItem {
 
 export function readThreadState({ hook, state }: StoredThreadState): StoredThreadState {
   return { hook: unescapeText(hook), state };
+}
+
+export function readSampledState(row: SealedSample["states"][number]): SealedSample["states"][number] {
+  return { ...readThreadState(row), tenant: unescapeText(row.tenant), threadId: unescapeText(row.threadId) };
 }
 
 /** The text here is escaped. */

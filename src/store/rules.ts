@@ -1,7 +1,7 @@
 import type { PageQuery, RunQuery, ThreadQuery, UsageQuery } from "../schema/requests.ts";
 import type { Page, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
 import { isConfined, owns, type Scope } from "../schema/scope.ts";
-import { createWatchers, type Watchers } from "./common.ts";
+import { createWatchers, secretFromEnvironment, type Watchers } from "./common.ts";
 import { byKey, dayOf, erasedName } from "./ledger.ts";
 import { type Part, writeInParts } from "./parts.ts";
 import type {
@@ -22,7 +22,9 @@ import type {
 export interface Backend
   extends Pick<Store, "kind" | "close" | "secret" | "probe" | "requestCancel" | "waiting" | "expired" | "prune">,
     Pick<Store, "create" | "claim" | "adopt" | "takeOver" | "saveThreadStates">,
-    Pick<Store, "frames" | "checkpoints" | "history" | "runItemPage" | "blob" | "runWithBlob"> {
+    Pick<Store, "frames" | "checkpoints" | "history" | "runItemPage" | "blob" | "runWithBlob" | "sealedSample"> {
+  /** Without this, it is `HOOKLINE_SECRET_PREVIOUS` as that was when the store was made. */
+  previousSecret?: Store["previousSecret"];
   /** It tells `watchers` of any change that no call here made. */
   open(onCancel: (runId: string) => void, watchers: Watchers, onLapse?: () => void): Promise<void>;
   /** Commits one part of a `write`, of about `size` bytes. */
@@ -66,6 +68,25 @@ export function createStore({ deleteThreadsOf, forgetUser, ...backend }: Backend
   const aliasOf = async (tenant: string, user: string, day: string) =>
     erasedName(await backend.secret(), tenant, user, day);
 
+  const fromEnvironment = secretFromEnvironment("HOOKLINE_SECRET_PREVIOUS");
+  async function previousSecret(): Promise<string | undefined> {
+    const previous = backend.previousSecret ? await backend.previousSecret() : fromEnvironment;
+    return previous && previous !== (await backend.secret()) ? previous : undefined;
+  }
+
+  /** On the day that the secret changes, an erased user's tokens may be under the alias that the previous one gave. */
+  async function spent(tenant: string, name: string | undefined, day: string): ReturnType<Store["spent"]> {
+    if (name === undefined) return backend.spent(tenant, day);
+    let alias: Promise<string> | undefined;
+    const total = await backend.spent(tenant, day, { name, alias: () => (alias = aliasOf(tenant, name, day)) });
+    const previous = alias && (await previousSecret());
+    if (!previous) return total;
+    // No user has the alias for a name, so this reads only what an erasure kept.
+    const earlier = await erasedName(previous, tenant, name, day);
+    const { user } = await backend.spent(tenant, day, { name: earlier, alias: async () => earlier });
+    return { ...total, user: total.user + user };
+  }
+
   const notify = (runId: string) => (isWritten: boolean) => {
     if (isWritten) watchers.notify(runId);
     return isWritten;
@@ -79,6 +100,7 @@ export function createStore({ deleteThreadsOf, forgetUser, ...backend }: Backend
   return {
     ...backend,
     open: (onCancel, onLapse) => backend.open(onCancel, watchers, onLapse),
+    previousSecret,
     watch: watchers.add,
     write: (runId, epoch, change) =>
       writeInParts(change, (part, size) => backend.write(runId, epoch, part, size).then(notify(runId))),
@@ -112,8 +134,7 @@ export function createStore({ deleteThreadsOf, forgetUser, ...backend }: Backend
       if (erasure.outcome === "deleted") await forgetUser(tenant, user, today, alias);
       return erasure;
     },
-    spent: (tenant, name, day) =>
-      backend.spent(tenant, day, name === undefined ? undefined : { name, alias: () => aliasOf(tenant, name, day) }),
+    spent,
     async usage(scope, query) {
       const user = userToRead(scope, query.user);
       return user === null ? [] : (await backend.usage(scope.tenant, { ...query, user })).sort(byKey);

@@ -19,6 +19,8 @@ import type { Bytes } from "../util/encoding.ts";
  */
 export interface Store {
   readonly kind: "memory" | "sqlite" | "postgres";
+  /** The absolute path of the file that it locks while it is open, if it has one. */
+  readonly file?: string;
 
   /**
    * Connects, locks and migrates, or throws a `ConfigError`. `requestCancel` calls `onCancel` on the run's writer.
@@ -29,6 +31,10 @@ export interface Store {
   close(): Promise<void>;
   /** The secret that seals paused runs and thread state, and keys placeholders. */
   secret(): Promise<string>;
+  /** An earlier secret, which still opens what it sealed. */
+  previousSecret(): Promise<string | undefined>;
+  /** A few records of each kind that may be sealed, of any tenant. Its cost does not grow with the store. */
+  sealedSample(): Promise<SealedSample>;
   /** Resolves if the store can be written now. It makes one small write. */
   probe(): Promise<void>;
 
@@ -198,6 +204,15 @@ export interface StoredThreadState {
   hook: string;
   state: string;
 }
+
+export interface SealedSample {
+  paused: RunRecord[];
+  states: (StoredThreadState & { tenant: string; threadId: string })[];
+  blobs: StoredBlob[];
+}
+
+/** A sample has at most `rows` of a kind. Its blobs are among the newest `blobs`, and no longer than `blobBytes`. */
+export const SAMPLE = { rows: 8, blobs: 64, blobBytes: 65_536 } as const;
 
 /**
  * The `hook` under which the migration to format 3 keeps what `mask()` remembered in format 2. No hook has this name.

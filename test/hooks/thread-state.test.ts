@@ -134,9 +134,10 @@ test("what a slow onPause changes reaches the run that was resumed meanwhile", a
   expect(await outputOf(server)).toBe("12");
 });
 
-test("under another secret it starts empty, and the log says so", async () => {
+test("under another secret an optional one starts empty, and the log says so", async () => {
   const config = `import { demoModel } from "hookline"; export default { agents: { main: { model: demoModel(), hooks: [{
     name: "counter",
+    optionalThreadState: true,
     beforeRun(_run, ctx) { ctx.threadState.calls = (ctx.threadState.calls ?? 0) + 1; return { respond: String(ctx.threadState.calls) }; },
   }] } } }`;
   const first = await startCli({ config, env: { HOOKLINE_SECRET: "a".repeat(32) } });

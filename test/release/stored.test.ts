@@ -15,8 +15,8 @@ afterEach(() => vi.unstubAllEnvs());
 describe.each(releases)("what release %s stored", (release) => {
   const file = (name: string) => join(import.meta.dirname, release, name);
 
-  async function expectWhole(store) {
-    vi.stubEnv("HOOKLINE_SECRET", SECRET);
+  async function expectWhole(store, secret = SECRET) {
+    vi.stubEnv("HOOKLINE_SECRET", secret);
     const server = await serve(releaseModule(store));
     const then = JSON.parse(readFileSync(file(`${store.kind}.json`), "utf8"));
     expect((await server.get("/v1/runs")).data.map(({ status }) => status)).toEqual(["paused", "failed", "completed"]);
@@ -41,6 +41,13 @@ describe.each(releases)("what release %s stored", (release) => {
     const path = join(scratch(), "db");
     copyFileSync(file("sqlite.db"), path);
     await expectWhole(sqliteStore(path));
+  });
+
+  test("and under a new secret, with its own as the previous one", async () => {
+    const path = join(scratch(), "db");
+    copyFileSync(file("sqlite.db"), path);
+    vi.stubEnv("HOOKLINE_SECRET_PREVIOUS", SECRET);
+    await expectWhole(sqliteStore(path), "a new secret");
   });
 
   test.skipIf(skipPostgres)("in Postgres does too", async () => {

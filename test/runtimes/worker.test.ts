@@ -26,6 +26,7 @@ const create = () =>
     agents: {
       main: {
         model: model({ maxConcurrent: 1 }),
+        resume: true,
         tools: {
           pay: tool({ description: "Pays", input: z.object({}), run: () => scheduler.wait(20).then(() => "paid") }),
           delegate: agentTool({ agent: "helper", description: "Helps" }),

@@ -82,6 +82,7 @@ export const OPERATIONS: Record<string, (store: Store, threadId: string) => Prom
     await store.saveThreadStates(latest!.id, 1, [{ hook: "mask", state: "changed" }]);
   },
   "reading a thread's state": (store, threadId) => store.threadStates(ADMIN, threadId),
+  "the check of the secret at startup": (store) => store.sealedSample(),
   "retention with nothing to do": (store) => store.prune(0),
   "adoption with nothing to do": (store) => store.adopt(),
   "a thread's whole life": async (store) => {

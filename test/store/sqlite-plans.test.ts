@@ -5,7 +5,7 @@ import { readableBy } from "../../src/store/rules.ts";
 import type { Connection } from "../../src/store/sqlite/connection.ts";
 import { connect } from "../../src/store/sqlite/file/connection.ts";
 import { spentByTenant, spentByUser } from "../../src/store/sqlite/ledger.ts";
-import { insertRun, listRuns } from "../../src/store/sqlite/runs.ts";
+import { insertRun, listRuns, sealedSample } from "../../src/store/sqlite/runs.ts";
 import { migrate } from "../../src/store/sqlite/schema.ts";
 import { findThread, history, listThreads, readStates, removeStates, rewind } from "../../src/store/sqlite/threads.ts";
 import { ADMIN, ALL, asApprover, asUser, newRun, TENANT } from "./fixtures.ts";
@@ -75,6 +75,11 @@ it("reads and deletes a thread's states from its part of an index", () => {
   expect(plansOf((db) => [readStates(db, thread), removeStates(db, thread)])).toEqual([
     "states_by_thread (tenant=? AND thread=?)",
   ]);
+});
+
+it("takes a sample of sealed records from the ends of tables, with no sort", () => {
+  // The scan goes backwards by rowid, and stops at its limit.
+  expect(plansOf(sealedSample).filter((plan) => /^(SCAN|USE TEMP)/.test(plan))).toEqual(["SCAN thread_states"]);
 });
 
 it("reads a history, and rewinds one, from a given run on", () => {

@@ -93,6 +93,7 @@ export function mask(options: MaskOptions = {}): Hook {
     name,
     presets,
     innermost: true,
+    optionalThreadState: true,
     findSecrets: async (text, ctx) => (await maskerOf(ctx)).findSecrets(text, ctx),
     aroundModel: async (request, next, ctx) => (await maskerOf(ctx)).aroundModel(request, next, ctx),
   };

@@ -33,6 +33,9 @@ import { looksLikeWord } from "./words.ts";
 
 const UNMASKABLE = 'an image or a PDF cannot be masked; mask({ files: "pass" }) sends it to the model as it is';
 
+/** The memory's key has no user in it, because an admin may carry on another's thread. */
+const memoryScope = ({ auth }: HookContext) => ["mask", "memory", auth.tenant] as const;
+
 /** One text under one label, with all that the run has worked out about it. */
 interface Passage {
   readonly text: string;
@@ -79,8 +82,7 @@ export class Masker {
 
   static async open(settings: MaskSettings, ctx: HookContext): Promise<Masker> {
     const { tenant, user } = ctx.auth;
-    // The memory's key has no user in it, because an admin may carry on another's thread.
-    const memoryKey = await ctx.deriveKey("mask", "memory", tenant);
+    const memoryKey = await ctx.deriveKey(...memoryScope(ctx));
     const placeholderKey = await ctx.deriveKey("mask", "placeholder", tenant, user ?? null);
     return new Masker(settings, notebookOf(ctx.auth), memoryKey, placeholderKey);
   }
@@ -88,7 +90,7 @@ export class Masker {
   constructor(settings: MaskSettings, notebook: Notebook, memoryKey: Uint8Array, placeholderKey: Uint8Array) {
     this.#settings = settings;
     this.#notebook = notebook;
-    this.#memory = new Memory(createSigner(memoryKey));
+    this.#memory = new Memory(memoryKey);
     this.#known = this.#memory.known;
     this.#substitute = createSubstitutes(createSigner(placeholderKey));
   }
@@ -110,6 +112,7 @@ export class Masker {
     };
     await mapRequestText(request, collect, pace);
     const unscanned = new Set(passages.filter(({ matches }) => !matches));
+    if (this.#memory.hasEarlier) await this.#recover(unscanned, pace);
     await this.#detect(unscanned, ctx, pace);
     await this.#scanAll(unscanned, pace);
     await this.#renderAll(passages, pace);
@@ -141,14 +144,18 @@ export class Masker {
       await pace();
     }
     const spans = [...matches, ...(await here.find(text, pace)), ...(await this.#known.find(text, pace))];
-    return spans.map(({ start, end }) => ({ start, end })).sort((a, b) => a.start - b.start);
+    const earlier = this.#memory.hasEarlier ? await this.#memory.findEarlier(text, pace) : [];
+    return [...spans, ...earlier].map(({ start, end }) => ({ start, end })).sort((a, b) => a.start - b.start);
   }
 
   /** Brings the known values up to date with the thread's memory and with the `values` option. */
   async #recall(ctx: HookContext, pace: Pacer): Promise<void> {
     const { detector, valuesOf, values } = this.#settings;
     const listed = valuesOf ? checkValues(await valuesOf(ctx)) : values;
-    this.#memory.convert(ctx, (rule) => [...detector.rules()].find(([, name]) => name === rule)?.[0] ?? rule);
+    if (this.#memory.mustConvert(ctx)) {
+      const idOf = (rule: string) => [...detector.rules()].find(([, name]) => name === rule)?.[0] ?? rule;
+      this.#memory.convert(ctx, await ctx.derivePreviousKey(...memoryScope(ctx)), idOf);
+    }
     this.#memory.read(ctx);
     for (const [i, value] of listed.entries()) {
       // The detector finds a value of a fixed list, but not behind a gutter, so its lines are still learnt here.
@@ -160,6 +167,13 @@ export class Masker {
       }
       await pace();
     }
+  }
+
+  /** Makes known the values in these passages that the thread came to remember under another secret. */
+  async #recover(passages: Iterable<Passage>, pace: Pacer): Promise<void> {
+    const rules = () => this.#settings.detector.rules().keys();
+    const learn = (value: string, traits: Traits) => this.#learnForm(value, traits, false);
+    for (const { text } of passages) await this.#memory.recover(text, rules, learn, pace);
   }
 
   #passage(text: string, label: string | undefined): Passage {

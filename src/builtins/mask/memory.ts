@@ -1,7 +1,7 @@
 import { hmac } from "@noble/hashes/hmac.js";
 import { sha256 } from "@noble/hashes/sha2.js";
 import type { HookContext, Pacer } from "../../kit.ts";
-import { type KnownValue, KnownValues, mergeTraits, type Traits } from "./known-values.ts";
+import { type KnownValue, KnownValues, mergeTraits, type Occurrence, type Traits } from "./known-values.ts";
 
 /** HMAC-SHA-256 under one key. */
 export type Sign = (text: string) => Uint8Array;
@@ -26,16 +26,23 @@ const MAX_BYTES = 160_000;
 const FINGERPRINT_BYTES = 9;
 const FINGERPRINT_LENGTH = 12;
 
+/** The limit of a `threadState`, less room for its keys. */
+const MAX_STATE_BYTES = 250_000;
+
 /** The hook's `threadState`. */
 interface State {
   /**
-   * By fingerprint, the least recently used first. An entry is a value's length, hash and head in base 36, and then its
-   * traits. Every write makes a new object, so a reader can tell at a glance that nothing has changed.
+   * By the key that signed them, in base64, and then by fingerprint, the least recently used first. A fingerprint cannot
+   * be signed again without its value, so the thread keeps the key, and needs no secret but the one that seals it.
+   * An entry is a value's length, hash and head in base 36, and then its traits. Every write makes a new object, so a
+   * reader can tell at a glance that nothing has changed.
    */
-  values?: Record<string, string>;
+  values?: Record<string, Record<string, string>>;
   /** The entries that release 0.2.0 left, until they are converted. */
   masks?: unknown;
 }
+
+type Entry = readonly [key: string, fingerprint: string, text: string];
 
 const ENTRY = /^(\w+) (-?\w+) (\w+) (.+)$/s;
 
@@ -45,12 +52,18 @@ const OLD_ENTRY = /^([A-Za-z\d+/]{20})([A-Za-z\d+/]{20})(.+)$/s;
 /**
  * What a thread remembers of the values that only their label or context gave away, so that they stay masked without
  * it. It has keyed fingerprints and hashes, and no part of any value. A run's sub-agents each have a `Memory` of their
- * own over the same state, so a write only ever adds to what is there.
+ * own over the same state, so a write only ever adds to what is there, or moves it to the current key.
  */
 export class Memory {
   /** The values that this run knows: those that it has found, and those that the thread remembers. */
   readonly known: KnownValues;
+  readonly #key: string;
   readonly #sign: Sign;
+  /** What the thread remembers under the keys of other secrets, by key. They are only read. */
+  readonly #earlier = new Map<string, Memory>();
+  /** The fingerprints of theirs that have been recovered, and that the next write therefore drops. */
+  readonly #recovered = new Set<string>();
+  #isConverted = false;
   #lastRead: State["values"];
   /** The values to remember that this run has met, the most recent last. */
   readonly #used = new Set<KnownValue>();
@@ -59,7 +72,9 @@ export class Memory {
   readonly #ids = new Map<string, string>();
   readonly #aliases = new Map<string, string>();
 
-  constructor(sign: Sign) {
+  constructor(key: Uint8Array) {
+    const sign = createSigner(key);
+    this.#key = toBase64(key);
     this.#sign = sign;
     this.known = new KnownValues(new DataView(sign("seed").buffer).getInt32(0), (fingerprint, text) =>
       fingerprint.endsWith(this.#fingerprint(text, fingerprint.slice(0, -FINGERPRINT_LENGTH))),
@@ -71,15 +86,41 @@ export class Memory {
     return this.#hasNews;
   }
 
+  /** Whether the thread remembers values under other keys, which only `recover` finds. */
+  get hasEarlier(): boolean {
+    return this.#earlier.size > 0;
+  }
+
   /** Adds to the known values whatever the thread has remembered since the last call. It signs nothing. */
   read({ threadState }: HookContext): void {
     const state: State = threadState;
     const { values } = state;
     if (!values || values === this.#lastRead) return;
+    for (const [key, entries] of Object.entries(values)) (key === this.#key ? this : this.#under(key)).#add(entries);
+    // A branch that was made from several threads has the entries of them all, which may be too many to store.
+    const entries = this.#entriesOf(state);
+    const kept = newest(entries, state);
+    this.#lastRead = state.values = kept.length < entries.length ? toValues(kept) : values;
+  }
+
+  #under(key: string): Memory {
+    const memory = this.#earlier.get(key) ?? new Memory(fromBase64(key));
+    this.#earlier.set(key, memory);
+    return memory;
+  }
+
+  /** Those of other keys come first, since none has been met since its key was the current one. */
+  #entriesOf({ values = {} }: State): Entry[] {
+    const { [this.#key]: own = {}, ...others } = values;
+    return Object.entries({ ...others, [this.#key]: own }).flatMap(([key, entries]) =>
+      Object.entries(entries).map(([fingerprint, text]): Entry => [key, fingerprint, text]),
+    );
+  }
+
+  #add(entries: Record<string, string>): void {
     const isFirst = this.known.version === 0;
     const parsed = new Map<string, Traits>();
-    const entries = Object.entries(values);
-    for (const [fingerprint, entry] of entries) {
+    for (const [fingerprint, entry] of Object.entries(entries)) {
       const [, length = "", hash = "", head = "", text] = ENTRY.exec(entry) ?? [];
       if (text === undefined) continue;
       const traits = parsed.get(text) ?? parseTraits(text);
@@ -95,9 +136,32 @@ export class Memory {
       if (same) Object.assign(same, { fingerprint, traits: mergeTraits(same.traits, traits) });
       else this.known.add(known);
     }
-    // A branch that was made from several threads has the entries of them all, which may be too many to store.
-    const kept = newest(entries);
-    this.#lastRead = state.values = kept.length < entries.length ? Object.fromEntries(kept) : values;
+  }
+
+  /** Where a text has values that the thread remembers under other keys. */
+  async findEarlier(text: string, pace: Pacer): Promise<Occurrence[]> {
+    let found: Occurrence[] = [];
+    for (const { known } of this.#earlier.values()) found = found.concat(await known.find(text, pace));
+    return found;
+  }
+
+  /** Hands those values to `learn`, which must remember them under this key. `rules` gives the ids that aliases may stand for. */
+  async recover(
+    text: string,
+    rules: () => Iterable<string>,
+    learn: (value: string, traits: Traits) => void,
+    pace: Pacer,
+  ): Promise<void> {
+    for (const earlier of this.#earlier.values()) {
+      for (const { known, start, end } of await earlier.known.find(text, pace)) {
+        if (this.#recovered.has(known.fingerprint as string)) continue;
+        const ids = known.traits.ids.map((alias) => this.alias(earlier.idOf(alias, rules)));
+        learn(text.slice(start, end), { ...known.traits, ids });
+        this.#recovered.add(known.fingerprint as string);
+        this.#hasNews = true;
+        await pace();
+      }
+    }
   }
 
   /** Notes a value that must be remembered, or whose traits have changed. */
@@ -126,36 +190,49 @@ export class Memory {
     // Nothing is awaited from here on, so no sub-agent can write in between.
     this.read(ctx);
     const state: State = ctx.threadState;
-    const stored = state.values ?? {};
-    const entries = new Map(Object.entries(stored));
-    for (const known of recent) {
-      entries.delete(known.fingerprint as string);
-      entries.set(known.fingerprint as string, formatEntry(known));
-    }
-    const kept = newest([...entries]);
-    if (kept.every(([fingerprint, entry]) => stored[fingerprint] === entry)) return false;
-    state.values = this.#lastRead = Object.fromEntries(kept);
+    const stored = this.#entriesOf(state);
+    const fresh = new Map(recent.map((known) => [known.fingerprint as string, formatEntry(known)]));
+    const rest = stored.filter(([key, fingerprint]) => !(key === this.#key ? fresh : this.#recovered).has(fingerprint));
+    const kept = newest([...rest, ...Array.from(fresh, (entry): Entry => [this.#key, ...entry])], state);
+    const isStored = ([key, fingerprint, text]: Entry) => state.values?.[key]?.[fingerprint] === text;
+    if (kept.length === stored.length && kept.every(isStored)) return false;
+    state.values = this.#lastRead = toValues(kept);
     return true;
   }
 
-  /** Converts the entries of 0.2.0, once. One that was written under another secret is dropped. */
-  convert(ctx: HookContext, idOf: (rule: string) => string): void {
+  /** Whether `convert` has anything to try. */
+  mustConvert({ threadState }: HookContext): boolean {
+    return !this.#isConverted && (threadState as State).masks !== undefined;
+  }
+
+  /** Converts the entries of 0.2.0 that this key or `previousKey` wrote. The rest are left, in case theirs is restored. */
+  convert(ctx: HookContext, previousKey: Uint8Array | undefined, idOf: (rule: string) => string): void {
     const state: State = ctx.threadState;
-    if (state.masks === undefined) return;
-    const entries: [string, string][] = [];
-    for (const entry of Array.isArray(state.masks) ? state.masks : []) {
-      const [, fingerprint = "", encrypted = "", rule] = OLD_ENTRY.exec(String(entry)) ?? [];
-      if (rule === undefined) continue;
-      const pad = this.#sign(`outline ${fingerprint}`);
-      const bytes = Uint8Array.from(atob(encrypted), (byte, i) => byte.charCodeAt(0) ^ (pad[i] as number));
-      const view = new DataView(bytes.buffer);
-      // The last four bytes are zero under the key that wrote them.
-      if (view.getUint32(bytes.length - 4) !== 0) continue;
-      const outline = { length: view.getUint32(0), hash: view.getInt32(4), head: view.getUint16(8) };
-      entries.push([fingerprint, formatEntry({ ...outline, traits: { rule, ids: [this.alias(idOf(rule))] } })]);
+    const memories = previousKey ? [this, new Memory(previousKey)] : [this];
+    const entries: Entry[] = [];
+    const left: unknown[] = [];
+    for (const old of Array.isArray(state.masks) ? state.masks : []) {
+      const converted = memories.flatMap((memory) => memory.#converted(String(old), idOf));
+      if (converted[0]) entries.push(converted[0]);
+      else left.push(old);
     }
-    state.values = Object.fromEntries(newest([...entries, ...Object.entries(state.values ?? {})]));
-    delete state.masks;
+    if (left.length > 0) state.masks = left;
+    else delete state.masks;
+    if (entries.length > 0) state.values = toValues(newest([...entries, ...this.#entriesOf(state)], state));
+    this.#isConverted = true;
+  }
+
+  /** The entry that one of 0.2.0 becomes, if this key wrote it. */
+  #converted(old: string, idOf: (rule: string) => string): Entry[] {
+    const [, fingerprint = "", encrypted = "", rule] = OLD_ENTRY.exec(old) ?? [];
+    if (rule === undefined) return [];
+    const pad = this.#sign(`outline ${fingerprint}`);
+    const bytes = fromBase64(encrypted).map((byte, i) => byte ^ (pad[i] as number));
+    const view = new DataView(bytes.buffer);
+    // The last four bytes are zero under the key that wrote them.
+    if (view.getUint32(bytes.length - 4) !== 0) return [];
+    const outline = { length: view.getUint32(0), hash: view.getInt32(4), head: view.getUint16(8) };
+    return [[this.#key, fingerprint, formatEntry({ ...outline, traits: { rule, ids: [this.alias(idOf(rule))] } })]];
   }
 
   /** The id of a literal or of an unnamed pattern spells it out, so traits have a keyed alias in its place. */
@@ -183,6 +260,10 @@ function toBase64(bytes: Uint8Array): string {
   return btoa(String.fromCharCode(...bytes));
 }
 
+function fromBase64(text: string): Uint8Array<ArrayBuffer> {
+  return Uint8Array.from(atob(text), (byte) => byte.charCodeAt(0));
+}
+
 /** Most values were found by one named rule, and then its name is all that is written. */
 function formatEntry({ length, hash, head, traits }: KnownValue): string {
   const { rule, ids, escaping } = traits;
@@ -197,13 +278,25 @@ function parseTraits(text: string): Traits {
   return { rule, ids, escaping: escaping || undefined };
 }
 
-/** As many of the last entries as may be kept. */
-function newest(entries: [string, string][]): [string, string][] {
+/** As many of the last entries as may be kept beside what is left of 0.2.0's. */
+function newest(entries: Entry[], { masks }: State): Entry[] {
+  const maxBytes = masks
+    ? Math.min(MAX_BYTES, MAX_STATE_BYTES - encoder.encode(JSON.stringify(masks)).length)
+    : MAX_BYTES;
   let bytes = 0;
-  const tooOld = entries.findLastIndex(([fingerprint, entry], i) => {
-    const isPlain = /^[\w .-]*$/.test(entry);
-    bytes += fingerprint.length + '"":"",'.length + (isPlain ? entry : encoder.encode(JSON.stringify(entry))).length;
-    return bytes > MAX_BYTES || entries.length - i > MAX_REMEMBERED;
+  const tooOld = entries.findLastIndex(([, fingerprint, text], i) => {
+    const isPlain = /^[\w .-]*$/.test(text);
+    bytes += fingerprint.length + '"":"",'.length + (isPlain ? text : encoder.encode(JSON.stringify(text))).length;
+    return bytes > maxBytes || entries.length - i > MAX_REMEMBERED;
   });
   return entries.slice(tooOld + 1);
+}
+
+function toValues(entries: readonly Entry[]): State["values"] {
+  const values: State["values"] = {};
+  for (const [key, fingerprint, text] of entries) {
+    values[key] ??= {};
+    values[key][fingerprint] = text;
+  }
+  return values;
 }

@@ -11,7 +11,7 @@ import { sealedText } from "../threads/items.ts";
 // A caller may name any item of a response by its provider's id. So the events of each response are stored, and for each
 // of those ids an empty blob, by whose digest the run is found.
 
-const digestOfItem = ({ sealer }: Services, id: string) => sealer.digestOf(`item ${id}`);
+const nameOfItem = (id: string) => `item ${id}`;
 
 /** Stores the events that have been published since the run's latest request. */
 export async function keepResponse({ services, exit, hints }: ActiveRun): Promise<void> {
@@ -19,7 +19,8 @@ export async function keepResponse({ services, exit, hints }: ActiveRun): Promis
   const response = await services.sealer.sealBlob(await inSlices(stringifyInSteps(events)));
   const blobs = [response];
   for (const id of new Set(events.map(itemIdIn))) {
-    if (typeof id === "string") blobs.push({ digest: await digestOfItem(services, id), bytes: new Uint8Array() });
+    if (typeof id === "string")
+      blobs.push({ digest: await services.sealer.digestOf(nameOfItem(id)), bytes: new Uint8Array() });
   }
   exit.keepSealed(blobs);
   hints.responses = [...(hints.responses ?? []), response.digest];
@@ -57,5 +58,9 @@ export async function readResponses(services: Services, { run, carry }: RunRecor
 }
 
 export async function runWithItem(services: Services, { tenant, user }: Auth, id: string): Promise<string | undefined> {
-  return (await services.store.runWithBlob(tenant, user ?? null, await digestOfItem(services, id))) ?? undefined;
+  const { store, sealer } = services;
+  const runWith = async (digest: string | undefined) =>
+    digest && ((await store.runWithBlob(tenant, user ?? null, digest)) ?? undefined);
+  const name = nameOfItem(id);
+  return (await runWith(await sealer.digestOf(name))) ?? runWith(await sealer.previousDigestOf(name));
 }

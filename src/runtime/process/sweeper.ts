@@ -35,7 +35,7 @@ export class Sweeper {
 
   /** Starts the sweeps, if they have not started. They never keep the process alive. */
   start(afterMs = SWEEP_MS): void {
-    if (this.#timer !== undefined || this.#services.admission.closing) return;
+    if (this.#timer !== undefined || this.#services.admission.closing || this.#services.worker?.isPlain) return;
     this.#timer = setTimeout(() => {
       void this.sweep().then((more) => {
         this.#timer = undefined;

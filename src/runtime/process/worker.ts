@@ -1,5 +1,5 @@
 import { inThisContext, keepAlive } from "../../util/workerd.ts";
-import { Interrupted } from "../run/abort.ts";
+import { OutOfTime } from "../run/abort.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { Log } from "./log.ts";
 
@@ -21,7 +21,8 @@ const FLAGS = {
 
 /**
  * Lets runs share a server on workerd, where each belongs to the context of the request that set it going. The server
- * has no context of its own, so its sweeps are done by whichever requests are alive.
+ * has no context of its own, so it sweeps as a request arrives and while a stream is open. Only those have the time for
+ * the runs that a sweep sets going.
  */
 export class WorkerHost {
   readonly #log: Log;
@@ -30,28 +31,28 @@ export class WorkerHost {
   readonly #unattended = new WeakMap<ActiveRun, number>();
   #sweptAt = 0;
   /** Until this is known, the server may be inside a Durable Object, whose work has no time limit. */
-  #isPlain = false;
+  isPlain = false;
 
   constructor(log: Log, sweep: () => void) {
     this.#log = log;
     this.#sweep = sweep;
   }
 
-  /** Keeps the current request alive until `pending` settles. */
-  hold(pending: PromiseLike<unknown>): void {
+  /** Keeps the current request alive until its stream has ended. */
+  holdStream(pending: PromiseLike<unknown>): void {
     keepAlive?.(pending, this.#sweepIfDue);
   }
 
   /** Sees a request through to its response, even if its client leaves. `isPlain` says that it has a context of its own. */
   serve(isPlain: boolean, handle: () => Promise<void>): Promise<void> {
-    if (isPlain && !this.#isPlain) {
-      this.#isPlain = true;
+    if (isPlain && !this.isPlain) {
+      this.isPlain = true;
       for (const [flag, fault] of Object.entries(FLAGS))
         if (!hasFlag(flag)) this.#log("warn", `without the compatibility flag ${flag}, ${fault}`);
     }
     this.#sweepIfDue();
     const responding = handle();
-    this.hold(responding);
+    keepAlive?.(responding);
     return responding;
   }
 
@@ -63,11 +64,10 @@ export class WorkerHost {
     // A sub-agent is stopped with its parent.
     if (run.depth === 0) this.leave(run);
     keepAlive?.(run.stopped, () => {
-      this.#sweepIfDue();
-      const since = this.#isPlain ? this.#unattended.get(run) : undefined;
+      const since = this.isPlain ? this.#unattended.get(run) : undefined;
       const overdueMs = since === undefined ? -1 : Date.now() - since - UNATTENDED_MS;
-      if (overdueMs >= 0) stop(new Interrupted(TOO_LONG));
-      if (overdueMs >= LAST_HOOKS_MS) abort.abandon(new Interrupted(TOO_LONG));
+      if (overdueMs >= 0) stop(new OutOfTime(TOO_LONG));
+      if (overdueMs >= LAST_HOOKS_MS) abort.abandon(new OutOfTime(TOO_LONG));
     });
   }
 

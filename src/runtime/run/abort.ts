@@ -69,6 +69,9 @@ export class Superseded extends Interrupted {
   }
 }
 
+/** The platform is about to stop the run, and no other process could go on with it. */
+export class OutOfTime extends Error {}
+
 /** The answer is not JSON that fits the schema. The message is in hookline's own words. */
 export class InvalidOutput extends Error {}
 
@@ -85,7 +88,17 @@ export class OverBudget extends Error {}
 /** Something was thrown that nothing here expects. It is the `cause`, and is private. */
 export class Unexpected extends Error {}
 
-const CAUSES = [Cancelled, Interrupted, InvalidOutput, OverBudget, Unexpected, HookFailure, ModelError, StoreError];
+const CAUSES = [
+  Cancelled,
+  Interrupted,
+  OutOfTime,
+  InvalidOutput,
+  OverBudget,
+  Unexpected,
+  HookFailure,
+  ModelError,
+  StoreError,
+];
 
 /** What was thrown while writing to the store. */
 export function asStoreFailure(thrown: unknown): Error {
@@ -103,7 +116,8 @@ export function failureOf(cause: Error): Failure {
   if (cause instanceof InvalidOutput) return labelled("invalid_output", "invalid output", cause.message);
   if (cause instanceof OverBudget) return labelled("over_budget", "over budget", cause.message);
   if (cause instanceof StoreError) return labelled("store_error", "store error", "the store failed");
-  return labelled("interrupted", "run interrupted", cause instanceof Interrupted ? cause.message : "the server failed");
+  const isExpected = cause instanceof Interrupted || cause instanceof OutOfTime;
+  return labelled("interrupted", "run interrupted", isExpected ? cause.message : "the server failed");
 }
 
 /** Only what looks like a field of a verdict is named, so that a map keyed by a tool's data gives nothing away. */

@@ -11,6 +11,7 @@ import { type Awaitable, andThen, lazy } from "../../util/async.ts";
 import { parseInSteps } from "../../util/large-json.ts";
 import { inSlices, type Steps } from "../../util/pace.ts";
 import { isInstance, messageOf } from "../../util/thrown.ts";
+import { keepAlive } from "../../util/workerd.ts";
 import type { Waits } from "../calls/calls.ts";
 import type { Outcome } from "../loop/loop.ts";
 import { follow } from "../readers/follow.ts";
@@ -62,7 +63,7 @@ export function drive(run: ActiveRun, body: RunBody): ActiveRun {
 async function notifyPause({ services: { pausing }, core, record }: ActiveRun, approvals: Approval[]): Promise<void> {
   pausing.set(record.run.id, core.threadState);
   const notifying = core.notifyDetached("onPause", { approvals });
-  core.services.worker?.hold(notifying);
+  keepAlive?.(notifying);
   await notifying;
   if (pausing.get(record.run.id) === core.threadState) pausing.delete(record.run.id);
 }

@@ -72,7 +72,7 @@ export class RunCore {
       secrets,
       sentTexts: options.sentTexts ?? nothingSent,
       hasTranscript: record.run.transcript !== false,
-      deriveKey: services.sealer.deriveKey,
+      keys: services.sealer,
       states: state.hookStates,
       trace: record.trace.hooks,
       onFailure: (failure) => this.#hookFailed(failure),

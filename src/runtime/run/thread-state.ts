@@ -1,4 +1,5 @@
 import { isObserver } from "../../hooks/chain.ts";
+import { HookFailure } from "../../hooks/errors.ts";
 import type { Handler, StateHolder } from "../../hooks/handler.ts";
 import { isRecord } from "../../schema/json.ts";
 import type { Scope } from "../../schema/scope.ts";
@@ -7,6 +8,7 @@ import { FORMAT_2_MASKS } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { Mutex } from "../../util/async.ts";
 import { createPacer } from "../../util/pace.ts";
+import type { Sealer } from "../seal.ts";
 import type { Services } from "../services.ts";
 import { asStoreFailure, Superseded } from "./abort.ts";
 
@@ -14,7 +16,20 @@ const MAX_BYTES = 256_000;
 /** As many as `mask()` remembers. */
 const MAX_FORMAT_2_MASKS = 2048;
 
+const UNREADABLE = "has a threadState that was sealed under another secret; set HOOKLINE_SECRET_PREVIOUS to that";
+
+/** A row has one sealed text, and then any earlier ones that would not open when it was written. */
+const SEPARATOR = " ";
+
 type State = StateHolder["state"];
+
+/** One hook's row, opened. */
+interface Row {
+  json: string | undefined;
+  /** Whether it should be sealed again, because the previous secret or more than one text went into it. */
+  isStale: boolean;
+  unopened: string[];
+}
 
 /** The state of a hook that has used it in this run, or that a branch has inherited. */
 interface LoadedState extends StateHolder {
@@ -26,15 +41,25 @@ interface LoadedState extends StateHolder {
   isPending?: boolean;
 }
 
+interface Change {
+  hook: string;
+  json: string;
+  loaded?: LoadedState;
+}
+
 /**
  * Every hook's `ctx.threadState` for one thread. A run and its sub-agents share one of these. A state is parsed when its
- * hook first reads it, and is written only when its JSON has changed.
+ * hook first reads it, and is written only when its JSON has changed or the previous secret sealed it. What no secret
+ * opens is kept as it is, in case its secret is restored.
  */
 export class ThreadState {
   /** Goes up whenever a hook reads or replaces its state. */
   uses = 0;
   readonly #services: Services;
   readonly #stored = new Map<string, string>();
+  /** The hooks whose stored states are to be sealed again at the next save, whether or not they are read. */
+  readonly #stale = new Set<string>();
+  readonly #unopened = new Map<string, string[]>();
   readonly #loaded = new Map<string, LoadedState>();
   readonly #writes = new Mutex();
   /** All who save while a write is under way share the one that follows it. */
@@ -51,7 +76,12 @@ export class ThreadState {
   async load(stored?: readonly StoredThreadState[]): Promise<void> {
     const { tenant, run } = this.writer;
     const states = stored ?? (await this.#services.store.threadStates({ tenant }, run.threadId));
-    for (const [hook, json] of await this.#unseal(run.threadId, states)) this.#stored.set(hook, json);
+    for (const state of states) {
+      const { json, isStale, unopened } = await this.#unseal(run.threadId, state);
+      if (json !== undefined) this.#stored.set(state.hook, json);
+      if (isStale) this.#stale.add(state.hook);
+      if (unopened.length > 0) this.#unopened.set(state.hook, unopened);
+    }
   }
 
   /** Adds the states of threads whose history this one continues. Where two have the same key, the first wins. */
@@ -64,7 +94,13 @@ export class ThreadState {
       if (threadId === this.writer.run.threadId) continue;
       await pace();
       const states = await this.#services.store.threadStates(scope, threadId);
-      for (const [hook, json] of await this.#unseal(threadId, states)) {
+      for (const state of states) {
+        const { hook } = state;
+        const { json, unopened } = await this.#unseal(threadId, state);
+        // This thread would have no sign that a state is missing, so the copy of the history must not be stored.
+        if (unopened.length > 0 && this.#isRequired(hook))
+          throw new HookFailure(hook, "beforeRun", { what: UNREADABLE });
+        if (json === undefined) continue;
         if (hook === FORMAT_2_MASKS) masks = joinMasks(masks, JSON.parse(json));
         else inherited.set(hook, mergeInto(inherited.get(hook) ?? {}, JSON.parse(json)));
       }
@@ -79,7 +115,12 @@ export class ThreadState {
   }
 
   of(handler: Handler): StateHolder {
-    const { name, aroundModel, findSecrets } = handler.hook;
+    const { name, aroundModel, findSecrets, optionalThreadState } = handler.hook;
+    if (this.#unopened.has(name) && !optionalThreadState) {
+      const failure = handler.fail(UNREADABLE);
+      // That has aborted the run, unless this is an observer. An abort that is thrown is not logged as a second failure.
+      throw handler.ctx.signal.reason ?? failure;
+    }
     const loaded = this.#open(name);
     // Format 2 named no hook, so a mask is recognised by having both of these.
     if (!loaded.handler && aroundModel && findSecrets) Object.assign(loaded.state, this.#format2Masks(name));
@@ -90,9 +131,9 @@ export class ThreadState {
     return loaded;
   }
 
-  /** Whether there is any state that could have changed. */
+  /** Whether there is any state that could have changed, or is to be sealed again. */
   get isUsed(): boolean {
-    return this.#loaded.size > 0;
+    return this.#loaded.size + this.#stale.size > 0;
   }
 
   /** Commits the states that have changed. One that cannot be stored fails its hook, and goes back to what it was. */
@@ -102,11 +143,13 @@ export class ThreadState {
     const waits = this.#writes.isBusy;
     const saving = this.#writes.take(() => {
       if (waits) this.#nextSave = undefined;
-      const changed = [...this.#loaded].flatMap(([hook, loaded]) => {
+      const changed = [...this.#loaded].flatMap(([hook, loaded]): Change | [] => {
         const json = serialise(loaded);
         loaded.isPending = false;
-        return json === loaded.saved ? [] : { hook, loaded, json };
+        return json === loaded.saved && !this.#stale.has(hook) ? [] : { hook, loaded, json };
       });
+      for (const hook of this.#stale)
+        if (!this.#loaded.has(hook)) changed.push({ hook, json: this.#stored.get(hook) as string });
       return changed.length > 0
         ? this.#write(changed).catch((error) => Promise.reject(asStoreFailure(error)))
         : undefined;
@@ -115,15 +158,19 @@ export class ThreadState {
     return saving;
   }
 
-  async #write(changed: readonly { hook: string; loaded: LoadedState; json: string }[]): Promise<void> {
+  async #write(changed: readonly Change[]): Promise<void> {
     const { store, sealer } = this.#services;
-    const { run, epoch } = this.writer;
+    const { tenant, run, epoch } = this.writer;
     const states: StoredThreadState[] = [];
     for (const { hook, json } of changed) {
-      states.push({ hook, state: await sealer.seal(this.#sealedAs(run.threadId, hook), json) });
+      const sealed = await sealer.seal(stateOwner(tenant, run.threadId, hook), json);
+      states.push({ hook, state: [sealed, ...(this.#unopened.get(hook) ?? [])].join(SEPARATOR) });
     }
     if (!(await store.saveThreadStates(run.id, epoch, states))) throw new Superseded();
-    for (const { loaded, json } of changed) loaded.saved = json;
+    for (const { hook, loaded, json } of changed) {
+      if (loaded) loaded.saved = json;
+      this.#stale.delete(hook);
+    }
   }
 
   #open(hook: string): LoadedState {
@@ -142,22 +189,39 @@ export class ThreadState {
     return inherited ?? (this.#stored.has(hook) ? undefined : JSON.parse(this.#stored.get(FORMAT_2_MASKS) ?? "{}"));
   }
 
-  /** A state that was sealed under another secret is left out, so that a change of secret does not end the thread. */
-  async #unseal(threadId: string, states: readonly StoredThreadState[]): Promise<Map<string, string>> {
-    const { sealer, log } = this.#services;
-    const unsealed = new Map<string, string>();
-    for (const { hook, state } of states) {
-      const isMigrated = hook === FORMAT_2_MASKS && state.startsWith("[");
-      const json = isMigrated ? `{"masks":${state}}` : await sealer.unseal(this.#sealedAs(threadId, hook), state);
-      if (json !== undefined) unsealed.set(hook, json);
-      else log("warn", "a hook's threadState was sealed under another secret, and starts empty", { threadId, hook });
-    }
-    return unsealed;
+  async #unseal(threadId: string, stored: StoredThreadState): Promise<Row> {
+    const row = await openRow(this.#services.sealer, this.writer.tenant, threadId, stored);
+    const { hook } = stored;
+    if (row.unopened.length > 0) this.#services.log("warn", `a hook ${UNREADABLE}`, { threadId, hook });
+    return row;
   }
 
-  #sealedAs(threadId: string, hook: string): string {
-    return JSON.stringify(["threadState", this.writer.tenant, threadId, hook]);
+  /** Whether some agent has a hook of this name that cannot do without its state. */
+  #isRequired(name: string): boolean {
+    const hooks = [...this.#services.agents.values()].flatMap(({ chain }) => chain.hooks);
+    return hooks.some((hook) => hook.name === name && !hook.optionalThreadState);
   }
+}
+
+const stateOwner = (tenant: string, threadId: string, hook: string): string =>
+  JSON.stringify(["threadState", tenant, threadId, hook]);
+
+/** Where several of a row's texts open, the newest is laid over the others. */
+export async function openRow(
+  sealer: Sealer,
+  tenant: string,
+  threadId: string,
+  { hook, state }: StoredThreadState,
+): Promise<Row> {
+  const row: Row = { json: undefined, isStale: false, unopened: [] };
+  if (hook === FORMAT_2_MASKS && state.startsWith("[")) return { ...row, json: `{"masks":${state}}` };
+  for (const sealed of state.split(SEPARATOR)) {
+    const opened = await sealer.open(stateOwner(tenant, threadId, hook), sealed);
+    if (!opened) row.unopened.push(sealed);
+    else if (row.json === undefined) [row.json, row.isStale] = [opened.text, opened.isStale];
+    else [row.json, row.isStale] = [JSON.stringify(mergeInto(JSON.parse(opened.text), JSON.parse(row.json))), true];
+  }
+  return row;
 }
 
 function serialise(loaded: LoadedState): string {

@@ -3,9 +3,17 @@ import type { Page, RunSummary } from "../../schema/runs.ts";
 import { RunStatus } from "../../schema/terms.ts";
 import { above, below, FRAME_PAGE_SIZE, HISTORY_PAGE, toPage } from "../pages.ts";
 import { groupQueue, PART_SIZE } from "../parts.ts";
-import { escapeText, type FrameRow, fromFrameRows, readItem } from "../rows.ts";
+import { escapeText, type FrameRow, fromFrameRows, readItem, readSampledState } from "../rows.ts";
 import type { Readable } from "../rules.ts";
-import type { Frames, KeptItem, RunRecord, Store } from "../store.ts";
+import {
+  type Frames,
+  type KeptItem,
+  type RunRecord,
+  SAMPLE,
+  type SealedSample,
+  type Store,
+  type StoredBlob,
+} from "../store.ts";
 import type { Pool } from "./pool.ts";
 import {
   COLUMNS_BUT_SEAL,
@@ -73,6 +81,25 @@ export async function runWithBlob(
 export async function expiredRuns(pool: Pool, now: number, most: number): Promise<RunRecord[]> {
   const text = pageOfRuns("expires_at <= $1 ORDER BY expires_at LIMIT $2");
   return (await pool.query<RunRow>(text, Math.floor(now), most)).map(readRun);
+}
+
+export async function sealedSample(pool: Pool): Promise<SealedSample> {
+  // A key that begins so is a digest of a long name, from which a seal's owner cannot be told.
+  const states = await pool.query<SealedSample["states"][number]>(
+    `SELECT tenant_key AS tenant, id AS "threadId", hook, state
+    FROM (SELECT * FROM hookline_thread_states ORDER BY thread DESC LIMIT ${SAMPLE.rows}) AS newest,
+      LATERAL (SELECT tenant_key, id FROM hookline_threads WHERE seq = newest.thread LIMIT 1) AS thread
+    WHERE NOT starts_with(tenant_key, $1) AND NOT starts_with(id, $1)`,
+    "\\#",
+  );
+  const blobs = await pool.query<StoredBlob>(
+    `SELECT digest, bytes
+    FROM (SELECT digest, blob FROM hookline_run_blobs ORDER BY run DESC LIMIT ${SAMPLE.blobs}) AS newest,
+      LATERAL (SELECT bytes FROM hookline_blobs WHERE id = newest.blob LIMIT 1) AS blob
+    WHERE octet_length(bytes) <= ${SAMPLE.blobBytes} AND substring(bytes, 1, 3) = 'v1.' LIMIT ${SAMPLE.rows}`,
+  );
+  const paused = await expiredRuns(pool, Number.MAX_SAFE_INTEGER, SAMPLE.rows);
+  return { paused, states: states.map(readSampledState), blobs };
 }
 
 export async function readFrames(pool: Pool, runId: string, after: number): Promise<Frames> {

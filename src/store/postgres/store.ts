@@ -19,6 +19,7 @@ import {
   readCheckpoints,
   readFrames,
   runWithBlob,
+  sealedSample,
   waitingRun,
 } from "./runs.ts";
 import { toKey } from "./sql.ts";
@@ -66,6 +67,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
       await closing?.close();
     },
     secret: async () => opened().secret,
+    sealedSample: async () => sealedSample(opened().pool),
     // Renewing the lease is a real write, and callers who ask together share one.
     probe: async () => void (await opened().lease.renew()),
 

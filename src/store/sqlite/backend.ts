@@ -19,6 +19,7 @@ import {
   listRuns,
   readBlob,
   readCheckpoints,
+  sealedSample,
   sizeOfSeal,
 } from "./runs.ts";
 import { claim, create, type Session, saveStates, takeOver, transact, write } from "./session.ts";
@@ -107,6 +108,7 @@ export function sqliteBackend(open: () => Promise<Database>): Backend {
     },
     close: async () => database?.close(),
     secret: async () => database?.secret ?? notOpen(),
+    sealedSample: () => use(({ db }) => sealedSample(db)),
     probe: () => database?.probe() ?? notOpen(),
 
     async create(scope, record, options = {}) {

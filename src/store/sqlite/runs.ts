@@ -9,11 +9,12 @@ import {
   escapeText,
   type RecordRow,
   readRecord,
+  readSampledState,
   recordColumns,
   unescapeOrNull,
 } from "../rows.ts";
 import type { Readable } from "../rules.ts";
-import type { Checkpoint, RunRecord, StoredBlob } from "../store.ts";
+import { type Checkpoint, type RunRecord, SAMPLE, type SealedSample, type StoredBlob } from "../store.ts";
 import type { Connection } from "./connection.ts";
 import type { ThreadColumns } from "./threads.ts";
 
@@ -128,6 +129,18 @@ export function expiredRuns(db: Connection, now: number, most: number): RunRecor
   const sql = `SELECT seq, ifnull(octet_length(state), 0) AS size FROM runs LEFT JOIN sealed_states ON run = seq
     WHERE expires_at <= ? ORDER BY expires_at LIMIT ?`;
   return toPage(db.all<RunRow>(sql, now, most), { limit: most }, ({ seq }) => recordAt(db, seq)).data;
+}
+
+export function sealedSample(db: Connection): SealedSample {
+  const states = db.all<SealedSample["states"][number]>(
+    `SELECT tenant, thread AS threadId, hook, state FROM thread_states ORDER BY rowid DESC LIMIT ${SAMPLE.rows}`,
+  );
+  const blobs = db.all<StoredBlob>(
+    `SELECT digest, bytes FROM blobs WHERE id > (SELECT max(id) FROM blobs) - ${SAMPLE.blobs}
+      AND CASE WHEN length(bytes) <= ${SAMPLE.blobBytes} THEN substr(bytes, 1, 3) = CAST('v1.' AS BLOB) END
+    ORDER BY id DESC LIMIT ${SAMPLE.rows}`,
+  );
+  return { paused: expiredRuns(db, Number.MAX_SAFE_INTEGER, SAMPLE.rows), states: states.map(readSampledState), blobs };
 }
 
 /**

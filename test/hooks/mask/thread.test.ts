@@ -15,6 +15,8 @@ import { echo, LABELLED, PASSWORD, placeholdersIn, untagged } from "./support.ts
 const SECRET = "s".repeat(32);
 afterEach(() => vi.unstubAllEnvs());
 
+const fingerprintsIn = (state: string) => Object.values(JSON.parse(state).values).flatMap(Object.keys);
+
 /** A mask, and the `threadState` that it has left after each run, as JSON. */
 function watched(hook: Hook) {
   const states: string[] = [];
@@ -162,7 +164,7 @@ test("a branch from two threads that are full keeps no more than one of them may
   });
   expect(untagged(echo(server.model.requests[2]))).toBe("<PATTERNS> <PATTERNS>");
   await expect.poll(() => states.length).toBe(3);
-  expect(Object.keys(JSON.parse(states[2]).values)).toHaveLength(2048);
+  expect(fingerprintsIn(states[2])).toHaveLength(2048);
 });
 
 test("sub-agents that run at once each add what they find", async () => {
@@ -186,13 +188,13 @@ test("sub-agents that run at once each add what they find", async () => {
   expect(untagged(echo(model.requests[2]))).toBe("<PATTERNS> <PATTERNS>");
 });
 
-test("what release 0.2.0 remembered is converted once, and keeps its placeholders and its rules", async () => {
+/** A store of release 0.2.0 with one thread that has masks, and one entry that no secret wrote. */
+function storeOfRelease() {
   // It left these for "password=Xk7qPz93mWv2Lr code word: swordfish", in the tenant `default` and under this secret.
   const masks = [
     "Y7O/X2moZjdJxXXYtYZLNUZ10WBZiQ1qeNH4h8sMsecret",
     "mqUOdWjn/9hMcHGZHVckvRxmWipX9yBwMX09IfE/patterns[0]",
   ];
-  vi.stubEnv("HOOKLINE_SECRET", SECRET);
   const file = join(scratch(), "runs.db");
   copyFileSync(join(import.meta.dirname, "../../release/0.2.0/sqlite.db"), file);
   const db = new DatabaseSync(file);
@@ -203,7 +205,28 @@ test("what release 0.2.0 remembered is converted once, and keeps its placeholder
     )
     .all(JSON.stringify([...masks, `${"A".repeat(40)}secret`]))[0];
   db.close();
+  return { file, thread };
+}
 
+test("what release 0.2.0 remembered outlasts a wrong secret, a change of secret, and the loss of its own", async () => {
+  const { file, thread } = storeOfRelease();
+  async function sentUnder(secret: string, previous: string, input: string) {
+    vi.stubEnv("HOOKLINE_SECRET", secret);
+    vi.stubEnv("HOOKLINE_SECRET_PREVIOUS", previous);
+    const hooks = [mask({ patterns: LABELLED.patterns })];
+    const server = await serveScript(() => "Yes.", { hooks }, { store: sqliteStore(file) });
+    await server.run({ threadId: thread, input });
+    await server.close();
+    return untagged(echo(server.model.requests[0]));
+  }
+  expect(await sentUnder("new", "", "code word: marlin")).toBe("code word: <PATTERNS>");
+  expect(await sentUnder("new", SECRET, "swordfish")).toBe("<PATTERNS>");
+  expect(await sentUnder("new", "", `${PASSWORD} swordfish marlin`)).toBe("<SECRET> <PATTERNS> <PATTERNS>");
+});
+
+test("what release 0.2.0 remembered is converted once, and keeps its placeholders and its rules", async () => {
+  vi.stubEnv("HOOKLINE_SECRET", SECRET);
+  const { file, thread } = storeOfRelease();
   const { patterns } = LABELLED;
   const { hook, states } = watched(mask({ patterns }));
   const hooks = [hook, redact({ presets: ["secrets"], patterns })];
@@ -215,6 +238,7 @@ test("what release 0.2.0 remembered is converted once, and keeps its placeholder
   }
   await expect.poll(() => states.length).toBe(2);
   expect(states[1]).toBe(states[0]);
-  expect(Object.keys(JSON.parse(states[0]))).toEqual(["values"]);
-  expect(Object.keys(JSON.parse(states[0]).values)).toHaveLength(2);
+  // The third was written under another secret.
+  expect(JSON.parse(states[0]).masks).toEqual([`${"A".repeat(40)}secret`]);
+  expect(fingerprintsIn(states[0])).toHaveLength(2);
 });

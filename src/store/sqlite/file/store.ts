@@ -1,3 +1,4 @@
+import { resolve } from "node:path";
 import * as z from "zod";
 import { ConfigError } from "../../../schema/errors.ts";
 import { parseOptions } from "../../../util/mistakes.ts";
@@ -31,7 +32,8 @@ const Options = z.strictObject({ sync: z.enum(["normal", "full"]).default("norma
 export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Store {
   parseOptions(z.string().min(1), path, "sqliteStore()", "path");
   const { sync } = parseOptions(Options, options, "sqliteStore()");
-  return createStore(sqliteBackend(() => openDatabase(path, sync)));
+  const store = createStore(sqliteBackend(() => openDatabase(path, sync)));
+  return path === ":memory:" ? store : { ...store, file: resolve(path) };
 }
 
 async function openDatabase(givenPath: string, sync: "normal" | "full"): Promise<Database> {
