@@ -37,7 +37,7 @@ export class Sweeper {
 
   /** Starts the sweeps, if they have not started. They never keep the process alive. */
   start(afterMs = SWEEP_MS): void {
-    if (!this.#hasTimer) return;
+    if (!this.#hasTimer || this.#services.worker?.isPlain) return;
     if (this.#timer !== undefined || this.#services.admission.closing) return;
     this.#timer = setTimeout(() => {
       void this.sweep().then((more) => {
