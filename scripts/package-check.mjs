@@ -63,20 +63,22 @@ try {
   for (const name of ["Bun", "Deno"]) await step(`git on ${name}`, () => initAndServe(join(temp, "cloned"), CLI[name]));
 
   for (const [name, source] of Object.entries(FIXTURES)) writeFileSync(join(packed, name), source);
-  await step("bundle for the web", () => {
-    // Left external, or the bundler would hide one behind a polyfill.
-    run(packed, [dev("bun"), "build", "worker.js", "--target=browser", "--external=node:*", "--outdir=web"]);
-    const bundle = readFileSync(join(packed, "web/worker.js"), "utf8");
-    assert.deepEqual(bundle.match(/(from|import|require)\s*\(?["'](node|bun):[^"']*/g), null);
-  });
-  await step("workerd", () =>
-    withServer(packed, [dev("workerd"), "serve", "workerd.capnp", "--control-fd=1"], (url) => {
-      // Twice, because workerd ties timers and promises to the request that made them.
-      expectHookedStream(url);
-      expectHookedStream(url);
-      expectConsole(url);
-    }),
-  );
+  for (const [name, config] of Object.entries({ "worker.js": "workerd.capnp", "durable.js": "durable.capnp" })) {
+    await step(`bundle ${name} for the web`, () => {
+      // Left external, or the bundler would hide one behind a polyfill.
+      run(packed, [dev("bun"), "build", name, "--target=browser", "--external=node:*", "--outdir=web"]);
+      const bundle = readFileSync(join(packed, "web", name), "utf8");
+      assert.deepEqual(bundle.match(/(from|import|require)\s*\(?["'](node|bun):[^"']*/g), null);
+    });
+    await step(`${name} on workerd`, () =>
+      withServer(packed, [dev("workerd"), "serve", config, "--control-fd=1"], (url) => {
+        // Twice, because workerd ties timers and promises to the request that made them.
+        expectHookedStream(url);
+        expectHookedStream(url);
+        expectConsole(url);
+      }),
+    );
+  }
   await step("bun build --compile", async () => {
     const binary = join(temp, "binary");
     run(packed, [dev("bun"), "build", "binary.js", "--compile", `--outfile=${binary}`]);

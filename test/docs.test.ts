@@ -67,10 +67,12 @@ describe("the README", () => {
 describe("the manual's code", () => {
   const modules = snippets.filter(([, code]) => code.includes("export default defineConfig"));
   const apps = snippets.filter(([, code]) => /^export default (app|\{ fetch \});/m.test(code));
+  // test/runtimes/cloudflare.test.ts runs this on workerd.
+  const workers = snippets.filter(([name]) => name === "docs/cloudflare.md 1");
   const scripts = snippets.filter(([, code]) => !code.includes("export default"));
 
   test("is all of a kind that is run here", () => {
-    expect([modules.length + apps.length + scripts.length, apps.length]).toEqual([snippets.length, 2]);
+    expect([modules.length + apps.length + workers.length + scripts.length, apps.length]).toEqual([snippets.length, 2]);
   });
 
   test.each(modules)("%s serves", async (_, code) => {

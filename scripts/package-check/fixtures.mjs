@@ -20,11 +20,34 @@ const config :Workerd.Config = (
   sockets = [(name = "http", address = "127.0.0.1:0", http = (), service = "main")],
 );`,
 
+  "durable.js": `import { demoModel, redact } from "hookline";
+import { durableApp } from "hookline/cloudflare";
+const app = durableApp(() => ({
+  agents: { demo: { model: demoModel({ delayMs: 1 }) } },
+  hooks: [redact()],
+  log: { level: "silent" },
+}));
+export const Hookline = app.object;
+export default { fetch: app.fetch };`,
+
+  "durable.capnp": `using Workerd = import "/workerd/workerd.capnp";
+const config :Workerd.Config = (
+  services = [(name = "main", worker = (
+    modules = [(name = "durable.js", esModule = embed "web/durable.js")],
+    compatibilityDate = "2025-09-01",
+    bindings = [(name = "HOOKLINE", durableObjectNamespace = "Hookline"), (name = "HOOKLINE_SECRET", text = "a test")],
+    durableObjectNamespaces = [(className = "Hookline", uniqueKey = "Hookline", enableSql = true)],
+    durableObjectStorage = (localDisk = "disk"),
+  )), (name = "disk", disk = (path = "web", writable = true))],
+  sockets = [(name = "http", address = "127.0.0.1:0", http = (), service = "main")],
+);`,
+
   "binary.js": `${APP}const { port } = Bun.serve({ hostname: "127.0.0.1", port: 0, fetch: app.fetch });
 console.log(JSON.stringify({ port }));`,
 
   "consumer.mts": `import { createApp, defineHook, demoModel, tool } from "hookline";
 import { createClient } from "hookline/client";
+import { durableApp } from "hookline/cloudflare";
 import { mapRequestText } from "hookline/kit";
 import { mcpTools } from "hookline/mcp";
 import { otelHook } from "hookline/otel";
@@ -50,6 +73,7 @@ const agents = { main: { model: demoModel(), tools: { order, shell: shellTool({ 
 export const app = await createApp({ agents, hooks: [shout, otelHook()], store: sqliteStore("a.db") });
 // @ts-expect-error A misspelt point is refused.
 export const result = await testRun({ hooks: [{ name: "typo", beforeTol() {} }] }, ["hi"]);
+export const edge = durableApp((env) => ({ agents, auth: { apiKeys: { [env.KEY]: "acme" } } }));
 export const rest = [createClient, mapRequestText, mcpTools, postgresStore, runProgram];`,
 
   "tsconfig.json": JSON.stringify({

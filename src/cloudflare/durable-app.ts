@@ -29,6 +29,7 @@ export interface DurableApp<Bindings> {
 interface OwnBindings {
   HOOKLINE: { idFromName(name: string): unknown; get(id: unknown): { fetch(request: Request): Promise<Response> } };
   HOOKLINE_SECRET: string;
+  HOOKLINE_SECRET_PREVIOUS?: string;
   HOOKLINE_API_KEYS?: string;
 }
 
@@ -180,7 +181,8 @@ async function openTenant(config: CheckedConfig, storage: Storage, env: OwnBindi
   }
   const ringSoon = () => setAlarm(Math.min(alarmAt, Date.now() + TICK_MS));
 
-  const { store, nextDue } = durableStore(storage, env.HOOKLINE_SECRET, ringSoon);
+  const secrets = { current: env.HOOKLINE_SECRET, previous: env.HOOKLINE_SECRET_PREVIOUS };
+  const { store, nextDue } = durableStore(storage, secrets, ringSoon);
   const runtime = await createRuntime({ ...config, store }, { sweepsItself: false });
   function schedule(): void {
     const due = runtime.isBusy ? 0 : nextDue(runtime.limits.retentionMs);
@@ -192,11 +194,8 @@ async function openTenant(config: CheckedConfig, storage: Storage, env: OwnBindi
   const app = createRouter(runtime.refusal);
   app.use((c, next) => {
     const { raw } = c.req;
-    const identity = decodeURIComponent(raw.headers.get(IDENTITY) ?? "");
-    c.set(
-      "auth",
-      JSON.parse(identity, (_, value) => Object.freeze(value)),
-    );
+    const auth = JSON.parse(decodeURIComponent(raw.headers.get(IDENTITY) ?? ""), (_, value) => Object.freeze(value));
+    c.set("auth", auth);
     // Hooks are shown a request's headers, and this one has the claims.
     c.req.raw = new Request(raw);
     c.req.raw.headers.delete(IDENTITY);

@@ -8,6 +8,7 @@ import { afterAll, beforeAll, describe, type TestContext, test } from "vitest";
 import { TABLE } from "../../src/server/routes/table.ts";
 import { summarise } from "../support/frames.ts";
 import { blocks, read } from "../support/manual.ts";
+import { buildConsole } from "../support/shared.ts";
 import { PATIENT } from "../support/tools.ts";
 import { type Step, startUpstream } from "../support/upstream.ts";
 import { startWorker, type WorkerOptions } from "../support/workerd.ts";
@@ -99,6 +100,8 @@ async function setUp(onTestFinished: NonNullable<WorkerOptions["onTestFinished"]
   const env = { ...SECRET, UPSTREAM: upstream.baseUrl, ...more };
   return { upstream, env, release: gate.resolve, worker: await startWorker({ source, env, objects, onTestFinished }) };
 }
+
+beforeAll(buildConsole);
 
 describe.concurrent("one Worker", () => {
   const cleanUps: (() => unknown)[] = [];
@@ -230,16 +233,16 @@ describe.concurrent("one Worker", () => {
   });
 });
 
-test.concurrent("after a kill, the alarm alone resumes a run, and nothing that was sent is lost", async (context) => {
+test.concurrent("after a kill and a new secret, the alarm alone resumes a run, and no frame is lost", async (context) => {
   const { expect } = context;
-  const { worker, upstream, release } = await setUp(context.onTestFinished);
+  const { worker, upstream, release, env } = await setUp(context.onTestFinished);
   const client = worker.as("acme");
   const paused = await client.run({ agent: "main", input: "pay" });
   const stream = await client.open({ agent: "plain", input: "drip" });
   const job = await client.open({ agent: "main", input: "held", background: true });
   await Promise.all([stream.until("text.delta"), job.until("text.delta")]);
 
-  await worker.restart();
+  await worker.restart({ env: { ...env, HOOKLINE_SECRET: "another", HOOKLINE_SECRET_PREVIOUS: env.HOOKLINE_SECRET } });
   release();
   await expect.poll(() => upstream.stats.completed, PATIENT).toBe(2);
   const { raw, types, terminal } = await client.events(job.runId);
@@ -280,6 +283,7 @@ describe.concurrent("the example", () => {
       env: { ...SECRET, ...env },
       objects: wrangler.migrations[0].new_sqlite_classes.includes(class_name) ? { [name]: class_name } : {},
       compatibilityDate: wrangler.compatibility_date,
+      compatibilityFlags: wrangler.compatibility_flags,
       onTestFinished,
     });
 

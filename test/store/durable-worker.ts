@@ -24,7 +24,7 @@ export class StoreObject {
       return storage.sql.exec(sql, ...values);
     };
     const limited = { sql: { exec }, transactionSync: (work) => storage.transactionSync(work) };
-    const { store, nextDue } = durableStore(limited, "a secret", () => {});
+    const { store, nextDue } = durableStore(limited, { current: "a secret", previous: undefined }, () => {});
     const hear = (listener: number) => (value) => void this.heard.push([listener, value]);
     this.methods = {
       ...store,

@@ -17,7 +17,7 @@ let compiled: { status: number | null; stdout: string };
 beforeAll(async () => {
   await runCli(["init", "--gateway"], { cwd, onTestFinished });
   const manual = [...snippets, ...blocks("README.md", "ts").map((code, i) => [`README.md ${i + 1}`, code])];
-  const examples = [...inFolder("examples", ".ts"), ...inFolder("examples/extract", ".ts")];
+  const examples = ["", "/extract", "/cloudflare"].flatMap((folder) => inFolder(`examples${folder}`, ".ts"));
   const files = [
     join(cwd, "hookline.config.ts"),
     ...manual.map(([name, code]) => install(code, cwd, `${name.replace(/\W/g, "-")}.ts`).file),

@@ -13,6 +13,11 @@ export interface SqlStorage {
   transactionSync<T>(work: () => T): T;
 }
 
+interface Secrets {
+  current: string;
+  previous: string | undefined;
+}
+
 export interface DurableStore {
   store: Store;
   /** When a sweep will next have work, which is now while any run is running. Infinity if there is none to come. */
@@ -24,11 +29,11 @@ export interface DurableStore {
  * together, and lets no response or request out until it has. `onWork` is called in the same turn as any write that
  * leaves work for later, so an alarm that it sets is committed with that write.
  */
-export function durableStore(storage: SqlStorage, secret: string, onWork: () => void): DurableStore {
+export function durableStore(storage: SqlStorage, secrets: Secrets, onWork: () => void): DurableStore {
   let session: Session | undefined;
   const backend = sqliteBackend(async () => {
     const opened = startSession(openDatabase(storage));
-    const database = directDatabase(opened, secret);
+    const database = directDatabase(opened, secrets.current);
     session = opened;
     return {
       ...database,
@@ -40,7 +45,11 @@ export function durableStore(storage: SqlStorage, secret: string, onWork: () => 
     };
   });
   return {
-    store: createStore({ ...backend, forgetUser: (...user) => backend.forgetUser(...user).then(onWork) }),
+    store: createStore({
+      ...backend,
+      previousSecret: async () => secrets.previous,
+      forgetUser: (...user) => backend.forgetUser(...user).then(onWork),
+    }),
     nextDue: (retentionMs) => (session ? nextDue(session, retentionMs) : Infinity),
   };
 }
@@ -103,7 +112,7 @@ function connect(storage: SqlStorage): Connection {
     const heads = values.map((value) => {
       if (!isLarge(value)) return value;
       const id = crypto.randomUUID();
-      const [head = "", ...pieces] = cut(value as Piece);
+      const [head = "", ...pieces] = cut(value);
       for (const piece of pieces) rest.push([id, piece]);
       return typeof head === "string" ? id + head : concat([encoder.encode(id), head]);
     });
@@ -116,16 +125,16 @@ function connect(storage: SqlStorage): Connection {
   function whole(cell: Cell): SqlValue {
     const head = cell instanceof ArrayBuffer ? new Uint8Array(cell) : cell;
     if (!isLarge(head)) return head;
-    const start = (head as Piece).slice(0, ID_LENGTH);
+    const start = head.slice(0, ID_LENGTH);
     const id = typeof start === "string" ? start : new TextDecoder().decode(start);
     const rows = sql.exec("SELECT piece FROM overflow WHERE id = ? ORDER BY rowid", id).toArray();
-    const pieces = [(head as Piece).slice(ID_LENGTH), ...rows.map(({ piece }) => whole(piece ?? null))];
+    const pieces = [head.slice(ID_LENGTH), ...rows.map(({ piece }) => whole(piece ?? null))];
     return typeof head === "string" ? pieces.join("") : concat(pieces as Uint8Array[]);
   }
 
   function all<Row>(text: string, ...values: SqlValue[]): Row[] {
-    // No key is as large as a piece, so a longer one matches nothing when it is cut short, too.
-    const keys = values.map((value) => (isLarge(value) ? (cut(value as Piece)[0] as Piece) : value));
+    // A caller may ask for an id of any length. No stored key is as long as a piece, so that much finds nothing either.
+    const keys = values.map((value) => (isLarge(value) ? (cut(value)[0] as Piece) : value));
     const rows: Record<string, Cell | SqlValue>[] = sql.exec(withFixedPlan(text), ...keys).toArray();
     for (const row of rows) for (const column in row) row[column] = whole(row[column] as Cell);
     return rows as Row[];
@@ -153,7 +162,7 @@ function fitting(value: Piece): number {
   return value.length * 3 <= PIECE_BYTES ? value.length : encoder.encodeInto(value, new Uint8Array(PIECE_BYTES)).read;
 }
 
-const isLarge = (value: SqlValue): boolean =>
+const isLarge = (value: SqlValue): value is Piece =>
   value !== null && typeof value !== "number" && fitting(value) < value.length;
 
 function cut(value: Piece): Piece[] {
