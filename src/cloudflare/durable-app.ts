@@ -150,7 +150,8 @@ function createWorker(config: CheckedConfig, { HOOKLINE, HOOKLINE_API_KEYS }: Ow
         // The headers of a fetched response cannot be changed, and CORS adds some.
         return new Response(response.body, response);
       } catch (error) {
-        log("error", "the Durable Object failed", { tenant: auth?.tenant, reason: messageOf(error) });
+        if (!c.req.raw.signal.aborted)
+          log("error", "the Durable Object failed", { tenant: auth?.tenant, reason: messageOf(error) });
         throw new Refusal("store_error", "store error: the Durable Object did not answer", { retryAfter: 1 });
       }
     });
@@ -160,6 +161,7 @@ function createWorker(config: CheckedConfig, { HOOKLINE, HOOKLINE_API_KEYS }: Ow
 
 /** How often the alarm rings while there is work. Each ring puts off eviction, and after a crash the next resumes it. */
 const TICK_MS = 2000;
+const NEXT_SLICE_MS = 100;
 const RETRY_MS = 60_000;
 
 interface TenantServer {
@@ -172,14 +174,15 @@ async function openTenant(config: CheckedConfig, storage: Storage, env: OwnBindi
   if (!hasSql(storage)) {
     throw new BindingError("the HOOKLINE class has no SQLite storage. List it in new_sqlite_classes");
   }
-  let alarmAt = (await storage.getAlarm()) ?? Infinity;
+  /** Infinity for no alarm. It is unknown while one rings, since opening may have set the next. */
+  let alarmAt: number | undefined = (await storage.getAlarm()) ?? Infinity;
   function setAlarm(time: number): void {
     if (time === alarmAt) return;
     alarmAt = time;
     // If this fails, the platform resets the object, and nothing that was written with it is kept.
     void (time === Infinity ? storage.deleteAlarm() : storage.setAlarm(time));
   }
-  const ringSoon = () => setAlarm(Math.min(alarmAt, Date.now() + TICK_MS));
+  const ringSoon = () => setAlarm(Math.min(alarmAt ?? Infinity, Date.now() + TICK_MS));
 
   const secrets = { current: env.HOOKLINE_SECRET, previous: env.HOOKLINE_SECRET_PREVIOUS };
   const { store, nextDue } = durableStore(storage, secrets, ringSoon);
@@ -206,8 +209,8 @@ async function openTenant(config: CheckedConfig, storage: Storage, env: OwnBindi
   return {
     fetch: (request) => app.fetch(request),
     async alarm() {
-      alarmAt = Infinity;
-      if (await runtime.sweep()) setAlarm(Date.now());
+      alarmAt = undefined;
+      if (await runtime.sweep()) setAlarm(Date.now() + NEXT_SLICE_MS);
       else schedule();
     },
   };

@@ -79,9 +79,18 @@ export default {
 
 const SECRET = { HOOKLINE_SECRET: "a secret that is only for these tests" };
 const objects = { HOOKLINE: "Hookline" };
+const wrangler = parse(read("examples/cloudflare/wrangler.toml"));
+const compatibility = {
+  compatibilityDate: wrangler.compatibility_date,
+  compatibilityFlags: wrangler.compatibility_flags,
+};
 
 /** The model answers "held" only after `release`. It answers a tool's result with that result. */
-async function setUp(onTestFinished: NonNullable<WorkerOptions["onTestFinished"]>, more: Record<string, string> = {}) {
+async function setUp(
+  onTestFinished: NonNullable<WorkerOptions["onTestFinished"]>,
+  more: Record<string, string> = {},
+  options = {},
+) {
   const gate = Promise.withResolvers<void>();
   const replies: Record<string, Step[]> = {
     held: ["Hel. ", { stall: gate.promise }, "lo"],
@@ -98,7 +107,12 @@ async function setUp(onTestFinished: NonNullable<WorkerOptions["onTestFinished"]
   });
   onTestFinished(upstream.close);
   const env = { ...SECRET, UPSTREAM: upstream.baseUrl, ...more };
-  return { upstream, env, release: gate.resolve, worker: await startWorker({ source, env, objects, onTestFinished }) };
+  return {
+    upstream,
+    env,
+    release: gate.resolve,
+    worker: await startWorker({ source, env, objects, onTestFinished, ...options }),
+  };
 }
 
 beforeAll(buildConsole);
@@ -107,7 +121,7 @@ describe.concurrent("one Worker", () => {
   const cleanUps: (() => unknown)[] = [];
   let worker: Awaited<ReturnType<typeof setUp>>["worker"];
   beforeAll(async () => {
-    ({ worker } = await setUp((cleanUp) => void cleanUps.push(cleanUp)));
+    ({ worker } = await setUp((cleanUp) => void cleanUps.push(cleanUp), {}, compatibility));
   });
   afterAll(async () => {
     for (const cleanUp of cleanUps.toReversed()) await cleanUp();
@@ -213,6 +227,7 @@ describe.concurrent("one Worker", () => {
     leaving.abort();
     await expect.poll(statuses, PATIENT).toEqual(["cancelled", "running", "cancelled"]);
     expect((await client.post(`/v1/runs/${streams[1].runId}/cancel`)).body.status).toBe("cancelled");
+    expect(worker.output()).not.toContain('"level":"error"');
   });
 
   test("lets the objects of one isolate share a model and its queue", async ({ expect }) => {
@@ -275,15 +290,13 @@ test.concurrent("names what is wrong with a deployment", async ({ expect, onTest
 });
 
 describe.concurrent("the example", () => {
-  const wrangler = parse(read("examples/cloudflare/wrangler.toml"));
   const [{ name, class_name }] = wrangler.durable_objects.bindings;
   const start = (source: string, env: object, { onTestFinished }: TestContext) =>
     startWorker({
       source: source.replace("demoModel()", "demoModel({ delayMs: 0 })"),
       env: { ...SECRET, ...env },
       objects: wrangler.migrations[0].new_sqlite_classes.includes(class_name) ? { [name]: class_name } : {},
-      compatibilityDate: wrangler.compatibility_date,
-      compatibilityFlags: wrangler.compatibility_flags,
+      ...compatibility,
       onTestFinished,
     });
 
