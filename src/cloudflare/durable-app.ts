@@ -29,6 +29,7 @@ export interface DurableApp<Bindings> {
 interface OwnBindings {
   HOOKLINE: { idFromName(name: string): unknown; get(id: unknown): { fetch(request: Request): Promise<Response> } };
   HOOKLINE_SECRET: string;
+  HOOKLINE_SECRET_PREVIOUS?: string;
   HOOKLINE_API_KEYS?: string;
 }
 
@@ -180,7 +181,7 @@ async function openTenant(config: CheckedConfig, storage: Storage, env: OwnBindi
   }
   const ringSoon = () => setAlarm(Math.min(alarmAt, Date.now() + TICK_MS));
 
-  const { store, nextDue } = durableStore(storage, env.HOOKLINE_SECRET, ringSoon);
+  const { store, nextDue } = durableStore(storage, env.HOOKLINE_SECRET, ringSoon, env.HOOKLINE_SECRET_PREVIOUS);
   const runtime = await createRuntime({ ...config, store }, { sweepsItself: false });
   function schedule(): void {
     const due = runtime.isBusy ? 0 : nextDue(runtime.limits.retentionMs);

@@ -10,6 +10,7 @@ import { PEOPLE } from "../support/people.ts";
 import * as mock from "../support/provider.ts";
 import { onEveryStore } from "../support/stores.ts";
 import { callThenAnswer, PATIENT, spyTool, stallingModel } from "../support/tools.ts";
+import { startWorker } from "../support/workerd.ts";
 
 type Server = Awaited<ReturnType<typeof serve>>;
 
@@ -230,4 +231,22 @@ onEveryStore((database, kind) => {
       expect((await (await start()).run({ threadId: "t" })).body.output).toBe("2");
     });
   });
+});
+
+test("a Durable Object takes both secrets from its env, and says when they open nothing", async () => {
+  const source = `
+    import { demoModel } from "hookline";
+    import { durableApp } from "hookline/cloudflare";
+    const app = durableApp(() => ({ agents: { main: { model: demoModel() } }, hooks: [{ name: "counter", ${counter.beforeRun} }] }));
+    export const Hookline = app.object;
+    export default { fetch: app.fetch };`;
+  // From a later date, workerd also copies the bindings to process.env.
+  const options = { source, objects: { HOOKLINE: "Hookline" }, compatibilityDate: "2025-09-01" };
+  const first = await startWorker({ ...options, env: { HOOKLINE_SECRET: "a" } });
+  await first.run({ threadId: "t" });
+  const wrong = await first.restart({ env: { HOOKLINE_SECRET: "b" } });
+  expect((await wrong.run({ threadId: "t" })).status).toBe(500);
+  await expect.poll(wrong.output, PATIENT).toContain("opens none");
+  const right = await wrong.restart({ env: { HOOKLINE_SECRET: "b", HOOKLINE_SECRET_PREVIOUS: "a" } });
+  expect((await right.run({ threadId: "t" })).body.output).toBe("2");
 });

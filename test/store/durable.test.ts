@@ -5,14 +5,34 @@ import { LARGE_COLUMNS } from "../../src/store/sqlite/schema.ts";
 import type { Store } from "../../src/store/store.ts";
 import { startWorker, type Worker } from "../support/workerd.ts";
 import { pack, unpack } from "./durable-worker.ts";
-import { ADMIN, allFrames, at, blobOf, changed, eraseAll, itemsOf, line, message, newRun, spend, start, today, withStatus, write } from "./fixtures.ts";
+import {
+  ADMIN,
+  allFrames,
+  at,
+  blobOf,
+  changed,
+  eraseAll,
+  itemsOf,
+  line,
+  message,
+  newRun,
+  spend,
+  start,
+  today,
+  withStatus,
+  write,
+} from "./fixtures.ts";
 import { storeSuite } from "./suite.ts";
 
 const source = `export { StoreObject, worker as default } from ${JSON.stringify(join(import.meta.dirname, "durable-worker.ts"))};`;
 const cleanUps: (() => unknown)[] = [];
 let worker: Worker;
 beforeAll(async () => {
-  worker = await startWorker({ source, objects: { STORE: "StoreObject" }, onTestFinished: (one) => void cleanUps.push(one) });
+  worker = await startWorker({
+    source,
+    objects: { STORE: "StoreObject" },
+    onTestFinished: (one) => void cleanUps.push(one),
+  });
 });
 afterAll(async () => {
   for (const cleanUp of cleanUps.toReversed()) await cleanUp();
@@ -32,12 +52,14 @@ function remoteStore(): Remote {
     const response = await worker.request("POST", path, pack(batch.map(({ call }) => call)));
     const { results, heard } = unpack(await response.text());
     for (const [listener, value] of heard) listeners[listener]?.(value);
-    for (const [i, { value, error }] of results.entries()) error ? batch[i].reject(new Error(error)) : batch[i].resolve(value);
+    for (const [i, { value, error }] of results.entries())
+      error ? batch[i].reject(new Error(error)) : batch[i].resolve(value);
   }
   function call(method: string, ...args: unknown[]) {
     const result = Promise.withResolvers();
     // As an object, so that an undefined argument does not become null.
-    if (waiting.push({ call: [method, { ...args }], ...result }) === 1) sending = sending.then(() => new Promise(setImmediate)).then(send);
+    if (waiting.push({ call: [method, { ...args }], ...result }) === 1)
+      sending = sending.then(() => new Promise(setImmediate)).then(send);
     return result.promise;
   }
   const own = {
@@ -49,7 +71,9 @@ function remoteStore(): Remote {
       return () => delete listeners[listener];
     },
   };
-  return new Proxy(own, { get: (_, method: string) => (method === "then" ? undefined : (own[method] ?? call.bind(null, method))) }) as never;
+  return new Proxy(own, {
+    get: (_, method: string) => (method === "then" ? undefined : (own[method] ?? call.bind(null, method))),
+  }) as never;
 }
 
 async function open() {
@@ -96,7 +120,8 @@ it("keeps a value of any kind that is too large for a row, and no piece of one t
   expect(isSame([history.summary, history.states], [summary, states])).toBe(true);
   await write(store, next, { record: withStatus(next, "completed") });
   await eraseAll(store, "ann");
-  for (const table of ["overflow", ...Object.keys(LARGE_COLUMNS)]) expect(await store.sql(`SELECT 1 FROM ${table}`)).toEqual([]);
+  for (const table of ["overflow", ...Object.keys(LARGE_COLUMNS)])
+    expect(await store.sql(`SELECT 1 FROM ${table}`)).toEqual([]);
 });
 
 it("keeps values at the very edge of a piece", async () => {

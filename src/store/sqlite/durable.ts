@@ -24,7 +24,12 @@ export interface DurableStore {
  * together, and lets no response or request out until it has. `onWork` is called in the same turn as any write that
  * leaves work for later, so an alarm that it sets is committed with that write.
  */
-export function durableStore(storage: SqlStorage, secret: string, onWork: () => void): DurableStore {
+export function durableStore(
+  storage: SqlStorage,
+  secret: string,
+  onWork: () => void,
+  previousSecret?: string,
+): DurableStore {
   let session: Session | undefined;
   const backend = sqliteBackend(async () => {
     const opened = startSession(openDatabase(storage));
@@ -40,7 +45,11 @@ export function durableStore(storage: SqlStorage, secret: string, onWork: () => 
     };
   });
   return {
-    store: createStore({ ...backend, forgetUser: (...user) => backend.forgetUser(...user).then(onWork) }),
+    store: createStore({
+      ...backend,
+      previousSecret: async () => previousSecret,
+      forgetUser: (...user) => backend.forgetUser(...user).then(onWork),
+    }),
     nextDue: (retentionMs) => (session ? nextDue(session, retentionMs) : Infinity),
   };
 }
