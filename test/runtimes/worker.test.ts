@@ -2,7 +2,7 @@
 import { describe, type TestContext, test } from "vitest";
 import { openStream } from "../support/frames.ts";
 import { PATIENT } from "../support/tools.ts";
-import { type Step, startUpstream } from "../support/upstream.ts";
+import { chunk, type Step, startUpstream } from "../support/upstream.ts";
 import { startWorker, type WorkerOptions } from "../support/workerd.ts";
 
 const source = `
@@ -65,13 +65,14 @@ export default {
   },
 };`;
 
-/** The model answers "held" only after `release`, and keeps its connection busy until then, so that a client's absence shows. */
+/** The last message picks the model's reply. That to "held" ends only after `release`. */
 async function setUp({ expect, onTestFinished }: TestContext, shape: string, options?: Partial<WorkerOptions>) {
   const gate = Promise.withResolvers<void>();
   const replies: Record<string, Step[]> = {
     held: ["Hel", { stall: gate.promise }, "lo"],
     drip: Array.from({ length: 2000 }, () => ["drip. ", { stall: 10 }]).flat(),
     long: ["word ".repeat(300_000)],
+    lingering: ["Hello", { frames: [chunk({}, "stop"), "[DONE]"] }, { stall: 200 }, { end: true }],
     pay: [{ call: "pay" }],
     delegate: [{ call: "delegate", input: { input: "held" } }],
   };
@@ -107,7 +108,9 @@ describe.concurrent.for(["given", "wrapped", "mounted", "object"])("an app that 
     stream.leave();
     await worker.reaches(stream.runId, "cancelled");
     await worker.hears(`afterRun ${stream.runId}`);
-    for (let i = 0; i < 3; i++) context.expect((await worker.run({ threadId: "t" })).body.output).toBe("Hello");
+    // A model's turn lasts until its body ends, which here is after the run's response.
+    for (const input of ["lingering", "hi"])
+      context.expect((await worker.run({ input, threadId: "t" })).body.output).toBe("Hello");
     await worker.isClean();
   });
 
