@@ -161,6 +161,18 @@ describe.concurrent("a plain Worker", () => {
     await worker.isClean();
   });
 
+  test("lets one request's input join another's run", async (context) => {
+    const worker = await setUp(context, "given");
+    const stream = await worker.open({ input: "held", threadId: "t" });
+    await worker.called(1);
+    const joined = await worker.run({ input: "more", threadId: "t", ifBusy: "join", background: true });
+    context.expect(joined.body.id).toBe(stream.runId);
+    worker.release();
+    context.expect((await stream.rest()).types).toContain("input.joined");
+    context.expect(worker.upstream.requests[1].body.messages.at(-1).content).toBe("more");
+    await worker.isClean();
+  });
+
   test("cancels a stream and its sub-agent from another request, and closes from one", async (context) => {
     const { expect } = context;
     const worker = await setUp(context, "given");

@@ -34,8 +34,7 @@ interface State {
   /**
    * By the key that signed them, in base64, and then by fingerprint, the least recently used first. A fingerprint cannot
    * be signed again without its value, so the thread keeps the key, and needs no secret but the one that seals it.
-   * An entry is a value's length, hash and head in base 36, and then its traits. Every write makes a new object, so a
-   * reader can tell at a glance that nothing has changed.
+   * An entry is a value's length, hash and head in base 36, and then its traits. Every write makes a new object.
    */
   values?: Record<string, Record<string, string>>;
   /** The entries that release 0.2.0 left, until they are converted. */
@@ -65,6 +64,8 @@ export class Memory {
   readonly #recovered = new Set<string>();
   #isConverted = false;
   #lastRead: State["values"];
+  /** How many entries that had. The runtime merges what a deferred call has found into it, in place. */
+  #lastCount = 0;
   /** The values to remember that this run has met, the most recent last. */
   readonly #used = new Set<KnownValue>();
   #hasNews = false;
@@ -95,12 +96,13 @@ export class Memory {
   read({ threadState }: HookContext): void {
     const state: State = threadState;
     const { values } = state;
-    if (!values || values === this.#lastRead) return;
+    if (!values || (values === this.#lastRead && countOf(values) === this.#lastCount)) return;
     for (const [key, entries] of Object.entries(values)) (key === this.#key ? this : this.#under(key)).#add(entries);
     // A branch that was made from several threads has the entries of them all, which may be too many to store.
     const entries = this.#entriesOf(state);
     const kept = newest(entries, state);
     this.#lastRead = state.values = kept.length < entries.length ? toValues(kept) : values;
+    this.#lastCount = kept.length;
   }
 
   #under(key: string): Memory {
@@ -197,6 +199,7 @@ export class Memory {
     const isStored = ([key, fingerprint, text]: Entry) => state.values?.[key]?.[fingerprint] === text;
     if (kept.length === stored.length && kept.every(isStored)) return false;
     state.values = this.#lastRead = toValues(kept);
+    this.#lastCount = kept.length;
     return true;
   }
 
@@ -290,6 +293,10 @@ function newest(entries: Entry[], { masks }: State): Entry[] {
     return bytes > maxBytes || entries.length - i > MAX_REMEMBERED;
   });
   return entries.slice(tooOld + 1);
+}
+
+function countOf(values: NonNullable<State["values"]>): number {
+  return Object.values(values).reduce((count, entries) => count + Object.keys(entries).length, 0);
 }
 
 function toValues(entries: readonly Entry[]): State["values"] {

@@ -22,7 +22,7 @@ export async function keepResponse({ services, exit, hints }: ActiveRun): Promis
     if (typeof id === "string")
       blobs.push({ digest: await services.sealer.digestOf(nameOfItem(id)), bytes: new Uint8Array() });
   }
-  exit.keepSealed(blobs);
+  exit.keepBlobs(blobs);
   hints.responses = [...(hints.responses ?? []), response.digest];
 }
 

@@ -1,7 +1,7 @@
 import { isObserver } from "../../hooks/chain.ts";
 import { HookFailure } from "../../hooks/errors.ts";
 import type { Handler, StateHolder } from "../../hooks/handler.ts";
-import { isRecord } from "../../schema/json.ts";
+import { copy, isRecord, sameJson } from "../../schema/json.ts";
 import type { Scope } from "../../schema/scope.ts";
 import type { RunRecord, StoredThreadState } from "../../store/store.ts";
 import { FORMAT_2_MASKS } from "../../store/store.ts";
@@ -31,6 +31,13 @@ interface Row {
   unopened: string[];
 }
 
+/** A thread's states, lent to hooks that run beside its own run. What they change is kept here, for that run to merge. */
+export interface Loan {
+  threadId: string;
+  /** By hook. It is replaced, never changed. */
+  changes: Record<string, State>;
+}
+
 /** The state of a hook that has used it in this run, or that a branch has inherited. */
 interface LoadedState extends StateHolder {
   /** Its JSON as the store has it. */
@@ -41,10 +48,10 @@ interface LoadedState extends StateHolder {
   isPending?: boolean;
 }
 
-interface Change {
+interface ChangedState {
   hook: string;
-  json: string;
   loaded?: LoadedState;
+  json: string;
 }
 
 /**
@@ -56,6 +63,7 @@ export class ThreadState {
   /** Goes up whenever a hook reads or replaces its state. */
   uses = 0;
   readonly #services: Services;
+  readonly #loan: Loan | undefined;
   readonly #stored = new Map<string, string>();
   /** The hooks whose stored states are to be sealed again at the next save, whether or not they are read. */
   readonly #stale = new Set<string>();
@@ -67,21 +75,29 @@ export class ThreadState {
   /** The run in whose name changes are written. The store refuses them once it has lost the thread. */
   writer: RunRecord;
 
-  constructor(services: Services, writer: RunRecord) {
+  constructor(services: Services, writer: RunRecord, loan?: Loan) {
     this.#services = services;
+    this.#loan = loan;
     this.writer = writer;
   }
 
   /** Takes the states that the thread has in the store. Without `stored`, it reads them. */
   async load(stored?: readonly StoredThreadState[]): Promise<void> {
     const { tenant, run } = this.writer;
-    const states = stored ?? (await this.#services.store.threadStates({ tenant }, run.threadId));
+    const { threadId } = this.#loan ?? run;
+    const states = stored ?? (await this.#services.store.threadStates({ tenant }, threadId));
     for (const state of states) {
-      const { json, isStale, unopened } = await this.#unseal(run.threadId, state);
+      const { json, isStale, unopened } = await this.#unseal(threadId, state);
       if (json !== undefined) this.#stored.set(state.hook, json);
-      if (isStale) this.#stale.add(state.hook);
+      if (isStale && !this.#loan) this.#stale.add(state.hook);
       if (unopened.length > 0) this.#unopened.set(state.hook, unopened);
     }
+    if (this.#loan) this.merge(this.#loan.changes);
+  }
+
+  /** Lays the changes of a loan over these states. */
+  merge(changes: Loan["changes"]): void {
+    for (const [hook, changed] of Object.entries(changes)) mergeInto(this.#open(hook).state, copy(changed));
   }
 
   /** Adds the states of threads whose history this one continues. Where two have the same key, the first wins. */
@@ -143,7 +159,7 @@ export class ThreadState {
     const waits = this.#writes.isBusy;
     const saving = this.#writes.take(() => {
       if (waits) this.#nextSave = undefined;
-      const changed = [...this.#loaded].flatMap(([hook, loaded]): Change | [] => {
+      const changed = [...this.#loaded].flatMap(([hook, loaded]): ChangedState | [] => {
         const json = serialise(loaded);
         loaded.isPending = false;
         return json === loaded.saved && !this.#stale.has(hook) ? [] : { hook, loaded, json };
@@ -158,9 +174,10 @@ export class ThreadState {
     return saving;
   }
 
-  async #write(changed: readonly Change[]): Promise<void> {
+  async #write(changed: readonly ChangedState[]): Promise<void> {
     const { store, sealer } = this.#services;
     const { tenant, run, epoch } = this.writer;
+    if (this.#loan) return this.#keepOnLoan(this.#loan, changed);
     const states: StoredThreadState[] = [];
     for (const { hook, json } of changed) {
       const sealed = await sealer.seal(stateOwner(tenant, run.threadId, hook), json);
@@ -170,6 +187,14 @@ export class ThreadState {
     for (const { hook, loaded, json } of changed) {
       if (loaded) loaded.saved = json;
       this.#stale.delete(hook);
+    }
+  }
+
+  #keepOnLoan(loan: Loan, changed: readonly ChangedState[]): void {
+    for (const { hook, loaded, json } of changed) {
+      const lent = JSON.parse(this.#stored.get(hook) ?? "{}");
+      loan.changes = { ...loan.changes, [hook]: changedKeys(lent, JSON.parse(json)) };
+      if (loaded) loaded.saved = json;
     }
   }
 
@@ -252,6 +277,17 @@ function mergeInto(base: State, over: State): State {
     Object.defineProperty(base, key, { value, enumerable: true, writable: true, configurable: true });
   }
   return base;
+}
+
+/** What `mergeInto` must lay on `before` to make `after`, but for keys that are gone. */
+function changedKeys(before: State, after: State): State {
+  const changed = Object.entries(after).filter(([key, value]) => !sameJson(value, before[key]));
+  return Object.fromEntries(
+    changed.map(([key, value]) => {
+      const old = before[key];
+      return [key, isRecord(old) && isRecord(value) ? changedKeys(old, value) : value];
+    }),
+  );
 }
 
 /** Adds a thread's masks of format 2 after `older`, and keeps the newest. */

@@ -188,6 +188,30 @@ test("sub-agents that run at once each add what they find", async () => {
   expect(untagged(echo(model.requests[2]))).toBe("<PATTERNS> <PATTERNS>");
 });
 
+test("a run that is under way masks what the sub-agent of a deferred call has found", async () => {
+  const [reached, gate] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
+  const work = spyTool(() => {
+    reached.resolve();
+    return gate.promise;
+  });
+  const model = scriptedModel([calling("ask", { input: "Look." }), calling("work"), "Done."]);
+  const helper = scriptedModel([calling("lookup"), (request) => `It is ${placeholdersIn(request)[0]}`]);
+  const server = await serve({
+    agents: {
+      main: { model, tools: { work, ask: agentTool({ agent: "helper", description: "" }) } },
+      helper: { model: helper, internal: true, tools: { lookup: spyTool(() => "code word: marlin") } },
+    },
+    hooks: [mask(LABELLED), { name: "later", match: "ask", beforeTool: () => ({ ask: "Sure?", wait: false }) }],
+  });
+  const running = server.run({ input: "code word: turbot" });
+  await reached.promise;
+  const [{ id, approvals }] = (await server.get("/v1/runs?status=paused")).data;
+  await server.decide(id, approvals[0].approvalId);
+  gate.resolve();
+  await running;
+  expect(untagged(model.requests[2].messages.at(-1).output)).toBe("It is <PATTERNS>");
+});
+
 /** A store of release 0.2.0 with one thread that has masks, and one entry that no secret wrote. */
 function storeOfRelease() {
   // It left these for "password=Xk7qPz93mWv2Lr code word: swordfish", in the tenant `default` and under this secret.
