@@ -1,4 +1,4 @@
-import { inThisContext, keepAlive } from "../../util/workerd.ts";
+import { inThisContext, keepAlive, type Relay } from "../../util/workerd.ts";
 import { OutOfTime } from "../run/abort.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { Log } from "./log.ts";
@@ -29,6 +29,7 @@ export class WorkerHost {
   readonly #sweep: () => void;
   /** When each run was left with no request that waits for it. */
   readonly #unattended = new WeakMap<ActiveRun, number>();
+  readonly #relays = new WeakMap<ActiveRun, Relay>();
   #sweptAt = 0;
   /** Until this is known, the server may be inside a Durable Object, whose work has no time limit. */
   isPlain = false;
@@ -60,7 +61,9 @@ export class WorkerHost {
   host(run: ActiveRun): void {
     const { abort } = run;
     const stop = abort.stop.bind(abort);
-    abort.stop = inThisContext(stop);
+    const relay = inThisContext();
+    this.#relays.set(run, relay);
+    abort.stop = (cause) => relay(() => stop(cause));
     // A sub-agent is stopped with its parent.
     if (run.depth === 0) this.leave(run);
     keepAlive?.(run.stopped, () => {
@@ -69,6 +72,11 @@ export class WorkerHost {
       if (overdueMs >= 0) stop(new OutOfTime(TOO_LONG));
       if (overdueMs >= LAST_HOOKS_MS) abort.abandon(new OutOfTime(TOO_LONG));
     });
+  }
+
+  /** Has `action`, which acts on a run from outside, done in that run's context. */
+  within(run: ActiveRun, action: () => void): void {
+    this.#relays.get(run)?.(action);
   }
 
   /** The request that set the run going waits for it. */
