@@ -195,7 +195,9 @@ test("a run that is under way masks what the sub-agent of a deferred call has fo
     return gate.promise;
   });
   const model = scriptedModel([calling("ask", { input: "Look." }), calling("work"), "Done."]);
-  const helper = scriptedModel([calling("lookup"), (request) => `It is ${placeholdersIn(request)[0]}`]);
+  const helper = scriptedModel((request) =>
+    request.messages.length === 1 ? calling("lookup") : `It is ${placeholdersIn(request)[0]}`,
+  );
   const server = await serve({
     agents: {
       main: { model, tools: { work, ask: agentTool({ agent: "helper", description: "" }) } },
