@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { Validator } from "@seriousme/openapi-schema-validator";
 import Ajv from "ajv/dist/2020.js";
-import { anthropic, demoModel, mask, redact } from "hookline";
+import { anthropic, demoModel, mask, memoryStore, redact } from "hookline";
 import { expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
 import * as z from "zod";
@@ -9,7 +9,7 @@ import { FILES } from "../../scripts/openapi.ts";
 import { EVENT_TYPES } from "../../src/schema/events.ts";
 import { serve, serveScript } from "../support/app.ts";
 import * as mock from "../support/provider.ts";
-import { calling, spyTool } from "../support/tools.ts";
+import { calling, spyTool, stallingModel } from "../support/tools.ts";
 
 const read = (path: string) => readFileSync(new URL(`../../${path}`, import.meta.url), "utf8").replaceAll("\r\n", "\n");
 const committed = read("openapi.yaml");
@@ -215,6 +215,17 @@ test("real responses and frames fit it, for every operation and every type of fr
   await call("DELETE", "/v1/threads/t");
   await call("GET", "/v1/models/nobody");
   await call("POST", "/v1/chat/completions", {}, {}, server);
+
+  const store = memoryStore();
+  const stalling = stallingModel();
+  const stopped = await serve({ store, agents: { main: { model: stalling.model, resume: true } } });
+  const job = { input: "hi", threadId: "t", ifBusy: "join", background: true };
+  const { id } = await call("POST", "/v1/runs", job, {}, stopped);
+  await stalling.stalled;
+  await call("POST", "/v1/runs", job, {}, stopped);
+  await stopped.close();
+  const next = await serve({ store, agents: { main: { model: server.model, resume: true } } });
+  await call("GET", `/v1/runs/${id}/events`, undefined, {}, next);
 
   const limited = await serve({ agents: { main: { model: server.model } }, limits: { runsPerMinute: 1 } });
   for (const input of ["one", "two"]) await call("POST", "/v1/runs", { input }, {}, limited);
