@@ -7,11 +7,17 @@ import { formatPath, parseOptions } from "../util/mistakes.ts";
 import { POINTS, TEXT_GUARDS } from "./chain.ts";
 import type { Hook, Point } from "./types.ts";
 
+/** The name under which a thread's state has its remembered approvals. No hook may have it. */
+export const REMEMBERED = "hookline:remembered";
+
 const toolName = z.union([z.string(), z.instanceof(RegExp)]);
 const handler = z.custom((value) => typeof value === "function", "Must be a function").optional();
 
 const HookShape = z.strictObject({
-  name: z.string({ error: "Every hook needs a name" }).min(1, "Every hook needs a name"),
+  name: z
+    .string({ error: "Every hook needs a name" })
+    .min(1, "Every hook needs a name")
+    .refine((name) => name !== REMEMBERED, "This name is reserved"),
   match: z.union([toolName, z.array(toolName).min(1)], "Must be a name, a RegExp or an array of them").optional(),
   optionalMatch: z.union([toolName, z.array(toolName)], "Must be a name, a RegExp or an array of them").optional(),
   events: z.array(z.enum(EVENT_TYPES)).min(1).optional(),

@@ -118,6 +118,8 @@ export interface Ask {
   ask: string;
   /** The run's own user may decide, if every hook that asks says so. */
   by?: "user";
+  /** Lets the decider approve, with this call, this hook's later asks in the thread that have the same text here. */
+  rememberAs?: string;
 }
 
 export type { Auth };

@@ -107,7 +107,7 @@ export const beforeTool = z.lazy(() =>
   z.union([
     block,
     z.strictObject({ respond: json }),
-    z.strictObject({ ask: z.string(), by: z.literal("user").optional() }),
+    z.strictObject({ ask: z.string(), by: z.literal("user").optional(), rememberAs: reason.optional() }),
   ]),
 );
 

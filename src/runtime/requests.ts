@@ -15,7 +15,7 @@ import { forEachConcurrently, inSlices } from "../util/pace.ts";
 import type { Agent } from "./config/agents.ts";
 import { findAgent } from "./config/agents.ts";
 import type { WaitAnswer } from "./pause/answers.ts";
-import { requireAnswerable } from "./pause/answers.ts";
+import { hasWaited, isDecision, isOwnRun, requireAnswerable, tooLate } from "./pause/answers.ts";
 import { answerPaused, cancelPaused, expirePaused } from "./pause/paused.ts";
 import { shuttingDown } from "./process/admission.ts";
 import {
@@ -206,18 +206,31 @@ export async function answer(
   { auth, streamed }: Answerer,
 ): Promise<RunHandle> {
   for (;;) {
-    const record = await readRun(services, auth, runId);
+    const record = await services.store.run(auth, runId);
+    if (!record) throw await refuseUnreadable(services, auth, runId, answers);
     requireAnswerable(record, answers, auth);
     if (streamed) requireEventLog(record);
     if (Date.now() >= (record.expiresAt ?? 0)) {
       await services.admission.admit(() => expirePaused(services, record));
       continue;
     }
-    const answering = { answers, by: auth.user ?? null, streamed };
+    const answering = { answers, by: auth.user ?? null, isSelf: isOwnRun(auth, record), streamed };
     const next = await services.admission.admit(() => answerPaused(services, record, answering));
     if (next)
       return next instanceof ActiveRun ? driverHandle(next) : followerHandle(services, next, next.lastFrame - 1);
   }
+}
+
+/** An approver can no longer read a run once it stops waiting, but is still told what became of an approval that it names. */
+async function refuseUnreadable(
+  { store }: Services,
+  { tenant, role }: Auth,
+  runId: string,
+  answers: readonly WaitAnswer[],
+): Promise<Refusal> {
+  const record = role === "approver" && (await store.run({ tenant }, runId, { skipSeal: true }));
+  const late = record && answers.filter(isDecision).find(({ approvalId }) => hasWaited(record, approvalId));
+  return late ? tooLate(record, late.approvalId) : new Refusal("not_found", "no such run");
 }
 
 /** Gives the run once it has ended. It may be paused, driven here or driven elsewhere, and may change between those. */

@@ -40,6 +40,7 @@ export const Approval = z
     reason: z.string(),
     altered: z.boolean().describe("A hook changed the name or input shown, so it is not exactly what will run."),
     by: z.literal("user").optional().describe("The run's own user may decide it."),
+    rememberAs: z.string().optional().describe("What `remember: true` would approve for the rest of the thread."),
   })
   .meta({ id: "Approval" });
 export type Approval = z.infer<typeof Approval>;
@@ -56,6 +57,8 @@ export const ToolRequest = z
   })
   .meta({ id: "ToolRequest", description: "A call that the hooks have let through, for the client to run." });
 export type ToolRequest = z.infer<typeof ToolRequest>;
+
+export const editedInput = Json.optional().describe("The arguments that a decider sent in place of the model's.");
 
 const object = Json.optional().describe("For typed output, `output` parsed.");
 
@@ -122,6 +125,7 @@ export const RunEvent = z.lazy(() =>
         name: z.string(),
         status: ToolStatus,
         output: Json,
+        editedInput,
       }),
       event("approval.request", "A call waits for a person's decision.", Approval.shape),
       event("tool.request", "A call waits for the client to run it.", ToolRequest.shape),

@@ -80,11 +80,17 @@ export const RunRequest = z
   .meta({ id: "RunRequest", examples: [{ input: "hello" }] });
 export type RunRequest = z.infer<typeof RunRequest>;
 
+const onlyToApprove = (field: string) => ({ path: [field], error: 'Only for the decision "approve"' });
+
 export const Decision = z
   .strictObject({
     decision: z.enum(["approve", "deny"]),
     reason: z.string().optional().describe("Told to the model on a denial."),
+    input: Json.optional().describe("Other arguments to approve. A value that is as it was shown keeps the saved one."),
+    remember: z.boolean().optional().describe("Also approves the thread's later asks with the same `rememberAs`."),
   })
+  .refine(({ decision, input }) => decision === "approve" || input === undefined, onlyToApprove("input"))
+  .refine(({ decision, remember }) => decision === "approve" || !remember, onlyToApprove("remember"))
   .meta({ id: "Decision", examples: [{ decision: "approve" }] });
 export type Decision = z.infer<typeof Decision>;
 

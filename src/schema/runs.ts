@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { Approval, Failure, StopReason, stopSequence, ToolRequest } from "./events.ts";
+import { Approval, editedInput, Failure, StopReason, stopSequence, ToolRequest } from "./events.ts";
 import { FileInfo } from "./files.ts";
 import { Json } from "./json.ts";
 import { Acceptable, Mode, Role, RunStatus, ToolStatus } from "./terms.ts";
@@ -20,7 +20,7 @@ export const Item = z
     }),
     item("reasoning", { text: z.string() }),
     item("tool_call", { callId: z.string(), name: z.string(), input: Json }),
-    item("tool_result", { callId: z.string(), name: z.string(), status: ToolStatus, output: Json }),
+    item("tool_result", { callId: z.string(), name: z.string(), status: ToolStatus, output: Json, editedInput }),
   ])
   .meta({ id: "Item", description: "One entry in a thread's history, as it was published." });
 export type Item = z.infer<typeof Item>;
@@ -33,6 +33,7 @@ export const DecisionRecord = z
     by: z.string().nullable().describe("The user who decided. Null at expiry, or if their key names no user."),
     reason: z.string().nullable(),
     at: time,
+    edited: z.literal(true).optional().describe("The decider changed the call's arguments."),
   })
   .meta({ id: "DecisionRecord" });
 export type DecisionRecord = z.infer<typeof DecisionRecord>;

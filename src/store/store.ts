@@ -134,6 +134,8 @@ export interface RunRecord {
   idempotency: { key: string; fingerprint: string } | null;
   /** The approvals and tool requests that no longer wait, by approval id or call id. */
   decided: string[];
+  /** The approvals among those that ran out of time. */
+  expired?: string[];
   /** When a paused run stops waiting, in milliseconds since 1970. */
   expiresAt: number | null;
   /** A paused run's raw state, encrypted. */

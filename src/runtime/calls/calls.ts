@@ -15,6 +15,7 @@ import { contentOf, isInstance, messageOf } from "../../util/thrown.ts";
 import { type DelegatingContext, onlyDelegates, SUB_AGENT } from "../config/agent-tool.ts";
 import { type Agent, under } from "../config/agents.ts";
 import { CUT_MARGIN, cutResult } from "../cut.ts";
+import { withEdit } from "../entrance/history.ts";
 import type { Exit } from "../exit/exit.ts";
 import type { InputTurn } from "../exit/stored-input.ts";
 import { ParentSlot } from "../process/admission.ts";
@@ -129,9 +130,9 @@ async function carryOut(
 async function announceWait({ exit }: ActiveRun, call: StepCall, verdict: Gate, waits: Waits): Promise<boolean> {
   const { callId, name } = call;
   if (verdict.type === "ask") {
-    const { approvalId, input, reason, by } = verdict.approval;
+    const { approvalId, input, reason, by, rememberAs } = verdict.approval;
     const approval = { approvalId, callId, name, input, reason, altered: false, ...(by && { by }) };
-    const shown = await exit.publishWait({ type: "approval.request", ...approval });
+    const shown = await exit.publishWait({ type: "approval.request", ...approval, ...(rememberAs && { rememberAs }) });
     if (!shown) return false;
     call.approval = verdict.approval;
     waits.approvals.push({
@@ -140,6 +141,7 @@ async function announceWait({ exit }: ActiveRun, call: StepCall, verdict: Gate, 
       input: shown.input,
       reason: shown.reason,
       altered: shown.altered,
+      ...(rememberAs && shown.rememberAs && { rememberAs: shown.rememberAs }),
     });
   } else if (verdict.type === "request") {
     const { native, spacing } = call;
@@ -168,13 +170,15 @@ async function publishResult(run: ActiveRun, call: StepCall, result: CallResult)
   const { status, output } = result;
   // Hooks that guard the model are shown more than its limit, so that they see the whole of a secret that crosses it.
   const maxBytes = services.limits.toolResultBytes + (hooks.guardsModel ? CUT_MARGIN : 0);
-  const kept = { ...result, output: await cutResult(hooks, output, maxBytes) };
+  const { callId, name, editedInput } = call;
+  const kept = { ...result, output: withEdit(await cutResult(hooks, output, maxBytes), editedInput) };
+  const edit = editedInput !== undefined && { editedInput };
   // What hooks have learnt from a result is stored before the result is.
   await run.saveThreadState();
   if (run.mustHandOver) run.abort.signal.throwIfAborted();
   await run.atomically(async () => {
     call.result = kept;
-    await exit.publish([{ type: "tool.result", callId: call.callId, name: call.name, status, output }]);
+    await exit.publish([{ type: "tool.result", callId, name, status, output, ...edit }]);
     run.notePublished();
   });
   await exit.flush();

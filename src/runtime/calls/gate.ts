@@ -1,7 +1,6 @@
 import { decide } from "../../hooks/dispatch.ts";
-import type { Ask, FinalToolCall, ToolCall } from "../../hooks/types.ts";
+import type { FinalToolCall, ToolCall } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
-import { newApprovalId } from "../../schema/ids.ts";
 import type { Json } from "../../schema/json.ts";
 import type { AnyTool, Tool } from "../../tools/tool.ts";
 import type { Awaitable } from "../../util/async.ts";
@@ -12,6 +11,7 @@ import { type Parsed, parseWith } from "../loop/reply.ts";
 import type { ResolvedPlan } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { CallResult, PendingApproval, PendingRequest, SavedInput, StartedCall, StepCall } from "../run/state.ts";
+import { approvalFor, type HookAsk, openAsks, remember } from "./asks.ts";
 import { restoreInput, saveInput, sourcesOf } from "./saved-input.ts";
 
 /** What is to become of a call. */
@@ -32,7 +32,7 @@ type Checked = { type: "valid"; input: unknown; source: Json } | Extract<Gate, {
 /** Rewrites a call's input, validates it, and lets `beforeTool` judge what is left. */
 export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): Promise<Gate> {
   const { name, originalInput, approval, request } = call;
-  const { runId, from: parentRunId } = run.hooks.context;
+  const { from: parentRunId } = run.hooks.context;
   run.abort.signal.throwIfAborted();
   if (request?.result) return { type: "returned", input: request.input, result: request.result };
   if (approval && approval.decision?.decision !== "approve") return denied(approval.decision?.reason);
@@ -48,14 +48,15 @@ export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): 
 
   const final = approval ? await savedInput(run, tool, call, approval) : await rewrittenInput(run, tool, call);
   if (final.type === "invalid") return final;
-  const { result, ask } = await judge(run, call, final.input);
+  const { result, raised, open } = await judge(run, call, final.input);
   if (result) return { type: "answered", result };
 
-  if (ask && !approval) {
+  if (open.length > 0) {
     if (parentRunId) return denied("The call needs approval, which a sub-agent cannot wait for.");
     const saved = await inSlices(saveInput(final.input, final.source));
-    return { type: "ask", approval: { approvalId: newApprovalId(runId), reason: ask.ask, by: ask.by, ...saved } };
+    return { type: "ask", approval: await approvalFor(run, open, saved) };
   }
+  if (approval?.decision?.remember) await remember(run, approval, raised);
   if (tool.run) return { type: "run", tool, input: final.input, source: final.source };
   if (parentRunId) return denied("The call needs a client to run it, which a sub-agent cannot wait for.");
   return { type: "request", request: { input: (await inSlices(saveInput(final.input, final.source))).input } };
@@ -70,8 +71,8 @@ async function regate(run: ActiveRun, tool: AnyTool | undefined, call: StepCall,
   const final = await savedInput(run, tool, call, started.input);
   if (final.type === "invalid") return { ...unknown, message: `${CUT_SHORT} ${final.message}` };
   // A sub-agent is not started again, so there is nothing new to judge.
-  const { result, ask } = started.runId ? {} : await judge(run, call, final.input);
-  return result || (ask && !call.approval) ? unknown : { ...final, type: "run", tool };
+  const judged = started.runId ? undefined : await judge(run, call, final.input);
+  return judged?.result || judged?.open.length ? unknown : { ...final, type: "run", tool };
 }
 
 /** The call as `beforeTool`, `afterTool` and `onError` see it. */
@@ -82,9 +83,10 @@ export function frozenCall(
 ): Awaitable<FinalToolCall> {
   const call = { callId, name, input, originalInput, ...annotationsOf(run, name) };
   if (!approval?.decision) return slicedIfHeavy(call, frozenCopy(call));
-  const { decision, by = null, reason = null, at = new Date().toISOString() } = approval.decision;
+  const { decision, by = null, reason = null, at = new Date().toISOString(), edited } = approval.decision;
   const { approvalId } = approval;
-  return slicedIfHeavy(call, frozenCopy({ ...call, approval: { approvalId, callId, decision, by, reason, at } }));
+  const record = { approvalId, callId, decision, by, reason, at, ...(edited && { edited }) };
+  return slicedIfHeavy(call, frozenCopy({ ...call, approval: record }));
 }
 
 function annotationsOf({ agent }: ActiveRun, name: string): Pick<ToolCall, "annotations"> {
@@ -137,22 +139,41 @@ async function check(run: ActiveRun, tool: AnyTool, source: Json): Promise<Check
   return { type: "invalid", input: source, message: `Invalid input: ${parsed.problem}` };
 }
 
-/**
- * Runs `beforeTool`. An `ask` does not end the chain, since a later hook may still block. The first ask gives the reason,
- * and the user may decide only if every ask allows it.
- */
-async function judge(run: ActiveRun, call: StepCall, input: unknown): Promise<{ result?: CallResult; ask?: Ask }> {
-  let ask: Ask | undefined;
+interface Judgement {
+  result?: CallResult;
+  /** Every ask, and those that the call must wait for. */
+  raised: HookAsk[];
+  open: HookAsk[];
+}
+
+/** An approval answers every ask, unless a user has edited their own call into one that is not theirs to approve. */
+async function judge(run: ActiveRun, call: StepCall, input: unknown): Promise<Judgement> {
+  const decision = call.approval?.decision;
+  if (decision?.edited && decision.isSelf) {
+    // It is judged as a new call first, since a hook may let through whatever has an approval.
+    const asNew = await runBeforeTool(run, { ...call, approval: undefined }, input);
+    const needsAnother = ({ result, open }: Judgement) => result || open.some(({ by }) => by !== "user");
+    if (needsAnother(asNew)) return asNew;
+    const asApproved = await runBeforeTool(run, call, input);
+    return needsAnother(asApproved) ? asApproved : { ...asNew, open: [] };
+  }
+  const judged = await runBeforeTool(run, call, input);
+  return decision ? { ...judged, open: [] } : judged;
+}
+
+/** An `ask` does not end the chain, since a later hook may still block. */
+async function runBeforeTool(run: ActiveRun, call: StepCall, input: unknown): Promise<Judgement> {
+  const raised: HookAsk[] = [];
   const { decision: result } = await decide(run.hooks.at("beforeTool", call.name), undefined, {
     verdict: verdicts.beforeTool,
     args: async (_, { ctx }) => [await frozenCall(run, call, input), ctx],
-    apply(verdict, value, { trace }): { value: undefined } | { decision: CallResult } {
+    apply(verdict, value, { hook, trace }): { value: undefined } | { decision: CallResult } {
       if ("block" in verdict) return { decision: { status: "blocked", output: verdict.block } };
       if ("respond" in verdict) return { decision: { status: "ok", output: verdict.respond } };
       if (!call.approval) trace.decisions++;
-      ask = ask ? { ask: ask.ask, by: ask.by && verdict.by } : verdict;
+      raised.push({ ...verdict, hook: hook.name });
       return { value };
     },
   });
-  return { result, ask };
+  return { result, raised, open: raised.length > 0 ? await openAsks(run, raised) : [] };
 }

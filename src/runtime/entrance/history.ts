@@ -1,11 +1,13 @@
 import type { ModelMessage } from "../../models/model.ts";
 import type { FileInfo, MessageFile } from "../../schema/files.ts";
 import { isPastCallId, readFileId } from "../../schema/ids.ts";
+import { isRecord, type Json } from "../../schema/json.ts";
 import type { Message } from "../../schema/messages.ts";
 import { writtenBy } from "../../schema/parts.ts";
 import type { Item } from "../../schema/runs.ts";
 import { type History, type Store, StoreError } from "../../store/store.ts";
 import { withSniffedType } from "../../util/file-type.ts";
+import { spend } from "../../util/large-json.ts";
 import { toBase64InSteps } from "../../util/large-text.ts";
 import { createPacer, inSlices, isStepDue, mapEach } from "../../util/pace.ts";
 import type { Turn } from "../run/state.ts";
@@ -34,6 +36,26 @@ export function summaryTurn(text: string, through: Turn["through"]): Turn {
 
 export function summaryText({ messages: [message] }: Turn): string {
   return (message as ChatMessage).content.slice(SUMMARY_LEAD.length);
+}
+
+const EDIT_NOTE = "A person changed this call's arguments when asked to approve it.";
+const SHORT_EDIT_CHARS = 4096;
+
+/**
+ * A result as the model gets it, which says so if a person edited the call. A string stays a string and an object keeps
+ * its fields, so a guard finds them where it looks. Long arguments come last, where a cut takes them before the result.
+ */
+export function withEdit(output: Json, editedInput: Json | undefined): Json {
+  if (editedInput === undefined) return output;
+  const isLong = spend(SHORT_EDIT_CHARS, editedInput, 1) < 0;
+  if (typeof output === "string") {
+    const parts = [`Edited arguments: ${JSON.stringify(editedInput)}`, `Result: ${output}`];
+    return [EDIT_NOTE, ...(isLong ? parts.reverse() : parts)].join("\n");
+  }
+  const fields =
+    isRecord(output) && !("editNote" in output || "editedArguments" in output) ? output : { result: output };
+  const edit = { editedArguments: editedInput };
+  return { editNote: EDIT_NOTE, ...(isLong ? { ...fields, ...edit } : { ...edit, ...fields }) };
 }
 
 /** What a thread's earlier runs left: its latest summary, and the turns after that. */
@@ -78,7 +100,9 @@ export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Tur
     if (item.type === "tool_result") open = undefined;
     else if (item.type === "tool_call") {
       const { callId, name, input } = item;
-      const { status, output } = results.get(callKey(item)) ?? { status: "error", output: NO_RESULT };
+      const result = results.get(callKey(item));
+      const status = result?.status ?? "error";
+      const output = result ? withEdit(result.output, result.editedInput) : NO_RESULT;
       if (open?.runId !== runId) open = begin(runId, { role: "assistant", content: "" });
       if (reasoning.text !== "") open.message.reasoning = reasoning.text;
       open.message.toolCalls ??= [];

@@ -188,12 +188,19 @@ async function filterEvent(core: RunCore, event: RunEvent): Promise<RunEvent> {
         ...(event.native && { native: await (await passthrough()).filterFields(core, event.native) }),
       };
     case "tool.result":
-      return { ...event, output: await filterJson(filters, "toolOutput", event.output) };
+      return {
+        ...event,
+        output: await filterJson(filters, "toolOutput", event.output),
+        ...(event.editedInput !== undefined && {
+          editedInput: await filterJson(filters, "toolInput", event.editedInput),
+        }),
+      };
     case "approval.request":
       return {
         ...event,
         input: await filterJson(filters, "toolInput", event.input),
         reason: await notice(event.reason),
+        ...(event.rememberAs && { rememberAs: await notice(event.rememberAs) }),
       };
     case "custom":
       return {

@@ -5,7 +5,7 @@ import { newCallId } from "../../schema/ids.ts";
 import { copy, type Json, type JsonObject, nestsDeeper, parseJson, spacingOf } from "../../schema/json.ts";
 import { type Awaitable, andThen } from "../../util/async.ts";
 import { copyInSteps, isHeavy, parseInSteps, toJsonInSteps } from "../../util/large-json.ts";
-import { formatMistakes, listMistakes } from "../../util/mistakes.ts";
+import { formatMistakes, listMistakes, type Mistake } from "../../util/mistakes.ts";
 import { inSlices, type Steps } from "../../util/pace.ts";
 import { messageOf } from "../../util/thrown.ts";
 import { parseAhead } from "../../util/validate.ts";
@@ -192,7 +192,7 @@ export async function publishTyped(run: ActiveRun, plan: ResolvedPlan, text: str
   return undefined;
 }
 
-export type Parsed<T> = { value: T } | { problem: string };
+export type Parsed<T> = { value: T } | { problem: string; mistakes?: Mistake[] };
 
 const NOT_JSON = "not JSON";
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
@@ -262,7 +262,9 @@ export async function parseWith(
       isHeavy(value) ? parseHeavy(schema, value, abort.signal) : schema.safeParseAsync(copy(value)),
       givenUp,
     ]);
-    return parsed.success ? { value: parsed.data } : { problem: formatMistakes(listMistakes(parsed.error.issues)) };
+    if (parsed.success) return { value: parsed.data };
+    const mistakes = listMistakes(parsed.error.issues);
+    return { problem: formatMistakes(mistakes), mistakes };
   } catch (thrown) {
     abort.signal.throwIfAborted();
     return { problem: messageOf(thrown) };

@@ -1,6 +1,7 @@
 import type { Auth } from "../../hooks/types.ts";
-import { Refusal } from "../../schema/errors.ts";
+import { Refusal, wrongField } from "../../schema/errors.ts";
 import type { Approval } from "../../schema/events.ts";
+import { runOfApproval } from "../../schema/ids.ts";
 import type { ClientResult, Decision, Returned } from "../../schema/requests.ts";
 import { isConfined, owns } from "../../schema/scope.ts";
 import type { RunRecord } from "../../store/store.ts";
@@ -30,7 +31,10 @@ export function requireAnswerable(record: RunRecord, answers: readonly WaitAnswe
       const approval = approvals.get(answer.approvalId);
       if (!mayDecide(auth, record, approval))
         throw new Refusal("forbidden", "these credentials may not decide this approval");
+      if (approval && answer.remember && !approval.rememberAs)
+        throw wrongField("remember", "This approval has no rememberAs, so it cannot be remembered");
       if (approval) continue;
+      if (hasWaited(record, answer.approvalId)) throw tooLate(record, answer.approvalId, `; the run is ${run.status}`);
     } else {
       if (!owns(auth, owner)) throw new Refusal("not_found", "no such run");
       if (requested.has(answer.callId)) continue;
@@ -40,21 +44,59 @@ export function requireAnswerable(record: RunRecord, answers: readonly WaitAnswe
   }
 }
 
+/** Whether the run had this approval, and it waits no longer. */
+export function hasWaited({ run, decided }: RunRecord, approvalId: string): boolean {
+  return runOfApproval(approvalId) === run.id && decided.includes(approvalId);
+}
+
+const OUTCOMES = {
+  decided: "it has been decided",
+  expired: "it expired before anyone decided",
+  withdrawn: "it was withdrawn before anyone decided",
+};
+
+/** Says what became of an approval, and but for `more` nothing else of its run. */
+export function tooLate({ run, expired }: RunRecord, approvalId: string, more = ""): Refusal {
+  // Format 1 recorded no decisions, but a run whose approvals are withdrawn only ever ends cancelled or failed.
+  const isDecided =
+    run.decisions.some((one) => one.approvalId === approvalId) ||
+    ["paused", "completed", "blocked"].includes(run.status);
+  const outcome = expired?.includes(approvalId) ? "expired" : isDecided ? "decided" : "withdrawn";
+  return new Refusal("already_decided", `the approval no longer waits: ${OUTCOMES[outcome]}${more}`, { outcome });
+}
+
+/** Whether the run is this caller's own, and the caller is no admin. */
+export function isOwnRun(auth: Auth, { run, owner }: RunRecord): boolean {
+  return isConfined(auth) && (run.user === auth.user || owner === auth.user);
+}
+
 /** Only an admin may decide their own call, unless every hook that asked said `by: "user"`. */
-function mayDecide(auth: Auth, { run, owner }: RunRecord, approval: Approval | undefined): boolean {
+function mayDecide(auth: Auth, record: RunRecord, approval: Approval | undefined): boolean {
   if (!isConfined(auth)) return auth.canApprove;
   if (!approval) return true;
-  const isOwn = run.user === auth.user || owner === auth.user;
-  return isOwn ? approval.by === "user" && run.user === auth.user : auth.canApprove;
+  return isOwnRun(auth, record) ? approval.by === "user" && record.run.user === auth.user : auth.canApprove;
 }
 
 /** Writes answers into the run's raw state. `by` is the user who gives them. */
-export function applyAnswers(state: RunState, answers: readonly WaitAnswer[], by: string | null, at: string): void {
+export function applyAnswers(
+  state: RunState,
+  answers: readonly WaitAnswer[],
+  by: string | null,
+  at: string,
+  isSelf?: boolean,
+): void {
   const byId = new Map(answers.map((answer) => [waitIdOf(answer), answer]));
   for (const { callId, approval, request } of state.openStep?.calls ?? []) {
     const decision = approval && byId.get(approval.approvalId);
     if (decision && isDecision(decision))
-      approval.decision = { decision: decision.decision, reason: decision.reason, by, at };
+      approval.decision = {
+        decision: decision.decision,
+        reason: decision.reason,
+        remember: decision.remember,
+        by,
+        at,
+        isSelf,
+      };
     const result = request && byId.get(callId);
     if (result && !isDecision(result))
       request.result = { output: result.output, error: result.error, files: result.files };

@@ -1,14 +1,17 @@
 import { filterString } from "../../hooks/text-filters.ts";
 import { Refusal } from "../../schema/errors.ts";
+import type { Approval } from "../../schema/events.ts";
+import type { Json } from "../../schema/json.ts";
 import type { DecisionRecord } from "../../schema/runs.ts";
 import type { RunRecord } from "../../store/store.ts";
+import { lazy } from "../../util/async.ts";
 import { createPacer, inSlices, isStepDue } from "../../util/pace.ts";
 import { requireRecovered } from "../process/acquire.ts";
 import { shuttingDown } from "../process/admission.ts";
 import { Cancelled } from "../run/abort.ts";
 import { coreOf, resumePaused } from "../run/resume.ts";
 import type { ActiveRun, RunCore } from "../run/run.ts";
-import { blankState, type RunState, readState, writeState } from "../run/state.ts";
+import { blankState, type PendingApproval, type RunState, readState, type StepCall, writeState } from "../run/state.ts";
 import type { Services } from "../services.ts";
 import type { WaitAnswer } from "./answers.ts";
 import { afterAnswers, applyAnswers, isDecision } from "./answers.ts";
@@ -16,10 +19,14 @@ import { afterAnswers, applyAnswers, isDecision } from "./answers.ts";
 // Nobody drives a paused run. Each change to one is a compare-and-swap on its record, so among any number of
 // requests on any number of instances exactly one makes it. These give null if another got there first.
 
+const editing = lazy(() => import("./edit.ts"));
+
 export interface Answering {
   answers: readonly WaitAnswer[];
   /** The user who answers. Null at expiry, or if the caller has none. */
   by: string | null;
+  /** That user may decide only what was asked with `by: "user"`. */
+  isSelf?: boolean;
   streamed: boolean;
 }
 
@@ -27,7 +34,7 @@ export interface Answering {
 export async function answerPaused(
   services: Services,
   paused: RunRecord,
-  { answers, by, streamed }: Answering,
+  { answers, by, isSelf, streamed }: Answering,
 ): Promise<ActiveRun | RunRecord | null> {
   const { id, agent, approvals } = paused.run;
   if (!services.agents.has(agent)) throw new Refusal("not_found", `the run's agent, "${agent}", is no longer served`);
@@ -43,7 +50,7 @@ export async function answerPaused(
     );
   }
   const at = new Date().toISOString();
-  applyAnswers(state, answers, by, at);
+  applyAnswers(state, answers, by, at, isSelf);
   // Whoever decides is not the run's client, and by leaving must not cut an approved tool short.
   if (answers.some(isDecision)) state.onDisconnect = "continue";
 
@@ -51,12 +58,14 @@ export async function answerPaused(
   const results = by === paused.run.user ? answers.flatMap((answer) => (isDecision(answer) ? [] : [answer])) : [];
   const core = await coreOf(services, paused, state, { results });
   const decisions: DecisionRecord[] = [];
-  const callIds = new Map(approvals.map(({ approvalId, callId }) => [approvalId, callId]));
+  const shown = new Map(approvals.map((approval) => [approval.approvalId, approval]));
   const pace = createPacer();
-  for (const { approvalId, decision, reason } of answers.filter(isDecision)) {
+  for (const { approvalId, decision, reason, input } of answers.filter(isDecision)) {
     if (isStepDue()) await pace();
-    const callId = callIds.get(approvalId) ?? "";
-    decisions.push({ approvalId, callId, decision, by, reason: await filterReason(core, reason), at });
+    const approval = shown.get(approvalId) as Approval;
+    const edit = input !== undefined && (await takeEdit(core, approval, input)) && { edited: true as const };
+    const { callId } = approval;
+    decisions.push({ approvalId, callId, decision, by, reason: await filterNotice(core, reason), at, ...edit });
   }
   const next = afterAnswers(
     { ...paused, run: { ...paused.run, decisions: [...paused.run.decisions, ...decisions] } },
@@ -76,17 +85,31 @@ export async function answerPaused(
       await core.saveDetachedState();
     }
   }
-  for (const { approvalId, callId, decision } of claimed ? decisions : []) {
-    core.log.write("info", "approval decided", { tenant: paused.tenant, approvalId, callId, decision, by });
+  const remembered = new Set(answers.flatMap((one) => (isDecision(one) && one.remember ? one.approvalId : [])));
+  for (const { approvalId, callId, decision, edited } of claimed ? decisions : []) {
+    const how = { ...(edited && { edited }), ...(remembered.has(approvalId) && { remember: true }) };
+    core.log.write("info", "approval decided", { tenant: paused.tenant, approvalId, callId, decision, by, ...how });
   }
   return claimed;
 }
 
-/** Filters a decision's reason. A filter's failure is logged, and fails the run if this decision resumes it. */
-async function filterReason({ services, hooks, abort }: RunCore, reason = ""): Promise<string | null> {
+/** Puts a decider's arguments in place of the saved ones, or refuses them. False if they change nothing. */
+async function takeEdit(core: RunCore, { approvalId, input: shown }: Approval, sent: Json): Promise<boolean> {
+  const call = core.state.openStep?.calls.find(({ approval }) => approval?.approvalId === approvalId) as StepCall;
+  const { input, given, source, parsed, decision, ...asked } = call.approval as PendingApproval;
+  const edit = { tool: call.name, saved: { input, given, source, parsed }, shown, sent };
+  const edited = await (await editing()).readEdit(core, edit, (text) => filterNotice(core, text));
+  if (!edited) return false;
+  call.approval = { ...asked, ...edited, decision: decision && { ...decision, edited: true } };
+  call.editedInput = sent;
+  return true;
+}
+
+/** Filters a decision's reason, or a refusal's. A filter's failure is logged, and fails the run if this decision resumes it. */
+async function filterNotice({ services, hooks, abort }: RunCore, text = ""): Promise<string | null> {
   services.detached.add(abort);
   try {
-    return reason ? await filterString(hooks.at("onText"), "notice", reason) : null;
+    return text ? await filterString(hooks.at("onText"), "notice", text) : null;
   } catch {
     // A shutdown has stopped waiting for the filter, and must not be followed by a run.
     if (!abort.cause) throw shuttingDown();
@@ -97,8 +120,9 @@ async function filterReason({ services, hooks, abort }: RunCore, reason = ""): P
 }
 
 /** Denies the approvals that still wait. A run that waits for its client, or cannot go on, is cancelled instead. */
-export async function expirePaused(services: Services, record: RunRecord): Promise<ActiveRun | RunRecord | null> {
-  const { approvals, toolRequests } = record.run;
+export async function expirePaused(services: Services, paused: RunRecord): Promise<ActiveRun | RunRecord | null> {
+  const { approvals, toolRequests } = paused.run;
+  const record = { ...paused, expired: [...(paused.expired ?? []), ...approvals.map(({ approvalId }) => approvalId)] };
   if (toolRequests.length > 0) return cancelPaused(services, record, "the client's results did not come in time");
   const reason = "The approval expired before anyone decided.";
   const answers = approvals.map(({ approvalId }) => ({ approvalId, decision: "deny" as const, reason }));

@@ -154,6 +154,8 @@ export interface StepCall extends Pick<ToolRequest, "native" | "spacing"> {
   /** Why the call cannot run, if that was plain as it arrived. */
   invalid?: string;
   approval?: PendingApproval;
+  /** The arguments as a decider sent them. What hooks hid from the decider is not in them. */
+  editedInput?: Json;
   request?: PendingRequest;
   /** Only a resumable run stores this, before the tool starts. */
   started?: StartedCall;
@@ -173,8 +175,20 @@ export interface PendingApproval extends SavedInput {
   approvalId: string;
   reason: string;
   by?: "user";
+  /** What the asks may be remembered as, and a fingerprint of each such ask. */
+  rememberAs?: string;
+  askKeys?: string[];
+  decision?: SavedDecision;
+}
+
+export interface SavedDecision extends Omit<Decision, "input"> {
   /** Format 1 recorded neither who decided nor when. */
-  decision?: Decision & { by?: string | null; at?: string };
+  by?: string | null;
+  at?: string;
+  /** The approval's input is the decider's. */
+  edited?: true;
+  /** The decider could decide only because the asks said `by: "user"`. */
+  isSelf?: boolean;
 }
 
 /** A call's final input, kept through a pause or a crash. */

@@ -1,5 +1,6 @@
 import { isObserver } from "../../hooks/chain.ts";
 import type { Handler, StateHolder } from "../../hooks/handler.ts";
+import { REMEMBERED } from "../../hooks/hook-set.ts";
 import { isRecord } from "../../schema/json.ts";
 import type { Scope } from "../../schema/scope.ts";
 import type { RunRecord, StoredThreadState } from "../../store/store.ts";
@@ -66,7 +67,8 @@ export class ThreadState {
       const states = await this.#services.store.threadStates(scope, threadId);
       for (const [hook, json] of await this.#unseal(threadId, states)) {
         if (hook === FORMAT_2_MASKS) masks = joinMasks(masks, JSON.parse(json));
-        else inherited.set(hook, mergeInto(inherited.get(hook) ?? {}, JSON.parse(json)));
+        // A person approved those calls for that thread alone.
+        else if (hook !== REMEMBERED) inherited.set(hook, mergeInto(inherited.get(hook) ?? {}, JSON.parse(json)));
       }
     }
     for (const [hook, state] of inherited) {
@@ -88,6 +90,11 @@ export class ThreadState {
     loaded.isPending = true;
     this.uses++;
     return loaded;
+  }
+
+  /** A state of the runtime's own, under a name that no hook may have. Whoever uses it keeps it small. */
+  reserved(name: string): State {
+    return this.#open(name).state;
   }
 
   /** Whether there is any state that could have changed. */
