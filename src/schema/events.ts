@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { editedInput, Item } from "./items.ts";
 import { Json, JsonObject } from "./json.ts";
 import { ToolStatus } from "./terms.ts";
 import { Usage } from "./usage.ts";
@@ -58,8 +59,6 @@ export const ToolRequest = z
   .meta({ id: "ToolRequest", description: "A call that the hooks have let through, for the client to run." });
 export type ToolRequest = z.infer<typeof ToolRequest>;
 
-export const editedInput = Json.optional().describe("The arguments that a decider sent in place of the model's.");
-
 const object = Json.optional().describe("For typed output, `output` parsed.");
 
 export const stopSequence = z.string().optional().describe("The one of its `stopSequences` that ended the answer.");
@@ -97,6 +96,9 @@ export const RunEvent = z.lazy(() =>
       event("run.resumed", "The run lost its server, and goes on in another.", {
         attempt: count.describe("How often that has happened to it."),
         discarded: z.array(z.string()).describe("The blocks that were cut. They are in no item, output or history."),
+      }),
+      event("input.joined", "Input joined the run: a later request's, or the outcome of a call that did not wait.", {
+        items: z.array(Item),
       }),
       event("step.start", "A model call is about to be made.", { step: count }),
       event("context.compacted", "Old history was replaced by a summary.", {
@@ -171,6 +173,7 @@ export function isDelta(event: Frame): event is DeltaEvent {
 export const EVENT_TYPES = Object.keys({
   "run.start": true,
   "run.resumed": true,
+  "input.joined": true,
   "step.start": true,
   "context.compacted": true,
   "context.repaired": true,

@@ -19,7 +19,12 @@ type Authority = "user" | "approver";
 
 const keyOf = ({ hook, rememberAs }: HookAsk): Promise<string> => fingerprint([hook, rememberAs]);
 
-const memoryOf = ({ core }: ActiveRun) => core.threadState.reserved(REMEMBERED) as Record<string, Authority>;
+/** It is trimmed as it is read, since a call that waited in a run of its own can only add to it. */
+function memoryOf({ core }: ActiveRun): Record<string, Authority> {
+  const memory = core.threadState.reserved(REMEMBERED);
+  for (const key of Object.keys(memory).slice(0, -MAX_REMEMBERED)) delete memory[key];
+  return memory as Record<string, Authority>;
+}
 
 /** The asks that no remembered decision answers. */
 export async function openAsks(run: ActiveRun, asks: readonly HookAsk[]): Promise<HookAsk[]> {
@@ -58,6 +63,5 @@ export async function remember(run: ActiveRun, approval: PendingApproval, raised
   for (const key of askKeys.filter((one) => stillAsked.includes(one))) {
     if (memory[key] !== "approver") memory[key] = decision?.isSelf ? "user" : "approver";
   }
-  for (const key of Object.keys(memory).slice(0, -MAX_REMEMBERED)) delete memory[key];
   await run.saveThreadState();
 }
