@@ -1030,13 +1030,19 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "409":
-          description: |-
+          description: >-
             - `approval_required`: the run is paused; `details` names it and its approvals.
+
             - `cancelled`: it was cancelled.
+
             - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
+
             - `mode_not_allowed`: the agent does not serve this mode.
+
             - `no_event_log`: a blocking run was asked for as a stream.
-            - `already_decided`: the approval or tool request no longer waits.
+
+            - `already_decided`: the approval or tool request no longer waits. For an approval, `details.outcome` is
+            `decided`, `expired` or `withdrawn`.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1202,13 +1208,19 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "409":
-          description: |-
+          description: >-
             - `approval_required`: the run is paused; `details` names it and its approvals.
+
             - `cancelled`: it was cancelled.
+
             - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
+
             - `mode_not_allowed`: the agent does not serve this mode.
+
             - `no_event_log`: a blocking run was asked for as a stream.
-            - `already_decided`: the approval or tool request no longer waits.
+
+            - `already_decided`: the approval or tool request no longer waits. For an approval, `details.outcome` is
+            `decided`, `expired` or `withdrawn`.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1374,13 +1386,19 @@ paths:
               schema:
                 $ref: "#/components/schemas/AnthropicError"
         "409":
-          description: |-
+          description: >-
             - `approval_required`: the run is paused; `details` names it and its approvals.
+
             - `cancelled`: it was cancelled.
+
             - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
+
             - `mode_not_allowed`: the agent does not serve this mode.
+
             - `no_event_log`: a blocking run was asked for as a stream.
-            - `already_decided`: the approval or tool request no longer waits.
+
+            - `already_decided`: the approval or tool request no longer waits. For an approval, `details.outcome` is
+            `decided`, `expired` or `withdrawn`.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1626,11 +1644,15 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "409":
-          description: |-
+          description: >-
             - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
+
             - `mode_not_allowed`: the agent does not serve this mode.
+
             - `no_event_log`: a blocking run was asked for as a stream.
-            - `already_decided`: the approval or tool request no longer waits.
+
+            - `already_decided`: the approval or tool request no longer waits. For an approval, `details.outcome` is
+            `decided`, `expired` or `withdrawn`.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -2403,11 +2425,15 @@ components:
                   code: not_found
                   message: there is no such agent, run, thread, file or wait for this caller
     Error409:
-      description: |-
+      description: >-
         - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
+
         - `mode_not_allowed`: the agent does not serve this mode.
+
         - `no_event_log`: a blocking run was asked for as a stream.
-        - `already_decided`: the approval or tool request no longer waits.
+
+        - `already_decided`: the approval or tool request no longer waits. For an approval, `details.outcome` is
+        `decided`, `expired` or `withdrawn`.
       content:
         application/json:
           schema:
@@ -2432,7 +2458,8 @@ components:
               value:
                 error:
                   code: already_decided
-                  message: the approval or tool request no longer waits
+                  message: the approval or tool request no longer waits. For an approval, `details.outcome` is `decided`, `expired` or
+                    `withdrawn`
     Error413:
       description: "- `too_large`: the body is over `limits.bodyBytes`, or `limits.fileBodyBytes`."
       content:
@@ -2734,6 +2761,11 @@ components:
         reason:
           description: Told to the model on a denial.
           type: string
+        input:
+          description: Other arguments to approve. A value that is as it was shown keeps the saved one.
+        remember:
+          description: Also approves the thread's later asks with the same `rememberAs`.
+          type: boolean
       required:
         - decision
       additionalProperties: false
@@ -2903,6 +2935,10 @@ components:
         at:
           type: string
           format: date-time
+        edited:
+          description: The decider changed the call's arguments.
+          type: boolean
+          const: true
       required:
         - approvalId
         - callId
@@ -3509,6 +3545,9 @@ components:
           description: The run's own user may decide it.
           type: string
           const: user
+        rememberAs:
+          description: "What `remember: true` would approve for the rest of the thread."
+          type: string
       required:
         - approvalId
         - callId
@@ -5397,6 +5436,8 @@ components:
             - blocked
             - denied
         output: {}
+        editedInput:
+          description: The arguments that a decider sent in place of the model's.
       required:
         - type
         - callId
@@ -5433,6 +5474,9 @@ components:
           description: The run's own user may decide it.
           type: string
           const: user
+        rememberAs:
+          description: "What `remember: true` would approve for the rest of the thread."
+          type: string
       required:
         - type
         - approvalId
@@ -5902,6 +5946,8 @@ components:
             - blocked
             - denied
         output: {}
+        editedInput:
+          description: The arguments that a decider sent in place of the model's.
       required:
         - id
         - runId

@@ -107,7 +107,12 @@ export const beforeTool = z.lazy(() =>
   z.union([
     block,
     z.strictObject({ respond: json }),
-    z.strictObject({ ask: z.string(), by: z.literal("user").optional(), wait: z.boolean().optional(), rememberAs: reason.optional() }),
+    z.strictObject({
+      ask: z.string(),
+      by: z.literal("user").optional(),
+      wait: z.boolean().optional(),
+      rememberAs: reason.optional(),
+    }),
   ]),
 );
 

@@ -274,7 +274,7 @@ function createServices(config: CheckedConfig): Services {
     budgets,
     reviews: new Reviews(),
     framePages: new FramePages(store),
-    metrics: new Metrics(() => live.size),
+    metrics: new Metrics(() => live.size, store),
     log,
     logMessages: config.log?.messages === true,
     live,

@@ -8,6 +8,7 @@ import { inSlices, isStepDue, type Steps } from "../util/pace.ts";
 import { noHistory, randomSecret, secretFromEnvironment, type Watchers } from "./common.ts";
 import { addCounts, addSpend } from "./ledger.ts";
 import { above, below, pageOfLines, sizeOf, toPage } from "./pages.ts";
+import { approvalsOf } from "./rows.ts";
 import { conflictOf, createStore, isReadable, type ThreadRef } from "./rules.ts";
 import type {
   History,
@@ -168,6 +169,15 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return toPage(found, query, ({ record }) => record.run);
     },
 
+    async waitingApprovals() {
+      let [count, since] = [0, Number.POSITIVE_INFINITY];
+      for (const { record } of paused) {
+        const own = approvalsOf(record);
+        count += own.count;
+        since = Math.min(since, own.since ?? since);
+      }
+      return { count, since: count > 0 ? since : null };
+    },
     async expired(now, most) {
       const records = Array.from(paused, ({ record }) => record);
       return records.filter(({ expiresAt }) => expiresAt !== null && expiresAt <= now).slice(0, most);

@@ -1,7 +1,14 @@
 import type { RunSummary, Thread } from "../schema/runs.ts";
 import { hasEnded, type RunStatus } from "../schema/terms.ts";
 import { pageOfLines } from "./pages.ts";
-import { type Frames, type KeptItem, type RunRecord, type StoredThreadState, StoreError } from "./store.ts";
+import {
+  type Frames,
+  type KeptItem,
+  type RunRecord,
+  type StoredThreadState,
+  StoreError,
+  type WaitingApprovals,
+} from "./store.ts";
 
 /** Text that JSON would not change, as ids and most names are. */
 const PLAIN = /^[ !#-[\]-~]*$/;
@@ -36,6 +43,22 @@ export function recordColumns(record: RunRecord): {
     record: JSON.stringify(record.sealed === null ? record : { ...record, sealed: null }),
     sealed: record.sealed,
   };
+}
+
+/** The approvals that one run waits for. Those of an earlier format count from the run's start. */
+export function approvalsOf({ run, pausedAt }: RunRecord): WaitingApprovals {
+  const count = run.approvals.length;
+  return { count, since: count > 0 ? (pausedAt ?? Date.parse(run.createdAt)) : null };
+}
+
+/** One unreadable row must not keep the rest from being opened. */
+export function unlessDamaged<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (error instanceof StoreError) return undefined;
+    throw error;
+  }
 }
 
 /** The users who decided one of a run's approvals, each once. */

@@ -22,7 +22,7 @@ import type {
  */
 export interface Backend
   extends Pick<Store, "kind" | "close" | "secret" | "probe" | "requestCancel" | "waiting" | "expired" | "prune">,
-    Pick<Store, "create" | "claim" | "adopt" | "takeOver" | "saveThreadStates" | "send">,
+    Pick<Store, "create" | "claim" | "adopt" | "takeOver" | "saveThreadStates" | "send" | "waitingApprovals">,
     Pick<Store, "frames" | "checkpoints" | "history" | "runItemPage" | "blob" | "runWithBlob"> {
   /** It tells `watchers` of any change that no call here made. */
   open(onCancel: (runId: string) => void, watchers: Watchers, peers?: PeerListener): Promise<void>;

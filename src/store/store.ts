@@ -70,6 +70,8 @@ export interface Store {
   runs(scope: Scope, query: RunQuery): Promise<Page<RunSummary>>;
   /** A page of at most `most` of the paused runs, of any tenant, whose `expiresAt` is at or before `now`. */
   expired(now: number, most: number): Promise<RunRecord[]>;
+  /** The approvals that wait, in all tenants. Its cost grows only with the number of runs that have any. */
+  waitingApprovals(): Promise<WaitingApprovals>;
   /** The next frames after id `after`: a page of bounded size, with no lines only if there are none. */
   frames(runId: string, after: number): Promise<Frames>;
   /** A running run's checkpoints from position `from`: a page of bounded size, which is empty only if there are none. */
@@ -142,6 +144,8 @@ export interface RunRecord {
   decided: string[];
   /** The approvals among those that ran out of time. */
   expired?: string[];
+  /** When the run last paused, in milliseconds since 1970. Formats 1 and 2 did not keep it. */
+  pausedAt?: number;
   /** When a paused run stops waiting, in milliseconds since 1970. */
   expiresAt: number | null;
   /** A paused run's raw state, encrypted. */
@@ -165,6 +169,12 @@ export interface Receipts {
   /** The ids of those that it took. Each is also the digest of a blob that has the input as it may be stored. */
   taken: string[];
   refused: { offer: string; isFull: boolean }[];
+}
+
+export interface WaitingApprovals {
+  count: number;
+  /** When the oldest began to wait, in milliseconds since 1970. Null if there is none. */
+  since: number | null;
 }
 
 /** How often a run has been taken up from its checkpoints. */

@@ -30,6 +30,9 @@ describe.each(releases)("what release %s stored", (release) => {
       expect(repeat.raw).toBe(raw);
     }
 
+    // From 0.2.0 on, one more waits in the shop's tenant.
+    const waiting = `hookline_approvals_waiting ${release === "0.1.0" ? 1 : 2}\n`;
+    expect(await (await server.request("GET", "/metrics")).text()).toContain(waiting);
     const { id, approvals } = then.pay.run;
     const { body } = await server.decide(id, approvals[0].approvalId);
     expect(body).toMatchObject({ status: "completed", output: "Sent 5 to HUNTER2 for ops, asked 2." });

@@ -75,6 +75,7 @@ export const OPERATIONS: Record<string, (store: Store, threadId: string) => Prom
   "an old thread's runs": (store) => store.runs(asUser("ann"), { limit, threadId: "ann0" }),
   "an old thread's items": (store) => store.threadItems(asUser("ann"), "ann0", { limit }),
   "a page of a long thread": (store, threadId) => store.threadItems(ADMIN, threadId, { limit }),
+  "the approvals that wait": (store) => store.waitingApprovals(),
   "the budget check": (store) => store.spent(TENANT, "ann", today()),
   "a summarised turn": summarise,
   "saving a thread's state": async (store, threadId) => {

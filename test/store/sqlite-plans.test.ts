@@ -5,7 +5,7 @@ import { readableBy } from "../../src/store/rules.ts";
 import type { Connection } from "../../src/store/sqlite/connection.ts";
 import { connect } from "../../src/store/sqlite/file/connection.ts";
 import { spentByTenant, spentByUser } from "../../src/store/sqlite/ledger.ts";
-import { insertRun, listRuns } from "../../src/store/sqlite/runs.ts";
+import { insertRun, listRuns, waitingApprovals } from "../../src/store/sqlite/runs.ts";
 import { migrate } from "../../src/store/sqlite/schema.ts";
 import { findThread, history, listThreads, readStates, removeStates, rewind } from "../../src/store/sqlite/threads.ts";
 import { ADMIN, ALL, asApprover, asUser, newRun, TENANT } from "./fixtures.ts";
@@ -59,6 +59,10 @@ it("lists a user's threads likewise", () => {
     "latest_by_owner (tenant=? AND owner=? AND parent_thread=? AND rowid<?)",
     "runs_by_thread (tenant=? AND thread=?)",
   ]);
+});
+
+it("counts the approvals that wait from an index of those alone", () => {
+  expect(plansOf(waitingApprovals)).toEqual([expect.stringMatching(/^states_by_age \(asked_at>/)]);
 });
 
 it("reads a budget from the rows of one day", () => {

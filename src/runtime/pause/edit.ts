@@ -54,7 +54,7 @@ export async function readEdit(
   const fields = [];
   for (const { path, message } of mistakes.slice(0, MAX_MISTAKES)) {
     const field = (await show(path)) ?? "";
-    fields.push({ path: `input${/^[^[]/.test(field) ? "." : ""}${field}`, message: (await show(message)) ?? UNFIT });
+    fields.push({ path: `input${/^(?:$|\[\d+\])/.test(field) ? "" : "."}${field}`, message: (await show(message)) ?? UNFIT });
   }
   throw new Refusal("invalid_request", formatMistakes(fields), { fields });
 }

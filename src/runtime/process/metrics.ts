@@ -1,8 +1,12 @@
 import { RunStatus } from "../../schema/terms.ts";
+import type { Store, WaitingApprovals } from "../../store/store.ts";
+import { unlessAborted } from "../../util/async.ts";
 
 const FIRST_TOKEN_BUCKETS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60];
+/** How long a scrape waits for the store. */
+const STORE_WAIT_MS = 1000;
 
-/** This process's counters. Labels hold names from the startup module, and nothing from a request or a run. */
+/** This process's counters, and the store's gauges. Labels hold names from the startup module, and nothing from a request or a run. */
 export class Metrics {
   openStreams = 0;
   inputTokens = 0;
@@ -13,8 +17,12 @@ export class Metrics {
   readonly #hookFailures = new Map<string, number>();
   readonly #firstToken = { buckets: FIRST_TOKEN_BUCKETS.map((le) => ({ le, count: 0 })), count: 0, sum: 0 };
   readonly #activeRuns: () => number;
+  readonly #store: Store;
+  /** Scrapes share a read, so a store that hangs is not asked again. */
+  #reading: Promise<WaitingApprovals> | undefined;
 
-  constructor(activeRuns: () => number) {
+  constructor(activeRuns: () => number, store: Store) {
+    this.#store = store;
     this.#activeRuns = activeRuns;
   }
 
@@ -34,7 +42,8 @@ export class Metrics {
   }
 
   /** The Prometheus text format. */
-  render(): string {
+  async render(): Promise<string> {
+    const approvals = await this.#approvalGauges();
     const { buckets, count, sum } = this.#firstToken;
     const runs = [...this.#runs].map(([status, n]): Sample => [`{status="${status}"}`, n]);
     return [
@@ -54,7 +63,22 @@ export class Metrics {
       family("hook_failures_total", "counter", "Hooks that threw, timed out or returned a wrong value.", [
         ...this.#hookFailures,
       ]),
+      ...approvals,
     ].join("");
+  }
+
+  /** None while the store does not answer, since a zero would say that nobody waits. */
+  async #approvalGauges(): Promise<string[]> {
+    this.#reading ??= this.#store.waitingApprovals().finally(() => {
+      this.#reading = undefined;
+    });
+    const waiting = await unlessAborted(this.#reading, AbortSignal.timeout(STORE_WAIT_MS)).catch(() => undefined);
+    if (!waiting) return [];
+    const age = waiting.since === null ? 0 : Math.max(0, Date.now() - waiting.since) / 1000;
+    return [
+      family("approvals_waiting", "gauge", "Approvals that wait, in the whole store.", [["", waiting.count]]),
+      family("approvals_oldest_age_seconds", "gauge", "How long the oldest of them has waited.", [["", age]]),
+    ];
   }
 }
 

@@ -38,7 +38,7 @@ const storedEvents = lazy(() => import("../passthrough/stored-events.ts"));
 interface Ending extends Announced {
   /** What aborted the run, if anything did. */
   cause?: Error;
-  pause?: { waits: Waits; sealed: string; expiresAt: number; waitKey: string | undefined };
+  pause?: { waits: Waits; sealed: string; pausedAt: number; expiresAt: number; waitKey: string | undefined };
 }
 
 /** What a run does until it stops. It gives nothing if the run had already announced its end when it was resumed. */
@@ -93,9 +93,9 @@ async function conclude(run: ActiveRun, body: RunBody): Promise<Run> {
   if (run.mustHandOver) return handOver(run);
 
   const { record, spends } = run.progress(summarise(ending));
-  const { sealed = null, expiresAt = null, waitKey } = ending.pause ?? {};
+  const { sealed = null, pausedAt, expiresAt = null, waitKey } = ending.pause ?? {};
   await exit.finish(terminalFrame(record.run.id, ending), {
-    record: { ...record, sealed, expiresAt, waitKey },
+    record: { ...record, sealed, pausedAt, expiresAt, waitKey },
     spends,
   });
   if (run.mustHandOver) return handOver(run);
@@ -351,7 +351,7 @@ async function pause({ services, state, hooks, exit, record }: ActiveRun, waits:
   }
   try {
     const sealed = await services.sealer.seal(hooks.context.runId, await inSlices(writeState(saved)));
-    const paused = { waits, sealed, expiresAt: pausedAt + services.limits.approvalMs, waitKey };
+    const paused = { waits, sealed, pausedAt, expiresAt: pausedAt + services.limits.approvalMs, waitKey };
     return { status: "paused", stopReason: null, output: draft ? "" : answer, pause: paused };
   } catch (error) {
     throw new StoreError(messageOf(error));

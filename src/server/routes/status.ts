@@ -30,9 +30,11 @@ export const STATUS_ROUTES: Route[] = [
     operationId: "getMetrics",
     summary: "Read this process's metrics",
     responses: { 200: { description: "Prometheus's text format.", type: "text/plain" } },
-    handle(c, runtime) {
+    async handle(c, runtime) {
       if (isConfined(c.var.auth)) throw new Refusal("forbidden", "only an admin may read the metrics");
-      return c.text(runtime.metrics.render(), 200, { "content-type": "text/plain; version=0.0.4; charset=utf-8" });
+      return c.text(await runtime.metrics.render(), 200, {
+        "content-type": "text/plain; version=0.0.4; charset=utf-8",
+      });
     },
   }),
   route({

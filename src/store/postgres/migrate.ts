@@ -1,6 +1,6 @@
 import postgres from "postgres";
 import { ConfigError } from "../../schema/errors.ts";
-import { escapeText, MASKS_MARKER, masksOf, readItem } from "../rows.ts";
+import { approvalsOf, escapeText, MASKS_MARKER, masksOf, readItem, readRecord, unlessDamaged } from "../rows.ts";
 import { FORMAT_2_MASKS } from "../store.ts";
 import { titleOf } from "../title.ts";
 import { connect } from "./pool.ts";
@@ -15,7 +15,11 @@ const DEADLOCK = "40P01";
 const MIGRATIONS: ((tx: postgres.TransactionSql, found: number) => Promise<unknown>)[] = [
   (tx) => tx.unsafe(FORMAT_1),
   (tx) => tx.unsafe(FORMAT_2).then(() => backfill(tx)),
-  (tx, found) => tx.unsafe(FORMAT_3).then(() => (found === 2 ? backfillMasks(tx) : undefined)),
+  async (tx, found) => {
+    await tx.unsafe(FORMAT_3);
+    if (found === 2) await backfillMasks(tx);
+    if (found > 0) await backfillApprovals(tx);
+  },
 ];
 
 /** Migrates in one transaction. Instances that start together take turns, and all but the first find nothing to do. */
@@ -123,7 +127,20 @@ async function backfill(tx: postgres.TransactionSql): Promise<void> {
   await tx.unsafe("CLOSE messages");
 }
 
-const MASKS_AT_ONCE = 100;
+const RECORDS_AT_ONCE = 100;
+
+/** Counts the approvals that waited in an earlier format. */
+async function backfillApprovals(tx: postgres.TransactionSql): Promise<void> {
+  await tx.unsafe("DECLARE waiting NO SCROLL CURSOR FOR SELECT seq, record FROM hookline_runs WHERE awaits_approval");
+  for (;;) {
+    const rows = await tx.unsafe<{ seq: number; record: string }[]>(`FETCH ${RECORDS_AT_ONCE} waiting`);
+    if (rows.length === 0) break;
+    const counts = rows.map((row) => ({ run: row.seq, ...unlessDamaged(() => approvalsOf(readRecord(row))) }));
+    await tx`UPDATE hookline_runs SET approvals = count, asked_at = since
+      FROM json_to_recordset(${JSON.stringify(counts)}::text::json) AS (run bigint, count integer, since bigint) WHERE seq = run`;
+  }
+  await tx.unsafe("CLOSE waiting");
+}
 
 /** The latest run of a thread, before a given one, that may have masks. */
 const withMasks = (thread: string, before: string) =>
@@ -148,7 +165,7 @@ async function backfillMasks(tx: postgres.TransactionSql): Promise<void> {
     WHERE id IS NOT NULL`,
   );
   for (;;) {
-    const candidates = await tx.unsafe<Candidate[]>(`FETCH ${MASKS_AT_ONCE} candidates`);
+    const candidates = await tx.unsafe<Candidate[]>(`FETCH ${RECORDS_AT_ONCE} candidates`);
     if (candidates.length === 0) break;
     const rows: object[] = [];
     for (const candidate of candidates) {

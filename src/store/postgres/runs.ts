@@ -5,7 +5,7 @@ import { above, below, FRAME_PAGE_SIZE, HISTORY_PAGE, toPage } from "../pages.ts
 import { groupQueue, PART_SIZE } from "../parts.ts";
 import { escapeText, type FrameRow, fromFrameRows, readItem } from "../rows.ts";
 import type { Readable } from "../rules.ts";
-import type { Frames, KeptItem, RunRecord, Store } from "../store.ts";
+import type { Frames, KeptItem, RunRecord, Store, WaitingApprovals } from "../store.ts";
 import type { Pool } from "./pool.ts";
 import {
   COLUMNS_BUT_SEAL,
@@ -68,6 +68,13 @@ export async function runWithBlob(
     digest,
   );
   return row?.id ?? null;
+}
+
+export async function waitingApprovals(pool: Pool): Promise<WaitingApprovals> {
+  const [row] = await pool.query<WaitingApprovals>(
+    "SELECT coalesce(sum(approvals), 0) AS count, min(asked_at) AS since FROM hookline_runs WHERE asked_at IS NOT NULL",
+  );
+  return row as WaitingApprovals;
 }
 
 export async function expiredRuns(pool: Pool, now: number, most: number): Promise<RunRecord[]> {

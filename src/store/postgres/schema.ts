@@ -151,6 +151,8 @@ export const FORMAT_3 = `
   ALTER TABLE hookline_runs ADD wait_key text;
   CREATE INDEX ON hookline_runs (wait_key, seq) WHERE wait_key IS NOT NULL;
   CREATE INDEX ON hookline_run_blobs (blob, run);
+  ALTER TABLE hookline_runs ADD approvals integer, ADD asked_at bigint;
+  CREATE INDEX ON hookline_runs (asked_at) INCLUDE (approvals) WHERE asked_at IS NOT NULL;
 
   CREATE TABLE hookline_thread_states (
     thread bigint REFERENCES hookline_threads ON DELETE CASCADE,

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { PAGE_SIZE } from "../pages.ts";
-import { decidersOf, escapeText, readRecord, recordColumns, unescapeOrNull } from "../rows.ts";
+import { approvalsOf, decidersOf, escapeText, readRecord, recordColumns, unescapeOrNull } from "../rows.ts";
 import type { RunRecord } from "../store.ts";
 import type { Value } from "./pool.ts";
 
@@ -67,18 +67,20 @@ export function readRun(row: RunRow): RunRecord {
 }
 
 /** The types of what `recordFields` gives, for `json_to_record`. */
-export const RECORD_FIELDS =
-  "status text, ended_at bigint, expires_at bigint, awaits_approval boolean, wait_key text, deciders json, record text";
+export const RECORD_FIELDS = `status text, ended_at bigint, expires_at bigint, awaits_approval boolean, approvals integer, asked_at bigint,
+  wait_key text, deciders json, record text`;
 
 /** A record's JSON, without its sealed state, and the fields that queries filter by. */
 export function recordFields(record: RunRecord): object {
   const { status, endedAt, expiresAt, record: json } = recordColumns(record);
+  const { count, since } = approvalsOf(record);
   return {
     status,
     record: json,
     ended_at: endedAt,
     expires_at: expiresAt,
-    awaits_approval: record.run.approvals.length > 0,
+    awaits_approval: count > 0,
+    ...(count > 0 && { approvals: count, asked_at: since }),
     wait_key: status === "paused" ? record.waitKey : undefined,
     deciders: decidersOf(record.run).map(toKey),
   };
@@ -86,7 +88,16 @@ export function recordFields(record: RunRecord): object {
 
 /** Assignments to a run's columns from a row that has `RECORD_FIELDS`. */
 export function setRecord(from: string): string {
-  const columns = ["status", "ended_at", "expires_at", "awaits_approval", "wait_key", "record"];
+  const columns = [
+    "status",
+    "ended_at",
+    "expires_at",
+    "awaits_approval",
+    "approvals",
+    "asked_at",
+    "wait_key",
+    "record",
+  ];
   return columns.map((column) => `${column} = ${from}.${column}`).join(", ");
 }
 

@@ -19,6 +19,7 @@ import {
   readCheckpoints,
   readFrames,
   runWithBlob,
+  waitingApprovals,
   waitingRun,
 } from "./runs.ts";
 import { toKey } from "./sql.ts";
@@ -87,6 +88,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     waiting: async (tenant, waitKey) => waitingRun(opened().pool, tenant, waitKey),
     runByKey: async (tenant, key) => findRun(opened().pool, tenant, "idempotency_key", key),
     runs: async (readable, query) => listRuns(opened().pool, readable, query),
+    waitingApprovals: async () => waitingApprovals(opened().pool),
     expired: async (now, most) => expiredRuns(opened().pool, now, most),
     frames: async (runId, after) => readFrames(opened().pool, runId, after),
     checkpoints: async (runId, from) => readCheckpoints(opened().pool, runId, from),

@@ -20,6 +20,7 @@ import {
   readBlob,
   readCheckpoints,
   sizeOfSeal,
+  waitingApprovals,
 } from "./runs.ts";
 import { claim, create, type Session, saveStates, takeOver, transact, write } from "./session.ts";
 import {
@@ -154,6 +155,7 @@ export function sqliteBackend(open: () => Promise<Database>): Backend {
     runByKey: (tenant, key) => use(({ db }) => findByKey(db, tenant, key)),
     waiting: (tenant, waitKey) => use(({ db }) => findWaiting(db, tenant, waitKey)),
     runs: (readable, query) => use(({ db }) => listRuns(db, readable, query)),
+    waitingApprovals: () => use(({ db }) => waitingApprovals(db)),
     async expired(now, most) {
       // This method is called regularly even without retention, so it also drops the usage of erased users once their
       // day is over. If that fails, the next call tries again.

@@ -4,6 +4,7 @@ import { RunStatus } from "../../schema/terms.ts";
 import type { Bytes } from "../../util/encoding.ts";
 import { below, PAGE_SIZE, toPage } from "../pages.ts";
 import {
+  approvalsOf,
   decidersOf,
   escapeOrNull,
   escapeText,
@@ -13,7 +14,7 @@ import {
   unescapeOrNull,
 } from "../rows.ts";
 import type { Readable } from "../rules.ts";
-import type { Checkpoint, RunRecord, StoredBlob } from "../store.ts";
+import type { Checkpoint, RunRecord, StoredBlob, WaitingApprovals } from "../store.ts";
 import type { Connection } from "./connection.ts";
 import type { ThreadColumns } from "./threads.ts";
 
@@ -60,8 +61,11 @@ export function updateRun(db: Connection, seq: number, record: RunRecord): void 
 
   if (hasPausedBefore) removePauseRows(db, seq);
   if (record.resume && status !== "running") db.run("DELETE FROM checkpoints WHERE run = ?", seq);
-  if (sealed !== null)
-    db.run("INSERT OR REPLACE INTO sealed_states VALUES (?, ?, ?)", seq, sealed, record.waitKey ?? null);
+  if (sealed !== null) {
+    const { count, since } = approvalsOf(record);
+    const pause = "INSERT OR REPLACE INTO sealed_states VALUES (?, ?, ?, ?, ?)";
+    db.run(pause, seq, sealed, record.waitKey ?? null, count, since);
+  }
   const { run, tenant } = record;
   for (const approver of run.approvals.length > 0 ? [null, ...decidersOf(run)] : decidersOf(run)) {
     const review = "INSERT INTO reviews VALUES (?, ?, ?, ?, ?)";
@@ -122,6 +126,12 @@ export function findWaiting(db: Connection, tenant: string, waitKey: string): st
   const sql = `SELECT id FROM sealed_states CROSS JOIN runs ON seq = run WHERE wait_key = ? AND tenant = ?
     ORDER BY run DESC LIMIT 1`;
   return unescapeOrNull(db.value(sql, waitKey, escapeText(tenant)) ?? null);
+}
+
+export function waitingApprovals(db: Connection): WaitingApprovals {
+  const sql = `SELECT ifnull(sum(approvals), 0) AS count, min(asked_at) AS since
+    FROM sealed_states INDEXED BY states_by_age WHERE asked_at IS NOT NULL`;
+  return { ...(db.get<WaitingApprovals>(sql) as WaitingApprovals) };
 }
 
 export function expiredRuns(db: Connection, now: number, most: number): RunRecord[] {

@@ -1,8 +1,8 @@
 import { ConfigError } from "../../schema/errors.ts";
 import type { Item } from "../../schema/runs.ts";
 import { addSpend, dayOf } from "../ledger.ts";
-import { escapeText, MASKS_MARKER, masksOf, readJson, readRecord } from "../rows.ts";
-import { FORMAT_2_MASKS, type RunRecord, type Spend, StoreError } from "../store.ts";
+import { approvalsOf, escapeText, MASKS_MARKER, masksOf, readJson, readRecord, unlessDamaged } from "../rows.ts";
+import { FORMAT_2_MASKS, type RunRecord, type Spend } from "../store.ts";
 import { titleOf } from "../title.ts";
 import type { Connection } from "./connection.ts";
 import { addToLedger } from "./ledger.ts";
@@ -98,6 +98,9 @@ const MIGRATIONS = [
   CREATE UNIQUE INDEX states_by_thread ON thread_states (tenant, thread, hook);
   ALTER TABLE sealed_states ADD wait_key TEXT;
   CREATE INDEX states_by_wait ON sealed_states (wait_key) WHERE wait_key IS NOT NULL;
+  ALTER TABLE sealed_states ADD approvals INTEGER;
+  ALTER TABLE sealed_states ADD asked_at INTEGER;
+  CREATE INDEX states_by_age ON sealed_states (asked_at, approvals) WHERE asked_at IS NOT NULL;
   CREATE TABLE checkpoints (run INTEGER NOT NULL, position INTEGER NOT NULL, sealed TEXT NOT NULL) STRICT;
   CREATE UNIQUE INDEX checkpoints_by_run ON checkpoints (run, position);`,
 ];
@@ -122,6 +125,7 @@ export function migrate(db: Connection, version: number, stamp: string): void {
     for (const migration of MIGRATIONS.slice(version)) db.exec(migration);
     if (version === 1) backfill(db);
     if (version === 2) backfillMasks(db);
+    if (version === 2) backfillApprovals(db);
     db.exec(stamp);
   });
 }
@@ -203,13 +207,14 @@ function addTitle(db: Connection, { seq, tenant, thread }: OldRow): void {
     db.run("UPDATE runs SET title = ?, title_run = ? WHERE seq = ?", escapeText(title), first.run, seq);
 }
 
-/** One unreadable row must not keep the rest from being opened. */
-function unlessDamaged<T>(read: () => T): T | undefined {
-  try {
-    return read();
-  } catch (error) {
-    if (error instanceof StoreError) return undefined;
-    throw error;
+/** Counts the approvals that waited in format 2. */
+function backfillApprovals(db: Connection): void {
+  for (const { run } of db.all<{ run: number }>(
+    "SELECT run FROM reviews WHERE status = 'paused' AND approver IS NULL",
+  )) {
+    const row = db.get<{ record: string }>("SELECT record FROM runs WHERE seq = ?", run);
+    const own = row && unlessDamaged(() => approvalsOf(readRecord(row)));
+    if (own) db.run("UPDATE sealed_states SET approvals = ?, asked_at = ? WHERE run = ?", own.count, own.since, run);
   }
 }
 
