@@ -70,7 +70,15 @@ export class StandIns {
       if (isStepDue()) yield;
     }
     quoted.sort(([a], [b]) => b.length - a.length);
-    return quoted.reduce((text, [real, shown]) => text.replaceAll(real, () => shown), message);
+    let concealed = "";
+    for (let at = 0; at < message.length; ) {
+      const character = message.charAt(at);
+      const [real, shown] = quoted.find(([text]) => message.startsWith(text, at)) ?? [character, character];
+      concealed += shown;
+      at += real.length;
+      if (isStepDue()) yield;
+    }
+    return concealed;
   }
 }
 
