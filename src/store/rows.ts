@@ -5,6 +5,7 @@ import {
   type Frames,
   type KeptItem,
   type RunRecord,
+  type SealedSample,
   type StoredThreadState,
   StoreError,
   type WaitingApprovals,
@@ -92,6 +93,10 @@ export function readItem(row: { item: string }): KeptItem {
 
 export function readThreadState({ hook, state }: StoredThreadState): StoredThreadState {
   return { hook: unescapeText(hook), state };
+}
+
+export function readSampledState(row: SealedSample["states"][number]): SealedSample["states"][number] {
+  return { ...readThreadState(row), tenant: unescapeText(row.tenant), threadId: unescapeText(row.threadId) };
 }
 
 /** The text here is escaped. */

@@ -23,9 +23,11 @@ export async function enableKeepAlive(): Promise<void> {
   };
 }
 
-/** Gives a function that any request may call to have `action` done in the current request's context. */
-export function inThisContext<T>(action: (value: T) => void): (value: T) => void {
-  const queue: T[] = [];
+export type Relay = (action: () => void) => void;
+
+/** Gives a function that any request may call to have an action done in the current request's context. */
+export function inThisContext(): Relay {
+  const queue: (() => void)[] = [];
   let wake: () => void;
   // workerd runs what follows a promise in the context that made it.
   const listen = () =>
@@ -33,11 +35,11 @@ export function inThisContext<T>(action: (value: T) => void): (value: T) => void
       wake = resolve;
     }).then(() => {
       listen();
-      for (const value of queue.splice(0)) action(value);
+      for (const action of queue.splice(0)) action();
     });
   listen();
-  return (value) => {
-    queue.push(value);
+  return (action) => {
+    queue.push(action);
     wake();
   };
 }

@@ -19,6 +19,7 @@ import {
   listRuns,
   readBlob,
   readCheckpoints,
+  sealedSample,
   sizeOfSeal,
   waitingApprovals,
 } from "./runs.ts";
@@ -108,6 +109,7 @@ export function sqliteBackend(open: () => Promise<Database>): Backend {
     },
     close: async () => database?.close(),
     secret: async () => database?.secret ?? notOpen(),
+    sealedSample: () => use(({ db }) => sealedSample(db)),
     probe: () => database?.probe() ?? notOpen(),
 
     async create(scope, record, options = {}) {
