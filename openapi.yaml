@@ -1030,19 +1030,13 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "409":
-          description: >-
+          description: |-
             - `approval_required`: the run is paused; `details` names it and its approvals.
-
             - `cancelled`: it was cancelled.
-
             - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
-
             - `mode_not_allowed`: the agent does not serve this mode.
-
             - `no_event_log`: a blocking run was asked for as a stream.
-
-            - `already_decided`: the approval or tool request no longer waits. For an approval, `details.outcome` is
-            `decided`, `expired` or `withdrawn`.
+            - `already_decided`: the approval or tool request no longer waits.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1208,19 +1202,13 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "409":
-          description: >-
+          description: |-
             - `approval_required`: the run is paused; `details` names it and its approvals.
-
             - `cancelled`: it was cancelled.
-
             - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
-
             - `mode_not_allowed`: the agent does not serve this mode.
-
             - `no_event_log`: a blocking run was asked for as a stream.
-
-            - `already_decided`: the approval or tool request no longer waits. For an approval, `details.outcome` is
-            `decided`, `expired` or `withdrawn`.
+            - `already_decided`: the approval or tool request no longer waits.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1386,19 +1374,13 @@ paths:
               schema:
                 $ref: "#/components/schemas/AnthropicError"
         "409":
-          description: >-
+          description: |-
             - `approval_required`: the run is paused; `details` names it and its approvals.
-
             - `cancelled`: it was cancelled.
-
             - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
-
             - `mode_not_allowed`: the agent does not serve this mode.
-
             - `no_event_log`: a blocking run was asked for as a stream.
-
-            - `already_decided`: the approval or tool request no longer waits. For an approval, `details.outcome` is
-            `decided`, `expired` or `withdrawn`.
+            - `already_decided`: the approval or tool request no longer waits.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -1644,15 +1626,11 @@ paths:
               schema:
                 $ref: "#/components/schemas/OpenAiError"
         "409":
-          description: >-
+          description: |-
             - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
-
             - `mode_not_allowed`: the agent does not serve this mode.
-
             - `no_event_log`: a blocking run was asked for as a stream.
-
-            - `already_decided`: the approval or tool request no longer waits. For an approval, `details.outcome` is
-            `decided`, `expired` or `withdrawn`.
+            - `already_decided`: the approval or tool request no longer waits.
           headers:
             x-should-retry:
               $ref: "#/components/headers/x-should-retry"
@@ -2425,15 +2403,11 @@ components:
                   code: not_found
                   message: there is no such agent, run, thread, file or wait for this caller
     Error409:
-      description: >-
+      description: |-
         - `thread_busy`: the thread has an unfinished run, named in `details.runId`.
-
         - `mode_not_allowed`: the agent does not serve this mode.
-
         - `no_event_log`: a blocking run was asked for as a stream.
-
-        - `already_decided`: the approval or tool request no longer waits. For an approval, `details.outcome` is
-        `decided`, `expired` or `withdrawn`.
+        - `already_decided`: the approval or tool request no longer waits.
       content:
         application/json:
           schema:
@@ -2458,8 +2432,7 @@ components:
               value:
                 error:
                   code: already_decided
-                  message: the approval or tool request no longer waits. For an approval, `details.outcome` is `decided`, `expired` or
-                    `withdrawn`
+                  message: the approval or tool request no longer waits
     Error413:
       description: "- `too_large`: the body is over `limits.bodyBytes`, or `limits.fileBodyBytes`."
       content:

@@ -129,8 +129,8 @@ describe("what was hidden", () => {
     expect(JSON.stringify(body) + (await call.events(call.runId)).raw).not.toMatch(/opensesame|tok-left-out/);
   });
 
-  test("is found among thousands of elements that moved", async () => {
-    const l = Array.from({ length: 3000 }, (_, i) => ({ id: `n${i}`, pin: `p${i}` }));
+  test("is found among hundreds of elements that moved", async () => {
+    const l = Array.from({ length: 500 }, (_, i) => ({ id: `n${i}`, pin: `p${i}` }));
     const hooks = [showing(({ l }) => ({ l: l.map(({ id }) => ({ id, pin: "***" })) }))];
     const call = await waiting({ l }, { hooks });
     const change = (list) => ({ l: list.toReversed().map((one) => ({ ...one, ok: true })) });

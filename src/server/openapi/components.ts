@@ -55,8 +55,7 @@ const MEANINGS: Record<ErrorCode, string> = {
   thread_busy: "the thread has an unfinished run, named in `details.runId`",
   mode_not_allowed: "the agent does not serve this mode",
   no_event_log: "a blocking run was asked for as a stream",
-  already_decided:
-    "the approval or tool request no longer waits. For an approval, `details.outcome` is `decided`, `expired` or `withdrawn`",
+  already_decided: "the approval or tool request no longer waits",
   too_large: "the body is over `limits.bodyBytes`, or `limits.fileBodyBytes`",
   idempotency_mismatch: "the Idempotency-Key was used with a different request",
   over_budget: "the tenant or the user is past `limits.tokensPerDay`",
