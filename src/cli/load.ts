@@ -1,13 +1,15 @@
 import { realpathSync, statSync } from "node:fs";
-import { basename } from "node:path";
+import { basename, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import { type CheckedConfig, readConfig } from "../runtime/config/config.ts";
 import { ConfigError } from "../schema/errors.ts";
+import { serverFiles } from "../util/server-files.ts";
 import { messageOf } from "../util/thrown.ts";
 
 /** Imports a startup module and checks its shape. It opens no store. Whatever goes wrong is a `ConfigError`. */
 export async function loadConfig(path: string): Promise<CheckedConfig> {
   const file = findFile(path);
+  serverFiles().push(resolve(path));
   if (!process.versions.bun && !process.versions.deno) await prepareNode();
   try {
     const { default: source } = await import(pathToFileURL(file).href);

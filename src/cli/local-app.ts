@@ -1,8 +1,10 @@
+import { resolve } from "node:path";
 import { createLog, type LogOptions } from "../runtime/process/log.ts";
 import { type App, createApp } from "../server/app.ts";
 import { ANYONE } from "../server/auth.ts";
 import { memoryStore } from "../store/memory.ts";
-import { configPath } from "./flags.ts";
+import { serverFiles } from "../util/server-files.ts";
+import { configPath, environment } from "./flags.ts";
 import { surviveStrayErrors } from "./lifetime.ts";
 import { loadConfig } from "./load.ts";
 
@@ -11,6 +13,8 @@ import { loadConfig } from "./load.ts";
  * has both. It is a file of its own so that `run --url` does not load the server.
  */
 export async function localApp(path: string | undefined, writeLog: LogOptions["write"]): Promise<App> {
+  const db = environment("HOOKLINE_DB");
+  if (db) serverFiles().push(resolve(db));
   const config = await loadConfig(configPath(path));
   const log: LogOptions = { ...config.log, write: config.log?.write ?? writeLog };
   surviveStrayErrors(createLog(log));

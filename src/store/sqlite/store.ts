@@ -1,7 +1,9 @@
+import { resolve } from "node:path";
 import * as z from "zod";
 import { mayReadRun, owns } from "../../schema/scope.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { nextTurn } from "../../util/pace.ts";
+import { serverFiles } from "../../util/server-files.ts";
 import { createWatchers } from "../common.ts";
 import { dayOf, erasedName } from "../ledger.ts";
 import { sizeOf } from "../pages.ts";
@@ -49,6 +51,9 @@ const Options = z.strictObject({ sync: z.enum(["normal", "full"]).default("norma
 export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Store {
   parseOptions(z.string().min(1), path, "sqliteStore()", "path");
   const { sync } = parseOptions(Options, options, "sqliteStore()");
+  // A sandbox hides the file even if it is never opened here, and looks again once opening has made its key and log.
+  const hideFile = () => serverFiles().push(resolve(path));
+  hideFile();
   const watchers = createWatchers();
   let database: Database | undefined;
   let onCancel: ((runId: string) => void) | undefined;
@@ -89,6 +94,7 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
 
     async open(listener) {
       database = await openDatabase(path, sync);
+      hideFile();
       onCancel = listener;
     },
     close: async () => database?.close(),

@@ -14,6 +14,18 @@ export interface Execution {
   stderr: Capture;
   /** Ends the whole process group. */
   signal: AbortSignal;
+  /** Set if `file` only starts the program that matters, and reports on it through this many more pipes. */
+  launcher?: { pipes: number; watch(child: ChildProcess): Launched };
+}
+
+type Exit = [code: number | null, signal: string | null];
+
+/** The program that matters, which is the child itself unless that is a launcher. */
+export interface Launched {
+  /** Signals it and its process group. */
+  kill(signal: NodeJS.Signals): void;
+  /** How it ended, given how the child did. Undefined if it never started. */
+  exit(child: Exit): Exit | undefined;
 }
 
 export type ProcessEnding =
@@ -22,6 +34,9 @@ export type ProcessEnding =
   | { state: "interrupted"; exitCode: number | null; by: string | null }
   /** `code` is the system's name for the error, such as ENOENT. */
   | { state: "failed"; code: string };
+
+/** The `code` of a failure for which a launcher has written the cause to standard error. */
+export const NOT_LAUNCHED = "ELAUNCH";
 
 /** The time from SIGTERM to SIGKILL, in which a program can remove its lock files. */
 const KILL_AFTER_MS = 250;
@@ -35,13 +50,14 @@ let lastTurn = Promise.resolve();
 
 /** Runs a program in a process group of its own until it exits. Never rejects. */
 export async function execute(execution: Execution): Promise<ProcessEnding> {
-  const { file, args, cwd, env, stdin, signal } = execution;
+  const { file, args, cwd, env, stdin, signal, launcher } = execution;
   lastTurn = lastTurn.then(() => setImmediate());
   await lastTurn;
   try {
     signal.throwIfAborted();
     const input = stdin === undefined ? "ignore" : "pipe";
-    const child = spawn(file, args, { cwd, env, stdio: [input, "pipe", "pipe"], detached: HAS_GROUPS });
+    const outputs = Array<"pipe">(2 + (launcher?.pipes ?? 0)).fill("pipe");
+    const child = spawn(file, args, { cwd, env, stdio: [input, ...outputs], detached: HAS_GROUPS });
     return await supervise(child, execution);
   } catch (error) {
     const code = (error as { code?: unknown } | null)?.code;
@@ -49,47 +65,56 @@ export async function execute(execution: Execution): Promise<ProcessEnding> {
   }
 }
 
-async function supervise(child: ChildProcess, { stdin, stdout, stderr, signal }: Execution): Promise<ProcessEnding> {
-  const exited = new Promise<[number | null, string | null]>((resolve, reject) => {
+async function supervise(child: ChildProcess, execution: Execution): Promise<ProcessEnding> {
+  const { stdin, stdout, stderr, signal, launcher } = execution;
+  const exited = new Promise<Exit>((resolve, reject) => {
     child.on("error", reject).on("exit", (code, killedBy) => resolve([code, killedBy]));
   });
   const closed = new Promise<true>((resolve) => child.on("close", () => resolve(true)));
+
+  const program = launcher?.watch(child) ?? itself(child);
+  // A program need not read its input, and then writing it fails.
+  for (const pipe of child.stdio) pipe?.on("error", ignore);
 
   let reads = 0;
   for (const [pipe, capture] of [
     [child.stdout, stdout],
     [child.stderr, stderr],
   ] as const) {
-    pipe?.on("error", ignore).on("data", (chunk: Uint8Array) => {
+    pipe?.on("data", (chunk: Uint8Array) => {
       reads++;
       capture.write(chunk);
     });
   }
-  // A program need not read its input, and then writing it fails.
-  child.stdin?.on("error", ignore).end(stdin);
+  child.stdin?.end(stdin);
 
   let killTimer: ReturnType<typeof setTimeout> | undefined;
   const stop = (): void => {
-    kill(child, "SIGTERM");
-    killTimer = setTimeout(kill, KILL_AFTER_MS, child, "SIGKILL");
+    program.kill("SIGTERM");
+    killTimer = setTimeout(program.kill, KILL_AFTER_MS, "SIGKILL");
   };
   signal.addEventListener("abort", stop);
 
   let ending: ProcessEnding | undefined;
   try {
-    const [exitCode, killedBy] = await exited;
-    ending =
-      exitCode === null || signal.aborted
-        ? { state: "interrupted", exitCode, by: signal.aborted ? null : killedBy }
-        : { state: "completed", exitCode };
+    const exit = await exited;
+    const { aborted } = signal;
     await drain(closed, () => reads);
+    ending = endingOf(program.exit(exit), aborted);
     return ending;
   } finally {
     signal.removeEventListener("abort", stop);
     clearTimeout(killTimer);
-    if (ending?.state !== "completed" || signal.aborted) kill(child, "SIGKILL");
+    if (ending?.state !== "completed" || signal.aborted) program.kill("SIGKILL");
     for (const pipe of child.stdio) pipe?.destroy();
   }
+}
+
+function endingOf(exit: Exit | undefined, aborted: boolean): ProcessEnding {
+  if (!exit) return { state: "failed", code: aborted ? "ECANCELED" : NOT_LAUNCHED };
+  const [exitCode, by] = exit;
+  if (exitCode === null || aborted) return { state: "interrupted", exitCode, by: aborted ? null : by };
+  return { state: "completed", exitCode };
 }
 
 /** Reads what is still in the pipes. A background process may hold them open, so it also stops once they are silent. */
@@ -103,12 +128,21 @@ async function drain(closed: Promise<true>, reads: () => number): Promise<void> 
   }
 }
 
-function kill(child: ChildProcess, signal: NodeJS.Signals): void {
-  if (child.pid === undefined) return;
+function itself({ pid }: ChildProcess): Launched {
+  return {
+    kill(signal) {
+      if (pid !== undefined) signalProcess(HAS_GROUPS ? -pid : pid, signal);
+    },
+    exit: (exit) => exit,
+  };
+}
+
+/** Signals a process, or a group by its negated id. */
+export function signalProcess(pid: number, signal: NodeJS.Signals): void {
   try {
-    process.kill(HAS_GROUPS ? -child.pid : child.pid, signal);
+    process.kill(pid, signal);
   } catch {
-    // Every process in the group has already gone.
+    // It has already gone.
   }
 }
 

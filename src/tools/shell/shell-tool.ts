@@ -9,19 +9,26 @@ import { TimeoutMs } from "../../schema/options.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { type Tool, ToolFailure } from "../tool.ts";
 import { type Captured, capture } from "./capture.ts";
-import { execute } from "./execute.ts";
+import { type Execution, execute, NOT_LAUNCHED } from "./execute.ts";
+import type { Grant } from "./mounts.ts";
+import { createSandbox, type SandboxOptions } from "./sandbox.ts";
 
 export interface ShellToolOptions {
   /** The workspace. Commands start here, and a call's own `cwd` must resolve inside it. */
   cwd: string;
   /** Replaces `limits.toolMs`. */
   timeoutMs?: number;
-  /** Added to `PATH`, `HOME`, `LANG` and `TMPDIR`, which are all that a command inherits. */
+  /** Added to `PATH`, `HOME`, `LANG` and `TMPDIR`, which are all that a command inherits. In a sandbox, `HOME` and `TMPDIR` are `/tmp`. */
   env?: Record<string, string | undefined>;
   /** A program that takes `-c command`, or a whole argument list to put the command after. The default is `/bin/sh`. */
   shell?: string | string[];
   /** Sends standard error to `stdout`, in the order written. */
   combineOutput?: boolean;
+  /**
+   * Runs each command where it can write only the workspace, can read neither the server's files nor its environment, has
+   * no network, and dies with the server. It needs Linux and bubblewrap, and throws if they cannot provide that.
+   */
+  sandbox?: boolean | SandboxOptions;
 }
 
 export interface ShellInput {
@@ -29,12 +36,20 @@ export interface ShellInput {
   cwd?: string;
 }
 
+const paths = z.array(z.string().min(1)).optional();
+
 const Options = z.strictObject({
   cwd: z.string().min(1),
   timeoutMs: TimeoutMs.optional(),
   env: z.record(z.string(), z.string().optional()).optional(),
   shell: z.union([z.string().min(1), z.array(z.string()).min(1)]).default("/bin/sh"),
   combineOutput: z.boolean().default(false),
+  sandbox: z
+    .union(
+      [z.boolean(), z.strictObject({ read: paths, write: paths, network: z.boolean().optional() })],
+      "Must be true, false or { read, write, network }",
+    )
+    .default(false),
 });
 
 const Input = z.object({
@@ -43,6 +58,7 @@ const Input = z.object({
 });
 
 const INHERITED = ["PATH", "HOME", "LANG", "TMPDIR"];
+const IN_SANDBOX = { HOME: "/tmp", TMPDIR: "/tmp" };
 
 /**
  * The most output that is kept of each stream. Both together fit the default `toolResultBytes`, even if JSON escapes
@@ -50,19 +66,29 @@ const INHERITED = ["PATH", "HOME", "LANG", "TMPDIR"];
  */
 const OUTPUT_BYTES = 64 * 1024;
 
-/** Lets the model run commands, with the server's own privileges. It is not a sandbox. */
+/** Lets the model run commands. Without `sandbox`, they have the server's own privileges. */
 export function shellTool(options: ShellToolOptions): Tool<ShellInput> {
   const { timeoutMs, combineOutput, ...settings } = parseOptions(Options, options, "shellTool()");
   const inherited = INHERITED.map((name) => [name, process.env[name]]);
-  const variables = [...inherited, ...Object.entries(settings.env ?? {})];
+  const variables = [...inherited, ...Object.entries({ ...(settings.sandbox && IN_SANDBOX), ...settings.env })];
   const env: Record<string, string> = Object.fromEntries(variables.filter(([, value]) => value !== undefined));
   const shell = interpreter(settings.shell, env.PATH ?? "", combineOutput);
   const resolveCwd = workspace(settings.cwd);
+  const start = resolveCwd(undefined);
+  const limits = settings.sandbox === true ? {} : settings.sandbox;
+  const sandbox =
+    limits &&
+    createSandbox(limits, {
+      bwrap: findProgram("bwrap", process.env.PATH ?? ""),
+      shell: shell.file,
+      workspace: "refusal" in start ? undefined : start.workspace,
+    });
 
   return {
     description:
       "Runs a shell command in the workspace, and returns its exit code and output. Each call starts a new shell, " +
-      "with no terminal and no input. The middle of a long output is cut.",
+      "with no terminal and no input. The middle of a long output is cut." +
+      (limits ? describeSandbox(limits) : ""),
     input: Input,
     timeoutMs,
 
@@ -73,7 +99,7 @@ export function shellTool(options: ShellToolOptions): Tool<ShellInput> {
 
       const cwd = directory.path;
       const [out, err] = [capture(OUTPUT_BYTES), capture(OUTPUT_BYTES)];
-      const ending = await execute({
+      const execution: Execution = {
         file: shell.file,
         args: shell.args(command),
         cwd,
@@ -81,8 +107,12 @@ export function shellTool(options: ShellToolOptions): Tool<ShellInput> {
         stdout: out,
         stderr: combineOutput ? out : err,
         signal: ctx.signal,
-      });
-      if (ending.state === "failed") throw new Error(`The shell could not be started (${ending.code})`);
+      };
+      const ending = await execute(sandbox ? sandbox(execution, directory.workspace) : execution);
+      if (ending.state === "failed") {
+        if (ending.code !== NOT_LAUNCHED) throw new Error(`The shell could not be started (${ending.code})`);
+        throw new Error(`The sandbox could not be set up: ${(await execution.stderr.read()).text.trim()}`);
+      }
 
       const { state, exitCode } = ending;
       const [stdout, stderr] = [await out.read(ctx.findSecrets), await err.read(ctx.findSecrets)];
@@ -102,6 +132,12 @@ export function shellTool(options: ShellToolOptions): Tool<ShellInput> {
   };
 }
 
+/** Saves the model from finding the limits by trial. */
+function describeSandbox({ network }: SandboxOptions): string {
+  const offline = network ? "" : " with no network";
+  return ` It runs in a sandbox${offline}. When the call ends, so do its background processes, and /tmp is emptied.`;
+}
+
 interface Directory {
   /** The path that the command is started in: `real` if that is exact, and otherwise the path as it was requested. */
   path: string;
@@ -111,7 +147,7 @@ interface Directory {
 }
 
 /** Gives the directory that a call's `cwd` names, or says why it cannot be used. */
-type Workspace = (cwd: string | undefined) => Directory | { refusal: string };
+type Workspace = (cwd: string | undefined) => (Directory & { workspace: Grant }) | { refusal: string };
 
 function workspace(configured: string): Workspace {
   const absolute = resolve(configured);
@@ -125,7 +161,7 @@ function workspace(configured: string): Workspace {
     // A missing directory and one outside the workspace get the same message, so it does not reveal what exists
     // outside.
     return directory && contains(root.real, directory.real)
-      ? directory
+      ? { ...directory, workspace: { named: absolute, real: root.real, access: "write" } }
       : { refusal: "cwd must be an existing directory inside the workspace" };
   };
 }
