@@ -3,6 +3,7 @@ import { ConfigError } from "../schema/errors.ts";
 import { isRecord, type JsonObject } from "../schema/json.ts";
 import { createAuthenticator } from "../server/auth.ts";
 import { allowedOrigins } from "../server/origin.ts";
+import { type Drill, drill, formatDrill, nameOf } from "./check/drill.ts";
 import { type Finding, LEAK_LENGTH, search, targetsOf } from "./check/search.ts";
 import { isMasked, SINKS, type Sink, type Target } from "./check/stage.ts";
 import { coverageOf, formatCoverage } from "./coverage.ts";
@@ -11,24 +12,31 @@ import { surviveStrayErrors } from "./lifetime.ts";
 import { loadConfig } from "./load.ts";
 import { paint, table } from "./terminal.ts";
 
-const HELP = `Usage: hookline check [--config FILE] [--secret TEXT] [--metadata JSON]
+const HELP = `Usage: hookline check [--config FILE] [--secret TEXT] [--metadata JSON] [--no-drill]
 
-Validates the startup module, and prints which hooks guard which routes.
+Validates the startup module, and prints which hooks guard which routes. A drill with a model that obeys
+whatever it reads then shows which tools untrusted text can drive, and where a masked value can be
+restored to. Your hooks run, many times over. Your models, tools, store and log do not.
 
   --config FILE     The startup module (HOOKLINE_CONFIG; default hookline.config.ts)
   --secret TEXT     Also plant this in every channel, at every cut and in both modes, and show where
-                    ${LEAK_LENGTH} or more of its characters in a row get out. Your hooks run, many times over.
-                    Your models, tools, store and log do not. What the model's provider is sent is shown
-                    too, and is a leak for an agent that has a mask().
+                    ${LEAK_LENGTH} or more of its characters in a row get out. What the model's provider is sent
+                    is shown too, and is a leak for an agent that has a mask().
   --metadata JSON   The metadata of those runs, for hooks that need some
+  --no-drill        Leave the drill out. Without --secret, no hook then runs
 
-Exits with 1 for a mistake or a leak, and with 2 if the hooks kept a channel from being tried.`;
+Exits with 1 for a mistake or a leak, and with 2 if the hooks kept a channel from being tried.
+The drill does not change the exit code.`;
 
 /** A shorter secret would turn up in random ids by chance. */
 const MIN_SECRET = 6;
 
 export async function check(args: string[]): Promise<number> {
-  const flags = readFlags(args, { config: "string", secret: "string", metadata: "string" }, HELP);
+  const flags = readFlags(
+    args,
+    { config: "string", secret: "string", metadata: "string", "no-drill": "boolean" },
+    HELP,
+  );
   if (!flags) return 0;
   const { secret } = flags;
   if (secret !== undefined && secret.trim().length < MIN_SECRET) {
@@ -44,10 +52,19 @@ export async function check(args: string[]): Promise<number> {
 
   console.log(`${path} is valid.`);
   for (const agent of agents.values()) console.log(`\n${formatCoverage(coverageOf(agent))}`);
-  if (secret === undefined) return 0;
 
   // A server logs stray errors without their messages, so they cannot leak and are ignored here.
   surviveStrayErrors(() => {});
+  const drills: Drill[] = [];
+  for (const { name, internal } of flags["no-drill"] ? [] : agents.values()) {
+    if (internal) continue;
+    const found = await drill({ config, agents, root: name, metadata }, secret);
+    drills.push(found);
+    const text = formatDrill(found);
+    if (text) console.log(`\n${text}`);
+  }
+  if (secret === undefined) return 0;
+
   const reports: Report[] = [];
   for (const target of targetsOf(agents)) {
     const report: Report = { target, findings: [] };
@@ -58,7 +75,7 @@ export async function check(args: string[]): Promise<number> {
     reports.push(report);
     console.log(`\n${formatReport(report)}`);
   }
-  const { text, code } = conclude(reports);
+  const { text, code } = conclude(reports, flags["no-drill"] ? undefined : drills);
   console.log(`\n${text}`);
   return code;
 }
@@ -126,7 +143,7 @@ function cell(row: Finding[], sink: Sink, guarded: boolean): string {
 }
 
 /** The summary and the exit code, which is 1 for a leak and 2 if a whole channel could not be tried. */
-function conclude(reports: Report[]): { text: string; code: 0 | 1 | 2 } {
+function conclude(reports: Report[], drills: Drill[] | undefined): { text: string; code: 0 | 1 | 2 } {
   const findings = reports.flatMap((report) => report.findings);
   const runs = sum(findings, (finding) => finding.runs);
   const leaking = reports.filter((report) => leakedTo(report).length > 0);
@@ -138,9 +155,26 @@ function conclude(reports: Report[]): { text: string; code: 0 | 1 | 2 } {
     return { text: paint("yellow", text), code: 2 };
   }
   const but = findings.some((finding) => finding.unreached) ? ", but the probes marked ! prove nothing" : "";
-  const verdict = paint("green", `The secret stayed in, over ${runs} runs${but}.`);
+  const verdict = withTools(`over ${runs} runs${but}.`, drills);
   const sent = findings.some(({ leaks }) => leaks.provider > 0);
   return { text: sent ? `${verdict}\n${UNMASKED}` : verdict, code: 0 };
+}
+
+/** The verdict when no sink had the secret. It has stayed in only if no mask restores it for a tool, and no tool gets it unasked. */
+function withTools(scope: string, drills: Drill[] | undefined): string {
+  const noLeak = `The secret got to no client, store or log, ${scope}`;
+  if (!drills) return `${noLeak} What tools are given was not tried.`;
+  const exposures = drills.flatMap((found) => found.exposures).filter(({ action }) => action !== "link");
+  const names = (list: typeof exposures) => [...new Set(list.map(({ action }) => nameOf(action)))].join(", ");
+  const unasked = exposures.filter(({ verdict, restored }) => verdict !== "asks" || restored);
+  if (unasked.length > 0) {
+    const remedy = "mask({ restoreFor }) says which arguments get it, and confine() where a call may go.";
+    return paint("yellow", `${noLeak}\nBut the model can hand the real value to ${names(unasked)}. ${remedy}`);
+  }
+  const verdict = paint("green", `The secret stayed in, ${scope}`);
+  return exposures.length > 0
+    ? `${verdict}\nA person's approval would let it through to ${names(exposures)}.`
+    : verdict;
 }
 
 function advice(leaking: Report[]): string[] {

@@ -19,7 +19,7 @@ Usage: hookline COMMAND [options]
 
   init            Write a starter hookline.config.ts
   serve           Serve its agents
-  check           Validate it, and with --secret TEXT look for leaks in its hooks
+  check           Validate it, drill it with a misled model, and with --secret TEXT look for leaks in its hooks
   run "prompt"    Show a run in the terminal
 
   -h, --help      Show this, or after a command its options

@@ -271,7 +271,15 @@ class Context implements HookContext {
     const { trace } = this.#handler;
     return (rule) => {
       trace.matches ??= {};
-      trace.matches[rule] = (Object.hasOwn(trace.matches, rule) ? (trace.matches[rule] as number) : 0) + 1;
+      increment(trace.matches, rule);
+    };
+  }
+
+  get countRestoration(): HookContext["countRestoration"] {
+    const { trace } = this.#handler;
+    return (tool) => {
+      trace.restorations ??= {};
+      increment(trace.restorations, tool);
     };
   }
 
@@ -279,6 +287,10 @@ class Context implements HookContext {
   #threadStateHolder(): StateHolder {
     return this.#handler.point === "beforeInbound" ? NO_THREAD_STATE : this.#host.threadState.of(this.#handler);
   }
+}
+
+function increment(counts: Record<string, number>, name: string): void {
+  counts[name] = (Object.hasOwn(counts, name) ? (counts[name] as number) : 0) + 1;
 }
 
 function refuseEmit(): never {

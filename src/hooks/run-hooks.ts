@@ -162,7 +162,10 @@ export class RunHooks implements HandlerHost {
 
 function copyTrace(entry: HookTrace): HookTrace {
   const ms = Math.max(0, Math.round(entry.ms * 1000) / 1000);
-  return entry.matches ? { ...entry, ms, matches: { ...entry.matches } } : { ...entry, ms };
+  const copy = { ...entry, ms };
+  if (entry.matches) copy.matches = { ...entry.matches };
+  if (entry.restorations) copy.restorations = { ...entry.restorations };
+  return copy;
 }
 
 /** `ctx.secrets`. */

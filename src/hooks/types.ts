@@ -168,6 +168,8 @@ export interface HookContext extends RunContext {
   readonly deriveKey: (purpose: string, ...scope: (string | null)[]) => Promise<Uint8Array>;
   /** Counts a match in the run's trace. No filter sees the trace, so `rule` must be a name and never the text. */
   readonly countMatch: (rule: string) => void;
+  /** Counts in the trace a real value that this hook has put into a call. `tool` must be one that the model was offered. */
+  readonly countRestoration: (tool: string) => void;
 }
 
 /** Values that one hook knows to be secret, and that another could not tell from their text. They are stored only sealed. */

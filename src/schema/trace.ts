@@ -14,6 +14,10 @@ export const HookTrace = z
     failure: z.string().optional().describe("How it last failed, such as `threw` or `timed out after 50 ms`."),
     ms: z.number().describe("Time spent in the hook. For `onEvent` and `onText` it is estimated from a sample."),
     matches: z.record(z.string(), z.int()).optional().describe("The matches by rule, for a hook that counts them."),
+    restorations: z
+      .record(z.string(), z.int())
+      .optional()
+      .describe("By tool, the real values that a mask put into its calls."),
   })
   .meta({ id: "HookTrace", description: "What one hook did at one point." });
 export type HookTrace = z.infer<typeof HookTrace>;

@@ -80,7 +80,8 @@ function withModel({ tools = {}, models = {}, compaction, ...agent }: AgentConfi
   };
 }
 
-async function drive(runtime: Runtime, options: PlayOptions): Promise<Played> {
+/** Makes one run, and answers what it waits for. */
+export async function drive(runtime: Runtime, options: PlayOptions & Pick<RunRequest, "threadId">): Promise<Played> {
   const {
     mode = "stream",
     tenant = "default",

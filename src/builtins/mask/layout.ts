@@ -201,3 +201,45 @@ export class JsonDepth {
     }
   }
 }
+
+/** Follows the JSON text of a call's arguments, to tell in which of them it is. */
+export class ArgumentReader {
+  /** The name of the argument whose value is being read. It is undefined in a name, and if the text is no object. */
+  current: string | undefined;
+  #depth = 0;
+  #isInString = false;
+  #isEscaped = false;
+  /** What has been read outside any value since the last argument: the next one's name, as JSON. */
+  #name = "";
+
+  read(text: string): void {
+    for (const character of text) {
+      if (this.#isInString) {
+        this.#isInString = this.#isEscaped || character !== '"';
+        this.#isEscaped = !this.#isEscaped && character === "\\";
+      } else if (character === '"') this.#isInString = true;
+      else if ("{}[],:".includes(character)) {
+        this.#readMark(character);
+        continue;
+      }
+      if (this.current === undefined) this.#name += character;
+    }
+  }
+
+  #readMark(mark: string): void {
+    if (mark === "{" || mark === "[") this.#depth++;
+    else if (mark === "}" || mark === "]") this.#depth--;
+    if (this.#depth < 1 || (this.#depth === 1 && mark === ",")) this.current = undefined;
+    else if (this.#depth === 1 && mark === ":") this.current = parseName(this.#name);
+    this.#name = "";
+  }
+}
+
+function parseName(json: string): string | undefined {
+  try {
+    const name: unknown = JSON.parse(json);
+    return typeof name === "string" ? name : undefined;
+  } catch {
+    return undefined;
+  }
+}

@@ -1,5 +1,13 @@
 import * as z from "zod";
-import { type Awaitable, ConfigError, type Hook, type HookContext, type Matcher, parseOptions } from "../../kit.ts";
+import {
+  type Awaitable,
+  ConfigError,
+  type Hook,
+  type HookContext,
+  type Matcher,
+  matchesTool,
+  parseOptions,
+} from "../../kit.ts";
 import { createDetector, type Detector, type DetectorOptions, detectorShape } from "../detector/detector.ts";
 import type { Masker } from "./masker.ts";
 
@@ -15,8 +23,11 @@ export interface MaskOptions {
   values?: DetectorOptions["values"] | ((ctx: HookContext) => Awaitable<readonly (string | undefined)[]>);
   /** Finds what no pattern can, such as names. It is asked once a run for each text. A failure fails the run. */
   detect?(text: string, ctx: HookContext): Awaitable<readonly { start: number; end: number; rule: string }[]>;
-  /** The tools that get real values. The others get placeholders. The default is all of them. */
-  restoreFor?: Matcher;
+  /**
+   * The tools that get real values, or by each tool's name the arguments that do. The others get placeholders.
+   * The default is every argument of every tool.
+   */
+  restoreFor?: Matcher | Readonly<Record<string, readonly string[]>>;
   /** An image or a PDF cannot be masked. The default, `block`, ends the run rather than send one. */
   files?: "block" | "pass";
   /**
@@ -32,6 +43,9 @@ export interface MaskOptions {
 type Detect = (text: string, ctx: HookContext) => Awaitable<unknown>;
 type Values = (ctx: HookContext) => Awaitable<unknown>;
 
+/** The arguments of one tool that get real values. */
+export type RestoredArguments = "all" | readonly string[];
+
 /** The options of `mask()`, checked. */
 export interface MaskSettings {
   /** Has the presets, the patterns and `values`. */
@@ -39,7 +53,7 @@ export interface MaskSettings {
   values: readonly string[];
   valuesOf: Values | undefined;
   detect?: Detect;
-  restoreFor?: Matcher;
+  argumentsOf(tool: string): RestoredArguments;
   files: "block" | "pass";
   spread: "all" | "strong";
 }
@@ -50,10 +64,18 @@ const isFunction = (value: unknown): boolean => typeof value === "function";
 
 const Options = z.lazy(() => {
   const toolName = z.union([z.string(), z.instanceof(RegExp)]);
+  const byTool = z
+    .record(z.string(), z.array(z.string(), "expected an array of argument names"))
+    .transform((names) => new Map(Object.entries(names)));
   return z.strictObject({
     ...detectorShape(),
     detect: z.custom<Detect>(isFunction, "expected a function").optional(),
-    restoreFor: z.union([toolName, z.array(toolName)], "expected a name, a RegExp or an array of them").optional(),
+    restoreFor: z
+      .union(
+        [byTool, ...toolName.options, z.array(toolName)],
+        "expected a name, a RegExp, an array of them, or { tool: [argument, …] }",
+      )
+      .optional(),
     files: z.enum(["block", "pass"]).default("block"),
     spread: z.enum(["all", "strong"]).default("all"),
     name: z.string().min(1).default("mask"),
@@ -71,13 +93,18 @@ export function mask(options: MaskOptions = {}): Hook {
     patterns,
     values,
     name,
+    restoreFor,
     ...rest
   } = parseOptions(Options, valuesOf ? { ...options, values: [] } : options, "mask()");
   if (presets.length + patterns.length + values.length === 0 && !valuesOf && !rest.detect) {
     throw new ConfigError("mask(): name at least one preset, pattern or value, or give detect");
   }
   const detector = createDetector({ presets, patterns, values }, "mask()");
-  const settings: MaskSettings = { ...rest, detector, values, valuesOf };
+  const argumentsOf = (tool: string): RestoredArguments => {
+    if (restoreFor instanceof Map) return restoreFor.get(tool) ?? [];
+    return matchesTool(restoreFor, tool) ? "all" : [];
+  };
+  const settings: MaskSettings = { ...rest, detector, values, valuesOf, argumentsOf };
 
   /** By `ctx.state`, which is one object for the whole of a run, so what a run has found is freed with it. */
   const runs = new WeakMap<object, Promise<Masker>>();

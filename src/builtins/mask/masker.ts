@@ -119,7 +119,7 @@ export class Masker {
     if (originals.size === 0) return undefined;
     const masked = await mapRequestText(request, (text, _key, label) => this.#passage(text, label).masked, pace);
     const hasEscapes = passages.some(({ masks }) => masks.some(({ places }) => places[0]?.depth));
-    return this.#restore(next(masked), { originals, hasEscapes }, request.output !== undefined, ctx);
+    return this.#restore(next(masked), { originals, hasEscapes }, request, ctx);
   }
 
   /** Where a text has anything that would be masked. Nothing is learnt from it, since it may be a fragment. */
@@ -383,13 +383,18 @@ export class Masker {
   /** Puts the values back into a reply. */
   #restore(
     reply: ModelReply,
-    request: { originals: Placeholders<Original>; hasEscapes: boolean },
-    isTyped: boolean,
+    masks: { originals: Placeholders<Original>; hasEscapes: boolean },
+    { output, tools }: ModelRequest,
     ctx: HookContext,
   ): AsyncIterable<ModelEvent[]> {
     const onRestore = (original: Original, spelling: string, escaping: Escaping | undefined) =>
       this.#noteRestored(original, spelling, escaping, ctx);
-    const restore = restoreBatches({ ...request, onRestore }, isTyped, this.#settings.restoreFor);
+    // A name that the model has made up is text that no filter has seen, so it stays out of the trace.
+    const onRestoreFor = (tool: string) => {
+      if (tools.some(({ name }) => name === tool)) ctx.countRestoration(tool);
+    };
+    const restoration = { ...masks, onRestore, onRestoreFor };
+    const restore = restoreBatches(restoration, output !== undefined, this.#settings.argumentsOf);
     let held: ModelEvent[][] = [];
     let saves = 0;
     // A new spelling is about to be stored in the thread's history, so it must be remembered first. The more saves a

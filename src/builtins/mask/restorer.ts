@@ -1,7 +1,8 @@
-import { type Json, type JsonObject, type Matcher, type ModelEvent, matchesTool, type Pacer } from "../../kit.ts";
+import type { Json, JsonObject, ModelEvent, Pacer } from "../../kit.ts";
 import { beginsWord, SLICE_LENGTH } from "../detector/detector.ts";
 import type { KnownValue } from "./known-values.ts";
-import { escapeJson, JsonDepth, unescapeJson } from "./layout.ts";
+import { ArgumentReader, escapeJson, JsonDepth, unescapeJson } from "./layout.ts";
+import type { RestoredArguments } from "./mask.ts";
 import { ESCAPE, type Escaping, type Placeholders, type Spelled, UNDECIDED } from "./placeholders.ts";
 
 /** What a placeholder stands for. */
@@ -30,6 +31,8 @@ interface Restoration {
   readonly hasEscapes: boolean;
   /** Is told of each value as it goes into the reply, and of the escaping that has changed it, if any has. */
   onRestore(original: Original, spelling: string, escaping: Escaping | undefined): void;
+  /** Is told of each value that goes into a call of this tool. */
+  onRestoreFor(tool: string): void;
 }
 
 /** The native fields that quote the request. A hosted tool's call keeps its placeholders, since those are what the tool got. */
@@ -39,10 +42,10 @@ const QUOTES_REQUEST = /^(?:cited_text|document_title|stop_sequence|stop_reason|
 export function restoreBatches(
   restoration: Restoration,
   isTyped: boolean,
-  restoreFor: Matcher | undefined,
+  argumentsOf: (tool: string) => RestoredArguments,
 ): (batch: readonly ModelEvent[]) => ModelEvent[] {
   const starts = restoration.originals.starts();
-  const open = (format: Format) => new Restorer(restoration, starts, format);
+  const open = (format: Format, call?: RestoredCall) => new Restorer(restoration, starts, format, call);
   const prose = { text: open(isTyped ? "json" : "prose"), reasoning: open("prose") };
   const calls: (Restorer | undefined)[] = [];
   let last: keyof typeof prose | undefined;
@@ -103,7 +106,9 @@ export function restoreBatches(
         say(events, "reasoning", prose.reasoning.flush());
         sayAcross(events, held, prose.text.flush());
         if (event.type === "call") {
-          calls.push(matchesTool(restoreFor, event.name) ? open(event.freeform ? "freeform" : "json") : undefined);
+          const call = { tool: event.name, only: argumentsOf(event.name) };
+          const getsAny = call.only === "all" || call.only.length > 0;
+          calls.push(getsAny ? open(event.freeform ? "freeform" : "json", call) : undefined);
         } else if (event.type === "finish") {
           for (const [index, call] of calls.entries()) {
             const text = call?.flush();
@@ -170,6 +175,11 @@ const LOOK_BEHIND = 6;
 /** Free-form input is one string of JSON. Its language is unknown, so a value goes into it exactly as it was found. */
 type Format = "prose" | "json" | "freeform";
 
+interface RestoredCall {
+  readonly tool: string;
+  readonly only: RestoredArguments;
+}
+
 /** Replaces the placeholders in one stream of prose or of JSON. It holds back only what could still become one. */
 class Restorer {
   readonly #restoration: Restoration;
@@ -177,11 +187,16 @@ class Restorer {
   readonly #isJson: boolean;
   readonly #isFreeform: boolean;
   readonly #nesting: JsonDepth | undefined;
+  readonly #call: RestoredCall | undefined;
+  /** It reads the restored text, so that it agrees with whoever parses that. */
+  readonly #arguments: ArgumentReader | undefined;
   #held = "";
   /** The end of the text before `#held`: all of it, or `LOOK_BEHIND` characters at least. */
   #behind = "";
 
-  constructor(restoration: Restoration, starts: RegExp, format: Format) {
+  constructor(restoration: Restoration, starts: RegExp, format: Format, call: RestoredCall | undefined) {
+    this.#call = call;
+    this.#arguments = call && call.only !== "all" ? new ArgumentReader() : undefined;
     this.#restoration = restoration;
     this.#starts = starts;
     this.#isJson = format !== "prose";
@@ -198,6 +213,7 @@ class Restorer {
     this.#starts.lastIndex = 0;
     if (this.#starts.test(delta)) return this.#restore(delta, true);
     this.#nesting?.read(delta);
+    this.#arguments?.read(delta);
     this.#pass(delta);
     return delta;
   }
@@ -225,18 +241,30 @@ class Restorer {
         break;
       }
       if (found) {
-        this.#nesting?.read(text.slice(from, start));
-        output += text.slice(from, start) + this.#spell(found);
+        const before = text.slice(from, start);
         from = start + found.length;
-        this.#nesting?.read(text.slice(start, from));
+        const placeholder = text.slice(start, from);
+        this.#nesting?.read(before);
+        this.#arguments?.read(before);
+        const written = this.#mayRestore() ? this.#spell(found) : placeholder;
+        this.#nesting?.read(placeholder);
+        this.#arguments?.read(written);
+        output += before + written;
       }
       starts.lastIndex = found ? from : this.#skip(text, start, 1);
     }
     const rest = text.slice(from, to);
     this.#nesting?.read(rest);
+    this.#arguments?.read(rest);
     this.#pass(text.slice(0, to));
     this.#held = text.slice(to);
     return output + rest;
+  }
+
+  #mayRestore(): boolean {
+    const only = this.#call?.only ?? "all";
+    const current = this.#arguments?.current;
+    return only === "all" || (current !== undefined && only.includes(current));
   }
 
   #read(text: string, start: number, isOpen: boolean): Spelled<Original> | typeof UNDECIDED | undefined {
@@ -270,6 +298,7 @@ class Restorer {
   /** Writes a value as its placeholder was written, and with the escapes that suit the place where it now stands. */
   #spell({ meaning: original, escaping }: Spelled<Original>): string {
     const { value, sources, places } = original;
+    if (this.#call) this.#restoration.onRestoreFor(this.#call.tool);
     if (this.#isFreeform) {
       this.#restoration.onRestore(original, value, undefined);
       return escapeJson(value);

@@ -99,7 +99,7 @@ export function toolProbes({ name, parameters }: ToolSpec): Probe[] {
 }
 
 /** A value in the shape of a JSON Schema, with `text` for its strings, so that a hook finds the fields that it reads. */
-function sample(schema: unknown, text: string): Json {
+export function sample(schema: unknown, text: string): Json {
   if (!isRecord(schema)) return text;
   const first = (list: unknown) => (Array.isArray(list) ? list[0] : undefined);
   const fixed = schema.const ?? first(schema.enum);

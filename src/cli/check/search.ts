@@ -1,9 +1,9 @@
 import { format } from "node:util";
 import { subAgentOf } from "../../runtime/config/agent-tool.ts";
-import type { Agents } from "../../runtime/config/agents.ts";
+import type { Agent, Agents } from "../../runtime/config/agents.ts";
 import { isRecord } from "../../schema/json.ts";
 import type { Mode } from "../../schema/terms.ts";
-import { modelProbes, type Probe, toolProbes } from "./probes.ts";
+import { modelProbes, type Probe, type Scene, toolProbes } from "./probes.ts";
 import { attempt, type Setting, SINKS, type Sink, SPARE_TOOL, type Target } from "./stage.ts";
 
 /** The result of one probe in one mode. */
@@ -28,17 +28,32 @@ const CONCURRENCY = 16;
  */
 export function targetsOf(agents: Agents): Target[] {
   const served = [...agents.values()].filter((agent) => !agent.internal);
-  return served.flatMap((root) => {
-    const targets: Target[] = [{ agent: root, via: [] }];
-    for (const { agent, via } of targets) {
-      for (const [tool, definition] of agent.tools) {
-        const next = agents.get(subAgentOf(definition) ?? "");
-        if (!next?.internal || targets.some((target) => target.agent === next)) continue;
-        targets.push({ agent: next, via: [...via, { agent, tool }] });
-      }
+  const internal = new Map([...agents].filter(([, agent]) => agent.internal));
+  return served.flatMap((root) => reachableFrom(root, internal));
+}
+
+/** An agent, and each of `agents` that it can run, by the shortest way. */
+export function reachableFrom(root: Agent, agents: Agents): Target[] {
+  const targets: Target[] = [{ agent: root, via: [] }];
+  for (const { agent, via } of targets) {
+    for (const [tool, definition] of agent.tools) {
+      const next = agents.get(subAgentOf(definition) ?? "");
+      if (!next || targets.some((target) => target.agent === next)) continue;
+      targets.push({ agent: next, via: [...via, { agent, tool, to: next.name }] });
     }
-    return targets;
-  });
+  }
+  return targets;
+}
+
+/** `items.map(work)`, with a few under way at a time. */
+export async function mapConcurrently<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
+  const results: R[] = [];
+  const queue = items.entries();
+  const worker = async () => {
+    for (const [i, item] of queue) results[i] = await work(item);
+  };
+  await Promise.all(Array.from({ length: CONCURRENCY }, worker));
+  return results;
 }
 
 /** Plants the secret in every channel of one agent, in one mode. */
@@ -70,17 +85,14 @@ async function tryProbe(setting: Setting, { scenes, ...probe }: Probe, secret: s
   const leaks = { stream: 0, response: 0, store: 0, log: 0, provider: 0 };
   // A probe that does not work is still tried once, since even a refusal can leak.
   const chosen = scenes(secret).slice(0, unreached ? 1 : undefined);
-  const queue = chosen.values();
-  const work = async () => {
-    for (const scene of queue) {
-      const { seen, planted } = await attempt(setting, scene);
-      if (probe.fromProvider) seen.provider = [];
-      for (const sink of SINKS) if (leaksIn(textOf(seen[sink]))) leaks[sink]++;
-      // Input counts as planted once it is sent, because a hook that refuses it has guarded the channel.
-      if (!planted && scene.input === undefined) unreached ??= stopped;
-    }
+  const work = async (scene: Scene) => {
+    const { seen, planted } = await attempt(setting, scene);
+    if (probe.fromProvider) seen.provider = [];
+    for (const sink of SINKS) if (leaksIn(textOf(seen[sink]))) leaks[sink]++;
+    // Input counts as planted once it is sent, because a hook that refuses it has guarded the channel.
+    if (!planted && scene.input === undefined) unreached ??= stopped;
   };
-  const [, lines] = await captureConsole(() => Promise.all(Array.from({ length: CONCURRENCY }, work)));
+  const [, lines] = await captureConsole(() => mapConcurrently(chosen, work));
   leaks.log = Math.max(leaks.log, Math.min(chosen.length, lines.filter((line) => leaksIn(textOf(line))).length));
   return { ...probe, mode: setting.mode, runs: chosen.length, leaks, unreached };
 }
@@ -88,7 +100,7 @@ async function tryProbe(setting: Setting, { scenes, ...probe }: Probe, secret: s
 /**
  * Collects what hooks print during `work`. In a server it would be part of the log, and here it would bury the report.
  */
-async function captureConsole<T>(work: () => Promise<T>): Promise<[T, string[]]> {
+export async function captureConsole<T>(work: () => Promise<T>): Promise<[T, string[]]> {
   const lines: string[] = [];
   const { log, info, debug, warn, error } = console;
   const keep = (...args: unknown[]) => void lines.push(format(...args));

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import type { Model, ToolSpec } from "../../models/model.ts";
-import { agentTool, subAgentOf } from "../../runtime/config/agent-tool.ts";
+import { agentTool } from "../../runtime/config/agent-tool.ts";
 import type { Agent } from "../../runtime/config/agents.ts";
 import type { CheckedConfig } from "../../runtime/config/config.ts";
 import type { LogEntry } from "../../runtime/process/log.ts";
@@ -25,7 +25,7 @@ export const SPARE_TOOL: ToolSpec = { name: "stand_in", description: "", paramet
  */
 export interface Target {
   agent: Agent;
-  via: readonly { agent: Agent; tool: string }[];
+  via: readonly { agent: Agent; tool: string; to: string }[];
 }
 
 /** Whether the target's provider is meant to be kept from secrets, by a `mask` of its own or one that it inherits. */
@@ -74,8 +74,7 @@ export async function attempt({ config, target, mode, metadata }: Setting, scene
       names.map((tool) => [tool, { description: "", input: z.unknown(), parameters: {}, run }]),
     );
     const hop = via.find((step) => step.agent.name === name);
-    const next = hop && subAgentOf(hop.agent.tools.get(hop.tool) as Tool);
-    if (hop && next) tools[hop.tool] = agentTool({ agent: next, description: "" });
+    if (hop) tools[hop.tool] = agentTool({ agent: hop.to, description: "" });
     return { ...real, tools, compaction: undefined };
   });
 
@@ -111,7 +110,7 @@ export async function attempt({ config, target, mode, metadata }: Setting, scene
 }
 
 /** A store that records everything written to it, even what is later replaced or is shown by no route. */
-function recording(written: unknown[]): Store {
+export function recording(written: unknown[]): Store {
   const store = memoryStore();
   return {
     ...store,
@@ -132,7 +131,7 @@ function recording(written: unknown[]): Store {
 }
 
 /** Finds a hook's failure in the stored records, which also have the failures of sub-agents. */
-function hookFailure(written: unknown[]): string | undefined {
+export function hookFailure(written: unknown[]): string | undefined {
   const hook = written.map((entry) => (entry as Partial<RunRecord> | undefined)?.run?.error?.hook).find(Boolean);
   return hook && `hook "${hook}" failed`;
 }

@@ -264,6 +264,11 @@ function HookRow({ hook }: { hook: HookTrace }): JSX.Element {
               {rule} × {count(matches)}
             </code>
           ))}
+          {Object.entries(hook.restorations ?? {}).map(([tool, restored]) => (
+            <code key={`to ${tool}`} class="chip" title="Real values restored into calls of this tool">
+              → {tool} × {count(restored)}
+            </code>
+          ))}
           {hook.failure && <span class="chip failure">{hook.failure}</span>}
         </div>
       </th>
