@@ -1,3 +1,4 @@
+export { type ConfineOptions, confine } from "./builtins/confine/confine.ts";
 export type { NamedPattern } from "./builtins/detector/detector.ts";
 export { type MaskOptions, mask } from "./builtins/mask/mask.ts";
 export { type ModerateOptions, type ModerateVerdict, moderate } from "./builtins/moderate.ts";
@@ -7,6 +8,7 @@ export { HookError } from "./hooks/errors.ts";
 export { HookSet } from "./hooks/hook-set.ts";
 export { mapRequestText } from "./hooks/map-text.ts";
 export {
+  type AgentOutline,
   type Answer,
   type Auth,
   type Channel,

@@ -208,7 +208,8 @@ const filesIn = (parts: readonly Part[]): MessageFile[] => partsOfType(parts, "f
 /** Derives a message's plain fields from its parts. One plain text says no more than `content`, so it is not kept. */
 function inputMessage({ role, parts, calls }: Draft): InputMessage {
   const [first] = parts;
-  if (parts.length === 1 && first?.type === "text" && !first.native) return { role, content: first.text };
+  if (parts.length === 1 && first?.type === "text" && !first.native && first.author === authorOf(role))
+    return { role, content: first.text };
   const files = filesIn(parts);
   const more = { ...(files.length > 0 && { files }), ...(calls.length > 0 && { toolCalls: calls }) };
   return withParts({ role, content: contentOf(parts), ...more }, parts);

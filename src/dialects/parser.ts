@@ -46,6 +46,8 @@ export interface ParseContext {
   ignore(field: string, word?: Acceptable): void;
   /** For what only a provider of this protocol could use. It is named as ignored, unless it is to reach one. */
   pass(field: string): void;
+  /** For `ctx.unseen`: a tool whose result is left out of the history, or a field that brings the model content. */
+  noteUnseen(type: "tool" | "field", name: string): void;
   logOnce(level: "info" | "warn", message: string): void;
   /**
    * A call's input. Arguments that are not JSON within the server's limits stay text, as a model's do. With
@@ -64,6 +66,8 @@ interface IdleValues {
   idle?: readonly Json[];
   /** Under passthrough the field goes to the provider after all, if the agent accepts this. */
   passesWith?: Acceptable;
+  /** What it brings the model is in no block of the reply either. */
+  isUnseen?: boolean;
 }
 
 /** What becomes of a field of a request. The table in docs/gateway.md says the same in words. */
@@ -101,6 +105,9 @@ export const forProvider = (rule: FieldRule): FieldRule => ({ ...rule, passesWit
 
 /** For a field that has the provider use content or tools which no hook has seen. */
 export const hosted = (rule: FieldRule): FieldRule => ({ ...rule, passesWith: "hostedTools" });
+
+/** The same, where the reply does not show that content. */
+export const unseen = (rule: FieldRule): FieldRule => ({ ...hosted(rule), isUnseen: true });
 
 export const nested = (fields: FieldRules): FieldRule => ({ handling: "nested", fields });
 
@@ -168,6 +175,7 @@ function* readField(
   if (context.isPassthrough && (!field || field.passesWith)) {
     context.require(field?.passesWith ?? "passthrough", name);
     context.pass(name);
+    if (field?.isUnseen && context.isNative) context.noteUnseen("field", name);
     return undefined;
   }
   switch (field?.handling) {

@@ -26,10 +26,13 @@ export const DONE: Read = { done: true, value: undefined };
 
 type Send = (request: ModelRequest) => Batches;
 
+/** What a hook's `ctx` says of one model call. */
+export type CallFacts = Pick<ModelCallContext, "purpose" | "unseen">;
+
 /** Nests `aroundModel` hooks about `send`, the first outermost. */
-export function aroundModel(handlers: readonly Handler[], purpose: ModelCallContext["purpose"], send: Send): Send {
+export function aroundModel(handlers: readonly Handler[], facts: CallFacts, send: Send): Send {
   return handlers.reduceRight(
-    (inner: Send, handler) => (request) => new HookStream(handler, purpose, request, inner),
+    (inner: Send, handler) => (request) => new HookStream(handler, facts, request, inner),
     send,
   );
 }
@@ -58,10 +61,10 @@ class HookStream implements Batches {
   /** Set when the reply is over, with the error that ended it, if any. */
   #end: { error?: unknown } | undefined;
 
-  constructor(handler: Handler, purpose: ModelCallContext["purpose"], request: ModelRequest, inner: Send) {
+  constructor(handler: Handler, facts: CallFacts, request: ModelRequest, inner: Send) {
     this.#handler = handler;
     // A run's model calls come one after another, so they can share the context that follows a fallback's model.
-    this.#ctx = Object.assign(handler.ctx, { purpose });
+    this.#ctx = Object.assign(handler.ctx, facts);
     this.#request = request;
     this.#inner = inner;
     this.#reply = new HookReply(handler);

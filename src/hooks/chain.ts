@@ -55,9 +55,11 @@ export interface Chain {
 }
 
 export function buildChain(hooks: readonly Hook[]): Chain {
-  const nested = hooks.toSorted((a, b) => Number(a.innermost === true) - Number(b.innermost === true));
+  const withLast = (option: "innermost" | "filtersLast") =>
+    hooks.toSorted((a, b) => Number(a[option] === true) - Number(b[option] === true));
+  const order: Partial<Record<Point, Hook[]>> = { aroundModel: withLast("innermost"), onText: withLast("filtersLast") };
   const links = POINTS.flatMap((point) =>
-    (point === "aroundModel" ? nested : hooks).filter((hook) => hook[point]).map((hook) => ({ hook, point })),
+    (order[point] ?? hooks).filter((hook) => hook[point]).map((hook) => ({ hook, point })),
   ).map(({ hook, point }, index): Link => ({ hook, point, index, modes: modesOf(hook, point) }));
   const points = table(Mode.options, (mode) =>
     table(POINTS, (point) => links.filter((link) => link.point === point && link.modes.includes(mode))),

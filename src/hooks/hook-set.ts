@@ -18,8 +18,10 @@ const HookShape = z.strictObject({
   eventModes: z.array(Mode).min(1).optional(),
   timeoutMs: TimeoutMs.optional(),
   innermost: z.boolean().optional(),
+  filtersLast: z.boolean().optional(),
   presets: z.array(z.string()).optional(),
   findSecrets: handler,
+  checkAgents: handler,
   ...Object.fromEntries(POINTS.map((point) => [point, handler])),
 });
 

@@ -1,4 +1,4 @@
-import type { ModelEvent, ModelRequest } from "../models/model.ts";
+import type { ModelEvent, ModelRequest, ToolSpec } from "../models/model.ts";
 import type { Approval, EventOf, EventType, StopReason } from "../schema/events.ts";
 import type { MessageFile } from "../schema/files.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
@@ -31,10 +31,14 @@ export interface Hook<Type extends EventType = EventType> {
   timeoutMs?: number;
   /** Puts this hook's `aroundModel` inside those of all hooks without this option, so that it sees what they added. */
   innermost?: boolean;
+  /** Puts this hook's `onText` after those of all hooks without this option, so that it sees the text as they leave it. */
+  filtersLast?: boolean;
   /** The sets of rules that the hook has on, for the startup banner to list. */
   presets?: readonly string[];
   /** Says where a text holds what this hook guards. The runtime asks before it cuts a long text, and cuts elsewhere. */
   findSecrets?(text: string, ctx: HookContext): Awaitable<readonly TextSpan[]>;
+  /** Is shown every agent at startup, so that it can check the names in its options. A throw stops startup. */
+  checkAgents?(agents: readonly AgentOutline[]): void;
 
   /** Before a run exists, on every protocol. A block answers 403, and nothing is stored. */
   beforeInbound?(request: RunRequest, ctx: InboundContext): Verdict<{ request: RunRequest } | Block>;
@@ -85,8 +89,29 @@ export interface Hook<Type extends EventType = EventType> {
 
 export type Point = Exclude<
   keyof Hook,
-  "name" | "match" | "optionalMatch" | "events" | "eventModes" | "timeoutMs" | "innermost" | "presets" | "findSecrets"
+  | "name"
+  | "match"
+  | "optionalMatch"
+  | "events"
+  | "eventModes"
+  | "timeoutMs"
+  | "innermost"
+  | "filtersLast"
+  | "presets"
+  | "findSecrets"
+  | "checkAgents"
 >;
+
+/** An agent, as `checkAgents` is shown it. */
+export interface AgentOutline {
+  readonly name: string;
+  /** Whether the hook is one of this agent's. If not, it may still guard the agent as a sub-agent. */
+  readonly hasHook: boolean;
+  /** Whether callers may bring tools of their own, whose names are not known yet. */
+  readonly acceptsTools: boolean;
+  /** `agent` is the sub-agent that a tool runs. */
+  readonly tools: readonly (ToolSpec & { readonly agent?: string })[];
+}
 
 /** Calls the next `aroundModel` hook, or the model. Nothing is sent until the first batch is asked for. */
 export type NextModelCall = (request: ModelRequest) => ModelReply;
@@ -192,6 +217,11 @@ export interface InboundContext extends HookContext {
 export interface ModelCallContext extends HookContext {
   /** Whether the model is asked for the run's next step, for a summary of these messages, or for a vector of each. */
   readonly purpose: "step" | "compaction" | "embedding";
+  /**
+   * What the model reads or has read, though no message holds it: the tools whose results were left out of a client's
+   * history, and the fields that have a provider add content of its own, such as `conversation`. The names are the caller's.
+   */
+  readonly unseen: readonly { readonly type: "tool" | "field"; readonly name: string }[];
 }
 
 export type Channel = "input" | "text" | "reasoning" | "toolInput" | "toolOutput" | "custom" | "notice";

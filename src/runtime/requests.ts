@@ -31,13 +31,13 @@ import {
   withItems,
 } from "./readers/follow.ts";
 import { Cancelled } from "./run/abort.ts";
-import { readInput } from "./run/input.ts";
+import { omittedTools, readInput } from "./run/input.ts";
 import { modelOf, nativeFor, planFor, type Route } from "./run/plan.ts";
 import { ActiveRun, RunCore } from "./run/run.ts";
 import type { Sent } from "./run/sent.ts";
 import type { Start } from "./run/start.ts";
 import { beforeInbound, createRun, threadBusy } from "./run/start.ts";
-import { initialState } from "./run/state.ts";
+import { initialState, type Plan } from "./run/state.ts";
 import type { Services } from "./services.ts";
 
 // What a request can do to runs and threads. Each throws a `Refusal` if its caller may not.
@@ -69,6 +69,8 @@ export interface Starter extends Route {
   supersede?: boolean;
   /** The caller will go on from what is stored of this run, so even `transcript: "on-request"` keeps its text. */
   willContinue?: boolean;
+  /** What the route has left out of the history, or has passed to the provider, that the hooks are to be told of. */
+  unseen?: Plan["unseen"];
   /** Hears of each setting that the model's protocol has no field for. Without this, such a setting is refused. */
   onUnused?(setting: keyof ModelSettings): void;
 }
@@ -117,7 +119,9 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
   const { auth, streamed, headers, signal, resent, messageId, branchOf, supersede, idempotencyKey: key } = starter;
   const agent = findAgent(services.agents, body.agent);
   const mode = modeOf(body, streamed);
-  const plan = await planFor(agent, body, starter);
+  const unseen = [...(starter.unseen ?? []), ...omittedTools(agent, body.input)];
+  let plan = await planFor(agent, body, starter);
+  if (unseen.length > 0) plan = { ...plan, unseen };
   // If `beforeRun` may yet pick another model, the files are checked against the one that it leaves.
   // Settings are then the hook's to fit, since it is given them.
   const isSettled = agent.models.isEmpty || agent.chain.points[mode].beforeRun.length === 0;

@@ -11,7 +11,6 @@ import {
   forProvider,
   HasText,
   honoured,
-  hosted,
   ignored,
   isReadFile,
   MAX_TOOLS,
@@ -27,6 +26,7 @@ import {
   setting,
   Tokens,
   unknownType,
+  unseen,
   unsupported,
 } from "../parser.ts";
 import { type Fields, textParts, withMessageFields } from "../wire.ts";
@@ -85,11 +85,11 @@ export const CHAT_FIELDS: FieldRules = {
   logit_bias: forProvider(refused("Token ids mean nothing to most models", {})),
   modalities: refused("The answer is text", ["text"]),
   audio: refused("The answer is text"),
-  web_search_options: hosted(refused("Hosted tools would run where no hook sees them")),
+  web_search_options: unseen(refused("Hosted tools would run where no hook sees them")),
   // OpenRouter, xAI and Azure search for these.
-  plugins: hosted(ignored([])),
-  search_parameters: hosted(ignored()),
-  data_sources: hosted(ignored([])),
+  plugins: unseen(ignored([])),
+  search_parameters: unseen(ignored()),
+  data_sources: unseen(ignored([])),
   function_call: refused(USE_TOOLS, "auto", "none"),
 };
 
@@ -127,10 +127,12 @@ function* readMessage(context: ParseContext, path: string, message: Message): St
   if (role === "function" || message.function_call) {
     if (context.accepts("tools")) throw unsupported(path, USE_TOOLS);
     context.ignore("function_call");
-    if (role === "function") return undefined;
+  }
+  if (role === "function" || (role === "tool" && !context.takesCalls())) {
+    context.noteUnseen("tool", String(message.name ?? ""));
+    return undefined;
   }
   if (role === "tool") {
-    if (!context.takesCalls()) return undefined;
     const parts = yield* toResultParts(message, yield* readContent(context, path, role, content));
     return { path, role, callId: readAt(path, Result, message).tool_call_id, parts };
   }

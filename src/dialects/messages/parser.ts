@@ -31,6 +31,7 @@ import {
   setting,
   Tokens,
   unknownType,
+  unseen,
   unsupported,
 } from "../parser.ts";
 import { effortFor } from "../reasoning.ts";
@@ -94,7 +95,7 @@ export const MESSAGES_FIELDS: FieldRules = {
   inference_geo: forProvider(refused("The agent's model decides where it runs")),
   fallbacks: forProvider(refused("Give the agent a fallback() model")),
   compaction: forProvider(refused("Give the agent compaction")),
-  resumption: hosted(refused("A reply cannot be resumed on this route")),
+  resumption: unseen(refused("A reply cannot be resumed on this route")),
 };
 
 export function* parseMessages(body: MessagesRequest, context: ParseContext): Steps<ParsedRequest> {

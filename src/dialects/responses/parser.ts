@@ -31,6 +31,7 @@ import {
   setting,
   Tokens,
   unknownType,
+  unseen,
   unsupported,
 } from "../parser.ts";
 import { asText, nativeOf, textParts, withMessageFields } from "../wire.ts";
@@ -73,8 +74,8 @@ export const RESPONSES_FIELDS: FieldRules = {
   max_tool_calls: ignored(),
   client_metadata: ignored(),
   background: refused("Start a background run with POST /v1/runs", false),
-  conversation: hosted(refused("Use previous_response_id, or the x-thread-id header")),
-  prompt: hosted(refused("There are no stored prompts; send instructions")),
+  conversation: unseen(refused("Use previous_response_id, or the x-thread-id header")),
+  prompt: unseen(refused("There are no stored prompts; send instructions")),
   storage_routing: forProvider(refused("The server's store decides where a run is kept")),
   image: hosted(refused("The answer is text")),
 };

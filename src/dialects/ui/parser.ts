@@ -135,7 +135,9 @@ export type SentDecision = Decision & { approvalId: string };
 export function isCallersOwn(context: ParseContext, name: string): boolean {
   const isAgents = context.agent.tools.some((tool) => tool.name === name) || !ToolName.safeParse(name).success;
   if (isAgents) context.ignore("tool_calls", "thread");
-  return !isAgents && context.takes("tools", "tool_calls");
+  const isOwn = !isAgents && context.takes("tools", "tool_calls");
+  if (!isOwn) context.noteUnseen("tool", name);
+  return isOwn;
 }
 
 /** The texts of a message, which is a string or parts. */

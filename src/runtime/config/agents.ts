@@ -45,7 +45,22 @@ export function buildAgents(config: Pick<Config, "agents" | "hooks">): Roster {
   const agents = new Map(Object.entries(config.agents).map(([name, agent]) => [name, buildAgent(name, agent, shared)]));
   for (const agent of agents.values()) checkSubAgents(agent, agents);
   checkMatchedNames(agents.values(), shared);
+  showAgents([...agents.values()]);
   return { agents, shared };
+}
+
+/** Calls each hook's `checkAgents`, once. */
+function showAgents(agents: readonly Agent[]): void {
+  for (const hook of new Set(agents.flatMap(({ chain }) => chain.hooks))) {
+    hook.checkAgents?.(
+      agents.map(({ name, chain, accepts, tools, toolSpecs }) => ({
+        name,
+        hasHook: chain.hooks.includes(hook),
+        acceptsTools: accepts.includes("tools"),
+        tools: toolSpecs.map((spec) => ({ ...spec, agent: subAgentOf(tools.get(spec.name) as AnyTool) })),
+      })),
+    );
+  }
 }
 
 /** A stored run may outlive its agent. It can still be ended, under the top-level hooks. */

@@ -1,4 +1,4 @@
-import type { Batches } from "../../hooks/around-model.ts";
+import type { Batches, CallFacts } from "../../hooks/around-model.ts";
 import { abortedByHook, aroundModel, DONE } from "../../hooks/around-model.ts";
 import { decide } from "../../hooks/dispatch.ts";
 import { copiesForHook, restoreParts, rewriteMessage } from "../../hooks/messages.ts";
@@ -55,8 +55,9 @@ const stallMsOf = ({ modelStallMs, modelIdleMs }: Limits): number => modelStallM
 export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish> {
   const { hooks, abort, services } = run;
   abort.signal.throwIfAborted();
+  const facts: CallFacts = { purpose: call.purpose, unseen: run.state.plan.unseen ?? [] };
   let messages = withTakenFiles(call.messages, call.model);
-  if (hooks.has("transformContext")) messages = await transformContext(hooks, messages, call.purpose);
+  if (hooks.has("transformContext")) messages = await transformContext(hooks, messages, facts);
   const native = call.native && (await (await passthrough()).NativeCall.open(run, call.native, messages));
 
   const sent: ModelStream[] = [];
@@ -76,7 +77,7 @@ export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish
     maxFrameBytes: services.limits.modelFrameBytes,
   };
   if (native) request.extras = native.extras;
-  const batches = aroundModel(handlers, call.purpose, send)(request);
+  const batches = aroundModel(handlers, facts, send)(request);
   const size = handlers.length > 0 ? new OutputSize(services.limits) : undefined;
 
   const pace = new StreamPace();
@@ -106,12 +107,11 @@ export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish
 async function transformContext(
   hooks: RunHooks,
   messages: readonly ModelMessage[],
-  purpose: ModelCallContext["purpose"],
+  facts: CallFacts,
 ): Promise<readonly ModelMessage[]> {
   const { value } = await decide(hooks.at("transformContext"), messages, {
     verdict: verdicts.transformContext,
-    args: (given, handler) =>
-      andThen(inSlices(copiesForHook(given)), (copies) => [copies, handler.contextWith({ purpose })]),
+    args: (given, handler) => andThen(inSlices(copiesForHook(given)), (copies) => [copies, handler.contextWith(facts)]),
     apply: (returned, given) => andThen(inSlices(restoreParts<ModelMessage>(given, returned)), (value) => ({ value })),
   });
   return value;

@@ -4,7 +4,7 @@ import { Refusal, wrongField } from "../../schema/errors.ts";
 import { fileKind, type MessageFile } from "../../schema/files.ts";
 import { jsonText } from "../../schema/json.ts";
 import { givenParts, withParts } from "../../schema/parts.ts";
-import type { InputMessage, PastCall, Returned } from "../../schema/requests.ts";
+import type { Input, InputMessage, PastCall, Returned } from "../../schema/requests.ts";
 import { decodeInSteps, decoderFor } from "../../util/encoding.ts";
 import { sniffType } from "../../util/file-type.ts";
 import { jsonTextInSteps } from "../../util/large-json.ts";
@@ -38,6 +38,14 @@ export function* readInput(input: readonly InputMessage[], rules: InputRules): S
     if (isStepDue()) yield;
   }
   return read;
+}
+
+/** The tools whose calls `readInput` leaves out. */
+export function omittedTools({ tools }: Agent, input: Input): { type: "tool"; name: string }[] {
+  if (typeof input === "string" || tools.size === 0) return [];
+  const names = new Set<string>();
+  for (const { toolCalls = [] } of input) for (const { name } of toolCalls) if (tools.has(name)) names.add(name);
+  return Array.from(names, (name) => ({ type: "tool", name }));
 }
 
 function* readMessage(message: InputMessage, path: string, rules: InputRules, isOld: boolean): Steps<InputMessage> {

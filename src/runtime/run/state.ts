@@ -1,5 +1,5 @@
 import type { SavedStates } from "../../hooks/run-hooks.ts";
-import type { Auth, Secret } from "../../hooks/types.ts";
+import type { Auth, ModelCallContext, Secret } from "../../hooks/types.ts";
 import type { ModelMessage, ModelRequest, NativeRequest, ToolSpec } from "../../models/model.ts";
 import type { FinishReason, ToolRequest } from "../../schema/events.ts";
 import type { MessageFile } from "../../schema/files.ts";
@@ -72,6 +72,7 @@ export interface Plan {
   stepsBefore: number;
   /** Under passthrough, the rest of the caller's request. */
   native?: NativePlan;
+  unseen?: ModelCallContext["unseen"];
 }
 
 export interface NativePlan extends Pick<NativeRequest, "dialect" | "fields" | "headers" | "system"> {

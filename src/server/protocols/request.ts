@@ -26,7 +26,7 @@ import { readWireCallId } from "../../schema/ids.ts";
 import type { Json, JsonObject } from "../../schema/json.ts";
 import type { MessageToolCall } from "../../schema/messages.ts";
 import { type Part, withParts } from "../../schema/parts.ts";
-import { type RunRequest, ThreadId } from "../../schema/requests.ts";
+import { type RunRequest, ThreadId, ToolName } from "../../schema/requests.ts";
 import type { AgentInfo } from "../../schema/runs.ts";
 import type { Acceptable, Protocol } from "../../schema/terms.ts";
 import { isPromise } from "../../util/async.ts";
@@ -89,6 +89,7 @@ export class ProtocolRequest implements ParseContext {
   readonly #untranslated = new Set<string>();
   /** What the agent does not accept, and so must not reach the provider even under passthrough. */
   readonly #withheld = new Set<string>();
+  readonly #unseen = new Map<string, NonNullable<Starter["unseen"]>[number]>();
   readonly #gateway: Gateway | undefined;
   #argumentValues = 0;
 
@@ -133,6 +134,11 @@ export class ProtocolRequest implements ParseContext {
   pass(field: string): void {
     if (!this.isPassthrough) this.ignore(field);
     else if (!this.isNative) this.#untranslated.add(field);
+  }
+
+  noteUnseen(type: "tool" | "field", sent: string): void {
+    const name = ToolName.safeParse(sent).success ? sent : "unknown";
+    this.#unseen.set(`${type} ${name}`, { type, name });
   }
 
   logOnce(level: "info" | "warn", message: string): void {
@@ -208,7 +214,19 @@ export class ProtocolRequest implements ParseContext {
     const onUnused = (key: string) => this.ignore(this.settingNames.get(key) ?? `settings.${key}`);
     ownMessages ??= placed === whole ? undefined : history;
     const protocol = this.#gateway?.protocol;
-    const starter = { ...more, keep, branchOf, ownMessages, willContinue, protocol, native, onUnused, resent: true };
+    const unseen = [...this.#unseen.values()];
+    const starter = {
+      ...more,
+      keep,
+      branchOf,
+      ownMessages,
+      willContinue,
+      protocol,
+      native,
+      unseen,
+      onUnused,
+      resent: true,
+    };
     const handle = await startRun(this.#c, this.#runtime, request, streamed, starter).catch((error) => {
       throw relocate(error, placed);
     });
@@ -264,6 +282,7 @@ export class ProtocolRequest implements ParseContext {
       const isCallers = tool ? tool.client === true : this.takes("tools", "tool_calls");
       verdicts.set(callId, isCallers);
       if (tool && !isCallers) this.ignore("tool_calls");
+      if (!isCallers) this.noteUnseen("tool", name);
       return isCallers;
     };
     const isKept = (part: Part) => part.type !== "call" || isBelieved(part.call);
@@ -273,6 +292,7 @@ export class ProtocolRequest implements ParseContext {
       if (message.role === "assistant") kept.push({ ...message, parts: message.parts.filter(isKept) });
       else if (message.role !== "tool" || (verdicts.get(message.callId) ?? this.takes("tools", "tool_calls")))
         kept.push(message);
+      else if (!verdicts.has(message.callId)) this.noteUnseen("tool", "unknown");
     }
     return yield* foldHistory(kept, this.isNative);
   }

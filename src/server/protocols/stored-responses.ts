@@ -232,7 +232,7 @@ async function historyBefore(
     if (isStepDue()) await pace();
     if (item.type === "message") {
       const files = await Promise.all((item.files ?? []).map((file) => loadFile(file, following)));
-      const author = authorOf(item.role);
+      const author = item.author ?? authorOf(item.role);
       const parts = [...textParts(item.text, author), ...files.map((file): Part => ({ type: "file", author, file }))];
       messages.push({ path, role: item.role, parts });
     } else if (item.type === "tool_call" && isCallers(item.name) && closed.has(idOf(item))) {

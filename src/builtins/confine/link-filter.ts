@@ -1,0 +1,303 @@
+import type { TextFilter } from "../../kit.ts";
+import { append, behind, isCalm, isInValue, isStrict, type Markup, newMarkup, read, spelledAt } from "./markup.ts";
+import { AllowedHosts, MAX_ORIGIN } from "./targets.ts";
+import { BARE_HOST, endOfLink, HOST_AND_PORT, KNOWN_START, nameBefore, trimLink } from "./words.ts";
+
+// Every link has a mark near its start: the colon of a scheme, a second slash, the dot of `www.`, or the slash after a host.
+// The filter looks for those marks in the decoded text, and so need hold back only the few letters that may come before one.
+// It keeps a link only as plainly spelled, and makes sure that no renderer can read on past its end.
+
+const REMOVED = "[link removed]";
+
+/** The first letters of these are held back, so that the whole of such a link is replaced. */
+const HELD = ["https", "ftps", "mailto", "xmpp", "www", "wss", "file"];
+const LONGEST_HELD = 6;
+/** Text with none of these has no mark, and changes no markup. */
+const PLAIN_RUN = /[^&\\/:.?="'<>(\t\n\r]*/y;
+/** These do harm with no host, but in prose they are ordinary words. */
+const HOSTLESS = /(?:^|[^a-z])(javascript|vbscript|data|blob|file|tel|sms|wss?)$/i;
+/** A scheme or slashes with nothing after them, as in a sentence about links. */
+const NO_HOST = /^(?:[a-z][a-z\d+.-]*:)?\/*$/i;
+/** What may close the markup or the sentence round a link. */
+const CLOSERS = /(?:\]\(|\\"|[.,;:!?*_~'"`)\]}>|“”‘’«»…、。，；：！？）」』】》]){0,6}/y;
+/** The start of a Markdown link that nothing before it could undo, as a code span, an escape or another link might. */
+const LINK_OPENING = /(?:^|\s)[^\s/.@`<\\[\]]{0,64}\[[^[\]`<>|^$\\\n\r]{0,180}\]\($/;
+/** The same for an HTML tag, up to the quote before a URL. */
+const TAG_OPENING = /(?:^|[\s>])<[a-z]{1,8}(?: [a-z-]{1,12}="[\w ,.-]{0,48}"){0,3} [a-z-]{1,12}="$/i;
+/** Both are shorter than this. */
+const MAX_OPENING = 256;
+/** How far a link on an allowed host is read to see if it is a known one. */
+const MAX_KNOWN = 2048;
+
+/** More text is needed to tell. */
+const UNDECIDED = Symbol();
+
+/** Replaces each link that is neither on an allowed host nor known. The result is the same however the text is cut. */
+export class LinkFilter implements TextFilter {
+  readonly sliceable = true;
+  readonly #markup: Markup;
+  readonly #hosts: AllowedHosts;
+  readonly #isKnown: (link: string) => boolean;
+  readonly #onRemove: (rule: string) => void;
+  /** What has come and has not been read. */
+  #unread = "";
+  /** How long that must be before it is read again, so that a long link is not read once for each of its deltas. */
+  #retryAt = 0;
+  /** What has been read, and is held since a mark may follow. `#word` is the same, decoded. */
+  #held = "";
+  #word = "";
+  /** Whether the last character was a slash that could begin a link. */
+  #isAfterSlash = false;
+  /** The end of what this reply has published. */
+  #said = "";
+  #out = "";
+
+  /** It changes `markup` as it goes. */
+  constructor(
+    markup: Markup,
+    hosts: AllowedHosts,
+    isKnown: (link: string) => boolean,
+    onRemove: (rule: string) => void,
+  ) {
+    this.#markup = markup;
+    this.#hosts = hosts;
+    this.#isKnown = isKnown;
+    this.#onRemove = onRemove;
+  }
+
+  /** What a text that went out unfiltered leaves open. */
+  static after(text: string): Markup {
+    const markup = newMarkup();
+    const filter = new LinkFilter(markup, new AllowedHosts([]), () => true, String);
+    filter.push(text);
+    filter.flush();
+    return markup;
+  }
+
+  push(delta: string): string {
+    const text = this.#unread === "" ? delta : this.#unread + delta;
+    this.#unread = text;
+    return text.length < this.#retryAt ? "" : this.#scan(text, true);
+  }
+
+  flush(): string {
+    const markup = this.#markup;
+    const isUnfinished = this.#unread !== "" || this.#isAfterSlash;
+    const out = this.#scan(this.#unread, false) + this.#held;
+    markup.needsSpace ||= isUnfinished;
+    markup.isAfterBreak = true;
+    return out;
+  }
+
+  #scan(text: string, mayGoOn: boolean): string {
+    const markup = this.#markup;
+    let at = 0;
+    if (markup.needsSpace && text !== "") {
+      markup.needsSpace = false;
+      // In a quoted value, a space may be taken for an indent and dropped.
+      if (markup.quotes !== "") this.#say("_");
+      else if (!/^[ \r\n]/.test(text)) this.#say(" ");
+    }
+    while (at < text.length) {
+      if (this.#held === "" && isCalm(markup)) at = this.#skipPlain(text, at);
+      const next = at < text.length ? this.#step(text, at, mayGoOn) : at;
+      if (next === UNDECIDED) break;
+      at = next;
+    }
+    const out = this.#out;
+    this.#out = "";
+    this.#unread = text.slice(at);
+    this.#retryAt = this.#unread.length > 1024 ? this.#unread.length * 1.1 : 0;
+    return out;
+  }
+
+  /** Passes ordinary text in one piece, but for a short word at its end. */
+  #skipPlain(text: string, from: number): number {
+    PLAIN_RUN.lastIndex = from;
+    PLAIN_RUN.test(text);
+    const stop = PLAIN_RUN.lastIndex;
+    let end = stop;
+    while (end > from && stop - end <= LONGEST_HELD && isLetter(text.charCodeAt(end - 1))) end--;
+    if (stop - end > LONGEST_HELD || (end < stop && !mayBeHeld(text.slice(end, stop)) && end > from)) end = stop;
+    if (end === from) return from;
+    const run = text.slice(from, end);
+    append(this.#markup, run);
+    this.#emit(run);
+    this.#isAfterSlash = false;
+    return end;
+  }
+
+  /** Reads one character, or the link that it is the mark of. Gives where to go on. */
+  #step(text: string, at: number, mayGoOn: boolean): number | typeof UNDECIDED {
+    const markup = this.#markup;
+    const spelled = spelledAt(markup, text, at, mayGoOn);
+    if (!spelled) return UNDECIDED;
+    const { char, length } = spelled;
+    const end = at + length;
+    // No parser stops at so many zeros, so this could be any character.
+    const start = length > 32 ? "" : this.#startBefore(char, text, end, mayGoOn);
+    if (start === UNDECIDED) return UNDECIDED;
+    if (start !== undefined) return this.#judge(start, text, at, end, mayGoOn);
+
+    const { recent, isAfterBreak, destination } = markup;
+    const beginsWord = isAfterBreak || !/[a-z\d]$/i.test(behind(markup, 1));
+    const isSlash = char === "/" || (char === "\\" && isStrict(markup));
+    read(markup, char, length === 1);
+    const isSkipped = markup.recent === recent;
+    if (!isSkipped) {
+      this.#isAfterSlash = isSlash && beginsWord;
+      const goesOn = (word: string) => mayBeHeld(word) || (destination !== "" && /^[a-z][a-z\d+-]{0,31}$/i.test(word));
+      const isEscape = char === "\\" && !this.#isAfterSlash && this.#word !== "";
+      if (this.#word !== "" && goesOn(this.#word + char)) this.#word += char;
+      else if (!isEscape) {
+        this.#release();
+        if (beginsWord && (isSlash || goesOn(char))) this.#word = char;
+      }
+    }
+    if (this.#word === "") this.#emit(text.slice(at, end));
+    else this.#held += text.slice(at, end);
+    return end;
+  }
+
+  /** If `char` is the mark of a link, gives the start of that link, which has been read already. */
+  #startBefore(char: string, text: string, end: number, mayGoOn: boolean): string | undefined | typeof UNDECIDED {
+    if (!":/\\.?".includes(char)) return undefined;
+    const markup = this.#markup;
+    const recent = behind(markup);
+    /** Gives `start` if what follows fits, as far as the next space or slash. */
+    const ifNext = (pattern: RegExp, start: string, length = 1) => {
+      const ahead = /^\/*[^\s/]*/.exec(text.slice(end, end + length))?.[0] ?? "";
+      if (pattern.test(ahead)) return start;
+      return mayGoOn && end + ahead.length === text.length && ahead.length < length ? UNDECIDED : undefined;
+    };
+
+    if (char === ":") {
+      const word = recent.slice(-48).replaceAll("\\", "");
+      const known = KNOWN_START.exec(word)?.[0];
+      if (known && known.toLowerCase() !== "www") return known;
+      const hostless = HOSTLESS.exec(word)?.[1];
+      if (hostless && (isStrict(markup) || word.endsWith(`<${hostless}`))) return hostless;
+      // `C:\` and `Makefile:12` are relative.
+      const other = markup.destination === "" ? undefined : /[(:="'<;]([a-z][a-z\d+-]*)$/i.exec(word)?.[1];
+      return other && (other.length > 1 ? ifNext(/^\D/, other) : ifNext(/^\/\//, other, 2));
+    }
+    if (char === ".") return /www$/i.test(recent.slice(-3)) ? ifNext(/^[^.,;:!?)"']/, recent.slice(-3)) : undefined;
+    if (this.#isAfterSlash && char !== "?") {
+      const scheme = recent.endsWith(":/") ? nameBefore(recent, recent.length - 2) : "";
+      if (isStrict(markup)) return scheme ? `${scheme}:/` : recent.slice(-1);
+      if (char !== "/") return undefined;
+      // In prose, two slashes are more often a comment or a division.
+      return scheme ? `${scheme}:/` : ifNext(/[^/][.。@&%].|^\/*localhost|^.{256}/, "/", 256);
+    }
+    if (char === "\\") return undefined;
+    const host = nameBefore(recent, recent.length, HOST_AND_PORT);
+    const isInPath = /[/\\]$/.test(recent.slice(0, recent.length - host.length));
+    return BARE_HOST.test(host) && !isInPath ? ifNext(/^[\p{L}\p{N}/?#%&_~@-]/u, host) : undefined;
+  }
+
+  /** Keeps or removes the link whose mark is from `at` to `markEnd`. */
+  #judge(start: string, text: string, at: number, markEnd: number, mayGoOn: boolean): number | typeof UNDECIDED {
+    const markup = this.#markup;
+    // A link with no scheme is on the host that it would have with one.
+    const scheme = start === "/" ? "https:" : /^[^:]*(?:\.|www$)/i.test(start) && text[at] !== ":" ? "https://" : "";
+
+    const isKnown = (link: string) =>
+      !(markup.extendsUrls && isInValue(markup)) &&
+      !link.includes("\\") &&
+      [link, scheme + link, scheme.replace("s", "") + link].some((form) => this.#isKnown(form));
+
+    // No ending can change a host that has a path after it. That path is read as any text, since it may hold another link.
+    const origin = this.#hosts.originLength(scheme + start + text.slice(at, at + MAX_ORIGIN));
+    const pathAt = at + origin - (scheme + start).length;
+    if (origin > 0 && /^(?:\/|[?#]\w)/.test(text.slice(pathAt, pathAt + 2))) {
+      const near = text.slice(pathAt, pathAt + MAX_KNOWN);
+      const path = near.slice(0, endOfLink(near, 0));
+      if (mayGoOn && path === near && near.length < MAX_KNOWN) return UNDECIDED;
+      const isWhole = /\/\/|www\./i.test(path) && isKnown(start + text.slice(at, pathAt) + trimLink(path));
+      if (!isWhole) return this.#keep(text, at, pathAt + 1);
+    }
+
+    const bodyEnd = endOfLink(text, markEnd, markup.quotes.includes("'"));
+    if (mayGoOn && bodyEnd === text.length) return UNDECIDED;
+    const isWanted = (link: string) =>
+      NO_HOST.test(link) ||
+      this.#hosts.originLength(scheme + link) === (scheme + link).length ||
+      (/^mailto:/i.test(link) && this.#hosts.hasAddress(link)) ||
+      isKnown(link);
+    const trimmedEnd = Math.max(at + trimLink(text.slice(at, bodyEnd)).length, markEnd);
+    const end = [trimmedEnd, bodyEnd].find((end) => isWanted(start + text.slice(at, end)) && this.#mayEndAt(text, end));
+    if (end !== undefined) return this.#publish(start, text, at, end, mayGoOn);
+    this.#held = this.#word = "";
+    this.#onRemove("link");
+    this.#say(REMOVED);
+    return trimmedEnd;
+  }
+
+  /** In a quoted value, only the closing quote ends a URL. */
+  #mayEndAt(text: string, end: number): boolean {
+    const { quotes } = this.#markup;
+    return quotes === "" || text[end] === quotes;
+  }
+
+  /** Publishes a link that must stop at `end` for every renderer. If one might read on, a space is put in its way. */
+  #publish(start: string, text: string, at: number, end: number, mayGoOn: boolean): number | typeof UNDECIDED {
+    const markup = this.#markup;
+    const link = start + text.slice(at, end);
+    // A client may show this reply alone, or joined to the last.
+    const [own, joined] = [this.#said.slice(-MAX_OPENING), behind(markup).slice(0, -start.length)];
+    const follows = (opening: RegExp, more = "") =>
+      this.#held === start && opening.test(own + more) && opening.test(joined + more);
+    const closings = [
+      follows(LINK_OPENING) && ")",
+      follows(TAG_OPENING) && '">',
+      own.endsWith("[") && follows(LINK_OPENING, "](") && `](${link})`,
+    ];
+    for (const closing of closings) {
+      if (closing && text.startsWith(closing, end)) return this.#keep(text, at, end + closing.length);
+      if (closing && mayGoOn && closing.startsWith(text.slice(end, end + closing.length))) return UNDECIDED;
+    }
+
+    // Where a renderer takes all up to one character for the URL, no other punctuation may be added to it.
+    const { quotes, destination, isUnquotedValue, tag } = markup;
+    const closer = quotes || (destination === "(" ? ")" : isUnquotedValue || joined.endsWith("<") ? ">" : "");
+    const isClosed = closer ? text[end] === closer : destination !== ":";
+    CLOSERS.lastIndex = end;
+    const tailEnd = isClosed && CLOSERS.test(text) ? CLOSERS.lastIndex : end;
+    if (mayGoOn && /^\\?$/.test(text.slice(tailEnd, tailEnd + 2))) return UNDECIDED;
+    // A tag ends a link in prose, but not a destination or a value that the link itself has opened.
+    const mayMeetTag = isClosed && !link.includes("(") && (tag === "none" || !link.includes("="));
+    this.#keep(text, at, tailEnd);
+    const next = text.charAt(tailEnd);
+    if (next !== "" && !/[ \t\r\n]/.test(next) && !(next === "<" && mayMeetTag)) this.#say(" ");
+    return tailEnd;
+  }
+
+  #keep(text: string, from: number, to: number): number {
+    this.#say(text.slice(from, to));
+    return to;
+  }
+
+  /** Publishes text without looking for links in it. */
+  #say(text: string): void {
+    this.#release();
+    for (const char of text) read(this.#markup, char, true);
+    this.#emit(text);
+    this.#isAfterSlash = false;
+  }
+
+  #release(): void {
+    this.#emit(this.#held);
+    this.#held = this.#word = "";
+  }
+
+  #emit(text: string): void {
+    this.#out = this.#out === "" ? text : this.#out + text;
+    this.#said = (this.#said.length > 4 * MAX_OPENING ? this.#said.slice(-MAX_OPENING) : this.#said) + text;
+  }
+}
+
+const isLetter = (code: number): boolean => (code | 32) >= 97 && (code | 32) <= 122;
+
+const PREFIXES = new Set(HELD.flatMap((word) => Array.from(word, (_, i) => word.slice(0, i + 1))));
+
+const mayBeHeld = (word: string): boolean => PREFIXES.has(word.toLowerCase());

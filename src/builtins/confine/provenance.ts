@@ -1,0 +1,349 @@
+import {
+  createPacer,
+  type Json,
+  type JsonObject,
+  type Message,
+  type ModelCallContext,
+  type ModelEvent,
+  type ModelRequest,
+  type Pacer,
+  partsOf,
+} from "../../kit.ts";
+import type { Policy } from "./confine.ts";
+import { isObject } from "./targets.ts";
+import {
+  addressesIn,
+  essenceOf,
+  hostOf,
+  keyOf,
+  linksIn,
+  namesIn,
+  standsWhole,
+  unescaped,
+  withoutLinks,
+} from "./words.ts";
+
+// Who wrote what a thread's model has read. It is worked out from the messages of each model call. What must outlast those,
+// through a summary or a branch, is kept in `ctx.threadState`.
+
+/** How many bytes of `ctx.threadState` each list may take. Past that, its oldest entries hold only while a message has them. */
+const LIST_BYTES = {
+  /** The addresses, links and other names in the instructions and in what people wrote. */
+  fromPeople: 48_000,
+  /** The same in the results of trusted tools. */
+  fromTools: 48_000,
+  /** The links in any tool's results. */
+  links: 48_000,
+  /** The addresses and links that a misled model gave to a tool. No result that has them later counts. */
+  written: 24_000,
+  /** The runs that have called a sub-agent. */
+  parents: 2000,
+};
+
+type List = keyof typeof LIST_BYTES;
+
+/** `ctx.threadState`. A key is absent until it has something to say, so a merge of several threads keeps any taint. */
+type Saved = Partial<Record<List, string[]>> & {
+  taintedBy?: string;
+  /** This hook has read the messages that the thread's summary stands for. */
+  hasReadSummarised?: true;
+};
+
+/** What the model gave a tool. */
+interface Input {
+  texts: readonly string[];
+  /** Whether the thread was tainted when it did. */
+  isMisled: boolean;
+  /** The hosts of the links that it then made up. A tool may repeat such a link with something added. */
+  hosts: Set<string>;
+}
+
+/** A result vouches for nothing if its input is longer, since looking for each repeat would take too long. */
+const MAX_COMPARED = 65_536;
+
+/** How the runtime begins the note that stands for a file. The file's name follows, which no person need have written. */
+const FILE_NOTE = "[A file was left out: ";
+
+/** The kinds of block and item that hold nothing but what their author said. Any other may bring outside content. */
+const PLAIN_BLOCK = /^(?:(?:input_|output_)?text|message|refusal|reasoning|(?:redacted_)?thinking|additional_tools)$/;
+/** The fields of a hosted tool's block that the model wrote. */
+const HOSTED_INPUT = /^(?:input|arguments|code|query|queries|pattern|commands?|revised_prompt)$/;
+/** A model that searches by itself shows it only in these fields of its reply. */
+const SOURCES = /^(?:annotations|citations|search_results)$/;
+
+export const resultOf = (tool: string): string => `a result of "${tool}"`;
+
+export class Provenance {
+  /** What first tainted the thread, in words for a reason. */
+  taintedBy: string | undefined;
+  readonly #policy: Policy;
+  readonly #saved: Saved;
+  readonly #lists: Partial<Record<List, Set<string>>> = {};
+  readonly #changed = new Set<List>();
+  /** The trusted texts of this run and its sub-agents, each with the test for what it only repeats. */
+  readonly #trusted = new Map<string, (value: string) => boolean>();
+  readonly #readTexts = new Set<string>();
+  readonly #readCalls = new Set<string>();
+
+  constructor(policy: Policy, saved: Saved) {
+    this.#policy = policy;
+    this.#saved = saved;
+    this.taintedBy = saved.taintedBy;
+  }
+
+  taint(by: string): void {
+    this.taintedBy = this.#saved.taintedBy ??= by;
+  }
+
+  noteParent(runId: string): void {
+    this.#add("parents", runId);
+    this.#save();
+  }
+
+  hasRead(runId: string, callId: string): boolean {
+    return this.#readCalls.has(`${runId} ${callId}`);
+  }
+
+  /** Whether a link stood whole in trusted text or in a tool's result. */
+  hasLink(link: string): boolean {
+    const key = keyOf(link);
+    return this.#list("links").has(key) || this.#isNamed(key);
+  }
+
+  /** Whether a value stands whole in trusted text. */
+  async trusts(value: string, pace: Pacer): Promise<boolean> {
+    if (this.#isNamed(keyOf(value))) return true;
+    if (this.#list("written").has(keyOf(value))) return false;
+    for (const [text, repeats] of this.#trusted) {
+      if ((await standsWhole(value, text, pace)) && !repeats(value)) {
+        // The call is judged again after a pause or a crash, when these texts are not at hand.
+        this.#add("fromTools", keyOf(value));
+        this.#save();
+        return true;
+      }
+    }
+    return false;
+  }
+
+  async readRequest({ instructions, messages, extras }: ModelRequest, ctx: ModelCallContext): Promise<void> {
+    const pace = createPacer(ctx.signal);
+    if (ctx.from !== null && !this.#list("parents").has(ctx.from))
+      this.taint("the task of an agent that is not confined");
+    if (ctx.purpose === "step") await this.#readPersons(instructions, pace);
+    for (const { type, name } of ctx.unseen) {
+      if (type === "field") this.taint(`what "${name}" has the provider add`);
+      else if (!this.#policy.trusted.has(name)) this.taint(resultOf(name));
+    }
+
+    const calls = new Map<string, { input: Json; isMisled: boolean }>();
+    const inputs = new Map<string, Input>();
+    for (const [i, message] of messages.entries()) {
+      await pace();
+      if (message.role !== "tool") {
+        await this.#readMessage(message, ctx, pace);
+        for (const { callId, input } of message.toolCalls ?? [])
+          calls.set(callId, { input, isMisled: !!this.taintedBy });
+        continue;
+      }
+      // A step's calls run side by side, so the result of one may hold the input of any other.
+      for (
+        let at = i, next = messages[at];
+        messages[i - 1]?.role !== "tool" && next?.role === "tool";
+        next = messages[++at]
+      ) {
+        const call = calls.get(next.callId);
+        if (!call || !hasRun(next) || this.hasRead(ctx.runId, next.callId)) continue;
+        inputs.set(next.callId, await this.#readInput(await textsIn(call.input, pace), call.isMisled, pace));
+      }
+      await this.#readResult(message, inputs.get(message.callId), pace);
+      this.#readCalls.add(`${ctx.runId} ${message.callId}`);
+    }
+    if (extras?.files) this.taint("a file");
+    if (ctx.purpose === "compaction" && ctx.from === null) this.#saved.hasReadSummarised = true;
+    this.#save();
+  }
+
+  /** Reads what the tools that a provider runs have brought the model, in the middle of its reply. */
+  async readReply(batch: readonly ModelEvent[], pace: Pacer): Promise<void> {
+    for (const event of batch) {
+      if (event.type !== "native") continue;
+      if (event.of === "item") await this.#readBlock(event.fields, pace, event.edge === "end");
+      else if (event.of !== "call") await this.#readSources(event.fields, pace);
+    }
+    this.#save();
+  }
+
+  async #readMessage(message: Exclude<Message, { role: "tool" }>, ctx: ModelCallContext, pace: Pacer): Promise<void> {
+    if (message.files?.length) this.taint("a file");
+    for (const part of partsOf(message)) {
+      const { author, native } = part;
+      if (native && part.type !== "call" && part.type !== "file" && !isPlain(native.fields)) {
+        if (message.role === "user") this.taint(`a block of type "${nameOf(native.fields.type)}"`);
+        if (message.role === "user" && part.type === "text") continue;
+        await this.#readBlock(native.fields, pace, message.role === "assistant");
+      } else if (native && message.role === "assistant") {
+        await this.#readSources({ ...native.message, ...native.fields }, pace);
+      }
+      if (message.role !== "user" || part.type !== "text") continue;
+      const noteAt = part.text.indexOf(FILE_NOTE);
+      if (noteAt >= 0) this.taint("a file");
+      if (author === "person") await this.#readPersons(noteAt < 0 ? part.text : part.text.slice(0, noteAt), pace);
+      else if (author === "model" && ctx.from === null && !this.#saved.hasReadSummarised) {
+        this.taint("a summary or a task from before it was confined");
+      } else if (typeof author === "object" && !this.#policy.trusted.has(author.tool))
+        this.taint(resultOf(author.tool));
+    }
+  }
+
+  /** There is no `input` if the result has been read before, or its call is not known. */
+  async #readResult(message: Extract<Message, { role: "tool" }>, input: Input | undefined, pace: Pacer): Promise<void> {
+    const { name, status, output, files } = message;
+    // The reason for a denial is a person's, and that for a block is a hook's.
+    if (status === "denied" && typeof output === "string") await this.#readPersons(output, pace);
+    if (!hasRun(message)) return;
+    const isTrusted = this.#policy.trusted.has(name);
+    if (!isTrusted) this.taint(resultOf(name));
+    if (files?.length || (typeof output === "string" && output.includes(FILE_NOTE)))
+      this.taint(`a file from "${name}"`);
+    if (!input || this.#policy.subAgents.has(name)) return;
+    await this.#readOutput((await textsIn(output, pace)).join("\n"), input, isTrusted && status === "ok", pace);
+  }
+
+  async #readBlock(fields: JsonObject, pace: Pacer, isWhole: boolean): Promise<void> {
+    if (isPlain(fields)) return;
+    const isMisled = !!this.taintedBy;
+    this.taint(resultOf(nameOf(fields.name ?? fields.type).replace(/_(?:call|tool_result)$/, "")));
+    // Any other block, such as a provider's summary, may be a model's words.
+    if (!isWhole || !/_(?:call|use|result|output)$/.test(String(fields.type))) return;
+    const { sources, ...action } = isObject(fields.action) ? fields.action : {};
+    const entries = Object.entries({ ...fields, action: sources ?? null });
+    const valuesWhere = (isInput: boolean) =>
+      entries.filter(([key]) => HOSTED_INPUT.test(key) === isInput).map(([, value]) => value);
+    const input = await this.#readInput(await textsIn([action, ...valuesWhere(true)], pace), isMisled, pace);
+    await this.#readOutput((await textsIn(valuesWhere(false), pace)).join("\n"), input, false, pace);
+  }
+
+  async #readSources(fields: JsonObject, pace: Pacer): Promise<void> {
+    for (const [key, value] of Object.entries(fields)) {
+      if ((key === "choice" || key === "message") && isObject(value)) await this.#readSources(value, pace);
+      else if (SOURCES.test(key) && Array.isArray(value) && value.length > 0)
+        this.taint("the sources that its model cites");
+    }
+  }
+
+  async #readPersons(text: string, pace: Pacer): Promise<void> {
+    if (text === "" || this.#readTexts.has(text)) return;
+    this.#readTexts.add(text);
+    const prose = await withoutLinks(text, pace);
+    this.#trusted.set(prose, () => false);
+    for (const name of [...(await linksIn(text, pace)), ...(await namesIn(prose, pace))]) this.#add("fromPeople", name);
+  }
+
+  async #readInput(texts: readonly string[], isMisled: boolean, pace: Pacer): Promise<Input> {
+    const input = { texts, isMisled, hosts: new Set<string>() };
+    if (!isMisled) return input;
+    const text = texts.join("\n");
+    const plain = unescaped(text);
+    for (const link of await linksIn(plain === text ? text : `${text}\n${plain}`, pace)) {
+      if (!this.hasLink(link)) input.hosts.add(hostOf(link));
+      if (!this.#isNamed(link)) this.#add("written", link);
+    }
+    for (const address of await addressesIn(plain, pace)) {
+      if (!this.#isNamed(address)) this.#add("written", address);
+    }
+    return input;
+  }
+
+  async #readOutput(text: string, input: Input, isTrusted: boolean, pace: Pacer): Promise<void> {
+    const isLong = input.texts.reduce((sum, { length }) => sum + length, 0) > MAX_COMPARED;
+    let given: string | undefined;
+    const repeats = (value: string) => {
+      if (isLong || this.#list("written").has(keyOf(value))) return true;
+      given ??= essenceOf(input.texts.join(""));
+      return given.includes(essenceOf(value));
+    };
+    for (const link of await linksIn(text, pace)) {
+      await pace();
+      const isRepeated = (isTrusted || input.isMisled) && (repeats(link) || input.hosts.has(hostOf(link)));
+      // A link that the model wrote before anything could mislead it may be shown, though it is no trusted target.
+      if (!isRepeated || !input.isMisled) this.#add(isTrusted && !isRepeated ? "fromTools" : "links", link);
+    }
+    if (!isTrusted) return;
+    const prose = await withoutLinks(text, pace);
+    if (!this.#trusted.has(prose)) this.#trusted.set(prose, repeats);
+    for (const name of await namesIn(prose, pace)) {
+      await pace();
+      if (!repeats(name)) this.#add("fromTools", name);
+    }
+  }
+
+  #isNamed(key: string): boolean {
+    return this.#list("fromPeople").has(key) || this.#list("fromTools").has(key);
+  }
+
+  #list(name: List): Set<string> {
+    this.#lists[name] ??= new Set(this.#saved[name]);
+    return this.#lists[name];
+  }
+
+  /** Puts an entry last, as the newest. The same history thus leaves the same list, which is not written again. */
+  #add(name: List, entry: string): void {
+    const list = this.#list(name);
+    list.delete(entry);
+    list.add(entry);
+    this.#changed.add(name);
+  }
+
+  #save(): void {
+    for (const name of this.#changed) {
+      let room = LIST_BYTES[name];
+      const kept: string[] = [];
+      for (const entry of [...this.#list(name)].reverse()) {
+        // In JSON, no character takes more than six bytes.
+        const bytes = 3 + entry.length * (/^[ !#-[\]-~]*$/.test(entry) ? 1 : 6);
+        if (bytes > LIST_BYTES[name] / 16) continue;
+        room -= bytes;
+        if (room < 0) break;
+        kept.push(entry);
+      }
+      this.#saved[name] = kept.reverse();
+    }
+    this.#changed.clear();
+  }
+}
+
+const hasRun = ({ status }: Extract<Message, { role: "tool" }>): boolean => status !== "blocked" && status !== "denied";
+
+const isPlain = ({ type }: JsonObject): boolean => type === undefined || PLAIN_BLOCK.test(String(type));
+
+const nameOf = (name: Json | undefined): string => (/^[\w.-]{1,128}$/.test(String(name)) ? String(name) : "unknown");
+
+/** Every string and number of a value, in order, and then its keys. A string that is JSON is read as that. */
+async function textsIn(root: Json, pace: Pacer): Promise<string[]> {
+  const texts: string[] = [];
+  const keys = new Set<string>();
+  const stack = [root];
+  while (stack.length > 0) {
+    const value = stack.pop() as Json;
+    const inner = typeof value === "string" ? parseContainer(value) : value;
+    if (typeof inner === "object" && inner !== null) {
+      if (isObject(inner)) for (const key in inner) keys.add(key);
+      for (const child of Object.values(inner).reverse()) stack.push(child);
+    } else if (typeof value === "string" || typeof value === "number") texts.push(String(value));
+    const turn = pace();
+    if (turn) await turn;
+  }
+  return texts.concat([...keys]);
+}
+
+/** A longer text would hold up other requests while it is parsed. */
+const MAX_PARSED = 2 ** 20;
+
+function parseContainer(text: string): Json | undefined {
+  if (text.length > MAX_PARSED || !/^\s*[[{]\s*["[{]/.test(text)) return undefined;
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,78 @@
+import type { Json, JsonObject } from "../../kit.ts";
+
+// Whether a value is plainly one address or URL on an allowed host. A mailer, a browser and an HTTP client each read odd
+// spellings in their own way, so a host counts only if it is written out, and the platform's parser finds the same one.
+
+const HOST: string = String.raw`[\p{L}\p{N}_-]+(?:\.[\p{L}\p{N}_-]+)*|\[[\da-f:]+\]`;
+const HOST_PATTERN = new RegExp(String.raw`^(?:\*\.(?!\[))?(${HOST})$`, "iu");
+/** With `%` or `!` before its `@`, an address asks its host to pass the mail on. */
+const ADDRESS = new RegExp(String.raw`^(?:mailto:)?[\w.+'=-]{1,64}@(${HOST})$`, "iu");
+const ORIGIN = new RegExp(String.raw`^(?:https?|wss?|ftps?)://(${HOST})(?::\d{1,5})?(?=[/?#]|$)`, "iu");
+/** A tool could take such a value for a list. */
+const SEVERAL = /[\s\p{Cc}\\<>"]|[,;|](?:[a-z]+:|\/)\//iu;
+
+/** No host is longer, with a scheme or a mailbox before it. */
+export const MAX_ORIGIN = 330;
+
+const parseHost = (host: string): string | undefined => URL.parse(`https://${host}`)?.hostname;
+
+export function isHostPattern(pattern: string): boolean {
+  const host = HOST_PATTERN.exec(pattern)?.[1];
+  return host !== undefined && parseHost(host) !== undefined;
+}
+
+export class AllowedHosts {
+  readonly #exact = new Set<string>();
+  readonly #endings: string[] = [];
+
+  constructor(patterns: readonly string[]) {
+    for (const pattern of patterns) {
+      const host = pattern.replace("*.", "").toLowerCase();
+      for (const form of [host, parseHost(host) as string]) {
+        if (pattern.startsWith("*.")) this.#endings.push(`.${form}`);
+        else this.#exact.add(form);
+      }
+    }
+  }
+
+  hasAddress(value: string): boolean {
+    return value.length <= MAX_ORIGIN && this.#has(ADDRESS.exec(value)?.[1]);
+  }
+
+  /** The length of the scheme, host and port that `text` begins with, or 0 unless the host is allowed. */
+  originLength(text: string): number {
+    const [origin = "", host] = ORIGIN.exec(text.slice(0, MAX_ORIGIN + 1)) ?? [];
+    return origin.length <= MAX_ORIGIN && this.#has(host) && URL.canParse(origin) ? origin.length : 0;
+  }
+
+  /** A mailer would take a URL with an `@` for an address on another host, so only a URL's own argument may have one. */
+  hasTarget(value: string, argument: string): boolean {
+    if (this.hasAddress(value)) return true;
+    const mayHaveAt = /ur[li]|link|href|src|endpoint|hook/i.test(argument);
+    return this.originLength(value) > 0 && !SEVERAL.test(value) && (mayHaveAt || !value.includes("@"));
+  }
+
+  #has(written: string | undefined): boolean {
+    const isListed = (host = "") => this.#exact.has(host) || this.#endings.some((ending) => host.endsWith(ending));
+    return written !== undefined && isListed(written.toLowerCase()) && isListed(parseHost(written));
+  }
+}
+
+export const isObject = (value: unknown): value is JsonObject =>
+  typeof value === "object" && value !== null && !Array.isArray(value);
+
+/** The arguments that a tool's JSON Schema lists. Undefined if it has no list, and so takes any. */
+export function argumentsOf(root: JsonObject): string[] | undefined {
+  const lists: JsonObject[] = [];
+  const schemas = new Set<Json | undefined>([root]);
+  for (const schema of schemas) {
+    if (!isObject(schema)) continue;
+    const { properties, anyOf, oneOf, allOf, $ref } = schema;
+    if (isObject(properties)) lists.push(properties);
+    for (const branch of [anyOf, oneOf, allOf].flat()) schemas.add(branch);
+    if (typeof $ref !== "string") continue;
+    const [, ...path] = $ref.split("/");
+    schemas.add(path.reduce<Json | undefined>((at, key) => (isObject(at) ? at[key] : undefined), root));
+  }
+  return lists.length > 0 ? lists.flatMap(Object.keys) : undefined;
+}
