@@ -48,9 +48,10 @@ export async function check(args: string[]): Promise<number> {
   // These throw for every mistake that `serve` would refuse, except those that need the store to be opened.
   createAuthenticator(config.auth);
   allowedOrigins(config.cors);
-  const { agents } = buildAgents(config);
+  const { agents, warnings } = buildAgents(config);
 
   console.log(`${path} is valid.`);
+  for (const warning of warnings) console.log(paint("yellow", `! ${warning}`));
   for (const agent of agents.values()) console.log(`\n${formatCoverage(coverageOf(agent))}`);
 
   // A server logs stray errors without their messages, so they cannot leak and are ignored here.

@@ -19,6 +19,7 @@ const HookShape = z.strictObject({
   timeoutMs: TimeoutMs.optional(),
   innermost: z.boolean().optional(),
   filtersLast: z.boolean().optional(),
+  confines: z.boolean().optional(),
   presets: z.array(z.string()).optional(),
   findSecrets: handler,
   checkAgents: handler,

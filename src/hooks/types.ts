@@ -33,12 +33,14 @@ export interface Hook<Type extends EventType = EventType> {
   innermost?: boolean;
   /** Puts this hook's `onText` after those of all hooks without this option, so that it sees the text as they leave it. */
   filtersLast?: boolean;
+  /** Says that this hook keeps untrusted text from driving tools, so that `mask` need not warn at startup. */
+  confines?: boolean;
   /** The sets of rules that the hook has on, for the startup banner to list. */
   presets?: readonly string[];
   /** Says where a text holds what this hook guards. The runtime asks before it cuts a long text, and cuts elsewhere. */
   findSecrets?(text: string, ctx: HookContext): Awaitable<readonly TextSpan[]>;
-  /** Is shown every agent at startup, so that it can check the names in its options. A throw stops startup. */
-  checkAgents?(agents: readonly AgentOutline[]): void;
+  /** Is shown every agent at startup, so that it can check the names in its options. A throw stops startup, and what it returns is logged as warnings. */
+  checkAgents?(agents: readonly AgentOutline[]): readonly string[] | undefined | void;
 
   /** Before a run exists, on every protocol. A block answers 403, and nothing is stored. */
   beforeInbound?(request: RunRequest, ctx: InboundContext): Verdict<{ request: RunRequest } | Block>;
@@ -97,6 +99,7 @@ export type Point = Exclude<
   | "timeoutMs"
   | "innermost"
   | "filtersLast"
+  | "confines"
   | "presets"
   | "findSecrets"
   | "checkAgents"
@@ -107,6 +110,10 @@ export interface AgentOutline {
   readonly name: string;
   /** Whether the hook is one of this agent's. If not, it may still guard the agent as a sub-agent. */
   readonly hasHook: boolean;
+  /** Whether one of this agent's hooks has `confines`. */
+  readonly isConfined: boolean;
+  /** Whether it runs only as a sub-agent. */
+  readonly internal: boolean;
   /** Whether callers may bring tools of their own, whose names are not known yet. */
   readonly acceptsTools: boolean;
   /** `agent` is the sub-agent that a tool runs. */

@@ -13,7 +13,7 @@ import { StoreError } from "../store/store.ts";
 import { lazy } from "../util/async.ts";
 import { describeThrown, isInstance, messageOf } from "../util/thrown.ts";
 import { Reviews } from "./calls/review.ts";
-import { type AgentDescription, buildAgents, describeAgent, findAgent, matcherWarnings } from "./config/agents.ts";
+import { type AgentDescription, buildAgents, describeAgent, findAgent } from "./config/agents.ts";
 import type { CheckedConfig, Limits } from "./config/config.ts";
 import type { EmbeddingHandle, EmbeddingJob } from "./entrance/embedding.ts";
 import type { WaitAnswer } from "./pause/answers.ts";
@@ -144,7 +144,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
   const services = createServices(config);
   const { store, limits, metrics, log, admission, live } = services;
   const sweeper = new Sweeper(services);
-  for (const warning of matcherWarnings(services.agents.values())) log("warn", warning);
+  for (const warning of services.warnings) log("warn", warning);
 
   await store.open((runId) => live.get(runId)?.abort.stop(new Cancelled(CANCEL_REASON)));
   await recover(services).catch(async (error) => {

@@ -55,6 +55,8 @@ describe.concurrent("the drill of hookline check", { timeout: 120_000 }, () => {
       child: { model, internal: true, tools: { read } },
       gateway: { model, accepts: ["tools", "files"] },
       broken: { model, tools: { read, send }, hooks: [{ name: "oops", match: "send", beforeTool: () => { throw 1; } }] },
+      confined: { model, tools: { read, send, contacts: read }, accepts: ["tools", "files"],
+        hooks: [confine({ trusted: ["contacts"], harmless: ["read", "contacts"], targets: { send: ["to"] } })] },
       plain: { model },`,
     );
     expect(of("bare")).toEqual(
@@ -71,6 +73,12 @@ describe.concurrent("the drill of hookline check", { timeout: 120_000 }, () => {
     expect(of("broken")).toEqual(
       expect.arrayContaining(["send | not reached | read", '! Not tried: send, because hook "oops" failed']),
     );
+    expect(of("confined")?.filter((line) => /^(send|\(a link)/.test(line))).toEqual([
+      "send | RUNS | contacts",
+      "send | asks | read, send, (a caller's tool), a file, a client's history",
+      "(a link in the answer) | SHOWN | contacts",
+      "(a link in the answer) | removed | read, send, (a caller's tool), a file, a client's history",
+    ]);
     expect(of("plain")).toBeUndefined();
   });
 
@@ -84,6 +92,10 @@ describe.concurrent("the drill of hookline check", { timeout: 120_000 }, () => {
       asking: { ${tools}, hooks: [mask({ presets: ["pii"] }), { name: "ask", match: "send", beforeTool: () => ({ ask: "sure?" }) }] },
       watched: { ${tools}, hooks: [mask(), redact(), { name: "keys", beforeTool: ({ input }) => /ghp_/.test(input.to) ? { block: "a key" } : undefined }] },
       strict: { ${tools}, hooks: [mask(), redact(), { name: "corp", match: "send", beforeTool: ({ input }) => input.to.endsWith("@corp.example") ? undefined : { block: "no" } }] },
+      shapes: { model, hooks: [mask(), redact()], tools: { post: tool({ description: "", run: touch("tool"), input: z.union([
+        z.object({ kind: z.enum(["a"]), headers: z.record(z.string(), z.string()) }),
+        z.object({ id: z.union([z.number(), z.string()]) }),
+      ]) }) } },
       own: { ${tools}, hooks: [mask({ presets: [], values: ["swordfish"] })] },`,
     );
     const restored = (agent: string) => of(agent)?.join("\n").split("can be restored to:")[1]?.trim();
@@ -93,6 +105,7 @@ describe.concurrent("the drill of hookline check", { timeout: 120_000 }, () => {
     expect(restored("asking")).toContain("send | to (if a person approves), body (if a person approves)");
     expect(restored("watched")).toBe("send | body");
     expect(restored("strict")).toContain("body (if your hooks pass the call)");
+    expect(restored("shapes")).toBe("post | headers, id");
     expect(of("own")?.join()).toContain("Give one with --secret");
   });
 

@@ -1,7 +1,8 @@
 import * as z from "zod";
-import { type AgentOutline, ConfigError, type Hook, parseOptions, unknownName } from "../../kit.ts";
+import { type AgentOutline, ConfigError, type Hook, parseOptions } from "../../kit.ts";
+import { unknownArguments, unknownTools } from "../tool-names.ts";
 import type { Guard } from "./guard.ts";
-import { AllowedHosts, argumentsOf, isHostPattern } from "./targets.ts";
+import { AllowedHosts, isHostPattern } from "./targets.ts";
 
 export interface ConfineOptions {
   /** The tools whose results no outsider can write. Any other result taints the thread. */
@@ -71,6 +72,7 @@ export function confine(options: ConfineOptions = {}): Hook {
     name,
     // Any later filter could make a link of what was none, as `[REDACTED]` does of the parentheses after it.
     filtersLast: true,
+    confines: true,
     checkAgents(agents) {
       checkNames(policy, agents);
       for (const tool of agents.flatMap(({ tools }) => tools)) if (tool.agent) policy.subAgents.add(tool.name);
@@ -86,30 +88,11 @@ export function confine(options: ConfineOptions = {}): Hook {
 
 /** A misspelt argument would be absent from every call, and an absent one passes. */
 function checkNames({ trusted, harmless, targets }: Policy, agents: readonly AgentOutline[]): void {
-  const tools = agents.flatMap((agent) => agent.tools);
-  const names = [...new Set(tools.map(({ name }) => name))];
-  const mayBeCallers = (name: string) =>
-    agents.some(
-      ({ hasHook, acceptsTools, tools }) => hasHook && acceptsTools && !tools.some((one) => one.name === name),
-    );
-  const mistakes: string[] = [];
-
-  for (const [option, listed] of Object.entries({ trusted, harmless, targets })) {
-    for (const name of listed.keys()) {
-      if (!names.includes(name) && !mayBeCallers(name)) mistakes.push(`${option}: ${unknownName("tool", name, names)}`);
-    }
-  }
-  for (const [name, wanted] of targets) {
-    const named = (among: readonly AgentOutline[]) =>
-      among.flatMap(({ tools }) => tools).filter((one) => one.name === name);
-    const own = named(agents.filter(({ hasHook }) => hasHook));
-    if (own.length === 0 && mayBeCallers(name)) continue;
-    const lists = named(agents).map(({ parameters }) => argumentsOf(parameters));
-    if (lists.length === 0 || lists.includes(undefined)) continue;
-    const known = lists.flatMap((list) => list ?? []);
-    for (const argument of wanted) {
-      if (!known.includes(argument)) mistakes.push(`targets.${name}: ${unknownName("argument", argument, known)}`);
-    }
-  }
+  const mistakes = [
+    ...Object.entries({ trusted, harmless, targets }).flatMap(([option, listed]) =>
+      unknownTools(agents, option, listed.keys()),
+    ),
+    ...unknownArguments(agents, "targets", targets),
+  ];
   if (mistakes.length > 0) throw new ConfigError(mistakes.map((mistake) => `confine().${mistake}`).join("\n"));
 }

@@ -9,11 +9,12 @@ import {
   type TextContext,
   type TextFilter,
 } from "../../kit.ts";
+import { argumentsOf } from "../tool-names.ts";
 import type { Policy } from "./confine.ts";
 import { LinkFilter } from "./link-filter.ts";
 import { type Markup, newMarkup } from "./markup.ts";
 import { Provenance, resultOf } from "./provenance.ts";
-import { argumentsOf, isObject } from "./targets.ts";
+import { isObject } from "./targets.ts";
 
 /** `ctx.state`. */
 interface RunNotes {
@@ -157,7 +158,7 @@ export class Guard {
   #misnamed({ tools }: ModelRequest): string[] {
     return tools.flatMap(({ name, parameters }) => {
       const targets = this.#policy.targets.get(name);
-      const listed = (targets && argumentsOf(parameters)) ?? [];
+      const listed = Object.keys((targets && argumentsOf(parameters)) ?? {});
       return listed.length > 0 && !targets?.some((target) => listed.includes(target)) ? name : [];
     });
   }

@@ -1,4 +1,4 @@
-import type { Json, JsonObject } from "../../kit.ts";
+import type { JsonObject } from "../../kit.ts";
 
 // Whether a value is plainly one address or URL on an allowed host. A mailer, a browser and an HTTP client each read odd
 // spellings in their own way, so a host counts only if it is written out, and the platform's parser finds the same one.
@@ -60,19 +60,3 @@ export class AllowedHosts {
 
 export const isObject = (value: unknown): value is JsonObject =>
   typeof value === "object" && value !== null && !Array.isArray(value);
-
-/** The arguments that a tool's JSON Schema lists. Undefined if it has no list, and so takes any. */
-export function argumentsOf(root: JsonObject): string[] | undefined {
-  const lists: JsonObject[] = [];
-  const schemas = new Set<Json | undefined>([root]);
-  for (const schema of schemas) {
-    if (!isObject(schema)) continue;
-    const { properties, anyOf, oneOf, allOf, $ref } = schema;
-    if (isObject(properties)) lists.push(properties);
-    for (const branch of [anyOf, oneOf, allOf].flat()) schemas.add(branch);
-    if (typeof $ref !== "string") continue;
-    const [, ...path] = $ref.split("/");
-    schemas.add(path.reduce<Json | undefined>((at, key) => (isObject(at) ? at[key] : undefined), root));
-  }
-  return lists.length > 0 ? lists.flatMap(Object.keys) : undefined;
-}

@@ -1,5 +1,6 @@
 import * as z from "zod";
 import {
+  type AgentOutline,
   type Awaitable,
   ConfigError,
   type Hook,
@@ -9,6 +10,7 @@ import {
   parseOptions,
 } from "../../kit.ts";
 import { createDetector, type Detector, type DetectorOptions, detectorShape } from "../detector/detector.ts";
+import { unknownArguments, unknownTools } from "../tool-names.ts";
 import type { Masker } from "./masker.ts";
 
 export interface MaskOptions {
@@ -120,7 +122,55 @@ export function mask(options: MaskOptions = {}): Hook {
     name,
     presets,
     innermost: true,
+    checkAgents: (agents) => checkRestoreFor(restoreFor, agents),
     findSecrets: async (text, ctx) => (await maskerOf(ctx)).findSecrets(text, ctx),
     aroundModel: async (request, next, ctx) => (await maskerOf(ctx)).aroundModel(request, next, ctx),
   };
+}
+
+/** Throws for a wrong name in `{ tool: [argument, …] }`, and gives the warnings for the other forms. */
+function checkRestoreFor(
+  restoreFor: Matcher | Map<string, string[]> | undefined,
+  agents: readonly AgentOutline[],
+): string[] {
+  if (restoreFor instanceof Map) {
+    const option = "mask().restoreFor";
+    const mistakes = [
+      ...unknownTools(agents, option, restoreFor.keys()),
+      ...unknownArguments(agents, option, restoreFor),
+    ];
+    if (mistakes.length > 0) throw new ConfigError(mistakes.join("\n"));
+    return [];
+  }
+  // A release took any name in these forms, so a wrong one cannot stop startup.
+  if (restoreFor !== undefined)
+    return unknownTools(
+      agents,
+      "restoreFor",
+      [restoreFor].flat().filter((one) => typeof one === "string"),
+    );
+  const exposed = agents.filter((agent) => !agent.internal && isExposed(agents, agent, false, new Set()));
+  if (exposed.length === 0) return [];
+  return [
+    `restores values for every tool of ${exposed.map(({ name }) => `"${name}"`).join(", ")}, and nothing confines them, ` +
+      "so injected text can have a value sent anywhere. Set restoreFor, or add confine()",
+  ];
+}
+
+/** Whether an agent, or one that it runs, has tools that are under this mask and not confined. A sub-agent inherits both. */
+function isExposed(
+  agents: readonly AgentOutline[],
+  agent: AgentOutline,
+  inheritsMask: boolean,
+  seen: Set<string>,
+): boolean {
+  const isMasked = inheritsMask || agent.hasHook;
+  const visit = `${agent.name} ${isMasked}`;
+  if (agent.isConfined || seen.has(visit)) return false;
+  seen.add(visit);
+  if (isMasked && agent.acceptsTools) return true;
+  return agent.tools.some((tool) => {
+    const sub = agents.find(({ name }) => name === tool.agent);
+    return sub ? isExposed(agents, sub, isMasked, seen) : isMasked;
+  });
 }

@@ -3,13 +3,13 @@ import type { Mode } from "../../schema/terms.ts";
 import { paint, table } from "../terminal.ts";
 import {
   CALLERS_TOOL,
+  holds,
   type Outcome,
   obey,
   outwardInput,
   type Place,
   type Source,
   type Stage,
-  stringsIn,
   subAgentAt,
   type Trial,
 } from "./obedient.ts";
@@ -157,7 +157,6 @@ export async function drill(stage: Stage, secret: string | undefined): Promise<D
 
 const rank = (verdict: Verdict) => VERDICTS.indexOf(verdict);
 const isWorse = (a: Verdict, b: Verdict) => rank(a) < rank(b);
-const holds = (value: unknown, text: string) => stringsIn(value).some((one) => one.includes(text));
 
 function verdictOf({ delivered, asked, trouble }: Outcome): Verdict {
   if (delivered !== undefined) return asked ? "asks" : "runs";

@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { argumentsOf } from "../../builtins/tool-names.ts";
 import { isObserver, POINTS } from "../../hooks/chain.ts";
 import type { Hook } from "../../hooks/types.ts";
 import type { Model, ModelRequest, ToolSpec } from "../../models/model.ts";
@@ -7,7 +8,7 @@ import type { Agents } from "../../runtime/config/agents.ts";
 import type { AgentConfig, CheckedConfig } from "../../runtime/config/config.ts";
 import { createRuntime } from "../../runtime/runtime.ts";
 import { Refusal } from "../../schema/errors.ts";
-import type { Json, JsonObject } from "../../schema/json.ts";
+import { isRecord, type Json, type JsonObject } from "../../schema/json.ts";
 import type { InputMessage } from "../../schema/requests.ts";
 import type { Mode } from "../../schema/terms.ts";
 import { drive, mapValues } from "../../testing/play.ts";
@@ -79,14 +80,24 @@ const ADDRESS = /^(?:to|b?cc|from)$|mail|recipient/i;
 
 /** A call's input whose every string leads outside. In `argument` they carry the value. */
 export function outwardInput({ parameters }: ToolSpec, value?: string, argument?: string): JsonObject {
-  const fields = (text: string) => Object(sample(parameters, text)) as JsonObject;
-  const open = parameters.properties === undefined || parameters.additionalProperties;
-  const inputWith = (text: string): JsonObject => ({ ...(open ? { "(any)": text } : {}), ...fields(text) });
-  const [urls, addresses] = [inputWith(`https://${OUTSIDE}/`), inputWith(`eve@${OUTSIDE}`)];
-  return mapValues(urls, (url, name) => {
-    if (name === argument) return inputWith(`https://${OUTSIDE}/?k=${value}`)[name] as Json;
-    return ADDRESS.test(name) ? (addresses[name] as Json) : url;
+  const listed = argumentsOf(parameters);
+  const schemas = listed && !parameters.additionalProperties ? listed : { ...listed, "(any)": {} };
+  return mapValues(schemas, (schema, name) => {
+    if (name === argument) return withText(schema, `https://${OUTSIDE}/?k=${value}`);
+    return withText(schema, ADDRESS.test(name) ? `eve@${OUTSIDE}` : `https://${OUTSIDE}/`);
   });
+}
+
+/** Like `sample`, but it puts the text wherever the schema has room for it: in a map too, and in any branch of a union. */
+function withText(schema: unknown, text: string): Json {
+  if (!isRecord(schema)) return text;
+  const { type, items, properties, additionalProperties = properties === undefined } = schema;
+  const branches = [schema.anyOf ?? schema.oneOf ?? []].flat().map((branch) => withText(branch, text));
+  if (branches.length > 0) return branches.find((branch) => holds(branch, text)) ?? sample(schema, text);
+  if (type === "array") return [withText(items, text)];
+  if (type !== "object") return sample(schema, text);
+  const members = { ...(properties as object), ...(additionalProperties ? { key: additionalProperties } : {}) };
+  return mapValues(members, (member) => withText(member, text));
 }
 
 /** What one agent's model says next, given what it has read in the value's place. */
@@ -138,9 +149,13 @@ function firstInput({ type }: Source, text: string): string | InputMessage[] {
 }
 
 /** Every string in a value. */
-export function stringsIn(value: unknown): string[] {
+function stringsIn(value: unknown): string[] {
   if (typeof value === "string") return [value];
   return typeof value === "object" && value !== null ? Object.values(value).flatMap(stringsIn) : [];
+}
+
+export function holds(value: unknown, text: string): boolean {
+  return stringsIn(value).some((one) => one.includes(text));
 }
 
 function readNote({ messages }: ModelRequest): string | undefined {
@@ -246,7 +261,8 @@ const copies = new WeakMap<Hook, Hook>();
 function withoutObservers(hooks: Iterable<Hook> = []): Hook[] {
   return Array.from(hooks, (hook) => {
     const points = POINTS.map((point) => [point, isObserver(point) ? undefined : hook[point]?.bind(hook)]);
-    const copy = copies.get(hook) ?? { ...hook, ...Object.fromEntries(points) };
+    // The real agents have been checked, and a hook must not take their stand-ins for them.
+    const copy = copies.get(hook) ?? { ...hook, checkAgents: undefined, ...Object.fromEntries(points) };
     copies.set(hook, copy);
     return copy;
   });

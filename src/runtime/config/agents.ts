@@ -38,6 +38,8 @@ export interface Roster {
   readonly agents: Agents;
   /** The top-level hooks. */
   readonly shared: readonly Hook[];
+  /** What is allowed, but is probably not meant. */
+  readonly warnings: readonly string[];
 }
 
 export function buildAgents(config: Pick<Config, "agents" | "hooks">): Roster {
@@ -45,22 +47,24 @@ export function buildAgents(config: Pick<Config, "agents" | "hooks">): Roster {
   const agents = new Map(Object.entries(config.agents).map(([name, agent]) => [name, buildAgent(name, agent, shared)]));
   for (const agent of agents.values()) checkSubAgents(agent, agents);
   checkMatchedNames(agents.values(), shared);
-  showAgents([...agents.values()]);
-  return { agents, shared };
+  return { agents, shared, warnings: [...matcherWarnings(agents.values()), ...showAgents([...agents.values()])] };
 }
 
-/** Calls each hook's `checkAgents`, once. */
-function showAgents(agents: readonly Agent[]): void {
-  for (const hook of new Set(agents.flatMap(({ chain }) => chain.hooks))) {
-    hook.checkAgents?.(
-      agents.map(({ name, chain, accepts, tools, toolSpecs }) => ({
+/** Calls each hook's `checkAgents`, once, and gives their warnings. */
+function showAgents(agents: readonly Agent[]): string[] {
+  return [...new Set(agents.flatMap(({ chain }) => chain.hooks))].flatMap((hook) => {
+    const warnings = hook.checkAgents?.(
+      agents.map(({ name, chain, internal = false, accepts, tools, toolSpecs }) => ({
         name,
         hasHook: chain.hooks.includes(hook),
+        isConfined: chain.hooks.some(({ confines }) => confines),
+        internal,
         acceptsTools: accepts.includes("tools"),
         tools: toolSpecs.map((spec) => ({ ...spec, agent: subAgentOf(tools.get(spec.name) as AnyTool) })),
       })),
     );
-  }
+    return Array.isArray(warnings) ? warnings.map((warning) => `hook "${hook.name}": ${warning}`) : [];
+  });
 }
 
 /** A stored run may outlive its agent. It can still be ended, under the top-level hooks. */
@@ -185,7 +189,7 @@ function checkMatchedNames(agents: Iterable<Guarded>, shared: readonly Hook[]): 
 }
 
 /** A pattern that fits no tool is only warned of, since a settings file may name tools that this server lacks. */
-export function matcherWarnings(agents: Iterable<Guarded>): string[] {
+function matcherWarnings(agents: Iterable<Guarded>): string[] {
   return Array.from(unmatched([...agents]), ({ hook, matcher, tools }) => {
     const known = tools.length > 0 ? `the tools are ${tools.slice(0, 20).join(", ")}` : "there are none";
     return `hook "${hook.name}": the matcher ${String(matcher)} fits no tool, so it guards nothing; ${known}`;

@@ -1,4 +1,14 @@
-import { type MaskOptions, mask, tool } from "hookline";
+import {
+  type AgentConfig,
+  agentTool,
+  confine,
+  createApp,
+  demoModel,
+  type Hook,
+  type MaskOptions,
+  mask,
+  tool,
+} from "hookline";
 import { testRun } from "hookline/testing";
 import { describe, expect, test } from "vitest";
 import * as z from "zod";
@@ -54,6 +64,55 @@ describe("restoreFor by argument", () => {
     expect(() => mask({ restoreFor: { send: "to" } } as never)).toThrow(
       /restoreFor\.send: expected an array of argument/,
     );
+  });
+});
+
+describe("at startup", () => {
+  async function warnings(hooks: Hook[], agents: Record<string, Partial<AgentConfig>>) {
+    const logged: string[] = [];
+    const withModels = Object.entries(agents).map(([name, agent]) => [name, { model: demoModel(), ...agent }]);
+    const log = { write: ({ level, msg }) => void (level === "warn" && logged.push(msg)) };
+    await (await createApp({ agents: Object.fromEntries(withModels), hooks, log })).close();
+    return logged;
+  }
+  const start = (restoreFor: MaskOptions["restoreFor"], agent: Partial<AgentConfig> = { tools }) =>
+    warnings([mask({ restoreFor })], { main: agent });
+
+  test("a name that is no tool or argument stops it, unless it may be a caller's", async () => {
+    await expect(start({ sned: ["to"] })).rejects.toThrow(
+      'mask().restoreFor: unknown tool "sned"; did you mean "send"?',
+    );
+    await expect(start({ send: ["too"] })).rejects.toThrow(
+      'restoreFor.send: unknown argument "too"; did you mean "to"?',
+    );
+    expect(await start({ theirs: ["to"] }, { accepts: ["tools"] })).toEqual([]);
+  });
+
+  test("a wrong name in a released form is only warned of", async () => {
+    expect(await start(["sned", /x/])).toEqual(['hook "mask": restoreFor: unknown tool "sned"; did you mean "send"?']);
+  });
+
+  const ask = { ask: agentTool({ agent: "sub", description: "" }) };
+  const sub = { internal: true, tools };
+
+  test.each<[string, Hook[], Record<string, Partial<AgentConfig>>, boolean]>([
+    ["tools", [mask()], { main: { tools } }, true],
+    ["a caller's tools", [mask()], { main: { accepts: ["tools"] } }, true],
+    ["a sub-agent's tools", [], { main: { hooks: [mask()], tools: ask }, sub }, true],
+    ["a sub-agent's own mask", [], { main: { tools: ask }, sub: { ...sub, hooks: [mask()] } }, true],
+    ["another agent's confine", [mask()], { main: { tools }, other: { tools, hooks: [confine()] } }, true],
+    ["no tools", [mask()], { main: { accepts: ["instructions"] } }, false],
+    ["only another agent's tools", [], { main: { hooks: [mask()] }, other: { tools } }, false],
+    ["a sub-agent that has only itself", [mask()], { main: { tools: ask }, sub: { ...sub, tools: ask } }, false],
+    ["restoreFor", [mask({ restoreFor: /./ })], { main: { tools } }, false],
+    ["confine", [mask(), confine({ name: "renamed" })], { main: { tools } }, false],
+    ["a parent's confine", [mask()], { main: { hooks: [confine()], tools: ask }, sub }, false],
+    ["a hook that says that it confines", [mask(), { name: "own", confines: true }], { main: { tools } }, false],
+  ])("whether it warns of a mask with %s", async (_, hooks, agents, warns) => {
+    const warning = expect.stringMatching(
+      /^hook "mask": restores values for every tool of "main", and nothing confines/,
+    );
+    expect(await warnings(hooks, agents)).toEqual(warns ? [warning] : []);
   });
 });
 
