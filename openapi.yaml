@@ -3586,6 +3586,11 @@ components:
           type: object
           additionalProperties:
             type: integer
+        restorations:
+          description: By tool, the real values that a mask put into its calls.
+          type: object
+          additionalProperties:
+            type: integer
       required:
         - name
         - point

@@ -96,9 +96,11 @@ describe.concurrent("the drill of hookline check", { timeout: 120_000 }, () => {
         z.object({ kind: z.enum(["a"]), headers: z.record(z.string(), z.string()) }),
         z.object({ id: z.union([z.number(), z.string()]) }),
       ]) }) } },
+      confined: { ${tools}, hooks: [mask(), confine({ harmless: ["read"], targets: { send: ["to"] } })] },
       own: { ${tools}, hooks: [mask({ presets: [], values: ["swordfish"] })] },`,
     );
     const restored = (agent: string) => of(agent)?.join("\n").split("can be restored to:")[1]?.trim();
+    expect(restored("confined")).toBe("send | to, body");
     expect(restored("all")).toBe("send | to, body\n(a link in the answer) | its URL");
     expect(restored("one")).toBe("send | to");
     expect(restored("none")).toBe("no tool, and no link");

@@ -92,7 +92,8 @@ export function outwardInput({ parameters }: ToolSpec, value?: string, argument?
 function withText(schema: unknown, text: string): Json {
   if (!isRecord(schema)) return text;
   const { type, items, properties, additionalProperties = properties === undefined } = schema;
-  const branches = [schema.anyOf ?? schema.oneOf ?? []].flat().map((branch) => withText(branch, text));
+  const byType = Array.isArray(type) ? type.map((one) => ({ ...schema, type: one })) : [];
+  const branches = [schema.anyOf ?? schema.oneOf ?? byType].flat().map((branch) => withText(branch, text));
   if (branches.length > 0) return branches.find((branch) => holds(branch, text)) ?? sample(schema, text);
   if (type === "array") return [withText(items, text)];
   if (type !== "object") return sample(schema, text);
