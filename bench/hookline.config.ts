@@ -1,5 +1,15 @@
 // hookline as it is measured: the peers' three hooks, and an agent for each of upstream.ts's workloads.
-import { type AgentConfig, defineConfig, defineHook, type Hook, mask, openaiCompatible, redact, tool } from "hookline";
+import {
+  type AgentConfig,
+  confine,
+  defineConfig,
+  defineHook,
+  type Hook,
+  mask,
+  openaiCompatible,
+  redact,
+  tool,
+} from "hookline";
 import * as z from "zod";
 import { LOOKUP } from "./history.ts";
 
@@ -15,7 +25,11 @@ const count = (name: string): Hook => ({
   },
 });
 
-const agent = (model: string) => ({ model: openaiCompatible({ baseUrl, model }), instructions: "Answer." });
+const agent = (model: string) => ({
+  model: openaiCompatible({ baseUrl, model }),
+  instructions: "Answer.",
+  accepts: ["files"] as const,
+});
 const agentWithTool = (model: string) => ({
   ...agent(model),
   tools: { lookup: tool({ ...LOOKUP, input: z.object({ address: z.string() }) }) },
@@ -27,7 +41,7 @@ const gateway = (model: string): AgentConfig => ({
   transcript: "on-request",
 });
 
-const { AGENT, TURN, MASK, REDACT } = process.env;
+const { AGENT, TURN, MASK, REDACT, CONFINE } = process.env;
 const [models, agentFor] = AGENT ? [["agent-20"], gateway] : TURN ? [TURNS, agentWithTool] : [WORKLOADS, agent];
 
 export default defineConfig({
@@ -35,6 +49,7 @@ export default defineConfig({
   hooks: [
     ...(MASK ? [mask(AGENT ? { files: "pass", spread: "strong" } : {})] : []),
     ...(REDACT ? [redact(AGENT ? { keepSent: true } : {})] : []),
+    ...(CONFINE ? [confine()] : []),
     defineHook({
       name: "rewrite",
       onEvent: (e) => (e.type === "text.delta" ? { ...e, text: e.text.toUpperCase() } : e),

@@ -62,8 +62,15 @@ const chat: Route = {
   body: (model, messages = [{ role: "user", content: "hi" }]) => ({ model, messages, stream: true }),
 };
 
+/** A file taints a thread for `confine()`. */
+const FILE = { mediaType: "text/plain", data: btoa("A note.") };
+
 const ROUTES: Record<string, Route> = {
   hookline: { path: "/v1/runs/stream", body: (agent, messages) => ({ agent, input: messages ?? "hi" }) },
+  file: {
+    path: "/v1/runs/stream",
+    body: (agent) => ({ agent, input: [{ role: "user", content: "hi", files: [FILE] }] }),
+  },
   peer: { path: "/stream", body: (model, messages) => ({ model, messages }) },
   chat,
   portkey: {
@@ -79,8 +86,9 @@ const messagesFor = (workload: string) =>
 export type Server = Awaited<ReturnType<typeof startServer>>;
 
 /**
- * `name` is a file in peers/, or `hookline` with any of `+deno`, `+postgres`, `+redact`, `+mask` and `+chat`, which asks
- * through /v1/chat/completions. After that, `@FOLDER` names another checkout, to compare two versions.
+ * `name` is a file in peers/, or `hookline` with any of `+deno`, `+postgres`, `+redact`, `+mask`, `+confine`, `+file`, which
+ * attaches one, and `+chat`, which asks through /v1/chat/completions. After that, `@FOLDER` names another checkout, to
+ * compare two versions.
  */
 export async function startServer(name: string, settings: Record<string, string> = {}) {
   const [kind, checkout = ROOT] = name.split("@");
@@ -90,6 +98,7 @@ export async function startServer(name: string, settings: Record<string, string>
   const env: Record<string, string> = { UPSTREAM_PORT: String(upstreamPort), DB: join(folder, "db"), ...settings };
   if (variants.includes("redact")) env.REDACT = "1";
   if (variants.includes("mask")) env.MASK = "1";
+  if (variants.includes("confine")) env.CONFINE = "1";
   const postgres = variants.includes("postgres") ? await temporaryPostgres() : undefined;
   if (postgres) Object.assign(env, { DB: postgres.url, HOOKLINE_SECRET: crypto.randomUUID() });
   // Bun would otherwise queue the peers' requests after 256. hookline needs no such setting.
@@ -100,7 +109,7 @@ export async function startServer(name: string, settings: Record<string, string>
     ? ["src/cli.ts", "serve", "--config", "bench/hookline.config.ts", "--db", env.DB!]
     : [peer(program!)];
   const { origin, began, pid, stop } = await launch([...runtime, ...entry], freePort(), env, resolve(checkout));
-  const { path, headers, body } = ROUTES[variants.includes("chat") ? "chat" : program!] ?? ROUTES.peer!;
+  const { path, headers, body } = ROUTES[variants.find((variant) => variant in ROUTES) ?? program!] ?? ROUTES.peer!;
   return {
     origin,
     began,

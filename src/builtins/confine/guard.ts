@@ -23,6 +23,8 @@ interface RunNotes {
   awaited?: [callId: string, tool: string][];
   /** The tools on offer that have none of their `targets` among their arguments. */
   misnamed?: string[];
+  /** Whether the provider may run tools of its own, which can taint the thread in the middle of a reply. */
+  mayBeHosted?: boolean;
   /** A client may join a run's replies, so each channel goes on where it stopped. An untainted one keeps only its end. */
   text?: Markup | string;
   reasoning?: Markup | string;
@@ -58,7 +60,9 @@ export class Guard {
     notes.awaited = undefined;
     notes.isClean = !thread.taintedBy;
     notes.misnamed = this.#misnamed(request);
-    if (!request.extras) return undefined;
+    notes.mayBeHosted = request.extras !== undefined;
+    if (thread.taintedBy) notes.text ??= endOfAnswer(request);
+    if (!notes.mayBeHosted) return undefined;
 
     const readHosted = async (batch: ModelEvent[]) => {
       await thread.readReply(batch, createPacer(ctx.signal));
@@ -98,6 +102,7 @@ export class Guard {
     if (ctx.length !== undefined) return thread.taintedBy ? open(newMarkup()) : undefined;
 
     const notes: RunNotes = ctx.state;
+    if (!thread.taintedBy && !notes.mayBeHosted) return undefined;
     const channel = ctx.channel as "text" | "reasoning";
     let said = typeof notes[channel] === "string" ? notes[channel] : "";
     let filter: LinkFilter | undefined;
@@ -107,11 +112,10 @@ export class Guard {
       markup = typeof markup === "object" ? { ...markup } : LinkFilter.after(said.slice(-UNTAINTED_END));
       return open(markup);
     }
-    // A hosted tool can taint the thread in the middle of a reply.
     return {
       sliceable: true,
       push(text) {
-        if (thread.taintedBy) filter ??= begin();
+        if (!filter && thread.taintedBy) filter = begin();
         if (filter) return filter.push(text);
         said = said.length > 16 * UNTAINTED_END ? said.slice(-UNTAINTED_END) + text : said + text;
         return text;
@@ -167,6 +171,15 @@ export class Guard {
     this.#threads.set(threadState, thread);
     return thread;
   }
+}
+
+/** The end of what the model has said since the last question. */
+function endOfAnswer({ messages }: ModelRequest): string {
+  const since = messages.slice(messages.findLastIndex(({ role }) => role === "user") + 1);
+  return since
+    .map((one) => (one.role === "assistant" ? one.content.slice(-UNTAINTED_END) : ""))
+    .join("")
+    .slice(-UNTAINTED_END);
 }
 
 /** Each value of an argument. A client may read its name in any case, as Go's JSON decoder does. */

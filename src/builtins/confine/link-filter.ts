@@ -11,9 +11,16 @@ const REMOVED = "[link removed]";
 
 /** The first letters of these are held back, so that the whole of such a link is replaced. */
 const HELD = ["https", "ftps", "mailto", "xmpp", "www", "wss", "file"];
+const PREFIXES = new Set(HELD.flatMap((word) => Array.from(word, (_, i) => word.slice(0, i + 1))));
 const LONGEST_HELD = 6;
 /** Text with none of these has no mark, and changes no markup. */
-const PLAIN_RUN = /[^&\\/:.?="'<>(\t\n\r]*/y;
+const SPECIAL: string = String.raw`&\\/:.?="'<>(\t\n\r`;
+const PLAIN_RUN = new RegExp(`[^${SPECIAL}]*`, "y");
+/** By character code: 1 for those, and 2 for a letter that a held word may end in. */
+const KINDS = Uint8Array.from({ length: 128 }, (_, code) => {
+  const char = String.fromCharCode(code);
+  return new RegExp(`[${SPECIAL}]`).test(char) ? 1 : HELD.join("").includes(char.toLowerCase()) ? 2 : 0;
+});
 /** These do harm with no host, but in prose they are ordinary words. */
 const HOSTLESS = /(?:^|[^a-z])(javascript|vbscript|data|blob|file|tel|sms|wss?)$/i;
 /** A scheme or slashes with nothing after them, as in a sentence about links. */
@@ -51,6 +58,9 @@ export class LinkFilter implements TextFilter {
   /** The end of what this reply has published. */
   #said = "";
   #out = "";
+  /** Nothing is held or open, so plain text can go straight out. `#passed` is what has, since the last scan. */
+  #isIdle = false;
+  #passed = "";
 
   /** It changes `markup` as it goes. */
   constructor(
@@ -75,6 +85,11 @@ export class LinkFilter implements TextFilter {
   }
 
   push(delta: string): string {
+    // Nearly every delta is ordinary words after ordinary words.
+    if (this.#isIdle && this.#passed.length < 4096 && isPlain(delta)) {
+      this.#passed += delta;
+      return delta;
+    }
     const text = this.#unread === "" ? delta : this.#unread + delta;
     this.#unread = text;
     return text.length < this.#retryAt ? "" : this.#scan(text, true);
@@ -91,6 +106,12 @@ export class LinkFilter implements TextFilter {
 
   #scan(text: string, mayGoOn: boolean): string {
     const markup = this.#markup;
+    if (this.#passed !== "") {
+      const passed = this.#passed.slice(-2 * MAX_OPENING);
+      append(markup, passed);
+      this.#said = this.#said.slice(-MAX_OPENING) + passed;
+      this.#passed = "";
+    }
     let at = 0;
     if (markup.needsSpace && text !== "") {
       markup.needsSpace = false;
@@ -107,6 +128,8 @@ export class LinkFilter implements TextFilter {
     const out = this.#out;
     this.#out = "";
     this.#unread = text.slice(at);
+    this.#isIdle =
+      at === text.length && this.#held === "" && !this.#isAfterSlash && !markup.needsSpace && isCalm(markup);
     this.#retryAt = this.#unread.length > 1024 ? this.#unread.length * 1.1 : 0;
     return out;
   }
@@ -298,6 +321,16 @@ export class LinkFilter implements TextFilter {
 
 const isLetter = (code: number): boolean => (code | 32) >= 97 && (code | 32) <= 122;
 
-const PREFIXES = new Set(HELD.flatMap((word) => Array.from(word, (_, i) => word.slice(0, i + 1))));
-
 const mayBeHeld = (word: string): boolean => PREFIXES.has(word.toLowerCase());
+
+/** Whether a delta has nothing special, and does not end in a word that may be held. */
+function isPlain(delta: string): boolean {
+  let wordAt = 0;
+  for (let i = 0; i < delta.length; i++) {
+    const code = delta.charCodeAt(i);
+    const kind = code < 128 ? KINDS[code] : 0;
+    if (kind === 1) return false;
+    if (kind === 0) wordAt = i + 1;
+  }
+  return wordAt === delta.length || !mayBeHeld(delta.slice(wordAt));
+}

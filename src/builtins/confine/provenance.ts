@@ -132,7 +132,8 @@ export class Provenance {
     if (ctx.purpose === "step") await this.#readPersons(instructions, pace);
     for (const { type, name } of ctx.unseen) {
       if (type === "field") this.taint(`what "${name}" has the provider add`);
-      else if (!this.#policy.trusted.has(name)) this.taint(resultOf(name));
+      // What a sub-agent read is in no history.
+      else if (!this.#policy.trusted.has(name) || this.#policy.subAgents.has(name)) this.taint(resultOf(name));
     }
 
     const calls = new Map<string, { input: Json; isMisled: boolean }>();
