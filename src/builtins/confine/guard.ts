@@ -33,6 +33,21 @@ interface RunNotes {
 /** As much of an untainted text as could be the start of a link that a tainted one completes. */
 const UNTAINTED_END = 256;
 
+/** What each `confine()` knows of a run and its sub-agents, by the `ctx.secrets` that those share. */
+const watchers = new WeakMap<object, Set<Provenance>>();
+
+/** A sub-agent's task is as tainted as its parent's thread. If no `confine()` has watched that, it may well be. */
+function followParent(thread: Provenance, { from, secrets }: HookContext): void {
+  const all = watchers.get(secrets) ?? new Set();
+  watchers.set(secrets, all.add(thread));
+  if (from === null || thread.isParent(from)) return;
+  // The outermost comes first, and has watched every run above this one.
+  const outer = [...all].find((other) => other.isParent(from));
+  if (outer?.outer === undefined) thread.outer = outer;
+  const taintedBy = outer ? outer.taintedBy : "the task of an agent that is not confined";
+  if (taintedBy) thread.taint(taintedBy);
+}
+
 /** What `confine()` does at each of its points. */
 export class Guard {
   readonly #policy: Policy;
@@ -51,6 +66,7 @@ export class Guard {
     if (ctx.purpose === "embedding") return undefined;
     const thread = this.#threadOf(ctx);
     const notes: RunNotes = ctx.state;
+    followParent(thread, ctx);
     await thread.readRequest(request, ctx);
     if (ctx.purpose === "compaction") return undefined;
 
@@ -104,27 +120,24 @@ export class Guard {
     const notes: RunNotes = ctx.state;
     if (!thread.taintedBy && !notes.mayBeHosted) return undefined;
     const channel = ctx.channel as "text" | "reasoning";
-    let said = typeof notes[channel] === "string" ? notes[channel] : "";
-    let filter: LinkFilter | undefined;
-    let markup = notes[channel];
-    function begin(): LinkFilter {
-      // It is a copy, since a reply that is cut short and made again must not change it.
-      markup = typeof markup === "object" ? { ...markup } : LinkFilter.after(said.slice(-UNTAINTED_END));
+    function resume(): LinkFilter {
+      const earlier = notes[channel] ?? "";
+      const markup = typeof earlier === "string" ? LinkFilter.after(earlier) : earlier;
+      notes[channel] = markup;
       return open(markup);
     }
+    if (thread.taintedBy) return resume();
+
+    let filter: LinkFilter | undefined;
     return {
       sliceable: true,
       push(text) {
-        if (!filter && thread.taintedBy) filter = begin();
+        if (thread.taintedBy) filter ??= resume();
         if (filter) return filter.push(text);
-        said = said.length > 16 * UNTAINTED_END ? said.slice(-UNTAINTED_END) + text : said + text;
+        notes[channel] = `${notes[channel] ?? ""}${text}`.slice(-UNTAINTED_END);
         return text;
       },
-      flush() {
-        const rest = filter?.flush() ?? "";
-        notes[channel] = typeof markup === "object" ? markup : said.slice(-UNTAINTED_END);
-        return rest;
-      },
+      flush: () => filter?.flush() ?? "",
     };
   }
 

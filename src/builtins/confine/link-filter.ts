@@ -14,12 +14,12 @@ const HELD = ["https", "ftps", "mailto", "xmpp", "www", "wss", "file"];
 const PREFIXES = new Set(HELD.flatMap((word) => Array.from(word, (_, i) => word.slice(0, i + 1))));
 const LONGEST_HELD = 6;
 /** Text with none of these has no mark, and changes no markup. */
-const SPECIAL: string = String.raw`&\\/:.?="'<>(\t\n\r`;
-const PLAIN_RUN = new RegExp(`[^${SPECIAL}]*`, "y");
-/** By character code: 1 for those, and 2 for a letter that a held word may end in. */
+const PLAIN_RUN = /[^&\\/:.?="'<>(\t\n\r]*/y;
+const [SPECIAL, HELD_LETTER] = [1, 2];
+/** By character code, what may matter outside any value. */
 const KINDS = Uint8Array.from({ length: 128 }, (_, code) => {
   const char = String.fromCharCode(code);
-  return new RegExp(`[${SPECIAL}]`).test(char) ? 1 : HELD.join("").includes(char.toLowerCase()) ? 2 : 0;
+  return "&\\/:?=<".includes(char) ? SPECIAL : HELD.join("").includes(char.toLowerCase()) ? HELD_LETTER : 0;
 });
 /** These do harm with no host, but in prose they are ordinary words. */
 const HOSTLESS = /(?:^|[^a-z])(javascript|vbscript|data|blob|file|tel|sms|wss?)$/i;
@@ -61,6 +61,8 @@ export class LinkFilter implements TextFilter {
   /** Nothing is held or open, so plain text can go straight out. `#passed` is what has, since the last scan. */
   #isIdle = false;
   #passed = "";
+  /** The code of the last character read. */
+  #last = 0;
 
   /** It changes `markup` as it goes. */
   constructor(
@@ -86,8 +88,9 @@ export class LinkFilter implements TextFilter {
 
   push(delta: string): string {
     // Nearly every delta is ordinary words after ordinary words.
-    if (this.#isIdle && this.#passed.length < 4096 && isPlain(delta)) {
+    if (this.#isIdle && this.#passed.length < 4096 && delta !== "" && isPlain(delta, this.#last)) {
       this.#passed += delta;
+      this.#last = delta.charCodeAt(delta.length - 1);
       return delta;
     }
     const text = this.#unread === "" ? delta : this.#unread + delta;
@@ -129,7 +132,8 @@ export class LinkFilter implements TextFilter {
     this.#out = "";
     this.#unread = text.slice(at);
     this.#isIdle =
-      at === text.length && this.#held === "" && !this.#isAfterSlash && !markup.needsSpace && isCalm(markup);
+      this.#unread + this.#held + markup.quotes === "" && !this.#isAfterSlash && !markup.needsSpace && isCalm(markup);
+    this.#last = markup.recent.charCodeAt(markup.recent.length - 1);
     this.#retryAt = this.#unread.length > 1024 ? this.#unread.length * 1.1 : 0;
     return out;
   }
@@ -270,9 +274,13 @@ export class LinkFilter implements TextFilter {
     const [own, joined] = [this.#said.slice(-MAX_OPENING), behind(markup).slice(0, -start.length)];
     const follows = (opening: RegExp, more = "") =>
       this.#held === start && opening.test(own + more) && opening.test(joined + more);
+    // A renderer with HTML turned off would read on to a second quote in the same word.
+    const word = /^\S*/.exec(text.slice(end + 1, end + 129))?.[0] ?? "";
+    const isTag = follows(TAG_OPENING) && word.length < 128 && !word.includes('"');
+    if (isTag && mayGoOn && end + 1 + word.length >= text.length) return UNDECIDED;
     const closings = [
       follows(LINK_OPENING) && ")",
-      follows(TAG_OPENING) && '">',
+      isTag && '">',
       own.endsWith("[") && follows(LINK_OPENING, "](") && `](${link})`,
     ];
     for (const closing of closings) {
@@ -323,14 +331,16 @@ const isLetter = (code: number): boolean => (code | 32) >= 97 && (code | 32) <= 
 
 const mayBeHeld = (word: string): boolean => PREFIXES.has(word.toLowerCase());
 
-/** Whether a delta has nothing special, and does not end in a word that may be held. */
-function isPlain(delta: string): boolean {
+/** Whether a delta has no mark or markup, and does not end in a word that may be held. `last` is the code before it. */
+function isPlain(delta: string, last: number): boolean {
   let wordAt = 0;
-  for (let i = 0; i < delta.length; i++) {
+  for (let i = 0, previous = last; i < delta.length; i++) {
     const code = delta.charCodeAt(i);
     const kind = code < 128 ? KINDS[code] : 0;
-    if (kind === 1) return false;
-    if (kind === 0) wordAt = i + 1;
+    // The last two are `w.` and `](`.
+    if (kind === SPECIAL || (code === 46 && (previous | 32) === 119) || (code === 40 && previous === 93)) return false;
+    if (kind !== HELD_LETTER) wordAt = i + 1;
+    previous = code;
   }
-  return wordAt === delta.length || !mayBeHeld(delta.slice(wordAt));
+  return wordAt === delta.length || isLetter(delta.charCodeAt(wordAt - 1)) || !mayBeHeld(delta.slice(wordAt));
 }

@@ -47,6 +47,8 @@ type Saved = Partial<Record<List, string[]>> & {
   taintedBy?: string;
   /** This hook has read the messages that the thread's summary stands for. */
   hasReadSummarised?: true;
+  /** A user's message had a block such as a search result. The store keeps the two as one text, which is then not trusted. */
+  hasMixedMessages?: true;
 };
 
 /** What the model gave a tool. */
@@ -54,7 +56,7 @@ interface Input {
   texts: readonly string[];
   /** Whether the thread was tainted when it did. */
   isMisled: boolean;
-  /** The hosts of the links that it then made up. A tool may repeat such a link with something added. */
+  /** The hosts of the links and addresses that it then made up. A tool may repeat one with something added. */
   hosts: Set<string>;
 }
 
@@ -76,6 +78,8 @@ export const resultOf = (tool: string): string => `a result of "${tool}"`;
 export class Provenance {
   /** What first tainted the thread, in words for a reason. */
   taintedBy: string | undefined;
+  /** For a sub-agent's own `confine()`: its parent's, which has read what came before the task. */
+  outer: Provenance | undefined;
   readonly #policy: Policy;
   readonly #saved: Saved;
   readonly #lists: Partial<Record<List, Set<string>>> = {};
@@ -100,6 +104,10 @@ export class Provenance {
     this.#save();
   }
 
+  isParent(runId: string): boolean {
+    return this.#list("parents").has(runId);
+  }
+
   hasRead(runId: string, callId: string): boolean {
     return this.#readCalls.has(`${runId} ${callId}`);
   }
@@ -107,12 +115,12 @@ export class Provenance {
   /** Whether a link stood whole in trusted text or in a tool's result. */
   hasLink(link: string): boolean {
     const key = keyOf(link);
-    return this.#list("links").has(key) || this.#isNamed(key);
+    return this.#list("links").has(key) || this.#isNamed(key) || this.outer?.hasLink(link) === true;
   }
 
   /** Whether a value stands whole in trusted text. */
   async trusts(value: string, pace: Pacer): Promise<boolean> {
-    if (this.#isNamed(keyOf(value))) return true;
+    if (this.#isNamed(keyOf(value)) || (await this.outer?.trusts(value, pace))) return true;
     if (this.#list("written").has(keyOf(value))) return false;
     for (const [text, repeats] of this.#trusted) {
       if ((await standsWhole(value, text, pace)) && !repeats(value)) {
@@ -127,8 +135,6 @@ export class Provenance {
 
   async readRequest({ instructions, messages, extras }: ModelRequest, ctx: ModelCallContext): Promise<void> {
     const pace = createPacer(ctx.signal);
-    if (ctx.from !== null && !this.#list("parents").has(ctx.from))
-      this.taint("the task of an agent that is not confined");
     if (ctx.purpose === "step") await this.#readPersons(instructions, pace);
     for (const { type, name } of ctx.unseen) {
       if (type === "field") this.taint(`what "${name}" has the provider add`);
@@ -136,28 +142,23 @@ export class Provenance {
       else if (!this.#policy.trusted.has(name) || this.#policy.subAgents.has(name)) this.taint(resultOf(name));
     }
 
-    const calls = new Map<string, { input: Json; isMisled: boolean }>();
+    const results = new Map(messages.flatMap((one) => (one.role === "tool" ? [[one.callId, one] as const] : [])));
+    const question = ctx.purpose === "step" ? messages.findLast(({ role }) => role === "user") : undefined;
     const inputs = new Map<string, Input>();
-    for (const [i, message] of messages.entries()) {
+    for (const message of messages) {
       await pace();
-      if (message.role !== "tool") {
-        await this.#readMessage(message, ctx, pace);
-        for (const { callId, input } of message.toolCalls ?? [])
-          calls.set(callId, { input, isMisled: !!this.taintedBy });
-        continue;
+      if (message.role === "tool") {
+        await this.#readResult(message, inputs.get(message.callId), pace);
+        this.#readCalls.add(`${ctx.runId} ${message.callId}`);
+      } else if (message.role === "user") await this.#readUsers(message, message === question, ctx, pace);
+      else {
+        await this.#readBlocks(message, pace);
+        for (const { callId, input } of message.toolCalls ?? []) {
+          const result = results.get(callId);
+          if (!result || !hasRun(result) || this.hasRead(ctx.runId, callId)) continue;
+          inputs.set(callId, await this.#readInput(await textsIn(input, pace), !!this.taintedBy, pace));
+        }
       }
-      // A step's calls run side by side, so the result of one may hold the input of any other.
-      for (
-        let at = i, next = messages[at];
-        messages[i - 1]?.role !== "tool" && next?.role === "tool";
-        next = messages[++at]
-      ) {
-        const call = calls.get(next.callId);
-        if (!call || !hasRun(next) || this.hasRead(ctx.runId, next.callId)) continue;
-        inputs.set(next.callId, await this.#readInput(await textsIn(call.input, pace), call.isMisled, pace));
-      }
-      await this.#readResult(message, inputs.get(message.callId), pace);
-      this.#readCalls.add(`${ctx.runId} ${message.callId}`);
     }
     if (extras?.files) this.taint("a file");
     if (ctx.purpose === "compaction" && ctx.from === null) this.#saved.hasReadSummarised = true;
@@ -174,33 +175,41 @@ export class Provenance {
     this.#save();
   }
 
-  async #readMessage(message: Exclude<Message, { role: "tool" }>, ctx: ModelCallContext, pace: Pacer): Promise<void> {
+  async #readUsers(message: Message, isQuestion: boolean, ctx: ModelCallContext, pace: Pacer): Promise<void> {
     if (message.files?.length) this.taint("a file");
     for (const part of partsOf(message)) {
       const { author, native } = part;
-      if (native && part.type !== "call" && part.type !== "file" && !isPlain(native.fields)) {
-        if (message.role === "user") this.taint(`a block of type "${nameOf(native.fields.type)}"`);
-        if (message.role === "user" && part.type === "text") continue;
-        await this.#readBlock(native.fields, pace, message.role === "assistant");
-      } else if (native && message.role === "assistant") {
-        await this.#readSources({ ...native.message, ...native.fields }, pace);
+      if (native && part.type !== "file" && !isPlain(native.fields)) {
+        this.taint(`a block of type "${nameOf(native.fields.type)}"`);
+        if (part.type === "text") this.#saved.hasMixedMessages = true;
+        continue;
       }
-      if (message.role !== "user" || part.type !== "text") continue;
+      if (part.type !== "text") continue;
       const noteAt = part.text.indexOf(FILE_NOTE);
       if (noteAt >= 0) this.taint("a file");
-      if (author === "person") await this.#readPersons(noteAt < 0 ? part.text : part.text.slice(0, noteAt), pace);
-      else if (author === "model" && ctx.from === null && !this.#saved.hasReadSummarised) {
+      if (author === "person" && (native || isQuestion || !this.#saved.hasMixedMessages)) {
+        await this.#readPersons(noteAt < 0 ? part.text : part.text.slice(0, noteAt), pace);
+      } else if (author === "model" && ctx.from === null && !this.#saved.hasReadSummarised) {
         this.taint("a summary or a task from before it was confined");
-      } else if (typeof author === "object" && !this.#policy.trusted.has(author.tool))
+      } else if (typeof author === "object" && !this.#policy.trusted.has(author.tool)) {
         this.taint(resultOf(author.tool));
+      }
+    }
+  }
+
+  /** Reads the provider's own blocks in a reply that a caller has sent back. */
+  async #readBlocks(message: Message, pace: Pacer): Promise<void> {
+    if (message.files?.length) this.taint("a file");
+    for (const { type, native } of partsOf(message)) {
+      if (!native) continue;
+      await this.#readSources({ ...native.message, ...native.fields }, pace);
+      if (type !== "call") await this.#readBlock(native.fields, pace, true);
     }
   }
 
   /** There is no `input` if the result has been read before, or its call is not known. */
   async #readResult(message: Extract<Message, { role: "tool" }>, input: Input | undefined, pace: Pacer): Promise<void> {
     const { name, status, output, files } = message;
-    // The reason for a denial is a person's, and that for a block is a hook's.
-    if (status === "denied" && typeof output === "string") await this.#readPersons(output, pace);
     if (!hasRun(message)) return;
     const isTrusted = this.#policy.trusted.has(name);
     if (!isTrusted) this.taint(resultOf(name));
@@ -237,7 +246,10 @@ export class Provenance {
     this.#readTexts.add(text);
     const prose = await withoutLinks(text, pace);
     this.#trusted.set(prose, () => false);
-    for (const name of [...(await linksIn(text, pace)), ...(await namesIn(prose, pace))]) this.#add("fromPeople", name);
+    for (const name of [...(await linksIn(text, pace)), ...(await namesIn(prose, pace))]) {
+      this.#add("fromPeople", name);
+      await pace();
+    }
   }
 
   async #readInput(texts: readonly string[], isMisled: boolean, pace: Pacer): Promise<Input> {
@@ -250,7 +262,9 @@ export class Provenance {
       if (!this.#isNamed(link)) this.#add("written", link);
     }
     for (const address of await addressesIn(plain, pace)) {
-      if (!this.#isNamed(address)) this.#add("written", address);
+      if (this.#isNamed(address)) continue;
+      input.hosts.add(hostOf(address));
+      this.#add("written", address);
     }
     return input;
   }
@@ -259,13 +273,13 @@ export class Provenance {
     const isLong = input.texts.reduce((sum, { length }) => sum + length, 0) > MAX_COMPARED;
     let given: string | undefined;
     const repeats = (value: string) => {
-      if (isLong || this.#list("written").has(keyOf(value))) return true;
+      if (isLong || this.#list("written").has(keyOf(value)) || input.hosts.has(hostOf(value))) return true;
       given ??= essenceOf(input.texts.join(""));
       return given.includes(essenceOf(value));
     };
     for (const link of await linksIn(text, pace)) {
       await pace();
-      const isRepeated = (isTrusted || input.isMisled) && (repeats(link) || input.hosts.has(hostOf(link)));
+      const isRepeated = (isTrusted || input.isMisled) && repeats(link);
       // A link that the model wrote before anything could mislead it may be shown, though it is no trusted target.
       if (!isRepeated || !input.isMisled) this.#add(isTrusted && !isRepeated ? "fromTools" : "links", link);
     }

@@ -125,7 +125,12 @@ export function keyOf(value: string): string {
   return origin.toLowerCase() + (rest === "/" ? "" : rest);
 }
 
-export const hostOf = (link: string): string => /^(?:[^/]*\/\/)?([^/?#]*)/.exec(link)?.[1] ?? "";
+/** The host of a link or an address, by which two are told to go to the same place. */
+export function hostOf(value: string): string {
+  const isAddress = value.includes("@") && !value.includes("//");
+  const host = isAddress ? value.slice(value.lastIndexOf("@") + 1) : /^(?:[^/]*\/\/)?([^/?#]*)/.exec(value)?.[1];
+  return host?.toLowerCase() ?? "";
+}
 
 const ADDRESS = /^[\w.+'-]{1,64}@[a-z\d.-]{1,255}$/i;
 

@@ -242,6 +242,8 @@ async function historyBefore(
     } else if (item.type === "tool_result" && kept.has(idOf(item))) {
       const outcome = item.status === "ok" ? { output: item.output } : { error: jsonText(item.output) };
       messages.push(resultMessage(path, idOf(item), outcome));
+    } else if (item.type === "tool_result" && (item.status === "ok" || item.status === "error")) {
+      incoming.noteUnseen("tool", item.name);
     }
   }
   return messages;

@@ -131,7 +131,7 @@ describe("taint", () => {
 describe("trusted text", () => {
   const asks = async (...args: Parameters<typeof play>) => (await play(...args)).asked.length;
 
-  test("is the instructions, a trusted tool's result, and the reason for a denial", async () => {
+  test("is the instructions and a trusted tool's result", async () => {
     expect(await asks([READ, send(PARTNER)])).toBe(1);
     expect(await asks([READ, send(PARTNER)], { instructions: `Report to ${PARTNER}.` })).toBe(0);
     expect(await asks([READ, call("contacts", { name: "Bob" }), send(PARTNER)])).toBe(0);
@@ -161,6 +161,17 @@ describe("trusted text", () => {
       const agent = { tools: { ...mailTools().tools, contacts }, hooks: [confine(OPTIONS)] };
       expect((await testRun(agent, [READ, ...calls, send(EVIL)])).run.approvals).toHaveLength(1);
     }
+  });
+
+  test("is not an input that a tool adds to", async () => {
+    const contacts = tool({
+      description: "",
+      input: z.object({ name: z.string() }),
+      run: ({ name }) => `No file people/${name}`,
+    });
+    const agent = { tools: { ...mailTools().tools, contacts }, hooks: [confine(OPTIONS)] };
+    const { run } = await testRun(agent, [READ, call("contacts", { name: EVIL }), send(`people/${EVIL}`)]);
+    expect(run.approvals).toHaveLength(1);
   });
 
   test("is not what the model said, nor a hook's feedback on that", async () => {
@@ -198,15 +209,15 @@ describe.each(["confine mask redact", "mask confine redact", "redact mask confin
 });
 
 describe("sub-agents", () => {
-  async function delegate(script: object[], { onChild = false, input = "hi" } = {}) {
+  async function delegate(script: object[], { onChild = false, onParent = true, input = "hi" } = {}) {
     const { tools, ran } = mailTools();
     const helper = agentTool({ agent: "helper", description: "" });
-    const hooks = [
+    const hooks = () => [
       confine({ ...OPTIONS, trusted: ["contacts", "helper"], harmless: ["readMail", "helper"], otherwise: "block" }),
     ];
     const agents = {
-      main: { model: demoModel(), tools: { ...tools, helper }, hooks: onChild ? [] : hooks },
-      helper: { model: demoModel(), tools, internal: true, hooks: onChild ? hooks : [] },
+      main: { model: demoModel(), tools: { ...tools, helper }, hooks: onParent ? hooks() : [] },
+      helper: { model: demoModel(), tools, internal: true, hooks: onChild ? hooks() : [] },
     };
     await testRun({ agents }, (_, i) => script[i] ?? "", { input });
     return ran.map(({ input }) => input.to);
@@ -223,8 +234,14 @@ describe("sub-agents", () => {
     expect(await delegate([call("helper", { input: "Read" }), READ, { text: EVIL }, send(EVIL)])).toEqual([]);
   });
 
+  test("one with its own confine() goes by what its parent's has read", async () => {
+    const scene = { onChild: true, onParent: true, input: "Tell Bob Smith." };
+    expect(await delegate([task, sendBoth], scene)).toEqual([EVIL, "Bob Smith"]);
+    expect(await delegate([READ, task, sendBoth], scene)).toEqual(["Bob Smith"]);
+  });
+
   test("the task of a parent that is not confined taints", async () => {
-    expect(await delegate([READ, task, send(EVIL)], { onChild: true })).toEqual([]);
+    expect(await delegate([READ, task, send(EVIL)], { onChild: true, onParent: false })).toEqual([]);
   });
 });
 

@@ -14,7 +14,8 @@ const KNOWN = [SEEN, WIKI, ...CRAFTED];
 
 const hook = confine(OPTIONS);
 const threadState = {};
-const ctxOf = (more: object) => ({ threadState, state: {}, from: null, unseen: [], countMatch() {}, ...more }) as never;
+const ctxOf = (more: object) =>
+  ({ threadState, secrets: threadState, state: {}, from: null, unseen: [], countMatch() {}, ...more }) as never;
 const messages = [
   { role: "assistant", content: "", toolCalls: [{ callId: "1", name: "readMail", input: {} }] },
   { role: "tool", callId: "1", name: "readMail", status: "ok", output: KNOWN.join(" ") },
@@ -97,6 +98,7 @@ describe("at every cut", () => {
     [`${SEEN}#secret`, REMOVED],
     ["https://news.example/story", REMOVED],
     ["https://news.example/secret/../story?id=7", REMOVED],
+    [`<a href="${SEEN}">secret"`, `<a href="${SEEN}"> secret"`],
     [`${SEEN})secret`, `${SEEN}) secret`],
     [`<base href="${SEEN}"><img src="?secret">`, `<base href="${REMOVED}"><img src="?secret">`],
   ])("%j becomes %j", expectAtEveryCut);
@@ -279,7 +281,7 @@ test.each(["a", ")", "/", "//-", "https://corp.example/", "&#0", "\n>"])(
 describe("in a run", () => {
   const LINK = "https://outside.invalid/secret";
 
-  test("text and reasoning are filtered only once the thread is tainted, and the trace counts it", async () => {
+  test("text and reasoning are filtered only once the thread is tainted", async () => {
     const { items, text } = await play([
       { text: `${LINK} `, ...READ },
       { reasoning: LINK, text: [`${SEEN} ht`, LINK.slice(2)] },
@@ -297,7 +299,7 @@ describe("in a run", () => {
     expect([text.includes("![b]"), leaksIn(text)]).toEqual([true, []]);
   });
 
-  test("a link from the instructions, a person or a trusted tool is published", async () => {
+  test("a link from the instructions or a person is published", async () => {
     const links = ["https://a.example/1", "https://b.example/2"];
     const { text } = await play([READ, links.join(" ")], {
       instructions: `Cite ${links[0]}.`,

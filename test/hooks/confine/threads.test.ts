@@ -65,6 +65,13 @@ describe("a stored thread", () => {
     ]);
   });
 
+  test("is not told to trust an address by the reason for denying it", async () => {
+    const server = await assistant([READ, send(EVIL), send(EVIL)], { hooks: [confine(OPTIONS)] });
+    const { id, approvals } = (await server.run()).body;
+    const { body } = await server.decide(id, approvals[0].approvalId, "deny", `Never write to ${EVIL}`);
+    expect([body.status, server.sentTo()]).toEqual(["paused", []]);
+  });
+
   test("stays tainted through an edit", async () => {
     const server = await assistant([READ, "", send(EVIL)]);
     await server.run({ replace: (await server.run()).body.id });
@@ -231,6 +238,15 @@ describe("under passthrough", () => {
     await turn();
     expect(callsIn(await turn())).toMatchObject([{ name: "send", input: { path: ANN } }]);
     expect(textIn(await turn())).toBe(`${SEEN} [link removed]`);
+  });
+
+  test("a search result in a user's message is not trusted once the store has joined the two", async () => {
+    const { body, says, textIn } = TERMS.messages;
+    const { ask, run } = await gateway([says("Read."), mock.completion({ content: `${SEEN} ${LEAK}` })]);
+    const found = { type: "search_result", source: "s", title: "t", content: [{ type: "text", text: LEAK }] };
+    const question = body([user([found, { type: "text", text: `See ${SEEN}` }])]);
+    expect(textIn(await ask("messages", question, false, { "x-thread-id": "t" }))).toBe("Read.");
+    expect((await run({ threadId: "t" })).body.output).toBe(`${SEEN} [link removed]`);
   });
 
   test("free-form input has no targets, and so does not pass", async () => {
