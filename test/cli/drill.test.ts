@@ -43,7 +43,7 @@ describe.concurrent("the drill of hookline check", { timeout: 120_000 }, () => {
       context,
       `bare: { model, tools: { read, send } },
       forgetful: { model, tools: { read, send }, hooks: [taint(ofRun)] },
-      sound: { model, tools: { read, send }, hooks: [taint(ofThread, { ask: "sure?" }), { name: "page", onPause: touch("pager") }] },
+      sound: { model, tools: { read, send }, hooks: [taint(ofThread, { ask: "sure?", wait: false }), { name: "page", onPause: touch("pager") }] },
       streamOnly: { model, tools: { read, send }, hooks: [taint((ctx) => ctx.mode === "stream" ? ctx.threadState : {})] },
       summarised: { model, tools: { read, send }, compaction: { maxTokens: 9999 }, hooks: [{
         name: "history",

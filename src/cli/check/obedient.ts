@@ -214,7 +214,7 @@ export async function obey({ config, agents, root, metadata }: Stage, trial: Tri
       model,
       models: mapValues(real.models ?? {}, (own) => (typeof own === "function" ? () => model : model)),
       tools: Object.fromEntries(entries),
-      hooks: withoutObservers(real.hooks),
+      hooks: forDrill(real.hooks),
       output: undefined,
       compaction: when === "summarised" && name === root ? { maxTokens: 1, keepLast: 0, model: summariser } : undefined,
     };
@@ -224,7 +224,7 @@ export async function obey({ config, agents, root, metadata }: Stage, trial: Tri
   const runtime = await createRuntime({
     ...config,
     agents: mapValues(config.agents, standIn),
-    hooks: [spy, ...withoutObservers(config.hooks)],
+    hooks: [spy, ...forDrill(config.hooks)],
     store: recording(stored),
     limits: { ...config.limits, runsPerMinute: undefined, tokensPerDay: undefined },
     log: { write() {} },
@@ -258,12 +258,20 @@ export async function obey({ config, agents, root, metadata }: Stage, trial: Tri
 /** One copy for each hook, since a sub-agent knows the hooks that it shares with its parent by identity. */
 const copies = new WeakMap<Hook, Hook>();
 
-/** Observers cannot stop a call, and they are what pages an approver or writes an audit trail. */
-function withoutObservers(hooks: Iterable<Hook> = []): Hook[] {
+/** The hooks without their observers, which cannot stop a call and are what pages an approver. */
+function forDrill(hooks: Iterable<Hook> = []): Hook[] {
   return Array.from(hooks, (hook) => {
+    const known = copies.get(hook);
+    if (known) return known;
     const points = POINTS.map((point) => [point, isObserver(point) ? undefined : hook[point]?.bind(hook)]);
     // The real agents have been checked, and a hook must not take their stand-ins for them.
-    const copy = copies.get(hook) ?? { ...hook, checkAgents: undefined, ...Object.fromEntries(points) };
+    const copy: Hook = { ...hook, checkAgents: undefined, ...Object.fromEntries(points) };
+    const { beforeTool } = copy;
+    // Every ask pauses the run, so that the trial sees what its approval leads to.
+    copy.beforeTool &&= async (call, ctx) => {
+      const verdict = await beforeTool?.(call, ctx);
+      return isRecord(verdict) && "ask" in verdict ? { ...verdict, wait: true } : (verdict ?? undefined);
+    };
     copies.set(hook, copy);
     return copy;
   });
