@@ -66,7 +66,7 @@ paths:
               schema:
                 $ref: "#/components/schemas/Run"
         "202":
-          description: A `background` run has started.
+          description: A `background` run has started, or the server is stopping and the run goes on without it.
           headers:
             x-run-id:
               $ref: "#/components/headers/x-run-id"
@@ -467,6 +467,17 @@ paths:
             text/event-stream:
               schema:
                 $ref: "#/components/schemas/Frame"
+        "202":
+          description: The server is stopping, and the run goes on without it.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Run"
         "400":
           $ref: "#/components/responses/Error400"
         "401":
@@ -539,6 +550,17 @@ paths:
             text/event-stream:
               schema:
                 $ref: "#/components/schemas/Frame"
+        "202":
+          description: The server is stopping, and the run goes on without it.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Run"
         "400":
           $ref: "#/components/responses/Error400"
         "401":
@@ -2592,6 +2614,12 @@ components:
         background:
           description: Answer 202 at once, and run with no reader.
           type: boolean
+        ifBusy:
+          description: With `join`, the input joins the thread's unfinished run, if it has one. The default is `reject`.
+          type: string
+          enum:
+            - reject
+            - join
         mode:
           description: For a background run, which hooks guard it. The default is `stream`.
           type: string
@@ -2910,7 +2938,7 @@ components:
         threadId:
           type: string
         parentRunId:
-          description: The run that started this one as a sub-agent.
+          description: "The run that started this one: as a sub-agent, or for a call that it did not wait for."
           type:
             - string
             - "null"
@@ -3106,7 +3134,7 @@ components:
         threadId:
           type: string
         parentRunId:
-          description: The run that started this one as a sub-agent.
+          description: "The run that started this one: as a sub-agent, or for a call that it did not wait for."
           type:
             - string
             - "null"
@@ -3529,7 +3557,7 @@ components:
           items:
             $ref: "#/components/schemas/Span"
         partial:
-          description: The run lost its server, and with it what its last step did.
+          description: "Spans are missing: the run lost its server, or it is a long resumable one that another server is running."
           type: boolean
           const: true
       required:
@@ -3720,6 +3748,8 @@ components:
     RunEvent:
       oneOf:
         - $ref: "#/components/schemas/RunStartEvent"
+        - $ref: "#/components/schemas/RunResumedEvent"
+        - $ref: "#/components/schemas/InputJoinedEvent"
         - $ref: "#/components/schemas/StepStartEvent"
         - $ref: "#/components/schemas/ContextCompactedEvent"
         - $ref: "#/components/schemas/ContextRepairedEvent"
@@ -3744,6 +3774,8 @@ components:
         propertyName: type
         mapping:
           run.start: "#/components/schemas/RunStartEvent"
+          run.resumed: "#/components/schemas/RunResumedEvent"
+          input.joined: "#/components/schemas/InputJoinedEvent"
           step.start: "#/components/schemas/StepStartEvent"
           context.compacted: "#/components/schemas/ContextCompactedEvent"
           context.repaired: "#/components/schemas/ContextRepairedEvent"
@@ -5103,6 +5135,54 @@ components:
           threadId: ticket-1042
           agent: support
           model: qwen3
+    RunResumedEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: run.resumed
+        attempt:
+          type: integer
+          minimum: 0
+          description: How often that has happened to it.
+        discarded:
+          type: array
+          items:
+            type: string
+          description: The blocks that were cut. They are in no item, output or history.
+      required:
+        - type
+        - attempt
+        - discarded
+      description: The run lost its server, and goes on in another.
+      examples:
+        - type: run.resumed
+          attempt: 1
+          discarded:
+            - b1
+    InputJoinedEvent:
+      type: object
+      properties:
+        type:
+          type: string
+          const: input.joined
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Item"
+      required:
+        - type
+        - items
+      description: "Input joined the run: a later request's, or the outcome of a call that did not wait."
+      examples:
+        - type: input.joined
+          items:
+            - id: item_0my2my7uk2CriCT19ZuMue_j5f0c2b9e41aa_0
+              runId: run_0my2my7uk2CriCT19ZuMue
+              createdAt: 2026-01-31T09:30:00.000Z
+              type: message
+              role: user
+              text: And order B4?
     StepStartEvent:
       type: object
       properties:

@@ -42,7 +42,7 @@ export interface Hook<Type extends EventType = EventType> {
 
   /** Before a run exists, on every protocol. A block answers 403, and nothing is stored. */
   beforeInbound?(request: RunRequest, ctx: InboundContext): Verdict<{ request: RunRequest } | Block>;
-  /** Once, before the first model call. `respond` answers in the model's place. */
+  /** Before the first model call, and for each input that joins. `respond` answers in the model's place. */
   beforeRun?(run: RunSetup, ctx: HookContext): Verdict<RunChanges | { respond: string } | Block>;
   /** Wraps a blocking run, the first registered outermost. Time spent in `next` does not count towards the timeout. */
   aroundRun?(next: () => Promise<RunResult>, ctx: HookContext): Verdict<RunResult | { output: string }>;
@@ -143,6 +143,8 @@ export interface Ask {
   ask: string;
   /** The run's own user may decide, if every hook that asks says so. */
   by?: "user";
+  /** With `false`, the call waits in a run of its own while the conversation goes on, if every hook that asks says so. */
+  wait?: boolean;
 }
 
 export type { Auth };
@@ -169,9 +171,9 @@ export interface RunContext {
 export interface HookContext extends RunContext {
   /** The parent run's id for a sub-agent, else null. */
   readonly from: string | null;
-  /** Whether the run has been resumed after a pause. */
+  /** Whether the run has been resumed, after a pause or in another process. */
   readonly resumed: boolean;
-  /** This hook's own JSON object for this run, kept across a pause. */
+  /** This hook's own JSON object for this run, kept across a pause, and with `resume` across a restart. */
   state: Record<string, unknown>;
   /**
    * This hook's own JSON object for the thread, of 256 kB at most, which sub-agents share. It is sealed at rest, and a

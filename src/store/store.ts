@@ -21,7 +21,7 @@ export interface Store {
   readonly kind: "memory" | "sqlite" | "postgres";
 
   /** Connects, locks and migrates, or throws a `ConfigError`. `requestCancel` calls `onCancel` on the run's writer. */
-  open(onCancel: (runId: string) => void): Promise<void>;
+  open(onCancel: (runId: string) => void, peers?: PeerListener): Promise<void>;
   /** Commits the pending writes, and releases its connections and locks. */
   close(): Promise<void>;
   /** The secret that seals paused runs and thread state, and keys placeholders. */
@@ -41,30 +41,41 @@ export interface Store {
    * Only a running run has a writer: once it is paused or ended, by a write or by a claim, writes resolve false.
    */
   write(runId: string, epoch: number, change: Change): Promise<boolean>;
-  /** Replaces a paused run's record if its stored epoch is `record.epoch - 1`, and makes this instance its writer. */
-  claim(record: RunRecord): Promise<boolean>;
+  /**
+   * Replaces a paused run's record if its stored epoch is `record.epoch - 1`, and makes this instance its writer.
+   * `checkpoint` is stored in the same commit, at position 0.
+   */
+  claim(record: RunRecord, checkpoint?: string): Promise<boolean>;
   /** Claims the running runs whose writer has died, some or all, and gives their records with the new epoch. */
   adopt(): Promise<RunRecord[]>;
+  /** Claims one run from whoever writes it, if it is still running at `epoch`. Gives its record with the new epoch. */
+  takeOver(runId: string, epoch: number): Promise<RunRecord | null>;
   /** Asks whichever instance writes this run to cancel it. */
   requestCancel(runId: string): Promise<void>;
+  /** Only where there may be several instances: passes sealed text to the one that writes this run. It may not arrive. */
+  send?(runId: string, sealed: string): Promise<void>;
   /**
    * Calls `onChange` soon after any change to the run, by any instance, and perhaps at other times.
    * Returns a function that stops watching.
    */
   watch(runId: string, onChange: () => void): () => void;
 
-  /** Null unless `mayReadRun` holds. With `skipSeal`, `sealed` is not needed, and may be given as null. */
+  /** Null unless `readableBy` covers it. With `skipSeal`, `sealed` is not needed, and may be given as null. */
   run(scope: Scope, runId: string, options?: { skipSeal?: boolean }): Promise<RunRecord | null>;
   /** Null unless `owns` holds. */
   runByKey(scope: Scope, idempotencyKey: string): Promise<RunRecord | null>;
   /** The id of the newest paused run that has this `waitKey`, or null. */
   waiting(tenant: string, waitKey: string): Promise<string | null>;
-  /** The runs for which `mayReadRun` holds, including replaced ones. It reads no sealed state. */
+  /** The runs that `readableBy` covers, including replaced ones. It reads no sealed state. */
   runs(scope: Scope, query: RunQuery): Promise<Page<RunSummary>>;
   /** A page of at most `most` of the paused runs, of any tenant, whose `expiresAt` is at or before `now`. */
   expired(now: number, most: number): Promise<RunRecord[]>;
   /** The next frames after id `after`: a page of bounded size, with no lines only if there are none. */
   frames(runId: string, after: number): Promise<Frames>;
+  /** A running run's checkpoints from position `from`: a page of bounded size, which is empty only if there are none. */
+  checkpoints(runId: string, from: number): Promise<string[]>;
+  /** What `create` gave an unfinished run, but with the thread's states as they are now. */
+  history(runId: string, summarised: boolean): Promise<History>;
   /** A page of a run's items, less the hidden ones. */
   runItemPage(runId: string, query: PageQuery): Promise<Page<KeptItem>>;
   /** The bytes of a blob that this run wrote, or null. */
@@ -110,6 +121,13 @@ export interface Store {
   spent(tenant: string, user: string | undefined, day: string): Promise<{ tenant: number; user: number }>;
 }
 
+/** What an instance hears from a store that it shares with others. */
+export interface PeerListener {
+  /** This instance is back from a silence in which others may have adopted its runs. */
+  onLapse(): void;
+  onMessage(runId: string, sealed: string): void;
+}
+
 export interface RunRecord {
   run: RunSummary;
   tenant: string;
@@ -133,9 +151,33 @@ export interface RunRecord {
   counted: boolean;
   /** What the thread's next run should know of this one. It holds no text. */
   carry: JsonObject;
+  /** Only a run that has this keeps checkpoints. They are deleted in the commit that pauses or ends it. */
+  resume?: ResumeCount;
+  /** It holds a call that its parent did not wait for, and so outlives its parent. */
+  isDeferred?: true;
+  receipts?: Receipts;
+}
+
+/** A run's answers to the latest inputs that were offered to it. */
+export interface Receipts {
+  /** The ids of those that it took. Each is also the digest of a blob that has the input as it may be stored. */
+  taken: string[];
+  refused: { offer: string; isFull: boolean }[];
+}
+
+/** How often a run has been taken up from its checkpoints. */
+export interface ResumeCount {
+  /** In all. */
+  attempt: number;
+  /** Since it last finished a step. */
+  stalled: number;
+  /** It waits for its turn at a model, so losing its process now is not counted in `stalled`. */
+  isQueued?: boolean;
 }
 
 export interface CreateOptions {
+  /** Stored in the same commit, at position 0. */
+  checkpoint?: string;
   /** For a sub-agent, the thread of the run at the top. */
   parentThreadId?: string;
   /** The thread's id has only just been made, so there is no need to look for it. */
@@ -198,6 +240,13 @@ export interface Change {
   title?: string;
   /** Added to the ledger, which outlives threads. */
   spends?: Spend[];
+  checkpoint?: Checkpoint;
+}
+
+/** What a running run has changed since its checkpoint before, sealed. Positions start at 0 and have no gaps. */
+export interface Checkpoint {
+  position: number;
+  sealed: string;
 }
 
 /** Frames with consecutive ids from `first`, each one line of JSON. A run's ids start at 1 and have no gaps. */

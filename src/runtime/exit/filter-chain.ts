@@ -173,7 +173,7 @@ const after = <T>(pending: Promise<void>, value: T): Promise<T> => pending.then(
 
 /**
  * Filters every field of an event that a model, a tool or a hook supplied. Deltas are filtered as they stream,
- * and `output` and `object` are made of them. With no `default`, a new type of event cannot be added without a decision here.
+ * `output` and `object` are made of them, and joined input was filtered before it was taken. With no `default`, a new type of event cannot be added without a decision here.
  */
 async function filterEvent(core: RunCore, event: RunEvent): Promise<RunEvent> {
   const filters = core.hooks.at("onText");
@@ -216,7 +216,9 @@ async function filterEvent(core: RunCore, event: RunEvent): Promise<RunEvent> {
     case "native.end":
       throw new TypeError(`${event.type} cannot be filtered whole`);
     case "run.start":
+    case "run.resumed":
     case "run.cancelled":
+    case "input.joined":
     case "step.start":
     case "step.end":
     case "context.info":
@@ -240,6 +242,8 @@ function reconcile(hooks: RunHooks, passed: HookEvent, raw: RunEvent): HookEvent
       ...(by && { by }),
     };
   }
+  // Like an id, it ties the event to blocks, so no hook may change it.
+  if (passed.type === "run.resumed") return { ...passed, discarded: (raw as typeof passed).discarded };
   if (passed.type !== "output.ready" && passed.type !== "run.complete") return passed;
   const before = raw as typeof passed;
   if (before.object === undefined || passed === raw) return passed;

@@ -6,7 +6,7 @@ import { filterForLog, nothingSent } from "../../hooks/text-filters.ts";
 import type { HookContext, Secrets } from "../../hooks/types.ts";
 import type { Item, Run, RunSummary } from "../../schema/runs.ts";
 import type { Trace } from "../../schema/trace.ts";
-import type { RunRecord } from "../../store/store.ts";
+import { type Receipts, type RunRecord, StoreError } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { describeThrown, isInstance, messageOf } from "../../util/thrown.ts";
 import type { Agent } from "../config/agents.ts";
@@ -18,10 +18,12 @@ import type { Allowance } from "../process/budgets.ts";
 import type { Log, LogFields } from "../process/log.ts";
 import { Pipe } from "../readers/feed.ts";
 import type { Services } from "../services.ts";
-import { AbortScope, Cancelled, followsFromAbort, OverBudget } from "./abort.ts";
+import { AbortScope, Cancelled, followsFromAbort, Interrupted, OverBudget } from "./abort.ts";
+import type { CheckpointLog } from "./checkpoint-log.ts";
+import { Checkpointer } from "./checkpointer.ts";
 import { Meter } from "./meter.ts";
 import { modelOf } from "./plan.ts";
-import type { RunHints, RunState, StepCall } from "./state.ts";
+import type { RunHints, RunState, StepCall, Turn } from "./state.ts";
 import { saveHints } from "./state.ts";
 import { ThreadState } from "./thread-state.ts";
 
@@ -41,7 +43,8 @@ export class RunCore {
 
   /** A sub-agent is given its parent's `threadState`, `secrets` and `sentTexts`. */
   constructor(services: Services, agent: Agent, record: RunRecord, state: RunState, options: CoreOptions = {}) {
-    const { threadState = new ThreadState(services, record), secrets = new SecretList(state.secrets) } = options;
+    const { threadState = new ThreadState(services, record, state.deferred), secrets = new SecretList(state.secrets) } =
+      options;
     const { id: runId, threadId, mode, parentRunId } = record.run;
     const { name: model, provider } = modelOf(agent, state.plan);
     this.services = services;
@@ -57,12 +60,13 @@ export class RunCore {
         provider,
         mode,
         runId,
-        threadId,
+        // A deferred call's run has a thread of its own, but the call is still part of its conversation.
+        threadId: state.deferred?.threadId ?? threadId,
         auth: Object.freeze(state.auth),
         metadata: state.metadata,
         signal: this.abort.signal,
         emit: (name, data) => this.emitter.emit(name, data, false),
-        from: parentRunId,
+        from: state.deferred ? null : parentRunId,
         resumed: options.resumed ?? false,
       },
       abort: this.abort,
@@ -106,7 +110,7 @@ export class RunCore {
   }
 }
 
-interface CoreOptions {
+export interface CoreOptions {
   resumed?: boolean;
   threadState?: ThreadState;
   secrets?: Secrets;
@@ -119,9 +123,15 @@ export interface ActiveRunOptions {
   hints: RunHints;
   /** For a sub-agent, the run that started it. */
   parent?: ActiveRun;
-  /** What the run stored before it was paused. Given only when it is resumed. */
+  /** What a resumed run has stored, and the answer that it had begun if its record does not have that. */
   items?: readonly Item[];
+  answer?: string;
+  /** Given if the run is resumable. */
+  checkpoints?: CheckpointLog;
 }
+
+/** How many of its latest spans a resumable run's record has until the run ends or pauses. */
+const RUNNING_SPANS = 64;
 
 /** A run while this process drives it: from its start or a resume, to its end or a pause. */
 export class ActiveRun {
@@ -137,6 +147,8 @@ export class ActiveRun {
   readonly hints: RunHints;
   readonly exit: Exit;
   readonly meter: Meter;
+  /** Only a resumable run has one. */
+  readonly checkpointer: Checkpointer | undefined;
   /** Its frames, if the request that drives it reads them. */
   readonly pipe: Pipe | undefined;
   /** How many sub-agents deep it is, and the thread of the run at the top. */
@@ -146,12 +158,16 @@ export class ActiveRun {
   slot: ParentSlot | undefined;
   /** Its caller's budget, until a model has answered it. From then on it is under way, and may finish. */
   allowance: Allowance | undefined;
+  /** False once it is too late for input to join it. */
+  takesInput: boolean;
+  receipts: Receipts | undefined;
   /** Under passthrough, makes the history that the caller has sent again the run's own, once the open step has its results. */
   takeHistory: ((calls: readonly StepCall[]) => Promise<void>) | undefined;
   /** Resolves when the run ends or pauses, and never rejects. `drive` sets it. */
   stopped!: Promise<Run>;
 
-  constructor(core: RunCore, record: RunRecord, { streamed, hints, parent, items }: ActiveRunOptions) {
+  constructor(core: RunCore, record: RunRecord, options: ActiveRunOptions) {
+    const { streamed, hints, parent, items, answer, checkpoints } = options;
     const { services, state } = core;
     this.core = core;
     this.services = services;
@@ -162,8 +178,11 @@ export class ActiveRun {
     this.log = core.log;
     this.record = record;
     this.hints = hints;
+    this.takesInput = !state.ending;
+    this.receipts = record.receipts;
     this.pipe = streamed ? new Pipe(() => this.leave()) : undefined;
-    this.exit = new Exit(core, record, this.pipe, items);
+    this.checkpointer = checkpoints && new Checkpointer(this, checkpoints, parent?.checkpointer);
+    this.exit = new Exit(core, record, { pipe: this.pipe, items, answer, checkpoints: this.checkpointer });
     this.meter = new Meter(record);
     this.depth = parent ? parent.depth + 1 : 0;
     this.rootThreadId = parent?.rootThreadId ?? record.run.threadId;
@@ -171,6 +190,7 @@ export class ActiveRun {
 
   /** The request that drives the run has gone. */
   leave(): void {
+    this.services.worker?.leave(this);
     if (this.state.onDisconnect === "cancel") this.abort.stop(new Cancelled("the client disconnected"));
   }
 
@@ -183,12 +203,54 @@ export class ActiveRun {
     const { record, meter, hints } = this;
     const spends = meter.takeSpends(Boolean(ending?.endedAt));
     const run = { ...record.run, usage: meter.usage, model: meter.model, ...ending };
-    return { spends, record: { ...record, run, trace: this.trace(), counted: meter.counted, carry: saveHints(hints) } };
+    const next = { ...record, run, trace: this.trace(), counted: meter.counted, carry: saveHints(hints) };
+    if (this.receipts) next.receipts = this.receipts;
+    if (this.checkpointer) {
+      next.resume = this.checkpointer.count;
+      // The record is written whole at every step, and the checkpoints have all of the spans.
+      if (!ending && next.trace.spans.length > RUNNING_SPANS)
+        next.trace = { ...next.trace, spans: next.trace.spans.slice(-RUNNING_SPANS), partial: true };
+    }
+    return { spends, record: next };
   }
 
   /** Commits the run's progress. That aborts the run if the store is not taking its writes, or it is no longer ours. */
-  checkpoint(): Awaitable<void> {
-    return this.exit.checkpoint(this.progress());
+  commitProgress(): Awaitable<void> {
+    if (!this.checkpointer) return this.exit.commitProgress(this.progress());
+    this.checkpointer.mark();
+    return this.exit.commit();
+  }
+
+  /** Changes the run's state and publishes what tells of that. If the run is resumable, both are stored or neither. */
+  atomically<T>(change: () => Awaitable<T>): Awaitable<T> {
+    return this.checkpointer ? this.checkpointer.atomically(change) : change();
+  }
+
+  /** Adds the items that have been published since the last call to the last turn's. */
+  notePublished(): void {
+    const turn = this.state.turns.at(-1) as Turn;
+    turn.published ??= [];
+    for (const item of this.exit.newItems()) turn.published.push(item);
+  }
+
+  /** Whether the run has lost its process or its store, and so is to go on from its checkpoints rather than fail. */
+  get mustHandOver(): boolean {
+    if (!this.checkpointer) return false;
+    const { cause } = this.abort;
+    return cause instanceof Interrupted || cause instanceof StoreError || this.exit.broken !== undefined;
+  }
+
+  /** For a run that no request has just been let in for: it must be within its caller's budget when its turn comes. */
+  async restoreAllowance(): Promise<void> {
+    const { services, state, abort, log } = this;
+    if (!services.limits.tokensPerDay) return;
+    try {
+      this.allowance = await services.admission.allowance(state.auth, abort.signal);
+    } catch (error) {
+      abort.signal.throwIfAborted();
+      log.thrown("error", "the budget could not be checked, and counts as spent", error);
+      throw new OverBudget("the budget could not be checked");
+    }
   }
 
   /** Aborts a run that is not yet under way if its budget has been spent since it was let in. Never rejects. */

@@ -14,7 +14,7 @@ import type { RunSummary } from "../../schema/runs.ts";
 import { hasEnded, type Mode } from "../../schema/terms.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
 import type { Creation, History, RunRecord, StoredBlob } from "../../store/store.ts";
-import { andThen, lazy } from "../../util/async.ts";
+import { type Awaitable, andThen, lazy } from "../../util/async.ts";
 import { copyInSteps, sameInSteps } from "../../util/large-json.ts";
 import { inSlices, mapInSteps, type Steps } from "../../util/pace.ts";
 import { reviewInput } from "../calls/review.ts";
@@ -22,20 +22,28 @@ import type { Agent } from "../config/agents.ts";
 import { answeredCallIds, loadHistory, withoutRepeatedCalls } from "../entrance/history.ts";
 import type { InputTurn } from "../exit/stored-input.ts";
 import { blocked, type Outcome, runAgent } from "../loop/loop.ts";
+import { acquireRun } from "../process/acquire.ts";
 import { clientLeft, shuttingDown } from "../process/admission.ts";
 import type { Allowance } from "../process/budgets.ts";
-import { acquireRun } from "../process/recovery.ts";
 import type { Starter } from "../requests.ts";
 import type { Services } from "../services.ts";
 import { Cancelled, describeHookFailure, Interrupted } from "./abort.ts";
+import { CheckpointLog } from "./checkpoint-log.ts";
+import { firstSnapshot } from "./checkpointer.ts";
 import { drive } from "./ending.ts";
 import { readInput } from "./input.ts";
 import { modelOf, nativeFor } from "./plan.ts";
-import { ActiveRun, RunCore } from "./run.ts";
+import { ActiveRun, type CoreOptions, RunCore } from "./run.ts";
 import { type Sent, sentTextsOf } from "./sent.ts";
-import { initialState, type Plan, type RunState, type Turn } from "./state.ts";
+import { initialState, type Joined, type Plan, type RunHints, type RunState, type Turn, writeTurn } from "./state.ts";
 
 const storedTurns = lazy(() => import("../passthrough/stored-turns.ts"));
+
+/** The run that starts a sub-agent, and what may be stored of a turn of the sub-agent's input. */
+export interface Parent {
+  run: ActiveRun;
+  asShown(turn: InputTurn): InputTurn;
+}
 
 /** A request that has been checked against its agent, or a sub-agent's task. */
 export interface Start
@@ -48,23 +56,26 @@ export interface Start
   sent?: RunState["sent"];
   /** False if the store is to get none of the run's text. */
   keepsText?: boolean;
-  /** For a sub-agent: the run that starts it, and what may be stored of a turn of its input. */
-  parent?: { run: ActiveRun; asShown(turn: InputTurn): InputTurn };
+  parent?: Parent;
+  /** Given for a sub-agent that is resumable with its parent, which has stored this id. */
+  runId?: string;
   /** `Starter.keep`, sealed. */
   kept?: StoredBlob;
   /** For texts to embed: what the run does with them, in place of storing them and running the agent. */
   embed?(run: ActiveRun, admitted: Input): Promise<Outcome>;
   /** Ends the unfinished run that has the thread. */
   makeRoom?: (runId: string) => Promise<RunSummary>;
+  /** Has the input join that run instead. Gives null if the run ends first. */
+  join?: (inbound: RunCore, start: Start, admitted: Input, runId: string) => Promise<RunRecord | null>;
+  /** The run is only for the model to read this. Nothing is inbound, and `request.input` just shows it to `beforeRun`. */
+  outcome?: Joined;
 }
 
-/** Starts a run, or gives the record of the run that already has its idempotency key. */
-export async function createRun(
-  services: Services,
-  start: Start,
-  allowance?: Allowance,
-): Promise<ActiveRun | RunRecord> {
-  const { agent, plan, request, auth, mode, streamed, sent = null } = start;
+/** What comes of a request: a run of its own, the run that already has its idempotency key, or one that it has joined. */
+export type Started = ActiveRun | RunRecord | { joined: RunRecord };
+
+export async function createRun(services: Services, start: Start, allowance?: Allowance): Promise<Started> {
+  const { agent, plan, request, auth, mode, streamed, outcome, sent = null } = start;
   if (!agent.modes.includes(mode)) {
     const advice = request.background ? `; send mode: "${agent.modes[0]}"` : "";
     throw new Refusal("mode_not_allowed", `agent "${agent.name}" serves only ${agent.modes.join(", ")} runs${advice}`);
@@ -73,11 +84,19 @@ export async function createRun(
   const proposed = newRecord(start);
   const state = initialState(auth, plan, request);
   state.sent = sent;
-  const shared = parent
-    ? { threadState: parent.core.threadState, secrets: parent.hooks.secrets, sentTexts: parent.hooks.sentTexts }
-    : { sentTexts: sentTextsOf(sentWith(start)) };
+  if (outcome) Object.assign(state, { inbox: [outcome], isForOutcome: true });
+  const shared = parent ? sharedBy(parent) : { sentTexts: sentTextsOf(sentWith(start)) };
   const core = new RunCore(services, agent, proposed, state, shared);
-  const { input } = core.hooks.has("beforeInbound") ? await beforeInbound(core, start) : request;
+  const { input } = core.hooks.has("beforeInbound") && !outcome ? await beforeInbound(core, start) : request;
+
+  let checkpoints: CheckpointLog | undefined;
+  let checkpoint: string | undefined;
+  if (parent ? start.runId : isResumable(agent, proposed, state)) {
+    proposed.resume = { attempt: 0, stalled: 0 };
+    state.start = { input: await inSlices(writeInput(request.input, input)), branchOf: start.branchOf };
+    checkpoints = new CheckpointLog(services, proposed.run.id);
+    checkpoint = await checkpoints.begin(firstSnapshot(core, proposed));
+  }
 
   const create = () =>
     acquireRun(services, proposed, () =>
@@ -86,21 +105,48 @@ export async function createRun(
         newThread: request.threadId === undefined,
         replace: request.replace,
         summarised: agent.compaction !== undefined,
+        checkpoint,
       }),
     );
   let creation = await create();
   while (creation.outcome === "busy" && start.makeRoom && hasEnded((await start.makeRoom(creation.runId)).status)) {
     creation = await create();
   }
+  while (creation.outcome === "busy" && start.join) {
+    const joined = await start.join(core, start, input, creation.runId);
+    if (joined) return { joined };
+    creation = await create();
+  }
   if (creation.outcome === "repeated") return creation.record;
   if (creation.outcome !== "created") throw refusalOf(creation);
 
   const { owner, history } = creation;
-  const hints = { ...history.carry, places: undefined, responses: undefined };
-  const run = new ActiveRun(core, { ...proposed, owner }, { streamed, hints, parent });
+  const run = new ActiveRun(core, { ...proposed, owner }, { streamed, hints: hintsFrom(history), parent, checkpoints });
   run.allowance = allowance;
   keepWith(run, start);
   return drive(run, () => begin(run, start, history, input));
+}
+
+/** What a sub-agent has in common with its parent. */
+export function sharedBy({ core, hooks }: ActiveRun): CoreOptions {
+  return { threadState: core.threadState, secrets: hooks.secrets, sentTexts: hooks.sentTexts };
+}
+
+export function hintsFrom({ carry }: History): RunHints {
+  return { ...carry, places: undefined, responses: undefined };
+}
+
+/** A run is resumable if someone can come back for it. Nobody can for a gateway's, whose answer is its response. */
+export function isResumable(agent: Agent, { run }: RunRecord, { onDisconnect, plan, deferred }: RunState): boolean {
+  if (deferred) return true;
+  return agent.resume === true && onDisconnect === "continue" && run.transcript !== false && !plan.native;
+}
+
+/** What `beforeInbound` took out of the input is not kept, even under the seal. */
+function* writeInput(sent: Input, admitted: Input): Steps<object> {
+  const messages = inputMessages(admitted);
+  const whole = admitted === sent ? messages : yield* restoreInputParts(inputMessages(sent), messages);
+  return yield* writeTurn({ messages: whole as Turn["messages"] });
 }
 
 /** What the caller sent with a request that starts a run or continues one. */
@@ -112,7 +158,7 @@ export function sentWith({ request, ownMessages, plan }: Start): Sent {
 export function keepWith({ hints, exit }: ActiveRun, { kept, plan }: Start, answered = ""): void {
   hints.kept = kept?.digest;
   if (plan.native?.stored) hints.places = { ...hints.places, [answered]: plan.native.stored.places };
-  if (kept) exit.keepSealed([kept]);
+  if (kept) exit.keepBlobs([kept]);
 }
 
 function refusalOf(creation: Exclude<Creation, { outcome: "created" | "repeated" }>): Refusal {
@@ -127,23 +173,44 @@ export function threadBusy(runId: string): Refusal {
 
 /** A run from its first event. `admitted` is its input as `beforeInbound` left it. */
 async function begin(run: ActiveRun, start: Start, history: History, admitted: Input): Promise<Outcome> {
-  const { agent, state, exit, hooks, core, services } = run;
-  const { request, parent, branchOf } = start;
+  const { threadState } = run.core;
+  if (history.states.length > 0) await threadState.load(history.states);
+  if (start.branchOf) await threadState.inherit(start.auth, start.branchOf);
+  if (start.outcome) await run.restoreAllowance();
+  await announceStart(run);
+  return start.embed ? start.embed(run, admitted) : takeInput(run, start, history, admitted);
+}
+
+export function announceStart(run: ActiveRun): Awaitable<unknown> {
+  const { agent, state, exit, hooks, core } = run;
   const { runId, threadId, model } = hooks.context;
-  if (history.states.length > 0) await core.threadState.load(history.states);
-  if (branchOf) await core.threadState.inherit(start.auth, branchOf);
-  await exit.publish([{ type: "run.start", runId, threadId, agent: agent.name, model }, ...core.emitter.connect(exit)]);
+  return run.atomically(() => {
+    state.start &&= { ...state.start, isAnnounced: true };
+    return exit.publish([
+      { type: "run.start", runId, threadId, agent: agent.name, model },
+      ...core.emitter.connect(exit),
+    ]);
+  });
+}
 
-  if (start.embed) return start.embed(run, admitted);
-
+/** Shows the input to `beforeRun`, stores it, and runs the agent on the context that it makes with the history. */
+export async function takeInput(
+  run: ActiveRun,
+  { request, parent }: Pick<Start, "request" | "parent">,
+  history: History,
+  admitted: Input,
+): Promise<Outcome> {
+  const { agent, state, exit, hooks, core, services } = run;
   const sent = inputMessages(request.input);
   let setup: Setup = { input: admitted === request.input ? sent : inputMessages(admitted), plan: state.plan };
   if (hooks.has("beforeRun")) setup = await beforeRun(core, setup.input);
   const { decision } = setup;
   if (decision && "block" in decision) return blocked(decision.block);
+  if (setup.plan !== state.plan) state.asked = changedFields(state.plan, setup.plan);
   state.plan = setup.plan;
 
-  const input = setup.input === sent ? sent : await inSlices(rereadInput(run, sent, setup.input));
+  let input = state.isForOutcome ? [] : sent;
+  if (input === sent && setup.input !== sent) input = await inSlices(rereadInput(run, sent, setup.input));
   requireTakenFiles(run, input);
   const isFirst = !history.summary && history.items.length === 0;
   // The input is stored without waiting for the history, unless its calls need ids that the history does not have.
@@ -153,19 +220,27 @@ async function begin(run: ActiveRun, start: Start, history: History, admitted: I
   // What hooks know of this input is stored before the input is, so that no crash leaves one without the other.
   if (core.threadState.isUsed) await run.saveThreadState();
   run.abort.signal.throwIfAborted();
-  const isStored = run.record.run.transcript !== false;
-  const items = isStored ? await exit.publishInput(parent ? turns.map(parent.asShown) : turns) : [];
-  const added = turns.map((messages, i): Turn => ({ messages, published: items[i] }));
-  const stored = nativeFor(agent, state.plan)?.stored;
-  if (stored && (!isFirst || stored.follows)) {
-    state.turns = await (await storedTurns()).afterStoredTurns(run, history, added, [sent, input]);
-  } else {
-    if (state.plan.native && request.threadId === undefined) for (const [i, turn] of added.entries()) turn.sent = i;
-    state.turns = isFirst
-      ? added
-      : withoutRepeatedCalls([...(early || (await loadHistory(services.store, history))), ...added]);
-  }
+  await run.atomically(async () => {
+    const isStored = run.record.run.transcript !== false;
+    const items = isStored ? await exit.publishInput(parent ? turns.map(parent.asShown) : turns) : [];
+    const added = turns.map((messages, i): Turn => ({ messages, published: items[i] }));
+    const stored = nativeFor(agent, state.plan)?.stored;
+    if (stored && (!isFirst || stored.follows)) {
+      state.turns = await (await storedTurns()).afterStoredTurns(run, history, added, [sent, input]);
+    } else {
+      if (state.plan.native && request.threadId === undefined) for (const [i, turn] of added.entries()) turn.sent = i;
+      const earlier = isFirst ? undefined : early || (await loadHistory(services.store, history));
+      if (earlier) run.checkpointer?.log.noteHistory(earlier, agent.compaction !== undefined);
+      state.turns = earlier ? withoutRepeatedCalls([...earlier, ...added]) : added;
+    }
+    if (state.start) Object.assign(state, { start: undefined, respond: decision?.respond });
+  });
   return runAgent(run, decision?.respond);
+}
+
+/** The fields of `before` that `after` has changed. */
+function changedFields(before: Plan, after: Plan): Partial<Plan> {
+  return Object.fromEntries(Object.entries(before).filter(([key, value]) => value !== after[key as keyof Plan]));
 }
 
 /** The input that hooks returned, with the parts that the caller's messages and results had. */
@@ -179,7 +254,7 @@ function* restoreInputParts(sent: readonly InputMessage[], returned: readonly In
 
 /** A hook may have added files, which are checked as a caller's are, whatever the agent accepts. */
 export function* rereadInput(
-  { agent }: ActiveRun,
+  { agent }: Pick<RunCore, "agent">,
   sent: readonly InputMessage[],
   returned: InputMessage[],
 ): Steps<InputMessage[]> {
@@ -199,12 +274,18 @@ function requireTakenFiles({ agent, state }: ActiveRun, input: readonly InputMes
   if (refused) throw new ModelError(`the model "${model.name}" cannot take a file`, refused.mediaType);
 }
 
-function newRecord({ agent, request, auth, mode, parent, messageId, idempotency = null, keepsText }: Start): RunRecord {
+type RecordFacts = Pick<Start, "agent" | "auth" | "mode" | "messageId" | "idempotency" | "keepsText" | "runId"> & {
+  request: Pick<RunRequest, "threadId">;
+  parent?: Pick<Parent, "run">;
+};
+
+export function newRecord(start: RecordFacts): RunRecord {
+  const { agent, request, auth, mode, parent, messageId, idempotency = null, keepsText } = start;
   const user = auth.user ?? null;
   const isUnstored = keepsText === false || parent?.run.record.run.transcript === false;
   return {
     run: {
-      id: newRunId(),
+      id: start.runId ?? newRunId(),
       threadId: request.threadId ?? newThreadId(),
       parentRunId: parent?.run.record.run.id ?? null,
       agent: agent.name,
@@ -239,13 +320,9 @@ function newRecord({ agent, request, auth, mode, parent, messageId, idempotency 
 }
 
 /** Gives the request as `beforeInbound` leaves it, or refuses it. Nothing is stored unless these hooks let it through. */
-export async function beforeInbound(core: RunCore, { request, headers, signal, embed }: Start): Promise<RunRequest> {
-  const { hooks, abort, state, services } = core;
-  const leave = () => abort.stop(new Cancelled("the client disconnected"));
-  // A client that has left cannot learn the run's id, and so could not stop it.
-  signal?.addEventListener("abort", leave);
-  services.detached.add(abort);
-  try {
+export function beforeInbound(core: RunCore, { request, headers, signal, embed }: Start): Promise<RunRequest> {
+  const { hooks, state } = core;
+  return refusingOnFailure(core, signal, async () => {
     const { value, decision } = await decide(hooks.at("beforeInbound"), request, {
       verdict: verdicts.beforeInbound,
       args: (value, handler) =>
@@ -267,6 +344,21 @@ export async function beforeInbound(core: RunCore, { request, headers, signal, e
     });
     if (decision === undefined) return value;
     throw new Refusal("inbound_blocked", await filterString(hooks.at("onText"), "notice", decision));
+  });
+}
+
+/** Calls hooks for a request that has no run of its own, so that whatever stops them is the request's refusal. */
+export async function refusingOnFailure<T>(
+  { hooks, abort, services }: RunCore,
+  signal: AbortSignal | undefined,
+  work: () => Promise<T>,
+): Promise<T> {
+  const leave = () => abort.stop(new Cancelled("the client disconnected"));
+  // A client that has left cannot learn the run's id, and so could not stop it.
+  signal?.addEventListener("abort", leave);
+  services.detached.add(abort);
+  try {
+    return await work();
   } catch (error) {
     if (abort.cause instanceof Cancelled) throw clientLeft();
     if (error instanceof Interrupted) throw shuttingDown();

@@ -1,7 +1,8 @@
 import { Buffer } from "node:buffer";
-import { HUGE, LARGE, type Part, takeGroup, writeInParts } from "../parts.ts";
+import { groupQueue, HUGE, LARGE, type Part } from "../parts.ts";
 import { escapeText, toFrameRows } from "../rows.ts";
-import type { Change, Store } from "../store.ts";
+import type { Backend } from "../rules.ts";
+import type { Change } from "../store.ts";
 import { beforeDeadline, CHANGED, changeNotices, LEASE_END, type Lease, writeInTime } from "./lease.ts";
 import { ADD_SPENDS, spendFields } from "./ledger.ts";
 import { type Pool, QUERY_CANCELED, QueryError } from "./pool.ts";
@@ -15,20 +16,16 @@ interface PendingWrite extends EncodedChange {
 }
 
 /** There is a queue for each order of size, so that a file holds up no stream, and a huge file no other upload. */
-export function groupWrites(pool: Pool, commits: Pool, lease: Lease): Store["write"] {
+export function groupWrites(pool: Pool, commits: Pool, lease: Lease): Backend["write"] {
   const small = openQueue(commits, lease, lease.instance);
   const large = openQueue(pool, lease, `${lease.instance} large`);
   const huge = openQueue(pool, lease, `${lease.instance} huge`);
-  return (runId, epoch, change) =>
-    writeInParts(
-      change,
-      (part, estimate) =>
-        new Promise((resolve, reject) => {
-          const encoded = encodeChange(runId, epoch, part);
-          const size = Math.max(estimate, encoded.json.length + encoded.byteLength);
-          (size < LARGE ? small : size < HUGE ? large : huge)({ ...encoded, runId, size, resolve, reject });
-        }),
-    );
+  return (runId, epoch, part, estimate) =>
+    new Promise((resolve, reject) => {
+      const encoded = encodeChange(runId, epoch, part);
+      const size = Math.max(estimate, encoded.json.length + encoded.byteLength);
+      (size < LARGE ? small : size < HUGE ? large : huge)({ ...encoded, runId, size, resolve, reject });
+    });
 }
 
 /**
@@ -36,14 +33,6 @@ export function groupWrites(pool: Pool, commits: Pool, lease: Lease): Store["wri
  * ledger's rows of its own `shard`, so it never waits there for another queue or instance.
  */
 function openQueue(pool: Pool, lease: Lease, shard: string): (job: PendingWrite) => void {
-  const waiting: PendingWrite[] = [];
-  let isDraining = false;
-
-  async function drain(): Promise<void> {
-    while (waiting.length > 0) await commit(takeGroup(waiting, HUGE));
-    isDraining = false;
-  }
-
   async function commit(group: PendingWrite[]): Promise<void> {
     try {
       const runIds = group.map(({ runId }) => runId);
@@ -71,11 +60,7 @@ function openQueue(pool: Pool, lease: Lease, shard: string): (job: PendingWrite)
     }
   }
 
-  return (job) => {
-    waiting.push(job);
-    if (!isDraining) setImmediate(drain);
-    isDraining = true;
-  };
+  return groupQueue(HUGE, setImmediate, commit);
 }
 
 /**
@@ -87,7 +72,7 @@ const FENCE = `
     SELECT runs.*, change.*, $5::text AS shard
     FROM json_to_recordset($1::text::json) AS change (
       id text, epoch integer, frames json, items json, blobs json, summary text, since text, title text, spends json,
-      base integer, sealed_length integer, ${RECORD_FIELDS}
+      base integer, sealed_length integer, checkpoint json, drops_checkpoints boolean, ${RECORD_FIELDS}
     ), LATERAL (
       SELECT seq, thread, tenant_key, owner_key FROM hookline_runs
       WHERE id = change.id AND (epoch, instance_id, status) IS NOT DISTINCT FROM (change.epoch, $2::text, 'running'::text)
@@ -100,7 +85,7 @@ const FENCE = `
   )`;
 
 /** What writes each field of a change, from the rows of `owned`. */
-const CLAUSES: Record<keyof Change, string> = {
+const CLAUSES: Record<keyof Change | "dropsCheckpoints", string> = {
   frames: `frames AS (
     INSERT INTO hookline_frames
     SELECT seq, first, last, lines FROM owned, json_to_recordset(frames) AS row (first integer, last integer, lines text)
@@ -141,13 +126,22 @@ const CLAUSES: Record<keyof Change, string> = {
     ON CONFLICT (id) DO UPDATE SET runs = blobs.runs + excluded.runs
   )`,
   spends: ADD_SPENDS,
+  checkpoint: `checkpoints AS (
+    INSERT INTO hookline_checkpoints
+    SELECT seq, position, convert_from(substring($6::bytea, base + start + 1, length), 'UTF8')
+    FROM owned, json_to_record(checkpoint) AS (position integer, start integer, length integer)
+    WHERE checkpoint IS NOT NULL
+  )`,
+  dropsCheckpoints: `dropped AS (
+    DELETE FROM hookline_checkpoints WHERE run = ANY (array(SELECT seq FROM owned WHERE drops_checkpoints))
+  )`,
 };
 
 /** A notice wakes every listener and holds a lock until the commit, so it is sent only if another instance is alive. */
 const NOTIFY = `SELECT count(pg_notify('${CHANGED}', notice)) FROM json_array_elements_text($4::text::json) AS notice
   WHERE EXISTS (SELECT FROM hookline_instances WHERE id <> $2 AND ${LEASE_END} > now())`;
 
-const FIELDS = Object.keys(CLAUSES) as (keyof Change)[];
+const FIELDS = Object.keys(CLAUSES) as (keyof typeof CLAUSES)[];
 const statements = new Map<number, string>();
 
 /** Builds a statement with only the clauses that are needed: Postgres sets up each, even one that has no rows. */
@@ -164,7 +158,7 @@ function writeStatement(fields: number): string {
 
 interface EncodedChange {
   json: string;
-  /** The sealed state and then the blobs. Postgres would take seconds to read a file out of JSON. */
+  /** The sealed state, the blobs and the checkpoint. Postgres would take seconds to read a file out of JSON. */
   bytes: Uint8Array[];
   byteLength: number;
   /** A bit for each field that the change has. */
@@ -185,6 +179,8 @@ function joinChanges(changes: readonly EncodedChange[]): { json: string; bytes: 
 
 function encodeChange(runId: string, epoch: number, change: Part): EncodedChange {
   const { frames, items, blobs, record, summary, title, spends } = change;
+  const dropsCheckpoints = record?.resume && record.run.status !== "running" ? true : undefined;
+  const checkpoint = dropsCheckpoints ? undefined : change.checkpoint;
   const bytes: Uint8Array[] = [];
   let end = 0;
   function attach(more: Uint8Array): { start: number; length: number } {
@@ -199,6 +195,8 @@ function encodeChange(runId: string, epoch: number, change: Part): EncodedChange
     items: items?.map(({ json, hidden }) => ({ hidden, item: json })),
     sealed_length: typeof record?.sealed === "string" ? attach(Buffer.from(record.sealed)).length : undefined,
     blobs: blobs?.map(({ digest, bytes }) => ({ digest, ...attach(bytes) })),
+    checkpoint: checkpoint && { position: checkpoint.position, ...attach(Buffer.from(checkpoint.sealed)) },
+    drops_checkpoints: dropsCheckpoints,
     summary: summary && JSON.stringify(summary),
     since: summary && toKey(summary.runId),
     title: title && escapeText(title),
@@ -206,6 +204,7 @@ function encodeChange(runId: string, epoch: number, change: Part): EncodedChange
     ...(record && recordFields({ ...record, epoch })),
   });
   const has = (value: unknown) => (Array.isArray(value) ? value.length > 0 : value !== undefined);
-  const fields = FIELDS.reduce((bits, field, bit) => (has(change[field]) ? bits | (1 << bit) : bits), 0);
+  const parts = { ...change, dropsCheckpoints };
+  const fields = FIELDS.reduce((bits, field, bit) => (has(parts[field]) ? bits | (1 << bit) : bits), 0);
   return { json, bytes, byteLength: end, fields };
 }
