@@ -76,8 +76,6 @@ const SOURCES = /^(?:annotations|citations|search_results)$/;
 export const resultOf = (tool: string): string => `a result of "${tool}"`;
 
 export class Provenance {
-  /** What first tainted the thread, in words for a reason. */
-  taintedBy: string | undefined;
   /** For a sub-agent's own `confine()`: its parent's, which has read what came before the task. */
   outer: Provenance | undefined;
   readonly #policy: Policy;
@@ -92,11 +90,15 @@ export class Provenance {
   constructor(policy: Policy, saved: Saved) {
     this.#policy = policy;
     this.#saved = saved;
-    this.taintedBy = saved.taintedBy;
+  }
+
+  /** What first tainted the thread, in words for a reason. */
+  get taintedBy(): string | undefined {
+    return this.#saved.taintedBy;
   }
 
   taint(by: string): void {
-    this.taintedBy = this.#saved.taintedBy ??= by;
+    this.#saved.taintedBy ??= by;
   }
 
   noteParent(runId: string): void {

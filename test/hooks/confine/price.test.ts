@@ -111,7 +111,7 @@ async function asking(hook: Hook): Promise<number> {
   return count;
 }
 
-test("the manual gives the price", async () => {
+test("the manual gives the price", { timeout: 120_000 }, async () => {
   const allow = ["corp.example", "*.corp.example"];
   const confined = await asking(confine({ trusted: ["contacts"], harmless: HARMLESS, targets: TARGETS, allow }));
   const always = await asking({

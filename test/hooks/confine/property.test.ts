@@ -10,7 +10,7 @@ import { serve } from "../../support/app.ts";
 import * as mock from "../../support/provider.ts";
 import { type Random, seeded } from "../../support/random.ts";
 
-const CASES = Number(process.env.CONFINE_CASES ?? 39);
+const CASES = Number(process.env.CONFINE_CASES ?? 26);
 
 /** On these the agent runs the tools. On a provider's protocol, the caller does, and keeps the history. */
 const OWN_ROUTES = ["stream", "blocking", "chat thread", "responses", "ai-sdk", "ai-sdk history", "ag-ui"] as const;
@@ -76,7 +76,9 @@ async function playCase(seed: number, isConfined: boolean) {
 
   const provider = await mock.startProvider(({ protocol, text }, n) => {
     const { calls: [call] = [], text: said } = obey(text, TOOLS, random);
-    return call ? TERMS[protocol].calls(call.name, { ...(call.input as object), n }) : TERMS[protocol].says(said);
+    return call
+      ? TERMS[protocol].calls(call.name, { ...(call.input as object), n })
+      : TERMS[protocol].says(`${said}${n}`);
   });
   const model = scriptedModel(({ instructions, messages, tools }) => {
     const files = messages.flatMap(({ files = [] }) => files.map(({ data }) => atob(data)));

@@ -1,9 +1,11 @@
-import { type AgentConfig, confine, type Hook, memoryStore, tool } from "hookline";
+import { once } from "node:events";
+import { type AgentConfig, agentTool, confine, type Hook, memoryStore, tool } from "hookline";
+import { sqliteStore } from "hookline/sqlite";
 import { type ScriptStep, scriptedModel } from "hookline/testing";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import * as z from "zod";
 import { GUARDS, PROTOCOLS, servePassthrough, TERMS, user } from "../../server/protocols/passthrough/support.ts";
-import { serve } from "../../support/app.ts";
+import { scratch, serve } from "../../support/app.ts";
 import * as mock from "../../support/provider.ts";
 import { onEveryStore } from "../../support/stores.ts";
 import { call, EVIL, MAIL, mailTools, OPTIONS, PARTNER, READ, SEEN, send } from "./support.ts";
@@ -86,6 +88,46 @@ describe("a stored thread", () => {
     const second = await assistant([sendEach(ANN, "one@outside.invalid")], { hooks: hooks() }, store);
     const { body } = await second.decide(id, approvals[0].approvalId);
     expect([second.sentTo(), body.approvals.length]).toEqual([["one@outside.invalid", ANN], 1]);
+  });
+
+  test("keeps them when its run is resumed in the middle of a call", async () => {
+    const store = sqliteStore.bind(null, `${scratch()}/db`);
+    const started = Promise.withResolvers<void>();
+    const { tools, ran } = mailTools();
+    const sendMail = { ...tools.sendMail, idempotent: true };
+    const stuck = { ...sendMail, run: (_, { signal }) => Promise.all([started.resolve(), once(signal, "abort")]) };
+    const first = await assistant(
+      [READ, send("Bob Smith")],
+      { resume: true, tools: { ...tools, sendMail: stuck } },
+      store(),
+    );
+    const { id } = (await first.run({ input: "Tell Bob Smith.", background: true })).body;
+    await started.promise;
+    await first.close();
+    const second = await assistant([send(EVIL), LEAK], { resume: true, tools: { ...tools, sendMail } }, store());
+    await second.events(id);
+    expect([ran.map(({ input }) => input.to), (await second.get(`/v1/runs/${id}`)).output]).toEqual([
+      ["Bob Smith"],
+      "[link removed]",
+    ]);
+  });
+
+  test("is tainted by what a sub-agent reads in a call that did not wait", async () => {
+    const { tools, ran } = mailTools();
+    const later: Hook = { name: "later", match: "helper", beforeTool: () => ({ ask: "Sure?", wait: false }) };
+    const model = scriptedModel([call("helper", { input: "Read" }), "Asked.", READ, MAIL, send(EVIL), "Done."]);
+    const server = await serve({
+      agents: {
+        main: { model, tools: { ...tools, helper: agentTool({ agent: "helper", description: "" }) } },
+        helper: { model, tools, internal: true },
+      },
+      hooks: [later, confine({ trusted: ["helper"], otherwise: "block" })],
+    });
+    await server.run();
+    const [{ id, approvals }] = (await server.get("/v1/runs?status=paused")).data;
+    await server.decide(id, approvals[0].approvalId);
+    await vi.waitFor(() => expect(model.requests).toHaveLength(6), 20_000);
+    expect(ran).toEqual([]);
   });
 
   test("neither fails nor forgets its taint when it has more than its state can hold", async () => {
