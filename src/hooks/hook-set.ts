@@ -20,6 +20,7 @@ const HookShape = z.strictObject({
   innermost: z.boolean().optional(),
   filtersLast: z.boolean().optional(),
   confines: z.boolean().optional(),
+  optionalThreadState: z.boolean().optional(),
   presets: z.array(z.string()).optional(),
   findSecrets: handler,
   checkAgents: handler,

@@ -35,6 +35,8 @@ export interface Hook<Type extends EventType = EventType> {
   filtersLast?: boolean;
   /** Says that this hook keeps untrusted text from driving tools, so that `mask` need not warn at startup. */
   confines?: boolean;
+  /** A `threadState` that was sealed under an unknown secret starts empty. Without this, reading it fails the hook. */
+  optionalThreadState?: boolean;
   /** The sets of rules that the hook has on, for the startup banner to list. */
   presets?: readonly string[];
   /** Says where a text holds what this hook guards. The runtime asks before it cuts a long text, and cuts elsewhere. */
@@ -103,6 +105,7 @@ export type Point = Exclude<
   | "presets"
   | "findSecrets"
   | "checkAgents"
+  | "optionalThreadState"
 >;
 
 /** An agent, as `checkAgents` is shown it. */
@@ -200,6 +203,8 @@ export interface HookContext extends RunContext {
   readonly sentTexts: () => Promise<readonly string[]>;
   /** 32 bytes made from the store's secret: the same for the same arguments, on every instance and after a restart. */
   readonly deriveKey: (purpose: string, ...scope: (string | null)[]) => Promise<Uint8Array>;
+  /** What `deriveKey` gave under `HOOKLINE_SECRET_PREVIOUS`, or undefined if that is not set. */
+  readonly derivePreviousKey: (purpose: string, ...scope: (string | null)[]) => Promise<Uint8Array | undefined>;
   /** Counts a match in the run's trace. No filter sees the trace, so `rule` must be a name and never the text. */
   readonly countMatch: (rule: string) => void;
   /** Counts in the trace a real value that this hook has put into a call. `tool` must be one that the model was offered. */

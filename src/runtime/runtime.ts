@@ -23,6 +23,7 @@ import { Budgets } from "./process/budgets.ts";
 import { createLog, type Log } from "./process/log.ts";
 import { Metrics } from "./process/metrics.ts";
 import { recover, rejoin } from "./process/recovery.ts";
+import { afterEarlierLoad, checkSecret } from "./process/startup.ts";
 import { Sweeper, shutDown } from "./process/sweeper.ts";
 import type { WorkerHost } from "./process/worker.ts";
 import type { Feed } from "./readers/feed.ts";
@@ -88,6 +89,8 @@ export interface Runtime {
   readonly metrics: Metrics;
   readonly log: Log;
   readonly closing: boolean;
+  /** Whether it has work in hand that no request may be waiting for. */
+  readonly isBusy: boolean;
   /** Only on workerd, with the memory store. */
   readonly worker: WorkerHost | undefined;
 
@@ -131,6 +134,8 @@ export interface Runtime {
   exportUser(scope: Scope, user: string): AsyncGenerator<string, void>;
   eraseUser(scope: Scope, user: string): Promise<void>;
 
+  /** Does a slice of the work that no request asks for, and says whether more is due. Never rejects. */
+  sweep(): Promise<boolean>;
   /** Rejects unless the store can be written. */
   probe(): Promise<void>;
   /** What a client may be told of anything thrown. If that hides something, it is logged. */
@@ -145,11 +150,20 @@ export interface Followed {
   idle: boolean;
 }
 
-/** Opens the store, and resumes or ends the runs that the last process left running. */
-export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
+/**
+ * Opens the store, and resumes or ends the runs that the last process left running. Unless it `sweepsItself`, it
+ * sets no timer for its sweeps, and the caller must call `sweep`.
+ */
+export function createRuntime(config: CheckedConfig, { sweepsItself = true } = {}): Promise<Runtime> {
+  const file = config.store?.file;
+  const open = () => openRuntime(config, sweepsItself);
+  return file !== undefined && globalThis.process.execArgv.includes("--hot") ? afterEarlierLoad(file, open) : open();
+}
+
+async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promise<Runtime> {
   const services = createServices(config);
   const { store, limits, metrics, log, admission, live } = services;
-  const sweeper = new Sweeper(services);
+  const sweeper = new Sweeper(services, sweepsItself);
   for (const warning of services.warnings) log("warn", warning);
   if (isWorkerd && store.kind === "memory") {
     const [{ WorkerHost }] = await Promise.all([import("./process/worker.ts"), enableKeepAlive()]);
@@ -166,6 +180,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
         .then(({ receiveMail }) => receiveMail(services, runId, sealed))
         .catch(() => {}),
   });
+  await checkSecret(services);
   await recover(services).catch(async (error) => {
     // On a full disk the server must still start, so that room can be made. The sweeps will try again.
     if (error instanceof StoreError) return;
@@ -186,6 +201,9 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     worker: services.worker,
     get closing() {
       return admission.closing;
+    },
+    get isBusy() {
+      return sweeper.isBusy || live.size + services.detached.size + services.pendingRecovery.size > 0;
     },
 
     storesAll: (name) => findAgent(services.agents, name).transcript !== "on-request",
@@ -251,6 +269,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     },
     eraseUser: (scope, user) => eraseUser(services, scope, user),
 
+    sweep: () => sweeper.sweep(),
     probe: () => store.probe(),
     refusal: (error) => refusalOf(error, services),
     close(drainMs) {
@@ -301,7 +320,8 @@ function found(thread: Thread | null): Thread {
   return thread;
 }
 
-function refusalOf(error: unknown, { log, logMessages }: Services): Refusal {
+/** `Runtime.refusal`. */
+export function refusalOf(error: unknown, { log, logMessages }: Pick<Services, "log" | "logMessages">): Refusal {
   if (isInstance(error, Refusal)) {
     // A function of the startup module threw it, before anything of a model's or a tool's could be in it.
     const { cause } = error;

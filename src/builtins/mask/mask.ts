@@ -123,6 +123,7 @@ export function mask(options: MaskOptions = {}): Hook {
     presets,
     innermost: true,
     checkAgents: (agents) => checkRestoreFor(restoreFor, agents),
+    optionalThreadState: true,
     findSecrets: async (text, ctx) => (await maskerOf(ctx)).findSecrets(text, ctx),
     aroundModel: async (request, next, ctx) => (await maskerOf(ctx)).aroundModel(request, next, ctx),
   };

@@ -36,7 +36,8 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
   // A sandbox hides the file even if it is never opened here, and looks again once opening has made its key and log.
   const hideFile = () => serverFiles().push(resolve(path));
   hideFile();
-  return createStore(sqliteBackend(() => openDatabase(path, sync).finally(hideFile)));
+  const store = createStore(sqliteBackend(() => openDatabase(path, sync).finally(hideFile)));
+  return path === ":memory:" ? store : { ...store, file: resolve(path) };
 }
 
 async function openDatabase(givenPath: string, sync: "normal" | "full"): Promise<Database> {
