@@ -14,7 +14,7 @@ import { lazy } from "../util/async.ts";
 import { describeThrown, isInstance, messageOf } from "../util/thrown.ts";
 import { enableKeepAlive, isWorkerd } from "../util/workerd.ts";
 import { Reviews } from "./calls/review.ts";
-import { type AgentDescription, buildAgents, describeAgent, findAgent, matcherWarnings } from "./config/agents.ts";
+import { type AgentDescription, buildAgents, describeAgent, findAgent } from "./config/agents.ts";
 import type { CheckedConfig, Limits } from "./config/config.ts";
 import type { EmbeddingHandle, EmbeddingJob } from "./entrance/embedding.ts";
 import type { WaitAnswer } from "./pause/answers.ts";
@@ -164,7 +164,7 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
   const services = createServices(config);
   const { store, limits, metrics, log, admission, live } = services;
   const sweeper = new Sweeper(services, sweepsItself);
-  for (const warning of matcherWarnings(services.agents.values())) log("warn", warning);
+  for (const warning of services.warnings) log("warn", warning);
   if (isWorkerd && store.kind === "memory") {
     const [{ WorkerHost }] = await Promise.all([import("./process/worker.ts"), enableKeepAlive()]);
     services.worker = new WorkerHost(log, () => void sweeper.sweep());
