@@ -267,4 +267,24 @@ describe("an edited call", () => {
     const { body } = await server.as("sam").decide(id, approvals[0].approvalId);
     expect(body.items[2]).toMatchObject({ output: { n: 500 }, editedInput: { n: 500 } });
   });
+
+  test("is denied if its user has changed an argument that a hook pins", async () => {
+    const pin = {
+      name: "pin",
+      transformToolInput: ({ input }, { auth }) => ({ input: { ...input, account: auth.user } }),
+      beforeTool: () => ({ ask: "Sure?", by: "user" }),
+    };
+    const pay = spyTool();
+    const server = await serveScript(
+      callThenAnswer("pay", { n: 1 }),
+      { tools: { pay }, hooks: [pin] },
+      { auth: PEOPLE },
+    );
+    for (const account of ["bob", "ann"]) {
+      const { id, approvals } = (await server.as("ann").run()).body;
+      const decision = { decision: "approve", input: { n: 2, account } };
+      await server.as("ann").post(`/v1/runs/${id}/approvals/${approvals[0].approvalId}`, decision);
+    }
+    expect(pay.run.mock.calls.map(([input]) => input)).toEqual([{ n: 2, account: "ann" }]);
+  });
 });

@@ -4,7 +4,7 @@ import * as verdicts from "../../hooks/verdicts.ts";
 import type { Json } from "../../schema/json.ts";
 import type { AnyTool, Tool } from "../../tools/tool.ts";
 import type { Awaitable } from "../../util/async.ts";
-import { copyInSteps, frozenCopy, slicedIfHeavy } from "../../util/large-json.ts";
+import { copyInSteps, frozenCopy, sameInSteps, slicedIfHeavy } from "../../util/large-json.ts";
 import { inSlices } from "../../util/pace.ts";
 import { onlyDelegates } from "../config/agent-tool.ts";
 import { type Parsed, parseWith } from "../loop/reply.ts";
@@ -57,6 +57,9 @@ export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): 
 
   const final = approval ? await savedInput(run, tool, call, approval) : await rewrittenInput(run, tool, call);
   if (final.type === "invalid") return final;
+  if (approval?.decision?.edited && approval.decision.isSelf && (await isRewritten(run, call, final.source))) {
+    return denied("The user edited an argument that a hook sets, so the call was not made.");
+  }
   const { result, raised, open } = await judge(run, call, final.input);
   if (result) return { type: "answered", result };
 
@@ -120,14 +123,15 @@ export function denied(reason: string | undefined): Extract<Gate, { type: "answe
   return { type: "answered", result: { status: "denied", output: reason || "The call was denied." } };
 }
 
-async function rewrittenInput(
-  run: ActiveRun,
-  tool: AnyTool,
-  { callId, name, originalInput }: StepCall,
-): Promise<Checked> {
-  const original = await check(run, tool, originalInput);
+async function rewrittenInput(run: ActiveRun, tool: AnyTool, call: StepCall): Promise<Checked> {
+  const original = await check(run, tool, call.originalInput);
   if (original.type === "invalid") return original;
-  const { value: source } = await decide(run.hooks.at("transformToolInput", name), originalInput, {
+  const source = await transform(run, call, call.originalInput);
+  return source === call.originalInput ? original : check(run, tool, source);
+}
+
+async function transform(run: ActiveRun, { callId, name }: StepCall, given: Json): Promise<Json> {
+  const { value } = await decide(run.hooks.at("transformToolInput", name), given, {
     verdict: verdicts.transformToolInput,
     args: async (input, { ctx }) => [
       { callId, name, input: await inSlices(copyInSteps(input)), ...annotationsOf(run, name) },
@@ -135,7 +139,12 @@ async function rewrittenInput(
     ],
     apply: ({ input }) => ({ value: input }),
   });
-  return source === originalInput ? original : check(run, tool, source);
+  return value;
+}
+
+/** A hook may pin an argument, such as the account, and a user must not get round that by editing their own call. */
+async function isRewritten(run: ActiveRun, call: StepCall, edited: Json): Promise<boolean> {
+  return !(await inSlices(sameInSteps(edited, await transform(run, call, edited))));
 }
 
 /** The tool may have changed since the input was saved, so it is validated again. */
