@@ -5,6 +5,8 @@ import { ToolStatus } from "./terms.ts";
 
 export const time = z.string().meta({ format: "date-time" });
 
+export const editedInput = Json.optional().describe("The arguments that a decider sent in place of the model's.");
+
 const item = <Type extends string, Shape extends z.ZodRawShape>(type: Type, shape: Shape) =>
   z.object({ id: z.string(), runId: z.string(), createdAt: time, type: z.literal(type), ...shape });
 
@@ -18,7 +20,7 @@ export const Item = z
     }),
     item("reasoning", { text: z.string() }),
     item("tool_call", { callId: z.string(), name: z.string(), input: Json }),
-    item("tool_result", { callId: z.string(), name: z.string(), status: ToolStatus, output: Json }),
+    item("tool_result", { callId: z.string(), name: z.string(), status: ToolStatus, output: Json, editedInput }),
   ])
   .meta({ id: "Item", description: "One entry in a thread's history, as it was published." });
 export type Item = z.infer<typeof Item>;

@@ -1,5 +1,5 @@
 import type { SavedStates } from "../../hooks/run-hooks.ts";
-import type { Auth, Secret } from "../../hooks/types.ts";
+import type { Auth, ModelCallContext, Secret } from "../../hooks/types.ts";
 import type { ModelMessage, ModelRequest, NativeRequest, ToolSpec } from "../../models/model.ts";
 import type { DoneFrame, EventOf, Failure, FinishReason, ToolRequest } from "../../schema/events.ts";
 import type { MessageFile } from "../../schema/files.ts";
@@ -94,6 +94,7 @@ export interface Plan {
   stepsBefore: number;
   /** Under passthrough, the rest of the caller's request. */
   native?: NativePlan;
+  unseen?: ModelCallContext["unseen"];
 }
 
 export interface NativePlan extends Pick<NativeRequest, "dialect" | "fields" | "headers" | "system"> {
@@ -180,6 +181,8 @@ export interface StepCall extends Pick<ToolRequest, "native" | "spacing"> {
   /** Why the call cannot run, if that was plain as it arrived. */
   invalid?: string;
   approval?: PendingApproval;
+  /** The arguments as a decider sent them. What hooks hid from the decider is not in them. */
+  editedInput?: Json;
   request?: PendingRequest;
   /** The run in which it waits, if this one does not wait for it. That may not exist yet. */
   deferredTo?: string;
@@ -201,8 +204,20 @@ export interface PendingApproval extends SavedInput {
   approvalId: string;
   reason: string;
   by?: "user";
+  /** What the asks may be remembered as, and a fingerprint of each such ask. */
+  rememberAs?: string;
+  askKeys?: string[];
+  decision?: SavedDecision;
+}
+
+export interface SavedDecision extends Omit<Decision, "input"> {
   /** Format 1 recorded neither who decided nor when. */
-  decision?: Decision & { by?: string | null; at?: string };
+  by?: string | null;
+  at?: string;
+  /** The approval's input is the decider's. */
+  edited?: true;
+  /** The decider could decide only because the asks said `by: "user"`. */
+  isSelf?: boolean;
 }
 
 /** A call's final input, kept through a pause or a crash. */
