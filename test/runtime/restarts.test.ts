@@ -396,3 +396,12 @@ onEveryStore((database, kind) => {
     });
   });
 });
+
+test("a follower who comes after a run has been handed over is not kept waiting", async () => {
+  const { model, stalled } = stallingModel();
+  const server = await serve({ agents: { main: { model, resume: true } } });
+  const id = await background(server);
+  await stalled;
+  await server.app.close();
+  expect((await server.events(id)).terminal.type).toBe("text.delta");
+});

@@ -32,6 +32,8 @@ export class Admission {
   #background = 0;
   /** Set when the server begins to shut down. */
   closing = false;
+  /** The shutdown has ended or handed over every run, so nothing is left to wait for. */
+  drained = false;
 
   constructor(limits: Limits, budgets: Budgets, log: Log) {
     this.#limits = limits;

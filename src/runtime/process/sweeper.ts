@@ -146,6 +146,7 @@ export async function shutDown(services: Services, sweeper: Sweeper, drainMs: nu
     return isQuiet();
   }, Number.POSITIVE_INFINITY);
   if (services.pendingRecovery.size > 0) await recover(services).catch(() => {});
+  admission.drained = true;
   for (const watch of watches) watch.stop();
   await until(() => watches.size === 0, LAST_READ_MS);
 

@@ -257,11 +257,12 @@ export class Watch {
   #changed = false;
   #wake: (() => void) | undefined;
   /** Set when the reader has left, or the server is closing. */
-  stopped = false;
+  stopped: boolean;
 
   constructor(services: Services, runId: string) {
     this.runId = runId;
     this.#services = services;
+    this.stopped = services.admission.drained;
     this.#unwatch = services.store.watch(runId, () => this.notify());
     services.watches.add(this);
   }
