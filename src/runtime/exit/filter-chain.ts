@@ -158,7 +158,9 @@ export class FilterChain {
 
   #report(raw: RunEvent, passed: HookEvent | null): Awaitable<RunEvent | null> {
     if (this.#isShut) return null;
-    const event = passed && (isDelta(passed) ? passed : reconcile(this.#options.core.hooks, passed, raw));
+    let event = passed && (isDelta(passed) ? passed : reconcile(this.#options.core.hooks, passed, raw));
+    // Like an id, it ties frames to one another, so no hook may change it. Without it, a cut reply would seem to stand.
+    if (raw.type === "run.resumed") event = raw;
     const recording = this.#options.onPassed(raw, event);
     return recording ? after(recording, event) : event;
   }
@@ -241,8 +243,6 @@ function reconcile(hooks: RunHooks, passed: HookEvent, raw: RunEvent): HookEvent
       ...(by && { by }),
     };
   }
-  // Like an id, it ties the event to blocks, so no hook may change it.
-  if (passed.type === "run.resumed") return { ...passed, discarded: (raw as typeof passed).discarded };
   if (passed.type !== "output.ready" && passed.type !== "run.complete") return passed;
   const before = raw as typeof passed;
   if (before.object === undefined || passed === raw) return passed;
