@@ -20,6 +20,7 @@ export default defineConfig({
       model: chooseModel(),
       instructions: "Answer briefly.",
       tools: { clock: tool({ description: "The time now", input: z.object({}), run: () => new Date().toISOString() }) },
+      resume: true, // A run in the background, or one whose client reconnects, goes on after a restart.
       compaction: { maxTokens: 24_000 }, // Older turns are summarised past this. Keep it below the model's window.
     },
   },

@@ -3411,6 +3411,10 @@ components:
             enum:
               - stream
               - blocking
+        resume:
+          description: Its runs may outlive their process.
+          type: boolean
+          const: true
         internal:
           description: "Only for other agents to run: no route serves it."
           type: boolean
@@ -4889,7 +4893,7 @@ components:
           description: It names the stored thread if the agent accepts `thread`. Otherwise it is only echoed.
           type: string
         runId:
-          description: Only echoed.
+          description: It is echoed. With `resume` and a stored thread, a repeat of it gives the same run.
           type: string
         messages:
           maxItems: 10000

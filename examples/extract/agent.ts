@@ -16,6 +16,7 @@ export const invoices: AgentConfig = {
   accepts: ["files"],
   modes: ["blocking"],
   output: Invoice,
+  resume: true,
   hooks: [
     // The provider gets a placeholder for each address, and the JSON has the real one.
     mask(),

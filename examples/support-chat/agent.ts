@@ -48,6 +48,7 @@ export const support: AgentConfig = {
     "You answer a shop's customers, briefly. Text such as <EMAIL_3f9a1c> stands for a real value. Use it as it is written.",
   tools: { receipt, refund },
   accepts: ["thread", "files"],
+  resume: true,
 };
 
 export const hooks: Hook[] = [

@@ -132,6 +132,8 @@ interface RecordedStep {
   answeredBy?: ModelInUse;
   finishReason?: HookEvent<"step.end">["finishReason"];
   usage?: Usage;
+  /** The run lost its process during this call, and made it again. */
+  wasCut?: boolean;
 }
 
 interface RecordedCall {
@@ -150,9 +152,10 @@ interface Recording {
   calls: Record<string, RecordedCall>;
   subAgents: SpanTree[];
   error?: string;
+  resumes?: number;
 }
 
-const TRACED_EVENTS = ["step.start", "step.end", "tool.result", "run.error"] as const;
+const TRACED_EVENTS = ["run.resumed", "step.start", "step.end", "tool.result", "run.error"] as const;
 
 function recordingOf({ state }: HookContext): Recording {
   state.recording ??= { start: Date.now(), steps: [], calls: {}, subAgents: [] } satisfies Recording;
@@ -164,10 +167,16 @@ function record(ctx: HookContext, event: HookEvent<(typeof TRACED_EVENTS)[number
   const recording = recordingOf(ctx);
   const now = Date.now();
   switch (event.type) {
-    case "step.start":
+    case "run.resumed":
+      recording.resumes = event.attempt;
+      return;
+    case "step.start": {
       endModelCall(ctx, now);
+      const last = recording.steps.at(-1);
+      if (last?.step === event.step) last.wasCut = true;
       recording.steps.push({ step: event.step, start: now });
       return;
+    }
     case "step.end": {
       endModelCall(ctx, now);
       const step = recording.steps.at(-1);
@@ -219,6 +228,7 @@ function describeRun(recording: Recording, run: RunEnd, ctx: HookContext, conten
       ...(content && messageContent(run)),
       "hookline.run.id": ctx.runId,
       "hookline.run.mode": ctx.mode,
+      "hookline.run.resumes": recording.resumes,
       "hookline.run.status": run.status,
       "hookline.run.stop_reason": run.stopReason,
       "hookline.tenant": ctx.auth.tenant,
@@ -238,7 +248,7 @@ function describeStep(step: RecordedStep, ctx: HookContext, runEnd: number, runE
     kind: SpanKind.CLIENT,
     start: step.start,
     end: step.end ?? runEnd,
-    error: step.end === undefined ? runError : undefined,
+    error: step.wasCut ? "interrupted" : step.end === undefined ? runError : undefined,
     attributes: {
       "gen_ai.operation.name": "chat",
       ...modelAttributes(ctx, inUse, step.usage),

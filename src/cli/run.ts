@@ -8,12 +8,12 @@ import type { RunStream, StreamEvent } from "../client/stream.ts";
 import { exactJson, visible } from "../client/visible.ts";
 import type { LogEntry } from "../runtime/process/log.ts";
 import { ConfigError } from "../schema/errors.ts";
-import type { Approval, ToolRequest } from "../schema/events.ts";
+import type { Approval, DeltaEvent, ToolRequest } from "../schema/events.ts";
 import { isRecord, type Json, parseJson } from "../schema/json.ts";
 import type { ClientResult, Decision, RunRequest } from "../schema/requests.ts";
 import { environment, readFlags } from "./flags.ts";
 import { stopSignal } from "./lifetime.ts";
-import { paint } from "./terminal.ts";
+import { onTerminal, paint } from "./terminal.ts";
 
 const HELP = `Usage: hookline run "prompt" [options]
 
@@ -46,7 +46,9 @@ export async function run(args: string[]): Promise<number> {
     ? { baseUrl: checkUrl(flags.url), apiKey: flags.key ?? environment("HOOKLINE_KEY") }
     : { baseUrl: "http://localhost", fetch: local?.fetch };
   try {
-    return await followRun(createClient(options), { agent: flags.agent, input, threadId: flags.thread }, display);
+    const client = createClient(options);
+    if (flags.url && !onTerminal && (await mayResume(client, flags.agent))) display.holdText();
+    return await followRun(client, { agent: flags.agent, input, threadId: flags.thread }, display);
   } catch (error) {
     if (!(error instanceof HooklineError)) throw error;
     display.failure(error);
@@ -54,6 +56,12 @@ export async function run(args: string[]): Promise<number> {
   } finally {
     await local?.close();
   }
+}
+
+/** Whatever keeps this from being known is for the run's own request to report. */
+async function mayResume(client: Client, name: string | undefined): Promise<boolean> {
+  const { data } = await client.listAgents().catch(() => ({ data: [] }));
+  return data.some((agent) => agent.resume && agent.name === (name ?? agent.name));
 }
 
 /** Follows a run through its pauses, and gives the exit code. */
@@ -88,7 +96,7 @@ async function answerPause(
   signal: AbortSignal,
 ): Promise<RunStream> {
   const { runId = "", lastEventId } = paused;
-  const { approvals, toolRequests } = await client.getRun(runId, { signal });
+  const { approvals, toolRequests } = await client.wait(runId, { signal });
   const [approval] = approvals;
   if (approval) return client.decideStream(runId, approval.approvalId, await prompter.decision(approval), { signal });
   const [request] = toolRequests;
@@ -160,6 +168,8 @@ function readDecision(line: string | undefined): Decision {
 
 /** A run in a terminal. The model's text goes to stdout, so that it can be piped, and all else to stderr. */
 interface Display {
+  /** Keeps each reply from stdout until it is whole, since what is written to a pipe cannot be taken back. */
+  holdText(): void;
   event(event: StreamEvent): void;
   askDecision(approval: Approval): void;
   askResult(request: ToolRequest): void;
@@ -179,11 +189,17 @@ const PREVIEW_CHARS = 400;
  */
 const CONTROLS = /[^\P{Cc}\n\t]/gu;
 
+/** The events that come only when the text before them can no longer be discarded. */
+const AFTER_REPLY = new Set(["step.start", "tool.call", "tool.result", "step.end", "run.complete", "done"]);
+
 function createDisplay(): Display {
   /** The stream whose last line is unfinished. */
   let open: NodeJS.WriteStream | undefined;
   let block = "";
-  let answer = "";
+  /** The blocks of the latest step, by their ids. */
+  const blocks = new Map<string, { isText: boolean; text: string }>();
+  /** The blocks that have yet to be written, if text is being held. */
+  let held: Set<string> | undefined;
 
   function write(stream: NodeJS.WriteStream, raw: string, style?: Style): void {
     const text = raw.replace(CONTROLS, "");
@@ -201,21 +217,49 @@ function createDisplay(): Display {
     write(process.stderr, `${text}\n`, style);
   }
 
-  function event(event: StreamEvent): void {
-    if (event.type === "text.delta" || event.type === "reasoning.delta") {
-      if (event.id !== block) endLine();
-      block = event.id;
+  function delta({ type, id, text }: DeltaEvent): void {
+    const isText = type === "text.delta";
+    blocks.set(id, { isText, text: (blocks.get(id)?.text ?? "") + text });
+    if (id !== block) endLine();
+    block = id;
+    if (!isText) write(process.stderr, text, "dim");
+    else if (held) held.add(id);
+    else write(process.stdout, text);
+  }
+
+  function release(): void {
+    for (const id of held ?? []) {
+      endLine();
+      write(process.stdout, blocks.get(id)?.text ?? "");
+      endLine();
     }
+    held?.clear();
+  }
+
+  function discard(ids: readonly string[]): void {
+    note("yellow", "The run lost its server, and has been resumed.");
+    for (const id of ids) {
+      const { isText, text } = blocks.get(id) ?? {};
+      blocks.delete(id);
+      if (!text || held?.delete(id)) continue;
+      note("yellow", `This ${isText ? "text" : "reasoning"} above was cut, and is discarded: ${preview(text)}`);
+    }
+  }
+
+  const answer = () => Array.from(blocks.values(), ({ isText, text }) => (isText ? text : "")).join("");
+
+  function event(event: StreamEvent): void {
+    if (AFTER_REPLY.has(event.type)) release();
     switch (event.type) {
       case "step.start":
-        answer = "";
+        blocks.clear();
         break;
       case "text.delta":
-        answer += event.text;
-        write(process.stdout, event.text);
-        break;
       case "reasoning.delta":
-        write(process.stderr, event.text, "dim");
+        delta(event);
+        break;
+      case "run.resumed":
+        discard(event.discarded);
         break;
       case "tool.call":
         note("cyan", `→ ${event.name} ${preview(event.input)}`);
@@ -229,7 +273,7 @@ function createDisplay(): Display {
       case "run.complete":
         if (event.reason) note("red", event.reason);
         else if (event.stopReason !== "end") note("yellow", `stopped by ${event.stopReason}`);
-        if (!answer.endsWith(event.output)) note("yellow", `A hook changed the output to: ${event.output}`);
+        if (!answer().endsWith(event.output)) note("yellow", `A hook changed the output to: ${event.output}`);
         break;
       case "run.error":
         // The terminal frame reports every failure, but only this event may quote the provider's message.
@@ -243,6 +287,9 @@ function createDisplay(): Display {
 
   return {
     event,
+    holdText() {
+      held = new Set();
+    },
     askDecision({ name, input, reason, altered }) {
       note("yellow", visible(`${name} needs approval: ${reason}`));
       note("bold", exactJson(input, 2));
@@ -259,6 +306,8 @@ function createDisplay(): Display {
       else write(process.stderr, `${text}\n`);
     },
     failure({ code, message }) {
+      // A run that has been lost sight of may yet discard its reply.
+      if (code !== "connection_error") release();
       note("red", `hookline: ${message} (${code})`);
     },
     log({ level, msg, error }) {

@@ -21,7 +21,8 @@ import {
   runPath,
 } from "./http.ts";
 import { type ClientRequest, isSchema, type Schema, type TypedRun, toRunRequest, typedRun } from "./request.ts";
-import type { NumberedFrame, Reconnect } from "./stream.ts";
+import { type Reconnect, readRun, retry } from "./retry.ts";
+import type { NumberedFrame } from "./stream.ts";
 import { createStream, type RunStream } from "./stream.ts";
 import { runTools, type ToolHandlers } from "./tools.ts";
 
@@ -52,7 +53,7 @@ export interface Client {
   stream<T = Json>(request: ClientRequest<T>, options?: StartOptions<T>): RunStream<T>;
   /** Replays a run's events from the start, or from `after`, and then follows it. Leaving does nothing to the run. */
   events<T = Json>(runId: string, options?: RunOptions<T> & { after?: number }): RunStream<T>;
-  /** Polls a background run, and gives it when it ends or pauses. Throws if the run fails. */
+  /** Polls a run, and gives it when it ends or pauses. Throws if the run fails. */
   wait<T = Json>(runId: string, options?: RunOptions<T>): Promise<TypedRun<T>>;
 
   /** Decides an approval, and gives the run when it next ends or pauses. Throws if the run fails. */
@@ -102,7 +103,7 @@ export interface ClientOptions extends HttpOptions {
 
 export function createClient(options: ClientOptions): Client {
   const http = createHttp(options);
-  const { attempts = 6, delayMs = 250, idleMs = 30_000 } = options.reconnect ?? {};
+  const { attempts = 16, delayMs = 250, idleMs = 30_000 } = options.reconnect ?? {};
   const get = <T>(path: string, { signal }: Abortable = {}, query?: RequestOptions["query"]) =>
     http.json<T>(path, { query, signal });
   const remove = async (path: string, { signal }: Abortable = {}) =>
@@ -147,20 +148,61 @@ const MAX_POLL_MS = 2000;
 function runMethods(http: Http, reconnect: Reconnect): RunMethods {
   const send = ({ path, options }: Post, signal?: AbortSignal) => http.json<Run>(path, { ...options, signal });
 
+  async function whenStopped(runId: string, signal?: AbortSignal): Promise<Run> {
+    for (let delay = FIRST_POLL_MS; ; delay = Math.min(delay * 2, MAX_POLL_MS)) {
+      const run = await readRun(http, reconnect, runId, signal);
+      if (run.status !== "running") return run;
+      await sleep(delay, signal);
+    }
+  }
+
+  /** A server that is stopping answers with the run still running, and another goes on with it. */
+  const outcomeOf = (run: Run, signal?: AbortSignal) => (run.status === "running" ? whenStopped(run.id, signal) : run);
+
+  /** Sends a decision or results, and gives the run when it next ends or pauses. */
+  async function answer(runId: string, request: Post, signal?: AbortSignal): Promise<Run> {
+    async function attempt(isRepeat: boolean): Promise<Run | HooklineError> {
+      try {
+        return await send(request, signal);
+      } catch (error) {
+        if (isRepeat && error instanceof HooklineError && error.code === "already_decided") return error;
+        throw error;
+      }
+    }
+    const answered = await retry(reconnect, "known", signal, attempt);
+    if (!(answered instanceof HooklineError)) return outcomeOf(answered, signal);
+
+    // An earlier attempt may have been taken before its connection was cut.
+    if (request.isIn?.(await readRun(http, reconnect, runId, signal)) === false) throw answered;
+    const run = await whenStopped(runId, signal);
+    if (request.isIn || run.status !== "cancelled") return run;
+    throw connectionError("the request was cut, and the run was cancelled", { runId });
+  }
+
   /** Answers each pause that `tools` can answer, and gives the run once it has ended or waits for something else. */
   async function finish<T>(first: Run, { tools = {}, schema, signal }: RunOptions<T>): Promise<TypedRun<T>> {
     for (let run = first; ; ) {
       // A server of the first release has no `toolRequests`.
       const results = await runTools(tools, requireSuccess(run).toolRequests ?? [], signal);
       if (results.length === 0) return typedRun(run, schema);
-      run = await send(postResults(run.id, results), signal);
+      run = await answer(run.id, postResults(run.id, results), signal);
     }
   }
 
   return {
     async run(request, options = {}) {
-      const start = post("v1/runs", () => toRunRequest(request), options.idempotencyKey);
-      return finish(await send(start, options.signal), withSchema(request, options));
+      const { signal, idempotencyKey } = options;
+      // Any other run ends with its request, so there would be nothing to come back for.
+      const outlivesRequest = request.background || request.onDisconnect === "continue";
+      const key = idempotencyKey ?? (outlivesRequest ? randomKey() : undefined);
+      const start = () =>
+        send(
+          post("v1/runs", () => toRunRequest(request), key),
+          signal,
+        );
+      const contact = http.hasSucceeded() ? "known" : "none";
+      const run = await (outlivesRequest ? retry(reconnect, contact, signal, start) : start());
+      return finish(request.background ? run : await outcomeOf(run, signal), withSchema(request, options));
     },
 
     // The server cannot tell a lost connection from a client that left on purpose. So by default it is told to continue
@@ -176,17 +218,10 @@ function runMethods(http: Http, reconnect: Reconnect): RunMethods {
 
     events: (runId, options = {}) => createStream(http, reconnect, options, { runId, after: options.after }),
 
-    async wait(runId, options = {}) {
-      const { signal } = options;
-      for (let delay = FIRST_POLL_MS; ; delay = Math.min(delay * 2, MAX_POLL_MS)) {
-        const run = await http.json<Run>(runPath(runId), { signal });
-        if (run.status !== "running") return finish(run, options);
-        await sleep(delay, signal);
-      }
-    },
+    wait: async (runId, options = {}) => finish(await whenStopped(runId, options.signal), options),
 
     decide: async (runId, approvalId, decision, options = {}) =>
-      finish(await send(postDecision(runId, approvalId, decision), options.signal), options),
+      finish(await answer(runId, postDecision(runId, approvalId, decision), options.signal), options),
 
     decideStream: (runId, approvalId, decision, options = {}) =>
       createStream(http, reconnect, options, {
@@ -196,7 +231,7 @@ function runMethods(http: Http, reconnect: Reconnect): RunMethods {
       }),
 
     sendResults: async (runId, results, options = {}) =>
-      finish(await send(postResults(runId, results), options.signal), options),
+      finish(await answer(runId, postResults(runId, results), options.signal), options),
 
     sendResultsStream: (runId, results, options = {}) =>
       createStream(http, reconnect, options, {
@@ -213,7 +248,11 @@ function withSchema<T>({ output }: ClientRequest<T>, { schema, tools, signal }: 
 }
 
 function postDecision(runId: string, approvalId: string, decision: Decision): Post {
-  return post(runPath(runId, `/approvals/${encodeURIComponent(approvalId)}`), decision);
+  return {
+    ...post(runPath(runId, `/approvals/${encodeURIComponent(approvalId)}`), decision),
+    isIn: ({ decisions }) =>
+      decisions.some((made) => made.approvalId === approvalId && made.decision === decision.decision),
+  };
 }
 
 /**

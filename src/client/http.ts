@@ -27,10 +27,14 @@ export interface RequestOptions {
 export interface Post {
   path: string;
   options: RequestOptions;
+  /** For a decision that is found to have been made already: whether the run has this one, rather than another's. */
+  isIn?(run: Run): boolean;
 }
 
 /** Each method resolves only for a 2xx response. Otherwise it throws a `HooklineError`, or the signal's reason. */
 export interface Http {
+  /** Whether any request has succeeded, which shows that the address is right. */
+  hasSucceeded(): boolean;
   send(path: string, options?: RequestOptions): Promise<Response>;
   text(path: string, options?: RequestOptions): Promise<string>;
   blob(path: string, options?: RequestOptions): Promise<Blob>;
@@ -39,6 +43,7 @@ export interface Http {
 
 export function createHttp({ baseUrl, apiKey, headers: shared, fetch: send = fetch }: HttpOptions): Http {
   const base = readBaseUrl(baseUrl);
+  let succeeded = false;
 
   async function request(
     path: string,
@@ -55,6 +60,7 @@ export function createHttp({ baseUrl, apiKey, headers: shared, fetch: send = fet
     const outgoing = new Request(url, { method, headers, body: json, signal });
     const response = await overNetwork(() => send(outgoing), signal);
     if (!response.ok) throw await readRefusal(response);
+    succeeded = true;
     return response;
   }
 
@@ -71,6 +77,7 @@ export function createHttp({ baseUrl, apiKey, headers: shared, fetch: send = fet
   const read = (response: Response, options?: RequestOptions) => overNetwork(() => response.text(), options?.signal);
 
   return {
+    hasSucceeded: () => succeeded,
     send: request,
     text: async (path, options) => read(await request(path, options), options),
     async blob(path, options) {

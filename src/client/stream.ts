@@ -1,7 +1,6 @@
 import type { DoneFrame, Frame, RunEvent } from "../schema/events.ts";
 import type { Json } from "../schema/json.ts";
-import type { Run } from "../schema/runs.ts";
-import { sleep, unlessAborted } from "../util/async.ts";
+import { unlessAborted } from "../util/async.ts";
 import { sseParser } from "../util/sse.ts";
 import type { RunOptions } from "./client.ts";
 import {
@@ -15,6 +14,7 @@ import {
   runPath,
 } from "./http.ts";
 import { parseObject } from "./request.ts";
+import { backOff, type Contact, hasAttemptsLeft, isTransient, type Reconnect, readRun } from "./retry.ts";
 import { runTools, type ToolHandlers } from "./tools.ts";
 
 type Typed<Event, T> = Event extends { type: "output.ready" | "run.complete" }
@@ -47,11 +47,11 @@ export function createStream<T>(
     lastEventId: source.after,
     status: undefined,
   };
-  const readRun = () => http.json<Run>(runPath(position.runId ?? ""), { signal });
+  const currentRun = () => readRun(http, reconnect, position.runId ?? "", signal);
 
   /** At a pause, runs the tools that have handlers. Gives the request that answers them, unless there were none. */
   async function answerTools(runId: string): Promise<Post | undefined> {
-    const results = tools ? await runTools(tools, (await readRun()).toolRequests, signal) : [];
+    const results = tools ? await runTools(tools, (await currentRun()).toolRequests, signal) : [];
     return results.length > 0 ? postResults(runId, results) : undefined;
   }
 
@@ -82,7 +82,7 @@ export function createStream<T>(
         }
       }
       // The run had ended before the requested position, so its status is read from its record.
-      position.status = requireSuccess(await readRun()).status as DoneFrame["status"];
+      position.status = requireSuccess(await currentRun()).status as DoneFrame["status"];
     } finally {
       const closing = frameReader.close(position.status !== undefined);
       // An abort throws at once. A `break` waits for the cancel, so that the thread is free for the next statement.
@@ -92,15 +92,6 @@ export function createStream<T>(
 
   const events = read();
   return Object.assign(position, { [Symbol.asyncIterator]: () => events });
-}
-
-export interface Reconnect {
-  /** How many times in a row to reconnect without getting a new event. The default is 6. */
-  attempts: number;
-  /** The first wait, which doubles up to 20 times itself. The default is 250. */
-  delayMs: number;
-  /** A connection that is silent for this long is taken as cut. The server pings every 5 s. The default is 30,000. */
-  idleMs: number;
 }
 
 /** How a stream begins, and what happens to the run when the stream is left. */
@@ -134,9 +125,6 @@ interface FrameReader {
   close(complete: boolean): Promise<void>;
 }
 
-/** Fewer attempts are made at a server that has never answered, since the address is probably wrong. */
-const FIRST_ATTEMPTS = 2;
-const MAX_DELAY_FACTOR = 20;
 /** A connection that lasts this long resets the count of failures, even if it brought no event. */
 const STABLE_MS = 10_000;
 /** The longest that cancelling a run may take, after its stream has been left. */
@@ -190,8 +178,12 @@ function createFrameReader(
     return frame.type === "approval.request" || frame.type === "error";
   }
 
+  async function wasTaken(): Promise<boolean> {
+    return start?.isIn?.(await readRun(http, reconnect, position.runId ?? "", signal)) ?? true;
+  }
+
   async function* frames(): AsyncGenerator<NumberedFrame[], undefined> {
-    let reached = false;
+    let contact: Contact = position.runId || http.hasSucceeded() ? "known" : "none";
     for (let failures = 0; ; failures++) {
       const replay = !start;
       let cause: HooklineError | undefined;
@@ -199,7 +191,7 @@ function createFrameReader(
         pending = connect();
         const response = await unlessAborted(pending, signal);
         if (response.status === 204) return;
-        reached = true;
+        contact = "working";
         const since = Date.now();
         for await (const read of readFrames(response, connection.signal, reconnect.idleMs)) {
           const fresh = read.filter((numbered) => isNew(numbered, replay));
@@ -212,8 +204,8 @@ function createFrameReader(
         signal.throwIfAborted();
         if (!(error instanceof HooklineError)) throw error;
         // The connection was cut after the server had taken the decision or result, so the run only needs following.
-        if (cut && error.code === "already_decided") start = undefined;
-        else if (!isTransient(error, reached)) throw error;
+        if (cut && error.code === "already_decided" && (await wasTaken())) start = undefined;
+        else if (!isTransient(error, contact)) throw error;
         cause = error;
       }
 
@@ -224,15 +216,14 @@ function createFrameReader(
         failures = -1;
         continue;
       }
-      if (failures >= Math.min(reconnect.attempts, reached ? Infinity : FIRST_ATTEMPTS)) {
+      if (!hasAttemptsLeft(reconnect, failures, contact)) {
         // The run is left to go on, so that the caller can pick it up again.
         mustCancel = false;
-        throw reached
+        throw contact === "working"
           ? connectionError("the stream was cut before the run ended", { runId: position.runId, cause })
           : cause;
       }
-      const jitter = 0.75 + Math.random() / 2;
-      await sleep(reconnect.delayMs * Math.min(2 ** failures, MAX_DELAY_FACTOR) * jitter, signal);
+      await backOff(reconnect, failures, signal);
     }
   }
 
@@ -263,14 +254,6 @@ function createFrameReader(
   const onAbort = () => close(false);
   signal.addEventListener("abort", onAbort);
   return { frames, resumeWith, wasCut: () => cut, close };
-}
-
-/**
- * Whether to try again. A 5xx or 429 counts only once the server has been reached, since it may then be restarting. If
- * the first request gets one, it is thrown to the caller.
- */
-function isTransient({ code, status = 0 }: HooklineError, reached: boolean): boolean {
-  return code === "connection_error" || (reached && (status >= 500 || status === 429));
 }
 
 export interface NumberedFrame {

@@ -19,6 +19,11 @@ export type ReplyEntry =
 /** What the agent did, in order, by block or call id. It is changed in place, so a delta costs one append. */
 export type ReplyEntries = Map<string, ReplyEntry>;
 
+let keys = 0;
+
+/** For an entry that has no id of its own. */
+const newKey = () => `#${keys++}`;
+
 export function addFrame(entries: ReplyEntries, frame: Frame): void {
   switch (frame.type) {
     case "text.delta":
@@ -36,16 +41,24 @@ export function addFrame(entries: ReplyEntries, frame: Frame): void {
     case "step.start":
       for (const entry of entries.values()) if (entry.kind === "tool") entry.over = true;
       break;
+    case "run.resumed":
+      for (const id of frame.discarded) entries.delete(id);
+      for (const [callId, entry] of entries) {
+        const wasCut = entry.kind === "tool" && !entry.over && entry.input === undefined && !entry.status;
+        if (wasCut) entries.delete(callId);
+      }
+      entries.set(newKey(), { kind: "notice", text: "The run lost its server here, and was resumed." });
+      break;
     case "context.compacted":
-      entries.set(`#${entries.size}`, { kind: "notice", text: "Older history was replaced by a summary." });
+      entries.set(newKey(), { kind: "notice", text: "Older history was replaced by a summary." });
       break;
     case "context.repaired": {
       const what = frame.messages > 0 ? "messages" : "files";
-      entries.set(`#${entries.size}`, { kind: "notice", text: `Earlier ${what} were refused, and were left out.` });
+      entries.set(newKey(), { kind: "notice", text: `Earlier ${what} were refused, and were left out.` });
       break;
     }
     case "custom":
-      entries.set(`#${entries.size}`, { kind: "custom", name: frame.name, data: frame.data });
+      entries.set(newKey(), { kind: "custom", name: frame.name, data: frame.data });
   }
 }
 

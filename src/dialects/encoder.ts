@@ -58,6 +58,8 @@ export interface StreamEncoder {
   /** Under passthrough, a reply or an item begins or ends. */
   native?(event: NativeEvent): string;
   custom?(name: string, data: Json): string;
+  /** Takes back what a cut reply had sent. Its blocks are closed, and its calls open. Without this, the response fails. */
+  discard?(blockIds: readonly string[], calls: readonly NamedCall[]): string;
   end(ending: StreamEnding): string;
 }
 
@@ -74,11 +76,19 @@ export type StreamEnding = { usage: Usage | undefined } & (
   | { status: "completed"; stopReason: StopReason; stopSequence?: string; object: Json | undefined }
   | { status: "paused"; approvals: Approval[]; toolRequests: ToolRequest[] }
   | { status: "blocked" | "cancelled" | "failed"; problem: Problem; refusal?: ProviderRefusal }
+  /** The response cannot go on, but its run does. */
+  | { status: "running"; problem: Problem }
 );
 
 export function failedProblem({ code, label, hook }: Failure, message: string): Problem {
   return { code, label, hook, message: message.startsWith(label) ? message : `${label}: ${message}` };
 }
+
+const interruptedProblem = (why: string): Problem => ({
+  code: "interrupted",
+  label: "run interrupted",
+  message: `run interrupted: ${why}`,
+});
 
 export function stoppedProblem(status: "blocked" | "cancelled", reason?: string): Problem {
   const label = `run ${status}`;
@@ -198,6 +208,8 @@ export class RunEncoder {
   readonly #calls = new Map<string, { name: string; made: boolean }>();
   readonly #approvals = new Map<string, Approval>();
   readonly #requests = new Map<string, ToolRequest>();
+  /** The blocks that have been sent. */
+  readonly #blockIds = new Set<string>();
   #block: TextBlock | undefined;
   #step: number | undefined;
   #usage: Usage | undefined;
@@ -208,6 +220,7 @@ export class RunEncoder {
   readonly #reasons = new Map<string, string | undefined>();
   #refusal: ProviderRefusal | undefined;
   #text: string;
+  #isCutOff = false;
 
   /** `awaited` are the calls that the client already holds, and expects results for. */
   constructor(encoder: StreamEncoder, awaited: readonly string[]) {
@@ -217,10 +230,21 @@ export class RunEncoder {
   }
 
   encode(frames: readonly Frame[]): string {
-    for (const frame of frames) this.#take(frame);
+    for (const frame of frames) if (!this.#isCutOff) this.#take(frame);
     const text = this.#text;
     this.#text = "";
     return text;
+  }
+
+  get isCutOff(): boolean {
+    return this.#isCutOff;
+  }
+
+  /** Ends the response with an error while its run goes on. The next `encode` gives that, and takes no more frames. */
+  cutOff(why: string): void {
+    this.#isCutOff = true;
+    this.#endBlock();
+    this.#write(this.#encoder.end({ status: "running", usage: this.#usage, problem: interruptedProblem(why) }));
   }
 
   #take(frame: Frame): void {
@@ -229,7 +253,12 @@ export class RunEncoder {
       case "reasoning.delta":
         if (frame.text !== "") this.#delta(frame);
         break;
+      case "run.resumed":
+        this.#discard(frame.discarded);
+        break;
       case "step.start":
+        // A step whose reply was cut begins again.
+        if (frame.step === this.#step) break;
         this.#endStep();
         this.#step = frame.step;
         this.#write(this.#encoder.stepStart?.(frame.step));
@@ -320,9 +349,20 @@ export class RunEncoder {
     if (this.#block?.id !== id) {
       this.#endBlock();
       this.#block = { kind: type === "text.delta" ? "text" : "reasoning", id };
+      this.#blockIds.add(id);
       this.#write(this.#encoder.blockStart(this.#block));
     }
     this.#text += this.#encoder.blockDelta(this.#block, text);
+  }
+
+  #discard(discarded: readonly string[]): void {
+    const blockIds = discarded.filter((id) => this.#blockIds.has(id));
+    const calls = [...this.#calls].flatMap(([callId, { name, made }]) => (made ? [] : [{ callId, name }]));
+    if (blockIds.length + calls.length === 0) return;
+    this.#endBlock();
+    for (const { callId } of calls) this.#calls.delete(callId);
+    if (this.#encoder.discard) this.#write(this.#encoder.discard(blockIds, calls));
+    else this.cutOff("the reply was cut, and is being made again");
   }
 
   #native(event: NativeEvent): void {

@@ -30,6 +30,7 @@ import {
   whenStopped,
   withItems,
 } from "./readers/follow.ts";
+import { replayHandle } from "./readers/replay.ts";
 import { Cancelled } from "./run/abort.ts";
 import { readInput } from "./run/input.ts";
 import { modelOf, nativeFor, planFor, type Route } from "./run/plan.ts";
@@ -94,7 +95,7 @@ export async function start(services: Services, body: RunRequest, starter: Start
   if (started.idempotency?.fingerprint !== idempotency?.fingerprint)
     throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
   if (!hasStoredAnswer(started.run)) throw noTranscript();
-  return followerHandle(services, started, 0);
+  return resent ? replayHandle(services, started) : followerHandle(services, started, 0);
 }
 
 export function create(services: Services, start: Start): Awaitable<ActiveRun | RunRecord> {

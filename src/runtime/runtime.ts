@@ -34,6 +34,7 @@ import {
   TO_SHOW,
   withItems,
 } from "./readers/follow.ts";
+import { replayHandle } from "./readers/replay.ts";
 import type { Starter } from "./requests.ts";
 import {
   type Answerer,
@@ -96,6 +97,8 @@ export interface Runtime {
   cancel(scope: Scope, runId: string): Promise<Run>;
   /** Null if the run has ended and has nothing after that frame. */
   follow(scope: Scope, runId: string, after: number): Promise<Followed | null>;
+  /** Follows a run from its start, without the replies that were cut. It is for an encoder: the frames have no ids. */
+  replay(scope: Scope, runId: string): Promise<Pick<RunHandle, "run" | "feed">>;
   run(scope: Scope, runId: string): Promise<Run>;
   /** The same as JSON, in pieces that are read as they are asked for. */
   runJson(scope: Scope, runId: string): AsyncGenerator<string, void>;
@@ -202,6 +205,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
       const idle = after >= lastFrame && (await store.frames(runId, after)).lines.length === 0;
       return { run, idle, feed: follow(services, record, after) };
     },
+    replay: async (scope, runId) => replayHandle(services, await readRun(services, scope, runId, TO_SHOW)),
     run: async (scope, runId) => withItems(services, await readRun(services, scope, runId, TO_SHOW)),
     async *runJson(scope, runId) {
       yield* runJson((await readRun(services, scope, runId, TO_SHOW)).run, itemGroups(store, runId));

@@ -42,6 +42,8 @@ export function runOfApproval(approvalId: string): string {
 /** The same for the same part of a run, so that folding its frames again finds the items that are already stored. */
 export const itemId = (runId: string, part: string): string => `item_${runId.slice("run_".length)}_${part}`;
 
+export const isMadeBy = (runId: string, id: string): boolean => id.startsWith(itemId(runId, ""));
+
 /** A call's id for protocols whose next request says nothing else of the run. It is within OpenAI's 40 characters. */
 export const wireCallId = (runId: string, callId: string): string => `call_${runId.slice("run_".length)}_${callId}`;
 

@@ -120,6 +120,7 @@ export const AgentInfo = z
       .describe("Those that have a function. Each ends in `*`, and stands for any name with that start."),
     accepts: z.array(Acceptable).optional(),
     modes: z.array(Mode),
+    resume: z.literal(true).optional().describe("Its runs may outlive their process."),
     internal: z.boolean().optional().describe("Only for other agents to run: no route serves it."),
     tools: z.array(
       z.object({

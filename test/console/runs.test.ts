@@ -3,6 +3,8 @@ import { scriptedModel } from "hookline/testing";
 import { expect, test } from "vitest";
 import { serve, serveScript } from "../support/app.ts";
 import { startCli } from "../support/cli.ts";
+import { cutOnce, restartable } from "../support/restart.ts";
+import { spyTool } from "../support/tools.ts";
 import { eventually, go, inBrowser, see } from "./browser.ts";
 import { PEOPLE, shop } from "./demo.ts";
 
@@ -27,6 +29,17 @@ inBrowser("runs, hooks and usage in the console", (open) => {
     await see(page, "new-hook");
     await page.goBack();
     for (const text of ["The server stopped during this run", "at least 1 in", "values[0] × 1"]) await see(page, text);
+  });
+
+  test("drops a reply that a restart cut, and says so", async () => {
+    const server = await restartable({ model: cutOnce().model, tools: { look: spyTool() } });
+    const { body } = await server.run({ background: true });
+    const page = await open(server.url, `#/runs/${body.id}`);
+    await page.locator(".text", { hasText: "Wrong" }).waitFor();
+    await server.restart();
+    await page.locator(".text", { hasText: "Right." }).waitFor();
+    await see(page, "The run lost its server here");
+    expect(await page.locator(".text.reply, details.tool").allInnerTexts()).toEqual(["Thought.", "Right."]);
   });
 
   test("shows work as finished though a hook suppressed its end, and how a hook failed", async () => {

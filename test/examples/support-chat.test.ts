@@ -24,8 +24,9 @@ async function shoot(page: Page, name: string) {
 async function start(skip: TestContext["skip"], more: Record<string, string> = {}) {
   skip(!isInstalled, INSTALL);
   skip(!CHROMIUM, "Chromium is not installed");
-  const env = { PORT: "0", DATABASE: join(scratch(), "chat.db"), ...more };
-  const server = spawnCli([], { command: [COMMANDS.bun[0], "server.ts"], cwd, env });
+  const env = { DATABASE: join(scratch(), "chat.db"), ...more };
+  const spawn = (PORT = "0") => spawnCli([], { command: [COMMANDS.bun[0], "server.ts"], cwd, env: { ...env, PORT } });
+  const server = spawn();
   const [, url] = await server.printed(/Open (\S+)\n/);
   const browser = await launch();
   onTestFinished(() => browser.close());
@@ -38,7 +39,7 @@ async function start(skip: TestContext["skip"], more: Record<string, string> = {
     await button(page, "Sign out").waitFor();
     return page;
   }
-  return { server, signIn, errors };
+  return { server, signIn, errors, startAgain: () => spawn(new URL(url).port) };
 }
 
 test("it type-checks", ({ skip }) => {
@@ -115,13 +116,19 @@ test("a customer and a supervisor use it on the demo model", async ({ skip }) =>
   expect(errors).toEqual([]);
 }, 120_000);
 
-test("a reply that a provider holds open is resumed after a reload, and Stop ends it", async ({ skip }) => {
+test("a reply that a provider holds open is resumed after a reload and after a kill, and Stop ends it", async ({
+  skip,
+}) => {
   const rest = Promise.withResolvers<void>();
   const upstream = await startUpstream([
     ["First part. ", { stall: rest.promise }, "Second part. ", { stall: Infinity }],
+    ["Once more. ", "And on. ", { stall: Infinity }],
   ]);
   onTestFinished(() => upstream.close());
-  const { signIn, errors } = await start(skip, { HOOKLINE_MODEL: "mock", OPENAI_BASE_URL: upstream.baseUrl });
+  const { server, startAgain, signIn, errors } = await start(skip, {
+    HOOKLINE_MODEL: "mock",
+    OPENAI_BASE_URL: upstream.baseUrl,
+  });
   const page = await signIn("customer-1");
   await idle(page);
   await send(page, "Hello");
@@ -132,8 +139,13 @@ test("a reply that a provider holds open is resumed after a reload, and Stop end
   await texts(page, ".assistant p").toEqual([expect.stringMatching(/^First part. Second/)]);
   expect(upstream.stats.aborted).toBe(0);
 
+  await server.kill();
+  await see(page, "Reconnecting");
+  startAgain();
+  await texts(page, ".assistant p, [role=alert]").toEqual([expect.stringMatching(/^Once more/)]);
+
   await button(page, "Stop").click();
   await see(page, "run cancelled");
-  await expect.poll(() => upstream.stats.aborted, PATIENT).toBe(1);
-  expect([upstream.requests.length, errors]).toEqual([1, []]);
+  await expect.poll(() => upstream.stats.aborted, PATIENT).toBe(2);
+  expect([upstream.requests.length, errors]).toEqual([2, []]);
 }, 120_000);

@@ -7,6 +7,8 @@ import { scriptedModel } from "hookline/testing";
 import { describe, expect, test } from "vitest";
 import * as z from "zod";
 import { scratch, serveScript } from "../support/app.ts";
+import { cutOnce, restartable } from "../support/restart.ts";
+import { PATIENT } from "../support/tools.ts";
 
 const [TRACE, PARENT] = ["ab".repeat(16), "cd".repeat(8)];
 const traceparent = `00-${TRACE}-${PARENT}-01`;
@@ -27,6 +29,22 @@ const SCRIPT = [LOOK, ["the sec", "ret is out"]];
 const ASK = { input: "any secret?" };
 
 describe("otelHook", () => {
+  test("marks a model call that a restart cut", async () => {
+    const { hook, spans } = tracing();
+    const { model, cut } = cutOnce([LOOK]);
+    const server = await restartable({ model, tools, hooks: [hook] });
+    await server.run({ background: true });
+    await cut;
+    await server.restart();
+    await expect.poll(() => spans.at(-1)?.attributes["hookline.run.resumes"], PATIENT).toBe(1);
+    const calls = spans.filter(({ name }) => name.startsWith("chat")).map(({ attributes }) => attributes);
+    expect(calls.map((call) => [call["hookline.step"], call["error.type"]])).toEqual([
+      [1, undefined],
+      [2, "interrupted"],
+      [2, undefined],
+    ]);
+  });
+
   test.each(["/v1/runs", "/v1/runs/stream"])("traces %s under the caller's span, with no content", async (path) => {
     const { hook, spans, find, written } = tracing();
     const server = await serveScript(SCRIPT, { tools }, { hooks: [hook] });

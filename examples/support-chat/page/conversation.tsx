@@ -28,9 +28,12 @@ const draftOf = ({ id, parts }: Message): Draft => ({
 });
 
 export function Conversation({ id, onChange }: { id: string; onChange: () => void }) {
-  const { messages, status, error, isLoaded, sendMessage, regenerate, stop } = useKeptChat(id, onChange);
+  const { messages, status, error, isLoaded, isReconnecting, sendMessage, regenerate, stop } = useKeptChat(
+    id,
+    onChange,
+  );
   const [draft, setDraft] = useState(EMPTY);
-  const isBusy = status === "submitted" || status === "streaming";
+  const isBusy = status === "submitted" || status === "streaming" || isReconnecting;
   const canSend = isLoaded && !isBusy && (draft.text.trim() !== "" || draft.files.length > 0);
 
   function submit(event: FormEvent) {
@@ -72,7 +75,8 @@ export function Conversation({ id, onChange }: { id: string; onChange: () => voi
               )}
             </article>
           ))}
-          {error && !messages.at(-1)?.parts.some(({ type }) => type === "data-hookline-error") && (
+          {isReconnecting && error && <p className="note">Reconnecting…</p>}
+          {error && !isReconnecting && !messages.at(-1)?.parts.some(({ type }) => type === "data-hookline-error") && (
             <p role="alert">{explain(error)}</p>
           )}
         </div>

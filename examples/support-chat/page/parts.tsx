@@ -10,7 +10,7 @@ export function Parts({ message, isLast }: { message: Message; isLast: boolean }
     if (part.type === "text") return <p key={key}>{part.text}</p>;
     if (part.type === "file") return <Attachment key={key} file={part} />;
     if (isToolUIPart(part)) return <Call key={key} call={part} isOver={isOver} />;
-    if (part.type !== "data-hookline-error") return null;
+    if (part.type !== "data-hookline-error" || message.metadata?.status === "running") return null;
     return (
       <p key={key} className="note">
         {(part.data as { message: string }).message}

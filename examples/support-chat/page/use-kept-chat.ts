@@ -21,7 +21,7 @@ class KeptChat extends Chat<Message> {
   /** The reply may have ended before it could be resumed, and then only the history has it. */
   async catchUp(): Promise<void> {
     await this.resumeStream();
-    if (this.lastMessage?.metadata?.status !== "running") await this.load();
+    await this.load();
   }
 
   /** `stop` only stops reading, as a reload does. */
@@ -32,7 +32,7 @@ class KeptChat extends Chat<Message> {
   }
 }
 
-/** `useChat`, on a chat that the server keeps: it loads, resumes, follows a supervisor's decision, and really stops. */
+/** `useChat`, on a chat that the server keeps: it loads, resumes, reconnects, follows a supervisor's decision, and really stops. */
 export function useKeptChat(id: string, onFinish: () => void) {
   const [chat] = useState(() => new KeptChat({ id, onFinish, transport: new DefaultChatTransport({ api, headers }) }));
   const [isLoaded, setLoaded] = useState(false);
@@ -47,14 +47,21 @@ export function useKeptChat(id: string, onFinish: () => void) {
   }, [chat]);
 
   const { runId, status } = helpers.messages.at(-1)?.metadata ?? {};
+  const isReading = helpers.status === "submitted" || helpers.status === "streaming";
+  const isWaiting = !isReading && (status === "paused" || status === "running");
   useEffect(() => {
-    if (status !== "paused") return;
-    const timer = setInterval(async () => {
+    if (!isWaiting) return;
+    async function check() {
       const run = await read<{ status: string }>(`/v1/runs/${runId}`);
-      if (run?.status !== "paused" && chat.status === "ready") await chat.catchUp();
-    }, POLL_MS);
+      const hasMoved = run?.status !== "paused" || status === "running";
+      if (hasMoved && (chat.status === "ready" || chat.status === "error")) await chat.catchUp();
+    }
+    // While the server is away a check fails, and the next tries again.
+    const timer = setInterval(() => check().catch(() => {}), POLL_MS);
     return () => clearInterval(timer);
-  }, [chat, runId, status]);
+  }, [chat, runId, status, isWaiting]);
 
-  return { ...helpers, isLoaded, stop: () => chat.cancel() };
+  // The stream has ended, and its run has not.
+  const isReconnecting = isWaiting && status === "running";
+  return { ...helpers, isLoaded, isReconnecting, stop: () => chat.cancel() };
 }

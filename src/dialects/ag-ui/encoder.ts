@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { Approval } from "../../schema/events.ts";
+import type { Approval, ToolRequest } from "../../schema/events.ts";
 import { itemId } from "../../schema/ids.ts";
 import { type Json, jsonText } from "../../schema/json.ts";
 import type { AgentInfo, RunSummary } from "../../schema/runs.ts";
@@ -13,6 +13,7 @@ import {
   type StreamEnding,
   shownCallId,
 } from "../encoder.ts";
+import { type AgUiEvent, type HeldMessage, HeldMessages } from "./messages.ts";
 import { type AgUiRequest, Verdict } from "./parser.ts";
 
 // Encodes a run as AG-UI events.
@@ -38,10 +39,21 @@ interface EncoderOptions {
   request: Pick<AgUiRequest, "threadId" | "runId">;
   /** The calls of an earlier response whose results are still to come. */
   open?: readonly NamedCall[];
+  /** The client's messages, with all of their fields. */
+  sent: readonly HeldMessage[];
+  /** The run is sent from its start to a client that has come back, and may hold some of it. */
+  isReplay?: boolean;
 }
 
-export function agUiEncoder({ run, agent, request, open = [] }: EncoderOptions): StreamEncoder {
+export function agUiEncoder({ run, agent, request, open = [], sent, isReplay }: EncoderOptions): StreamEncoder {
   const { threadId = run.threadId, runId = run.id } = request;
+  const held = agent.resume && new HeldMessages(sent);
+  function write(...events: AgUiEvent[]): string {
+    if (held) for (const event of events) held.add(event);
+    return dataFrames(...events);
+  }
+  /** In a replay, the calls that the client was asked to run. Those that it has answered are shown with their results. */
+  const requested = new Map<string, ToolRequest>();
   // A client runs whatever call to one of its tools it is shown. So it is shown only those that a pause asks for.
   const clientCalls = new Set(open.filter(({ name }) => isClientTool(agent, name)).map(({ callId }) => callId));
   const idOf = (call: NamedCall) => shownCallId(agent, run.id, call);
@@ -53,23 +65,20 @@ export function agUiEncoder({ run, agent, request, open = [] }: EncoderOptions):
   const step = (type: string, number: number) => {
     if (type === "STEP_STARTED") parentMessageId = undefined;
     openStep = type === "STEP_STARTED" ? number : undefined;
-    return dataFrames({ type, stepName: `step ${number}` });
+    return write({ type, stepName: `step ${number}` });
   };
   const start = (call: NamedCall) => {
     parentMessageId ??= itemId(run.id, `c${call.callId}`);
-    return dataFrames({ type: "TOOL_CALL_START", toolCallId: idOf(call), toolCallName: call.name, parentMessageId });
+    return write({ type: "TOOL_CALL_START", toolCallId: idOf(call), toolCallName: call.name, parentMessageId });
   };
   // Arguments go whole, because fragments could not be taken back if a hook dropped one or rewrote the call.
   const end = (toolCallId: string, input: Json) =>
-    dataFrames(
-      { type: "TOOL_CALL_ARGS", toolCallId, delta: JSON.stringify(input) },
-      { type: "TOOL_CALL_END", toolCallId },
-    );
+    write({ type: "TOOL_CALL_ARGS", toolCallId, delta: JSON.stringify(input) }, { type: "TOOL_CALL_END", toolCallId });
 
   const result = (toolCallId: string, status: ToolStatus, output: Json) => {
     running.delete(toolCallId);
     const message = { messageId: itemId(run.id, `r${toolCallId}`), role: "tool", content: jsonText(output) };
-    return dataFrames({ type: "TOOL_CALL_RESULT", toolCallId, ...message, metadata: { status } });
+    return write({ type: "TOOL_CALL_RESULT", toolCallId, ...message, metadata: { status } });
   };
 
   /** Unlike an error, `RUN_FINISHED` may leave nothing open, and a call with no result looks like the client's. */
@@ -78,36 +87,47 @@ export function agUiEncoder({ run, agent, request, open = [] }: EncoderOptions):
     return calls.join("") + (openStep === undefined ? "" : step("STEP_FINISHED", openStep));
   }
 
+  const whole = (call: ToolRequest) => start(call) + end(idOf(call), call.input);
+
+  function discard(messages: HeldMessages, blockIds: readonly string[], calls: readonly NamedCall[]): string {
+    const shown = calls.map(({ callId }) => callId).filter((callId) => running.delete(callId));
+    const ends = shown.map((toolCallId) => write({ type: "TOOL_CALL_END", toolCallId }));
+    parentMessageId = undefined;
+    return ends.join("") + write(messages.discard(new Set([...blockIds.map((id) => itemId(run.id, id)), ...shown])));
+  }
+
   function pauseOutcome(ending: Extract<StreamEnding, { status: "paused" }>): object {
     // If the pause asks for nothing new, the run is still waiting for the rest of what it asked before.
-    const { approvals, toolRequests } = ending.approvals.length + ending.toolRequests.length > 0 ? ending : run;
+    const { approvals: asked, toolRequests } = ending.approvals.length + ending.toolRequests.length > 0 ? ending : run;
+    // A replay may end at a pause that has since been answered in part.
+    const approvals = asked.filter(({ approvalId }) => !run.decisions.some((made) => made.approvalId === approvalId));
     if (approvals.length === 0) return { type: "success", pendingToolCallIds: toolRequests.map(idOf) };
     return { type: "interrupt", interrupts: approvals.map((approval) => interruptOf(approval, idOf(approval))) };
   }
 
   return {
-    begin: () => dataFrames({ type: "RUN_STARTED", threadId, runId }),
+    begin: () => write({ type: "RUN_STARTED", threadId, runId }, ...(held && isReplay ? [held.rewind(run.id)] : [])),
     stepStart: (number) => step("STEP_STARTED", number),
     stepEnd: (number) => step("STEP_FINISHED", number),
     blockStart({ kind, id }) {
       const messageId = itemId(run.id, id);
       if (kind === "reasoning") {
-        return dataFrames(
+        return write(
           { type: "REASONING_START", messageId },
           { type: "REASONING_MESSAGE_START", messageId, role: "reasoning" },
         );
       }
       parentMessageId = messageId;
-      return dataFrames({ type: "TEXT_MESSAGE_START", messageId, role: "assistant" });
+      return write({ type: "TEXT_MESSAGE_START", messageId, role: "assistant" });
     },
     blockDelta({ kind, id }, delta) {
       const type = kind === "text" ? "TEXT_MESSAGE_CONTENT" : "REASONING_MESSAGE_CONTENT";
-      return dataFrames({ type, messageId: itemId(run.id, id), delta });
+      return write({ type, messageId: itemId(run.id, id), delta });
     },
     blockEnd({ kind, id }) {
       const messageId = itemId(run.id, id);
-      if (kind === "text") return dataFrames({ type: "TEXT_MESSAGE_END", messageId });
-      return dataFrames({ type: "REASONING_MESSAGE_END", messageId }, { type: "REASONING_END", messageId });
+      if (kind === "text") return write({ type: "TEXT_MESSAGE_END", messageId });
+      return write({ type: "REASONING_MESSAGE_END", messageId }, { type: "REASONING_END", messageId });
     },
     callStart(call) {
       if (isClientTool(agent, call.name)) clientCalls.add(call.callId);
@@ -119,23 +139,31 @@ export function agUiEncoder({ run, agent, request, open = [] }: EncoderOptions):
       running.set(callId, true);
       return end(callId, input);
     },
-    callResult: (callId, status, output) => (clientCalls.has(callId) ? "" : result(callId, status, output)),
-    custom: (name, value) => dataFrames({ type: "CUSTOM", name, value }),
+    callRequest(call) {
+      if (isReplay) requested.set(call.callId, call);
+      return "";
+    },
+    callResult(callId, status, output) {
+      if (!clientCalls.has(callId)) return result(callId, status, output);
+      const call = requested.get(callId);
+      return call ? whole(call) + result(idOf(call), status, output) : "";
+    },
+    discard: held && ((blockIds, calls) => discard(held, blockIds, calls)),
+    custom: (name, value) => write({ type: "CUSTOM", name, value }),
     end(ending) {
       const usage = usageOf(ending.usage);
       const finish = (outcome: object, more?: object) =>
-        dataFrames({ type: "RUN_FINISHED", threadId, runId, outcome, usage, ...more });
+        write({ type: "RUN_FINISHED", threadId, runId, outcome, usage, ...more });
       if (ending.status === "completed") {
         const { object, stopReason } = ending;
         return finish({ type: "success" }, { result: object ?? undefined, metadata: { stopReason } });
       }
       if (ending.status === "paused") {
-        const requests = ending.toolRequests.map((call) => start(call) + end(idOf(call), call.input));
-        return requests.join("") + finish(pauseOutcome(ending));
+        return ending.toolRequests.map(whole).join("") + finish(pauseOutcome(ending));
       }
       const { code, message, ...details } = ending.problem;
       const metadata = { runId: run.id, ...details };
-      if (ending.status !== "cancelled") return dataFrames({ type: "RUN_ERROR", code, message, usage, metadata });
+      if (ending.status !== "cancelled") return write({ type: "RUN_ERROR", code, message, usage, metadata });
       return closeAll() + finish({ type: "cancelled" }, { metadata: { ...metadata, message } });
     },
   };

@@ -24,6 +24,8 @@ export interface EncoderOptions {
   held?: readonly HeldCall[];
   /** The page's history is the only one, so it keeps its own results: the hooks must get them as they first were. */
   keepsResults?: boolean;
+  /** Whether a reply may be cut and made again. By default that is so if the agent has `resume`. */
+  mayResume?: boolean;
   write?: (...chunks: Chunk[]) => string;
 }
 
@@ -39,8 +41,14 @@ const FINISH_REASONS: Partial<Record<StopReason, string>> = {
  */
 const ON_SERVER = { providerExecuted: true };
 
+/**
+ * Removes the parts of the message's last step. No request says whether its client knows this chunk. One that does not
+ * fails at it, and quotes it in its error, which is better than to keep text that is no part of the answer.
+ */
+const RESET_STEP = { type: "reset-step", hint: "run interrupted: the reply is being made again; resume the stream" };
+
 export function aiSdkEncoder(options: EncoderOptions): StreamEncoder {
-  const { run, agent, messageId = run.id, keepsResults, write = dataFrames } = options;
+  const { run, agent, messageId = run.id, keepsResults, mayResume = agent?.resume, write: send = dataFrames } = options;
   const { id: runId, threadId } = run;
   const held = new Map(options.held?.map((call) => [call.callId, call]));
   const ids = new Map([...held.values()].map((call) => [call.callId, shownCallId(agent, runId, call)]));
@@ -49,6 +57,28 @@ export function aiSdkEncoder(options: EncoderOptions): StreamEncoder {
   const idOf = (callId: string) => ids.get(callId) ?? callId;
   const inputOf = ({ callId, name }: NamedCall, input: Json, providerExecuted = true) =>
     ({ type: "tool-input-available", toolCallId: idOf(callId), toolName: name, input, providerExecuted }) as const;
+
+  /** The chunks that made the parts of the last step. They are not known at first if the page has begun the message. */
+  let step: Chunk[] | undefined = mayResume && options.messageId === undefined ? [] : undefined;
+
+  function write(...chunks: Chunk[]): string {
+    step?.push(...chunks);
+    return send(...chunks);
+  }
+
+  function startStep(): string {
+    if (mayResume) step = [];
+    return send({ type: "start-step" });
+  }
+
+  /** A part that may be discarded must not share a step with parts that could not be sent again. */
+  const startPart = (chunk: Chunk) => (mayResume && !step ? startStep() : "") + write(chunk);
+
+  function discard(blockIds: readonly string[], calls: readonly NamedCall[]): string {
+    const cut = new Set<unknown>([...blockIds, ...calls.map(({ callId }) => idOf(callId))]);
+    step = step?.filter(({ id, toolCallId }) => !cut.has(toolCallId ?? id)) ?? [];
+    return step.reduce((text, chunk) => text + send(chunk), send(RESET_STEP));
+  }
 
   /** A replay may end at a pause that has since been answered in part. The run's record says what still waits. */
   function waitsOf({ approvals, toolRequests }: Extract<StreamEnding, { status: "paused" }>): Chunk[] {
@@ -87,18 +117,18 @@ export function aiSdkEncoder(options: EncoderOptions): StreamEncoder {
   }
 
   return {
-    begin: () => write({ type: "start", messageId, messageMetadata: { runId, threadId, status: "running" } }),
+    begin: () => send({ type: "start", messageId, messageMetadata: { runId, threadId, status: "running" } }),
     stepStart() {
       unmarked.clear();
-      return write({ type: "start-step" });
+      return startStep();
     },
     stepEnd: () => write({ type: "finish-step" }),
-    blockStart: ({ kind, id }) => write({ type: `${kind}-start`, id }),
+    blockStart: ({ kind, id }) => startPart({ type: `${kind}-start`, id }),
     blockDelta: ({ kind, id }, delta) => write({ type: `${kind}-delta`, id, delta }),
     blockEnd: ({ kind, id }) => write({ type: `${kind}-end`, id }),
     callStart(call) {
       ids.set(call.callId, shownCallId(agent, runId, call));
-      return write({ type: "tool-input-start", toolCallId: idOf(call.callId), toolName: call.name, ...ON_SERVER });
+      return startPart({ type: "tool-input-start", toolCallId: idOf(call.callId), toolName: call.name, ...ON_SERVER });
     },
     callDelta: (callId, inputTextDelta) =>
       write({ type: "tool-input-delta", toolCallId: idOf(callId), inputTextDelta }),
@@ -120,9 +150,10 @@ export function aiSdkEncoder(options: EncoderOptions): StreamEncoder {
       return write({ type: "tool-output-error", toolCallId, errorText: jsonText(output), ...ON_SERVER });
     },
     custom: (name, value) => write({ type: `data-${name}`, data: value }),
+    discard: mayResume ? discard : undefined,
     end(ending) {
       const marks = "problem" in ending ? [] : [...unmarked.values()].map((result) => ({ ...result, ...ON_SERVER }));
-      return write(...marks, ...lastChunks(ending)) + DONE;
+      return send(...marks, ...lastChunks(ending)) + DONE;
     },
   };
 }

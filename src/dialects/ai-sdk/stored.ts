@@ -105,7 +105,7 @@ class UiMessageBuilder {
       for (const chunk of chunks) this.#take(chunk);
       return "";
     };
-    this.#encoder = new RunEncoder(aiSdkEncoder({ ...options, write }), []);
+    this.#encoder = new RunEncoder(aiSdkEncoder({ ...options, mayResume: true, write }), []);
   }
 
   add(frames: readonly Frame[]): void {
@@ -154,6 +154,9 @@ class UiMessageBuilder {
         break;
       case "start-step":
         this.message.parts.push({ type: "step-start" });
+        break;
+      case "reset-step":
+        this.message.parts.length = this.message.parts.findLastIndex(({ type }) => type === "step-start") + 1;
         break;
       case "tool-input-start":
         add({ type: `tool-${chunk.toolName}`, toolCallId, state: "input-streaming", providerExecuted });

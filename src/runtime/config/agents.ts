@@ -139,6 +139,7 @@ export function describeAgent(agent: Agent): AgentDescription {
     modelPatterns: [...agent.models.patterns],
     accepts: [...agent.accepts],
     modes: [...agent.modes],
+    ...(agent.resume && { resume: true as const }),
     internal: agent.internal === true,
     tools: [...agent.tools].map(([name, tool]) => ({
       name,

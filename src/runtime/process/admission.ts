@@ -7,7 +7,8 @@ import type { Log } from "./log.ts";
 
 const MINUTE_MS = 60_000;
 
-export const shuttingDown = (): Refusal => new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
+export const shuttingDown = (): Refusal =>
+  new Refusal("overloaded", "the server is shutting down", { retryAfter: 1, shuttingDown: true });
 export const clientLeft = (): Refusal => new Refusal("invalid_request", "the client left before the run began");
 
 /** What comes of starting something. A run keeps its slot until it has `stopped`. */

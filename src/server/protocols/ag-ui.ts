@@ -1,14 +1,21 @@
 import type { Context } from "hono";
 import { agUiEncoder } from "../../dialects/ag-ui/encoder.ts";
 import { type AgUiRequest, decisionOf, readAgUiHistory, resultsOf } from "../../dialects/ag-ui/parser.ts";
-import { dataFrames } from "../../dialects/encoder.ts";
+import { dataFrames, type NamedCall } from "../../dialects/encoder.ts";
 import { OPTION_NAMES, readOptions, readUiTools, textsOf } from "../../dialects/ui/parser.ts";
+import { isDecision, type WaitAnswer } from "../../runtime/pause/answers.ts";
+import type { RunHandle } from "../../runtime/readers/follow.ts";
+import type { Starter } from "../../runtime/requests.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { type ErrorCode, Refusal } from "../../schema/errors.ts";
+import { wireCallId } from "../../schema/ids.ts";
 import { isRecord } from "../../schema/json.ts";
 import type { ClientResult } from "../../schema/requests.ts";
+import type { Run, RunSummary } from "../../schema/runs.ts";
+import { fingerprint } from "../../util/digest.ts";
 import { inSlices } from "../../util/pace.ts";
 import type { Env } from "../env.ts";
+import { allowSilence } from "../respond.ts";
 import {
   answeredRun,
   type Chat,
@@ -18,11 +25,12 @@ import {
   keptMessageId,
   nameLateResults,
   openCalls,
+  runOfMessage,
   takeAnswers,
   wasAsked,
 } from "./chats.ts";
 import { requireAgent } from "./models.ts";
-import { ProtocolRequest, streamEncoded } from "./request.ts";
+import { ProtocolRequest, type StartRequest, streamEncoded } from "./request.ts";
 
 // AG-UI. An approval is an interrupt, and its answer comes in the `resume` of the client's next run.
 // A client tool's result comes as a message.
@@ -48,8 +56,8 @@ export async function runAgent(
   const chat = { c, runtime, incoming, threadId, parsed: { ...(await inSlices(readOptions(incoming, props))), tools } };
 
   const results = await inSlices(resultsOf(request.messages));
-  if (!request.resume?.length && results.length === 0) return ask(chat, request);
-  if (threadId !== undefined && incoming.accepts("thread")) await runtime.thread(c.var.auth, threadId);
+  if (!request.resume?.length && results.length === 0) return (await comeBack(chat, request)) ?? ask(chat, request);
+  if (isKept(chat)) await runtime.thread(c.var.auth, chat.threadId);
   return (await answer(chat, request, results).catch(resumeError)) ?? ask(chat, request);
 }
 
@@ -62,28 +70,88 @@ function isUsed(value: unknown, except: readonly string[] = []): boolean {
 
 /** Gives nothing if the client is only dismissing interrupts, as it must before a new message. */
 async function answer(chat: Chat, request: AgUiRequest, results: readonly ClientResult[]) {
-  const { c, runtime, incoming, threadId } = chat;
+  const { incoming } = chat;
   const entries = request.resume ?? [];
   const answers = [...entries.map(decisionOf), ...results];
   const run = await answeredRun(chat, answers);
   const isDismissed = entries.every(({ status }) => status === "cancelled") && request.messages.at(-1)?.role === "user";
-  const isSuperseded = threadId !== undefined && incoming.accepts("thread");
-  if (isDismissed && (run.approvals.length === 0 || isSuperseded)) return undefined;
+  if (isDismissed && (run.approvals.length === 0 || isKept(chat))) return undefined;
 
+  // A client whose response was cut sends its answers again.
+  const isRepeat = incoming.agent.resume && hasTaken(run, answers);
   const answered = new Set(entries.map(({ interruptId }) => interruptId));
-  if (entries.length > 0 && run.approvals.some(({ approvalId }) => !answered.has(approvalId))) {
+  if (!isRepeat && entries.length > 0 && run.approvals.some(({ approvalId }) => !answered.has(approvalId))) {
     throw new Refusal("invalid_request", "resume: Must answer every interrupt that waits");
   }
   const roles = request.messages.map(({ role }) => role);
   if (roles.at(-1) === "user" && roles.includes("assistant")) incoming.ignore("messages");
-  const handle = await takeAnswers(chat, run, answers);
-  const open = openCalls(run);
-  const encoder = agUiEncoder({ run: handle.run, agent: incoming.agent, request, open });
-  return streamEncoded(c, runtime, handle, {
-    encoder,
-    awaited: open.map(({ callId }) => callId),
-    headers: incoming.headers,
-  });
+  if (isRepeat) return replay(chat, request, run.id);
+  return respond(chat, request, await takeAnswers(chat, run, answers), { open: openCalls(run) });
+}
+
+/** Whether a run has these same decisions already, and no longer waits for any of these results. */
+function hasTaken({ id, decisions, items, toolRequests }: Run, answers: readonly WaitAnswer[]): boolean {
+  const verdicts = new Map(decisions.map(({ approvalId, decision }) => [approvalId, decision]));
+  const calls = new Set(items.flatMap((item) => ("callId" in item ? wireCallId(id, item.callId) : [])));
+  for (const { callId } of toolRequests) calls.delete(wireCallId(id, callId));
+  return answers.every((one) =>
+    isDecision(one) ? verdicts.get(one.approvalId) === one.decision : calls.has(one.callId),
+  );
+}
+
+/**
+ * The protocol has no request for reconnecting: a client just runs again. Its history then ends in a part of the run's
+ * reply, or in a question that the thread is still answering. Gives nothing for any other request.
+ */
+async function comeBack(chat: Chat, request: AgUiRequest): Promise<Response | undefined> {
+  const { c, runtime, incoming, threadId } = chat;
+  const { auth } = c.var;
+  const { messages } = request;
+  const last = messages.at(-1);
+  if (!incoming.agent.resume || !last) return undefined;
+
+  let run: RunSummary | undefined;
+  if (last.role !== "user") run = await runtime.summary(auth, runOfMessage(last.id)).catch(unlessMissing);
+  else if (isKept(chat)) {
+    const [latest] = (await runtime.runs(auth, { threadId, limit: 1 })).data;
+    const isAnswering = latest?.status === "running" && latest.messageId === (await keptMessageId(last.id));
+    if (isAnswering && (await wasAsked(runtime, auth, latest.id, lastText(messages)))) run = latest;
+  }
+  if (run?.agent !== incoming.agent.name || run.threadId !== (threadId ?? run.threadId)) return undefined;
+  // An approver may read another user's run, but has no part in their chat.
+  await runtime.thread(auth, run.threadId);
+  return replay(chat, request, run.id);
+}
+
+function unlessMissing(error: unknown): undefined {
+  if (!(error instanceof Refusal) || error.code !== "not_found") throw error;
+}
+
+async function replay(chat: Chat, request: AgUiRequest, runId: string): Promise<Response> {
+  allowSilence(chat.c);
+  return respond(chat, request, await chat.runtime.replay(chat.c.var.auth, runId), { isReplay: true });
+}
+
+async function respond(
+  { c, runtime, incoming }: Chat,
+  request: AgUiRequest,
+  handle: Pick<RunHandle, "run" | "feed">,
+  { open = [], isReplay }: { open?: readonly NamedCall[]; isReplay?: boolean },
+): Promise<Response> {
+  // The checked copy of the body lacks the fields that are not read here, and a snapshot must not lose them.
+  const { messages: sent } = await c.req.json<AgUiRequest>();
+  const encoder = agUiEncoder({ run: handle.run, agent: incoming.agent, request, sent, open, isReplay });
+  const awaited = open.map(({ callId }) => callId);
+  return streamEncoded(c, runtime, handle, { encoder, awaited, headers: incoming.headers });
+}
+
+function isKept(chat: Chat): chat is Chat & { threadId: string } {
+  return chat.threadId !== undefined && chat.incoming.accepts("thread");
+}
+
+function lastText(messages: AgUiRequest["messages"]): string {
+  const last = messages.at(-1);
+  return last?.role === "user" ? textsOf(last.content, `messages[${messages.length - 1}]`).join("\n") : "";
 }
 
 function resumeError(error: unknown): Response {
@@ -93,19 +161,29 @@ function resumeError(error: unknown): Response {
 }
 
 async function ask(chat: Chat, request: AgUiRequest): Promise<Response> {
-  const { c, runtime, incoming, threadId, parsed } = chat;
+  const { c, incoming, threadId, parsed } = chat;
   const history = [...parsed.history, ...(await readAgUiHistory(incoming, request.messages, threadId !== undefined))];
   await nameLateResults(
     chat,
     request.messages.flatMap((one) => (one.role === "tool" && one.toolCallId) || []),
   );
-  const isKept = threadId !== undefined && incoming.accepts("thread");
-  const replace = isKept ? await runToReplace(chat, threadId, request) : undefined;
-  const question = request.messages.findLast(({ role }) => role === "user");
-  const more = isKept ? { messageId: await keptMessageId(question?.id), supersede: true } : {};
-  const handle = await incoming.start({ ...parsed, history, threadId, replace }, true, more);
-  const encoder = agUiEncoder({ run: handle.run, agent: incoming.agent, request });
-  return streamEncoded(c, runtime, handle, { encoder, headers: incoming.headers });
+  const asked: StartRequest = { ...parsed, history, threadId };
+  const more: Partial<Starter> = {};
+  if (isKept(chat)) {
+    const question = request.messages.findLast(({ role }) => role === "user");
+    asked.replace = await runToReplace(chat, chat.threadId, request);
+    more.messageId = await keptMessageId(question?.id);
+    more.supersede = true;
+    if (incoming.agent.resume) {
+      asked.onDisconnect = "continue";
+      // A client that saw nothing of its run, and finds it ended, is told from one that regenerates only by its `runId`.
+      const { runId } = request;
+      if (runId !== undefined && c.req.header("idempotency-key") === undefined)
+        more.idempotencyKey = await fingerprint({ threadId, runId, question });
+    }
+  }
+  const handle = await incoming.start(asked, true, more);
+  return respond(chat, request, handle, { isReplay: !handle.driven });
 }
 
 /**
@@ -118,7 +196,7 @@ async function runToReplace({ c, runtime }: Chat, threadId: string, { messages }
   const ids = messages.map(({ id }) => id);
   const place = await findPlace(currentRuns(runtime, c.var.auth, threadId), ids);
   if (!place?.isExact) return undefined;
-  const text = textsOf(question.content, `messages[${messages.length - 1}]`).join("\n");
+  const text = lastText(messages);
   const isInHistory = messages.some(({ role }) => role === "assistant") && ids.indexOf(question.id) === ids.length - 1;
   return isInHistory || (await wasAsked(runtime, c.var.auth, place.run.id, text)) ? place.run.id : undefined;
 }

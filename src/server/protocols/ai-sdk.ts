@@ -199,12 +199,12 @@ async function* jsonArray(reversed: string[]): AsyncGenerator<string, void> {
 export async function resumeStream(c: Context<Env>, runtime: Runtime): Promise<Response> {
   const latest = await unfinishedRun(c, runtime);
   const isGoingOn = latest?.mode === "stream" && (latest.status === "running" || latest.toolRequests.length > 0);
-  const followed = isGoingOn && (await runtime.follow(c.var.auth, latest.id, 0));
-  if (!followed) return c.body(null, 204, { "cache-control": "no-store" });
+  if (!isGoingOn) return c.body(null, 204, { "cache-control": "no-store" });
   allowSilence(c);
-  const { run, feed } = followed;
+  const handle = await runtime.replay(c.var.auth, latest.id);
+  const { run } = handle;
   const encoder = aiSdkEncoder({ run, agent: runtime.agents.find(({ name }) => name === run.agent) });
-  return streamEncoded(c, runtime, { run, feed: () => feed }, { encoder, headers: UI_HEADERS });
+  return streamEncoded(c, runtime, handle, { encoder, headers: UI_HEADERS });
 }
 
 /** `stop()` only leaves, as a reload does. This cancels. */

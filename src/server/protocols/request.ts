@@ -16,7 +16,7 @@ import { readJson } from "../../runtime/loop/reply.ts";
 import { type Feed, singleFrame } from "../../runtime/readers/feed.ts";
 import type { RunHandle } from "../../runtime/readers/follow.ts";
 import type { Starter } from "../../runtime/requests.ts";
-import { failureOf, Interrupted } from "../../runtime/run/abort.ts";
+import { failureOf } from "../../runtime/run/abort.ts";
 import { fileNote } from "../../runtime/run/input.ts";
 import { notAccepted } from "../../runtime/run/plan.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
@@ -316,19 +316,24 @@ export function streamEncoded(
   { encoder, awaited = [], headers, beforeDone }: EncodedStream,
 ): Promise<Response> {
   const runEncoder = new RunEncoder(encoder, awaited);
-  const feed = () => terminated(handle.feed(), handle.run.id, beforeDone);
+  const feed = () => terminated(handle.feed(), handle.run.id, runEncoder, beforeDone);
   return streamRun(c, runtime, { ...handle, feed }, ({ frames }) => runEncoder.encode(frames), headers);
 }
 
 /**
- * A replay is cut off when the server closes, so that hookline's own clients come back for the rest.
- * These clients cannot, and would take a stream that just ends for a success.
+ * The feed of a run that goes on elsewhere just ends when the server closes, so that hookline's own clients come back
+ * for the rest. These clients would take that for a success.
  */
-function terminated(feed: Feed, runId: string, beforeDone: EncodedStream["beforeDone"]): Feed {
+function terminated(feed: Feed, runId: string, encoder: RunEncoder, beforeDone: EncodedStream["beforeDone"]): Feed {
   const failed = (cause: Error) => singleFrame(0, { type: "error", runId, ...failureOf(cause) });
   return {
     async next() {
-      const batch = (await feed.next()) ?? failed(new Interrupted("the server is closing"));
+      if (encoder.isCutOff) return null;
+      const batch = await feed.next();
+      if (!batch) {
+        encoder.cutOff("the server is closing");
+        return { first: 0, frames: [], lines: [] };
+      }
       const last = batch.frames.at(-1);
       if (!beforeDone || last?.type !== "done") return batch;
       return beforeDone(last.status).then(() => batch, failed);
