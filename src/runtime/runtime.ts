@@ -12,6 +12,7 @@ import type { RunRecord } from "../store/store.ts";
 import { StoreError } from "../store/store.ts";
 import { lazy } from "../util/async.ts";
 import { describeThrown, isInstance, messageOf } from "../util/thrown.ts";
+import { enableKeepAlive, isWorkerd } from "../util/workerd.ts";
 import { Reviews } from "./calls/review.ts";
 import { type AgentDescription, buildAgents, describeAgent, findAgent, matcherWarnings } from "./config/agents.ts";
 import type { CheckedConfig, Limits } from "./config/config.ts";
@@ -23,6 +24,7 @@ import { createLog, type Log } from "./process/log.ts";
 import { Metrics } from "./process/metrics.ts";
 import { recover, rejoin } from "./process/recovery.ts";
 import { Sweeper, shutDown } from "./process/sweeper.ts";
+import type { WorkerHost } from "./process/worker.ts";
 import type { Feed } from "./readers/feed.ts";
 import {
   FramePages,
@@ -47,6 +49,7 @@ import {
   start,
 } from "./requests.ts";
 import { Cancelled } from "./run/abort.ts";
+import type { ActiveRun } from "./run/run.ts";
 import { createRun } from "./run/start.ts";
 import type { RunHints } from "./run/state.ts";
 import { Sealer } from "./seal.ts";
@@ -62,6 +65,7 @@ import {
   threadItems,
 } from "./threads/items.ts";
 
+const offers = lazy(() => import("./join/offer.ts"));
 const storedEvents = lazy(() => import("./passthrough/stored-events.ts"));
 
 /** What a run leaves for the requests that follow it. */
@@ -85,6 +89,8 @@ export interface Runtime {
   readonly metrics: Metrics;
   readonly log: Log;
   readonly closing: boolean;
+  /** Only on workerd, with the memory store. */
+  readonly worker: WorkerHost | undefined;
 
   /** Whether the model that a request on this route names speaks the route's protocol itself. */
   speaks(agent: string, model: string | undefined, protocol: Protocol): boolean;
@@ -148,13 +154,21 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
   const { store, limits, metrics, log, admission, live } = services;
   const sweeper = new Sweeper(services);
   for (const warning of matcherWarnings(services.agents.values())) log("warn", warning);
+  if (isWorkerd && store.kind === "memory") {
+    const [{ WorkerHost }] = await Promise.all([import("./process/worker.ts"), enableKeepAlive()]);
+    services.worker = new WorkerHost(log, () => void sweeper.sweep());
+  }
 
-  await store.open(
-    (runId) => live.get(runId)?.abort.stop(new Cancelled(CANCEL_REASON)),
-    () => {
+  await store.open((runId) => live.get(runId)?.abort.stop(new Cancelled(CANCEL_REASON)), {
+    onLapse() {
       for (const { checkpointer } of live.values()) checkpointer?.verify();
     },
-  );
+    // The sender goes on sending until it has an answer, so a failure loses nothing.
+    onMessage: (runId, sealed) =>
+      void offers()
+        .then(({ receiveMail }) => receiveMail(services, runId, sealed))
+        .catch(() => {}),
+  });
   await recover(services).catch(async (error) => {
     // On a full disk the server must still start, so that room can be made. The sweeps will try again.
     if (error instanceof StoreError) return;
@@ -172,6 +186,7 @@ export async function createRuntime(config: CheckedConfig): Promise<Runtime> {
     limits,
     metrics,
     log,
+    worker: services.worker,
     get closing() {
       return admission.closing;
     },
@@ -271,7 +286,10 @@ function createServices(config: CheckedConfig): Services {
     pausing: new Map(),
     watches: new Set(),
     pendingRecovery: new Map(),
-    createRun: (start) => createRun(services, start),
+    worker: undefined,
+    // A sub-agent has no idempotency key, and joins nothing.
+    createRun: (start) => createRun(services, start) as Promise<ActiveRun>,
+    defer: async (run, call, approval) => (await import("./join/deferred.ts")).defer(run, call, approval),
     rejoin: (runId, parent) => rejoin(services, runId, parent),
   };
   return services;
