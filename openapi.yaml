@@ -1868,6 +1868,11 @@ paths:
             type: string
             minLength: 1
             maxLength: 255
+        - name: x-ai-sdk-version
+          in: header
+          description: The page's version of `ai`, such as `7.1.5`. If that allows it, an approval's chunk has a `reason`.
+          schema:
+            type: string
       requestBody:
         required: true
         content:
@@ -1964,6 +1969,11 @@ paths:
           in: path
           required: true
           description: The `id` that `useChat` sends. The agent must accept `thread`.
+          schema:
+            type: string
+        - name: x-ai-sdk-version
+          in: header
+          description: The page's version of `ai`, such as `7.1.5`. If that allows it, an approval's chunk has a `reason`.
           schema:
             type: string
       responses:
@@ -4903,6 +4913,8 @@ components:
         runId:
           description: It is echoed. With `resume` and a stored thread, a repeat of it gives the same run.
           type: string
+        protocolVersion:
+          description: Without it, a run ends only in ways that were known before 1.0.
         messages:
           maxItems: 10000
           type: array

@@ -8,6 +8,9 @@ export type Message = UIMessage<{ runId: string; status: string }>;
 const api = "/v1/ai-sdk/support";
 const POLL_MS = 1000;
 
+/** An older `ai` would fail at an approval's reason, so the server sends that only to a page that says which it has. */
+const chatHeaders = { ...headers, "x-ai-sdk-version": "7.0.187" };
+
 class KeptChat extends Chat<Message> {
   #loads = 0;
 
@@ -34,7 +37,9 @@ class KeptChat extends Chat<Message> {
 
 /** `useChat`, on a chat that the server keeps: it loads, resumes, reconnects, follows a supervisor's decision, and really stops. */
 export function useKeptChat(id: string, onFinish: () => void) {
-  const [chat] = useState(() => new KeptChat({ id, onFinish, transport: new DefaultChatTransport({ api, headers }) }));
+  const [chat] = useState(
+    () => new KeptChat({ id, onFinish, transport: new DefaultChatTransport({ api, headers: chatHeaders }) }),
+  );
   const [isLoaded, setLoaded] = useState(false);
   const helpers = useChat({ chat });
 

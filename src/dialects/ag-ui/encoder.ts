@@ -36,7 +36,7 @@ function usageOf(usage: Usage | undefined): object[] | undefined {
 interface EncoderOptions {
   run: RunSummary;
   agent: AgentInfo;
-  request: Pick<AgUiRequest, "threadId" | "runId">;
+  request: Pick<AgUiRequest, "threadId" | "runId" | "protocolVersion">;
   /** The calls of an earlier response whose results are still to come. */
   open?: readonly NamedCall[];
   /** The client's messages, with all of their fields. */
@@ -47,6 +47,8 @@ interface EncoderOptions {
 
 export function agUiEncoder({ run, agent, request, open = [], sent, isReplay }: EncoderOptions): StreamEncoder {
   const { threadId = run.threadId, runId = run.id } = request;
+  // A client says its version from 1.0 on. Some before that reject an outcome, or a field of one, that they do not know.
+  const isVersioned = typeof request.protocolVersion === "string";
   const held = agent.resume && new HeldMessages(sent);
   function write(...events: AgUiEvent[]): string {
     if (held) for (const event of events) held.add(event);
@@ -101,7 +103,8 @@ export function agUiEncoder({ run, agent, request, open = [], sent, isReplay }: 
     const { approvals: asked, toolRequests } = ending.approvals.length + ending.toolRequests.length > 0 ? ending : run;
     // A replay may end at a pause that has since been answered in part.
     const approvals = asked.filter(({ approvalId }) => !run.decisions.some((made) => made.approvalId === approvalId));
-    if (approvals.length === 0) return { type: "success", pendingToolCallIds: toolRequests.map(idOf) };
+    if (approvals.length === 0)
+      return { type: "success", ...(isVersioned && { pendingToolCallIds: toolRequests.map(idOf) }) };
     return { type: "interrupt", interrupts: approvals.map((approval) => interruptOf(approval, idOf(approval))) };
   }
 
@@ -163,7 +166,8 @@ export function agUiEncoder({ run, agent, request, open = [], sent, isReplay }: 
       }
       const { code, message, ...details } = ending.problem;
       const metadata = { runId: run.id, ...details };
-      if (ending.status !== "cancelled") return write({ type: "RUN_ERROR", code, message, usage, metadata });
+      if (ending.status !== "cancelled" || !isVersioned)
+        return write({ type: "RUN_ERROR", code, message, usage, metadata });
       return closeAll() + finish({ type: "cancelled" }, { metadata: { ...metadata, message } });
     },
   };

@@ -61,6 +61,7 @@ export const AgUiRequest = z
   .looseObject({
     threadId: text.describe("It names the stored thread if the agent accepts `thread`. Otherwise it is only echoed."),
     runId: text.describe("It is echoed. With `resume` and a stored thread, a repeat of it gives the same run."),
+    protocolVersion: z.unknown().optional().describe("Without it, a run ends only in ways that were known before 1.0."),
     messages: z.array(Message).max(MAX_MESSAGES),
     tools: z.array(z.unknown()).nullish().describe("For the client to run, if the agent accepts `tools`."),
     forwardedProps: z

@@ -7,6 +7,16 @@ import { DONE, dataFrames, type NamedCall, type StreamEncoder, type StreamEnding
 
 export const UI_HEADERS = { "x-vercel-ai-ui-message-stream": "v1" };
 
+/**
+ * Whether this version of `ai` is known to pass over a field that it does not know. Before 6.0.231 and 7.0.32 such a
+ * chunk is an error. From 6.0.126 a request does not say its version unless the page adds that, so most are in doubt.
+ */
+export function takesNewFields(version = ""): boolean {
+  const [, major, rest = ""] = /^(\d{1,3})\.(\d+\.\d+)/.exec(version) ?? [];
+  const isFrom = (first: string) => rest.localeCompare(first, "en", { numeric: true }) >= 0;
+  return major === "6" ? isFrom("0.231") : major === "7" ? isFrom("0.32") : Number(major) > 7;
+}
+
 export type Chunk = { type: string } & Record<string, unknown>;
 
 /** A call that the page holds from an earlier response, and whose result is still to come. */
@@ -24,6 +34,8 @@ export interface EncoderOptions {
   held?: readonly HeldCall[];
   /** The page's history is the only one, so it keeps its own results: the hooks must get them as they first were. */
   keepsResults?: boolean;
+  /** The client is known to take an approval's `reason`. */
+  takesReason?: boolean;
   /** Whether a reply may be cut and made again. By default that is so if the agent has `resume`. */
   mayResume?: boolean;
   write?: (...chunks: Chunk[]) => string;
@@ -48,7 +60,15 @@ const ON_SERVER = { providerExecuted: true };
 const RESET_STEP = { type: "reset-step", hint: "run interrupted: the reply is being made again; resume the stream" };
 
 export function aiSdkEncoder(options: EncoderOptions): StreamEncoder {
-  const { run, agent, messageId = run.id, keepsResults, mayResume = agent?.resume, write: send = dataFrames } = options;
+  const {
+    run,
+    agent,
+    messageId = run.id,
+    keepsResults,
+    takesReason,
+    mayResume = agent?.resume,
+    write: send = dataFrames,
+  } = options;
   const { id: runId, threadId } = run;
   const held = new Map(options.held?.map((call) => [call.callId, call]));
   const ids = new Map([...held.values()].map((call) => [call.callId, shownCallId(agent, runId, call)]));
@@ -92,7 +112,7 @@ export function aiSdkEncoder(options: EncoderOptions): StreamEncoder {
           type: "tool-approval-request",
           approvalId,
           toolCallId: idOf(callId),
-          reason,
+          ...(takesReason && { reason }),
         })),
       ...(isRecorded ? toolRequests.filter(waits) : toolRequests).map((call) => inputOf(call, call.input, false)),
     ];

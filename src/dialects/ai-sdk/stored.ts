@@ -105,7 +105,7 @@ class UiMessageBuilder {
       for (const chunk of chunks) this.#take(chunk);
       return "";
     };
-    this.#encoder = new RunEncoder(aiSdkEncoder({ ...options, mayResume: true, write }), []);
+    this.#encoder = new RunEncoder(aiSdkEncoder({ ...options, takesReason: true, mayResume: true, write }), []);
   }
 
   add(frames: readonly Frame[]): void {

@@ -11,10 +11,14 @@ interface Header {
   schema: object;
 }
 
-export type RequestHeader = "Last-Event-ID" | "Idempotency-Key" | "x-thread-id";
+export type RequestHeader = "Last-Event-ID" | "Idempotency-Key" | "x-thread-id" | "x-ai-sdk-version";
 
 export const REQUEST_HEADERS: Record<RequestHeader, Header> = {
   "Last-Event-ID": { description: "The same as `after`, and wins over it.", schema: { type: "integer", minimum: 0 } },
+  "x-ai-sdk-version": {
+    description: "The page's version of `ai`, such as `7.1.5`. If that allows it, an approval's chunk has a `reason`.",
+    schema: text,
+  },
   "Idempotency-Key": {
     description: "A repeat gets the first request's run, or its replay.",
     schema: { ...text, minLength: 1, maxLength: 255 },

@@ -1,5 +1,11 @@
 import type { Context } from "hono";
-import { aiSdkEncoder, type Chunk, UI_HEADERS } from "../../dialects/ai-sdk/encoder.ts";
+import {
+  aiSdkEncoder,
+  type Chunk,
+  type EncoderOptions,
+  takesNewFields,
+  UI_HEADERS,
+} from "../../dialects/ai-sdk/encoder.ts";
 import {
   answersOf,
   type FileReader,
@@ -9,7 +15,7 @@ import {
   type UiPart,
 } from "../../dialects/ai-sdk/parser.ts";
 import { inputAsUiMessages, replyAsUiMessage, type UiMessage } from "../../dialects/ai-sdk/stored.ts";
-import { shownCallId } from "../../dialects/encoder.ts";
+import { type StreamEncoder, shownCallId } from "../../dialects/encoder.ts";
 import { readOptions, readUiTools, textsOf } from "../../dialects/ui/parser.ts";
 import { inlineFile } from "../../dialects/wire.ts";
 import { isDecision } from "../../runtime/pause/answers.ts";
@@ -64,6 +70,12 @@ export async function chat(c: Context<Env>, runtime: Runtime, name: string, requ
   return open && hasWaited ? answer(chat, open) : ask(chat, request, open);
 }
 
+/** Chromium lets no page set `user-agent`, so the version has a header of its own too. */
+function encoderFor({ req }: Context<Env>, options: EncoderOptions): StreamEncoder {
+  const version = req.header("x-ai-sdk-version") ?? /\bai-sdk\/(\d\S*)/.exec(req.header("user-agent") ?? "")?.[1];
+  return aiSdkEncoder({ ...options, takesReason: takesNewFields(version) });
+}
+
 /** The assistant's message that the page will add the response to. An approval may be answered in any of them. */
 function openMessage({ messages, trigger, messageId }: UiChatRequest): PostedMessage | undefined {
   if (trigger === "regenerate-message") return undefined;
@@ -86,7 +98,7 @@ async function answer(chat: Chat, { id: messageId, parts }: PostedMessage): Prom
     const part = partsById.get(shownCallId(agent, run.id, call));
     return part ? [{ ...call, isDenied: part.approval?.approved === false, result: ownResult(part) }] : [];
   });
-  const encoder = aiSdkEncoder({ run: handle.run, agent, messageId, held, keepsResults: threadId === undefined });
+  const encoder = encoderFor(c, { run: handle.run, agent, messageId, held, keepsResults: threadId === undefined });
   const awaited = held.map(({ callId }) => callId);
   return streamEncoded(c, runtime, handle, { encoder, awaited, headers: { ...UI_HEADERS, ...incoming.headers } });
 }
@@ -129,7 +141,7 @@ async function ask(chat: Chat, request: UiChatRequest, open: PostedMessage | und
       supersede: isKept || replace !== undefined,
     },
   );
-  const encoder = aiSdkEncoder({ run: handle.run, agent: incoming.agent, messageId: open?.id });
+  const encoder = encoderFor(c, { run: handle.run, agent: incoming.agent, messageId: open?.id });
   return streamEncoded(c, runtime, handle, { encoder, headers: { ...UI_HEADERS, ...incoming.headers } });
 }
 
@@ -203,7 +215,7 @@ export async function resumeStream(c: Context<Env>, runtime: Runtime): Promise<R
   allowSilence(c);
   const handle = await runtime.replay(c.var.auth, latest.id);
   const { run } = handle;
-  const encoder = aiSdkEncoder({ run, agent: runtime.agents.find(({ name }) => name === run.agent) });
+  const encoder = encoderFor(c, { run, agent: runtime.agents.find(({ name }) => name === run.agent) });
   return streamEncoded(c, runtime, handle, { encoder, headers: UI_HEADERS });
 }
 

@@ -13,7 +13,7 @@ interface PageOptions {
 }
 
 /** What `useChat` wraps, with plain state in place of React's. It sends answers by itself, as the docs advise. */
-function pageOf(sdk: typeof v7, url: string, { headers, body, messages = [], ...options }: PageOptions = {}) {
+export function pageOf(sdk: typeof v7, url: string, { headers, body, messages = [], ...options }: PageOptions = {}) {
   const state = {
     status: "ready",
     error: undefined,
