@@ -18,6 +18,8 @@ class KeptChat extends Chat<Message> {
   async load(): Promise<void> {
     const turn = ++this.#loads;
     const messages = await read<Message[]>(`${api}/${this.id}/messages`);
+    // The history leaves out a reply that is still running, so the page keeps what it has of that.
+    if (messages?.at(-1)?.role === "user" && this.lastMessage?.metadata?.status === "running") return;
     if (messages && turn === this.#loads && this.status === "ready") this.messages = messages;
   }
 

@@ -143,7 +143,7 @@ export function agUiEncoder({ run, agent, request, open = [], sent, isReplay }: 
       return end(callId, input);
     },
     callRequest(call) {
-      if (isReplay) requested.set(call.callId, call);
+      if (held && isReplay) requested.set(call.callId, call);
       return "";
     },
     callResult(callId, status, output) {
