@@ -1,3 +1,5 @@
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
 import { jwtAuth } from "hookline/jwt";
 import { SignJWT } from "jose";
 
@@ -9,8 +11,12 @@ const ROLES = new Map([
   ["supervisor", "approver"],
 ]);
 
-/** A new one at each start, so a restart signs everyone out. */
-const secret = crypto.randomUUID();
+/** The secret is kept beside the database, so that a restart signs nobody out. */
+const path = `${process.env.DATABASE ?? ".hookline/chat.db"}.sign-in`;
+mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+if (!existsSync(path)) writeFileSync(path, crypto.randomUUID(), { mode: 0o600 });
+
+const secret = readFileSync(path, "utf8");
 const issuer = "support-chat";
 const audience = "support";
 

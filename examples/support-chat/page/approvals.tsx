@@ -10,7 +10,10 @@ export function Approvals() {
   const [problem, setProblem] = useState("");
 
   useEffect(() => {
-    const refresh = async () => setRuns((await read<{ data: Run[] }>("/v1/runs?status=paused"))?.data);
+    async function refresh() {
+      const page = await read<{ data: Run[] }>("/v1/runs?status=paused").catch(() => undefined);
+      if (page) setRuns(page.data);
+    }
     const timer = setInterval(refresh, POLL_MS);
     void refresh();
     return () => clearInterval(timer);

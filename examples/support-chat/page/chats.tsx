@@ -17,7 +17,11 @@ function currentId(): string {
 export function Chats() {
   const [id, setId] = useState(currentId);
   const [threads, setThreads] = useState<Thread[]>([]);
-  const refresh = useCallback(async () => setThreads((await read<{ data: Thread[] }>("/v1/threads"))?.data ?? []), []);
+  const refresh = useCallback(async () => {
+    // While the server is away, the list stays as it is.
+    const page = await read<{ data: Thread[] }>("/v1/threads").catch(() => undefined);
+    if (page) setThreads(page.data);
+  }, []);
 
   useEffect(() => {
     const follow = () => setId(currentId());

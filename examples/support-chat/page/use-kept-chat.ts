@@ -26,7 +26,7 @@ class KeptChat extends Chat<Message> {
   /** The reply may have ended before it could be resumed, and then only the history has it. */
   async catchUp(): Promise<void> {
     await this.resumeStream();
-    await this.load();
+    if (this.status === "ready") await this.load();
   }
 
   /** `stop` only stops reading, as a reload does. */
