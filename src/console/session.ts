@@ -26,8 +26,8 @@ export function connect(apiKey: string, onUnauthorized: () => void): Client {
   return createClient({
     baseUrl: BASE_URL,
     apiKey,
-    // Each view tries again by itself, and a person who decides should hear at once that the server is away.
-    reconnect: { attempts: 2 },
+    // Each view tries again by itself, and a person who sends or decides should hear at once that the server is away.
+    reconnect: { attempts: 0 },
     async fetch(request) {
       const response = await fetch(request);
       if (response.status === 401) onUnauthorized();
