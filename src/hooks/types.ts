@@ -1,4 +1,4 @@
-import type { ModelEvent, ModelRequest } from "../models/model.ts";
+import type { ModelEvent, ModelRequest, ToolSpec } from "../models/model.ts";
 import type { Approval, EventOf, EventType, StopReason } from "../schema/events.ts";
 import type { MessageFile } from "../schema/files.ts";
 import type { Json, JsonObject } from "../schema/json.ts";
@@ -31,12 +31,18 @@ export interface Hook<Type extends EventType = EventType> {
   timeoutMs?: number;
   /** Puts this hook's `aroundModel` inside those of all hooks without this option, so that it sees what they added. */
   innermost?: boolean;
+  /** Puts this hook's `onText` after those of all hooks without this option, so that it sees the text as they leave it. */
+  filtersLast?: boolean;
+  /** Says that this hook keeps untrusted text from driving tools, so that `mask` need not warn at startup. */
+  confines?: boolean;
   /** A `threadState` that was sealed under an unknown secret starts empty. Without this, reading it fails the hook. */
   optionalThreadState?: boolean;
   /** The sets of rules that the hook has on, for the startup banner to list. */
   presets?: readonly string[];
   /** Says where a text holds what this hook guards. The runtime asks before it cuts a long text, and cuts elsewhere. */
   findSecrets?(text: string, ctx: HookContext): Awaitable<readonly TextSpan[]>;
+  /** Is shown every agent at startup, so that it can check the names in its options. A throw stops startup, and what it returns is logged as warnings. */
+  checkAgents?(agents: readonly AgentOutline[]): readonly string[] | undefined | void;
 
   /** Before a run exists, on every protocol. A block answers 403, and nothing is stored. */
   beforeInbound?(request: RunRequest, ctx: InboundContext): Verdict<{ request: RunRequest } | Block>;
@@ -94,10 +100,28 @@ export type Point = Exclude<
   | "eventModes"
   | "timeoutMs"
   | "innermost"
-  | "optionalThreadState"
+  | "filtersLast"
+  | "confines"
   | "presets"
   | "findSecrets"
+  | "checkAgents"
+  | "optionalThreadState"
 >;
+
+/** An agent, as `checkAgents` is shown it. */
+export interface AgentOutline {
+  readonly name: string;
+  /** Whether the hook is one of this agent's. If not, it may still guard the agent as a sub-agent. */
+  readonly hasHook: boolean;
+  /** Whether one of this agent's hooks has `confines`. */
+  readonly isConfined: boolean;
+  /** Whether it runs only as a sub-agent. */
+  readonly internal: boolean;
+  /** Whether callers may bring tools of their own, whose names are not known yet. */
+  readonly acceptsTools: boolean;
+  /** `agent` is the sub-agent that a tool runs. */
+  readonly tools: readonly (ToolSpec & { readonly agent?: string })[];
+}
 
 /** Calls the next `aroundModel` hook, or the model. Nothing is sent until the first batch is asked for. */
 export type NextModelCall = (request: ModelRequest) => ModelReply;
@@ -129,6 +153,8 @@ export interface Ask {
   ask: string;
   /** The run's own user may decide, if every hook that asks says so. */
   by?: "user";
+  /** Lets the decider approve, with this call, this hook's later asks in the thread that have the same text here. */
+  rememberAs?: string;
   /** With `false`, the call waits in a run of its own while the conversation goes on, if every hook that asks says so. */
   wait?: boolean;
 }
@@ -183,6 +209,8 @@ export interface HookContext extends RunContext {
   readonly derivePreviousKey: (purpose: string, ...scope: (string | null)[]) => Promise<Uint8Array | undefined>;
   /** Counts a match in the run's trace. No filter sees the trace, so `rule` must be a name and never the text. */
   readonly countMatch: (rule: string) => void;
+  /** Counts in the trace a real value that this hook has put into a call. `tool` must be one that the model was offered. */
+  readonly countRestoration: (tool: string) => void;
 }
 
 /** Values that one hook knows to be secret, and that another could not tell from their text. They are stored only sealed. */
@@ -207,6 +235,11 @@ export interface InboundContext extends HookContext {
 export interface ModelCallContext extends HookContext {
   /** Whether the model is asked for the run's next step, for a summary of these messages, or for a vector of each. */
   readonly purpose: "step" | "compaction" | "embedding";
+  /**
+   * What the model reads or has read, though no message holds it: the tools whose results were left out of a client's
+   * history, and the fields that have a provider add content of its own, such as `conversation`. The names are the caller's.
+   */
+  readonly unseen: readonly { readonly type: "tool" | "field"; readonly name: string }[];
 }
 
 export type Channel = "input" | "text" | "reasoning" | "toolInput" | "toolOutput" | "custom" | "notice";

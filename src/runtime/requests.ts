@@ -15,7 +15,7 @@ import { forEachConcurrently, inSlices } from "../util/pace.ts";
 import type { Agent } from "./config/agents.ts";
 import { findAgent } from "./config/agents.ts";
 import type { WaitAnswer } from "./pause/answers.ts";
-import { requireAnswerable } from "./pause/answers.ts";
+import { hasWaited, isDecision, isOwnRun, requireAnswerable, tooLate } from "./pause/answers.ts";
 import { answerPaused, cancelPaused, expirePaused } from "./pause/paused.ts";
 import { shuttingDown } from "./process/admission.ts";
 import {
@@ -32,13 +32,13 @@ import {
 } from "./readers/follow.ts";
 import { replayHandle } from "./readers/replay.ts";
 import { Cancelled } from "./run/abort.ts";
-import { readInput } from "./run/input.ts";
+import { omittedTools, readInput } from "./run/input.ts";
 import { modelOf, nativeFor, planFor, type Route } from "./run/plan.ts";
 import { ActiveRun, RunCore } from "./run/run.ts";
 import type { Sent } from "./run/sent.ts";
 import type { Start, Started } from "./run/start.ts";
 import { beforeInbound, createRun, threadBusy } from "./run/start.ts";
-import { initialState } from "./run/state.ts";
+import { initialState, type Plan } from "./run/state.ts";
 import type { Services } from "./services.ts";
 
 // What a request can do to runs and threads. Each throws a `Refusal` if its caller may not.
@@ -71,6 +71,8 @@ export interface Starter extends Route {
   supersede?: boolean;
   /** The caller will go on from what is stored of this run, so even `transcript: "on-request"` keeps its text. */
   willContinue?: boolean;
+  /** What the route has left out of the history, or has passed to the provider, that the hooks are to be told of. */
+  unseen?: Plan["unseen"];
   /** Hears of each setting that the model's protocol has no field for. Without this, such a setting is refused. */
   onUnused?(setting: keyof ModelSettings): void;
 }
@@ -125,7 +127,9 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
   const mode = modeOf(body, streamed);
   if (body.ifBusy === "join" && body.replace !== undefined)
     throw wrongField("ifBusy", "Input cannot both join a run and replace one");
-  const plan = await planFor(agent, body, starter);
+  const unseen = [...(starter.unseen ?? []), ...omittedTools(agent, body.input)];
+  let plan = await planFor(agent, body, starter);
+  if (unseen.length > 0) plan = { ...plan, unseen };
   // If `beforeRun` may yet pick another model, the files are checked against the one that it leaves.
   // Settings are then the hook's to fit, since it is given them.
   const isSettled = agent.models.isEmpty || agent.chain.points[mode].beforeRun.length === 0;
@@ -215,18 +219,31 @@ export async function answer(
   { auth, streamed }: Answerer,
 ): Promise<RunHandle> {
   for (;;) {
-    const record = await readRun(services, auth, runId);
+    const record = await services.store.run(auth, runId);
+    if (!record) throw await refuseUnreadable(services, auth, runId, answers);
     requireAnswerable(record, answers, auth);
     if (streamed) requireEventLog(record);
     if (Date.now() >= (record.expiresAt ?? 0)) {
       await services.admission.admit(() => expirePaused(services, record));
       continue;
     }
-    const answering = { answers, by: auth.user ?? null, streamed };
+    const answering = { answers, by: auth.user ?? null, isSelf: isOwnRun(auth, record), streamed };
     const next = await services.admission.admit(() => answerPaused(services, record, answering));
     if (next)
       return next instanceof ActiveRun ? driverHandle(next) : followerHandle(services, next, next.lastFrame - 1);
   }
+}
+
+/** An approver can no longer read a run once it stops waiting, but is still told what became of an approval that it names. */
+async function refuseUnreadable(
+  { store }: Services,
+  { tenant, role }: Auth,
+  runId: string,
+  answers: readonly WaitAnswer[],
+): Promise<Refusal> {
+  const record = role === "approver" && (await store.run({ tenant }, runId, { skipSeal: true }));
+  const late = record && answers.filter(isDecision).find(({ approvalId }) => hasWaited(record, approvalId));
+  return late ? tooLate(record, late.approvalId) : new Refusal("not_found", "no such run");
 }
 
 /** Gives the run once it has ended. It may be paused, driven here or driven elsewhere, and may change between those. */

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { Item } from "./items.ts";
+import { editedInput, Item } from "./items.ts";
 import { Json, JsonObject } from "./json.ts";
 import { ToolStatus } from "./terms.ts";
 import { Usage } from "./usage.ts";
@@ -41,6 +41,7 @@ export const Approval = z
     reason: z.string(),
     altered: z.boolean().describe("A hook changed the name or input shown, so it is not exactly what will run."),
     by: z.literal("user").optional().describe("The run's own user may decide it."),
+    rememberAs: z.string().optional().describe("What `remember: true` would approve for the rest of the thread."),
   })
   .meta({ id: "Approval" });
 export type Approval = z.infer<typeof Approval>;
@@ -126,6 +127,7 @@ export const RunEvent = z.lazy(() =>
         name: z.string(),
         status: ToolStatus,
         output: Json,
+        editedInput,
       }),
       event("approval.request", "A call waits for a person's decision.", Approval.shape),
       event("tool.request", "A call waits for the client to run it.", ToolRequest.shape),

@@ -22,7 +22,7 @@ import type {
  */
 export interface Backend
   extends Pick<Store, "kind" | "close" | "secret" | "probe" | "requestCancel" | "waiting" | "expired" | "prune">,
-    Pick<Store, "create" | "claim" | "adopt" | "takeOver" | "saveThreadStates" | "send">,
+    Pick<Store, "create" | "claim" | "adopt" | "takeOver" | "saveThreadStates" | "send" | "waitingApprovals">,
     Pick<Store, "frames" | "checkpoints" | "history" | "runItemPage" | "blob" | "runWithBlob" | "sealedSample"> {
   /** Without this, it is `HOOKLINE_SECRET_PREVIOUS` as that was when the store was made. */
   previousSecret?: Store["previousSecret"];

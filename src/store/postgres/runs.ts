@@ -13,6 +13,7 @@ import {
   type SealedSample,
   type Store,
   type StoredBlob,
+  type WaitingApprovals,
 } from "../store.ts";
 import type { Pool } from "./pool.ts";
 import {
@@ -76,6 +77,13 @@ export async function runWithBlob(
     digest,
   );
   return row?.id ?? null;
+}
+
+export async function waitingApprovals(pool: Pool): Promise<WaitingApprovals> {
+  const [row] = await pool.query<WaitingApprovals>(
+    "SELECT coalesce(sum(approvals), 0) AS count, min(asked_at) AS since FROM hookline_runs WHERE asked_at IS NOT NULL",
+  );
+  return row as WaitingApprovals;
 }
 
 export async function expiredRuns(pool: Pool, now: number, most: number): Promise<RunRecord[]> {

@@ -2,6 +2,7 @@ import { resolve } from "node:path";
 import * as z from "zod";
 import { ConfigError } from "../../../schema/errors.ts";
 import { parseOptions } from "../../../util/mistakes.ts";
+import { serverFiles } from "../../../util/server-files.ts";
 import { describeError, randomSecret, secretFromEnvironment, toStoreError } from "../../common.ts";
 import { HUGE, LARGE, PART_SIZE, takeGroup } from "../../parts.ts";
 import { createStore } from "../../rules.ts";
@@ -32,7 +33,10 @@ const Options = z.strictObject({ sync: z.enum(["normal", "full"]).default("norma
 export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Store {
   parseOptions(z.string().min(1), path, "sqliteStore()", "path");
   const { sync } = parseOptions(Options, options, "sqliteStore()");
-  const store = createStore(sqliteBackend(() => openDatabase(path, sync)));
+  // A sandbox hides the file even if it is never opened here, and looks again once opening has made its key and log.
+  const hideFile = () => serverFiles().push(resolve(path));
+  hideFile();
+  const store = createStore(sqliteBackend(() => openDatabase(path, sync).finally(hideFile)));
   return path === ":memory:" ? store : { ...store, file: resolve(path) };
 }
 
