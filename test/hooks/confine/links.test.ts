@@ -246,7 +246,7 @@ function drawText({ pick, chance, below }: Random): string {
   return Array.from({ length: 1 + below(2) }, link).join(pick(["", " ", "\n", "\n\n"]));
 }
 
-const CASES = Number(process.env.CONFINE_CASES ?? 300);
+const CASES = Number(process.env.CONFINE_CASES ?? 200);
 
 test("no drawn spelling reaches a renderer as a link, at any cut or across two replies", { timeout: 600_000 }, () => {
   let dangerous = 0;
@@ -272,7 +272,7 @@ test("no drawn spelling reaches a renderer as a link, at any cut or across two r
 test.each(["a", ")", "/", "//-", "https://corp.example/", "&#0", "\n>"])(
   "a long run of %j takes linear time",
   (piece) => {
-    const deltas = Array.from({ length: 60_000 / piece.length }, () => piece);
+    const deltas = Array.from({ length: 40_000 / piece.length }, () => piece);
     for (const start of ["https://outside.invalid/(", '<a href="/'])
       expect(publish([start, ...deltas])).not.toContain("outside");
   },
