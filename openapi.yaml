@@ -2734,6 +2734,11 @@ components:
         reason:
           description: Told to the model on a denial.
           type: string
+        input:
+          description: Other arguments to approve. A value that is as it was shown keeps the saved one.
+        remember:
+          description: Also approves the thread's later asks with the same `rememberAs`.
+          type: boolean
       required:
         - decision
       additionalProperties: false
@@ -2903,6 +2908,10 @@ components:
         at:
           type: string
           format: date-time
+        edited:
+          description: The decider changed the call's arguments.
+          type: boolean
+          const: true
       required:
         - approvalId
         - callId
@@ -3509,6 +3518,9 @@ components:
           description: The run's own user may decide it.
           type: string
           const: user
+        rememberAs:
+          description: "What `remember: true` would approve for the rest of the thread."
+          type: string
       required:
         - approvalId
         - callId
@@ -3589,6 +3601,11 @@ components:
           description: Time spent in the hook. For `onEvent` and `onText` it is estimated from a sample.
         matches:
           description: The matches by rule, for a hook that counts them.
+          type: object
+          additionalProperties:
+            type: integer
+        restorations:
+          description: By tool, the real values that a mask put into its calls.
           type: object
           additionalProperties:
             type: integer
@@ -5397,6 +5414,8 @@ components:
             - blocked
             - denied
         output: {}
+        editedInput:
+          description: The arguments that a decider sent in place of the model's.
       required:
         - type
         - callId
@@ -5433,6 +5452,9 @@ components:
           description: The run's own user may decide it.
           type: string
           const: user
+        rememberAs:
+          description: "What `remember: true` would approve for the rest of the thread."
+          type: string
       required:
         - type
         - approvalId
@@ -5902,6 +5924,8 @@ components:
             - blocked
             - denied
         output: {}
+        editedInput:
+          description: The arguments that a decider sent in place of the model's.
       required:
         - id
         - runId

@@ -15,6 +15,7 @@ export const DecisionRecord = z
     by: z.string().nullable().describe("The user who decided. Null at expiry, or if their key names no user."),
     reason: z.string().nullable(),
     at: time,
+    edited: z.literal(true).optional().describe("The decider changed the call's arguments."),
   })
   .meta({ id: "DecisionRecord" });
 export type DecisionRecord = z.infer<typeof DecisionRecord>;

@@ -1,7 +1,15 @@
 import type { RunSummary, Thread } from "../schema/runs.ts";
 import { hasEnded, type RunStatus } from "../schema/terms.ts";
 import { pageOfLines } from "./pages.ts";
-import { type Frames, type KeptItem, type RunRecord, type StoredThreadState, StoreError } from "./store.ts";
+import {
+  type Frames,
+  type KeptItem,
+  type RunRecord,
+  type SealedSample,
+  type StoredThreadState,
+  StoreError,
+  type WaitingApprovals,
+} from "./store.ts";
 
 /** Text that JSON would not change, as ids and most names are. */
 const PLAIN = /^[ !#-[\]-~]*$/;
@@ -38,6 +46,22 @@ export function recordColumns(record: RunRecord): {
   };
 }
 
+/** The approvals that one run waits for. Those of an earlier format count from the run's start. */
+export function approvalsOf({ run, pausedAt }: RunRecord): WaitingApprovals {
+  const count = run.approvals.length;
+  return { count, since: count > 0 ? (pausedAt ?? Date.parse(run.createdAt)) : null };
+}
+
+/** One unreadable row must not keep the rest from being opened. */
+export function unlessDamaged<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (error instanceof StoreError) return undefined;
+    throw error;
+  }
+}
+
 /** The users who decided one of a run's approvals, each once. */
 export function decidersOf({ decisions }: RunSummary): string[] {
   return [...new Set(decisions.flatMap(({ by }) => (by === null ? [] : [by])))];
@@ -69,6 +93,10 @@ export function readItem(row: { item: string }): KeptItem {
 
 export function readThreadState({ hook, state }: StoredThreadState): StoredThreadState {
   return { hook: unescapeText(hook), state };
+}
+
+export function readSampledState(row: SealedSample["states"][number]): SealedSample["states"][number] {
+  return { ...readThreadState(row), tenant: unescapeText(row.tenant), threadId: unescapeText(row.threadId) };
 }
 
 /** The text here is escaped. */

@@ -15,8 +15,8 @@ afterEach(() => vi.unstubAllEnvs());
 describe.each(releases)("what release %s stored", (release) => {
   const file = (name: string) => join(import.meta.dirname, release, name);
 
-  async function expectWhole(store) {
-    vi.stubEnv("HOOKLINE_SECRET", SECRET);
+  async function expectWhole(store, secret = SECRET) {
+    vi.stubEnv("HOOKLINE_SECRET", secret);
     const server = await serve(releaseModule(store));
     const then = JSON.parse(readFileSync(file(`${store.kind}.json`), "utf8"));
     expect((await server.get("/v1/runs")).data.map(({ status }) => status)).toEqual(["paused", "failed", "completed"]);
@@ -30,6 +30,9 @@ describe.each(releases)("what release %s stored", (release) => {
       expect(repeat.raw).toBe(raw);
     }
 
+    // From 0.2.0 on, one more waits in the shop's tenant.
+    const waiting = `hookline_approvals_waiting ${release === "0.1.0" ? 1 : 2}\n`;
+    expect(await (await server.request("GET", "/metrics")).text()).toContain(waiting);
     const { id, approvals } = then.pay.run;
     const { body } = await server.decide(id, approvals[0].approvalId);
     expect(body).toMatchObject({ status: "completed", output: "Sent 5 to HUNTER2 for ops, asked 2." });
@@ -41,6 +44,13 @@ describe.each(releases)("what release %s stored", (release) => {
     const path = join(scratch(), "db");
     copyFileSync(file("sqlite.db"), path);
     await expectWhole(sqliteStore(path));
+  });
+
+  test("and under a new secret, with its own as the previous one", async () => {
+    const path = join(scratch(), "db");
+    copyFileSync(file("sqlite.db"), path);
+    vi.stubEnv("HOOKLINE_SECRET_PREVIOUS", SECRET);
+    await expectWhole(sqliteStore(path), "a new secret");
   });
 
   test.skipIf(skipPostgres)("in Postgres does too", async () => {

@@ -75,6 +75,7 @@ export const OPERATIONS: Record<string, (store: Store, threadId: string) => Prom
   "an old thread's runs": (store) => store.runs(asUser("ann"), { limit, threadId: "ann0" }),
   "an old thread's items": (store) => store.threadItems(asUser("ann"), "ann0", { limit }),
   "a page of a long thread": (store, threadId) => store.threadItems(ADMIN, threadId, { limit }),
+  "the approvals that wait": (store) => store.waitingApprovals(),
   "the budget check": (store) => store.spent(TENANT, "ann", today()),
   "a summarised turn": summarise,
   "saving a thread's state": async (store, threadId) => {
@@ -82,6 +83,7 @@ export const OPERATIONS: Record<string, (store: Store, threadId: string) => Prom
     await store.saveThreadStates(latest!.id, 1, [{ hook: "mask", state: "changed" }]);
   },
   "reading a thread's state": (store, threadId) => store.threadStates(ADMIN, threadId),
+  "the check of the secret at startup": (store) => store.sealedSample(),
   "retention with nothing to do": (store) => store.prune(0),
   "adoption with nothing to do": (store) => store.adopt(),
   "a thread's whole life": async (store) => {

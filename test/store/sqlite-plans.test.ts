@@ -5,7 +5,7 @@ import { readableBy } from "../../src/store/rules.ts";
 import type { Connection } from "../../src/store/sqlite/connection.ts";
 import { connect } from "../../src/store/sqlite/file/connection.ts";
 import { spentByTenant, spentByUser } from "../../src/store/sqlite/ledger.ts";
-import { insertRun, listRuns } from "../../src/store/sqlite/runs.ts";
+import { insertRun, listRuns, sealedSample, waitingApprovals } from "../../src/store/sqlite/runs.ts";
 import { migrate } from "../../src/store/sqlite/schema.ts";
 import { findThread, history, listThreads, readStates, removeStates, rewind } from "../../src/store/sqlite/threads.ts";
 import { ADMIN, ALL, asApprover, asUser, newRun, TENANT } from "./fixtures.ts";
@@ -61,6 +61,10 @@ it("lists a user's threads likewise", () => {
   ]);
 });
 
+it("counts the approvals that wait from an index of those alone", () => {
+  expect(plansOf(waitingApprovals)).toEqual([expect.stringMatching(/^states_by_age \(asked_at>/)]);
+});
+
 it("reads a budget from the rows of one day", () => {
   const day = "2026-01-01";
   expect(plansOf((db) => [spentByTenant(db, TENANT, day), spentByUser(db, TENANT, "ann", day, "erased")])).toEqual([
@@ -75,6 +79,11 @@ it("reads and deletes a thread's states from its part of an index", () => {
   expect(plansOf((db) => [readStates(db, thread), removeStates(db, thread)])).toEqual([
     "states_by_thread (tenant=? AND thread=?)",
   ]);
+});
+
+it("takes a sample of sealed records from the ends of tables, with no sort", () => {
+  // The scan goes backwards by rowid, and stops at its limit.
+  expect(plansOf(sealedSample).filter((plan) => /^(SCAN|USE TEMP)/.test(plan))).toEqual(["SCAN thread_states"]);
 });
 
 it("reads a history, and rewinds one, from a given run on", () => {

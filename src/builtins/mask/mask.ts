@@ -1,6 +1,16 @@
 import * as z from "zod";
-import { type Awaitable, ConfigError, type Hook, type HookContext, type Matcher, parseOptions } from "../../kit.ts";
+import {
+  type AgentOutline,
+  type Awaitable,
+  ConfigError,
+  type Hook,
+  type HookContext,
+  type Matcher,
+  matchesTool,
+  parseOptions,
+} from "../../kit.ts";
 import { createDetector, type Detector, type DetectorOptions, detectorShape } from "../detector/detector.ts";
+import { unknownArguments, unknownTools } from "../tool-names.ts";
 import type { Masker } from "./masker.ts";
 
 export interface MaskOptions {
@@ -15,8 +25,11 @@ export interface MaskOptions {
   values?: DetectorOptions["values"] | ((ctx: HookContext) => Awaitable<readonly (string | undefined)[]>);
   /** Finds what no pattern can, such as names. It is asked once a run for each text. A failure fails the run. */
   detect?(text: string, ctx: HookContext): Awaitable<readonly { start: number; end: number; rule: string }[]>;
-  /** The tools that get real values. The others get placeholders. The default is all of them. */
-  restoreFor?: Matcher;
+  /**
+   * The tools that get real values, or by each tool's name the arguments that do. The others get placeholders.
+   * The default is every argument of every tool.
+   */
+  restoreFor?: Matcher | Readonly<Record<string, readonly string[]>>;
   /** An image or a PDF cannot be masked. The default, `block`, ends the run rather than send one. */
   files?: "block" | "pass";
   /**
@@ -32,6 +45,9 @@ export interface MaskOptions {
 type Detect = (text: string, ctx: HookContext) => Awaitable<unknown>;
 type Values = (ctx: HookContext) => Awaitable<unknown>;
 
+/** The arguments of one tool that get real values. */
+export type RestoredArguments = "all" | readonly string[];
+
 /** The options of `mask()`, checked. */
 export interface MaskSettings {
   /** Has the presets, the patterns and `values`. */
@@ -39,7 +55,7 @@ export interface MaskSettings {
   values: readonly string[];
   valuesOf: Values | undefined;
   detect?: Detect;
-  restoreFor?: Matcher;
+  argumentsOf(tool: string): RestoredArguments;
   files: "block" | "pass";
   spread: "all" | "strong";
 }
@@ -50,10 +66,18 @@ const isFunction = (value: unknown): boolean => typeof value === "function";
 
 const Options = z.lazy(() => {
   const toolName = z.union([z.string(), z.instanceof(RegExp)]);
+  const byTool = z
+    .record(z.string(), z.array(z.string(), "expected an array of argument names"))
+    .transform((names) => new Map(Object.entries(names)));
   return z.strictObject({
     ...detectorShape(),
     detect: z.custom<Detect>(isFunction, "expected a function").optional(),
-    restoreFor: z.union([toolName, z.array(toolName)], "expected a name, a RegExp or an array of them").optional(),
+    restoreFor: z
+      .union(
+        [byTool, ...toolName.options, z.array(toolName)],
+        "expected a name, a RegExp, an array of them, or { tool: [argument, …] }",
+      )
+      .optional(),
     files: z.enum(["block", "pass"]).default("block"),
     spread: z.enum(["all", "strong"]).default("all"),
     name: z.string().min(1).default("mask"),
@@ -71,13 +95,18 @@ export function mask(options: MaskOptions = {}): Hook {
     patterns,
     values,
     name,
+    restoreFor,
     ...rest
   } = parseOptions(Options, valuesOf ? { ...options, values: [] } : options, "mask()");
   if (presets.length + patterns.length + values.length === 0 && !valuesOf && !rest.detect) {
     throw new ConfigError("mask(): name at least one preset, pattern or value, or give detect");
   }
   const detector = createDetector({ presets, patterns, values }, "mask()");
-  const settings: MaskSettings = { ...rest, detector, values, valuesOf };
+  const argumentsOf = (tool: string): RestoredArguments => {
+    if (restoreFor instanceof Map) return restoreFor.get(tool) ?? [];
+    return matchesTool(restoreFor, tool) ? "all" : [];
+  };
+  const settings: MaskSettings = { ...rest, detector, values, valuesOf, argumentsOf };
 
   /** By `ctx.state`, which is one object for the whole of a run, so what a run has found is freed with it. */
   const runs = new WeakMap<object, Promise<Masker>>();
@@ -93,7 +122,56 @@ export function mask(options: MaskOptions = {}): Hook {
     name,
     presets,
     innermost: true,
+    checkAgents: (agents) => checkRestoreFor(restoreFor, agents),
+    optionalThreadState: true,
     findSecrets: async (text, ctx) => (await maskerOf(ctx)).findSecrets(text, ctx),
     aroundModel: async (request, next, ctx) => (await maskerOf(ctx)).aroundModel(request, next, ctx),
   };
+}
+
+/** Throws for a wrong name in `{ tool: [argument, …] }`, and gives the warnings for the other forms. */
+function checkRestoreFor(
+  restoreFor: Matcher | Map<string, string[]> | undefined,
+  agents: readonly AgentOutline[],
+): string[] {
+  if (restoreFor instanceof Map) {
+    const option = "mask().restoreFor";
+    const mistakes = [
+      ...unknownTools(agents, option, restoreFor.keys()),
+      ...unknownArguments(agents, option, restoreFor),
+    ];
+    if (mistakes.length > 0) throw new ConfigError(mistakes.join("\n"));
+    return [];
+  }
+  // A release took any name in these forms, so a wrong one cannot stop startup.
+  if (restoreFor !== undefined)
+    return unknownTools(
+      agents,
+      "restoreFor",
+      [restoreFor].flat().filter((one) => typeof one === "string"),
+    );
+  const exposed = agents.filter((agent) => !agent.internal && isExposed(agents, agent, false, new Set()));
+  if (exposed.length === 0) return [];
+  return [
+    `restores values for every tool of ${exposed.map(({ name }) => `"${name}"`).join(", ")}, and nothing confines them, ` +
+      "so injected text can have a value sent anywhere. Set restoreFor, or add confine()",
+  ];
+}
+
+/** Whether an agent, or one that it runs, has tools that are under this mask and not confined. A sub-agent inherits both. */
+function isExposed(
+  agents: readonly AgentOutline[],
+  agent: AgentOutline,
+  inheritsMask: boolean,
+  seen: Set<string>,
+): boolean {
+  const isMasked = inheritsMask || agent.hasHook;
+  const visit = `${agent.name} ${isMasked}`;
+  if (agent.isConfined || seen.has(visit)) return false;
+  seen.add(visit);
+  if (isMasked && agent.acceptsTools) return true;
+  return agent.tools.some((tool) => {
+    const sub = agents.find(({ name }) => name === tool.agent);
+    return sub ? isExposed(agents, sub, isMasked, seen) : isMasked;
+  });
 }

@@ -19,6 +19,8 @@ import {
   readCheckpoints,
   readFrames,
   runWithBlob,
+  sealedSample,
+  waitingApprovals,
   waitingRun,
 } from "./runs.ts";
 import { toKey } from "./sql.ts";
@@ -66,6 +68,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
       await closing?.close();
     },
     secret: async () => opened().secret,
+    sealedSample: async () => sealedSample(opened().pool),
     // Renewing the lease is a real write, and callers who ask together share one.
     probe: async () => void (await opened().lease.renew()),
 
@@ -87,6 +90,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     waiting: async (tenant, waitKey) => waitingRun(opened().pool, tenant, waitKey),
     runByKey: async (tenant, key) => findRun(opened().pool, tenant, "idempotency_key", key),
     runs: async (readable, query) => listRuns(opened().pool, readable, query),
+    waitingApprovals: async () => waitingApprovals(opened().pool),
     expired: async (now, most) => expiredRuns(opened().pool, now, most),
     frames: async (runId, after) => readFrames(opened().pool, runId, after),
     checkpoints: async (runId, from) => readCheckpoints(opened().pool, runId, from),
