@@ -176,6 +176,22 @@ onEveryStore((database, kind) => {
     expect(stall.at).toHaveBeenCalledTimes(2);
   });
 
+  test("a run goes on if the store took its decision and said that it had not", async () => {
+    const store = (await database()).open();
+    const { claim } = store;
+    vi.spyOn(store, "claim").mockImplementationOnce(async (...args) => {
+      await claim(...args);
+      throw new StoreError("the answer was lost");
+    });
+    const deploy = await deployments({ store, hooks: [{ name: "ask", beforeTool: () => ({ ask: "Sure?" }) }] });
+    const pay = spyTool();
+    const server = await deploy({ model: scriptedModel(callThenAnswer("pay")), tools: { pay } });
+    const { body } = await server.run();
+    expect((await server.decide(body.id, body.approvals[0].approvalId)).status).toBe(503);
+    expect((await ended(server, body.id)).status).toBe("completed");
+    expect(pay.run).toHaveBeenCalledOnce();
+  });
+
   // The rest is the same on every store.
   if (kind !== "sqlite") return;
 
@@ -307,6 +323,90 @@ onEveryStore((database, kind) => {
     await stalled;
     expect((await server.post(`/v1/runs/${id}/cancel`)).body).toMatchObject({ status: "cancelled", output: "Hel" });
     expect((await server.events(id)).types.slice(-3)).toEqual(["run.cancelled", "run.resumed", "done"]);
+  });
+
+  test.each([
+    ["suppresses it", () => null, "completed"],
+    ["fails at it", () => Promise.reject(new Error("no")), "failed"],
+  ])("run.resumed names the cut blocks even if a hook %s", async (_, onEvent, status) => {
+    const deploy = await deployments({ hooks: [{ name: "h", events: ["run.resumed"], onEvent }] });
+    const stream = await (await deploy({ model: stallingModel().model })).open({ onDisconnect: "continue" });
+    await stream.until("text.delta");
+
+    const second = await deploy({ model: scriptedModel(["Right."]) });
+    const { runId } = await stream.rest();
+    expect((await ended(second, runId)).status).toBe(status);
+    expect((await second.events(runId)).of("run.resumed")).toMatchObject([{ discarded: ["b1"] }]);
+  });
+
+  test.each(["shutdown", "store failure"])("a %s just after a sub-agent has ended counts it once", async (fault) => {
+    const store = (await database()).open();
+    const write = vi.spyOn(store, "write");
+    const stall = hang();
+    const isShutdown = fault === "shutdown";
+    const fail = vi.fn().mockImplementationOnce(() => void write.mockRejectedValueOnce(new StoreError("gone")));
+    const afterTool = isShutdown ? (_call, _result, ctx) => stall.at(ctx) : fail;
+    const agents = { child: { model: scriptedModel(["Found."]) } };
+    const deploy = await deployments({ store, hooks: [{ name: "h", afterTool }] });
+    const tools = { ask: agentTool({ agent: "child", description: "" }) };
+    const agent = { model: scriptedModel([calling("ask", { input: "Look." }), "Done."]), tools };
+    let server = await deploy(agent, { agents });
+    const id = await background(server, { agent: "main" });
+    if (isShutdown) server = await stall.reached.then(() => deploy(agent, { agents }));
+
+    expect(await ended(server, id)).toMatchObject({ output: "Done.", usage: { inputTokens: 3, outputTokens: 3 } });
+  });
+
+  test.each(["step.end", "output.ready", "run.complete"])(
+    "an answer is not asked for again if its run is stopped while a hook has %s",
+    async (type) => {
+      const stall = hang();
+      const deploy = await deployments({ hooks: [{ name: "h", events: [type], onEvent: (_, ctx) => stall.at(ctx) }] });
+      const model = scriptedModel(["Once.", "Twice."]);
+      const store = (await database()).open();
+      const write = vi.spyOn(store, "write");
+      const first = await deploy({ model }, { store });
+      const id = await background(first);
+      await stall.reached;
+      // As after a kill, nothing more reaches the store.
+      write.mockRejectedValue(new StoreError("gone"));
+      await first.app.close();
+      write.mockRestore();
+
+      const second = await deploy({ model }, { store });
+      expect((await ended(second, id)).output).toBe("Once.");
+      expect((await second.events(id)).of(type)).toHaveLength(1);
+    },
+  );
+
+  test("a paused run that was being cancelled ends as cancelled", async () => {
+    const store = (await database()).open();
+    const deploy = await deployments({ store, hooks: [{ name: "ask", beforeTool: () => ({ ask: "Sure?" }) }] });
+    const server = await deploy({ model: scriptedModel(callThenAnswer("pay")), tools: { pay: spyTool() } });
+    const { body } = await server.run({ onDisconnect: "continue" });
+    vi.spyOn(store, "write").mockRejectedValueOnce(new StoreError("gone"));
+    await server.post(`/v1/runs/${body.id}/cancel`);
+    expect((await ended(server, body.id)).status).toBe("cancelled");
+  });
+
+  test("a cancel that comes after the run was handed over is told to try again", async () => {
+    const store = (await database()).open();
+    const requested = vi.spyOn(store, "requestCancel");
+    const slow = Promise.withResolvers<void>();
+    const deploy = await deployments({ store, hooks: [{ name: "h", afterRun: () => slow.promise }] });
+    const { model, stalled } = stallingModel();
+    const server = await deploy({ model }, { agents: { plain: { model: scriptedModel(["Hi."]) } } });
+    const id = await background(server, { agent: "main" });
+    // This run's `afterRun` keeps the shutdown from finishing.
+    await background(server, { agent: "plain" });
+    await stalled;
+    const closing = server.app.close();
+    await expect.poll(() => server.logs.map(({ msg }) => msg), PATIENT).toContain("run handed over");
+    const cancelling = server.post(`/v1/runs/${id}/cancel`);
+    await expect.poll(() => requested.mock.calls.length, PATIENT).toBe(1);
+    slow.resolve();
+    expect((await cancelling).status).toBe(503);
+    await closing;
   });
 
   test("a checkpoint holds only what its step added, whatever the thread and the hooks have", async () => {

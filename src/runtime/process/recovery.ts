@@ -55,11 +55,13 @@ async function settle(services: Services, runId: string, pending: PendingRecover
   if (record.run.status !== "running") return true;
 
   const { parentRunId } = record.run;
-  if (record.resume && (pending.origin === "adopted" || pending.origin === "left")) {
+  if (record.resume) {
     if (admission.closing) return false;
+    // If the claim was not this instance's after all, the run has another writer, who must be left alone.
+    if (pending.origin === "uncertain" && !(await store.write(runId, record.epoch, {}))) return true;
     if (parentRunId === null || record.isDeferred) {
       // A write that this process gave up on must not arrive after the checkpoints have been read.
-      const taken = pending.origin === "left" ? await store.takeOver(runId, record.epoch) : record;
+      const taken = pending.origin === "adopted" ? record : await store.takeOver(runId, record.epoch);
       if (taken) pending.epoch = taken.epoch;
       if (taken) await admission.admitAgain(() => resumeOrEnd(services, taken, pending));
       return true;
@@ -109,7 +111,8 @@ async function resumeOrEnd(
     }
     // The attempt is counted before anything that could stop the process again.
     const { usage, spends, counted } = withUnrecorded(taken, pending.unrecorded);
-    const resume = { attempt: attempt + 1, stalled: isQueued ? stalled : stalled + 1, isQueued };
+    const { subAgents } = (usage === taken.run.usage ? taken.resume : pending.unrecorded) ?? {};
+    const resume = { attempt: attempt + 1, stalled: isQueued ? stalled : stalled + 1, isQueued, subAgents };
     record = { ...taken, run: { ...taken.run, usage }, counted, resume };
     if (!(await services.store.write(id, record.epoch, { record, spends }))) return null;
     return await resumeInterrupted(services, record, parent);

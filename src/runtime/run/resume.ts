@@ -11,6 +11,7 @@ import { acquireRun, requireRecovered } from "../process/acquire.ts";
 import { storedFrames } from "../readers/follow.ts";
 import type { Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
+import { Cancelled } from "./abort.ts";
 import { CheckpointLog } from "./checkpoint-log.ts";
 import { firstSnapshot } from "./checkpointer.ts";
 import { drive } from "./ending.ts";
@@ -85,9 +86,10 @@ export async function resumeInterrupted(services: Services, taken: RunRecord, pa
     const attempt = record.resume?.attempt ?? 0;
     run.log.write("info", "run resumed", { attempt });
     if (state.ending) run.abort.ignoreStops();
-    else if (!parent && !state.deferred && record.run.model === null) await run.restoreAllowance();
     if (state.start && !state.start.isAnnounced) await announceStart(run);
-    await run.atomically(() => run.exit.publish([{ type: "run.resumed", attempt, discarded }]));
+    await run.atomically(() => run.exit.publishResumed({ type: "run.resumed", attempt, discarded }));
+    run.abort.signal.throwIfAborted();
+    if (!state.ending && !state.deferred && !parent && record.run.model === null) await run.restoreAllowance();
     return goOn(run, parent);
   });
 }
@@ -104,6 +106,7 @@ function takeUp(core: RunCore, record: RunRecord, options: Omit<ActiveRunOptions
 async function goOn(run: ActiveRun, parent?: Parent): Promise<Outcome | undefined> {
   const { agent, state, core, services, record } = run;
   if (state.ending) return undefined;
+  if (state.cancelReason !== undefined) throw new Cancelled(state.cancelReason);
   if (state.deferred) return (await deferring()).runDeferred(run);
   if (!state.start) return runAgent(run, state.respond);
 

@@ -53,6 +53,8 @@ export interface RunState {
   hasRunTools?: boolean;
   /** The history was not kept through the pause, so only a request that brings it can go on with the run. */
   needsHistory?: boolean;
+  /** It was claimed from its pause only to be cancelled, for this reason. */
+  cancelReason?: string;
 
   /** The inputs that have joined the run, and that the model has not been given yet. The list is replaced, never changed. */
   inbox?: readonly Joined[];
@@ -196,8 +198,6 @@ export interface StartedCall {
   input?: SavedInput;
   /** The run of its sub-agent, which may not exist yet. */
   runId?: string;
-  /** That run's tokens have been added to this one's. */
-  isCounted?: boolean;
 }
 
 export interface PendingApproval extends SavedInput {
