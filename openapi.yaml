@@ -1868,6 +1868,11 @@ paths:
             type: string
             minLength: 1
             maxLength: 255
+        - name: x-ai-sdk-version
+          in: header
+          description: The page's version of `ai`, such as `7.1.5`. If that allows it, an approval's chunk has a `reason`.
+          schema:
+            type: string
       requestBody:
         required: true
         content:
@@ -1964,6 +1969,11 @@ paths:
           in: path
           required: true
           description: The `id` that `useChat` sends. The agent must accept `thread`.
+          schema:
+            type: string
+        - name: x-ai-sdk-version
+          in: header
+          description: The page's version of `ai`, such as `7.1.5`. If that allows it, an approval's chunk has a `reason`.
           schema:
             type: string
       responses:
@@ -2734,6 +2744,11 @@ components:
         reason:
           description: Told to the model on a denial.
           type: string
+        input:
+          description: Other arguments to approve. A value that is as it was shown keeps the saved one.
+        remember:
+          description: Also approves the thread's later asks with the same `rememberAs`.
+          type: boolean
       required:
         - decision
       additionalProperties: false
@@ -2903,6 +2918,10 @@ components:
         at:
           type: string
           format: date-time
+        edited:
+          description: The decider changed the call's arguments.
+          type: boolean
+          const: true
       required:
         - approvalId
         - callId
@@ -3417,6 +3436,10 @@ components:
             enum:
               - stream
               - blocking
+        resume:
+          description: Its runs may outlive their process.
+          type: boolean
+          const: true
         internal:
           description: "Only for other agents to run: no route serves it."
           type: boolean
@@ -3509,6 +3532,9 @@ components:
           description: The run's own user may decide it.
           type: string
           const: user
+        rememberAs:
+          description: "What `remember: true` would approve for the rest of the thread."
+          type: string
       required:
         - approvalId
         - callId
@@ -3589,6 +3615,11 @@ components:
           description: Time spent in the hook. For `onEvent` and `onText` it is estimated from a sample.
         matches:
           description: The matches by rule, for a hook that counts them.
+          type: object
+          additionalProperties:
+            type: integer
+        restorations:
+          description: By tool, the real values that a mask put into its calls.
           type: object
           additionalProperties:
             type: integer
@@ -4897,8 +4928,10 @@ components:
           description: It names the stored thread if the agent accepts `thread`. Otherwise it is only echoed.
           type: string
         runId:
-          description: Only echoed.
+          description: It is echoed. With `resume` and a stored thread, a repeat of it gives the same run.
           type: string
+        protocolVersion:
+          description: Without it, a run ends only in ways that were known before 1.0.
         messages:
           maxItems: 10000
           type: array
@@ -5397,6 +5430,8 @@ components:
             - blocked
             - denied
         output: {}
+        editedInput:
+          description: The arguments that a decider sent in place of the model's.
       required:
         - type
         - callId
@@ -5433,6 +5468,9 @@ components:
           description: The run's own user may decide it.
           type: string
           const: user
+        rememberAs:
+          description: "What `remember: true` would approve for the rest of the thread."
+          type: string
       required:
         - type
         - approvalId
@@ -5902,6 +5940,8 @@ components:
             - blocked
             - denied
         output: {}
+        editedInput:
+          description: The arguments that a decider sent in place of the model's.
       required:
         - id
         - runId

@@ -37,7 +37,7 @@ export interface HandlerHost {
   readonly secrets: Secrets;
   readonly sentTexts: HookContext["sentTexts"];
   readonly hasTranscript: boolean;
-  readonly deriveKey: HookContext["deriveKey"];
+  readonly keys: Pick<HookContext, "deriveKey" | "derivePreviousKey">;
   stateOf(hook: string): StateHolder;
   failed(failure: HookFailure): void;
 }
@@ -264,14 +264,26 @@ class Context implements HookContext {
   }
 
   get deriveKey(): HookContext["deriveKey"] {
-    return this.#host.deriveKey;
+    return this.#host.keys.deriveKey;
+  }
+
+  get derivePreviousKey(): HookContext["derivePreviousKey"] {
+    return this.#host.keys.derivePreviousKey;
   }
 
   get countMatch(): HookContext["countMatch"] {
     const { trace } = this.#handler;
     return (rule) => {
       trace.matches ??= {};
-      trace.matches[rule] = (Object.hasOwn(trace.matches, rule) ? (trace.matches[rule] as number) : 0) + 1;
+      increment(trace.matches, rule);
+    };
+  }
+
+  get countRestoration(): HookContext["countRestoration"] {
+    const { trace } = this.#handler;
+    return (tool) => {
+      trace.restorations ??= {};
+      increment(trace.restorations, tool);
     };
   }
 
@@ -279,6 +291,10 @@ class Context implements HookContext {
   #threadStateHolder(): StateHolder {
     return this.#handler.point === "beforeInbound" ? NO_THREAD_STATE : this.#host.threadState.of(this.#handler);
   }
+}
+
+function increment(counts: Record<string, number>, name: string): void {
+  counts[name] = (Object.hasOwn(counts, name) ? (counts[name] as number) : 0) + 1;
 }
 
 function refuseEmit(): never {

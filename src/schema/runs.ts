@@ -15,6 +15,7 @@ export const DecisionRecord = z
     by: z.string().nullable().describe("The user who decided. Null at expiry, or if their key names no user."),
     reason: z.string().nullable(),
     at: time,
+    edited: z.literal(true).optional().describe("The decider changed the call's arguments."),
   })
   .meta({ id: "DecisionRecord" });
 export type DecisionRecord = z.infer<typeof DecisionRecord>;
@@ -105,6 +106,7 @@ export const AgentInfo = z
       .describe("Those that have a function. Each ends in `*`, and stands for any name with that start."),
     accepts: z.array(Acceptable).optional(),
     modes: z.array(Mode),
+    resume: z.literal(true).optional().describe("Its runs may outlive their process."),
     internal: z.boolean().optional().describe("Only for other agents to run: no route serves it."),
     tools: z.array(
       z.object({

@@ -19,6 +19,8 @@ import type { Bytes } from "../util/encoding.ts";
  */
 export interface Store {
   readonly kind: "memory" | "sqlite" | "postgres";
+  /** The absolute path of the file that it locks while it is open, if it has one. */
+  readonly file?: string;
 
   /** Connects, locks and migrates, or throws a `ConfigError`. `requestCancel` calls `onCancel` on the run's writer. */
   open(onCancel: (runId: string) => void, peers?: PeerListener): Promise<void>;
@@ -26,6 +28,10 @@ export interface Store {
   close(): Promise<void>;
   /** The secret that seals paused runs and thread state, and keys placeholders. */
   secret(): Promise<string>;
+  /** An earlier secret, which still opens what it sealed. */
+  previousSecret(): Promise<string | undefined>;
+  /** A few records of each kind that may be sealed, of any tenant. Its cost does not grow with the store. */
+  sealedSample(): Promise<SealedSample>;
   /** Resolves if the store can be written now. It makes one small write. */
   probe(): Promise<void>;
 
@@ -70,6 +76,8 @@ export interface Store {
   runs(scope: Scope, query: RunQuery): Promise<Page<RunSummary>>;
   /** A page of at most `most` of the paused runs, of any tenant, whose `expiresAt` is at or before `now`. */
   expired(now: number, most: number): Promise<RunRecord[]>;
+  /** The approvals that wait, in all tenants. Its cost grows only with the number of runs that have any. */
+  waitingApprovals(): Promise<WaitingApprovals>;
   /** The next frames after id `after`: a page of bounded size, with no lines only if there are none. */
   frames(runId: string, after: number): Promise<Frames>;
   /** A running run's checkpoints from position `from`: a page of bounded size, which is empty only if there are none. */
@@ -140,6 +148,10 @@ export interface RunRecord {
   idempotency: { key: string; fingerprint: string } | null;
   /** The approvals and tool requests that no longer wait, by approval id or call id. */
   decided: string[];
+  /** The approvals among those that ran out of time. */
+  expired?: string[];
+  /** When the run last paused, in milliseconds since 1970. Formats 1 and 2 did not keep it. */
+  pausedAt?: number;
   /** When a paused run stops waiting, in milliseconds since 1970. */
   expiresAt: number | null;
   /** A paused run's raw state, encrypted. */
@@ -163,6 +175,12 @@ export interface Receipts {
   /** The ids of those that it took. Each is also the digest of a blob that has the input as it may be stored. */
   taken: string[];
   refused: { offer: string; isFull: boolean }[];
+}
+
+export interface WaitingApprovals {
+  count: number;
+  /** When the oldest began to wait, in milliseconds since 1970. Null if there is none. */
+  since: number | null;
 }
 
 /** How often a run has been taken up from its checkpoints. */
@@ -216,6 +234,15 @@ export interface StoredThreadState {
   hook: string;
   state: string;
 }
+
+export interface SealedSample {
+  paused: RunRecord[];
+  states: (StoredThreadState & { tenant: string; threadId: string })[];
+  blobs: StoredBlob[];
+}
+
+/** A sample has at most `rows` of a kind. Its blobs are among the newest `blobs`, and no longer than `blobBytes`. */
+export const SAMPLE = { rows: 8, blobs: 64, blobBytes: 65_536 } as const;
 
 /**
  * The `hook` under which the migration to format 3 keeps what `mask()` remembered in format 2. No hook has this name.

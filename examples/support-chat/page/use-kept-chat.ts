@@ -8,6 +8,9 @@ export type Message = UIMessage<{ runId: string; status: string }>;
 const api = "/v1/ai-sdk/support";
 const POLL_MS = 1000;
 
+/** An older `ai` would fail at an approval's reason, so the server sends that only to a page that says which it has. */
+const chatHeaders = { ...headers, "x-ai-sdk-version": "7.0.187" };
+
 class KeptChat extends Chat<Message> {
   #loads = 0;
 
@@ -15,13 +18,15 @@ class KeptChat extends Chat<Message> {
   async load(): Promise<void> {
     const turn = ++this.#loads;
     const messages = await read<Message[]>(`${api}/${this.id}/messages`);
+    // The history leaves out a reply that is still running, so the page keeps what it has of that.
+    if (messages?.at(-1)?.role === "user" && this.lastMessage?.metadata?.status === "running") return;
     if (messages && turn === this.#loads && this.status === "ready") this.messages = messages;
   }
 
   /** The reply may have ended before it could be resumed, and then only the history has it. */
   async catchUp(): Promise<void> {
     await this.resumeStream();
-    if (this.lastMessage?.metadata?.status !== "running") await this.load();
+    if (this.status === "ready") await this.load();
   }
 
   /** `stop` only stops reading, as a reload does. */
@@ -32,9 +37,11 @@ class KeptChat extends Chat<Message> {
   }
 }
 
-/** `useChat`, on a chat that the server keeps: it loads, resumes, follows a supervisor's decision, and really stops. */
+/** `useChat`, on a chat that the server keeps: it loads, resumes, reconnects, follows a supervisor's decision, and really stops. */
 export function useKeptChat(id: string, onFinish: () => void) {
-  const [chat] = useState(() => new KeptChat({ id, onFinish, transport: new DefaultChatTransport({ api, headers }) }));
+  const [chat] = useState(
+    () => new KeptChat({ id, onFinish, transport: new DefaultChatTransport({ api, headers: chatHeaders }) }),
+  );
   const [isLoaded, setLoaded] = useState(false);
   const helpers = useChat({ chat });
 
@@ -47,14 +54,21 @@ export function useKeptChat(id: string, onFinish: () => void) {
   }, [chat]);
 
   const { runId, status } = helpers.messages.at(-1)?.metadata ?? {};
+  const isReading = helpers.status === "submitted" || helpers.status === "streaming";
+  const isWaiting = !isReading && (status === "paused" || status === "running");
   useEffect(() => {
-    if (status !== "paused") return;
-    const timer = setInterval(async () => {
+    if (!isWaiting) return;
+    async function check() {
       const run = await read<{ status: string }>(`/v1/runs/${runId}`);
-      if (run?.status !== "paused" && chat.status === "ready") await chat.catchUp();
-    }, POLL_MS);
+      const hasMoved = run?.status !== "paused" || status === "running";
+      if (hasMoved && (chat.status === "ready" || chat.status === "error")) await chat.catchUp();
+    }
+    // While the server is away a check fails, and the next tries again.
+    const timer = setInterval(() => check().catch(() => {}), POLL_MS);
     return () => clearInterval(timer);
-  }, [chat, runId, status]);
+  }, [chat, runId, status, isWaiting]);
 
-  return { ...helpers, isLoaded, stop: () => chat.cancel() };
+  // The stream has ended, and its run has not.
+  const isReconnecting = isWaiting && status === "running";
+  return { ...helpers, isLoaded, isReconnecting, stop: () => chat.cancel() };
 }

@@ -102,7 +102,7 @@ export class Exit {
     return null;
   }
 
-  /** A reader must learn which blocks are void, so if there are any, the event goes out whatever the hooks make of it. */
+  /** A reader must learn which blocks are void, so if there are any, the event goes out even if a hook fails at it. */
   async publishResumed(event: EventOf<"run.resumed">): Promise<void> {
     const shown = await this.publishLate(event);
     if (!shown && event.discarded.length > 0) await this.#add(event, event, JSON.stringify(event));

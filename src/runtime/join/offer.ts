@@ -69,8 +69,10 @@ export async function offerInput(
         continue;
       }
       const active = live.get(runId);
-      if (active?.record.epoch === record.epoch) receive(active, offer);
-      else if (store.send && sentTo !== record.epoch) {
+      if (active?.record.epoch === record.epoch) {
+        if (services.worker) services.worker.within(active, () => receive(active, offer));
+        else receive(active, offer);
+      } else if (store.send && sentTo !== record.epoch) {
         sentTo = record.epoch;
         await store.send(runId, await services.sealer.seal(mailTo(runId), await inSlices(stringifyInSteps(offer))));
       }

@@ -7,7 +7,8 @@ import type { Log } from "./log.ts";
 
 const MINUTE_MS = 60_000;
 
-export const shuttingDown = (): Refusal => new Refusal("overloaded", "the server is shutting down", { retryAfter: 1 });
+export const shuttingDown = (): Refusal =>
+  new Refusal("overloaded", "the server is shutting down", { retryAfter: 1, shuttingDown: true });
 export const clientLeft = (): Refusal => new Refusal("invalid_request", "the client left before the run began");
 
 /** What comes of starting something. A run keeps its slot until it has `stopped`. */
@@ -32,6 +33,8 @@ export class Admission {
   #background = 0;
   /** Set when the server begins to shut down. */
   closing = false;
+  /** The shutdown has ended or handed over every run, so nothing is left to wait for. */
+  drained = false;
 
   constructor(limits: Limits, budgets: Budgets, log: Log) {
     this.#limits = limits;

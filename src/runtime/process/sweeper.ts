@@ -17,6 +17,7 @@ const MAX_IN_HAND = 200;
 /** The work that no request asks for: resuming or ending dead runs, expiring waits, and retention. Each sweep does a slice of it. */
 export class Sweeper {
   readonly #services: Services;
+  readonly #hasTimer: boolean;
   #timer: ReturnType<typeof setTimeout> | undefined;
   #failing = false;
   #isSweeping = false;
@@ -25,7 +26,8 @@ export class Sweeper {
   /** The first failure since the last sweep ended. */
   #failure: string | undefined;
 
-  constructor(services: Services) {
+  constructor(services: Services, hasTimer: boolean) {
+    this.#hasTimer = hasTimer;
     this.#services = services;
   }
 
@@ -35,6 +37,7 @@ export class Sweeper {
 
   /** Starts the sweeps, if they have not started. They never keep the process alive. */
   start(afterMs = SWEEP_MS): void {
+    if (!this.#hasTimer || this.#services.worker?.isPlain) return;
     if (this.#timer !== undefined || this.#services.admission.closing) return;
     this.#timer = setTimeout(() => {
       void this.sweep().then((more) => {
@@ -157,6 +160,7 @@ export async function shutDown(services: Services, sweeper: Sweeper, drainMs: nu
     return isQuiet();
   }, Number.POSITIVE_INFINITY);
   if (services.pendingRecovery.size > 0) await recover(services).catch(() => {});
+  admission.drained = true;
   for (const watch of watches) watch.stop();
   await until(() => watches.size === 0, LAST_READ_MS);
 
