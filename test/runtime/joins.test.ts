@@ -53,19 +53,25 @@ async function waiting(server: Pick<Server, "get">) {
   return { ...run, approvalId: run.approvals[0].approvalId };
 }
 
+async function approveWaiting(server: Server) {
+  const { id, approvalId } = await waiting(server);
+  await server.decide(id, approvalId);
+}
+
 onEveryStore((database, kind) => {
   /** Gives a function that starts a server on one store, and first stops the last unless it is to be a second instance. */
   async function servers(main: AgentConfig, config: Partial<Config> = {}) {
     const { open, dump } = await database();
+    const store = open();
     let last: Server | undefined;
     async function start({ beside = false } = {}) {
       if (!beside) await last?.close();
-      last = await serve({ store: open(), ...config, agents: { main, ...config.agents } });
+      last = await serve({ store: last ? open() : store, ...config, agents: { main, ...config.agents } });
       return last;
     }
     /** Another instance, where the store can have one. */
     const other = async () => (kind === "postgres" ? start({ beside: true }) : (last as Server));
-    return { server: await start(), restart: start, other, dump };
+    return { server: await start(), restart: start, other, dump, store };
   }
 
   describe("ifBusy: join", () => {
@@ -390,6 +396,29 @@ onEveryStore((database, kind) => {
     expect(refund.run).toHaveBeenCalledOnce();
   });
 
+  test("what hooks add to ctx.secrets for a joined input or an outcome is redacted from the reply", async () => {
+    const gate = barrier();
+    const learner = {
+      name: "learner",
+      beforeInbound: ({ input }, { secrets }) =>
+        void (input.startsWith("Use") && secrets.add("plum-pudding", "secret")),
+      afterTool: (_call, _result, { secrets }) => secrets.add("rhubarb-crumble", "secret"),
+      transformContext: (messages, ctx) => (messages.at(-1).content === "Slow" ? gate.wait(ctx) : undefined),
+    };
+    const tools = { refund: spyTool(() => "rhubarb-crumble") };
+    const { server, dump } = await servers({ model: shop(), tools }, { hooks: [redact(), later, learner] });
+    await server.run({ threadId: "t", input: "Refund A1" });
+    await approveWaiting(server);
+    await quiet(server);
+    await begin(server, { input: "Slow" });
+    await gate.reached;
+    await join(server, "Use plum-pudding");
+    gate.open();
+    await quiet(server);
+    expect(await thread(server)).toEqual(expect.arrayContaining(["Outcome: [REDACTED]", "Re: Use [REDACTED]"]));
+    expect(await dump()).not.toMatch(/plum|rhubarb/);
+  });
+
   const { message, thinking, toolUse, response, functionCall, outputMessage, completion, toolCall } = mock;
   test.each([
     [
@@ -416,16 +445,12 @@ onEveryStore((database, kind) => {
     const model = adapter({ baseUrl: provider.baseUrl, model: "mock", apiKey: "made-up" });
     const main = { model, tools: { refund: spyTool() }, settings: { reasoningEffort: "low" } };
     const { server } = await servers(main, { hooks: [later] });
-    const approve = async () => {
-      const { id, approvalId } = await waiting(server);
-      await server.decide(id, approvalId);
-    };
     await server.run({ threadId: "t" });
-    await approve();
+    await approveWaiting(server);
     await quiet(server);
     await begin(server);
     await reached.promise;
-    await approve();
+    await approveWaiting(server);
     gate.resolve();
     await quiet(server);
     await server.run({ threadId: "t" });

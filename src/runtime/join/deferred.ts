@@ -103,7 +103,14 @@ async function report(run: ActiveRun, call: StepCall, { threadId, changes }: Def
   const bodies = run.exit.items().map(({ id, runId, createdAt, ...body }) => ({ ...body, callId: repeat.callId }));
   const turns = [{ messages, bodies: bodies as ItemBody[] }];
   const outcome = await inSlices(
-    packInput({ id: await joinId(record.run.id), turns, files: [], emitted: [], changes }),
+    packInput({
+      id: await joinId(record.run.id),
+      turns,
+      files: [],
+      emitted: [],
+      secrets: run.hooks.secrets.list,
+      changes,
+    }),
   );
   const input = [{ role: "assistant" as const, content: "", toolCalls: [{ ...repeat, output: result.output }] }];
 

@@ -75,7 +75,8 @@ export function keepInbox(run: ActiveRun): void {
 export async function readInbox(run: ActiveRun): Promise<void> {
   const { state, exit, core, record } = run;
   for (let input = state.inbox?.[0]; input; input = state.inbox?.[0]) {
-    const { id, turns, emitted, changes } = input;
+    const { id, turns, emitted, secrets, changes } = input;
+    for (const { value, rule } of secrets) run.hooks.secrets.add(value, rule);
     // What hooks know of this input is stored before the input is.
     core.threadState.merge(changes);
     await run.saveThreadState();

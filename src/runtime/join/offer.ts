@@ -22,7 +22,7 @@ const RESEND_MS = 2000;
 /** The id of the input that `name` stands for, such as an idempotency key. */
 export const joinId = (name: string): Promise<string> => hexDigest(new TextEncoder().encode(`join ${name}`));
 
-interface JoinedParts extends Pick<Joined, "id" | "emitted" | "changes">, Pick<StoredJoin, "fingerprint"> {
+interface JoinedParts extends Pick<Joined, "id" | "emitted" | "secrets" | "changes">, Pick<StoredJoin, "fingerprint"> {
   turns: { messages: Message[]; bodies: ItemBody[] }[];
   files: Iterable<StoredBlob>;
 }

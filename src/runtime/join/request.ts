@@ -43,7 +43,8 @@ export async function joinRun(
   const loan: Loan = { threadId: record.run.threadId, changes: {} };
   const state = { ...inbound.state, hookStates: hooks.saveStates() };
   const threadState = new ThreadState(services, record, loan);
-  const core = new RunCore(services, agent, record, state, { threadState, sentTexts: hooks.sentTexts });
+  const { secrets, sentTexts } = hooks;
+  const core = new RunCore(services, agent, record, state, { threadState, secrets, sentTexts });
   await threadState.load();
   const input = await refusingOnFailure(core, signal, () => passHooks(core, start, admitted, loan));
   const emitted = [...inbound.emitter.takeEarly(), ...input.emitted];
@@ -72,6 +73,7 @@ async function passHooks(core: RunCore, { request, idempotency }: Start, admitte
       turns: turns.map((messages, i) => ({ messages, bodies: bodies.slice(ends[i - 1] ?? 0, ends[i]) })),
       files: blobs.values(),
       emitted: core.emitter.takeEarly(),
+      secrets: hooks.secrets.list,
       changes: loan.changes,
     }),
   );

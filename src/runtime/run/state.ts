@@ -142,8 +142,9 @@ export interface Joined {
   turns: { written: object; bodies: ItemBody[] }[];
   /** In base64, until the run has stored them. */
   blobs: { digest: string; data: string }[];
-  /** What hooks emitted, and changed in their `threadState`, as they let it through. */
-  emitted: EventOf<"custom">[];
+  /** What hooks emitted, added to `ctx.secrets` and changed in their `threadState`, as they let it through. */
+  emitted: readonly EventOf<"custom">[];
+  secrets: readonly Secret[];
   changes: Loan["changes"];
   /** The length of its JSON. */
   size: number;
