@@ -419,6 +419,23 @@ onEveryStore((database, kind) => {
     expect(await dump()).not.toMatch(/plum|rhubarb/);
   });
 
+  test("a run that goes on past an answer which a hook replaced reads and summarises only the replacement", async () => {
+    const { model, stalled, release } = stallingModel(["Rude "], ["words. ".repeat(400)]);
+    const stream = vi.spyOn(model, "stream");
+    const summariser = scriptedModel(() => "So far.");
+    const { server } = await servers(
+      { model, compaction: { maxTokens: 300, keepLast: 1, model: summariser } },
+      { hooks: [{ name: "h", afterAnswer: () => ({ output: "Safe." }) }] },
+    );
+    await begin(server, { mode: "blocking" });
+    await stalled;
+    await join(server, "More ".repeat(400));
+    release();
+    await quiet(server);
+    expect(JSON.stringify(summariser.requests)).toContain("Safe.");
+    expect(JSON.stringify([summariser.requests, stream.mock.calls])).not.toContain("Rude");
+  });
+
   const { message, thinking, toolUse, response, functionCall, outputMessage, completion, toolCall } = mock;
   test.each([
     [

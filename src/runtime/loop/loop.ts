@@ -96,11 +96,11 @@ async function loop(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
     state.isRetry = invalid !== undefined;
     const stopReason = isAnswer ? STOP_REASONS[finishReason] : await reasonToStop(run, plan);
     if (invalid) askForValidAnswer(state, plan, invalid, STOP_REASONS[finishReason]);
+    const said = run.exit.answer;
     const outcome = stopReason && !invalid && (await judgeAnswer(run, plan, stopReason));
     if (!outcome) continue;
     if (outcome.status === "completed" && state.inbox) {
-      // `aroundRun` judges only the last answer, so this one must not be kept.
-      if (run.hooks.has("aroundRun")) discardAnswer(run);
+      leaveAnswer(run, run.exit.answer !== said);
       continue;
     }
     run.takesInput = false;
@@ -227,6 +227,30 @@ async function judgeAnswer(run: ActiveRun, plan: ResolvedPlan, stopReason: StopR
 
 function discardAnswer({ exit, state }: ActiveRun): void {
   if (exit.discardDraft()) (state.turns.at(-1) as Turn).published = [];
+}
+
+/**
+ * For a run that goes on past its answer, because input has joined it. An answer that was withheld and replaced leaves
+ * the context, where the model would take it as given and a summary would store it.
+ */
+function leaveAnswer(run: ActiveRun, isReplaced: boolean): void {
+  const { state, exit, hooks } = run;
+  // `aroundRun` judges only the last answer, so this one must not be kept.
+  const isUnjudged = hooks.has("aroundRun");
+  if (isUnjudged) exit.discardDraft();
+  if (exit.draft && (isReplaced || isUnjudged)) {
+    const turn = state.turns.pop() as Turn;
+    const published = turn.published?.filter((item) => "callId" in item);
+    if (turn.messages.length > 1) state.turns.push({ ...turn, messages: [...turn.messages], published });
+  }
+  if (isReplaced) addHooksAnswer(run);
+}
+
+/** Adds the answer that a hook has just given to the context, as it was published. */
+function addHooksAnswer({ state, exit }: ActiveRun): void {
+  if (exit.answer === "") return;
+  const messages = [writtenBy<Message>("hook", { role: "assistant", content: exit.answer })];
+  state.turns.push({ messages, published: exit.published.slice(-1).map(({ item }) => item) });
 }
 
 /** Makes a hook's text the answer, unless it is that already. It goes out as the model's would. */
