@@ -436,6 +436,20 @@ onEveryStore((database, kind) => {
     expect(JSON.stringify([summariser.requests, stream.mock.calls])).not.toContain("Rude");
   });
 
+  test("a run that beforeRun answers goes on for what has joined it", async () => {
+    const gate = barrier();
+    const beforeRun = ({ input }, ctx) =>
+      input[0].content === "hi" ? gate.wait(ctx).then(() => ({ respond: "Hello." })) : undefined;
+    const model = shop();
+    const { server } = await servers({ model }, { hooks: [{ name: "h", beforeRun }] });
+    const id = await begin(server);
+    await gate.reached;
+    await join(server, "More");
+    gate.open();
+    expect((await stopped(server, id)).output).toBe("Re: More");
+    expect(said(model.requests[0])).toEqual(["user: hi", "assistant: Hello.", "user: More"]);
+  });
+
   const { message, thinking, toolUse, response, functionCall, outputMessage, completion, toolCall } = mock;
   test.each([
     [

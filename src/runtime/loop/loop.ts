@@ -47,8 +47,21 @@ export const blocked = (reason: string): Outcome => ({ status: "blocked", stopRe
 /** A run from its first step, or from where it was: the loop, inside `aroundRun`. `respond` is `beforeRun`'s answer. */
 export function runAgent(run: ActiveRun, respond?: string): Awaitable<Outcome> {
   const plan = resolvePlan(run.agent, run.state.plan);
-  if (respond !== undefined) return answerWith(run, plan, respond).then(() => completed("hook"));
+  if (respond !== undefined) return respondWith(run, plan, respond);
   return run.hooks.has("aroundRun") ? aroundRun(run, plan) : loop(run, plan);
+}
+
+/** `beforeRun` has answered the run's own input, which may be an outcome. What has joined since is still for the model. */
+async function respondWith(run: ActiveRun, plan: ResolvedPlan, text: string): Promise<Outcome> {
+  const { state } = run;
+  await answerWith(run, plan, text);
+  if ((state.inbox?.length ?? 0) > (state.isForOutcome ? 1 : 0)) {
+    state.respond = undefined;
+    addHooksAnswer(run);
+    return runAgent(run);
+  }
+  run.takesInput = false;
+  return completed("hook");
 }
 
 async function aroundRun(run: ActiveRun, plan: ResolvedPlan): Promise<Outcome> {
