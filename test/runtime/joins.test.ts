@@ -450,6 +450,25 @@ onEveryStore((database, kind) => {
     expect(said(model.requests[0])).toEqual(["user: hi", "assistant: Hello.", "user: More"]);
   });
 
+  test("a joiner that has to start its own run still publishes what beforeInbound emitted", async () => {
+    const gate = barrier();
+    const { model, stalled, release } = stallingModel();
+    const hook = {
+      name: "h",
+      beforeInbound: ({ input }, ctx) => ctx.emit("seen", input),
+      beforeRun: ({ input }, ctx) => (input[0].content === "More" ? gate.wait(ctx) : undefined),
+    };
+    const { server } = await servers({ model }, { hooks: [hook] });
+    const id = await begin(server);
+    await stalled;
+    const joining = server.open({ threadId: "t", input: "More", ifBusy: "join" });
+    await gate.reached;
+    release();
+    await stopped(server, id);
+    gate.open();
+    expect((await (await joining).rest()).of("custom")).toMatchObject([{ name: "seen", data: "More" }]);
+  });
+
   const { message, thinking, toolUse, response, functionCall, outputMessage, completion, toolCall } = mock;
   test.each([
     [

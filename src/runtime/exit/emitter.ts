@@ -50,11 +50,11 @@ export class Emitter {
   /** The run has an exit now. Gives what was emitted before it had. */
   connect(exit: Outlet): EventOf<"custom">[] {
     this.#exit = exit;
-    return this.takeEarly();
-  }
-
-  takeEarly(): EventOf<"custom">[] {
     this.#unsentBytes = 0;
     return this.#early.splice(0);
+  }
+
+  get early(): readonly EventOf<"custom">[] {
+    return this.#early;
   }
 }

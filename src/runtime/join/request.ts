@@ -47,7 +47,7 @@ export async function joinRun(
   const core = new RunCore(services, agent, record, state, { threadState, secrets, sentTexts });
   await threadState.load();
   const input = await refusingOnFailure(core, signal, () => passHooks(core, start, admitted, loan));
-  const emitted = [...inbound.emitter.takeEarly(), ...input.emitted];
+  const emitted = [...inbound.emitter.early, ...input.emitted];
   return offerInput(services, { tenant: auth.tenant, runId }, { ...input, emitted }, signal);
 }
 
@@ -72,7 +72,7 @@ async function passHooks(core: RunCore, { request, idempotency }: Start, admitte
       fingerprint: idempotency?.fingerprint,
       turns: turns.map((messages, i) => ({ messages, bodies: bodies.slice(ends[i - 1] ?? 0, ends[i]) })),
       files: blobs.values(),
-      emitted: core.emitter.takeEarly(),
+      emitted: core.emitter.early,
       secrets: hooks.secrets.list,
       changes: loan.changes,
     }),
