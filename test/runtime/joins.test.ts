@@ -469,6 +469,26 @@ onEveryStore((database, kind) => {
     expect((await (await joining).rest()).of("custom")).toMatchObject([{ name: "seen", data: "More" }]);
   });
 
+  test("a run that fails at the last moment of its pause leaves what had joined it in the thread", async () => {
+    const gate = barrier();
+    const hook = {
+      name: "h",
+      beforeTool: (_, ctx) => gate.wait(ctx).then(() => ({ ask: "Sure?" })),
+      // Hooks' states are saved before the pause is announced, and once more after that.
+      onEvent: (event, ctx) => void (event.type === "approval.request" && Object.assign(ctx.threadState, { late })),
+    };
+    let saves = 0;
+    const late = { toJSON: () => (++saves > 1 ? 1n : 1) };
+    const model = scriptedModel(callThenAnswer("pay"));
+    const { server } = await servers({ model, tools: { pay: spyTool() } }, { hooks: [hook] });
+    const id = await begin(server);
+    await gate.reached;
+    await join(server, "More");
+    gate.open();
+    expect((await stopped(server, id)).status).toBe("failed");
+    expect(await thread(server)).toEqual(["hi", "tool_call", "More"]);
+  });
+
   const { message, thinking, toolUse, response, functionCall, outputMessage, completion, toolCall } = mock;
   test.each([
     [

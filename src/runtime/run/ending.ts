@@ -75,11 +75,6 @@ async function conclude(run: ActiveRun, body: RunBody): Promise<Run> {
   const { abort, exit, hooks } = run;
   const { threadState } = run.core;
   let ending = await runToEnding(run, body);
-  if (run.state.inbox && !ending.pause && !run.mustHandOver) {
-    // No model will read it in this run, so it is left in the thread for the next.
-    await (await inbox()).readInbox(run).catch((error) => abort.fail(error));
-    ending = await latestEnding(run, ending);
-  }
   if (!ending.pause && hooks.has("afterRun")) {
     // If the store is going to fail, the observers should hear that rather than a success.
     await exit.flush();
@@ -137,11 +132,17 @@ async function runToEnding(run: ActiveRun, body: RunBody): Promise<Ending> {
 /** Waits for what is still passing the hooks. If that, or anything else, has aborted the run, the ending changes. */
 async function latestEnding(run: ActiveRun, announced: Ending | undefined): Promise<Ending> {
   const { abort, exit, log } = run;
-  for (let ending = announced; ; ) {
+  for (let ending = announced, hasRead = false; ; ) {
     await exit.drain();
     if (log.isFiltering) await log.drain();
     const { cause } = abort;
-    if (ending && ending.cause === cause) return ending;
+    if (ending && ending.cause === cause) {
+      if (!run.state.inbox || hasRead || ending.pause || run.mustHandOver) return ending;
+      // No model will read what has joined this run, so that is left in the thread for the next.
+      await (await inbox()).readInbox(run).catch((error) => abort.fail(error));
+      hasRead = true;
+      continue;
+    }
     // Nobody is told of an end, since there is none.
     if (run.mustHandOver) return { status: "failed", stopReason: null, output: "", cause };
     const accepted = ending?.output;
