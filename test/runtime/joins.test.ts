@@ -1,6 +1,7 @@
 import { type AgentConfig, anthropic, type Config, mask, openaiCompatible, openaiResponses, redact } from "hookline";
 import { scriptedModel } from "hookline/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { StoreError } from "../../src/store/store.ts";
 import { serve } from "../support/app.ts";
 import { PEOPLE } from "../support/people.ts";
 import * as mock from "../support/provider.ts";
@@ -487,6 +488,27 @@ onEveryStore((database, kind) => {
     gate.open();
     expect((await stopped(server, id)).status).toBe("failed");
     expect(await thread(server)).toEqual(["hi", "tool_call", "More"]);
+  });
+
+  test("a resumable run keeps what hooks learnt from a joined input through a failure to store that", async () => {
+    const gate = barrier();
+    const hook = {
+      name: "h",
+      beforeRun: ({ input }, ctx) =>
+        void (input[0].content === "More" && Object.assign(ctx.threadState, { more: true })),
+      transformContext: (_, ctx) => gate.wait(ctx),
+      afterRun: vi.fn((_, { threadState }) => ({ ...threadState })),
+    };
+    const { server, store, restart } = await servers({ model: shop(), resume: true }, { hooks: [hook] });
+    const id = await begin(server);
+    await gate.reached;
+    await join(server, "More");
+    const saving = vi.spyOn(store, "saveThreadStates").mockRejectedValue(new StoreError("the store is away"));
+    gate.open();
+    await expect.poll(() => saving.mock.calls.length, PATIENT).toBeGreaterThan(0);
+    const next = await restart();
+    expect((await stopped(next, id)).output).toBe("Re: More");
+    expect(hook.afterRun).toHaveLastReturnedWith({ more: true });
   });
 
   const { message, thinking, toolUse, response, functionCall, outputMessage, completion, toolCall } = mock;

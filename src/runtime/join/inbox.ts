@@ -80,6 +80,7 @@ export async function readInbox(run: ActiveRun): Promise<void> {
     // What hooks know of this input is stored before the input is.
     core.threadState.merge(changes);
     await run.saveThreadState();
+    if (run.mustHandOver) run.abort.signal.throwIfAborted();
     const read = await inSlices(mapEach(turns, ({ written }) => readTurn(written as Turn)));
     const items = itemsOf(record.run.id, id, bodiesOf(input));
 
