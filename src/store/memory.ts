@@ -138,9 +138,10 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return true;
     },
 
-    async claim(record, checkpoint) {
+    async claim(record, checkpoint, blobs = []) {
       const run = runs.get(record.run.id);
       if (!run || !paused.has(run) || run.record.epoch !== record.epoch - 1) return false;
+      for (const blob of blobs) data.addBlob(run, blob);
       data.replaceRecord(run, record);
       if (checkpoint) addCheckpoint(run, checkpoint);
       return true;

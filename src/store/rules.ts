@@ -105,7 +105,7 @@ export function createStore({ deleteThreadsOf, forgetUser, ...backend }: Backend
     watch: watchers.add,
     write: (runId, epoch, change) =>
       writeInParts(change, (part, size) => backend.write(runId, epoch, part, size).then(notify(runId))),
-    claim: (record, checkpoint) => backend.claim(record, checkpoint).then(notify(record.run.id)),
+    claim: (record, ...more) => backend.claim(record, ...more).then(notify(record.run.id)),
 
     async run(scope, runId, options) {
       const record = await backend.run(scope.tenant, runId, options?.skipSeal);

@@ -49,9 +49,9 @@ export interface Store {
   write(runId: string, epoch: number, change: Change): Promise<boolean>;
   /**
    * Replaces a paused run's record if its stored epoch is `record.epoch - 1`, and makes this instance its writer.
-   * `checkpoint` is stored in the same commit, at position 0.
+   * `checkpoint` is stored in the same commit, at position 0, and so are `blobs`.
    */
-  claim(record: RunRecord, checkpoint?: string): Promise<boolean>;
+  claim(record: RunRecord, checkpoint?: string, blobs?: readonly StoredBlob[]): Promise<boolean>;
   /** Claims the running runs whose writer has died, some or all, and gives their records with the new epoch. */
   adopt(): Promise<RunRecord[]>;
   /** Claims one run from whoever writes it, if it is still running at `epoch`. Gives its record with the new epoch. */

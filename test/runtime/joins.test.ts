@@ -156,6 +156,21 @@ onEveryStore((database, kind) => {
       expect((await join(next, "Other", { background: false }, key)).body.error.code).toBe("idempotency_mismatch");
     });
 
+    test("is stored as a paused run takes it, so that it outlasts the run's seal", async () => {
+      const hooks = [{ name: "ask", beforeTool: () => ({ ask: "Sure?" }) }];
+      const model = scriptedModel(callThenAnswer("pay"));
+      const { server, restart, store } = await servers({ model, tools: { pay: spyTool() } }, { hooks });
+      const { id, approvals } = (await server.run({ threadId: "t" })).body;
+      await join(server, "More", {}, { "idempotency-key": "k" });
+      expect((await join(server, "Other", {}, { "idempotency-key": "k" })).body.error?.code).toBe(
+        "idempotency_mismatch",
+      );
+
+      vi.spyOn(store, "write").mockRejectedValueOnce(new StoreError("the store is away"));
+      await server.decide(id, approvals[0].approvalId);
+      expect(await thread(await restart())).toEqual(["hi", "tool_call", "More"]);
+    });
+
     test.each([true, false])("is not lost with its process, where resume is %s", async (resume) => {
       const gate = barrier();
       const model = scriptedModel((request, call) => (call === 0 ? gate.wait(request).then(() => "Cut.") : "Done."));

@@ -3,7 +3,7 @@
 
 import { itemId } from "../../schema/ids.ts";
 import type { Item } from "../../schema/runs.ts";
-import type { Receipts, RunRecord, Store } from "../../store/store.ts";
+import type { Receipts, RunRecord, Store, StoredBlob } from "../../store/store.ts";
 import { fromBase64 } from "../../util/encoding.ts";
 import { inSlices, mapEach } from "../../util/pace.ts";
 import type { Limits } from "../config/config.ts";
@@ -62,13 +62,16 @@ export function keepInbox(run: ActiveRun): void {
   // A run that was started for an outcome has it from the first, with no offer.
   const unoffered = (state.inbox ?? []).map(({ id }) => id).filter((id) => !taken.includes(id));
   if (unoffered.length > 0) run.receipts = { taken: [...taken, ...unoffered], refused };
-  state.inbox &&= state.inbox.map((input) => {
-    if (input.blobs.length === 0) return input;
-    exit.keepBlobs(input.blobs.map(({ digest, data }) => ({ digest, bytes: fromBase64(data) })));
-    return { ...input, blobs: [] };
-  });
+  exit.keepBlobs(takeBlobs(state));
   if (checkpointer) checkpointer.inboxChanged();
   else exit.commitProgressSoon(() => run.progress());
+}
+
+/** Takes the blobs that are still to be stored out of a run's inbox. */
+export function takeBlobs(state: RunState): StoredBlob[] {
+  const blobs = (state.inbox ?? []).flatMap((input) => input.blobs);
+  state.inbox &&= state.inbox.map((input) => (input.blobs.length > 0 ? { ...input, blobs: [] } : input));
+  return blobs.map(({ digest, data }) => ({ digest, bytes: fromBase64(data) }));
 }
 
 /** Moves all that has joined into the run's context and its items, and publishes it. It works after an abort too. */

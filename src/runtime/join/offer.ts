@@ -14,7 +14,7 @@ import { TO_SHOW, Watch } from "../readers/follow.ts";
 import { type Joined, readState, writeState, writeTurn } from "../run/state.ts";
 import type { Services } from "../services.ts";
 import type { ItemBody } from "../threads/chunks.ts";
-import { bodiesOf, consider, MAX_UNREAD, type Offer, receive, type StoredJoin } from "./inbox.ts";
+import { bodiesOf, consider, MAX_UNREAD, type Offer, receive, type StoredJoin, takeBlobs } from "./inbox.ts";
 
 /** A message to another instance may be lost, so it is sent again this often until the run has answered. */
 const RESEND_MS = 2000;
@@ -110,10 +110,12 @@ async function offerToPaused(services: Services, { tenant, run }: RunRecord, off
   const state = await inSlices(readState(json));
   const next = { ...paused, epoch: paused.epoch + 1, receipts: consider(offer, state, paused, limits) };
   if (!isTaken(next, offer) || next.receipts === paused.receipts) return;
+  const blobs = takeBlobs(state);
   next.sealed = await sealer.seal(run.id, await inSlices(writeState(state)));
   await requireRecovered(services, next);
   const threadState = pausing.get(run.id);
-  if ((await store.claim(next)) && threadState?.writer.epoch === paused.epoch) threadState.writer = next;
+  if ((await store.claim(next, undefined, blobs)) && threadState?.writer.epoch === paused.epoch)
+    threadState.writer = next;
 }
 
 /** Takes an offer that another instance has sent. */

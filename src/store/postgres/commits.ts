@@ -84,6 +84,26 @@ const FENCE = `
     SELECT locked.* FROM locked, clock WHERE ok
   )`;
 
+/**
+ * Stores the `blobs` of the rows of `owned`, whose bytes are in `$6` from `base` on.
+ * A blob's count of runs changes under its row's lock, so a deletion either sees this run or has removed the row.
+ * Both take those locks in order of id. `given` meets `linked` by grouping, since a join may be planned as quadratic.
+ */
+export const ADD_BLOBS: string = `given AS MATERIALIZED (
+    SELECT seq, digest, base + start AS start, length, ${digestOf("tenant_key, owner_key, digest")} AS blob
+    FROM owned, json_to_recordset(blobs) AS (digest text, start integer, length integer)
+  ), linked AS (
+    INSERT INTO hookline_run_blobs SELECT seq, digest, blob FROM given ON CONFLICT DO NOTHING RETURNING blob
+  ), blobs AS (
+    INSERT INTO hookline_blobs AS blobs
+    SELECT blob, runs, substring($6::bytea, start + 1, length) FROM (
+      SELECT blob, sum(links) AS runs, min(start) AS start, min(length) AS length
+      FROM (SELECT blob, 0 AS links, start, length FROM given UNION ALL SELECT blob, 1, NULL, NULL FROM linked) AS merged
+      GROUP BY blob HAVING sum(links) > 0 ORDER BY blob
+    ) AS counted
+    ON CONFLICT (id) DO UPDATE SET runs = blobs.runs + excluded.runs
+  )`;
+
 /** What writes each field of a change, from the rows of `owned`. */
 const CLAUSES: Record<keyof Change | "dropsCheckpoints", string> = {
   frames: `frames AS (
@@ -109,22 +129,7 @@ const CLAUSES: Record<keyof Change | "dropsCheckpoints", string> = {
   title: `titles AS (
     INSERT INTO hookline_titles SELECT thread, seq, title FROM owned WHERE title IS NOT NULL ON CONFLICT DO NOTHING
   )`,
-  // A blob's count of runs changes under its row's lock, so a deletion either sees this run or has removed the row.
-  // Both take those locks in order of id. `given` meets `linked` by grouping, since a join may be planned as quadratic.
-  blobs: `given AS MATERIALIZED (
-    SELECT seq, digest, base + start AS start, length, ${digestOf("tenant_key, owner_key, digest")} AS blob
-    FROM owned, json_to_recordset(blobs) AS (digest text, start integer, length integer)
-  ), linked AS (
-    INSERT INTO hookline_run_blobs SELECT seq, digest, blob FROM given ON CONFLICT DO NOTHING RETURNING blob
-  ), blobs AS (
-    INSERT INTO hookline_blobs AS blobs
-    SELECT blob, runs, substring($6::bytea, start + 1, length) FROM (
-      SELECT blob, sum(links) AS runs, min(start) AS start, min(length) AS length
-      FROM (SELECT blob, 0 AS links, start, length FROM given UNION ALL SELECT blob, 1, NULL, NULL FROM linked) AS merged
-      GROUP BY blob HAVING sum(links) > 0 ORDER BY blob
-    ) AS counted
-    ON CONFLICT (id) DO UPDATE SET runs = blobs.runs + excluded.runs
-  )`,
+  blobs: ADD_BLOBS,
   spends: ADD_SPENDS,
   checkpoint: `checkpoints AS (
     INSERT INTO hookline_checkpoints

@@ -74,7 +74,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
 
     create: async (scope, record, options) => opened().writer.create(scope, record, options),
     write: async (runId, epoch, part, size) => opened().writer.write(runId, epoch, part, size),
-    claim: async (record, checkpoint) => opened().writer.claim(record, checkpoint),
+    claim: async (...args) => opened().writer.claim(...args),
     adopt: async () => opened().writer.adopt(),
     takeOver: async (runId, epoch) => opened().writer.takeOver(runId, epoch),
     async requestCancel(runId) {

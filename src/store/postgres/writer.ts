@@ -1,7 +1,8 @@
+import { Buffer } from "node:buffer";
 import { SLICE } from "../pages.ts";
 import type { Backend } from "../rules.ts";
-import type { RunRecord } from "../store.ts";
-import { groupWrites } from "./commits.ts";
+import type { RunRecord, StoredBlob } from "../store.ts";
+import { ADD_BLOBS, groupWrites } from "./commits.ts";
 import { create } from "./create.ts";
 import { beforeDeadline, CHANGED, LEASE_END, type Lease } from "./lease.ts";
 import { type Pool, QUERY_MS } from "./pool.ts";
@@ -69,11 +70,11 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease): Writer {
         }),
       ),
 
-    claim: (record, checkpoint) =>
+    claim: (record, checkpoint, blobs) =>
       track(
         record.run.id,
         acquire(async () => {
-          if (!(await claim(pool, lease, record, checkpoint))) return false;
+          if (!(await claim(pool, lease, record, checkpoint, blobs))) return false;
           own(record);
           return true;
         }),
@@ -118,24 +119,39 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease): Writer {
   };
 }
 
-async function claim(pool: Pool, lease: Lease, record: RunRecord, checkpoint?: string): Promise<boolean> {
-  const rows = await pool.query(
+async function claim(
+  pool: Pool,
+  lease: Lease,
+  record: RunRecord,
+  checkpoint?: string,
+  blobs: readonly StoredBlob[] = [],
+): Promise<boolean> {
+  let end = 0;
+  const places = blobs.map(({ digest, bytes: { length } }) => {
+    end += length;
+    return { digest, start: end - length, length };
+  });
+  const rows = await pool.queryLarge(
+    end + ((record.sealed ?? checkpoint)?.length ?? 0),
     `WITH claimed AS (
-      UPDATE hookline_runs AS runs SET epoch = $2, instance_id = $3, cancel_requested = false, sealed = $6,
+      UPDATE hookline_runs AS runs SET epoch = $2, instance_id = $3, cancel_requested = false, sealed = $8,
         ${setRecord("new")}
       FROM json_to_record($4::text::json) AS new (${RECORD_FIELDS})
       WHERE id = $1 AND (runs.status, epoch) IS NOT DISTINCT FROM ('paused'::text, $2::integer - 1) AND ${beforeDeadline("$5")}
-      RETURNING seq, tenant_key, new.status, deciders
+      RETURNING seq, tenant_key, owner_key, new.status, deciders
     ), noted AS (${insertDeciders("claimed")}),
-    checkpoint AS (INSERT INTO hookline_checkpoints SELECT seq, 0, $7 FROM claimed WHERE $7::text IS NOT NULL)
+    checkpoint AS (INSERT INTO hookline_checkpoints SELECT seq, 0, $7 FROM claimed WHERE $7::text IS NOT NULL),
+    owned AS (SELECT *, 0 AS base, $9::text::json AS blobs FROM claimed), ${ADD_BLOBS}
     SELECT pg_notify('${CHANGED}', $3 || ' ' || $1) FROM claimed`,
     record.run.id,
     record.epoch,
     lease.instance,
     JSON.stringify(recordFields(record)),
     lease.deadline(),
-    record.sealed,
+    Buffer.concat(blobs.map(({ bytes }) => bytes)),
     checkpoint ?? null,
+    record.sealed,
+    JSON.stringify(places),
   );
   return rows.length > 0;
 }

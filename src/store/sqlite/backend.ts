@@ -132,12 +132,15 @@ export function sqliteBackend(open: () => Promise<Database>): Backend {
       if (part.record) database?.checkSoon?.();
       return commit((session) => write(session, runId, epoch, part), size);
     },
-    async claim(record, checkpoint) {
+    async claim(record, checkpoint, blobs = []) {
       database?.checkSoon?.();
       // The seal that goes is overwritten, which is as much work as writing it.
       const size =
         (await use(({ db }) => sizeOfSeal(db, record.run.id))) + ((record.sealed ?? checkpoint)?.length ?? 0);
-      return commit((session) => claim(session, record, checkpoint), size);
+      return commit(
+        (session) => claim(session, record, checkpoint, blobs),
+        blobs.reduce((sum, { bytes }) => sum + bytes.length, size),
+      );
     },
     adopt: () =>
       use((session) => {

@@ -4,7 +4,7 @@ import { addSpend } from "../ledger.ts";
 import type { Part } from "../parts.ts";
 import { escapeOrNull, escapeText, readRecord, unescapeOrNull, unescapeText } from "../rows.ts";
 import { type Conflict, conflictOf } from "../rules.ts";
-import type { CreateOptions, RunRecord, Spend, StoredThreadState } from "../store.ts";
+import type { CreateOptions, RunRecord, Spend, StoredBlob, StoredThreadState } from "../store.ts";
 import type { Connection } from "./connection.ts";
 import { type AfterCommit, type FrameLog, openFrameLog } from "./frames.ts";
 import { addToLedger } from "./ledger.ts";
@@ -154,12 +154,18 @@ export function write(session: Session, runId: string, epoch: number, change: Pa
   };
 }
 
-export function claim(session: Session, record: RunRecord, checkpoint: string | undefined): AfterCommit<boolean> {
+export function claim(
+  session: Session,
+  record: RunRecord,
+  checkpoint: string | undefined,
+  blobs: readonly StoredBlob[],
+): AfterCommit<boolean> {
   const row = findRun(session.db, record.tenant, record.run.id, true);
   const stored = row && readRecord(row);
   if (!row || stored?.run.status !== "paused" || stored.epoch !== record.epoch - 1) return () => false;
   const claimed = { ...record, owner: stored.owner };
   updateRun(session.db, row.seq, claimed);
+  for (const blob of blobs) saveBlob(session.db, row.seq, blob);
   if (checkpoint) insertCheckpoint(session.db, row.seq, { position: 0, sealed: checkpoint });
   return () => {
     own(session, row.seq, claimed);
