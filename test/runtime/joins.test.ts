@@ -526,6 +526,21 @@ onEveryStore((database, kind) => {
     expect(hook.afterRun).toHaveLastReturnedWith({ more: true });
   });
 
+  test("a repeat is not taken for joined if only the blobs of a large commit were stored", async () => {
+    const { model, stalled } = stallingModel();
+    const { server, store, restart } = await servers({ model });
+    const id = await begin(server);
+    await stalled;
+    const { write } = store;
+    vi.spyOn(store, "write").mockImplementation(async (runId, epoch, { blobs }) => {
+      if (blobs) await write(runId, epoch, { blobs });
+      throw new StoreError("the store is away");
+    });
+    expect((await join(server, "More", {}, { "idempotency-key": "k" })).body.error.code).toBe("store_error");
+    const next = await restart();
+    expect((await join(next, "More", {}, { "idempotency-key": "k" })).body.id).not.toBe(id);
+  });
+
   const { message, thinking, toolUse, response, functionCall, outputMessage, completion, toolCall } = mock;
   test.each([
     [

@@ -24,6 +24,7 @@ import { announceStart, createRun, newRecord } from "../run/start.ts";
 import type { CallResult, Joined, PendingApproval, RunState, Step, StepCall } from "../run/state.ts";
 import { initialState } from "../run/state.ts";
 import type { ItemBody } from "../threads/chunks.ts";
+import { takerOf } from "./inbox.ts";
 import { joinId, offerInput, packInput } from "./offer.ts";
 
 type Deferred = NonNullable<RunState["deferred"]>;
@@ -114,10 +115,12 @@ async function report(run: ActiveRun, call: StepCall, { threadId, changes }: Def
   );
   const input = [{ role: "assistant" as const, content: "", toolCalls: [{ ...repeat, output: result.output }] }];
 
-  while (!(await store.runWithBlob(tenant, owner, outcome.id))) {
+  for (;;) {
     const [latest] = (await store.runs({ tenant }, { threadId, limit: 1 })).data;
     // Retention may have taken the thread, and someone else its id.
     if (!latest || (await store.thread({ tenant }, threadId))?.user !== owner) return;
+    // Any run before the latest has ended, so none can take the outcome after this look.
+    if (await takerOf(store, tenant, owner, outcome.id)) return;
     try {
       const runId = hasEnded(latest.status) ? await startFor(run, outcome, { threadId, input }) : latest.id;
       if (await offerInput(services, { tenant, runId }, outcome, abort.signal)) return;

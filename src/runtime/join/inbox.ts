@@ -4,9 +4,11 @@
 import { itemId } from "../../schema/ids.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Receipts, RunRecord, Store, StoredBlob } from "../../store/store.ts";
-import { fromBase64 } from "../../util/encoding.ts";
+import { decodeInSteps, fromBase64 } from "../../util/encoding.ts";
+import { parseInSteps } from "../../util/large-json.ts";
 import { inSlices, mapEach } from "../../util/pace.ts";
 import type { Limits } from "../config/config.ts";
+import { TO_SHOW } from "../readers/follow.ts";
 import type { ActiveRun } from "../run/run.ts";
 import { type Joined, type RunState, readTurn, type Turn } from "../run/state.ts";
 import { type ItemBody, itemFrom } from "../threads/chunks.ts";
@@ -114,9 +116,25 @@ export async function unreadItems(store: Store, { run, receipts }: RunRecord, st
   return unread.flat();
 }
 
+/** The run that has taken this input, in any of an owner's threads. */
+export async function takerOf(
+  store: Store,
+  tenant: string,
+  owner: string | null,
+  id: string,
+): Promise<RunRecord | null> {
+  const runId = await store.runWithBlob(tenant, owner, id);
+  const record = runId === null ? null : await store.run({ tenant }, runId, TO_SHOW);
+  // The blobs of a large commit go ahead of its receipts, so they are proof only if the receipt may have been dropped.
+  const { taken = [] } = record?.receipts ?? {};
+  return taken.includes(id) || taken.length >= MAX_RECEIPTS ? record : null;
+}
+
 export async function readStoredJoin(store: Store, runId: string, id: string): Promise<StoredJoin | undefined> {
   const bytes = await store.blob(runId, id);
-  return bytes ? JSON.parse(new TextDecoder().decode(bytes)) : undefined;
+  return bytes
+    ? ((await inSlices(parseInSteps(await inSlices(decodeInSteps(bytes))))) as unknown as StoredJoin)
+    : undefined;
 }
 
 const joinedItemId = (runId: string, id: string, index: number) => itemId(runId, `j${id.slice(0, 12)}_${index}`);

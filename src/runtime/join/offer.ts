@@ -3,7 +3,7 @@
 import { Refusal } from "../../schema/errors.ts";
 import type { Message } from "../../schema/messages.ts";
 import { hasEnded } from "../../schema/terms.ts";
-import type { RunRecord, StoredBlob } from "../../store/store.ts";
+import { type RunRecord, type StoredBlob, StoreError } from "../../store/store.ts";
 import { hexDigest } from "../../util/digest.ts";
 import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
 import { encodeInSteps, toBase64InSteps } from "../../util/large-text.ts";
@@ -63,6 +63,7 @@ export async function offerInput(
       const record = await watch.read(() => store.run({ tenant }, runId, TO_SHOW));
       if (record && isTaken(record, offer)) return record;
       if (!record || hasEnded(record.run.status)) return null;
+      if (watch.lost) throw new StoreError("a failed run is still to be ended");
       if (watch.stopped || signal?.aborted) throw signal?.aborted ? clientLeft() : shuttingDown();
       if (record.run.status === "paused") {
         await offerToPaused(services, record, offer);

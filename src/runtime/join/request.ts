@@ -16,7 +16,7 @@ import { beforeRun, refusingOnFailure, rereadInput, type Start } from "../run/st
 import type { Joined } from "../run/state.ts";
 import { type Loan, ThreadState } from "../run/thread-state.ts";
 import type { Services } from "../services.ts";
-import { readStoredJoin } from "./inbox.ts";
+import { readStoredJoin, takerOf } from "./inbox.ts";
 import { cannotJoin, joinId, offerInput, packInput } from "./offer.ts";
 
 /**
@@ -93,7 +93,6 @@ export async function findJoined(
   const thread = idempotency && request.threadId !== undefined && (await store.thread(auth, request.threadId));
   if (!thread) return undefined;
   const id = await joinId(idempotency.key);
-  const runId = await store.runWithBlob(auth.tenant, thread.user, id);
-  const record = runId && (await store.run(auth, runId, TO_SHOW));
-  return record ? { record, fingerprint: (await readStoredJoin(store, runId, id))?.fingerprint } : undefined;
+  const record = await takerOf(store, auth.tenant, thread.user, id);
+  return record ? { record, fingerprint: (await readStoredJoin(store, record.run.id, id))?.fingerprint } : undefined;
 }
