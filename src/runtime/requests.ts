@@ -104,9 +104,7 @@ export async function start(services: Services, body: RunRequest, starter: Start
 
 /** The run that an earlier request with this key started or joined, with that request's fingerprint. */
 async function findRepeated(services: Services, start: Start, key: string): Promise<RunRecord | null> {
-  const started = await services.store.runByKey(start.auth, key);
-  const joined = !started && start.join && (await (await joining()).findJoined(services, start));
-  return joined ? { ...joined.record, idempotency: { key, fingerprint: joined.fingerprint ?? "" } } : started;
+  return (await services.store.runByKey(start.auth, key)) ?? start.joining?.findJoined(services, start) ?? null;
 }
 
 export function create(services: Services, start: Start): Awaitable<Started> {
@@ -175,7 +173,7 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
     branchOf,
     ownMessages: starter.ownMessages,
     makeRoom,
-    join: body.ifBusy === "join" ? (await joining()).joinRun : undefined,
+    joining: body.ifBusy === "join" ? await joining() : undefined,
   };
 }
 

@@ -541,6 +541,22 @@ onEveryStore((database, kind) => {
     expect((await join(next, "More", {}, { "idempotency-key": "k" })).body.id).not.toBe(id);
   });
 
+  test("a repeat that its hooks hold up until the first has joined and been answered starts no run", async () => {
+    const gate = barrier();
+    const { model, stalled, release } = stallingModel();
+    const beforeInbound = (_, ctx) => (ctx.headers.has("x-slow") ? gate.wait(ctx) : undefined);
+    const { server } = await servers({ model }, { hooks: [{ name: "h", beforeInbound }] });
+    const id = await begin(server);
+    await stalled;
+    const slow = join(server, "More", {}, { "idempotency-key": "k", "x-slow": "1" });
+    await gate.reached;
+    await join(server, "More", {}, { "idempotency-key": "k" });
+    release();
+    await stopped(server, id);
+    gate.open();
+    expect((await slow).body.id).toBe(id);
+  });
+
   const { message, thinking, toolUse, response, functionCall, outputMessage, completion, toolCall } = mock;
   test.each([
     [

@@ -85,14 +85,16 @@ function withNewCallIds(message: InputMessage): InputMessage {
   return toolCalls ? { ...message, toolCalls } : message;
 }
 
-/** The run that a request with this idempotency key has joined, and that request's fingerprint. */
+/** The run that a request with this idempotency key has joined, as if that request had started it. */
 export async function findJoined(
   { store }: Services,
   { auth, request, idempotency }: Start,
-): Promise<{ record: RunRecord; fingerprint: string | undefined } | undefined> {
+): Promise<RunRecord | null> {
   const thread = idempotency && request.threadId !== undefined && (await store.thread(auth, request.threadId));
-  if (!thread) return undefined;
+  if (!thread) return null;
   const id = await joinId(idempotency.key);
   const record = await takerOf(store, auth.tenant, thread.user, id);
-  return record ? { record, fingerprint: (await readStoredJoin(store, record.run.id, id))?.fingerprint } : undefined;
+  if (!record) return null;
+  const { fingerprint = "" } = (await readStoredJoin(store, record.run.id, id)) ?? {};
+  return { ...record, idempotency: { ...idempotency, fingerprint } };
 }

@@ -65,10 +65,16 @@ export interface Start
   embed?(run: ActiveRun, admitted: Input): Promise<Outcome>;
   /** Ends the unfinished run that has the thread. */
   makeRoom?: (runId: string) => Promise<RunSummary>;
-  /** Has the input join that run instead. Gives null if the run ends first. */
-  join?: (inbound: RunCore, start: Start, admitted: Input, runId: string) => Promise<RunRecord | null>;
+  /** Has the input join that run instead. */
+  joining?: Joining;
   /** The run is only for the model to read this. Nothing is inbound, and `request.input` just shows it to `beforeRun`. */
   outcome?: Joined;
+}
+
+/** What `join/request.ts` does for a request with `ifBusy: "join"`. */
+export interface Joining {
+  joinRun(inbound: RunCore, start: Start, admitted: Input, runId: string): Promise<RunRecord | null>;
+  findJoined(services: Services, start: Start): Promise<RunRecord | null>;
 }
 
 /** What comes of a request: a run of its own, the run that already has its idempotency key, or one that it has joined. */
@@ -108,12 +114,15 @@ export async function createRun(services: Services, start: Start, allowance?: Al
         checkpoint,
       }),
     );
+  // An earlier request with this key may have joined a run while the hooks had this one.
+  const repeated = start.joining && (await start.joining.findJoined(services, start));
+  if (repeated) return repeated;
   let creation = await create();
   while (creation.outcome === "busy" && start.makeRoom && hasEnded((await start.makeRoom(creation.runId)).status)) {
     creation = await create();
   }
-  while (creation.outcome === "busy" && start.join) {
-    const joined = await start.join(core, start, input, creation.runId);
+  while (creation.outcome === "busy" && start.joining) {
+    const joined = await start.joining.joinRun(core, start, input, creation.runId);
     if (joined) return { joined };
     creation = await create();
   }
