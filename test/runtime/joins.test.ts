@@ -557,6 +557,26 @@ onEveryStore((database, kind) => {
     expect((await slow).body.id).toBe(id);
   });
 
+  test.each([false, true])(
+    "a call whose approval nobody is shown is denied at once, cancelled: %s",
+    async (cancels) => {
+      const gate = barrier();
+      const onEvent = (_, ctx) => gate.wait(ctx).then(() => null);
+      const hooks = [later, { name: "quiet", events: ["approval.request"], onEvent }];
+      const { server } = await servers({ model: shop(), tools: { refund: spyTool() } }, { hooks });
+      const id = await begin(server, { input: "Refund A1" });
+      await gate.reached;
+      const cancelling = cancels && server.post(`/v1/runs/${id}/cancel`);
+      // A later request is served after the cancel.
+      await thread(server);
+      gate.open();
+      await cancelling;
+      await quiet(server);
+      const answer = cancels ? [] : ["denied", "Outcome: The call was denied."];
+      expect(await thread(server)).toEqual(["Refund A1", "tool_call", ...answer]);
+    },
+  );
+
   const { message, thinking, toolUse, response, functionCall, outputMessage, completion, toolCall } = mock;
   test.each([
     [

@@ -2,6 +2,8 @@ import { decide } from "../../hooks/dispatch.ts";
 import type { FinalToolCall, ToolCall } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
 import type { Json } from "../../schema/json.ts";
+import type { RunSummary } from "../../schema/runs.ts";
+import { hasEnded } from "../../schema/terms.ts";
 import type { AnyTool, Tool } from "../../tools/tool.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { copyInSteps, frozenCopy, sameInSteps, slicedIfHeavy } from "../../util/large-json.ts";
@@ -39,12 +41,9 @@ export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): 
   if (request?.result) return { type: "returned", input: request.input, result: request.result };
   if (approval && !approval.decision) return { type: "ask", approval };
   if (approval?.decision?.decision === "deny") return denied(approval.decision.reason);
-  if (
-    call.deferredTo &&
-    (await run.services.store.run({ tenant: run.record.tenant }, call.deferredTo, { skipSeal: true }))
-  ) {
-    return { type: "answered", result: awaitingApproval(call.deferredTo) };
-  }
+  const { tenant } = run.record;
+  const deferred = call.deferredTo && (await run.services.store.run({ tenant }, call.deferredTo, { skipSeal: true }));
+  if (deferred) return { type: "answered", result: deferredResult(deferred.run) };
   const tool = plan.tools.get(name);
   if (call.started) return regate(run, tool, call, call.started);
   if (!tool || call.invalid) {
@@ -80,9 +79,15 @@ function canDefer({ state, record }: ActiveRun, tool: AnyTool): boolean {
   return tool.run !== undefined && !state.deferred && !state.plan.native && record.run.transcript !== false;
 }
 
-export function awaitingApproval(runId: string): CallResult {
+/** What the model is told of a call that has a run of its own. That ends at once if it cannot ask anyone. */
+export function deferredResult({ id, status, decisions, error }: RunSummary): CallResult {
+  if (hasEnded(status) && decisions.length === 0) {
+    return error
+      ? { status: "error", output: `Approval could not be asked for: ${error.message}` }
+      : denied(undefined).result;
+  }
   const output =
-    `This call has not run: it awaits approval, in ${runId}. Do not make it again. ` +
+    `This call has not run: it awaits approval, in ${id}. Do not make it again. ` +
     "When someone has decided, it will appear here once more, with its result.";
   return { status: "ok", output };
 }

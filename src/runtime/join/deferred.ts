@@ -12,7 +12,7 @@ import type { RunRecord } from "../../store/store.ts";
 import { sleep } from "../../util/async.ts";
 import { inSlices } from "../../util/pace.ts";
 import { runCalls } from "../calls/calls.ts";
-import { awaitingApproval } from "../calls/gate.ts";
+import { deferredResult } from "../calls/gate.ts";
 import type { Outcome } from "../loop/loop.ts";
 import { acquireRun } from "../process/acquire.ts";
 import { CheckpointLog } from "../run/checkpoint-log.ts";
@@ -60,10 +60,7 @@ export async function defer(parent: ActiveRun, call: StepCall, asked: PendingApp
   await acquireRun(services, record, () => services.store.create(auth, record, options));
   const run = new ActiveRun(core, record, { streamed: false, hints: {}, checkpoints });
   parent.exit.noteSubAgent(callId, runId);
-  const { error } = await drive(run, () => runDeferred(run)).stopped;
-  return error
-    ? { status: "error", output: `Approval could not be asked for: ${error.message}` }
-    : awaitingApproval(runId);
+  return deferredResult(await drive(run, () => runDeferred(run)).stopped);
 }
 
 /** All that such a run does, from wherever it was. */
@@ -84,7 +81,8 @@ export async function runDeferred(run: ActiveRun): Promise<Outcome> {
   if (waits) return { status: "paused", stopReason: null, waits };
   exit.acceptDraft();
   await run.saveThreadState();
-  await report(run, call, deferred);
+  // If it has never paused, its parent is still waiting for it, and tells the model itself.
+  if (run.hooks.context.resumed) await report(run, call, deferred);
   return { status: "completed", stopReason: "end" };
 }
 
