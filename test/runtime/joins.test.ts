@@ -577,6 +577,20 @@ onEveryStore((database, kind) => {
     },
   );
 
+  test("an outcome that a hook hides is shown nowhere, and kept for the model's later runs", async () => {
+    const model = shop();
+    const onEvent = (event) => ({ ...event, hidden: true });
+    const hide = { name: "hide", events: ["tool.call", "tool.result"], onEvent };
+    const { server } = await servers({ model, tools: { refund: spyTool(() => "Paid.") } }, { hooks: [later, hide] });
+    await begin(server, { input: "Refund A1" });
+    await quiet(server);
+    await approveWaiting(server);
+    await quiet(server);
+    expect(await thread(server)).toEqual(["Refund A1", "I have asked.", "Outcome: Paid."]);
+    await server.run({ threadId: "t" });
+    expect(said(model.requests.at(-1)).slice(4, 6)).toEqual(["assistant: ", "tool: Paid."]);
+  });
+
   const { message, thinking, toolUse, response, functionCall, outputMessage, completion, toolCall } = mock;
   test.each([
     [

@@ -122,8 +122,8 @@ export class Exit {
   }
 
   /** Stores input that has joined the run, and has passed the filters. Any draft must have been accepted or discarded. */
-  addInput(items: readonly Item[]): void {
-    this.#transcript.addInput(items);
+  addInput(entries: readonly TranscriptEntry[]): void {
+    this.#transcript.addInput(entries);
   }
 
   /** Stores a summary of the thread with the next commit. Its text must have passed the filters. */

@@ -63,9 +63,9 @@ export class Transcript {
   }
 
   /** Items of input that has joined the run. They are stored whatever becomes of its answer. */
-  addInput(items: readonly Item[]): void {
+  addInput(entries: readonly TranscriptEntry[]): void {
     this.endBlock();
-    for (const item of items) this.#entries.push({ item, hidden: false });
+    for (const entry of entries) this.#entries.push(entry);
     this.#accepted = this.#entries.length;
   }
 

@@ -21,9 +21,8 @@ import { drive } from "../run/ending.ts";
 import { resolvePlan } from "../run/plan.ts";
 import { ActiveRun, RunCore } from "../run/run.ts";
 import { announceStart, createRun, newRecord } from "../run/start.ts";
-import type { CallResult, Joined, PendingApproval, RunState, Step, StepCall } from "../run/state.ts";
+import type { CallResult, Joined, JoinedBody, PendingApproval, RunState, Step, StepCall, Turn } from "../run/state.ts";
 import { initialState } from "../run/state.ts";
-import type { ItemBody } from "../threads/chunks.ts";
 import { takerOf } from "./inbox.ts";
 import { joinId, offerInput, packInput } from "./offer.ts";
 
@@ -75,6 +74,7 @@ export async function runDeferred(run: ActiveRun): Promise<Outcome> {
       await announceStart(run);
       await exit.publish([{ type: "tool.call", callId: call.callId, name: call.name, input: call.originalInput }]);
       exit.acceptDraft();
+      run.notePublished();
     });
   }
   const waits = await runCalls(run, resolvePlan(agent, state.plan), calls);
@@ -99,8 +99,7 @@ async function report(run: ActiveRun, call: StepCall, { threadId, changes }: Def
   const repeat = { callId: newCallId(), name: call.name, input: call.originalInput };
   const result = { role: "tool", callId: repeat.callId, name: call.name, ...(call.result as CallResult) } as const;
   const messages: Message[] = [{ role: "assistant", content: "", toolCalls: [repeat] }, result];
-  const bodies = run.exit.items().map(({ id, runId, createdAt, ...body }) => ({ ...body, callId: repeat.callId }));
-  const turns = [{ messages, bodies: bodies as ItemBody[] }];
+  const turns = [{ messages, bodies: publishedOf(run, repeat.callId) }];
   const outcome = await inSlices(
     packInput({
       id: await joinId(record.run.id),
@@ -128,6 +127,17 @@ async function report(run: ActiveRun, call: StepCall, { threadId, changes }: Def
       await sleep(RETRY_MS, abort.signal);
     }
   }
+}
+
+/** The call and its result as the hooks left them, under another id. */
+function publishedOf({ state, exit }: ActiveRun, callId: string): JoinedBody[] {
+  const shown = new Set(exit.items().map(({ id }) => id));
+  const { published = [] } = state.turns[0] as Turn;
+  return published.map(({ id, runId, createdAt, ...body }) => ({
+    ...body,
+    callId,
+    ...(!shown.has(id) && { hidden: true }),
+  }));
 }
 
 /** Starts a background run as the one that asked was started, but for what only a waiting client could use. */

@@ -10,8 +10,15 @@ import { inSlices, mapEach } from "../../util/pace.ts";
 import type { Limits } from "../config/config.ts";
 import { TO_SHOW } from "../readers/follow.ts";
 import type { ActiveRun } from "../run/run.ts";
-import { type Joined, type RunState, readTurn, type Turn } from "../run/state.ts";
-import { type ItemBody, itemFrom } from "../threads/chunks.ts";
+import {
+  type Joined,
+  type JoinedBody,
+  type RunState,
+  readTurn,
+  type TranscriptEntry,
+  type Turn,
+} from "../run/state.ts";
+import { itemFrom } from "../threads/chunks.ts";
 
 /** The most inputs that wait for a run's next step. Together they are also held to `limits.fileBodyBytes`. */
 export const MAX_UNREAD = 64;
@@ -29,7 +36,7 @@ export interface Offer {
 export interface StoredJoin {
   /** Of the request, if that had an idempotency key. */
   fingerprint?: string;
-  bodies: ItemBody[];
+  bodies: JoinedBody[];
 }
 
 /** Adds an input to a run's state, or refuses it. Gives the run's new receipts, or the same if it has answered before. */
@@ -87,33 +94,37 @@ export async function readInbox(run: ActiveRun): Promise<void> {
     await run.saveThreadState();
     if (run.mustHandOver) run.abort.signal.throwIfAborted();
     const read = await inSlices(mapEach(turns, ({ written }) => readTurn(written as Turn)));
-    const items = itemsOf(record.run.id, id, bodiesOf(input));
+    const entries = entriesOf(record.run.id, id, bodiesOf(input));
 
     await run.atomically(async () => {
       let at = 0;
       for (const [i, { bodies }] of turns.entries()) {
-        state.turns.push({ ...(read[i] as Turn), published: items.slice(at, at + bodies.length) });
+        state.turns.push({
+          ...(read[i] as Turn),
+          published: entries.slice(at, at + bodies.length).map(({ item }) => item),
+        });
         at += bodies.length;
       }
       const rest = state.inbox?.slice(1);
       state.inbox = rest?.length ? rest : undefined;
       state.attempts = state.invalidAnswers = 0;
-      exit.addInput(items);
+      exit.addInput(entries);
+      const items = shown(entries);
       for (const event of [{ type: "input.joined", items } as const, ...emitted]) await exit.publishLate(event);
     });
   }
 }
 
-export const bodiesOf = ({ turns }: Pick<Joined, "turns">): ItemBody[] => turns.flatMap(({ bodies }) => bodies);
+export const bodiesOf = ({ turns }: Pick<Joined, "turns">): JoinedBody[] => turns.flatMap(({ bodies }) => bodies);
 
 /** For a run that is ended without its state: the items of the inputs that it took and never read. */
 export async function unreadItems(store: Store, { run, receipts }: RunRecord, stored: Set<string>): Promise<Item[]> {
   const unread: Item[][] = [];
   for (const id of receipts?.taken ?? []) {
     const kept = stored.has(joinedItemId(run.id, id, 0)) ? undefined : await readStoredJoin(store, run.id, id);
-    if (kept) unread.push(itemsOf(run.id, id, kept.bodies));
+    if (kept) unread.push(shown(entriesOf(run.id, id, kept.bodies)));
   }
-  return unread.flat();
+  return unread.flat().filter((item) => !stored.has(item.id));
 }
 
 /** The run that has taken this input, in any of an owner's threads. */
@@ -139,7 +150,12 @@ export async function readStoredJoin(store: Store, runId: string, id: string): P
 
 const joinedItemId = (runId: string, id: string, index: number) => itemId(runId, `j${id.slice(0, 12)}_${index}`);
 
-function itemsOf(runId: string, id: string, bodies: readonly ItemBody[]): Item[] {
+const shown = (entries: readonly TranscriptEntry[]) => entries.flatMap(({ item, hidden }) => (hidden ? [] : item));
+
+function entriesOf(runId: string, id: string, bodies: readonly JoinedBody[]): TranscriptEntry[] {
   const createdAt = new Date().toISOString();
-  return bodies.map((body, i) => itemFrom({ id: joinedItemId(runId, id, i), runId, createdAt }, body));
+  return bodies.map(({ hidden = false, ...body }, i) => ({
+    item: itemFrom({ id: joinedItemId(runId, id, i), runId, createdAt }, body),
+    hidden,
+  }));
 }

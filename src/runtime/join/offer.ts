@@ -11,9 +11,8 @@ import { inSlices, mapEach, type Steps } from "../../util/pace.ts";
 import { requireRecovered } from "../process/acquire.ts";
 import { clientLeft, shuttingDown } from "../process/admission.ts";
 import { TO_SHOW, Watch } from "../readers/follow.ts";
-import { type Joined, readState, writeState, writeTurn } from "../run/state.ts";
+import { type Joined, type JoinedBody, readState, writeState, writeTurn } from "../run/state.ts";
 import type { Services } from "../services.ts";
-import type { ItemBody } from "../threads/chunks.ts";
 import { bodiesOf, consider, MAX_UNREAD, type Offer, receive, type StoredJoin, takeBlobs } from "./inbox.ts";
 
 /** A message to another instance may be lost, so it is sent again this often until the run has answered. */
@@ -23,7 +22,7 @@ const RESEND_MS = 2000;
 export const joinId = (name: string): Promise<string> => hexDigest(new TextEncoder().encode(`join ${name}`));
 
 interface JoinedParts extends Pick<Joined, "id" | "emitted" | "secrets" | "changes">, Pick<StoredJoin, "fingerprint"> {
-  turns: { messages: Message[]; bodies: ItemBody[] }[];
+  turns: { messages: Message[]; bodies: JoinedBody[] }[];
   files: Iterable<StoredBlob>;
 }
 

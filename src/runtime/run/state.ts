@@ -139,7 +139,7 @@ export interface Joined {
   /** The same for a repeat of it, which is then not taken again. */
   id: string;
   /** Each turn's raw messages as `writeTurn` writes them, and what may be stored of those. */
-  turns: { written: object; bodies: ItemBody[] }[];
+  turns: { written: object; bodies: JoinedBody[] }[];
   /** In base64, until the run has stored them. */
   blobs: { digest: string; data: string }[];
   /** What hooks emitted, added to `ctx.secrets` and changed in their `threadState`, as they let it through. */
@@ -149,6 +149,9 @@ export interface Joined {
   /** The length of its JSON. */
   size: number;
 }
+
+/** An outcome's call and result stay hidden if a hook hid them. */
+export type JoinedBody = ItemBody & { hidden?: true };
 
 export interface EndedStep extends Pick<Step, "finishReason" | "stopSequence"> {
   /** It made no calls. */
