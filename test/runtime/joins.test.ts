@@ -591,6 +591,24 @@ onEveryStore((database, kind) => {
     expect(said(model.requests.at(-1)).slice(4, 6)).toEqual(["assistant: ", "tool: Paid."]);
   });
 
+  test("another agent's run gets an outcome as it is stored, since it lacks the hooks of the agent that asked", async () => {
+    const { model, stalled, release } = stallingModel();
+    const stream = vi.spyOn(model, "stream");
+    const main = {
+      model: shop(),
+      tools: { refund: spyTool(() => `Paid with ${KEY}`) },
+      hooks: [later, mask(), redact()],
+    };
+    const { server } = await servers(main, { agents: { other: { model } } });
+    await server.run({ agent: "main", threadId: "t", input: "Refund A1" });
+    await begin(server, { agent: "other" });
+    await stalled;
+    await approveWaiting(server);
+    release();
+    await quiet(server);
+    expect(said(stream.mock.calls[1][0]).at(-1)).toBe("tool: Paid with [REDACTED]");
+  });
+
   const { message, thinking, toolUse, response, functionCall, outputMessage, completion, toolCall } = mock;
   test.each([
     [

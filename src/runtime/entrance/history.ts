@@ -10,13 +10,14 @@ import { withSniffedType } from "../../util/file-type.ts";
 import { spend } from "../../util/large-json.ts";
 import { toBase64InSteps } from "../../util/large-text.ts";
 import { createPacer, inSlices, isStepDue, mapEach } from "../../util/pace.ts";
-import type { Turn } from "../run/state.ts";
+import type { CallResult, Turn } from "../run/state.ts";
 import { expandChunks } from "../threads/chunks.ts";
 
 export const NO_RESULT = "This call has no recorded result. It may or may not have run.";
 const SUMMARY_LEAD = "A summary of the conversation so far:\n\n";
 
 type Blobs = Pick<Store, "blob">;
+type ResultItem = Extract<Item, { type: "tool_result" }>;
 type ChatMessage = Exclude<Message, { role: "tool" }>;
 
 export function messagesOf(turns: readonly Turn[]): ModelMessage[] {
@@ -58,6 +59,13 @@ export function withEdit(output: Json, editedInput: Json | undefined): Json {
   return { editNote: EDIT_NOTE, ...(isLong ? { ...fields, ...edit } : { ...edit, ...fields }) };
 }
 
+/** A stored result as the model gets it. A call that has none gets an error. */
+export function storedResult(item: Omit<ResultItem, "id" | "runId" | "createdAt"> | undefined): CallResult {
+  return item
+    ? { status: item.status, output: withEdit(item.output, item.editedInput) }
+    : { status: "error", output: NO_RESULT };
+}
+
 /** What a thread's earlier runs left: its latest summary, and the turns after that. */
 export async function loadHistory(store: Blobs, { summary, items: kept }: History, read = toTurns): Promise<Turn[]> {
   const items = await expandChunks(store, kept);
@@ -73,7 +81,7 @@ export async function loadHistory(store: Blobs, { summary, items: kept }: Histor
  */
 export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Turn[]> {
   const pace = createPacer();
-  const results = new Map<string, Extract<Item, { type: "tool_result" }>>();
+  const results = new Map<string, ResultItem>();
   for (const item of items) {
     if (item.type === "tool_result") results.set(callKey(item), item);
     if (isStepDue()) await pace();
@@ -100,14 +108,11 @@ export async function toTurns(store: Blobs, items: readonly Item[]): Promise<Tur
     if (item.type === "tool_result") open = undefined;
     else if (item.type === "tool_call") {
       const { callId, name, input } = item;
-      const result = results.get(callKey(item));
-      const status = result?.status ?? "error";
-      const output = result ? withEdit(result.output, result.editedInput) : NO_RESULT;
       if (open?.runId !== runId) open = begin(runId, { role: "assistant", content: "" });
       if (reasoning.text !== "") open.message.reasoning = reasoning.text;
       open.message.toolCalls ??= [];
       open.message.toolCalls.push({ callId, name, input });
-      open.turn.messages.push({ role: "tool", callId, name, status, output });
+      open.turn.messages.push({ role: "tool", callId, name, ...storedResult(results.get(callKey(item))) });
     } else if (item.text !== "" || item.files) {
       const files = item.files && (await loadFiles(store, item.files));
       const message = { role: item.role, content: item.text, ...(files && { files }) };

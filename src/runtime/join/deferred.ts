@@ -13,6 +13,7 @@ import { sleep } from "../../util/async.ts";
 import { inSlices } from "../../util/pace.ts";
 import { runCalls } from "../calls/calls.ts";
 import { deferredResult } from "../calls/gate.ts";
+import { storedResult } from "../entrance/history.ts";
 import type { Outcome } from "../loop/loop.ts";
 import { acquireRun } from "../process/acquire.ts";
 import { CheckpointLog } from "../run/checkpoint-log.ts";
@@ -91,35 +92,22 @@ const PASSING = ["thread_busy", "rate_limited", "secret_mismatch"];
 const RETRY_MS = 250;
 
 /** Has the outcome join the thread's unfinished run, or a new one. However often this is begun, it joins once. */
-async function report(run: ActiveRun, call: StepCall, { threadId, changes }: Deferred): Promise<void> {
+async function report(run: ActiveRun, call: StepCall, { threadId }: Deferred): Promise<void> {
   const { services, abort, record } = run;
   const { store } = services;
   const { tenant, owner } = record;
-  // A provider takes only one result for a call, so the outcome is that of a repeat.
-  const repeat = { callId: newCallId(), name: call.name, input: call.originalInput };
-  const result = { role: "tool", callId: repeat.callId, name: call.name, ...(call.result as CallResult) } as const;
-  const messages: Message[] = [{ role: "assistant", content: "", toolCalls: [repeat] }, result];
-  const turns = [{ messages, bodies: publishedOf(run, repeat.callId) }];
-  const outcome = await inSlices(
-    packInput({
-      id: await joinId(record.run.id),
-      turns,
-      files: [],
-      emitted: [],
-      secrets: run.hooks.secrets.list,
-      changes,
-    }),
-  );
-  const input = [{ role: "assistant" as const, content: "", toolCalls: [{ ...repeat, output: result.output }] }];
-
+  const id = await joinId(record.run.id);
   for (;;) {
     const [latest] = (await store.runs({ tenant }, { threadId, limit: 1 })).data;
     // Retention may have taken the thread, and someone else its id.
     if (!latest || (await store.thread({ tenant }, threadId))?.user !== owner) return;
     // Any run before the latest has ended, so none can take the outcome after this look.
-    if (await takerOf(store, tenant, owner, outcome.id)) return;
+    if (await takerOf(store, tenant, owner, id)) return;
+    const isFree = hasEnded(latest.status);
+    const isAlike = isFree || (latest.agent === record.run.agent && latest.user === record.run.user);
+    const outcome = await packOutcome(run, id, call, isAlike);
     try {
-      const runId = hasEnded(latest.status) ? await startFor(run, outcome, { threadId, input }) : latest.id;
+      const runId = isFree ? await startFor(run, outcome, call, threadId) : latest.id;
       if (await offerInput(services, { tenant, runId }, outcome, abort.signal)) return;
     } catch (error) {
       abort.signal.throwIfAborted();
@@ -127,6 +115,29 @@ async function report(run: ActiveRun, call: StepCall, { threadId, changes }: Def
       await sleep(RETRY_MS, abort.signal);
     }
   }
+}
+
+/**
+ * A provider takes only one result for a call, so the outcome is that of a repeat. It is raw only for a run of the same
+ * agent and user. Any other has hooks of its own, and reads what it would find in the history.
+ */
+async function packOutcome(run: ActiveRun, id: string, call: StepCall, isRaw: boolean): Promise<Joined> {
+  const { state, hooks } = run;
+  const { name } = call;
+  const callId = newCallId();
+  const bodies = publishedOf(run, callId);
+  const { originalInput: input, result } = isRaw ? call : asStored(bodies);
+  const messages: Message[] = [
+    { role: "assistant", content: "", toolCalls: [{ callId, name, input }] },
+    { role: "tool", callId, name, ...(result as CallResult) },
+  ];
+  const learnt = { emitted: [], secrets: hooks.secrets.list, changes: (state.deferred as Deferred).changes };
+  return inSlices(packInput({ id, turns: [{ messages, bodies }], files: [], ...learnt }));
+}
+
+function asStored(bodies: readonly JoinedBody[]): Pick<StepCall, "originalInput" | "result"> {
+  const call = bodies.find((body) => body.type === "tool_call");
+  return { originalInput: call?.input ?? {}, result: storedResult(bodies.find((body) => body.type === "tool_result")) };
 }
 
 /** The call and its result as the hooks left them, under another id. */
@@ -144,12 +155,22 @@ function publishedOf({ state, exit }: ActiveRun, callId: string): JoinedBody[] {
 async function startFor(
   { services, agent, state, record }: ActiveRun,
   outcome: Joined,
-  given: Pick<RunRequest, "threadId" | "input">,
+  { callId, name, originalInput, result }: StepCall,
+  threadId: string,
 ): Promise<string> {
   const { auth, metadata, asked } = state;
   const plan = { ...state.plan, ...asked, callerTools: [], toolChoice: "auto" as const, stepsBefore: 0 };
   const mode = agent.modes.find((served) => served === record.run.mode) ?? agent.modes[0] ?? "stream";
-  const request: RunRequest = { ...given, agent: agent.name, metadata, background: true, onDisconnect: "continue" };
+  const toolCalls = [{ callId, name, input: originalInput, output: result?.output }];
+  const input = [{ role: "assistant" as const, content: "", toolCalls }];
+  const request: RunRequest = {
+    threadId,
+    input,
+    agent: agent.name,
+    metadata,
+    background: true,
+    onDisconnect: "continue",
+  };
   const start = { agent, plan, request, auth, mode, outcome, streamed: false, headers: new Headers() };
   // With no idempotency key, it is always a new run.
   const started = (await services.admission.admitAgain(() => createRun(services, start))) as ActiveRun;
