@@ -609,6 +609,29 @@ onEveryStore((database, kind) => {
     expect(said(stream.mock.calls[1][0]).at(-1)).toBe("tool: Paid with [REDACTED]");
   });
 
+  test("joins of a paused run take turns, so each costs one claim", async () => {
+    const hooks = [{ name: "ask", beforeTool: () => ({ ask: "Sure?" }) }];
+    const model = scriptedModel(callThenAnswer("pay"));
+    const { server, store } = await servers({ model, tools: { pay: spyTool() } }, { hooks });
+    await server.run({ threadId: "t" });
+    const claim = vi.spyOn(store, "claim");
+    await Promise.all(Array.from({ length: 8 }, (_, i) => join(server, `m${i}`)));
+    expect(claim).toHaveBeenCalledTimes(8);
+  });
+
+  test("an outcome does not wait for room in a paused run's queue", async () => {
+    const model = scriptedModel([calling(["refund", "pay"]), "Done."]);
+    const hooks = [later, { name: "ask", match: "pay", beforeTool: () => ({ ask: "Sure?" }) }];
+    const tools = { refund: spyTool(() => "Paid."), pay: spyTool() };
+    const { server } = await servers({ model, tools }, { hooks, limits: { bodyBytes: 1000, fileBodyBytes: 1000 } });
+    const { id, approvals } = (await server.run({ threadId: "t" })).body;
+    await join(server, "word ".repeat(150));
+    expect((await join(server, "More")).status).toBe(429);
+    await approveWaiting(server);
+    await server.decide(id, approvals[0].approvalId);
+    expect(said(model.requests[1]).at(-1)).toBe("tool: Paid.");
+  });
+
   const { message, thinking, toolUse, response, functionCall, outputMessage, completion, toolCall } = mock;
   test.each([
     [

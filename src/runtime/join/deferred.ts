@@ -87,8 +87,8 @@ export async function runDeferred(run: ActiveRun): Promise<Outcome> {
   return { status: "completed", stopReason: "end" };
 }
 
-/** These pass: another request has just taken the thread, its run's inbox is full, or the secret is being changed. */
-const PASSING = ["thread_busy", "rate_limited", "secret_mismatch"];
+/** These pass: the thread's run has only just begun or takes no input, or the secret is being changed. */
+const PASSING = ["thread_busy", "secret_mismatch"];
 const RETRY_MS = 250;
 
 /** Has the outcome join the thread's unfinished run, or a new one. However often this is begun, it joins once. */
@@ -132,7 +132,8 @@ async function packOutcome(run: ActiveRun, id: string, call: StepCall, isRaw: bo
     { role: "tool", callId, name, ...(result as CallResult) },
   ];
   const learnt = { emitted: [], secrets: hooks.secrets.list, changes: (state.deferred as Deferred).changes };
-  return inSlices(packInput({ id, turns: [{ messages, bodies }], files: [], ...learnt }));
+  const outcome = run.record.expired ? "expired" : "decided";
+  return inSlices(packInput({ id, outcome, turns: [{ messages, bodies }], files: [], ...learnt }));
 }
 
 function asStored(bodies: readonly JoinedBody[]): Pick<StepCall, "originalInput" | "result"> {

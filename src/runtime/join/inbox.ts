@@ -20,7 +20,7 @@ import {
 } from "../run/state.ts";
 import { itemFrom } from "../threads/chunks.ts";
 
-/** The most inputs that wait for a run's next step. Together they are also held to `limits.fileBodyBytes`. */
+/** A request is refused once so many inputs, or `limits.fileBodyBytes` of them, wait for the run's next step. */
 export const MAX_UNREAD = 64;
 
 /** A record has so many of each kind of receipt: far more than come between two looks of whoever waits for one. */
@@ -46,13 +46,14 @@ export function consider({ id, input }: Offer, state: RunState, record: RunRecor
   const hasIt = receipts.taken.includes(input.id) || inbox.some((unread) => unread.id === input.id);
   if (hasIt || receipts.refused.some(({ offer }) => offer === id)) return receipts;
   const size = inbox.reduce((sum, unread) => sum + unread.size, input.size);
-  const isFull = inbox.length >= MAX_UNREAD || (inbox.length > 0 && size > limits.fileBodyBytes);
+  // An outcome has no caller who could come back later, and until now it has taken up a paused run of its own.
+  const isFull = !input.outcome && (inbox.length >= MAX_UNREAD || (inbox.length > 0 && size > limits.fileBodyBytes));
   // The history of a gateway's run is its caller's, and that of a sub-agent its parent's.
   if (isFull || state.plan.native || run.transcript === false || run.parentRunId !== null) {
     return { ...receipts, refused: [...receipts.refused, { offer: id, isFull }].slice(-MAX_RECEIPTS) };
   }
   state.inbox = [...inbox, input];
-  return { ...receipts, taken: [...receipts.taken, input.id].slice(-MAX_RECEIPTS) };
+  return { ...receipts, taken: [...receipts.taken, input.id].slice(-MAX_RECEIPTS - inbox.length) };
 }
 
 /** Answers an offer to a run that this process drives. A run that is stopping gives no answer. */

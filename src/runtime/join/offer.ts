@@ -4,6 +4,7 @@ import { Refusal } from "../../schema/errors.ts";
 import type { Message } from "../../schema/messages.ts";
 import { hasEnded } from "../../schema/terms.ts";
 import { type RunRecord, type StoredBlob, StoreError } from "../../store/store.ts";
+import { Mutex } from "../../util/async.ts";
 import { hexDigest } from "../../util/digest.ts";
 import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
 import { encodeInSteps, toBase64InSteps } from "../../util/large-text.ts";
@@ -21,7 +22,9 @@ const RESEND_MS = 2000;
 /** The id of the input that `name` stands for, such as an idempotency key. */
 export const joinId = (name: string): Promise<string> => hexDigest(new TextEncoder().encode(`join ${name}`));
 
-interface JoinedParts extends Pick<Joined, "id" | "emitted" | "secrets" | "changes">, Pick<StoredJoin, "fingerprint"> {
+interface JoinedParts
+  extends Pick<Joined, "id" | "outcome" | "emitted" | "secrets" | "changes">,
+    Pick<StoredJoin, "fingerprint"> {
   turns: { messages: Message[]; bodies: JoinedBody[] }[];
   files: Iterable<StoredBlob>;
 }
@@ -65,7 +68,7 @@ export async function offerInput(
       if (watch.lost) throw new StoreError("a failed run is still to be ended");
       if (watch.stopped || signal?.aborted) throw signal?.aborted ? clientLeft() : shuttingDown();
       if (record.run.status === "paused") {
-        await offerToPaused(services, record, offer);
+        await inTurn(runId, () => offerToPaused(services, record, offer));
         continue;
       }
       const active = live.get(runId);
@@ -96,6 +99,19 @@ function isTaken({ run, receipts }: RunRecord, { id, input }: Offer): boolean {
 
 export function cannotJoin(runId: string, why: string): Refusal {
   return new Refusal("thread_busy", `the thread has an unfinished run, ${runId}, which ${why}`, { runId });
+}
+
+const queues = new Map<string, Mutex>();
+
+/** Offers to one paused run take turns. Side by side, each would seal its whole state again for every other that won. */
+async function inTurn(runId: string, work: () => Promise<void>): Promise<void> {
+  const queue = queues.get(runId) ?? new Mutex();
+  queues.set(runId, queue);
+  try {
+    await queue.take(work);
+  } finally {
+    if (!queue.isBusy) queues.delete(runId);
+  }
 }
 
 /** A paused run has no writer, so the input goes under its seal, unless another request changes the run first. */

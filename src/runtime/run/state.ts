@@ -138,6 +138,8 @@ export interface Step {
 export interface Joined {
   /** The same for a repeat of it, which is then not taken again. */
   id: string;
+  /** Given if it is the outcome of a call that did not wait: how that call's wait ended. */
+  outcome?: "decided" | "expired";
   /** Each turn's raw messages as `writeTurn` writes them, and what may be stored of those. */
   turns: { written: object; bodies: JoinedBody[] }[];
   /** In base64, until the run has stored them. */
