@@ -388,13 +388,18 @@ onEveryStore((database, kind) => {
     expect(hook.afterRun.mock.results.map(({ value }) => value)).toContainEqual({ calls: 4, tainted: true });
   });
 
-  test("an approval that expires is an outcome too", async () => {
+  test("an approval that expires is an outcome too, and a model that then asks again is denied", async () => {
+    const model = scriptedModel(({ messages }) => {
+      const { role, output } = messages.at(-1);
+      return role === "user" || output.startsWith("The approval expired") ? calling("refund") : output;
+    });
     const { server } = await servers(
-      { model: shop(), tools: { refund: spyTool() } },
+      { model, tools: { refund: spyTool() } },
       { hooks: [later], limits: { approvalMs: 1 } },
     );
-    await server.run({ threadId: "t", input: "Refund A1" });
-    await expect.poll(async () => (await thread(server)).at(-1), PATIENT).toContain("Outcome: The approval expired");
+    await server.run({ threadId: "t" });
+    await expect.poll(async () => (await thread(server)).length, PATIENT).toBeGreaterThanOrEqual(9);
+    expect((await thread(server)).slice(4, 8)).toEqual(["tool_call", "denied", "tool_call", "denied"]);
   });
 
   test("a tool that a restart cuts is not run again, and the thread is told so once", async () => {

@@ -66,6 +66,9 @@ export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): 
     if (parentRunId) return denied("The call needs approval, which a sub-agent cannot wait for.");
     const saved = await inSlices(saveInput(final.input, final.source));
     const goesOn = !approval && open.every(({ wait }) => wait === false) && canDefer(run, tool);
+    // Otherwise each expiry could start a run that asks again, for ever.
+    if (goesOn && run.state.isUnattended)
+      return denied("Nobody answered the last request for approval, so ask the user first.");
     return { type: goesOn ? "defer" : "ask", approval: await approvalFor(run, open, saved) };
   }
   if (approval?.decision?.remember) await remember(run, approval, raised);

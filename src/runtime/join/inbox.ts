@@ -88,7 +88,7 @@ export function takeBlobs(state: RunState): StoredBlob[] {
 export async function readInbox(run: ActiveRun): Promise<void> {
   const { state, exit, core, record } = run;
   for (let input = state.inbox?.[0]; input; input = state.inbox?.[0]) {
-    const { id, turns, emitted, secrets, changes } = input;
+    const { id, outcome, turns, emitted, secrets, changes } = input;
     for (const { value, rule } of secrets) run.hooks.secrets.add(value, rule);
     // What hooks know of this input is stored before the input is.
     core.threadState.merge(changes);
@@ -108,6 +108,7 @@ export async function readInbox(run: ActiveRun): Promise<void> {
       }
       const rest = state.inbox?.slice(1);
       state.inbox = rest?.length ? rest : undefined;
+      state.isUnattended &&= outcome === "expired";
       state.attempts = state.invalidAnswers = 0;
       exit.addInput(entries);
       const items = shown(entries);

@@ -90,7 +90,7 @@ export async function createRun(services: Services, start: Start, allowance?: Al
   const proposed = newRecord(start);
   const state = initialState(auth, plan, request);
   state.sent = sent;
-  if (outcome) Object.assign(state, { inbox: [outcome], isForOutcome: true });
+  if (outcome) Object.assign(state, { inbox: [outcome], isForOutcome: true, isUnattended: true });
   const shared = parent ? sharedBy(parent) : { sentTexts: sentTextsOf(sentWith(start)) };
   const core = new RunCore(services, agent, proposed, state, shared);
   const { input } = core.hooks.has("beforeInbound") && !outcome ? await beforeInbound(core, start) : request;

@@ -62,6 +62,8 @@ export interface RunState {
   asked?: Partial<Plan>;
   /** The run was started only so that the model reads an outcome, which is in its inbox. */
   isForOutcome?: boolean;
+  /** No request started it, and it has read nothing but that approvals have expired. */
+  isUnattended?: boolean;
   /** The run holds a call that the thread's own run did not wait for. */
   deferred?: Loan & { isAnnounced?: boolean };
 
