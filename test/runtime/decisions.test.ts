@@ -203,6 +203,7 @@ describe("a remembered decision", () => {
     const ann = server.as("ann");
     await approve(ann, await say(ann, "ls"), { remember: true });
     expect([await waits(ann, "ls"), await waits(ann, "rm")]).toEqual([false, true]);
+    expect(await waits(server.as("root"), "ls")).toBe(true);
     await approve(server.as("sam"), await say(ann, "rm"), { remember: true });
     expect(await waits(ann, "rm")).toBe(false);
   });

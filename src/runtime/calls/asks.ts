@@ -29,9 +29,11 @@ function memoryOf({ core }: ActiveRun): Record<string, Authority> {
 /** The asks that no remembered decision answers. */
 export async function openAsks(run: ActiveRun, asks: readonly HookAsk[]): Promise<HookAsk[]> {
   const open: HookAsk[] = [];
+  // Only a thread's owner decides as a mere user, and not for an admin's run in that thread.
+  const isOwners = run.record.run.user === run.record.owner;
   for (const ask of asks) {
     const authority = ask.rememberAs === undefined ? undefined : memoryOf(run)[await keyOf(ask)];
-    if (authority !== "approver" && !(authority === "user" && ask.by === "user")) open.push(ask);
+    if (authority !== "approver" && !(authority === "user" && ask.by === "user" && isOwners)) open.push(ask);
   }
   return open;
 }
