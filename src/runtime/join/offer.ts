@@ -12,7 +12,7 @@ import { inSlices, mapEach, type Steps } from "../../util/pace.ts";
 import { requireRecovered } from "../process/acquire.ts";
 import { clientLeft, shuttingDown } from "../process/admission.ts";
 import { TO_SHOW, Watch } from "../readers/follow.ts";
-import { type Joined, type JoinedBody, readState, writeState, writeTurn } from "../run/state.ts";
+import { type Joined, type JoinedBody, unsealState, writeState, writeTurn } from "../run/state.ts";
 import type { Services } from "../services.ts";
 import { bodiesOf, consider, MAX_UNREAD, type Offer, receive, type StoredJoin, takeBlobs } from "./inbox.ts";
 
@@ -119,11 +119,10 @@ async function offerToPaused(services: Services, { tenant, run }: RunRecord, off
   const { store, sealer, limits, pausing } = services;
   const paused = await store.run({ tenant }, run.id);
   if (paused?.run.status !== "paused") return;
-  const json = await sealer.unseal(run.id, paused.sealed ?? "");
-  if (json === undefined) {
+  const state = await unsealState(sealer, paused);
+  if (!state) {
     throw new Refusal("secret_mismatch", "the thread's run was paused under another HOOKLINE_SECRET or key file");
   }
-  const state = await inSlices(readState(json));
   const next = { ...paused, epoch: paused.epoch + 1, receipts: consider(offer, state, paused, limits) };
   if (!isTaken(next, offer) || next.receipts === paused.receipts) return;
   const blobs = takeBlobs(state);

@@ -17,11 +17,11 @@ import { modelOf } from "../run/plan.ts";
 import { coreOf, resumePaused } from "../run/resume.ts";
 import type { ActiveRun } from "../run/run.ts";
 import { beforeInbound, beforeRun, keepWith, rereadInput, type Start, sentWith } from "../run/start.ts";
-import type { Plan, RunState } from "../run/state.ts";
+import { type Plan, type RunState, unsealState } from "../run/state.ts";
 import type { Services } from "../services.ts";
 import { madeItems } from "../threads/items.ts";
 import { afterAnswers, applyAnswers } from "./answers.ts";
-import { cancelPaused, unseal } from "./paused.ts";
+import { cancelPaused } from "./paused.ts";
 
 // A client that keeps its own history answers a call by sending all of that again, with the result at its end.
 // The run is found by the call's id, which only its own client was given, and never by the text.
@@ -51,7 +51,7 @@ export async function continueRun(
 ): Promise<ActiveRun | Start> {
   const paused = await findPaused(services, start, sent);
   if (!paused) return start;
-  const state = await unseal(services, paused);
+  const state = await unsealState(services.sealer, paused);
   const results =
     state && canTakeMode(state, paused, start) && (await resultsFor(services, paused, state, sent, start));
   // A fresh run still has the paused one's history, so its hooks need what they had learnt from that.

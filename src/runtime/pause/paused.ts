@@ -10,7 +10,7 @@ import { requireRecovered } from "../process/acquire.ts";
 import { shuttingDown } from "../process/admission.ts";
 import { coreOf, resumePaused } from "../run/resume.ts";
 import type { ActiveRun, RunCore } from "../run/run.ts";
-import { blankState, type PendingApproval, type RunState, readState, type StepCall, writeState } from "../run/state.ts";
+import { blankState, type PendingApproval, type StepCall, unsealState, writeState } from "../run/state.ts";
 import type { Services } from "../services.ts";
 import type { WaitAnswer } from "./answers.ts";
 import { afterAnswers, applyAnswers, isDecision } from "./answers.ts";
@@ -37,7 +37,7 @@ export async function answerPaused(
 ): Promise<ActiveRun | RunRecord | null> {
   const { id, agent, approvals } = paused.run;
   if (!services.agents.has(agent)) throw new Refusal("not_found", `the run's agent, "${agent}", is no longer served`);
-  const state = await unseal(services, paused);
+  const state = await unsealState(services.sealer, paused);
   if (!state) {
     const advice = "restore it and decide again";
     throw new Refusal("secret_mismatch", `this run was paused under another HOOKLINE_SECRET or key file; ${advice}`);
@@ -136,13 +136,7 @@ export async function expirePaused(services: Services, paused: RunRecord): Promi
 
 /** Works without the right secret too: the hooks then hear of the cancel without their state. */
 export async function cancelPaused(services: Services, paused: RunRecord, reason: string): Promise<ActiveRun | null> {
-  const core = await coreOf(services, paused, (await unseal(services, paused)) ?? blankState(paused));
+  const core = await coreOf(services, paused, (await unsealState(services.sealer, paused)) ?? blankState(paused));
   core.state.cancelReason = reason;
   return resumePaused(core, afterAnswers(paused), false);
-}
-
-/** Undefined if the run was paused under another secret. */
-export async function unseal({ sealer }: Services, { run, sealed }: RunRecord): Promise<RunState | undefined> {
-  const json = await sealer.unseal(run.id, sealed ?? "");
-  return json === undefined ? undefined : inSlices(readState(json));
 }

@@ -13,9 +13,10 @@ import type { RouteProtocol, ToolStatus } from "../../schema/terms.ts";
 import type { Usage } from "../../schema/usage.ts";
 import type { RunRecord, Summary } from "../../store/store.ts";
 import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
-import { isStepDue, mapEach, mapInSteps, type Steps } from "../../util/pace.ts";
+import { inSlices, isStepDue, mapEach, mapInSteps, type Steps } from "../../util/pace.ts";
 import { copyClaims } from "../config/identity.ts";
 import type { Calibration } from "../entrance/tokens.ts";
+import type { Sealer } from "../seal.ts";
 import type { ItemBody } from "../threads/chunks.ts";
 import type { Loan } from "./thread-state.ts";
 
@@ -340,6 +341,12 @@ export function* readState(json: string): Steps<RunState> {
     ...saved,
   };
   return withFrozenClaims({ ...state, turns: yield* mapEach(state.turns, readTurn) });
+}
+
+/** A paused run's state, or undefined if it was paused under another secret. */
+export async function unsealState(sealer: Sealer, { run, sealed }: RunRecord): Promise<RunState | undefined> {
+  const json = await sealer.unseal(run.id, sealed ?? "");
+  return json === undefined ? undefined : inSlices(readState(json));
 }
 
 /** Claims that have been through JSON are frozen again, or a hook could change whose key a model is called with. */
