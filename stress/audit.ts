@@ -35,7 +35,8 @@ const eachCase =
   ({ cases }: Evidence) =>
     cases.flatMap((each) => find(each).map((finding) => `${each.run.id}: ${finding}`));
 
-const streamed = ({ cases }: Evidence) => cases.find(({ run }) => run.mode === "stream" && run.status === "completed") as Case;
+const streamed = ({ cases }: Evidence) =>
+  cases.find(({ run }) => run.mode === "stream" && run.status === "completed") as Case;
 export const framesOf = (stored: Received[]): Frame[] => stored.map(({ data }) => JSON.parse(data));
 const resumesOf = (stored: Received[]) =>
   framesOf(stored).findLast((frame) => frame.type === "run.resumed")?.attempt ?? 0;

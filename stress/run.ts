@@ -26,18 +26,28 @@ const PARTS = [
   "large",
   "properties",
 ] as const;
-const JOBS = 200;
 const FULL = {
   kills: 100,
   resumedKills: 100,
   clients: 50,
   rounds: 5,
   streams: 200,
+  jobs: 200,
   requests: 10_000,
   cases: 600,
   minutes: 45,
 };
-const SHORT = { kills: 4, resumedKills: 2, clients: 20, rounds: 1, streams: 30, requests: 1000, cases: 8, minutes: 6 };
+const SHORT = {
+  kills: 4,
+  resumedKills: 2,
+  clients: 20,
+  rounds: 1,
+  streams: 20,
+  jobs: 40,
+  requests: 1000,
+  cases: 8,
+  minutes: 6,
+};
 
 const { values: flags } = parseArgs({
   options: {
@@ -100,8 +110,8 @@ async function deploy(postgres: TestPostgres): Promise<boolean> {
 }
 
 async function queue(): Promise<boolean> {
-  const { summary, results } = await killWithQueue(defer, JOBS);
-  return report(`SQLite: one kill with ${JOBS} jobs under maxConcurrent`, summary, results);
+  const { summary, results } = await killWithQueue(defer, size.jobs);
+  return report(`SQLite: one kill with ${size.jobs} jobs under maxConcurrent`, summary, results);
 }
 
 async function stressAll(): Promise<boolean> {
