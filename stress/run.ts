@@ -15,17 +15,8 @@ import { checkProperties } from "./properties.ts";
 import { killWithQueue } from "./queue.ts";
 import { report } from "./report.ts";
 
-const PARTS = [
-  "sqlite",
-  "postgres",
-  "sqlite-resume",
-  "postgres-resume",
-  "rolling",
-  "queue",
-  "load",
-  "large",
-  "properties",
-] as const;
+const RESUMING = ["sqlite-resume", "postgres-resume", "rolling", "queue"] as const;
+const PARTS = ["sqlite", "postgres", ...RESUMING, "load", "large", "properties"] as const;
 const FULL = {
   kills: 100,
   resumedKills: 100,
@@ -130,9 +121,11 @@ async function stressAll(): Promise<boolean> {
     properties: () => checkProperties(seed, cases, postgres),
   };
   let passed = true;
-  for (const part of parts) {
+  // At the small size these mostly wait for a lease or a drain, so they go side by side.
+  const groups = Map.groupBy(parts, (part) => (flags.short && RESUMING.some((one) => one === part)) || part);
+  for (const group of groups.values()) {
     const before = cleanUps.length;
-    passed = (await run[part]()) && passed;
+    passed = (await Promise.all(group.map((part) => run[part]()))).every(Boolean) && passed;
     await cleanUpTo(before);
   }
   return passed;
