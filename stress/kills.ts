@@ -66,7 +66,17 @@ export async function underLoad(cluster: Cluster, seed: number, clients: number,
     atRest.findings.push(...found([dump], pieces(SECRET)));
     atRest.canFail ||= dump.includes(HARMLESS);
   }
-  const disturbing = disturb(search).finally(() => (isDisturbed = false));
+  const wasResumed = () => witnesses.some(({ frames }) => frames.some(({ data }) => data.includes('"run.resumed"')));
+  /** A few kills may all miss the streams, and then they are made again. */
+  async function disturbUntilResumed(): Promise<void> {
+    for (let tries = 0; tries < 5; tries++) {
+      await disturb(search);
+      if (!cluster.resume || wasResumed()) return;
+      await cluster.outlastRuns();
+      if (wasResumed()) return;
+    }
+  }
+  const disturbing = disturbUntilResumed().finally(() => (isDisturbed = false));
   await Promise.all([disturbing, ...Array.from({ length: clients }, (_, i) => client(`c${i}`))]);
   await search();
 

@@ -411,12 +411,13 @@ onEveryStore((database, kind) => {
 
   test("a run goes on if the store fails a hook that asks for a key", async () => {
     const store = (await database()).open();
-    const fail = vi.fn().mockImplementationOnce(() => {
+    const fail = vi.fn().mockImplementationOnce(async (_, ctx) => {
       vi.spyOn(store, "secret").mockRejectedValueOnce(new StoreError("gone"));
+      await ctx.deriveKey("test");
     });
-    const deploy = await deployments({ store, hooks: [{ name: "h", transformContext: fail }, mask()] });
+    const deploy = await deployments({ store, hooks: [{ name: "h", transformContext: fail }] });
     const server = await deploy({ model: scriptedModel(["Done."]) });
-    const id = await background(server, { input: `Use ${KEY}` });
+    const id = await background(server);
     expect((await ended(server, id)).output).toBe("Done.");
     expect(fail).toHaveBeenCalledTimes(2);
   });

@@ -10,8 +10,6 @@ export function foldFrames(frames: readonly Frame[]): object[] {
       texts.set(frame.id, text);
       const kind = frame.type === "text.delta" ? { type: "message", role: "assistant" } : { type: "reasoning" };
       items.set(frame.id, { ...kind, text });
-    } else if (frame.type === "run.resumed") {
-      for (const id of frame.discarded) items.delete(id);
     } else if (frame.type === "tool.call" || frame.type === "tool.result") {
       items.set(frame.type + frame.callId, { ...frame, type: frame.type.replace(".", "_") });
     } else if (frame.type === "run.resumed") for (const id of frame.discarded) items.delete(id);
