@@ -37,16 +37,22 @@ export function* restoreInput(saved: SavedInput, source: Json, reparsed: unknown
 function* reconcile(input: unknown, reparsed: unknown, source: unknown, path: string): Steps<string | undefined> {
   if (kindOf(input) !== kindOf(reparsed)) return `${path || "it"} is no longer read as it was`;
   if (!isPlain(input) || !isPlain(reparsed) || !isPlain(source)) return undefined;
-  for (const key of new Set([...Object.keys(input), ...Object.keys(reparsed)])) {
+  for (const key of keysOfEither(input, reparsed)) {
     const [old, now, given] = [input, reparsed, source].map((one) => (Object.hasOwn(one, key) ? one[key] : undefined));
     if (old === undefined && given === undefined && !Array.isArray(input)) setKey(input, key, now);
     else {
-      const problem = yield* reconcile(old, now, given, path ? `${path}.${key}` : key);
+      const problem = yield* reconcile(old, now, given, path ? `${path}.${key}` : String(key));
       if (problem) return problem;
     }
     if (isStepDue()) yield;
   }
   return undefined;
+}
+
+/** The indexes of a list are counted, since listing those of a long one would hold up other requests. */
+function keysOfEither(a: object, b: object): Iterable<string | number> {
+  if (Array.isArray(a) && Array.isArray(b)) return (a.length > b.length ? a : b).keys();
+  return new Set([...Object.keys(a), ...Object.keys(b)]);
 }
 
 const kindOf = (value: unknown): string => Object.prototype.toString.call(value);

@@ -65,7 +65,7 @@ export class Merge {
       yield* this.standIns.learn(shown, isPlain(saved) ? "" : jsonText((saved as Json) ?? ""));
     } else if (Array.isArray(shown)) {
       const real: unknown[] = Array.isArray(saved) ? saved : [];
-      const known = new Set(yield* mapInSteps(real, this.#ids.of));
+      const known = yield* setOf(real, this.#ids.of);
       for (const [i, element] of shown.entries()) {
         if (real.length === shown.length || !known.has(this.#ids.of(element))) yield* this.#learn(element, real[i]);
       }
@@ -135,8 +135,8 @@ export class Merge {
     const { shown, saved } = versions as Record<"shown" | "saved", Json[]>;
     const given: unknown[] = Array.isArray(versions.given) ? versions.given : [];
     // A schema that only sorts or filters has left each element as it was given, but not where it was.
-    const givenIds = new Set(yield* mapInSteps(given, this.#ids.of));
-    const isAsGiven = saved.every((element) => givenIds.has(this.#ids.of(element)));
+    const givenIds = yield* setOf(given, this.#ids.of);
+    const isAsGiven = (yield* mapInSteps(saved, (element) => givenIds.has(this.#ids.of(element)))).every(Boolean);
     let was = versions;
     if (isAsGiven) was = { ...versions, given: saved };
     else if (given.length !== saved.length) was = { ...versions, given: saved, isGuess: true };
@@ -191,10 +191,10 @@ export class Merge {
     yield* mapInSteps(shown, (element, i) => {
       for (const text of textsOf(element)) owners.set(text, owners.has(text) ? undefined : i);
     });
-    const unchanged = new Set(origins);
-    const taken = new Set(origins);
+    const unchanged = yield* setOf(origins, (origin) => origin);
+    const taken = new Set<number | undefined>();
     const take = (place: number, origin: number | undefined) => {
-      if (!taken.has(origin)) origins[place] = origin;
+      if (!unchanged.has(origin) && !taken.has(origin)) origins[place] = origin;
       taken.add(origin);
     };
     const nameless: number[] = [];
@@ -207,6 +207,12 @@ export class Merge {
     });
     if (sent.length === shown.length) yield* mapInSteps(nameless, (place) => take(place, place));
   }
+}
+
+function* setOf<T, U>(items: readonly T[], map: (item: T) => U): Steps<Set<U>> {
+  const set = new Set<U>();
+  yield* mapInSteps(items, (item) => set.add(map(item)));
+  return set;
 }
 
 export function childOf(parent: unknown, key: string | number | undefined): unknown {
