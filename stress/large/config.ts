@@ -72,6 +72,7 @@ export default hookline.defineConfig({
       hooks: [{ name: "ask", match: "pay", beforeTool: () => ({ ask: "It costs money." }) }],
     },
     plain: { model },
+    asking: { model, tools, hooks: [{ name: "ask", beforeTool: () => ({ ask: "It is long." }) }] },
     through: {
       model,
       accepts: ["instructions", "settings", "tools", "files", "passthrough"],

@@ -93,6 +93,14 @@ export const BODIES: Cases = {
     refused(await t.post(path, `${body} `), 413, "larger than 4194304 bytes");
     same(resultsOf(completed(await t.post(path, body)))[0].status, "denied");
   },
+  async "an edit of a list of 150,000 texts"(t) {
+    const given = list(150_000, key);
+    const { id, approvals } = runOf(await t.run({ agent: "asking" }, calls("measure", { list: given })), "paused");
+    const path = `/v1/runs/${id}/approvals/${approvals[0].approvalId}`;
+    const edit = (...list: string[][]) => t.post(path, { decision: "approve", input: { list: list.flat() } });
+    refused(await edit(given, ["[REDACTED]"]), 400, "input.list[150000]");
+    same(resultsOf(completed(await edit(["new"], given.toReversed())))[0].output, 150_001);
+  },
   async "results, 1,000 and 1,001"(t) {
     const paused = runOf(await t.run({ tools: [{ name: "t" }] }, calls("t", ...copies(1000, {}))), "paused");
     const results = paused.toolRequests.map(({ callId }) => ({ callId, output: copies(1300, {}) }));
@@ -282,6 +290,15 @@ export const FILES: Cases = {
     for (const answer of await Promise.all(list(5, () => t.get(`/v1/runs/${id}`)))) runOf(answer, "paused");
     runOf(await t.post(`/v1/runs/${id}/cancel`, {}), "cancelled");
     same((await t.send("DELETE", `/v1/threads/${threadId}`)).status, 204);
+  },
+  async "that file, joined to a paused run, and one more request"(t) {
+    const { id, threadId, approvals } = runOf(await t.run({}, calls("pay", {})), "paused");
+    const join = (input: unknown) => t.run({ threadId, input, ifBusy: "join" });
+    const bytes = largest().subarray(200);
+    runOf(await join([withFiles([file(bytes)])]), "paused");
+    refused(await join(words(1000)), 429, "fileBodyBytes");
+    completed(await t.post(`/v1/runs/${id}/approvals/${approvals[0].approvalId}`, { decision: "approve" }));
+    same(countOf(t.heard(), file(bytes).data), 1);
   },
   async "100 files in a message, and 101"(t) {
     const bytes = list(101, (i) => Buffer.alloc(240_000, `${i} `));
