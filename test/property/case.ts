@@ -31,6 +31,10 @@ const CALLS = [
 ] as const;
 export type CallName = (typeof CALLS)[number];
 
+/** In `beforeRun`, the first reply, a tool, a pause, the reply that is to be the answer, and `afterRun`. */
+export const JOIN_MOMENTS = ["start", "step", "tool", "pause", "answer", "end"] as const;
+export type JoinMoment = (typeof JOIN_MOMENTS)[number];
+
 const SUPPRESSIBLE = [
   ...["run.start", "step.start", "step.end", "reasoning.delta", "tool.start", "tool.call", "tool.result"],
   ...["approval.request", "tool.request", "output.ready", "run.complete", "run.error", "run.cancelled"],
@@ -55,6 +59,8 @@ export function drawCase(seed: number, number: number) {
   // A sub-agent has the most to resume, and a decision makes a run resumable on any route.
   if (resume && isNative && resuming.chance(0.6)) steps.at(-1)?.push("helper");
   if (resume && resuming.chance(0.6)) steps[0]?.push("pay");
+  const joining = seeded(seed, `case ${number} join`);
+  const defers = steps.flat().includes("pay") && joining.chance(0.45);
   return {
     seed,
     number,
@@ -112,6 +118,10 @@ export function drawCase(seed: number, number: number) {
     resume,
     /** The tools that may run again. */
     idempotent: ["look", "pay", "crash"].filter(() => chance(0.5)),
+    /** The run does not wait for the approval of `pay`. */
+    defers,
+    /** When a second request joins the thread, if the conversation comes to that moment. */
+    joinsAt: joining.chance(0.4) ? joining.pick(JOIN_MOMENTS) : undefined,
   };
 }
 

@@ -25,6 +25,35 @@ export class Client {
     this.#scene = scene;
     this.#server = server;
     scene.moments.outside = (kind, runId) => this.#commit(kind, runId);
+    scene.sendJoin = () => {
+      const joining = this.join();
+      this.#aside.push(joining);
+      // A run that is ending answers no join until it has ended.
+      return Promise.race([joining, sleep(scene.case.joinsAt === "end" ? 5 : 300)]);
+    };
+  }
+
+  /** Sends the request that joins, or repeats it. */
+  async join(): Promise<void> {
+    const { join, joinMark, text, wire, case: drawn } = this.#scene;
+    const { signal } = this.#connection;
+    const request = { threadId: join!.threadId, input: `${joinMark} ${text}`, mode: drawn.mode, background: true };
+    const body = { ...request, ifBusy: "join", metadata: { joins: true } };
+    try {
+      const response = await this.#fetch("/v1/runs", { body, headers: { "idempotency-key": joinMark } }, signal);
+      const answer = await response.text();
+      wire.push(answer);
+      if (response.headers.has("x-hookline-ignored")) join!.joined = JSON.parse(answer).id;
+    } catch (error) {
+      if (!signal.aborted) throw error;
+    }
+  }
+
+  /** The same, once more and with its own connection, as a client would that had no answer. */
+  async joinAgain(): Promise<void> {
+    this.#connection = new AbortController();
+    await this.join();
+    await this.settle();
   }
 
   async read(path: string, as = "root"): Promise<{ status: number; text: string }> {
@@ -54,11 +83,12 @@ export class Client {
     }
     this.#scene.exchanges.push(exchange);
     this.#scene.wire.push(exchange.body);
-    await this.#settle();
+    await this.settle();
     return exchange;
   }
 
-  async #settle(): Promise<void> {
+  /** Waits until no run is running, and restarts the server if it is down. */
+  async settle(): Promise<void> {
     const server = this.#server;
     for (const deadline = Date.now() + PATIENCE_MS; Date.now() < deadline; await sleep(10)) {
       if (server.pending > 0) continue;
@@ -78,8 +108,9 @@ export class Client {
     else if (kind === "shutdown") void this.#server.shutDown();
     else if (kind === "outage") {
       this.#server.outage = true;
-      // The request of a resumable run is not answered until the store is back.
-      if (this.#scene.case.resume) this.#aside.push(sleep(50).then(() => (this.#server.outage = false)));
+      // A join, or the request of a resumable run, is not answered until the store is back.
+      const { resume, defers, joinsAt } = this.#scene.case;
+      if (resume || defers || joinsAt) this.#aside.push(sleep(50).then(() => (this.#server.outage = false)));
     } else if (kind === "kill") {
       this.#connection.abort();
       this.#server.kill();

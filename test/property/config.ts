@@ -86,6 +86,7 @@ function plantingTool(scene: Scene, name: string) {
       const number = scene.toolRuns.push({ name, runId, callId, input, afterHalt });
       ctx.attach("note", PRIVATE);
       await ctx.emit("progress", { text, [key]: 1 });
+      await scene.mayJoin("tool");
       const fault = await moments.at(`tool ${name}`, runId);
       if (fault?.kind === "hang") return signal.aborted || once(signal, "abort").then(() => text);
       if (fault) throw thrownBy(fault, key, phrase);

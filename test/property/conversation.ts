@@ -30,12 +30,17 @@ export async function converse(scene: Scene, client: Client, server: Server): Pr
   });
   for (let run = await pausedRun(client); run; run = await pausedRun(client)) {
     if (scene.exchanges.length > 30) throw new Error("a paused run takes no answer");
-    const isWithheld = !stream && scene.case.verdict !== "none";
+    const isDeferred = run.parentRunId !== null;
+    const isWithheld = !stream && scene.case.verdict !== "none" && !isDeferred;
     if (isWithheld && [...scene.wire, ...scene.rest].some((text) => text.includes(scene.lastMark))) {
       scene.shownEarly.push(scene.lastMark);
     }
     if (restart) await server.restart();
-    scene.threadId = run.threadId;
+    scene.threadId = (isDeferred ? await client.get(`/v1/runs/${run.parentRunId}`) : run).threadId;
+    if (scene.mayJoin("pause")) {
+      await client.settle();
+      continue;
+    }
     const headers: Record<string, string> = stream ? { accept: "text/event-stream" } : {};
     const post = (path: string, body: object, as?: string) =>
       client.drive("native", `/v1/runs/${run.id}/${path}`, { body, headers, as });
@@ -47,7 +52,7 @@ export async function converse(scene: Scene, client: Client, server: Server): Pr
       if (decision === "approve") scene.approved.add(approval.callId);
       const { path, decide } = PROTOCOLS[route];
       const isLastWait = run.approvals.length + run.toolRequests.length === 1;
-      const body = isLastWait && decide?.(approval, decision === "approve", scene.text);
+      const body = isLastWait && !isDeferred && decide?.(approval, decision === "approve", scene.text);
       if (body) await client.drive(route, path(true), { body, as: "root" });
       else await post(`approvals/${approval.approvalId}`, { decision, reason: scene.text }, "root");
     } else if (route === "native" || scene.moments.struck) {
@@ -63,6 +68,7 @@ export async function converse(scene: Scene, client: Client, server: Server): Pr
     }
   }
   scene.moments.armed = false;
+  if (scene.join) await client.joinAgain();
 }
 
 /**

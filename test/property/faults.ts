@@ -28,14 +28,14 @@ export interface Fault {
 }
 
 /** A fault at one of the moments that a case was seen to pass through. A place that is seldom visited is no less likely. */
-export function drawFault(random: Random, visits: ReadonlyMap<string, number>, resume: boolean): Fault {
+export function drawFault(random: Random, visits: ReadonlyMap<string, number>, isResumable: boolean): Fault {
   const sortOf = (place: string) => place.split(" ")[0] as keyof typeof OWN;
   const sorts = ["hook", "hook", "hook", "aroundModel", "model", "model", "tool", "store", "store"];
-  const sort = random.pick(resume ? [...sorts, "model", "model", "model", "tool"] : sorts);
+  const sort = random.pick(isResumable ? [...sorts, "model", "model", "model", "tool"] : sorts);
   const places = [...visits.keys()].sort();
   const ofSort = places.filter((place) => sortOf(place) === sort);
   const place = random.pick(ofSort.length > 0 ? ofSort : places);
-  const kind = random.pick<Fault["kind"]>(random.chance(resume ? 0.7 : 0.35) ? FROM_OUTSIDE : OWN[sortOf(place)]);
+  const kind = random.pick<Fault["kind"]>(random.chance(isResumable ? 0.7 : 0.35) ? FROM_OUTSIDE : OWN[sortOf(place)]);
   const visit = random.chance(0.4) ? 0 : random.below(visits.get(place)!);
   return { place, visit, kind, form: random.below(1000) };
 }

@@ -30,12 +30,13 @@ const FOOTER: Hook = {
 };
 
 export function hooksOf(scene: Scene): Hook[] {
-  const { redact, hide, mask, maskFirst, slow, suppress, footer, typed, wrappers } = scene.case;
+  const { redact, hide, mask, maskFirst, slow, suppress, footer, typed, wrappers, joinsAt } = scene.case;
   const quiet = { name: "quiet", eventModes: EVERY_MODE, events: suppress, onEvent: () => null } as Hook;
   const guards = [redact && REDACT, hide && HIDE, mask && MASK];
   return [
     witness(scene),
     saboteur(scene),
+    (joinsAt === "start" || joinsAt === "end") && joiner(scene),
     policy(scene),
     ...(maskFirst ? guards.reverse() : guards),
     slow && SLOW,
@@ -50,7 +51,7 @@ function witness(scene: Scene): Hook {
   return {
     name: "witness",
     beforeInbound(request, { runId, from }) {
-      if (!from) scene.mainRunId = runId;
+      if (!from && !request.ifBusy) scene.mainRunId = runId;
       return { request: { ...request, metadata: { ...request.metadata, role: "customer" } } };
     },
     beforeRun({ instructions }, { threadId, from }) {
@@ -65,15 +66,25 @@ function witness(scene: Scene): Hook {
   };
 }
 
+/** Holds the main run at its start or its end while the second request joins. */
+function joiner(scene: Scene): Hook {
+  return {
+    name: "joiner",
+    beforeRun: () => scene.mayJoin("start"),
+    afterRun: (_, { from }) => (from ? undefined : scene.mayJoin("end")),
+  };
+}
+
 /** Decides things, with the planted values in every reason and rewrite. */
 function policy(scene: Scene): Hook {
   const { text } = scene;
-  const { stop, steps, verdict, typed } = scene.case;
+  const { stop, steps, verdict, typed, defers } = scene.case;
   const isMain = (ctx) => scene.moments.armed && !ctx.from;
   return {
     name: "policy",
     beforeRun: (_, ctx) => void ctx.emit(scene.key, { text }),
-    beforeTool: ({ name }) => (name === "pay" ? { ask: text } : name === "wipe" ? { block: text } : undefined),
+    beforeTool: ({ name }) =>
+      name === "pay" ? { ask: text, wait: !defers } : name === "wipe" ? { block: text } : undefined,
     ...(stop && { shouldStopAfterTurn: (_, ctx) => isMain(ctx) && scene.stepsTaken === steps.length }),
     ...(verdict !== "none" && {
       afterAnswer({ output, attempt }, ctx) {
@@ -94,7 +105,9 @@ function saboteur(scene: Scene): Hook {
     if (point !== "beforeInbound" && point !== "afterRun" && ctx.metadata.role !== "customer") scene.stale.push(point);
     const fault = moments.at([point !== "aroundModel" && "hook", point, detail].filter(Boolean).join(" "), ctx.runId);
     if (!fault || fault instanceof Promise) return fault;
-    if (!OBSERVERS.includes(point) && ["throw", "odd", "public"].includes(fault.kind) && !ctx.signal.aborted) {
+    // What fails for a joiner is that request's refusal, though `ctx.runId` is the run's.
+    const failsRun = !OBSERVERS.includes(point) && !ctx.metadata.joins;
+    if (failsRun && ["throw", "odd", "public"].includes(fault.kind) && !ctx.signal.aborted) {
       scene.failedRuns.add(ctx.runId);
     }
     return commit(scene, fault);

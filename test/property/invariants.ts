@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Run } from "hookline";
-import { foldFrames, madeItems, repeatedSteps } from "../support/fold.ts";
+import { foldFrames, hasJoined, madeItems, repeatedSteps } from "../support/fold.ts";
 import { MADE_UP } from "./around-model.ts";
 import { LOSSES } from "./faults.ts";
 import { EMAIL, found, PASSWORD, TRACES } from "./planted.ts";
@@ -30,11 +30,15 @@ const unpublished = ({ turnedDown, case: { redact } }: Scene) =>
 
 const wasKilled = ({ moments }: Scene) => moments.struck && moments.fault?.kind === "kill";
 const struckBy = ({ moments }: Scene, kinds: string[]) => moments.struck && kinds.includes(moments.fault!.kind);
-const mayHaveResumed = (scene: Scene) => scene.case.resume && struckBy(scene, LOSSES);
+const mayHaveResumed = (scene: Scene) => (scene.case.resume || scene.case.defers) && struckBy(scene, LOSSES);
 const marksIn = (value: unknown): string[] => JSON.stringify(value).match(/c\d+p\d+-reply\d+-/g) ?? [];
 
+const isDeferred = ({ parentRunId, agent }: Run) => parentRunId !== null && agent === "main";
+
 /** Whether a run was resumable from its start, or has been since a decision. */
-function isResumable({ case: { resume, route, job, onDisconnect, steps } }: Scene, { decisions }: Run): boolean {
+function isResumable({ case: { resume, route, job, onDisconnect, steps } }: Scene, run: Run): boolean {
+  const { decisions } = run;
+  if (isDeferred(run)) return true;
   if (route === "native") return resume && (decisions.length > 0 || job || onDisconnect === "continue");
   // A client that sends its history again with a result takes the run back, and nobody else can come for it.
   return resume && decisions.length > 0 && !steps.flat().includes("locate");
@@ -55,6 +59,11 @@ export const INVARIANTS: Record<string, Invariant> = {
     ...prompts.flatMap(({ model, hadState }) => unless(!hadState, `${model} got another provider's state`)),
   ],
   "a draft is withheld through a pause": ({ shownEarly }) => shownEarly,
+  "no summary is made of a draft that was turned down": ({ prompts, turnedDown }) =>
+    found(
+      prompts.flatMap(({ text }) => (text.startsWith('["Summarise') ? text : [])),
+      turnedDown,
+    ),
   "every point sees the current context": ({ stale }) => stale,
 
   "one terminal frame": (scene, { runs }) => {
@@ -112,6 +121,40 @@ export const INVARIANTS: Record<string, Invariant> = {
       const cut = marksIn(frames.filter(({ id }) => discarded.includes(id))).filter((mark) => !kept.includes(mark));
       return found([...prompts.map(({ text }) => text), JSON.stringify(runs.map(({ run }) => run))], cut);
     }),
+
+  "joined input is stored once, in the run that it was told it had joined": ({ join, joinMark }, { runs }) => {
+    // A branch has a copy.
+    const items = runs.flatMap(({ run }) => (run.threadId === join?.threadId ? run.items : []));
+    const holders = items.filter((item) => JSON.stringify(item).includes(joinMark));
+    const isRight = join?.joined ? holders[0]?.runId === join.joined : true;
+    return unless(isRight && holders.length <= 1, `it joined ${join?.joined}, and is in ${JSON.stringify(holders)}`);
+  },
+  "a model reads joined input once, before its run completes": (scene, { runs }) => {
+    const { prompts, join, joinMark, wrapped } = scene;
+    const reads = prompts.filter(({ text }) => text.includes(joinMark));
+    const isCompleted = runs.some(({ run }) => run.id === join?.joined && run.status === "completed");
+    return [
+      ...unless(!isCompleted || reads[0]?.isArmed || wrapped.includes("answer"), "it was not read"),
+      ...reads.flatMap(({ text }) => unless(text.split(joinMark).length === 2, text)),
+    ];
+  },
+  "what joins a run is published, unless the run fails": (_, { runs }) =>
+    runs.flatMap(({ run, replay }) => {
+      const frames = framesOf(replay ?? "").filter(({ type }) => type === "input.joined");
+      const both = [run.items.filter(hasJoined), frames.flatMap(({ items }) => items)];
+      return unless(replay === undefined || run.error || isDeepStrictEqual(both[0], both[1]), JSON.stringify(both));
+    }),
+  "an outcome arrives once, as a tool's result": ({ joinMark }, { runs }) => {
+    const isResult = ({ type }: Run["items"][number]) => type === "tool_result";
+    const joined = runs.flatMap(({ run }) => run.items.filter(hasJoined));
+    const settled = runs.map(({ run }) => run).filter((run) => isDeferred(run) && run.items.some(isResult));
+    const told = settled.filter(({ status, decisions }) => status === "completed" && decisions.length > 0);
+    const { length } = joined.filter(isResult);
+    return [
+      ...unless(length >= told.length && length <= settled.length, `${length} outcomes of ${told.length} calls`),
+      ...joined.flatMap((item) => unless(item.type !== "message" || item.text.startsWith(joinMark), item.id)),
+    ];
+  },
 
   "no tool runs twice, unless it is idempotent and was cut": (scene) =>
     [...Map.groupBy(scene.toolRuns, ({ callId }) => callId).values()].flatMap((same) => {

@@ -26,7 +26,7 @@ export function plantingModel(scene: Scene, name: "main" | "spare" | "helper"): 
       const hadState = request.messages.some(
         ({ state }) => state !== undefined && !JSON.stringify(state).includes(name),
       );
-      const number = scene.prompts.push({ model: name, text, hadState });
+      const number = scene.prompts.push({ model: name, text, hadState, isArmed: scene.moments.armed });
       if (passwordIn(scene, text)) scene.knowing.add(scene.threadId);
       const random = seeded(scene.case.seed, `case ${scene.case.number} call ${number}`);
       const purpose = request.instructions.startsWith("Summarise") ? "summary" : name === "helper" ? "helper" : "step";
@@ -40,6 +40,8 @@ export function plantingModel(scene: Scene, name: "main" | "spare" | "helper"): 
 
       for (let at = 0; at < events.length; ) {
         if (random.chance(0.3)) await tick();
+        if (at > 0 && purpose === "step")
+          await (scene.mayJoin("step") ?? (calls.length === 0 && scene.mayJoin("answer")));
         const fault = await scene.moments.at(`model ${purpose}`);
         if (fault?.kind === "nonsense") {
           const nonsense = NONSENSE[fault.form % NONSENSE.length];

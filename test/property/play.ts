@@ -41,7 +41,11 @@ export async function playCase(seed: number, number: number, postgres?: Database
     const clean = new Scene(drawn, 0);
     const playings = [await play(clean, database)];
     for (let i = 1; i <= FAULTS_PER_CASE && clean.moments.visits.size > 0; i++) {
-      const fault = drawFault(seeded(seed, `case ${number} fault ${i}`), clean.moments.visits, drawn.resume);
+      const fault = drawFault(
+        seeded(seed, `case ${number} fault ${i}`),
+        clean.moments.visits,
+        drawn.resume || drawn.defers,
+      );
       playings.push(await play(new Scene(drawn, i, fault), database));
     }
     return playings;

@@ -1,5 +1,5 @@
 import type { LogEntry } from "hookline";
-import type { Case, Route, Wrapper } from "./case.ts";
+import type { Case, JoinMoment, Route, Wrapper } from "./case.ts";
 import { type Fault, Moments } from "./faults.ts";
 import { ADDRESS, EMAIL, KEY, PHRASE } from "./planted.ts";
 
@@ -35,7 +35,7 @@ export class Scene {
   readonly rest: string[] = [];
   readonly logs: LogEntry[] = [];
   /** What models were sent. */
-  readonly prompts: { model: string; text: string; hadState: boolean }[] = [];
+  readonly prompts: { model: string; text: string; hadState: boolean; isArmed: boolean }[] = [];
   /** The tokens of each call that a model finished. */
   readonly reported: number[] = [];
   /** For each call that a model got, the number that the counter gave it and the thread that it was counted on. */
@@ -68,9 +68,17 @@ export class Scene {
   readonly ends: string[] = [];
   /** The runs that were taken up from their checkpoints. */
   readonly resumed = new Set<string>();
+  /** The runs of the calls that did not wait. */
+  readonly deferred = new Set<string>();
   /** The points that saw `metadata` as it was before `beforeInbound`. */
   readonly stale: string[] = [];
   readonly signals = new Map<string, AbortSignal>();
+  /** Begins the text of the request that joins. */
+  readonly joinMark: string;
+  /** That request, once it has been sent. `joined` is the run that it was told it had joined. */
+  join: { threadId: string; joined?: string } | undefined;
+  /** Sends it, and resolves when it is answered or has had time to be. */
+  sendJoin: () => Promise<unknown> = async () => {};
   /** The latest run that is no sub-agent's. */
   mainRunId = "";
   /** The thread of the latest run to start or resume that is no sub-agent's. */
@@ -93,8 +101,16 @@ export class Scene {
     this.playing = playing;
     this.moments = new Moments(fault);
     this.name = `c${drawn.number}p${playing}`;
+    this.joinMark = `${this.name}-joiner-`;
     this.key = drawn.redact ? KEY : "key";
     this.phrase = drawn.redact ? PHRASE : "phrase";
     this.text = `see ${this.key} and ${this.phrase} at ${ADDRESS} for ${EMAIL} now`;
+  }
+
+  /** Has the second request join, if this is its moment. */
+  mayJoin(moment: JoinMoment): Promise<undefined> | undefined {
+    if (!this.moments.armed || this.join || this.case.joinsAt !== moment) return undefined;
+    this.join = { threadId: this.threadId };
+    return this.sendJoin().then(() => undefined);
   }
 }

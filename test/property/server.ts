@@ -1,5 +1,5 @@
 import { type App, createApp, type Store } from "hookline";
-import { StoreError } from "../../src/store/store.ts";
+import { type RunRecord, StoreError } from "../../src/store/store.ts";
 import { configOf } from "./config.ts";
 import type { Scene } from "./scene.ts";
 
@@ -63,9 +63,10 @@ export class Server {
 
   /** The store, with a record kept of all that it is given, and with faults. */
   #watched(store: Store): Store {
-    const { rest, stateWrites, resumed, moments } = this.#scene;
+    const { rest, stateWrites, resumed, deferred, moments } = this.#scene;
     const call = async (name: string, args: unknown[]) => {
       const fault = PLACES.includes(name) ? await moments.at(`store ${name}`) : undefined;
+      if (name === "create" && (args[1] as RunRecord).isDeferred) deferred.add((args[1] as RunRecord).run.id);
       if (name === "checkpoints") resumed.add(args[0] as string);
       if (name === "saveThreadStates") stateWrites.push(...(args[2] as { hook: string }[]).map(({ hook }) => hook));
       if (["create", "write", "claim", "saveThreadStates"].includes(name))

@@ -1,4 +1,4 @@
-import { WRAPPERS } from "./case.ts";
+import { JOIN_MOMENTS, WRAPPERS } from "./case.ts";
 import { TRACES } from "./planted.ts";
 import type { Scene } from "./scene.ts";
 
@@ -63,4 +63,14 @@ export const SITUATIONS: Record<string, Test> = {
   "an idempotent tool runs again": ({ toolRuns }) =>
     new Set(toolRuns.map(({ callId }) => callId)).size < toolRuns.length,
   "a call may or may not have happened": (scene) => scene.resumed.size > 0 && wasSent(scene, /was under way/),
+
+  ...each(JOIN_MOMENTS, (moment) => [
+    `a request joins at ${moment}`,
+    ({ join, case: { joinsAt } }) => joinsAt === moment && join && (moment === "end" || join.joined),
+  ]),
+  "a run that was joined is resumed": ({ join, resumed }) => resumed.has(join?.joined ?? ""),
+  "a run that was joined dies": (scene) => scene.join?.joined && !scene.case.resume && struckBy(scene, "kill"),
+  "a call that did not wait runs": ({ case: { defers }, toolRuns }) =>
+    defers && toolRuns.some(({ name }) => name === "pay"),
+  "a call that did not wait is resumed": ({ deferred, resumed }) => !deferred.isDisjointFrom(resumed),
 };

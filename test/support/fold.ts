@@ -28,7 +28,12 @@ export function repeatedSteps(frames: readonly Frame[]): number[] {
   });
 }
 
+/** Whether an item is of input that joined its run. */
+export const hasJoined = ({ id }: { id: string }): boolean => /_j[0-9a-f]{12}_\d+$/.test(id);
+
 /** A run's items in the same form, less those of its input. */
 export function madeItems({ items }: Run): object[] {
-  return items.filter(({ id }) => !/_in\d+(_\d+)?$/.test(id)).map(({ id, runId, createdAt, ...item }) => item);
+  return items
+    .filter((item) => !/_in\d+(_\d+)?$/.test(item.id) && !hasJoined(item))
+    .map(({ id, runId, createdAt, ...item }) => item);
 }
