@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { editedInput, Item } from "./items.ts";
+import { editedInput, Item, pendingRunId } from "./items.ts";
 import { Json, JsonObject } from "./json.ts";
 import { ToolStatus } from "./terms.ts";
 import { Usage } from "./usage.ts";
@@ -128,6 +128,7 @@ export const RunEvent = z.lazy(() =>
         status: ToolStatus,
         output: Json,
         editedInput,
+        pendingRunId,
       }),
       event("approval.request", "A call waits for a person's decision.", Approval.shape),
       event("tool.request", "A call waits for the client to run it.", ToolRequest.shape),

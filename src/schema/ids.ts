@@ -42,6 +42,12 @@ export function runOfApproval(approvalId: string): string {
 /** The same for the same part of a run, so that folding its frames again finds the items that are already stored. */
 export const itemId = (runId: string, part: string): string => `item_${runId.slice("run_".length)}_${part}`;
 
+/** For an item of the input with this id, which has joined a run. */
+export const joinedItemId = (runId: string, inputId: string, index: number): string =>
+  itemId(runId, `j${inputId.slice(0, 12)}_${index}`);
+
+export const isJoinedItem = ({ id = "" }: { id?: string }): boolean => /^item_[^_]+_j[0-9a-f]{12}_\d+$/.test(id);
+
 export const isMadeBy = (runId: string, id: string): boolean => id.startsWith(itemId(runId, ""));
 
 /** A call's id for protocols whose next request says nothing else of the run. It is within OpenAI's 40 characters. */

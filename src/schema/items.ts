@@ -7,6 +7,10 @@ export const time = z.string().meta({ format: "date-time" });
 
 export const editedInput = Json.optional().describe("The arguments that a decider sent in place of the model's.");
 
+export const pendingRunId = z.string().optional().describe("The call has not run. It awaits approval in this run.");
+
+const outcomeOf = z.string().optional().describe("This is the outcome of the call that awaited approval in this run.");
+
 const item = <Type extends string, Shape extends z.ZodRawShape>(type: Type, shape: Shape) =>
   z.object({ id: z.string(), runId: z.string(), createdAt: time, type: z.literal(type), ...shape });
 
@@ -20,7 +24,15 @@ export const Item = z
     }),
     item("reasoning", { text: z.string() }),
     item("tool_call", { callId: z.string(), name: z.string(), input: Json }),
-    item("tool_result", { callId: z.string(), name: z.string(), status: ToolStatus, output: Json, editedInput }),
+    item("tool_result", {
+      callId: z.string(),
+      name: z.string(),
+      status: ToolStatus,
+      output: Json,
+      editedInput,
+      pendingRunId,
+      outcomeOf,
+    }),
   ])
   .meta({ id: "Item", description: "One entry in a thread's history, as it was published." });
 export type Item = z.infer<typeof Item>;

@@ -167,7 +167,7 @@ async function announceWait({ exit }: ActiveRun, call: StepCall, verdict: Gate, 
   return true;
 }
 
-async function publishResult(run: ActiveRun, call: StepCall, result: CallResult): Promise<void> {
+async function publishResult(run: ActiveRun, call: StepCall, { pendingRunId, ...result }: CallResult): Promise<void> {
   const { exit, hooks, services } = run;
   const { status, output } = result;
   // Hooks that guard the model are shown more than its limit, so that they see the whole of a secret that crosses it.
@@ -175,12 +175,13 @@ async function publishResult(run: ActiveRun, call: StepCall, result: CallResult)
   const { callId, name, editedInput } = call;
   const kept = { ...result, output: withEdit(await cutResult(hooks, output, maxBytes), editedInput) };
   const edit = editedInput !== undefined && { editedInput };
+  const pending = pendingRunId && { pendingRunId };
   // What hooks have learnt from a result is stored before the result is.
   await run.saveThreadState();
   if (run.mustHandOver) run.abort.signal.throwIfAborted();
   await run.atomically(async () => {
     call.result = kept;
-    await exit.publish([{ type: "tool.result", callId, name, status, output, ...edit }]);
+    await exit.publish([{ type: "tool.result", callId, name, status, output, ...edit, ...pending }]);
     run.notePublished();
   });
   await exit.flush();

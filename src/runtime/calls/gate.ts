@@ -84,7 +84,7 @@ export function awaitingApproval(runId: string): CallResult {
   const output =
     `This call has not run: it awaits approval, in ${runId}. Do not make it again. ` +
     "When someone has decided, it will appear here once more, with its result.";
-  return { status: "ok", output };
+  return { status: "ok", output, pendingRunId: runId };
 }
 
 const CUT_SHORT = "The server stopped while this call was under way. It may or may not have happened.";

@@ -81,9 +81,9 @@ export class Transcript {
       const { callId, name, input } = event;
       this.#push(`c${callId}`, { type: "tool_call", callId, name, input }, hidden);
     } else if (event.type === "tool.result") {
-      const { callId, name, status, output, editedInput } = event;
-      const edit = editedInput !== undefined && { editedInput };
-      this.#push(`r${callId}`, { type: "tool_result", callId, name, status, output, ...edit }, hidden);
+      const { callId, name, status, output, editedInput, pendingRunId } = event;
+      const more = { ...(editedInput !== undefined && { editedInput }), ...(pendingRunId && { pendingRunId }) };
+      this.#push(`r${callId}`, { type: "tool_result", callId, name, status, output, ...more }, hidden);
     }
   }
 

@@ -100,7 +100,11 @@ async function report(run: ActiveRun, call: StepCall, { threadId, changes }: Def
   const repeat = { callId: newCallId(), name: call.name, input: call.originalInput };
   const result = { role: "tool", callId: repeat.callId, name: call.name, ...(call.result as CallResult) } as const;
   const messages: Message[] = [{ role: "assistant", content: "", toolCalls: [repeat] }, result];
-  const bodies = run.exit.items().map(({ id, runId, createdAt, ...body }) => ({ ...body, callId: repeat.callId }));
+  const bodies = run.exit.items().map(({ id, runId, createdAt, ...body }) => ({
+    ...body,
+    callId: repeat.callId,
+    ...(body.type === "tool_result" && { outcomeOf: record.run.id }),
+  }));
   const turns = [{ messages, bodies: bodies as ItemBody[] }];
   const outcome = await inSlices(
     packInput({ id: await joinId(record.run.id), turns, files: [], emitted: [], changes }),

@@ -1,7 +1,7 @@
 // The run's side of a join. Only a run's writer decides whether input joins it, so there is no moment between the run's
 // last look at its inbox and its end. The answer is in the run's record, where whoever offered the input waits for it.
 
-import { itemId } from "../../schema/ids.ts";
+import { joinedItemId } from "../../schema/ids.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Receipts, RunRecord, Store } from "../../store/store.ts";
 import { fromBase64 } from "../../util/encoding.ts";
@@ -113,8 +113,6 @@ export async function readStoredJoin(store: Store, runId: string, id: string): P
   const bytes = await store.blob(runId, id);
   return bytes ? JSON.parse(new TextDecoder().decode(bytes)) : undefined;
 }
-
-const joinedItemId = (runId: string, id: string, index: number) => itemId(runId, `j${id.slice(0, 12)}_${index}`);
 
 function itemsOf(runId: string, id: string, bodies: readonly ItemBody[]): Item[] {
   const createdAt = new Date().toISOString();

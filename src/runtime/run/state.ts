@@ -241,6 +241,8 @@ export interface CallResult {
   status: ToolStatus;
   output: Json;
   files?: MessageFile[];
+  /** The run in which the call awaits approval. It is published, and not kept for the model. */
+  pendingRunId?: string;
 }
 
 /** What a blocking run has published, and is withholding until its answer is accepted. */
