@@ -61,6 +61,10 @@ paths:
               $ref: "#/components/headers/x-run-id"
             x-thread-id:
               $ref: "#/components/headers/x-thread-id"
+            x-hookline-resumable:
+              $ref: "#/components/headers/x-hookline-resumable"
+            x-hookline-joined:
+              $ref: "#/components/headers/x-hookline-joined"
           content:
             application/json:
               schema:
@@ -72,6 +76,10 @@ paths:
               $ref: "#/components/headers/x-run-id"
             x-thread-id:
               $ref: "#/components/headers/x-thread-id"
+            x-hookline-resumable:
+              $ref: "#/components/headers/x-hookline-resumable"
+            x-hookline-joined:
+              $ref: "#/components/headers/x-hookline-joined"
           content:
             application/json:
               schema:
@@ -123,6 +131,10 @@ paths:
               $ref: "#/components/headers/x-run-id"
             x-thread-id:
               $ref: "#/components/headers/x-thread-id"
+            x-hookline-resumable:
+              $ref: "#/components/headers/x-hookline-resumable"
+            x-hookline-joined:
+              $ref: "#/components/headers/x-hookline-joined"
           content:
             application/json:
               schema:
@@ -240,6 +252,10 @@ paths:
               $ref: "#/components/headers/x-run-id"
             x-thread-id:
               $ref: "#/components/headers/x-thread-id"
+            x-hookline-resumable:
+              $ref: "#/components/headers/x-hookline-resumable"
+            x-hookline-joined:
+              $ref: "#/components/headers/x-hookline-joined"
           content:
             text/event-stream:
               schema:
@@ -280,6 +296,15 @@ paths:
       responses:
         "200":
           description: The run.
+          headers:
+            x-run-id:
+              $ref: "#/components/headers/x-run-id"
+            x-thread-id:
+              $ref: "#/components/headers/x-thread-id"
+            x-hookline-resumable:
+              $ref: "#/components/headers/x-hookline-resumable"
+            x-hookline-joined:
+              $ref: "#/components/headers/x-hookline-joined"
           content:
             application/json:
               schema:
@@ -375,6 +400,10 @@ paths:
               $ref: "#/components/headers/x-run-id"
             x-thread-id:
               $ref: "#/components/headers/x-thread-id"
+            x-hookline-resumable:
+              $ref: "#/components/headers/x-hookline-resumable"
+            x-hookline-joined:
+              $ref: "#/components/headers/x-hookline-joined"
           content:
             text/event-stream:
               schema:
@@ -460,6 +489,10 @@ paths:
               $ref: "#/components/headers/x-run-id"
             x-thread-id:
               $ref: "#/components/headers/x-thread-id"
+            x-hookline-resumable:
+              $ref: "#/components/headers/x-hookline-resumable"
+            x-hookline-joined:
+              $ref: "#/components/headers/x-hookline-joined"
           content:
             application/json:
               schema:
@@ -474,6 +507,10 @@ paths:
               $ref: "#/components/headers/x-run-id"
             x-thread-id:
               $ref: "#/components/headers/x-thread-id"
+            x-hookline-resumable:
+              $ref: "#/components/headers/x-hookline-resumable"
+            x-hookline-joined:
+              $ref: "#/components/headers/x-hookline-joined"
           content:
             application/json:
               schema:
@@ -509,6 +546,10 @@ paths:
               $ref: "#/components/headers/x-run-id"
             x-thread-id:
               $ref: "#/components/headers/x-thread-id"
+            x-hookline-resumable:
+              $ref: "#/components/headers/x-hookline-resumable"
+            x-hookline-joined:
+              $ref: "#/components/headers/x-hookline-joined"
           content:
             application/json:
               schema:
@@ -543,6 +584,10 @@ paths:
               $ref: "#/components/headers/x-run-id"
             x-thread-id:
               $ref: "#/components/headers/x-thread-id"
+            x-hookline-resumable:
+              $ref: "#/components/headers/x-hookline-resumable"
+            x-hookline-joined:
+              $ref: "#/components/headers/x-hookline-joined"
           content:
             application/json:
               schema:
@@ -557,6 +602,10 @@ paths:
               $ref: "#/components/headers/x-run-id"
             x-thread-id:
               $ref: "#/components/headers/x-thread-id"
+            x-hookline-resumable:
+              $ref: "#/components/headers/x-hookline-resumable"
+            x-hookline-joined:
+              $ref: "#/components/headers/x-hookline-joined"
           content:
             application/json:
               schema:
@@ -592,6 +641,10 @@ paths:
               $ref: "#/components/headers/x-run-id"
             x-thread-id:
               $ref: "#/components/headers/x-thread-id"
+            x-hookline-resumable:
+              $ref: "#/components/headers/x-hookline-resumable"
+            x-hookline-joined:
+              $ref: "#/components/headers/x-hookline-joined"
           content:
             application/json:
               schema:
@@ -1870,7 +1923,7 @@ paths:
             maxLength: 255
         - name: x-ai-sdk-version
           in: header
-          description: The page's version of `ai`, such as `7.1.5`. If that allows it, an approval's chunk has a `reason`.
+          description: The page's version of `ai`, such as `7.1.5`. It decides if an approval's chunk has a `reason`.
           schema:
             type: string
       requestBody:
@@ -1973,7 +2026,7 @@ paths:
             type: string
         - name: x-ai-sdk-version
           in: header
-          description: The page's version of `ai`, such as `7.1.5`. If that allows it, an approval's chunk has a `reason`.
+          description: The page's version of `ai`, such as `7.1.5`. It decides if an approval's chunk has a `reason`.
           schema:
             type: string
       responses:
@@ -2331,6 +2384,14 @@ components:
       description: The run's thread.
       schema:
         type: string
+    x-hookline-resumable:
+      description: The run outlives its server, or will once it is decided.
+      schema:
+        const: "true"
+    x-hookline-joined:
+      description: The input joined a run that another request started.
+      schema:
+        const: "true"
     x-should-retry:
       description: "`false` if a repeat could run tools again, or cannot succeed."
       schema:
@@ -5432,6 +5493,9 @@ components:
         output: {}
         editedInput:
           description: The arguments that a decider sent in place of the model's.
+        pendingRunId:
+          description: The call has not run. It awaits approval in this run.
+          type: string
       required:
         - type
         - callId
@@ -5942,6 +6006,12 @@ components:
         output: {}
         editedInput:
           description: The arguments that a decider sent in place of the model's.
+        pendingRunId:
+          description: The call has not run. It awaits approval in this run.
+          type: string
+        outcomeOf:
+          description: This is the outcome of the call that awaited approval in this run.
+          type: string
       required:
         - id
         - runId

@@ -1,9 +1,10 @@
 export type { Client, ExportLine } from "./client/client.ts";
 export { type ClientOptions, createClient } from "./client/client.ts";
 export { HooklineError } from "./client/http.ts";
+export type { CallOutcome } from "./client/pending.ts";
 export type { ClientRequest, TypedRun } from "./client/request.ts";
 export type { RunStream, StreamEvent } from "./client/stream.ts";
-export type { ToolHandlers } from "./client/tools.ts";
+export type { ApprovalHandler, ToolHandlers } from "./client/tools.ts";
 export type { Approval, RunEvent, ToolRequest } from "./schema/events.ts";
 export type { FileInfo } from "./schema/files.ts";
 export type { ClientResult, Decision, RunRequest } from "./schema/requests.ts";

@@ -29,6 +29,12 @@ const refund = tool({
   run: ({ order }, { auth }) => `Refunded $${findOrder(order, auth.user).total} for ${order}`,
 });
 
+const discount = tool({
+  description: "Take a percentage off an order",
+  input: z.object({ order: z.string(), percent: z.number().min(1).max(50) }),
+  run: ({ order, percent }, { auth }) => `Took ${percent}% off ${findOrder(order, auth.user).order}`,
+});
+
 const { HOOKLINE_MODEL: name, OPENAI_BASE_URL: baseUrl, OPENAI_API_KEY: apiKey } = process.env;
 const provider = name ? openaiCompatible({ model: name, baseUrl, apiKey }) : demoModel();
 
@@ -46,7 +52,7 @@ export const support: AgentConfig = {
   model,
   instructions:
     "You answer a shop's customers, briefly. Text such as <EMAIL_3f9a1c> stands for a real value. Use it as it is written.",
-  tools: { receipt, refund },
+  tools: { receipt, refund, discount },
   accepts: ["thread", "files"],
   resume: true,
 };
@@ -55,5 +61,7 @@ export const hooks: Hook[] = [
   // Only `receipt` gets a real address back. A photo cannot be masked, and is sent as it is.
   mask({ restoreFor: "receipt", files: "pass" }),
   redact(),
-  { name: "refunds", match: "refund", beforeTool: () => ({ ask: "Refunds need a supervisor." }) },
+  // The chat goes on while a refund awaits approval. It waits for a discount, so the next message withdraws that.
+  { name: "refunds", match: "refund", beforeTool: () => ({ ask: "Refunds need a supervisor.", wait: false }) },
+  { name: "discounts", match: "discount", beforeTool: () => ({ ask: "Discounts need a supervisor." }) },
 ];

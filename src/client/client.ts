@@ -4,7 +4,6 @@ import type { Json } from "../schema/json.ts";
 import type { ClientResult, Decision, PageQuery, RunQuery, ThreadQuery, UsageQuery } from "../schema/requests.ts";
 import type { AgentInfo, Item, Me, Page, Run, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
 import type { Trace } from "../schema/trace.ts";
-import { sleep } from "../util/async.ts";
 import {
   badResponse,
   connectionError,
@@ -12,19 +11,22 @@ import {
   HooklineError,
   type Http,
   type HttpOptions,
+  mayHaveBeenTaken,
   type Post,
   pathTo,
   post,
+  postDecision,
   postResults,
   type RequestOptions,
   requireSuccess,
   runPath,
 } from "./http.ts";
+import { type CallOutcome, listPending, outcomeOfCall } from "./pending.ts";
 import { type ClientRequest, isSchema, type Schema, type TypedRun, toRunRequest, typedRun } from "./request.ts";
-import { type Reconnect, readRun, retry } from "./retry.ts";
+import { pollRun, type Reconnect, type ReconnectFor, readRun, reconnectPolicy, retry } from "./retry.ts";
 import type { NumberedFrame } from "./stream.ts";
 import { createStream, type RunStream } from "./stream.ts";
-import { runTools, type ToolHandlers } from "./tools.ts";
+import { type ApprovalHandler, nextAnswer, type ToolHandlers } from "./tools.ts";
 
 interface Abortable {
   signal?: AbortSignal;
@@ -35,6 +37,8 @@ export interface RunOptions<T> extends Abortable {
   schema?: Schema<T>;
   /** When the run pauses for one of these client tools, it is run, and the run goes on. */
   tools?: ToolHandlers;
+  /** When the run pauses for approval, this is asked about each call, and the run goes on. */
+  onApproval?: ApprovalHandler;
 }
 
 interface StartOptions<T> extends RunOptions<T> {
@@ -49,6 +53,7 @@ export interface Client {
   /**
    * Starts a run and gives its events, across any cuts in the connection.
    * Leaving by `break` or an abort cancels the run, unless the request says `onDisconnect: "continue"`.
+   * A run that the request has joined is given from its first event, and is never cancelled.
    */
   stream<T = Json>(request: ClientRequest<T>, options?: StartOptions<T>): RunStream<T>;
   /** Replays a run's events from the start, or from `after`, and then follows it. Leaving does nothing to the run. */
@@ -69,6 +74,11 @@ export interface Client {
   sendResults<T = Json>(runId: string, results: ClientResult[], options?: RunOptions<T>): Promise<TypedRun<T>>;
   /** Answers calls to client tools, and gives the events that follow. */
   sendResultsStream<T = Json>(runId: string, results: ClientResult[], options?: RunOptions<T>): RunStream<T>;
+
+  /** The runs of a thread's calls that did not wait and still await approval, oldest first. Decide them as any other. */
+  listPending(threadId: string, options?: Abortable): Promise<Run[]>;
+  /** Polls the run of such a call until it has ended, whoever decides it, and finds the run that its outcome joined. */
+  waitForOutcome(pendingRunId: string, options?: Abortable): Promise<CallOutcome>;
 
   cancel(runId: string, options?: Abortable): Promise<Run>;
   getRun(runId: string, options?: Abortable): Promise<Run>;
@@ -103,14 +113,19 @@ export interface ClientOptions extends HttpOptions {
 
 export function createClient(options: ClientOptions): Client {
   const http = createHttp(options);
-  const { attempts = 16, delayMs = 250, idleMs = 30_000 } = options.reconnect ?? {};
+  const reconnectFor = reconnectPolicy(http, options.reconnect ?? {});
   const get = <T>(path: string, { signal }: Abortable = {}, query?: RequestOptions["query"]) =>
     http.json<T>(path, { query, signal });
   const remove = async (path: string, { signal }: Abortable = {}) =>
     void (await http.text(path, { method: "DELETE", signal }));
 
-  return {
-    ...runMethods(http, { attempts, delayMs, idleMs }),
+  const client: Client = {
+    ...runMethods(http, reconnectFor),
+    listPending: (threadId, options) => listPending(client, threadId, options),
+    async waitForOutcome(runId, { signal } = {}) {
+      const read = () => readRun(http, reconnectFor, runId, signal);
+      return outcomeOfCall(client, await pollRun(read, ({ endedAt }) => endedAt !== null, signal), { signal });
+    },
     cancel: (runId, { signal } = {}) => http.json(runPath(runId, "/cancel"), { method: "POST", signal }),
     getRun: (runId, options) => get(runPath(runId), options),
     getTrace: (runId, options) => get(runPath(runId, "/trace"), options),
@@ -134,6 +149,7 @@ export function createClient(options: ClientOptions): Client {
     health: (options) => get("healthz", options),
     ready: (options) => get("readyz", options),
   };
+  return client;
 }
 
 type RunMethods = Pick<
@@ -141,19 +157,13 @@ type RunMethods = Pick<
   "run" | "stream" | "events" | "wait" | "decide" | "decideStream" | "sendResults" | "sendResultsStream"
 >;
 
-const FIRST_POLL_MS = 50;
-const MAX_POLL_MS = 2000;
-
 /** The methods that start or resume a run, or follow one until it ends or pauses. */
-function runMethods(http: Http, reconnect: Reconnect): RunMethods {
+function runMethods(http: Http, reconnectFor: ReconnectFor): RunMethods {
   const send = ({ path, options }: Post, signal?: AbortSignal) => http.json<Run>(path, { ...options, signal });
 
-  async function whenStopped(runId: string, signal?: AbortSignal): Promise<Run> {
-    for (let delay = FIRST_POLL_MS; ; delay = Math.min(delay * 2, MAX_POLL_MS)) {
-      const run = await readRun(http, reconnect, runId, signal);
-      if (run.status !== "running") return run;
-      await sleep(delay, signal);
-    }
+  function whenStopped(runId: string, signal?: AbortSignal): Promise<Run> {
+    const read = () => readRun(http, reconnectFor, runId, signal);
+    return pollRun(read, ({ status }) => status !== "running", signal);
   }
 
   /** A server that is stopping answers with the run still running, and another goes on with it. */
@@ -165,27 +175,26 @@ function runMethods(http: Http, reconnect: Reconnect): RunMethods {
       try {
         return await send(request, signal);
       } catch (error) {
-        if (isRepeat && error instanceof HooklineError && error.code === "already_decided") return error;
+        if (isRepeat && error instanceof HooklineError && mayHaveBeenTaken(error)) return error;
         throw error;
       }
     }
-    const answered = await retry(reconnect, "known", signal, attempt);
+    const answered = await retry(reconnectFor(runId), "known", signal, attempt);
     if (!(answered instanceof HooklineError)) return outcomeOf(answered, signal);
 
     // An earlier attempt may have been taken before its connection was cut.
-    if (request.isIn?.(await readRun(http, reconnect, runId, signal)) === false) throw answered;
+    if (request.isIn?.(await readRun(http, reconnectFor, runId, signal)) === false) throw answered;
     const run = await whenStopped(runId, signal);
     if (request.isIn || run.status !== "cancelled") return run;
     throw connectionError("the request was cut, and the run was cancelled", { runId });
   }
 
-  /** Answers each pause that `tools` can answer, and gives the run once it has ended or waits for something else. */
-  async function finish<T>(first: Run, { tools = {}, schema, signal }: RunOptions<T>): Promise<TypedRun<T>> {
+  /** Answers each pause that the handlers can answer, and gives the run once it has ended or waits for something else. */
+  async function finish<T>(first: Run, options: RunOptions<T>): Promise<TypedRun<T>> {
     for (let run = first; ; ) {
-      // A server of the first release has no `toolRequests`.
-      const results = await runTools(tools, requireSuccess(run).toolRequests ?? [], signal);
-      if (results.length === 0) return typedRun(run, schema);
-      run = await answer(run.id, postResults(run.id, results), signal);
+      const next = await nextAnswer(requireSuccess(run), options);
+      if (!next) return typedRun(run, options.schema);
+      run = await answer(run.id, next, options.signal);
     }
   }
 
@@ -201,7 +210,7 @@ function runMethods(http: Http, reconnect: Reconnect): RunMethods {
           signal,
         );
       const contact = http.hasSucceeded() ? "known" : "none";
-      const run = await (outlivesRequest ? retry(reconnect, contact, signal, start) : start());
+      const run = await (outlivesRequest ? retry(reconnectFor(), contact, signal, start) : start());
       return finish(request.background ? run : await outcomeOf(run, signal), withSchema(request, options));
     },
 
@@ -210,13 +219,13 @@ function runMethods(http: Http, reconnect: Reconnect): RunMethods {
     stream({ onDisconnect, ...request }, options = {}) {
       const body = () => toRunRequest({ ...request, onDisconnect: onDisconnect ?? "continue" });
       const outlivesStream = onDisconnect === "continue" || request.background;
-      return createStream(http, reconnect, withSchema(request, options), {
+      return createStream(http, reconnectFor, withSchema(request, options), {
         start: post("v1/runs/stream", body, options.idempotencyKey ?? randomKey()),
         cancelledBy: outlivesStream ? undefined : onDisconnect ? "server" : "client",
       });
     },
 
-    events: (runId, options = {}) => createStream(http, reconnect, options, { runId, after: options.after }),
+    events: (runId, options = {}) => createStream(http, reconnectFor, options, { runId, after: options.after }),
 
     wait: async (runId, options = {}) => finish(await whenStopped(runId, options.signal), options),
 
@@ -224,7 +233,7 @@ function runMethods(http: Http, reconnect: Reconnect): RunMethods {
       finish(await answer(runId, postDecision(runId, approvalId, decision), options.signal), options),
 
     decideStream: (runId, approvalId, decision, options = {}) =>
-      createStream(http, reconnect, options, {
+      createStream(http, reconnectFor, options, {
         start: postDecision(runId, approvalId, decision),
         runId,
         startsAt: afterPause((frame) => frame.type === "approval.request" && frame.approvalId === approvalId),
@@ -234,7 +243,7 @@ function runMethods(http: Http, reconnect: Reconnect): RunMethods {
       finish(await answer(runId, postResults(runId, results), options.signal), options),
 
     sendResultsStream: (runId, results, options = {}) =>
-      createStream(http, reconnect, options, {
+      createStream(http, reconnectFor, options, {
         start: postResults(runId, results),
         runId,
         startsAt: afterPause((frame) => frame.type === "tool.request" && frame.callId === results[0]?.callId),
@@ -242,17 +251,12 @@ function runMethods(http: Http, reconnect: Reconnect): RunMethods {
   };
 }
 
-function withSchema<T>({ output }: ClientRequest<T>, { schema, tools, signal }: RunOptions<T>): RunOptions<T> {
+function withSchema<T>(
+  { output }: ClientRequest<T>,
+  { schema, tools, onApproval, signal }: RunOptions<T>,
+): RunOptions<T> {
   const sent = output?.schema;
-  return { tools, signal, schema: schema ?? (isSchema(sent) ? sent : undefined) };
-}
-
-function postDecision(runId: string, approvalId: string, decision: Decision): Post {
-  return {
-    ...post(runPath(runId, `/approvals/${encodeURIComponent(approvalId)}`), decision),
-    isIn: ({ decisions }) =>
-      decisions.some((made) => made.approvalId === approvalId && made.decision === decision.decision),
-  };
+  return { tools, onApproval, signal, schema: schema ?? (isSchema(sent) ? sent : undefined) };
 }
 
 /**

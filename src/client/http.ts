@@ -1,6 +1,6 @@
 import type { JsonObject } from "../schema/json.ts";
-import type { ClientResult } from "../schema/requests.ts";
-import type { Run } from "../schema/runs.ts";
+import type { ClientResult, Decision } from "../schema/requests.ts";
+import type { DecisionRecord, Run } from "../schema/runs.ts";
 import type { Awaitable } from "../util/async.ts";
 
 export interface HttpOptions {
@@ -35,15 +35,21 @@ export interface Post {
 export interface Http {
   /** Whether any request has succeeded, which shows that the address is right. */
   hasSucceeded(): boolean;
+  /** Whether the server has said that this run outlives it. */
+  isResumable(runId: string): boolean;
   send(path: string, options?: RequestOptions): Promise<Response>;
   text(path: string, options?: RequestOptions): Promise<string>;
   blob(path: string, options?: RequestOptions): Promise<Blob>;
   json<T>(path: string, options?: RequestOptions): Promise<T>;
 }
 
+/** A client remembers this many resumable runs: those that it last heard of. */
+const MAX_RESUMABLE = 10_000;
+
 export function createHttp({ baseUrl, apiKey, headers: shared, fetch: send = fetch }: HttpOptions): Http {
   const base = readBaseUrl(baseUrl);
   let succeeded = false;
+  const resumable = new Set<string | null>();
 
   async function request(
     path: string,
@@ -61,7 +67,14 @@ export function createHttp({ baseUrl, apiKey, headers: shared, fetch: send = fet
     const response = await overNetwork(() => send(outgoing), signal);
     if (!response.ok) throw await readRefusal(response);
     succeeded = true;
+    if (response.headers.has("x-hookline-resumable")) noteResumable(response.headers.get("x-run-id"));
     return response;
+  }
+
+  function noteResumable(runId: string | null): void {
+    resumable.delete(runId);
+    resumable.add(runId);
+    if (resumable.size > MAX_RESUMABLE) resumable.delete(resumable.values().next().value ?? null);
   }
 
   async function overNetwork<T>(step: () => Awaitable<T>, signal: AbortSignal | undefined): Promise<T> {
@@ -78,6 +91,7 @@ export function createHttp({ baseUrl, apiKey, headers: shared, fetch: send = fet
 
   return {
     hasSucceeded: () => succeeded,
+    isResumable: (runId) => resumable.has(runId),
     send: request,
     text: async (path, options) => read(await request(path, options), options),
     async blob(path, options) {
@@ -126,6 +140,25 @@ export function postResults(runId: string, results: ClientResult[]): Post {
   return post(runPath(runId, "/results"), { results });
 }
 
+export function postDecision(runId: string, approvalId: string, decision: Decision): Post {
+  const isThis = (made: DecisionRecord) =>
+    made.approvalId === approvalId &&
+    made.decision === decision.decision &&
+    (!made.edited || decision.input !== undefined);
+  return {
+    ...post(runPath(runId, `/approvals/${encodeURIComponent(approvalId)}`), decision),
+    isIn: ({ decisions }) => decisions.some(isThis),
+  };
+}
+
+/** What became of an approval that no longer waits. */
+type ApprovalOutcome = "decided" | "expired" | "withdrawn";
+
+/** Whether a repeated answer may have been refused only because its first attempt was taken. */
+export function mayHaveBeenTaken({ code, details }: HooklineError): boolean {
+  return code === "already_decided" && (details?.outcome ?? "decided") === "decided";
+}
+
 interface Facts {
   code: string;
   message: string;
@@ -150,7 +183,8 @@ export class HooklineError extends Error {
   readonly runId: string | undefined;
   /** The HTTP status, if that is how the failure came. */
   readonly status: number | undefined;
-  readonly details: JsonObject | undefined;
+  /** For a decision that came too late, `outcome` says why. */
+  readonly details: (JsonObject & { outcome?: ApprovalOutcome }) | undefined;
   /** The failed run, if the server answered with it. */
   readonly run: Run | undefined;
 

@@ -5,12 +5,30 @@ import { HooklineError, type Http, runPath } from "./http.ts";
 // When a request that is safe to repeat is sent again, so that a restart of the server is only a delay.
 
 export interface Reconnect {
-  /** How many times in a row to try again without getting anything new. The default is 16, or about a minute. */
+  /** How many times in a row to try again without getting anything new. The default is 6, and 16 for a resumable run. */
   attempts: number;
   /** The first wait, which doubles up to 20 times itself. The default is 250. */
   delayMs: number;
   /** A connection that is silent for this long is taken as cut. The server pings every 5 s. The default is 30,000. */
   idleMs: number;
+}
+
+/** How to reconnect for a run, or before there is one. */
+export type ReconnectFor = (runId?: string) => Reconnect;
+
+/** By default these take about 13 s, and about a minute. */
+const ATTEMPTS = 6;
+const RESUMABLE_ATTEMPTS = 16;
+
+export function reconnectPolicy(
+  http: Http,
+  { attempts, delayMs = 250, idleMs = 30_000 }: Partial<Reconnect>,
+): ReconnectFor {
+  return (runId = "") => ({
+    attempts: attempts ?? (http.isResumable(runId) ? RESUMABLE_ATTEMPTS : ATTEMPTS),
+    delayMs,
+    idleMs,
+  });
 }
 
 /** What is known of a server: nothing, that it has been there, or that it has begun the work which is being followed. */
@@ -57,9 +75,25 @@ export async function retry<T>(
 
 export function readRun(
   http: Http,
-  reconnect: Reconnect,
+  reconnectFor: ReconnectFor,
   runId: string,
   signal: AbortSignal | undefined,
 ): Promise<Run> {
-  return retry(reconnect, "working", signal, () => http.json<Run>(runPath(runId), { signal }));
+  return retry(reconnectFor(runId), "working", signal, () => http.json<Run>(runPath(runId), { signal }));
+}
+
+const FIRST_POLL_MS = 50;
+const MAX_POLL_MS = 2000;
+
+/** Reads a run, ever less often, until `isReady`. */
+export async function pollRun(
+  read: () => Promise<Run>,
+  isReady: (run: Run) => boolean,
+  signal: AbortSignal | undefined,
+): Promise<Run> {
+  for (let delay = FIRST_POLL_MS; ; delay = Math.min(delay * 2, MAX_POLL_MS)) {
+    const run = await read();
+    if (isReady(run)) return run;
+    await sleep(delay, signal);
+  }
 }

@@ -8,14 +8,14 @@ import {
   connectionError,
   HooklineError,
   type Http,
+  mayHaveBeenTaken,
   type Post,
-  postResults,
   requireSuccess,
   runPath,
 } from "./http.ts";
 import { parseObject } from "./request.ts";
-import { backOff, type Contact, hasAttemptsLeft, isTransient, type Reconnect, readRun } from "./retry.ts";
-import { runTools, type ToolHandlers } from "./tools.ts";
+import { backOff, type Contact, hasAttemptsLeft, isTransient, type ReconnectFor, readRun } from "./retry.ts";
+import { nextAnswer, type ToolHandlers } from "./tools.ts";
 
 type Typed<Event, T> = Event extends { type: "output.ready" | "run.complete" }
   ? Omit<Event, "object"> & { object?: T }
@@ -29,6 +29,8 @@ export interface RunStream<T = Json> extends AsyncIterable<StreamEvent<T>> {
   /** Known by the first event. */
   readonly runId: string | undefined;
   readonly threadId: string | undefined;
+  /** Whether the input joined a run that another request started. Known by the first event. */
+  readonly joined: boolean;
   /** The id of the latest event, to give to `events` as `after`. */
   readonly lastEventId: number | undefined;
   /** How the run ended or paused, once it has. */
@@ -37,27 +39,27 @@ export interface RunStream<T = Json> extends AsyncIterable<StreamEvent<T>> {
 
 export function createStream<T>(
   http: Http,
-  reconnect: Reconnect,
-  { signal = new AbortController().signal, schema, tools }: RunOptions<T>,
+  reconnectFor: ReconnectFor,
+  { signal = new AbortController().signal, schema, tools, onApproval }: RunOptions<T>,
   source: Source,
 ): RunStream<T> {
   const position: Position & { status: RunStream["status"] } = {
     runId: source.runId,
     threadId: undefined,
+    joined: false,
     lastEventId: source.after,
     status: undefined,
   };
-  const currentRun = () => readRun(http, reconnect, position.runId ?? "", signal);
+  const currentRun = () => readRun(http, reconnectFor, position.runId ?? "", signal);
 
-  /** At a pause, runs the tools that have handlers. Gives the request that answers them, unless there were none. */
-  async function answerTools(runId: string): Promise<Post | undefined> {
-    const results = tools ? await runTools(tools, (await currentRun()).toolRequests, signal) : [];
-    return results.length > 0 ? postResults(runId, results) : undefined;
+  /** The request that answers a pause, if the handlers have an answer. */
+  async function answerPause(): Promise<Post | undefined> {
+    return tools || onApproval ? nextAnswer(await currentRun(), { tools, onApproval, signal }) : undefined;
   }
 
   async function* read(): AsyncGenerator<StreamEvent<T>> {
     signal.throwIfAborted();
-    const frameReader = createFrameReader(http, reconnect, { ...source, tools }, position, signal);
+    const frameReader = createFrameReader(http, reconnectFor, { ...source, tools }, position, signal);
     try {
       for await (const frames of frameReader.frames()) {
         for (const { id, frame } of frames) {
@@ -65,10 +67,11 @@ export function createStream<T>(
           if (frame.type === "error") throw new HooklineError(frame);
           position.lastEventId = id;
           if (frame.type === "done") {
-            if (frame.status === "cancelled" && source.cancelledBy === "server" && frameReader.wasCut()) {
+            const isCancelledByCut = source.cancelledBy === "server" && !position.joined && frameReader.wasCut();
+            if (frame.status === "cancelled" && isCancelledByCut) {
               throw connectionError("the stream was cut, which cancelled the run", { runId: position.runId });
             }
-            const next = frame.status === "paused" && (await answerTools(frame.runId));
+            const next = frame.status === "paused" && (await answerPause());
             if (next) {
               frameReader.resumeWith(next);
               break;
@@ -111,6 +114,7 @@ interface Source {
 interface Position {
   runId: string | undefined;
   threadId: string | undefined;
+  joined: boolean;
   lastEventId: number | undefined;
 }
 
@@ -132,7 +136,7 @@ const CANCEL_TIMEOUT_MS = 5000;
 
 function createFrameReader(
   http: Http,
-  reconnect: Reconnect,
+  reconnectFor: ReconnectFor,
   source: Source,
   position: Position,
   signal: AbortSignal,
@@ -145,6 +149,8 @@ function createFrameReader(
   let pending: Promise<Response> | undefined;
   let closing: Promise<void> | undefined;
 
+  const reconnect = () => reconnectFor(position.runId);
+
   async function connect(): Promise<Response> {
     connection = new AbortController();
     const { path, options } = start ?? { path: runPath(position.runId ?? "", "/events"), options: {} };
@@ -155,11 +161,12 @@ function createFrameReader(
     };
     const giveUp = () => connection.abort(connectionError("the server does not answer", { runId: position.runId }));
     // A request that starts a run has no timeout, because it waits for hooks, however long they take.
-    const timer = start ? undefined : setTimeout(giveUp, reconnect.idleMs);
+    const timer = start ? undefined : setTimeout(giveUp, reconnect().idleMs);
     const sent = http.send(path, { ...options, headers, signal: connection.signal });
     const response = await sent.finally(() => clearTimeout(timer));
     position.runId ??= response.headers.get("x-run-id") ?? undefined;
     position.threadId ??= response.headers.get("x-thread-id") ?? undefined;
+    position.joined ||= response.headers.has("x-hookline-joined");
     if (position.runId) start = undefined;
     return response;
   }
@@ -179,7 +186,7 @@ function createFrameReader(
   }
 
   async function wasTaken(): Promise<boolean> {
-    return start?.isIn?.(await readRun(http, reconnect, position.runId ?? "", signal)) ?? true;
+    return start?.isIn?.(await readRun(http, reconnectFor, position.runId ?? "", signal)) ?? true;
   }
 
   async function* frames(): AsyncGenerator<NumberedFrame[], undefined> {
@@ -193,7 +200,7 @@ function createFrameReader(
         if (response.status === 204) return;
         contact = "working";
         const since = Date.now();
-        for await (const read of readFrames(response, connection.signal, reconnect.idleMs)) {
+        for await (const read of readFrames(response, connection.signal, reconnect().idleMs)) {
           const fresh = read.filter((numbered) => isNew(numbered, replay));
           if (fresh.length > 0 || Date.now() - since >= STABLE_MS) failures = 0;
           if (fresh.some(({ frame }) => endsOrWaits(frame))) mustCancel = false;
@@ -204,7 +211,7 @@ function createFrameReader(
         signal.throwIfAborted();
         if (!(error instanceof HooklineError)) throw error;
         // The connection was cut after the server had taken the decision or result, so the run only needs following.
-        if (cut && error.code === "already_decided" && (await wasTaken())) start = undefined;
+        if (cut && mayHaveBeenTaken(error) && (await wasTaken())) start = undefined;
         else if (!isTransient(error, contact)) throw error;
         cause = error;
       }
@@ -216,14 +223,14 @@ function createFrameReader(
         failures = -1;
         continue;
       }
-      if (!hasAttemptsLeft(reconnect, failures, contact)) {
+      if (!hasAttemptsLeft(reconnect(), failures, contact)) {
         // The run is left to go on, so that the caller can pick it up again.
         mustCancel = false;
         throw contact === "working"
           ? connectionError("the stream was cut before the run ended", { runId: position.runId, cause })
           : cause;
       }
-      await backOff(reconnect, failures, signal);
+      await backOff(reconnect(), failures, signal);
     }
   }
 
@@ -234,7 +241,7 @@ function createFrameReader(
     // A run cannot be cancelled without its id, so a request that is still pending is given time to bring it.
     if (mustCancel && pending && !position.runId) await unlessAborted(pending, deadline.signal).catch(() => {});
     connection.abort();
-    if (mustCancel && position.runId) {
+    if (mustCancel && position.runId && !position.joined) {
       await http.text(runPath(position.runId, "/cancel"), { method: "POST", signal: deadline.signal }).catch(() => {});
     }
     clearTimeout(timer);

@@ -1,4 +1,5 @@
 import type { Frame } from "../schema/events.ts";
+import { isJoinedItem } from "../schema/ids.ts";
 import type { Json } from "../schema/json.ts";
 import type { Item } from "../schema/runs.ts";
 import type { ToolStatus } from "../schema/terms.ts";
@@ -9,12 +10,18 @@ export interface ToolEntry {
   input?: Json;
   status?: ToolStatus;
   output?: Json;
+  editedInput?: Json;
+  pendingRunId?: string;
+  outcomeOf?: string;
   /** A later step has begun, so the call has ended even if no result was published. */
   over?: boolean;
 }
 
 export type ReplyEntry =
-  { kind: "text" | "reasoning" | "notice"; text: string } | { kind: "custom"; name: string; data: Json } | ToolEntry;
+  | { kind: "text" | "reasoning" | "notice"; text: string }
+  | { kind: "custom"; name: string; data: Json }
+  | { kind: "joined"; message: MessageItem }
+  | ToolEntry;
 
 /** What the agent did, in order, by block or call id. It is changed in place, so a delta costs one append. */
 export type ReplyEntries = Map<string, ReplyEntry>;
@@ -37,6 +44,9 @@ export function addFrame(entries: ReplyEntries, frame: Frame): void {
     case "tool.call":
     case "tool.result":
       addTool(entries, frame);
+      break;
+    case "input.joined":
+      for (const item of frame.items) addItem(entries, item);
       break;
     case "step.start":
       for (const entry of entries.values()) if (entry.kind === "tool") entry.over = true;
@@ -64,16 +74,20 @@ export function addFrame(entries: ReplyEntries, frame: Frame): void {
 
 export type MessageItem = Extract<Item, { type: "message" }>;
 
-/** The items up to the last that a user sent are the run's input, and the rest are its reply. */
+/** The items up to the last that a user started the run with are its input. The rest are its reply, and what joined it. */
 export function splitItems(items: readonly Item[]): { input: MessageItem[]; reply: ReplyEntries } {
-  const start = items.findLastIndex((item) => item.type === "message" && item.role === "user") + 1;
+  const start =
+    items.findLastIndex((item) => item.type === "message" && item.role === "user" && !isJoinedItem(item)) + 1;
   const reply: ReplyEntries = new Map();
-  for (const item of items.slice(start)) {
-    if ("callId" in item) addTool(reply, item);
-    else if ("text" in item)
-      reply.set(item.id, { kind: item.type === "message" ? "text" : item.type, text: item.text });
-  }
+  for (const item of items.slice(start)) addItem(reply, item);
   return { input: items.slice(0, start).filter((item) => item.type === "message"), reply };
+}
+
+function addItem(entries: ReplyEntries, item: Item): void {
+  if ("callId" in item) addTool(entries, item);
+  else if (item.type === "message" && isJoinedItem(item)) entries.set(item.id, { kind: "joined", message: item });
+  else if ("text" in item)
+    entries.set(item.id, { kind: item.type === "message" ? "text" : item.type, text: item.text });
 }
 
 /** Adds or updates a call's entry. A hook may suppress any of a call's events, so any of them may be the first seen. */

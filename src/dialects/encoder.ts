@@ -1,6 +1,7 @@
 import type {
   Approval,
   DeltaEvent,
+  EventOf,
   Failure,
   FinishReason,
   Frame,
@@ -10,10 +11,9 @@ import type {
   TerminalFrame,
   ToolRequest,
 } from "../schema/events.ts";
-import { wireCallId } from "../schema/ids.ts";
+import { itemId, wireCallId } from "../schema/ids.ts";
 import type { Json } from "../schema/json.ts";
-import type { AgentInfo, RunSummary } from "../schema/runs.ts";
-import type { ToolStatus } from "../schema/terms.ts";
+import type { AgentInfo, Item, RunSummary } from "../schema/runs.ts";
 import { addUsage, NO_USAGE, type Usage } from "../schema/usage.ts";
 import type { Steps } from "../util/pace.ts";
 import type { ErrorForm, WireError } from "./errors.ts";
@@ -35,6 +35,11 @@ export interface NamedCall {
   name: string;
 }
 
+/** How a call ended, or with `pendingRunId` that it awaits approval while its run goes on. */
+export type ShownResult = Omit<EventOf<"tool.result">, "type"> & { outcomeOf?: string };
+
+export type MessageItem = Extract<Item, { type: "message" }>;
+
 /**
  * Writes each moment of a run in one dialect, as the text to send. It may count on the order: `begin` is first and
  * `end` is last, and whatever is opened is closed, once, unless the run ends with a problem.
@@ -54,7 +59,9 @@ export interface StreamEncoder {
   callApproval?(approval: Approval): string;
   /** The hooks have let this call through, for the client to run. It stays open, and its input is the final one. */
   callRequest?(request: ToolRequest): string;
-  callResult?(callId: string, status: ToolStatus, output: Json): string;
+  callResult?(result: ShownResult): string;
+  /** A user's message has joined the run. Without this, nothing that joins is written. */
+  joined?(message: MessageItem): string;
   /** Under passthrough, a reply or an item begins or ends. */
   native?(event: NativeEvent): string;
   custom?(name: string, data: Json): string;
@@ -256,6 +263,9 @@ export class RunEncoder {
       case "run.resumed":
         this.#discard(frame.discarded);
         break;
+      case "input.joined":
+        if (this.#encoder.joined) for (const item of frame.items) this.#join(item);
+        break;
       case "step.start":
         // A step whose reply was cut begins again.
         if (frame.step === this.#step) break;
@@ -278,8 +288,17 @@ export class RunEncoder {
         this.#makeCall(frame, frame.input);
         break;
       case "approval.request": {
-        const { approvalId, callId, name, input, reason, altered, by } = frame;
-        const approval = { approvalId, callId, name, input, reason, altered, ...(by && { by }) };
+        const { approvalId, callId, name, input, reason, altered, by, rememberAs } = frame;
+        const approval = {
+          approvalId,
+          callId,
+          name,
+          input,
+          reason,
+          altered,
+          ...(by && { by }),
+          ...(rememberAs && { rememberAs }),
+        };
         this.#makeCall(frame, input);
         this.#approvals.set(callId, approval);
         this.#write(this.#encoder.callApproval?.(approval));
@@ -295,7 +314,7 @@ export class RunEncoder {
         break;
       }
       case "tool.result":
-        this.#endCall(frame, frame.status, frame.output);
+        this.#endCall(frame);
         break;
       case "native.start":
       case "native.end":
@@ -355,6 +374,18 @@ export class RunEncoder {
     this.#text += this.#encoder.blockDelta(this.#block, text);
   }
 
+  /** All but a user's message is written as the assistant's own. */
+  #join(item: Item): void {
+    if (item.type === "tool_call") this.#makeCall(item, item.input);
+    else if (item.type === "tool_result") this.#endCall(item);
+    else if (item.type === "message" && item.role === "user") {
+      this.#endBlock();
+      this.#write(this.#encoder.joined?.(item));
+    } else if (item.type === "message") {
+      this.#take({ type: "text.delta", id: item.id.slice(itemId(item.runId, "").length), text: item.text });
+    }
+  }
+
   #discard(discarded: readonly string[]): void {
     const blockIds = discarded.filter((id) => this.#blockIds.has(id));
     const calls = [...this.#calls].flatMap(([callId, { name, made }]) => (made ? [] : [{ callId, name }]));
@@ -397,12 +428,12 @@ export class RunEncoder {
     this.#write(this.#encoder.callInput?.({ callId, name }, input));
   }
 
-  #endCall(call: NamedCall, status: ToolStatus, output: Json): void {
+  #endCall(call: ShownResult): void {
     this.#makeCall(call, {});
     this.#calls.delete(call.callId);
     this.#approvals.delete(call.callId);
     this.#requests.delete(call.callId);
-    this.#write(this.#encoder.callResult?.(call.callId, status, output));
+    this.#write(this.#encoder.callResult?.(call));
   }
 
   #endStep(pausing = false): void {
@@ -411,7 +442,7 @@ export class RunEncoder {
       // If the pause asks for nothing new, the run is still waiting for the rest of what it asked before.
       const asksNothing = this.#approvals.size + this.#requests.size === 0;
       const waits = pausing && (asksNothing || this.#approvals.has(callId) || this.#requests.has(callId));
-      if (!waits) this.#endCall({ callId, name }, "error", NO_RESULT);
+      if (!waits) this.#endCall({ callId, name, status: "error", output: NO_RESULT });
     }
     if (this.#step !== undefined) this.#write(this.#encoder.stepEnd?.(this.#step));
     this.#step = undefined;

@@ -99,14 +99,20 @@ export async function start(services: Services, body: RunRequest, starter: Start
   if (started.idempotency?.fingerprint !== idempotency?.fingerprint)
     throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
   if (!hasStoredAnswer(started.run)) throw noTranscript();
-  return resent ? replayHandle(services, started) : followerHandle(services, started, 0);
+  const isJoined = "isJoined" in started;
+  return resent ? replayHandle(services, started) : { ...followerHandle(services, started, 0), isJoined };
 }
 
 /** The run that an earlier request with this key started or joined, with that request's fingerprint. */
-async function findRepeated(services: Services, start: Start, key: string): Promise<RunRecord | null> {
+async function findRepeated(
+  services: Services,
+  start: Start,
+  key: string,
+): Promise<(RunRecord & { isJoined?: true }) | null> {
   const started = await services.store.runByKey(start.auth, key);
   const joined = !started && start.join && (await (await joining()).findJoined(services, start));
-  return joined ? { ...joined.record, idempotency: { key, fingerprint: joined.fingerprint ?? "" } } : started;
+  if (!joined) return started;
+  return { ...joined.record, idempotency: { key, fingerprint: joined.fingerprint ?? "" }, isJoined: true };
 }
 
 export function create(services: Services, start: Start): Awaitable<Started> {
@@ -219,8 +225,7 @@ export async function answer(
   { auth, streamed }: Answerer,
 ): Promise<RunHandle> {
   for (;;) {
-    const record = await services.store.run(auth, runId);
-    if (!record) throw await refuseUnreadable(services, auth, runId, answers);
+    const record = await readAnswered(services, auth, runId, answers);
     requireAnswerable(record, answers, auth);
     if (streamed) requireEventLog(record);
     if (Date.now() >= (record.expiresAt ?? 0)) {
@@ -234,16 +239,21 @@ export async function answer(
   }
 }
 
-/** An approver can no longer read a run once it stops waiting, but is still told what became of an approval that it names. */
-async function refuseUnreadable(
+/**
+ * Reads the run that these answers are for. An approver can no longer read a run once it stops waiting, but is still
+ * told what became of an approval that it names.
+ */
+export async function readAnswered(
   { store }: Services,
-  { tenant, role }: Auth,
+  auth: Auth,
   runId: string,
   answers: readonly WaitAnswer[],
-): Promise<Refusal> {
-  const record = role === "approver" && (await store.run({ tenant }, runId, { skipSeal: true }));
+): Promise<RunRecord> {
+  const readable = await store.run(auth, runId);
+  if (readable) return readable;
+  const record = auth.role === "approver" && (await store.run({ tenant: auth.tenant }, runId, { skipSeal: true }));
   const late = record && answers.filter(isDecision).find(({ approvalId }) => hasWaited(record, approvalId));
-  return late ? tooLate(record, late.approvalId) : new Refusal("not_found", "no such run");
+  throw late ? tooLate(record, late.approvalId) : new Refusal("not_found", "no such run");
 }
 
 /** Gives the run once it has ended. It may be paused, driven here or driven elsewhere, and may change between those. */

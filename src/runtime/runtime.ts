@@ -46,6 +46,7 @@ import {
   cancel,
   deleteThread,
   eraseUser,
+  readAnswered,
   requireUser,
   start,
 } from "./requests.ts";
@@ -103,6 +104,8 @@ export interface Runtime {
   embed(job: EmbeddingJob, starter: Pick<Starter, "auth" | "headers" | "signal">): Promise<EmbeddingHandle>;
   /** Gives a paused run decisions, results, or both. */
   answer(runId: string, answers: readonly WaitAnswer[], answerer: Answerer): Promise<RunHandle>;
+  /** The run that these answers are for. If the caller cannot read it, the refusal is that of `answer`. */
+  answeredRun(auth: Auth, runId: string, answers: readonly WaitAnswer[]): Promise<Run>;
   cancel(scope: Scope, runId: string): Promise<Run>;
   /** Null if the run has ended and has nothing after that frame. */
   follow(scope: Scope, runId: string, after: number): Promise<Followed | null>;
@@ -110,7 +113,7 @@ export interface Runtime {
   replay(scope: Scope, runId: string): Promise<Pick<RunHandle, "run" | "feed">>;
   run(scope: Scope, runId: string): Promise<Run>;
   /** The same as JSON, in pieces that are read as they are asked for. */
-  runJson(scope: Scope, runId: string): AsyncGenerator<string, void>;
+  runJson(scope: Scope, runId: string): Promise<RunFacts & { json: AsyncGenerator<string, void> }>;
   /** The run without its items. */
   summary(scope: Scope, runId: string): Promise<RunSummary>;
   /** A run's items without the long history that it may have been sent. */
@@ -146,8 +149,9 @@ export interface Runtime {
   close(drainMs: number): Promise<void>;
 }
 
-export interface Followed {
-  run: RunSummary;
+export type RunFacts = Pick<RunHandle, "run" | "isResumable" | "isJoined">;
+
+export interface Followed extends RunFacts {
   feed: Feed;
   /** There is nothing to read yet. */
   idle: boolean;
@@ -226,6 +230,8 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
       sweeper.start();
       return answer(services, runId, answers, answerer);
     },
+    answeredRun: async (auth, runId, answers) =>
+      withItems(services, await readAnswered(services, auth, runId, answers)),
     cancel(scope, runId) {
       sweeper.start();
       return cancel(services, scope, runId);
@@ -236,12 +242,13 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
       const { run, lastFrame } = record;
       if (hasEnded(run.status) && after >= lastFrame) return null;
       const idle = after >= lastFrame && (await store.frames(runId, after)).lines.length === 0;
-      return { run, idle, feed: follow(services, record, after) };
+      return { run, isResumable: Boolean(record.resume), idle, feed: follow(services, record, after) };
     },
     replay: async (scope, runId) => replayHandle(services, await readRun(services, scope, runId, TO_SHOW)),
     run: async (scope, runId) => withItems(services, await readRun(services, scope, runId, TO_SHOW)),
-    async *runJson(scope, runId) {
-      yield* runJson((await readRun(services, scope, runId, TO_SHOW)).run, itemGroups(store, runId));
+    async runJson(scope, runId) {
+      const { run, resume } = await readRun(services, scope, runId, TO_SHOW);
+      return { run, isResumable: Boolean(resume), json: runJson(run, itemGroups(store, runId)) };
     },
     summary: async (scope, runId) => (await readRun(services, scope, runId, TO_SHOW)).run,
     async madeItems(scope, runId) {

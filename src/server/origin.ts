@@ -10,7 +10,16 @@ const SAFE_METHODS = ["GET", "HEAD", "OPTIONS"];
 /** The schemes for which a browser adds `Authorization` by itself, as it does a cookie. */
 const BROWSER_SCHEME = /^(basic|digest|negotiate|ntlm)\b/i;
 
-const EXPOSED = ["x-run-id", "x-thread-id", "x-request-id", "x-should-retry", "x-hookline-ignored", "retry-after"];
+const EXPOSED = [
+  "x-run-id",
+  "x-thread-id",
+  "x-request-id",
+  "x-should-retry",
+  "x-hookline-ignored",
+  "x-hookline-joined",
+  "x-hookline-resumable",
+  "retry-after",
+];
 
 /** The CORS headers, if any origin is listed. Only an origin that is named may send credentials. */
 export function createCors(cors: Config["cors"]): MiddlewareHandler | undefined {

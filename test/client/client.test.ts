@@ -124,5 +124,5 @@ test("passes on events that it does not know, and refuses what is not hookline",
 test("bundles small, with no dependency", () => {
   const bundle = execFileSync(process.execPath, ["build", "--minify", "src/client.ts"]);
   expect(bundle.toString()).toContain("last-event-id");
-  expect(gzipSync(bundle).length).toBeLessThan(6000);
+  expect(gzipSync(bundle).length).toBeLessThan(7000);
 });

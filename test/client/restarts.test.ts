@@ -1,6 +1,7 @@
 import { createClient } from "hookline/client";
 import { describe, expect, test } from "vitest";
 import { locate } from "../server/protocols/use-chat.ts";
+import { serveScript } from "../support/app.ts";
 import { COMMANDS, spawnCli } from "../support/cli.ts";
 import { foldFrames, madeItems } from "../support/fold.ts";
 import { cutOnce, restartable } from "../support/restart.ts";
@@ -8,7 +9,7 @@ import { calling, PATIENT, spyTool } from "../support/tools.ts";
 import { collect, guardedPay } from "./support.ts";
 
 /** A client whose every other failure to connect is a proxy's 502 or 503. `loses` picks answers that never arrive. */
-function behindProxy(baseUrl: string, loses = (_: Request) => false) {
+function behindProxy(baseUrl: string, loses = (_: Request) => false, attempts?: number) {
   const proxy = { failures: 0 };
   async function send(request: Request) {
     try {
@@ -20,7 +21,7 @@ function behindProxy(baseUrl: string, loses = (_: Request) => false) {
       return new Response("<html>", { status: proxy.failures % 4 ? 502 : 503 });
     }
   }
-  return { proxy, client: createClient({ baseUrl, fetch: send, reconnect: { delayMs: 2 } }) };
+  return { proxy, client: createClient({ baseUrl, fetch: send, reconnect: { delayMs: 2, attempts } }) };
 }
 
 const once = (path: string) => {
@@ -28,12 +29,12 @@ const once = (path: string) => {
   return ({ url }: Request) => url.includes(path) && times++ === 0;
 };
 
-async function setUp(before: object[] = [], loses?: (request: Request) => boolean) {
+async function setUp(before: object[] = [], loses?: (request: Request) => boolean, attempts?: number) {
   const { agent, paid } = guardedPay();
   const { model, cut, calls } = cutOnce(before);
   const hooks = [{ ...agent.hooks[0], match: "pay" }];
   const server = await restartable({ model, hooks, tools: { ...agent.tools, look: spyTool(), locate } });
-  const { client, proxy } = behindProxy(server.url, loses);
+  const { client, proxy } = behindProxy(server.url, loses, attempts);
   /** Stops the server for more attempts than a short cut would take. */
   async function outage() {
     await server.stop();
@@ -77,13 +78,31 @@ describe("across a restart, the client", () => {
     expect([run, calls()]).toMatchObject([RIGHT, before.length + 2]);
   });
 
-  test("starts a run once the server is back", async () => {
-    const { server, client, outage } = await setUp([{ text: "Hello." }]);
+  test("starts a run once the server is back, if it has the attempts", async () => {
+    const { server, client, outage } = await setUp([{ text: "Hello." }], undefined, 16);
     await client.health();
     await server.stop();
     const [events] = await Promise.all([collect(client.stream({ input: "hi" })), outage()]);
     expect(events.at(-2)).toMatchObject({ output: "Hello." });
   });
+});
+
+test.each([
+  [false, undefined, 6],
+  [true, undefined, 16],
+  [true, 3, 3],
+])("with resume %s and attempts %s, the client tries again %i times", async (resume, attempts, expected) => {
+  const server = await serveScript(["Hello."], { resume });
+  let failures: number | undefined;
+  const send = (request: Request) =>
+    failures === undefined ? fetch(request) : Promise.reject(new Error(`${failures++}`));
+  const client = createClient({ baseUrl: server.url, fetch: send, reconnect: { delayMs: 0, attempts } });
+  const { id } = await client.run({ input: "hi", background: true });
+  for (const follow of [() => client.wait(id), () => collect(client.events(id))]) {
+    failures = 0;
+    await expect(follow()).rejects.toMatchObject({ code: "connection_error" });
+    expect(failures - 1).toBe(expected);
+  }
 });
 
 describe("when an answer is lost, the client", () => {

@@ -2,6 +2,7 @@ import { createClient } from "hookline/client";
 import type { Page } from "playwright-core";
 import { expect, onTestFinished, test } from "vitest";
 import { serve } from "../support/app.ts";
+import { serveShop } from "../support/shop.ts";
 import { button, eventually, go, inBrowser, newTab, see, send, status } from "./browser.ts";
 import { PEOPLE, shop, till } from "./demo.ts";
 
@@ -34,6 +35,24 @@ inBrowser("approvals in the console", (open) => {
     await clickInPlace(page);
     expect(await card(page, 2).boundingBox()).toEqual(place);
     expect((await as().getRun(run.id)).approvals).toMatchObject([{ input: { amount: 2 } }]);
+  });
+
+  test("a chat shows a joined message in its place, and a call that did not wait with its edited outcome", async () => {
+    const { url, hold, join, decide } = await serveShop();
+    const { reached, release } = hold();
+    await Promise.all([join("t", "refund"), reached]);
+    await join("t", "more");
+    release();
+    const page = await open(url, "#/chat/t");
+    await see(page, "Re: more");
+    await decide({ decision: "approve", input: { amount: 2 } });
+    await page.reload();
+    await eventually(() => page.locator(".text.user, .tool summary").allTextContents()).toEqual([
+      "refund",
+      expect.stringContaining('{"amount":5}sent for approval'),
+      "more",
+      expect.stringContaining('{"amount":2}ok'),
+    ]);
   });
 
   test("a resting pointer approves nothing once its call is gone", async () => {

@@ -21,6 +21,12 @@ async function shoot(page: Page, name: string) {
   if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `${name}.png`) });
 }
 
+/** Runs in the page, whose polls then come five times as often. */
+function hurry() {
+  const every = setInterval;
+  Object.assign(window, { setInterval: (run, ms) => every(run, ms / 5) });
+}
+
 async function start(skip: TestContext["skip"], more: Record<string, string> = {}) {
   skip(!isInstalled, INSTALL);
   skip(!CHROMIUM, "Chromium is not installed");
@@ -34,6 +40,7 @@ async function start(skip: TestContext["skip"], more: Record<string, string> = {
   async function signIn(user: string) {
     const page = await browser.newPage({ viewport: { width: 1100, height: 720 } });
     page.on("pageerror", (error) => errors.push(error));
+    await page.addInitScript(hurry);
     await page.goto(url);
     await button(page, user).click();
     await button(page, "Sign out").waitFor();
@@ -48,7 +55,7 @@ test("it type-checks", ({ skip }) => {
 }, 90_000);
 
 test("a customer and a supervisor use it on the demo model", async ({ skip }) => {
-  const { server, signIn, errors } = await start(skip);
+  const { server, startAgain, signIn, errors } = await start(skip);
 
   // The tool gets the address, and the model only its placeholder.
   const page = await signIn("customer-1");
@@ -84,21 +91,42 @@ test("a customer and a supervisor use it on the demo model", async ({ skip }) =>
   await texts(page, ".user p").toEqual([expect.stringContaining("my receipt"), "A short note"]);
   await shoot(page, "chat");
 
-  // A refund waits through a reload, and goes on when the supervisor approves it.
+  // The chat goes on while a refund awaits approval, and gets its outcome after a restart.
   const firstChat = page.url();
+  const supervisor = await signIn("supervisor");
+  const pending = ["refund A supervisor will decide. You can go on writing."];
   await button(page, "New chat").click();
   await page.getByRole("button", { name: "a refund" }).click();
-  await see(page, "Refunds need a supervisor. Waiting");
-  await page.reload();
-  await see(page, "Refunds need a supervisor. Waiting");
-  await shoot(page, "waiting");
-  const supervisor = await signIn("supervisor");
   await see(supervisor, "refund for customer-1");
+  await send(page, "how long will that take?");
+  await see(page, /You said: how long will that take\?\sConfigure.*answers/);
+  await texts(page, ".call").toEqual(pending);
+  await shoot(page, "waiting");
+  await server.kill();
+  await startAgain().printed(/Open /);
   await shoot(supervisor, "supervisor");
   await button(supervisor, "Approve").click();
-  await texts(page, ".call").toEqual(["refund Refunded $49 for A-1001"]);
-  await see(page, "real answers.");
-  await idle(page);
+  for (const isReloaded of [false, true]) {
+    if (isReloaded) await page.reload();
+    await see(page, /The refund tool returned: Refunded \$49 for A-1001\sConfigure.*answers/);
+    await texts(page, ".call, .user p").toEqual([
+      expect.stringContaining("a refund"),
+      "how long will that take?",
+      "refund Refunded $49 for A-1001",
+    ]);
+  }
+  await shoot(page, "refunded");
+
+  // The chat waits for a discount, so the next message withdraws that.
+  await send(page, "A discount too? Order: A-1001, percent: 10");
+  await see(page, "Discounts need a supervisor. Waiting");
+  await see(supervisor, "discount for customer-1");
+  await send(page, "No");
+  await texts(supervisor, "form, [role=status]").toEqual([
+    "The refund for customer-1 has been decided.",
+    "The discount for customer-1 was withdrawn.",
+  ]);
+  await shoot(supervisor, "withdrawn");
 
   await texts(page, "nav a").toEqual([expect.stringContaining("a refund"), expect.stringContaining("my receipt")]);
   await page.getByRole("link", { name: "my receipt" }).click();

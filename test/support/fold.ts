@@ -14,7 +14,9 @@ export function foldFrames(frames: readonly Frame[]): object[] {
       for (const id of frame.discarded) items.delete(id);
     } else if (frame.type === "tool.call" || frame.type === "tool.result") {
       items.set(frame.type + frame.callId, { ...frame, type: frame.type.replace(".", "_") });
-    } else if (frame.type === "run.resumed") for (const id of frame.discarded) items.delete(id);
+    } else if (frame.type === "input.joined") {
+      for (const { id, runId, createdAt, ...item } of frame.items) items.set(id, item);
+    }
   }
   return [...items.values()];
 }

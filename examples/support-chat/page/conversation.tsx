@@ -2,7 +2,7 @@ import { convertFileListToFileUIParts, type FileUIPart } from "ai";
 import { type FormEvent, useState } from "react";
 import { Parts } from "./parts.tsx";
 import { explain, session } from "./session.ts";
-import { type Message, useKeptChat } from "./use-kept-chat.ts";
+import { callsIn, type Message, useKeptChat } from "./use-kept-chat.ts";
 
 const order = session?.user === "customer-1" ? "A-1001" : "B-2002";
 
@@ -10,6 +10,7 @@ const order = session?.user === "customer-1" ? "A-1001" : "B-2002";
 const SUGGESTIONS = [
   `Please send my receipt. Order: ${order}, email: me@example.com`,
   `I would like a refund. Order: ${order}, reason: it arrived broken`,
+  `Could I have a discount? Order: ${order}, percent: 10`,
 ];
 
 interface Draft {
@@ -35,6 +36,11 @@ export function Conversation({ id, onChange }: { id: string; onChange: () => voi
   const [draft, setDraft] = useState(EMPTY);
   const isBusy = status === "submitted" || status === "streaming" || isReconnecting;
   const canSend = isLoaded && !isBusy && (draft.text.trim() !== "" || draft.files.length > 0);
+
+  const decided = new Set(callsIn(messages, "outcome").map(({ runId }) => runId));
+  // To regenerate would ask for a refund a second time, or take its outcome away.
+  const last = messages.slice(-1);
+  const canRegenerate = !isBusy && callsIn(last, "pending").length + callsIn(last, "outcome").length === 0;
 
   function submit(event: FormEvent) {
     event.preventDefault();
@@ -62,13 +68,13 @@ export function Conversation({ id, onChange }: { id: string; onChange: () => voi
             ))}
           {messages.map((message) => (
             <article key={message.id} className={message.role}>
-              <Parts message={message} isLast={message === messages.at(-1)} />
+              <Parts message={message} isLast={message === messages.at(-1)} decided={decided} />
               {!isBusy && message.role === "user" && (
                 <button type="button" className="quiet" onClick={() => setDraft(draftOf(message))}>
                   Edit
                 </button>
               )}
-              {!isBusy && message.role === "assistant" && message === messages.at(-1) && (
+              {canRegenerate && message.role === "assistant" && message === messages.at(-1) && (
                 <button type="button" className="quiet" onClick={() => regenerate()}>
                   Regenerate
                 </button>

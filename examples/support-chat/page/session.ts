@@ -31,11 +31,13 @@ export async function request(path: string, init?: RequestInit): Promise<Respons
 
 export const read = async <T>(path: string): Promise<T | undefined> => (await request(path))?.json();
 
-/** The message of an error, which for a refusal is the whole body. */
-export function explain(error: Error): string {
+/** What went wrong. The message of a refusal's error is the whole body. */
+export function errorOf(error: Error): { message: string; details?: { outcome?: string } } {
   try {
-    return JSON.parse(error.message).error.message;
+    return JSON.parse(error.message).error ?? error;
   } catch {
-    return error.message;
+    return error;
   }
 }
+
+export const explain = (error: Error): string => errorOf(error).message;

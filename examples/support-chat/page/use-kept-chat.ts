@@ -1,14 +1,27 @@
 import { Chat, useChat } from "@ai-sdk/react";
-import { DefaultChatTransport, type UIMessage } from "ai";
+import { DefaultChatTransport, isDataUIPart, type UIMessage } from "ai";
 import { useEffect, useState } from "react";
 import { headers, read, request } from "./session.ts";
 
 export type Message = UIMessage<{ runId: string; status: string }>;
 
+/** A call that the chat did not wait for, and the run in which it awaits approval. Only its outcome has a `status`. */
+export interface LaterCall {
+  toolCallId?: string;
+  runId: string;
+  status?: string;
+}
+
+export function callsIn(messages: readonly Message[], kind: "pending" | "outcome"): LaterCall[] {
+  const type = `data-hookline-${kind}` as const;
+  const parts = messages.flatMap(({ parts }) => parts).filter(isDataUIPart);
+  return parts.flatMap((part) => (part.type === type ? [{ ...(part.data as LaterCall), toolCallId: part.id }] : []));
+}
+
 const api = "/v1/ai-sdk/support";
 const POLL_MS = 1000;
 
-/** An older `ai` would fail at an approval's reason, so the server sends that only to a page that says which it has. */
+/** An older `ai` would fail at an approval's reason, so the server sends that to a browser only if it says which it has. */
 const chatHeaders = { ...headers, "x-ai-sdk-version": "7.0.187" };
 
 class KeptChat extends Chat<Message> {
@@ -56,17 +69,20 @@ export function useKeptChat(id: string, onFinish: () => void) {
   const { runId, status } = helpers.messages.at(-1)?.metadata ?? {};
   const isReading = helpers.status === "submitted" || helpers.status === "streaming";
   const isWaiting = !isReading && (status === "paused" || status === "running");
+  // The chat has news once one of these runs is no longer paused: its last, or that of a call which it did not wait for.
+  const pending = isReading ? [] : callsIn(helpers.messages, "pending").map((call) => call.runId);
+  const watched = [...(isWaiting ? [runId] : []), ...pending].join();
   useEffect(() => {
-    if (!isWaiting) return;
+    if (!watched) return;
     async function check() {
-      const run = await read<{ status: string }>(`/v1/runs/${runId}`);
-      const hasMoved = run?.status !== "paused" || status === "running";
+      const runs = await Promise.all(watched.split(",").map((id) => read<{ status: string }>(`/v1/runs/${id}`)));
+      const hasMoved = runs.some((run) => run?.status !== "paused") || status === "running";
       if (hasMoved && (chat.status === "ready" || chat.status === "error")) await chat.catchUp();
     }
     // While the server is away a check fails, and the next tries again.
     const timer = setInterval(() => check().catch(() => {}), POLL_MS);
     return () => clearInterval(timer);
-  }, [chat, runId, status, isWaiting]);
+  }, [chat, watched, status]);
 
   // The stream has ended, and its run has not.
   const isReconnecting = isWaiting && status === "running";

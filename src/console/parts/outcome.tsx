@@ -62,10 +62,11 @@ export function RunNotices({ live: { run, log, error, reload } }: { live: LiveRu
   );
 }
 
-export function Decided({ record: { decision, by, at, reason } }: { record: DecisionRecord }): JSX.Element {
+export function Decided({ record: { decision, by, at, reason, edited } }: { record: DecisionRecord }): JSX.Element {
   return (
     <span>
       <strong data-decision={decision}>{decision === "approve" ? "Approved" : "Denied"}</strong>
+      {edited && " with edited input"}
       {by !== null && ` by ${by}`} · {when(at)}
       {reason && ` · ${reason}`}
     </span>

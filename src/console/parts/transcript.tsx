@@ -7,6 +7,7 @@ import type { Run, RunSummary } from "../../schema/runs.ts";
 import { type MessageItem, type ReplyEntry, splitItems, type ToolEntry } from "../entries.ts";
 import { bytes } from "../format.ts";
 import type { LiveRun } from "../live-run.ts";
+import { href } from "../route.ts";
 import { useSession } from "../session.ts";
 import { Decided } from "./outcome.tsx";
 import { ErrorNotice, Icon, Status } from "./ui.tsx";
@@ -39,13 +40,15 @@ export function RunReply({ live, cards }: { live: LiveRun; cards?: ReadonlyMap<s
   // One flat list with keys, so that a card keeps its state when its call appears above it.
   const parts = [...entries].flatMap(([key, entry]) => {
     if (isTyped && entry.kind === "text" && entry.text === run.output) return [];
-    const decision = run.decisions.find(({ callId }) => callId === key);
-    const decided = decision && (
+    // An edit may make a hook ask again, so a call can have several decisions. Its card shows the latest.
+    const card = cards?.get(key);
+    const decisions = run.decisions.filter(({ callId, approvalId }) => callId === key && approvalId !== card?.key);
+    const decided = decisions.map((decision) => (
       <p key={decision.approvalId} class="small muted">
         <Decided record={decision} />
       </p>
-    );
-    return [<EntryView key={key} entry={entry} run={run} />, cards?.get(key) ?? decided];
+    ));
+    return [<EntryView key={key} entry={entry} run={run} />, ...decided, card];
   });
   for (const [callId, card] of cards ?? []) if (!entries.has(callId)) parts.push(card);
 
@@ -74,6 +77,8 @@ function EntryView({ entry, run }: { entry: ReplyEntry; run: Run }): JSX.Element
           <Text kind="reply" text={entry.text} />
         </div>
       );
+    case "joined":
+      return <RunInput messages={[entry.message]} />;
     case "notice":
       return <p class="small muted">{entry.text}</p>;
     case "custom":
@@ -104,20 +109,24 @@ export function Text({ kind, text }: { kind: "user" | "reply"; text: string }): 
 
 function ToolCall({ entry, run }: { entry: ToolEntry; run: RunSummary }): JSX.Element {
   const [open, setOpen] = useState(false);
-  const [input, output] = useMemo(() => [entry.input, entry.output].map(preview), [entry]);
+  const { editedInput, pendingRunId } = entry;
+  const [input, output] = useMemo(() => [editedInput ?? entry.input, entry.output].map(preview), [entry]);
+  const ownRunId = pendingRunId ?? entry.outcomeOf;
   return (
     <details class="tool" onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>
         <Icon name="chevron" />
         <code class="name">{entry.name}</code>
         <code class="clip muted">{input && visible(input)}</code>
-        <Status value={entry.status ?? withoutResult(entry, run)} />
+        <Status value={pendingRunId ? "sent for approval" : (entry.status ?? withoutResult(entry, run))} />
         {output && !open && <code class="clip muted result">→ {output}</code>}
       </summary>
       {open && (
         <div class="stack">
           <Value label="Input" value={entry.input === undefined ? undefined : exactJson(entry.input, 2)} />
+          {editedInput !== undefined && <Value label="Input, as edited" value={exactJson(editedInput, 2)} />}
           <Value label="Output" value={entry.output} />
+          {ownRunId && <a href={href("runs", ownRunId)}>The call's own run</a>}
         </div>
       )}
     </details>
@@ -164,9 +173,9 @@ function StoredFiles({ files }: { files: readonly FileInfo[] }): JSX.Element {
    */
   async function download({ id, name }: FileInfo): Promise<void> {
     setError(undefined);
-    const href = URL.createObjectURL(new Blob([await client.getFile(id)], { type: "application/octet-stream" }));
-    Object.assign(document.createElement("a"), { href, download: name ?? id }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    const url = URL.createObjectURL(new Blob([await client.getFile(id)], { type: "application/octet-stream" }));
+    Object.assign(document.createElement("a"), { href: url, download: name ?? id }).click();
+    setTimeout(() => URL.revokeObjectURL(url), 60_000);
   }
 
   return (

@@ -175,7 +175,7 @@ function Timeline({ run, spans, partial }: TimelineProps): JSX.Element {
               {span.type === "tool" && (waitedMs > 0 || span.runId) && (
                 <span class="controls small muted detail">
                   {waitedMs > 0 && <span>after waiting {duration(waitedMs)}</span>}
-                  {span.runId && <a href={href("runs", span.runId)}>Sub-agent's run</a>}
+                  {span.runId && <a href={href("runs", span.runId)}>Child run</a>}
                 </span>
               )}
             </li>

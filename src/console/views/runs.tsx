@@ -110,7 +110,7 @@ function Table({ runs }: { runs: readonly RunSummary[] }): JSX.Element {
               </td>
               <td class="wide-only">
                 <div class="clip">{run.agent}</div>
-                <div class="clip small muted">{run.parentRunId ? "sub-agent" : (run.user ?? run.mode)}</div>
+                <div class="clip small muted">{run.parentRunId ? "child run" : (run.user ?? run.mode)}</div>
               </td>
               <td class="widest-only number muted">{tokens(run.usage)}</td>
               <td class="widest-only number muted">{duration(elapsed(run))}</td>

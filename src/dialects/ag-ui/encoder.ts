@@ -3,12 +3,12 @@ import type { Approval, ToolRequest } from "../../schema/events.ts";
 import { itemId } from "../../schema/ids.ts";
 import { type Json, jsonText } from "../../schema/json.ts";
 import type { AgentInfo, RunSummary } from "../../schema/runs.ts";
-import type { ToolStatus } from "../../schema/terms.ts";
 import type { Usage } from "../../schema/usage.ts";
 import {
   dataFrames,
   isClientTool,
   type NamedCall,
+  type ShownResult,
   type StreamEncoder,
   type StreamEnding,
   shownCallId,
@@ -77,15 +77,19 @@ export function agUiEncoder({ run, agent, request, open = [], sent, isReplay }: 
   const end = (toolCallId: string, input: Json) =>
     write({ type: "TOOL_CALL_ARGS", toolCallId, delta: JSON.stringify(input) }, { type: "TOOL_CALL_END", toolCallId });
 
-  const result = (toolCallId: string, status: ToolStatus, output: Json) => {
+  const result = (toolCallId: string, shown: Omit<ShownResult, "callId" | "name">) => {
+    const { status, output, editedInput, pendingRunId, outcomeOf } = shown;
+    const metadata = { status: pendingRunId ? "pending" : status, editedInput, pendingRunId, outcomeOf };
     running.delete(toolCallId);
     const message = { messageId: itemId(run.id, `r${toolCallId}`), role: "tool", content: jsonText(output) };
-    return write({ type: "TOOL_CALL_RESULT", toolCallId, ...message, metadata: { status } });
+    return write({ type: "TOOL_CALL_RESULT", toolCallId, ...message, metadata });
   };
 
   /** Unlike an error, `RUN_FINISHED` may leave nothing open, and a call with no result looks like the client's. */
   function closeAll(): string {
-    const calls = [...running].map(([id, isMade]) => (isMade ? "" : end(id, {})) + result(id, "error", CANCELLED));
+    const calls = [...running].map(
+      ([id, isMade]) => (isMade ? "" : end(id, {})) + result(id, { status: "error", output: CANCELLED }),
+    );
     return calls.join("") + (openStep === undefined ? "" : step("STEP_FINISHED", openStep));
   }
 
@@ -146,10 +150,21 @@ export function agUiEncoder({ run, agent, request, open = [], sent, isReplay }: 
       if (held && isReplay) requested.set(call.callId, call);
       return "";
     },
-    callResult(callId, status, output) {
-      if (!clientCalls.has(callId)) return result(callId, status, output);
+    callResult(shown) {
+      const { callId } = shown;
+      if (!clientCalls.has(callId)) return result(callId, shown);
       const call = requested.get(callId);
-      return call ? whole(call) + result(idOf(call), status, output) : "";
+      return call ? whole(call) + result(idOf(call), shown) : "";
+    },
+    joined({ id: messageId, text, files }) {
+      parentMessageId = undefined;
+      // An older client may reject a message that is not the assistant's.
+      if (!isVersioned) return write({ type: "CUSTOM", name: "hookline-joined", value: { messageId, text, files } });
+      return write(
+        { type: "TEXT_MESSAGE_START", messageId, role: "user", metadata: files && { files } },
+        ...(text === "" ? [] : [{ type: "TEXT_MESSAGE_CONTENT", messageId, delta: text }]),
+        { type: "TEXT_MESSAGE_END", messageId },
+      );
     },
     discard: held && ((blockIds, calls) => discard(held, blockIds, calls)),
     custom: (name, value) => write({ type: "CUSTOM", name, value }),

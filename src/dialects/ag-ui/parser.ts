@@ -116,11 +116,12 @@ function fileOf({ source, metadata, ...part }: AgUiPart, path: string): SentFile
   return { mediaType, name, read };
 }
 
-/** Reads a history. A stored thread has all but its last question and its system messages. */
+/** Reads a history. A stored thread has all but its system messages, its last question and those `again`. */
 export async function readAgUiHistory(
   context: ParseContext,
   messages: readonly Message[],
   isStored: boolean,
+  again: ReadonlySet<Message>,
 ): Promise<SentMessage[]> {
   const question = messages.findLast(({ role }) => role === "user");
   const answered = new Set(messages.map((message) => message.role === "tool" && message.toolCallId));
@@ -150,7 +151,7 @@ export async function readAgUiHistory(
     const path = `messages[${i}]`;
     if (message.role === "system" || message.role === "developer") {
       history.push(textMessage(path, "system", textsOf(message.content, path).join("\n")));
-    } else if (isStored && message !== question) continue;
+    } else if (isStored && message !== question && !again.has(message)) continue;
     else if (message.role === "user") {
       const sent = Array.isArray(message.content)
         ? (

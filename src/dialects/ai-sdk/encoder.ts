@@ -1,7 +1,16 @@
 import type { StopReason, ToolRequest } from "../../schema/events.ts";
 import { type Json, jsonText } from "../../schema/json.ts";
 import type { AgentInfo, RunSummary } from "../../schema/runs.ts";
-import { DONE, dataFrames, type NamedCall, type StreamEncoder, type StreamEnding, shownCallId } from "../encoder.ts";
+import {
+  DONE,
+  dataFrames,
+  type MessageItem,
+  type NamedCall,
+  type ShownResult,
+  type StreamEncoder,
+  type StreamEnding,
+  shownCallId,
+} from "../encoder.ts";
 
 // Encodes a run as the AI SDK's UI message stream, which `useChat` reads.
 
@@ -9,15 +18,38 @@ export const UI_HEADERS = { "x-vercel-ai-ui-message-stream": "v1" };
 
 /**
  * Whether this version of `ai` is known to pass over a field that it does not know. Before 6.0.231 and 7.0.32 such a
- * chunk is an error. From 6.0.126 a request does not say its version unless the page adds that, so most are in doubt.
+ * chunk is an error.
  */
-export function takesNewFields(version = ""): boolean {
+export function takesNewFields(version: string): boolean {
   const [, major, rest = ""] = /^(\d{1,3})\.(\d+\.\d+)/.exec(version) ?? [];
   const isFrom = (first: string) => rest.localeCompare(first, "en", { numeric: true }) >= 0;
   return major === "6" ? isFrom("0.231") : major === "7" ? isFrom("0.32") : Number(major) > 7;
 }
 
 export type Chunk = { type: string } & Record<string, unknown>;
+
+export type ShownPart = Record<string, unknown>;
+
+export interface UiMessage {
+  id: string;
+  role: "user" | "assistant";
+  metadata?: object;
+  parts: ShownPart[];
+}
+
+/** Gives the URL at which a stored file is read. */
+export type FileUrl = (fileId: string) => string;
+
+export function userMessageOf({ id, text, files = [] }: MessageItem, urlOf: FileUrl): UiMessage {
+  const parts: ShownPart[] = files.map((file) => ({
+    type: "file",
+    mediaType: file.mediaType,
+    filename: file.name ?? undefined,
+    url: urlOf(file.id),
+  }));
+  if (text !== "" || parts.length === 0) parts.push({ type: "text", text });
+  return { id, role: "user", parts };
+}
 
 /** A call that the page holds from an earlier response, and whose result is still to come. */
 interface HeldCall extends NamedCall {
@@ -30,11 +62,12 @@ interface HeldCall extends NamedCall {
 export interface EncoderOptions {
   run: RunSummary;
   agent: AgentInfo | undefined;
+  urlOf: FileUrl;
   messageId?: string;
   held?: readonly HeldCall[];
   /** The page's history is the only one, so it keeps its own results: the hooks must get them as they first were. */
   keepsResults?: boolean;
-  /** The client is known to take an approval's `reason`. */
+  /** The client takes an approval's `reason`. */
   takesReason?: boolean;
   /** Whether a reply may be cut and made again. By default that is so if the agent has `resume`. */
   mayResume?: boolean;
@@ -118,6 +151,19 @@ export function aiSdkEncoder(options: EncoderOptions): StreamEncoder {
     ];
   }
 
+  function resultChunks(result: ShownResult): Chunk[] {
+    const { callId, status, output, editedInput, pendingRunId, outcomeOf } = result;
+    const toolCallId = idOf(callId);
+    // The part is left with no output, since every state that has one says that the call is over.
+    if (pendingRunId) return [{ type: "data-hookline-pending", id: toolCallId, data: { runId: pendingRunId } }];
+    const chunks: Chunk[] = editedInput === undefined ? [] : [inputOf(result, editedInput)];
+    if (status === "ok") chunks.push({ type: "tool-output-available", toolCallId, output, ...ON_SERVER });
+    else if (held.get(callId)?.isDenied) chunks.push({ type: "tool-output-denied", toolCallId });
+    else chunks.push({ type: "tool-output-error", toolCallId, errorText: jsonText(output), ...ON_SERVER });
+    if (outcomeOf) chunks.push({ type: "data-hookline-outcome", id: toolCallId, data: { runId: outcomeOf, status } });
+    return chunks;
+  }
+
   function lastChunks(ending: StreamEnding): Chunk[] {
     const { status, usage } = ending;
     if (ending.status === "completed") {
@@ -161,14 +207,13 @@ export function aiSdkEncoder(options: EncoderOptions): StreamEncoder {
         data: approval,
       }),
     callRequest: (request) => write(inputOf(request, request.input)),
-    callResult(callId, status, output) {
-      const toolCallId = idOf(callId);
-      if (keepsResults && held.get(callId)?.result) return "";
-      unmarked.delete(callId);
-      if (status === "ok") return write({ type: "tool-output-available", toolCallId, output, ...ON_SERVER });
-      if (held.get(callId)?.isDenied) return write({ type: "tool-output-denied", toolCallId });
-      return write({ type: "tool-output-error", toolCallId, errorText: jsonText(output), ...ON_SERVER });
+    callResult(result) {
+      if (keepsResults && held.get(result.callId)?.result) return "";
+      unmarked.delete(result.callId);
+      return write(...resultChunks(result));
     },
+    // A response can build only one message, so the user's goes inside it.
+    joined: (item) => write({ type: "data-hookline-joined", id: item.id, data: userMessageOf(item, options.urlOf) }),
     custom: (name, value) => write({ type: `data-${name}`, data: value }),
     discard: mayResume ? discard : undefined,
     end(ending) {

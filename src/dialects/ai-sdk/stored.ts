@@ -1,29 +1,31 @@
 import type { Frame } from "../../schema/events.ts";
-import type { AgentInfo, Item, Run } from "../../schema/runs.ts";
+import { isJoinedItem } from "../../schema/ids.ts";
+import { jsonText } from "../../schema/json.ts";
+import type { Item, Run } from "../../schema/runs.ts";
+import { hasEnded } from "../../schema/terms.ts";
 import { inSlices, isStepDue, type Steps } from "../../util/pace.ts";
 import { RunEncoder } from "../encoder.ts";
 import { isInputItem } from "../history.ts";
-import { aiSdkEncoder, type Chunk, type EncoderOptions } from "./encoder.ts";
+import {
+  aiSdkEncoder,
+  type Chunk,
+  type EncoderOptions,
+  type FileUrl,
+  type ShownPart,
+  type UiMessage,
+  userMessageOf,
+} from "./encoder.ts";
 
 // A stored run as `useChat` holds it. Its frames pass through the stream's own encoder, so the two cannot differ.
 
-type ShownPart = Record<string, unknown>;
-
-export interface UiMessage {
-  id: string;
-  role: "user" | "assistant";
-  metadata?: object;
-  parts: ShownPart[];
-}
-
-/** A run's input. `urlOf` gives the URL at which a stored file is read. */
-export function* inputAsUiMessages(run: Run, urlOf: (fileId: string) => string): Steps<UiMessage[]> {
+/** A run's input. */
+export function* inputAsUiMessages(run: Run, urlOf: FileUrl): Steps<UiMessage[]> {
   const question = run.items.findLast((item) => isInputItem(item) && item.type === "message" && item.role === "user");
   const messages: UiMessage[] = [];
   let earlier: Item[] = [];
   function* endEarlier(): Steps<void> {
     if (!earlier[0]) return;
-    const reply = new UiMessageBuilder({ run, agent: undefined });
+    const reply = new UiMessageBuilder({ run, agent: undefined, urlOf });
     yield* reply.addEach(framesOf(earlier));
     reply.add([{ type: "done", runId: run.id, status: "completed" }]);
     messages.push({ id: earlier[0].id, role: "assistant", parts: reply.message.parts });
@@ -37,41 +39,102 @@ export function* inputAsUiMessages(run: Run, urlOf: (fileId: string) => string):
       continue;
     }
     yield* endEarlier();
-    const parts: ShownPart[] = (item.files ?? []).map(({ id, mediaType, name }) => ({
-      type: "file",
-      mediaType,
-      filename: name ?? undefined,
-      url: urlOf(id),
-    }));
-    if (item.text !== "" || parts.length === 0) parts.push({ type: "text", text: item.text });
-    messages.push({ id: (item === question && run.messageId) || item.id, role: "user", parts });
+    messages.push({ ...userMessageOf(item, urlOf), id: (item === question && run.messageId) || item.id });
   }
   yield* endEarlier();
   return messages;
 }
 
 /** The reply of a run that has stopped. `frames` are its own, if it was streamed. */
-export async function replyAsUiMessage(
-  run: Run,
-  agent: AgentInfo | undefined,
+export async function replyAsUiMessages(
+  options: Pick<EncoderOptions, "agent" | "urlOf"> & { run: Run },
   frames: AsyncIterable<readonly Frame[]> | undefined,
-): Promise<UiMessage> {
-  const reply = new UiMessageBuilder({ run, agent });
+): Promise<UiMessage[]> {
+  const { run } = options;
+  const reply = new UiMessageBuilder(options);
   if (frames) for await (const batch of frames) reply.add(batch);
   else {
     await inSlices(reply.addEach(framesOf(run.items.filter((item) => !isInputItem(item)))));
     reply.add([...lastFrames(run)]);
   }
   reply.addDecisions(run);
-  return reply.message;
+  // A paused run's reply stays whole, because a stream will yet add to it or replace it.
+  return hasEnded(run.status) ? splitAtJoins(reply.message, run) : [reply.message];
+}
+
+/** Whether this is one of hookline's own data parts. One that `ctx.emit` sent has no id. */
+const isData = ({ type, id }: ShownPart, name: string) => type === `data-hookline-${name}` && id !== undefined;
+
+/** Gives each user's message that joined a run its own place. The last piece of the reply keeps its id and metadata. */
+function splitAtJoins(reply: UiMessage, { id: runId, threadId }: Run): UiMessage[] {
+  const messages: UiMessage[] = [];
+  let parts: ShownPart[] = [];
+  for (const part of reply.parts) {
+    if (!isData(part, "joined")) {
+      parts.push(part);
+      continue;
+    }
+    if (parts.some(({ type }) => type !== "step-start"))
+      messages.push({ id: `${part.id}_before`, role: "assistant", metadata: { runId, threadId }, parts });
+    messages.push(part.data as UiMessage);
+    parts = [];
+  }
+  return [...messages, { ...reply, parts }];
+}
+
+/**
+ * Brings the calls that did not wait up to date in a chat's messages, which it is given last first. Otherwise each
+ * would seem to await approval for good.
+ */
+export class PendingCalls {
+  /** The runs of the calls whose outcomes a later message shows. */
+  readonly #shown = new Set<string>();
+  readonly #readFinal: (runId: string) => Promise<Run | undefined>;
+
+  /** `readFinal` gives a call's run, unless the chat may yet be told of its outcome. */
+  constructor(readFinal: (runId: string) => Promise<Run | undefined>) {
+    this.#readFinal = readFinal;
+  }
+
+  async settle(message: UiMessage): Promise<void> {
+    const runOf = ({ data }: ShownPart) => (data as { runId: string }).runId;
+    for (const part of message.parts) if (isData(part, "outcome")) this.#shown.add(runOf(part));
+    const markers = message.parts.filter((part) => isData(part, "pending"));
+    if (markers.length === 0) return;
+    const calls = new Map(message.parts.map((part) => [part.toolCallId, part]));
+    const dropped = new Set<ShownPart>();
+    for (const marker of markers) {
+      const call = calls.get(marker.id) ?? {};
+      const run = this.#shown.has(runOf(marker)) ? null : await this.#readFinal(runOf(marker));
+      if (run === undefined) continue;
+      dropped.add(marker);
+      if (run) Object.assign(call, endOfCall(run));
+      else dropped.add(call);
+    }
+    message.parts = message.parts.filter((part) => !dropped.has(part));
+  }
+}
+
+/** For a call whose outcome is in no message: it was withdrawn, its run failed, or an edit took the outcome away. */
+function endOfCall({ items, status, decisions }: Run): ShownPart {
+  const result = items.find((item) => item.type === "tool_result");
+  const edit = result?.editedInput !== undefined && { input: result.editedInput };
+  if (result?.status === "ok") return { state: "output-available", output: result.output, ...edit };
+  const why = decisions.length === 0 ? "The call was withdrawn." : `The call has no result, and its run is ${status}.`;
+  return { state: "output-error", errorText: result ? jsonText(result.output) : why, ...edit };
 }
 
 /** For items that no stream carried: those of a blocking run, or of a history that a caller sent. */
 function* framesOf(items: readonly Item[]): Generator<Frame> {
   let step = 0;
   for (const [i, item] of items.entries()) {
-    const isAfterResults = items[i - 1]?.type === "tool_result" && item.type !== "tool_result";
-    if (i === 0 || isAfterResults) yield { type: "step.start", step: ++step };
+    if (isJoinedItem(item)) {
+      yield { type: "input.joined", items: [item] };
+      continue;
+    }
+    const last = items[i - 1];
+    const isAfterResults = last?.type === "tool_result" && item.type !== "tool_result";
+    if (!last || isAfterResults || isJoinedItem(last)) yield { type: "step.start", step: ++step };
     if (item.type === "tool_call") yield { ...item, type: "tool.call" };
     else if (item.type === "tool_result") yield { ...item, type: "tool.result" };
     else yield { type: item.type === "message" ? "text.delta" : "reasoning.delta", id: item.id, text: item.text };
@@ -97,6 +160,8 @@ class UiMessageBuilder {
   readonly #parts = new Map<unknown, ShownPart>();
   /** The approvals that were asked for, each with its call's part. */
   readonly #asked = new Map<unknown, { part: ShownPart; reason: string }>();
+  /** The latest approval of each part. An edit may have made a hook ask again. */
+  readonly #latest = new Map<ShownPart, unknown>();
   #lastCall: ShownPart = {};
 
   constructor(options: EncoderOptions) {
@@ -123,7 +188,7 @@ class UiMessageBuilder {
   addDecisions({ decisions, status }: Run): void {
     for (const { approvalId: id, decision, reason } of decisions) {
       const { part, reason: requestReason } = this.#asked.get(id) ?? {};
-      if (!part) continue;
+      if (!part || this.#latest.get(part) !== id) continue;
       const approved = decision === "approve";
       part.approval = { id, requestReason, approved, reason: reason ?? undefined };
       if (part.state !== "input-available") {
@@ -180,6 +245,7 @@ class UiMessageBuilder {
         // It comes straight after its call's input. One that `ctx.emit` sent has no id.
         if (type === "data-hookline-approval" && chunk.id) {
           this.#asked.set(chunk.id, { part: this.#lastCall, reason: (chunk.data as { reason: string }).reason });
+          this.#latest.set(this.#lastCall, chunk.id);
         }
     }
   }

@@ -26,6 +26,8 @@ export interface RunHandle {
   leave(): void;
   /** The request's input has joined a run that another request started. */
   readonly isJoined?: boolean;
+  /** The run outlives its process. */
+  readonly isResumable?: boolean;
   /** Only for the request that drives the run. */
   readonly driven?: DrivenRun;
 }
@@ -45,6 +47,7 @@ export function driverHandle(run: ActiveRun): RunHandle {
 
 class Driver implements RunHandle, DrivenRun {
   readonly run: RunSummary;
+  readonly isResumable: boolean;
   readonly #active: ActiveRun;
   /** Set once the run has been handed over. */
   #follower: RunHandle | undefined;
@@ -52,6 +55,7 @@ class Driver implements RunHandle, DrivenRun {
 
   constructor(active: ActiveRun) {
     this.run = active.record.run;
+    this.isResumable = Boolean(active.record.resume);
     this.#active = active;
   }
 
@@ -98,6 +102,7 @@ export function followerHandle(services: Services, record: RunRecord, after: num
   let watch: Watch | undefined;
   return {
     run,
+    isResumable: Boolean(record.resume),
     feed() {
       requireEventLog(record);
       return follow(services, record, after);

@@ -16,7 +16,7 @@ export type RequestHeader = "Last-Event-ID" | "Idempotency-Key" | "x-thread-id" 
 export const REQUEST_HEADERS: Record<RequestHeader, Header> = {
   "Last-Event-ID": { description: "The same as `after`, and wins over it.", schema: { type: "integer", minimum: 0 } },
   "x-ai-sdk-version": {
-    description: "The page's version of `ai`, such as `7.1.5`. If that allows it, an approval's chunk has a `reason`.",
+    description: "The page's version of `ai`, such as `7.1.5`. It decides if an approval's chunk has a `reason`.",
     schema: text,
   },
   "Idempotency-Key": {
@@ -30,11 +30,25 @@ export const REQUEST_HEADERS: Record<RequestHeader, Header> = {
 };
 
 export type ResponseHeader =
-  "x-run-id" | "x-thread-id" | "x-should-retry" | "x-vercel-ai-ui-message-stream" | "Retry-After";
+  | "x-run-id"
+  | "x-thread-id"
+  | "x-hookline-resumable"
+  | "x-hookline-joined"
+  | "x-should-retry"
+  | "x-vercel-ai-ui-message-stream"
+  | "Retry-After";
 
 export const RESPONSE_HEADERS: Record<ResponseHeader, Header> = {
   "x-run-id": { description: "The run.", schema: text },
   "x-thread-id": { description: "The run's thread.", schema: text },
+  "x-hookline-resumable": {
+    description: "The run outlives its server, or will once it is decided.",
+    schema: { const: "true" },
+  },
+  "x-hookline-joined": {
+    description: "The input joined a run that another request started.",
+    schema: { const: "true" },
+  },
   "x-should-retry": { description: "`false` if a repeat could run tools again, or cannot succeed.", schema: text },
   "x-vercel-ai-ui-message-stream": { description: "The protocol's version.", schema: { const: "v1" } },
   "Retry-After": { description: "Seconds to wait.", schema: { type: "integer" } },

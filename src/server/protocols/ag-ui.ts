@@ -8,7 +8,7 @@ import type { RunHandle } from "../../runtime/readers/follow.ts";
 import type { Starter } from "../../runtime/requests.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { type ErrorCode, Refusal } from "../../schema/errors.ts";
-import { wireCallId } from "../../schema/ids.ts";
+import { isJoinedItem, wireCallId } from "../../schema/ids.ts";
 import { isRecord } from "../../schema/json.ts";
 import type { ClientResult } from "../../schema/requests.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
@@ -26,7 +26,9 @@ import {
   nameLateResults,
   openCalls,
   runOfMessage,
+  saidBeforeJoin,
   takeAnswers,
+  unlessMissing,
   wasAsked,
 } from "./chats.ts";
 import { requireAgent } from "./models.ts";
@@ -114,17 +116,15 @@ async function comeBack(chat: Chat, request: AgUiRequest): Promise<Response | un
   if (last.role !== "user") run = await runtime.summary(auth, runOfMessage(last.id)).catch(unlessMissing);
   else if (isKept(chat)) {
     const [latest] = (await runtime.runs(auth, { threadId, limit: 1 })).data;
-    const isAnswering = latest?.status === "running" && latest.messageId === (await keptMessageId(last.id));
+    const hasJoined = isJoinedItem(last) && runOfMessage(last.id) === latest?.id;
+    const isAnswering =
+      latest?.status === "running" && (hasJoined || latest.messageId === (await keptMessageId(last.id)));
     if (isAnswering && (await wasAsked(runtime, auth, latest.id, lastText(messages)))) run = latest;
   }
   if (run?.agent !== incoming.agent.name || run.threadId !== (threadId ?? run.threadId)) return undefined;
   // An approver may read another user's run, but has no part in their chat.
   await runtime.thread(auth, run.threadId);
   return replay(chat, request, run.id);
-}
-
-function unlessMissing(error: unknown): undefined {
-  if (!(error instanceof Refusal) || error.code !== "not_found") throw error;
 }
 
 async function replay(chat: Chat, request: AgUiRequest, runId: string): Promise<Response> {
@@ -156,22 +156,28 @@ function lastText(messages: AgUiRequest["messages"]): string {
 
 function resumeError(error: unknown): Response {
   if (!(error instanceof Refusal) || !BAD_RESUME.includes(error.code)) throw error;
-  const event = dataFrames({ type: "RUN_ERROR", code: error.code, message: error.message });
+  const { code, message, details } = error;
+  const event = dataFrames({ type: "RUN_ERROR", code, message, metadata: details?.outcome ? details : undefined });
   return new Response(event, { headers: { "content-type": "text/event-stream" } });
 }
 
 async function ask(chat: Chat, request: AgUiRequest): Promise<Response> {
   const { c, incoming, threadId, parsed } = chat;
-  const history = [...parsed.history, ...(await readAgUiHistory(incoming, request.messages, threadId !== undefined))];
+  const replace = isKept(chat) ? await runToReplace(chat, chat.threadId, request) : undefined;
+  const again = await saidBeforeJoin(chat, request.messages, replace);
+  const history = [
+    ...parsed.history,
+    ...(await readAgUiHistory(incoming, request.messages, threadId !== undefined, again)),
+  ];
   await nameLateResults(
     chat,
     request.messages.flatMap((one) => (one.role === "tool" && one.toolCallId) || []),
   );
-  const asked: StartRequest = { ...parsed, history, threadId };
+  const asked: StartRequest = { ...parsed, history, threadId, allNew: again.size > 0 };
   const more: Partial<Starter> = {};
   if (isKept(chat)) {
     const question = request.messages.findLast(({ role }) => role === "user");
-    asked.replace = await runToReplace(chat, chat.threadId, request);
+    asked.replace = replace;
     more.messageId = await keptMessageId(question?.id);
     more.supersede = true;
     if (incoming.agent.resume) {

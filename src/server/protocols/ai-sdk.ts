@@ -5,6 +5,7 @@ import {
   type EncoderOptions,
   takesNewFields,
   UI_HEADERS,
+  type UiMessage,
 } from "../../dialects/ai-sdk/encoder.ts";
 import {
   answersOf,
@@ -14,7 +15,7 @@ import {
   type UiChatRequest,
   type UiPart,
 } from "../../dialects/ai-sdk/parser.ts";
-import { inputAsUiMessages, replyAsUiMessage, type UiMessage } from "../../dialects/ai-sdk/stored.ts";
+import { inputAsUiMessages, PendingCalls, replyAsUiMessages } from "../../dialects/ai-sdk/stored.ts";
 import { type StreamEncoder, shownCallId } from "../../dialects/encoder.ts";
 import { readOptions, readUiTools, textsOf } from "../../dialects/ui/parser.ts";
 import { inlineFile } from "../../dialects/wire.ts";
@@ -25,7 +26,7 @@ import { notAccepted } from "../../runtime/run/plan.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";
 import { type Frame, isTerminal } from "../../schema/events.ts";
-import { readWireCallId } from "../../schema/ids.ts";
+import { isJoinedItem, readWireCallId } from "../../schema/ids.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
 import type { Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
@@ -39,11 +40,14 @@ import {
   chatThread,
   currentRuns,
   findPlace,
+  isForOutcome,
   keptMessageId,
   nameLateResults,
   openCalls,
   runOfMessage,
+  saidBeforeJoin,
   takeAnswers,
+  unlessMissing,
   wasAsked,
 } from "./chats.ts";
 import { requireAgent } from "./models.ts";
@@ -70,10 +74,15 @@ export async function chat(c: Context<Env>, runtime: Runtime, name: string, requ
   return open && hasWaited ? answer(chat, open) : ask(chat, request, open);
 }
 
-/** Chromium lets no page set `user-agent`, so the version has a header of its own too. */
-function encoderFor({ req }: Context<Env>, options: EncoderOptions): StreamEncoder {
-  const version = req.header("x-ai-sdk-version") ?? /\bai-sdk\/(\d\S*)/.exec(req.header("user-agent") ?? "")?.[1];
-  return aiSdkEncoder({ ...options, takesReason: takesNewFields(version) });
+/**
+ * Older versions of `ai` fail at an approval's reason. Chromium lets no page set `user-agent`, so the version has a
+ * header of its own too, and a browser that names none is taken for an older one.
+ */
+function encoderFor(c: Context<Env>, options: Omit<EncoderOptions, "urlOf">): StreamEncoder {
+  const userAgent = c.req.header("user-agent") ?? "";
+  const version = c.req.header("x-ai-sdk-version") || /\bai-sdk\/(\d\S*)/.exec(userAgent)?.[1];
+  const takesReason = version ? takesNewFields(version) : !userAgent.startsWith("Mozilla/");
+  return aiSdkEncoder({ ...options, takesReason, urlOf: (file) => fileUrl(c, file) });
 }
 
 /** The assistant's message that the page will add the response to. An approval may be answered in any of them. */
@@ -122,8 +131,12 @@ async function ask(chat: Chat, request: UiChatRequest, open: PostedMessage | und
   );
 
   // A run that was given several messages loses them all when it is replaced, so those before the question go again.
+  const again = await saidBeforeJoin(chat, messages, replace);
   const isUsed = (message: PostedMessage) =>
-    threadId === undefined || message === question || (message.id !== replace && runOfMessage(message.id) === replace);
+    threadId === undefined ||
+    message === question ||
+    again.has(message) ||
+    (message.id !== replace && runOfMessage(message.id) === replace);
   const history = await readUiHistory(incoming, messages, { isUsed, readFile: fileReader(c, runtime) });
   const isKept = threadId !== undefined && incoming.accepts("thread");
   const handle = await incoming.start(
@@ -155,11 +168,14 @@ async function runToReplace({ c, runtime, threadId }: Chat, request: UiChatReque
   if (threadId === undefined || !question || !(isRegenerated || isEdited)) return undefined;
 
   const runs = () => currentRuns(runtime, c.var.auth, threadId);
+  // A page that regenerates the reply to an outcome still has the reply to the question, which it means to keep.
+  const { value: latest } = await runs().next();
+  if (isRegenerated && latest && index < messages.length - 1 && isForOutcome(await runtime.run(c.var.auth, latest.id)))
+    throw wrongField("trigger", "The reply to a call's outcome cannot be regenerated, since it has no question");
   const ids = messages.slice(0, index + 1).map(({ id }) => id);
   const place = await findPlace(runs(), ids);
   if (place || !isRegenerated) return place?.run.id;
   // The page has its history from somewhere else, and under ids of its own.
-  const { value: latest } = await runs().next();
   const text = textsOf(question.parts, `messages[${index}]`).join("\n");
   return latest && (await wasAsked(runtime, c.var.auth, latest.id, text)) ? latest.id : undefined;
 }
@@ -174,12 +190,22 @@ export async function readStoredChat(c: Context<Env>, runtime: Runtime): Promise
   const newestFirst: string[] = [];
   const ids = new Set<string>();
   const pace = createPacer();
-  for await (const { id } of currentRuns(runtime, auth, thread.id)) {
+  let newest = "";
+  const pending = new PendingCalls(async (runId) => {
+    const call = await runtime.run(auth, runId).catch(unlessMissing);
+    if (!call) return undefined;
+    // The outcome of a call that has completed is with the run that the thread had then, which may not have shown it yet.
+    const isFinal = call.status === "completed" ? (call.endedAt ?? "") < newest : hasEnded(call.status);
+    return isFinal ? call : undefined;
+  });
+  for await (const { id, createdAt } of currentRuns(runtime, auth, thread.id)) {
+    newest ||= createdAt;
     const messages = await messagesOf(runtime, auth, await runtime.run(auth, id), (file) => fileUrl(c, file));
     for (const message of messages.reverse()) {
       // A page can send two messages with one id, but cannot hold them.
       if (ids.has(message.id)) message.id = `${id.replace("run_", "item_")}_in`;
       ids.add(message.id);
+      await pending.settle(message);
       newestFirst.push(JSON.stringify(message));
       await pace();
     }
@@ -254,10 +280,10 @@ async function messagesOf(
   urlOf: (fileId: string) => string,
 ): Promise<UiMessage[]> {
   const input = await inSlices(inputAsUiMessages(run, urlOf));
-  if (input.length === 0 || run.status === "running") return input;
+  if (run.status === "running" || (input.length === 0 && !run.items.some(isJoinedItem))) return input;
   const agent = runtime.agents.find(({ name }) => name === run.agent);
   const feed = run.mode === "stream" ? (await runtime.follow(scope, run.id, 0))?.feed : undefined;
-  return [...input, await replyAsUiMessage(run, agent, feed && framesIn(feed))];
+  return [...input, ...(await replyAsUiMessages({ run, agent, urlOf }, feed && framesIn(feed)))];
 }
 
 async function* framesIn(feed: Feed): AsyncGenerator<readonly Frame[], void> {

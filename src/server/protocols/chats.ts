@@ -1,11 +1,11 @@
 import type { Context } from "hono";
-import type { NamedCall } from "../../dialects/encoder.ts";
+import type { MessageItem, NamedCall } from "../../dialects/encoder.ts";
 import { type ParsedRequest, readAt } from "../../dialects/parser.ts";
 import { isDecision, type WaitAnswer } from "../../runtime/pause/answers.ts";
 import type { RunHandle } from "../../runtime/readers/follow.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal } from "../../schema/errors.ts";
-import { readWireCallId, runOfApproval, wireCallId } from "../../schema/ids.ts";
+import { isJoinedItem, readWireCallId, runOfApproval, wireCallId } from "../../schema/ids.ts";
 import { ThreadId } from "../../schema/requests.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
 import type { Scope } from "../../schema/scope.ts";
@@ -50,11 +50,11 @@ const idOf = (answer: WaitAnswer) => (isDecision(answer) ? answer.approvalId : a
 export async function answeredRun({ c, runtime, incoming, threadId }: Chat, answers: SentAnswers): Promise<Run> {
   if (new Set(answers.map(idOf)).size < answers.length)
     throw new Refusal("invalid_request", "a call is answered twice");
-  // An approver may read another user's run, but has no part in their chat.
-  if (threadId !== undefined) await runtime.thread(c.var.auth, threadId);
   const named = answers.find(isDecision)?.approvalId;
   const runId = named === undefined ? readWireCallId(answers.map(idOf).at(-1) ?? "")?.runId : runOfApproval(named);
-  const run = await runtime.run(c.var.auth, runId ?? "");
+  const run = await runtime.answeredRun(c.var.auth, runId ?? "", answers);
+  // An approver may read another user's run, but has no part in their chat.
+  if (threadId !== undefined) await runtime.thread(c.var.auth, threadId);
   if (run.agent === incoming.agent.name && run.threadId === (threadId ?? run.threadId)) return run;
   throw new Refusal("not_found", "no such run");
 }
@@ -113,12 +113,21 @@ export function openCalls(run: Run): NamedCall[] {
   return [...names].flatMap(([callId, name]) => (ended.has(callId) ? [] : [{ callId, name }]));
 }
 
+export function unlessMissing(error: unknown): undefined {
+  if (!(error instanceof Refusal) || error.code !== "not_found") throw error;
+}
+
 const PAGE_SIZE = 100;
 
 /** A thread's runs that are not replaced, newest first. */
-export async function* currentRuns(runtime: Runtime, scope: Scope, threadId: string): AsyncGenerator<RunSummary, void> {
+export async function* currentRuns(
+  runtime: Runtime,
+  scope: Scope,
+  threadId: string,
+  limit: number = PAGE_SIZE,
+): AsyncGenerator<RunSummary, void> {
   for (let cursor: string | undefined; ; ) {
-    const { data, nextCursor } = await runtime.runs(scope, { threadId, limit: PAGE_SIZE, cursor });
+    const { data, nextCursor } = await runtime.runs(scope, { threadId, limit, cursor });
     yield* data.filter(({ replacedBy }) => replacedBy === undefined);
     if (nextCursor === null) return;
     cursor = nextCursor;
@@ -163,9 +172,36 @@ export async function findPlace(
   return undefined;
 }
 
-/** Whether a run's last question, as it was published, is this text. */
+/**
+ * A question that joined a run is replaced with the whole of that run. These are the run's messages from before the
+ * question, which the page still shows, and so must go to the new run too.
+ */
+export async function saidBeforeJoin<Message extends { id?: string; role: string }>(
+  { c, runtime }: Chat,
+  messages: readonly Message[],
+  replace: string | undefined,
+): Promise<Set<Message>> {
+  const places = messages.flatMap(({ role }, i) => (role === "user" ? [i] : []));
+  const question = messages[places.at(-1) ?? 0];
+  if (replace === undefined || !isJoinedItem(question ?? {})) return new Set();
+  // They are counted, since after one edit the page's ids are those of a run that is gone.
+  const stored = questionsOf(await runtime.run(c.var.auth, replace));
+  const earlier = stored.findLastIndex((item) => item.id === question?.id || !isJoinedItem(item));
+  return new Set(messages.slice(places.at(-1 - Math.max(earlier, 0)) ?? 0, places.at(-1)));
+}
+
+function questionsOf({ items }: Run): MessageItem[] {
+  return items.flatMap((item) => (item.type === "message" && item.role === "user" ? [item] : []));
+}
+
+/** Whether this text, as it was published, is the last question that a run began with, or one that joined it. */
 export async function wasAsked(runtime: Runtime, scope: Scope, runId: string, text: string): Promise<boolean> {
-  const { items } = await runtime.run(scope, runId);
-  const question = items.findLast((item) => item.type === "message" && item.role === "user");
-  return question?.type === "message" && question.text === text;
+  const questions = questionsOf(await runtime.run(scope, runId));
+  const own = questions.findLast((item) => !isJoinedItem(item));
+  return [own, ...questions.filter(isJoinedItem)].some((question) => question?.text === text);
+}
+
+/** Whether no request has a part in this run: it was started for the model to read the outcome of a call. */
+export function isForOutcome(run: Run): boolean {
+  return isJoinedItem(run.items[0] ?? {}) && questionsOf(run).length === 0;
 }

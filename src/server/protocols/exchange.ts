@@ -21,7 +21,7 @@ import type { RunHandle } from "../../runtime/readers/follow.ts";
 import { isRefusedOutput } from "../../runtime/run/abort.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { type Frame, isDelta, isTerminal, type RunEvent, type StopReason } from "../../schema/events.ts";
-import { callersId, itemId } from "../../schema/ids.ts";
+import { callersId, isJoinedItem, itemId } from "../../schema/ids.ts";
 import type { Run } from "../../schema/runs.ts";
 import type { Protocol } from "../../schema/terms.ts";
 import { USAGE_PARTS, type Usage } from "../../schema/usage.ts";
@@ -268,7 +268,7 @@ function ownBlocks({ answered }: Exchange, { id: runId, items, status, output }:
   let step = 0;
   for (const item of items.slice(start)) {
     if (item.type === "tool_result") step++;
-    if (!("text" in item) || isInputItem(item)) continue;
+    if (!("text" in item) || isInputItem(item) || isJoinedItem(item)) continue;
     const kind = item.type === "reasoning" ? "reasoning" : "text";
     const id = item.id.slice(itemId(runId, "").length);
     if (kind === "reasoning" || status === "paused") blocks.push({ kind, id, text: item.text, step });

@@ -23,6 +23,7 @@ import { ToolName } from "../../schema/requests.ts";
 import type { Item, RunSummary } from "../../schema/runs.ts";
 import { toBase64InSteps } from "../../util/large-text.ts";
 import { createPacer, inSlices, isStepDue } from "../../util/pace.ts";
+import { currentRuns, isForOutcome } from "./chats.ts";
 import type { StartRequest } from "./request.ts";
 import { readStanding, withStanding } from "./standing.ts";
 import { type Access, ownRun, withProvidersItems } from "./stored-items.ts";
@@ -174,7 +175,7 @@ function givenCalls(runId: string, calls: readonly ToolRequest[]): SentMessage {
   return { path, role: "assistant", parts };
 }
 
-/** Adds the request to the run's own thread, unless something else has followed that response. */
+/** Adds the request to the run's own thread, unless another request has followed that response. */
 async function extend<T>(
   run: RunSummary,
   answered: Answered,
@@ -183,8 +184,8 @@ async function extend<T>(
   const { id, threadId, toolRequests } = run;
   const waiting = new Set(toolRequests.map(({ callId }) => callId));
   if ([...answered.keys()].some((callId) => !waiting.has(callId))) return undefined;
-  const [latest] = (await runtime.runs(auth, { threadId, limit: 1 })).data;
-  if (latest?.id !== id) return undefined;
+  const outcomeRuns = await outcomeRunsAfter(run, { runtime, auth });
+  if (!outcomeRuns) return undefined;
 
   const repeated = callsIn(sent);
   const calls = toolRequests.filter((call) => !repeated.has(callersId(id, call)));
@@ -192,9 +193,25 @@ async function extend<T>(
   return open({ threadId, allNew: true, history }).catch((error) => {
     // A run that is still unfinished, and whose calls are not being answered, has no end to branch from.
     const isOvertaken = error instanceof Refusal && error.code === "thread_busy";
-    if (isOvertaken && (error.details?.runId !== id || waiting.size > 0)) return undefined;
+    // Nor may a branch leave behind an outcome that is being read.
+    const busy = isOvertaken ? error.details?.runId : undefined;
+    if (isOvertaken && !outcomeRuns.has(busy) && (busy !== id || waiting.size > 0)) return undefined;
     throw error;
   });
+}
+
+/** The ids of the runs that follow this one in its thread, if all are for outcomes: no response of the caller's names those. */
+async function outcomeRunsAfter(
+  { id, threadId }: RunSummary,
+  { runtime, auth }: Pick<Access, "runtime" | "auth">,
+): Promise<Set<unknown> | undefined> {
+  const later = new Set<unknown>();
+  for await (const run of currentRuns(runtime, auth, threadId, 1)) {
+    if (run.id === id) return later;
+    if (!isForOutcome(await runtime.run(auth, run.id))) break;
+    later.add(run.id);
+  }
+  return undefined;
 }
 
 /** Some clients send the calls again with their results. */
@@ -242,7 +259,7 @@ async function historyBefore(
     } else if (item.type === "tool_result" && kept.has(idOf(item))) {
       const outcome = item.status === "ok" ? { output: item.output } : { error: jsonText(item.output) };
       messages.push(resultMessage(path, idOf(item), outcome));
-    } else if (item.type === "tool_result" && (item.status === "ok" || item.status === "error")) {
+    } else if (item.type === "tool_result" && !item.pendingRunId && (item.status === "ok" || item.status === "error")) {
       incoming.noteUnseen("tool", item.name);
     }
   }

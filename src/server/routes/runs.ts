@@ -2,10 +2,11 @@ import type { Context } from "hono";
 import * as z from "zod";
 import type { WaitAnswer } from "../../runtime/pause/answers.ts";
 import type { RunHandle } from "../../runtime/readers/follow.ts";
-import type { Runtime } from "../../runtime/runtime.ts";
+import type { RunFacts, Runtime } from "../../runtime/runtime.ts";
 import { Decision, Results, RunQuery, RunRequest } from "../../schema/requests.ts";
 import { validate } from "../../util/validate.ts";
 import type { Env } from "../env.ts";
+import type { ResponseHeader } from "../openapi/components.ts";
 import {
   allowSilence,
   awaitRun,
@@ -25,6 +26,8 @@ const FrameId = z
   .transform(Number)
   .optional();
 
+const HEADERS: ResponseHeader[] = [...RUN_HEADERS, "x-hookline-resumable", "x-hookline-joined"];
+
 const RUN = { id: "The run." };
 
 const FRAMES: RouteResponse = {
@@ -39,7 +42,7 @@ data: {"type":"text.delta","id":"b1","text":"Hello"}
 
 Hooks may rewrite or suppress any event. Exactly one terminal frame, \`done\` or \`error\`, ends the stream: without it \
 the stream was cut. A \`: ping\` comment is sent after 5 s of silence.`,
-  headers: RUN_HEADERS,
+  headers: HEADERS,
   events: "Frame",
 };
 
@@ -50,7 +53,7 @@ const FAILED: Route["responses"] = {
   },
   502: {
     description: "A blocking run's model failed, or its answer did not fit.",
-    headers: RUN_HEADERS,
+    headers: HEADERS,
     json: "FailedRun",
   },
 };
@@ -58,11 +61,11 @@ const FAILED: Route["responses"] = {
 const RESUMED: Route["responses"] = {
   200: {
     description: "The run when it next ends or pauses or, with `Accept: text/event-stream`, the rest of its frames.",
-    headers: RUN_HEADERS,
+    headers: HEADERS,
     json: "Run",
     events: "Frame",
   },
-  202: { description: "The server is stopping, and the run goes on without it.", headers: RUN_HEADERS, json: "Run" },
+  202: { description: "The server is stopping, and the run goes on without it.", headers: HEADERS, json: "Run" },
   ...FAILED,
 };
 
@@ -76,10 +79,10 @@ export const RUN_ROUTES: Route[] = [
     body: RunRequest,
     agentOf: (c) => c.req.valid("json").agent,
     responses: {
-      200: { description: "The run has ended or paused.", headers: RUN_HEADERS, json: "Run" },
+      200: { description: "The run has ended or paused.", headers: HEADERS, json: "Run" },
       202: {
         description: "A `background` run has started, or the server is stopping and the run goes on without it.",
-        headers: RUN_HEADERS,
+        headers: HEADERS,
         json: "Run",
       },
       429: {
@@ -93,8 +96,8 @@ export const RUN_ROUTES: Route[] = [
     async handle(c, runtime) {
       const request = c.req.valid("json");
       const handle = await startRun(c, runtime, request, false);
-      if (!request.background) return respondWithRun(c, handle);
-      return c.json({ ...handle.run, items: [] }, 202, runHeaders(handle.run));
+      if (!request.background) return respondWithRun(c, runtime, handle);
+      return c.json({ ...handle.run, items: [] }, 202, headersOf(runtime, handle));
     },
   }),
   route({
@@ -116,8 +119,7 @@ export const RUN_ROUTES: Route[] = [
     agentOf: (c) => c.req.valid("json").agent,
     responses: { 200: FRAMES },
     refusals: STARTING,
-    handle: async (c, runtime) =>
-      streamRun(c, runtime, await startRun(c, runtime, c.req.valid("json"), true), encodeFrames),
+    handle: async (c, runtime) => respondWithFrames(c, runtime, await startRun(c, runtime, c.req.valid("json"), true)),
   }),
   route({
     method: "get",
@@ -125,10 +127,11 @@ export const RUN_ROUTES: Route[] = [
     operationId: "getRun",
     summary: "Read a run",
     params: RUN,
-    responses: { 200: { description: "The run.", json: "Run" } },
+    responses: { 200: { description: "The run.", headers: HEADERS, json: "Run" } },
     async handle(c, runtime) {
-      const body = await streamedBody(runtime.runJson(c.var.auth, c.req.param("id")), runtime);
-      return new Response(body, { headers: { "content-type": "application/json" } });
+      const read = await runtime.runJson(c.var.auth, c.req.param("id"));
+      const headers = { "content-type": "application/json", ...headersOf(runtime, read) };
+      return new Response(await streamedBody(read.json, runtime), { headers });
     },
   }),
   route({
@@ -163,8 +166,8 @@ export const RUN_ROUTES: Route[] = [
       const followed = await runtime.follow(c.var.auth, c.req.param("id"), after);
       if (!followed) return c.body(null, 204);
       allowSilence(c);
-      const { run, feed, idle } = followed;
-      return streamFeed(c, runtime, feed, { encode: encodeFrames, headers: runHeaders(run), pingFirst: idle });
+      const headers = headersOf(runtime, followed);
+      return streamFeed(c, runtime, followed.feed, { encode: encodeFrames, headers, pingFirst: followed.idle });
     },
   }),
   route({
@@ -218,12 +221,25 @@ async function answerWaits(
   const streamed = c.req.header("accept")?.includes("text/event-stream") ?? false;
   allowSilence(c);
   const handle = await runtime.answer(runId, answers, { auth: c.var.auth, streamed });
-  return streamed ? streamRun(c, runtime, handle, encodeFrames) : respondWithRun(c, handle);
+  return (streamed ? respondWithFrames : respondWithRun)(c, runtime, handle);
 }
 
-async function respondWithRun(c: Context<Env>, handle: RunHandle): Promise<Response> {
-  const run = await awaitRun(c, handle);
+function headersOf({ agents }: Runtime, { run, isResumable, isJoined }: RunFacts): Record<string, string> {
   const headers = runHeaders(run);
+  // A decision makes any run of such an agent resumable, and its own response may be the one that a restart cuts.
+  const willBe = run.approvals.length > 0 && agents.some(({ name, resume }) => resume && name === run.agent);
+  if (isResumable || willBe) headers["x-hookline-resumable"] = "true";
+  if (isJoined) headers["x-hookline-joined"] = "true";
+  return headers;
+}
+
+function respondWithFrames(c: Context<Env>, runtime: Runtime, handle: RunHandle): Promise<Response> {
+  return streamRun(c, runtime, handle, encodeFrames, headersOf(runtime, handle));
+}
+
+async function respondWithRun(c: Context<Env>, runtime: Runtime, handle: RunHandle): Promise<Response> {
+  const run = await awaitRun(c, handle);
+  const headers = headersOf(runtime, { ...handle, run });
   if (run.status === "running") return jsonResponse(run, { status: 202, headers });
   if (!run.error || run.mode === "stream") return jsonResponse(run, { headers });
   return jsonResponse({ error: run.error, run }, failureInit(run.error, headers));

@@ -43,7 +43,7 @@ onBothMajors((open, major) => {
         const script = [first, ["All ", "done."], { text: "Half", error: "down" }, calling("pay")];
         const hooks = [ask, hide, redact({ presets: ["pii"] })];
         const server = await serveScript(script, { accepts, tools, hooks }, { store: (await database()).open() });
-        const page = open(server.url, { headers: major === 7 ? { "x-ai-sdk-version": "7.1.5" } : {} });
+        const page = open(server.url);
         const isSame = async () => expect(plain(await page.history())).toEqual(plain(page.messages));
 
         await page.sendMessage({ text: "hi" });

@@ -11,49 +11,46 @@ const ASK = { name: "ask", match: "pay", beforeTool: () => ({ ask: "Sure?" }) };
 const CHROME = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 Chrome/140.0.0.0 Safari/537.36";
 
 describe("useChat", () => {
-  // Chromium drops the `user-agent` that this version sets, and later versions that are as strict set none.
-  test.each([undefined, CHROME, "node"])(
-    "ai 6.0.100 takes every kind of chunk, with the user-agent %s",
-    async (agent) => {
-      const tools = {
-        pay: spyTool(),
-        broken: spyTool((_, ctx) => ctx.emit("note", 1).then(() => Promise.reject(new Error("no")))),
-        locate,
-      };
-      const first = { reasoning: "Hm.", text: "Wait.", ...calling(["broken", "pay", "pay"], { n: 1 }) };
-      const script = [first, calling("locate"), "Done.", { text: "Half", error: "down" }];
-      const server = await serveScript(script, { tools, hooks: [ASK], accepts: ["thread"], toolDeltas: true });
-      const send = (url, init) =>
-        fetch(url, { ...init, headers: { ...init.headers, ...(agent && { "user-agent": agent }) } });
-      const transport = new strict.DefaultChatTransport({ api: `${server.url}/v1/ai-sdk/main`, fetch: send });
-      const page = pageOf(strict, server.url, { transport, sendAutomaticallyWhen: undefined });
+  // Chromium drops the `user-agent` that this version sets.
+  test.each([undefined, CHROME])("ai 6.0.100 takes every kind of chunk, with the user-agent %s", async (agent) => {
+    const tools = {
+      pay: spyTool(),
+      broken: spyTool((_, ctx) => ctx.emit("note", 1).then(() => Promise.reject(new Error("no")))),
+      locate,
+    };
+    const first = { reasoning: "Hm.", text: "Wait.", ...calling(["broken", "pay", "pay"], { n: 1 }) };
+    const script = [first, calling("locate"), "Done.", { text: "Half", error: "down" }];
+    const server = await serveScript(script, { tools, hooks: [ASK], accepts: ["thread"], toolDeltas: true });
+    const send = (url, init) =>
+      fetch(url, { ...init, headers: { ...init.headers, ...(agent && { "user-agent": agent }) } });
+    const transport = new strict.DefaultChatTransport({ api: `${server.url}/v1/ai-sdk/main`, fetch: send });
+    const page = pageOf(strict, server.url, { transport, sendAutomaticallyWhen: undefined });
 
-      await page.sendMessage({ text: "hi" });
-      expect(page.error).toBeUndefined();
-      expect(page.lastMessage.parts.at(-1)).toMatchObject({
-        type: "data-hookline-approval",
-        data: { reason: "Sure?" },
-      });
-      const [yes, no] = page.calls.slice(1).map(({ approval }) => approval.id);
-      await page.addToolApprovalResponse({ id: yes, approved: true });
-      await page.addToolApprovalResponse({ id: no, approved: false });
-      await page.sendMessage();
-      await page.addToolOutput({ tool: "locate", toolCallId: page.calls[3].toolCallId, output: "Oslo" });
-      await page.sendMessage();
-      expect([page.error, page.texts[1]]).toEqual([undefined, "Wait.|Done."]);
-      expect(page.calls.map(({ state }) => state.slice("output-".length))).toEqual([
-        "error",
-        "available",
-        "denied",
-        "available",
-      ]);
-      await page.sendMessage({ text: "again" });
-      expect(page.error.message).toMatch(/^model error/);
-      expect(await page.history()).toHaveLength(4);
-    },
-  );
+    await page.sendMessage({ text: "hi" });
+    expect(page.error).toBeUndefined();
+    expect(page.lastMessage.parts.at(-1)).toMatchObject({
+      type: "data-hookline-approval",
+      data: { reason: "Sure?" },
+    });
+    const [yes, no] = page.calls.slice(1).map(({ approval }) => approval.id);
+    await page.addToolApprovalResponse({ id: yes, approved: true });
+    await page.addToolApprovalResponse({ id: no, approved: false });
+    await page.sendMessage();
+    await page.addToolOutput({ tool: "locate", toolCallId: page.calls[3].toolCallId, output: "Oslo" });
+    await page.sendMessage();
+    expect([page.error, page.texts[1]]).toEqual([undefined, "Wait.|Done."]);
+    expect(page.calls.map(({ state }) => state.slice("output-".length))).toEqual([
+      "error",
+      "available",
+      "denied",
+      "available",
+    ]);
+    await page.sendMessage({ text: "again" });
+    expect(page.error.message).toMatch(/^model error/);
+    expect(await page.history()).toHaveLength(4);
+  });
 
-  test("an approval has its reason only for a version that is known to take it", async () => {
+  test("an approval has its reason if a named version takes it, and with none outside a browser", async () => {
     const server = await serveScript(() => calling("pay"), { tools: { pay: spyTool() }, hooks: [ASK] });
     async function hasReason(headers: Record<string, string>) {
       const page = pageOf(v7, server.url, { headers });
@@ -62,16 +59,21 @@ describe("useChat", () => {
     }
     const [newer, older] = [
       ["6.0.231", "6.1.0", "7.0.32", "7.0.187", "10.0.0"],
-      ["6.0.99", "7.0.4", "", "latest"],
+      ["6.0.99", "7.0.4", "latest"],
     ];
     const given = [];
     for (const version of [...newer, ...older])
       if (await hasReason({ "x-ai-sdk-version": version })) given.push(version);
     expect(given).toEqual(newer);
-    expect([await hasReason({ "user-agent": "ai-sdk/7.1.5 runtime/node" }), await hasReason({})]).toEqual([
-      true,
-      false,
-    ]);
+    const cases = [
+      [{}, true],
+      [{ "user-agent": "node" }, true],
+      [{ "user-agent": "ai-sdk/7.1.5 runtime/node" }, true],
+      [{ "user-agent": "ai-sdk/6.0.100 runtime/node" }, false],
+      [{ "user-agent": CHROME }, false],
+      [{ "user-agent": CHROME, "x-ai-sdk-version": "7.1.5" }, true],
+    ] as const;
+    for (const [headers, expected] of cases) expect([headers, await hasReason(headers)]).toEqual([headers, expected]);
   });
 });
 
