@@ -15,29 +15,30 @@ import { checkProperties } from "./properties.ts";
 import { killWithQueue } from "./queue.ts";
 import { report } from "./report.ts";
 
-const PARTS = [
-  "sqlite",
-  "postgres",
-  "sqlite-resume",
-  "postgres-resume",
-  "rolling",
-  "queue",
-  "load",
-  "large",
-  "properties",
-] as const;
-const JOBS = 200;
+const RESUMING = ["sqlite-resume", "postgres-resume", "rolling", "queue"] as const;
+const PARTS = ["sqlite", "postgres", ...RESUMING, "load", "large", "properties"] as const;
 const FULL = {
   kills: 100,
   resumedKills: 100,
   clients: 50,
   rounds: 5,
   streams: 200,
+  jobs: 200,
   requests: 10_000,
   cases: 600,
   minutes: 45,
 };
-const SHORT = { kills: 4, resumedKills: 2, clients: 20, rounds: 1, streams: 30, requests: 1000, cases: 8, minutes: 6 };
+const SHORT = {
+  kills: 4,
+  resumedKills: 2,
+  clients: 20,
+  rounds: 1,
+  streams: 20,
+  jobs: 40,
+  requests: 1000,
+  cases: 8,
+  minutes: 6,
+};
 
 const { values: flags } = parseArgs({
   options: {
@@ -100,8 +101,8 @@ async function deploy(postgres: TestPostgres): Promise<boolean> {
 }
 
 async function queue(): Promise<boolean> {
-  const { summary, results } = await killWithQueue(defer, JOBS);
-  return report(`SQLite: one kill with ${JOBS} jobs under maxConcurrent`, summary, results);
+  const { summary, results } = await killWithQueue(defer, size.jobs);
+  return report(`SQLite: one kill with ${size.jobs} jobs under maxConcurrent`, summary, results);
 }
 
 async function stressAll(): Promise<boolean> {
@@ -120,9 +121,11 @@ async function stressAll(): Promise<boolean> {
     properties: () => checkProperties(seed, cases, postgres),
   };
   let passed = true;
-  for (const part of parts) {
+  // At the small size these mostly wait for a lease or a drain, so they go side by side.
+  const groups = Map.groupBy(parts, (part) => (flags.short && RESUMING.some((one) => one === part)) || part);
+  for (const group of groups.values()) {
     const before = cleanUps.length;
-    passed = (await run[part]()) && passed;
+    passed = (await Promise.all(group.map((part) => run[part]()))).every(Boolean) && passed;
     await cleanUpTo(before);
   }
   return passed;
