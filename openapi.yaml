@@ -2385,13 +2385,13 @@ components:
       schema:
         type: string
     x-hookline-resumable:
-      description: The run outlives its server, or will once it is decided.
+      description: Whether the run outlives its server, or will once it is decided.
       schema:
-        const: "true"
+        type: boolean
     x-hookline-joined:
-      description: The input joined a run that another request started.
+      description: Whether this request's input joined a run that another request started.
       schema:
-        const: "true"
+        type: boolean
     x-should-retry:
       description: "`false` if a repeat could run tools again, or cannot succeed."
       schema:

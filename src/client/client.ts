@@ -221,6 +221,7 @@ function runMethods(http: Http, reconnectFor: ReconnectFor): RunMethods {
       const outlivesStream = onDisconnect === "continue" || request.background;
       return createStream(http, reconnectFor, withSchema(request, options), {
         start: post("v1/runs/stream", body, options.idempotencyKey ?? randomKey()),
+        mayJoin: request.ifBusy === "join",
         cancelledBy: outlivesStream ? undefined : onDisconnect ? "server" : "client",
       });
     },

@@ -67,7 +67,7 @@ export function createHttp({ baseUrl, apiKey, headers: shared, fetch: send = fet
     const response = await overNetwork(() => send(outgoing), signal);
     if (!response.ok) throw await readRefusal(response);
     succeeded = true;
-    if (response.headers.has("x-hookline-resumable")) noteResumable(response.headers.get("x-run-id"));
+    if (response.headers.get("x-hookline-resumable") === "true") noteResumable(response.headers.get("x-run-id"));
     return response;
   }
 

@@ -107,6 +107,8 @@ interface Source {
   startsAt?: (numbered: NumberedFrame) => boolean;
   /** Who cancels the run when this stream is left. */
   cancelledBy?: "client" | "server";
+  /** The request may join a run rather than start one. */
+  mayJoin?: boolean;
   /** The stream answers a pause for one of these tools itself, and goes on. */
   tools?: ToolHandlers;
 }
@@ -164,9 +166,10 @@ function createFrameReader(
     const timer = start ? undefined : setTimeout(giveUp, reconnect().idleMs);
     const sent = http.send(path, { ...options, headers, signal: connection.signal });
     const response = await sent.finally(() => clearTimeout(timer));
+    // If a proxy hides the header, the run may be another's, and so must not be cancelled.
+    if (source.mayJoin && !position.runId) position.joined = response.headers.get("x-hookline-joined") !== "false";
     position.runId ??= response.headers.get("x-run-id") ?? undefined;
     position.threadId ??= response.headers.get("x-thread-id") ?? undefined;
-    position.joined ||= response.headers.has("x-hookline-joined");
     if (position.runId) start = undefined;
     return response;
   }

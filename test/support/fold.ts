@@ -12,6 +12,8 @@ export function foldFrames(frames: readonly Frame[]): object[] {
       items.set(frame.id, { ...kind, text });
     } else if (frame.type === "tool.call" || frame.type === "tool.result") {
       items.set(frame.type + frame.callId, { ...frame, type: frame.type.replace(".", "_") });
+    } else if (frame.type === "run.resumed") {
+      for (const id of frame.discarded) items.delete(id);
     } else if (frame.type === "input.joined") {
       for (const { id, runId, createdAt, ...item } of frame.items) items.set(id, item);
     }

@@ -42,12 +42,12 @@ export const RESPONSE_HEADERS: Record<ResponseHeader, Header> = {
   "x-run-id": { description: "The run.", schema: text },
   "x-thread-id": { description: "The run's thread.", schema: text },
   "x-hookline-resumable": {
-    description: "The run outlives its server, or will once it is decided.",
-    schema: { const: "true" },
+    description: "Whether the run outlives its server, or will once it is decided.",
+    schema: { type: "boolean" },
   },
   "x-hookline-joined": {
-    description: "The input joined a run that another request started.",
-    schema: { const: "true" },
+    description: "Whether this request's input joined a run that another request started.",
+    schema: { type: "boolean" },
   },
   "x-should-retry": { description: "`false` if a repeat could run tools again, or cannot succeed.", schema: text },
   "x-vercel-ai-ui-message-stream": { description: "The protocol's version.", schema: { const: "v1" } },

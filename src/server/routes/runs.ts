@@ -224,13 +224,10 @@ async function answerWaits(
   return (streamed ? respondWithFrames : respondWithRun)(c, runtime, handle);
 }
 
-function headersOf({ agents }: Runtime, { run, isResumable, isJoined }: RunFacts): Record<string, string> {
-  const headers = runHeaders(run);
+function headersOf({ agents }: Runtime, { run, isResumable, isJoined = false }: RunFacts): Record<string, string> {
   // A decision makes any run of such an agent resumable, and its own response may be the one that a restart cuts.
   const willBe = run.approvals.length > 0 && agents.some(({ name, resume }) => resume && name === run.agent);
-  if (isResumable || willBe) headers["x-hookline-resumable"] = "true";
-  if (isJoined) headers["x-hookline-joined"] = "true";
-  return headers;
+  return { ...runHeaders(run), "x-hookline-resumable": `${isResumable || willBe}`, "x-hookline-joined": `${isJoined}` };
 }
 
 function respondWithFrames(c: Context<Env>, runtime: Runtime, handle: RunHandle): Promise<Response> {
