@@ -37,7 +37,7 @@ export interface HandlerHost {
   readonly secrets: Secrets;
   readonly sentTexts: HookContext["sentTexts"];
   readonly hasTranscript: boolean;
-  readonly keys: Pick<HookContext, "deriveKey" | "derivePreviousKey">;
+  readonly keys: Pick<HookContext, "deriveKey">;
   stateOf(hook: string): StateHolder;
   failed(failure: HookFailure): void;
 }
@@ -265,10 +265,6 @@ class Context implements HookContext {
 
   get deriveKey(): HookContext["deriveKey"] {
     return this.#host.keys.deriveKey;
-  }
-
-  get derivePreviousKey(): HookContext["derivePreviousKey"] {
-    return this.#host.keys.derivePreviousKey;
   }
 
   get countMatch(): HookContext["countMatch"] {

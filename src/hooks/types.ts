@@ -205,8 +205,6 @@ export interface HookContext extends RunContext {
   readonly sentTexts: () => Promise<readonly string[]>;
   /** 32 bytes made from the store's secret: the same for the same arguments, on every instance and after a restart. */
   readonly deriveKey: (purpose: string, ...scope: (string | null)[]) => Promise<Uint8Array>;
-  /** What `deriveKey` gave under `HOOKLINE_SECRET_PREVIOUS`, or undefined if that is not set. */
-  readonly derivePreviousKey: (purpose: string, ...scope: (string | null)[]) => Promise<Uint8Array | undefined>;
   /** Counts a match in the run's trace. No filter sees the trace, so `rule` must be a name and never the text. */
   readonly countMatch: (rule: string) => void;
   /** Counts in the trace a real value that this hook has put into a call. `tool` must be one that the model was offered. */

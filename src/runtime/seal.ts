@@ -112,11 +112,11 @@ export class Sealer {
   readonly deriveKey: HookContext["deriveKey"] = async (purpose, ...scope) =>
     derive(await this.#store.secret(), purpose, scope);
 
-  /** `ctx.derivePreviousKey`. */
-  readonly derivePreviousKey: HookContext["derivePreviousKey"] = async (purpose, ...scope) => {
+  /** What `deriveKey` gave under the previous secret, if there is one. */
+  async derivePreviousKey(purpose: string, ...scope: string[]): Promise<Uint8Array | undefined> {
     const previous = await this.#store.previousSecret();
     return previous === undefined ? undefined : derive(previous, purpose, scope);
-  };
+  }
 
   #keyOf(secret: string): Promise<CryptoKey> {
     const key = this.#keys.get(secret) ?? sealingKeyOf(secret);

@@ -246,7 +246,7 @@ export const SAMPLE = { rows: 8, blobs: 64, blobBytes: 65_536 } as const;
 
 /**
  * The `hook` under which the migration to format 3 keeps what `mask()` remembered in format 2. No hook has this name.
- * Its `state` is not sealed: it is the JSON of an array of keyed fingerprints, which format 2 also stored unsealed.
+ * Until a run writes it, its `state` is not sealed: it is the JSON of an array of keyed fingerprints, as in format 2.
  */
 export const FORMAT_2_MASKS = "";
 

@@ -205,20 +205,6 @@ onEveryStore((database, kind) => {
       expect(await wrong.get(`/v1/runs/${id}`)).toMatchObject({ error: { hook: "counter" }, items: [] });
     });
 
-    test("a hook can derive the key that it had under the previous secret", async () => {
-      const hex = (key?: Uint8Array) => (key ? Buffer.from(key).toString("hex") : "none");
-      const keys: Hook = {
-        name: "keys",
-        beforeRun: async (_, ctx) => ({
-          respond: `${hex(await ctx.deriveKey("x", "y"))} ${hex(await ctx.derivePreviousKey("x", "y"))}`,
-        }),
-      };
-      const deploy = await deployments(() => "", { hooks: [keys] });
-      const [old, none] = (await (await deploy("a")).say()).output.split(" ");
-      const [current, previous] = (await (await deploy("b", "a")).say()).output.split(" ");
-      expect([none, previous, current === old]).toEqual(["none", old, false]);
-    });
-
     test("the key file's text serves as the previous secret", async () => {
       const path = `${scratch()}/db`;
       const start = () =>

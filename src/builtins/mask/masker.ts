@@ -33,9 +33,6 @@ import { looksLikeWord } from "./words.ts";
 
 const UNMASKABLE = 'an image or a PDF cannot be masked; mask({ files: "pass" }) sends it to the model as it is';
 
-/** The memory's key has no user in it, because an admin may carry on another's thread. */
-const memoryScope = ({ auth }: HookContext) => ["mask", "memory", auth.tenant] as const;
-
 /** One text under one label, with all that the run has worked out about it. */
 interface Passage {
   readonly text: string;
@@ -82,7 +79,8 @@ export class Masker {
 
   static async open(settings: MaskSettings, ctx: HookContext): Promise<Masker> {
     const { tenant, user } = ctx.auth;
-    const memoryKey = await ctx.deriveKey(...memoryScope(ctx));
+    // The memory's key has no user in it, because an admin may carry on another's thread.
+    const memoryKey = await ctx.deriveKey("mask", "memory", tenant);
     const placeholderKey = await ctx.deriveKey("mask", "placeholder", tenant, user ?? null);
     return new Masker(settings, notebookOf(ctx.auth), memoryKey, placeholderKey);
   }
@@ -154,7 +152,7 @@ export class Masker {
     const listed = valuesOf ? checkValues(await valuesOf(ctx)) : values;
     if (this.#memory.mustConvert(ctx)) {
       const idOf = (rule: string) => [...detector.rules()].find(([, name]) => name === rule)?.[0] ?? rule;
-      this.#memory.convert(ctx, await ctx.derivePreviousKey(...memoryScope(ctx)), idOf);
+      this.#memory.convert(ctx, idOf);
     }
     this.#memory.read(ctx);
     for (const [i, value] of listed.entries()) {

@@ -39,6 +39,8 @@ interface State {
   values?: Record<string, Record<string, string>>;
   /** The entries that release 0.2.0 left, until they are converted. */
   masks?: unknown;
+  /** The keys of earlier secrets that may have signed those, in base64. The runtime gives them with the entries. */
+  keys?: string[];
 }
 
 type Entry = readonly [key: string, fingerprint: string, text: string];
@@ -208,10 +210,11 @@ export class Memory {
     return !this.#isConverted && (threadState as State).masks !== undefined;
   }
 
-  /** Converts the entries of 0.2.0 that this key or `previousKey` wrote. The rest are left, in case theirs is restored. */
-  convert(ctx: HookContext, previousKey: Uint8Array | undefined, idOf: (rule: string) => string): void {
+  /** Converts the entries of 0.2.0 that this key or an earlier one wrote. The rest are left, in case theirs is restored. */
+  convert(ctx: HookContext, idOf: (rule: string) => string): void {
     const state: State = ctx.threadState;
-    const memories = previousKey ? [this, new Memory(previousKey)] : [this];
+    const memories = [this, ...(state.keys ?? []).map((key) => new Memory(fromBase64(key)))];
+    delete state.keys;
     const entries: Entry[] = [];
     const left: unknown[] = [];
     for (const old of Array.isArray(state.masks) ? state.masks : []) {

@@ -8,6 +8,7 @@ import type { RunRecord, StoredThreadState } from "../../store/store.ts";
 import { FORMAT_2_MASKS } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { Mutex } from "../../util/async.ts";
+import { toBase64 } from "../../util/encoding.ts";
 import { createPacer } from "../../util/pace.ts";
 import type { Sealer } from "../seal.ts";
 import type { Services } from "../services.ts";
@@ -23,6 +24,13 @@ const UNREADABLE = "has a threadState that was sealed under another secret; set 
 const SEPARATOR = " ";
 
 type State = StateHolder["state"];
+
+/** The state of `FORMAT_2_MASKS`. */
+type Format2Masks = {
+  masks?: string[];
+  /** In base64, the keys that may have signed them under earlier secrets. */
+  keys?: string[];
+};
 
 /** One hook's row, opened. */
 interface Row {
@@ -104,7 +112,7 @@ export class ThreadState {
   /** Adds the states of threads whose history this one continues. Where two have the same key, the first wins. */
   async inherit(scope: Scope, threadIds: readonly string[]): Promise<void> {
     const inherited = new Map<string, State>();
-    let masks: unknown[] = [];
+    let masks: Format2Masks | undefined;
     const pace = createPacer();
     // The last comes first, so that each state is laid over the others once and nothing is copied again.
     for (const threadId of [...new Set(threadIds)].reverse()) {
@@ -118,7 +126,7 @@ export class ThreadState {
         if (unopened.length > 0 && this.#isRequired(hook))
           throw new HookFailure(hook, "beforeRun", { what: UNREADABLE });
         if (json === undefined) continue;
-        if (hook === FORMAT_2_MASKS) masks = joinMasks(masks, JSON.parse(json));
+        if (hook === FORMAT_2_MASKS) masks = joinMasks(masks ?? {}, JSON.parse(json));
         // A person approved those calls for that thread alone.
         else if (hook !== REMEMBERED) inherited.set(hook, mergeInto(inherited.get(hook) ?? {}, JSON.parse(json)));
       }
@@ -127,9 +135,9 @@ export class ThreadState {
       const own = this.#open(hook);
       own.state = mergeInto(state, own.state);
     }
-    if (masks.length === 0) return;
+    if (!masks) return;
     const own = this.#open(FORMAT_2_MASKS);
-    own.state = { masks: joinMasks(masks, own.state) };
+    own.state = joinMasks(masks, own.state);
   }
 
   of(handler: Handler): StateHolder {
@@ -141,7 +149,7 @@ export class ThreadState {
     }
     const loaded = this.#open(name);
     // Format 2 named no hook, so a mask is recognised by having both of these.
-    if (!loaded.handler && aroundModel && findSecrets) Object.assign(loaded.state, this.#format2Masks(name));
+    if (!loaded.handler && aroundModel && findSecrets) this.#giveFormat2Masks(name, loaded.state);
     // An observer's failure is only logged, so it must not take the blame for what another point may have changed.
     if (!loaded.isPending || !isObserver(handler.point)) loaded.handler = handler;
     loaded.isPending = true;
@@ -214,18 +222,30 @@ export class ThreadState {
 
   /**
    * Format 2 kept one memory for all masks, under no hook's name. A mask is given it if it has no stored state yet, or
-   * if this run has inherited more of it.
+   * if this run has inherited more of it. A mask that could not convert it all is given the keys again.
    */
-  #format2Masks(hook: string): State | undefined {
+  #giveFormat2Masks(hook: string, state: State): void {
     const inherited = this.#loaded.get(FORMAT_2_MASKS)?.state;
-    return inherited ?? (this.#stored.has(hook) ? undefined : JSON.parse(this.#stored.get(FORMAT_2_MASKS) ?? "{}"));
+    const isNew = inherited || !this.#stored.has(hook);
+    if (!isNew && !state.masks) return;
+    const { masks, keys }: Format2Masks = inherited ?? JSON.parse(this.#stored.get(FORMAT_2_MASKS) ?? "{}");
+    if (isNew && masks) state.masks = masks;
+    if (keys) state.keys = keys;
   }
 
   async #unseal(threadId: string, stored: StoredThreadState): Promise<Row> {
     const row = await openRow(this.#services.sealer, this.writer.tenant, threadId, stored);
     const { hook } = stored;
     if (row.unopened.length > 0) this.#services.log("warn", `a hook ${UNREADABLE}`, { threadId, hook });
-    return row;
+    return hook === FORMAT_2_MASKS ? this.#withPreviousKey(row) : row;
+  }
+
+  /** Only a mask can convert format 2's masks, and none may run before the previous secret is dropped. */
+  async #withPreviousKey(row: Row): Promise<Row> {
+    const key = await this.#services.sealer.derivePreviousKey("mask", "memory", this.writer.tenant);
+    if (!key || row.json === undefined) return row;
+    const json = JSON.stringify(joinMasks(JSON.parse(row.json), { keys: [toBase64(key)] }));
+    return { ...row, json, isStale: row.isStale || json !== row.json };
   }
 
   /** Whether some agent has a hook of this name that cannot do without its state. */
@@ -298,6 +318,7 @@ function changedKeys(before: State, after: State): State {
 }
 
 /** Adds a thread's masks of format 2 after `older`, and keeps the newest. */
-function joinMasks(older: readonly unknown[], { masks }: State): unknown[] {
-  return [...new Set(older.concat(masks ?? []))].slice(-MAX_FORMAT_2_MASKS);
+function joinMasks(older: Format2Masks, newer: Format2Masks): Format2Masks {
+  const union = (field: keyof Format2Masks) => [...new Set([...(older[field] ?? []), ...(newer[field] ?? [])])];
+  return { masks: union("masks").slice(-MAX_FORMAT_2_MASKS), keys: union("keys") };
 }

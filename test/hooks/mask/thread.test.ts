@@ -234,17 +234,51 @@ function storeOfRelease() {
   return { file, thread };
 }
 
-test("what release 0.2.0 remembered outlasts a wrong secret, a change of secret, and the loss of its own", async () => {
+/** Gives a function that takes one turn in that thread, on a new server, and gives the message as the model got it. */
+function turnsAfterRelease() {
   const { file, thread } = storeOfRelease();
-  async function sentUnder(secret: string, previous: string, input: string) {
+  return async (secret: string, previous: string, input: string, names = ["mask"]) => {
     vi.stubEnv("HOOKLINE_SECRET", secret);
     vi.stubEnv("HOOKLINE_SECRET_PREVIOUS", previous);
-    const hooks = [mask({ patterns: LABELLED.patterns })];
+    const hooks = names.map((name) => mask({ name, patterns: LABELLED.patterns }));
     const server = await serveScript(() => "Yes.", { hooks }, { store: sqliteStore(file) });
     await server.run({ threadId: thread, input });
     await server.close();
     return untagged(echo(server.model.requests[0]));
-  }
+  };
+}
+
+test("any turn carries what release 0.2.0 remembered to a new secret, also for a mask that has no part in it", async () => {
+  const sentUnder = turnsAfterRelease();
+  await sentUnder("second", SECRET, "hi", []);
+  expect(await sentUnder("second", "", "swordfish")).toBe("<PATTERNS>");
+  await sentUnder("third", "second", "hi");
+  expect(await sentUnder("third", "", "swordfish", ["a sub-agent's"])).toBe("<PATTERNS>");
+});
+
+test("a branch carries it too", async () => {
+  const { file, thread } = storeOfRelease();
+  const deploy = (previous: string, hooks: Hook[]) => {
+    vi.stubEnv("HOOKLINE_SECRET", "new");
+    vi.stubEnv("HOOKLINE_SECRET_PREVIOUS", previous);
+    return serveScript(() => "Yes.", { accepts: ["thread"], hooks }, { store: sqliteStore(file) });
+  };
+  const first = await deploy(SECRET, []);
+  const { id } = (await first.get(`/v1/threads/${thread}/items`)).data.at(-1);
+  const input = [
+    { type: "item_reference", id: id.replace("item", "msg_run") },
+    { role: "user", content: "hi" },
+  ];
+  await first.post("/v1/responses", { model: "main", input });
+  const [{ threadId }] = (await first.get("/v1/runs")).data;
+  await first.close();
+  const second = await deploy("", [mask({ patterns: LABELLED.patterns })]);
+  await second.run({ threadId, input: "swordfish" });
+  expect([threadId === thread, untagged(echo(second.model.requests[0]))]).toEqual([false, "<PATTERNS>"]);
+});
+
+test("what release 0.2.0 remembered outlasts a wrong secret, a change of secret, and the loss of its own", async () => {
+  const sentUnder = turnsAfterRelease();
   expect(await sentUnder("new", "", "code word: marlin")).toBe("code word: <PATTERNS>");
   expect(await sentUnder("new", SECRET, "swordfish")).toBe("<PATTERNS>");
   expect(await sentUnder("new", "", `${PASSWORD} swordfish marlin`)).toBe("<SECRET> <PATTERNS> <PATTERNS>");
