@@ -15,6 +15,7 @@ const now = Date.now;
 let skipped = 0;
 Date.now = () => now() + skipped;
 
+const HELD = { method: "POST", body: JSON.stringify({ messages: [{ content: "held" }] }) };
 const heard = [];
 const hear = (point) => async (_, ctx) => {
   await scheduler.wait(20);
@@ -29,6 +30,7 @@ const create = () =>
         resume: true,
         tools: {
           pay: tool({ description: "Pays", input: z.object({}), run: () => scheduler.wait(20).then(() => "paid") }),
+          later: tool({ description: "Waits", input: z.object({}), run: () => fetch(env.UPSTREAM, HELD).then((r) => r.text()).then(() => "drip") }),
           delegate: agentTool({ agent: "helper", description: "Helps" }),
         },
       },
@@ -36,8 +38,8 @@ const create = () =>
     },
     hooks: [
       mask(),
-      { name: "slow", beforeInbound: ({ metadata }) => (metadata?.slow ? fetch(env.UPSTREAM, metadata.slow).then((r) => r.text()).then(() => {}) : undefined) },
-      { name: "ask", beforeTool: ({ name }) => (name === "pay" ? { ask: "Pay?" } : undefined) },
+      { name: "slow", beforeInbound: ({ metadata }) => (metadata?.slow ? fetch(env.UPSTREAM, HELD).then((r) => r.text()).then(() => {}) : undefined) },
+      { name: "ask", beforeTool: ({ name }) => (name === "delegate" ? undefined : { ask: "Sure?", wait: name === "pay" }) },
       { name: "hear", onPause: hear("onPause"), afterRun: hear("afterRun") },
     ],
     limits: { approvalMs: 600_000, retentionMs: 3_600_000 },
@@ -56,6 +58,7 @@ export class Host extends DurableObject {
 export default {
   async fetch(request, env, ctx) {
     const { pathname, searchParams } = new URL(request.url);
+    request.signal.addEventListener("abort", () => heard.push("left"));
     if (pathname === "/heard") return Response.json(heard);
     if (pathname === "/skip") return Response.json((skipped += Number(searchParams.get("ms"))));
     if (pathname === "/close") return Response.json(await app.close().then(() => "closed"));
@@ -74,6 +77,7 @@ async function setUp({ expect, onTestFinished }: TestContext, shape: string, opt
     long: ["word ".repeat(300_000)],
     lingering: ["Hello", { frames: [chunk({}, "stop"), "[DONE]"] }, { stall: 200 }, { end: true }],
     pay: [{ call: "pay" }],
+    later: [{ call: "later" }],
     delegate: [{ call: "delegate", input: { input: "held" } }],
   };
   const upstream = await startUpstream(({ body }) => replies[body.messages.at(-1).content] ?? ["Hello"]);
@@ -138,8 +142,7 @@ describe.concurrent("a plain Worker", () => {
   test("cancels a stream whose client left unseen before it began", async (context) => {
     const worker = await setUp(context, "given", { compatibilityDate: "2025-09-01" });
     const leaving = new AbortController();
-    const slow = { method: "POST", body: JSON.stringify({ messages: [{ content: "held" }] }) };
-    const body = { input: "drip", metadata: { slow } };
+    const body = { input: "drip", metadata: { slow: true } };
     const left = worker.request("POST", "/v1/runs/stream", body, {}, leaving.signal).catch(() => {});
     await worker.called(1);
     leaving.abort();
@@ -228,6 +231,26 @@ describe.concurrent("a plain Worker", () => {
     worker.release();
     expect((await attended.rest()).text).toBe("Hello");
     expect((await worker.run()).body.output).toBe("Hello");
+  });
+
+  test("gives the run that reads a late outcome only the time that its decision has left", async (context) => {
+    const options = { compatibilityDate: "2026-04-01", compatibilityFlags: ["enable_request_signal"] };
+    const worker = await setUp(context, "given", options);
+    await worker.run({ input: "later", threadId: "t" });
+    const [{ id, approvals }] = (await worker.get("/v1/runs?status=paused")).data;
+    const leaving = new AbortController();
+    const path = `/v1/runs/${id}/approvals/${approvals[0].approvalId}`;
+    worker.request("POST", path, { decision: "approve" }, {}, leaving.signal).catch(() => {});
+    await worker.called(3);
+    leaving.abort();
+    await worker.hears("left");
+    await worker.get("/skip?ms=10000");
+    worker.release();
+    await worker.called(4);
+    await worker.get("/skip?ms=10000");
+    await context.expect
+      .poll(async () => (await worker.get("/v1/runs?threadId=t")).data[0].error?.code, { timeout: 8000 })
+      .toBe("interrupted");
   });
 
   test("names the flag without which it cannot see a client leave, and still finishes that run", async (context) => {

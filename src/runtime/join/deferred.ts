@@ -58,6 +58,7 @@ export async function defer(parent: ActiveRun, call: StepCall, asked: PendingApp
   const options = { parentThreadId: rootThreadId, newThread: true, checkpoint };
   await acquireRun(services, record, () => services.store.create(auth, record, options));
   const run = new ActiveRun(core, record, { streamed: false, hints: {}, checkpoints });
+  services.worker?.shareTime(run, parent);
   parent.exit.noteSubAgent(callId, runId);
   const { error } = await drive(run, () => runDeferred(run)).stopped;
   return error
@@ -124,10 +125,11 @@ async function report(run: ActiveRun, call: StepCall, { threadId, changes }: Def
 
 /** Starts a background run as the one that asked was started, but for what only a waiting client could use. */
 async function startFor(
-  { services, agent, state, record }: ActiveRun,
+  run: ActiveRun,
   outcome: Joined,
   given: Pick<RunRequest, "threadId" | "input">,
 ): Promise<string> {
+  const { services, agent, state, record } = run;
   const { auth, metadata, asked } = state;
   const plan = { ...state.plan, ...asked, callerTools: [], toolChoice: "auto" as const, stepsBefore: 0 };
   const mode = agent.modes.find((served) => served === record.run.mode) ?? agent.modes[0] ?? "stream";
@@ -135,5 +137,6 @@ async function startFor(
   const start = { agent, plan, request, auth, mode, outcome, streamed: false, headers: new Headers() };
   // With no idempotency key, it is always a new run.
   const started = (await services.admission.admitAgain(() => createRun(services, start))) as ActiveRun;
+  services.worker?.shareTime(started, run);
   return started.record.run.id;
 }

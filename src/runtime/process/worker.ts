@@ -88,6 +88,12 @@ export class WorkerHost {
     if (!this.#unattended.has(run)) this.#unattended.set(run, Date.now());
   }
 
+  /** A run that `starter` has set going shares its context, and so has only the time that is left of that. */
+  shareTime(run: ActiveRun, starter: ActiveRun): void {
+    const since = this.#unattended.get(starter);
+    if (since !== undefined) this.#unattended.set(run, since);
+  }
+
   readonly #sweepIfDue = (): void => {
     if (Date.now() - this.#sweptAt < SWEEP_MS) return;
     this.#sweptAt = Date.now();
