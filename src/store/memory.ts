@@ -91,7 +91,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return secret;
     },
     // Its secret is as old as its records.
-    sealedSample: async () => ({ paused: [], states: [], blobs: [] }),
+    sealedSample: async () => ({ paused: [], states: [], blobs: [], checkpoints: [] }),
     async probe() {},
 
     async create(scope, record, { parentThreadId: parentId = null, replace, summarised = false, checkpoint } = {}) {

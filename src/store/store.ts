@@ -239,10 +239,12 @@ export interface SealedSample {
   paused: RunRecord[];
   states: (StoredThreadState & { tenant: string; threadId: string })[];
   blobs: StoredBlob[];
+  /** The first checkpoint of some running runs. */
+  checkpoints: { runId: string; sealed: string }[];
 }
 
-/** A sample has at most `rows` of a kind. Its blobs are among the newest `blobs`, and no longer than `blobBytes`. */
-export const SAMPLE = { rows: 8, blobs: 64, blobBytes: 65_536 } as const;
+/** A sample has at most `rows` of a kind. Its blobs are among the newest `blobs`. No blob or checkpoint is over `bytes`. */
+export const SAMPLE = { rows: 8, blobs: 64, bytes: 65_536 } as const;
 
 /**
  * The `hook` under which the migration to format 3 keeps what `mask()` remembered in format 2. No hook has this name.

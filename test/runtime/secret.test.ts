@@ -89,6 +89,15 @@ onEveryStore((database, kind) => {
     await stalled;
     const next = await deploy("b", "a");
     await expect.poll(() => next.get(`/v1/runs/${body.id}`), PATIENT).toMatchObject({ output: "Again." });
+    expect(complaints(next)).toEqual([]);
+  });
+
+  test("a server that can open no checkpoint says so at startup", async () => {
+    const { model, stalled } = stallingModel();
+    const deploy = await deployments(() => "Again.", { resume: true });
+    await (await deploy("a", "", { model })).run({ background: true });
+    await stalled;
+    expect(complaints(await deploy("b"))).toHaveLength(1);
   });
 
   test("one turn carries a thread's masks to each new secret, even those that it does not meet", async () => {

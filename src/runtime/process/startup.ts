@@ -1,6 +1,7 @@
 // What a server sees to as it opens its store.
 
 import { StoreError } from "../../store/store.ts";
+import { checkpointOwner } from "../run/checkpoint-log.ts";
 import { openRow } from "../run/thread-state.ts";
 import { isSealed } from "../seal.ts";
 import type { Services } from "../services.ts";
@@ -23,6 +24,7 @@ export async function checkSecret({ store, sealer, log }: Services): Promise<voi
     ...sample.blobs
       .filter(({ bytes }) => isSealed(String.fromCharCode(...bytes.subarray(0, 32))))
       .map((blob) => () => sealer.unsealBlob(blob)),
+    ...sample.checkpoints.map((first) => () => sealer.unseal(checkpointOwner(first.runId, 0), first.sealed)),
   ];
   for (const attempt of attempts) if ((await attempt()) !== undefined) return;
   if (attempts.length === 0) return;

@@ -58,7 +58,7 @@ export class CheckpointLog {
     const json = await inSlices(this.#patchTo(snapshot));
     if (json === undefined) return undefined;
     const position = this.#position++;
-    return { position, sealed: await this.#services.sealer.seal(this.#ownerOf(position), json) };
+    return { position, sealed: await this.#services.sealer.seal(checkpointOwner(this.#runId, position), json) };
   }
 
   /** Reads the run's stored checkpoints, and gives the snapshot that they add up to. */
@@ -68,7 +68,7 @@ export class CheckpointLog {
     const nextPage = () => store.checkpoints(this.#runId, this.#position);
     for (let page = await nextPage(); page.length > 0; page = await nextPage()) {
       for (const sealed of page) {
-        const json = await sealer.unseal(this.#ownerOf(this.#position++), sealed);
+        const json = await sealer.unseal(checkpointOwner(this.#runId, this.#position++), sealed);
         if (json === undefined) throw new Unresumable("it was sealed under another HOOKLINE_SECRET or key file");
         patched = await inSlices(applyJson(patched, json));
       }
@@ -107,12 +107,11 @@ export class CheckpointLog {
     this.#last = next;
     return patch && (yield* stringifyInSteps(patch));
   }
-
-  /** Binds in the position, so that no checkpoint can be moved or repeated. */
-  #ownerOf(position: number): string {
-    return JSON.stringify(["checkpoint", this.#runId, position]);
-  }
 }
+
+/** Binds in the position, so that no checkpoint can be moved or repeated. */
+export const checkpointOwner = (runId: string, position: number): string =>
+  JSON.stringify(["checkpoint", runId, position]);
 
 function* applyJson(value: unknown, json: string): Steps<unknown> {
   return yield* applyPatch(value, (yield* parseInSteps(json)) as never);

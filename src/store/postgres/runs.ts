@@ -104,10 +104,14 @@ export async function sealedSample(pool: Pool): Promise<SealedSample> {
     `SELECT digest, bytes
     FROM (SELECT digest, blob FROM hookline_run_blobs ORDER BY run DESC LIMIT ${SAMPLE.blobs}) AS newest,
       LATERAL (SELECT bytes FROM hookline_blobs WHERE id = newest.blob LIMIT 1) AS blob
-    WHERE octet_length(bytes) <= ${SAMPLE.blobBytes} AND substring(bytes, 1, 3) = 'v1.' LIMIT ${SAMPLE.rows}`,
+    WHERE octet_length(bytes) <= ${SAMPLE.bytes} AND substring(bytes, 1, 3) = 'v1.' LIMIT ${SAMPLE.rows}`,
+  );
+  const checkpoints = await pool.query<SealedSample["checkpoints"][number]>(
+    `SELECT (SELECT id FROM hookline_runs WHERE seq = run) AS "runId", sealed FROM hookline_checkpoints
+    WHERE position = 0 AND octet_length(sealed) <= ${SAMPLE.bytes} ORDER BY run DESC LIMIT ${SAMPLE.rows}`,
   );
   const paused = await expiredRuns(pool, Number.MAX_SAFE_INTEGER, SAMPLE.rows);
-  return { paused, states: states.map(readSampledState), blobs };
+  return { paused, states: states.map(readSampledState), blobs, checkpoints };
 }
 
 export async function readFrames(pool: Pool, runId: string, after: number): Promise<Frames> {

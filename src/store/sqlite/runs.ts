@@ -154,10 +154,15 @@ export function sealedSample(db: Connection): SealedSample {
   );
   const blobs = db.all<StoredBlob>(
     `SELECT digest, bytes FROM blobs WHERE id > (SELECT max(id) FROM blobs) - ${SAMPLE.blobs}
-      AND CASE WHEN length(bytes) <= ${SAMPLE.blobBytes} THEN substr(bytes, 1, 3) = CAST('v1.' AS BLOB) END
+      AND CASE WHEN length(bytes) <= ${SAMPLE.bytes} THEN substr(bytes, 1, 3) = CAST('v1.' AS BLOB) END
     ORDER BY id DESC LIMIT ${SAMPLE.rows}`,
   );
-  return { paused: expiredRuns(db, Number.MAX_SAFE_INTEGER, SAMPLE.rows), states: states.map(readSampledState), blobs };
+  const checkpoints = db.all<SealedSample["checkpoints"][number]>(
+    `SELECT id AS runId, sealed FROM runs INDEXED BY runs_by_status CROSS JOIN checkpoints ON run = seq
+    WHERE status = 'running' AND position = 0 AND octet_length(sealed) <= ${SAMPLE.bytes} LIMIT ${SAMPLE.rows}`,
+  );
+  const paused = expiredRuns(db, Number.MAX_SAFE_INTEGER, SAMPLE.rows);
+  return { paused, states: states.map(readSampledState), blobs, checkpoints };
 }
 
 /**
