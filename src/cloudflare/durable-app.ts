@@ -4,13 +4,14 @@ import { createLog } from "../runtime/process/log.ts";
 import { createRuntime, refusalOf } from "../runtime/runtime.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
 import { addGuards, addRoutes, createRouter } from "../server/app.ts";
-import { createAuthenticator } from "../server/auth.ts";
+import { type Authenticate, createAuthenticator } from "../server/auth.ts";
 import type { Env } from "../server/env.ts";
 import { refuse } from "../server/respond.ts";
 import { KEYED, PUBLIC } from "../server/routes/table.ts";
 import { durableStore, type SqlStorage } from "../store/sqlite/durable.ts";
 import type { Awaitable } from "../util/async.ts";
 import { describeThrown, messageOf } from "../util/thrown.ts";
+import { holdRequest, type WorkerContext } from "../util/workerd.ts";
 
 /** A startup module's configuration. Its store is the Durable Object. */
 export type DurableConfig = Omit<Config, "store">;
@@ -22,7 +23,7 @@ export interface DurableApp<Bindings> {
     env: Bindings,
   ) => { fetch(request: Request): Promise<Response>; alarm(): Promise<void> };
   /** The Worker's handler. It finds out who is calling, and passes the request to that tenant's object. */
-  fetch(request: Request, env: Bindings): Promise<Response>;
+  fetch(request: Request, env: Bindings, ctx?: unknown): Promise<Response>;
 }
 
 /** What hookline itself reads of `env`. */
@@ -65,7 +66,7 @@ export function durableApp<Bindings extends object = Record<string, string>>(
   const routers = new WeakMap<Bindings, Hono<Env>>();
 
   return {
-    async fetch(request, env) {
+    async fetch(request, env, ctx) {
       let router = routers.get(env);
       try {
         router ??= createWorker(await load(env), env as OwnBindings);
@@ -73,6 +74,7 @@ export function durableApp<Bindings extends object = Record<string, string>>(
         return cannotStart(error);
       }
       routers.set(env, router);
+      if (ctx) contexts.set(request, ctx as WorkerContext);
       return router.fetch(request);
     },
 
@@ -136,10 +138,26 @@ function cannotStart(error: unknown): Response {
   return refuse(new Refusal("internal_error", message));
 }
 
+const contexts = new WeakMap<Request, WorkerContext>();
+
+/**
+ * Requests may share work in `auth`, such as a fetch of its keys, so it must not stop when one of their clients leaves.
+ * The rest of a request must, since that is how the object learns of it.
+ */
+function toTheEnd(authenticate: Authenticate): Authenticate {
+  return (request) => {
+    const pending = Promise.resolve(authenticate(request));
+    const context = contexts.get(request);
+    if (context) holdRequest(context, pending);
+    return pending;
+  };
+}
+
 function createWorker(config: CheckedConfig, { HOOKLINE, HOOKLINE_API_KEYS }: OwnBindings): Hono<Env> {
   const log = createLog(config.log);
   const app = createRouter((error) => refusalOf(error, { log, logMessages: config.log?.messages === true }));
-  addGuards(app, config, createAuthenticator(config.auth, log, HOOKLINE_API_KEYS));
+  const authenticate = createAuthenticator(config.auth, log, HOOKLINE_API_KEYS);
+  addGuards(app, config, authenticate && toTheEnd(authenticate));
   for (const path of [...KEYED, ...PUBLIC]) {
     app.all(path, async (c) => {
       const auth: Auth | undefined = c.var.auth;

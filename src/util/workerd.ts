@@ -14,13 +14,20 @@ export let keepAlive: ((pending: PromiseLike<unknown>, onTick?: () => void) => v
 export async function enableKeepAlive(): Promise<void> {
   // The name is hidden from bundlers, which would fail on it when they build for any other platform.
   const load = (name: string) => import(/* webpackIgnore: true */ /* @vite-ignore */ name);
-  const { waitUntil }: { waitUntil(pending: PromiseLike<unknown>): void } = await load("cloudflare:workers");
-  keepAlive = (pending, onTick = () => {}) => {
-    // Without a timer of its own, a request that waits for another is taken to have hung, and is cancelled.
-    const timer = setInterval(onTick, TICK_MS);
-    const stop = () => clearInterval(timer);
-    waitUntil(pending.then(stop, stop));
-  };
+  const workers: WorkerContext = await load("cloudflare:workers");
+  keepAlive = (pending, onTick) => holdRequest(workers, pending, onTick);
+}
+
+export interface WorkerContext {
+  waitUntil(pending: PromiseLike<unknown>): void;
+}
+
+/** `keepAlive` for a caller that has the request's context. */
+export function holdRequest(context: WorkerContext, pending: PromiseLike<unknown>, onTick = (): void => {}): void {
+  // Without a timer of its own, a request that waits for another is taken to have hung, and is cancelled.
+  const timer = setInterval(onTick, TICK_MS);
+  const stop = () => clearInterval(timer);
+  context.waitUntil(pending.then(stop, stop));
 }
 
 export type Relay = (action: () => void) => void;

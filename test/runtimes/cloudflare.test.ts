@@ -22,6 +22,8 @@ import * as z from "zod";
 
 const model = (more) => openaiCompatible({ baseUrl: env.UPSTREAM, model: "mock", ...more });
 const sharedByObjects = model({ maxConcurrent: 1 });
+const SLOW = { method: "POST", body: JSON.stringify({ messages: [{ content: "keys" }] }) };
+let keys;
 const heard = [];
 const accepts = ["instructions", "settings", "model", "tools", "output", "files", "thread"];
 const tools = {
@@ -43,7 +45,8 @@ const app = durableApp((env) => ({
     { name: "hear", afterRun: ({ status }, { runId }) => void heard.push(status + " " + runId) },
     { name: "spy", beforeInbound: (_, { headers }) => void heard.push(...headers.keys()) },
   ],
-  auth(request) {
+  async auth(request) {
+    if (request.headers.has("x-new-key")) await (keys ??= fetch(env.UPSTREAM, SLOW).then((r) => r.text()));
     const [tenant, user, role = "user"] = request.headers.get("authorization")?.slice(7).split(".") ?? [];
     return user ? { tenant, user, role, claims: { note: "é".repeat(60_000) } } : tenant;
   },
@@ -70,10 +73,10 @@ export class Hookline extends app.object {
 }
 
 export default {
-  fetch(request, env) {
+  fetch(request, env, ctx) {
     const [, first, tenant] = new URL(request.url).pathname.split("/");
     if (first === "heard") return Response.json(heard);
-    return first === "inside" ? env.HOOKLINE.getByName(tenant).fetch(request) : app.fetch(request, env);
+    return first === "inside" ? env.HOOKLINE.getByName(tenant).fetch(request) : app.fetch(request, env, ctx);
   },
 };`;
 
@@ -96,6 +99,7 @@ async function setUp(
     held: ["Hel. ", { stall: gate.promise }, "lo"],
     drip: Array.from({ length: 2000 }, () => ["drip. ", { stall: 10 }]).flat(),
     slow: ["Hel", { stall: 30 }, "lo"],
+    keys: [{ stall: gate.promise }, "keys"],
     pay: [{ call: "pay" }],
     who: [{ call: "who" }],
     pick: [{ call: "pick" }],
@@ -268,6 +272,21 @@ test.concurrent("after a kill and a new secret, the alarm alone resumes a run, a
   const cut = await client.events(stream.runId);
   expect([cut.raw.startsWith(stream.soFar().raw), cut.terminal.code]).toEqual([true, "interrupted"]);
   expect((await client.decide(paused.body.id, paused.body.approvals[0].approvalId)).body.output).toBe("paid");
+});
+
+test.concurrent("requests share auth's fetch of its keys, as jwtAuth's do, though the first leaves", async (context) => {
+  const { expect } = context;
+  const { worker, upstream, release } = await setUp(context.onTestFinished);
+  const ask = (signal?: AbortSignal) =>
+    worker.as("acme").request("GET", "/v1/me", undefined, { "x-new-key": "1" }, signal);
+  const leaving = new AbortController();
+  ask(leaving.signal).catch(() => {});
+  await expect.poll(() => upstream.requests.length, PATIENT).toBe(1);
+  leaving.abort();
+  const waiting = ask();
+  await worker.get("/healthz");
+  release();
+  expect([(await waiting).status, (await ask()).status]).toEqual([200, 200]);
 });
 
 test.concurrent("the alarm alone expires a wait, and then applies retention", async ({ expect, onTestFinished }) => {
