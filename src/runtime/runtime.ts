@@ -12,7 +12,7 @@ import type { RunRecord } from "../store/store.ts";
 import { StoreError } from "../store/store.ts";
 import { lazy } from "../util/async.ts";
 import { describeThrown, isInstance, messageOf } from "../util/thrown.ts";
-import { enableKeepAlive, isWorkerd } from "../util/workerd.ts";
+import { keepAlive } from "../util/workerd.ts";
 import { Reviews } from "./calls/review.ts";
 import { type AgentDescription, buildAgents, describeAgent, findAgent } from "./config/agents.ts";
 import type { CheckedConfig, Limits } from "./config/config.ts";
@@ -168,8 +168,8 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
   const { store, limits, metrics, log, admission, live } = services;
   const sweeper = new Sweeper(services, sweepsItself);
   for (const warning of services.warnings) log("warn", warning);
-  if (isWorkerd && store.kind === "memory") {
-    const [{ WorkerHost }] = await Promise.all([import("./process/worker.ts"), enableKeepAlive()]);
+  if (keepAlive && store.kind === "memory") {
+    const { WorkerHost } = await import("./process/worker.ts");
     services.worker = new WorkerHost(log, () => void sweeper.sweep());
   }
 

@@ -6,6 +6,7 @@ import { type Auth, type CheckedConfig, type ConfigSource, readConfig } from "..
 import { createLog } from "../runtime/process/log.ts";
 import { createRuntime, type Runtime } from "../runtime/runtime.ts";
 import { Refusal } from "../schema/errors.ts";
+import { enableKeepAlive, isWorkerd } from "../util/workerd.ts";
 import { ANYONE, type Authenticate, createAuthenticator } from "./auth.ts";
 import type { Env } from "./env.ts";
 import { allowedOrigins, createCors, createOriginGuard } from "./origin.ts";
@@ -35,6 +36,7 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
   const authenticate = createAuthenticator(config.auth, createLog(config.log));
   // A mistake in `cors` must be found before the store is opened.
   allowedOrigins(config.cors);
+  if (isWorkerd) await enableKeepAlive();
   const runtime = await createRuntime(config);
   const { worker } = runtime;
 

@@ -331,6 +331,9 @@ describe.concurrent("the example", () => {
     expect(await curl(/^curl.*my key/)).toContain("You said: my key is [REDACTED]");
     expect((await worker.request("GET", "/v1/runs", undefined, { host: "public.example" })).status).toBe(403);
 
+    // Miniflare refuses a bundle that imports a computed name.
+    expect(/\bimport\(/.exec(readFileSync(join(worker.disk, "../worker.js"), "utf8"))?.[0]).toBeUndefined();
+
     await worker.kill();
     const files = readdirSync(worker.disk, { recursive: true, withFileTypes: true }).filter((entry) => entry.isFile());
     const disk = files.map(({ parentPath, name }) => readFileSync(join(parentPath, name), "latin1")).join();
