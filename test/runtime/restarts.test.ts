@@ -409,6 +409,19 @@ onEveryStore((database, kind) => {
     await closing;
   });
 
+  test("a run goes on if the store fails a hook that asks for a key", async () => {
+    const store = (await database()).open();
+    const fail = vi.fn().mockImplementationOnce(async (_, ctx) => {
+      vi.spyOn(store, "secret").mockRejectedValueOnce(new StoreError("gone"));
+      await ctx.deriveKey("test");
+    });
+    const deploy = await deployments({ store, hooks: [{ name: "h", transformContext: fail }] });
+    const server = await deploy({ model: scriptedModel(["Done."]) });
+    const id = await background(server);
+    expect((await ended(server, id)).output).toBe("Done.");
+    expect(fail).toHaveBeenCalledTimes(2);
+  });
+
   test("a checkpoint holds only what its step added, whatever the thread and the hooks have", async () => {
     const { open } = await database();
     const store = open();
