@@ -12,10 +12,14 @@ const TICK_MS = 500;
 export let keepAlive: ((pending: PromiseLike<unknown>, onTick?: () => void) => void) | undefined;
 
 export async function enableKeepAlive(): Promise<void> {
-  // The name is hidden from bundlers, which would fail on it when they build for any other platform.
-  const load = (name: string) => import(/* webpackIgnore: true */ /* @vite-ignore */ name);
-  const workers: WorkerContext = await load("cloudflare:workers");
-  keepAlive = (pending, onTick) => holdRequest(workers, pending, onTick);
+  // No bundler may fail on this name when it builds for another platform. esbuild and Bun pass over an import in a `try`,
+  // and Vite over a sum. Each writes it out as one string, which is the only form that Miniflare takes.
+  try {
+    const workers: WorkerContext = await import(/* webpackIgnore: true */ /* @vite-ignore */ "cloudflare:" + "workers");
+    keepAlive = (pending, onTick) => holdRequest(workers, pending, onTick);
+  } catch (cause) {
+    throw new Error("this Worker's bundle must leave cloudflare:workers external", { cause });
+  }
 }
 
 export interface WorkerContext {

@@ -1,4 +1,6 @@
 // `createApp` in a plain Worker, where timers, I/O and promises belong to the request that made them.
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, type TestContext, test } from "vitest";
 import { openStream } from "../support/frames.ts";
 import { PATIENT } from "../support/tools.ts";
@@ -103,6 +105,12 @@ async function setUp({ expect, onTestFinished }: TestContext, shape: string, opt
     },
   };
 }
+
+test("its bundle imports no computed name, which Miniflare would refuse", async (context) => {
+  const bundle = readFileSync(join((await setUp(context, "given")).disk, "../worker.js"), "utf8");
+  const imported = Array.from(bundle.matchAll(/\bimport\((?:\s|\/\*.*?\*\/)*([^)]*)\)/g), ([, name]) => name.trim());
+  context.expect(imported).toEqual(['"cloudflare:workers"']);
+});
 
 describe.concurrent.for(["given", "wrapped", "mounted", "object"])("an app that is %s", (shape) => {
   test("cancels a run whose client leaves, and frees its thread and its model", async (context) => {
