@@ -12,15 +12,26 @@ const TICK_MS = 500;
 export let keepAlive: ((pending: PromiseLike<unknown>, onTick?: () => void) => void) | undefined;
 
 export async function enableKeepAlive(): Promise<void> {
-  // The name is hidden from bundlers, which would fail on it when they build for any other platform.
-  const load = (name: string) => import(/* webpackIgnore: true */ /* @vite-ignore */ name);
-  const { waitUntil }: { waitUntil(pending: PromiseLike<unknown>): void } = await load("cloudflare:workers");
-  keepAlive = (pending, onTick = () => {}) => {
-    // Without a timer of its own, a request that waits for another is taken to have hung, and is cancelled.
-    const timer = setInterval(onTick, TICK_MS);
-    const stop = () => clearInterval(timer);
-    waitUntil(pending.then(stop, stop));
-  };
+  // No bundler may fail on this name when it builds for another platform. esbuild and Bun pass over an import in a `try`,
+  // and Vite over a sum. Each writes it out as one string, which is the only form that Miniflare takes.
+  try {
+    const workers: WorkerContext = await import(/* webpackIgnore: true */ /* @vite-ignore */ "cloudflare:" + "workers");
+    keepAlive = (pending, onTick) => holdRequest(workers, pending, onTick);
+  } catch (cause) {
+    throw new Error("this Worker's bundle must leave cloudflare:workers external", { cause });
+  }
+}
+
+export interface WorkerContext {
+  waitUntil(pending: PromiseLike<unknown>): void;
+}
+
+/** `keepAlive` for a caller that has the request's context. */
+export function holdRequest(context: WorkerContext, pending: PromiseLike<unknown>, onTick = (): void => {}): void {
+  // Without a timer of its own, a request that waits for another is taken to have hung, and is cancelled.
+  const timer = setInterval(onTick, TICK_MS);
+  const stop = () => clearInterval(timer);
+  context.waitUntil(pending.then(stop, stop));
 }
 
 export type Relay = (action: () => void) => void;

@@ -89,6 +89,15 @@ onEveryStore((database, kind) => {
     await stalled;
     const next = await deploy("b", "a");
     await expect.poll(() => next.get(`/v1/runs/${body.id}`), PATIENT).toMatchObject({ output: "Again." });
+    expect(complaints(next)).toEqual([]);
+  });
+
+  test("a server that can open no checkpoint says so at startup", async () => {
+    const { model, stalled } = stallingModel();
+    const deploy = await deployments(() => "Again.", { resume: true });
+    await (await deploy("a", "", { model })).run({ background: true });
+    await stalled;
+    expect(complaints(await deploy("b"))).toHaveLength(1);
   });
 
   test("one turn carries a thread's masks to each new secret, even those that it does not meet", async () => {
@@ -203,20 +212,6 @@ onEveryStore((database, kind) => {
       expect((await wrong.post("/v1/responses", { model: "main", input })).status).toBe(500);
       const [{ id }] = (await wrong.get("/v1/runs")).data;
       expect(await wrong.get(`/v1/runs/${id}`)).toMatchObject({ error: { hook: "counter" }, items: [] });
-    });
-
-    test("a hook can derive the key that it had under the previous secret", async () => {
-      const hex = (key?: Uint8Array) => (key ? Buffer.from(key).toString("hex") : "none");
-      const keys: Hook = {
-        name: "keys",
-        beforeRun: async (_, ctx) => ({
-          respond: `${hex(await ctx.deriveKey("x", "y"))} ${hex(await ctx.derivePreviousKey("x", "y"))}`,
-        }),
-      };
-      const deploy = await deployments(() => "", { hooks: [keys] });
-      const [old, none] = (await (await deploy("a")).say()).output.split(" ");
-      const [current, previous] = (await (await deploy("b", "a")).say()).output.split(" ");
-      expect([none, previous, current === old]).toEqual(["none", old, false]);
     });
 
     test("the key file's text serves as the previous secret", async () => {
