@@ -99,7 +99,8 @@ export async function start(services: Services, body: RunRequest, starter: Start
   if (started.idempotency?.fingerprint !== idempotency?.fingerprint)
     throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
   if (!hasStoredAnswer(started.run)) throw noTranscript();
-  return resent ? replayHandle(services, started) : followerHandle(services, started, 0);
+  const isJoined = "isJoined" in started;
+  return resent ? replayHandle(services, started) : { ...followerHandle(services, started, 0), isJoined };
 }
 
 /** The run that an earlier request with this key started or joined, with that request's fingerprint. */
@@ -217,8 +218,7 @@ export async function answer(
   { auth, streamed }: Answerer,
 ): Promise<RunHandle> {
   for (;;) {
-    const record = await services.store.run(auth, runId);
-    if (!record) throw await refuseUnreadable(services, auth, runId, answers);
+    const record = await readAnswered(services, auth, runId, answers);
     requireAnswerable(record, answers, auth);
     if (streamed) requireEventLog(record);
     if (Date.now() >= (record.expiresAt ?? 0)) {
@@ -232,16 +232,21 @@ export async function answer(
   }
 }
 
-/** An approver can no longer read a run once it stops waiting, but is still told what became of an approval that it names. */
-async function refuseUnreadable(
+/**
+ * Reads the run that these answers are for. An approver can no longer read a run once it stops waiting, but is still
+ * told what became of an approval that it names.
+ */
+export async function readAnswered(
   { store }: Services,
-  { tenant, role }: Auth,
+  auth: Auth,
   runId: string,
   answers: readonly WaitAnswer[],
-): Promise<Refusal> {
-  const record = role === "approver" && (await store.run({ tenant }, runId, { skipSeal: true }));
+): Promise<RunRecord> {
+  const readable = await store.run(auth, runId);
+  if (readable) return readable;
+  const record = auth.role === "approver" && (await store.run({ tenant: auth.tenant }, runId, { skipSeal: true }));
   const late = record && answers.filter(isDecision).find(({ approvalId }) => hasWaited(record, approvalId));
-  return late ? tooLate(record, late.approvalId) : new Refusal("not_found", "no such run");
+  throw late ? tooLate(record, late.approvalId) : new Refusal("not_found", "no such run");
 }
 
 /** Gives the run once it has ended. It may be paused, driven here or driven elsewhere, and may change between those. */

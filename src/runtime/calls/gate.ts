@@ -92,7 +92,7 @@ export function deferredResult({ id, status, decisions, error }: RunSummary): Ca
   const output =
     `This call has not run: it awaits approval, in ${id}. Do not make it again. ` +
     "When someone has decided, it will appear here once more, with its result.";
-  return { status: "ok", output };
+  return { status: "ok", output, pendingRunId: id };
 }
 
 const CUT_SHORT = "The server stopped while this call was under way. It may or may not have happened.";

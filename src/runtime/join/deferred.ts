@@ -59,6 +59,7 @@ export async function defer(parent: ActiveRun, call: StepCall, asked: PendingApp
   const options = { parentThreadId: rootThreadId, newThread: true, checkpoint };
   await acquireRun(services, record, () => services.store.create(auth, record, options));
   const run = new ActiveRun(core, record, { streamed: false, hints: {}, checkpoints });
+  services.worker?.shareTime(run, parent);
   parent.exit.noteSubAgent(callId, runId);
   return deferredResult(await drive(run, () => runDeferred(run)).stopped);
 }
@@ -142,23 +143,25 @@ function asStored(bodies: readonly JoinedBody[]): Pick<StepCall, "originalInput"
 }
 
 /** The call and its result as the hooks left them, under another id. */
-function publishedOf({ state, exit }: ActiveRun, callId: string): JoinedBody[] {
+function publishedOf({ state, exit, record }: ActiveRun, callId: string): JoinedBody[] {
   const shown = new Set(exit.items().map(({ id }) => id));
   const { published = [] } = state.turns[0] as Turn;
   return published.map(({ id, runId, createdAt, ...body }) => ({
     ...body,
     callId,
+    ...(body.type === "tool_result" && { outcomeOf: record.run.id }),
     ...(!shown.has(id) && { hidden: true }),
   }));
 }
 
 /** Starts a background run as the one that asked was started, but for what only a waiting client could use. */
 async function startFor(
-  { services, agent, state, record }: ActiveRun,
+  run: ActiveRun,
   outcome: Joined,
   { callId, name, originalInput, result }: StepCall,
   threadId: string,
 ): Promise<string> {
+  const { services, agent, state, record } = run;
   const { auth, metadata, asked } = state;
   const plan = { ...state.plan, ...asked, callerTools: [], toolChoice: "auto" as const, stepsBefore: 0 };
   const mode = agent.modes.find((served) => served === record.run.mode) ?? agent.modes[0] ?? "stream";
@@ -175,5 +178,6 @@ async function startFor(
   const start = { agent, plan, request, auth, mode, outcome, streamed: false, headers: new Headers() };
   // With no idempotency key, it is always a new run.
   const started = (await services.admission.admitAgain(() => createRun(services, start))) as ActiveRun;
+  services.worker?.shareTime(started, run);
   return started.record.run.id;
 }

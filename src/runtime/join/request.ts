@@ -89,12 +89,12 @@ function withNewCallIds(message: InputMessage): InputMessage {
 export async function findJoined(
   { store }: Services,
   { auth, request, idempotency }: Start,
-): Promise<RunRecord | null> {
+): Promise<(RunRecord & { isJoined: true }) | null> {
   const thread = idempotency && request.threadId !== undefined && (await store.thread(auth, request.threadId));
   if (!thread) return null;
   const id = await joinId(idempotency.key);
   const record = await takerOf(store, auth.tenant, thread.user, id);
   if (!record) return null;
   const { fingerprint = "" } = (await readStoredJoin(store, record.run.id, id)) ?? {};
-  return { ...record, idempotency: { ...idempotency, fingerprint } };
+  return { ...record, idempotency: { ...idempotency, fingerprint }, isJoined: true };
 }
