@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Run } from "hookline";
-import { foldFrames, hasJoined, madeItems, repeatedSteps } from "../support/fold.ts";
+import { isJoinedItem } from "../../src/schema/ids.ts";
+import { foldFrames, madeItems, repeatedSteps } from "../support/fold.ts";
 import { MADE_UP } from "./around-model.ts";
 import { LOSSES } from "./faults.ts";
 import { EMAIL, found, PASSWORD, TRACES } from "./planted.ts";
@@ -141,17 +142,18 @@ export const INVARIANTS: Record<string, Invariant> = {
   "what joins a run is published, unless the run fails": (_, { runs }) =>
     runs.flatMap(({ run, replay }) => {
       const frames = framesOf(replay ?? "").filter(({ type }) => type === "input.joined");
-      const both = [run.items.filter(hasJoined), frames.flatMap(({ items }) => items)];
+      const both = [run.items.filter(isJoinedItem), frames.flatMap(({ items }) => items)];
       return unless(replay === undefined || run.error || isDeepStrictEqual(both[0], both[1]), JSON.stringify(both));
     }),
   "an outcome arrives once, as a tool's result": ({ joinMark }, { runs }) => {
-    const isResult = ({ type }: Run["items"][number]) => type === "tool_result";
-    const joined = runs.flatMap(({ run }) => run.items.filter(hasJoined));
-    const settled = runs.map(({ run }) => run).filter((run) => isDeferred(run) && run.items.some(isResult));
-    const told = settled.filter(({ status, decisions }) => status === "completed" && decisions.length > 0);
-    const { length } = joined.filter(isResult);
+    const joined = runs.flatMap(({ run }) => run.items.filter(isJoinedItem));
     return [
-      ...unless(length >= told.length && length <= settled.length, `${length} outcomes of ${told.length} calls`),
+      ...runs.flatMap(({ run }) => {
+        const { length } = joined.filter((item) => item.type === "tool_result" && item.outcomeOf === run.id);
+        const hasResult = run.items.some(({ type }) => type === "tool_result");
+        const isDue = isDeferred(run) && hasResult && run.status === "completed" && run.decisions.length > 0;
+        return unless(isDue ? length === 1 : length <= 1, `${length} outcomes of a run that is ${run.status}`);
+      }),
       ...joined.flatMap((item) => unless(item.type !== "message" || item.text.startsWith(joinMark), item.id)),
     ];
   },

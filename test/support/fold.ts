@@ -1,4 +1,5 @@
 import type { Frame, Run } from "hookline";
+import { isJoinedItem } from "../../src/schema/ids.ts";
 
 /** The items that frames stand for. Written apart from the server's own fold, so that one mistake cannot be in both. */
 export function foldFrames(frames: readonly Frame[]): object[] {
@@ -32,12 +33,9 @@ export function repeatedSteps(frames: readonly Frame[]): number[] {
   });
 }
 
-/** Whether an item is of input that joined its run. */
-export const hasJoined = ({ id }: { id: string }): boolean => /_j[0-9a-f]{12}_\d+$/.test(id);
-
 /** A run's items in the same form, less those of its input. */
 export function madeItems({ items }: Run): object[] {
   return items
-    .filter((item) => !/_in\d+(_\d+)?$/.test(item.id) && !hasJoined(item))
+    .filter((item) => !/_in\d+(_\d+)?$/.test(item.id) && !isJoinedItem(item))
     .map(({ id, runId, createdAt, ...item }) => item);
 }
