@@ -93,7 +93,9 @@ export const INVARIANTS: Record<string, Invariant> = {
     }),
   "items equal frames": (_, { runs }) =>
     runs.flatMap(({ run, replay }) => {
-      const both = [madeItems(run), foldFrames(framesOf(replay ?? ""))];
+      // A run that has lost its hooks can publish nothing more, and still leaves its unread input in the thread.
+      const items = run.items.filter((item) => !(run.error && isJoinedItem(item) && !replay?.includes(item.id)));
+      const both = [madeItems({ ...run, items }), foldFrames(framesOf(replay ?? ""))];
       return unless(replay === undefined || isDeepStrictEqual(both[0], both[1]), JSON.stringify(both));
     }),
 
@@ -139,12 +141,6 @@ export const INVARIANTS: Record<string, Invariant> = {
       ...reads.flatMap(({ text }) => unless(text.split(joinMark).length === 2, text)),
     ];
   },
-  "what joins a run is published, unless the run fails": (_, { runs }) =>
-    runs.flatMap(({ run, replay }) => {
-      const frames = framesOf(replay ?? "").filter(({ type }) => type === "input.joined");
-      const both = [run.items.filter(isJoinedItem), frames.flatMap(({ items }) => items)];
-      return unless(replay === undefined || run.error || isDeepStrictEqual(both[0], both[1]), JSON.stringify(both));
-    }),
   "an outcome arrives once, as a tool's result": ({ joinMark }, { runs }) => {
     const joined = runs.flatMap(({ run }) => run.items.filter(isJoinedItem));
     return [

@@ -1,5 +1,4 @@
 import type { Frame, Run } from "hookline";
-import { isJoinedItem } from "../../src/schema/ids.ts";
 
 /** The items that frames stand for. Written apart from the server's own fold, so that one mistake cannot be in both. */
 export function foldFrames(frames: readonly Frame[]): object[] {
@@ -35,7 +34,5 @@ export function repeatedSteps(frames: readonly Frame[]): number[] {
 
 /** A run's items in the same form, less those of its input. */
 export function madeItems({ items }: Run): object[] {
-  return items
-    .filter((item) => !/_in\d+(_\d+)?$/.test(item.id) && !isJoinedItem(item))
-    .map(({ id, runId, createdAt, ...item }) => item);
+  return items.filter(({ id }) => !/_in\d+(_\d+)?$/.test(id)).map(({ id, runId, createdAt, ...item }) => item);
 }
