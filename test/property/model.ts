@@ -45,9 +45,9 @@ export function plantingModel(scene: Scene, name: "main" | "spare" | "helper"): 
         const fault = await scene.moments.at(`model ${purpose}`);
         if (fault?.kind === "nonsense") {
           const nonsense = NONSENSE[fault.form % NONSENSE.length];
-          // A bare finish is accepted. In the middle of a call it would leave half a key, which no filter can know.
-          const isInCall = events[at]?.type === "arguments";
-          yield [(nonsense === BARE_FINISH && isInCall ? null : nonsense) as ModelEvent];
+          // A bare finish is accepted. Before a delta it could leave half a secret, which no filter can know.
+          const isMidway = at > 0 && "text" in events[at]!;
+          yield [(nonsense === BARE_FINISH && isMidway ? null : nonsense) as ModelEvent];
         }
         if (fault)
           throw fault.kind === "nonsense" ? new ModelError("it gave up") : thrownBy(fault, scene.key, scene.phrase);
