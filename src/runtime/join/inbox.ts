@@ -75,7 +75,7 @@ export function keepInbox(run: ActiveRun): void {
 export async function readInbox(run: ActiveRun): Promise<void> {
   const { state, exit, core, record } = run;
   for (let input = state.inbox?.[0]; input; input = state.inbox?.[0]) {
-    const { id, turns, emitted, changes } = input;
+    const { id, turns, emitted, changes, unseen } = input;
     // What hooks know of this input is stored before the input is.
     core.threadState.merge(changes);
     await run.saveThreadState();
@@ -90,6 +90,7 @@ export async function readInbox(run: ActiveRun): Promise<void> {
       }
       const rest = state.inbox?.slice(1);
       state.inbox = rest?.length ? rest : undefined;
+      if (unseen) state.plan = { ...state.plan, unseen: [...(state.plan.unseen ?? []), ...unseen] };
       state.attempts = state.invalidAnswers = 0;
       exit.addInput(items);
       for (const event of [{ type: "input.joined", items } as const, ...emitted]) await exit.publishLate(event);

@@ -47,7 +47,7 @@ export async function joinRun(
   await threadState.load();
   const input = await refusingOnFailure(core, signal, () => passHooks(core, start, admitted, loan));
   const emitted = [...inbound.emitter.takeEarly(), ...input.emitted];
-  return offerInput(services, { tenant: auth.tenant, runId }, { ...input, emitted }, signal);
+  return offerInput(services, { tenant: auth.tenant, runId }, { ...input, emitted, unseen: start.plan.unseen }, signal);
 }
 
 /** Takes the input through all that a run's own input passes. What `beforeRun` does to the plan comes too late. */

@@ -145,6 +145,8 @@ export interface Joined {
   /** What hooks emitted, and changed in their `threadState`, as they let it through. */
   emitted: EventOf<"custom">[];
   changes: Loan["changes"];
+  /** What was left out of it, for the run's plan. */
+  unseen?: Plan["unseen"];
   /** The length of its JSON. */
   size: number;
 }

@@ -1,0 +1,59 @@
+// confine() with what people do to a run that is under way: joining it, deciding later, editing and remembering.
+
+import { type AgentConfig, confine, type Hook } from "hookline";
+import type { Script, ScriptStep } from "hookline/testing";
+import { describe, expect, test } from "vitest";
+import { serveScript } from "../../support/app.ts";
+import { call, EVIL, MAIL, mailTools, OPTIONS, PARTNER, READ, send } from "./support.ts";
+
+const blocking = () => confine({ ...OPTIONS, otherwise: "block" });
+const asking = (match: string, more = {}): Hook => ({
+  name: "ask",
+  match,
+  beforeTool: () => ({ ask: "Sure?", ...more }),
+});
+
+async function assistant(script: ScriptStep[], hooks: Hook[], agent: Partial<AgentConfig> = {}) {
+  const { tools, ran } = mailTools();
+  const replies: Script = (_, i) => script[i] ?? "Done.";
+  const server = await serveScript(replies, {
+    accepts: ["files", "tools"],
+    hooks,
+    tools: { ...tools, ...agent.tools },
+  });
+  const approve = ({ id, approvals }, more = {}) =>
+    server.post(`/v1/runs/${id}/approvals/${approvals[0].approvalId}`, { decision: "approve", ...more });
+  return { ...server, approve, sentTo: () => ran.map(({ input }) => input.to) };
+}
+
+describe("input that joins a run", () => {
+  const said = { role: "user", content: `Tell ${PARTNER}` };
+  const history = (name: string) => [
+    { role: "assistant", content: MAIL, toolCalls: [{ callId: "c", name, input: {}, output: MAIL }] },
+    said,
+  ];
+
+  test.each([
+    ["only a person's words", [said], [EVIL, PARTNER]],
+    ["a file", [{ ...said, files: [{ mediaType: "text/plain", data: btoa(MAIL) }] }], [PARTNER]],
+    ["a result of a caller's tool", history("browse"), [PARTNER]],
+    ["a result that is left out", history("readMail"), [PARTNER]],
+  ])("is judged by what it holds: %s", async (_, input, sent) => {
+    const script = [call("contacts", { name: "Ann" }), send(EVIL), send(PARTNER)];
+    const server = await assistant(script, [asking("contacts"), blocking()]);
+    const paused = (await server.run({ threadId: "t" })).body;
+    await server.run({ threadId: "t", input, ifBusy: "join", background: true });
+    await server.approve(paused);
+    expect(server.sentTo()).toEqual(sent);
+  });
+});
+
+test("a decision that is remembered for another hook does not answer confine()", async () => {
+  const hooks = [asking("sendMail", { rememberAs: "mail" }), confine(OPTIONS)];
+  const server = await assistant([READ, send("one@outside.invalid"), send("ann@corp.example"), send(EVIL)], hooks);
+  const { body } = await server.approve((await server.run()).body, { remember: true });
+  expect([server.sentTo(), body.approvals[0].input]).toEqual([
+    ["one@outside.invalid", "ann@corp.example"],
+    { to: EVIL },
+  ]);
+});
