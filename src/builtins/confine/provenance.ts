@@ -51,6 +51,8 @@ type Saved = Partial<Record<List, string[]>> & {
   hasMixedMessages?: true;
 };
 
+type Result = Extract<Message, { role: "tool" }>;
+
 /** What the model gave a tool. */
 interface Input {
   texts: readonly string[];
@@ -65,6 +67,10 @@ const MAX_COMPARED = 65_536;
 
 /** How the runtime begins the note that stands for a file. The file's name follows, which no person need have written. */
 const FILE_NOTE = "[A file was left out: ";
+
+/** All that the runtime says of a call that is put off. It leaves no room for an outsider's words, whoever returns it. */
+const AWAITS_APPROVAL =
+  /^This call has not run: it awaits approval, in run_[\da-zA-Z]{22}\. Do not make it again\. When someone has decided, it will appear here once more, with its result\.$/;
 
 /** The kinds of block and item that hold nothing but what their author said. Any other may bring outside content. */
 const PLAIN_BLOCK = /^(?:(?:input_|output_)?text|message|refusal|reasoning|(?:redacted_)?thinking|additional_tools)$/;
@@ -210,7 +216,7 @@ export class Provenance {
   }
 
   /** There is no `input` if the result has been read before, or its call is not known. */
-  async #readResult(message: Extract<Message, { role: "tool" }>, input: Input | undefined, pace: Pacer): Promise<void> {
+  async #readResult(message: Result, input: Input | undefined, pace: Pacer): Promise<void> {
     const { name, status, output, files } = message;
     if (!hasRun(message)) return;
     const isTrusted = this.#policy.trusted.has(name);
@@ -329,7 +335,10 @@ export class Provenance {
   }
 }
 
-const hasRun = ({ status }: Extract<Message, { role: "tool" }>): boolean => status !== "blocked" && status !== "denied";
+function hasRun({ status, output, files }: Result): boolean {
+  const isPutOff = typeof output === "string" && !files?.length && AWAITS_APPROVAL.test(output);
+  return status !== "blocked" && status !== "denied" && !isPutOff;
+}
 
 const isPlain = ({ type }: JsonObject): boolean => type === undefined || PLAIN_BLOCK.test(String(type));
 

@@ -2,7 +2,7 @@
 
 import { type AgentConfig, confine, type Hook } from "hookline";
 import type { Script, ScriptStep } from "hookline/testing";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { serveScript } from "../../support/app.ts";
 import { call, EVIL, MAIL, mailTools, OPTIONS, PARTNER, READ, send } from "./support.ts";
 
@@ -46,6 +46,16 @@ describe("input that joins a run", () => {
     await server.approve(paused);
     expect(server.sentTo()).toEqual(sent);
   });
+});
+
+test("a call that does not wait taints the thread by its outcome, and not before", async () => {
+  const script = [READ, send("first@outside.invalid"), "Asked.", send(EVIL)];
+  const later = asking("readMail", { wait: false });
+  const server = await assistant(script, [later, confine({ trusted: ["sendMail"], otherwise: "block" })]);
+  await server.run();
+  await server.approve((await server.get("/v1/runs?status=paused")).data[0]);
+  await vi.waitFor(() => expect(server.model.requests).toHaveLength(5), 20_000);
+  expect(server.sentTo()).toEqual(["first@outside.invalid"]);
 });
 
 test("a decision that is remembered for another hook does not answer confine()", async () => {
