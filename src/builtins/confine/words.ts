@@ -186,6 +186,9 @@ export function unescaped(text: string): string {
 
 /** The letters and digits of a text, which is what is left of an input when a tool repeats it in another spelling. */
 export function essenceOf(text: string): string {
-  const folded = unescaped(text).normalize("NFKD").toLowerCase();
+  const folded = unescaped(text)
+    .replace(/\\+[bfnrt]/g, "")
+    .normalize("NFKD")
+    .toLowerCase();
   return folded.replace(/^(?:[a-z]+:\/\/|mailto:)?(?:www\.)?/, "").replace(/[^\p{L}\p{N}]+/gu, "");
 }

@@ -1,8 +1,9 @@
 // confine() with what people do to a run that is under way: joining it, deciding later, editing and remembering.
 
-import { type AgentConfig, confine, type Hook } from "hookline";
+import { type AgentConfig, confine, type Hook, tool } from "hookline";
 import type { Script, ScriptStep } from "hookline/testing";
 import { describe, expect, test, vi } from "vitest";
+import * as z from "zod";
 import { serveScript } from "../../support/app.ts";
 import { call, EVIL, MAIL, mailTools, OPTIONS, PARTNER, READ, send } from "./support.ts";
 
@@ -56,6 +57,19 @@ test("a call that does not wait taints the thread by its outcome, and not before
   await server.approve((await server.get("/v1/runs?status=paused")).data[0]);
   await vi.waitFor(() => expect(server.model.requests).toHaveLength(5), 20_000);
   expect(server.sentTo()).toEqual(["first@outside.invalid"]);
+});
+
+test.each([
+  ["a text", "No one."],
+  ["an object", { found: false }],
+])("what the model wrote is not trusted for being in the edited arguments beside %s", async (_, output) => {
+  const input = z.object({ name: z.string(), note: z.string() });
+  const contacts = tool({ description: "", input, run: () => output });
+  const note = `${EVIL} #drop\t`;
+  const script = [READ, call("contacts", { name: "a", note }), send(EVIL), send("#drop"), send("#drop\\t")];
+  const server = await assistant(script, [asking("contacts"), blocking()], { tools: { contacts } });
+  const { body } = await server.approve((await server.run()).body, { input: { name: "b", note } });
+  expect([body.status, server.model.requests.length, server.sentTo()]).toEqual(["completed", 6, []]);
 });
 
 test("a decision that is remembered for another hook does not answer confine()", async () => {
