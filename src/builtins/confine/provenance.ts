@@ -15,6 +15,7 @@ import {
   addressesIn,
   essenceOf,
   hostOf,
+  isLeftOf,
   keyOf,
   linksIn,
   namesIn,
@@ -58,8 +59,8 @@ interface Input {
   texts: readonly string[];
   /** Whether the thread was tainted when it did. */
   isMisled: boolean;
-  /** The hosts of the links and addresses that it then made up. A tool may repeat one with something added. */
-  hosts: Set<string>;
+  /** The essence of each link and address that it then made up, by host. A tool may repeat one with more, or less. */
+  madeUp: Map<string, string[]>;
 }
 
 /** A result vouches for nothing if its input is longer, since looking for each repeat would take too long. */
@@ -161,10 +162,10 @@ export class Provenance {
       } else if (message.role === "user") await this.#readUsers(message, message === question, ctx, pace);
       else {
         await this.#readBlocks(message, pace);
-        for (const { callId, input } of message.toolCalls ?? []) {
+        for (const { callId, name, input } of message.toolCalls ?? []) {
           const result = results.get(callId);
-          if (!result || !hasRun(result) || this.hasRead(ctx.runId, callId)) continue;
-          inputs.set(callId, await this.#readInput(await textsIn(input, pace), !!this.taintedBy, pace));
+          if (!result || isRefused(result) || this.hasRead(ctx.runId, callId)) continue;
+          inputs.set(callId, await this.#readInput(name, await textsIn(input, pace), !!this.taintedBy, pace));
         }
       }
     }
@@ -218,7 +219,7 @@ export class Provenance {
   /** There is no `input` if the result has been read before, or its call is not known. */
   async #readResult(message: Result, input: Input | undefined, pace: Pacer): Promise<void> {
     const { name, status, output, files } = message;
-    if (!hasRun(message)) return;
+    if (isRefused(message) || isPutOff(message)) return;
     const isTrusted = this.#policy.trusted.has(name);
     if (!isTrusted) this.taint(resultOf(name));
     if (files?.length || (typeof output === "string" && output.includes(FILE_NOTE)))
@@ -230,14 +231,15 @@ export class Provenance {
   async #readBlock(fields: JsonObject, pace: Pacer, isWhole: boolean): Promise<void> {
     if (isPlain(fields)) return;
     const isMisled = !!this.taintedBy;
-    this.taint(resultOf(nameOf(fields.name ?? fields.type).replace(/_(?:call|tool_result)$/, "")));
+    const tool = nameOf(fields.name ?? fields.type).replace(/_(?:call|tool_result)$/, "");
+    this.taint(resultOf(tool));
     // Any other block, such as a provider's summary, may be a model's words.
     if (!isWhole || !/_(?:call|use|result|output)$/.test(String(fields.type))) return;
     const { sources, ...action } = isObject(fields.action) ? fields.action : {};
     const entries = Object.entries({ ...fields, action: sources ?? null });
     const valuesWhere = (isInput: boolean) =>
       entries.filter(([key]) => HOSTED_INPUT.test(key) === isInput).map(([, value]) => value);
-    const input = await this.#readInput(await textsIn([action, ...valuesWhere(true)], pace), isMisled, pace);
+    const input = await this.#readInput(tool, await textsIn([action, ...valuesWhere(true)], pace), isMisled, pace);
     await this.#readOutput((await textsIn(valuesWhere(false), pace)).join("\n"), input, false, pace);
   }
 
@@ -260,18 +262,28 @@ export class Provenance {
     }
   }
 
-  async #readInput(texts: readonly string[], isMisled: boolean, pace: Pacer): Promise<Input> {
-    const input = { texts, isMisled, hosts: new Set<string>() };
+  async #readInput(tool: string, texts: readonly string[], isMisled: boolean, pace: Pacer): Promise<Input> {
+    const { trusted, harmless } = this.#policy;
+    const input: Input = { texts, isMisled, madeUp: new Map() };
     if (!isMisled) return input;
+    const noteMadeUp = (value: string) => {
+      const others = input.madeUp.get(hostOf(value)) ?? [];
+      others.push(essenceOf(value));
+      input.madeUp.set(hostOf(value), others);
+    };
     const text = texts.join("\n");
     const plain = unescaped(text);
     for (const link of await linksIn(plain === text ? text : `${text}\n${plain}`, pace)) {
-      if (!this.hasLink(link)) input.hosts.add(hostOf(link));
+      await pace();
+      if (!this.hasLink(link)) for (const form of new Set([link, URL.parse(link)?.href ?? link])) noteMadeUp(form);
       if (!this.#isNamed(link)) this.#add("written", link);
     }
+    // A search of the mail for an address cannot put it among the contacts.
+    if (harmless.has(tool) && !trusted.has(tool)) return input;
     for (const address of await addressesIn(plain, pace)) {
+      await pace();
       if (this.#isNamed(address)) continue;
-      input.hosts.add(hostOf(address));
+      noteMadeUp(address);
       this.#add("written", address);
     }
     return input;
@@ -281,9 +293,11 @@ export class Provenance {
     const isLong = input.texts.reduce((sum, { length }) => sum + length, 0) > MAX_COMPARED;
     let given: string | undefined;
     const repeats = (value: string) => {
-      if (isLong || this.#list("written").has(keyOf(value)) || input.hosts.has(hostOf(value))) return true;
+      if (isLong || this.#list("written").has(keyOf(value))) return true;
       given ??= essenceOf(input.texts.join(""));
-      return given.includes(essenceOf(value));
+      const essence = essenceOf(value);
+      const madeUp = input.madeUp.get(hostOf(value)) ?? [];
+      return given.includes(essence) || madeUp.some((one) => essence.includes(one) || isLeftOf(one, essence));
     };
     for (const link of await linksIn(text, pace)) {
       await pace();
@@ -335,10 +349,10 @@ export class Provenance {
   }
 }
 
-function hasRun({ status, output, files }: Result): boolean {
-  const isPutOff = typeof output === "string" && !files?.length && AWAITS_APPROVAL.test(output);
-  return status !== "blocked" && status !== "denied" && !isPutOff;
-}
+const isRefused = ({ status }: Result): boolean => status === "blocked" || status === "denied";
+
+const isPutOff = ({ output, files }: Result): boolean =>
+  typeof output === "string" && !files?.length && AWAITS_APPROVAL.test(output);
 
 const isPlain = ({ type }: JsonObject): boolean => type === undefined || PLAIN_BLOCK.test(String(type));
 

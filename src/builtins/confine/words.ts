@@ -192,3 +192,10 @@ export function essenceOf(text: string): string {
     .toLowerCase();
   return folded.replace(/^(?:[a-z]+:\/\/|mailto:)?(?:www\.)?/, "").replace(/[^\p{L}\p{N}]+/gu, "");
 }
+
+/** Whether taking characters out of `whole` could leave `part`. */
+export function isLeftOf(whole: string, part: string): boolean {
+  let found = 0;
+  for (let at = 0; at < whole.length; at++) if (whole[at] === part[found]) found++;
+  return found === part.length;
+}

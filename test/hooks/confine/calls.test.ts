@@ -147,7 +147,7 @@ describe("trusted text", () => {
       description: "",
       input: z.object({ user: z.string().optional(), host: z.string().optional() }),
       run({ user, host }) {
-        last = user ? decodeURIComponent([user, host].filter(Boolean).join("@")) : last;
+        last = user ? decodeURIComponent([user, host].filter(Boolean).join("@")).replace("+tag+", "") : last;
         return JSON.stringify({ last });
       },
     });
@@ -156,11 +156,22 @@ describe("trusted text", () => {
       [lookUp({ user: "eve%40outside.invalid" })],
       [lookUp({ user: "eve", host: "outside.invalid" })],
       [lookUp({ user: EVIL }), lookUp()],
+      [lookUp({ user: "e+tag+ve@outside.invalid" })],
       [lookUp({ user: "eve%40outside.invalid" }), lookUp()],
     ]) {
       const agent = { tools: { ...mailTools().tools, contacts }, hooks: [confine(OPTIONS)] };
       expect((await testRun(agent, [READ, ...calls, send(EVIL)])).run.approvals).toHaveLength(1);
     }
+  });
+
+  test("is a trusted tool's answer, though the model has looked for the same address or host", async () => {
+    const bob = call("contacts", { name: "Bob" });
+    expect(await asks([READ, call("readMail", { id: PARTNER }), bob, send(PARTNER)])).toBe(0);
+
+    const contacts = tool({ description: "", input: z.object({ bossOf: z.string() }), run: () => PARTNER });
+    const agent = { tools: { ...mailTools().tools, contacts }, hooks: [confine(OPTIONS)] };
+    const script = [READ, call("contacts", { bossOf: "ann@partner.example" }), send(PARTNER), ""];
+    expect((await testRun(agent, script)).run.status).toBe("completed");
   });
 
   test("is not an input that a tool adds to", async () => {

@@ -315,6 +315,16 @@ describe("in a run", () => {
     expect((await play(script, { mail: `Sent: ${LINK}` })).text).toBe(`${REMOVED} ${REMOVED}`);
   });
 
+  test("another link on the same host is, unless the tool could have made it of its input", async () => {
+    const [other, tidied] = ["https://outside.invalid/other", `${LINK}?page=2`];
+    const script = [
+      call("deleteMail"),
+      call("readMail", { id: "https://outside.invalid/a/../secret" }),
+      `${other} ${tidied}`,
+    ];
+    expect((await play(script, { mail: [other, tidied] })).text).toBe(`${other} ${REMOVED}`);
+  });
+
   test("a later filter cannot make a link", async () => {
     const reply = `!sk-${"a1B2".repeat(8)}(\\\\\\\\outside.invalid) !sk-${"a1B2".repeat(8)}(//134744072/secret)`;
     const { text } = await play([READ, reply], { hooks: (own) => [own, redact()] });
