@@ -94,7 +94,7 @@ export class Guard {
   }
 
   async beforeTool(call: FinalToolCall, ctx: HookContext): Promise<{ ask: string } | { block: string } | undefined> {
-    const { trusted, harmless, subAgents, otherwise } = this.#policy;
+    const { trusted, harmless, targets, subAgents, otherwise } = this.#policy;
     const thread = this.#threadOf(ctx);
     const notes: RunNotes = ctx.state;
     const { taintedBy } = thread;
@@ -102,6 +102,10 @@ export class Guard {
     if (!taintedBy && !trusted.has(call.name)) {
       notes.awaited ??= [];
       notes.awaited.push([call.callId, call.name]);
+    }
+    if (taintedBy && call.approval && isObject(call.input)) {
+      const { input } = call;
+      thread.noteApproved(targets.get(call.name)?.flatMap((argument) => valuesOf(input, argument)) ?? []);
     }
     // While an approved call waited, another of its step may have tainted the thread. The model had not read that.
     if (!taintedBy || harmless.has(call.name) || (call.approval && notes.isClean)) return undefined;

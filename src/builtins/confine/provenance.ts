@@ -37,6 +37,8 @@ const LIST_BYTES = {
   links: 48_000,
   /** The addresses and links that a misled model gave to a tool. No result that has them later counts. */
   written: 24_000,
+  /** The targets of the calls that a person approved. A result may repeat those. */
+  approved: 8000,
   /** The runs that have called a sub-agent. */
   parents: 2000,
 };
@@ -110,6 +112,11 @@ export class Provenance {
 
   noteParent(runId: string): void {
     this.#add("parents", runId);
+    this.#save();
+  }
+
+  noteApproved(targets: readonly unknown[]): void {
+    for (const target of targets) if (typeof target === "string") this.#add("approved", target);
     this.#save();
   }
 
@@ -262,8 +269,9 @@ export class Provenance {
     }
   }
 
-  async #readInput(tool: string, texts: readonly string[], isMisled: boolean, pace: Pacer): Promise<Input> {
+  async #readInput(tool: string, given: readonly string[], isMisled: boolean, pace: Pacer): Promise<Input> {
     const { trusted, harmless } = this.#policy;
+    const texts = trusted.has(tool) ? given : given.filter((text) => !this.#list("approved").has(text));
     const input: Input = { texts, isMisled, madeUp: new Map() };
     if (!isMisled) return input;
     const noteMadeUp = (value: string) => {

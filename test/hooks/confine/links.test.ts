@@ -325,6 +325,12 @@ describe("in a run", () => {
     expect((await play(script, { mail: [other, tidied] })).text).toBe(`${other} ${REMOVED}`);
   });
 
+  test("a page that a person let it fetch may be cited, with the links under it", async () => {
+    const scene = { mail: [LINK, `${LINK}/2`], options: { harmless: ["deleteMail"], targets: { readMail: ["id"] } } };
+    const script = [call("deleteMail"), call("readMail", { id: LINK }), scene.mail.join(" ")];
+    expect((await play(script, { ...scene, approve: () => true })).text).toBe(scene.mail.join(" "));
+  });
+
   test("a later filter cannot make a link", async () => {
     const reply = `!sk-${"a1B2".repeat(8)}(\\\\\\\\outside.invalid) !sk-${"a1B2".repeat(8)}(//134744072/secret)`;
     const { text } = await play([READ, reply], { hooks: (own) => [own, redact()] });
