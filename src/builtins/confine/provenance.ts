@@ -90,6 +90,7 @@ export class Provenance {
   readonly #policy: Policy;
   readonly #saved: Saved;
   readonly #lists: Partial<Record<List, Set<string>>> = {};
+  readonly #loaded = new WeakSet<string[]>();
   readonly #changed = new Set<List>();
   /** The trusted texts of this run and its sub-agents, each with the test for what it only repeats. */
   readonly #trusted = new Map<string, (value: string) => boolean>();
@@ -327,8 +328,14 @@ export class Provenance {
   }
 
   #list(name: List): Set<string> {
-    this.#lists[name] ??= new Set(this.#saved[name]);
-    return this.#lists[name];
+    this.#lists[name] ??= new Set();
+    const [list, saved] = [this.#lists[name], this.#saved[name]];
+    // The outcome of a call that did not wait brings its own lists, which replace the saved ones in the middle of a run.
+    if (saved && !this.#loaded.has(saved)) {
+      this.#loaded.add(saved);
+      for (const entry of saved) list.add(entry);
+    }
+    return list;
   }
 
   /** Puts an entry last, as the newest. The same history thus leaves the same list, which is not written again. */

@@ -1,10 +1,10 @@
 // confine() with what people do to a run that is under way: joining it, deciding later, editing and remembering.
 
-import { type AgentConfig, confine, type Hook, tool } from "hookline";
-import type { Script, ScriptStep } from "hookline/testing";
+import { type AgentConfig, agentTool, confine, type Hook, tool } from "hookline";
+import { type Script, type ScriptStep, scriptedModel } from "hookline/testing";
 import { describe, expect, test, vi } from "vitest";
 import * as z from "zod";
-import { serveScript } from "../../support/app.ts";
+import { serve, serveScript } from "../../support/app.ts";
 import { call, EVIL, MAIL, mailTools, OPTIONS, PARTNER, READ, send } from "./support.ts";
 
 const blocking = () => confine({ ...OPTIONS, otherwise: "block" });
@@ -57,6 +57,30 @@ test("a call that does not wait taints the thread by its outcome, and not before
   await server.approve((await server.get("/v1/runs?status=paused")).data[0]);
   await vi.waitFor(() => expect(server.model.requests).toHaveLength(5), 20_000);
   expect(server.sentTo()).toEqual(["first@outside.invalid"]);
+});
+
+test("what its sub-agent has learnt reaches a run that is under way", async () => {
+  const { tools, ran } = mailTools();
+  const joined = Promise.withResolvers<string>();
+  const script = [READ, send(PARTNER), call("helper", { input: "Find Bob" }), joined.promise, send(PARTNER)];
+  const model = scriptedModel((_, i) => script[i] ?? "Done.");
+  const server = await serve({
+    agents: {
+      main: { model, tools: { ...tools, helper: agentTool({ agent: "helper", description: "" }) } },
+      helper: { model: scriptedModel([call("contacts", { name: "Bob" }), "Found."]), tools, internal: true },
+    },
+    hooks: [
+      asking("helper", { wait: false }),
+      confine({ ...OPTIONS, harmless: ["contacts", "helper"], otherwise: "block" }),
+    ],
+  });
+  const running = server.run();
+  await vi.waitFor(() => expect(model.requests).toHaveLength(4), 20_000);
+  const [{ id, approvals }] = (await server.get("/v1/runs?status=paused")).data;
+  await server.decide(id, approvals[0].approvalId);
+  joined.resolve("Asked.");
+  await running;
+  expect(ran.map(({ input }) => input.to)).toEqual([PARTNER]);
 });
 
 test.each([
