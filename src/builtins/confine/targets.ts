@@ -7,7 +7,7 @@ const HOST: string = String.raw`[\p{L}\p{N}_-]+(?:\.[\p{L}\p{N}_-]+)*|\[[\da-f:]
 const HOST_PATTERN = new RegExp(String.raw`^(?:\*\.(?!\[))?(${HOST})$`, "iu");
 /** With `%` or `!` before its `@`, an address asks its host to pass the mail on. */
 const ADDRESS = new RegExp(String.raw`^(?:mailto:)?[\w.+'=-]{1,64}@(${HOST})$`, "iu");
-const ORIGIN = new RegExp(String.raw`^(?:https?|wss?|ftps?)://(${HOST})(?::\d{1,5})?(?=[/?#]|$)`, "iu");
+const ORIGIN = new RegExp(String.raw`^(?:https?|wss?|s?ftps?|ssh|git)://(${HOST})(?::\d{1,5})?(?=[/?#]|$)`, "iu");
 /** A tool could take such a value for a list. */
 const SEVERAL = /[\s\p{Cc}\\<>"]|[,;|](?:[a-z]+:|\/)\//iu;
 
@@ -45,11 +45,15 @@ export class AllowedHosts {
     return origin.length <= MAX_ORIGIN && this.#has(host) && URL.canParse(origin) ? origin.length : 0;
   }
 
-  /** A mailer would take a URL with an `@` for an address on another host, so only a URL's own argument may have one. */
   hasTarget(value: string, argument: string): boolean {
     if (this.hasAddress(value)) return true;
-    const mayHaveAt = /ur[li]|link|href|src|endpoint|hook/i.test(argument);
-    return this.originLength(value) > 0 && !SEVERAL.test(value) && (mayHaveAt || !value.includes("@"));
+    if (this.originLength(value) === 0 || SEVERAL.test(value)) return false;
+    // A mailer would take what follows an `@` for the host, so only an argument that is named for a URL may have any there.
+    const at = value.indexOf("@");
+    const rest = at < 0 ? "" : value.slice(at + 1);
+    return (
+      /^[\w/-]*$/.test(rest) || this.hasAddress(`a@${rest}`) || /ur[li]|link|href|src|endpoint|hook/i.test(argument)
+    );
   }
 
   #has(written: string | undefined): boolean {

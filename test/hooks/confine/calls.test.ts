@@ -16,6 +16,9 @@ describe("in a tainted thread", () => {
     ["li@cn.example"],
     ["https://corp.example:8443/a?b#c"],
     ["https://docs.example/a?b=1"],
+    ["https://corp.example/@ann/posts"],
+    ["https://corp.example/people?mail=ann@corp.example"],
+    ["ssh://corp.example/repo"],
     [4711],
     ["New York"],
   ])("a call to %j runs", async (to) => {
