@@ -252,7 +252,7 @@ export class LinkFilter implements TextFilter {
       (/^mailto:/i.test(link) && this.#hosts.hasAddress(link)) ||
       isKnown(link);
     const trimmedEnd = Math.max(at + trimLink(text.slice(at, bodyEnd)).length, markEnd);
-    const end = [trimmedEnd, bodyEnd].find((end) => isWanted(start + text.slice(at, end)) && this.#mayEndAt(text, end));
+    const end = [bodyEnd, trimmedEnd].find((end) => isWanted(start + text.slice(at, end)) && this.#mayEndAt(text, end));
     if (end !== undefined) return this.#publish(start, text, at, end, mayGoOn);
     this.#held = this.#word = "";
     this.#onRemove("link");

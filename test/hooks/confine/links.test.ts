@@ -10,7 +10,8 @@ const REMOVED = "[link removed]";
 const WIKI = "https://wiki.example/Rust_(language)";
 /** An outsider chooses the links that a tool returns, and may choose ones that open markup. */
 const CRAFTED = ["https://news.example/src=//news.example/k=", "https://news.example/![a](//news.example/k="];
-const KNOWN = [SEEN, WIKI, ...CRAFTED];
+const VIDEO = "https://video.example/a_b_";
+const KNOWN = [SEEN, WIKI, VIDEO, ...CRAFTED];
 
 const hook = confine(OPTIONS);
 const threadState = {};
@@ -104,6 +105,7 @@ describe("at every cut", () => {
   ])("%j becomes %j", expectAtEveryCut);
 
   test.each([
+    `See [the film](${VIDEO}).`,
     `Read ${SEEN}, or (${WIKI}).`,
     `**[The story](${SEEN})**'s end, [${SEEN}](${SEEN})! <${SEEN}>\n\n[1]: ${WIKI} "Rust"`,
     `<a href="${SEEN}">it</a> <img alt="" src="https://cdn.corp.example/a.png?v=2">`,
