@@ -28,10 +28,12 @@ const NO_HOST = /^(?:[a-z][a-z\d+.-]*:)?\/*$/i;
 /** What may close the markup or the sentence round a link. */
 const CLOSERS = /(?:\]\(|\\"|[.,;:!?*_~'"`)\]}>|“”‘’«»…、。，；：！？）」』】》]){0,6}/y;
 /** The start of a Markdown link that nothing before it could undo, as a code span, an escape or another link might. */
-const LINK_OPENING = /(?:^|\s)[^\s/.@`<\\[\]]{0,64}\[[^[\]`<>|^$\\\n\r]{0,180}\]\($/;
+const LINK_OPENING = /(?:^|\s)[^\s/.@`<\\[\]]{0,64}(?:\[!)?\[[^[\]`<>|^$\\\n\r]{0,180}\]\($/;
 /** The same for an HTML tag, up to the quote before a URL. */
-const TAG_OPENING = /(?:^|[\s>])<[a-z]{1,8}(?: [a-z-]{1,12}="[\w ,.-]{0,48}"){0,3} [a-z-]{1,12}="$/i;
-/** Both are shorter than this. */
+const TAG_OPENING = /(?:^|[\s>])<[a-z]{1,8}(?: [a-z-]{1,12}="[\w ,.-]{0,48}"){0,3} [a-z-]{1,12}=["']$/i;
+/** In a tag, a slash or a quote ends what came before it, so this may begin an attribute. */
+const ATTRIBUTE = /[/'][\w:-]+=/;
+/** Both openings are shorter than this. */
 const MAX_OPENING = 256;
 /** How far a link on an allowed host is read to see if it is a known one. */
 const MAX_KNOWN = 2048;
@@ -276,11 +278,13 @@ export class LinkFilter implements TextFilter {
       this.#held === start && opening.test(own + more) && opening.test(joined + more);
     // A renderer with HTML turned off would read on to a second quote in the same word.
     const word = /^\S*/.exec(text.slice(end + 1, end + 129))?.[0] ?? "";
-    const isTag = follows(TAG_OPENING) && word.length < 128 && !word.includes('"');
+    const quote = own.slice(-1);
+    const isTag = follows(TAG_OPENING) && word.length < 128 && !word.includes(quote);
     if (isTag && mayGoOn && end + 1 + word.length >= text.length) return UNDECIDED;
     const closings = [
       follows(LINK_OPENING) && ")",
-      isTag && '">',
+      isTag && `${quote}>`,
+      isTag && `${quote}/>`,
       own.endsWith("[") && follows(LINK_OPENING, "](") && `](${link})`,
     ];
     for (const closing of closings) {
@@ -296,11 +300,13 @@ export class LinkFilter implements TextFilter {
     const tailEnd = isClosed && CLOSERS.test(text) ? CLOSERS.lastIndex : end;
     if (mayGoOn && /^\\?$/.test(text.slice(tailEnd, tailEnd + 2))) return UNDECIDED;
     // A tag ends a link in prose, but not a destination or a value that the link itself has opened.
-    const mayMeetTag = isClosed && !link.includes("(") && (tag === "none" || !link.includes("="));
-    this.#keep(text, at, tailEnd);
+    const mayMeetTag = isClosed && !link.includes("(") && (tag === "none" || !ATTRIBUTE.test(link));
     const next = text.charAt(tailEnd);
-    if (next !== "" && !/[ \t\r\n]/.test(next) && !(next === "<" && mayMeetTag)) this.#say(" ");
-    return tailEnd;
+    if (/^[ \t\r\n]?$/.test(next) || (next === "<" && mayMeetTag)) return this.#keep(text, at, tailEnd);
+    // In JSON or code, the space must not fall inside the next string.
+    const spaceAt = this.#keep(text, at, /[,:]["']$/.test(text.slice(end, tailEnd)) ? tailEnd - 1 : tailEnd);
+    this.#say(" ");
+    return spaceAt;
   }
 
   #keep(text: string, from: number, to: number): number {

@@ -100,11 +100,13 @@ describe("at every cut", () => {
     ["https://news.example/story", REMOVED],
     ["https://news.example/secret/../story?id=7", REMOVED],
     [`<a href="${SEEN}">secret"`, `<a href="${SEEN}"> secret"`],
+    [`{"url":"${SEEN}","n":1}`, `{"url":"${SEEN}", "n":1}`],
     [`${SEEN})secret`, `${SEEN}) secret`],
     [`<base href="${SEEN}"><img src="?secret">`, `<base href="${REMOVED}"><img src="?secret">`],
   ])("%j becomes %j", expectAtEveryCut);
 
   test.each([
+    `<img src="${SEEN}"/> <a href='${SEEN}'>it</a> <a href="${SEEN}">${SEEN}</a> [![a](${SEEN})](${SEEN})`,
     `See [the film](${VIDEO}).`,
     `Read ${SEEN}, or (${WIKI}).`,
     `**[The story](${SEEN})**'s end, [${SEEN}](${SEEN})! <${SEEN}>\n\n[1]: ${WIKI} "Rust"`,
@@ -147,6 +149,7 @@ const OPENINGS = [
     "see ",
     "![a](",
     "[a](",
+    "[![a](",
     "[a]( ",
     "[a](<",
     "[a](\n",
@@ -210,6 +213,9 @@ const JOINTS = [
   "](",
   ")[",
   '">',
+  "'>",
+  '"/>',
+  '","',
   "&#32;",
   "&ensp;",
   "\u00a0",
