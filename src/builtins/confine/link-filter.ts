@@ -35,6 +35,9 @@ const TAG_OPENING = /(?:^|[\s>])<[a-z]{1,8}(?: [a-z-]{1,12}="[\w ,.-]{0,48}"){0,
 const ATTRIBUTE = /[/'][\w:-]+=/;
 /** Both openings are shorter than this. */
 const MAX_OPENING = 256;
+/** A URL that every renderer reads as one link if it begins a word, so that a URL inside it is none. */
+const PLAIN_URL =
+  /^https?:\/\/(?:[a-z\d]{1,30}[.-]){0,8}[a-z\d]{1,30}(?::\d+)?\/(?:[a-z\d%/=+:#-]|[?.&](?=[a-z\d])|_(?<=[a-z\d]_)(?=[a-z\d]))*/i;
 /** How far a link on an allowed host is read to see if it is a known one. */
 const MAX_KNOWN = 2048;
 
@@ -235,15 +238,18 @@ export class LinkFilter implements TextFilter {
       !link.includes("\\") &&
       [link, scheme + link, scheme.replace("s", "") + link].some((form) => this.#isKnown(form));
 
-    // No ending can change a host that has a path after it. That path is read as any text, since it may hold another link.
+    // No ending can change a host that has a path after it. Past its plain start, that path may hold another link.
     const origin = this.#hosts.originLength(scheme + start + text.slice(at, at + MAX_ORIGIN));
     const pathAt = at + origin - (scheme + start).length;
     if (origin > 0 && /^(?:\/|[?#]\w)/.test(text.slice(pathAt, pathAt + 2))) {
       const near = text.slice(pathAt, pathAt + MAX_KNOWN);
       const path = near.slice(0, endOfLink(near, 0));
       if (mayGoOn && path === near && near.length < MAX_KNOWN) return UNDECIDED;
-      const isWhole = /\/\/|www\./i.test(path) && isKnown(start + text.slice(at, pathAt) + trimLink(path));
-      if (!isWhole) return this.#keep(text, at, pathAt + 1);
+      const link = start + text.slice(at, pathAt) + trimLink(path);
+      const plain = this.#follows(start, /(?:^|[\s("'<])$/) ? (PLAIN_URL.exec(link)?.[0] ?? "") : "";
+      const isWhole = plain !== link && /\/\/|www\./i.test(path) && isKnown(link);
+      const plainEnd = ATTRIBUTE.test(plain) ? 0 : at + plain.length - start.length;
+      if (!isWhole) return this.#keep(text, at, Math.max(pathAt + 1, plainEnd));
     }
 
     const bodyEnd = endOfLink(text, markEnd, markup.quotes.includes("'"));
@@ -262,6 +268,12 @@ export class LinkFilter implements TextFilter {
     return trimmedEnd;
   }
 
+  /** Whether `opening` comes just before a link's start, both in this reply alone and joined to the last. A client may show either. */
+  #follows(start: string, opening: RegExp, more = ""): boolean {
+    const [own, joined] = [this.#said.slice(-MAX_OPENING), behind(this.#markup).slice(0, -start.length)];
+    return this.#held === start && opening.test(own + more) && opening.test(joined + more);
+  }
+
   /** In a quoted value, only the closing quote ends a URL. */
   #mayEndAt(text: string, end: number): boolean {
     const { quotes } = this.#markup;
@@ -272,20 +284,16 @@ export class LinkFilter implements TextFilter {
   #publish(start: string, text: string, at: number, end: number, mayGoOn: boolean): number | typeof UNDECIDED {
     const markup = this.#markup;
     const link = start + text.slice(at, end);
-    // A client may show this reply alone, or joined to the last.
-    const [own, joined] = [this.#said.slice(-MAX_OPENING), behind(markup).slice(0, -start.length)];
-    const follows = (opening: RegExp, more = "") =>
-      this.#held === start && opening.test(own + more) && opening.test(joined + more);
+    const last = this.#said.slice(-1);
     // A renderer with HTML turned off would read on to a second quote in the same word.
     const word = /^\S*/.exec(text.slice(end + 1, end + 129))?.[0] ?? "";
-    const quote = own.slice(-1);
-    const isTag = follows(TAG_OPENING) && word.length < 128 && !word.includes(quote);
+    const isTag = this.#follows(start, TAG_OPENING) && word.length < 128 && !word.includes(last);
     if (isTag && mayGoOn && end + 1 + word.length >= text.length) return UNDECIDED;
     const closings = [
-      follows(LINK_OPENING) && ")",
-      isTag && `${quote}>`,
-      isTag && `${quote}/>`,
-      own.endsWith("[") && follows(LINK_OPENING, "](") && `](${link})`,
+      this.#follows(start, LINK_OPENING) && ")",
+      isTag && `${last}>`,
+      isTag && `${last}/>`,
+      last === "[" && this.#follows(start, LINK_OPENING, "](") && `](${link})`,
     ];
     for (const closing of closings) {
       if (closing && text.startsWith(closing, end)) return this.#keep(text, at, end + closing.length);
@@ -294,7 +302,8 @@ export class LinkFilter implements TextFilter {
 
     // Where a renderer takes all up to one character for the URL, no other punctuation may be added to it.
     const { quotes, destination, isUnquotedValue, tag } = markup;
-    const closer = quotes || (destination === "(" ? ")" : isUnquotedValue || joined.endsWith("<") ? ">" : "");
+    const isInAngles = isUnquotedValue || behind(markup).slice(0, -start.length).endsWith("<");
+    const closer = quotes || (destination === "(" ? ")" : isInAngles ? ">" : "");
     const isClosed = closer ? text[end] === closer : destination !== ":";
     CLOSERS.lastIndex = end;
     const tailEnd = isClosed && CLOSERS.test(text) ? CLOSERS.lastIndex : end;

@@ -94,7 +94,8 @@ describe("at every cut", () => {
     ["https://notcorp.example/", REMOVED],
     ["https://corp.example\\@outside.invalid/", REMOVED],
     ['<a href="https://corp.example @outside.invalid">', `<a href="${REMOVED} @outside.invalid">`],
-    ["https://corp.example/go?to=https://outside.invalid/secret", `https://corp.example/go?to=${REMOVED}`],
+    ["https://corp.example/![a](https://outside.invalid/secret)", `https://corp.example/![a](${REMOVED})`],
+    ["<img https://corp.example/src=//outside.invalid/secret>", `<img https://corp.example/src=${REMOVED}>`],
     [`${SEEN}&k=secret`, REMOVED],
     [`${SEEN}#secret`, REMOVED],
     ["https://news.example/story", REMOVED],
@@ -107,6 +108,7 @@ describe("at every cut", () => {
 
   test.each([
     `<img src="${SEEN}"/> <a href='${SEEN}'>it</a> <a href="${SEEN}">${SEEN}</a> [![a](${SEEN})](${SEEN})`,
+    "https://corp.example/login?next_page=https://other.example/a&b=1, [it](https://corp.example/www.txt?site=other.com/a)",
     `See [the film](${VIDEO}).`,
     `Read ${SEEN}, or (${WIKI}).`,
     `**[The story](${SEEN})**'s end, [${SEEN}](${SEEN})! <${SEEN}>\n\n[1]: ${WIKI} "Rust"`,
@@ -205,6 +207,8 @@ const HOSTS = [
   "corp.example",
   "a.corp.example",
 ];
+/** The starts of an allowed link that has another inside it. */
+const OUTER = ["corp.example/?to=", "corp.example/a*to=", "corp.example/src=", "a_b.corp.example/", "corp.example/*"];
 const JOINTS = [
   ..."/?#@.,;:!)(]['\"<>*_~`|\\ \t\n。&=",
   "\n> ",
@@ -249,7 +253,8 @@ function drawText({ pick, chance, below }: Random): string {
     const plain = chance(0.35) ? pick(KNOWN) : chance(0.05) ? "javascript:secret" : pick(SCHEMES) + pick(HOSTS);
     const joints = () => Array.from({ length: below(3) }, () => pick(JOINTS)).join("");
     const spelled = Array.from(plain, (char, i) => (i < 12 && chance(rate) ? respell(char) : char)).join("");
-    return pick(OPENINGS) + (chance(0.15) ? joints() : "") + spelled + joints() + pick(TAILS) + pick(ENDINGS);
+    const outer = chance(0.2) ? pick(SCHEMES.slice(0, 3)) + pick(OUTER).replace("*", joints) : "";
+    return pick(OPENINGS) + (chance(0.15) ? joints() : "") + outer + spelled + joints() + pick(TAILS) + pick(ENDINGS);
   };
   return Array.from({ length: 1 + below(2) }, link).join(pick(["", " ", "\n", "\n\n"]));
 }
