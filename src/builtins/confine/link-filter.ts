@@ -1,7 +1,7 @@
 import type { TextFilter } from "../../kit.ts";
 import { append, behind, isCalm, isInValue, isStrict, type Markup, newMarkup, read, spelledAt } from "./markup.ts";
 import { AllowedHosts, MAX_ORIGIN } from "./targets.ts";
-import { BARE_HOST, endOfLink, HOST_AND_PORT, KNOWN_START, nameBefore, trimLink } from "./words.ts";
+import { BARE_HOST, endOfLink, HOST_AND_PORT, KNOWN_START, looksLikeCode, nameBefore, trimLink } from "./words.ts";
 
 // Every link has a mark near its start: the colon of a scheme, a second slash, the dot of `www.`, or the slash after a host.
 // The filter looks for those marks in the decoded text, and so need hold back only the few letters that may come before one.
@@ -224,7 +224,11 @@ export class LinkFilter implements TextFilter {
     if (char === "\\") return undefined;
     const host = nameBefore(recent, recent.length, HOST_AND_PORT);
     const isInPath = /[/\\]$/.test(recent.slice(0, recent.length - host.length));
-    return BARE_HOST.test(host) && !isInPath ? ifNext(/^[\p{L}\p{N}/?#%&_~@-]/u, host) : undefined;
+    if (!BARE_HOST.test(host) || isInPath) return undefined;
+    if (!looksLikeCode(host)) return ifNext(/^[\p{L}\p{N}/?#%&_~@-]/u, host);
+    const rest = /^\S*/.exec(text.slice(end, end + 256))?.[0] ?? "";
+    if (/\?\w+=/.test(char + rest)) return host;
+    return mayGoOn && end + rest.length === text.length && rest.length < 256 ? UNDECIDED : undefined;
   }
 
   /** Keeps or removes the link whose mark is from `at` to `markEnd`. */

@@ -44,6 +44,15 @@ export const KNOWN_START: RegExp = /(?:https?|ftps?|mailto|xmpp|www)$/i;
 export const BARE_HOST: RegExp =
   /^[a-z\d][a-z\d.-]*\.(?:(?!js|ts)[a-z]{2}|com|net|org|edu|gov|biz|info|app|dev|xyz|site|online|shop|example|invalid)(?::\d+)?$/i;
 
+const CODE_ENDING = /^(?:py|md|rs|sh|so|pl|cc|tf|id|app)$|[A-Z]/;
+const COUNTRIES = new Intl.DisplayNames("en", { type: "region", fallback: "none" });
+
+/** Whether a bare host is more likely a file or a property, as in `main.py/test.py` or `np.pi/2`. Only a query makes it a link. */
+export function looksLikeCode(host: string): boolean {
+  const ending = host.slice(host.lastIndexOf(".") + 1);
+  return CODE_ENDING.test(ending) || (/^[a-z]{2}$/.test(ending) && COUNTRIES.of(ending.toUpperCase()) === undefined);
+}
+
 /** The scheme or host that stands just before `end`. */
 export function nameBefore(text: string, end: number, characters = /[a-z\d+.-]/i): string {
   let start = end;

@@ -84,6 +84,10 @@ describe("at every cut", () => {
     ["[a]: //outside.invalid/secret", `[a]: ${REMOVED}`],
     ["<HTTPS://outside.invalid>", `<${REMOVED}>`],
     ["(www.outside.invalid/secret)", `(${REMOVED})`],
+    [
+      "outside.fr/secret outside.uk/secret outside.sh/a?k=secret",
+      `outside.fr${REMOVED} outside.uk${REMOVED} outside.sh${REMOVED}`,
+    ],
     ["outside.invalid/?k=secret", `outside.invalid${REMOVED}`],
     ['<img src="&#104;t\ntp&colon;outside.invalid">', `<img src="${REMOVED}">`],
     ["<img src=\\\\134744072>", `<img src=${REMOVED}>`],
@@ -109,6 +113,7 @@ describe("at every cut", () => {
   test.each([
     `<img src="${SEEN}"/> <a href='${SEEN}'>it</a> <a href="${SEEN}">${SEEN}</a> [![a](${SEEN})](${SEEN})`,
     "https://corp.example/login?next_page=https://other.example/a&b=1, [it](https://corp.example/www.txt?site=other.com/a)",
+    "Edit main.py/test.py or README.md/NEWS.md in Foo.app/Contents: np.pi/2 + Math.PI/180 + self.dx/dt, a.ok?b:c, ASP.NET/C#",
     `See [the film](${VIDEO}).`,
     `Read ${SEEN}, or (${WIKI}).`,
     `**[The story](${SEEN})**'s end, [${SEEN}](${SEEN})! <${SEEN}>\n\n[1]: ${WIKI} "Rust"`,
