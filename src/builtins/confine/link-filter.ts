@@ -24,7 +24,7 @@ const KINDS = Uint8Array.from({ length: 128 }, (_, code) => {
 /** These do harm with no host, but in prose they are ordinary words. */
 const HOSTLESS = /(?:^|[^a-z])(javascript|vbscript|data|blob|file|tel|sms|wss?)$/i;
 /** A scheme or slashes with nothing after them, as in a sentence about links. */
-const NO_HOST = /^(?:[a-z][a-z\d+.-]*:)?\/*$/i;
+const NO_HOST = /^(?:[a-z][a-z\d+-]*:)?\/*$/i;
 /** What may close the markup or the sentence round a link. */
 const CLOSERS = /(?:\]\(|\\"|[.,;:!?*_~'"`)\]}>|“”‘’«»…、。，；：！？）」』】》]){0,6}/y;
 /** The start of a Markdown link that nothing before it could undo, as a code span, an escape or another link might. */

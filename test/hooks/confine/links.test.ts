@@ -83,6 +83,7 @@ describe("at every cut", () => {
     ["![x](https://outside.invalid/p.png?e=secret) and on", `![x](${REMOVED}) and on`],
     ["[a]: //outside.invalid/secret", `[a]: ${REMOVED}`],
     ["<HTTPS://outside.invalid>", `<${REMOVED}>`],
+    ["www.secret.outside.invalid: see", `${REMOVED}: see`],
     ["(www.outside.invalid/secret)", `(${REMOVED})`],
     [
       "outside.fr/secret outside.uk/secret outside.sh/a?k=secret",
