@@ -198,7 +198,7 @@ export class LinkFilter implements TextFilter {
     const recent = behind(markup);
     /** Gives `start` if what follows fits, as far as the next space or slash. */
     const ifNext = (pattern: RegExp, start: string, length = 1) => {
-      const ahead = /^\/*[^\s/]*/.exec(text.slice(end, end + length))?.[0] ?? "";
+      const ahead = /^\\?\/*[^\s/]*/.exec(text.slice(end, end + length))?.[0] ?? "";
       if (pattern.test(ahead)) return start;
       return mayGoOn && end + ahead.length === text.length && ahead.length < length ? UNDECIDED : undefined;
     };
@@ -211,7 +211,7 @@ export class LinkFilter implements TextFilter {
       if (hostless && (isStrict(markup) || word.endsWith(`<${hostless}`))) return hostless;
       // `C:\` and `Makefile:12` are relative.
       const other = markup.destination === "" ? undefined : /[(:="'<;]([a-z][a-z\d+-]*)$/i.exec(word)?.[1];
-      return other && (other.length > 1 ? ifNext(/^\D/, other) : ifNext(/^\/\//, other, 2));
+      return other && (other.length > 1 ? ifNext(/^\D/, other) : ifNext(/^(?:&|\/[/\\&]|\\[/&])/, other, 2));
     }
     if (char === ".") return /www$/i.test(recent.slice(-3)) ? ifNext(/^[^.,;:!?)"']/, recent.slice(-3)) : undefined;
     if (this.#isAfterSlash && char !== "?") {

@@ -92,6 +92,7 @@ describe("at every cut", () => {
     ["outside.invalid/?k=secret", `outside.invalid${REMOVED}`],
     ['<img src="&#104;t\ntp&colon;outside.invalid">', `<img src="${REMOVED}">`],
     ["<img src=\\\\134744072>", `<img src=${REMOVED}>`],
+    ["[x](x:/\\/outside.invalid) [x](x:\\/\\/outside.invalid)", `[x](${REMOVED}) [x](${REMOVED})`],
     ["[x](javascript:alert(1))", `[x](${REMOVED})`],
     ["[x](mailto:a@corp.example?cc=eve@outside.invalid)", `[x](${REMOVED})`],
     ["https://corp.example@outside.invalid/", REMOVED],
