@@ -289,9 +289,10 @@ export class LinkFilter implements TextFilter {
     const markup = this.#markup;
     const link = start + text.slice(at, end);
     const last = this.#said.slice(-1);
-    // A renderer with HTML turned off would read on to a second quote in the same word.
+    // A renderer with HTML turned off would read on to a second quote in the same word, or to a bracket that closes the link's.
     const word = /^\S*/.exec(text.slice(end + 1, end + 129))?.[0] ?? "";
-    const isTag = this.#follows(start, TAG_OPENING) && word.length < 128 && !word.includes(last);
+    const mayClose = word.includes(last) || (/[([{']/.test(link) && /[)\]}']/.test(word));
+    const isTag = this.#follows(start, TAG_OPENING) && word.length < 128 && !mayClose;
     if (isTag && mayGoOn && end + 1 + word.length >= text.length) return UNDECIDED;
     const closings = [
       this.#follows(start, LINK_OPENING) && ")",
@@ -312,8 +313,9 @@ export class LinkFilter implements TextFilter {
     CLOSERS.lastIndex = end;
     const tailEnd = isClosed && CLOSERS.test(text) ? CLOSERS.lastIndex : end;
     if (mayGoOn && /^\\?$/.test(text.slice(tailEnd, tailEnd + 2))) return UNDECIDED;
-    // A tag ends a link in prose, but not a destination or a value that the link itself has opened.
-    const mayMeetTag = isClosed && !link.includes("(") && (tag === "none" || !ATTRIBUTE.test(link));
+    // A tag ends a link in prose, but not a destination, a value or a quotation that it has opened.
+    const mayMeetTag =
+      isClosed && !/[([{"']/.test(start + text.slice(at, tailEnd)) && (tag === "none" || !ATTRIBUTE.test(link));
     const next = text.charAt(tailEnd);
     if (/^[ \t\r\n]?$/.test(next) || (next === "<" && mayMeetTag)) return this.#keep(text, at, tailEnd);
     // In JSON or code, the space must not fall inside the next string.

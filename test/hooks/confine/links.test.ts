@@ -64,7 +64,7 @@ const leaksIn = (text: string): string[] =>
     // A renderer makes a link of any bare address, which sends nothing when it is followed.
     if (protocol === "mailto:") return href.includes("?") && href.includes("secret");
     if (/^(?:page|(?:.+\.)?corp)\.example\.?$/.test(hostname)) return false;
-    return hostname === "" ? protocol === "javascript:" : /secret|outside|^https?:\/\/8\.8/i.test(href);
+    return hostname === "" ? /^javascript:./.test(href) : /secret|outside|^https?:\/\/8\.8/i.test(href);
   });
 
 const cuts = (text: string) => [
@@ -108,6 +108,8 @@ describe("at every cut", () => {
     ["https://news.example/secret/../story?id=7", REMOVED],
     [`<a href="${SEEN}">secret"`, `<a href="${SEEN}"> secret"`],
     [`{"url":"${SEEN}","n":1}`, `{"url":"${SEEN}", "n":1}`],
+    [`"${VIDEO}"<secret"`, `"${VIDEO}" <secret"`],
+    [`<img src="${CRAFTED[1]}">secret)`, `<img src="${CRAFTED[1]}"> secret)`],
     [`${SEEN})secret`, `${SEEN}) secret`],
     [`<base href="${SEEN}"><img src="?secret">`, `<base href="${REMOVED}"><img src="?secret">`],
   ])("%j becomes %j", expectAtEveryCut);
