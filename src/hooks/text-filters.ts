@@ -37,11 +37,18 @@ export function pushText(pipeline: Pipeline, input: string, from = 0): Awaitable
   for (let i = from; text !== "" && i < pipeline.length; i++) {
     const stage = pipeline[i] as Stage;
     const released = text.length > SLICE_LENGTH ? pushLong(stage, text) : push(stage, text);
-    if (typeof released !== "string") return released.then((out) => pushText(pipeline, out, i + 1));
+    if (typeof released !== "string") return pushLater(pipeline, released, i + 1);
     text = released;
   }
   return text;
 }
+
+/** This and `acceptLater` are apart, because a closure costs its caller an allocation even where it is never made. */
+const pushLater = (pipeline: Pipeline, pending: PromiseLike<string>, from: number): PromiseLike<string> =>
+  pending.then((text) => pushText(pipeline, text, from));
+
+const acceptLater = (stage: Stage, pushed: string, pending: PromiseLike<unknown>): PromiseLike<string> =>
+  pending.then((returned) => accept(stage, pushed, returned));
 
 /** Flushes each filter through those after it, and gives the rest of the text. */
 export async function flushText(pipeline: Pipeline): Promise<string> {
@@ -116,7 +123,7 @@ function addStage(stages: Stage[], handler: Handler, filter: unknown): Stage[] {
 
 function push(stage: Stage, text: string): Awaitable<string> {
   const returned = stage.handler.call(stage.filter, stage.filter.push, text);
-  return isPromise(returned) ? returned.then((out) => accept(stage, text, out)) : accept(stage, text, returned);
+  return isPromise(returned) ? acceptLater(stage, text, returned) : accept(stage, text, returned);
 }
 
 /** Yields to other requests between slices. A filter that is not `sliceable` gets the text whole. */

@@ -15,12 +15,9 @@ const PREFIXES = new Set(HELD.flatMap((word) => Array.from(word, (_, i) => word.
 const LONGEST_HELD = 6;
 /** Text with none of these has no mark, and changes no markup. */
 const PLAIN_RUN = /[^&\\/:.?="'<>(\t\n\r]*/y;
-const [SPECIAL, HELD_LETTER] = [1, 2];
-/** By character code, what may matter outside any value. */
-const KINDS = Uint8Array.from({ length: 128 }, (_, code) => {
-  const char = String.fromCharCode(code);
-  return "&\\/:?=<".includes(char) ? SPECIAL : HELD.join("").includes(char.toLowerCase()) ? HELD_LETTER : 0;
-});
+/** What may matter outside any value. Few deltas have even a character of it, which is quicker to find out. */
+const SPECIAL = /[&\\/:?=<]|w\.|\]\(/i;
+const MAY_BE_SPECIAL = /[&\\/:?=<.(]/;
 /** These do harm with no host, but in prose they are ordinary words. */
 const HOSTLESS = /(?:^|[^a-z])(javascript|vbscript|data|blob|file|tel|sms|wss?)$/i;
 /** A scheme or slashes with nothing after them, as in a sentence about links. */
@@ -63,9 +60,9 @@ export class LinkFilter implements TextFilter {
   /** The end of what this reply has published. */
   #said = "";
   #out = "";
-  /** Nothing is held or open, so plain text can go straight out. `#passed` is what has, since the last scan. */
+  /** Nothing is held or open, so plain text can go straight out. `#passed` has the deltas that did, since the last scan. */
   #isIdle = false;
-  #passed = "";
+  #passed: string[] = [];
   /** The code of the last character read. */
   #last = 0;
 
@@ -94,7 +91,7 @@ export class LinkFilter implements TextFilter {
   push(delta: string): string {
     // Nearly every delta is ordinary words after ordinary words.
     if (this.#isIdle && this.#passed.length < 4096 && delta !== "" && isPlain(delta, this.#last)) {
-      this.#passed += delta;
+      this.#passed.push(delta);
       this.#last = delta.charCodeAt(delta.length - 1);
       return delta;
     }
@@ -114,11 +111,12 @@ export class LinkFilter implements TextFilter {
 
   #scan(text: string, mayGoOn: boolean): string {
     const markup = this.#markup;
-    if (this.#passed !== "") {
-      const passed = this.#passed.slice(-2 * MAX_OPENING);
+    if (this.#passed.length > 0) {
+      let passed = "";
+      while (this.#passed.length > 0 && passed.length < 2 * MAX_OPENING) passed = this.#passed.pop() + passed;
       append(markup, passed);
       this.#said = this.#said.slice(-MAX_OPENING) + passed;
-      this.#passed = "";
+      this.#passed = [];
     }
     let at = 0;
     if (markup.needsSpace && text !== "") {
@@ -148,9 +146,8 @@ export class LinkFilter implements TextFilter {
     PLAIN_RUN.lastIndex = from;
     PLAIN_RUN.test(text);
     const stop = PLAIN_RUN.lastIndex;
-    let end = stop;
-    while (end > from && stop - end <= LONGEST_HELD && isLetter(text.charCodeAt(end - 1))) end--;
-    if (stop - end > LONGEST_HELD || (end < stop && !mayBeHeld(text.slice(end, stop)) && end > from)) end = stop;
+    const wordAt = startOfHeld(text, from, stop);
+    const end = wordAt === from || mayBeHeld(text.slice(wordAt, stop)) ? wordAt : stop;
     if (end === from) return from;
     const run = text.slice(from, end);
     append(this.#markup, run);
@@ -354,14 +351,14 @@ const mayBeHeld = (word: string): boolean => PREFIXES.has(word.toLowerCase());
 
 /** Whether a delta has no mark or markup, and does not end in a word that may be held. `last` is the code before it. */
 function isPlain(delta: string, last: number): boolean {
-  let wordAt = 0;
-  for (let i = 0, previous = last; i < delta.length; i++) {
-    const code = delta.charCodeAt(i);
-    const kind = code < 128 ? KINDS[code] : 0;
-    // The last two are `w.` and `](`.
-    if (kind === SPECIAL || (code === 46 && (previous | 32) === 119) || (code === 40 && previous === 93)) return false;
-    if (kind !== HELD_LETTER) wordAt = i + 1;
-    previous = code;
-  }
-  return wordAt === delta.length || isLetter(delta.charCodeAt(wordAt - 1)) || !mayBeHeld(delta.slice(wordAt));
+  if (MAY_BE_SPECIAL.test(delta) && SPECIAL.test(String.fromCharCode(last) + delta)) return false;
+  const wordAt = startOfHeld(delta, 0, delta.length);
+  return wordAt === delta.length || !mayBeHeld(delta.slice(wordAt));
+}
+
+/** Where the letters before `end` begin, or `end` if they are too many to be held. */
+function startOfHeld(text: string, from: number, end: number): number {
+  let start = end;
+  while (start > from && end - start <= LONGEST_HELD && isLetter(text.charCodeAt(start - 1))) start--;
+  return end - start > LONGEST_HELD ? end : start;
 }

@@ -85,7 +85,8 @@ export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish
   try {
     while (!finish) {
       const batch = (await batches.next()).value as ModelEvent[];
-      size?.add(batch);
+      // A batch that every hook has let by is the model's own, which has been measured.
+      if (batch !== sent[0]?.lastBatch) size?.add(batch);
       const last = batch.at(-1);
       if (last?.type === "finish") finish = last;
       for (let at = 0; at === 0 || at < batch.length; at += MAX_BATCH_EVENTS) {
@@ -124,6 +125,7 @@ async function transformContext(
 class ModelStream implements Batches {
   /** What this request was counted as, once it is over. */
   usage: Usage = NO_USAGE;
+  lastBatch: ModelEvent[] | undefined;
   readonly #run: ActiveRun;
   readonly #call: ModelCall;
   readonly #request: ModelRequest;
@@ -263,7 +265,9 @@ class ModelStream implements Batches {
 
   readonly #onResult = (result: IteratorResult<ModelEvent[]>): void => {
     try {
-      if (!this.#isClosed) this.#resolve?.({ done: false, value: this.#accept(result) });
+      if (this.#isClosed) return;
+      this.lastBatch = this.#accept(result);
+      this.#resolve?.({ done: false, value: this.lastBatch });
     } catch (error) {
       this.#fail(error);
     }

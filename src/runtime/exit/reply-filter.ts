@@ -40,8 +40,10 @@ export class ReplyFilter {
 
   take(event: ReplyEvent): Awaitable<RunEvent | null> {
     const block = this.#current;
-    if (isDelta(event) && block?.id === event.id && this.#deferred.length === 0) return this.#push(block, event.text);
-    return this.#turn(event);
+    if (!isDelta(event) || block?.id !== event.id || this.#deferred.length > 0) return this.#turn(event);
+    // Nearly every delta goes on with its block, and comes out as it went in.
+    const released = block.pipeline.length === 0 ? event.text : pushText(block.pipeline, event.text);
+    return released === event.text && released !== "" ? this.#pass(event) : this.#releaseWhenReady(block, released);
   }
 
   /** The reply is over: lets out all that is held or waiting. */
@@ -58,7 +60,10 @@ export class ReplyFilter {
   }
 
   #push(block: OpenBlock, text: string): Awaitable<RunEvent | null> {
-    const released = pushText(block.pipeline, text);
+    return this.#releaseWhenReady(block, pushText(block.pipeline, text));
+  }
+
+  #releaseWhenReady(block: OpenBlock, released: Awaitable<string>): Awaitable<RunEvent | null> {
     return isPromise(released) ? released.then((out) => this.#release(block, out)) : this.#release(block, released);
   }
 
