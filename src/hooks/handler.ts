@@ -97,7 +97,8 @@ export class Handler {
       // It passes exactly the arguments given, so that a hook may take `ctx` to be the last of them.
       const result = c ? fn.call(self, a, b, c) : b ? fn.call(self, a, b) : a ? fn.call(self, a) : fn.call(self);
       if (weight) this.trace.ms += (performance.now() - began) * weight;
-      return isPromise(result) ? this.#wait(result) : result;
+      // Looking for `then` on a string is slow, and a text filter gives one for every delta.
+      return typeof result !== "string" && isPromise(result) ? this.#wait(result) : result;
     } catch (thrown) {
       throw this.fail("threw", thrown);
     }

@@ -123,7 +123,9 @@ function addStage(stages: Stage[], handler: Handler, filter: unknown): Stage[] {
 
 function push(stage: Stage, text: string): Awaitable<string> {
   const returned = stage.handler.call(stage.filter, stage.filter.push, text);
-  return isPromise(returned) ? acceptLater(stage, text, returned) : accept(stage, text, returned);
+  return typeof returned !== "string" && isPromise(returned)
+    ? acceptLater(stage, text, returned)
+    : accept(stage, text, returned);
 }
 
 /** Yields to other requests between slices. A filter that is not `sliceable` gets the text whole. */
