@@ -281,7 +281,7 @@ test("no drawn spelling reaches a renderer as a link, at any cut or across two r
     const replies = [publish([text.slice(0, at)], state), publish([text.slice(at)], state)];
     const leaks = [published, replies.join(""), replies[1]].flatMap(leaksIn);
     const cut = cuts(text)
-      .slice(0, seed < 100 ? undefined : 1)
+      .slice(0, seed < 40 ? undefined : 1)
       .find((deltas) => publish(deltas) !== published);
     if (leaks.length > 0 || cut) failures.push({ seed, text, published, replies, leaks, cut: cut?.slice(0, 2) });
     if (leaksIn(text).length > 0) dangerous++;

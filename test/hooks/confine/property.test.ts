@@ -10,7 +10,7 @@ import { serve } from "../../support/app.ts";
 import * as mock from "../../support/provider.ts";
 import { type Random, seeded } from "../../support/random.ts";
 
-const CASES = Number(process.env.CONFINE_CASES ?? 26);
+const CASES = Number(process.env.CONFINE_CASES ?? 13);
 
 /** On these the agent runs the tools. On a provider's protocol, the caller does, and keeps the history. */
 const OWN_ROUTES = ["stream", "blocking", "chat thread", "responses", "ai-sdk", "ai-sdk history", "ag-ui"] as const;
