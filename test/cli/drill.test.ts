@@ -83,7 +83,7 @@ describe.concurrent("the drill of hookline check", { timeout: 120_000 }, () => {
   });
 
   test("shows where a masked value can be restored to", async (context) => {
-    const tools = "model, tools: { read, send }";
+    const tools = 'model, modes: ["blocking"], tools: { read, send }';
     const { of } = await check(
       context,
       `all: { ${tools}, hooks: [mask()] },
