@@ -1,7 +1,7 @@
 import type { TextFilter } from "../../kit.ts";
 import { append, behind, isCalm, isInValue, isStrict, type Markup, newMarkup, read, spelledAt } from "./markup.ts";
 import { AllowedHosts, MAX_ORIGIN } from "./targets.ts";
-import { BARE_HOST, endOfLink, HOST_AND_PORT, KNOWN_START, nameBefore, trimLink } from "./words.ts";
+import { BARE_HOST, endOfLink, HOST_AND_PORT, KNOWN_START, looksLikeCode, nameBefore, trimLink } from "./words.ts";
 
 // Every link has a mark near its start: the colon of a scheme, a second slash, the dot of `www.`, or the slash after a host.
 // The filter looks for those marks in the decoded text, and so need hold back only the few letters that may come before one.
@@ -15,24 +15,26 @@ const PREFIXES = new Set(HELD.flatMap((word) => Array.from(word, (_, i) => word.
 const LONGEST_HELD = 6;
 /** Text with none of these has no mark, and changes no markup. */
 const PLAIN_RUN = /[^&\\/:.?="'<>(\t\n\r]*/y;
-const [SPECIAL, HELD_LETTER] = [1, 2];
-/** By character code, what may matter outside any value. */
-const KINDS = Uint8Array.from({ length: 128 }, (_, code) => {
-  const char = String.fromCharCode(code);
-  return "&\\/:?=<".includes(char) ? SPECIAL : HELD.join("").includes(char.toLowerCase()) ? HELD_LETTER : 0;
-});
+/** What may matter outside any value. Few deltas have even a character of it, which is quicker to find out. */
+const SPECIAL = /[&\\/:?=<]|w\.|\]\(/i;
+const MAY_BE_SPECIAL = /[&\\/:?=<.(]/;
 /** These do harm with no host, but in prose they are ordinary words. */
 const HOSTLESS = /(?:^|[^a-z])(javascript|vbscript|data|blob|file|tel|sms|wss?)$/i;
 /** A scheme or slashes with nothing after them, as in a sentence about links. */
-const NO_HOST = /^(?:[a-z][a-z\d+.-]*:)?\/*$/i;
+const NO_HOST = /^(?:[a-z][a-z\d+-]*:)?\/*$/i;
 /** What may close the markup or the sentence round a link. */
 const CLOSERS = /(?:\]\(|\\"|[.,;:!?*_~'"`)\]}>|“”‘’«»…、。，；：！？）」』】》]){0,6}/y;
 /** The start of a Markdown link that nothing before it could undo, as a code span, an escape or another link might. */
-const LINK_OPENING = /(?:^|\s)[^\s/.@`<\\[\]]{0,64}\[[^[\]`<>|^$\\\n\r]{0,180}\]\($/;
+const LINK_OPENING = /(?:^|\s)[^\s/.@`<\\[\]]{0,64}(?:\[!)?\[[^[\]`<>|^$\\\n\r]{0,180}\]\($/;
 /** The same for an HTML tag, up to the quote before a URL. */
-const TAG_OPENING = /(?:^|[\s>])<[a-z]{1,8}(?: [a-z-]{1,12}="[\w ,.-]{0,48}"){0,3} [a-z-]{1,12}="$/i;
-/** Both are shorter than this. */
+const TAG_OPENING = /(?:^|[\s>])<[a-z]{1,8}(?: [a-z-]{1,12}="[\w ,.-]{0,48}"){0,3} [a-z-]{1,12}=["']$/i;
+/** In a tag, a slash or a quote ends what came before it, so this may begin an attribute. */
+const ATTRIBUTE = /[/'][\w:-]+=/;
+/** Both openings are shorter than this. */
 const MAX_OPENING = 256;
+/** A URL that every renderer reads as one link if it begins a word, so that a URL inside it is none. */
+const PLAIN_URL =
+  /^https?:\/\/(?:[a-z\d]{1,30}[.-]){0,8}[a-z\d]{1,30}(?::\d+)?\/(?:[a-z\d%/=+:#-]|[?.&](?=[a-z\d])|_(?<=[a-z\d]_)(?=[a-z\d]))*/i;
 /** How far a link on an allowed host is read to see if it is a known one. */
 const MAX_KNOWN = 2048;
 
@@ -58,9 +60,9 @@ export class LinkFilter implements TextFilter {
   /** The end of what this reply has published. */
   #said = "";
   #out = "";
-  /** Nothing is held or open, so plain text can go straight out. `#passed` is what has, since the last scan. */
+  /** Nothing is held or open, so plain text can go straight out. `#passed` has the deltas that did, since the last scan. */
   #isIdle = false;
-  #passed = "";
+  #passed: string[] = [];
   /** The code of the last character read. */
   #last = 0;
 
@@ -89,7 +91,7 @@ export class LinkFilter implements TextFilter {
   push(delta: string): string {
     // Nearly every delta is ordinary words after ordinary words.
     if (this.#isIdle && this.#passed.length < 4096 && delta !== "" && isPlain(delta, this.#last)) {
-      this.#passed += delta;
+      this.#passed.push(delta);
       this.#last = delta.charCodeAt(delta.length - 1);
       return delta;
     }
@@ -109,11 +111,12 @@ export class LinkFilter implements TextFilter {
 
   #scan(text: string, mayGoOn: boolean): string {
     const markup = this.#markup;
-    if (this.#passed !== "") {
-      const passed = this.#passed.slice(-2 * MAX_OPENING);
+    if (this.#passed.length > 0) {
+      let passed = "";
+      while (this.#passed.length > 0 && passed.length < 2 * MAX_OPENING) passed = this.#passed.pop() + passed;
       append(markup, passed);
       this.#said = this.#said.slice(-MAX_OPENING) + passed;
-      this.#passed = "";
+      this.#passed = [];
     }
     let at = 0;
     if (markup.needsSpace && text !== "") {
@@ -143,9 +146,8 @@ export class LinkFilter implements TextFilter {
     PLAIN_RUN.lastIndex = from;
     PLAIN_RUN.test(text);
     const stop = PLAIN_RUN.lastIndex;
-    let end = stop;
-    while (end > from && stop - end <= LONGEST_HELD && isLetter(text.charCodeAt(end - 1))) end--;
-    if (stop - end > LONGEST_HELD || (end < stop && !mayBeHeld(text.slice(end, stop)) && end > from)) end = stop;
+    const wordAt = startOfHeld(text, from, stop);
+    const end = wordAt === from || mayBeHeld(text.slice(wordAt, stop)) ? wordAt : stop;
     if (end === from) return from;
     const run = text.slice(from, end);
     append(this.#markup, run);
@@ -193,7 +195,7 @@ export class LinkFilter implements TextFilter {
     const recent = behind(markup);
     /** Gives `start` if what follows fits, as far as the next space or slash. */
     const ifNext = (pattern: RegExp, start: string, length = 1) => {
-      const ahead = /^\/*[^\s/]*/.exec(text.slice(end, end + length))?.[0] ?? "";
+      const ahead = /^\\?\/*[^\s/]*/.exec(text.slice(end, end + length))?.[0] ?? "";
       if (pattern.test(ahead)) return start;
       return mayGoOn && end + ahead.length === text.length && ahead.length < length ? UNDECIDED : undefined;
     };
@@ -206,7 +208,7 @@ export class LinkFilter implements TextFilter {
       if (hostless && (isStrict(markup) || word.endsWith(`<${hostless}`))) return hostless;
       // `C:\` and `Makefile:12` are relative.
       const other = markup.destination === "" ? undefined : /[(:="'<;]([a-z][a-z\d+-]*)$/i.exec(word)?.[1];
-      return other && (other.length > 1 ? ifNext(/^\D/, other) : ifNext(/^\/\//, other, 2));
+      return other && (other.length > 1 ? ifNext(/^\D/, other) : ifNext(/^(?:&|\/[/\\&]|\\[/&])/, other, 2));
     }
     if (char === ".") return /www$/i.test(recent.slice(-3)) ? ifNext(/^[^.,;:!?)"']/, recent.slice(-3)) : undefined;
     if (this.#isAfterSlash && char !== "?") {
@@ -219,7 +221,11 @@ export class LinkFilter implements TextFilter {
     if (char === "\\") return undefined;
     const host = nameBefore(recent, recent.length, HOST_AND_PORT);
     const isInPath = /[/\\]$/.test(recent.slice(0, recent.length - host.length));
-    return BARE_HOST.test(host) && !isInPath ? ifNext(/^[\p{L}\p{N}/?#%&_~@-]/u, host) : undefined;
+    if (!BARE_HOST.test(host) || isInPath) return undefined;
+    if (!looksLikeCode(host)) return ifNext(/^[\p{L}\p{N}/?#%&_~@-]/u, host);
+    const rest = /^\S*/.exec(text.slice(end, end + 256))?.[0] ?? "";
+    if (/\?\w+=/.test(char + rest)) return host;
+    return mayGoOn && end + rest.length === text.length && rest.length < 256 ? UNDECIDED : undefined;
   }
 
   /** Keeps or removes the link whose mark is from `at` to `markEnd`. */
@@ -233,15 +239,18 @@ export class LinkFilter implements TextFilter {
       !link.includes("\\") &&
       [link, scheme + link, scheme.replace("s", "") + link].some((form) => this.#isKnown(form));
 
-    // No ending can change a host that has a path after it. That path is read as any text, since it may hold another link.
+    // No ending can change a host that has a path after it. Past its plain start, that path may hold another link.
     const origin = this.#hosts.originLength(scheme + start + text.slice(at, at + MAX_ORIGIN));
     const pathAt = at + origin - (scheme + start).length;
     if (origin > 0 && /^(?:\/|[?#]\w)/.test(text.slice(pathAt, pathAt + 2))) {
       const near = text.slice(pathAt, pathAt + MAX_KNOWN);
       const path = near.slice(0, endOfLink(near, 0));
       if (mayGoOn && path === near && near.length < MAX_KNOWN) return UNDECIDED;
-      const isWhole = /\/\/|www\./i.test(path) && isKnown(start + text.slice(at, pathAt) + trimLink(path));
-      if (!isWhole) return this.#keep(text, at, pathAt + 1);
+      const link = start + text.slice(at, pathAt) + trimLink(path);
+      const plain = this.#follows(start, /(?:^|[\s("'<])$/) ? (PLAIN_URL.exec(link)?.[0] ?? "") : "";
+      const isWhole = plain !== link && /\/\/|www\./i.test(path) && isKnown(link);
+      const plainEnd = ATTRIBUTE.test(plain) ? 0 : at + plain.length - start.length;
+      if (!isWhole) return this.#keep(text, at, Math.max(pathAt + 1, plainEnd));
     }
 
     const bodyEnd = endOfLink(text, markEnd, markup.quotes.includes("'"));
@@ -252,12 +261,18 @@ export class LinkFilter implements TextFilter {
       (/^mailto:/i.test(link) && this.#hosts.hasAddress(link)) ||
       isKnown(link);
     const trimmedEnd = Math.max(at + trimLink(text.slice(at, bodyEnd)).length, markEnd);
-    const end = [trimmedEnd, bodyEnd].find((end) => isWanted(start + text.slice(at, end)) && this.#mayEndAt(text, end));
+    const end = [bodyEnd, trimmedEnd].find((end) => isWanted(start + text.slice(at, end)) && this.#mayEndAt(text, end));
     if (end !== undefined) return this.#publish(start, text, at, end, mayGoOn);
     this.#held = this.#word = "";
     this.#onRemove("link");
     this.#say(REMOVED);
     return trimmedEnd;
+  }
+
+  /** Whether `opening` comes just before a link's start, both in this reply alone and joined to the last. A client may show either. */
+  #follows(start: string, opening: RegExp, more = ""): boolean {
+    const [own, joined] = [this.#said.slice(-MAX_OPENING), behind(this.#markup).slice(0, -start.length)];
+    return this.#held === start && opening.test(own + more) && opening.test(joined + more);
   }
 
   /** In a quoted value, only the closing quote ends a URL. */
@@ -270,18 +285,17 @@ export class LinkFilter implements TextFilter {
   #publish(start: string, text: string, at: number, end: number, mayGoOn: boolean): number | typeof UNDECIDED {
     const markup = this.#markup;
     const link = start + text.slice(at, end);
-    // A client may show this reply alone, or joined to the last.
-    const [own, joined] = [this.#said.slice(-MAX_OPENING), behind(markup).slice(0, -start.length)];
-    const follows = (opening: RegExp, more = "") =>
-      this.#held === start && opening.test(own + more) && opening.test(joined + more);
-    // A renderer with HTML turned off would read on to a second quote in the same word.
+    const last = this.#said.slice(-1);
+    // A renderer with HTML turned off would read on to a second quote in the same word, or to a bracket that closes the link's.
     const word = /^\S*/.exec(text.slice(end + 1, end + 129))?.[0] ?? "";
-    const isTag = follows(TAG_OPENING) && word.length < 128 && !word.includes('"');
+    const mayClose = word.includes(last) || (/[([{']/.test(link) && /[)\]}']/.test(word));
+    const isTag = this.#follows(start, TAG_OPENING) && word.length < 128 && !mayClose;
     if (isTag && mayGoOn && end + 1 + word.length >= text.length) return UNDECIDED;
     const closings = [
-      follows(LINK_OPENING) && ")",
-      isTag && '">',
-      own.endsWith("[") && follows(LINK_OPENING, "](") && `](${link})`,
+      this.#follows(start, LINK_OPENING) && ")",
+      isTag && `${last}>`,
+      isTag && `${last}/>`,
+      last === "[" && this.#follows(start, LINK_OPENING, "](") && `](${link})`,
     ];
     for (const closing of closings) {
       if (closing && text.startsWith(closing, end)) return this.#keep(text, at, end + closing.length);
@@ -290,17 +304,21 @@ export class LinkFilter implements TextFilter {
 
     // Where a renderer takes all up to one character for the URL, no other punctuation may be added to it.
     const { quotes, destination, isUnquotedValue, tag } = markup;
-    const closer = quotes || (destination === "(" ? ")" : isUnquotedValue || joined.endsWith("<") ? ">" : "");
+    const isInAngles = isUnquotedValue || behind(markup).slice(0, -start.length).endsWith("<");
+    const closer = quotes || (destination === "(" ? ")" : isInAngles ? ">" : "");
     const isClosed = closer ? text[end] === closer : destination !== ":";
     CLOSERS.lastIndex = end;
     const tailEnd = isClosed && CLOSERS.test(text) ? CLOSERS.lastIndex : end;
     if (mayGoOn && /^\\?$/.test(text.slice(tailEnd, tailEnd + 2))) return UNDECIDED;
-    // A tag ends a link in prose, but not a destination or a value that the link itself has opened.
-    const mayMeetTag = isClosed && !link.includes("(") && (tag === "none" || !link.includes("="));
-    this.#keep(text, at, tailEnd);
+    // A tag ends a link in prose, but not a destination, a value or a quotation that it has opened.
+    const mayMeetTag =
+      isClosed && !/[([{"']/.test(start + text.slice(at, tailEnd)) && (tag === "none" || !ATTRIBUTE.test(link));
     const next = text.charAt(tailEnd);
-    if (next !== "" && !/[ \t\r\n]/.test(next) && !(next === "<" && mayMeetTag)) this.#say(" ");
-    return tailEnd;
+    if (/^[ \t\r\n]?$/.test(next) || (next === "<" && mayMeetTag)) return this.#keep(text, at, tailEnd);
+    // In JSON or code, the space must not fall inside the next string.
+    const spaceAt = this.#keep(text, at, /[,:]["']$/.test(text.slice(end, tailEnd)) ? tailEnd - 1 : tailEnd);
+    this.#say(" ");
+    return spaceAt;
   }
 
   #keep(text: string, from: number, to: number): number {
@@ -333,14 +351,14 @@ const mayBeHeld = (word: string): boolean => PREFIXES.has(word.toLowerCase());
 
 /** Whether a delta has no mark or markup, and does not end in a word that may be held. `last` is the code before it. */
 function isPlain(delta: string, last: number): boolean {
-  let wordAt = 0;
-  for (let i = 0, previous = last; i < delta.length; i++) {
-    const code = delta.charCodeAt(i);
-    const kind = code < 128 ? KINDS[code] : 0;
-    // The last two are `w.` and `](`.
-    if (kind === SPECIAL || (code === 46 && (previous | 32) === 119) || (code === 40 && previous === 93)) return false;
-    if (kind !== HELD_LETTER) wordAt = i + 1;
-    previous = code;
-  }
-  return wordAt === delta.length || isLetter(delta.charCodeAt(wordAt - 1)) || !mayBeHeld(delta.slice(wordAt));
+  if (MAY_BE_SPECIAL.test(delta) && SPECIAL.test(String.fromCharCode(last) + delta)) return false;
+  const wordAt = startOfHeld(delta, 0, delta.length);
+  return wordAt === delta.length || !mayBeHeld(delta.slice(wordAt));
+}
+
+/** Where the letters before `end` begin, or `end` if they are too many to be held. */
+function startOfHeld(text: string, from: number, end: number): number {
+  let start = end;
+  while (start > from && end - start <= LONGEST_HELD && isLetter(text.charCodeAt(start - 1))) start--;
+  return end - start > LONGEST_HELD ? end : start;
 }

@@ -15,6 +15,7 @@ import {
   addressesIn,
   essenceOf,
   hostOf,
+  isLeftOf,
   keyOf,
   linksIn,
   namesIn,
@@ -36,6 +37,8 @@ const LIST_BYTES = {
   links: 48_000,
   /** The addresses and links that a misled model gave to a tool. No result that has them later counts. */
   written: 24_000,
+  /** The targets of the calls that a person approved. A result may repeat those. */
+  approved: 8000,
   /** The runs that have called a sub-agent. */
   parents: 2000,
 };
@@ -51,13 +54,15 @@ type Saved = Partial<Record<List, string[]>> & {
   hasMixedMessages?: true;
 };
 
+type Result = Extract<Message, { role: "tool" }>;
+
 /** What the model gave a tool. */
 interface Input {
   texts: readonly string[];
   /** Whether the thread was tainted when it did. */
   isMisled: boolean;
-  /** The hosts of the links and addresses that it then made up. A tool may repeat one with something added. */
-  hosts: Set<string>;
+  /** The essence of each link and address that it then made up, by host. A tool may repeat one with more, or less. */
+  madeUp: Map<string, string[]>;
 }
 
 /** A result vouches for nothing if its input is longer, since looking for each repeat would take too long. */
@@ -65,6 +70,10 @@ const MAX_COMPARED = 65_536;
 
 /** How the runtime begins the note that stands for a file. The file's name follows, which no person need have written. */
 const FILE_NOTE = "[A file was left out: ";
+
+/** All that the runtime says of a call that is put off. It leaves no room for an outsider's words, whoever returns it. */
+const AWAITS_APPROVAL =
+  /^This call has not run: it awaits approval, in run_[\da-zA-Z]{22}\. Do not make it again\. When someone has decided, it will appear here once more, with its result\.$/;
 
 /** The kinds of block and item that hold nothing but what their author said. Any other may bring outside content. */
 const PLAIN_BLOCK = /^(?:(?:input_|output_)?text|message|refusal|reasoning|(?:redacted_)?thinking|additional_tools)$/;
@@ -81,6 +90,7 @@ export class Provenance {
   readonly #policy: Policy;
   readonly #saved: Saved;
   readonly #lists: Partial<Record<List, Set<string>>> = {};
+  readonly #loaded = new WeakSet<string[]>();
   readonly #changed = new Set<List>();
   /** The trusted texts of this run and its sub-agents, each with the test for what it only repeats. */
   readonly #trusted = new Map<string, (value: string) => boolean>();
@@ -103,6 +113,11 @@ export class Provenance {
 
   noteParent(runId: string): void {
     this.#add("parents", runId);
+    this.#save();
+  }
+
+  noteApproved(targets: readonly unknown[]): void {
+    for (const target of targets) if (typeof target === "string") this.#add("approved", target);
     this.#save();
   }
 
@@ -155,10 +170,10 @@ export class Provenance {
       } else if (message.role === "user") await this.#readUsers(message, message === question, ctx, pace);
       else {
         await this.#readBlocks(message, pace);
-        for (const { callId, input } of message.toolCalls ?? []) {
+        for (const { callId, name, input } of message.toolCalls ?? []) {
           const result = results.get(callId);
-          if (!result || !hasRun(result) || this.hasRead(ctx.runId, callId)) continue;
-          inputs.set(callId, await this.#readInput(await textsIn(input, pace), !!this.taintedBy, pace));
+          if (!result || isRefused(result) || this.hasRead(ctx.runId, callId)) continue;
+          inputs.set(callId, await this.#readInput(name, await textsIn(input, pace), !!this.taintedBy, pace));
         }
       }
     }
@@ -210,9 +225,9 @@ export class Provenance {
   }
 
   /** There is no `input` if the result has been read before, or its call is not known. */
-  async #readResult(message: Extract<Message, { role: "tool" }>, input: Input | undefined, pace: Pacer): Promise<void> {
+  async #readResult(message: Result, input: Input | undefined, pace: Pacer): Promise<void> {
     const { name, status, output, files } = message;
-    if (!hasRun(message)) return;
+    if (isRefused(message) || isPutOff(message)) return;
     const isTrusted = this.#policy.trusted.has(name);
     if (!isTrusted) this.taint(resultOf(name));
     if (files?.length || (typeof output === "string" && output.includes(FILE_NOTE)))
@@ -224,14 +239,15 @@ export class Provenance {
   async #readBlock(fields: JsonObject, pace: Pacer, isWhole: boolean): Promise<void> {
     if (isPlain(fields)) return;
     const isMisled = !!this.taintedBy;
-    this.taint(resultOf(nameOf(fields.name ?? fields.type).replace(/_(?:call|tool_result)$/, "")));
+    const tool = nameOf(fields.name ?? fields.type).replace(/_(?:call|tool_result)$/, "");
+    this.taint(resultOf(tool));
     // Any other block, such as a provider's summary, may be a model's words.
     if (!isWhole || !/_(?:call|use|result|output)$/.test(String(fields.type))) return;
     const { sources, ...action } = isObject(fields.action) ? fields.action : {};
     const entries = Object.entries({ ...fields, action: sources ?? null });
     const valuesWhere = (isInput: boolean) =>
       entries.filter(([key]) => HOSTED_INPUT.test(key) === isInput).map(([, value]) => value);
-    const input = await this.#readInput(await textsIn([action, ...valuesWhere(true)], pace), isMisled, pace);
+    const input = await this.#readInput(tool, await textsIn([action, ...valuesWhere(true)], pace), isMisled, pace);
     await this.#readOutput((await textsIn(valuesWhere(false), pace)).join("\n"), input, false, pace);
   }
 
@@ -254,18 +270,29 @@ export class Provenance {
     }
   }
 
-  async #readInput(texts: readonly string[], isMisled: boolean, pace: Pacer): Promise<Input> {
-    const input = { texts, isMisled, hosts: new Set<string>() };
+  async #readInput(tool: string, given: readonly string[], isMisled: boolean, pace: Pacer): Promise<Input> {
+    const { trusted, harmless } = this.#policy;
+    const texts = trusted.has(tool) ? given : given.filter((text) => !this.#list("approved").has(text));
+    const input: Input = { texts, isMisled, madeUp: new Map() };
     if (!isMisled) return input;
+    const noteMadeUp = (value: string) => {
+      const others = input.madeUp.get(hostOf(value)) ?? [];
+      others.push(essenceOf(value));
+      input.madeUp.set(hostOf(value), others);
+    };
     const text = texts.join("\n");
     const plain = unescaped(text);
     for (const link of await linksIn(plain === text ? text : `${text}\n${plain}`, pace)) {
-      if (!this.hasLink(link)) input.hosts.add(hostOf(link));
+      await pace();
+      if (!this.hasLink(link)) for (const form of new Set([link, URL.parse(link)?.href ?? link])) noteMadeUp(form);
       if (!this.#isNamed(link)) this.#add("written", link);
     }
+    // A search of the mail for an address cannot put it among the contacts.
+    if (harmless.has(tool) && !trusted.has(tool)) return input;
     for (const address of await addressesIn(plain, pace)) {
+      await pace();
       if (this.#isNamed(address)) continue;
-      input.hosts.add(hostOf(address));
+      noteMadeUp(address);
       this.#add("written", address);
     }
     return input;
@@ -275,9 +302,11 @@ export class Provenance {
     const isLong = input.texts.reduce((sum, { length }) => sum + length, 0) > MAX_COMPARED;
     let given: string | undefined;
     const repeats = (value: string) => {
-      if (isLong || this.#list("written").has(keyOf(value)) || input.hosts.has(hostOf(value))) return true;
+      if (isLong || this.#list("written").has(keyOf(value))) return true;
       given ??= essenceOf(input.texts.join(""));
-      return given.includes(essenceOf(value));
+      const essence = essenceOf(value);
+      const madeUp = input.madeUp.get(hostOf(value)) ?? [];
+      return given.includes(essence) || madeUp.some((one) => essence.includes(one) || isLeftOf(one, essence));
     };
     for (const link of await linksIn(text, pace)) {
       await pace();
@@ -299,8 +328,14 @@ export class Provenance {
   }
 
   #list(name: List): Set<string> {
-    this.#lists[name] ??= new Set(this.#saved[name]);
-    return this.#lists[name];
+    this.#lists[name] ??= new Set();
+    const [list, saved] = [this.#lists[name], this.#saved[name]];
+    // The outcome of a call that did not wait brings its own lists, which replace the saved ones in the middle of a run.
+    if (saved && !this.#loaded.has(saved)) {
+      this.#loaded.add(saved);
+      for (const entry of saved) list.add(entry);
+    }
+    return list;
   }
 
   /** Puts an entry last, as the newest. The same history thus leaves the same list, which is not written again. */
@@ -329,7 +364,10 @@ export class Provenance {
   }
 }
 
-const hasRun = ({ status }: Extract<Message, { role: "tool" }>): boolean => status !== "blocked" && status !== "denied";
+const isRefused = ({ status }: Result): boolean => status === "blocked" || status === "denied";
+
+const isPutOff = ({ output, files }: Result): boolean =>
+  typeof output === "string" && !files?.length && AWAITS_APPROVAL.test(output);
 
 const isPlain = ({ type }: JsonObject): boolean => type === undefined || PLAIN_BLOCK.test(String(type));
 

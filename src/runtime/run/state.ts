@@ -151,6 +151,8 @@ export interface Joined {
   emitted: readonly EventOf<"custom">[];
   secrets: readonly Secret[];
   changes: Loan["changes"];
+  /** What was left out of it, for the run's plan. */
+  unseen?: Plan["unseen"];
   /** The length of its JSON. */
   size: number;
 }
