@@ -1,9 +1,10 @@
 // Installs the package as a user would, and runs it on every runtime that it claims. Run it with Node, not Bun,
 // under which a child called `node` is Bun too. The install from git takes HEAD, so commit first.
+// An argument names a tarball that is packed already.
 import assert from "node:assert/strict";
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { FIXTURES } from "./package-check/fixtures.mjs";
 import { expectConsole, expectHookedStream, run, step, withServer } from "./package-check/tools.mjs";
@@ -11,7 +12,8 @@ import { expectConsole, expectHookedStream, run, step, withServer } from "./pack
 const root = fileURLToPath(new URL("..", import.meta.url));
 const manifest = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
 const temp = mkdtempSync(join(tmpdir(), "hookline-package-"));
-const tarball = join(temp, `hookline-${manifest.version}.tgz`);
+const [given] = process.argv.slice(2);
+const tarball = given ? resolve(given) : join(temp, `hookline-${manifest.version}.tgz`);
 const dev = (name) => join(root, "node_modules/.bin", name);
 const extra = (name) => join(temp, "extras/node_modules/.bin", name);
 
@@ -51,7 +53,7 @@ async function initAndServe(cwd, cli) {
 
 try {
   const packed = join(temp, "packed");
-  await step("npm pack", () => run(root, ["npm", "pack", "--pack-destination", temp]));
+  if (!given) await step("npm pack", () => run(root, ["npm", "pack", "--pack-destination", temp]));
   await step("publint", () => run(root, [dev("publint"), "run", tarball, "--strict"]));
   await step("attw", () => run(root, [dev("attw"), tarball, "--profile", "esm-only"]));
   await step("install Node 22", () => project("extras", "node@22"));

@@ -15,9 +15,11 @@ const PREFIXES = new Set(HELD.flatMap((word) => Array.from(word, (_, i) => word.
 const LONGEST_HELD = 6;
 /** Text with none of these has no mark, and changes no markup. */
 const PLAIN_RUN = /[^&\\/:.?="'<>(\t\n\r]*/y;
-/** What may matter outside any value. Few deltas have even a character of it, which is quicker to find out. */
+/** What may matter outside any value. Few deltas have even a character of it, which a table is quicker to tell. */
 const SPECIAL = /[&\\/:?=<]|w\.|\]\(/i;
-const MAY_BE_SPECIAL = /[&\\/:?=<.(]/;
+const MAY_BE_SPECIAL = Uint8Array.from({ length: 128 }, (_, code) =>
+  Number("&\\/:?=<.(".includes(String.fromCharCode(code))),
+);
 /** These do harm with no host, but in prose they are ordinary words. */
 const HOSTLESS = /(?:^|[^a-z])(javascript|vbscript|data|blob|file|tel|sms|wss?)$/i;
 /** A scheme or slashes with nothing after them, as in a sentence about links. */
@@ -60,7 +62,7 @@ export class LinkFilter implements TextFilter {
   /** The end of what this reply has published. */
   #said = "";
   #out = "";
-  /** Nothing is held or open, so plain text can go straight out. `#passed` has the deltas that did, since the last scan. */
+  /** Nothing is held or open, so plain text can go straight out. `#passed` has the last deltas that did, since the last scan. */
   #isIdle = false;
   #passed: string[] = [];
   /** The code of the last character read. */
@@ -90,8 +92,8 @@ export class LinkFilter implements TextFilter {
 
   push(delta: string): string {
     // Nearly every delta is ordinary words after ordinary words.
-    if (this.#isIdle && this.#passed.length < 4096 && delta !== "" && isPlain(delta, this.#last)) {
-      this.#passed.push(delta);
+    if (this.#isIdle && delta !== "" && isPlain(delta, this.#last)) {
+      if (this.#passed.push(delta) === 4 * MAX_OPENING) this.#passed.splice(0, 2 * MAX_OPENING);
       this.#last = delta.charCodeAt(delta.length - 1);
       return delta;
     }
@@ -351,7 +353,9 @@ const mayBeHeld = (word: string): boolean => PREFIXES.has(word.toLowerCase());
 
 /** Whether a delta has no mark or markup, and does not end in a word that may be held. `last` is the code before it. */
 function isPlain(delta: string, last: number): boolean {
-  if (MAY_BE_SPECIAL.test(delta) && SPECIAL.test(String.fromCharCode(last) + delta)) return false;
+  let mayBeSpecial = 0;
+  for (let i = 0; i < delta.length; i++) mayBeSpecial |= MAY_BE_SPECIAL[delta.charCodeAt(i) & 127] as number;
+  if (mayBeSpecial && SPECIAL.test(String.fromCharCode(last) + delta)) return false;
   const wordAt = startOfHeld(delta, 0, delta.length);
   return wordAt === delta.length || !mayBeHeld(delta.slice(wordAt));
 }
