@@ -27,7 +27,7 @@ const common = { testTimeout: 30_000, hookTimeout: 60_000 };
 export default defineConfig({
   test: {
     globalSetup: "test/support/global-setup.ts",
-    maxWorkers: 4,
+    maxWorkers: 3,
     projects: [
       { resolve, test: { ...common, name: "isolated", include: isolated } },
       {

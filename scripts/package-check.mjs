@@ -39,6 +39,19 @@ function project(name, ...specs) {
   return cwd;
 }
 
+/** HEAD with only the devDependencies that the build needs. npm would install them all, which takes most of a minute. */
+function cloneForBuilding() {
+  const clone = join(temp, "clone");
+  run(root, ["git", "clone", "--quiet", ".", clone]);
+  const path = join(clone, "package.json");
+  const cloned = JSON.parse(readFileSync(path, "utf8"));
+  const needed = ["bun", "bun-types", "typescript", "preact", "@types/node"];
+  cloned.devDependencies = Object.fromEntries(needed.map((name) => [name, cloned.devDependencies[name]]));
+  writeFileSync(path, JSON.stringify(cloned));
+  run(clone, ["git", "-c", "user.name=check", "-c", "user.email=check@example.com", "commit", "-qam", "Trim"]);
+  return clone;
+}
+
 async function initAndServe(cwd, cli) {
   for (const name of ["hookline.config.ts", ".hookline"]) rmSync(join(cwd, name), { recursive: true, force: true });
   assert.equal(run(cwd, [...cli, "--version"]).trim(), manifest.version);
@@ -61,7 +74,7 @@ try {
   await step("install the tarball", () => project("packed", tarball));
   for (const [name, cli] of Object.entries(CLI)) await step(`tarball on ${name}`, () => initAndServe(packed, cli));
 
-  await step("install from git", () => project("cloned", `git+${pathToFileURL(root).href.replace(/\/$/, "")}`));
+  await step("install from git", () => project("cloned", `git+${pathToFileURL(cloneForBuilding()).href}`));
   for (const name of ["Bun", "Deno"]) await step(`git on ${name}`, () => initAndServe(join(temp, "cloned"), CLI[name]));
 
   for (const [name, source] of Object.entries(FIXTURES)) writeFileSync(join(packed, name), source);

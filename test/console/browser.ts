@@ -4,7 +4,8 @@ import { type BrowserContext, chromium, type Page } from "playwright-core";
 import { afterAll, afterEach, beforeAll, describe, expect } from "vitest";
 import { buildConsole } from "../support/shared.ts";
 
-export const CHROMIUM = ["chromium", "chromium-browser", "google-chrome"]
+/** The headless shell comes first, since a tab costs it a third of what it costs the whole browser. */
+export const CHROMIUM = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"]
   .flatMap((name) => (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, name)))
   .find(existsSync);
 

@@ -84,8 +84,8 @@ export async function startPostgres(): Promise<TestPostgres> {
     if (!isRunning) await run("pg_ctl", "start", "-w", "-l", join(folder, "log"), "-o", settings);
     isRunning = true;
   }
-  async function stop(): Promise<void> {
-    if (isRunning) await run("pg_ctl", "stop", "-w", "-m", "fast");
+  async function stop(mode = "fast"): Promise<void> {
+    if (isRunning) await run("pg_ctl", "stop", "-w", "-m", mode);
     isRunning = false;
   }
 
@@ -107,7 +107,7 @@ export async function startPostgres(): Promise<TestPostgres> {
     start,
     stop,
     restart: () => stop().then(start),
-    close: () => stop().then(() => rmSync(folder, { recursive: true })),
+    close: () => stop("immediate").then(() => rmSync(folder, { recursive: true })),
   };
 }
 
