@@ -95,7 +95,6 @@ export async function start(services: Services, body: RunRequest, starter: Start
   if (first) await admitRepeat(services, prepared, first);
   const started = first || (await (resent ? continueOrCreate(services, prepared, body) : create(services, prepared)));
   if (started instanceof ActiveRun) return driverHandle(started);
-  if ("joined" in started) return { ...followerHandle(services, started.joined, 0), isJoined: true };
   if (started.idempotency?.fingerprint !== idempotency?.fingerprint)
     throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
   if (!hasStoredAnswer(started.run)) throw noTranscript();

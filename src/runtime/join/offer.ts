@@ -12,7 +12,7 @@ import { inSlices, mapEach, type Steps } from "../../util/pace.ts";
 import { requireRecovered } from "../process/acquire.ts";
 import { clientLeft, shuttingDown } from "../process/admission.ts";
 import { TO_SHOW, Watch } from "../readers/follow.ts";
-import { type Joined, type JoinedBody, unsealState, writeState, writeTurn } from "../run/state.ts";
+import { type Joined, type JoinedBody, sealState, unsealState, writeTurn } from "../run/state.ts";
 import type { Services } from "../services.ts";
 import { bodiesOf, consider, MAX_UNREAD, type Offer, receive, type StoredJoin, takeBlobs } from "./inbox.ts";
 
@@ -126,7 +126,7 @@ async function offerToPaused(services: Services, { tenant, run }: RunRecord, off
   const next = { ...paused, epoch: paused.epoch + 1, receipts: consider(offer, state, paused, limits) };
   if (!isTaken(next, offer) || next.receipts === paused.receipts) return;
   const blobs = takeBlobs(state);
-  next.sealed = await sealer.seal(run.id, await inSlices(writeState(state)));
+  next.sealed = await sealState(sealer, run.id, state);
   await requireRecovered(services, next);
   const threadState = pausing.get(run.id);
   if ((await store.claim(next, undefined, blobs)) && threadState?.writer.epoch === paused.epoch)

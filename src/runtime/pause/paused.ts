@@ -5,12 +5,12 @@ import type { Json } from "../../schema/json.ts";
 import type { DecisionRecord } from "../../schema/runs.ts";
 import type { RunRecord } from "../../store/store.ts";
 import { lazy } from "../../util/async.ts";
-import { createPacer, inSlices, isStepDue } from "../../util/pace.ts";
+import { createPacer, isStepDue } from "../../util/pace.ts";
 import { requireRecovered } from "../process/acquire.ts";
 import { shuttingDown } from "../process/admission.ts";
 import { coreOf, resumePaused } from "../run/resume.ts";
 import type { ActiveRun, RunCore } from "../run/run.ts";
-import { blankState, type PendingApproval, type StepCall, unsealState, writeState } from "../run/state.ts";
+import { blankState, type PendingApproval, type StepCall, sealState, unsealState } from "../run/state.ts";
 import type { Services } from "../services.ts";
 import type { WaitAnswer } from "./answers.ts";
 import { afterAnswers, applyAnswers, isDecision } from "./answers.ts";
@@ -76,7 +76,7 @@ export async function answerPaused(
     claimed = await resumePaused(core, next, streamed);
   } else {
     // An answer has not passed the hooks, so until the run goes on it is kept under the seal.
-    const waiting = { ...next, sealed: await services.sealer.seal(id, await inSlices(writeState(state))) };
+    const waiting = { ...next, sealed: await sealState(services.sealer, id, state) };
     await requireRecovered(services, waiting);
     claimed = (await services.store.claim(waiting)) ? waiting : null;
     if (claimed) {

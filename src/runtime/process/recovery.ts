@@ -62,8 +62,9 @@ async function settle(services: Services, runId: string, pending: PendingRecover
     if (parentRunId === null || record.isDeferred) {
       // A write that this process gave up on must not arrive after the checkpoints have been read.
       const taken = pending.origin === "adopted" ? record : await store.takeOver(runId, record.epoch);
-      if (taken) pending.epoch = taken.epoch;
-      if (taken) await admission.admitAgain(() => resumeOrEnd(services, taken, pending));
+      if (!taken) return true;
+      pending.epoch = taken.epoch;
+      await admission.admitAgain(() => resumeOrEnd(services, taken, pending));
       return true;
     }
     // A sub-agent is taken up by its parent, on whichever instance that goes on.

@@ -24,17 +24,21 @@ export function replayHandle(services: Services, record: RunRecord): RunHandle {
   const handle = followerHandle(services, record, 0);
   function feed(): Feed {
     const whole = handle.feed();
-    const batches = readSettled(services, record.run.id, whole);
+    const batches = readSettled(services, record, whole);
     return { next: async () => (await batches.next()).value ?? null, close: () => whole.close() };
   }
   return record.resume ? { ...handle, feed } : handle;
 }
 
-async function* readSettled({ store, live }: Services, runId: string, feed: Feed): AsyncGenerator<Batch, void> {
-  const writer = live.get(runId);
-  let stored = 0;
+async function* readSettled(
+  { store, live }: Services,
+  { run, lastFrame }: RunRecord,
+  feed: Feed,
+): AsyncGenerator<Batch, void> {
+  const writer = live.get(run.id);
+  let stored = lastFrame;
   try {
-    for await (const frames of storedFrames(store, runId, 0)) stored += frames.length;
+    for await (const frames of storedFrames(store, run.id, lastFrame)) stored += frames.length;
   } catch {
     // The feed waits for the store, and reports it if it stays away.
   }

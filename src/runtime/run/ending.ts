@@ -29,7 +29,7 @@ import type { Checkpointer } from "./checkpointer.ts";
 import { nativeFor } from "./plan.ts";
 import type { ActiveRun } from "./run.ts";
 import type { Announced, RunState } from "./state.ts";
-import { writeState } from "./state.ts";
+import { sealState } from "./state.ts";
 
 const inbox = lazy(() => import("../join/inbox.ts"));
 const resent = lazy(() => import("../passthrough/resent.ts"));
@@ -353,7 +353,7 @@ async function pause({ services, state, hooks, exit, record }: ActiveRun, waits:
     if (!hasStoredAnswer({ ...record.run, ...waits })) saved = withoutHistory(saved);
   }
   try {
-    const sealed = await services.sealer.seal(hooks.context.runId, await inSlices(writeState(saved)));
+    const sealed = await sealState(services.sealer, record.run.id, saved);
     const paused = { waits, sealed, pausedAt, expiresAt: pausedAt + services.limits.approvalMs, waitKey };
     return { status: "paused", stopReason: null, output: draft ? "" : answer, pause: paused };
   } catch (error) {

@@ -78,7 +78,7 @@ export interface Joining {
 }
 
 /** What comes of a request: a run of its own, the run that already has its idempotency key, or one that it has joined. */
-export type Started = ActiveRun | RunRecord | { joined: RunRecord };
+export type Started = ActiveRun | (RunRecord & { isJoined?: true });
 
 export async function createRun(services: Services, start: Start, allowance?: Allowance): Promise<Started> {
   const { agent, plan, request, auth, mode, streamed, outcome, sent = null } = start;
@@ -123,7 +123,7 @@ export async function createRun(services: Services, start: Start, allowance?: Al
   }
   while (creation.outcome === "busy" && start.joining) {
     const joined = await start.joining.joinRun(core, start, input, creation.runId);
-    if (joined) return { joined };
+    if (joined) return { ...joined, idempotency: proposed.idempotency, isJoined: true };
     creation = await create();
   }
   if (creation.outcome === "repeated") return creation.record;

@@ -304,7 +304,7 @@ export function blankState({ tenant, run }: RunRecord): RunState {
   return initialState({ tenant, ...(run.user !== null && { user: run.user }), canApprove: run.user === null });
 }
 
-export function* writeState(state: RunState): Steps<string> {
+function* writeState(state: RunState): Steps<string> {
   return yield* stringifyInSteps({ ...state, turns: yield* mapEach(state.turns, writeTurn) });
 }
 
@@ -345,6 +345,10 @@ export function* readState(json: string): Steps<RunState> {
     ...saved,
   };
   return withFrozenClaims({ ...state, turns: yield* mapEach(state.turns, readTurn) });
+}
+
+export async function sealState(sealer: Sealer, runId: string, state: RunState): Promise<string> {
+  return sealer.seal(runId, await inSlices(writeState(state)));
 }
 
 /** A paused run's state, or undefined if it was paused under another secret. */
