@@ -111,6 +111,17 @@ onEveryStore((database, kind) => {
       expect(await dump()).not.toContain(KEY);
     });
 
+    test.runIf(kind === "postgres")("is sealed on its way to another instance", async () => {
+      const { model, stalled } = stallingModel();
+      const { server, other, store } = await servers({ model });
+      const send = vi.spyOn(store, "send");
+      await begin(await other());
+      await stalled;
+      expect((await join(server, `Use ${KEY}`)).status).toBe(202);
+      expect(send).toHaveBeenCalled();
+      for (const [, sealed] of send.mock.calls) expect(sealed).toMatch(/^v1\.[\w+/]+\.[\w+/=]+$/);
+    });
+
     test("is read exactly once, however it races the run's end", async () => {
       const model = scriptedModel(async (_, call) => {
         await new Promise((resolve) => setTimeout(resolve, call % 4));
@@ -207,6 +218,10 @@ onEveryStore((database, kind) => {
         approvals: [{ name: "refund", input: { order: "A1" } }],
       });
       expect((await ann.decide(call.id, call.approvalId)).status).toBe(403);
+      for (const path of [`/v1/runs/${call.id}`, `/v1/runs/${call.id}/trace`, `/v1/threads/${call.threadId}/items`]) {
+        const statuses = ["ann", "bob"].map(async (user) => (await next.as(user).request("GET", path)).status);
+        expect(await Promise.all(statuses)).toEqual([200, 404]);
+      }
       expect((await sam.decide(call.id, call.approvalId)).body).toMatchObject({
         status: "completed",
         items: [{ type: "tool_call" }, { type: "tool_result", output: "Refunded for ann in t with [REDACTED]" }],
