@@ -1,6 +1,7 @@
 import * as z from "zod";
-import { Item, toolResult } from "./items.ts";
+import { editedInput, Item, pendingRunId } from "./items.ts";
 import { Json, JsonObject } from "./json.ts";
+import { ToolStatus } from "./terms.ts";
 import { Usage } from "./usage.ts";
 
 const count = z.int().nonnegative();
@@ -121,7 +122,14 @@ export const RunEvent = z.lazy(() =>
       event("tool.start", "The model began a tool call.", { callId: z.string(), name: z.string() }),
       event("tool.delta", "A piece of a call's arguments.", { callId: z.string(), text: z.string() }),
       event("tool.call", "A whole call, as the model made it.", { callId: z.string(), name: z.string(), input: Json }),
-      event("tool.result", "How a call ended.", toolResult),
+      event("tool.result", "How a call ended.", {
+        callId: z.string(),
+        name: z.string(),
+        status: ToolStatus,
+        output: Json,
+        editedInput,
+        pendingRunId,
+      }),
       event("approval.request", "A call waits for a person's decision.", Approval.shape),
       event("tool.request", "A call waits for the client to run it.", ToolRequest.shape),
       event("native.start", "Under passthrough, a reply or a part of one began.", native()),

@@ -5,15 +5,9 @@ import { ToolStatus } from "./terms.ts";
 
 export const time = z.string().meta({ format: "date-time" });
 
-/** What a call's result has, as an event and as an item. */
-export const toolResult = {
-  callId: z.string(),
-  name: z.string(),
-  status: ToolStatus,
-  output: Json,
-  editedInput: Json.optional().describe("The arguments that a decider sent in place of the model's."),
-  pendingRunId: z.string().optional().describe("The call has not run. It awaits approval in this run."),
-};
+export const editedInput = Json.optional().describe("The arguments that a decider sent in place of the model's.");
+
+export const pendingRunId = z.string().optional().describe("The call has not run. It awaits approval in this run.");
 
 const outcomeOf = z.string().optional().describe("This is the outcome of the call that awaited approval in this run.");
 
@@ -30,7 +24,15 @@ export const Item = z
     }),
     item("reasoning", { text: z.string() }),
     item("tool_call", { callId: z.string(), name: z.string(), input: Json }),
-    item("tool_result", { ...toolResult, outcomeOf }),
+    item("tool_result", {
+      callId: z.string(),
+      name: z.string(),
+      status: ToolStatus,
+      output: Json,
+      editedInput,
+      pendingRunId,
+      outcomeOf,
+    }),
   ])
   .meta({ id: "Item", description: "One entry in a thread's history, as it was published." });
 export type Item = z.infer<typeof Item>;
