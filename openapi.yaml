@@ -27,7 +27,7 @@ tags:
   - name: Threads
     description: Conversations, as they were published.
   - name: People
-    description: Who is calling, what they have spent, and their data.
+    description: Who is calling, what they have spent and decided, and their data.
   - name: Protocols
     description: The same runs, for existing chat clients.
   - name: Server
@@ -940,13 +940,106 @@ paths:
           $ref: "#/components/responses/Error500"
         "503":
           $ref: "#/components/responses/Error503"
+  /v1/audit:
+    get:
+      operationId: listAudit
+      tags:
+        - People
+      summary: List what hooks and approvers did
+      description: For admins. An entry outlives its thread, but its `reason` does not.
+      parameters:
+        - name: limit
+          in: query
+          description: The most entries in the page.
+          schema:
+            default: 100
+            type: integer
+            minimum: 1
+            maximum: 1000
+        - name: cursor
+          in: query
+          description: The `nextCursor` of the page before.
+          schema:
+            type: string
+            pattern: ^\d{1,15}\.\d{1,15}$
+        - name: from
+          in: query
+          description: The first UTC day, or an instant.
+          schema:
+            type: string
+        - name: to
+          in: query
+          description: The last UTC day, or an instant.
+          schema:
+            type: string
+        - name: hook
+          in: query
+          description: Only this hook's.
+          schema:
+            type: string
+            maxLength: 1024
+        - name: action
+          in: query
+          description: Only entries with this action.
+          schema:
+            type: string
+            enum:
+              - block
+              - ask
+              - approve
+              - deny
+              - respond
+              - retry
+              - error
+              - rewrite
+              - suppress
+        - name: agent
+          in: query
+          description: Only this agent's.
+          schema:
+            type: string
+            maxLength: 1024
+        - name: user
+          in: query
+          description: Only this user's.
+          schema:
+            type: string
+            maxLength: 1024
+        - name: runId
+          in: query
+          description: Only this run's.
+          schema:
+            type: string
+            maxLength: 1024
+        - name: enforced
+          in: query
+          description: Only what had effect, or only what had none.
+          schema:
+            type: boolean
+      responses:
+        "200":
+          description: A page of the tenant's entries, newest first.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AuditPage"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "500":
+          $ref: "#/components/responses/Error500"
+        "503":
+          $ref: "#/components/responses/Error503"
   /v1/users/{user}:
     delete:
       operationId: eraseUser
       tags:
         - People
       summary: Erase a user's threads
-      description: Unfinished runs are cancelled. The tenant's totals stay, without the user's name.
+      description: Unfinished runs are cancelled. The tenant's totals and audit log stay, without the user's name.
       parameters:
         - name: user
           in: path
@@ -2955,6 +3048,97 @@ components:
             $ref: "#/components/schemas/UsageRow"
       required:
         - data
+    AuditEntry:
+      type: object
+      properties:
+        id:
+          type: string
+        at:
+          type: string
+          format: date-time
+        action:
+          type: string
+          enum:
+            - block
+            - ask
+            - approve
+            - deny
+            - respond
+            - retry
+            - error
+            - rewrite
+            - suppress
+        hook:
+          description: "For a decision, the first hook that asked: null if it asked before 0.3.0."
+          type:
+            - string
+            - "null"
+        point:
+          type: string
+        enforced:
+          type: boolean
+          description: "False if the hook has `enforce: false`, so that this had no effect."
+        agent:
+          type: string
+        user:
+          description: Who started the run or sent the request, unless they have been erased.
+          type:
+            - string
+            - "null"
+        runId:
+          description: Null for a request that was refused.
+          type:
+            - string
+            - "null"
+        threadId:
+          type:
+            - string
+            - "null"
+        tool:
+          type: string
+        reason:
+          description: As the filters left it, cut to 500 characters. It goes with its thread.
+          type: string
+        by:
+          description: "Who decided: null at expiry, or if their key names no user. Absent if an approval was remembered."
+          type:
+            - string
+            - "null"
+        count:
+          description: How many rewrites, suppressions or refusals the entry stands for.
+          type: integer
+        rules:
+          description: The matches by rule, for a hook that counts them.
+          type: object
+          additionalProperties:
+            type: integer
+      required:
+        - id
+        - at
+        - action
+        - hook
+        - point
+        - enforced
+        - agent
+        - user
+        - runId
+        - threadId
+      description: Something that a hook did or would have done, or that a person decided.
+    AuditPage:
+      type: object
+      properties:
+        data:
+          type: array
+          items:
+            $ref: "#/components/schemas/AuditEntry"
+        nextCursor:
+          description: Null on the last page.
+          type:
+            - string
+            - "null"
+      required:
+        - data
+        - nextCursor
     DecisionRecord:
       type: object
       properties:
@@ -3547,6 +3731,10 @@ components:
                 type: array
                 items:
                   type: string
+              enforced:
+                description: "It has `enforce: false`, and guards nothing."
+                type: boolean
+                const: false
             required:
               - point
               - name
@@ -3658,6 +3846,10 @@ components:
           type: string
         point:
           type: string
+        enforced:
+          description: "The hook has `enforce: false`, so none of this had any effect."
+          type: boolean
+          const: false
         calls:
           type: integer
         rewrites:

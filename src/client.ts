@@ -5,6 +5,7 @@ export type { CallOutcome } from "./client/pending.ts";
 export type { ClientRequest, TypedRun } from "./client/request.ts";
 export type { RunStream, StreamEvent } from "./client/stream.ts";
 export type { ApprovalHandler, ToolHandlers } from "./client/tools.ts";
+export type { AuditEntry } from "./schema/audit.ts";
 export type { Approval, RunEvent, ToolRequest } from "./schema/events.ts";
 export type { FileInfo } from "./schema/files.ts";
 export type { ClientResult, Decision, RunRequest } from "./schema/requests.ts";

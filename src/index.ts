@@ -63,6 +63,6 @@ export type { DecisionRecord, Item, Run } from "./schema/runs.ts";
 export type { Mode } from "./schema/terms.ts";
 export type { Usage } from "./schema/usage.ts";
 export { type App, createApp } from "./server/app.ts";
-export { type MemoryStoreOptions, memoryStore } from "./store/memory.ts";
+export { type MemoryStoreOptions, memoryStore } from "./store/memory/store.ts";
 export type { Store } from "./store/store.ts";
 export { type ClientTool, type Tool, type ToolContext, ToolFailure, tool } from "./tools/tool.ts";

@@ -1,3 +1,4 @@
+import { isEnforced } from "../hooks/chain.ts";
 import { buildAgents } from "../runtime/config/agents.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { isRecord, type JsonObject } from "../schema/json.ts";
@@ -187,7 +188,7 @@ function advice(leaking: Report[]): string[] {
 
 function filterAdvice(leaking: Report[]): string[] {
   const links = leaking.flatMap(({ target: { agent, via } }) =>
-    [agent, ...via.map((hop) => hop.agent)].flatMap(({ chain }) => chain.links),
+    [agent, ...via.map((hop) => hop.agent)].flatMap(({ chain }) => chain.links.filter(({ hook }) => isEnforced(hook))),
   );
   const at = (point: string) => [...new Set(links.filter((link) => link.point === point).map(({ hook }) => hook.name))];
   const [events, filters] = [at("onEvent"), at("onText")];

@@ -29,13 +29,17 @@ export type Coverage = {
   tools: string[];
   /** The names of the hooks at each point. */
   hooks: Record<string, string[]>;
+  /** The same for those that have `enforce: false`, if any do. They guard nothing. */
+  unenforced?: Record<string, string[]>;
   /** By the name of each `redact` or `mask`. Naming one preset or a pattern can turn another preset off. */
   presets: Record<string, string[]>;
   skipped: { mode: Mode; routes: string[]; hooks: Record<string, string[]> }[];
 };
 
 export function coverageOf(agent: Agent): Coverage {
-  const { name, model, models, modelPatterns, modes, tools, hooks } = describeAgent(agent);
+  const { name, model, models, modelPatterns, modes, tools, hooks: chain } = describeAgent(agent);
+  const hooks = chain.filter(({ enforced }) => enforced !== false);
+  const unenforced = chain.filter(({ enforced }) => enforced === false);
   const presets = Object.fromEntries(
     agent.chain.hooks.flatMap((hook) => (hook.presets ? [[hook.name, [...hook.presets]]] : [])),
   );
@@ -51,6 +55,7 @@ export function coverageOf(agent: Agent): Coverage {
     modes,
     tools: tools.map((tool) => tool.name),
     hooks: byPoint(hooks),
+    ...(unenforced.length > 0 && { unenforced: byPoint(unenforced) }),
     presets,
     skipped,
   };
@@ -63,11 +68,12 @@ function byPoint(hooks: AgentInfo["hooks"]): Record<string, string[]> {
 }
 
 export function formatCoverage(coverage: Coverage): string {
-  const { name, model, models, internal, modes, tools, hooks, presets, skipped } = coverage;
+  const { name, model, models, internal, modes, tools, hooks, unenforced = {}, presets, skipped } = coverage;
   const points = Object.entries(hooks).map(([point, names]) => {
     const everywhere = skipped.every((skip) => !skip.hooks[point]);
     return [point, names.join(", "), everywhere ? "on every route" : "not on every route"];
   });
+  for (const [point, names] of Object.entries(unenforced)) points.push([point, names.join(", "), "not enforced"]);
   const warnings = skipped.map(({ mode, routes, hooks: absent }) => {
     const which = Object.entries(absent).map(([point, names]) => `${point} of ${names.join(", ")}`);
     return paint("yellow", `  ! ${mode} runs skip ${which.join("; ")}\n    on POST ${routes.join(", ")}`);

@@ -2,7 +2,7 @@ import { resolve } from "node:path";
 import { createLog, type LogOptions } from "../runtime/process/log.ts";
 import { type App, createApp } from "../server/app.ts";
 import { ANYONE } from "../server/auth.ts";
-import { memoryStore } from "../store/memory.ts";
+import { memoryStore } from "../store/memory/store.ts";
 import { serverFiles } from "../util/server-files.ts";
 import { configPath, environment } from "./flags.ts";
 import { surviveStrayErrors } from "./lifetime.ts";

@@ -4,7 +4,7 @@ import { createLog } from "../runtime/process/log.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { type App, createServer } from "../server/app.ts";
 import { createAuthenticator } from "../server/auth.ts";
-import { memoryStore } from "../store/memory.ts";
+import { memoryStore } from "../store/memory/store.ts";
 import type { Store } from "../store/store.ts";
 import { sleep } from "../util/async.ts";
 import { type Coverage, coverageOf, formatCoverage } from "./coverage.ts";

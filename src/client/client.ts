@@ -1,3 +1,4 @@
+import type { AuditEntry, AuditQuery } from "../schema/audit.ts";
 import type { Frame } from "../schema/events.ts";
 import type { FileInfo } from "../schema/files.ts";
 import type { Json } from "../schema/json.ts";
@@ -94,6 +95,8 @@ export interface Client {
 
   me(options?: Abortable): Promise<Me>;
   usage(query?: Partial<UsageQuery>, options?: Abortable): Promise<{ data: UsageRow[] }>;
+  /** For admins: what hooks and approvers did, newest first. */
+  listAudit(query?: Partial<AuditQuery>, options?: Abortable): Promise<Page<AuditEntry>>;
   /** Sends nothing until it is iterated. */
   exportUser(user: string, options?: Abortable): AsyncIterable<ExportLine>;
   eraseUser(user: string, options?: Abortable): Promise<void>;
@@ -141,6 +144,7 @@ export function createClient(options: ClientOptions): Client {
 
     me: (options) => get("v1/me", options),
     usage: (query, options) => get("v1/usage", options, query),
+    listAudit: (query, options) => get("v1/audit", options, query),
     exportUser: (user, { signal } = {}) => readExport(http, pathTo("users", user, "/export"), signal),
     eraseUser: (user, options) => remove(pathTo("users", user), options),
 

@@ -16,7 +16,7 @@ export interface HttpOptions {
 
 export interface RequestOptions {
   method?: "POST" | "PATCH" | "DELETE";
-  query?: Record<string, string | number | undefined>;
+  query?: Record<string, string | number | boolean | undefined>;
   headers?: Record<string, string | undefined>;
   /** If this is a function, it is called each time that the request is sent. */
   body?: object | (() => Promise<object>);

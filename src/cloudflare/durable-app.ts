@@ -206,7 +206,7 @@ async function openTenant(config: CheckedConfig, storage: Storage, env: OwnBindi
   const { store, nextDue } = durableStore(storage, secrets, ringSoon);
   const runtime = await createRuntime({ ...config, store }, { sweepsItself: false });
   function schedule(): void {
-    const due = runtime.isBusy ? 0 : nextDue(runtime.limits.retentionMs);
+    const due = runtime.isBusy ? 0 : nextDue(runtime.limits);
     if (due <= Date.now()) ringSoon();
     else setAlarm(due);
   }

@@ -10,7 +10,9 @@ import { safeParseInSteps } from "../util/validate.ts";
 import { parseVerdict } from "./dispatch.ts";
 import { HookFailure } from "./errors.ts";
 import type { Handler, Watchdog } from "./handler.ts";
+import { HookReply } from "./hook-reply.ts";
 import { copiesForHook, restoreParts } from "./messages.ts";
+import { Recording } from "./trial.ts";
 import type { BatchMapper, ModelCallContext, ModelReply, NextModelCall } from "./types.ts";
 import * as verdicts from "./verdicts.ts";
 
@@ -32,9 +34,42 @@ export type CallFacts = Pick<ModelCallContext, "purpose" | "unseen">;
 /** Nests `aroundModel` hooks about `send`, the first outermost. */
 export function aroundModel(handlers: readonly Handler[], facts: CallFacts, send: Send): Send {
   return handlers.reduceRight(
-    (inner: Send, handler) => (request) => new HookStream(handler, facts, request, inner),
+    (inner: Send, handler) => (request) =>
+      handler.isEnforced ? new HookStream(handler, facts, request, inner) : onTrial(handler, facts, request, inner),
     send,
   );
+}
+
+/** The model gets the request as it is, once. A hook that is not enforced is played a recording of the reply. */
+function onTrial(handler: Handler, facts: CallFacts, request: ModelRequest, inner: Send): Batches {
+  const recording = new Recording();
+  const batches = inner(request);
+  handler.backlog.add(handler, async () => {
+    const stream = new HookStream(handler, facts, request, () => recording.play());
+    try {
+      while (!(await stream.next()).done);
+    } catch (error) {
+      // A block, or a failure of the model's, is no reason to skip the hook's later work.
+      if (error instanceof HookFailure) throw error;
+    }
+  });
+  return {
+    async next() {
+      try {
+        const read = await batches.next();
+        if (read.value) recording.add(read.value);
+        return read;
+      } catch (error) {
+        recording.end(error);
+        throw error;
+      }
+    },
+    async return() {
+      recording.end(abortedByHook());
+      close(batches);
+      return DONE;
+    },
+  };
 }
 
 /**
@@ -57,6 +92,7 @@ class HookStream implements Batches {
   /** Once the hook has returned `next(request).map(mapper)`, each batch is mapped as it passes, with no iterator between. */
   #mapping: Mapping | undefined;
   #batchesMapped = 0;
+  #earlierRewrites = 0;
   #read: PromiseWithResolvers<Read> | undefined;
   /** Set when the reply is over, with the error that ended it, if any. */
   #end: { error?: unknown } | undefined;
@@ -111,6 +147,7 @@ class HookStream implements Batches {
   #callHook(): unknown {
     const { hook, trace } = this.#handler;
     trace.calls++;
+    this.#earlierRewrites = trace.rewrites;
     return hook.aroundModel?.(this.#copy as ModelRequest, this.#next, this.#ctx);
   }
 
@@ -180,6 +217,7 @@ class HookStream implements Batches {
 
   readonly #map = ({ value }: Read): Awaitable<Read> => {
     if (this.#end || !value) return this.#failMapped(abortedByHook());
+    this.#reply.comparison.given(value);
     const take = value.at(-1)?.type === "finish" ? this.#takeLastMapped : this.#takeMapped;
     return andThen(this.#handler.invoke(++this.#batchesMapped, undefined, this.#mapping?.mapper, value), take);
   };
@@ -193,16 +231,25 @@ class HookStream implements Batches {
   readonly #takeMapped = (batch: unknown): Read => ({ done: false, value: this.#reply.push(batch) ?? [] });
 
   readonly #takeLastMapped = (batch: unknown): Read => {
-    const value = [...(this.#reply.push(batch) ?? []), ...this.#reply.end()];
+    const value = [...(this.#reply.push(batch) ?? []), ...this.#lastBatch()];
     this.#close();
     return { done: false, value };
   };
 
   #finish(returned: unknown): void {
     const verdict = parseVerdict(this.#handler, verdicts.aroundModel, returned);
-    if (verdict || this.#calls.length === 0) this.#handler.trace.decisions++;
-    if (!verdict) this.#give({ done: false, value: this.#reply.end() });
+    if (verdict) this.#handler.decided({ action: "block", reason: verdict.block });
+    else this.#give({ done: false, value: this.#lastBatch() });
     this.#close(verdict && new CallBlocked(verdict.block));
+  }
+
+  /** Ends the reply, and reports what the hook made of it. A call whose request and reply both changed is one rewrite. */
+  #lastBatch(): ModelEvent[] {
+    const batch = this.#reply.end();
+    const { trace } = this.#handler;
+    if (this.#calls.length === 0) this.#handler.decided({ action: "respond" });
+    else if (trace.rewrites === this.#earlierRewrites && this.#reply.comparison.differs) trace.rewrites++;
+    return batch;
   }
 
   #give(read: Awaitable<Read>): void {
@@ -297,6 +344,7 @@ class InnerCall implements ModelReply, AsyncIterator<ModelEvent[], void> {
   readonly #onRead = (read: Read): Read => {
     this.#reads.shift();
     this.#handler.resume();
+    this.#reply.comparison.given(read.value ?? []);
     for (const { type } of read.value ?? []) if (type === "call" || type === "finish") this.#isInCall = type === "call";
     return read;
   };
@@ -394,71 +442,4 @@ function withTextOf(message: ModelMessage, other: ModelMessage): ModelMessage | 
   }
   const isText = !message.toolCalls && other.role !== "tool" && typeof other.content === "string";
   return isText ? { ...message, content: other.content } : undefined;
-}
-
-/**
- * Makes one reply of all that a hook yields. A batch with a `finish` is held until the hook has ended, because the hook
- * may still have work to do, or another reply to add. The last `finish` is the one that counts, and each reply's calls
- * are numbered after those of the earlier replies.
- */
-class HookReply {
-  readonly #handler: Handler;
-  #held: ModelEvent[] = [];
-  #finish: Extract<ModelEvent, { type: "finish" }> | undefined;
-  #replies = 0;
-  #calls = 0;
-  /** How many calls the replies that have finished made. */
-  #earlierCalls = 0;
-  /** A call that has gone out may be half written, and cannot be taken back. It must not run, so nothing may follow. */
-  #isBroken = false;
-
-  constructor(handler: Handler) {
-    this.#handler = handler;
-  }
-
-  /** A reply that the hook was reading has ended in the middle of its calls. */
-  breakOff(): void {
-    this.#isBroken ||= this.#calls > this.#earlierCalls;
-  }
-
-  /** Gives what may go on now. */
-  push(batch: unknown): ModelEvent[] | undefined {
-    if (!Array.isArray(batch)) throw this.#handler.invalid();
-    const events = this.#held;
-    const replies = this.#replies;
-    for (const event of batch) {
-      if (!isModelEvent(event)) throw this.#handler.invalid();
-      if (this.#isBroken) throw this.#handler.fail("went on after a reply that broke off in a tool call");
-      if (event.type === "finish") {
-        if (event.reason === "length" || event.reason === "content_filter") this.breakOff();
-        // A provider's state stands for one reply, so it is wrong for several that are joined.
-        this.#finish = this.#replies++ === 0 ? event : { ...event, state: undefined };
-        this.#earlierCalls = this.#calls;
-      } else {
-        if (event.type === "call") this.#calls++;
-        const isRenumbered = event.type === "arguments" && this.#earlierCalls > 0;
-        events.push(isRenumbered ? { ...event, index: event.index + this.#earlierCalls } : event);
-      }
-    }
-    if (this.#replies > replies) return undefined;
-    this.#held = [];
-    return events;
-  }
-
-  end(): ModelEvent[] {
-    if (!this.#finish || this.#calls > this.#earlierCalls)
-      throw this.#handler.fail("ended its reply without a finish event");
-    return [...this.#held, this.#finish];
-  }
-}
-
-const NATIVE = /^(?:start|end) (?:reply|item|text|reasoning|call)$/;
-
-function isModelEvent(event: unknown): event is ModelEvent {
-  if (!isRecord(event)) return false;
-  if (event.type === "finish") return typeof event.reason === "string";
-  if (event.type === "call") return typeof event.name === "string";
-  if (event.type === "native") return isRecord(event.fields) && NATIVE.test(`${event.edge} ${event.of}`);
-  if (event.type === "arguments") return typeof event.text === "string" && Number.isInteger(event.index);
-  return (event.type === "text" || event.type === "reasoning") && typeof event.text === "string";
 }

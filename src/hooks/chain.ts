@@ -35,6 +35,8 @@ export function isObserver(point: Point): boolean {
   return point === "onPause" || point === "onError" || point === "afterRun";
 }
 
+export const isEnforced = (hook: Hook): boolean => hook.enforce !== false;
+
 /** One hook at one point. */
 export interface Link {
   readonly hook: Hook;
@@ -50,7 +52,7 @@ export interface Chain {
   readonly links: readonly Link[];
   readonly points: Record<Mode, Record<Point, readonly Link[]>>;
   readonly events: Record<Mode, Record<EventType, readonly Link[]>>;
-  /** For each hook that has `findSecrets`, the first of its `TEXT_GUARDS`. Its calls and failures are counted under that point. */
+  /** For each enforced hook that has `findSecrets`, the first of its `TEXT_GUARDS`. Its calls and failures are counted under that point. */
   readonly finders: readonly Link[];
 }
 
@@ -67,21 +69,25 @@ export function buildChain(hooks: readonly Hook[]): Chain {
   const events = table(Mode.options, (mode) =>
     table(EVENT_TYPES, (type) => points[mode].onEvent.filter(({ hook }) => hook.events?.includes(type) ?? true)),
   );
-  const finders = hooks.flatMap(
-    (hook) => (hook.findSecrets && links.find((link) => link.hook === hook && TEXT_GUARDS.includes(link.point))) || [],
-  );
+  const finders = hooks
+    .filter(isEnforced)
+    .flatMap(
+      (hook) =>
+        (hook.findSecrets && links.find((link) => link.hook === hook && TEXT_GUARDS.includes(link.point))) || [],
+    );
   return { hooks, links, points, events, finders };
 }
 
 const MATCHED_POINTS: readonly Point[] = ["transformToolInput", "beforeTool", "afterTool", "onError"];
 
 export function describeChain(chain: Chain): AgentInfo["hooks"] {
-  return chain.links.map(({ hook: { name, match, events }, point, modes }) => ({
+  return chain.links.map(({ hook: { name, match, events, enforce }, point, modes }) => ({
     point,
     name,
     modes: [...modes],
     ...(match !== undefined && MATCHED_POINTS.includes(point) && { match: [match].flat().map(String) }),
     ...(events && point === "onEvent" && { events: [...events] }),
+    ...(enforce === false && { enforced: false as const }),
   }));
 }
 

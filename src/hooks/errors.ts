@@ -12,6 +12,7 @@ export interface HookFault {
   cause?: unknown;
   /** Where its return value was wrong. The hook chose that text, so it is shown only after the text filters. */
   key?: string;
+  isTimeout?: boolean;
 }
 
 /** A hook threw, timed out or returned a wrong value. */
@@ -20,12 +21,14 @@ export class HookFailure extends Error {
   readonly point: Point;
   readonly what: string;
   readonly key: string | undefined;
+  readonly isTimeout: boolean;
 
-  constructor(hook: string, point: Point, { what, cause, key }: HookFault) {
+  constructor(hook: string, point: Point, { what, cause, key, isTimeout = false }: HookFault) {
     super(`hook "${hook}" (${point}) ${what}`, { cause });
     this.hook = hook;
     this.point = point;
     this.what = what;
     this.key = key;
+    this.isTimeout = isTimeout;
   }
 }

@@ -1,7 +1,7 @@
 import { type DeltaEvent, isDelta, RunEvent } from "../schema/events.ts";
 import { copy, isRecord, sameJson } from "../schema/json.ts";
-import { type Awaitable, isPromise } from "../util/async.ts";
-import { copyInSteps, isHeavy, sameInSteps, stringifyInSteps } from "../util/large-json.ts";
+import { type Awaitable, andThen, isPromise } from "../util/async.ts";
+import { copyInSteps, isHeavy, sameInSteps, slicedIfHeavy, stringifyInSteps } from "../util/large-json.ts";
 import { inSlices } from "../util/pace.ts";
 import type { Link } from "./chain.ts";
 import type { HookFailure } from "./errors.ts";
@@ -54,6 +54,10 @@ function passDelta(
   const { type, id } = first;
   for (let i = from; event && i < links.length; i++) {
     const handler = hooks.handler(links[i] as Link);
+    if (!handler.isEnforced) {
+      showOnTrial(handler, { ...event });
+      continue;
+    }
     const given: DeltaEvent = event;
     const { text } = given;
     const returned = handler.call(handler.hook, handler.hook.onEvent, given, handler.ctx);
@@ -97,6 +101,10 @@ function passOther(
   let given: HookEvent | undefined;
   for (let i = from; event && i < links.length; i++) {
     const handler = hooks.handler(links[i] as Link);
+    if (!handler.isEnforced) {
+      showOnTrial(handler, event);
+      continue;
+    }
     const previous: HookEvent = event;
     given ??= copy(previous);
     const returned = handler.call(handler.hook, handler.hook.onEvent, given, handler.ctx);
@@ -125,12 +133,27 @@ async function passHeavy(hooks: RunHooks, links: readonly Link[], first: HookEve
   let event: HookEvent | null = first;
   for (let i = 0; event && i < links.length; i++) {
     const handler = hooks.handler(links[i] as Link);
+    if (!handler.isEnforced) {
+      showOnTrial(handler, event);
+      continue;
+    }
     const given: HookEvent = await inSlices(copyInSteps(event));
     const returned = await handler.call(handler.hook, handler.hook.onEvent, given, handler.ctx);
     const left = returned === undefined ? given : returned;
     if (!(await inSlices(sameInSteps(event, left)))) event = acceptOther(handler, left, event);
   }
   return event;
+}
+
+/** Has a hook that is not enforced judge a copy of an event, in its own time. The event must not change meanwhile. */
+function showOnTrial(handler: Handler, event: HookEvent): void {
+  const judge = (given: HookEvent) =>
+    andThen(handler.call(handler.hook, handler.hook.onEvent, given, handler.ctx), (returned = given) =>
+      isDelta(event)
+        ? acceptDelta(handler, returned, event.type, event.id, event.text)
+        : acceptOther(handler, returned, event),
+    );
+  handler.backlog.add(handler, () => andThen(slicedIfHeavy(event, copyInSteps(event)), judge));
 }
 
 function acceptOther(handler: Handler, returned: unknown, previous: HookEvent): HookEvent | null {
@@ -166,7 +189,10 @@ export function eventLine(hooks: RunHooks, event: RunEvent): string | Promise<st
 
 /** The failure for an event that the hooks have left unfit to publish. It names the last hook that rewrote any event. */
 export function invalidEvent(hooks: RunHooks, event: RunEvent, key?: string): HookFailure {
-  const handlers = hooks.eventLinks(event.type).map((link) => hooks.handler(link));
+  const handlers = hooks
+    .eventLinks(event.type)
+    .map((link) => hooks.handler(link))
+    .filter(({ isEnforced }) => isEnforced);
   return (handlers.findLast(({ trace }) => trace.rewrites > 0) ?? (handlers.at(-1) as Handler)).invalid(key);
 }
 

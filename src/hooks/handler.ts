@@ -1,11 +1,13 @@
+import type { AuditAction } from "../schema/audit.ts";
 import type { HookTrace } from "../schema/trace.ts";
 import type { Awaitable } from "../util/async.ts";
 import { isPromise } from "../util/async.ts";
 import type { Link } from "./chain.ts";
-import { isExitPoint } from "./chain.ts";
+import { isEnforced, isExitPoint } from "./chain.ts";
 import type { HookFault } from "./errors.ts";
 import { HookFailure } from "./errors.ts";
-import type { Hook, HookContext, Point, RunContext, Secrets } from "./types.ts";
+import type { Backlog } from "./trial.ts";
+import type { Hook, HookContext, Point, RunContext, Secrets, ToolCall } from "./types.ts";
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 
@@ -21,6 +23,14 @@ export type RunFacts = RunContext & Pick<HookContext, "from" | "resumed">;
 /** Holds one hook's state, so that all of its contexts have the same object even after the hook replaces it. */
 export interface StateHolder {
   state: Record<string, unknown>;
+}
+
+/** What a hook has decided. Its rewrites and suppressions are only counted, in its trace. */
+export interface Ruling {
+  action: Extract<AuditAction, "block" | "ask" | "respond" | "retry">;
+  /** Unfiltered. */
+  reason?: string;
+  call?: Pick<ToolCall, "callId" | "name">;
 }
 
 /** What a handler needs from its run. */
@@ -39,7 +49,9 @@ export interface HandlerHost {
   readonly hasTranscript: boolean;
   readonly keys: Pick<HookContext, "deriveKey">;
   stateOf(hook: string): StateHolder;
-  failed(failure: HookFailure): void;
+  backlogOf(hook: Hook): Backlog;
+  decided(handler: Handler, ruling: Ruling): void;
+  failed(handler: Handler, failure: HookFailure): void;
 }
 
 /** One timer for any number of waits for a hook, each of which may take its `timeoutMs`. */
@@ -54,6 +66,7 @@ export interface Watchdog {
 export class Handler {
   readonly hook: Hook;
   readonly point: Point;
+  readonly isEnforced: boolean;
   readonly ctx: HookContext;
   readonly trace: HookTrace;
   readonly #host: HandlerHost;
@@ -66,6 +79,7 @@ export class Handler {
   constructor({ hook, point }: Link, trace: HookTrace, host: HandlerHost) {
     this.hook = hook;
     this.point = point;
+    this.isEnforced = isEnforced(hook);
     this.trace = trace;
     this.#host = host;
     this.ctx = new Context(this, host);
@@ -73,6 +87,15 @@ export class Handler {
 
   get hasTranscript(): boolean {
     return this.#host.hasTranscript;
+  }
+
+  get timeoutMs(): number {
+    return this.hook.timeoutMs ?? DEFAULT_TIMEOUT_MS;
+  }
+
+  /** For a hook that is not enforced. */
+  get backlog(): Backlog {
+    return this.#host.backlogOf(this.hook);
   }
 
   get stateHolder(): StateHolder {
@@ -107,14 +130,14 @@ export class Handler {
   /** Times the hook's work until it is closed. `giveUp` is called if the hook times out or the run is aborted. */
   watch(giveUp: (reason: unknown) => void): Watchdog {
     const waiting = this.#host.abort[DRAINED_POINTS.has(this.point) ? "draining" : "waiting"];
-    const { timeoutMs = DEFAULT_TIMEOUT_MS } = this.hook;
+    const { timeoutMs } = this;
     /** When the hook was last asked for something, or 0 while nothing is asked of it. */
     let since = 0;
     const check = () => {
       const isIdle = since === 0 || this.#suspensions > 0;
       const left = isIdle ? timeoutMs : Math.max(since, this.#resumedAt) + timeoutMs - performance.now();
       if (left > 0) timer = setTimeout(check, left);
-      else giveUp(this.fail(`timed out after ${timeoutMs} ms`));
+      else giveUp(this.timedOut());
     };
     const stop = () => {
       if (since > 0) this.trace.ms += performance.now() - since;
@@ -160,9 +183,19 @@ export class Handler {
     return Object.assign(new Context(this, this.#host), extra);
   }
 
+  /** Reports a decision, for the trace and the audit log. */
+  decided(ruling: Ruling): void {
+    this.trace.decisions++;
+    this.#host.decided(this, ruling);
+  }
+
   /** Reports a failure, and gives the error to throw. */
   fail(what: string, cause?: unknown): HookFailure {
     return this.#report({ what, cause });
+  }
+
+  timedOut(): HookFailure {
+    return this.#report({ what: `timed out after ${this.timeoutMs} ms`, isTimeout: true });
   }
 
   /** Reports a wrong return value. It names the key and never the value, which may be raw text. */
@@ -185,7 +218,7 @@ export class Handler {
     const failure = new HookFailure(this.hook.name, this.point, fault);
     this.trace.failures++;
     this.trace.failure = fault.what;
-    this.#host.failed(failure);
+    this.#host.failed(this, failure);
     return failure;
   }
 }
@@ -226,7 +259,7 @@ class Context implements HookContext {
     this.signal = run.signal;
     this.from = run.from;
     this.resumed = run.resumed;
-    this.emit = isExitPoint(handler.point) ? refuseEmit : run.emit;
+    this.emit = isExitPoint(handler.point) ? refuseEmit : handler.isEnforced ? run.emit : async () => {};
     this.sentTexts = host.sentTexts;
     this.#handler = handler;
     this.#host = host;
@@ -261,7 +294,7 @@ class Context implements HookContext {
   }
 
   get secrets(): HookContext["secrets"] {
-    return this.#host.secrets;
+    return this.#handler.isEnforced ? this.#host.secrets : readOnly(this.#host.secrets);
   }
 
   get deriveKey(): HookContext["deriveKey"] {
@@ -288,6 +321,15 @@ class Context implements HookContext {
   #threadStateHolder(): StateHolder {
     return this.#handler.point === "beforeInbound" ? NO_THREAD_STATE : this.#host.threadState.of(this.#handler);
   }
+}
+
+const views = new WeakMap<Secrets, Secrets>();
+
+/** What a hook that is not enforced adds must not change what other hooks do. Like the list, this is one object for a run. */
+function readOnly(secrets: Secrets): Secrets {
+  const view = views.get(secrets) ?? { list: secrets.list, add() {} };
+  views.set(secrets, view);
+  return view;
 }
 
 function increment(counts: Record<string, number>, name: string): void {

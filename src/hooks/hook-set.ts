@@ -18,6 +18,7 @@ const HookShape = z.strictObject({
     .string({ error: "Every hook needs a name" })
     .min(1, "Every hook needs a name")
     .refine((name) => name !== REMEMBERED, "This name is reserved"),
+  enforce: z.boolean().optional(),
   match: z.union([toolName, z.array(toolName).min(1)], "Must be a name, a RegExp or an array of them").optional(),
   optionalMatch: z.union([toolName, z.array(toolName)], "Must be a name, a RegExp or an array of them").optional(),
   events: z.array(z.enum(EVENT_TYPES)).min(1).optional(),

@@ -2,12 +2,13 @@ import type { EventType } from "../schema/events.ts";
 import { copy, toJson } from "../schema/json.ts";
 import type { HookTrace } from "../schema/trace.ts";
 import type { Chain, Link } from "./chain.ts";
-import { matchesTool } from "./chain.ts";
+import { isEnforced, matchesTool } from "./chain.ts";
 import { parseVerdict } from "./dispatch.ts";
 import type { HookFailure } from "./errors.ts";
-import type { HandlerHost, RunFacts, StateHolder } from "./handler.ts";
+import type { HandlerHost, Ruling, RunFacts, StateHolder } from "./handler.ts";
 import { Handler } from "./handler.ts";
-import type { HookContext, Point, Secret, Secrets, TextSpan } from "./types.ts";
+import { Backlog } from "./trial.ts";
+import type { Hook, HookContext, Point, Secret, Secrets, TextSpan } from "./types.ts";
 import * as verdicts from "./verdicts.ts";
 
 /** Each hook's `ctx.state`, by hook name. */
@@ -20,7 +21,8 @@ export interface RunHooksOptions
   states: SavedStates;
   trace: readonly HookTrace[];
   /** Hears of every failure as it happens, before the error is thrown. */
-  onFailure(failure: HookFailure): void;
+  onFailure(handler: Handler, failure: HookFailure): void;
+  onRuling(handler: Handler, ruling: Ruling): void;
 }
 
 /** An agent's chain, bound to one run. A handler is made when its hook is first called. */
@@ -39,6 +41,7 @@ export class RunHooks implements HandlerHost {
   readonly #trace: HookTrace[];
   #states: Map<string, StateHolder> | undefined;
   #failedPoints: Set<Point> | undefined;
+  #backlogs: Map<Hook, Backlog> | undefined;
 
   constructor(options: RunHooksOptions) {
     const { chain, context } = options;
@@ -60,6 +63,17 @@ export class RunHooks implements HandlerHost {
     return this.#links(point, tool).length > 0;
   }
 
+  /** Whether a hook at this point has any effect. */
+  enforces(point: Point): boolean {
+    return this.#points[point].some(({ hook }) => isEnforced(hook));
+  }
+
+  /** The enforced text filters, for a text that is no part of the run. Nothing that they do is counted, or fails the run. */
+  filtersAside(): Handler[] {
+    const links = this.#points.onText.filter(({ hook }) => isEnforced(hook));
+    return links.map((link) => new Handler(link, blankTrace(link), this));
+  }
+
   /** The handlers of a point, in order. With `tool`, only those whose `match` accepts it. */
   at(point: Point, tool?: string): Handler[] {
     return this.#links(point, tool).map((link) => this.handler(link));
@@ -75,12 +89,13 @@ export class RunHooks implements HandlerHost {
 
   /** Whether a hook sees what a model is sent. If so, nothing may be cut before it has. */
   get guardsModel(): boolean {
-    return this.has("transformContext") || this.has("aroundModel");
+    return this.enforces("transformContext") || this.enforces("aroundModel");
   }
 
   /** Whether some such hook cannot say where a text holds what it guards. */
   get guardsModelBlindly(): boolean {
-    return [...this.#points.transformContext, ...this.#points.aroundModel].some(({ hook }) => !hook.findSecrets);
+    const links = [...this.#points.transformContext, ...this.#points.aroundModel];
+    return links.some(({ hook }) => isEnforced(hook) && !hook.findSecrets);
   }
 
   /** Asks every hook that has `findSecrets`. */
@@ -108,9 +123,30 @@ export class RunHooks implements HandlerHost {
     return this.#failedPoints?.has(point) ?? false;
   }
 
-  failed(failure: HookFailure): void {
-    this.#failedPoints = new Set(this.#failedPoints).add(failure.point);
-    this.#options.onFailure(failure);
+  failed(handler: Handler, failure: HookFailure): void {
+    if (!this.#handlers.includes(handler)) return;
+    if (handler.isEnforced) this.#failedPoints = new Set(this.#failedPoints).add(failure.point);
+    this.#options.onFailure(handler, failure);
+  }
+
+  decided(handler: Handler, ruling: Ruling): void {
+    this.#options.onRuling(handler, ruling);
+  }
+
+  backlogOf(hook: Hook): Backlog {
+    this.#backlogs ??= new Map();
+    const backlog = this.#backlogs.get(hook) ?? new Backlog();
+    this.#backlogs.set(hook, backlog);
+    return backlog;
+  }
+
+  /** Whether a hook that is not enforced has yet to see some of the run. */
+  get isBehind(): boolean {
+    return this.#backlogs !== undefined && [...this.#backlogs.values()].some(({ isBusy }) => isBusy);
+  }
+
+  async catchUp(): Promise<void> {
+    await Promise.all(Array.from(this.#backlogs?.values() ?? [], (backlog) => backlog.catchUp()));
   }
 
   stateOf(hook: string): StateHolder {
@@ -131,13 +167,20 @@ export class RunHooks implements HandlerHost {
         return [name, toJson(state) as HookContext["state"]];
       } catch {
         const handler = this.#handlers.find((handler) => handler?.hook.name === name);
-        throw handler?.fail("kept something that is not JSON in ctx.state");
+        const failure = handler?.fail("kept something that is not JSON in ctx.state");
+        if (handler?.isEnforced !== false) throw failure;
+        return [name, {}];
       }
     });
   }
 
   trace(): HookTrace[] {
     return this.#trace.map(copyTrace);
+  }
+
+  /** The same, as the hooks go on changing it. */
+  get liveTrace(): readonly Readonly<HookTrace>[] {
+    return this.#trace;
   }
 
   #links(point: Point, tool: string | undefined): readonly Link[] {
@@ -150,13 +193,20 @@ export class RunHooks implements HandlerHost {
     const { name } = link.hook;
     let trace = this.#trace.find((entry) => entry.name === name && entry.point === point);
     if (!trace) {
-      trace = { name, point, calls: 0, rewrites: 0, suppressions: 0, decisions: 0, failures: 0, ms: 0 };
+      trace = blankTrace(link);
       this.#trace.push(trace);
     }
     const handler = new Handler(link, trace, this);
+    // A paused run may meet a module in which the hook has been turned on or off.
+    if (!handler.isEnforced) trace.enforced = false;
+    else if (trace.enforced === false) delete trace.enforced;
     this.#handlers[link.index] = handler;
     return handler;
   }
+}
+
+function blankTrace({ hook: { name }, point }: Link): HookTrace {
+  return { name, point, calls: 0, rewrites: 0, suppressions: 0, decisions: 0, failures: 0, ms: 0 };
 }
 
 function copyTrace(entry: HookTrace): HookTrace {

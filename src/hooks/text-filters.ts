@@ -11,6 +11,8 @@ import type { Channel, TextContext, TextFilter } from "./types.ts";
 interface Stage {
   handler: Handler;
   filter: TextFilter;
+  /** The filter only stands in for that of a hook which is not enforced, and lets everything through at once. */
+  isStandIn: boolean;
   /** The text that went into the filter and has not come out yet. Null once the filter has rewritten any. */
   unreleased: string | null;
 }
@@ -60,6 +62,11 @@ export function mayHoldText(pipeline: Pipeline): boolean {
   return pipeline.some(({ unreleased }) => unreleased !== "");
 }
 
+/** Whether any of the filters may change the text. */
+export function mayRewrite(pipeline: Pipeline): boolean {
+  return pipeline.some(({ isStandIn }) => !isStandIn);
+}
+
 export async function filterString(
   handlers: readonly Handler[],
   channel: Channel,
@@ -102,11 +109,36 @@ function pushAll(pipeline: Pipeline, text: string): Awaitable<string> {
 function open(handlers: readonly Handler[], origin: TextOrigin, from = 0, stages: Stage[] = []): Awaitable<Pipeline> {
   for (let i = from; i < handlers.length; i++) {
     const handler = handlers[i] as Handler;
-    const filter = handler.call(handler.hook, handler.hook.onText, contextFor(handler, origin));
+    if (!handler.isEnforced) {
+      stages.push({ handler, filter: standIn(handler, origin), isStandIn: true, unreleased: "" });
+      continue;
+    }
+    const filter = filterOf(handler, origin);
     if (isPromise(filter)) return filter.then((made) => open(handlers, origin, i + 1, addStage(stages, handler, made)));
     addStage(stages, handler, filter);
   }
   return stages;
+}
+
+function filterOf(handler: Handler, origin: TextOrigin): unknown {
+  return handler.call(handler.hook, handler.hook.onText, contextFor(handler, origin));
+}
+
+/** Gives the text to the hook's own filter in the hook's own time, until that fails. */
+function standIn(handler: Handler, origin: TextOrigin): TextFilter {
+  const own: Stage[] = [];
+  const later = (work: () => unknown) => handler.backlog.add(handler, work, () => own.pop());
+  later(() => andThen(filterOf(handler, origin), (filter) => addStage(own, handler, filter)));
+  return {
+    push(text) {
+      later(() => pushText(own, text));
+      return text;
+    },
+    flush() {
+      later(() => flush(own, ""));
+      return "";
+    },
+  };
 }
 
 /** A notice, such as the reason for a block, goes into the run's record. Only a transcript may store what was sent. */
@@ -116,12 +148,13 @@ function contextFor(handler: Handler, origin: TextOrigin): TextContext {
 }
 
 function addStage(stages: Stage[], handler: Handler, filter: unknown): Stage[] {
-  if (isFilter(filter)) stages.push({ handler, filter, unreleased: "" });
+  if (isFilter(filter)) stages.push({ handler, filter, isStandIn: false, unreleased: "" });
   else if (filter !== undefined) throw handler.invalid();
   return stages;
 }
 
 function push(stage: Stage, text: string): Awaitable<string> {
+  if (stage.isStandIn) return stage.filter.push(text);
   const returned = stage.handler.call(stage.filter, stage.filter.push, text);
   return typeof returned !== "string" && isPromise(returned)
     ? acceptLater(stage, text, returned)
@@ -147,7 +180,8 @@ async function pushLong(stage: Stage, text: string): Promise<string> {
 function flush(pipeline: Pipeline, released: string, from = 0): Awaitable<string> {
   const stage = pipeline[from];
   if (!stage) return released;
-  return andThen(stage.handler.call(stage.filter, stage.filter.flush), (returned) => {
+  const flushing = stage.isStandIn ? stage.filter.flush() : stage.handler.call(stage.filter, stage.filter.flush);
+  return andThen(flushing, (returned) => {
     const rest = accept(stage, "", returned);
     if (stage.unreleased) stage.handler.trace.rewrites++;
     return andThen(pushText(pipeline, rest, from + 1), (out) => flush(pipeline, joined(released, out), from + 1));

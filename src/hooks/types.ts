@@ -19,6 +19,11 @@ import type { Awaitable } from "../util/async.ts";
 export interface Hook<Type extends EventType = EventType> {
   /** Unique among an agent's hooks. */
   name: string;
+  /**
+   * With `false`, the hook is called as usual, but nothing that it returns, emits or throws has any effect, and no text
+   * waits for it. What it would have done is in the trace and the audit log.
+   */
+  enforce?: boolean;
   /** Limits the tool points, and `onError` for tools, to these tools. A string is an exact name. */
   match?: Matcher;
   /** The entries of `match` that may fit no tool. Startup refuses any other such name, and warns of such a pattern. */
@@ -94,6 +99,7 @@ export interface Hook<Type extends EventType = EventType> {
 export type Point = Exclude<
   keyof Hook,
   | "name"
+  | "enforce"
   | "match"
   | "optionalMatch"
   | "events"

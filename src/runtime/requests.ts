@@ -1,3 +1,4 @@
+import { isEnforced } from "../hooks/chain.ts";
 import type { Auth } from "../hooks/types.ts";
 import type { Model } from "../models/model.ts";
 import { Refusal, wrongField } from "../schema/errors.ts";
@@ -130,7 +131,7 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
   if (unseen.length > 0) plan = { ...plan, unseen };
   // If `beforeRun` may yet pick another model, the files are checked against the one that it leaves.
   // Settings are then the hook's to fit, since it is given them.
-  const isSettled = agent.models.isEmpty || agent.chain.points[mode].beforeRun.length === 0;
+  const isSettled = agent.models.isEmpty || !agent.chain.points[mode].beforeRun.some(({ hook }) => isEnforced(hook));
   if (isSettled && !nativeFor(agent, plan)) checkSettings(modelOf(agent, plan), body, plan.settings, starter);
   const rules = { agent, model: isSettled ? modelOf(agent, plan) : undefined, resent };
   const request: RunRequest = {

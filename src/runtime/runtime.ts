@@ -1,18 +1,20 @@
 import type { Auth } from "../hooks/types.ts";
+import type { AuditEntry, AuditQuery } from "../schema/audit.ts";
 import { Refusal } from "../schema/errors.ts";
 import type { RunEvent } from "../schema/events.ts";
 import type { PageQuery, RunQuery, RunRequest, ThreadQuery, UsageQuery } from "../schema/requests.ts";
 import type { Item, Page, Run, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
-import type { Scope } from "../schema/scope.ts";
+import { isConfined, type Scope } from "../schema/scope.ts";
 import type { Protocol } from "../schema/terms.ts";
 import { hasEnded } from "../schema/terms.ts";
 import type { Trace } from "../schema/trace.ts";
-import { memoryStore } from "../store/memory.ts";
+import { memoryStore } from "../store/memory/store.ts";
 import type { RunRecord } from "../store/store.ts";
 import { StoreError } from "../store/store.ts";
 import { lazy } from "../util/async.ts";
 import { describeThrown, isInstance, messageOf } from "../util/thrown.ts";
 import { keepAlive } from "../util/workerd.ts";
+import { RefusalQuota } from "./audit/refusals.ts";
 import { Reviews } from "./calls/review.ts";
 import { type AgentDescription, buildAgents, describeAgent, findAgent } from "./config/agents.ts";
 import type { CheckedConfig, Limits } from "./config/config.ts";
@@ -135,6 +137,8 @@ export interface Runtime {
   renameThread(scope: Scope, threadId: string, title: string): Promise<Thread>;
   deleteThread(scope: Scope, threadId: string): Promise<void>;
 
+  /** Only for admins. */
+  audit(scope: Scope, query: AuditQuery): Promise<Page<AuditEntry>>;
   usage(scope: Scope, query: UsageQuery): Promise<UsageRow[]>;
   /** JSON lines, in pieces. */
   exportUser(scope: Scope, user: string): AsyncGenerator<string, void>;
@@ -273,6 +277,10 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
     renameThread: async (scope, threadId, title) => found(await store.renameThread(scope, threadId, title)),
     deleteThread: (scope, threadId) => deleteThread(services, scope, threadId),
 
+    async audit(scope, query) {
+      if (isConfined(scope)) throw new Refusal("forbidden", "only an admin may read the audit log");
+      return store.audit(scope.tenant, query);
+    },
     usage: (scope, query) => store.usage(scope, query),
     exportUser(scope, user) {
       requireUser(scope, user);
@@ -302,6 +310,7 @@ function createServices(config: CheckedConfig): Services {
     sealer: new Sealer(store),
     admission: new Admission(limits, budgets, log),
     budgets,
+    refusals: new RefusalQuota(),
     reviews: new Reviews(),
     framePages: new FramePages(store),
     metrics: new Metrics(() => live.size, store),

@@ -1,6 +1,7 @@
 import type { Failure } from "../schema/events.ts";
 import type { Usage } from "../schema/usage.ts";
 import type { RunRecord, Spend, Store } from "../store/store.ts";
+import type { RefusalQuota } from "./audit/refusals.ts";
 import type { Reviews } from "./calls/review.ts";
 import type { Roster } from "./config/agents.ts";
 import type { Limits } from "./config/config.ts";
@@ -24,6 +25,7 @@ export interface Services extends Roster {
   readonly sealer: Sealer;
   readonly admission: Admission;
   readonly budgets: Budgets;
+  readonly refusals: RefusalQuota;
   readonly reviews: Reviews;
   readonly framePages: FramePages;
   readonly metrics: Metrics;

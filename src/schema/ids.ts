@@ -39,6 +39,12 @@ export function runOfApproval(approvalId: string): string {
   return `run_${approvalId.split("_", 2)[1] ?? ""}`;
 }
 
+/** The ids of a run's audit entries all begin with `auditId(runId, "")`. */
+export const auditId = (runId: string, part: string): string => `audit_${runId.slice("run_".length)}_${part}`;
+
+/** For an audit entry of a request that has no run. */
+export const newAuditId = (): string => `audit_${sortable()}`;
+
 /** The same for the same part of a run, so that folding its frames again finds the items that are already stored. */
 export const itemId = (runId: string, part: string): string => `item_${runId.slice("run_".length)}_${part}`;
 

@@ -146,9 +146,18 @@ export type RunQuery = z.infer<typeof RunQuery>;
 
 const DATE = { type: "string", format: "date" };
 
-const day = z
-  .union([z.iso.date(), z.iso.datetime({ offset: true })], "Must be a UTC day, such as 2026-01-31")
-  .transform((time) => new Date(time).toISOString().slice(0, 10));
+export const dayOrTime = z.union(
+  [z.iso.date(), z.iso.datetime({ offset: true })],
+  "Must be a UTC day, such as 2026-01-31",
+);
+
+/** The first and last milliseconds that a query's `from` and `to` take in. A day counts whole. */
+export function timeRange({ from, to }: { from?: string; to?: string }): [first: number, last: number] {
+  const last = to === undefined ? Number.MAX_SAFE_INTEGER : Date.parse(to.includes("T") ? to : `${to}T23:59:59.999Z`);
+  return [from === undefined ? 0 : Date.parse(from), last];
+}
+
+const day = dayOrTime.transform((time) => new Date(time).toISOString().slice(0, 10));
 
 export const UsageQuery = z.object({
   by: z.enum(["user", "agent", "model", "day"]).default("day").describe("What to add up by."),

@@ -124,6 +124,7 @@ export const AgentInfo = z
           modes: z.array(Mode),
           match: z.array(z.string()).optional(),
           events: z.array(z.string()).optional(),
+          enforced: z.literal(false).optional().describe("It has `enforce: false`, and guards nothing."),
         }),
       )
       .describe("The chain, by point and then in order, with the modes that each entry guards."),

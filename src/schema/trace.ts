@@ -6,6 +6,7 @@ export const HookTrace = z
   .object({
     name: z.string(),
     point: z.string(),
+    enforced: z.literal(false).optional().describe("The hook has `enforce: false`, so none of this had any effect."),
     calls: z.int(),
     rewrites: z.int(),
     suppressions: z.int(),

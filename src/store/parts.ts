@@ -66,9 +66,11 @@ function writeFrom(blob: number, item: number, change: Change, commit: CommitPar
   }
 }
 
-function sizeOfRest({ frames, record, checkpoint }: Change): number {
+function sizeOfRest({ frames, record, checkpoint, audit }: Change): number {
   const sealed = (record?.sealed?.length ?? 0) + (checkpoint?.sealed.length ?? 0);
-  return (frames ? sizeOf(frames.lines) : 0) + (record?.run.output.length ?? 0) + sealed;
+  return (
+    (frames ? sizeOf(frames.lines) : 0) + (record?.run.output.length ?? 0) + sealed + (audit?.length ?? 0) * ROW_SIZE
+  );
 }
 
 /** Works through a queue, one group at a time, beginning when `defer` says. Gives the function that adds to it. */

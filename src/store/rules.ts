@@ -23,7 +23,8 @@ import type {
 export interface Backend
   extends Pick<Store, "kind" | "close" | "secret" | "probe" | "requestCancel" | "waiting" | "expired" | "prune">,
     Pick<Store, "create" | "claim" | "adopt" | "takeOver" | "saveThreadStates" | "send" | "waitingApprovals">,
-    Pick<Store, "frames" | "checkpoints" | "history" | "runItemPage" | "blob" | "runWithBlob" | "sealedSample"> {
+    Pick<Store, "frames" | "checkpoints" | "history" | "runItemPage" | "blob" | "runWithBlob" | "sealedSample">,
+    Pick<Store, "addAudit" | "audit" | "pruneAudit"> {
   /** Without this, it is `HOOKLINE_SECRET_PREVIOUS` as that was when the store was made. */
   previousSecret?: Store["previousSecret"];
   /** It tells `watchers` of any change that no call here made. */
@@ -42,6 +43,8 @@ export interface Backend
   deleteThread(ref: ThreadRef): Promise<Deletion>;
   /** Deletes one slice of a user's threads, and gives `deleted` when none is left. */
   deleteThreadsOf(tenant: string, user: string): Promise<Erasure>;
+  /** Takes a user's name, and the reasons, off one slice of their audit entries. Says whether there may be more. */
+  anonymiseAudit(tenant: string, user: string): Promise<boolean>;
 
   /** In any order. */
   usage(tenant: string, query: UsageQuery): Promise<UsageRow[]>;
@@ -64,7 +67,7 @@ export interface NamedUser {
 }
 
 /** Makes a store of a backend, by adding the rules that are the same for all. */
-export function createStore({ deleteThreadsOf, forgetUser, ...backend }: Backend): Store {
+export function createStore({ deleteThreadsOf, anonymiseAudit, forgetUser, ...backend }: Backend): Store {
   const watchers = createWatchers();
   const aliasOf = async (tenant: string, user: string, day: string) =>
     erasedName(await backend.secret(), tenant, user, day);
@@ -132,7 +135,9 @@ export function createStore({ deleteThreadsOf, forgetUser, ...backend }: Backend
       const today = dayOf(Date.now());
       const alias = await aliasOf(tenant, user, today);
       const erasure = await deleteThreadsOf(tenant, user);
-      if (erasure.outcome === "deleted") await forgetUser(tenant, user, today, alias);
+      if (erasure.outcome !== "deleted") return erasure;
+      if (await anonymiseAudit(tenant, user)) return { outcome: "more" };
+      await forgetUser(tenant, user, today, alias);
       return erasure;
     },
     spent,

@@ -1,3 +1,4 @@
+import type { AuditEntry, AuditQuery } from "../schema/audit.ts";
 import type { JsonObject } from "../schema/json.ts";
 import type { PageQuery, RunQuery, ThreadQuery, UsageQuery } from "../schema/requests.ts";
 import type { Item, Page, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
@@ -49,9 +50,14 @@ export interface Store {
   write(runId: string, epoch: number, change: Change): Promise<boolean>;
   /**
    * Replaces a paused run's record if its stored epoch is `record.epoch - 1`, and makes this instance its writer.
-   * `checkpoint` is stored in the same commit, at position 0, and so are `blobs`.
+   * `checkpoint` is stored in the same commit, at position 0, and so are `blobs` and `audit`.
    */
-  claim(record: RunRecord, checkpoint?: string, blobs?: readonly StoredBlob[]): Promise<boolean>;
+  claim(
+    record: RunRecord,
+    checkpoint?: string,
+    blobs?: readonly StoredBlob[],
+    audit?: readonly AuditRecord[],
+  ): Promise<boolean>;
   /** Claims the running runs whose writer has died, some or all, and gives their records with the new epoch. */
   adopt(): Promise<RunRecord[]>;
   /** Claims one run from whoever writes it, if it is still running at `epoch`. Gives its record with the new epoch. */
@@ -108,11 +114,12 @@ export interface Store {
   renameThread(scope: Scope, threadId: string, title: string): Promise<Thread | null>;
   /**
    * Removes a thread and those of its sub-agents, with all that their runs stored, unless one has an unfinished run.
+   * Their audit entries stay, without their reasons.
    */
   deleteThread(scope: Scope, threadId: string): Promise<Deletion>;
   /**
-   * Deletes one slice of the threads that a user owns. When none is left it takes the user's name off the ledger,
-   * keeping the tenant's totals and what `spent` answers for today, and gives `deleted`.
+   * Deletes one slice of the threads that a user owns. When none is left it takes the user's name off their audit
+   * entries and the ledger, keeping the tenant's totals and what `spent` answers for today, and gives `deleted`.
    */
   eraseUser(tenant: string, user: string): Promise<Erasure>;
   /**
@@ -120,6 +127,13 @@ export interface Store {
    * but whose run is paused is left, and that run is given back to be cancelled.
    */
   prune(time: number): Promise<{ more: boolean; paused: RunRecord[] }>;
+
+  /** Commits entries that no change to a run goes with. */
+  addAudit(records: readonly AuditRecord[]): Promise<void>;
+  /** A page of a tenant's audit log, newest first. Its cost does not grow with the log. */
+  audit(tenant: string, query: AuditQuery): Promise<Page<AuditEntry>>;
+  /** Deletes one slice of the audit entries from before `time`, and says whether there may be more. */
+  pruneAudit(time: number): Promise<boolean>;
 
   /** The ledger's totals, in order of key. A confined scope gets only its own user's. */
   usage(scope: Scope, query: UsageQuery): Promise<UsageRow[]>;
@@ -272,6 +286,15 @@ export interface Change {
   /** Added to the ledger, which outlives threads. */
   spends?: Spend[];
   checkpoint?: Checkpoint;
+  audit?: AuditRecord[];
+}
+
+/**
+ * If its id is in the log already, it adds only its `count` and `rules` to that entry. So a verdict that is given again
+ * after a crash is logged once. No id comes twice in one list.
+ */
+export interface AuditRecord extends AuditEntry {
+  tenant: string;
 }
 
 /** What a running run has changed since its checkpoint before, sealed. Positions start at 0 and have no gaps. */

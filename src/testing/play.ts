@@ -10,7 +10,7 @@ import { toJson } from "../schema/json.ts";
 import { RunRequest } from "../schema/requests.ts";
 import type { Run } from "../schema/runs.ts";
 import type { Mode } from "../schema/terms.ts";
-import { memoryStore } from "../store/memory.ts";
+import { memoryStore } from "../store/memory/store.ts";
 import type { Store } from "../store/store.ts";
 import type { Awaitable } from "../util/async.ts";
 import { parseOptions } from "../util/mistakes.ts";

@@ -2,7 +2,7 @@ import { anthropic, createApp, fallback, openaiCompatible, openaiResponses, tool
 import { scriptedModel, testRun } from "hookline/testing";
 import { describe, expect, test, vi } from "vitest";
 import * as z from "zod";
-import { memoryStore } from "../../src/store/memory.ts";
+import { memoryStore } from "../../src/store/memory/store.ts";
 import { anthropicClient, openaiClient } from "../server/protocols/clients.ts";
 import { user, WIRES } from "../server/protocols/gateway/support.ts";
 import { serve, serveScript } from "../support/app.ts";

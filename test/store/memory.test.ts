@@ -1,5 +1,5 @@
 import { describe, expect, it, vi } from "vitest";
-import { memoryStore } from "../../src/store/memory.ts";
+import { memoryStore } from "../../src/store/memory/store.ts";
 import { ADMIN, ALL, blobOf, changed, end, finished, newRun, start } from "./fixtures.ts";
 import { storeSuite } from "./suite.ts";
 

@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { isEnforced } from "../../hooks/chain.ts";
 import type { Model, ToolSpec } from "../../models/model.ts";
 import { agentTool } from "../../runtime/config/agent-tool.ts";
 import type { Agent } from "../../runtime/config/agents.ts";
@@ -7,7 +8,7 @@ import type { LogEntry } from "../../runtime/process/log.ts";
 import { Refusal } from "../../schema/errors.ts";
 import type { JsonObject } from "../../schema/json.ts";
 import type { Mode } from "../../schema/terms.ts";
-import { memoryStore } from "../../store/memory.ts";
+import { memoryStore } from "../../store/memory/store.ts";
 import type { RunRecord, Store } from "../../store/store.ts";
 import { mapValues, play } from "../../testing/play.ts";
 import { type ScriptedReply, scriptedModel } from "../../testing/scripted-model.ts";
@@ -31,7 +32,7 @@ export interface Target {
 /** Whether the target's provider is meant to be kept from secrets, by a `mask` of its own or one that it inherits. */
 export function isMasked({ agent, via }: Target): boolean {
   return [agent, ...via.map((hop) => hop.agent)].some(({ chain }) =>
-    chain.hooks.some((hook) => hook.aroundModel && hook.findSecrets),
+    chain.hooks.some((hook) => isEnforced(hook) && hook.aroundModel && hook.findSecrets),
   );
 }
 

@@ -1,11 +1,14 @@
 import { REMEMBERED } from "../../hooks/hook-set.ts";
 import type { Ask } from "../../hooks/types.ts";
 import { newApprovalId } from "../../schema/ids.ts";
+import type { DecisionRecord } from "../../schema/runs.ts";
 import { fingerprint } from "../../util/digest.ts";
-import type { ActiveRun } from "../run/run.ts";
-import type { PendingApproval, SavedInput } from "../run/state.ts";
+import type { Note } from "../audit/run-audit.ts";
+import type { ActiveRun, RunCore } from "../run/run.ts";
+import type { PendingApproval, SavedInput, StepCall } from "../run/state.ts";
 
-// What hooks ask about a call: which asks a thread has had answered for good, and the approval that the rest make.
+// What hooks ask about a call: which asks a thread has had answered for good, the approval that the rest make,
+// and what the audit log is told of both.
 
 export interface HookAsk extends Ask {
   hook: string;
@@ -48,6 +51,7 @@ export async function approvalFor(
   return {
     approvalId: newApprovalId(run.record.run.id),
     reason: (asks[0] as HookAsk).ask,
+    asks: asks.map(({ hook, ask }) => ({ hook, reason: ask })),
     by: asks.every(({ by }) => by === "user") ? "user" : undefined,
     ...(memorable.length > 0 && {
       rememberAs: [...new Set(memorable.map(({ rememberAs }) => rememberAs))].join(", "),
@@ -66,4 +70,39 @@ export async function remember(run: ActiveRun, approval: PendingApproval, raised
     if (memory[key] !== "approver") memory[key] = decision?.isSelf ? "user" : "approver";
   }
   await run.saveThreadState();
+}
+
+function noteOf(action: Note["action"], hook: string | null, { name }: StepCall, occasion: string): Note {
+  return { action, hook, point: "beforeTool", enforced: true, tool: name, occasion };
+}
+
+/** The part of an approval's id that is its own. */
+const occasionOf = (approvalId: string): string => approvalId.slice(approvalId.lastIndexOf("_") + 1);
+
+/** Logs the asks of an approval that has just been published, with the reason `shown` if it was. */
+export function logAsked({ core }: ActiveRun, call: StepCall, approval: PendingApproval, shown?: string): void {
+  for (const [i, { hook, reason }] of (approval.asks ?? []).entries()) {
+    const note = noteOf("ask", hook, call, occasionOf(approval.approvalId));
+    if (i === 0 || shown === undefined) core.audit.add(note, shown);
+    else core.audit.addRaw(note, reason);
+  }
+}
+
+/** Logs asks that nobody could be asked, so that the call was denied. */
+export function logUnasked({ core }: ActiveRun, call: StepCall, asks: readonly HookAsk[]): void {
+  for (const { hook, ask } of asks) core.audit.addRaw(noteOf("ask", hook, call, call.callId), ask);
+}
+
+export function logRemembered({ core }: ActiveRun, call: StepCall, asks: readonly HookAsk[]): void {
+  for (const { hook } of asks)
+    core.audit.add(noteOf("approve", hook, call, call.callId), "It was approved for the thread.");
+}
+
+export function logDecision(
+  { audit }: RunCore,
+  call: StepCall,
+  { approvalId, decision, by, reason }: DecisionRecord,
+): void {
+  const hook = call.approval?.asks?.[0]?.hook ?? null;
+  audit.add({ ...noteOf(decision, hook, call, occasionOf(approvalId)), by }, reason ?? undefined);
 }

@@ -24,6 +24,7 @@ import type { ResolvedPlan } from "../run/plan.ts";
 import { planFor } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { CallResult, StepCall } from "../run/state.ts";
+import { logAsked } from "./asks.ts";
 import { denied, frozenCall, type Gate, gate } from "./gate.ts";
 import { type Execution, failedWith, review } from "./review.ts";
 import { saveInput } from "./saved-input.ts";
@@ -129,12 +130,14 @@ async function carryOut(
 }
 
 /** Publishes a call's wait and adds it to `waits`. False if a hook suppressed it, so that nobody could answer it. */
-async function announceWait({ exit }: ActiveRun, call: StepCall, verdict: Gate, waits: Waits): Promise<boolean> {
+async function announceWait(run: ActiveRun, call: StepCall, verdict: Gate, waits: Waits): Promise<boolean> {
+  const { exit } = run;
   const { callId, name } = call;
   if (verdict.type === "ask") {
     const { approvalId, input, reason, by, rememberAs } = verdict.approval;
     const approval = { approvalId, callId, name, input, reason, altered: false, ...(by && { by }) };
     const shown = await exit.publishWait({ type: "approval.request", ...approval, ...(rememberAs && { rememberAs }) });
+    logAsked(run, call, verdict.approval, shown?.reason);
     if (!shown) return false;
     call.approval = verdict.approval;
     waits.approvals.push({

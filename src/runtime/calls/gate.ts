@@ -1,4 +1,4 @@
-import { decide } from "../../hooks/dispatch.ts";
+import { decide, type Effect } from "../../hooks/dispatch.ts";
 import type { FinalToolCall, ToolCall } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
 import type { Json } from "../../schema/json.ts";
@@ -13,7 +13,8 @@ import { type Parsed, parseWith } from "../loop/reply.ts";
 import type { ResolvedPlan } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { CallResult, PendingApproval, PendingRequest, SavedInput, StartedCall, StepCall } from "../run/state.ts";
-import { approvalFor, type HookAsk, openAsks, remember } from "./asks.ts";
+import { approvalFor, type HookAsk, logRemembered, logUnasked, openAsks, remember } from "./asks.ts";
+import { resultOf, type ToolDecision } from "./review.ts";
 import { restoreInput, saveInput, sourcesOf } from "./saved-input.ts";
 
 /** What is to become of a call. */
@@ -63,14 +64,19 @@ export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): 
   if (result) return { type: "answered", result };
 
   if (open.length > 0) {
-    if (parentRunId) return denied("The call needs approval, which a sub-agent cannot wait for.");
+    const deny = (reason: string) => {
+      logUnasked(run, call, open);
+      return denied(reason);
+    };
+    if (parentRunId) return deny("The call needs approval, which a sub-agent cannot wait for.");
     const saved = await inSlices(saveInput(final.input, final.source));
     const goesOn = !approval && open.every(({ wait }) => wait === false) && canDefer(run, tool);
     // Otherwise each expiry could start a run that asks again, for ever.
     if (goesOn && run.state.isUnattended)
-      return denied("Nobody answered the last request for approval, so ask the user first.");
+      return deny("Nobody answered the last request for approval, so ask the user first.");
     return { type: goesOn ? "defer" : "ask", approval: await approvalFor(run, open, saved) };
   }
+  if (!approval) logRemembered(run, call, raised);
   if (approval?.decision?.remember) await remember(run, approval, raised);
   if (tool.run) return { type: "run", tool, input: final.input, source: final.source };
   if (parentRunId) return denied("The call needs a client to run it, which a sub-agent cannot wait for.");
@@ -203,16 +209,16 @@ async function judge(run: ActiveRun, call: StepCall, input: unknown): Promise<Ju
 /** An `ask` does not end the chain, since a later hook may still block. */
 async function runBeforeTool(run: ActiveRun, call: StepCall, input: unknown): Promise<Judgement> {
   const raised: HookAsk[] = [];
-  const { decision: result } = await decide(run.hooks.at("beforeTool", call.name), undefined, {
+  const { decision } = await decide(run.hooks.at("beforeTool", call.name), undefined, {
     verdict: verdicts.beforeTool,
+    call,
     args: async (_, { ctx }) => [await frozenCall(run, call, input), ctx],
-    apply(verdict, value, { hook, trace }): { value: undefined } | { decision: CallResult } {
-      if ("block" in verdict) return { decision: { status: "blocked", output: verdict.block } };
-      if ("respond" in verdict) return { decision: { status: "ok", output: verdict.respond } };
+    apply: (verdict): Effect<undefined, ToolDecision> => ("ask" in verdict ? { ask: verdict } : { decision: verdict }),
+    onAsk(ask, { hook, trace }) {
       if (!call.approval) trace.decisions++;
-      raised.push({ ...verdict, hook: hook.name });
-      return { value };
+      raised.push({ ...ask, hook: hook.name });
     },
   });
+  const result = decision && resultOf(decision, "ok");
   return { result, raised, open: raised.length > 0 ? await openAsks(run, raised) : [] };
 }

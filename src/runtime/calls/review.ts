@@ -1,9 +1,10 @@
-import { decide, observe } from "../../hooks/dispatch.ts";
+import { decide, type Effect, observe } from "../../hooks/dispatch.ts";
 import { withPartsOf } from "../../hooks/messages.ts";
 import type { RunHooks } from "../../hooks/run-hooks.ts";
-import type { FinalToolCall, RunErrorInfo, ToolResult } from "../../hooks/types.ts";
+import type { Block, FinalToolCall, RunErrorInfo, ToolResult } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
 import { ownCallId, pastCallId } from "../../schema/ids.ts";
+import type { Json } from "../../schema/json.ts";
 import type { Message, MessageToolCall } from "../../schema/messages.ts";
 import type { InputMessage, PastCall, Returned } from "../../schema/requests.ts";
 import { type Awaitable, andThen } from "../../util/async.ts";
@@ -39,6 +40,13 @@ function withoutMetadata({ status, output, files }: ToolResult): CallResult {
   return { status, output, ...(files && { files }) };
 }
 
+export type ToolDecision = Block | { respond: Json };
+
+/** The result that a hook gives in a tool's place. */
+export function resultOf(decision: ToolDecision, status: CallResult["status"]): CallResult {
+  return "block" in decision ? { status: "blocked", output: decision.block } : { status, output: decision.respond };
+}
+
 /** Shows a result to `afterTool` and `onError`. Its metadata goes no further than this. */
 export async function review(
   hooks: RunHooks,
@@ -49,17 +57,17 @@ export async function review(
   try {
     const { value, decision } = await decide(hooks.at("afterTool", call.name), withoutMetadata(result), {
       verdict: verdicts.afterTool,
+      call,
       args(value, { ctx }) {
         const shown = { ...value, metadata: result.metadata };
         return andThen(slicedIfHeavy(shown, copyInSteps(shown)), (copied) => [call, copied, ctx]);
       },
-      apply(verdict, value): { value: CallResult } | { decision: CallResult } {
-        if ("block" in verdict) return { decision: { status: "blocked", output: verdict.block } };
-        if ("respond" in verdict) return { decision: { status, output: verdict.respond } };
+      apply(verdict, value): Effect<CallResult, ToolDecision> {
+        if (!("output" in verdict)) return { decision: verdict };
         return { value: verdict.output === value.output ? value : { status, output: verdict.output } };
       },
     });
-    return decision ?? value;
+    return decision ? resultOf(decision, status) : value;
   } finally {
     if (message !== undefined) {
       await observe(hooks.at("onError", call.name), { source: "tool", message, call, result } satisfies RunErrorInfo);

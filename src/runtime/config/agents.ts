@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { buildChain, type Chain, describeChain, matchesTool } from "../../hooks/chain.ts";
+import { buildChain, type Chain, describeChain, isEnforced, matchesTool } from "../../hooks/chain.ts";
 import { readHooks } from "../../hooks/hook-set.ts";
 import type { Hook } from "../../hooks/types.ts";
 import { type Model, ModelError, type ToolSpec } from "../../models/model.ts";
@@ -57,7 +57,7 @@ function showAgents(agents: readonly Agent[]): string[] {
       agents.map(({ name, chain, internal = false, accepts, tools, toolSpecs }) => ({
         name,
         hasHook: chain.hooks.includes(hook),
-        isConfined: chain.hooks.some(({ confines }) => confines),
+        isConfined: chain.hooks.some((one) => one.confines && isEnforced(one)),
         internal,
         acceptsTools: accepts.includes("tools"),
         tools: toolSpecs.map((spec) => ({ ...spec, agent: subAgentOf(tools.get(spec.name) as AnyTool) })),

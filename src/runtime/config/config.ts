@@ -45,6 +45,7 @@ export const Limits = z.strictObject({
   tokensPerDay: z.strictObject({ tenant: budget.optional(), user: budget.optional() }).optional(),
   agentDepth: z.int().nonnegative().default(4),
   retentionMs: count.optional(),
+  auditMs: count.optional(),
 });
 export type Limits = z.infer<typeof Limits>;
 

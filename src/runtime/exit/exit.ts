@@ -8,6 +8,7 @@ import type { Span } from "../../schema/trace.ts";
 import type { Change, RunRecord, StoredBlob, Summary } from "../../store/store.ts";
 import { type Awaitable, andThen } from "../../util/async.ts";
 import { nextTurn, StreamPace } from "../../util/pace.ts";
+import type { RunAudit } from "../audit/run-audit.ts";
 import type { Pipe } from "../readers/feed.ts";
 import type { RunCore } from "../run/run.ts";
 import type { Draft, TranscriptEntry } from "../run/state.ts";
@@ -34,6 +35,7 @@ export class Exit {
   readonly events: RunEvent[] | undefined;
   #acceptedEvents = 0;
   readonly #hooks: RunHooks;
+  readonly #audit: RunAudit;
   readonly #signal: AbortSignal;
   readonly #runId: string;
   readonly #framed: boolean;
@@ -45,22 +47,24 @@ export class Exit {
   #pacer: Pipe | undefined;
 
   constructor(core: RunCore, record: RunRecord, { pipe, items, answer = record.run.output, checkpoints }: ExitOptions) {
-    const { services, hooks, abort, state } = core;
+    const { services, hooks, abort, state, audit } = core;
     const { store } = services;
     if (state.plan.native && (!pipe || state.plan.native.stored)) this.events = [];
     const { id, mode, createdAt } = record.run;
-    const withhold = mode === "blocking" && (hooks.has("afterAnswer") || hooks.has("aroundRun"));
+    const withhold = mode === "blocking" && (hooks.enforces("afterAnswer") || hooks.enforces("aroundRun"));
     const transcript = new Transcript(id, { items, draft: state.draft, answer, withhold });
     if (checkpoints) transcript.settle();
     const journal = new Journal({
       store,
       record,
       transcript,
+      audit,
       pipe,
       checkpoints,
       onBreak: (cause) => abort.fail(cause),
     });
     this.#hooks = hooks;
+    this.#audit = audit;
     this.#signal = abort.signal;
     this.#runId = id;
     this.#framed = mode === "stream";
@@ -285,6 +289,7 @@ export class Exit {
     // Deltas are committed by the loop's flush, a batch at a time.
     if (!isDelta(raw)) {
       this.#timeline.add(raw, shown);
+      this.#audit.published(raw, shown);
       this.#journal.commitSoon();
     }
     return this.#pace.isDueAfter(1, line.length) ? this.#giveWay() : undefined;

@@ -117,7 +117,8 @@ export class FilterChain {
 
   #filter(event: RunEvent): Awaitable<RunEvent | null> {
     if (event.type === "native.start" || event.type === "native.end") return this.#filterNative(event);
-    if (this.#hasBlocks && event.type === "tool.delta") return (this.#reply as BlockFilter).take(event);
+    if (event.type === "tool.delta")
+      return this.#hasBlocks ? (this.#reply as BlockFilter).take(event) : this.#pass(event);
     if (!this.#reply)
       return event.type === "tool.result" ? this.#filterWhole(event) : this.#pass(cutError(event), event);
     return isDelta(event) || event.type === "tool.start" ? this.#reply.take(event) : this.#filterWhole(event);

@@ -3,6 +3,7 @@ import { hasStoredAnswer, type RunSummary } from "../../schema/runs.ts";
 import type { Change, Checkpoint, RunRecord, Spend, Store } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { Mutex } from "../../util/async.ts";
+import type { RunAudit } from "../audit/run-audit.ts";
 import { type Batch, type Pipe, singleFrame } from "../readers/feed.ts";
 import { asStoreFailure, Superseded } from "../run/abort.ts";
 import type { Transcript } from "./transcript.ts";
@@ -11,6 +12,7 @@ export interface JournalOptions {
   store: Store;
   record: RunRecord;
   transcript: Transcript;
+  audit: RunAudit;
   pipe: Pipe | undefined;
   checkpoints: Checkpointing | undefined;
   onBreak(cause: Error): void;
@@ -124,7 +126,7 @@ export class Journal {
   async handOver(progress: () => Progress): Promise<void> {
     await this.commit();
     this.#held = true;
-    await this.#writes.take(() => this.#write(progress(), this.#pending));
+    await this.#writes.take(() => this.#write({ ...progress(), audit: this.#options.audit.take() }, this.#pending));
   }
 
   /** Nothing is committed after this. */
@@ -136,6 +138,10 @@ export class Journal {
 
   sendUncommitted(terminal: TerminalFrame): void {
     this.#options.pipe?.send(singleFrame(this.#committed + 1, terminal));
+  }
+
+  get #hasTranscript(): boolean {
+    return this.#options.record.run.transcript !== false;
   }
 
   get #isHeld(): boolean {
@@ -159,16 +165,19 @@ export class Journal {
       this.#pending = { first: batch.first + batch.lines.length, frames: [], lines: [] };
     }
     if (items.length > 0) change.items = change.items ? [...change.items, ...items] : items;
-    return this.#writes.take(() => (due ? this.#write(change, batch, seal) : undefined));
+    const audit = this.#options.audit.take(this.#hasTranscript ? due : progress !== undefined);
+    if (audit) change.audit = audit;
+    return this.#writes.take(() => (due || audit ? this.#write(change, batch, seal) : undefined));
   }
 
   async #write(change: Change, batch: Batch, seal?: DueCheckpoint["seal"]): Promise<void> {
-    const { store, record, pipe, onBreak } = this.#options;
+    const { store, record, pipe, audit, onBreak } = this.#options;
     if (!this.#broken) {
       try {
         if (seal) change.checkpoint = await seal();
-        const stored = record.run.transcript === false ? withoutText(change) : change;
+        const stored = this.#hasTranscript ? change : withoutText(change);
         if (stored && !(await store.write(record.run.id, record.epoch, stored))) throw new Superseded();
+        if (change.audit) audit.committed(change.audit);
         if (!change.frames) return;
         this.#committed += batch.lines.length;
         return pipe?.send(batch);
@@ -183,11 +192,12 @@ export class Journal {
 }
 
 /** What is stored of a change to a run that keeps no transcript, if anything is. */
-function withoutText({ record, spends }: Change): Change | undefined {
-  if (!record) return undefined;
+function withoutText({ record, spends, audit }: Change): Change | undefined {
+  if (!record) return audit && { audit };
   return {
     record: { ...record, lastFrame: 0, run: hasStoredAnswer(record.run) ? record.run : emptied(record.run) },
     spends,
+    audit,
   };
 }
 

@@ -48,7 +48,10 @@ export async function joinRun(
   await threadState.load();
   const input = await refusingOnFailure(core, signal, () => passHooks(core, start, admitted, loan));
   const emitted = [...inbound.emitter.early, ...input.emitted];
-  return offerInput(services, { tenant: auth.tenant, runId }, { ...input, emitted, unseen: start.plan.unseen }, signal);
+  const offer = { ...input, emitted, unseen: start.plan.unseen };
+  const joined = await offerInput(services, { tenant: auth.tenant, runId }, offer, signal);
+  if (joined) await Promise.all([inbound, core].map(({ audit }) => audit.commitBeside(record)));
+  return joined;
 }
 
 /** Takes the input through all that a run's own input passes. What `beforeRun` does to the plan comes too late. */

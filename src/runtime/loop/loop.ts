@@ -1,7 +1,7 @@
 import { CallBlocked } from "../../hooks/around-model.ts";
-import { decide, wrap } from "../../hooks/dispatch.ts";
+import { decide, type Effect, wrap } from "../../hooks/dispatch.ts";
 import { copiesForHook } from "../../hooks/messages.ts";
-import type { RunResult } from "../../hooks/types.ts";
+import type { Block, RunResult } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
 import type { ModelMessage } from "../../models/model.ts";
 import type { FinishReason, StopReason } from "../../schema/events.ts";
@@ -206,7 +206,7 @@ async function reasonToStop({ state, hooks }: ActiveRun, plan: ResolvedPlan): Pr
     const { decision } = await decide(hooks.at("shouldStopAfterTurn"), messagesOf(state.turns), {
       verdict: verdicts.shouldStopAfterTurn,
       args: (messages, { ctx }) => andThen(inSlices(copiesForHook(messages)), (copies) => [copies, ctx]),
-      apply: (stop, value) => (stop ? { decision: true } : { value }),
+      apply: (stop, value) => (stop ? { decision: { stop } } : { value }),
     });
     if (decision) return "hook";
   }
@@ -222,14 +222,17 @@ async function judgeAnswer(run: ActiveRun, plan: ResolvedPlan, stopReason: StopR
   }
   if (!hooks.has("afterAnswer") || (stoppedShort && exit.answer === "")) return completed(stopReason);
   const attempt = ++state.attempts;
+  const mayRetry = !stoppedShort && attempt <= MAX_RETRIES && state.steps < plan.lastStep;
   const { value, decision } = await decide(hooks.at("afterAnswer"), exit.answer, {
     verdict: verdicts.afterAnswer,
     args: (output, { ctx }) => [{ output, attempt }, ctx],
-    apply: (verdict) => ("output" in verdict ? { value: verdict.output } : { decision: verdict }),
+    apply(verdict): Effect<string, Block | { respond: string } | { retry: string }> {
+      if ("output" in verdict) return { value: verdict.output };
+      return { decision: "retry" in verdict && !mayRetry ? { block: verdict.retry } : verdict };
+    },
   });
   if (decision && "block" in decision) return blocked(decision.block);
   if (decision && "retry" in decision) {
-    if (stoppedShort || attempt > MAX_RETRIES || state.steps >= plan.lastStep) return blocked(decision.retry);
     discardAnswer(run);
     sendBack(state, decision.retry);
     return undefined;
@@ -249,7 +252,7 @@ function discardAnswer({ exit, state }: ActiveRun): void {
 function leaveAnswer(run: ActiveRun, isReplaced: boolean): void {
   const { state, exit, hooks } = run;
   // `aroundRun` judges only the last answer, so this one must not be kept.
-  const isUnjudged = hooks.has("aroundRun");
+  const isUnjudged = hooks.enforces("aroundRun");
   if (isUnjudged) exit.discardDraft();
   if (exit.draft && (isReplaced || isUnjudged)) {
     const turn = state.turns.pop() as Turn;

@@ -45,7 +45,7 @@ export class ReplyBuilder {
   constructor(run: ActiveRun, plan: ResolvedPlan) {
     this.#run = run;
     this.#plan = plan;
-    this.#streamsArguments = run.agent.toolDeltas === true && !run.hooks.has("onText");
+    this.#streamsArguments = run.agent.toolDeltas === true && !run.hooks.enforces("onText");
   }
 
   take(batch: readonly ModelEvent[]): RunEvent[] {

@@ -1,4 +1,4 @@
-import { flushText, mayHoldText, openPipeline, type Pipeline, pushText } from "../../hooks/text-filters.ts";
+import { flushText, mayHoldText, mayRewrite, openPipeline, type Pipeline, pushText } from "../../hooks/text-filters.ts";
 import { type DeltaEvent, isDelta, type NativeEvent, type RunEvent } from "../../schema/events.ts";
 import type { JsonObject } from "../../schema/json.ts";
 import { type Awaitable, andThen } from "../../util/async.ts";
@@ -90,7 +90,7 @@ export class BlockFilter {
   #seamAt(event: RunEvent): Seam | undefined {
     if (!isDelta(event) || this.#goesOnIn(event)) return undefined;
     const lane = this.#lanes.get(event.type);
-    const before = lane?.pipeline.length ? tailOf(lane) : "";
+    const before = lane && mayRewrite(lane.pipeline) ? tailOf(lane) : "";
     return runTogether(before, event.text) ? new Seam(before, event) : undefined;
   }
 

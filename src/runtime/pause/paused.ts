@@ -6,9 +6,10 @@ import type { DecisionRecord } from "../../schema/runs.ts";
 import type { RunRecord } from "../../store/store.ts";
 import { lazy } from "../../util/async.ts";
 import { createPacer, isStepDue } from "../../util/pace.ts";
+import { logDecision } from "../calls/asks.ts";
 import { requireRecovered } from "../process/acquire.ts";
 import { shuttingDown } from "../process/admission.ts";
-import { coreOf, resumePaused } from "../run/resume.ts";
+import { claim, coreOf, resumePaused } from "../run/resume.ts";
 import type { ActiveRun, RunCore } from "../run/run.ts";
 import { blankState, type PendingApproval, type StepCall, sealState, unsealState } from "../run/state.ts";
 import type { Services } from "../services.ts";
@@ -58,13 +59,18 @@ export async function answerPaused(
   const core = await coreOf(services, paused, state, { results });
   const decisions: DecisionRecord[] = [];
   const shown = new Map(approvals.map((approval) => [approval.approvalId, approval]));
+  const calls = new Map(state.openStep?.calls.map((call) => [call.approval?.approvalId, call]));
   const pace = createPacer();
   for (const { approvalId, decision, reason, input } of answers.filter(isDecision)) {
     if (isStepDue()) await pace();
     const approval = shown.get(approvalId) as Approval;
-    const edit = input !== undefined && (await takeEdit(core, approval, input)) && { edited: true as const };
+    const call = calls.get(approvalId) as StepCall;
+    const edit = input !== undefined &&
+      (await takeEdit(core, call, approval.input, input)) && { edited: true as const };
     const { callId } = approval;
-    decisions.push({ approvalId, callId, decision, by, reason: await filterNotice(core, reason), at, ...edit });
+    const decided = { approvalId, callId, decision, by, reason: await filterNotice(core, reason), at, ...edit };
+    decisions.push(decided);
+    logDecision(core, call, decided);
   }
   const next = afterAnswers(
     { ...paused, run: { ...paused.run, decisions: [...paused.run.decisions, ...decisions] } },
@@ -78,7 +84,7 @@ export async function answerPaused(
     // An answer has not passed the hooks, so until the run goes on it is kept under the seal.
     const waiting = { ...next, sealed: await sealState(services.sealer, id, state) };
     await requireRecovered(services, waiting);
-    claimed = (await services.store.claim(waiting)) ? waiting : null;
+    claimed = (await claim(core, waiting)) ? waiting : null;
     if (claimed) {
       core.threadState.writer = waiting;
       await core.saveDetachedState();
@@ -93,8 +99,7 @@ export async function answerPaused(
 }
 
 /** Puts a decider's arguments in place of the saved ones, or refuses them. False if they change nothing. */
-async function takeEdit(core: RunCore, { approvalId, input: shown }: Approval, sent: Json): Promise<boolean> {
-  const call = core.state.openStep?.calls.find(({ approval }) => approval?.approvalId === approvalId) as StepCall;
+async function takeEdit(core: RunCore, call: StepCall, shown: Json, sent: Json): Promise<boolean> {
   const { input, given, source, parsed, decision, ...asked } = call.approval as PendingApproval;
   const edit = { tool: call.name, saved: { input, given, source, parsed }, shown, sent };
   const edited = await (await editing()).readEdit(core, edit, (text) => filterNotice(core, text));

@@ -1,3 +1,4 @@
+import type { AuditEntry } from "../../schema/audit.ts";
 import { RunStatus } from "../../schema/terms.ts";
 import type { Store, WaitingApprovals } from "../../store/store.ts";
 import { unlessAborted } from "../../util/async.ts";
@@ -15,6 +16,7 @@ export class Metrics {
     RunStatus.options.filter((status) => status !== "running").map((status) => [status, 0]),
   );
   readonly #hookFailures = new Map<string, number>();
+  readonly #verdicts = new Map<string, number>();
   readonly #firstToken = { buckets: FIRST_TOKEN_BUCKETS.map((le) => ({ le, count: 0 })), count: 0, sum: 0 };
   readonly #activeRuns: () => number;
   readonly #store: Store;
@@ -33,6 +35,11 @@ export class Metrics {
   hookFailed(hook: string, point: string): void {
     const labels = `{hook="${escapeLabel(hook)}",point="${point}"}`;
     this.#hookFailures.set(labels, (this.#hookFailures.get(labels) ?? 0) + 1);
+  }
+
+  verdict({ hook, point, action, enforced, count = 1 }: AuditEntry): void {
+    const labels = `{hook="${escapeLabel(hook ?? "")}",point="${point}",action="${action}",enforced="${enforced}"}`;
+    this.#verdicts.set(labels, (this.#verdicts.get(labels) ?? 0) + count);
   }
 
   firstToken(seconds: number): void {
@@ -63,6 +70,7 @@ export class Metrics {
       family("hook_failures_total", "counter", "Hooks that threw, timed out or returned a wrong value.", [
         ...this.#hookFailures,
       ]),
+      family("hook_verdicts_total", "counter", "What the audit log has been given.", [...this.#verdicts]),
       ...approvals,
     ].join("");
   }

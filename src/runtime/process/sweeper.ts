@@ -68,7 +68,7 @@ export class Sweeper {
   async #sweepOnce(): Promise<boolean> {
     const services = this.#services;
     let more = false;
-    for (const job of [() => recover(services), () => this.#expire(), () => this.#prune()]) {
+    for (const job of [() => recover(services), () => this.#expire(), () => this.#prune(), () => this.#pruneAudit()]) {
       more = (await job().catch(this.#fail)) === true || more;
     }
     const failure = this.#failure;
@@ -104,6 +104,11 @@ export class Sweeper {
       return active;
     });
     return more || hasPaused;
+  }
+
+  async #pruneAudit(): Promise<boolean> {
+    const { store, limits } = this.#services;
+    return limits.auditMs !== undefined && store.pruneAudit(Date.now() - limits.auditMs);
   }
 
   get #room(): number {

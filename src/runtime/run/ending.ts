@@ -131,9 +131,10 @@ async function runToEnding(run: ActiveRun, body: RunBody): Promise<Ending> {
 
 /** Waits for what is still passing the hooks. If that, or anything else, has aborted the run, the ending changes. */
 async function latestEnding(run: ActiveRun, announced: Ending | undefined): Promise<Ending> {
-  const { abort, exit, log } = run;
+  const { abort, exit, log, core } = run;
   for (let ending = announced, hasRead = false; ; ) {
     await exit.drain();
+    if (core.audit.isBusy) await core.audit.drain();
     if (log.isFiltering) await log.drain();
     const { cause } = abort;
     if (ending && ending.cause === cause) {
@@ -339,6 +340,8 @@ async function announceAbort({ exit, hooks, log, state }: ActiveRun, cause: Erro
 
 /** Seals all that a run needs in order to go on, on this instance or another. A withheld draft stays under the seal. */
 async function pause({ services, state, hooks, exit, record }: ActiveRun, waits: Waits): Promise<Ending> {
+  // The seal has the state of every hook, as it is once it has seen the run so far.
+  if (hooks.isBehind) await hooks.catchUp();
   const { answer, draft } = exit;
   const pausedAt = Date.now();
   const turn = state.turns.at(-1);

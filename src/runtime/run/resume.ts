@@ -59,9 +59,17 @@ export async function resumePaused(
   await requireRecovered(services, record);
   const items = record.run.transcript === false ? [] : await runItems(services.store, record.run.id);
   const checkpoint = await checkpoints?.begin(firstSnapshot(core, record));
-  if (!(await acquireRun(services, record, () => services.store.claim(record, checkpoint)))) return null;
+  if (!(await acquireRun(services, record, () => claim(core, record, checkpoint)))) return null;
   core.threadState.writer = record;
   return takeUp(core, record, { streamed, items, checkpoints }, body ?? goOn);
+}
+
+/** Replaces a paused run's record, in one commit with what the audit log is to have of that. */
+export async function claim({ services, audit }: RunCore, record: RunRecord, checkpoint?: string): Promise<boolean> {
+  const entries = audit.take();
+  const isClaimed = await services.store.claim(record, checkpoint, undefined, entries);
+  if (isClaimed && entries) audit.committed(entries);
+  return isClaimed;
 }
 
 /** Goes on with a running run that this instance has just taken from its last writer. It may throw `Unresumable`. */

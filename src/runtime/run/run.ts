@@ -1,6 +1,7 @@
 import { isObserver } from "../../hooks/chain.ts";
 import { observe } from "../../hooks/dispatch.ts";
 import type { HookFailure } from "../../hooks/errors.ts";
+import type { Handler } from "../../hooks/handler.ts";
 import { RunHooks, SecretList } from "../../hooks/run-hooks.ts";
 import { filterForLog, nothingSent } from "../../hooks/text-filters.ts";
 import type { HookContext, Secrets } from "../../hooks/types.ts";
@@ -9,6 +10,7 @@ import type { Trace } from "../../schema/trace.ts";
 import { type Receipts, type RunRecord, StoreError } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { describeThrown, isInstance, messageOf } from "../../util/thrown.ts";
+import { RunAudit } from "../audit/run-audit.ts";
 import type { Agent } from "../config/agents.ts";
 import { Emitter } from "../exit/emitter.ts";
 import { Exit } from "../exit/exit.ts";
@@ -38,6 +40,7 @@ export class RunCore {
   readonly abort: AbortScope = new AbortScope();
   readonly hooks: RunHooks;
   readonly log: RunLog;
+  readonly audit: RunAudit;
   readonly emitter: Emitter;
   readonly threadState: ThreadState;
 
@@ -77,8 +80,10 @@ export class RunCore {
       keys: services.sealer,
       states: state.hookStates,
       trace: record.trace.hooks,
-      onFailure: (failure) => this.#hookFailed(failure),
+      onFailure: (handler, failure) => this.#hookFailed(handler, failure),
+      onRuling: (handler, ruling) => this.audit.ruled(handler, ruling),
     });
+    this.audit = new RunAudit(this, record);
     this.log = new RunLog(services.log, services.logMessages, this.hooks);
   }
 
@@ -88,6 +93,7 @@ export class RunCore {
     detached.add(this.abort);
     await observe(this.hooks.at(point), subject);
     await this.saveDetachedState();
+    await this.audit.commitBeside();
     detached.delete(this.abort);
   }
 
@@ -100,13 +106,18 @@ export class RunCore {
     }
   }
 
-  #hookFailed(failure: HookFailure): void {
-    const { hook, point } = failure;
-    const isExpected = this.abort.signal.aborted && followsFromAbort(failure);
-    if (!isObserver(point)) this.abort.fail(failure);
+  #hookFailed(handler: Handler, failure: HookFailure): void {
+    const { hook, point, message, cause } = failure;
+    const { abort, log } = this;
+    // An `aroundRun` hook may only have let the run's own failure through.
+    const isExpected = abort.signal.aborted && (followsFromAbort(failure) || cause === abort.cause);
+    if (handler.isEnforced && !isObserver(point)) abort.fail(failure);
     if (isExpected) return;
-    this.services.metrics.hookFailed(hook, point);
-    this.log.thrown("error", failure.message, failure.cause, { hook, point });
+    const isFirst = this.audit.failed(handler, failure);
+    if (handler.isEnforced) {
+      this.services.metrics.hookFailed(hook, point);
+      log.thrown("error", message, cause, { hook, point });
+    } else if (isFirst) log.thrown("warn", message, cause, { hook, point, enforced: false });
   }
 }
 
@@ -291,11 +302,13 @@ class RunLog {
 
   /** Adds the class and stack of what was thrown, and its message if `log.messages` asks for that. */
   thrown(level: "warn" | "error", msg: string, thrown: unknown, fields?: LogFields): void {
+    // What a hook that is not enforced has thrown must not fail the run by way of a filter.
+    const filters = fields?.enforced === false ? this.#hooks.filtersAside() : this.#hooks.at("onText");
     const write = (error?: LogFields[string]) => this.write(level, msg, { ...fields, error });
     const unfiltered = { class: isInstance(thrown, Error) ? "Error" : typeof thrown, stack: [] };
     if (thrown === undefined) write();
     else if (this.#hooks.hasFailed("onText")) write(unfiltered);
-    else this.#filtering.push(this.#describe(thrown).then(write, () => write(unfiltered)));
+    else this.#filtering.push(this.#describe(thrown, filters).then(write, () => write(unfiltered)));
   }
 
   get isFiltering(): boolean {
@@ -307,8 +320,8 @@ class RunLog {
     while (this.isFiltering) await this.#filtering.pop();
   }
 
-  async #describe(thrown: unknown): Promise<LogFields[string]> {
-    const filter = (text: string) => filterForLog(this.#hooks.at("onText"), text);
+  async #describe(thrown: unknown, filters: readonly Handler[]): Promise<LogFields[string]> {
+    const filter = (text: string) => filterForLog(filters, text);
     const raw = describeThrown(thrown);
     const [name = "", ...stack] = (await filter([raw.class, ...raw.stack].join("\n"))).split("\n");
     const message = this.#messages && (await filter(messageOf(thrown)));

@@ -1,4 +1,4 @@
-import { decide } from "../../hooks/dispatch.ts";
+import { decide, type Effect } from "../../hooks/dispatch.ts";
 import { HookFailure } from "../../hooks/errors.ts";
 import { restoreParts } from "../../hooks/messages.ts";
 import { filterString } from "../../hooks/text-filters.ts";
@@ -339,26 +339,29 @@ export function beforeInbound(core: RunCore, { request, headers, signal, embed }
           copied,
           handler.contextWith({ headers, ...(embed && { purpose: "embedding" }) }),
         ]),
-      async apply(verdict, value, handler) {
-        if ("block" in verdict) return { decision: verdict.block };
+      async apply(verdict, value, handler): Promise<Effect<RunRequest, Block>> {
+        if ("block" in verdict) return { decision: verdict };
         const { input, metadata, ...rest } = verdict.request;
         for (const [key, given] of Object.entries(rest)) {
           const isSame = await inSlices(sameInSteps(given, value[key as keyof typeof rest]));
           if (!isSame) throw handler.fail(`changed ${key}, where it may change only input and metadata`);
         }
-        state.metadata = metadata ?? {};
-        hooks.update({ metadata: state.metadata });
-        return { value: { ...value, input, metadata } };
+        const { metadata: _, ...kept } = value;
+        return { value: { ...kept, input, ...(metadata && { metadata }) } };
+      },
+      onValue({ metadata = {} }) {
+        state.metadata = metadata;
+        hooks.update({ metadata });
       },
     });
     if (decision === undefined) return value;
-    throw new Refusal("inbound_blocked", await filterString(hooks.at("onText"), "notice", decision));
+    throw new Refusal("inbound_blocked", await filterString(hooks.at("onText"), "notice", decision.block));
   });
 }
 
 /** Calls hooks for a request that has no run of its own, so that whatever stops them is the request's refusal. */
 export async function refusingOnFailure<T>(
-  { hooks, abort, services }: RunCore,
+  { hooks, abort, services, audit }: RunCore,
   signal: AbortSignal | undefined,
   work: () => Promise<T>,
 ): Promise<T> {
@@ -371,6 +374,8 @@ export async function refusingOnFailure<T>(
   } catch (error) {
     if (abort.cause instanceof Cancelled) throw clientLeft();
     if (error instanceof Interrupted) throw shuttingDown();
+    const isBlocked = error instanceof Refusal && error.code === "inbound_blocked";
+    if (isBlocked || abort.cause instanceof HookFailure) await audit.commitRefused();
     if (!(abort.cause instanceof HookFailure)) throw error;
     const { message, label, hook = "" } = await describeHookFailure(hooks.at("onText"), abort.cause);
     throw new Refusal("hook_error", message, { label, hook });
@@ -393,17 +398,19 @@ export async function beforeRun({ hooks, agent, state }: RunCore, input: InputMe
     verdict: verdicts.beforeRun,
     args: ({ input, plan: { instructions, settings } }, { ctx }) =>
       andThen(inSlices(copyInSteps({ input, instructions, settings } satisfies RunSetup)), (copied) => [copied, ctx]),
-    apply(verdict, { input, plan }, handler): { value: Setup } | { decision: Setup["decision"] } {
+    apply(verdict, { input, plan }, handler): Effect<Setup, NonNullable<Setup["decision"]>> {
       if ("block" in verdict || "respond" in verdict) return { decision: verdict };
       const { instructions = plan.instructions, settings = plan.settings, model = plan.model, tools } = verdict;
       if (model !== null && !agent.models.find(model, plan.protocol)) throw handler.invalid("model");
       // Any name could be that of a tool which the caller has not brought this time.
       const mayBeTool = (name: string) => agent.tools.has(name) || agent.accepts.includes("tools");
       if (tools && !tools.every(mayBeTool)) throw handler.invalid("tools");
-      const changed = { ...plan, instructions, settings, model, offered: tools ?? plan.offered };
-      const { name, provider } = modelOf(agent, changed);
-      hooks.update({ model: name, provider });
+      const changed = { ...plan, instructions, settings, model, ...(tools && { offered: tools }) };
       return { value: { input: verdict.input ?? input, plan: changed } };
+    },
+    onValue({ plan }) {
+      const { name, provider } = modelOf(agent, plan);
+      hooks.update({ model: name, provider });
     },
   });
   return { ...value, decision };

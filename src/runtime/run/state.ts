@@ -214,6 +214,8 @@ export interface StartedCall {
 export interface PendingApproval extends SavedInput {
   approvalId: string;
   reason: string;
+  /** Each hook that asked, with its reason. Formats 1 and 2 did not keep them. */
+  asks?: { hook: string; reason: string }[];
   by?: "user";
   /** What the asks may be remembered as, and a fingerprint of each such ask. */
   rememberAs?: string;

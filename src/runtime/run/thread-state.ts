@@ -1,4 +1,4 @@
-import { isObserver } from "../../hooks/chain.ts";
+import { isEnforced, isObserver } from "../../hooks/chain.ts";
 import { HookFailure } from "../../hooks/errors.ts";
 import type { Handler, StateHolder } from "../../hooks/handler.ts";
 import { REMEMBERED } from "../../hooks/hook-set.ts";
@@ -144,7 +144,7 @@ export class ThreadState {
     const { name, aroundModel, findSecrets, optionalThreadState } = handler.hook;
     if (this.#unopened.has(name) && !optionalThreadState) {
       const failure = handler.fail(UNREADABLE);
-      // That has aborted the run, unless this is an observer. An abort that is thrown is not logged as a second failure.
+      // That has aborted the run, unless the hook has no effect there. An abort that is thrown is not logged as a second failure.
       throw handler.ctx.signal.reason ?? failure;
     }
     const loaded = this.#open(name);
@@ -251,7 +251,7 @@ export class ThreadState {
   /** Whether some agent has a hook of this name that cannot do without its state. */
   #isRequired(name: string): boolean {
     const hooks = [...this.#services.agents.values()].flatMap(({ chain }) => chain.hooks);
-    return hooks.some((hook) => hook.name === name && !hook.optionalThreadState);
+    return hooks.some((hook) => hook.name === name && isEnforced(hook) && !hook.optionalThreadState);
   }
 }
 

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { AgUiRequest } from "../../dialects/ag-ui/parser.ts";
 import { UiChatRequest } from "../../dialects/ai-sdk/parser.ts";
+import { AuditEntry } from "../../schema/audit.ts";
 import { ApiError } from "../../schema/errors.ts";
 import { Approval, Failure, RunEvent as LazyRunEvent, TerminalFrame, ToolRequest } from "../../schema/events.ts";
 import { FileInfo, MessageFile } from "../../schema/files.ts";
@@ -31,6 +32,8 @@ const SCHEMAS = {
   Me,
   UsageRow,
   UsageReport: z.object({ data: z.array(UsageRow) }),
+  AuditEntry,
+  AuditPage: page(AuditEntry),
   DecisionRecord,
   ToolRequest,
   Run,

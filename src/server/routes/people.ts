@@ -1,3 +1,4 @@
+import { AuditQuery } from "../../schema/audit.ts";
 import { UsageQuery } from "../../schema/requests.ts";
 import type { Me } from "../../schema/runs.ts";
 import { allowSilence, jsonResponse, streamedBody } from "../respond.ts";
@@ -28,11 +29,21 @@ export const PEOPLE_ROUTES: Route[] = [
     handle: async (c, runtime) => jsonResponse({ data: await runtime.usage(c.var.auth, c.req.valid("query")) }),
   }),
   route({
+    method: "get",
+    path: "/v1/audit",
+    operationId: "listAudit",
+    summary: "List what hooks and approvers did",
+    description: "For admins. An entry outlives its thread, but its `reason` does not.",
+    query: AuditQuery,
+    responses: { 200: { description: "A page of the tenant's entries, newest first.", json: "AuditPage" } },
+    handle: async (c, runtime) => jsonResponse(await runtime.audit(c.var.auth, c.req.valid("query"))),
+  }),
+  route({
     method: "delete",
     path: "/v1/users/:user",
     operationId: "eraseUser",
     summary: "Erase a user's threads",
-    description: "Unfinished runs are cancelled. The tenant's totals stay, without the user's name.",
+    description: "Unfinished runs are cancelled. The tenant's totals and audit log stay, without the user's name.",
     params: USER,
     responses: { 204: { description: "They are erased." } },
     async handle(c, runtime) {

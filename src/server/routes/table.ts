@@ -10,7 +10,11 @@ import { THREAD_ROUTES } from "./threads.ts";
 export const TABLE: { name: string; description: string; routes: Route[] }[] = [
   { name: "Runs", description: "Start, follow, approve and cancel runs.", routes: RUN_ROUTES },
   { name: "Threads", description: "Conversations, as they were published.", routes: THREAD_ROUTES },
-  { name: "People", description: "Who is calling, what they have spent, and their data.", routes: PEOPLE_ROUTES },
+  {
+    name: "People",
+    description: "Who is calling, what they have spent and decided, and their data.",
+    routes: PEOPLE_ROUTES,
+  },
   { name: "Protocols", description: "The same runs, for existing chat clients.", routes: PROTOCOL_ROUTES },
   {
     name: "Server",

@@ -3,6 +3,7 @@ import { groupQueue, HUGE, LARGE, type Part } from "../parts.ts";
 import { escapeText, toFrameRows } from "../rows.ts";
 import type { Backend } from "../rules.ts";
 import type { Change } from "../store.ts";
+import { ADD_AUDIT, auditFields } from "./audit.ts";
 import { beforeDeadline, CHANGED, changeNotices, LEASE_END, type Lease, writeInTime } from "./lease.ts";
 import { ADD_SPENDS, spendFields } from "./ledger.ts";
 import { type Pool, QUERY_CANCELED, QueryError } from "./pool.ts";
@@ -72,7 +73,7 @@ const FENCE = `
     SELECT runs.*, change.*, $5::text AS shard
     FROM json_to_recordset($1::text::json) AS change (
       id text, epoch integer, frames json, items json, blobs json, summary text, since text, title text, spends json,
-      base integer, sealed_length integer, checkpoint json, drops_checkpoints boolean, ${RECORD_FIELDS}
+      base integer, sealed_length integer, checkpoint json, drops_checkpoints boolean, audit json, ${RECORD_FIELDS}
     ), LATERAL (
       SELECT seq, thread, tenant_key, owner_key FROM hookline_runs
       WHERE id = change.id AND (epoch, instance_id, status) IS NOT DISTINCT FROM (change.epoch, $2::text, 'running'::text)
@@ -131,6 +132,7 @@ const CLAUSES: Record<keyof Change | "dropsCheckpoints", string> = {
   )`,
   blobs: ADD_BLOBS,
   spends: ADD_SPENDS,
+  audit: ADD_AUDIT,
   checkpoint: `checkpoints AS (
     INSERT INTO hookline_checkpoints
     SELECT seq, position, convert_from(substring($6::bytea, base + start + 1, length), 'UTF8')
@@ -206,6 +208,7 @@ function encodeChange(runId: string, epoch: number, change: Part): EncodedChange
     since: summary && toKey(summary.runId),
     title: title && escapeText(title),
     spends: spends?.map(spendFields),
+    audit: change.audit?.map(auditFields),
     ...(record && recordFields({ ...record, epoch })),
   });
   const has = (value: unknown) => (Array.isArray(value) ? value.length > 0 : value !== undefined);

@@ -1,6 +1,7 @@
 import { SLICE } from "../pages.ts";
 import type { ThreadRef } from "../rules.ts";
 import type { Deletion, Erasure, RunRecord } from "../store.ts";
+import { REMOVE_REASONS } from "./audit.ts";
 import { dropOldMail } from "./lease.ts";
 import { dropErasedCounters } from "./ledger.ts";
 import type { Pool, Value } from "./pool.ts";
@@ -165,7 +166,8 @@ async function purgeSlice(pool: Pool, threads: readonly { seq: number }[]): Prom
   );
   for (const step of STEPS) if ((await pool.query(step, toList(runs))).length > 0) return false;
   await pool.query(`DELETE FROM hookline_runs WHERE seq = ANY (${list("$1")})`, toList(runs));
-  if (runs.length > SLICE || (await pool.query(STATES, some)).length > 0) return false;
+  if (runs.length > SLICE) return false;
+  for (const step of [STATES, REMOVE_REASONS]) if ((await pool.query(step, some)).length > 0) return false;
   await pool.query(`DELETE FROM hookline_threads WHERE seq = ANY (${list("$1")})`, some);
   return true;
 }

@@ -173,4 +173,24 @@ export const FORMAT_3 = `
     sealed text NOT NULL
   );
   CREATE INDEX ON hookline_mail (run);
-  ALTER TABLE hookline_mail ALTER sealed SET STORAGE EXTERNAL;`;
+  ALTER TABLE hookline_mail ALTER sealed SET STORAGE EXTERNAL;
+
+  CREATE TABLE hookline_audit (
+    seq bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id text COLLATE "C" NOT NULL UNIQUE,
+    tenant_key text NOT NULL,
+    tenant_kind text COLLATE "C" NOT NULL,
+    user_kind text COLLATE "C",
+    thread bigint,
+    at bigint NOT NULL,
+    entry text NOT NULL,
+    user_name text,
+    by_name text,
+    reason text,
+    count bigint,
+    rules jsonb
+  );
+  CREATE INDEX ON hookline_audit (tenant_key, at, seq);
+  CREATE INDEX ON hookline_audit (tenant_kind, at, seq);
+  CREATE INDEX ON hookline_audit (user_kind, at, seq) WHERE user_kind IS NOT NULL;
+  CREATE INDEX ON hookline_audit (thread) WHERE thread IS NOT NULL;`;

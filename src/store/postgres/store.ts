@@ -5,6 +5,7 @@ import { parseOptions } from "../../util/mistakes.ts";
 import { describeError, type Watchers } from "../common.ts";
 import { createStore } from "../rules.ts";
 import { type PeerListener, type Store, StoreError } from "../store.ts";
+import { addAudit, anonymiseAudit, listAudit, pruneAudit } from "./audit.ts";
 import { deleteThread, deleteThreadsOf, prune, startSweeper } from "./deletion.ts";
 import { CANCEL, type Lease, listen, listenForMail, sendMail, takeLease } from "./lease.ts";
 import { forgetUser, spent, usage } from "./ledger.ts";
@@ -108,6 +109,11 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     deleteThread: async (ref) => deleteThread(opened().pool, ref),
     deleteThreadsOf: async (tenant, user) => deleteThreadsOf(opened().pool, tenant, user),
     prune: async (time) => prune(opened().pool, time),
+
+    addAudit: async (records) => addAudit(opened().pool, records),
+    audit: async (tenant, query) => listAudit(opened().pool, tenant, query),
+    pruneAudit: async (time) => pruneAudit(opened().pool, time),
+    anonymiseAudit: async (tenant, user) => anonymiseAudit(opened().pool, tenant, user),
 
     usage: async (tenant, query) => usage(opened().pool, tenant, query),
     spent: async (tenant, day, user) => spent(opened().pool, tenant, day, user),

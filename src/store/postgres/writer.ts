@@ -1,7 +1,8 @@
 import { Buffer } from "node:buffer";
 import { SLICE } from "../pages.ts";
 import type { Backend } from "../rules.ts";
-import type { RunRecord, StoredBlob } from "../store.ts";
+import type { AuditRecord, RunRecord, StoredBlob } from "../store.ts";
+import { ADD_AUDIT, auditFields } from "./audit.ts";
 import { ADD_BLOBS, groupWrites } from "./commits.ts";
 import { create } from "./create.ts";
 import { beforeDeadline, CHANGED, LEASE_END, type Lease } from "./lease.ts";
@@ -70,11 +71,11 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease): Writer {
         }),
       ),
 
-    claim: (record, checkpoint, blobs) =>
+    claim: (record, ...more) =>
       track(
         record.run.id,
         acquire(async () => {
-          if (!(await claim(pool, lease, record, checkpoint, blobs))) return false;
+          if (!(await claim(pool, lease, record, ...more))) return false;
           own(record);
           return true;
         }),
@@ -125,6 +126,7 @@ async function claim(
   record: RunRecord,
   checkpoint?: string,
   blobs: readonly StoredBlob[] = [],
+  audit: readonly AuditRecord[] = [],
 ): Promise<boolean> {
   let end = 0;
   const places = blobs.map(({ digest, bytes: { length } }) => {
@@ -141,7 +143,8 @@ async function claim(
       RETURNING seq, tenant_key, owner_key, new.status, deciders
     ), noted AS (${insertDeciders("claimed")}),
     checkpoint AS (INSERT INTO hookline_checkpoints SELECT seq, 0, $7 FROM claimed WHERE $7::text IS NOT NULL),
-    owned AS (SELECT *, 0 AS base, $9::text::json AS blobs FROM claimed), ${ADD_BLOBS}
+    owned AS (SELECT *, 0 AS base, $9::text::json AS blobs, $10::text::json AS audit FROM claimed),
+    ${ADD_BLOBS}, ${ADD_AUDIT}
     SELECT pg_notify('${CHANGED}', $3 || ' ' || $1) FROM claimed`,
     record.run.id,
     record.epoch,
@@ -152,6 +155,7 @@ async function claim(
     checkpoint ?? null,
     record.sealed,
     JSON.stringify(places),
+    JSON.stringify(audit.map(auditFields)),
   );
   return rows.length > 0;
 }

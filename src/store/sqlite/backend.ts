@@ -5,6 +5,7 @@ import { allPages, sizeOf } from "../pages.ts";
 import { readRecord } from "../rows.ts";
 import type { Backend, ThreadRef } from "../rules.ts";
 import { type History, StoreError } from "../store.ts";
+import { addAudit, anonymiseAudit, listAudit, pruneAudit } from "./audit.ts";
 import type { Connection } from "./connection.ts";
 import { deleteFamilies, eraseSlice, pruneSlice, type Removal } from "./deletion.ts";
 import type { AfterCommit } from "./frames.ts";
@@ -100,6 +101,12 @@ export function sqliteBackend(open: () => Promise<Database>): Backend {
     return { ...rest, items: await allPages(page, (query) => use(({ db }) => listItems(db, previous, query, true))) };
   }
 
+  /** Changes one slice of the audit log, and says whether there was one. */
+  async function changeAudit(change: (db: Connection) => number): Promise<boolean> {
+    const { outcome } = await remove(({ db }): Removal => ({ outcome: change(db) > 0 ? "deleted" : "missing" }));
+    return outcome === "deleted";
+  }
+
   return {
     kind: "sqlite",
 
@@ -132,13 +139,13 @@ export function sqliteBackend(open: () => Promise<Database>): Backend {
       if (part.record) database?.checkSoon?.();
       return commit((session) => write(session, runId, epoch, part), size);
     },
-    async claim(record, checkpoint, blobs = []) {
+    async claim(record, checkpoint, blobs = [], audit = []) {
       database?.checkSoon?.();
       // The seal that goes is overwritten, which is as much work as writing it.
       const size =
         (await use(({ db }) => sizeOfSeal(db, record.run.id))) + ((record.sealed ?? checkpoint)?.length ?? 0);
       return commit(
-        (session) => claim(session, record, checkpoint, blobs),
+        (session) => claim(session, record, checkpoint, blobs, audit),
         blobs.reduce((sum, { bytes }) => sum + bytes.length, size),
       );
     },
@@ -226,6 +233,15 @@ export function sqliteBackend(open: () => Promise<Database>): Backend {
       if (more) await nextTurn();
       return { more, paused };
     },
+
+    addAudit: (records) =>
+      commit(({ db }) => {
+        addAudit(db, records);
+        return () => {};
+      }),
+    audit: (tenant, query) => use(({ db }) => listAudit(db, tenant, query)),
+    pruneAudit: (time) => changeAudit((db) => pruneAudit(db, time)),
+    anonymiseAudit: (tenant, user) => changeAudit((db) => anonymiseAudit(db, tenant, user)),
 
     usage: async (tenant, query) => use(({ db }) => usage(db, tenant, query)),
     async spent(tenant, day, user) {

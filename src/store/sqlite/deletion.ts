@@ -2,6 +2,7 @@ import { hasEnded, type RunStatus } from "../../schema/terms.ts";
 import { PAGE_SIZE, SLICE, SLICE_ROWS } from "../pages.ts";
 import { escapeText, unescapeText } from "../rows.ts";
 import type { Deletion, Erasure, RunRecord } from "../store.ts";
+import { removeReasons } from "./audit.ts";
 import type { Sized } from "./frames.ts";
 import { recordAt, releaseBlob, removePauseRows } from "./runs.ts";
 import type { Session } from "./session.ts";
@@ -95,6 +96,7 @@ function deleteThreads(session: Session, threads: ThreadKey[]): number {
   const afterCommit = db.transaction(() => {
     const limit = cost() + SLICE_ROWS;
     for (let thread = threads[0]; thread && cost() < limit; thread = threads[whole]) {
+      if (removeReasons(db, thread) === SLICE) continue;
       const sql = "SELECT seq, latest FROM runs WHERE tenant = ? AND thread = ? ORDER BY seq LIMIT 1";
       const run = db.get<{ seq: number; latest: number }>(sql, thread.tenant, thread.thread);
       if (run) removed.push(run.seq);

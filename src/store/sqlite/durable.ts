@@ -1,5 +1,6 @@
 import { createStore } from "../rules.ts";
 import type { Store } from "../store.ts";
+import { oldestEntry } from "./audit.ts";
 import { directDatabase, sqliteBackend } from "./backend.ts";
 import { type Connection, type SqlValue, withFixedPlan } from "./connection.ts";
 import { LARGE_COLUMNS, migrate, requireKnown, VERSION } from "./schema.ts";
@@ -18,10 +19,15 @@ interface Secrets {
   previous: string | undefined;
 }
 
+interface Retention {
+  retentionMs?: number;
+  auditMs?: number;
+}
+
 export interface DurableStore {
   store: Store;
   /** When a sweep will next have work, which is now while any run is running. Infinity if there is none to come. */
-  nextDue(retentionMs: number | undefined): number;
+  nextDue(retention: Retention): number;
 }
 
 /**
@@ -48,21 +54,23 @@ export function durableStore(storage: SqlStorage, secrets: Secrets, onWork: () =
     store: createStore({
       ...backend,
       previousSecret: async () => secrets.previous,
+      addAudit: (records) => backend.addAudit(records).then(onWork),
       forgetUser: (...user) => backend.forgetUser(...user).then(onWork),
     }),
-    nextDue: (retentionMs) => (session ? nextDue(session, retentionMs) : Infinity),
+    nextDue: (retention) => (session ? nextDue(session, retention) : Infinity),
   };
 }
 
 const DAY_MS = 24 * 60 * 60_000;
 
-function nextDue({ db, writing, orphans }: Session, retentionMs: number | undefined): number {
+function nextDue({ db, writing, orphans }: Session, { retentionMs, auditMs }: Retention): number {
   if (writing.size + orphans.size > 0) return Date.now();
   const erasedOn = db.value<string>("SELECT min(day) FROM erased_usage");
   return Math.min(
     db.value<number>("SELECT min(expires_at) FROM runs WHERE expires_at IS NOT NULL") ?? Infinity,
     erasedOn === null ? Infinity : Date.parse(erasedOn) + DAY_MS,
     retentionMs === undefined ? Infinity : earliestIdle(db) + retentionMs + 1,
+    auditMs === undefined ? Infinity : oldestEntry(db) + auditMs + 1,
   );
 }
 

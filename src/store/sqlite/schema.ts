@@ -102,7 +102,17 @@ const MIGRATIONS = [
   ALTER TABLE sealed_states ADD asked_at INTEGER;
   CREATE INDEX states_by_age ON sealed_states (asked_at, approvals) WHERE asked_at IS NOT NULL;
   CREATE TABLE checkpoints (run INTEGER NOT NULL, position INTEGER NOT NULL, sealed TEXT NOT NULL) STRICT;
-  CREATE UNIQUE INDEX checkpoints_by_run ON checkpoints (run, position);`,
+  CREATE UNIQUE INDEX checkpoints_by_run ON checkpoints (run, position);
+
+  CREATE TABLE audit (
+    seq INTEGER PRIMARY KEY, id TEXT NOT NULL, tenant TEXT NOT NULL, kind TEXT NOT NULL, thread TEXT, at INTEGER NOT NULL,
+    entry TEXT NOT NULL, user TEXT, "by" TEXT, reason TEXT, count INTEGER, rules TEXT
+  ) STRICT;
+  CREATE UNIQUE INDEX audit_by_id ON audit (id);
+  CREATE INDEX audit_by_time ON audit (tenant, at);
+  CREATE INDEX audit_by_kind ON audit (tenant, kind, at);
+  CREATE INDEX audit_by_user ON audit (tenant, user, kind, at) WHERE user NOT NULL;
+  CREATE INDEX audit_by_thread ON audit (tenant, thread) WHERE reason NOT NULL;`,
 ];
 
 /** The one column of each table that may hold more than a megabyte. A Durable Object keeps such values in pieces. */

@@ -4,7 +4,8 @@ import { addSpend } from "../ledger.ts";
 import type { Part } from "../parts.ts";
 import { escapeOrNull, escapeText, readRecord, unescapeOrNull, unescapeText } from "../rows.ts";
 import { type Conflict, conflictOf } from "../rules.ts";
-import type { CreateOptions, RunRecord, Spend, StoredBlob, StoredThreadState } from "../store.ts";
+import type { AuditRecord, CreateOptions, RunRecord, Spend, StoredBlob, StoredThreadState } from "../store.ts";
+import { addAudit } from "./audit.ts";
 import type { Connection } from "./connection.ts";
 import { type AfterCommit, type FrameLog, openFrameLog } from "./frames.ts";
 import { addToLedger } from "./ledger.ts";
@@ -137,7 +138,7 @@ export function write(session: Session, runId: string, epoch: number, change: Pa
   const run = writing.get(runId);
   if (run?.epoch !== epoch) return () => false;
 
-  const { items, blobs, summary, title, spends, record, checkpoint } = change;
+  const { items, blobs, summary, title, spends, record, checkpoint, audit } = change;
   const isLast = record !== undefined && record.run.status !== "running";
   const appended = frames.append(run.seq, change.frames, isLast);
   if (items) for (const item of items) insertItem(db, run.seq, item);
@@ -146,6 +147,7 @@ export function write(session: Session, runId: string, epoch: number, change: Pa
   if (title !== undefined) offerTitle(db, run.seq, title);
   if (spends) for (const spend of spends) addSpend(session.spends, spend);
   if (checkpoint) insertCheckpoint(db, run.seq, checkpoint);
+  if (audit) addAudit(db, audit);
   if (record) updateRun(db, run.seq, { ...record, epoch, owner: run.owner });
   return () => {
     appended();
@@ -159,6 +161,7 @@ export function claim(
   record: RunRecord,
   checkpoint: string | undefined,
   blobs: readonly StoredBlob[],
+  audit: readonly AuditRecord[],
 ): AfterCommit<boolean> {
   const row = findRun(session.db, record.tenant, record.run.id, true);
   const stored = row && readRecord(row);
@@ -166,6 +169,7 @@ export function claim(
   const claimed = { ...record, owner: stored.owner };
   updateRun(session.db, row.seq, claimed);
   for (const blob of blobs) saveBlob(session.db, row.seq, blob);
+  addAudit(session.db, audit);
   if (checkpoint) insertCheckpoint(session.db, row.seq, { position: 0, sealed: checkpoint });
   return () => {
     own(session, row.seq, claimed);

@@ -1,26 +1,25 @@
 import * as z from "zod";
-import type { UsageQuery } from "../schema/requests.ts";
-import type { Thread, UsageRow } from "../schema/runs.ts";
-import { hasEnded } from "../schema/terms.ts";
-import type { Bytes } from "../util/encoding.ts";
-import { parseOptions } from "../util/mistakes.ts";
-import { inSlices, isStepDue, type Steps } from "../util/pace.ts";
-import { noHistory, randomSecret, secretFromEnvironment, type Watchers } from "./common.ts";
-import { addCounts, addSpend } from "./ledger.ts";
-import { above, below, pageOfLines, sizeOf, toPage } from "./pages.ts";
-import { approvalsOf } from "./rows.ts";
-import { conflictOf, createStore, isReadable, type ThreadRef } from "./rules.ts";
+import type { Thread } from "../../schema/runs.ts";
+import { hasEnded } from "../../schema/terms.ts";
+import type { Bytes } from "../../util/encoding.ts";
+import { parseOptions } from "../../util/mistakes.ts";
+import { inSlices } from "../../util/pace.ts";
+import { noHistory, randomSecret, secretFromEnvironment, type Watchers } from "../common.ts";
+import { above, below, pageOfLines, sizeOf, toPage } from "../pages.ts";
+import { approvalsOf } from "../rows.ts";
+import { conflictOf, createStore, isReadable, type ThreadRef } from "../rules.ts";
 import type {
   History,
   KeptItem,
   RunRecord,
-  Spend,
   Store,
   StoredBlob,
   StoredItem,
   StoredThreadState,
   Summary,
-} from "./store.ts";
+} from "../store.ts";
+import { MemoryAudit } from "./audit.ts";
+import { createLedger } from "./ledger.ts";
 
 export interface MemoryStoreOptions {
   /** How many ended runs are kept. The default is 5,000. */
@@ -44,7 +43,11 @@ const Options = z.lazy(() =>
 
 /** Keeps runs until the process ends. Past its limits it forgets the threads that have been idle the longest. */
 export function memoryStore(options: MemoryStoreOptions = {}): Store {
-  const data = new MemoryData(parseOptions(Options, options, "memoryStore()"), (runId) => watchers?.notify(runId));
+  const log = new MemoryAudit();
+  const data = new MemoryData(parseOptions(Options, options, "memoryStore()"), {
+    run: (runId) => watchers?.notify(runId),
+    thread: ({ tenant, id }) => log.removeReasons(tenant, id),
+  });
   const { runs, paused } = data;
   const ledger = createLedger();
   /** Runs that were running when the store was closed. */
@@ -121,7 +124,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return { outcome: "created", owner, history };
     },
 
-    async write(runId, epoch, { frames, items, blobs, summary, title, spends, record, checkpoint }) {
+    async write(runId, epoch, { frames, items, blobs, summary, title, spends, record, checkpoint, audit }) {
       const run = runningAt(runId, epoch);
       if (!run || orphans.has(run)) return false;
       if (frames) for (const line of frames.lines) run.lines.push(line);
@@ -133,15 +136,17 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       if (summary) run.summary = summary;
       if (title !== undefined) run.thread.title ??= { text: title, seq: run.seq };
       spends?.forEach(ledger.add);
+      if (audit) log.add(audit);
       if (checkpoint) addCheckpoint(run, checkpoint.sealed);
       if (record) data.replaceRecord(run, { ...record, epoch });
       return true;
     },
 
-    async claim(record, checkpoint, blobs = []) {
+    async claim(record, checkpoint, blobs = [], audit = []) {
       const run = runs.get(record.run.id);
       if (!run || !paused.has(run) || run.record.epoch !== record.epoch - 1) return false;
       for (const blob of blobs) data.addBlob(run, blob);
+      log.add(audit);
       data.replaceRecord(run, record);
       if (checkpoint) addCheckpoint(run, checkpoint);
       return true;
@@ -254,6 +259,17 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return { more: false, paused: waiting };
     },
 
+    addAudit: async (records) => log.add(records),
+    audit: async (tenant, query) => log.page(tenant, query),
+    async pruneAudit(time) {
+      log.prune(time);
+      return false;
+    },
+    async anonymiseAudit(tenant, user) {
+      log.anonymise(tenant, user);
+      return false;
+    },
+
     usage: async (tenant, query) => inSlices(ledger.usage(tenant, query)),
     spent: async (tenant, day, user) => ({
       tenant: ledger.spent(tenant, undefined, day),
@@ -304,6 +320,11 @@ const scoped = (tenant: string, name: string): string => `${tenant.length}:${ten
 
 const sizeOfState = ({ hook, state }: StoredThreadState): number => hook.length + state.length;
 
+interface RemovalListener {
+  run(runId: string): void;
+  thread(thread: MemoryThread): void;
+}
+
 /** A memory store's runs, threads and blobs. Past its limits it evicts the threads that have been idle the longest. */
 class MemoryData {
   /** By id, oldest first. */
@@ -315,11 +336,11 @@ class MemoryData {
   /** Threads with no unfinished run, the longest idle first. */
   readonly #idle = new Set<MemoryThread>();
   readonly #limits: Required<MemoryStoreOptions>;
-  readonly #onRemove: (runId: string) => void;
+  readonly #onRemove: RemovalListener;
   #endedRuns = 0;
   #bytes = 0;
 
-  constructor(limits: Required<MemoryStoreOptions>, onRemove: (runId: string) => void) {
+  constructor(limits: Required<MemoryStoreOptions>, onRemove: RemovalListener) {
     this.#limits = limits;
     this.#onRemove = onRemove;
   }
@@ -401,6 +422,7 @@ class MemoryData {
     for (const state of thread.states?.values() ?? []) this.#bytes -= sizeOfState(state);
     this.#threads.delete(scoped(thread.tenant, thread.id));
     this.#idle.delete(thread);
+    this.#onRemove.thread(thread);
   }
 
   /** Evicts other idle threads whole. If that is not enough, `current` loses its oldest runs, but never its latest. */
@@ -424,7 +446,7 @@ class MemoryData {
       this.#blobs.delete(blob.key);
       this.#bytes -= blob.bytes.length;
     }
-    this.#onRemove(run.id);
+    this.#onRemove.run(run.id);
   }
 }
 
@@ -483,70 +505,4 @@ function historyOf({ runs, states }: MemoryThread, summarised: boolean): History
 function addCheckpoint(run: MemoryRun, sealed: string): void {
   run.checkpoints ??= [];
   run.checkpoints.push(sealed);
-}
-
-const nameOf = (tenant: string, user: string | undefined): string => JSON.stringify([tenant, user]);
-
-/** Callers may choose the names of models. A tenant's tokens for any more than these in a day are kept under no name. */
-const MAX_MODELS_A_DAY = 1000;
-
-/** The usage ledger. It is outside the store's limits, and outlives threads. */
-function createLedger() {
-  const entries = new Map<string, Spend>();
-  /** Tokens by day, and then by `nameOf`. */
-  const days = new Map<string, Map<string, number>>();
-  /** The names of models, by day and tenant. */
-  const models = new Map<string, Set<string | null>>();
-  let erasures = 0;
-
-  return {
-    add(spend: Spend): void {
-      const key = `${spend.day} ${spend.tenant}`;
-      const named = models.get(key) ?? new Set();
-      if (named.size < MAX_MODELS_A_DAY) models.set(key, named.add(spend.model));
-      addSpend(entries, named.has(spend.model) ? spend : { ...spend, model: null });
-      const tokens = days.get(spend.day) ?? new Map<string, number>();
-      days.set(spend.day, tokens);
-      for (const user of spend.user === null ? [undefined] : [undefined, spend.user]) {
-        const name = nameOf(spend.tenant, user);
-        tokens.set(name, (tokens.get(name) ?? 0) + spend.inputTokens + spend.outputTokens);
-      }
-    },
-
-    *usage(tenant: string, query: UsageQuery): Steps<UsageRow[]> {
-      const rows = new Map<string | null, UsageRow>();
-      const erased = erasures;
-      for (const entry of entries.values()) {
-        if (isStepDue()) yield;
-        // An erasure moves counts between entries, so some would be added twice.
-        if (erasures !== erased) return yield* this.usage(tenant, query);
-        const { user, day } = entry;
-        if (entry.tenant !== tenant || user !== (query.user ?? user)) continue;
-        if (day < (query.from ?? day) || day > (query.to ?? day)) continue;
-        const key = entry[query.by];
-        const row = rows.get(key);
-        if (row) addCounts(row, entry);
-        else {
-          const { tenant, user, agent, model, day, ...counts } = entry;
-          rows.set(key, { key, ...counts });
-        }
-      }
-      return [...rows.values()];
-    },
-
-    /** One user's tokens, or with no user the tenant's. */
-    spent: (tenant: string, user: string | undefined, day: string): number =>
-      days.get(day)?.get(nameOf(tenant, user)) ?? 0,
-
-    /** Takes the user's name off their entries. What `spent` answers for `today` stays. */
-    erase(tenant: string, user: string, today: string): void {
-      erasures++;
-      for (const [key, entry] of entries) {
-        if (entry.tenant !== tenant || entry.user !== user) continue;
-        entries.delete(key);
-        addSpend(entries, { ...entry, user: null });
-      }
-      for (const [day, tokens] of days) if (day !== today) tokens.delete(nameOf(tenant, user));
-    },
-  };
 }

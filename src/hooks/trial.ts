@@ -1,0 +1,91 @@
+// A hook with `enforce: false` is on trial. Where text streams past it, it works on copies, at its own pace.
+
+import type { ModelEvent } from "../models/model.ts";
+import { copy } from "../schema/json.ts";
+import { type Awaitable, isPromise, Mutex } from "../util/async.ts";
+import { HookFailure } from "./errors.ts";
+
+/** What a backlog needs of the handler that it does some work for. */
+interface Worker {
+  readonly timeoutMs: number;
+  timedOut(): unknown;
+}
+
+/** One such hook's work in one run, done in order. A hook that never waits for anything is never behind. */
+export class Backlog {
+  readonly #mutex = new Mutex();
+  #current: Worker | undefined;
+  /** Once the hook has timed out, or was cut off by an abort, the rest is skipped: each piece could take as long again. */
+  #isStopped = false;
+
+  get isBusy(): boolean {
+    return this.#mutex.isBusy && !this.#isStopped;
+  }
+
+  /** Never throws. A failure of the hook's has been reported by its handler. */
+  add(worker: Worker, work: () => unknown, onFailure?: () => void): void {
+    if (this.#isStopped) return;
+    const fail = (error: unknown) => {
+      this.#isStopped ||= !(error instanceof HookFailure) || error.isTimeout;
+      onFailure?.();
+    };
+    this.#mutex.take(() => {
+      if (this.#isStopped) return undefined;
+      this.#current = worker;
+      try {
+        const result = work();
+        return isPromise(result) ? result.then(undefined, fail) : undefined;
+      } catch (error) {
+        return fail(error);
+      }
+    });
+  }
+
+  /** Waits for the work so far, for no longer than one call into the hook may take. Never rejects. */
+  catchUp(): Awaitable<void> {
+    if (!this.isBusy) return undefined;
+    return new Promise((resolve) => {
+      const timer = setTimeout(() => {
+        if (!this.#isStopped) this.#current?.timedOut();
+        this.#isStopped = true;
+        resolve();
+      }, this.#current?.timeoutMs);
+      this.#mutex.take(() => resolve(clearTimeout(timer)));
+    });
+  }
+}
+
+type Batches = AsyncIterator<ModelEvent[], void>;
+
+/** A copy of a model's reply, made as it passes. Such a hook's `next` reads this, however often it is called. */
+export class Recording {
+  readonly #batches: ModelEvent[][] = [];
+  #end: { error: unknown } | undefined;
+  #changed = Promise.withResolvers<void>();
+
+  add(batch: ModelEvent[]): void {
+    this.#batches.push(copy(batch));
+    this.#wake();
+  }
+
+  /** Unless the reply has finished, its readers get `error` after the last batch. */
+  end(error: unknown): void {
+    this.#end ??= { error };
+    this.#wake();
+  }
+
+  async *play(): Batches {
+    for (let i = 0; this.#batches[i - 1]?.at(-1)?.type !== "finish"; i++) {
+      while (i === this.#batches.length) {
+        if (this.#end) throw this.#end.error;
+        await this.#changed.promise;
+      }
+      yield copy(this.#batches[i] as ModelEvent[]);
+    }
+  }
+
+  #wake(): void {
+    this.#changed.resolve();
+    this.#changed = Promise.withResolvers();
+  }
+}

@@ -1,0 +1,241 @@
+import { isObserver } from "../../hooks/chain.ts";
+import { HookError, type HookFailure } from "../../hooks/errors.ts";
+import type { Handler, Ruling } from "../../hooks/handler.ts";
+import { filterForLog } from "../../hooks/text-filters.ts";
+import type { AuditEntry } from "../../schema/audit.ts";
+import type { RunEvent } from "../../schema/events.ts";
+import { auditId, newAuditId } from "../../schema/ids.ts";
+import type { HookTrace } from "../../schema/trace.ts";
+import type { AuditRecord, RunRecord } from "../../store/store.ts";
+import { isInstance, messageOf } from "../../util/thrown.ts";
+import type { RunCore } from "../run/run.ts";
+
+const MAX_REASON = 500;
+
+/** An entry, but for its run. */
+export interface Note extends Pick<AuditEntry, "action" | "hook" | "point" | "enforced"> {
+  tool?: string;
+  by?: string | null;
+  /** What it was about: a call, an approval or a step. One hook's like verdicts on one occasion are one entry. */
+  occasion: string;
+}
+
+type Dated = Note & Pick<AuditEntry, "at" | "reason" | "count" | "rules">;
+
+/** An entry that waits for the event that shows it: the result of the call `callId`, or else the end of the run. */
+interface Awaited {
+  entry: Dated;
+  reason: string | undefined;
+  callId: string | undefined;
+}
+
+type Counts = Pick<HookTrace, "rewrites" | "suppressions" | "matches">;
+
+/**
+ * One run's entries for the audit log, from a hook's verdict until a commit takes them.
+ *
+ * A verdict that an event shows is given to the commit which has that event, with the reason that the event has. Any other
+ * reason passes the text filters first. Rewrites and suppressions are read off the trace, so they cost a delta nothing.
+ */
+export class RunAudit {
+  readonly #core: RunCore;
+  readonly #record: RunRecord;
+  #ready: Dated[] = [];
+  #awaited: Awaited[] = [];
+  readonly #filtering: Promise<void>[] = [];
+  #noted: Set<string> | undefined;
+  /** How much of each trace has been taken. */
+  #taken: Map<Readonly<HookTrace>, Counts> | undefined;
+  #logged: Set<string> | undefined;
+
+  constructor(core: RunCore, record: RunRecord) {
+    this.#core = core;
+    this.#record = record;
+  }
+
+  ruled({ hook, point, isEnforced: enforced }: Handler, { action, reason, call }: Ruling): void {
+    const { state, hooks } = this.#core;
+    const occasion = call?.callId ?? String(state.steps);
+    const entry = this.#date({ action, hook: hook.name, point, enforced, tool: call?.name, occasion });
+    if (!entry) return;
+    // A result from a client's history is not published, and a run with no transcript stores none.
+    const isShown = call
+      ? hooks.hasTranscript && state.openStep?.calls.some(({ callId }) => callId === call.callId)
+      : action === "block";
+    if (enforced && isShown) this.#awaited.push({ entry, reason, callId: call?.callId });
+    else this.#filter(entry, reason);
+  }
+
+  /** Logs a hook's first failure at each point, and says whether this was it. */
+  failed({ isEnforced: enforced }: Handler, { hook, point, what, cause }: HookFailure): boolean {
+    const entry = this.#date({ action: "error", hook, point, enforced, occasion: "" });
+    if (!entry) return false;
+    // An observer may fail after its thread has been deleted, so nothing that it says is kept.
+    const said = isInstance(cause, HookError) && !isObserver(point) ? messageOf(cause) : undefined;
+    this.#filter({ ...entry, reason: `The hook ${what}.` }, said, point === "onText" ? hook : undefined);
+    return true;
+  }
+
+  /** Adds an entry whose reason has yet to pass the filters. */
+  addRaw(note: Note, reason: string): void {
+    const entry = this.#date(note);
+    if (entry) this.#filter(entry, reason);
+  }
+
+  /** Adds an entry whose reason has passed the filters. */
+  add(note: Note, reason: string | undefined): void {
+    const entry = this.#date(note);
+    if (entry) this.#release(entry, reason);
+  }
+
+  /** Hears of each event but the deltas, as its frame is added. `shown` is null if a hook suppressed or hid it. */
+  published(raw: RunEvent, shown: RunEvent | null): void {
+    if (this.#awaited.length === 0) return;
+    if (raw.type !== "tool.result" && raw.type !== "run.complete" && raw.type !== "context.repaired") return;
+    const isDue = ({ callId }: Awaited) => callId === (raw.type === "tool.result" ? raw.callId : undefined);
+    for (const { entry, reason } of this.#awaited.filter(isDue)) {
+      if (reason !== undefined && reason === reasonIn(raw)) this.#release(entry, shown ? reasonIn(shown) : undefined);
+      else this.#filter(entry, reason);
+    }
+    this.#awaited = this.#awaited.filter((one) => !isDue(one));
+  }
+
+  get isBusy(): boolean {
+    return this.#awaited.length + this.#filtering.length > 0 || this.#core.hooks.isBehind;
+  }
+
+  /** Makes every entry ready, since no more events are coming. Never rejects. */
+  async drain(): Promise<void> {
+    await this.#core.hooks.catchUp();
+    for (const { entry, reason } of this.#awaited.splice(0)) this.#filter(entry, reason);
+    while (this.#filtering.length > 0) await this.#filtering.pop();
+  }
+
+  /** Gives what is ready to a commit. Counts go only with one that is being made anyway. */
+  take(withCounts = true): AuditRecord[] | undefined {
+    if (withCounts) this.#count();
+    if (this.#ready.length === 0) return undefined;
+    return this.#ready.splice(0).map((entry) => recordOf(this.#record, entry));
+  }
+
+  /** Counts and logs entries that the store has taken. */
+  committed(records: readonly AuditRecord[]): void {
+    const { metrics, log } = this.#core.services;
+    this.#logged ??= new Set();
+    for (const record of records) {
+      const { id, action, hook, point, enforced, tool, by, runId, tenant, agent, user } = record;
+      metrics.verdict(record);
+      // A failure has a line of its own, and so has a person's decision.
+      if (action === "error" || by !== undefined || this.#logged.has(id)) continue;
+      this.#logged.add(id);
+      log("info", "hook verdict", { runId, action, hook, point, enforced, ...(tool && { tool }), agent, tenant, user });
+    }
+  }
+
+  /** Commits the entries of hooks that were called beside the run `record`, by a request that does not write it. Never rejects. */
+  async commitBeside(record: RunRecord = this.#record): Promise<void> {
+    await this.drain();
+    this.#count();
+    // Many requests may join a run at the same step.
+    const apart = (entry: Dated) => (entry.occasion ? { ...entry, occasion: crypto.randomUUID() } : entry);
+    const records = this.#ready.splice(0).map((entry) => recordOf(record, apart(entry)));
+    if (records.length === 0) return;
+    await this.#core.services.store.addAudit(records).then(() => this.committed(records), this.#logLoss);
+  }
+
+  /** Commits the entries of a request that the hooks have refused. Never rejects. */
+  async commitRefused(): Promise<void> {
+    const { store, refusals } = this.#core.services;
+    const { auth } = this.#core.state;
+    await this.drain();
+    try {
+      // The request may name any thread, and is logged under one only if that is there for its sender.
+      const threadId = (await store.thread(auth, this.#record.run.threadId))?.id ?? null;
+      const request = { runId: null, threadId, user: auth.user ?? null };
+      for (const entry of this.#ready.splice(0)) {
+        const record = { ...recordOf(this.#record, entry), ...request, id: newAuditId() };
+        await store.addAudit([refusals.admit(record)]);
+        this.committed([record]);
+      }
+    } catch (error) {
+      this.#logLoss(error);
+    }
+  }
+
+  readonly #logLoss = (error: unknown): void =>
+    this.#core.log.write("error", "an audit entry was not stored", { reason: messageOf(error) });
+
+  /** Gives nothing for a repeat. */
+  #date(note: Note): Dated | undefined {
+    const part = partOf(note);
+    this.#noted ??= new Set();
+    if (this.#noted.has(part)) return undefined;
+    this.#noted.add(part);
+    return { ...note, at: new Date().toISOString() };
+  }
+
+  /** If a filter fails, the entry goes without this reason. `except` names a filter that has failed already. */
+  #filter(entry: Dated, reason: string | undefined, except?: string): void {
+    const filters = reason ? this.#core.hooks.filtersAside().filter(({ hook }) => hook.name !== except) : [];
+    if (!reason || filters.length === 0) {
+      this.#release(entry, reason);
+      return;
+    }
+    const filtering = filterForLog(filters, reason).catch(() => undefined);
+    this.#filtering.push(filtering.then((filtered) => this.#release(entry, filtered)));
+  }
+
+  #release(entry: Dated, reason: string | undefined): void {
+    const cut = reason && reason.length > MAX_REASON ? `${reason.slice(0, MAX_REASON - 1).toWellFormed()}…` : reason;
+    this.#ready.push(cut ? { ...entry, reason: cut } : entry);
+  }
+
+  /** Adds what the hooks have rewritten and suppressed since this was last done. */
+  #count(): void {
+    for (const trace of this.#core.hooks.liveTrace) {
+      const { name: hook, point, rewrites, suppressions, matches } = trace;
+      if (rewrites + suppressions === 0) continue;
+      this.#taken ??= new Map();
+      const before =
+        this.#taken.get(trace) ?? this.#record.trace.hooks.find((one) => one.name === hook && one.point === point);
+      this.#taken.set(trace, { rewrites, suppressions, matches: matches && { ...matches } });
+      const add = (action: Note["action"], count: number, rules?: AuditEntry["rules"]) => {
+        if (count === 0 && !rules) return;
+        const at = new Date().toISOString();
+        this.#ready.push({ at, action, hook, point, enforced: trace.enforced ?? true, occasion: "", count, rules });
+      };
+      // Matches are kept back until the hook's first rewrite.
+      const counted = before?.rewrites ? before.matches : undefined;
+      add("rewrite", rewrites - (before?.rewrites ?? 0), rewrites > 0 ? matchesSince(counted, matches) : undefined);
+      add("suppress", suppressions - (before?.suppressions ?? 0));
+    }
+  }
+}
+
+function reasonIn(event: RunEvent): string | undefined {
+  if (event.type === "run.complete") return event.reason;
+  return event.type === "tool.result" && typeof event.output === "string" ? event.output : undefined;
+}
+
+function matchesSince(before: Counts["matches"] = {}, now: Counts["matches"] = {}): Counts["matches"] {
+  const earlier = new Map(Object.entries(before));
+  const added = Object.entries(now).map(([rule, count]) => [rule, count - (earlier.get(rule) ?? 0)] as const);
+  const some = added.filter(([, count]) => count > 0);
+  return some.length > 0 ? Object.fromEntries(some) : undefined;
+}
+
+function recordOf({ tenant, run }: RunRecord, entry: Dated): AuditRecord {
+  const { at, action, hook, point, enforced, occasion: _, ...details } = entry;
+  const { id: runId, threadId, agent, user } = run;
+  const given = Object.fromEntries(Object.entries(details).filter(([, value]) => value !== undefined));
+  const id = auditId(runId, partOf(entry));
+  return { tenant, id, at, action, hook, point, enforced, agent, user, runId, threadId, ...given };
+}
+
+/** What tells an entry from the others of its run, in any process. The digest is FNV-1a, of names from the startup module. */
+function partOf({ action, hook, point, enforced, occasion }: Note): string {
+  let digest = 0x811c9dc5;
+  for (const unit of `${action} ${point} ${enforced} ${hook}`)
+    digest = Math.imul(digest ^ (unit.codePointAt(0) as number), 0x01000193);
+  return (digest >>> 0).toString(36).padStart(7, "0") + occasion;
+}

@@ -1,0 +1,115 @@
+// The audit log, as far as it is the same in every store: how entries add up, their rows, and their pages.
+
+import type { AuditEntry, AuditQuery } from "../schema/audit.ts";
+import { auditId } from "../schema/ids.ts";
+import { timeRange } from "../schema/requests.ts";
+import type { Page } from "../schema/runs.ts";
+import { escapeOrNull, escapeText, readJson, unescapeText } from "./rows.ts";
+import type { AuditRecord } from "./store.ts";
+
+type Rules = AuditEntry["rules"];
+
+export function addRules(rules: Rules, more: Rules): Rules {
+  if (!rules || !more) return rules ?? more;
+  const sum = new Map(Object.entries(rules));
+  for (const [rule, count] of Object.entries(more)) sum.set(rule, (sum.get(rule) ?? 0) + count);
+  return Object.fromEntries(sum);
+}
+
+/** What may change or be removed has a column, and the rest is JSON in `entry`. All text is escaped. */
+export interface AuditRow {
+  seq: number;
+  at: number;
+  entry: string;
+  user: string | null;
+  by: string | null;
+  reason: string | null;
+  count: number | null;
+  rules: string | null;
+}
+
+const mapKeys = (rules: NonNullable<Rules>, change: (key: string) => string) =>
+  Object.fromEntries(Object.entries(rules).map(([rule, count]) => [change(rule), count]));
+
+export function toAuditRow({ tenant: _, reason, count, rules, ...entry }: AuditRecord): Omit<AuditRow, "seq"> {
+  return {
+    at: Date.parse(entry.at),
+    entry: JSON.stringify({ ...entry, user: null, by: entry.by && null }),
+    user: escapeOrNull(entry.user),
+    by: escapeOrNull(entry.by),
+    reason: escapeOrNull(reason),
+    count: count ?? null,
+    rules: rules ? JSON.stringify(mapKeys(rules, escapeText)) : null,
+  };
+}
+
+export function readAuditRow({ entry, user, by, reason, count, rules }: AuditRow): AuditEntry {
+  return {
+    ...readJson<AuditEntry>(entry),
+    ...(user !== null && { user: unescapeText(user) }),
+    ...(by !== null && { by: unescapeText(by) }),
+    ...(reason !== null && { reason: unescapeText(reason) }),
+    ...(count !== null && { count }),
+    ...(rules !== null && { rules: mapKeys(readJson(rules), unescapeText) }),
+  };
+}
+
+/*
+ * An entry's kind is its hook, action and agent, and whether it was enforced. A log has few kinds however long it is, so
+ * reading a page of each that fits a query lets one index serve any mix of those filters.
+ */
+
+const KIND = ["hook", "action", "agent", "enforced"] as const;
+
+/** Gives text as an indexed column holds it, which has no tab. */
+type ToKey = (text: string) => string;
+
+export function kindOf(entry: AuditEntry, toKey: ToKey): string {
+  return KIND.map((field) => toKey(String(entry[field] ?? ""))).join("\t");
+}
+
+export function fitsKind(kind: string, query: AuditQuery, toKey: ToKey): boolean {
+  const keys = kind.split("\t");
+  return KIND.every((field, i) => query[field] === undefined || keys[i] === toKey(String(query[field])));
+}
+
+/** Whether a page is to be merged from those of several kinds. A run's entries are few, and are found by their ids. */
+export function isByKind(query: AuditQuery): boolean {
+  return query.runId === undefined && [...KIND, "user" as const].some((field) => query[field] !== undefined);
+}
+
+/** The ids of a run's entries lie between these. */
+export const idsOfRun = (runId: string): [string, string] => [auditId(runId, ""), auditId(runId, "~")];
+
+export function fitsQuery(entry: AuditEntry, query: AuditQuery): boolean {
+  return [...KIND, "user" as const, "runId" as const].every((field) => entry[field] === (query[field] ?? entry[field]));
+}
+
+type Place = Pick<AuditRow, "at" | "seq">;
+
+/** A page has the entries from the time `first` on, and before the place `before`. */
+export function boundsOf(query: AuditQuery): { first: number; before: Place } {
+  const [first, last] = timeRange(query);
+  const [at = last, seq = Number.MAX_SAFE_INTEGER] = query.cursor?.split(".").map(Number) ?? [];
+  return { first, before: at > last ? { at: last, seq: Number.MAX_SAFE_INTEGER } : { at, seq } };
+}
+
+export const newestFirst = (a: Place, b: Place): number => b.at - a.at || b.seq - a.seq;
+
+/** Makes a page of those `rows` that fit the query. They are newest first, and include one more if there is a next page. */
+export function auditPage<Row extends Place>(
+  rows: Iterable<Row>,
+  query: AuditQuery,
+  read: (row: Row) => AuditEntry,
+): Page<AuditEntry> {
+  const data: AuditEntry[] = [];
+  let cursor = "";
+  for (const row of rows) {
+    const entry = read(row);
+    if (!fitsQuery(entry, query)) continue;
+    if (data.length === query.limit) return { data, nextCursor: cursor };
+    data.push(entry);
+    cursor = `${row.at}.${row.seq}`;
+  }
+  return { data, nextCursor: null };
+}

@@ -1,0 +1,105 @@
+import type { AuditEntry, AuditQuery } from "../../schema/audit.ts";
+import type { Page } from "../../schema/runs.ts";
+import {
+  type AuditRow,
+  auditPage,
+  boundsOf,
+  fitsKind,
+  idsOfRun,
+  isByKind,
+  kindOf,
+  newestFirst,
+  readAuditRow,
+  toAuditRow,
+} from "../audit.ts";
+import { SLICE } from "../pages.ts";
+import { escapeOrNull, escapeText } from "../rows.ts";
+import type { AuditRecord } from "../store.ts";
+import type { Connection } from "./connection.ts";
+import type { ThreadKey } from "./threads.ts";
+
+const INSERT = `INSERT INTO audit (id, tenant, kind, thread, at, entry, user, "by", reason, count, rules)
+  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+  ON CONFLICT DO UPDATE SET count = count + excluded.count, rules = (
+    SELECT nullif(json_group_object(key, total), '{}') FROM (
+      SELECT key, sum(value) AS total
+      FROM (SELECT key, value FROM json_each(audit.rules) UNION ALL SELECT key, value FROM json_each(excluded.rules))
+      GROUP BY key
+    )
+  )`;
+
+export function addAudit(db: Connection, records: readonly AuditRecord[]): void {
+  for (const record of records) {
+    const { at, entry, user, by, reason, count, rules } = toAuditRow(record);
+    const keys = [record.id, escapeText(record.tenant), kindOf(record, escapeText), escapeOrNull(record.threadId)];
+    db.run(INSERT, ...keys, at, entry, user, by, reason, count, rules);
+  }
+}
+
+type Place = Pick<AuditRow, "at" | "seq">;
+
+export function listAudit(db: Connection, name: string, query: AuditQuery): Page<AuditEntry> {
+  const { first, before } = boundsOf(query);
+  const { runId, limit } = query;
+  const [tenant, user] = [escapeText(name), escapeOrNull(query.user)];
+  const places = (rows: string, second: string | null, third: string | null, most = limit + 1) =>
+    db.all<Place>(
+      `SELECT at, seq FROM ${rows} AND tenant = ?1 AND at BETWEEN ?4 AND ?5 AND (at < ?5 OR seq < ?6)
+      ORDER BY at DESC, seq DESC LIMIT ?7`,
+      ...[tenant, second, third, first, before.at, before.seq, most],
+    );
+
+  let found: Place[];
+  if (runId !== undefined) {
+    found = places("audit INDEXED BY audit_by_id WHERE id BETWEEN ?2 AND ?3", ...idsOfRun(escapeText(runId)), -1);
+  } else if (isByKind(query)) {
+    const rows =
+      user === null
+        ? "audit INDEXED BY audit_by_kind WHERE ?2 IS NULL"
+        : "audit INDEXED BY audit_by_user WHERE user = ?2";
+    const kinds = kindsIn(db, rows, tenant, user).filter((kind) => fitsKind(kind, query, escapeText));
+    found = kinds.flatMap((kind) => places(`${rows} AND kind = ?3`, user, kind)).sort(newestFirst);
+  } else found = places("audit INDEXED BY audit_by_time WHERE true", null, null);
+  return auditPage(found, query, ({ seq }) =>
+    readAuditRow(db.get("SELECT * FROM audit WHERE seq = ?", seq) as AuditRow),
+  );
+}
+
+/** Skips from one kind to the next in the index, where `DISTINCT` could read all of it. */
+function kindsIn(db: Connection, rows: string, tenant: string, user: string | null): string[] {
+  const next = (after: string) =>
+    `(SELECT kind FROM ${rows} AND tenant = ?1 AND kind > ${after} ORDER BY kind LIMIT 1)`;
+  const sql = `WITH RECURSIVE kinds (name) AS (
+      SELECT ${next("''")} UNION ALL SELECT ${next("name")} FROM kinds WHERE name NOT NULL
+    ) SELECT name FROM kinds WHERE name NOT NULL`;
+  return db.all<{ name: string }>(sql, tenant, user).map(({ name }) => name);
+}
+
+// Each of the next three changes one slice of the log, and gives the number of entries that it changed.
+
+export function removeReasons(db: Connection, { tenant, thread }: ThreadKey): number {
+  const sql = `UPDATE audit SET reason = NULL WHERE seq IN (
+    SELECT seq FROM audit INDEXED BY audit_by_thread WHERE tenant = ? AND thread = ? AND reason NOT NULL LIMIT ${SLICE}
+  ) RETURNING seq`;
+  return db.all(sql, tenant, thread).length;
+}
+
+export function anonymiseAudit(db: Connection, tenant: string, user: string): number {
+  const sql = `UPDATE audit SET user = NULL, "by" = nullif("by", user), reason = NULL WHERE seq IN (
+    SELECT seq FROM audit INDEXED BY audit_by_user WHERE tenant = ? AND user = ? LIMIT ${SLICE}
+  ) RETURNING seq`;
+  return db.all(sql, escapeText(tenant), escapeText(user)).length;
+}
+
+/** Entries are written in about the order of their times, so the oldest are among the first, and need no index. */
+const FIRST_ENTRIES = `SELECT seq, at FROM audit ORDER BY seq LIMIT ${SLICE}`;
+
+export function pruneAudit(db: Connection, time: number): number {
+  const sql = `DELETE FROM audit WHERE seq IN (SELECT seq FROM (${FIRST_ENTRIES}) WHERE at < ?) RETURNING seq`;
+  return db.all(sql, time).length;
+}
+
+/** The time of the first entry that `pruneAudit` will delete, or Infinity. */
+export function oldestEntry(db: Connection): number {
+  return db.value<number>(`SELECT min(at) FROM (${FIRST_ENTRIES})`) ?? Infinity;
+}
