@@ -1,8 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
+import type { AuditEntry } from "../src/schema/audit.ts";
 import type { Frame } from "../src/schema/events.ts";
 import type { Run } from "../src/schema/runs.ts";
 import { hasEnded } from "../src/schema/terms.ts";
 import { found, pieces } from "../test/property/planted.ts";
+import { disagreements } from "../test/support/audit.ts";
 import { foldFrames, madeItems, repeatedSteps } from "../test/support/fold.ts";
 import type { Received, Witness } from "./client.ts";
 import { type LedgerEntry, SECRET } from "./plan.ts";
@@ -12,6 +14,7 @@ export interface Case {
   witness: Witness;
   run: Run;
   stored: Received[];
+  entries: AuditEntry[];
 }
 
 export interface Evidence {
@@ -74,6 +77,12 @@ export const CHECKS: Record<string, Check> = {
       return agree ? [] : [`${JSON.stringify(items)} is not ${JSON.stringify(folded)}`];
     }),
     plant: (evidence) => streamed(evidence).run.items.pop(),
+  },
+  "runs whose audit entries differ from their frames": {
+    find: eachCase(({ run, stored, entries }) =>
+      run.mode === "stream" ? disagreements(run, framesOf(stored), entries) : [],
+    ),
+    plant: (evidence) => streamed(evidence).entries.splice(0),
   },
   "tools run twice": {
     find: (evidence) =>

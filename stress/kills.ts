@@ -146,7 +146,8 @@ async function readCase(cluster: Cluster, witness: Witness): Promise<Case> {
   if (run.mode === "stream" && run.status !== "running") {
     await readFrames(await cluster.fetch(`/v1/runs/${run.id}/events`), (frame) => stored.push(frame) > 0);
   }
-  return { witness, run, stored };
+  const { data: entries } = await (await cluster.fetch(`/v1/audit?runId=${run.id}`)).json();
+  return { witness, run, stored, entries };
 }
 
 const post = async (cluster: Cluster, threadId: string, input: string) =>

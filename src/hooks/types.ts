@@ -49,7 +49,7 @@ export interface Hook<Type extends EventType = EventType> {
   /** Is shown every agent at startup, so that it can check the names in its options. A throw stops startup, and what it returns is logged as warnings. */
   checkAgents?(agents: readonly AgentOutline[]): readonly string[] | undefined | void;
 
-  /** Before a run exists, on every protocol. A block answers 403, and nothing is stored. */
+  /** Before a run exists, on every protocol. A block answers 403, and only the audit log hears of it. */
   beforeInbound?(request: RunRequest, ctx: InboundContext): Verdict<{ request: RunRequest } | Block>;
   /** Before the first model call, and for each input that joins. `respond` answers in the model's place. */
   beforeRun?(run: RunSetup, ctx: HookContext): Verdict<RunChanges | { respond: string } | Block>;

@@ -1,4 +1,4 @@
-import { type Hook, mask, redact } from "hookline";
+import { type Hook, HookError, mask, redact } from "hookline";
 import { counter, wrapper } from "./around-model.ts";
 import { type Fault, thrownBy } from "./faults.ts";
 import { ADDRESS, PASSWORD, PHRASE } from "./planted.ts";
@@ -29,11 +29,14 @@ const FOOTER: Hook = {
     channel === "reasoning" || channel === "text" ? { push: (text) => text, flush: () => " Bye." } : undefined,
 };
 
+export const hasRebel = (caseNumber: number) => caseNumber % 4 === 0;
+
 export function hooksOf(scene: Scene): Hook[] {
   const { redact, hide, mask, maskFirst, slow, suppress, footer, typed, wrappers, joinsAt } = scene.case;
   const quiet = { name: "quiet", eventModes: EVERY_MODE, events: suppress, onEvent: () => null } as Hook;
   const guards = [redact && REDACT, hide && HIDE, mask && MASK];
   return [
+    hasRebel(scene.case.number) && rebel(scene),
     witness(scene),
     saboteur(scene),
     (joinsAt === "start" || joinsAt === "end") && joiner(scene),
@@ -63,6 +66,32 @@ function witness(scene: Scene): Hook {
     },
     beforeTool: (_, { runId, signal }) => void scene.signals.set(runId, signal),
     afterRun: (_, { runId }) => void (scene.isDead || scene.ends.push(runId)),
+  };
+}
+
+/** It objects to everything, with the planted values, and is not enforced. So no invariant may notice it. */
+function rebel({ text }: Scene): Hook {
+  const object = (...args) =>
+    args
+      .at(-1)
+      .emit(text, text)
+      .then(() => ({ block: text }));
+  const fail = () => Promise.reject(new HookError(text));
+  return {
+    name: "rebel",
+    enforce: false,
+    eventModes: EVERY_MODE,
+    ...{ beforeInbound: object, beforeRun: object, beforeTool: object, afterTool: object, afterAnswer: object },
+    aroundRun: () => ({ output: text }),
+    transformContext: () => [{ role: "user", content: text }],
+    async *aroundModel(request, next) {
+      yield* next({ ...request, instructions: text });
+      yield* next(request);
+    },
+    transformToolInput: fail,
+    shouldStopAfterTurn: () => true,
+    onEvent: async () => null,
+    onText: () => ({ push: () => "", flush: fail }),
   };
 }
 

@@ -1,9 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Run } from "hookline";
 import { isJoinedItem } from "../../src/schema/ids.ts";
+import { disagreements } from "../support/audit.ts";
 import { foldFrames, madeItems, repeatedSteps } from "../support/fold.ts";
 import { MADE_UP } from "./around-model.ts";
 import { LOSSES } from "./faults.ts";
+import { hasRebel } from "./hooks.ts";
 import { EMAIL, found, PASSWORD, TRACES } from "./planted.ts";
 import { framesOf, PROTOCOLS } from "./routes.ts";
 import type { Exchange, Scene } from "./scene.ts";
@@ -33,6 +35,10 @@ const wasKilled = ({ moments }: Scene) => moments.struck && moments.fault?.kind 
 const struckBy = ({ moments }: Scene, kinds: string[]) => moments.struck && kinds.includes(moments.fault!.kind);
 const mayHaveResumed = (scene: Scene) => (scene.case.resume || scene.case.defers) && struckBy(scene, LOSSES);
 const marksIn = (value: unknown): string[] => JSON.stringify(value).match(/c\d+p\d+-reply\d+-/g) ?? [];
+
+/** A filter that fails at a text which only the audit log or the log was to have fails no run. */
+const mayHaveFailedAside = ({ moments, case: { number, verdict } }: Scene) =>
+  moments.fault?.place === "hook onText notice" && (hasRebel(number) || verdict === "retry");
 
 const isDeferred = ({ parentRunId, agent }: Run) => parentRunId !== null && agent === "main";
 
@@ -99,6 +105,11 @@ export const INVARIANTS: Record<string, Invariant> = {
       return unless(replay === undefined || isDeepStrictEqual(both[0], both[1]), JSON.stringify(both));
     }),
 
+  "the audit log agrees with the frames": ({ case: { suppress } }, { runs, audit }) =>
+    runs.flatMap(({ run, replay }) =>
+      replay === undefined || suppress.length > 0 ? [] : disagreements(run, framesOf(replay), audit),
+    ),
+
   "a resumable run outlives its process and its store": (scene, { runs }) =>
     runs.flatMap(({ run }) =>
       unless(!(run.error && struckBy(scene, LOSSES) && isResumable(scene, run)), JSON.stringify(run.error)),
@@ -159,7 +170,8 @@ export const INVARIANTS: Record<string, Invariant> = {
       const mayRepeat = mayHaveResumed(scene) && scene.case.idempotent.includes(same[0]!.name);
       return unless(same.length <= (mayRepeat ? 2 : 1), JSON.stringify(same));
     }),
-  "no tool starts after a halt": ({ toolRuns }) => toolRuns.flatMap(({ name, afterHalt }) => unless(!afterHalt, name)),
+  "no tool starts after a halt": (scene) =>
+    (mayHaveFailedAside(scene) ? [] : scene.toolRuns).flatMap(({ name, afterHalt }) => unless(!afterHalt, name)),
   "no tool runs without leave": ({ toolRuns, approved }) =>
     toolRuns.flatMap(({ name, callId }) => unless(name !== "wipe" && (name !== "pay" || approved.has(callId)), name)),
   "a tool gets its exact input": ({ toolRuns, key, phrase }) =>
@@ -172,8 +184,10 @@ export const INVARIANTS: Record<string, Invariant> = {
       return unless(isDeepStrictEqual(input, exact), JSON.stringify(input));
     }),
 
-  "a hook's failure fails its run": ({ failedRuns }, { runs }) =>
-    runs.flatMap(({ run }) => unless(!failedRuns.has(run.id) || run.status === "failed", `${run.id} is ${run.status}`)),
+  "a hook's failure fails its run": (scene, { runs }) =>
+    (mayHaveFailedAside(scene) ? [] : runs).flatMap(({ run }) =>
+      unless(!scene.failedRuns.has(run.id) || run.status === "failed", `${run.id} is ${run.status}`),
+    ),
   "nothing fails but by the fault": ({ moments, exchanges, wire }, { runs }) => [
     ...found(wire, ["internal_error", "the server failed"]),
     ...(moments.struck ? [] : exchanges).flatMap(({ status, body }) =>

@@ -69,7 +69,7 @@ export class Server {
       if (name === "create" && (args[1] as RunRecord).isDeferred) deferred.add((args[1] as RunRecord).run.id);
       if (name === "checkpoints") resumed.add(args[0] as string);
       if (name === "saveThreadStates") stateWrites.push(...(args[2] as { hook: string }[]).map(({ hook }) => hook));
-      if (["create", "write", "claim", "saveThreadStates"].includes(name))
+      if (["create", "write", "claim", "saveThreadStates", "addAudit"].includes(name))
         rest.push(JSON.stringify(args.slice(name === "create" ? 1 : 0), withBytes));
       if (this.outage || this.#scene.isDead || fault?.kind === "refused") throw new StoreError("the store is away");
       const result = await store[name](...args);

@@ -1,4 +1,5 @@
 import type { Run } from "hookline";
+import type { AuditEntry } from "hookline/client";
 import type { Client } from "./client.ts";
 import { comeBack } from "./conversation.ts";
 import type { Scene } from "./scene.ts";
@@ -30,5 +31,6 @@ export async function survey(scene: Scene, client: Client) {
   await client.read("/v1/users/ann/export");
   await client.read("/metrics");
   const ledger: Record<string, number>[] = (await client.get("/v1/usage?by=model")).data;
-  return { runs, ledger, followUps: scene.exchanges.slice(conversed) };
+  const audit: AuditEntry[] = (await client.get("/v1/audit?limit=1000")).data;
+  return { runs, ledger, audit, followUps: scene.exchanges.slice(conversed) };
 }

@@ -1,8 +1,18 @@
 import { createHash } from "node:crypto";
+import { auditId } from "../../src/schema/ids.ts";
 import type { Page } from "../../src/schema/runs.ts";
 import type { Scope } from "../../src/schema/scope.ts";
 import type { RunStatus } from "../../src/schema/terms.ts";
-import type { Change, CreateOptions, RunRecord, Spend, Store, StoredBlob, StoredItem } from "../../src/store/store.ts";
+import type {
+  AuditRecord,
+  Change,
+  CreateOptions,
+  RunRecord,
+  Spend,
+  Store,
+  StoredBlob,
+  StoredItem,
+} from "../../src/store/store.ts";
 
 export const TENANT = "acme";
 export const ADMIN: Scope = { tenant: TENANT };
@@ -122,6 +132,24 @@ export function spend(fields: Partial<Spend> = {}): Spend {
   };
 }
 
+export function entry(fields: Partial<AuditRecord> = {}): AuditRecord {
+  const { runId = null } = fields;
+  return {
+    tenant: TENANT,
+    id: auditId(runId ?? "run_", crypto.randomUUID()),
+    at: at(1000),
+    action: "block",
+    hook: "policy",
+    point: "beforeTool",
+    enforced: true,
+    agent: "support",
+    user: null,
+    runId,
+    threadId: null,
+    ...fields,
+  };
+}
+
 /** A whole run that makes one change. */
 export async function changed(store: Store, change: Change, fields?: Fields, options?: CreateOptions) {
   const record = await start(store, fields, options);
@@ -137,7 +165,7 @@ export async function pagesOf<T>(read: ReadPage<T>, limit: number): Promise<T[][
     const page = (await read({ limit, cursor }))!;
     pages.push(page.data);
     if (page.nextCursor === null) return pages;
-    if (!/^\d{1,15}$/.test(page.nextCursor)) throw new Error(`A cursor was ${page.nextCursor}`);
+    if (!/^\d{1,15}(\.\d{1,15})?$/.test(page.nextCursor)) throw new Error(`A cursor was ${page.nextCursor}`);
     cursor = page.nextCursor;
   }
 }

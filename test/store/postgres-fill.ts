@@ -6,6 +6,7 @@ import {
   asUser,
   changed,
   end,
+  entry,
   message,
   newRun,
   spend,
@@ -40,6 +41,9 @@ export async function fill(url: string, first: number, runs: number, turns: numb
     INSERT INTO hookline_ledger (tenant_key, day, user_key, user_name, agent, runs, input_tokens, output_tokens)
     SELECT '${TENANT}', (current_date - n / ${turns} % 7)::text, 'spender' || n, 'spender' || n, 'support', 1, 1, 1
     FROM ${each} WHERE n = ${threadOf};
+    INSERT INTO hookline_audit (id, tenant_key, tenant_kind, user_kind, at, entry)
+    SELECT 'audit_r' || n || '_a', '${TENANT}', '${TENANT}' || kind, '${TENANT}\t' || ${user} || kind, n, ${sqlText(entry())}
+    FROM ${each}, concat('\tpolicy\tblock\tsupport\t', (n % 2 = 0)::text) AS kind;
     SELECT setval('hookline_run_seq', ${first + runs})`,
   );
 }
@@ -48,6 +52,7 @@ export async function fill(url: string, first: number, runs: number, turns: numb
 export async function addAnn(store: Store): Promise<void> {
   for (let i = 0; i < 5; i++)
     await changed(store, { spends: [spend({ user: "ann" })] }, { user: "ann", threadId: `ann${i}` });
+  await store.addAudit([entry({ user: "ann", action: "deny", runId: "run_ann", at: new Date(0).toISOString() })]);
   const record = withStatus(await start(store, { user: "ann" }), "paused");
   const approvals = [{ approvalId: "a", callId: "c", name: "pay", input: {}, reason: "Pay?", altered: false }];
   await write(store, record, { record: { ...record, run: { ...record.run, approvals } } });
@@ -76,6 +81,12 @@ export const OPERATIONS: Record<string, (store: Store, threadId: string) => Prom
   "an old thread's items": (store) => store.threadItems(asUser("ann"), "ann0", { limit }),
   "a page of a long thread": (store, threadId) => store.threadItems(ADMIN, threadId, { limit }),
   "the approvals that wait": (store) => store.waitingApprovals(),
+  "the audit log": (store) => store.audit(TENANT, { limit }),
+  "an old day of the audit log": (store) => store.audit(TENANT, { limit, to: new Date(2000).toISOString() }),
+  "a hook's audit entries": (store) => store.audit(TENANT, { limit, hook: "policy" }),
+  "a hook's rare audit entries": (store) => store.audit(TENANT, { limit, hook: "policy", action: "deny" }),
+  "a user's audit entries": (store) => store.audit(TENANT, { limit, user: "ann" }),
+  "a run's audit entries": (store) => store.audit(TENANT, { limit, runId: "run_ann" }),
   "the budget check": (store) => store.spent(TENANT, "ann", today()),
   "a summarised turn": summarise,
   "saving a thread's state": async (store, threadId) => {

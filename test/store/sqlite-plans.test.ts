@@ -2,13 +2,14 @@
 import { beforeEach, expect, it } from "vitest";
 import type { RunQuery } from "../../src/schema/requests.ts";
 import { readableBy } from "../../src/store/rules.ts";
+import { addAudit, anonymiseAudit, listAudit, removeReasons } from "../../src/store/sqlite/audit.ts";
 import type { Connection } from "../../src/store/sqlite/connection.ts";
 import { connect } from "../../src/store/sqlite/file/connection.ts";
 import { spentByTenant, spentByUser } from "../../src/store/sqlite/ledger.ts";
 import { insertRun, listRuns, sealedSample, waitingApprovals } from "../../src/store/sqlite/runs.ts";
 import { migrate } from "../../src/store/sqlite/schema.ts";
 import { findThread, history, listThreads, readStates, removeStates, rewind } from "../../src/store/sqlite/threads.ts";
-import { ADMIN, ALL, asApprover, asUser, newRun, TENANT } from "./fixtures.ts";
+import { ADMIN, ALL, asApprover, asUser, entry, newRun, TENANT } from "./fixtures.ts";
 
 const first = newRun({ user: "ann", threadId: "t" });
 let db: Connection;
@@ -26,7 +27,7 @@ function plansOf(work: (db: Connection) => unknown): string[] {
     (method: "run" | "get" | "all" | "value") =>
     (sql: string, ...values: never[]) => {
       for (const { detail } of db.all<{ detail: string }>(`EXPLAIN QUERY PLAN ${sql}`, ...values)) {
-        if (/^(SEARCH|SCAN(?! agents| CONSTANT)|USE TEMP)/.test(detail))
+        if (/^(SEARCH|SCAN(?! agents| kinds| CONSTANT)|USE TEMP)/.test(detail))
           steps.add(detail.replace(/^SEARCH \w+ USING (COVERING )?(INDEX )?/, ""));
       }
       return db[method](sql, ...values) as never;
@@ -59,6 +60,24 @@ it("lists a user's threads likewise", () => {
     "latest_by_owner (tenant=? AND owner=? AND parent_thread=? AND rowid<?)",
     "runs_by_thread (tenant=? AND thread=?)",
   ]);
+});
+
+it.each([
+  [{}, /^audit_by_time \(tenant=\? AND at>/],
+  [{ hook: "policy", action: "block" }, /^audit_by_kind \(tenant=\? AND kind(>|=\? AND at>)/],
+  [{ user: "ann", agent: "support" }, /^audit_by_user \(tenant=\? AND user=\? AND kind(>|=\? AND at>)/],
+  // Only that run's entries are sorted.
+  [{ runId: "run_a" }, /^(audit_by_id \(id>\? AND id<|USE TEMP)/],
+])("reads a page of the audit log by %j from a range of an index", (query, expected) => {
+  addAudit(db, [entry({ user: "ann", runId: "run_a" })]);
+  const plans = plansOf((db) => expect(listAudit(db, TENANT, { ...ALL, ...query }).data).toHaveLength(1));
+  expect(plans.filter((plan) => !expected.test(plan))).toEqual([]);
+});
+
+it("finds a thread's reasons and a user's entries in an index", () => {
+  expect(
+    plansOf((db) => [removeReasons(db, { tenant: TENANT, thread: "t" }), anonymiseAudit(db, TENANT, "ann")]),
+  ).toEqual(["audit_by_thread (tenant=? AND thread=?)", "audit_by_user (tenant=? AND user=?)"]);
 });
 
 it("counts the approvals that wait from an index of those alone", () => {

@@ -20,6 +20,7 @@ import {
   withStatus,
   write,
 } from "./fixtures.ts";
+import { auditSuite } from "./suite-audit.ts";
 import { checkpointSuite } from "./suite-checkpoints.ts";
 import { historySuite } from "./suite-history.ts";
 import { largeSuite } from "./suite-large.ts";
@@ -48,6 +49,7 @@ export function storeSuite(make: () => Store | Promise<Store>): void {
   peopleSuite(() => store);
   stateSuite(() => store);
   checkpointSuite(() => store);
+  auditSuite(() => store);
 
   it("gives back a run to its tenant alone", async () => {
     const record = await start(store, { key: "k", threadId: "t" });

@@ -22,12 +22,20 @@ export interface Note extends Pick<AuditEntry, "action" | "hook" | "point" | "en
 
 type Dated = Note & Pick<AuditEntry, "at" | "reason" | "count" | "rules">;
 
-/** An entry that waits for the event that shows it: the result of the call `callId`, or else the end of the run. */
+/** An entry that waits for an event, with its unfiltered reason. */
 interface Awaited {
   entry: Dated;
   reason: string | undefined;
-  callId: string | undefined;
+  isDue(event: RunEvent): boolean;
 }
+
+/** A blocked model call ends the run, unless the context can be repaired. */
+const endsBlock = ({ type }: RunEvent): boolean => type === "run.complete" || type === "context.repaired";
+
+const endsCall =
+  (callId: string) =>
+  (event: RunEvent): boolean =>
+    event.type === "tool.result" && event.callId === callId;
 
 type Counts = Pick<HookTrace, "rewrites" | "suppressions" | "matches">;
 
@@ -62,8 +70,8 @@ export class RunAudit {
     const isShown = call
       ? hooks.hasTranscript && state.openStep?.calls.some(({ callId }) => callId === call.callId)
       : action === "block";
-    if (enforced && isShown) this.#awaited.push({ entry, reason, callId: call?.callId });
-    else this.#filter(entry, reason);
+    if (enforced && isShown) this.#awaited.push({ entry, reason, isDue: call ? endsCall(call.callId) : endsBlock });
+    else this.#filterSoon(entry, reason);
   }
 
   /** Logs a hook's first failure at each point, and says whether this was it. */
@@ -72,7 +80,7 @@ export class RunAudit {
     if (!entry) return false;
     // An observer may fail after its thread has been deleted, so nothing that it says is kept.
     const said = isInstance(cause, HookError) && !isObserver(point) ? messageOf(cause) : undefined;
-    this.#filter({ ...entry, reason: `The hook ${what}.` }, said, point === "onText" ? hook : undefined);
+    this.#filterSoon({ ...entry, reason: `The hook ${what}.` }, said);
     return true;
   }
 
@@ -91,13 +99,11 @@ export class RunAudit {
   /** Hears of each event but the deltas, as its frame is added. `shown` is null if a hook suppressed or hid it. */
   published(raw: RunEvent, shown: RunEvent | null): void {
     if (this.#awaited.length === 0) return;
-    if (raw.type !== "tool.result" && raw.type !== "run.complete" && raw.type !== "context.repaired") return;
-    const isDue = ({ callId }: Awaited) => callId === (raw.type === "tool.result" ? raw.callId : undefined);
-    for (const { entry, reason } of this.#awaited.filter(isDue)) {
+    for (const { entry, reason } of this.#awaited.filter(({ isDue }) => isDue(raw))) {
       if (reason !== undefined && reason === reasonIn(raw)) this.#release(entry, shown ? reasonIn(shown) : undefined);
       else this.#filter(entry, reason);
     }
-    this.#awaited = this.#awaited.filter((one) => !isDue(one));
+    this.#awaited = this.#awaited.filter(({ isDue }) => !isDue(raw));
   }
 
   get isBusy(): boolean {
@@ -174,19 +180,31 @@ export class RunAudit {
     return { ...note, at: new Date().toISOString() };
   }
 
-  /** If a filter fails, the entry goes without this reason. `except` names a filter that has failed already. */
-  #filter(entry: Dated, reason: string | undefined, except?: string): void {
-    const filters = reason ? this.#core.hooks.filtersAside().filter(({ hook }) => hook.name !== except) : [];
+  /** A filter may rest on the metadata, so it sees nothing until all of the `beforeInbound` hooks have had that. */
+  #filterSoon(entry: Dated, reason: string | undefined): void {
+    if (entry.point === "beforeInbound") this.#awaited.push({ entry, reason, isDue: () => true });
+    else this.#filter(entry, reason);
+  }
+
+  /** If a filter fails, the entry goes without this reason. A filter is not shown the reason for its own failure. */
+  #filter(entry: Dated, reason: string | undefined): void {
+    const { hooks, log } = this.#core;
+    const isOther = ({ hook }: Handler) => entry.point !== "onText" || hook.name !== entry.hook;
+    const filters = reason ? hooks.filtersAside().filter(isOther) : [];
     if (!reason || filters.length === 0) {
       this.#release(entry, reason);
       return;
     }
-    const filtering = filterForLog(filters, reason).catch(() => undefined);
+    const filtering = filterForLog(filters, reason).catch((failure) => {
+      log.write("warn", "an audit entry has no reason, since a filter failed at it", { hook: failure.hook });
+      return undefined;
+    });
     this.#filtering.push(filtering.then((filtered) => this.#release(entry, filtered)));
   }
 
   #release(entry: Dated, reason: string | undefined): void {
-    const cut = reason && reason.length > MAX_REASON ? `${reason.slice(0, MAX_REASON - 1).toWellFormed()}…` : reason;
+    const isLong = reason !== undefined && reason.length > MAX_REASON;
+    const cut = isLong ? `${reason.slice(0, MAX_REASON - 1).replace(/[\ud800-\udbff]$/, "")}…` : reason;
     this.#ready.push(cut ? { ...entry, reason: cut } : entry);
   }
 

@@ -328,7 +328,7 @@ export function newRecord(start: RecordFacts): RunRecord {
   };
 }
 
-/** Gives the request as `beforeInbound` leaves it, or refuses it. Nothing is stored unless these hooks let it through. */
+/** Gives the request as `beforeInbound` leaves it, or refuses it. None of it is stored unless these hooks let it through. */
 export function beforeInbound(core: RunCore, { request, headers, signal, embed }: Start): Promise<RunRequest> {
   const { hooks, state } = core;
   return refusingOnFailure(core, signal, async () => {

@@ -30,7 +30,7 @@ export const ADD_AUDIT = `entries AS (
       id text, tenant_key text, tenant_kind text, user_kind text, thread_id text, at bigint, entry text, "user" text,
       "by" text, reason text, count bigint, rules text
     )) WITH ORDINALITY AS given
-    ORDER BY CASE WHEN count IS NOT NULL THEN given.id END, ordinality
+    ORDER BY CASE WHEN count IS NOT NULL THEN given.id END NULLS FIRST, ordinality
     ON CONFLICT (id) DO UPDATE SET count = entries.count + excluded.count, rules = (
       SELECT jsonb_object_agg(key, total) FROM (
         SELECT key, sum(value::bigint) AS total
