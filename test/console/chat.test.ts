@@ -138,6 +138,22 @@ inBrowser("the console's chat", (open) => {
     await eventually(() => page.getByRole("alert").count()).toBe(0);
   });
 
+  test.each([0, 3])("refuses a click on a call that took an approved one's place, %i px away", async (wander) => {
+    const { agents, paid } = till();
+    const pay = (amount: number) => ({ calls: [{ name: "pay", input: { amount } }] });
+    const { url } = await serveScript([], { ...agents.main, model: scriptedModel([pay(5), pay(9000), "Paid."]) });
+    const page = await open(url);
+    await send(page, "A long story.\n".repeat(60));
+    await button(page, "Approve").click({ position: { x: 20, y: 10 } });
+    await see(page, '"amount": 9000');
+    const { x, y } = (await button(page, "Approve").boundingBox())!;
+    await page.mouse.click(x + 20 + wander, y + 10);
+    await see(page, "moved under the pointer");
+    expect(paid).toEqual([5]);
+    await button(page, "Approve").click();
+    await eventually(() => paid).toEqual([5, 9000]);
+  });
+
   test("says why an answer is not whole, or was blocked, after a reload too", async () => {
     const script = [
       { text: "Half", finishReason: "length" },

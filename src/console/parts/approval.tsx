@@ -9,6 +9,7 @@ import type { RunSummary } from "../../schema/runs.ts";
 import { sleep } from "../../util/async.ts";
 import type { LiveRun } from "../live-run.ts";
 import { isMissing } from "../load.ts";
+import { isMisclick } from "../pointer.ts";
 import { type Session, useSession } from "../session.ts";
 import { Decided, RunStatus } from "./outcome.tsx";
 import { ErrorNotice, Icon, Notice } from "./ui.tsx";
@@ -67,7 +68,8 @@ export function ApprovalCard(props: Props): JSX.Element {
   // Enter in the box clicks Deny, so every way to decide comes through here.
   const onClick = (decision: Choice) => (click: MouseEvent) => {
     click.preventDefault();
-    if (isMisclick(click)) setSendError(new Error("This call moved under the pointer. Read it, then click again."));
+    if (isMisclick(click, ".approval"))
+      setSendError(new Error("This call moved under the pointer. Read it, then click again."));
     else if (click.detail < 2) send(decision);
   };
 
@@ -187,32 +189,4 @@ function decide(client: Client, runId: string, approvalId: string, decision: Dec
   const sent = queue.then(send);
   queue = sent.catch(() => {});
   return sent;
-}
-
-// Text that streams in around a card can move it under a pointer that is at rest. The pointer is tracked, so that a
-// click which lands on a different card from the one that it was moved onto decides nothing.
-
-let position = "";
-/** The card that the pointer was last moved onto, until it is clicked. */
-let hoveredCard: Element | null = null;
-
-const cardOf = ({ target }: Event) => (target instanceof Element ? target.closest(".approval") : null);
-
-export function trackPointer(): void {
-  document.addEventListener("mousemove", (event) => {
-    // A browser may report a move when only the page has moved.
-    const now = `${event.clientX} ${event.clientY}`;
-    if (now !== position) hoveredCard = cardOf(event);
-    position = now;
-  });
-  for (const type of ["click", "wheel"]) {
-    document.addEventListener(type, () => {
-      hoveredCard = null;
-    });
-  }
-}
-
-/** Whether a click landed on a card that moved under the pointer. A key press, whose `detail` is 0, never counts. */
-function isMisclick(click: MouseEvent): boolean {
-  return click.detail > 0 && hoveredCard !== null && hoveredCard !== cardOf(click);
 }
