@@ -17,7 +17,7 @@ async function bundle(entry: string): Promise<string> {
 }
 
 const [script, stylesheet] = await Promise.all([bundle("main.tsx"), bundle("styles/index.css")]);
-const source = `// Made by scripts/build-console.ts. It includes Preact: MIT licence, copyright Jason Miller.
+const source = `// Made by scripts/build-console.ts. It includes Preact (copyright Jason Miller) and marked (copyright MarkedJS and Christopher Jeffrey), both under the MIT licence.
 export const script = ${JSON.stringify(script)};
 export const stylesheet = ${JSON.stringify(stylesheet)};
 `;

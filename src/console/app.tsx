@@ -1,19 +1,12 @@
 import type { JSX } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { randomKey } from "../client/client.ts";
 import { useLoad } from "./load.ts";
 import { mayDecide } from "./parts/approval.tsx";
-import { Await, Brand, Empty, Icon, Notice } from "./parts/ui.tsx";
-import { href, useRoute, useScrollRestoration } from "./route.ts";
-import {
-  clearStored,
-  connect,
-  readPages,
-  readSession,
-  readStored,
-  SessionContext,
-  useSession,
-  writeStored,
-} from "./session.ts";
+import { Await, Brand, Empty, Icon, Notice, Outages } from "./parts/ui.tsx";
+import { admit, forget, lock, PersonContext, readLogin, useOwnRoute } from "./person.ts";
+import { href, useScrollRestoration } from "./route.ts";
+import { connect, readPages, readSession, SessionContext, useSession } from "./session.ts";
 import { Approvals } from "./views/approvals.tsx";
 import { Chat } from "./views/chat.tsx";
 import { Hooks } from "./views/hooks.tsx";
@@ -21,14 +14,14 @@ import { RunPage } from "./views/run.tsx";
 import { Runs } from "./views/runs.tsx";
 import { Usage } from "./views/usage.tsx";
 
-/** The session is polled, because a restart of the server may change its agents or the caller's role. */
+/** The session is polled, because a restart of the server may change its agents, and a cookie who is calling. */
 const SESSION_POLL_MS = 10_000;
 
 /** Asks the server who is calling, and shows the sign-in form if it wants a key. */
 export function App(): JSX.Element {
-  const [login, setLogin] = useState(() => ({ key: readStored<string>("key") ?? "", refused: false }));
+  const [login, setLogin] = useState(() => ({ ...readLogin(), refused: false }));
   const client = useMemo(() => {
-    writeStored("key", login.refused ? "" : login.key);
+    if (login.refused) lock();
     return connect(login.key, () => setLogin((last) => (last === login ? { ...login, refused: true } : last)));
   }, [login]);
   const session = useLoad(
@@ -36,18 +29,30 @@ export function App(): JSX.Element {
     client,
     { everyMs: SESSION_POLL_MS },
   );
+  const me = session.value?.me;
+  const person = useMemo(() => me && admit(me, login), [me?.tenant, me?.user]);
+
+  // Whoever changes a cookie does so in another tab, and then comes back to this one.
+  useEffect(() => {
+    addEventListener("focus", session.reload);
+    return () => removeEventListener("focus", session.reload);
+  }, []);
 
   function signOut(): void {
-    clearStored();
-    setLogin({ key: "", refused: true });
+    forget();
+    setLogin({ key: "", id: "", refused: true });
   }
 
-  if (login.refused) return <SignIn rejected={login.key !== ""} onKey={(key) => setLogin({ key, refused: false })} />;
-  // Once there is a session, each view reports an outage for itself.
-  if (!session.value) return <Await loaded={session}>{() => null}</Await>;
+  if (login.refused) {
+    return <SignIn rejected={login.key !== ""} onKey={(key) => setLogin({ key, id: randomKey(), refused: false })} />;
+  }
+  // Once there is a session, the views report an outage.
+  if (!session.value || !person) return <Await loaded={session}>{() => null}</Await>;
   return (
     <SessionContext.Provider value={session.value}>
-      <Shell onSignOut={signOut} />
+      <PersonContext.Provider key={person.id} value={person}>
+        <Shell onSignOut={signOut} />
+      </PersonContext.Provider>
     </SessionContext.Provider>
   );
 }
@@ -65,7 +70,7 @@ const APPROVALS_POLL_MS = 3000;
 function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
   const session = useSession();
   const { client, me, hasKey } = session;
-  const route = useRoute();
+  const route = useOwnRoute();
   const { view, id, query } = route;
   const main = useRef<HTMLElement>(null);
   useScrollRestoration(main, route);
@@ -126,9 +131,11 @@ function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
           )}
         </footer>
       </header>
-      <main ref={main} tabIndex={-1}>
-        {content()}
-      </main>
+      <Outages>
+        <main ref={main} tabIndex={-1}>
+          {content()}
+        </main>
+      </Outages>
     </div>
   );
 }

@@ -51,14 +51,16 @@ export function addFrame(entries: ReplyEntries, frame: Frame): void {
     case "step.start":
       for (const entry of entries.values()) if (entry.kind === "tool") entry.over = true;
       break;
-    case "run.resumed":
+    case "run.resumed": {
       for (const id of frame.discarded) entries.delete(id);
       for (const [callId, entry] of entries) {
         const wasCut = entry.kind === "tool" && !entry.over && entry.input === undefined && !entry.status;
         if (wasCut) entries.delete(callId);
       }
-      entries.set(newKey(), { kind: "notice", text: "The run lost its server here, and was resumed." });
+      const lost = frame.discarded.length > 0 ? " What it had begun to say was discarded." : "";
+      entries.set(newKey(), { kind: "notice", text: `The run lost its server here, and was resumed.${lost}` });
       break;
+    }
     case "context.compacted":
       entries.set(newKey(), { kind: "notice", text: "Older history was replaced by a summary." });
       break;

@@ -10,9 +10,14 @@ import { isOpen } from "./format.ts";
 import { codeOf, isMissing, useLoad } from "./load.ts";
 import { useSession } from "./session.ts";
 
+export interface LoggedFrame extends NumberedFrame {
+  /** It is a delta of a block that a resume discarded. */
+  discarded?: boolean;
+}
+
 /** The frames read so far, and the entries made from them. Both are appended to in place. */
 interface FrameLog {
-  frames: NumberedFrame[];
+  frames: LoggedFrame[];
   entries: ReplyEntries;
 }
 
@@ -60,6 +65,7 @@ export function useLiveRun(initial: Run, replay: boolean): LiveRun {
         if (stopOf(frames) === "pause") frames.pop();
         frames.push(numbered);
         addFrame(entries, numbered.frame);
+        if (numbered.frame.type === "run.resumed") markDiscarded(frames, numbered.frame.discarded);
         // However many deltas arrive, the page is drawn at most once for each animation frame.
         if (drawn) requestAnimationFrame(draw);
         drawn = false;
@@ -94,6 +100,12 @@ export function useLiveRun(initial: Run, replay: boolean): LiveRun {
   }, [client, pause]);
 
   return { run, log, error: record.error ?? error, reload };
+}
+
+function markDiscarded(frames: readonly LoggedFrame[], blocks: readonly string[]): void {
+  for (const logged of frames) {
+    if ("text" in logged.frame && "id" in logged.frame && blocks.includes(logged.frame.id)) logged.discarded = true;
+  }
 }
 
 function stopOf(frames: readonly NumberedFrame[]): "pause" | "end" | undefined {

@@ -56,34 +56,3 @@ export async function readPages<T>(
   } while (cursor && all.length < most);
   return all;
 }
-
-// The key and the drafts are kept in sessionStorage, and so last as long as the tab. If the browser refuses it or it is
-// full, they last only until a reload.
-
-const PREFIX = `hookline ${BASE_URL} `;
-const inPage = new Map<string, unknown>();
-
-export function readStored<T>(name: string): T | undefined {
-  if (inPage.has(name)) return inPage.get(name) as T;
-  try {
-    return JSON.parse(sessionStorage.getItem(PREFIX + name) ?? "");
-  } catch {
-    return undefined;
-  }
-}
-
-/** Keeps a value for this page. `stored` is the part of it that is also written to sessionStorage. */
-export function writeStored(name: string, value: unknown, stored = value): void {
-  inPage.set(name, value);
-  try {
-    sessionStorage.removeItem(PREFIX + name);
-    if (stored) sessionStorage.setItem(PREFIX + name, JSON.stringify(stored));
-  } catch {}
-}
-
-export function clearStored(): void {
-  inPage.clear();
-  try {
-    for (const name of Object.keys(sessionStorage)) if (name.startsWith(PREFIX)) sessionStorage.removeItem(name);
-  } catch {}
-}

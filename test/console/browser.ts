@@ -4,10 +4,21 @@ import { type BrowserContext, chromium, type Page } from "playwright-core";
 import { afterAll, afterEach, beforeAll, describe, expect } from "vitest";
 import { buildConsole } from "../support/shared.ts";
 
+export const onPath = (...names: string[]) =>
+  names
+    .flatMap((name) => (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, name)))
+    .find(existsSync);
+
 /** The headless shell comes first, since a tab costs it a third of what it costs the whole browser. */
-export const CHROMIUM = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"]
-  .flatMap((name) => (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, name)))
-  .find(existsSync);
+export const CHROMIUM = onPath("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome");
+
+/** Whether a browser's tests must be skipped, which CI does not allow. */
+export function mustSkip(name: string, path: string | undefined) {
+  if (path) return false;
+  if (process.env.CI === "true") throw new Error(`CI must have ${name} on PATH for the console's tests`);
+  console.warn(`Skipping the console's browser tests: there is no ${name} on PATH.`);
+  return true;
+}
 
 export function launch() {
   const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
@@ -25,11 +36,7 @@ type Open = (base: string, hash?: string, key?: string) => Promise<Page>;
 
 /** A suite whose tests fail if a page throws, breaks the policy, or asks for anything outside `base`. */
 export function inBrowser(name: string, suite: (open: Open) => void) {
-  if (!CHROMIUM) {
-    if (process.env.CI === "true") throw new Error("CI must have chromium on PATH for the console's tests");
-    console.warn("Skipping the console's browser tests: there is no chromium on PATH.");
-  }
-  describe.skipIf(!CHROMIUM)(name, { timeout: 90_000 }, () => {
+  describe.skipIf(mustSkip("chromium", CHROMIUM))(name, { timeout: 90_000 }, () => {
     let context: BrowserContext;
     const bases = new Set<string>();
     const faults: string[] = [];
@@ -56,10 +63,7 @@ export function inBrowser(name: string, suite: (open: Open) => void) {
       const page = await context.newPage();
       await page.addInitScript(hurry);
       await page.goto(`${base}/console${hash}`);
-      if (key) {
-        await page.getByLabel("API key").fill(key);
-        await button(page, "Sign in").click();
-      }
+      if (key) await signIn(page, key);
       return page;
     });
   });
@@ -77,6 +81,11 @@ export const button = (page: Page, name: string) => page.getByRole("button", { n
 export const see = (page: Page, text: string | RegExp) => page.getByText(text).first().waitFor();
 export const status = (page: Page, value: string) => page.locator(`[data-status=${value}]`).first().waitFor();
 export const go = (page: Page, view: string) => page.getByRole("navigation").getByText(view).click();
+
+export async function signIn(page: Page, key: string) {
+  await page.getByLabel("API key").fill(key);
+  await button(page, "Sign in").click();
+}
 
 export async function send(page: Page, text: string) {
   await page.getByLabel("Message").fill(text);

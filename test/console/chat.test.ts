@@ -1,10 +1,15 @@
 import { readFile } from "node:fs/promises";
+import { tool } from "hookline";
 import { scriptedModel } from "hookline/testing";
 import type { Page } from "playwright-core";
 import { expect, test, vi } from "vitest";
+import * as z from "zod";
+import { heldModel } from "../client/support.ts";
 import { serve, serveScript } from "../support/app.ts";
+import { cutOnce, restartable } from "../support/restart.ts";
+import { spyTool } from "../support/tools.ts";
 import { button, eventually, go, inBrowser, see, send, status } from "./browser.ts";
-import { till } from "./demo.ts";
+import { MARKUP, PEOPLE, pacedModel, till } from "./demo.ts";
 
 const said = (page: Page) => page.getByRole("log").locator(".text:visible").allInnerTexts();
 const numbered = (_: unknown, call: number) => `Answer ${call + 1}`;
@@ -31,6 +36,212 @@ inBrowser("the console's chat", (open) => {
     await button(page, "Delete").click();
     await button(page, "Delete for good").click();
     await eventually(() => page.locator(".threads a > :first-child").allTextContents()).toEqual(["Renamed"]);
+  });
+
+  test("takes no confirmation that appears under the pointer", async () => {
+    const server = await serveScript(numbered);
+    await server.run({ input: "Please summarise the quarterly report for me now", threadId: "t" });
+    const page = await open(server.url, "#/chat/t");
+    const icon = (await button(page, "Delete").boundingBox())!;
+    await button(page, "Delete").dblclick();
+    const confirm = (await button(page, "Delete for good").boundingBox())!;
+    expect(confirm.y).toBeGreaterThan(icon.y + icon.height);
+
+    // Wherever a layout puts it, it is refused.
+    const shift = `${icon.x - confirm.x}px ${icon.y - confirm.y}px`;
+    await page.locator(".question").evaluate((form, by) => form.style.setProperty("translate", by), shift);
+    await page.mouse.down();
+    await page.mouse.up();
+    await see(page, "appeared under the pointer");
+    expect((await server.get("/v1/threads")).data).toHaveLength(1);
+  });
+
+  test("renders Markdown as it streams, with no HTML, remote image or unsafe link", async () => {
+    const { model, say } = pacedModel();
+    const page = await open((await serveScript([], { model })).url);
+    const html = () => page.locator(".markdown").innerHTML();
+    await send(page, "go");
+    say("# Plan\n\n1. **one** &amp; snake_case_name\n\n2");
+    await page.locator(".markdown li strong").waitFor();
+    say(". [two][far]\n\n| a | b |\n|---|--:|\n| `x` | 1 |\n\n```sh\necho <b> &amp;");
+    await page.locator(".markdown pre").waitFor();
+    expect(await page.locator(".markdown :is(ol > li, td)").allInnerTexts()).toEqual([
+      "one & snake_case_name",
+      "[two][far]",
+      "x",
+      "1",
+    ]);
+    const unsafe = "[a](javascript:alert(1)) [b](&#106;avascript:x) [c](/v1/me) ![d](data:image/png,x)";
+    say(`\n\`\`\`\n\n${unsafe} ![chart](https://pics.example/c.png)\n\n${MARKUP}\n\n[far]: mailto:a@b.example\n`, true);
+    await page.getByRole("link", { name: "two" }).waitFor();
+    for (const text of [unsafe, MARKUP, "Image: chart"]) await see(page, text);
+    const links = await page.locator(".markdown a").evaluateAll((all) => all.map((a) => a.getAttribute("href")));
+    expect(links).toEqual(["mailto:a@b.example", "https://pics.example/c.png"]);
+
+    const streamed = await html();
+    await button(page, "Copy").click();
+    await button(page, "Copied").waitFor();
+    expect(await page.evaluate(() => navigator.clipboard.readText())).toBe("echo <b> &amp;");
+    await status(page, "completed");
+    await page.reload();
+    expect(await html()).toBe(streamed);
+  });
+
+  test("shows Markdown that is too costly to read as text", async () => {
+    const wide = `${"|a".repeat(2000)}\n${"|-".repeat(2000)}\n${"b\n".repeat(500)}end`;
+    const texts = [`${"> ".repeat(5000)}deep`, `${"- ".repeat(5000)}deep`, wide];
+    const server = await serveScript(texts);
+    for (const _ of texts) await server.run({ threadId: "t" });
+    const page = await open(server.url, "#/chat/t");
+    await eventually(() => page.locator(".markdown").allTextContents()).toEqual(texts);
+  });
+
+  test("previews an image, names a turn's author and model, and words a refusal", async () => {
+    const config = { auth: PEOPLE, limits: { bodyBytes: 20_000, fileBodyBytes: 50_000 } };
+    const page = await open((await serveScript(numbered, { accepts: ["files"] }, config)).url, "", "ann");
+    const attach = (name: string, mimeType: string, buffer: Buffer) =>
+      page.locator("[type=file]").setInputFiles({ name, mimeType, buffer });
+    for (const [size, why] of [
+      [10, 'The file "a.zip" was refused. A file must be an image, a PDF or text'],
+      [60_000, "That is too large to send. The limit is 50 kB"],
+    ] as const) {
+      await attach("a.zip", "application/zip", Buffer.alloc(size));
+      await send(page, "look");
+      await see(page, why);
+      await button(page, "Remove a.zip").click();
+    }
+
+    const png = await page.evaluate(() => {
+      const canvas = Object.assign(document.createElement("canvas"), { width: 2, height: 2 });
+      Object.assign(canvas.getContext("2d")!, { fillStyle: "#f00" }).fillRect(0, 0, 2, 2);
+      return canvas.toDataURL().split(",")[1]!;
+    });
+    const pixel = (within: string) =>
+      page
+        .locator(`${within} canvas[aria-label="red.png"]`)
+        .evaluate((canvas: HTMLCanvasElement) => canvas.getContext("2d")!.getImageData(0, 0, 1, 1).data.join());
+    await attach("red.png", "image/png", Buffer.from(png, "base64"));
+    await eventually(() => pixel(".composer")).toBe("255,0,0,255");
+    await send(page, "look");
+    await status(page, "completed");
+    await eventually(() => pixel(".message")).toBe("255,0,0,255");
+    expect(await page.locator(".author, .answerer").allInnerTexts()).toEqual(["ann", "main · scripted"]);
+
+    await button(page, "Rename").click();
+    await page.getByLabel("Title").fill(" ");
+    await page.keyboard.press("Enter");
+    await see(page, "The title cannot be empty.");
+  });
+
+  test("adds a message to a run that is going, and scrolls to it", async () => {
+    const held = heldModel("A long story.\n".repeat(60));
+    const later = scriptedModel(() => "Noted.");
+    let calls = 0;
+    const model = { name: "two", stream: (request) => (calls++ ? later : held.model).stream(request) };
+    const server = await serveScript([], { model });
+    const page = await open(server.url);
+    await send(page, "tell");
+    await see(page, "A long story.");
+    await page.locator(".scroller").evaluate((scroller) => scroller.scrollTo(0, -9999));
+    await send(page, "shorter");
+    await status(page, "queued");
+    expect(await page.locator(".scroller").evaluate((scroller) => scroller.scrollTop)).toBe(0);
+    await page.reload();
+    await status(page, "queued");
+    held.release();
+    await status(page, "completed");
+    await eventually(() => said(page)).toEqual(["tell", expect.stringContaining("after"), "shorter", "Noted."]);
+    expect((await server.get("/v1/runs")).data).toHaveLength(1);
+
+    await button(page, "Regenerate").click();
+    await eventually(() => said(page)).toEqual(["tell", "shorter", "Noted."]);
+  });
+
+  test("answers a client's tools by hand", async () => {
+    const ask = tool({ description: "Asks", input: z.object({ what: z.string() }) });
+    const calls = ["where", "when"].map((what) => ({ name: "ask", input: { what } }));
+    const { url, model } = await serveScript([{ calls }, "Thanks."], { tools: { ask } });
+    const page = await open(url);
+    await send(page, "go");
+    for (const [what, result, action] of [
+      ["where", '{ "city": "Oslo" }', "Send result"],
+      ["when", "No clock", "Send as an error"],
+    ]) {
+      const card = page.getByLabel("Result for ask").filter({ hasText: what });
+      await card.getByRole("textbox").fill(result!);
+      await card.getByRole("button", { name: action }).click();
+      await card.waitFor({ state: "detached" });
+    }
+    await see(page, "Thanks.");
+    expect(model.requests[1]!.messages.slice(-2)).toMatchObject([
+      { status: "ok", output: { city: "Oslo" } },
+      { status: "error", output: "No clock" },
+    ]);
+  });
+
+  test("shows a resumed run without the text that it discarded", async () => {
+    const { url, restart } = await restartable({ model: cutOnce().model, tools: { look: spyTool() } });
+    const page = await open(url);
+    await send(page, "go");
+    await see(page, "Wrong");
+    await restart();
+    await see(page, "What it had begun to say was discarded");
+    await eventually(() => said(page)).toEqual(["go", "Thought.", "Right."]);
+  });
+
+  test("answers with a turn's own agent and model", async () => {
+    const named = (name: string) => ({ ...scriptedModel(() => `I am ${name}`), name });
+    const main = { model: named("usual"), accepts: ["model"], models: { fast: named("mini"), big: named("big") } };
+    const server = await serve({ agents: { main, other: { model: named("other") } } });
+    await server.run({ agent: "other", input: "one", threadId: "t" });
+    await server.run({ agent: "main", model: "big", input: "two", threadId: "t" });
+    const page = await open(server.url, "#/chat/t");
+    expect(await page.getByLabel("Model").inputValue()).toBe("big");
+    await page.getByLabel("Model").selectOption("fast");
+    await send(page, "three");
+    await see(page, "I am mini");
+    await page.reload();
+    expect(await page.getByLabel("Model").inputValue()).toBe("fast");
+
+    await page.getByLabel("Model").selectOption("big");
+    for (const [turn, answers] of [
+      [2, ["one", "I am other", "two", "I am big", "again", "I am mini"]],
+      [0, ["again", "I am other"]],
+    ] as const) {
+      await button(page, "Edit").nth(turn).click();
+      await page.getByLabel("Edited text").fill("again");
+      await page.keyboard.press("Enter");
+      await eventually(() => said(page)).toEqual(answers);
+    }
+    expect(await page.getByLabel("Message").inputValue()).toBe("");
+  });
+
+  test("keeps a half-typed edit, even if another client replaces its turn", async () => {
+    const server = await serveScript(numbered);
+    const { body } = await server.run({ input: "one", threadId: "t" });
+    const page = await open(server.url, "#/chat/t");
+    await button(page, "Edit").click();
+    await page.getByLabel("Edited text").fill("half an ed");
+    await server.run({ input: "theirs", replace: body.id });
+    await see(page, "The turn that you were editing is gone");
+    expect(await page.getByLabel("Message").inputValue()).toBe("half an ed");
+  });
+
+  test.fails("keeps the thread and the edit when beforeRun blocks it", async () => {
+    const beforeRun = ({ input }) => (input[0].content === "rude" ? { block: "Mind your manners" } : undefined);
+    const server = await serveScript(numbered, { hooks: [{ name: "polite", beforeRun }] });
+    for (const input of ["one", "two"]) await server.run({ input, threadId: "t" });
+    const page = await open(server.url, "#/chat/t");
+    await button(page, "Edit").first().click();
+    await page.getByLabel("Edited text").fill("rude");
+    await page.keyboard.press("Enter");
+    await see(page, "Mind your manners");
+    expect(await said(page)).toEqual(["Answer 1", "two", "Answer 2", "rude"]);
+    await see(page, "Nothing was replaced. Your edit is still open above.");
+    expect(await page.getByLabel("Edited text").inputValue()).toBe("rude");
+    await page.getByLabel("Edited text").fill("kind");
+    await page.keyboard.press("Enter");
+    await eventually(() => said(page)).toEqual(["kind", "Answer 3"]);
   });
 
   test("attaches a file, and keeps it through an edit and a regeneration", async () => {
@@ -84,14 +295,19 @@ inBrowser("the console's chat", (open) => {
     await see(page, "I am gpt-9");
   });
 
-  test("stops a message that a slow beforeInbound holds", async () => {
+  test("shows a message that a slow beforeInbound holds as sending, from any view, and stops it", async () => {
     const held = Promise.withResolvers<void>();
     const beforeInbound = vi.fn(() => held.promise);
     const server = await serveScript(numbered, { hooks: [{ name: "slow", beforeInbound }] });
     const page = await open(server.url);
     await send(page, "never mind");
     await eventually(() => beforeInbound.mock.calls).toHaveLength(1);
-    await Promise.all([page.waitForResponse(/limit=1/), button(page, "Stop").click()]);
+    await go(page, "Runs");
+    await see(page, "No runs yet");
+    await go(page, "Chat");
+    expect([await page.getByLabel("Message").inputValue(), await said(page)]).toEqual(["", ["never mind"]]);
+    await status(page, "sending");
+    await Promise.all([page.waitForResponse(/limit=1\b/), button(page, "Stop").click()]);
     await eventually(() => page.getByLabel("Message").inputValue()).toBe("never mind");
     held.resolve();
     await send(page, "this one");
@@ -130,6 +346,8 @@ inBrowser("the console's chat", (open) => {
     await status(page, "paused");
     await page.route(/v1/, (route) => route.abort());
     await status(page, "unknown");
+    for (let i = 0; i < 2; i++) await page.waitForEvent("requestfailed", (request) => /threads\?/.test(request.url()));
+    expect(await page.getByRole("alert").allInnerTexts()).toEqual([expect.stringContaining("may be down")]);
     await button(page, "Stop").click();
     await see(page, "Stop did not get through");
     await page.unrouteAll();

@@ -6,8 +6,8 @@ import type { Page } from "playwright-core";
 import { expect, onTestFinished, test } from "vitest";
 import { heldModel } from "../client/support.ts";
 import { serve, serveScript } from "../support/app.ts";
-import { button, go, inBrowser, see, send, status } from "./browser.ts";
-import { AWS_KEY, MARKUP, shop } from "./demo.ts";
+import { button, eventually, go, inBrowser, see, send, signIn, status } from "./browser.ts";
+import { AWS_KEY, MARKUP, PEOPLE, shop } from "./demo.ts";
 
 inBrowser("the console", (open) => {
   const cells = (page: Page, row: string) =>
@@ -142,7 +142,58 @@ inBrowser("the console", (open) => {
     expect(await page.evaluate(() => sessionStorage.length + localStorage.length)).toBe(0);
   });
 
-  test("keeps markup as text, and every view within a phone's width", async () => {
+  test("passes nothing to the next person, whether a key is given up or revoked, or a cookie changes", async () => {
+    const keys = new Map(Object.entries(PEOPLE.apiKeys));
+    let cookie = "";
+    const auth = ({ headers }: Request) => keys.get(headers.get("authorization")?.slice(7) ?? cookie) ?? null;
+    const { url } = await serveScript(() => "ok", {}, { auth });
+    const page = await open(url, "#/chat/first", "ann");
+    const box = page.getByLabel("Message");
+    const stored = () => page.evaluate(() => JSON.stringify(sessionStorage));
+
+    async function leaveTraces(thread: string) {
+      await page.goto(`${url}/console#/chat/${thread}`);
+      await box.fill("a private draft");
+      await go(page, "Runs");
+      await see(page, "No runs yet");
+      await go(page, "Chat");
+      await box.waitFor();
+    }
+    async function expectNone(user: string) {
+      await page.locator(".who").getByText(user, { exact: true }).waitFor();
+      expect([await box.inputValue(), page.url() + (await stored())]).toEqual([
+        "",
+        expect.not.stringContaining("private"),
+      ]);
+      await page.evaluate(() => history.go(-2));
+      await eventually(() => page.evaluate(() => navigation.canGoForward && location.hash)).toMatch(/^#\/chat\/chat_/);
+      expect(await box.inputValue()).toBe("");
+    }
+
+    await leaveTraces("private1");
+    await button(page, "Sign out").click();
+    await signIn(page, "root");
+    await expectNone("root");
+
+    await leaveTraces("private2");
+    keys.set("renewed", keys.get("root")!).delete("root");
+    await see(page, "did not accept");
+    expect(await stored()).toBe("{}");
+    await signIn(page, "renewed");
+    expect(await box.inputValue()).toBe("a private draft");
+    keys.delete("renewed");
+    await signIn(page, "sue");
+    await expectNone("sue");
+
+    await button(page, "Sign out").click();
+    cookie = "ann";
+    await page.reload();
+    await leaveTraces("private3");
+    cookie = "watcher";
+    await expectNone("watcher");
+  });
+
+  test("keeps markup as text, every view within a phone's width, and controls large enough to touch", async () => {
     const page = await open((await serve(shop().config)).url);
     await page.setViewportSize({ width: 360, height: 700 });
     const check = async (text: string) => {
@@ -151,6 +202,10 @@ inBrowser("the console", (open) => {
       expect(await page.title()).toMatch(/hookline$/);
       const wide = (all: Element[]) => all.filter((one) => one.scrollWidth > one.clientWidth).length;
       expect(await page.locator("html, main, .scroller").evaluateAll(wide)).toBe(0);
+      const small = (all: Element[]) =>
+        all.filter((one) => one.getBoundingClientRect().height < 44).map((one) => one.outerHTML);
+      const controls = page.locator(":is(button, .button, select, input, summary, nav a, footer > a):visible");
+      expect(await controls.evaluateAll(small)).toEqual([]);
     };
     await send(page, MARKUP);
     await check(`You said: ${MARKUP}`);

@@ -75,6 +75,20 @@ export function shop(pace = 0) {
   return { config, refunds };
 }
 
+/** A model that says what it is given, when it is given it. */
+export function pacedModel() {
+  const { readable, writable } = new TransformStream<string, string>();
+  const writer = writable.getWriter();
+  const model: Model = {
+    name: "paced",
+    async *stream({ signal }) {
+      for await (const text of readable.pipeThrough(new TransformStream(), { signal })) yield [{ type: "text", text }];
+      yield [{ type: "finish", reason: "stop" }];
+    },
+  };
+  return { model, say: (text: string, isLast = false) => void writer.write(text).then(() => isLast && writer.close()) };
+}
+
 /** Keys named after their users. `watcher` is an admin who may not approve. */
 export const PEOPLE = {
   apiKeys: {

@@ -9,7 +9,7 @@ beforeAll(buildConsole);
 const CONFIG = `import { demoModel } from "hookline";
 export default { agents: { a: { model: demoModel() } }, auth: () => null };`;
 
-test.each(RUNTIMES)("%s serves it with no key, under a strict policy, in less than 60 kB", async (runtime) => {
+test.each(RUNTIMES)("%s serves it with no key, under a strict policy, in less than 80 kB", async (runtime) => {
   const { url } = await startCli({ runtime, config: CONFIG, db: ":memory:" });
   for (const address of [`${url}/console`, `${url}/console/`]) {
     const page = await fetch(address);
@@ -27,7 +27,7 @@ test.each(RUNTIMES)("%s serves it with no key, under a strict policy, in less th
       bytes += gzipSync(await asset.text()).length;
     }
     expect(bytes).toBeGreaterThan(10_000);
-    expect(bytes).toBeLessThan(60_000);
+    expect(bytes).toBeLessThan(80_000);
   }
 });
 

@@ -4,16 +4,20 @@ import type { JsonObject } from "../../schema/json.ts";
 import type { RunRequest } from "../../schema/requests.ts";
 import type { AgentInfo } from "../../schema/runs.ts";
 import type { Mode } from "../../schema/terms.ts";
-import { FileLabel } from "../parts/transcript.tsx";
+import { DraftFiles } from "../parts/files.tsx";
 import { ErrorNotice, Icon, IconButton } from "../parts/ui.tsx";
-import { BASE_URL, readStored, writeStored } from "../session.ts";
+import { BASE_URL } from "../session.ts";
+import type { DraftState, Written } from "./sender.ts";
 
 interface Props extends DraftState {
   box: RefObject<HTMLTextAreaElement | null>;
   agent: AgentInfo;
-  busy: boolean;
+  /** A message is on its way, and the next must wait for it. */
+  sending: boolean;
+  /** A run is going, which a message would join. */
+  running: boolean;
   /** Resolves with whether the server accepted the message. */
-  onSend(): Promise<boolean>;
+  onSend(written: Written): Promise<boolean>;
   onStop(): void;
   asCurl(): string;
   /** The pickers. */
@@ -21,18 +25,19 @@ interface Props extends DraftState {
 }
 
 export function Composer(props: Props): JSX.Element {
-  const { draft, change, send, box, agent, busy, onSend, onStop, asCurl, children } = props;
+  const { draft, change, send, box, agent, sending, running, onSend, onStop, asCurl, children } = props;
   const [error, setError] = useState<Error>();
   const picker = useRef<HTMLInputElement>(null);
   useEffect(() => box.current?.focus(), []);
   const { text, files, schema } = draft;
+  const busy = sending || running;
   const takesFiles = agent.accepts?.includes("files");
   const takesSchema = agent.accepts?.includes("output");
   const isEmpty = text.trim() === "" && files.length === 0;
 
   function submit(event: Event): void {
     event.preventDefault();
-    if (busy || isEmpty) return;
+    if (sending || isEmpty) return;
     const isUnreadable = takesSchema && schema?.trim() && !readSchema(schema);
     setError(isUnreadable ? new Error("The schema is not a JSON object.") : undefined);
     if (isUnreadable) return;
@@ -55,20 +60,7 @@ export function Composer(props: Props): JSX.Element {
       onDrop={(event) => attach(event, event.dataTransfer?.files)}
     >
       <ErrorNotice error={error} />
-      {files.length > 0 && (
-        <div class="controls">
-          {files.map((file, i) => (
-            <span key={i} class="file">
-              <FileLabel name={file.name} size={file.size} />
-              <IconButton
-                icon="close"
-                label={`Remove ${file.name}`}
-                onClick={() => change({ files: files.toSpliced(i, 1) })}
-              />
-            </span>
-          ))}
-        </div>
-      )}
+      <DraftFiles files={files} onRemove={(i) => change({ files: files.toSpliced(i, 1) })} />
       {takesSchema && schema !== undefined && (
         <textarea
           class="schema"
@@ -81,7 +73,7 @@ export function Composer(props: Props): JSX.Element {
       <textarea
         ref={box}
         aria-label="Message"
-        placeholder={`Message ${agent.name}`}
+        placeholder={running ? `Add to what ${agent.name} is working on` : `Message ${agent.name}`}
         rows={2}
         value={text}
         onInput={(event) => change({ text: event.currentTarget.value })}
@@ -121,7 +113,7 @@ export function Composer(props: Props): JSX.Element {
             Stop
           </button>
         )}
-        <button type="submit" class="primary" disabled={busy || isEmpty}>
+        <button type="submit" class="primary" disabled={sending || isEmpty}>
           Send
         </button>
       </div>
@@ -139,44 +131,6 @@ export function readSchema(text = ""): JsonObject | undefined {
   } catch {
     return undefined;
   }
-}
-
-interface Draft {
-  text: string;
-  files: File[];
-  /** A JSON Schema for the answer, as typed. Undefined while its box is closed. */
-  schema?: string;
-}
-
-interface DraftState {
-  draft: Draft;
-  change(change: Partial<Draft>): void;
-  /** Empties the box while `deliver` works. The draft is kept until that succeeds, and put back if it does not. */
-  send(deliver: () => Promise<boolean>): Promise<void>;
-}
-
-/** A thread's draft is kept when the user leaves the chat. Except for its files, it also survives a reload. */
-export function useDraft(threadId: string): DraftState {
-  const name = `draft ${threadId}`;
-  const kept = () => readStored<Draft>(name) ?? { text: "", files: [] };
-  const [draft, show] = useState(kept);
-
-  function keep(next: Draft): void {
-    writeStored(name, next, next.text || next.schema ? { ...next, files: [] } : null);
-    show(next);
-  }
-
-  async function send(deliver: () => Promise<boolean>): Promise<void> {
-    const empty = { ...draft, text: "", files: [] };
-    keep(draft);
-    show(empty);
-    const taken = await deliver();
-    const newer = kept();
-    if (newer === draft) keep(taken ? empty : draft);
-    else if (!taken) keep({ ...newer, text: `${draft.text}\n${newer.text}`, files: [...draft.files, ...newer.files] });
-  }
-
-  return { draft, change: (change) => keep({ ...draft, ...change }), send };
 }
 
 function CopyAsCurl({ command, hasFiles }: { command(): string; hasFiles: boolean }): JSX.Element {

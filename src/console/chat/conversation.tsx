@@ -1,18 +1,17 @@
 import type { JSX } from "preact";
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import { randomKey } from "../../client/client.ts";
-import type { ClientMessage, ClientRequest } from "../../client/request.ts";
+import { useEffect, useRef, useState } from "preact/hooks";
 import type { AgentInfo, Run } from "../../schema/runs.ts";
-import type { Mode } from "../../schema/terms.ts";
 import { type MessageItem, splitItems } from "../entries.ts";
 import { isOpen } from "../format.ts";
-import { codeOf } from "../load.ts";
+import { DraftFiles } from "../parts/files.tsx";
 import { Text } from "../parts/transcript.tsx";
-import { Empty, ErrorNotice, Select, Status } from "../parts/ui.tsx";
-import { readStored, useSession, writeStored } from "../session.ts";
-import { Composer, curl, readSchema, useDraft } from "./composer.tsx";
-import { ModelPicker, servedName } from "./model-picker.tsx";
-import { Turn } from "./turn.tsx";
+import { Empty, ErrorNotice, Notice, Status } from "../parts/ui.tsx";
+import { useStored } from "../person.ts";
+import { useSession } from "../session.ts";
+import { Composer, curl, readSchema } from "./composer.tsx";
+import { type Choice, choiceOf, Pickers, servedName } from "./pickers.tsx";
+import { type Outgoing, useDraft, useSender, type Written } from "./sender.ts";
+import { type Progress, Turn } from "./turn.tsx";
 
 interface Props {
   threadId: string;
@@ -24,57 +23,66 @@ interface Props {
   onChange(): void;
 }
 
-interface Choice {
-  agent?: string;
-  mode?: Mode;
-  /** A name that the agent's `models` has. */
-  key?: string;
-}
-
-/** A new chat begins with what was last picked. */
-let lastChoice: Choice = {};
-
 export function Conversation({ threadId, runs, error, agents, onChange }: Props): JSX.Element {
   const { hasKey } = useSession();
-  const last = runs.at(-1);
-  const [choice, setChoice] = useState<Choice>(last ?? lastChoice);
-  const [lastIsOpen, setLastIsOpen] = useState(false);
-  const [typed] = useState(() => new Map<string, string>());
+  const [progress, setProgress] = useState<Progress>();
+  const { run: last, joined } = progress && progress.run.id === runs.at(-1)?.id ? progress : { run: runs.at(-1) };
+  const unfinished = last && isOpen(last) ? { runId: last.id, position: joined ?? 0 } : undefined;
   const draftState = useDraft(threadId);
-  const sender = useSender(threadId, onChange);
   const { draft } = draftState;
+  const { sending, queued, sent, ...sender } = useSender(threadId, runs, unfinished, onChange);
   const box = useRef<HTMLTextAreaElement>(null);
+  const scroller = useRef<HTMLDivElement>(null);
   /** Called when the control that has the focus is about to be removed. */
   const focusBox = () => box.current?.focus();
 
-  if (sender.sending?.runId) typed.set(sender.sending.runId, sender.sending.text);
-  const arrived = runs.some(({ id }) => id === sender.sending?.runId);
-  useLayoutEffect(() => void (arrived && sender.clear()), [arrived]);
-  const sending = arrived ? undefined : sender.sending;
-  const open = last !== undefined && lastIsOpen;
-  const busy = open || sending !== undefined;
-  const replacedFrom = runs.findIndex(({ id }) => id === sending?.replace);
+  const { agent, choice, choose } = useChoice(
+    threadId,
+    agents,
+    last && choiceOf(last, sent(last), agents),
+    !!unfinished,
+  );
+  const request = requestFor({ ...choice, model: servedName(agent, choice.model) });
+  const edits = useEdits(
+    threadId,
+    (runId) => sending !== undefined || runs.some(({ id }) => id === runId),
+    (runId, text) => {
+      const wasSaved = runs.some((run) => sent(run)?.replace === runId);
+      if (!wasSaved) draftState.putBack({ text, files: [] });
+      return !wasSaved;
+    },
+  );
 
-  const agent = agents.find(({ name }) => name === choice.agent) ?? agents[0];
-  const mode = agent.modes.find((served) => served === choice.mode) ?? agent.modes[0] ?? "stream";
-  const model = servedName(agent, choice.key);
-  const schema = agent.accepts?.includes("output") ? readSchema(draft.schema) : undefined;
-  const plan = { agent: agent.name, model, output: schema && { schema } };
+  // A run rewinds the thread only once its input has passed the hooks. Until then the turns that it replaces are hidden.
+  const lastReplaces = last && sent(last)?.replace;
+  const wasRefused = last !== undefined && !unfinished && last.items.length === 0;
+  const replaced = sending ? sending.request.replace : wasRefused ? undefined : lastReplaces;
+  const hiddenFrom = runs.findIndex(({ id }) => id === replaced);
+  const isHidden = (i: number) => hiddenFrom >= 0 && i >= hiddenFrom && (!!sending || i < runs.length - 1);
 
-  function choose(change: Choice): void {
-    lastChoice = { agent: agent.name, mode, key: choice.key, ...change };
-    setChoice(lastChoice);
+  function requestFor(chosen: Choice): Outgoing["request"] {
+    const takesSchema = agents.find(({ name }) => name === chosen.agent)?.accepts?.includes("output");
+    const schema = takesSchema ? readSchema(draft.schema) : undefined;
+    return { ...chosen, output: schema && { schema } };
   }
 
-  function sendDraft(): Promise<boolean> {
-    const { text, files } = draft;
-    const input: ClientRequest["input"] = files.length > 0 ? [{ role: "user", content: text, files }] : text;
-    return sender.send(text, { ...plan, mode }, input);
-  }
-
-  function resend({ id }: Run, again: readonly MessageItem[]): void {
+  function send(message: Outgoing): Promise<boolean> {
     focusBox();
-    void sender.send(again.at(-1)?.text ?? "", { ...plan, mode, replace: id }, { again });
+    edits.dismiss();
+    // The scroller is reversed, so this is its end.
+    scroller.current?.scrollTo(0, 0);
+    return sender.send(message);
+  }
+
+  function sendDraft(written: Written): Promise<boolean> {
+    choose(choice);
+    const joins = unfinished && { ...unfinished, position: (queued.at(-1)?.position ?? unfinished.position - 1) + 1 };
+    return send({ ...written, request, joins });
+  }
+
+  function resend(run: Run, again: readonly MessageItem[]): void {
+    const request = { ...requestFor(choiceOf(run, sent(run), agents)), replace: run.id };
+    void send({ text: again.at(-1)?.text ?? "", files: [], request, again });
   }
 
   function stop(): void {
@@ -83,14 +91,15 @@ export function Conversation({ threadId, runs, error, agents, onChange }: Props)
   }
 
   function asCurl(): string {
-    const sent = last && (typed.get(last.id) ?? splitItems(last.items).input.at(-1)?.text);
-    return curl({ ...plan, input: draft.text || sending?.text || sent || "hello", threadId }, mode, hasKey);
+    const { mode, ...rest } = request;
+    const before = last && (sent(last)?.text ?? splitItems(last.items).input.at(-1)?.text);
+    return curl({ ...rest, input: draft.text || sending?.text || before || "hello", threadId }, choice.mode, hasKey);
   }
 
   return (
     <>
-      <div class="scroller">
-        <div class="turns" role="log" aria-label="Conversation" aria-busy={open}>
+      <div ref={scroller} class="scroller">
+        <div class="turns" role="log" aria-label="Conversation" aria-busy={!!unfinished}>
           {!last && !sending && (
             <Empty icon="chat" title={`Talk to ${agent.name}`}>
               {agent.description ?? "What you see here has passed its hooks, as it would for any client."}
@@ -100,135 +109,109 @@ export function Conversation({ threadId, runs, error, agents, onChange }: Props)
             <Turn
               key={run.id}
               initial={run}
-              typed={typed.get(run.id)}
+              typed={sent(run)?.text}
               later={runs.length - 1 - i}
-              busy={busy}
-              hidden={replacedFrom >= 0 && i >= replacedFrom}
-              onOpen={setLastIsOpen}
-              onEditCancelled={focusBox}
-              onResend={(again) => resend(run, again)}
+              busy={!!(unfinished || sending)}
+              hidden={isHidden(i)}
+              edit={edits.texts[run.id]}
+              onEdit={(text) => {
+                edits.change(run.id, text);
+                if (text === undefined) focusBox();
+              }}
+              onProgress={setProgress}
+              onResend={resend}
             />
           ))}
-          {sending && (
-            <article class="turn">
-              {sending.text && <Text kind="user" text={sending.text} />}
-              <footer class="controls">
-                <Status value="sending" />
-              </footer>
-            </article>
+          {wasRefused && !sending && runs.some(({ id }) => id === lastReplaces) && (
+            <p class="muted">
+              Nothing was replaced.{edits.texts[`${lastReplaces}`] !== undefined && " Your edit is still open above."}
+            </p>
           )}
-          {/* An open turn reports an outage for itself. */}
-          <ErrorNotice error={sender.error ?? (open ? undefined : error)} />
+          {queued.map(({ position, text }) => (
+            <Unread key={position} text={text} files={[]} status="queued" />
+          ))}
+          {sending && <Unread {...sending} status="sending" />}
+          {edits.wasMoved && (
+            <Notice tone="warn">The turn that you were editing is gone. Your text is in the message box.</Notice>
+          )}
+          <ErrorNotice error={sender.error} />
+          <ErrorNotice error={error} onRetry={onChange} />
         </div>
       </div>
-      <Composer {...draftState} agent={agent} busy={busy} onSend={sendDraft} onStop={stop} box={box} asCurl={asCurl}>
-        <div class="controls pickers">
-          <Select
-            label="Agent"
-            value={agent.name}
-            options={agents.map(({ name }) => name)}
-            onChange={(name) => choose({ agent: name, key: undefined })}
-          />
-          <Select label="Mode" value={mode} options={agent.modes} onChange={(mode) => choose({ mode })} />
-          <ModelPicker agent={agent} value={choice.key} onChange={(key) => choose({ key })} />
-        </div>
+      <Composer
+        {...draftState}
+        agent={agent}
+        sending={!!sending}
+        running={!!unfinished}
+        onSend={sendDraft}
+        onStop={stop}
+        box={box}
+        asCurl={asCurl}
+      >
+        <Pickers agents={agents} agent={agent} choice={choice} disabled={!!unfinished} onChange={choose} />
       </Composer>
     </>
   );
 }
 
-interface Sending {
-  text: string;
-  replace: string | undefined;
-  /** Set once the server has accepted the message. */
-  runId?: string;
+/** A message that no run has read yet. */
+function Unread({ text, files, status }: Written & { status: "sending" | "queued" }): JSX.Element {
+  return (
+    <article class="turn unread">
+      {text && <Text kind="user" text={text} />}
+      <DraftFiles files={files} />
+      <footer class="controls muted">
+        {status === "queued" && "The run reads this before its next step."}
+        <Status value={status} />
+      </footer>
+    </article>
+  );
 }
-
-interface Sender {
-  /** The message being sent. It stays until the caller has shown its run and called `clear`. */
-  sending: Sending | undefined;
-  error: Error | undefined;
-  /** Resolves with whether the server accepted the message. */
-  send(text: string, request: Omit<ClientRequest, "input">, input: SendInput): Promise<boolean>;
-  stop(): void;
-  clear(): void;
-}
-
-/** A new message, or stored ones that are to be sent again. */
-type SendInput = ClientRequest["input"] | { again: readonly MessageItem[] };
 
 /**
- * Sends each message as a background run, which holds no connection, so this page follows it as any other page would. A
- * message keeps its idempotency key until the server has answered, so sending it again cannot start a second run.
+ * What the pickers show: what was picked in this thread, or else its last turn's choice, or else what was last picked in
+ * any. A message can join a run only as that run's agent.
  */
-function useSender(threadId: string, onChange: () => void): Sender {
-  const { client } = useSession();
-  const [sending, setSending] = useState<Sending>();
-  const [error, setError] = useState<Error>();
-  const request = useRef<AbortController | undefined>(undefined);
-  const unanswered = `unanswered ${threadId}`;
+function useChoice(threadId: string, agents: Props["agents"], lastTurn: Choice | undefined, isRunning: boolean) {
+  const inThread = useStored<Choice | undefined>(`choice ${threadId}`, undefined);
+  const inAny = useStored<Choice | undefined>("choice", undefined);
+  const mustFollow = isRunning && inThread.get()?.agent !== lastTurn?.agent;
+  const wanted = mustFollow ? lastTurn : (inThread.get() ?? lastTurn ?? inAny.get());
+  const agent = agents.find(({ name }) => name === wanted?.agent) ?? agents[0];
+  const mode = agent.modes.find((served) => served === wanted?.mode) ?? agent.modes[0] ?? "stream";
 
-  function keyFor(message: unknown): string {
-    const signature = JSON.stringify(message, (_, value) => (value instanceof File ? [value.name, value.size] : value));
-    const last = readStored<{ signature: string; key: string }>(unanswered);
-    const key = last?.signature === signature ? last.key : randomKey();
-    writeStored(unanswered, { signature, key });
-    return key;
+  function choose(choice: Choice): void {
+    inThread.set(choice);
+    inAny.set(choice);
   }
 
-  async function withFiles({ role, text, files }: MessageItem): Promise<ClientMessage> {
-    const blobs = files?.map(async ({ id, name, mediaType: type }) => {
-      const bytes = [await client.getFile(id)];
-      return name === null ? new Blob(bytes, { type }) : new File(bytes, name, { type });
-    });
-    return { role, content: text, files: blobs && (await Promise.all(blobs)) };
-  }
-
-  async function send(text: string, rest: Omit<ClientRequest, "input">, given: SendInput): Promise<boolean> {
-    request.current = new AbortController();
-    const { signal } = request.current;
-    setError(undefined);
-    setSending({ text, replace: rest.replace });
-    try {
-      const options = { signal, idempotencyKey: keyFor([rest, given]) };
-      const input =
-        typeof given === "object" && "again" in given ? await Promise.all(given.again.map(withFiles)) : given;
-      const { id, replacedBy } = await client
-        .run({ ...rest, input, threadId, background: true }, options)
-        // A repeat is answered with the first run, which may since have failed or been replaced.
-        .catch((thrown) => thrown.run ?? Promise.reject(thrown));
-      writeStored(unanswered, undefined);
-      setSending(replacedBy ? undefined : { text, replace: rest.replace, runId: id });
-      return true;
-    } catch (thrown) {
-      setSending(undefined);
-      if (!signal.aborted) setError(codeOf(thrown) === "connection_error" ? new Error(NO_ANSWER) : (thrown as Error));
-      return false;
-    } finally {
-      onChange();
-    }
-  }
-
-  /**
-   * Aborting the request stops a message that the hooks are still checking. If it already has a run, that is cancelled.
-   */
-  async function stop(): Promise<void> {
-    request.current?.abort();
-    setSending(undefined);
-    setError(undefined);
-    const [latest] = (await client.listRuns({ threadId, limit: 1 })).data;
-    if (latest && isOpen(latest)) await client.cancel(latest.id);
-    writeStored(unanswered, undefined);
-    onChange();
-  }
-
-  return {
-    sending,
-    error,
-    send,
-    stop: () => void stop().catch(({ message }: Error) => setError(new Error(`Stop did not get through: ${message}`))),
-    clear: () => setSending(undefined),
-  };
+  return { agent, choice: { agent: agent.name, mode, model: wanted?.model }, choose };
 }
 
-const NO_ANSWER = "The server did not answer that message. It is safe to send again, and will not run twice.";
+/**
+ * The text in each open editor, by run. An editor whose turn is no longer `present` is closed, and its text goes to
+ * `rescue`, which says whether it moved that to the message box.
+ */
+function useEdits(
+  threadId: string,
+  isPresent: (runId: string) => boolean,
+  rescue: (runId: string, text: string) => boolean,
+) {
+  const stored = useStored<Record<string, string>>(`edits ${threadId}`, {});
+  const [wasMoved, setWasMoved] = useState(false);
+
+  function change(runId: string, text: string | undefined): void {
+    const { [runId]: _, ...others } = stored.get();
+    stored.set(text === undefined ? others : { ...others, [runId]: text });
+  }
+
+  useEffect(() => {
+    for (const [runId, text] of Object.entries(stored.get())) {
+      if (isPresent(runId)) continue;
+      if (rescue(runId, text)) setWasMoved(true);
+      change(runId, undefined);
+    }
+  });
+
+  return { texts: stored.get(), change, wasMoved, dismiss: () => setWasMoved(false) };
+}

@@ -1,5 +1,5 @@
 import type { JSX } from "preact";
-import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import type { Run } from "../../schema/runs.ts";
 import { type MessageItem, splitItems } from "../entries.ts";
 import { duration, elapsed, isOpen, tokens } from "../format.ts";
@@ -7,9 +7,17 @@ import { useLiveRun } from "../live-run.ts";
 import { useApprovalCards } from "../parts/approval.tsx";
 import { RunNotices, RunStatus } from "../parts/outcome.tsx";
 import { RunInput, RunReply, Text } from "../parts/transcript.tsx";
-import { Icon } from "../parts/ui.tsx";
+import { ConfirmButton, Icon } from "../parts/ui.tsx";
 import { href } from "../route.ts";
 import { isSendKey } from "./composer.tsx";
+import { ToolRequestCard } from "./tool-request.tsx";
+
+/** The latest that is known of a run. */
+export interface Progress {
+  run: Run;
+  /** How many of the messages that joined it have been read. */
+  joined: number;
+}
 
 interface Props {
   initial: Run;
@@ -22,53 +30,63 @@ interface Props {
    * True while a replacement for this turn is being sent. The turn stays mounted, in case the replacement is refused.
    */
   hidden: boolean;
-  onOpen(open: boolean): void;
-  onEditCancelled(): void;
+  /** The text in its editor, while that is open. */
+  edit: string | undefined;
+  onEdit(text: string | undefined): void;
+  /** Called only for the last turn. */
+  onProgress(progress: Progress): void;
   /** Replaces this turn with one that has these messages. */
-  onResend(messages: readonly MessageItem[]): void;
+  onResend(run: Run, messages: readonly MessageItem[]): void;
 }
 
 export function Turn(props: Props): JSX.Element {
-  const { initial, typed, later, busy, hidden, onOpen, onResend } = props;
+  const { initial, typed, later, busy, hidden, edit, onEdit, onProgress, onResend } = props;
   const live = useLiveRun(initial, false);
-  const { run } = live;
+  const { run, log } = live;
   const cards = useApprovalCards(live);
-  const { input } = useMemo(() => splitItems(run.items), [run.items]);
-  const [editing, setEditing] = useState(false);
+  const { input, reply } = useMemo(() => splitItems(run.items), [run.items]);
+  const joined = [...(log?.entries ?? reply).values()].flatMap((one) => (one.kind === "joined" ? one.message : []));
+  useLayoutEffect(
+    () => void (later === 0 && onProgress({ run, joined: joined.length })),
+    [later, run.status, run.model, joined.length],
+  );
   const open = isOpen(run);
-  useLayoutEffect(() => void (later === 0 && onOpen(open)), [later, open]);
   const question = input.at(-1);
+  const editing = edit !== undefined;
 
   return (
     <article class="turn" hidden={hidden}>
-      <RunInput messages={editing ? input.slice(0, -1) : input} />
+      <RunInput messages={editing ? input.slice(0, -1) : input} by={run.user} />
       {editing && question && (
         <Editor
-          text={question.text}
+          text={edit}
           later={later}
           busy={busy}
-          onSave={(text) => onResend(input.with(-1, { ...question, text }))}
-          onCancel={() => {
-            setEditing(false);
-            props.onEditCancelled();
-          }}
+          onChange={onEdit}
+          onSave={() => onResend(run, input.with(-1, { ...question, text: edit }))}
+          onCancel={() => onEdit(undefined)}
         />
       )}
       {!question && typed && <Text kind="user" text={typed} />}
-      <RunReply live={live} cards={cards} />
-      <RunNotices live={live} />
+      <RunReply live={live} cards={cards} markdown />
+      <RunNotices live={live}>
+        {run.toolRequests.map((request) => (
+          <ToolRequestCard key={request.callId} request={request} live={live} />
+        ))}
+      </RunNotices>
       <footer class="controls muted">
         <RunStatus run={run} stale={live.error} />
+        <span class="answerer">{[run.agent, run.model].filter(Boolean).join(" · ")}</span>
         {!open && <span class="wide-only">{duration(elapsed(run))}</span>}
         {!open && <span class="wide-only">{tokens(run.usage)}</span>}
         <a href={href("runs", run.id)}>Inspect run</a>
         {question && !editing && (
-          <button type="button" class="quiet" disabled={busy} onClick={() => setEditing(true)}>
+          <button type="button" class="quiet" disabled={busy} onClick={() => onEdit(question.text)}>
             <Icon name="edit" /> Edit
           </button>
         )}
         {question && !editing && later === 0 && (
-          <button type="button" class="quiet" disabled={busy} onClick={() => onResend(input)}>
+          <button type="button" class="quiet" disabled={busy} onClick={() => onResend(run, [...input, ...joined])}>
             <Icon name="again" /> Regenerate
           </button>
         )}
@@ -79,19 +97,19 @@ export function Turn(props: Props): JSX.Element {
 
 interface EditorProps extends Pick<Props, "later" | "busy"> {
   text: string;
-  onSave(text: string): void;
+  onChange(text: string): void;
+  onSave(): void;
   onCancel(): void;
 }
 
-function Editor({ text: original, later, busy, onSave, onCancel }: EditorProps): JSX.Element {
-  const [text, setText] = useState(original);
+function Editor({ text, later, busy, onChange, onSave, onCancel }: EditorProps): JSX.Element {
   const box = useRef<HTMLTextAreaElement>(null);
   useEffect(() => box.current?.focus(), []);
   const ready = !busy && text.trim() !== "";
 
   function save(event: Event): void {
     event.preventDefault();
-    if (ready) onSave(text);
+    if (ready) onSave();
   }
 
   return (
@@ -100,7 +118,7 @@ function Editor({ text: original, later, busy, onSave, onCancel }: EditorProps):
         ref={box}
         aria-label="Edited text"
         value={text}
-        onInput={(event) => setText(event.currentTarget.value)}
+        onInput={(event) => onChange(event.currentTarget.value)}
         onKeyDown={(event) => (event.key === "Escape" ? onCancel() : isSendKey(event) && save(event))}
       />
       <div class="controls">
@@ -108,9 +126,9 @@ function Editor({ text: original, later, busy, onSave, onCancel }: EditorProps):
         <button type="button" onClick={onCancel}>
           Cancel
         </button>
-        <button type="submit" class="primary" disabled={!ready}>
+        <ConfirmButton class="primary" disabled={!ready}>
           Save
-        </button>
+        </ConfirmButton>
       </div>
     </form>
   );

@@ -21,8 +21,12 @@ export function RunStatus({ run, stale }: { run: RunSummary; stale?: unknown }):
   return cutOff(run) ? <Status value="cut-off">{run.stopReason ?? ""}</Status> : <Status value={run.status} />;
 }
 
-/** The notices about a run: why it did not end normally, what it waits for, or that it can no longer be read. */
-export function RunNotices({ live: { run, log, error, reload } }: { live: LiveRun }): JSX.Element {
+/**
+ * The notices about a run: why it did not end normally, what it waits for, or that it can no longer be read. `children`
+ * take the place of the notice that it waits for its client.
+ */
+export function RunNotices({ live, children }: { live: LiveRun; children?: JSX.Element[] }): JSX.Element {
+  const { run, log, error, reload } = live;
   // The first release kept a block's reason only in the run's frames.
   const last = log?.frames.at(-2)?.frame;
   const reason = run.reason ?? (last?.type === "run.complete" ? last.reason : undefined);
@@ -47,10 +51,11 @@ export function RunNotices({ live: { run, log, error, reload } }: { live: LiveRu
         </Notice>
       )}
       {cutOff(run) && <Notice tone="warn">{cutOff(run)}</Notice>}
-      {run.toolRequests.length > 0 && (
+      {children}
+      {!children && run.toolRequests.length > 0 && (
         <Notice tone="warn">
-          The run waits for its client to run <code>{run.toolRequests.map(({ name }) => name).join(", ")}</code>. The
-          console runs no tools.
+          The run waits for its client to run <code>{run.toolRequests.map(({ name }) => name).join(", ")}</code>. Its
+          owner can answer by hand in the chat.
         </Notice>
       )}
       {isMissing(error) ? (

@@ -1,33 +1,45 @@
 import type { JSX } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import { exactJson, visible } from "../../client/visible.ts";
-import type { FileInfo } from "../../schema/files.ts";
 import type { Json } from "../../schema/json.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
 import { type MessageItem, type ReplyEntry, splitItems, type ToolEntry } from "../entries.ts";
-import { bytes } from "../format.ts";
 import type { LiveRun } from "../live-run.ts";
 import { href } from "../route.ts";
-import { useSession } from "../session.ts";
+import { StoredFiles } from "./files.tsx";
+import { Markdown } from "./markdown.tsx";
 import { Decided } from "./outcome.tsx";
-import { ErrorNotice, Icon, Status } from "./ui.tsx";
+import { Icon, Status, textPieces } from "./ui.tsx";
 
-/** What went into a run. */
-export function RunInput({ messages }: { messages: readonly MessageItem[] }): JSX.Element {
+const AUTHORS = { hook: "A hook", model: "A model" };
+
+/** What went into a run. `by` labels the messages that its caller wrote. */
+export function RunInput({ messages, by }: { messages: readonly MessageItem[]; by?: string | null }): JSX.Element {
   return (
     <>
-      {messages.map(({ id, role, text, files }) => (
-        <div key={id} class="message">
-          {text && <Text kind={role === "user" ? "user" : "reply"} text={text} />}
-          {files && <StoredFiles files={files} />}
-        </div>
-      ))}
+      {messages.map(({ id, role, text, files, author }) => {
+        const label = author ? AUTHORS[author] : role === "user" && by;
+        return (
+          <div key={id} class="message">
+            {label && <span class="clip label author">{label}</span>}
+            {text && <Text kind={role === "user" ? "user" : "reply"} text={text} />}
+            {files && <StoredFiles files={files} />}
+          </div>
+        );
+      })}
     </>
   );
 }
 
-/** A run's reply. Each of `cards` is shown after the call whose id is its key. */
-export function RunReply({ live, cards }: { live: LiveRun; cards?: ReadonlyMap<string, JSX.Element> }): JSX.Element {
+interface ReplyProps {
+  live: LiveRun;
+  /** Each is shown after the call whose id is its key. */
+  cards?: ReadonlyMap<string, JSX.Element>;
+  /** Without this, text is shown exactly as it was published. */
+  markdown?: boolean;
+}
+
+export function RunReply({ live, cards, markdown = false }: ReplyProps): JSX.Element {
   const { run, log } = live;
   const { reply } = useMemo(() => splitItems(run.items), [run.items]);
   const entries = log?.entries ?? reply;
@@ -48,7 +60,7 @@ export function RunReply({ live, cards }: { live: LiveRun; cards?: ReadonlyMap<s
         <Decided record={decision} />
       </p>
     ));
-    return [<EntryView key={key} entry={entry} run={run} />, ...decided, card];
+    return [<EntryView key={key} entry={entry} run={run} markdown={markdown} />, ...decided, card];
   });
   for (const [callId, card] of cards ?? []) if (!entries.has(callId)) parts.push(card);
 
@@ -59,26 +71,26 @@ export function RunReply({ live, cards }: { live: LiveRun; cards?: ReadonlyMap<s
       {rewritten && !isTyped && (
         <div class="aside">
           <span class="label">Output, as a hook left it</span>
-          <Text kind="reply" text={run.output} />
+          <ModelText text={run.output} markdown={markdown} />
         </div>
       )}
     </>
   );
 }
 
-function EntryView({ entry, run }: { entry: ReplyEntry; run: Run }): JSX.Element {
+function EntryView({ entry, run, markdown }: { entry: ReplyEntry; run: Run; markdown: boolean }): JSX.Element {
   switch (entry.kind) {
     case "text":
-      return <Text kind="reply" text={entry.text} />;
+      return <ModelText text={entry.text} markdown={markdown} />;
     case "reasoning":
       return (
         <div class="aside muted">
           <span class="label">Reasoning</span>
-          <Text kind="reply" text={entry.text} />
+          <ModelText text={entry.text} markdown={markdown} />
         </div>
       );
     case "joined":
-      return <RunInput messages={[entry.message]} />;
+      return <RunInput messages={[entry.message]} by="Added during the run" />;
     case "notice":
       return <p class="small muted">{entry.text}</p>;
     case "custom":
@@ -92,19 +104,12 @@ function EntryView({ entry, run }: { entry: ReplyEntry; run: Run }): JSX.Element
   }
 }
 
-/** Matches about 2,000 characters, extended to the end of the line if that is near, and otherwise of the word. */
-const PIECE = /[\s\S]{1,2000}[^\n]{0,4000}\S{0,200}\s?/gu;
+function ModelText({ text, markdown }: { text: string; markdown: boolean }): JSX.Element {
+  return markdown ? <Markdown text={text} /> : <Text kind="reply" text={text} />;
+}
 
-/** Renders text in pieces, so that while a long text grows the browser lays out only the last piece again. */
 export function Text({ kind, text }: { kind: "user" | "reply"; text: string }): JSX.Element {
-  const pieces = useMemo(() => [...text.matchAll(PIECE)], [text]);
-  return (
-    <div class={`text ${kind}`}>
-      {pieces.map((piece) => (
-        <div key={piece.index}>{piece[0]}</div>
-      ))}
-    </div>
-  );
+  return <div class={`text ${kind}`}>{useMemo(() => textPieces(text), [text])}</div>;
 }
 
 function ToolCall({ entry, run }: { entry: ToolEntry; run: RunSummary }): JSX.Element {
@@ -151,41 +156,4 @@ function Value({ label, value }: { label: string; value: Json | undefined }): JS
 
 function preview(value: Json | undefined): string | undefined {
   return JSON.stringify(value)?.slice(0, 200);
-}
-
-export function FileLabel({ name, size }: { name: string; size: number }): JSX.Element {
-  return (
-    <>
-      <Icon name="file" />
-      <span class="clip">{visible(name)}</span>
-      <span class="number muted">{bytes(size)}</span>
-    </>
-  );
-}
-
-function StoredFiles({ files }: { files: readonly FileInfo[] }): JSX.Element {
-  const { client } = useSession();
-  const [error, setError] = useState<Error>();
-
-  /**
-   * Fetches the file, because a plain link could not send the key. Its media type is dropped, so that it cannot open as
-   * a page of this origin.
-   */
-  async function download({ id, name }: FileInfo): Promise<void> {
-    setError(undefined);
-    const url = URL.createObjectURL(new Blob([await client.getFile(id)], { type: "application/octet-stream" }));
-    Object.assign(document.createElement("a"), { href: url, download: name ?? id }).click();
-    setTimeout(() => URL.revokeObjectURL(url), 60_000);
-  }
-
-  return (
-    <div class="controls files">
-      {files.map((file, i) => (
-        <button key={i} type="button" class="file" title="Download" onClick={() => download(file).catch(setError)}>
-          <FileLabel name={file.name ?? file.mediaType} size={file.bytes} />
-        </button>
-      ))}
-      <ErrorNotice error={error} />
-    </div>
-  );
 }

@@ -1,6 +1,8 @@
-import type { ComponentChildren, JSX } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { type ComponentChildren, createContext, type JSX } from "preact";
+import { useCallback, useContext, useEffect, useLayoutEffect, useState } from "preact/hooks";
+import { describeError, isOutage } from "../errors.ts";
 import type { Loaded } from "../load.ts";
+import { isMisclick } from "../pointer.ts";
 
 interface Titled {
   title: string;
@@ -129,12 +131,44 @@ export function Notice({ tone, children }: { tone: "bad" | "warn"; children: Com
   );
 }
 
+interface Failure {
+  error: Error;
+  onRetry(): void;
+}
+
+/** Reports a load that an outage has failed, until the function that it returns is called. */
+const OutageContext = createContext<((failure: Failure) => () => void) | undefined>(undefined);
+
+/** An outage fails every load on the page. This shows it once, above them all, and its button tries them all again. */
+export function Outages({ children }: { children: ComponentChildren }): JSX.Element {
+  const [failures, setFailures] = useState<Failure[]>([]);
+  const report = useCallback((failure: Failure) => {
+    setFailures((all) => [...all, failure]);
+    return () => setFailures((all) => all.filter((other) => other !== failure));
+  }, []);
+
+  function retry(): void {
+    for (const { onRetry } of failures) onRetry();
+  }
+
+  return (
+    <>
+      <ErrorNotice error={failures[0]?.error} onRetry={retry} />
+      <OutageContext.Provider value={report}>{children}</OutageContext.Provider>
+    </>
+  );
+}
+
+/** `onRetry` is for a load. Without it the error is that of something the user did, and is always shown in place. */
 export function ErrorNotice({ error, onRetry }: { error: Error | undefined; onRetry?(): void }): JSX.Element | null {
-  if (!error) return null;
+  const report = useContext(OutageContext);
+  const outage = report && error && onRetry && isOutage(error) ? { error, onRetry } : undefined;
+  useLayoutEffect(() => outage && report?.(outage), [outage?.error.message]);
+  if (!error || outage) return null;
   return (
     <Notice tone="bad">
       <div class="spread">
-        <span>{error.message}</span>
+        <span>{describeError(error)}</span>
         {onRetry && (
           <button type="button" onClick={onRetry}>
             Try again
@@ -155,6 +189,43 @@ export function Await<T>(props: { loaded: Loaded<T | undefined>; children(value:
       {value === undefined && !error && (
         <p class="loading" role="status">
           Loading…
+        </p>
+      )}
+    </>
+  );
+}
+
+/** Matches about 2,000 characters, extended to the end of the line if that is near, and otherwise of the word. */
+const PIECE = /[\s\S]{1,2000}[^\n]{0,4000}\S{0,200}\s?/gu;
+
+/** Plain text in pieces, so that while a long text grows the browser lays out only the last piece again. */
+export function textPieces(text: string): JSX.Element[] {
+  return Array.from(text.matchAll(PIECE), (piece) => <div key={piece.index}>{piece[0]}</div>);
+}
+
+interface ConfirmProps {
+  class?: "primary" | "danger";
+  value?: string;
+  disabled?: boolean;
+  children: string;
+}
+
+/** Submits a form whose effect cannot be undone, but not if that form has just appeared under the pointer. */
+export function ConfirmButton(props: ConfirmProps): JSX.Element {
+  const [wasRefused, setWasRefused] = useState(false);
+
+  function check(click: MouseEvent): void {
+    const isRefused = isMisclick(click, "form");
+    if (isRefused || click.detail > 1) click.preventDefault();
+    setWasRefused(isRefused);
+  }
+
+  return (
+    <>
+      <button type="submit" {...props} onClick={check} />
+      {wasRefused && (
+        <p class="small misclick" role="status">
+          This appeared under the pointer. Click again if you mean it.
         </p>
       )}
     </>

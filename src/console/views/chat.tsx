@@ -4,7 +4,7 @@ import type { Run, Thread } from "../../schema/runs.ts";
 import { Conversation } from "../chat/conversation.tsx";
 import { when } from "../format.ts";
 import { type Loaded, unlessMissing, useLoad } from "../load.ts";
-import { Await, Empty, ErrorNotice, Icon, IconButton } from "../parts/ui.tsx";
+import { Await, ConfirmButton, Empty, ErrorNotice, Icon, IconButton } from "../parts/ui.tsx";
 import { href } from "../route.ts";
 import { readPages, useSession } from "../session.ts";
 
@@ -118,6 +118,7 @@ const THREAD_POLL_MS = 2000;
 function useThread(threadId: string): Loaded<History> {
   const { client } = useSession();
   const known = useRef<Run[]>([]);
+  const version = useRef("");
 
   async function readRuns(signal: AbortSignal): Promise<Run[]> {
     const listed = await readPages((page) => client.listRuns({ ...page, threadId }, { signal }));
@@ -130,10 +131,13 @@ function useThread(threadId: string): Loaded<History> {
   }
 
   async function load(signal: AbortSignal): Promise<History> {
-    const [latest] = (await client.listRuns({ threadId, limit: 1 }, { signal })).data;
-    const thread = latest && (await client.getThread(threadId, { signal }).catch(unlessMissing));
+    // A run may rewind the thread some time after it began, which shows on the run before it.
+    const { data: latest } = await client.listRuns({ threadId, limit: 2 }, { signal });
+    const now = latest.map(({ id, replacedBy }) => `${id} ${replacedBy}`).join();
+    const thread = now ? await client.getThread(threadId, { signal }).catch(unlessMissing) : undefined;
     if (!thread) known.current = [];
-    else if (latest.id !== known.current.at(-1)?.id) known.current = await readRuns(signal);
+    else if (now !== version.current) known.current = await readRuns(signal);
+    version.current = thread ? now : "";
     return { thread, runs: known.current };
   }
 
@@ -163,18 +167,16 @@ function Title({ thread, onChange }: { thread: Thread; onChange(): void }): JSX.
     onChange();
   }
 
-  if (!asking) {
+  const submit = (event: Event) => confirm(event).catch(setError);
+  const cancel = (
+    <button type="button" onClick={() => ask(undefined)}>
+      Cancel
+    </button>
+  );
+
+  if (asking === "rename") {
     return (
-      <div class="title">
-        <h1 class="clip">{thread.title ?? "Untitled"}</h1>
-        <IconButton icon="edit" label="Rename" onClick={() => ask("rename")} />
-        <IconButton icon="trash" label="Delete" onClick={() => ask("delete")} />
-      </div>
-    );
-  }
-  return (
-    <form ref={form} class="title controls" onSubmit={(event) => confirm(event).catch(setError)}>
-      {asking === "rename" ? (
+      <form ref={form} class="title controls" onSubmit={submit}>
         <input
           aria-label="Title"
           required
@@ -182,16 +184,30 @@ function Title({ thread, onChange }: { thread: Thread; onChange(): void }): JSX.
           value={title}
           onInput={(event) => setTitle(event.currentTarget.value)}
         />
-      ) : (
-        <span>Delete this conversation and its runs?</span>
+        {cancel}
+        <button type="submit" class="primary">
+          Rename
+        </button>
+        <ErrorNotice error={error} />
+      </form>
+    );
+  }
+  // The question has a row of its own, so that the button that asked it stays under the pointer.
+  return (
+    <>
+      <div class="title">
+        <h1 class="clip">{thread.title ?? "Untitled"}</h1>
+        <IconButton icon="edit" label="Rename" onClick={() => ask("rename")} />
+        <IconButton icon="trash" label="Delete" onClick={() => ask("delete")} />
+      </div>
+      {asking && (
+        <form ref={form} class="controls question" onSubmit={submit}>
+          <span>Delete this conversation and its runs?</span>
+          {cancel}
+          <ConfirmButton class="danger">Delete for good</ConfirmButton>
+          <ErrorNotice error={error} />
+        </form>
       )}
-      <button type="button" onClick={() => ask(undefined)}>
-        Cancel
-      </button>
-      <button type="submit" class={asking === "rename" ? "primary" : "danger"}>
-        {asking === "rename" ? "Rename" : "Delete for good"}
-      </button>
-      <ErrorNotice error={error} />
-    </form>
+    </>
   );
 }

@@ -1,0 +1,92 @@
+import type { JSX } from "preact";
+import type { AgentInfo, RunSummary } from "../../schema/runs.ts";
+import type { Mode } from "../../schema/terms.ts";
+import { Select } from "../parts/ui.tsx";
+import type { Sent } from "./sender.ts";
+
+/** Who is to answer a message. */
+export interface Choice {
+  agent: string;
+  mode: Mode;
+  /** A name that the agent's `models` has. */
+  model?: string;
+}
+
+/**
+ * The choice that a run was made with. Its record names the model that answered, and not the name that was asked for. So
+ * for a run that this tab did not send, the model is found only if the agent serves it under its own name.
+ */
+export function choiceOf(run: RunSummary, sent: Sent | undefined, agents: readonly AgentInfo[]): Choice {
+  const { agent, mode, model } = run;
+  if (sent) return { agent, mode, model: sent.model };
+  const { accepts, model: usual, models, modelPatterns } = agents.find(({ name }) => name === agent) ?? {};
+  if (!model || model === usual || !accepts?.includes("model")) return { agent, mode };
+  const isServed = models?.includes(model) || modelPatterns?.some((start) => model.startsWith(start.slice(0, -1)));
+  return { agent, mode, model: isServed ? model : undefined };
+}
+
+/** What to send as `model`. A name that was typed goes as it is, so that the server can say what is wrong with it. */
+export function servedName({ accepts, models, modelPatterns }: AgentInfo, name?: string): string | undefined {
+  if (!name || !accepts?.includes("model")) return undefined;
+  return modelPatterns || models?.includes(name) ? name.trim() : undefined;
+}
+
+interface Props {
+  agents: readonly AgentInfo[];
+  /** The one that `choice` names. */
+  agent: AgentInfo;
+  choice: Choice;
+  disabled: boolean;
+  onChange(choice: Choice): void;
+}
+
+export function Pickers({ agents, agent, choice, disabled, onChange }: Props): JSX.Element {
+  return (
+    <fieldset class="controls pickers" disabled={disabled}>
+      <Select
+        label="Agent"
+        value={agent.name}
+        options={agents.map(({ name }) => name)}
+        onChange={(name) => onChange({ agent: name, mode: choice.mode })}
+      />
+      <Select
+        label="Mode"
+        value={choice.mode}
+        options={agent.modes}
+        onChange={(mode) => onChange({ ...choice, mode })}
+      />
+      <ModelPicker agent={agent} value={choice.model} onChange={(model) => onChange({ ...choice, model })} />
+    </fieldset>
+  );
+}
+
+/** A list of the agent's models, or a box to type a name in if it has patterns. */
+function ModelPicker(props: { agent: AgentInfo; value?: string; onChange(name: string): void }): JSX.Element | null {
+  const { agent, value, onChange } = props;
+  const { accepts, models = [], modelPatterns } = agent;
+  if (!accepts?.includes("model") || (models.length === 0 && !modelPatterns)) return null;
+  if (!modelPatterns) {
+    return (
+      <Select label="Model" any={agent.model} value={servedName(agent, value)} options={models} onChange={onChange} />
+    );
+  }
+  return (
+    <label class="field">
+      <span>Model</span>
+      <input
+        aria-label="Model"
+        list="model-names"
+        placeholder={agent.model}
+        title={[...models, ...modelPatterns].join(", ")}
+        spellcheck={false}
+        value={value ?? ""}
+        onInput={(event) => onChange(event.currentTarget.value)}
+      />
+      <datalist id="model-names">
+        {models.map((name) => (
+          <option key={name} value={name} />
+        ))}
+      </datalist>
+    </label>
+  );
+}
