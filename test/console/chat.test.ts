@@ -236,7 +236,7 @@ inBrowser("the console's chat", (open) => {
     await page.getByLabel("Edited text").fill("rude");
     await page.keyboard.press("Enter");
     await see(page, "Mind your manners");
-    expect(await said(page)).toEqual(["Answer 1", "two", "Answer 2", "rude"]);
+    expect(await said(page)).toEqual(["Answer 1", "two", "Answer 2", "rude", "Mind your manners"]);
     await see(page, "Nothing was replaced. Your edit is still open above.");
     expect(await page.getByLabel("Edited text").inputValue()).toBe("rude");
     await page.getByLabel("Edited text").fill("kind");

@@ -2,6 +2,7 @@ import type { JSX } from "preact";
 import type { AgentInfo, RunSummary } from "../../schema/runs.ts";
 import type { Mode } from "../../schema/terms.ts";
 import { Select } from "../parts/ui.tsx";
+import { useStored } from "../person.ts";
 import type { Sent } from "./sender.ts";
 
 /** Who is to answer a message. */
@@ -23,6 +24,31 @@ export function choiceOf(run: RunSummary, sent: Sent | undefined, agents: readon
   if (!model || model === usual || !accepts?.includes("model")) return { agent, mode };
   const isServed = models?.includes(model) || modelPatterns?.some((start) => model.startsWith(start.slice(0, -1)));
   return { agent, mode, model: isServed ? model : undefined };
+}
+
+/**
+ * What the pickers show: what was picked in this thread, or else its last turn's choice, or else what was last picked in
+ * any. A message can join a run only as that run's agent.
+ */
+export function useChoice(
+  threadId: string,
+  agents: readonly [AgentInfo, ...AgentInfo[]],
+  lastTurn: Choice | undefined,
+  isRunning: boolean,
+): { agent: AgentInfo; choice: Choice; choose(choice: Choice): void } {
+  const inThread = useStored<Choice | undefined>(`choice ${threadId}`, undefined);
+  const inAny = useStored<Choice | undefined>("choice", undefined);
+  const mustFollow = isRunning && inThread.get()?.agent !== lastTurn?.agent;
+  const wanted = mustFollow ? lastTurn : (inThread.get() ?? lastTurn ?? inAny.get());
+  const agent = agents.find(({ name }) => name === wanted?.agent) ?? agents[0];
+  const mode = agent.modes.find((served) => served === wanted?.mode) ?? agent.modes[0] ?? "stream";
+
+  function choose(choice: Choice): void {
+    inThread.set(choice);
+    inAny.set(choice);
+  }
+
+  return { agent, choice: { agent: agent.name, mode, model: wanted?.model }, choose };
 }
 
 /** What to send as `model`. A name that was typed goes as it is, so that the server can say what is wrong with it. */

@@ -98,9 +98,11 @@ interface Unanswered {
   joins: Place | undefined;
 }
 
-interface Sender {
+export interface Sender {
   sending: Outgoing | undefined;
   queued: Queued[];
+  /** Where a new message would join the thread's unfinished run, if it has one. */
+  nextPlace: Place | undefined;
   error: Error | undefined;
   sent(run: Run): Sent | undefined;
   /** Resolves with whether the server accepted the message. */
@@ -112,12 +114,12 @@ const NO_ANSWER = "The server did not answer that message. It is safe to send ag
 
 /**
  * Sends each message as a background run, which holds no connection, so this page follows it as any other page would.
- * `next` is where a message would join the thread's unfinished run, if it has one.
+ * `unread` is the first place that the thread's unfinished run has not read, if it has such a run.
  */
 export function useSender(
   threadId: string,
   runs: readonly Run[],
-  next: Place | undefined,
+  unread: Place | undefined,
   onChange: () => void,
 ): Sender {
   const { client } = useSession();
@@ -135,9 +137,12 @@ export function useSender(
   useLayoutEffect(() => void (hasArrived && show({})), [hasArrived]);
   useEffect(() => void ((runId || error) && onChange()), [runId, error]);
 
-  const queued = queue.get().filter(({ runId, position }) => runId === next?.runId && position >= next.position);
+  const queued = queue.get().filter(({ runId, position }) => runId === unread?.runId && position >= unread.position);
   const hasRead = queued.length < queue.get().length;
   useEffect(() => void (hasRead && queue.set(queued, queued.length > 0 && queued)), [hasRead]);
+
+  const lastQueued = queued.at(-1);
+  const nextPlace = lastQueued ? { runId: lastQueued.runId, position: lastQueued.position + 1 } : unread;
 
   function attemptFor({ text, files, request, again, joins }: Outgoing): Unanswered {
     const signature = JSON.stringify([text, files.map(({ name, size }) => [name, size]), request, again]);
@@ -203,7 +208,7 @@ export function useSender(
   }
 
   const sent = ({ id }: Run) => person.read<Sent>(`sent ${id}`);
-  return { sending: hasArrived ? undefined : sending, queued, error, sent, send, stop };
+  return { sending: hasArrived ? undefined : sending, queued, nextPlace, error, sent, send, stop };
 }
 
 function summarise({ text, files }: Written): string {
