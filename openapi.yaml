@@ -3218,6 +3218,9 @@ components:
           type:
             - string
             - "null"
+        requestedModel:
+          description: "The `model` of its request: a name that the agent's `models` has."
+          type: string
         mode:
           type: string
           enum:
@@ -3414,6 +3417,9 @@ components:
           type:
             - string
             - "null"
+        requestedModel:
+          description: "The `model` of its request: a name that the agent's `models` has."
+          type: string
         mode:
           type: string
           enum:

@@ -63,6 +63,14 @@ describe("the README", () => {
   });
 });
 
+test("the rule that docs/audit.md tries is logged, and blocks nothing", async () => {
+  const { url } = await startCli({ config: hurried(blocks("docs/audit.md", "ts")[0]) });
+  const commands = blocks("docs/audit.md", "sh")[0].trim().replaceAll("localhost:8787", url).split("\n");
+  const curl = async (command: string) => JSON.parse((await exec("sh", ["-c", command])).stdout);
+  expect((await curl(commands[0])).status).toBe("completed");
+  expect((await curl(commands[1])).data).toMatchObject([{ action: "block", hook: "no-legal-advice" }]);
+});
+
 // test/types/types.test.ts type-checks it.
 describe("the manual's code", () => {
   const modules = snippets.filter(([, code]) => code.includes("export default defineConfig"));

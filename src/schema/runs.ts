@@ -31,6 +31,7 @@ export const RunSummary = z
     agent: z.string(),
     user: z.string().nullable().describe("Who started it."),
     model: z.string().nullable().describe("The model that last answered."),
+    requestedModel: z.string().optional().describe("The `model` of its request: a name that the agent's `models` has."),
     mode: Mode,
     status: RunStatus,
     stopReason: StopReason.nullable(),

@@ -7,7 +7,7 @@ const model = demoModel({ delayMs: 0 });
 export default {
   agents: {
     inner: { model, internal: true, hooks: [{ name: "shout", onEvent() {} }] },
-    main: { model, hooks: [mask()] },
+    main: { model, hooks: [mask(), { name: "new", enforce: false, onEvent() {} }] },
   },
   hooks: [redact({ patterns: [/T-\\d+/] })],
 };`;
@@ -20,6 +20,8 @@ test("the banner has the presets that are on, and internal agents, which its cur
       name: "main",
       internal: false,
       hooks: { aroundModel: ["mask"] },
+      unenforced: { onEvent: ["new"] },
+      skipped: [],
       presets: { redact: [], mask: ["secrets", "pii"] },
     },
   ]);

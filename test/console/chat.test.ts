@@ -191,7 +191,7 @@ inBrowser("the console's chat", (open) => {
 
   test("answers with a turn's own agent and model", async () => {
     const named = (name: string) => ({ ...scriptedModel(() => `I am ${name}`), name });
-    const main = { model: named("usual"), accepts: ["model"], models: { fast: named("mini"), big: named("big") } };
+    const main = { model: named("usual"), accepts: ["model"], models: { fast: named("mini"), big: named("large") } };
     const server = await serve({ agents: { main, other: { model: named("other") } } });
     await server.run({ agent: "other", input: "one", threadId: "t" });
     await server.run({ agent: "main", model: "big", input: "two", threadId: "t" });
@@ -205,7 +205,7 @@ inBrowser("the console's chat", (open) => {
 
     await page.getByLabel("Model").selectOption("big");
     for (const [turn, answers] of [
-      [2, ["one", "I am other", "two", "I am big", "again", "I am mini"]],
+      [2, ["one", "I am other", "two", "I am large", "again", "I am mini"]],
       [0, ["again", "I am other"]],
     ] as const) {
       await button(page, "Edit").nth(turn).click();

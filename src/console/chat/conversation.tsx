@@ -36,7 +36,7 @@ export function Conversation({ threadId, runs, error, agents, onChange }: Props)
   const sender = useSender(threadId, runs, unread, onChange);
   const { sending, queued, sent } = sender;
   const edits = useEdits(threadId, runs, last, sender, draftState);
-  const { agent, choice, choose } = useChoice(threadId, agents, last && choiceOf(last, sent(last), agents), running);
+  const { agent, choice, choose } = useChoice(threadId, agents, last && choiceOf(last), running);
   const request = requestFor({ ...choice, model: servedName(agent, choice.model) });
 
   const box = useRef<HTMLTextAreaElement>(null);
@@ -63,7 +63,7 @@ export function Conversation({ threadId, runs, error, agents, onChange }: Props)
   }
 
   function resend(run: Run, again: readonly MessageItem[]): void {
-    const request = { ...requestFor(choiceOf(run, sent(run), agents)), replace: run.id };
+    const request = { ...requestFor(choiceOf(run)), replace: run.id };
     void send({ text: again.at(-1)?.text ?? "", files: [], request, again });
   }
 

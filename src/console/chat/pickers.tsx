@@ -3,7 +3,6 @@ import type { AgentInfo, RunSummary } from "../../schema/runs.ts";
 import type { Mode } from "../../schema/terms.ts";
 import { Select } from "../parts/ui.tsx";
 import { useStored } from "../person.ts";
-import type { Sent } from "./sender.ts";
 
 /** Who is to answer a message. */
 export interface Choice {
@@ -13,17 +12,9 @@ export interface Choice {
   model?: string;
 }
 
-/**
- * The choice that a run was made with. Its record names the model that answered, and not the name that was asked for. So
- * for a run that this tab did not send, the model is found only if the agent serves it under its own name.
- */
-export function choiceOf(run: RunSummary, sent: Sent | undefined, agents: readonly AgentInfo[]): Choice {
-  const { agent, mode, model } = run;
-  if (sent) return { agent, mode, model: sent.model };
-  const { accepts, model: usual, models, modelPatterns } = agents.find(({ name }) => name === agent) ?? {};
-  if (!model || model === usual || !accepts?.includes("model")) return { agent, mode };
-  const isServed = models?.includes(model) || modelPatterns?.some((start) => model.startsWith(start.slice(0, -1)));
-  return { agent, mode, model: isServed ? model : undefined };
+/** The choice that a run was made with. */
+export function choiceOf({ agent, mode, requestedModel }: RunSummary): Choice {
+  return { agent, mode, model: requestedModel };
 }
 
 /**

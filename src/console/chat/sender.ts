@@ -76,7 +76,6 @@ export interface Outgoing extends Written {
 /** What this tab sent to start a run. The run's record has none of it, or not at first. */
 export interface Sent {
   text?: string;
-  model?: string;
   replace?: string;
 }
 
@@ -178,7 +177,7 @@ export function useSender(
         // A repeat is answered with the first run, which may since have failed or been replaced.
         .catch((thrown) => thrown.run ?? Promise.reject(thrown));
       unanswered.set(null);
-      const asked: Sent = { model: request.model, replace: request.replace };
+      const asked: Sent = { replace: request.replace };
       if (joins && id === joins.runId) queue.set([...queue.get(), { ...joins, text: summarise(message) }]);
       else person.write(`sent ${id}`, { ...asked, text }, asked);
       show(replacedBy ? {} : { sending: { ...message, controller, runId: id } });

@@ -284,7 +284,7 @@ function requireTakenFiles({ agent, state }: ActiveRun, input: readonly InputMes
 }
 
 type RecordFacts = Pick<Start, "agent" | "auth" | "mode" | "messageId" | "idempotency" | "keepsText" | "runId"> & {
-  request: Pick<RunRequest, "threadId">;
+  request: Pick<RunRequest, "threadId" | "model">;
   parent?: Pick<Parent, "run">;
 };
 
@@ -300,6 +300,7 @@ export function newRecord(start: RecordFacts): RunRecord {
       agent: agent.name,
       user,
       model: null,
+      ...(request.model !== undefined && { requestedModel: request.model }),
       mode,
       status: "running",
       stopReason: null,
