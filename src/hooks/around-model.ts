@@ -217,7 +217,7 @@ class HookStream implements Batches {
 
   readonly #map = ({ value }: Read): Awaitable<Read> => {
     if (this.#end || !value) return this.#failMapped(abortedByHook());
-    this.#reply.comparison.given(value);
+    this.#reply.given(value);
     const take = value.at(-1)?.type === "finish" ? this.#takeLastMapped : this.#takeMapped;
     return andThen(this.#handler.invoke(++this.#batchesMapped, undefined, this.#mapping?.mapper, value), take);
   };
@@ -248,7 +248,7 @@ class HookStream implements Batches {
     const batch = this.#reply.end();
     const { trace } = this.#handler;
     if (this.#calls.length === 0) this.#handler.decided({ action: "respond" });
-    else if (trace.rewrites === this.#earlierRewrites && this.#reply.comparison.differs) trace.rewrites++;
+    else if (trace.rewrites === this.#earlierRewrites && this.#reply.isRewritten) trace.rewrites++;
     return batch;
   }
 
@@ -344,7 +344,7 @@ class InnerCall implements ModelReply, AsyncIterator<ModelEvent[], void> {
   readonly #onRead = (read: Read): Read => {
     this.#reads.shift();
     this.#handler.resume();
-    this.#reply.comparison.given(read.value ?? []);
+    this.#reply.given(read.value ?? []);
     for (const { type } of read.value ?? []) if (type === "call" || type === "finish") this.#isInCall = type === "call";
     return read;
   };

@@ -10,8 +10,9 @@ import type { Handler } from "./handler.ts";
  * are numbered after those of the earlier replies.
  */
 export class HookReply {
-  readonly comparison: Comparison = new Comparison();
   readonly #handler: Handler;
+  readonly #given = new Wording();
+  readonly #made = new Wording();
   #held: ModelEvent[] = [];
   #finish: Extract<ModelEvent, { type: "finish" }> | undefined;
   #replies = 0;
@@ -23,6 +24,16 @@ export class HookReply {
 
   constructor(handler: Handler) {
     this.#handler = handler;
+  }
+
+  /** Whether the hook has said anything other than what it was given. */
+  get isRewritten(): boolean {
+    return !this.#made.equals(this.#given);
+  }
+
+  /** Notes a batch that the hook is about to be given. */
+  given(batch: readonly ModelEvent[]): void {
+    for (const event of batch) this.#given.add(event);
   }
 
   /** A reply that the hook was reading has ended in the middle of its calls. */
@@ -38,7 +49,7 @@ export class HookReply {
     for (const event of batch) {
       if (!isModelEvent(event)) throw this.#handler.invalid();
       if (this.#isBroken) throw this.#handler.fail("went on after a reply that broke off in a tool call");
-      this.comparison.made(event);
+      this.#made.add(event);
       if (event.type === "finish") {
         if (event.reason === "length" || event.reason === "content_filter") this.breakOff();
         // A provider's state stands for one reply, so it is wrong for several that are joined.
@@ -62,35 +73,21 @@ export class HookReply {
   }
 }
 
-/** Tells whether a hook's reply says anything other than the one that it was given, however either is cut. */
-class Comparison {
-  /** What the hook has been given and has not passed on yet, by channel or by call. Null once the two differ. */
-  #unreleased: Map<string | number, string> | null = new Map();
+/** What a reply says, by channel or by call, however it is cut. Nothing reads the text until the end, so adding is cheap. */
+class Wording {
+  readonly #texts = new Map<string | number, string>();
 
-  get differs(): boolean {
-    return !this.#unreleased || [...this.#unreleased.values()].some((text) => text !== "");
+  add(event: ModelEvent): void {
+    const text = event.type === "call" ? event.name : "text" in event && event.text;
+    const channel = event.type === "arguments" ? event.index : event.type;
+    if (text) this.#texts.set(channel, (this.#texts.get(channel) ?? "") + text);
   }
 
-  given(batch: readonly ModelEvent[]): void {
-    for (const event of batch) {
-      const channel = channelOf(event);
-      const held = this.#unreleased?.get(channel);
-      this.#unreleased?.set(channel, held ? held + textOf(event) : textOf(event));
-    }
-  }
-
-  made(event: ModelEvent): void {
-    const channel = channelOf(event);
-    const [held = "", text] = [this.#unreleased?.get(channel), textOf(event)];
-    if (held === text) this.#unreleased?.set(channel, "");
-    else if (held.startsWith(text)) this.#unreleased?.set(channel, held.slice(text.length));
-    else this.#unreleased = null;
+  equals(other: Wording): boolean {
+    const texts = other.#texts;
+    return this.#texts.size === texts.size && [...this.#texts].every(([channel, text]) => text === texts.get(channel));
   }
 }
-
-const channelOf = (event: ModelEvent): string | number => (event.type === "arguments" ? event.index : event.type);
-
-const textOf = (event: ModelEvent): string => (event.type === "call" ? event.name : "text" in event ? event.text : "");
 
 const NATIVE = /^(?:start|end) (?:reply|item|text|reasoning|call)$/;
 
