@@ -257,3 +257,55 @@ test("auditMs ends an entry, and leaves its run", async () => {
   await expect.poll(() => audit(server), PATIENT).toEqual([]);
   expect((await server.get(`/v1/runs/${id}`)).status).toBe("blocked");
 });
+
+test("a tool is named only if the run has it, since no filter sees a name", async () => {
+  const hooks = [{ name: "policy", afterTool: () => ({ block: "no" }) }];
+  const agent = { hooks, tools: { act: spyTool() }, accepts: ["tools" as const] };
+  const server = await serveScript([calling("from_the_model"), calling("act"), "Done."], agent);
+  const toolCalls = ["mine", "from_the_caller"].map((name) => ({ callId: name, name, input: {}, output: 1 }));
+  const input = [
+    { role: "assistant", content: "", toolCalls },
+    { role: "user", content: "Go on" },
+  ];
+  const tools = [{ name: "mine", description: "", parameters: { type: "object" } }];
+  expect((await server.run({ input, tools })).body).toMatchObject({ status: "completed" });
+  const entries = await audit(server);
+  expect(entries.map(({ tool }) => tool)).toEqual(["mine", undefined, undefined, "act"]);
+  expect(JSON.stringify([entries, server.logs])).not.toContain("from_the");
+});
+
+test.each([
+  ["an ask", { beforeTool: () => ({ ask: "Sure?" }) }, "approval.request", ["ask", "ask"]],
+  ["a block", { beforeTool: (_, { resumed }) => (resumed ? undefined : { block: "no" }) }, "tool.result", []],
+])("%s whose frame a shutdown cut off is not logged", async (_, points, type, actions) => {
+  const reached = Promise.withResolvers<void>();
+  let passing = type === "approval.request" ? 1 : 0;
+  const onEvent = (event, { resumed }) =>
+    event.type === type && !resumed && passing-- === 0 ? new Promise(() => reached.resolve()) : undefined;
+  const agent = { resume: true, tools: { act: spyTool() }, hooks: [{ name: "policy", ...points, onEvent }] };
+  const store = memoryStore();
+  const deploy = () => serveScript(callThenAnswer(["act", "act"]), agent, { store });
+  const first = await deploy();
+  const { id } = (await first.run({ background: true, mode: "stream" })).body;
+  await reached.promise;
+  await first.close();
+
+  const server = await deploy();
+  await server.events(id);
+  expect((await audit(server)).map(({ action }) => action)).toEqual(actions);
+});
+
+test("old results that a client sends again add one entry to a run, however many the hooks must see again", async () => {
+  // What a hook with a `threadState` made of a result is not remembered for another thread.
+  const afterTool = (_call, _result, { threadState }) => threadState && { block: "no" };
+  const server = await serveScript(() => "Done.", { hooks: [{ name: "policy", afterTool }], accepts: ["tools"] });
+  const tools = ["a", "b"].map((name) => ({ name, description: "", parameters: { type: "object" } }));
+  const input = [..."aabbab"].map((name, i) => ({
+    role: "assistant",
+    content: "",
+    toolCalls: [{ callId: `c${i}`, name, input: {}, output: i }],
+  }));
+  await server.run({ input: [{ role: "user", content: "Go" }, ...input], tools });
+  // The last result is new, and has an entry of its own.
+  expect((await audit(server)).map(({ tool }) => tool)).toEqual(["a", "b", "b"]);
+});

@@ -61,10 +61,12 @@ export class RunAudit {
     this.#record = record;
   }
 
-  ruled({ hook, point, isEnforced: enforced }: Handler, { action, reason, call }: Ruling): void {
+  ruled({ hook, point, isEnforced: enforced, trace }: Handler, { action, reason, call }: Ruling): void {
     const { state, hooks } = this.#core;
-    const occasion = call?.callId ?? String(state.steps);
-    const entry = this.#date({ action, hook: hook.name, point, enforced, tool: call?.name, occasion });
+    // A hook on trial may be any number of model calls behind the run.
+    const occasion = call?.callId ?? String(!enforced && point === "aroundModel" ? trace.calls : state.steps);
+    const tool = call && this.#hasTool(call.name) ? call.name : undefined;
+    const entry = this.#date({ action, hook: hook.name, point, enforced, tool, occasion });
     if (!entry) return;
     // A result from a client's history is not published, and a run with no transcript stores none.
     const isShown = call
@@ -108,6 +110,11 @@ export class RunAudit {
 
   get isBusy(): boolean {
     return this.#awaited.length + this.#filtering.length > 0 || this.#core.hooks.isBehind;
+  }
+
+  /** For a run that goes on elsewhere: a verdict that no event has shown has had no effect, and will be asked for again. */
+  forgetUnshown(): void {
+    this.#awaited = [];
   }
 
   /** Makes every entry ready, since no more events are coming. Never rejects. */
@@ -170,6 +177,12 @@ export class RunAudit {
 
   readonly #logLoss = (error: unknown): void =>
     this.#core.log.write("error", "an audit entry was not stored", { reason: messageOf(error) });
+
+  /** A caller's history may have any text for a tool's name, and no filter sees that. */
+  #hasTool(name: string): boolean {
+    const { agent, state } = this.#core;
+    return agent.tools.has(name) || state.plan.callerTools.some((tool) => tool.name === name);
+  }
 
   /** Gives nothing for a repeat. */
   #date(note: Note): Dated | undefined {
@@ -250,10 +263,10 @@ function recordOf({ tenant, run }: RunRecord, entry: Dated): AuditRecord {
   return { tenant, id, at, action, hook, point, enforced, agent, user, runId, threadId, ...given };
 }
 
-/** What tells an entry from the others of its run, in any process. The digest is FNV-1a, of names from the startup module. */
-function partOf({ action, hook, point, enforced, occasion }: Note): string {
+/** What tells an entry from the others of its run, in any process. The digest is FNV-1a, of names that the run knows. */
+function partOf({ action, hook, point, enforced, tool = "", occasion }: Note): string {
   let digest = 0x811c9dc5;
-  for (const unit of `${action} ${point} ${enforced} ${hook}`)
+  for (const unit of `${action} ${point} ${enforced} ${tool} ${hook}`)
     digest = Math.imul(digest ^ (unit.codePointAt(0) as number), 0x01000193);
   return (digest >>> 0).toString(36).padStart(7, "0") + occasion;
 }

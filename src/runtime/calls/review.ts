@@ -52,12 +52,14 @@ export async function review(
   hooks: RunHooks,
   call: FinalToolCall,
   { result, message }: Execution,
+  isResent = false,
 ): Promise<CallResult> {
   const { status } = result;
   try {
     const { value, decision } = await decide(hooks.at("afterTool", call.name), withoutMetadata(result), {
       verdict: verdicts.afterTool,
-      call,
+      // A client may send any number of old results with each request, so they are logged as one call for each tool.
+      call: isResent ? { callId: "resent", name: call.name } : call,
       args(value, { ctx }) {
         const shown = { ...value, metadata: result.metadata };
         return andThen(slicedIfHeavy(shown, copyInSteps(shown)), (copied) => [call, copied, ctx]);
@@ -97,7 +99,7 @@ export class Reviews {
   ): Promise<CallResult> {
     const execution = returnedBy(past);
     const asSent = withoutMetadata(execution.result);
-    const show = async () => review(hooks, await callOf(), execution);
+    const show = async () => review(hooks, await callOf(), execution, !isNew);
     if (!hooks.has("afterTool", past.name)) return isNew && hooks.has("onError", past.name) ? show() : asSent;
 
     const key = await keyOf(hooks, past);

@@ -126,7 +126,7 @@ export class Journal {
   async handOver(progress: () => Progress): Promise<void> {
     await this.commit();
     this.#held = true;
-    await this.#writes.take(() => this.#write({ ...progress(), audit: this.#options.audit.take() }, this.#pending));
+    await this.#writes.take(() => this.#write(progress(), this.#pending));
   }
 
   /** Nothing is committed after this. */

@@ -134,6 +134,7 @@ async function latestEnding(run: ActiveRun, announced: Ending | undefined): Prom
   const { abort, exit, log, core } = run;
   for (let ending = announced, hasRead = false; ; ) {
     await exit.drain();
+    if (run.mustHandOver) core.audit.forgetUnshown();
     if (core.audit.isBusy) await core.audit.drain();
     if (log.isFiltering) await log.drain();
     const { cause } = abort;
