@@ -40,17 +40,27 @@ export function aroundModel(handlers: readonly Handler[], facts: CallFacts, send
   );
 }
 
+/** A hook may ask again until it likes the reply. A recording never changes or waits, so that would hang the process. */
+const MAX_PLAYS = 10;
+
 /** The model gets the request as it is, once. A hook that is not enforced is played a recording of the reply. */
 function onTrial(handler: Handler, facts: CallFacts, request: ModelRequest, inner: Send): Batches {
   const recording = new Recording();
   const batches = inner(request);
   handler.backlog.add(handler, async () => {
-    const stream = new HookStream(handler, facts, request, () => recording.play());
+    let plays = 0;
+    const stream: HookStream = new HookStream(handler, facts, request, () => {
+      if (++plays <= MAX_PLAYS) return recording.play();
+      handler.fail(`called next() more than ${MAX_PLAYS} times for one reply`);
+      close(stream);
+      // The hook is left waiting, since it might catch an error and go on.
+      return { next: () => new Promise(() => {}) };
+    });
     try {
       while (!(await stream.next()).done);
     } catch (error) {
-      // A block, or a failure of the model's, is no reason to skip the hook's later work.
-      if (error instanceof HookFailure) throw error;
+      // A block, or a failure of the model's, is no reason to skip the hook's later work. An abort is.
+      if (error instanceof HookFailure || error === handler.ctx.signal.reason) throw error;
     }
   });
   return {

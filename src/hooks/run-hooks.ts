@@ -68,10 +68,10 @@ export class RunHooks implements HandlerHost {
     return this.#points[point].some(({ hook }) => isEnforced(hook));
   }
 
-  /** The enforced text filters, for a text that is no part of the run. Nothing that they do is counted, or fails the run. */
+  /** The enforced text filters, for a text that is no part of the run. They cannot fail it, or change its trace or states. */
   filtersAside(): Handler[] {
     const links = this.#points.onText.filter(({ hook }) => isEnforced(hook));
-    return links.map((link) => new Handler(link, blankTrace(link), this));
+    return links.map((link) => new Handler(link, blankTrace(link), this.#hostAside(link)));
   }
 
   /** The handlers of a point, in order. With `tool`, only those whose `match` accepts it. */
@@ -124,7 +124,6 @@ export class RunHooks implements HandlerHost {
   }
 
   failed(handler: Handler, failure: HookFailure): void {
-    if (!this.#handlers.includes(handler)) return;
     if (handler.isEnforced) this.#failedPoints = new Set(this.#failedPoints).add(failure.point);
     this.#options.onFailure(handler, failure);
   }
@@ -181,6 +180,22 @@ export class RunHooks implements HandlerHost {
   /** The same, as the hooks go on changing it. */
   get liveTrace(): readonly Readonly<HookTrace>[] {
     return this.#trace;
+  }
+
+  #hostAside(link: Link): HandlerHost {
+    const { context, abort, secrets, sentTexts, hasTranscript, keys } = this;
+    let threadState: StateHolder | undefined;
+    return {
+      ...{ context, abort, secrets, sentTexts, hasTranscript, keys },
+      threadState: {
+        of: () => (threadState ??= { state: copy(this.threadState.of(this.handler(link)).state) }),
+        save() {},
+      },
+      stateOf: (hook) => ({ state: copy(this.stateOf(hook).state) }),
+      backlogOf: (hook) => this.backlogOf(hook),
+      decided() {},
+      failed() {},
+    };
   }
 
   #links(point: Point, tool: string | undefined): readonly Link[] {

@@ -3,7 +3,7 @@ import { agentTool, confine, type Hook, HookError, mask, moderate, redact } from
 import { scriptedModel } from "hookline/testing";
 import { describe, expect, test, vi } from "vitest";
 import { serveScript } from "../support/app.ts";
-import { calling, callThenAnswer, spyTool } from "../support/tools.ts";
+import { calling, callThenAnswer, spyTool, stallingModel } from "../support/tools.ts";
 
 const KEY = `sk-proj-${"Xk7qPz93mWv2Lr".repeat(4)}`;
 const onTrial = (hook: Partial<Hook>) => ({ name: "trial", ...hook, enforce: false }) as Hook;
@@ -162,4 +162,52 @@ test("a blocking run's answer is not withheld for it", async () => {
   const hooks = [onTrial({ afterAnswer() {} })];
   const server = await serveScript([{ text: "Half", error: "cut" }], { hooks });
   expect((await server.run()).body.run.output).toBe("Half");
+});
+
+test("one that asks again until it likes the reply is stopped, since it is played the same one each time", async () => {
+  let plays = 0;
+  async function* aroundModel(request, next) {
+    // Without an end of its own, it would keep the event loop from ever failing this test.
+    while (++plays < 1000) await Array.fromAsync(next(request)).catch(() => {});
+  }
+  const server = await serveScript(["Fine."], { hooks: [onTrial({ aroundModel })] });
+  expect((await server.run()).body.output).toBe("Fine.");
+  expect(plays).toBe(11);
+  expect(await audit(server)).toMatchObject([{ action: "error", reason: expect.stringContaining("10 times") }]);
+});
+
+test("each model call that it would block has an entry, however far behind it is", async () => {
+  const gate = Promise.withResolvers<void>();
+  const hooks = [onTrial({ aroundModel: () => gate.promise.then(() => ({ block: "no" })) })];
+  const server = await serveScript([calling("act"), calling("act"), "Done."], { tools: { act: spyTool() }, hooks });
+  const stream = await server.open();
+  await stream.until("run.complete");
+  gate.resolve();
+  await stream.rest();
+  expect((await audit(server)).map(({ action }) => action)).toEqual(["block", "block", "block"]);
+});
+
+test.each(["state", "threadState"])("its reasons leave no mark in the %s of an enforced filter", async (kept) => {
+  function onText(ctx) {
+    ctx[kept].n ??= 0;
+    return { push: (text) => text.replace(/Ann|Bob/g, () => `#${++ctx[kept].n}`), flush: () => "" };
+  }
+  const numbering = { name: "numbering", onText };
+  const hooks = [onTrial({ transformContext: () => Promise.reject(new HookError("It is Bob")) }), numbering];
+  const server = await serveScript(["Hi, Ann."], { hooks });
+  expect((await server.run({ input: "I am Ann" })).body.output).toBe("Hi, #2.");
+  expect(await audit(server, "hook=trial")).toMatchObject([{ reason: "It is #2" }]);
+});
+
+test("a cancel does not wait for the work that it has queued behind a model call", async () => {
+  const { model, stalled } = stallingModel();
+  const onEvent = ({ type }) => (type === "text.delta" ? new Promise(() => {}) : undefined);
+  const hooks = [onTrial({ aroundModel: (request, next) => next(request), onEvent })];
+  const server = await serveScript([], { model, hooks });
+  const stream = await server.open();
+  await stalled;
+  await stream.until("text.delta");
+  await server.post(`/v1/runs/${stream.soFar().runId}/cancel`);
+  expect((await stream.rest()).terminal.status).toBe("cancelled");
+  expect(await audit(server)).toEqual([]);
 });
