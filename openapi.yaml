@@ -190,6 +190,16 @@ paths:
               - blocked
               - cancelled
               - failed
+        - name: from
+          in: query
+          description: Only runs created on or after this UTC day, or instant.
+          schema:
+            type: string
+        - name: to
+          in: query
+          description: Only runs created on or before this UTC day, or instant.
+          schema:
+            type: string
       responses:
         "200":
           description: Runs, newest first.
@@ -893,11 +903,11 @@ paths:
       operationId: getUsage
       tags:
         - People
-      summary: Add up runs and tokens
+      summary: Add up runs, tokens and cost
       parameters:
         - name: by
           in: query
-          description: What to add up by.
+          description: "What to add up by: one key, or two."
           schema:
             default: day
             type: string
@@ -906,6 +916,18 @@ paths:
               - agent
               - model
               - day
+              - user,agent
+              - user,model
+              - user,day
+              - agent,user
+              - agent,model
+              - agent,day
+              - model,user
+              - model,agent
+              - model,day
+              - day,user
+              - day,agent
+              - day,model
         - name: from
           in: query
           description: The first UTC day to count.
@@ -3018,6 +3040,13 @@ components:
           type:
             - string
             - "null"
+        keys:
+          description: If two keys were asked for, both, in that order. `key` is then the first.
+          type: array
+          items:
+            type:
+              - string
+              - "null"
         runs:
           type: integer
         inputTokens:
@@ -3026,17 +3055,28 @@ components:
           type: integer
         cachedInputTokens:
           type: integer
+        cacheWriteTokens:
+          type: integer
         reasoningTokens:
           type: integer
         estimatedTokens:
           type: integer
           description: How many of the input and output tokens are estimates.
+        cost:
+          description: In US dollars. Absent if no call had a price.
+          type: number
+          minimum: 0
+        unpricedTokens:
+          description: How many of the input and output tokens `cost` leaves out, if any.
+          type: integer
+          minimum: 0
       required:
         - key
         - runs
         - inputTokens
         - outputTokens
         - cachedInputTokens
+        - cacheWriteTokens
         - reasoningTokens
         - estimatedTokens
     UsageReport:
@@ -3810,6 +3850,14 @@ components:
           minimum: 0
         reasoningTokens:
           description: The part of `outputTokens` that was spent on reasoning.
+          type: integer
+          minimum: 0
+        cost:
+          description: In US dollars. Absent if no call had a price.
+          type: number
+          minimum: 0
+        unpricedTokens:
+          description: How many of the input and output tokens `cost` leaves out, if any.
           type: integer
           minimum: 0
         estimated:

@@ -137,19 +137,25 @@ const ofUser = z.string().optional().describe("Only this user's.");
 export const ThreadQuery = PageQuery.extend({ user: ofUser });
 export type ThreadQuery = z.infer<typeof ThreadQuery>;
 
-export const RunQuery = ThreadQuery.extend({
-  threadId: ThreadId.optional().describe("Only this thread's runs."),
-  agent: z.string().max(128).optional().describe("Only this agent's runs."),
-  status: RunStatus.optional().describe("Only runs with this status."),
-});
-export type RunQuery = z.infer<typeof RunQuery>;
-
-const DATE = { type: "string", format: "date" };
-
 export const dayOrTime = z.union(
   [z.iso.date(), z.iso.datetime({ offset: true })],
   "Must be a UTC day, such as 2026-01-31",
 );
+
+export const RunQuery = ThreadQuery.extend({
+  threadId: ThreadId.optional().describe("Only this thread's runs."),
+  agent: z.string().max(128).optional().describe("Only this agent's runs."),
+  status: RunStatus.optional().describe("Only runs with this status."),
+  from: dayOrTime
+    .optional()
+    .meta({ description: "Only runs created on or after this UTC day, or instant.", standsFor: { type: "string" } }),
+  to: dayOrTime
+    .optional()
+    .meta({ description: "Only runs created on or before this UTC day, or instant.", standsFor: { type: "string" } }),
+});
+export type RunQuery = z.infer<typeof RunQuery>;
+
+const DATE = { type: "string", format: "date" };
 
 /** The first and last milliseconds that a query's `from` and `to` take in. A day counts whole. */
 export function timeRange({ from, to }: { from?: string; to?: string }): [first: number, last: number] {
@@ -159,8 +165,16 @@ export function timeRange({ from, to }: { from?: string; to?: string }): [first:
 
 const day = dayOrTime.transform((time) => new Date(time).toISOString().slice(0, 10));
 
+const USAGE_KEYS = ["user", "agent", "model", "day"] as const;
+export type UsageKey = (typeof USAGE_KEYS)[number];
+
+const KEY_PAIRS = USAGE_KEYS.flatMap((a) => USAGE_KEYS.filter((b) => b !== a).map((b) => `${a},${b}` as const));
+
 export const UsageQuery = z.object({
-  by: z.enum(["user", "agent", "model", "day"]).default("day").describe("What to add up by."),
+  by: z
+    .enum([...USAGE_KEYS, ...KEY_PAIRS], "Must be user, agent, model or day, or two of them, as in user,model")
+    .default("day")
+    .describe("What to add up by: one key, or two."),
   from: day.optional().meta({ description: "The first UTC day to count.", standsFor: DATE }),
   to: day.optional().meta({ description: "The last UTC day to count.", standsFor: DATE }),
   user: ofUser,

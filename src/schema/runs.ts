@@ -69,12 +69,19 @@ export type Thread = z.infer<typeof Thread>;
 export const UsageRow = z
   .object({
     key: z.string().nullable().describe("Null for what has no user or model, or whose user was erased."),
+    keys: z
+      .array(z.string().nullable())
+      .optional()
+      .describe("If two keys were asked for, both, in that order. `key` is then the first."),
     runs: z.int(),
     inputTokens: z.int(),
     outputTokens: z.int(),
     cachedInputTokens: z.int(),
+    cacheWriteTokens: z.int(),
     reasoningTokens: z.int(),
     estimatedTokens: z.int().describe("How many of the input and output tokens are estimates."),
+    cost: Usage.shape.cost,
+    unpricedTokens: Usage.shape.unpricedTokens,
   })
   .meta({ id: "UsageRow" });
 export type UsageRow = z.infer<typeof UsageRow>;

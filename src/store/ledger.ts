@@ -1,9 +1,17 @@
+import type { UsageKey, UsageQuery } from "../schema/requests.ts";
 import type { UsageRow } from "../schema/runs.ts";
+import { costFields } from "../schema/usage.ts";
 import { toBase64 } from "../util/encoding.ts";
-import type { Spend } from "./store.ts";
+import type { Counts, Spend } from "./store.ts";
 
-type Counts = Omit<UsageRow, "key">;
+/** The sums for one value of each key that a query asks for. */
+export interface Total extends Counts {
+  keys: (string | null)[];
+}
 
+export const keysOf = ({ by }: UsageQuery): UsageKey[] => by.split(",") as UsageKey[];
+
+/** In the order of their columns. */
 export const COUNTS = [
   "runs",
   "inputTokens",
@@ -11,7 +19,13 @@ export const COUNTS = [
   "cachedInputTokens",
   "reasoningTokens",
   "estimatedTokens",
+  "cacheWriteTokens",
+  "pricedTokens",
+  "nanoDollars",
 ] as const;
+
+/** The SQL for what one row of the ledger adds to each kind of budget. */
+export const AMOUNTS = { tokens: "input_tokens + output_tokens", nanoDollars: "nano_dollars" } as const;
 
 /** The SQL column that adds up a count. */
 export const columnOf = (count: string): string => count.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
@@ -32,13 +46,26 @@ export function addSpend(totals: Map<string, Spend>, spend: Spend): void {
 export const dayOf = (time: number): string => new Date(time).toISOString().slice(0, 10);
 
 /** Null comes first. */
-export function byKey({ key: a }: UsageRow, { key: b }: UsageRow): number {
+export function byKeys({ keys }: Total, other: Total): number {
+  const at = keys[0] === other.keys[0] ? 1 : 0;
+  const a = keys[at] ?? null;
+  const b = other.keys[at] ?? null;
   if (a === b) return 0;
   return a === null || (b !== null && a < b) ? -1 : 1;
 }
 
+export function toUsageRow({ keys, pricedTokens, nanoDollars, ...counts }: Total): UsageRow {
+  const unpriced = counts.inputTokens + counts.outputTokens - pricedTokens;
+  return {
+    key: keys[0] ?? null,
+    ...(keys.length > 1 && { keys }),
+    ...counts,
+    ...(pricedTokens + nanoDollars > 0 && costFields(nanoDollars, unpriced)),
+  };
+}
+
 /**
- * What an erased user's tokens are kept under for the rest of a day. It is keyed, so a name cannot be guessed from it.
+ * What an erased user's spending is kept under for the rest of a day. It is keyed, so a name cannot be guessed from it.
  */
 export async function erasedName(secret: string, tenant: string, user: string, day: string): Promise<string> {
   const encoder = new TextEncoder();

@@ -1,4 +1,4 @@
-import type { PageQuery } from "../schema/requests.ts";
+import { type PageQuery, type RunQuery, timeRange } from "../schema/requests.ts";
 import type { Page } from "../schema/runs.ts";
 import { nextTurn } from "../util/pace.ts";
 
@@ -26,6 +26,48 @@ export function below({ cursor }: PageQuery): number {
 export function above({ cursor }: PageQuery): number {
   return Number(cursor ?? 0);
 }
+
+/** Runs are numbered in the order of their times, give or take a write's delay and the skew of instances' clocks. */
+const DISORDER_MS = 60_000;
+
+/** A search stops once it has narrowed a bound to this many numbers, since a filter reads so few as quickly. */
+const NEAR_ENOUGH = 512;
+
+/** A page holds the runs that were created from `first` to `last`. Their numbers are all between the other two. */
+export interface RunRange {
+  first: number;
+  last: number;
+  after: number;
+  before: number;
+}
+
+/** The number and time of the latest run, of any tenant, whose number is at most `seq`. */
+export type RunProbe = (seq: number) => Promise<{ seq: number; at: number } | undefined>;
+
+/** Finds a query's days among the runs' numbers by halving, so that no index of times is written for every run. */
+export async function rangeOf(query: RunQuery, probe: RunProbe): Promise<RunRange> {
+  const [first, last] = timeRange(query);
+  const range = { first, last, after: 0, before: below(query) };
+  if (!hasDates(query)) return range;
+  const end = ((await probe(range.before - 1))?.seq ?? 0) + 1;
+
+  async function around(time: number): Promise<{ low: number; high: number }> {
+    let [low, high] = [0, end];
+    while (high - low > NEAR_ENOUGH) {
+      const middle = Math.floor((low + high) / 2);
+      const run = await probe(middle);
+      if (run && run.at > time) high = run.seq;
+      else low = middle;
+    }
+    return { low, high };
+  }
+
+  if (query.from !== undefined) range.after = (await around(first - DISORDER_MS)).low;
+  if (query.to !== undefined) range.before = (await around(last + DISORDER_MS)).high;
+  return range;
+}
+
+export const hasDates = ({ from, to }: RunQuery): boolean => from !== undefined || to !== undefined;
 
 /**
  * Makes a page of `rows`, which must include one more row than the page takes if there is a next page.

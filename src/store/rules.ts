@@ -1,8 +1,9 @@
 import type { PageQuery, RunQuery, ThreadQuery, UsageQuery } from "../schema/requests.ts";
-import type { Page, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
+import type { Page, RunSummary, Thread } from "../schema/runs.ts";
 import { isConfined, owns, type Scope } from "../schema/scope.ts";
+import { inSlices, mapInSteps } from "../util/pace.ts";
 import { createWatchers, secretFromEnvironment, type Watchers } from "./common.ts";
-import { byKey, dayOf, erasedName } from "./ledger.ts";
+import { byKeys, dayOf, erasedName, type Total, toUsageRow } from "./ledger.ts";
 import { type Part, writeInParts } from "./parts.ts";
 import type {
   CreateOptions,
@@ -14,6 +15,7 @@ import type {
   RunRecord,
   Store,
   StoredThreadState,
+  Unit,
 } from "./store.ts";
 
 /**
@@ -47,8 +49,8 @@ export interface Backend
   anonymiseAudit(tenant: string, user: string): Promise<boolean>;
 
   /** In any order. */
-  usage(tenant: string, query: UsageQuery): Promise<UsageRow[]>;
-  spent(tenant: string, day: string, user?: NamedUser): ReturnType<Store["spent"]>;
+  usage(tenant: string, query: UsageQuery): Promise<Total[]>;
+  spent(tenant: string, day: string, unit: Unit, user?: NamedUser): ReturnType<Store["spent"]>;
   /** Takes a user's name off the ledger. Their tokens for `today` stay, and at rest are kept under `alias`. */
   forgetUser(tenant: string, user: string, today: string, alias: string): Promise<void>;
 }
@@ -79,15 +81,15 @@ export function createStore({ deleteThreadsOf, anonymiseAudit, forgetUser, ...ba
   }
 
   /** On the day that the secret changes, an erased user's tokens may be under the alias that the previous one gave. */
-  async function spent(tenant: string, name: string | undefined, day: string): ReturnType<Store["spent"]> {
-    if (name === undefined) return backend.spent(tenant, day);
+  async function spent(tenant: string, name: string | undefined, day: string, unit: Unit = "tokens") {
+    if (name === undefined) return backend.spent(tenant, day, unit);
     let alias: Promise<string> | undefined;
-    const total = await backend.spent(tenant, day, { name, alias: () => (alias = aliasOf(tenant, name, day)) });
+    const total = await backend.spent(tenant, day, unit, { name, alias: () => (alias = aliasOf(tenant, name, day)) });
     const previous = alias && (await previousSecret());
     if (!previous) return total;
     // No user has the alias for a name, so this reads only what an erasure kept.
     const earlier = await erasedName(previous, tenant, name, day);
-    const { user } = await backend.spent(tenant, day, { name: earlier, alias: async () => earlier });
+    const { user } = await backend.spent(tenant, day, unit, { name: earlier, alias: async () => earlier });
     return { ...total, user: total.user + user };
   }
 
@@ -143,7 +145,8 @@ export function createStore({ deleteThreadsOf, anonymiseAudit, forgetUser, ...ba
     spent,
     async usage(scope, query) {
       const user = userToRead(scope, query.user);
-      return user === null ? [] : (await backend.usage(scope.tenant, { ...query, user })).sort(byKey);
+      const totals = user === null ? [] : await backend.usage(scope.tenant, { ...query, user });
+      return inSlices(mapInSteps(totals.sort(byKeys), toUsageRow));
     },
   };
 }

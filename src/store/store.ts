@@ -138,9 +138,10 @@ export interface Store {
   /** The ledger's totals, in order of key. A confined scope gets only its own user's. */
   usage(scope: Scope, query: UsageQuery): Promise<UsageRow[]>;
   /**
-   * The input and output tokens of a UTC day, for the tenant and for one user. Its cost does not grow with the store.
+   * What was spent on a UTC day, by the tenant and by one user: input and output tokens, unless `unit` says otherwise.
+   * Its cost does not grow with the store.
    */
-  spent(tenant: string, user: string | undefined, day: string): Promise<{ tenant: number; user: number }>;
+  spent(tenant: string, user: string | undefined, day: string, unit?: Unit): Promise<{ tenant: number; user: number }>;
 }
 
 /** What an instance hears from a store that it shares with others. */
@@ -335,8 +336,18 @@ export interface StoredBlob {
   bytes: Bytes;
 }
 
+/** What a budget is counted in. */
+export type Unit = "tokens" | "nanoDollars";
+
+/** What the ledger adds up. All are integers. */
+export interface Counts extends Omit<UsageRow, "key" | "keys" | "cost" | "unpricedTokens"> {
+  /** The input and output tokens of the calls that had a price. */
+  pricedTokens: number;
+  nanoDollars: number;
+}
+
 /** What one run used of one model on one day. */
-export interface Spend extends Omit<UsageRow, "key"> {
+export interface Spend extends Counts {
   tenant: string;
   user: string | null;
   agent: string;

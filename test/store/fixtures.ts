@@ -118,6 +118,9 @@ export function spend(fields: Partial<Spend> = {}): Spend {
     day: today(),
     ...counts,
     estimatedTokens: 1,
+    cacheWriteTokens: 0,
+    pricedTokens: 0,
+    nanoDollars: 0,
     ...fields,
   };
 }

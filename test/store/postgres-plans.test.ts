@@ -1,6 +1,7 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { postgresStore } from "../../src/postgres.ts";
 import { querySql, skipPostgres, startPostgres } from "../support/postgres.ts";
+import { ADMIN } from "./fixtures.ts";
 import { addAnn, fill, OPERATIONS, summarise } from "./postgres-fill.ts";
 
 vi.stubEnv("HOOKLINE_SECRET", crypto.randomUUID());
@@ -66,5 +67,19 @@ test.skipIf(skipPostgres)(
         expect.soft(plans, name).not.toMatch(/Rows Removed by .*Filter: \d{3}|rows=\d{3,} loops|loops=\d{3}/);
       }
     }
+
+    // A run an hour. A day in the middle has 10,000 runs before it and 20,000 after, and reads neither.
+    await querySql(url, "UPDATE hookline_runs SET began_at = seq * 3600000");
+    const day = new Date(20_000 * 3_600_000).toISOString().slice(0, 10);
+    await querySql(url, "VACUUM ANALYZE hookline_runs");
+    const before = server.log().length;
+    expect((await store.runs(ADMIN, { limit: 100, from: day, to: day })).data).toHaveLength(24);
+    const pages = [
+      ...server
+        .log()
+        .slice(before)
+        .matchAll(/Buffers: shared hit=(\d+)/g),
+    ].map(([, hit]) => Number(hit));
+    expect(Math.max(...pages)).toBeLessThan(2500);
   },
 );

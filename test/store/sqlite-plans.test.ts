@@ -1,6 +1,7 @@
 // What a query costs is shown by its plan, which does not depend on the machine or on how much is stored.
 import { beforeEach, expect, it } from "vitest";
 import type { RunQuery } from "../../src/schema/requests.ts";
+import { rangeOf } from "../../src/store/pages.ts";
 import { readableBy } from "../../src/store/rules.ts";
 import type { Connection } from "../../src/store/sqlite/connection.ts";
 import { connect } from "../../src/store/sqlite/file/connection.ts";
@@ -45,13 +46,14 @@ it.each([
     {},
     /^(runs_by_owner|reviews_by_approver) \(status=\? AND tenant=\? AND (owner|approver)=\?/,
   ],
-])("lists the runs of %s from that person's part of an index, with no sort", (_, scope, filter, expected) => {
-  const queries: Partial<RunQuery>[] = [{}, { status: "paused" }, { agent: "support" }];
+])("lists the runs of %s from that person's part of an index, with no sort", async (_, scope, filter, expected) => {
+  const queries: Partial<RunQuery>[] = [{}, { status: "paused" }, { agent: "support" }, { from: "2026-01-01" }];
+  const range = await rangeOf(ALL, async () => undefined);
   const plans = plansOf((db) =>
-    queries.map((query) => listRuns(db, readableBy(scope), { ...ALL, ...filter, ...query })),
+    queries.map((query) => listRuns(db, readableBy(scope), { ...ALL, ...filter, ...query }, range)),
   );
   expect(plans.filter((plan) => !expected.test(plan))).toEqual([]);
-  expect(plans).toContainEqual(expect.stringMatching(/agent=\? AND (rowid|run)<\?/));
+  expect(plans).toContainEqual(expect.stringMatching(/agent=\? AND (rowid|run)>\? AND (rowid|run)<\?/));
 });
 
 it("lists a user's threads likewise", () => {
@@ -67,7 +69,12 @@ it("counts the approvals that wait from an index of those alone", () => {
 
 it("reads a budget from the rows of one day", () => {
   const day = "2026-01-01";
-  expect(plansOf((db) => [spentByTenant(db, TENANT, day), spentByUser(db, TENANT, "ann", day, "erased")])).toEqual([
+  expect(
+    plansOf((db) => [
+      spentByTenant(db, TENANT, day, "tokens"),
+      spentByUser(db, TENANT, "ann", day, "tokens", "erased"),
+    ]),
+  ).toEqual([
     "PRIMARY KEY (day=? AND name=?)",
     "PRIMARY KEY (tenant=? AND day=?)",
     "PRIMARY KEY (tenant=? AND user=? AND day=?)",

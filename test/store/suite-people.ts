@@ -167,6 +167,7 @@ export function peopleSuite(store: () => Store): void {
         cachedInputTokens: 12,
         reasoningTokens: 8,
         estimatedTokens: 4,
+        cacheWriteTokens: 0,
       },
     ]);
     expect(await totals(ADMIN, { by: "user" })).toEqual([

@@ -62,7 +62,8 @@ export function Usage({ query }: Pick<Route, "query">): JSX.Element {
 }
 
 function Totals({ rows }: { rows: readonly UsageRow[] }): JSX.Element {
-  const sum = (field: Exclude<keyof UsageRow, "key">) => rows.reduce((total, row) => total + row[field], 0);
+  const sum = (field: Exclude<keyof UsageRow, "key" | "keys" | "cost" | "unpricedTokens">) =>
+    rows.reduce((total, row) => total + row[field], 0);
   const part = (value: number, name: string) => <div class="small muted">{value > 0 && `${count(value)} ${name}`}</div>;
   return (
     <dl class="card facts totals">

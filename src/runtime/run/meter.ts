@@ -1,8 +1,8 @@
-import { addUsage, NO_USAGE, type Usage } from "../../schema/usage.ts";
+import { addUsage, NO_USAGE, toNanoDollars, type Usage } from "../../schema/usage.ts";
 import { dayOf } from "../../store/ledger.ts";
 import type { RunRecord, Spend } from "../../store/store.ts";
 
-/** Counts a run's tokens: in all, for its record, and call by call, for the ledger. */
+/** Counts a run's tokens and their cost: in all, for its record, and call by call, for the ledger. */
 export class Meter {
   readonly #record: RunRecord;
   #usage: Usage;
@@ -66,6 +66,7 @@ export class Meter {
     const { tenant, run } = this.#record;
     // A model of the user's own may estimate in fractions, which the ledger's columns cannot hold.
     const whole = (tokens?: number) => Math.round(tokens ?? 0);
+    const tokens = whole(usage.inputTokens) + whole(usage.outputTokens);
     const counts = {
       runs,
       inputTokens: whole(usage.inputTokens),
@@ -73,6 +74,9 @@ export class Meter {
       cachedInputTokens: whole(usage.cachedInputTokens),
       reasoningTokens: whole(usage.reasoningTokens),
       estimatedTokens: usage.estimated ? whole(usage.inputTokens + usage.outputTokens) : 0,
+      cacheWriteTokens: whole(usage.cacheWriteTokens),
+      pricedTokens: usage.cost === undefined ? 0 : Math.max(0, tokens - whole(usage.unpricedTokens)),
+      nanoDollars: Math.min(toNanoDollars(usage.cost ?? 0), Number.MAX_SAFE_INTEGER),
     };
     this.#spends.push({ tenant, user: run.user, agent: run.agent, model, day: dayOf(Date.now()), ...counts });
     this.#usage = addUsage(this.#usage, usage);

@@ -104,8 +104,10 @@ export async function createRun(services: Services, start: Start, allowance?: Al
     checkpoint = await checkpoints.begin(firstSnapshot(core, proposed));
   }
 
-  const create = () =>
-    acquireRun(services, proposed, () =>
+  const create = () => {
+    // Hooks and a busy thread may have taken long, and stores find a day's runs by the order that they were created in.
+    proposed.run.createdAt = new Date().toISOString();
+    return acquireRun(services, proposed, () =>
       services.store.create(auth, proposed, {
         parentThreadId: parent?.rootThreadId,
         newThread: request.threadId === undefined,
@@ -114,6 +116,7 @@ export async function createRun(services: Services, start: Start, allowance?: Al
         checkpoint,
       }),
     );
+  };
   // An earlier request with this key may have joined a run while the hooks had this one.
   const repeated = start.joining && (await start.joining.findJoined(services, start));
   if (repeated) return repeated;

@@ -23,7 +23,7 @@ export const PEOPLE_ROUTES: Route[] = [
     method: "get",
     path: "/v1/usage",
     operationId: "getUsage",
-    summary: "Add up runs and tokens",
+    summary: "Add up runs, tokens and cost",
     query: UsageQuery,
     responses: { 200: { description: "What the caller may see, in order of key.", json: "UsageReport" } },
     handle: async (c, runtime) => jsonResponse({ data: await runtime.usage(c.var.auth, c.req.valid("query")) }),

@@ -1,8 +1,7 @@
 import type { UsageQuery } from "../../schema/requests.ts";
-import type { UsageRow } from "../../schema/runs.ts";
 import { isStepDue, type Steps } from "../../util/pace.ts";
-import { addCounts, addSpend } from "../ledger.ts";
-import type { Spend } from "../store.ts";
+import { addCounts, addSpend, keysOf, type Total } from "../ledger.ts";
+import type { Spend, Unit } from "../store.ts";
 
 const nameOf = (tenant: string, user: string | undefined): string => JSON.stringify([tenant, user]);
 
@@ -12,17 +11,17 @@ const MAX_MODELS_A_DAY = 1000;
 /** The usage ledger. It is outside the store's limits, and outlives threads. */
 export interface MemoryLedger {
   add(spend: Spend): void;
-  usage(tenant: string, query: UsageQuery): Steps<UsageRow[]>;
-  /** One user's tokens, or with no user the tenant's. */
-  spent(tenant: string, user: string | undefined, day: string): number;
+  usage(tenant: string, query: UsageQuery): Steps<Total[]>;
+  /** What one user spent, or with no user the tenant. */
+  spent(tenant: string, user: string | undefined, day: string, unit: Unit): number;
   /** Takes the user's name off their entries. What `spent` answers for `today` stays. */
   erase(tenant: string, user: string, today: string): void;
 }
 
 export function createLedger(): MemoryLedger {
   const entries = new Map<string, Spend>();
-  /** Tokens by day, and then by `nameOf`. */
-  const days = new Map<string, Map<string, number>>();
+  /** What was spent, by day and then by `nameOf`. */
+  const days = new Map<string, Map<string, Record<Unit, number>>>();
   /** The names of models, by day and tenant. */
   const models = new Map<string, Set<string | null>>();
   let erasures = 0;
@@ -33,16 +32,20 @@ export function createLedger(): MemoryLedger {
       const named = models.get(key) ?? new Set();
       if (named.size < MAX_MODELS_A_DAY) models.set(key, named.add(spend.model));
       addSpend(entries, named.has(spend.model) ? spend : { ...spend, model: null });
-      const tokens = days.get(spend.day) ?? new Map<string, number>();
-      days.set(spend.day, tokens);
+      const totals = days.get(spend.day) ?? new Map<string, Record<Unit, number>>();
+      days.set(spend.day, totals);
       for (const user of spend.user === null ? [undefined] : [undefined, spend.user]) {
         const name = nameOf(spend.tenant, user);
-        tokens.set(name, (tokens.get(name) ?? 0) + spend.inputTokens + spend.outputTokens);
+        const total = totals.get(name) ?? { tokens: 0, nanoDollars: 0 };
+        total.tokens += spend.inputTokens + spend.outputTokens;
+        total.nanoDollars += spend.nanoDollars;
+        totals.set(name, total);
       }
     },
 
     *usage(tenant, query) {
-      const rows = new Map<string | null, UsageRow>();
+      const rows = new Map<string, Total>();
+      const by = keysOf(query);
       const erased = erasures;
       for (const entry of entries.values()) {
         if (isStepDue()) yield;
@@ -51,18 +54,19 @@ export function createLedger(): MemoryLedger {
         const { user, day } = entry;
         if (entry.tenant !== tenant || user !== (query.user ?? user)) continue;
         if (day < (query.from ?? day) || day > (query.to ?? day)) continue;
-        const key = entry[query.by];
+        const keys = by.map((name) => entry[name]);
+        const key = JSON.stringify(keys);
         const row = rows.get(key);
         if (row) addCounts(row, entry);
         else {
           const { tenant, user, agent, model, day, ...counts } = entry;
-          rows.set(key, { key, ...counts });
+          rows.set(key, { keys, ...counts });
         }
       }
       return [...rows.values()];
     },
 
-    spent: (tenant, user, day) => days.get(day)?.get(nameOf(tenant, user)) ?? 0,
+    spent: (tenant, user, day, unit) => days.get(day)?.get(nameOf(tenant, user))?.[unit] ?? 0,
 
     erase(tenant, user, today) {
       erasures++;
@@ -71,7 +75,7 @@ export function createLedger(): MemoryLedger {
         entries.delete(key);
         addSpend(entries, { ...entry, user: null });
       }
-      for (const [day, tokens] of days) if (day !== today) tokens.delete(nameOf(tenant, user));
+      for (const [day, totals] of days) if (day !== today) totals.delete(nameOf(tenant, user));
     },
   };
 }

@@ -1,11 +1,12 @@
 import * as z from "zod";
+import { timeRange } from "../../schema/requests.ts";
 import type { Thread } from "../../schema/runs.ts";
 import { hasEnded } from "../../schema/terms.ts";
 import type { Bytes } from "../../util/encoding.ts";
 import { parseOptions } from "../../util/mistakes.ts";
 import { inSlices } from "../../util/pace.ts";
 import { noHistory, randomSecret, secretFromEnvironment, type Watchers } from "../common.ts";
-import { above, below, pageOfLines, sizeOf, toPage } from "../pages.ts";
+import { above, below, hasDates, pageOfLines, sizeOf, toPage } from "../pages.ts";
 import { approvalsOf } from "../rows.ts";
 import { conflictOf, createStore, isReadable, type ThreadRef } from "../rules.ts";
 import type {
@@ -174,7 +175,10 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       const found = newestRuns(readable.tenant, below(query)).filter(
         ({ record }) => isReadable(readable, record) && filters.every((key) => record.run[key] === query[key]),
       );
-      return toPage(found, query, ({ record }) => record.run);
+      const [first, last] = timeRange(query);
+      const isInRange = ({ record: { run } }: MemoryRun) =>
+        Date.parse(run.createdAt) >= first && Date.parse(run.createdAt) <= last;
+      return toPage(hasDates(query) ? found.filter(isInRange) : found, query, ({ record }) => record.run);
     },
 
     async waitingApprovals() {
@@ -271,9 +275,9 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     },
 
     usage: async (tenant, query) => inSlices(ledger.usage(tenant, query)),
-    spent: async (tenant, day, user) => ({
-      tenant: ledger.spent(tenant, undefined, day),
-      user: user ? ledger.spent(tenant, user.name, day) : 0,
+    spent: async (tenant, day, unit, user) => ({
+      tenant: ledger.spent(tenant, undefined, day, unit),
+      user: user ? ledger.spent(tenant, user.name, day, unit) : 0,
     }),
     forgetUser: async (tenant, user, today) => ledger.erase(tenant, user, today),
   });

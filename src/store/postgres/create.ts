@@ -39,10 +39,10 @@ const createStatement = (more: string) => `
   ), run AS (
     INSERT INTO hookline_runs (
       seq, id, thread, tenant_key, owner_key, user_key, agent, status, idempotency_key, epoch, instance_id, awaits_approval,
-      record
+      began_at, record
     )
     SELECT last_run, id, seq, tenant_key, thread.owner_key, user_key, agent, 'running', idempotency_key, 1, $2,
-      awaits_approval, record
+      awaits_approval, created_at, record
     FROM new, thread
   ), noted AS (
     ${insertDeciders("(SELECT last_run AS seq, tenant_key, status, deciders FROM new, thread) AS created")}

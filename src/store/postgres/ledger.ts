@@ -1,10 +1,9 @@
 import type { UsageQuery } from "../../schema/requests.ts";
-import type { UsageRow } from "../../schema/runs.ts";
 import { inSlices, mapInSteps } from "../../util/pace.ts";
-import { COUNTS, columnOf, dayOf } from "../ledger.ts";
+import { AMOUNTS, COUNTS, columnOf, dayOf, keysOf, type Total } from "../ledger.ts";
 import { escapeText, unescapeOrNull } from "../rows.ts";
 import type { NamedUser } from "../rules.ts";
-import type { Spend } from "../store.ts";
+import type { Counts, Spend, Unit } from "../store.ts";
 import type { Pool } from "./pool.ts";
 import { digestOf, parameters, toKey } from "./sql.ts";
 
@@ -22,6 +21,9 @@ const ofUser = (tenant: string, user: string, first: string, last: string) =>
   `user_key IS NOT NULL AND ARRAY[tenant_key, user_key, day]
     BETWEEN ARRAY[${tenant}, ${user}, ${first}]::text[] AND ARRAY[${tenant}, ${user}, ${last}]::text[]`;
 
+const ADD_TO_COUNTER = `ON CONFLICT (digest, shard) DO UPDATE
+  SET tokens = counters.tokens + excluded.tokens, nano_dollars = counters.nano_dollars + excluded.nano_dollars`;
+
 /** Part of a write: adds the `spends` of the rows of `owned` to the ledger, and to the tenant's counter for the day. */
 export const ADD_SPENDS = `spends AS MATERIALIZED (
     SELECT shard, spend.* FROM owned, json_to_recordset(spends) AS spend (
@@ -35,9 +37,9 @@ export const ADD_SPENDS = `spends AS MATERIALIZED (
     ON CONFLICT (id) DO UPDATE SET ${eachCount((column) => `${column} = ledger.${column} + excluded.${column}`)}
   ), counters AS (
     INSERT INTO hookline_counters AS counters
-    SELECT ${digestOf("tenant_key, day")}, shard, day, sum("inputTokens" + "outputTokens")
+    SELECT ${digestOf("tenant_key, day")}, shard, day, sum("inputTokens" + "outputTokens"), sum("nanoDollars")
     FROM spends GROUP BY shard, tenant_key, day ORDER BY 1
-    ON CONFLICT (digest, shard) DO UPDATE SET tokens = counters.tokens + excluded.tokens
+    ${ADD_TO_COUNTER}
   )`;
 
 export function spendFields({ tenant, user, agent, model, ...rest }: Spend): object {
@@ -51,34 +53,42 @@ export function spendFields({ tenant, user, agent, model, ...rest }: Spend): obj
   };
 }
 
-export async function usage(pool: Pool, name: string, query: UsageQuery): Promise<UsageRow[]> {
-  const { by, user, from = FIRST_DAY, to = LAST_DAY } = query;
+export async function usage(pool: Pool, name: string, query: UsageQuery): Promise<Total[]> {
+  const { user, from = FIRST_DAY, to = LAST_DAY } = query;
   const { values, bind } = parameters();
   const [tenant, first, last] = [bind(toKey(name)), bind(from), bind(to)];
   const where =
     user === undefined
       ? `tenant_key = ${tenant} AND day BETWEEN ${first} AND ${last}`
       : ofUser(tenant, bind(toKey(user)), first, last);
-  const rows = await pool.query<UsageRow>(
-    `SELECT ${GROUPS[by]} AS key, ${eachCount((column, field) => `sum(${column})::bigint AS "${field}"`)}
-    FROM hookline_ledger WHERE ${where} GROUP BY 1 ORDER BY ${GROUPS[by]} COLLATE "C"`,
+  const groups = keysOf(query).map((key) => GROUPS[key]);
+  const rows = await pool.query<Counts & { key0: string | null; key1?: string | null }>(
+    `SELECT ${groups.map((group, i) => `${group} AS key${i}`)},
+      ${eachCount((column, field) => `sum(${column})::bigint AS "${field}"`)}
+    FROM hookline_ledger WHERE ${where} GROUP BY ${groups} ORDER BY ${groups.map((group) => `${group} COLLATE "C"`)}`,
     ...values,
   );
   // They are in order already but for escapes and null, so that sorting them again is quick.
-  return inSlices(mapInSteps(rows, (row) => ({ ...row, key: unescapeOrNull(row.key) })));
+  return inSlices(
+    mapInSteps(rows, ({ key0, key1, ...counts }) => ({
+      keys: (key1 === undefined ? [key0] : [key0, key1]).map(unescapeOrNull),
+      ...counts,
+    })),
+  );
 }
 
 export async function spent(
   pool: Pool,
   tenant: string,
   day: string,
+  unit: Unit,
   user: NamedUser | undefined,
 ): Promise<{ tenant: number; user: number }> {
   const counter = (digest: string) =>
-    `(SELECT coalesce(sum(tokens), 0) FROM hookline_counters WHERE digest = ${digest})`;
+    `(SELECT coalesce(sum(${columnOf(unit)}), 0) FROM hookline_counters WHERE digest = ${digest})`;
   const [row] = await pool.query<{ tenant: number; user: number }>(
     `SELECT ${counter(digestOf("$1::text, $2::text"))}::bigint AS tenant, (${counter("$4")} + (
-      SELECT coalesce(sum(input_tokens + output_tokens), 0) FROM hookline_ledger
+      SELECT coalesce(sum(${AMOUNTS[unit]}), 0) FROM hookline_ledger
       WHERE ${ofUser("$1", "$3", "$2", "$2")}
     ))::bigint AS user`,
     toKey(tenant),
@@ -100,11 +110,11 @@ export async function forgetUser(
     `WITH forgotten AS (
       UPDATE hookline_ledger SET id = NULL, user_key = NULL, user_name = NULL
       WHERE ${ofUser("$1", "$2", `'${FIRST_DAY}'`, `'${LAST_DAY}'`)}
-      RETURNING day, input_tokens + output_tokens AS tokens
+      RETURNING day, input_tokens + output_tokens AS tokens, nano_dollars
     )
     INSERT INTO hookline_counters AS counters
-    SELECT $4, 'erased', day, sum(tokens) FROM forgotten WHERE day = $3 GROUP BY day
-    ON CONFLICT (digest, shard) DO UPDATE SET tokens = counters.tokens + excluded.tokens`,
+    SELECT $4, 'erased', day, sum(tokens), sum(nano_dollars) FROM forgotten WHERE day = $3 GROUP BY day
+    ${ADD_TO_COUNTER}`,
     toKey(tenant),
     toKey(user),
     today,

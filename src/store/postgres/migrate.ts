@@ -5,7 +5,7 @@ import { FORMAT_2_MASKS } from "../store.ts";
 import { titleOf } from "../title.ts";
 import { connect } from "./pool.ts";
 import { FORMAT_1, FORMAT_2, FORMAT_3 } from "./schema.ts";
-import { digestOf } from "./sql.ts";
+import { digestOf, readable } from "./sql.ts";
 
 /** "hkln" in ASCII. */
 const MIGRATION_LOCK = 0x686b6c6e;
@@ -57,10 +57,6 @@ async function applyMigrations(tx: postgres.TransactionSql): Promise<void> {
 }
 
 const TITLES_AT_ONCE = 500;
-
-/** Postgres refuses JSON that has NUL or half a surrogate pair anywhere in it, so this replaces those with spaces. */
-const readable = (column: string) =>
-  String.raw`regexp_replace(${column}, $$\\u(0000|d[89a-f][0-9a-f]{2})$$, $$\\u0020$$, 'g')::json`;
 
 const PAUSED = `
   UPDATE hookline_runs SET awaits_approval = json_array_length(${readable("record")} #> '{run,approvals}') > 0,

@@ -1,7 +1,7 @@
 import type { PageQuery, RunQuery } from "../../schema/requests.ts";
 import type { Page, RunSummary } from "../../schema/runs.ts";
 import { RunStatus } from "../../schema/terms.ts";
-import { above, below, FRAME_PAGE_SIZE, HISTORY_PAGE, toPage } from "../pages.ts";
+import { above, FRAME_PAGE_SIZE, HISTORY_PAGE, hasDates, rangeOf, toPage } from "../pages.ts";
 import { groupQueue, PART_SIZE } from "../parts.ts";
 import { escapeText, type FrameRow, fromFrameRows, readItem, readSampledState } from "../rows.ts";
 import type { Readable } from "../rules.ts";
@@ -17,6 +17,7 @@ import {
 } from "../store.ts";
 import type { Pool } from "./pool.ts";
 import {
+  readable as asJson,
   COLUMNS_BUT_SEAL,
   digestOf,
   pageOfRuns,
@@ -205,11 +206,19 @@ export function blobReader(pool: Pool): Store["blob"] {
   };
 }
 
+/** When a run was created, in milliseconds. A run of an earlier format has that only in its record. */
+const BEGAN_AT = `coalesce(began_at,
+  (extract(epoch FROM (${asJson("record")} #>> '{run,createdAt}')::timestamptz) * 1000)::bigint)`;
+
+const RUN_UP_TO = `SELECT seq, ${BEGAN_AT} AS at FROM hookline_runs WHERE seq <= $1 ORDER BY seq DESC LIMIT 1`;
+
 /** Merges a page from each index that can hold some of the runs, and reads records only for the page that results. */
 export async function listRuns(pool: Pool, readable: Readable, query: RunQuery): Promise<Page<RunSummary>> {
+  const range = await rangeOf(query, async (seq) => (await pool.query<{ seq: number; at: number }>(RUN_UP_TO, seq))[0]);
   const { values, bind } = parameters();
   const tenant = bind(toKey(readable.tenant));
-  const before = bind(below(query));
+  const before = bind(range.before);
+  const after = hasDates(query) ? bind(range.after) : "0";
   const most = bind(query.limit + 1);
   const statuses = `string_to_array(${bind((query.status ? [query.status] : RunStatus.options).join())}, ',')`;
   const keyOf = (user: string | undefined) => (user === undefined ? "NULL" : bind(toKey(user)));
@@ -219,6 +228,9 @@ export async function listRuns(pool: Pool, readable: Readable, query: RunQuery):
   const filters = ["(SELECT id IS NOT NULL FROM hookline_threads WHERE seq = thread)"];
   if (query.agent !== undefined) filters.push(`agent = ${bind(toKey(query.agent))}`);
   if (query.user !== undefined) filters.push(`user_key = ${bind(toKey(query.user))}`);
+  // The runs before the range are let in, and dropped later, because only a full page ends a scan of these indexes.
+  if (hasDates(query))
+    filters.push(`(seq <= ${after} OR ${BEGAN_AT} BETWEEN ${bind(range.first)} AND ${bind(range.last)})`);
   const matches = filters.join(" AND ");
 
   /** A page for each status. Given `status = wanted`, the planner reads every run in order to find a rare status. */
@@ -235,7 +247,7 @@ export async function listRuns(pool: Pool, readable: Readable, query: RunQuery):
     const thread = `(SELECT seq FROM hookline_threads WHERE tenant_key = ${tenant} AND id = ${id})`;
     const decided = isDecider && `(SELECT true FROM hookline_deciders WHERE run = seq AND ${isDecider})`;
     sources.push(
-      `SELECT seq FROM hookline_runs WHERE ${runsOfThread(thread, "0", before)} AND status = ANY (${statuses})
+      `SELECT seq FROM hookline_runs WHERE ${runsOfThread(thread, after, before)} AND status = ANY (${statuses})
         AND ${matches} AND (${isOwned} OR ${readable.awaitsApproval && "awaits_approval"} OR ${decided})
       ORDER BY thread DESC, seq DESC LIMIT ${most}`,
     );
@@ -249,7 +261,7 @@ export async function listRuns(pool: Pool, readable: Readable, query: RunQuery):
   const rows = await pool.query<RunRow>(
     `SELECT seq, epoch, NULL AS owner, replaced_by_id AS "replacedBy", NULL AS sealed, ${untilPageFull("record", "seq DESC")}
     FROM hookline_runs WHERE seq = ANY (array(
-      SELECT seq FROM (${sources.join(" UNION ")}) AS merged ORDER BY seq DESC LIMIT ${most}
+      SELECT seq FROM (${sources.join(" UNION ")}) AS merged WHERE seq > ${after} ORDER BY seq DESC LIMIT ${most}
     ))
     ORDER BY seq DESC`,
     ...values,

@@ -17,6 +17,10 @@ export function digestOf(values: string): string {
   return `encode(sha256(convert_to(json_build_array(${values})::text, 'UTF8')), 'hex')`;
 }
 
+/** Postgres refuses JSON that has NUL or half a surrogate pair anywhere in it, so this replaces those with spaces. */
+export const readable = (column: string): string =>
+  String.raw`regexp_replace(${column}, $$\\u(0000|d[89a-f][0-9a-f]{2})$$, $$\\u0020$$, 'g')::json`;
+
 /** For a statement that is put together from parts: `bind` keeps a value and gives its placeholder. */
 export function parameters(): { values: Value[]; bind(value: Value): string } {
   const values: Value[] = [];

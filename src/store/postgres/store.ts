@@ -116,7 +116,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     anonymiseAudit: async (tenant, user) => anonymiseAudit(opened().pool, tenant, user),
 
     usage: async (tenant, query) => usage(opened().pool, tenant, query),
-    spent: async (tenant, day, user) => spent(opened().pool, tenant, day, user),
+    spent: async (tenant, day, unit, user) => spent(opened().pool, tenant, day, unit, user),
     forgetUser: async (tenant, user, today, alias) => forgetUser(opened().pool, tenant, user, today, alias),
   });
 }

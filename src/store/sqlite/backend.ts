@@ -1,7 +1,7 @@
 import { nextTurn } from "../../util/pace.ts";
 import { noHistory, toStoreError } from "../common.ts";
 import { dayOf } from "../ledger.ts";
-import { allPages, sizeOf } from "../pages.ts";
+import { allPages, rangeOf, sizeOf } from "../pages.ts";
 import { readRecord } from "../rows.ts";
 import type { Backend, ThreadRef } from "../rules.ts";
 import { type History, StoreError } from "../store.ts";
@@ -20,6 +20,7 @@ import {
   listRuns,
   readBlob,
   readCheckpoints,
+  runUpTo,
   sealedSample,
   sizeOfSeal,
   waitingApprovals,
@@ -166,7 +167,10 @@ export function sqliteBackend(open: () => Promise<Database>): Backend {
     },
     runByKey: (tenant, key) => use(({ db }) => findByKey(db, tenant, key)),
     waiting: (tenant, waitKey) => use(({ db }) => findWaiting(db, tenant, waitKey)),
-    runs: (readable, query) => use(({ db }) => listRuns(db, readable, query)),
+    async runs(readable, query) {
+      const range = await rangeOf(query, (seq) => use(({ db }) => runUpTo(db, seq)));
+      return use(({ db }) => listRuns(db, readable, query, range));
+    },
     waitingApprovals: () => use(({ db }) => waitingApprovals(db)),
     async expired(now, most) {
       // This method is called regularly even without retention, so it also drops the usage of erased users once their
@@ -244,10 +248,10 @@ export function sqliteBackend(open: () => Promise<Database>): Backend {
     anonymiseAudit: (tenant, user) => changeAudit((db) => anonymiseAudit(db, tenant, user)),
 
     usage: async (tenant, query) => use(({ db }) => usage(db, tenant, query)),
-    async spent(tenant, day, user) {
+    async spent(tenant, day, unit, user) {
       const read = ({ db }: Session, alias?: string) => ({
-        tenant: spentByTenant(db, tenant, day),
-        user: user ? spentByUser(db, tenant, user.name, day, alias) : 0,
+        tenant: spentByTenant(db, tenant, day, unit),
+        user: user ? spentByUser(db, tenant, user.name, day, unit, alias) : 0,
       });
       const plain = await use((session) => (user && hasErased(session.db, day) ? null : read(session)));
       if (plain) return plain;

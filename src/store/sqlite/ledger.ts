@@ -1,10 +1,9 @@
-import type { UsageQuery } from "../../schema/requests.ts";
-import type { UsageRow } from "../../schema/runs.ts";
+import type { UsageKey, UsageQuery } from "../../schema/requests.ts";
 import { atOnce, inSlices, type Steps } from "../../util/pace.ts";
-import { addCounts, COUNTS, columnOf } from "../ledger.ts";
+import { AMOUNTS, addCounts, COUNTS, columnOf, keysOf, type Total } from "../ledger.ts";
 import { SLICE_ROWS } from "../pages.ts";
 import { escapeText, readJson, unescapeText } from "../rows.ts";
-import type { Spend } from "../store.ts";
+import type { Counts, Spend, Unit } from "../store.ts";
 import type { Connection } from "./connection.ts";
 
 /*
@@ -18,7 +17,6 @@ const UPSERT = `?, ?, ?, ${COLUMNS.map(() => "?").join(", ")})
 const ADD_FOR_TENANT = `INSERT INTO usage VALUES (?, ${UPSERT}`;
 const ADD_FOR_USER = `INSERT INTO user_usage VALUES (?, ?, ${UPSERT}`;
 const SUMS = COUNTS.map((count) => `sum(${columnOf(count)}) AS ${count}`).join(", ");
-const TOKENS = "sum(input_tokens + output_tokens)";
 
 export function addToLedger(db: Connection, spends: Iterable<Spend>): void {
   for (const spend of spends) {
@@ -31,11 +29,12 @@ export function addToLedger(db: Connection, spends: Iterable<Spend>): void {
   }
 }
 
-export async function usage(db: Connection, name: string, query: UsageQuery): Promise<UsageRow[]> {
-  const { by, user } = query;
+export async function usage(db: Connection, name: string, query: UsageQuery): Promise<Total[]> {
+  const { user } = query;
+  const by = keysOf(query);
   const tenant = escapeText(name);
   if (user !== undefined) return totals(db, by, "user_usage WHERE user = ?4 AND", tenant, query, escapeText(user));
-  if (by !== "user") return totals(db, by, "usage WHERE", tenant, query);
+  if (!by.includes("user")) return totals(db, by, "usage WHERE", tenant, query);
   // Both tables must be read as they were at one moment.
   const snapshot = endOfSlice(db, tenant, "") === null ? undefined : db.snapshot?.();
   if (!snapshot) return atOnce(usageByUser(db, tenant, query));
@@ -52,48 +51,67 @@ function endOfSlice(db: Connection, tenant: string, from: string): string | null
   return db.value(sql, tenant, from);
 }
 
-function* usageByUser(db: Connection, tenant: string, query: UsageQuery): Steps<UsageRow[]> {
-  const [unnamed] = totals(db, "tenant", "usage WHERE", tenant, query);
-  const rows: UsageRow[] = [];
+/** What no named user spent is what is left of the tenant's totals. */
+function* usageByUser(db: Connection, tenant: string, query: UsageQuery): Steps<Total[]> {
+  const by = keysOf(query);
+  const other = by.filter((key) => key !== "user");
+  const otherKey = ({ keys }: Total) => keys[1 - by.indexOf("user")];
+  const unnamed = new Map<string | null | undefined, Total>();
+  for (const total of totals(db, other, "usage WHERE", tenant, query)) {
+    total.keys.splice(by.indexOf("user"), 0, null);
+    unnamed.set(otherKey(total), total);
+  }
+  const rows: Total[] = [];
   for (let from: string | null = ""; from !== null; yield) {
     const end = endOfSlice(db, tenant, from);
     // Any text sorts before a blob.
     const range = "user_usage WHERE user >= ?4 AND user < ifnull(?5, x'') AND";
-    for (const row of totals(db, "user", range, tenant, query, from, end)) {
+    for (const row of totals(db, by, range, tenant, query, from, end)) {
       rows.push(row);
-      if (unnamed) addCounts(unnamed, row, -1);
+      const rest = unnamed.get(otherKey(row));
+      if (rest) addCounts(rest, row, -1);
     }
     from = end;
   }
-  if (unnamed && COUNTS.some((count) => unnamed[count] > 0)) rows.push({ ...unnamed, key: null });
+  for (const rest of unnamed.values()) if (COUNTS.some((count) => rest[count] > 0)) rows.push(rest);
   return rows;
 }
 
 /** `rows` is a table and the start of a condition, which takes `values` from `?4` on. */
 function totals(
   db: Connection,
-  key: UsageQuery["by"] | "tenant",
+  by: UsageKey[],
   rows: string,
   tenant: string,
   { from = "0000-01-01", to = "9999-12-31" }: UsageQuery,
   ...values: (string | null)[]
-): UsageRow[] {
-  const sql = `SELECT ${key} AS key, ${SUMS} FROM ${rows} tenant = ?1 AND day BETWEEN ?2 AND ?3 GROUP BY 1`;
-  return db
-    .all<UsageRow & { key: string }>(sql, tenant, from, to, ...values)
-    .map((row) => ({ ...row, key: key === "model" ? readJson(row.key) : unescapeText(row.key) }));
+): Total[] {
+  const sql = `SELECT ${[...by, SUMS]} FROM ${rows} tenant = ?1 AND day BETWEEN ?2 AND ?3 GROUP BY ${by.join() || "tenant"}`;
+  return db.all<Counts & Record<UsageKey, string>>(sql, tenant, from, to, ...values).map((row) => {
+    const { user, agent, model, day, ...counts } = row;
+    return { keys: by.map((key) => (key === "model" ? readJson(model) : unescapeText(row[key]))), ...counts };
+  });
 }
 
-export function spentByTenant(db: Connection, tenant: string, day: string): number {
-  return db.value(`SELECT ${TOKENS} FROM usage WHERE tenant = ? AND day = ?`, escapeText(tenant), day) ?? 0;
+export function spentByTenant(db: Connection, tenant: string, day: string, unit: Unit): number {
+  const sql = `SELECT sum(${AMOUNTS[unit]}) FROM usage WHERE tenant = ? AND day = ?`;
+  return db.value(sql, escapeText(tenant), day) ?? 0;
 }
 
 /** With `alias`, also what the user had spent before being erased. */
-export function spentByUser(db: Connection, tenant: string, user: string, day: string, alias?: string): number {
-  const sql = `SELECT ${TOKENS} FROM user_usage WHERE tenant = ? AND user = ? AND day = ?`;
+export function spentByUser(
+  db: Connection,
+  tenant: string,
+  user: string,
+  day: string,
+  unit: Unit,
+  alias?: string,
+): number {
+  const sql = `SELECT sum(${AMOUNTS[unit]}) FROM user_usage WHERE tenant = ? AND user = ? AND day = ?`;
   const named = db.value<number>(sql, escapeText(tenant), escapeText(user), day) ?? 0;
   if (alias === undefined) return named;
-  return named + (db.value<number>("SELECT tokens FROM erased_usage WHERE day = ? AND name = ?", day, alias) ?? 0);
+  const erased = `SELECT ${columnOf(unit)} FROM erased_usage WHERE day = ? AND name = ?`;
+  return named + (db.value<number>(erased, day, alias) ?? 0);
 }
 
 export function hasErased(db: Connection, day: string): boolean {
@@ -101,8 +119,10 @@ export function hasErased(db: Connection, day: string): boolean {
 }
 
 export function eraseFromLedger(db: Connection, tenant: string, user: string, today: string, alias: string): void {
-  const tokens = spentByUser(db, tenant, user, today, alias);
-  if (tokens > 0) db.run("INSERT OR REPLACE INTO erased_usage VALUES (?, ?, ?)", today, alias, tokens);
+  const tokens = spentByUser(db, tenant, user, today, "tokens", alias);
+  const nanoDollars = spentByUser(db, tenant, user, today, "nanoDollars", alias);
+  if (tokens + nanoDollars > 0)
+    db.run("INSERT OR REPLACE INTO erased_usage VALUES (?, ?, ?, ?)", today, alias, tokens, nanoDollars);
   db.run("DELETE FROM user_usage WHERE tenant = ? AND user = ?", escapeText(tenant), escapeText(user));
 }
 

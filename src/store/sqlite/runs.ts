@@ -2,7 +2,7 @@ import type { RunQuery } from "../../schema/requests.ts";
 import type { Page, RunSummary } from "../../schema/runs.ts";
 import { RunStatus } from "../../schema/terms.ts";
 import type { Bytes } from "../../util/encoding.ts";
-import { below, PAGE_SIZE, toPage } from "../pages.ts";
+import { hasDates, PAGE_SIZE, type RunRange, toPage } from "../pages.ts";
 import {
   approvalsOf,
   decidersOf,
@@ -184,11 +184,16 @@ const OF_APPROVER: Index = { from: "reviews INDEXED BY reviews_by_approver", whe
 /** With `owner`, the person is the user whom the query asks for, and the rows are filtered by their owner instead. */
 type Source = [index: Index, person: string | null, owner?: string];
 
-export function listRuns(db: Connection, readable: Readable, query: RunQuery): Page<RunSummary> {
+/** A `RunProbe`. */
+export function runUpTo(db: Connection, seq: number): { seq: number; at: number } | undefined {
+  return db.get("SELECT seq, created_at AS at FROM runs WHERE seq <= ? ORDER BY seq DESC LIMIT 1", seq);
+}
+
+export function listRuns(db: Connection, readable: Readable, query: RunQuery, range: RunRange): Page<RunSummary> {
   const found =
     query.threadId === undefined
-      ? sourcesOf(readable, query).flatMap((source) => seqsIn(db, readable.tenant, source, query))
-      : seqsOfThread(db, readable, query);
+      ? sourcesOf(readable, query).flatMap((source) => seqsIn(db, readable.tenant, source, query, range))
+      : seqsOfThread(db, readable, query, range);
   const newest = [...new Set(found.map(({ seq }) => seq))].sort((a, b) => b - a).map((seq) => ({ seq }));
   const sql = "SELECT record, replaced_by AS replacedBy FROM runs WHERE seq = ?";
   return toPage(newest, query, ({ seq }) => readRecord(db.get(sql, seq) as RecordRow).run);
@@ -205,12 +210,21 @@ function sourcesOf({ all, owner, awaitsApproval, decider }: Readable, { user }: 
   return sources;
 }
 
-function seqsIn(db: Connection, tenant: string, [index, person, owner]: Source, query: RunQuery): { seq: number }[] {
+function seqsIn(
+  db: Connection,
+  tenant: string,
+  [index, person, owner]: Source,
+  query: RunQuery,
+  range: RunRange,
+): { seq: number }[] {
   const rows = `${index.from} WHERE status = ?1 AND tenant = ?2 AND ${index.where}`;
-  const user =
-    index === OF_APPROVER ? "(SELECT user FROM runs WHERE seq = run)" : owner === undefined ? "user" : "owner";
+  const ofRun = (column: string) => (index === OF_APPROVER ? `(SELECT ${column} FROM runs WHERE seq = run)` : column);
+  const user = ofRun(owner === undefined ? "user" : "owner");
   const page = `SELECT ${index.seq} AS seq FROM ${rows} AND agent = ?4 AND (?5 IS NULL OR ${user} = ?5)
-    AND ${index.seq} < ?6 ORDER BY 1 DESC LIMIT ?7`;
+    AND ${index.seq} > ?6 AND ${index.seq} < ?7 AND (?8 IS NULL OR ${ofRun("created_at")} BETWEEN ?8 AND ?9)
+    ORDER BY 1 DESC LIMIT ?10`;
+  // With no dates, the index alone answers.
+  const bounds = [range.after, range.before, hasDates(query) ? range.first : null, range.last];
   // Skips from one agent to the next in the index, where `DISTINCT` could read all of it.
   const agents = `WITH RECURSIVE agents (name) AS (
       SELECT (SELECT agent FROM ${rows} ORDER BY agent LIMIT 1)
@@ -223,28 +237,32 @@ function seqsIn(db: Connection, tenant: string, [index, person, owner]: Source, 
     const names =
       query.agent === undefined ? db.all<{ name: string }>(agents, ...key) : [{ name: escapeText(query.agent) }];
     return names.flatMap(({ name }) =>
-      db.all(page, ...key, name, escapeOrNull(owner ?? query.user), below(query), query.limit + 1),
+      db.all(page, ...key, name, escapeOrNull(owner ?? query.user), ...bounds, query.limit + 1),
     );
   });
 }
 
-function seqsOfThread(db: Connection, readable: Readable, query: RunQuery): { seq: number }[] {
+function seqsOfThread(db: Connection, readable: Readable, query: RunQuery, range: RunRange): { seq: number }[] {
   return db.all(
     `SELECT seq FROM runs INDEXED BY runs_by_thread
     WHERE tenant = ?1 AND thread = ?2 AND agent = ifnull(?3, agent) AND status = ifnull(?4, status)
       AND (?5 IS NULL OR user = ?5) AND seq < ?6
       AND (?7 OR owner = ?8 OR EXISTS (SELECT 1 FROM reviews WHERE run = seq AND (?9 AND approver IS NULL OR approver = ?10)))
-    ORDER BY seq DESC LIMIT ?11`,
+      AND seq > ?11 AND created_at BETWEEN ?12 AND ?13
+    ORDER BY seq DESC LIMIT ?14`,
     escapeText(readable.tenant),
     escapeText(query.threadId ?? ""),
     escapeOrNull(query.agent),
     query.status ?? null,
     escapeOrNull(query.user),
-    below(query),
+    range.before,
     Number(readable.all),
     escapeOrNull(readable.owner),
     Number(readable.awaitsApproval),
     escapeOrNull(readable.decider),
+    range.after,
+    range.first,
+    range.last,
     query.limit + 1,
   );
 }

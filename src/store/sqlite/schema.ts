@@ -16,6 +16,10 @@ const COUNTS = `runs INTEGER NOT NULL,
     reasoning_tokens INTEGER NOT NULL,
     estimated_tokens INTEGER NOT NULL`;
 
+const addCostColumns = (table: string) => `ALTER TABLE ${table} ADD cache_write_tokens INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE ${table} ADD priced_tokens INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE ${table} ADD nano_dollars INTEGER NOT NULL DEFAULT 0;`;
+
 /**
  * A database's version is how many of these it has had. Add to the end, and never edit one that was released.
  * Each index is another page to write for every run, so there are few. docs/stores.md describes the columns.
@@ -103,6 +107,10 @@ const MIGRATIONS = [
   CREATE INDEX states_by_age ON sealed_states (asked_at, approvals) WHERE asked_at IS NOT NULL;
   CREATE TABLE checkpoints (run INTEGER NOT NULL, position INTEGER NOT NULL, sealed TEXT NOT NULL) STRICT;
   CREATE UNIQUE INDEX checkpoints_by_run ON checkpoints (run, position);
+
+  ${addCostColumns("usage")}
+  ${addCostColumns("user_usage")}
+  ALTER TABLE erased_usage ADD nano_dollars INTEGER NOT NULL DEFAULT 0;
 
   CREATE TABLE audit (
     seq INTEGER PRIMARY KEY, id TEXT NOT NULL, tenant TEXT NOT NULL, kind TEXT NOT NULL, thread TEXT, at INTEGER NOT NULL,
@@ -213,6 +221,9 @@ function ownSpend({ tenant, run, counted }: RunRecord, delegated = { inputTokens
     cachedInputTokens: 0,
     reasoningTokens: 0,
     estimatedTokens: 0,
+    cacheWriteTokens: 0,
+    pricedTokens: 0,
+    nanoDollars: 0,
   };
 }
 
