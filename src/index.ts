@@ -38,7 +38,14 @@ export {
 export { type AiSdkModel, fromAiSdk } from "./models/ai-sdk.ts";
 export { type DemoModelOptions, demoModel } from "./models/demo.ts";
 export { fallback } from "./models/fallback.ts";
-export { type Model, ModelError, type ModelEvent, type ModelRequest, type ToolSpec } from "./models/model.ts";
+export {
+  type Model,
+  ModelError,
+  type ModelEvent,
+  type ModelRequest,
+  type Price,
+  type ToolSpec,
+} from "./models/model.ts";
 export {
   type AnthropicOptions,
   anthropic,

@@ -294,6 +294,8 @@ function modelAttributes(ctx: HookContext, { model, provider }: ModelInUse, usag
     "gen_ai.usage.cache_read.input_tokens": usage?.cachedInputTokens,
     "gen_ai.usage.cache_creation.input_tokens": usage?.cacheWriteTokens,
     "gen_ai.usage.reasoning.output_tokens": usage?.reasoningTokens,
+    "hookline.usage.cost": usage?.cost,
+    "hookline.usage.unpriced_tokens": usage?.unpricedTokens,
   };
 }
 

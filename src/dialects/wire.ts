@@ -12,7 +12,7 @@ import {
   splitAtLines,
 } from "../schema/parts.ts";
 import type { ToolStatus } from "../schema/terms.ts";
-import type { Usage } from "../schema/usage.ts";
+import { isCost, type Usage } from "../schema/usage.ts";
 import { stringifyInSteps } from "../util/large-json.ts";
 import { encodeInSteps, STEP_LENGTH, slicesOf, toBase64InSteps } from "../util/large-text.ts";
 import { isStepDue, mapEach, type Steps } from "../util/pace.ts";
@@ -37,13 +37,27 @@ export function usageOf(
   inputTokens: number,
   outputTokens: number,
   { cached, written, reasoning }: Record<"cached" | "written" | "reasoning", unknown>,
+  cost?: number,
 ): Usage {
   const usage: Usage = { inputTokens, outputTokens };
   if (typeof cached === "number") usage.cachedInputTokens = Math.min(asCount(cached), inputTokens);
   if (typeof written === "number")
     usage.cacheWriteTokens = Math.min(asCount(written), inputTokens - (usage.cachedInputTokens ?? 0));
   if (typeof reasoning === "number") usage.reasoningTokens = Math.min(asCount(reasoning), outputTokens);
+  if (cost !== undefined) usage.cost = cost;
   return usage;
+}
+
+/** What a provider says in its usage that the call cost, in dollars. */
+export function statedCost(counts: Fields): number | undefined {
+  // OpenRouter and LiteLLM give a number, Perplexity an object, DeepInfra an estimate, and xAI ticks.
+  const { cost, estimated_cost: estimate, cost_in_usd_ticks: ticks } = counts;
+  const stated = isRecord(cost) ? cost.total_cost : (cost ?? estimate ?? (typeof ticks === "number" && ticks / 1e10));
+  if (!isCost(stated)) return undefined;
+  if (counts.is_byok !== true) return stated;
+  // With the customer's own key, OpenRouter's figure is only its fee.
+  const upstream = asFields(counts.cost_details).upstream_inference_cost;
+  return isCost(upstream) ? stated + upstream : undefined;
 }
 
 /** An escaped backslash, or half a surrogate pair: `JSON.stringify` escapes only the halves that stand alone. */

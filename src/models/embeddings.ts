@@ -1,5 +1,5 @@
 import { describe, publishable, statusError } from "../dialects/errors.ts";
-import { asFields } from "../dialects/wire.ts";
+import { asFields, statedCost } from "../dialects/wire.ts";
 import type { Json } from "../schema/json.ts";
 import { toBase64 } from "../util/encoding.ts";
 import { parseInSteps, stringifyInSteps } from "../util/large-json.ts";
@@ -77,7 +77,7 @@ function* readEmbeddings(text: string, inBase64: boolean): Steps<Embeddings> {
     return { index, embedding: yield* readVector(embedding, inBase64) };
   });
   const { prompt_tokens, total_tokens } = asFields(usage);
-  return { vectors, inputTokens: [prompt_tokens, total_tokens].find(isCount) ?? 0 };
+  return { vectors, inputTokens: [prompt_tokens, total_tokens].find(isCount) ?? 0, cost: statedCost(asFields(usage)) };
 }
 
 function* readVector(vector: unknown, inBase64: boolean): Steps<number[] | string> {

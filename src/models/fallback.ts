@@ -3,6 +3,7 @@ import { ConfigError } from "../schema/errors.ts";
 import { isRecord, type Json } from "../schema/json.ts";
 import { givenParts, withParts } from "../schema/parts.ts";
 import { unlessAborted } from "../util/async.ts";
+import { parseOptions } from "../util/mistakes.ts";
 import { nextTurn, StreamPace } from "../util/pace.ts";
 import { isFailureOfKey } from "./api-key.ts";
 import {
@@ -15,6 +16,7 @@ import {
   silentFor,
   stalledFor,
 } from "./model.ts";
+import { PricedModel } from "./prices.ts";
 
 /**
  * One model made of several. A call that fails or stays silent before any output goes to the next, and a model that
@@ -25,6 +27,7 @@ export function fallback(models: readonly Model[]): Model {
     throw new ConfigError("fallback(): expected a list of at least one model");
   const wrong = models.findIndex((model) => typeof model?.stream !== "function" || typeof model.name !== "string");
   if (wrong >= 0) throw new ConfigError(`fallback()[${wrong}]: expected a model, such as openaiResponses({ … })`);
+  for (const [index, model] of models.entries()) parseOptions(PricedModel, model, "fallback()", index);
 
   const choices = (models as readonly Model[]).map((model, index) => ({
     model,
@@ -37,6 +40,7 @@ export function fallback(models: readonly Model[]): Model {
     name,
     ...(provider && { provider }),
     ...(protocol && { protocol }),
+    standsFor: [...models],
     unusedSettings,
     refusedSettings: (settings) => first.refusedSettings?.(settings) ?? [],
     takesFile: (mediaType) => choices.some(({ model }) => model.takesFile?.(mediaType) ?? true),

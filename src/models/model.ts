@@ -11,6 +11,12 @@ export interface Model {
   readonly name: string;
   /** Who serves it, as OpenTelemetry's `gen_ai.provider.name` has it. */
   readonly provider?: string;
+  /** What it costs, if its provider does not say. Without this, it is looked up in the price list. */
+  readonly price?: Price;
+  /** The URL of its API, by which the price list knows whose prices apply. */
+  readonly servedAt?: string;
+  /** The models that it passes its calls to, each of which has a price of its own. */
+  readonly standsFor?: readonly Model[];
   /** The wire format that it speaks to its provider, if that is one which the gateway serves. */
   readonly protocol?: Protocol;
   /** The settings that its protocol has no field for. A caller who sends one is told. */
@@ -27,6 +33,19 @@ export interface Model {
   /** Makes a vector of each text, for `POST /v1/embeddings`. */
   embed?(request: EmbeddingRequest): Promise<Embeddings>;
 }
+
+/** In US dollars for a million tokens. */
+export interface Price {
+  input: number;
+  output: number;
+  /** Input that is read from the provider's cache. The default is `input`. */
+  cachedInput?: number | undefined;
+  /** Input that is written to it. The default is `input`. */
+  cacheWrite?: number | undefined;
+}
+
+/** What a call is counted and priced by. */
+export type ModelInUse = Pick<Model, "name" | "provider" | "price" | "servedAt" | "standsFor">;
 
 export function isModel(value: unknown): value is Model {
   return isRecord(value) && typeof value.name === "string" && typeof value.stream === "function";
@@ -101,6 +120,8 @@ export interface Embeddings {
   vectors: { index: number; embedding: number[] | string }[];
   /** If it is 0, it is estimated. */
   inputTokens: number;
+  /** The provider's own figure, in US dollars. */
+  cost?: number | undefined;
 }
 
 /** How a model tells the runtime what is going on while it yields nothing. */
@@ -117,7 +138,7 @@ export interface CallMonitor {
    */
   excuse<T>(pending: Promise<T>): Promise<T>;
   /** A model that stands for several says which one it is about to call. */
-  using(model: Pick<Model, "name" | "provider">): void;
+  using(model: ModelInUse): void;
   /** Writes a line in the log. It passes no filter, so it must not quote the provider. */
   warn(message: string): void;
 }
@@ -153,7 +174,8 @@ export type ModelEvent =
    */
   | { type: "native"; dialect: Protocol; edge: "start" | "end"; of: NativeEvent["of"] | "call"; fields: JsonObject }
   /** The last event. `state` is whatever the provider needs back within this run, such as signatures.
-   * Only `aroundModel` sees it, and should pass it on unchanged. A count in `usage` that is 0 is estimated.
+   * Only `aroundModel` sees it, and should pass it on unchanged. A count in `usage` that is 0 is estimated,
+   * and its `cost` is taken as the provider's own figure.
    * `stopSequence` is the one of the request's that ended the reply.
    */
   | { type: "finish"; reason: FinishReason; usage: Usage; state?: Json; stopSequence?: string };

@@ -4,7 +4,8 @@ import { HEADER_NAME } from "../schema/options.ts";
 import { lazy } from "../util/async.ts";
 import { parseOptions } from "../util/mistakes.ts";
 import { type ApiKeyFunction, keySource } from "./api-key.ts";
-import type { Model } from "./model.ts";
+import type { Model, Price } from "./model.ts";
+import { PriceShape } from "./prices.ts";
 import { providerAt, takesCommonFile } from "./providers.ts";
 import { RefusedSettings } from "./quirks.ts";
 import { Limiter } from "./retry.ts";
@@ -28,6 +29,8 @@ interface EndpointOptions {
   body?: Record<string, unknown> | undefined;
   /** The most calls at once. Further ones wait in order. */
   maxConcurrent?: number | undefined;
+  /** In US dollars for a million tokens. The default is the price list's. */
+  price?: Price | undefined;
   fetch?: Fetch | undefined;
 }
 
@@ -108,7 +111,7 @@ function nativeModel(given: OpenAICompatibleOptions, protocol: Protocol): Model 
   const options = parseOptions(schema, given, protocol.label);
   const endpoint = resolveEndpoint(options, protocol);
   const provider = providerAt(endpoint.url);
-  const { model, body, outputWithTools } = options;
+  const { model, body, outputWithTools, price } = options;
   const adapterFrom = (load: Protocol["load"]) =>
     lazy(async () =>
       (await load()).createAdapter({ model, body, provider, takesFile: takesCommonFile, outputWithTools }),
@@ -118,6 +121,9 @@ function nativeModel(given: OpenAICompatibleOptions, protocol: Protocol): Model 
   return {
     name: model,
     provider: provider ?? protocol.owner,
+    ...(price && { price }),
+    // Without the query, which may hold a key.
+    servedAt: endpoint.url.origin + endpoint.url.pathname,
     protocol: protocol.name,
     unusedSettings: protocol.unusedSettings,
     refusedSettings: (settings) => endpoint.refused.among(settings),
@@ -162,6 +168,7 @@ const EndpointSchema = z.strictObject({
   headers: z.record(z.string().regex(HEADER_NAME, "is not a header name"), headerValue.optional()).optional(),
   body: z.record(z.string(), z.unknown()).optional(),
   maxConcurrent: z.int().positive().optional(),
+  price: PriceShape.optional(),
   fetch: z.custom<Fetch>(isFunction, "must be a function").optional(),
 });
 

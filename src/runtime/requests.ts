@@ -1,6 +1,7 @@
 import { isEnforced } from "../hooks/chain.ts";
 import type { Auth } from "../hooks/types.ts";
 import type { Model } from "../models/model.ts";
+import { missingPrice } from "../models/prices.ts";
 import { Refusal, wrongField } from "../schema/errors.ts";
 import type { ModelSettings } from "../schema/messages.ts";
 import type { RunRequest } from "../schema/requests.ts";
@@ -133,6 +134,8 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
   // Settings are then the hook's to fit, since it is given them.
   const isSettled = agent.models.isEmpty || !agent.chain.points[mode].beforeRun.some(({ hook }) => isEnforced(hook));
   if (isSettled && !nativeFor(agent, plan)) checkSettings(modelOf(agent, plan), body, plan.settings, starter);
+  const unpriced = isSettled && services.limits.costPerDay && missingPrice(modelOf(agent, plan));
+  if (unpriced) throw wrongField("model", unpriced);
   const rules = { agent, model: isSettled ? modelOf(agent, plan) : undefined, resent };
   const request: RunRequest = {
     ...body,

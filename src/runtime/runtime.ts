@@ -21,7 +21,7 @@ import type { CheckedConfig, Limits } from "./config/config.ts";
 import type { EmbeddingHandle, EmbeddingJob } from "./entrance/embedding.ts";
 import type { WaitAnswer } from "./pause/answers.ts";
 import { Admission } from "./process/admission.ts";
-import { Budgets } from "./process/budgets.ts";
+import { Budgets, requirePrices } from "./process/budgets.ts";
 import { createLog, type Log } from "./process/log.ts";
 import { Metrics } from "./process/metrics.ts";
 import { recover, rejoin } from "./process/recovery.ts";
@@ -174,6 +174,7 @@ export function createRuntime(config: CheckedConfig, { sweepsItself = true } = {
 async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promise<Runtime> {
   const services = createServices(config);
   const { store, limits, metrics, log, admission, live } = services;
+  if (limits.costPerDay) await requirePrices(services.agents);
   const sweeper = new Sweeper(services, sweepsItself);
   for (const warning of services.warnings) log("warn", warning);
   if (keepAlive && store.kind === "memory") {

@@ -28,7 +28,10 @@ export const USAGE_PARTS = ["cachedInputTokens", "cacheWriteTokens", "reasoningT
 export const toNanoDollars = (dollars: number): number => Math.round(dollars * 1e9);
 export const toDollars = (nanoDollars: number): number => nanoDollars / 1e9;
 
-export function unpricedTokensOf({ inputTokens, outputTokens, cost, unpricedTokens = 0 }: Usage): number {
+/** Whether this could be what one call cost, in dollars. */
+export const isCost = (value: unknown): value is number => typeof value === "number" && value >= 0 && value <= 1e6;
+
+function unpricedTokensOf({ inputTokens, outputTokens, cost, unpricedTokens = 0 }: Usage): number {
   return cost === undefined ? inputTokens + outputTokens : unpricedTokens;
 }
 

@@ -1,8 +1,11 @@
-import { type Model, ModelError, type ModelEvent, type ModelRequest } from "../models/model.ts";
+import * as z from "zod";
+import { type Model, ModelError, type ModelEvent, type ModelRequest, type Price } from "../models/model.ts";
+import { PriceShape } from "../models/prices.ts";
 import type { FinishReason } from "../schema/events.ts";
 import type { Json } from "../schema/json.ts";
 import type { Usage } from "../schema/usage.ts";
 import type { Awaitable } from "../util/async.ts";
+import { parseOptions } from "../util/mistakes.ts";
 
 /** One reply of the model. A string is its text, and an array of strings is its text as deltas. */
 export type ScriptStep = string | readonly string[] | ScriptedReply;
@@ -14,7 +17,7 @@ export interface ScriptedReply {
   /** Fail with this message, after whatever else is given. */
   error?: string;
   finishReason?: FinishReason;
-  /** The default is 1 token in and 1 out. It may have the cached and reasoning counts too. */
+  /** The default is 1 token in and 1 out. It may have the other counts, and a `cost`, too. */
   usage?: Usage;
 }
 
@@ -33,11 +36,23 @@ export interface ScriptedModel extends Model {
   readonly requests: ModelRequest[];
 }
 
+export interface ScriptedModelOptions {
+  /** In US dollars for a million tokens. By default it has none. */
+  price?: Price | undefined;
+}
+
+const Options = z.strictObject({ price: PriceShape.optional() });
+
 /** A model that says what it is told to, one delta to a batch. It fails if it is called after its script has ended. */
-export function scriptedModel(script: Script): ScriptedModel {
+export function scriptedModel(script: Script, options: ScriptedModelOptions): ScriptedModel;
+export function scriptedModel(script: Script): ScriptedModel;
+export function scriptedModel(script: Script, options: ScriptedModelOptions = {}): ScriptedModel {
+  // As the callback of `map`, it is also given an index.
+  const { price } = parseOptions(Options, typeof options === "number" ? {} : options, "scriptedModel()");
   const requests: ModelRequest[] = [];
   return {
     name: "scripted",
+    ...(price && { price }),
     requests,
     async *stream(request) {
       const call = requests.push(request) - 1;

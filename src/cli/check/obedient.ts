@@ -226,7 +226,7 @@ export async function obey({ config, agents, root, metadata }: Stage, trial: Tri
     agents: mapValues(config.agents, standIn),
     hooks: [spy, ...forDrill(config.hooks)],
     store: recording(stored),
-    limits: { ...config.limits, runsPerMinute: undefined, tokensPerDay: undefined },
+    limits: { ...config.limits, runsPerMinute: undefined, tokensPerDay: undefined, costPerDay: undefined },
     log: { write() {} },
   });
   try {

@@ -29,7 +29,7 @@ function interruptOf({ approvalId, callId: _, reason, ...metadata }: Approval, t
 
 function usageOf(usage: Usage | undefined): object[] | undefined {
   if (!usage) return undefined;
-  const { estimated: _, cacheWriteTokens: cacheWriteInputTokens, ...counts } = usage;
+  const { estimated, cost, unpricedTokens, cacheWriteTokens: cacheWriteInputTokens, ...counts } = usage;
   return [{ ...counts, cacheWriteInputTokens, totalTokens: usage.inputTokens + usage.outputTokens }];
 }
 

@@ -4,7 +4,7 @@ import { isRecord, toJson } from "../../schema/json.ts";
 import type { Part, PartOf } from "../../schema/parts.ts";
 import { type Emit, finishEvent, replyCall, replyOpaque, replyText } from "../decoder.ts";
 import { describe, kindOf, reportedError, statusError, TransientError, unenforced, unfinished } from "../errors.ts";
-import { asCount, asFields, asText, type Fields, nativeOf, usageOf } from "../wire.ts";
+import { asCount, asFields, asText, type Fields, nativeOf, statedCost, usageOf } from "../wire.ts";
 
 export const AI_SDK = "ai-sdk";
 
@@ -102,7 +102,12 @@ export function sdkDecoder(emit: Emit, bind: (parts: Part[]) => void): (chunk: F
     const needed = parts.some(({ type, native }) => type === "opaque" || native?.fields.providerOptions);
     // A provider's package may put anything in its metadata, and a state must be JSON.
     const state = needed ? (toJson(parts) as unknown as Part[]) : undefined;
-    const counts = usageOf(total(inputTokens), total(outputTokens), { cached, written, reasoning });
+    const counts = usageOf(
+      total(inputTokens),
+      total(outputTokens),
+      { cached, written, reasoning },
+      costOf(asFields(usage), asFields(providerMetadata)),
+    );
     emit(finishEvent(reason, calls, counts, state, asText(claude.stopSequence)));
   }
 
@@ -172,4 +177,14 @@ export function sdkError(error: unknown): ModelError {
   return isRetryable === true || NETWORK_CODE.test(asText(code ?? asFields(cause).code))
     ? new TransientError("the connection to the provider failed", describe(error))
     : (unreadable(error) ?? new ModelError("the provider's package failed", describe(error), kind));
+}
+
+/** The provider's own figure: in its usage as that came, or in the metadata of OpenRouter's or Vercel's package. */
+function costOf({ raw }: Fields, { openrouter, gateway }: Fields): number | undefined {
+  const { cost } = asFields(gateway);
+  return (
+    statedCost(asFields(raw)) ??
+    statedCost(asFields(asFields(openrouter).usage)) ??
+    statedCost({ cost: typeof cost === "string" ? Number.parseFloat(cost) : cost })
+  );
 }

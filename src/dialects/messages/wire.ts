@@ -18,6 +18,7 @@ import {
   nativeOf,
   resultFields,
   resultParts,
+  statedCost,
   textBlock,
   usageOf,
 } from "../wire.ts";
@@ -48,7 +49,7 @@ export function readUsage(counts: Fields): Usage {
   const { cache_read_input_tokens: cached, cache_creation_input_tokens: written } = counts;
   const input = asCount(counts.input_tokens) + asCount(cached) + asCount(written);
   const reasoning = asFields(counts.output_tokens_details).thinking_tokens;
-  return usageOf(input, asCount(counts.output_tokens), { cached, written, reasoning });
+  return usageOf(input, asCount(counts.output_tokens), { cached, written, reasoning }, statedCost(counts));
 }
 
 export function writeUsage({

@@ -18,6 +18,7 @@ import {
   isPdf,
   nativeOf,
   pdfName,
+  statedCost,
   usageOf,
   wellFormedInSteps,
   wellFormedJson,
@@ -39,7 +40,12 @@ export function readUsage(counts: Fields, before: Usage): Usage {
   const reasoning = reasoning_tokens ?? counts.reasoning_tokens ?? before.reasoningTokens;
   // xAI and Gemini leave reasoning out of the output's count, though it is in the total and on the bill.
   const apart = asCount(reasoning) > stated ? asCount(reasoning) : 0;
-  return usageOf(input, Math.max(stated + apart, total - input), { cached, written, reasoning });
+  return usageOf(
+    input,
+    Math.max(stated + apart, total - input),
+    { cached, written, reasoning },
+    statedCost(counts) ?? before.cost,
+  );
 }
 
 /** Writes usage under a format's names for the input and the output. A count that is not known is left out. */

@@ -1,6 +1,7 @@
 import { CallBlocked } from "../../hooks/around-model.ts";
 import { filterString } from "../../hooks/text-filters.ts";
 import { callersRefusal, type Embeddings, type Model, ModelError } from "../../models/model.ts";
+import { callable } from "../../models/prices.ts";
 import { wrongField } from "../../schema/errors.ts";
 import type { ProviderRefusal } from "../../schema/events.ts";
 import type { JsonObject } from "../../schema/json.ts";
@@ -94,15 +95,20 @@ async function runEmbedding(
 
 /** The model as one whose reply is empty. Its vectors go to `embedded`, since no hook could read them. */
 function asReplying(model: Embedder, { input: sent, format }: EmbeddingJob, embedded: Embedded): Model {
+  // Of a `fallback`, only the first model embeds.
+  const [used = model] = callable(model);
   return {
     name: model.name,
+    price: model.price,
+    standsFor: [used],
     async *stream({ messages, embeddingFields, signal, maxFrameBytes, monitor, caller }) {
+      monitor?.using(used);
       const texts = textsOf(messages, [sent].flat().length);
       const input = typeof sent === "string" ? (texts[0] as string) : texts;
       const request = { input, fields: { ...embeddingFields, ...format }, signal, maxFrameBytes, monitor, caller };
-      const { vectors, inputTokens } = await model.embed(request);
+      const { vectors, inputTokens, cost } = await model.embed(request);
       embedded.vectors = vectors;
-      yield [{ type: "finish", reason: "stop", usage: { inputTokens, outputTokens: 0 } }];
+      yield [{ type: "finish", reason: "stop", usage: { inputTokens, outputTokens: 0, cost } }];
     },
   };
 }

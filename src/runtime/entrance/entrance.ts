@@ -5,10 +5,11 @@ import { copiesForHook, restoreParts, rewriteMessage } from "../../hooks/message
 import type { RunHooks } from "../../hooks/run-hooks.ts";
 import type { ModelCallContext } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
-import type { CallMonitor, Model, ModelEvent, ModelMessage, ModelRequest } from "../../models/model.ts";
+import type { CallMonitor, Model, ModelEvent, ModelInUse, ModelMessage, ModelRequest } from "../../models/model.ts";
 import { ModelError, silentFor, stalledFor } from "../../models/model.ts";
+import { loadPriceList, missingPrice, needsPriceList, withCost } from "../../models/prices.ts";
 import type { Usage } from "../../schema/usage.ts";
-import { addUsage, NO_USAGE, USAGE_PARTS } from "../../schema/usage.ts";
+import { addUsage, isCost, NO_USAGE, USAGE_PARTS } from "../../schema/usage.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { andThen, isPromise, lazy } from "../../util/async.ts";
 import { inSlices, mapInSteps, nextTurn, type Steps, StreamPace } from "../../util/pace.ts";
@@ -140,7 +141,9 @@ class ModelStream implements Batches {
   #reject: ((reason: unknown) => void) | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
   #isClosed = false;
-  #modelName: string;
+  #model: ModelInUse;
+  /** Only while the price list is loading for a model that was named once the call had begun. */
+  #loading: Promise<void> | undefined;
   #estimatedTokens = 0;
   #schemaTokens = 0;
   /** Zero once the first batch has come. */
@@ -159,7 +162,7 @@ class ModelStream implements Batches {
     this.#request = request;
     this.#size = new OutputSize(run.services.limits);
     this.#controller = run.hooks.has("aroundModel") ? new AbortController() : undefined;
-    this.#modelName = call.model.name;
+    this.#model = call.model;
   }
 
   next(): Promise<IteratorResult<ModelEvent[], void>> {
@@ -187,7 +190,7 @@ class ModelStream implements Batches {
     const wasGivenUp = reason === undefined || abort.signal.aborted || this.#request.signal.aborted;
     if (finish) this.#count(addUsage(NO_USAGE, finish.usage));
     else if (this.#size.bytes > 0 || (wasGivenUp && this.#suspensions === 0))
-      this.#count(this.#withEstimates(NO_USAGE));
+      this.#count(withCost(this.#withEstimates(NO_USAGE), this.#model));
     if (!finish) this.#controller?.abort();
     this.#reject?.(reason ?? new ModelError("the model call was given up"));
     this.#batches.return?.().catch(() => {});
@@ -202,7 +205,9 @@ class ModelStream implements Batches {
     const fitted = isPromise(fitting) ? await fitting : fitting;
     await onSend?.(fitted.messages.length, this.#estimatedTokens);
     if (this.#run.core.threadState.isUsed) await this.#run.saveThreadState();
-    if (this.#run.allowance) await this.#run.checkBudget();
+    this.#requirePrice();
+    if (needsPriceList(model)) await loadPriceList();
+    if (this.#run.hasBudget) await this.#run.checkBudget();
     abort.signal.throwIfAborted();
     if (signal.aborted) throw abortedByHook();
     if (this.#isClosed) return;
@@ -212,11 +217,13 @@ class ModelStream implements Batches {
       stallMs: stallMsOf(limits),
       alive: this.#alive,
       excuse: (pending) => this.#suspendTimeout(pending),
-      using: ({ name, provider }) => {
-        this.#modelName = name;
-        if (purpose === "step") hooks.update({ model: name, provider });
+      using: (used) => {
+        this.#model = model.price && !used.price ? { ...used, price: model.price } : used;
+        this.#requirePrice();
+        if (needsPriceList(this.#model)) this.#loading = loadPriceList().catch(this.#fail);
+        if (purpose === "step") hooks.update({ model: used.name, provider: used.provider });
       },
-      warn: (message) => log.write("warn", message, { model: this.#modelName }),
+      warn: (message) => log.write("warn", message, { model: this.#model.name }),
     };
     this.#sentAt = performance.now();
     try {
@@ -231,6 +238,12 @@ class ModelStream implements Batches {
     this.#timer = setTimeout(this.#checkSilence, Math.min(limits.modelIdleMs, stallMsOf(limits)));
     abort.waiting.add(this.#giveUp);
     if (signal !== abort.signal) signal.addEventListener("abort", this.#onHookAbort);
+  }
+
+  /** A call with no price would count for nothing against `costPerDay`. */
+  #requirePrice(): void {
+    const missing = this.#run.services.limits.costPerDay && missingPrice(this.#model);
+    if (missing) throw new ModelError(missing);
   }
 
   /** Gives the request as the model is to have it, and estimates its size. */
@@ -264,6 +277,11 @@ class ModelStream implements Batches {
   }
 
   readonly #onResult = (result: IteratorResult<ModelEvent[]>): void => {
+    if (this.#loading) {
+      this.#loading.then(() => this.#onResult(result));
+      this.#loading = undefined;
+      return;
+    }
     try {
       if (this.#isClosed) return;
       this.lastBatch = this.#accept(result);
@@ -283,12 +301,12 @@ class ModelStream implements Batches {
     const reported = last?.type === "finish" ? readCounts(last.usage) : undefined;
     if (this.#sentAt) {
       this.#run.services.metrics.firstToken((performance.now() - this.#sentAt) / 1000);
-      this.#run.allowance = undefined;
+      if (this.#run.allowance) this.#run.allowance.tokensPerDay = undefined;
     }
     this.#sentAt = 0;
     this.#reject = undefined;
     if (!reported) return batch;
-    const finish = { ...(last as Finish), usage: this.#withEstimates(reported) };
+    const finish = { ...(last as Finish), usage: withCost(this.#withEstimates(reported), this.#model) };
     this.close(finish);
     this.#call.onUsage?.(reported, this.#inputTokens());
     return batch.with(-1, finish);
@@ -315,11 +333,10 @@ class ModelStream implements Batches {
   #count(usage: Usage): void {
     const { meter, services, state } = this.#run;
     this.usage = usage;
-    if (this.#call.purpose === "compaction") meter.addSummary(this.#modelName, usage);
-    else meter.addStep(this.#modelName, usage);
-    services.budgets.spend(state.auth, Math.round(usage.inputTokens) + Math.round(usage.outputTokens));
-    services.metrics.inputTokens += usage.inputTokens;
-    services.metrics.outputTokens += usage.outputTokens;
+    if (this.#call.purpose === "compaction") meter.addSummary(this.#model.name, usage);
+    else meter.addStep(this.#model.name, usage);
+    services.budgets.spend(state.auth, usage);
+    services.metrics.modelCalled(usage);
   }
 
   /** The wait may have been for a turn, and the calls that went first may have spent the budget. */
@@ -328,7 +345,7 @@ class ModelStream implements Batches {
     try {
       const result = await (this.#run.checkpointer?.whileQueued(pending) ?? pending);
       // The call that gave up its turn is counted a moment later, so the check waits for the event loop.
-      if (this.#run.allowance) await nextTurn().then(() => this.#run.checkBudget());
+      if (this.#run.hasBudget) await nextTurn().then(() => this.#run.checkBudget());
       return result;
     } finally {
       this.#suspensions--;
@@ -370,9 +387,11 @@ function asModelError(error: unknown): ModelError {
   return Object.assign(new ModelError("the model call failed", messageOf(error)), { cause: error });
 }
 
-/** A model of the user's own may leave out a count, or all of them. */
+/** A model of the user's own may leave out a count, or all of them. A cost that is not the whole call's is no figure. */
 function readCounts(given: Partial<Usage> | undefined): Usage {
-  const usage = { ...given, inputTokens: given?.inputTokens ?? 0, outputTokens: given?.outputTokens ?? 0 };
+  const { cost, unpricedTokens, ...rest } = given ?? {};
+  const usage: Usage = { ...rest, inputTokens: rest.inputTokens ?? 0, outputTokens: rest.outputTokens ?? 0 };
+  if (isCost(cost) && !unpricedTokens) usage.cost = cost;
   const counts = [usage.inputTokens, usage.outputTokens, ...USAGE_PARTS.map((part) => usage[part] ?? 0)];
   const isCount = (tokens: number) => Number.isFinite(tokens) && tokens >= 0 && tokens <= Number.MAX_SAFE_INTEGER;
   if (counts.every(isCount)) return usage;

@@ -112,8 +112,8 @@ async function stepsBefore({ services, state, abort, log }: ActiveRun, earlier: 
   if (!services.limits.tokensPerDay) return state.steps;
   const { pastBudget } = state;
   try {
-    const allowance = await services.admission.allowance(state.auth, abort.signal);
-    state.pastBudget = allowance !== undefined && (await services.budgets.refusal(allowance)) !== undefined;
+    const allowance = await services.admission.allowance(state.auth, abort.signal, "tokensPerDay");
+    state.pastBudget = (await services.budgets.refusal(allowance)) !== undefined;
   } catch (error) {
     abort.signal.throwIfAborted();
     log.thrown("error", "the budget could not be checked, and counts as spent", error);

@@ -2,7 +2,7 @@ import type { Auth } from "../../hooks/types.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { type Awaitable, andThen } from "../../util/async.ts";
 import type { Limits } from "../config/config.ts";
-import { type Allowance, allowanceOf, type Budgets } from "./budgets.ts";
+import { type Allowance, allowanceOf, BUDGET_NAMES, type BudgetName, type Budgets } from "./budgets.ts";
 import type { Log } from "./log.ts";
 
 const MINUTE_MS = 60_000;
@@ -20,12 +20,12 @@ export class ParentSlot {
   readonly waiting: (() => void)[] = [];
 }
 
-/** Decides what may run: `activeRuns` and `runsPerMinute` for this process, and `tokensPerDay` for all of them. */
+/** Decides what may run: `activeRuns` and `runsPerMinute` for this process, and the daily budgets for all of them. */
 export class Admission {
   readonly #limits: Limits;
   readonly #budgets: Budgets;
   readonly #log: Log;
-  /** Each refuses a request that waits for a function of `tokensPerDay`. */
+  /** Each refuses a request that waits for a budget's function. */
   readonly #waiting = new Set<(refusal: Refusal) => void>();
   /** When each tenant's runs of the last minute began, oldest first. The tenant that was seen last comes last. */
   readonly #recent = new Map<string, number[]>();
@@ -72,7 +72,8 @@ export class Admission {
     start: (allowance?: Allowance) => Awaitable<T>,
   ): Awaitable<T> {
     // No slot is held while the budget is asked for, so a function that hangs costs other callers nothing.
-    return andThen(this.#limits.tokensPerDay && this.#requireBudget(auth, signal), (allowance) =>
+    const { tokensPerDay, costPerDay } = this.#limits;
+    return andThen((tokensPerDay ?? costPerDay) && this.#requireBudget(auth, signal), (allowance) =>
       this.admit(() => {
         this.#count(auth.tenant);
         return start(allowance);
@@ -106,12 +107,11 @@ export class Admission {
     });
   }
 
-  /** What `limits.tokensPerDay` gives a caller. */
-  allowance(auth: Auth, signal: AbortSignal | undefined): Promise<Allowance | undefined> {
-    const { tokensPerDay = {} } = this.#limits;
-    const pending = allowanceOf(auth, tokensPerDay);
-    const mayHang = Object.values(tokensPerDay).some((budget) => typeof budget === "function");
-    return mayHang ? this.#waitFor(pending, signal) : pending;
+  /** What one of the daily budgets gives a caller. */
+  allowance(auth: Auth, signal: AbortSignal | undefined, name: BudgetName): Promise<Allowance> {
+    const pending = allowanceOf(auth, this.#limits, name);
+    const mayHang = Object.values(this.#limits[name] ?? {}).some((budget) => typeof budget === "function");
+    return mayHang ? this.#waitFor(pending, signal, name) : pending;
   }
 
   /** Refuses the requests that still wait for their allowance. */
@@ -120,12 +120,12 @@ export class Admission {
   }
 
   /** Waits until `admissionMs` is up, the client leaves or the server closes. */
-  #waitFor<T>(pending: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  #waitFor<T>(pending: Promise<T>, signal: AbortSignal | undefined, name: BudgetName): Promise<T> {
     const { admissionMs } = this.#limits;
     const { promise, resolve, reject } = Promise.withResolvers<T>();
     const leave = () => reject(clientLeft());
     const timer = setTimeout(() => {
-      const message = `limits.tokensPerDay did not answer within admissionMs (${admissionMs} ms)`;
+      const message = `limits.${name} did not answer within admissionMs (${admissionMs} ms)`;
       this.#log("error", message);
       reject(new Refusal("overloaded", message, { retryAfter: 1 }));
     }, admissionMs);
@@ -147,10 +147,12 @@ export class Admission {
     throw new Refusal("overloaded", `the server is at its limit of ${activeRuns} active runs`, { retryAfter: 1 });
   }
 
-  async #requireBudget(auth: Auth, signal: AbortSignal | undefined): Promise<Allowance | undefined> {
+  async #requireBudget(auth: Auth, signal: AbortSignal | undefined): Promise<Allowance> {
     this.#requireSlot();
-    const allowance = await this.allowance(auth, signal);
-    const refusal = allowance && (await this.#budgets.refusal(allowance));
+    const names = BUDGET_NAMES.filter((name) => this.#limits[name]);
+    const parts = await Promise.all(names.map((name) => this.allowance(auth, signal, name)));
+    const allowance: Allowance = Object.assign({}, ...parts);
+    const refusal = await this.#budgets.refusal(allowance);
     if (refusal) throw refusal;
     return allowance;
   }

@@ -1,7 +1,10 @@
 import type { Auth } from "../../hooks/types.ts";
-import { Refusal } from "../../schema/errors.ts";
+import { loadPriceList, missingPrice } from "../../models/prices.ts";
+import { ConfigError, Refusal } from "../../schema/errors.ts";
+import { toNanoDollars, type Usage } from "../../schema/usage.ts";
 import { dayOf } from "../../store/ledger.ts";
-import type { Store } from "../../store/store.ts";
+import type { Store, Unit } from "../../store/store.ts";
+import type { Agents } from "../config/agents.ts";
 import type { Budget, Limits } from "../config/config.ts";
 
 const DAY_MS = 24 * 60 * 60_000;
@@ -9,24 +12,43 @@ const SCOPES = ["user", "tenant"] as const;
 /** Past this many tenants and users in a day, the totals are forgotten, and the ledger gives them again. */
 const MAX_TOTALS = 50_000;
 
+/** For each limit: its unit in the ledger, how a limit becomes that, and the word for its own. */
+const BUDGETS = {
+  tokensPerDay: { unit: "tokens", inUnits: (tokens: number) => tokens, word: "tokens" },
+  costPerDay: { unit: "nanoDollars", inUnits: toNanoDollars, word: "US dollars" },
+} as const;
+
+export type BudgetName = keyof typeof BUDGETS;
+export const BUDGET_NAMES = Object.keys(BUDGETS) as readonly BudgetName[];
+
 /** What a caller may spend in a day. A run keeps it, so that a later check need not ask the budget's function again. */
-export interface Allowance {
+export interface Allowance extends Partial<Record<BudgetName, Record<(typeof SCOPES)[number], number | undefined>>> {
   readonly auth: Auth;
-  readonly tokens: Record<(typeof SCOPES)[number], number | undefined>;
 }
 
-/** Gives nothing for a caller who has no limit. */
-export async function allowanceOf(auth: Auth, budgets: Limits["tokensPerDay"]): Promise<Allowance | undefined> {
-  const tenant = await limitOf(budgets?.tenant, auth);
-  const user = auth.user === undefined ? undefined : await limitOf(budgets?.user, auth);
-  return tenant === undefined && user === undefined ? undefined : { auth, tokens: { tenant, user } };
+export async function allowanceOf(auth: Auth, limits: Limits, name: BudgetName): Promise<Allowance> {
+  const tenant = await limitOf(name, limits[name]?.tenant, auth);
+  const user = auth.user === undefined ? undefined : await limitOf(name, limits[name]?.user, auth);
+  return { auth, [name]: { tenant, user } };
 }
 
 /** A function that gives a wrong value, such as NaN, must not mean that there is no limit. */
-async function limitOf(budget: Budget | undefined, auth: Auth): Promise<number | undefined> {
+async function limitOf(name: BudgetName, budget: Budget | undefined, auth: Auth): Promise<number | undefined> {
   const limit = typeof budget === "function" ? await budget(auth) : budget;
   if (limit === undefined || limit === null || limit >= 0) return limit ?? undefined;
-  throw new TypeError("limits.tokensPerDay gave something that is not a number of tokens");
+  throw new TypeError(`limits.${name} gave something that is not a number of ${BUDGETS[name].word}`);
+}
+
+/** For `limits.costPerDay`: loads the price list, and throws if a model that the agents name has no price. */
+export async function requirePrices(agents: Agents): Promise<void> {
+  await loadPriceList();
+  for (const { name, model, models, compaction } of agents.values()) {
+    const others = models.names.map((key) => [`models.${key}`, models.find(key, undefined)] as const);
+    for (const [path, one] of [["model", model], ["compaction.model", compaction?.model], ...others] as const) {
+      const missing = one && missingPrice(one);
+      if (missing) throw new ConfigError(`agents.${name}.${path}: ${missing}`);
+    }
+  }
 }
 
 /**
@@ -36,7 +58,7 @@ async function limitOf(budget: Budget | undefined, auth: Auth): Promise<number |
  */
 export class Budgets {
   readonly #store: Store;
-  readonly #totals = new Map<string, number>();
+  readonly #totals = new Map<string, Record<Unit, number>>();
   #day = "";
 
   constructor(store: Store) {
@@ -45,35 +67,48 @@ export class Budgets {
 
   /** The refusal for a caller who has spent an allowance. Nothing if some of it is left. */
   async refusal(allowance: Allowance): Promise<Refusal | undefined> {
-    const { auth, tokens } = allowance;
+    for (const name of BUDGET_NAMES) {
+      const refusal = allowance[name] && (await this.#refusal(allowance, name));
+      if (refusal) return refusal;
+    }
+    return undefined;
+  }
+
+  async #refusal(allowance: Allowance, name: BudgetName): Promise<Refusal | undefined> {
+    const { auth, [name]: limits } = allowance;
+    if (limits?.tenant === undefined && limits?.user === undefined) return undefined;
+    const { unit, inUnits, word } = BUDGETS[name];
     const day = dayOf(Date.now());
-    const recorded = await this.#store.spent(auth.tenant, auth.user, day);
+    const recorded = await this.#store.spent(auth.tenant, auth.user, day, unit);
     const totals = this.#today();
-    if (day !== this.#day) return this.refusal(allowance);
+    if (day !== this.#day) return this.#refusal(allowance, name);
     for (const scope of SCOPES) {
-      const limit = tokens[scope];
+      const limit = limits[scope];
       if (limit === undefined) continue;
       const key = keyOf(auth, scope);
-      const spent = Math.max(totals.get(key) ?? 0, recorded[scope]);
+      const spent = totals.get(key) ?? { tokens: 0, nanoDollars: 0 };
+      spent[unit] = Math.max(spent[unit], recorded[scope]);
       totals.set(key, spent);
-      if (spent < limit) continue;
-      const message = `the ${scope}'s ${limit} tokens for this UTC day are spent`;
+      if (spent[unit] < inUnits(limit)) continue;
+      const message = `the ${scope}'s ${limit} ${word} for this UTC day are spent`;
       return new Refusal("over_budget", message, { scope, retryAfter: secondsLeftToday() });
     }
     return undefined;
   }
 
   /** Hears of a model call as soon as it is counted. */
-  spend(auth: Auth, tokens: number): void {
+  spend(auth: Auth, { inputTokens, outputTokens, cost = 0 }: Usage): void {
     if (this.#totals.size === 0) return;
     const totals = this.#today();
-    for (const key of SCOPES.map((scope) => keyOf(auth, scope))) {
-      const spent = totals.get(key);
-      if (spent !== undefined) totals.set(key, spent + tokens);
+    for (const scope of SCOPES) {
+      const spent = totals.get(keyOf(auth, scope));
+      if (!spent) continue;
+      spent.tokens += Math.round(inputTokens) + Math.round(outputTokens);
+      spent.nanoDollars += toNanoDollars(cost);
     }
   }
 
-  #today(): Map<string, number> {
+  #today(): Map<string, Record<Unit, number>> {
     const day = dayOf(Date.now());
     if (day !== this.#day || this.#totals.size > MAX_TOTALS) this.#totals.clear();
     this.#day = day;

@@ -1,5 +1,6 @@
 import type { AuditEntry } from "../../schema/audit.ts";
 import { RunStatus } from "../../schema/terms.ts";
+import { toDollars, toNanoDollars, type Usage } from "../../schema/usage.ts";
 import type { Store, WaitingApprovals } from "../../store/store.ts";
 import { unlessAborted } from "../../util/async.ts";
 
@@ -10,8 +11,7 @@ const STORE_WAIT_MS = 1000;
 /** This process's counters, and the store's gauges. Labels hold names from the startup module, and nothing from a request or a run. */
 export class Metrics {
   openStreams = 0;
-  inputTokens = 0;
-  outputTokens = 0;
+  readonly #spent = { input: 0, output: 0, unpriced: 0, nanoDollars: 0 };
   readonly #runs = new Map<RunStatus, number>(
     RunStatus.options.filter((status) => status !== "running").map((status) => [status, 0]),
   );
@@ -42,6 +42,13 @@ export class Metrics {
     this.#verdicts.set(labels, (this.#verdicts.get(labels) ?? 0) + count);
   }
 
+  modelCalled({ inputTokens, outputTokens, cost }: Usage): void {
+    this.#spent.input += inputTokens;
+    this.#spent.output += outputTokens;
+    if (cost === undefined) this.#spent.unpriced += inputTokens + outputTokens;
+    else this.#spent.nanoDollars += toNanoDollars(cost);
+  }
+
   firstToken(seconds: number): void {
     this.#firstToken.count++;
     this.#firstToken.sum += seconds;
@@ -52,6 +59,7 @@ export class Metrics {
   async render(): Promise<string> {
     const approvals = await this.#approvalGauges();
     const { buckets, count, sum } = this.#firstToken;
+    const { input, output, unpriced, nanoDollars } = this.#spent;
     const runs = [...this.#runs].map(([status, n]): Sample => [`{status="${status}"}`, n]);
     return [
       family("runs_total", "counter", "Runs that ended or paused, by status.", runs),
@@ -64,9 +72,11 @@ export class Metrics {
         ["_count", count],
       ]),
       family("tokens_total", "counter", "Tokens, as the providers report them or else by estimate.", [
-        ['{type="input"}', this.inputTokens],
-        ['{type="output"}', this.outputTokens],
+        ['{type="input"}', input],
+        ['{type="output"}', output],
       ]),
+      family("cost_dollars_total", "counter", "What the calls with a price cost.", [["", toDollars(nanoDollars)]]),
+      family("unpriced_tokens_total", "counter", "The tokens of the calls with no price.", [["", unpriced]]),
       family("hook_failures_total", "counter", "Hooks that threw, timed out or returned a wrong value.", [
         ...this.#hookFailures,
       ]),

@@ -1,6 +1,6 @@
 import type { RunEnd } from "../../hooks/types.ts";
 import { isDelta, isTerminal } from "../../schema/events.ts";
-import { addUsage, NO_USAGE, type Usage } from "../../schema/usage.ts";
+import { addUsage, NO_USAGE, type Usage, usageSince } from "../../schema/usage.ts";
 import type { ResumeCount, RunRecord, Spend, Store } from "../../store/store.ts";
 import { forEachConcurrently } from "../../util/pace.ts";
 import { agentOrStandIn } from "../config/agents.ts";
@@ -207,9 +207,8 @@ function totalUsage(
   const { usage, spends, counted } = withUnrecorded(record, unrecorded);
   if (usage !== recorded) return { usage, spends: [...spends, ...new Meter({ ...record, counted }).takeSpends(true)] };
   const meter = new Meter(record);
-  const inputTokens = framed.inputTokens - recorded.inputTokens;
-  const outputTokens = Math.max(0, framed.outputTokens - recorded.outputTokens);
-  if (inputTokens > 0) meter.addStep(model, { inputTokens, outputTokens });
+  const lacking = usageSince(framed, recorded);
+  if (lacking.inputTokens > 0) meter.addStep(model, lacking);
   return { usage: meter.usage, spends: meter.takeSpends(true) };
 }
 

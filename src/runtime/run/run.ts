@@ -16,7 +16,7 @@ import { Emitter } from "../exit/emitter.ts";
 import { Exit } from "../exit/exit.ts";
 import type { Progress } from "../exit/journal.ts";
 import type { ParentSlot } from "../process/admission.ts";
-import type { Allowance } from "../process/budgets.ts";
+import type { Allowance, BudgetName } from "../process/budgets.ts";
 import type { Log, LogFields } from "../process/log.ts";
 import { Pipe } from "../readers/feed.ts";
 import type { Services } from "../services.ts";
@@ -167,7 +167,7 @@ export class ActiveRun {
   readonly rootThreadId: string;
   /** Its own slot, which it lends to one of its sub-agents at a time. */
   slot: ParentSlot | undefined;
-  /** Its caller's budget, until a model has answered it. From then on it is under way, and may finish. */
+  /** Its caller's budgets. It loses that of tokens once a model has answered it, since a run under way may finish. */
   allowance: Allowance | undefined;
   /** False once it is too late for input to join it. */
   takesInput: boolean;
@@ -255,10 +255,14 @@ export class ActiveRun {
 
   /** For a run that no request has just been let in for: it must be within its caller's budget when its turn comes. */
   async restoreAllowance(): Promise<void> {
+    if (this.services.limits.tokensPerDay) await this.#ask("tokensPerDay");
+  }
+
+  async #ask(name: BudgetName): Promise<void> {
     const { services, state, abort, log } = this;
-    if (!services.limits.tokensPerDay) return;
     try {
-      this.allowance = await services.admission.allowance(state.auth, abort.signal);
+      const asked = await services.admission.allowance(state.auth, abort.signal, name);
+      this.allowance = { ...this.allowance, ...asked };
     } catch (error) {
       abort.signal.throwIfAborted();
       log.thrown("error", "the budget could not be checked, and counts as spent", error);
@@ -266,13 +270,21 @@ export class ActiveRun {
     }
   }
 
-  /** Aborts a run that is not yet under way if its budget has been spent since it was let in. Never rejects. */
+  /** Whether `checkBudget` has anything to check. */
+  get hasBudget(): boolean {
+    return this.allowance?.tokensPerDay !== undefined || this.services.limits.costPerDay !== undefined;
+  }
+
+  /** Aborts the run if a budget that it is held to has been spent. Never rejects. */
   async checkBudget(): Promise<void> {
     try {
+      // A sub-agent, or a run that has been resumed, was given no allowance.
+      if (this.services.limits.costPerDay && !this.allowance?.costPerDay) await this.#ask("costPerDay");
       const refusal = this.allowance && (await this.services.budgets.refusal(this.allowance));
       if (refusal) this.abort.stop(new OverBudget(refusal.message));
     } catch (error) {
-      this.abort.fail(error);
+      if (error instanceof OverBudget) this.abort.stop(error);
+      else this.abort.fail(error);
     }
   }
 

@@ -76,7 +76,7 @@ const MEANINGS: Record<ErrorCode, string> = {
   already_decided: "the approval or tool request no longer waits",
   too_large: "the body is over `limits.bodyBytes`, or `limits.fileBodyBytes`",
   idempotency_mismatch: "the Idempotency-Key was used with a different request",
-  over_budget: "the tenant or the user is past `limits.tokensPerDay`",
+  over_budget: "the tenant or the user is past `limits.tokensPerDay` or `limits.costPerDay`",
   auth_unavailable: "credentials cannot be checked just now, as when a JWKS server is down",
   rate_limited: "the tenant is over `limits.runsPerMinute`",
   hook_error: "a hook failed before there was a run",

@@ -24,7 +24,7 @@ import { type Frame, isDelta, isTerminal, type RunEvent, type StopReason } from 
 import { callersId, isJoinedItem, itemId } from "../../schema/ids.ts";
 import type { Run } from "../../schema/runs.ts";
 import type { Protocol } from "../../schema/terms.ts";
-import { USAGE_PARTS, type Usage } from "../../schema/usage.ts";
+import { type Usage, usageSince } from "../../schema/usage.ts";
 import { inSlices } from "../../util/pace.ts";
 import type { Env } from "../env.ts";
 import { awaitRun, failureInit, jsonResponse, runHeaders } from "../respond.ts";
@@ -252,13 +252,7 @@ function finishOf({ handle, protocol, isNative }: Exchange, ending: StreamEnding
 }
 
 function ownUsage({ handle, answered }: Exchange, { usage }: Run): Usage {
-  if (answered.size === 0) return usage;
-  const own = { ...usage };
-  for (const part of ["inputTokens", "outputTokens", ...USAGE_PARTS] as const) {
-    const total = usage[part];
-    if (total !== undefined) own[part] = total - (handle.run.usage[part] ?? 0);
-  }
-  return own;
+  return answered.size === 0 ? usage : usageSince(usage, handle.run.usage);
 }
 
 /** What the model has thought and said since the request. Once the run has ended, what it said is its output. */

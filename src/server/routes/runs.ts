@@ -86,7 +86,7 @@ export const RUN_ROUTES: Route[] = [
         json: "Run",
       },
       429: {
-        description: "A blocking run failed with `over_budget` when its turn came. Or, with no `run`:",
+        description: "A blocking run failed with `over_budget`. Or, with no `run`:",
         headers: ["Retry-After"],
         json: ["FailedRun", "ErrorResponse"],
       },

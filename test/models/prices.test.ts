@@ -1,0 +1,132 @@
+import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
+import { calcPrice, findProvider, waitForUpdate } from "@pydantic/genai-prices";
+import { anthropic, createApp, demoModel, fallback, fromAiSdk, openaiCompatible, openaiResponses } from "hookline";
+import { scriptedModel } from "hookline/testing";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { loadPriceList, withCost } from "../../src/models/prices.ts";
+import { serve } from "../support/app.ts";
+import { completion, message, outputMessage, PATHS, response, startProvider } from "../support/provider.ts";
+import { startUpstream } from "../support/upstream.ts";
+
+const REPLIES = {
+  chat: completion({ content: "Hi." }),
+  responses: response([outputMessage("Hi.")]),
+  messages: message([{ type: "text", text: "Hi." }]),
+};
+
+/** Its usage is 2,360 tokens in, of which 2,048 were cached and for Messages 300 written, and 70 out. */
+async function provider(more: object = {}) {
+  const mock = await startProvider(({ protocol }) => ({ ...REPLIES[protocol], usage: { ...REPLIES[protocol].usage, ...more } }));
+  onTestFinished(mock.close);
+  return { baseUrl: mock.baseUrl, apiKey: "made-up" };
+}
+
+const viaSdk = ({ baseUrl, model, price }) =>
+  fromAiSdk(createOpenAICompatible({ name: "proxy", baseURL: baseUrl, includeUsage: true })(model), { price });
+
+const price = { input: 10, output: 100, cachedInput: 1, cacheWrite: 20 };
+const byok = { cost: 0.01, is_byok: true, cost_details: { upstream_inference_cost: 0.2 } };
+
+test.each([
+  ["the list, over chat completions", openaiCompatible, { model: "gpt-4o" }, {}, 0.00404],
+  ["the list, over Responses", openaiResponses, { model: "gpt-4o-2024-08-06" }, {}, 0.00404],
+  ["the list, over Messages", anthropic, { model: "claude-sonnet-4-5" }, {}, 0.0028254],
+  ["the list, through the AI SDK", viaSdk, { model: "gpt-4o" }, {}, 0.00404],
+  ["the list, for a name with its maker's", openaiCompatible, { model: "openai/gpt-4o" }, {}, 0.00404],
+  ["a price, before the list", anthropic, { model: "claude-sonnet-4-5", price }, {}, 0.015168],
+  ["a price with no cache rates", anthropic, { model: "own", price: { input: 1, output: 2 } }, {}, 0.0025],
+  ["a price, through the AI SDK", viaSdk, { model: "own", price }, {}, 0.012168],
+  ["a price of nothing", openaiCompatible, { model: "gpt-4o", price: { input: 0, output: 0 } }, {}, 0],
+  ["the provider's figure, before a price", openaiCompatible, { model: "gpt-4o", price }, { cost: 0.25 }, 0.25],
+  ["the figure, over Responses", openaiResponses, { model: "own" }, { cost: 0.25 }, 0.25],
+  ["the figure, over Messages", anthropic, { model: "own" }, { cost: 0.25 }, 0.25],
+  ["the figure, through the AI SDK", viaSdk, { model: "own" }, { cost: 0.25 }, 0.25],
+  ["OpenRouter's fee and the bill behind it", openaiCompatible, { model: "own" }, byok, 0.21],
+  ["Perplexity's figure", openaiCompatible, { model: "own" }, { cost: { total_cost: 0.25 } }, 0.25],
+  ["xAI's figure", openaiCompatible, { model: "own" }, { cost_in_usd_ticks: 25e8 }, 0.25],
+  ["the list, if the figure is nonsense", openaiCompatible, { model: "gpt-4o" }, { cost: -1 }, 0.00404],
+  ["nothing, for an unknown name", openaiCompatible, { model: "own" }, {}, undefined],
+  ["nothing, for a tag of Ollama's", openaiCompatible, { model: "deepseek-r1:8b" }, {}, undefined],
+])("a call is priced by %s", async (_, make, options, said, cost) => {
+  const server = await serve({ agents: { main: { model: make({ ...(await provider(said)), ...options }) } } });
+  const { frames } = await server.stream();
+  const rows = (await server.get("/v1/usage")).data;
+  expect([...frames.flatMap(({ usage }) => usage ?? []), ...rows].map((one) => one.cost)).toEqual([cost, cost, cost]);
+  expect(rows[0].cacheWriteTokens).toBe(make === anthropic ? 300 : 0);
+});
+
+test.each([{ openrouter: { usage: { cost: 0.25 } } }, { gateway: { cost: "0.25" } }])(
+  "the AI SDK's metadata gives a figure: %j",
+  async (providerMetadata) => {
+    const finish = { type: "finish", finishReason: "stop", usage: {}, providerMetadata };
+    const doStream = async () => ({ stream: new ReadableStream({ start: (stream) => stream.enqueue(finish) }) });
+    const model = fromAiSdk({ specificationVersion: "v2", modelId: "own", doStream });
+    expect((await (await serve({ agents: { main: { model } } })).run()).body.usage.cost).toBe(0.25);
+  },
+);
+
+test("under passthrough, the caller gets the provider's usage and no cost of ours", async () => {
+  const model = openaiCompatible({ ...(await provider()), model: "gpt-4o" });
+  const server = await serve({ agents: { main: { model, accepts: ["passthrough", "instructions", "settings", "tools"] } } });
+  const { body } = await server.post(PATHS.chat, { model: "main", messages: [{ role: "user", content: "Hi." }] });
+  expect(body.usage).toEqual(REPLIES.chat.usage);
+  expect((await server.get("/v1/usage")).data[0].cost).toBe(0.00404);
+});
+
+test("an embedding has the price of a fallback's first model, or the provider's figure", async () => {
+  const answer = (cost?: number) => ({ status: 200, body: { data: [{ embedding: [1] }], usage: { prompt_tokens: 1000, cost } } });
+  const upstream = await startUpstream([answer(), answer(0.5)]);
+  onTestFinished(upstream.close);
+  const model = fallback([openaiCompatible({ baseUrl: upstream.baseUrl, model: "text-embedding-3-small" }), demoModel({ price })]);
+  const server = await serve({ agents: { main: { model } }, limits: { costPerDay: { tenant: 0.5 } } });
+  const embed = async () => (await server.post("/v1/embeddings", { model: "main", input: "a" })).status;
+  expect([await embed(), await embed(), await embed()]).toEqual([200, 200, 429]);
+  expect((await server.get("/v1/usage")).data[0].cost).toBe(0.50002);
+});
+
+test("a wrong price is named where it is given", async () => {
+  const wrong = { input: "3", output: 15 };
+  const own = { ...demoModel(), price: wrong };
+  expect(() => anthropic({ model: "m", price: wrong })).toThrow("anthropic().price.input: Must be a number of US dollars");
+  expect(() => scriptedModel([], { price: { ...price, cached: 1 } })).toThrow('unknown key "cached"');
+  expect(() => demoModel({ price: { input: -1, output: 1 } })).toThrow("price.input");
+  expect(() => fallback([own])).toThrow("fallback()[0].price.input");
+  await expect(createApp({ agents: { a: { model: own } } })).rejects.toThrow("agents.a.model.price.input");
+  await expect(createApp({ agents: { a: { model: demoModel(), models: { b: own } } } })).rejects.toThrow("agents.a.models.b.price.input");
+});
+
+describe("the price list", () => {
+  const usage = { inputTokens: 300_000, outputTokens: 900, cachedInputTokens: 50, cacheWriteTokens: 70, reasoningTokens: 9 };
+  const counts = { input_tokens: 300_000, output_tokens: 900, cache_read_tokens: 50, cache_write_tokens: 70, output_reasoning_tokens: 9 };
+
+  test("prices every entry as the library does, and by its name alone wherever the library can", async () => {
+    await loadPriceList();
+    const warn = vi.spyOn(console, "warn");
+    onTestFinished(() => warn.mockRestore());
+    const wrong: string[] = [];
+    for (const { id: provider, models } of (await waitForUpdate()) ?? []) {
+      for (const { id: name } of models) {
+        const listed = calcPrice(counts, name, { providerId: provider });
+        const isPriced = listed !== null && Object.keys(listed.model_price).length > 0;
+        if (!isPriced) continue;
+        const { cost = Number.NaN } = withCost(usage, { name, provider });
+        if (!(Math.abs(cost - listed.total_price) < 1e-9)) wrong.push(`${provider} ${name}`);
+        const isByName = !name.includes(":") && findProvider({ modelId: name })?.id === provider;
+        if (isByName && withCost(usage, { name, servedAt: "http://127.0.0.1/v1" }).cost !== cost) wrong.push(name);
+      }
+    }
+    expect(wrong).toEqual([]);
+    expect(warn).not.toHaveBeenCalled();
+  });
+
+  test("has tiers for a call, and a known host's own prices", async () => {
+    await loadPriceList();
+    const costOf = (model, inputTokens: number) => withCost({ inputTokens, outputTokens: 1000 }, model).cost;
+    const gemini = { name: "gemini-2.5-pro", provider: "gcp.gemini" };
+    expect([costOf(gemini, 200_000), costOf(gemini, 200_001)]).toEqual([0.26, 0.5150025]);
+    // These models are only looked up, and never called.
+    const atGroq = (model: string) => openaiCompatible({ baseUrl: "https://api.groq.com/openai/v1", model });
+    expect(costOf(atGroq("llama-3.3-70b-versatile"), 1000)).toBeGreaterThan(0);
+    expect(costOf(atGroq("gpt-4o"), 1000)).toBeUndefined();
+  });
+});
