@@ -110,7 +110,7 @@ describe("otelHook", () => {
 
   test("each step names the model and provider that answered it, with cached and reasoning tokens", async () => {
     const { hook, find } = tracing();
-    const usage = { inputTokens: 9, outputTokens: 7, cachedInputTokens: 4, reasoningTokens: 3 };
+    const usage = { inputTokens: 9, outputTokens: 7, cachedInputTokens: 4, reasoningTokens: 3, cost: 0.25 };
     const scripted = scriptedModel([{ ...LOOK, usage }, "done"]);
     const turns = [
       { name: "first", provider: "openai" },
@@ -124,7 +124,11 @@ describe("otelHook", () => {
       },
     };
     await (await serveScript([], {}, { hooks: [hook], agents: { main: { model, tools } } })).run(ASK);
-    const counts = { "gen_ai.usage.cache_read.input_tokens": 4, "gen_ai.usage.reasoning.output_tokens": 3 };
+    const counts = {
+      "gen_ai.usage.cache_read.input_tokens": 4,
+      "gen_ai.usage.reasoning.output_tokens": 3,
+      "hookline.usage.cost": 0.25,
+    };
     expect(find("chat first").attributes).toMatchObject({ "gen_ai.provider.name": "openai", ...counts });
     expect(find("chat second").attributes["gen_ai.provider.name"]).toBe("anthropic");
     expect(Object.keys(find("chat second").attributes).filter((key) => key in counts)).toEqual([]);

@@ -7,6 +7,7 @@ import { loadPriceList, withCost } from "../../src/models/prices.ts";
 import { serve } from "../support/app.ts";
 import { completion, message, outputMessage, PATHS, response, startProvider } from "../support/provider.ts";
 import { startUpstream } from "../support/upstream.ts";
+import { startWorker } from "../support/workerd.ts";
 
 const REPLIES = {
   chat: completion({ content: "Hi." }),
@@ -16,7 +17,10 @@ const REPLIES = {
 
 /** Its usage is 2,360 tokens in, of which 2,048 were cached and for Messages 300 written, and 70 out. */
 async function provider(more: object = {}) {
-  const mock = await startProvider(({ protocol }) => ({ ...REPLIES[protocol], usage: { ...REPLIES[protocol].usage, ...more } }));
+  const mock = await startProvider(({ protocol }) => ({
+    ...REPLIES[protocol],
+    usage: { ...REPLIES[protocol].usage, ...more },
+  }));
   onTestFinished(mock.close);
   return { baseUrl: mock.baseUrl, apiKey: "made-up" };
 }
@@ -67,18 +71,29 @@ test.each([{ openrouter: { usage: { cost: 0.25 } } }, { gateway: { cost: "0.25" 
 
 test("under passthrough, the caller gets the provider's usage and no cost of ours", async () => {
   const model = openaiCompatible({ ...(await provider()), model: "gpt-4o" });
-  const server = await serve({ agents: { main: { model, accepts: ["passthrough", "instructions", "settings", "tools"] } } });
+  const server = await serve({
+    agents: { main: { model, accepts: ["passthrough", "instructions", "settings", "tools"] } },
+  });
   const { body } = await server.post(PATHS.chat, { model: "main", messages: [{ role: "user", content: "Hi." }] });
   expect(body.usage).toEqual(REPLIES.chat.usage);
   expect((await server.get("/v1/usage")).data[0].cost).toBe(0.00404);
 });
 
 test("an embedding has the price of a fallback's first model, or the provider's figure", async () => {
-  const answer = (cost?: number) => ({ status: 200, body: { data: [{ embedding: [1] }], usage: { prompt_tokens: 1000, cost } } });
+  const answer = (cost?: number) => ({
+    status: 200,
+    body: { data: [{ embedding: [1] }], usage: { prompt_tokens: 1000, cost } },
+  });
   const upstream = await startUpstream([answer(), answer(0.5)]);
   onTestFinished(upstream.close);
-  const model = fallback([openaiCompatible({ baseUrl: upstream.baseUrl, model: "text-embedding-3-small" }), demoModel({ price })]);
-  const server = await serve({ agents: { main: { model } }, limits: { costPerDay: { tenant: 0.5 } } });
+  const model = fallback([
+    openaiCompatible({ baseUrl: upstream.baseUrl, model: "text-embedding-3-small" }),
+    demoModel({ price }),
+  ]);
+  const server = await serve({
+    agents: { main: { model, accepts: ["passthrough"] } },
+    limits: { costPerDay: { tenant: 0.5 } },
+  });
   const embed = async () => (await server.post("/v1/embeddings", { model: "main", input: "a" })).status;
   expect([await embed(), await embed(), await embed()]).toEqual([200, 200, 429]);
   expect((await server.get("/v1/usage")).data[0].cost).toBe(0.50002);
@@ -87,17 +102,33 @@ test("an embedding has the price of a fallback's first model, or the provider's 
 test("a wrong price is named where it is given", async () => {
   const wrong = { input: "3", output: 15 };
   const own = { ...demoModel(), price: wrong };
-  expect(() => anthropic({ model: "m", price: wrong })).toThrow("anthropic().price.input: Must be a number of US dollars");
+  expect(() => anthropic({ model: "m", price: wrong })).toThrow(
+    "anthropic().price.input: Must be a number of US dollars",
+  );
   expect(() => scriptedModel([], { price: { ...price, cached: 1 } })).toThrow('unknown key "cached"');
   expect(() => demoModel({ price: { input: -1, output: 1 } })).toThrow("price.input");
   expect(() => fallback([own])).toThrow("fallback()[0].price.input");
   await expect(createApp({ agents: { a: { model: own } } })).rejects.toThrow("agents.a.model.price.input");
-  await expect(createApp({ agents: { a: { model: demoModel(), models: { b: own } } } })).rejects.toThrow("agents.a.models.b.price.input");
+  await expect(createApp({ agents: { a: { model: demoModel(), models: { b: own } } } })).rejects.toThrow(
+    "agents.a.models.b.price.input",
+  );
 });
 
 describe("the price list", () => {
-  const usage = { inputTokens: 300_000, outputTokens: 900, cachedInputTokens: 50, cacheWriteTokens: 70, reasoningTokens: 9 };
-  const counts = { input_tokens: 300_000, output_tokens: 900, cache_read_tokens: 50, cache_write_tokens: 70, output_reasoning_tokens: 9 };
+  const usage = {
+    inputTokens: 300_000,
+    outputTokens: 900,
+    cachedInputTokens: 50,
+    cacheWriteTokens: 70,
+    reasoningTokens: 9,
+  };
+  const counts = {
+    input_tokens: 300_000,
+    output_tokens: 900,
+    cache_read_tokens: 50,
+    cache_write_tokens: 70,
+    output_reasoning_tokens: 9,
+  };
 
   test("prices every entry as the library does, and by its name alone wherever the library can", async () => {
     await loadPriceList();
@@ -117,6 +148,20 @@ describe("the price list", () => {
     }
     expect(wrong).toEqual([]);
     expect(warn).not.toHaveBeenCalled();
+  });
+
+  test("is loaded in workerd, even for a model that is named only once the call has begun", async () => {
+    const source = `import { createApp } from "hookline";
+      const model = {
+        name: "router",
+        async *stream({ monitor }) {
+          monitor.using({ name: "gpt-4o" });
+          yield [{ type: "finish", reason: "stop", usage: { inputTokens: 1000, outputTokens: 100 } }];
+        },
+      };
+      let app;
+      export default { fetch: async (...args) => (await (app ??= createApp({ agents: { main: { model } } }))).fetch(...args) };`;
+    expect((await (await startWorker({ source })).run()).body.usage.cost).toBe(0.0035);
   });
 
   test("has tiers for a call, and a known host's own prices", async () => {

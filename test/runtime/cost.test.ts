@@ -1,4 +1,4 @@
-import { agentTool, createApp, demoModel, fallback } from "hookline";
+import { agentTool, createApp, demoModel, fallback, memoryStore } from "hookline";
 import { scriptedModel } from "hookline/testing";
 import { describe, expect, test, vi } from "vitest";
 import { serve } from "../support/app.ts";
@@ -21,13 +21,23 @@ onEveryStore((database, kind) => {
       free: { model: scriptedModel(() => "Hi.") },
     };
     const server = await serve({ agents, auth, store: (await database()).open() });
-    for (const [key, agent] of ["ann main", "ann main", "ann main", "ann free", "bob free", "admin main"].map((one) => one.split(" "))) {
+    for (const [key, agent] of ["ann main", "ann main", "ann main", "ann free", "bob free", "admin main"].map((one) =>
+      one.split(" "),
+    )) {
       await server.as(key).run({ agent });
     }
     const rows = async (by: string, key = "admin") =>
-      (await server.as(key).get(`/v1/usage?by=${by}`)).data.map((row) => [row.keys ?? row.key, row.cost, row.unpricedTokens]);
+      (await server.as(key).get(`/v1/usage?by=${by}`)).data.map((row) => [
+        row.keys ?? row.key,
+        row.cost,
+        row.unpricedTokens,
+      ]);
 
-    expect(await rows("user")).toEqual([[null, 0.1, undefined], ["ann", 0.3, 2], ["bob", undefined, undefined]]);
+    expect(await rows("user")).toEqual([
+      [null, 0.1, undefined],
+      ["ann", 0.3, 2],
+      ["bob", undefined, undefined],
+    ]);
     expect(await rows("user,model")).toEqual([
       [[null, "priced"], 0.1, undefined],
       [["ann", "priced"], 0.3, undefined],
@@ -35,7 +45,9 @@ onEveryStore((database, kind) => {
       [["bob", "scripted"], undefined, undefined],
     ]);
     expect(await rows("agent,model", "bob")).toEqual([[["free", "scripted"], undefined, undefined]]);
-    expect(await (await server.as("ann").request("GET", "/v1/users/ann/export")).text()).toContain('"cost":0.3,"unpricedTokens":2');
+    expect(await (await server.as("ann").request("GET", "/v1/users/ann/export")).text()).toContain(
+      '"cost":0.3,"unpricedTokens":2',
+    );
 
     await server.as("admin").request("DELETE", "/v1/users/ann");
     expect(await rows("model,user")).toEqual([
@@ -50,7 +62,12 @@ onEveryStore((database, kind) => {
     const { open } = await database();
     const model = priced(() => calling("look"));
     const start = () =>
-      serve({ agents: { main: { model, tools: { look: spyTool() } } }, auth, store: open(), limits: { costPerDay: { user: 0.3, tenant: 0.5 } } });
+      serve({
+        agents: { main: { model, tools: { look: spyTool() } } },
+        auth,
+        store: open(),
+        limits: { costPerDay: { user: 0.3, tenant: 0.5 } },
+      });
     const first = await start();
     const { status, body } = await first.as("ann").run();
     expect([status, body.error.code, body.run.usage.cost, model.requests.length]).toEqual([429, "over_budget", 0.3, 3]);
@@ -59,7 +76,10 @@ onEveryStore((database, kind) => {
     if (kind !== "postgres") await first.close();
     const second = await start();
     const refused = await second.as("ann").run();
-    expect([refused.status, refused.body.error.message]).toEqual([429, "the user's 0.3 US dollars for this UTC day are spent"]);
+    expect([refused.status, refused.body.error.message]).toEqual([
+      429,
+      "the user's 0.3 US dollars for this UTC day are spent",
+    ]);
     expect((await second.as("bob").stream()).frames.at(-1)).toMatchObject({ type: "error", code: "over_budget" });
     expect(model.requests).toHaveLength(5);
   });
@@ -68,7 +88,11 @@ onEveryStore((database, kind) => {
 describe("a run's cost", () => {
   test("has its sub-agents' and the fallback that answered, across a pause, and is in the log and the metrics", async () => {
     const down = scriptedModel(() => ({ error: "down" }), { price: { input: 1, output: 1 } });
-    const main = { model: fallback([down, priced([calling(["helper", "helper"], { input: "Go." }), "Done."])]), tools: { helper }, hooks: [asks] };
+    const main = {
+      model: fallback([down, priced([calling(["helper", "helper"], { input: "Go." }), "Done."])]),
+      tools: { helper },
+      hooks: [asks],
+    };
     const own = scriptedModel([{ text: "A.", usage: { inputTokens: 1, outputTokens: 1, cost: 0.7 } }, "B."]);
     const server = await serve({ agents: { main, helper: { model: own } } });
     const { id, approvals, usage } = (await server.run({ agent: "main" })).body;
@@ -93,9 +117,26 @@ describe("a run's cost", () => {
     expect(usage).toMatchObject({ estimated: true, cost: usage.inputTokens + usage.outputTokens });
   });
 
+  test("is recovered from its frames if its process died before recording it", async () => {
+    const real = memoryStore();
+    const write = (id, epoch, { record, spends, ...rest }) => real.write(id, epoch, rest);
+    const agents = { main: { model: priced(callThenAnswer("look")), tools: { look: spyTool() } } };
+    const first = await serve({ agents, store: { ...real, write } });
+    await first.stream();
+    await first.close();
+    const second = await serve({ agents, store: real });
+    await expect
+      .poll(async () => (await second.get("/v1/runs")).data, PATIENT)
+      .toMatchObject([{ status: "failed", usage: { cost: 0.2 } }]);
+    expect((await second.get("/v1/usage")).data[0].cost).toBe(0.2);
+  });
+
   test("is whole after a restart", async () => {
     const { model, cut } = cutOnce([calling("look")]);
-    const server = await restartable({ model: { ...model, price: { input: 1e6, output: 1e6 } }, tools: { look: spyTool() } });
+    const server = await restartable({
+      model: { ...model, price: { input: 1e6, output: 1e6 } },
+      tools: { look: spyTool() },
+    });
     const { id } = (await server.run({ background: true })).body;
     await cut;
     await server.restart();
@@ -109,7 +150,10 @@ describe("a run's cost", () => {
 describe("costPerDay", () => {
   test("is checked before a sub-agent's call", async () => {
     const child = priced(() => calling("look"));
-    const agents = { main: { model: priced(callThenAnswer("helper", { input: "Go." })), tools: { helper } }, helper: { model: child, tools: { look: spyTool() } } };
+    const agents = {
+      main: { model: priced(callThenAnswer("helper", { input: "Go." })), tools: { helper } },
+      helper: { model: child, tools: { look: spyTool() } },
+    };
     const server = await serve({ agents, limits: { costPerDay: { tenant: 0.3 } } });
     const { body } = await server.run({ agent: "main" });
     expect([body.error.code, body.run.usage.cost, child.requests.length]).toEqual(["over_budget", 0.3, 2]);
@@ -120,8 +164,13 @@ describe("costPerDay", () => {
     const compaction = { maxTokens: 1, keepLast: 0, model: priced(() => "A summary.", "summariser") };
     const server = await serve({ agents: { main: { model, compaction } }, limits: { costPerDay: { tenant: 0.2 } } });
     await server.run({ threadId: "t", input: "word ".repeat(100) });
-    expect((await server.run({ threadId: "t" })).body).toMatchObject({ error: { code: "over_budget" }, run: { usage: { cost: 0.1 } } });
-    expect((await server.get("/v1/usage?by=model")).data).toContainEqual(expect.objectContaining({ key: "summariser", cost: 0.1 }));
+    expect((await server.run({ threadId: "t" })).body).toMatchObject({
+      error: { code: "over_budget" },
+      run: { usage: { cost: 0.1 } },
+    });
+    expect((await server.get("/v1/usage?by=model")).data).toContainEqual(
+      expect.objectContaining({ key: "summariser", cost: 0.1 }),
+    );
   });
 
   test("is asked once for a run, and again after a pause", async () => {
@@ -135,7 +184,10 @@ describe("costPerDay", () => {
 
   test("does not hold a run under way to tokensPerDay", async () => {
     const main = { model: priced(callThenAnswer("look")), tools: { look: spyTool() } };
-    const server = await serve({ agents: { main }, limits: { costPerDay: { tenant: 9 }, tokensPerDay: { tenant: 1 } } });
+    const server = await serve({
+      agents: { main },
+      limits: { costPerDay: { tenant: 9 }, tokensPerDay: { tenant: 1 } },
+    });
     expect([(await server.run()).status, (await server.run()).status]).toEqual([200, 429]);
   });
 
@@ -147,7 +199,9 @@ describe("costPerDay", () => {
       "models.b": { model, models: { b: demoModel() } },
       "compaction.model": { model, compaction: { maxTokens: 9, model: demoModel() } },
     })) {
-      await expect(createApp({ agents: { a: agent }, limits })).rejects.toThrow(`agents.a.${path}: the model "demo" has no price`);
+      await expect(createApp({ agents: { a: agent }, limits })).rejects.toThrow(
+        `agents.a.${path}: the model "demo" has no price`,
+      );
     }
 
     const unpriced = scriptedModel([]);
