@@ -52,8 +52,10 @@ async function measure(store: Store): Promise<void> {
   const table: Record<string, Record<number, number>> = {};
   let written = 0;
   for (const size of SIZES) {
-    for (; written < size; written += BATCH) await store.addAudit(Array.from({ length: BATCH }, (_, i) => nth(written + i)));
-    for (const [name, query] of Object.entries(QUERIES)) table[name] = { ...table[name], [size]: await medianMs(store, query) };
+    for (; written < size; written += BATCH)
+      await store.addAudit(Array.from({ length: BATCH }, (_, i) => nth(written + i)));
+    for (const [name, query] of Object.entries(QUERIES))
+      table[name] = { ...table[name], [size]: await medianMs(store, query) };
   }
   await store.close();
   console.log(`${store.kind}: ms for a page of ${LIMIT}, by the number of entries`);

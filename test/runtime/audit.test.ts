@@ -144,6 +144,10 @@ test("rewrites and suppressions are one entry for a run, hook and point", async 
     ["quiet", "suppress", 2, undefined],
     ["shout", "rewrite", 1, undefined],
   ]);
+  const changes = expect.arrayContaining([
+    { hook: "quiet", point: "onEvent", enforced: true, rewrites: 3, suppressions: 2 },
+  ]);
+  expect(server.logs.at(-1)).toMatchObject({ msg: "run completed", changes });
 });
 
 test("hooks that change nothing, however they say so, give the store nothing more", async () => {

@@ -54,7 +54,6 @@ export class RunAudit {
   #noted: Set<string> | undefined;
   /** How much of each trace has been taken. */
   #taken: Map<Readonly<HookTrace>, Counts> | undefined;
-  #logged: Set<string> | undefined;
 
   constructor(core: RunCore, record: RunRecord) {
     this.#core = core;
@@ -134,13 +133,11 @@ export class RunAudit {
   /** Counts and logs entries that the store has taken. */
   committed(records: readonly AuditRecord[]): void {
     const { metrics, log } = this.#core.services;
-    this.#logged ??= new Set();
     for (const record of records) {
-      const { id, action, hook, point, enforced, tool, by, runId, tenant, agent, user } = record;
+      const { action, hook, point, enforced, tool, by, count, runId, tenant, agent, user } = record;
       metrics.verdict(record);
-      // A failure has a line of its own, and so has a person's decision.
-      if (action === "error" || by !== undefined || this.#logged.has(id)) continue;
-      this.#logged.add(id);
+      // A failure and a person's decision have lines of their own, and the run's last line has the counts.
+      if (action === "error" || by !== undefined || count !== undefined) continue;
       log("info", "hook verdict", { runId, action, hook, point, enforced, ...(tool && { tool }), agent, tenant, user });
     }
   }

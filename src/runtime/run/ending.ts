@@ -14,6 +14,7 @@ import { isInstance, messageOf } from "../../util/thrown.ts";
 import { keepAlive } from "../../util/workerd.ts";
 import type { Waits } from "../calls/calls.ts";
 import type { Outcome } from "../loop/loop.ts";
+import type { LogFields } from "../process/log.ts";
 import { follow } from "../readers/follow.ts";
 import {
   Cancelled,
@@ -226,11 +227,18 @@ async function endUncommitted(
   return run.progress(summarise(ending)).record.run;
 }
 
-function logEnd({ services, record }: ActiveRun, summary: RunSummary): void {
+function logEnd({ services, record, hooks }: ActiveRun, summary: RunSummary): void {
   const { id: runId, agent, user, model, mode, status, usage, createdAt } = summary;
   services.metrics.runStopped(status);
   const ms = Date.now() - Date.parse(createdAt);
-  services.log("info", `run ${status}`, { runId, agent, mode, ms, ...usage, model, tenant: record.tenant, user });
+  const fields: LogFields = { runId, agent, mode, ms, ...usage, model, tenant: record.tenant, user };
+  const changers = hooks.liveTrace.filter(({ rewrites, suppressions }) => rewrites + suppressions > 0);
+  if (changers.length > 0) {
+    fields.changes = changers.map(({ name: hook, point, enforced = true, rewrites, suppressions }) => {
+      return { hook, point, enforced, rewrites, suppressions };
+    });
+  }
+  services.log("info", `run ${status}`, fields);
 }
 
 function summarise({
