@@ -8,6 +8,7 @@ import { admit, forget, lock, PersonContext, readLogin, useOwnRoute } from "./pe
 import { href, useScrollRestoration } from "./route.ts";
 import { connect, readPages, readSession, SessionContext, useSession } from "./session.ts";
 import { Approvals } from "./views/approvals.tsx";
+import { Audit } from "./views/audit.tsx";
 import { Chat } from "./views/chat.tsx";
 import { Hooks } from "./views/hooks.tsx";
 import { RunPage } from "./views/run.tsx";
@@ -61,6 +62,7 @@ const VIEWS = [
   ["chat", "Chat"],
   ["runs", "Runs"],
   ["approvals", "Approvals"],
+  ["audit", "Audit"],
   ["usage", "Usage"],
   ["hooks", "Hooks"],
 ] as const;
@@ -95,6 +97,7 @@ function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
     if (view === "chat" && id) return <Chat threadId={id} />;
     if (view === "runs") return id ? <RunPage key={id} runId={id} /> : <Runs query={query} />;
     if (view === "approvals") return <Approvals paused={paused} />;
+    if (view === "audit") return <Audit query={query} />;
     if (view === "usage") return <Usage query={query} />;
     if (view === "hooks") return <Hooks />;
     return <Empty icon="alert" title="There is no such page" />;
@@ -105,7 +108,7 @@ function Shell({ onSignOut }: { onSignOut(): void }): JSX.Element {
       <header class="sidebar">
         <Brand />
         <nav aria-label="Views">
-          {VIEWS.map(([key, name]) => (
+          {VIEWS.filter(([key]) => key !== "audit" || session.isAdmin).map(([key, name]) => (
             <a
               key={key}
               href={href(key, key === "chat" ? lastThread.current : undefined)}

@@ -9,10 +9,12 @@ import { randomKey } from "../client/client.ts";
 export interface Route {
   view: string;
   id: string | undefined;
-  query: Record<string, string | undefined>;
+  query: Query;
 }
 
-export function href(view: string, id?: string, query: Route["query"] = {}): string {
+export type Query = Record<string, string | undefined>;
+
+export function href(view: string, id?: string, query: Query = {}): string {
   const search = new URLSearchParams(Object.entries(query).filter((entry): entry is [string, string] => !!entry[1]));
   return `#/${view}${id ? `/${id}` : ""}${search.size > 0 ? `?${search}` : ""}`;
 }

@@ -4,7 +4,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { serve } from "../support/app.ts";
 import { serveShop } from "../support/shop.ts";
 import { button, eventually, go, inBrowser, newTab, see, send, status } from "./browser.ts";
-import { PEOPLE, shop, till } from "./demo.ts";
+import { AWS_KEY, PEOPLE, shop, till } from "./demo.ts";
 
 const card = (page: Page, amount: number) =>
   page.getByLabel("Approval for pay").filter({ hasText: `"amount": ${amount}` });
@@ -38,15 +38,18 @@ inBrowser("approvals in the console", (open) => {
   });
 
   test("a chat shows a joined message in its place, and a call that did not wait with its edited outcome", async () => {
-    const { url, hold, join, decide } = await serveShop();
+    const { url, hold, join } = await serveShop();
     const { reached, release } = hold();
     await Promise.all([join("t", "refund"), reached]);
     await join("t", "more");
     release();
-    const page = await open(url, "#/chat/t");
+    const page = await open(url, "#/approvals");
+    await see(page, "The conversation did not wait for this call");
+    await page.goto(`${url}/console#/chat/t`);
     await see(page, "Re: more");
-    await decide({ decision: "approve", input: { amount: 2 } });
-    await page.reload();
+    await button(page, "Edit arguments").click();
+    await page.getByRole("textbox", { name: "Arguments" }).fill('{"amount":2}');
+    await button(page, "Approve as edited").click();
     await eventually(() => page.locator(".text.user, .tool summary").allTextContents()).toEqual([
       "refund",
       expect.stringContaining('{"amount":5}sent for approval'),
@@ -85,8 +88,8 @@ inBrowser("approvals in the console", (open) => {
   });
 
   test.each([
-    ["root", /Your denial came too late\. Approved by watcher.*Run completed/s],
-    ["sue", /no longer waits, and you may not read how/],
+    ["root", /Your denial came too late and did not count\. Approved by watcher.*Run completed/s],
+    ["sue", /Your denial came too late and did not count\. Someone else decided first/],
   ])("tells %s that someone else decided first", async (key, said) => {
     const auth = { apiKeys: { ...PEOPLE.apiKeys, watcher: { ...PEOPLE.apiKeys.watcher, canApprove: true } } };
     const { url, as } = await start({}, auth);
@@ -98,6 +101,60 @@ inBrowser("approvals in the console", (open) => {
     });
     await choice(page, 1, "Deny").click();
     await eventually(() => card(page, 1).getByRole("status").innerText()).toMatch(said);
+  });
+
+  test("edits the arguments: it says what is wrong, loses nothing typed, and keeps a redacted value", async () => {
+    const { config, refunds } = shop();
+    const server = await serve(config);
+    await server.run({ agent: "support", input: `refund ${AWS_KEY}` });
+    const page = await open(server.url, "#/approvals");
+    await button(page, "Edit arguments").click();
+    const box = page.getByRole("textbox", { name: "Arguments" });
+    const shown = await box.and(page.locator(":focus")).inputValue();
+    for (const [from, to, said] of [
+      ["59", "5,,", /not valid JSON.*line 3/],
+      ["59", "12345678901234567891", /too large to send exactly/],
+      ["59", '"five"', /still waits\. amount: .*expected number/],
+      ["[REDACTED]", "[REDACTED]!", /still waits\. note: /],
+    ] as const) {
+      await box.fill(shown.replace(from, to));
+      await button(page, "Approve as edited").click();
+      await page.getByRole("alert").getByText(said).waitFor();
+      expect(await page.locator(":focus").inputValue()).toContain(to);
+    }
+
+    const typed = shown.replace("59", "12");
+    await box.fill(typed);
+    await server.run({ agent: "support", input: "refund another" });
+    await see(page, "refund another");
+    expect(await page.locator(":focus").inputValue()).toBe(typed);
+    await page.getByText("Inspect run").first().click();
+    await see(page, "What the hooks did");
+    await button(page, "Approve as edited").click();
+    await see(page, "Approved with edited input");
+    await eventually(() => refunds).toEqual([{ order: "1042", amount: 12, note: `refund ${AWS_KEY}` }]);
+    expect(await page.getByText("not applied").count()).toBe(0);
+  });
+
+  test("remembers an approval, and says so if another's came before an edit", async () => {
+    const { url, run, ran, decide } = await serveShop();
+    await run({ threadId: "t", input: "pay" });
+    const page = await open(url, "#/approvals");
+    const remember = page.getByLabel(/Remember this approval for payments.*in this conversation/);
+    await remember.check();
+    await button(page, "Approve").click();
+    await status(page, "completed");
+    expect((await run({ threadId: "t", input: "pay" })).body.status).toBe("completed");
+
+    await run({ threadId: "other", input: "pay" });
+    await button(page, "Edit arguments").click();
+    await page.getByRole("textbox", { name: "Arguments" }).fill('{"amount":1}');
+    await remember.last().check();
+    await page.route(/approvals\//, (route) => decide().then(() => route.continue()));
+    await button(page, "Approve as edited").click();
+    for (const text of ["Your approval came too late", "Your edit was not applied"]) await see(page, text);
+    expect([await remember.first().isChecked(), await remember.last().isChecked()]).toEqual([true, false]);
+    expect(ran).toEqual(["pay 5", "pay 5", "pay 5"]);
   });
 
   test("offers buttons only to those who may decide, and keeps the focus", async () => {
@@ -142,6 +199,8 @@ inBrowser("approvals in the console", (open) => {
     const { url, as, paid, release } = await start({ slow: true });
     const amounts = [1, 2, 3, 4, 5, 6, 7];
     const page = await open(url, "#/approvals");
+    // A scroll by script would put the next card under the pointer, where a click on it is refused.
+    await page.setViewportSize({ width: 900, height: 2200 });
     const tabs: Page[] = [];
     for (const amount of amounts) {
       await as().run({ input: `${amount}`, threadId: `t${amount}`, background: true });

@@ -204,7 +204,9 @@ inBrowser("the console", (open) => {
       expect(await page.locator("html, main, .scroller").evaluateAll(wide)).toBe(0);
       const small = (all: Element[]) =>
         all.filter((one) => one.getBoundingClientRect().height < 44).map((one) => one.outerHTML);
-      const controls = page.locator(":is(button, .button, select, input, summary, nav a, footer > a):visible");
+      const controls = page.locator(
+        ":is(button, .button, select, input, summary, nav a, footer > a, .facts a, .entries a, .ranking a):visible",
+      );
       expect(await controls.evaluateAll(small)).toEqual([]);
     };
     await send(page, MARKUP);
@@ -216,6 +218,7 @@ inBrowser("the console", (open) => {
     for (const [view, text] of Object.entries({
       Runs: MARKUP,
       Approvals: "<b>bold</b>",
+      Audit: "By UTC day",
       Usage: "By model",
       Hooks: "refund-policy",
     })) {
@@ -234,6 +237,7 @@ inBrowser("the console", (open) => {
     await see(page, /of 20,007/);
     await button(page, "Last").click();
     await page.locator("[data-type=done]").waitFor();
+    expect(await page.locator(":focus").innerText()).toBe("Last");
     expect(await page.locator("*").count()).toBeLessThan(1000);
   });
 

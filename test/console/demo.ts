@@ -1,5 +1,6 @@
 import { type Config, HookError, type Model, redact, tool } from "hookline";
 import { scriptedModel } from "hookline/testing";
+import { vi } from "vitest";
 import * as z from "zod";
 
 export const AWS_KEY = ["AKIA", "QWERTYUIOPASDFGH"].join("");
@@ -115,4 +116,12 @@ export function till({ slow = false, by = undefined as "user" | undefined } = {}
   });
   const hooks = [{ name: "ask", beforeTool: () => ({ ask: "Money moves.", by }) }];
   return { paid, release, agents: { main: { model, tools: { pay }, hooks } } };
+}
+
+/** Does something with the server's clock set back, and gives the UTC day on which it was done. */
+export async function daysAgo(days: number, act: () => Promise<unknown>) {
+  const then = new Date(Date.now() - days * 86_400_000);
+  vi.setSystemTime(then);
+  await act().finally(() => vi.useRealTimers());
+  return then.toISOString().slice(0, 10);
 }

@@ -1,12 +1,13 @@
 import { agentTool, mask } from "hookline";
 import { scriptedModel } from "hookline/testing";
+import type { Page } from "playwright-core";
 import { expect, test } from "vitest";
 import { serve, serveScript } from "../support/app.ts";
 import { startCli } from "../support/cli.ts";
 import { cutOnce, restartable } from "../support/restart.ts";
 import { spyTool } from "../support/tools.ts";
-import { eventually, go, inBrowser, see } from "./browser.ts";
-import { PEOPLE, shop } from "./demo.ts";
+import { button, eventually, go, inBrowser, see } from "./browser.ts";
+import { daysAgo, PEOPLE, shop } from "./demo.ts";
 
 const stalling = (hook: string) => `
 import { redact, tool } from "hookline";
@@ -15,6 +16,14 @@ import * as z from "zod";
 const model = scriptedModel((_, call) => call ? new Promise(() => {}) : { text: "It is hunter2.", calls: [{ name: "look", input: {} }] });
 const look = tool({ description: "Looks", input: z.object({}), run: () => "seen" });
 export default { agents: { main: { model, tools: { look } } }, hooks: [redact({ values: ["hunter2"] }), { name: "${hook}", beforeRun() {} }] };`;
+
+const outputs = (page: Page) => page.locator("td.grow > div").allInnerTexts();
+
+/** What is cut off or spills over, of the elements that hold text. */
+const cut = (page: Page, selector: string) =>
+  page
+    .locator(selector)
+    .evaluateAll((all) => all.filter((one) => one.scrollWidth > one.clientWidth).map((one) => one.textContent));
 
 inBrowser("runs, hooks and usage in the console", (open) => {
   test("after kill -9, shows the trace that was kept, says that some is lost, and has the new hooks", async () => {
@@ -40,6 +49,9 @@ inBrowser("runs, hooks and usage in the console", (open) => {
     await page.locator(".text", { hasText: "Right." }).waitFor();
     await see(page, "The run lost its server here");
     expect(await page.locator(".text.reply, details.tool").allInnerTexts()).toEqual(["Thought.", "Right."]);
+    const discarded = await page.locator(".frames li", { has: page.locator(".discarded") }).allInnerTexts();
+    expect(discarded.join()).toContain("Wrong");
+    expect(discarded.join()).not.toMatch(/Right|Thought/);
   });
 
   test("shows work as finished though a hook suppressed its end, and how a hook failed", async () => {
@@ -68,9 +80,12 @@ inBrowser("runs, hooks and usage in the console", (open) => {
     };
     const script = [{ calls: [{ name: "ask", input: { input: "look" } }] }, "Done"];
     const server = await serveScript(script, main, { agents: { helper }, auth: PEOPLE });
-    const { body } = await server.as("ann").run({ input: "I am ann@example.com" });
+    const input = Array.from({ length: 11 }, (_, i) => `ann${i}@example.com`).join(" ");
+    const { body } = await server.as("ann").run({ input });
     const page = await open(server.url, `#/runs/${body.id}`, "root");
-    await see(page, /email × \d/);
+    // Each of the two model calls had all of them masked.
+    const masks = page.getByRole("row", { name: "email × 22" });
+    expect(await masks.locator("[data-count=rewrites]").innerText()).toBe("2");
     expect(await page.locator(".facts").innerText()).toMatch(/Model\s+scripted\s+User\s+ann.*702 in · 32 out/s);
     expect(await page.getByLabel("Timeline").locator("footer").innerText()).toContain("700 in · 30 out");
     await page.getByText("Child run").click();
@@ -83,7 +98,7 @@ inBrowser("runs, hooks and usage in the console", (open) => {
     expect(await page.getByLabel("main").innerText()).toMatch(/gate\s+match\s+ask.*ask → helper/s);
     await go(page, "Runs");
     await page.getByLabel("Agent").selectOption("helper");
-    await eventually(() => page.locator("td.grow > div").allInnerTexts()).toEqual(["Found"]);
+    await eventually(() => outputs(page)).toEqual(["Found"]);
   });
 
   test("charts usage, within what each role may see", async () => {
@@ -103,6 +118,123 @@ inBrowser("runs, hooks and usage in the console", (open) => {
     const own = await open(server.url, "#/usage", "ann");
     await own.getByLabel("2 runs · 2,000 in").waitFor();
     expect(await own.getByLabel("User").count()).toBe(0);
+  });
+
+  test("shows the chains that a sub-agent inherits, and the modes that they skip", async () => {
+    const model = scriptedModel([]);
+    const calls = (agent: string) => ({ ask: agentTool({ agent, description: "Asks" }) });
+    const hooks = [
+      { name: "gate", beforeTool() {} },
+      { name: "wrap", aroundRun: (next) => next() },
+      { name: "tone", onEvent() {} },
+    ];
+    const server = await serve({
+      hooks: [{ name: "everywhere", beforeRun() {} }],
+      agents: {
+        main: { model, hooks, tools: calls("middle") },
+        middle: { model, internal: true, hooks: [{ name: "between", afterTool() {} }], tools: calls("leaf") },
+        leaf: { model, internal: true, tools: calls("middle") },
+      },
+    });
+    const page = await open(server.url, "#/hooks");
+    const leaf = await page.getByRole("region", { name: "leaf" }).innerText();
+    expect(leaf).toMatch(
+      /from main.*everywhere.*wrap\s+skipped\s+guards.*gate.*tone\s+guards\s+skipped.*from middle.*between/s,
+    );
+    expect(leaf.match(/everywhere|No hook/g)).toEqual(["everywhere"]);
+  });
+
+  test("applies a typed filter on Enter and never on leaving, filters by day, and holds a run's id to the rest", async () => {
+    const server = await serveScript((_, call) => `Answer ${call}`, {}, { auth: PEOPLE });
+    const earlier = await daysAgo(2, () => server.as("sue").run());
+    const { body } = await server.as("ann").run();
+    const page = await open(server.url, "#/hooks", "root");
+    const user = page.getByLabel("User");
+    await go(page, "Runs");
+    await user.pressSequentially("sue");
+    await page.getByRole("link", { name: body.id }).click({ delay: 50 });
+    await see(page, "What the hooks did");
+    await page.goBack();
+    await user.pressSequentially("sue");
+    await user.blur();
+    await page.goBack();
+    await see(page, "No hook guards");
+
+    await go(page, "Runs");
+    await user.fill("sue");
+    await user.press("Enter");
+    await eventually(() => outputs(page)).toEqual(["Answer 0"]);
+    await page.getByLabel("Run or thread id").fill(body.id);
+    await button(page, "Apply").click();
+    await see(page, "the other filters leave it out");
+    await page.getByText("Clear the filters").click();
+    await page.getByLabel("To (UTC)").fill(earlier);
+    await eventually(() => outputs(page)).toEqual(["Answer 0"]);
+    await page.goBack();
+    const [year, month, day] = body.createdAt.split(/[-T]/);
+    await eventually(() => outputs(page)).toHaveLength(2);
+    await page.getByLabel("From (UTC)").pressSequentially(month + day + year);
+    await eventually(() => outputs(page)).toEqual(["Answer 1"]);
+    expect(page.url()).toContain(`from=${year}-${month}-${day}`);
+    await page.setViewportSize({ width: 360, height: 700 });
+    expect(await page.getByRole("row", { name: body.id }).innerText()).toMatch(/main\s+ann/);
+  });
+
+  test("shows money, never as 0 when it is unknown, and every name whole on a phone", async () => {
+    const tool = "look_up_the_shipping_address_of_a_customer_by_order_number";
+    const [priced, unpriced] = ["4.5", "4"].map(
+      (version) => `a-gateway-of-our-own/eu-west/anthropic/sonnet-${version}`,
+    );
+    const modelOf = (name: string, cost?: number) => ({
+      ...scriptedModel(({ messages }) => ({
+        ...(messages.length > 1 ? { text: "ok" } : { calls: [{ name: tool, input: {} }] }),
+        usage: { inputTokens: 1000, outputTokens: 50, cost },
+      })),
+      name,
+    });
+    const tools = { [tool]: spyTool() };
+    const server = await serve({
+      agents: { paid: { model: modelOf(priced, 0.0021), tools }, free: { model: modelOf(unpriced), tools } },
+      auth: (request) => {
+        const user = request.headers.get("authorization")?.slice(7);
+        return user ? { tenant: "acme", user } : null;
+      },
+    });
+    await daysAgo(1, () => server.as("bob").run({ agent: "free" }));
+    for (let i = 0; i < 8; i++) await server.as(`user${i}`).run({ agent: "free" });
+    await server.as("ann").run({ agent: "free" });
+    const { body } = await server.as("ann").run({ agent: "paid" });
+
+    const page = await open(server.url, "#/usage?show=cost", "root");
+    await page.setViewportSize({ width: 360, height: 700 });
+    expect(await page.locator(".totals").innerText()).toMatch(/Cost\s+\$0.0042\s+21,000 tokens have no price/);
+    const users = page.getByLabel("By user");
+    expect(await users.innerText()).toMatch(/ann\s+at least \$0.0042.*bob\s+cost unknown/s);
+    const pairs = await page.getByLabel("Users and models").getByRole("row", { name: "ann" }).allInnerTexts();
+    expect(pairs).toEqual([
+      expect.stringMatching(/sonnet-4.5.*\$0.0042/s),
+      expect.stringMatching(/sonnet-4\s.*unknown/s),
+    ]);
+    expect(await cut(page, "main, .ranking li > *, .breakdown :is(th, td)")).toEqual([]);
+
+    await button(page, "Previous day").press("Enter");
+    await see(page, "1 run · 2,000 in · 100 out · cost unknown");
+    await button(page, "Next day").press("Enter");
+    expect(await page.locator(".readout").innerText()).toContain("10 runs");
+    expect(await page.locator(":focus").getAttribute("aria-label")).toBe("Next day");
+    await users.getByRole("button", { name: "Show more" }).press("Enter");
+    await users.getByRole("listitem").nth(8).and(page.locator(":focus")).waitFor();
+    await page.getByRole("textbox", { name: "User" }).fill("nobody");
+    await button(page, "Apply").click();
+    await see(page, "No usage by nobody in the last 30 days");
+
+    await page.goto(`${server.url}/console#/runs/${body.id}`);
+    await see(page, "Step 2");
+    expect(await page.locator(".facts").innerText()).toMatch(/Cost\s+\$0.0042/);
+    expect(await cut(page, "main, .facts dd, .timeline li > *, .tool summary, .tool .name")).toEqual([]);
+    await go(page, "Runs");
+    await page.getByRole("link", { name: /^run_/ }).last().click();
+    expect(await page.locator(".facts").innerText()).toMatch(/Cost\s+unknown/);
   });
 
   test("finds a pasted id, returns to its place in the list, and fits a tablet", async () => {
@@ -128,6 +260,6 @@ inBrowser("runs, hooks and usage in the console", (open) => {
 
     await page.evaluate((id) => navigator.clipboard.writeText(` "${id}"`), ids[7]);
     await page.getByLabel("Run or thread id").press("ControlOrMeta+v");
-    await eventually(() => page.locator("td.grow > div").allInnerTexts()).toEqual(["Answer 7"]);
+    await eventually(() => outputs(page)).toEqual(["Answer 7"]);
   });
 });

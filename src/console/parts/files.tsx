@@ -2,6 +2,7 @@ import type { JSX } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { visible } from "../../client/visible.ts";
 import type { FileInfo } from "../../schema/files.ts";
+import { saveFile } from "../download.ts";
 import { bytes } from "../format.ts";
 import { useSession } from "../session.ts";
 import { ErrorNotice, Icon, IconButton } from "./ui.tsx";
@@ -29,15 +30,10 @@ export function StoredFiles({ files }: { files: readonly FileInfo[] }): JSX.Elem
   const { client } = useSession();
   const [error, setError] = useState<Error>();
 
-  /**
-   * Fetches the file, because a plain link could not send the key. Its media type is dropped, so that it cannot open as
-   * a page of this origin.
-   */
+  /** Fetches the file, because a plain link could not send the key. */
   async function download({ id, name }: FileInfo): Promise<void> {
     setError(undefined);
-    const url = URL.createObjectURL(new Blob([await client.getFile(id)], { type: "application/octet-stream" }));
-    Object.assign(document.createElement("a"), { href: url, download: name ?? id }).click();
-    setTimeout(() => URL.revokeObjectURL(url), 60_000);
+    saveFile(name ?? id, [await client.getFile(id)]);
   }
 
   return (

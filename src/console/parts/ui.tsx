@@ -1,5 +1,5 @@
 import { type ComponentChildren, createContext, type JSX } from "preact";
-import { useCallback, useContext, useEffect, useLayoutEffect, useState } from "preact/hooks";
+import { useCallback, useContext, useLayoutEffect, useState } from "preact/hooks";
 import { describeError, isOutage } from "../errors.ts";
 import type { Loaded } from "../load.ts";
 import { isMisclick } from "../pointer.ts";
@@ -35,31 +35,6 @@ export function Card({ title, aside, children }: Titled): JSX.Element {
       </header>
       {children}
     </section>
-  );
-}
-
-interface SearchProps {
-  label: string;
-  value: string | undefined;
-  onChange(value: string): void;
-}
-
-/** Applies on Enter, on leaving the box, and at once for a paste. */
-export function Search({ label, value = "", onChange }: SearchProps): JSX.Element {
-  const [typed, setTyped] = useState(value);
-  useEffect(() => setTyped(value), [value]);
-  const apply = (text: string) => onChange(text.replace(/^[\s"']+|[\s"',]+$/g, ""));
-  return (
-    <input
-      aria-label={label}
-      placeholder={label}
-      value={typed}
-      onInput={({ currentTarget, inputType }) => {
-        setTyped(currentTarget.value);
-        if (inputType === "insertFromPaste") apply(currentTarget.value);
-      }}
-      onChange={(event) => apply(event.currentTarget.value)}
-    />
   );
 }
 
@@ -238,6 +213,7 @@ const PATHS = {
   approvals: "M8 1.5l5.5 2v4c0 3-2 5.5-5.5 7-3.5-1.5-5.5-4-5.5-7v-4zM5.5 8l2 2 3-3.5",
   hooks: "M11 4.5a1.5 1.5 0 1 0 0-3 1.5 1.5 0 0 0 0 3v6a3.75 3.75 0 0 1-7.5 0V8l2.5 2",
   usage: "M3 13.5V8M8 13.5v-11M13 13.5v-8",
+  audit: "M3.5 1.5h9v13h-9zM6 5h4M6 8h4M6 11h2",
   list: "M2.5 4h11M2.5 8h11M2.5 12h11",
   file: "M4 1.5h5l3.5 3.5v9.5H4zM9 1.5V5h3.5",
   clip: "M13 7.5l-5 5a3.2 3.2 0 0 1-4.5-4.5L9 2.5a2.1 2.1 0 0 1 3 3L6.5 11A1 1 0 0 1 5 9.5l5-5",

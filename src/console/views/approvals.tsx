@@ -45,7 +45,7 @@ function Listed({ approval, run, paused }: Seen & { paused: Loaded<RunSummary[]>
       reload={paused.reload}
       aside={
         <>
-          <span class="clip">{[run.user, run.agent, when(run.createdAt)].filter(Boolean).join(" · ")}</span>
+          <span class="text">{[run.user, run.agent, when(run.createdAt)].filter(Boolean).join(" · ")}</span>
           <a href={href("runs", run.id)}>Inspect run</a>
         </>
       }

@@ -1,4 +1,4 @@
-import type { JSX } from "preact";
+import type { ComponentChildren, JSX } from "preact";
 import type { AgentInfo } from "../../schema/runs.ts";
 import type { Mode } from "../../schema/terms.ts";
 import { useLoad } from "../load.ts";
@@ -32,12 +32,37 @@ export function Hooks(): JSX.Element {
   const agents = useLoad((signal) => client.listAgents({ internal: true, signal }), client, { everyMs: POLL_MS });
   return (
     <Page title="Hooks" lead="Each agent's chain, in the order that it runs, and the modes that each hook guards.">
-      <Await loaded={agents}>{({ data }) => data.map((agent) => <Agent key={agent.name} agent={agent} />)}</Await>
+      <Await loaded={agents}>
+        {({ data }) => data.map((agent) => <Agent key={agent.name} agent={agent} all={data} />)}
+      </Await>
     </Page>
   );
 }
 
-function Agent({ agent }: { agent: AgentInfo }): JSX.Element {
+/** The agents whose runs can lead to one of this agent, the farthest first. */
+function callersOf(agent: AgentInfo, all: readonly AgentInfo[]): AgentInfo[] {
+  const found = new Set([agent]);
+  for (const { name } of found)
+    for (const one of all) if (one.tools.some((tool) => tool.agent === name)) found.add(one);
+  return [...found].slice(1).reverse();
+}
+
+/** What an agent adds to the chain of a run, and the modes that such a run can have. */
+function shareOf(agent: AgentInfo, all: readonly AgentInfo[]): Pick<AgentInfo, "hooks" | "modes"> {
+  const served = callersOf(agent, all).filter(({ internal }) => !internal);
+  if (!agent.internal || served.length === 0) return agent;
+  // Every chain begins with the top-level hooks, and a run passes them once.
+  const inherited = served.map(({ hooks }) => new Set(hooks.map((hook) => JSON.stringify(hook))));
+  return {
+    hooks: agent.hooks.filter((hook) => !inherited.every((chain) => chain.has(JSON.stringify(hook)))),
+    modes: agent.modes.filter((mode) => served.some(({ modes }) => modes.includes(mode))),
+  };
+}
+
+function Agent({ agent, all }: { agent: AgentInfo; all: readonly AgentInfo[] }): JSX.Element {
+  const chains = [...callersOf(agent, all), agent]
+    .map((source) => ({ source, ...shareOf(source, all) }))
+    .filter(({ hooks }) => hooks.length > 0);
   const tools = agent.tools.map(({ name, client, agent }) =>
     client ? `${name} (client)` : agent ? `${name} → ${agent}` : name,
   );
@@ -49,7 +74,21 @@ function Agent({ agent }: { agent: AgentInfo }): JSX.Element {
   );
   return (
     <Card title={agent.name} aside={aside}>
-      {agent.hooks.length === 0 ? <p class="none">No hook guards this agent.</p> : <Chain agent={agent} />}
+      {chains.length === 0 && <p class="none">No hook guards this agent.</p>}
+      {chains.map(({ source, hooks, modes }) => (
+        <Chain key={source.name} hooks={hooks} modes={modes.filter((mode) => agent.modes.includes(mode))}>
+          {source === agent ? (
+            chains.length > 1 && "Its own"
+          ) : (
+            <>
+              Inherited from <code>{source.name}</code>, in runs under that agent
+            </>
+          )}
+        </Chain>
+      ))}
+      {!agent.internal && agent.hooks.length === 0 && chains.length > 0 && (
+        <p class="none">No hook guards it when it is run directly.</p>
+      )}
       {(tools.length > 0 || agent.models || agent.modelPatterns || agent.accepts) && (
         <footer class="controls offers">
           <Names label="Tools" names={tools.length > 0 ? tools : undefined} />
@@ -62,9 +101,11 @@ function Agent({ agent }: { agent: AgentInfo }): JSX.Element {
   );
 }
 
-function Chain({ agent }: { agent: AgentInfo }): JSX.Element {
+/** `children` are its caption. */
+function Chain(props: Pick<AgentInfo, "hooks" | "modes"> & { children: ComponentChildren }): JSX.Element {
   return (
     <table class="chain">
+      {props.children && <caption class="text">{props.children}</caption>}
       <thead>
         <tr>
           <th>Point</th>
@@ -74,9 +115,9 @@ function Chain({ agent }: { agent: AgentInfo }): JSX.Element {
           ))}
         </tr>
       </thead>
-      {[...Map.groupBy(agent.hooks, ({ point }) => point)].map(([point, hooks]) => (
+      {[...Map.groupBy(props.hooks, ({ point }) => point)].map(([point, hooks]) => (
         <tbody key={point}>
-          {hooks.map(({ name, modes, match, events }, i) => (
+          {hooks.map(({ name, modes, match, events, enforced }, i) => (
             <tr key={name}>
               {i === 0 && (
                 <th scope="rowgroup" rowSpan={hooks.length}>
@@ -85,12 +126,21 @@ function Chain({ agent }: { agent: AgentInfo }): JSX.Element {
               )}
               <td>
                 <span class="order">{i + 1}</span> {name}
+                {enforced === false && (
+                  <div class="controls names">
+                    <span class="chip trial">not enforced</span>
+                  </div>
+                )}
                 <Names label="match" names={match} />
                 <Names label="events" names={events} />
               </td>
               {MODES.map((mode) => (
                 <td key={mode}>
-                  <Guard served={agent.modes.includes(mode)} guarded={modes.includes(mode)} />
+                  <Guard
+                    served={props.modes.includes(mode)}
+                    called={modes.includes(mode)}
+                    enforced={enforced !== false}
+                  />
                 </td>
               ))}
             </tr>
@@ -115,9 +165,10 @@ function Names({ label, names }: { label: string; names: readonly string[] | und
   );
 }
 
-function Guard({ served, guarded }: { served: boolean; guarded: boolean }): JSX.Element {
+function Guard({ served, called, enforced }: Record<"served" | "called" | "enforced", boolean>): JSX.Element {
   if (!served) return <span class="small muted">not served</span>;
-  if (!guarded) return <span class="guard skipped">skipped</span>;
+  if (!called) return <span class="guard skipped">skipped</span>;
+  if (!enforced) return <span class="guard watches">watches</span>;
   return (
     <span class="guard">
       <Icon name="check" /> guards

@@ -1,14 +1,14 @@
 import type { JSX } from "preact";
 import { useMemo, useState } from "preact/hooks";
-import type { NumberedFrame } from "../../client/stream.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
 import type { HookTrace, Span } from "../../schema/trace.ts";
 import { splitItems } from "../entries.ts";
-import { count, duration, elapsed, isOpen, tokens, when } from "../format.ts";
-import { type LiveRun, useLiveRun } from "../live-run.ts";
+import { costOf, count, duration, elapsed, isOpen, tokens, when } from "../format.ts";
+import { type LiveRun, type LoggedFrame, useLiveRun } from "../live-run.ts";
 import { useLoad } from "../load.ts";
 import { useApprovalCards } from "../parts/approval.tsx";
 import { Decided, RunNotices, RunStatus } from "../parts/outcome.tsx";
+import { StepButton } from "../parts/paging.tsx";
 import { RunInput, RunReply } from "../parts/transcript.tsx";
 import { Await, Card, ErrorNotice, Fact, Notice, Page, Select, Status } from "../parts/ui.tsx";
 import { href } from "../route.ts";
@@ -111,8 +111,13 @@ function Facts({ live: { run, error }, partial }: { live: LiveRun; partial: bool
     usage.reasoningTokens && `${count(usage.reasoningTokens)} reasoning`,
     usage.estimated && "partly estimated",
   ].filter(Boolean);
-  const isLost = partial && usage.inputTokens + usage.outputTokens === 0;
-  const runLink = (id: string | null | undefined) => id && <a href={href("runs", id)}>{id}</a>;
+  const hasTokens = usage.inputTokens + usage.outputTokens > 0;
+  const runLink = (id: string | null | undefined) =>
+    id && (
+      <a href={href("runs", id)}>
+        <code>{id}</code>
+      </a>
+    );
   return (
     <dl class="card facts">
       <Fact name="Status">
@@ -127,11 +132,14 @@ function Facts({ live: { run, error }, partial }: { live: LiveRun; partial: bool
       <Fact name="Started">{when(run.createdAt)}</Fact>
       <Fact name="Duration">{duration(elapsed(run))}</Fact>
       <Fact name="Tokens">
-        {isLost ? "unknown" : `${partial ? "at least " : ""}${tokens(usage)}`}
+        {partial && !hasTokens ? "unknown" : `${partial ? "at least " : ""}${tokens(usage)}`}
         <div class="small muted">{ofWhich.join(" · ")}</div>
       </Fact>
+      <Fact name="Cost">{costOf(usage, partial) ?? (hasTokens && <span class="muted">unknown</span>)}</Fact>
       <Fact name="Thread">
-        <a href={href("runs", undefined, { threadId: run.threadId })}>{run.threadId}</a>
+        <a href={href("runs", undefined, { threadId: run.threadId })}>
+          <code>{run.threadId}</code>
+        </a>
       </Fact>
       <Fact name="Parent">{runLink(run.parentRunId)}</Fact>
       <Fact name="Replaced by">{runLink(run.replacedBy)}</Fact>
@@ -163,7 +171,7 @@ function Timeline({ run, spans, partial }: TimelineProps): JSX.Element {
           const waits = ms === null && run.status === "paused" && span.type === "tool";
           return (
             <li key={span.type === "step" ? span.step : span.callId} data-span={span.type}>
-              <span class="clip">{span.type === "step" ? `Step ${span.step}` : <code>{span.name}</code>}</span>
+              <span class="text">{span.type === "step" ? `Step ${span.step}` : <code>{span.name}</code>}</span>
               <span class="track">
                 {bar(waits ? "waited" : ms === null ? "unfinished" : "", startMs, length)}
                 {waitedMs > 0 && bar("waited", waitBegan(span, spans), waitedMs)}
@@ -195,7 +203,13 @@ function waitBegan(span: Span, spans: readonly Span[]): number {
 
 function SpanResult({ span }: { span: Span }): JSX.Element {
   const shown = span.type === "step" ? span.usage && tokens(span.usage) : span.status && <Status value={span.status} />;
-  return <>{shown ?? (span.ms !== null && "not shown")}</>;
+  const cost = span.type === "step" && span.usage && costOf(span.usage);
+  return (
+    <>
+      {shown ?? (span.ms !== null && "not shown")}
+      {cost && ` · ${cost}`}
+    </>
+  );
 }
 
 /** The tokens in the run's total that no step above accounts for, shown so that the figures add up. */
@@ -245,16 +259,22 @@ function HookTraceTable({ hooks, partial }: { hooks: readonly HookTrace[]; parti
           </tbody>
         </table>
       )}
+      {hooks.some(({ enforced }) => enforced === false) && (
+        <footer class="spread muted">
+          A hook that is not enforced had no effect. Its counts are what it would have done.
+        </footer>
+      )}
     </Card>
   );
 }
 
 function HookRow({ hook }: { hook: HookTrace }): JSX.Element {
   return (
-    <tr>
+    <tr data-enforced={hook.enforced}>
       <th scope="row">
         <div class="controls">
           {hook.name}
+          {hook.enforced === false && <span class="chip trial">not enforced</span>}
           {Object.entries(hook.matches ?? {}).map(([rule, matches]) => (
             <code
               key={rule}
@@ -291,16 +311,16 @@ function HookRow({ hook }: { hook: HookTrace }): JSX.Element {
 const FRAMES_PER_PAGE = 50;
 
 /** A page at a time, so the cost of drawing does not grow with the run. */
-function Frames({ frames }: { frames: readonly NumberedFrame[] }): JSX.Element {
+function Frames({ frames }: { frames: readonly LoggedFrame[] }): JSX.Element {
   const [{ type, start }, setView] = useState({ type: "", start: 0 });
   const types = useMemo(() => [...new Set(frames.map(({ frame }) => frame.type))], [frames.length]);
   const chosen = type ? frames.filter(({ frame }) => frame.type === type) : frames;
   const end = Math.min(start + FRAMES_PER_PAGE, chosen.length);
   const last = Math.floor((chosen.length - 1) / FRAMES_PER_PAGE) * FRAMES_PER_PAGE;
   const turn = (name: string, to: number) => (
-    <button type="button" disabled={to < 0 || to > last || to === start} onClick={() => setView({ type, start: to })}>
+    <StepButton isAtEnd={to < 0 || to > last || to === start} onClick={() => setView({ type, start: to })}>
       {name}
-    </button>
+    </StepButton>
   );
   return (
     <Card
@@ -329,7 +349,7 @@ function Frames({ frames }: { frames: readonly NumberedFrame[] }): JSX.Element {
   );
 }
 
-function FrameRow({ id, frame }: NumberedFrame): JSX.Element {
+function FrameRow({ id, frame, discarded }: LoggedFrame): JSX.Element {
   const [open, setOpen] = useState(false);
   const { type, ...fields } = frame;
   const preview = useMemo(() => JSON.stringify(fields).slice(0, 200), [frame]);
@@ -339,7 +359,10 @@ function FrameRow({ id, frame }: NumberedFrame): JSX.Element {
         <summary>
           <span class="number muted">{id}</span>
           <span data-type={type}>{type}</span>
-          <span class="clip muted">{preview}</span>
+          <span class="clip muted">
+            {discarded && <span class="chip discarded">discarded</span>}
+            {discarded ? <del>{preview}</del> : preview}
+          </span>
         </summary>
         {open && <pre>{JSON.stringify(frame, null, 2)}</pre>}
       </details>

@@ -1,66 +1,74 @@
 import type { JSX } from "preact";
 import type { Client } from "../../client/client.ts";
 import type { Page as List, RunSummary } from "../../schema/runs.ts";
-import { duration, elapsed, tokens, when } from "../format.ts";
+import { costOf, dayOf, duration, elapsed, tokens, when } from "../format.ts";
 import { unlessMissing, useLoad } from "../load.ts";
+import { anyOf, DAY_FILTERS, type Filter, Filters, valuesOf } from "../parts/filters.tsx";
 import { RunStatus } from "../parts/outcome.tsx";
-import { Await, Empty, Page, Search, Select } from "../parts/ui.tsx";
-import { href, type Route } from "../route.ts";
+import { useKept } from "../parts/paging.tsx";
+import { Await, Empty, Page } from "../parts/ui.tsx";
+import { href, type Query } from "../route.ts";
 import { useSession } from "../session.ts";
 
 const STATUSES: RunSummary["status"][] = ["running", "paused", "completed", "blocked", "cancelled", "failed"];
 const PAGE = 50;
 const POLL_MS = 3000;
 
-/** The list as it was last shown, so that Back has its rows at once and can restore the scroll position. */
-let last: { client: Client; address: string; page: List<RunSummary> | undefined } | undefined;
+interface Found extends List<RunSummary> {
+  /** The id of the run that was searched for, if the other filters leave it out. */
+  excluded?: string;
+}
 
-export function Runs({ query }: Pick<Route, "query">): JSX.Element {
+export function Runs({ query }: { query: Query }): JSX.Element {
   const { client, agents, isAdmin } = useSession();
-  const { agent, status, user, threadId, cursor } = query;
-  const address = href("runs", undefined, query);
-  const initial = last?.client === client && last.address === address ? last.page : undefined;
-  const runs = useLoad((signal) => findRuns(client, query, signal), address, { everyMs: POLL_MS, initial });
-  last = { client, address, page: runs.value };
+  const filters: Filter[] = [
+    { name: "threadId", label: "Run or thread id" },
+    ...(isAdmin || query.user ? [{ name: "user", label: "User" }] : []),
+    { name: "agent", label: "Agent", options: anyOf(agents.map(({ name }) => name)) },
+    { name: "status", label: "Status", options: anyOf(STATUSES) },
+    ...DAY_FILTERS,
+  ];
+  const applied = valuesOf(filters, query);
+  const { cursor } = query;
+  const link = (cursor?: string) => href("runs", undefined, { ...applied, cursor });
+  const kept = useKept<{ found?: Found }>("runs", link(cursor), {});
+  const runs = useLoad((signal) => findRuns(client, { ...applied, cursor }, signal), kept, {
+    everyMs: POLL_MS,
+    initial: kept.found,
+  });
+  kept.found = runs.value;
 
-  const link = (change: Route["query"]) => href("runs", undefined, { agent, status, user, threadId, ...change });
-  const filter = (change: Route["query"]) => location.assign(link(change));
-  const names = agents.map(({ name }) => name);
-  const filters = (
-    <div class="controls filters">
-      <Search label="Run or thread id" value={threadId} onChange={(threadId) => filter({ threadId })} />
-      {isAdmin && <Search label="User" value={user} onChange={(user) => filter({ user })} />}
-      <Select label="Agent" any value={agent} options={names} onChange={(agent) => filter({ agent })} />
-      <Select label="Status" any value={status} options={STATUSES} onChange={(status) => filter({ status })} />
-    </div>
-  );
-
-  const none =
-    agent || status || user || threadId || cursor ? (
-      <Empty icon="runs" title="No run matches">
-        <a href={href("runs")}>Clear the filters</a>
-      </Empty>
-    ) : (
+  const none = ({ excluded }: Found) =>
+    link(cursor) === href("runs") ? (
       <Empty icon="runs" title="No runs yet">
         <a href={href("chat")}>Start a chat</a>, or call the API, and the run will appear here.
+      </Empty>
+    ) : (
+      <Empty icon="runs" title="No run matches">
+        {excluded && (
+          <>
+            <a href={href("runs", excluded)}>That run</a> exists, but the other filters leave it out.{" "}
+          </>
+        )}
+        <a href={href("runs")}>Clear the filters</a>
       </Empty>
     );
 
   return (
     <Page title="Runs" lead="Newest first, from every route.">
-      {filters}
+      <Filters view="runs" filters={filters} query={query} />
       <Await loaded={runs}>
-        {({ data, nextCursor }) => (
+        {(found) => (
           <>
-            {data.length === 0 ? none : <Table runs={data} />}
+            {found.data.length === 0 ? none(found) : <Table runs={found.data} />}
             <div class="controls">
               {cursor && (
-                <a class="button" href={link({})}>
+                <a class="button" href={link()}>
                   Newest
                 </a>
               )}
-              {nextCursor && (
-                <a class="button" href={link({ cursor: nextCursor })}>
+              {found.nextCursor && (
+                <a class="button" href={link(found.nextCursor)}>
                   Older
                 </a>
               )}
@@ -73,13 +81,15 @@ export function Runs({ query }: Pick<Route, "query">): JSX.Element {
 }
 
 /** Lists runs. The search box takes either kind of id, so an id that matches no thread is tried as a run's. */
-async function findRuns(client: Client, query: Route["query"], signal: AbortSignal): Promise<List<RunSummary>> {
-  const { agent, status, user, threadId, cursor } = query;
-  const filters = { agent, status: status as RunSummary["status"], user, threadId, cursor };
-  const page = await client.listRuns({ ...filters, limit: PAGE }, { signal });
-  if (page.data.length > 0 || !threadId?.startsWith("run_")) return page;
-  const run = await client.getRun(threadId, { signal }).catch(unlessMissing);
-  return run ? { data: [run], nextCursor: null } : page;
+async function findRuns(client: Client, query: Query, signal: AbortSignal): Promise<Found> {
+  const page = await client.listRuns({ ...query, limit: PAGE }, { signal });
+  if (page.data.length > 0 || !query.threadId?.startsWith("run_")) return page;
+  const run = await client.getRun(query.threadId, { signal }).catch(unlessMissing);
+  if (!run) return page;
+  const day = dayOf(run.createdAt);
+  const { agent = run.agent, status = run.status, user = run.user, from = day, to = day } = query;
+  const fits = agent === run.agent && status === run.status && user === run.user && from <= day && day <= to;
+  return fits ? { data: [run], nextCursor: null } : { ...page, excluded: run.id };
 }
 
 function Table({ runs }: { runs: readonly RunSummary[] }): JSX.Element {
@@ -90,8 +100,8 @@ function Table({ runs }: { runs: readonly RunSummary[] }): JSX.Element {
           <tr>
             <th>Status</th>
             <th>Run</th>
-            <th class="wide-only">Agent</th>
-            <th class="widest-only number">Tokens</th>
+            <th>Agent</th>
+            <th class="widest-only number">Usage</th>
             <th class="widest-only number">Duration</th>
             <th class="number">Started</th>
           </tr>
@@ -108,11 +118,16 @@ function Table({ runs }: { runs: readonly RunSummary[] }): JSX.Element {
                   <code>{run.id}</code>
                 </a>
               </td>
-              <td class="wide-only">
-                <div class="clip">{run.agent}</div>
-                <div class="clip small muted">{run.parentRunId ? "child run" : (run.user ?? run.mode)}</div>
+              <td class="agent">
+                <div>{run.agent}</div>
+                <div class="small muted">
+                  {[run.user, run.parentRunId && "child run"].filter(Boolean).join(" · ") || run.mode}
+                </div>
               </td>
-              <td class="widest-only number muted">{tokens(run.usage)}</td>
+              <td class="widest-only number muted">
+                {tokens(run.usage)}
+                <div class="small">{costOf(run.usage)}</div>
+              </td>
               <td class="widest-only number muted">{duration(elapsed(run))}</td>
               <td class="number muted">{when(run.createdAt)}</td>
             </tr>
