@@ -1,32 +1,47 @@
 // The page can put a button under a pointer that is at rest: text streams in around it, or a click makes it appear. So
-// the pointer is tracked, and a click that cannot be undone counts only on what the pointer was aimed at.
+// the pointer is tracked, and a click that cannot be undone counts only on what its user moved to, scrolled to or typed in.
 
-/** Where the pointer was last moved to or clicked, and the elements that were there at the time. */
-let aim: { x: number; y: number; elements: EventTarget[] } | undefined;
+/** Where the pointer was last moved to or clicked, and the elements that were there, each with its `scrollTop` then. */
+let aim: { x: number; y: number; elements: Map<Element, number> } | undefined;
 
 /** A hand at rest wanders this many pixels, and so does a finger between two taps on one spot. */
 const WANDER = { mouse: 8, touch: 32 };
 
-function takeAim(event: MouseEvent): void {
-  aim = { x: event.clientX, y: event.clientY, elements: event.composedPath() };
+/** An event's path is fixed when it begins, so it has nothing that the event itself made appear. */
+function pathOf(event: Event): Element[] {
+  return event.composedPath().filter((target) => target instanceof Element);
+}
+
+function takeAim(x: number, y: number, elements: readonly Element[]): void {
+  aim = { x, y, elements: new Map(elements.map((element) => [element, element.scrollTop])) };
 }
 
 function onMove(event: PointerEvent): void {
-  const distance = aim ? Math.hypot(event.clientX - aim.x, event.clientY - aim.y) : Infinity;
-  if (distance > (event.pointerType === "touch" ? WANDER.touch : WANDER.mouse)) takeAim(event);
+  const { clientX: x, clientY: y, pointerType } = event;
+  const distance = aim ? Math.hypot(x - aim.x, y - aim.y) : Infinity;
+  if (distance > (pointerType === "touch" ? WANDER.touch : WANDER.mouse)) takeAim(x, y, pathOf(event));
 }
 
-/** Whoever scrolls chooses what comes under the pointer. */
-function onScroll(): void {
-  aim = undefined;
+function onClick(click: MouseEvent): void {
+  if (click.detail > 0) takeAim(click.clientX, click.clientY, pathOf(click));
+}
+
+/** Whoever scrolls, by any means, chooses what comes under the pointer. */
+function followScroll(): void {
+  if (!aim || ![...aim.elements].some(([element, top]) => element.isConnected && element.scrollTop !== top)) return;
+  takeAim(aim.x, aim.y, document.elementsFromPoint(aim.x, aim.y));
+}
+
+function onInput(event: Event): void {
+  for (const element of pathOf(event)) aim?.elements.set(element, aim.elements.get(element) ?? element.scrollTop);
 }
 
 export function trackPointer(): void {
   document.addEventListener("pointermove", onMove);
   document.addEventListener("pointerdown", onMove);
-  document.addEventListener("click", (click) => click.detail > 0 && takeAim(click));
-  document.addEventListener("wheel", onScroll);
-  document.addEventListener("touchmove", onScroll);
+  document.addEventListener("click", onClick);
+  document.addEventListener("scroll", followScroll, { capture: true });
+  document.addEventListener("input", onInput);
 }
 
 /**
@@ -34,7 +49,9 @@ export function trackPointer(): void {
  * press, whose `detail` is 0, never counts.
  */
 export function isMisclick({ detail, target }: MouseEvent, selector: string): boolean {
+  // A scroll's event waits for the next frame, and a click may come first.
+  followScroll();
   const area = (target as Element).closest(selector);
   if (detail === 0 || !aim || !area) return false;
-  return !aim.elements.includes(area) && area.contains(document.elementFromPoint(aim.x, aim.y));
+  return !aim.elements.has(area) && area.contains(document.elementFromPoint(aim.x, aim.y));
 }

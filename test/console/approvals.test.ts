@@ -199,15 +199,17 @@ inBrowser("approvals in the console", (open) => {
     const { url, as, paid, release } = await start({ slow: true });
     const amounts = [1, 2, 3, 4, 5, 6, 7];
     const page = await open(url, "#/approvals");
-    // A scroll by script would put the next card under the pointer, where a click on it is refused.
-    await page.setViewportSize({ width: 900, height: 2200 });
     const tabs: Page[] = [];
     for (const amount of amounts) {
       await as().run({ input: `${amount}`, threadId: `t${amount}`, background: true });
       tabs.push(await newTab(page, `${url}/console#/chat/t${amount}`));
       await see(tabs.at(-1)!, "needs approval");
     }
-    for (const amount of amounts) await choice(page, amount, "Approve").click();
+    // Each scroll brings the next card under a pointer that has not moved.
+    for (const amount of amounts) {
+      await choice(page, amount, "Approve").evaluate((one) => one.scrollIntoView({ block: "center" }));
+      await choice(page, amount, "Approve").click();
+    }
     await eventually(() => paid).toEqual(amounts);
     for (const tab of tabs) await status(tab, "running");
     await go(page, "Hooks");

@@ -50,8 +50,7 @@ inBrowser("the console's chat", (open) => {
     // Wherever a layout puts it, it is refused.
     const shift = `${icon.x - confirm.x}px ${icon.y - confirm.y}px`;
     await page.locator(".question").evaluate((form, by) => form.style.setProperty("translate", by), shift);
-    await page.mouse.down();
-    await page.mouse.up();
+    await page.mouse.dblclick(icon.x + icon.width / 2, icon.y + icon.height / 2);
     await see(page, "appeared under the pointer");
     expect((await server.get("/v1/threads")).data).toHaveLength(1);
   });
@@ -159,12 +158,14 @@ inBrowser("the console's chat", (open) => {
 
   test("answers a client's tools by hand", async () => {
     const ask = tool({ description: "Asks", input: z.object({ what: z.string() }) });
-    const calls = ["where", "when"].map((what) => ({ name: "ask", input: { what } }));
-    const { url, model } = await serveScript([{ calls }, "Thanks."], { tools: { ask } });
+    const calls = ["where", "which", "when"].map((what) => ({ calls: [{ name: "ask", input: { what } }] }));
+    const { url, model } = await serveScript([...calls, "Thanks."], { tools: { ask } });
     const page = await open(url);
-    await send(page, "go");
+    // In a thread that scrolls, each card takes the place of the last. Typing in it shows that it was read.
+    await send(page, "A long story.\n".repeat(60));
     for (const [what, result, action] of [
       ["where", '{ "city": "Oslo" }', "Send result"],
+      ["which", "12345678901234567891", "Send result"],
       ["when", "No clock", "Send as an error"],
     ]) {
       const card = page.getByLabel("Result for ask").filter({ hasText: what });
@@ -173,8 +174,9 @@ inBrowser("the console's chat", (open) => {
       await card.waitFor({ state: "detached" });
     }
     await see(page, "Thanks.");
-    expect(model.requests[1]!.messages.slice(-2)).toMatchObject([
+    expect(model.requests[3]!.messages.filter(({ role }) => role === "tool")).toMatchObject([
       { status: "ok", output: { city: "Oslo" } },
+      { status: "ok", output: "12345678901234567891" },
       { status: "error", output: "No clock" },
     ]);
   });
@@ -363,6 +365,8 @@ inBrowser("the console's chat", (open) => {
     const page = await open(url);
     await send(page, "A long story.\n".repeat(60));
     await button(page, "Approve").click({ position: { x: 20, y: 10 } });
+    // A turn of the wheel that scrolls nothing leaves the guard as it was.
+    await page.mouse.wheel(0, 100);
     await see(page, '"amount": 9000');
     const { x, y } = (await button(page, "Approve").boundingBox())!;
     await page.mouse.click(x + 20 + wander, y + 10);

@@ -5,6 +5,7 @@ import { exactJson, visible } from "../../client/visible.ts";
 import type { ToolRequest } from "../../schema/events.ts";
 import type { Json } from "../../schema/json.ts";
 import type { LiveRun } from "../live-run.ts";
+import { readArguments } from "../parts/arguments.tsx";
 import { ConfirmButton, ErrorNotice } from "../parts/ui.tsx";
 import { useSession } from "../session.ts";
 
@@ -49,7 +50,7 @@ export function ToolRequestCard({ request, live }: { request: ToolRequest; live:
           onInput={(event) => setText(event.currentTarget.value)}
         />
         <div class="controls">
-          <span class="small muted">JSON if it parses, and otherwise text.</span>
+          <span class="small muted">JSON if it parses exactly, and otherwise text.</span>
           <ConfirmButton class="danger" value="error" disabled={disabled}>
             Send as an error
           </ConfirmButton>
@@ -63,9 +64,10 @@ export function ToolRequestCard({ request, live }: { request: ToolRequest; live:
   );
 }
 
+/** JSON whose numbers would be rounded goes as text, so that a long id keeps its digits. */
 function readResult(text: string): Json {
   try {
-    return JSON.parse(text);
+    return readArguments(text);
   } catch {
     return text;
   }

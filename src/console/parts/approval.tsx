@@ -96,7 +96,7 @@ export function ApprovalCard(props: Props): JSX.Element {
   }, [asks]);
 
   useLayoutEffect(() => {
-    if (!sendError || edit === false) return;
+    if (!sendError) return;
     body.current?.querySelector("textarea")?.focus({ preventScroll: true });
     body.current?.lastElementChild?.scrollIntoView({ block: "nearest" });
   }, [sendError]);

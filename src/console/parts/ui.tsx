@@ -192,7 +192,7 @@ export function ConfirmButton(props: ConfirmProps): JSX.Element {
   function check(click: MouseEvent): void {
     const isRefused = isMisclick(click, "form");
     if (isRefused || click.detail > 1) click.preventDefault();
-    setWasRefused(isRefused);
+    if (isRefused || click.detail < 2) setWasRefused(isRefused);
   }
 
   return (
