@@ -62,18 +62,18 @@ inBrowser("the console's chat", (open) => {
     await send(page, "go");
     say("# Plan\n\n1. **one** &amp; snake_case_name\n\n2");
     await page.locator(".markdown li strong").waitFor();
-    say(". [two][far]\n\n| a | b |\n|---|--:|\n| `x` | 1 |\n\n```sh\necho <b> &amp;");
+    say(". [two][far]\n\n| a | b |\n|---|--:|\n| `x\\|y` | 1 |\n\n```sh run.sh\necho <b> &amp;");
     await page.locator(".markdown pre").waitFor();
     expect(await page.locator(".markdown :is(ol > li, td)").allInnerTexts()).toEqual([
       "one & snake_case_name",
       "[two][far]",
-      "x",
+      "x|y",
       "1",
     ]);
     const unsafe = "[a](javascript:alert(1)) [b](&#106;avascript:x) [c](/v1/me) ![d](data:image/png,x)";
     say(`\n\`\`\`\n\n${unsafe} ![chart](https://pics.example/c.png)\n\n${MARKUP}\n\n[far]: mailto:a@b.example\n`, true);
     await page.getByRole("link", { name: "two" }).waitFor();
-    for (const text of [unsafe, MARKUP, "Image: chart"]) await see(page, text);
+    for (const text of [unsafe, MARKUP, "Image: chart", "sh run.sh"]) await see(page, text);
     const links = await page.locator(".markdown a").evaluateAll((all) => all.map((a) => a.getAttribute("href")));
     expect(links).toEqual(["mailto:a@b.example", "https://pics.example/c.png"]);
 
@@ -86,9 +86,15 @@ inBrowser("the console's chat", (open) => {
     expect(await html()).toBe(streamed);
   });
 
-  test("shows Markdown that is too costly to read as text", async () => {
+  test("shows Markdown as text if it is too costly to read, or would lose words", async () => {
     const wide = `${"|a".repeat(2000)}\n${"|-".repeat(2000)}\n${"b\n".repeat(500)}end`;
-    const texts = [`${"> ".repeat(5000)}deep`, `${"- ".repeat(5000)}deep`, wide];
+    const texts = [
+      `${"> ".repeat(5000)}deep`,
+      `${"- ".repeat(5000)}deep`,
+      wide,
+      "[REDACTED]: expired",
+      "| a | b |\n|---|---|\n| `x|y` | last |",
+    ];
     const server = await serveScript(texts);
     for (const _ of texts) await server.run({ threadId: "t" });
     const page = await open(server.url, "#/chat/t");

@@ -114,8 +114,10 @@ function render(given: Token, depth: number): ComponentChild {
   const all = (tokens: readonly Token[]) => tokens.map((child) => render(child, depth + 1));
   switch (token.type) {
     case "space":
-    case "def":
       return null;
+    case "def":
+      // Plain prose can read as a definition, as "[REDACTED]: expired" does.
+      return <p>{token.raw}</p>;
     case "paragraph":
       return <p>{all(token.tokens)}</p>;
     case "heading":
@@ -136,9 +138,9 @@ function render(given: Token, depth: number): ComponentChild {
     case "checkbox":
       return token.checked ? "☑ " : "☐ ";
     case "table":
-      return renderTable(token, all);
+      return hasExtraCells(token) ? <div>{textPieces(token.raw)}</div> : renderTable(token, all);
     case "code":
-      return <CodeBlock language={token.lang?.split(/\s/)[0]} code={token.text} />;
+      return <CodeBlock language={token.lang} code={token.text} />;
     case "codespan":
       return <code>{token.text}</code>;
     case "link": {
@@ -155,6 +157,16 @@ function render(given: Token, depth: number): ComponentChild {
     case "html":
       return token.block ? <div>{textPieces(token.raw.trimEnd())}</div> : token.raw;
   }
+}
+
+/** The lexer drops the cells that a row has beyond the header's, as it has when a `|` in it is not escaped. */
+function hasExtraCells({ raw, header }: Tokens.Table): boolean {
+  const cellsOf = (row: string) =>
+    row
+      .trim()
+      .replace(/\\.|^\||\|$/g, "")
+      .split("|");
+  return raw.split("\n").some((row) => cellsOf(row).slice(header.length).join("").trim() !== "");
 }
 
 function renderTable({ header, rows }: Tokens.Table, all: (tokens: Token[]) => ComponentChild[]): JSX.Element {
@@ -174,7 +186,7 @@ function renderTable({ header, rows }: Tokens.Table, all: (tokens: Token[]) => C
   );
 }
 
-/** A link of any other scheme, or to a place on this server, is shown as it was written. */
+/** A link that is relative, or of any scheme but these three, is shown as it was written. */
 function renderLink(token: Tokens.Link | Tokens.Image, label: ComponentChild): ComponentChild {
   const address = "autolink" in token && token.autolink ? token.href : decodeEntities(token.href);
   if (!/^(https?:\/\/|mailto:)/i.test(address) || !URL.canParse(address)) return token.raw;
@@ -218,7 +230,7 @@ function CodeBlock({ language, code }: { language: string | undefined; code: str
   return (
     <figure class="code">
       <figcaption>
-        <span class="clip label">{language}</span>
+        <span class="label">{language}</span>
         <button type="button" class="quiet" onClick={copy} onBlur={() => setLast(undefined)}>
           <Icon name={label === "Copy" ? "copy" : "check"} />
           {label}
