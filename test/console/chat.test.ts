@@ -29,6 +29,7 @@ inBrowser("the console's chat", (open) => {
     await page.getByLabel("Title").fill("Renamed");
     await page.keyboard.press("Enter");
     await tab.getByRole("heading", { name: "Renamed" }).waitFor();
+    await button(page, "Rename").and(page.locator(":focus")).waitFor();
     await page.setViewportSize({ width: 360, height: 700 });
     await button(page, "Show the list of chats").click();
     await page.getByLabel("Chats", { exact: true }).getByText("An older one").click();
@@ -36,6 +37,15 @@ inBrowser("the console's chat", (open) => {
     await button(page, "Delete").click();
     await button(page, "Delete for good").click();
     await eventually(() => page.locator(".threads a > :first-child").allTextContents()).toEqual(["Renamed"]);
+  });
+
+  test("moves the focus to the first new conversation after Show more", async () => {
+    const server = await serveScript(numbered);
+    for (let i = 0; i < 52; i++) await server.run();
+    const page = await open(server.url);
+    await button(page, "Show more").press("Enter");
+    await page.locator(".threads a").nth(51).waitFor();
+    await page.locator(".threads a").nth(50).and(page.locator(":focus")).waitFor();
   });
 
   test("takes no confirmation that appears under the pointer", async () => {

@@ -21,7 +21,7 @@ export function RunInput({ messages, by }: { messages: readonly MessageItem[]; b
         const label = author ? AUTHORS[author] : role === "user" && by;
         return (
           <div key={id} class="message">
-            {label && <span class="clip label author">{label}</span>}
+            {label && <span class="label author">{label}</span>}
             {text && <Text kind={role === "user" ? "user" : "reply"} text={text} />}
             {files && <StoredFiles files={files} />}
           </div>

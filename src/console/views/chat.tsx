@@ -19,7 +19,13 @@ export function Chat({ threadId }: { threadId: string }): JSX.Element {
   const threads = useLoad((signal) => readPages((page) => client.listThreads(page, { signal }), most + 1), client, {
     everyMs: LIST_POLL_MS,
   });
-  useEffect(() => void (most > PAGE && threads.reload()), [most]);
+  const list = useRef<HTMLDivElement>(null);
+  // One more thread is read than is shown, so the first new row is there at once to take the focus.
+  useLayoutEffect(() => {
+    if (most === PAGE) return;
+    list.current?.querySelectorAll("a")[most - PAGE]?.focus();
+    threads.reload();
+  }, [most]);
   useEffect(() => setListing(false), [threadId]);
 
   return (
@@ -30,7 +36,7 @@ export function Chat({ threadId }: { threadId: string }): JSX.Element {
           <h2>Conversations</h2>
           <IconButton icon="close" label="Close the list" onClick={() => setListing(false)} />
         </header>
-        <div>
+        <div ref={list}>
           <Await loaded={threads}>
             {(all) => (
               <>
@@ -151,7 +157,14 @@ function Title({ thread, onChange }: { thread: Thread; onChange(): void }): JSX.
   const [title, setTitle] = useState("");
   const [error, setError] = useState<Error>();
   const form = useRef<HTMLFormElement>(null);
-  useLayoutEffect(() => form.current?.querySelector<HTMLElement>("input, button")?.focus(), [asking]);
+  const bar = useRef<HTMLDivElement>(null);
+  // The focus goes into the form, and when that closes, back to the button that opened it.
+  const asked = useRef(asking);
+  useLayoutEffect(() => {
+    if (asking) form.current?.querySelector<HTMLElement>("input, button")?.focus();
+    else if (asked.current) bar.current?.querySelectorAll("button")[asked.current === "rename" ? 0 : 1]?.focus();
+    asked.current = asking;
+  }, [asking]);
 
   function ask(what: typeof asking): void {
     setAsking(what);
@@ -195,8 +208,10 @@ function Title({ thread, onChange }: { thread: Thread; onChange(): void }): JSX.
   // The question has a row of its own, so that the button that asked it stays under the pointer.
   return (
     <>
-      <div class="title">
-        <h1 class="clip">{thread.title ?? "Untitled"}</h1>
+      <div ref={bar} class="title">
+        <h1 class="clip" title={thread.title ?? undefined}>
+          {thread.title ?? "Untitled"}
+        </h1>
         <IconButton icon="edit" label="Rename" onClick={() => ask("rename")} />
         <IconButton icon="trash" label="Delete" onClick={() => ask("delete")} />
       </div>
