@@ -178,6 +178,10 @@ inBrowser("runs, hooks and usage in the console", (open) => {
     expect(page.url()).toContain(`from=${year}-${month}-${day}`);
     await page.setViewportSize({ width: 360, height: 700 });
     expect(await page.getByRole("row", { name: body.id }).innerText()).toMatch(/main\s+ann/);
+    await go(page, "Runs");
+    await page.reload();
+    await page.getByLabel("Status").selectOption("failed");
+    await see(page, "No run matches");
   });
 
   test("shows money, never as 0 when it is unknown, and every name whole on a phone", async () => {

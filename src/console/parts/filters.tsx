@@ -34,11 +34,6 @@ export function Filters(props: { view: string; filters: readonly Filter[]; query
   const applied = valuesOf(filters, query);
   const [typed, setTyped] = useState<Query>({});
   useLayoutEffect(() => setTyped({}), [query]);
-  // On a phone, a long form shows only its first box until it is opened, or another filter is in use.
-  const isLong = filters.length > 3;
-  const [isOpen, setIsOpen] = useState(false);
-  const hasOthers = filters.slice(1).some(({ name }) => applied[name]);
-  useLayoutEffect(() => void (hasOthers && setIsOpen(true)), [hasOthers]);
 
   function apply(change?: Query): void {
     const values = Object.entries({ ...applied, ...typed, ...change });
@@ -88,7 +83,7 @@ export function Filters(props: { view: string; filters: readonly Filter[]; query
 
   const isPending = Object.entries(typed).some(([name, text]) => text !== (applied[name] ?? ""));
   return (
-    <form class="filters" aria-label="Filters" data-folded={isLong && !isOpen} onSubmit={submit}>
+    <form class="filters" aria-label="Filters" onSubmit={submit}>
       {filters.map((filter) => (
         // biome-ignore lint/a11y/noLabelWithoutControl: `control` gives it one.
         <label key={filter.name}>
@@ -99,11 +94,6 @@ export function Filters(props: { view: string; filters: readonly Filter[]; query
       <button type="submit" class={isPending ? "primary" : undefined} hidden={filters.every(({ options }) => options)}>
         Apply
       </button>
-      {isLong && (
-        <button type="button" class="opener" aria-expanded={isOpen} onClick={() => setIsOpen(!isOpen)}>
-          {isOpen ? "Fewer" : "More"}
-        </button>
-      )}
     </form>
   );
 }
