@@ -1,6 +1,7 @@
 // The API's errors are written for programmers. This is the one place that words them for whoever uses the page.
 
 import { HooklineError } from "../client/http.ts";
+import type { Mistake } from "../util/mistakes.ts";
 import { bytes, count, duration } from "./format.ts";
 
 /** Whether the server as a whole is failing, so that every request would say the same. */
@@ -42,11 +43,6 @@ function describeCode({ code, message, status }: HooklineError): string {
     default:
       return sentence(message);
   }
-}
-
-interface Mistake {
-  path: string;
-  message: string;
 }
 
 const FIELDS: Record<string, string> = {

@@ -211,7 +211,7 @@ inBrowser("runs, hooks and usage in the console", (open) => {
 
     const page = await open(server.url, "#/usage?show=cost", "root");
     await page.setViewportSize({ width: 360, height: 700 });
-    expect(await page.locator(".totals").innerText()).toMatch(/Cost\s+\$0.0042\s+21,000 tokens have no price/);
+    expect(await page.locator(".totals").innerText()).toMatch(/Cost\s+at least \$0.0042\s+21,000 tokens have no price/);
     const users = page.getByLabel("By user");
     expect(await users.innerText()).toMatch(/ann\s+at least \$0.0042.*bob\s+cost unknown/s);
     const pairs = await page.getByLabel("Users and models").getByRole("row", { name: "ann" }).allInnerTexts();

@@ -166,7 +166,8 @@ export function ApprovalCard(props: Props): JSX.Element {
             <span class="text">
               Remember this approval for <code class="chip">{visible(rememberAs)}</code>
               <span class="small muted">
-                Later calls in this conversation with that label will run without asking, whatever their arguments.
+                Later calls in this conversation with that label will run without asking, even if they differ from this
+                one.
                 {isEdited && " This holds only if the hook gives your edit that label too."}
               </span>
             </span>

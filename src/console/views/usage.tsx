@@ -112,6 +112,7 @@ function Totals({ rows }: { rows: readonly UsageRow[] }): JSX.Element {
   return (
     <dl class="card facts totals">
       <Fact name="Cost">
+        {isPriced && unpriced > 0 && <span class="small muted">at least </span>}
         {isPriced ? money(sum("cost")) : <span class="muted">unknown</span>}
         {part(unpriced, "tokens have no price")}
       </Fact>
