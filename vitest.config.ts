@@ -22,7 +22,20 @@ const resolve = {
     { find: /^hookline\/(.+)$/, replacement: `${root}src/$1.ts` },
   ],
 };
-const common = { testTimeout: 30_000, hookTimeout: 60_000 };
+
+/**
+ * Bun is tuned for a process that runs the same code for hours. A test runs most code a few times, so its optimising
+ * compilers and its collections on a timer cost more than they win. The servers that tests start inherit these
+ * settings, while the stress and the package check run with Bun's own.
+ */
+const env = {
+  BUN_GC_TIMER_DISABLE: "1",
+  BUN_JSC_thresholdForOptimizeSoon: "15000",
+  BUN_JSC_thresholdForOptimizeAfterWarmUp: "15000",
+  BUN_JSC_thresholdForOptimizeAfterLongWarmUp: "15000",
+  BUN_JSC_thresholdForFTLOptimizeAfterWarmUp: "1000000",
+};
+const common = { env, testTimeout: 30_000, hookTimeout: 60_000 };
 
 export default defineConfig({
   test: {
