@@ -7,10 +7,9 @@ const root = fileURLToPath(new URL(".", import.meta.url));
 
 /**
  * Test files take turns in a few processes, which load the source once. A file gets a process of its own if its text
- * shows that it replaces a module, a global, a variable or the clock, or if it says `// @isolate` and why.
+ * shows that it replaces a module, a global or the clock, or if it says `// @isolate` and why.
  */
-const NEEDS_ISOLATION =
-  /\bvi\s*\.(mock|doMock|resetModules|stubEnv|stubGlobal|useFakeTimers|setSystemTime)\(|\/\/ @isolate\b/;
+const NEEDS_ISOLATION = /\bvi\s*\.(mock|doMock|resetModules|stubGlobal|useFakeTimers|setSystemTime)\(|\/\/ @isolate\b/;
 
 const isolated = readdirSync(join(root, "test"), { recursive: true, encoding: "utf8" })
   .map((name) => `test/${name}`)
@@ -51,6 +50,8 @@ export default defineConfig({
           include: ["test/**/*.test.ts"],
           exclude: isolated,
           isolate: false,
+          // No file here replaces a module, so Bun loads the source itself, which is quicker to load and to run.
+          server: { deps: { external: [new RegExp(`^${RegExp.escape(root)}src/`)] } },
           setupFiles: "test/support/restore.ts",
         },
       },

@@ -1,3 +1,4 @@
+// @isolate: it sets a proxy, which Bun applies to every fetch of the process.
 import { once } from "node:events";
 import { createServer, type Socket } from "node:net";
 import { gzipSync } from "node:zlib";
