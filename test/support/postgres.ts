@@ -60,10 +60,13 @@ export async function querySql(url: string, text: string): Promise<postgres.Row[
   }
 }
 
-/** A temporary Postgres on a free loopback port. A test that only needs a database uses `sharedPostgres`. */
+/**
+ * A temporary Postgres on a free loopback port. A test that only needs a database uses `sharedPostgres`.
+ * Each database is hundreds of files, which are made and deleted much sooner if `POSTGRES_TMPDIR` names a folder in memory.
+ */
 export async function startPostgres(): Promise<TestPostgres> {
   if (!binaries) throw new Error("Postgres is not installed: no initdb on PATH or in /usr/lib/postgresql.");
-  const folder = mkdtempSync(join(tmpdir(), "hookline-postgres-"));
+  const folder = mkdtempSync(join(process.env.POSTGRES_TMPDIR ?? tmpdir(), "hookline-postgres-"));
   // Postgres refuses to run as root.
   const isRoot = process.getuid?.() === 0;
   if (isRoot) chownSync(folder, Number((await exec("id", ["-u", "postgres"])).stdout), 0);
@@ -91,7 +94,7 @@ export async function startPostgres(): Promise<TestPostgres> {
 
   async function copyOf(template: string): Promise<string> {
     const name = `test_${++databases}`;
-    await querySql(url("postgres"), `CREATE DATABASE ${name} TEMPLATE ${template}`);
+    await querySql(url("postgres"), `CREATE DATABASE ${name} TEMPLATE ${template} STRATEGY file_copy`);
     return name;
   }
   let migrated: Promise<string> | undefined;
