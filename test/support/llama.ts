@@ -54,7 +54,9 @@ export async function startLlama(template: "qwen2.5-instruct" | "gemma-it"): Pro
   const weights = join(folder, "tiny.gguf");
   execFileSync(process.execPath, [join(FILES, "tiny-model.ts"), weights]);
   const port = await freePort();
-  const flags = `--host 127.0.0.1 --port ${port} -t 1 -c ${WINDOW} -np 1 --seed 1 --jinja`.split(" ");
+  // So small a model reads a prompt soonest with plain attention, in full precision and in small batches.
+  const quick = "-fa off -ctk f32 -ctv f32 -ub 64";
+  const flags = `--host 127.0.0.1 --port ${port} -t 1 -c ${WINDOW} -np 1 --seed 1 --jinja ${quick}`.split(" ");
   const files = ["-m", weights, "--chat-template-file", join(FILES, `${template}.jinja`)];
   const child = spawn(binary!, [...flags, ...files], { stdio: ["ignore", "ignore", "pipe"] });
   let log = "";
