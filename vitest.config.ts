@@ -2,6 +2,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
+import { BaseSequencer, type TestSpecification } from "vitest/node";
 
 const root = fileURLToPath(new URL(".", import.meta.url));
 
@@ -14,6 +15,18 @@ const NEEDS_ISOLATION = /\bvi\s*\.(mock|doMock|resetModules|stubGlobal|useFakeTi
 const isolated = readdirSync(join(root, "test"), { recursive: true, encoding: "utf8" })
   .map((name) => `test/${name}`)
   .filter((path) => path.endsWith(".test.ts") && NEEDS_ISOLATION.test(readFileSync(join(root, path), "utf8")));
+
+/** With no earlier run to go by, vitest begins with the largest files. These are slow for their size. */
+const SLOW = /\/test\/(property|examples|llama|types|docs|cli|console|runtimes)\b/;
+
+/** Keeps every core busy to the end. The isolated files come last, since one in between would end a shared process. */
+class SlowFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]) {
+    const rank = ({ project, moduleId }: TestSpecification) =>
+      project.config.isolate ? 2 : SLOW.test(moduleId) ? 0 : 1;
+    return (await super.sort(files)).sort((a, b) => rank(a) - rank(b));
+  }
+}
 
 const resolve = {
   alias: [
@@ -39,7 +52,8 @@ const common = { env, testTimeout: 30_000, hookTimeout: 60_000 };
 export default defineConfig({
   test: {
     globalSetup: "test/support/global-setup.ts",
-    maxWorkers: 3,
+    maxWorkers: 4,
+    sequence: { sequencer: SlowFirst },
     projects: [
       { resolve, test: { ...common, name: "isolated", include: isolated } },
       {
