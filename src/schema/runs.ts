@@ -31,6 +31,7 @@ export const RunSummary = z
     agent: z.string(),
     user: z.string().nullable().describe("Who started it."),
     model: z.string().nullable().describe("The model that last answered."),
+    requestedModel: z.string().optional().describe("The `model` of its request: a name that the agent's `models` has."),
     mode: Mode,
     status: RunStatus,
     stopReason: StopReason.nullable(),
@@ -69,12 +70,19 @@ export type Thread = z.infer<typeof Thread>;
 export const UsageRow = z
   .object({
     key: z.string().nullable().describe("Null for what has no user or model, or whose user was erased."),
+    keys: z
+      .array(z.string().nullable())
+      .optional()
+      .describe("If two keys were asked for, both, in that order. `key` is then the first."),
     runs: z.int(),
     inputTokens: z.int(),
     outputTokens: z.int(),
     cachedInputTokens: z.int(),
+    cacheWriteTokens: z.int(),
     reasoningTokens: z.int(),
     estimatedTokens: z.int().describe("How many of the input and output tokens are estimates."),
+    cost: Usage.shape.cost,
+    unpricedTokens: Usage.shape.unpricedTokens,
   })
   .meta({ id: "UsageRow" });
 export type UsageRow = z.infer<typeof UsageRow>;

@@ -1,5 +1,6 @@
 import { type Config, HookError, type Model, redact, tool } from "hookline";
 import { scriptedModel } from "hookline/testing";
+import { vi } from "vitest";
 import * as z from "zod";
 
 export const AWS_KEY = ["AKIA", "QWERTYUIOPASDFGH"].join("");
@@ -75,6 +76,20 @@ export function shop(pace = 0) {
   return { config, refunds };
 }
 
+/** A model that says what it is given, when it is given it. */
+export function pacedModel() {
+  const { readable, writable } = new TransformStream<string, string>();
+  const writer = writable.getWriter();
+  const model: Model = {
+    name: "paced",
+    async *stream({ signal }) {
+      for await (const text of readable.pipeThrough(new TransformStream(), { signal })) yield [{ type: "text", text }];
+      yield [{ type: "finish", reason: "stop" }];
+    },
+  };
+  return { model, say: (text: string, isLast = false) => void writer.write(text).then(() => isLast && writer.close()) };
+}
+
 /** Keys named after their users. `watcher` is an admin who may not approve. */
 export const PEOPLE = {
   apiKeys: {
@@ -101,4 +116,12 @@ export function till({ slow = false, by = undefined as "user" | undefined } = {}
   });
   const hooks = [{ name: "ask", beforeTool: () => ({ ask: "Money moves.", by }) }];
   return { paid, release, agents: { main: { model, tools: { pay }, hooks } } };
+}
+
+/** Does something with the server's clock set back, and gives the UTC day on which it was done. */
+export async function daysAgo(days: number, act: () => Promise<unknown>) {
+  const then = new Date(Date.now() - days * 86_400_000);
+  vi.setSystemTime(then);
+  await act().finally(() => vi.useRealTimers());
+  return then.toISOString().slice(0, 10);
 }

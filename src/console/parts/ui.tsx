@@ -1,6 +1,8 @@
-import type { ComponentChildren, JSX } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { type ComponentChildren, createContext, type JSX } from "preact";
+import { useCallback, useContext, useLayoutEffect, useState } from "preact/hooks";
+import { describeError, isOutage } from "../errors.ts";
 import type { Loaded } from "../load.ts";
+import { isMisclick } from "../pointer.ts";
 
 interface Titled {
   title: string;
@@ -33,31 +35,6 @@ export function Card({ title, aside, children }: Titled): JSX.Element {
       </header>
       {children}
     </section>
-  );
-}
-
-interface SearchProps {
-  label: string;
-  value: string | undefined;
-  onChange(value: string): void;
-}
-
-/** Applies on Enter, on leaving the box, and at once for a paste. */
-export function Search({ label, value = "", onChange }: SearchProps): JSX.Element {
-  const [typed, setTyped] = useState(value);
-  useEffect(() => setTyped(value), [value]);
-  const apply = (text: string) => onChange(text.replace(/^[\s"']+|[\s"',]+$/g, ""));
-  return (
-    <input
-      aria-label={label}
-      placeholder={label}
-      value={typed}
-      onInput={({ currentTarget, inputType }) => {
-        setTyped(currentTarget.value);
-        if (inputType === "insertFromPaste") apply(currentTarget.value);
-      }}
-      onChange={(event) => apply(event.currentTarget.value)}
-    />
   );
 }
 
@@ -129,12 +106,44 @@ export function Notice({ tone, children }: { tone: "bad" | "warn"; children: Com
   );
 }
 
+interface Failure {
+  error: Error;
+  onRetry(): void;
+}
+
+/** Reports a load that an outage has failed, until the function that it returns is called. */
+const OutageContext = createContext<((failure: Failure) => () => void) | undefined>(undefined);
+
+/** An outage fails every load on the page. This shows it once, above them all, and its button tries them all again. */
+export function Outages({ children }: { children: ComponentChildren }): JSX.Element {
+  const [failures, setFailures] = useState<Failure[]>([]);
+  const report = useCallback((failure: Failure) => {
+    setFailures((all) => [...all, failure]);
+    return () => setFailures((all) => all.filter((other) => other !== failure));
+  }, []);
+
+  function retry(): void {
+    for (const { onRetry } of failures) onRetry();
+  }
+
+  return (
+    <>
+      <ErrorNotice error={failures[0]?.error} onRetry={retry} />
+      <OutageContext.Provider value={report}>{children}</OutageContext.Provider>
+    </>
+  );
+}
+
+/** `onRetry` is for a load. Without it the error is that of something the user did, and is always shown in place. */
 export function ErrorNotice({ error, onRetry }: { error: Error | undefined; onRetry?(): void }): JSX.Element | null {
-  if (!error) return null;
+  const report = useContext(OutageContext);
+  const outage = report && error && onRetry && isOutage(error) ? { error, onRetry } : undefined;
+  useLayoutEffect(() => outage && report?.(outage), [outage?.error.message]);
+  if (!error || outage) return null;
   return (
     <Notice tone="bad">
       <div class="spread">
-        <span>{error.message}</span>
+        <span>{describeError(error)}</span>
         {onRetry && (
           <button type="button" onClick={onRetry}>
             Try again
@@ -161,12 +170,50 @@ export function Await<T>(props: { loaded: Loaded<T | undefined>; children(value:
   );
 }
 
+/** Matches about 2,000 characters, extended to the end of the line if that is near, and otherwise of the word. */
+const PIECE = /[\s\S]{1,2000}[^\n]{0,4000}\S{0,200}\s?/gu;
+
+/** Plain text in pieces, so that while a long text grows the browser lays out only the last piece again. */
+export function textPieces(text: string): JSX.Element[] {
+  return Array.from(text.matchAll(PIECE), (piece) => <div key={piece.index}>{piece[0]}</div>);
+}
+
+interface ConfirmProps {
+  class?: "primary" | "danger";
+  value?: string;
+  disabled?: boolean;
+  children: string;
+}
+
+/** Submits a form whose effect cannot be undone, but not if that form has just appeared under the pointer. */
+export function ConfirmButton(props: ConfirmProps): JSX.Element {
+  const [wasRefused, setWasRefused] = useState(false);
+
+  function check(click: MouseEvent): void {
+    const isRefused = isMisclick(click, "form");
+    if (isRefused || click.detail > 1) click.preventDefault();
+    setWasRefused(isRefused);
+  }
+
+  return (
+    <>
+      <button type="submit" {...props} onClick={check} />
+      {wasRefused && (
+        <p class="small misclick" role="status">
+          This appeared under the pointer. Click again if you mean it.
+        </p>
+      )}
+    </>
+  );
+}
+
 const PATHS = {
   chat: "M3 3h10a1 1 0 0 1 1 1v6a1 1 0 0 1-1 1H7l-3 3v-3H3a1 1 0 0 1-1-1V4a1 1 0 0 1 1-1z",
   runs: "M2 4h7M5 8h9M3 12h6",
   approvals: "M8 1.5l5.5 2v4c0 3-2 5.5-5.5 7-3.5-1.5-5.5-4-5.5-7v-4zM5.5 8l2 2 3-3.5",
   hooks: "M11 4.5a1.5 1.5 0 1 0 0-3 1.5 1.5 0 0 0 0 3v6a3.75 3.75 0 0 1-7.5 0V8l2.5 2",
   usage: "M3 13.5V8M8 13.5v-11M13 13.5v-8",
+  audit: "M3.5 1.5h9v13h-9zM6 5h4M6 8h4M6 11h2",
   list: "M2.5 4h11M2.5 8h11M2.5 12h11",
   file: "M4 1.5h5l3.5 3.5v9.5H4zM9 1.5V5h3.5",
   clip: "M13 7.5l-5 5a3.2 3.2 0 0 1-4.5-4.5L9 2.5a2.1 2.1 0 0 1 3 3L6.5 11A1 1 0 0 1 5 9.5l5-5",

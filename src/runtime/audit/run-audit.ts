@@ -22,12 +22,20 @@ export interface Note extends Pick<AuditEntry, "action" | "hook" | "point" | "en
 
 type Dated = Note & Pick<AuditEntry, "at" | "reason" | "count" | "rules">;
 
-/** An entry that waits for the event that shows it: the result of the call `callId`, or else the end of the run. */
+/** An entry that waits for an event, with its unfiltered reason. */
 interface Awaited {
   entry: Dated;
   reason: string | undefined;
-  callId: string | undefined;
+  isDue(event: RunEvent): boolean;
 }
+
+/** A blocked model call ends the run, unless the context can be repaired. */
+const endsBlock = ({ type }: RunEvent): boolean => type === "run.complete" || type === "context.repaired";
+
+const endsCall =
+  (callId: string) =>
+  (event: RunEvent): boolean =>
+    event.type === "tool.result" && event.callId === callId;
 
 type Counts = Pick<HookTrace, "rewrites" | "suppressions" | "matches">;
 
@@ -46,24 +54,25 @@ export class RunAudit {
   #noted: Set<string> | undefined;
   /** How much of each trace has been taken. */
   #taken: Map<Readonly<HookTrace>, Counts> | undefined;
-  #logged: Set<string> | undefined;
 
   constructor(core: RunCore, record: RunRecord) {
     this.#core = core;
     this.#record = record;
   }
 
-  ruled({ hook, point, isEnforced: enforced }: Handler, { action, reason, call }: Ruling): void {
+  ruled({ hook, point, isEnforced: enforced, trace }: Handler, { action, reason, call }: Ruling): void {
     const { state, hooks } = this.#core;
-    const occasion = call?.callId ?? String(state.steps);
-    const entry = this.#date({ action, hook: hook.name, point, enforced, tool: call?.name, occasion });
+    // A hook on trial may be any number of model calls behind the run.
+    const occasion = call?.callId ?? String(!enforced && point === "aroundModel" ? trace.calls : state.steps);
+    const tool = call && this.#hasTool(call.name) ? call.name : undefined;
+    const entry = this.#date({ action, hook: hook.name, point, enforced, tool, occasion });
     if (!entry) return;
     // A result from a client's history is not published, and a run with no transcript stores none.
     const isShown = call
       ? hooks.hasTranscript && state.openStep?.calls.some(({ callId }) => callId === call.callId)
       : action === "block";
-    if (enforced && isShown) this.#awaited.push({ entry, reason, callId: call?.callId });
-    else this.#filter(entry, reason);
+    if (enforced && isShown) this.#awaited.push({ entry, reason, isDue: call ? endsCall(call.callId) : endsBlock });
+    else this.#filterSoon(entry, reason);
   }
 
   /** Logs a hook's first failure at each point, and says whether this was it. */
@@ -72,7 +81,7 @@ export class RunAudit {
     if (!entry) return false;
     // An observer may fail after its thread has been deleted, so nothing that it says is kept.
     const said = isInstance(cause, HookError) && !isObserver(point) ? messageOf(cause) : undefined;
-    this.#filter({ ...entry, reason: `The hook ${what}.` }, said, point === "onText" ? hook : undefined);
+    this.#filterSoon({ ...entry, reason: `The hook ${what}.` }, said);
     return true;
   }
 
@@ -91,17 +100,20 @@ export class RunAudit {
   /** Hears of each event but the deltas, as its frame is added. `shown` is null if a hook suppressed or hid it. */
   published(raw: RunEvent, shown: RunEvent | null): void {
     if (this.#awaited.length === 0) return;
-    if (raw.type !== "tool.result" && raw.type !== "run.complete" && raw.type !== "context.repaired") return;
-    const isDue = ({ callId }: Awaited) => callId === (raw.type === "tool.result" ? raw.callId : undefined);
-    for (const { entry, reason } of this.#awaited.filter(isDue)) {
+    for (const { entry, reason } of this.#awaited.filter(({ isDue }) => isDue(raw))) {
       if (reason !== undefined && reason === reasonIn(raw)) this.#release(entry, shown ? reasonIn(shown) : undefined);
       else this.#filter(entry, reason);
     }
-    this.#awaited = this.#awaited.filter((one) => !isDue(one));
+    this.#awaited = this.#awaited.filter(({ isDue }) => !isDue(raw));
   }
 
   get isBusy(): boolean {
     return this.#awaited.length + this.#filtering.length > 0 || this.#core.hooks.isBehind;
+  }
+
+  /** For a run that goes on elsewhere: a verdict that no event has shown has had no effect, and will be asked for again. */
+  forgetUnshown(): void {
+    this.#awaited = [];
   }
 
   /** Makes every entry ready, since no more events are coming. Never rejects. */
@@ -121,13 +133,11 @@ export class RunAudit {
   /** Counts and logs entries that the store has taken. */
   committed(records: readonly AuditRecord[]): void {
     const { metrics, log } = this.#core.services;
-    this.#logged ??= new Set();
     for (const record of records) {
-      const { id, action, hook, point, enforced, tool, by, runId, tenant, agent, user } = record;
+      const { action, hook, point, enforced, tool, by, count, runId, tenant, agent, user } = record;
       metrics.verdict(record);
-      // A failure has a line of its own, and so has a person's decision.
-      if (action === "error" || by !== undefined || this.#logged.has(id)) continue;
-      this.#logged.add(id);
+      // A failure and a person's decision have lines of their own, and the run's last line has the counts.
+      if (action === "error" || by !== undefined || count !== undefined) continue;
       log("info", "hook verdict", { runId, action, hook, point, enforced, ...(tool && { tool }), agent, tenant, user });
     }
   }
@@ -165,6 +175,12 @@ export class RunAudit {
   readonly #logLoss = (error: unknown): void =>
     this.#core.log.write("error", "an audit entry was not stored", { reason: messageOf(error) });
 
+  /** A caller's history may have any text for a tool's name, and no filter sees that. */
+  #hasTool(name: string): boolean {
+    const { agent, state } = this.#core;
+    return agent.tools.has(name) || state.plan.callerTools.some((tool) => tool.name === name);
+  }
+
   /** Gives nothing for a repeat. */
   #date(note: Note): Dated | undefined {
     const part = partOf(note);
@@ -174,19 +190,31 @@ export class RunAudit {
     return { ...note, at: new Date().toISOString() };
   }
 
-  /** If a filter fails, the entry goes without this reason. `except` names a filter that has failed already. */
-  #filter(entry: Dated, reason: string | undefined, except?: string): void {
-    const filters = reason ? this.#core.hooks.filtersAside().filter(({ hook }) => hook.name !== except) : [];
+  /** A filter may rest on the metadata, so it sees nothing until all of the `beforeInbound` hooks have had that. */
+  #filterSoon(entry: Dated, reason: string | undefined): void {
+    if (entry.point === "beforeInbound") this.#awaited.push({ entry, reason, isDue: () => true });
+    else this.#filter(entry, reason);
+  }
+
+  /** If a filter fails, the entry goes without this reason. A filter is not shown the reason for its own failure. */
+  #filter(entry: Dated, reason: string | undefined): void {
+    const { hooks, log } = this.#core;
+    const isOther = ({ hook }: Handler) => entry.point !== "onText" || hook.name !== entry.hook;
+    const filters = reason ? hooks.filtersAside().filter(isOther) : [];
     if (!reason || filters.length === 0) {
       this.#release(entry, reason);
       return;
     }
-    const filtering = filterForLog(filters, reason).catch(() => undefined);
+    const filtering = filterForLog(filters, reason).catch((failure) => {
+      log.write("warn", "an audit entry has no reason, since a filter failed at it", { hook: failure.hook });
+      return undefined;
+    });
     this.#filtering.push(filtering.then((filtered) => this.#release(entry, filtered)));
   }
 
   #release(entry: Dated, reason: string | undefined): void {
-    const cut = reason && reason.length > MAX_REASON ? `${reason.slice(0, MAX_REASON - 1).toWellFormed()}…` : reason;
+    const isLong = reason !== undefined && reason.length > MAX_REASON;
+    const cut = isLong ? `${reason.slice(0, MAX_REASON - 1).replace(/[\ud800-\udbff]$/, "")}…` : reason;
     this.#ready.push(cut ? { ...entry, reason: cut } : entry);
   }
 
@@ -232,10 +260,10 @@ function recordOf({ tenant, run }: RunRecord, entry: Dated): AuditRecord {
   return { tenant, id, at, action, hook, point, enforced, agent, user, runId, threadId, ...given };
 }
 
-/** What tells an entry from the others of its run, in any process. The digest is FNV-1a, of names from the startup module. */
-function partOf({ action, hook, point, enforced, occasion }: Note): string {
+/** What tells an entry from the others of its run, in any process. The digest is FNV-1a, of names that the run knows. */
+function partOf({ action, hook, point, enforced, tool = "", occasion }: Note): string {
   let digest = 0x811c9dc5;
-  for (const unit of `${action} ${point} ${enforced} ${hook}`)
+  for (const unit of `${action} ${point} ${enforced} ${tool} ${hook}`)
     digest = Math.imul(digest ^ (unit.codePointAt(0) as number), 0x01000193);
   return (digest >>> 0).toString(36).padStart(7, "0") + occasion;
 }

@@ -104,8 +104,10 @@ export async function createRun(services: Services, start: Start, allowance?: Al
     checkpoint = await checkpoints.begin(firstSnapshot(core, proposed));
   }
 
-  const create = () =>
-    acquireRun(services, proposed, () =>
+  const create = () => {
+    // Hooks and a busy thread may have taken long, and stores find a day's runs by the order that they were created in.
+    proposed.run.createdAt = new Date().toISOString();
+    return acquireRun(services, proposed, () =>
       services.store.create(auth, proposed, {
         parentThreadId: parent?.rootThreadId,
         newThread: request.threadId === undefined,
@@ -114,6 +116,7 @@ export async function createRun(services: Services, start: Start, allowance?: Al
         checkpoint,
       }),
     );
+  };
   // An earlier request with this key may have joined a run while the hooks had this one.
   const repeated = start.joining && (await start.joining.findJoined(services, start));
   if (repeated) return repeated;
@@ -284,7 +287,7 @@ function requireTakenFiles({ agent, state }: ActiveRun, input: readonly InputMes
 }
 
 type RecordFacts = Pick<Start, "agent" | "auth" | "mode" | "messageId" | "idempotency" | "keepsText" | "runId"> & {
-  request: Pick<RunRequest, "threadId">;
+  request: Pick<RunRequest, "threadId" | "model">;
   parent?: Pick<Parent, "run">;
 };
 
@@ -300,6 +303,7 @@ export function newRecord(start: RecordFacts): RunRecord {
       agent: agent.name,
       user,
       model: null,
+      ...(request.model !== undefined && { requestedModel: request.model }),
       mode,
       status: "running",
       stopReason: null,
@@ -328,7 +332,7 @@ export function newRecord(start: RecordFacts): RunRecord {
   };
 }
 
-/** Gives the request as `beforeInbound` leaves it, or refuses it. Nothing is stored unless these hooks let it through. */
+/** Gives the request as `beforeInbound` leaves it, or refuses it. None of it is stored unless these hooks let it through. */
 export function beforeInbound(core: RunCore, { request, headers, signal, embed }: Start): Promise<RunRequest> {
   const { hooks, state } = core;
   return refusingOnFailure(core, signal, async () => {
