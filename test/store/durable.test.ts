@@ -11,6 +11,7 @@ import {
   at,
   blobOf,
   changed,
+  entry,
   eraseAll,
   itemsOf,
   line,
@@ -133,7 +134,7 @@ it("keeps values at the very edge of a piece", async () => {
 
 it("knows when a sweep is next due", async () => {
   const store = await open();
-  const due = async (retentionMs?: number) => Number(await store.nextDue(retentionMs));
+  const due = async (retentionMs?: number, auditMs?: number) => Number(await store.nextDue({ retentionMs, auditMs }));
   expect(await due(1)).toBe(Infinity);
 
   const slow = await start(store, { createdAt: at(1000) });
@@ -148,6 +149,8 @@ it("knows when a sweep is next due", async () => {
   const waiting = await start(store);
   await write(store, waiting, { record: withStatus(waiting, "paused", { expiresAt: 7000 }) });
   expect(await due()).toBe(7000);
+  await store.addAudit([entry({ at: at(3000) })]);
+  expect([await due(), await due(undefined, 500)]).toEqual([7000, 3501]);
 });
 
 it("refuses an object that a later release wrote", async () => {
