@@ -3282,6 +3282,9 @@ components:
           description: Nobody asked for its text, so none of that is stored.
           type: boolean
           const: false
+        replaces:
+          description: The request's `replace`. It takes effect once the input is stored.
+          type: string
         replacedBy:
           description: The run that rewound the thread to before this one.
           type: string
@@ -3478,6 +3481,9 @@ components:
           description: Nobody asked for its text, so none of that is stored.
           type: boolean
           const: false
+        replaces:
+          description: The request's `replace`. It takes effect once the input is stored.
+          type: string
         replacedBy:
           description: The run that rewound the thread to before this one.
           type: string

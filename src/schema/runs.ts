@@ -45,6 +45,7 @@ export const RunSummary = z
     error: Failure.nullable(),
     messageId: z.string().optional().describe("A chat client's own id for the message that started it."),
     transcript: z.literal(false).optional().describe("Nobody asked for its text, so none of that is stored."),
+    replaces: z.string().optional().describe("The request's `replace`. It takes effect once the input is stored."),
     replacedBy: z.string().optional().describe("The run that rewound the thread to before this one."),
     createdAt: time,
     endedAt: time.nullable(),

@@ -33,7 +33,8 @@ type CommitPart = (part: Part, size: number) => Promise<boolean>;
 /**
  * Commits a change, as one part unless its blobs and items fill one. Those then go ahead in parts of their own, blobs
  * first, so that nothing stored refers to what is not. The frames, the record and the rest always share the last part.
- * So do the items of a run that keeps checkpoints, since it must not be resumed with items that no checkpoint knows.
+ * So do the items of a run that keeps checkpoints, since it must not be resumed with items that no checkpoint knows,
+ * and those that go with a rewind, since a thread must not have both an edit and what that replaces.
  */
 export function writeInParts(change: Change, commit: CommitPart): Promise<boolean> {
   if (!change.blobs && !change.items) return commit(change as Part, sizeOfRest(change));
@@ -46,7 +47,7 @@ function writeFrom(blob: number, item: number, change: Change, commit: CommitPar
   for (let size = 0; ; ) {
     const nextBlob = change.blobs?.[blob + blobs.length];
     const nextItem = change.items?.[item + items.length];
-    const mayGoAhead = items.length === 0 || !(change.checkpoint || change.record?.resume);
+    const mayGoAhead = items.length === 0 || !(change.checkpoint || change.record?.resume || change.rewind);
     if (size >= PART_SIZE && mayGoAhead) {
       const paced = pace ?? createPacer();
       return commit({ blobs, items }, size).then(async (written) => {

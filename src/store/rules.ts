@@ -1,7 +1,7 @@
 import type { PageQuery, RunQuery, ThreadQuery, UsageQuery } from "../schema/requests.ts";
 import type { Page, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
 import { isConfined, owns, type Scope } from "../schema/scope.ts";
-import { createWatchers, secretFromEnvironment, type Watchers } from "./common.ts";
+import { createWatchers, noHistory, secretFromEnvironment, type Watchers } from "./common.ts";
 import { byKey, dayOf, erasedName } from "./ledger.ts";
 import { type Part, writeInParts } from "./parts.ts";
 import type {
@@ -9,6 +9,7 @@ import type {
   Creation,
   Deletion,
   Erasure,
+  History,
   KeptItem,
   PeerListener,
   RunRecord,
@@ -22,13 +23,16 @@ import type {
  */
 export interface Backend
   extends Pick<Store, "kind" | "close" | "secret" | "probe" | "requestCancel" | "waiting" | "expired" | "prune">,
-    Pick<Store, "create" | "claim" | "adopt" | "takeOver" | "saveThreadStates" | "send" | "waitingApprovals">,
-    Pick<Store, "frames" | "checkpoints" | "history" | "runItemPage" | "blob" | "runWithBlob" | "sealedSample">,
+    Pick<Store, "claim" | "adopt" | "takeOver" | "saveThreadStates" | "send" | "waitingApprovals">,
+    Pick<Store, "frames" | "checkpoints" | "runItemPage" | "blob" | "runWithBlob" | "sealedSample">,
     Pick<Store, "addAudit" | "audit" | "pruneAudit"> {
   /** Without this, it is `HOOKLINE_SECRET_PREVIOUS` as that was when the store was made. */
   previousSecret?: Store["previousSecret"];
   /** It tells `watchers` of any change that no call here made. */
   open(onCancel: (runId: string) => void, watchers: Watchers, peers?: PeerListener): Promise<void>;
+  create(scope: Scope, record: RunRecord, options: CreateOptions): Promise<Inserted | Conflict>;
+  /** What the runs before this one left. They cannot change while their thread has an unfinished run. */
+  historyBefore(runId: string, summarised: boolean): Promise<History>;
   /** Commits one part of a `write`, of about `size` bytes. */
   write(runId: string, epoch: number, part: Part, size: number): Promise<boolean>;
 
@@ -53,6 +57,13 @@ export interface Backend
   forgetUser(tenant: string, user: string, today: string, alias: string): Promise<void>;
 }
 
+/** A run that has just been created. */
+export interface Inserted {
+  outcome: "created";
+  owner: string | null;
+  isFirst: boolean;
+}
+
 /** Names a thread. With `owner`, a thread that has any other owner is not found. */
 export interface ThreadRef {
   tenant: string;
@@ -67,7 +78,13 @@ export interface NamedUser {
 }
 
 /** Makes a store of a backend, by adding the rules that are the same for all. */
-export function createStore({ deleteThreadsOf, anonymiseAudit, forgetUser, ...backend }: Backend): Store {
+export function createStore({
+  deleteThreadsOf,
+  anonymiseAudit,
+  forgetUser,
+  historyBefore,
+  ...backend
+}: Backend): Store {
   const watchers = createWatchers();
   const aliasOf = async (tenant: string, user: string, day: string) =>
     erasedName(await backend.secret(), tenant, user, day);
@@ -91,6 +108,9 @@ export function createStore({ deleteThreadsOf, anonymiseAudit, forgetUser, ...ba
     return { ...total, user: total.user + user };
   }
 
+  // An edit has the same history before its rewind as after it.
+  const history: Store["history"] = ({ id, replaces }, summarised) => historyBefore(replaces ?? id, summarised);
+
   const notify = (runId: string) => (isWritten: boolean) => {
     if (isWritten) watchers.notify(runId);
     return isWritten;
@@ -106,6 +126,17 @@ export function createStore({ deleteThreadsOf, anonymiseAudit, forgetUser, ...ba
     open: (onCancel, peers) => backend.open(onCancel, watchers, peers),
     previousSecret,
     watch: watchers.add,
+    history,
+    async create(scope, record, options = {}) {
+      const creation = await backend.create(scope, record, options);
+      if (creation.outcome !== "created") return creation;
+      const { outcome, owner, isFirst } = creation;
+      return {
+        outcome,
+        owner,
+        history: isFirst ? noHistory() : await history(record.run, options.summarised ?? false),
+      };
+    },
     write: (runId, epoch, change) =>
       writeInParts(change, (part, size) => backend.write(runId, epoch, part, size).then(notify(runId))),
     claim: (record, ...more) => backend.claim(record, ...more).then(notify(record.run.id)),
@@ -188,23 +219,18 @@ interface Obstacles {
   first: RunRecord | null | undefined;
   /** Its thread, if that exists, with the id of the thread's unfinished run. */
   thread: { owner: string | null; unfinished: string | undefined } | undefined;
-  /** The run that `replace` names. */
+  /** The run that it `replaces`. */
   replaced: RunRecord | null | undefined;
 }
 
 export type Conflict = Exclude<Creation, { outcome: "created" }>;
 
 /** Why a run cannot be created, or null if it can. */
-export function conflictOf(
-  scope: Scope,
-  { run }: RunRecord,
-  { replace }: CreateOptions,
-  found: Obstacles,
-): Conflict | null {
+export function conflictOf(scope: Scope, { run }: RunRecord, found: Obstacles): Conflict | null {
   const { first, thread, replaced } = found;
   if ((thread && !owns(scope, thread.owner)) || (first && !owns(scope, first.owner))) return { outcome: "foreign" };
   if (first) return { outcome: "repeated", record: first };
   if (thread?.unfinished !== undefined) return { outcome: "busy", runId: thread.unfinished };
   const isCurrent = replaced?.run.threadId === run.threadId && replaced.run.replacedBy === undefined;
-  return replace === undefined || isCurrent ? null : { outcome: "irreplaceable" };
+  return run.replaces === undefined || isCurrent ? null : { outcome: "irreplaceable" };
 }

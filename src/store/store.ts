@@ -39,6 +39,7 @@ export interface Store {
   /**
    * Records a running run, and its thread if that is new, unless its idempotency key or its thread is taken.
    * A new thread's owner is `record.owner`. On an existing thread, the run takes that thread's owner.
+   * A run that `replaces` another is given the history from before that one, but nothing is rewound: see `Change.rewind`.
    */
   create(scope: Scope, record: RunRecord, options?: CreateOptions): Promise<Creation>;
   /**
@@ -89,7 +90,7 @@ export interface Store {
   /** A running run's checkpoints from position `from`: a page of bounded size, which is empty only if there are none. */
   checkpoints(runId: string, from: number): Promise<string[]>;
   /** What `create` gave an unfinished run, but with the thread's states as they are now. */
-  history(runId: string, summarised: boolean): Promise<History>;
+  history(run: RunSummary, summarised: boolean): Promise<History>;
   /** A page of a run's items, less the hidden ones. */
   runItemPage(runId: string, query: PageQuery): Promise<Page<KeptItem>>;
   /** The bytes of a blob that this run wrote, or null. */
@@ -216,8 +217,6 @@ export interface CreateOptions {
   parentThreadId?: string;
   /** The thread's id has only just been made, so there is no need to look for it. */
   newThread?: boolean;
-  /** A run of the thread. It and every later one gain `replacedBy`, in the same commit. */
-  replace?: string;
   /** Give the latest summary, and only the history from there on. */
   summarised?: boolean;
 }
@@ -228,7 +227,7 @@ export type Creation =
   | { outcome: "busy"; runId: string }
   /** The thread, or the run that has this idempotency key, is outside the scope. It takes precedence over the rest. */
   | { outcome: "foreign" }
-  /** `replace` names no run of this thread, or one that is replaced already. */
+  /** `replaces` names no run of this thread, or one that is replaced already. */
   | { outcome: "irreplaceable" };
 
 /** What a thread's earlier runs left, less those that are replaced. */
@@ -237,7 +236,7 @@ export interface History {
   summary: Summary | null;
   /** Includes hidden items. With a summary, only those of the run `summary.runId` and of later ones. */
   items: KeptItem[];
-  /** The `carry` of the latest of those runs, or `{}`. */
+  /** The `carry` of the latest of those runs that has an item, or `{}`. */
   carry: JsonObject;
   /** All of the thread's, whichever runs were replaced or summarised. */
   states: StoredThreadState[];
@@ -274,6 +273,11 @@ export interface Summary {
 }
 
 export interface Change {
+  /**
+   * The run that this one `replaces`. It and every later one before this gain `replacedBy`, and the thread loses any
+   * summary or title that they gave. That happens first, and in the same commit as all of `items`.
+   */
+  rewind?: string;
   frames?: Frames;
   items?: StoredItem[];
   blobs?: StoredBlob[];

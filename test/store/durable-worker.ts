@@ -28,7 +28,7 @@ export class StoreObject {
     const hear = (listener: number) => (value) => void this.heard.push([listener, value]);
     this.methods = {
       ...store,
-      nextDue: (retentionMs) => String(nextDue(retentionMs)),
+      nextDue: (retentionMs) => String(nextDue({ retentionMs })),
       open: (listener) => store.open(hear(listener)),
       watch: (runId, listener) => void store.watch(runId, hear(listener)),
       sql: (sql) => storage.sql.exec(sql).toArray(),

@@ -92,7 +92,7 @@ export const OPERATIONS: Record<string, (store: Store, threadId: string) => Prom
     await store.runByKey(ADMIN, "k");
     await store.frames(run.id, 0);
     await store.saveThreadStates(run.id, 1, [{ hook: "mask", state: "new" }]);
-    await changed(store, {}, { threadId: run.threadId }, { replace: run.id });
+    await changed(store, { rewind: run.id, title: "u" }, { threadId: run.threadId, replaces: run.id });
     await store.deleteThread(asUser("bob"), run.threadId);
     await store.eraseUser(TENANT, "bob");
   },

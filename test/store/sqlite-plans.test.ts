@@ -27,7 +27,7 @@ function plansOf(work: (db: Connection) => unknown): string[] {
     (sql: string, ...values: never[]) => {
       for (const { detail } of db.all<{ detail: string }>(`EXPLAIN QUERY PLAN ${sql}`, ...values)) {
         if (/^(SEARCH|SCAN(?! agents| CONSTANT)|USE TEMP)/.test(detail))
-          steps.add(detail.replace(/^SEARCH \w+ USING (COVERING )?(INDEX )?/, ""));
+          steps.add(detail.replace(/^SEARCH \w+ (EXISTS )?USING (COVERING )?(INDEX )?/, ""));
       }
       return db[method](sql, ...values) as never;
     };
@@ -90,14 +90,15 @@ it("reads a history, and rewinds one, from a given run on", () => {
   const thread = findThread(db, { tenant: TENANT, id: "t", owner: undefined })!;
   expect(plansOf((db) => history(db, thread, true))).toEqual([
     "items_by_run (run=? AND rowid>?)",
+    "items_by_run (run=?)",
     // Of this range of runs, and of summaries, only the last row is taken.
     "runs_by_thread (tenant=? AND thread=? AND rowid<?)",
     "runs_by_thread (tenant=? AND thread=? AND rowid>? AND rowid<?)",
     "states_by_thread (tenant=? AND thread=?)",
     "summaries_by_thread (tenant=? AND thread=? AND rowid<?)",
   ]);
-  expect(plansOf((db) => rewind(db, thread, 1, "next"))).toEqual([
-    "runs_by_thread (tenant=? AND thread=? AND rowid>?)",
-    "summaries_by_thread (tenant=? AND thread=? AND rowid>?)",
+  expect(plansOf((db) => rewind(db, 2, first.run.id))).toEqual([
+    "runs_by_thread (tenant=? AND thread=? AND rowid>? AND rowid<?)",
+    "sqlite_autoindex_runs_1 (id=?)",
   ]);
 });

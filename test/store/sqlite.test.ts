@@ -226,15 +226,16 @@ it("drops a huge seal on that thread too, without reading it", async () => {
   expect(await store.run(ADMIN, record.run.id)).toMatchObject({ sealed: null, run: { status: "running" } });
 });
 
-it("rewinds far back on that thread too, and not at all if the new run is refused", async () => {
+it("rewinds far back on that thread too, and not at all if the new input is refused", async () => {
   const store = await open();
   const fields = { threadId: "t", output: "x".repeat(2 ** 20) };
   const { run } = await changed(store, {}, fields);
   for (let i = 0; i < 5; i++) await changed(store, {}, fields);
-  execSql("CREATE TRIGGER refuse BEFORE INSERT ON runs BEGIN SELECT raise(ABORT, 'no'); END");
+  const edit = await start(store, { threadId: "t", replaces: run.id });
+  execSql("CREATE TRIGGER refuse BEFORE INSERT ON items BEGIN SELECT raise(ABORT, 'no'); END");
   const prepare = vi.spyOn(DatabaseSync.prototype, "prepare");
   onTestFinished(() => prepare.mockRestore());
-  await expect(store.create(ADMIN, newRun({ threadId: "t" }), { replace: run.id })).rejects.toThrow(StoreError);
+  await expect(write(store, edit, { rewind: run.id, items: [message(edit, "new")] })).rejects.toThrow(StoreError);
   expect((await store.runs(ADMIN, ALL)).data.filter(({ replacedBy }) => replacedBy)).toEqual([]);
   expect(prepare.mock.calls.filter(([sql]) => sql.includes("SET replaced_by"))).toEqual([]);
 });

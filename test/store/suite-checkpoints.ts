@@ -65,12 +65,12 @@ export function checkpointSuite(store: () => Store): void {
     });
     await store().saveThreadStates(record.run.id, 1, [{ hook: "h", state: "now" }]);
 
-    expect(await store().history(record.run.id, true)).toEqual({
+    expect(await store().history(record.run, true)).toEqual({
       summary: null,
       items: (await store().runItemPage(earlier.run.id, ALL)).data,
       carry: { n: 1 },
       states: [{ hook: "h", state: "now" }],
     });
-    expect((await store().history((await resumable()).run.id, false)).items).toEqual([]);
+    expect((await store().history((await resumable()).run, false)).items).toEqual([]);
   });
 }

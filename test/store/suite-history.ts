@@ -22,11 +22,15 @@ import {
 /** The part of `storeSuite` about what a thread holds: titles, summaries, replaced runs and blobs. */
 export function historySuite(store: () => Store): void {
   /** A whole run on the thread "t" that says `text`, and may summarise the thread up to the run `upTo`. */
-  async function turn(text: string, { upTo, ...options }: CreateOptions & { upTo?: RunRecord } = {}) {
-    const record = newRun({ threadId: "t" });
+  async function turn(
+    text: string,
+    { upTo, replace, ...options }: CreateOptions & { upTo?: RunRecord; replace?: string } = {},
+  ) {
+    const record = newRun({ threadId: "t", replaces: replace });
     const creation = await store().create(ADMIN, record, options);
     if (creation.outcome !== "created") throw new Error(`The run was ${creation.outcome}`);
     await write(store(), record, {
+      rewind: replace,
       items: [message(record, text)],
       title: text,
       summary: upTo && { text: `by ${text}`, runId: upTo.run.id, itemId: "item" },
@@ -76,6 +80,15 @@ export function historySuite(store: () => Store): void {
     expect(await itemsOf(store(), d.run.id)).toMatchObject([{ text: "d" }]);
   });
 
+  it("leaves all of a thread as it was if an edit ends with no rewind", async () => {
+    const a = await turn("a");
+    await turn("b", { upTo: a });
+    const edit = await start(store(), { threadId: "t", replaces: a.run.id });
+    expect(await store().history(edit.run, true)).toMatchObject({ summary: null, items: [] });
+    await end(store(), edit, "blocked");
+    expect([await title(), (await turn("c", { summarised: true })).saw]).toEqual(["a", ["by b", "ab", "b"]]);
+  });
+
   it("replaces only a current run of the same thread, and otherwise changes nothing", async () => {
     const a = await turn("a");
     const b = await turn("b", { replace: a.run.id });
@@ -86,12 +99,12 @@ export function historySuite(store: () => Store): void {
       ["t", "no\0ne"],
       ["new", b.run.id],
     ];
-    for (const [threadId, replace] of tries) {
-      expect(await store().create(ADMIN, newRun({ threadId }), { replace })).toEqual({ outcome: "irreplaceable" });
+    for (const [threadId, replaces] of tries) {
+      expect(await store().create(ADMIN, newRun({ threadId, replaces }))).toEqual({ outcome: "irreplaceable" });
     }
     expect(await store().thread(ADMIN, "new")).toBeNull();
     const { run } = await start(store(), { threadId: "t" });
-    const creation = await store().create(ADMIN, newRun({ threadId: "t" }), { replace: b.run.id });
+    const creation = await store().create(ADMIN, newRun({ threadId: "t", replaces: b.run.id }));
     expect(creation).toEqual({ outcome: "busy", runId: run.id });
     expect((await store().threadItems(ADMIN, "t", ALL))?.data).toMatchObject([{ text: "b" }]);
   });
@@ -103,10 +116,12 @@ export function historySuite(store: () => Store): void {
     const b = await turn("b");
     await turn("c", { replace: b.run.id });
     expect(await title()).toBe("a");
-    const untitled = await finished(store(), "x", { threadId: "t" }, { replace: a.run.id });
+    const untitled = await changed(store(), { rewind: a.run.id }, { threadId: "t", replaces: a.run.id });
     expect(await title()).toBeNull();
-    await turn("d");
+    const d = await turn("d");
     expect(await title()).toBe("d");
+    await turn("edited", { replace: d.run.id });
+    expect(await title()).toBe("edited");
 
     const renamed = await store().renameThread(ADMIN, "t", "mine \0\ud800");
     expect(renamed?.title).toBe("mine \0\ud800");

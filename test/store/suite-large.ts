@@ -94,8 +94,9 @@ export function largeSuite(store: () => Store): void {
       const fields = { threadId: "t", output: "x".repeat(MiB), carry: { i } };
       records.push(await changed(store(), { items: [message(newRun(), `${i}`)] }, fields));
     }
-    const next = newRun({ threadId: "t" });
-    const creation = await store().create(ADMIN, next, { replace: records[1]!.run.id });
+    const next = newRun({ threadId: "t", replaces: records[1]!.run.id });
+    const creation = await store().create(ADMIN, next);
+    await store().write(next.run.id, 1, { rewind: next.run.replaces });
     expect(creation).toMatchObject({ history: { items: [{ text: "0" }], carry: { i: 0 } } });
     const stored = await Promise.all(records.map(({ run }) => store().run(ADMIN, run.id)));
     expect(stored.map((record) => record?.run.replacedBy)).toEqual([undefined, ...times(5, () => next.run.id)]);

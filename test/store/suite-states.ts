@@ -29,10 +29,11 @@ export function stateSuite(store: () => Store): void {
   const stored = async (scope = ADMIN) => Object.fromEntries(byHook(await store().threadStates(scope, "t")));
 
   /** A whole run on the thread "t", and the states that it began with. */
-  async function turn(options?: CreateOptions) {
-    const record = newRun({ threadId: "t" });
+  async function turn({ replaces, ...options }: CreateOptions & { replaces?: string } = {}) {
+    const record = newRun({ threadId: "t", replaces });
     const creation = await store().create(ADMIN, record, options);
     if (creation.outcome !== "created") throw new Error(`The run was ${creation.outcome}`);
+    await write(store(), record, { rewind: replaces });
     await end(store(), record);
     return { record, states: Object.fromEntries(byHook(creation.history.states)) };
   }
@@ -75,7 +76,7 @@ export function stateSuite(store: () => Store): void {
     await write(store(), record, { items: [item], summary: { text: "…", runId: record.run.id, itemId: item.item.id } });
     await end(store(), record);
     expect((await turn({ summarised: true })).states).toEqual({ a: "1" });
-    expect((await turn({ replace: record.run.id })).states).toEqual({ a: "1" });
+    expect((await turn({ replaces: record.run.id })).states).toEqual({ a: "1" });
   });
 
   it("takes states from a thread's latest run at its epoch, whatever its status", async () => {

@@ -38,6 +38,7 @@ export class Exit {
   readonly #audit: RunAudit;
   readonly #signal: AbortSignal;
   readonly #runId: string;
+  readonly #replaces: string | undefined;
   readonly #framed: boolean;
   readonly #filters: FilterChain;
   readonly #transcript: Transcript;
@@ -67,6 +68,7 @@ export class Exit {
     this.#audit = audit;
     this.#signal = abort.signal;
     this.#runId = id;
+    this.#replaces = record.run.replaces;
     this.#framed = mode === "stream";
     this.#transcript = transcript;
     this.#timeline = new Timeline(Date.parse(createdAt), record.trace.spans, state.pausedAt);
@@ -117,11 +119,14 @@ export class Exit {
     return this.#filters.passJson(id, value);
   }
 
-  /** Stores the caller's messages as the text filters leave them, and gives the items of each. */
+  /**
+   * Stores the caller's messages as the text filters leave them, and gives the items of each. An edit rewinds its thread
+   * in that same commit, so one that ends sooner leaves the thread as it was.
+   */
   async publishInput(messages: readonly InputTurn[]): Promise<Item[][]> {
     const { items, change } = await filterInput(this.#hooks.at("onText"), this.#runId, messages);
     this.#transcript.addStored(items.flat());
-    this.#journal.attach(change);
+    this.#journal.attach({ ...change, rewind: this.#replaces });
     return items;
   }
 

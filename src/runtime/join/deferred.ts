@@ -54,7 +54,7 @@ export async function defer(parent: ActiveRun, call: StepCall, asked: PendingApp
 
   const core = new RunCore(services, agent, record, state);
   await core.threadState.load();
-  const checkpoints = new CheckpointLog(services, runId);
+  const checkpoints = new CheckpointLog(services, record.run);
   const checkpoint = await checkpoints.begin(firstSnapshot(core, record));
   const options = { parentThreadId: rootThreadId, newThread: true, checkpoint };
   await acquireRun(services, record, () => services.store.create(auth, record, options));

@@ -1,4 +1,5 @@
 import type { ModelMessage } from "../../models/model.ts";
+import type { RunSummary } from "../../schema/runs.ts";
 import type { Span } from "../../schema/trace.ts";
 import type { Checkpoint, History } from "../../store/store.ts";
 import { applyPatch, diff } from "../../util/json-patch.ts";
@@ -30,16 +31,16 @@ export class Unresumable extends Error {}
 /** One run's checkpoints. Each is the sealed patch from the snapshot before it, so it holds only what is new. */
 export class CheckpointLog {
   readonly #services: Services;
-  readonly #runId: string;
+  readonly #run: RunSummary;
   /** How each turn was saved, by its messages. Only a run's last turn ever changes without getting a new list of them. */
   readonly #turns = new WeakMap<readonly ModelMessage[], object | number>();
   #history: SavedSnapshot["history"];
   #last: SavedSnapshot | undefined;
   #position = 0;
 
-  constructor(services: Services, runId: string) {
+  constructor(services: Services, run: RunSummary) {
     this.#services = services;
-    this.#runId = runId;
+    this.#run = run;
   }
 
   /** `turns` are what `loadHistory` made of the thread's history. */
@@ -58,17 +59,17 @@ export class CheckpointLog {
     const json = await inSlices(this.#patchTo(snapshot));
     if (json === undefined) return undefined;
     const position = this.#position++;
-    return { position, sealed: await this.#services.sealer.seal(checkpointOwner(this.#runId, position), json) };
+    return { position, sealed: await this.#services.sealer.seal(checkpointOwner(this.#run.id, position), json) };
   }
 
   /** Reads the run's stored checkpoints, and gives the snapshot that they add up to. */
   async read(): Promise<Snapshot> {
     const { store, sealer } = this.#services;
     let patched: unknown;
-    const nextPage = () => store.checkpoints(this.#runId, this.#position);
+    const nextPage = () => store.checkpoints(this.#run.id, this.#position);
     for (let page = await nextPage(); page.length > 0; page = await nextPage()) {
       for (const sealed of page) {
-        const json = await sealer.unseal(checkpointOwner(this.#runId, this.#position++), sealed);
+        const json = await sealer.unseal(checkpointOwner(this.#run.id, this.#position++), sealed);
         if (json === undefined) throw new Unresumable("it was sealed under another HOOKLINE_SECRET or key file");
         patched = await inSlices(applyJson(patched, json));
       }
@@ -76,9 +77,7 @@ export class CheckpointLog {
     if (patched === undefined) throw new Unresumable("its checkpoints are gone");
 
     const { state, history, ...rest } = patched as SavedSnapshot;
-    const earlier = history
-      ? await this.#readHistory(await store.history(this.#runId, history.summarised), history)
-      : [];
+    const earlier = history ? await this.#readHistory(await store.history(this.#run, history.summarised), history) : [];
     const turns = await inSlices(
       mapEach(state.turns, function* (turn) {
         return typeof turn === "number" ? (earlier[turn] as Turn) : yield* readTurn(turn as Turn);

@@ -54,7 +54,7 @@ export async function resumePaused(
   body?: Body,
 ): Promise<ActiveRun | null> {
   const { services, agent, state } = core;
-  const checkpoints = !body && isResumable(agent, next, state) ? new CheckpointLog(services, next.run.id) : undefined;
+  const checkpoints = !body && isResumable(agent, next, state) ? new CheckpointLog(services, next.run) : undefined;
   const record = { ...next, resume: checkpoints && { attempt: next.resume?.attempt ?? 0, stalled: 0 } };
   await requireRecovered(services, record);
   const items = record.run.transcript === false ? [] : await runItems(services.store, record.run.id);
@@ -76,7 +76,7 @@ export async function claim({ services, audit }: RunCore, record: RunRecord, che
 export async function resumeInterrupted(services: Services, taken: RunRecord, parent?: Parent): Promise<ActiveRun> {
   const { store, agents } = services;
   const { id } = taken.run;
-  const checkpoints = new CheckpointLog(services, id);
+  const checkpoints = new CheckpointLog(services, taken.run);
   const { state, answer, spans, lastFrame: settled } = await checkpoints.read();
   const { lastFrame, discarded } = await framesSince(services, id, settled);
   for (const block of discarded) state.blocks = Math.max(state.blocks, Number.parseInt(block.slice(1), 10));
@@ -119,7 +119,7 @@ async function goOn(run: ActiveRun, parent?: Parent): Promise<Outcome | undefine
   if (!state.start) return runAgent(run, state.respond);
 
   const { input: written, branchOf } = state.start;
-  const history = await services.store.history(record.run.id, agent.compaction !== undefined);
+  const history = await services.store.history(record.run, agent.compaction !== undefined);
   Object.assign(run.hints, hintsFrom(history));
   if (branchOf) await core.threadState.inherit(state.auth, branchOf);
   const input = (await inSlices(readTurn(written as Turn))).messages as InputMessage[];

@@ -100,7 +100,7 @@ export async function createRun(services: Services, start: Start, allowance?: Al
   if (parent ? start.runId : isResumable(agent, proposed, state)) {
     proposed.resume = { attempt: 0, stalled: 0 };
     state.start = { input: await inSlices(writeInput(request.input, input)), branchOf: start.branchOf };
-    checkpoints = new CheckpointLog(services, proposed.run.id);
+    checkpoints = new CheckpointLog(services, proposed.run);
     checkpoint = await checkpoints.begin(firstSnapshot(core, proposed));
   }
 
@@ -109,7 +109,6 @@ export async function createRun(services: Services, start: Start, allowance?: Al
       services.store.create(auth, proposed, {
         parentThreadId: parent?.rootThreadId,
         newThread: request.threadId === undefined,
-        replace: request.replace,
         summarised: agent.compaction !== undefined,
         checkpoint,
       }),
@@ -284,7 +283,7 @@ function requireTakenFiles({ agent, state }: ActiveRun, input: readonly InputMes
 }
 
 type RecordFacts = Pick<Start, "agent" | "auth" | "mode" | "messageId" | "idempotency" | "keepsText" | "runId"> & {
-  request: Pick<RunRequest, "threadId">;
+  request: Pick<RunRequest, "threadId" | "replace">;
   parent?: Pick<Parent, "run">;
 };
 
@@ -310,6 +309,7 @@ export function newRecord(start: RecordFacts): RunRecord {
       decisions: [],
       error: null,
       ...(messageId !== undefined && { messageId }),
+      ...(request.replace !== undefined && { replaces: request.replace }),
       ...(isUnstored && { transcript: false as const }),
       createdAt: new Date().toISOString(),
       endedAt: null,

@@ -1,5 +1,6 @@
 import type { Context } from "hono";
 import type { MessageItem, NamedCall } from "../../dialects/encoder.ts";
+import { isInputItem } from "../../dialects/history.ts";
 import { type ParsedRequest, readAt } from "../../dialects/parser.ts";
 import { isDecision, type WaitAnswer } from "../../runtime/pause/answers.ts";
 import type { RunHandle } from "../../runtime/readers/follow.ts";
@@ -119,7 +120,10 @@ export function unlessMissing(error: unknown): undefined {
 
 const PAGE_SIZE = 100;
 
-/** A thread's runs that are not replaced, newest first. */
+/**
+ * A thread's runs that are not replaced, newest first. An edit whose input was not stored has replaced nothing, so it
+ * does not stand for its message, and counts only if other input has joined it.
+ */
 export async function* currentRuns(
   runtime: Runtime,
   scope: Scope,
@@ -128,7 +132,11 @@ export async function* currentRuns(
 ): AsyncGenerator<RunSummary, void> {
   for (let cursor: string | undefined; ; ) {
     const { data, nextCursor } = await runtime.runs(scope, { threadId, limit, cursor });
-    yield* data.filter(({ replacedBy }) => replacedBy === undefined);
+    for (const run of data.filter(({ replacedBy }) => replacedBy === undefined)) {
+      const items = run.replaces && (await runtime.run(scope, run.id)).items;
+      if (!items || items.some(isInputItem)) yield run;
+      else if (items.length > 0) yield { ...run, messageId: undefined };
+    }
     if (nextCursor === null) return;
     cursor = nextCursor;
   }

@@ -97,36 +97,30 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     sealedSample: async () => ({ paused: [], states: [], blobs: [], checkpoints: [] }),
     async probe() {},
 
-    async create(scope, record, { parentThreadId: parentId = null, replace, summarised = false, checkpoint } = {}) {
+    async create(scope, record, { parentThreadId: parentId = null, checkpoint }) {
       const { tenant, idempotency } = record;
-      const { id, threadId, createdAt } = record.run;
+      const { threadId, createdAt, replaces } = record.run;
       const known = data.thread({ tenant, id: threadId, owner: undefined });
-      const replaced = replace === undefined ? undefined : runOf(tenant, replace);
-      const conflict = conflictOf(
-        scope,
-        record,
-        { replace },
-        {
-          first: idempotency && data.runByKey(tenant, idempotency.key)?.record,
-          thread: known && { owner: known.owner, unfinished: unfinishedRun(known) },
-          replaced: replaced?.record,
-        },
-      );
+      const conflict = conflictOf(scope, record, {
+        first: idempotency && data.runByKey(tenant, idempotency.key)?.record,
+        thread: known && { owner: known.owner, unfinished: unfinishedRun(known) },
+        replaced: replaces === undefined ? undefined : runOf(tenant, replaces)?.record,
+      });
       if (conflict) return conflict;
-      if (replaced) rewind(replaced, id);
 
       const thread = known ?? { tenant, id: threadId, owner: record.owner, parentId, createdAt, title: null, runs: [] };
       const { owner } = thread;
-      const history = historyOf(thread, summarised);
       const run: MemoryRun = { seq: ++sequence, record: { ...record, owner }, thread, lines: [], items: [], bytes: 0 };
       data.add(run);
       if (checkpoint) addCheckpoint(run, checkpoint);
-      return { outcome: "created", owner, history };
+      return { outcome: "created", owner, isFirst: !known };
     },
 
-    async write(runId, epoch, { frames, items, blobs, summary, title, spends, record, checkpoint, audit }) {
+    async write(runId, epoch, { rewind, frames, items, blobs, summary, title, spends, record, checkpoint, audit }) {
       const run = runningAt(runId, epoch);
       if (!run || orphans.has(run)) return false;
+      // If the run that it names has been evicted, so have all before that.
+      if (rewind) markReplaced(run, runs.get(rewind)?.seq ?? 0);
       if (frames) for (const line of frames.lines) run.lines.push(line);
       for (const { item, hidden, json } of items ?? []) {
         run.items.push({ item, hidden, seq: ++sequence });
@@ -192,9 +186,9 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     },
     frames: async (runId, after) => ({ first: after + 1, lines: pageOfLines(runs.get(runId)?.lines ?? [], after) }),
     checkpoints: async (runId, from) => pageOfLines(runs.get(runId)?.checkpoints ?? [], from),
-    async history(runId, summarised) {
+    async historyBefore(runId, summarised) {
       const run = runs.get(runId);
-      return run ? historyOf(run.thread, summarised) : noHistory();
+      return run ? historyBefore(run, summarised) : noHistory();
     },
 
     async runItemPage(runId, query) {
@@ -476,27 +470,28 @@ function describeThread({ id, title, owner, createdAt, runs }: MemoryThread): Th
   return { id, title: title?.text ?? null, user: owner, createdAt, updatedAt };
 }
 
-/** Marks the run `first` and every later one as replaced. */
-function rewind(first: MemoryRun, replacedBy: string): void {
-  const { thread } = first;
-  for (const run of thread.runs.slice(thread.runs.lastIndexOf(first)).filter(isCurrent)) {
-    run.record = { ...run.record, run: { ...run.record.run, replacedBy } };
+/** Marks the runs from the `seq` `first` up to `by` as replaced. */
+function markReplaced(by: MemoryRun, first: number): void {
+  const { thread } = by;
+  for (const run of thread.runs.filter((run) => run.seq >= first && run !== by && isCurrent(run))) {
+    run.record = { ...run.record, run: { ...run.record.run, replacedBy: by.record.run.id } };
     if (thread.title?.seq === run.seq) thread.title = null;
   }
 }
 
-/** What the ended runs left. It walks back from the latest, so it never visits the runs that a summary stands for. */
-function historyOf({ runs, states }: MemoryThread, summarised: boolean): History {
+/** It walks back from `next`, so it never visits the runs that a summary stands for. */
+function historyBefore(next: MemoryRun, summarised: boolean): History {
+  const { runs, states } = next.thread;
   const needed: MemoryRun[] = [];
   let summary: Summary | null = null;
-  for (let i = runs.length - 1; i >= 0; i--) {
+  for (let i = runs.lastIndexOf(next) - 1; i >= 0; i--) {
     const run = runs[i] as MemoryRun;
-    if (!isCurrent(run) || !hasEnded(run.record.run.status)) continue;
+    if (!isCurrent(run)) continue;
     needed.push(run);
     if (summarised) summary ??= run.summary ?? null;
     if (summary?.runId === run.record.run.id) break;
   }
-  const carry = needed[0]?.record.carry ?? {};
+  const carry = needed.find(({ items }) => items.length > 0)?.record.carry ?? {};
   const items: KeptItem[] = [];
   for (const run of needed.reverse()) for (const { item } of run.items) items.push(item);
   return { summary, items, carry, states: states ? [...states.values()] : [] };

@@ -7,7 +7,7 @@ import { ADD_AUDIT, auditFields } from "./audit.ts";
 import { beforeDeadline, CHANGED, changeNotices, LEASE_END, type Lease, writeInTime } from "./lease.ts";
 import { ADD_SPENDS, spendFields } from "./ledger.ts";
 import { type Pool, QUERY_CANCELED, QueryError } from "./pool.ts";
-import { digestOf, insertDeciders, RECORD_FIELDS, recordFields, setRecord, toKey } from "./sql.ts";
+import { digestOf, insertDeciders, RECORD_FIELDS, recordFields, runsOfThread, setRecord, toKey } from "./sql.ts";
 
 interface PendingWrite extends EncodedChange {
   runId: string;
@@ -24,7 +24,8 @@ export function groupWrites(pool: Pool, commits: Pool, lease: Lease): Backend["w
   return (runId, epoch, part, estimate) =>
     new Promise((resolve, reject) => {
       const encoded = encodeChange(runId, epoch, part);
-      const size = Math.max(estimate, encoded.json.length + encoded.byteLength);
+      // A rewind may mark any number of runs.
+      const size = Math.max(estimate, encoded.json.length + encoded.byteLength, part.rewind ? LARGE : 0);
       (size < LARGE ? small : size < HUGE ? large : huge)({ ...encoded, runId, size, resolve, reject });
     });
 }
@@ -73,7 +74,8 @@ const FENCE = `
     SELECT runs.*, change.*, $5::text AS shard
     FROM json_to_recordset($1::text::json) AS change (
       id text, epoch integer, frames json, items json, blobs json, summary text, since text, title text, spends json,
-      base integer, sealed_length integer, checkpoint json, drops_checkpoints boolean, audit json, ${RECORD_FIELDS}
+      base integer, sealed_length integer, checkpoint json, drops_checkpoints boolean, audit json,
+      rewind text, title_after_rewind text, ${RECORD_FIELDS}
     ), LATERAL (
       SELECT seq, thread, tenant_key, owner_key FROM hookline_runs
       WHERE id = change.id AND (epoch, instance_id, status) IS NOT DISTINCT FROM (change.epoch, $2::text, 'running'::text)
@@ -107,6 +109,28 @@ export const ADD_BLOBS: string = `given AS MATERIALIZED (
 
 /** What writes each field of a change, from the rows of `owned`. */
 const CLAUSES: Record<keyof Change | "dropsCheckpoints", string> = {
+  // The parts of a statement run in no set order, so the new title waits for the count of those that were dropped.
+  rewind: `edits AS MATERIALIZED (
+    SELECT id, seq, thread, title_after_rewind AS title, (SELECT seq FROM hookline_runs WHERE id = rewind) AS first
+    FROM owned WHERE rewind IS NOT NULL
+  ), rewound AS MATERIALIZED (
+    SELECT runs.seq FROM edits, LATERAL (
+      SELECT seq FROM hookline_runs
+      WHERE ${runsOfThread("edits.thread", "first - 1", "edits.seq")} AND replaced_by_id IS NULL ORDER BY thread, seq
+    ) AS runs
+  ), replaced AS (
+    UPDATE hookline_runs AS runs SET replaced_by_id = (SELECT id FROM edits WHERE edits.thread = runs.thread)
+    WHERE seq = ANY (array(SELECT seq FROM rewound))
+  ), unsummarised AS (
+    DELETE FROM hookline_summaries WHERE run = ANY (array(SELECT seq FROM rewound))
+  ), untitled AS (
+    DELETE FROM hookline_titles
+    WHERE thread = ANY (array(SELECT thread FROM edits)) AND run = ANY (array(SELECT seq FROM rewound)) RETURNING thread
+  ), retitled AS (
+    INSERT INTO hookline_titles
+    SELECT thread, seq, title FROM edits WHERE title IS NOT NULL AND (SELECT count(*) FROM untitled) >= 0
+    ON CONFLICT DO NOTHING
+  )`,
   frames: `frames AS (
     INSERT INTO hookline_frames
     SELECT seq, first, last, lines FROM owned, json_to_recordset(frames) AS row (first integer, last integer, lines text)
@@ -185,7 +209,7 @@ function joinChanges(changes: readonly EncodedChange[]): { json: string; bytes: 
 }
 
 function encodeChange(runId: string, epoch: number, change: Part): EncodedChange {
-  const { frames, items, blobs, record, summary, title, spends } = change;
+  const { rewind, frames, items, blobs, record, summary, title, spends } = change;
   const dropsCheckpoints = record?.resume && record.run.status !== "running" ? true : undefined;
   const checkpoint = dropsCheckpoints ? undefined : change.checkpoint;
   const bytes: Uint8Array[] = [];
@@ -206,7 +230,8 @@ function encodeChange(runId: string, epoch: number, change: Part): EncodedChange
     drops_checkpoints: dropsCheckpoints,
     summary: summary && JSON.stringify(summary),
     since: summary && toKey(summary.runId),
-    title: title && escapeText(title),
+    rewind: rewind && toKey(rewind),
+    [rewind ? "title_after_rewind" : "title"]: title && escapeText(title),
     spends: spends?.map(spendFields),
     audit: change.audit?.map(auditFields),
     ...(record && recordFields({ ...record, epoch })),

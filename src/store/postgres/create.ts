@@ -1,13 +1,11 @@
 import type { Scope } from "../../schema/scope.ts";
-import { noHistory } from "../common.ts";
 import { escapeText, unescapeOrNull } from "../rows.ts";
-import { conflictOf, userToRead } from "../rules.ts";
-import { type CreateOptions, type Creation, type RunRecord, StoreError } from "../store.ts";
+import { type Conflict, conflictOf, type Inserted, userToRead } from "../rules.ts";
+import { type CreateOptions, type RunRecord, StoreError } from "../store.ts";
 import { beforeDeadline, type Lease } from "./lease.ts";
 import { type Pool, QUERY_MS, QueryError } from "./pool.ts";
 import { findRun } from "./runs.ts";
 import { insertDeciders, RECORD_FIELDS, recordFields, toKey } from "./sql.ts";
-import { readHistory } from "./threads.ts";
 
 const UNIQUE_VIOLATION = "23505";
 
@@ -24,14 +22,14 @@ const createStatement = (more: string) => `
   ), seen AS (
     SELECT seq, last_run FROM hookline_threads
     WHERE tenant_key = (SELECT tenant_key FROM new) AND id = (SELECT thread_id FROM new)
-  ), rewind AS (
+  ), replaceable AS (
     SELECT seq FROM (SELECT * FROM hookline_runs WHERE id = (SELECT replace FROM new) LIMIT 1) AS named
     WHERE thread = (SELECT seq FROM seen) AND replaced_by_id IS NULL
   ), thread AS (
     INSERT INTO hookline_threads AS threads (seq, tenant_key, id, parent, last_run, created_at, updated_at, owner_name, owner_key)
     SELECT seq, tenant_key, thread_id, parent, seq, created_at, created_at, owner, owner_key
     FROM new, nextval('hookline_run_seq') AS seq
-    WHERE (replace IS NULL OR EXISTS (SELECT FROM rewind)) AND ${beforeDeadline("$3")}
+    WHERE (replace IS NULL OR EXISTS (SELECT FROM replaceable)) AND ${beforeDeadline("$3")}
     ON CONFLICT (tenant_key, id) DO UPDATE SET last_run = nextval('hookline_run_seq'), updated_at = excluded.updated_at
     WHERE threads.last_run = (SELECT last_run FROM seen)
       AND (SELECT confined_to IS NULL OR confined_to = threads.owner_key FROM new)
@@ -46,13 +44,6 @@ const createStatement = (more: string) => `
     FROM new, thread
   ), noted AS (
     ${insertDeciders("(SELECT last_run AS seq, tenant_key, status, deciders FROM new, thread) AS created")}
-  ), replaced AS (
-    UPDATE hookline_runs SET replaced_by_id = (SELECT id FROM new)
-    WHERE thread = (SELECT thread.seq FROM thread, rewind) AND seq >= (SELECT seq FROM rewind) AND replaced_by_id IS NULL
-  ), summaries AS (
-    DELETE FROM hookline_summaries WHERE thread = (SELECT seq FROM thread) AND run >= (SELECT seq FROM rewind)
-  ), titles AS (
-    DELETE FROM hookline_titles WHERE thread = (SELECT seq FROM thread) AND run >= (SELECT seq FROM rewind)
   )${more}
   SELECT seq, last_run, owner FROM thread`;
 
@@ -72,8 +63,8 @@ export async function create(
   lease: Lease,
   scope: Scope,
   record: RunRecord,
-  options: CreateOptions = {},
-): Promise<Creation> {
+  options: CreateOptions,
+): Promise<Inserted | Conflict> {
   const fields = JSON.stringify(newFields(scope, record, options));
   const { checkpoint } = options;
   const end = performance.now() + QUERY_MS;
@@ -87,22 +78,17 @@ export async function create(
       if (error instanceof QueryError && error.code === UNIQUE_VIOLATION) return [];
       throw error;
     });
-    if (created) {
-      // A thread has the `seq` of its first run, so these are equal only for a new thread.
-      const history =
-        created.last_run === created.seq
-          ? noHistory()
-          : await readHistory(pool, created.seq, created.last_run, options.summarised ?? false);
-      return { outcome: "created", owner: unescapeOrNull(created.owner), history };
-    }
+    // A thread has the `seq` of its first run.
+    if (created)
+      return { outcome: "created", owner: unescapeOrNull(created.owner), isFirst: created.last_run === created.seq };
     // If no conflict is found, it has ended since the statement ran, so the loop tries again.
-    const conflict = await findConflict(pool, scope, record, options);
+    const conflict = await findConflict(pool, scope, record);
     if (conflict) return conflict;
   }
   throw new StoreError("a new run reached Postgres too late");
 }
 
-function newFields(scope: Scope, record: RunRecord, { parentThreadId, replace }: CreateOptions): object {
+function newFields(scope: Scope, record: RunRecord, { parentThreadId }: CreateOptions): object {
   const { run, tenant, owner, idempotency } = record;
   const user = userToRead(scope);
   return {
@@ -119,19 +105,14 @@ function newFields(scope: Scope, record: RunRecord, { parentThreadId, replace }:
     agent: toKey(run.agent),
     idempotency_key: idempotency && toKey(idempotency.key),
     created_at: Date.parse(run.createdAt),
-    replace: replace && toKey(replace),
+    replace: run.replaces === undefined ? null : toKey(run.replaces),
   };
 }
 
-async function findConflict(
-  pool: Pool,
-  scope: Scope,
-  record: RunRecord,
-  { replace }: CreateOptions,
-): Promise<Creation | null> {
+async function findConflict(pool: Pool, scope: Scope, record: RunRecord): Promise<Conflict | null> {
   const { run, tenant, idempotency } = record;
   const first = idempotency && (await findRun(pool, tenant, "idempotency_key", idempotency.key));
-  const replaced = replace === undefined ? undefined : await findRun(pool, tenant, "id", replace, true);
+  const replaced = run.replaces === undefined ? undefined : await findRun(pool, tenant, "id", run.replaces, true);
   const [row] = await pool.query<{ owner: string | null; busy: string | null }>(
     `SELECT owner_name AS owner, (SELECT id FROM hookline_runs WHERE seq = last_run AND status IN ('running', 'paused')) AS busy
     FROM hookline_threads WHERE tenant_key = $1 AND id = $2`,
@@ -139,7 +120,7 @@ async function findConflict(
     escapeText(run.threadId),
   );
   const thread = row && { owner: unescapeOrNull(row.owner), unfinished: row.busy ?? undefined };
-  const conflict = conflictOf(scope, record, { replace }, { first, thread, replaced });
+  const conflict = conflictOf(scope, record, { first, thread, replaced });
   if (conflict) return conflict;
   if (await findRun(pool, tenant, "id", run.id)) throw new StoreError("a run with this id exists");
   if (idempotency) await freeKey(pool, tenant, idempotency.key);

@@ -25,7 +25,7 @@ import {
   waitingRun,
 } from "./runs.ts";
 import { toKey } from "./sql.ts";
-import { findThread, historyOfRun, listItems, listThreads, readStates, renameThread } from "./threads.ts";
+import { findThread, historyBefore, listItems, listThreads, readStates, renameThread } from "./threads.ts";
 import { createWriter, type Writer } from "./writer.ts";
 
 export interface PostgresStoreOptions {
@@ -95,7 +95,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     expired: async (now, most) => expiredRuns(opened().pool, now, most),
     frames: async (runId, after) => readFrames(opened().pool, runId, after),
     checkpoints: async (runId, from) => readCheckpoints(opened().pool, runId, from),
-    history: async (runId, summarised) => historyOfRun(opened().pool, runId, summarised),
+    historyBefore: async (runId, summarised) => historyBefore(opened().pool, runId, summarised),
     runItemPage: async (runId, query) => listRunItems(opened().pool, runId, query),
     blob: async (runId, digest) => opened().readBlob(runId, digest),
     runWithBlob: async (tenant, owner, digest) => runWithBlob(opened().pool, tenant, owner, digest),

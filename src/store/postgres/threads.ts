@@ -58,11 +58,11 @@ export async function listItems(pool: Pool, ref: ThreadRef, query: PageQuery): P
   return thread ? pageOfItems(pool, SHOWN_ITEMS, thread.seq, thread.last_run + 1, query) : null;
 }
 
-/** Up to `$3` items of the thread `$1` after the item `item`, from its current runs between `run` and `$2`. */
-const itemsAfter = (run: string, item: string, where = "true") =>
+/** Up to `$3` items of a thread after the item `item`, from its current runs between `run` and `before`. */
+const itemsAfter = (thread: string, before: string, run: string, item: string, where = "true") =>
   `SELECT seq, ${untilPageFull("item", "seq")} FROM (
     SELECT items.* FROM (
-      SELECT seq FROM hookline_runs WHERE ${runsOfThread("$1", `${run} - 1`, "$2")} AND replaced_by_id IS NULL
+      SELECT seq FROM hookline_runs WHERE ${runsOfThread(thread, `${run} - 1`, before)} AND replaced_by_id IS NULL
       ORDER BY thread, seq
     ) AS runs, LATERAL (
       SELECT seq, item FROM hookline_items WHERE run >= runs.seq AND run <= runs.seq AND seq > ${item} AND ${where}
@@ -72,45 +72,50 @@ const itemsAfter = (run: string, item: string, where = "true") =>
 
 const CURSOR_RUN =
   "coalesce((SELECT run FROM hookline_items WHERE seq = $4 AND (SELECT thread = $1 FROM hookline_runs WHERE seq = run)), 0)";
-const SHOWN_ITEMS = itemsAfter(CURSOR_RUN, "$4", "NOT hidden");
-const MORE_HISTORY = itemsAfter(CURSOR_RUN, "$4");
+const SHOWN_ITEMS = itemsAfter("$1", "$2", CURSOR_RUN, "$4", "NOT hidden");
+const MORE_HISTORY = itemsAfter("$1", "$2", CURSOR_RUN, "$4");
 
 async function pageOfItems(pool: Pool, text: string, thread: number, before: number, query: PageQuery) {
   const rows = await pool.query<{ seq: number; item: string }>(text, thread, before, query.limit + 1, above(query));
   return toPage(rows, query, readItem);
 }
 
+const [THREAD, NEXT] = ["(SELECT thread FROM next)", "(SELECT seq FROM next)"];
 const HISTORY = `
-  WITH summary AS (
-    SELECT since, summary FROM hookline_summaries WHERE thread >= $1 AND thread <= $1 AND run < $2 AND $4::integer = 1
+  WITH next AS MATERIALIZED (SELECT thread, seq FROM hookline_runs WHERE id = $1), summary AS (
+    SELECT since, summary FROM hookline_summaries
+    WHERE thread >= ${THREAD} AND thread <= ${THREAD} AND run < ${NEXT} AND $2::integer = 1
     ORDER BY thread DESC, run DESC LIMIT 1
   )
   SELECT 'summary' AS kind, NULL AS hook, 0 AS seq, 0 AS size, summary AS item FROM summary
-  UNION ALL SELECT 'state', hook, 0, 0, state FROM hookline_thread_states WHERE thread = $1
+  UNION ALL SELECT 'thread', NULL, thread, 0, NULL FROM next
+  UNION ALL SELECT 'next', NULL, seq, 0, NULL FROM next
+  UNION ALL SELECT 'state', hook, 0, 0, state FROM hookline_thread_states WHERE thread = ${THREAD}
   UNION ALL (
-    SELECT 'record', NULL, 0, 0, record FROM hookline_runs WHERE ${runsOfThread("$1", "0", "$2")} AND replaced_by_id IS NULL
+    SELECT 'record', NULL, 0, 0, record FROM hookline_runs AS runs
+    WHERE ${runsOfThread(THREAD, "0", NEXT)} AND replaced_by_id IS NULL
+      AND (SELECT true FROM hookline_items WHERE run >= runs.seq AND run <= runs.seq ORDER BY run, seq LIMIT 1)
     ORDER BY thread DESC, seq DESC LIMIT 1
   )
-  UNION ALL SELECT 'item', NULL, * FROM (${itemsAfter("coalesce((SELECT since FROM summary), 0)", "0")}) AS items
+  UNION ALL SELECT 'item', NULL, *
+  FROM (${itemsAfter(THREAD, NEXT, "coalesce((SELECT since FROM summary), 0)", "0")}) AS items
   ORDER BY seq`;
 
-export async function historyOfRun(pool: Pool, runId: string, summarised: boolean): Promise<History> {
-  const sql = "SELECT thread, seq FROM hookline_runs WHERE id = $1";
-  const [run] = await pool.query<{ thread: number; seq: number }>(sql, toKey(runId));
-  return run ? readHistory(pool, run.thread, run.seq, summarised) : noHistory();
-}
-
-/** What the runs of a thread before the run `before` left. They cannot change while that one is unfinished. */
-export async function readHistory(pool: Pool, thread: number, before: number, summarised: boolean): Promise<History> {
-  type Row = { kind: "summary" | "state" | "record" | "item"; hook: string; seq: number; item: string };
-  const rows = await pool.query<Row>(HISTORY, thread, before, HISTORY_PAGE.limit + 1, Number(summarised));
+/** One statement reads all of it, but for any further pages of items. */
+export async function historyBefore(pool: Pool, runId: string, summarised: boolean): Promise<History> {
+  type Kind = "thread" | "next" | "summary" | "state" | "record" | "item";
+  type Row = { kind: Kind; hook: string; seq: number; item: string };
+  const rows = await pool.query<Row>(HISTORY, toKey(runId), Number(summarised), HISTORY_PAGE.limit + 1);
   const {
+    thread: [thread] = [],
+    next: [next] = [],
     summary: [summary] = [],
     record: [newest] = [],
     state = [],
     item = [],
   } = Object.groupBy(rows, ({ kind }) => kind);
-  const more = (query: PageQuery) => pageOfItems(pool, MORE_HISTORY, thread, before, query);
+  if (!thread || !next) return noHistory();
+  const more = (query: PageQuery) => pageOfItems(pool, MORE_HISTORY, thread.seq, next.seq, query);
   return {
     summary: summary ? readJson(summary.item) : null,
     items: await allPages(toPage(item, HISTORY_PAGE, readItem), more),

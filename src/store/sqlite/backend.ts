@@ -4,7 +4,7 @@ import { dayOf } from "../ledger.ts";
 import { allPages, sizeOf } from "../pages.ts";
 import { readRecord } from "../rows.ts";
 import type { Backend, ThreadRef } from "../rules.ts";
-import { type History, StoreError } from "../store.ts";
+import { StoreError } from "../store.ts";
 import { addAudit, anonymiseAudit, listAudit, pruneAudit } from "./audit.ts";
 import type { Connection } from "./connection.ts";
 import { deleteFamilies, eraseSlice, pruneSlice, type Removal } from "./deletion.ts";
@@ -36,7 +36,6 @@ import {
   readStates,
   rename,
   sizeOfRewind,
-  type ThreadUpTo,
   threadBefore,
 } from "./threads.ts";
 
@@ -95,12 +94,6 @@ export function sqliteBackend(open: () => Promise<Database>): Backend {
     return thread ? work(db, thread) : null;
   }
 
-  /** The earlier runs cannot change while the new one is unfinished, so they need not be read in its commit. */
-  async function readHistory(previous: ThreadUpTo, summarised: boolean): Promise<History> {
-    const { page, ...rest } = await use(({ db }) => history(db, previous, summarised));
-    return { ...rest, items: await allPages(page, (query) => use(({ db }) => listItems(db, previous, query, true))) };
-  }
-
   /** Changes one slice of the audit log, and says whether there was one. */
   async function changeAudit(change: (db: Connection) => number): Promise<boolean> {
     const { outcome } = await remove(({ db }): Removal => ({ outcome: change(db) > 0 ? "deleted" : "missing" }));
@@ -119,25 +112,19 @@ export function sqliteBackend(open: () => Promise<Database>): Backend {
     sealedSample: () => use(({ db }) => sealedSample(db)),
     probe: () => database?.probe() ?? notOpen(),
 
-    async create(scope, record, options = {}) {
+    async create(scope, record, options) {
       database?.checkSoon?.();
-      const { replace, summarised = false } = options;
-      const { tenant, run } = record;
-      let size = options.checkpoint?.length ?? 0;
-      if (replace !== undefined) size += await use(({ db }) => sizeOfRewind(db, tenant, run.threadId, replace));
-      for (;;) {
-        const creation = await commit((session) => create(session, scope, record, options), size);
-        if (!creation) await nextTurn();
-        else if (creation.outcome !== "created") return creation;
-        else {
-          const { outcome, owner, previous } = creation;
-          return { outcome, owner, history: previous ? await readHistory(previous, summarised) : noHistory() };
-        }
+      for (; ; await nextTurn()) {
+        const creation = await commit((session) => create(session, scope, record, options), options.checkpoint?.length);
+        if (creation) return creation;
       }
     },
     write(runId, epoch, part, size) {
-      if (part.record) database?.checkSoon?.();
-      return commit((session) => write(session, runId, epoch, part), size);
+      const { record, rewind } = part;
+      if (record) database?.checkSoon?.();
+      const commitWith = (more: number) => commit((session) => write(session, runId, epoch, part), size + more);
+      if (!rewind) return commitWith(0);
+      return use((session) => sizeOfRewind(session.db, seqOf(session, runId) ?? 0, rewind)).then(commitWith);
     },
     async claim(record, checkpoint, blobs = [], audit = []) {
       database?.checkSoon?.();
@@ -177,9 +164,11 @@ export function sqliteBackend(open: () => Promise<Database>): Backend {
     // No run has the number 0, so an unknown one has no frames and no items.
     frames: (runId, after) => use((session) => session.frames.read(seqOf(session, runId) ?? 0, after)),
     checkpoints: (runId, from) => use((session) => readCheckpoints(session.db, seqOf(session, runId) ?? 0, from)),
-    async history(runId, summarised) {
-      const thread = await use(({ db }) => threadBefore(db, runId));
-      return thread ? readHistory(thread, summarised) : noHistory();
+    async historyBefore(runId, summarised) {
+      const upTo = await use(({ db }) => threadBefore(db, runId));
+      if (!upTo) return noHistory();
+      const { page, ...rest } = await use(({ db }) => history(db, upTo, summarised));
+      return { ...rest, items: await allPages(page, (query) => use(({ db }) => listItems(db, upTo, query, true))) };
     },
     runItemPage: (runId, query) => use((session) => listRunItems(session.db, seqOf(session, runId) ?? 0, query)),
     blob: (runId, digest) => use((session) => readBlob(session.db, seqOf(session, runId) ?? 0, digest)),

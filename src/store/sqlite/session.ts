@@ -3,7 +3,7 @@ import { hasEnded } from "../../schema/terms.ts";
 import { addSpend } from "../ledger.ts";
 import type { Part } from "../parts.ts";
 import { escapeOrNull, escapeText, readRecord, unescapeOrNull, unescapeText } from "../rows.ts";
-import { type Conflict, conflictOf } from "../rules.ts";
+import { type Conflict, conflictOf, type Inserted } from "../rules.ts";
 import type { AuditRecord, CreateOptions, RunRecord, Spend, StoredBlob, StoredThreadState } from "../store.ts";
 import { addAudit } from "./audit.ts";
 import type { Connection } from "./connection.ts";
@@ -23,7 +23,6 @@ import {
 import {
   findThread,
   insertItem,
-  type LatestRun,
   offerTitle,
   rewind,
   saveState,
@@ -88,13 +87,6 @@ function own({ writing }: Session, seq: number, { run, epoch, owner }: RunRecord
   if (run.status === "running") writing.set(run.id, { seq, epoch, owner });
 }
 
-/** A new run whose history is still to be read. `previous` is the run before it, if its thread had one. */
-interface Inserted {
-  outcome: "created";
-  owner: string | null;
-  previous: LatestRun | undefined;
-}
-
 /** Gives null, and must be called again, while the thread is being deleted in slices. */
 export function create(
   session: Session,
@@ -106,8 +98,8 @@ export function create(
   const { tenant, idempotency, run } = given;
   const latest = options.newThread ? undefined : findThread(db, { tenant, id: run.threadId, owner: undefined });
   const owner = latest ? unescapeOrNull(latest.owner) : given.owner;
-  const replaced = options.replace === undefined ? undefined : findRun(db, tenant, options.replace, true);
-  const conflict = conflictOf(scope, given, options, {
+  const replaced = run.replaces === undefined ? undefined : findRun(db, tenant, run.replaces, true);
+  const conflict = conflictOf(scope, given, {
     first: idempotency && findByKey(db, tenant, idempotency.key),
     thread: latest && { owner, unfinished: hasEnded(latest.status) ? undefined : unescapeText(latest.id) },
     replaced: replaced && readRecord(replaced),
@@ -115,17 +107,16 @@ export function create(
   if (latest && session.deleting.has(latest.seq) && conflict?.outcome !== "foreign") return () => null;
   if (conflict) return () => conflict;
 
-  const thread = latest && replaced ? rewind(db, latest, replaced.seq, run.id) : (latest ?? newThread(owner, options));
   if (latest) db.run("UPDATE runs SET latest = 0, title = NULL, title_run = NULL WHERE seq = ?", latest.seq);
 
   const seq = ++session.lastSeq;
   const record = owner === given.owner ? given : { ...given, owner };
-  insertRun(db, seq, record, thread);
+  insertRun(db, seq, record, latest ?? newThread(owner, options));
   if (options.checkpoint) insertCheckpoint(db, seq, { position: 0, sealed: options.checkpoint });
   return () => {
     own(session, seq, record);
     session.frames.begin(seq);
-    return { outcome: "created", owner, previous: latest };
+    return { outcome: "created", owner, isFirst: !latest };
   };
 }
 
@@ -141,6 +132,7 @@ export function write(session: Session, runId: string, epoch: number, change: Pa
   const { items, blobs, summary, title, spends, record, checkpoint, audit } = change;
   const isLast = record !== undefined && record.run.status !== "running";
   const appended = frames.append(run.seq, change.frames, isLast);
+  if (change.rewind) rewind(db, run.seq, change.rewind);
   if (items) for (const item of items) insertItem(db, run.seq, item);
   if (blobs) for (const blob of blobs) saveBlob(db, run.seq, blob);
   if (summary) saveSummary(db, run.seq, summary);

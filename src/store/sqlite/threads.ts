@@ -132,21 +132,26 @@ export function saveSummary(db: Connection, run: number, summary: Summary): void
   );
 }
 
+/** The runs that the run `?1` rewinds past, from the one whose id is `?2`. */
+const REWOUND = `(tenant, thread) = (SELECT tenant, thread FROM runs WHERE seq = ?1) AND replaced_by IS NULL
+  AND seq >= (SELECT seq FROM runs WHERE id = ?2) AND seq < ?1`;
+
 /** About how many bytes `rewind` would write, since marking a run rewrites its row. It stops counting at `HUGE`. */
-export function sizeOfRewind(db: Connection, tenant: string, threadId: string, runId: string): number {
+export function sizeOfRewind(db: Connection, run: number, firstId: string): number {
   const sql = `SELECT total(size) FROM (
-    SELECT ${ROW_SIZE} + octet_length(record) AS size FROM runs
-    WHERE ${IS_CURRENT} AND seq >= (SELECT seq FROM runs WHERE id = ?3) LIMIT ${HUGE / ROW_SIZE}
+    SELECT ${ROW_SIZE} + octet_length(record) AS size FROM runs WHERE ${REWOUND} LIMIT ${HUGE / ROW_SIZE}
   )`;
-  return db.value(sql, escapeText(tenant), escapeText(threadId), escapeText(runId)) ?? 0;
+  return db.value(sql, run, escapeText(firstId)) ?? 0;
 }
 
-/** Marks the run whose `seq` is `first`, and every later one, as replaced. Returns the thread's columns. */
-export function rewind(db: Connection, latest: LatestRun, first: number, by: string): ThreadColumns {
-  const { tenant, thread, titleRun } = latest;
-  db.run(`UPDATE runs SET replaced_by = ?3 WHERE ${IS_CURRENT} AND seq >= ?4`, tenant, thread, escapeText(by), first);
-  db.run("DELETE FROM summaries WHERE tenant = ? AND thread = ? AND run >= ?", tenant, thread, first);
-  return titleRun !== null && titleRun >= first ? { ...latest, title: null, titleRun: null } : latest;
+export function rewind(db: Connection, run: number, firstId: string): void {
+  const rewound = `(SELECT seq FROM runs WHERE ${REWOUND})`;
+  for (const sql of [
+    `DELETE FROM summaries WHERE run IN ${rewound}`,
+    `UPDATE runs SET title = NULL, title_run = NULL WHERE seq = ?1 AND title_run IN ${rewound}`,
+    `UPDATE runs SET replaced_by = (SELECT id FROM runs WHERE seq = ?1) WHERE ${REWOUND}`,
+  ])
+    db.run(sql, run, escapeText(firstId));
 }
 
 /** A thread, as far as the run `seq`. */
@@ -168,7 +173,8 @@ export function history(
     ORDER BY run DESC LIMIT 1`;
   const found = summarised ? db.get<{ first: number; summary: string }>(summaries, tenant, thread, last) : undefined;
   const newest = db.get<RecordRow>(
-    `SELECT record FROM runs WHERE ${IS_CURRENT} AND seq <= ?3 ORDER BY seq DESC LIMIT 1`,
+    `SELECT record FROM runs WHERE ${IS_CURRENT} AND seq <= ?3 AND EXISTS (SELECT 1 FROM items WHERE run = runs.seq)
+    ORDER BY seq DESC LIMIT 1`,
     tenant,
     thread,
     last,
