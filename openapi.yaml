@@ -3838,7 +3838,7 @@ components:
           items:
             $ref: "#/components/schemas/Span"
         partial:
-          description: "Spans are missing: the run lost its server, or it is a long resumable one that another server is running."
+          description: "Spans are missing: the run lost its server."
           type: boolean
           const: true
       required:

@@ -54,6 +54,7 @@ import {
 } from "./requests.ts";
 import { Cancelled } from "./run/abort.ts";
 import type { ActiveRun } from "./run/run.ts";
+import { storedTrace } from "./run/span-pages.ts";
 import { createRun } from "./run/start.ts";
 import type { RunHints } from "./run/state.ts";
 import { Sealer } from "./seal.ts";
@@ -264,8 +265,8 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
       (await storedEvents()).readResponses(services, await readOwnRun(services, scope, runId)),
     runWithItem: async (auth, id) => (await storedEvents()).runWithItem(services, auth, id),
     async trace(scope, runId) {
-      const { trace } = await readRun(services, scope, runId, TO_SHOW);
-      return live.get(runId)?.trace() ?? trace;
+      const record = await readRun(services, scope, runId, TO_SHOW);
+      return live.get(runId)?.trace() ?? storedTrace(services.store, record);
     },
     runs: (scope, query) => store.runs(scope, query),
 

@@ -48,12 +48,7 @@ export const Trace = z
   .object({
     hooks: z.array(HookTrace),
     spans: z.array(Span),
-    partial: z
-      .literal(true)
-      .optional()
-      .describe(
-        "Spans are missing: the run lost its server, or it is a long resumable one that another server is running.",
-      ),
+    partial: z.literal(true).optional().describe("Spans are missing: the run lost its server."),
   })
   .meta({ id: "Trace", description: "Names, counts and times. Never text from before a hook." });
 export type Trace = z.infer<typeof Trace>;

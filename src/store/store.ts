@@ -174,6 +174,8 @@ export interface RunRecord {
   /** A digest by which a paused run is found, if the ids that its caller has do not name it. */
   waitKey?: string;
   trace: Trace;
+  /** How many blobs have the spans that come before those of `trace`. */
+  spanPages?: number;
   /** Whether the ledger has counted this run. */
   counted: boolean;
   /** What the thread's next run should know of this one. It holds no text. */
@@ -334,7 +336,7 @@ export interface ItemChunk {
 
 /** Bytes that are stored once for each tenant and owner, and deleted with the last run that wrote them. */
 export interface StoredBlob {
-  /** SHA-256, in hex. */
+  /** A name that no other bytes have, such as their SHA-256 in hex. */
   digest: string;
   bytes: Bytes;
 }

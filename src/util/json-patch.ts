@@ -12,7 +12,7 @@ export function* diff(before: unknown, after: unknown): Steps<Patch | undefined>
   if (before === after) return undefined;
   if (!isPlain(before) || !isPlain(after) || !onlyGrew(before, after)) return after === undefined ? [] : [after];
   let changes: Record<string, Patch> | undefined;
-  for (const key of Array.isArray(after) ? after.keys() : Object.keys(after)) {
+  for (const key of Array.isArray(after) ? changedIndexes(before as unknown[], after) : Object.keys(after)) {
     const old = Object.hasOwn(before, key) ? before[key] : undefined;
     if (old === after[key]) continue;
     const change = yield* diff(old, after[key]);
@@ -22,6 +22,13 @@ export function* diff(before: unknown, after: unknown): Steps<Patch | undefined>
     setKey(changes, key, change);
   }
   return changes;
+}
+
+/** A long list seldom changes but at its end, and a plain loop passes over the rest far faster than a generator. */
+export function changedIndexes(before: readonly unknown[], after: readonly unknown[]): number[] {
+  const indexes: number[] = [];
+  for (let i = 0; i < after.length; i++) if (before[i] !== after[i]) indexes.push(i);
+  return indexes;
 }
 
 function onlyGrew(before: object, after: object): boolean {

@@ -24,7 +24,7 @@ const scratch = new Uint8Array(4096);
 function textTokens(text: string): number {
   let tokens = 0;
   for (let at = 0; at < text.length; ) {
-    // Only ASCII takes one byte a character. Every step reads its whole history, and the encoder is far faster than a loop.
+    // Only ASCII takes one byte a character. The encoder is far faster than a loop.
     const { read, written } = encoder.encodeInto(text.slice(at, at + scratch.length), scratch);
     if (read === written) tokens += read / 4;
     else for (let i = at; i < at + read; i++) tokens += tokensOfUnit(text.charCodeAt(i));
@@ -50,15 +50,24 @@ function* fileTokens({ mediaType, data }: MessageFile): Steps<number> {
   return kind === "pdf" ? PAGE_TOKENS * Math.ceil(data.length / PAGE_BASE64) : PAGE_TOKENS;
 }
 
+/** A message is read once, however many steps send it. Whatever changes a message makes a new one. */
+const tokensByMessage = new WeakMap<Message, number>();
+
 export function* estimateTokens(instructions: string, messages: readonly Message[]): Steps<number> {
   let tokens = instructions.length <= STEP_LENGTH ? textTokens(instructions) : yield* tokensIn(instructions);
   for (const message of messages) {
-    if (message.files) for (const count of yield* mapEach(message.files, fileTokens)) tokens += count;
-    if (message.role !== "tool" && message.toolCalls)
-      tokens += yield* tokensIn((yield* stringifyInSteps(message.toolCalls)) + (message.reasoning ?? ""));
-    const text = message.role === "tool" ? yield* jsonTextInSteps(message.output) : message.content;
-    tokens += FRAMING_TOKENS + (text.length <= STEP_LENGTH ? textTokens(text) : yield* tokensIn(text));
-    if (isStepDue()) yield;
+    let own = tokensByMessage.get(message);
+    if (own === undefined) {
+      own = FRAMING_TOKENS;
+      if (message.files) for (const count of yield* mapEach(message.files, fileTokens)) own += count;
+      if (message.role !== "tool" && message.toolCalls)
+        own += yield* tokensIn((yield* stringifyInSteps(message.toolCalls)) + (message.reasoning ?? ""));
+      const text = message.role === "tool" ? yield* jsonTextInSteps(message.output) : message.content;
+      own += text.length <= STEP_LENGTH ? textTokens(text) : yield* tokensIn(text);
+      tokensByMessage.set(message, own);
+      if (isStepDue()) yield;
+    }
+    tokens += own;
   }
   return Math.ceil(tokens);
 }

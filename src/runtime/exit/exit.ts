@@ -314,7 +314,9 @@ export class Exit {
  */
 class Timeline {
   readonly #origin: number;
-  readonly #spans = new Map<number | string, Span>();
+  readonly #spans: Span[] = [];
+  /** Where each span is, by its step or its call's id. */
+  readonly #indexes = new Map<number | string, number>();
 
   /** For a resumed run, the time since `pausedAt` counts as waiting rather than work in each unfinished span. */
   constructor(origin: number, spans: readonly Span[], pausedAt: number | null) {
@@ -341,20 +343,27 @@ class Timeline {
 
   /** Notes the run of the sub-agent that a call started. */
   link(callId: string, runId: string): void {
-    const span = this.#spans.get(callId);
+    const span = this.#find(callId);
     if (span?.type === "tool") this.#begin({ ...span, runId });
   }
 
   spans(): Span[] {
-    return [...this.#spans.values()];
+    return this.#spans.slice();
   }
 
   #begin(span: Span): void {
-    this.#spans.set(span.type === "step" ? span.step : span.callId, span);
+    const key = span.type === "step" ? span.step : span.callId;
+    const index = this.#indexes.get(key) ?? this.#spans.length;
+    this.#indexes.set(key, index);
+    this.#spans[index] = span;
+  }
+
+  #find(key: number | string): Span | undefined {
+    return this.#spans[this.#indexes.get(key) ?? this.#spans.length];
   }
 
   #end(key: number | string, outcome: object): void {
-    const span = this.#spans.get(key);
+    const span = this.#find(key);
     if (span) this.#begin({ ...span, ...outcome, ms: Math.max(0, this.#now() - span.startMs - (span.waitedMs ?? 0)) });
   }
 

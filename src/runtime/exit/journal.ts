@@ -1,6 +1,6 @@
 import type { Frame, TerminalFrame } from "../../schema/events.ts";
 import { hasStoredAnswer, type RunSummary } from "../../schema/runs.ts";
-import type { Change, Checkpoint, RunRecord, Spend, Store } from "../../store/store.ts";
+import type { Change, Checkpoint, RunRecord, Spend, Store, StoredBlob } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { Mutex } from "../../util/async.ts";
 import type { RunAudit } from "../audit/run-audit.ts";
@@ -35,6 +35,8 @@ export interface DueCheckpoint {
 export interface Progress {
   record: RunRecord;
   spends: Spend[];
+  /** What the record refers to, and is not stored yet. */
+  blobs?: StoredBlob[];
 }
 
 const NOTHING: DueCheckpoint = {};
@@ -155,6 +157,7 @@ export class Journal {
     const items = this.#options.transcript.take();
     const { progress = this.#progress?.(), seal } = extra ?? NOTHING;
     this.#progress = undefined;
+    if (progress?.blobs) this.attach({ blobs: progress.blobs });
     const due = (this.#attached ?? progress ?? seal) !== undefined || batch.lines.length > 0 || items.length > 0;
     const change = this.#attached ?? {};
     this.#attached = undefined;

@@ -2,7 +2,7 @@ import type { ModelMessage } from "../../models/model.ts";
 import type { RunSummary } from "../../schema/runs.ts";
 import type { Span } from "../../schema/trace.ts";
 import type { Checkpoint, History } from "../../store/store.ts";
-import { applyPatch, diff } from "../../util/json-patch.ts";
+import { applyPatch, changedIndexes, diff } from "../../util/json-patch.ts";
 import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
 import { inSlices, mapEach, type Steps } from "../../util/pace.ts";
 import { loadHistory } from "../entrance/history.ts";
@@ -36,6 +36,8 @@ export class CheckpointLog {
   readonly #turns = new WeakMap<readonly ModelMessage[], object | number>();
   #history: SavedSnapshot["history"];
   #last: SavedSnapshot | undefined;
+  /** The messages of each turn of `#last`. */
+  #lastMessages: readonly (readonly ModelMessage[])[] = [];
   #position = 0;
 
   constructor(services: Services, run: RunSummary) {
@@ -94,13 +96,15 @@ export class CheckpointLog {
   }
 
   *#patchTo({ state, ...rest }: Snapshot): Steps<string | undefined> {
-    const turns: (object | number)[] = [];
-    for (const turn of state.turns) {
-      const known = this.#turns.get(turn.messages);
-      const saved = known ?? (yield* writeTurn(turn));
-      if (known === undefined) this.#turns.set(turn.messages, saved);
-      turns.push(saved);
+    const messages = state.turns.map((turn) => turn.messages);
+    const turns = this.#last?.state.turns.slice(0, messages.length) ?? [];
+    for (const i of changedIndexes(this.#lastMessages, messages)) {
+      const turn = state.turns[i] as Turn;
+      const saved = this.#turns.get(turn.messages) ?? (yield* writeTurn(turn));
+      this.#turns.set(turn.messages, saved);
+      turns[i] = saved;
     }
+    this.#lastMessages = messages;
     const next: SavedSnapshot = { ...rest, state: { ...state, turns }, history: this.#history };
     const patch = yield* diff(this.#last, next);
     this.#last = next;

@@ -78,8 +78,8 @@ export class Checkpointer implements Checkpointing {
 
   /** For a last commit that may leave out a checkpoint, and so must not say that the run has taken anything new. */
   lastProgress(): Progress {
-    const { record, spends } = this.#run.progress();
-    return { record: { ...record, receipts: this.#recorded.receipts }, spends };
+    const { record, ...rest } = this.#run.progress();
+    return { record: { ...record, receipts: this.#recorded.receipts }, ...rest };
   }
 
   take(): DueCheckpoint {

@@ -80,7 +80,7 @@ export async function resumeInterrupted(services: Services, taken: RunRecord, pa
   const { state, answer, spans, lastFrame: settled } = await checkpoints.read();
   const { lastFrame, discarded } = await framesSince(services, id, settled);
   for (const block of discarded) state.blocks = Math.max(state.blocks, Number.parseInt(block.slice(1), 10));
-  const record = { ...taken, lastFrame, trace: { ...taken.trace, spans: [...spans] } };
+  const record = { ...taken, lastFrame, trace: { ...taken.trace, spans: [...spans] }, spanPages: undefined };
   const items = await runItems(store, id);
 
   let core: RunCore;

@@ -25,6 +25,7 @@ import type { CheckpointLog } from "./checkpoint-log.ts";
 import { Checkpointer } from "./checkpointer.ts";
 import { Meter } from "./meter.ts";
 import { modelOf } from "./plan.ts";
+import { SpanPages } from "./span-pages.ts";
 import type { RunHints, RunState, StepCall, Turn } from "./state.ts";
 import { saveHints } from "./state.ts";
 import { ThreadState } from "./thread-state.ts";
@@ -141,9 +142,6 @@ export interface ActiveRunOptions {
   checkpoints?: CheckpointLog;
 }
 
-/** How many of its latest spans a resumable run's record has until the run ends or pauses. */
-const RUNNING_SPANS = 64;
-
 /** A run while this process drives it: from its start or a resume, to its end or a pause. */
 export class ActiveRun {
   readonly core: RunCore;
@@ -176,6 +174,7 @@ export class ActiveRun {
   takeHistory: ((calls: readonly StepCall[]) => Promise<void>) | undefined;
   /** Resolves when the run ends or pauses, and never rejects. `drive` sets it. */
   stopped!: Promise<Run>;
+  readonly #spanPages = new SpanPages();
 
   constructor(core: RunCore, record: RunRecord, options: ActiveRunOptions) {
     const { streamed, hints, parent, items, answer, checkpoints } = options;
@@ -216,13 +215,9 @@ export class ActiveRun {
     const run = { ...record.run, usage: meter.usage, model: meter.model, ...ending };
     const next = { ...record, run, trace: this.trace(), counted: meter.counted, carry: saveHints(hints) };
     if (this.receipts) next.receipts = this.receipts;
-    if (this.checkpointer) {
-      next.resume = this.checkpointer.count;
-      // The record is written whole at every step, and the checkpoints have all of the spans.
-      if (!ending && next.trace.spans.length > RUNNING_SPANS)
-        next.trace = { ...next.trace, spans: next.trace.spans.slice(-RUNNING_SPANS), partial: true };
-    }
-    return { spends, record: next };
+    if (this.checkpointer) next.resume = this.checkpointer.count;
+    // A run with no transcript stores no blobs.
+    return ending || run.transcript === false ? { spends, record: next } : { spends, ...this.#spanPages.split(next) };
   }
 
   /** Commits the run's progress. That aborts the run if the store is not taking its writes, or it is no longer ours. */
