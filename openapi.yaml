@@ -2016,7 +2016,7 @@ paths:
             maxLength: 255
         - name: x-ai-sdk-version
           in: header
-          description: The page's version of `ai`, such as `7.1.5`. It decides if an approval's chunk has a `reason`.
+          description: The page's version of `ai`, such as `7.1.5`. What older versions cannot take is left out.
           schema:
             type: string
       requestBody:
@@ -2119,7 +2119,7 @@ paths:
             type: string
         - name: x-ai-sdk-version
           in: header
-          description: The page's version of `ai`, such as `7.1.5`. It decides if an approval's chunk has a `reason`.
+          description: The page's version of `ai`, such as `7.1.5`. What older versions cannot take is left out.
           schema:
             type: string
       responses:
@@ -2137,7 +2137,7 @@ paths:
               schema:
                 $ref: "#/components/schemas/ProtocolEvent"
         "204":
-          description: No run is running, or waits for the page to run a call.
+          description: There is no reply to replay.
         "400":
           $ref: "#/components/responses/Error400"
         "401":

@@ -119,6 +119,8 @@ export interface Runtime {
   runJson(scope: Scope, runId: string): Promise<RunFacts & { json: AsyncGenerator<string, void> }>;
   /** The run without its items. */
   summary(scope: Scope, runId: string): Promise<RunSummary>;
+  /** Whether the run has gone on after losing its process or its store. */
+  wasResumed(scope: Scope, runId: string): Promise<boolean>;
   /** A run's items without the long history that it may have been sent. */
   madeItems(scope: Scope, runId: string): Promise<Item[]>;
   kept(scope: Scope, runId: string): Promise<Kept>;
@@ -182,7 +184,13 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
     services.worker = new WorkerHost(log, () => void sweeper.sweep());
   }
 
-  await store.open((runId) => live.get(runId)?.abort.stop(new Cancelled(CANCEL_REASON)), {
+  function onCancel(runId: string): void {
+    live.get(runId)?.abort.stop(new Cancelled(CANCEL_REASON));
+    const pending = services.pendingRecovery.get(runId);
+    if (pending?.waitsUntil) pending.waitsUntil = 0;
+  }
+
+  await store.open(onCancel, {
     onLapse() {
       for (const { checkpointer } of live.values()) checkpointer?.verify();
     },
@@ -256,6 +264,7 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
       return { run, isResumable: Boolean(resume), json: runJson(run, itemGroups(store, runId)) };
     },
     summary: async (scope, runId) => (await readRun(services, scope, runId, TO_SHOW)).run,
+    wasResumed: async (scope, runId) => Boolean((await readRun(services, scope, runId, TO_SHOW)).resume?.attempt),
     async madeItems(scope, runId) {
       await readRun(services, scope, runId, TO_SHOW);
       return madeItems(store, runId);

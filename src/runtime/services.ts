@@ -60,6 +60,8 @@ export interface PendingRecovery {
    * claimed. `adopted`: the run's process died. `left`: this process stopped driving a resumable run.
    */
   readonly origin: "lost" | "uncertain" | "adopted" | "left";
+  /** For a run that this server's secrets do not open: when it stops waiting for a server that can, and fails. */
+  waitsUntil?: number;
   /** For a run that was lost or left: what it used in all, and what of that the ledger may not have. */
   readonly unrecorded?: { usage: Usage; spends: Spend[]; subAgents?: string[] };
 }

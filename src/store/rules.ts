@@ -234,3 +234,27 @@ export function conflictOf(scope: Scope, { run }: RunRecord, found: Obstacles): 
   const isCurrent = replaced?.run.threadId === run.threadId && replaced.run.replacedBy === undefined;
   return run.replaces === undefined || isCurrent ? null : { outcome: "irreplaceable" };
 }
+
+/** How a backend finds its way among its threads. */
+interface Kinship<T> {
+  keyOf(thread: T): unknown;
+  unfinishedRun(thread: T): string | undefined;
+  subThreads(thread: T): readonly T[];
+}
+
+/**
+ * What a deletion of some threads takes: those, and their sub-agents' at any depth. An unfinished run in any of them
+ * refuses all of it. Postgres says the same in SQL, since it must walk, lock and mark them in one statement.
+ */
+export function familyOf<T>(
+  roots: readonly T[],
+  { keyOf, unfinishedRun, subThreads }: Kinship<T>,
+): T[] | Extract<Deletion, { outcome: "busy" }> {
+  const family = new Map(roots.map((root) => [keyOf(root), root]));
+  for (const thread of family.values()) {
+    const runId = unfinishedRun(thread);
+    if (runId !== undefined) return { outcome: "busy", runId };
+    for (const child of subThreads(thread)) family.set(keyOf(child), child);
+  }
+  return [...family.values()];
+}

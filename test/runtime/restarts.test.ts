@@ -443,9 +443,28 @@ onEveryStore((database, kind) => {
     const sizes = write.mock.calls.flatMap(([, , { checkpoint }]) => checkpoint?.sealed.length ?? []);
     expect(sizes.length).toBeGreaterThan(120);
     expect(Math.max(...sizes)).toBeLessThan(3000);
-    const spans = write.mock.calls.flatMap(([run, , { record }]) => (run === id && record?.trace.spans.length) || []);
-    expect(spans.slice(-2)).toEqual([64, 121]);
     expect(await store.checkpoints(id, 0)).toEqual([]);
+  });
+
+  test.each([true, false])("a long run stores each span once as it goes, with resume: %s", async (resume) => {
+    const store = (await database()).open();
+    const write = vi.spyOn(store, "write");
+    const stall = hang();
+    const model = scriptedModel((_, call) => calling(call < 70 ? "note" : "wait"));
+    const wait = tool({ description: "Waits", input: z.object({}), run: (_, ctx) => stall.at(ctx) });
+    const agents = { main: { model, tools: { note: spyTool(), wait }, maxSteps: 99, resume } };
+    const server = await serve({ store, agents });
+    const id = await background(server);
+    await stall.reached;
+    const records = write.mock.calls.flatMap(([, , { record }]) => record ?? []);
+    expect(Math.max(...records.map(({ trace }) => trace.spans.length))).toBeLessThan(70);
+
+    // A second server has only what is stored, as after a kill.
+    const other = await serve({ store: { ...store, open: async () => {}, close: async () => {} }, agents });
+    const [live, stored] = await Promise.all([server, other].map((one) => one.get(`/v1/runs/${id}/trace`)));
+    expect(stored.spans.slice(0, 140)).toEqual(live.spans.slice(0, 140));
+    await server.post(`/v1/runs/${id}/cancel`);
+    expect((await other.get(`/v1/runs/${id}/trace`)).spans).toHaveLength(live.spans.length);
   });
 
   describe("under a new module", () => {

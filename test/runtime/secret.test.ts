@@ -92,12 +92,18 @@ onEveryStore((database, kind) => {
     expect(complaints(next)).toEqual([]);
   });
 
-  test("a server that can open no checkpoint says so at startup", async () => {
-    const { model, stalled } = stallingModel();
+  test("a running run waits under the wrong secret, which is said at startup, until it is cancelled", async () => {
     const deploy = await deployments(() => "Again.", { resume: true });
-    await (await deploy("a", "", { model })).run({ background: true });
-    await stalled;
-    expect(complaints(await deploy("b"))).toHaveLength(1);
+    const first = await deploy("a", "", { model: stallingModel().model });
+    const [kept, cancelled] = await Promise.all([1, 2].map(async () => (await first.run({ background: true })).body));
+    const wrong = await deploy("b");
+    expect(complaints(wrong)).toHaveLength(1);
+    await expect.poll(() => wrong.logs.filter(({ msg }) => msg.startsWith("run waits")), PATIENT).toHaveLength(2);
+    const { body } = await wrong.post(`/v1/runs/${cancelled.id}/cancel`);
+    expect(body.error).toMatchObject({ code: "interrupted", message: expect.stringContaining("HOOKLINE_SECRET") });
+
+    const { of, text } = await (await deploy("b", "a")).events(kept.id);
+    expect([of("run.resumed").map(({ attempt }) => attempt), text.endsWith("Again.")]).toEqual([[1], true]);
   });
 
   test("one turn carries a thread's masks to each new secret, even those that it does not meet", async () => {

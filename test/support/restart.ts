@@ -9,11 +9,11 @@ import { aborted } from "./tools.ts";
 
 /**
  * Plays `before`. Its next reply thinks, says "Wrong" and begins a call to `look`, and then hangs until its run stops or
- * `goOn` is called. Every later one thinks, and says "Right.".
+ * `goOn` is called. Every later one is `after`.
  */
-export function cutOnce(before: object[] = []) {
+export function cutOnce(before: object[] = [], after: object = { reasoning: "Thought.", text: "Right." }) {
   const [cut, goOn] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
-  const script = scriptedModel((_, call) => before[call] ?? { reasoning: "Thought.", text: "Right." });
+  const script = scriptedModel((_, call) => before[call] ?? after);
   let calls = 0;
   const model: Model = {
     name: "cut-once",

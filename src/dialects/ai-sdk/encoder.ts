@@ -16,14 +16,20 @@ import {
 
 export const UI_HEADERS = { "x-vercel-ai-ui-message-stream": "v1" };
 
-/**
- * Whether this version of `ai` is known to pass over a field that it does not know. Before 6.0.231 and 7.0.32 such a
- * chunk is an error.
- */
-export function takesNewFields(version: string): boolean {
+/** For each major of `ai`, the first release that does something. */
+const SINCE = {
+  /** It passes over a field that it does not know, where an earlier one fails. */
+  takesNewFields: { 6: "0.231", 7: "0.32" },
+  /** It builds a replayed message afresh, where an earlier one adds to the parts that it has. */
+  replacesOnReplay: { 6: "0.304", 7: "0.138" },
+};
+
+export type ClientFeature = keyof typeof SINCE;
+
+export function isKnownTo(feature: ClientFeature, version: string): boolean {
   const [, major, rest = ""] = /^(\d{1,3})\.(\d+\.\d+)/.exec(version) ?? [];
-  const isFrom = (first: string) => rest.localeCompare(first, "en", { numeric: true }) >= 0;
-  return major === "6" ? isFrom("0.231") : major === "7" ? isFrom("0.32") : Number(major) > 7;
+  if (major !== "6" && major !== "7") return Number(major) > 7;
+  return rest.localeCompare(SINCE[feature][major], "en", { numeric: true }) >= 0;
 }
 
 export type Chunk = { type: string } & Record<string, unknown>;

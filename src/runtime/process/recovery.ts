@@ -8,7 +8,7 @@ import { Transcript } from "../exit/transcript.ts";
 import { afterAnswers } from "../pause/answers.ts";
 import { storedFrames, TO_SHOW } from "../readers/follow.ts";
 import { failureOf, Interrupted } from "../run/abort.ts";
-import { Unresumable } from "../run/checkpoint-log.ts";
+import { Unresumable, WrongSecret } from "../run/checkpoint-log.ts";
 import { Meter } from "../run/meter.ts";
 import { resumeInterrupted } from "../run/resume.ts";
 import { type ActiveRun, RunCore } from "../run/run.ts";
@@ -44,6 +44,7 @@ function adoption({ tenant, epoch }: RunRecord): PendingRecovery {
 /** Resumes or ends one run. Gives false if it must be looked at again. */
 async function settle(services: Services, runId: string, pending: PendingRecovery): Promise<boolean> {
   const { store, live, admission } = services;
+  if (Date.now() < (pending.waitsUntil ?? 0)) return false;
   let record = await store.run({ tenant: pending.tenant }, runId);
   if (record?.epoch !== pending.epoch || live.get(runId)?.record.epoch === pending.epoch) return true;
   if (record.run.status === "paused" && pending.origin === "lost") {
@@ -119,10 +120,23 @@ async function resumeOrEnd(
     return await resumeInterrupted(services, record, parent);
   } catch (error) {
     if (!(error instanceof Unresumable)) throw error;
+    if (error instanceof WrongSecret && !parent && pending.waitsUntil === undefined) {
+      await waitForSecret(services, { ...record, resume: { ...record.resume, attempt, stalled } }, pending);
+      return null;
+    }
     const message = `${pending.failure.message}, and the run cannot go on: ${error.message}`;
     await end(services, record, { ...pending, failure: { ...pending.failure, message } });
     return null;
   }
+}
+
+/** Leaves a run as it is, for as long as a paused one would wait. `record` does not count this attempt. */
+async function waitForSecret(services: Services, record: RunRecord, { failure }: PendingRecovery): Promise<void> {
+  const { store, pendingRecovery, limits, log } = services;
+  const { id: runId } = record.run;
+  if (!(await store.write(runId, record.epoch, { record }))) return;
+  pendingRecovery.set(runId, { ...adoption(record), failure, waitsUntil: Date.now() + limits.approvalMs });
+  log("error", "run waits for the HOOKLINE_SECRET or key file that sealed it", { runId });
 }
 
 async function end(services: Services, record: RunRecord, pending: PendingRecovery): Promise<void> {

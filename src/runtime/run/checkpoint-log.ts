@@ -28,6 +28,9 @@ interface SavedSnapshot extends Omit<Snapshot, "state"> {
 /** Why a run's checkpoints cannot be used. The message is in hookline's own words. */
 export class Unresumable extends Error {}
 
+/** A server with the right secret could still use them. */
+export class WrongSecret extends Unresumable {}
+
 /** One run's checkpoints. Each is the sealed patch from the snapshot before it, so it holds only what is new. */
 export class CheckpointLog {
   readonly #services: Services;
@@ -72,7 +75,7 @@ export class CheckpointLog {
     for (let page = await nextPage(); page.length > 0; page = await nextPage()) {
       for (const sealed of page) {
         const json = await sealer.unseal(checkpointOwner(this.#run.id, this.#position++), sealed);
-        if (json === undefined) throw new Unresumable("it was sealed under another HOOKLINE_SECRET or key file");
+        if (json === undefined) throw new WrongSecret("it was sealed under another HOOKLINE_SECRET or key file");
         patched = await inSlices(applyJson(patched, json));
       }
     }

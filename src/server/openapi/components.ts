@@ -16,7 +16,7 @@ export type RequestHeader = "Last-Event-ID" | "Idempotency-Key" | "x-thread-id" 
 export const REQUEST_HEADERS: Record<RequestHeader, Header> = {
   "Last-Event-ID": { description: "The same as `after`, and wins over it.", schema: { type: "integer", minimum: 0 } },
   "x-ai-sdk-version": {
-    description: "The page's version of `ai`, such as `7.1.5`. It decides if an approval's chunk has a `reason`.",
+    description: "The page's version of `ai`, such as `7.1.5`. What older versions cannot take is left out.",
     schema: text,
   },
   "Idempotency-Key": {

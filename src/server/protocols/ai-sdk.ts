@@ -2,8 +2,9 @@ import type { Context } from "hono";
 import {
   aiSdkEncoder,
   type Chunk,
+  type ClientFeature,
   type EncoderOptions,
-  takesNewFields,
+  isKnownTo,
   UI_HEADERS,
   type UiMessage,
 } from "../../dialects/ai-sdk/encoder.ts";
@@ -75,13 +76,17 @@ export async function chat(c: Context<Env>, runtime: Runtime, name: string, requ
 }
 
 /**
- * Older versions of `ai` fail at an approval's reason. Chromium lets no page set `user-agent`, so the version has a
- * header of its own too, and a browser that names none is taken for an older one.
+ * Chromium lets no page set `user-agent`, so the version of `ai` has a header of its own too, and a browser that names
+ * none is taken for an older one.
  */
-function encoderFor(c: Context<Env>, options: Omit<EncoderOptions, "urlOf">): StreamEncoder {
+function clientHas(c: Context<Env>, feature: ClientFeature): boolean {
   const userAgent = c.req.header("user-agent") ?? "";
   const version = c.req.header("x-ai-sdk-version") || /\bai-sdk\/(\d\S*)/.exec(userAgent)?.[1];
-  const takesReason = version ? takesNewFields(version) : !userAgent.startsWith("Mozilla/");
+  return version ? isKnownTo(feature, version) : !userAgent.startsWith("Mozilla/");
+}
+
+function encoderFor(c: Context<Env>, options: Omit<EncoderOptions, "urlOf">): StreamEncoder {
+  const takesReason = clientHas(c, "takesNewFields");
   return aiSdkEncoder({ ...options, takesReason, urlOf: (file) => fileUrl(c, file) });
 }
 
@@ -233,11 +238,13 @@ async function* jsonArray(reversed: string[]): AsyncGenerator<string, void> {
   yield `${text}]`;
 }
 
-/** Replays the chat's run from its start, if that is running or waits for the page to run a call. */
+/** Replays the chat's run from its start, if that is running, waits for the page to run a call, or may have been cut. */
 export async function resumeStream(c: Context<Env>, runtime: Runtime): Promise<Response> {
-  const latest = await unfinishedRun(c, runtime);
-  const isGoingOn = latest?.mode === "stream" && (latest.status === "running" || latest.toolRequests.length > 0);
-  if (!isGoingOn) return c.body(null, 204, { "cache-control": "no-store" });
+  const latest = await latestRun(c, runtime);
+  const isWanted =
+    latest?.mode === "stream" &&
+    (latest.status === "running" || latest.toolRequests.length > 0 || (await mendsCutReply(c, runtime, latest)));
+  if (!isWanted) return c.body(null, 204, { "cache-control": "no-store" });
   allowSilence(c);
   const handle = await runtime.replay(c.var.auth, latest.id);
   const { run } = handle;
@@ -245,11 +252,24 @@ export async function resumeStream(c: Context<Env>, runtime: Runtime): Promise<R
   return streamEncoded(c, runtime, handle, { encoder, headers: UI_HEADERS });
 }
 
+/**
+ * Whether to replay a run that has stopped. A page may still have the reply that was cut when the run lost its process.
+ * No request says so, so the run is replayed to any page in which that can only take the place of the same message.
+ */
+async function mendsCutReply(c: Context<Env>, runtime: Runtime, { id, status }: RunSummary): Promise<boolean> {
+  const { auth } = c.var;
+  if (!clientHas(c, "replacesOnReplay") || !(await runtime.wasResumed(auth, id))) return false;
+  const { items } = await runtime.run(auth, id);
+  // A page that has just loaded has an ended reply in pieces, if a message joined it.
+  const isSplit = hasEnded(status) && items.some((item) => isJoinedItem(item) && item.type === "message");
+  return items.length > 0 && !isSplit;
+}
+
 /** `stop()` only leaves, as a reload does. This cancels. */
 export async function stopStream(c: Context<Env>, runtime: Runtime): Promise<Response> {
-  const latest = await unfinishedRun(c, runtime);
+  const latest = await latestRun(c, runtime);
   allowSilence(c);
-  if (latest) await runtime.cancel(c.var.auth, latest.id);
+  if (latest && !hasEnded(latest.status)) await runtime.cancel(c.var.auth, latest.id);
   return c.body(null, 204);
 }
 
@@ -260,13 +280,12 @@ function threadIdOf(c: Context<Env>, runtime: Runtime): string {
 }
 
 /** A page asks before its first message too, so a chat that does not exist yet is only idle. Another user's is 404. */
-async function unfinishedRun(c: Context<Env>, runtime: Runtime): Promise<RunSummary | undefined> {
+async function latestRun(c: Context<Env>, runtime: Runtime): Promise<RunSummary | undefined> {
   const { auth } = c.var;
   const threadId = threadIdOf(c, runtime);
   const [latest] = (await runtime.runs({ tenant: auth.tenant }, { threadId, limit: 1 })).data;
-  if (!latest) return undefined;
-  await runtime.thread(auth, threadId);
-  return hasEnded(latest.status) ? undefined : latest;
+  if (latest) await runtime.thread(auth, threadId);
+  return latest;
 }
 
 /**

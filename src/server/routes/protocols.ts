@@ -167,7 +167,7 @@ export const PROTOCOL_ROUTES: Route[] = [
     summary: "Follow a chat's reply from its start",
     params: CHAT,
     headers: ["x-ai-sdk-version"],
-    responses: { 200: UI_STREAM, 204: { description: "No run is running, or waits for the page to run a call." } },
+    responses: { 200: UI_STREAM, 204: { description: "There is no reply to replay." } },
     refusals: [400],
     handle: async (c, runtime) => (await aiSdk()).resumeStream(c, runtime),
   }),

@@ -7,7 +7,7 @@ import { inSlices } from "../../util/pace.ts";
 import { noHistory, randomSecret, secretFromEnvironment, type Watchers } from "../common.ts";
 import { above, below, pageOfLines, sizeOf, toPage } from "../pages.ts";
 import { approvalsOf } from "../rows.ts";
-import { conflictOf, createStore, isReadable, type ThreadRef } from "../rules.ts";
+import { conflictOf, createStore, familyOf, isReadable, type ThreadRef } from "../rules.ts";
 import type {
   History,
   KeptItem,
@@ -62,9 +62,14 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     [...runs.values()].filter(({ seq, record }) => record.tenant === tenant && seq < before).reverse();
 
   function deleteThreads(roots: MemoryThread[]): { outcome: "deleted" } | { outcome: "busy"; runId: string } {
-    const family = data.withSubThreads(roots);
-    const busy = family.map(unfinishedRun).find(Boolean);
-    if (busy) return { outcome: "busy", runId: busy };
+    const all = data.threads().filter(({ tenant, parentId }) => parentId && tenant === roots[0]?.tenant);
+    const byParent = Map.groupBy(all, ({ parentId }) => parentId);
+    const family = familyOf(roots, {
+      keyOf: ({ id }) => id,
+      unfinishedRun,
+      subThreads: ({ id }) => byParent.get(id) ?? [],
+    });
+    if (!Array.isArray(family)) return family;
     for (const thread of family) data.removeThread(thread);
     return { outcome: "deleted" };
   }
@@ -350,15 +355,6 @@ class MemoryData {
 
   threads(): MemoryThread[] {
     return [...this.#threads.values()];
-  }
-
-  /** `roots`, which are of one tenant, and the threads of their sub-agents. */
-  withSubThreads(roots: MemoryThread[]): MemoryThread[] {
-    const subThreads = this.threads().filter(({ tenant, parentId }) => parentId && tenant === roots[0]?.tenant);
-    const byParent = Map.groupBy(subThreads, ({ parentId }) => parentId);
-    const family = new Set(roots);
-    for (const thread of family) for (const child of byParent.get(thread.id) ?? []) family.add(child);
-    return [...family];
   }
 
   add(run: MemoryRun): void {

@@ -1,12 +1,13 @@
-import { hasEnded, type RunStatus } from "../../schema/terms.ts";
+import type { RunStatus } from "../../schema/terms.ts";
 import { PAGE_SIZE, SLICE, SLICE_ROWS } from "../pages.ts";
 import { escapeText, unescapeText } from "../rows.ts";
+import { familyOf } from "../rules.ts";
 import type { Deletion, Erasure, RunRecord } from "../store.ts";
 import { removeReasons } from "./audit.ts";
 import type { Sized } from "./frames.ts";
 import { recordAt, releaseBlob, removePauseRows } from "./runs.ts";
 import type { Session } from "./session.ts";
-import { type LatestRun, removeStates, subThreads, type ThreadKey, threadsOf } from "./threads.ts";
+import { type LatestRun, removeStates, subThreads, type ThreadKey, threadsOf, unfinishedRun } from "./threads.ts";
 
 /** Deletes one slice of a user's threads. It gives `deleted` only if it found none. */
 export function eraseSlice(session: Session, tenant: string, user: string): Erasure {
@@ -24,20 +25,23 @@ export function eraseSlice(session: Session, tenant: string, user: string): Eras
 
 /** Deletes one slice of some threads and of their sub-agents' threads. */
 export function deleteFamilies(session: Session, roots: LatestRun[]): Erasure {
-  const family = new Map(roots.map((root) => [root.seq, root]));
   const leaves: LatestRun[] = [];
   const parents: LatestRun[] = [];
   let isWhole = true;
-  for (const thread of family.values()) {
-    if (!hasEnded(thread.status)) return { outcome: "busy", runId: unescapeText(thread.id) };
-    const children = subThreads(session.db, thread);
-    for (const child of children) family.set(child.seq, child);
-    (children.length === 0 ? leaves : parents).push(thread);
-    isWhole &&= children.length < SLICE;
-  }
+  const family = familyOf(roots, {
+    keyOf: ({ seq }) => seq,
+    unfinishedRun,
+    subThreads(thread) {
+      const children = subThreads(session.db, thread);
+      (children.length === 0 ? leaves : parents).push(thread);
+      isWhole &&= children.length < SLICE;
+      return children;
+    },
+  });
+  if (!Array.isArray(family)) return family;
   // A parent goes after its sub-agents' threads, since they are found through it.
   const threads = isWhole ? [...leaves, ...parents.reverse()] : leaves;
-  return { outcome: deleteThreads(session, threads) === family.size ? "deleted" : "more" };
+  return { outcome: deleteThreads(session, threads) === family.length ? "deleted" : "more" };
 }
 
 /** What became of one slice of any deletion. */

@@ -1,8 +1,7 @@
 import type { Scope } from "../../schema/scope.ts";
-import { hasEnded } from "../../schema/terms.ts";
 import { addSpend } from "../ledger.ts";
 import type { Part } from "../parts.ts";
-import { escapeOrNull, escapeText, readRecord, unescapeOrNull, unescapeText } from "../rows.ts";
+import { escapeOrNull, escapeText, readRecord, unescapeOrNull } from "../rows.ts";
 import { type Conflict, conflictOf, type Inserted } from "../rules.ts";
 import type { AuditRecord, CreateOptions, RunRecord, Spend, StoredBlob, StoredThreadState } from "../store.ts";
 import { addAudit } from "./audit.ts";
@@ -29,6 +28,7 @@ import {
   saveSummary,
   type ThreadColumns,
   type ThreadKey,
+  unfinishedRun,
 } from "./threads.ts";
 
 /** An open database, and what is known about it in memory. That stays true because no other server can write to it. */
@@ -101,7 +101,7 @@ export function create(
   const replaced = run.replaces === undefined ? undefined : findRun(db, tenant, run.replaces, true);
   const conflict = conflictOf(scope, given, {
     first: idempotency && findByKey(db, tenant, idempotency.key),
-    thread: latest && { owner, unfinished: hasEnded(latest.status) ? undefined : unescapeText(latest.id) },
+    thread: latest && { owner, unfinished: unfinishedRun(latest) },
     replaced: replaced && readRecord(replaced),
   });
   if (latest && session.deleting.has(latest.seq) && conflict?.outcome !== "foreign") return () => null;

@@ -1,6 +1,6 @@
 import type { PageQuery, ThreadQuery } from "../../schema/requests.ts";
 import type { Page, Thread } from "../../schema/runs.ts";
-import type { RunStatus } from "../../schema/terms.ts";
+import { hasEnded, type RunStatus } from "../../schema/terms.ts";
 import { above, below, HISTORY_PAGE, SLICE, toPage } from "../pages.ts";
 import { HUGE, type ItemRow, ROW_SIZE } from "../parts.ts";
 import {
@@ -13,6 +13,7 @@ import {
   readThread,
   readThreadState,
   type ThreadRow,
+  unescapeText,
 } from "../rows.ts";
 import type { ThreadRef } from "../rules.ts";
 import type { History, KeptItem, StoredThreadState, Summary } from "../store.ts";
@@ -50,6 +51,10 @@ export function findThread(db: Connection, { tenant, id, owner }: ThreadRef): La
   const sql = `${SELECT_LATEST} WHERE tenant = ? AND thread = ? ORDER BY seq DESC LIMIT 1`;
   const thread = db.get<LatestRun>(sql, escapeText(tenant), escapeText(id));
   return owner === undefined || thread?.owner === escapeText(owner) ? thread : undefined;
+}
+
+export function unfinishedRun({ id, status }: LatestRun): string | undefined {
+  return hasEnded(status) ? undefined : unescapeText(id);
 }
 
 /** Some of the threads that a user owns. */

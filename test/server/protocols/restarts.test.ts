@@ -1,14 +1,15 @@
+import * as early from "ai6-strict";
 import { describe, expect, test } from "vitest";
 import { cutOnce, restartable } from "../../support/restart.ts";
 import { calling, PATIENT, spyTool } from "../../support/tools.ts";
 import { agUiClient, openaiClient, resolved } from "./clients.ts";
-import { locate, onBothMajors, plain } from "./use-chat.ts";
+import { locate, onBothMajors, pageOf, plain } from "./use-chat.ts";
 
 const LOOK = [{ text: "Looking.", ...calling("look") }];
 const ASK = { name: "ask", match: "pay", beforeTool: () => ({ ask: "Sure?" }) };
 
-async function setUp(before: object[] = LOOK, agent: object = {}) {
-  const script = cutOnce(before);
+async function setUp(before: object[] = LOOK, agent: object = {}, after?: object) {
+  const script = cutOnce(before, after);
   const tools = { look: spyTool(), pay: spyTool(), locate };
   const server = await restartable({ model: script.model, tools, hooks: [ASK], accepts: ["thread"], ...agent });
   const latest = async () => (await server.get("/v1/runs")).data[0];
@@ -47,6 +48,55 @@ onBothMajors((open, major) => {
     for (const one of [page, reloaded]) expect([one.status, shapeOf(one.lastMessage)]).toEqual(["ready", WHOLE]);
     expect(plain(await page.history())).toEqual(plain(page.messages));
     expect(calls()).toBe(3);
+  });
+
+  test("a page that comes back after the run has ended gets its text, and one that loads has it once", async () => {
+    const { server, cut, ended } = await setUp();
+    const page = open(server.url);
+    await Promise.all([page.sendMessage({ text: "hi" }), cut.then(server.restart)]);
+    await ended();
+    expect(page.texts[1]).toBe("Looking.|Wrong");
+
+    const browser = { "user-agent": "Mozilla/5.0" };
+    const history = await page.history();
+    const loaded = await Promise.all([
+      page.reload(),
+      page.reload({ headers: browser }),
+      page.reload({ headers: { ...browser, "x-ai-sdk-version": "7.0.138" } }),
+      pageOf(early, server.url, { id: page.id, messages: structuredClone(history) }),
+    ]);
+    for (const one of [page, ...loaded]) {
+      await one.resumeStream();
+      expect([one.status, plain(one.messages)]).toEqual(["ready", plain(history)]);
+    }
+    expect([shapeOf(page.lastMessage), loaded.map(({ responses }) => responses[0].status)]).toEqual([
+      WHOLE,
+      [200, 204, 200, 204],
+    ]);
+
+    await page.sendMessage({ text: "more" });
+    await page.resumeStream();
+    expect(page.responses.at(-1).status).toBe(204);
+  });
+
+  test("a page that comes back after the run has paused is asked for the approval", async () => {
+    const { server, cut, latest } = await setUp([], {}, calling("pay"));
+    const page = open(server.url);
+    await Promise.all([page.sendMessage({ text: "hi" }), cut.then(server.restart)]);
+    await expect.poll(async () => (await latest()).status, PATIENT).toBe("paused");
+    await page.resumeStream();
+    expect([page.texts, page.calls.map(({ state }) => state)]).toEqual([["hi", ""], ["approval-requested"]]);
+  });
+
+  test("a page that loads a resumed run which a message joined has each part once", async () => {
+    const { server, cut, ended } = await setUp();
+    const page = open(server.url);
+    const join = () => server.run({ threadId: page.id, input: "also", ifBusy: "join", background: true });
+    await Promise.all([page.sendMessage({ text: "hi" }), cut.then(join).then(server.restart)]);
+    await ended();
+    const loaded = await page.reload();
+    await loaded.resumeStream();
+    expect(loaded.texts).toEqual(["hi", "Looking.", "also", "Right."]);
   });
 
   test(`a reply that is cut under an open stream ${major === 7 ? "is taken back" : "is an error"}`, async () => {
