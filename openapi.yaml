@@ -3218,6 +3218,9 @@ components:
           type:
             - string
             - "null"
+        requestedModel:
+          description: "The `model` of its request: a name that the agent's `models` has."
+          type: string
         mode:
           type: string
           enum:
@@ -3417,6 +3420,9 @@ components:
           type:
             - string
             - "null"
+        requestedModel:
+          description: "The `model` of its request: a name that the agent's `models` has."
+          type: string
         mode:
           type: string
           enum:

@@ -283,7 +283,7 @@ function requireTakenFiles({ agent, state }: ActiveRun, input: readonly InputMes
 }
 
 type RecordFacts = Pick<Start, "agent" | "auth" | "mode" | "messageId" | "idempotency" | "keepsText" | "runId"> & {
-  request: Pick<RunRequest, "threadId" | "replace">;
+  request: Pick<RunRequest, "threadId" | "model" | "replace">;
   parent?: Pick<Parent, "run">;
 };
 
@@ -299,6 +299,7 @@ export function newRecord(start: RecordFacts): RunRecord {
       agent: agent.name,
       user,
       model: null,
+      ...(request.model !== undefined && { requestedModel: request.model }),
       mode,
       status: "running",
       stopReason: null,
@@ -328,7 +329,7 @@ export function newRecord(start: RecordFacts): RunRecord {
   };
 }
 
-/** Gives the request as `beforeInbound` leaves it, or refuses it. Nothing is stored unless these hooks let it through. */
+/** Gives the request as `beforeInbound` leaves it, or refuses it. None of it is stored unless these hooks let it through. */
 export function beforeInbound(core: RunCore, { request, headers, signal, embed }: Start): Promise<RunRequest> {
   const { hooks, state } = core;
   return refusingOnFailure(core, signal, async () => {
