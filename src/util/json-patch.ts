@@ -12,7 +12,9 @@ export function* diff(before: unknown, after: unknown): Steps<Patch | undefined>
   if (before === after) return undefined;
   if (!isPlain(before) || !isPlain(after) || !onlyGrew(before, after)) return after === undefined ? [] : [after];
   let changes: Record<string, Patch> | undefined;
-  for (const key of Array.isArray(after) ? changedIndexes(before as unknown[], after) : Object.keys(after)) {
+  for (const key of Array.isArray(before) && Array.isArray(after)
+    ? changedIndexes(before, after)
+    : Object.keys(after)) {
     const old = Object.hasOwn(before, key) ? before[key] : undefined;
     if (old === after[key]) continue;
     const change = yield* diff(old, after[key]);
