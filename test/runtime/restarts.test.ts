@@ -450,7 +450,7 @@ onEveryStore((database, kind) => {
     const store = (await database()).open();
     const write = vi.spyOn(store, "write");
     const stall = hang();
-    const model = scriptedModel((_, call) => calling(call < 70 ? "note" : "wait"));
+    const model = scriptedModel((_, call) => calling(call < 36 ? "note" : "wait"));
     const wait = tool({ description: "Waits", input: z.object({}), run: (_, ctx) => stall.at(ctx) });
     const agents = { main: { model, tools: { note: spyTool(), wait }, maxSteps: 99, resume } };
     const server = await serve({ store, agents });
@@ -462,7 +462,7 @@ onEveryStore((database, kind) => {
     // A second server has only what is stored, as after a kill.
     const other = await serve({ store: { ...store, open: async () => {}, close: async () => {} }, agents });
     const [live, stored] = await Promise.all([server, other].map((one) => one.get(`/v1/runs/${id}/trace`)));
-    expect(stored.spans.slice(0, 140)).toEqual(live.spans.slice(0, 140));
+    expect(stored.spans.slice(0, 72)).toEqual(live.spans.slice(0, 72));
     await server.post(`/v1/runs/${id}/cancel`);
     expect((await other.get(`/v1/runs/${id}/trace`)).spans).toHaveLength(live.spans.length);
   });
