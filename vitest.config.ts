@@ -2,19 +2,31 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
+import { BaseSequencer, type TestSpecification } from "vitest/node";
 
 const root = fileURLToPath(new URL(".", import.meta.url));
 
 /**
  * Test files take turns in a few processes, which load the source once. A file gets a process of its own if its text
- * shows that it replaces a module, a global, a variable or the clock, or if it says `// @isolate` and why.
+ * shows that it replaces a module, a global or the clock, or if it says `// @isolate` and why.
  */
-const NEEDS_ISOLATION =
-  /\bvi\s*\.(mock|doMock|resetModules|stubEnv|stubGlobal|useFakeTimers|setSystemTime)\(|\/\/ @isolate\b/;
+const NEEDS_ISOLATION = /\bvi\s*\.(mock|doMock|resetModules|stubGlobal|useFakeTimers|setSystemTime)\(|\/\/ @isolate\b/;
 
 const isolated = readdirSync(join(root, "test"), { recursive: true, encoding: "utf8" })
   .map((name) => `test/${name}`)
   .filter((path) => path.endsWith(".test.ts") && NEEDS_ISOLATION.test(readFileSync(join(root, path), "utf8")));
+
+/** With no earlier run to go by, vitest begins with the largest files. These are slow for their size. */
+const SLOW = /\/test\/(property|examples|llama|types|docs|cli|console|runtimes)\b/;
+
+/** Keeps every core busy to the end. The isolated files come last, since one in between would end a shared process. */
+class SlowFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]) {
+    const rank = ({ project, moduleId }: TestSpecification) =>
+      project.config.isolate ? 2 : SLOW.test(moduleId) ? 0 : 1;
+    return (await super.sort(files)).sort((a, b) => rank(a) - rank(b));
+  }
+}
 
 const resolve = {
   alias: [
@@ -22,12 +34,26 @@ const resolve = {
     { find: /^hookline\/(.+)$/, replacement: `${root}src/$1.ts` },
   ],
 };
-const common = { testTimeout: 30_000, hookTimeout: 60_000 };
+
+/**
+ * Bun is tuned for a process that runs the same code for hours. A test runs most code a few times, so its optimising
+ * compilers and its collections on a timer cost more than they win. The servers that tests start inherit these
+ * settings, while the stress and the package check run with Bun's own.
+ */
+const env = {
+  BUN_GC_TIMER_DISABLE: "1",
+  BUN_JSC_thresholdForOptimizeSoon: "15000",
+  BUN_JSC_thresholdForOptimizeAfterWarmUp: "15000",
+  BUN_JSC_thresholdForOptimizeAfterLongWarmUp: "15000",
+  BUN_JSC_thresholdForFTLOptimizeAfterWarmUp: "1000000",
+};
+const common = { env, testTimeout: 30_000, hookTimeout: 60_000 };
 
 export default defineConfig({
   test: {
     globalSetup: "test/support/global-setup.ts",
-    maxWorkers: 3,
+    maxWorkers: 4,
+    sequence: { sequencer: SlowFirst },
     projects: [
       { resolve, test: { ...common, name: "isolated", include: isolated } },
       {
@@ -38,6 +64,8 @@ export default defineConfig({
           include: ["test/**/*.test.ts"],
           exclude: isolated,
           isolate: false,
+          // No file here replaces a module, so Bun loads the source itself, which is quicker to load and to run.
+          server: { deps: { external: [new RegExp(`^${RegExp.escape(root)}src/`)] } },
           setupFiles: "test/support/restore.ts",
         },
       },
