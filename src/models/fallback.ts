@@ -16,7 +16,7 @@ import {
   silentFor,
   stalledFor,
 } from "./model.ts";
-import { PricedModel } from "./prices.ts";
+import { calledBy, PricedModel } from "./prices.ts";
 
 /**
  * One model made of several. A call that fails or stays silent before any output goes to the next, and a model that
@@ -67,7 +67,7 @@ async function* streamFirst(choices: readonly Choice[], request: ModelRequest): 
   for (const choice of order) {
     const { model, key } = choice;
     const last = choice === order.at(-1);
-    const attempt = new Attempt(request);
+    const attempt = new Attempt(request, model);
     let batches: AsyncIterator<ModelEvent[]> | undefined;
     let begun = false;
     try {
@@ -133,12 +133,12 @@ class Attempt {
   #suspensions = 0;
   #stalledSince = Date.now();
 
-  constructor(request: ModelRequest) {
+  constructor(request: ModelRequest, model: Model) {
     const { signal, monitor } = request;
     signal.throwIfAborted();
     signal.addEventListener("abort", this.#follow);
     this.#request = request;
-    this.fields = { signal: this.#control.signal, ...(monitor && { monitor: this.#within(monitor) }) };
+    this.fields = { signal: this.#control.signal, ...(monitor && { monitor: this.#within(monitor, model) }) };
   }
 
   /** Rejects when the attempt is aborted, even if the model takes no notice. */
@@ -188,7 +188,7 @@ class Attempt {
     }
   }
 
-  #within(outer: CallMonitor): CallMonitor {
+  #within(outer: CallMonitor, model: Model): CallMonitor {
     const count = (change: number): void => {
       this.#suspensions += change;
       this.#restart(true);
@@ -196,7 +196,7 @@ class Attempt {
     return {
       idleMs: outer.idleMs,
       stallMs: outer.stallMs,
-      using: (model) => outer.using(model),
+      using: (inner) => outer.using(calledBy(model, inner)),
       warn: (message) => outer.warn(message),
       alive: (isProgress) => this.#restart(isProgress),
       excuse: (pending) => {

@@ -1,6 +1,6 @@
 import type { Provider } from "@pydantic/genai-prices";
 import * as z from "zod";
-import { toDollars, toNanoDollars, type Usage } from "../schema/usage.ts";
+import { MAX_COST, toDollars, toNanoDollars, type Usage } from "../schema/usage.ts";
 import { lazy } from "../util/async.ts";
 import type { Model, ModelInUse, Price } from "./model.ts";
 
@@ -19,19 +19,31 @@ export const PriceShape: z.ZodType<Price> = z.strictObject({
 /** For a model of the user's own, whose other fields are checked by `isModel`. */
 export const PricedModel: z.ZodType = z.object({ price: PriceShape.optional() });
 
-/** The models that may really be called in a model's name. */
-export const callable = (model: Model): readonly Model[] => model.standsFor?.flatMap(callable) ?? [model];
+/** A model that is called in another's name has that one's price, unless it has its own. */
+export function calledBy(outer: ModelInUse, inner: ModelInUse): ModelInUse {
+  return outer.price && !inner.price ? { ...inner, price: outer.price } : inner;
+}
+
+/** A model that stands for others is taken to call the first of them, until it says otherwise. */
+export function firstCalled(model: ModelInUse): ModelInUse {
+  const first = model.standsFor?.[0];
+  return first ? calledBy(model, firstCalled(first)) : model;
+}
 
 /** Gives one call's usage with its cost, if that can be known. The list must have been loaded if the model needs it. */
 export function withCost(usage: Usage, model: ModelInUse): Usage {
-  const cost = usage.cost ?? (model.price ? byPrice(usage, model.price) : byList(usage, model));
-  return cost === undefined ? usage : { ...usage, cost: toDollars(toNanoDollars(cost)) };
+  const called = model.price ? model : firstCalled(model);
+  const cost = usage.cost ?? (called.price ? byPrice(usage, called.price) : byList(usage, called));
+  if (cost === undefined) return usage;
+  // A call that is not free is never rounded to nothing, which no budget would notice.
+  const nanoDollars = cost > 0 ? Math.max(1, toNanoDollars(Math.min(cost, MAX_COST))) : 0;
+  return { ...usage, cost: toDollars(nanoDollars) };
 }
 
-/** Why `limits.costPerDay` refuses a model, if it does. The list must have been loaded. */
+/** Why `limits.costPerDay` refuses a model, if it does. The list must have been loaded if the model needs it. */
 export function missingPrice(model: ModelInUse): string | undefined {
   if (model.price) return undefined;
-  if (model.standsFor) return model.standsFor.map(missingPrice).find(Boolean);
+  if (model.standsFor?.length) return model.standsFor.map(missingPrice).find(Boolean);
   if (listingOf(model)) return undefined;
   return `the model "${model.name}" has no price, which limits.costPerDay needs; give it price: { input, output }, in US dollars for a million tokens`;
 }
@@ -110,8 +122,8 @@ function findListing({ calcPrice, findProvider }: NonNullable<typeof list>, mode
   const found = host
     ? by(host.id)
     : (by(provider && (LIST_IDS.get(provider) ?? provider)) ?? (isKnownName(name) ? by("litellm") : null));
-  // An entry with no prices would make every call free.
-  if (!found || Object.keys(found.model_price).length === 0) return null;
+  // An entry with no price for tokens, such as one by the page or the hour, would make every call free.
+  if (found?.model_price.input_mtok === undefined) return null;
   const only = { ...found.model, match: { equals: found.model.id } };
   return { name: only.id, provider: { ...found.provider, models: [only] } };
 }

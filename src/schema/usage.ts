@@ -28,8 +28,10 @@ export const USAGE_PARTS = ["cachedInputTokens", "cacheWriteTokens", "reasoningT
 export const toNanoDollars = (dollars: number): number => Math.round(dollars * 1e9);
 export const toDollars = (nanoDollars: number): number => nanoDollars / 1e9;
 
-/** Whether this could be what one call cost, in dollars. */
-export const isCost = (value: unknown): value is number => typeof value === "number" && value >= 0 && value <= 1e6;
+/** The most that one call is taken to cost, in dollars. Its billionths are still a safe integer. */
+export const MAX_COST = 1e6;
+
+export const isCost = (value: unknown): value is number => typeof value === "number" && value >= 0 && value <= MAX_COST;
 
 function unpricedTokensOf({ inputTokens, outputTokens, cost, unpricedTokens = 0 }: Usage): number {
   return cost === undefined ? inputTokens + outputTokens : unpricedTokens;

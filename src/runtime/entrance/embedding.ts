@@ -1,7 +1,7 @@
 import { CallBlocked } from "../../hooks/around-model.ts";
 import { filterString } from "../../hooks/text-filters.ts";
 import { callersRefusal, type Embeddings, type Model, ModelError } from "../../models/model.ts";
-import { callable } from "../../models/prices.ts";
+import { firstCalled } from "../../models/prices.ts";
 import { wrongField } from "../../schema/errors.ts";
 import type { ProviderRefusal } from "../../schema/events.ts";
 import type { JsonObject } from "../../schema/json.ts";
@@ -96,13 +96,13 @@ async function runEmbedding(
 /** The model as one whose reply is empty. Its vectors go to `embedded`, since no hook could read them. */
 function asReplying(model: Embedder, { input: sent, format }: EmbeddingJob, embedded: Embedded): Model {
   // Of a `fallback`, only the first model embeds.
-  const [used = model] = callable(model);
+  const used = firstCalled(model);
   return {
-    name: model.name,
-    price: model.price,
-    standsFor: [used],
+    name: used.name,
+    provider: used.provider,
+    price: used.price,
+    servedAt: used.servedAt,
     async *stream({ messages, embeddingFields, signal, maxFrameBytes, monitor, caller }) {
-      monitor?.using(used);
       const texts = textsOf(messages, [sent].flat().length);
       const input = typeof sent === "string" ? (texts[0] as string) : texts;
       const request = { input, fields: { ...embeddingFields, ...format }, signal, maxFrameBytes, monitor, caller };

@@ -7,7 +7,7 @@ import type { ModelCallContext } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
 import type { CallMonitor, Model, ModelEvent, ModelInUse, ModelMessage, ModelRequest } from "../../models/model.ts";
 import { ModelError, silentFor, stalledFor } from "../../models/model.ts";
-import { loadPriceList, missingPrice, needsPriceList, withCost } from "../../models/prices.ts";
+import { calledBy, loadPriceList, missingPrice, needsPriceList, PriceShape, withCost } from "../../models/prices.ts";
 import type { Usage } from "../../schema/usage.ts";
 import { addUsage, isCost, NO_USAGE, USAGE_PARTS } from "../../schema/usage.ts";
 import type { Awaitable } from "../../util/async.ts";
@@ -218,7 +218,9 @@ class ModelStream implements Batches {
       alive: this.#alive,
       excuse: (pending) => this.#suspendTimeout(pending),
       using: (used) => {
-        this.#model = model.price && !used.price ? { ...used, price: model.price } : used;
+        if (used.price && !PriceShape.safeParse(used.price).success)
+          throw new ModelError(`the price of the model "${used.name}" is not { input, output } in numbers`);
+        this.#model = calledBy(model, used);
         this.#requirePrice();
         if (needsPriceList(this.#model)) this.#loading = loadPriceList().catch(this.#fail);
         if (purpose === "step") hooks.update({ model: used.name, provider: used.provider });

@@ -76,7 +76,7 @@ export class Meter {
       estimatedTokens: usage.estimated ? whole(usage.inputTokens + usage.outputTokens) : 0,
       cacheWriteTokens: whole(usage.cacheWriteTokens),
       pricedTokens: usage.cost === undefined ? 0 : Math.max(0, tokens - whole(usage.unpricedTokens)),
-      nanoDollars: Math.min(toNanoDollars(usage.cost ?? 0), Number.MAX_SAFE_INTEGER),
+      nanoDollars: toNanoDollars(usage.cost ?? 0),
     };
     this.#spends.push({ tenant, user: run.user, agent: run.agent, model, day: dayOf(Date.now()), ...counts });
     this.#usage = addUsage(this.#usage, usage);
