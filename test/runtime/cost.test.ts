@@ -58,6 +58,20 @@ onEveryStore((database, kind) => {
     expect((await server.as("admin").get("/v1/usage?by=user,user")).error.code).toBe("invalid_request");
   });
 
+  test("absurd figures from a provider leave the ledger readable", async () => {
+    const model = priced(() => ({ ...calling("look"), usage: { inputTokens: 1, outputTokens: 1, cost: 1e6 } }));
+    const server = await serve({
+      agents: { main: { model, tools: { look: spyTool() }, maxSteps: 20 } },
+      auth,
+      store: (await database()).open(),
+      limits: { costPerDay: { user: 1e7 } },
+    });
+    expect((await server.as("ann").run()).body.error.code).toBe("over_budget");
+    expect((await server.as("admin").get("/v1/usage?by=user")).data).toMatchObject([{ key: "ann", cost: 1e7 }]);
+    expect((await server.as("ann").request("DELETE", "/v1/users/ann")).ok).toBe(true);
+    expect((await server.as("ann").run()).body.error.code).toBe("over_budget");
+  });
+
   test("costPerDay stops a run between its calls, and holds after an erasure and on another instance", async () => {
     const { open } = await database();
     const model = priced(() => calling("look"));
@@ -106,6 +120,46 @@ describe("a run's cost", () => {
     const metrics = await (await server.request("GET", "/metrics")).text();
     expect(metrics).toContain("hookline_cost_dollars_total 0.9\n");
     expect(metrics).toContain("hookline_unpriced_tokens_total 2\n");
+  });
+
+  test("is known through models that wrap others", async () => {
+    const inner = priced(() => "Hi.");
+    const models = {
+      spread: { ...inner, stream: (request) => inner.stream(request) },
+      silent: { ...fallback([inner]), stream: (request) => inner.stream(request) },
+      nested: fallback([{ ...fallback([scriptedModel(() => "Hi.")]), price }]),
+    };
+    const main = { model: inner, models, accepts: ["model"] };
+    const server = await serve({ agents: { main }, limits: { costPerDay: { tenant: 1 } } });
+    const costs = {};
+    for (const model in models) costs[model] = (await server.run({ model })).body.usage?.cost;
+    expect(costs).toEqual({ spread: 0.1, silent: 0.1, nested: 0.1 });
+  });
+
+  test("is not made of a wrong price that a model names during its call", async () => {
+    const inner = priced(() => "Hi.");
+    const stream = (request) => request.monitor.using({ name: "other", price: { input: 1 } }) ?? inner.stream(request);
+    const server = await serve({ agents: { main: { model: { ...inner, stream } } } });
+    expect((await server.run()).body.error?.message).toContain('the price of the model "other" is not');
+  });
+
+  test("has both calls of a hook that asks twice, and nothing for a hook's own answer", async () => {
+    const twice = {
+      name: "twice",
+      async *aroundModel(request, next) {
+        for await (const _ of next(request));
+        yield* next(request);
+      },
+    };
+    const finish = { type: "finish", reason: "stop", usage: { inputTokens: 9, outputTokens: 9, cost: 9 } };
+    const itself = { name: "itself", aroundModel: () => [[{ type: "text", text: "Hi." }, finish]] };
+    const model = priced(() => "Hi.");
+    const agents = { twice: { model, hooks: [twice] }, itself: { model, hooks: [itself] } };
+    const server = await serve({ agents, limits: { costPerDay: { tenant: 0.3 } } });
+    expect((await server.run({ agent: "itself" })).body.usage).toEqual({ inputTokens: 0, outputTokens: 0 });
+    expect((await server.run({ agent: "twice" })).body.usage.cost).toBe(0.2);
+    expect((await server.run({ agent: "twice" })).body.error.code).toBe("over_budget");
+    expect(model.requests).toHaveLength(3);
   });
 
   test("has a call that was cut short, by estimate", async () => {

@@ -16,7 +16,8 @@ const UPSERT = `?, ?, ?, ${COLUMNS.map(() => "?").join(", ")})
   ON CONFLICT DO UPDATE SET ${COLUMNS.map((column) => `${column} = ${column} + excluded.${column}`).join(", ")}`;
 const ADD_FOR_TENANT = `INSERT INTO usage VALUES (?, ${UPSERT}`;
 const ADD_FOR_USER = `INSERT INTO user_usage VALUES (?, ?, ${UPSERT}`;
-const SUMS = COUNTS.map((count) => `sum(${columnOf(count)}) AS ${count}`).join(", ");
+/** `total` gives a float, which is exact for every safe integer. The driver refuses to read a larger `sum`. */
+const SUMS = COUNTS.map((count) => `total(${columnOf(count)}) AS ${count}`).join(", ");
 
 export function addToLedger(db: Connection, spends: Iterable<Spend>): void {
   for (const spend of spends) {
@@ -94,7 +95,7 @@ function totals(
 }
 
 export function spentByTenant(db: Connection, tenant: string, day: string, unit: Unit): number {
-  const sql = `SELECT sum(${AMOUNTS[unit]}) FROM usage WHERE tenant = ? AND day = ?`;
+  const sql = `SELECT total(${AMOUNTS[unit]}) FROM usage WHERE tenant = ? AND day = ?`;
   return db.value(sql, escapeText(tenant), day) ?? 0;
 }
 
@@ -107,10 +108,10 @@ export function spentByUser(
   unit: Unit,
   alias?: string,
 ): number {
-  const sql = `SELECT sum(${AMOUNTS[unit]}) FROM user_usage WHERE tenant = ? AND user = ? AND day = ?`;
+  const sql = `SELECT total(${AMOUNTS[unit]}) FROM user_usage WHERE tenant = ? AND user = ? AND day = ?`;
   const named = db.value<number>(sql, escapeText(tenant), escapeText(user), day) ?? 0;
   if (alias === undefined) return named;
-  const erased = `SELECT ${columnOf(unit)} FROM erased_usage WHERE day = ? AND name = ?`;
+  const erased = `SELECT total(${columnOf(unit)}) FROM erased_usage WHERE day = ? AND name = ?`;
   return named + (db.value<number>(erased, day, alias) ?? 0);
 }
 
