@@ -24,6 +24,8 @@ export interface Decoder {
   complete(): boolean;
   /** Emits the `finish` event and returns true; or returns false, if the answer goes on in another request. */
   finish(): boolean;
+  /** What this response alone used. A decoder has this only if an answer can go on in another request. */
+  usage?(): Usage;
 }
 
 export function parseFrame(data: string, event: string, parsed?: Json): Fields {

@@ -197,6 +197,7 @@ class Attempt {
       idleMs: outer.idleMs,
       stallMs: outer.stallMs,
       using: (inner) => outer.using(calledBy(model, inner)),
+      spent: (usage) => outer.spent?.(usage),
       warn: (message) => outer.warn(message),
       alive: (isProgress) => this.#restart(isProgress),
       excuse: (pending) => {

@@ -134,11 +134,16 @@ export interface CallMonitor {
   alive(isProgress?: boolean): void;
   /**
    * Time spent waiting for `pending`, such as a turn under `maxConcurrent`, is not silence. A run's budget is checked
-   * when its first turn comes, so look at the request's `signal` afterwards.
+   * when the wait ends, so look at the request's `signal` afterwards.
    */
   excuse<T>(pending: Promise<T>): Promise<T>;
   /** A model that stands for several says which one it is about to call. */
   using(model: ModelInUse): void;
+  /**
+   * One request is over, and the call goes on in another. It is priced by itself, and counted even if the call then fails.
+   * The `finish` event still has the usage of them all.
+   */
+  spent?(usage: Usage): void;
   /** Writes a line in the log. It passes no filter, so it must not quote the provider. */
   warn(message: string): void;
 }

@@ -136,7 +136,8 @@ export async function* streamCall(
         }
         if (batch.length > 0) yield batch;
         if (over) return;
-        await drained;
+        if (decoder.usage) monitor?.spent?.(decoder.usage());
+        await withTimeoutSuspended(request, drained);
         body = await inSlices(quirks.body(), signal);
         continue;
       } catch (error) {

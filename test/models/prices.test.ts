@@ -49,6 +49,9 @@ test.each([
   ["Perplexity's figure", openaiCompatible, { model: "own" }, { cost: { total_cost: 0.25 } }, 0.25],
   ["xAI's figure", openaiCompatible, { model: "own" }, { cost_in_usd_ticks: 25e8 }, 0.25],
   ["the list, if the figure is nonsense", openaiCompatible, { model: "gpt-4o" }, { cost: -1 }, 0.00404],
+  ["a billionth of a dollar at least", anthropic, { model: "own", price: { input: 1e-9, output: 0 } }, {}, 1e-9],
+  ["a million dollars at most", anthropic, { model: "own", price: { input: 1e308, output: 0 } }, {}, 1e6],
+  ["nothing, if the list's price is not for tokens", openaiCompatible, { model: "mistral-ocr-latest" }, {}, undefined],
   ["nothing, for an unknown name", openaiCompatible, { model: "own" }, {}, undefined],
   ["nothing, for a tag of Ollama's", openaiCompatible, { model: "deepseek-r1:8b" }, {}, undefined],
 ])("a call is priced by %s", async (_, make, options, said, cost) => {
@@ -77,6 +80,31 @@ test("under passthrough, the caller gets the provider's usage and no cost of our
   const { body } = await server.post(PATHS.chat, { model: "main", messages: [{ role: "user", content: "Hi." }] });
   expect(body.usage).toEqual(REPLIES.chat.usage);
   expect((await server.get("/v1/usage")).data[0].cost).toBe(0.00404);
+});
+
+describe("a turn that the provider pauses", () => {
+  /** Each request costs $0.36. As one of 240,000 tokens, two would be in the dearer tier. */
+  async function pausing(limits = {}) {
+    const reply = { ...REPLIES.messages, usage: { input_tokens: 119_000, output_tokens: 200 } };
+    const answer = vi.fn(() => reply).mockReturnValueOnce({ ...reply, stop_reason: "pause_turn" });
+    const mock = await startProvider(answer);
+    onTestFinished(mock.close);
+    const model = fallback([anthropic({ baseUrl: mock.baseUrl, apiKey: "made-up", model: "claude-sonnet-4-5" })]);
+    const server = await serve({ agents: { main: { model } }, limits });
+    return { body: (await server.run()).body, answer, rows: (await server.get("/v1/usage")).data };
+  }
+
+  test("has each request priced by itself", async () => {
+    const { body, rows } = await pausing();
+    const total = { inputTokens: 238_000, outputTokens: 400, cost: 0.72 };
+    expect([body.usage, ...rows]).toMatchObject([total, { ...total, runs: 1 }]);
+  });
+
+  test("is stopped between its requests by costPerDay, and keeps what it spent", async () => {
+    const { body, answer } = await pausing({ costPerDay: { tenant: 0.3 } });
+    expect([body.error?.code, answer.mock.calls.length]).toEqual(["over_budget", 1]);
+    expect(body.run.usage).toEqual({ inputTokens: 119_000, outputTokens: 200, cost: 0.36 });
+  });
 });
 
 test("an embedding has the price of a fallback's first model, or the provider's figure", async () => {
@@ -138,7 +166,7 @@ describe("the price list", () => {
     for (const { id: provider, models } of (await waitForUpdate()) ?? []) {
       for (const { id: name } of models) {
         const listed = calcPrice(counts, name, { providerId: provider });
-        const isPriced = listed !== null && Object.keys(listed.model_price).length > 0;
+        const isPriced = listed !== null && "input_mtok" in listed.model_price;
         if (!isPriced) continue;
         const { cost = Number.NaN } = withCost(usage, { name, provider });
         if (!(Math.abs(cost - listed.total_price) < 1e-9)) wrong.push(`${provider} ${name}`);

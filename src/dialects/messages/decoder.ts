@@ -194,6 +194,7 @@ export function messagesDecoder(
       return stopped;
     },
     complete: () => stopped,
+    usage: () => readUsage(counts),
     finish() {
       if (stopReason === "schema_enforcement_failed" && calls > 0) throw unenforced();
       const { type: _, ...fields } = ending;

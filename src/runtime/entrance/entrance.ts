@@ -9,7 +9,7 @@ import type { CallMonitor, Model, ModelEvent, ModelInUse, ModelMessage, ModelReq
 import { ModelError, silentFor, stalledFor } from "../../models/model.ts";
 import { calledBy, loadPriceList, missingPrice, needsPriceList, PriceShape, withCost } from "../../models/prices.ts";
 import type { Usage } from "../../schema/usage.ts";
-import { addUsage, isCost, NO_USAGE, USAGE_PARTS } from "../../schema/usage.ts";
+import { addUsage, isCost, NO_USAGE, USAGE_PARTS, usageSince } from "../../schema/usage.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { andThen, isPromise, lazy } from "../../util/async.ts";
 import { inSlices, mapInSteps, nextTurn, type Steps, StreamPace } from "../../util/pace.ts";
@@ -124,7 +124,7 @@ async function transformContext(
  * and counts what was spent. Whatever goes wrong on the model's side is a `ModelError`.
  */
 class ModelStream implements Batches {
-  /** What this request was counted as, once it is over. */
+  /** What has been counted for this request. It is whole once the request is over. */
   usage: Usage = NO_USAGE;
   lastBatch: ModelEvent[] | undefined;
   readonly #run: ActiveRun;
@@ -144,6 +144,8 @@ class ModelStream implements Batches {
   #model: ModelInUse;
   /** Only while the price list is loading for a model that was named once the call had begun. */
   #loading: Promise<void> | undefined;
+  /** What the model has reported as spent before its finish, and how much of the output came with that. */
+  #earlier = { usage: NO_USAGE, bytes: 0 };
   #estimatedTokens = 0;
   #schemaTokens = 0;
   /** Zero once the first batch has come. */
@@ -177,7 +179,7 @@ class ModelStream implements Batches {
   }
 
   /** Ends the request, if it has not ended, and counts it. A read that is under way rejects with `reason`. */
-  close(finish?: Finish, reason?: unknown): void {
+  close(reported?: Usage, reason?: unknown): void {
     if (this.#isClosed) return;
     this.#isClosed = true;
     if (!this.#batches) return;
@@ -188,10 +190,9 @@ class ModelStream implements Batches {
 
     // A provider charges for a call that was cut short, but not for one that it refused or never got.
     const wasGivenUp = reason === undefined || abort.signal.aborted || this.#request.signal.aborted;
-    if (finish) this.#count(addUsage(NO_USAGE, finish.usage));
-    else if (this.#size.bytes > 0 || (wasGivenUp && this.#suspensions === 0))
-      this.#count(withCost(this.#withEstimates(NO_USAGE), this.#model));
-    if (!finish) this.#controller?.abort();
+    if (reported) this.#count(usageSince(reported, this.#earlier.usage));
+    else if (this.#size.bytes > this.#earlier.bytes || (wasGivenUp && this.#suspensions === 0)) this.#count(NO_USAGE);
+    if (!reported) this.#controller?.abort();
     this.#reject?.(reason ?? new ModelError("the model call was given up"));
     this.#batches.return?.().catch(() => {});
   }
@@ -221,9 +222,16 @@ class ModelStream implements Batches {
         if (used.price && !PriceShape.safeParse(used.price).success)
           throw new ModelError(`the price of the model "${used.name}" is not { input, output } in numbers`);
         this.#model = calledBy(model, used);
+        this.#earlier.usage = NO_USAGE;
         this.#requirePrice();
         if (needsPriceList(this.#model)) this.#loading = loadPriceList().catch(this.#fail);
         if (purpose === "step") hooks.update({ model: used.name, provider: used.provider });
+      },
+      spent: (given) => {
+        if (this.#isClosed) return;
+        const usage = readCounts(given);
+        this.#count(usage);
+        this.#earlier = { usage: addUsage(this.#earlier.usage, usage), bytes: this.#size.bytes };
       },
       warn: (message) => log.write("warn", message, { model: this.#model.name }),
     };
@@ -308,15 +316,14 @@ class ModelStream implements Batches {
     this.#sentAt = 0;
     this.#reject = undefined;
     if (!reported) return batch;
-    const finish = { ...(last as Finish), usage: withCost(this.#withEstimates(reported), this.#model) };
-    this.close(finish);
+    this.close(reported);
     this.#call.onUsage?.(reported, this.#inputTokens());
-    return batch.with(-1, finish);
+    return batch.with(-1, { ...(last as Finish), usage: { ...this.usage } });
   }
 
   /** A count of zero for text that was sent, or that came, means that the provider did not count it. */
   #withEstimates(usage: Usage): Usage {
-    const { bytes } = this.#size;
+    const bytes = this.#size.bytes - this.#earlier.bytes;
     if (usage.inputTokens > 0 && (usage.outputTokens > 0 || bytes === 0)) return usage;
     return {
       ...usage,
@@ -332,9 +339,10 @@ class ModelStream implements Batches {
     return this.#estimatedTokens + this.#schemaTokens;
   }
 
-  #count(usage: Usage): void {
+  #count(reported: Usage): void {
     const { meter, services, state } = this.#run;
-    this.usage = usage;
+    const usage = withCost(this.#withEstimates(reported), this.#model);
+    this.usage = addUsage(this.usage, usage);
     if (this.#call.purpose === "compaction") meter.addSummary(this.#model.name, usage);
     else meter.addStep(this.#model.name, usage);
     services.budgets.spend(state.auth, usage);
