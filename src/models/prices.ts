@@ -2,7 +2,7 @@ import type { Provider } from "@pydantic/genai-prices";
 import * as z from "zod";
 import { MAX_COST, toDollars, toNanoDollars, type Usage } from "../schema/usage.ts";
 import { lazy } from "../util/async.ts";
-import type { Model, ModelInUse, Price } from "./model.ts";
+import type { ModelInUse, Price } from "./model.ts";
 
 // What a call costs: the provider's own figure, else by the model's `price`, else by the price list.
 

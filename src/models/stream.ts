@@ -137,7 +137,7 @@ export async function* streamCall(
         if (batch.length > 0) yield batch;
         if (over) return;
         if (decoder.usage) monitor?.spent?.(decoder.usage());
-        await withTimeoutSuspended(request, drained);
+        await withTimeoutSuspended<unknown>(request, drained);
         body = await inSlices(quirks.body(), signal);
         continue;
       } catch (error) {

@@ -190,8 +190,9 @@ class ModelStream implements Batches {
 
     // A provider charges for a call that was cut short, but not for one that it refused or never got.
     const wasGivenUp = reason === undefined || abort.signal.aborted || this.#request.signal.aborted;
-    if (reported) this.#count(usageSince(reported, this.#earlier.usage));
-    else if (this.#size.bytes > this.#earlier.bytes || (wasGivenUp && this.#suspensions === 0)) this.#count(NO_USAGE);
+    const { usage: earlier, bytes } = this.#earlier;
+    if (reported) this.#count(earlier === NO_USAGE ? reported : usageSince(reported, earlier));
+    else if (this.#size.bytes > bytes || (wasGivenUp && this.#suspensions === 0)) this.#count(NO_USAGE);
     if (!reported) this.#controller?.abort();
     this.#reject?.(reason ?? new ModelError("the model call was given up"));
     this.#batches.return?.().catch(() => {});
@@ -318,7 +319,7 @@ class ModelStream implements Batches {
     if (!reported) return batch;
     this.close(reported);
     this.#call.onUsage?.(reported, this.#inputTokens());
-    return batch.with(-1, { ...(last as Finish), usage: { ...this.usage } });
+    return batch.with(-1, { ...(last as Finish), usage: { ...reported, ...this.usage } });
   }
 
   /** A count of zero for text that was sent, or that came, means that the provider did not count it. */
