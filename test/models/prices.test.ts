@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
 import { calcPrice, findProvider, waitForUpdate } from "@pydantic/genai-prices";
 import { anthropic, createApp, demoModel, fallback, fromAiSdk, openaiCompatible, openaiResponses } from "hookline";
@@ -190,6 +191,18 @@ describe("the price list", () => {
       let app;
       export default { fetch: async (...args) => (await (app ??= createApp({ agents: { main: { model } } }))).fetch(...args) };`;
     expect((await (await startWorker({ source })).run()).body.usage.cost).toBe(0.0035);
+  });
+
+  test("is loaded for costPerDay only if a model has no price of its own", () => {
+    const source = `import { createApp, demoModel } from "./src/index.ts";
+      import { needsPriceList } from "./src/models/prices.ts";
+      const listed = { ...demoModel(), name: "gpt-4o" };
+      for (const model of [demoModel({ price: { input: 1, output: 1 } }), listed]) {
+        await createApp({ agents: { main: { model } }, limits: { costPerDay: { tenant: 1 } }, log: { write() {} } });
+        console.log(needsPriceList(listed) ? "not loaded" : "loaded");
+      }
+      process.exit();`;
+    expect(execFileSync("bun", ["-e", source], { encoding: "utf8" })).toBe("not loaded\nloaded\n");
   });
 
   test("has tiers for a call, and a known host's own prices", async () => {

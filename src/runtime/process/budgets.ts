@@ -1,5 +1,5 @@
 import type { Auth } from "../../hooks/types.ts";
-import { loadPriceList, missingPrice } from "../../models/prices.ts";
+import { loadPriceList, missingPrice, needsPriceList } from "../../models/prices.ts";
 import { ConfigError, Refusal } from "../../schema/errors.ts";
 import { toNanoDollars, type Usage } from "../../schema/usage.ts";
 import { dayOf } from "../../store/ledger.ts";
@@ -39,12 +39,14 @@ async function limitOf(name: BudgetName, budget: Budget | undefined, auth: Auth)
   throw new TypeError(`limits.${name} gave something that is not a number of ${BUDGETS[name].word}`);
 }
 
-/** For `limits.costPerDay`: loads the price list, and throws if a model that the agents name has no price. */
+/** For `limits.costPerDay`: throws if a model that the agents name has no price. */
 export async function requirePrices(agents: Agents): Promise<void> {
-  await loadPriceList();
   for (const { name, model, models, compaction } of agents.values()) {
+    // A model that a function makes is judged as its request arrives, which does not wait for the list.
+    if (models.patterns.length > 0) await loadPriceList();
     const others = models.names.map((key) => [`models.${key}`, models.find(key, undefined)] as const);
     for (const [path, one] of [["model", model], ["compaction.model", compaction?.model], ...others] as const) {
+      if (one && needsPriceList(one)) await loadPriceList();
       const missing = one && missingPrice(one);
       if (missing) throw new ConfigError(`agents.${name}.${path}: ${missing}`);
     }
