@@ -27,8 +27,14 @@ export function above({ cursor }: PageQuery): number {
   return Number(cursor ?? 0);
 }
 
-/** Runs are numbered in the order of their times, give or take a write's delay and the skew of instances' clocks. */
-const DISORDER_MS = 60_000;
+/**
+ * Runs are numbered in the order of their times, give or take a write's delay and the skew of instances' clocks. A store
+ * notes a clock step wherever a run's time is more than this before that of the run ahead of it.
+ */
+export const CLOCK_STEP_MS = 10_000;
+
+/** How far the order is taken to be out between two clock steps. */
+const DISORDER_MS = 6 * CLOCK_STEP_MS;
 
 /** A search stops once it has narrowed a bound to this many numbers, since a filter reads so few as quickly. */
 const NEAR_ENOUGH = 512;
@@ -41,29 +47,44 @@ export interface RunRange {
   before: number;
 }
 
-/** The number and time of the latest run, of any tenant, whose number is at most `seq`. */
-export type RunProbe = (seq: number) => Promise<{ seq: number; at: number } | undefined>;
+/** What a store can tell of its runs' times, for all tenants together. */
+export interface RunTimes {
+  /** The number and time of the latest run whose number is at most `seq`. */
+  upTo(seq: number): Promise<{ seq: number; at: number } | undefined>;
+  /** The numbers of the first and last runs at which the clock stepped back from after `from`, and to `to` or before. */
+  steps(from: number, to: number): Promise<ClockSteps | undefined>;
+}
 
-/** Finds a query's days among the runs' numbers by halving, so that no index of times is written for every run. */
-export async function rangeOf(query: RunQuery, probe: RunProbe): Promise<RunRange> {
+export interface ClockSteps {
+  first: number | null;
+  last: number | null;
+}
+
+/**
+ * Finds a query's days among the runs' numbers by halving, so that no index of times is written for every run. Each
+ * bound is looked for beyond the outermost clock step that could hide a run from the search.
+ */
+export async function rangeOf(query: RunQuery, times: RunTimes): Promise<RunRange> {
   const [first, last] = timeRange(query);
   const range = { first, last, after: 0, before: below(query) };
   if (!hasDates(query)) return range;
-  const end = ((await probe(range.before - 1))?.seq ?? 0) + 1;
+  const end = ((await times.upTo(range.before - 1))?.seq ?? 0) + 1;
+  const [early, late] = [first - DISORDER_MS, last + DISORDER_MS];
+  const steps = await times.steps(early, late);
 
-  async function around(time: number): Promise<{ low: number; high: number }> {
-    let [low, high] = [0, end];
+  async function around(time: number, start: number, stop: number): Promise<{ low: number; high: number }> {
+    let [low, high] = [start, Math.min(stop, end)];
     while (high - low > NEAR_ENOUGH) {
       const middle = Math.floor((low + high) / 2);
-      const run = await probe(middle);
-      if (run && run.at > time) high = run.seq;
+      const run = await times.upTo(middle);
+      if (run && run.seq >= start && run.at > time) high = run.seq;
       else low = middle;
     }
     return { low, high };
   }
 
-  if (query.from !== undefined) range.after = (await around(first - DISORDER_MS)).low;
-  if (query.to !== undefined) range.before = (await around(last + DISORDER_MS)).high;
+  if (query.from !== undefined) range.after = (await around(early, 0, steps?.first ?? end)).low;
+  if (query.to !== undefined) range.before = (await around(late, steps?.last ?? 0, end)).high;
   return range;
 }
 

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
 import type { RunQuery } from "../../src/schema/requests.ts";
-import { rangeOf } from "../../src/store/pages.ts";
+import { type RunTimes, rangeOf } from "../../src/store/pages.ts";
 import { serveScript } from "../support/app.ts";
 import { onEveryStore } from "../support/stores.ts";
 import { ADMIN, ALL, asUser, newRun } from "./fixtures.ts";
@@ -47,16 +47,43 @@ onEveryStore((database) => {
       [id],
       [],
     ]);
+
+    const behind = newRun({ createdAt: "2026-02-01T00:00:00.000Z" });
+    await store.create(ADMIN, behind, { newThread: true });
+    expect(await listed({ to: "2026-02-01" })).toEqual([behind.run.id]);
   });
+});
+
+test("misses no run, wherever the clock stepped back and though runs were deleted", async () => {
+  const all = Array.from({ length: 300 }, (_, i) => ({
+    seq: 100 * (i + 1),
+    at: START + HOUR * (i + (i % 97 === 20 ? 200 : 0) - (i > 150 ? 60 : 0) - (i === 280 ? 210 : 0)),
+  }));
+  const steps = all.slice(1).flatMap(({ seq, at }, i) => (all[i]!.at > at ? { seq, from: all[i]!.at, to: at } : []));
+  const runs = all.filter((_, i) => i < 151 || i > 200);
+  const times: RunTimes = {
+    upTo: async (most) => runs.findLast(({ seq }) => seq <= most),
+    steps: async (from, to) => ({
+      first: steps.find((step) => step.from > from)?.seq ?? null,
+      last: steps.findLast((step) => step.to <= to)?.seq ?? null,
+    }),
+  };
+  for (const { seq, at } of runs) {
+    const instant = new Date(at).toISOString();
+    const { after, before } = await rangeOf({ ...ALL, from: instant, to: instant }, times);
+    expect([after < seq, seq < before], instant).toEqual([true, true]);
+  }
 });
 
 test("finds a day among a billion runs in a few dozen reads", async () => {
   let reads = 0;
-  const { after, before } = await rangeOf({ ...ALL, from: "2026-03-05", to: "2026-03-05" }, async (most) => {
+  async function upTo(most: number) {
     reads++;
     const seq = Math.min(most, 1e9);
     return { seq, at: START + seq * 1000 };
-  });
+  }
+  const query = { ...ALL, from: "2026-03-05", to: "2026-03-05" };
+  const { after, before } = await rangeOf(query, { upTo, steps: async () => undefined });
   expect(reads).toBeLessThan(50);
   expect([after < 4 * 86_400, before > 5 * 86_400, before - after < 88_000]).toEqual([true, true, true]);
 });

@@ -108,6 +108,19 @@ describe.skipIf(skipPostgres)("Postgres, from an older format", () => {
 
   it("gains titles, a ledger and an approvers' list", async () => expectUpgraded(await released()));
 
+  it("lists by date the runs that were stored while the clock was wrong", async () => {
+    const url = await released();
+    const runs = ["2030-01-01", DAY, DAY, "2020-01-01"].map((day, i) => {
+      const [seq, id] = [2000 * (i + 1), `run_${Date.parse(day).toString(36).padStart(9, "0")}${i}`];
+      return `${oldRun(seq, day, 1, { createdAt: `${day}T00:00:00.000Z` })}
+        UPDATE hookline_runs SET id = '${id}' WHERE seq = ${seq};`;
+    });
+    await querySql(url, runs.join(""));
+    const store = await open(url);
+    expect((await store.runs(ADMIN, { ...ALL, from: "2030-01-01" })).data).toMatchObject([{ agent: "2030-01-01" }]);
+    expect((await store.runs(ADMIN, { ...ALL, to: "2020-01-01" })).data).toMatchObject([{ agent: "2020-01-01" }]);
+  });
+
   it("keeps thread state for a thread of format 1", async () => expectStatesWork(await open(await released())));
 
   it("gives each thread of format 2 the masks of its latest run that has any", async () => {

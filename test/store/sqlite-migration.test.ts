@@ -92,6 +92,15 @@ it("leaves format 1 whole when it is killed midway, and then starts again", asyn
   expect(value("SELECT count(title) FROM runs")).toBe(15_003);
 });
 
+it("lists by date the runs that were stored while the clock was wrong", async () => {
+  const set = (seq: number, day: string) => `UPDATE runs SET created_at = ${Date.parse(day)} WHERE id = 'run_${seq}';`;
+  const spread = "UPDATE runs SET seq = 2000 * (seq - 99) WHERE seq >= 100;";
+  copyRelease(path, moreRuns(4) + spread + set(100, "2030-01-01") + set(103, "2020-01-01"));
+  const store = await open();
+  expect((await store.runs(DEFAULT, { ...ALL, from: "2030-01-01" })).data).toMatchObject([{ id: "run_100" }]);
+  expect((await store.runs(DEFAULT, { ...ALL, to: "2020-01-01" })).data).toMatchObject([{ id: "run_103" }]);
+});
+
 it("keeps thread state for a thread of format 1", async () => {
   copyRelease(path);
   await expectStatesWork(await open());

@@ -49,7 +49,7 @@ it.each([
   ],
 ])("lists the runs of %s from that person's part of an index, with no sort", async (_, scope, filter, expected) => {
   const queries: Partial<RunQuery>[] = [{}, { status: "paused" }, { agent: "support" }, { from: "2026-01-01" }];
-  const range = await rangeOf(ALL, async () => undefined);
+  const range = await rangeOf(ALL, { upTo: async () => undefined, steps: async () => undefined });
   const plans = plansOf((db) =>
     queries.map((query) => listRuns(db, readableBy(scope), { ...ALL, ...filter, ...query }, range)),
   );

@@ -5,7 +5,7 @@ import { conflictOf, userToRead } from "../rules.ts";
 import { type CreateOptions, type Creation, type RunRecord, StoreError } from "../store.ts";
 import { beforeDeadline, type Lease } from "./lease.ts";
 import { type Pool, QUERY_MS, QueryError } from "./pool.ts";
-import { findRun } from "./runs.ts";
+import { findRun, NOTE_CLOCK_STEP } from "./runs.ts";
 import { insertDeciders, RECORD_FIELDS, recordFields, toKey } from "./sql.ts";
 import { readHistory } from "./threads.ts";
 
@@ -44,6 +44,8 @@ const createStatement = (more: string) => `
     SELECT last_run, id, seq, tenant_key, thread.owner_key, user_key, agent, 'running', idempotency_key, 1, $2,
       awaits_approval, created_at, record
     FROM new, thread
+  ), stepped AS (
+    ${NOTE_CLOCK_STEP}
   ), noted AS (
     ${insertDeciders("(SELECT last_run AS seq, tenant_key, status, deciders FROM new, thread) AS created")}
   ), replaced AS (

@@ -1,5 +1,6 @@
 import postgres from "postgres";
 import { ConfigError } from "../../schema/errors.ts";
+import { CLOCK_STEP_MS } from "../pages.ts";
 import { approvalsOf, escapeText, MASKS_MARKER, masksOf, readItem, readRecord, unlessDamaged } from "../rows.ts";
 import { FORMAT_2_MASKS } from "../store.ts";
 import { titleOf } from "../title.ts";
@@ -19,6 +20,7 @@ const MIGRATIONS: ((tx: postgres.TransactionSql, found: number) => Promise<unkno
     await tx.unsafe(FORMAT_3);
     if (found === 2) await backfillMasks(tx);
     if (found > 0) await backfillApprovals(tx);
+    if (found > 0) await backfillClockSteps(tx);
   },
 ];
 
@@ -136,6 +138,22 @@ async function backfillApprovals(tx: postgres.TransactionSql): Promise<void> {
       FROM json_to_recordset(${JSON.stringify(counts)}::text::json) AS (run bigint, count integer, since bigint) WHERE seq = run`;
   }
   await tx.unsafe("CLOSE waiting");
+}
+
+/**
+ * Notes where the clock stepped back between the runs of earlier formats, or since the last of them. Their ids begin with
+ * their times, in base 36, so no record is read. Eleven characters of an id tell its time to about a second.
+ */
+async function backfillClockSteps(tx: postgres.TransactionSql): Promise<void> {
+  const pairs = await tx<{ seq: number; id: string; next: string | null }[]>`
+    SELECT * FROM (SELECT seq, id, lead(id) OVER (ORDER BY seq) AS next FROM hookline_runs) AS pairs
+    WHERE next IS NULL OR left(next, 11) COLLATE "C" < left(id, 11)`;
+  const timeOf = (id: string) => Number.parseInt(id.slice("run_".length).slice(0, 9), 36);
+  const steps = pairs
+    .map(({ seq, id, next }) => ({ run: seq + 1, from_ms: timeOf(id), to_ms: next ? timeOf(next) : Date.now() }))
+    .filter(({ from_ms, to_ms }) => from_ms > to_ms + CLOCK_STEP_MS);
+  await tx`INSERT INTO hookline_clock_steps
+    SELECT * FROM json_populate_recordset(NULL::hookline_clock_steps, ${JSON.stringify(steps)}::text::json)`;
 }
 
 /** The latest run of a thread, before a given one, that may have masks. */

@@ -1,7 +1,16 @@
 import type { PageQuery, RunQuery } from "../../schema/requests.ts";
 import type { Page, RunSummary } from "../../schema/runs.ts";
 import { RunStatus } from "../../schema/terms.ts";
-import { above, FRAME_PAGE_SIZE, HISTORY_PAGE, hasDates, rangeOf, toPage } from "../pages.ts";
+import {
+  above,
+  CLOCK_STEP_MS,
+  type ClockSteps,
+  FRAME_PAGE_SIZE,
+  HISTORY_PAGE,
+  hasDates,
+  rangeOf,
+  toPage,
+} from "../pages.ts";
 import { groupQueue, PART_SIZE } from "../parts.ts";
 import { escapeText, type FrameRow, fromFrameRows, readItem, readSampledState } from "../rows.ts";
 import type { Readable } from "../rules.ts";
@@ -212,9 +221,24 @@ const BEGAN_AT = `coalesce(began_at,
 
 const RUN_UP_TO = `SELECT seq, ${BEGAN_AT} AS at FROM hookline_runs WHERE seq <= $1 ORDER BY seq DESC LIMIT 1`;
 
+const CLOCK_STEPS = `SELECT min(run) FILTER (WHERE from_ms > $1) AS first, max(run) FILTER (WHERE to_ms <= $2) AS last
+  FROM hookline_clock_steps`;
+
+/**
+ * Part of the statement that creates a run. It looks several runs back, because a run that was created at the same moment
+ * as the one ahead of it could not see that one.
+ */
+export const NOTE_CLOCK_STEP = `INSERT INTO hookline_clock_steps
+  SELECT last_run, previous, created_at FROM new, thread, (
+    SELECT max(began_at) AS previous FROM (SELECT began_at FROM hookline_runs ORDER BY seq DESC LIMIT 8) AS recent
+  ) AS latest WHERE previous > created_at + ${CLOCK_STEP_MS}`;
+
 /** Merges a page from each index that can hold some of the runs, and reads records only for the page that results. */
 export async function listRuns(pool: Pool, readable: Readable, query: RunQuery): Promise<Page<RunSummary>> {
-  const range = await rangeOf(query, async (seq) => (await pool.query<{ seq: number; at: number }>(RUN_UP_TO, seq))[0]);
+  const range = await rangeOf(query, {
+    upTo: async (seq) => (await pool.query<{ seq: number; at: number }>(RUN_UP_TO, seq))[0],
+    steps: async (from, to) => (await pool.query<ClockSteps>(CLOCK_STEPS, from, to))[0],
+  });
   const { values, bind } = parameters();
   const tenant = bind(toKey(readable.tenant));
   const before = bind(range.before);

@@ -155,6 +155,7 @@ export const FORMAT_3 = `
   CREATE INDEX ON hookline_runs (asked_at) INCLUDE (approvals) WHERE asked_at IS NOT NULL;
   -- Null for the runs of earlier formats, since filling it in would rewrite every row.
   ALTER TABLE hookline_runs ADD began_at bigint;
+  CREATE TABLE hookline_clock_steps (run bigint NOT NULL, from_ms bigint NOT NULL, to_ms bigint NOT NULL);
   ALTER TABLE hookline_ledger ADD cache_write_tokens bigint NOT NULL DEFAULT 0,
     ADD priced_tokens bigint NOT NULL DEFAULT 0, ADD nano_dollars bigint NOT NULL DEFAULT 0;
   ALTER TABLE hookline_counters ADD nano_dollars bigint NOT NULL DEFAULT 0;

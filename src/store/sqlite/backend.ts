@@ -11,6 +11,7 @@ import { deleteFamilies, eraseSlice, pruneSlice, type Removal } from "./deletion
 import type { AfterCommit } from "./frames.ts";
 import { eraseFromLedger, forgetErased, hasErased, spentByTenant, spentByUser, usage } from "./ledger.ts";
 import {
+  clockSteps,
   expiredRuns,
   findByKey,
   findRun,
@@ -168,7 +169,10 @@ export function sqliteBackend(open: () => Promise<Database>): Backend {
     runByKey: (tenant, key) => use(({ db }) => findByKey(db, tenant, key)),
     waiting: (tenant, waitKey) => use(({ db }) => findWaiting(db, tenant, waitKey)),
     async runs(readable, query) {
-      const range = await rangeOf(query, (seq) => use(({ db }) => runUpTo(db, seq)));
+      const range = await rangeOf(query, {
+        upTo: (seq) => use(({ db }) => runUpTo(db, seq)),
+        steps: (from, to) => use(({ db }) => clockSteps(db, from, to)),
+      });
       return use(({ db }) => listRuns(db, readable, query, range));
     },
     waitingApprovals: () => use(({ db }) => waitingApprovals(db)),

@@ -2,7 +2,7 @@ import type { RunQuery } from "../../schema/requests.ts";
 import type { Page, RunSummary } from "../../schema/runs.ts";
 import { RunStatus } from "../../schema/terms.ts";
 import type { Bytes } from "../../util/encoding.ts";
-import { hasDates, PAGE_SIZE, type RunRange, toPage } from "../pages.ts";
+import { CLOCK_STEP_MS, type ClockSteps, hasDates, PAGE_SIZE, type RunRange, toPage } from "../pages.ts";
 import {
   approvalsOf,
   decidersOf,
@@ -33,8 +33,13 @@ export interface RunRow extends RecordRow {
 const SELECT_RUN = `SELECT seq, record, replaced_by AS replacedBy, state AS sealed
   FROM runs LEFT JOIN sealed_states ON run = seq`;
 
+const NOTE_CLOCK_STEP = `INSERT INTO clock_steps SELECT ?1, created_at, ?2 FROM runs
+  WHERE seq = (SELECT max(seq) FROM runs) AND created_at > ?2 + ${CLOCK_STEP_MS}`;
+
 export function insertRun(db: Connection, seq: number, record: RunRecord, thread: ThreadColumns): void {
   const { run, tenant, idempotency } = record;
+  const createdAt = Date.parse(run.createdAt);
+  db.run(NOTE_CLOCK_STEP, seq, createdAt);
   db.run(
     `INSERT INTO runs (seq, id, tenant, thread, parent_thread, latest, agent, status, idempotency_key, created_at,
       record, owner, user, title, title_run)
@@ -46,7 +51,7 @@ export function insertRun(db: Connection, seq: number, record: RunRecord, thread
     thread.parentThread,
     escapeText(run.agent),
     idempotency && escapeText(idempotency.key),
-    Date.parse(run.createdAt),
+    createdAt,
     JSON.stringify(record),
     thread.owner,
     escapeOrNull(run.user),
@@ -184,9 +189,14 @@ const OF_APPROVER: Index = { from: "reviews INDEXED BY reviews_by_approver", whe
 /** With `owner`, the person is the user whom the query asks for, and the rows are filtered by their owner instead. */
 type Source = [index: Index, person: string | null, owner?: string];
 
-/** A `RunProbe`. */
 export function runUpTo(db: Connection, seq: number): { seq: number; at: number } | undefined {
   return db.get("SELECT seq, created_at AS at FROM runs WHERE seq <= ? ORDER BY seq DESC LIMIT 1", seq);
+}
+
+export function clockSteps(db: Connection, from: number, to: number): ClockSteps | undefined {
+  const sql = `SELECT min(run) FILTER (WHERE from_ms > ?) AS first, max(run) FILTER (WHERE to_ms <= ?) AS last
+    FROM clock_steps`;
+  return db.get(sql, from, to);
 }
 
 export function listRuns(db: Connection, readable: Readable, query: RunQuery, range: RunRange): Page<RunSummary> {

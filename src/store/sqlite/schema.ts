@@ -1,6 +1,7 @@
 import { ConfigError } from "../../schema/errors.ts";
 import type { Item } from "../../schema/runs.ts";
 import { addSpend, dayOf } from "../ledger.ts";
+import { CLOCK_STEP_MS } from "../pages.ts";
 import { approvalsOf, escapeText, MASKS_MARKER, masksOf, readJson, readRecord, unlessDamaged } from "../rows.ts";
 import { FORMAT_2_MASKS, type RunRecord, type Spend } from "../store.ts";
 import { titleOf } from "../title.ts";
@@ -111,6 +112,11 @@ const MIGRATIONS = [
   ${addCostColumns("usage")}
   ${addCostColumns("user_usage")}
   ALTER TABLE erased_usage ADD nano_dollars INTEGER NOT NULL DEFAULT 0;
+
+  CREATE TABLE clock_steps (run INTEGER NOT NULL, from_ms INTEGER NOT NULL, to_ms INTEGER NOT NULL) STRICT;
+  INSERT INTO clock_steps SELECT * FROM (
+    SELECT seq, lag(created_at) OVER (ORDER BY seq) AS previous, created_at FROM runs
+  ) WHERE previous > created_at + ${CLOCK_STEP_MS};
 
   CREATE TABLE audit (
     seq INTEGER PRIMARY KEY, id TEXT NOT NULL, tenant TEXT NOT NULL, kind TEXT NOT NULL, thread TEXT, at INTEGER NOT NULL,
