@@ -2038,7 +2038,7 @@ paths:
             maxLength: 255
         - name: x-ai-sdk-version
           in: header
-          description: The page's version of `ai`, such as `7.1.5`. It decides if an approval's chunk has a `reason`.
+          description: The page's version of `ai`, such as `7.1.5`. What older versions cannot take is left out.
           schema:
             type: string
       requestBody:
@@ -2141,7 +2141,7 @@ paths:
             type: string
         - name: x-ai-sdk-version
           in: header
-          description: The page's version of `ai`, such as `7.1.5`. It decides if an approval's chunk has a `reason`.
+          description: The page's version of `ai`, such as `7.1.5`. What older versions cannot take is left out.
           schema:
             type: string
       responses:
@@ -2159,7 +2159,7 @@ paths:
               schema:
                 $ref: "#/components/schemas/ProtocolEvent"
         "204":
-          description: No run is running, or waits for the page to run a call.
+          description: There is no reply to replay.
         "400":
           $ref: "#/components/responses/Error400"
         "401":
@@ -3325,6 +3325,9 @@ components:
           description: Nobody asked for its text, so none of that is stored.
           type: boolean
           const: false
+        replaces:
+          description: The request's `replace`. It takes effect once the input is stored.
+          type: string
         replacedBy:
           description: The run that rewound the thread to before this one.
           type: string
@@ -3524,6 +3527,9 @@ components:
           description: Nobody asked for its text, so none of that is stored.
           type: boolean
           const: false
+        replaces:
+          description: The request's `replace`. It takes effect once the input is stored.
+          type: string
         replacedBy:
           description: The run that rewound the thread to before this one.
           type: string
@@ -3886,7 +3892,7 @@ components:
           items:
             $ref: "#/components/schemas/Span"
         partial:
-          description: "Spans are missing: the run lost its server, or it is a long resumable one that another server is running."
+          description: "Spans are missing: the run lost its server."
           type: boolean
           const: true
       required:

@@ -2,7 +2,7 @@ import type { PageQuery, RunQuery, ThreadQuery, UsageQuery } from "../schema/req
 import type { Page, RunSummary, Thread } from "../schema/runs.ts";
 import { isConfined, owns, type Scope } from "../schema/scope.ts";
 import { inSlices, mapInSteps } from "../util/pace.ts";
-import { createWatchers, secretFromEnvironment, type Watchers } from "./common.ts";
+import { createWatchers, noHistory, secretFromEnvironment, type Watchers } from "./common.ts";
 import { byKeys, dayOf, erasedName, type Total, toUsageRow } from "./ledger.ts";
 import { type Part, writeInParts } from "./parts.ts";
 import type {
@@ -10,6 +10,7 @@ import type {
   Creation,
   Deletion,
   Erasure,
+  History,
   KeptItem,
   PeerListener,
   RunRecord,
@@ -24,13 +25,16 @@ import type {
  */
 export interface Backend
   extends Pick<Store, "kind" | "close" | "secret" | "probe" | "requestCancel" | "waiting" | "expired" | "prune">,
-    Pick<Store, "create" | "claim" | "adopt" | "takeOver" | "saveThreadStates" | "send" | "waitingApprovals">,
-    Pick<Store, "frames" | "checkpoints" | "history" | "runItemPage" | "blob" | "runWithBlob" | "sealedSample">,
+    Pick<Store, "claim" | "adopt" | "takeOver" | "saveThreadStates" | "send" | "waitingApprovals">,
+    Pick<Store, "frames" | "checkpoints" | "runItemPage" | "blob" | "runWithBlob" | "sealedSample">,
     Pick<Store, "addAudit" | "audit" | "pruneAudit"> {
   /** Without this, it is `HOOKLINE_SECRET_PREVIOUS` as that was when the store was made. */
   previousSecret?: Store["previousSecret"];
   /** It tells `watchers` of any change that no call here made. */
   open(onCancel: (runId: string) => void, watchers: Watchers, peers?: PeerListener): Promise<void>;
+  create(scope: Scope, record: RunRecord, options: CreateOptions): Promise<Inserted | Conflict>;
+  /** What the runs before this one left. They cannot change while their thread has an unfinished run. */
+  historyBefore(runId: string, summarised: boolean): Promise<History>;
   /** Commits one part of a `write`, of about `size` bytes. */
   write(runId: string, epoch: number, part: Part, size: number): Promise<boolean>;
 
@@ -55,6 +59,13 @@ export interface Backend
   forgetUser(tenant: string, user: string, today: string, alias: string): Promise<void>;
 }
 
+/** A run that has just been created. */
+export interface Inserted {
+  outcome: "created";
+  owner: string | null;
+  isFirst: boolean;
+}
+
 /** Names a thread. With `owner`, a thread that has any other owner is not found. */
 export interface ThreadRef {
   tenant: string;
@@ -69,7 +80,13 @@ export interface NamedUser {
 }
 
 /** Makes a store of a backend, by adding the rules that are the same for all. */
-export function createStore({ deleteThreadsOf, anonymiseAudit, forgetUser, ...backend }: Backend): Store {
+export function createStore({
+  deleteThreadsOf,
+  anonymiseAudit,
+  forgetUser,
+  historyBefore,
+  ...backend
+}: Backend): Store {
   const watchers = createWatchers();
   const aliasOf = async (tenant: string, user: string, day: string) =>
     erasedName(await backend.secret(), tenant, user, day);
@@ -93,6 +110,9 @@ export function createStore({ deleteThreadsOf, anonymiseAudit, forgetUser, ...ba
     return { ...total, user: total.user + user };
   }
 
+  // An edit has the same history before its rewind as after it.
+  const history: Store["history"] = ({ id, replaces }, summarised) => historyBefore(replaces ?? id, summarised);
+
   const notify = (runId: string) => (isWritten: boolean) => {
     if (isWritten) watchers.notify(runId);
     return isWritten;
@@ -108,6 +128,17 @@ export function createStore({ deleteThreadsOf, anonymiseAudit, forgetUser, ...ba
     open: (onCancel, peers) => backend.open(onCancel, watchers, peers),
     previousSecret,
     watch: watchers.add,
+    history,
+    async create(scope, record, options = {}) {
+      const creation = await backend.create(scope, record, options);
+      if (creation.outcome !== "created") return creation;
+      const { outcome, owner, isFirst } = creation;
+      return {
+        outcome,
+        owner,
+        history: isFirst ? noHistory() : await history(record.run, options.summarised ?? false),
+      };
+    },
     write: (runId, epoch, change) =>
       writeInParts(change, (part, size) => backend.write(runId, epoch, part, size).then(notify(runId))),
     claim: (record, ...more) => backend.claim(record, ...more).then(notify(record.run.id)),
@@ -191,23 +222,42 @@ interface Obstacles {
   first: RunRecord | null | undefined;
   /** Its thread, if that exists, with the id of the thread's unfinished run. */
   thread: { owner: string | null; unfinished: string | undefined } | undefined;
-  /** The run that `replace` names. */
+  /** The run that it `replaces`. */
   replaced: RunRecord | null | undefined;
 }
 
 export type Conflict = Exclude<Creation, { outcome: "created" }>;
 
 /** Why a run cannot be created, or null if it can. */
-export function conflictOf(
-  scope: Scope,
-  { run }: RunRecord,
-  { replace }: CreateOptions,
-  found: Obstacles,
-): Conflict | null {
+export function conflictOf(scope: Scope, { run }: RunRecord, found: Obstacles): Conflict | null {
   const { first, thread, replaced } = found;
   if ((thread && !owns(scope, thread.owner)) || (first && !owns(scope, first.owner))) return { outcome: "foreign" };
   if (first) return { outcome: "repeated", record: first };
   if (thread?.unfinished !== undefined) return { outcome: "busy", runId: thread.unfinished };
   const isCurrent = replaced?.run.threadId === run.threadId && replaced.run.replacedBy === undefined;
-  return replace === undefined || isCurrent ? null : { outcome: "irreplaceable" };
+  return run.replaces === undefined || isCurrent ? null : { outcome: "irreplaceable" };
+}
+
+/** How a backend finds its way among its threads. */
+interface Kinship<T> {
+  keyOf(thread: T): unknown;
+  unfinishedRun(thread: T): string | undefined;
+  subThreads(thread: T): readonly T[];
+}
+
+/**
+ * What a deletion of some threads takes: those, and their sub-agents' at any depth. An unfinished run in any of them
+ * refuses all of it. Postgres says the same in SQL, since it must walk, lock and mark them in one statement.
+ */
+export function familyOf<T>(
+  roots: readonly T[],
+  { keyOf, unfinishedRun, subThreads }: Kinship<T>,
+): T[] | Extract<Deletion, { outcome: "busy" }> {
+  const family = new Map(roots.map((root) => [keyOf(root), root]));
+  for (const thread of family.values()) {
+    const runId = unfinishedRun(thread);
+    if (runId !== undefined) return { outcome: "busy", runId };
+    for (const child of subThreads(thread)) family.set(keyOf(child), child);
+  }
+  return [...family.values()];
 }

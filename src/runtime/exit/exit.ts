@@ -38,6 +38,7 @@ export class Exit {
   readonly #audit: RunAudit;
   readonly #signal: AbortSignal;
   readonly #runId: string;
+  readonly #replaces: string | undefined;
   readonly #framed: boolean;
   readonly #filters: FilterChain;
   readonly #transcript: Transcript;
@@ -67,6 +68,7 @@ export class Exit {
     this.#audit = audit;
     this.#signal = abort.signal;
     this.#runId = id;
+    this.#replaces = record.run.replaces;
     this.#framed = mode === "stream";
     this.#transcript = transcript;
     this.#timeline = new Timeline(Date.parse(createdAt), record.trace.spans, state.pausedAt);
@@ -117,11 +119,14 @@ export class Exit {
     return this.#filters.passJson(id, value);
   }
 
-  /** Stores the caller's messages as the text filters leave them, and gives the items of each. */
+  /**
+   * Stores the caller's messages as the text filters leave them, and gives the items of each. An edit rewinds its thread
+   * in that same commit, so one that ends sooner leaves the thread as it was.
+   */
   async publishInput(messages: readonly InputTurn[]): Promise<Item[][]> {
     const { items, change } = await filterInput(this.#hooks.at("onText"), this.#runId, messages);
     this.#transcript.addStored(items.flat());
-    this.#journal.attach(change);
+    this.#journal.attach({ ...change, rewind: this.#replaces });
     return items;
   }
 
@@ -309,7 +314,9 @@ export class Exit {
  */
 class Timeline {
   readonly #origin: number;
-  readonly #spans = new Map<number | string, Span>();
+  readonly #spans: Span[] = [];
+  /** Where each span is, by its step or its call's id. */
+  readonly #indexes = new Map<number | string, number>();
 
   /** For a resumed run, the time since `pausedAt` counts as waiting rather than work in each unfinished span. */
   constructor(origin: number, spans: readonly Span[], pausedAt: number | null) {
@@ -336,20 +343,27 @@ class Timeline {
 
   /** Notes the run of the sub-agent that a call started. */
   link(callId: string, runId: string): void {
-    const span = this.#spans.get(callId);
+    const span = this.#find(callId);
     if (span?.type === "tool") this.#begin({ ...span, runId });
   }
 
   spans(): Span[] {
-    return [...this.#spans.values()];
+    return this.#spans.slice();
   }
 
   #begin(span: Span): void {
-    this.#spans.set(span.type === "step" ? span.step : span.callId, span);
+    const key = span.type === "step" ? span.step : span.callId;
+    const index = this.#indexes.get(key) ?? this.#spans.length;
+    this.#indexes.set(key, index);
+    this.#spans[index] = span;
+  }
+
+  #find(key: number | string): Span | undefined {
+    return this.#spans[this.#indexes.get(key) ?? this.#spans.length];
   }
 
   #end(key: number | string, outcome: object): void {
-    const span = this.#spans.get(key);
+    const span = this.#find(key);
     if (span) this.#begin({ ...span, ...outcome, ms: Math.max(0, this.#now() - span.startMs - (span.waitedMs ?? 0)) });
   }
 
