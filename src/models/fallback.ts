@@ -3,7 +3,6 @@ import { ConfigError } from "../schema/errors.ts";
 import { isRecord, type Json } from "../schema/json.ts";
 import { givenParts, withParts } from "../schema/parts.ts";
 import { unlessAborted } from "../util/async.ts";
-import { parseOptions } from "../util/mistakes.ts";
 import { nextTurn, StreamPace } from "../util/pace.ts";
 import { isFailureOfKey } from "./api-key.ts";
 import {
@@ -16,7 +15,7 @@ import {
   silentFor,
   stalledFor,
 } from "./model.ts";
-import { calledBy, PricedModel } from "./prices.ts";
+import { calledBy } from "./prices.ts";
 
 /**
  * One model made of several. A call that fails or stays silent before any output goes to the next, and a model that
@@ -27,7 +26,6 @@ export function fallback(models: readonly Model[]): Model {
     throw new ConfigError("fallback(): expected a list of at least one model");
   const wrong = models.findIndex((model) => typeof model?.stream !== "function" || typeof model.name !== "string");
   if (wrong >= 0) throw new ConfigError(`fallback()[${wrong}]: expected a model, such as openaiResponses({ … })`);
-  for (const [index, model] of models.entries()) parseOptions(PricedModel, model, "fallback()", index);
 
   const choices = (models as readonly Model[]).map((model, index) => ({
     model,

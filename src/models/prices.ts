@@ -16,12 +16,19 @@ export const PriceShape: z.ZodType<Price> = z.strictObject({
   cacheWrite: dollars.optional(),
 });
 
-/** For a model of the user's own, whose other fields are checked by `isModel`. */
-export const PricedModel: z.ZodType = z.object({ price: PriceShape.optional() });
+/** A model of the user's own may have a field of this name for some other purpose. That is no price. */
+const priceOf = ({ price }: ModelInUse): Price | undefined => (price ? PriceShape.safeParse(price).data : undefined);
+
+/** Names the models among these whose `price` is not used. */
+export function priceWarnings(model: ModelInUse): string[] {
+  const warning = `the model "${model.name}" has a price that is not { input, output, cachedInput?, cacheWrite? } in numbers, so that is not used`;
+  const own = model.price === undefined || priceOf(model) ? [] : [warning];
+  return [...own, ...(model.standsFor?.flatMap(priceWarnings) ?? [])];
+}
 
 /** A model that is called in another's name has that one's price, unless it has its own. */
 export function calledBy(outer: ModelInUse, inner: ModelInUse): ModelInUse {
-  return outer.price && !inner.price ? { ...inner, price: outer.price } : inner;
+  return priceOf(outer) && !priceOf(inner) ? { ...inner, price: outer.price } : inner;
 }
 
 /** A model that stands for others is taken to call the first of them, until it says otherwise. */
@@ -32,8 +39,9 @@ export function firstCalled(model: ModelInUse): ModelInUse {
 
 /** Gives one call's usage with its cost, if that can be known. The list must have been loaded if the model needs it. */
 export function withCost(usage: Usage, model: ModelInUse): Usage {
-  const called = model.price ? model : firstCalled(model);
-  const cost = usage.cost ?? (called.price ? byPrice(usage, called.price) : byList(usage, called));
+  const called = firstCalled(model);
+  const price = priceOf(model) ?? priceOf(called);
+  const cost = usage.cost ?? (price ? byPrice(usage, price) : byList(usage, called));
   if (cost === undefined) return usage;
   // A call that is not free is never rounded to nothing, which no budget would notice.
   const nanoDollars = cost > 0 ? Math.max(1, toNanoDollars(Math.min(cost, MAX_COST))) : 0;
@@ -42,7 +50,7 @@ export function withCost(usage: Usage, model: ModelInUse): Usage {
 
 /** Why `limits.costPerDay` refuses a model, if it does. The list must have been loaded if the model needs it. */
 export function missingPrice(model: ModelInUse): string | undefined {
-  if (model.price) return undefined;
+  if (priceOf(model)) return undefined;
   if (model.standsFor?.length) return model.standsFor.map(missingPrice).find(Boolean);
   if (listingOf(model)) return undefined;
   return `the model "${model.name}" has no price, which limits.costPerDay needs; give it price: { input, output }, in US dollars for a million tokens`;
@@ -73,7 +81,7 @@ export const loadPriceList: () => Promise<void> = lazy(async () => {
 
 /** Whether the list must be loaded before this model is called. */
 export function needsPriceList(model: ModelInUse): boolean {
-  return !list && !model.price && (model.standsFor?.some(needsPriceList) ?? mayBeListed(model));
+  return !list && !priceOf(model) && (model.standsFor?.some(needsPriceList) ?? mayBeListed(model));
 }
 
 /** The names whose maker the list can tell with no host to go by. A test holds this against the list. */

@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
 import { calcPrice, findProvider, waitForUpdate } from "@pydantic/genai-prices";
-import { anthropic, createApp, demoModel, fallback, fromAiSdk, openaiCompatible, openaiResponses } from "hookline";
+import { anthropic, demoModel, fallback, fromAiSdk, openaiCompatible, openaiResponses } from "hookline";
 import { scriptedModel } from "hookline/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { loadPriceList, withCost } from "../../src/models/prices.ts";
@@ -130,17 +130,22 @@ test("an embedding has the price of a fallback's first model, or the provider's 
 
 test("a wrong price is named where it is given", async () => {
   const wrong = { input: "3", output: 15 };
-  const own = { ...demoModel(), price: wrong };
+  const own = { ...demoModel({ delayMs: 0 }), price: wrong };
   expect(() => anthropic({ model: "m", price: wrong })).toThrow(
     "anthropic().price.input: Must be a number of US dollars",
   );
   expect(() => scriptedModel([], { price: { ...price, cached: 1 } })).toThrow('unknown key "cached"');
   expect(() => demoModel({ price: { input: -1, output: 1 } })).toThrow("price.input");
-  expect(() => fallback([own])).toThrow("fallback()[0].price.input");
-  await expect(createApp({ agents: { a: { model: own } } })).rejects.toThrow("agents.a.model.price.input");
-  await expect(createApp({ agents: { a: { model: demoModel(), models: { b: own } } } })).rejects.toThrow(
-    "agents.a.models.b.price.input",
-  );
+
+  // A model that was written before there were prices may have such a field, and must keep working.
+  const server = await serve({
+    agents: { a: { model: demoModel(), models: { b: fallback([own]) } }, b: { model: own } },
+  });
+  expect(server.logs).toMatchObject([
+    { level: "warn", msg: expect.stringContaining('"demo" has a price that is not') },
+  ]);
+  const { status, usage } = (await server.run({ agent: "b" })).body;
+  expect([status, usage.cost]).toEqual(["completed", undefined]);
 });
 
 describe("the price list", () => {

@@ -139,8 +139,9 @@ describe("a run's cost", () => {
   test("is not made of a wrong price that a model names during its call", async () => {
     const inner = priced(() => "Hi.");
     const stream = (request) => request.monitor.using({ name: "other", price: { input: 1 } }) ?? inner.stream(request);
-    const server = await serve({ agents: { main: { model: { ...inner, stream } } } });
-    expect((await server.run()).body.error?.message).toContain('the price of the model "other" is not');
+    const server = await serve({ agents: { main: { model: { name: "outer", stream } } } });
+    const { status, usage } = (await server.run()).body;
+    expect([status, usage.cost]).toEqual(["completed", undefined]);
   });
 
   test("has both calls of a hook that asks twice, and nothing for a hook's own answer", async () => {

@@ -3,6 +3,7 @@ import { buildChain, type Chain, describeChain, isEnforced, matchesTool } from "
 import { readHooks } from "../../hooks/hook-set.ts";
 import type { Hook } from "../../hooks/types.ts";
 import { type Model, ModelError, type ToolSpec } from "../../models/model.ts";
+import { priceWarnings } from "../../models/prices.ts";
 import { ConfigError, Refusal } from "../../schema/errors.ts";
 import type { JsonObject } from "../../schema/json.ts";
 import type { AgentInfo } from "../../schema/runs.ts";
@@ -47,7 +48,19 @@ export function buildAgents(config: Pick<Config, "agents" | "hooks">): Roster {
   const agents = new Map(Object.entries(config.agents).map(([name, agent]) => [name, buildAgent(name, agent, shared)]));
   for (const agent of agents.values()) checkSubAgents(agent, agents);
   checkMatchedNames(agents.values(), shared);
-  return { agents, shared, warnings: [...matcherWarnings(agents.values()), ...showAgents([...agents.values()])] };
+  const all = [...agents.values()];
+  const prices = new Set(all.flatMap(modelsOf).flatMap(([, model]) => priceWarnings(model)));
+  return { agents, shared, warnings: [...matcherWarnings(all), ...prices, ...showAgents(all)] };
+}
+
+/** The models that an agent names, each with its path in the agent. Those that a function makes are not known yet. */
+export function modelsOf({ model, models, compaction }: Agent): [path: string, model: Model][] {
+  const named: [string, Model | undefined][] = [
+    ["model", model],
+    ["compaction.model", compaction?.model],
+    ...models.names.map((key): [string, Model | undefined] => [`models.${key}`, models.find(key, undefined)]),
+  ];
+  return named.filter((entry): entry is [string, Model] => entry[1] !== undefined);
 }
 
 /** Calls each hook's `checkAgents`, once, and gives their warnings. */

@@ -2,7 +2,6 @@ import * as z from "zod";
 import { HookSet } from "../../hooks/hook-set.ts";
 import type { Auth, Hook } from "../../hooks/types.ts";
 import { isModel, type Model } from "../../models/model.ts";
-import { PricedModel } from "../../models/prices.ts";
 import { isRecord } from "../../schema/json.ts";
 import { ModelSettings } from "../../schema/messages.ts";
 import { TimeoutMs } from "../../schema/options.ts";
@@ -11,7 +10,7 @@ import { Acceptable, Mode } from "../../schema/terms.ts";
 import type { Store } from "../../store/store.ts";
 import { type AnyTool, ToolShape } from "../../tools/tool.ts";
 import type { Awaitable } from "../../util/async.ts";
-import { parseOptions, SUGGEST } from "../../util/mistakes.ts";
+import { parseOptions } from "../../util/mistakes.ts";
 import { LOG_LEVELS, type LogOptions } from "../process/log.ts";
 import { type Tenant, TenantShape } from "./identity.ts";
 import type { ModelFactory } from "./model-table.ts";
@@ -127,15 +126,12 @@ const strings = z.union([z.string(), z.array(z.string())], "Must be a string or 
 const NOT_A_MODEL =
   "Must be a model, such as openaiCompatible({ … }), anthropic({ … }), fromAiSdk(model) or demoModel()";
 
-const model = z.custom(isModel, NOT_A_MODEL).pipe(PricedModel);
+const model = z.custom(isModel, NOT_A_MODEL);
 
 const models = z
   .record(z.string().regex(/^\S{1,128}$/, "A model's key is 1 to 128 characters, with no spaces"), z.unknown())
   .check(({ value, issues }) => {
     for (const [key, input] of Object.entries(value)) {
-      for (const { path, message } of (isModel(input) && PricedModel.safeParse(input, SUGGEST).error?.issues) || []) {
-        issues.push({ code: "custom", input, path: [key, ...path], message });
-      }
       if (isModel(input) || (isFunction(input) && key.endsWith("*"))) continue;
       const message = isFunction(input) ? `${NOT_A_MODEL}. Only a key that ends in * takes a function` : NOT_A_MODEL;
       issues.push({ code: "custom", input, path: [key], message });

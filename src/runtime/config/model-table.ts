@@ -1,5 +1,4 @@
 import { isModel, type Model } from "../../models/model.ts";
-import { PricedModel } from "../../models/prices.ts";
 import { wrongField } from "../../schema/errors.ts";
 import { isModelName, MODEL_NAME_RULE, matchLength } from "../../schema/model-names.ts";
 import type { RouteProtocol } from "../../schema/terms.ts";
@@ -76,10 +75,7 @@ function makeModel(pattern: string, make: ModelFactory, name: string, protocol: 
     // What it threw may quote a key, so that is not for the caller.
     throw Object.assign(refusal("threw; the server's log has more"), { cause });
   }
-  if (isModel(made)) {
-    if (PricedModel.safeParse(made).success) return made;
-    throw refusal("gave a model whose price is not { input, output, cachedInput?, cacheWrite? } in numbers");
-  }
+  if (isModel(made)) return made;
   if (!isPromise(made)) throw refusal("gave no model");
   made.then(undefined, () => {});
   throw refusal("gave a promise, and must give the model itself");

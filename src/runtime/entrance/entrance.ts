@@ -7,7 +7,7 @@ import type { ModelCallContext } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";
 import type { CallMonitor, Model, ModelEvent, ModelInUse, ModelMessage, ModelRequest } from "../../models/model.ts";
 import { ModelError, silentFor, stalledFor } from "../../models/model.ts";
-import { calledBy, loadPriceList, missingPrice, needsPriceList, PriceShape, withCost } from "../../models/prices.ts";
+import { calledBy, loadPriceList, missingPrice, needsPriceList, withCost } from "../../models/prices.ts";
 import type { Usage } from "../../schema/usage.ts";
 import { addUsage, isCost, NO_USAGE, USAGE_PARTS, usageSince } from "../../schema/usage.ts";
 import type { Awaitable } from "../../util/async.ts";
@@ -220,8 +220,6 @@ class ModelStream implements Batches {
       alive: this.#alive,
       excuse: (pending) => this.#suspendTimeout(pending),
       using: (used) => {
-        if (used.price && !PriceShape.safeParse(used.price).success)
-          throw new ModelError(`the price of the model "${used.name}" is not { input, output } in numbers`);
         this.#model = calledBy(model, used);
         this.#earlier.usage = NO_USAGE;
         this.#requirePrice();

@@ -4,7 +4,7 @@ import { ConfigError, Refusal } from "../../schema/errors.ts";
 import { toNanoDollars, type Usage } from "../../schema/usage.ts";
 import { dayOf } from "../../store/ledger.ts";
 import type { Store, Unit } from "../../store/store.ts";
-import type { Agents } from "../config/agents.ts";
+import { type Agents, modelsOf } from "../config/agents.ts";
 import type { Budget, Limits } from "../config/config.ts";
 
 const DAY_MS = 24 * 60 * 60_000;
@@ -41,14 +41,13 @@ async function limitOf(name: BudgetName, budget: Budget | undefined, auth: Auth)
 
 /** For `limits.costPerDay`: throws if a model that the agents name has no price. */
 export async function requirePrices(agents: Agents): Promise<void> {
-  for (const { name, model, models, compaction } of agents.values()) {
+  for (const agent of agents.values()) {
     // A model that a function makes is judged as its request arrives, which does not wait for the list.
-    if (models.patterns.length > 0) await loadPriceList();
-    const others = models.names.map((key) => [`models.${key}`, models.find(key, undefined)] as const);
-    for (const [path, one] of [["model", model], ["compaction.model", compaction?.model], ...others] as const) {
-      if (one && needsPriceList(one)) await loadPriceList();
-      const missing = one && missingPrice(one);
-      if (missing) throw new ConfigError(`agents.${name}.${path}: ${missing}`);
+    if (agent.models.patterns.length > 0) await loadPriceList();
+    for (const [path, model] of modelsOf(agent)) {
+      if (needsPriceList(model)) await loadPriceList();
+      const missing = missingPrice(model);
+      if (missing) throw new ConfigError(`agents.${agent.name}.${path}: ${missing}`);
     }
   }
 }
