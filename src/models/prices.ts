@@ -1,8 +1,8 @@
 import type { Provider } from "@pydantic/genai-prices";
 import * as z from "zod";
-import { toDollars, toNanoDollars, type Usage } from "../schema/usage.ts";
+import { MAX_COST, toDollars, toNanoDollars, type Usage } from "../schema/usage.ts";
 import { lazy } from "../util/async.ts";
-import type { Model, ModelInUse, Price } from "./model.ts";
+import type { ModelInUse, Price } from "./model.ts";
 
 // What a call costs: the provider's own figure, else by the model's `price`, else by the price list.
 
@@ -16,22 +16,42 @@ export const PriceShape: z.ZodType<Price> = z.strictObject({
   cacheWrite: dollars.optional(),
 });
 
-/** For a model of the user's own, whose other fields are checked by `isModel`. */
-export const PricedModel: z.ZodType = z.object({ price: PriceShape.optional() });
+/** A model of the user's own may have a field of this name for some other purpose. That is no price. */
+const priceOf = ({ price }: ModelInUse): Price | undefined => (price ? PriceShape.safeParse(price).data : undefined);
 
-/** The models that may really be called in a model's name. */
-export const callable = (model: Model): readonly Model[] => model.standsFor?.flatMap(callable) ?? [model];
+/** Names the models among these whose `price` is not used. */
+export function priceWarnings(model: ModelInUse): string[] {
+  const warning = `the model "${model.name}" has a price that is not { input, output, cachedInput?, cacheWrite? } in numbers, so that is not used`;
+  const own = model.price === undefined || priceOf(model) ? [] : [warning];
+  return [...own, ...(model.standsFor?.flatMap(priceWarnings) ?? [])];
+}
+
+/** A model that is called in another's name has that one's price, unless it has its own. */
+export function calledBy(outer: ModelInUse, inner: ModelInUse): ModelInUse {
+  return priceOf(outer) && !priceOf(inner) ? { ...inner, price: outer.price } : inner;
+}
+
+/** A model that stands for others is taken to call the first of them, until it says otherwise. */
+export function firstCalled(model: ModelInUse): ModelInUse {
+  const first = model.standsFor?.[0];
+  return first ? calledBy(model, firstCalled(first)) : model;
+}
 
 /** Gives one call's usage with its cost, if that can be known. The list must have been loaded if the model needs it. */
 export function withCost(usage: Usage, model: ModelInUse): Usage {
-  const cost = usage.cost ?? (model.price ? byPrice(usage, model.price) : byList(usage, model));
-  return cost === undefined ? usage : { ...usage, cost: toDollars(toNanoDollars(cost)) };
+  const called = firstCalled(model);
+  const price = priceOf(model) ?? priceOf(called);
+  const cost = usage.cost ?? (price ? byPrice(usage, price) : byList(usage, called));
+  if (cost === undefined) return usage;
+  // A call that is not free is never rounded to nothing, which no budget would notice.
+  const nanoDollars = cost > 0 ? Math.max(1, toNanoDollars(Math.min(cost, MAX_COST))) : 0;
+  return { ...usage, cost: toDollars(nanoDollars) };
 }
 
-/** Why `limits.costPerDay` refuses a model, if it does. The list must have been loaded. */
+/** Why `limits.costPerDay` refuses a model, if it does. The list must have been loaded if the model needs it. */
 export function missingPrice(model: ModelInUse): string | undefined {
-  if (model.price) return undefined;
-  if (model.standsFor) return model.standsFor.map(missingPrice).find(Boolean);
+  if (priceOf(model)) return undefined;
+  if (model.standsFor?.length) return model.standsFor.map(missingPrice).find(Boolean);
   if (listingOf(model)) return undefined;
   return `the model "${model.name}" has no price, which limits.costPerDay needs; give it price: { input, output }, in US dollars for a million tokens`;
 }
@@ -61,7 +81,7 @@ export const loadPriceList: () => Promise<void> = lazy(async () => {
 
 /** Whether the list must be loaded before this model is called. */
 export function needsPriceList(model: ModelInUse): boolean {
-  return !list && !model.price && (model.standsFor?.some(needsPriceList) ?? mayBeListed(model));
+  return !list && !priceOf(model) && (model.standsFor?.some(needsPriceList) ?? mayBeListed(model));
 }
 
 /** The names whose maker the list can tell with no host to go by. A test holds this against the list. */
@@ -110,8 +130,8 @@ function findListing({ calcPrice, findProvider }: NonNullable<typeof list>, mode
   const found = host
     ? by(host.id)
     : (by(provider && (LIST_IDS.get(provider) ?? provider)) ?? (isKnownName(name) ? by("litellm") : null));
-  // An entry with no prices would make every call free.
-  if (!found || Object.keys(found.model_price).length === 0) return null;
+  // An entry with no price for tokens, such as one by the page or the hour, would make every call free.
+  if (found?.model_price.input_mtok === undefined) return null;
   const only = { ...found.model, match: { equals: found.model.id } };
   return { name: only.id, provider: { ...found.provider, models: [only] } };
 }

@@ -1,6 +1,7 @@
+import { execFileSync } from "node:child_process";
 import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
 import { calcPrice, findProvider, waitForUpdate } from "@pydantic/genai-prices";
-import { anthropic, createApp, demoModel, fallback, fromAiSdk, openaiCompatible, openaiResponses } from "hookline";
+import { anthropic, demoModel, fallback, fromAiSdk, openaiCompatible, openaiResponses } from "hookline";
 import { scriptedModel } from "hookline/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { loadPriceList, withCost } from "../../src/models/prices.ts";
@@ -49,6 +50,9 @@ test.each([
   ["Perplexity's figure", openaiCompatible, { model: "own" }, { cost: { total_cost: 0.25 } }, 0.25],
   ["xAI's figure", openaiCompatible, { model: "own" }, { cost_in_usd_ticks: 25e8 }, 0.25],
   ["the list, if the figure is nonsense", openaiCompatible, { model: "gpt-4o" }, { cost: -1 }, 0.00404],
+  ["a billionth of a dollar at least", anthropic, { model: "own", price: { input: 1e-9, output: 0 } }, {}, 1e-9],
+  ["a million dollars at most", anthropic, { model: "own", price: { input: 1e308, output: 0 } }, {}, 1e6],
+  ["nothing, if the list's price is not for tokens", openaiCompatible, { model: "mistral-ocr-latest" }, {}, undefined],
   ["nothing, for an unknown name", openaiCompatible, { model: "own" }, {}, undefined],
   ["nothing, for a tag of Ollama's", openaiCompatible, { model: "deepseek-r1:8b" }, {}, undefined],
 ])("a call is priced by %s", async (_, make, options, said, cost) => {
@@ -79,6 +83,31 @@ test("under passthrough, the caller gets the provider's usage and no cost of our
   expect((await server.get("/v1/usage")).data[0].cost).toBe(0.00404);
 });
 
+describe("a turn that the provider pauses", () => {
+  /** Each request costs $0.36. As one of 240,000 tokens, two would be in the dearer tier. */
+  async function pausing(limits = {}) {
+    const reply = { ...REPLIES.messages, usage: { input_tokens: 119_000, output_tokens: 200 } };
+    const answer = vi.fn(() => reply).mockReturnValueOnce({ ...reply, stop_reason: "pause_turn" });
+    const mock = await startProvider(answer);
+    onTestFinished(mock.close);
+    const model = fallback([anthropic({ baseUrl: mock.baseUrl, apiKey: "made-up", model: "claude-sonnet-4-5" })]);
+    const server = await serve({ agents: { main: { model } }, limits });
+    return { body: (await server.run()).body, answer, rows: (await server.get("/v1/usage")).data };
+  }
+
+  test("has each request priced by itself", async () => {
+    const { body, rows } = await pausing();
+    const total = { inputTokens: 238_000, outputTokens: 400, cost: 0.72 };
+    expect([body.usage, ...rows]).toMatchObject([total, { ...total, runs: 1 }]);
+  });
+
+  test("is stopped between its requests by costPerDay, and keeps what it spent", async () => {
+    const { body, answer } = await pausing({ costPerDay: { tenant: 0.3 } });
+    expect([body.error?.code, answer.mock.calls.length]).toEqual(["over_budget", 1]);
+    expect(body.run.usage).toEqual({ inputTokens: 119_000, outputTokens: 200, cost: 0.36 });
+  });
+});
+
 test("an embedding has the price of a fallback's first model, or the provider's figure", async () => {
   const answer = (cost?: number) => ({
     status: 200,
@@ -101,17 +130,22 @@ test("an embedding has the price of a fallback's first model, or the provider's 
 
 test("a wrong price is named where it is given", async () => {
   const wrong = { input: "3", output: 15 };
-  const own = { ...demoModel(), price: wrong };
+  const own = { ...demoModel({ delayMs: 0 }), price: wrong };
   expect(() => anthropic({ model: "m", price: wrong })).toThrow(
     "anthropic().price.input: Must be a number of US dollars",
   );
   expect(() => scriptedModel([], { price: { ...price, cached: 1 } })).toThrow('unknown key "cached"');
   expect(() => demoModel({ price: { input: -1, output: 1 } })).toThrow("price.input");
-  expect(() => fallback([own])).toThrow("fallback()[0].price.input");
-  await expect(createApp({ agents: { a: { model: own } } })).rejects.toThrow("agents.a.model.price.input");
-  await expect(createApp({ agents: { a: { model: demoModel(), models: { b: own } } } })).rejects.toThrow(
-    "agents.a.models.b.price.input",
-  );
+
+  // A model that was written before there were prices may have such a field, and must keep working.
+  const server = await serve({
+    agents: { a: { model: demoModel(), models: { b: fallback([own]) } }, b: { model: own } },
+  });
+  expect(server.logs).toMatchObject([
+    { level: "warn", msg: expect.stringContaining('"demo" has a price that is not') },
+  ]);
+  const { status, usage } = (await server.run({ agent: "b" })).body;
+  expect([status, usage.cost]).toEqual(["completed", undefined]);
 });
 
 describe("the price list", () => {
@@ -138,7 +172,7 @@ describe("the price list", () => {
     for (const { id: provider, models } of (await waitForUpdate()) ?? []) {
       for (const { id: name } of models) {
         const listed = calcPrice(counts, name, { providerId: provider });
-        const isPriced = listed !== null && Object.keys(listed.model_price).length > 0;
+        const isPriced = listed !== null && "input_mtok" in listed.model_price;
         if (!isPriced) continue;
         const { cost = Number.NaN } = withCost(usage, { name, provider });
         if (!(Math.abs(cost - listed.total_price) < 1e-9)) wrong.push(`${provider} ${name}`);
@@ -162,6 +196,18 @@ describe("the price list", () => {
       let app;
       export default { fetch: async (...args) => (await (app ??= createApp({ agents: { main: { model } } }))).fetch(...args) };`;
     expect((await (await startWorker({ source })).run()).body.usage.cost).toBe(0.0035);
+  });
+
+  test("is loaded for costPerDay only if a model has no price of its own", () => {
+    const source = `import { createApp, demoModel } from "./src/index.ts";
+      import { needsPriceList } from "./src/models/prices.ts";
+      const listed = { ...demoModel(), name: "gpt-4o" };
+      for (const model of [demoModel({ price: { input: 1, output: 1 } }), listed]) {
+        await createApp({ agents: { main: { model } }, limits: { costPerDay: { tenant: 1 } }, log: { write() {} } });
+        console.log(needsPriceList(listed) ? "not loaded" : "loaded");
+      }
+      process.exit();`;
+    expect(execFileSync("bun", ["-e", source], { encoding: "utf8" })).toBe("not loaded\nloaded\n");
   });
 
   test("has tiers for a call, and a known host's own prices", async () => {
