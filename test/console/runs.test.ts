@@ -88,7 +88,7 @@ inBrowser("runs, hooks and usage in the console", (open) => {
     expect(await masks.locator("[data-count=rewrites]").innerText()).toBe("2");
     expect(await page.locator(".facts").innerText()).toMatch(/Model\s+scripted\s+User\s+ann.*702 in · 32 out/s);
     expect(await page.getByLabel("Timeline").locator("footer").innerText()).toContain("700 in · 30 out");
-    await page.getByText("Child run").click();
+    await page.getByText("Sub-agent's run").click();
     await see(page, "Parent");
 
     await go(page, "Hooks");

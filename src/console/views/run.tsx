@@ -154,6 +154,8 @@ interface TimelineProps {
 }
 
 function Timeline({ run, spans, partial }: TimelineProps): JSX.Element {
+  const tools = useSession().agents.find(({ name }) => name === run.agent)?.tools;
+  const isSubAgent = (tool: string) => tools?.some(({ name, agent }) => name === tool && agent);
   const endOf = ({ startMs, ms, waitedMs = 0 }: Span) => startMs + waitedMs + (ms ?? 0);
   const total = spans.reduce((end, span) => Math.max(end, endOf(span)), elapsed(run) || 1);
   const share = (ms: number) => `${(100 * ms) / total}%`;
@@ -183,7 +185,11 @@ function Timeline({ run, spans, partial }: TimelineProps): JSX.Element {
               {span.type === "tool" && (waitedMs > 0 || span.runId) && (
                 <span class="controls small muted detail">
                   {waitedMs > 0 && <span>after waiting {duration(waitedMs)}</span>}
-                  {span.runId && <a href={href("runs", span.runId)}>Child run</a>}
+                  {span.runId && (
+                    <a href={href("runs", span.runId)}>
+                      {isSubAgent(span.name) ? "Sub-agent's run" : "The call's own run"}
+                    </a>
+                  )}
                 </span>
               )}
             </li>
