@@ -245,7 +245,7 @@ inBrowser("the console's chat", (open) => {
     expect(await page.getByLabel("Message").inputValue()).toBe("half an ed");
   });
 
-  test.fails("keeps the thread and the edit when beforeRun blocks it", async () => {
+  test("keeps the thread and the edit when beforeRun blocks it", async () => {
     const beforeRun = ({ input }) => (input[0].content === "rude" ? { block: "Mind your manners" } : undefined);
     const server = await serveScript(numbered, { hooks: [{ name: "polite", beforeRun }] });
     for (const input of ["one", "two"]) await server.run({ input, threadId: "t" });
