@@ -25,7 +25,7 @@ import type {
  */
 export interface Backend
   extends Pick<Store, "kind" | "close" | "secret" | "probe" | "requestCancel" | "waiting" | "expired" | "prune">,
-    Pick<Store, "claim" | "adopt" | "takeOver" | "saveThreadStates" | "send" | "waitingApprovals">,
+    Pick<Store, "claim" | "adopt" | "takeOver" | "decline" | "saveThreadStates" | "send" | "waitingApprovals">,
     Pick<Store, "frames" | "checkpoints" | "runItemPage" | "blob" | "runWithBlob" | "sealedSample">,
     Pick<Store, "addAudit" | "audit" | "pruneAudit"> {
   /** Without this, it is `HOOKLINE_SECRET_PREVIOUS` as that was when the store was made. */

@@ -63,6 +63,8 @@ export interface Store {
   adopt(): Promise<RunRecord[]>;
   /** Claims one run from whoever writes it, if it is still running at `epoch`. Gives its record with the new epoch. */
   takeOver(runId: string, epoch: number): Promise<RunRecord | null>;
+  /** Only where there may be several instances: gives up a running run, for any instance but this one to `adopt`. */
+  decline?(runId: string, epoch: number): Promise<void>;
   /** Asks whichever instance writes this run to cancel it. */
   requestCancel(runId: string): Promise<void>;
   /** Only where there may be several instances: passes sealed text to the one that writes this run. It may not arrive. */
@@ -211,6 +213,8 @@ export interface ResumeCount {
   isQueued?: boolean;
   /** The sub-agents of its open step whose tokens the record's usage has. */
   subAgents?: string[];
+  /** The last server to try it lacked its secret. It fails at this time, unless one that has the secret takes it up. */
+  waitsUntil?: number;
 }
 
 export interface CreateOptions {

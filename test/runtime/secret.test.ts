@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
-import { type AgentConfig, type Config, type Hook, mask, redact } from "hookline";
+import { type AgentConfig, type Config, type Hook, type Model, mask, redact } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
 import { type Script, scriptedModel } from "hookline/testing";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { echo, LABELLED, untagged } from "../hooks/mask/support.ts";
 import { serveBefore, servePassthrough, TERMS, TOKEN, user } from "../server/protocols/passthrough/support.ts";
 import { scratch, serve } from "../support/app.ts";
@@ -99,11 +99,37 @@ onEveryStore((database, kind) => {
     const wrong = await deploy("b");
     expect(complaints(wrong)).toHaveLength(1);
     await expect.poll(() => wrong.logs.filter(({ msg }) => msg.startsWith("run waits")), PATIENT).toHaveLength(2);
+    const joined = await wrong.run({ threadId: kept.threadId, ifBusy: "join" });
+    expect(joined.body.error.code).toBe("secret_mismatch");
     const { body } = await wrong.post(`/v1/runs/${cancelled.id}/cancel`);
     expect(body.error).toMatchObject({ code: "interrupted", message: expect.stringContaining("HOOKLINE_SECRET") });
 
     const { of, text } = await (await deploy("b", "a")).events(kept.id);
     expect([of("run.resumed").map(({ attempt }) => attempt), text.endsWith("Again.")]).toEqual([[1], true]);
+  });
+
+  test("a restart does not make a run wait longer for its secret", async () => {
+    const deploy = await deployments(() => "Again.", { resume: true });
+    const { body } = await (await deploy("a", "", { model: stallingModel().model })).run({ background: true });
+    await deploy("b");
+    vi.setSystemTime(Date.now() + 365 * 86_400_000);
+    onTestFinished(() => void vi.useRealTimers());
+    expect((await (await deploy("b")).get(`/v1/runs/${body.id}`)).error?.code).toBe("interrupted");
+  });
+
+  test.runIf(kind === "postgres")("instances with the wrong secret leave a run to one that has the right", async () => {
+    const { open } = await database();
+    function instance(secret: string, model: Model = scriptedModel(() => "Again.")) {
+      useSecrets(secret);
+      return serve({ store: open(), agents: { main: { model, resume: true } } });
+    }
+    const first = await instance("a", stallingModel().model);
+    const { body } = await first.run({ background: true });
+    await first.close();
+    const wrong = [await instance("b"), await instance("c")];
+    const right = await instance("a");
+    await expect.poll(() => right.get(`/v1/runs/${body.id}`), PATIENT).toMatchObject({ output: "Again." });
+    expect(wrong.map(({ logs }) => logs.filter(({ msg }) => msg.startsWith("run waits")).length)).toEqual([1, 1]);
   });
 
   test("one turn carries a thread's masks to each new secret, even those that it does not meet", async () => {

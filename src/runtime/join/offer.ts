@@ -67,6 +67,8 @@ export async function offerInput(
       if (!record || hasEnded(record.run.status)) return null;
       if (watch.lost) throw new StoreError("a failed run is still to be ended");
       if (watch.stopped || signal?.aborted) throw signal?.aborted ? clientLeft() : shuttingDown();
+      if (record.resume?.waitsUntil)
+        throw new Refusal("secret_mismatch", "the thread's run waits for another HOOKLINE_SECRET or key file");
       if (record.run.status === "paused") {
         await inTurn(runId, () => offerToPaused(services, record, offer));
         continue;

@@ -46,6 +46,8 @@ async function settle(services: Services, runId: string, pending: PendingRecover
   const { store, live, admission } = services;
   if (Date.now() < (pending.waitsUntil ?? 0)) return false;
   let record = await store.run({ tenant: pending.tenant }, runId);
+  // Other instances that lack the secret may have tried the run since this one did.
+  if (pending.waitsUntil !== undefined && record?.resume?.waitsUntil) pending.epoch = record.epoch;
   if (record?.epoch !== pending.epoch || live.get(runId)?.record.epoch === pending.epoch) return true;
   if (record.run.status === "paused" && pending.origin === "lost") {
     // The pause was committed after all, but the client and the hooks have been told that the run failed.
@@ -120,8 +122,9 @@ async function resumeOrEnd(
     return await resumeInterrupted(services, record, parent);
   } catch (error) {
     if (!(error instanceof Unresumable)) throw error;
-    if (error instanceof WrongSecret && !parent && pending.waitsUntil === undefined) {
-      await waitForSecret(services, { ...record, resume: { ...record.resume, attempt, stalled } }, pending);
+    const waitsUntil = pending.waitsUntil ?? taken.resume?.waitsUntil ?? Date.now() + services.limits.approvalMs;
+    if (error instanceof WrongSecret && !parent && Date.now() < waitsUntil) {
+      await waitForSecret(services, { ...record, resume: { ...record.resume, attempt, stalled, waitsUntil } }, pending);
       return null;
     }
     const message = `${pending.failure.message}, and the run cannot go on: ${error.message}`;
@@ -130,12 +133,13 @@ async function resumeOrEnd(
   }
 }
 
-/** Leaves a run as it is, for as long as a paused one would wait. `record` does not count this attempt. */
+/** Leaves a run for any server that has its secret, for as long as a paused one would wait. The attempt is not counted. */
 async function waitForSecret(services: Services, record: RunRecord, { failure }: PendingRecovery): Promise<void> {
-  const { store, pendingRecovery, limits, log } = services;
+  const { store, pendingRecovery, log } = services;
   const { id: runId } = record.run;
   if (!(await store.write(runId, record.epoch, { record }))) return;
-  pendingRecovery.set(runId, { ...adoption(record), failure, waitsUntil: Date.now() + limits.approvalMs });
+  await store.decline?.(runId, record.epoch);
+  pendingRecovery.set(runId, { ...adoption(record), failure, origin: "left", waitsUntil: record.resume?.waitsUntil });
   log("error", "run waits for the HOOKLINE_SECRET or key file that sealed it", { runId });
 }
 

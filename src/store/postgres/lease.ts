@@ -6,7 +6,7 @@ import { extraMs, type Pool, QUERY_MS, type Sql } from "./pool.ts";
 export interface Lease {
   readonly instance: string;
   readonly durationMs: number;
-  /** Renews the lease, and returns the ids of this instance's runs that have been asked to cancel. */
+  /** Renews the lease, and returns the ids of the runs, this instance's or nobody's, that have been asked to cancel. */
   renew(): Promise<string[]>;
   /** Renews it if it may have run out, so that a run that is taken now is not adopted at once. */
   refresh(): Promise<void>;
@@ -37,6 +37,9 @@ export async function writeInTime<Row extends { ok: boolean }>(
   throw new StoreError("a write reached Postgres too late");
 }
 
+/** The `instance_id` of a run that its last writer has declined. */
+export const NOBODY = "'nobody'";
+
 /** Every lease starts afresh when Postgres restarts, so downtime does not count against it. */
 export const LEASE_END = "greatest(renewed_at, pg_postmaster_start_time()) + lease";
 
@@ -54,7 +57,9 @@ export async function takeLease(pool: Pool, leaseMs: number, onLapse?: () => voi
       `INSERT INTO hookline_instances VALUES ($1, now(), make_interval(secs => $2))
       ON CONFLICT (id) DO UPDATE SET renewed_at = now()
       RETURNING extract(epoch FROM now())::float8 * 1000 AS now,
-        array(SELECT id FROM hookline_runs WHERE instance_id = $1 AND status = 'running' AND cancel_requested) AS cancelled`,
+        array(
+          SELECT id FROM hookline_runs WHERE instance_id IN ($1, ${NOBODY}) AND status = 'running' AND cancel_requested
+        ) AS cancelled`,
       instance,
       leaseMs / 1000,
     );

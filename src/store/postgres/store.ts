@@ -78,6 +78,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     claim: async (...args) => opened().writer.claim(...args),
     adopt: async () => opened().writer.adopt(),
     takeOver: async (runId, epoch) => opened().writer.takeOver(runId, epoch),
+    decline: async (runId, epoch) => opened().writer.decline(runId, epoch),
     async requestCancel(runId) {
       await opened().pool.query(
         `UPDATE hookline_runs SET cancel_requested = true WHERE id = $1 AND status = 'running'

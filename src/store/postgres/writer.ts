@@ -5,13 +5,15 @@ import type { AuditRecord, RunRecord, StoredBlob } from "../store.ts";
 import { ADD_AUDIT, auditFields } from "./audit.ts";
 import { ADD_BLOBS, groupWrites } from "./commits.ts";
 import { create } from "./create.ts";
-import { beforeDeadline, CHANGED, LEASE_END, type Lease } from "./lease.ts";
+import { beforeDeadline, CHANGED, LEASE_END, type Lease, NOBODY } from "./lease.ts";
 import { type Pool, QUERY_MS } from "./pool.ts";
 import { insertDeciders, RECORD_FIELDS, RUN_COLUMNS, type RunRow, readRun, recordFields, setRecord } from "./sql.ts";
 import { saveStates } from "./threads.ts";
 
 export interface Writer
-  extends Pick<Backend, "create" | "write" | "claim" | "adopt" | "takeOver" | "saveThreadStates"> {
+  extends Required<
+    Pick<Backend, "create" | "write" | "claim" | "adopt" | "takeOver" | "decline" | "saveThreadStates">
+  > {
   isWriting(runId: string): boolean;
   /** Resolves when the work in flight has finished. */
   drain(): Promise<unknown>;
@@ -25,6 +27,7 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease): Writer {
   const write = groupWrites(pool, commits, lease);
   /** Epochs, by run id. */
   const writing = new Map<string, number>();
+  const declined = new Set<string>();
   const inFlight = new Map<Promise<unknown>, string | null>();
   let unconfirmedUntil = 0;
   let isAdopting = false;
@@ -57,7 +60,7 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease): Writer {
       if (unconfirmed.length > 0) return unconfirmed;
       if (isLastCheck && unconfirmedUntil === until) unconfirmedUntil = 0;
     }
-    return lease.mayAdopt() ? adoptFromDead(pool, lease) : [];
+    return lease.mayAdopt() ? adoptAbandoned(pool, lease, declined) : [];
   }
 
   return {
@@ -112,6 +115,13 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease): Writer {
           return record;
         }),
       ),
+
+    async decline(runId, epoch) {
+      const sql = `UPDATE hookline_runs SET instance_id = ${NOBODY} WHERE id = $1 AND epoch = $2`;
+      await track(runId, pool.query(sql, runId, epoch));
+      writing.delete(runId);
+      declined.add(runId);
+    },
 
     saveThreadStates: (runId, epoch, states) => track(null, saveStates(pool, lease, runId, epoch, states)),
 
@@ -180,9 +190,12 @@ async function takeOver(pool: Pool, lease: Lease, runId: string, epoch: number):
   return row ? readRun(row) : null;
 }
 
-async function adoptFromDead(pool: Pool, lease: Lease): Promise<RunRecord[]> {
+/** Takes the runs of dead instances, and those that only other instances have declined. */
+async function adoptAbandoned(pool: Pool, lease: Lease, declined: ReadonlySet<string>): Promise<RunRecord[]> {
   const dead = `SELECT id FROM hookline_instances WHERE id <> $1 AND ${LEASE_END} < now()`;
-  return (await pool.query<RunRow>(takeRuns(`instance_id = ANY (array(${dead}))`), lease.instance)).map(readRun);
+  const isAbandoned = `instance_id = ANY (array(${dead} UNION ALL SELECT ${NOBODY}))
+    AND (instance_id <> ${NOBODY} OR id NOT IN (SELECT json_array_elements_text($2::text::json)))`;
+  return (await pool.query<RunRow>(takeRuns(isAbandoned), lease.instance, JSON.stringify([...declined]))).map(readRun);
 }
 
 /** Takes the runs that became this instance's by a statement whose answer was lost. No other instance would. */
