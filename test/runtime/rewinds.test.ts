@@ -1,8 +1,13 @@
+import { memoryStore } from "hookline";
+import { postgresStore } from "hookline/postgres";
 import { scriptedModel } from "hookline/testing";
-import { expect, test } from "vitest";
+import postgres from "postgres";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { agUiClient } from "../server/protocols/clients.ts";
 import { echo, lastPrompt, onBothMajors } from "../server/protocols/use-chat.ts";
 import { serve, serveScript } from "../support/app.ts";
+import { skipPostgres } from "../support/postgres.ts";
+import { sharedPostgres } from "../support/shared.ts";
 import { onEveryStore } from "../support/stores.ts";
 import { aborted, PATIENT } from "../support/tools.ts";
 
@@ -112,3 +117,57 @@ test("AG-UI keeps its thread through a blocked edit, and the next edit finds its
   expect(await edit("block")).toEqual(THREAD);
   expect(await edit("2")).toEqual(["one", "re: one", "2", "re: 2"]);
 });
+
+/** A hook that keeps the input "1" from being stored until `checked` is resolved. */
+function holdingOne() {
+  const checked = Promise.withResolvers<void>();
+  const slow = { name: "slow", beforeRun: ({ input }) => (input[0].content === "1" ? checked.promise : undefined) };
+  return { slow, checked };
+}
+
+test("a chat that is loaded as an edit takes effect does not have both it and what it replaced", async () => {
+  const store = memoryStore();
+  const { slow, checked } = holdingOne();
+  const server = await serveScript(echo, { hooks: [slow], accepts: ["thread"] }, { store });
+  const { body: first } = await server.run({ threadId: "t", input: "one" });
+  const { body: edit } = await server.run({ replace: first.id, input: "1", background: true });
+  const { runs } = store;
+  vi.spyOn(store, "runs").mockImplementationOnce(async (...args) => {
+    const page = await runs(...args);
+    checked.resolve();
+    await server.events(edit.id);
+    return page;
+  });
+  const messages = await server.get("/v1/ai-sdk/main/t/messages");
+  expect(messages.map(({ parts }) => parts.at(-1).text)).toEqual(["one", "re: one"]);
+});
+
+test.skipIf(skipPostgres)(
+  "on Postgres, an edit cannot name a run that is replaced as the edit is created",
+  async () => {
+    vi.stubEnv("HOOKLINE_SECRET", "a secret that is only for these tests");
+    onTestFinished(() => void vi.unstubAllEnvs());
+    const url = await sharedPostgres.migratedDatabase();
+    const { slow, checked } = holdingOne();
+    const server = await serveScript(echo, { hooks: [slow] }, { store: postgresStore(url) });
+    const { body: first } = await server.run({ threadId: "t", input: "one" });
+    const { body: second } = await server.run({ threadId: "t", input: "two" });
+    const { body: edit } = await server.run({ replace: first.id, input: "1", background: true });
+
+    // The lock holds the second edit's statement, with its snapshot, until the first edit has ended.
+    const sql = postgres(url, { max: 1 });
+    onTestFinished(() => sql.end());
+    await sql`BEGIN`;
+    await sql`SELECT FROM hookline_threads FOR NO KEY UPDATE`;
+    let isAnswered = false;
+    const late = server.run({ replace: second.id, input: "2" }).finally(() => (isAnswered = true));
+    const waiting = () =>
+      sql`SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))`;
+    await expect.poll(async () => isAnswered || (await waiting()).length > 0, { ...PATIENT, interval: 5 }).toBe(true);
+    checked.resolve();
+    await server.events(edit.id);
+    await sql`COMMIT`;
+    expect((await late).status).toBeOneOf([404, 409]);
+    expect((await server.get("/v1/threads/t/items")).data.map(({ text }) => text)).toEqual(["1", "re: 1"]);
+  },
+);

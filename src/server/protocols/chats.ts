@@ -1,6 +1,5 @@
 import type { Context } from "hono";
 import type { MessageItem, NamedCall } from "../../dialects/encoder.ts";
-import { isInputItem } from "../../dialects/history.ts";
 import { type ParsedRequest, readAt } from "../../dialects/parser.ts";
 import { isDecision, type WaitAnswer } from "../../runtime/pause/answers.ts";
 import type { RunHandle } from "../../runtime/readers/follow.ts";
@@ -132,10 +131,13 @@ export async function* currentRuns(
 ): AsyncGenerator<RunSummary, void> {
   for (let cursor: string | undefined; ; ) {
     const { data, nextCursor } = await runtime.runs(scope, { threadId, limit, cursor });
-    for (const run of data.filter(({ replacedBy }) => replacedBy === undefined)) {
-      const items = run.replaces && (await runtime.run(scope, run.id)).items;
-      if (!items || items.some(isInputItem)) yield run;
-      else if (items.length > 0) yield { ...run, messageId: undefined };
+    for (const [i, run] of data.entries()) {
+      if (run.replacedBy !== undefined) continue;
+      // An edit that has taken effect has replaced the run before it. One page shows both as they were at one time.
+      const earlier =
+        run.replaces && (data[i + 1] ?? (await runtime.summary(scope, run.replaces).catch(unlessMissing)));
+      if (!earlier || earlier.replacedBy !== undefined) yield run;
+      else if (isJoinedItem((await runtime.run(scope, run.id)).items[0] ?? {})) yield { ...run, messageId: undefined };
     }
     if (nextCursor === null) return;
     cursor = nextCursor;

@@ -12,6 +12,7 @@ const UNIQUE_VIOLATION = "23505";
 /**
  * The thread's row is the lock. A statement that waited for it reads from an older snapshot, so it goes on only if the
  * thread's last run is still the one that it saw. Unique indexes refuse a second unfinished run and a repeated key.
+ * An edit must also have seen that run ended, since until then it may yet replace the run that the edit names.
  */
 const createStatement = (more: string) => `
   WITH new AS (
@@ -25,6 +26,7 @@ const createStatement = (more: string) => `
   ), replaceable AS (
     SELECT seq FROM (SELECT * FROM hookline_runs WHERE id = (SELECT replace FROM new) LIMIT 1) AS named
     WHERE thread = (SELECT seq FROM seen) AND replaced_by_id IS NULL
+      AND (SELECT status NOT IN ('running', 'paused') FROM hookline_runs WHERE seq = (SELECT last_run FROM seen))
   ), thread AS (
     INSERT INTO hookline_threads AS threads (seq, tenant_key, id, parent, last_run, created_at, updated_at, owner_name, owner_key)
     SELECT seq, tenant_key, thread_id, parent, seq, created_at, created_at, owner, owner_key
