@@ -28,7 +28,7 @@ import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";
 import { type Frame, isTerminal } from "../../schema/events.ts";
 import { isJoinedItem, readWireCallId } from "../../schema/ids.ts";
-import type { Run, RunSummary } from "../../schema/runs.ts";
+import type { Item, Run, RunSummary } from "../../schema/runs.ts";
 import type { Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
 import { toBase64InSteps } from "../../util/large-text.ts";
@@ -254,15 +254,18 @@ export async function resumeStream(c: Context<Env>, runtime: Runtime): Promise<R
 
 /**
  * Whether to replay a run that has stopped. A page may still have the reply that was cut when the run lost its process.
- * No request says so, so the run is replayed to any page in which that can only take the place of the same message.
+ * No request tells that page from one that has just loaded, so a run is replayed only if that leaves the latter as it is.
  */
-async function mendsCutReply(c: Context<Env>, runtime: Runtime, { id, status }: RunSummary): Promise<boolean> {
+async function mendsCutReply(c: Context<Env>, runtime: Runtime, run: RunSummary): Promise<boolean> {
   const { auth } = c.var;
+  const { id, status, decisions } = run;
+  // Any other ending would put the page in its error state, and no chunk can say what was decided.
+  if ((status !== "completed" && status !== "paused") || decisions.length > 0) return false;
   if (!clientHas(c, "replacesOnReplay") || !(await runtime.wasResumed(auth, id))) return false;
-  const { items } = await runtime.run(auth, id);
-  // A page that has just loaded has an ended reply in pieces, if a message joined it.
-  const isSplit = hasEnded(status) && items.some((item) => isJoinedItem(item) && item.type === "message");
-  return items.length > 0 && !isSplit;
+  // Loading splits an ended reply where a message joined it, and settles the calls that did not wait.
+  const isReshaped = (item: Item) =>
+    item.type === "message" ? hasEnded(status) && isJoinedItem(item) : "pendingRunId" in item;
+  return !(await runtime.run(auth, id)).items.some(isReshaped);
 }
 
 /** `stop()` only leaves, as a reload does. This cancels. */

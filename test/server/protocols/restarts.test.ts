@@ -1,7 +1,7 @@
 import * as early from "ai6-strict";
 import { describe, expect, test } from "vitest";
 import { cutOnce, restartable } from "../../support/restart.ts";
-import { calling, PATIENT, spyTool } from "../../support/tools.ts";
+import { aborted, calling, PATIENT, spyTool } from "../../support/tools.ts";
 import { agUiClient, openaiClient, resolved } from "./clients.ts";
 import { locate, onBothMajors, pageOf, plain } from "./use-chat.ts";
 
@@ -86,6 +86,42 @@ onBothMajors((open, major) => {
     await expect.poll(async () => (await latest()).status, PATIENT).toBe("paused");
     await page.resumeStream();
     expect([page.texts, page.calls.map(({ state }) => state)]).toEqual([["hi", ""], ["approval-requested"]]);
+  });
+
+  async function expectLoadUnchanged(page: ReturnType<typeof open>) {
+    const loaded = await page.reload();
+    await loaded.resumeStream();
+    expect([loaded.status, plain(loaded.messages)]).toEqual(["ready", plain(await page.history())]);
+  }
+
+  test("a page that loads a resumed run which was cancelled has no error", async () => {
+    const stuck = { name: "stuck", beforeTool: (_, { signal }) => aborted(signal) };
+    const { server, cut, latest } = await setUp([], { hooks: [stuck] }, calling("look"));
+    const page = open(server.url);
+    await Promise.all([page.sendMessage({ text: "hi" }), cut.then(server.restart)]);
+    await server.post(`/v1/runs/${(await latest()).id}/cancel`);
+    await expectLoadUnchanged(page);
+  });
+
+  test("a page that loads a resumed run keeps its denial", async () => {
+    const { server, cut, ended } = await setUp([calling("pay")]);
+    const page = open(server.url);
+    await page.sendMessage({ text: "hi" });
+    page.addToolApprovalResponse({ id: page.calls[0].approval.id, approved: false });
+    await cut.then(server.restart);
+    await ended();
+    await expectLoadUnchanged(page);
+  });
+
+  test("a page that loads a resumed run does not wait again for a call that was withdrawn", async () => {
+    const later = { name: "later", beforeTool: () => ({ ask: "Sure?", wait: false }) };
+    const { server, cut } = await setUp([calling("pay")], { hooks: [later] });
+    const page = open(server.url);
+    await Promise.all([page.sendMessage({ text: "hi" }), cut.then(server.restart)]);
+    const [call, run] = (await server.get("/v1/runs")).data;
+    await server.events(run.id);
+    await server.post(`/v1/runs/${call.id}/cancel`);
+    await expectLoadUnchanged(page);
   });
 
   test("a page that loads a resumed run which a message joined has each part once", async () => {
