@@ -3,7 +3,6 @@ import { ConfigError } from "../schema/errors.ts";
 import { isRecord, type Json } from "../schema/json.ts";
 import { givenParts, withParts } from "../schema/parts.ts";
 import { unlessAborted } from "../util/async.ts";
-import { parseOptions } from "../util/mistakes.ts";
 import { nextTurn, StreamPace } from "../util/pace.ts";
 import { isFailureOfKey } from "./api-key.ts";
 import {
@@ -16,7 +15,7 @@ import {
   silentFor,
   stalledFor,
 } from "./model.ts";
-import { PricedModel } from "./prices.ts";
+import { calledBy } from "./prices.ts";
 
 /**
  * One model made of several. A call that fails or stays silent before any output goes to the next, and a model that
@@ -27,7 +26,6 @@ export function fallback(models: readonly Model[]): Model {
     throw new ConfigError("fallback(): expected a list of at least one model");
   const wrong = models.findIndex((model) => typeof model?.stream !== "function" || typeof model.name !== "string");
   if (wrong >= 0) throw new ConfigError(`fallback()[${wrong}]: expected a model, such as openaiResponses({ … })`);
-  for (const [index, model] of models.entries()) parseOptions(PricedModel, model, "fallback()", index);
 
   const choices = (models as readonly Model[]).map((model, index) => ({
     model,
@@ -67,7 +65,7 @@ async function* streamFirst(choices: readonly Choice[], request: ModelRequest): 
   for (const choice of order) {
     const { model, key } = choice;
     const last = choice === order.at(-1);
-    const attempt = new Attempt(request);
+    const attempt = new Attempt(request, model);
     let batches: AsyncIterator<ModelEvent[]> | undefined;
     let begun = false;
     try {
@@ -133,12 +131,12 @@ class Attempt {
   #suspensions = 0;
   #stalledSince = Date.now();
 
-  constructor(request: ModelRequest) {
+  constructor(request: ModelRequest, model: Model) {
     const { signal, monitor } = request;
     signal.throwIfAborted();
     signal.addEventListener("abort", this.#follow);
     this.#request = request;
-    this.fields = { signal: this.#control.signal, ...(monitor && { monitor: this.#within(monitor) }) };
+    this.fields = { signal: this.#control.signal, ...(monitor && { monitor: this.#within(monitor, model) }) };
   }
 
   /** Rejects when the attempt is aborted, even if the model takes no notice. */
@@ -188,7 +186,7 @@ class Attempt {
     }
   }
 
-  #within(outer: CallMonitor): CallMonitor {
+  #within(outer: CallMonitor, model: Model): CallMonitor {
     const count = (change: number): void => {
       this.#suspensions += change;
       this.#restart(true);
@@ -196,7 +194,8 @@ class Attempt {
     return {
       idleMs: outer.idleMs,
       stallMs: outer.stallMs,
-      using: (model) => outer.using(model),
+      using: (inner) => outer.using(calledBy(model, inner)),
+      spent: (usage) => outer.spent?.(usage),
       warn: (message) => outer.warn(message),
       alive: (isProgress) => this.#restart(isProgress),
       excuse: (pending) => {
