@@ -29,6 +29,7 @@ inBrowser("the console's chat", (open) => {
     await page.getByLabel("Title").fill("Renamed");
     await page.keyboard.press("Enter");
     await tab.getByRole("heading", { name: "Renamed" }).waitFor();
+    await button(page, "Rename").and(page.locator(":focus")).waitFor();
     await page.setViewportSize({ width: 360, height: 700 });
     await button(page, "Show the list of chats").click();
     await page.getByLabel("Chats", { exact: true }).getByText("An older one").click();
@@ -36,6 +37,15 @@ inBrowser("the console's chat", (open) => {
     await button(page, "Delete").click();
     await button(page, "Delete for good").click();
     await eventually(() => page.locator(".threads a > :first-child").allTextContents()).toEqual(["Renamed"]);
+  });
+
+  test("moves the focus to the first new conversation after Show more", async () => {
+    const server = await serveScript(numbered);
+    for (let i = 0; i < 52; i++) await server.run();
+    const page = await open(server.url);
+    await button(page, "Show more").press("Enter");
+    await page.locator(".threads a").nth(51).waitFor();
+    await page.locator(".threads a").nth(50).and(page.locator(":focus")).waitFor();
   });
 
   test("takes no confirmation that appears under the pointer", async () => {
@@ -50,8 +60,7 @@ inBrowser("the console's chat", (open) => {
     // Wherever a layout puts it, it is refused.
     const shift = `${icon.x - confirm.x}px ${icon.y - confirm.y}px`;
     await page.locator(".question").evaluate((form, by) => form.style.setProperty("translate", by), shift);
-    await page.mouse.down();
-    await page.mouse.up();
+    await page.mouse.dblclick(icon.x + icon.width / 2, icon.y + icon.height / 2);
     await see(page, "appeared under the pointer");
     expect((await server.get("/v1/threads")).data).toHaveLength(1);
   });
@@ -63,18 +72,18 @@ inBrowser("the console's chat", (open) => {
     await send(page, "go");
     say("# Plan\n\n1. **one** &amp; snake_case_name\n\n2");
     await page.locator(".markdown li strong").waitFor();
-    say(". [two][far]\n\n| a | b |\n|---|--:|\n| `x` | 1 |\n\n```sh\necho <b> &amp;");
+    say(". [two][far]\n\n| a | b |\n|---|--:|\n| `x\\|y` | 1 |\n\n```sh run.sh\necho <b> &amp;");
     await page.locator(".markdown pre").waitFor();
     expect(await page.locator(".markdown :is(ol > li, td)").allInnerTexts()).toEqual([
       "one & snake_case_name",
       "[two][far]",
-      "x",
+      "x|y",
       "1",
     ]);
     const unsafe = "[a](javascript:alert(1)) [b](&#106;avascript:x) [c](/v1/me) ![d](data:image/png,x)";
     say(`\n\`\`\`\n\n${unsafe} ![chart](https://pics.example/c.png)\n\n${MARKUP}\n\n[far]: mailto:a@b.example\n`, true);
     await page.getByRole("link", { name: "two" }).waitFor();
-    for (const text of [unsafe, MARKUP, "Image: chart"]) await see(page, text);
+    for (const text of [unsafe, MARKUP, "Image: chart", "sh run.sh"]) await see(page, text);
     const links = await page.locator(".markdown a").evaluateAll((all) => all.map((a) => a.getAttribute("href")));
     expect(links).toEqual(["mailto:a@b.example", "https://pics.example/c.png"]);
 
@@ -87,9 +96,15 @@ inBrowser("the console's chat", (open) => {
     expect(await html()).toBe(streamed);
   });
 
-  test("shows Markdown that is too costly to read as text", async () => {
+  test("shows Markdown as text if it is too costly to read, or would lose words", async () => {
     const wide = `${"|a".repeat(2000)}\n${"|-".repeat(2000)}\n${"b\n".repeat(500)}end`;
-    const texts = [`${"> ".repeat(5000)}deep`, `${"- ".repeat(5000)}deep`, wide];
+    const texts = [
+      `${"> ".repeat(5000)}deep`,
+      `${"- ".repeat(5000)}deep`,
+      wide,
+      "[REDACTED]: expired",
+      "| a | b |\n|---|---|\n| `x|y` | last |",
+    ];
     const server = await serveScript(texts);
     for (const _ of texts) await server.run({ threadId: "t" });
     const page = await open(server.url, "#/chat/t");
@@ -159,12 +174,14 @@ inBrowser("the console's chat", (open) => {
 
   test("answers a client's tools by hand", async () => {
     const ask = tool({ description: "Asks", input: z.object({ what: z.string() }) });
-    const calls = ["where", "when"].map((what) => ({ name: "ask", input: { what } }));
-    const { url, model } = await serveScript([{ calls }, "Thanks."], { tools: { ask } });
+    const calls = ["where", "which", "when"].map((what) => ({ calls: [{ name: "ask", input: { what } }] }));
+    const { url, model } = await serveScript([...calls, "Thanks."], { tools: { ask } });
     const page = await open(url);
-    await send(page, "go");
+    // In a thread that scrolls, each card takes the place of the last. Typing in it shows that it was read.
+    await send(page, "A long story.\n".repeat(60));
     for (const [what, result, action] of [
       ["where", '{ "city": "Oslo" }', "Send result"],
+      ["which", "12345678901234567891", "Send result"],
       ["when", "No clock", "Send as an error"],
     ]) {
       const card = page.getByLabel("Result for ask").filter({ hasText: what });
@@ -173,8 +190,9 @@ inBrowser("the console's chat", (open) => {
       await card.waitFor({ state: "detached" });
     }
     await see(page, "Thanks.");
-    expect(model.requests[1]!.messages.slice(-2)).toMatchObject([
+    expect(model.requests[3]!.messages.filter(({ role }) => role === "tool")).toMatchObject([
       { status: "ok", output: { city: "Oslo" } },
+      { status: "ok", output: "12345678901234567891" },
       { status: "error", output: "No clock" },
     ]);
   });
@@ -363,6 +381,8 @@ inBrowser("the console's chat", (open) => {
     const page = await open(url);
     await send(page, "A long story.\n".repeat(60));
     await button(page, "Approve").click({ position: { x: 20, y: 10 } });
+    // A turn of the wheel that scrolls nothing leaves the guard as it was.
+    await page.mouse.wheel(0, 100);
     await see(page, '"amount": 9000');
     const { x, y } = (await button(page, "Approve").boundingBox())!;
     await page.mouse.click(x + 20 + wander, y + 10);
