@@ -58,3 +58,8 @@ export function environment(name: string): string | undefined {
 export function configPath(flag?: string): string {
   return flag ?? environment("HOOKLINE_CONFIG") ?? "hookline.config.ts";
 }
+
+export function checkUrl(url: string): string {
+  if (/^https?:\/\//i.test(url) && URL.canParse(url)) return url;
+  throw new ConfigError("--url must be an http or https URL, such as http://localhost:8787");
+}

@@ -10,6 +10,7 @@ const COMMANDS = new Map<string, () => Promise<Command>>([
   ["serve", async () => (await import("./serve.ts")).serve],
   ["init", async () => (await import("./init.ts")).init],
   ["check", async () => (await import("./check.ts")).check],
+  ["replay", async () => (await import("./replay.ts")).replay],
   ["run", async () => (await import("./run.ts")).run],
 ]);
 
@@ -21,6 +22,7 @@ Usage: hookline COMMAND [options]
   serve           Serve its agents
   check           Validate it, drill it with a misled model, and with --secret TEXT look for leaks in its hooks
   run "prompt"    Show a run in the terminal
+  replay          Play a server's stored runs through the module's hooks, and show what they would do differently
 
   -h, --help      Show this, or after a command its options
   -v, --version   Show the version`;

@@ -12,7 +12,7 @@ import type { Approval, DeltaEvent, EventOf, ToolRequest } from "../schema/event
 import { isRecord, type Json, parseJson } from "../schema/json.ts";
 import type { ClientResult, Decision, RunRequest } from "../schema/requests.ts";
 import type { Item } from "../schema/runs.ts";
-import { environment, readFlags } from "./flags.ts";
+import { checkUrl, environment, readFlags } from "./flags.ts";
 import { stopSignal } from "./lifetime.ts";
 import { onTerminal, paint } from "./terminal.ts";
 
@@ -224,11 +224,6 @@ function takePrompt(args: string[]): { input: string; rest: string[] } {
   const { positionals, tokens } = parseArgs({ args, options, strict: false, tokens: true });
   const taken = new Set(tokens.filter(({ kind }) => kind === "positional").map(({ index }) => index));
   return { input: positionals.join(" "), rest: args.filter((_, index) => !taken.has(index)) };
-}
-
-function checkUrl(url: string): string {
-  if (/^https?:\/\//i.test(url) && URL.canParse(url)) return url;
-  throw new ConfigError("--url must be an http or https URL, such as http://localhost:8787");
 }
 
 /** Unless an answer `isNeeded`, the end of input gives none, and a decision may be put off. */

@@ -13,7 +13,8 @@ export interface CallOutcome {
   reply: Run | undefined;
 }
 
-async function* entries<T>(read: (cursor: string | undefined) => Promise<Page<T>>): AsyncGenerator<T, void> {
+/** Every entry of a list, a page at a time. */
+export async function* entries<T>(read: (cursor: string | undefined) => Promise<Page<T>>): AsyncGenerator<T, void> {
   for (let cursor: string | undefined; ; ) {
     const { data, nextCursor } = await read(cursor);
     yield* data;

@@ -241,6 +241,7 @@ class Context implements HookContext {
   readonly signal: HookContext["signal"];
   readonly from: HookContext["from"];
   readonly resumed: HookContext["resumed"];
+  readonly replayed = false;
   readonly emit: HookContext["emit"];
   readonly sentTexts: HookContext["sentTexts"];
   readonly #handler: Handler;

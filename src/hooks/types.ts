@@ -191,6 +191,8 @@ export interface HookContext extends RunContext {
   readonly from: string | null;
   /** Whether the run has been resumed, after a pause or in another process. */
   readonly resumed: boolean;
+  /** Whether `hookline replay` is playing a stored run. A hook should then judge as usual, and change nothing outside. */
+  readonly replayed: boolean;
   /** This hook's own JSON object for this run, kept across a pause, and with `resume` across a restart. */
   state: Record<string, unknown>;
   /**

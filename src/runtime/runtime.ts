@@ -2,6 +2,7 @@ import type { Auth } from "../hooks/types.ts";
 import type { AuditEntry, AuditQuery } from "../schema/audit.ts";
 import { Refusal } from "../schema/errors.ts";
 import type { RunEvent } from "../schema/events.ts";
+import { newCallId } from "../schema/ids.ts";
 import type { PageQuery, RunQuery, RunRequest, ThreadQuery, UsageQuery } from "../schema/requests.ts";
 import type { Item, Page, Run, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
 import { isConfined, type Scope } from "../schema/scope.ts";
@@ -298,7 +299,7 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
   };
 }
 
-function createServices(config: CheckedConfig): Services {
+export function createServices(config: CheckedConfig): Services {
   const { store = memoryStore(), limits } = config;
   const live: Services["live"] = new Map();
   const log = createLog(config.log);
@@ -322,6 +323,7 @@ function createServices(config: CheckedConfig): Services {
     watches: new Set(),
     pendingRecovery: new Map(),
     worker: undefined,
+    newCallId,
     // A sub-agent has no idempotency key, and joins nothing.
     createRun: (start) => createRun(services, start) as Promise<ActiveRun>,
     defer: async (run, call, approval) => (await import("./join/deferred.ts")).defer(run, call, approval),

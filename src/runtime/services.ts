@@ -43,6 +43,8 @@ export interface Services extends Roster {
   readonly pendingRecovery: Map<string, PendingRecovery>;
   /** Only on workerd, with the memory store. */
   worker: WorkerHost | undefined;
+  /** Names a call that a model has begun. */
+  newCallId(): string;
   /** How a tool call starts a sub-agent. */
   createRun(start: Start): Promise<ActiveRun>;
   /** How a call that does not wait gets a run of its own. Gives what the model is told meanwhile. */

@@ -141,7 +141,11 @@ export function* mapEach<T, U>(items: readonly T[], map: (item: T, index: number
 const MAX_CONCURRENT = 64;
 
 /** Works through a list, several at a time. Every item is tried, and then the first failure is thrown. */
-export async function forEachConcurrently<T>(items: Iterable<T>, work: (item: T) => Promise<unknown>): Promise<void> {
+export async function forEachConcurrently<T>(
+  items: Iterable<T>,
+  work: (item: T) => Promise<unknown>,
+  most = MAX_CONCURRENT,
+): Promise<void> {
   const queue = [...items].reverse();
   const failures: unknown[] = [];
   const pace = createPacer();
@@ -151,6 +155,6 @@ export async function forEachConcurrently<T>(items: Iterable<T>, work: (item: T)
       await pace();
     }
   };
-  await Promise.all(Array.from({ length: Math.min(queue.length, MAX_CONCURRENT) }, worker));
+  await Promise.all(Array.from({ length: Math.min(queue.length, most) }, worker));
   if (failures.length > 0) throw failures[0];
 }

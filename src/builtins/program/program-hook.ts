@@ -261,6 +261,8 @@ function createConsult(program: Program): Consult {
   return async (fields, ctx) => {
     const payload = { ...commonFields(program, ctx), ...fields };
     if (program.background) {
+      // It only observes, and has heard of this once already.
+      if (ctx.replayed) return {};
       const informed = inform(ctx.runId, payload);
       if (inBackground > MAX_IN_BACKGROUND) await informed;
       return {};

@@ -232,10 +232,16 @@ function recordOf({ tenant, run }: RunRecord, entry: Dated): AuditRecord {
   return { tenant, id, at, action, hook, point, enforced, agent, user, runId, threadId, ...given };
 }
 
+const DIGEST_LENGTH = 7;
+
+/** The `occasion` of a run's entry, which its id ends with. */
+export const occasionIn = ({ id }: AuditEntry): string =>
+  id.slice(id.indexOf("_", "audit_".length) + 1 + DIGEST_LENGTH);
+
 /** What tells an entry from the others of its run, in any process. The digest is FNV-1a, of names from the startup module. */
 function partOf({ action, hook, point, enforced, occasion }: Note): string {
   let digest = 0x811c9dc5;
   for (const unit of `${action} ${point} ${enforced} ${hook}`)
     digest = Math.imul(digest ^ (unit.codePointAt(0) as number), 0x01000193);
-  return (digest >>> 0).toString(36).padStart(7, "0") + occasion;
+  return (digest >>> 0).toString(36).padStart(DIGEST_LENGTH, "0") + occasion;
 }

@@ -55,7 +55,12 @@ export async function joinRun(
 }
 
 /** Takes the input through all that a run's own input passes. What `beforeRun` does to the plan comes too late. */
-async function passHooks(core: RunCore, { request, idempotency }: Start, admitted: Input, loan: Loan): Promise<Joined> {
+export async function passHooks(
+  core: RunCore,
+  { request, idempotency }: Start,
+  admitted: Input,
+  loan: Loan,
+): Promise<Joined> {
   const { hooks, abort, services } = core;
   const sent = inputMessages(request.input);
   const { input: left, decision } = await beforeRun(core, admitted === request.input ? sent : inputMessages(admitted));

@@ -1,7 +1,6 @@
 import type * as z from "zod";
 import { ModelError, type ModelEvent, type ModelMessage, valueCounter } from "../../models/model.ts";
 import { type DeltaEvent, FinishReason, type NativeEvent, type RunEvent } from "../../schema/events.ts";
-import { newCallId } from "../../schema/ids.ts";
 import { copy, type Json, type JsonObject, nestsDeeper, parseJson, spacingOf } from "../../schema/json.ts";
 import { type Awaitable, andThen } from "../../util/async.ts";
 import { copyInSteps, isHeavy, parseInSteps, toJsonInSteps } from "../../util/large-json.ts";
@@ -94,7 +93,7 @@ export class ReplyBuilder {
       case "call": {
         // A name is the model's text, which no filter sees. Only the names of the plan's tools are published.
         const known = this.#plan.tools.has(piece.name);
-        const call = { callId: newCallId(), name: known ? piece.name : "unknown" };
+        const call = { callId: this.#run.services.newCallId(), name: known ? piece.name : "unknown" };
         this.#calls.push({ ...call, known, isFreeform: piece.freeform === true, text: "" });
         this.#blockType = undefined;
         return { type: "tool.start", ...call };

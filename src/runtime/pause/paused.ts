@@ -99,7 +99,7 @@ export async function answerPaused(
 }
 
 /** Puts a decider's arguments in place of the saved ones, or refuses them. False if they change nothing. */
-async function takeEdit(core: RunCore, call: StepCall, shown: Json, sent: Json): Promise<boolean> {
+export async function takeEdit(core: RunCore, call: StepCall, shown: Json, sent: Json): Promise<boolean> {
   const { input, given, source, parsed, decision, ...asked } = call.approval as PendingApproval;
   const edit = { tool: call.name, saved: { input, given, source, parsed }, shown, sent };
   const edited = await (await editing()).readEdit(core, edit, (text) => filterNotice(core, text));

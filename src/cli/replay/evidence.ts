@@ -1,0 +1,234 @@
+// A hook's verdict in a replay counts only if the hook had what it would have had in the run. What was stored has passed
+// the old hooks, and some of what they read was never stored. This file says where that is so.
+
+import type { Channel, Hook } from "../../hooks/types.ts";
+import type { Agent } from "../../runtime/config/agents.ts";
+import type { AuditAction } from "../../schema/audit.ts";
+import { isPlain } from "../../schema/json.ts";
+import type { Recording, StoredCall } from "./recording.ts";
+
+/** With these, no verdict can be trusted. Each completes a sentence that begins with a hook's name. */
+const UNKNOWN = {
+  metadata: "read ctx.metadata, which no route shows",
+  headers: "read ctx.headers, which are not stored",
+  identity: "read a role or claims, which no route shows",
+  request: "read an option of the request, which is not stored",
+  withheld: "read an input, a result or an answer that a hook kept from the store",
+  observer: "read a state that its observer may have changed",
+  unreached: "may not have been called before the run stopped",
+  cached: "lies beside a hook that answered in the model's place",
+};
+
+/** With these, a new hook's verdict is still news. Another's may differ from its own earlier one with no change to it. */
+const INEXACT = {
+  rewritten: "read text that a hook had rewritten before it was stored",
+  deltas: "depends on how a reply was cut into deltas, which is not known",
+  context: "was not given the whole context, since a summary, a draft or a hidden item is not shown",
+  sent: "may depend on instructions, tools or settings that the caller sent, which are not stored",
+  attached: "may depend on what a tool attached to its result, which is not stored",
+  model: "read ctx.model, and another model answered",
+  state: "read a state that rests on what could not be replayed",
+};
+
+export const DOUBTS = { ...UNKNOWN, ...INEXACT };
+export type Doubt = keyof typeof DOUBTS;
+
+/** What a thread's earlier runs leave in doubt. */
+export class ThreadDoubts {
+  /** Hooks were called in ways that were not replayed, so any `threadState` may differ. */
+  hasLostCalls = false;
+  /** The model was given a summary, or an item that no route shows. */
+  hasLostContext = false;
+  /** By hook, why its own `threadState` may differ. */
+  readonly hooks = new Map<string, Doubt>();
+}
+
+/** What filters usually leave in place of a match, such as `[REDACTED]`, `<hidden>` or `***`. */
+const MARKS = /\[[A-Za-z][^[\]"\n]{0,40}\]|<[A-Za-z][^<>"\n]{0,40}>|[*#•█]{3,}/g;
+
+/** Whether some string or key of a value passes the test. */
+export function hasText(value: unknown, test: (text: string) => boolean): boolean {
+  if (typeof value === "string") return test(value);
+  if (Array.isArray(value)) return value.some((one) => hasText(one, test));
+  return isPlain(value) && Object.entries(value).some(([key, one]) => test(key) || hasText(one, test));
+}
+
+const hasMark = (value: unknown): boolean => hasText(value, (text) => text.search(MARKS) >= 0);
+
+/** A mask puts back what it took out, so what was stored is as the other hooks saw it. */
+export const isMask = (hook: Hook): boolean => Boolean(hook.aroundModel && hook.findSecrets);
+
+export class Evidence {
+  /** By hook, the first reason for which one of its verdicts was left out. */
+  readonly doubts = new Map<string, Doubt>();
+  /** The hooks that rewrote the input, until one is seen to change only the plan. */
+  readonly inputRewriters: Set<string>;
+  /** The calls whose input an `onEvent` hook may have changed, or whose rewrite could not be repeated. */
+  readonly obscuredCalls = new Set<string>();
+  /** A rewrite was let through or held back against the stored run, so later hooks get what the old ones did not. */
+  isTextInDoubt = false;
+  isContextInDoubt = false;
+  readonly #recording: Recording;
+  readonly #agent: Agent;
+  readonly #thread: ThreadDoubts;
+  /** Nothing, if the trace may be incomplete. */
+  readonly #oldHooks: Set<string> | undefined;
+  /** The filters that rewrote the run's text, in their order, and the channels that each has been seen to leave alone. */
+  readonly #filters: Map<string, Set<Channel>>;
+  /** Whether those left marks, so that a text without one is as it was. */
+  readonly #areMarked: boolean;
+  readonly #hasLostCalls: boolean;
+
+  constructor(recording: Recording, agent: Agent, thread: ThreadDoubts, parent?: Evidence) {
+    const { run, trace, input, hasLostSteps, hasOtherUsage } = recording;
+    this.#recording = recording;
+    this.#agent = agent;
+    this.#thread = thread;
+    const isTraced = !trace.partial && run.error?.code !== "interrupted" && run.error?.code !== "store_error";
+    const names = trace.hooks.map(({ name }) => name);
+    this.#oldHooks = isTraced ? new Set(names) : undefined;
+    this.inputRewriters = new Set(this.hooksThat("rewrite", "beforeInbound", "beforeRun"));
+
+    const own = this.hooksThat("rewrite", "onText");
+    const traced = trace.hooks.filter(({ name, point }) => point === "onText" && own.includes(name));
+    const filters = [...(parent ? parent.#filters.keys() : []), ...traced.map(({ name }) => name), ...own];
+    this.#filters = new Map(filters.map((name) => [name, new Set()]));
+    const leaveMarks = (own.length === 1 || traced.every(({ matches }) => matches)) && hasMark(run.items);
+    this.#areMarked = (own.length === 0 || leaveMarks) && (!parent || parent.#areMarked);
+
+    const hidesCalls = (action: AuditAction) => this.hooksThat(action, "onEvent").some((name) => this.#seesCalls(name));
+    this.#hasLostCalls = hasLostSteps || hidesCalls("suppress") || hidesCalls("rewrite");
+    // A history that a caller sends may continue another thread, whose states it then inherits.
+    const hasHistory = input.some((item) => item.type !== "message" || item.role === "assistant");
+    thread.hasLostCalls ||= this.#hasLostCalls || hasHistory;
+    if (!parent) thread.hasLostContext ||= hidesCalls("rewrite") || (agent.compaction !== undefined && hasOtherUsage);
+  }
+
+  /** The hooks that did this to the stored run, with effect. */
+  hooksThat(action: AuditAction, ...points: string[]): string[] {
+    return this.#recording.verdicts.flatMap(({ entry }) =>
+      entry.enforced && entry.action === action && points.includes(entry.point) ? (entry.hook ?? []) : [],
+    );
+  }
+
+  did(action: AuditAction, ...points: string[]): boolean {
+    return this.hooksThat(action, ...points).length > 0;
+  }
+
+  isNew(hook: string): boolean {
+    return this.#oldHooks?.has(hook) === false;
+  }
+
+  counts(hook: string, doubt: Doubt): boolean {
+    return doubt in UNKNOWN || !this.isNew(hook);
+  }
+
+  /** Notes that a verdict was left out. Whatever the hook has put in its states is then in doubt too. */
+  leaveOut(hook: string, doubt: Doubt): void {
+    for (const doubts of [this.doubts, this.#thread.hooks]) if (!doubts.has(hook)) doubts.set(hook, doubt);
+  }
+
+  ofState(hook: string): Doubt | undefined {
+    const { trace } = this.#recording;
+    const observed = trace.hooks.some(
+      ({ name, point }) => name === hook && (point === "onError" || point === "onPause"),
+    );
+    return this.doubts.get(hook) ?? (observed ? "observer" : this.#hasLostCalls ? "state" : undefined);
+  }
+
+  ofThreadState(hook: string): Doubt | undefined {
+    return this.#thread.hooks.get(hook) ?? this.ofState(hook) ?? (this.#thread.hasLostCalls ? "state" : undefined);
+  }
+
+  /** Notes that a filter leaves a channel alone, and so will have done in the stored run. */
+  declined(hook: string, channel: Channel): void {
+    this.#filters.get(hook)?.add(channel);
+  }
+
+  /** Whether the filters may have changed a value on its way to the store. */
+  isFiltered(value: unknown, channel?: Channel): boolean {
+    if (this.isTextInDoubt) return hasText(value, Boolean);
+    const mayHave = [...this.#filters.values()].some((declined) => !channel || !declined.has(channel));
+    return mayHave && (this.#areMarked ? hasMark(value) : hasText(value, Boolean));
+  }
+
+  /** Whether any hook may have changed what is stored of a call's input. */
+  get mayHaveAlteredCalls(): boolean {
+    return this.#filters.size > 0 || this.did("rewrite", "onEvent") || this.did("suppress", "onEvent");
+  }
+
+  /** Whether a result is not the tool's own, since the tool never ran or its result was not stored. */
+  neverReturned({ callId, result }: StoredCall): boolean {
+    if (!result || result.status === "denied" || result.pendingRunId) return true;
+    return this.#decided(callId, "beforeTool");
+  }
+
+  ofResult({ callId, result }: StoredCall): Doubt | undefined {
+    if (this.#decided(callId, "afterTool") || result?.status === "blocked") return "withheld";
+    const isCut = typeof result?.output === "string" && /\n\[truncated: cut to \d+ bytes\]$/.test(result.output);
+    const isRewritten =
+      this.did("rewrite", "afterTool") || this.hooksThat("rewrite", "onEvent").some((name) => this.#seesCalls(name));
+    return isCut || isRewritten ? "rewritten" : undefined;
+  }
+
+  /** For a hook that is shown these messages. */
+  ofContext(hook: Hook, messages: unknown): Doubt | undefined {
+    const { input, joined, replies } = this.#recording;
+    if (input.length + joined.length === 0) return "withheld";
+    const groups = [...joined, ...replies.flatMap((reply) => reply.joined)];
+    const hasOutcome = groups.some((items) => items.some(({ type }) => type === "tool_result"));
+    const hasHooksInput = input.some((item) => item.type === "message" && item.author === "hook");
+    if (this.#hasLostCalls || this.#thread.hasLostContext || hasOutcome || hasHooksInput) return "context";
+    if (this.isContextInDoubt || this.did("rewrite", "onEvent") || this.did("suppress", "onEvent")) return "rewritten";
+    if (this.isFiltered(messages)) return "rewritten";
+    // A mask only finds less in less text, and what confines a model does not read its settings.
+    if (isMask(hook)) return undefined;
+    const sent = hook.confines ? ["instructions", "passthrough"] : ["instructions", "settings", "tools", "output"];
+    return this.#agent.accepts.some((word) => sent.includes(word)) ? "sent" : undefined;
+  }
+
+  /** For a hook that reads the model's reply. */
+  ofReply(): Doubt | undefined {
+    const isMasking = (name: string) => this.#agent.chain.hooks.some((hook) => hook.name === name && isMask(hook));
+    if (this.#filters.size > 0 || !this.hooksThat("rewrite", "aroundModel").every(isMasking)) return "rewritten";
+    return this.hasModelsDeltas() ? undefined : "deltas";
+  }
+
+  /** Whether the stored deltas are the model's own, as far as `reader` goes. Any other hook may have cut them anew. */
+  hasModelsDeltas(reader?: string): boolean {
+    const { run, trace } = this.#recording;
+    const mayCut = trace.hooks.some(
+      ({ name, point, enforced }) => point === "onText" && name !== reader && enforced !== false,
+    );
+    return run.mode === "stream" && !mayCut;
+  }
+
+  /** For a filter that has made `output` of `text`, or has failed at it. It may have met what a later hook put there. */
+  ofFiltering(hook: string, text: string, output = ""): Doubt | undefined {
+    if (this.isTextInDoubt || this.did("rewrite", "onEvent") || this.did("suppress", "onEvent")) {
+      const changers = [...this.hooksThat("rewrite", "onEvent"), ...this.hooksThat("suppress", "onEvent")];
+      if (this.isTextInDoubt || changers.some((name) => this.#sees(name, /^(?:tool|text|reasoning)\./)))
+        return "rewritten";
+    }
+    const names = [...this.#filters.keys()];
+    if (names.length === 0) return undefined;
+    if (!this.#areMarked) return names.at(-1) === hook ? undefined : "rewritten";
+    return (text.match(MARKS) ?? []).every((mark) => output.includes(mark)) ? undefined : "rewritten";
+  }
+
+  #decided(callId: string, point: string): boolean {
+    return this.#recording.verdicts.some(
+      ({ entry, callId: about }) =>
+        about === callId && entry.point === point && entry.enforced && ["block", "respond"].includes(entry.action),
+    );
+  }
+
+  #seesCalls(hook: string): boolean {
+    return this.#sees(hook, /^tool\.(?:call|result)/);
+  }
+
+  /** Whether an `onEvent` hook may have been shown such an event, going by the module's hook of that name. */
+  #sees(hook: string, types: RegExp): boolean {
+    return this.#agent.chain.hooks.find(({ name }) => name === hook)?.events?.some((type) => types.test(type)) ?? true;
+  }
+}

@@ -1,0 +1,634 @@
+// Plays one stored run on the real runtime. The model, the tools and the store are stand-ins that give back what was
+// stored, and a hook of the replay's own, which comes before all others, keeps the run to its stored replies.
+
+import * as z from "zod";
+import { filterForLog } from "../../hooks/text-filters.ts";
+import type { Auth, Hook, HookEvent, NextModelCall, Point } from "../../hooks/types.ts";
+import type { Model, ModelEvent, ModelRequest } from "../../models/model.ts";
+import { runCalls } from "../../runtime/calls/calls.ts";
+import { type Agent, under } from "../../runtime/config/agents.ts";
+import { ModelTable } from "../../runtime/config/model-table.ts";
+import { messagesOf, toTurns } from "../../runtime/entrance/history.ts";
+import { joinId, packInput } from "../../runtime/join/offer.ts";
+import { passHooks } from "../../runtime/join/request.ts";
+import { type Outcome, runAgent } from "../../runtime/loop/loop.ts";
+import { applyAnswers } from "../../runtime/pause/answers.ts";
+import { takeEdit } from "../../runtime/pause/paused.ts";
+import { Cancelled } from "../../runtime/run/abort.ts";
+import { drive } from "../../runtime/run/ending.ts";
+import { planFor, resolvePlan } from "../../runtime/run/plan.ts";
+import { ActiveRun, type CoreOptions, RunCore } from "../../runtime/run/run.ts";
+import { sentTextsOf } from "../../runtime/run/sent.ts";
+import {
+  announceStart,
+  beforeInbound,
+  newRecord,
+  refusingOnFailure,
+  type Start,
+  sharedBy,
+  takeInput,
+} from "../../runtime/run/start.ts";
+import {
+  initialState,
+  type Joined,
+  type PendingApproval,
+  type RunState,
+  type StepCall,
+} from "../../runtime/run/state.ts";
+import type { Services } from "../../runtime/services.ts";
+import { Refusal } from "../../schema/errors.ts";
+import { newApprovalId, newCallId } from "../../schema/ids.ts";
+import { type Json, jsonText } from "../../schema/json.ts";
+import type { Input, InputMessage } from "../../schema/requests.ts";
+import type { Item } from "../../schema/runs.ts";
+import { NO_USAGE } from "../../schema/usage.ts";
+import { MemoryAudit } from "../../store/memory/audit.ts";
+import type { History, RunRecord, Store } from "../../store/store.ts";
+import { type AnyTool, type ToolContext, ToolFailure } from "../../tools/tool.ts";
+import { inSlices, nextTurn } from "../../util/pace.ts";
+import { compare, type Outcomes } from "./compare.ts";
+import { type Doubt, Evidence, hasText, type ThreadDoubts } from "./evidence.ts";
+import { placeEntry, type Recording, type Reply, type StoredCall, type Verdict } from "./recording.ts";
+import { playbackOf, playbacks } from "./witness.ts";
+
+/** Who a run was for. No route shows a role or claims, so those are known only if the module's keys tell them. */
+export interface Identity {
+  auth: Auth;
+  isKnown: boolean;
+}
+
+/** What the runs of one thread share, with their sub-agents. */
+export interface Stage {
+  /** Its agents have witnessed hooks, and its store keeps only the thread's states. */
+  services: Services;
+  identityOf(user: string | null): Identity;
+  doubts: ThreadDoubts;
+  outcomes: Outcomes;
+}
+
+/** The longest that a timer can wait. The replay's own work includes that of the module's hooks, which have timeouts. */
+const NO_TIMEOUT = 2 ** 31 - 1;
+
+export const DIRECTOR: Hook = {
+  name: "hookline:replay",
+  timeoutMs: NO_TIMEOUT,
+  events: ["step.start", "step.end", "approval.request", "custom", "output.ready", "run.cancelled"],
+  eventModes: ["stream", "blocking"],
+  onEvent: (event, ctx) => playbackOf(ctx).direct(event),
+  aroundModel: (request, next, ctx) => playbackOf(ctx).giveReply(request, next),
+  beforeTool: ({ callId }, ctx) => void playbackOf(ctx).gated.add(callId),
+  afterTool: ({ callId }, { output }, ctx) => playbackOf(ctx).giveResult(callId, output),
+};
+
+export class Playback {
+  readonly recording: Recording;
+  readonly agent: Agent;
+  readonly identity: Identity;
+  readonly evidence: Evidence;
+  /** The calls that have reached `beforeTool`, and those whose stored results have reached `afterTool`. */
+  readonly gated = new Set<string>();
+  readonly reviewed = new Set<string>();
+  /** As `point hook`: where a hook has been called at the last reply, and where a verdict was left out. */
+  readonly called = new Set<string>();
+  readonly doubted = new Set<string>();
+  /** The filters that have changed a text beyond doubt, each with whether the store has such a text just as it was. */
+  readonly trustedFilters = new Map<string, boolean>();
+  /** A change by an `onEvent` hook was left out, so what was published has not passed that hook. */
+  hasUnfilteredEvents = false;
+  /** Whether the run's own input has reached `beforeRun`. */
+  hasBegun = false;
+  /** The stored run has nothing more to play. */
+  isOver = false;
+  /** Something other than a hook has failed it, such as a file that could not be read. */
+  hasFailed = false;
+  readonly #stage: Stage;
+  readonly #parent: Playback | undefined;
+  readonly #services: Services;
+  readonly #log = new MemoryAudit();
+  /** By approval id, the id of its call. */
+  readonly #approvals = new Map<string, string>();
+  /** The calls that nobody was asked about in the stored run, and that the replay has approved so as to go on. */
+  readonly #waved = new Set<string>();
+  readonly #emitted = new Set<string>();
+  /** How many of each call's stored decisions have been given. */
+  readonly #decided = new Map<string, number>();
+  #core!: RunCore;
+  #run: ActiveRun | undefined;
+  #replies = 0;
+  #unnamed: StoredCall[] = [];
+  #isJoining = false;
+
+  constructor(stage: Stage, recording: Recording, agent: Agent, parent?: Playback) {
+    this.recording = recording;
+    this.identity = stage.identityOf(recording.run.user);
+    this.evidence = new Evidence(recording, agent, stage.doubts, parent?.evidence);
+    this.#stage = stage;
+    this.#parent = parent;
+    this.agent = this.#withStandIns(agent);
+    const store: Store = {
+      ...stage.services.store,
+      write: async (_, __, { audit = [] }) => {
+        this.#log.add(audit);
+        return true;
+      },
+      addAudit: async (records) => this.#log.add(records),
+    };
+    this.#services = {
+      ...stage.services,
+      store,
+      newCallId: () => this.#unnamed.shift()?.callId ?? newCallId(),
+      defer: (_, call, approval) => this.#defer(call, approval),
+    };
+  }
+
+  /** The reply that is being played. */
+  get reply(): Reply | undefined {
+    return this.recording.replies[this.#replies - 1];
+  }
+
+  get isAtLastReply(): boolean {
+    return this.#replies === this.recording.replies.length;
+  }
+
+  /** The entries that the replay has made, oldest first. */
+  get verdicts(): Verdict[] {
+    const { data } = this.#log.page(this.identity.auth.tenant, { limit: Number.POSITIVE_INFINITY });
+    return data.reverse().flatMap((entry) => (entry.hook === DIRECTOR.name ? [] : placeEntry(entry, this.#approvals)));
+  }
+
+  /** What the replay has published, and so what has passed the module's hooks. */
+  get published(): Item[] {
+    return this.hasUnfilteredEvents ? [] : (this.#run?.exit.items() ?? []);
+  }
+
+  /** A stored text as the module's filters leave it, or nothing if one fails. */
+  filter(text: string): Promise<string | undefined> {
+    return filterForLog(this.#core.hooks.filtersAside(), text).catch(() => undefined);
+  }
+
+  /** Plays the run after its thread's `history`, and adds what came of it to the stage's outcomes. */
+  async play(history: History): Promise<void> {
+    const { run, input: items, joined, calls } = this.recording;
+    const [first = [], ...later] = joined;
+    const isForOutcome = items.length === 0 && first.length > 0;
+    const start = await this.#startFor(isForOutcome ? first : items);
+    const state = initialState(start.auth, start.plan, start.request);
+    if (isForOutcome) Object.assign(state, { inbox: [await this.#asJoined(first)], isForOutcome });
+    const clients = [...calls.values()].filter(({ name }) => !this.agent.tools.get(name)?.run);
+    const sent = { input: start.request.input, results: clients.map(({ result }) => ({ output: result?.output })) };
+    const parent = this.#parent && (this.#parent.#run as ActiveRun);
+    const record = this.#open(start, state, parent ? sharedBy(parent) : { sentTexts: sentTextsOf(sent) });
+
+    const admitted = isForOutcome ? start.request : await unlessRefused(beforeInbound(this.#core, start));
+    if (admitted) {
+      await this.#drive(record, async (active) => {
+        await active.core.threadState.load(history.states);
+        await announceStart(active);
+        await this.#join(isForOutcome ? later : joined);
+        const from = { request: start.request, parent: parent && { run: parent, asShown: <T>(turn: T) => turn } };
+        this.hasBegun = true;
+        let outcome = await takeInput(active, from, history, admitted.input);
+        while (outcome.status === "paused") {
+          await this.#answerWaits();
+          outcome = await runAgent(active);
+        }
+        return outcome;
+      });
+    }
+    await compare(this, this.#stage.outcomes);
+    if (run.status !== "paused") this.#stage.doubts.hasLostCalls ||= this.recording.isAborted || !this.isAtLastReply;
+  }
+
+  /** Plays the run of a call that did not wait, as `join/deferred.ts` does. */
+  async #playDeferred(
+    parent: ActiveRun,
+    { callId, name, originalInput }: StepCall,
+    asked: PendingApproval,
+  ): Promise<void> {
+    const { auth, plan, metadata } = parent.state;
+    const approval = { ...asked, approvalId: newApprovalId(this.recording.run.id) };
+    const calls = [{ callId, name, originalInput, approval }];
+    const state: RunState = {
+      ...initialState(auth, plan, { metadata }),
+      turns: [{ messages: [] }],
+      openStep: { finishReason: "tool_calls", usage: NO_USAGE, calls },
+      deferred: { threadId: parent.hooks.context.threadId, changes: {} },
+      hookStates: parent.hooks.saveStates(),
+    };
+    const record = this.#open({ agent: this.agent, auth, mode: this.recording.run.mode }, state, sharedBy(parent));
+    await this.#drive(record, async (run) => {
+      await announceStart(run);
+      await run.exit.publish([{ type: "tool.call", callId, name, input: originalInput }]);
+      run.exit.acceptDraft();
+      this.gated.add(callId);
+      while (await runCalls(run, resolvePlan(this.agent, plan), calls)) {
+        // It was decided at some later time, when the thread's states may have been others.
+        this.#stage.doubts.hasLostCalls ||= this.recording.run.decisions.length > 0;
+        await this.#answerWaits();
+      }
+      return { status: "completed", stopReason: "end" };
+    });
+    await compare(this, this.#stage.outcomes);
+  }
+
+  #open(
+    { agent, auth, mode }: Pick<Start, "agent" | "auth" | "mode">,
+    state: RunState,
+    shared: CoreOptions,
+  ): RunRecord {
+    const { id: runId, threadId, parentRunId } = this.recording.run;
+    const made = newRecord({ agent, auth, mode, runId, request: { threadId } });
+    const record = { ...made, run: { ...made.run, parentRunId } };
+    this.#core = new RunCore(this.#services, agent, record, state, shared);
+    playbacks.set(this.#core.abort.signal, this);
+    return record;
+  }
+
+  async #drive(record: RunRecord, body: (run: ActiveRun) => Promise<Outcome>): Promise<void> {
+    const run = new ActiveRun(this.#core, record, { streamed: false, hints: {} });
+    this.#run = run;
+    const { error } = await drive(run, () => body(run)).stopped;
+    this.hasFailed = error !== null && error.hook === undefined && error.code !== "invalid_output";
+  }
+
+  /** Ends the replay of the run, once the hooks that are not enforced have seen all of it. */
+  async #end(): Promise<never> {
+    const { hooks, abort } = this.#core;
+    await hooks.catchUp();
+    this.isOver = true;
+    abort.stop(new Cancelled("the stored run ends here"));
+    throw abort.signal.reason;
+  }
+
+  /** The request that would have stored these items as its input. */
+  async #startFor(items: readonly Item[]): Promise<Start> {
+    const { agent } = this;
+    const { run, replies } = this.recording;
+    const messages = await inputOf(this.#services.store, items);
+    const [{ role, content, ...more } = { role: "user", content: "" }] = messages;
+    const isPlain = messages.length === 1 && role === "user" && content !== "" && Object.keys(more).length === 0;
+    const input: Input = isPlain ? content : messages.length > 0 ? messages : [{ role: "user", content: "" }];
+
+    const called = new Set(replies.flatMap(({ calls }) => calls.map(({ name }) => name)));
+    const names = agent.accepts.includes("tools") ? [...called].filter((name) => !agent.tools.has(name)) : [];
+    const own = await planFor(agent, { input });
+    const callerTools = names.map((name) => ({ name, description: "", parameters: {} }));
+    const isTyped = run.object !== undefined || (agent.output !== undefined && run.status !== "completed");
+    const plan = { ...own, callerTools, output: isTyped && !agent.output ? {} : null };
+    const request = { agent: agent.name, threadId: run.threadId, input, metadata: { ...this.#parent?.metadata } };
+    return { agent, plan, request, auth: this.identity.auth, mode: run.mode, streamed: false, headers: new Headers() };
+  }
+
+  get metadata(): RunState["metadata"] {
+    return this.#core.state.metadata;
+  }
+
+  #withStandIns(agent: Agent): Agent {
+    const { run } = this.recording;
+    const standIn = ({ name, provider }: Pick<Model, "name" | "provider">): Model => ({
+      name,
+      provider,
+      stream: () => this.#stream(),
+    });
+    const models = Object.fromEntries([
+      ...agent.models.names.map((key) => [key, standIn(agent.models.require(key, undefined))]),
+      ...agent.models.patterns.map((key) => [key, (name: string) => standIn({ name })]),
+    ]);
+    const wasChosen = run.model !== null && run.model !== agent.model.name && agent.accepts.includes("model");
+    const tools = new Map([...agent.tools].map(([name, tool]) => [name, this.#standInFor(tool)]));
+    const isTyped = run.object !== undefined || run.status !== "completed";
+    return {
+      ...agent,
+      model: standIn(wasChosen ? { name: run.model as string } : agent.model),
+      models: new ModelTable(models),
+      tools,
+      // A stored answer has been through the schema already, and through the filters since.
+      output: agent.output && isTyped ? { ...agent.output, check: z.unknown() } : undefined,
+      compaction: undefined,
+    };
+  }
+
+  /** A tool keeps its schema, since hooks see what that makes of the input. What a filter has made unfit goes by as it is. */
+  #standInFor({ description, annotations, input: schema, run }: AnyTool): AnyTool {
+    const leniently = async (value: unknown) => {
+      const parsed = await schema.safeParseAsync(value);
+      return parsed.success ? parsed.data : value;
+    };
+    const input = this.evidence.mayHaveAlteredCalls ? z.unknown().transform(leniently) : schema;
+    const tool = { description, annotations, input, timeoutMs: NO_TIMEOUT };
+    return run ? { ...tool, run: (_: unknown, ctx: ToolContext) => this.#runTool(ctx) } : tool;
+  }
+
+  /** What the module's `aroundModel` hooks get from the model. */
+  async *#stream(): AsyncGenerator<ModelEvent[]> {
+    const reply = this.reply as Reply;
+    if (reply.loss === "blocked" && !this.recording.hasOtherUsage) await this.#end();
+    yield* this.#batchesOf(reply);
+  }
+
+  *#batchesOf({ blocks, calls, usage = NO_USAGE, loss }: Reply): Generator<ModelEvent[]> {
+    for (const { type, deltas } of blocks) for (const text of deltas) yield [{ type, text }];
+    if (loss === "cut") return;
+    const { stopReason } = this.recording.run;
+    const last = stopReason === "max_tokens" ? "length" : stopReason === "content_filter" ? stopReason : "stop";
+    const reason = calls.length > 0 ? "tool_calls" : this.isAtLastReply ? last : "stop";
+    yield [
+      ...calls.flatMap(({ name, input = {} }, index): ModelEvent[] => [
+        { type: "call", name },
+        { type: "arguments", index, text: JSON.stringify(input) },
+      ]),
+      { type: "finish", reason, usage },
+    ];
+  }
+
+  /** The run goes on with the stored reply, which has been through the old hooks, whatever the new ones make of it. */
+  async *giveReply(request: ModelRequest, next: NextModelCall): AsyncGenerator<ModelEvent[]> {
+    const reply = this.reply as Reply;
+    if (reply.loss !== "cut") for await (const _ of next(request));
+    if (reply.loss === "blocked") await this.#end();
+    await this.#join(reply.joined);
+    this.#unnamed = [...reply.calls];
+    yield* this.#batchesOf(reply);
+    if (reply.loss === "cut") await this.#end();
+  }
+
+  /** Moves on to each stored reply, and keeps from the hooks the events that the stored run cannot vouch for. */
+  async direct(event: HookEvent): Promise<null | undefined> {
+    const { replies, isAborted } = this.recording;
+    const { state } = this.#core;
+    if (event.type === "run.cancelled") return null;
+    if (event.type === "approval.request") this.#approvals.set(event.approvalId, event.callId);
+    if (event.type === "custom") this.#emitted.add(event.name);
+    const isPastEnd =
+      event.type === "step.start" ||
+      (event.type === "step.end" && isAborted) ||
+      (event.type === "output.ready" && (isAborted || this.reply?.loss !== undefined));
+    if (isPastEnd && this.isAtLastReply) return this.#end().catch(() => null);
+    if (event.type !== "step.start") return undefined;
+
+    state.steps = replies[this.#replies++]?.step ?? state.steps;
+    // The answers that were sent back are not stored if they were withheld.
+    if (this.isAtLastReply && !this.ofAttempt()) state.attempts = Math.max(state.attempts, this.#retries);
+    return undefined;
+  }
+
+  get #retries(): number {
+    return this.recording.replies.some(({ joined }) => joined.length > 0)
+      ? 0
+      : this.evidence.hooksThat("retry", "afterAnswer").length;
+  }
+
+  async #runTool({ callId, emit }: ToolContext): Promise<Json> {
+    const { result, emitted = [], subAgent } = this.recording.calls.get(callId) ?? {};
+    const { services, doubts } = this.#stage;
+    const agent = subAgent && !subAgent.isUnlogged && services.agents.get(subAgent.run.agent);
+    if (agent) {
+      const history = { summary: null, items: [], carry: {}, states: [] };
+      await new Playback(this.#stage, subAgent, under(this.agent, agent), this).play(history);
+      this.#run?.meter.addSubAgent(subAgent.run.usage);
+    } else if (subAgent) doubts.hasLostCalls = true;
+    // Hooks emit their own events again.
+    for (const { name, data } of emitted.filter((event) => !this.#emitted.has(event.name))) await emit(name, data);
+    if (!result && this.recording.isAborted) await nextTurn().then(() => this.#end());
+    if (result?.status === "error") throw new ToolFailure(jsonText(result.output), result.output);
+    return result?.output ?? null;
+  }
+
+  /** Ends the `afterTool` chain for a result that is not the tool's own, and otherwise puts the stored one in its place. */
+  giveResult(callId: string, given: Json): { block: string } | { respond: Json } | { output: Json } {
+    const call = this.recording.calls.get(callId);
+    const { status, output = null } = call ? (call.result ?? {}) : { output: given, status: undefined };
+    if (call && !call.isOld && !this.evidence.neverReturned(call)) {
+      this.reviewed.add(callId);
+      return { output };
+    }
+    const wasRefused = status === "blocked" || status === "denied";
+    return wasRefused ? { block: jsonText(output) || status } : { respond: output };
+  }
+
+  async #defer(call: StepCall, approval: PendingApproval) {
+    const { deferred, result } = this.recording.calls.get(call.callId) as StoredCall;
+    const agent = { ...this.agent, tools: this.#stage.services.agents.get(this.agent.name)?.tools ?? this.agent.tools };
+    await new Playback(this.#stage, deferred as Recording, agent, this).#playDeferred(
+      this.#run as ActiveRun,
+      call,
+      approval,
+    );
+    return { status: result?.status ?? "ok", output: result?.output ?? null, pendingRunId: result?.pendingRunId };
+  }
+
+  /** Gives a pause its stored decisions and results. A call that nobody was asked about is approved, so as to go on. */
+  async #answerWaits(): Promise<void> {
+    const { state, hooks } = this.#core;
+    const { run, calls, isAborted } = this.recording;
+    const waiting = state.openStep?.calls.filter(({ result }) => !result) ?? [];
+    if ((isAborted || run.status === "paused") && waiting.some(({ callId }) => !calls.get(callId)?.result))
+      await this.#end();
+    await hooks.catchUp();
+    hooks.update({ resumed: true });
+
+    for (const call of waiting) {
+      const { callId, approval, request } = call;
+      const { status, output = null, editedInput } = calls.get(callId)?.result ?? {};
+      if (request) request.result = status === "error" ? { error: jsonText(output) } : { output };
+      if (request || !approval) continue;
+
+      const nth = this.#decided.get(callId) ?? 0;
+      this.#decided.set(callId, nth + 1);
+      const [stored, ...later] = run.decisions.filter((one) => one.callId === callId).slice(nth);
+      const decision = stored?.decision ?? (status === "denied" ? "deny" : "approve");
+      const reason = decision === "deny" && typeof output === "string" ? output : (stored?.reason ?? undefined);
+      // A user's own edit is judged afresh. No route says that it was one, but for what came of it.
+      const isSelf = approval.by === "user" && stored?.by === run.user && (later.length > 0 || status === "denied");
+      const answer = { approvalId: approval.approvalId, decision, reason };
+      applyAnswers(state, [answer], stored?.by ?? null, stored?.at ?? run.createdAt, isSelf);
+      if (!stored) this.#waved.add(callId);
+      if (stored?.edited && editedInput !== undefined) {
+        const isTaken = await unlessRefused(takeEdit(this.#core, call, approval.input, editedInput));
+        if (!isTaken) this.#waved.add(callId);
+      }
+    }
+  }
+
+  /** Has stored inputs join the run. A person's passes the hooks as `join/request.ts` has it do. */
+  async #join(inputs: readonly Item[][]): Promise<void> {
+    const { state, threadState, hooks } = this.#core;
+    for (const items of inputs) {
+      if (!items.some((item) => item.type === "tool_result" && item.outcomeOf)) {
+        const start = await this.#startFor(items);
+        const shared = { threadState, secrets: hooks.secrets, sentTexts: sentTextsOf(start.request) };
+        const { record } = this.#run as ActiveRun;
+        const core = new RunCore(this.#services, this.agent, record, initialState(start.auth, start.plan), shared);
+        playbacks.set(core.abort.signal, this);
+        const loan = { threadId: record.run.threadId, changes: {} };
+        const pass = (input: Input) => refusingOnFailure(core, undefined, () => passHooks(core, start, input, loan));
+        this.#isJoining = true;
+        await unlessRefused(beforeInbound(core, start).then(({ input }) => pass(input)));
+        this.#isJoining = false;
+        await core.audit.commitBeside();
+      }
+      state.inbox = [...(state.inbox ?? []), await this.#asJoined(items)];
+    }
+  }
+
+  /** It has no items, since the stored ones have not passed the module's filters. */
+  async #asJoined(items: readonly Item[]): Promise<Joined> {
+    const turns = (await toTurns(this.#services.store, items)).map(({ messages }) => ({ messages, bodies: [] }));
+    const id = await joinId(items[0]?.id ?? "");
+    return inSlices(packInput({ id, turns, files: [], emitted: [], secrets: [], changes: {} }));
+  }
+
+  // What follows is for the witnesses.
+
+  leaveOut(hook: string, point: Point, doubt: Doubt): void {
+    this.doubted.add(`${point} ${hook}`);
+    this.evidence.leaveOut(hook, doubt);
+  }
+
+  trustFilter(hook: string, text: string): void {
+    const isStored = this.trustedFilters.get(hook) || hasText(this.recording.run.items, (stored) => stored === text);
+    this.trustedFilters.set(hook, isStored);
+  }
+
+  /** Whether a hook is not to be asked about a call, since the stored run did not ask it, or may not have. */
+  followsLog(hook: string, callId: string, point: Point): boolean {
+    const { run, calls, isAborted } = this.recording;
+    const call = calls.get(callId);
+    if (!call || point === "afterTool") return false;
+    const { input, result, deferred } = call;
+    const wasInvalid =
+      result?.status === "error" && /^(?:Invalid input: |Unknown tool\. )/i.test(String(result.output));
+    if (wasInvalid || (point === "beforeTool" && this.#waved.has(callId))) return true;
+
+    // No result is published and nothing waits until every call of the step has been judged.
+    const wasJudged = (one: StoredCall) =>
+      one.result || this.#verdictsOn(one.callId).some(({ entry }) => entry.action === "ask" && entry.enforced);
+    const mayBeUnjudged = isAborted && !(this.reply?.calls ?? [call]).some(wasJudged);
+    const isClients = run.status === "cancelled" && !this.agent.tools.get(call.name)?.run;
+    const isLost = input === undefined || (result?.pendingRunId !== undefined && !deferred);
+    // An ask that cannot be traced to its call may be about this one.
+    const mayBeAsked = this.recording.verdicts.some(
+      ({ entry, callId }) => entry.action === "ask" && entry.hook === hook && entry.tool === call.name && !callId,
+    );
+    const doubt = isLost ? "withheld" : (mayBeUnjudged && !isClients) || mayBeAsked ? "unreached" : undefined;
+    if (doubt) this.leaveOut(hook, point, doubt);
+    return doubt !== undefined;
+  }
+
+  #verdictsOn(callId: string): Verdict[] {
+    const asks = this.recording.calls.get(callId)?.deferred?.verdicts.filter(({ entry }) => entry.action === "ask");
+    return [...this.recording.verdicts, ...(asks ?? [])].filter((verdict) => verdict.callId === callId);
+  }
+
+  /** What a hook returned at this moment of the stored run, as far as its decisions go. */
+  storedVerdict(hook: string, point: Point, callId?: string): unknown {
+    const { run, calls, verdicts } = this.recording;
+    const { steps, openStep } = this.#core.state;
+    const isNow = ({ step }: Verdict) => !this.#isJoining && (step === undefined ? this.isAtLastReply : step === steps);
+    const all = callId === undefined ? verdicts.filter(isNow) : this.#verdictsOn(callId);
+    const own = all.map(({ entry }) => entry).filter((entry) => entry.hook === hook && entry.point === point);
+    const find = (action: string) => own.find((entry) => entry.action === action);
+    const reason = "(This verdict was not replayed.)";
+
+    // A call that was asked about can only have been blocked or answered once it was approved.
+    const wasAsked = all.some(({ entry }) => entry.action === "ask" && entry.enforced);
+    const isApproved = openStep?.calls.find((call) => call.callId === callId)?.approval?.decision !== undefined;
+    const mayDecide = point !== "beforeTool" || !wasAsked || isApproved;
+    const block = mayDecide && find("block");
+    if (block) return { block: block.reason ?? reason };
+    if (find("retry")) return { retry: find("retry")?.reason ?? reason };
+    if (mayDecide && find("respond")) {
+      if (point === "shouldStopAfterTurn") return true;
+      if (point === "aroundModel") return undefined;
+      const given = callId === undefined ? run.output : (calls.get(callId)?.result?.output ?? null);
+      return point === "aroundRun" ? { output: given } : { respond: given };
+    }
+    const ask = find("ask");
+    return ask && this.asAsked(hook, callId as string, { ask: ask.reason ?? reason, wait: false });
+  }
+
+  /** A call waits in a run of its own only if the store has that run, and an ask that was remembered is answered. */
+  asAsked(hook: string, callId: string, { wait, ...ask }: Record<string, unknown>): object | undefined {
+    const wasRemembered = this.#verdictsOn(callId).some(
+      ({ entry }) => entry.action === "approve" && entry.hook === hook && entry.by === undefined,
+    );
+    if (wasRemembered && ask.rememberAs !== undefined) return undefined;
+    return this.recording.calls.get(callId)?.deferred ? { ...ask, wait } : ask;
+  }
+
+  ofInput(input: unknown): Doubt | undefined {
+    const { evidence, recording } = this;
+    if (!this.#isJoining && recording.input.length === 0) return recording.joined.length > 0 ? "rewritten" : "withheld";
+    const texts = inputTexts(input as Input);
+    const isRewritten =
+      evidence.inputRewriters.size > 0 || (recording.calls.size > 0 && hasRewrittenResults(this, input));
+    return isRewritten || evidence.isFiltered(texts, "input") ? "rewritten" : undefined;
+  }
+
+  /** `afterAnswer` and `aroundRun` see an answer as it was published, which is as it was stored unless they replaced it. */
+  ofAnswer(output: string): Doubt | undefined {
+    const { evidence, reply, recording } = this;
+    if (reply?.loss === "withheld") return "withheld";
+    const points = ["afterAnswer", "aroundRun"];
+    const wasReplaced = evidence.did("rewrite", ...points) || evidence.did("respond", ...points);
+    // Without the frames of its steps, one answer is not told from the next.
+    const mayBeMixed = evidence.did("suppress", "onEvent") && (wasReplaced || evidence.did("retry", "afterAnswer"));
+    if (mayBeMixed || (wasReplaced && recording.run.mode === "blocking")) return "rewritten";
+    const stored = reply?.blocks.flatMap(({ type, deltas }) => (type === "text" ? deltas : [])).join("") ?? "";
+    const wasAltered =
+      evidence.isFiltered(stored) || evidence.did("rewrite", "onEvent") || evidence.did("suppress", "onEvent");
+    return output !== stored && wasAltered ? "rewritten" : undefined;
+  }
+
+  /** A joined input starts the count afresh, so it is not known which of the withheld answers it has. */
+  ofAttempt(): Doubt | undefined {
+    const { hasLostSteps, replies } = this.recording;
+    return hasLostSteps && replies.some(({ joined }) => joined.length > 0) ? "context" : undefined;
+  }
+
+  isStoredDelta(text: string): boolean {
+    return (
+      this.recording.run.mode === "stream" && this.reply?.blocks.some(({ deltas }) => deltas.includes(text)) === true
+    );
+  }
+}
+
+async function unlessRefused<T>(pending: Promise<T>): Promise<T | undefined> {
+  try {
+    return await pending;
+  } catch (error) {
+    if (error instanceof Refusal) return undefined;
+    throw error;
+  }
+}
+
+/** Stored items as the messages of a request. */
+async function inputOf(store: Store, items: readonly Item[]): Promise<InputMessage[]> {
+  const input: InputMessage[] = [];
+  for (const turn of await toTurns(store, items)) {
+    const [message, ...results] = messagesOf([turn]);
+    if (!message || message.role === "tool") continue;
+    const { role, content, files } = message;
+    const toolCalls = message.toolCalls?.map((call, i) => {
+      const { status, output } = results[i] as Extract<(typeof results)[number], { role: "tool" }>;
+      return { ...call, ...(status === "error" ? { error: jsonText(output) } : { output }) };
+    });
+    input.push({ role, content, ...(files && { files }), ...(toolCalls && { toolCalls }) });
+  }
+  return input;
+}
+
+/** What the filters have seen of an input. A text file is among it, but is in base64 here, so any counts as changed. */
+function inputTexts(input: Input): unknown {
+  if (typeof input === "string") return input;
+  return input.map(({ content, files, toolCalls }) => [content, files && "[file]", toolCalls?.map(Object.values)]);
+}
+
+/** The results in a caller's history were stored as `afterTool` left them, and `beforeRun` saw them before that. */
+function hasRewrittenResults({ evidence, recording }: Playback, input: unknown): boolean {
+  const past = typeof input === "string" ? [] : (input as InputMessage[]).flatMap(({ toolCalls = [] }) => toolCalls);
+  return past.some(({ callId }) => {
+    const call = recording.calls.get(callId);
+    return call?.isOld || (call && evidence.ofResult(call));
+  });
+}

@@ -1,0 +1,203 @@
+// Goes through a server's runs. A hook may keep a thread's state, so a run is played after all the earlier ones of its thread.
+
+import type { Client } from "../../client/client.ts";
+import { HooklineError } from "../../client/http.ts";
+import { entries } from "../../client/pending.ts";
+import { buildChain, isObserver, POINTS } from "../../hooks/chain.ts";
+import type { Hook } from "../../hooks/types.ts";
+import type { CheckedConfig } from "../../runtime/config/config.ts";
+import { createServices } from "../../runtime/runtime.ts";
+import type { Services } from "../../runtime/services.ts";
+import { fileId } from "../../schema/ids.ts";
+import { type RunQuery, timeRange } from "../../schema/requests.ts";
+import type { Item, RunSummary } from "../../schema/runs.ts";
+import { createAuthenticator } from "../../server/auth.ts";
+import { memoryStore } from "../../store/memory/store.ts";
+import type { Store, StoredThreadState } from "../../store/store.ts";
+import type { Bytes } from "../../util/encoding.ts";
+import { forEachConcurrently } from "../../util/pace.ts";
+import { type Outcome, type Outcomes, skippedAs } from "./compare.ts";
+import { ThreadDoubts } from "./evidence.ts";
+import { DIRECTOR, type Identity, Playback, type Stage } from "./playback.ts";
+import { type Recording, readRecording } from "./recording.ts";
+import { witnessed } from "./witness.ts";
+
+export type Selection = Pick<RunQuery, "from" | "to" | "agent">;
+
+export interface Source {
+  client: Client;
+  tenant: string;
+  /** The server took a request with no key, so it gives nobody a role or claims. */
+  isOpen: boolean;
+}
+
+const PAGE = 200;
+/** How many threads are read and played at once. */
+const CONCURRENCY = 8;
+
+/** Gives what came of each selected run, newest first. It holds one page of them, and the threads that it is playing. */
+export async function* replayRuns(
+  config: CheckedConfig,
+  source: Source,
+  selection: Selection,
+): AsyncGenerator<Outcome & { runId: string }, void> {
+  const { client } = source;
+  const replayer = await createReplayer(config, source);
+  const [first, last] = timeRange(selection);
+  const isSelected = ({ agent, createdAt }: RunSummary) =>
+    agent === (selection.agent ?? agent) && Date.parse(createdAt) >= first && Date.parse(createdAt) <= last;
+  /** The outcomes of runs that were played with their threads, until the list comes to them. */
+  const played: Outcomes = new Map();
+
+  for (let cursor: string | undefined; ; ) {
+    const page = await client.listRuns({ ...selection, limit: PAGE, cursor });
+    const due = page.data.filter(({ id }) => !played.has(id));
+    const newest = await newestRoots(client, due, page.data);
+    const playThread = async (root: RunSummary) => {
+      for (const [run, outcome] of await replayer(root)) if (isSelected(run)) played.set(run.id, outcome);
+    };
+    await forEachConcurrently(newest, playThread, CONCURRENCY);
+    for (const { id: runId, parentRunId, transcript } of page.data) {
+      const why = transcript === false ? "noTranscript" : parentRunId ? "unreached" : "deleted";
+      yield { runId, ...(played.get(runId) ?? skippedAs(why)) };
+      played.delete(runId);
+    }
+    if (page.nextCursor === null) return;
+    cursor = page.nextCursor;
+  }
+}
+
+/** For each thread that these runs belong to, through any parents, the newest of its runs that is needed. */
+async function newestRoots(client: Client, runs: RunSummary[], known: RunSummary[]): Promise<RunSummary[]> {
+  const byId = new Map(known.map((run) => [run.id, run]));
+  const roots = new Map<string, RunSummary>();
+  for (const run of runs) {
+    let root: RunSummary | undefined = run;
+    while (root?.parentRunId)
+      root = byId.get(root.parentRunId) ?? (await client.getRun(root.parentRunId).catch(ifDeleted));
+    if (root && root.transcript !== false && !roots.has(root.threadId)) roots.set(root.threadId, root);
+  }
+  return [...roots.values()];
+}
+
+function ifDeleted(error: unknown): undefined {
+  if (!(error instanceof HooklineError && error.code === "not_found")) throw error;
+}
+
+/** Gives a function that plays a thread from its start to one of its runs. */
+async function createReplayer(config: CheckedConfig, source: Source) {
+  const { client } = source;
+  const services = servicesFor(config);
+  const identityOf = await identitiesIn(config, source);
+  const observers = [...services.observers];
+
+  return async (until: RunSummary): Promise<[RunSummary, Outcome][]> => {
+    const { threadId } = until;
+    const listed = await Array.fromAsync(entries((cursor) => client.listRuns({ threadId, limit: 1000, cursor })));
+    const at = listed.findIndex(({ id }) => id === until.id);
+    const states = new Map<string, StoredThreadState>();
+    const store = storeFor(services.store, client, states);
+    const stage: Stage = {
+      services: { ...services, store },
+      identityOf,
+      doubts: new ThreadDoubts(),
+      outcomes: new Map(),
+    };
+    const results: [RunSummary, Outcome][] = [];
+    let earlier: { replacedBy: string | undefined; items: Item[] }[] = [];
+
+    for (const summary of at < 0 ? [] : listed.slice(at).reverse()) {
+      earlier = earlier.filter(({ replacedBy }) => replacedBy !== summary.id);
+      const recording = await readRecording(client, summary.id);
+      if (!recording) continue;
+      const agent = services.agents.get(summary.agent);
+      const why = agent ? reasonToSkip(recording) : "noAgent";
+      if (agent && !why) {
+        const history = {
+          summary: null,
+          items: earlier.flatMap(({ items }) => items),
+          carry: {},
+          states: [...states.values()],
+        };
+        await new Playback(stage, recording, agent).play(history);
+      } else {
+        stage.outcomes.set(summary.id, skippedAs(why));
+        stage.doubts.hasLostCalls = true;
+      }
+      for (const name of observers) stage.doubts.hooks.set(name, "observer");
+      for (const { items: _, ...run } of family(recording))
+        results.push([run, stage.outcomes.get(run.id) ?? skippedAs("unreached")]);
+      earlier.push({ replacedBy: summary.replacedBy, items: recording.run.items });
+    }
+    return results;
+  };
+}
+
+function reasonToSkip({ run, isUnlogged, isAborted }: Recording): Outcome["skipped"] {
+  if (run.transcript === false) return "noTranscript";
+  if (run.status === "running") return "running";
+  if (isAborted && run.items.length === 0) return "noInput";
+  return isUnlogged ? "unlogged" : undefined;
+}
+
+/** A run, and all that it has started. */
+function family({ run, calls }: Recording): Recording["run"][] {
+  const children = [...calls.values()].flatMap(({ subAgent, deferred }) => subAgent ?? deferred ?? []);
+  return [run, ...children.flatMap(family)];
+}
+
+/** The module's agents with their hooks witnessed, on a store and a log of their own. `observers` are the hooks that have any. */
+function servicesFor(config: CheckedConfig): Services & { observers: Set<string> } {
+  const limits = { ...config.limits, tokensPerDay: undefined, costPerDay: undefined };
+  const services = createServices({ ...config, limits, store: memoryStore(), log: { level: "silent" } });
+  // A sub-agent tells the hooks that it inherits from its own by their identity.
+  const wrapped = new Map<Hook, Hook>();
+  const observers = new Set<string>();
+  for (const hook of [...services.agents.values()].flatMap(({ chain }) => chain.hooks)) {
+    if (!wrapped.has(hook)) wrapped.set(hook, witnessed(hook));
+    if (POINTS.some((point) => isObserver(point) && hook[point])) observers.add(hook.name);
+  }
+  const agents = [...services.agents].map(([name, agent]) => {
+    const hooks = [DIRECTOR, ...agent.chain.hooks.map((hook) => wrapped.get(hook) as Hook)];
+    return [name, { ...agent, chain: buildChain(hooks) }] as const;
+  });
+  // A refusal's entry is wanted whole, however many there are.
+  const refusals = { admit: (record) => record } as Services["refusals"];
+  return { ...services, agents: new Map(agents), refusals, observers };
+}
+
+/** A store that keeps one thread's states, and reads its files from the server. */
+function storeFor(empty: Store, client: Client, states: Map<string, StoredThreadState>): Store {
+  const files = new Map<string, Promise<Bytes | null>>();
+  const download = async (id: string) => new Uint8Array(await (await client.getFile(id)).arrayBuffer());
+  return {
+    ...empty,
+    async saveThreadStates(_, __, changed) {
+      for (const state of changed) states.set(state.hook, state);
+      return true;
+    },
+    blob(runId, digest) {
+      const file = files.get(digest) ?? download(fileId(runId, digest));
+      files.set(digest, file);
+      return file;
+    },
+  };
+}
+
+/** A user's role and claims are known if the module lists their keys, and all of those say the same. */
+async function identitiesIn({ auth }: CheckedConfig, { tenant, isOpen }: Source): Promise<Stage["identityOf"]> {
+  const authenticate = createAuthenticator(auth, () => {});
+  const listed = new Map<string | null, Identity>();
+  for (const key of typeof auth === "object" ? Object.keys(auth.apiKeys) : []) {
+    const found = await authenticate?.(new Request("http://localhost", { headers: { "x-api-key": key } }));
+    if (found?.tenant !== tenant) continue;
+    const other = listed.get(found.user ?? null);
+    const isKnown = !other || (other.isKnown && JSON.stringify(other.auth) === JSON.stringify(found));
+    listed.set(found.user ?? null, { auth: found, isKnown });
+  }
+  return (user) =>
+    listed.get(user) ?? {
+      auth: { tenant, ...(user !== null && { user }), canApprove: user === null },
+      isKnown: isOpen && user === null && auth === undefined,
+    };
+}
