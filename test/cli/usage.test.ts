@@ -9,6 +9,7 @@ test.concurrent.for([
   [["help", "check"], "--secret TEXT"],
   [["init", "-h"], "never overwrites"],
   [["run", "--help"], "hookline run"],
+  [["replay", "--help"], "--from DAY"],
 ] as const)("%j answers", async ([args, text], { onTestFinished }) => {
   expect(await runCli([...args], { onTestFinished })).toMatchObject({ code: 0, stdout: expect.stringContaining(text) });
 });

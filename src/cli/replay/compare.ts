@@ -106,16 +106,17 @@ const isInDoubt = ({ doubted }: Playback, { point, hook }: AuditEntry): boolean 
 function isNews(playback: Playback, entry: AuditEntry, old: AuditEntry | undefined): boolean {
   const { point, action, rules = {} } = entry;
   const hook = entry.hook as string;
+  const hasNewRule = Object.keys(rules).some((rule) => old?.rules && !Object.hasOwn(old.rules, rule));
   if (point === "onText") {
     // A rule does not match twice, so a match in text that has passed this filter once is that of a new rule.
-    if (old) return entry.rules !== undefined && playback.trustedFilters.get(hook) === true;
+    if (old?.enforced) return entry.rules !== undefined && playback.trustedFilters.get(hook) === true;
+    if (old) return hasNewRule && playback.trustedFilters.has(hook);
     return playback.trustedFilters.has(hook) || (playback.evidence.isNew(hook) && !isInDoubt(playback, entry));
   }
   // At the other points, the runtime was given the stored verdict in place of one that was in doubt.
   const hadEffect = point === "aroundModel" ? action !== "block" : point === "transformToolInput";
   if (hadEffect && isInDoubt(playback, entry)) return false;
-  if (!old) return true;
-  return point === "aroundModel" && Object.keys(rules).some((rule) => old.rules && !Object.hasOwn(old.rules, rule));
+  return !old || (point === "aroundModel" && hasNewRule);
 }
 
 /** Whether the module has no hook that could make this entry, whatever the run held. */

@@ -26,6 +26,7 @@ const INEXACT = {
   context: "was not given the whole context, since a summary, a draft or a hidden item is not shown",
   sent: "may depend on instructions, tools or settings that the caller sent, which are not stored",
   attached: "may depend on what a tool attached to its result, which is not stored",
+  remembered: "asked what may have been approved for the whole thread",
   model: "read ctx.model, and another model answered",
   state: "read a state that rests on what could not be replayed",
 };
@@ -68,6 +69,8 @@ export class Evidence {
   /** A rewrite was let through or held back against the stored run, so later hooks get what the old ones did not. */
   isTextInDoubt = false;
   isContextInDoubt = false;
+  /** An `onEvent` hook may have kept some calls or results from the routes. */
+  readonly hidesCalls: boolean;
   readonly #recording: Recording;
   readonly #agent: Agent;
   readonly #thread: ThreadDoubts;
@@ -89,6 +92,9 @@ export class Evidence {
     this.#oldHooks = isTraced ? new Set(names) : undefined;
     this.inputRewriters = new Set(this.hooksThat("rewrite", "beforeInbound", "beforeRun"));
 
+    if (this.did("rewrite", "transformToolInput") || this.did("rewrite", "onEvent"))
+      for (const { callId, isRewritten } of recording.calls.values()) if (isRewritten) this.obscuredCalls.add(callId);
+
     const own = this.hooksThat("rewrite", "onText");
     const traced = trace.hooks.filter(({ name, point }) => point === "onText" && own.includes(name));
     const filters = [...(parent ? parent.#filters.keys() : []), ...traced.map(({ name }) => name), ...own];
@@ -97,7 +103,8 @@ export class Evidence {
     this.#areMarked = (own.length === 0 || leaveMarks) && (!parent || parent.#areMarked);
 
     const hidesCalls = (action: AuditAction) => this.hooksThat(action, "onEvent").some((name) => this.#seesCalls(name));
-    this.#hasLostCalls = hasLostSteps || hidesCalls("suppress") || hidesCalls("rewrite");
+    this.hidesCalls = hidesCalls("suppress") || hidesCalls("rewrite");
+    this.#hasLostCalls = hasLostSteps || this.hidesCalls;
     // A history that a caller sends may continue another thread, whose states it then inherits.
     const hasHistory = input.some((item) => item.type !== "message" || item.role === "assistant");
     thread.hasLostCalls ||= this.#hasLostCalls || hasHistory;

@@ -549,10 +549,16 @@ export class Playback {
 
   /** A call waits in a run of its own only if the store has that run, and an ask that was remembered is answered. */
   asAsked(hook: string, callId: string, { wait, ...ask }: Record<string, unknown>): object | undefined {
-    const wasRemembered = this.#verdictsOn(callId).some(
-      ({ entry }) => entry.action === "approve" && entry.hook === hook && entry.by === undefined,
-    );
-    if (wasRemembered && ask.rememberAs !== undefined) return undefined;
+    const stored = this.#verdictsOn(callId).map(({ entry }) => entry);
+    const askers = stored.flatMap((entry) => (entry.action === "ask" ? entry.hook : []));
+    if (ask.rememberAs !== undefined && !askers.includes(hook)) {
+      if (stored.some((entry) => entry.action === "approve" && entry.hook === hook)) return undefined;
+      // Beside another hook's ask, a remembered one leaves no entry.
+      if (askers.length > 0 && this.evidence.counts(hook, "remembered")) {
+        this.leaveOut(hook, "beforeTool", "remembered");
+        return undefined;
+      }
+    }
     return this.recording.calls.get(callId)?.deferred ? { ...ask, wait } : ask;
   }
 
@@ -569,6 +575,7 @@ export class Playback {
   ofAnswer(output: string): Doubt | undefined {
     const { evidence, reply, recording } = this;
     if (reply?.loss === "withheld") return "withheld";
+    if (evidence.hidesCalls && recording.hasLostSteps) return "context";
     const points = ["afterAnswer", "aroundRun"];
     const wasReplaced = evidence.did("rewrite", ...points) || evidence.did("respond", ...points);
     // Without the frames of its steps, one answer is not told from the next.

@@ -28,7 +28,7 @@ export interface Recording {
   replies: Reply[];
   /** By id: those of the replies, and those that the input brought. */
   calls: Map<string, StoredCall>;
-  /** It made model calls that no reply stands for, such as a withheld answer or one that a crash cut. */
+  /** It had steps, or calls, that no reply stands for, such as a withheld answer or one that a crash cut. */
   hasLostSteps: boolean;
   /** It used tokens outside its finished steps: for a summary, or for a reply that was cut. */
   hasOtherUsage: boolean;
@@ -58,6 +58,8 @@ export interface StoredCall {
   name: string;
   /** Absent if a hook suppressed the call. */
   input?: Json;
+  /** Its input is as `transformToolInput` left it, and not the model's own. */
+  isRewritten?: boolean;
   result?: Extract<Item, { type: "tool_result" }>;
   /** A reply in the caller's own history follows it, so the hooks had its result in an earlier run. */
   isOld?: boolean;
@@ -86,10 +88,11 @@ export async function readRecording(client: Client, runId: string): Promise<Reco
   }
 }
 
-/** The trace is whole once a run has completed, but it has nothing of the requests that joined the run. */
-function mayHaveEntries({ status, items }: Run, { hooks, partial }: Trace): boolean {
+/** A completed run's trace has all but what was decided beside it: by its parent, or for a request that joined it. */
+function mayHaveEntries({ status, items, decisions, parentRunId }: Run, { hooks, partial }: Trace): boolean {
   const hasActed = (one: HookTrace) => one.rewrites + one.suppressions + one.decisions + one.failures > 0;
-  return status !== "completed" || partial === true || hooks.some(hasActed) || items.some(isJoinedItem);
+  if (status !== "completed" || partial || parentRunId !== null) return true;
+  return hooks.some(hasActed) || decisions.length > 0 || items.some(isJoinedItem);
 }
 
 async function readLog(client: Client, runId: string): Promise<AuditEntry[]> {
@@ -128,13 +131,17 @@ function toRecording(
   frames: StreamEvent[],
   children: Map<string, Recording>,
 ): Recording {
-  // Release 0.2.0 had a point of its own for `mask()`.
-  const hooks = stored.hooks.map((one) => (one.point === "mask" ? { ...one, point: "aroundModel" } : one));
+  // Release 0.2.0 had a point of its own for `mask()`, and did not count its rewrites. Any call may have had one.
+  const hooks = stored.hooks.map((one) =>
+    one.point === "mask" ? { ...one, point: "aroundModel", rewrites: one.calls, matches: undefined } : one,
+  );
   const trace = { ...stored, hooks };
   const timeline = readTimeline(run.id, frames);
   const isAborted = run.status === "failed" || run.status === "cancelled";
   const parts = splitItems(run.items, timeline);
   const { calls, replies } = parts;
+  const waiting = addWaitingCalls(run, replies, calls);
+  const hasLostCalls = waiting > 1 || trace.spans.some((span) => span.type === "tool" && !calls.has(span.callId));
 
   for (const call of calls.values()) {
     const child = children.get(call.callId);
@@ -146,6 +153,7 @@ function toRecording(
 
   const steps = trace.spans.filter((span) => span.type === "step");
   const stepCount = steps.at(-1)?.step;
+  mergeNonAnswers(replies, verdicts);
   settleLastReply(run, replies, verdicts, isAborted);
   const last = replies.at(-1);
   const hasLostSteps = !isAborted && (stepCount ?? 0) !== replies.length;
@@ -163,7 +171,7 @@ function toRecording(
     verdicts,
     isUnlogged: decided === undefined,
     isAborted,
-    hasLostSteps: hasLostSteps || timeline.wasResumed || (isAborted && (stepCount ?? 0) > replies.length + 1),
+    hasLostSteps: hasLostSteps || hasLostCalls || timeline.wasResumed || (isAborted && (stepCount ?? 0) > replies.length + 1),
     hasOtherUsage: run.usage.inputTokens > counted,
   };
 }
@@ -270,6 +278,31 @@ function splitItems(items: readonly Item[], timeline: Timeline) {
   return { input, joined, replies, calls };
 }
 
+/** A step that is being withheld has no items yet, but the run shows the calls that wait. Gives how many it adds. */
+function addWaitingCalls({ approvals, toolRequests }: Run, replies: Reply[], calls: Map<string, StoredCall>): number {
+  const unlisted = [...approvals, ...toolRequests].filter(({ callId }) => !calls.has(callId));
+  const last = replies.at(-1);
+  const isOpen = last?.joined.length === 0 && (last.calls.length === 0 || last.calls.some(({ result }) => !result));
+  if (unlisted.length > 0 && !isOpen) replies.push(newReply());
+  for (const { callId, name, input } of unlisted) {
+    const call = { callId, name, input, isRewritten: true, emitted: [] };
+    calls.set(callId, call);
+    replies.at(-1)?.calls.push(call);
+  }
+  return unlisted.length;
+}
+
+/** A reply with no calls would end the replay. If the run simply went on, its calls were hidden or its JSON was invalid. */
+function mergeNonAnswers(replies: Reply[], verdicts: readonly Verdict[]): void {
+  const retried = verdicts.flatMap(({ entry, step }) => (entry.action === "retry" && entry.enforced ? step : []));
+  for (let i = replies.length - 2; i >= 0; i--) {
+    const { step, blocks, calls, joined } = replies[i] as Reply;
+    if (calls.length + joined.length > 0 || retried.includes(step)) continue;
+    replies[i + 1]?.blocks.unshift(...blocks);
+    replies.splice(i, 1);
+  }
+}
+
 /** Adds the reply that ended the run if that left no item, and takes away one that was a hook's. */
 function settleLastReply(run: Run, replies: Reply[], verdicts: readonly Verdict[], isAborted: boolean): void {
   const did = (action: AuditAction, ...points: string[]) =>
@@ -278,7 +311,9 @@ function settleLastReply(run: Run, replies: Reply[], verdicts: readonly Verdict[
   const isAnswer = last !== undefined && last.calls.length === 0;
   const add = (loss: Reply["loss"]) => replies.push({ ...newReply(), loss });
 
-  if (isAborted) {
+  // These end in a step with calls, so if it seems to have none, a hook has hidden them.
+  const endsInCalls = run.status === "paused" || run.stopReason === "max_steps" || did("respond", "shouldStopAfterTurn");
+  if (isAborted || (endsInCalls && isAnswer)) {
     if (isAnswer) last.loss = "cut";
   } else if (run.stopReason === "hook") {
     // In a blocking run, a hook's answer is not told from the model's by its place.

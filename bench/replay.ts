@@ -1,0 +1,63 @@
+// bun bench/replay.ts [RUNS]
+//
+// Stores that many runs (10,000) in SQLite, serves them, and replays a tenth and then all of them under a lower limit.
+// Threads have two turns, half of the runs are streamed, and half call a tool. It reads /proc, and so needs Linux.
+
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { loadavg, tmpdir } from "node:os";
+import { join } from "node:path";
+import { createApp } from "../src/index.ts";
+import { sqliteStore } from "../src/sqlite.ts";
+import { inParallel } from "../test/support/parallel.ts";
+import config from "./replay.config.ts";
+
+const runs = Number(process.argv[2] ?? 10_000);
+const folder = mkdtempSync(join(tmpdir(), "hookline-"));
+const db = join(folder, "db");
+const cli = (...args: string[]) => [process.execPath, join(import.meta.dirname, "../src/cli.ts"), ...args, "--config", join(import.meta.dirname, "replay.config.ts")];
+
+/** Gives the time from which the last tenth was stored. */
+async function fill(): Promise<string> {
+  const app = await createApp({ ...config, store: sqliteStore(db) });
+  let from = "";
+  await inParallel(16, Array(runs / 2).keys(), async (i) => {
+    if (i === runs * 0.45) from = new Date().toISOString();
+    for (const input of ["Where is my order?", `Refund ${(i * 37) % 1000}`]) {
+      const body = JSON.stringify({ input, threadId: `t${i}` });
+      await (await app.fetch(new Request(`http://localhost/v1/runs${i % 2 ? "/stream" : ""}`, { method: "POST", body }))).text();
+    }
+  });
+  await app.close();
+  return from;
+}
+
+function cpuSecondsOf(pid: number): number {
+  const [user, system] = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1]!.split(" ").slice(11, 13);
+  return (Number(user) + Number(system)) / 100;
+}
+
+const from = await fill();
+const server = Bun.spawn(cli("serve", "--port", "0", "--db", db), { stdout: "pipe" });
+try {
+  const { value } = await server.stdout.getReader().read();
+  const url = /http:\/\/[\w.:]+/.exec(new TextDecoder().decode(value))![0];
+  for (const selection of [["--from", from], []]) {
+    const [began, before] = [performance.now(), cpuSecondsOf(server.pid)];
+    const env = { ...process.env, REFUND_LIMIT: "800" };
+    const replay = Bun.spawn(cli("replay", "--url", url, "--json", ...selection), { env, stderr: "ignore" });
+    const totals = (await replay.stdout.text()).trim().split("\n").at(-1);
+    await replay.exited;
+    const { cpuTime, maxRSS } = replay.resourceUsage()!;
+    console.log(totals, {
+      wallSeconds: Math.round(performance.now() - began) / 1000,
+      replayCpuSeconds: Number(cpuTime.total) / 1e6,
+      serverCpuSeconds: Math.round((cpuSecondsOf(server.pid) - before) * 100) / 100,
+      replayMaxRss: maxRSS,
+      load: loadavg()[0],
+    });
+  }
+} finally {
+  server.kill();
+  await server.exited;
+  rmSync(folder, { recursive: true });
+}

@@ -1,0 +1,22 @@
+import type { Config } from "hookline";
+import { createClient } from "hookline/client";
+import { replayRuns } from "../../../src/cli/replay/threads.ts";
+import { readConfig } from "../../../src/runtime/config/config.ts";
+
+/** What `hookline replay` finds for each run, oldest first, without a process of its own. */
+export async function replayed(url: string, config: Config, { key = "", tenant = "default", ...selection } = {}) {
+  const source = { client: createClient({ baseUrl: url, apiKey: key }), tenant, isOpen: !key };
+  const outcomes = await Array.fromAsync(replayRuns(await readConfig(config), source, selection));
+  return outcomes.reverse().map(({ runId, added, removed, doubts, skipped }) => ({
+    runId,
+    added: added.map(({ entry }) => entry),
+    removed: removed.map(({ entry }) => entry),
+    doubts: Object.fromEntries(doubts),
+    skipped,
+    /** Such as `+limit block`. */
+    changes: [
+      ...added.map(({ entry }) => `+${entry.hook} ${entry.action}`),
+      ...removed.map(({ entry }) => `-${entry.hook} ${entry.action}`),
+    ],
+  }));
+}
