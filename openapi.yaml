@@ -3258,6 +3258,9 @@ components:
           type:
             - string
             - "null"
+        requestedModel:
+          description: "The `model` of its request: a name that the agent's `models` has."
+          type: string
         mode:
           type: string
           enum:
@@ -3454,6 +3457,9 @@ components:
           type:
             - string
             - "null"
+        requestedModel:
+          description: "The `model` of its request: a name that the agent's `models` has."
+          type: string
         mode:
           type: string
           enum:

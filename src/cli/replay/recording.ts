@@ -75,7 +75,9 @@ const PAGE = 1000;
 /** Reads a run and those that it started. Gives nothing if it has been deleted. */
 export async function readRecording(client: Client, runId: string): Promise<Recording | undefined> {
   try {
-    const [run, trace] = await Promise.all([client.getRun(runId), client.getTrace(runId)]);
+    // The run may be going on, and the trace and the log must have at least what its items show.
+    const run = await client.getRun(runId);
+    const trace = await client.getTrace(runId);
     const [log, frames, children] = await Promise.all([
       mayHaveEntries(run, trace) ? readLog(client, runId) : [],
       run.mode === "stream" && run.status !== "running" && run.transcript !== false ? readFrames(client, runId) : [],

@@ -287,7 +287,7 @@ function requireTakenFiles({ agent, state }: ActiveRun, input: readonly InputMes
 }
 
 type RecordFacts = Pick<Start, "agent" | "auth" | "mode" | "messageId" | "idempotency" | "keepsText" | "runId"> & {
-  request: Pick<RunRequest, "threadId">;
+  request: Pick<RunRequest, "threadId" | "model">;
   parent?: Pick<Parent, "run">;
 };
 
@@ -303,6 +303,7 @@ export function newRecord(start: RecordFacts): RunRecord {
       agent: agent.name,
       user,
       model: null,
+      ...(request.model !== undefined && { requestedModel: request.model }),
       mode,
       status: "running",
       stopReason: null,
@@ -331,7 +332,7 @@ export function newRecord(start: RecordFacts): RunRecord {
   };
 }
 
-/** Gives the request as `beforeInbound` leaves it, or refuses it. Nothing is stored unless these hooks let it through. */
+/** Gives the request as `beforeInbound` leaves it, or refuses it. None of it is stored unless these hooks let it through. */
 export function beforeInbound(core: RunCore, { request, headers, signal, embed }: Start): Promise<RunRequest> {
   const { hooks, state } = core;
   return refusingOnFailure(core, signal, async () => {
