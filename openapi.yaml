@@ -100,8 +100,8 @@ paths:
           $ref: "#/components/responses/Error422"
         "429":
           description: |-
-            A blocking run failed with `over_budget` when its turn came. Or, with no `run`:
-            - `over_budget`: the tenant or the user is past `limits.tokensPerDay`.
+            A blocking run failed with `over_budget`. Or, with no `run`:
+            - `over_budget`: the tenant or the user is past `limits.tokensPerDay` or `limits.costPerDay`.
             - `rate_limited`: the tenant is over `limits.runsPerMinute`.
           headers:
             Retry-After:
@@ -1232,7 +1232,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "429":
           description: |-
-            - `over_budget`: the tenant or the user is past `limits.tokensPerDay`.
+            - `over_budget`: the tenant or the user is past `limits.tokensPerDay` or `limits.costPerDay`.
             - `rate_limited`: the tenant is over `limits.runsPerMinute`.
           headers:
             x-should-retry:
@@ -1404,7 +1404,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "429":
           description: |-
-            - `over_budget`: the tenant or the user is past `limits.tokensPerDay`.
+            - `over_budget`: the tenant or the user is past `limits.tokensPerDay` or `limits.costPerDay`.
             - `rate_limited`: the tenant is over `limits.runsPerMinute`.
           headers:
             x-should-retry:
@@ -1576,7 +1576,7 @@ paths:
                 $ref: "#/components/schemas/AnthropicError"
         "429":
           description: |-
-            - `over_budget`: the tenant or the user is past `limits.tokensPerDay`.
+            - `over_budget`: the tenant or the user is past `limits.tokensPerDay` or `limits.costPerDay`.
             - `rate_limited`: the tenant is over `limits.runsPerMinute`.
           headers:
             x-should-retry:
@@ -1817,7 +1817,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "429":
           description: |-
-            - `over_budget`: the tenant or the user is past `limits.tokensPerDay`.
+            - `over_budget`: the tenant or the user is past `limits.tokensPerDay` or `limits.costPerDay`.
             - `rate_limited`: the tenant is over `limits.runsPerMinute`.
           headers:
             x-should-retry:
@@ -2645,7 +2645,7 @@ components:
                   message: the Idempotency-Key was used with a different request
     Error429:
       description: |-
-        - `over_budget`: the tenant or the user is past `limits.tokensPerDay`.
+        - `over_budget`: the tenant or the user is past `limits.tokensPerDay` or `limits.costPerDay`.
         - `rate_limited`: the tenant is over `limits.runsPerMinute`.
       headers:
         Retry-After:
@@ -2659,7 +2659,7 @@ components:
               value:
                 error:
                   code: over_budget
-                  message: the tenant or the user is past `limits.tokensPerDay`
+                  message: the tenant or the user is past `limits.tokensPerDay` or `limits.costPerDay`
             rate_limited:
               value:
                 error:
