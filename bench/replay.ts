@@ -3,7 +3,7 @@
 // Stores that many runs (10,000) in SQLite, serves them, and replays a tenth and then all of them under a lower limit.
 // Threads have two turns, half of the runs are streamed, and half call a tool. It reads /proc, and so needs Linux.
 
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { loadavg, tmpdir } from "node:os";
 import { join } from "node:path";
 import { createApp } from "../src/index.ts";
@@ -14,7 +14,13 @@ import config from "./replay.config.ts";
 const runs = Number(process.argv[2] ?? 10_000);
 const folder = mkdtempSync(join(tmpdir(), "hookline-"));
 const db = join(folder, "db");
-const cli = (...args: string[]) => [process.execPath, join(import.meta.dirname, "../src/cli.ts"), ...args, "--config", join(import.meta.dirname, "replay.config.ts")];
+const cli = (...args: string[]) => [
+  process.execPath,
+  join(import.meta.dirname, "../src/cli.ts"),
+  ...args,
+  "--config",
+  join(import.meta.dirname, "replay.config.ts"),
+];
 
 /** Gives the time from which the last tenth was stored. */
 async function fill(): Promise<string> {
@@ -24,7 +30,9 @@ async function fill(): Promise<string> {
     if (i === runs * 0.45) from = new Date().toISOString();
     for (const input of ["Where is my order?", `Refund ${(i * 37) % 1000}`]) {
       const body = JSON.stringify({ input, threadId: `t${i}` });
-      await (await app.fetch(new Request(`http://localhost/v1/runs${i % 2 ? "/stream" : ""}`, { method: "POST", body }))).text();
+      await (
+        await app.fetch(new Request(`http://localhost/v1/runs${i % 2 ? "/stream" : ""}`, { method: "POST", body }))
+      ).text();
     }
   });
   await app.close();
@@ -36,6 +44,11 @@ function cpuSecondsOf(pid: number): number {
   return (Number(user) + Number(system)) / 100;
 }
 
+function peakMemoryOf(pid: number): string | undefined {
+  const path = `/proc/${pid}/status`;
+  return existsSync(path) ? /VmHWM:\s*(.*)/.exec(readFileSync(path, "utf8"))?.[1] : undefined;
+}
+
 const from = await fill();
 const server = Bun.spawn(cli("serve", "--port", "0", "--db", db), { stdout: "pipe" });
 try {
@@ -45,14 +58,18 @@ try {
     const [began, before] = [performance.now(), cpuSecondsOf(server.pid)];
     const env = { ...process.env, REFUND_LIMIT: "800" };
     const replay = Bun.spawn(cli("replay", "--url", url, "--json", ...selection), { env, stderr: "ignore" });
+    // `maxRSS` would count this process's own memory, which the child has until it starts.
+    let peak = "";
+    const sampler = setInterval(() => (peak = peakMemoryOf(replay.pid) ?? peak), 100);
     const totals = (await replay.stdout.text()).trim().split("\n").at(-1);
+    clearInterval(sampler);
     await replay.exited;
-    const { cpuTime, maxRSS } = replay.resourceUsage()!;
+    const { cpuTime } = replay.resourceUsage()!;
     console.log(totals, {
       wallSeconds: Math.round(performance.now() - began) / 1000,
       replayCpuSeconds: Number(cpuTime.total) / 1e6,
       serverCpuSeconds: Math.round((cpuSecondsOf(server.pid) - before) * 100) / 100,
-      replayMaxRss: maxRSS,
+      replayPeakMemory: peak,
       load: loadavg()[0],
     });
   }

@@ -67,7 +67,8 @@ export async function compare(playback: Playback, outcomes: Outcomes): Promise<v
 
   const added: Difference[] = [];
   for (const verdict of replayed) {
-    const isOnce = verdict.callId !== undefined || COUNTED.includes(verdict.entry.action);
+    const isOnce =
+      verdict.callId !== undefined || COUNTED.includes(verdict.entry.action) || verdict.entry.point === "aroundRun";
     const same = (isOnce ? stored : [...unmatched]).filter((old) => isSame(old, verdict));
     for (const old of isOnce ? same : same.slice(0, 1)) unmatched.delete(old);
     if (!isNews(playback, verdict.entry, same[0]?.entry)) continue;

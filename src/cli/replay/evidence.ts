@@ -5,7 +5,8 @@ import type { Channel, Hook } from "../../hooks/types.ts";
 import type { Agent } from "../../runtime/config/agents.ts";
 import type { AuditAction } from "../../schema/audit.ts";
 import { isPlain } from "../../schema/json.ts";
-import type { Recording, StoredCall } from "./recording.ts";
+import type { Input } from "../../schema/requests.ts";
+import { type Recording, type Reply, type StoredCall, verdictsOn } from "./recording.ts";
 
 /** With these, no verdict can be trusted. Each completes a sentence that begins with a hook's name. */
 const UNKNOWN = {
@@ -83,7 +84,7 @@ export class Evidence {
   readonly #hasLostCalls: boolean;
 
   constructor(recording: Recording, agent: Agent, thread: ThreadDoubts, parent?: Evidence) {
-    const { run, trace, input, hasLostSteps, hasOtherUsage } = recording;
+    const { run, trace, input, replies, hasLostSteps, hasOtherUsage } = recording;
     this.#recording = recording;
     this.#agent = agent;
     this.#thread = thread;
@@ -107,7 +108,9 @@ export class Evidence {
     this.#hasLostCalls = hasLostSteps || this.hidesCalls;
     // A history that a caller sends may continue another thread, whose states it then inherits.
     const hasHistory = input.some((item) => item.type !== "message" || item.role === "assistant");
-    thread.hasLostCalls ||= this.#hasLostCalls || hasHistory;
+    // Sub-agents that ran side by side took their turns with the thread's states in no known order.
+    const hasRace = replies.some(({ calls }) => calls.filter(({ subAgent }) => subAgent).length > 1);
+    thread.hasLostCalls ||= this.#hasLostCalls || hasHistory || hasRace;
     if (!parent) thread.hasLostContext ||= hidesCalls("rewrite") || (agent.compaction !== undefined && hasOtherUsage);
   }
 
@@ -161,13 +164,68 @@ export class Evidence {
 
   /** Whether any hook may have changed what is stored of a call's input. */
   get mayHaveAlteredCalls(): boolean {
-    return this.#filters.size > 0 || this.did("rewrite", "onEvent") || this.did("suppress", "onEvent");
+    return this.#filters.size > 0 || this.#eventChangers.length > 0;
   }
 
   /** Whether a result is not the tool's own, since the tool never ran or its result was not stored. */
   neverReturned({ callId, result }: StoredCall): boolean {
     if (!result || result.status === "denied" || result.pendingRunId) return true;
     return this.#decided(callId, "beforeTool");
+  }
+
+  /** For a hook that reads the run's own input, or one that `isJoining`. */
+  ofInput(input: Input, isJoining: boolean): Doubt | undefined {
+    const { input: stored, joined, calls } = this.#recording;
+    // A run for an outcome showed that to its hooks raw.
+    if (!isJoining && stored.length === 0) return joined.length > 0 ? "rewritten" : "withheld";
+    const messages = typeof input === "string" ? [{ content: input, files: undefined, toolCalls: undefined }] : input;
+    const past = messages.flatMap(({ toolCalls = [] }) => toolCalls);
+    // A result in a caller's history was stored as `afterTool` left it, perhaps in an earlier run.
+    const isReviewed = (call: StoredCall | undefined) => call && (call.isOld || this.ofResult(call));
+    if (this.inputRewriters.size > 0 || past.some(({ callId }) => isReviewed(calls.get(callId)))) return "rewritten";
+    // A file's text is in base64 here, so any is taken to have a mark.
+    const texts = messages.map(({ content, files }) => [content, files && "[file]"]);
+    return this.isFiltered(texts, "input") || this.isFiltered(past.map(Object.values)) ? "rewritten" : undefined;
+  }
+
+  /** Why it is not known that the stored run asked a hook about a call of this reply. */
+  ofGate(hook: string, call: StoredCall, reply: Reply | undefined): Doubt | undefined {
+    const { callId, name, input, result, deferred, hasWaited } = call;
+    const { verdicts, isAborted } = this.#recording;
+    if (input === undefined || (result?.pendingRunId !== undefined && !deferred)) return "withheld";
+    // No result is published and nothing waits until every call of the step has been judged.
+    if (isAborted && !reply?.calls.some((one) => one.result || one.hasWaited)) return "unreached";
+    // An ask that cannot be traced to its call may be about this one.
+    if (verdicts.some(({ entry, callId }) => !callId && entry.hook === hook && entry.tool === name)) return "unreached";
+    // Only its result would say whether it was invalid, and so never came to the hooks.
+    const wasGated = verdictsOn(this.#recording, callId).some(({ entry }) => entry.point === "beforeTool");
+    return this.hidesCalls && !result && !hasWaited && !wasGated ? "context" : undefined;
+  }
+
+  /** `afterAnswer` and `aroundRun` see an answer as it was published, which is as it was stored unless they replaced it. */
+  ofAnswer(output: string, reply: Reply | undefined): Doubt | undefined {
+    const { run, hasLostSteps } = this.#recording;
+    if (reply?.loss === "withheld") return "withheld";
+    if (this.hidesCalls && hasLostSteps) return "context";
+    const points = ["afterAnswer", "aroundRun"];
+    const wasReplaced = this.did("rewrite", ...points) || this.did("respond", ...points);
+    // Without the frames of its steps, one answer is not told from the next.
+    const mayBeMixed = this.did("suppress", "onEvent") && (wasReplaced || this.did("retry", "afterAnswer"));
+    if (mayBeMixed || (wasReplaced && run.mode === "blocking")) return "rewritten";
+    const stored = reply?.blocks.flatMap(({ type, deltas }) => (type === "text" ? deltas : [])).join("") ?? "";
+    return output !== stored && (this.isFiltered(stored) || this.#eventChangers.length > 0) ? "rewritten" : undefined;
+  }
+
+  /** A joined input starts the count of attempts afresh, so it is not known which of the lost answers that has. */
+  ofAttempt(): Doubt | undefined {
+    const { hasLostSteps, replies } = this.#recording;
+    return hasLostSteps && (this.hidesCalls || replies.some(({ joined }) => joined.length > 0)) ? "context" : undefined;
+  }
+
+  /** For an `onEvent` hook that reads a delta of this reply. */
+  ofDelta(text: string, reply: Reply | undefined): Doubt | undefined {
+    const isStored = this.#recording.run.mode === "stream" && reply?.blocks.some(({ deltas }) => deltas.includes(text));
+    return isStored ? undefined : "deltas";
   }
 
   ofResult({ callId, result }: StoredCall): Doubt | undefined {
@@ -186,7 +244,7 @@ export class Evidence {
     const hasOutcome = groups.some((items) => items.some(({ type }) => type === "tool_result"));
     const hasHooksInput = input.some((item) => item.type === "message" && item.author === "hook");
     if (this.#hasLostCalls || this.#thread.hasLostContext || hasOutcome || hasHooksInput) return "context";
-    if (this.isContextInDoubt || this.did("rewrite", "onEvent") || this.did("suppress", "onEvent")) return "rewritten";
+    if (this.isContextInDoubt || this.#eventChangers.length > 0) return "rewritten";
     if (this.isFiltered(messages)) return "rewritten";
     // A mask only finds less in less text, and what confines a model does not read its settings.
     if (isMask(hook)) return undefined;
@@ -212,15 +270,16 @@ export class Evidence {
 
   /** For a filter that has made `output` of `text`, or has failed at it. It may have met what a later hook put there. */
   ofFiltering(hook: string, text: string, output = ""): Doubt | undefined {
-    if (this.isTextInDoubt || this.did("rewrite", "onEvent") || this.did("suppress", "onEvent")) {
-      const changers = [...this.hooksThat("rewrite", "onEvent"), ...this.hooksThat("suppress", "onEvent")];
-      if (this.isTextInDoubt || changers.some((name) => this.#sees(name, /^(?:tool|text|reasoning)\./)))
-        return "rewritten";
-    }
+    const mayHaveChangedItems = (name: string) => this.#sees(name, /^(?:tool|text|reasoning)\./);
+    if (this.isTextInDoubt || this.#eventChangers.some(mayHaveChangedItems)) return "rewritten";
     const names = [...this.#filters.keys()];
     if (names.length === 0) return undefined;
     if (!this.#areMarked) return names.at(-1) === hook ? undefined : "rewritten";
     return (text.match(MARKS) ?? []).every((mark) => output.includes(mark)) ? undefined : "rewritten";
+  }
+
+  get #eventChangers(): string[] {
+    return [...this.hooksThat("rewrite", "onEvent"), ...this.hooksThat("suppress", "onEvent")];
   }
 
   #decided(callId: string, point: string): boolean {

@@ -45,10 +45,10 @@ import { NO_USAGE } from "../../schema/usage.ts";
 import { MemoryAudit } from "../../store/memory/audit.ts";
 import type { History, RunRecord, Store } from "../../store/store.ts";
 import { type AnyTool, type ToolContext, ToolFailure } from "../../tools/tool.ts";
-import { inSlices, nextTurn } from "../../util/pace.ts";
+import { inSlices } from "../../util/pace.ts";
 import { compare, type Outcomes } from "./compare.ts";
 import { type Doubt, Evidence, hasText, type ThreadDoubts } from "./evidence.ts";
-import { placeEntry, type Recording, type Reply, type StoredCall, type Verdict } from "./recording.ts";
+import { placeEntry, type Recording, type Reply, type StoredCall, type Verdict, verdictsOn } from "./recording.ts";
 import { playbackOf, playbacks } from "./witness.ts";
 
 /** Who a run was for. No route shows a role or claims, so those are known only if the module's keys tell them. */
@@ -72,7 +72,16 @@ const NO_TIMEOUT = 2 ** 31 - 1;
 export const DIRECTOR: Hook = {
   name: "hookline:replay",
   timeoutMs: NO_TIMEOUT,
-  events: ["step.start", "step.end", "approval.request", "custom", "output.ready", "run.cancelled"],
+  events: [
+    "step.start",
+    "step.end",
+    "tool.call",
+    "tool.result",
+    "approval.request",
+    "custom",
+    "output.ready",
+    "run.cancelled",
+  ],
   eventModes: ["stream", "blocking"],
   onEvent: (event, ctx) => playbackOf(ctx).direct(event),
   aroundModel: (request, next, ctx) => playbackOf(ctx).giveReply(request, next),
@@ -97,6 +106,8 @@ export class Playback {
   hasUnfilteredEvents = false;
   /** Whether the run's own input has reached `beforeRun`. */
   hasBegun = false;
+  /** The hooks are being shown an input that joined the run. */
+  isJoining = false;
   /** The stored run has nothing more to play. */
   isOver = false;
   /** Something other than a hook has failed it, such as a file that could not be read. */
@@ -116,7 +127,6 @@ export class Playback {
   #run: ActiveRun | undefined;
   #replies = 0;
   #unnamed: StoredCall[] = [];
-  #isJoining = false;
 
   constructor(stage: Stage, recording: Recording, agent: Agent, parent?: Playback) {
     this.recording = recording;
@@ -270,17 +280,20 @@ export class Playback {
     const input: Input = isPlain ? content : messages.length > 0 ? messages : [{ role: "user", content: "" }];
 
     const called = new Set(replies.flatMap(({ calls }) => calls.map(({ name }) => name)));
+    // This is what a call to no tool is stored as.
+    called.delete("unknown");
     const names = agent.accepts.includes("tools") ? [...called].filter((name) => !agent.tools.has(name)) : [];
     const own = await planFor(agent, { input });
     const callerTools = names.map((name) => ({ name, description: "", parameters: {} }));
     const isTyped = run.object !== undefined || (agent.output !== undefined && run.status !== "completed");
     const plan = { ...own, callerTools, output: isTyped && !agent.output ? {} : null };
-    const request = { agent: agent.name, threadId: run.threadId, input, metadata: { ...this.#parent?.metadata } };
+    const request = {
+      agent: agent.name,
+      threadId: run.threadId,
+      input,
+      metadata: { ...(this.#parent && this.#parent.#core.state.metadata) },
+    };
     return { agent, plan, request, auth: this.identity.auth, mode: run.mode, streamed: false, headers: new Headers() };
-  }
-
-  get metadata(): RunState["metadata"] {
-    return this.#core.state.metadata;
   }
 
   #withStandIns(agent: Agent): Agent {
@@ -354,10 +367,13 @@ export class Playback {
 
   /** Moves on to each stored reply, and keeps from the hooks the events that the stored run cannot vouch for. */
   async direct(event: HookEvent): Promise<null | undefined> {
-    const { replies, isAborted } = this.recording;
+    const { replies, calls, isAborted } = this.recording;
     const { state } = this.#core;
     if (event.type === "run.cancelled") return null;
     if (event.type === "approval.request") this.#approvals.set(event.approvalId, event.callId);
+    // A call whose result is not stored is given none, only so that the step's other calls can be played.
+    if (event.type === "tool.result" && !calls.get(event.callId)?.result) return null;
+    if (event.type === "tool.call") this.#keepInvalid(event.callId);
     if (event.type === "custom") this.#emitted.add(event.name);
     const isPastEnd =
       event.type === "step.start" ||
@@ -368,14 +384,18 @@ export class Playback {
 
     state.steps = replies[this.#replies++]?.step ?? state.steps;
     // The answers that were sent back are not stored if they were withheld.
-    if (this.isAtLastReply && !this.ofAttempt()) state.attempts = Math.max(state.attempts, this.#retries);
+    if (this.isAtLastReply && !replies.some(({ joined }) => joined.length > 0))
+      state.attempts = Math.max(state.attempts, this.evidence.hooksThat("retry", "afterAnswer").length);
     return undefined;
   }
 
-  get #retries(): number {
-    return this.recording.replies.some(({ joined }) => joined.length > 0)
-      ? 0
-      : this.evidence.hooksThat("retry", "afterAnswer").length;
+  /** A call that was invalid stays so, though the schema of a caller's tool is not stored. */
+  #keepInvalid(callId: string): void {
+    const { status, output } = this.recording.calls.get(callId)?.result ?? {};
+    if (status !== "error" || typeof output !== "string" || !/^(?:Invalid input: |Unknown tool\. )/i.test(output))
+      return;
+    const call = this.#core.state.openStep?.calls.find((one) => one.callId === callId);
+    if (call) call.invalid = output;
   }
 
   async #runTool({ callId, emit }: ToolContext): Promise<Json> {
@@ -389,7 +409,6 @@ export class Playback {
     } else if (subAgent) doubts.hasLostCalls = true;
     // Hooks emit their own events again.
     for (const { name, data } of emitted.filter((event) => !this.#emitted.has(event.name))) await emit(name, data);
-    if (!result && this.recording.isAborted) await nextTurn().then(() => this.#end());
     if (result?.status === "error") throw new ToolFailure(jsonText(result.output), result.output);
     return result?.output ?? null;
   }
@@ -408,7 +427,7 @@ export class Playback {
 
   async #defer(call: StepCall, approval: PendingApproval) {
     const { deferred, result } = this.recording.calls.get(call.callId) as StoredCall;
-    const agent = { ...this.agent, tools: this.#stage.services.agents.get(this.agent.name)?.tools ?? this.agent.tools };
+    const agent = this.#stage.services.agents.get(this.agent.name) as Agent;
     await new Playback(this.#stage, deferred as Recording, agent, this).#playDeferred(
       this.#run as ActiveRun,
       call,
@@ -462,9 +481,9 @@ export class Playback {
         playbacks.set(core.abort.signal, this);
         const loan = { threadId: record.run.threadId, changes: {} };
         const pass = (input: Input) => refusingOnFailure(core, undefined, () => passHooks(core, start, input, loan));
-        this.#isJoining = true;
+        this.isJoining = true;
         await unlessRefused(beforeInbound(core, start).then(({ input }) => pass(input)));
-        this.#isJoining = false;
+        this.isJoining = false;
         await core.audit.commitBeside();
       }
       state.inbox = [...(state.inbox ?? []), await this.#asJoined(items)];
@@ -492,40 +511,21 @@ export class Playback {
 
   /** Whether a hook is not to be asked about a call, since the stored run did not ask it, or may not have. */
   followsLog(hook: string, callId: string, point: Point): boolean {
-    const { run, calls, isAborted } = this.recording;
-    const call = calls.get(callId);
+    const call = this.recording.calls.get(callId);
     if (!call || point === "afterTool") return false;
-    const { input, result, deferred } = call;
-    const wasInvalid =
-      result?.status === "error" && /^(?:Invalid input: |Unknown tool\. )/i.test(String(result.output));
-    if (wasInvalid || (point === "beforeTool" && this.#waved.has(callId))) return true;
-
-    // No result is published and nothing waits until every call of the step has been judged.
-    const wasJudged = (one: StoredCall) =>
-      one.result || this.#verdictsOn(one.callId).some(({ entry }) => entry.action === "ask" && entry.enforced);
-    const mayBeUnjudged = isAborted && !(this.reply?.calls ?? [call]).some(wasJudged);
-    const isClients = run.status === "cancelled" && !this.agent.tools.get(call.name)?.run;
-    const isLost = input === undefined || (result?.pendingRunId !== undefined && !deferred);
-    // An ask that cannot be traced to its call may be about this one.
-    const mayBeAsked = this.recording.verdicts.some(
-      ({ entry, callId }) => entry.action === "ask" && entry.hook === hook && entry.tool === call.name && !callId,
-    );
-    const doubt = isLost ? "withheld" : (mayBeUnjudged && !isClients) || mayBeAsked ? "unreached" : undefined;
-    if (doubt) this.leaveOut(hook, point, doubt);
-    return doubt !== undefined;
-  }
-
-  #verdictsOn(callId: string): Verdict[] {
-    const asks = this.recording.calls.get(callId)?.deferred?.verdicts.filter(({ entry }) => entry.action === "ask");
-    return [...this.recording.verdicts, ...(asks ?? [])].filter((verdict) => verdict.callId === callId);
+    if (point === "beforeTool" && this.#waved.has(callId)) return true;
+    const doubt = this.evidence.ofGate(hook, call, this.reply);
+    if (!doubt || !this.evidence.counts(hook, doubt)) return false;
+    this.leaveOut(hook, point, doubt);
+    return true;
   }
 
   /** What a hook returned at this moment of the stored run, as far as its decisions go. */
   storedVerdict(hook: string, point: Point, callId?: string): unknown {
     const { run, calls, verdicts } = this.recording;
     const { steps, openStep } = this.#core.state;
-    const isNow = ({ step }: Verdict) => !this.#isJoining && (step === undefined ? this.isAtLastReply : step === steps);
-    const all = callId === undefined ? verdicts.filter(isNow) : this.#verdictsOn(callId);
+    const isNow = ({ step }: Verdict) => !this.isJoining && (step === undefined ? this.isAtLastReply : step === steps);
+    const all = callId === undefined ? verdicts.filter(isNow) : verdictsOn(this.recording, callId);
     const own = all.map(({ entry }) => entry).filter((entry) => entry.hook === hook && entry.point === point);
     const find = (action: string) => own.find((entry) => entry.action === action);
     const reason = "(This verdict was not replayed.)";
@@ -549,7 +549,7 @@ export class Playback {
 
   /** A call waits in a run of its own only if the store has that run, and an ask that was remembered is answered. */
   asAsked(hook: string, callId: string, { wait, ...ask }: Record<string, unknown>): object | undefined {
-    const stored = this.#verdictsOn(callId).map(({ entry }) => entry);
+    const stored = verdictsOn(this.recording, callId).map(({ entry }) => entry);
     const askers = stored.flatMap((entry) => (entry.action === "ask" ? entry.hook : []));
     if (ask.rememberAs !== undefined && !askers.includes(hook)) {
       if (stored.some((entry) => entry.action === "approve" && entry.hook === hook)) return undefined;
@@ -559,44 +559,13 @@ export class Playback {
         return undefined;
       }
     }
-    return this.recording.calls.get(callId)?.deferred ? { ...ask, wait } : ask;
-  }
-
-  ofInput(input: unknown): Doubt | undefined {
-    const { evidence, recording } = this;
-    if (!this.#isJoining && recording.input.length === 0) return recording.joined.length > 0 ? "rewritten" : "withheld";
-    const texts = inputTexts(input as Input);
-    const isRewritten =
-      evidence.inputRewriters.size > 0 || (recording.calls.size > 0 && hasRewrittenResults(this, input));
-    return isRewritten || evidence.isFiltered(texts, "input") ? "rewritten" : undefined;
-  }
-
-  /** `afterAnswer` and `aroundRun` see an answer as it was published, which is as it was stored unless they replaced it. */
-  ofAnswer(output: string): Doubt | undefined {
-    const { evidence, reply, recording } = this;
-    if (reply?.loss === "withheld") return "withheld";
-    if (evidence.hidesCalls && recording.hasLostSteps) return "context";
-    const points = ["afterAnswer", "aroundRun"];
-    const wasReplaced = evidence.did("rewrite", ...points) || evidence.did("respond", ...points);
-    // Without the frames of its steps, one answer is not told from the next.
-    const mayBeMixed = evidence.did("suppress", "onEvent") && (wasReplaced || evidence.did("retry", "afterAnswer"));
-    if (mayBeMixed || (wasReplaced && recording.run.mode === "blocking")) return "rewritten";
-    const stored = reply?.blocks.flatMap(({ type, deltas }) => (type === "text" ? deltas : [])).join("") ?? "";
-    const wasAltered =
-      evidence.isFiltered(stored) || evidence.did("rewrite", "onEvent") || evidence.did("suppress", "onEvent");
-    return output !== stored && wasAltered ? "rewritten" : undefined;
-  }
-
-  /** A joined input starts the count afresh, so it is not known which of the withheld answers it has. */
-  ofAttempt(): Doubt | undefined {
-    const { hasLostSteps, replies } = this.recording;
-    return hasLostSteps && replies.some(({ joined }) => joined.length > 0) ? "context" : undefined;
-  }
-
-  isStoredDelta(text: string): boolean {
-    return (
-      this.recording.run.mode === "stream" && this.reply?.blocks.some(({ deltas }) => deltas.includes(text)) === true
-    );
+    const { result, hasWaited, deferred } = this.recording.calls.get(callId) ?? {};
+    // An ask is logged only once the step's other calls have run.
+    if (this.recording.isAborted && !result && !hasWaited && !askers.includes(hook)) {
+      this.leaveOut(hook, "beforeTool", "unreached");
+      return undefined;
+    }
+    return deferred ? { ...ask, wait } : ask;
   }
 }
 
@@ -623,19 +592,4 @@ async function inputOf(store: Store, items: readonly Item[]): Promise<InputMessa
     input.push({ role, content, ...(files && { files }), ...(toolCalls && { toolCalls }) });
   }
   return input;
-}
-
-/** What the filters have seen of an input. A text file is among it, but is in base64 here, so any counts as changed. */
-function inputTexts(input: Input): unknown {
-  if (typeof input === "string") return input;
-  return input.map(({ content, files, toolCalls }) => [content, files && "[file]", toolCalls?.map(Object.values)]);
-}
-
-/** The results in a caller's history were stored as `afterTool` left them, and `beforeRun` saw them before that. */
-function hasRewrittenResults({ evidence, recording }: Playback, input: unknown): boolean {
-  const past = typeof input === "string" ? [] : (input as InputMessage[]).flatMap(({ toolCalls = [] }) => toolCalls);
-  return past.some(({ callId }) => {
-    const call = recording.calls.get(callId);
-    return call?.isOld || (call && evidence.ofResult(call));
-  });
 }

@@ -61,6 +61,8 @@ export interface StoredCall {
   /** Its input is as `transformToolInput` left it, and not the model's own. */
   isRewritten?: boolean;
   result?: Extract<Item, { type: "tool_result" }>;
+  /** The run paused while the call had no result. */
+  hasWaited?: boolean;
   /** A reply in the caller's own history follows it, so the hooks had its result in an earlier run. */
   isOld?: boolean;
   /** The `custom` events between the call and its result. */
@@ -68,6 +70,12 @@ export interface StoredCall {
   subAgent?: Recording;
   /** The run in which it waited for approval, if this one did not wait. */
   deferred?: Recording;
+}
+
+/** The stored verdicts on a call. The asks for one that did not wait are in its own run. */
+export function verdictsOn({ calls, verdicts }: Recording, callId: string): Verdict[] {
+  const asks = calls.get(callId)?.deferred?.verdicts.filter(({ entry }) => entry.action === "ask") ?? [];
+  return [...verdicts, ...asks].filter((verdict) => verdict.callId === callId);
 }
 
 const PAGE = 1000;
@@ -145,7 +153,9 @@ function toRecording(
   const waiting = addWaitingCalls(run, replies, calls);
   const hasLostCalls = waiting > 1 || trace.spans.some((span) => span.type === "tool" && !calls.has(span.callId));
 
+  const waited = new Set(trace.spans.map((span) => span.type === "tool" && span.waitedMs !== undefined && span.callId));
   for (const call of calls.values()) {
+    call.hasWaited = waited.has(call.callId);
     const child = children.get(call.callId);
     if (child) call[call.result?.pendingRunId || child.calls.has(call.callId) ? "deferred" : "subAgent"] = child;
   }
@@ -160,7 +170,7 @@ function toRecording(
   const last = replies.at(-1);
   const hasLostSteps = !isAborted && (stepCount ?? 0) !== replies.length;
   if (!hasLostSteps) for (const [i, reply] of replies.entries()) reply.step ??= i + 1;
-  else if (last) last.step ??= stepCount;
+  else if (last) last.step ??= stepCount ?? leastSteps(verdicts, replies);
   const usages = new Map(steps.map(({ step, usage }) => [step, usage]));
   for (const reply of replies) reply.usage = usages.get(reply.step ?? 0) ?? undefined;
 
@@ -173,9 +183,16 @@ function toRecording(
     verdicts,
     isUnlogged: decided === undefined,
     isAborted,
-    hasLostSteps: hasLostSteps || hasLostCalls || timeline.wasResumed || (isAborted && (stepCount ?? 0) > replies.length + 1),
+    hasLostSteps:
+      hasLostSteps || hasLostCalls || timeline.wasResumed || (isAborted && (stepCount ?? 0) > replies.length + 1),
     hasOtherUsage: run.usage.inputTokens > counted,
   };
+}
+
+/** For a run whose steps a hook kept out of the trace. */
+function leastSteps(verdicts: readonly Verdict[], replies: readonly Reply[]): number {
+  const after = ({ entry, step = 0 }: Verdict) => (entry.action === "retry" && entry.enforced ? step + 1 : step);
+  return verdicts.reduce((least, verdict) => Math.max(least, after(verdict)), replies.length);
 }
 
 /** What only a streamed run's frames say. */
@@ -205,8 +222,10 @@ function readTimeline(runId: string, frames: readonly StreamEvent[]): Timeline {
     if (frame.type === "step.start") step = frame.step;
     else if (frame.type === "step.end") step = null;
     else if (frame.type === "approval.request") approvals.set(frame.approvalId, frame.callId);
-    else if (frame.type === "tool.result") open.delete(frame.callId);
-    else if (frame.type === "tool.call") {
+    else if (frame.type === "tool.result") {
+      if (step !== null) steps.set(itemId(runId, `r${frame.callId}`), step);
+      open.delete(frame.callId);
+    } else if (frame.type === "tool.call") {
       if (step !== null) steps.set(itemId(runId, `c${frame.callId}`), step);
       open.add(frame.callId);
       emitted.set(frame.callId, []);
@@ -237,6 +256,7 @@ function splitItems(items: readonly Item[], timeline: Timeline) {
   let open: Reply | undefined;
   const replyFor = ({ id }: Item): Reply => {
     const step = timeline.steps.get(id) ?? undefined;
+    if (step !== undefined && replies.at(-1)?.step === step) open = replies.at(-1);
     if (!open || (step !== undefined && open.step !== step)) {
       open = newReply(step);
       replies.push(open);
@@ -314,7 +334,8 @@ function settleLastReply(run: Run, replies: Reply[], verdicts: readonly Verdict[
   const add = (loss: Reply["loss"]) => replies.push({ ...newReply(), loss });
 
   // These end in a step with calls, so if it seems to have none, a hook has hidden them.
-  const endsInCalls = run.status === "paused" || run.stopReason === "max_steps" || did("respond", "shouldStopAfterTurn");
+  const endsInCalls =
+    run.status === "paused" || run.stopReason === "max_steps" || did("respond", "shouldStopAfterTurn");
   if (isAborted || (endsInCalls && isAnswer)) {
     if (isAnswer) last.loss = "cut";
   } else if (run.stopReason === "hook") {

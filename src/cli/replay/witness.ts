@@ -281,7 +281,7 @@ const UNSTORED = Object.entries({
 const SHOW: Partial<Record<Point, (call: HookCall, ...args: never[]) => unknown[]>> = {
   beforeInbound(call, request: RunRequest) {
     const metadata = watchAbsent(request.metadata ?? {}, () => call.raise("metadata"));
-    const shown = call.watch({ ...request, metadata }, (key, value) => key === "input" && call.playback.ofInput(value));
+    const shown = call.watch({ ...request, metadata }, (key, value) => key === "input" && ofInput(call, value));
     // These are not enumerable, so a hook that only copies the request does not read them.
     for (const [field, word] of UNSTORED) {
       if (word && !call.playback.agent.accepts.includes(word)) continue;
@@ -293,12 +293,15 @@ const SHOW: Partial<Record<Point, (call: HookCall, ...args: never[]) => unknown[
   beforeRun(call, setup: RunSetup) {
     const { playback } = call;
     const maySend = (key: string) => playback.agent.accepts.some((word) => word === key);
-    return [call.watch(setup, (key, value) => (key === "input" ? playback.ofInput(value) : maySend(key) && "sent"))];
+    return [call.watch(setup, (key, value) => (key === "input" ? ofInput(call, value) : maySend(key) && "sent"))];
   },
 
   aroundRun(call, next: () => Promise<RunResult>) {
     const show = (result: RunResult) =>
-      call.watch(result, (key) => key === "output" && call.playback.ofAnswer(result.output));
+      call.watch(
+        result,
+        (key) => key === "output" && call.playback.evidence.ofAnswer(result.output, call.playback.reply),
+      );
     return [() => next().then(show)];
   },
 
@@ -323,8 +326,10 @@ const SHOW: Partial<Record<Point, (call: HookCall, ...args: never[]) => unknown[
   },
 
   afterAnswer(call, answer: Answer) {
-    const { playback } = call;
-    return [call.watch(answer, (key) => (key === "output" ? playback.ofAnswer(answer.output) : playback.ofAttempt()))];
+    const { evidence, reply } = call.playback;
+    return [
+      call.watch(answer, (key) => (key === "output" ? evidence.ofAnswer(answer.output, reply) : evidence.ofAttempt())),
+    ];
   },
 
   onEvent(call, event: HookEvent) {
@@ -343,12 +348,16 @@ const SHOW: Partial<Record<Point, (call: HookCall, ...args: never[]) => unknown[
       call.watch(given, (key, value) => {
         if (!["text", "input", "output", "object", "reason", "data"].includes(key)) return undefined;
         if (isRewritten) return "rewritten";
-        if (isDelta(given)) return !playback.isStoredDelta(given.text) && "deltas";
+        if (isDelta(given)) return evidence.ofDelta(given.text, playback.reply);
         return evidence.isFiltered(value) && "rewritten";
       }),
     ];
   },
 };
+
+function ofInput({ playback }: HookCall, input: unknown): Doubt | undefined {
+  return playback.evidence.ofInput(input as Input, playback.isJoining);
+}
 
 function showMessages(call: HookCall, messages: unknown): unknown[] {
   call.raise(call.playback.evidence.ofContext(call.hook, messages));

@@ -44,9 +44,14 @@ test("it replays a running server from that server's own folder, and touches not
   await expect.poll(() => calls().match(/program/g)).toHaveLength(1);
   const state = async () => [calls(), await root.get("/v1/runs"), await root.get("/v1/audit")];
   const before = await state();
-  const replay = (env, ...args: string[]) => runCli(["replay", "--url", server.url, ...args], { cwd: server.cwd, env: { HOOKLINE_KEY: "root", ...env } });
+  const replay = (env, ...args: string[]) =>
+    runCli(["replay", "--url", server.url, ...args], { cwd: server.cwd, env: { HOOKLINE_KEY: "root", ...env } });
 
-  const [same, json, summary] = await Promise.all([replay({}, "--json"), replay({ NEXT: "1" }, "--json"), replay({ NEXT: "1" })]);
+  const [same, json, summary] = await Promise.all([
+    replay({}, "--json"),
+    replay({ NEXT: "1" }, "--json"),
+    replay({ NEXT: "1" }),
+  ]);
   expect(same).toMatchObject({ code: 0, stdout: '{"runs":2,"changed":0,"skipped":0}\n' });
   expect(same.stderr).toMatch(/replayed: true.*Replaying: 2 runs.*already passed the old hooks/s);
   expect(server.output()).toContain("replayed: false");
@@ -54,16 +59,37 @@ test("it replays a running server from that server's own folder, and touches not
   const [large, small] = before[1].data;
   const rewrite = expect.objectContaining({ action: "rewrite", hook: "redact", rules: expect.anything() });
   const block = (run) => ({
-    ...{ id: expect.any(String), at: expect.any(String), action: "block", hook: "limit", point: "beforeTool", enforced: true },
-    ...{ agent: "shop", user: null, runId: run.id, threadId: run.threadId, tool: "refund", reason: `Not for ${note.replace("plum", "[REDACTED]")}` },
+    ...{
+      id: expect.any(String),
+      at: expect.any(String),
+      action: "block",
+      hook: "limit",
+      point: "beforeTool",
+      enforced: true,
+    },
+    ...{
+      agent: "shop",
+      user: null,
+      runId: run.id,
+      threadId: run.threadId,
+      tool: "refund",
+      reason: `Not for ${note.replace("plum", "[REDACTED]")}`,
+    },
   });
-  expect(json.stdout.trim().split("\n").map((line) => JSON.parse(line))).toEqual([
+  expect(
+    json.stdout
+      .trim()
+      .split("\n")
+      .map((line) => JSON.parse(line)),
+  ).toEqual([
     { runId: large.id, added: [rewrite], removed: [block(large)] },
     { runId: small.id, added: [rewrite, block(small)], removed: [] },
     { runs: 2, changed: 2, skipped: 0 },
   ]);
   expect(summary.stdout).toMatch(/^Added:\n {2}redact rewrite at onText: 2 entries in 2 runs\n.*\[REDACTED\]/);
-  expect(summary.stdout).toMatch(/Removed:\n {2}limit block at beforeTool: 1 entry in 1 run\n.*"amount":150.*forged"\n/);
+  expect(summary.stdout).toMatch(
+    /Removed:\n {2}limit block at beforeTool: 1 entry in 1 run\n.*"amount":150.*forged"\n/,
+  );
   expect(summary.stdout).toMatch(/2 runs: 2 changed, 0 skipped.\n$/);
   for (const { code, stdout, stderr } of [json, summary]) {
     expect(code).toBe(1);

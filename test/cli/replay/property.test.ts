@@ -9,9 +9,16 @@ const { SEED = "1", CASE, REPLAY_CASES = "16" } = process.env;
 const ADMIN = { key: "root", tenant: "acme" };
 
 /** It comes first, so it sees each call that reaches the gate, and the amount that is stored is all that it reads. */
-const newRule = { name: "new", enforce: false, match: "pay", beforeTool: ({ originalInput }) => (originalInput.amount % 2 ? { block: "Odd." } : undefined) };
+const newRule = {
+  name: "new",
+  enforce: false,
+  match: "pay",
+  beforeTool: ({ originalInput }) => (originalInput.amount % 2 ? { block: "Odd." } : undefined),
+};
 
-test("under the same module a replay reports nothing, and with one more rule only that", { timeout: 900_000 }, async () => {
+test("under the same module a replay reports nothing, and with one more rule only that", {
+  timeout: 900_000,
+}, async () => {
   const faults: string[] = [];
   const totals = { runs: 0, skipped: 0, due: 0, found: 0 };
   for (const number of CASE ? [Number(CASE)] : Array(Number(REPLAY_CASES)).keys()) {
@@ -24,14 +31,20 @@ test("under the same module a replay reports nothing, and with one more rule onl
     for (const { runId, changes, skipped } of await replayed(server.url, make(), ADMIN)) {
       totals.runs++;
       if (skipped) totals.skipped++;
-      if (changes.length > 0 || skipped === "failed") fault(`${skipped ?? changes} in ${JSON.stringify(await root.get(`/v1/runs/${runId}`))}`);
+      if (changes.length > 0 || skipped === "failed")
+        fault(`${skipped ?? changes} in ${JSON.stringify(await root.get(`/v1/runs/${runId}`))}`);
     }
 
     const module = make();
-    for (const { runId, changes } of await replayed(server.url, { ...module, hooks: [newRule, ...module.hooks] }, ADMIN)) {
+    for (const { runId, changes } of await replayed(
+      server.url,
+      { ...module, hooks: [newRule, ...module.hooks] },
+      ADMIN,
+    )) {
       const { items } = await root.get(`/v1/runs/${runId}`);
       const odd = items.filter(({ type, name, input }) => type === "tool_call" && name === "pay" && input.amount % 2);
-      if (changes.some((change) => change !== "+new block") || changes.length > odd.length) fault(`with a new rule: ${changes}`);
+      if (changes.some((change) => change !== "+new block") || changes.length > odd.length)
+        fault(`with a new rule: ${changes}`);
       totals.due += odd.length;
       totals.found += changes.length;
     }

@@ -19,7 +19,8 @@ function shop(hooks: Hook[], agent = {}) {
   const model = scriptedModel(({ messages, output }) => {
     const at = messages.findLastIndex(({ role }) => role === "user");
     const question = messages[at].content;
-    const [, name, rest] = /^(refund|read|mail|helper|locate) (.*)/.exec(question.split("; ")[(messages.length - at - 1) / 2] ?? "") ?? [];
+    const [, name, rest] =
+      /^(refund|read|mail|helper|locate) (.*)/.exec(question.split("; ")[(messages.length - at - 1) / 2] ?? "") ?? [];
     const [amount, note = ""] = rest?.split(" for ") ?? [];
     const input = { refund: { amount: Number(amount), note }, helper: { input: rest } }[name] ?? { to: rest };
     if (name) return { calls: [{ name, input }] };
@@ -27,12 +28,22 @@ function shop(hooks: Hook[], agent = {}) {
   });
   const to = z.object({ to: z.string() });
   const tools = {
-    refund: tool({ description: "", input: z.object({ amount: z.number(), note: z.string(), currency: z.string().default("EUR") }), run: () => "paid" }),
+    refund: tool({
+      description: "",
+      input: z.object({ amount: z.number(), note: z.string(), currency: z.string().default("EUR") }),
+      run: () => "paid",
+    }),
     read: tool({ description: "", input: to, run: (input) => `page of ${input.to}` }),
     mail: tool({ description: "", input: to, run: () => "sent" }),
   };
-  const more = { helper: agentTool({ agent: "helper", description: "" }), locate: tool({ description: "", input: to }) };
-  return { agents: { main: { model, tools: { ...tools, ...more }, ...agent }, helper: { model, tools, internal: true } }, hooks };
+  const more = {
+    helper: agentTool({ agent: "helper", description: "" }),
+    locate: tool({ description: "", input: to }),
+  };
+  return {
+    agents: { main: { model, tools: { ...tools, ...more }, ...agent }, helper: { model, tools, internal: true } },
+    hooks,
+  };
 }
 
 const over = (limit: number, verdict: object, name = "limit"): Hook => ({
@@ -47,7 +58,8 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
   /** Stores a run for each request under the `old` hooks. `under` gives each run's changes with other hooks. */
   async function stored(old: Hook[], requests: (string | object)[], agent = {}) {
     const server = await serve(shop(old, agent));
-    for (const request of requests) await server[mode === "stream" ? "stream" : "run"](typeof request === "string" ? { input: request } : request);
+    for (const request of requests)
+      await server[mode === "stream" ? "stream" : "run"](typeof request === "string" ? { input: request } : request);
     const replay = (hooks: Hook[], selection?: object) => replayed(server.url, shop(hooks, agent), selection);
     const under = async (...hooks: Hook[]) => (await replay(hooks)).map(({ changes }) => changes.join());
     const paused = async () => (await server.get("/v1/runs?status=paused")).data.reverse();
@@ -55,10 +67,17 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
   }
 
   test("a limit that moves adds and removes blocks, in later steps too", async () => {
-    const { server, replay, under } = await stored([blockOver(100)], ["refund 20", "refund 70; refund 80", "refund 150; refund 500"]);
+    const { server, replay, under } = await stored(
+      [blockOver(100)],
+      ["refund 20", "refund 70; refund 80", "refund 150; refund 500"],
+    );
     expect(await under(blockOver(100))).toEqual(["", "", ""]);
     expect(await under(blockOver(50))).toEqual(["", "+limit block,+limit block", ""]);
-    expect(await under({ ...blockOver(100), enforce: false })).toEqual(["", "", "+limit block,+limit block,-limit block,-limit block"]);
+    expect(await under({ ...blockOver(100), enforce: false })).toEqual([
+      "",
+      "",
+      "+limit block,+limit block,-limit block,-limit block",
+    ]);
     expect(await under(askOver(100))).toEqual(["", "", "+careful ask,+careful ask,-limit block,-limit block"]);
     const [, , { removed }] = await replay([blockOver(200)]);
     expect(removed).toEqual((await server.get("/v1/audit")).data.slice(1));
@@ -67,13 +86,19 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
   test("a hook on trial is reported, and so is its enforcement", async () => {
     const { replay, under } = await stored([{ ...blockOver(100), enforce: false }], ["refund 150"]);
     expect(await under({ ...blockOver(100), enforce: false })).toEqual([""]);
-    expect(await replay([blockOver(100)])).toMatchObject([{ added: [{ action: "block", enforced: true, tool: "refund", reason: "Too much." }], removed: [] }]);
+    expect(await replay([blockOver(100)])).toMatchObject([
+      { added: [{ action: "block", enforced: true, tool: "refund", reason: "Too much." }], removed: [] },
+    ]);
   });
 
   test("asks are found whether they were approved, edited, denied, withdrawn or still wait", async () => {
-    const { server, under, paused } = await stored([askOver(100)], ["refund 70", ...Array(5).fill("refund 150; refund 60")]);
+    const { server, under, paused } = await stored(
+      [askOver(100)],
+      ["refund 70", ...Array(5).fill("refund 150; refund 60")],
+    );
     const [approved, edited, denied, withdrawn] = await paused();
-    const decide = ({ id, approvals }, body) => server.post(`/v1/runs/${id}/approvals/${approvals[0].approvalId}`, body);
+    const decide = ({ id, approvals }, body) =>
+      server.post(`/v1/runs/${id}/approvals/${approvals[0].approvalId}`, body);
     await decide(approved, { decision: "approve" });
     await decide(edited, { decision: "approve", input: { ...edited.approvals[0].input, amount: 999 } });
     await decide(denied, { decision: "deny" });
@@ -105,21 +130,33 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
   test("a new redact rule is found, beside what the old one removed and in typed output", async () => {
     const old = () => redact({ presets: ["secrets"] });
     const next = () => redact({ presets: ["secrets"], patterns: [/plum/] });
-    const { replay, under } = await stored([old()], ["pear", "plum", TOKEN, `plum ${TOKEN}`], { output: z.object({ said: z.string() }) });
+    const { replay, under } = await stored([old()], ["pear", "plum", TOKEN, `plum ${TOKEN}`], {
+      output: z.object({ said: z.string() }),
+    });
     expect(await under(old())).toEqual(["", "", "", ""]);
     expect(await under(next())).toEqual(["", "+redact rewrite", "", "+redact rewrite"]);
     expect((await replay([next()]))[3].added[0].rules).toEqual({ "patterns[0]": 2 });
   });
 
   test("a redacted argument puts in doubt only the rule that reads it", async () => {
-    const secret = { name: "secret", beforeTool: ({ input }) => (input.note.includes("ghp_") ? { block: "No." } : undefined) };
+    const secret = {
+      name: "secret",
+      beforeTool: ({ input }) => (input.note.includes("ghp_") ? { block: "No." } : undefined),
+    };
     const { replay } = await stored([redact(), blockOver(100), secret], [`refund 70 for ${TOKEN}`]);
-    expect(await replay([redact(), blockOver(100), secret])).toMatchObject([{ changes: [], doubts: { secret: "rewritten" } }]);
-    expect(await replay([redact(), blockOver(50), secret])).toMatchObject([{ changes: ["+limit block", "-secret block"] }]);
+    expect(await replay([redact(), blockOver(100), secret])).toMatchObject([
+      { changes: [], doubts: { secret: "rewritten" } },
+    ]);
+    expect(await replay([redact(), blockOver(50), secret])).toMatchObject([
+      { changes: ["+limit block", "-secret block"] },
+    ]);
   });
 
   test("a block before the input was stored is gone only if nothing could give it again", async () => {
-    const topic = (word: string) => ({ name: "topic", beforeRun: ({ input }) => (input[0].content.includes(word) ? { block: "No." } : undefined) });
+    const topic = (word: string) => ({
+      name: "topic",
+      beforeRun: ({ input }) => (input[0].content.includes(word) ? { block: "No." } : undefined),
+    });
     const { replay, under } = await stored([topic("plum")], ["plum", "pear"]);
     expect(await replay([topic("plum")])).toMatchObject([{ changes: [], skipped: "noInput" }, { skipped: undefined }]);
     expect(await under(topic("pear"))).toEqual(["", "+topic block"]);
@@ -130,7 +167,8 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
   test("afterAnswer is judged on the answers that were stored", async () => {
     const judge = (word: string): Hook => ({
       name: "judge",
-      afterAnswer: ({ output, attempt }) => (attempt === 1 ? { retry: "Now say fig" } : output.includes(word) ? { block: "No." } : undefined),
+      afterAnswer: ({ output, attempt }) =>
+        attempt === 1 ? { retry: "Now say fig" } : output.includes(word) ? { block: "No." } : undefined,
     });
     const { under } = await stored([judge("plum")], ["pear"]);
     expect(await under(judge("plum"))).toEqual([""]);
@@ -158,7 +196,9 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
       ["afterAnswer", () => ({ retry: "Again." }), "retry"],
       ["onText", fail, "error"],
       ["onEvent", ({ type }) => (type === "tool.result" ? null : undefined), "suppress"],
-      ...(mode === "blocking" ? [["aroundRun", async (next) => ({ output: `${(await next()).output}!` }), "rewrite"]] : []),
+      ...(mode === "blocking"
+        ? [["aroundRun", async (next) => ({ output: `${(await next()).output}!` }), "rewrite"]]
+        : []),
     ];
     for (const [point, handler, action] of cases) {
       for (const enforce of [true, false]) {
@@ -171,18 +211,28 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
   });
 
   test("a thread is played from its start, with its state and without what was rewound", async () => {
-    const guard = (allow: string[]) => confine({ harmless: ["read"], targets: { mail: ["to"] }, allow, otherwise: "block" });
+    const guard = (allow: string[]) =>
+      confine({ harmless: ["read"], targets: { mail: ["to"] }, allow, otherwise: "block" });
     const seen: string[][] = [];
-    const spy: Hook = { name: "spy", transformContext: (messages) => void seen.push(messages.flatMap(({ role, content }) => (role === "user" ? content : []))) };
+    const spy: Hook = {
+      name: "spy",
+      transformContext: (messages) =>
+        void seen.push(messages.flatMap(({ role, content }) => (role === "user" ? content : []))),
+    };
     const hooks = () => [mask({ restoreFor: ["mail"] }), guard([])];
-    const { server, replay, under } = await stored(hooks(), [{ threadId: "t", input: "read x" }, { threadId: "t", input: "oops" }]);
+    const { server, replay, under } = await stored(hooks(), [
+      { threadId: "t", input: "read x" },
+      { threadId: "t", input: "oops" },
+    ]);
     const [{ id: replace }] = (await server.get("/v1/runs")).data;
     await expect.poll(() => Date.now()).toBeGreaterThan(Date.now());
     const { body: last } = await server.run({ replace, input: "refund 5 for al@corp.example" });
 
     expect(await under(...hooks())).toEqual(["", "", ""]);
     const lenient = confine({ harmless: ["read", "refund"] });
-    expect(await replay([mask({ restoreFor: ["mail"] }), lenient, spy], { from: last.createdAt })).toMatchObject([{ runId: last.id, changes: ["-confine block"] }]);
+    expect(await replay([mask({ restoreFor: ["mail"] }), lenient, spy], { from: last.createdAt })).toMatchObject([
+      { runId: last.id, changes: ["-confine block"] },
+    ]);
     expect(seen.at(-1)).toEqual(["read x", "refund 5 for al@corp.example"]);
   });
 
@@ -193,7 +243,11 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
     expect(await under(blockOver(50), redact({ values: ["Paris"] }))).toEqual(["", "+limit block", "+redact rewrite"]);
     expect(await replay([blockOver(50)], { agent: "helper" })).toMatchObject([{ added: [{ agent: "helper" }] }]);
     const none = { name: "none", match: "helper", beforeTool: () => ({ block: "No." }) };
-    expect(await replay([none])).toMatchObject([{ changes: ["+none block"] }, { skipped: "unreached" }, { changes: [] }]);
+    expect(await replay([none])).toMatchObject([
+      { changes: ["+none block"] },
+      { skipped: "unreached" },
+      { changes: [] },
+    ]);
   });
 
   test("input that joined passes the hooks too", async () => {
@@ -201,20 +255,31 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
     const [{ id, threadId, approvals }] = await paused();
     await server.run({ threadId, input: "plum", ifBusy: "join", background: true });
     await server.decide(id, approvals[0].approvalId);
-    const topic = { name: "topic", beforeRun: ({ input }) => (input[0].content === "plum" ? { block: "No." } : undefined) };
+    const topic = {
+      name: "topic",
+      beforeRun: ({ input }) => (input[0].content === "plum" ? { block: "No." } : undefined),
+    };
     expect(await under(askOver(100))).toEqual([""]);
     expect(await under(askOver(100), topic)).toEqual(["+topic block"]);
   });
 
   test("a hook that reads metadata keeps its stored verdict, and the others are still judged", async () => {
-    const member = { name: "member", beforeRun: (_, { metadata }) => (metadata.member ? undefined : { block: "Members only." }) };
+    const member = {
+      name: "member",
+      beforeRun: (_, { metadata }) => (metadata.member ? undefined : { block: "Members only." }),
+    };
     const { replay } = await stored([member], [{ input: "refund 70", metadata: { member: true } }]);
-    expect(await replay([member, blockOver(50)])).toMatchObject([{ changes: ["+limit block"], doubts: { member: "metadata" } }]);
+    expect(await replay([member, blockOver(50)])).toMatchObject([
+      { changes: ["+limit block"], doubts: { member: "metadata" } },
+    ]);
   });
 });
 
 test("a role is known from the module's keys, and not from a function", async () => {
-  const staff = (limit: number): Hook => ({ name: "staff", beforeTool: ({ input }, { auth }) => (auth.role === "user" && input.amount > limit ? { block: "No." } : undefined) });
+  const staff = (limit: number): Hook => ({
+    name: "staff",
+    beforeTool: ({ input }, { auth }) => (auth.role === "user" && input.amount > limit ? { block: "No." } : undefined),
+  });
   const server = await serve({ ...shop([staff(100)]), auth: PEOPLE });
   for (const key of ["ann", "root"]) await server.as(key).run({ input: "refund 70" });
   const replay = (auth) => replayed(server.url, { ...shop([staff(50)]), auth }, { key: "root", tenant: "acme" });
@@ -224,23 +289,36 @@ test("a role is known from the module's keys, and not from a function", async ()
 
 test("a gateway's run is judged with its caller's tools, unless it has no transcript", async () => {
   const gateway = (hooks: Hook[]) => {
-    const model = scriptedModel(({ messages }) => (messages.at(-1).role === "tool" ? "Done." : { calls: [{ name: "bash", input: { command: "rm x" } }] }));
+    const model = scriptedModel(({ messages }) =>
+      messages.at(-1).role === "tool" ? "Done." : { calls: [{ name: "bash", input: { command: "rm x" } }] },
+    );
     const accepts = ["instructions", "tools"];
     return { agents: { kept: { model, accepts }, unkept: { model, accepts, transcript: "on-request" } }, hooks };
   };
   const server = await serve(gateway([]));
   for (const model of ["kept", "unkept"]) {
     const messages: object[] = [{ role: "user", content: "Tidy up" }];
-    const send = () => server.post("/v1/chat/completions", { model, messages, tools: [{ type: "function", function: { name: "bash" } }] });
+    const send = () =>
+      server.post("/v1/chat/completions", {
+        model,
+        messages,
+        tools: [{ type: "function", function: { name: "bash" } }],
+      });
     const { message } = (await send()).body.choices[0];
     messages.push(message, { role: "tool", tool_call_id: message.tool_calls[0].id, content: "plum" });
     await send();
   }
-  const noRm = { name: "no-rm", beforeTool: ({ input }) => (input.command.startsWith("rm") ? { block: "No." } : undefined) };
+  const noRm = {
+    name: "no-rm",
+    beforeTool: ({ input }) => (input.command.startsWith("rm") ? { block: "No." } : undefined),
+  };
   const skipped = { skipped: "noTranscript" };
   expect(await replayed(server.url, gateway([]))).toMatchObject([{ changes: [], skipped: undefined }, skipped]);
   expect(await replayed(server.url, gateway([noRm]))).toMatchObject([{ changes: ["+no-rm block"] }, skipped]);
-  expect(await replayed(server.url, gateway([redact({ values: ["plum"] })]))).toMatchObject([{ changes: ["+redact rewrite"] }, skipped]);
+  expect(await replayed(server.url, gateway([redact({ values: ["plum"] })]))).toMatchObject([
+    { changes: ["+redact rewrite"] },
+    skipped,
+  ]);
 });
 
 test("what 0.2.0 stored is judged by its traces", async () => {
