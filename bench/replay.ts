@@ -60,7 +60,9 @@ try {
     const replay = Bun.spawn(cli("replay", "--url", url, "--json", ...selection), { env, stderr: "ignore" });
     // `maxRSS` would count this process's own memory, which the child has until it starts.
     let peak = "";
-    const sampler = setInterval(() => (peak = peakMemoryOf(replay.pid) ?? peak), 100);
+    const sampler = setInterval(() => {
+      peak = peakMemoryOf(replay.pid) ?? peak;
+    }, 100);
     const totals = (await replay.stdout.text()).trim().split("\n").at(-1);
     clearInterval(sampler);
     await replay.exited;

@@ -286,12 +286,13 @@ export class Playback {
     const own = await planFor(agent, { input });
     const callerTools = names.map((name) => ({ name, description: "", parameters: {} }));
     const isTyped = run.object !== undefined || (agent.output !== undefined && run.status !== "completed");
+    const metadata = this.#parent ? this.#parent.#core.state.metadata : {};
     const plan = { ...own, callerTools, output: isTyped && !agent.output ? {} : null };
     const request = {
       agent: agent.name,
       threadId: run.threadId,
       input,
-      metadata: { ...(this.#parent && this.#parent.#core.state.metadata) },
+      metadata: { ...metadata },
     };
     return { agent, plan, request, auth: this.identity.auth, mode: run.mode, streamed: false, headers: new Headers() };
   }

@@ -4,7 +4,7 @@ import type { Client } from "../../client/client.ts";
 import { HooklineError } from "../../client/http.ts";
 import { entries } from "../../client/pending.ts";
 import { buildChain, isObserver, POINTS } from "../../hooks/chain.ts";
-import type { Hook } from "../../hooks/types.ts";
+import type { Hook, Point } from "../../hooks/types.ts";
 import type { CheckedConfig } from "../../runtime/config/config.ts";
 import { createServices } from "../../runtime/runtime.ts";
 import type { Services } from "../../runtime/services.ts";
@@ -30,6 +30,8 @@ export interface Source {
   /** The server took a request with no key, so it gives nobody a role or claims. */
   isOpen: boolean;
 }
+
+const CONTEXT_POINTS: readonly Point[] = ["transformContext", "aroundModel", "shouldStopAfterTurn"];
 
 const PAGE = 200;
 /** How many threads are read and played at once. */
@@ -90,6 +92,10 @@ async function createReplayer(config: CheckedConfig, source: Source) {
   const services = servicesFor(config);
   const identityOf = await identitiesIn(config, source);
   const observers = [...services.observers];
+  // Making each run's context takes time in the length of its thread, which is spared if no hook would see it.
+  const needsHistory = [...services.agents.values()].some(({ chain }) =>
+    chain.links.some(({ hook, point }) => hook !== DIRECTOR && CONTEXT_POINTS.includes(point)),
+  );
 
   return async (until: RunSummary): Promise<[RunSummary, Outcome][]> => {
     const { threadId } = until;
@@ -127,7 +133,7 @@ async function createReplayer(config: CheckedConfig, source: Source) {
       for (const name of observers) stage.doubts.hooks.set(name, "observer");
       for (const { items: _, ...run } of family(recording))
         results.push([run, stage.outcomes.get(run.id) ?? skippedAs("unreached")]);
-      earlier.push({ replacedBy: summary.replacedBy, items: recording.run.items });
+      if (needsHistory) earlier.push({ replacedBy: summary.replacedBy, items: recording.run.items });
     }
     return results;
   };

@@ -34,7 +34,7 @@ const BOTH = ["stream", "blocking"];
 
 const has = (value: unknown, word: string) => JSON.stringify(value).includes(word);
 const filter = (push: (text: string) => string, rest = "") => ({ push, flush: () => rest });
-const count = (state: Record<string, unknown>, by = 1) => (state.n = Number(state.n ?? 0) + by) as number;
+const count = (state: Record<string, unknown>, by = 1) => Object.assign(state, { n: Number(state.n ?? 0) + by }).n;
 const withText = (batch, change) => batch.map((e) => (e.type === "text" ? { ...e, text: change(e.text) } : e));
 
 /** By name, what each hook does. */

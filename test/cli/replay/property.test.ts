@@ -41,11 +41,14 @@ test("under the same module a replay reports nothing, and with one more rule onl
       { ...module, hooks: [newRule, ...module.hooks] },
       ADMIN,
     )) {
-      const { items } = await root.get(`/v1/runs/${runId}`);
-      const odd = items.filter(({ type, name, input }) => type === "tool_call" && name === "pay" && input.amount % 2);
-      if (changes.some((change) => change !== "+new block") || changes.length > odd.length)
+      const { items, approvals } = await root.get(`/v1/runs/${runId}`);
+      const calls = [...items.filter(({ type }) => type === "tool_call"), ...approvals];
+      const odd = new Set(
+        calls.flatMap(({ callId, name, input }) => (name === "pay" && input.amount % 2 ? callId : [])),
+      );
+      if (changes.some((change) => change !== "+new block") || changes.length > odd.size)
         fault(`with a new rule: ${changes}`);
-      totals.due += odd.length;
+      totals.due += odd.size;
       totals.found += changes.length;
     }
     await server.close();
