@@ -13,7 +13,7 @@ export const SKIPS = {
   running: "still running",
   deleted: "deleted meanwhile",
   noTranscript: "stored with no transcript",
-  noInput: "blocked or stopped before the input was stored",
+  noInput: "with no stored input: blocked or stopped before that, or an embedding",
   noAgent: "of an agent that the module does not have",
   unlogged: "with verdicts that the audit log does not have",
   failed: "that could not be played",

@@ -2,7 +2,7 @@
 
 import { copyFileSync } from "node:fs";
 import { join } from "node:path";
-import { agentTool, confine, type Hook, mask, redact, tool } from "hookline";
+import { agentTool, anthropic, confine, type Hook, mask, redact, tool } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
 import { scriptedModel } from "hookline/testing";
 import { describe, expect, test } from "vitest";
@@ -10,6 +10,7 @@ import * as z from "zod";
 import { shopModule } from "../../release/shop.ts";
 import { scratch, serve } from "../../support/app.ts";
 import { PEOPLE } from "../../support/people.ts";
+import * as mock from "../../support/provider.ts";
 import { replayed } from "./replayed.ts";
 
 const TOKEN = `ghp_${"a1B2c3".repeat(6)}`;
@@ -319,6 +320,32 @@ test("a gateway's run is judged with its caller's tools, unless it has no transc
     { changes: ["+redact rewrite"] },
     skipped,
   ]);
+});
+
+test("under passthrough, a run is judged across its requests, and an embedding is skipped", async () => {
+  const provider = await mock.startProvider((_, i) =>
+    mock.message(i === 0 ? [mock.thinking("Hm."), mock.toolUse("bash", { command: "rm x" })] : [{ type: "text", text: `Done, ${TOKEN}` }]),
+  );
+  const gateway = (...hooks: Hook[]) => {
+    const accepts = ["instructions", "settings", "tools", "passthrough"];
+    const embedder = { ...scriptedModel([]), embed: async () => ({ vectors: [{ index: 0, embedding: [1] }], inputTokens: 1 }) };
+    const model = anthropic({ baseUrl: provider.baseUrl, model: "mock", apiKey: "made-up" });
+    const brief = { name: "brief", beforeRun: () => ({ instructions: "Be brief." }) };
+    return { agents: { main: { model, accepts }, embedder: { model: embedder, accepts } }, hooks: [mask(), redact(), brief, ...hooks] };
+  };
+  const server = await serve(gateway());
+  const messages: object[] = [{ role: "user", content: "Tidy up for al@corp.example" }];
+  const tools = [{ name: "bash", input_schema: { type: "object" } }];
+  const send = () => server.post("/v1/messages", { model: "main", max_tokens: 99, system: "Hi", messages, tools });
+  const { content } = (await send()).body;
+  messages.push({ role: "assistant", content }, { role: "user", content: [{ type: "tool_result", tool_use_id: content[1].id, content: "ok" }] });
+  expect((await send()).body.content[0].text).toBe("Done, [REDACTED]");
+  await server.post("/v1/embeddings", { model: "embedder", input: "plum" });
+
+  const noRm = { name: "no-rm", beforeTool: () => ({ block: "No." }) };
+  expect(await replayed(server.url, gateway())).toMatchObject([{ changes: [], skipped: undefined }, { skipped: "noInput" }]);
+  expect((await replayed(server.url, gateway(noRm)))[0].changes).toEqual(["+no-rm block"]);
+  expect(provider.requests).toHaveLength(2);
 });
 
 test("what 0.2.0 stored is judged by its traces", async () => {
