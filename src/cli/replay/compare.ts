@@ -115,7 +115,7 @@ function isNews(playback: Playback, entry: AuditEntry, old: AuditEntry | undefin
     return playback.trustedFilters.has(hook) || (playback.evidence.isNew(hook) && !isInDoubt(playback, entry));
   }
   // At the other points, the runtime was given the stored verdict in place of one that was in doubt.
-  const hadEffect = point === "aroundModel" ? action !== "block" : point === "transformToolInput";
+  const hadEffect = point === "aroundModel" ? action !== "block" || !entry.enforced : point === "transformToolInput";
   if (hadEffect && isInDoubt(playback, entry)) return false;
   return !old || (point === "aroundModel" && hasNewRule);
 }

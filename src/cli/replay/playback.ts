@@ -69,6 +69,9 @@ export interface Stage {
 /** The longest that a timer can wait. The replay's own work includes that of the module's hooks, which have timeouts. */
 const NO_TIMEOUT = 2 ** 31 - 1;
 
+/** A hook may ask again until it likes the reply, and a stored reply never changes. */
+const MAX_PLAYS = 10;
+
 export const DIRECTOR: Hook = {
   name: "hookline:replay",
   timeoutMs: NO_TIMEOUT,
@@ -126,6 +129,7 @@ export class Playback {
   #core!: RunCore;
   #run: ActiveRun | undefined;
   #replies = 0;
+  #plays = 0;
   #unnamed: StoredCall[] = [];
 
   constructor(stage: Stage, recording: Recording, agent: Agent, parent?: Playback) {
@@ -336,7 +340,8 @@ export class Playback {
   /** What the module's `aroundModel` hooks get from the model. */
   async *#stream(): AsyncGenerator<ModelEvent[]> {
     const reply = this.reply as Reply;
-    if (reply.loss === "blocked" && !this.recording.hasOtherUsage) await this.#end();
+    const wasNotAsked = reply.loss === "blocked" && !this.recording.hasOtherUsage;
+    if (wasNotAsked || ++this.#plays > MAX_PLAYS) await this.#end();
     yield* this.#batchesOf(reply);
   }
 
@@ -383,6 +388,7 @@ export class Playback {
     if (isPastEnd && this.isAtLastReply) return this.#end().catch(() => null);
     if (event.type !== "step.start") return undefined;
 
+    this.#plays = 0;
     state.steps = replies[this.#replies++]?.step ?? state.steps;
     // The answers that were sent back are not stored if they were withheld.
     if (this.isAtLastReply && !replies.some(({ joined }) => joined.length > 0))

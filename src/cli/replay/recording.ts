@@ -372,7 +372,9 @@ function placeEntries(run: Run, log: AuditEntry[], calls: Map<string, StoredCall
 /** `approvals` has the call of each approval of the entry's run. */
 export function placeEntry(entry: AuditEntry, approvals: ReadonlyMap<string, string>): Verdict {
   const occasion = occasionIn(entry);
-  if (entry.tool === undefined) return /^\d+$/.test(occasion) ? { entry, step: Number(occasion) } : { entry };
+  if (occasion === "") return { entry };
+  if (entry.point !== "beforeTool" && entry.point !== "afterTool")
+    return /^\d+$/.test(occasion) ? { entry, step: Number(occasion) } : { entry };
   const approvalId = `approval_${entry.runId?.slice("run_".length)}_${occasion}`;
   return { entry, callId: approvals.get(approvalId) ?? occasion };
 }

@@ -437,6 +437,8 @@ function filter(call: HookCall): unknown {
   const { playback, name } = call;
   const { evidence } = playback;
   const { channel, length } = call.ctx as TextContext;
+  // A reason that is filtered for the audit log is no part of the run.
+  if (channel === "notice" && length === undefined) return call.invoke();
   let [text, output] = ["", ""];
   /** A filter that holds text back is taken to be one that minds no cut. */
   let holds = false;

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { agentTool, anthropic, confine, type Hook, mask, redact, tool } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
 import { scriptedModel } from "hookline/testing";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import * as z from "zod";
 import { shopModule } from "../../release/shop.ts";
 import { scratch, serve } from "../../support/app.ts";
@@ -276,6 +276,19 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
   });
 });
 
+test("a hook that asks until it likes the reply does not hold a replay up", async () => {
+  const server = await serve(shop([]));
+  await server.run();
+  const picky: Hook = {
+    name: "picky",
+    async *aroundModel(request, next) {
+      while (!JSON.stringify(await Array.fromAsync(next(request))).includes("plum"));
+      yield* next(request);
+    },
+  };
+  expect(await replayed(server.url, shop([picky]))).toMatchObject([{ removed: [] }]);
+});
+
 test("a role is known from the module's keys, and not from a function", async () => {
   const staff = (limit: number): Hook => ({
     name: "staff",
@@ -324,26 +337,43 @@ test("a gateway's run is judged with its caller's tools, unless it has no transc
 
 test("under passthrough, a run is judged across its requests, and an embedding is skipped", async () => {
   const provider = await mock.startProvider((_, i) =>
-    mock.message(i === 0 ? [mock.thinking("Hm."), mock.toolUse("bash", { command: "rm x" })] : [{ type: "text", text: `Done, ${TOKEN}` }]),
+    mock.message(
+      i === 0
+        ? [mock.thinking("Hm."), mock.toolUse("bash", { command: "rm x" })]
+        : [{ type: "text", text: `Done, ${TOKEN}` }],
+    ),
   );
+  onTestFinished(provider.close);
   const gateway = (...hooks: Hook[]) => {
     const accepts = ["instructions", "settings", "tools", "passthrough"];
-    const embedder = { ...scriptedModel([]), embed: async () => ({ vectors: [{ index: 0, embedding: [1] }], inputTokens: 1 }) };
+    const embedder = {
+      ...scriptedModel([]),
+      embed: async () => ({ vectors: [{ index: 0, embedding: [1] }], inputTokens: 1 }),
+    };
     const model = anthropic({ baseUrl: provider.baseUrl, model: "mock", apiKey: "made-up" });
     const brief = { name: "brief", beforeRun: () => ({ instructions: "Be brief." }) };
-    return { agents: { main: { model, accepts }, embedder: { model: embedder, accepts } }, hooks: [mask(), redact(), brief, ...hooks] };
+    return {
+      agents: { main: { model, accepts }, embedder: { model: embedder, accepts } },
+      hooks: [mask(), redact(), brief, ...hooks],
+    };
   };
   const server = await serve(gateway());
   const messages: object[] = [{ role: "user", content: "Tidy up for al@corp.example" }];
   const tools = [{ name: "bash", input_schema: { type: "object" } }];
   const send = () => server.post("/v1/messages", { model: "main", max_tokens: 99, system: "Hi", messages, tools });
   const { content } = (await send()).body;
-  messages.push({ role: "assistant", content }, { role: "user", content: [{ type: "tool_result", tool_use_id: content[1].id, content: "ok" }] });
+  messages.push(
+    { role: "assistant", content },
+    { role: "user", content: [{ type: "tool_result", tool_use_id: content[1].id, content: "ok" }] },
+  );
   expect((await send()).body.content[0].text).toBe("Done, [REDACTED]");
   await server.post("/v1/embeddings", { model: "embedder", input: "plum" });
 
   const noRm = { name: "no-rm", beforeTool: () => ({ block: "No." }) };
-  expect(await replayed(server.url, gateway())).toMatchObject([{ changes: [], skipped: undefined }, { skipped: "noInput" }]);
+  expect(await replayed(server.url, gateway())).toMatchObject([
+    { changes: [], skipped: undefined },
+    { skipped: "noInput" },
+  ]);
   expect((await replayed(server.url, gateway(noRm)))[0].changes).toEqual(["+no-rm block"]);
   expect(provider.requests).toHaveLength(2);
 });
