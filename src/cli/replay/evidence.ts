@@ -72,6 +72,8 @@ export class Evidence {
   isContextInDoubt = false;
   /** An `onEvent` hook may have kept some calls or results from the routes. */
   readonly hidesCalls: boolean;
+  /** `ctx.sentTexts` may have had a caller's instructions, which a sub-agent shares. */
+  readonly lacksSentTexts: boolean;
   readonly #recording: Recording;
   readonly #agent: Agent;
   readonly #thread: ThreadDoubts;
@@ -88,6 +90,7 @@ export class Evidence {
     this.#recording = recording;
     this.#agent = agent;
     this.#thread = thread;
+    this.lacksSentTexts = parent?.lacksSentTexts ?? agent.accepts.includes("instructions");
     const isTraced = !trace.partial && run.error?.code !== "interrupted" && run.error?.code !== "store_error";
     const names = trace.hooks.map(({ name }) => name);
     this.#oldHooks = isTraced ? new Set(names) : undefined;
@@ -195,6 +198,9 @@ export class Evidence {
     if (input === undefined || (result?.pendingRunId !== undefined && !deferred)) return "withheld";
     // No result is published and nothing waits until every call of the step has been judged.
     if (isAborted && !reply?.calls.some((one) => one.result || one.hasWaited)) return "unreached";
+    // A call's own run may fail before it has logged the ask.
+    if (result?.status === "error" && /^Approval could not be asked for/i.test(String(result.output)))
+      return "unreached";
     // An ask that cannot be traced to its call may be about this one.
     if (verdicts.some(({ entry, callId }) => !callId && entry.hook === hook && entry.tool === name)) return "unreached";
     // Only its result would say whether it was invalid, and so never came to the hooks.
@@ -265,7 +271,8 @@ export class Evidence {
     const mayCut = trace.hooks.some(
       ({ name, point, enforced }) => point === "onText" && name !== reader && enforced !== false,
     );
-    return run.mode === "stream" && !mayCut;
+    // A typed answer is published whole.
+    return run.mode === "stream" && !mayCut && run.object === undefined && !this.#agent.output;
   }
 
   /** For a filter that has made `output` of `text`, or has failed at it. It may have met what a later hook put there. */

@@ -36,6 +36,7 @@ import {
   type StepCall,
 } from "../../runtime/run/state.ts";
 import type { Services } from "../../runtime/services.ts";
+import type { AuditEntry } from "../../schema/audit.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { newApprovalId, newCallId } from "../../schema/ids.ts";
 import { type Json, jsonText } from "../../schema/json.ts";
@@ -533,18 +534,19 @@ export class Playback {
     const { steps, openStep } = this.#core.state;
     const isNow = ({ step }: Verdict) => !this.isJoining && (step === undefined ? this.isAtLastReply : step === steps);
     const all = callId === undefined ? verdicts.filter(isNow) : verdictsOn(this.recording, callId);
-    const own = all.map(({ entry }) => entry).filter((entry) => entry.hook === hook && entry.point === point);
-    const find = (action: string) => own.find((entry) => entry.action === action);
-    const reason = "(This verdict was not replayed.)";
-
     // A call that was asked about can only have been blocked or answered once it was approved.
     const wasAsked = all.some(({ entry }) => entry.action === "ask" && entry.enforced);
     const isApproved = openStep?.calls.find((call) => call.callId === callId)?.approval?.decision !== undefined;
-    const mayDecide = point !== "beforeTool" || !wasAsked || isApproved;
-    const block = mayDecide && find("block");
+    const isDue = ({ action, enforced }: AuditEntry) => action === "ask" || !enforced || !wasAsked || isApproved;
+    const own = all.map(({ entry }) => entry).filter((entry) => entry.hook === hook && entry.point === point);
+    const find = (action: string) =>
+      own.find((entry) => entry.action === action && (point !== "beforeTool" || isDue(entry)));
+    const reason = "(This verdict was not replayed.)";
+
+    const block = find("block");
     if (block) return { block: block.reason ?? reason };
     if (find("retry")) return { retry: find("retry")?.reason ?? reason };
-    if (mayDecide && find("respond")) {
+    if (find("respond")) {
       if (point === "shouldStopAfterTurn") return true;
       if (point === "aroundModel") return undefined;
       const given = callId === undefined ? run.output : (calls.get(callId)?.result?.output ?? null);

@@ -117,7 +117,7 @@ function watchContext(ctx: HookContext, hook: string): WatchedContext {
   const known = contexts.get(ctx);
   if (known) return known;
   const playback = playbackOf(ctx);
-  const { evidence, recording, identity, agent } = playback;
+  const { evidence, recording, identity } = playback;
   const raise = (doubt: Doubt | false | undefined) => {
     if (doubt && evidence.counts(hook, doubt)) watched.doubt ??= doubt;
   };
@@ -135,7 +135,7 @@ function watchContext(ctx: HookContext, hook: string): WatchedContext {
     if (key === "headers") raise(ctx.from === null && "headers");
     else if (key === "state") raise(evidence.ofState(hook));
     else if (key === "threadState") raise(evidence.ofThreadState(hook));
-    else if (key === "sentTexts") raise(agent.accepts.includes("instructions") && "sent");
+    else if (key === "sentTexts") raise(evidence.lacksSentTexts && "sent");
     else if (key === "model" || key === "provider") raise((recording.run.model ?? ctx.model) !== ctx.model && "model");
     return Reflect.get(ctx, key);
   }
@@ -343,7 +343,8 @@ const SHOW: Partial<Record<Point, (call: HookCall, ...args: never[]) => unknown[
       };
       return [watchFields(given, (key) => (key === "input" ? obscure : undefined))];
     }
-    const isRewritten = evidence.did("rewrite", "onEvent");
+    const isRewritten =
+      evidence.did("rewrite", "onEvent") || ("callId" in given && evidence.obscuredCalls.has(given.callId));
     return [
       call.watch(given, (key, value) => {
         if (!["text", "input", "output", "object", "reason", "data"].includes(key)) return undefined;

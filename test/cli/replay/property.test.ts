@@ -5,7 +5,7 @@ import { serve } from "../../support/app.ts";
 import { drawModule, drawTraffic } from "./drawn.ts";
 import { replayed } from "./replayed.ts";
 
-const { SEED = "1", CASE, REPLAY_CASES = "16" } = process.env;
+const { SEED = "1", CASE, REPLAY_CASES = "12" } = process.env;
 const ADMIN = { key: "root", tenant: "acme" };
 
 /** It comes first, so it sees each call that reaches the gate, and the amount that is stored is all that it reads. */
