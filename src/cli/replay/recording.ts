@@ -150,7 +150,9 @@ function toRecording(
   const isAborted = run.status === "failed" || run.status === "cancelled";
   const parts = splitItems(run.items, timeline);
   const { calls, replies } = parts;
-  const waiting = addWaitingCalls(run, replies, calls);
+  const steps = trace.spans.filter((span) => span.type === "step");
+  const stepCount = steps.at(-1)?.step;
+  const waiting = addWaitingCalls(run, parts, stepCount);
   const hasLostCalls = waiting > 1 || trace.spans.some((span) => span.type === "tool" && !calls.has(span.callId));
 
   const waited = new Set(trace.spans.map((span) => span.type === "tool" && span.waitedMs !== undefined && span.callId));
@@ -163,8 +165,6 @@ function toRecording(
   const decided = isLogged ? placeEntries(run, log, calls, timeline) : inferDecisions(run, hooks, calls);
   const verdicts = [...(decided ?? []), ...countsIn(run, hooks, log)];
 
-  const steps = trace.spans.filter((span) => span.type === "step");
-  const stepCount = steps.at(-1)?.step;
   mergeNonAnswers(replies, verdicts);
   settleLastReply(run, replies, verdicts, isAborted);
   const last = replies.at(-1);
@@ -301,11 +301,11 @@ function splitItems(items: readonly Item[], timeline: Timeline) {
 }
 
 /** A step that is being withheld has no items yet, but the run shows the calls that wait. Gives how many it adds. */
-function addWaitingCalls({ approvals, toolRequests }: Run, replies: Reply[], calls: Map<string, StoredCall>): number {
+function addWaitingCalls({ approvals, toolRequests }: Run, { replies, calls }: Pick<Recording, "replies" | "calls">, stepCount = Number.POSITIVE_INFINITY): number {
   const unlisted = [...approvals, ...toolRequests].filter(({ callId }) => !calls.has(callId));
   const last = replies.at(-1);
   const isOpen = last?.joined.length === 0 && (last.calls.length === 0 || last.calls.some(({ result }) => !result));
-  if (unlisted.length > 0 && !isOpen) replies.push(newReply());
+  if (unlisted.length > 0 && !isOpen && replies.length < stepCount) replies.push(newReply());
   for (const { callId, name, input } of unlisted) {
     const call = { callId, name, input, isRewritten: true, emitted: [] };
     calls.set(callId, call);

@@ -139,13 +139,13 @@ async function createReplayer(config: CheckedConfig, source: Source) {
   };
 }
 
-function reasonToSkip({ run, isUnlogged, verdicts }: Recording): Outcome["skipped"] {
+function reasonToSkip({ run, input, joined, isUnlogged, verdicts }: Recording): Outcome["skipped"] {
   if (run.transcript === false) return "noTranscript";
   if (run.status === "running") return "running";
   if (isUnlogged) return "unlogged";
-  // Of the runs that stored nothing, such as embeddings, only one that `beforeRun` blocked has a verdict to judge.
-  const wasRefused = verdicts.some(({ entry }) => entry.point === "beforeRun" && entry.action === "block");
-  return run.items.length === 0 && !wasRefused ? "noInput" : undefined;
+  // Of the runs that stored no input, such as embeddings, only one that `beforeRun` blocked has a verdict to judge.
+  const wasRefused = verdicts.some(({ entry }) => entry.point === "beforeRun" && entry.action === "block" && entry.enforced);
+  return input.length + joined.length === 0 && !wasRefused ? "noInput" : undefined;
 }
 
 /** A run, and all that it has started. */
