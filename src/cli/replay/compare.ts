@@ -117,14 +117,14 @@ function isNews(playback: Playback, entry: AuditEntry, old: AuditEntry | undefin
   // At the other points, the runtime was given the stored verdict in place of one that was in doubt.
   const hadEffect = point === "aroundModel" ? action !== "block" || !entry.enforced : point === "transformToolInput";
   if (hadEffect && isInDoubt(playback, entry)) return false;
-  // What a hook on trial did before the run's first commit is lost in a crash, but its trace may have survived.
-  if (point === "beforeInbound" && !entry.enforced && !old && isOnlyTraced(playback, entry)) return false;
+  if (point === "beforeInbound" && !old && mayHaveLostInbound(playback, hook)) return false;
   return !old || (point === "aroundModel" && hasNewRule);
 }
 
-function isOnlyTraced({ recording: { trace, verdicts } }: Playback, { hook, point }: AuditEntry): boolean {
-  const isTraced = trace.hooks.some((one) => one.name === hook && one.point === point && one.decisions > 0);
-  return isTraced && !verdicts.some(({ entry }) => entry.hook === hook && entry.point === point);
+/** A run that lost its process before its first commit goes on without what `beforeInbound` did. */
+function mayHaveLostInbound({ agent, recording, evidence }: Playback, hook: string): boolean {
+  const isTraced = recording.trace.hooks.some(({ point }) => point === "beforeInbound");
+  return agent.resume === true && !isTraced && !evidence.isNew(hook);
 }
 
 /** Whether the module has no hook that could make this entry, whatever the run held. */

@@ -409,7 +409,8 @@ export class Playback {
   async #runTool({ callId, emit }: ToolContext): Promise<Json> {
     const { result, emitted = [], subAgent } = this.recording.calls.get(callId) ?? {};
     const { services, doubts } = this.#stage;
-    const agent = subAgent && !subAgent.isUnlogged && services.agents.get(subAgent.run.agent);
+    const isPlayable = subAgent && !subAgent.isUnlogged && !(subAgent.isAborted && subAgent.run.items.length === 0);
+    const agent = isPlayable && services.agents.get(subAgent.run.agent);
     if (agent) {
       const history = { summary: null, items: [], carry: {}, states: [] };
       await new Playback(this.#stage, subAgent, under(this.agent, agent), this).play(history);

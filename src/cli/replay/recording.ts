@@ -301,7 +301,11 @@ function splitItems(items: readonly Item[], timeline: Timeline) {
 }
 
 /** A step that is being withheld has no items yet, but the run shows the calls that wait. Gives how many it adds. */
-function addWaitingCalls({ approvals, toolRequests }: Run, { replies, calls }: Pick<Recording, "replies" | "calls">, stepCount = Number.POSITIVE_INFINITY): number {
+function addWaitingCalls(
+  { approvals, toolRequests }: Run,
+  { replies, calls }: Pick<Recording, "replies" | "calls">,
+  stepCount = Number.POSITIVE_INFINITY,
+): number {
   const unlisted = [...approvals, ...toolRequests].filter(({ callId }) => !calls.has(callId));
   const last = replies.at(-1);
   const isOpen = last?.joined.length === 0 && (last.calls.length === 0 || last.calls.some(({ result }) => !result));

@@ -144,7 +144,9 @@ function reasonToSkip({ run, input, joined, isUnlogged, verdicts }: Recording): 
   if (run.status === "running") return "running";
   if (isUnlogged) return "unlogged";
   // Of the runs that stored no input, such as embeddings, only one that `beforeRun` blocked has a verdict to judge.
-  const wasRefused = verdicts.some(({ entry }) => entry.point === "beforeRun" && entry.action === "block" && entry.enforced);
+  const wasRefused = verdicts.some(
+    ({ entry }) => entry.point === "beforeRun" && entry.action === "block" && entry.enforced,
+  );
   return input.length + joined.length === 0 && !wasRefused ? "noInput" : undefined;
 }
 
