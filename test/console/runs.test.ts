@@ -88,7 +88,7 @@ inBrowser("runs, hooks and usage in the console", (open) => {
     expect(await masks.locator("[data-count=rewrites]").innerText()).toBe("2");
     expect(await page.locator(".facts").innerText()).toMatch(/Model\s+scripted\s+User\s+ann.*702 in · 32 out/s);
     expect(await page.getByLabel("Timeline").locator("footer").innerText()).toContain("700 in · 30 out");
-    await page.getByText("Child run").click();
+    await page.getByText("Sub-agent's run").click();
     await see(page, "Parent");
 
     await go(page, "Hooks");
@@ -178,6 +178,10 @@ inBrowser("runs, hooks and usage in the console", (open) => {
     expect(page.url()).toContain(`from=${year}-${month}-${day}`);
     await page.setViewportSize({ width: 360, height: 700 });
     expect(await page.getByRole("row", { name: body.id }).innerText()).toMatch(/main\s+ann/);
+    await go(page, "Runs");
+    await page.reload();
+    await page.getByLabel("Status").selectOption("failed");
+    await see(page, "No run matches");
   });
 
   test("shows money, never as 0 when it is unknown, and every name whole on a phone", async () => {
@@ -207,7 +211,7 @@ inBrowser("runs, hooks and usage in the console", (open) => {
 
     const page = await open(server.url, "#/usage?show=cost", "root");
     await page.setViewportSize({ width: 360, height: 700 });
-    expect(await page.locator(".totals").innerText()).toMatch(/Cost\s+\$0.0042\s+21,000 tokens have no price/);
+    expect(await page.locator(".totals").innerText()).toMatch(/Cost\s+at least \$0.0042\s+21,000 tokens have no price/);
     const users = page.getByLabel("By user");
     expect(await users.innerText()).toMatch(/ann\s+at least \$0.0042.*bob\s+cost unknown/s);
     const pairs = await page.getByLabel("Users and models").getByRole("row", { name: "ann" }).allInnerTexts();

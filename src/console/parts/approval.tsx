@@ -96,7 +96,7 @@ export function ApprovalCard(props: Props): JSX.Element {
   }, [asks]);
 
   useLayoutEffect(() => {
-    if (!sendError || edit === false) return;
+    if (!sendError) return;
     body.current?.querySelector("textarea")?.focus({ preventScroll: true });
     body.current?.lastElementChild?.scrollIntoView({ block: "nearest" });
   }, [sendError]);
@@ -166,7 +166,8 @@ export function ApprovalCard(props: Props): JSX.Element {
             <span class="text">
               Remember this approval for <code class="chip">{visible(rememberAs)}</code>
               <span class="small muted">
-                Later calls in this conversation with that label will run without asking, whatever their arguments.
+                Later calls in this conversation with that label will run without asking, even if they differ from this
+                one.
                 {isEdited && " This holds only if the hook gives your edit that label too."}
               </span>
             </span>
