@@ -61,6 +61,13 @@ export function readAuditRow({ entry, user, by, reason, count, rules }: AuditRow
 
 const KIND = ["hook", "action", "agent", "enforced"] as const;
 
+/**
+ * How many entries of each kind to read first. If those fill the page, its last is no older than theirs, so that little
+ * more than a page is read in all, rather than a page of each kind.
+ */
+export const shareOfPage = ({ limit }: AuditQuery, kinds: number): number =>
+  Math.ceil((limit + 1) / Math.max(1, kinds));
+
 /** Gives text as an indexed column holds it, which has no tab. */
 type ToKey = (text: string) => string;
 

@@ -9,6 +9,7 @@ import {
   isByKind,
   kindOf,
   readAuditRow,
+  shareOfPage,
   toAuditRow,
 } from "../audit.ts";
 import { SLICE, SLICE_ROWS } from "../pages.ts";
@@ -68,23 +69,30 @@ export async function addAudit(pool: Pool, records: readonly AuditRecord[]): Pro
 export async function listAudit(pool: Pool, tenant: string, query: AuditQuery): Promise<Page<AuditEntry>> {
   const { values, bind } = parameters();
   const { first, before } = boundsOf(query);
-  const inRange = `at >= ${bind(first)}::bigint AND (at, seq) < (${bind(before.at)}::bigint, ${bind(before.seq)}::bigint)`;
-  const page = () => `ORDER BY at DESC, seq DESC LIMIT ${bind(query.limit + 1)}`;
+  const [from, limit] = [`${bind(first)}::bigint`, query.limit];
+  const isBefore = `(at, seq) < (${bind(before.at)}::bigint, ${bind(before.seq)}::bigint)`;
+  const newest = (most: number) => `ORDER BY at DESC, seq DESC LIMIT ${bind(most)}`;
 
   let found: string;
   if (query.runId !== undefined) {
     const [low, high] = idsOfRun(toKey(query.runId)).map(bind);
     found = `SELECT seq FROM (SELECT * FROM hookline_audit WHERE id BETWEEN ${low} AND ${high} OFFSET 0) AS of_run
-      WHERE tenant_key = ${bind(toKey(tenant))} AND ${inRange}`;
+      WHERE tenant_key = ${bind(toKey(tenant))} AND at >= ${from} AND ${isBefore}`;
   } else if (isByKind(query)) {
     const column = query.user === undefined ? "tenant_kind" : "user_kind";
     const prefix = prefixOf(tenant, query.user);
-    const kinds = await valuesOf(pool, column, prefix);
-    const wanted = kinds.filter((kind) => fitsKind(kind.slice(prefix.length), query, toKey));
-    found = `SELECT seq FROM json_array_elements_text(${bind(JSON.stringify(wanted))}::text::json) AS wanted, LATERAL (
-        SELECT at, seq FROM hookline_audit WHERE ${column} = wanted AND ${inRange} ${page()}
-      ) AS pages ${page()}`;
-  } else found = `SELECT seq FROM hookline_audit WHERE tenant_key = ${bind(toKey(tenant))} AND ${inRange} ${page()}`;
+    const all = await valuesOf(pool, column, prefix);
+    const kinds = all.filter((kind) => fitsKind(kind.slice(prefix.length), query, toKey));
+    const wanted = `json_array_elements_text(${bind(JSON.stringify(kinds))}::text::json) AS wanted`;
+    const merged = (most: number, since: string) => `${wanted}, LATERAL (
+        SELECT at, seq FROM hookline_audit WHERE ${column} = wanted AND at >= ${since} AND ${isBefore} ${newest(most)}
+      ) AS pages`;
+    const last = `(SELECT at FROM ${merged(shareOfPage(query, kinds.length), from)} ${newest(1)} OFFSET ${bind(limit)})`;
+    found = `SELECT seq FROM ${merged(limit + 1, `coalesce(${last}, ${from})`)} ${newest(limit + 1)}`;
+  } else {
+    const ofTenant = `tenant_key = ${bind(toKey(tenant))}`;
+    found = `SELECT seq FROM hookline_audit WHERE ${ofTenant} AND at >= ${from} AND ${isBefore} ${newest(limit + 1)}`;
+  }
 
   const rows = await pool.query<AuditRow>(
     `SELECT seq, at, entry, user_name AS "user", by_name AS "by", reason, count, rules::text

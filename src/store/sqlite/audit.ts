@@ -10,6 +10,7 @@ import {
   kindOf,
   newestFirst,
   readAuditRow,
+  shareOfPage,
   toAuditRow,
 } from "../audit.ts";
 import { SLICE } from "../pages.ts";
@@ -42,11 +43,11 @@ export function listAudit(db: Connection, name: string, query: AuditQuery): Page
   const { first, before } = boundsOf(query);
   const { runId, limit } = query;
   const [tenant, user] = [escapeText(name), escapeOrNull(query.user)];
-  const places = (rows: string, second: string | null, third: string | null, most = limit + 1) =>
+  const places = (rows: string, second: string | null, third: string | null, most = limit + 1, from = first) =>
     db.all<Place>(
       `SELECT at, seq FROM ${rows} AND tenant = ?1 AND at BETWEEN ?4 AND ?5 AND (at < ?5 OR seq < ?6)
       ORDER BY at DESC, seq DESC LIMIT ?7`,
-      ...[tenant, second, third, first, before.at, before.seq, most],
+      ...[tenant, second, third, from, before.at, before.seq, most],
     );
 
   let found: Place[];
@@ -58,7 +59,9 @@ export function listAudit(db: Connection, name: string, query: AuditQuery): Page
         ? "audit INDEXED BY audit_by_kind WHERE ?2 IS NULL"
         : "audit INDEXED BY audit_by_user WHERE user = ?2";
     const kinds = kindsIn(db, rows, tenant, user).filter((kind) => fitsKind(kind, query, escapeText));
-    found = kinds.flatMap((kind) => places(`${rows} AND kind = ?3`, user, kind)).sort(newestFirst);
+    const merged = (most: number, from?: number) =>
+      kinds.flatMap((kind) => places(`${rows} AND kind = ?3`, user, kind, most, from)).sort(newestFirst);
+    found = merged(limit + 1, merged(shareOfPage(query, kinds.length))[limit]?.at);
   } else found = places("audit INDEXED BY audit_by_time WHERE true", null, null);
   return auditPage(found, query, ({ seq }) =>
     readAuditRow(db.get("SELECT * FROM audit WHERE seq = ?", seq) as AuditRow),
