@@ -7,6 +7,9 @@ let aim: { x: number; y: number; elements: Map<Element, number> } | undefined;
 /** A hand at rest wanders this many pixels, and so does a finger between two taps on one spot. */
 const WANDER = { mouse: 8, touch: 32 };
 
+/** A browser may scroll a few pixels by itself as the content changes. */
+const SCROLL_JITTER = 16;
+
 /** An event's path is fixed when it begins, so it has nothing that the event itself made appear. */
 function pathOf(event: Event): Element[] {
   return event.composedPath().filter((target) => target instanceof Element);
@@ -28,8 +31,9 @@ function onClick(click: MouseEvent): void {
 
 /** Whoever scrolls, by any means, chooses what comes under the pointer. */
 function followScroll(): void {
-  if (!aim || ![...aim.elements].some(([element, top]) => element.isConnected && element.scrollTop !== top)) return;
-  takeAim(aim.x, aim.y, document.elementsFromPoint(aim.x, aim.y));
+  const hasScrolled = ([element, top]: [Element, number]) =>
+    element.isConnected && Math.abs(element.scrollTop - top) > SCROLL_JITTER;
+  if (aim && [...aim.elements].some(hasScrolled)) takeAim(aim.x, aim.y, document.elementsFromPoint(aim.x, aim.y));
 }
 
 function onInput(event: Event): void {

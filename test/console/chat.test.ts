@@ -381,9 +381,10 @@ inBrowser("the console's chat", (open) => {
     const page = await open(url);
     await send(page, "A long story.\n".repeat(60));
     await button(page, "Approve").click({ position: { x: 20, y: 10 } });
-    // A turn of the wheel that scrolls nothing leaves the guard as it was.
-    await page.mouse.wheel(0, 100);
     await see(page, '"amount": 9000');
+    // Neither a turn of the wheel that scrolls nothing, nor a pixel of the browser's own, lifts the guard.
+    await page.mouse.wheel(0, 100);
+    await page.locator(".scroller").evaluate((scroller) => scroller.scrollBy(0, -2));
     const { x, y } = (await button(page, "Approve").boundingBox())!;
     await page.mouse.click(x + 20 + wander, y + 10);
     await see(page, "moved under the pointer");

@@ -65,6 +65,7 @@ function attempts({ first, sub, paused, response }) {
   return {
     "GET /v1/runs": ["", "?user=ann", "?threadId=hers", "?status=paused"].map((query) => [`/v1/runs${query}`]),
     "GET /v1/threads": [["/v1/threads"], ["/v1/threads?user=ann"]],
+    "GET /v1/audit": ["", "?user=ann", `?runId=${paused.id}`].map((query) => [`/v1/audit${query}`]),
     "GET /v1/usage": [["/v1/usage?by=user"], ["/v1/usage?by=agent&user=ann"]],
     "GET /v1/runs/:id": runs(),
     "GET /v1/runs/:id/trace": runs("/trace"),
@@ -131,6 +132,7 @@ onEveryStore((database) => {
         // Thread ids and users' names belong to their tenant, so in another these name that tenant's own.
         if (who === "stranger") continue;
         if (/^GET \/v1\/(runs|threads|usage)$/.test(route)) expect(JSON.parse(text).data, where).toEqual([]);
+        else if (route === "GET /v1/audit") expect(response.status, where).toBe(403);
         else expect(response.status === 404 || text.includes('"RUN_ERROR","code":"not_found"'), where).toBe(true);
       }
     }
