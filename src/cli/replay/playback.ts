@@ -537,6 +537,8 @@ export class Playback {
     const all = callId === undefined ? verdicts.filter(isNow) : verdictsOn(this.recording, callId);
     // A call that was asked about can only have been blocked or answered once it was approved.
     const wasAsked = all.some(({ entry }) => entry.action === "ask" && entry.enforced);
+    // Any other was judged once, and in the replay that was before its approval.
+    if (point === "beforeTool" && !wasAsked && this.#waved.has(callId as string)) return undefined;
     const isApproved = openStep?.calls.find((call) => call.callId === callId)?.approval?.decision !== undefined;
     const isDue = ({ action, enforced }: AuditEntry) => action === "ask" || !enforced || !wasAsked || isApproved;
     const own = all.map(({ entry }) => entry).filter((entry) => entry.hook === hook && entry.point === point);

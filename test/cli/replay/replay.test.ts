@@ -84,6 +84,16 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
     expect(removed).toEqual((await server.get("/v1/audit")).data.slice(1));
   });
 
+  test("a block that has become an ask is gone", async () => {
+    const tiers = (limit: number): Hook => ({
+      name: "limit",
+      beforeTool: ({ input }) => (input.amount > limit ? { block: "Too much." } : { ask: "Sure?" }),
+    });
+    const { under } = await stored([tiers(100)], ["refund 150"]);
+    expect(await under(tiers(200))).toEqual(["+limit ask,-limit block"]);
+    expect(await under(blockOver(200), askOver(100))).toEqual(["+careful ask,-limit block"]);
+  });
+
   test("a hook on trial is reported, and so is its enforcement", async () => {
     const { replay, under } = await stored([{ ...blockOver(100), enforce: false }], ["refund 150"]);
     expect(await under({ ...blockOver(100), enforce: false })).toEqual([""]);
