@@ -28,7 +28,7 @@ const INEXACT = {
   sent: "may depend on instructions, tools or settings that the caller sent, which are not stored",
   attached: "may depend on what a tool attached to its result, which is not stored",
   remembered: "asked what may have been approved for the whole thread",
-  model: "read ctx.model, and another model answered",
+  model: "read ctx.model or ctx.provider, and another model may have answered",
   state: "read a state that rests on what could not be replayed",
 };
 

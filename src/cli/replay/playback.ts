@@ -40,7 +40,7 @@ import type { AuditEntry } from "../../schema/audit.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { newApprovalId, newCallId } from "../../schema/ids.ts";
 import { type Json, jsonText } from "../../schema/json.ts";
-import type { Input, InputMessage } from "../../schema/requests.ts";
+import type { Input, InputMessage, RunRequest } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
 import { MemoryAudit } from "../../store/memory/audit.ts";
@@ -186,7 +186,10 @@ export class Playback {
     const { run, input: items, joined, calls } = this.recording;
     const [first = [], ...later] = joined;
     const isForOutcome = items.length === 0 && first.length > 0;
-    const start = await this.#startFor(isForOutcome ? first : items);
+    const model = run.requestedModel;
+    const isServed = model && this.agent.accepts.includes("model") && this.agent.models.find(model, undefined);
+    const options = { ...(isServed && { model }), ...(run.replaces && { replace: run.replaces }) };
+    const start = await this.#startFor(isForOutcome ? first : items, options);
     const state = initialState(start.auth, start.plan, start.request);
     if (isForOutcome) Object.assign(state, { inbox: [await this.#asJoined(first)], isForOutcome });
     const clients = [...calls.values()].filter(({ name }) => !this.agent.tools.get(name)?.run);
@@ -276,7 +279,7 @@ export class Playback {
   }
 
   /** The request that would have stored these items as its input. */
-  async #startFor(items: readonly Item[]): Promise<Start> {
+  async #startFor(items: readonly Item[], options: Pick<RunRequest, "model" | "replace"> = {}): Promise<Start> {
     const { agent } = this;
     const { run, replies } = this.recording;
     const messages = await inputOf(this.#services.store, items);
@@ -288,17 +291,12 @@ export class Playback {
     // This is what a call to no tool is stored as.
     called.delete("unknown");
     const names = agent.accepts.includes("tools") ? [...called].filter((name) => !agent.tools.has(name)) : [];
-    const own = await planFor(agent, { input });
+    const own = await planFor(agent, { input: "", ...options });
     const callerTools = names.map((name) => ({ name, description: "", parameters: {} }));
     const isTyped = run.object !== undefined || (agent.output !== undefined && run.status !== "completed");
     const metadata = this.#parent ? this.#parent.#core.state.metadata : {};
     const plan = { ...own, callerTools, output: isTyped && !agent.output ? {} : null };
-    const request = {
-      agent: agent.name,
-      threadId: run.threadId,
-      input,
-      metadata: { ...metadata },
-    };
+    const request = { agent: agent.name, threadId: run.threadId, input, metadata: { ...metadata }, ...options };
     return { agent, plan, request, auth: this.identity.auth, mode: run.mode, streamed: false, headers: new Headers() };
   }
 
@@ -313,12 +311,11 @@ export class Playback {
       ...agent.models.names.map((key) => [key, standIn(agent.models.require(key, undefined))]),
       ...agent.models.patterns.map((key) => [key, (name: string) => standIn({ name })]),
     ]);
-    const wasChosen = run.model !== null && run.model !== agent.model.name && agent.accepts.includes("model");
     const tools = new Map([...agent.tools].map(([name, tool]) => [name, this.#standInFor(tool)]));
     const isTyped = run.object !== undefined || run.status !== "completed";
     return {
       ...agent,
-      model: standIn(wasChosen ? { name: run.model as string } : agent.model),
+      model: standIn(agent.model),
       models: new ModelTable(models),
       tools,
       // A stored answer has been through the schema already, and through the filters since.

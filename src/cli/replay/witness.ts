@@ -136,7 +136,12 @@ function watchContext(ctx: HookContext, hook: string): WatchedContext {
     else if (key === "state") raise(evidence.ofState(hook));
     else if (key === "threadState") raise(evidence.ofThreadState(hook));
     else if (key === "sentTexts") raise(evidence.lacksSentTexts && "sent");
-    else if (key === "model" || key === "provider") raise((recording.run.model ?? ctx.model) !== ctx.model && "model");
+    else if (key === "model" || key === "provider") {
+      const { model, requestedModel } = recording.run;
+      // The functions in `models` are not called, so who serves their models is not known.
+      const isUnknown = requestedModel !== undefined && ctx[key] === undefined;
+      raise((isUnknown || (model ?? ctx.model) !== ctx.model) && "model");
+    }
     return Reflect.get(ctx, key);
   }
   const watched: WatchedContext = {
@@ -266,7 +271,6 @@ const TOOL_POINTS: readonly Point[] = ["transformToolInput", "beforeTool", "afte
 const UNSTORED = Object.entries({
   instructions: "instructions",
   settings: "settings",
-  model: "model",
   tools: "tools",
   toolChoice: "tools",
   output: "output",
@@ -274,7 +278,6 @@ const UNSTORED = Object.entries({
   onDisconnect: undefined,
   ifBusy: undefined,
   mode: undefined,
-  replace: undefined,
 } as const);
 
 /** For each point, the hook's arguments with whatever is in doubt watched. */

@@ -163,6 +163,28 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
     ]);
   });
 
+  test("hooks see the model that was asked for, and the run that an edit replaces", async () => {
+    const big = { ...scriptedModel(() => "Hi."), name: "big-1", provider: "far" };
+    const guard = (beforeInbound?: Hook["beforeInbound"], provider?: string): Hook => ({
+      name: "guard",
+      beforeInbound: beforeInbound ?? (() => {}),
+      beforeRun({ input }, ctx) {
+        if (input[0].content === "oops") throw new Error("broken");
+        return provider && ctx.provider === provider ? { block: "No." } : undefined;
+      },
+    });
+    const agent = { models: { big }, accepts: ["model"] };
+    const { server, replay, under } = await stored([guard()], [{ input: "fig", model: "big" }], agent);
+    const [{ id: replace }] = (await server.get("/v1/runs")).data;
+    for (const input of ["oops", "pear"]) await server.run({ replace, input });
+
+    expect(await replay([guard()])).toMatchObject([{ changes: [] }, { skipped: "noInput" }, { changes: [] }]);
+    expect(await under(guard(undefined, "far"))).toEqual(["+guard block", "", ""]);
+    expect(await under(guard(({ model }) => model && { block: "No." }))).toEqual(["+guard block", "", ""]);
+    expect(await under(guard(({ replace }) => replace && { block: "No." }))).toEqual(["", "", "+guard block"]);
+    expect((await replayed(server.url, shop([guard()]))).flatMap(({ changes }) => changes)).toEqual([]);
+  });
+
   test("a block before the input was stored is gone only if nothing could give it again", async () => {
     const topic = (word: string) => ({
       name: "topic",
