@@ -252,10 +252,9 @@ export class Evidence {
     if (this.#hasLostCalls || this.#thread.hasLostContext || hasOutcome || hasHooksInput) return "context";
     if (this.isContextInDoubt || this.#eventChangers.length > 0) return "rewritten";
     if (this.isFiltered(messages)) return "rewritten";
-    // A mask only finds less in less text, and what confines a model does not read its settings.
-    if (isMask(hook)) return undefined;
-    const sent = hook.confines ? ["instructions", "passthrough"] : ["instructions", "settings", "tools", "output"];
-    return this.#agent.accepts.some((word) => sent.includes(word)) ? "sent" : undefined;
+    // What confines a model trusts its instructions.
+    const maySend = this.#agent.accepts.some((word) => word === "instructions" || word === "passthrough");
+    return hook.confines && maySend ? "sent" : undefined;
   }
 
   /** For a hook that reads the model's reply. */

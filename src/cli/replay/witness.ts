@@ -22,6 +22,7 @@ import type { ModelEvent, ModelRequest } from "../../models/model.ts";
 import { isDelta } from "../../schema/events.ts";
 import { copy, isPlain, isRecord, sameJson } from "../../schema/json.ts";
 import { type Input, inputMessages, type RunRequest } from "../../schema/requests.ts";
+import type { Acceptable } from "../../schema/terms.ts";
 import { andThen } from "../../util/async.ts";
 import { type Doubt, isMask } from "./evidence.ts";
 import type { Playback } from "./playback.ts";
@@ -267,18 +268,20 @@ function settle(
 
 const TOOL_POINTS: readonly Point[] = ["transformToolInput", "beforeTool", "afterTool"];
 
-/** The fields of a request that no route shows, each with what an agent must accept to be sent it. */
-const UNSTORED = Object.entries({
-  instructions: "instructions",
-  settings: "settings",
-  tools: "tools",
-  toolChoice: "tools",
-  output: "output",
-  background: undefined,
-  onDisconnect: undefined,
-  ifBusy: undefined,
-  mode: undefined,
-} as const);
+/** The options of a request that no route shows. */
+const UNSTORED = ["background", "onDisconnect", "ifBusy", "mode"];
+/** More of those, each with what an agent must accept to be sent it. */
+const ACCEPTED_AS = new Map<string, Acceptable>([
+  ["instructions", "instructions"],
+  ["settings", "settings"],
+  ["tools", "tools"],
+  ["toolChoice", "tools"],
+  ["output", "output"],
+]);
+
+function maySend({ playback }: HookCall, field: string): boolean {
+  return playback.agent.accepts.some((word) => word === ACCEPTED_AS.get(field));
+}
 
 /** For each point, the hook's arguments with whatever is in doubt watched. */
 const SHOW: Partial<Record<Point, (call: HookCall, ...args: never[]) => unknown[]>> = {
@@ -286,17 +289,13 @@ const SHOW: Partial<Record<Point, (call: HookCall, ...args: never[]) => unknown[
     const metadata = watchAbsent(request.metadata ?? {}, () => call.raise("metadata"));
     const shown = call.watch({ ...request, metadata }, (key, value) => key === "input" && ofInput(call, value));
     // These are not enumerable, so a hook that only copies the request does not read them.
-    for (const [field, word] of UNSTORED) {
-      if (word && !call.playback.agent.accepts.includes(word)) continue;
+    for (const field of [...UNSTORED, ...[...ACCEPTED_AS.keys()].filter((key) => maySend(call, key))])
       Object.defineProperty(shown, field, { get: () => call.raise("request"), enumerable: false });
-    }
     return [shown];
   },
 
   beforeRun(call, setup: RunSetup) {
-    const { playback } = call;
-    const maySend = (key: string) => playback.agent.accepts.some((word) => word === key);
-    return [call.watch(setup, (key, value) => (key === "input" ? ofInput(call, value) : maySend(key) && "sent"))];
+    return [call.watch(setup, (key, value) => (key === "input" ? ofInput(call, value) : maySend(call, key) && "sent"))];
   },
 
   aroundRun(call, next: () => Promise<RunResult>) {
@@ -399,20 +398,27 @@ async function* aroundModel(
   const { playback, hook, name } = call;
   const { evidence, recording, reply } = playback;
   call.raise(evidence.did("respond", "aroundModel") ? "cached" : evidence.ofContext(hook, request.messages));
+  // Under passthrough a request also had `extras`.
+  if (!isMask(hook)) call.raise(playback.agent.accepts.includes("passthrough") && "sent");
   // A mask blocks an image, and one that a tool showed the model is not stored.
   if (isMask(hook) && reply?.loss === "blocked") call.raise(recording.replies.length > 1 && "attached");
 
+  // The model was not called for the stored run's block, so no reply can have been its cause.
+  const wasNotAsked = reply?.loss === "blocked" && !recording.hasOtherUsage;
   let asked: ModelRequest | undefined;
+  // A mask only finds less in less text. What the runtime reads of a request that is passed on does not count.
+  const isUnstored = (key: string) => !isMask(hook) && !hook.confines && maySend(call, key);
+  const shown = watchFields(request, (key) => (isUnstored(key) ? () => call.raise(!asked && "sent") : undefined));
   let readsReply = false;
   let verdict: unknown;
   const watchedNext: NextModelCall = (changed) => {
     asked = changed;
-    readsReply = !isMask(hook) && !hook.confines;
-    if (readsReply && reply?.loss === "blocked" && recording.hasOtherUsage) call.raise("withheld");
+    readsReply = !isMask(hook) && !hook.confines && !wasNotAsked;
+    if (readsReply && reply?.loss === "blocked") call.raise("withheld");
     return next(changed);
   };
   try {
-    verdict = await call.invoke(request, watchedNext);
+    verdict = await call.invoke(shown, watchedNext);
     if (verdict === undefined) yield* next(request);
     else if (isIterable(verdict)) verdict = yield* verdict;
   } catch (thrown) {
@@ -424,7 +430,7 @@ async function* aroundModel(
   }
 
   // A hook that passes the request on as it is, or blocks once it has, goes by the reply.
-  if (readsReply && (asked === request || verdict !== undefined)) call.raise(evidence.ofReply());
+  if (readsReply && (asked === shown || verdict !== undefined)) call.raise(evidence.ofReply());
   if (!call.doubt) return verdict as Block | undefined;
   playback.leaveOut(name, "aroundModel", call.doubt);
   const stored = playback.storedVerdict(name, "aroundModel") as Block | undefined;

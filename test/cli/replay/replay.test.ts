@@ -163,6 +163,21 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
     ]);
   });
 
+  test("a limit on the context is judged, though a caller may have sent instructions", async () => {
+    const limits = (most: number, steps = 9): Hook[] => [
+      { name: "stop", shouldStopAfterTurn: (messages) => messages.length > steps },
+      {
+        name: "long",
+        aroundModel: (request, next) => (request.messages.length > most ? { block: "Too long." } : next(request)),
+      },
+    ];
+    const { under } = await stored(limits(3), ["read x", "read x; read y"], { accepts: ["instructions"] });
+    expect(await under(...limits(3))).toEqual(["", ""]);
+    expect((await under(...limits(2)))[0]).toBe("+long block");
+    expect(await under(...limits(9))).toEqual(["", "-long block"]);
+    expect((await under(...limits(3, 2)))[0]).toBe("+stop respond");
+  });
+
   test("hooks see the model that was asked for, and the run that an edit replaces", async () => {
     const big = { ...scriptedModel(() => "Hi."), name: "big-1", provider: "far" };
     const guard = (beforeInbound?: Hook["beforeInbound"], provider?: string): Hook => ({
