@@ -32,6 +32,8 @@ export interface Outcome {
   removed: Difference[];
   /** By hook, why some of its verdicts were left out. */
   doubts: ReadonlyMap<string, Doubt>;
+  /** Those of these hooks that decided otherwise than in the stored run. */
+  dissenters: ReadonlySet<string>;
   skipped?: keyof typeof SKIPS;
 }
 
@@ -42,6 +44,7 @@ export const skippedAs = (skipped: Outcome["skipped"]): Outcome => ({
   added: [],
   removed: [],
   doubts: new Map(),
+  dissenters: new Set(),
   skipped,
 });
 
@@ -91,8 +94,9 @@ export async function compare(playback: Playback, outcomes: Outcomes): Promise<v
   }
 
   const hasNoInput = input.length + joined.length + calls.size === 0;
-  const isUnjudged = hasNoInput && added.length + removed.length === 0 && evidence.doubts.size > 0;
-  outcomes.set(run.id, isUnjudged ? skippedAs("noInput") : { added, removed, doubts: evidence.doubts });
+  const { doubts, dissenters } = evidence;
+  const isUnjudged = hasNoInput && added.length + removed.length === 0 && doubts.size > 0;
+  outcomes.set(run.id, isUnjudged ? skippedAs("noInput") : { added, removed, doubts, dissenters });
 
   for (const { callId, deferred } of calls.values()) {
     if (!deferred || outcomes.has(deferred.run.id) || !playback.gated.has(callId)) continue;

@@ -22,6 +22,7 @@ const UNKNOWN = {
 
 /** With these, a new hook's verdict is still news. Another's may differ from its own earlier one with no change to it. */
 const INEXACT = {
+  marked: "read text of which a filter had replaced a part",
   rewritten: "read text that a hook had rewritten before it was stored",
   deltas: "depends on how a reply was cut into deltas, which is not known",
   context: "was not given the whole context, since a summary, a draft or a hidden item is not shown",
@@ -55,6 +56,18 @@ export function hasText(value: unknown, test: (text: string) => boolean): boolea
   return isPlain(value) && Object.entries(value).some(([key, one]) => test(key) || hasText(one, test));
 }
 
+function mapText(value: unknown, change: (text: string) => string): unknown {
+  if (typeof value === "string") return change(value);
+  if (Array.isArray(value)) return value.map((one) => mapText(one, change));
+  if (!isPlain(value)) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, one]) => [key, mapText(one, change)]));
+}
+
+export const withoutMarks = <T>(value: T): T => mapText(value, (text) => text.replace(MARKS, "")) as T;
+
+/** A text that has no mark stays whole. */
+export const withOnlyMarks = <T>(value: T): T => mapText(value, (text) => text.match(MARKS)?.join(" ") ?? text) as T;
+
 const hasMark = (value: unknown): boolean => hasText(value, (text) => text.search(MARKS) >= 0);
 
 /** A mask puts back what it took out, so what was stored is as the other hooks saw it. */
@@ -63,6 +76,8 @@ export const isMask = (hook: Hook): boolean => Boolean(hook.aroundModel && hook.
 export class Evidence {
   /** By hook, the first reason for which one of its verdicts was left out. */
   readonly doubts = new Map<string, Doubt>();
+  /** Those of these hooks that decided otherwise than in the stored run. */
+  readonly dissenters = new Set<string>();
   /** The hooks that rewrote the input, until one is seen to change only the plan. */
   readonly inputRewriters: Set<string>;
   /** The calls whose input an `onEvent` hook may have changed, or whose rewrite could not be repeated. */
@@ -158,11 +173,13 @@ export class Evidence {
     this.#filters.get(hook)?.add(channel);
   }
 
-  /** Whether the filters may have changed a value on its way to the store. */
-  isFiltered(value: unknown, channel?: Channel): boolean {
-    if (this.isTextInDoubt) return hasText(value, Boolean);
-    const mayHave = [...this.#filters.values()].some((declined) => !channel || !declined.has(channel));
-    return mayHave && (this.#areMarked ? hasMark(value) : hasText(value, Boolean));
+  /** For a hook that reads a value which has passed the filters on its way to the store. */
+  ofFiltered(value: unknown, channel?: Channel): Doubt | undefined {
+    if (!this.isTextInDoubt) {
+      if ([...this.#filters.values()].every((declined) => channel && declined.has(channel))) return undefined;
+      if (this.#areMarked) return hasMark(value) ? "marked" : undefined;
+    }
+    return hasText(value, Boolean) ? "rewritten" : undefined;
   }
 
   /** Whether any hook may have changed what is stored of a call's input. */
@@ -188,7 +205,7 @@ export class Evidence {
     if (this.inputRewriters.size > 0 || past.some(({ callId }) => isReviewed(calls.get(callId)))) return "rewritten";
     // A file's text is in base64 here, so any is taken to have a mark.
     const texts = messages.map(({ content, files }) => [content, files && "[file]"]);
-    return this.isFiltered(texts, "input") || this.isFiltered(past.map(Object.values)) ? "rewritten" : undefined;
+    return this.ofFiltered(past.map(Object.values)) ?? this.ofFiltered(texts, "input");
   }
 
   /** Why it is not known that the stored run asked a hook about a call of this reply. */
@@ -219,7 +236,7 @@ export class Evidence {
     const mayBeMixed = this.did("suppress", "onEvent") && (wasReplaced || this.did("retry", "afterAnswer"));
     if (mayBeMixed || (wasReplaced && run.mode === "blocking")) return "rewritten";
     const stored = reply?.blocks.flatMap(({ type, deltas }) => (type === "text" ? deltas : [])).join("") ?? "";
-    return output !== stored && (this.isFiltered(stored) || this.#eventChangers.length > 0) ? "rewritten" : undefined;
+    return output !== stored && (this.ofFiltered(stored) || this.#eventChangers.length > 0) ? "rewritten" : undefined;
   }
 
   /** A joined input starts the count of attempts afresh, so it is not known which of the lost answers that has. */
@@ -251,7 +268,9 @@ export class Evidence {
     const hasHooksInput = input.some((item) => item.type === "message" && item.author === "hook");
     if (this.#hasLostCalls || this.#thread.hasLostContext || hasOutcome || hasHooksInput) return "context";
     if (this.isContextInDoubt || this.#eventChangers.length > 0) return "rewritten";
-    if (this.isFiltered(messages)) return "rewritten";
+    const filtered = this.ofFiltered(messages);
+    // A mask finds nothing in a filter's mark, and what confines a model trusts nothing in one.
+    if (filtered && !(filtered === "marked" && (isMask(hook) || hook.confines))) return filtered;
     // What confines a model trusts its instructions.
     const maySend = this.#agent.accepts.some((word) => word === "instructions" || word === "passthrough");
     return hook.confines && maySend ? "sent" : undefined;

@@ -24,7 +24,7 @@ import { copy, isPlain, isRecord, sameJson } from "../../schema/json.ts";
 import { type Input, inputMessages, type RunRequest } from "../../schema/requests.ts";
 import type { Acceptable } from "../../schema/terms.ts";
 import { andThen } from "../../util/async.ts";
-import { type Doubt, isMask } from "./evidence.ts";
+import { type Doubt, isMask, withOnlyMarks, withoutMarks } from "./evidence.ts";
 import type { Playback } from "./playback.ts";
 
 /** By `ctx.signal`, the playback that a hook is being called for. */
@@ -109,6 +109,8 @@ interface WatchedContext {
   ctx: HookContext;
   /** A hook may keep what it has read, so this holds for as long as the context does. */
   doubt?: Doubt;
+  /** It has used one of its states, so a further call would change what it does next. */
+  hasState?: boolean;
 }
 
 const contexts = new WeakMap<HookContext, WatchedContext>();
@@ -133,6 +135,7 @@ function watchContext(ctx: HookContext, hook: string): WatchedContext {
       auth ??= watchFields(whole, (field) => (isNamed(field) ? undefined : () => raise("identity")));
       return auth;
     }
+    watched.hasState ||= key === "state" || key === "threadState";
     if (key === "headers") raise(ctx.from === null && "headers");
     else if (key === "state") raise(evidence.ofState(hook));
     else if (key === "threadState") raise(evidence.ofThreadState(hook));
@@ -186,7 +189,23 @@ class HookCall {
   }
 
   raise(doubt: Doubt | false | undefined): void {
-    if (doubt && this.playback.evidence.counts(this.name, doubt)) this.#doubt ??= doubt;
+    // Any other doubt is graver than a mark.
+    const isFirst = this.#doubt === undefined || this.#doubt === "marked";
+    if (doubt && isFirst && this.playback.evidence.counts(this.name, doubt)) this.#doubt = doubt;
+  }
+
+  /**
+   * Whether a decision on text with a filter's marks is due to the rest of that text, which the run had too. The hook
+   * must repeat it without the marks, and not for the marks alone, as one that looks for an allowed address would.
+   */
+  async restsOnKeptText(decision: string, args: unknown[]): Promise<boolean> {
+    if (this.doubt !== "marked" || this.#context.hasState) return false;
+    try {
+      const [without, only] = [await this.invoke(...withoutMarks(args)), await this.invoke(...withOnlyMarks(args))];
+      return decisionIn(without) === decision && decisionIn(only) !== decision && this.doubt === "marked";
+    } catch {
+      return false;
+    }
   }
 
   /** Watches the fields for which `doubtOf` gives a doubt. */
@@ -219,16 +238,22 @@ async function judge(call: HookCall, args: unknown[]): Promise<unknown> {
     // One message may have been sent as a string or as a list, and a hook may expect only one of those.
     if (point === "beforeInbound") call.raise(typeof (args[0] as RunRequest).input === "string" && "sent");
     if (!call.doubt || call.signal.aborted) throw thrown;
+    if (!evidence.hooksThat("error", point).includes(name)) evidence.dissenters.add(name);
   }
   const { doubt } = call;
 
   if (call.hadRewritten && changesOnlyPlan(point, verdict, args[0])) {
     evidence.inputRewriters.delete(name);
-    if (doubt === "rewritten" || doubt === "sent") return settle(call, verdict, args, shown);
+    if (doubt === "marked" || doubt === "rewritten" || doubt === "sent") return settle(call, verdict, args, shown);
   }
   if (!doubt) return settle(call, verdict, args, shown);
 
+  const [now, before] = [decisionIn(verdict), decisionIn(stored())];
+  const isStricter = now !== undefined && now !== before && (before === undefined || before === "ask");
+  if (isStricter && (await call.restsOnKeptText(now, args))) return settle(call, verdict, args, shown);
+
   playback.leaveOut(name, point, doubt);
+  if (now !== before && doubt !== "withheld") evidence.dissenters.add(name);
   if (point === "onEvent" && (verdict === null || !sameJson(args[0], verdict ?? shown[0])))
     playback.hasUnfilteredEvents = true;
   if (!call.hadRewritten) return stored();
@@ -237,6 +262,12 @@ async function judge(call: HookCall, args: unknown[]): Promise<unknown> {
   evidence.obscuredCalls.add(callId as string);
   // Without the rewrite the call might not fit its tool, and would then reach no other hook.
   return verdict;
+}
+
+/** The kind of decision that a verdict is, if it is one. */
+function decisionIn(verdict: unknown): string | undefined {
+  if (verdict === true) return "respond";
+  return isRecord(verdict) ? ["block", "ask", "respond", "retry"].find((key) => key in verdict) : undefined;
 }
 
 function changesOnlyPlan(point: Point, verdict: unknown, given: unknown): boolean {
@@ -316,7 +347,7 @@ const SHOW: Partial<Record<Point, (call: HookCall, ...args: never[]) => unknown[
     const { evidence, recording } = call.playback;
     const stored = recording.calls.get(toolCall.callId);
     const whole = stored && evidence.ofResult(stored);
-    const doubtOf = (value: unknown) => evidence.isFiltered(value, "toolOutput") && "rewritten";
+    const doubtOf = (value: unknown) => evidence.ofFiltered(value, "toolOutput");
     const isRecordOutput = isPlain(result.output) && !doubtOf(Object.keys(result.output));
     const output = isRecordOutput ? call.watch(result.output as object, (_, value) => doubtOf(value)) : result.output;
     const metadata = watchAbsent(result.metadata, () => call.raise("attached"));
@@ -352,7 +383,7 @@ const SHOW: Partial<Record<Point, (call: HookCall, ...args: never[]) => unknown[
         if (!["text", "input", "output", "object", "reason", "data"].includes(key)) return undefined;
         if (isRewritten) return "rewritten";
         if (isDelta(given)) return evidence.ofDelta(given.text, playback.reply);
-        return evidence.isFiltered(value) && "rewritten";
+        return evidence.ofFiltered(value);
       }),
     ];
   },
@@ -371,17 +402,17 @@ function showMessages(call: HookCall, messages: unknown): unknown[] {
 function showCall(call: HookCall, toolCall: ToolCall & Partial<FinalToolCall>): ToolCall {
   const { evidence, agent } = call.playback;
   const { callId, name, input, originalInput = input } = toolCall;
-  const isFiltered = (value: unknown) => evidence.isFiltered(value, "toolInput");
-  if (!evidence.obscuredCalls.has(callId) && !isFiltered([input, originalInput])) return toolCall;
+  const doubtOf = (value: unknown) => evidence.ofFiltered(value, "toolInput");
+  const whole = evidence.obscuredCalls.has(callId) ? "rewritten" : doubtOf([input, originalInput]);
+  if (!whole) return toolCall;
 
   const original = isPlain(originalInput) ? originalInput : undefined;
   const declared = agent.toolSpecs.find((spec) => spec.name === name)?.parameters.properties;
-  const isIntact = (key: string) => (isPlain(declared) && Object.hasOwn(declared, key)) || !isFiltered(key);
+  const isIntact = (key: string) => (isPlain(declared) && Object.hasOwn(declared, key)) || !doubtOf(key);
   const byField =
     original && isPlain(input) && !evidence.obscuredCalls.has(callId) && Object.keys(original).every(isIntact);
-  if (!byField) return call.watch(toolCall, (key) => (key === "input" || key === "originalInput") && "rewritten");
-  const show = (fields: object) =>
-    call.watch(fields, (key, value) => isFiltered([value, original[key]]) && "rewritten");
+  if (!byField) return call.watch(toolCall, (key) => (key === "input" || key === "originalInput") && whole);
+  const show = (fields: object) => call.watch(fields, (key, value) => doubtOf([value, original[key]]));
   return {
     ...toolCall,
     input: show(input),
@@ -434,6 +465,7 @@ async function* aroundModel(
   if (!call.doubt) return verdict as Block | undefined;
   playback.leaveOut(name, "aroundModel", call.doubt);
   const stored = playback.storedVerdict(name, "aroundModel") as Block | undefined;
+  if (decisionIn(verdict) !== decisionIn(stored) && call.doubt !== "withheld") evidence.dissenters.add(name);
   if (!stored && verdict !== undefined) yield* next(request);
   return stored;
 }

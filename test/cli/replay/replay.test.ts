@@ -156,11 +156,41 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
     };
     const { replay } = await stored([redact(), blockOver(100), secret], [`refund 70 for ${TOKEN}`]);
     expect(await replay([redact(), blockOver(100), secret])).toMatchObject([
-      { changes: [], doubts: { secret: "rewritten" } },
+      { changes: [], doubts: { secret: "marked" } },
     ]);
     expect(await replay([redact(), blockOver(50), secret])).toMatchObject([
       { changes: ["+limit block", "-secret block"] },
     ]);
+  });
+
+  test("a new block counts if the text beside a redaction decides it", async () => {
+    const rule = (isBad: (text: string) => boolean): Hook[] => [
+      mask(),
+      redact(),
+      { name: "input", beforeRun: ({ input }) => (isBad(input[0].content) ? { block: "No." } : undefined) },
+    ];
+    const calls = (word: string): Hook[] => [
+      redact(),
+      { name: "call", beforeTool: ({ input }) => (input.to.includes(word) ? { block: "No." } : undefined) },
+      { name: "result", afterTool: (_, { output }) => (output.includes(`${word}:`) ? { block: "No." } : undefined) },
+    ];
+    const none = rule(() => false);
+    const said = await stored(none, [`plum ${TOKEN}`]);
+    expect(await said.under(...rule((text) => text.includes("plum")))).toEqual(["+input block"]);
+    // These may have let the real text through.
+    for (const isBad of [(text) => !text.includes("ghp_"), (text) => text.includes("["), (text) => text.length > 12])
+      expect(await said.replay(rule(isBad))).toMatchObject([{ changes: [], dissenters: ["input"] }]);
+    expect(await said.replay(none)).toMatchObject([{ doubts: { input: "marked" }, dissenters: [] }]);
+
+    const called = await stored(calls("pear"), [`read plum: ${TOKEN}`]);
+    expect(await called.under(...calls("plum"))).toEqual(["+call block"]);
+    expect(await called.under(...calls("of plum"))).toEqual(["+result block"]);
+  });
+
+  test("a redaction does not keep confine from being judged", async () => {
+    const hooks = (...harmless: string[]) => [mask(), redact(), confine({ harmless, otherwise: "block" })];
+    const { under } = await stored(hooks("read", "mail"), [`read ${TOKEN}; mail bo`]);
+    expect([await under(...hooks("read", "mail")), await under(...hooks("read"))]).toEqual([[""], ["+confine block"]]);
   });
 
   test("a limit on the context is judged, though a caller may have sent instructions", async () => {

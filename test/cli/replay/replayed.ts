@@ -7,11 +7,12 @@ import { readConfig } from "../../../src/runtime/config/config.ts";
 export async function replayed(url: string, config: Config, { key = "", tenant = "default", ...selection } = {}) {
   const source = { client: createClient({ baseUrl: url, apiKey: key }), tenant, isOpen: !key };
   const outcomes = await Array.fromAsync(replayRuns(await readConfig(config), source, selection));
-  return outcomes.reverse().map(({ runId, added, removed, doubts, skipped }) => ({
+  return outcomes.reverse().map(({ runId, added, removed, doubts, dissenters, skipped }) => ({
     runId,
     added: added.map(({ entry }) => entry),
     removed: removed.map(({ entry }) => entry),
     doubts: Object.fromEntries(doubts),
+    dissenters: [...dissenters],
     skipped,
     /** Such as `+limit block`. */
     changes: [
