@@ -153,12 +153,13 @@ function wasJudged(playback: Playback, { entry, callId, step }: Verdict): boolea
     const isUnfinished = isEdited && !recording.calls.get(callId ?? "")?.result;
     return gated.has(callId ?? "") && !isUnfinished;
   }
-  if (isInDoubt(playback, entry)) return false;
-  if (entry.point === "beforeRun") return playback.hasBegun && step === 0;
+  if (entry.point === "beforeRun") return playback.hasBegun && step === 0 && !isInDoubt(playback, entry);
   // A verdict with no effect may have been about a reply that is not stored, and so may a block that was repaired.
   const isFinal = entry.enforced && recording.run.status === "blocked";
   const isWhole = !recording.hasLostSteps && !recording.isAborted && reply?.loss === undefined;
-  return playback.isAtLastReply && playback.called.has(`${entry.point} ${entry.hook}`) && (isFinal || isWhole);
+  return (
+    playback.judgedLast.has(`${entry.point} ${entry.hook}`) && (isFinal || (isWhole && !isInDoubt(playback, entry)))
+  );
 }
 
 const EXCERPT = 120;

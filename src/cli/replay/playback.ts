@@ -101,8 +101,8 @@ export class Playback {
   /** The calls that have reached `beforeTool`, and those whose stored results have reached `afterTool`. */
   readonly gated = new Set<string>();
   readonly reviewed = new Set<string>();
-  /** As `point hook`: where a hook has been called at the last reply, and where a verdict was left out. */
-  readonly called = new Set<string>();
+  /** As `point hook`: where a hook's verdict on the last reply counts, and where any verdict was left out. */
+  readonly judgedLast = new Set<string>();
   readonly doubted = new Set<string>();
   /** The filters that have changed a text beyond doubt, each with whether the store has such a text just as it was. */
   readonly trustedFilters = new Map<string, boolean>();
@@ -507,6 +507,7 @@ export class Playback {
 
   leaveOut(hook: string, point: Point, doubt: Doubt): void {
     this.doubted.add(`${point} ${hook}`);
+    this.judgedLast.delete(`${point} ${hook}`);
     this.evidence.leaveOut(hook, doubt);
   }
 

@@ -172,7 +172,7 @@ class HookCall {
     this.playback = playbackOf(ctx);
     this.signal = ctx.signal;
     this.#context = watchContext(ctx, name);
-    if (this.playback.isAtLastReply) this.playback.called.add(`${point} ${name}`);
+    if (this.playback.isAtLastReply) this.playback.judgedLast.add(`${point} ${name}`);
   }
 
   get doubt(): Doubt | undefined {
