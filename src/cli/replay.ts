@@ -80,9 +80,9 @@ async function replayAsAsked(args: string[]): Promise<number> {
     progress.stop();
   }
   if (flags.json) {
-    console.error(summary.limits().join("\n"));
+    console.error(summary.conclusion().join("\n"));
     await print(JSON.stringify(summary.totals));
-  } else await print([...summary.differences(), ...summary.limits(), summary.total()].join("\n"));
+  } else await print([...summary.differences(), ...summary.conclusion()].join("\n"));
   return summary.totals.changed > 0 ? 1 : 0;
 }
 

@@ -13,7 +13,8 @@ export const SKIPS = {
   running: "still running",
   deleted: "deleted meanwhile",
   noTranscript: "stored with no transcript",
-  noInput: "with no stored input: blocked or stopped before that, or an embedding",
+  noInput: "with no stored input, such as an embedding or a failed edit",
+  refused: "blocked by a beforeRun hook, whose input is not stored, so a laxer rule is missed",
   noAgent: "of an agent that the module does not have",
   unlogged: "with verdicts that the audit log does not have",
   failed: "that could not be played",
@@ -96,7 +97,7 @@ export async function compare(playback: Playback, outcomes: Outcomes): Promise<v
   const hasNoInput = input.length + joined.length + calls.size === 0;
   const { doubts, dissenters } = evidence;
   const isUnjudged = hasNoInput && added.length + removed.length === 0 && doubts.size > 0;
-  outcomes.set(run.id, isUnjudged ? skippedAs("noInput") : { added, removed, doubts, dissenters });
+  outcomes.set(run.id, isUnjudged ? skippedAs("refused") : { added, removed, doubts, dissenters });
 
   for (const { callId, deferred } of calls.values()) {
     if (!deferred || outcomes.has(deferred.run.id) || !playback.gated.has(callId)) continue;

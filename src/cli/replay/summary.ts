@@ -13,6 +13,13 @@ interface Group {
   examples: string[];
 }
 
+/** The runs in which one hook was not judged, for one reason. */
+interface Gap {
+  runs: number;
+  dissents: number;
+  examples: string[];
+}
+
 /** A user's text stays on its line, and cannot move the cursor. */
 const inline = (text: string): string => visible(text.replace(/\s+/g, " "));
 
@@ -22,20 +29,27 @@ const counted = (count: number, one: string, many = `${one}s`): string => `${cou
 export class Summary {
   readonly totals = { runs: 0, changed: 0, skipped: 0 };
   readonly #groups = { added: new Map<string, Group>(), removed: new Map<string, Group>() };
-  /** How many runs each line stands for. */
+  /** By reason, how many runs were skipped. */
   readonly #skips = new Map<string, number>();
-  readonly #doubts = new Map<string, number>();
+  readonly #gaps = new Map<string, Gap>();
+  #partlyJudged = 0;
 
   add(runId: string, outcome: Outcome): void {
-    const { added, removed, doubts, skipped } = outcome;
-    const count = (counts: Map<string, number>, line: string) => counts.set(line, (counts.get(line) ?? 0) + 1);
+    const { added, removed, doubts, dissenters, skipped } = outcome;
     this.totals.runs++;
     if (added.length + removed.length > 0) this.totals.changed++;
     if (skipped) {
       this.totals.skipped++;
-      count(this.#skips, SKIPS[skipped]);
+      this.#skips.set(SKIPS[skipped], (this.#skips.get(SKIPS[skipped]) ?? 0) + 1);
     }
-    for (const [hook, doubt] of doubts) count(this.#doubts, `${inline(hook)} ${DOUBTS[doubt]}`);
+    if (doubts.size > 0) this.#partlyJudged++;
+    for (const [hook, doubt] of doubts) {
+      const why = `${inline(hook)} ${DOUBTS[doubt]}`;
+      const gap = this.#gaps.get(why) ?? { runs: 0, dissents: 0, examples: [] };
+      this.#gaps.set(why, gap);
+      gap.runs++;
+      if (dissenters.has(hook) && gap.dissents++ < EXAMPLES) gap.examples.push(inline(runId));
+    }
 
     for (const side of ["added", "removed"] as const) {
       for (const [heading, differences] of Map.groupBy(outcome[side], headingOf)) {
@@ -60,20 +74,26 @@ export class Summary {
     return [...section("Added", lines(added)), ...section("Removed", lines(removed))];
   }
 
-  /** What was not judged, and why. */
-  limits(): string[] {
-    const lines = (counts: Map<string, number>, joint: string) =>
-      [...counts].map(([line, runs]) => `  ${counted(runs, "run")}${joint} ${line}`);
-    return [
-      ...section("Skipped", lines(this.#skips, "")),
-      ...section("Verdicts left out, since they could differ with no change to the hook", lines(this.#doubts, ":")),
-      "Stored text has already passed the old hooks, so what they removed is not seen.",
-    ];
-  }
-
-  total(): string {
+  /** What was not judged and why, and last the totals. */
+  conclusion(): string[] {
+    const skips = [...this.#skips].map(([why, runs]) => `  ${counted(runs, "run")} ${why}`);
+    const gaps = [...this.#gaps]
+      .sort(([, a], [, b]) => b.dissents - a.dissents)
+      .flatMap(([why, { runs, dissents, examples }]) => [
+        `  ${counted(runs, "run")}: ${why}`,
+        ...(dissents > 0
+          ? [paint("yellow", `    It decided otherwise in ${dissents}. See ${examples.join(", ")}`)]
+          : []),
+      ]);
     const { runs, changed, skipped } = this.totals;
-    return paint(changed > 0 ? "yellow" : "green", `${counted(runs, "run")}: ${changed} changed, ${skipped} skipped.`);
+    const partly = this.#partlyJudged > 0 ? `, ${this.#partlyJudged} judged only in part` : "";
+    const isClear = runs > 0 && changed + skipped + this.#partlyJudged === 0;
+    return [
+      ...section("Skipped", skips),
+      ...section("Not judged, so a change to these hooks may be missed", gaps),
+      "Stored text has already passed the old hooks, so what they removed is not seen. Nor are refused requests.",
+      paint(isClear ? "green" : "yellow", `${counted(runs, "run")}: ${changed} changed, ${skipped} skipped${partly}.`),
+    ];
   }
 }
 

@@ -27,10 +27,11 @@ const limit = {
   },
   afterRun: () => spy("observer"),
 };
+const member = { name: "member", beforeRun: (_, { metadata }) => (metadata.member ? undefined : { block: "No." }) };
 const told = commandHook({ name: "told", on: "PostToolUse", background: true, command: "echo program >> calls" });
 export default {
   agents: { shop: { model, tools: { refund } } },
-  hooks: [told, limit, ...(NEXT ? [redact({ values: ["plum"] })] : [])],
+  hooks: [told, member, limit, ...(NEXT ? [redact({ values: ["plum"] })] : [])],
   store: sqliteStore("db"),
   auth: { apiKeys: { root: "acme" } },
 };`;
@@ -39,7 +40,8 @@ test("it replays a running server from that server's own folder, and touches not
   const server = await startCli({ config: MODULE });
   const root = server.as("root");
   const note = "plum \u001b[2J\u009b\u202e\nforged";
-  for (const amount of [70, 150]) await root.run({ input: JSON.stringify({ amount, note }) });
+  for (const amount of [70, 150])
+    await root.run({ input: JSON.stringify({ amount, note }), metadata: { member: true } });
   const calls = () => readFileSync(join(server.cwd, "calls"), "utf8");
   await expect.poll(() => calls().match(/program/g)).toHaveLength(1);
   const state = async () => [calls(), await root.get("/v1/runs"), await root.get("/v1/audit")];
@@ -90,7 +92,11 @@ test("it replays a running server from that server's own folder, and touches not
   expect(summary.stdout).toMatch(
     /Removed:\n {2}limit block at beforeTool: 1 entry in 1 run\n.*"amount":150.*forged"\n/,
   );
-  expect(summary.stdout).toMatch(/2 runs: 2 changed, 0 skipped.\n$/);
+  expect(summary.stdout).toMatch(/2 runs: 2 changed, 0 skipped, 2 judged only in part.\n$/);
+  for (const text of [same.stderr, summary.stdout])
+    expect(text).toMatch(
+      `member read ctx.metadata, which no route shows\n    It decided otherwise in 2. See ${large.id}`,
+    );
   for (const { code, stdout, stderr } of [json, summary]) {
     expect(code).toBe(1);
     expect((stdout + stderr).replaceAll("\n", "")).not.toMatch(/plum|\p{C}/u);

@@ -236,7 +236,7 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
       beforeRun: ({ input }) => (input[0].content.includes(word) ? { block: "No." } : undefined),
     });
     const { replay, under } = await stored([topic("plum")], ["plum", "pear"]);
-    expect(await replay([topic("plum")])).toMatchObject([{ changes: [], skipped: "noInput" }, { skipped: undefined }]);
+    expect(await replay([topic("plum")])).toMatchObject([{ changes: [], skipped: "refused" }, { skipped: undefined }]);
     expect(await under(topic("pear"))).toEqual(["", "+topic block"]);
     expect(await under()).toEqual(["-topic block", ""]);
     expect(await under({ name: "topic", beforeRun() {} })).toEqual(["-topic block", ""]);
