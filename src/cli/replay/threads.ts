@@ -37,7 +37,7 @@ const PAGE = 200;
 /** How many threads are read and played at once. */
 const CONCURRENCY = 8;
 
-/** Gives what came of each selected run, newest first. It holds one page of them, and the threads that it is playing. */
+/** Gives what came of each selected run, newest first. It holds one page of them, and the ids and outcomes of the threads that it is playing. */
 export async function* replayRuns(
   config: CheckedConfig,
   source: Source,
@@ -56,7 +56,7 @@ export async function* replayRuns(
     const due = page.data.filter(({ id }) => !played.has(id));
     const newest = await newestRoots(client, due, page.data);
     const playThread = async (root: RunSummary) => {
-      for (const [run, outcome] of await replayer(root)) if (isSelected(run)) played.set(run.id, outcome);
+      for await (const [run, outcome] of replayer(root)) if (isSelected(run)) played.set(run.id, outcome);
     };
     await forEachConcurrently(newest, playThread, CONCURRENCY);
     for (const { id: runId, parentRunId, transcript } of page.data) {
@@ -89,18 +89,19 @@ function ifDeleted(error: unknown): undefined {
 /** Gives a function that plays a thread from its start to one of its runs. */
 async function createReplayer(config: CheckedConfig, source: Source) {
   const { client } = source;
-  const services = servicesFor(config);
+  const { services, observers } = servicesFor(config);
   const identityOf = await identitiesIn(config, source);
-  const observers = [...services.observers];
   // Making each run's context takes time in the length of its thread, which is spared if no hook would see it.
   const needsHistory = [...services.agents.values()].some(({ chain }) =>
     chain.links.some(({ hook, point }) => hook !== DIRECTOR && CONTEXT_POINTS.includes(point)),
   );
 
-  return async (until: RunSummary): Promise<[RunSummary, Outcome][]> => {
-    const { threadId } = until;
-    const listed = await Array.fromAsync(entries((cursor) => client.listRuns({ threadId, limit: 1000, cursor })));
-    const at = listed.findIndex(({ id }) => id === until.id);
+  return async function* ({ id: last, threadId }: RunSummary): AsyncGenerator<[RunSummary, Outcome], void> {
+    // Runs are listed newest first, and each has its output, so only their ids are kept.
+    const ids: string[] = [];
+    for await (const { id } of entries((cursor) => client.listRuns({ threadId, limit: 1000, cursor })))
+      if (id === last || ids.length > 0) ids.push(id);
+
     const states = new Map<string, StoredThreadState>();
     const store = storeFor(services.store, client, states);
     const stage: Stage = {
@@ -109,33 +110,32 @@ async function createReplayer(config: CheckedConfig, source: Source) {
       doubts: new ThreadDoubts(),
       outcomes: new Map(),
     };
-    const results: [RunSummary, Outcome][] = [];
     let earlier: { replacedBy: string | undefined; items: Item[] }[] = [];
 
-    for (const summary of at < 0 ? [] : listed.slice(at).reverse()) {
-      earlier = earlier.filter(({ replacedBy }) => replacedBy !== summary.id);
-      const recording = await readRecording(client, summary.id);
+    for (const id of ids.reverse()) {
+      // An edit that was blocked or failed before it stored its input has replaced nothing.
+      earlier = earlier.filter(({ replacedBy }) => replacedBy !== id);
+      const recording = await readRecording(client, id);
       if (!recording) continue;
-      const agent = services.agents.get(summary.agent);
+      const agent = services.agents.get(recording.run.agent);
       const why = agent ? reasonToSkip(recording) : "noAgent";
       if (agent && !why) {
-        const history = {
+        const items = earlier.flatMap((run) => run.items);
+        await new Playback(stage, recording, agent).play({
           summary: null,
-          items: earlier.flatMap(({ items }) => items),
+          items,
           carry: {},
           states: [...states.values()],
-        };
-        await new Playback(stage, recording, agent).play(history);
+        });
       } else {
-        stage.outcomes.set(summary.id, skippedAs(why));
+        stage.outcomes.set(id, skippedAs(why));
         stage.doubts.hasLostCalls = true;
       }
       for (const name of observers) stage.doubts.hooks.set(name, "observer");
-      for (const { items: _, ...run } of family(recording))
-        results.push([run, stage.outcomes.get(run.id) ?? skippedAs("unreached")]);
-      if (needsHistory) earlier.push({ replacedBy: summary.replacedBy, items: recording.run.items });
+      for (const run of family(recording)) yield [run, stage.outcomes.get(run.id) ?? skippedAs("unreached")];
+      stage.outcomes.clear();
+      if (needsHistory) earlier.push({ replacedBy: recording.run.replacedBy, items: recording.run.items });
     }
-    return results;
   };
 }
 
@@ -157,7 +157,7 @@ function family({ run, calls }: Recording): Recording["run"][] {
 }
 
 /** The module's agents with their hooks witnessed, on a store and a log of their own. `observers` are the hooks that have any. */
-function servicesFor(config: CheckedConfig): Services & { observers: Set<string> } {
+function servicesFor(config: CheckedConfig): { services: Services; observers: Set<string> } {
   const limits = { ...config.limits, tokensPerDay: undefined, costPerDay: undefined };
   const services = createServices({ ...config, limits, store: memoryStore(), log: { level: "silent" } });
   // A sub-agent tells the hooks that it inherits from its own by their identity.
@@ -173,7 +173,7 @@ function servicesFor(config: CheckedConfig): Services & { observers: Set<string>
   });
   // A refusal's entry is wanted whole, however many there are.
   const refusals = { admit: (record) => record } as Services["refusals"];
-  return { ...services, agents: new Map(agents), refusals, observers };
+  return { services: { ...services, agents: new Map(agents), refusals }, observers };
 }
 
 /** A store that keeps one thread's states, and reads its files from the server. */
