@@ -75,7 +75,7 @@ export async function compare(playback: Playback, outcomes: Outcomes): Promise<v
       verdict.callId !== undefined || COUNTED.includes(verdict.entry.action) || verdict.entry.point === "aroundRun";
     const same = (isOnce ? stored : [...unmatched]).filter((old) => isSame(old, verdict));
     for (const old of isOnce ? same : same.slice(0, 1)) unmatched.delete(old);
-    if (!isNews(playback, verdict.entry, same[0]?.entry)) continue;
+    if (!isAdded(playback, verdict.entry, same[0]?.entry)) continue;
     const { reason, ...entry } = { ...verdict.entry, at: run.createdAt };
     const shown = reason === undefined || hasUnfilteredEvents ? entry : { ...entry, reason };
     added.push({ entry: shown, excerpt: excerptFor(playback, verdict) });
@@ -108,13 +108,13 @@ export async function compare(playback: Playback, outcomes: Outcomes): Promise<v
 
 const isInDoubt = ({ doubted }: Playback, { point, hook }: AuditEntry): boolean => doubted.has(`${point} ${hook}`);
 
-/** `old` is the stored entry for the same verdict, if there is one. */
-function isNews(playback: Playback, entry: AuditEntry, old: AuditEntry | undefined): boolean {
+/** Whether a replayed entry is to be reported as added. `old` is the stored entry for the same verdict, if there is one. */
+function isAdded(playback: Playback, entry: AuditEntry, old: AuditEntry | undefined): boolean {
   const { point, action, rules = {} } = entry;
   const hook = entry.hook as string;
   const hasNewRule = Object.keys(rules).some((rule) => old?.rules && !Object.hasOwn(old.rules, rule));
   if (point === "onText") {
-    // A rule does not match twice, so a match in text that has passed this filter once is that of a new rule.
+    // The old rules have replaced their matches, so any match in stored text is that of a new rule.
     if (old?.enforced) return entry.rules !== undefined && playback.trustedFilters.get(hook) === true;
     if (old) return hasNewRule && playback.trustedFilters.has(hook);
     return playback.trustedFilters.has(hook) || (playback.evidence.isNew(hook) && !isInDoubt(playback, entry));

@@ -8,7 +8,7 @@ import { isPlain } from "../../schema/json.ts";
 import type { Input } from "../../schema/requests.ts";
 import { type Recording, type Reply, type StoredCall, verdictsOn } from "./recording.ts";
 
-/** With these, no verdict can be trusted. Each completes a sentence that begins with a hook's name. */
+/** With these, no verdict counts. Each completes a sentence that begins with a hook's name. */
 const UNKNOWN = {
   metadata: "read ctx.metadata, which no route shows",
   headers: "read ctx.headers, which are not stored",
@@ -17,10 +17,10 @@ const UNKNOWN = {
   withheld: "read an input, a result or an answer that a hook kept from the store",
   observer: "read a state that its observer may have changed",
   unreached: "may not have been called before the run stopped",
-  cached: "lies beside a hook that answered in the model's place",
+  cached: "wraps a model call that a hook answered",
 };
 
-/** With these, a new hook's verdict is still news. Another's may differ from its own earlier one with no change to it. */
+/** With these, only a new hook's verdict counts, since an old one's may differ though the hook has not changed. */
 const INEXACT = {
   marked: "read text of which a filter had replaced a part",
   rewritten: "read text that a hook had rewritten before it was stored",
@@ -30,7 +30,7 @@ const INEXACT = {
   attached: "may depend on what a tool attached to its result, which is not stored",
   remembered: "asked what may have been approved for the whole thread",
   model: "read ctx.model or ctx.provider, and another model may have answered",
-  state: "read a state that rests on what could not be replayed",
+  state: "read a state that calls which were not replayed may have changed",
 };
 
 export const DOUBTS = { ...UNKNOWN, ...INEXACT };
@@ -147,7 +147,8 @@ export class Evidence {
     return this.#oldHooks?.has(hook) === false;
   }
 
-  counts(hook: string, doubt: Doubt): boolean {
+  /** Whether this doubt keeps the hook's verdict from counting. */
+  disqualifies(hook: string, doubt: Doubt): boolean {
     return doubt in UNKNOWN || !this.isNew(hook);
   }
 
@@ -196,7 +197,7 @@ export class Evidence {
   /** For a hook that reads the run's own input, or one that `isJoining`. */
   ofInput(input: Input, isJoining: boolean): Doubt | undefined {
     const { input: stored, joined, calls } = this.#recording;
-    // A run for an outcome showed that to its hooks raw.
+    // A run that was started for a call's outcome showed it to these hooks before the filters.
     if (!isJoining && stored.length === 0) return joined.length > 0 ? "rewritten" : "withheld";
     const messages = typeof input === "string" ? [{ content: input, files: undefined, toolCalls: undefined }] : input;
     const past = messages.flatMap(({ toolCalls = [] }) => toolCalls);

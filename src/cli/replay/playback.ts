@@ -122,15 +122,17 @@ export class Playback {
   readonly #log = new MemoryAudit();
   /** By approval id, the id of its call. */
   readonly #approvals = new Map<string, string>();
-  /** The calls that nobody was asked about in the stored run, and that the replay has approved so as to go on. */
-  readonly #waved = new Set<string>();
+  /** The calls that the replay has approved with no stored decision to go by, so that the run goes on. */
+  readonly #waived = new Set<string>();
   readonly #emitted = new Set<string>();
   /** How many of each call's stored decisions have been given. */
   readonly #decided = new Map<string, number>();
   #core!: RunCore;
   #run: ActiveRun | undefined;
+  /** How many replies have begun, and how often hooks have asked for the current one. */
   #replies = 0;
   #plays = 0;
+  /** The reply's calls whose stored ids the runtime has yet to take. */
   #unnamed: StoredCall[] = [];
 
   constructor(stage: Stage, recording: Recording, agent: Agent, parent?: Playback) {
@@ -159,6 +161,11 @@ export class Playback {
   /** The reply that is being played. */
   get reply(): Reply | undefined {
     return this.recording.replies[this.#replies - 1];
+  }
+
+  /** In the stored run, an `aroundModel` hook blocked this step before the model was called. */
+  get wasModelSpared(): boolean {
+    return this.reply?.loss === "blocked" && !this.recording.hasOtherUsage;
   }
 
   get isAtLastReply(): boolean {
@@ -338,8 +345,7 @@ export class Playback {
   /** What the module's `aroundModel` hooks get from the model. */
   async *#stream(): AsyncGenerator<ModelEvent[]> {
     const reply = this.reply as Reply;
-    const wasNotAsked = reply.loss === "blocked" && !this.recording.hasOtherUsage;
-    if (wasNotAsked || ++this.#plays > MAX_PLAYS) await this.#end();
+    if (this.wasModelSpared || ++this.#plays > MAX_PLAYS) await this.#end();
     yield* this.#batchesOf(reply);
   }
 
@@ -467,10 +473,10 @@ export class Playback {
       const isSelf = approval.by === "user" && stored?.by === run.user && (later.length > 0 || status === "denied");
       const answer = { approvalId: approval.approvalId, decision, reason };
       applyAnswers(state, [answer], stored?.by ?? null, stored?.at ?? run.createdAt, isSelf);
-      if (!stored) this.#waved.add(callId);
+      if (!stored) this.#waived.add(callId);
       if (stored?.edited && editedInput !== undefined) {
         const isTaken = await unlessRefused(takeEdit(this.#core, call, approval.input, editedInput));
-        if (!isTaken) this.#waved.add(callId);
+        if (!isTaken) this.#waived.add(callId);
       }
     }
   }
@@ -520,9 +526,9 @@ export class Playback {
   followsLog(hook: string, callId: string, point: Point): boolean {
     const call = this.recording.calls.get(callId);
     if (!call || point === "afterTool") return false;
-    if (point === "beforeTool" && this.#waved.has(callId)) return true;
+    if (point === "beforeTool" && this.#waived.has(callId)) return true;
     const doubt = this.evidence.ofGate(hook, call, this.reply);
-    if (!doubt || !this.evidence.counts(hook, doubt)) return false;
+    if (!doubt || !this.evidence.disqualifies(hook, doubt)) return false;
     this.leaveOut(hook, point, doubt);
     return true;
   }
@@ -535,8 +541,8 @@ export class Playback {
     const all = callId === undefined ? verdicts.filter(isNow) : verdictsOn(this.recording, callId);
     // A call that was asked about can only have been blocked or answered once it was approved.
     const wasAsked = all.some(({ entry }) => entry.action === "ask" && entry.enforced);
-    // Any other was judged once, and in the replay that was before its approval.
-    if (point === "beforeTool" && !wasAsked && this.#waved.has(callId as string)) return undefined;
+    // The hooks have let a call through to the replay's own approval, and the stored run has no verdict from after one.
+    if (point === "beforeTool" && !wasAsked && this.#waived.has(callId as string)) return undefined;
     const isApproved = openStep?.calls.find((call) => call.callId === callId)?.approval?.decision !== undefined;
     const isDue = ({ action, enforced }: AuditEntry) => action === "ask" || !enforced || !wasAsked || isApproved;
     const own = all.map(({ entry }) => entry).filter((entry) => entry.hook === hook && entry.point === point);
@@ -564,7 +570,7 @@ export class Playback {
     if (ask.rememberAs !== undefined && !askers.includes(hook)) {
       if (stored.some((entry) => entry.action === "approve" && entry.hook === hook)) return undefined;
       // Beside another hook's ask, a remembered one leaves no entry.
-      if (askers.length > 0 && this.evidence.counts(hook, "remembered")) {
+      if (askers.length > 0 && this.evidence.disqualifies(hook, "remembered")) {
         this.leaveOut(hook, "beforeTool", "remembered");
         return undefined;
       }

@@ -122,7 +122,7 @@ function watchContext(ctx: HookContext, hook: string): WatchedContext {
   const playback = playbackOf(ctx);
   const { evidence, recording, identity } = playback;
   const raise = (doubt: Doubt | false | undefined) => {
-    if (doubt && evidence.counts(hook, doubt)) watched.doubt ??= doubt;
+    if (doubt && evidence.disqualifies(hook, doubt)) watched.doubt ??= doubt;
   };
   const isNamed = (key: string) => key === "tenant" || key === "user";
   let auth: HookContext["auth"] | undefined;
@@ -191,7 +191,7 @@ class HookCall {
   raise(doubt: Doubt | false | undefined): void {
     // Any other doubt is graver than a mark.
     const isFirst = this.#doubt === undefined || this.#doubt === "marked";
-    if (doubt && isFirst && this.playback.evidence.counts(this.name, doubt)) this.#doubt = doubt;
+    if (doubt && isFirst && this.playback.evidence.disqualifies(this.name, doubt)) this.#doubt = doubt;
   }
 
   /**
@@ -420,7 +420,7 @@ function showCall(call: HookCall, toolCall: ToolCall & Partial<FinalToolCall>): 
   };
 }
 
-/** The hook's reply goes no further than the replay's own hook, so only a block or a failure must be kept back. */
+/** The run goes on with the stored reply whatever the hook yields, so only a block or a failure must be kept back. */
 async function* aroundModel(
   call: HookCall,
   request: ModelRequest,
@@ -434,8 +434,6 @@ async function* aroundModel(
   // A mask blocks an image, and one that a tool showed the model is not stored.
   if (isMask(hook) && reply?.loss === "blocked") call.raise(recording.replies.length > 1 && "attached");
 
-  // The model was not called for the stored run's block, so no reply can have been its cause.
-  const wasNotAsked = reply?.loss === "blocked" && !recording.hasOtherUsage;
   let asked: ModelRequest | undefined;
   // A mask only finds less in less text. What the runtime reads of a request that is passed on does not count.
   const isUnstored = (key: string) => !isMask(hook) && !hook.confines && maySend(call, key);
@@ -444,7 +442,7 @@ async function* aroundModel(
   let verdict: unknown;
   const watchedNext: NextModelCall = (changed) => {
     asked = changed;
-    readsReply = !isMask(hook) && !hook.confines && !wasNotAsked;
+    readsReply = !isMask(hook) && !hook.confines && !playback.wasModelSpared;
     if (readsReply && reply?.loss === "blocked") call.raise("withheld");
     return next(changed);
   };
@@ -460,7 +458,7 @@ async function* aroundModel(
     return playback.storedVerdict(name, "aroundModel") as Block | undefined;
   }
 
-  // A hook that passes the request on as it is, or blocks once it has, goes by the reply.
+  // A hook that has left the request as it was, or blocks after `next`, must be judging the reply.
   if (readsReply && (asked === shown || verdict !== undefined)) call.raise(evidence.ofReply());
   if (!call.doubt) return verdict as Block | undefined;
   playback.leaveOut(name, "aroundModel", call.doubt);
@@ -474,7 +472,7 @@ function isIterable(value: unknown): value is AsyncGenerator<ModelEvent[], unkno
   return typeof value === "object" && value !== null && (Symbol.asyncIterator in value || Symbol.iterator in value);
 }
 
-/** A filter always has its effect, since what a replay prints must pass it. Only whether that is news can be in doubt. */
+/** A filter always has its effect, since what a replay prints must pass it. A doubt only keeps its rewrite from being reported. */
 function filter(call: HookCall): unknown {
   const { playback, name } = call;
   const { evidence } = playback;
@@ -482,12 +480,12 @@ function filter(call: HookCall): unknown {
   // A reason that is filtered for the audit log is no part of the run.
   if (channel === "notice" && length === undefined) return call.invoke();
   let [text, output] = ["", ""];
-  /** A filter that holds text back is taken to be one that minds no cut. */
+  /** A filter that holds text back is taken to give the same result however the text is cut. */
   let holds = false;
 
   function weigh(made: string | undefined, sliceable: boolean | undefined): void {
-    const mindsCuts = length === undefined && !sliceable && !holds;
-    call.raise(mindsCuts && !evidence.hasModelsDeltas(name) ? "deltas" : evidence.ofFiltering(name, text, made));
+    const dependsOnCuts = length === undefined && !sliceable && !holds;
+    call.raise(dependsOnCuts && !evidence.hasModelsDeltas(name) ? "deltas" : evidence.ofFiltering(name, text, made));
     if (call.doubt) {
       playback.leaveOut(name, "onText", call.doubt);
       evidence.isTextInDoubt ||= call.hook.enforce !== false;
