@@ -99,8 +99,8 @@ function selectionOf({ from, to, agent }: Selection): Selection {
 /** Makes sure that the server is there, and that the key may read all that a replay needs. */
 async function connect(client: Client, hasKey: boolean): Promise<Source> {
   try {
-    const [{ tenant }] = await Promise.all([client.me(), client.listAudit({ limit: 1 })]);
-    return { client, tenant, isOpen: !hasKey };
+    const [me] = await Promise.all([client.me(), client.listAudit({ limit: 1 })]);
+    return { client, me };
   } catch (error) {
     const advice: Record<string, string> = {
       unauthorized: hasKey ? "the server does not take this key" : "the server needs a key; give an admin's with --key",

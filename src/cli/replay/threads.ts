@@ -10,7 +10,7 @@ import { createServices } from "../../runtime/runtime.ts";
 import type { Services } from "../../runtime/services.ts";
 import { fileId } from "../../schema/ids.ts";
 import { type RunQuery, timeRange } from "../../schema/requests.ts";
-import type { Item, RunSummary } from "../../schema/runs.ts";
+import type { Item, Me, RunSummary } from "../../schema/runs.ts";
 import { createAuthenticator } from "../../server/auth.ts";
 import { memoryStore } from "../../store/memory/store.ts";
 import type { Store, StoredThreadState } from "../../store/store.ts";
@@ -26,9 +26,8 @@ export type Selection = Pick<RunQuery, "from" | "to" | "agent">;
 
 export interface Source {
   client: Client;
-  tenant: string;
-  /** The server took a request with no key, so it gives nobody a role or claims. */
-  isOpen: boolean;
+  /** Who the replay's key stands for. */
+  me: Me;
 }
 
 const CONTEXT_POINTS: readonly Point[] = ["transformContext", "aroundModel", "shouldStopAfterTurn"];
@@ -195,7 +194,10 @@ function storeFor(empty: Store, client: Client, states: Map<string, StoredThread
 }
 
 /** A user's role and claims are known if the module lists their keys, and all of those say the same. */
-async function identitiesIn({ auth }: CheckedConfig, { tenant, isOpen }: Source): Promise<Stage["identityOf"]> {
+async function identitiesIn({ auth }: CheckedConfig, { me }: Source): Promise<Stage["identityOf"]> {
+  const { tenant } = me;
+  // With no `auth`, a server is open or has `HOOKLINE_API_KEYS`, and neither gives anyone a role or claims.
+  const hasNoRoles = auth === undefined && me.role === null;
   const authenticate = createAuthenticator(auth, () => {});
   const listed = new Map<string | null, Identity>();
   for (const key of typeof auth === "object" ? Object.keys(auth.apiKeys) : []) {
@@ -208,6 +210,6 @@ async function identitiesIn({ auth }: CheckedConfig, { tenant, isOpen }: Source)
   return (user) =>
     listed.get(user) ?? {
       auth: { tenant, ...(user !== null && { user }), canApprove: user === null },
-      isKnown: isOpen && user === null && auth === undefined,
+      isKnown: hasNoRoles && user === null,
     };
 }

@@ -6,7 +6,7 @@ import { drawModule, drawTraffic } from "./drawn.ts";
 import { replayed } from "./replayed.ts";
 
 const { SEED = "1", CASE, REPLAY_CASES = "12" } = process.env;
-const ADMIN = { key: "root", tenant: "acme" };
+const ADMIN = { key: "root" };
 
 /** It comes first, so it sees each call that reaches the gate, and the amount that is stored is all that it reads. */
 const newRule = {

@@ -373,9 +373,16 @@ test("a role is known from the module's keys, and not from a function", async ()
   });
   const server = await serve({ ...shop([staff(100)]), auth: PEOPLE });
   for (const key of ["ann", "root"]) await server.as(key).run({ input: "refund 70" });
-  const replay = (auth) => replayed(server.url, { ...shop([staff(50)]), auth }, { key: "root", tenant: "acme" });
+  const replay = (auth) => replayed(server.url, { ...shop([staff(50)]), auth }, { key: "root" });
   expect(await replay(PEOPLE)).toMatchObject([{ added: [{ user: "ann" }] }, { changes: [] }]);
   expect(await replay(() => null)).toMatchObject(Array(2).fill({ changes: [], doubts: { staff: "identity" } }));
+});
+
+test("nobody has a role on a server whose keys are not in its module", async () => {
+  const staff: Hook = { name: "staff", beforeRun: (_, { auth }) => (auth.role ? undefined : { block: "Staff only." }) };
+  const server = await serve({ ...shop([]), auth: { apiKeys: { key: "acme" } } });
+  await server.as("key").run();
+  expect(await replayed(server.url, shop([staff]), { key: "key" })).toMatchObject([{ changes: ["+staff block"] }]);
 });
 
 test("a gateway's run is judged with its caller's tools, unless it has no transcript", async () => {
@@ -459,7 +466,7 @@ test("what 0.2.0 stored is judged by its traces", async () => {
   const path = join(scratch(), "db");
   copyFileSync(join(import.meta.dirname, "../../release/0.2.0/sqlite.db"), path);
   const server = await serve(shopModule(sqliteStore(path)));
-  const replay = (module) => replayed(server.url, module, { key: "root", tenant: "acme" });
+  const replay = (module) => replayed(server.url, module, { key: "root" });
   expect(await replay(shopModule(undefined))).toMatchObject(Array(4).fill({ changes: [], skipped: undefined }));
   const careless = shopModule(undefined);
   careless.agents.shop.hooks[1] = { name: "careful", beforeTool() {} };
