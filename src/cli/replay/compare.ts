@@ -13,7 +13,8 @@ export const SKIPS = {
   running: "still running",
   deleted: "deleted meanwhile",
   noTranscript: "stored with no transcript",
-  noInput: "with no stored input: blocked or stopped before that, or an embedding",
+  noInput: "with no stored input, such as an embedding or a failed edit",
+  refused: "blocked by a beforeRun hook, whose input is not stored, so a laxer rule is missed",
   noAgent: "of an agent that the module does not have",
   unlogged: "with verdicts that the audit log does not have",
   failed: "that could not be played",
@@ -32,6 +33,8 @@ export interface Outcome {
   removed: Difference[];
   /** By hook, why some of its verdicts were left out. */
   doubts: ReadonlyMap<string, Doubt>;
+  /** Those of these hooks that decided otherwise than in the stored run. */
+  dissenters: ReadonlySet<string>;
   skipped?: keyof typeof SKIPS;
 }
 
@@ -42,6 +45,7 @@ export const skippedAs = (skipped: Outcome["skipped"]): Outcome => ({
   added: [],
   removed: [],
   doubts: new Map(),
+  dissenters: new Set(),
   skipped,
 });
 
@@ -71,7 +75,7 @@ export async function compare(playback: Playback, outcomes: Outcomes): Promise<v
       verdict.callId !== undefined || COUNTED.includes(verdict.entry.action) || verdict.entry.point === "aroundRun";
     const same = (isOnce ? stored : [...unmatched]).filter((old) => isSame(old, verdict));
     for (const old of isOnce ? same : same.slice(0, 1)) unmatched.delete(old);
-    if (!isNews(playback, verdict.entry, same[0]?.entry)) continue;
+    if (!isAdded(playback, verdict.entry, same[0]?.entry)) continue;
     const { reason, ...entry } = { ...verdict.entry, at: run.createdAt };
     const shown = reason === undefined || hasUnfilteredEvents ? entry : { ...entry, reason };
     added.push({ entry: shown, excerpt: excerptFor(playback, verdict) });
@@ -91,8 +95,9 @@ export async function compare(playback: Playback, outcomes: Outcomes): Promise<v
   }
 
   const hasNoInput = input.length + joined.length + calls.size === 0;
-  const isUnjudged = hasNoInput && added.length + removed.length === 0 && evidence.doubts.size > 0;
-  outcomes.set(run.id, isUnjudged ? skippedAs("noInput") : { added, removed, doubts: evidence.doubts });
+  const { doubts, dissenters } = evidence;
+  const isUnjudged = hasNoInput && added.length + removed.length === 0 && doubts.size > 0;
+  outcomes.set(run.id, isUnjudged ? skippedAs("refused") : { added, removed, doubts, dissenters });
 
   for (const { callId, deferred } of calls.values()) {
     if (!deferred || outcomes.has(deferred.run.id) || !playback.gated.has(callId)) continue;
@@ -103,13 +108,13 @@ export async function compare(playback: Playback, outcomes: Outcomes): Promise<v
 
 const isInDoubt = ({ doubted }: Playback, { point, hook }: AuditEntry): boolean => doubted.has(`${point} ${hook}`);
 
-/** `old` is the stored entry for the same verdict, if there is one. */
-function isNews(playback: Playback, entry: AuditEntry, old: AuditEntry | undefined): boolean {
+/** Whether a replayed entry is to be reported as added. `old` is the stored entry for the same verdict, if there is one. */
+function isAdded(playback: Playback, entry: AuditEntry, old: AuditEntry | undefined): boolean {
   const { point, action, rules = {} } = entry;
   const hook = entry.hook as string;
   const hasNewRule = Object.keys(rules).some((rule) => old?.rules && !Object.hasOwn(old.rules, rule));
   if (point === "onText") {
-    // A rule does not match twice, so a match in text that has passed this filter once is that of a new rule.
+    // The old rules have replaced their matches, so any match in stored text is that of a new rule.
     if (old?.enforced) return entry.rules !== undefined && playback.trustedFilters.get(hook) === true;
     if (old) return hasNewRule && playback.trustedFilters.has(hook);
     return playback.trustedFilters.has(hook) || (playback.evidence.isNew(hook) && !isInDoubt(playback, entry));
@@ -149,12 +154,13 @@ function wasJudged(playback: Playback, { entry, callId, step }: Verdict): boolea
     const isUnfinished = isEdited && !recording.calls.get(callId ?? "")?.result;
     return gated.has(callId ?? "") && !isUnfinished;
   }
-  if (isInDoubt(playback, entry)) return false;
-  if (entry.point === "beforeRun") return playback.hasBegun && step === 0;
+  if (entry.point === "beforeRun") return playback.hasBegun && step === 0 && !isInDoubt(playback, entry);
   // A verdict with no effect may have been about a reply that is not stored, and so may a block that was repaired.
   const isFinal = entry.enforced && recording.run.status === "blocked";
   const isWhole = !recording.hasLostSteps && !recording.isAborted && reply?.loss === undefined;
-  return playback.isAtLastReply && playback.called.has(`${entry.point} ${entry.hook}`) && (isFinal || isWhole);
+  return (
+    playback.judgedLast.has(`${entry.point} ${entry.hook}`) && (isFinal || (isWhole && !isInDoubt(playback, entry)))
+  );
 }
 
 const EXCERPT = 120;

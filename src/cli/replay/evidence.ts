@@ -8,7 +8,7 @@ import { isPlain } from "../../schema/json.ts";
 import type { Input } from "../../schema/requests.ts";
 import { type Recording, type Reply, type StoredCall, verdictsOn } from "./recording.ts";
 
-/** With these, no verdict can be trusted. Each completes a sentence that begins with a hook's name. */
+/** With these, no verdict counts. Each completes a sentence that begins with a hook's name. */
 const UNKNOWN = {
   metadata: "read ctx.metadata, which no route shows",
   headers: "read ctx.headers, which are not stored",
@@ -17,19 +17,20 @@ const UNKNOWN = {
   withheld: "read an input, a result or an answer that a hook kept from the store",
   observer: "read a state that its observer may have changed",
   unreached: "may not have been called before the run stopped",
-  cached: "lies beside a hook that answered in the model's place",
+  cached: "wraps a model call that a hook answered",
 };
 
-/** With these, a new hook's verdict is still news. Another's may differ from its own earlier one with no change to it. */
+/** With these, only a new hook's verdict counts, since an old one's may differ though the hook has not changed. */
 const INEXACT = {
+  marked: "read text of which a filter had replaced a part",
   rewritten: "read text that a hook had rewritten before it was stored",
   deltas: "depends on how a reply was cut into deltas, which is not known",
   context: "was not given the whole context, since a summary, a draft or a hidden item is not shown",
   sent: "may depend on instructions, tools or settings that the caller sent, which are not stored",
   attached: "may depend on what a tool attached to its result, which is not stored",
   remembered: "asked what may have been approved for the whole thread",
-  model: "read ctx.model, and another model answered",
-  state: "read a state that rests on what could not be replayed",
+  model: "read ctx.model or ctx.provider, and another model may have answered",
+  state: "read a state that calls which were not replayed may have changed",
 };
 
 export const DOUBTS = { ...UNKNOWN, ...INEXACT };
@@ -55,6 +56,18 @@ export function hasText(value: unknown, test: (text: string) => boolean): boolea
   return isPlain(value) && Object.entries(value).some(([key, one]) => test(key) || hasText(one, test));
 }
 
+function mapText(value: unknown, change: (text: string) => string): unknown {
+  if (typeof value === "string") return change(value);
+  if (Array.isArray(value)) return value.map((one) => mapText(one, change));
+  if (!isPlain(value)) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, one]) => [key, mapText(one, change)]));
+}
+
+export const withoutMarks = <T>(value: T): T => mapText(value, (text) => text.replace(MARKS, "")) as T;
+
+/** A text that has no mark stays whole. */
+export const withOnlyMarks = <T>(value: T): T => mapText(value, (text) => text.match(MARKS)?.join(" ") ?? text) as T;
+
 const hasMark = (value: unknown): boolean => hasText(value, (text) => text.search(MARKS) >= 0);
 
 /** A mask puts back what it took out, so what was stored is as the other hooks saw it. */
@@ -63,6 +76,8 @@ export const isMask = (hook: Hook): boolean => Boolean(hook.aroundModel && hook.
 export class Evidence {
   /** By hook, the first reason for which one of its verdicts was left out. */
   readonly doubts = new Map<string, Doubt>();
+  /** Those of these hooks that decided otherwise than in the stored run. */
+  readonly dissenters = new Set<string>();
   /** The hooks that rewrote the input, until one is seen to change only the plan. */
   readonly inputRewriters: Set<string>;
   /** The calls whose input an `onEvent` hook may have changed, or whose rewrite could not be repeated. */
@@ -132,7 +147,8 @@ export class Evidence {
     return this.#oldHooks?.has(hook) === false;
   }
 
-  counts(hook: string, doubt: Doubt): boolean {
+  /** Whether this doubt keeps the hook's verdict from counting. */
+  disqualifies(hook: string, doubt: Doubt): boolean {
     return doubt in UNKNOWN || !this.isNew(hook);
   }
 
@@ -158,11 +174,13 @@ export class Evidence {
     this.#filters.get(hook)?.add(channel);
   }
 
-  /** Whether the filters may have changed a value on its way to the store. */
-  isFiltered(value: unknown, channel?: Channel): boolean {
-    if (this.isTextInDoubt) return hasText(value, Boolean);
-    const mayHave = [...this.#filters.values()].some((declined) => !channel || !declined.has(channel));
-    return mayHave && (this.#areMarked ? hasMark(value) : hasText(value, Boolean));
+  /** For a hook that reads a value which has passed the filters on its way to the store. */
+  ofFiltered(value: unknown, channel?: Channel): Doubt | undefined {
+    if (!this.isTextInDoubt) {
+      if ([...this.#filters.values()].every((declined) => channel && declined.has(channel))) return undefined;
+      if (this.#areMarked) return hasMark(value) ? "marked" : undefined;
+    }
+    return hasText(value, Boolean) ? "rewritten" : undefined;
   }
 
   /** Whether any hook may have changed what is stored of a call's input. */
@@ -179,7 +197,7 @@ export class Evidence {
   /** For a hook that reads the run's own input, or one that `isJoining`. */
   ofInput(input: Input, isJoining: boolean): Doubt | undefined {
     const { input: stored, joined, calls } = this.#recording;
-    // A run for an outcome showed that to its hooks raw.
+    // A run that was started for a call's outcome showed it to these hooks before the filters.
     if (!isJoining && stored.length === 0) return joined.length > 0 ? "rewritten" : "withheld";
     const messages = typeof input === "string" ? [{ content: input, files: undefined, toolCalls: undefined }] : input;
     const past = messages.flatMap(({ toolCalls = [] }) => toolCalls);
@@ -188,7 +206,7 @@ export class Evidence {
     if (this.inputRewriters.size > 0 || past.some(({ callId }) => isReviewed(calls.get(callId)))) return "rewritten";
     // A file's text is in base64 here, so any is taken to have a mark.
     const texts = messages.map(({ content, files }) => [content, files && "[file]"]);
-    return this.isFiltered(texts, "input") || this.isFiltered(past.map(Object.values)) ? "rewritten" : undefined;
+    return this.ofFiltered(past.map(Object.values)) ?? this.ofFiltered(texts, "input");
   }
 
   /** Why it is not known that the stored run asked a hook about a call of this reply. */
@@ -219,7 +237,7 @@ export class Evidence {
     const mayBeMixed = this.did("suppress", "onEvent") && (wasReplaced || this.did("retry", "afterAnswer"));
     if (mayBeMixed || (wasReplaced && run.mode === "blocking")) return "rewritten";
     const stored = reply?.blocks.flatMap(({ type, deltas }) => (type === "text" ? deltas : [])).join("") ?? "";
-    return output !== stored && (this.isFiltered(stored) || this.#eventChangers.length > 0) ? "rewritten" : undefined;
+    return output !== stored && (this.ofFiltered(stored) || this.#eventChangers.length > 0) ? "rewritten" : undefined;
   }
 
   /** A joined input starts the count of attempts afresh, so it is not known which of the lost answers that has. */
@@ -251,11 +269,12 @@ export class Evidence {
     const hasHooksInput = input.some((item) => item.type === "message" && item.author === "hook");
     if (this.#hasLostCalls || this.#thread.hasLostContext || hasOutcome || hasHooksInput) return "context";
     if (this.isContextInDoubt || this.#eventChangers.length > 0) return "rewritten";
-    if (this.isFiltered(messages)) return "rewritten";
-    // A mask only finds less in less text, and what confines a model does not read its settings.
-    if (isMask(hook)) return undefined;
-    const sent = hook.confines ? ["instructions", "passthrough"] : ["instructions", "settings", "tools", "output"];
-    return this.#agent.accepts.some((word) => sent.includes(word)) ? "sent" : undefined;
+    const filtered = this.ofFiltered(messages);
+    // A mask finds nothing in a filter's mark, and what confines a model trusts nothing in one.
+    if (filtered && !(filtered === "marked" && (isMask(hook) || hook.confines))) return filtered;
+    // What confines a model trusts its instructions.
+    const maySend = this.#agent.accepts.some((word) => word === "instructions" || word === "passthrough");
+    return hook.confines && maySend ? "sent" : undefined;
   }
 
   /** For a hook that reads the model's reply. */

@@ -40,7 +40,7 @@ import type { AuditEntry } from "../../schema/audit.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { newApprovalId, newCallId } from "../../schema/ids.ts";
 import { type Json, jsonText } from "../../schema/json.ts";
-import type { Input, InputMessage } from "../../schema/requests.ts";
+import type { Input, InputMessage, RunRequest } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
 import { MemoryAudit } from "../../store/memory/audit.ts";
@@ -101,8 +101,8 @@ export class Playback {
   /** The calls that have reached `beforeTool`, and those whose stored results have reached `afterTool`. */
   readonly gated = new Set<string>();
   readonly reviewed = new Set<string>();
-  /** As `point hook`: where a hook has been called at the last reply, and where a verdict was left out. */
-  readonly called = new Set<string>();
+  /** As `point hook`: where a hook's verdict on the last reply counts, and where any verdict was left out. */
+  readonly judgedLast = new Set<string>();
   readonly doubted = new Set<string>();
   /** The filters that have changed a text beyond doubt, each with whether the store has such a text just as it was. */
   readonly trustedFilters = new Map<string, boolean>();
@@ -122,15 +122,17 @@ export class Playback {
   readonly #log = new MemoryAudit();
   /** By approval id, the id of its call. */
   readonly #approvals = new Map<string, string>();
-  /** The calls that nobody was asked about in the stored run, and that the replay has approved so as to go on. */
-  readonly #waved = new Set<string>();
+  /** The calls that the replay has approved with no stored decision to go by, so that the run goes on. */
+  readonly #waived = new Set<string>();
   readonly #emitted = new Set<string>();
   /** How many of each call's stored decisions have been given. */
   readonly #decided = new Map<string, number>();
   #core!: RunCore;
   #run: ActiveRun | undefined;
+  /** How many replies have begun, and how often hooks have asked for the current one. */
   #replies = 0;
   #plays = 0;
+  /** The reply's calls whose stored ids the runtime has yet to take. */
   #unnamed: StoredCall[] = [];
 
   constructor(stage: Stage, recording: Recording, agent: Agent, parent?: Playback) {
@@ -161,6 +163,11 @@ export class Playback {
     return this.recording.replies[this.#replies - 1];
   }
 
+  /** In the stored run, an `aroundModel` hook blocked this step before the model was called. */
+  get wasModelSpared(): boolean {
+    return this.reply?.loss === "blocked" && !this.recording.hasOtherUsage;
+  }
+
   get isAtLastReply(): boolean {
     return this.#replies === this.recording.replies.length;
   }
@@ -186,7 +193,10 @@ export class Playback {
     const { run, input: items, joined, calls } = this.recording;
     const [first = [], ...later] = joined;
     const isForOutcome = items.length === 0 && first.length > 0;
-    const start = await this.#startFor(isForOutcome ? first : items);
+    const model = run.requestedModel;
+    const isServed = model && this.agent.accepts.includes("model") && this.agent.models.find(model, undefined);
+    const options = { ...(isServed && { model }), ...(run.replaces && { replace: run.replaces }) };
+    const start = await this.#startFor(isForOutcome ? first : items, options);
     const state = initialState(start.auth, start.plan, start.request);
     if (isForOutcome) Object.assign(state, { inbox: [await this.#asJoined(first)], isForOutcome });
     const clients = [...calls.values()].filter(({ name }) => !this.agent.tools.get(name)?.run);
@@ -276,7 +286,7 @@ export class Playback {
   }
 
   /** The request that would have stored these items as its input. */
-  async #startFor(items: readonly Item[]): Promise<Start> {
+  async #startFor(items: readonly Item[], options: Pick<RunRequest, "model" | "replace"> = {}): Promise<Start> {
     const { agent } = this;
     const { run, replies } = this.recording;
     const messages = await inputOf(this.#services.store, items);
@@ -288,17 +298,12 @@ export class Playback {
     // This is what a call to no tool is stored as.
     called.delete("unknown");
     const names = agent.accepts.includes("tools") ? [...called].filter((name) => !agent.tools.has(name)) : [];
-    const own = await planFor(agent, { input });
+    const own = await planFor(agent, { input: "", ...options });
     const callerTools = names.map((name) => ({ name, description: "", parameters: {} }));
     const isTyped = run.object !== undefined || (agent.output !== undefined && run.status !== "completed");
     const metadata = this.#parent ? this.#parent.#core.state.metadata : {};
     const plan = { ...own, callerTools, output: isTyped && !agent.output ? {} : null };
-    const request = {
-      agent: agent.name,
-      threadId: run.threadId,
-      input,
-      metadata: { ...metadata },
-    };
+    const request = { agent: agent.name, threadId: run.threadId, input, metadata: { ...metadata }, ...options };
     return { agent, plan, request, auth: this.identity.auth, mode: run.mode, streamed: false, headers: new Headers() };
   }
 
@@ -313,12 +318,11 @@ export class Playback {
       ...agent.models.names.map((key) => [key, standIn(agent.models.require(key, undefined))]),
       ...agent.models.patterns.map((key) => [key, (name: string) => standIn({ name })]),
     ]);
-    const wasChosen = run.model !== null && run.model !== agent.model.name && agent.accepts.includes("model");
     const tools = new Map([...agent.tools].map(([name, tool]) => [name, this.#standInFor(tool)]));
     const isTyped = run.object !== undefined || run.status !== "completed";
     return {
       ...agent,
-      model: standIn(wasChosen ? { name: run.model as string } : agent.model),
+      model: standIn(agent.model),
       models: new ModelTable(models),
       tools,
       // A stored answer has been through the schema already, and through the filters since.
@@ -341,8 +345,7 @@ export class Playback {
   /** What the module's `aroundModel` hooks get from the model. */
   async *#stream(): AsyncGenerator<ModelEvent[]> {
     const reply = this.reply as Reply;
-    const wasNotAsked = reply.loss === "blocked" && !this.recording.hasOtherUsage;
-    if (wasNotAsked || ++this.#plays > MAX_PLAYS) await this.#end();
+    if (this.wasModelSpared || ++this.#plays > MAX_PLAYS) await this.#end();
     yield* this.#batchesOf(reply);
   }
 
@@ -470,10 +473,10 @@ export class Playback {
       const isSelf = approval.by === "user" && stored?.by === run.user && (later.length > 0 || status === "denied");
       const answer = { approvalId: approval.approvalId, decision, reason };
       applyAnswers(state, [answer], stored?.by ?? null, stored?.at ?? run.createdAt, isSelf);
-      if (!stored) this.#waved.add(callId);
+      if (!stored) this.#waived.add(callId);
       if (stored?.edited && editedInput !== undefined) {
         const isTaken = await unlessRefused(takeEdit(this.#core, call, approval.input, editedInput));
-        if (!isTaken) this.#waved.add(callId);
+        if (!isTaken) this.#waived.add(callId);
       }
     }
   }
@@ -510,6 +513,7 @@ export class Playback {
 
   leaveOut(hook: string, point: Point, doubt: Doubt): void {
     this.doubted.add(`${point} ${hook}`);
+    this.judgedLast.delete(`${point} ${hook}`);
     this.evidence.leaveOut(hook, doubt);
   }
 
@@ -522,9 +526,9 @@ export class Playback {
   followsLog(hook: string, callId: string, point: Point): boolean {
     const call = this.recording.calls.get(callId);
     if (!call || point === "afterTool") return false;
-    if (point === "beforeTool" && this.#waved.has(callId)) return true;
+    if (point === "beforeTool" && this.#waived.has(callId)) return true;
     const doubt = this.evidence.ofGate(hook, call, this.reply);
-    if (!doubt || !this.evidence.counts(hook, doubt)) return false;
+    if (!doubt || !this.evidence.disqualifies(hook, doubt)) return false;
     this.leaveOut(hook, point, doubt);
     return true;
   }
@@ -537,6 +541,8 @@ export class Playback {
     const all = callId === undefined ? verdicts.filter(isNow) : verdictsOn(this.recording, callId);
     // A call that was asked about can only have been blocked or answered once it was approved.
     const wasAsked = all.some(({ entry }) => entry.action === "ask" && entry.enforced);
+    // The hooks have let a call through to the replay's own approval, and the stored run has no verdict from after one.
+    if (point === "beforeTool" && !wasAsked && this.#waived.has(callId as string)) return undefined;
     const isApproved = openStep?.calls.find((call) => call.callId === callId)?.approval?.decision !== undefined;
     const isDue = ({ action, enforced }: AuditEntry) => action === "ask" || !enforced || !wasAsked || isApproved;
     const own = all.map(({ entry }) => entry).filter((entry) => entry.hook === hook && entry.point === point);
@@ -564,7 +570,7 @@ export class Playback {
     if (ask.rememberAs !== undefined && !askers.includes(hook)) {
       if (stored.some((entry) => entry.action === "approve" && entry.hook === hook)) return undefined;
       // Beside another hook's ask, a remembered one leaves no entry.
-      if (askers.length > 0 && this.evidence.counts(hook, "remembered")) {
+      if (askers.length > 0 && this.evidence.disqualifies(hook, "remembered")) {
         this.leaveOut(hook, "beforeTool", "remembered");
         return undefined;
       }

@@ -22,8 +22,9 @@ import type { ModelEvent, ModelRequest } from "../../models/model.ts";
 import { isDelta } from "../../schema/events.ts";
 import { copy, isPlain, isRecord, sameJson } from "../../schema/json.ts";
 import { type Input, inputMessages, type RunRequest } from "../../schema/requests.ts";
+import type { Acceptable } from "../../schema/terms.ts";
 import { andThen } from "../../util/async.ts";
-import { type Doubt, isMask } from "./evidence.ts";
+import { type Doubt, isMask, withOnlyMarks, withoutMarks } from "./evidence.ts";
 import type { Playback } from "./playback.ts";
 
 /** By `ctx.signal`, the playback that a hook is being called for. */
@@ -108,6 +109,8 @@ interface WatchedContext {
   ctx: HookContext;
   /** A hook may keep what it has read, so this holds for as long as the context does. */
   doubt?: Doubt;
+  /** It has used one of its states, so a further call would change what it does next. */
+  hasState?: boolean;
 }
 
 const contexts = new WeakMap<HookContext, WatchedContext>();
@@ -119,7 +122,7 @@ function watchContext(ctx: HookContext, hook: string): WatchedContext {
   const playback = playbackOf(ctx);
   const { evidence, recording, identity } = playback;
   const raise = (doubt: Doubt | false | undefined) => {
-    if (doubt && evidence.counts(hook, doubt)) watched.doubt ??= doubt;
+    if (doubt && evidence.disqualifies(hook, doubt)) watched.doubt ??= doubt;
   };
   const isNamed = (key: string) => key === "tenant" || key === "user";
   let auth: HookContext["auth"] | undefined;
@@ -132,11 +135,17 @@ function watchContext(ctx: HookContext, hook: string): WatchedContext {
       auth ??= watchFields(whole, (field) => (isNamed(field) ? undefined : () => raise("identity")));
       return auth;
     }
+    watched.hasState ||= key === "state" || key === "threadState";
     if (key === "headers") raise(ctx.from === null && "headers");
     else if (key === "state") raise(evidence.ofState(hook));
     else if (key === "threadState") raise(evidence.ofThreadState(hook));
     else if (key === "sentTexts") raise(evidence.lacksSentTexts && "sent");
-    else if (key === "model" || key === "provider") raise((recording.run.model ?? ctx.model) !== ctx.model && "model");
+    else if (key === "model" || key === "provider") {
+      const { model, requestedModel } = recording.run;
+      // The functions in `models` are not called, so who serves their models is not known.
+      const isUnknown = requestedModel !== undefined && ctx[key] === undefined;
+      raise((isUnknown || (model ?? ctx.model) !== ctx.model) && "model");
+    }
     return Reflect.get(ctx, key);
   }
   const watched: WatchedContext = {
@@ -163,7 +172,7 @@ class HookCall {
     this.playback = playbackOf(ctx);
     this.signal = ctx.signal;
     this.#context = watchContext(ctx, name);
-    if (this.playback.isAtLastReply) this.playback.called.add(`${point} ${name}`);
+    if (this.playback.isAtLastReply) this.playback.judgedLast.add(`${point} ${name}`);
   }
 
   get doubt(): Doubt | undefined {
@@ -180,7 +189,23 @@ class HookCall {
   }
 
   raise(doubt: Doubt | false | undefined): void {
-    if (doubt && this.playback.evidence.counts(this.name, doubt)) this.#doubt ??= doubt;
+    // Any other doubt is graver than a mark.
+    const isFirst = this.#doubt === undefined || this.#doubt === "marked";
+    if (doubt && isFirst && this.playback.evidence.disqualifies(this.name, doubt)) this.#doubt = doubt;
+  }
+
+  /**
+   * Whether a decision on text with a filter's marks is due to the rest of that text, which the run had too. The hook
+   * must repeat it without the marks, and not for the marks alone, as one that looks for an allowed address would.
+   */
+  async restsOnKeptText(decision: string, args: unknown[]): Promise<boolean> {
+    if (this.doubt !== "marked" || this.#context.hasState) return false;
+    try {
+      const [without, only] = [await this.invoke(...withoutMarks(args)), await this.invoke(...withOnlyMarks(args))];
+      return decisionIn(without) === decision && decisionIn(only) !== decision && this.doubt === "marked";
+    } catch {
+      return false;
+    }
   }
 
   /** Watches the fields for which `doubtOf` gives a doubt. */
@@ -213,16 +238,22 @@ async function judge(call: HookCall, args: unknown[]): Promise<unknown> {
     // One message may have been sent as a string or as a list, and a hook may expect only one of those.
     if (point === "beforeInbound") call.raise(typeof (args[0] as RunRequest).input === "string" && "sent");
     if (!call.doubt || call.signal.aborted) throw thrown;
+    if (!evidence.hooksThat("error", point).includes(name)) evidence.dissenters.add(name);
   }
   const { doubt } = call;
 
   if (call.hadRewritten && changesOnlyPlan(point, verdict, args[0])) {
     evidence.inputRewriters.delete(name);
-    if (doubt === "rewritten" || doubt === "sent") return settle(call, verdict, args, shown);
+    if (doubt === "marked" || doubt === "rewritten" || doubt === "sent") return settle(call, verdict, args, shown);
   }
   if (!doubt) return settle(call, verdict, args, shown);
 
+  const [now, before] = [decisionIn(verdict), decisionIn(stored())];
+  const isStricter = now !== undefined && now !== before && (before === undefined || before === "ask");
+  if (isStricter && (await call.restsOnKeptText(now, args))) return settle(call, verdict, args, shown);
+
   playback.leaveOut(name, point, doubt);
+  if (now !== before && doubt !== "withheld") evidence.dissenters.add(name);
   if (point === "onEvent" && (verdict === null || !sameJson(args[0], verdict ?? shown[0])))
     playback.hasUnfilteredEvents = true;
   if (!call.hadRewritten) return stored();
@@ -231,6 +262,12 @@ async function judge(call: HookCall, args: unknown[]): Promise<unknown> {
   evidence.obscuredCalls.add(callId as string);
   // Without the rewrite the call might not fit its tool, and would then reach no other hook.
   return verdict;
+}
+
+/** The kind of decision that a verdict is, if it is one. */
+function decisionIn(verdict: unknown): string | undefined {
+  if (verdict === true) return "respond";
+  return isRecord(verdict) ? ["block", "ask", "respond", "retry"].find((key) => key in verdict) : undefined;
 }
 
 function changesOnlyPlan(point: Point, verdict: unknown, given: unknown): boolean {
@@ -262,20 +299,20 @@ function settle(
 
 const TOOL_POINTS: readonly Point[] = ["transformToolInput", "beforeTool", "afterTool"];
 
-/** The fields of a request that no route shows, each with what an agent must accept to be sent it. */
-const UNSTORED = Object.entries({
-  instructions: "instructions",
-  settings: "settings",
-  model: "model",
-  tools: "tools",
-  toolChoice: "tools",
-  output: "output",
-  background: undefined,
-  onDisconnect: undefined,
-  ifBusy: undefined,
-  mode: undefined,
-  replace: undefined,
-} as const);
+/** The options of a request that no route shows. */
+const UNSTORED = ["background", "onDisconnect", "ifBusy", "mode"];
+/** More of those, each with what an agent must accept to be sent it. */
+const ACCEPTED_AS = new Map<string, Acceptable>([
+  ["instructions", "instructions"],
+  ["settings", "settings"],
+  ["tools", "tools"],
+  ["toolChoice", "tools"],
+  ["output", "output"],
+]);
+
+function maySend({ playback }: HookCall, field: string): boolean {
+  return playback.agent.accepts.some((word) => word === ACCEPTED_AS.get(field));
+}
 
 /** For each point, the hook's arguments with whatever is in doubt watched. */
 const SHOW: Partial<Record<Point, (call: HookCall, ...args: never[]) => unknown[]>> = {
@@ -283,17 +320,13 @@ const SHOW: Partial<Record<Point, (call: HookCall, ...args: never[]) => unknown[
     const metadata = watchAbsent(request.metadata ?? {}, () => call.raise("metadata"));
     const shown = call.watch({ ...request, metadata }, (key, value) => key === "input" && ofInput(call, value));
     // These are not enumerable, so a hook that only copies the request does not read them.
-    for (const [field, word] of UNSTORED) {
-      if (word && !call.playback.agent.accepts.includes(word)) continue;
+    for (const field of [...UNSTORED, ...[...ACCEPTED_AS.keys()].filter((key) => maySend(call, key))])
       Object.defineProperty(shown, field, { get: () => call.raise("request"), enumerable: false });
-    }
     return [shown];
   },
 
   beforeRun(call, setup: RunSetup) {
-    const { playback } = call;
-    const maySend = (key: string) => playback.agent.accepts.some((word) => word === key);
-    return [call.watch(setup, (key, value) => (key === "input" ? ofInput(call, value) : maySend(key) && "sent"))];
+    return [call.watch(setup, (key, value) => (key === "input" ? ofInput(call, value) : maySend(call, key) && "sent"))];
   },
 
   aroundRun(call, next: () => Promise<RunResult>) {
@@ -314,7 +347,7 @@ const SHOW: Partial<Record<Point, (call: HookCall, ...args: never[]) => unknown[
     const { evidence, recording } = call.playback;
     const stored = recording.calls.get(toolCall.callId);
     const whole = stored && evidence.ofResult(stored);
-    const doubtOf = (value: unknown) => evidence.isFiltered(value, "toolOutput") && "rewritten";
+    const doubtOf = (value: unknown) => evidence.ofFiltered(value, "toolOutput");
     const isRecordOutput = isPlain(result.output) && !doubtOf(Object.keys(result.output));
     const output = isRecordOutput ? call.watch(result.output as object, (_, value) => doubtOf(value)) : result.output;
     const metadata = watchAbsent(result.metadata, () => call.raise("attached"));
@@ -350,7 +383,7 @@ const SHOW: Partial<Record<Point, (call: HookCall, ...args: never[]) => unknown[
         if (!["text", "input", "output", "object", "reason", "data"].includes(key)) return undefined;
         if (isRewritten) return "rewritten";
         if (isDelta(given)) return evidence.ofDelta(given.text, playback.reply);
-        return evidence.isFiltered(value) && "rewritten";
+        return evidence.ofFiltered(value);
       }),
     ];
   },
@@ -369,17 +402,17 @@ function showMessages(call: HookCall, messages: unknown): unknown[] {
 function showCall(call: HookCall, toolCall: ToolCall & Partial<FinalToolCall>): ToolCall {
   const { evidence, agent } = call.playback;
   const { callId, name, input, originalInput = input } = toolCall;
-  const isFiltered = (value: unknown) => evidence.isFiltered(value, "toolInput");
-  if (!evidence.obscuredCalls.has(callId) && !isFiltered([input, originalInput])) return toolCall;
+  const doubtOf = (value: unknown) => evidence.ofFiltered(value, "toolInput");
+  const whole = evidence.obscuredCalls.has(callId) ? "rewritten" : doubtOf([input, originalInput]);
+  if (!whole) return toolCall;
 
   const original = isPlain(originalInput) ? originalInput : undefined;
   const declared = agent.toolSpecs.find((spec) => spec.name === name)?.parameters.properties;
-  const isIntact = (key: string) => (isPlain(declared) && Object.hasOwn(declared, key)) || !isFiltered(key);
+  const isIntact = (key: string) => (isPlain(declared) && Object.hasOwn(declared, key)) || !doubtOf(key);
   const byField =
     original && isPlain(input) && !evidence.obscuredCalls.has(callId) && Object.keys(original).every(isIntact);
-  if (!byField) return call.watch(toolCall, (key) => (key === "input" || key === "originalInput") && "rewritten");
-  const show = (fields: object) =>
-    call.watch(fields, (key, value) => isFiltered([value, original[key]]) && "rewritten");
+  if (!byField) return call.watch(toolCall, (key) => (key === "input" || key === "originalInput") && whole);
+  const show = (fields: object) => call.watch(fields, (key, value) => doubtOf([value, original[key]]));
   return {
     ...toolCall,
     input: show(input),
@@ -387,7 +420,7 @@ function showCall(call: HookCall, toolCall: ToolCall & Partial<FinalToolCall>): 
   };
 }
 
-/** The hook's reply goes no further than the replay's own hook, so only a block or a failure must be kept back. */
+/** The run goes on with the stored reply whatever the hook yields, so only a block or a failure must be kept back. */
 async function* aroundModel(
   call: HookCall,
   request: ModelRequest,
@@ -396,20 +429,25 @@ async function* aroundModel(
   const { playback, hook, name } = call;
   const { evidence, recording, reply } = playback;
   call.raise(evidence.did("respond", "aroundModel") ? "cached" : evidence.ofContext(hook, request.messages));
+  // Under passthrough a request also had `extras`.
+  if (!isMask(hook)) call.raise(playback.agent.accepts.includes("passthrough") && "sent");
   // A mask blocks an image, and one that a tool showed the model is not stored.
   if (isMask(hook) && reply?.loss === "blocked") call.raise(recording.replies.length > 1 && "attached");
 
   let asked: ModelRequest | undefined;
+  // A mask only finds less in less text. What the runtime reads of a request that is passed on does not count.
+  const isUnstored = (key: string) => !isMask(hook) && !hook.confines && maySend(call, key);
+  const shown = watchFields(request, (key) => (isUnstored(key) ? () => call.raise(!asked && "sent") : undefined));
   let readsReply = false;
   let verdict: unknown;
   const watchedNext: NextModelCall = (changed) => {
     asked = changed;
-    readsReply = !isMask(hook) && !hook.confines;
-    if (readsReply && reply?.loss === "blocked" && recording.hasOtherUsage) call.raise("withheld");
+    readsReply = !isMask(hook) && !hook.confines && !playback.wasModelSpared;
+    if (readsReply && reply?.loss === "blocked") call.raise("withheld");
     return next(changed);
   };
   try {
-    verdict = await call.invoke(request, watchedNext);
+    verdict = await call.invoke(shown, watchedNext);
     if (verdict === undefined) yield* next(request);
     else if (isIterable(verdict)) verdict = yield* verdict;
   } catch (thrown) {
@@ -420,11 +458,12 @@ async function* aroundModel(
     return playback.storedVerdict(name, "aroundModel") as Block | undefined;
   }
 
-  // A hook that passes the request on as it is, or blocks once it has, goes by the reply.
-  if (readsReply && (asked === request || verdict !== undefined)) call.raise(evidence.ofReply());
+  // A hook that has left the request as it was, or blocks after `next`, must be judging the reply.
+  if (readsReply && (asked === shown || verdict !== undefined)) call.raise(evidence.ofReply());
   if (!call.doubt) return verdict as Block | undefined;
   playback.leaveOut(name, "aroundModel", call.doubt);
   const stored = playback.storedVerdict(name, "aroundModel") as Block | undefined;
+  if (decisionIn(verdict) !== decisionIn(stored) && call.doubt !== "withheld") evidence.dissenters.add(name);
   if (!stored && verdict !== undefined) yield* next(request);
   return stored;
 }
@@ -433,7 +472,7 @@ function isIterable(value: unknown): value is AsyncGenerator<ModelEvent[], unkno
   return typeof value === "object" && value !== null && (Symbol.asyncIterator in value || Symbol.iterator in value);
 }
 
-/** A filter always has its effect, since what a replay prints must pass it. Only whether that is news can be in doubt. */
+/** A filter always has its effect, since what a replay prints must pass it. A doubt only keeps its rewrite from being reported. */
 function filter(call: HookCall): unknown {
   const { playback, name } = call;
   const { evidence } = playback;
@@ -441,12 +480,12 @@ function filter(call: HookCall): unknown {
   // A reason that is filtered for the audit log is no part of the run.
   if (channel === "notice" && length === undefined) return call.invoke();
   let [text, output] = ["", ""];
-  /** A filter that holds text back is taken to be one that minds no cut. */
+  /** A filter that holds text back is taken to give the same result however the text is cut. */
   let holds = false;
 
   function weigh(made: string | undefined, sliceable: boolean | undefined): void {
-    const mindsCuts = length === undefined && !sliceable && !holds;
-    call.raise(mindsCuts && !evidence.hasModelsDeltas(name) ? "deltas" : evidence.ofFiltering(name, text, made));
+    const dependsOnCuts = length === undefined && !sliceable && !holds;
+    call.raise(dependsOnCuts && !evidence.hasModelsDeltas(name) ? "deltas" : evidence.ofFiltering(name, text, made));
     if (call.doubt) {
       playback.leaveOut(name, "onText", call.doubt);
       evidence.isTextInDoubt ||= call.hook.enforce !== false;

@@ -84,6 +84,16 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
     expect(removed).toEqual((await server.get("/v1/audit")).data.slice(1));
   });
 
+  test("a block that has become an ask is gone", async () => {
+    const tiers = (limit: number): Hook => ({
+      name: "limit",
+      beforeTool: ({ input }) => (input.amount > limit ? { block: "Too much." } : { ask: "Sure?" }),
+    });
+    const { under } = await stored([tiers(100)], ["refund 150"]);
+    expect(await under(tiers(200))).toEqual(["+limit ask,-limit block"]);
+    expect(await under(blockOver(200), askOver(100))).toEqual(["+careful ask,-limit block"]);
+  });
+
   test("a hook on trial is reported, and so is its enforcement", async () => {
     const { replay, under } = await stored([{ ...blockOver(100), enforce: false }], ["refund 150"]);
     expect(await under({ ...blockOver(100), enforce: false })).toEqual([""]);
@@ -146,11 +156,78 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
     };
     const { replay } = await stored([redact(), blockOver(100), secret], [`refund 70 for ${TOKEN}`]);
     expect(await replay([redact(), blockOver(100), secret])).toMatchObject([
-      { changes: [], doubts: { secret: "rewritten" } },
+      { changes: [], doubts: { secret: "marked" } },
     ]);
     expect(await replay([redact(), blockOver(50), secret])).toMatchObject([
       { changes: ["+limit block", "-secret block"] },
     ]);
+  });
+
+  test("a new block counts if the text beside a redaction decides it", async () => {
+    const rule = (isBad: (text: string) => boolean): Hook[] => [
+      mask(),
+      redact(),
+      { name: "input", beforeRun: ({ input }) => (isBad(input[0].content) ? { block: "No." } : undefined) },
+    ];
+    const calls = (word: string): Hook[] => [
+      redact(),
+      { name: "call", beforeTool: ({ input }) => (input.to.includes(word) ? { block: "No." } : undefined) },
+      { name: "result", afterTool: (_, { output }) => (output.includes(`${word}:`) ? { block: "No." } : undefined) },
+    ];
+    const none = rule(() => false);
+    const said = await stored(none, [`plum ${TOKEN}`]);
+    expect(await said.under(...rule((text) => text.includes("plum")))).toEqual(["+input block"]);
+    // These may have let the real text through.
+    for (const isBad of [(text) => !text.includes("ghp_"), (text) => text.includes("["), (text) => text.length > 12])
+      expect(await said.replay(rule(isBad))).toMatchObject([{ changes: [], dissenters: ["input"] }]);
+    expect(await said.replay(none)).toMatchObject([{ doubts: { input: "marked" }, dissenters: [] }]);
+
+    const called = await stored(calls("pear"), [`read plum: ${TOKEN}`]);
+    expect(await called.under(...calls("plum"))).toEqual(["+call block"]);
+    expect(await called.under(...calls("of plum"))).toEqual(["+result block"]);
+  });
+
+  test("a redaction does not keep confine from being judged", async () => {
+    const hooks = (...harmless: string[]) => [mask(), redact(), confine({ harmless, otherwise: "block" })];
+    const { under } = await stored(hooks("read", "mail"), [`read ${TOKEN}; mail bo`]);
+    expect([await under(...hooks("read", "mail")), await under(...hooks("read"))]).toEqual([[""], ["+confine block"]]);
+  });
+
+  test("a limit on the context is judged, though a caller may have sent instructions", async () => {
+    const limits = (most: number, steps = 9): Hook[] => [
+      { name: "stop", shouldStopAfterTurn: (messages) => messages.length > steps },
+      {
+        name: "long",
+        aroundModel: (request, next) => (request.messages.length > most ? { block: "Too long." } : next(request)),
+      },
+    ];
+    const { under } = await stored(limits(3), ["read x", "read x; read y"], { accepts: ["instructions"] });
+    expect(await under(...limits(3))).toEqual(["", ""]);
+    expect((await under(...limits(2)))[0]).toBe("+long block");
+    expect(await under(...limits(9))).toEqual(["", "-long block"]);
+    expect((await under(...limits(3, 2)))[0]).toBe("+stop respond");
+  });
+
+  test("hooks see the model that was asked for, and the run that an edit replaces", async () => {
+    const big = { ...scriptedModel(() => "Hi."), name: "big-1", provider: "far" };
+    const guard = (beforeInbound?: Hook["beforeInbound"], provider?: string): Hook => ({
+      name: "guard",
+      beforeInbound: beforeInbound ?? (() => {}),
+      beforeRun({ input }, ctx) {
+        if (input[0].content === "oops") throw new Error("broken");
+        return provider && ctx.provider === provider ? { block: "No." } : undefined;
+      },
+    });
+    const agent = { models: { big }, accepts: ["model"] };
+    const { server, replay, under } = await stored([guard()], [{ input: "fig", model: "big" }], agent);
+    const [{ id: replace }] = (await server.get("/v1/runs")).data;
+    for (const input of ["oops", "pear"]) await server.run({ replace, input });
+
+    expect(await replay([guard()])).toMatchObject([{ changes: [] }, { skipped: "noInput" }, { changes: [] }]);
+    expect(await under(guard(undefined, "far"))).toEqual(["+guard block", "", ""]);
+    expect(await under(guard(({ model }) => model && { block: "No." }))).toEqual(["+guard block", "", ""]);
+    expect(await under(guard(({ replace }) => replace && { block: "No." }))).toEqual(["", "", "+guard block"]);
+    expect((await replayed(server.url, shop([guard()]))).flatMap(({ changes }) => changes)).toEqual([]);
   });
 
   test("a block before the input was stored is gone only if nothing could give it again", async () => {
@@ -159,7 +236,7 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
       beforeRun: ({ input }) => (input[0].content.includes(word) ? { block: "No." } : undefined),
     });
     const { replay, under } = await stored([topic("plum")], ["plum", "pear"]);
-    expect(await replay([topic("plum")])).toMatchObject([{ changes: [], skipped: "noInput" }, { skipped: undefined }]);
+    expect(await replay([topic("plum")])).toMatchObject([{ changes: [], skipped: "refused" }, { skipped: undefined }]);
     expect(await under(topic("pear"))).toEqual(["", "+topic block"]);
     expect(await under()).toEqual(["-topic block", ""]);
     expect(await under({ name: "topic", beforeRun() {} })).toEqual(["-topic block", ""]);
@@ -296,9 +373,16 @@ test("a role is known from the module's keys, and not from a function", async ()
   });
   const server = await serve({ ...shop([staff(100)]), auth: PEOPLE });
   for (const key of ["ann", "root"]) await server.as(key).run({ input: "refund 70" });
-  const replay = (auth) => replayed(server.url, { ...shop([staff(50)]), auth }, { key: "root", tenant: "acme" });
+  const replay = (auth) => replayed(server.url, { ...shop([staff(50)]), auth }, { key: "root" });
   expect(await replay(PEOPLE)).toMatchObject([{ added: [{ user: "ann" }] }, { changes: [] }]);
   expect(await replay(() => null)).toMatchObject(Array(2).fill({ changes: [], doubts: { staff: "identity" } }));
+});
+
+test("nobody has a role on a server whose keys are not in its module", async () => {
+  const staff: Hook = { name: "staff", beforeRun: (_, { auth }) => (auth.role ? undefined : { block: "Staff only." }) };
+  const server = await serve({ ...shop([]), auth: { apiKeys: { key: "acme" } } });
+  await server.as("key").run();
+  expect(await replayed(server.url, shop([staff]), { key: "key" })).toMatchObject([{ changes: ["+staff block"] }]);
 });
 
 test("a gateway's run is judged with its caller's tools, unless it has no transcript", async () => {
@@ -382,7 +466,7 @@ test("what 0.2.0 stored is judged by its traces", async () => {
   const path = join(scratch(), "db");
   copyFileSync(join(import.meta.dirname, "../../release/0.2.0/sqlite.db"), path);
   const server = await serve(shopModule(sqliteStore(path)));
-  const replay = (module) => replayed(server.url, module, { key: "root", tenant: "acme" });
+  const replay = (module) => replayed(server.url, module, { key: "root" });
   expect(await replay(shopModule(undefined))).toMatchObject(Array(4).fill({ changes: [], skipped: undefined }));
   const careless = shopModule(undefined);
   careless.agents.shop.hooks[1] = { name: "careful", beforeTool() {} };
