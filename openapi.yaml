@@ -3891,6 +3891,10 @@ components:
           type: array
           items:
             $ref: "#/components/schemas/Span"
+        noMetadata:
+          description: Its `ctx.metadata` was empty, so a replay knows what hooks read there.
+          type: boolean
+          const: true
         partial:
           description: "Spans are missing: the run lost its server."
           type: boolean

@@ -77,6 +77,11 @@ export function sameJson(json: unknown, value: unknown): boolean {
   return keys === 0;
 }
 
+export function isEmpty(object: object = {}): boolean {
+  for (const _ in object) return false;
+  return true;
+}
+
 export function isPlain(value: unknown): value is Record<string, unknown> {
   if (typeof value !== "object" || value === null) return false;
   return Array.isArray(value) || (Object.getPrototypeOf(value) ?? Object.prototype) === Object.prototype;

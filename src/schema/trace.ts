@@ -48,6 +48,10 @@ export const Trace = z
   .object({
     hooks: z.array(HookTrace),
     spans: z.array(Span),
+    noMetadata: z
+      .literal(true)
+      .optional()
+      .describe("Its `ctx.metadata` was empty, so a replay knows what hooks read there."),
     partial: z.literal(true).optional().describe("Spans are missing: the run lost its server."),
   })
   .meta({ id: "Trace", description: "Names, counts and times. Never text from before a hook." });

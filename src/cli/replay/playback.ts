@@ -168,6 +168,11 @@ export class Playback {
     return this.reply?.loss === "blocked" && !this.recording.hasOtherUsage;
   }
 
+  /** Input that joined a run came with metadata of its own. */
+  get lacksMetadata(): boolean {
+    return !this.recording.trace.noMetadata || this.isJoining;
+  }
+
   get isAtLastReply(): boolean {
     return this.#replies === this.recording.replies.length;
   }

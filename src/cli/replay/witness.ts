@@ -129,7 +129,7 @@ function watchContext(ctx: HookContext, hook: string): WatchedContext {
 
   function get(_: HookContext, key: string | symbol): unknown {
     if (key === "replayed") return true;
-    if (key === "metadata") return watchAbsent(ctx.metadata, () => raise("metadata"));
+    if (key === "metadata") return watchAbsent(ctx.metadata, () => raise(playback.lacksMetadata && "metadata"));
     if (key === "auth" && !identity.isKnown) {
       const whole = { role: undefined, claims: undefined, ...ctx.auth };
       auth ??= watchFields(whole, (field) => (isNamed(field) ? undefined : () => raise("identity")));
@@ -317,7 +317,7 @@ function maySend({ playback }: HookCall, field: string): boolean {
 /** For each point, the hook's arguments with whatever is in doubt watched. */
 const SHOW: Partial<Record<Point, (call: HookCall, ...args: never[]) => unknown[]>> = {
   beforeInbound(call, request: RunRequest) {
-    const metadata = watchAbsent(request.metadata ?? {}, () => call.raise("metadata"));
+    const metadata = watchAbsent(request.metadata ?? {}, () => call.raise(call.playback.lacksMetadata && "metadata"));
     const shown = call.watch({ ...request, metadata }, (key, value) => key === "input" && ofInput(call, value));
     // These are not enumerable, so a hook that only copies the request does not read them.
     for (const field of [...UNSTORED, ...[...ACCEPTED_AS.keys()].filter((key) => maySend(call, key))])

@@ -5,6 +5,7 @@ import type { Handler } from "../../hooks/handler.ts";
 import { RunHooks, SecretList } from "../../hooks/run-hooks.ts";
 import { filterForLog, nothingSent } from "../../hooks/text-filters.ts";
 import type { HookContext, Secrets } from "../../hooks/types.ts";
+import { isEmpty } from "../../schema/json.ts";
 import type { Item, Run, RunSummary } from "../../schema/runs.ts";
 import type { Trace } from "../../schema/trace.ts";
 import { type Receipts, type RunRecord, StoreError } from "../../store/store.ts";
@@ -205,7 +206,10 @@ export class ActiveRun {
   }
 
   trace(): Trace {
-    return { hooks: this.hooks.trace(), spans: this.exit.spans() };
+    const trace: Trace = { hooks: this.hooks.trace(), spans: this.exit.spans() };
+    // A hook may add some, and so may a request that goes on with the run.
+    if (this.record.trace.noMetadata && isEmpty(this.state.metadata)) trace.noMetadata = true;
+    return trace;
   }
 
   /** The record as it stands, and what the ledger has not been given. `ending` is for a run that ends or pauses. */

@@ -7,6 +7,7 @@ import * as verdicts from "../../hooks/verdicts.ts";
 import { ModelError } from "../../models/model.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { newRunId, newThreadId } from "../../schema/ids.ts";
+import { isEmpty } from "../../schema/json.ts";
 import { givenParts, type Part, withParts, writtenBy } from "../../schema/parts.ts";
 import type { Input } from "../../schema/requests.ts";
 import { type InputMessage, inputMessages, type RunRequest } from "../../schema/requests.ts";
@@ -286,7 +287,7 @@ function requireTakenFiles({ agent, state }: ActiveRun, input: readonly InputMes
 }
 
 type RecordFacts = Pick<Start, "agent" | "auth" | "mode" | "messageId" | "idempotency" | "keepsText" | "runId"> & {
-  request: Pick<RunRequest, "threadId" | "model" | "replace">;
+  request: Pick<RunRequest, "threadId" | "model" | "replace" | "metadata">;
   parent?: Pick<Parent, "run">;
 };
 
@@ -326,7 +327,7 @@ export function newRecord(start: RecordFacts): RunRecord {
     decided: [],
     expiresAt: null,
     sealed: null,
-    trace: { hooks: [], spans: [] },
+    trace: { hooks: [], spans: [], ...(isEmpty(request.metadata) && { noMetadata: true }) },
     counted: false,
     carry: {},
   };

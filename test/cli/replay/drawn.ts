@@ -338,7 +338,7 @@ export async function drawTraffic(server: Api, seed: number, number: number, isG
       const body = {
         threadId,
         input: chance(0.15) ? [{ role: "user", content: phrase(random), files }] : phrase(random),
-        metadata: { tier: pick(["gold", "gold", "low", "none"]) },
+        metadata: pick([{ tier: "gold" }, { tier: "gold" }, { tier: "low" }, { tier: "none" }, undefined]),
         ...(earlier.length > 0 && chance(0.2) && { replace: pick<{ id: string }>(earlier).id }),
       };
       await (await user.request("POST", pick(["/v1/runs", "/v1/runs/stream"]), body, headers)).text();

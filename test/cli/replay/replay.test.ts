@@ -351,6 +351,15 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
       { changes: ["+limit block"], doubts: { member: "metadata" } },
     ]);
   });
+
+  test("a hook that reads metadata is judged on a run that had none", async () => {
+    const tiered = (most: number) => ({
+      name: "limit",
+      beforeTool: ({ input }, { metadata }) => (input.amount > (metadata.most ?? most) ? { block: "No." } : undefined),
+    });
+    const { replay } = await stored([tiered(100)], [{ input: "refund 70" }]);
+    expect(await replay([tiered(50)])).toMatchObject([{ changes: ["+limit block"] }]);
+  });
 });
 
 test("a hook that asks until it likes the reply does not hold a replay up", async () => {
