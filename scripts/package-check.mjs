@@ -45,7 +45,7 @@ function cloneForBuilding() {
   run(root, ["git", "clone", "--quiet", ".", clone]);
   const path = join(clone, "package.json");
   const cloned = JSON.parse(readFileSync(path, "utf8"));
-  const needed = ["bun", "bun-types", "typescript", "preact", "@types/node"];
+  const needed = ["bun", "bun-types", "typescript", "preact", "marked18", "@types/node"];
   cloned.devDependencies = Object.fromEntries(needed.map((name) => [name, cloned.devDependencies[name]]));
   writeFileSync(path, JSON.stringify(cloned));
   run(clone, ["git", "-c", "user.name=check", "-c", "user.email=check@example.com", "commit", "-qam", "Trim"]);
