@@ -15,8 +15,9 @@ import { checkProperties } from "./properties.ts";
 import { killWithQueue } from "./queue.ts";
 import { report } from "./report.ts";
 
+const KILLING = ["sqlite", "postgres"] as const;
 const RESUMING = ["sqlite-resume", "postgres-resume", "rolling", "queue"] as const;
-const PARTS = ["sqlite", "postgres", ...RESUMING, "load", "large", "properties"] as const;
+const PARTS = [...KILLING, ...RESUMING, "load", "large", "properties"] as const;
 const FULL = {
   kills: 100,
   resumedKills: 100,
@@ -36,7 +37,7 @@ const SHORT = {
   streams: 20,
   jobs: 40,
   requests: 1000,
-  cases: 8,
+  cases: 1,
   minutes: 6,
 };
 
@@ -122,7 +123,8 @@ async function stressAll(): Promise<boolean> {
   };
   let passed = true;
   // At the small size these mostly wait for a lease or a drain, so they go side by side.
-  const groups = Map.groupBy(parts, (part) => (flags.short && RESUMING.some((one) => one === part)) || part);
+  const groupOf = (part: string) => [KILLING, RESUMING].find((group) => group.some((one) => one === part)) ?? part;
+  const groups = Map.groupBy(parts, (part) => (flags.short ? groupOf(part) : part));
   for (const group of groups.values()) {
     const before = cleanUps.length;
     passed = (await Promise.all(group.map((part) => run[part]()))).every(Boolean) && passed;

@@ -126,7 +126,7 @@ async function playAll(title: string, cases: typeof CASES, setup: Setup): Promis
 /**
  * Sends large and awkward input to real servers in four setups: on each store, with and without masks. To save time,
  * a case meets only two of them, which differ in both, and the next seed gives it the other two. One that is marked
- * with "!" meets all four, and a short run has only those, in two setups.
+ * with "!" meets all four, and a short run has only those, in the one that the seed picks.
  */
 export async function sendLargeInput(options: LargeOptions, postgres: TestPostgres | undefined, defer: Defer) {
   const { short, seed, case: match } = options;
@@ -138,7 +138,8 @@ export async function sendLargeInput(options: LargeOptions, postgres: TestPostgr
   const provider = startProvider();
   defer(provider.stop);
   let passed = true;
-  for (const store of postgres ? [undefined, postgres] : [undefined]) {
+  const stores = postgres ? [undefined, postgres] : [undefined];
+  for (const store of short && !match ? [stores[Math.floor(seed / 2) % stores.length]] : stores) {
     for (const masks of [false, true]) {
       const hasTurn = (i: number) => (seed + i + Number(masks) + Number(store !== undefined)) % 2 === 0;
       const cases = CASES.filter(({ name }, i) => {

@@ -20,9 +20,15 @@ export function mustSkip(name: string, path: string | undefined) {
   return true;
 }
 
+export const CHROMIUM_ARGS = [
+  "--disable-gpu",
+  "--disable-quic",
+  "--disable-background-networking",
+  "--disable-component-update",
+];
+
 export function launch() {
-  const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
-  return chromium.launch({ executablePath: CHROMIUM, args });
+  return chromium.launch({ executablePath: CHROMIUM, args: CHROMIUM_ARGS });
 }
 
 /** Runs in the page. The console's polls come ten times as often, so that no test spends its time waiting for one. */

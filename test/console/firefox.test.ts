@@ -1,4 +1,5 @@
-// Playwright drives only its own build of Firefox, so the stock one is driven by Puppeteer.
+// Playwright drives only its own build of Firefox, so the stock one is driven by Puppeteer. Without Firefox, as in CI,
+// the same paths are taken in Chromium.
 import { jwtAuth } from "hookline/jwt";
 import { postgresStore } from "hookline/postgres";
 import { scriptedModel } from "hookline/testing";
@@ -8,7 +9,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { serveScript } from "../support/app.ts";
 import { skipPostgres } from "../support/postgres.ts";
 import { buildConsole, sharedPostgres } from "../support/shared.ts";
-import { eventually, mustSkip, onPath } from "./browser.ts";
+import { CHROMIUM, CHROMIUM_ARGS, eventually, mustSkip, onPath } from "./browser.ts";
 import { pacedModel, till } from "./demo.ts";
 
 const FIREFOX = onPath("firefox-esr", "firefox");
@@ -23,6 +24,11 @@ const extraPrefsFirefox = {
   "ui.prefersReducedMotion": 1,
 };
 
+const firefox = { browser: "firefox", executablePath: FIREFOX, extraPrefsFirefox, timeout: 90_000 } as const;
+// Chromium does not start as root with its sandbox on.
+const asRoot = process.getuid?.() === 0 ? ["--no-sandbox"] : [];
+const chromium = { executablePath: CHROMIUM, headless: "shell", args: [...CHROMIUM_ARGS, ...asRoot] } as const;
+
 const secret = "a secret that is only for these tests";
 
 const tokenFor = (sub: string) =>
@@ -31,8 +37,8 @@ const tokenFor = (sub: string) =>
     .setExpirationTime("1h")
     .sign(new TextEncoder().encode(secret));
 
-test.skipIf(mustSkip("firefox", FIREFOX) || skipPostgres)(
-  "in Firefox and on Postgres, signs in by JWT, approves, streams Markdown, opens the run and signs out",
+test.skipIf(mustSkip("chromium", FIREFOX ?? CHROMIUM) || skipPostgres)(
+  `in ${FIREFOX ? "Firefox" : "Chromium"} and on Postgres, signs in by JWT, approves, streams Markdown, opens the run and signs out`,
   { timeout: 120_000 },
   async () => {
     vi.stubEnv("HOOKLINE_SECRET", secret);
@@ -45,7 +51,7 @@ test.skipIf(mustSkip("firefox", FIREFOX) || skipPostgres)(
     const { url } = await serveScript([], { ...agents.main, model }, { store, auth });
 
     await buildConsole();
-    const browser = await launch({ browser: "firefox", executablePath: FIREFOX, extraPrefsFirefox, timeout: 90_000 });
+    const browser = await launch(FIREFOX ? firefox : chromium);
     onTestFinished(() => browser.close());
     const page = (await browser.pages())[0]!;
     const faults: unknown[] = [];
