@@ -1,6 +1,6 @@
 // Installs the package as a user would, and runs it on every runtime that it claims. Run it with Node, not Bun,
 // under which a child called `node` is Bun too. The install from git takes HEAD, so commit first.
-// An argument names a tarball that is packed already.
+// An argument names a tarball that is packed already, as in CI. Then only that is tried, and no install from git.
 import assert from "node:assert/strict";
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -74,8 +74,11 @@ try {
   await step("install the tarball", () => project("packed", tarball));
   for (const [name, cli] of Object.entries(CLI)) await step(`tarball on ${name}`, () => initAndServe(packed, cli));
 
-  await step("install from git", () => project("cloned", `git+${pathToFileURL(cloneForBuilding()).href}`));
-  for (const name of ["Bun", "Deno"]) await step(`git on ${name}`, () => initAndServe(join(temp, "cloned"), CLI[name]));
+  if (!given) {
+    await step("install from git", () => project("cloned", `git+${pathToFileURL(cloneForBuilding()).href}`));
+    for (const name of ["Bun", "Deno"])
+      await step(`git on ${name}`, () => initAndServe(join(temp, "cloned"), CLI[name]));
+  }
 
   for (const [name, source] of Object.entries(FIXTURES)) writeFileSync(join(packed, name), source);
   for (const [name, config] of Object.entries({ "worker.js": "workerd.capnp", "durable.js": "durable.capnp" })) {
