@@ -31,12 +31,27 @@ export interface AuditRow {
 const mapKeys = (rules: NonNullable<Rules>, change: (key: string) => string) =>
   Object.fromEntries(Object.entries(rules).map(([rule, count]) => [change(rule), count]));
 
-export function toAuditRow({ tenant: _, reason, count, rules, ...entry }: AuditRecord): Omit<AuditRow, "seq"> {
+export function toAuditRow(record: AuditRecord): Omit<AuditRow, "seq"> {
+  const { id, at, action, hook, point, enforced, agent, user, runId, threadId, tool, reason, by, count, rules } =
+    record;
   return {
-    at: Date.parse(entry.at),
-    entry: JSON.stringify({ ...entry, user: null, by: entry.by && null }),
-    user: escapeOrNull(entry.user),
-    by: escapeOrNull(entry.by),
+    at: Date.parse(at),
+    entry: JSON.stringify({
+      id,
+      at,
+      action,
+      hook,
+      point,
+      enforced,
+      agent,
+      user: null,
+      runId,
+      threadId,
+      tool,
+      by: by && null,
+    }),
+    user: escapeOrNull(user),
+    by: escapeOrNull(by),
     reason: escapeOrNull(reason),
     count: count ?? null,
     rules: rules ? JSON.stringify(mapKeys(rules, escapeText)) : null,
@@ -71,8 +86,8 @@ export const shareOfPage = ({ limit }: AuditQuery, kinds: number): number =>
 /** Gives text as an indexed column holds it, which has no tab. */
 type ToKey = (text: string) => string;
 
-export function kindOf(entry: AuditEntry, toKey: ToKey): string {
-  return KIND.map((field) => toKey(String(entry[field] ?? ""))).join("\t");
+export function kindOf({ hook, action, agent, enforced }: AuditEntry, toKey: ToKey): string {
+  return `${toKey(hook ?? "")}\t${action}\t${toKey(agent)}\t${enforced}`;
 }
 
 export function fitsKind(kind: string, query: AuditQuery, toKey: ToKey): boolean {

@@ -226,6 +226,7 @@ export class RunAudit {
       this.#taken ??= new Map();
       const before =
         this.#taken.get(trace) ?? this.#record.trace.hooks.find((one) => one.name === hook && one.point === point);
+      if (rewrites === before?.rewrites && suppressions === before.suppressions && !matches) continue;
       this.#taken.set(trace, { rewrites, suppressions, matches: matches && { ...matches } });
       const add = (action: Note["action"], count: number, rules?: AuditEntry["rules"]) => {
         if (count === 0 && !rules) return;
@@ -245,19 +246,26 @@ function reasonIn(event: RunEvent): string | undefined {
   return event.type === "tool.result" && typeof event.output === "string" ? event.output : undefined;
 }
 
-function matchesSince(before: Counts["matches"] = {}, now: Counts["matches"] = {}): Counts["matches"] {
+function matchesSince(before: Counts["matches"] = {}, now: Counts["matches"]): Counts["matches"] {
+  if (!now) return undefined;
   const earlier = new Map(Object.entries(before));
   const added = Object.entries(now).map(([rule, count]) => [rule, count - (earlier.get(rule) ?? 0)] as const);
   const some = added.filter(([, count]) => count > 0);
   return some.length > 0 ? Object.fromEntries(some) : undefined;
 }
 
+/** A hook that rewrites makes one of these for every run, so it is built field by field. */
 function recordOf({ tenant, run }: RunRecord, entry: Dated): AuditRecord {
-  const { at, action, hook, point, enforced, occasion: _, ...details } = entry;
+  const { at, action, hook, point, enforced, tool, reason, by, count, rules } = entry;
   const { id: runId, threadId, agent, user } = run;
-  const given = Object.fromEntries(Object.entries(details).filter(([, value]) => value !== undefined));
   const id = auditId(runId, partOf(entry));
-  return { tenant, id, at, action, hook, point, enforced, agent, user, runId, threadId, ...given };
+  const record: AuditRecord = { tenant, id, at, action, hook, point, enforced, agent, user, runId, threadId };
+  if (tool !== undefined) record.tool = tool;
+  if (reason !== undefined) record.reason = reason;
+  if (by !== undefined) record.by = by;
+  if (count !== undefined) record.count = count;
+  if (rules !== undefined) record.rules = rules;
+  return record;
 }
 
 const DIGEST_LENGTH = 7;
@@ -269,7 +277,7 @@ export const occasionIn = ({ id }: AuditEntry): string =>
 /** What tells an entry from the others of its run, in any process. The digest is FNV-1a, of names that the run knows. */
 function partOf({ action, hook, point, enforced, tool = "", occasion }: Note): string {
   let digest = 0x811c9dc5;
-  for (const unit of `${action} ${point} ${enforced} ${tool} ${hook}`)
-    digest = Math.imul(digest ^ (unit.codePointAt(0) as number), 0x01000193);
+  const names = `${action} ${point} ${enforced} ${tool} ${hook}`;
+  for (let i = 0; i < names.length; i++) digest = Math.imul(digest ^ names.charCodeAt(i), 0x01000193);
   return (digest >>> 0).toString(36).padStart(DIGEST_LENGTH, "0") + occasion;
 }

@@ -16,7 +16,7 @@ export class Metrics {
     RunStatus.options.filter((status) => status !== "running").map((status) => [status, 0]),
   );
   readonly #hookFailures = new Map<string, number>();
-  readonly #verdicts = new Map<string, number>();
+  readonly #verdicts = new Map<string, Sample>();
   readonly #firstToken = { buckets: FIRST_TOKEN_BUCKETS.map((le) => ({ le, count: 0 })), count: 0, sum: 0 };
   readonly #activeRuns: () => number;
   readonly #store: Store;
@@ -38,8 +38,13 @@ export class Metrics {
   }
 
   verdict({ hook, point, action, enforced, count = 1 }: AuditEntry): void {
-    const labels = `{hook="${escapeLabel(hook ?? "")}",point="${point}",action="${action}",enforced="${enforced}"}`;
-    this.#verdicts.set(labels, (this.#verdicts.get(labels) ?? 0) + count);
+    const key = `${point} ${action} ${enforced} ${hook}`;
+    const sample = this.#verdicts.get(key);
+    if (sample) sample[1] += count;
+    else {
+      const labels = `{hook="${escapeLabel(hook ?? "")}",point="${point}",action="${action}",enforced="${enforced}"}`;
+      this.#verdicts.set(key, [labels, count]);
+    }
   }
 
   modelCalled({ inputTokens, outputTokens, cost }: Usage): void {
@@ -80,7 +85,7 @@ export class Metrics {
       family("hook_failures_total", "counter", "Hooks that threw, timed out or returned a wrong value.", [
         ...this.#hookFailures,
       ]),
-      family("hook_verdicts_total", "counter", "What the audit log has been given.", [...this.#verdicts]),
+      family("hook_verdicts_total", "counter", "What the audit log has been given.", [...this.#verdicts.values()]),
       ...approvals,
     ].join("");
   }

@@ -32,8 +32,12 @@ const INSERT = `INSERT INTO audit (id, tenant, kind, thread, at, entry, user, "b
 export function addAudit(db: Connection, records: readonly AuditRecord[]): void {
   for (const record of records) {
     const { at, entry, user, by, reason, count, rules } = toAuditRow(record);
-    const keys = [record.id, escapeText(record.tenant), kindOf(record, escapeText), escapeOrNull(record.threadId)];
-    db.run(INSERT, ...keys, at, entry, user, by, reason, count, rules);
+    const [tenant, kind, thread] = [
+      escapeText(record.tenant),
+      kindOf(record, escapeText),
+      escapeOrNull(record.threadId),
+    ];
+    db.run(INSERT, record.id, tenant, kind, thread, at, entry, user, by, reason, count, rules);
   }
 }
 

@@ -33,13 +33,16 @@ export interface RunRow extends RecordRow {
 const SELECT_RUN = `SELECT seq, record, replaced_by AS replacedBy, state AS sealed
   FROM runs LEFT JOIN sealed_states ON run = seq`;
 
-const NOTE_CLOCK_STEP = `INSERT INTO clock_steps SELECT ?1, created_at, ?2 FROM runs
-  WHERE seq = (SELECT max(seq) FROM runs) AND created_at > ?2 + ${CLOCK_STEP_MS}`;
+/** Notes that the clock has stepped back since the last run, if it has. `latest` is no earlier than that run's time. */
+export function noteClockStep(db: Connection, seq: number, createdAt: number, latest: number): void {
+  if (latest <= createdAt + CLOCK_STEP_MS) return;
+  const sql = `INSERT INTO clock_steps SELECT ?1, created_at, ?2 FROM runs
+    WHERE seq = (SELECT max(seq) FROM runs) AND created_at > ?2 + ${CLOCK_STEP_MS}`;
+  db.run(sql, seq, createdAt);
+}
 
 export function insertRun(db: Connection, seq: number, record: RunRecord, thread: ThreadColumns): void {
   const { run, tenant, idempotency } = record;
-  const createdAt = Date.parse(run.createdAt);
-  db.run(NOTE_CLOCK_STEP, seq, createdAt);
   db.run(
     `INSERT INTO runs (seq, id, tenant, thread, parent_thread, latest, agent, status, idempotency_key, created_at,
       record, owner, user, title, title_run)
@@ -51,7 +54,7 @@ export function insertRun(db: Connection, seq: number, record: RunRecord, thread
     thread.parentThread,
     escapeText(run.agent),
     idempotency && escapeText(idempotency.key),
-    createdAt,
+    Date.parse(run.createdAt),
     JSON.stringify(record),
     thread.owner,
     escapeOrNull(run.user),

@@ -14,6 +14,7 @@ import {
   findSeq,
   insertCheckpoint,
   insertRun,
+  noteClockStep,
   type RunRow,
   recordAt,
   saveBlob,
@@ -41,6 +42,8 @@ export interface Session {
   orphans: Map<string, number>;
   /** The last `seq` given to a run. It is counted here because SQLite would give a deleted run's number to the next. */
   lastSeq: number;
+  /** The last run was created no later than this. */
+  latestTime: number;
   /** What the commit that is being made adds to the ledger. */
   spends: Map<string, Spend>;
   /**
@@ -59,6 +62,7 @@ export function startSession(db: Connection, previous?: Session): Session {
     writing: new Map(),
     orphans: new Map(),
     lastSeq: db.value<number>("SELECT max(seq) FROM runs") ?? 0,
+    latestTime: db.value<number>("SELECT created_at FROM runs ORDER BY seq DESC LIMIT 1") ?? 0,
     spends: new Map(),
     pruning: { from: 0, next: null },
     deleting: new Set(),
@@ -111,6 +115,9 @@ export function create(
 
   const seq = ++session.lastSeq;
   const record = owner === given.owner ? given : { ...given, owner };
+  const createdAt = Date.parse(run.createdAt);
+  noteClockStep(db, seq, createdAt, session.latestTime);
+  session.latestTime = Math.max(session.latestTime, createdAt);
   insertRun(db, seq, record, latest ?? newThread(owner, options));
   if (options.checkpoint) insertCheckpoint(db, seq, { position: 0, sealed: options.checkpoint });
   return () => {
