@@ -71,7 +71,7 @@ export function readAuditRow({ entry, user, by, reason, count, rules }: AuditRow
 
 /*
  * An entry's kind is its hook, action and agent, and whether it was enforced. A log has few kinds however long it is, so
- * reading a page of each that fits a query lets one index serve any mix of those filters.
+ * reading a page of each that fits a query lets one index serve any mix of those filters, or none.
  */
 
 const KIND = ["hook", "action", "agent", "enforced"] as const;
@@ -95,12 +95,7 @@ export function fitsKind(kind: string, query: AuditQuery, toKey: ToKey): boolean
   return KIND.every((field, i) => query[field] === undefined || keys[i] === toKey(String(query[field])));
 }
 
-/** Whether a page is to be merged from those of several kinds. A run's entries are few, and are found by their ids. */
-export function isByKind(query: AuditQuery): boolean {
-  return query.runId === undefined && [...KIND, "user" as const].some((field) => query[field] !== undefined);
-}
-
-/** The ids of a run's entries lie between these. */
+/** A run's entries are few, and are found by their ids, which lie between these. */
 export const idsOfRun = (runId: string): [string, string] => [auditId(runId, ""), auditId(runId, "~")];
 
 export function fitsQuery(entry: AuditEntry, query: AuditQuery): boolean {

@@ -65,7 +65,7 @@ it("lists a user's threads likewise", () => {
 });
 
 it.each([
-  [{}, /^audit_by_time \(tenant=\? AND at>/],
+  [{}, /^audit_by_kind \(tenant=\? AND kind(>|=\? AND at>)/],
   [{ hook: "policy", action: "block" }, /^audit_by_kind \(tenant=\? AND kind(>|=\? AND at>)/],
   [{ user: "ann", agent: "support" }, /^audit_by_user \(tenant=\? AND user=\? AND kind(>|=\? AND at>)/],
   // Only that run's entries are sorted.

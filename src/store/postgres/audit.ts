@@ -6,7 +6,6 @@ import {
   boundsOf,
   fitsKind,
   idsOfRun,
-  isByKind,
   kindOf,
   readAuditRow,
   shareOfPage,
@@ -78,7 +77,7 @@ export async function listAudit(pool: Pool, tenant: string, query: AuditQuery): 
     const [low, high] = idsOfRun(toKey(query.runId)).map(bind);
     found = `SELECT seq FROM (SELECT * FROM hookline_audit WHERE id BETWEEN ${low} AND ${high} OFFSET 0) AS of_run
       WHERE tenant_key = ${bind(toKey(tenant))} AND at >= ${from} AND ${isBefore}`;
-  } else if (isByKind(query)) {
+  } else {
     const column = query.user === undefined ? "tenant_kind" : "user_kind";
     const prefix = prefixOf(tenant, query.user);
     const all = await valuesOf(pool, column, prefix);
@@ -89,9 +88,6 @@ export async function listAudit(pool: Pool, tenant: string, query: AuditQuery): 
       ) AS pages`;
     const last = `(SELECT at FROM ${merged(shareOfPage(query, kinds.length), from)} ${newest(1)} OFFSET ${bind(limit)})`;
     found = `SELECT seq FROM ${merged(limit + 1, `coalesce(${last}, ${from})`)} ${newest(limit + 1)}`;
-  } else {
-    const ofTenant = `tenant_key = ${bind(toKey(tenant))}`;
-    found = `SELECT seq FROM hookline_audit WHERE ${ofTenant} AND at >= ${from} AND ${isBefore} ${newest(limit + 1)}`;
   }
 
   const rows = await pool.query<AuditRow>(

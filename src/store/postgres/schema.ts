@@ -196,7 +196,6 @@ export const FORMAT_3 = `
     count bigint,
     rules jsonb
   );
-  CREATE INDEX ON hookline_audit (tenant_key, at, seq);
   CREATE INDEX ON hookline_audit (tenant_kind, at, seq);
   CREATE INDEX ON hookline_audit (user_kind, at, seq) WHERE user_kind IS NOT NULL;
   CREATE INDEX ON hookline_audit (thread) WHERE thread IS NOT NULL;`;

@@ -6,7 +6,6 @@ import {
   boundsOf,
   fitsKind,
   idsOfRun,
-  isByKind,
   kindOf,
   newestFirst,
   readAuditRow,
@@ -57,7 +56,7 @@ export function listAudit(db: Connection, name: string, query: AuditQuery): Page
   let found: Place[];
   if (runId !== undefined) {
     found = places("audit INDEXED BY audit_by_id WHERE id BETWEEN ?2 AND ?3", ...idsOfRun(escapeText(runId)), -1);
-  } else if (isByKind(query)) {
+  } else {
     const rows =
       user === null
         ? "audit INDEXED BY audit_by_kind WHERE ?2 IS NULL"
@@ -66,7 +65,7 @@ export function listAudit(db: Connection, name: string, query: AuditQuery): Page
     const merged = (most: number, from?: number) =>
       kinds.flatMap((kind) => places(`${rows} AND kind = ?3`, user, kind, most, from)).sort(newestFirst);
     found = merged(limit + 1, merged(shareOfPage(query, kinds.length))[limit]?.at);
-  } else found = places("audit INDEXED BY audit_by_time WHERE true", null, null);
+  }
   return auditPage(found, query, ({ seq }) =>
     readAuditRow(db.get("SELECT * FROM audit WHERE seq = ?", seq) as AuditRow),
   );

@@ -123,7 +123,6 @@ const MIGRATIONS = [
     entry TEXT NOT NULL, user TEXT, "by" TEXT, reason TEXT, count INTEGER, rules TEXT
   ) STRICT;
   CREATE UNIQUE INDEX audit_by_id ON audit (id);
-  CREATE INDEX audit_by_time ON audit (tenant, at);
   CREATE INDEX audit_by_kind ON audit (tenant, kind, at);
   CREATE INDEX audit_by_user ON audit (tenant, user, kind, at) WHERE user NOT NULL;
   CREATE INDEX audit_by_thread ON audit (tenant, thread) WHERE reason NOT NULL;`,
