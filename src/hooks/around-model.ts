@@ -41,7 +41,7 @@ export function aroundModel(handlers: readonly Handler[], facts: CallFacts, send
 }
 
 /** A hook may ask again until it likes the reply. A recording never changes or waits, so that would hang the process. */
-const MAX_PLAYS = 10;
+export const MAX_PLAYS = 10;
 
 /** The model gets the request as it is, once. A hook that is not enforced is played a recording of the reply. */
 function onTrial(handler: Handler, facts: CallFacts, request: ModelRequest, inner: Send): Batches {

@@ -98,11 +98,11 @@ export function fitsKind(kind: string, query: AuditQuery, toKey: ToKey): boolean
 /** A run's entries are few, and are found by their ids, which lie between these. */
 export const idsOfRun = (runId: string): [string, string] => [auditId(runId, ""), auditId(runId, "~")];
 
-export function fitsQuery(entry: AuditEntry, query: AuditQuery): boolean {
+function fitsQuery(entry: AuditEntry, query: AuditQuery): boolean {
   return [...KIND, "user" as const, "runId" as const].every((field) => entry[field] === (query[field] ?? entry[field]));
 }
 
-type Place = Pick<AuditRow, "at" | "seq">;
+export type Place = Pick<AuditRow, "at" | "seq">;
 
 /** A page has the entries from the time `first` on, and before the place `before`. */
 export function boundsOf(query: AuditQuery): { first: number; before: Place } {

@@ -2,6 +2,7 @@
 // stored, and a hook of the replay's own, which comes before all others, keeps the run to its stored replies.
 
 import * as z from "zod";
+import { MAX_PLAYS } from "../../hooks/around-model.ts";
 import { filterForLog } from "../../hooks/text-filters.ts";
 import type { Auth, Hook, HookEvent, NextModelCall, Point } from "../../hooks/types.ts";
 import type { Model, ModelEvent, ModelRequest } from "../../models/model.ts";
@@ -39,7 +40,7 @@ import type { Services } from "../../runtime/services.ts";
 import type { AuditEntry } from "../../schema/audit.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { newApprovalId, newCallId } from "../../schema/ids.ts";
-import { type Json, jsonText } from "../../schema/json.ts";
+import { isEmpty, type Json, jsonText } from "../../schema/json.ts";
 import type { Input, InputMessage, RunRequest } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
@@ -69,9 +70,6 @@ export interface Stage {
 
 /** The longest that a timer can wait. The replay's own work includes that of the module's hooks, which have timeouts. */
 const NO_TIMEOUT = 2 ** 31 - 1;
-
-/** A hook may ask again until it likes the reply, and a stored reply never changes. */
-const MAX_PLAYS = 10;
 
 export const DIRECTOR: Hook = {
   name: "hookline:replay",
@@ -296,7 +294,7 @@ export class Playback {
     const { run, replies } = this.recording;
     const messages = await inputOf(this.#services.store, items);
     const [{ role, content, ...more } = { role: "user", content: "" }] = messages;
-    const isPlain = messages.length === 1 && role === "user" && content !== "" && Object.keys(more).length === 0;
+    const isPlain = messages.length === 1 && role === "user" && content !== "" && isEmpty(more);
     const input: Input = isPlain ? content : messages.length > 0 ? messages : [{ role: "user", content: "" }];
 
     const called = new Set(replies.flatMap(({ calls }) => calls.map(({ name }) => name)));

@@ -1,7 +1,7 @@
 // Stands between the runtime and each of the module's hooks, and watches what the hook reads. If that puts a verdict in
 // doubt, the runtime is given the hook's stored verdict in its place, so that the run keeps its course.
 
-import { isObserver, POINTS } from "../../hooks/chain.ts";
+import { isEnforced, isObserver, POINTS } from "../../hooks/chain.ts";
 import type {
   Answer,
   Block,
@@ -488,7 +488,7 @@ function filter(call: HookCall): unknown {
     call.raise(dependsOnCuts && !evidence.hasModelsDeltas(name) ? "deltas" : evidence.ofFiltering(name, text, made));
     if (call.doubt) {
       playback.leaveOut(name, "onText", call.doubt);
-      evidence.isTextInDoubt ||= call.hook.enforce !== false;
+      evidence.isTextInDoubt ||= isEnforced(call.hook);
     } else playback.trustFilter(name, text);
   }
 

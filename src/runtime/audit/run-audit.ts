@@ -7,6 +7,7 @@ import type { RunEvent } from "../../schema/events.ts";
 import { auditId, newAuditId } from "../../schema/ids.ts";
 import type { HookTrace } from "../../schema/trace.ts";
 import type { AuditRecord, RunRecord } from "../../store/store.ts";
+import { isHighSurrogate } from "../../util/encoding.ts";
 import { isInstance, messageOf } from "../../util/thrown.ts";
 import type { RunCore } from "../run/run.ts";
 
@@ -26,16 +27,17 @@ type Dated = Note & Pick<AuditEntry, "at" | "reason" | "count" | "rules">;
 interface Awaited {
   entry: Dated;
   reason: string | undefined;
-  isDue(event: RunEvent): boolean;
 }
 
-/** A blocked model call ends the run, unless the context can be repaired. */
-const endsBlock = ({ type }: RunEvent): boolean => type === "run.complete" || type === "context.repaired";
+/** Entries wait under the id of the call whose result they wait for, or under one of these. */
+const NEXT_EVENT = "next event";
+const END_OF_BLOCK = "end of block";
 
-const endsCall =
-  (callId: string) =>
-  (event: RunEvent): boolean =>
-    event.type === "tool.result" && event.callId === callId;
+/** A blocked model call ends the run, unless the context can be repaired. */
+function keyOf(event: RunEvent): string | undefined {
+  if (event.type === "tool.result") return event.callId;
+  return event.type === "run.complete" || event.type === "context.repaired" ? END_OF_BLOCK : undefined;
+}
 
 type Counts = Pick<HookTrace, "rewrites" | "suppressions" | "matches">;
 
@@ -49,7 +51,7 @@ export class RunAudit {
   readonly #core: RunCore;
   readonly #record: RunRecord;
   #ready: Dated[] = [];
-  #awaited: Awaited[] = [];
+  #awaited: Map<string | undefined, Awaited[]> | undefined;
   readonly #filtering: Promise<void>[] = [];
   #noted: Set<string> | undefined;
   /** How much of each trace has been taken. */
@@ -71,7 +73,7 @@ export class RunAudit {
     const isShown = call
       ? hooks.hasTranscript && state.openStep?.calls.some(({ callId }) => callId === call.callId)
       : action === "block";
-    if (enforced && isShown) this.#awaited.push({ entry, reason, isDue: call ? endsCall(call.callId) : endsBlock });
+    if (enforced && isShown) this.#await(call?.callId ?? END_OF_BLOCK, entry, reason);
     else this.#filterSoon(entry, reason);
   }
 
@@ -99,27 +101,30 @@ export class RunAudit {
 
   /** Hears of each event but the deltas, as its frame is added. `shown` is null if a hook suppressed or hid it. */
   published(raw: RunEvent, shown: RunEvent | null): void {
-    if (this.#awaited.length === 0) return;
-    for (const { entry, reason } of this.#awaited.filter(({ isDue }) => isDue(raw))) {
-      if (reason !== undefined && reason === reasonIn(raw)) this.#release(entry, shown ? reasonIn(shown) : undefined);
-      else this.#filter(entry, reason);
+    if (!this.#awaited?.size) return;
+    for (const key of [NEXT_EVENT, keyOf(raw)]) {
+      for (const { entry, reason } of this.#awaited.get(key) ?? []) {
+        if (reason !== undefined && reason === reasonIn(raw)) this.#release(entry, shown ? reasonIn(shown) : undefined);
+        else this.#filter(entry, reason);
+      }
+      this.#awaited.delete(key);
     }
-    this.#awaited = this.#awaited.filter(({ isDue }) => !isDue(raw));
   }
 
   get isBusy(): boolean {
-    return this.#awaited.length + this.#filtering.length > 0 || this.#core.hooks.isBehind;
+    return Boolean(this.#awaited?.size) || this.#filtering.length > 0 || this.#core.hooks.isBehind;
   }
 
   /** For a run that goes on elsewhere: a verdict that no event has shown has had no effect, and will be asked for again. */
   forgetUnshown(): void {
-    this.#awaited = [];
+    this.#awaited = undefined;
   }
 
   /** Makes every entry ready, since no more events are coming. Never rejects. */
   async drain(): Promise<void> {
     await this.#core.hooks.catchUp();
-    for (const { entry, reason } of this.#awaited.splice(0)) this.#filter(entry, reason);
+    for (const { entry, reason } of [...(this.#awaited?.values() ?? [])].flat()) this.#filter(entry, reason);
+    this.#awaited = undefined;
     while (this.#filtering.length > 0) await this.#filtering.pop();
   }
 
@@ -190,9 +195,14 @@ export class RunAudit {
     return { ...note, at: new Date().toISOString() };
   }
 
+  #await(key: string, entry: Dated, reason: string | undefined): void {
+    this.#awaited ??= new Map();
+    this.#awaited.set(key, [...(this.#awaited.get(key) ?? []), { entry, reason }]);
+  }
+
   /** A filter may rest on the metadata, so it sees nothing until all of the `beforeInbound` hooks have had that. */
   #filterSoon(entry: Dated, reason: string | undefined): void {
-    if (entry.point === "beforeInbound") this.#awaited.push({ entry, reason, isDue: () => true });
+    if (entry.point === "beforeInbound") this.#await(NEXT_EVENT, entry, reason);
     else this.#filter(entry, reason);
   }
 
@@ -213,9 +223,7 @@ export class RunAudit {
   }
 
   #release(entry: Dated, reason: string | undefined): void {
-    const isLong = reason !== undefined && reason.length > MAX_REASON;
-    const cut = isLong ? `${reason.slice(0, MAX_REASON - 1).replace(/[\ud800-\udbff]$/, "")}…` : reason;
-    this.#ready.push(cut ? { ...entry, reason: cut } : entry);
+    this.#ready.push(reason ? { ...entry, reason: shortened(reason) } : entry);
   }
 
   /** Adds what the hooks have rewritten and suppressed since this was last done. */
@@ -239,6 +247,11 @@ export class RunAudit {
       add("suppress", suppressions - (before?.suppressions ?? 0));
     }
   }
+}
+
+function shortened(reason: string): string {
+  if (reason.length <= MAX_REASON) return reason;
+  return `${reason.slice(0, MAX_REASON - (isHighSurrogate(reason.charCodeAt(MAX_REASON - 2)) ? 2 : 1))}…`;
 }
 
 function reasonIn(event: RunEvent): string | undefined {

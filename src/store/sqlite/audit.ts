@@ -8,6 +8,7 @@ import {
   idsOfRun,
   kindOf,
   newestFirst,
+  type Place,
   readAuditRow,
   shareOfPage,
   toAuditRow,
@@ -39,8 +40,6 @@ export function addAudit(db: Connection, records: readonly AuditRecord[]): void 
     db.run(INSERT, record.id, tenant, kind, thread, at, entry, user, by, reason, count, rules);
   }
 }
-
-type Place = Pick<AuditRow, "at" | "seq">;
 
 export function listAudit(db: Connection, name: string, query: AuditQuery): Page<AuditEntry> {
   const { first, before } = boundsOf(query);
