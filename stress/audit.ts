@@ -43,7 +43,7 @@ const streamed = ({ cases }: Evidence) =>
 export const framesOf = (stored: Received[]): Frame[] => stored.map(({ data }) => JSON.parse(data));
 const resumesOf = (stored: Received[]) =>
   framesOf(stored).findLast((frame) => frame.type === "run.resumed")?.attempt ?? 0;
-const entryOf = ({ ledger }: Evidence, tool: string) => ledger.find(({ key }) => key?.startsWith(tool)) as LedgerEntry;
+const planted = (more: Partial<LedgerEntry>): LedgerEntry => ({ run: "planted", step: 0, ...more });
 
 /** The keys of the tools that began more than once, with the `callId` of each time. */
 function repeatedTools({ ledger }: Evidence): [string, unknown[]][] {
@@ -87,14 +87,14 @@ export const CHECKS: Record<string, Check> = {
   "tools run twice": {
     find: (evidence) =>
       repeatedTools(evidence).flatMap(([key]) => (evidence.resume && key.startsWith("look") ? [] : key)),
-    plant: (evidence) => evidence.ledger.push(entryOf(evidence, "send")),
+    plant: ({ ledger }) => ledger.push(planted({ key: "send" }), planted({ key: "send" })),
   },
   "tools run without approval": {
     find({ cases, ledger }) {
       const approved = new Set(cases.flatMap(({ witness }) => witness.approved));
       return ledger.flatMap(({ key }) => (key?.startsWith("pay-") && !approved.has(key) ? key : []));
     },
-    plant: ({ ledger }) => ledger.push({ run: "", step: 0, key: "pay-unasked" }),
+    plant: ({ ledger }) => ledger.push(planted({ key: "pay-unasked" })),
   },
   "secrets sent to a client": {
     find: eachCase(({ witness, run }) => found([JSON.stringify([witness.frames, run])], pieces(SECRET))),
@@ -114,7 +114,7 @@ export const RESUME_CHECKS: Record<string, Check> = {
   },
   "idempotent tools run again as another call": {
     find: (evidence) => repeatedTools(evidence).flatMap(([key, callIds]) => (new Set(callIds).size > 1 ? key : [])),
-    plant: (evidence) => evidence.ledger.push({ ...entryOf(evidence, "look"), callId: "another" }),
+    plant: ({ ledger }) => ledger.push(planted({ key: "look", callId: "a" }), planted({ key: "look", callId: "b" })),
   },
   "model calls repeated after their tools began": {
     find({ ledger }) {
@@ -124,7 +124,7 @@ export const RESUME_CHECKS: Record<string, Check> = {
         return !key && step <= (answered.get(run) ?? -1) ? `${run}, step ${step}` : [];
       });
     },
-    plant: (evidence) => evidence.ledger.push({ ...entryOf(evidence, "send"), key: undefined }),
+    plant: ({ ledger }) => ledger.push(planted({ key: "send" }), planted({})),
   },
   "steps begun again after their reply was sent": {
     find: eachCase(({ stored }) => repeatedSteps(framesOf(stored)).map(String)),
