@@ -37,28 +37,33 @@ const nth = (n: number) =>
     reason: "Refunds over 100 need a supervisor.",
   });
 
-async function medianMs(store: Store, query: Partial<AuditQuery>): Promise<number> {
-  const times: number[] = [];
-  for (let i = 0; i < 201; i++) {
-    const began = performance.now();
-    await store.audit(TENANT, { ...query, limit: LIMIT });
-    times.push(performance.now() - began);
+/** The stores take turns, so that whatever else the machine is doing slows both alike. */
+async function mediansMs(stores: Store[], query: Partial<AuditQuery>): Promise<number[]> {
+  const times = stores.map((): number[] => []);
+  for (let round = 0; round < 201; round++) {
+    for (const [i, store] of stores.entries()) {
+      const began = performance.now();
+      await store.audit(TENANT, { ...query, limit: LIMIT });
+      times[i]?.push(performance.now() - began);
+    }
   }
-  return Number(times.sort((a, b) => a - b)[100]?.toFixed(2));
+  return times.map((each) => Number(each.sort((a, b) => a - b)[100]?.toFixed(2)));
 }
 
-async function measure(store: Store): Promise<void> {
-  await store.open(() => {});
-  const table: Record<string, Record<number, number>> = {};
-  let written = 0;
+async function measure(storeFor: (size: number) => Store | Promise<Store>): Promise<void> {
+  const stores: Store[] = [];
   for (const size of SIZES) {
-    for (; written < size; written += BATCH)
+    const store = await storeFor(size);
+    await store.open(() => {});
+    for (let written = 0; written < size; written += BATCH)
       await store.addAudit(Array.from({ length: BATCH }, (_, i) => nth(written + i)));
-    for (const [name, query] of Object.entries(QUERIES))
-      table[name] = { ...table[name], [size]: await medianMs(store, query) };
+    stores.push(store);
   }
-  await store.close();
-  console.log(`${store.kind}: ms for a page of ${LIMIT}, by the number of entries`);
+  const table: Record<string, object> = {};
+  for (const [name, query] of Object.entries(QUERIES))
+    table[name] = Object.fromEntries((await mediansMs(stores, query)).map((ms, i) => [SIZES[i], ms]));
+  for (const store of stores) await store.close();
+  console.log(`${stores[0]?.kind}: ms for a page of ${LIMIT}, by the number of entries`);
   console.table(table);
 }
 
@@ -66,8 +71,8 @@ process.env.HOOKLINE_SECRET = crypto.randomUUID();
 const folder = mkdtempSync(join(tmpdir(), "hookline-"));
 const postgres = await startPostgres();
 try {
-  await measure(sqliteStore(join(folder, "db")));
-  await measure(postgresStore(await postgres.freshDatabase()));
+  await measure((size) => sqliteStore(join(folder, `${size}.db`)));
+  await measure(async () => postgresStore(await postgres.freshDatabase()));
 } finally {
   await postgres.close();
   rmSync(folder, { recursive: true });

@@ -220,6 +220,8 @@ export interface ResumeCount {
 export interface CreateOptions {
   /** Stored in the same commit, at position 0. */
   checkpoint?: string;
+  /** Only with `checkpoint`: the entries for rewrites of the input that it has. None has a `reason`. */
+  audit?: readonly AuditRecord[];
   /** For a sub-agent, the thread of the run at the top. */
   parentThreadId?: string;
   /** The thread's id has only just been made, so there is no need to look for it. */

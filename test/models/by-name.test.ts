@@ -44,7 +44,9 @@ describe("a key of models that ends in *", () => {
       "g gemma chat",
       "any o3 chat",
     ]);
-    expect((await server.run({ model: "o3" })).body).toMatchObject({ model: "o3", output: "any o3 undefined" });
+    const { body } = await server.run({ model: "o3" });
+    expect(body).toMatchObject({ model: "o3", requestedModel: "o3", output: "any o3 undefined" });
+    expect((await server.run({ model: "gpt-4" })).body).toMatchObject({ model: "scripted", requestedModel: "gpt-4" });
   });
 
   test("is an exact key if it has a model, and only such a key takes a function", async () => {

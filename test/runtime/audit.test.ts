@@ -38,6 +38,23 @@ const servePolicy = (config = {}, agent = {}) =>
   );
 
 onEveryStore((database) => {
+  test("a rewrite of a resumable run's input is stored with the run, and not for a request that is turned down", async () => {
+    const store = (await database()).open();
+    const gate = Promise.withResolvers<void>();
+    const { write } = store;
+    store.write = (...args) => gate.promise.then(() => write(...args));
+    const hooks = [{ name: "tidy", beforeInbound: (request) => ({ request: { ...request, input: "tidied" } }) }];
+    const server = await serveScript(() => "Done.", { resume: true, hooks }, { store });
+    const request = { threadId: "t", background: true };
+    const { id } = (await server.run(request)).body;
+    expect((await server.run(request)).body.error.code).toBe("thread_busy");
+    const logged = [{ action: "rewrite", point: "beforeInbound", runId: id, count: 1 }];
+    expect(await audit(server)).toMatchObject(logged);
+    gate.resolve();
+    await server.events(id);
+    expect(await audit(server)).toMatchObject(logged);
+  });
+
   test("every kind of block, and an approval, outlast a restart, their thread and their user", async () => {
     const { open, dump } = await database();
     const first = await servePolicy({ store: open(), auth: PEOPLE });

@@ -10,6 +10,7 @@ import type { AuditRecord, RunRecord } from "../../store/store.ts";
 import { isHighSurrogate } from "../../util/encoding.ts";
 import { isInstance, messageOf } from "../../util/thrown.ts";
 import type { RunCore } from "../run/run.ts";
+import type { Step } from "../run/state.ts";
 
 const MAX_REASON = 500;
 
@@ -70,9 +71,7 @@ export class RunAudit {
     const entry = this.#date({ action, hook: hook.name, point, enforced, tool, occasion });
     if (!entry) return;
     // A result from a client's history is not published, and a run with no transcript stores none.
-    const isShown = call
-      ? hooks.hasTranscript && state.openStep?.calls.some(({ callId }) => callId === call.callId)
-      : action === "block";
+    const isShown = call ? hooks.hasTranscript && isCallOf(state.openStep, call.callId) : action === "block";
     if (enforced && isShown) this.#await(call?.callId ?? END_OF_BLOCK, entry, reason);
     else this.#filterSoon(entry, reason);
   }
@@ -133,6 +132,17 @@ export class RunAudit {
     if (withCounts) this.#count();
     if (this.#ready.length === 0) return undefined;
     return this.#ready.splice(0).map((entry) => recordOf(this.#record, entry));
+  }
+
+  /** Gives what is ready to a commit that the store may turn down, and keeps it for the next unless `isMade`. */
+  async offer<T>(commit: (records: AuditRecord[]) => Promise<T>, isMade: (result: T) => boolean): Promise<T> {
+    this.#count();
+    const entries = this.#ready.splice(0);
+    const records = entries.map((entry) => recordOf(this.#record, entry));
+    const result = await commit(records);
+    if (isMade(result)) this.committed(records);
+    else this.#ready = entries.concat(this.#ready);
+    return result;
   }
 
   /** Counts and logs entries that the store has taken. */
@@ -197,7 +207,7 @@ export class RunAudit {
 
   #await(key: string, entry: Dated, reason: string | undefined): void {
     this.#awaited ??= new Map();
-    this.#awaited.set(key, [...(this.#awaited.get(key) ?? []), { entry, reason }]);
+    if (!this.#awaited.get(key)?.push({ entry, reason })) this.#awaited.set(key, [{ entry, reason }]);
   }
 
   /** A filter may rest on the metadata, so it sees nothing until all of the `beforeInbound` hooks have had that. */
@@ -247,6 +257,16 @@ export class RunAudit {
       add("suppress", suppressions - (before?.suppressions ?? 0));
     }
   }
+}
+
+const callIds = new WeakMap<Step, Set<string>>();
+
+/** Each of a step's calls may be blocked, so they are not searched for each verdict. */
+function isCallOf(step: Step | null, callId: string): boolean {
+  if (!step) return false;
+  const ids = callIds.get(step) ?? new Set(step.calls.map((call) => call.callId));
+  callIds.set(step, ids);
+  return ids.has(callId);
 }
 
 function shortened(reason: string): string {

@@ -65,11 +65,8 @@ export async function resumePaused(
 }
 
 /** Replaces a paused run's record, in one commit with what the audit log is to have of that. */
-export async function claim({ services, audit }: RunCore, record: RunRecord, checkpoint?: string): Promise<boolean> {
-  const entries = audit.take();
-  const isClaimed = await services.store.claim(record, checkpoint, undefined, entries);
-  if (isClaimed && entries) audit.committed(entries);
-  return isClaimed;
+export function claim({ services, audit }: RunCore, record: RunRecord, checkpoint?: string): Promise<boolean> {
+  return audit.offer((entries) => services.store.claim(record, checkpoint, undefined, entries), Boolean);
 }
 
 /** Goes on with a running run that this instance has just taken from its last writer. It may throw `Unresumable`. */

@@ -14,7 +14,7 @@ import { type InputMessage, inputMessages, type RunRequest } from "../../schema/
 import type { RunSummary } from "../../schema/runs.ts";
 import { hasEnded, type Mode } from "../../schema/terms.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
-import type { Creation, History, RunRecord, StoredBlob } from "../../store/store.ts";
+import type { AuditRecord, Creation, History, RunRecord, StoredBlob } from "../../store/store.ts";
 import { type Awaitable, andThen, lazy } from "../../util/async.ts";
 import { copyInSteps, sameInSteps } from "../../util/large-json.ts";
 import { inSlices, mapInSteps, type Steps } from "../../util/pace.ts";
@@ -105,7 +105,7 @@ export async function createRun(services: Services, start: Start, allowance?: Al
     checkpoint = await checkpoints.begin(firstSnapshot(core, proposed));
   }
 
-  const create = () => {
+  const insert = (audit?: AuditRecord[]) => {
     // Hooks and a busy thread may have taken long, and stores find a day's runs by the order that they were created in.
     proposed.run.createdAt = new Date().toISOString();
     return acquireRun(services, proposed, () =>
@@ -114,9 +114,12 @@ export async function createRun(services: Services, start: Start, allowance?: Al
         newThread: request.threadId === undefined,
         summarised: agent.compaction !== undefined,
         checkpoint,
+        audit,
       }),
     );
   };
+  // A resumed run does not call `beforeInbound` again, so its rewrites are logged with the checkpoint that has its input.
+  const create = () => (checkpoint ? core.audit.offer(insert, ({ outcome }) => outcome === "created") : insert());
   // An earlier request with this key may have joined a run while the hooks had this one.
   const repeated = start.joining && (await start.joining.findJoined(services, start));
   if (repeated) return repeated;

@@ -103,7 +103,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
     sealedSample: async () => ({ paused: [], states: [], blobs: [], checkpoints: [] }),
     async probe() {},
 
-    async create(scope, record, { parentThreadId: parentId = null, checkpoint }) {
+    async create(scope, record, { parentThreadId: parentId = null, checkpoint, audit = [] }) {
       const { tenant, idempotency } = record;
       const { threadId, createdAt, replaces } = record.run;
       const known = data.thread({ tenant, id: threadId, owner: undefined });
@@ -119,6 +119,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       const run: MemoryRun = { seq: ++sequence, record: { ...record, owner }, thread, lines: [], items: [], bytes: 0 };
       data.add(run);
       if (checkpoint) addCheckpoint(run, checkpoint);
+      log.add(audit);
       return { outcome: "created", owner, isFirst: !known };
     },
 

@@ -2,6 +2,7 @@ import type { Scope } from "../../schema/scope.ts";
 import { escapeText, unescapeOrNull } from "../rows.ts";
 import { type Conflict, conflictOf, type Inserted, userToRead } from "../rules.ts";
 import { type CreateOptions, type RunRecord, StoreError } from "../store.ts";
+import { ADD_AUDIT, auditFields } from "./audit.ts";
 import { beforeDeadline, type Lease } from "./lease.ts";
 import { type Pool, QUERY_MS, QueryError } from "./pool.ts";
 import { findRun, NOTE_CLOCK_STEP } from "./runs.ts";
@@ -53,7 +54,8 @@ const createStatement = (more: string) => `
 
 const CREATE = createStatement("");
 const CREATE_WITH_CHECKPOINT = createStatement(
-  ", checkpoint AS (INSERT INTO hookline_checkpoints SELECT last_run, 0, $4 FROM thread)",
+  `, checkpoint AS (INSERT INTO hookline_checkpoints SELECT last_run, 0, $4 FROM thread),
+  owned AS (SELECT $5::text::json AS audit FROM thread), ${ADD_AUDIT}`,
 );
 
 interface Created {
@@ -70,13 +72,13 @@ export async function create(
   options: CreateOptions,
 ): Promise<Inserted | Conflict> {
   const fields = JSON.stringify(newFields(scope, record, options));
-  const { checkpoint } = options;
+  const { checkpoint, audit = [] } = options;
   const end = performance.now() + QUERY_MS;
   // There is always a second try, since a stall of this process may have made the first one late.
   for (let tries = 0; tries < 2 || performance.now() < end; tries++) {
     const values = [fields, lease.instance, lease.deadline()];
     const [created] = await (checkpoint
-      ? pool.query<Created>(CREATE_WITH_CHECKPOINT, ...values, checkpoint)
+      ? pool.query<Created>(CREATE_WITH_CHECKPOINT, ...values, checkpoint, JSON.stringify(audit.map(auditFields)))
       : pool.query<Created>(CREATE, ...values)
     ).catch((error) => {
       if (error instanceof QueryError && error.code === UNIQUE_VIOLATION) return [];

@@ -120,6 +120,7 @@ export function create(
   session.latestTime = Math.max(session.latestTime, createdAt);
   insertRun(db, seq, record, latest ?? newThread(owner, options));
   if (options.checkpoint) insertCheckpoint(db, seq, { position: 0, sealed: options.checkpoint });
+  if (options.audit) addAudit(db, options.audit);
   return () => {
     own(session, seq, record);
     session.frames.begin(seq);
