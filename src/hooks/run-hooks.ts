@@ -98,10 +98,11 @@ export class RunHooks implements HandlerHost {
     return links.some(({ hook }) => isEnforced(hook) && !hook.findSecrets);
   }
 
-  /** Asks every hook that has `findSecrets`. */
-  async findSecrets(text: string): Promise<TextSpan[]> {
+  /** Asks every hook that has `findSecrets`, or only those that also have a hook at `point`. */
+  async findSecrets(text: string, point?: Point): Promise<TextSpan[]> {
     const found: TextSpan[][] = [];
     for (const link of this.#options.chain.finders) {
+      if (point && !link.hook[point]) continue;
       const handler = this.handler(link);
       // The question may come while an event is being published, so waiting for another to go out would never end.
       const ctx = handler.contextWith({

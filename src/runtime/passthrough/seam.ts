@@ -37,7 +37,7 @@ export class Seam {
     else this.#isReady = !("of" in event && (event.of === "text" || event.of === "reasoning"));
   }
 
-  /** Whether hooks find more with the two sides apart. A secret after the seam may end where any of those blocks does. */
+  /** Whether the filters find more with the two sides apart. A secret after the seam may end where any of those blocks does. */
   async hidesSecret(hooks: RunHooks): Promise<boolean> {
     const before = this.#before;
     let after = "";
@@ -56,9 +56,9 @@ export class Seam {
   }
 }
 
-/** How many characters of a text are in a secret, not counting the one at `gap`. */
+/** How many characters of a text the filters would replace, not counting the one at `gap`. A mask filters no reply. */
 async function countFound(hooks: RunHooks, text: string, gap = -1): Promise<number> {
   const found = new Uint8Array(text.length);
-  for (const { start, end } of await hooks.findSecrets(text)) found.fill(1, start, end);
+  for (const { start, end } of await hooks.findSecrets(text, "onText")) found.fill(1, start, end);
   return found.reduce((sum, isFound, at) => (at === gap ? sum : sum + isFound), 0);
 }

@@ -165,6 +165,13 @@ test("what a citation or a stop sequence quotes from the request is restored", a
   expect(server.provider.requests[0].text).not.toContain(ADDRESS);
 });
 
+test("a secret that runs into another block is redacted even where a mask would find it inside a word", async () => {
+  const reply = mock.message([text(`${TOKEN} and`), text(TOKEN)]);
+  const server = await servePassthrough([reply], withHooks(mask(), redact()));
+  const { content } = await server.ask("messages", hi("messages"));
+  expect(content.map(({ text }) => text)).toEqual(["[REDACTED] and", "[REDACTED]"]);
+});
+
 test("a placeholder is restored across two blocks, and text that only begins like one stays in its own", async () => {
   const reply = ({ body }) => {
     const placeholder = body.messages[0].content;
