@@ -1,4 +1,3 @@
-import { buildAgents } from "../runtime/config/agents.ts";
 import type { CheckedConfig } from "../runtime/config/config.ts";
 import { createLog } from "../runtime/process/log.ts";
 import { ConfigError } from "../schema/errors.ts";
@@ -75,7 +74,8 @@ export async function serve(args: string[]): Promise<number> {
   printBanner({
     url: `http://${authority({ host: WILDCARD.test(host) ? "127.0.0.1" : host, port: listener.port })}`,
     host,
-    config,
+    agents: [...server.runtime.builtAgents.values()].map(coverageOf),
+    hasConsole: config.console !== false,
     store: label,
     auth: !server.open,
     warning: exposed
@@ -172,7 +172,8 @@ interface Startup {
   url: string;
   /** The address that is bound, which may be a wildcard. */
   host: string;
-  config: CheckedConfig;
+  agents: Coverage[];
+  hasConsole: boolean;
   store: string;
   auth: boolean;
   warning: string | undefined;
@@ -180,9 +181,8 @@ interface Startup {
 
 /** The banner ignores the module's `log` settings, because with `--port 0` nothing else says where the server is. */
 function printBanner(startup: Startup): void {
-  const { url, host, store, auth, warning } = startup;
-  const agents = [...buildAgents(startup.config).agents.values()].map(coverageOf);
-  const page = startup.config.console !== false ? `${url}/console` : undefined;
+  const { url, host, agents, hasConsole, store, auth, warning } = startup;
+  const page = hasConsole ? `${url}/console` : undefined;
   const curl = curlLine(
     startup,
     agents.filter((agent) => !agent.internal),

@@ -6,45 +6,29 @@ import { Refusal, wrongField } from "../schema/errors.ts";
 import type { ModelSettings } from "../schema/messages.ts";
 import type { RunRequest } from "../schema/requests.ts";
 import { inputMessages } from "../schema/requests.ts";
-import { hasStoredAnswer, type Run } from "../schema/runs.ts";
-import { isConfined, owns, type Scope } from "../schema/scope.ts";
+import { isConfined } from "../schema/scope.ts";
 import type { Mode } from "../schema/terms.ts";
-import { hasEnded } from "../schema/terms.ts";
+import { hasStoredAnswer } from "../schema/terms.ts";
 import type { RunRecord } from "../store/store.ts";
-import { type Awaitable, lazy, sleep } from "../util/async.ts";
+import { type Awaitable, lazy } from "../util/async.ts";
 import { fingerprint } from "../util/digest.ts";
-import { forEachConcurrently, inSlices } from "../util/pace.ts";
+import { inSlices } from "../util/pace.ts";
 import type { Agent } from "./config/agents.ts";
 import { findAgent } from "./config/agents.ts";
-import type { WaitAnswer } from "./pause/answers.ts";
-import { hasWaited, isDecision, isOwnRun, requireAnswerable, tooLate } from "./pause/answers.ts";
-import { answerPaused, cancelPaused, expirePaused } from "./pause/paused.ts";
-import { shuttingDown } from "./process/admission.ts";
-import {
-  driverHandle,
-  followerHandle,
-  noTranscript,
-  type RunHandle,
-  readOwnRun,
-  readRun,
-  requireEventLog,
-  Watch,
-  whenStopped,
-  withItems,
-} from "./readers/follow.ts";
+import { driverHandle, followerHandle, noTranscript, type RunHandle, readOwnRun } from "./readers/follow.ts";
 import { replayHandle } from "./readers/replay.ts";
-import { Cancelled } from "./run/abort.ts";
 import { omittedTools, readInput } from "./run/input.ts";
 import { modelOf, nativeFor, planFor, type Route } from "./run/plan.ts";
 import { ActiveRun, RunCore } from "./run/run.ts";
 import type { Sent } from "./run/sent.ts";
 import type { Start, Started } from "./run/start.ts";
-import { beforeInbound, createRun, threadBusy } from "./run/start.ts";
+import { beforeInbound, createRun } from "./run/start.ts";
 import { initialState, type Plan } from "./run/state.ts";
 import type { Services } from "./services.ts";
 
-// What a request can do to runs and threads. Each throws a `Refusal` if its caller may not.
+// From a request to its run: checking it against its agent, and finding a run that it repeats or goes on with.
 
+const control = lazy(() => import("./control.ts"));
 const joining = lazy(() => import("./join/request.ts"));
 const continuation = lazy(() => import("./pause/continuation.ts"));
 
@@ -78,14 +62,6 @@ export interface Starter extends Route {
   /** Hears of each setting that the model's protocol has no field for. Without this, such a setting is refused. */
   onUnused?(setting: keyof ModelSettings): void;
 }
-
-export interface Answerer {
-  auth: Auth;
-  /** Whether the caller wants frames rather than the run at its next end or pause. */
-  streamed: boolean;
-}
-
-export const CANCEL_REASON = "cancelled by request";
 
 /** Starts a run for a request, goes on with the one that it answers, or finds the one that it repeats. */
 export async function start(services: Services, body: RunRequest, starter: Starter): Promise<RunHandle> {
@@ -158,7 +134,7 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
   const keepsText = isAskedFor || agent.transcript !== "on-request";
   const mayPause = resent && hasClientTools(agent, body);
   const sent = mayPause ? await (await continuation()).describeSent(inputMessages(body.input), plan, keepsText) : null;
-  const makeRoom = supersede ? (runId: string) => cancel(services, auth, runId) : undefined;
+  const makeRoom = supersede ? async (runId: string) => (await control()).cancel(services, auth, runId) : undefined;
   const kept = starter.keep === undefined || !keepsText ? undefined : await services.sealer.sealBlob(starter.keep);
   return {
     agent,
@@ -211,116 +187,4 @@ function hasClientTools(agent: Agent, { tools = [] }: RunRequest): boolean {
 async function admitRepeat(services: Services, start: Start, first: RunRecord): Promise<void> {
   const { agent, plan, request, auth } = start;
   await beforeInbound(new RunCore(services, agent, first, initialState(auth, plan, request)), start);
-}
-
-/** Takes all of the answers or none. */
-export async function answer(
-  services: Services,
-  runId: string,
-  answers: readonly WaitAnswer[],
-  { auth, streamed }: Answerer,
-): Promise<RunHandle> {
-  for (;;) {
-    const record = await readAnswered(services, auth, runId, answers);
-    requireAnswerable(record, answers, auth);
-    if (streamed) requireEventLog(record);
-    if (Date.now() >= (record.expiresAt ?? 0)) {
-      await services.admission.admit(() => expirePaused(services, record));
-      continue;
-    }
-    const answering = { answers, by: auth.user ?? null, isSelf: isOwnRun(auth, record), streamed };
-    const next = await services.admission.admit(() => answerPaused(services, record, answering));
-    if (next)
-      return next instanceof ActiveRun ? driverHandle(next) : followerHandle(services, next, next.lastFrame - 1);
-  }
-}
-
-/**
- * Reads the run that these answers are for. An approver can no longer read a run once it stops waiting, but is still
- * told what became of an approval that it names.
- */
-export async function readAnswered(
-  { store }: Services,
-  auth: Auth,
-  runId: string,
-  answers: readonly WaitAnswer[],
-): Promise<RunRecord> {
-  const readable = await store.run(auth, runId);
-  if (readable) return readable;
-  const record = auth.role === "approver" && (await store.run({ tenant: auth.tenant }, runId, { skipSeal: true }));
-  const late = record && answers.filter(isDecision).find(({ approvalId }) => hasWaited(record, approvalId));
-  throw late ? tooLate(record, late.approvalId) : new Refusal("not_found", "no such run");
-}
-
-/** Gives the run once it has ended. It may be paused, driven here or driven elsewhere, and may change between those. */
-export async function cancel(services: Services, scope: Scope, runId: string): Promise<Run> {
-  for (;;) {
-    const record = await readOwnRun(services, scope, runId);
-    if (hasEnded(record.run.status)) return withItems(services, record);
-    const active =
-      record.run.status === "paused" ? await cancelPaused(services, record, CANCEL_REASON) : services.live.get(runId);
-    if (active) {
-      active.abort.stop(new Cancelled(CANCEL_REASON));
-      const run = await active.stopped;
-      if (hasEnded(run.status)) return run;
-    } else if (record.run.status === "running") {
-      await services.store.requestCancel(runId);
-      // Nobody hears the request if the run is between two processes, and this may be the one that takes it up.
-      const isHere = () => services.live.has(runId);
-      const latest = await whenStopped(services, scope.tenant, new Watch(services, runId), isHere);
-      if (latest.run.status !== "running" || isHere()) continue;
-      // This server is closing, and the run's next process may never hear of the request.
-      if (latest.resume) throw shuttingDown();
-      return withItems(services, latest);
-    }
-  }
-}
-
-/** A paused run is cancelled first, so that its hooks and followers hear of its end. A running one is refused. */
-export async function deleteThread(services: Services, scope: Scope, threadId: string): Promise<void> {
-  for (;;) {
-    const deletion = await services.store.deleteThread(scope, threadId);
-    if (deletion.outcome === "deleted") return;
-    if (deletion.outcome === "missing") throw new Refusal("not_found", "no such thread");
-    const record = await readRun(services, scope, deletion.runId);
-    if (record.run.status === "running") throw threadBusy(deletion.runId);
-    if (record.run.status === "paused") await (await cancelPaused(services, record, "the thread was deleted"))?.stopped;
-  }
-}
-
-/** Only a user and an admin may know that the user exists. */
-export function requireUser(scope: Scope, user: string): void {
-  if (!owns(scope, user)) throw new Refusal("not_found", "no such user");
-}
-
-/** Deletes a user's threads a slice at a time, cancelling any run that is unfinished. If it is cut off, it can be repeated. */
-export async function eraseUser(services: Services, scope: Scope, user: string): Promise<void> {
-  requireUser(scope, user);
-  const { tenant } = scope;
-  for (; ; await sleep(0)) {
-    if (services.admission.closing) throw shuttingDown();
-    const erasure = await services.store.eraseUser(tenant, user);
-    if (erasure.outcome === "deleted") return services.log("info", "user erased", { tenant });
-    if (erasure.outcome === "busy") await cancelOwned(services, tenant, user, erasure.runId);
-  }
-}
-
-/** Cancels `busyRunId` and the other unfinished runs in a user's threads side by side, since each waits for its hooks. */
-async function cancelOwned(services: Services, tenant: string, user: string, busyRunId: string): Promise<void> {
-  const { store, admission } = services;
-  const runIds = new Set([busyRunId]);
-  for (const status of ["running", "paused"] as const) {
-    const { data } = await store.runs({ tenant }, { user, status, limit: 1000 });
-    // Oldest first, so that no parent goes on without its sub-agent.
-    for (const { id } of data.toReversed()) runIds.add(id);
-  }
-  await forEachConcurrently(runIds, async (runId) => {
-    // The lists also have what the user started in other people's threads.
-    const isOwned = runId === busyRunId || (await store.run({ tenant }, runId))?.owner === user;
-    if (!isOwned || admission.closing) return;
-    await cancel(services, { tenant }, runId).catch((error) => {
-      // Another request may have deleted it meanwhile.
-      if (!(error instanceof Refusal && error.code === "not_found")) throw error;
-    });
-  });
 }

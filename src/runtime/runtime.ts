@@ -5,7 +5,7 @@ import type { RunEvent } from "../schema/events.ts";
 import { newCallId } from "../schema/ids.ts";
 import type { PageQuery, RunQuery, RunRequest, ThreadQuery, UsageQuery } from "../schema/requests.ts";
 import type { Item, Page, Run, RunSummary, Thread, UsageRow } from "../schema/runs.ts";
-import { isConfined, type Scope } from "../schema/scope.ts";
+import { isConfined, owns, type Scope } from "../schema/scope.ts";
 import type { Protocol } from "../schema/terms.ts";
 import { hasEnded } from "../schema/terms.ts";
 import type { Trace } from "../schema/trace.ts";
@@ -17,17 +17,17 @@ import { describeThrown, isInstance, messageOf } from "../util/thrown.ts";
 import { keepAlive } from "../util/workerd.ts";
 import { RefusalQuota } from "./audit/refusals.ts";
 import { Reviews } from "./calls/review.ts";
-import { type AgentDescription, buildAgents, describeAgent, findAgent } from "./config/agents.ts";
+import { type AgentDescription, type Agents, buildAgents, describeAgent, findAgent } from "./config/agents.ts";
 import type { CheckedConfig, Limits } from "./config/config.ts";
+import type { Answerer } from "./control.ts";
 import type { EmbeddingHandle, EmbeddingJob } from "./entrance/embedding.ts";
 import type { WaitAnswer } from "./pause/answers.ts";
 import { Admission } from "./process/admission.ts";
 import { Budgets, requirePrices } from "./process/budgets.ts";
 import { createLog, type Log } from "./process/log.ts";
 import { Metrics } from "./process/metrics.ts";
-import { recover, rejoin } from "./process/recovery.ts";
 import { afterEarlierLoad, checkSecret } from "./process/startup.ts";
-import { Sweeper, shutDown } from "./process/sweeper.ts";
+import { recover, Sweeper, shutDown } from "./process/sweeper.ts";
 import type { WorkerHost } from "./process/worker.ts";
 import type { Feed } from "./readers/feed.ts";
 import {
@@ -41,19 +41,8 @@ import {
   withItems,
 } from "./readers/follow.ts";
 import { replayHandle } from "./readers/replay.ts";
-import type { Starter } from "./requests.ts";
-import {
-  type Answerer,
-  answer,
-  CANCEL_REASON,
-  cancel,
-  deleteThread,
-  eraseUser,
-  readAnswered,
-  requireUser,
-  start,
-} from "./requests.ts";
-import { Cancelled } from "./run/abort.ts";
+import { type Starter, start } from "./requests.ts";
+import { CANCEL_REASON, Cancelled } from "./run/abort.ts";
 import type { ActiveRun } from "./run/run.ts";
 import { storedTrace } from "./run/span-pages.ts";
 import { createRun } from "./run/start.ts";
@@ -71,6 +60,7 @@ import {
   threadItems,
 } from "./threads/items.ts";
 
+const control = lazy(() => import("./control.ts"));
 const offers = lazy(() => import("./join/offer.ts"));
 const storedEvents = lazy(() => import("./passthrough/stored-events.ts"));
 
@@ -91,6 +81,8 @@ export interface Runtime {
   readonly agents: readonly AgentDescription[];
   /** Those that only other agents run. */
   readonly internalAgents: readonly AgentDescription[];
+  /** Both kinds, with their hooks and tools. */
+  readonly builtAgents: Agents;
   readonly limits: Limits;
   readonly metrics: Metrics;
   readonly log: Log;
@@ -217,6 +209,7 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
   return {
     agents: described.filter(({ internal }) => !internal),
     internalAgents: described.filter(({ internal }) => internal),
+    builtAgents: services.agents,
     limits,
     metrics,
     log,
@@ -241,15 +234,15 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
       sweeper.start();
       return (await import("./entrance/embedding.ts")).embed(services, job, starter);
     },
-    answer(runId, answers, answerer) {
+    async answer(runId, answers, answerer) {
       sweeper.start();
-      return answer(services, runId, answers, answerer);
+      return (await control()).answer(services, runId, answers, answerer);
     },
     answeredRun: async (auth, runId, answers) =>
-      withItems(services, await readAnswered(services, auth, runId, answers)),
-    cancel(scope, runId) {
+      withItems(services, await (await control()).readAnswered(services, auth, runId, answers)),
+    async cancel(scope, runId) {
       sweeper.start();
-      return cancel(services, scope, runId);
+      return (await control()).cancel(services, scope, runId);
     },
     async follow(scope, runId, after) {
       const record = await readRun(services, scope, runId, TO_SHOW);
@@ -287,7 +280,7 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
     file: (scope, fileId) => fileReader(store, scope)(fileId),
     fileReader: (scope) => fileReader(store, scope),
     renameThread: async (scope, threadId, title) => found(await store.renameThread(scope, threadId, title)),
-    deleteThread: (scope, threadId) => deleteThread(services, scope, threadId),
+    deleteThread: async (scope, threadId) => (await control()).deleteThread(services, scope, threadId),
 
     async audit(scope, query) {
       if (isConfined(scope)) throw new Refusal("forbidden", "only an admin may read the audit log");
@@ -298,7 +291,10 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
       requireUser(scope, user);
       return exportUser(store, scope.tenant, user);
     },
-    eraseUser: (scope, user) => eraseUser(services, scope, user),
+    async eraseUser(scope, user) {
+      requireUser(scope, user);
+      return (await control()).eraseUser(services, scope.tenant, user);
+    },
 
     sweep: () => sweeper.sweep(),
     probe: () => store.probe(),
@@ -338,7 +334,7 @@ export function createServices(config: CheckedConfig): Services {
     // A sub-agent has no idempotency key, and joins nothing.
     createRun: (start) => createRun(services, start) as Promise<ActiveRun>,
     defer: async (run, call, approval) => (await import("./join/deferred.ts")).defer(run, call, approval),
-    rejoin: (runId, parent) => rejoin(services, runId, parent),
+    rejoin: async (runId, parent) => (await import("./process/recovery.ts")).rejoin(services, runId, parent),
   };
   return services;
 }
@@ -346,6 +342,11 @@ export function createServices(config: CheckedConfig): Services {
 async function readKept(services: Services, { run, carry }: RunRecord): Promise<Kept> {
   const { kept, places = {} }: RunHints = carry;
   return { text: kept && (await sealedText(services, run.id, kept)), places };
+}
+
+/** Only a user and an admin may know that the user exists. */
+function requireUser(scope: Scope, user: string): void {
+  if (!owns(scope, user)) throw new Refusal("not_found", "no such user");
 }
 
 function found(thread: Thread | null): Thread {

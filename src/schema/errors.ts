@@ -30,9 +30,9 @@ export type ErrorCode = keyof typeof ERROR_STATUS;
 
 export type ErrorStatus = (typeof ERROR_STATUS)[ErrorCode];
 
-export const ApiError = z
-  .object({ code: z.string(), message: z.string(), details: JsonObject.optional() })
-  .meta({ id: "Error" });
+export const ApiError = z.lazy(() =>
+  z.object({ code: z.string(), message: z.string(), details: JsonObject.optional() }).meta({ id: "Error" }),
+);
 export type ApiError = z.infer<typeof ApiError>;
 
 /** A request that will not be served. Its message goes to the client, so it never quotes a model or a tool. */

@@ -32,31 +32,35 @@ export const FailureCode = z.enum([
 ]);
 export type FailureCode = z.infer<typeof FailureCode>;
 
-export const Approval = z
-  .object({
-    approvalId: z.string(),
-    callId: z.string(),
-    name: z.string(),
-    input: Json,
-    reason: z.string(),
-    altered: z.boolean().describe("A hook changed the name or input shown, so it is not exactly what will run."),
-    by: z.literal("user").optional().describe("The run's own user may decide it."),
-    rememberAs: z.string().optional().describe("What `remember: true` would approve for the rest of the thread."),
-  })
-  .meta({ id: "Approval" });
+export const Approval = z.lazy(() =>
+  z
+    .object({
+      approvalId: z.string(),
+      callId: z.string(),
+      name: z.string(),
+      input: Json,
+      reason: z.string(),
+      altered: z.boolean().describe("A hook changed the name or input shown, so it is not exactly what will run."),
+      by: z.literal("user").optional().describe("The run's own user may decide it."),
+      rememberAs: z.string().optional().describe("What `remember: true` would approve for the rest of the thread."),
+    })
+    .meta({ id: "Approval" }),
+);
 export type Approval = z.infer<typeof Approval>;
 
-export const ToolRequest = z
-  .object({
-    callId: z.string(),
-    name: z.string(),
-    input: Json,
-    native: JsonObject.optional().describe(
-      "Under passthrough, what else the provider said of the call, such as its id.",
-    ),
-    spacing: z.string().optional().describe("Under passthrough, the white space before each token of its arguments."),
-  })
-  .meta({ id: "ToolRequest", description: "A call that the hooks have let through, for the client to run." });
+export const ToolRequest = z.lazy(() =>
+  z
+    .object({
+      callId: z.string(),
+      name: z.string(),
+      input: Json,
+      native: JsonObject.optional().describe(
+        "Under passthrough, what else the provider said of the call, such as its id.",
+      ),
+      spacing: z.string().optional().describe("Under passthrough, the white space before each token of its arguments."),
+    })
+    .meta({ id: "ToolRequest", description: "A call that the hooks have let through, for the client to run." }),
+);
 export type ToolRequest = z.infer<typeof ToolRequest>;
 
 const object = Json.optional().describe("For typed output, `output` parsed.");
@@ -83,7 +87,7 @@ const refusal = () =>
     headers: z.record(z.string(), z.string()).describe("Those that say when to try again."),
   });
 
-/** Built on first use, as most servers never need it. `hidden` is set by a hook and never sent, so it is not here. */
+/** `hidden` is set by a hook and never sent, so it is not here. */
 export const RunEvent = z.lazy(() =>
   z
     .discriminatedUnion("type", [
@@ -130,8 +134,8 @@ export const RunEvent = z.lazy(() =>
         editedInput,
         pendingRunId,
       }),
-      event("approval.request", "A call waits for a person's decision.", Approval.shape),
-      event("tool.request", "A call waits for the client to run it.", ToolRequest.shape),
+      event("approval.request", "A call waits for a person's decision.", Approval.unwrap().shape),
+      event("tool.request", "A call waits for the client to run it.", ToolRequest.unwrap().shape),
       event("native.start", "Under passthrough, a reply or a part of one began.", native()),
       event("native.end", "Under passthrough, a reply or a part of one ended.", native()),
       event("custom", "Sent by `ctx.emit`.", { name: z.string(), data: Json }),
@@ -197,27 +201,35 @@ export const EVENT_TYPES = Object.keys({
   "run.cancelled": true,
 } satisfies Record<EventType, true>) as readonly EventType[];
 
-export const Failure = z
-  .object({
-    code: FailureCode,
-    label: z.string().describe("The failure in words, such as `run event hook error`."),
-    hook: z.string().optional().describe("The hook that failed."),
-    message: z.string(),
-  })
-  .meta({ id: "Failure" });
+export const Failure = z.lazy(() =>
+  z
+    .object({
+      code: FailureCode,
+      label: z.string().describe("The failure in words, such as `run event hook error`."),
+      hook: z.string().optional().describe("The hook that failed."),
+      message: z.string(),
+    })
+    .meta({ id: "Failure" }),
+);
 export type Failure = z.infer<typeof Failure>;
 
-export const DoneFrame = event("done", "Ends a stream whose run did not fail.", {
-  runId: z.string(),
-  status: z.enum(["completed", "paused", "blocked", "cancelled"]),
-});
+export const DoneFrame = z.lazy(() =>
+  event("done", "Ends a stream whose run did not fail.", {
+    runId: z.string(),
+    status: z.enum(["completed", "paused", "blocked", "cancelled"]),
+  }),
+);
 export type DoneFrame = z.infer<typeof DoneFrame>;
 
-export const ErrorFrame = event("error", "Ends a stream whose run failed.", { runId: z.string(), ...Failure.shape });
+export const ErrorFrame = z.lazy(() =>
+  event("error", "Ends a stream whose run failed.", { runId: z.string(), ...Failure.unwrap().shape }),
+);
 export type ErrorFrame = z.infer<typeof ErrorFrame>;
 
 /** Exactly one ends every stream. Hooks never see it, and it holds nothing from a model or a tool. */
-export const TerminalFrame = z.discriminatedUnion("type", [DoneFrame, ErrorFrame]).meta({ id: "TerminalFrame" });
+export const TerminalFrame = z.lazy(() =>
+  z.discriminatedUnion("type", [DoneFrame.unwrap(), ErrorFrame.unwrap()]).meta({ id: "TerminalFrame" }),
+);
 export type TerminalFrame = z.infer<typeof TerminalFrame>;
 
 export type Frame = RunEvent | TerminalFrame;

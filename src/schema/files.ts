@@ -10,9 +10,11 @@ export const MessageFile = z
   .meta({ id: "MessageFile" });
 export type MessageFile = z.infer<typeof MessageFile>;
 
-export const FileInfo = z
-  .object({ id: z.string(), mediaType: z.string(), name: z.string().nullable(), bytes: z.int().nonnegative() })
-  .meta({ id: "FileInfo", description: "A stored file. `GET /v1/files/{id}` gives its bytes." });
+export const FileInfo = z.lazy(() =>
+  z
+    .object({ id: z.string(), mediaType: z.string(), name: z.string().nullable(), bytes: z.int().nonnegative() })
+    .meta({ id: "FileInfo", description: "A stored file. `GET /v1/files/{id}` gives its bytes." }),
+);
 export type FileInfo = z.infer<typeof FileInfo>;
 
 export type FileKind = "image" | "pdf" | "text";

@@ -14,25 +14,30 @@ const outcomeOf = z.string().optional().describe("This is the outcome of the cal
 const item = <Type extends string, Shape extends z.ZodRawShape>(type: Type, shape: Shape) =>
   z.object({ id: z.string(), runId: z.string(), createdAt: time, type: z.literal(type), ...shape });
 
-export const Item = z
-  .discriminatedUnion("type", [
-    item("message", {
-      role: z.enum(["user", "assistant"]),
-      text: z.string(),
-      files: z.array(FileInfo).optional(),
-      author: z.enum(["hook", "model"]).optional().describe("Who wrote a message of the input, if the caller did not."),
-    }),
-    item("reasoning", { text: z.string() }),
-    item("tool_call", { callId: z.string(), name: z.string(), input: Json }),
-    item("tool_result", {
-      callId: z.string(),
-      name: z.string(),
-      status: ToolStatus,
-      output: Json,
-      editedInput,
-      pendingRunId,
-      outcomeOf,
-    }),
-  ])
-  .meta({ id: "Item", description: "One entry in a thread's history, as it was published." });
+export const Item = z.lazy(() =>
+  z
+    .discriminatedUnion("type", [
+      item("message", {
+        role: z.enum(["user", "assistant"]),
+        text: z.string(),
+        files: z.array(FileInfo).optional(),
+        author: z
+          .enum(["hook", "model"])
+          .optional()
+          .describe("Who wrote a message of the input, if the caller did not."),
+      }),
+      item("reasoning", { text: z.string() }),
+      item("tool_call", { callId: z.string(), name: z.string(), input: Json }),
+      item("tool_result", {
+        callId: z.string(),
+        name: z.string(),
+        status: ToolStatus,
+        output: Json,
+        editedInput,
+        pendingRunId,
+        outcomeOf,
+      }),
+    ])
+    .meta({ id: "Item", description: "One entry in a thread's history, as it was published." }),
+);
 export type Item = z.infer<typeof Item>;

@@ -13,7 +13,9 @@ const hasOneOutcome = ({ output, error }: { output?: Json; error?: string }) =>
   (output === undefined) !== (error === undefined);
 const ONE_OUTCOME = "Must have either output or error";
 
-export const ClientResult = z.strictObject(result).refine(hasOneOutcome, ONE_OUTCOME).meta({ id: "ClientResult" });
+export const ClientResult = z.lazy(() =>
+  z.strictObject(result).refine(hasOneOutcome, ONE_OUTCOME).meta({ id: "ClientResult" }),
+);
 export type ClientResult = z.infer<typeof ClientResult>;
 
 export const MAX_FILES = 100;
@@ -86,76 +88,89 @@ export type RunRequest = z.infer<typeof RunRequest>;
 
 const onlyToApprove = (field: string) => ({ path: [field], error: 'Only for the decision "approve"' });
 
-export const Decision = z
-  .strictObject({
-    decision: z.enum(["approve", "deny"]),
-    reason: z.string().optional().describe("Told to the model on a denial."),
-    input: Json.optional().describe("Other arguments to approve. A value that is as it was shown keeps the saved one."),
-    remember: z.boolean().optional().describe("Also approves the thread's later asks with the same `rememberAs`."),
-  })
-  .refine(({ decision, input }) => decision === "approve" || input === undefined, onlyToApprove("input"))
-  .refine(({ decision, remember }) => decision === "approve" || !remember, onlyToApprove("remember"))
-  .meta({ id: "Decision", examples: [{ decision: "approve" }] });
+export const Decision = z.lazy(() =>
+  z
+    .strictObject({
+      decision: z.enum(["approve", "deny"]),
+      reason: z.string().optional().describe("Told to the model on a denial."),
+      input: Json.optional().describe(
+        "Other arguments to approve. A value that is as it was shown keeps the saved one.",
+      ),
+      remember: z.boolean().optional().describe("Also approves the thread's later asks with the same `rememberAs`."),
+    })
+    .refine(({ decision, input }) => decision === "approve" || input === undefined, onlyToApprove("input"))
+    .refine(({ decision, remember }) => decision === "approve" || !remember, onlyToApprove("remember"))
+    .meta({ id: "Decision", examples: [{ decision: "approve" }] }),
+);
 export type Decision = z.infer<typeof Decision>;
 
-export const Results = z
-  .strictObject({ results: z.array(ClientResult).min(1).max(1000) })
-  .meta({ id: "Results", examples: [{ results: [{ callId: "a1B2c3D4e", output: "Paris" }] }] });
+export const Results = z.lazy(() =>
+  z
+    .strictObject({ results: z.array(ClientResult).min(1).max(1000) })
+    .meta({ id: "Results", examples: [{ results: [{ callId: "a1B2c3D4e", output: "Paris" }] }] }),
+);
 
-export const Rename = z
-  .strictObject({ title: z.string().trim().min(1).max(200) })
-  .meta({ id: "Rename", examples: [{ title: "Order A17" }] });
+export const Rename = z.lazy(() =>
+  z
+    .strictObject({ title: z.string().trim().min(1).max(200) })
+    .meta({ id: "Rename", examples: [{ title: "Order A17" }] }),
+);
 
-export const AgentQuery = z.object({
-  internal: z
-    .enum(["true", "false"])
-    .optional()
-    .meta({ description: "Also list the agents that only other agents run.", standsFor: { type: "boolean" } }),
-});
+export const AgentQuery = z.lazy(() =>
+  z.object({
+    internal: z
+      .enum(["true", "false"])
+      .optional()
+      .meta({ description: "Also list the agents that only other agents run.", standsFor: { type: "boolean" } }),
+  }),
+);
 
-export const PageQuery = z.object({
-  limit: z.coerce.number().int().min(1).max(1000).default(100).describe("The most entries in the page."),
-  cursor: z
-    .string()
-    .regex(/^\d{1,15}$/, "Must be the nextCursor of an earlier page")
-    .optional()
-    .describe("The `nextCursor` of the page before."),
-});
+export const PageQuery = z.lazy(() =>
+  z.object({
+    limit: z.coerce.number().int().min(1).max(1000).default(100).describe("The most entries in the page."),
+    cursor: z
+      .string()
+      .regex(/^\d{1,15}$/, "Must be the nextCursor of an earlier page")
+      .optional()
+      .describe("The `nextCursor` of the page before."),
+  }),
+);
 export type PageQuery = z.infer<typeof PageQuery>;
 
 /** An item's cursor may also say how far into a stored chunk of items the page ended. */
-export const ItemQuery = PageQuery.extend({
-  cursor: z
-    .string()
-    .regex(/^\d{1,15}(\.\d{1,9})?$/, "Must be the nextCursor of an earlier page")
-    .optional()
-    .describe("The `nextCursor` of the page before."),
-});
+export const ItemQuery = z.lazy(() =>
+  PageQuery.unwrap().extend({
+    cursor: z
+      .string()
+      .regex(/^\d{1,15}(\.\d{1,9})?$/, "Must be the nextCursor of an earlier page")
+      .optional()
+      .describe("The `nextCursor` of the page before."),
+  }),
+);
 
 const ofUser = z.string().optional().describe("Only this user's.");
 
-export const ThreadQuery = PageQuery.extend({ user: ofUser });
+export const ThreadQuery = z.lazy(() => PageQuery.unwrap().extend({ user: ofUser }));
 export type ThreadQuery = z.infer<typeof ThreadQuery>;
 
-export const dayOrTime = z.union(
-  [z.iso.date(), z.iso.datetime({ offset: true })],
-  "Must be a UTC day, such as 2026-01-31",
+export const dayOrTime = z.lazy(() =>
+  z.union([z.iso.date(), z.iso.datetime({ offset: true })], "Must be a UTC day, such as 2026-01-31"),
 );
 
-export const RunQuery = ThreadQuery.extend({
-  threadId: ThreadId.optional().describe("Only this thread's runs."),
-  agent: z.string().max(128).optional().describe("Only this agent's runs."),
-  status: RunStatus.optional().describe("Only runs with this status."),
-  from: dayOrTime
-    .optional()
-    .meta({ description: "Only runs created on or after this UTC day, or instant.", standsFor: { type: "string" } }),
-  to: dayOrTime
-    .optional()
-    .meta({ description: "Only runs created on or before this UTC day, or instant.", standsFor: { type: "string" } }),
-});
+export const RunQuery = z.lazy(() =>
+  ThreadQuery.unwrap().extend({
+    threadId: ThreadId.optional().describe("Only this thread's runs."),
+    agent: z.string().max(128).optional().describe("Only this agent's runs."),
+    status: RunStatus.optional().describe("Only runs with this status."),
+    from: dayOrTime
+      .optional()
+      .meta({ description: "Only runs created on or after this UTC day, or instant.", standsFor: { type: "string" } }),
+    to: dayOrTime
+      .optional()
+      .meta({ description: "Only runs created on or before this UTC day, or instant.", standsFor: { type: "string" } }),
+  }),
+);
 export type RunQuery = z.infer<typeof RunQuery>;
-
-const DATE = { type: "string", format: "date" };
 
 /** The first and last milliseconds that a query's `from` and `to` take in. A day counts whole. */
 export function timeRange({ from, to }: { from?: string; to?: string }): [first: number, last: number] {
@@ -163,22 +178,28 @@ export function timeRange({ from, to }: { from?: string; to?: string }): [first:
   return [from === undefined ? 0 : Date.parse(from), last];
 }
 
-const day = dayOrTime.transform((time) => new Date(time).toISOString().slice(0, 10));
+const day = (description: string) =>
+  dayOrTime
+    .transform((time) => new Date(time).toISOString().slice(0, 10))
+    .optional()
+    .meta({ description, standsFor: { type: "string", format: "date" } });
 
 const USAGE_KEYS = ["user", "agent", "model", "day"] as const;
 export type UsageKey = (typeof USAGE_KEYS)[number];
 
 const KEY_PAIRS = USAGE_KEYS.flatMap((a) => USAGE_KEYS.filter((b) => b !== a).map((b) => `${a},${b}` as const));
 
-export const UsageQuery = z.object({
-  by: z
-    .enum([...USAGE_KEYS, ...KEY_PAIRS], "Must be user, agent, model or day, or two of them, as in user,model")
-    .default("day")
-    .describe("What to add up by: one key, or two."),
-  from: day.optional().meta({ description: "The first UTC day to count.", standsFor: DATE }),
-  to: day.optional().meta({ description: "The last UTC day to count.", standsFor: DATE }),
-  user: ofUser,
-});
+export const UsageQuery = z.lazy(() =>
+  z.object({
+    by: z
+      .enum([...USAGE_KEYS, ...KEY_PAIRS], "Must be user, agent, model or day, or two of them, as in user,model")
+      .default("day")
+      .describe("What to add up by: one key, or two."),
+    from: day("The first UTC day to count."),
+    to: day("The last UTC day to count."),
+    user: ofUser,
+  }),
+);
 export type UsageQuery = z.infer<typeof UsageQuery>;
 
 export function inputMessages(input: Input): InputMessage[] {

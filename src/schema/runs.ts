@@ -82,8 +82,8 @@ export const UsageRow = z
     cacheWriteTokens: z.int(),
     reasoningTokens: z.int(),
     estimatedTokens: z.int().describe("How many of the input and output tokens are estimates."),
-    cost: Usage.shape.cost,
-    unpricedTokens: Usage.shape.unpricedTokens,
+    cost: Usage.unwrap().shape.cost,
+    unpricedTokens: Usage.unwrap().shape.unpricedTokens,
   })
   .meta({ id: "UsageRow" });
 export type UsageRow = z.infer<typeof UsageRow>;
@@ -140,8 +140,3 @@ export const AgentInfo = z
   })
   .meta({ id: "Agent" });
 export type AgentInfo = z.infer<typeof AgentInfo>;
-
-/** A run with no transcript still keeps its calls and its answer once it has asked for approval, or nobody could get them. */
-export function hasStoredAnswer({ transcript, approvals, decisions }: RunSummary): boolean {
-  return transcript !== false || approvals.length + decisions.length > 0;
-}

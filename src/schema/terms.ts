@@ -1,7 +1,9 @@
 // The API's fixed vocabulary. It stands apart from the schemas that are built on it because a server needs it to start,
-// and needs them only to describe itself: each one that is built costs startup time and memory.
+// and needs most of them only to describe itself. Each one that is built costs startup time and memory, so those that
+// every server imports, but that a first run does not use, are `z.lazy`.
 
 import * as z from "zod";
+import type { RunSummary } from "./runs.ts";
 
 export const Mode = z.enum(["stream", "blocking"]);
 export type Mode = z.infer<typeof Mode>;
@@ -11,6 +13,11 @@ export type RunStatus = z.infer<typeof RunStatus>;
 
 export function hasEnded(status: RunStatus): boolean {
   return status !== "running" && status !== "paused";
+}
+
+/** A run with no transcript still keeps its calls and its answer once it has asked for approval, or nobody could get them. */
+export function hasStoredAnswer({ transcript, approvals, decisions }: RunSummary): boolean {
+  return transcript !== false || approvals.length + decisions.length > 0;
 }
 
 /** What a caller may see and decide. docs/people.md has the table. */

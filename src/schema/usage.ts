@@ -2,21 +2,27 @@ import * as z from "zod";
 
 const count = z.int().nonnegative();
 
-export const Usage = z
-  .object({
-    inputTokens: count,
-    outputTokens: count,
-    cachedInputTokens: count.optional().describe("The part of `inputTokens` that was read from the provider's cache."),
-    cacheWriteTokens: count.optional().describe("The part of `inputTokens` that was written to the provider's cache."),
-    reasoningTokens: count.optional().describe("The part of `outputTokens` that was spent on reasoning."),
-    cost: z.number().nonnegative().optional().describe("In US dollars. Absent if no call had a price."),
-    unpricedTokens: count.optional().describe("How many of the input and output tokens `cost` leaves out, if any."),
-    estimated: z
-      .literal(true)
-      .optional()
-      .describe("A call was cut short, or its provider gave no count, so its tokens are an estimate."),
-  })
-  .meta({ id: "Usage", description: "Tokens as the provider reports them, cached input included." });
+export const Usage = z.lazy(() =>
+  z
+    .object({
+      inputTokens: count,
+      outputTokens: count,
+      cachedInputTokens: count
+        .optional()
+        .describe("The part of `inputTokens` that was read from the provider's cache."),
+      cacheWriteTokens: count
+        .optional()
+        .describe("The part of `inputTokens` that was written to the provider's cache."),
+      reasoningTokens: count.optional().describe("The part of `outputTokens` that was spent on reasoning."),
+      cost: z.number().nonnegative().optional().describe("In US dollars. Absent if no call had a price."),
+      unpricedTokens: count.optional().describe("How many of the input and output tokens `cost` leaves out, if any."),
+      estimated: z
+        .literal(true)
+        .optional()
+        .describe("A call was cut short, or its provider gave no count, so its tokens are an estimate."),
+    })
+    .meta({ id: "Usage", description: "Tokens as the provider reports them, cached input included." }),
+);
 export type Usage = z.infer<typeof Usage>;
 
 export const NO_USAGE: Usage = Object.freeze({ inputTokens: 0, outputTokens: 0 });

@@ -11,7 +11,7 @@ import { ANYONE, type Authenticate, createAuthenticator } from "./auth.ts";
 import type { Env } from "./env.ts";
 import { allowedOrigins, createCors, createOriginGuard } from "./origin.ts";
 import { useErrorForm } from "./protocols/refusals.ts";
-import { refuse } from "./respond.ts";
+import { refusalResponse, refuse } from "./respond.ts";
 import { mount } from "./route.ts";
 import { CONSOLE_ROUTES } from "./routes/console.ts";
 import { KEYED, needsKey, PUBLIC, TABLE } from "./routes/table.ts";
@@ -64,7 +64,7 @@ export function createRouter(refusalOf: Runtime["refusal"]): Hono<Env> {
   for (const { path, errorForm } of ROUTES)
     if (errorForm) app.use(errorForm === "openai" ? path : `${path}/*`, useErrorForm(errorForm));
   app.notFound((c) => refuse(new Refusal("not_found", `no such route: ${c.req.method} ${c.req.path.slice(0, 200)}`)));
-  app.onError((error, c) => (c.var.refuse ?? refuse)(refusalOf(error)));
+  app.onError((error, c) => refusalResponse(c, refusalOf(error)));
   return app;
 }
 

@@ -128,6 +128,9 @@ export function refuse(
   return Response.json(body, { status: ERROR_STATUS[code], headers });
 }
 
+/** The same, in the error form of the route that was asked for. */
+export const refusalResponse = (c: Context<Env>, refusal: Refusal): Response => (c.var.refuse ?? refuse)(refusal);
+
 const utf8 = new TextEncoder();
 
 /**

@@ -11,7 +11,7 @@ import type { Env } from "./env.ts";
 import type { RequestHeader, ResponseHeader } from "./openapi/components.ts";
 import type { SchemaName } from "./openapi/schemas.ts";
 import type { ErrorFormName } from "./protocols/refusals.ts";
-import { nameIgnored } from "./respond.ts";
+import { nameIgnored, refusalResponse } from "./respond.ts";
 
 /** One operation, as data. `mount` serves it, and `npm run openapi` describes it. */
 export interface Route<Path extends string = string, Query = unknown, Body = unknown> {
@@ -23,7 +23,7 @@ export interface Route<Path extends string = string, Query = unknown, Body = unk
   /** What each `:name` in the path is. A wrong one is simply not found, so they have no schemas. */
   params?: Record<ParamKeys<Path>, string>;
   /** A parameter is always text. If that stands for another type, its `meta` gives the JSON Schema as `standsFor`. */
-  query?: z.ZodObject & z.ZodType<Query>;
+  query?: z.ZodLazy<z.ZodObject & z.ZodType<Query>>;
   /** The request's headers that the handler reads. */
   headers?: RequestHeader[];
   /** A function loads the schema when the first request comes. */
@@ -72,25 +72,35 @@ export function route<Path extends string, Query, Body>(declared: Route<Path, Qu
 
 export function mount(app: Hono<Env>, runtime: Runtime, route: Route): void {
   const { method, path, query, body, guard, handle } = route;
-  const add = (handler: MiddlewareHandler<Env>) => app.on(method, path, handler);
-  const known = Object.keys(query?.shape ?? {});
-  add((c, next) => {
-    const ignored = c.req.url.includes("?") ? ignoredParameters(c.req.queries(), known) : [];
-    return ignored.length > 0 ? next().then(() => nameIgnored(c, ignored)) : next();
-  });
-  if (guard) {
-    add((c, next) => {
-      guard(c, runtime);
-      return next();
-    });
+  const readQuery: MiddlewareHandler<Env> | undefined =
+    query && zValidator("query", query, undefined, { validationFunction: parseQuery });
+  const readBody = body && bodyReader(route, body, runtime);
+
+  // The steps are one handler, since each handler is a cost for every request, and for the router at startup.
+  async function serve(c: Context<Env>): Promise<Response> {
+    guard?.(c, runtime);
+    if (readQuery) await readQuery(c, proceed);
+    if (readBody) await readBody(c);
+    return handle(c, runtime);
   }
-  if (query) add(zValidator("query", query, undefined, { validationFunction: parseQuery }));
-  if (body) add(bodyValidator(route, body, runtime));
-  app.on(method, path, (c) => handle(c, runtime));
+
+  async function serveAndName(c: Context<Env>, ignored: readonly string[]): Promise<Response> {
+    c.res = await serve(c).catch((error) => refusalResponse(c, runtime.refusal(error)));
+    nameIgnored(c, ignored);
+    return c.res;
+  }
+
+  app.on(method, path, (c) => {
+    const ignored = c.req.url.includes("?") ? ignoredParameters(c.req.queries(), query) : [];
+    return ignored.length > 0 ? serveAndName(c, ignored) : serve(c);
+  });
 }
 
+const proceed = async (): Promise<void> => {};
+
 /** The parameters that a route does not know. Of one that is repeated only the first counts, so `limit[1]` is ignored. */
-function ignoredParameters(sent: Record<string, string[]>, known: readonly string[]): string[] {
+function ignoredParameters(sent: Record<string, string[]>, query: Route["query"]): string[] {
+  const known = Object.keys(query?._zod.innerType.shape ?? {});
   return Object.entries(sent).flatMap(([name, values]) =>
     known.includes(name) ? values.slice(1).map((_, i) => `${name}[${i + 1}]`) : [name],
   );
@@ -107,14 +117,19 @@ function parseQuery<T>(schema: z.ZodType<T>, query: Record<string, string | stri
   return parse(schema, Object.fromEntries(Object.entries(query).map(([name, values]) => [name, [values].flat()[0]])));
 }
 
-function bodyValidator({ agentOf }: Route, body: NonNullable<Route["body"]>, runtime: Runtime): MiddlewareHandler<Env> {
+/** Gives a function that reads a request's body within the limits, and validates it for `c.req.valid("json")`. */
+function bodyReader(
+  { agentOf }: Route,
+  body: NonNullable<Route["body"]>,
+  runtime: Runtime,
+): (c: Context<Env>) => Promise<void> {
   const { agents, limits } = runtime;
   const takingFiles = agents.filter(({ accepts }) => accepts.includes("files"));
   const maxBytes = agentOf && takingFiles.length > 0 ? limits.fileBodyBytes : limits.bodyBytes;
   const labelledJson = new Request("http://localhost", { headers: { "content-type": "application/json" } });
   let validator: MiddlewareHandler<Env> | undefined;
 
-  return async (c, next) => {
+  return async (c) => {
     const { raw } = c.req;
     const { json, bytes } = await readJsonBody(raw, maxBytes, limits);
     validator ??= zValidator("json", typeof body === "function" ? await body() : body, undefined, {
@@ -128,11 +143,9 @@ function bodyValidator({ agentOf }: Route, body: NonNullable<Route["body"]>, run
       c.req.raw = raw;
       return json as never;
     };
-    return validator(c, () => {
-      const name = bytes > limits.bodyBytes ? agentOf?.(c, runtime) : undefined;
-      const agent = agents.find((one) => one.name === name);
-      if (agent && !takingFiles.includes(agent)) requireWithin(bytes, limits.bodyBytes);
-      return next();
-    });
+    await validator(c, proceed);
+    const name = bytes > limits.bodyBytes ? agentOf?.(c, runtime) : undefined;
+    const agent = name === undefined ? undefined : agents.find((one) => one.name === name);
+    if (agent && !takingFiles.includes(agent)) requireWithin(bytes, limits.bodyBytes);
   };
 }

@@ -46,7 +46,7 @@ describe("a key of models that ends in *", () => {
     ]);
     const { body } = await server.run({ model: "o3" });
     expect(body).toMatchObject({ model: "o3", requestedModel: "o3", output: "any o3 undefined" });
-    expect((await server.run({ model: "gpt-4" })).body).toMatchObject({ model: "scripted", requestedModel: "gpt-4" });
+    expect((await server.get(`/v1/runs/${body.id}`)).requestedModel).toBe("o3");
   });
 
   test("is an exact key if it has a model, and only such a key takes a function", async () => {

@@ -1,5 +1,6 @@
 import type { Frame, TerminalFrame } from "../../schema/events.ts";
-import { hasStoredAnswer, type RunSummary } from "../../schema/runs.ts";
+import type { RunSummary } from "../../schema/runs.ts";
+import { hasStoredAnswer } from "../../schema/terms.ts";
 import type { Change, Checkpoint, RunRecord, Spend, Store, StoredBlob } from "../../store/store.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { Mutex } from "../../util/async.ts";

@@ -1,6 +1,6 @@
 import { type RunRecord, StoreError } from "../../store/store.ts";
-import { failureOf } from "../run/abort.ts";
-import type { Services } from "../services.ts";
+import { failureOf, Interrupted } from "../run/abort.ts";
+import type { PendingRecovery, Services } from "../services.ts";
 
 // Becoming a run's writer, on a store that may do what it was asked and still say that it failed.
 
@@ -18,6 +18,12 @@ export async function acquireRun<T>(services: Services, record: RunRecord, attem
     });
     throw error;
   }
+}
+
+/** For a run that this instance has taken from a writer that is gone. */
+export function adoption({ tenant, epoch }: RunRecord): PendingRecovery {
+  const failure = failureOf(new Interrupted("the server stopped in the middle of the run"));
+  return { tenant, epoch, failure, origin: "adopted" };
 }
 
 /**

@@ -7,7 +7,6 @@ import { agentOrStandIn } from "../config/agents.ts";
 import { Transcript } from "../exit/transcript.ts";
 import { afterAnswers } from "../pause/answers.ts";
 import { storedFrames, TO_SHOW } from "../readers/follow.ts";
-import { failureOf, Interrupted } from "../run/abort.ts";
 import { Unresumable, WrongSecret } from "../run/checkpoint-log.ts";
 import { Meter } from "../run/meter.ts";
 import { resumeInterrupted } from "../run/resume.ts";
@@ -17,28 +16,20 @@ import { blankState } from "../run/state.ts";
 import { ThreadState } from "../run/thread-state.ts";
 import type { PendingRecovery, Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
+import { adoption } from "./acquire.ts";
 
 /** After so many resumes with no finished step between them, the run itself may be what stops the server. */
 const MAX_STALLED_RESUMES = 3;
 
-const STOPPED = "the server stopped in the middle of the run";
-
-/** Resumes the runs that lost their process or their store, if they are resumable, and ends the rest in the store. */
-export async function recover(services: Services): Promise<void> {
-  const { store, pendingRecovery } = services;
-  for (let adopted = await store.adopt(); adopted.length > 0; adopted = await store.adopt()) {
-    for (const record of adopted) pendingRecovery.set(record.run.id, adoption(record));
-  }
+/** Resumes the runs that are pending recovery, if they are resumable, and ends the rest in the store. */
+export async function settlePending(services: Services): Promise<void> {
+  const { pendingRecovery } = services;
   // The oldest come first, so that queued jobs keep their order.
   const inOrder = [...pendingRecovery].sort(([a], [b]) => (a < b ? -1 : 1));
   await forEachConcurrently(inOrder, async ([runId, pending]) => {
     const isSettled = await settle(services, runId, pending);
     if (isSettled && pendingRecovery.get(runId) === pending) pendingRecovery.delete(runId);
   });
-}
-
-function adoption({ tenant, epoch }: RunRecord): PendingRecovery {
-  return { tenant, epoch, failure: failureOf(new Interrupted(STOPPED)), origin: "adopted" };
 }
 
 /** Resumes or ends one run. Gives false if it must be looked at again. */

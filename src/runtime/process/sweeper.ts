@@ -1,12 +1,14 @@
 import type { RunRecord } from "../../store/store.ts";
-import { sleep } from "../../util/async.ts";
+import { lazy, sleep } from "../../util/async.ts";
 import { createPacer } from "../../util/pace.ts";
 import { messageOf } from "../../util/thrown.ts";
 import { keepAlive } from "../../util/workerd.ts";
-import { cancelPaused, expirePaused } from "../pause/paused.ts";
 import { Interrupted } from "../run/abort.ts";
 import type { Services } from "../services.ts";
-import { recover } from "./recovery.ts";
+import { adoption } from "./acquire.ts";
+
+const pausedRuns = lazy(() => import("../pause/paused.ts"));
+const recovery = lazy(() => import("./recovery.ts"));
 
 const SWEEP_MS = 500;
 /** With work left over, the next sweep comes as soon as requests have had a turn. */
@@ -86,7 +88,7 @@ export class Sweeper {
   async #expire(): Promise<boolean> {
     const services = this.#services;
     const due = await services.store.expired(Date.now(), this.#inHand.size + Math.max(1, this.#room));
-    return this.#take(due, (record) => expirePaused(services, record));
+    return this.#take(due, async (record) => (await pausedRuns()).expirePaused(services, record));
   }
 
   /** A paused run is cancelled before its thread is deleted, so that `afterRun` hears of it. */
@@ -96,7 +98,7 @@ export class Sweeper {
     if (limits.retentionMs === undefined) return false;
     const { more, paused } = await store.prune(Date.now() - limits.retentionMs);
     const hasPaused = await this.#take(paused, async (record) => {
-      const active = await cancelPaused(services, record, "the thread was past retentionMs");
+      const active = await (await pausedRuns()).cancelPaused(services, record, "the thread was past retentionMs");
       // The cancel has made the thread look new.
       void active?.stopped
         .then(() => store.deleteThread({ tenant: record.tenant }, record.run.threadId))
@@ -134,6 +136,15 @@ export class Sweeper {
     // A claim that keeps failing is tried again at the usual pace.
     return fresh.length > 0 && !this.#failing && this.#failure === undefined;
   }
+}
+
+/** Adopts the runs that have lost their process, and resumes or ends them and those that have lost their store. */
+export async function recover(services: Services): Promise<void> {
+  const { store, pendingRecovery } = services;
+  for (let adopted = await store.adopt(); adopted.length > 0; adopted = await store.adopt()) {
+    for (const record of adopted) pendingRecovery.set(record.run.id, adoption(record));
+  }
+  if (pendingRecovery.size > 0) await (await recovery()).settlePending(services);
 }
 
 /** How long hooks get to record the end of the runs that the shutdown interrupts. */

@@ -57,6 +57,8 @@ export function followsFromAbort({ cause }: Error): boolean {
 
 // What can abort a run: these, a `HookFailure`, a `ModelError` or a `StoreError`.
 
+export const CANCEL_REASON = "cancelled by request";
+
 export class Cancelled extends Error {}
 
 /** The run lost its process, or is about to. */

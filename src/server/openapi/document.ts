@@ -71,7 +71,7 @@ function parametersOf({ params = {}, query, headers = [] }: Route): object[] {
       description,
       schema: { type: "string" },
     })),
-    ...Object.entries(query?.shape ?? {}).map(([name, field]) => {
+    ...Object.entries(query?.unwrap().shape ?? {}).map(([name, field]) => {
       const { description, standsFor, ...schema } = inlineSchema(field);
       return { name, in: "query", description, schema: standsFor ?? schema };
     }),

@@ -3,7 +3,7 @@ import { AgUiRequest } from "../../dialects/ag-ui/parser.ts";
 import { UiChatRequest } from "../../dialects/ai-sdk/parser.ts";
 import { AuditEntry } from "../../schema/audit.ts";
 import { ApiError } from "../../schema/errors.ts";
-import { Approval, Failure, RunEvent as LazyRunEvent, TerminalFrame, ToolRequest } from "../../schema/events.ts";
+import { Approval, Failure, RunEvent, TerminalFrame, ToolRequest } from "../../schema/events.ts";
 import { FileInfo, MessageFile } from "../../schema/files.ts";
 import { JsonObject } from "../../schema/json.ts";
 import { ClientResult, Decision, Rename, Results, RunRequest } from "../../schema/requests.ts";
@@ -13,8 +13,8 @@ import { Usage } from "../../schema/usage.ts";
 import { FRAMES, ITEMS, PAUSED_RUN, RUN, RUN_SUMMARY, THREAD } from "./examples.ts";
 import { DESCRIBED_AS, GATEWAY_SCHEMAS } from "./gateway-schemas.ts";
 
-/** Unwrapped only once, because each call to `unwrap` builds a new schema. */
-const RunEvent = LazyRunEvent.unwrap();
+/** The schema that a lazy one stands for. `unwrap` would build another at each call, which nothing refers to. */
+const inner = <T extends z.ZodType>(schema: z.ZodLazy<T>): T => schema._zod.innerType;
 
 const page = (entry: z.ZodType, example?: unknown[]) =>
   z
@@ -96,14 +96,15 @@ function nameOf(type: string, suffix: string): string {
 
 /** Each member of these gets a name of its own, which is what code generators need. */
 const UNIONS = [
-  ["RunEvent", "Event", RunEvent.options],
-  ["TerminalFrame", "Frame", TerminalFrame.options],
-  ["Item", "Item", Item.options],
+  ["RunEvent", "Event", inner(RunEvent).options],
+  ["TerminalFrame", "Frame", inner(TerminalFrame).options],
+  ["Item", "Item", inner(Item).options],
 ] as const;
 
 export function componentSchemas(): Record<string, object> {
   const registry = z.registry<{ id: string }>();
-  for (const [id, schema] of Object.entries(SCHEMAS)) registry.add(schema, { id });
+  for (const [id, schema] of Object.entries(SCHEMAS))
+    registry.add(schema instanceof z.ZodLazy ? schema._zod.innerType : schema, { id });
   const additions: Record<string, object> = { Run: { examples: [RUN, PAUSED_RUN] } };
   for (const [union, suffix, options] of UNIONS) {
     const mapping: Record<string, string> = {};

@@ -20,11 +20,13 @@ import {
 import { type Route, type RouteResponse, RUN_HEADERS, route, STARTING } from "../route.ts";
 import { encodeFrames, streamFeed } from "../sse.ts";
 
-const FrameId = z
-  .string()
-  .regex(/^\d{1,15}$/, "Must be the id of a frame")
-  .transform(Number)
-  .optional();
+const FrameId = z.lazy(() =>
+  z
+    .string()
+    .regex(/^\d{1,15}$/, "Must be the id of a frame")
+    .transform(Number)
+    .optional(),
+);
 
 const HEADERS: ResponseHeader[] = [...RUN_HEADERS, "x-hookline-resumable", "x-hookline-joined"];
 
@@ -150,12 +152,14 @@ export const RUN_ROUTES: Route[] = [
     summary: "Replay and follow a run's events",
     description: "Hooks are not run again. Asked from after a `paused` frame, it waits for the run to go on.",
     params: RUN,
-    query: z.object({
-      after: FrameId.meta({
-        description: "Start after the frame with this id.",
-        standsFor: { type: "integer", minimum: 0 },
+    query: z.lazy(() =>
+      z.object({
+        after: FrameId.unwrap().meta({
+          description: "Start after the frame with this id.",
+          standsFor: { type: "integer", minimum: 0 },
+        }),
       }),
-    }),
+    ),
     headers: ["Last-Event-ID"],
     responses: { 200: FRAMES, 204: { description: "The run has ended, and no frame is left." } },
     refusals: [409],

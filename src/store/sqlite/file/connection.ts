@@ -1,5 +1,5 @@
 import { DatabaseSync, type StatementSync } from "node:sqlite";
-import { setTimeout as sleep } from "node:timers/promises";
+import { sleep } from "../../../util/async.ts";
 import { describeError } from "../../common.ts";
 import { type Connection, type SqlValue, withFixedPlan } from "../connection.ts";
 
