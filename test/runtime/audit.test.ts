@@ -167,6 +167,17 @@ test("rewrites and suppressions are one entry for a run, hook and point", async 
   expect(server.logs.at(-1)).toMatchObject({ msg: "run completed", changes });
 });
 
+test("a hook that rewrites every delta is counted exactly, in few writes", async () => {
+  const store = memoryStore();
+  const write = vi.spyOn(store, "write");
+  const hooks = [{ name: "shout", events: ["text.delta"], onEvent: (event) => ({ ...event, text: "!" }) }];
+  const server = await serveScript([Array(200).fill("a")], { hooks }, { store });
+  await server.stream();
+  const counts = write.mock.calls.flatMap(([, , { audit = [] }]) => audit.map(({ count }) => count));
+  expect(counts).toEqual([...Array(8).fill(1), 8, 16, 32, 64, 72]);
+  expect(await audit(server)).toMatchObject([{ action: "rewrite", count: 200 }]);
+});
+
 test("hooks that change nothing, however they say so, give the store nothing more", async () => {
   const echo: Hook = {
     name: "echo",

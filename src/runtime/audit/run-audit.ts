@@ -127,9 +127,9 @@ export class RunAudit {
     while (this.#filtering.length > 0) await this.#filtering.pop();
   }
 
-  /** Gives what is ready to a commit. Counts go only with one that is being made anyway. */
-  take(withCounts = true): AuditRecord[] | undefined {
-    if (withCounts) this.#count();
+  /** Gives what is ready to a commit. Counts go only with one that is being made anyway, for its frames or its record. */
+  take(commit: "none" | "frames" | "record"): AuditRecord[] | undefined {
+    if (commit !== "none") this.#count(commit === "record");
     if (this.#ready.length === 0) return undefined;
     return this.#ready.splice(0).map((entry) => recordOf(this.#record, entry));
   }
@@ -237,14 +237,14 @@ export class RunAudit {
   }
 
   /** Adds what the hooks have rewritten and suppressed since this was last done. */
-  #count(): void {
+  #count(isExact = true): void {
     for (const trace of this.#core.hooks.liveTrace) {
       const { name: hook, point, rewrites, suppressions, matches } = trace;
       if (rewrites + suppressions === 0) continue;
       this.#taken ??= new Map();
       const before =
         this.#taken.get(trace) ?? this.#record.trace.hooks.find((one) => one.name === hook && one.point === point);
-      if (rewrites === before?.rewrites && suppressions === before.suppressions && !matches) continue;
+      if (before && !matches && !isDue(before, trace, isExact)) continue;
       this.#taken.set(trace, { rewrites, suppressions, matches: matches && { ...matches } });
       const add = (action: Note["action"], count: number, rules?: AuditEntry["rules"]) => {
         if (count === 0 && !rules) return;
@@ -267,6 +267,18 @@ function isCallOf(step: Step | null, callId: string): boolean {
   const ids = callIds.get(step) ?? new Set(step.calls.map((call) => call.callId));
   callIds.set(step, ids);
   return ids.has(callId);
+}
+
+/** Up to this, a count is stored with each commit that raises it. */
+const SMALL_COUNT = 8;
+
+/**
+ * A hook may change every delta, and a write to the log for each would cost a stream a tenth more. So a larger count is
+ * stored only when it has doubled, unless it must be exact.
+ */
+function isDue(before: Counts, now: Counts, isExact: boolean): boolean {
+  const hasGrown = (from: number, to: number) => to > from && (isExact || to <= SMALL_COUNT || to >= 2 * from);
+  return hasGrown(before.rewrites, now.rewrites) || hasGrown(before.suppressions, now.suppressions);
 }
 
 function shortened(reason: string): string {

@@ -169,7 +169,7 @@ export class Journal {
       this.#pending = { first: batch.first + batch.lines.length, frames: [], lines: [] };
     }
     if (items.length > 0) change.items = change.items ? [...change.items, ...items] : items;
-    const audit = this.#options.audit.take(this.#hasTranscript ? due : progress !== undefined);
+    const audit = this.#options.audit.take(progress ? "record" : due && this.#hasTranscript ? "frames" : "none");
     if (audit) change.audit = audit;
     return this.#writes.take(() => (due || audit ? this.#write(change, batch, seal) : undefined));
   }
