@@ -116,12 +116,17 @@ export class FilterChain {
   }
 
   #filter(event: RunEvent): Awaitable<RunEvent | null> {
+    if (isDelta(event)) return this.#reply ? this.#reply.take(event) : this.#pass(event);
+    return this.#filterOther(event);
+  }
+
+  #filterOther(event: RunEvent): Awaitable<RunEvent | null> {
     if (event.type === "native.start" || event.type === "native.end") return this.#filterNative(event);
     if (event.type === "tool.delta")
       return this.#hasBlocks ? (this.#reply as BlockFilter).take(event) : this.#pass(event);
     if (!this.#reply)
       return event.type === "tool.result" ? this.#filterWhole(event) : this.#pass(cutError(event), event);
-    return isDelta(event) || event.type === "tool.start" ? this.#reply.take(event) : this.#filterWhole(event);
+    return event.type === "tool.start" ? this.#reply.take(event) : this.#filterWhole(event);
   }
 
   /** From its first native event on, a run's replies keep their blocks. */
