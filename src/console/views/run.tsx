@@ -159,8 +159,9 @@ function Timeline({ run, spans, partial }: TimelineProps): JSX.Element {
   const endOf = ({ startMs, ms, waitedMs = 0 }: Span) => startMs + waitedMs + (ms ?? 0);
   const total = spans.reduce((end, span) => Math.max(end, endOf(span)), elapsed(run) || 1);
   const share = (ms: number) => `${(100 * ms) / total}%`;
+  // A bar is never narrower than 4px, and one that begins at the very end must still be on its track.
   const bar = (kind: string, from: number, ms: number) => (
-    <span class={`bar ${kind}`} style={{ left: share(from), width: share(ms) }} />
+    <span class={`bar ${kind}`} style={{ left: `min(${share(from)}, 100% - 4px)`, width: share(ms) }} />
   );
   const unfinished = { running: "…", paused: "waiting" }[run.status as string] ?? (partial ? "unknown" : "cut short");
   return (
