@@ -44,7 +44,7 @@ export function openaiCompatible(options: OpenAICompatibleOptions): Model {
   return nativeModel(options, {
     name: "chat",
     label: "openaiCompatible()",
-    schema: EndpointSchema.extend({ outputWithTools: z.boolean().optional() }),
+    schema: CompatibleSchema,
     owner: "openai",
     baseUrl: "https://api.openai.com/v1",
     path: "/chat/completions",
@@ -171,6 +171,8 @@ const EndpointSchema = z.strictObject({
   price: PriceShape.optional(),
   fetch: z.custom<Fetch>(isFunction, "must be a function").optional(),
 });
+
+const CompatibleSchema = EndpointSchema.extend({ outputWithTools: z.boolean().optional() });
 
 const CREDENTIAL = /auth|key|token|secret|cookie/i;
 /** Only the transport can say where a body ends. */
