@@ -5,6 +5,7 @@ import { filterForLog } from "../../hooks/text-filters.ts";
 import type { AuditEntry } from "../../schema/audit.ts";
 import type { RunEvent } from "../../schema/events.ts";
 import { auditId, newAuditId } from "../../schema/ids.ts";
+import { sameJson } from "../../schema/json.ts";
 import type { HookTrace } from "../../schema/trace.ts";
 import type { AuditRecord, RunRecord } from "../../store/store.ts";
 import { isHighSurrogate } from "../../util/encoding.ts";
@@ -239,34 +240,35 @@ export class RunAudit {
   /** Adds what the hooks have rewritten and suppressed since this was last done. */
   #count(isExact = true): void {
     for (const trace of this.#core.hooks.liveTrace) {
-      const { name: hook, point, rewrites, suppressions, matches } = trace;
-      if (rewrites + suppressions === 0) continue;
-      this.#taken ??= new Map();
-      const before =
-        this.#taken.get(trace) ?? this.#record.trace.hooks.find((one) => one.name === hook && one.point === point);
-      if (before && !matches && !isDue(before, trace, isExact)) continue;
-      this.#taken.set(trace, { rewrites, suppressions, matches: matches && { ...matches } });
-      const add = (action: Note["action"], count: number, rules?: AuditEntry["rules"]) => {
-        if (count === 0 && !rules) return;
-        const at = new Date().toISOString();
-        this.#ready.push({ at, action, hook, point, enforced: trace.enforced ?? true, occasion: "", count, rules });
-      };
-      // Matches are kept back until the hook's first rewrite.
-      const counted = before?.rewrites ? before.matches : undefined;
-      add("rewrite", rewrites - (before?.rewrites ?? 0), rewrites > 0 ? matchesSince(counted, matches) : undefined);
-      add("suppress", suppressions - (before?.suppressions ?? 0));
+      if (trace.rewrites + trace.suppressions === 0) continue;
+      const before = this.#taken?.get(trace) ?? storedCounts(this.#record, trace);
+      const isDue =
+        !before ||
+        (trace.matches && !sameJson(before.matches, trace.matches)) ||
+        hasGrown(before.rewrites, trace.rewrites, isExact) ||
+        hasGrown(before.suppressions, trace.suppressions, isExact);
+      if (isDue) this.#addCounts(trace, before);
     }
+  }
+
+  #addCounts(trace: Readonly<HookTrace>, before: Counts | undefined): void {
+    const { name: hook, point, enforced = true, rewrites, suppressions, matches } = trace;
+    this.#taken ??= new Map();
+    this.#taken.set(trace, { rewrites, suppressions, matches: matches && { ...matches } });
+    const add = (action: Note["action"], count: number, rules?: AuditEntry["rules"]) => {
+      if (count === 0 && !rules) return;
+      this.#ready.push({ at: new Date().toISOString(), action, hook, point, enforced, occasion: "", count, rules });
+    };
+    // Matches are kept back until the hook's first rewrite.
+    const counted = before?.rewrites ? before.matches : undefined;
+    add("rewrite", rewrites - (before?.rewrites ?? 0), rewrites > 0 ? matchesSince(counted, matches) : undefined);
+    add("suppress", suppressions - (before?.suppressions ?? 0));
   }
 }
 
-const callIds = new WeakMap<Step, Set<string>>();
-
-/** Each of a step's calls may be blocked, so they are not searched for each verdict. */
-function isCallOf(step: Step | null, callId: string): boolean {
-  if (!step) return false;
-  const ids = callIds.get(step) ?? new Set(step.calls.map((call) => call.callId));
-  callIds.set(step, ids);
-  return ids.has(callId);
+/** What the log had of a hook's trace when this process took the run up. */
+function storedCounts({ trace }: RunRecord, { name, point }: Readonly<HookTrace>): Counts | undefined {
+  return trace.hooks.find((one) => one.name === name && one.point === point);
 }
 
 /** Up to this, a count is stored with each commit that raises it. */
@@ -276,9 +278,8 @@ const SMALL_COUNT = 8;
  * A hook may change every delta, and a write to the log for each would cost a stream a tenth more. So a larger count is
  * stored only when it has doubled, unless it must be exact.
  */
-function isDue(before: Counts, now: Counts, isExact: boolean): boolean {
-  const hasGrown = (from: number, to: number) => to > from && (isExact || to <= SMALL_COUNT || to >= 2 * from);
-  return hasGrown(before.rewrites, now.rewrites) || hasGrown(before.suppressions, now.suppressions);
+function hasGrown(from: number, to: number, isExact: boolean): boolean {
+  return to > from && (isExact || to <= SMALL_COUNT || to >= 2 * from);
 }
 
 function shortened(reason: string): string {
