@@ -266,6 +266,16 @@ export class RunAudit {
   }
 }
 
+const callIds = new WeakMap<Step, Set<string>>();
+
+/** Each of a step's calls may be blocked, so they are not searched for each verdict. */
+function isCallOf(step: Step | null, callId: string): boolean {
+  if (!step) return false;
+  const ids = callIds.get(step) ?? new Set(step.calls.map((call) => call.callId));
+  callIds.set(step, ids);
+  return ids.has(callId);
+}
+
 /** What the log had of a hook's trace when this process took the run up. */
 function storedCounts({ trace }: RunRecord, { name, point }: Readonly<HookTrace>): Counts | undefined {
   return trace.hooks.find((one) => one.name === name && one.point === point);
