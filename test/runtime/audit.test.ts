@@ -178,6 +178,24 @@ test("a hook that rewrites every delta is counted exactly, in few writes", async
   expect(await audit(server)).toMatchObject([{ action: "rewrite", count: 200 }]);
 });
 
+test("a run that is handed over in the middle of a reply loses none of its count", async () => {
+  const reached = Promise.withResolvers<void>();
+  const onEvent = (event, { resumed }) =>
+    event.text === "last" && !resumed ? new Promise(() => reached.resolve()) : { ...event, text: "!" };
+  const agent = { resume: true, hooks: [{ name: "shout", events: ["text.delta"], onEvent }] };
+  const store = memoryStore();
+  const deploy = () => serveScript([[...Array(20).fill("a"), "last"]], agent, { store });
+  const first = await deploy();
+  const { id } = (await first.run({ background: true, mode: "stream" })).body;
+  await reached.promise;
+  await first.close();
+
+  const server = await deploy();
+  await server.events(id);
+  expect((await server.get(`/v1/runs/${id}/trace`)).hooks).toMatchObject([{ rewrites: 41 }]);
+  expect(await audit(server)).toMatchObject([{ action: "rewrite", count: 41 }]);
+});
+
 test("hooks that change nothing, however they say so, give the store nothing more", async () => {
   const echo: Hook = {
     name: "echo",

@@ -135,6 +135,14 @@ export class RunAudit {
     return this.#ready.splice(0).map((entry) => recordOf(this.#record, entry));
   }
 
+  /** For a commit that has the run's record but leaves out its last frames, and so must leave out their verdicts too. */
+  takeCounts(): AuditRecord[] | undefined {
+    const verdicts = this.#ready.splice(0);
+    const counts = this.take("record");
+    this.#ready = verdicts;
+    return counts;
+  }
+
   /** Gives what is ready to a commit that the store may turn down, and keeps it for the next unless `isMade`. */
   async offer<T>(commit: (records: AuditRecord[]) => Promise<T>, isMade: (result: T) => boolean): Promise<T> {
     this.#count();

@@ -129,7 +129,10 @@ export class Journal {
   async handOver(progress: () => Progress): Promise<void> {
     await this.commit();
     this.#held = true;
-    await this.#writes.take(() => this.#write(progress(), this.#pending));
+    // The next process logs only what it adds to the trace in this record, so the log must have all of that.
+    await this.#writes.take(() =>
+      this.#write({ ...progress(), audit: this.#options.audit.takeCounts() }, this.#pending),
+    );
   }
 
   /** Nothing is committed after this. */
