@@ -98,11 +98,11 @@ export class RunHooks implements HandlerHost {
     return links.some(({ hook }) => isEnforced(hook) && !hook.findSecrets);
   }
 
-  /** Asks every hook that has `findSecrets`, or only those that also have a hook at `point`. */
-  async findSecrets(text: string, point?: Point): Promise<TextSpan[]> {
+  /** Asks every hook that has `findSecrets`, or only those of them that are `among` these. */
+  async findSecrets(text: string, among?: readonly Hook[]): Promise<TextSpan[]> {
     const found: TextSpan[][] = [];
     for (const link of this.#options.chain.finders) {
-      if (point && !link.hook[point]) continue;
+      if (among && !among.includes(link.hook)) continue;
       const handler = this.handler(link);
       // The question may come while an event is being published, so waiting for another to go out would never end.
       const ctx = handler.contextWith({

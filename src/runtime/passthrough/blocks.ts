@@ -98,7 +98,8 @@ export class BlockFilter {
   async #crossSeam(seam: Seam): Promise<void> {
     const [first, ...rest] = seam.events;
     this.#seam = undefined;
-    if (await seam.hidesSecret(this.#core.hooks)) await this.#flush(first.type);
+    const lane = this.#lanes.get(first.type);
+    if (lane && (await seam.hidesSecret(this.#core.hooks, lane.pipeline))) await this.#flush(first.type);
     await this.#enqueue(first);
     for (const event of rest) await this.#admit(event);
   }

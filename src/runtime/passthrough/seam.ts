@@ -1,4 +1,6 @@
 import type { RunHooks } from "../../hooks/run-hooks.ts";
+import type { Pipeline } from "../../hooks/text-filters.ts";
+import type { TextSpan } from "../../hooks/types.ts";
 import { type DeltaEvent, isDelta, type RunEvent } from "../../schema/events.ts";
 
 // The filters read the blocks of a reply as one text. Where one ends in a word and the next begins with one, those two run
@@ -38,13 +40,16 @@ export class Seam {
   }
 
   /** Whether the filters find more with the two sides apart. A secret after the seam may end where any of those blocks does. */
-  async hidesSecret(hooks: RunHooks): Promise<boolean> {
+  async hidesSecret(hooks: RunHooks, filters: Pipeline): Promise<boolean> {
+    // A mask, or a filter of another channel, would replace nothing that it found here.
+    const filtering = filters.map(({ handler }) => handler.hook);
+    const count = async (text: string, gap?: number) => countFound(text, await hooks.findSecrets(text, filtering), gap);
     const before = this.#before;
     let after = "";
     for (const text of this.#after.values()) {
       after = (after + text).slice(0, MAX_SIDE);
-      const apart = await countFound(hooks, `${before}\n${after}`, before.length);
-      if (apart > 0 && apart > (await countFound(hooks, before + after))) return true;
+      const apart = await count(`${before}\n${after}`, before.length);
+      if (apart > 0 && apart > (await count(before + after))) return true;
     }
     return false;
   }
@@ -56,9 +61,9 @@ export class Seam {
   }
 }
 
-/** How many characters of a text the filters would replace, not counting the one at `gap`. A mask filters no reply. */
-async function countFound(hooks: RunHooks, text: string, gap = -1): Promise<number> {
+/** How many characters of a text are in a secret, not counting the one at `gap`. */
+function countFound(text: string, secrets: readonly TextSpan[], gap = -1): number {
   const found = new Uint8Array(text.length);
-  for (const { start, end } of await hooks.findSecrets(text, "onText")) found.fill(1, start, end);
+  for (const { start, end } of secrets) found.fill(1, start, end);
   return found.reduce((sum, isFound, at) => (at === gap ? sum : sum + isFound), 0);
 }

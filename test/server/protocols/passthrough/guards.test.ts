@@ -165,9 +165,12 @@ test("what a citation or a stop sequence quotes from the request is restored", a
   expect(server.provider.requests[0].text).not.toContain(ADDRESS);
 });
 
-test("a secret that runs into another block is redacted even where a mask would find it inside a word", async () => {
+test.each([
+  ["a mask", mask()],
+  ["a filter of another channel", redact({ name: "tools", values: [TOKEN], channels: ["toolOutput"] })],
+])("a secret that runs into another block is redacted even where %s would find it inside a word", async (_, hook) => {
   const reply = mock.message([text(`${TOKEN} and`), text(TOKEN)]);
-  const server = await servePassthrough([reply], withHooks(mask(), redact()));
+  const server = await servePassthrough([reply], withHooks(hook, redact()));
   const { content } = await server.ask("messages", hi("messages"));
   expect(content.map(({ text }) => text)).toEqual(["[REDACTED] and", "[REDACTED]"]);
 });
