@@ -26,7 +26,7 @@ import { ActiveRun } from "./run/run.ts";
 import { threadBusy } from "./run/start.ts";
 import type { Services } from "./services.ts";
 
-// What a request can do to a run that exists: answer it, cancel it, or delete it. Each throws a `Refusal` if its caller may not.
+// What a request can do to a run that exists: answer it, cancel it, or delete it with its thread or its user.
 
 export interface Answerer {
   auth: Auth;
