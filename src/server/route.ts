@@ -85,7 +85,11 @@ export function mount(app: Hono<Env>, runtime: Runtime, route: Route): void {
   }
 
   async function serveAndName(c: Context<Env>, ignored: readonly string[]): Promise<Response> {
-    c.res = await serve(c).catch((error) => refusalResponse(c, runtime.refusal(error)));
+    c.res = await serve(c).catch((error) => {
+      // Hono would set this, and the middleware of an app that this one is mounted in may read it.
+      c.error = error;
+      return refusalResponse(c, runtime.refusal(error));
+    });
     nameIgnored(c, ignored);
     return c.res;
   }

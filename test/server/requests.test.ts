@@ -234,3 +234,11 @@ test("a stream's headers name the run while a hook still holds its first event",
   held.resolve();
   expect(await response.text()).toContain('"status":"completed"');
 });
+
+test("the middleware of an app that it is mounted in sees a refusal, though a parameter was ignored", async () => {
+  const { app } = (await serveScript([])).app;
+  const errors: unknown[] = [];
+  const host = new Hono().use((c, next) => next().then(() => void errors.push(c.error?.message))).route("/", app);
+  const response = await host.request("/v1/runs/none?colour=red");
+  expect([response.headers.get("x-hookline-ignored"), errors]).toEqual(["colour", ["no such run"]]);
+});
