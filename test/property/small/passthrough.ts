@@ -157,7 +157,14 @@ async function receive({ protocol, stream }: Drawn, url: string): Promise<{ repl
   const reply = await (stream
     ? streamed[protocol]()
     : { messages, chat: chat.completions, responses }[protocol].create(body));
-  return { reply: JSON.parse(JSON.stringify(reply)), bytes };
+  const json = JSON.parse(JSON.stringify(reply));
+  // The SDK keeps only the last piece of a field that it does not know, and a filter may cut the pieces elsewhere.
+  const message = stream && json.choices?.[0].message;
+  if (message?.reasoning_content) {
+    const chunks = bytes.match(/(?<=^data: )\{.*/gm)!.map((data) => JSON.parse(data));
+    message.reasoning_content = chunks.map(({ choices }) => choices[0]?.delta.reasoning_content ?? "").join("");
+  }
+  return { reply: json, bytes };
 }
 
 export const repliesDown: Property<Drawn> = {
