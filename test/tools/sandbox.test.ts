@@ -5,7 +5,7 @@ import { dirname, join } from "node:path";
 import type { Hook } from "hookline";
 import { type ShellToolOptions, shellTool } from "hookline/shell";
 import { sqliteStore } from "hookline/sqlite";
-import { afterEach, describe, expect, test, vi } from "vitest";
+import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { mountFlags } from "../../src/tools/shell/mounts.ts";
 import { COMMANDS, project, ROOT, RUNTIMES, startCli } from "../support/cli.ts";
 import { agent, scratch, service, shellAgent } from "./harness.ts";
@@ -139,6 +139,20 @@ describe.runIf(process.platform === "linux")("the shell's sandbox", () => {
       { exitCode: null, stdout: "began\n", error: expect.stringContaining("timed out") },
     ]);
     await vi.waitFor(() => expect(isAlive()).toBe(false));
+  });
+
+  test("a killed command has no exit code, though bubblewrap outlives it long enough to make one up", async () => {
+    const { command, until } = sleeper();
+    const cancel = new AbortController();
+    const shell = shellTool({ cwd: scratch(), sandbox: true });
+    const call = shell.run({ command: `trap '' TERM; ${command}` }, { signal: cancel.signal } as never);
+    await until(true);
+    // Bubblewrap leads the group, and on a busy machine it exits before its own signal comes.
+    const kill = process.kill.bind(process);
+    const spy = vi.spyOn(process, "kill").mockImplementation((pid, signal) => pid < 0 || kill(pid, signal));
+    onTestFinished(() => spy.mockRestore());
+    cancel.abort();
+    await expect(call).rejects.toMatchObject({ output: { exitCode: null } });
   });
 
   test("a cancel while it is being set up leaves nothing running", async () => {

@@ -124,6 +124,7 @@ function watch(bwrap: ChildProcess): Launched {
   const [info, report] = [bwrap.stdio[3], bwrap.stdio[4]] as Readable[];
   let described = "";
   let reported = 0;
+  let isKilled = false;
   info?.on("data", (chunk: Uint8Array) => (described += chunk));
   report?.on("data", (chunk: Uint8Array) => (reported += chunk.length));
 
@@ -132,13 +133,16 @@ function watch(bwrap: ChildProcess): Launched {
       const init = /"child-pid": (\d+)\D/.exec(described)?.[1];
       // Bubblewrap would die of SIGTERM and take the command with it, before any trap had run.
       const isGentle = signal === "SIGTERM" && reported > 0;
+      isKilled ||= !isGentle;
       // Once bubblewrap has passed on an exit code, the id is free for another process.
       if (init && bwrap.exitCode === null) signalProcess(Number(init), isGentle ? signal : "SIGKILL");
       if (!isGentle && bwrap.pid && bwrap.exitCode === null) signalProcess(-bwrap.pid, "SIGKILL");
     },
     exit([code, signal]) {
       if (reported === 0) return undefined;
-      if (reported === 1 || code === null || code <= 128) return [code, signal];
+      // `INIT` cannot report its own death, which bubblewrap passes on as an exit code if it has the time.
+      const isSignal = reported > 1 || (isKilled && code === 128 + constants.signals.SIGKILL);
+      if (!isSignal || code === null || code <= 128) return [code, signal];
       const name = Object.entries(constants.signals).find(([, number]) => number === code - 128)?.[0];
       return [null, name ?? `signal ${code - 128}`];
     },
