@@ -44,6 +44,7 @@ import { isEmpty, type Json, jsonText } from "../../schema/json.ts";
 import type { Input, InputMessage, RunRequest } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
+import { noHistory } from "../../store/common.ts";
 import { MemoryAudit } from "../../store/memory/audit.ts";
 import type { History, RunRecord, Store } from "../../store/store.ts";
 import { type AnyTool, type ToolContext, ToolFailure } from "../../tools/tool.ts";
@@ -418,8 +419,7 @@ export class Playback {
     const isPlayable = subAgent && !subAgent.isUnlogged && !(subAgent.isAborted && subAgent.run.items.length === 0);
     const agent = isPlayable && services.agents.get(subAgent.run.agent);
     if (agent) {
-      const history = { summary: null, items: [], carry: {}, states: [] };
-      await new Playback(this.#stage, subAgent, under(this.agent, agent), this).play(history);
+      await new Playback(this.#stage, subAgent, under(this.agent, agent), this).play(noHistory());
       this.#run?.meter.addSubAgent(subAgent.run.usage);
     } else if (subAgent) doubts.hasLostCalls = true;
     // Hooks emit their own events again.
@@ -555,7 +555,8 @@ export class Playback {
 
     const block = find("block");
     if (block) return { block: block.reason ?? reason };
-    if (find("retry")) return { retry: find("retry")?.reason ?? reason };
+    const retry = find("retry");
+    if (retry) return { retry: retry.reason ?? reason };
     if (find("respond")) {
       if (point === "shouldStopAfterTurn") return true;
       if (point === "aroundModel") return undefined;

@@ -23,6 +23,7 @@ import { isDelta } from "../../schema/events.ts";
 import { copy, isPlain, isRecord, sameJson } from "../../schema/json.ts";
 import { type Input, inputMessages, type RunRequest } from "../../schema/requests.ts";
 import type { Acceptable } from "../../schema/terms.ts";
+import { NO_USAGE } from "../../schema/usage.ts";
 import { andThen } from "../../util/async.ts";
 import { type Doubt, isMask, withOnlyMarks, withoutMarks } from "./evidence.ts";
 import type { Playback } from "./playback.ts";
@@ -454,7 +455,7 @@ async function* aroundModel(
     if (readsReply) call.raise(evidence.ofReply());
     if (call.doubt) playback.leaveOut(name, "aroundModel", call.doubt);
     if (!call.doubt || call.signal.aborted) throw thrown;
-    yield [{ type: "finish", reason: "stop", usage: { inputTokens: 0, outputTokens: 0 } }];
+    yield [{ type: "finish", reason: "stop", usage: NO_USAGE }];
     return playback.storedVerdict(name, "aroundModel") as Block | undefined;
   }
 

@@ -216,7 +216,9 @@ export class RunAudit {
 
   #await(key: string, entry: Dated, reason: string | undefined): void {
     this.#awaited ??= new Map();
-    if (!this.#awaited.get(key)?.push({ entry, reason })) this.#awaited.set(key, [{ entry, reason }]);
+    const waiting = this.#awaited.get(key) ?? [];
+    waiting.push({ entry, reason });
+    this.#awaited.set(key, waiting);
   }
 
   /** A filter may rest on the metadata, so it sees nothing until all of the `beforeInbound` hooks have had that. */

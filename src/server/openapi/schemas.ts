@@ -104,7 +104,7 @@ const UNIONS = [
 export function componentSchemas(): Record<string, object> {
   const registry = z.registry<{ id: string }>();
   for (const [id, schema] of Object.entries(SCHEMAS))
-    registry.add(schema instanceof z.ZodLazy ? schema._zod.innerType : schema, { id });
+    registry.add(schema instanceof z.ZodLazy ? inner<z.ZodType>(schema) : schema, { id });
   const additions: Record<string, object> = { Run: { examples: [RUN, PAUSED_RUN] } };
   for (const [union, suffix, options] of UNIONS) {
     const mapping: Record<string, string> = {};
