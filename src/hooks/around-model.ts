@@ -1,6 +1,5 @@
 import type * as z from "zod";
 import type { ModelEvent, ModelMessage, ModelRequest } from "../models/model.ts";
-import { ModelError } from "../models/model.ts";
 import { isRecord, sameJson } from "../schema/json.ts";
 import { Message } from "../schema/messages.ts";
 import { type Awaitable, andThen } from "../util/async.ts";
@@ -8,7 +7,7 @@ import { copyInSteps, sameInSteps } from "../util/large-json.ts";
 import { inSlicesIfLong, type Steps } from "../util/pace.ts";
 import { safeParseInSteps } from "../util/validate.ts";
 import { parseVerdict } from "./dispatch.ts";
-import { HookFailure } from "./errors.ts";
+import { abortedByHook, CallBlocked, HookFailure } from "./errors.ts";
 import type { Handler, Watchdog } from "./handler.ts";
 import { HookReply } from "./hook-reply.ts";
 import { copiesForHook, restoreParts } from "./messages.ts";
@@ -16,15 +15,12 @@ import { Recording } from "./trial.ts";
 import type { BatchMapper, ModelCallContext, ModelReply, NextModelCall } from "./types.ts";
 import * as verdicts from "./verdicts.ts";
 
-/** An `aroundModel` hook will not let this call be made. The message is its reason. */
-export class CallBlocked extends Error {}
-
 /** One model call's reply. Its last batch ends with the only `finish` event. */
 export type Batches = AsyncIterator<ModelEvent[], void>;
 
 type Read = IteratorResult<ModelEvent[], void>;
 
-export const DONE: Read = { done: true, value: undefined };
+const DONE: Read = { done: true, value: undefined };
 
 type Send = (request: ModelRequest) => Batches;
 
@@ -288,8 +284,6 @@ function iteratorOf(stream: unknown): HookIterator | undefined {
 function close(iterator: { return?(): unknown } | undefined): void {
   (async () => iterator?.return?.())().catch(() => {});
 }
-
-export const abortedByHook = (): ModelError => new ModelError("a hook aborted the model call");
 
 /** A reply that is to be mapped, and the `stream` that stands for it in the hook's hands. */
 interface Mapping {

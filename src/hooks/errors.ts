@@ -1,3 +1,4 @@
+import { ModelError } from "../models/model.ts";
 import type { Point } from "./types.ts";
 
 /** Throw this from a hook to tell the client why the run failed. Anything else that a hook throws stays private. */
@@ -32,3 +33,8 @@ export class HookFailure extends Error {
     this.isTimeout = isTimeout;
   }
 }
+
+/** An `aroundModel` hook has blocked a model call. The message is its reason. */
+export class CallBlocked extends Error {}
+
+export const abortedByHook = (): ModelError => new ModelError("a hook aborted the model call");

@@ -16,7 +16,6 @@ import { inSlices } from "../util/pace.ts";
 import type { Agent } from "./config/agents.ts";
 import { findAgent } from "./config/agents.ts";
 import { driverHandle, followerHandle, noTranscript, type RunHandle, readOwnRun } from "./readers/follow.ts";
-import { replayHandle } from "./readers/replay.ts";
 import { omittedTools, readInput } from "./run/input.ts";
 import { modelOf, nativeFor, planFor, type Route } from "./run/plan.ts";
 import { ActiveRun, RunCore } from "./run/run.ts";
@@ -30,6 +29,7 @@ import type { Services } from "./services.ts";
 
 const control = lazy(() => import("./control.ts"));
 const joining = lazy(() => import("./join/request.ts"));
+const replay = lazy(() => import("./readers/replay.ts"));
 const continuation = lazy(() => import("./pause/continuation.ts"));
 
 export interface Starter extends Route {
@@ -76,8 +76,8 @@ export async function start(services: Services, body: RunRequest, starter: Start
   if (started.idempotency?.fingerprint !== idempotency?.fingerprint)
     throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
   if (!hasStoredAnswer(started.run)) throw noTranscript();
-  const isJoined = "isJoined" in started;
-  return resent ? replayHandle(services, started) : { ...followerHandle(services, started, 0), isJoined };
+  if (resent) return (await replay()).replayHandle(services, started);
+  return { ...followerHandle(services, started, 0), isJoined: "isJoined" in started };
 }
 
 /** The run that an earlier request with this key started or joined, with that request's fingerprint. */

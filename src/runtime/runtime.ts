@@ -40,7 +40,6 @@ import {
   TO_SHOW,
   withItems,
 } from "./readers/follow.ts";
-import { replayHandle } from "./readers/replay.ts";
 import { type Starter, start } from "./requests.ts";
 import { CANCEL_REASON, Cancelled } from "./run/abort.ts";
 import type { ActiveRun } from "./run/run.ts";
@@ -62,6 +61,7 @@ import {
 
 const control = lazy(() => import("./control.ts"));
 const offers = lazy(() => import("./join/offer.ts"));
+const replay = lazy(() => import("./readers/replay.ts"));
 const storedEvents = lazy(() => import("./passthrough/stored-events.ts"));
 
 /** What a run leaves for the requests that follow it. */
@@ -205,6 +205,7 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
   if (store.kind !== "memory" || live.size > 0) sweeper.start();
 
   const described = [...services.agents.values()].map(describeAgent);
+  const toShow = (scope: Scope, runId: string) => readRun(services, scope, runId, TO_SHOW);
   let closed: Promise<void> | undefined;
   return {
     agents: described.filter(({ internal }) => !internal),
@@ -245,23 +246,23 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
       return (await control()).cancel(services, scope, runId);
     },
     async follow(scope, runId, after) {
-      const record = await readRun(services, scope, runId, TO_SHOW);
+      const record = await toShow(scope, runId);
       requireEventLog(record);
       const { run, lastFrame } = record;
       if (hasEnded(run.status) && after >= lastFrame) return null;
       const idle = after >= lastFrame && (await store.frames(runId, after)).lines.length === 0;
       return { run, isResumable: Boolean(record.resume), idle, feed: follow(services, record, after) };
     },
-    replay: async (scope, runId) => replayHandle(services, await readRun(services, scope, runId, TO_SHOW)),
-    run: async (scope, runId) => withItems(services, await readRun(services, scope, runId, TO_SHOW)),
+    replay: async (scope, runId) => (await replay()).replayHandle(services, await toShow(scope, runId)),
+    run: async (scope, runId) => withItems(services, await toShow(scope, runId)),
     async runJson(scope, runId) {
-      const { run, resume } = await readRun(services, scope, runId, TO_SHOW);
+      const { run, resume } = await toShow(scope, runId);
       return { run, isResumable: Boolean(resume), json: runJson(run, itemGroups(store, runId)) };
     },
-    summary: async (scope, runId) => (await readRun(services, scope, runId, TO_SHOW)).run,
-    wasResumed: async (scope, runId) => Boolean((await readRun(services, scope, runId, TO_SHOW)).resume?.attempt),
+    summary: async (scope, runId) => (await toShow(scope, runId)).run,
+    wasResumed: async (scope, runId) => Boolean((await toShow(scope, runId)).resume?.attempt),
     async madeItems(scope, runId) {
-      await readRun(services, scope, runId, TO_SHOW);
+      await toShow(scope, runId);
       return madeItems(store, runId);
     },
     kept: async (scope, runId) => readKept(services, await readOwnRun(services, scope, runId)),
@@ -269,7 +270,7 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
       (await storedEvents()).readResponses(services, await readOwnRun(services, scope, runId)),
     runWithItem: async (auth, id) => (await storedEvents()).runWithItem(services, auth, id),
     async trace(scope, runId) {
-      const record = await readRun(services, scope, runId, TO_SHOW);
+      const record = await toShow(scope, runId);
       return live.get(runId)?.trace() ?? storedTrace(services.store, record);
     },
     runs: (scope, query) => store.runs(scope, query),

@@ -1,4 +1,4 @@
-import { CallBlocked } from "../../hooks/around-model.ts";
+import { CallBlocked } from "../../hooks/errors.ts";
 import { filterString } from "../../hooks/text-filters.ts";
 import { callersRefusal, type Embeddings, type Model, ModelError } from "../../models/model.ts";
 import { firstCalled } from "../../models/prices.ts";

@@ -1,6 +1,6 @@
 import type { Batches, CallFacts } from "../../hooks/around-model.ts";
-import { abortedByHook, aroundModel, DONE } from "../../hooks/around-model.ts";
 import { decide } from "../../hooks/dispatch.ts";
+import { abortedByHook } from "../../hooks/errors.ts";
 import { copiesForHook, restoreParts, rewriteMessage } from "../../hooks/messages.ts";
 import type { RunHooks } from "../../hooks/run-hooks.ts";
 import type { ModelCallContext } from "../../hooks/types.ts";
@@ -22,6 +22,8 @@ import type { ActiveRun } from "../run/run.ts";
 import type { NativePlan } from "../run/state.ts";
 import { estimateTokens, schemaTokens } from "./tokens.ts";
 
+type Read = IteratorResult<ModelEvent[], void>;
+
 export type Finish = Extract<ModelEvent, { type: "finish" }>;
 
 export interface ModelCall {
@@ -41,6 +43,7 @@ export interface ModelCall {
   onBatch(batch: readonly ModelEvent[], last: boolean): Awaitable<void>;
 }
 
+const wrapping = lazy(() => import("../../hooks/around-model.ts"));
 const passthrough = lazy(() => import("../passthrough/request.ts"));
 
 /** A larger batch is passed on as several. */
@@ -70,7 +73,6 @@ export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish
     sent.push(stream);
     return stream;
   };
-  const handlers = hooks.at("aroundModel");
   const request: ModelRequest = {
     ...call.request,
     messages,
@@ -78,8 +80,10 @@ export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish
     maxFrameBytes: services.limits.modelFrameBytes,
   };
   if (native) request.extras = native.extras;
-  const batches = aroundModel(handlers, facts, send)(request);
-  const size = handlers.length > 0 ? new OutputSize(services.limits) : undefined;
+  const isWrapped = hooks.has("aroundModel");
+  const open = isWrapped ? (await wrapping()).aroundModel(hooks.at("aroundModel"), facts, send) : send;
+  const batches = open(request);
+  const size = isWrapped ? new OutputSize(services.limits) : undefined;
 
   const pace = new StreamPace();
   let finish: Finish | undefined;
@@ -100,10 +104,12 @@ export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish
     }
   } finally {
     isOver = true;
-    batches.return?.();
+    if (isWrapped) batches.return?.();
     for (const stream of sent) stream.close();
   }
-  return { ...finish, usage: sent.reduce((sum, { usage }) => addUsage(sum, usage), NO_USAGE) };
+  let usage = NO_USAGE;
+  for (const stream of sent) usage = addUsage(usage, stream.usage);
+  return { ...finish, usage };
 }
 
 async function transformContext(
@@ -137,7 +143,7 @@ class ModelStream implements Batches {
   #opening: Promise<void> | undefined;
   #batches: AsyncIterator<ModelEvent[]> | undefined;
   /** These settle the read that is under way. */
-  #resolve: ((read: IteratorResult<ModelEvent[], void>) => void) | undefined;
+  #resolve: ((read: Read) => void) | undefined;
   #reject: ((reason: unknown) => void) | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
   #isClosed = false;
@@ -167,15 +173,15 @@ class ModelStream implements Batches {
     this.#model = call.model;
   }
 
-  next(): Promise<IteratorResult<ModelEvent[], void>> {
+  next(): Promise<Read> {
     if (this.#batches || this.#isClosed) return this.#read();
     this.#opening ??= this.#open();
     return this.#opening.then(() => this.#read());
   }
 
-  async return(): Promise<IteratorResult<ModelEvent[], void>> {
+  async return(): Promise<Read> {
     this.close();
-    return DONE;
+    return { done: true, value: undefined };
   }
 
   /** Ends the request, if it has not ended, and counts it. A read that is under way rejects with `reason`. */
@@ -269,11 +275,11 @@ class ModelStream implements Batches {
     return this.#native ? yield* this.#native.apply(request) : request;
   }
 
-  #read(): Promise<IteratorResult<ModelEvent[], void>> {
+  #read(): Promise<Read> {
     return new Promise((resolve, reject) => {
       this.#run.abort.signal.throwIfAborted();
       if (this.#request.signal.aborted) throw abortedByHook();
-      if (this.#isClosed || !this.#batches) return resolve(DONE);
+      if (this.#isClosed || !this.#batches) return resolve({ done: true, value: undefined });
       this.#resolve = resolve;
       this.#reject = reject;
       this.#alive(!this.#wasEmpty);
@@ -396,15 +402,19 @@ function asModelError(error: unknown): ModelError {
   return Object.assign(new ModelError("the model call failed", messageOf(error)), { cause: error });
 }
 
-/** A model of the user's own may leave out a count, or all of them. A cost that is not the whole call's is no figure. */
+const COUNTS = ["inputTokens", "outputTokens", ...USAGE_PARTS] as const;
+
+/** A model of the user's own may leave out a count, or all of them. A cost that covers only part of the call is dropped. */
 function readCounts(given: Partial<Usage> | undefined): Usage {
   const { cost, unpricedTokens, ...rest } = given ?? {};
   const usage: Usage = { ...rest, inputTokens: rest.inputTokens ?? 0, outputTokens: rest.outputTokens ?? 0 };
   if (isCost(cost) && !unpricedTokens) usage.cost = cost;
-  const counts = [usage.inputTokens, usage.outputTokens, ...USAGE_PARTS.map((part) => usage[part] ?? 0)];
-  const isCount = (tokens: number) => Number.isFinite(tokens) && tokens >= 0 && tokens <= Number.MAX_SAFE_INTEGER;
-  if (counts.every(isCount)) return usage;
-  throw new ModelError("the model's usage is not a count of tokens");
+  for (const name of COUNTS) {
+    const tokens = usage[name] ?? 0;
+    const isCount = Number.isFinite(tokens) && tokens >= 0 && tokens <= Number.MAX_SAFE_INTEGER;
+    if (!isCount) throw new ModelError("the model's usage is not a count of tokens");
+  }
+  return usage;
 }
 
 /** What an item costs in memory even with no text: a call, or reasoning that interrupts the answer. */

@@ -1,7 +1,7 @@
 // Keeps a step's context within what the model will take. A context that is too long is compacted, and one that is
 // refused for what an earlier run left in it is sent again without that, so that one bad message cannot end a thread.
 
-import { CallBlocked } from "../../hooks/around-model.ts";
+import { CallBlocked } from "../../hooks/errors.ts";
 import type { Model, ModelMessage } from "../../models/model.ts";
 import { isRefusal, ModelError } from "../../models/model.ts";
 import type { EventOf } from "../../schema/events.ts";

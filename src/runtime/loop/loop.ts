@@ -1,5 +1,5 @@
-import { CallBlocked } from "../../hooks/around-model.ts";
 import { decide, type Effect, wrap } from "../../hooks/dispatch.ts";
+import { CallBlocked } from "../../hooks/errors.ts";
 import { copiesForHook } from "../../hooks/messages.ts";
 import type { Block, RunResult } from "../../hooks/types.ts";
 import * as verdicts from "../../hooks/verdicts.ts";

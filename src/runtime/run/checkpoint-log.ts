@@ -1,13 +1,17 @@
 import type { ModelMessage } from "../../models/model.ts";
 import type { RunSummary } from "../../schema/runs.ts";
 import type { Span } from "../../schema/trace.ts";
-import type { Checkpoint, History } from "../../store/store.ts";
+import type { Checkpoint, History, RunRecord } from "../../store/store.ts";
 import { applyPatch, changedIndexes, diff } from "../../util/json-patch.ts";
 import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
 import { inSlices, mapEach, type Steps } from "../../util/pace.ts";
 import { loadHistory } from "../entrance/history.ts";
 import type { Services } from "../services.ts";
-import { type RunState, readTurn, type Turn, withFrozenClaims, writeTurn } from "./state.ts";
+import { Checkpointer, firstSnapshot } from "./checkpointer.ts";
+import type { ActiveRun, RunCore } from "./run.ts";
+import { checkpointOwner, type RunState, readTurn, type Turn, withFrozenClaims, writeTurn } from "./state.ts";
+
+export { checkpointOwner };
 
 /** A run as it stood at one moment. Nothing in it may change afterwards. */
 export interface Snapshot {
@@ -31,6 +35,12 @@ export class Unresumable extends Error {}
 /** A server with the right secret could still use them. */
 export class WrongSecret extends Unresumable {}
 
+/** The log of a run that is about to be created or claimed as `record`, and the checkpoint to commit with that. */
+export async function beginLog(core: RunCore, record: RunRecord): Promise<{ log: CheckpointLog; first: string }> {
+  const log = new CheckpointLog(core.services, record.run);
+  return { log, first: await log.begin(firstSnapshot(core, record)) };
+}
+
 /** One run's checkpoints. Each is the sealed patch from the snapshot before it, so it holds only what is new. */
 export class CheckpointLog {
   readonly #services: Services;
@@ -46,6 +56,11 @@ export class CheckpointLog {
   constructor(services: Services, run: RunSummary) {
     this.#services = services;
     this.#run = run;
+  }
+
+  /** Makes what decides when `run` adds to this log. */
+  checkpointerFor(run: ActiveRun, parent: ActiveRun | undefined): Checkpointer {
+    return new Checkpointer(run, this, parent?.checkpointer);
   }
 
   /** `turns` are what `loadHistory` made of the thread's history. */
@@ -114,10 +129,6 @@ export class CheckpointLog {
     return patch && (yield* stringifyInSteps(patch));
   }
 }
-
-/** Binds in the position, so that no checkpoint can be moved or repeated. */
-export const checkpointOwner = (runId: string, position: number): string =>
-  JSON.stringify(["checkpoint", runId, position]);
 
 function* applyJson(value: unknown, json: string): Steps<unknown> {
   return yield* applyPatch(value, (yield* parseInSteps(json)) as never);

@@ -12,8 +12,7 @@ import { storedFrames } from "../readers/follow.ts";
 import type { Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
 import { Cancelled } from "./abort.ts";
-import { CheckpointLog } from "./checkpoint-log.ts";
-import { firstSnapshot } from "./checkpointer.ts";
+import { beginLog, CheckpointLog } from "./checkpoint-log.ts";
 import { drive } from "./ending.ts";
 import { ActiveRun, type ActiveRunOptions, RunCore } from "./run.ts";
 import { type Sent, sentTextsOf } from "./sent.ts";
@@ -54,14 +53,14 @@ export async function resumePaused(
   body?: Body,
 ): Promise<ActiveRun | null> {
   const { services, agent, state } = core;
-  const checkpoints = !body && isResumable(agent, next, state) ? new CheckpointLog(services, next.run) : undefined;
-  const record = { ...next, resume: checkpoints && { attempt: next.resume?.attempt ?? 0, stalled: 0 } };
+  const resumable = !body && isResumable(agent, next, state);
+  const record = { ...next, resume: resumable ? { attempt: next.resume?.attempt ?? 0, stalled: 0 } : undefined };
   await requireRecovered(services, record);
   const items = record.run.transcript === false ? [] : await runItems(services.store, record.run.id);
-  const checkpoint = await checkpoints?.begin(firstSnapshot(core, record));
-  if (!(await acquireRun(services, record, () => claim(core, record, checkpoint)))) return null;
+  const begun = resumable ? await beginLog(core, record) : undefined;
+  if (!(await acquireRun(services, record, () => claim(core, record, begun?.first)))) return null;
   core.threadState.writer = record;
-  return takeUp(core, record, { streamed, items, checkpoints }, body ?? goOn);
+  return takeUp(core, record, { streamed, items, checkpoints: begun?.log }, body ?? goOn);
 }
 
 /** Replaces a paused run's record, in one commit with what the audit log is to have of that. */

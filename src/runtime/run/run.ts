@@ -23,7 +23,7 @@ import { Pipe } from "../readers/feed.ts";
 import type { Services } from "../services.ts";
 import { AbortScope, Cancelled, followsFromAbort, Interrupted, OverBudget } from "./abort.ts";
 import type { CheckpointLog } from "./checkpoint-log.ts";
-import { Checkpointer } from "./checkpointer.ts";
+import type { Checkpointer } from "./checkpointer.ts";
 import { Meter } from "./meter.ts";
 import { modelOf } from "./plan.ts";
 import { SpanPages } from "./span-pages.ts";
@@ -192,7 +192,7 @@ export class ActiveRun {
     this.takesInput = !state.ending;
     this.receipts = record.receipts;
     this.pipe = streamed ? new Pipe(() => this.leave()) : undefined;
-    this.checkpointer = checkpoints && new Checkpointer(this, checkpoints, parent?.checkpointer);
+    this.checkpointer = checkpoints?.checkpointerFor(this, parent);
     this.exit = new Exit(core, record, { pipe: this.pipe, items, answer, checkpoints: this.checkpointer });
     this.meter = new Meter(record);
     this.depth = parent ? parent.depth + 1 : 0;

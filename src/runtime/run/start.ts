@@ -29,8 +29,7 @@ import type { Allowance } from "../process/budgets.ts";
 import type { Starter } from "../requests.ts";
 import type { Services } from "../services.ts";
 import { Cancelled, describeHookFailure, Interrupted } from "./abort.ts";
-import { CheckpointLog } from "./checkpoint-log.ts";
-import { firstSnapshot } from "./checkpointer.ts";
+import type { CheckpointLog } from "./checkpoint-log.ts";
 import { drive } from "./ending.ts";
 import { readInput } from "./input.ts";
 import { modelOf, nativeFor } from "./plan.ts";
@@ -38,6 +37,7 @@ import { ActiveRun, type CoreOptions, RunCore } from "./run.ts";
 import { type Sent, sentTextsOf } from "./sent.ts";
 import { initialState, type Joined, type Plan, type RunHints, type RunState, type Turn, writeTurn } from "./state.ts";
 
+const checkpointing = lazy(() => import("./checkpoint-log.ts"));
 const storedTurns = lazy(() => import("../passthrough/stored-turns.ts"));
 
 /** The run that starts a sub-agent, and what may be stored of a turn of the sub-agent's input. */
@@ -101,8 +101,7 @@ export async function createRun(services: Services, start: Start, allowance?: Al
   if (parent ? start.runId : isResumable(agent, proposed, state)) {
     proposed.resume = { attempt: 0, stalled: 0 };
     state.start = { input: await inSlices(writeInput(request.input, input)), branchOf: start.branchOf };
-    checkpoints = new CheckpointLog(services, proposed.run);
-    checkpoint = await checkpoints.begin(firstSnapshot(core, proposed));
+    ({ log: checkpoints, first: checkpoint } = await (await checkpointing()).beginLog(core, proposed));
   }
 
   const insert = (audit?: AuditRecord[]) => {

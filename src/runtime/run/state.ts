@@ -359,6 +359,10 @@ export async function unsealState(sealer: Sealer, { run, sealed }: RunRecord): P
   return json === undefined ? undefined : inSlices(readState(json));
 }
 
+/** What a checkpoint is sealed for. It has the position, so that no checkpoint can be moved or repeated. */
+export const checkpointOwner = (runId: string, position: number): string =>
+  JSON.stringify(["checkpoint", runId, position]);
+
 /** Claims that have been through JSON are frozen again, or a hook could change whose key a model is called with. */
 export function withFrozenClaims(state: RunState): RunState {
   const { auth } = state;
