@@ -10,9 +10,6 @@ const FRAMING_TOKENS = 4;
 const PAGE_TOKENS = 1600;
 const PAGE_BASE64 = 100_000;
 
-/** In estimated tokens. Less than this is of no use to a model, so no budget is smaller. */
-export const MIN_BUDGET = 512;
-
 /** A quarter for an ASCII character, a half for Greek, Cyrillic, Hebrew or Arabic, and one for the rest. */
 export function tokensOfUnit(unit: number): number {
   return unit < 0x80 ? 0.25 : unit < 0x800 ? 0.5 : 1;
@@ -91,21 +88,3 @@ export function* schemaTokens({ tools, output }: Pick<ModelRequest, "tools" | "o
 
 /** One call's input, as estimated here and as its provider counted it. */
 export type Calibration = { estimated: number; reported: number };
-
-/** A count that is far too low is not the whole input: some servers leave out what they cached, or make one up. */
-export function calibrate(estimated: number, reported: number): Calibration | undefined {
-  return reported > 1 && reported * 8 >= estimated ? { estimated, reported } : undefined;
-}
-
-/** The provider's tokens for one estimated token. A short call is mostly framing, so it moves this less. */
-export function scaleOf({ estimated, reported }: Calibration = { estimated: 0, reported: 0 }): number {
-  // A low count needs more evidence than a high one, because counting too few tokens overflows the window.
-  const doubt = reported < estimated ? 1000 : 100;
-  return Math.min(6, Math.max(0.5, (reported + doubt) / (estimated + doubt)));
-}
-
-/** An estimate in the provider's tokens: what it last reported, and what has been added since. */
-export function calibrated(estimate: number, last: Calibration | undefined): number {
-  if (!last || estimate < last.estimated) return estimate * scaleOf(last);
-  return last.reported + (estimate - last.estimated) * scaleOf(last);
-}

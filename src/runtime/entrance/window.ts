@@ -2,22 +2,19 @@
 // refused for what an earlier run left in it is sent again without that, so that one bad message cannot end a thread.
 
 import { CallBlocked } from "../../hooks/errors.ts";
-import type { Model, ModelMessage } from "../../models/model.ts";
+import type { ModelMessage } from "../../models/model.ts";
 import { isRefusal, ModelError } from "../../models/model.ts";
 import type { EventOf } from "../../schema/events.ts";
 import type { MessageFile } from "../../schema/files.ts";
 import { fileKind } from "../../schema/files.ts";
-import type { Usage } from "../../schema/usage.ts";
 import { lazy } from "../../util/async.ts";
 import { inSlices, mapInSteps, type Steps } from "../../util/pace.ts";
-import type { Compaction } from "../config/config.ts";
 import { withoutFiles } from "../run/input.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { Turn } from "../run/state.ts";
 import type { Finish, ModelCall } from "./entrance.ts";
 import { callModel } from "./entrance.ts";
 import { messagesOf } from "./history.ts";
-import { calibrate, calibrated, estimateTokens, MIN_BUDGET, scaleOf, schemaTokens } from "./tokens.ts";
 
 const compacting = lazy(() => import("./compaction.ts"));
 
@@ -31,17 +28,13 @@ type StepModelCall = Pick<ModelCall, "model" | "request" | "native" | "onBatch">
 /** Makes a step's call with as much of the context as the model will take. If it will not, tries once more with less. */
 export async function callWithinWindow(run: ActiveRun, call: StepModelCall): Promise<Finish> {
   const { model, request, native, onBatch } = call;
-  const { state, hints, exit } = run;
+  const { state, exit } = run;
   const { turns, steps: step } = state;
-  const { compaction } = run.agent;
+  const compactor = run.agent.compaction && new (await compacting()).Compactor(run, run.agent.compaction, model);
   let sentTokens: number | undefined;
   let hasOutput = false;
   /** A repair is announced only once it is used, since the hooks may block the repaired context too. */
   const unannounced: EventOf<"context.repaired">[] = [];
-
-  function recalibrate({ inputTokens }: Usage, estimatedTokens: number): void {
-    hints.calibration = calibrate(estimatedTokens, inputTokens);
-  }
 
   function attempt(messages: readonly ModelMessage[], shape: ModelCall["shape"]): Promise<Finish> {
     return callModel(run, {
@@ -59,7 +52,7 @@ export async function callWithinWindow(run: ActiveRun, call: StepModelCall): Pro
           exit.publish([...unannounced.splice(0), { type: "context.info", step, messages: count, estimatedTokens }])
         );
       },
-      onUsage: compaction && recalibrate,
+      onUsage: compactor?.recalibrate,
       onBatch(batch, last) {
         hasOutput ||= batch.length > 0;
         if (unannounced.length === 0) return onBatch(batch, last);
@@ -68,18 +61,17 @@ export async function callWithinWindow(run: ActiveRun, call: StepModelCall): Pro
     });
   }
 
-  const shape = compaction && (await clipTo(await makeRoom(run, compaction, model, request)));
+  const shape = compactor && (await compactor.fit(request));
   try {
     return await attempt(messagesOf(turns), shape);
   } catch (error) {
     // Under passthrough the history is the caller's, and so is the choice of what to leave out of it.
-    const isCallers = state.plan.native && error instanceof ModelError && !(compaction && error.kind === "overflow");
+    const isCallers = state.plan.native && error instanceof ModelError && !(compactor && error.kind === "overflow");
     if (hasOutput || isCallers) throw error;
     if (isRefusal(error, "overflow")) {
-      if (!compaction) throw withAdvice(error);
-      const tighter = Math.max((sentTokens ?? 0) / 4, MIN_BUDGET / 2);
-      await (await compacting()).compact(run, { model: compaction.model ?? model, keepLast: 1, budget: tighter });
-      return attempt(messagesOf(turns), await clipTo(tighter));
+      if (!compactor) throw withAdvice(error);
+      const tighter = await compactor.shrink(sentTokens ?? 0);
+      return attempt(messagesOf(turns), tighter);
     }
     // A hook that blocks after the model was asked has judged its reply, and not the context.
     if (error instanceof CallBlocked && sentTokens !== undefined) throw error;
@@ -93,28 +85,6 @@ export async function callWithinWindow(run: ActiveRun, call: StepModelCall): Pro
     for (const turn of turns) turn.messages = turn.messages.map(() => context[next++] as ModelMessage);
     return finish;
   }
-}
-
-async function clipTo(budget: number): Promise<ModelCall["shape"]> {
-  const { clipMessages } = await compacting();
-  return (messages) => clipMessages(messages, budget);
-}
-
-/** Compacts if the context is over `maxTokens`. Gives what the messages may then hold, in estimated tokens. */
-async function makeRoom(
-  run: ActiveRun,
-  { maxTokens, keepLast = 6, model: summariser }: Compaction,
-  model: Model,
-  request: ModelCall["request"],
-): Promise<number> {
-  const { calibration } = run.hints;
-  const schemas = await inSlices(schemaTokens(request));
-  const estimate = await inSlices(estimateTokens(request.instructions, messagesOf(run.state.turns)));
-  const size = calibration ? calibrated(estimate + schemas, calibration) : estimate;
-  const budget = Math.max(maxTokens / scaleOf(calibration), MIN_BUDGET);
-  if (size > maxTokens) await (await compacting()).compact(run, { model: summariser ?? model, keepLast, budget });
-  const instructions = await inSlices(estimateTokens(request.instructions, []));
-  return Math.max(budget - schemas - instructions, budget / 2, MIN_BUDGET);
 }
 
 function withAdvice({ summary, message }: ModelError): ModelError {
