@@ -14,7 +14,7 @@ import * as verdicts from "./verdicts.ts";
 /** Each hook's `ctx.state`, by hook name. */
 export type SavedStates = [name: string, state: HookContext["state"]][];
 
-export interface RunHooksOptions
+interface RunHooksOptions
   extends Pick<HandlerHost, "context" | "abort" | "threadState" | "secrets" | "sentTexts" | "hasTranscript" | "keys"> {
   chain: Chain;
   /** What the hooks kept and did before a pause. */
@@ -55,12 +55,13 @@ export class RunHooks implements HandlerHost {
     this.#options = options;
     this.#points = chain.points[context.mode];
     this.#events = chain.events[context.mode];
-    this.#handlers = chain.links.map(() => undefined);
+    this.#handlers = new Array(chain.links.length);
     this.#trace = options.trace.map(copyTrace);
   }
 
   has(point: Point, tool?: string): boolean {
-    return this.#links(point, tool).length > 0;
+    const links = this.#points[point];
+    return tool === undefined ? links.length > 0 : links.some(({ hook }) => matchesTool(hook.match, tool));
   }
 
   /** Whether a hook at this point has any effect. */
@@ -76,7 +77,11 @@ export class RunHooks implements HandlerHost {
 
   /** The handlers of a point, in order. With `tool`, only those whose `match` accepts it. */
   at(point: Point, tool?: string): Handler[] {
-    return this.#links(point, tool).map((link) => this.handler(link));
+    const handlers: Handler[] = [];
+    for (const link of this.#points[point]) {
+      if (tool === undefined || matchesTool(link.hook.match, tool)) handlers.push(this.handler(link));
+    }
+    return handlers;
   }
 
   eventLinks(type: EventType): readonly Link[] {
@@ -92,7 +97,7 @@ export class RunHooks implements HandlerHost {
     return this.enforces("transformContext") || this.enforces("aroundModel");
   }
 
-  /** Whether some such hook cannot say where a text holds what it guards. */
+  /** Whether a hook that sees what a model is sent has no `findSecrets`, and so cannot say where a cut would be safe. */
   get guardsModelBlindly(): boolean {
     const links = [...this.#points.transformContext, ...this.#points.aroundModel];
     return links.some(({ hook }) => isEnforced(hook) && !hook.findSecrets);
@@ -178,16 +183,16 @@ export class RunHooks implements HandlerHost {
     return this.#trace.map(copyTrace);
   }
 
-  /** The same, as the hooks go on changing it. */
+  /** The trace itself rather than a copy. The hooks go on changing it. */
   get liveTrace(): readonly Readonly<HookTrace>[] {
     return this.#trace;
   }
 
+  /** A host that gives its handler copies of the hook's states, and ignores its verdicts and failures. */
   #hostAside(link: Link): HandlerHost {
-    const { context, abort, secrets, sentTexts, hasTranscript, keys } = this;
     let threadState: StateHolder | undefined;
     return {
-      ...{ context, abort, secrets, sentTexts, hasTranscript, keys },
+      ...this.#options,
       threadState: {
         of: () => (threadState ??= { state: copy(this.threadState.of(this.handler(link)).state) }),
         save() {},
@@ -197,11 +202,6 @@ export class RunHooks implements HandlerHost {
       decided() {},
       failed() {},
     };
-  }
-
-  #links(point: Point, tool: string | undefined): readonly Link[] {
-    const links = this.#points[point];
-    return tool === undefined ? links : links.filter(({ hook }) => matchesTool(hook.match, tool));
   }
 
   #bind(link: Link): Handler {

@@ -106,17 +106,17 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
   const unseen = [...(starter.unseen ?? []), ...omittedTools(agent, body.input)];
   let plan = await planFor(agent, body, starter);
   if (unseen.length > 0) plan = { ...plan, unseen };
-  // If `beforeRun` may yet pick another model, the files are checked against the one that it leaves.
-  // Settings are then the hook's to fit, since it is given them.
+  // If `beforeRun` may yet pick another model, the files are checked after it has, and the settings are left to it.
   const isSettled = agent.models.isEmpty || !agent.chain.points[mode].beforeRun.some(({ hook }) => isEnforced(hook));
-  if (isSettled && !nativeFor(agent, plan)) checkSettings(modelOf(agent, plan), body, plan.settings, starter);
-  const unpriced = isSettled && services.limits.costPerDay && missingPrice(modelOf(agent, plan));
+  const model = isSettled ? modelOf(agent, plan) : undefined;
+  if (model && body.settings && !nativeFor(agent, plan)) checkSettings(model, body.settings, plan.settings, starter);
+  const unpriced = model && services.limits.costPerDay && missingPrice(model);
   if (unpriced) throw wrongField("model", unpriced);
-  const rules = { agent, model: isSettled ? modelOf(agent, plan) : undefined, resent };
   const request: RunRequest = {
     ...body,
     agent: agent.name,
-    input: typeof body.input === "string" ? body.input : await inSlices(readInput(body.input, rules)),
+    input:
+      typeof body.input === "string" ? body.input : await inSlices(readInput(body.input, { agent, model, resent })),
     ...(body.background && { onDisconnect: "continue" }),
   };
   if (body.replace !== undefined) request.threadId ??= (await readOwnRun(services, auth, body.replace)).run.threadId;
@@ -157,16 +157,15 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
   };
 }
 
-function checkSettings(model: Model, { settings }: RunRequest, planned: ModelSettings, { onUnused }: Starter): void {
+function checkSettings(model: Model, asked: ModelSettings, planned: ModelSettings, { onUnused }: Starter): void {
   const { name, unusedSettings = [] } = model;
   for (const setting of unusedSettings) {
-    if (settings?.[setting] === undefined) continue;
+    if (asked[setting] === undefined) continue;
     if (!onUnused) throw wrongField(`settings.${setting}`, `The model "${name}" has no such setting`, "unsupported");
     onUnused(setting);
   }
   // The run that learnt of these refusals went on without the settings, so later requests do too.
-  for (const setting of model.refusedSettings?.(planned) ?? [])
-    if (settings?.[setting] !== undefined) onUnused?.(setting);
+  for (const setting of model.refusedSettings?.(planned) ?? []) if (asked[setting] !== undefined) onUnused?.(setting);
 }
 
 function modeOf({ mode, background }: RunRequest, streamed: boolean): Mode {

@@ -8,7 +8,7 @@ import type { Json } from "../../schema/json.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
 import { hasStoredAnswer } from "../../schema/terms.ts";
 import { StoreError } from "../../store/store.ts";
-import { type Awaitable, andThen, lazy } from "../../util/async.ts";
+import { type Awaitable, lazy } from "../../util/async.ts";
 import { parseInSteps } from "../../util/large-json.ts";
 import { inSlices, type Steps } from "../../util/pace.ts";
 import { isInstance, messageOf } from "../../util/thrown.ts";
@@ -45,7 +45,7 @@ interface Ending extends Announced {
 }
 
 /** What a run does until it stops. It gives nothing if the run had already announced its end when it was resumed. */
-export type RunBody = () => Awaitable<Outcome | undefined>;
+type RunBody = () => Awaitable<Outcome | undefined>;
 
 type FinalOutcome = Exclude<Outcome, { status: "paused" }>;
 type Answer = Pick<Ending, "output" | "object">;
@@ -90,12 +90,10 @@ async function conclude(run: ActiveRun, body: RunBody): Promise<Run> {
   if (ending.cause !== abort.cause) ending = await latestEnding(run, ending);
   if (run.mustHandOver) return handOver(run);
 
-  const { record, spends } = run.progress(summarise(ending));
+  const { record, spends } = run.progress(changesOf(ending));
   const { sealed = null, pausedAt, expiresAt = null, waitKey } = ending.pause ?? {};
-  await exit.finish(terminalFrame(record.run.id, ending), {
-    record: { ...record, sealed, pausedAt, expiresAt, waitKey },
-    spends,
-  });
+  Object.assign(record, { sealed, pausedAt, expiresAt, waitKey });
+  await exit.finish(terminalFrame(record.run.id, ending), { record, spends });
   if (run.mustHandOver) return handOver(run);
   const summary = exit.broken ? await endUncommitted(run, ending, exit.broken) : record.run;
   logEnd(run, summary);
@@ -147,7 +145,7 @@ async function latestEnding(run: ActiveRun, announced: Ending | undefined): Prom
       hasRead = true;
       continue;
     }
-    // Nobody is told of an end, since there is none.
+    // The run goes on in another process, so this ending is never announced.
     if (run.mustHandOver) return { status: "failed", stopReason: null, output: "", cause };
     const accepted = ending?.output;
     ending = await announce(run, () => announceAbort(run, cause as Error, accepted));
@@ -225,7 +223,7 @@ async function endUncommitted(
     unrecorded: { usage: run.meter.usage, spends },
   });
   for (const watch of watches) if (watch.runId === summary.id) watch.notify();
-  return run.progress(summarise(ending)).record.run;
+  return run.progress(changesOf(ending)).record.run;
 }
 
 function logEnd({ services, record, hooks }: ActiveRun, summary: RunSummary): void {
@@ -242,17 +240,9 @@ function logEnd({ services, record, hooks }: ActiveRun, summary: RunSummary): vo
   services.log("info", `run ${status}`, fields);
 }
 
-function summarise({
-  status,
-  stopReason,
-  stopSequence,
-  output,
-  object,
-  reason,
-  failure,
-  message,
-  pause,
-}: Ending): Partial<RunSummary> {
+/** What an ending changes in the run's record. */
+function changesOf(ending: Ending): Partial<RunSummary> {
+  const { status, stopReason, stopSequence, output, object, reason, failure, message, pause } = ending;
   return {
     status,
     stopReason,
@@ -272,11 +262,23 @@ function terminalFrame(runId: string, { status, failure }: Ending): TerminalFram
 }
 
 /** Publishes the last events of a run that has completed or been blocked. Throws if something aborts it meanwhile. */
-function announceOutcome(run: ActiveRun, outcome: FinalOutcome): Awaitable<Ending> {
-  const { exit } = run;
-  if (outcome.status === "blocked") exit.discardDraft();
-  if (!isTyped(run)) return announceAnswer(run, outcome, undefined);
-  return andThen(inSlices(objectOf(exit.answer)), (object) => announceAnswer(run, outcome, object));
+async function announceOutcome(run: ActiveRun, outcome: FinalOutcome): Promise<Ending> {
+  const { exit, abort, meter, record } = run;
+  const { status, stopReason } = outcome;
+  if (status === "blocked") exit.discardDraft();
+  const object = isTyped(run) ? await inSlices(objectOf(exit.answer)) : undefined;
+  let answer: Answer = { output: exit.answer, ...(object !== undefined && { object }) };
+  const ready = status === "completed" && (await exit.publish([{ type: "output.ready", ...answer }]));
+  if (ready) answer = { output: ready.output, ...(object !== undefined && { object: ready.object }) };
+
+  abort.ignoreStops();
+  exit.stopPacing();
+  const complete = { type: "run.complete", runId: record.run.id, ...outcome, ...answer, usage: meter.usage } as const;
+  const shown = await exit.publish([complete]);
+  exit.acceptDraft();
+  const reason = status === "blocked" && shown && "reason" in shown ? shown.reason : undefined;
+  const stopSequence = shown && "stopSequence" in shown ? shown.stopSequence : undefined;
+  return { status, stopReason, stopSequence, ...answer, reason };
 }
 
 function isTyped({ agent, state: { plan } }: ActiveRun): boolean {
@@ -289,32 +291,6 @@ function* objectOf(answer: string): Steps<Json | undefined> {
   } catch {
     return undefined;
   }
-}
-
-function announceAnswer(run: ActiveRun, outcome: FinalOutcome, object: Json | undefined): Awaitable<Ending> {
-  const { exit } = run;
-  const answer: Answer = { output: exit.answer, ...(object !== undefined && { object }) };
-  if (outcome.status === "blocked") return announceComplete(run, outcome, answer);
-  return andThen(exit.publish([{ type: "output.ready", ...answer }]), (ready) => {
-    const shown = ready && { output: ready.output, ...(object !== undefined && { object: ready.object }) };
-    return announceComplete(run, outcome, shown ?? answer);
-  });
-}
-
-function announceComplete(
-  { exit, abort, meter, record }: ActiveRun,
-  outcome: FinalOutcome,
-  answer: Answer,
-): Awaitable<Ending> {
-  abort.ignoreStops();
-  exit.stopPacing();
-  const complete = { type: "run.complete", runId: record.run.id, ...outcome, ...answer, usage: meter.usage } as const;
-  return andThen(exit.publish([complete]), (shown) => {
-    exit.acceptDraft();
-    const reason = outcome.status === "blocked" && shown && "reason" in shown ? shown.reason : undefined;
-    const stopSequence = shown && "stopSequence" in shown ? shown.stopSequence : undefined;
-    return { status: outcome.status, stopReason: outcome.stopReason, stopSequence, ...answer, reason };
-  });
 }
 
 /** Tells `onError`, the log and the client why the run was aborted. Never rejects. */

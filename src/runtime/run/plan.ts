@@ -40,9 +40,9 @@ export interface Route {
 
 /** The plan that a request asks for, before `beforeRun`. Refuses whatever the agent does not accept. */
 export function planFor(agent: Agent, request: RunRequest, route: Route = {}): Awaitable<Plan> {
-  requireAccepted(agent, request);
-  if (route.protocol || PLAN_FIELDS.some((field) => request[field] !== undefined))
-    return makePlan(agent, request, route);
+  const asksForPlan = PLAN_FIELDS.some((field) => request[field] !== undefined);
+  if (asksForPlan || typeof request.input !== "string") requireAccepted(agent, request);
+  if (asksForPlan || route.protocol) return makePlan(agent, request, route);
   return ownPlans.get(agent)?.plan ?? makeOwnPlan(agent);
 }
 

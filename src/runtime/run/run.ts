@@ -175,7 +175,7 @@ export class ActiveRun {
   takeHistory: ((calls: readonly StepCall[]) => Promise<void>) | undefined;
   /** Resolves when the run ends or pauses, and never rejects. `drive` sets it. */
   stopped!: Promise<Run>;
-  readonly #spanPages = new SpanPages();
+  #spanPages: SpanPages | undefined;
 
   constructor(core: RunCore, record: RunRecord, options: ActiveRunOptions) {
     const { streamed, hints, parent, items, answer, checkpoints } = options;
@@ -221,7 +221,9 @@ export class ActiveRun {
     if (this.receipts) next.receipts = this.receipts;
     if (this.checkpointer) next.resume = this.checkpointer.count;
     // A run with no transcript stores no blobs.
-    return ending || run.transcript === false ? { spends, record: next } : { spends, ...this.#spanPages.split(next) };
+    if (ending || run.transcript === false) return { spends, record: next };
+    this.#spanPages ??= new SpanPages();
+    return { spends, ...this.#spanPages.split(next) };
   }
 
   /** Commits the run's progress. That aborts the run if the store is not taking its writes, or it is no longer ours. */
@@ -307,7 +309,7 @@ class RunLog {
   }
 
   /** For hookline's own words, and names from the startup module. */
-  write(...[level, msg, fields]: Parameters<Log>): void {
+  write(level: Parameters<Log>[0], msg: string, fields?: LogFields): void {
     this.#log(level, msg, { runId: this.#hooks.context.runId, ...fields });
   }
 

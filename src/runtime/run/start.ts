@@ -165,7 +165,10 @@ function* writeInput(sent: Input, admitted: Input): Steps<object> {
 
 /** What the caller sent with a request that starts a run or continues one. */
 export function sentWith({ request, ownMessages, plan }: Start): Sent {
-  return { ...(ownMessages ? { messages: ownMessages } : request), native: plan.native };
+  const { native } = plan;
+  return ownMessages
+    ? { messages: ownMessages, native }
+    : { input: request.input, instructions: request.instructions, native };
 }
 
 /** Stores the request's sealed text with the run, in place of any that an earlier request stored. */
@@ -230,7 +233,7 @@ export async function takeInput(
   // The input is stored without waiting for the history, unless its calls need ids that the history does not have.
   const early = !isFirst && input.some(({ toolCalls }) => toolCalls) && (await loadHistory(services.store, history));
   const authored = parent ? input.map((message) => writtenBy("model", message)) : input;
-  const turns = await reviewInput(run, authored, answeredCallIds(early || []));
+  const turns = await reviewInput(run, authored, early ? answeredCallIds(early) : new Set());
   // What hooks know of this input is stored before the input is, so that no crash leaves one without the other.
   if (core.threadState.isUsed) await run.saveThreadState();
   run.abort.signal.throwIfAborted();
@@ -280,11 +283,12 @@ export function* rereadInput(
   }
 }
 
-/** Only now is the model known. A file that it cannot take fails the run before it is stored. */
+/** The model is known only after `beforeRun`. A file that it cannot take fails the run before it is stored. */
 function requireTakenFiles({ agent, state }: ActiveRun, input: readonly InputMessage[]): void {
+  const files = input.findLast(({ role }) => role === "user")?.files;
+  if (!files) return;
   const model = modelOf(agent, state.plan);
-  const question = input.findLast(({ role }) => role === "user");
-  const refused = question?.files?.find(({ mediaType }) => model.takesFile?.(mediaType) === false);
+  const refused = files.find(({ mediaType }) => model.takesFile?.(mediaType) === false);
   if (refused) throw new ModelError(`the model "${model.name}" cannot take a file`, refused.mediaType);
 }
 

@@ -37,6 +37,7 @@ interface Row {
   json: string | undefined;
   /** Whether it should be sealed again, because the previous secret or more than one text went into it. */
   isStale: boolean;
+  /** The sealed texts that no secret opens. */
   unopened: string[];
 }
 
@@ -71,15 +72,15 @@ interface ChangedState {
 export class ThreadState {
   /** Goes up whenever a hook reads or replaces its state. */
   uses = 0;
+  /** False as long as there can be nothing to save. */
+  isUsed = false;
   readonly #services: Services;
   readonly #loan: Loan | undefined;
-  readonly #stored = new Map<string, string>();
-  /** The hooks whose stored states are to be sealed again at the next save, whether or not they are read. */
-  readonly #stale = new Set<string>();
-  readonly #unopened = new Map<string, string[]>();
+  /** What the store had, by hook. A stale row is sealed again at the next save, whether or not it is read. */
+  readonly #rows = new Map<string, Row>();
   readonly #loaded = new Map<string, LoadedState>();
   readonly #writes = new Mutex();
-  /** All who save while a write is under way share the one that follows it. */
+  /** Every save that is asked for during a write shares the one write that follows it. */
   #nextSave: Awaitable<void> | undefined;
   /** The run in whose name changes are written. The store refuses them once it has lost the thread. */
   writer: RunRecord;
@@ -96,10 +97,10 @@ export class ThreadState {
     const { threadId } = this.#loan ?? run;
     const states = stored ?? (await this.#services.store.threadStates({ tenant }, threadId));
     for (const state of states) {
-      const { json, isStale, unopened } = await this.#unseal(threadId, state);
-      if (json !== undefined) this.#stored.set(state.hook, json);
-      if (isStale && !this.#loan) this.#stale.add(state.hook);
-      if (unopened.length > 0) this.#unopened.set(state.hook, unopened);
+      const row = await this.#unseal(threadId, state);
+      if (this.#loan) row.isStale = false;
+      this.#rows.set(state.hook, row);
+      this.isUsed ||= row.isStale;
     }
     if (this.#loan) this.merge(this.#loan.changes);
   }
@@ -142,7 +143,7 @@ export class ThreadState {
 
   of(handler: Handler): StateHolder {
     const { name, aroundModel, findSecrets, optionalThreadState } = handler.hook;
-    if (this.#unopened.has(name) && !optionalThreadState) {
+    if (this.#rows.get(name)?.unopened.length && !optionalThreadState) {
       const failure = handler.fail(UNREADABLE);
       // That has aborted the run, unless the hook has no effect there. An abort that is thrown is not logged as a second failure.
       throw handler.ctx.signal.reason ?? failure;
@@ -162,11 +163,6 @@ export class ThreadState {
     return this.#open(name).state;
   }
 
-  /** Whether there is any state that could have changed, or is to be sealed again. */
-  get isUsed(): boolean {
-    return this.#loaded.size + this.#stale.size > 0;
-  }
-
   /** Commits the states that have changed. One that cannot be stored fails its hook, and goes back to what it was. */
   save(): Awaitable<void> {
     if (!this.isUsed) return undefined;
@@ -177,10 +173,10 @@ export class ThreadState {
       const changed = [...this.#loaded].flatMap(([hook, loaded]): ChangedState | [] => {
         const json = serialise(loaded);
         loaded.isPending = false;
-        return json === loaded.saved && !this.#stale.has(hook) ? [] : { hook, loaded, json };
+        return json === loaded.saved && !this.#rows.get(hook)?.isStale ? [] : { hook, loaded, json };
       });
-      for (const hook of this.#stale)
-        if (!this.#loaded.has(hook)) changed.push({ hook, json: this.#stored.get(hook) as string });
+      for (const [hook, { json, isStale }] of this.#rows)
+        if (isStale && !this.#loaded.has(hook)) changed.push({ hook, json: json as string });
       return changed.length > 0
         ? this.#write(changed).catch((error) => Promise.reject(asStoreFailure(error)))
         : undefined;
@@ -196,25 +192,31 @@ export class ThreadState {
     const states: StoredThreadState[] = [];
     for (const { hook, json } of changed) {
       const sealed = await sealer.seal(stateOwner(tenant, run.threadId, hook), json);
-      states.push({ hook, state: [sealed, ...(this.#unopened.get(hook) ?? [])].join(SEPARATOR) });
+      states.push({ hook, state: [sealed, ...(this.#rows.get(hook)?.unopened ?? [])].join(SEPARATOR) });
     }
     if (!(await store.saveThreadStates(run.id, epoch, states))) throw new Superseded();
     for (const { hook, loaded, json } of changed) {
       if (loaded) loaded.saved = json;
-      this.#stale.delete(hook);
+      const row = this.#rows.get(hook);
+      if (row) row.isStale = false;
     }
   }
 
   #keepOnLoan(loan: Loan, changed: readonly ChangedState[]): void {
     for (const { hook, loaded, json } of changed) {
-      const lent = JSON.parse(this.#stored.get(hook) ?? "{}");
+      const lent = JSON.parse(this.#storedJson(hook));
       loan.changes = { ...loan.changes, [hook]: changedKeys(lent, JSON.parse(json)) };
       if (loaded) loaded.saved = json;
     }
   }
 
+  #storedJson(hook: string): string {
+    return this.#rows.get(hook)?.json ?? "{}";
+  }
+
   #open(hook: string): LoadedState {
-    const saved = this.#stored.get(hook) ?? "{}";
+    this.isUsed = true;
+    const saved = this.#storedJson(hook);
     const loaded = this.#loaded.get(hook) ?? { saved, state: JSON.parse(saved) };
     this.#loaded.set(hook, loaded);
     return loaded;
@@ -226,9 +228,9 @@ export class ThreadState {
    */
   #giveFormat2Masks(hook: string, state: State): void {
     const inherited = this.#loaded.get(FORMAT_2_MASKS)?.state;
-    const isNew = inherited || !this.#stored.has(hook);
+    const isNew = inherited || this.#rows.get(hook)?.json === undefined;
     if (!isNew && !state.masks) return;
-    const { masks, keys }: Format2Masks = inherited ?? JSON.parse(this.#stored.get(FORMAT_2_MASKS) ?? "{}");
+    const { masks, keys }: Format2Masks = inherited ?? JSON.parse(this.#storedJson(FORMAT_2_MASKS));
     if (isNew && masks) state.masks = masks;
     if (keys) state.keys = keys;
   }
