@@ -390,6 +390,9 @@ class WrongRequest {
   }
 }
 
+/** Besides the messages and the tools, a change to one of these counts as a rewrite. */
+const REWRITABLE = ["instructions", "settings", "toolChoice", "output", "embeddingFields", "extras"] as const;
+
 /** Validates what a hook passed to `next`. What it left unchanged is the original again, so that caches still hit. */
 function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown): Steps<ModelRequest> {
   if (changed === given) return given;
@@ -416,15 +419,8 @@ function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown):
   const messages = yield* restoreParts<ModelMessage>(given.messages, list, { check, keepsState: true });
   const isSame = messages.length === given.messages.length && messages.every((one, i) => one === given.messages[i]);
   const tools = (yield* sameInSteps(given.tools, request.tools)) ? given.tools : request.tools;
-  const restOf = ({ instructions, settings, toolChoice, output, embeddingFields, extras }: Partial<ModelRequest>) => [
-    instructions,
-    settings,
-    toolChoice,
-    output,
-    embeddingFields,
-    extras,
-  ];
-  const hasSameRest = yield* sameInSteps(restOf(given), restOf(request));
+  const fieldsOf = (one: Partial<ModelRequest>) => REWRITABLE.map((field) => one[field]);
+  const hasSameRest = yield* sameInSteps(fieldsOf(given), fieldsOf(request));
   if (!isSame || !hasSameRest || tools !== given.tools) handler.trace.rewrites++;
   return { ...request, messages, tools, signal, maxFrameBytes };
 }
@@ -439,7 +435,7 @@ function* parseRest(given: ModelRequest, changed: ModelRequest): Steps<ParsedReq
   return yield* safeParseInSteps(verdicts.modelRequest, { ...changed, messages: [] });
 }
 
-/** A message with the text of another, if that has one. One with calls has more to check. */
+/** `message` with the text of `other`. Undefined if that has no text, or if `message` has calls, which need validating. */
 function withTextOf(message: ModelMessage, other: ModelMessage): ModelMessage | undefined {
   if (message.role === "tool") {
     return other.role === "tool" && typeof other.output === "string" ? { ...message, output: other.output } : undefined;

@@ -45,7 +45,7 @@ export function pushText(pipeline: Pipeline, input: string, from = 0): Awaitable
   return text;
 }
 
-/** This and `acceptLater` are apart, because a closure costs its caller an allocation even where it is never made. */
+// These two are not written inline, because a function that holds a closure allocates on every call, even one that never makes it.
 const pushLater = (pipeline: Pipeline, pending: PromiseLike<string>, from: number): PromiseLike<string> =>
   pending.then((text) => pushText(pipeline, text, from));
 

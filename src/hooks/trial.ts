@@ -4,17 +4,12 @@ import type { ModelEvent } from "../models/model.ts";
 import { copy } from "../schema/json.ts";
 import { type Awaitable, isPromise, Mutex } from "../util/async.ts";
 import { HookFailure } from "./errors.ts";
+import type { Handler } from "./handler.ts";
 
-/** What a backlog needs of the handler that it does some work for. */
-interface Worker {
-  readonly timeoutMs: number;
-  timedOut(): unknown;
-}
-
-/** One such hook's work in one run, done in order. A hook that never waits for anything is never behind. */
+/** The calls still to be made into one hook on trial, in order. They wait only behind a call that returned a promise. */
 export class Backlog {
   readonly #mutex = new Mutex();
-  #current: Worker | undefined;
+  #current: Handler | undefined;
   /** Once the hook has timed out, or was cut off by an abort, the rest is skipped: each piece could take as long again. */
   #isStopped = false;
 
@@ -23,7 +18,7 @@ export class Backlog {
   }
 
   /** Never throws. A failure of the hook's has been reported by its handler. */
-  add(worker: Worker, work: () => unknown, onFailure?: () => void): void {
+  add(handler: Handler, work: () => unknown, onFailure?: () => void): void {
     if (this.#isStopped) return;
     const fail = (error: unknown) => {
       this.#isStopped ||= !(error instanceof HookFailure) || error.isTimeout;
@@ -31,7 +26,7 @@ export class Backlog {
     };
     this.#mutex.take(() => {
       if (this.#isStopped) return undefined;
-      this.#current = worker;
+      this.#current = handler;
       try {
         const result = work();
         return isPromise(result) ? result.then(undefined, fail) : undefined;
@@ -55,9 +50,7 @@ export class Backlog {
   }
 }
 
-type Batches = AsyncIterator<ModelEvent[], void>;
-
-/** A copy of a model's reply, made as it passes. Such a hook's `next` reads this, however often it is called. */
+/** A copy of a model's reply, made as it passes. The `next` of a hook on trial reads this, however often it is called. */
 export class Recording {
   readonly #batches: ModelEvent[][] = [];
   #end: { error: unknown } | undefined;
@@ -74,7 +67,7 @@ export class Recording {
     this.#wake();
   }
 
-  async *play(): Batches {
+  async *play(): AsyncGenerator<ModelEvent[], void> {
     for (let i = 0; this.#batches[i - 1]?.at(-1)?.type !== "finish"; i++) {
       while (i === this.#batches.length) {
         if (this.#end) throw this.#end.error;

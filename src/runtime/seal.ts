@@ -16,24 +16,24 @@ const SEALED = /^v1\.[A-Za-z\d+/]{16}\./;
 /** Whether a text begins as what `seal` gives does. */
 export const isSealed = (text: string): boolean => SEALED.test(text);
 
-/** The stand-in signature of thinking from another protocol begins so too, and is dropped like one that will not open. */
+/** The placeholder signature on another protocol's thinking has this prefix too, so it is dropped as a token that will not open. */
 const TOKEN_START = "hookline";
 
 export const isSealedToken = (text: string): boolean => text.startsWith(TOKEN_START);
 
 const tokenOwner = ({ tenant, user }: Auth): string => JSON.stringify(["token", tenant, user ?? null]);
 
-type Secrets = Pick<Store, "secret" | "previousSecret">;
+type SecretStore = Pick<Store, "secret" | "previousSecret">;
 
 /**
  * All that is done with the store's secret: sealing raw text with AES-GCM, and making keys for hooks. The previous secret
  * opens what it sealed, and seals nothing. "Another secret" below is one that is neither.
  */
 export class Sealer {
-  readonly #store: Secrets;
+  readonly #store: SecretStore;
   readonly #keys = new Map<string, Promise<CryptoKey>>();
 
-  constructor(store: Secrets) {
+  constructor(store: SecretStore) {
     this.#store = store;
   }
 

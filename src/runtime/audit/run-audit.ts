@@ -15,19 +15,19 @@ import type { Step } from "../run/state.ts";
 
 const MAX_REASON = 500;
 
-/** An entry, but for its run. */
+/** What a verdict tells the audit log. Its time and its run's fields are added here. */
 export interface Note extends Pick<AuditEntry, "action" | "hook" | "point" | "enforced"> {
   tool?: string;
   by?: string | null;
-  /** What it was about: a call, an approval or a step. One hook's like verdicts on one occasion are one entry. */
+  /** What it was about: a call, an approval or a step. A hook that repeats a verdict on one occasion gets one entry. */
   occasion: string;
 }
 
-type Dated = Note & Pick<AuditEntry, "at" | "reason" | "count" | "rules">;
+type Entry = Note & Pick<AuditEntry, "at" | "reason" | "count" | "rules">;
 
 /** An entry that waits for an event, with its unfiltered reason. */
 interface Awaited {
-  entry: Dated;
+  entry: Entry;
   reason: string | undefined;
 }
 
@@ -35,7 +35,7 @@ interface Awaited {
 const NEXT_EVENT = "next event";
 const END_OF_BLOCK = "end of block";
 
-/** A blocked model call ends the run, unless the context can be repaired. */
+/** Which waiting entries an event shows. A block is shown by the end of the run, or by the repair of its context. */
 function keyOf(event: RunEvent): string | undefined {
   if (event.type === "tool.result") return event.callId;
   return event.type === "run.complete" || event.type === "context.repaired" ? END_OF_BLOCK : undefined;
@@ -52,7 +52,7 @@ type Counts = Pick<HookTrace, "rewrites" | "suppressions" | "matches">;
 export class RunAudit {
   readonly #core: RunCore;
   readonly #record: RunRecord;
-  #ready: Dated[] = [];
+  #ready: Entry[] = [];
   #awaited: Map<string | undefined, Awaited[]> | undefined;
   readonly #filtering: Promise<void>[] = [];
   #noted: Set<string> | undefined;
@@ -69,7 +69,7 @@ export class RunAudit {
     // A hook on trial may be any number of model calls behind the run.
     const occasion = call?.callId ?? String(!enforced && point === "aroundModel" ? trace.calls : state.steps);
     const tool = call && this.#hasTool(call.name) ? call.name : undefined;
-    const entry = this.#date({ action, hook: hook.name, point, enforced, tool, occasion });
+    const entry = this.#entryFor({ action, hook: hook.name, point, enforced, tool, occasion });
     if (!entry) return;
     // A result from a client's history is not published, and a run with no transcript stores none.
     const isShown = call ? hooks.hasTranscript && isCallOf(state.openStep, call.callId) : action === "block";
@@ -79,7 +79,7 @@ export class RunAudit {
 
   /** Logs a hook's first failure at each point, and says whether this was it. */
   failed({ isEnforced: enforced }: Handler, { hook, point, what, cause }: HookFailure): boolean {
-    const entry = this.#date({ action: "error", hook, point, enforced, occasion: "" });
+    const entry = this.#entryFor({ action: "error", hook, point, enforced, occasion: "" });
     if (!entry) return false;
     // An observer may fail after its thread has been deleted, so nothing that it says is kept.
     const said = isInstance(cause, HookError) && !isObserver(point) ? messageOf(cause) : undefined;
@@ -89,13 +89,13 @@ export class RunAudit {
 
   /** Adds an entry whose reason has yet to pass the filters. */
   addRaw(note: Note, reason: string): void {
-    const entry = this.#date(note);
+    const entry = this.#entryFor(note);
     if (entry) this.#filter(entry, reason);
   }
 
   /** Adds an entry whose reason has passed the filters. */
   add(note: Note, reason: string | undefined): void {
-    const entry = this.#date(note);
+    const entry = this.#entryFor(note);
     if (entry) this.#release(entry, reason);
   }
 
@@ -170,8 +170,8 @@ export class RunAudit {
   async commitBeside(record: RunRecord = this.#record): Promise<void> {
     await this.drain();
     this.#count();
-    // Many requests may join a run at the same step.
-    const apart = (entry: Dated) => (entry.occasion ? { ...entry, occasion: crypto.randomUUID() } : entry);
+    // Many requests may join a run at the same step, and their entries must not share an id.
+    const apart = (entry: Entry) => (entry.occasion ? { ...entry, occasion: crypto.randomUUID() } : entry);
     const records = this.#ready.splice(0).map((entry) => recordOf(record, apart(entry)));
     if (records.length === 0) return;
     await this.#core.services.store.addAudit(records).then(() => this.committed(records), this.#logLoss);
@@ -205,30 +205,30 @@ export class RunAudit {
     return agent.tools.has(name) || state.plan.callerTools.some((tool) => tool.name === name);
   }
 
-  /** Gives nothing for a repeat. */
-  #date(note: Note): Dated | undefined {
-    const part = partOf(note);
+  /** Adds the time to a note. Gives nothing if the run has had the same note before. */
+  #entryFor(note: Note): Entry | undefined {
+    const suffix = idSuffixOf(note);
     this.#noted ??= new Set();
-    if (this.#noted.has(part)) return undefined;
-    this.#noted.add(part);
+    if (this.#noted.has(suffix)) return undefined;
+    this.#noted.add(suffix);
     return { ...note, at: new Date().toISOString() };
   }
 
-  #await(key: string, entry: Dated, reason: string | undefined): void {
+  #await(key: string, entry: Entry, reason: string | undefined): void {
     this.#awaited ??= new Map();
     const waiting = this.#awaited.get(key) ?? [];
     waiting.push({ entry, reason });
     this.#awaited.set(key, waiting);
   }
 
-  /** A filter may rest on the metadata, so it sees nothing until all of the `beforeInbound` hooks have had that. */
-  #filterSoon(entry: Dated, reason: string | undefined): void {
+  /** A filter may depend on the metadata, so it is not called until every `beforeInbound` hook has had its chance to change that. */
+  #filterSoon(entry: Entry, reason: string | undefined): void {
     if (entry.point === "beforeInbound") this.#await(NEXT_EVENT, entry, reason);
     else this.#filter(entry, reason);
   }
 
   /** If a filter fails, the entry goes without this reason. A filter is not shown the reason for its own failure. */
-  #filter(entry: Dated, reason: string | undefined): void {
+  #filter(entry: Entry, reason: string | undefined): void {
     const { hooks, log } = this.#core;
     const isOther = ({ hook }: Handler) => entry.point !== "onText" || hook.name !== entry.hook;
     const filters = reason ? hooks.filtersAside().filter(isOther) : [];
@@ -243,7 +243,7 @@ export class RunAudit {
     this.#filtering.push(filtering.then((filtered) => this.#release(entry, filtered)));
   }
 
-  #release(entry: Dated, reason: string | undefined): void {
+  #release(entry: Entry, reason: string | undefined): void {
     this.#ready.push(reason ? { ...entry, reason: shortened(reason) } : entry);
   }
 
@@ -321,10 +321,10 @@ function matchesSince(before: Counts["matches"] = {}, now: Counts["matches"]): C
 }
 
 /** A hook that rewrites makes one of these for every run, so it is built field by field. */
-function recordOf({ tenant, run }: RunRecord, entry: Dated): AuditRecord {
+function recordOf({ tenant, run }: RunRecord, entry: Entry): AuditRecord {
   const { at, action, hook, point, enforced, tool, reason, by, count, rules } = entry;
   const { id: runId, threadId, agent, user } = run;
-  const id = auditId(runId, partOf(entry));
+  const id = auditId(runId, idSuffixOf(entry));
   const record: AuditRecord = { tenant, id, at, action, hook, point, enforced, agent, user, runId, threadId };
   if (tool !== undefined) record.tool = tool;
   if (reason !== undefined) record.reason = reason;
@@ -341,7 +341,7 @@ export const occasionIn = ({ id }: AuditEntry): string =>
   id.slice(id.indexOf("_", "audit_".length) + 1 + DIGEST_LENGTH);
 
 /** What tells an entry from the others of its run, in any process. The digest is FNV-1a, of names that the run knows. */
-function partOf({ action, hook, point, enforced, tool = "", occasion }: Note): string {
+function idSuffixOf({ action, hook, point, enforced, tool = "", occasion }: Note): string {
   let digest = 0x811c9dc5;
   const names = `${action} ${point} ${enforced} ${tool} ${hook}`;
   for (let i = 0; i < names.length; i++) digest = Math.imul(digest ^ names.charCodeAt(i), 0x01000193);

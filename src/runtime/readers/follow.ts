@@ -345,7 +345,7 @@ export class FramePages {
   /** The least recently used comes first. */
   readonly #kept = new Map<string, Batch>();
   #chars = 0;
-  #line: Promise<void> | undefined;
+  #lastTurn: Promise<void> | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
 
   constructor(store: Pick<Store, "frames">) {
@@ -359,11 +359,11 @@ export class FramePages {
     return page;
   }
 
-  /** Each who asks gets a turn of the event loop to itself, so other requests wait for one page, however many follow. */
+  /** Gives each caller a turn of the event loop to itself, so other requests wait for one page however many followers there are. */
   #ownTurn(): Promise<void> {
-    this.#line = this.#line?.then(nextTurn) ?? nextTurn();
-    keepAlive?.(this.#line);
-    return this.#line;
+    this.#lastTurn = this.#lastTurn?.then(nextTurn) ?? nextTurn();
+    keepAlive?.(this.#lastTurn);
+    return this.#lastTurn;
   }
 
   async #share(runId: string, after: number): Promise<Batch> {
@@ -383,7 +383,7 @@ export class FramePages {
 
   async #readStore(runId: string, after: number): Promise<Batch> {
     const { first, lines } = await this.#store.frames(runId, after);
-    // Meanwhile the followers that are in line with the page before this one come to share it.
+    // While this waits, the followers that are queued with the previous page catch up, and share this read.
     if (sizeOf(lines) >= BACKLOG_CHARS) await this.#ownTurn();
     const at = lines.findIndex(isLong);
     if (at < 0) return parse({ first, lines });

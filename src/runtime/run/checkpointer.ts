@@ -9,7 +9,7 @@ import type { ActiveRun, RunCore } from "./run.ts";
 import type { RunState } from "./state.ts";
 
 /**
- * Keeps what is stored of a resumable run fit to go on from.
+ * Decides when a resumable run writes a checkpoint, so that it can be resumed from whatever the store has.
  *
  * The run changes its state, and publishes the events that tell of the change, inside `atomically`. Nothing is committed
  * meanwhile, and the next commit has a checkpoint of the result. So the frames that follow a run's last checkpoint are
@@ -93,7 +93,7 @@ export class Checkpointer implements Checkpointing {
     this.#isDue = false;
     this.#mustRecord = false;
     this.#recorded = { count, usage, receipts: run.receipts };
-    const state = due && detached(run.core, { ...due.state, inbox: run.state.inbox });
+    const state = due && copyState(run.core, { ...due.state, inbox: run.state.inbox });
     const snapshot = state && { ...due, state, spans: run.exit.spans() };
     return { progress: isStale ? run.progress() : undefined, seal: snapshot && (() => this.log.add(snapshot)) };
   }
@@ -138,14 +138,14 @@ export class Checkpointer implements Checkpointing {
 
 /** A run as it is created or claimed. */
 export function firstSnapshot(core: RunCore, { run, lastFrame, trace }: RunRecord): Snapshot {
-  return { answer: run.output, lastFrame, state: detached(core, core.state), spans: trace.spans };
+  return { answer: run.output, lastFrame, state: copyState(core, core.state), spans: trace.spans };
 }
 
 /**
  * A state with its own copies of all that the run and its hooks go on changing in place. If they have kept something
  * that is not JSON, the run fails.
  */
-function detached({ hooks, abort }: RunCore, state: RunState): RunState {
+function copyState({ hooks, abort }: RunCore, state: RunState): RunState {
   const { openStep, turns, metadata } = state;
   const last = turns.at(-1);
   const lastCopy = last && { ...last, messages: [...last.messages], published: last.published && [...last.published] };

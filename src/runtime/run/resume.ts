@@ -119,7 +119,7 @@ async function goOn(run: ActiveRun, parent?: Parent): Promise<Outcome | undefine
   Object.assign(run.hints, hintsFrom(history));
   if (branchOf) await core.threadState.inherit(state.auth, branchOf);
   const input = (await inSlices(readTurn(written as Turn))).messages as InputMessage[];
-  // As another list, it is read like the input of a hook, which it may well be.
+  // `beforeInbound` may have rewritten it. Passing a copy has it checked as any rewritten input is.
   return takeInput(run, { request: { input }, parent }, history, [...input]);
 }
 

@@ -166,7 +166,7 @@ export class ActiveRun {
   readonly rootThreadId: string;
   /** Its own slot, which it lends to one of its sub-agents at a time. */
   slot: ParentSlot | undefined;
-  /** Its caller's budgets. It loses that of tokens once a model has answered it, since a run under way may finish. */
+  /** Its caller's budgets. The token budget is dropped once a model has answered, since a run under way may finish. */
   allowance: Allowance | undefined;
   /** False once it is too late for input to join it. */
   takesInput: boolean;
