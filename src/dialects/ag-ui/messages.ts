@@ -4,6 +4,9 @@ import { isMadeBy, readWireCallId } from "../../schema/ids.ts";
 
 export type AgUiEvent = { type: string } & Record<string, unknown>;
 
+/** An event has those of these fields that its type calls for. */
+type EventFields = Record<"messageId" | "role" | "delta" | "toolCallId" | "toolCallName" | "parentMessageId", string>;
+
 interface Call {
   id: string;
   type: "function";
@@ -31,21 +34,11 @@ export class HeldMessages {
   }
 
   add(event: AgUiEvent): void {
-    const {
-      messageId: id,
-      role,
-      delta,
-      toolCallId,
-      toolCallName,
-      parentMessageId,
-    } = event as Record<
-      "type" | "messageId" | "role" | "delta" | "toolCallId" | "toolCallName" | "parentMessageId",
-      string
-    >;
+    const { messageId: id, role, delta, toolCallId, toolCallName, parentMessageId } = event as AgUiEvent & EventFields;
     switch (event.type) {
       case "TEXT_MESSAGE_START":
       case "REASONING_MESSAGE_START":
-        this.#built.set(id, { id, role, content: "" });
+        this.#built.set(id, { id, role, content: "", metadata: event.metadata });
         break;
       case "TEXT_MESSAGE_CONTENT":
       case "REASONING_MESSAGE_CONTENT":
@@ -81,7 +74,7 @@ export class HeldMessages {
     return this.#snapshot(removed);
   }
 
-  /** The snapshot that takes back all that the client has of a run, its own results too. */
+  /** The snapshot that takes back every message of a run, including the results that the client gave to its calls. */
   rewind(runId: string): AgUiEvent {
     const isOfRun = ({ id = "", toolCallId = "" }: HeldMessage) =>
       isMadeBy(runId, id) || readWireCallId(toolCallId)?.runId === runId;
@@ -90,7 +83,10 @@ export class HeldMessages {
     return this.#snapshot(removed);
   }
 
-  /** A client keeps its reasoning through a snapshot that has none. So the first that is removed may stay, with no text. */
+  /**
+   * A client keeps all of its reasoning messages if a snapshot has none. So if the last of them are removed, one stays
+   * in the snapshot, with no text.
+   */
   #snapshot(removed: readonly HeldMessage[]): AgUiEvent {
     const messages = [...this.#sent, ...this.#built.values()];
     const isReasoning = ({ role }: HeldMessage) => role === "reasoning";

@@ -203,6 +203,19 @@ describe("AG-UI", () => {
     expect(shown(agent)).toEqual([...START, BLANK, ...END]);
   });
 
+  test("taking a reply back leaves a joined message its files", async () => {
+    const files = [{ mediaType: "text/plain", name: "note.txt", data: btoa("Soon") }];
+    const job = { input: [{ role: "user", content: "more", files }], ifBusy: "join", background: true };
+    const join = async (_, { threadId }) => void (await server.request("POST", "/v1/runs", { ...job, threadId }));
+    const hooks = [{ name: "join", beforeTool: join }];
+    const { server, loseStore } = await setUp(LOOK, { hooks, accepts: ["thread", "files"] });
+    const { agent, say } = agUiClient(server.url);
+    const [events] = await Promise.all([say("hi"), loseStore()]);
+    expect(events.map(({ type }) => type)).toContain("MESSAGES_SNAPSHOT");
+    const joined = agent.messages.find(({ content }) => content === "more");
+    expect(joined).toMatchObject({ role: "user", metadata: { files: [{ name: "note.txt" }] } });
+  });
+
   test("a client that keeps its own history comes back by sending its answers again", async () => {
     const { server, cut, tools } = await setUp([calling("locate"), calling("pay")], { accepts: [] });
     const { agent, run, say } = agUiClient(server.url);
