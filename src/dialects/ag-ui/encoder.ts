@@ -22,7 +22,7 @@ const CANCELLED = "The run was cancelled before this call had a result.";
 
 const responseSchema = z.toJSONSchema(Verdict, { io: "input" });
 
-/** The call's own arguments are the model's. What is to be approved, after the hooks, is in `metadata`. */
+/** The call has shown the model's arguments. The input to approve, which hooks may have changed, is in `metadata`. */
 function interruptOf({ approvalId, callId: _, reason, ...metadata }: Approval, toolCallId: string): object {
   return { id: approvalId, reason: "tool_call", message: reason, toolCallId, responseSchema, metadata };
 }
@@ -47,53 +47,62 @@ interface EncoderOptions {
 
 export function agUiEncoder({ run, agent, request, open = [], sent, isReplay }: EncoderOptions): StreamEncoder {
   const { threadId = run.threadId, runId = run.id } = request;
-  // A client says its version from 1.0 on. Some before that reject an outcome, or a field of one, that they do not know.
+  // Clients send their version from 1.0 on. Some older ones reject an outcome, or a field of one, that they do not know.
   const isVersioned = typeof request.protocolVersion === "string";
+  /** Only a run that can be resumed ever takes anything back. */
   const held = agent.resume && new HeldMessages(sent);
+  /** In a replay, the calls that the client was asked to run. Those that it has answered are shown with their results. */
+  const requested = new Map<string, ToolRequest>();
+  /** A client runs any call to one of its tools that it is shown. So these are shown only when a pause asks for them. */
+  const clientCalls = new Set(open.filter(({ name }) => isClientTool(agent, name)).map(({ callId }) => callId));
+  /** The server's calls that have no result yet, and whether their arguments have been sent. */
+  const running = new Map(open.flatMap(({ callId }) => (clientCalls.has(callId) ? [] : [[callId, true]])));
+  /** The assistant's message in this step, which its calls join. */
+  let parentMessageId: string | undefined;
+  let openStep: string | undefined;
+
+  const idOf = (call: NamedCall) => shownCallId(agent, run.id, call);
+
   function write(...events: AgUiEvent[]): string {
     if (held) for (const event of events) held.add(event);
     return dataFrames(...events);
   }
-  /** In a replay, the calls that the client was asked to run. Those that it has answered are shown with their results. */
-  const requested = new Map<string, ToolRequest>();
-  // A client runs whatever call to one of its tools it is shown. So it is shown only those that a pause asks for.
-  const clientCalls = new Set(open.filter(({ name }) => isClientTool(agent, name)).map(({ callId }) => callId));
-  const idOf = (call: NamedCall) => shownCallId(agent, run.id, call);
-  /** The assistant's message in this step, which its calls join. */
-  let parentMessageId: string | undefined;
-  let openStep: number | undefined;
-  /** The server's calls that have no result yet, and whether they have their arguments. */
-  const running = new Map(open.flatMap(({ callId }) => (clientCalls.has(callId) ? [] : [[callId, true]])));
-  const step = (type: string, number: number) => {
-    if (type === "STEP_STARTED") parentMessageId = undefined;
-    openStep = type === "STEP_STARTED" ? number : undefined;
-    return write({ type, stepName: `step ${number}` });
-  };
-  const start = (call: NamedCall) => {
+
+  function endStep(): string {
+    const stepName = openStep;
+    openStep = undefined;
+    return stepName ? write({ type: "STEP_FINISHED", stepName }) : "";
+  }
+
+  function startCall(call: NamedCall): string {
     parentMessageId ??= itemId(run.id, `c${call.callId}`);
     return write({ type: "TOOL_CALL_START", toolCallId: idOf(call), toolCallName: call.name, parentMessageId });
-  };
-  // Arguments go whole, because fragments could not be taken back if a hook dropped one or rewrote the call.
-  const end = (toolCallId: string, input: Json) =>
-    write({ type: "TOOL_CALL_ARGS", toolCallId, delta: JSON.stringify(input) }, { type: "TOOL_CALL_END", toolCallId });
+  }
 
-  const result = (toolCallId: string, shown: Omit<ShownResult, "callId" | "name">) => {
+  /** Arguments go whole, because fragments could not be taken back if a hook dropped one or rewrote the call. */
+  function endCall(toolCallId: string, input: Json): string {
+    const delta = JSON.stringify(input);
+    return write({ type: "TOOL_CALL_ARGS", toolCallId, delta }, { type: "TOOL_CALL_END", toolCallId });
+  }
+
+  const wholeCall = (call: ToolRequest) => startCall(call) + endCall(idOf(call), call.input);
+
+  function result(toolCallId: string, shown: Omit<ShownResult, "callId" | "name">): string {
     const { status, output, editedInput, pendingRunId, outcomeOf } = shown;
     const metadata = { status: pendingRunId ? "pending" : status, editedInput, pendingRunId, outcomeOf };
     running.delete(toolCallId);
     const message = { messageId: itemId(run.id, `r${toolCallId}`), role: "tool", content: jsonText(output) };
     return write({ type: "TOOL_CALL_RESULT", toolCallId, ...message, metadata });
-  };
+  }
 
   /** Unlike an error, `RUN_FINISHED` may leave nothing open, and a call with no result looks like the client's. */
   function closeAll(): string {
     const calls = [...running].map(
-      ([id, isMade]) => (isMade ? "" : end(id, {})) + result(id, { status: "error", output: CANCELLED }),
+      ([id, hasArguments]) =>
+        (hasArguments ? "" : endCall(id, {})) + result(id, { status: "error", output: CANCELLED }),
     );
-    return calls.join("") + (openStep === undefined ? "" : step("STEP_FINISHED", openStep));
+    return calls.join("") + endStep();
   }
-
-  const whole = (call: ToolRequest) => start(call) + end(idOf(call), call.input);
 
   function discard(messages: HeldMessages, blockIds: readonly string[], calls: readonly NamedCall[]): string {
     const shown = calls.map(({ callId }) => callId).filter((callId) => running.delete(callId));
@@ -114,8 +123,12 @@ export function agUiEncoder({ run, agent, request, open = [], sent, isReplay }: 
 
   return {
     begin: () => write({ type: "RUN_STARTED", threadId, runId }, ...(held && isReplay ? [held.rewind(run.id)] : [])),
-    stepStart: (number) => step("STEP_STARTED", number),
-    stepEnd: (number) => step("STEP_FINISHED", number),
+    stepStart(step) {
+      parentMessageId = undefined;
+      openStep = `step ${step}`;
+      return write({ type: "STEP_STARTED", stepName: openStep });
+    },
+    stepEnd: endStep,
     blockStart({ kind, id }) {
       const messageId = itemId(run.id, id);
       if (kind === "reasoning") {
@@ -139,12 +152,12 @@ export function agUiEncoder({ run, agent, request, open = [], sent, isReplay }: 
     callStart(call) {
       if (isClientTool(agent, call.name)) clientCalls.add(call.callId);
       else running.set(call.callId, false);
-      return running.has(call.callId) ? start(call) : "";
+      return running.has(call.callId) ? startCall(call) : "";
     },
     callInput({ callId }, input) {
       if (clientCalls.has(callId)) return "";
       running.set(callId, true);
-      return end(callId, input);
+      return endCall(callId, input);
     },
     callRequest(call) {
       if (held && isReplay) requested.set(call.callId, call);
@@ -154,7 +167,7 @@ export function agUiEncoder({ run, agent, request, open = [], sent, isReplay }: 
       const { callId } = shown;
       if (!clientCalls.has(callId)) return result(callId, shown);
       const call = requested.get(callId);
-      return call ? whole(call) + result(idOf(call), shown) : "";
+      return call ? wholeCall(call) + result(idOf(call), shown) : "";
     },
     joined({ id: messageId, text, files }) {
       parentMessageId = undefined;
@@ -177,7 +190,7 @@ export function agUiEncoder({ run, agent, request, open = [], sent, isReplay }: 
         return finish({ type: "success" }, { result: object ?? undefined, metadata: { stopReason } });
       }
       if (ending.status === "paused") {
-        return ending.toolRequests.map(whole).join("") + finish(pauseOutcome(ending));
+        return ending.toolRequests.map(wholeCall).join("") + finish(pauseOutcome(ending));
       }
       const { code, message, ...details } = ending.problem;
       const metadata = { runId: run.id, ...details };

@@ -4,11 +4,19 @@ import { readWireCallId } from "../../schema/ids.ts";
 import { isRecord, type Json } from "../../schema/json.ts";
 import type { Part } from "../../schema/parts.ts";
 import type { ClientResult } from "../../schema/requests.ts";
-import { createPacer, inSlices, isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
+import { createPacer, inSlices, isStepDue, type Steps } from "../../util/pace.ts";
 import { safeParseInSteps } from "../../util/validate.ts";
 import { type CallOutcome, MAX_MESSAGES, resultMessage, type SentMessage, textMessage } from "../history.ts";
 import type { ParseContext } from "../parser.ts";
-import { isCallersOwn, requireFewFiles, type SentDecision, type SentFile, textsOf, userMessage } from "../ui/parser.ts";
+import {
+  isCallersOwn,
+  requireFewFiles,
+  type SentDecision,
+  type SentFile,
+  textsAndFiles,
+  textsOf,
+  userMessage,
+} from "../ui/parser.ts";
 import { inlineFile } from "../wire.ts";
 
 // Parses AG-UI's `RunAgentInput`.
@@ -104,7 +112,8 @@ function* outcomeOf(message: z.infer<typeof ToolMessage>, path: string, isNew: b
 
 const isFile = ({ type }: AgUiPart): boolean => type !== "text" && type !== "refusal";
 
-function fileOf({ source, metadata, ...part }: AgUiPart, path: string): SentFile {
+function fileOf({ source, metadata, ...part }: AgUiPart, path: string): SentFile | undefined {
+  if (!isFile(part)) return undefined;
   const mediaType = source?.mimeType || part.mimeType || "application/octet-stream";
   const named = part.filename ?? (isRecord(metadata) ? (metadata.filename ?? metadata.name) : undefined);
   const name = typeof named === "string" ? named.slice(0, 255) : undefined;
@@ -116,7 +125,10 @@ function fileOf({ source, metadata, ...part }: AgUiPart, path: string): SentFile
   return { mediaType, name, read };
 }
 
-/** Reads a history. A stored thread has all but its system messages, its last question and those `again`. */
+/**
+ * Reads a history. If the thread is stored, the server has the earlier messages already. Then only the system messages,
+ * the last question and the messages in `again` are read.
+ */
 export async function readAgUiHistory(
   context: ParseContext,
   messages: readonly Message[],
@@ -125,6 +137,7 @@ export async function readAgUiHistory(
 ): Promise<SentMessage[]> {
   const question = messages.findLast(({ role }) => role === "user");
   const answered = new Set(messages.map((message) => message.role === "tool" && message.toolCallId));
+  /** The calls that have been read, and whose results have not. */
   const open = new Set<string | undefined>();
   const history: SentMessage[] = [];
 
@@ -153,13 +166,7 @@ export async function readAgUiHistory(
       history.push(textMessage(path, "system", textsOf(message.content, path).join("\n")));
     } else if (isStored && message !== question && !again.has(message)) continue;
     else if (message.role === "user") {
-      const sent = Array.isArray(message.content)
-        ? (
-            await inSlices(
-              mapInSteps(message.content, (part) => (isFile(part) ? fileOf(part, path) : textsOf([part], path))),
-            )
-          ).flat()
-        : textsOf(message.content, path);
+      const sent = await inSlices(textsAndFiles(message.content, path, fileOf));
       fileCount += sent.filter((one) => typeof one !== "string").length;
       requireFewFiles(fileCount);
       history.push(await userMessage(context, path, sent, message === question));

@@ -16,11 +16,11 @@ import {
 
 export const UI_HEADERS = { "x-vercel-ai-ui-message-stream": "v1" };
 
-/** For each major of `ai`, the first release that does something. */
+/** For each major version of `ai`, the first release whose client has each feature. */
 const SINCE = {
-  /** It passes over a field that it does not know, where an earlier one fails. */
+  /** The client ignores a field that it does not know. An earlier one fails. */
   takesNewFields: { 6: "0.231", 7: "0.32" },
-  /** It builds a replayed message afresh, where an earlier one adds to the parts that it has. */
+  /** The client builds a replayed message afresh. An earlier one adds to the parts that it has. */
   replacesOnReplay: { 6: "0.304", 7: "0.138" },
 };
 
@@ -71,12 +71,16 @@ export interface EncoderOptions {
   urlOf: FileUrl;
   messageId?: string;
   held?: readonly HeldCall[];
-  /** The page's history is the only one, so it keeps its own results: the hooks must get them as they first were. */
+  /**
+   * No thread is stored, so the page will send its results again with each request. They are not replaced by the
+   * published ones, because the hooks must get the originals each time.
+   */
   keepsResults?: boolean;
   /** The client takes an approval's `reason`. */
   takesReason?: boolean;
   /** Whether a reply may be cut and made again. By default that is so if the agent has `resume`. */
   mayResume?: boolean;
+  /** Encodes chunks. The default makes a server-sent event of each. */
   write?: (...chunks: Chunk[]) => string;
 }
 
@@ -93,8 +97,8 @@ const FINISH_REASONS: Partial<Record<StopReason, string>> = {
 const ON_SERVER = { providerExecuted: true };
 
 /**
- * Removes the parts of the message's last step. No request says whether its client knows this chunk. One that does not
- * fails at it, and quotes it in its error, which is better than to keep text that is no part of the answer.
+ * Removes the parts of the message's last step. A request does not say whether its client knows this chunk. A client that
+ * does not will fail, with the hint in its error. That is better than keeping text which is not part of the answer.
  */
 const RESET_STEP = { type: "reset-step", hint: "run interrupted: the reply is being made again; resume the stream" };
 
@@ -117,7 +121,10 @@ export function aiSdkEncoder(options: EncoderOptions): StreamEncoder {
   const inputOf = ({ callId, name }: NamedCall, input: Json, providerExecuted = true) =>
     ({ type: "tool-input-available", toolCallId: idOf(callId), toolName: name, input, providerExecuted }) as const;
 
-  /** The chunks that made the parts of the last step. They are not known at first if the page has begun the message. */
+  /**
+   * The chunks of the current step, to be sent again after a reset. Undefined if no reset can come, or while the
+   * response is adding to a step that an earlier response began.
+   */
   let step: Chunk[] | undefined = mayResume && options.messageId === undefined ? [] : undefined;
 
   function write(...chunks: Chunk[]): string {

@@ -4,10 +4,18 @@ import { readWireCallId } from "../../schema/ids.ts";
 import type { Json } from "../../schema/json.ts";
 import type { Part } from "../../schema/parts.ts";
 import type { ClientResult } from "../../schema/requests.ts";
-import { createPacer, inSlices, isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
+import { createPacer, inSlices, isStepDue, type Steps } from "../../util/pace.ts";
 import { type CallOutcome, MAX_MESSAGES, resultMessage, type SentMessage, textMessage } from "../history.ts";
 import type { ParseContext } from "../parser.ts";
-import { isCallersOwn, requireFewFiles, type SentDecision, type SentFile, textsOf, userMessage } from "../ui/parser.ts";
+import {
+  isCallersOwn,
+  requireFewFiles,
+  type SentDecision,
+  type SentFile,
+  textsAndFiles,
+  textsOf,
+  userMessage,
+} from "../ui/parser.ts";
 
 // Parses what `useChat` posts.
 
@@ -78,6 +86,12 @@ export async function readUiHistory(
   messages: readonly PostedMessage[],
   { isUsed, readFile }: { isUsed(message: PostedMessage): boolean; readFile: FileReader },
 ): Promise<SentMessage[]> {
+  function fileOf(part: UiPart, path: string): SentFile | undefined {
+    if (part.type !== "file") return undefined;
+    const mediaType = part.mediaType || "application/octet-stream";
+    return { mediaType, name: part.filename ?? undefined, read: () => readFile(part, path) };
+  }
+
   const question = messages.findLast(({ role }) => role === "user");
   const history: SentMessage[][] = [];
   let fileCount = 0;
@@ -87,22 +101,15 @@ export async function readUiHistory(
     const { role, parts } = message;
     const path = `messages[${i}]`;
     if (role !== "system" && !isUsed(message)) continue;
-    const sent = parts.filter(({ type }) => type === "file");
-    fileCount += sent.length;
+    const files = parts.filter(({ type }) => type === "file");
+    fileCount += files.length;
     requireFewFiles(fileCount);
-    if (role !== "user" && sent.length > 0) context.ignore("file");
+    if (role !== "user" && files.length > 0) context.ignore("file");
     if (role === "system") history.push([textMessage(path, role, textsOf(parts, path).join("\n"))]);
     else if (role === "assistant") history.push(await inSlices(readReply(context, parts, path)));
     else {
-      const fileOf = (part: UiPart): SentFile => ({
-        mediaType: part.mediaType || "application/octet-stream",
-        name: part.filename ?? undefined,
-        read: () => readFile(part, path),
-      });
-      const content = await inSlices(
-        mapInSteps(parts, (part) => (part.type === "file" ? fileOf(part) : textsOf([part], path))),
-      );
-      history.push([await userMessage(context, path, content.flat(), message === question)]);
+      const content = await inSlices(textsAndFiles(parts, path, fileOf));
+      history.push([await userMessage(context, path, content, message === question)]);
     }
   }
   return history.flat();

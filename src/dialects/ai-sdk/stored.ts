@@ -18,7 +18,7 @@ import {
 
 // A stored run as `useChat` holds it. Its frames pass through the stream's own encoder, so the two cannot differ.
 
-/** A run's input. */
+/** A run's input as messages. What stands between two messages of the user's becomes one message of the assistant's. */
 export function* inputAsUiMessages(run: Run, urlOf: FileUrl): Steps<UiMessage[]> {
   const question = run.items.findLast((item) => isInputItem(item) && item.type === "message" && item.role === "user");
   const messages: UiMessage[] = [];
@@ -83,8 +83,8 @@ function splitAtJoins(reply: UiMessage, { id: runId, threadId }: Run): UiMessage
 }
 
 /**
- * Brings the calls that did not wait up to date in a chat's messages, which it is given last first. Otherwise each
- * would seem to await approval for good.
+ * Updates the calls that did not wait for their approval, which would otherwise seem to be pending for good. It must be
+ * given a chat's messages newest first.
  */
 export class PendingCalls {
   /** The runs of the calls whose outcomes a later message shows. */
@@ -105,11 +105,15 @@ export class PendingCalls {
     const dropped = new Set<ShownPart>();
     for (const marker of markers) {
       const call = calls.get(marker.id) ?? {};
-      const run = this.#shown.has(runOf(marker)) ? null : await this.#readFinal(runOf(marker));
-      if (run === undefined) continue;
+      // The message that shows the outcome shows the call too.
+      if (this.#shown.has(runOf(marker))) {
+        dropped.add(marker).add(call);
+        continue;
+      }
+      const run = await this.#readFinal(runOf(marker));
+      if (!run) continue;
       dropped.add(marker);
-      if (run) Object.assign(call, endOfCall(run));
-      else dropped.add(call);
+      Object.assign(call, endOfCall(run));
     }
     message.parts = message.parts.filter((part) => !dropped.has(part));
   }
@@ -184,7 +188,7 @@ class UiMessageBuilder {
     }
   }
 
-  /** In a live chat the page writes these into the message itself. */
+  /** No chunk carries a decision: in a live chat, the page writes it into the message itself. */
   addDecisions({ decisions, status }: Run): void {
     for (const { approvalId: id, decision, reason } of decisions) {
       const { part, reason: requestReason } = this.#asked.get(id) ?? {};
@@ -242,8 +246,8 @@ class UiMessageBuilder {
       default:
         Object.assign(this.message.metadata as object, chunk.messageMetadata);
         if (type.startsWith("data-")) this.message.parts.push({ type, ...chunk });
-        // It comes straight after its call's input. One that `ctx.emit` sent has no id.
-        if (type === "data-hookline-approval" && chunk.id) {
+        // An approval comes straight after its call's input.
+        if (isData({ type, id: chunk.id }, "approval")) {
           this.#asked.set(chunk.id, { part: this.#lastCall, reason: (chunk.data as { reason: string }).reason });
           this.#latest.set(this.#lastCall, chunk.id);
         }

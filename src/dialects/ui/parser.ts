@@ -1,15 +1,15 @@
 import * as z from "zod";
 import { Refusal, wrongField } from "../../schema/errors.ts";
 import type { MessageFile } from "../../schema/files.ts";
-import { JsonObject } from "../../schema/json.ts";
+import { isEmpty, JsonObject } from "../../schema/json.ts";
 import { ModelSettings } from "../../schema/messages.ts";
 import type { Part } from "../../schema/parts.ts";
 import { type CallerTool, type Decision, MAX_FILES, RunRequest, ToolName } from "../../schema/requests.ts";
 import type { Acceptable } from "../../schema/terms.ts";
-import { createPacer, isStepDue, type Steps } from "../../util/pace.ts";
+import { createPacer, isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
 import { type SentMessage, textMessage } from "../history.ts";
 import { MAX_TOOLS, type ParseContext, type ParsedRequest, readAllAt } from "../parser.ts";
-import { asFields } from "../wire.ts";
+import { asFields, type Fields } from "../wire.ts";
 
 // What the parsers of `useChat` and of AG-UI have in common. A field is checked only if the agent accepts it, since
 // otherwise it is ignored, and may mean something else to the page that sent it. No provider speaks these formats, so
@@ -24,15 +24,15 @@ const ToolList = z.array(SentTool.extend({ name: ToolName })).max(MAX_TOOLS);
 
 /** A list of tools, or an object of them by name. */
 export function* readUiTools(context: ParseContext, sent: object | null | undefined): Steps<CallerTool[] | undefined> {
-  const entries = Array.isArray(sent) ? sent : Object.keys(sent ?? {});
-  if (entries.length === 0) return undefined;
-  context.require("tools", "tools");
   const named = (name: string) => {
     const { description, parameters, inputSchema } = asFields(asFields(sent)[name]);
     return { name, description, parameters, inputSchema };
   };
-  // A list that is too long is refused whatever it holds.
-  const list = entries === sent || entries.length > MAX_TOOLS ? entries : entries.map(named);
+  // One tool over the limit is enough for the list to be refused.
+  const names = Array.isArray(sent) ? undefined : Object.keys(sent ?? {}).slice(0, MAX_TOOLS + 1);
+  const list = names?.map(named) ?? (sent as unknown[]);
+  if (list.length === 0) return undefined;
+  context.require("tools", "tools");
   return (yield* readAllAt("tools", ToolList, list)).map(({ name, description, parameters, inputSchema }) => ({
     name,
     description,
@@ -40,45 +40,32 @@ export function* readUiTools(context: ParseContext, sent: object | null | undefi
   }));
 }
 
-const OPTIONS = {
-  metadata: "thread",
-  instructions: "instructions",
-  settings: "settings",
-  model: "model",
-  toolChoice: "tools",
-  output: "output",
-} as const satisfies Partial<Record<keyof RunRequest, Acceptable>>;
+type Option = [field: string, word: Acceptable, schema: z.ZodType];
 
-type Option = keyof typeof OPTIONS;
+/** The fields that a page may add to its body, each with what the agent must accept. A setting may stand by itself. */
+const OPTIONS: Option[] = [
+  ["metadata", "thread", RunRequest.shape.metadata],
+  ["instructions", "instructions", RunRequest.shape.instructions],
+  ["settings", "settings", RunRequest.shape.settings],
+  ["model", "model", RunRequest.shape.model],
+  ["toolChoice", "tools", RunRequest.shape.toolChoice],
+  ["output", "output", RunRequest.shape.output],
+  ...Object.entries(ModelSettings.shape).map(([field, schema]): Option => [field, "settings", schema]),
+  ["system", "instructions", z.string()],
+];
 
-const OPTION_SCHEMAS = Object.fromEntries(
-  Object.keys(OPTIONS).map((field) => [field, RunRequest.shape[field as Option]]),
-);
-const SYSTEM = { system: z.string() };
+export const OPTION_NAMES: readonly string[] = OPTIONS.map(([field]) => field);
 
-export const OPTION_NAMES: readonly string[] = [...Object.keys(OPTIONS), "system", ...Object.keys(ModelSettings.shape)];
-
-/**
- * The fields of a run request that a page may add to its body. A setting may also stand by itself.
- * `instructions` and `system` are given back as the first messages of the history.
- */
-export function* readOptions(context: ParseContext, body: Record<string, unknown>): Steps<ParsedRequest> {
-  /** Those of these fields that were sent and are taken, each checked against its schema. */
-  function* take(schemas: z.ZodRawShape, wordFor: (field: string) => Acceptable): Steps<object> {
-    const taken: Record<string, unknown> = {};
-    for (const [field, schema] of Object.entries(schemas)) {
-      const isTaken = body[field] !== undefined && body[field] !== null && context.takes(wordFor(field), field);
-      if (isTaken) taken[field] = yield* readAllAt(field, schema as z.ZodType, body[field]);
-    }
-    return taken;
+/** Reads the options in a body. `system` and `instructions` become the first messages of the history. */
+export function* readOptions(context: ParseContext, body: Fields): Steps<ParsedRequest> {
+  const taken: Fields = {};
+  const settings: Fields = {};
+  for (const [field, word, schema] of OPTIONS) {
+    if (body[field] === undefined || body[field] === null || !context.takes(word, field)) continue;
+    (field in ModelSettings.shape ? settings : taken)[field] = yield* readAllAt(field, schema, body[field]);
   }
-  const { instructions, ...options }: Partial<RunRequest> = yield* take(
-    OPTION_SCHEMAS,
-    (field) => OPTIONS[field as Option],
-  );
-  const loose = yield* take(ModelSettings.shape, () => "settings");
-  if (Object.keys(loose).length > 0) options.settings = { ...loose, ...options.settings };
-  const { system }: { system?: string } = yield* take(SYSTEM, () => "instructions");
+  const { system, instructions, ...options }: Partial<RunRequest & { system: string }> = taken;
+  if (!isEmpty(settings)) options.settings = { ...settings, ...options.settings };
   const texts = Object.entries({ system, instructions });
   return { ...options, history: texts.flatMap(([path, text]) => (text ? textMessage(path, "system", text) : [])) };
 }
@@ -93,6 +80,16 @@ const MAX_FILES_IN_HISTORY = 1000;
 /** Bounds the work of reading a history: a part of a few bytes may cost a read of the store. */
 export function requireFewFiles(inHistory: number): void {
   if (inHistory > MAX_FILES_IN_HISTORY) throw wrongField("messages", `May have ${MAX_FILES_IN_HISTORY} files at most`);
+}
+
+/** The texts and files of a user's message, in order. `fileOf` gives nothing for a part that is not a file. */
+export function* textsAndFiles<Sent extends SentPart>(
+  content: string | readonly Sent[] | null | undefined,
+  path: string,
+  fileOf: (part: Sent, path: string) => SentFile | undefined,
+): Steps<(string | SentFile)[]> {
+  if (typeof content === "string") return [content];
+  return (yield* mapInSteps(content ?? [], (part) => fileOf(part, path) ?? textsOf([part], path))).flat();
 }
 
 /**
@@ -131,7 +128,10 @@ export async function userMessage(
 /** A person's answer to an approval. */
 export type SentDecision = Decision & { approvalId: string };
 
-/** Whether a call in a client's history is its own. What the agent's tools did is known only from a stored thread. */
+/**
+ * Whether a call in a client's history is to one of the client's own tools, and may be read. A client could make up what
+ * the agent's tools did, so that is taken only from a stored thread.
+ */
 export function isCallersOwn(context: ParseContext, name: string): boolean {
   const isAgents = context.agent.tools.some((tool) => tool.name === name) || !ToolName.safeParse(name).success;
   if (isAgents) context.ignore("tool_calls", "thread");
@@ -140,11 +140,10 @@ export function isCallersOwn(context: ParseContext, name: string): boolean {
   return isOwn;
 }
 
+type SentPart = { type: string; text?: string };
+
 /** The texts of a message, which is a string or parts. */
-export function textsOf(
-  sent: string | readonly { type: string; text?: string }[] | null | undefined,
-  path: string,
-): string[] {
+export function textsOf(sent: string | readonly SentPart[] | null | undefined, path: string): string[] {
   if (typeof sent === "string") return [sent];
   const texts: string[] = [];
   for (const { type, text } of sent ?? []) {
