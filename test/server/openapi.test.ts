@@ -89,6 +89,21 @@ test("its examples fit their schemas", () => {
   expect(lenient({ $ref: "#/components/schemas/Frame" }, { type: "custom", name: "no data" })).not.toBe("fits");
 });
 
+test("it lists the stop reason of a message that ends at a stop sequence", async () => {
+  const usage = { inputTokens: 1, outputTokens: 1 };
+  async function* stream() {
+    yield [
+      { type: "text", text: "Hi." },
+      { type: "finish", reason: "stop", usage, stopSequence: "END" },
+    ];
+  }
+  const server = await serve({ agents: { main: { model: { name: "m", stream }, accepts: ["settings"] } } });
+  const body = { model: "main", messages: [{ role: "user", content: "hi" }], max_tokens: 9, stop_sequences: ["END"] };
+  const message = await (await server.request("POST", "/v1/messages", body)).json();
+  expect(message.stop_reason).toBe("stop_sequence");
+  expect(lenient({ $ref: "#/components/schemas/AnthropicMessage" }, message)).toBe("fits");
+});
+
 test("real responses and frames fit it, for every operation and every type of frame", async () => {
   const tools = {
     look: spyTool((_, ctx) => ctx.emit("note", 1).then(() => "seen")),

@@ -11,9 +11,7 @@ interface Header {
   schema: object;
 }
 
-export type RequestHeader = "Last-Event-ID" | "Idempotency-Key" | "x-thread-id" | "x-ai-sdk-version";
-
-export const REQUEST_HEADERS: Record<RequestHeader, Header> = {
+export const REQUEST_HEADERS = {
   "Last-Event-ID": { description: "The same as `after`, and wins over it.", schema: { type: "integer", minimum: 0 } },
   "x-ai-sdk-version": {
     description: "The page's version of `ai`, such as `7.1.5`. What older versions cannot take is left out.",
@@ -25,20 +23,13 @@ export const REQUEST_HEADERS: Record<RequestHeader, Header> = {
   },
   "x-thread-id": {
     description: "Use this stored thread's history, and take only the last user message from the body.",
-    schema: inlineSchema(ThreadId),
+    schema: inlineSchema(ThreadId) as object,
   },
-};
+} satisfies Record<string, Header>;
 
-export type ResponseHeader =
-  | "x-run-id"
-  | "x-thread-id"
-  | "x-hookline-resumable"
-  | "x-hookline-joined"
-  | "x-should-retry"
-  | "x-vercel-ai-ui-message-stream"
-  | "Retry-After";
+export type RequestHeader = keyof typeof REQUEST_HEADERS;
 
-export const RESPONSE_HEADERS: Record<ResponseHeader, Header> = {
+export const RESPONSE_HEADERS = {
   "x-run-id": { description: "The run.", schema: text },
   "x-thread-id": { description: "The run's thread.", schema: text },
   "x-hookline-resumable": {
@@ -52,7 +43,9 @@ export const RESPONSE_HEADERS: Record<ResponseHeader, Header> = {
   "x-should-retry": { description: "`false` if a repeat could run tools again, or cannot succeed.", schema: text },
   "x-vercel-ai-ui-message-stream": { description: "The protocol's version.", schema: { const: "v1" } },
   "Retry-After": { description: "Seconds to wait.", schema: { type: "integer" } },
-};
+} satisfies Record<string, Header>;
+
+export type ResponseHeader = keyof typeof RESPONSE_HEADERS;
 
 export function headerRefs(names: readonly ResponseHeader[] = []): object | undefined {
   if (names.length === 0) return undefined;
@@ -66,7 +59,7 @@ const MEANINGS: Record<ErrorCode, string> = {
   invalid_request: "the request is malformed; `details.fields` names each wrong field",
   unsupported: "the request has something that the agent does not accept, or the model cannot take",
   unauthorized: "the key is missing or not valid",
-  forbidden: "these credentials may not decide this approval, or read the metrics",
+  forbidden: "these credentials may not decide this approval, join this run, or act as an admin",
   forbidden_origin: "the Origin or Host is not allowed",
   inbound_blocked: "a hook refused the request",
   not_found: "there is no such agent, run, thread, file or wait for this caller",

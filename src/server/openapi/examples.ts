@@ -26,7 +26,7 @@ export const FRAMES: { [Each in Frame as Each["type"]]: Omit<Each, "type"> } = {
     items: [
       {
         id: "item_0my2my7uk2CriCT19ZuMue_j5f0c2b9e41aa_0",
-        runId: "run_0my2my7uk2CriCT19ZuMue",
+        runId,
         createdAt: "2026-01-31T09:30:00.000Z",
         type: "message",
         role: "user",

@@ -89,7 +89,7 @@ export const GATEWAY_SCHEMAS = {
     id: z.string(),
     type: z.literal("message"),
     content: parts("text", "thinking", "tool_use"),
-    stop_reason: z.enum(["end_turn", "tool_use", "max_tokens", "refusal"]),
+    stop_reason: z.enum(["end_turn", "stop_sequence", "tool_use", "max_tokens", "refusal"]),
     usage: z.looseObject({ input_tokens: z.int(), output_tokens: z.int() }),
   }),
   AnthropicError: z.object({
