@@ -18,18 +18,18 @@ import {
   post,
   postDecision,
   postResults,
+  type Reconnect,
   type RequestOptions,
   requireSuccess,
   runPath,
 } from "./http.ts";
 import { type CallOutcome, listPending, outcomeOfCall } from "./pending.ts";
 import { type ClientRequest, isSchema, type Schema, type TypedRun, toRunRequest, typedRun } from "./request.ts";
-import { pollRun, type Reconnect, type ReconnectFor, readRun, reconnectPolicy, retry } from "./retry.ts";
-import type { NumberedFrame } from "./stream.ts";
-import { createStream, type RunStream } from "./stream.ts";
+import { pollRun, readRun, retry } from "./retry.ts";
+import { createStream, type NumberedFrame, type RunStream } from "./stream.ts";
 import { type ApprovalHandler, nextAnswer, type ToolHandlers } from "./tools.ts";
 
-interface Abortable {
+export interface Abortable {
   signal?: AbortSignal;
 }
 
@@ -115,19 +115,17 @@ export interface ClientOptions extends HttpOptions {
 }
 
 export function createClient(options: ClientOptions): Client {
-  const http = createHttp(options);
-  const reconnectFor = reconnectPolicy(http, options.reconnect ?? {});
+  const http = createHttp(options, options.reconnect ?? {});
   const get = <T>(path: string, { signal }: Abortable = {}, query?: RequestOptions["query"]) =>
     http.json<T>(path, { query, signal });
   const remove = async (path: string, { signal }: Abortable = {}) =>
     void (await http.text(path, { method: "DELETE", signal }));
 
   const client: Client = {
-    ...runMethods(http, reconnectFor),
+    ...runMethods(http),
     listPending: (threadId, options) => listPending(client, threadId, options),
     async waitForOutcome(runId, { signal } = {}) {
-      const read = () => readRun(http, reconnectFor, runId, signal);
-      return outcomeOfCall(client, await pollRun(read, ({ endedAt }) => endedAt !== null, signal), { signal });
+      return outcomeOfCall(client, await pollRun(http, runId, ({ endedAt }) => endedAt !== null, signal), { signal });
     },
     cancel: (runId, { signal } = {}) => http.json(runPath(runId, "/cancel"), { method: "POST", signal }),
     getRun: (runId, options) => get(runPath(runId), options),
@@ -162,16 +160,15 @@ type RunMethods = Pick<
 >;
 
 /** The methods that start or resume a run, or follow one until it ends or pauses. */
-function runMethods(http: Http, reconnectFor: ReconnectFor): RunMethods {
+function runMethods(http: Http): RunMethods {
   const send = ({ path, options }: Post, signal?: AbortSignal) => http.json<Run>(path, { ...options, signal });
 
-  function whenStopped(runId: string, signal?: AbortSignal): Promise<Run> {
-    const read = () => readRun(http, reconnectFor, runId, signal);
-    return pollRun(read, ({ status }) => status !== "running", signal);
-  }
+  const whenStopped = (runId: string, signal?: AbortSignal) =>
+    pollRun(http, runId, ({ status }) => status !== "running", signal);
 
-  /** A server that is stopping answers with the run still running, and another goes on with it. */
-  const outcomeOf = (run: Run, signal?: AbortSignal) => (run.status === "running" ? whenStopped(run.id, signal) : run);
+  /** A server that is shutting down answers while the run is still running. The run is then polled until it stops. */
+  const pollIfRunning = (run: Run, signal?: AbortSignal) =>
+    run.status === "running" ? whenStopped(run.id, signal) : run;
 
   /** Sends a decision or results, and gives the run when it next ends or pauses. */
   async function answer(runId: string, request: Post, signal?: AbortSignal): Promise<Run> {
@@ -183,13 +180,13 @@ function runMethods(http: Http, reconnectFor: ReconnectFor): RunMethods {
         throw error;
       }
     }
-    const answered = await retry(reconnectFor(runId), "known", signal, attempt);
-    if (!(answered instanceof HooklineError)) return outcomeOf(answered, signal);
+    const answered = await retry(http.reconnectFor(runId), "known", signal, attempt);
+    if (!(answered instanceof HooklineError)) return pollIfRunning(answered, signal);
 
     // An earlier attempt may have been taken before its connection was cut.
-    if (request.isIn?.(await readRun(http, reconnectFor, runId, signal)) === false) throw answered;
+    if (request.isRecordedIn?.(await readRun(http, runId, signal)) === false) throw answered;
     const run = await whenStopped(runId, signal);
-    if (request.isIn || run.status !== "cancelled") return run;
+    if (request.isRecordedIn || run.status !== "cancelled") return run;
     throw connectionError("the request was cut, and the run was cancelled", { runId });
   }
 
@@ -208,14 +205,11 @@ function runMethods(http: Http, reconnectFor: ReconnectFor): RunMethods {
       // Any other run ends with its request, so there would be nothing to come back for.
       const outlivesRequest = request.background || request.onDisconnect === "continue";
       const key = idempotencyKey ?? (outlivesRequest ? randomKey() : undefined);
-      const start = () =>
-        send(
-          post("v1/runs", () => toRunRequest(request), key),
-          signal,
-        );
+      const create = post("v1/runs", () => toRunRequest(request), key);
+      const start = () => send(create, signal);
       const contact = http.hasSucceeded() ? "known" : "none";
-      const run = await (outlivesRequest ? retry(reconnectFor(), contact, signal, start) : start());
-      return finish(request.background ? run : await outcomeOf(run, signal), withSchema(request, options));
+      const run = await (outlivesRequest ? retry(http.reconnectFor(), contact, signal, start) : start());
+      return finish(request.background ? run : await pollIfRunning(run, signal), withSchema(request, options));
     },
 
     // The server cannot tell a lost connection from a client that left on purpose. So by default it is told to continue
@@ -223,14 +217,14 @@ function runMethods(http: Http, reconnectFor: ReconnectFor): RunMethods {
     stream({ onDisconnect, ...request }, options = {}) {
       const body = () => toRunRequest({ ...request, onDisconnect: onDisconnect ?? "continue" });
       const outlivesStream = onDisconnect === "continue" || request.background;
-      return createStream(http, reconnectFor, withSchema(request, options), {
+      return createStream(http, withSchema(request, options), {
         start: post("v1/runs/stream", body, options.idempotencyKey ?? randomKey()),
         mayJoin: request.ifBusy === "join",
         cancelledBy: outlivesStream ? undefined : onDisconnect ? "server" : "client",
       });
     },
 
-    events: (runId, options = {}) => createStream(http, reconnectFor, options, { runId, after: options.after }),
+    events: (runId, options = {}) => createStream(http, options, { runId, after: options.after }),
 
     wait: async (runId, options = {}) => finish(await whenStopped(runId, options.signal), options),
 
@@ -238,7 +232,7 @@ function runMethods(http: Http, reconnectFor: ReconnectFor): RunMethods {
       finish(await answer(runId, postDecision(runId, approvalId, decision), options.signal), options),
 
     decideStream: (runId, approvalId, decision, options = {}) =>
-      createStream(http, reconnectFor, options, {
+      createStream(http, options, {
         start: postDecision(runId, approvalId, decision),
         runId,
         startsAt: afterPause((frame) => frame.type === "approval.request" && frame.approvalId === approvalId),
@@ -248,7 +242,7 @@ function runMethods(http: Http, reconnectFor: ReconnectFor): RunMethods {
       finish(await answer(runId, postResults(runId, results), options.signal), options),
 
     sendResultsStream: (runId, results, options = {}) =>
-      createStream(http, reconnectFor, options, {
+      createStream(http, options, {
         start: postResults(runId, results),
         runId,
         startsAt: afterPause((frame) => frame.type === "tool.request" && frame.callId === results[0]?.callId),

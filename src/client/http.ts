@@ -14,6 +14,15 @@ export interface HttpOptions {
   fetch?: (request: Request) => Awaitable<Response>;
 }
 
+export interface Reconnect {
+  /** How many times in a row to try again without getting anything new. The default is 6, and 16 for a resumable run. */
+  attempts: number;
+  /** The first wait, which doubles up to 20 times itself. The default is 250. */
+  delayMs: number;
+  /** A connection that is silent for this long is taken as cut. The server pings every 5 s. The default is 30,000. */
+  idleMs: number;
+}
+
 export interface RequestOptions {
   method?: "POST" | "PATCH" | "DELETE";
   query?: Record<string, string | number | boolean | undefined>;
@@ -27,16 +36,16 @@ export interface RequestOptions {
 export interface Post {
   path: string;
   options: RequestOptions;
-  /** For a decision that is found to have been made already: whether the run has this one, rather than another's. */
-  isIn?(run: Run): boolean;
+  /** Only for a decision. If the approval turns out to be decided, tells whether it was by this request. */
+  isRecordedIn?(run: Run): boolean;
 }
 
 /** Each method resolves only for a 2xx response. Otherwise it throws a `HooklineError`, or the signal's reason. */
 export interface Http {
   /** Whether any request has succeeded, which shows that the address is right. */
   hasSucceeded(): boolean;
-  /** Whether the server has said that this run outlives it. */
-  isResumable(runId: string): boolean;
+  /** How to reconnect for a run, or before there is one. A run that outlives its server gets more attempts. */
+  reconnectFor(runId?: string): Reconnect;
   send(path: string, options?: RequestOptions): Promise<Response>;
   text(path: string, options?: RequestOptions): Promise<string>;
   blob(path: string, options?: RequestOptions): Promise<Blob>;
@@ -46,7 +55,14 @@ export interface Http {
 /** A client remembers this many resumable runs: those that it last heard of. */
 const MAX_RESUMABLE = 10_000;
 
-export function createHttp({ baseUrl, apiKey, headers: shared, fetch: send = fetch }: HttpOptions): Http {
+/** By default these take about 13 s, and about a minute. */
+const ATTEMPTS = 6;
+const RESUMABLE_ATTEMPTS = 16;
+
+export function createHttp(
+  { baseUrl, apiKey, headers: shared, fetch: send = fetch }: HttpOptions,
+  { attempts, delayMs = 250, idleMs = 30_000 }: Partial<Reconnect>,
+): Http {
   const base = readBaseUrl(baseUrl);
   let succeeded = false;
   const resumable = new Set<string | null>();
@@ -91,7 +107,11 @@ export function createHttp({ baseUrl, apiKey, headers: shared, fetch: send = fet
 
   return {
     hasSucceeded: () => succeeded,
-    isResumable: (runId) => resumable.has(runId),
+    reconnectFor: (runId = "") => ({
+      attempts: attempts ?? (resumable.has(runId) ? RESUMABLE_ATTEMPTS : ATTEMPTS),
+      delayMs,
+      idleMs,
+    }),
     send: request,
     text: async (path, options) => read(await request(path, options), options),
     async blob(path, options) {
@@ -147,7 +167,7 @@ export function postDecision(runId: string, approvalId: string, decision: Decisi
     (!made.edited || decision.input !== undefined);
   return {
     ...post(runPath(runId, `/approvals/${encodeURIComponent(approvalId)}`), decision),
-    isIn: ({ decisions }) => decisions.some(isThis),
+    isRecordedIn: ({ decisions }) => decisions.some(isThis),
   };
 }
 

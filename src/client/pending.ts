@@ -1,9 +1,7 @@
-// Calls that do not wait. Each awaits approval in a run of its own, which is on no list of its thread's runs.
+// Calls that a run does not wait for. Each awaits approval in a run of its own, which is not listed among its thread's.
 
 import type { Page, Run } from "../schema/runs.ts";
-import type { Client } from "./client.ts";
-
-type Options = Parameters<Client["getRun"]>[1];
+import type { Abortable, Client } from "./client.ts";
 
 /** How a call that did not wait has ended. */
 export interface CallOutcome {
@@ -23,7 +21,7 @@ export async function* entries<T>(read: (cursor: string | undefined) => Promise<
   }
 }
 
-export async function listPending(client: Client, threadId: string, options: Options): Promise<Run[]> {
+export async function listPending(client: Client, threadId: string, options?: Abortable): Promise<Run[]> {
   const runIds = new Set<string>();
   for await (const item of entries((cursor) => client.listItems(threadId, { limit: 1000, cursor }, options))) {
     if (item.type !== "tool_result") continue;
@@ -35,8 +33,8 @@ export async function listPending(client: Client, threadId: string, options: Opt
   return runs.filter(({ status }) => status === "paused");
 }
 
-/** `call` has ended. If it completed, some run of the thread has already taken its outcome. */
-export async function outcomeOfCall(client: Client, call: Run, options: Options): Promise<CallOutcome> {
+/** Finds the run that was given an ended call's outcome. A call completes only once some run has taken that. */
+export async function outcomeOfCall(client: Client, call: Run, options: Abortable): Promise<CallOutcome> {
   if (call.parentRunId === null) throw new TypeError(`${call.id} is not the run of a call; pass a pendingRunId`);
   if (call.status !== "completed") return { call, reply: undefined };
   const { threadId } = await client.getRun(call.parentRunId, options);

@@ -76,11 +76,10 @@ export async function parseObject<T>(
 ): Promise<T> {
   const result = await schema["~standard"].validate(object);
   if (!result.issues) return result.value;
-  const issues = result.issues.map(({ message, path = [] }) =>
-    [["object", ...path.map((part) => String(typeof part === "object" ? part.key : part))].join("."), message].join(
-      ": ",
-    ),
-  );
+  const issues = result.issues.map(({ message, path = [] }) => {
+    const keys = path.map((part) => String(typeof part === "object" ? part.key : part));
+    return `${["object", ...keys].join(".")}: ${message}`;
+  });
   const message = `the answer does not fit the schema: ${issues.join("; ")}`;
   throw new HooklineError({ code: "invalid_output", message, ...facts });
 }

@@ -1,44 +1,17 @@
 import type { Run } from "../schema/runs.ts";
 import { sleep } from "../util/async.ts";
-import { HooklineError, type Http, runPath } from "./http.ts";
+import { HooklineError, type Http, type Reconnect, runPath } from "./http.ts";
 
 // When a request that is safe to repeat is sent again, so that a restart of the server is only a delay.
 
-export interface Reconnect {
-  /** How many times in a row to try again without getting anything new. The default is 6, and 16 for a resumable run. */
-  attempts: number;
-  /** The first wait, which doubles up to 20 times itself. The default is 250. */
-  delayMs: number;
-  /** A connection that is silent for this long is taken as cut. The server pings every 5 s. The default is 30,000. */
-  idleMs: number;
-}
-
-/** How to reconnect for a run, or before there is one. */
-export type ReconnectFor = (runId?: string) => Reconnect;
-
-/** By default these take about 13 s, and about a minute. */
-const ATTEMPTS = 6;
-const RESUMABLE_ATTEMPTS = 16;
-
-export function reconnectPolicy(
-  http: Http,
-  { attempts, delayMs = 250, idleMs = 30_000 }: Partial<Reconnect>,
-): ReconnectFor {
-  return (runId = "") => ({
-    attempts: attempts ?? (http.isResumable(runId) ? RESUMABLE_ATTEMPTS : ATTEMPTS),
-    delayMs,
-    idleMs,
-  });
-}
-
-/** What is known of a server: nothing, that it has been there, or that it has begun the work which is being followed. */
+/** `none`: the server has never answered. `known`: it has answered before. `working`: it has begun this request's work. */
 export type Contact = "none" | "known" | "working";
 
 /** Fewer attempts are made at a server that has never answered, since the address is probably wrong. */
 const FIRST_ATTEMPTS = 2;
 const MAX_DELAY_FACTOR = 20;
 
-/** Whether to try again. Until the server has begun the work, its refusals are the caller's to hear of. */
+/** Whether to try again. Until the server has begun the work, a refusal is thrown at once, unless it is due to a restart. */
 export function isTransient({ code, status = 0, details, run }: HooklineError, contact: Contact): boolean {
   if (code === "connection_error") return true;
   if (run || contact === "none") return false;
@@ -73,13 +46,8 @@ export async function retry<T>(
   }
 }
 
-export function readRun(
-  http: Http,
-  reconnectFor: ReconnectFor,
-  runId: string,
-  signal: AbortSignal | undefined,
-): Promise<Run> {
-  return retry(reconnectFor(runId), "working", signal, () => http.json<Run>(runPath(runId), { signal }));
+export function readRun(http: Http, runId: string, signal: AbortSignal | undefined): Promise<Run> {
+  return retry(http.reconnectFor(runId), "working", signal, () => http.json<Run>(runPath(runId), { signal }));
 }
 
 const FIRST_POLL_MS = 50;
@@ -87,12 +55,13 @@ const MAX_POLL_MS = 2000;
 
 /** Reads a run, ever less often, until `isReady`. */
 export async function pollRun(
-  read: () => Promise<Run>,
+  http: Http,
+  runId: string,
   isReady: (run: Run) => boolean,
   signal: AbortSignal | undefined,
 ): Promise<Run> {
   for (let delay = FIRST_POLL_MS; ; delay = Math.min(delay * 2, MAX_POLL_MS)) {
-    const run = await read();
+    const run = await readRun(http, runId, signal);
     if (isReady(run)) return run;
     await sleep(delay, signal);
   }

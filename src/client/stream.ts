@@ -14,7 +14,7 @@ import {
   runPath,
 } from "./http.ts";
 import { parseObject } from "./request.ts";
-import { backOff, type Contact, hasAttemptsLeft, isTransient, type ReconnectFor, readRun } from "./retry.ts";
+import { backOff, type Contact, hasAttemptsLeft, isTransient, readRun } from "./retry.ts";
 import { nextAnswer, type ToolHandlers } from "./tools.ts";
 
 type Typed<Event, T> = Event extends { type: "output.ready" | "run.complete" }
@@ -39,18 +39,17 @@ export interface RunStream<T = Json> extends AsyncIterable<StreamEvent<T>> {
 
 export function createStream<T>(
   http: Http,
-  reconnectFor: ReconnectFor,
   { signal = new AbortController().signal, schema, tools, onApproval }: RunOptions<T>,
   source: Source,
 ): RunStream<T> {
-  const position: Position & { status: RunStream["status"] } = {
+  const position: Position = {
     runId: source.runId,
     threadId: undefined,
     joined: false,
     lastEventId: source.after,
     status: undefined,
   };
-  const currentRun = () => readRun(http, reconnectFor, position.runId ?? "", signal);
+  const currentRun = () => readRun(http, position.runId ?? "", signal);
 
   /** The request that answers a pause, if the handlers have an answer. */
   async function answerPause(): Promise<Post | undefined> {
@@ -59,7 +58,7 @@ export function createStream<T>(
 
   async function* read(): AsyncGenerator<StreamEvent<T>> {
     signal.throwIfAborted();
-    const frameReader = createFrameReader(http, reconnectFor, { ...source, tools }, position, signal);
+    const frameReader = createFrameReader(http, { ...source, tools }, position, signal);
     try {
       for await (const frames of frameReader.frames()) {
         for (const { id, frame } of frames) {
@@ -113,12 +112,8 @@ interface Source {
   tools?: ToolHandlers;
 }
 
-interface Position {
-  runId: string | undefined;
-  threadId: string | undefined;
-  joined: boolean;
-  lastEventId: number | undefined;
-}
+/** What a stream shows its caller of where it is. The stream and its reader both update it. */
+type Position = { -readonly [Key in keyof RunStream & string]: RunStream[Key] };
 
 /** Reads one stream's frames, reconnecting as often as it takes. */
 interface FrameReader {
@@ -136,13 +131,7 @@ const STABLE_MS = 10_000;
 /** The longest that cancelling a run may take, after its stream has been left. */
 const CANCEL_TIMEOUT_MS = 5000;
 
-function createFrameReader(
-  http: Http,
-  reconnectFor: ReconnectFor,
-  source: Source,
-  position: Position,
-  signal: AbortSignal,
-): FrameReader {
+function createFrameReader(http: Http, source: Source, position: Position, signal: AbortSignal): FrameReader {
   let { start } = source;
   let resuming = false;
   let mustCancel = source.cancelledBy === "client";
@@ -151,7 +140,7 @@ function createFrameReader(
   let pending: Promise<Response> | undefined;
   let closing: Promise<void> | undefined;
 
-  const reconnect = () => reconnectFor(position.runId);
+  const reconnect = () => http.reconnectFor(position.runId);
 
   async function connect(): Promise<Response> {
     connection = new AbortController();
@@ -189,7 +178,7 @@ function createFrameReader(
   }
 
   async function wasTaken(): Promise<boolean> {
-    return start?.isIn?.(await readRun(http, reconnectFor, position.runId ?? "", signal)) ?? true;
+    return start?.isRecordedIn?.(await readRun(http, position.runId ?? "", signal)) ?? true;
   }
 
   async function* frames(): AsyncGenerator<NumberedFrame[], undefined> {
@@ -223,6 +212,7 @@ function createFrameReader(
       cut = !resuming;
       if (resuming) {
         resuming = false;
+        // Answering a pause is no failure, so the next connection starts from none.
         failures = -1;
         continue;
       }

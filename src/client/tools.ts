@@ -49,6 +49,7 @@ function runTools(
   async function runOne({ callId, name, input }: ToolRequest): Promise<ClientResult> {
     try {
       const output = await handlers[name]?.(input, { callId, signal });
+      // `toJson` does the same, but its module would bring zod into the client.
       return { callId, output: JSON.parse(JSON.stringify(output) ?? "null") as Json };
     } catch (error) {
       return { callId, error: error instanceof Error ? error.message : String(error) };
