@@ -16,7 +16,7 @@ export interface AiSdkModel {
   doStream(options: never): PromiseLike<{ stream: ReadableStream<unknown> }>;
 }
 
-export interface AiSdkOptions {
+interface AiSdkOptions {
   /** In US dollars for a million tokens. The default is the price list's. */
   price?: Price | undefined;
 }

@@ -1,10 +1,10 @@
 import { finishEvent } from "../dialects/decoder.ts";
 import type { ToolMessage } from "../dialects/fit/turns.ts";
 import { fileKind, type MessageFile } from "../schema/files.ts";
-import { isRecord, type Json, type JsonObject, jsonText } from "../schema/json.ts";
+import { isRecord, type Json, type JsonObject, jsonText, parseJson } from "../schema/json.ts";
 import { sleep } from "../util/async.ts";
 import { base64ToText } from "../util/encoding.ts";
-import { createPacer, type Pacer } from "../util/pace.ts";
+import { inSlices, type Steps } from "../util/pace.ts";
 import type { ModelEvent, ModelRequest, ToolSpec } from "./model.ts";
 
 const READING_DELAY_MS = 40;
@@ -22,9 +22,8 @@ export async function* demoReply(
   request: ModelRequest,
   delayMs: number | undefined,
 ): AsyncGenerator<ModelEvent[], void> {
-  const pace = createPacer(request.signal);
-  const { text, call } = await compose(request, pace);
-  const deltas = await cut(text, pace);
+  const { text, call } = await compose(request);
+  const deltas = await inSlices(toDeltas(text), request.signal);
   const pause = delayMs ?? Math.min(READING_DELAY_MS, MAX_ANSWER_MS / deltas.length);
   for (const delta of deltas) {
     if (pause > 0) await sleep(pause, request.signal);
@@ -41,10 +40,8 @@ export async function* demoReply(
   yield [...last, finishEvent("stop", call ? 1 : 0, usage)];
 }
 
-async function compose(
-  { messages, tools, toolChoice, output }: ModelRequest,
-  pace: Pacer,
-): Promise<{ text: string; call?: DemoCall }> {
+async function compose(request: ModelRequest): Promise<{ text: string; call?: DemoCall }> {
+  const { messages, tools, toolChoice, output, signal } = request;
   const turn = messages.findLastIndex((message) => message.role === "user");
   const user = messages[turn];
   const said = user?.role === "user" ? user.content : "";
@@ -53,13 +50,13 @@ async function compose(
     typeof toolChoice === "object" ? name === toolChoice.name : toolChoice !== "none",
   );
   const forced = (toolChoice === "required" || typeof toolChoice === "object") && offered[0];
-  let call = forced || results.length === 0 ? await chooseCall(said, offered, pace) : undefined;
+  let call = forced || results.length === 0 ? await inSlices(chooseCall(said, offered), signal) : undefined;
   if (forced) call ??= { name: forced.name, input: await example(forced.parameters) };
   if (call) return { text: output ? "" : `Let me try the ${call.name} tool.\n`, call };
   if (output) {
     const texts = (user?.files ?? []).filter(({ mediaType }) => fileKind(mediaType) === "text");
-    const labels = await readLabels([said, ...texts.map(({ data }) => base64ToText(data))].join("\n"), pace);
-    return { text: await example(output.schema, labels) };
+    const all = [said, ...texts.map(({ data }) => base64ToText(data))].join("\n");
+    return { text: await example(output.schema, await inSlices(readLabels(all), signal)) };
   }
   const notes = [...(user?.files ?? []).map(mention), ...results.map(report)].join("");
   return {
@@ -80,20 +77,21 @@ function report({ name, status, output }: ToolMessage): string {
   return `The ${name} tool ${status === "ok" ? "returned" : `ended with status ${status}`}: ${jsonText(output)}\n`;
 }
 
-async function chooseCall(said: string, tools: readonly ToolSpec[], pace: Pacer): Promise<DemoCall | undefined> {
+/** Prefers the tool that the message names last, with the arguments that it gives as JSON or as labels. */
+function* chooseCall(said: string, tools: readonly ToolSpec[]): Steps<DemoCall | undefined> {
   if (tools.length === 0) return undefined;
   const start = said.indexOf("{");
   const places = new Map(tools.map(({ name }) => [name, -1]));
-  await eachMatch(start < 0 ? said : said.slice(0, start), /[\w-]+/g, pace, ({ 0: word, index }) => {
+  yield* eachMatch(start < 0 ? said : said.slice(0, start), /[\w-]+/g, ({ 0: word, index }) => {
     if (places.has(word)) places.set(word, index);
   });
   const place = (tool: ToolSpec): number => places.get(tool.name) ?? -1;
   const named = tools.filter((tool) => place(tool) >= 0).sort((a, b) => place(b) - place(a));
   const input = said.slice(start, said.lastIndexOf("}") + 1);
-  if (named[0] && isJsonObject(input)) return { name: named[0].name, input };
-  const labels = await readLabels(said, pace);
+  if (named[0] && isRecord(parseJson(input))) return { name: named[0].name, input };
+  const labels = yield* readLabels(said);
   for (const { name, parameters } of named) {
-    await pace();
+    yield;
     const values = labelledValues(parameters, labels);
     const required = Array.isArray(parameters.required) ? parameters.required : [];
     const isWhole = required.length > 0 && required.every((key) => Object.hasOwn(values, String(key)));
@@ -105,34 +103,22 @@ async function chooseCall(said: string, tools: readonly ToolSpec[], pace: Pacer)
   return tool && { name: tool.name, input: "{}" };
 }
 
-function isJsonObject(text: string): boolean {
-  try {
-    return isRecord(JSON.parse(text));
-  } catch {
-    return false;
-  }
-}
-
-async function eachMatch(
-  text: string,
-  pattern: RegExp,
-  pace: Pacer,
-  take: (match: RegExpExecArray) => void,
-): Promise<void> {
+function* eachMatch(text: string, pattern: RegExp, take: (match: RegExpExecArray) => void): Steps<void> {
   let count = 0;
   for (const match of text.matchAll(pattern)) {
     take(match);
-    if (++count % 1000 === 0) await pace();
+    if (++count % 1000 === 0) yield;
   }
 }
 
-async function cut(text: string, pace: Pacer): Promise<string[]> {
+/** Cuts a text between tokens, into `MAX_DELTAS` pieces at most. */
+function* toDeltas(text: string): Steps<string[]> {
   let tokens = 0;
-  await eachMatch(text, TOKEN, pace, () => tokens++);
+  yield* eachMatch(text, TOKEN, () => tokens++);
   const size = Math.ceil(tokens / MAX_DELTAS);
   const starts: number[] = [];
   let seen = 0;
-  await eachMatch(text, TOKEN, pace, ({ index }) => seen++ % size === 0 && starts.push(index));
+  yield* eachMatch(text, TOKEN, ({ index }) => seen++ % size === 0 && starts.push(index));
   return starts.map((start, i) => text.slice(start, starts[i + 1]));
 }
 
@@ -143,9 +129,9 @@ type Labels = Map<string, string>;
 const LABELLED = /[\w-]:[^\S\n]+(?=\S)(.*?)(?=, |$)/gm;
 const NAME = /[\w-]+$/;
 
-async function readLabels(text: string, pace: Pacer): Promise<Labels> {
+function* readLabels(text: string): Steps<Labels> {
   const labels: Labels = new Map();
-  await eachMatch(text, LABELLED, pace, ({ 1: value = "", index }) => {
+  yield* eachMatch(text, LABELLED, ({ 1: value = "", index }) => {
     const [name = ""] = NAME.exec(text.slice(Math.max(index - 63, 0), index + 1)) ?? [];
     if (value) labels.set(name.toLowerCase(), value.trim());
   });

@@ -76,7 +76,7 @@ async function* streamFirst(choices: readonly Choice[], request: ModelRequest): 
       let next = await attempt.firstOutput(batches);
       begun = true;
       choice.downUntil = 0;
-      for (; !next.done; next = await batches.next()) yield marked(next.value, key);
+      for (; !next.done; next = await batches.next()) yield withMarkedState(next.value, key);
       return;
     } catch (error) {
       request.signal.throwIfAborted();
@@ -104,12 +104,14 @@ function inOrder(choices: readonly Choice[], messages: readonly ModelMessage[]):
   return [...(able.length > 0 ? able : choices)].sort((a, b) => Number(a.downUntil > now) - Number(b.downUntil > now));
 }
 
-function marked(batch: ModelEvent[], key: string): ModelEvent[] {
+/** Marks a reply's state with the model that made it, since no other could read it. */
+function withMarkedState(batch: ModelEvent[], key: string): ModelEvent[] {
   const last = batch.at(-1);
   if (last?.type !== "finish" || last.state === undefined) return batch;
   return [...batch.slice(0, -1), { ...last, state: { madeBy: key, own: last.state } }];
 }
 
+/** Unwraps a state that this model made, and removes any other's. */
 function withOwnState(given: ModelMessage, key: string): ModelMessage {
   if (given.state === undefined) return given;
   const { state, ...message } = given;
@@ -134,9 +136,9 @@ class Attempt {
   constructor(request: ModelRequest, model: Model) {
     const { signal, monitor } = request;
     signal.throwIfAborted();
-    signal.addEventListener("abort", this.#follow);
+    signal.addEventListener("abort", this.#onAbort);
     this.#request = request;
-    this.fields = { signal: this.#control.signal, ...(monitor && { monitor: this.#within(monitor, model) }) };
+    this.fields = { signal: this.#control.signal, ...(monitor && { monitor: this.#monitorFor(monitor, model) }) };
   }
 
   /** Rejects when the attempt is aborted, even if the model takes no notice. */
@@ -145,7 +147,7 @@ class Attempt {
     const pace = new StreamPace();
     try {
       for (;;) {
-        this.#restart();
+        this.#restartTimer();
         const next = await unlessAborted(Promise.resolve(batches.next()), signal);
         if (next.done) throw unfinished();
         if (next.value.length > 0) return next;
@@ -162,12 +164,12 @@ class Attempt {
   }
 
   end(): void {
-    this.#request.signal.removeEventListener("abort", this.#follow);
+    this.#request.signal.removeEventListener("abort", this.#onAbort);
   }
 
-  readonly #follow = (): void => this.abort(this.#request.signal.reason);
+  readonly #onAbort = (): void => this.abort(this.#request.signal.reason);
 
-  #restart(isProgress = false): void {
+  #restartTimer(isProgress = false): void {
     clearTimeout(this.#timer);
     const { monitor } = this.#request;
     monitor?.alive(isProgress || this.#timing);
@@ -186,10 +188,10 @@ class Attempt {
     }
   }
 
-  #within(outer: CallMonitor, model: Model): CallMonitor {
-    const count = (change: number): void => {
+  #monitorFor(outer: CallMonitor, model: Model): CallMonitor {
+    const suspend = (change: number): void => {
       this.#suspensions += change;
-      this.#restart(true);
+      this.#restartTimer(true);
     };
     return {
       idleMs: outer.idleMs,
@@ -197,10 +199,10 @@ class Attempt {
       using: (inner) => outer.using(calledBy(model, inner)),
       spent: (usage) => outer.spent?.(usage),
       warn: (message) => outer.warn(message),
-      alive: (isProgress) => this.#restart(isProgress),
+      alive: (isProgress) => this.#restartTimer(isProgress),
       excuse: (pending) => {
-        count(1);
-        return outer.excuse(pending).finally(() => count(-1));
+        suspend(1);
+        return outer.excuse(pending).finally(() => suspend(-1));
       },
     };
   }
