@@ -72,8 +72,8 @@ class Checker {
   readonly #path: Key[] = [];
   #depth = 0;
   /**
-   * How often a value has been given the benefit of a pattern that could not be run. A subschema that passed in that way
-   * must not count against the value, as it would under `not`.
+   * How often a value has been assumed to match a pattern that could not be run. A subschema that passed by such a guess
+   * must not make the value invalid, as it otherwise would under `not`.
    */
   #guesses = 0;
 
@@ -172,7 +172,7 @@ class Checker {
     }
   }
 
-  /** Undefined if that cannot be known. */
+  /** Whether the value fits the schema. Undefined if it passed only by a guess. */
   *#holds(schema: Schema, place: Place, covered?: Set<Key>): Steps<boolean | undefined> {
     const guesses = this.#guesses;
     const passes = yield* this.validate(schema, place, false, covered);
@@ -253,7 +253,7 @@ class Checker {
     return test(text);
   }
 
-  /** `valueError`, and around it the keywords that may have to pause. */
+  /** Like `valueError`, but it also checks the keywords that may have to pause: `enum`, `const`, `uniqueItems` and `pattern`. */
   *#costlyError(schema: Schema, place: Place): Steps<string | undefined> {
     const { value } = place;
     const { choices, pattern } = schema;

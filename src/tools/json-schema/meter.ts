@@ -7,7 +7,7 @@ export class BudgetExceeded extends Error {}
 
 const SLICE_COST = 20_000;
 
-/** Counts the cost of some work, in units of some nanoseconds. */
+/** Counts the cost of some work, in units of a few nanoseconds. */
 export class Meter {
   spent = 0;
   readonly #budget: number;

@@ -9,7 +9,7 @@ const count = z.number().nonnegative().refine(Number.isInteger, "Must be an inte
 const TypeName = z.enum(["null", "boolean", "object", "array", "number", "integer", "string"]);
 export type TypeName = z.infer<typeof TypeName>;
 
-/** zod describes every item that is wrong, and only the first is shown. So it is given that one alone. */
+/** zod would describe every wrong item of a long list, but only one is reported. So it is given only the first. */
 function listOf<Item>(item: z.ZodType<Item>, list: z.ZodType<Item[]> = z.array(item)): z.ZodType<Item[]> {
   return z.preprocess((given) => {
     const wrong = Array.isArray(given) ? given.findIndex((one) => !item.safeParse(one).success) : -1;
@@ -121,7 +121,7 @@ export function* readSchema(document: unknown, { formats = true, skipPatterns }:
   /** What `$id` and the anchors name, by URI. */
   const named = new Map<string, unknown>([[ROOT_URI, document]]);
   const references: { from: Schema; keyword: string; to: string; base: string; path: Path }[] = [];
-  /** Whether each can be run. */
+  /** The patterns met so far, and whether each can be run. */
   const patterns = new Map<string, boolean>();
 
   function* read(source: unknown, outerBase: string, path: Path): Steps<Schema> {

@@ -4,8 +4,7 @@ import type { Transport } from "@modelcontextprotocol/sdk/shared/transport.js";
 import { ErrorCode, McpError } from "@modelcontextprotocol/sdk/types.js";
 import { CLIENT_INFO, StatelessClient } from "./stateless-client.ts";
 
-/** What a session needs of a client, whichever revision it speaks. */
-type Peer = Client | StatelessClient;
+type AnyClient = Client | StatelessClient;
 type Request<T> = (client: Pick<StatelessClient, "request">) => Promise<T>;
 
 export interface Connection {
@@ -20,9 +19,10 @@ const MIN_PING_MS = 250;
 export function connection(createTransport: (isStateless: boolean) => Transport): Connection {
   const open = new Set<Session>();
   let current: Session | undefined;
+  /** Counts the calls to `close`, so that an opening which one of them ended is not tried again. */
   let closings = 0;
   let opening: Promise<Session> | undefined;
-  /** How the server last took a connection. The handshake is tried first, since an older server may die of anything else. */
+  /** Which revision worked last. At first the handshake is tried, since any other request may crash an older server. */
   let wasStateless = false;
 
   async function liveSession(signal: AbortSignal | undefined): Promise<Session> {
@@ -111,13 +111,13 @@ class Session {
   /** A ping that is under way, which may retire the session. */
   probing: Promise<void> | undefined;
 
-  readonly #client: Peer;
+  readonly #client: AnyClient;
   readonly #onClosed: () => void;
   #requests = 0;
   #grace: ReturnType<typeof setTimeout> | undefined;
   #closing: Promise<void> | undefined;
 
-  constructor(client: Peer, transport: Transport, onClosed: () => void) {
+  constructor(client: AnyClient, transport: Transport, onClosed: () => void) {
     this.#client = client;
     this.#onClosed = onClosed;
     this.#client.onclose = () => this.#retire();
@@ -141,7 +141,7 @@ class Session {
     }
   }
 
-  /** Finds out whether the server is still there. */
+  /** Pings the server. A failed connection closes the session, but a timeout retires it only if `silenceIsFatal`. */
   probe(timeout = PING_MS, silenceIsFatal = false): void {
     if (this.retired) return;
     this.probing ??= this.#client

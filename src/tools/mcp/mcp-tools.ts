@@ -1,21 +1,17 @@
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
-import { CallToolResultSchema, type ContentBlock, McpError, ResultSchema } from "@modelcontextprotocol/sdk/types.js";
+import { McpError, ResultSchema, ToolSchema } from "@modelcontextprotocol/sdk/types.js";
 import * as z from "zod";
 import { ConfigError } from "../../schema/errors.ts";
-import type { MessageFile } from "../../schema/files.ts";
-import { isRecord, type Json, JsonObject, toJson } from "../../schema/json.ts";
+import { isRecord, type Json, JsonObject } from "../../schema/json.ts";
 import { HttpHeaders, HttpUrl, MAX_TIMER_MS, TimeoutMs } from "../../schema/options.ts";
-import { withSniffedType } from "../../util/file-type.ts";
-import { parseInSteps, sameInSteps, slicedIfHeavy } from "../../util/large-json.ts";
+import { slicedIfHeavy } from "../../util/large-json.ts";
 import { type Mistake, parseOptions, unknownName } from "../../util/mistakes.ts";
-import type { Steps } from "../../util/pace.ts";
 import { safeParseInSteps } from "../../util/validate.ts";
-import { measure } from "../json-schema/meter.ts";
 import { compileSchema, type Validator } from "../json-schema.ts";
 import { type Tool, ToolFailure } from "../tool.ts";
 import { type Connection, connection } from "./connection.ts";
-import { type Listing, listTools } from "./listing.ts";
+import { CallToolResult, imagesOf, outputOf } from "./result.ts";
 import { StatelessHttpTransport } from "./stateless-http.ts";
 
 interface Selection {
@@ -104,6 +100,32 @@ function describeError(error: unknown): string {
   return inner instanceof Error ? describeError(inner) : name;
 }
 
+/** Since revision 2026-07-28, a result's schema may be of any type. */
+const Listing = ToolSchema.extend({ outputSchema: z.looseObject({}).optional() });
+type Listing = z.infer<typeof Listing>;
+
+const Page = ResultSchema.extend({ tools: z.array(Listing), nextCursor: z.string().nullish() });
+
+/** The tools on all of a server's pages. */
+async function listTools(server: Connection): Promise<Listing[]> {
+  const listings: Listing[] = [];
+  const seen = new Set<string | undefined>();
+  let cursor: string | undefined;
+  // An empty cursor is one like any other, but some servers mean the end by it. Those refuse it, or begin again.
+  while (!seen.has(cursor)) {
+    seen.add(cursor);
+    const request = { method: "tools/list", params: { cursor } };
+    const page = await server
+      .send((client) => client.request(request, Page))
+      .catch((error) => (cursor === "" && error instanceof McpError ? undefined : Promise.reject(error)));
+    const known = new Set(listings.map(({ name }) => name));
+    listings.push(...(page?.tools ?? []).filter(({ name }) => !known.has(name)));
+    cursor = page?.nextCursor ?? undefined;
+  }
+  // A tool that requires a task can only be started and polled, not called, so it is left out.
+  return listings.filter(({ execution }) => execution?.taskSupport !== "required");
+}
+
 /** The chosen tools, by names that every model provider accepts. */
 function select(listings: Listing[], { prefix = "", include, exclude = [] }: Selection): Map<string, Listing> {
   const offered = listings.map(({ name }) => name);
@@ -151,10 +173,6 @@ async function remoteTool(
   };
 }
 
-/** Since revision 2026-07-28, structured content may be any JSON. */
-const CallToolResult = CallToolResultSchema.extend({ structuredContent: z.unknown().optional() });
-type CallToolResult = z.infer<typeof CallToolResult>;
-
 /** The SDK's own `callTool` is not used: it validates results as draft-07, and only for the last page of tools. */
 async function callTool(
   server: Connection,
@@ -195,7 +213,7 @@ async function validator(listing: Listing, which: "inputSchema" | "outputSchema"
 
 /**
  * Validates the arguments without changing them, so hooks see exactly what the server will get. The runtime calls
- * `safeParseAsync`, which works in slices. A user's own `parse` would throw on an async check, so it has one that is not.
+ * `safeParseAsync`, which checks in slices. zod's `parse` throws on an async check, so that method checks in one piece.
  */
 function inputType({ check, checkAtOnce }: Validator): z.ZodType<JsonObject> {
   const report = (mistakes: Mistake[], ctx: z.RefinementCtx) => {
@@ -207,78 +225,3 @@ function inputType({ check, checkAtOnce }: Validator): z.ZodType<JsonObject> {
 }
 
 const sentence = ({ path, message }: Mistake): string => `${path || "it"} ${message}`;
-
-/** The image types that model providers take. */
-const IMAGE = /^image\/(?:png|jpeg|gif|webp)$/;
-
-/** A result as the tool's output. Text is never JSON-encoded inside a string, so the filters see it unescaped. */
-function* outputOf({ content, structuredContent }: CallToolResult): Steps<Json> {
-  if (structuredContent === undefined || (structuredContent === null && content.length > 0))
-    return blocksToJson(content);
-  const structured = (isRecord(structuredContent) ? structuredContent : { result: structuredContent }) as JsonObject;
-  const rest = yield* withoutRepeats(content, structured);
-  if (rest.length === 0) return structuredContent as Json;
-  let key = "content";
-  while (Object.hasOwn(structured, key)) key = `_${key}`;
-  return { ...structured, [key]: blocksToJson(rest) };
-}
-
-function imagesOf({ content }: CallToolResult): MessageFile[] {
-  return content.flatMap((block) => {
-    const { mimeType = "", data } = binaryOf(block) ?? {};
-    if (!data) return [];
-    const label = mimeType.toLowerCase().replace("/jpg", "/jpeg");
-    const file = withSniffedType({ mediaType: label, data });
-    // If the label promises an image that the model cannot take after all, the model is told that it was left out.
-    return IMAGE.test(file.mediaType) || IMAGE.test(label) ? file : [];
-  });
-}
-
-function binaryOf(block: ContentBlock): { mimeType?: string; data: string } | undefined {
-  if (block.type === "image") return block;
-  if (block.type !== "resource" || !("blob" in block.resource)) return undefined;
-  return { mimeType: block.resource.mimeType, data: block.resource.blob };
-}
-
-/** For older clients, a server repeats its structured content as text. The model need not read it twice. */
-function* withoutRepeats(blocks: ContentBlock[], structured: JsonObject): Steps<ContentBlock[]> {
-  const values = Object.values(structured);
-  const known = new Set([...values, ""]);
-  const inner = values.length === 1 ? (values[0] as Json) : structured;
-  // A far shorter text is not compared, or each of many blocks would cost as much as all of the structured content.
-  const shortest = ((yield* measure(inner, Infinity)) ?? 0) / MAX_SHORTENING;
-
-  function* repeats(text: string): Steps<boolean> {
-    try {
-      const parsed = yield* parseInSteps(text);
-      return (yield* sameInSteps(structured, parsed)) || (inner !== structured && (yield* sameInSteps(inner, parsed)));
-    } catch {
-      return false;
-    }
-  }
-
-  const rest: ContentBlock[] = [];
-  for (const block of blocks) {
-    const isRepeat =
-      block.type === "text" &&
-      (known.has(block.text) || (block.text.length >= shortest && (yield* repeats(block.text))));
-    if (!isRepeat) rest.push(block);
-    yield;
-  }
-  return rest;
-}
-
-/** How much shorter another spelling of some JSON can be: `1e20` has 21 digits. */
-const MAX_SHORTENING = 6;
-
-function blocksToJson(blocks: ContentBlock[]): Json {
-  const texts = blocks.flatMap((block) => (block.type === "text" ? block.text : []));
-  return texts.length === blocks.length ? texts.join("\n") : toJson(blocks.map(withoutBinary));
-}
-
-/** Base64 means nothing to a model, and would carry anything at all past the text filters. */
-function withoutBinary(block: ContentBlock): object {
-  if (block.type === "image" || block.type === "audio") return { type: block.type, mimeType: block.mimeType };
-  if (block.type === "resource") return { type: block.type, resource: { ...block.resource, blob: undefined } };
-  return block;
-}

@@ -12,7 +12,7 @@ import * as z from "zod";
 import { sleep } from "../../util/async.ts";
 
 // Revision 2026-07-28 has no handshake and no session: each request says who is asking. Version 1 of the SDK, which
-// users have installed, does not know it, but its JSON-RPC layer serves all the same.
+// users have installed, does not know that revision, so only its JSON-RPC layer is used.
 
 export const CLIENT_INFO = { name: "hookline", version: "1" };
 export const STATELESS_REVISION = "2026-07-28";

@@ -14,13 +14,13 @@ export interface Execution {
   stderr: Capture;
   /** Ends the whole process group. */
   signal: AbortSignal;
-  /** Set if `file` only starts the program that matters, and reports on it through this many more pipes. */
+  /** Set if `file` is a launcher, such as bubblewrap, which starts the program and reports on it through more pipes. */
   launcher?: { pipes: number; watch(child: ChildProcess): Launched };
 }
 
 type Exit = [code: number | null, signal: string | null];
 
-/** The program that matters, which is the child itself unless that is a launcher. */
+/** The program that is being run: the child process, or what that has started if it is a launcher. */
 export interface Launched {
   /** Signals it and its process group. */
   kill(signal: NodeJS.Signals): void;
@@ -72,9 +72,9 @@ async function supervise(child: ChildProcess, execution: Execution): Promise<Pro
   });
   const closed = new Promise<true>((resolve) => child.on("close", () => resolve(true)));
 
-  const program = launcher?.watch(child) ?? itself(child);
+  const program = launcher?.watch(child) ?? withoutLauncher(child);
   // A program need not read its input, and then writing it fails.
-  for (const pipe of child.stdio) pipe?.on("error", ignore);
+  for (const pipe of child.stdio) pipe?.on("error", () => {});
 
   let reads = 0;
   for (const [pipe, capture] of [
@@ -128,7 +128,7 @@ async function drain(closed: Promise<true>, reads: () => number): Promise<void> 
   }
 }
 
-function itself({ pid }: ChildProcess): Launched {
+function withoutLauncher({ pid }: ChildProcess): Launched {
   return {
     kill(signal) {
       if (pid !== undefined) signalProcess(HAS_GROUPS ? -pid : pid, signal);
@@ -145,5 +145,3 @@ export function signalProcess(pid: number, signal: NodeJS.Signals): void {
     // It has already gone.
   }
 }
-
-function ignore(): void {}

@@ -18,7 +18,7 @@ export interface SandboxOptions {
 }
 
 /** Gives the execution that runs this one in a sandbox, in which the workspace can be written. */
-export type Sandbox = (execution: Execution, workspace: Grant) => Execution;
+type Sandbox = (execution: Execution, workspace: Grant) => Execution;
 
 const ISOLATION = [
   ...["--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"],
@@ -52,7 +52,7 @@ const INIT = String.raw`
 const PROBE = String.raw`-x $ARGV[0] or die "the shell $ARGV[0] is not in it. Add its directory to sandbox.read\n"`;
 const PROBE_MS = 10_000;
 
-export interface SandboxParts {
+interface SandboxParts {
   /** Bubblewrap's path, or its bare name if it was not found. */
   bwrap: string;
   shell: string;
@@ -78,13 +78,14 @@ export function createSandbox(options: SandboxOptions, { bwrap, shell, workspace
   const { status, stderr, error } = spawnSync(bwrap, probing, { env: {}, encoding: "utf8", timeout: PROBE_MS });
   if (status !== 0) throw unavailable(error?.message ?? (stderr.trim() || `${bwrap} exited with code ${status}`));
 
-  // The files are looked for when the store has made them, and not again, so that no command has a say in the mounts.
+  // The server's files are looked for again only when it has added one, such as its database. A search before each
+  // command would let one command change the next one's mounts.
   let hidden: Hidden = { directories: [], files: [] };
-  let known = -1;
+  let knownFiles = -1;
 
   return ({ file, args, cwd, env, ...execution }, workspace) => {
-    if (known !== serverFiles().length) {
-      known = serverFiles().length;
+    if (knownFiles !== serverFiles().length) {
+      knownFiles = serverFiles().length;
       const found = findHidden();
       hidden = { ...found, files: [...new Set([...hidden.files, ...found.files])] };
     }

@@ -75,10 +75,10 @@ export function shellTool(options: ShellToolOptions): Tool<ShellInput> {
   const shell = interpreter(settings.shell, env.PATH ?? "", combineOutput);
   const resolveCwd = workspace(settings.cwd);
   const start = resolveCwd(undefined);
-  const limits = settings.sandbox === true ? {} : settings.sandbox;
+  const sandboxOptions = settings.sandbox === true ? {} : settings.sandbox;
   const sandbox =
-    limits &&
-    createSandbox(limits, {
+    sandboxOptions &&
+    createSandbox(sandboxOptions, {
       bwrap: findProgram("bwrap", process.env.PATH ?? ""),
       shell: shell.file,
       workspace: "refusal" in start ? undefined : start.workspace,
@@ -88,7 +88,7 @@ export function shellTool(options: ShellToolOptions): Tool<ShellInput> {
     description:
       "Runs a shell command in the workspace, and returns its exit code and output. Each call starts a new shell, " +
       "with no terminal and no input. The middle of a long output is cut." +
-      (limits ? describeSandbox(limits) : ""),
+      (sandboxOptions ? describeSandbox(sandboxOptions) : ""),
     input: Input,
     timeoutMs,
 
