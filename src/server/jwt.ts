@@ -9,8 +9,10 @@ import {
 } from "jose";
 import * as z from "zod";
 import type { Identity } from "../runtime/config/identity.ts";
-import { ConfigError, Refusal } from "../schema/errors.ts";
+import { Refusal } from "../schema/errors.ts";
+import { HttpUrl } from "../schema/options.ts";
 import { type Awaitable, sleep } from "../util/async.ts";
+import { parseOptions } from "../util/mistakes.ts";
 import { presentedKey, warnAbout } from "./auth.ts";
 
 export interface JwtAuthOptions {
@@ -50,10 +52,7 @@ const Names = z.union([z.string().min(1), z.array(z.string().min(1)).min(1)], "M
 
 const OptionsShape = z
   .strictObject({
-    jwksUrl: z.coerce
-      .string()
-      .pipe(z.url({ protocol: /^https?$/, error: "Must be an http or https URL" }))
-      .optional(),
+    jwksUrl: z.coerce.string().pipe(HttpUrl).optional(),
     secret: z
       .union([z.string().transform((text) => new TextEncoder().encode(text)), z.instanceof(Uint8Array)])
       .refine((bytes) => bytes.length >= 32, "Must be at least 32 bytes; `openssl rand -hex 32` makes one")
@@ -69,13 +68,8 @@ const OptionsShape = z
 
 /** An `auth` for signed tokens. By default the tenant is `default`, the user `sub`, the role `user` and the claims the payload. */
 export function jwtAuth(options: JwtAuthOptions): (request: Request) => Promise<Identity | null> {
-  const checked = OptionsShape.safeParse(options);
-  if (!checked.success) {
-    const mistakes = checked.error.issues.map(({ path, message }) => [...path, message].join(": "));
-    throw new ConfigError(`jwtAuth(): ${mistakes.join("; ")}`);
-  }
-  const { jwksUrl, secret, issuer, audience, requireExpiry } = checked.data;
-  const ownTypes = [checked.data.typ].flat().map(mediaType);
+  const { jwksUrl, secret, issuer, audience, requireExpiry, typ } = parseOptions(OptionsShape, options, "jwtAuth()");
+  const ownTypes = [typ].flat().map(mediaType);
   const key: JWTVerifyGetKey = secret ? () => secret : remoteKeys(new URL(String(jwksUrl)));
   const rules = {
     issuer,
@@ -91,8 +85,8 @@ export function jwtAuth(options: JwtAuthOptions): (request: Request) => Promise<
     const { payload, protectedHeader } = await verify(token, key, rules).catch(refuseToken);
     // jose's tolerance also puts off the expiry, which is meant to be exact.
     if (payload.exp !== undefined && payload.exp <= Math.floor(Date.now() / 1000)) throw expired();
-    const typ = mediaType(protectedHeader.typ);
-    if (NAMES_A_KIND.test(typ) && !SIGNS_IN.test(typ) && !ownTypes.includes(typ)) {
+    const kind = mediaType(protectedHeader.typ);
+    if (NAMES_A_KIND.test(kind) && !SIGNS_IN.test(kind) && !ownTypes.includes(kind)) {
       throw new Refusal("unauthorized", `the token's "typ" is not that of an access or ID token`);
     }
     const mapped = options.identity ? await options.identity(payload, token) : {};
