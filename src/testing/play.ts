@@ -34,13 +34,13 @@ export interface PlayOptions extends Partial<Requested>, Pick<Auth, "user" | "ro
 }
 
 /** The test doubles that replace a configuration's models, log and store. */
-export interface Doubles {
+interface Doubles {
   model(agent: string): Model;
   logs: LogEntry[];
   store?: Store;
 }
 
-export interface Played {
+interface Played {
   /** What a client would have been sent. None for a blocking run. */
   frames: Frame[];
   run: Run;
@@ -82,18 +82,8 @@ function withModel({ tools = {}, models = {}, compaction, ...agent }: AgentConfi
 
 /** Makes one run, and answers what it waits for. */
 export async function drive(runtime: Runtime, options: PlayOptions & Pick<RunRequest, "threadId">): Promise<Played> {
-  const {
-    mode = "stream",
-    tenant = "default",
-    user,
-    role,
-    claims,
-    headers,
-    approve: _,
-    approver,
-    runTool: __,
-    ...rest
-  } = options;
+  const { mode = "stream", tenant = "default", user, role, claims, headers, ...others } = options;
+  const { approve, approver, runTool, ...rest } = others;
   const request = parseOptions(RunRequest, { ...rest, input: rest.input ?? "hello" });
   const auth = {
     tenant,
@@ -111,11 +101,12 @@ export async function drive(runtime: Runtime, options: PlayOptions & Pick<RunReq
   };
 
   let run = await finish(await runtime.start(request, { auth, streamed, headers: new Headers(headers) }));
-  for (let answers = await answersFor(run, options); answers.length > 0; answers = await answersFor(run, options)) {
-    const admin = { tenant, user: approver, canApprove: true };
+  const admin = { tenant, user: approver, canApprove: true };
+  for (;;) {
+    const answers = await answersFor(run, { approve, runTool });
+    if (answers.length === 0) return { frames, run };
     run = await finish(await runtime.answer(run.id, answers, { auth: admin, streamed }));
   }
-  return { frames, run };
 }
 
 async function answersFor({ approvals, toolRequests }: Run, { approve, runTool }: PlayOptions): Promise<WaitAnswer[]> {

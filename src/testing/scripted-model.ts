@@ -36,7 +36,7 @@ export interface ScriptedModel extends Model {
   readonly requests: ModelRequest[];
 }
 
-export interface ScriptedModelOptions {
+interface ScriptedModelOptions {
   /** In US dollars for a million tokens. By default it has none. */
   price?: Price | undefined;
 }
