@@ -71,9 +71,10 @@ async function replayAsAsked(args: string[]): Promise<number> {
   const summary = new Summary();
   const progress = showProgress(summary);
   try {
-    for await (const { runId, ...outcome } of replayRuns(config, source, selection)) {
-      summary.add(runId, outcome);
-      const [added = [], removed = []] = [outcome.added, outcome.removed].map((side) => side.map(({ entry }) => entry));
+    for await (const { runId, ...comparison } of replayRuns(config, source, selection)) {
+      summary.add(runId, comparison);
+      const added = comparison.added.map(({ entry }) => entry);
+      const removed = comparison.removed.map(({ entry }) => entry);
       if (flags.json && added.length + removed.length > 0) await print(exactJson({ runId, added, removed } as Json));
     }
   } finally {

@@ -1,4 +1,4 @@
-// Sets the audit entries that a replay has made against those of the stored run.
+// Compares the audit entries that a replay has made with those of the stored run.
 
 import { isEnforced, matchesTool } from "../../hooks/chain.ts";
 import type { AuditEntry } from "../../schema/audit.ts";
@@ -8,7 +8,7 @@ import type { Doubt } from "./evidence.ts";
 import type { Playback } from "./playback.ts";
 import type { Verdict } from "./recording.ts";
 
-/** Why a run was not judged. Each follows a number of runs. */
+/** Why a run was not judged. Each completes a phrase such as "3 runs". */
 export const SKIPS = {
   running: "still running",
   deleted: "deleted meanwhile",
@@ -27,8 +27,8 @@ export interface Difference {
   excerpt?: string;
 }
 
-/** What came of one run. */
-export interface Outcome {
+/** How the replay of one run differs from what was stored. */
+export interface Comparison {
   added: Difference[];
   removed: Difference[];
   /** By hook, why some of its verdicts were left out. */
@@ -39,9 +39,9 @@ export interface Outcome {
 }
 
 /** By run id. */
-export type Outcomes = Map<string, Outcome>;
+export type Comparisons = Map<string, Comparison>;
 
-export const skippedAs = (skipped: Outcome["skipped"]): Outcome => ({
+export const skippedAs = (skipped: Comparison["skipped"]): Comparison => ({
   added: [],
   removed: [],
   doubts: new Map(),
@@ -49,7 +49,7 @@ export const skippedAs = (skipped: Outcome["skipped"]): Outcome => ({
   skipped,
 });
 
-/** These have one entry for a run, hook and point. */
+/** These actions have one entry for a run, hook and point. */
 const COUNTED = ["rewrite", "suppress", "error"];
 
 const isAlike = ({ entry: a, callId }: Verdict, { entry: b, callId: other }: Verdict): boolean =>
@@ -57,11 +57,11 @@ const isAlike = ({ entry: a, callId }: Verdict, { entry: b, callId: other }: Ver
 
 const isSame = (a: Verdict, b: Verdict): boolean => isAlike(a, b) && a.entry.enforced === b.entry.enforced;
 
-/** Adds the outcome of a run that has been played, and that of each call which would no longer wait in a run of its own. */
-export async function compare(playback: Playback, outcomes: Outcomes): Promise<void> {
-  const { recording, evidence, hasUnfilteredEvents } = playback;
+/** Adds the comparison of a run that has been played, and that of each call which would no longer wait in a run of its own. */
+export async function compare(playback: Playback, comparisons: Comparisons): Promise<void> {
+  const { recording, evidence } = playback;
   const { run, input, joined, calls } = recording;
-  if (playback.hasFailed) return void outcomes.set(run.id, skippedAs("failed"));
+  if (playback.hasFailed) return void comparisons.set(run.id, skippedAs("failed"));
   // An approval or a denial is a person's, and no hook's.
   const replayed = playback.verdicts.filter(({ entry }) => entry.action !== "approve" && entry.action !== "deny");
   // An answer that was withheld and sent back is not stored, so no replayed verdict is about it.
@@ -77,7 +77,7 @@ export async function compare(playback: Playback, outcomes: Outcomes): Promise<v
     for (const old of isOnce ? same : same.slice(0, 1)) unmatched.delete(old);
     if (!isAdded(playback, verdict.entry, same[0]?.entry)) continue;
     const { reason, ...entry } = { ...verdict.entry, at: run.createdAt };
-    const shown = reason === undefined || hasUnfilteredEvents ? entry : { ...entry, reason };
+    const shown = reason === undefined || evidence.hasUnfilteredEvents ? entry : { ...entry, reason };
     added.push({ entry: shown, excerpt: excerptFor(playback, verdict) });
   }
 
@@ -97,31 +97,30 @@ export async function compare(playback: Playback, outcomes: Outcomes): Promise<v
   const hasNoInput = input.length + joined.length + calls.size === 0;
   const { doubts, dissenters } = evidence;
   const isUnjudged = hasNoInput && added.length + removed.length === 0 && doubts.size > 0;
-  outcomes.set(run.id, isUnjudged ? skippedAs("refused") : { added, removed, doubts, dissenters });
+  comparisons.set(run.id, isUnjudged ? skippedAs("refused") : { added, removed, doubts, dissenters });
 
   for (const { callId, deferred } of calls.values()) {
-    if (!deferred || outcomes.has(deferred.run.id) || !playback.gated.has(callId)) continue;
-    const asks = deferred.verdicts.filter(({ entry }) => entry.action === "ask" && !isInDoubt(playback, entry));
-    outcomes.set(deferred.run.id, { ...skippedAs(undefined), removed: await Promise.all(asks.map(asRemoved)) });
+    if (!deferred || comparisons.has(deferred.run.id) || !playback.gated.has(callId)) continue;
+    const asks = deferred.verdicts.filter(({ entry }) => entry.action === "ask" && !evidence.wasLeftOut(entry));
+    comparisons.set(deferred.run.id, { ...skippedAs(undefined), removed: await Promise.all(asks.map(asRemoved)) });
   }
 }
 
-const isInDoubt = ({ doubted }: Playback, { point, hook }: AuditEntry): boolean => doubted.has(`${point} ${hook}`);
-
 /** Whether a replayed entry is to be reported as added. `old` is the stored entry for the same verdict, if there is one. */
 function isAdded(playback: Playback, entry: AuditEntry, old: AuditEntry | undefined): boolean {
+  const { evidence } = playback;
   const { point, action, rules = {} } = entry;
   const hook = entry.hook as string;
   const hasNewRule = Object.keys(rules).some((rule) => old?.rules && !Object.hasOwn(old.rules, rule));
   if (point === "onText") {
     // The old rules have replaced their matches, so any match in stored text is that of a new rule.
-    if (old?.enforced) return entry.rules !== undefined && playback.trustedFilters.get(hook) === true;
-    if (old) return hasNewRule && playback.trustedFilters.has(hook);
-    return playback.trustedFilters.has(hook) || (playback.evidence.isNew(hook) && !isInDoubt(playback, entry));
+    if (old?.enforced) return entry.rules !== undefined && evidence.trustedFilters.get(hook) === true;
+    if (old) return hasNewRule && evidence.trustedFilters.has(hook);
+    return evidence.trustedFilters.has(hook) || (evidence.isNew(hook) && !evidence.wasLeftOut(entry));
   }
   // At the other points, the runtime was given the stored verdict in place of one that was in doubt.
   const hadEffect = point === "aroundModel" ? action !== "block" || !entry.enforced : point === "transformToolInput";
-  if (hadEffect && isInDoubt(playback, entry)) return false;
+  if (hadEffect && evidence.wasLeftOut(entry)) return false;
   if (point === "beforeInbound" && !old && mayHaveLostInbound(playback, hook)) return false;
   return !old || (point === "aroundModel" && hasNewRule);
 }
@@ -146,21 +145,19 @@ function hasNoHook({ agent, recording }: Playback, { hook: name, point, tool, en
 
 /** Whether the replay came to the moment of a stored verdict, so that the hook would have given it again. */
 function wasJudged(playback: Playback, { entry, callId, step }: Verdict): boolean {
-  const { recording, gated, reviewed, reply } = playback;
-  if (entry.point === "afterTool") return reviewed.has(callId ?? "") && !isInDoubt(playback, entry);
+  const { recording, evidence, gated, reviewed, reply } = playback;
+  if (entry.point === "afterTool") return reviewed.has(callId ?? "") && !evidence.wasLeftOut(entry);
   if (entry.point === "beforeTool") {
     // An edit is stored with the call's result, so without one, nothing says what a later verdict was about.
     const isEdited = recording.run.decisions.some((one) => one.callId === callId && one.edited);
     const isUnfinished = isEdited && !recording.calls.get(callId ?? "")?.result;
     return gated.has(callId ?? "") && !isUnfinished;
   }
-  if (entry.point === "beforeRun") return playback.hasBegun && step === 0 && !isInDoubt(playback, entry);
+  if (entry.point === "beforeRun") return playback.hasBegun && step === 0 && !evidence.wasLeftOut(entry);
   // A verdict with no effect may have been about a reply that is not stored, and so may a block that was repaired.
   const isFinal = entry.enforced && recording.run.status === "blocked";
   const isWhole = !recording.hasLostSteps && !recording.isAborted && reply?.loss === undefined;
-  return (
-    playback.judgedLast.has(`${entry.point} ${entry.hook}`) && (isFinal || (isWhole && !isInDoubt(playback, entry)))
-  );
+  return evidence.hasJudgedLastReply(entry) && (isFinal || (isWhole && !evidence.wasLeftOut(entry)));
 }
 
 const EXCERPT = 120;

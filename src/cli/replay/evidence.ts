@@ -1,14 +1,14 @@
 // A hook's verdict in a replay counts only if the hook had what it would have had in the run. What was stored has passed
 // the old hooks, and some of what they read was never stored. This file says where that is so.
 
-import type { Channel, Hook } from "../../hooks/types.ts";
+import type { Channel, Hook, Point } from "../../hooks/types.ts";
 import type { Agent } from "../../runtime/config/agents.ts";
-import type { AuditAction } from "../../schema/audit.ts";
+import type { AuditAction, AuditEntry } from "../../schema/audit.ts";
 import { isPlain } from "../../schema/json.ts";
 import type { Input } from "../../schema/requests.ts";
 import { type Recording, type Reply, type StoredCall, verdictsOn } from "./recording.ts";
 
-/** With these, no verdict counts. Each completes a sentence that begins with a hook's name. */
+/** Doubts under which no verdict counts. Each completes a sentence that begins with a hook's name. */
 const UNKNOWN = {
   metadata: "read ctx.metadata, which no route shows",
   headers: "read ctx.headers, which are not stored",
@@ -20,7 +20,7 @@ const UNKNOWN = {
   cached: "wraps a model call that a hook answered",
 };
 
-/** With these, only a new hook's verdict counts, since an old one's may differ though the hook has not changed. */
+/** Doubts under which only a new hook's verdict counts, since an old one's may differ though the hook has not changed. */
 const INEXACT = {
   marked: "read text of which a filter had replaced a part",
   rewritten: "read text that a hook had rewritten before it was stored",
@@ -50,7 +50,7 @@ export class ThreadDoubts {
 const MARKS = /\[[A-Za-z][^[\]"\n]{0,40}\]|<[A-Za-z][^<>"\n]{0,40}>|[*#•█]{3,}/g;
 
 /** Whether some string or key of a value passes the test. */
-export function hasText(value: unknown, test: (text: string) => boolean): boolean {
+function hasText(value: unknown, test: (text: string) => boolean): boolean {
   if (typeof value === "string") return test(value);
   if (Array.isArray(value)) return value.some((one) => hasText(one, test));
   return isPlain(value) && Object.entries(value).some(([key, one]) => test(key) || hasText(one, test));
@@ -65,7 +65,7 @@ function mapText(value: unknown, change: (text: string) => string): unknown {
 
 export const withoutMarks = <T>(value: T): T => mapText(value, (text) => text.replace(MARKS, "")) as T;
 
-/** A text that has no mark stays whole. */
+/** Reduces each text to its marks. A text that has none stays whole. */
 export const withOnlyMarks = <T>(value: T): T => mapText(value, (text) => text.match(MARKS)?.join(" ") ?? text) as T;
 
 const hasMark = (value: unknown): boolean => hasText(value, (text) => text.search(MARKS) >= 0);
@@ -73,6 +73,10 @@ const hasMark = (value: unknown): boolean => hasText(value, (text) => text.searc
 /** A mask puts back what it took out, so what was stored is as the other hooks saw it. */
 export const isMask = (hook: Hook): boolean => Boolean(hook.aroundModel && hook.findSecrets);
 
+/**
+ * What one stored run can prove, and which of the replay's verdicts on it have been left out. Each `of…` method gives
+ * the doubt that a hook incurs by reading one kind of thing, or undefined if the replay has that thing as the run had it.
+ */
 export class Evidence {
   /** By hook, the first reason for which one of its verdicts was left out. */
   readonly doubts = new Map<string, Doubt>();
@@ -82,9 +86,14 @@ export class Evidence {
   readonly inputRewriters: Set<string>;
   /** The calls whose input an `onEvent` hook may have changed, or whose rewrite could not be repeated. */
   readonly obscuredCalls = new Set<string>();
-  /** A rewrite was let through or held back against the stored run, so later hooks get what the old ones did not. */
+  /** The filters that have changed a text beyond doubt, each with whether the store has such a text just as it was. */
+  readonly trustedFilters = new Map<string, boolean>();
+  /** A filter's doubtful rewrite took effect, so later hooks get text that they may not have had in the stored run. */
   isTextInDoubt = false;
+  /** A stored rewrite of the input or the context could not be repeated, so the model's context is not as it was. */
   isContextInDoubt = false;
+  /** A change by an `onEvent` hook was left out, so what the replay has published has not passed that hook. */
+  hasUnfilteredEvents = false;
   /** An `onEvent` hook may have kept some calls or results from the routes. */
   readonly hidesCalls: boolean;
   /** `ctx.sentTexts` may have had a caller's instructions, which a sub-agent shares. */
@@ -92,7 +101,10 @@ export class Evidence {
   readonly #recording: Recording;
   readonly #agent: Agent;
   readonly #thread: ThreadDoubts;
-  /** Nothing, if the trace may be incomplete. */
+  /** As `point hook`: where a verdict was left out, and where the verdict on the last reply counts. */
+  readonly #leftOut = new Set<string>();
+  readonly #judgedLast = new Set<string>();
+  /** The hooks that the stored run called, or undefined if its trace may be incomplete. */
   readonly #oldHooks: Set<string> | undefined;
   /** The filters that rewrote the run's text, in their order, and the channels that each has been seen to leave alone. */
   readonly #filters: Map<string, Set<Channel>>;
@@ -121,15 +133,16 @@ export class Evidence {
     const leaveMarks = (own.length === 1 || traced.every(({ matches }) => matches)) && hasMark(run.items);
     this.#areMarked = (own.length === 0 || leaveMarks) && (!parent || parent.#areMarked);
 
-    const hidesCalls = (action: AuditAction) => this.hooksThat(action, "onEvent").some((name) => this.#seesCalls(name));
-    this.hidesCalls = hidesCalls("suppress") || hidesCalls("rewrite");
+    this.hidesCalls = this.#mayHaveDoneToCalls("suppress") || this.#mayHaveDoneToCalls("rewrite");
     this.#hasLostCalls = hasLostSteps || this.hidesCalls;
     // A history that a caller sends may continue another thread, whose states it then inherits.
     const hasHistory = input.some((item) => item.type !== "message" || item.role === "assistant");
     // Sub-agents that ran side by side took their turns with the thread's states in no known order.
     const hasRace = replies.some(({ calls }) => calls.filter(({ subAgent }) => subAgent).length > 1);
     thread.hasLostCalls ||= this.#hasLostCalls || hasHistory || hasRace;
-    if (!parent) thread.hasLostContext ||= hidesCalls("rewrite") || (agent.compaction !== undefined && hasOtherUsage);
+    if (!parent)
+      thread.hasLostContext ||=
+        this.#mayHaveDoneToCalls("rewrite") || (agent.compaction !== undefined && hasOtherUsage);
   }
 
   /** The hooks that did this to the stored run, with effect. */
@@ -143,6 +156,7 @@ export class Evidence {
     return this.hooksThat(action, ...points).length > 0;
   }
 
+  /** Whether the stored run is known not to have called this hook. */
   isNew(hook: string): boolean {
     return this.#oldHooks?.has(hook) === false;
   }
@@ -153,8 +167,29 @@ export class Evidence {
   }
 
   /** Notes that a verdict was left out. Whatever the hook has put in its states is then in doubt too. */
-  leaveOut(hook: string, doubt: Doubt): void {
+  leaveOut(hook: string, point: Point, doubt: Doubt): void {
+    this.#leftOut.add(`${point} ${hook}`);
+    this.#judgedLast.delete(`${point} ${hook}`);
     for (const doubts of [this.doubts, this.#thread.hooks]) if (!doubts.has(hook)) doubts.set(hook, doubt);
+  }
+
+  wasLeftOut({ hook, point }: AuditEntry): boolean {
+    return this.#leftOut.has(`${point} ${hook}`);
+  }
+
+  /** Notes that a hook is called for the run's last reply. Its verdict counts unless it is then left out. */
+  judgeLastReply(hook: string, point: Point): void {
+    this.#judgedLast.add(`${point} ${hook}`);
+  }
+
+  hasJudgedLastReply({ hook, point }: AuditEntry): boolean {
+    return this.#judgedLast.has(`${point} ${hook}`);
+  }
+
+  /** Notes that a filter has changed this text, and that no doubt applies. */
+  trustFilter(hook: string, text: string): void {
+    const isStored = this.trustedFilters.get(hook) || hasText(this.#recording.run.items, (stored) => stored === text);
+    this.trustedFilters.set(hook, isStored);
   }
 
   ofState(hook: string): Doubt | undefined {
@@ -240,7 +275,7 @@ export class Evidence {
     return output !== stored && (this.ofFiltered(stored) || this.#eventChangers.length > 0) ? "rewritten" : undefined;
   }
 
-  /** A joined input starts the count of attempts afresh, so it is not known which of the lost answers that has. */
+  /** For a hook that reads `attempt`. Joined input restarts the count, and lost answers may have come before or after it. */
   ofAttempt(): Doubt | undefined {
     const { hasLostSteps, replies } = this.#recording;
     return hasLostSteps && (this.hidesCalls || replies.some(({ joined }) => joined.length > 0)) ? "context" : undefined;
@@ -255,8 +290,7 @@ export class Evidence {
   ofResult({ callId, result }: StoredCall): Doubt | undefined {
     if (this.#decided(callId, "afterTool") || result?.status === "blocked") return "withheld";
     const isCut = typeof result?.output === "string" && /\n\[truncated: cut to \d+ bytes\]$/.test(result.output);
-    const isRewritten =
-      this.did("rewrite", "afterTool") || this.hooksThat("rewrite", "onEvent").some((name) => this.#seesCalls(name));
+    const isRewritten = this.did("rewrite", "afterTool") || this.#mayHaveDoneToCalls("rewrite");
     return isCut || isRewritten ? "rewritten" : undefined;
   }
 
@@ -270,9 +304,9 @@ export class Evidence {
     if (this.#hasLostCalls || this.#thread.hasLostContext || hasOutcome || hasHooksInput) return "context";
     if (this.isContextInDoubt || this.#eventChangers.length > 0) return "rewritten";
     const filtered = this.ofFiltered(messages);
-    // A mask finds nothing in a filter's mark, and what confines a model trusts nothing in one.
+    // A filter's mark has nothing for a mask to find, or for a hook like `confine` to trust.
     if (filtered && !(filtered === "marked" && (isMask(hook) || hook.confines))) return filtered;
-    // What confines a model trusts its instructions.
+    // A hook like `confine` trusts the instructions, and those that a caller sent are not stored.
     const maySend = this.#agent.accepts.some((word) => word === "instructions" || word === "passthrough");
     return hook.confines && maySend ? "sent" : undefined;
   }
@@ -284,7 +318,7 @@ export class Evidence {
     return this.hasModelsDeltas() ? undefined : "deltas";
   }
 
-  /** Whether the stored deltas are the model's own, as far as `reader` goes. Any other hook may have cut them anew. */
+  /** Whether the stored deltas are the model's own. Any filter but `reader` may have cut them anew. */
   hasModelsDeltas(reader?: string): boolean {
     const { run, trace } = this.#recording;
     const mayCut = trace.hooks.some(
@@ -308,6 +342,7 @@ export class Evidence {
     return [...this.hooksThat("rewrite", "onEvent"), ...this.hooksThat("suppress", "onEvent")];
   }
 
+  /** Whether a hook blocked or answered a call at this point of the stored run. */
   #decided(callId: string, point: string): boolean {
     return this.#recording.verdicts.some(
       ({ entry, callId: about }) =>
@@ -315,8 +350,9 @@ export class Evidence {
     );
   }
 
-  #seesCalls(hook: string): boolean {
-    return this.#sees(hook, /^tool\.(?:call|result)/);
+  /** Whether an `onEvent` hook that is shown calls or results did this to some event of the stored run. */
+  #mayHaveDoneToCalls(action: AuditAction): boolean {
+    return this.hooksThat(action, "onEvent").some((name) => this.#sees(name, /^tool\.(?:call|result)/));
   }
 
   /** Whether an `onEvent` hook may have been shown such an event, going by the module's hook of that name. */

@@ -4,7 +4,7 @@
 import * as z from "zod";
 import { MAX_PLAYS } from "../../hooks/around-model.ts";
 import { filterForLog } from "../../hooks/text-filters.ts";
-import type { Auth, Hook, HookEvent, NextModelCall, Point } from "../../hooks/types.ts";
+import type { Auth, Hook, HookContext, HookEvent, NextModelCall } from "../../hooks/types.ts";
 import type { Model, ModelEvent, ModelRequest } from "../../models/model.ts";
 import { runCalls } from "../../runtime/calls/calls.ts";
 import { type Agent, under } from "../../runtime/config/agents.ts";
@@ -37,7 +37,6 @@ import {
   type StepCall,
 } from "../../runtime/run/state.ts";
 import type { Services } from "../../runtime/services.ts";
-import type { AuditEntry } from "../../schema/audit.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { newApprovalId, newCallId } from "../../schema/ids.ts";
 import { isEmpty, type Json, jsonText } from "../../schema/json.ts";
@@ -49,10 +48,9 @@ import { MemoryAudit } from "../../store/memory/audit.ts";
 import type { History, RunRecord, Store } from "../../store/store.ts";
 import { type AnyTool, type ToolContext, ToolFailure } from "../../tools/tool.ts";
 import { inSlices } from "../../util/pace.ts";
-import { compare, type Outcomes } from "./compare.ts";
-import { type Doubt, Evidence, hasText, type ThreadDoubts } from "./evidence.ts";
-import { placeEntry, type Recording, type Reply, type StoredCall, type Verdict, verdictsOn } from "./recording.ts";
-import { playbackOf, playbacks } from "./witness.ts";
+import { type Comparisons, compare } from "./compare.ts";
+import { Evidence, type ThreadDoubts } from "./evidence.ts";
+import { placeEntry, type Recording, type Reply, type StoredCall, type Verdict } from "./recording.ts";
 
 /** Who a run was for. No route shows a role or claims, so those are known only if the module's keys tell them. */
 export interface Identity {
@@ -61,18 +59,24 @@ export interface Identity {
 }
 
 /** What the runs of one thread share, with their sub-agents. */
-export interface Stage {
+export interface ThreadReplay {
   /** Its agents have witnessed hooks, and its store keeps only the thread's states. */
   services: Services;
   identityOf(user: string | null): Identity;
   doubts: ThreadDoubts;
-  outcomes: Outcomes;
+  comparisons: Comparisons;
 }
 
-/** The longest that a timer can wait. The replay's own work includes that of the module's hooks, which have timeouts. */
+/** The longest that a timer can wait. The replay's hook and tools wait only for the module's hooks, which have timeouts. */
 const NO_TIMEOUT = 2 ** 31 - 1;
 
-export const DIRECTOR: Hook = {
+/** By `ctx.signal`, the playback that a hook is being called for. */
+const playbacks = new WeakMap<AbortSignal, Playback>();
+
+export const playbackOf = ({ signal }: HookContext): Playback => playbacks.get(signal) as Playback;
+
+/** The replay's own hook, which goes first in every agent's chain. */
+export const REPLAY_HOOK: Hook = {
   name: "hookline:replay",
   timeoutMs: NO_TIMEOUT,
   events: [
@@ -86,7 +90,7 @@ export const DIRECTOR: Hook = {
     "run.cancelled",
   ],
   eventModes: ["stream", "blocking"],
-  onEvent: (event, ctx) => playbackOf(ctx).direct(event),
+  onEvent: (event, ctx) => playbackOf(ctx).onEvent(event),
   aroundModel: (request, next, ctx) => playbackOf(ctx).giveReply(request, next),
   beforeTool: ({ callId }, ctx) => void playbackOf(ctx).gated.add(callId),
   afterTool: ({ callId }, { output }, ctx) => playbackOf(ctx).giveResult(callId, output),
@@ -100,13 +104,8 @@ export class Playback {
   /** The calls that have reached `beforeTool`, and those whose stored results have reached `afterTool`. */
   readonly gated = new Set<string>();
   readonly reviewed = new Set<string>();
-  /** As `point hook`: where a hook's verdict on the last reply counts, and where any verdict was left out. */
-  readonly judgedLast = new Set<string>();
-  readonly doubted = new Set<string>();
-  /** The filters that have changed a text beyond doubt, each with whether the store has such a text just as it was. */
-  readonly trustedFilters = new Map<string, boolean>();
-  /** A change by an `onEvent` hook was left out, so what was published has not passed that hook. */
-  hasUnfilteredEvents = false;
+  /** The calls that the replay has approved with no stored decision to go by, so that the run goes on. */
+  readonly waived = new Set<string>();
   /** Whether the run's own input has reached `beforeRun`. */
   hasBegun = false;
   /** The hooks are being shown an input that joined the run. */
@@ -115,14 +114,13 @@ export class Playback {
   isOver = false;
   /** Something other than a hook has failed it, such as a file that could not be read. */
   hasFailed = false;
-  readonly #stage: Stage;
+  readonly #thread: ThreadReplay;
   readonly #parent: Playback | undefined;
   readonly #services: Services;
   readonly #log = new MemoryAudit();
   /** By approval id, the id of its call. */
   readonly #approvals = new Map<string, string>();
-  /** The calls that the replay has approved with no stored decision to go by, so that the run goes on. */
-  readonly #waived = new Set<string>();
+  /** The names of the `custom` events that the replay has published. */
   readonly #emitted = new Set<string>();
   /** How many of each call's stored decisions have been given. */
   readonly #decided = new Map<string, number>();
@@ -134,15 +132,15 @@ export class Playback {
   /** The reply's calls whose stored ids the runtime has yet to take. */
   #unnamed: StoredCall[] = [];
 
-  constructor(stage: Stage, recording: Recording, agent: Agent, parent?: Playback) {
+  constructor(thread: ThreadReplay, recording: Recording, agent: Agent, parent?: Playback) {
     this.recording = recording;
-    this.identity = stage.identityOf(recording.run.user);
-    this.evidence = new Evidence(recording, agent, stage.doubts, parent?.evidence);
-    this.#stage = stage;
+    this.identity = thread.identityOf(recording.run.user);
+    this.evidence = new Evidence(recording, agent, thread.doubts, parent?.evidence);
+    this.#thread = thread;
     this.#parent = parent;
     this.agent = this.#withStandIns(agent);
     const store: Store = {
-      ...stage.services.store,
+      ...thread.services.store,
       write: async (_, __, { audit = [] }) => {
         this.#log.add(audit);
         return true;
@@ -150,11 +148,15 @@ export class Playback {
       addAudit: async (records) => this.#log.add(records),
     };
     this.#services = {
-      ...stage.services,
+      ...thread.services,
       store,
       newCallId: () => this.#unnamed.shift()?.callId ?? newCallId(),
       defer: (_, call, approval) => this.#defer(call, approval),
     };
+  }
+
+  get state(): RunState {
+    return this.#core.state;
   }
 
   /** The reply that is being played. */
@@ -167,7 +169,7 @@ export class Playback {
     return this.reply?.loss === "blocked" && !this.recording.hasOtherUsage;
   }
 
-  /** Input that joined a run came with metadata of its own. */
+  /** No route shows metadata. The trace says if the run had none, but input that joined it came with its own. */
   get lacksMetadata(): boolean {
     return !this.recording.trace.noMetadata || this.isJoining;
   }
@@ -179,12 +181,14 @@ export class Playback {
   /** The entries that the replay has made, oldest first. */
   get verdicts(): Verdict[] {
     const { data } = this.#log.page(this.identity.auth.tenant, { limit: Number.POSITIVE_INFINITY });
-    return data.reverse().flatMap((entry) => (entry.hook === DIRECTOR.name ? [] : placeEntry(entry, this.#approvals)));
+    return data
+      .reverse()
+      .flatMap((entry) => (entry.hook === REPLAY_HOOK.name ? [] : placeEntry(entry, this.#approvals)));
   }
 
   /** What the replay has published, and so what has passed the module's hooks. */
   get published(): Item[] {
-    return this.hasUnfilteredEvents ? [] : (this.#run?.exit.items() ?? []);
+    return this.evidence.hasUnfilteredEvents ? [] : (this.#run?.exit.items() ?? []);
   }
 
   /** A stored text as the module's filters leave it, or nothing if one fails. */
@@ -192,7 +196,7 @@ export class Playback {
     return filterForLog(this.#core.hooks.filtersAside(), text).catch(() => undefined);
   }
 
-  /** Plays the run after its thread's `history`, and adds what came of it to the stage's outcomes. */
+  /** Plays the run after its thread's `history`, and compares its verdicts with the stored ones. */
   async play(history: History): Promise<void> {
     const { run, input: items, joined, calls } = this.recording;
     const [first = [], ...later] = joined;
@@ -224,8 +228,8 @@ export class Playback {
         return outcome;
       });
     }
-    await compare(this, this.#stage.outcomes);
-    if (run.status !== "paused") this.#stage.doubts.hasLostCalls ||= this.recording.isAborted || !this.isAtLastReply;
+    await compare(this, this.#thread.comparisons);
+    if (run.status !== "paused") this.#thread.doubts.hasLostCalls ||= this.recording.isAborted || !this.isAtLastReply;
   }
 
   /** Plays the run of a call that did not wait, as `join/deferred.ts` does. */
@@ -252,12 +256,12 @@ export class Playback {
       this.gated.add(callId);
       while (await runCalls(run, resolvePlan(this.agent, plan), calls)) {
         // It was decided at some later time, when the thread's states may have been others.
-        this.#stage.doubts.hasLostCalls ||= this.recording.run.decisions.length > 0;
+        this.#thread.doubts.hasLostCalls ||= this.recording.run.decisions.length > 0;
         await this.#answerWaits();
       }
       return { status: "completed", stopReason: "end" };
     });
-    await compare(this, this.#stage.outcomes);
+    await compare(this, this.#thread.comparisons);
   }
 
   #open(
@@ -305,7 +309,7 @@ export class Playback {
     const own = await planFor(agent, { input: "", ...options });
     const callerTools = names.map((name) => ({ name, description: "", parameters: {} }));
     const isTyped = run.object !== undefined || (agent.output !== undefined && run.status !== "completed");
-    const metadata = this.#parent ? this.#parent.#core.state.metadata : {};
+    const metadata = this.#parent?.state.metadata;
     const plan = { ...own, callerTools, output: isTyped && !agent.output ? {} : null };
     const request = { agent: agent.name, threadId: run.threadId, input, metadata: { ...metadata }, ...options };
     return { agent, plan, request, auth: this.identity.auth, mode: run.mode, streamed: false, headers: new Headers() };
@@ -335,7 +339,7 @@ export class Playback {
     };
   }
 
-  /** A tool keeps its schema, since hooks see what that makes of the input. What a filter has made unfit goes by as it is. */
+  /** A tool keeps its schema, since hooks see what that makes of the input. Input that a filter has made invalid passes as it is. */
   #standInFor({ description, annotations, input: schema, run }: AnyTool): AnyTool {
     const leniently = async (value: unknown) => {
       const parsed = await schema.safeParseAsync(value);
@@ -380,9 +384,9 @@ export class Playback {
   }
 
   /** Moves on to each stored reply, and keeps from the hooks the events that the stored run cannot vouch for. */
-  async direct(event: HookEvent): Promise<null | undefined> {
+  async onEvent(event: HookEvent): Promise<null | undefined> {
     const { replies, calls, isAborted } = this.recording;
-    const { state } = this.#core;
+    const { state } = this;
     if (event.type === "run.cancelled") return null;
     if (event.type === "approval.request") this.#approvals.set(event.approvalId, event.callId);
     // A call whose result is not stored is given none, only so that the step's other calls can be played.
@@ -409,17 +413,17 @@ export class Playback {
     const { status, output } = this.recording.calls.get(callId)?.result ?? {};
     if (status !== "error" || typeof output !== "string" || !/^(?:Invalid input: |Unknown tool\. )/i.test(output))
       return;
-    const call = this.#core.state.openStep?.calls.find((one) => one.callId === callId);
+    const call = this.state.openStep?.calls.find((one) => one.callId === callId);
     if (call) call.invalid = output;
   }
 
   async #runTool({ callId, emit }: ToolContext): Promise<Json> {
     const { result, emitted = [], subAgent } = this.recording.calls.get(callId) ?? {};
-    const { services, doubts } = this.#stage;
+    const { services, doubts } = this.#thread;
     const isPlayable = subAgent && !subAgent.isUnlogged && !(subAgent.isAborted && subAgent.run.items.length === 0);
     const agent = isPlayable && services.agents.get(subAgent.run.agent);
     if (agent) {
-      await new Playback(this.#stage, subAgent, under(this.agent, agent), this).play(noHistory());
+      await new Playback(this.#thread, subAgent, under(this.agent, agent), this).play(noHistory());
       this.#run?.meter.addSubAgent(subAgent.run.usage);
     } else if (subAgent) doubts.hasLostCalls = true;
     // Hooks emit their own events again.
@@ -428,7 +432,7 @@ export class Playback {
     return result?.output ?? null;
   }
 
-  /** Ends the `afterTool` chain for a result that is not the tool's own, and otherwise puts the stored one in its place. */
+  /** Gives the module's `afterTool` hooks the stored result. If that is not the tool's own, it ends the chain instead. */
   giveResult(callId: string, given: Json): { block: string } | { respond: Json } | { output: Json } {
     const call = this.recording.calls.get(callId);
     const { status, output = null } = call ? (call.result ?? {}) : { output: given, status: undefined };
@@ -440,14 +444,12 @@ export class Playback {
     return wasRefused ? { block: jsonText(output) || status } : { respond: output };
   }
 
+  /** Plays the run in which a call awaited approval, and gives the call its stored result. */
   async #defer(call: StepCall, approval: PendingApproval) {
     const { deferred, result } = this.recording.calls.get(call.callId) as StoredCall;
-    const agent = this.#stage.services.agents.get(this.agent.name) as Agent;
-    await new Playback(this.#stage, deferred as Recording, agent, this).#playDeferred(
-      this.#run as ActiveRun,
-      call,
-      approval,
-    );
+    const agent = this.#thread.services.agents.get(this.agent.name) as Agent;
+    const playback = new Playback(this.#thread, deferred as Recording, agent, this);
+    await playback.#playDeferred(this.#run as ActiveRun, call, approval);
     return { status: result?.status ?? "ok", output: result?.output ?? null, pendingRunId: result?.pendingRunId };
   }
 
@@ -472,19 +474,19 @@ export class Playback {
       const [stored, ...later] = run.decisions.filter((one) => one.callId === callId).slice(nth);
       const decision = stored?.decision ?? (status === "denied" ? "deny" : "approve");
       const reason = decision === "deny" && typeof output === "string" ? output : (stored?.reason ?? undefined);
-      // A user's own edit is judged afresh. No route says that it was one, but for what came of it.
+      // A user's edit of their own call is judged afresh. No route marks one, so it is inferred from what followed.
       const isSelf = approval.by === "user" && stored?.by === run.user && (later.length > 0 || status === "denied");
       const answer = { approvalId: approval.approvalId, decision, reason };
       applyAnswers(state, [answer], stored?.by ?? null, stored?.at ?? run.createdAt, isSelf);
-      if (!stored) this.#waived.add(callId);
+      if (!stored) this.waived.add(callId);
       if (stored?.edited && editedInput !== undefined) {
         const isTaken = await unlessRefused(takeEdit(this.#core, call, approval.input, editedInput));
-        if (!isTaken) this.#waived.add(callId);
+        if (!isTaken) this.waived.add(callId);
       }
     }
   }
 
-  /** Has stored inputs join the run. A person's passes the hooks as `join/request.ts` has it do. */
+  /** Adds stored inputs to the run's inbox. One that a person sent first passes the hooks, as in `join/request.ts`. */
   async #join(inputs: readonly Item[][]): Promise<void> {
     const { state, threadState, hooks } = this.#core;
     for (const items of inputs) {
@@ -505,87 +507,11 @@ export class Playback {
     }
   }
 
-  /** It has no items, since the stored ones have not passed the module's filters. */
+  /** An entry for the inbox. It publishes no items, since the stored ones have not passed the module's filters. */
   async #asJoined(items: readonly Item[]): Promise<Joined> {
     const turns = (await toTurns(this.#services.store, items)).map(({ messages }) => ({ messages, bodies: [] }));
     const id = await joinId(items[0]?.id ?? "");
     return inSlices(packInput({ id, turns, files: [], emitted: [], secrets: [], changes: {} }));
-  }
-
-  // What follows is for the witnesses.
-
-  leaveOut(hook: string, point: Point, doubt: Doubt): void {
-    this.doubted.add(`${point} ${hook}`);
-    this.judgedLast.delete(`${point} ${hook}`);
-    this.evidence.leaveOut(hook, doubt);
-  }
-
-  trustFilter(hook: string, text: string): void {
-    const isStored = this.trustedFilters.get(hook) || hasText(this.recording.run.items, (stored) => stored === text);
-    this.trustedFilters.set(hook, isStored);
-  }
-
-  /** Whether a hook is not to be asked about a call, since the stored run did not ask it, or may not have. */
-  followsLog(hook: string, callId: string, point: Point): boolean {
-    const call = this.recording.calls.get(callId);
-    if (!call || point === "afterTool") return false;
-    if (point === "beforeTool" && this.#waived.has(callId)) return true;
-    const doubt = this.evidence.ofGate(hook, call, this.reply);
-    if (!doubt || !this.evidence.disqualifies(hook, doubt)) return false;
-    this.leaveOut(hook, point, doubt);
-    return true;
-  }
-
-  /** What a hook returned at this moment of the stored run, as far as its decisions go. */
-  storedVerdict(hook: string, point: Point, callId?: string): unknown {
-    const { run, calls, verdicts } = this.recording;
-    const { steps, openStep } = this.#core.state;
-    const isNow = ({ step }: Verdict) => !this.isJoining && (step === undefined ? this.isAtLastReply : step === steps);
-    const all = callId === undefined ? verdicts.filter(isNow) : verdictsOn(this.recording, callId);
-    // A call that was asked about can only have been blocked or answered once it was approved.
-    const wasAsked = all.some(({ entry }) => entry.action === "ask" && entry.enforced);
-    // The hooks have let a call through to the replay's own approval, and the stored run has no verdict from after one.
-    if (point === "beforeTool" && !wasAsked && this.#waived.has(callId as string)) return undefined;
-    const isApproved = openStep?.calls.find((call) => call.callId === callId)?.approval?.decision !== undefined;
-    const isDue = ({ action, enforced }: AuditEntry) => action === "ask" || !enforced || !wasAsked || isApproved;
-    const own = all.map(({ entry }) => entry).filter((entry) => entry.hook === hook && entry.point === point);
-    const find = (action: string) =>
-      own.find((entry) => entry.action === action && (point !== "beforeTool" || isDue(entry)));
-    const reason = "(This verdict was not replayed.)";
-
-    const block = find("block");
-    if (block) return { block: block.reason ?? reason };
-    const retry = find("retry");
-    if (retry) return { retry: retry.reason ?? reason };
-    if (find("respond")) {
-      if (point === "shouldStopAfterTurn") return true;
-      if (point === "aroundModel") return undefined;
-      const given = callId === undefined ? run.output : (calls.get(callId)?.result?.output ?? null);
-      return point === "aroundRun" ? { output: given } : { respond: given };
-    }
-    const ask = find("ask");
-    return ask && this.asAsked(hook, callId as string, { ask: ask.reason ?? reason, wait: false });
-  }
-
-  /** A call waits in a run of its own only if the store has that run, and an ask that was remembered is answered. */
-  asAsked(hook: string, callId: string, { wait, ...ask }: Record<string, unknown>): object | undefined {
-    const stored = verdictsOn(this.recording, callId).map(({ entry }) => entry);
-    const askers = stored.flatMap((entry) => (entry.action === "ask" ? entry.hook : []));
-    if (ask.rememberAs !== undefined && !askers.includes(hook)) {
-      if (stored.some((entry) => entry.action === "approve" && entry.hook === hook)) return undefined;
-      // Beside another hook's ask, a remembered one leaves no entry.
-      if (askers.length > 0 && this.evidence.disqualifies(hook, "remembered")) {
-        this.leaveOut(hook, "beforeTool", "remembered");
-        return undefined;
-      }
-    }
-    const { result, hasWaited, deferred } = this.recording.calls.get(callId) ?? {};
-    // An ask is logged only once the step's other calls have run.
-    if (this.recording.isAborted && !result && !hasWaited && !askers.includes(hook)) {
-      this.leaveOut(hook, "beforeTool", "unreached");
-      return undefined;
-    }
-    return deferred ? { ...ask, wait } : ask;
   }
 }
 

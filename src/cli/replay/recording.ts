@@ -93,12 +93,19 @@ export async function readRecording(client: Client, runId: string): Promise<Reco
     ]);
     return toRecording(run, trace, log, frames, children);
   } catch (error) {
-    if (error instanceof HooklineError && error.code === "not_found") return undefined;
-    throw error;
+    return ifDeleted(error);
   }
 }
 
-/** A completed run's trace has all but what was decided beside it: by its parent, or for a request that joined it. */
+/** Gives undefined for the error of a run that has been deleted, and throws any other. */
+export function ifDeleted(error: unknown): undefined {
+  if (!(error instanceof HooklineError && error.code === "not_found")) throw error;
+}
+
+/**
+ * Saves reading the audit log of a run in which no hook acted. A completed run's trace counts every verdict, except
+ * those that its parent made and those on input that joined it.
+ */
 function mayHaveEntries({ status, items, decisions, parentRunId }: Run, { hooks, partial }: Trace): boolean {
   const hasActed = (one: HookTrace) => one.rewrites + one.suppressions + one.decisions + one.failures > 0;
   if (status !== "completed" || partial || parentRunId !== null) return true;
@@ -189,7 +196,7 @@ function toRecording(
   };
 }
 
-/** For a run whose steps a hook kept out of the trace. */
+/** The fewest steps that the run can have had, for when a hook kept them out of the trace. */
 function leastSteps(verdicts: readonly Verdict[], replies: readonly Reply[]): number {
   const after = ({ entry, step = 0 }: Verdict) => (entry.action === "retry" && entry.enforced ? step + 1 : step);
   return verdicts.reduce((least, verdict) => Math.max(least, after(verdict)), replies.length);
@@ -242,7 +249,7 @@ function readTimeline(runId: string, frames: readonly StreamEvent[]): Timeline {
 
 const isInput = ({ id }: Item): boolean => /^item_[^_]+_in\d/.test(id);
 
-/** The items of one input that joined have the same id but for its end. */
+/** The ids of the items of one joined input differ only in their last segment. */
 const joinOf = ({ id }: Item): string => id.slice(0, id.lastIndexOf("_"));
 
 const newReply = (step?: number): Reply => ({ step, blocks: [], calls: [], joined: [] });
@@ -265,9 +272,9 @@ function splitItems(items: readonly Item[], timeline: Timeline) {
   };
 
   for (const item of items) {
-    const isOwn = !isInput(item) && !isJoinedItem(item);
-    if (isInput(item)) input.push(item);
-    else if (!isOwn) {
+    const isOwn = !isInput(item);
+    if (!isOwn) input.push(item);
+    else if (isJoinedItem(item)) {
       const groups = replies.at(-1)?.joined ?? joined;
       const group = groups.at(-1);
       if (group?.[0] && joinOf(group[0]) === joinOf(item)) group.push(item);
@@ -291,6 +298,7 @@ function splitItems(items: readonly Item[], timeline: Timeline) {
     }
   }
 
+  // A call in the input is old if a later reply follows it there: an assistant's message, or another group of calls.
   let isFollowed = false;
   for (const [i, item] of [...input.entries()].reverse()) {
     const call = item.type === "tool_call" && calls.get(item.callId);
@@ -318,7 +326,10 @@ function addWaitingCalls(
   return unlisted.length;
 }
 
-/** A reply with no calls would end the replay. If the run simply went on, its calls were hidden or its JSON was invalid. */
+/**
+ * Merges into the next reply each one that has no calls and yet did not end the run, since it would end the replay. Its
+ * calls were hidden by a hook, or its JSON was invalid.
+ */
 function mergeNonAnswers(replies: Reply[], verdicts: readonly Verdict[]): void {
   const retried = verdicts.flatMap(({ entry, step }) => (entry.action === "retry" && entry.enforced ? step : []));
   for (let i = replies.length - 2; i >= 0; i--) {
@@ -343,7 +354,7 @@ function settleLastReply(run: Run, replies: Reply[], verdicts: readonly Verdict[
   if (isAborted || (endsInCalls && isAnswer)) {
     if (isAnswer) last.loss = "cut";
   } else if (run.stopReason === "hook") {
-    // In a blocking run, a hook's answer is not told from the model's by its place.
+    // A blocking run has no frames to show that its last text is the hook's answer, so it was taken for a reply.
     if (isAnswer && last.joined.length === 0 && run.mode === "blocking") replies.pop();
   } else if (run.status === "blocked" && !did("block", "afterAnswer")) {
     if (!did("block", "aroundModel")) return;
@@ -359,7 +370,7 @@ function placeEntries(run: Run, log: AuditEntry[], calls: Map<string, StoredCall
   const approvals = new Map(timeline.approvals);
   for (const { approvalId, callId } of [...run.decisions, ...run.approvals]) approvals.set(approvalId, callId);
   const verdicts = log.map((entry) => placeEntry(entry, approvals));
-  // An approval that was withdrawn or suppressed has left no sign of its call, but for how the call ended.
+  // An approval that was withdrawn or suppressed is not listed with its call, so the call is found by how it ended.
   for (const verdict of verdicts) {
     const { action, hook, tool } = verdict.entry;
     if (action !== "ask" || calls.has(verdict.callId ?? "")) continue;
@@ -373,7 +384,7 @@ function placeEntries(run: Run, log: AuditEntry[], calls: Map<string, StoredCall
   return verdicts;
 }
 
-/** `approvals` has the call of each approval of the entry's run. */
+/** Says which call or step an entry is about. `approvals` has the call of each approval of the entry's run. */
 export function placeEntry(entry: AuditEntry, approvals: ReadonlyMap<string, string>): Verdict {
   const occasion = occasionIn(entry);
   if (occasion === "") return { entry };
@@ -411,24 +422,27 @@ function countsIn(run: Run, hooks: readonly HookTrace[], log: readonly AuditEntr
   });
 }
 
-/** For a run with no entries. Its decisions can be told if one hook made them all, and each has left its mark. */
+/**
+ * The decisions of a run that has no audit entries. They can be inferred only if one hook made them all, and each shows
+ * in the run. Otherwise it gives undefined.
+ */
 function inferDecisions(run: Run, hooks: readonly HookTrace[], calls: Map<string, StoredCall>): Verdict[] | undefined {
   const [decider, ...others] = hooks.filter(({ decisions }) => decisions > 0);
   const asked = new Set([...run.decisions, ...run.approvals].map(({ callId }) => callId));
-  const marks = [...calls.values()].flatMap(({ callId, name, result, isOld }) => {
+  const signs = [...calls.values()].flatMap(({ callId, name, result, isOld }) => {
     const isBlocked = result?.status === "blocked" && !isOld;
     const actions = [asked.has(callId) && ("ask" as const), isBlocked && ("block" as const)];
     return actions.filter((action) => action !== false).map((action) => ({ action, callId, tool: name }));
   });
-  if (!decider) return marks.length === 0 && run.status !== "blocked" ? [] : undefined;
+  if (!decider) return signs.length === 0 && run.status !== "blocked" ? [] : undefined;
   if (others.length > 0 || decider.enforced === false) return undefined;
   if (decider.point !== "beforeTool" && decider.point !== "afterTool") {
     if (run.status !== "blocked" || decider.decisions > 1) return undefined;
     const step = decider.point === "beforeRun" ? 0 : undefined;
     return [{ entry: { ...entryFor(run, decider, "block"), reason: run.reason }, step }];
   }
-  if (marks.length !== decider.decisions) return undefined;
-  return marks.map(({ action, callId, tool }) => ({
+  if (signs.length !== decider.decisions) return undefined;
+  return signs.map(({ action, callId, tool }) => ({
     entry: { ...entryFor(run, decider, action, callId), tool },
     callId,
   }));

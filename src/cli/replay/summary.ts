@@ -1,13 +1,12 @@
 import { visible } from "../../client/visible.ts";
 import { paint } from "../terminal.ts";
-import { type Difference, type Outcome, SKIPS } from "./compare.ts";
+import { type Comparison, type Difference, SKIPS } from "./compare.ts";
 import { DOUBTS } from "./evidence.ts";
 
 const EXAMPLES = 3;
 
 /** The entries of one hook and action. */
 interface Group {
-  heading: string;
   entries: number;
   runs: number;
   examples: string[];
@@ -25,7 +24,7 @@ const inline = (text: string): string => visible(text.replace(/\s+/g, " "));
 
 const counted = (count: number, one: string, many = `${one}s`): string => `${count} ${count === 1 ? one : many}`;
 
-/** Adds outcomes up. It grows with the number of hooks, and not with that of runs. */
+/** Adds comparisons up. It grows with the number of hooks, and not with that of runs. */
 export class Summary {
   readonly totals = { runs: 0, changed: 0, skipped: 0 };
   readonly #groups = { added: new Map<string, Group>(), removed: new Map<string, Group>() };
@@ -34,8 +33,8 @@ export class Summary {
   readonly #gaps = new Map<string, Gap>();
   #partlyJudged = 0;
 
-  add(runId: string, outcome: Outcome): void {
-    const { added, removed, doubts, dissenters, skipped } = outcome;
+  add(runId: string, comparison: Comparison): void {
+    const { added, removed, doubts, dissenters, skipped } = comparison;
     this.totals.runs++;
     if (added.length + removed.length > 0) this.totals.changed++;
     if (skipped) {
@@ -52,8 +51,8 @@ export class Summary {
     }
 
     for (const side of ["added", "removed"] as const) {
-      for (const [heading, differences] of Map.groupBy(outcome[side], headingOf)) {
-        const group = this.#groups[side].get(heading) ?? { heading, entries: 0, runs: 0, examples: [] };
+      for (const [heading, differences] of Map.groupBy(comparison[side], headingOf)) {
+        const group = this.#groups[side].get(heading) ?? { entries: 0, runs: 0, examples: [] };
         this.#groups[side].set(heading, group);
         group.entries += differences.length;
         if (group.runs++ < EXAMPLES) group.examples.push(exampleOf(runId, differences[0] as Difference));
@@ -64,9 +63,9 @@ export class Summary {
   /** The differences, by hook and action. */
   differences(): string[] {
     const lines = (groups: Map<string, Group>) =>
-      [...groups.values()]
-        .sort((a, b) => b.runs - a.runs)
-        .flatMap(({ heading, entries, runs, examples }) => [
+      [...groups]
+        .sort(([, a], [, b]) => b.runs - a.runs)
+        .flatMap(([heading, { entries, runs, examples }]) => [
           `  ${paint("bold", heading)}: ${counted(entries, "entry", "entries")} in ${counted(runs, "run")}`,
           ...examples.map((example) => `    ${example}`),
         ]);

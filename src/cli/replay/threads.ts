@@ -1,7 +1,6 @@
 // Goes through a server's runs. A hook may keep a thread's state, so a run is played after all the earlier ones of its thread.
 
 import type { Client } from "../../client/client.ts";
-import { HooklineError } from "../../client/http.ts";
 import { entries } from "../../client/pending.ts";
 import { buildChain, isObserver, POINTS } from "../../hooks/chain.ts";
 import type { Hook, Point } from "../../hooks/types.ts";
@@ -16,10 +15,10 @@ import { memoryStore } from "../../store/memory/store.ts";
 import type { Store, StoredThreadState } from "../../store/store.ts";
 import type { Bytes } from "../../util/encoding.ts";
 import { forEachConcurrently } from "../../util/pace.ts";
-import { type Outcome, type Outcomes, skippedAs } from "./compare.ts";
+import { type Comparison, type Comparisons, skippedAs } from "./compare.ts";
 import { ThreadDoubts } from "./evidence.ts";
-import { DIRECTOR, type Identity, Playback, type Stage } from "./playback.ts";
-import { type Recording, readRecording } from "./recording.ts";
+import { type Identity, Playback, REPLAY_HOOK, type ThreadReplay } from "./playback.ts";
+import { ifDeleted, type Recording, readRecording } from "./recording.ts";
 import { witnessed } from "./witness.ts";
 
 export type Selection = Pick<RunQuery, "from" | "to" | "agent">;
@@ -36,26 +35,26 @@ const PAGE = 200;
 /** How many threads are read and played at once. */
 const CONCURRENCY = 8;
 
-/** Gives what came of each selected run, newest first. It holds one page of them, and the ids and outcomes of the threads that it is playing. */
+/** Gives the comparison of each selected run, newest first. It holds one page of them, and the ids and comparisons of the threads that it is playing. */
 export async function* replayRuns(
   config: CheckedConfig,
   source: Source,
   selection: Selection,
-): AsyncGenerator<Outcome & { runId: string }, void> {
+): AsyncGenerator<Comparison & { runId: string }, void> {
   const { client } = source;
   const replayer = await createReplayer(config, source);
   const [first, last] = timeRange(selection);
   const isSelected = ({ agent, createdAt }: RunSummary) =>
     agent === (selection.agent ?? agent) && Date.parse(createdAt) >= first && Date.parse(createdAt) <= last;
-  /** The outcomes of runs that were played with their threads, until the list comes to them. */
-  const played: Outcomes = new Map();
+  /** The comparisons of runs that were played with their threads, until the list comes to them. */
+  const played: Comparisons = new Map();
 
   for (let cursor: string | undefined; ; ) {
     const page = await client.listRuns({ ...selection, limit: PAGE, cursor });
     const due = page.data.filter(({ id }) => !played.has(id));
     const newest = await newestRoots(client, due, page.data);
     const playThread = async (root: RunSummary) => {
-      for await (const [run, outcome] of replayer(root)) if (isSelected(run)) played.set(run.id, outcome);
+      for await (const [run, comparison] of replayer(root)) if (isSelected(run)) played.set(run.id, comparison);
     };
     await forEachConcurrently(newest, playThread, CONCURRENCY);
     for (const { id: runId, parentRunId, transcript } of page.data) {
@@ -81,21 +80,17 @@ async function newestRoots(client: Client, runs: RunSummary[], known: RunSummary
   return [...roots.values()];
 }
 
-function ifDeleted(error: unknown): undefined {
-  if (!(error instanceof HooklineError && error.code === "not_found")) throw error;
-}
-
 /** Gives a function that plays a thread from its start to one of its runs. */
 async function createReplayer(config: CheckedConfig, source: Source) {
   const { client } = source;
   const { services, observers } = servicesFor(config);
   const identityOf = await identitiesIn(config, source);
-  // Making each run's context takes time in the length of its thread, which is spared if no hook would see it.
+  // Building a run's context takes time in proportion to its thread, so it is skipped if no hook would see it.
   const needsHistory = [...services.agents.values()].some(({ chain }) =>
-    chain.links.some(({ hook, point }) => hook !== DIRECTOR && CONTEXT_POINTS.includes(point)),
+    chain.links.some(({ hook, point }) => hook !== REPLAY_HOOK && CONTEXT_POINTS.includes(point)),
   );
 
-  return async function* ({ id: last, threadId }: RunSummary): AsyncGenerator<[RunSummary, Outcome], void> {
+  return async function* ({ id: last, threadId }: RunSummary): AsyncGenerator<[RunSummary, Comparison], void> {
     // Runs are listed newest first, and each has its output, so only their ids are kept.
     const ids: string[] = [];
     for await (const { id } of entries((cursor) => client.listRuns({ threadId, limit: 1000, cursor })))
@@ -103,11 +98,11 @@ async function createReplayer(config: CheckedConfig, source: Source) {
 
     const states = new Map<string, StoredThreadState>();
     const store = storeFor(services.store, client, states);
-    const stage: Stage = {
+    const thread: ThreadReplay = {
       services: { ...services, store },
       identityOf,
       doubts: new ThreadDoubts(),
-      outcomes: new Map(),
+      comparisons: new Map(),
     };
     let earlier: { replacedBy: string | undefined; items: Item[] }[] = [];
 
@@ -120,25 +115,25 @@ async function createReplayer(config: CheckedConfig, source: Source) {
       const why = agent ? reasonToSkip(recording) : "noAgent";
       if (agent && !why) {
         const items = earlier.flatMap((run) => run.items);
-        await new Playback(stage, recording, agent).play({
+        await new Playback(thread, recording, agent).play({
           summary: null,
           items,
           carry: {},
           states: [...states.values()],
         });
       } else {
-        stage.outcomes.set(id, skippedAs(why));
-        stage.doubts.hasLostCalls = true;
+        thread.comparisons.set(id, skippedAs(why));
+        thread.doubts.hasLostCalls = true;
       }
-      for (const name of observers) stage.doubts.hooks.set(name, "observer");
-      for (const run of family(recording)) yield [run, stage.outcomes.get(run.id) ?? skippedAs("unreached")];
-      stage.outcomes.clear();
+      for (const name of observers) thread.doubts.hooks.set(name, "observer");
+      for (const run of family(recording)) yield [run, thread.comparisons.get(run.id) ?? skippedAs("unreached")];
+      thread.comparisons.clear();
       if (needsHistory) earlier.push({ replacedBy: recording.run.replacedBy, items: recording.run.items });
     }
   };
 }
 
-function reasonToSkip({ run, input, joined, isUnlogged, verdicts }: Recording): Outcome["skipped"] {
+function reasonToSkip({ run, input, joined, isUnlogged, verdicts }: Recording): Comparison["skipped"] {
   if (run.transcript === false) return "noTranscript";
   if (run.status === "running") return "running";
   if (isUnlogged) return "unlogged";
@@ -167,7 +162,7 @@ function servicesFor(config: CheckedConfig): { services: Services; observers: Se
     if (POINTS.some((point) => isObserver(point) && hook[point])) observers.add(hook.name);
   }
   const agents = [...services.agents].map(([name, agent]) => {
-    const hooks = [DIRECTOR, ...agent.chain.hooks.map((hook) => wrapped.get(hook) as Hook)];
+    const hooks = [REPLAY_HOOK, ...agent.chain.hooks.map((hook) => wrapped.get(hook) as Hook)];
     return [name, { ...agent, chain: buildChain(hooks) }] as const;
   });
   // A refusal's entry is wanted whole, however many there are.
@@ -194,7 +189,7 @@ function storeFor(empty: Store, client: Client, states: Map<string, StoredThread
 }
 
 /** A user's role and claims are known if the module lists their keys, and all of those say the same. */
-async function identitiesIn({ auth }: CheckedConfig, { me }: Source): Promise<Stage["identityOf"]> {
+async function identitiesIn({ auth }: CheckedConfig, { me }: Source): Promise<ThreadReplay["identityOf"]> {
   const { tenant } = me;
   // With no `auth`, a server is open or has `HOOKLINE_API_KEYS`, and neither gives anyone a role or claims.
   const hasNoRoles = auth === undefined && me.role === null;
