@@ -7,7 +7,7 @@ import type { Run } from "../schema/runs.ts";
 import { sleep } from "../util/async.ts";
 import { addFrame, type ReplyEntries } from "./entries.ts";
 import { isOpen } from "./format.ts";
-import { codeOf, isMissing, useLoad } from "./load.ts";
+import { codeOf, isMissing, useLoad, useRedraw } from "./load.ts";
 import { useSession } from "./session.ts";
 
 export interface LoggedFrame extends NumberedFrame {
@@ -45,10 +45,11 @@ export function useLiveRun(initial: Run, replay: boolean): LiveRun {
   });
   const { value: run = initial, reload } = record;
   const [error, setError] = useState<Error>();
-  const [, setDraws] = useState(0);
+  const redraw = useRedraw();
   const [log] = useState<FrameLog | undefined>(() =>
     initial.mode === "stream" && (replay || isOpen(initial)) ? { frames: [], entries: new Map() } : undefined,
   );
+  // It differs from one pause to the next, so that reading starts again after each.
   const pause = run.status === "paused" && [...run.approvals, ...run.toolRequests].map(({ callId }) => callId).join();
 
   useEffect(() => {
@@ -76,7 +77,7 @@ export function useLiveRun(initial: Run, replay: boolean): LiveRun {
     function draw(): void {
       drawn = true;
       setError(undefined);
-      setDraws((draws) => draws + 1);
+      redraw();
     }
 
     async function follow(signal: AbortSignal): Promise<void> {
@@ -108,6 +109,7 @@ function markDiscarded(frames: readonly LoggedFrame[], blocks: readonly string[]
   }
 }
 
+/** Whether the frames that have been read stop at a pause, or at the run's end. */
 function stopOf(frames: readonly NumberedFrame[]): "pause" | "end" | undefined {
   const frame = frames.at(-1)?.frame;
   if (frame?.type === "done") return frame.status === "paused" ? "pause" : "end";

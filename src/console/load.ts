@@ -55,6 +55,12 @@ export function useLoad<T>(
   return { value, error, reload };
 }
 
+/** Gives a function that draws the component again, for state that is changed in place. */
+export function useRedraw(): () => void {
+  const [, setDraws] = useState(0);
+  return () => setDraws((draws) => draws + 1);
+}
+
 export function codeOf(error: unknown): string | undefined {
   return (error as HooklineError | undefined)?.code;
 }

@@ -2,9 +2,10 @@
 // of it passes to the next person.
 
 import { createContext } from "preact";
-import { useContext, useLayoutEffect, useMemo, useState } from "preact/hooks";
+import { useContext, useLayoutEffect, useMemo } from "preact/hooks";
 import { randomKey } from "../client/client.ts";
 import type { Me } from "../schema/runs.ts";
+import { useRedraw } from "./load.ts";
 import { href, type Route, useRoute } from "./route.ts";
 import { BASE_URL } from "./session.ts";
 
@@ -33,7 +34,7 @@ function clearItems(): void {
   } catch {}
 }
 
-export interface Login {
+interface Login {
   key: string;
   /** Stands for the person if the key names no user. */
   id: string;
@@ -69,7 +70,7 @@ export class Person {
     return () => this.#changes.removeEventListener(name, listener);
   }
 
-  /** A request may be answered after its sender has left. */
+  /** Whether this person still has the tab. A request may be answered after its sender has signed out. */
   #hasTab(): boolean {
     return readItem("person") === this.id;
   }
@@ -87,11 +88,12 @@ export function admit({ tenant, user }: Me, login: Login): Person {
   return lastPerson;
 }
 
-/** For a key that is no longer accepted. The page still remembers the drafts, for their writer alone to come back to. */
+/** Empties the tab's storage when its key is refused. The drafts stay in memory, in case the same person signs in again. */
 export function lock(): void {
   clearItems();
 }
 
+/** Signs out, and drops the drafts too. */
 export function forget(): void {
   lock();
   lastPerson = undefined;
@@ -112,8 +114,8 @@ export interface Stored<T> {
 /** State that outlives its view. Both methods still work once the view is gone, and redraw any that took its place. */
 export function useStored<T>(name: string, initial: T): Stored<T> {
   const person = usePerson();
-  const [, setDraws] = useState(0);
-  useLayoutEffect(() => person.subscribe(name, () => setDraws((draws) => draws + 1)), [name]);
+  const redraw = useRedraw();
+  useLayoutEffect(() => person.subscribe(name, redraw), [name]);
   return { get: () => person.read<T>(name) ?? initial, set: (value, lasting) => person.write(name, value, lasting) };
 }
 

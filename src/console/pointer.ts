@@ -29,7 +29,7 @@ function onClick(click: MouseEvent): void {
   if (click.detail > 0) takeAim(click.clientX, click.clientY, pathOf(click));
 }
 
-/** Whoever scrolls, by any means, chooses what comes under the pointer. */
+/** A scroll counts as aiming, since the user has chosen what comes under the pointer. */
 function followScroll(): void {
   const hasScrolled = ([element, top]: [Element, number]) =>
     element.isConnected && Math.abs(element.scrollTop - top) > SCROLL_JITTER;

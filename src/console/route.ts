@@ -29,7 +29,7 @@ export function useRoute(): Route {
   return route;
 }
 
-export function newThreadId(): string {
+function newThreadId(): string {
   return `chat_${Array.from(crypto.getRandomValues(new Uint32Array(2)), (word) => word.toString(36)).join("")}`;
 }
 

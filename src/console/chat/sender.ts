@@ -39,7 +39,7 @@ function merge(first: Written, second: Written): Written {
   return { text: [first.text, second.text].filter(Boolean).join("\n"), files: [...first.files, ...second.files] };
 }
 
-/** Except for its files, a draft survives a reload. That cuts any request, so an unsent message is then a draft again. */
+/** Except for its files, a draft survives a reload. A message that was being sent becomes a draft again. */
 export function useDraft(threadId: string): DraftState {
   const stored = useStored<Draft>(`draft ${threadId}`, NOTHING);
   const putBack = (written: Written) => change(merge(written, stored.get()));
@@ -74,13 +74,13 @@ export interface Outgoing extends Written {
 }
 
 /** What this tab sent to start a run. The run's record has none of it, or not at first. */
-export interface Sent {
+interface Sent {
   text?: string;
   replace?: string;
 }
 
 /** A message that has joined a run. */
-export interface Queued extends Place {
+interface Queued extends Place {
   text: string;
 }
 
@@ -90,7 +90,7 @@ interface Outbox {
   error?: Error;
 }
 
-/** A message whose answer has not come. To send it again is to repeat its request, which cannot run twice. */
+/** A message that the server has not answered. A resend has the same idempotency key, so it cannot run twice. */
 interface Unanswered {
   signature: string;
   key: string;

@@ -70,6 +70,7 @@ export function ApprovalCard(props: Props): JSX.Element {
   const [reason, setReason] = useState("");
   const [remember, setRemember] = useState(false);
   const [sent, setSent] = useState<Choice>();
+  /** What had become of the approval, if the server said that this card's decision came too late. */
   const [missed, setMissed] = useState<string>();
   const [sendError, setSendError] = useState<Error>();
   const body = useRef<HTMLDivElement>(null);
@@ -80,8 +81,8 @@ export function ApprovalCard(props: Props): JSX.Element {
   const shown = useMemo(() => exactJson(approval.input, 2), [approvalId]);
   const isEdited = edit !== false && edit !== shown;
   const record = run.decisions.find((one) => one.approvalId === approvalId);
-  const isOthers = record && (record.decision !== sent || record.by !== session.me.user);
-  const late = sent && (missed || isOthers) ? sent : undefined;
+  const wasDecidedByOther = record && (record.decision !== sent || record.by !== session.me.user);
+  const late = sent && (missed || wasDecidedByOther) ? sent : undefined;
   /** Whether an approval from this card has counted, or still may. The edit and `remember` stand or fall with it. */
   const stands = asks || (sent === "approve" && !late);
 
@@ -212,7 +213,7 @@ const WAITING = {
   other: "You may not decide this call. It waits for someone who may.",
 };
 
-/** All that the server tells an approver who comes too late. */
+/** The outcomes that the server reports to an approver who is too late, and may no longer read the run. */
 const MISSED: Record<string, string> = {
   decided: "Someone else decided first, and you may not read how.",
   expired: "It had expired, and so was denied.",

@@ -8,10 +8,10 @@ import { Icon, textPieces } from "./ui.tsx";
 /** Text beyond this many characters is shown plain. */
 const MAX_LENGTH = 200_000;
 
-/** After a reading, the next waits a millisecond for each so many characters, so a long block takes a fixed share of time. */
+/** After each reading, the next waits 1 ms for every this many characters read, so a long block cannot take all the time. */
 const WORK_PER_MS = 200;
 
-/** Follows a text that grows. */
+/** Renders a text that may be growing, without lexing its finished blocks again. */
 export function Markdown({ text }: { text: string }): JSX.Element {
   const [reading, setReading] = useState(() => read(text, NOTHING));
   const latest = useRef(text);

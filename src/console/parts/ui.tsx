@@ -42,8 +42,8 @@ interface SelectProps<Value extends string> {
   label: string;
   value: Value | undefined;
   options: readonly Value[];
-  /** Adds an option with the value `""`, for no filter. A string gives its label, which is otherwise "any". */
-  any?: boolean | string;
+  /** Adds an option with this label and the value `""`, for no choice. */
+  any?: string;
   onChange(value: Value): void;
 }
 
@@ -56,7 +56,7 @@ export function Select<Value extends string>(props: SelectProps<Value>): JSX.Ele
         value={props.value ?? ""}
         onChange={(event) => props.onChange(event.currentTarget.value as Value)}
       >
-        {props.any && <option value="">{props.any === true ? "any" : props.any}</option>}
+        {props.any && <option value="">{props.any}</option>}
         {props.options.map((option) => (
           <option key={option} value={option}>
             {option}
@@ -233,7 +233,7 @@ type IconName = keyof typeof PATHS;
 
 export function Icon({ name }: { name: IconName }): JSX.Element {
   return (
-    <svg class={`icon icon-${name}`} viewBox="0 0 16 16" aria-hidden="true">
+    <svg class="icon" viewBox="0 0 16 16" aria-hidden="true">
       <path d={PATHS[name]} />
     </svg>
   );

@@ -4,7 +4,7 @@ import { visible } from "../../client/visible.ts";
 import type { AuditAction, AuditEntry } from "../../schema/audit.ts";
 import { BYTE_ORDER_MARK, csvLine, saveFile } from "../download.ts";
 import { count, dayOf, plural, when } from "../format.ts";
-import { useLoad } from "../load.ts";
+import { useLoad, useRedraw } from "../load.ts";
 import { type Amounts, DAY_MS, DayChart, daysUpTo } from "../parts/day-chart.tsx";
 import { anyOf, DAY_FILTERS, type Filter, Filters, valuesOf } from "../parts/filters.tsx";
 import { ShowMore, useKept } from "../parts/paging.tsx";
@@ -99,7 +99,7 @@ function Log({ applied, children }: { applied: Query; children: JSX.Element }): 
     most: FIRST_READ,
     rows: FIRST_ROWS,
   });
-  const [, setDraws] = useState(0);
+  const redraw = useRedraw();
   const download = useDownload(applied, address);
 
   async function read(signal: AbortSignal): Promise<Reading> {
@@ -117,7 +117,7 @@ function Log({ applied, children }: { applied: Query; children: JSX.Element }): 
 
   function showRows(rows: number): void {
     kept.rows = rows;
-    setDraws((draws) => draws + 1);
+    redraw();
   }
 
   const actions = (

@@ -332,7 +332,9 @@ function Frames({ frames }: { frames: readonly LoggedFrame[] }): JSX.Element {
   return (
     <Card
       title="Frames"
-      aside={<Select label="Type" any value={type} options={types} onChange={(type) => setView({ type, start: 0 })} />}
+      aside={
+        <Select label="Type" any="any" value={type} options={types} onChange={(type) => setView({ type, start: 0 })} />
+      }
     >
       <ol class="frames">
         {chosen.slice(start, end).map((numbered) => (
