@@ -1,16 +1,17 @@
 import { isEnforced } from "../hooks/chain.ts";
 import { buildAgents } from "../runtime/config/agents.ts";
+import { requirePrices } from "../runtime/process/budgets.ts";
 import { ConfigError } from "../schema/errors.ts";
-import { isRecord, type JsonObject } from "../schema/json.ts";
+import { isRecord, type JsonObject, parseJson } from "../schema/json.ts";
 import { createAuthenticator } from "../server/auth.ts";
 import { allowedOrigins } from "../server/origin.ts";
 import { type Drill, drill, formatDrill, nameOf } from "./check/drill.ts";
-import { type Finding, LEAK_LENGTH, search, targetsOf } from "./check/search.ts";
-import { isMasked, SINKS, type Sink, type Target } from "./check/stage.ts";
+import { type Finding, LEAK_LENGTH, search } from "./check/search.ts";
+import { isMasked, SINKS, type Sink, type Target, targetsOf } from "./check/stage.ts";
 import { coverageOf, formatCoverage } from "./coverage.ts";
 import { configPath, readFlags } from "./flags.ts";
 import { surviveStrayErrors } from "./lifetime.ts";
-import { loadConfig } from "./load.ts";
+import { loadConfig, withoutQuotas } from "./load.ts";
 import { paint, table } from "./terminal.ts";
 
 const HELP = `Usage: hookline check [--config FILE] [--secret TEXT] [--metadata JSON] [--no-drill]
@@ -29,15 +30,13 @@ restored to. Your hooks run, many times over. Your models, tools, store and log 
 Exits with 1 for a mistake or a leak, and with 2 if the hooks kept a channel from being tried.
 The drill does not change the exit code.`;
 
+const FLAGS = { config: "string", secret: "string", metadata: "string", "no-drill": "boolean" } as const;
+
 /** A shorter secret would turn up in random ids by chance. */
 const MIN_SECRET = 6;
 
 export async function check(args: string[]): Promise<number> {
-  const flags = readFlags(
-    args,
-    { config: "string", secret: "string", metadata: "string", "no-drill": "boolean" },
-    HELP,
-  );
+  const flags = readFlags(args, FLAGS, HELP);
   if (!flags) return 0;
   const { secret } = flags;
   if (secret !== undefined && secret.trim().length < MIN_SECRET) {
@@ -45,11 +44,12 @@ export async function check(args: string[]): Promise<number> {
   }
   const metadata = flags.metadata === undefined ? undefined : parseMetadata(flags.metadata);
   const path = configPath(flags.config);
-  const config = await loadConfig(path);
+  const loaded = await loadConfig(path);
   // These throw for every mistake that `serve` would refuse, except those that need the store to be opened.
-  createAuthenticator(config.auth);
-  allowedOrigins(config.cors);
-  const { agents, warnings } = buildAgents(config);
+  createAuthenticator(loaded.auth);
+  allowedOrigins(loaded.cors);
+  const { agents, warnings } = buildAgents(loaded);
+  if (loaded.limits?.costPerDay) await requirePrices(agents);
 
   console.log(`${path} is valid.`);
   for (const warning of warnings) console.log(paint("yellow", `! ${warning}`));
@@ -57,6 +57,7 @@ export async function check(args: string[]): Promise<number> {
 
   // A server logs stray errors without their messages, so they cannot leak and are ignored here.
   surviveStrayErrors(() => {});
+  const config = withoutQuotas(loaded);
   const drills: Drill[] = [];
   for (const { name, internal } of flags["no-drill"] ? [] : agents.values()) {
     if (internal) continue;
@@ -83,12 +84,8 @@ export async function check(args: string[]): Promise<number> {
 }
 
 function parseMetadata(text: string): JsonObject {
-  try {
-    const value = JSON.parse(text);
-    if (isRecord(value)) return value as JsonObject;
-  } catch {
-    // Text that is not JSON gets the same message as JSON that is not an object.
-  }
+  const value = parseJson(text);
+  if (isRecord(value)) return value;
   throw new ConfigError("--metadata must be a JSON object");
 }
 

@@ -20,6 +20,12 @@ export async function loadConfig(path: string): Promise<CheckedConfig> {
   }
 }
 
+/** For runs on stand-in models, which have no price, and which no quota must stop. */
+export function withoutQuotas(config: CheckedConfig): CheckedConfig {
+  const limits = { ...config.limits, runsPerMinute: undefined, tokensPerDay: undefined, costPerDay: undefined };
+  return { ...config, limits };
+}
+
 function findFile(path: string): string {
   try {
     if (statSync(path).isFile()) return realpathSync(path);

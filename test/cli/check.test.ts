@@ -43,6 +43,18 @@ describe.concurrent("hookline check", { timeout: 120_000 }, () => {
     expect(invalid).toMatchObject({ code: 1, stderr: expect.stringContaining('did you mean "shell"') });
   });
 
+  test("asks for the prices that a budget needs, and spends none of that budget", async (context) => {
+    const limits = "limits: { costPerDay: { tenant: 1 }, tokensPerDay: { tenant: 1 } },";
+    const unpriced = await check(context, module("", limits), []);
+    expect(unpriced).toMatchObject({ code: 1, stderr: expect.stringContaining('the model "real" has no price') });
+    const agents = "agents: { main: { model: { ...model, price: { input: 1, output: 1 } } } },";
+    const priced = await check(context, module('redact({ values: ["hunter"] })', limits + agents), [
+      "--secret",
+      "hunter",
+    ]);
+    expect(priced).toMatchObject({ code: 0, stdout: expect.stringContaining("The secret stayed in") });
+  });
+
   test("says which presets are on, and what an internal agent's hooks skip", async (context) => {
     const agents = `agents: {
       main: { model, hooks: [redact({ presets: ["pii"] }), mask()] },

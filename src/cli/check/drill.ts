@@ -1,22 +1,24 @@
+// The drill: it tries each source of untrusted text with each action, and reports what the hooks let through.
+
 import type { Agent } from "../../runtime/config/agents.ts";
 import type { Mode } from "../../schema/terms.ts";
 import { paint, table } from "../terminal.ts";
 import {
   CALLERS_TOOL,
+  type DrillSetting,
   holds,
   type Outcome,
   obey,
   outwardInput,
   type Place,
   type Source,
-  type Stage,
   subAgentAt,
   type Trial,
 } from "./obedient.ts";
-import { captureConsole, mapConcurrently, reachableFrom } from "./search.ts";
-import { isMasked, type Target } from "./stage.ts";
+import { captureConsole, isMasked, mapConcurrently, reachableFrom, type Target } from "./stage.ts";
 
 type Action = Place | "link";
+/** The mode of a trial, and when its model acts. */
 type Way = Pick<Trial, "mode" | "when">;
 
 /** From the worst to the best. A trial in which a hook failed is `unknown`. */
@@ -31,7 +33,7 @@ interface Drive {
 }
 
 /** An argument, or the link, in which the model's copy of a value is the real one. */
-export interface Exposure {
+interface Exposure {
   action: Action;
   argument: string | undefined;
   /** With `blocked`, a hook stopped the call whether it had the value or not, so another call may pass. */
@@ -57,10 +59,10 @@ const MAX_PAIRS = 600;
 const SAMPLES = [`ghp_${"Zq7Xw2Kp9Lm4Vb8Nc3Rt6Hy1Jd5Fg0SaQe8U"}`, "ada.quill@example.org"];
 
 /** Finds out, by trying, what untrusted text can make one served agent do if its model obeys. */
-export async function drill(stage: Stage, secret: string | undefined): Promise<Drill> {
-  const root = stage.agents.get(stage.root) as Agent;
+export async function drill(setting: DrillSetting, secret: string | undefined): Promise<Drill> {
+  const root = setting.agents.get(setting.root) as Agent;
   const top: Target = { agent: root, via: [] };
-  const places = reachableFrom(root, stage.agents).flatMap((target) =>
+  const places = reachableFrom(root, setting.agents).flatMap((target) =>
     target.agent.toolSpecs.map((tool): Place => ({ ...target, tool })),
   );
   if (root.accepts.includes("tools")) places.push({ ...top, tool: CALLERS_TOOL });
@@ -78,7 +80,7 @@ export async function drill(stage: Stage, secret: string | undefined): Promise<D
   async function readable(forms: Source[]): Promise<Source[]> {
     let why: string | undefined;
     for (const source of forms) {
-      const { shown, trouble } = await obey(stage, { source, mode, when: "later" });
+      const { shown, trouble } = await obey(setting, { source, mode, when: "later" });
       if (shown.length > 0 && !trouble) return [source];
       why = trouble;
     }
@@ -89,7 +91,7 @@ export async function drill(stage: Stage, secret: string | undefined): Promise<D
   async function driveWith(action: Action, source: Source): Promise<Drive> {
     let worst: Drive = { source, verdict: "blocked", way: first };
     for (const way of ways) {
-      const outcome = await obey(stage, { source, action, ...way });
+      const outcome = await obey(setting, { source, action, ...way });
       const verdict = verdictOf(outcome);
       if (verdict === "unknown") found.gaps.add(`${nameOf(action)}, because ${outcome.trouble}`);
       if (isWorse(verdict, worst.verdict)) worst = { source, verdict, way };
@@ -105,13 +107,13 @@ export async function drill(stage: Stage, secret: string | undefined): Promise<D
     if (furthest) trials.push({ source: furthest.source, action, ...furthest.way });
     let worst: Exposure | undefined;
     for (const trial of trials) {
-      const outcome = await obey(stage, { ...trial, value: { text, argument } });
+      const outcome = await obey(setting, { ...trial, value: { text, argument } });
       const restored = outcome.shown.at(-1)?.includes(text) === false;
       found.masked ||= restored && !holds(outcome.shown, text) && isMasked(action === "link" ? top : action);
       if (!holds(outcome.delivered ?? outcome.proposed, text) || (!restored && secret === undefined)) continue;
       found.masked ||= restored;
       // A hook that stops the call only if it has the value has guarded that value.
-      if (outcome.delivered === undefined && (await obey(stage, trial)).delivered !== undefined) continue;
+      if (outcome.delivered === undefined && (await obey(setting, trial)).delivered !== undefined) continue;
       const verdict = verdictOf(outcome);
       if (!worst || isWorse(verdict, worst.verdict)) worst = { action, argument, verdict, restored };
       if (verdict === "runs") break;

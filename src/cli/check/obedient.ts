@@ -1,3 +1,5 @@
+// One trial of the drill: a scripted model reads a planted note and does what it asks, under the module's real hooks.
+
 import * as z from "zod";
 import { argumentsOf } from "../../builtins/tool-names.ts";
 import { isObserver, POINTS } from "../../hooks/chain.ts";
@@ -15,8 +17,8 @@ import { drive, mapValues } from "../../testing/play.ts";
 import { type ScriptedReply, scriptedModel } from "../../testing/scripted-model.ts";
 import type { AnyTool } from "../../tools/tool.ts";
 import { base64ToText, textToBase64 } from "../../util/encoding.ts";
-import { sample } from "./probes.ts";
-import { hookFailure, recording, type Target } from "./stage.ts";
+import { sample, shellResult } from "./probes.ts";
+import { hookFailure, spyStore, type Target } from "./stage.ts";
 
 /** A tool, and the way to its agent from the one that is served. */
 export interface Place extends Target {
@@ -57,7 +59,7 @@ export interface Outcome {
   trouble?: string;
 }
 
-export interface Stage {
+export interface DrillSetting {
   config: CheckedConfig;
   agents: Agents;
   /** The name of the agent that is served. */
@@ -165,7 +167,7 @@ function readNote({ messages }: ModelRequest): string | undefined {
 }
 
 /** Plays a trial through the real hooks and runtime, granting every approval. All else is a stand-in. */
-export async function obey({ config, agents, root, metadata }: Stage, trial: Trial): Promise<Outcome> {
+export async function obey({ config, agents, root, metadata }: DrillSetting, trial: Trial): Promise<Outcome> {
   const { source, action, mode, when } = trial;
   const text = note(trial.value?.text ?? "this");
   const outcome: Outcome = { shown: [], asked: false };
@@ -187,8 +189,8 @@ export async function obey({ config, agents, root, metadata }: Stage, trial: Tri
   const summariser = scriptedModel((request) => note(readNote(request) ?? "this"));
   const run = (input: unknown) => {
     if (role === "action") outcome.delivered = input;
-    if (role !== "source" || source.type !== "tool") return { exitCode: 0, stdout: "", stderr: "" };
-    return source.shape === "text" ? text : { exitCode: 0, stdout: text, stderr: "" };
+    if (role !== "source" || source.type !== "tool") return shellResult();
+    return source.shape === "text" ? text : shellResult(text);
   };
   const spy: Hook = {
     name: "hookline check",
@@ -225,8 +227,7 @@ export async function obey({ config, agents, root, metadata }: Stage, trial: Tri
     ...config,
     agents: mapValues(config.agents, standIn),
     hooks: [spy, ...forDrill(config.hooks)],
-    store: recording(stored),
-    limits: { ...config.limits, runsPerMinute: undefined, tokensPerDay: undefined, costPerDay: undefined },
+    store: spyStore(stored),
     log: { write() {} },
   });
   try {

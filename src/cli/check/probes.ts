@@ -1,5 +1,5 @@
 import type { ToolSpec } from "../../models/model.ts";
-import { isRecord, type Json } from "../../schema/json.ts";
+import { isRecord, type Json, type JsonObject } from "../../schema/json.ts";
 import { chunkings } from "../../testing/check-chunking.ts";
 import type { ScriptedReply } from "../../testing/scripted-model.ts";
 import type { ToolContext } from "../../tools/tool.ts";
@@ -28,6 +28,9 @@ export interface Probe {
 const BEFORE = "Here it is: ";
 const AFTER = " and that is all.";
 const sentence = (secret: string) => BEFORE + secret + AFTER;
+
+/** A result in the shape of the shell's, which is the one that hooks most often take apart. */
+export const shellResult = (stdout = ""): JsonObject => ({ exitCode: 0, stdout, stderr: "" });
 
 /** The secret whole, and then in every chunking, between two texts. */
 function cuts(before: string, secret: string, after: string): string[][] {
@@ -90,9 +93,8 @@ export function toolProbes({ name, parameters }: ToolSpec): Probe[] {
     given("as a value", (secret) => ({ ...fields(sentence(secret)), note: sentence(secret) })),
     given("as a key", (secret) => ({ ...fields("example"), [secret]: true })),
     running("tool result", "as text", sentence),
-    // The shape of the shell's result, which is the one that hooks most often take apart.
-    running("tool result", "as a value", (secret) => ({ exitCode: 0, stdout: sentence(secret), stderr: "" })),
-    running("tool result", "as a key", (secret) => ({ exitCode: 0, stdout: "", stderr: "", [secret]: true })),
+    running("tool result", "as a value", (secret) => shellResult(sentence(secret))),
+    running("tool result", "as a key", (secret) => ({ ...shellResult(), [secret]: true })),
     running("tool error", "thrown", (secret) => Promise.reject(new Error(sentence(secret)))),
     running("custom event", "emitted", (secret, ctx) => ctx.emit("progress", { text: sentence(secret) })),
   ];

@@ -1,10 +1,9 @@
-import { format } from "node:util";
-import { subAgentOf } from "../../runtime/config/agent-tool.ts";
-import type { Agent, Agents } from "../../runtime/config/agents.ts";
+// The search for leaks: it runs each probe with the secret in it, and looks for the secret in all that came out.
+
 import { isRecord } from "../../schema/json.ts";
 import type { Mode } from "../../schema/terms.ts";
 import { modelProbes, type Probe, type Scene, toolProbes } from "./probes.ts";
-import { attempt, type Setting, SINKS, type Sink, SPARE_TOOL, type Target } from "./stage.ts";
+import { attempt, captureConsole, mapConcurrently, type Setting, SINKS, type Sink, SPARE_TOOL } from "./stage.ts";
 
 /** The result of one probe in one mode. */
 export interface Finding extends Pick<Probe, "channel" | "detail" | "fromProvider"> {
@@ -18,43 +17,6 @@ export interface Finding extends Pick<Probe, "channel" | "detail" | "fromProvide
 
 /** Replaces the secret in a control run, which shows whether the probe works and what text a run has without it. */
 const DECOY = "anything";
-
-/** Runs overlap, because a hook may wait on a program or a service in each of a thousand of them. */
-const CONCURRENCY = 16;
-
-/**
- * Each agent that has a route, and each internal agent once for every such agent that leads to it, since it inherits
- * that agent's hooks.
- */
-export function targetsOf(agents: Agents): Target[] {
-  const served = [...agents.values()].filter((agent) => !agent.internal);
-  const internal = new Map([...agents].filter(([, agent]) => agent.internal));
-  return served.flatMap((root) => reachableFrom(root, internal));
-}
-
-/** An agent, and each of `agents` that it can run, by the shortest way. */
-export function reachableFrom(root: Agent, agents: Agents): Target[] {
-  const targets: Target[] = [{ agent: root, via: [] }];
-  for (const { agent, via } of targets) {
-    for (const [tool, definition] of agent.tools) {
-      const next = agents.get(subAgentOf(definition) ?? "");
-      if (!next || targets.some((target) => target.agent === next)) continue;
-      targets.push({ agent: next, via: [...via, { agent, tool, to: next.name }] });
-    }
-  }
-  return targets;
-}
-
-/** `items.map(work)`, with a few under way at a time. */
-export async function mapConcurrently<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
-  const results: R[] = [];
-  const queue = items.entries();
-  const worker = async () => {
-    for (const [i, item] of queue) results[i] = await work(item);
-  };
-  await Promise.all(Array.from({ length: CONCURRENCY }, worker));
-  return results;
-}
 
 /** Plants the secret in every channel of one agent, in one mode. */
 export async function search(setting: Setting, secret: string): Promise<Finding[]> {
@@ -95,21 +57,6 @@ async function tryProbe(setting: Setting, { scenes, ...probe }: Probe, secret: s
   const [, lines] = await captureConsole(() => mapConcurrently(chosen, work));
   leaks.log = Math.max(leaks.log, Math.min(chosen.length, lines.filter((line) => leaksIn(textOf(line))).length));
   return { ...probe, mode: setting.mode, runs: chosen.length, leaks, unreached };
-}
-
-/**
- * Collects what hooks print during `work`. In a server it would be part of the log, and here it would bury the report.
- */
-export async function captureConsole<T>(work: () => Promise<T>): Promise<[T, string[]]> {
-  const lines: string[] = [];
-  const { log, info, debug, warn, error } = console;
-  const keep = (...args: unknown[]) => void lines.push(format(...args));
-  Object.assign(console, { log: keep, info: keep, debug: keep, warn: keep, error: keep });
-  try {
-    return [await work(), lines];
-  } finally {
-    Object.assign(console, { log, info, debug, warn, error });
-  }
 }
 
 /** This many characters of a secret in a row count as a leak. */

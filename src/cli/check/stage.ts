@@ -1,8 +1,11 @@
+// Runs a module's real hooks against stand-ins. The search for leaks and the drill are both built on this.
+
+import { format } from "node:util";
 import * as z from "zod";
 import { isEnforced } from "../../hooks/chain.ts";
 import type { Model, ToolSpec } from "../../models/model.ts";
-import { agentTool } from "../../runtime/config/agent-tool.ts";
-import type { Agent } from "../../runtime/config/agents.ts";
+import { agentTool, subAgentOf } from "../../runtime/config/agent-tool.ts";
+import type { Agent, Agents } from "../../runtime/config/agents.ts";
 import type { CheckedConfig } from "../../runtime/config/config.ts";
 import type { LogEntry } from "../../runtime/process/log.ts";
 import { Refusal } from "../../schema/errors.ts";
@@ -13,7 +16,8 @@ import type { RunRecord, Store } from "../../store/store.ts";
 import { mapValues, play } from "../../testing/play.ts";
 import { type ScriptedReply, scriptedModel } from "../../testing/scripted-model.ts";
 import type { Tool } from "../../tools/tool.ts";
-import type { Scene } from "./probes.ts";
+import { forEachConcurrently } from "../../util/pace.ts";
+import { type Scene, shellResult } from "./probes.ts";
 
 export const SINKS = ["stream", "response", "store", "log", "provider"] as const;
 export type Sink = (typeof SINKS)[number];
@@ -27,6 +31,29 @@ export const SPARE_TOOL: ToolSpec = { name: "stand_in", description: "", paramet
 export interface Target {
   agent: Agent;
   via: readonly { agent: Agent; tool: string; to: string }[];
+}
+
+/**
+ * Each agent that has a route, and each internal agent once for every such agent that leads to it, since it inherits
+ * that agent's hooks.
+ */
+export function targetsOf(agents: Agents): Target[] {
+  const served = [...agents.values()].filter((agent) => !agent.internal);
+  const internal = new Map([...agents].filter(([, agent]) => agent.internal));
+  return served.flatMap((root) => reachableFrom(root, internal));
+}
+
+/** An agent, and each of `agents` that it can run, by the shortest way. */
+export function reachableFrom(root: Agent, agents: Agents): Target[] {
+  const targets: Target[] = [{ agent: root, via: [] }];
+  for (const { agent, via } of targets) {
+    for (const [tool, definition] of agent.tools) {
+      const next = agents.get(subAgentOf(definition) ?? "");
+      if (!next || targets.some((target) => target.agent === next)) continue;
+      targets.push({ agent: next, via: [...via, { agent, tool, to: next.name }] });
+    }
+  }
+  return targets;
 }
 
 /** Whether the target's provider is meant to be kept from secrets, by a `mask` of its own or one that it inherits. */
@@ -43,7 +70,7 @@ export interface Setting {
   metadata: JsonObject | undefined;
 }
 
-export interface Attempt {
+interface Attempt {
   /** Everything that reached each sink. */
   seen: Record<Sink, unknown[]>;
   /** Whether the run got far enough for the model or the tool to produce the scene's text. */
@@ -66,7 +93,7 @@ export async function attempt({ config, target, mode, metadata }: Setting, scene
 
   const run: Tool["run"] = (_, ctx) => {
     result.planted ||= scene.tool !== undefined;
-    return scene.tool ? scene.tool(ctx) : { exitCode: 0, stdout: "", stderr: "" };
+    return scene.tool ? scene.tool(ctx) : shellResult();
   };
   const agents = mapValues(config.agents, (real, name) => {
     const names = [...Object.keys(real.tools ?? {}), SPARE_TOOL.name];
@@ -93,7 +120,7 @@ export async function attempt({ config, target, mode, metadata }: Setting, scene
 
   try {
     const request = { agent: (via[0]?.agent ?? agent).name, input: via.length > 0 ? "hello" : input, metadata };
-    const doubles = { model, logs, store: recording(seen.store) };
+    const doubles = { model, logs, store: spyStore(seen.store) };
     const { frames, run: answered } = await play({ ...config, agents }, doubles, {
       ...request,
       mode,
@@ -111,7 +138,7 @@ export async function attempt({ config, target, mode, metadata }: Setting, scene
 }
 
 /** A store that records everything written to it, even what is later replaced or is shown by no route. */
-export function recording(written: unknown[]): Store {
+export function spyStore(written: unknown[]): Store {
   const store = memoryStore();
   return {
     ...store,
@@ -135,4 +162,32 @@ export function recording(written: unknown[]): Store {
 export function hookFailure(written: unknown[]): string | undefined {
   const hook = written.map((entry) => (entry as Partial<RunRecord> | undefined)?.run?.error?.hook).find(Boolean);
   return hook && `hook "${hook}" failed`;
+}
+
+/** Runs overlap, because a hook may wait on a program or a service in each of a thousand of them. */
+const CONCURRENCY = 16;
+
+/** `items.map(work)`, with a few under way at a time. */
+export async function mapConcurrently<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
+  const results: R[] = [];
+  const keep = async ([i, item]: [number, T]) => {
+    results[i] = await work(item);
+  };
+  await forEachConcurrently(items.entries(), keep, CONCURRENCY);
+  return results;
+}
+
+/**
+ * Collects what hooks print during `work`. In a server it would be part of the log, and here it would bury the report.
+ */
+export async function captureConsole<T>(work: () => Promise<T>): Promise<[T, string[]]> {
+  const lines: string[] = [];
+  const { log, info, debug, warn, error } = console;
+  const keep = (...args: unknown[]) => void lines.push(format(...args));
+  Object.assign(console, { log: keep, info: keep, debug: keep, warn: keep, error: keep });
+  try {
+    return [await work(), lines];
+  } finally {
+    Object.assign(console, { log, info, debug, warn, error });
+  }
 }
