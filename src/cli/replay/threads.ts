@@ -15,6 +15,7 @@ import { memoryStore } from "../../store/memory/store.ts";
 import type { Store, StoredThreadState } from "../../store/store.ts";
 import type { Bytes } from "../../util/encoding.ts";
 import { forEachConcurrently } from "../../util/pace.ts";
+import { withoutQuotas } from "../load.ts";
 import { type Comparison, type Comparisons, skippedAs } from "./compare.ts";
 import { ThreadDoubts } from "./evidence.ts";
 import { type Identity, Playback, REPLAY_HOOK, type ThreadReplay } from "./playback.ts";
@@ -52,11 +53,12 @@ export async function* replayRuns(
   for (let cursor: string | undefined; ; ) {
     const page = await client.listRuns({ ...selection, limit: PAGE, cursor });
     const due = page.data.filter(({ id }) => !played.has(id));
-    const newest = await newestRoots(client, due, page.data);
-    const playThread = async (root: RunSummary) => {
-      for await (const [run, comparison] of replayer(root)) if (isSelected(run)) played.set(run.id, comparison);
+    const roots = await rootsByThread(client, due, page.data);
+    const playThread = async ([threadId, needed]: [string, Set<string>]) => {
+      for await (const [run, comparison] of replayer(threadId, needed))
+        if (isSelected(run)) played.set(run.id, comparison);
     };
-    await forEachConcurrently(newest, playThread, CONCURRENCY);
+    await forEachConcurrently(roots, playThread, CONCURRENCY);
     for (const { id: runId, parentRunId, transcript } of page.data) {
       const why = transcript === false ? "noTranscript" : parentRunId ? "unreached" : "deleted";
       yield { runId, ...(played.get(runId) ?? skippedAs(why)) };
@@ -67,20 +69,25 @@ export async function* replayRuns(
   }
 }
 
-/** For each thread that these runs belong to, through any parents, the newest of its runs that is needed. */
-async function newestRoots(client: Client, runs: RunSummary[], known: RunSummary[]): Promise<RunSummary[]> {
+/** By thread, the ids of the runs with no parent that these runs are, or descend from. */
+async function rootsByThread(
+  client: Client,
+  runs: RunSummary[],
+  known: RunSummary[],
+): Promise<Map<string, Set<string>>> {
   const byId = new Map(known.map((run) => [run.id, run]));
-  const roots = new Map<string, RunSummary>();
+  const roots = new Map<string, Set<string>>();
   for (const run of runs) {
     let root: RunSummary | undefined = run;
     while (root?.parentRunId)
       root = byId.get(root.parentRunId) ?? (await client.getRun(root.parentRunId).catch(ifDeleted));
-    if (root && root.transcript !== false && !roots.has(root.threadId)) roots.set(root.threadId, root);
+    if (root && root.transcript !== false)
+      roots.set(root.threadId, (roots.get(root.threadId) ?? new Set()).add(root.id));
   }
-  return [...roots.values()];
+  return roots;
 }
 
-/** Gives a function that plays a thread from its start to one of its runs. */
+/** Gives a function that plays a thread from its start to the last of the runs that are needed. */
 async function createReplayer(config: CheckedConfig, source: Source) {
   const { client } = source;
   const { services, observers } = servicesFor(config);
@@ -90,11 +97,11 @@ async function createReplayer(config: CheckedConfig, source: Source) {
     chain.links.some(({ hook, point }) => hook !== REPLAY_HOOK && CONTEXT_POINTS.includes(point)),
   );
 
-  return async function* ({ id: last, threadId }: RunSummary): AsyncGenerator<[RunSummary, Comparison], void> {
+  return async function* (threadId: string, needed: Set<string>): AsyncGenerator<[RunSummary, Comparison], void> {
     // Runs are listed newest first, and each has its output, so only their ids are kept.
     const ids: string[] = [];
     for await (const { id } of entries((cursor) => client.listRuns({ threadId, limit: 1000, cursor })))
-      if (id === last || ids.length > 0) ids.push(id);
+      if (needed.has(id) || ids.length > 0) ids.push(id);
 
     const states = new Map<string, StoredThreadState>();
     const store = storeFor(services.store, client, states);
@@ -152,8 +159,7 @@ function family({ run, calls }: Recording): Recording["run"][] {
 
 /** The module's agents with their hooks witnessed, on a store and a log of their own. `observers` are the hooks that have any. */
 function servicesFor(config: CheckedConfig): { services: Services; observers: Set<string> } {
-  const limits = { ...config.limits, tokensPerDay: undefined, costPerDay: undefined };
-  const services = createServices({ ...config, limits, store: memoryStore(), log: { level: "silent" } });
+  const services = createServices({ ...withoutQuotas(config), store: memoryStore(), log: { level: "silent" } });
   // A sub-agent tells the hooks that it inherits from its own by their identity.
   const wrapped = new Map<Hook, Hook>();
   const observers = new Set<string>();

@@ -138,6 +138,17 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
     expect((await under(later(100), redact({ values: ["paid"] })))[1]).toBe("+redact rewrite");
   });
 
+  test("a sub-agent that was approved late does not hide its thread's later runs", async () => {
+    const later = { name: "later", match: "helper", beforeTool: () => ({ ask: "Sure?", wait: false }) };
+    const requests = ["helper fig", "locate me"].map((input) => ({ threadId: "t", input }));
+    const { server, replay, paused } = await stored([later], requests);
+    const [{ id, approvals }, second] = await paused();
+    await server.decide(id, approvals[0].approvalId);
+    const found = await replay([later, { name: "no", match: "locate", beforeTool: () => ({ block: "No." }) }]);
+    expect(found).toHaveLength(4);
+    expect(found[2]).toMatchObject({ runId: second.id, changes: ["+no block"], skipped: undefined });
+  });
+
   test("a new redact rule is found, beside what the old one removed and in typed output", async () => {
     const old = () => redact({ presets: ["secrets"] });
     const next = () => redact({ presets: ["secrets"], patterns: [/plum/] });
