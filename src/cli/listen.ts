@@ -8,7 +8,7 @@ export interface Address {
   port: number;
 }
 
-export interface Listener {
+interface Listener {
   /** The port that was bound, which differs from the one asked for if that was 0. */
   port: number;
   /** Takes no more connections, and resolves when the responses in progress have been sent. */
@@ -35,9 +35,10 @@ export const listen: Listen = async (address, fetch) => {
   }
 };
 
-export function authority({ host, port }: Address): string {
-  return `${host.includes(":") ? `[${host}]` : host}:${port}`;
-}
+/** A host as a URL has it, which for an IPv6 address is in brackets. */
+export const bracketed = (host: string): string => (host.includes(":") ? `[${host}]` : host);
+
+export const authority = ({ host, port }: Address): string => `${bracketed(host)}:${port}`;
 
 const onBun: Listen = async ({ host, port }, fetch) => {
   const server = Bun.serve({

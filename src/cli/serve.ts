@@ -1,4 +1,3 @@
-import type { CheckedConfig } from "../runtime/config/config.ts";
 import { createLog } from "../runtime/process/log.ts";
 import { ConfigError } from "../schema/errors.ts";
 import { type App, createServer } from "../server/app.ts";
@@ -9,7 +8,7 @@ import { sleep } from "../util/async.ts";
 import { type Coverage, coverageOf, formatCoverage } from "./coverage.ts";
 import { configPath, environment, readFlags } from "./flags.ts";
 import { stopSignal, surviveStrayErrors } from "./lifetime.ts";
-import { type Address, authority, listen } from "./listen.ts";
+import { type Address, authority, bracketed, listen } from "./listen.ts";
 import { loadConfig } from "./load.ts";
 import { onTerminal, paint, printEntry, table } from "./terminal.ts";
 
@@ -65,7 +64,7 @@ export async function serve(args: string[]): Promise<number> {
   const ready = Promise.withResolvers<App>();
   let respond: App["fetch"] = async (request, env) => (await ready.promise).fetch(request, env);
   const listener = await listen(settings, (request, env) => respond(request, env));
-  const allowedHosts = exposed ? withOwnHost(config.allowedHosts, host) : config.allowedHosts;
+  const allowedHosts = exposed ? [config.allowedHosts ?? [], bracketed(host)].flat() : config.allowedHosts;
   const server = await createServer({ ...config, store, allowedHosts, log: logOptions });
   respond = server.fetch;
   ready.resolve(server);
@@ -112,11 +111,6 @@ async function machineAddresses(): Promise<string[]> {
     // A sandbox may forbid asking, and the server can do without.
     return [];
   }
-}
-
-/** Adds the address that the server listens on to the allowed hosts. */
-function withOwnHost(allowed: CheckedConfig["allowedHosts"], host: string): string[] {
-  return [allowed ?? [], host.includes(":") ? `[${host}]` : host].flat();
 }
 
 interface Settings extends Address {
@@ -183,10 +177,7 @@ interface Startup {
 function printBanner(startup: Startup): void {
   const { url, host, agents, hasConsole, store, auth, warning } = startup;
   const page = hasConsole ? `${url}/console` : undefined;
-  const curl = curlLine(
-    startup,
-    agents.filter((agent) => !agent.internal),
-  );
+  const curl = curlLine(startup);
   if (!onTerminal) {
     createLog()("info", "listening", { url, host, store, auth, warning, agents, console: page, curl });
     return;
@@ -207,11 +198,11 @@ function printBanner(startup: Startup): void {
   console.log(`${sections.filter(Boolean).join("\n\n")}\n`);
 }
 
-function curlLine({ url, auth }: Startup, agents: readonly Coverage[]): string | undefined {
-  const [agent] = agents;
+function curlLine({ url, auth, agents }: Startup): string | undefined {
+  const [agent, ...others] = agents.filter(({ internal }) => !internal);
   if (!agent) return undefined;
   const target = `${url}/v1/runs${agent.modes.includes("stream") ? "/stream" : ""}`;
-  const body = JSON.stringify({ agent: agents.length > 1 ? agent.name : undefined, input: "hello" });
+  const body = JSON.stringify({ agent: others.length > 0 ? agent.name : undefined, input: "hello" });
   // `hookline run` and the console's curl line use HOOKLINE_KEY. HOOKLINE_API_KEY is the name that 0.1.0 printed.
   const key = auth ? ` -H "Authorization: Bearer \${HOOKLINE_KEY:-$HOOKLINE_API_KEY}"` : "";
   // A shell would take the brackets of an IPv6 address for a pattern.

@@ -150,3 +150,15 @@ test("init writes a starter that serves the demo model, and never overwrites", a
   expect(await runCli(["init"], { cwd })).toMatchObject({ code: 1, stderr: expect.stringContaining("already exists") });
   expect(readFileSync(path, "utf8")).toBe("mine");
 });
+
+test("loads no other command, and neither the client, the test kit, the console nor Postgres", async () => {
+  const config = `import { demoModel } from "hookline";
+process.on("exit", () => console.log(JSON.stringify({ loaded: Object.keys(require.cache) })));
+export default { agents: { main: { model: demoModel() } } };`;
+  const server = await startCli({ config });
+  await server.kill("SIGTERM");
+  const { loaded } = server.logs().at(-1);
+  const under = (folders: RegExp) => loaded.flatMap((path) => folders.exec(path)?.[1] ?? []).sort();
+  expect(under(/src\/cli\/(.*)\.ts$/).join(" ")).toBe("coverage flags lifetime listen load main serve terminal");
+  expect(under(/src\/(client|testing|console|store\/postgres)\//)).toEqual([]);
+});
