@@ -3,13 +3,19 @@ import { unknownName } from "../util/mistakes.ts";
 
 type Kinds = Record<string, "string" | "boolean">;
 
-export type Flags<Known extends Kinds> = { [Name in keyof Known]?: Known[Name] extends "string" ? string : true };
+type Flags<Known extends Kinds> = { [Name in keyof Known]?: Known[Name] extends "string" ? string : true };
 
 /**
- * Reads a command's options, and refuses any other argument. Gives null if it printed `help` instead. `parseArgs` is
- * not used, because it would load all of `node:util` into every server and suggests no name for a misspelt option.
+ * Reads a command's options. Any other argument goes to `onWord`, and by default is refused. Gives null if it printed
+ * `help` instead. `parseArgs` is not used, because it would load all of `node:util` into every server and suggests no
+ * name for a misspelt option.
  */
-export function readFlags<const Known extends Kinds>(args: string[], known: Known, help: string): Flags<Known> | null {
+export function readFlags<const Known extends Kinds>(
+  args: string[],
+  known: Known,
+  help: string,
+  onWord: (word: string) => void = refuseWord,
+): Flags<Known> | null {
   const tokens = tokenize(args, known);
   if (tokens.some(({ option }) => option === "--help" || option === "-h")) {
     console.log(help);
@@ -18,7 +24,10 @@ export function readFlags<const Known extends Kinds>(args: string[], known: Know
   const names = Object.keys(known).map((name) => `--${name}`);
   const flags: Record<string, string | true> = {};
   for (const { option, value, inline } of tokens) {
-    if (option === undefined) throw new ConfigError(`unexpected argument "${value}". See --help`);
+    if (option === undefined) {
+      onWord(value as string);
+      continue;
+    }
     if (!names.includes(option)) throw new ConfigError(unknownName("option", option, names));
     const name = option.slice(2);
     if (known[name] === "boolean") {
@@ -27,6 +36,10 @@ export function readFlags<const Known extends Kinds>(args: string[], known: Know
     flags[name] = value ?? true;
   }
   return flags as Flags<Known>;
+}
+
+function refuseWord(word: string): never {
+  throw new ConfigError(`unexpected argument "${word}". See --help`);
 }
 
 /** An option with its value, or a value alone. */
@@ -59,7 +72,13 @@ export function configPath(flag?: string): string {
   return flag ?? environment("HOOKLINE_CONFIG") ?? "hookline.config.ts";
 }
 
-export function checkUrl(url: string): string {
-  if (/^https?:\/\//i.test(url) && URL.canParse(url)) return url;
-  throw new ConfigError("--url must be an http or https URL, such as http://localhost:8787");
+/** The client's options for the server that `--url` and `--key` name. */
+export function serverAt(url: string, key = environment("HOOKLINE_KEY")): { baseUrl: string; apiKey?: string } {
+  if (!/^https?:\/\//i.test(url) || !URL.canParse(url))
+    throw new ConfigError("--url must be an http or https URL, such as http://localhost:8787");
+  const apiKey = key?.trim();
+  // The platform's own error may quote the key.
+  if (apiKey && /[^ -~\x80-\xff]/.test(apiKey))
+    throw new ConfigError("the key has a character that cannot be sent in a header");
+  return { baseUrl: url, apiKey };
 }

@@ -6,7 +6,7 @@ import { ConfigError } from "../schema/errors.ts";
 import type { Json } from "../schema/json.ts";
 import { dayOrTime, timeRange } from "../schema/requests.ts";
 import { unknownName } from "../util/mistakes.ts";
-import { checkUrl, configPath, environment, readFlags } from "./flags.ts";
+import { configPath, readFlags, serverAt } from "./flags.ts";
 import { surviveStrayErrors } from "./lifetime.ts";
 import { loadConfig } from "./load.ts";
 import { Summary } from "./replay/summary.ts";
@@ -42,7 +42,7 @@ export async function replay(args: string[]): Promise<number> {
   try {
     return await replayAsAsked(args);
   } catch (error) {
-    // Whatever went wrong, it must not be taken for a difference.
+    // `main` would exit with 1, which here means that something would change.
     const isExpected = error instanceof ConfigError || error instanceof HooklineError;
     console.error(`hookline: ${visible(isExpected ? error.message : String((error as Error).stack ?? error))}`);
     return 2;
@@ -53,19 +53,16 @@ async function replayAsAsked(args: string[]): Promise<number> {
   const flags = readFlags(args, FLAGS, HELP);
   if (!flags) return 0;
   if (!flags.url) throw new ConfigError("name the server whose runs to replay: --url http://localhost:8787");
-  const baseUrl = checkUrl(flags.url);
+  const server = serverAt(flags.url, flags.key);
   const selection = selectionOf(flags);
-  const apiKey = (flags.key ?? environment("HOOKLINE_KEY"))?.trim();
-  if (apiKey && !/^[!-~]+$/.test(apiKey))
-    throw new ConfigError("a key has only visible ASCII characters, and no spaces");
 
   // Standard output is the report's alone, whatever the module prints.
   console.log = console.info = console.debug = console.error;
   const config = await loadConfig(configPath(flags.config));
   const agents = Object.keys(config.agents);
   if (flags.agent && !agents.includes(flags.agent)) throw new ConfigError(unknownName("agent", flags.agent, agents));
-  const source = await connect(createClient({ baseUrl, apiKey }), apiKey !== undefined);
-  // The message of a stray error has passed no filter.
+  const source = await connect(createClient(server), server.apiKey !== undefined);
+  // Stray errors are not printed, since their messages have passed no filter.
   surviveStrayErrors(() => {});
 
   const summary = new Summary();

@@ -1,8 +1,6 @@
 import { createInterface, type Interface } from "node:readline";
 import { isatty } from "node:tty";
-import { parseArgs } from "node:util";
-import type { Client } from "../client/client.ts";
-import { type ClientOptions, createClient } from "../client/client.ts";
+import { type Client, createClient } from "../client/client.ts";
 import { HooklineError } from "../client/http.ts";
 import type { RunStream, StreamEvent } from "../client/stream.ts";
 import { exactJson, visible } from "../client/visible.ts";
@@ -12,7 +10,7 @@ import type { Approval, DeltaEvent, EventOf, ToolRequest } from "../schema/event
 import { isRecord, type Json, parseJson } from "../schema/json.ts";
 import type { ClientResult, Decision, RunRequest } from "../schema/requests.ts";
 import type { Item } from "../schema/runs.ts";
-import { checkUrl, environment, readFlags } from "./flags.ts";
+import { readFlags, serverAt } from "./flags.ts";
 import { stopSignal } from "./lifetime.ts";
 import { onTerminal, paint } from "./terminal.ts";
 
@@ -46,9 +44,11 @@ const FLAGS = {
 } as const;
 
 export async function run(args: string[]): Promise<number> {
-  const { input, rest } = takePrompt(args);
-  const flags = readFlags(rest, FLAGS, HELP);
+  // The words that are not options make up the prompt, so that it needs no quotes.
+  const words: string[] = [];
+  const flags = readFlags(args, FLAGS, HELP, (word) => words.push(word));
   if (!flags) return 0;
+  const input = words.join(" ");
   if (input.trim() === "") throw new ConfigError('what should it run? Give a prompt: hookline run "hello"');
   if (flags.url && flags.config) throw new ConfigError("--url and --config cannot be used together");
   if (flags.key && !flags.url) throw new ConfigError("--key is for a server; name one with --url");
@@ -59,9 +59,7 @@ export async function run(args: string[]): Promise<number> {
 
   const display = createDisplay();
   const local = flags.url ? undefined : await (await import("./local-app.ts")).localApp(flags.config, display.log);
-  const options: ClientOptions = flags.url
-    ? { baseUrl: checkUrl(flags.url), apiKey: flags.key ?? environment("HOOKLINE_KEY") }
-    : { baseUrl: "http://localhost", fetch: local?.fetch };
+  const options = flags.url ? serverAt(flags.url, flags.key) : { baseUrl: "http://localhost", fetch: local?.fetch };
   try {
     const client = createClient(options);
     if (flags.url && !onTerminal && (await mayResume(client, flags.agent))) display.holdText();
@@ -77,20 +75,20 @@ export async function run(args: string[]): Promise<number> {
   }
 }
 
-/** Whatever keeps this from being known is for the run's own request to report. */
+/** Whether the agent's runs can be resumed. A failure is ignored, since the run's own request will report it. */
 async function mayResume(client: Client, name: string | undefined): Promise<boolean> {
   const { data } = await client.listAgents().catch(() => ({ data: [] }));
   return data.some((agent) => agent.resume && agent.name === (name ?? agent.name));
 }
 
-interface Manner {
+interface SessionOptions {
   /** The runs are in this process, so nobody else can answer them, now or later. */
   isLocal: boolean;
   /** Approvals are for someone else to decide. */
   waits: boolean;
 }
 
-interface Session extends Manner {
+interface Session extends SessionOptions {
   client: Client;
   display: Display;
   prompter: Prompter;
@@ -100,20 +98,25 @@ interface Session extends Manner {
 }
 
 /** Follows a run, and then each call that it did not wait for and the reply to its outcome. Gives the exit code. */
-async function converse(client: Client, request: RunRequest, display: Display, manner: Manner): Promise<number> {
+async function converse(
+  client: Client,
+  request: RunRequest,
+  display: Display,
+  options: SessionOptions,
+): Promise<number> {
   const interrupt = new AbortController();
   const { signal } = interrupt;
   void stopSignal().then(() => interrupt.abort());
   const prompter = createPrompter(display, signal);
-  const session: Session = { ...manner, client, display, prompter, signal, pending: new Set() };
+  const session: Session = { ...options, client, display, prompter, signal, pending: new Set() };
   const first = client.stream(request, { signal });
   let status: RunStream["status"];
   try {
     status = await follow(session, first, true);
-    let isWell = status === "completed";
-    for (const runId of isWell && !first.joined ? session.pending : [])
-      isWell = (await settle(session, runId)) && isWell;
-    return isWell ? 0 : 1;
+    let succeeded = status === "completed";
+    for (const runId of succeeded && !first.joined ? session.pending : [])
+      succeeded = (await settle(session, runId)) && succeeded;
+    return succeeded ? 0 : 1;
   } catch (error) {
     if (!signal.aborted) throw error;
     if (status || first.joined) display.notice("Left without cancelling anything.");
@@ -218,15 +221,7 @@ async function decidePending(session: Session, runId: string): Promise<boolean> 
   }
 }
 
-/** Words that are not options make up the prompt, so that it needs no quotes. */
-function takePrompt(args: string[]): { input: string; rest: string[] } {
-  const options = Object.fromEntries(Object.entries(FLAGS).map(([name, type]) => [name, { type }]));
-  const { positionals, tokens } = parseArgs({ args, options, strict: false, tokens: true });
-  const taken = new Set(tokens.filter(({ kind }) => kind === "positional").map(({ index }) => index));
-  return { input: positionals.join(" "), rest: args.filter((_, index) => !taken.has(index)) };
-}
-
-/** Unless an answer `isNeeded`, the end of input gives none, and a decision may be put off. */
+/** Asks the user. If an answer `isNeeded`, the end of stdin refuses the call. Otherwise the call may be left waiting. */
 interface Prompter {
   decision(approval: Approval, isNeeded: boolean): Promise<Decision | undefined>;
   result(request: ToolRequest, isNeeded: boolean): Promise<ClientResult | undefined>;
@@ -464,7 +459,7 @@ function createDisplay(): Display {
       else write(process.stderr, `${text}\n`);
     },
     failure({ code, message }) {
-      // A run that has been lost sight of may yet discard its reply.
+      // After a lost connection the run may still be resumed, and discard the reply that is held.
       if (code !== "connection_error") release();
       note("red", `hookline: ${message} (${code})`);
     },

@@ -23,6 +23,7 @@ test.concurrent.for([
   [["serve", "--no-auth=false"], "--no-auth takes no value"],
   [["serve", "--drain", "soon"], '--drain: "soon" is not a number'],
   [["serve", "my.ts"], 'unexpected argument "my.ts"'],
+  [["run", "hi", "--url", "http://127.0.0.1:9", "--key", "a\nb"], "cannot be sent in a header"],
   [["check", "--secret", "abc"], "--secret needs at least 6 characters"],
   [["check", "--metadata", "[]"], "--metadata must be a JSON object"],
 ] as const)("%j is refused in one line", async ([args, text], { onTestFinished }) => {
