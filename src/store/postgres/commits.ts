@@ -108,7 +108,7 @@ export const ADD_BLOBS: string = `given AS MATERIALIZED (
   )`;
 
 /** What writes each field of a change, from the rows of `owned`. */
-const CLAUSES: Record<keyof Change | "dropsCheckpoints", string> = {
+const CLAUSES: Record<keyof Change | "deciders" | "dropsCheckpoints", string> = {
   // The parts of a statement run in no set order, so the new title waits for the count of those that were dropped.
   rewind: `edits AS MATERIALIZED (
     SELECT id, seq, thread, title_after_rewind AS title, (SELECT seq FROM hookline_runs WHERE id = rewind) AS first
@@ -144,7 +144,8 @@ const CLAUSES: Record<keyof Change | "dropsCheckpoints", string> = {
     UPDATE hookline_runs AS runs SET ${setRecord("owned")},
       sealed = convert_from(substring($6::bytea, base + 1, sealed_length), 'UTF8')
     FROM owned WHERE runs.seq = owned.seq AND runs.seq = ANY (array(SELECT seq FROM owned WHERE record IS NOT NULL))
-  ), deciders AS (${insertDeciders("owned")})`,
+  )`,
+  deciders: `deciders AS (${insertDeciders("owned")})`,
   summary: `summaries AS (
     INSERT INTO hookline_summaries
     SELECT seq, thread, coalesce((SELECT seq FROM hookline_runs WHERE id = since), 0), summary
@@ -237,7 +238,7 @@ function encodeChange(runId: string, epoch: number, change: Part): EncodedChange
     ...(record && recordFields({ ...record, epoch })),
   });
   const has = (value: unknown) => (Array.isArray(value) ? value.length > 0 : value !== undefined);
-  const parts = { ...change, dropsCheckpoints };
+  const parts = { ...change, checkpoint, deciders: record?.run.decisions, dropsCheckpoints };
   const fields = FIELDS.reduce((bits, field, bit) => (has(parts[field]) ? bits | (1 << bit) : bits), 0);
   return { json, bytes, byteLength: end, fields };
 }

@@ -1,12 +1,12 @@
 import type { Scope } from "../../schema/scope.ts";
-import { escapeText, unescapeOrNull } from "../rows.ts";
+import { escapeText, recordColumns, unescapeOrNull } from "../rows.ts";
 import { type Conflict, conflictOf, type Inserted, userToRead } from "../rules.ts";
 import { type CreateOptions, type RunRecord, StoreError } from "../store.ts";
 import { ADD_AUDIT, auditFields } from "./audit.ts";
 import { beforeDeadline, type Lease } from "./lease.ts";
 import { type Pool, QUERY_MS, QueryError } from "./pool.ts";
 import { findRun, NOTE_CLOCK_STEP } from "./runs.ts";
-import { insertDeciders, RECORD_FIELDS, recordFields, toKey } from "./sql.ts";
+import { toKey } from "./sql.ts";
 
 const UNIQUE_VIOLATION = "23505";
 
@@ -19,7 +19,7 @@ const createStatement = (more: string) => `
   WITH new AS (
     SELECT * FROM json_to_record($1::text::json) AS (
       id text, tenant_key text, thread_id text, parent text, owner text, owner_key text, confined_to text, user_key text,
-      agent text, idempotency_key text, created_at bigint, replace text, ${RECORD_FIELDS}
+      agent text, idempotency_key text, created_at bigint, replace text, record text
     )
   ), seen AS (
     SELECT seq, last_run FROM hookline_threads
@@ -39,16 +39,13 @@ const createStatement = (more: string) => `
     RETURNING seq, last_run, owner_name AS owner, owner_key
   ), run AS (
     INSERT INTO hookline_runs (
-      seq, id, thread, tenant_key, owner_key, user_key, agent, status, idempotency_key, epoch, instance_id, awaits_approval,
-      began_at, record
+      seq, id, thread, tenant_key, owner_key, user_key, agent, status, idempotency_key, epoch, instance_id, began_at, record
     )
     SELECT last_run, id, seq, tenant_key, thread.owner_key, user_key, agent, 'running', idempotency_key, 1, $2,
-      awaits_approval, created_at, record
+      created_at, record
     FROM new, thread
   ), stepped AS (
     ${NOTE_CLOCK_STEP}
-  ), noted AS (
-    ${insertDeciders("(SELECT last_run AS seq, tenant_key, status, deciders FROM new, thread) AS created")}
   )${more}
   SELECT seq, last_run, owner FROM thread`;
 
@@ -98,7 +95,7 @@ function newFields(scope: Scope, record: RunRecord, { parentThreadId }: CreateOp
   const { run, tenant, owner, idempotency } = record;
   const user = userToRead(scope);
   return {
-    ...recordFields(record),
+    record: recordColumns(record).record,
     id: run.id,
     tenant_key: toKey(tenant),
     thread_id: escapeText(run.threadId),
