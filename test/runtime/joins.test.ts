@@ -375,6 +375,40 @@ onEveryStore((database, kind) => {
     expect((await thread(server)).slice(2).toSorted()).toEqual(taken.toSorted());
   });
 
+  test("of two joins that race with one key and different input, one is refused", async () => {
+    const { model, stalled } = stallingModel();
+    const both = Promise.withResolvers<void>();
+    const beforeRun = vi.fn(({ input }) => {
+      if (beforeRun.mock.calls.length === 3) both.resolve();
+      return input[0].content === "hi" ? undefined : both.promise;
+    });
+    const { server } = await servers({ model }, { hooks: [{ name: "h", beforeRun }] });
+    const id = await begin(server);
+    await stalled;
+    const inputs = ["One", "Two"];
+    const answers = await Promise.all(inputs.map((input) => join(server, input, {}, { "idempotency-key": "k" })));
+    expect(answers.flatMap(({ body }) => body.error?.code ?? [])).toEqual(["idempotency_mismatch"]);
+    await server.post(`/v1/runs/${id}/cancel`);
+    expect((await thread(server)).slice(2)).toEqual(inputs.filter((_, i) => answers[i].status === 202));
+  });
+
+  test("an outcome joins though a message has used the id of its run as an idempotency key", async () => {
+    const gate = barrier();
+    const transformContext = (messages, ctx) => (messages.at(-1).content === "Slow" ? gate.wait(ctx) : undefined);
+    const hooks = [later, { name: "h", transformContext }];
+    const { server } = await servers({ model: shop(), tools: { refund: spyTool(() => "Refunded") } }, { hooks });
+    await server.run({ threadId: "t", input: "Refund A1" });
+    const call = await waiting(server);
+    await begin(server, { input: "Slow" });
+    await gate.reached;
+    await join(server, "Someone is on it", {}, { "idempotency-key": call.id });
+    gate.open();
+    await quiet(server);
+    await approveWaiting(server);
+    await quiet(server);
+    expect((await thread(server)).at(-1)).toBe("Outcome: Refunded");
+  });
+
   test("a call waits after all unless every ask lets the run go on", async () => {
     const hooks = [later, { name: "strict", beforeTool: () => ({ ask: "Now." }) }];
     const { server } = await servers({ model: shop(), tools: { refund: spyTool() } }, { hooks });

@@ -97,7 +97,7 @@ async function report(run: ActiveRun, call: StepCall, { threadId }: Deferred): P
   const { services, abort, record } = run;
   const { store } = services;
   const { tenant, owner } = record;
-  const id = await joinId(record.run.id);
+  const id = await joinId(record.run.id, "outcome");
   for (;;) {
     const [latest] = (await store.runs({ tenant }, { threadId, limit: 1 })).data;
     // Retention may have taken the thread, and someone else its id.

@@ -19,8 +19,13 @@ import { bodiesOf, consider, MAX_UNREAD, type Offer, receive, type StoredJoin, t
 /** A message to another instance may be lost, so it is sent again this often until the run has answered. */
 const RESEND_MS = 2000;
 
-/** The id of the input that `name` stands for, such as an idempotency key. */
-export const joinId = (name: string): Promise<string> => hexDigest(new TextEncoder().encode(`join ${name}`));
+/**
+ * The id of an input: a request's is made of its idempotency key, and an outcome's of its run's id. `kind` keeps the two
+ * apart, since a caller may use a run's id as a key.
+ */
+export function joinId(name: string, kind: "request" | "outcome" = "request"): Promise<string> {
+  return hexDigest(new TextEncoder().encode(`join ${kind} ${name}`));
+}
 
 interface JoinedParts
   extends Pick<Joined, "id" | "outcome" | "emitted" | "secrets" | "changes">,

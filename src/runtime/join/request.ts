@@ -30,7 +30,7 @@ export async function joinRun(
   runId: string,
 ): Promise<RunRecord | null> {
   const { services, hooks } = inbound;
-  const { agent, auth, signal, streamed } = start;
+  const { agent, auth, signal, streamed, idempotency } = start;
   const record = await services.store.run(auth, runId, TO_SHOW);
   if (!record || hasEnded(record.run.status)) return null;
   if (isConfined(auth) && record.run.user !== auth.user) {
@@ -50,7 +50,12 @@ export async function joinRun(
   const emitted = [...inbound.emitter.early, ...input.emitted];
   const offer = { ...input, emitted, unseen: start.plan.unseen };
   const joined = await offerInput(services, { tenant: auth.tenant, runId }, offer, signal);
-  if (joined) await Promise.all([inbound, core].map(({ audit }) => audit.commitBeside(record)));
+  if (!joined) return null;
+  // What the run has taken may be the input of another request with this key, which was in the hooks at the same time.
+  const taken = idempotency && (await readStoredJoin(services.store, runId, input.id));
+  if (taken && taken.fingerprint !== idempotency.fingerprint)
+    throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
+  await Promise.all([inbound, core].map(({ audit }) => audit.commitBeside(record)));
   return joined;
 }
 
