@@ -24,12 +24,12 @@ import { ActiveRun, RunCore } from "../run/run.ts";
 import { announceStart, createRun, newRecord } from "../run/start.ts";
 import type { CallResult, Joined, JoinedBody, PendingApproval, RunState, Step, StepCall, Turn } from "../run/state.ts";
 import { initialState } from "../run/state.ts";
-import { takerOf } from "./inbox.ts";
+import { runThatTook } from "./inbox.ts";
 import { joinId, offerInput, packInput } from "./offer.ts";
 
 type Deferred = NonNullable<RunState["deferred"]>;
 
-/** `Services.defer`. The new run's hooks begin as the parent's stand, since they judge the same call again. */
+/** `Services.defer`. The new run's hooks start with the states of the parent's, since they judge the same call again. */
 export async function defer(parent: ActiveRun, call: StepCall, asked: PendingApproval): Promise<CallResult> {
   const { services, agent, hooks, rootThreadId } = parent;
   const { auth, plan, metadata } = parent.state;
@@ -37,7 +37,7 @@ export async function defer(parent: ActiveRun, call: StepCall, asked: PendingApp
   const { mode, threadId } = parent.record.run;
   const record: RunRecord = {
     ...newRecord({ agent, request: {}, auth, mode, runId, parent: { run: parent } }),
-    // It is always resumable, or a restart could part a tool that has run from the telling of it.
+    // It is always resumable, or after a restart the thread might never hear of a tool that has run.
     resume: { attempt: 0, stalled: 0 },
     isDeferred: true,
   };
@@ -64,7 +64,7 @@ export async function defer(parent: ActiveRun, call: StepCall, asked: PendingApp
   return deferredResult(await drive(run, () => runDeferred(run)).stopped);
 }
 
-/** All that such a run does, from wherever it was. */
+/** The body of a deferred call's run. It is called again after a pause or a crash, and skips what is done. */
 export async function runDeferred(run: ActiveRun): Promise<Outcome> {
   const { agent, state, exit } = run;
   const deferred = state.deferred as Deferred;
@@ -84,16 +84,16 @@ export async function runDeferred(run: ActiveRun): Promise<Outcome> {
   exit.acceptDraft();
   await run.saveThreadState();
   // If it has never paused, its parent is still waiting for it, and tells the model itself.
-  if (run.hooks.context.resumed) await report(run, call, deferred);
+  if (run.hooks.context.resumed) await deliverOutcome(run, call, deferred);
   return { status: "completed", stopReason: "end" };
 }
 
-/** These pass: the thread's run has only just begun or takes no input, or the secret is being changed. */
-const PASSING = ["thread_busy", "secret_mismatch"];
+/** These refusals are temporary: the thread's run has only just begun or takes no input, or the secret is being changed. */
+const TEMPORARY_REFUSALS = ["thread_busy", "secret_mismatch"];
 const RETRY_MS = 250;
 
-/** Has the outcome join the thread's unfinished run, or a new one. However often this is begun, it joins once. */
-async function report(run: ActiveRun, call: StepCall, { threadId }: Deferred): Promise<void> {
+/** Has the outcome join the thread's unfinished run, or a new one. It joins only once, even if a crash repeats this. */
+async function deliverOutcome(run: ActiveRun, call: StepCall, { threadId }: Deferred): Promise<void> {
   const { services, abort, record } = run;
   const { store } = services;
   const { tenant, owner } = record;
@@ -102,25 +102,25 @@ async function report(run: ActiveRun, call: StepCall, { threadId }: Deferred): P
     const [latest] = (await store.runs({ tenant }, { threadId, limit: 1 })).data;
     // Retention may have taken the thread, and someone else its id.
     if (!latest || (await store.thread({ tenant }, threadId))?.user !== owner) return;
-    // Any run before the latest has ended, so none can take the outcome after this look.
-    if (await takerOf(store, tenant, owner, id)) return;
+    // Any run before the latest has ended, so none can take the outcome after this check.
+    if (await runThatTook(store, tenant, owner, id)) return;
     const isFree = hasEnded(latest.status);
-    const isAlike = isFree || (latest.agent === record.run.agent && latest.user === record.run.user);
-    const outcome = await packOutcome(run, id, call, isAlike);
+    const isRaw = isFree || (latest.agent === record.run.agent && latest.user === record.run.user);
+    const outcome = await packOutcome(run, id, call, isRaw);
     try {
-      const runId = isFree ? await startFor(run, outcome, call, threadId) : latest.id;
+      const runId = isFree ? await startRunFor(run, outcome, call, threadId) : latest.id;
       if (await offerInput(services, { tenant, runId }, outcome, abort.signal)) return;
     } catch (error) {
       abort.signal.throwIfAborted();
-      if (!(error instanceof Refusal && PASSING.includes(error.code))) throw error;
+      if (!(error instanceof Refusal && TEMPORARY_REFUSALS.includes(error.code))) throw error;
       await sleep(RETRY_MS, abort.signal);
     }
   }
 }
 
 /**
- * A provider takes only one result for a call, so the outcome is that of a repeat. It is raw only for a run of the same
- * agent and user. Any other has hooks of its own, and reads what it would find in the history.
+ * A provider takes only one result for a call, so the outcome is the call again, under a new id, with its result.
+ * Only a run of the same agent and user gets it raw. Any other has hooks of its own, and gets it as it was published.
  */
 async function packOutcome(run: ActiveRun, id: string, call: StepCall, isRaw: boolean): Promise<Joined> {
   const { state, hooks } = run;
@@ -154,8 +154,8 @@ function publishedOf({ state, exit, record }: ActiveRun, callId: string): Joined
   }));
 }
 
-/** Starts a background run as the one that asked was started, but for what only a waiting client could use. */
-async function startFor(
+/** Starts a background run to read the outcome. It has the plan that the asking run was given, less the client's tools. */
+async function startRunFor(
   run: ActiveRun,
   outcome: Joined,
   { callId, name, originalInput, result }: StepCall,

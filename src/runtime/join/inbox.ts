@@ -1,5 +1,5 @@
-// The run's side of a join. Only a run's writer decides whether input joins it, so there is no moment between the run's
-// last look at its inbox and its end. The answer is in the run's record, where whoever offered the input waits for it.
+// The run's side of a join. Only a run's writer decides whether input joins it, so none can be accepted after the run's
+// last look at its inbox. The writer's answer is a receipt in the run's record, which whoever offered the input watches.
 
 import { joinedItemId } from "../../schema/ids.ts";
 import type { Item } from "../../schema/runs.ts";
@@ -20,10 +20,10 @@ import {
 } from "../run/state.ts";
 import { itemFrom } from "../threads/chunks.ts";
 
-/** A request is refused once so many inputs, or `limits.fileBodyBytes` of them, wait for the run's next step. */
+/** A request is refused once this many inputs, or `limits.fileBodyBytes` of them, wait for the run's next step. */
 export const MAX_UNREAD = 64;
 
-/** A record has so many of each kind of receipt: far more than come between two looks of whoever waits for one. */
+/** A record keeps this many of each kind of receipt, which is far more than can be added between two reads of it. */
 const MAX_RECEIPTS = 4 * MAX_UNREAD;
 
 export interface Offer {
@@ -34,19 +34,22 @@ export interface Offer {
 
 /** What the blob of an input holds. */
 export interface StoredJoin {
-  /** Of the request, if that had an idempotency key. */
+  /** The request's fingerprint, if it had an idempotency key. */
   fingerprint?: string;
   bodies: JoinedBody[];
 }
 
-/** Adds an input to a run's state, or refuses it. Gives the run's new receipts, or the same if it has answered before. */
-export function consider({ id, input }: Offer, state: RunState, record: RunRecord, limits: Limits): Receipts {
+/**
+ * Adds an input to a run's inbox, or refuses it, and gives the run's new receipts. An offer that has been answered before
+ * changes nothing, and gets the same receipts back.
+ */
+export function answerOffer({ id, input }: Offer, state: RunState, record: RunRecord, limits: Limits): Receipts {
   const { receipts = { taken: [], refused: [] }, run } = record;
   const { inbox = [] } = state;
-  const hasIt = receipts.taken.includes(input.id) || inbox.some((unread) => unread.id === input.id);
-  if (hasIt || receipts.refused.some(({ offer }) => offer === id)) return receipts;
+  const isTaken = receipts.taken.includes(input.id) || inbox.some((unread) => unread.id === input.id);
+  if (isTaken || receipts.refused.some(({ offer }) => offer === id)) return receipts;
   const size = inbox.reduce((sum, unread) => sum + unread.size, input.size);
-  // An outcome has no caller who could come back later, and until now it has taken up a paused run of its own.
+  // An outcome is never refused for lack of room, since it has no caller who could try again.
   const isFull = !input.outcome && (inbox.length >= MAX_UNREAD || (inbox.length > 0 && size > limits.fileBodyBytes));
   // The history of a gateway's run is its caller's, and that of a sub-agent its parent's.
   if (isFull || state.plan.native || run.transcript === false || run.parentRunId !== null) {
@@ -59,17 +62,17 @@ export function consider({ id, input }: Offer, state: RunState, record: RunRecor
 /** Answers an offer to a run that this process drives. A run that is stopping gives no answer. */
 export function receive(run: ActiveRun, offer: Offer): void {
   if (!run.takesInput || run.abort.signal.aborted) return;
-  const receipts = consider(offer, run.state, { ...run.record, receipts: run.receipts }, run.services.limits);
+  const receipts = answerOffer(offer, run.state, { ...run.record, receipts: run.receipts }, run.services.limits);
   if (receipts === run.receipts) return;
   run.receipts = receipts;
   keepInbox(run);
 }
 
-/** Has the next commit store the run's receipts, and with them what may be stored of its unread inputs. */
+/** Has the next commit store the run's receipts, together with the blobs of its unread inputs. */
 export function keepInbox(run: ActiveRun): void {
   const { state, exit, checkpointer } = run;
   const { taken = [], refused = [] } = run.receipts ?? {};
-  // A run that was started for an outcome has it from the first, with no offer.
+  // A run that was started for an outcome begins with that in its inbox, and has no receipt for it yet.
   const unoffered = (state.inbox ?? []).map(({ id }) => id).filter((id) => !taken.includes(id));
   if (unoffered.length > 0) run.receipts = { taken: [...taken, ...unoffered], refused };
   exit.keepBlobs(takeBlobs(state));
@@ -84,7 +87,7 @@ export function takeBlobs(state: RunState): StoredBlob[] {
   return blobs.map(({ digest, data }) => ({ digest, bytes: fromBase64(data) }));
 }
 
-/** Moves all that has joined into the run's context and its items, and publishes it. It works after an abort too. */
+/** Moves every unread input into the run's context and its items, and publishes it. This works after an abort too. */
 export async function readInbox(run: ActiveRun): Promise<void> {
   const { state, exit, core, record } = run;
   for (let input = state.inbox?.[0]; input; input = state.inbox?.[0]) {
@@ -112,7 +115,7 @@ export async function readInbox(run: ActiveRun): Promise<void> {
       state.isUnattended &&= outcome === "expired";
       state.attempts = state.invalidAnswers = 0;
       exit.addInput(entries);
-      const items = shown(entries);
+      const items = shownItems(entries);
       for (const event of [{ type: "input.joined", items } as const, ...emitted]) await exit.publishLate(event);
     });
   }
@@ -124,14 +127,14 @@ export const bodiesOf = ({ turns }: Pick<Joined, "turns">): JoinedBody[] => turn
 export async function unreadItems(store: Store, { run, receipts }: RunRecord, stored: Set<string>): Promise<Item[]> {
   const unread: Item[][] = [];
   for (const id of receipts?.taken ?? []) {
-    const kept = stored.has(joinedItemId(run.id, id, 0)) ? undefined : await readStoredJoin(store, run.id, id);
-    if (kept) unread.push(shown(entriesOf(run.id, id, kept.bodies)));
+    const join = stored.has(joinedItemId(run.id, id, 0)) ? undefined : await readStoredJoin(store, run.id, id);
+    if (join) unread.push(shownItems(entriesOf(run.id, id, join.bodies)));
   }
   return unread.flat().filter((item) => !stored.has(item.id));
 }
 
 /** The run that has taken this input, in any of an owner's threads. */
-export async function takerOf(
+export async function runThatTook(
   store: Store,
   tenant: string,
   owner: string | null,
@@ -139,19 +142,19 @@ export async function takerOf(
 ): Promise<RunRecord | null> {
   const runId = await store.runWithBlob(tenant, owner, id);
   const record = runId === null ? null : await store.run({ tenant }, runId, TO_SHOW);
-  // The blobs of a large commit go ahead of its receipts, so they are proof only if the receipt may have been dropped.
+  // A large change commits its blobs before its receipts, so a blob alone counts only if old receipts have been dropped.
   const { taken = [] } = record?.receipts ?? {};
   return taken.includes(id) || taken.length >= MAX_RECEIPTS ? record : null;
 }
 
 export async function readStoredJoin(store: Store, runId: string, id: string): Promise<StoredJoin | undefined> {
   const bytes = await store.blob(runId, id);
-  return bytes
-    ? ((await inSlices(parseInSteps(await inSlices(decodeInSteps(bytes))))) as unknown as StoredJoin)
-    : undefined;
+  if (!bytes) return undefined;
+  const json = await inSlices(decodeInSteps(bytes));
+  return (await inSlices(parseInSteps(json))) as unknown as StoredJoin;
 }
 
-const shown = (entries: readonly TranscriptEntry[]) => entries.flatMap(({ item, hidden }) => (hidden ? [] : item));
+const shownItems = (entries: readonly TranscriptEntry[]) => entries.flatMap(({ item, hidden }) => (hidden ? [] : item));
 
 function entriesOf(runId: string, id: string, bodies: readonly JoinedBody[]): TranscriptEntry[] {
   const createdAt = new Date().toISOString();

@@ -14,7 +14,7 @@ import { clientLeft, shuttingDown } from "../process/admission.ts";
 import { TO_SHOW, Watch } from "../readers/follow.ts";
 import { type Joined, type JoinedBody, sealState, unsealState, writeTurn } from "../run/state.ts";
 import type { Services } from "../services.ts";
-import { bodiesOf, consider, MAX_UNREAD, type Offer, receive, type StoredJoin, takeBlobs } from "./inbox.ts";
+import { answerOffer, bodiesOf, MAX_UNREAD, type Offer, receive, type StoredJoin, takeBlobs } from "./inbox.ts";
 
 /** A message to another instance may be lost, so it is sent again this often until the run has answered. */
 const RESEND_MS = 2000;
@@ -34,6 +34,7 @@ interface JoinedParts
   files: Iterable<StoredBlob>;
 }
 
+/** Puts an input that has passed the hooks into the JSON form in which it is sent, sealed and kept until it is read. */
 export function* packInput({ turns: given, files, fingerprint, ...rest }: JoinedParts): Steps<Joined> {
   const turns = yield* mapEach(given, function* ({ messages, bodies }) {
     return { written: yield* writeTurn({ messages }), bodies };
@@ -47,7 +48,7 @@ export function* packInput({ turns: given, files, fingerprint, ...rest }: Joined
 
 /**
  * Gives the run's record once the run has taken the input and committed that, or null if the run has ended without it.
- * If the run is between two processes, it waits for the next.
+ * If the run has lost its process, this waits until another has taken it up.
  */
 export async function offerInput(
   services: Services,
@@ -59,6 +60,7 @@ export async function offerInput(
   const offer = { id: crypto.randomUUID(), input };
   const watch = new Watch(services, runId);
   const stop = () => watch.stop();
+  /** The epoch of the writer that the offer was last sent to. */
   let sentTo: number | undefined;
   const timer = setInterval(() => {
     sentTo = undefined;
@@ -71,11 +73,12 @@ export async function offerInput(
       if (record && isTaken(record, offer)) return record;
       if (!record || hasEnded(record.run.status)) return null;
       if (watch.lost) throw new StoreError("a failed run is still to be ended");
-      if (watch.stopped || signal?.aborted) throw signal?.aborted ? clientLeft() : shuttingDown();
+      if (signal?.aborted) throw clientLeft();
+      if (watch.stopped) throw shuttingDown();
       if (record.resume?.waitsUntil)
         throw new Refusal("secret_mismatch", "the thread's run waits for another HOOKLINE_SECRET or key file");
       if (record.run.status === "paused") {
-        await inTurn(runId, () => offerToPaused(services, record, offer));
+        await oneAtATime(runId, () => offerToPaused(services, record, offer));
         continue;
       }
       const active = live.get(runId);
@@ -84,7 +87,7 @@ export async function offerInput(
         else receive(active, offer);
       } else if (store.send && sentTo !== record.epoch) {
         sentTo = record.epoch;
-        await store.send(runId, await services.sealer.seal(mailTo(runId), await inSlices(stringifyInSteps(offer))));
+        await store.send(runId, await services.sealer.seal(mailOwner(runId), await inSlices(stringifyInSteps(offer))));
       }
       await watch.changed();
     }
@@ -110,8 +113,8 @@ export function cannotJoin(runId: string, why: string): Refusal {
 
 const queues = new Map<string, Mutex>();
 
-/** Offers to one paused run take turns. Side by side, each would seal its whole state again for every other that won. */
-async function inTurn(runId: string, work: () => Promise<void>): Promise<void> {
+/** Offers to one paused run take turns. If they raced, each loser would have to seal the run's whole state again. */
+async function oneAtATime(runId: string, work: () => Promise<void>): Promise<void> {
   const queue = queues.get(runId) ?? new Mutex();
   queues.set(runId, queue);
   try {
@@ -121,7 +124,7 @@ async function inTurn(runId: string, work: () => Promise<void>): Promise<void> {
   }
 }
 
-/** A paused run has no writer, so the input goes under its seal, unless another request changes the run first. */
+/** A paused run has no writer, so the input is added to its sealed state. Nothing is added if the run changes meanwhile. */
 async function offerToPaused(services: Services, { tenant, run }: RunRecord, offer: Offer): Promise<void> {
   const { store, sealer, limits, pausing } = services;
   const paused = await store.run({ tenant }, run.id);
@@ -130,11 +133,12 @@ async function offerToPaused(services: Services, { tenant, run }: RunRecord, off
   if (!state) {
     throw new Refusal("secret_mismatch", "the thread's run was paused under another HOOKLINE_SECRET or key file");
   }
-  const next = { ...paused, epoch: paused.epoch + 1, receipts: consider(offer, state, paused, limits) };
+  const next = { ...paused, epoch: paused.epoch + 1, receipts: answerOffer(offer, state, paused, limits) };
   if (!isTaken(next, offer) || next.receipts === paused.receipts) return;
   const blobs = takeBlobs(state);
   next.sealed = await sealState(sealer, run.id, state);
   await requireRecovered(services, next);
+  // An `onPause` hook that is still running must be able to save its thread state at the run's new epoch.
   const threadState = pausing.get(run.id);
   if ((await store.claim(next, undefined, blobs)) && threadState?.writer.epoch === paused.epoch)
     threadState.writer = next;
@@ -142,10 +146,10 @@ async function offerToPaused(services: Services, { tenant, run }: RunRecord, off
 
 /** Takes an offer that another instance has sent. */
 export async function receiveMail({ sealer, live }: Services, runId: string, sealed: string): Promise<void> {
-  const json = await sealer.unseal(mailTo(runId), sealed);
+  const json = await sealer.unseal(mailOwner(runId), sealed);
   const offer = json && ((await inSlices(parseInSteps(json))) as unknown as Offer);
   const run = live.get(runId);
   if (offer && run) receive(run, offer);
 }
 
-const mailTo = (runId: string): string => JSON.stringify(["mail", runId]);
+const mailOwner = (runId: string): string => JSON.stringify(["mail", runId]);

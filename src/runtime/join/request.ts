@@ -16,11 +16,11 @@ import { beforeRun, refusingOnFailure, rereadInput, type Start } from "../run/st
 import type { Joined } from "../run/state.ts";
 import { type Loan, ThreadState } from "../run/thread-state.ts";
 import type { Services } from "../services.ts";
-import { readStoredJoin, takerOf } from "./inbox.ts";
+import { readStoredJoin, runThatTook } from "./inbox.ts";
 import { cannotJoin, joinId, offerInput, packInput } from "./offer.ts";
 
 /**
- * Gives the run once it has the request's input, or null if it has ended, so that the request may start its own.
+ * Gives the run once it has taken the request's input. Gives null if it has ended, so that the request may start its own.
  * `inbound` has the hooks that let the request in, and `admitted` is its input as they left it.
  */
 export async function joinRun(
@@ -59,7 +59,7 @@ export async function joinRun(
   return joined;
 }
 
-/** Takes the input through all that a run's own input passes. What `beforeRun` does to the plan comes too late. */
+/** Takes the input through every hook that a run's own input passes. The run keeps its plan, whatever `beforeRun` returns. */
 export async function passHooks(
   core: RunCore,
   { request, idempotency }: Start,
@@ -92,7 +92,7 @@ export async function passHooks(
   );
 }
 
-/** The ids that the thread has already are not known here. */
+/** The thread's history is not loaded here, so only a new id is sure to be free. */
 function withNewCallIds(message: InputMessage): InputMessage {
   const toolCalls = message.toolCalls?.map((call) => ({ ...call, callId: newCallId() }));
   return toolCalls ? { ...message, toolCalls } : message;
@@ -106,7 +106,7 @@ export async function findJoined(
   const thread = idempotency && request.threadId !== undefined && (await store.thread(auth, request.threadId));
   if (!thread) return null;
   const id = await joinId(idempotency.key);
-  const record = await takerOf(store, auth.tenant, thread.user, id);
+  const record = await runThatTook(store, auth.tenant, thread.user, id);
   if (!record) return null;
   const { fingerprint = "" } = (await readStoredJoin(store, record.run.id, id)) ?? {};
   return { ...record, idempotency: { ...idempotency, fingerprint }, isJoined: true };
