@@ -4,10 +4,12 @@ import { escapeText, toFrameRows } from "../rows.ts";
 import type { Backend } from "../rules.ts";
 import type { Change } from "../store.ts";
 import { ADD_AUDIT, auditFields } from "./audit.ts";
-import { beforeDeadline, CHANGED, changeNotices, LEASE_END, type Lease, writeInTime } from "./lease.ts";
+import { ADD_BLOBS, Attachments } from "./blobs.ts";
+import { beforeDeadline, LEASE_END, type Lease, writeInTime } from "./lease.ts";
 import { ADD_SPENDS, spendFields } from "./ledger.ts";
+import { CHANGED, changeNotices } from "./notices.ts";
 import { type Pool, QUERY_CANCELED, QueryError } from "./pool.ts";
-import { digestOf, insertDeciders, RECORD_FIELDS, recordFields, runsOfThread, setRecord, toKey } from "./sql.ts";
+import { insertDeciders, RECORD_FIELDS, recordFields, runsOfThread, setRecord, toKey } from "./sql.ts";
 
 interface PendingWrite extends EncodedChange {
   runId: string;
@@ -16,7 +18,7 @@ interface PendingWrite extends EncodedChange {
   reject(error: unknown): void;
 }
 
-/** There is a queue for each order of size, so that a file holds up no stream, and a huge file no other upload. */
+/** Small, large and huge writes each have a queue, so that a file holds up no stream, and a huge file no other upload. */
 export function groupWrites(pool: Pool, commits: Pool, lease: Lease): Backend["write"] {
   const small = openQueue(commits, lease, lease.instance);
   const large = openQueue(pool, lease, `${lease.instance} large`);
@@ -25,7 +27,7 @@ export function groupWrites(pool: Pool, commits: Pool, lease: Lease): Backend["w
     new Promise((resolve, reject) => {
       const encoded = encodeChange(runId, epoch, part);
       // A rewind may mark any number of runs.
-      const size = Math.max(estimate, encoded.json.length + encoded.byteLength, part.rewind ? LARGE : 0);
+      const size = Math.max(estimate, encoded.json.length + encoded.attached.length, part.rewind ? LARGE : 0);
       (size < LARGE ? small : size < HUGE ? large : huge)({ ...encoded, runId, size, resolve, reject });
     });
 }
@@ -85,26 +87,6 @@ const FENCE = `
     SELECT ${beforeDeadline("$3")} AS ok, count(*), length($6::bytea) FROM locked
   ), owned AS MATERIALIZED (
     SELECT locked.* FROM locked, clock WHERE ok
-  )`;
-
-/**
- * Stores the `blobs` of the rows of `owned`, whose bytes are in `$6` from `base` on.
- * A blob's count of runs changes under its row's lock, so a deletion either sees this run or has removed the row.
- * Both take those locks in order of id. `given` meets `linked` by grouping, since a join may be planned as quadratic.
- */
-export const ADD_BLOBS: string = `given AS MATERIALIZED (
-    SELECT seq, digest, base + start AS start, length, ${digestOf("tenant_key, owner_key, digest")} AS blob
-    FROM owned, json_to_recordset(blobs) AS (digest text, start integer, length integer)
-  ), linked AS (
-    INSERT INTO hookline_run_blobs SELECT seq, digest, blob FROM given ON CONFLICT DO NOTHING RETURNING blob
-  ), blobs AS (
-    INSERT INTO hookline_blobs AS blobs
-    SELECT blob, runs, substring($6::bytea, start + 1, length) FROM (
-      SELECT blob, sum(links) AS runs, min(start) AS start, min(length) AS length
-      FROM (SELECT blob, 0 AS links, start, length FROM given UNION ALL SELECT blob, 1, NULL, NULL FROM linked) AS merged
-      GROUP BY blob HAVING sum(links) > 0 ORDER BY blob
-    ) AS counted
-    ON CONFLICT (id) DO UPDATE SET runs = blobs.runs + excluded.runs
   )`;
 
 /** What writes each field of a change, from the rows of `owned`. */
@@ -190,9 +172,8 @@ function writeStatement(fields: number): string {
 
 interface EncodedChange {
   json: string;
-  /** The sealed state, the blobs and the checkpoint. Postgres would take seconds to read a file out of JSON. */
-  bytes: Uint8Array[];
-  byteLength: number;
+  /** The sealed state, the blobs and the checkpoint. */
+  attached: Attachments;
   /** A bit for each field that the change has. */
   fields: number;
 }
@@ -200,12 +181,12 @@ interface EncodedChange {
 /** The statement's `$1` and `$6`. A change's `base` is where its bytes begin. */
 function joinChanges(changes: readonly EncodedChange[]): { json: string; bytes: Uint8Array } {
   let base = 0;
-  const objects = changes.map(({ json, byteLength }) => {
+  const objects = changes.map(({ json, attached }) => {
     const object = `{"base":${base},${json.slice(1)}`;
-    base += byteLength;
+    base += attached.length;
     return object;
   });
-  const all = changes.flatMap(({ bytes }) => bytes);
+  const all = changes.flatMap(({ attached }) => attached.pieces);
   return { json: `[${objects.join()}]`, bytes: all.length === 1 && all[0] ? all[0] : Buffer.concat(all) };
 }
 
@@ -213,21 +194,15 @@ function encodeChange(runId: string, epoch: number, change: Part): EncodedChange
   const { rewind, frames, items, blobs, record, summary, title, spends } = change;
   const dropsCheckpoints = record?.resume && record.run.status !== "running" ? true : undefined;
   const checkpoint = dropsCheckpoints ? undefined : change.checkpoint;
-  const bytes: Uint8Array[] = [];
-  let end = 0;
-  function attach(more: Uint8Array): { start: number; length: number } {
-    bytes.push(more);
-    end += more.length;
-    return { start: end - more.length, length: more.length };
-  }
+  const attached = new Attachments();
   const json = JSON.stringify({
     id: runId,
     epoch,
     frames: frames && toFrameRows(frames),
     items: items?.map(({ json, hidden }) => ({ hidden, item: json })),
-    sealed_length: typeof record?.sealed === "string" ? attach(Buffer.from(record.sealed)).length : undefined,
-    blobs: blobs?.map(({ digest, bytes }) => ({ digest, ...attach(bytes) })),
-    checkpoint: checkpoint && { position: checkpoint.position, ...attach(Buffer.from(checkpoint.sealed)) },
+    sealed_length: typeof record?.sealed === "string" ? attached.add(Buffer.from(record.sealed)).length : undefined,
+    blobs: blobs?.map(({ digest, bytes }) => ({ digest, ...attached.add(bytes) })),
+    checkpoint: checkpoint && { position: checkpoint.position, ...attached.add(Buffer.from(checkpoint.sealed)) },
     drops_checkpoints: dropsCheckpoints,
     summary: summary && JSON.stringify(summary),
     since: summary && toKey(summary.runId),
@@ -240,5 +215,5 @@ function encodeChange(runId: string, epoch: number, change: Part): EncodedChange
   const has = (value: unknown) => (Array.isArray(value) ? value.length > 0 : value !== undefined);
   const parts = { ...change, checkpoint, deciders: record?.run.decisions, dropsCheckpoints };
   const fields = FIELDS.reduce((bits, field, bit) => (has(parts[field]) ? bits | (1 << bit) : bits), 0);
-  return { json, bytes, byteLength: end, fields };
+  return { json, attached, fields };
 }

@@ -6,7 +6,7 @@ import { ADD_AUDIT, auditFields } from "./audit.ts";
 import { beforeDeadline, type Lease } from "./lease.ts";
 import { type Pool, QUERY_MS, QueryError } from "./pool.ts";
 import { findRun, NOTE_CLOCK_STEP } from "./runs.ts";
-import { toKey } from "./sql.ts";
+import { DIGEST_PREFIX, toKey } from "./sql.ts";
 
 const UNIQUE_VIOLATION = "23505";
 
@@ -102,8 +102,8 @@ function newFields(scope: Scope, record: RunRecord, { parentThreadId }: CreateOp
     parent: parentThreadId && escapeText(parentThreadId),
     owner: owner && escapeText(owner),
     owner_key: owner && toKey(owner),
-    // No user has the key `\#`.
-    confined_to: user === null ? "\\#" : user && toKey(user),
+    // A scope that may read nobody's threads gets a key that no user has.
+    confined_to: user === null ? DIGEST_PREFIX : user && toKey(user),
     user_key: run.user && toKey(run.user),
     agent: toKey(run.agent),
     idempotency_key: idempotency && toKey(idempotency.key),

@@ -2,8 +2,8 @@ import { SLICE } from "../pages.ts";
 import type { ThreadRef } from "../rules.ts";
 import type { Deletion, Erasure, RunRecord } from "../store.ts";
 import { REMOVE_REASONS } from "./audit.ts";
-import { dropOldMail } from "./lease.ts";
 import { dropErasedCounters } from "./ledger.ts";
+import { dropOldMail } from "./notices.ts";
 import type { Pool, Value } from "./pool.ts";
 import { list, pageOfRuns, type RunRow, readRun, toKey, toList } from "./sql.ts";
 import { THE_THREAD, threadIn } from "./threads.ts";
@@ -139,7 +139,7 @@ const sliceOf = (table: string, bytes: string, key = "run", returning = key) =>
 /** Gives a row if there may be more. */
 const IS_FULL = `SELECT FROM sized WHERE total >= ${ROWS} LIMIT 1`;
 
-const STEPS = [
+const PURGE_RUNS = [
   `WITH ${sliceOf("hookline_frames", "pg_column_size(lines)")} ${IS_FULL}`,
   `WITH ${sliceOf("hookline_items", "pg_column_size(item)")} ${IS_FULL}`,
   `WITH ${sliceOf("hookline_run_blobs", "(SELECT pg_column_size(bytes) FROM hookline_blobs WHERE id = blob)", "run", "blob")},
@@ -155,24 +155,24 @@ const STEPS = [
   ) ${IS_FULL}`,
 ];
 
-const STATES = `WITH ${sliceOf("hookline_thread_states", "pg_column_size(state)", "thread")} ${IS_FULL}`;
+const PURGE_STATES = `WITH ${sliceOf("hookline_thread_states", "pg_column_size(state)", "thread")} ${IS_FULL}`;
 
 /** Removes some of what up to `SLICE` deleted threads hold. Resolves true when they are gone. */
-async function purgeSlice(pool: Pool, threads: readonly { seq: number }[]): Promise<boolean> {
+async function purgeSlice(pool: Pool, threads: Threads): Promise<boolean> {
   const some = toList(threads);
   const runs = await pool.query<{ seq: number }>(
     `SELECT seq FROM hookline_runs WHERE thread = ANY (${list("$1")}) LIMIT ${SLICE + 1}`,
     some,
   );
-  for (const step of STEPS) if ((await pool.query(step, toList(runs))).length > 0) return false;
+  for (const step of PURGE_RUNS) if ((await pool.query(step, toList(runs))).length > 0) return false;
   await pool.query(`DELETE FROM hookline_runs WHERE seq = ANY (${list("$1")})`, toList(runs));
   if (runs.length > SLICE) return false;
-  for (const step of [STATES, REMOVE_REASONS]) if ((await pool.query(step, some)).length > 0) return false;
+  for (const step of [PURGE_STATES, REMOVE_REASONS]) if ((await pool.query(step, some)).length > 0) return false;
   await pool.query(`DELETE FROM hookline_threads WHERE seq = ANY (${list("$1")})`, some);
   return true;
 }
 
-async function purge(pool: Pool, threads: readonly { seq: number }[]): Promise<void> {
+async function purge(pool: Pool, threads: Threads): Promise<void> {
   for (let start = 0; start < threads.length; ) {
     if (await purgeSlice(pool, threads.slice(start, start + SLICE))) start += SLICE;
   }

@@ -6,7 +6,7 @@ import { FORMAT_2_MASKS } from "../store.ts";
 import { titleOf } from "../title.ts";
 import { connect } from "./pool.ts";
 import { FORMAT_1, FORMAT_2, FORMAT_3 } from "./schema.ts";
-import { digestOf, readable } from "./sql.ts";
+import { asJson, digestOf } from "./sql.ts";
 
 /** "hkln" in ASCII. */
 const MIGRATION_LOCK = 0x686b6c6e;
@@ -58,12 +58,23 @@ async function applyMigrations(tx: postgres.TransactionSql): Promise<void> {
   }
 }
 
+/** The rows of a query, `size` at a time. The transaction may run other statements between two batches. */
+async function* batchesOf<Row>(tx: postgres.TransactionSql, size: number, query: string): AsyncGenerator<Row[], void> {
+  await tx.unsafe(`SET LOCAL jit = off; DECLARE batches NO SCROLL CURSOR FOR ${query}`);
+  for (;;) {
+    const rows = await tx.unsafe(`FETCH ${size} batches`);
+    if (rows.length === 0) break;
+    yield rows as unknown as Row[];
+  }
+  await tx.unsafe("CLOSE batches");
+}
+
 const TITLES_AT_ONCE = 500;
 
 const PAUSED = `
-  UPDATE hookline_runs SET awaits_approval = json_array_length(${readable("record")} #> '{run,approvals}') > 0,
-    sealed = ${readable("record")} ->> 'sealed',
-    record = replace(record, '"sealed":' || (${readable("record")} -> 'sealed')::text, '"sealed":null')
+  UPDATE hookline_runs SET awaits_approval = json_array_length(${asJson("record")} #> '{run,approvals}') > 0,
+    sealed = ${asJson("record")} ->> 'sealed',
+    record = replace(record, '"sealed":' || (${asJson("record")} -> 'sealed')::text, '"sealed":null')
   WHERE status = 'paused'`;
 
 /**
@@ -75,7 +86,7 @@ const own = (tokens: string) => `
   CASE WHEN children.parent IS NULL OR runs.interrupted THEN runs."${tokens}" ELSE greatest(
     runs."${tokens}" - children."${tokens}",
     (SELECT coalesce(sum((span #>> '{usage,${tokens}}')::bigint), 0)
-      FROM hookline_runs, json_array_elements(${readable("record")} #> '{trace,spans}') AS span WHERE seq = runs.seq)
+      FROM hookline_runs, json_array_elements(${asJson("record")} #> '{trace,spans}') AS span WHERE seq = runs.seq)
   ) END`;
 
 const LEDGER = `
@@ -84,7 +95,7 @@ const LEDGER = `
       error ->> 'code' = 'interrupted' AS interrupted,
       (usage ->> 'inputTokens')::bigint AS "inputTokens", (usage ->> 'outputTokens')::bigint AS "outputTokens"
     FROM hookline_runs,
-      json_to_record(${readable("record")} -> 'run') AS ("parentRunId" text, "createdAt" text, error json, usage json)
+      json_to_record(${asJson("record")} -> 'run') AS ("parentRunId" text, "createdAt" text, error json, usage json)
   ), children AS (
     SELECT parent, sum("inputTokens") AS "inputTokens", sum("outputTokens") AS "outputTokens"
     FROM runs WHERE parent IS NOT NULL GROUP BY parent
@@ -110,10 +121,8 @@ const FIRST_MESSAGES = `
 /** Derives from the runs of format 1 what format 2 keeps beside them: titles, the ledger and the columns of a pause. */
 async function backfill(tx: postgres.TransactionSql): Promise<void> {
   await tx.unsafe(`SET LOCAL jit = off; ANALYZE hookline_threads, hookline_runs, hookline_items; ${PAUSED}; ${LEDGER}`);
-  await tx.unsafe(`DECLARE messages NO SCROLL CURSOR FOR ${FIRST_MESSAGES}`);
-  for (;;) {
-    const rows = await tx.unsafe<{ thread: number; run: number; item: string }[]>(`FETCH ${TITLES_AT_ONCE} messages`);
-    if (rows.length === 0) break;
+  type Message = { thread: number; run: number; item: string };
+  for await (const rows of batchesOf<Message>(tx, TITLES_AT_ONCE, FIRST_MESSAGES)) {
     const titles = rows.flatMap(({ thread, run, item }) => {
       const message = readItem({ item });
       const title = message.type === "message" && titleOf([message]);
@@ -122,22 +131,18 @@ async function backfill(tx: postgres.TransactionSql): Promise<void> {
     await tx`INSERT INTO hookline_titles
       SELECT * FROM json_populate_recordset(NULL::hookline_titles, ${JSON.stringify(titles)}::text::json)`;
   }
-  await tx.unsafe("CLOSE messages");
 }
 
 const RECORDS_AT_ONCE = 100;
 
 /** Counts the approvals that waited in an earlier format. */
 async function backfillApprovals(tx: postgres.TransactionSql): Promise<void> {
-  await tx.unsafe("DECLARE waiting NO SCROLL CURSOR FOR SELECT seq, record FROM hookline_runs WHERE awaits_approval");
-  for (;;) {
-    const rows = await tx.unsafe<{ seq: number; record: string }[]>(`FETCH ${RECORDS_AT_ONCE} waiting`);
-    if (rows.length === 0) break;
+  const waiting = "SELECT seq, record FROM hookline_runs WHERE awaits_approval";
+  for await (const rows of batchesOf<{ seq: number; record: string }>(tx, RECORDS_AT_ONCE, waiting)) {
     const counts = rows.map((row) => ({ run: row.seq, ...unlessDamaged(() => approvalsOf(readRecord(row))) }));
     await tx`UPDATE hookline_runs SET approvals = count, asked_at = since
       FROM json_to_recordset(${JSON.stringify(counts)}::text::json) AS (run bigint, count integer, since bigint) WHERE seq = run`;
   }
-  await tx.unsafe("CLOSE waiting");
 }
 
 /**
@@ -173,14 +178,9 @@ async function backfillMasks(tx: postgres.TransactionSql): Promise<void> {
     return older && masksFrom(older);
   }
 
-  await tx.unsafe(
-    `SET LOCAL jit = off; DECLARE candidates NO SCROLL CURSOR FOR
-    SELECT latest.* FROM hookline_threads AS threads, LATERAL (${withMasks("threads.seq", "last_run + 1")}) AS latest
-    WHERE id IS NOT NULL`,
-  );
-  for (;;) {
-    const candidates = await tx.unsafe<Candidate[]>(`FETCH ${RECORDS_AT_ONCE} candidates`);
-    if (candidates.length === 0) break;
+  const latest = `SELECT latest.* FROM hookline_threads AS threads,
+    LATERAL (${withMasks("threads.seq", "last_run + 1")}) AS latest WHERE id IS NOT NULL`;
+  for await (const candidates of batchesOf<Candidate>(tx, RECORDS_AT_ONCE, latest)) {
     const rows: object[] = [];
     for (const candidate of candidates) {
       const state = await masksFrom(candidate);
@@ -189,5 +189,4 @@ async function backfillMasks(tx: postgres.TransactionSql): Promise<void> {
     await tx`INSERT INTO hookline_thread_states
       SELECT * FROM json_populate_recordset(NULL::hookline_thread_states, ${JSON.stringify(rows)}::text::json)`;
   }
-  await tx.unsafe("CLOSE candidates");
 }

@@ -4,7 +4,7 @@ import { ConfigError } from "../../schema/errors.ts";
 import { toStoreError } from "../common.ts";
 import { StoreError } from "../store.ts";
 
-/** The server's timeout is the shorter, so a statement's outcome is unknown only when the server is unreachable. */
+/** Postgres times a statement out before this process does, so its outcome is unknown only if Postgres is unreachable. */
 const STATEMENT_MS = 3000;
 export const QUERY_MS = 4000;
 const GRACE_MS = 100;
@@ -13,8 +13,8 @@ const GRACE_MS = 100;
 export const extraMs = (bytes: number): number => Math.floor(bytes / 2 ** 22) * 1000;
 
 /**
- * Every statement here is written for an index, and keeps its plan while a table grows from nothing. Planning a write
- * anew, let alone compiling it, takes longer than running it.
+ * Every statement is written for an index, and is planned only once, since planning a write takes longer than running it.
+ * With other scans turned off, a plan that was made for an empty table is still right when the table is large.
  */
 const SETTINGS = `SET statement_timeout = ${STATEMENT_MS}; SET default_transaction_isolation = 'read committed';
   SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;

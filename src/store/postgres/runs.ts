@@ -11,7 +11,6 @@ import {
   rangeOf,
   toPage,
 } from "../pages.ts";
-import { groupQueue, PART_SIZE } from "../parts.ts";
 import { escapeText, type FrameRow, fromFrameRows, readItem, readSampledState } from "../rows.ts";
 import type { Readable } from "../rules.ts";
 import {
@@ -20,15 +19,14 @@ import {
   type RunRecord,
   SAMPLE,
   type SealedSample,
-  type Store,
   type StoredBlob,
   type WaitingApprovals,
 } from "../store.ts";
 import type { Pool } from "./pool.ts";
 import {
-  readable as asJson,
+  asJson,
   COLUMNS_BUT_SEAL,
-  digestOf,
+  DIGEST_PREFIX,
   pageOfRuns,
   parameters,
   RUN_COLUMNS,
@@ -36,12 +34,12 @@ import {
   type RunRow,
   readRun,
   runsOfThread,
+  seqOfRun,
   toKey,
   untilPageFull,
 } from "./sql.ts";
 
-const seqOf = (id: string) => `(SELECT runs.seq FROM ${RUNS_WITH_THREADS} WHERE runs.id = ${id})`;
-const RUN_SEQ = seqOf("$1");
+const RUN_SEQ = seqOfRun("$1");
 const MAX_FRAME_ROWS = 500;
 
 export async function findRun(
@@ -72,23 +70,6 @@ export async function waitingRun(pool: Pool, tenant: string, waitKey: string): P
   return row?.id ?? null;
 }
 
-export async function runWithBlob(
-  pool: Pool,
-  tenant: string,
-  owner: string | null,
-  digest: string,
-): Promise<string | null> {
-  const [row] = await pool.query<{ id: string }>(
-    `SELECT id FROM hookline_runs WHERE seq = (
-      SELECT max(run) FROM hookline_run_blobs WHERE blob = ${digestOf("$1::text, $2::text, $3::text")}
-    )`,
-    toKey(tenant),
-    owner && toKey(owner),
-    digest,
-  );
-  return row?.id ?? null;
-}
-
 export async function waitingApprovals(pool: Pool): Promise<WaitingApprovals> {
   const [row] = await pool.query<WaitingApprovals>(
     "SELECT coalesce(sum(approvals), 0) AS count, min(asked_at) AS since FROM hookline_runs WHERE asked_at IS NOT NULL",
@@ -102,13 +83,13 @@ export async function expiredRuns(pool: Pool, now: number, most: number): Promis
 }
 
 export async function sealedSample(pool: Pool): Promise<SealedSample> {
-  // A key that begins so is a digest of a long name, from which a seal's owner cannot be told.
+  // A state is sealed to its tenant's and thread's names, so it cannot be tried if the row has only a digest of one.
   const states = await pool.query<SealedSample["states"][number]>(
     `SELECT tenant_key AS tenant, id AS "threadId", hook, state
     FROM (SELECT * FROM hookline_thread_states ORDER BY thread DESC LIMIT ${SAMPLE.rows}) AS newest,
       LATERAL (SELECT tenant_key, id FROM hookline_threads WHERE seq = newest.thread LIMIT 1) AS thread
     WHERE NOT starts_with(tenant_key, $1) AND NOT starts_with(id, $1)`,
-    "\\#",
+    DIGEST_PREFIX,
   );
   const blobs = await pool.query<StoredBlob>(
     `SELECT digest, bytes
@@ -160,59 +141,6 @@ export async function listRunItems(pool: Pool, runId: string, query: PageQuery):
     query.limit + 1,
   );
   return toPage(rows, query, readItem);
-}
-
-/** Most blobs fit in their first piece, which is small so that many share a statement. */
-const FIRST_PIECE = 8 * 1024;
-
-const READ_PIECES = `
-  SELECT octet_length(bytes) AS total, substring(bytes, start + 1, size) AS bytes
-  FROM ROWS FROM (json_to_recordset($1::text::json) AS (id text, digest text, start integer, size integer))
-    WITH ORDINALITY AS wanted
-  LEFT JOIN LATERAL (
-    SELECT bytes FROM hookline_blobs WHERE id = (
-      SELECT blob FROM hookline_run_blobs WHERE run = ${seqOf("wanted.id")} AND digest = wanted.digest
-    ) OFFSET 0
-  ) AS blobs ON true ORDER BY ordinality`;
-
-/** `total` is the length of the whole blob. Both are null if there is none. */
-interface Piece {
-  total: number | null;
-  bytes: Uint8Array | null;
-}
-
-/**
- * Reads blobs in pieces, one statement at a time. So the files of a thread, however many or large, take one connection,
- * and other readers take turns with them.
- */
-export function blobReader(pool: Pool): Store["blob"] {
-  type Wanted = { id: string; digest: string; start: number; size: number } & PromiseWithResolvers<Piece>;
-  const ask = groupQueue<Wanted>(2 * PART_SIZE, queueMicrotask, async (group, waiting) => {
-    try {
-      const pieces = await pool.query<Piece>(READ_PIECES, JSON.stringify(group, ["id", "digest", "start", "size"]));
-      for (const [i, piece] of pieces.entries()) group[i]?.resolve(piece);
-    } catch (error) {
-      // Those behind would each wait as long again for the same failure.
-      for (const { reject } of [...group, ...waiting.splice(0)]) reject(error);
-    }
-  });
-
-  function read(runId: string, digest: string, start: number, size: number): Promise<Piece> {
-    const answer = Promise.withResolvers<Piece>();
-    ask({ id: toKey(runId), digest: toKey(digest), start, size, ...answer });
-    return answer.promise;
-  }
-
-  return async (runId, digest) => {
-    let { total, bytes } = await read(runId, digest, 0, FIRST_PIECE);
-    const blob = new Uint8Array(total ?? 0);
-    for (let start = 0; bytes; { bytes } = await read(runId, digest, start, Math.min(PART_SIZE, blob.length - start))) {
-      blob.set(bytes, start);
-      start += bytes.length;
-      if (start === blob.length) return blob;
-    }
-    return null;
-  };
 }
 
 /** When a run was created, in milliseconds. A run of an earlier format has that only in its record. */

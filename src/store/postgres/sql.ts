@@ -6,10 +6,15 @@ import type { Value } from "./pool.ts";
 
 const MAX_KEY_LENGTH = 256;
 
-/** Text as an indexed column holds it. An index entry has a size limit; no escaped text starts with `\#`. */
+/** No escaped text starts with this. */
+export const DIGEST_PREFIX = "\\#";
+
+/** Text as an indexed column holds it. An index entry has a size limit, so long text is replaced by its digest. */
 export function toKey(text: string): string {
   const escaped = escapeText(text);
-  return escaped.length <= MAX_KEY_LENGTH ? escaped : `\\#${createHash("sha256").update(escaped).digest("hex")}`;
+  return escaped.length <= MAX_KEY_LENGTH
+    ? escaped
+    : DIGEST_PREFIX + createHash("sha256").update(escaped).digest("hex");
 }
 
 /** SQL for the SHA-256 of some text values, in hex. */
@@ -17,8 +22,8 @@ export function digestOf(values: string): string {
   return `encode(sha256(convert_to(json_build_array(${values})::text, 'UTF8')), 'hex')`;
 }
 
-/** Postgres refuses JSON that has NUL or half a surrogate pair anywhere in it, so this replaces those with spaces. */
-export const readable = (column: string): string =>
+/** SQL for a text column as JSON. Postgres refuses JSON with NUL or half a surrogate pair, so those become spaces. */
+export const asJson = (column: string): string =>
   String.raw`regexp_replace(${column}, $$\\u(0000|d[89a-f][0-9a-f]{2})$$, $$\\u0020$$, 'g')::json`;
 
 /** For a statement that is put together from parts: `bind` keeps a value and gives its placeholder. */
@@ -56,6 +61,8 @@ export const RUN_COLUMNS: string = `${COLUMNS_BUT_SEAL}, sealed`;
 export const RUNS_WITH_THREADS =
   "hookline_runs AS runs JOIN hookline_threads AS threads ON threads.seq = runs.thread AND threads.id IS NOT NULL";
 
+export const seqOfRun = (id: string): string => `(SELECT runs.seq FROM ${RUNS_WITH_THREADS} WHERE runs.id = ${id})`;
+
 /** A statement for the runs that `where` finds, until they fill a page. Each sealed state may be many megabytes. */
 export function pageOfRuns(where: string): string {
   const size = "(octet_length(record) + coalesce(octet_length(sealed), 0))";
@@ -70,9 +77,20 @@ export function readRun(row: RunRow): RunRecord {
   return { ...readRecord(row), epoch: row.epoch, owner: unescapeOrNull(row.owner) };
 }
 
+/** The columns of a run that are written with its record, and their types. */
+const RECORD_COLUMNS = Object.entries({
+  status: "text",
+  ended_at: "bigint",
+  expires_at: "bigint",
+  awaits_approval: "boolean",
+  approvals: "integer",
+  asked_at: "bigint",
+  wait_key: "text",
+  record: "text",
+});
+
 /** The types of what `recordFields` gives, for `json_to_record`. */
-export const RECORD_FIELDS = `status text, ended_at bigint, expires_at bigint, awaits_approval boolean, approvals integer, asked_at bigint,
-  wait_key text, deciders json, record text`;
+export const RECORD_FIELDS: string = `${RECORD_COLUMNS.map((column) => column.join(" "))}, deciders json`;
 
 /** A record's JSON, without its sealed state, and the fields that queries filter by. */
 export function recordFields(record: RunRecord): object {
@@ -92,17 +110,7 @@ export function recordFields(record: RunRecord): object {
 
 /** Assignments to a run's columns from a row that has `RECORD_FIELDS`. */
 export function setRecord(from: string): string {
-  const columns = [
-    "status",
-    "ended_at",
-    "expires_at",
-    "awaits_approval",
-    "approvals",
-    "asked_at",
-    "wait_key",
-    "record",
-  ];
-  return columns.map((column) => `${column} = ${from}.${column}`).join(", ");
+  return RECORD_COLUMNS.map(([column]) => `${column} = ${from}.${column}`).join(", ");
 }
 
 /**

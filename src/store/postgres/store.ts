@@ -6,25 +6,24 @@ import { describeError, type Watchers } from "../common.ts";
 import { createStore } from "../rules.ts";
 import { type PeerListener, type Store, StoreError } from "../store.ts";
 import { addAudit, anonymiseAudit, listAudit, pruneAudit } from "./audit.ts";
+import { blobReader, runWithBlob } from "./blobs.ts";
 import { deleteThread, deleteThreadsOf, prune, startSweeper } from "./deletion.ts";
-import { CANCEL, type Lease, listen, listenForMail, sendMail, takeLease } from "./lease.ts";
+import { type Lease, takeLease } from "./lease.ts";
 import { forgetUser, spent, usage } from "./ledger.ts";
 import { migrate } from "./migrate.ts";
+import { listen, listenForMail, requestCancel, sendMail } from "./notices.ts";
 import { connect, openPool, type Pool, requireSessions } from "./pool.ts";
 import {
-  blobReader,
   expiredRuns,
   findRun,
   listRunItems,
   listRuns,
   readCheckpoints,
   readFrames,
-  runWithBlob,
   sealedSample,
   waitingApprovals,
   waitingRun,
 } from "./runs.ts";
-import { toKey } from "./sql.ts";
 import { findThread, historyBefore, listItems, listThreads, readStates, renameThread } from "./threads.ts";
 import { createWriter, type Writer } from "./writer.ts";
 
@@ -57,6 +56,11 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     return instance;
   }
 
+  /** A query as a method of the store. */
+  function onPool<Args extends unknown[], T>(query: (pool: Pool, ...args: Args) => Promise<T>) {
+    return async (...args: Args) => query(opened().pool, ...args);
+  }
+
   return createStore({
     kind: "postgres",
 
@@ -69,7 +73,7 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
       await closing?.close();
     },
     secret: async () => opened().secret,
-    sealedSample: async () => sealedSample(opened().pool),
+    sealedSample: onPool(sealedSample),
     // Renewing the lease is a real write, and callers who ask together share one.
     probe: async () => void (await opened().lease.renew()),
 
@@ -79,46 +83,40 @@ export function postgresStore(url: string, options: PostgresStoreOptions = {}): 
     adopt: async () => opened().writer.adopt(),
     takeOver: async (runId, epoch) => opened().writer.takeOver(runId, epoch),
     decline: async (runId, epoch) => opened().writer.decline(runId, epoch),
-    async requestCancel(runId) {
-      await opened().pool.query(
-        `UPDATE hookline_runs SET cancel_requested = true WHERE id = $1 AND status = 'running'
-        RETURNING pg_notify('${CANCEL}', id)`,
-        toKey(runId),
-      );
-    },
-    send: async (runId, sealed) => sendMail(opened().pool, runId, sealed),
+    requestCancel: onPool(requestCancel),
+    send: onPool(sendMail),
 
     run: async (tenant, runId, skipSeal) => findRun(opened().pool, tenant, "id", runId, skipSeal),
-    waiting: async (tenant, waitKey) => waitingRun(opened().pool, tenant, waitKey),
+    waiting: onPool(waitingRun),
     runByKey: async (tenant, key) => findRun(opened().pool, tenant, "idempotency_key", key),
-    runs: async (readable, query) => listRuns(opened().pool, readable, query),
-    waitingApprovals: async () => waitingApprovals(opened().pool),
-    expired: async (now, most) => expiredRuns(opened().pool, now, most),
-    frames: async (runId, after) => readFrames(opened().pool, runId, after),
-    checkpoints: async (runId, from) => readCheckpoints(opened().pool, runId, from),
-    historyBefore: async (runId, summarised) => historyBefore(opened().pool, runId, summarised),
-    runItemPage: async (runId, query) => listRunItems(opened().pool, runId, query),
+    runs: onPool(listRuns),
+    waitingApprovals: onPool(waitingApprovals),
+    expired: onPool(expiredRuns),
+    frames: onPool(readFrames),
+    checkpoints: onPool(readCheckpoints),
+    historyBefore: onPool(historyBefore),
+    runItemPage: onPool(listRunItems),
     blob: async (runId, digest) => opened().readBlob(runId, digest),
-    runWithBlob: async (tenant, owner, digest) => runWithBlob(opened().pool, tenant, owner, digest),
+    runWithBlob: onPool(runWithBlob),
 
-    thread: async (ref) => findThread(opened().pool, ref),
-    threads: async (tenant, query) => listThreads(opened().pool, tenant, query),
-    threadItems: async (ref, query) => listItems(opened().pool, ref, query),
-    threadStates: async (ref) => readStates(opened().pool, ref),
+    thread: onPool(findThread),
+    threads: onPool(listThreads),
+    threadItems: onPool(listItems),
+    threadStates: onPool(readStates),
     saveThreadStates: async (runId, epoch, states) => opened().writer.saveThreadStates(runId, epoch, states),
-    renameThread: async (ref, title) => renameThread(opened().pool, ref, title),
-    deleteThread: async (ref) => deleteThread(opened().pool, ref),
-    deleteThreadsOf: async (tenant, user) => deleteThreadsOf(opened().pool, tenant, user),
-    prune: async (time) => prune(opened().pool, time),
+    renameThread: onPool(renameThread),
+    deleteThread: onPool(deleteThread),
+    deleteThreadsOf: onPool(deleteThreadsOf),
+    prune: onPool(prune),
 
-    addAudit: async (records) => addAudit(opened().pool, records),
-    audit: async (tenant, query) => listAudit(opened().pool, tenant, query),
-    pruneAudit: async (time) => pruneAudit(opened().pool, time),
-    anonymiseAudit: async (tenant, user) => anonymiseAudit(opened().pool, tenant, user),
+    addAudit: onPool(addAudit),
+    audit: onPool(listAudit),
+    pruneAudit: onPool(pruneAudit),
+    anonymiseAudit: onPool(anonymiseAudit),
 
-    usage: async (tenant, query) => usage(opened().pool, tenant, query),
-    spent: async (tenant, day, unit, user) => spent(opened().pool, tenant, day, unit, user),
-    forgetUser: async (tenant, user, today, alias) => forgetUser(opened().pool, tenant, user, today, alias),
+    usage: onPool(usage),
+    spent: onPool(spent),
+    forgetUser: onPool(forgetUser),
   });
 }
 
@@ -144,9 +142,10 @@ async function startInstance(
     await requireSessions(url);
     await migrate(url);
     const lease = await takeLease(heartbeat, leaseMs, peers?.onLapse);
-    const stopListening = await listen(listener, pool, lease, watchers, onCancel);
     const writer = createWriter(pool, commits, lease);
     if (peers) await listenForMail(listener, pool, writer.isWriting, peers.onMessage);
+    // These two start timers, so nothing that can fail comes after them.
+    const stopListening = await listen(listener, pool, lease, watchers, onCancel);
     const stopSweeper = startSweeper(pool);
     return {
       pool,

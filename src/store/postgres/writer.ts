@@ -3,9 +3,11 @@ import { SLICE } from "../pages.ts";
 import type { Backend } from "../rules.ts";
 import type { AuditRecord, RunRecord, StoredBlob } from "../store.ts";
 import { ADD_AUDIT, auditFields } from "./audit.ts";
-import { ADD_BLOBS, groupWrites } from "./commits.ts";
+import { ADD_BLOBS, Attachments } from "./blobs.ts";
+import { groupWrites } from "./commits.ts";
 import { create } from "./create.ts";
-import { beforeDeadline, CHANGED, LEASE_END, type Lease, NOBODY } from "./lease.ts";
+import { beforeDeadline, LEASE_END, type Lease, NOBODY } from "./lease.ts";
+import { CHANGED } from "./notices.ts";
 import { type Pool, QUERY_MS } from "./pool.ts";
 import { insertDeciders, RECORD_FIELDS, RUN_COLUMNS, type RunRow, readRun, recordFields, setRecord } from "./sql.ts";
 import { saveStates } from "./threads.ts";
@@ -29,6 +31,7 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease): Writer {
   const writing = new Map<string, number>();
   const declined = new Set<string>();
   const inFlight = new Map<Promise<unknown>, string | null>();
+  /** Until when a statement whose answer was lost may still take effect. 0 once that has been checked for. */
   let unconfirmedUntil = 0;
   let isAdopting = false;
 
@@ -41,14 +44,16 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease): Writer {
     return work.finally(() => inFlight.delete(work));
   }
 
-  async function acquire<T>(work: () => Promise<T>): Promise<T> {
-    await lease.refresh();
-    try {
-      return await work();
-    } catch (error) {
+  /** For a statement that may make runs this instance's. If it fails, it may still take effect until its deadline. */
+  function acquire<T>(runId: string | null, work: () => Promise<T>): Promise<T> {
+    const noteFailure = (error: unknown) => {
       unconfirmedUntil = performance.now() + QUERY_MS;
       throw error;
-    }
+    };
+    return track(
+      runId,
+      lease.refresh().then(() => work().catch(noteFailure)),
+    );
   }
 
   async function adopt(): Promise<RunRecord[]> {
@@ -65,24 +70,18 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease): Writer {
 
   return {
     create: (scope, record, options) =>
-      track(
-        record.run.id,
-        acquire(async () => {
-          const creation = await create(pool, lease, scope, record, options);
-          if (creation.outcome === "created") own(record);
-          return creation;
-        }),
-      ),
+      acquire(record.run.id, async () => {
+        const creation = await create(pool, lease, scope, record, options);
+        if (creation.outcome === "created") own(record);
+        return creation;
+      }),
 
     claim: (record, ...more) =>
-      track(
-        record.run.id,
-        acquire(async () => {
-          if (!(await claim(pool, lease, record, ...more))) return false;
-          own(record);
-          return true;
-        }),
-      ),
+      acquire(record.run.id, async () => {
+        const isClaimed = await claim(pool, lease, record, ...more);
+        if (isClaimed) own(record);
+        return isClaimed;
+      }),
 
     async write(runId, epoch, change, size) {
       const written = await track(runId, write(runId, epoch, change, size));
@@ -96,7 +95,7 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease): Writer {
       if (isAdopting) return [];
       isAdopting = true;
       try {
-        const records = await track(null, acquire(adopt));
+        const records = await acquire(null, adopt);
         records.forEach(own);
         return records;
       } finally {
@@ -105,16 +104,13 @@ export function createWriter(pool: Pool, commits: Pool, lease: Lease): Writer {
     },
 
     takeOver: (runId, epoch) =>
-      track(
-        runId,
-        acquire(async () => {
-          // If the answer is lost, the run must look unconfirmed, though this instance may have written it before.
-          if (writing.get(runId) === epoch) writing.delete(runId);
-          const record = await takeOver(pool, lease, runId, epoch);
-          if (record) own(record);
-          return record;
-        }),
-      ),
+      acquire(runId, async () => {
+        // If the answer is lost, the run must look unconfirmed, though this instance may have written it before.
+        if (writing.get(runId) === epoch) writing.delete(runId);
+        const record = await takeOver(pool, lease, runId, epoch);
+        if (record) own(record);
+        return record;
+      }),
 
     async decline(runId, epoch) {
       const sql = `UPDATE hookline_runs SET instance_id = ${NOBODY} WHERE id = $1 AND epoch = $2`;
@@ -138,13 +134,10 @@ async function claim(
   blobs: readonly StoredBlob[] = [],
   audit: readonly AuditRecord[] = [],
 ): Promise<boolean> {
-  let end = 0;
-  const places = blobs.map(({ digest, bytes: { length } }) => {
-    end += length;
-    return { digest, start: end - length, length };
-  });
+  const attached = new Attachments();
+  const places = blobs.map(({ digest, bytes }) => ({ digest, ...attached.add(bytes) }));
   const rows = await pool.queryLarge(
-    end + ((record.sealed ?? checkpoint)?.length ?? 0),
+    attached.length + ((record.sealed ?? checkpoint)?.length ?? 0),
     `WITH claimed AS (
       UPDATE hookline_runs AS runs SET epoch = $2, instance_id = $3, cancel_requested = false, sealed = $8,
         ${setRecord("new")}
@@ -161,7 +154,7 @@ async function claim(
     lease.instance,
     JSON.stringify(recordFields(record)),
     lease.deadline(),
-    Buffer.concat(blobs.map(({ bytes }) => bytes)),
+    Buffer.concat(attached.pieces),
     checkpoint ?? null,
     record.sealed,
     JSON.stringify(places),
@@ -170,23 +163,21 @@ async function claim(
   return rows.length > 0;
 }
 
+/** A statement that makes the instance `$1` the writer of the runs that `where` finds. */
 const takeRuns = (where: string) =>
   `UPDATE hookline_runs AS runs SET epoch = epoch + 1, instance_id = $1 FROM hookline_threads AS threads
-  WHERE threads.seq = thread AND runs.seq = ANY (array(
+  WHERE threads.seq = thread AND ${where} RETURNING ${RUN_COLUMNS}`;
+
+/** The same for one slice of the running runs, passing over those that are locked. */
+const takeSlice = (where: string) =>
+  takeRuns(`runs.seq = ANY (array(
     SELECT seq FROM hookline_runs WHERE status = 'running' AND ${where} LIMIT ${SLICE} FOR NO KEY UPDATE SKIP LOCKED
-  )) RETURNING ${RUN_COLUMNS}`;
+  ))`);
 
 async function takeOver(pool: Pool, lease: Lease, runId: string, epoch: number): Promise<RunRecord | null> {
-  const [row] = await pool.query<RunRow>(
-    `UPDATE hookline_runs AS runs SET epoch = epoch + 1, instance_id = $1 FROM hookline_threads AS threads
-    WHERE threads.seq = thread AND runs.id = $2 AND (status, epoch) IS NOT DISTINCT FROM ('running'::text, $3::integer)
-      AND ${beforeDeadline("$4")}
-    RETURNING ${RUN_COLUMNS}`,
-    lease.instance,
-    runId,
-    epoch,
-    lease.deadline(),
-  );
+  const text = takeRuns(`runs.id = $2 AND (status, epoch) IS NOT DISTINCT FROM ('running'::text, $3::integer)
+    AND ${beforeDeadline("$4")}`);
+  const [row] = await pool.query<RunRow>(text, lease.instance, runId, epoch, lease.deadline());
   return row ? readRun(row) : null;
 }
 
@@ -195,7 +186,7 @@ async function adoptAbandoned(pool: Pool, lease: Lease, declined: ReadonlySet<st
   const dead = `SELECT id FROM hookline_instances WHERE id <> $1 AND ${LEASE_END} < now()`;
   const isAbandoned = `instance_id = ANY (array(${dead} UNION ALL SELECT ${NOBODY}))
     AND (instance_id <> ${NOBODY} OR id NOT IN (SELECT json_array_elements_text($2::text::json)))`;
-  return (await pool.query<RunRow>(takeRuns(isAbandoned), lease.instance, JSON.stringify([...declined]))).map(readRun);
+  return (await pool.query<RunRow>(takeSlice(isAbandoned), lease.instance, JSON.stringify([...declined]))).map(readRun);
 }
 
 /** Takes the runs that became this instance's by a statement whose answer was lost. No other instance would. */
@@ -207,5 +198,5 @@ async function adoptUnconfirmed(pool: Pool, lease: Lease, isKnown: (runId: strin
   const unconfirmed = own.filter(({ id }) => !isKnown(id));
   if (unconfirmed.length === 0) return [];
   const isUnconfirmed = "(id, epoch) IN (SELECT * FROM json_to_recordset($2::text::json) AS (id text, epoch integer))";
-  return (await pool.query<RunRow>(takeRuns(isUnconfirmed), lease.instance, JSON.stringify(unconfirmed))).map(readRun);
+  return (await pool.query<RunRow>(takeSlice(isUnconfirmed), lease.instance, JSON.stringify(unconfirmed))).map(readRun);
 }
