@@ -142,9 +142,9 @@ const contexts = new WeakMap<Request, WorkerContext>();
 
 /**
  * Requests may share work in `auth`, such as a fetch of its keys, so it must not stop when one of their clients leaves.
- * The rest of a request must, since that is how the object learns of it.
+ * The rest of a request is not kept alive, since its abort is how the object learns that the client has left.
  */
-function toTheEnd(authenticate: Authenticate): Authenticate {
+function keptAlive(authenticate: Authenticate): Authenticate {
   return (request) => {
     const pending = Promise.resolve(authenticate(request));
     const context = contexts.get(request);
@@ -157,7 +157,7 @@ function createWorker(config: CheckedConfig, { HOOKLINE, HOOKLINE_API_KEYS }: Ow
   const log = createLog(config.log);
   const app = createRouter((error) => refusalOf(error, { log, logMessages: config.log?.messages === true }));
   const authenticate = createAuthenticator(config.auth, log, HOOKLINE_API_KEYS);
-  addGuards(app, config, authenticate && toTheEnd(authenticate));
+  addGuards(app, config, authenticate && keptAlive(authenticate));
   for (const path of [...KEYED, ...PUBLIC]) {
     app.all(path, async (c) => {
       const auth: Auth | undefined = c.var.auth;
@@ -192,7 +192,7 @@ async function openTenant(config: CheckedConfig, storage: Storage, env: OwnBindi
   if (!hasSql(storage)) {
     throw new BindingError("the HOOKLINE class has no SQLite storage. List it in new_sqlite_classes");
   }
-  /** Infinity for no alarm. It is unknown while one rings, since opening may have set the next. */
+  /** When the alarm is set for, or Infinity. It is undefined while one rings, since opening may have set the next. */
   let alarmAt: number | undefined = (await storage.getAlarm()) ?? Infinity;
   function setAlarm(time: number): void {
     if (time === alarmAt) return;

@@ -6,8 +6,7 @@ import { hasEnded } from "../schema/terms.ts";
 import type { RunRecord } from "../store/store.ts";
 import { sleep } from "../util/async.ts";
 import { forEachConcurrently } from "../util/pace.ts";
-import type { WaitAnswer } from "./pause/answers.ts";
-import { hasWaited, isDecision, isOwnRun, requireAnswerable, tooLate } from "./pause/answers.ts";
+import { hasWaited, isDecision, isOwnRun, requireAnswerable, tooLate, type WaitAnswer } from "./pause/answers.ts";
 import { answerPaused, cancelPaused, expirePaused } from "./pause/paused.ts";
 import { shuttingDown } from "./process/admission.ts";
 import {
@@ -17,6 +16,7 @@ import {
   readOwnRun,
   readRun,
   requireEventLog,
+  TO_SHOW,
   Watch,
   whenStopped,
   withItems,
@@ -68,7 +68,7 @@ export async function readAnswered(
 ): Promise<RunRecord> {
   const readable = await store.run(auth, runId);
   if (readable) return readable;
-  const record = auth.role === "approver" && (await store.run({ tenant: auth.tenant }, runId, { skipSeal: true }));
+  const record = auth.role === "approver" && (await store.run({ tenant: auth.tenant }, runId, TO_SHOW));
   const late = record && answers.filter(isDecision).find(({ approvalId }) => hasWaited(record, approvalId));
   throw late ? tooLate(record, late.approvalId) : new Refusal("not_found", "no such run");
 }
@@ -86,7 +86,7 @@ export async function cancel(services: Services, scope: Scope, runId: string): P
       if (hasEnded(run.status)) return run;
     } else if (record.run.status === "running") {
       await services.store.requestCancel(runId);
-      // Nobody hears the request if the run is between two processes, and this may be the one that takes it up.
+      // If the run has lost its process, nobody hears the request. This process may be the one that takes the run up.
       const isHere = () => services.live.has(runId);
       const latest = await whenStopped(services, scope.tenant, new Watch(services, runId), isHere);
       if (latest.run.status !== "running" || isHere()) continue;
@@ -130,7 +130,7 @@ async function cancelOwned(services: Services, tenant: string, user: string, bus
   }
   await forEachConcurrently(runIds, async (runId) => {
     // The lists also have what the user started in other people's threads.
-    const isOwned = runId === busyRunId || (await store.run({ tenant }, runId))?.owner === user;
+    const isOwned = runId === busyRunId || (await store.run({ tenant }, runId, TO_SHOW))?.owner === user;
     if (!isOwned || admission.closing) return;
     await cancel(services, { tenant }, runId).catch((error) => {
       // Another request may have deleted it meanwhile.

@@ -17,13 +17,13 @@ export interface HookAsk extends Ask {
 /** Past this many in a thread, the oldest is asked about again. */
 const MAX_REMEMBERED = 1000;
 
-/** A user who could approve only because the ask said `by: "user"` has answered only the asks that say so. */
+/** Who made a remembered decision. That of a `user` answers only later asks that say `by: "user"`. */
 type Authority = "user" | "approver";
 
 const keyOf = ({ hook, rememberAs }: HookAsk): Promise<string> => fingerprint([hook, rememberAs]);
 
-/** It is trimmed as it is read, since a call that waited in a run of its own can only add to it. */
-function memoryOf({ core }: ActiveRun): Record<string, Authority> {
+/** The thread's remembered decisions. They are trimmed here, since a deferred call's run can add keys but not remove any. */
+function rememberedIn({ core }: ActiveRun): Record<string, Authority> {
   const memory = core.threadState.reserved(REMEMBERED);
   for (const key of Object.keys(memory).slice(0, -MAX_REMEMBERED)) delete memory[key];
   return memory as Record<string, Authority>;
@@ -32,11 +32,11 @@ function memoryOf({ core }: ActiveRun): Record<string, Authority> {
 /** The asks that no remembered decision answers. */
 export async function openAsks(run: ActiveRun, asks: readonly HookAsk[]): Promise<HookAsk[]> {
   const open: HookAsk[] = [];
-  // Only a thread's owner decides as a mere user, and not for an admin's run in that thread.
-  const isOwners = run.record.run.user === run.record.owner;
+  // A `user` decision was the thread's owner's, so it does not cover an admin's run in that thread.
+  const isOwnersRun = run.record.run.user === run.record.owner;
   for (const ask of asks) {
-    const authority = ask.rememberAs === undefined ? undefined : memoryOf(run)[await keyOf(ask)];
-    if (authority !== "approver" && !(authority === "user" && ask.by === "user" && isOwners)) open.push(ask);
+    const authority = ask.rememberAs === undefined ? undefined : rememberedIn(run)[await keyOf(ask)];
+    if (authority !== "approver" && !(authority === "user" && ask.by === "user" && isOwnersRun)) open.push(ask);
   }
   return open;
 }
@@ -65,7 +65,7 @@ export async function approvalFor(
 export async function remember(run: ActiveRun, approval: PendingApproval, raised: readonly HookAsk[]): Promise<void> {
   const { decision, askKeys = [] } = approval;
   const stillAsked = decision?.edited ? await Promise.all(raised.map(keyOf)) : askKeys;
-  const memory = memoryOf(run);
+  const memory = rememberedIn(run);
   for (const key of askKeys.filter((one) => stillAsked.includes(one))) {
     if (memory[key] !== "approver") memory[key] = decision?.isSelf ? "user" : "approver";
   }
@@ -76,7 +76,7 @@ function noteOf(action: Note["action"], hook: string | null, { name }: StepCall,
   return { action, hook, point: "beforeTool", enforced: true, tool: name, occasion };
 }
 
-/** The part of an approval's id that is its own. */
+/** An approval's id without the run's id that it begins with. */
 const occasionOf = (approvalId: string): string => approvalId.slice(approvalId.lastIndexOf("_") + 1);
 
 /** Logs the asks of an approval that has just been published, with the reason `shown` if it was. */
@@ -88,7 +88,7 @@ export function logAsked({ core }: ActiveRun, call: StepCall, approval: PendingA
   }
 }
 
-/** Logs asks that nobody could be asked, so that the call was denied. */
+/** Logs the asks of a call that was denied because nobody could be asked. */
 export function logUnasked({ core }: ActiveRun, call: StepCall, asks: readonly HookAsk[]): void {
   for (const { hook, ask } of asks) core.audit.addRaw(noteOf("ask", hook, call, call.callId), ask);
 }

@@ -54,7 +54,7 @@ export async function runCalls(
   }
 
   if (run.checkpointer) await inSlices(noteStarts(gated), abort.signal);
-  // If the client runs them all, nothing happens here that a crash could repeat, and the next commit follows at once.
+  // Progress is committed before any tool starts. If the client runs them all, none starts here, and a commit follows soon.
   if (gated.some(([, { type }]) => type !== "request" && type !== "returned")) await run.commitProgress();
   // These results come before any tool starts, since a hook may abort the run at one of them.
   for (const [call, verdict] of gated) {
@@ -64,7 +64,7 @@ export async function runCalls(
   }
   await run.saveThreadState();
   // The first failure aborts the others, and they are all waited for so that hooks hear what each one did.
-  const takeTurn = gated.length > FEW_CALLS ? takingTurns() : undefined;
+  const takeTurn = gated.length > FEW_CALLS ? createSerialPacer() : undefined;
   const running: Promise<void>[] = [];
   for (const [call, verdict] of gated) {
     running.push(carryOut(run, call, verdict, takeTurn).catch((error) => abort.fail(error)));
@@ -82,7 +82,7 @@ export async function runCalls(
   return calls.some((call) => !call.result) ? waits : undefined;
 }
 
-/** Notes which tools are about to start, and what it would take to go on with each in another process. */
+/** Marks the calls that are about to start, and saves what another process would need to go on with each. */
 function* noteStarts(gated: readonly [StepCall, Gate][]): Steps<void> {
   for (const [call, verdict] of gated) {
     if (verdict.type === "defer") call.deferredTo ??= newRunId();
@@ -96,10 +96,10 @@ function* noteStarts(gated: readonly [StepCall, Gate][]): Steps<void> {
 /** Up to this many calls start in one turn of the event loop. */
 const FEW_CALLS = 16;
 
-/** A pacer that lets its callers on one at a time, so that those who wait for a turn do not all go on in it. */
-function takingTurns(): () => Awaitable<void> {
+/** A pacer that releases its callers one at a time, so that they do not all resume in one turn of the event loop. */
+function createSerialPacer(): () => Awaitable<void> {
   const [mutex, pace] = [new Mutex(), createPacer()];
-  // It always waits, so that the work of those who have gone on is counted before many more follow.
+  // It is async so that each released caller gets to work, and that time is counted, before the next is released.
   return () => mutex.take(async () => pace());
 }
 

@@ -9,13 +9,13 @@ import type { Awaitable } from "../../util/async.ts";
 import { copyInSteps, frozenCopy, sameInSteps, slicedIfHeavy } from "../../util/large-json.ts";
 import { inSlices } from "../../util/pace.ts";
 import { onlyDelegates } from "../config/agent-tool.ts";
-import { type Parsed, parseWith } from "../loop/reply.ts";
+import { TO_SHOW } from "../readers/follow.ts";
 import type { ResolvedPlan } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { CallResult, PendingApproval, PendingRequest, SavedInput, StartedCall, StepCall } from "../run/state.ts";
 import { approvalFor, type HookAsk, logRemembered, logUnasked, openAsks, remember } from "./asks.ts";
 import { resultOf, type ToolDecision } from "./review.ts";
-import { restoreInput, saveInput, sourcesOf } from "./saved-input.ts";
+import { parseInput, restoreInput, saveInput, sourcesOf } from "./saved-input.ts";
 
 /** What is to become of a call. */
 export type Gate =
@@ -42,11 +42,12 @@ export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): 
   if (request?.result) return { type: "returned", input: request.input, result: request.result };
   if (approval && !approval.decision) return { type: "ask", approval };
   if (approval?.decision?.decision === "deny") return denied(approval.decision.reason);
+  // After a crash, the call may have a run of its own already.
   const { tenant } = run.record;
-  const deferred = call.deferredTo && (await run.services.store.run({ tenant }, call.deferredTo, { skipSeal: true }));
+  const deferred = call.deferredTo && (await run.services.store.run({ tenant }, call.deferredTo, TO_SHOW));
   if (deferred) return { type: "answered", result: deferredResult(deferred.run) };
   const tool = plan.tools.get(name);
-  if (call.started) return regate(run, tool, call, call.started);
+  if (call.started) return gateInterrupted(run, tool, call, call.started);
   if (!tool || call.invalid) {
     return {
       type: "invalid",
@@ -70,11 +71,11 @@ export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): 
     };
     if (parentRunId) return deny("The call needs approval, which a sub-agent cannot wait for.");
     const saved = await inSlices(saveInput(final.input, final.source));
-    const goesOn = !approval && open.every(({ wait }) => wait === false) && canDefer(run, tool);
+    const isDeferred = !approval && open.every(({ wait }) => wait === false) && canDefer(run, tool);
     // Otherwise each expiry could start a run that asks again, for ever.
-    if (goesOn && run.state.isUnattended)
+    if (isDeferred && run.state.isUnattended)
       return deny("Nobody answered the last request for approval, so ask the user first.");
-    return { type: goesOn ? "defer" : "ask", approval: await approvalFor(run, open, saved) };
+    return { type: isDeferred ? "defer" : "ask", approval: await approvalFor(run, open, saved) };
   }
   if (!approval) logRemembered(run, call, raised);
   if (approval?.decision?.remember) await remember(run, approval, raised);
@@ -88,7 +89,7 @@ function canDefer({ state, record }: ActiveRun, tool: AnyTool): boolean {
   return tool.run !== undefined && !state.deferred && !state.plan.native && record.run.transcript !== false;
 }
 
-/** What the model is told of a call that has a run of its own. That ends at once if it cannot ask anyone. */
+/** What the model is told of a call that has a run of its own. That run ends at once if it cannot ask anyone. */
 export function deferredResult({ id, status, decisions, error }: RunSummary): CallResult {
   if (hasEnded(status) && decisions.length === 0) {
     return error
@@ -104,7 +105,12 @@ export function deferredResult({ id, status, decisions, error }: RunSummary): Ca
 const CUT_SHORT = "The server stopped while this call was under way. It may or may not have happened.";
 
 /** For a call that was under way when its run lost its process. It goes on only if that can do no harm. */
-async function regate(run: ActiveRun, tool: AnyTool | undefined, call: StepCall, started: StartedCall): Promise<Gate> {
+async function gateInterrupted(
+  run: ActiveRun,
+  tool: AnyTool | undefined,
+  call: StepCall,
+  started: StartedCall,
+): Promise<Gate> {
   const unknown = { type: "invalid", input: call.originalInput, message: CUT_SHORT } as const;
   if (!tool?.run || !started.input || !(started.runId ? onlyDelegates(tool) : tool.idempotent)) return unknown;
   const final = await savedInput(run, tool, call, started.input);
@@ -165,7 +171,7 @@ async function isRewritten(run: ActiveRun, call: StepCall, edited: Json): Promis
 async function savedInput(run: ActiveRun, tool: AnyTool, call: StepCall, saved: SavedInput): Promise<Checked> {
   let problem: string | undefined;
   for (const source of sourcesOf(saved, call.originalInput)) {
-    const again = await parseInput(run, tool, source);
+    const again = await parseInput(run.core, tool, source);
     const restored = "value" in again ? await inSlices(restoreInput(saved, source, again.value)) : again;
     if ("value" in restored) return { type: "valid", input: restored.value, source };
     problem ??= restored.problem;
@@ -174,20 +180,16 @@ async function savedInput(run: ActiveRun, tool: AnyTool, call: StepCall, saved: 
   return { type: "invalid", input: saved.input, message };
 }
 
-function parseInput({ abort, services }: ActiveRun, tool: AnyTool, source: Json): Promise<Parsed<unknown>> {
-  return parseWith(tool.input, source, abort, tool.timeoutMs ?? services.limits.toolMs);
-}
-
 async function check(run: ActiveRun, tool: AnyTool, source: Json): Promise<Checked> {
-  const parsed = await parseInput(run, tool, source);
+  const parsed = await parseInput(run.core, tool, source);
   if ("value" in parsed) return { type: "valid", input: parsed.value, source };
   return { type: "invalid", input: source, message: `Invalid input: ${parsed.problem}` };
 }
 
 interface Judgement {
   result?: CallResult;
-  /** Every ask, and those that the call must wait for. */
   raised: HookAsk[];
+  /** The asks among those that the call must wait for. */
   open: HookAsk[];
 }
 

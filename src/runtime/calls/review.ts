@@ -10,8 +10,7 @@ import type { InputMessage, PastCall, Returned } from "../../schema/requests.ts"
 import { type Awaitable, andThen } from "../../util/async.ts";
 import { fingerprint } from "../../util/digest.ts";
 import { copyInSteps, frozenCopy, isHeavy, slicedIfHeavy } from "../../util/large-json.ts";
-import type { Pacer } from "../../util/pace.ts";
-import { createPacer, inSlices, isStepDue, type Steps } from "../../util/pace.ts";
+import { createPacer, inSlices, isStepDue, type Pacer, type Steps } from "../../util/pace.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { CallResult } from "../run/state.ts";
 
@@ -90,7 +89,7 @@ export class Reviews {
   readonly #entries = new Map<string, { result: CallResult | null; chars: number }>();
   #chars = 0;
 
-  /** `callOf` gives `past` as hooks see it. `isNew` says that they must see this result even if they have seen its like. */
+  /** `callOf` gives `past` as hooks see it. If it `isNew`, they are shown it even if the cache has a verdict. */
   async review(
     { hooks, core }: Reviewer,
     callOf: () => Awaitable<FinalToolCall>,
@@ -132,26 +131,26 @@ export class Reviews {
 }
 
 /**
- * The key of a remembered verdict: all that it could rest on but for the ids, which a resent history may get anew. There is
- * none if a hook's `ctx.state` is not JSON.
+ * The key of a cached verdict has all that the verdict could depend on, except ids, which change when a history is resent.
+ * There is none if a hook's `ctx.state` is not JSON.
  */
 async function keyOf(hooks: RunHooks, { name, input, output, error, files }: PastCall): Promise<string | undefined> {
   const { agent, model, provider, mode, auth, metadata } = hooks.context;
   const states = hooks.at("afterTool", name).map(({ ctx }) => ctx.state);
   try {
-    const facts = [agent, model, provider, mode, auth, await inBrief(metadata), states];
+    const facts = [agent, model, provider, mode, auth, await digestIfLong(metadata), states];
     return await fingerprint([...facts, name, input, output, error, files]);
   } catch {
     return undefined;
   }
 }
 
-const MAX_BRIEF_CHARS = 4096;
+const MAX_METADATA_CHARS = 4096;
 const digests = new WeakMap<object, string>();
 
-/** Metadata, or its digest if it is long. A caller sizes both it and the number of results, so it is then read once. */
-async function inBrief(metadata: object): Promise<unknown> {
-  if (!digests.has(metadata) && (isHeavy(metadata) || JSON.stringify(metadata).length > MAX_BRIEF_CHARS)) {
+/** Metadata is part of every result's key. Long metadata is hashed once, or a caller could make the work quadratic. */
+async function digestIfLong(metadata: object): Promise<unknown> {
+  if (!digests.has(metadata) && (isHeavy(metadata) || JSON.stringify(metadata).length > MAX_METADATA_CHARS)) {
     digests.set(metadata, await fingerprint(metadata));
   }
   return digests.get(metadata) ?? metadata;

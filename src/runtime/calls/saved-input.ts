@@ -4,10 +4,17 @@
 // it is now, and so also shows whether the saved input still fits.
 
 import { isPlain, isRecord, type Json, type JsonObject, setKey } from "../../schema/json.ts";
+import type { AnyTool } from "../../tools/tool.ts";
 import { copyInSteps } from "../../util/large-json.ts";
 import { isStepDue, type Steps } from "../../util/pace.ts";
-import type { Parsed } from "../loop/reply.ts";
+import { type Parsed, parseWith } from "../loop/reply.ts";
+import type { RunCore } from "../run/run.ts";
 import type { SavedInput } from "../run/state.ts";
+
+/** Parses arguments with a tool's schema, which has as long for that as the tool has to run. */
+export function parseInput({ abort, services }: RunCore, tool: AnyTool, source: Json): Promise<Parsed<unknown>> {
+  return parseWith(tool.input, source, abort, tool.timeoutMs ?? services.limits.toolMs);
+}
 
 /** `source` is what the tool's schema made `input` from. */
 export function* saveInput(input: unknown, source: Json): Steps<SavedInput> {
@@ -66,6 +73,7 @@ function isJson(value: unknown): boolean {
   return true;
 }
 
+/** Wraps a value in JSON that names its type. One that JSON cannot stand for, such as a Map, is `{}`, and is parsed again. */
 function encode(value: unknown): JsonObject {
   if (isJson(value)) return { json: value as Json };
   if (typeof value === "number") return { number: Object.is(value, -0) ? "-0" : String(value) };

@@ -46,11 +46,11 @@ export interface Roster {
 export function buildAgents(config: Pick<Config, "agents" | "hooks">): Roster {
   const shared = readHooks(config.hooks ?? [], [], ["hooks"]);
   const agents = new Map(Object.entries(config.agents).map(([name, agent]) => [name, buildAgent(name, agent, shared)]));
-  for (const agent of agents.values()) checkSubAgents(agent, agents);
-  checkMatchedNames(agents.values(), shared);
   const all = [...agents.values()];
+  for (const agent of all) checkSubAgents(agent, agents);
+  const unmatched = checkMatchers(all, shared);
   const prices = new Set(all.flatMap(modelsOf).flatMap(([, model]) => priceWarnings(model)));
-  return { agents, shared, warnings: [...matcherWarnings(all), ...prices, ...showAgents(all)] };
+  return { agents, shared, warnings: [...unmatched, ...prices, ...callCheckAgents(all)] };
 }
 
 /** The models that an agent names, each with its path in the agent. Those that a function makes are not known yet. */
@@ -64,7 +64,7 @@ export function modelsOf({ model, models, compaction }: Agent): [path: string, m
 }
 
 /** Calls each hook's `checkAgents`, once, and gives their warnings. */
-function showAgents(agents: readonly Agent[]): string[] {
+function callCheckAgents(agents: readonly Agent[]): string[] {
   return [...new Set(agents.flatMap(({ chain }) => chain.hooks))].flatMap((hook) => {
     const warnings = hook.checkAgents?.(
       agents.map(({ name, chain, internal = false, accepts, tools, toolSpecs }) => ({
@@ -149,7 +149,7 @@ export function under(parent: Agent, agent: Agent): Agent {
   return built;
 }
 
-/** Two agents may each have a hook of one name. Here they meet, and each needs a name, and so a state, of its own. */
+/** If a sub-agent's hook has the name of one of its parent's, it is renamed, so that each has a state of its own. */
 function inherit(inherited: readonly Hook[], agent: Agent): Hook[] {
   const taken = (name: string) => inherited.some((hook) => hook.name === name);
   const own = agent.chain.hooks
@@ -158,7 +158,7 @@ function inherit(inherited: readonly Hook[], agent: Agent): Hook[] {
   return [...inherited, ...own.filter(({ name }) => !taken(name))];
 }
 
-/** On the wire, these four are left out where they say nothing. */
+/** On the wire, these four are left out when they are empty or false. */
 export type AgentDescription = AgentInfo &
   Required<Pick<AgentInfo, "models" | "modelPatterns" | "accepts" | "internal">>;
 
@@ -183,45 +183,32 @@ export function describeAgent(agent: Agent): AgentDescription {
   };
 }
 
-// A misspelt matcher would silently guard nothing.
-
-interface Guarded {
-  readonly name: string;
-  readonly accepts: readonly Acceptable[];
-  readonly tools: ReadonlyMap<string, unknown>;
-  readonly chain: Chain;
-}
-
-/** An exact name that is no agent's tool stops startup. */
-function checkMatchedNames(agents: Iterable<Guarded>, shared: readonly Hook[]): void {
-  for (const { hook, agent, matcher, tools } of unmatched([...agents])) {
-    if (typeof matcher !== "string") continue;
-    const i = agent.chain.hooks.indexOf(hook);
-    const path = i < shared.length ? `hooks[${i}]` : `agents.${agent.name}.hooks[${i - shared.length}]`;
-    throw new ConfigError(`${path}.match (hook "${hook.name}"): ${unknownName("tool", matcher, tools)}`);
-  }
-}
-
-/** A pattern that fits no tool is only warned of, since a settings file may name tools that this server lacks. */
-function matcherWarnings(agents: Iterable<Guarded>): string[] {
-  return Array.from(unmatched([...agents]), ({ hook, matcher, tools }) => {
-    const known = tools.length > 0 ? `the tools are ${tools.slice(0, 20).join(", ")}` : "there are none";
-    return `hook "${hook.name}": the matcher ${String(matcher)} fits no tool, so it guards nothing; ${known}`;
-  });
-}
-
-function* unmatched(agents: readonly Guarded[]) {
+/**
+ * A misspelt matcher would silently guard nothing, so an exact name that is no agent's tool stops startup. A pattern that
+ * fits no tool only gives a warning, since a settings file may name tools that this server lacks.
+ */
+function checkMatchers(agents: readonly Agent[], shared: readonly Hook[]): string[] {
   const tools = [...new Set(agents.flatMap((agent) => [...agent.tools.keys()]))];
+  const known = tools.length > 0 ? `the tools are ${tools.slice(0, 20).join(", ")}` : "there are none";
+  const warnings: string[] = [];
   // The names of a caller's own tools are not known until it calls.
   const seen = new Set(agents.flatMap(({ accepts, chain }) => (accepts.includes("tools") ? chain.hooks : [])));
   for (const agent of agents) {
-    for (const hook of agent.chain.hooks) {
+    for (const [i, hook] of agent.chain.hooks.entries()) {
       if (seen.has(hook)) continue;
       seen.add(hook);
+      const optional = [hook.optionalMatch ?? []].flat().map(String);
       for (const matcher of [hook.match ?? []].flat()) {
-        if ([hook.optionalMatch ?? []].flat().some((one) => String(one) === String(matcher))) continue;
-        if (!tools.some((name) => matchesTool(matcher, name))) yield { hook, agent, matcher, tools };
+        if (optional.includes(String(matcher)) || tools.some((name) => matchesTool(matcher, name))) continue;
+        if (typeof matcher === "string") {
+          const path = i < shared.length ? `hooks[${i}]` : `agents.${agent.name}.hooks[${i - shared.length}]`;
+          throw new ConfigError(`${path}.match (hook "${hook.name}"): ${unknownName("tool", matcher, tools)}`);
+        }
+        warnings.push(
+          `hook "${hook.name}": the matcher ${String(matcher)} fits no tool, so it guards nothing; ${known}`,
+        );
       }
     }
   }
+  return warnings;
 }

@@ -161,7 +161,7 @@ const AgentShape = z.strictObject({
   transcript: z.enum(["always", "on-request"]).optional(),
 });
 
-/** The keys are checked apart from their tenants, so that no message has a key in its path. */
+/** The keys are checked apart from their tenants, so that no error quotes a key in its path. */
 const apiKeys = z
   .record(z.string(), z.unknown())
   .refine((keys) => Object.keys(keys).every((key) => /^\S+$/.test(key)), "A key must not be empty or hold spaces")

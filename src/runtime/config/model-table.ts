@@ -23,7 +23,7 @@ export class ModelTable {
   readonly #exact = new Map<string, Model>();
   /** The longest pattern comes first. */
   readonly #factories: [pattern: string, make: ModelFactory][] = [];
-  /** Requests share these, and so their connections and turns. The least recently used comes first. */
+  /** Requests share a model, and so its connections and its queue. The least recently used comes first. */
   readonly #made = new Map<string, Model>();
 
   constructor(entries: Record<string, Model | ModelFactory>) {

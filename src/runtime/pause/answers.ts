@@ -7,7 +7,7 @@ import { isConfined, owns } from "../../schema/scope.ts";
 import type { RunRecord } from "../../store/store.ts";
 import type { RunState } from "../run/state.ts";
 
-export interface ApprovalDecision extends Decision {
+interface ApprovalDecision extends Decision {
   approvalId: string;
 }
 
@@ -55,7 +55,7 @@ const OUTCOMES = {
   withdrawn: "it was withdrawn before anyone decided",
 };
 
-/** Says what became of an approval, and but for `more` nothing else of its run. */
+/** The refusal for an approval that no longer waits. It tells nothing else about the run, unless `more` does. */
 export function tooLate({ run, expired }: RunRecord, approvalId: string, more = ""): Refusal {
   // Format 1 recorded no decisions, but a run whose approvals are withdrawn only ever ends cancelled or failed.
   const isDecided =

@@ -29,7 +29,10 @@ import { cancelPaused } from "./paused.ts";
 /** How much of its first message tells one conversation from another. */
 const OPENING_LENGTH = 16_384;
 
-/** Under passthrough the model gets the history as it is sent again, so only a transcript needs that to be the same. */
+/**
+ * What a paused run keeps in order to recognise this history when it is resent. Under passthrough the model is given
+ * the resent history, so that need not be the same as before unless the run keeps a transcript.
+ */
 export async function describeSent(
   input: readonly InputMessage[],
   { native }: Plan,
@@ -56,7 +59,7 @@ export async function continueRun(
     state && canTakeMode(state, paused, start) && (await resultsFor(services, paused, state, sent, start));
   // A fresh run still has the paused one's history, so its hooks need what they had learnt from that.
   const fresh = { ...start, branchOf: [paused.run.threadId, ...(start.branchOf ?? [])] };
-  // Its caller has gone on without it, and could start afresh from the same history just as well.
+  // Under passthrough the paused run holds nothing that its caller cannot send again, so it is ended at once.
   if (!results && start.plan.native) await abandon(services, paused);
   if (!results) return { ...fresh, makeRoom: start.makeRoom ?? (() => abandon(services, paused)) };
 
@@ -105,8 +108,8 @@ export async function continueRun(
 }
 
 /**
- * `maxSteps` starts afresh with each request. The first request past the budget is the last for which it does, or a
- * client that kept asking for calls could spend without end.
+ * The step that `maxSteps` counts from. Each request starts the count again, but after the first that finds its budget
+ * spent no other does, or a client that kept asking for calls could spend without end.
  */
 async function stepsBefore({ services, state, abort, log }: ActiveRun, earlier: number): Promise<number> {
   if (!services.limits.tokensPerDay) return state.steps;
@@ -130,7 +133,7 @@ function canTakeMode({ draft }: RunState, { run }: RunRecord, { agent, mode }: S
   return mode === run.mode || (draft === null && agent.modes.includes(mode));
 }
 
-/** A fresh run on the same thread cannot have it while the paused one does. */
+/** Cancels the paused run, which frees its thread for a fresh one. */
 async function abandon(services: Services, paused: RunRecord): Promise<RunSummary> {
   const cancelled = await cancelPaused(services, paused, "the client went on with another history");
   return cancelled?.stopped ?? paused.run;
@@ -143,7 +146,7 @@ function shownId({ id }: RunSummary, call: ToolRequest, { plan }: Start): string
 const callsIn = (input: readonly InputMessage[]) =>
   new Map(input.flatMap(({ toolCalls = [] }) => toolCalls).map((call) => [call.callId, call]));
 
-/** A hook that rewrites a result in the input does so whether the run goes on or starts afresh. */
+/** The results as `beforeInbound` and `beforeRun` left them, so that a rewrite holds here as it would in a fresh run. */
 function asHooksLeft(
   results: readonly PastCall[],
   shownIds: ReadonlyMap<string, string>,

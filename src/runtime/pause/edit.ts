@@ -3,15 +3,15 @@ import { isPlain, type Json, setKey } from "../../schema/json.ts";
 import { sameInSteps } from "../../util/large-json.ts";
 import { formatMistakes, formatPath, MAX_MISTAKES, type Mistake } from "../../util/mistakes.ts";
 import { inSlices, isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
-import { saveInput } from "../calls/saved-input.ts";
-import { type Parsed, parseWith } from "../loop/reply.ts";
+import { parseInput, saveInput } from "../calls/saved-input.ts";
+import type { Parsed } from "../loop/reply.ts";
 import { resolvePlan } from "../run/plan.ts";
 import type { RunCore } from "../run/run.ts";
 import type { SavedInput } from "../run/state.ts";
 import { BadEdit, childOf, Merge, type Path } from "./merge.ts";
 
 /** A decider's arguments for a call that waits. */
-export interface Edit {
+interface Edit {
   tool: string;
   saved: SavedInput;
   /** The input as the approval has it. */
@@ -30,18 +30,17 @@ const MAX_MESSAGE_LENGTH = 1000;
  * would not take. `filter` is for what the refusal says, and gives null if the filters fail.
  */
 export async function readEdit(
-  { agent, state, abort, services }: RunCore,
+  core: RunCore,
   edit: Edit,
   filter: (text: string) => Promise<string | null>,
 ): Promise<SavedInput | undefined> {
   if (await inSlices(sameInSteps(edit.shown, edit.sent))) return undefined;
-  const tool = resolvePlan(agent, state.plan).tools.get(edit.tool);
+  const tool = resolvePlan(core.agent, core.state.plan).tools.get(edit.tool);
   const merge = new Merge();
   let mistakes: Mistake[];
   try {
     if (!tool) throw new BadEdit([], "The tool is no longer offered");
-    const parse: Parse = (source) => parseWith(tool.input, source, abort, tool.timeoutMs ?? services.limits.toolMs);
-    const made = await applyEdit(merge, edit, parse);
+    const made = await applyEdit(merge, edit, (source) => parseInput(core, tool, source));
     if (!Array.isArray(made)) return (await inSlices(sameInSteps(made.input, edit.saved.input))) ? undefined : made;
     mistakes = made;
   } catch (error) {
@@ -71,7 +70,7 @@ async function applyEdit(merge: Merge, { saved, shown, sent }: Edit, parse: Pars
 
   const parsed = await parse(source);
   if (!("value" in parsed)) return parsed.mistakes ?? [{ path: "", message: parsed.problem }];
-  await inSlices(putBack(merge, parsed.value));
+  await inSlices(restoreUnrepeatable(merge, parsed.value));
   await inSlices(requireKept(merge, parsed.value));
   await requireRead(merge, source, parsed.value, parse);
   return inSlices(saveInput(parsed.value, source));
@@ -79,8 +78,8 @@ async function applyEdit(merge: Merge, { saved, shown, sent }: Edit, parse: Pars
 
 const valueAt = (root: unknown, path: Path): unknown => path.reduce(childOf, root);
 
-function putBack({ drawn }: Merge, input: unknown): Steps<unknown> {
-  return mapInSteps(drawn, ({ path, saved }) => {
+function restoreUnrepeatable({ unrepeatable }: Merge, input: unknown): Steps<unknown> {
+  return mapInSteps(unrepeatable, ({ path, saved }) => {
     const parent = valueAt(input, path.slice(0, -1));
     if (isPlain(parent)) setKey(parent, path.at(-1) as string | number, saved);
   });
@@ -104,7 +103,7 @@ async function requireRead(merge: Merge, source: Json, input: unknown, parse: Pa
   const without = await parse(source);
   await inSlices(mapInSteps(unseen, ({ parent, key, value }) => setKey(parent, key, value)));
   if (!("value" in without)) return;
-  await inSlices(putBack(merge, without.value));
+  await inSlices(restoreUnrepeatable(merge, without.value));
   const [before, after] = [await inSlices(saveInput(input, null)), await inSlices(saveInput(without.value, null))];
   if (await inSlices(sameInSteps(before, after))) throw new BadEdit(first.path, "The tool does not take this");
 }

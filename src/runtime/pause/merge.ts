@@ -6,7 +6,7 @@ import { StandIns } from "./stand-ins.ts";
 // arguments, and then hooks may have hidden parts of them. So only the differences are taken from an edit.
 
 /** One value of a call that waits, at each of its stages. */
-export interface Versions {
+interface Versions {
   /** What the schema was given. Undefined for a default. */
   given?: unknown;
   /** What the schema made of that. */
@@ -40,7 +40,7 @@ const NOT_AN_ARGUMENT = "A hook showed this in place of the real arguments. Send
 export class Merge {
   readonly standIns: StandIns = new StandIns();
   /** Kept values that the schema would not make again, such as a random default. They are to be put back. */
-  readonly drawn: { path: Path; saved: unknown }[] = [];
+  readonly unrepeatable: { path: Path; saved: unknown }[] = [];
   /** Kept values that the schema has changed. It must be seen to make the same of them again. */
   readonly transformed: { path: Path; saved: unknown }[] = [];
   /** The fields that the decider changed or added, and the object of the result that has each. */
@@ -58,6 +58,7 @@ export class Merge {
     return this.#ids.of(a) === this.#ids.of(b);
   }
 
+  /** Finds what hooks showed in place of each value that they changed. */
   *#learn(shown: unknown, saved: unknown): Steps<void> {
     if (isStepDue()) yield;
     if (this.#isSame(shown, saved)) return;
@@ -96,8 +97,9 @@ export class Merge {
     return sent;
   }
 
+  /** For a value that was sent back as it was shown: the schema is given what it was given before. */
   #keep({ given, saved, again, isGuess }: Versions, path: Path): Json | undefined {
-    if (!this.#isSame(again, saved)) this.drawn.push({ path, saved });
+    if (!this.#isSame(again, saved)) this.unrepeatable.push({ path, saved });
     else if (isGuess || (given !== undefined && !this.#isSame(given, saved))) this.transformed.push({ path, saved });
     return given as Json | undefined;
   }
@@ -157,6 +159,7 @@ export class Merge {
       const from = before.get(id);
       if (!from) continue;
       const [first] = from as [number];
+      // Elements that were shown alike may hide different values, and then only their order or place tells them apart.
       const areAlike = from.every((i) => this.#isSame(saved[i], saved[first]));
       const mayRepeat = areAlike && this.#ids.of(saved[first]) === id;
       const isInOrder = mayRepeat || places.length === from.length || (areAlike && places.length < from.length);
@@ -219,6 +222,7 @@ export function childOf(parent: unknown, key: string | number | undefined): unkn
   return key !== undefined && isPlain(parent) && Object.hasOwn(parent, key) ? parent[key] : undefined;
 }
 
+/** The versions of one field or element. */
 function at({ given, saved, shown, again, isGuess }: Versions, key: string | number, shownKey = key): Versions {
   return {
     given: childOf(given, key),

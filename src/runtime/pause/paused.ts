@@ -13,15 +13,14 @@ import { claim, coreOf, resumePaused } from "../run/resume.ts";
 import type { ActiveRun, RunCore } from "../run/run.ts";
 import { blankState, type PendingApproval, type StepCall, sealState, unsealState } from "../run/state.ts";
 import type { Services } from "../services.ts";
-import type { WaitAnswer } from "./answers.ts";
-import { afterAnswers, applyAnswers, isDecision } from "./answers.ts";
+import { afterAnswers, applyAnswers, isDecision, type WaitAnswer } from "./answers.ts";
 
 // Nobody drives a paused run. Each change to one is a compare-and-swap on its record, so among any number of
 // requests on any number of instances exactly one makes it. These give null if another got there first.
 
 const editing = lazy(() => import("./edit.ts"));
 
-export interface Answering {
+interface Answering {
   answers: readonly WaitAnswer[];
   /** The user who answers. Null at expiry, or if the caller has none. */
   by: string | null;
@@ -54,7 +53,7 @@ export async function answerPaused(
   // Whoever decides is not the run's client, and by leaving must not cut an approved tool short.
   if (answers.some(isDecision)) state.onDisconnect = "continue";
 
-  // What goes out from here on is read by the run's own user too, who does not have what another has sent.
+  // The results count as `ctx.sentTexts` only if the run's own user sent them, since that user reads what follows.
   const results = by === paused.run.user ? answers.flatMap((answer) => (isDecision(answer) ? [] : [answer])) : [];
   const core = await coreOf(services, paused, state, { results });
   const decisions: DecisionRecord[] = [];

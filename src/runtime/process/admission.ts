@@ -65,7 +65,7 @@ export class Admission {
     return hold(start, () => this.#active--);
   }
 
-  /** The same for a new run, which must also be within its caller's budget and its tenant's rate. */
+  /** `admit` for a new run, which must also be within its caller's budget and its tenant's rate. */
   admitNew<T extends Started>(
     auth: Auth,
     signal: AbortSignal | undefined,
@@ -178,6 +178,7 @@ export class Admission {
   }
 }
 
+/** Calls `release` when the run that `start` gives has stopped, or at once if it gives none. */
 async function hold<T extends Started>(start: () => Awaitable<T>, release: () => void): Promise<T> {
   let stopped: Promise<unknown> | undefined;
   try {

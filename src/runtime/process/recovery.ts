@@ -18,7 +18,7 @@ import type { PendingRecovery, Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
 import { adoption } from "./acquire.ts";
 
-/** After so many resumes with no finished step between them, the run itself may be what stops the server. */
+/** After this many resumes with no finished step between them, the run itself may be what stops the server. */
 const MAX_STALLED_RESUMES = 3;
 
 /** Resumes the runs that are pending recovery, if they are resumable, and ends the rest in the store. */
@@ -106,6 +106,7 @@ async function resumeOrEnd(
     }
     // The attempt is counted before anything that could stop the process again.
     const { usage, spends, counted } = withUnrecorded(taken, pending.unrecorded);
+    // The list of the sub-agents that have been counted comes from the same place as the usage.
     const { subAgents } = (usage === taken.run.usage ? taken.resume : pending.unrecorded) ?? {};
     const resume = { attempt: attempt + 1, stalled: isQueued ? stalled : stalled + 1, isQueued, subAgents };
     record = { ...taken, run: { ...taken.run, usage }, counted, resume };
@@ -240,9 +241,9 @@ async function reportInterruption(services: Services, record: RunRecord, end: Ru
   void new RunCore(services, agent, record, blankState(record), { threadState }).notifyDetached("afterRun", end);
 }
 
-/** The run at the top of a sub-agent's line, whose thread's state it shares. */
+/** A sub-agent's topmost ancestor, whose thread state it shares. */
 async function rootOf(store: Store, record: RunRecord): Promise<RunRecord> {
   const { parentRunId } = record.run;
-  const parent = parentRunId === null ? null : await store.run({ tenant: record.tenant }, parentRunId);
+  const parent = parentRunId === null ? null : await store.run({ tenant: record.tenant }, parentRunId, TO_SHOW);
   return parent ? rootOf(store, parent) : record;
 }

@@ -1,4 +1,4 @@
-// What a server sees to as it opens its store.
+// What a server does as it opens its store.
 
 import { StoreError } from "../../store/store.ts";
 import { checkpointOwner } from "../run/checkpoint-log.ts";

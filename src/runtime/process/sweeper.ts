@@ -14,7 +14,7 @@ const SWEEP_MS = 500;
 /** With work left over, the next sweep comes as soon as requests have had a turn. */
 const BUSY_SWEEP_MS = 10;
 /** The most paused runs that the sweeps are resuming or cancelling at once. */
-const MAX_IN_HAND = 200;
+const MAX_CLAIMING = 200;
 
 /** The work that no request asks for: resuming or ending dead runs, expiring waits, and retention. Each sweep does a slice of it. */
 export class Sweeper {
@@ -23,8 +23,8 @@ export class Sweeper {
   #timer: ReturnType<typeof setTimeout> | undefined;
   #failing = false;
   #isSweeping = false;
-  /** The paused runs that a sweep has taken and not yet claimed. A hook can delay a claim, so no sweep waits for one. */
-  readonly #inHand = new Set<string>();
+  /** The paused runs whose claims are under way. A hook can delay a claim, so no sweep waits for one. */
+  readonly #claiming = new Set<string>();
   /** The first failure since the last sweep ended. */
   #failure: string | undefined;
 
@@ -34,7 +34,7 @@ export class Sweeper {
   }
 
   get isBusy(): boolean {
-    return this.#isSweeping || this.#inHand.size > 0;
+    return this.#isSweeping || this.#claiming.size > 0;
   }
 
   /** Starts the sweeps, if they have not started. They never keep the process alive. */
@@ -87,7 +87,7 @@ export class Sweeper {
 
   async #expire(): Promise<boolean> {
     const services = this.#services;
-    const due = await services.store.expired(Date.now(), this.#inHand.size + Math.max(1, this.#room));
+    const due = await services.store.expired(Date.now(), this.#claiming.size + Math.max(1, this.#room));
     return this.#take(due, async (record) => (await pausedRuns()).expirePaused(services, record));
   }
 
@@ -115,21 +115,21 @@ export class Sweeper {
 
   get #room(): number {
     const { closing, backgroundSlots } = this.#services.admission;
-    return closing ? 0 : Math.min(backgroundSlots, MAX_IN_HAND - this.#inHand.size);
+    return closing ? 0 : Math.min(backgroundSlots, MAX_CLAIMING - this.#claiming.size);
   }
 
   /** Each of these runs goes on to its hooks, and perhaps its model, so it needs a slot. Says whether any was new. */
   async #take(paused: readonly RunRecord[], resume: (record: RunRecord) => Promise<object | null>): Promise<boolean> {
-    const fresh = paused.filter(({ run }) => !this.#inHand.has(run.id));
+    const fresh = paused.filter(({ run }) => !this.#claiming.has(run.id));
     const pace = createPacer();
     for (const record of fresh) {
       if (this.#room <= 0) break;
       const { id } = record.run;
-      this.#inHand.add(id);
+      this.#claiming.add(id);
       const taking = this.#services.admission
         .admitBackground(() => resume(record))
         .catch(this.#fail)
-        .finally(() => this.#inHand.delete(id));
+        .finally(() => this.#claiming.delete(id));
       keepAlive?.(taking);
       await pace();
     }
@@ -167,10 +167,10 @@ export async function shutDown(services: Services, sweeper: Sweeper, drainMs: nu
   await until(idle, deadline - Date.now());
   admission.dismissWaiting();
   // This is repeated, because a request that was already let in may yet start its run, and one hook may follow another.
-  const patience = Date.now() + LAST_HOOKS_MS;
+  const hooksDeadline = Date.now() + LAST_HOOKS_MS;
   await until(() => {
     for (const { abort } of live.values()) abort.stop(cause);
-    if (Date.now() < patience) return idle();
+    if (Date.now() < hooksDeadline) return idle();
     for (const abort of [...detached, ...Array.from(live.values(), (active) => active.abort)]) abort.abandon(cause);
     // A request that still has no run is not waited for, since another instance may never answer.
     return isQuiet();
@@ -182,9 +182,9 @@ export async function shutDown(services: Services, sweeper: Sweeper, drainMs: nu
 
   const open = new Set([...agents.values()].flatMap((agent) => [...agent.tools.values()]));
   const closing = Promise.allSettled(Array.from(open, async (tool) => tool.close?.()));
-  const patient = new AbortController();
-  await Promise.race([closing, sleep(TOOL_CLOSE_MS, patient.signal).catch(() => {})]);
-  patient.abort();
+  const timeout = new AbortController();
+  await Promise.race([closing, sleep(TOOL_CLOSE_MS, timeout.signal).catch(() => {})]);
+  timeout.abort();
   await store.close();
 }
 

@@ -14,17 +14,26 @@ import { expandChunks } from "./chunks.ts";
 
 const MAX_ROWS = 1000;
 
-/** A run's stored rows, a page at a time. */
-async function* keptPages(store: Store, runId: string): AsyncGenerator<KeptItem[], void> {
+/** Every page of a list, each read when it is asked for. */
+async function* pagesOf<T>(limit: number, read: (query: PageQuery) => Promise<Page<T>>): AsyncGenerator<T[], void> {
   const pace = createPacer();
   for (let cursor: string | undefined; ; await pace()) {
-    const { data, nextCursor } = await store.runItemPage(runId, { limit: MAX_ROWS, cursor });
-    if (data.length === 0 && cursor !== undefined) throw new Refusal("not_found", "the run was deleted as it was read");
+    const { data, nextCursor } = await read({ limit, cursor });
     await pace();
     yield data;
     if (nextCursor === null) return;
     cursor = nextCursor;
   }
+}
+
+/** A run's stored rows, a page at a time. */
+function keptPages(store: Store, runId: string): AsyncGenerator<KeptItem[], void> {
+  return pagesOf(MAX_ROWS, async (query) => {
+    const page = await store.runItemPage(runId, query);
+    if (page.data.length === 0 && query.cursor !== undefined)
+      throw new Refusal("not_found", "the run was deleted as it was read");
+    return page;
+  });
 }
 
 /** A run's items in groups, each read when it is asked for. A chunk is a group, and so is any page without one. */
@@ -87,8 +96,8 @@ export async function* runJson(run: RunSummary, groups: AsyncIterable<Item[]>): 
 }
 
 /**
- * A chunk is a small row that may hold more than a page does, so they are opened one at a time. A cursor is the store's
- * own, and how many items from there to skip.
+ * A page of a thread's items. One chunk may hold more than a page, so chunks are opened one at a time. A cursor is the
+ * store's own cursor, then a dot, then how many items of the next row to skip.
  */
 export async function threadItems(store: Store, scope: Scope, threadId: string, query: PageQuery): Promise<Page<Item>> {
   const [cursor = "0", skipped = "0"] = query.cursor?.split(".") ?? [];
@@ -166,8 +175,8 @@ const EXPORT_PAGE = 100;
 const line = (entry: object) => `${JSON.stringify(entry)}\n`;
 
 /**
- * All that routes would show of the threads that a user owns, and their usage by day, as JSON lines. It reads as it is
- * read, and a line may come in several pieces.
+ * All that routes would show of the threads that a user owns, and their usage by day, as JSON lines. The store is
+ * read only as the lines are asked for, and a line may come in several pieces.
  */
 export async function* exportUser(store: Store, tenant: string, user: string): AsyncGenerator<string, void> {
   const pace = createPacer();
@@ -178,8 +187,10 @@ export async function* exportUser(store: Store, tenant: string, user: string): A
 }
 
 async function* exportPieces(store: Store, scope: Scope): AsyncGenerator<string, void> {
-  for await (const thread of everyPage((query) => store.threads(scope, query))) yield line({ type: "thread", thread });
-  for await (const run of everyPage((query) => store.runs(scope, query))) yield* exportRun(store, run);
+  for await (const threads of pagesOf(EXPORT_PAGE, (query) => store.threads(scope, query)))
+    for (const thread of threads) yield line({ type: "thread", thread });
+  for await (const runs of pagesOf(EXPORT_PAGE, (query) => store.runs(scope, query)))
+    for (const run of runs) yield* exportRun(store, run);
   for (const usage of await store.usage(scope, { by: "day" })) yield line({ type: "usage", usage });
 }
 
@@ -215,13 +226,4 @@ function* exportFile(file: FileInfo, bytes: Bytes): Generator<string, void> {
     text = "";
   }
   yield text + toBase64(bytes.subarray(start)) + closing;
-}
-
-async function* everyPage<T>(read: (query: PageQuery) => Promise<Page<T>>): AsyncGenerator<T, void> {
-  for (let cursor: string | undefined; ; ) {
-    const { data, nextCursor } = await read({ limit: EXPORT_PAGE, cursor });
-    yield* data;
-    if (nextCursor === null) return;
-    cursor = nextCursor;
-  }
 }

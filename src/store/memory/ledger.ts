@@ -9,73 +9,66 @@ const nameOf = (tenant: string, user: string | undefined): string => JSON.string
 const MAX_MODELS_A_DAY = 1000;
 
 /** The usage ledger. It is outside the store's limits, and outlives threads. */
-export interface MemoryLedger {
-  add(spend: Spend): void;
-  usage(tenant: string, query: UsageQuery): Steps<Total[]>;
-  /** What one user spent, or with no user the tenant. */
-  spent(tenant: string, user: string | undefined, day: string, unit: Unit): number;
-  /** Takes the user's name off their entries. What `spent` answers for `today` stays. */
-  erase(tenant: string, user: string, today: string): void;
-}
-
-export function createLedger(): MemoryLedger {
-  const entries = new Map<string, Spend>();
+export class MemoryLedger {
+  readonly #entries = new Map<string, Spend>();
   /** What was spent, by day and then by `nameOf`. */
-  const days = new Map<string, Map<string, Record<Unit, number>>>();
+  readonly #days = new Map<string, Map<string, Record<Unit, number>>>();
   /** The names of models, by day and tenant. */
-  const models = new Map<string, Set<string | null>>();
-  let erasures = 0;
+  readonly #models = new Map<string, Set<string | null>>();
+  #erasures = 0;
 
-  return {
-    add(spend) {
-      const key = `${spend.day} ${spend.tenant}`;
-      const named = models.get(key) ?? new Set();
-      if (named.size < MAX_MODELS_A_DAY) models.set(key, named.add(spend.model));
-      addSpend(entries, named.has(spend.model) ? spend : { ...spend, model: null });
-      const totals = days.get(spend.day) ?? new Map<string, Record<Unit, number>>();
-      days.set(spend.day, totals);
-      for (const user of spend.user === null ? [undefined] : [undefined, spend.user]) {
-        const name = nameOf(spend.tenant, user);
-        const total = totals.get(name) ?? { tokens: 0, nanoDollars: 0 };
-        total.tokens += spend.inputTokens + spend.outputTokens;
-        total.nanoDollars += spend.nanoDollars;
-        totals.set(name, total);
+  add(spend: Spend): void {
+    const key = `${spend.day} ${spend.tenant}`;
+    const named = this.#models.get(key) ?? new Set();
+    if (named.size < MAX_MODELS_A_DAY) this.#models.set(key, named.add(spend.model));
+    addSpend(this.#entries, named.has(spend.model) ? spend : { ...spend, model: null });
+    const totals = this.#days.get(spend.day) ?? new Map<string, Record<Unit, number>>();
+    this.#days.set(spend.day, totals);
+    for (const user of spend.user === null ? [undefined] : [undefined, spend.user]) {
+      const name = nameOf(spend.tenant, user);
+      const total = totals.get(name) ?? { tokens: 0, nanoDollars: 0 };
+      total.tokens += spend.inputTokens + spend.outputTokens;
+      total.nanoDollars += spend.nanoDollars;
+      totals.set(name, total);
+    }
+  }
+
+  *usage(tenant: string, query: UsageQuery): Steps<Total[]> {
+    const rows = new Map<string, Total>();
+    const by = keysOf(query);
+    const erased = this.#erasures;
+    for (const entry of this.#entries.values()) {
+      if (isStepDue()) yield;
+      // An erasure moves counts between entries, so some would be added twice.
+      if (this.#erasures !== erased) return yield* this.usage(tenant, query);
+      const { user, day } = entry;
+      if (entry.tenant !== tenant || user !== (query.user ?? user)) continue;
+      if (day < (query.from ?? day) || day > (query.to ?? day)) continue;
+      const keys = by.map((name) => entry[name]);
+      const key = JSON.stringify(keys);
+      const row = rows.get(key);
+      if (row) addCounts(row, entry);
+      else {
+        const { tenant, user, agent, model, day, ...counts } = entry;
+        rows.set(key, { keys, ...counts });
       }
-    },
+    }
+    return [...rows.values()];
+  }
 
-    *usage(tenant, query) {
-      const rows = new Map<string, Total>();
-      const by = keysOf(query);
-      const erased = erasures;
-      for (const entry of entries.values()) {
-        if (isStepDue()) yield;
-        // An erasure moves counts between entries, so some would be added twice.
-        if (erasures !== erased) return yield* this.usage(tenant, query);
-        const { user, day } = entry;
-        if (entry.tenant !== tenant || user !== (query.user ?? user)) continue;
-        if (day < (query.from ?? day) || day > (query.to ?? day)) continue;
-        const keys = by.map((name) => entry[name]);
-        const key = JSON.stringify(keys);
-        const row = rows.get(key);
-        if (row) addCounts(row, entry);
-        else {
-          const { tenant, user, agent, model, day, ...counts } = entry;
-          rows.set(key, { keys, ...counts });
-        }
-      }
-      return [...rows.values()];
-    },
+  /** What one user spent, or with no user the tenant. */
+  spent(tenant: string, user: string | undefined, day: string, unit: Unit): number {
+    return this.#days.get(day)?.get(nameOf(tenant, user))?.[unit] ?? 0;
+  }
 
-    spent: (tenant, user, day, unit) => days.get(day)?.get(nameOf(tenant, user))?.[unit] ?? 0,
-
-    erase(tenant, user, today) {
-      erasures++;
-      for (const [key, entry] of entries) {
-        if (entry.tenant !== tenant || entry.user !== user) continue;
-        entries.delete(key);
-        addSpend(entries, { ...entry, user: null });
-      }
-      for (const [day, totals] of days) if (day !== today) totals.delete(nameOf(tenant, user));
-    },
-  };
+  /** Takes the user's name off their entries. What `spent` answers for `today` stays. */
+  erase(tenant: string, user: string, today: string): void {
+    this.#erasures++;
+    for (const [key, entry] of this.#entries) {
+      if (entry.tenant !== tenant || entry.user !== user) continue;
+      this.#entries.delete(key);
+      addSpend(this.#entries, { ...entry, user: null });
+    }
+    for (const [day, totals] of this.#days) if (day !== today) totals.delete(nameOf(tenant, user));
+  }
 }

@@ -20,7 +20,7 @@ import type {
   Summary,
 } from "../store.ts";
 import { MemoryAudit } from "./audit.ts";
-import { createLedger } from "./ledger.ts";
+import { MemoryLedger } from "./ledger.ts";
 
 export interface MemoryStoreOptions {
   /** How many ended runs are kept. The default is 5,000. */
@@ -44,13 +44,13 @@ const Options = z.lazy(() =>
 
 /** Keeps runs until the process ends. Past its limits it forgets the threads that have been idle the longest. */
 export function memoryStore(options: MemoryStoreOptions = {}): Store {
-  const log = new MemoryAudit();
+  const auditLog = new MemoryAudit();
   const data = new MemoryData(parseOptions(Options, options, "memoryStore()"), {
     run: (runId) => watchers?.notify(runId),
-    thread: ({ tenant, id }) => log.removeReasons(tenant, id),
+    thread: ({ tenant, id }) => auditLog.removeReasons(tenant, id),
   });
   const { runs, paused } = data;
-  const ledger = createLedger();
+  const ledger = new MemoryLedger();
   /** Runs that were running when the store was closed. */
   const orphans = new Set<MemoryRun>();
   let sequence = 0;
@@ -99,7 +99,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       secret ??= secretFromEnvironment() ?? randomSecret();
       return secret;
     },
-    // Its secret is as old as its records.
+    // Its secret cannot change while it has records, so there is nothing to check.
     sealedSample: async () => ({ paused: [], states: [], blobs: [], checkpoints: [] }),
     async probe() {},
 
@@ -119,7 +119,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       const run: MemoryRun = { seq: ++sequence, record: { ...record, owner }, thread, lines: [], items: [], bytes: 0 };
       data.add(run);
       if (checkpoint) addCheckpoint(run, checkpoint);
-      log.add(audit);
+      auditLog.add(audit);
       return { outcome: "created", owner, isFirst: !known };
     },
 
@@ -136,8 +136,8 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       if (blobs) for (const blob of blobs) data.addBlob(run, blob);
       if (summary) run.summary = summary;
       if (title !== undefined) run.thread.title ??= { text: title, seq: run.seq };
-      spends?.forEach(ledger.add);
-      if (audit) log.add(audit);
+      if (spends) for (const spend of spends) ledger.add(spend);
+      if (audit) auditLog.add(audit);
       if (checkpoint) addCheckpoint(run, checkpoint.sealed);
       if (record) data.replaceRecord(run, { ...record, epoch });
       return true;
@@ -147,7 +147,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       const run = runs.get(record.run.id);
       if (!run || !paused.has(run) || run.record.epoch !== record.epoch - 1) return false;
       for (const blob of blobs) data.addBlob(run, blob);
-      log.add(audit);
+      auditLog.add(audit);
       data.replaceRecord(run, record);
       if (checkpoint) addCheckpoint(run, checkpoint);
       return true;
@@ -263,14 +263,14 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store {
       return { more: false, paused: waiting };
     },
 
-    addAudit: async (records) => log.add(records),
-    audit: async (tenant, query) => log.page(tenant, query),
+    addAudit: async (records) => auditLog.add(records),
+    audit: async (tenant, query) => auditLog.page(tenant, query),
     async pruneAudit(time) {
-      log.prune(time);
+      auditLog.prune(time);
       return false;
     },
     async anonymiseAudit(tenant, user) {
-      log.anonymise(tenant, user);
+      auditLog.anonymise(tenant, user);
       return false;
     },
 
