@@ -76,7 +76,7 @@ function noteOf(action: Note["action"], hook: string | null, { name }: StepCall,
   return { action, hook, point: "beforeTool", enforced: true, tool: name, occasion };
 }
 
-/** An approval's id without the run's id that it begins with. */
+/** The random end of an approval's id. The rest names its run. */
 const occasionOf = (approvalId: string): string => approvalId.slice(approvalId.lastIndexOf("_") + 1);
 
 /** Logs the asks of an approval that has just been published, with the reason `shown` if it was. */
