@@ -4,13 +4,11 @@ import {
   type Channel,
   type Hook,
   HookError,
-  isHighSurrogate,
   parseOptions,
   type TextContext,
-  TimeoutMs,
   type Verdict,
 } from "../kit.ts";
-import { Channels } from "./text-options.ts";
+import { channelsSchema, functionSchema, isHighSurrogate, timeoutSchema } from "./common.ts";
 
 /** `true` releases the text, as returning nothing does. A string or `replace` replaces it. `false` or `block` ends the run. */
 export type ModerateVerdict = boolean | string | { replace: string } | Block;
@@ -34,12 +32,12 @@ const MAX_HOLD = { sentence: 1024, block: 65_536 };
 
 const Options = z.lazy(() =>
   z.strictObject({
-    check: z.custom<ModerateOptions["check"]>((value) => typeof value === "function", "expected a function"),
+    check: functionSchema<ModerateOptions["check"]>(),
     unit: z.enum(["sentence", "block"]).default("sentence"),
     maxHold: z.int().positive().optional(),
-    channels: Channels.default(["text", "reasoning"]),
+    channels: channelsSchema().default(["text", "reasoning"]),
     name: z.string().min(1).default("moderate"),
-    timeoutMs: TimeoutMs.int().optional(),
+    timeoutMs: timeoutSchema().int().optional(),
   }),
 );
 

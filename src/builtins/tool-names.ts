@@ -1,7 +1,7 @@
 // Checks at startup of the tools and arguments that a hook's options name. Each gives its mistakes, by their paths.
 
 import { type AgentOutline, type Json, type JsonObject, unknownName } from "../kit.ts";
-import { isObject } from "./confine/targets.ts";
+import { isObject } from "./common.ts";
 
 /** The names of a caller's own tools are not known until it calls. */
 function mayBeCallers(agents: readonly AgentOutline[], name: string): boolean {

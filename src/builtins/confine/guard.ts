@@ -9,12 +9,12 @@ import {
   type TextContext,
   type TextFilter,
 } from "../../kit.ts";
+import { isObject } from "../common.ts";
 import { argumentsOf } from "../tool-names.ts";
 import type { Policy } from "./confine.ts";
 import { LinkFilter } from "./link-filter.ts";
 import { type Markup, newMarkup } from "./markup.ts";
 import { Provenance, resultOf } from "./provenance.ts";
-import { isObject } from "./targets.ts";
 
 /** `ctx.state`. */
 interface RunNotes {

@@ -9,8 +9,8 @@ import {
   type Pacer,
   partsOf,
 } from "../../kit.ts";
+import { isObject } from "../common.ts";
 import type { Policy } from "./confine.ts";
-import { isObject } from "./targets.ts";
 import {
   addressesIn,
   essenceOf,

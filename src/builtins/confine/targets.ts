@@ -1,5 +1,3 @@
-import type { JsonObject } from "../../kit.ts";
-
 // Whether a value is plainly one address or URL on an allowed host. A mailer, a browser and an HTTP client each read odd
 // spellings in their own way, so a host counts only if it is written out, and the platform's parser finds the same one.
 
@@ -61,6 +59,3 @@ export class AllowedHosts {
     return written !== undefined && isListed(written.toLowerCase()) && isListed(parseHost(written));
   }
 }
-
-export const isObject = (value: unknown): value is JsonObject =>
-  typeof value === "object" && value !== null && !Array.isArray(value);

@@ -1,4 +1,4 @@
-import { isHighSurrogate, isLowSurrogate } from "../../kit.ts";
+import { isHighSurrogate, isLowSurrogate } from "../common.ts";
 
 /** One thing to find, as an automaton that cannot accept without reading. */
 export interface Rule {

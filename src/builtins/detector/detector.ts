@@ -1,5 +1,6 @@
 import * as z from "zod";
 import { ConfigError, KEY_LINE, type Pacer } from "../../kit.ts";
+import { functionSchema } from "../common.ts";
 import { type Candidate, laneOf, type Rule } from "./automaton.ts";
 import { compilePattern, compileValue, Refusal } from "./compile.ts";
 import { Dfa } from "./dfa.ts";
@@ -223,7 +224,7 @@ function patternSchema(): z.ZodType<RegExp | NamedPattern> {
     group: z.union([z.int().nonnegative(), z.string().min(1)], "expected a group's number or name").optional(),
     entropy: z.number().nonnegative().optional(),
     allow: z.union([regexp, z.array(regexp)], "expected a RegExp or a list of them").optional(),
-    verify: z.custom<NamedPattern["verify"]>((value) => typeof value === "function", "expected a function").optional(),
+    verify: functionSchema<NamedPattern["verify"]>().optional(),
   });
   return z.union([regexp, named], "expected a RegExp or { name, pattern }; a literal string goes in values");
 }

@@ -1,4 +1,4 @@
-import { isHighSurrogate, isLowSurrogate } from "../../kit.ts";
+import { isHighSurrogate, isLowSurrogate } from "../common.ts";
 import {
   accepts,
   type CharacterSet,

@@ -1,6 +1,7 @@
 import { parse, TomlError } from "smol-toml";
 import * as z from "zod";
 import { ConfigError, parseOptions } from "../../kit.ts";
+import { isObject } from "../common.ts";
 import type { Candidate } from "../detector/automaton.ts";
 import { Refusal, refuse } from "../detector/compile.ts";
 import { compileNamed, type NamedPattern } from "../detector/detector.ts";
@@ -61,7 +62,7 @@ function convert(rule: GitleaksRule, lists: Allowed[]): NamedPattern {
     return keywords.some((keyword) => near.includes(keyword));
   };
   // Some keywords stand after the secret, where they have not been seen, or far before it. A match then has its own.
-  const spelled = (rule.regex ?? "").replaceAll("\\", "").toLowerCase();
+  const spelled = rule.regex.replaceAll("\\", "").toLowerCase();
   const needsKeyword = keywords.some((keyword) => !spelled.includes(keyword));
   const verify = (candidate: Candidate) =>
     (!needsKeyword || hasKeyword(candidate) || candidate.offset > candidate.before.length) &&
@@ -139,7 +140,7 @@ interface GitleaksConfig extends Allowlists {
 function table<Shape extends z.ZodRawShape>(shape: Shape) {
   const keys = new Map(Object.keys(shape).map((key) => [key.toLowerCase(), key]));
   const respell = (value: unknown) =>
-    typeof value === "object" && value !== null && !Array.isArray(value)
+    isObject(value)
       ? Object.fromEntries(Object.entries(value).map(([key, child]) => [keys.get(key.toLowerCase()) ?? key, child]))
       : value;
   return z.preprocess(respell, z.object(shape));

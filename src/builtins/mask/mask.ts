@@ -9,6 +9,7 @@ import {
   matchesTool,
   parseOptions,
 } from "../../kit.ts";
+import { functionSchema } from "../common.ts";
 import { createDetector, type Detector, type DetectorOptions, detectorShape } from "../detector/detector.ts";
 import { unknownArguments, unknownTools } from "../tool-names.ts";
 import type { Masker } from "./masker.ts";
@@ -62,8 +63,6 @@ export interface MaskSettings {
 
 let loading: Promise<typeof import("./masker.ts")> | undefined;
 
-const isFunction = (value: unknown): boolean => typeof value === "function";
-
 const Options = z.lazy(() => {
   const toolName = z.union([z.string(), z.instanceof(RegExp)]);
   const byTool = z
@@ -71,7 +70,7 @@ const Options = z.lazy(() => {
     .transform((names) => new Map(Object.entries(names)));
   return z.strictObject({
     ...detectorShape(),
-    detect: z.custom<Detect>(isFunction, "expected a function").optional(),
+    detect: functionSchema<Detect>().optional(),
     restoreFor: z
       .union(
         [byTool, ...toolName.options, z.array(toolName)],

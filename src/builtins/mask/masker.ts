@@ -2,8 +2,6 @@ import {
   type Block,
   createPacer,
   type HookContext,
-  isHighSurrogate,
-  isLowSurrogate,
   isTextFile,
   type ModelEvent,
   type ModelReply,
@@ -13,6 +11,7 @@ import {
   type Pacer,
   type TextSpan,
 } from "../../kit.ts";
+import { isHighSurrogate, isLowSurrogate } from "../common.ts";
 import { type Match, MIN_LENGTH_INSIDE_A_WORD, SLICE_LENGTH, spellings, valueId } from "../detector/detector.ts";
 import { type Notebook, NoteKind, type Notes, notebookOf } from "../detector/notes.ts";
 import { type KnownValue, KnownValues, mergeTraits, type Occurrence, type Traits } from "./known-values.ts";

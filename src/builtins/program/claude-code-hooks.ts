@@ -4,12 +4,12 @@ import { basename, dirname, resolve } from "node:path";
 import process from "node:process";
 import { type ParseError, parse, printParseErrorCode } from "jsonc-parser";
 import * as z from "zod";
-import { ConfigError, decodeText, type Hook, HttpHeaders, HttpUrl, parseOptions, type ToolCall } from "../../kit.ts";
+import { ConfigError, type Hook, parseOptions, type ToolCall } from "../../kit.ts";
 import { commandTransport } from "./command-hook.ts";
 import { commandRule, glob } from "./command-rule.ts";
-import { httpTransport } from "./http-hook.ts";
+import { httpShape, httpTransport } from "./http-hook.ts";
 import { type Program, programHook } from "./program-hook.ts";
-import { canBlock, isToolEvent, ProgramEvent, type Transport, toDelay } from "./protocol.ts";
+import { canBlock, isToolEvent, PROGRAM_EVENTS, type ProgramEvent, type Transport, toDelay } from "./protocol.ts";
 
 export interface ClaudeCodeHooksOptions {
   /** From Claude Code's name for a tool to the agent's, such as `{ Bash: "shell" }`. Programs see the former. */
@@ -101,8 +101,7 @@ const Handler = z.discriminatedUnion("type", [
   }),
   z.object({
     type: z.literal("http"),
-    url: HttpUrl,
-    headers: HttpHeaders.default({}),
+    ...httpShape(),
     allowedEnvVars: z.array(z.string()).default([]),
     ...common,
   }),
@@ -142,9 +141,9 @@ async function readSettings(file: string, warn: (message: string) => void): Prom
 
   const entries = new Map<string, ListedHandler>();
   for (const [event, groups] of Object.entries(hooks)) {
-    const on = ProgramEvent.safeParse(event).data;
+    const on = PROGRAM_EVENTS.find((known) => known === event);
     if (!on) {
-      warn(`skipped the event ${JSON.stringify(event)}; hookline has ${ProgramEvent.options.join(", ")}`);
+      warn(`skipped the event ${JSON.stringify(event)}; hookline has ${PROGRAM_EVENTS.join(", ")}`);
       continue;
     }
     for (const [i, group] of parseOptions(Groups, groups, file, "hooks", on).entries()) {
@@ -168,7 +167,10 @@ async function readSettings(file: string, warn: (message: string) => void): Prom
 /** JSON with comments and trailing commas. Anything else is refused, since a guess could lose a guard. */
 async function readJson(file: string): Promise<unknown> {
   try {
-    const text = decodeText(await readFile(file));
+    const bytes = await readFile(file);
+    // Windows PowerShell writes UTF-16, with a byte order mark.
+    const encoding = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)] ?? "utf-8";
+    const text = new TextDecoder(encoding, { fatal: true }).decode(bytes);
     const errors: ParseError[] = [];
     const value: unknown = parse(text, errors, { allowTrailingComma: true });
     if (!errors[0]) return value;

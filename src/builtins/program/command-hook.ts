@@ -4,7 +4,7 @@ import * as z from "zod";
 import { type Hook, parseOptions } from "../../kit.ts";
 import { runProgram } from "../../spawn.ts";
 import { programHook } from "./program-hook.ts";
-import { MAX_REPLY_BYTES, ProgramOptions, type Transport } from "./protocol.ts";
+import { MAX_REPLY_BYTES, type ProgramOptions, programSchema, type Transport } from "./protocol.ts";
 
 export interface CommandHookOptions extends ProgramOptions {
   /** A command line for `sh -c`, or with `args` the program itself. */
@@ -20,12 +20,14 @@ type Command = Pick<CommandHookOptions, "command" | "args" | "env"> & { cwd: str
 
 const RECEIPT_VARIABLE = "HOOKLINE_TOOL_EXECUTION_RECEIPT";
 
-const Options = ProgramOptions.safeExtend({
-  command: z.string().trim().min(1),
-  args: z.array(z.string()).optional(),
-  cwd: z.string().default("."),
-  env: z.record(z.string(), z.string().optional()).optional(),
-});
+const Options = z.lazy(() =>
+  programSchema().safeExtend({
+    command: z.string().trim().min(1),
+    args: z.array(z.string()).optional(),
+    cwd: z.string().default("."),
+    env: z.record(z.string(), z.string().optional()).optional(),
+  }),
+);
 
 /** Runs a program at an event, in Claude Code's hook protocol. Any failure blocks. */
 export function commandHook(options: CommandHookOptions): Hook {

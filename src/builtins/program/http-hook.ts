@@ -1,14 +1,24 @@
 import * as z from "zod";
-import { type Hook, HttpHeaders, HttpUrl, parseOptions } from "../../kit.ts";
+import { type Hook, parseOptions } from "../../kit.ts";
 import { programHook } from "./program-hook.ts";
-import { MAX_REPLY_BYTES, ProgramOptions, type ProgramReply, type Transport } from "./protocol.ts";
+import { MAX_REPLY_BYTES, type ProgramOptions, type ProgramReply, programSchema, type Transport } from "./protocol.ts";
 
 export interface HttpHookOptions extends ProgramOptions {
   url: string;
   headers?: Record<string, string>;
 }
 
-const Options = z.lazy(() => ProgramOptions.safeExtend({ url: HttpUrl, headers: HttpHeaders.default({}) }));
+/** The schemas of `url` and `headers`, which a settings file has too. */
+export function httpShape(): { url: z.ZodURL; headers: z.ZodType<Record<string, string>> } {
+  const name = z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/, "Must be a header name");
+  const value = z.string().regex(/^[\t -~\x80-\xff]*$/, "Must be one line of Latin-1 text");
+  return {
+    url: z.url({ protocol: /^https?$/, error: "Must be an http or https URL" }),
+    headers: z.record(name, value).default({}),
+  };
+}
+
+const Options = z.lazy(() => programSchema().safeExtend(httpShape()));
 
 /** Posts an event to a service, in Claude Code's hook protocol. Any failure blocks. */
 export function httpHook(options: HttpHookOptions): Hook {
@@ -21,8 +31,8 @@ export function httpTransport(url: string, extraHeaders: Record<string, string>)
     try {
       const headers = new Headers(extraHeaders);
       headers.set("content-type", "application/json");
-      // Following a redirect would hand the event, and perhaps a key, to a host that nobody configured.
       const body = JSON.stringify(payload);
+      // Following a redirect would hand the event, and perhaps a key, to a host that nobody configured.
       return await readResponse(await fetch(url, { method: "POST", headers, body, signal, redirect: "manual" }));
     } catch {
       return failed("could not be reached");

@@ -1,12 +1,5 @@
-import {
-  canonicalJson,
-  type Hook,
-  type HookContext,
-  type Json,
-  type JsonObject,
-  type Matcher,
-  type ToolCall,
-} from "../../kit.ts";
+import type { Hook, HookContext, Json, JsonObject, Matcher, ToolCall } from "../../kit.ts";
+import { isObject } from "../common.ts";
 import { canBlock, type ProgramEvent, type Ruling, readReply, type Transport, toDelay } from "./protocol.ts";
 
 /** A command or a service that speaks Claude Code's hook protocol, at one event. */
@@ -208,13 +201,20 @@ function plain(input: unknown): Json {
 /** Whether two JSON texts are the same input. A schema or a program may have reordered its keys. */
 function isSame(json: string, other: string | undefined): boolean {
   if (json === other) return true;
-  return json.length === other?.length && canonicalJson(JSON.parse(json)) === canonicalJson(JSON.parse(other));
+  return json.length === other?.length && isEqual(JSON.parse(json), JSON.parse(other));
+}
+
+function isEqual(a: Json | undefined, b: Json | undefined): boolean {
+  if (Array.isArray(a)) return Array.isArray(b) && a.length === b.length && a.every((item, i) => isEqual(item, b[i]));
+  if (!isObject(a) || !isObject(b)) return a === b;
+  const keys = Object.keys(a);
+  return keys.length === Object.keys(b).length && keys.every((key) => Object.hasOwn(b, key) && isEqual(a[key], b[key]));
 }
 
 function withFeedback(output: Json, feedback: string | undefined): Json {
   if (!feedback) return output;
   if (typeof output === "string") return `${output}\n\n${feedback}`;
-  if (typeof output !== "object" || output === null || Array.isArray(output)) return { output, hookFeedback: feedback };
+  if (!isObject(output)) return { output, hookFeedback: feedback };
   const { hookFeedback: earlier } = output;
   return { ...output, hookFeedback: earlier === undefined ? feedback : withFeedback(earlier, feedback) };
 }

@@ -1,9 +1,10 @@
 import * as z from "zod";
-import { beforeCut, type Json, type JsonObject, type Matcher, TimeoutMs } from "../../kit.ts";
+import { beforeCut, type Json, type JsonObject, type Matcher } from "../../kit.ts";
+import { isObject, MAX_TIMER_MS, timeoutSchema } from "../common.ts";
 
 /** The events of Claude Code's hook protocol that have a counterpart in a run. */
-export const ProgramEvent = z.enum(["UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"]);
-export type ProgramEvent = z.infer<typeof ProgramEvent>;
+export const PROGRAM_EVENTS = ["UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"] as const;
+export type ProgramEvent = (typeof PROGRAM_EVENTS)[number];
 
 export function isToolEvent(event: ProgramEvent): boolean {
   return event !== "UserPromptSubmit" && event !== "Stop";
@@ -15,7 +16,7 @@ export function canBlock(event: ProgramEvent): boolean {
 
 /** Shortens a delay to the longest that a timer honours. */
 export function toDelay(ms: number): number {
-  return Math.min(ms, 2 ** 31 - 1);
+  return Math.min(ms, MAX_TIMER_MS);
 }
 
 /** Leaves room for an answer that rewrites a large input or output. */
@@ -51,13 +52,11 @@ export interface Ruling {
   failure?: string;
 }
 
-const text = z.string().nullish();
-const json = z.custom<Json>();
-/** What `JSON.parse` gave needs no walk through its keys. */
-const object = z.custom<JsonObject>((value) => typeof value === "object" && value !== null && !Array.isArray(value));
-
-const JsonOutput = z.lazy(() =>
-  z.object({
+const JsonOutput = z.lazy(() => {
+  const text = z.string().nullish();
+  // What `JSON.parse` gave needs no walk through its keys.
+  const json = z.custom<Json>();
+  return z.object({
     continue: z.boolean().nullish(),
     stopReason: text,
     systemMessage: text,
@@ -68,13 +67,13 @@ const JsonOutput = z.lazy(() =>
         permissionDecision: z.enum(["allow", "deny", "ask", "defer"]).nullish(),
         permissionDecisionReason: text,
         additionalContext: text,
-        updatedInput: object.nullish(),
+        updatedInput: z.custom<JsonObject>(isObject).nullish(),
         updatedToolOutput: json.nullish(),
         updatedMCPToolOutput: json.nullish(),
       })
       .nullish(),
-  }),
-);
+  });
+});
 
 /** This also matches a verdict after a stray line of output, so that such a verdict is not taken for plain text. */
 const MEANT_AS_JSON = /^\{|"(?:decision|hookSpecificOutput|continue)"\s*:/;
@@ -135,21 +134,32 @@ export interface ProgramOptions {
   background?: boolean;
 }
 
-const pattern = z.union([z.string(), z.instanceof(RegExp)]);
-
-export const ProgramOptions = z
-  .strictObject({
-    name: z.string().min(1),
-    on: ProgramEvent,
-    match: z.union([pattern, z.array(pattern)]).optional(),
-    timeoutMs: TimeoutMs.default(30_000),
-    background: z.boolean().default(false),
-  })
-  .refine(({ on, background }) => !(background && canBlock(on)), {
-    path: ["background"],
-    error: "Only PostToolUse and PostToolUseFailure can run in the background, since the other events can block",
-  })
-  .refine(({ on, match }) => match === undefined || isToolEvent(on), {
-    path: ["match"],
-    error: "Names tools, so it has no meaning for UserPromptSubmit or Stop",
-  });
+/** The schema of `ProgramOptions`, for each kind of hook to extend. */
+export function programSchema(): z.ZodObject<
+  {
+    name: z.ZodString;
+    on: z.ZodType<ProgramEvent>;
+    match: z.ZodOptional<z.ZodType<Matcher>>;
+    timeoutMs: z.ZodType<number>;
+    background: z.ZodType<boolean>;
+  },
+  z.core.$strict
+> {
+  const pattern = z.union([z.string(), z.instanceof(RegExp)]);
+  return z
+    .strictObject({
+      name: z.string().min(1),
+      on: z.enum(PROGRAM_EVENTS),
+      match: z.union([pattern, z.array(pattern)]).optional(),
+      timeoutMs: timeoutSchema().default(30_000),
+      background: z.boolean().default(false),
+    })
+    .refine(({ on, background }) => !(background && canBlock(on)), {
+      path: ["background"],
+      error: "Only PostToolUse and PostToolUseFailure can run in the background, since the other events can block",
+    })
+    .refine(({ on, match }) => match === undefined || isToolEvent(on), {
+      path: ["match"],
+      error: "Names tools, so it has no meaning for UserPromptSubmit or Stop",
+    });
+}

@@ -1,4 +1,5 @@
-import { type Awaitable, isHighSurrogate, type Pacer, type Secret, type TextFilter } from "../../kit.ts";
+import type { Awaitable, Pacer, Secret, TextFilter } from "../../kit.ts";
+import { isHighSurrogate } from "../common.ts";
 import { type Match, SLICE_LENGTH } from "../detector/detector.ts";
 import type { Scan } from "../detector/scan.ts";
 import type { SharedSecrets } from "./shared-secrets.ts";

@@ -9,6 +9,7 @@ import {
   type Secret,
   type TextSpan,
 } from "../../kit.ts";
+import { channelsSchema } from "../common.ts";
 import {
   createDetector,
   DEFAULT_MAX_HOLD,
@@ -19,7 +20,6 @@ import {
   type Preset,
 } from "../detector/detector.ts";
 import { MAX_NOTED_LENGTH, notebookOf } from "../detector/notes.ts";
-import { Channels } from "../text-options.ts";
 import {
   createFilter,
   createKeepingFilter,
@@ -50,7 +50,7 @@ export interface RedactOptions extends DetectorOptions {
 const Options = z.lazy(() =>
   z.strictObject({
     ...detectorShape(),
-    channels: Channels.optional(),
+    channels: channelsSchema().optional(),
     replacement: z
       .custom<NonNullable<RedactOptions["replacement"]>>(
         (value) => typeof value === "string" || typeof value === "function",
