@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { ConfigError, KEY_LINE, type Pacer } from "../../kit.ts";
 import { functionSchema } from "../common.ts";
+import { spellings } from "../spellings.ts";
 import { type Candidate, laneOf, type Rule } from "./automaton.ts";
 import { compilePattern, compileValue, Refusal } from "./compile.ts";
 import { Dfa } from "./dfa.ts";
@@ -10,8 +11,8 @@ import { emailRules, numberRules } from "./presets/pii.ts";
 import { tokenRules } from "./presets/tokens.ts";
 import { type Match, Scan, type Search } from "./scan.ts";
 
-// What `redact` and `mask` look for: the presets, the user's patterns and values, and the rules for known values. The
-// other files of this folder are the streaming matcher that runs them.
+// What `redact` and `mask` look for: the presets, and the user's patterns and values. The other files of this
+// folder are the streaming matcher that runs them.
 
 export type { Match };
 
@@ -32,9 +33,9 @@ interface Targets {
 }
 
 export interface Detector {
-  /** The matches in a whole text, in order and never overlapping. `label` is what the text stands under in JSON. */
-  find(text: string, label?: string): Match[];
-  /** The same for a text that comes in pieces, giving each match as soon as it is certain. */
+  /** The matches in a whole text, in order and never overlapping. */
+  find(text: string): Match[];
+  /** Gives each match in a stream as soon as it is certain. `label` is what the text stands under in JSON. */
   scan(label?: string): Scan;
   /** `find` for a text that may be long, or may have been read before. The result is shared, and must not be changed. */
   findIn(
@@ -99,9 +100,9 @@ export function createDetector(
     built ??= { plain: searchOf(own.filter((rule) => !laneOf(rule))), alone: searchOf(own.filter(laneOf)) };
     if (label === undefined) return [...presetSearches(chosen), ...built.plain, ...built.alone];
     // A pattern with a group may be looking for the label, or with `^` for the start of the string, so it sees both.
-    const frame = [`${JSON.stringify(label.slice(-MAX_LABEL_LENGTH))}:"`, '"'] as const;
+    const frame = [`${JSON.stringify(label)}:"`, '"'] as const;
     const framed = own.some((rule) => rule.grouped) ? built.alone.map((search) => ({ ...search, frame })) : [];
-    return [...presetSearches(chosen, label.slice(-MAX_LABEL_LENGTH)), ...built.plain, ...built.alone, ...framed];
+    return [...presetSearches(chosen, label), ...built.plain, ...built.alone, ...framed];
   }
 
   /** For a text with no label, as most are, by the presets that are known to find nothing in it. */
@@ -111,7 +112,7 @@ export function createDetector(
     let left = label === undefined ? unlabelled.get(clean) : undefined;
     if (left) return left;
     left = searches(
-      label,
+      endOf(label),
       presets.filter((preset) => !clean.includes(preset)),
     );
     if (label === undefined) unlabelled.set(clean, left);
@@ -177,8 +178,8 @@ export function createDetector(
       );
       return names;
     },
-    find(text, label) {
-      const going = scan(label);
+    find(text) {
+      const going = scan();
       return going.push(text).concat(going.end());
     },
   };
@@ -285,36 +286,4 @@ function presetSearches(presets: readonly Preset[], label?: string): Search[] {
   if (presets.includes("secrets")) searches.push(tokens(), framed(labelled()));
   if (presets.includes("pii")) searches.push(emails(), framed(numbers()));
   return searches;
-}
-
-/** A value as it is, and as JSON encoders write it, also in JSON that is itself in a string. The longest come first. */
-export function spellings(value: string): string[] {
-  if (!/[^ -~]|["\\/<>&]/.test(value)) return [value];
-  const escaped = (text: string) => JSON.stringify(text).slice(1, -1);
-  const asCode = (unit: string) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  const json = escaped(value);
-  const ascii = json.replace(/[\u007f-\uffff]/g, asCode);
-  // Python escapes all but ASCII, PHP the slash as well, and Go what is special in HTML.
-  const once = [json, ascii, ascii.replaceAll("/", "\\/"), json.replace(/[<>&\u2028\u2029]/g, asCode)];
-  return [...new Set([value, ...once, ...once.map(escaped)])].sort((a, b) => b.length - a.length);
-}
-
-/** A shorter value that is known to be secret counts only as a whole word, or the name Al would be found in "Also". */
-export const MIN_LENGTH_INSIDE_A_WORD = 6;
-/** Scripts with no capitals are left out, since many of them put no space between words. */
-const WORD_CHARACTER = /[\p{Lu}\p{Ll}\p{N}]/u;
-/** These end with a letter or a digit, but are no part of the word that follows. */
-const ESCAPE = /(?:\\[nrt]|(?:%|\\u00)[\dA-Fa-f]{2})$/;
-
-/** Whether a known value counts where it stands in `text`, with no rule to say so. */
-export function countsAt(text: string, start: number, end: number): boolean {
-  return end - start >= MIN_LENGTH_INSIDE_A_WORD || (!isInsideWord(text, end) && beginsWord(text, start));
-}
-
-export function beginsWord(text: string, at: number): boolean {
-  return !isInsideWord(text, at) || ESCAPE.test(text.slice(Math.max(0, at - 6), at));
-}
-
-function isInsideWord(text: string, at: number): boolean {
-  return WORD_CHARACTER.test(text.charAt(at - 1)) && WORD_CHARACTER.test(text.charAt(at));
 }

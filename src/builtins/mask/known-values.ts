@@ -1,5 +1,6 @@
 import type { Pacer } from "../../kit.ts";
-import { countsAt, SLICE_LENGTH } from "../detector/detector.ts";
+import { SLICE_LENGTH } from "../detector/detector.ts";
+import { countsAt } from "../spellings.ts";
 import type { Escaping } from "./placeholders.ts";
 
 /** Enough of a value to find the places where it may stand. */

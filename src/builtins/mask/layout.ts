@@ -117,28 +117,6 @@ export function firstJsonLine(text: string): number {
   return at < 0 ? Infinity : at;
 }
 
-export function escapeJson(text: string, times = 1): string {
-  return times > 0 ? escapeJson(JSON.stringify(text).slice(1, -1), times - 1) : text;
-}
-
-/** Takes off up to `times` levels of JSON's escapes. It stops at a text that could not stand in a string of JSON. */
-export function unescapeJson(text: string, times = 1): string {
-  if (times <= 0 || !text.includes("\\")) return text;
-  try {
-    return unescapeJson(JSON.parse(`"${text}"`), times - 1);
-  } catch {
-    return text;
-  }
-}
-
-/** The rules find a value in up to this many strings of JSON. */
-const MAX_JSON_DEPTH = 3;
-
-/** A value as it was found, and what it would be for each depth of JSON strings that it may have stood in. */
-export function unescapedForms(value: string): Set<string> {
-  return new Set(Array.from({ length: MAX_JSON_DEPTH + 1 }, (_, depth) => unescapeJson(value, depth)));
-}
-
 const CONTEXT_LENGTH = 24;
 
 /**

@@ -12,10 +12,11 @@ import {
   type TextSpan,
 } from "../../kit.ts";
 import { isHighSurrogate, isLowSurrogate } from "../common.ts";
-import { type Match, MIN_LENGTH_INSIDE_A_WORD, SLICE_LENGTH, spellings, valueId } from "../detector/detector.ts";
+import { type Match, SLICE_LENGTH, valueId } from "../detector/detector.ts";
 import { type Notebook, NoteKind, type Notes, notebookOf } from "../detector/notes.ts";
+import { MIN_LENGTH_INSIDE_A_WORD, spellings, unescapedForms, unescapeJson } from "../spellings.ts";
 import { type KnownValue, KnownValues, mergeTraits, type Occurrence, type Traits } from "./known-values.ts";
-import { beginsLikeJson, firstJsonLine, JsonDepth, splitLines, unescapedForms, unescapeJson } from "./layout.ts";
+import { beginsLikeJson, firstJsonLine, JsonDepth, splitLines } from "./layout.ts";
 import type { MaskSettings } from "./mask.ts";
 import { createSigner, Memory } from "./memory.ts";
 import {

@@ -1,4 +1,5 @@
 import { bytesToHex } from "@noble/hashes/utils.js";
+import { escapeJson } from "../spellings.ts";
 import type { Sign } from "./memory.ts";
 
 const TAG_BYTES = 3;
@@ -57,10 +58,7 @@ export const ESCAPE: Record<Escaping, (value: string) => string> = {
   html: (value) => value.replace(/[&<>"']/g, (character) => HTML_ENTITIES[character] as string),
   url: (value) => encodeURIComponent(value.toWellFormed()),
   markdown: (value) => value.replace(MARKUP, "\\$&"),
-  json: (value) =>
-    JSON.stringify(value)
-      .slice(1, -1)
-      .replace(/[<>&]/g, (character) => `\\u00${character.charCodeAt(0).toString(16)}`),
+  json: (value) => escapeJson(value).replace(/[<>&]/g, (character) => `\\u00${character.charCodeAt(0).toString(16)}`),
 };
 
 type Bracket = readonly [spelling: string, escaping?: Escaping];

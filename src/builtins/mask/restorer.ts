@@ -1,7 +1,8 @@
 import type { Json, JsonObject, ModelEvent, Pacer } from "../../kit.ts";
-import { beginsWord, SLICE_LENGTH } from "../detector/detector.ts";
+import { SLICE_LENGTH } from "../detector/detector.ts";
+import { beginsWord, escapeJson, LOOK_BEHIND, unescapeJson } from "../spellings.ts";
 import type { KnownValue } from "./known-values.ts";
-import { ArgumentReader, escapeJson, JsonDepth, unescapeJson } from "./layout.ts";
+import { ArgumentReader, JsonDepth } from "./layout.ts";
 import type { RestoredArguments } from "./mask.ts";
 import { ESCAPE, type Escaping, type Placeholders, type Spelled, UNDECIDED } from "./placeholders.ts";
 
@@ -169,8 +170,6 @@ const SPELLING = /[\w<>&#;%\\]{0,160}/y;
 /** The same in JSON, where any of them may be escaped: servers written in Go send `<` as `\u003c`. */
 const SPELLING_IN_JSON = /(?:[\w<>&#;%]|\\\\|\\u00[2-7][\dA-Fa-f]){0,160}/y;
 const UNFINISHED_ESCAPE = /(?:\\(?:u[\dA-Fa-f]{0,3})?)?$/y;
-/** Enough of the text before a position to tell whether a word begins there. */
-const LOOK_BEHIND = 6;
 
 /** Free-form input is one string of JSON. Its language is unknown, so a value goes into it exactly as it was found. */
 type Format = "prose" | "json" | "freeform";

@@ -2,6 +2,7 @@ import type { Awaitable, Pacer, Secret, TextFilter } from "../../kit.ts";
 import { isHighSurrogate } from "../common.ts";
 import { type Match, SLICE_LENGTH } from "../detector/detector.ts";
 import type { Scan } from "../detector/scan.ts";
+import { LOOK_BEHIND } from "../spellings.ts";
 import type { SharedSecrets } from "./shared-secrets.ts";
 
 /** A run's `ctx.secrets`, as one `redact` sees them. */
@@ -160,9 +161,6 @@ export async function replaceMatches(
 function limitAfter(text: string, { holdFrom, length }: Scan): number {
   return holdFrom === length && isHighSurrogate(text.charCodeAt(text.length - 1)) ? holdFrom - 1 : holdFrom;
 }
-
-/** Enough of the text before a position to tell whether a word begins there. */
-const LOOK_BEHIND = 6;
 
 /**
  * Gives a function that adds the shared secrets in the next piece of text to the scan's matches, and gives the position

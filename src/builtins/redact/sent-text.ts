@@ -1,6 +1,5 @@
 import { createPacer, type Pacer } from "../../kit.ts";
-import { countsAt, spellings } from "../detector/detector.ts";
-import { unescapedForms } from "../mask/layout.ts";
+import { countsAt, spellings, unescapedForms } from "../spellings.ts";
 
 /** Stands between two texts, so that nothing is found across them. */
 const SEPARATOR = "\uffff\n";

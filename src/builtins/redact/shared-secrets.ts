@@ -1,5 +1,5 @@
 import type { Secret } from "../../kit.ts";
-import { countsAt, MIN_LENGTH_INSIDE_A_WORD, spellings } from "../detector/detector.ts";
+import { countsAt, MIN_LENGTH_INSIDE_A_WORD, spellings } from "../spellings.ts";
 
 /** A node of a radix tree. */
 interface Node {
