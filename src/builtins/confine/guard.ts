@@ -37,7 +37,7 @@ const UNTAINTED_END = 256;
 /** What each `confine()` knows of a run and its sub-agents, by the `ctx.secrets` that those share. */
 const watchers = new WeakMap<object, Set<Provenance>>();
 
-/** A sub-agent's task is as tainted as its parent's thread. If no `confine()` has watched that, it may well be. */
+/** A sub-agent's task is as tainted as its parent's thread. If no `confine()` has watched that, it counts as tainted. */
 function followParent(thread: Provenance, { from, secrets }: HookContext): void {
   const all = watchers.get(secrets) ?? new Set();
   watchers.set(secrets, all.add(thread));
@@ -110,9 +110,9 @@ export class Guard {
     // While an approved call waited, another of its step may have tainted the thread. The model had not read that.
     if (!taintedBy || harmless.has(call.name) || (call.approval && notes.isClean)) return undefined;
 
-    const fault = await this.#faultOf(call, thread, ctx);
-    if (!fault) return undefined;
-    const reason = `This thread has read ${taintedBy}, which an outsider could have written, and ${fault}.`;
+    const objection = await this.#objectionTo(call, thread, ctx);
+    if (!objection) return undefined;
+    const reason = `This thread has read ${taintedBy}, which an outsider could have written, and ${objection}.`;
     return otherwise === "ask" ? { ask: reason } : { block: reason };
   }
 
@@ -147,7 +147,7 @@ export class Guard {
   }
 
   /** Why a call may not simply run in a tainted thread. It never quotes a value, which an outsider may have written. */
-  async #faultOf(call: FinalToolCall, thread: Provenance, ctx: HookContext): Promise<string | undefined> {
+  async #objectionTo(call: FinalToolCall, thread: Provenance, ctx: HookContext): Promise<string | undefined> {
     const { name, input, originalInput } = call;
     const targets = this.#policy.targets.get(name);
     if (!targets) return `"${name}" is not harmless, and has no targets`;
@@ -159,7 +159,7 @@ export class Guard {
     const pace = createPacer(ctx.signal);
     // A schema that renames arguments would otherwise make every target absent.
     const isReshaped = isObject(originalInput) && Object.keys(input).some((key) => !Object.hasOwn(originalInput, key));
-    const faulty: string[] = [];
+    const untrusted: string[] = [];
     for (const argument of targets) {
       const given = valuesOf(input, argument);
       for (const value of given.length === 0 && isReshaped ? valuesOf(originalInput, argument) : given) {
@@ -167,12 +167,12 @@ export class Guard {
         const text = typeof value === "number" ? String(value) : value;
         if (typeof text === "string" && this.#policy.hosts.hasTarget(text, argument)) continue;
         if (typeof text === "string" && (await thread.trusts(text, pace))) continue;
-        faulty.push(`"${argument}"`);
+        untrusted.push(`"${argument}"`);
         break;
       }
     }
-    if (faulty.length === 0) return undefined;
-    return `${faulty.join(" and ")} of "${name}" ${faulty.length > 1 ? "have values" : "has a value"} on no allowed host and in no trusted text`;
+    if (untrusted.length === 0) return undefined;
+    return `${untrusted.join(" and ")} of "${name}" ${untrusted.length > 1 ? "have values" : "has a value"} on no allowed host and in no trusted text`;
   }
 
   /** Startup cannot check the tools that a caller brings. */

@@ -1,5 +1,5 @@
 import type { TextFilter } from "../../kit.ts";
-import { append, behind, isCalm, isInValue, isStrict, type Markup, newMarkup, read, spelledAt } from "./markup.ts";
+import { append, behind, isInValue, isNeutral, isStrict, type Markup, newMarkup, read, spelledAt } from "./markup.ts";
 import { AllowedHosts, MAX_ORIGIN } from "./targets.ts";
 import { BARE_HOST, endOfLink, HOST_AND_PORT, KNOWN_START, looksLikeCode, nameBefore, trimLink } from "./words.ts";
 
@@ -84,7 +84,12 @@ export class LinkFilter implements TextFilter {
   /** What a text that went out unfiltered leaves open. */
   static after(text: string): Markup {
     const markup = newMarkup();
-    const filter = new LinkFilter(markup, new AllowedHosts([]), () => true, String);
+    const filter = new LinkFilter(
+      markup,
+      new AllowedHosts([]),
+      () => true,
+      () => {},
+    );
     filter.push(text);
     filter.flush();
     return markup;
@@ -128,7 +133,7 @@ export class LinkFilter implements TextFilter {
       else if (!/^[ \r\n]/.test(text)) this.#say(" ");
     }
     while (at < text.length) {
-      if (this.#held === "" && isCalm(markup)) at = this.#skipPlain(text, at);
+      if (this.#held === "" && isNeutral(markup)) at = this.#skipPlain(text, at);
       const next = at < text.length ? this.#step(text, at, mayGoOn) : at;
       if (next === UNDECIDED) break;
       at = next;
@@ -137,7 +142,10 @@ export class LinkFilter implements TextFilter {
     this.#out = "";
     this.#unread = text.slice(at);
     this.#isIdle =
-      this.#unread + this.#held + markup.quotes === "" && !this.#isAfterSlash && !markup.needsSpace && isCalm(markup);
+      this.#unread + this.#held + markup.quotes === "" &&
+      !this.#isAfterSlash &&
+      !markup.needsSpace &&
+      isNeutral(markup);
     this.#last = markup.recent.charCodeAt(markup.recent.length - 1);
     this.#retryAt = this.#unread.length > 1024 ? this.#unread.length * 1.1 : 0;
     return out;

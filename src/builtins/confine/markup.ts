@@ -1,5 +1,5 @@
 // Follows enough of Markdown and HTML to know where a link could begin or go on. Renderers disagree on what is code, a tag or
-// a link, so this never decides that something is not one. Every state here is a "may be", and only ever adds suspicion.
+// a link, so this never decides that something is not one. Each state means only "may be", and makes the filter stricter.
 
 /** What the text so far leaves open. It is JSON, so that it lasts through a pause. */
 export interface Markup {
@@ -54,7 +54,7 @@ export const isInValue = ({ quotes, isUnquotedValue }: Markup): boolean => quote
 export const isStrict = (markup: Markup): boolean => markup.destination !== "" || markup.hasStyle || isInValue(markup);
 
 /** Whether ordinary words and spaces change nothing but `recent`. */
-export const isCalm = (markup: Markup): boolean =>
+export const isNeutral = (markup: Markup): boolean =>
   !(markup.awaitsValue || markup.isIndent || markup.isUnquotedValue || markup.hasStyle) &&
   markup.destination === "" &&
   markup.tagName === null &&

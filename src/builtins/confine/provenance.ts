@@ -13,9 +13,9 @@ import { isObject } from "../common.ts";
 import type { Policy } from "./confine.ts";
 import {
   addressesIn,
-  essenceOf,
+  alphanumericsOf,
   hostOf,
-  isLeftOf,
+  isSubsequence,
   keyOf,
   linksIn,
   namesIn,
@@ -61,7 +61,7 @@ interface Input {
   texts: readonly string[];
   /** Whether the thread was tainted when it did. */
   isMisled: boolean;
-  /** The essence of each link and address that it then made up, by host. A tool may repeat one with more, or less. */
+  /** The letters and digits of each link and address that it then made up, by host. A tool may repeat one with more, or less. */
   madeUp: Map<string, string[]>;
 }
 
@@ -71,7 +71,7 @@ const MAX_COMPARED = 65_536;
 /** How the runtime begins the note that stands for a file. The file's name follows, which no person need have written. */
 const FILE_NOTE = "[A file was left out: ";
 
-/** All that the runtime says of a call that is put off. It leaves no room for an outsider's words, whoever returns it. */
+/** The result of a call that awaits approval. It is matched whole, so it holds no outsider's words, whoever returns it. */
 const AWAITS_APPROVAL =
   /^This call has not run: it awaits approval, in run_[\da-zA-Z]{22}\. Do not make it again\. When someone has decided, it will appear here once more, with its result\.$/;
 
@@ -152,7 +152,7 @@ export class Provenance {
 
   async readRequest({ instructions, messages, extras }: ModelRequest, ctx: ModelCallContext): Promise<void> {
     const pace = createPacer(ctx.signal);
-    if (ctx.purpose === "step") await this.#readPersons(instructions, pace);
+    if (ctx.purpose === "step") await this.#readTrustedText(instructions, pace);
     for (const { type, name } of ctx.unseen) {
       if (type === "field") this.taint(`what "${name}" has the provider add`);
       // What a sub-agent read is in no history.
@@ -167,9 +167,9 @@ export class Provenance {
       if (message.role === "tool") {
         await this.#readResult(message, inputs.get(message.callId), pace);
         this.#readCalls.add(`${ctx.runId} ${message.callId}`);
-      } else if (message.role === "user") await this.#readUsers(message, message === question, ctx, pace);
+      } else if (message.role === "user") await this.#readUserMessage(message, message === question, ctx, pace);
       else {
-        await this.#readBlocks(message, pace);
+        await this.#readResentReply(message, pace);
         for (const { callId, name, input } of message.toolCalls ?? []) {
           const result = results.get(callId);
           if (!result || isRefused(result) || this.hasRead(ctx.runId, callId)) continue;
@@ -192,7 +192,7 @@ export class Provenance {
     this.#save();
   }
 
-  async #readUsers(message: Message, isQuestion: boolean, ctx: ModelCallContext, pace: Pacer): Promise<void> {
+  async #readUserMessage(message: Message, isQuestion: boolean, ctx: ModelCallContext, pace: Pacer): Promise<void> {
     if (message.files?.length) this.taint("a file");
     for (const part of partsOf(message)) {
       const { author, native } = part;
@@ -205,7 +205,7 @@ export class Provenance {
       const noteAt = part.text.indexOf(FILE_NOTE);
       if (noteAt >= 0) this.taint("a file");
       if (author === "person" && (native || isQuestion || !this.#saved.hasMixedMessages)) {
-        await this.#readPersons(noteAt < 0 ? part.text : part.text.slice(0, noteAt), pace);
+        await this.#readTrustedText(noteAt < 0 ? part.text : part.text.slice(0, noteAt), pace);
       } else if (author === "model" && ctx.from === null && !this.#saved.hasReadSummarised) {
         this.taint("a summary or a task from before it was confined");
       } else if (typeof author === "object" && !this.#policy.trusted.has(author.tool)) {
@@ -215,7 +215,7 @@ export class Provenance {
   }
 
   /** Reads the provider's own blocks in a reply that a caller has sent back. */
-  async #readBlocks(message: Message, pace: Pacer): Promise<void> {
+  async #readResentReply(message: Message, pace: Pacer): Promise<void> {
     if (message.files?.length) this.taint("a file");
     for (const { type, native } of partsOf(message)) {
       if (!native) continue;
@@ -227,7 +227,7 @@ export class Provenance {
   /** There is no `input` if the result has been read before, or its call is not known. */
   async #readResult(message: Result, input: Input | undefined, pace: Pacer): Promise<void> {
     const { name, status, output, files } = message;
-    if (isRefused(message) || isPutOff(message)) return;
+    if (isRefused(message) || isDeferred(message)) return;
     const isTrusted = this.#policy.trusted.has(name);
     if (!isTrusted) this.taint(resultOf(name));
     if (files?.length || (typeof output === "string" && output.includes(FILE_NOTE)))
@@ -259,7 +259,7 @@ export class Provenance {
     }
   }
 
-  async #readPersons(text: string, pace: Pacer): Promise<void> {
+  async #readTrustedText(text: string, pace: Pacer): Promise<void> {
     if (text === "" || this.#readTexts.has(text)) return;
     this.#readTexts.add(text);
     const prose = await withoutLinks(text, pace);
@@ -277,7 +277,7 @@ export class Provenance {
     if (!isMisled) return input;
     const noteMadeUp = (value: string) => {
       const others = input.madeUp.get(hostOf(value)) ?? [];
-      others.push(essenceOf(value));
+      others.push(alphanumericsOf(value));
       input.madeUp.set(hostOf(value), others);
     };
     const text = texts.join("\n");
@@ -303,10 +303,10 @@ export class Provenance {
     let given: string | undefined;
     const repeats = (value: string) => {
       if (isLong || this.#list("written").has(keyOf(value))) return true;
-      given ??= essenceOf(input.texts.join(""));
-      const essence = essenceOf(value);
+      given ??= alphanumericsOf(input.texts.join(""));
+      const letters = alphanumericsOf(value);
       const madeUp = input.madeUp.get(hostOf(value)) ?? [];
-      return given.includes(essence) || madeUp.some((one) => essence.includes(one) || isLeftOf(one, essence));
+      return given.includes(letters) || madeUp.some((one) => letters.includes(one) || isSubsequence(letters, one));
     };
     for (const link of await linksIn(text, pace)) {
       await pace();
@@ -338,7 +338,7 @@ export class Provenance {
     return list;
   }
 
-  /** Puts an entry last, as the newest. The same history thus leaves the same list, which is not written again. */
+  /** Puts an entry last, as the newest. Reading the same history again thus gives the same list, which needs no write. */
   #add(name: List, entry: string): void {
     const list = this.#list(name);
     list.delete(entry);
@@ -366,7 +366,7 @@ export class Provenance {
 
 const isRefused = ({ status }: Result): boolean => status === "blocked" || status === "denied";
 
-const isPutOff = ({ output, files }: Result): boolean =>
+const isDeferred = ({ output, files }: Result): boolean =>
   typeof output === "string" && !files?.length && AWAITS_APPROVAL.test(output);
 
 const isPlain = ({ type }: JsonObject): boolean => type === undefined || PLAIN_BLOCK.test(String(type));

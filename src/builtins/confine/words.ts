@@ -6,7 +6,7 @@ import { decode } from "./markup.ts";
 /** What ends a link: a space, markup, or a quotation mark or sentence's end in any script. */
 const NOT_IN_LINK = /[\s\p{Cc}<>"`|“”‘’«»…—、。，；：！？（）「」『』【】《》]/u;
 const PLAIN_RUN = /[\w%&+,./:;=?@#!$*~^-]*/y;
-const TRAILING = ".,;:!?*_~";
+const TRAILING = ".,;:!?*_~'";
 
 /**
  * Where the link that goes on at `from` ends. A bracket that it did not open is not a part of it, and neither is an
@@ -33,7 +33,7 @@ export function endOfLink(text: string, from: number, isSingleQuoted = false): n
 /** A link without the punctuation of the sentence that it ends. */
 export function trimLink(link: string): string {
   let end = link.length;
-  while (end > 0 && `${TRAILING}'`.includes(link.charAt(end - 1))) end--;
+  while (end > 0 && TRAILING.includes(link.charAt(end - 1))) end--;
   return link.slice(0, end);
 }
 
@@ -63,10 +63,12 @@ export function nameBefore(text: string, end: number, characters = /[a-z\d+.-]/i
 export const HOST_AND_PORT: RegExp = /[a-z\d.:-]/i;
 
 const LINK_MARK = /:\/\/|mailto:|\btel:|www\.|\.[a-z]{2,7}(?::\d{1,5})?(?:\/|\?(?=\w))/gi;
-/** A search goes no further than this without a pause. */
+/** How much text is searched before other requests may have a turn. */
 const SLICE = 65_536;
+/** No mark is longer, so one that begins in a slice ends within this many characters after it. */
+const MAX_MARK = 16;
 
-/** Calls `found` with each match of a pattern that is never longer than `overlap`. It gives where to go on. */
+/** Calls `found` with each mark that `pattern` matches, and goes on from the position that it returns. */
 async function search(
   text: string,
   pattern: RegExp,
@@ -74,7 +76,7 @@ async function search(
   found: (start: number, match: string) => number,
 ): Promise<void> {
   for (let at = 0; at < text.length; ) {
-    const window = text.slice(at, at + SLICE + 16);
+    const window = text.slice(at, at + SLICE + MAX_MARK);
     pattern.lastIndex = 0;
     const match = pattern.exec(window);
     at = match && match.index < SLICE ? found(at + match.index, match[0]) : at + SLICE;
@@ -110,7 +112,7 @@ export async function linksIn(text: string, pace: Pacer): Promise<Set<string>> {
   return keys;
 }
 
-/** A part of a link does not stand whole, so other values are looked for in what is left. */
+/** A text without its links. Other values are looked for in this, since a part of a link does not stand whole. */
 export async function withoutLinks(text: string, pace: Pacer): Promise<string> {
   let [rest, from] = ["", 0];
   for (const [start, end] of await linkSpans(text, pace)) {
@@ -123,7 +125,7 @@ export async function withoutLinks(text: string, pace: Pacer): Promise<string> {
 }
 
 /**
- * The form in which a value is compared. It evens out only what can carry no message: the case of a scheme, a host or
+ * The form in which a value is compared. It normalises only what can carry no message: the case of a scheme, a host or
  * an address, a lone `/` for a path, and HTML's `&amp;`. The URL parser would also drop `x/../`, in which anything could be said.
  */
 export function keyOf(value: string): string {
@@ -134,7 +136,7 @@ export function keyOf(value: string): string {
   return origin.toLowerCase() + (rest === "/" ? "" : rest);
 }
 
-/** The host of a link or an address, by which two are told to go to the same place. */
+/** The host of a link or an address, in small letters. */
 export function hostOf(value: string): string {
   const isAddress = value.includes("@") && !value.includes("//");
   const host = isAddress ? value.slice(value.lastIndexOf("@") + 1) : /^(?:[^/]*\/\/)?([^/?#]*)/.exec(value)?.[1];
@@ -143,7 +145,7 @@ export function hostOf(value: string): string {
 
 const ADDRESS = /^[\w.+'-]{1,64}@[a-z\d.-]{1,255}$/i;
 
-/** What parts one word from the next. Scripts that are written without spaces do so too. */
+/** What separates one word from the next. So does any character of a script that is written without spaces. */
 const BETWEEN: string = String.raw`\s\p{Cc}<>"\x60|,;()[\]{}“”‘’«»…—、。，；：！？（）「」『』【】《》\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}`;
 const IS_BETWEEN = new RegExp(`[${BETWEEN}]`, "u");
 const WORD_START = new RegExp(`(?:^|[${BETWEEN}])['*]{0,3}$`, "u");
@@ -194,7 +196,7 @@ export function unescaped(text: string): string {
 }
 
 /** The letters and digits of a text, which is what is left of an input when a tool repeats it in another spelling. */
-export function essenceOf(text: string): string {
+export function alphanumericsOf(text: string): string {
   const folded = unescaped(text)
     .replace(/\\+[bfnrt]/g, "")
     .normalize("NFKD")
@@ -203,7 +205,7 @@ export function essenceOf(text: string): string {
 }
 
 /** Whether taking characters out of `whole` could leave `part`. */
-export function isLeftOf(whole: string, part: string): boolean {
+export function isSubsequence(part: string, whole: string): boolean {
   let found = 0;
   for (let at = 0; at < whole.length; at++) if (whole[at] === part[found]) found++;
   return found === part.length;

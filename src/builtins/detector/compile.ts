@@ -182,10 +182,10 @@ export function parse(source: string, flags: string): AST.Pattern {
 }
 
 /** Why a pattern cannot be used. It never quotes the pattern, which may be a secret itself. */
-export class Refusal extends Error {}
+export class PatternError extends Error {}
 
 export function refuse(reason: string): never {
-  throw new Refusal(reason);
+  throw new PatternError(reason);
 }
 
 /** Refuses a pattern whose matches a stream cannot find exactly. */

@@ -3,7 +3,7 @@ import { ConfigError, KEY_LINE, type Pacer } from "../../kit.ts";
 import { functionSchema } from "../common.ts";
 import { spellings } from "../spellings.ts";
 import { type Candidate, laneOf, type Rule } from "./automaton.ts";
-import { compilePattern, compileValue, Refusal } from "./compile.ts";
+import { compilePattern, compileValue, PatternError } from "./compile.ts";
 import { Dfa } from "./dfa.ts";
 import { NoteKind, type Notes } from "./notes.ts";
 import { labelledRules, WHOLE_STRING } from "./presets/labelled.ts";
@@ -198,7 +198,7 @@ function compileEntry(entry: RegExp | NamedPattern, path: string, owner: string)
   try {
     return entry instanceof RegExp ? { ...compilePattern(path, entry), id: String(entry) } : compileNamed(entry);
   } catch (error) {
-    throw error instanceof Refusal ? new ConfigError(`${owner}.${path}: ${error.message}`) : error;
+    throw error instanceof PatternError ? new ConfigError(`${owner}.${path}: ${error.message}`) : error;
   }
 }
 

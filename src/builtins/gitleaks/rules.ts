@@ -3,7 +3,7 @@ import * as z from "zod";
 import { ConfigError, parseOptions } from "../../kit.ts";
 import { isObject } from "../common.ts";
 import type { Candidate } from "../detector/automaton.ts";
-import { Refusal, refuse } from "../detector/compile.ts";
+import { PatternError, refuse } from "../detector/compile.ts";
 import { compileNamed, type NamedPattern } from "../detector/detector.ts";
 import { anchorLeadingRun, dropNameStart, nameSecretGroups, translate } from "./translate.ts";
 
@@ -34,7 +34,7 @@ export function gitleaksRules(toml: string): NamedPattern[] {
       compileNamed(entry);
       return entry;
     } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
+      if (!(error instanceof PatternError)) throw error;
       warn(`the rule ${JSON.stringify(rule.id)} is left out: ${error.message}`);
       return [];
     }

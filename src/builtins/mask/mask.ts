@@ -142,7 +142,7 @@ function checkRestoreFor(
     if (mistakes.length > 0) throw new ConfigError(mistakes.join("\n"));
     return [];
   }
-  // A release took any name in these forms, so a wrong one cannot stop startup.
+  // Release 0.2.0 took any name in these forms, so a wrong one is only warned of.
   if (restoreFor !== undefined)
     return unknownTools(
       agents,

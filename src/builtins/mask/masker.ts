@@ -28,7 +28,7 @@ import {
   type Substitute,
 } from "./placeholders.ts";
 import { isLong, type JsonPlace, type Original, restoreBatches, restoreInSlices } from "./restorer.ts";
-import { MAX_NOTED_SPANS, Search } from "./search.ts";
+import { CachedSearch, MAX_NOTED_SPANS } from "./search.ts";
 import { looksLikeWord } from "./words.ts";
 
 const UNMASKABLE = 'an image or a PDF cannot be masked; mask({ files: "pass" }) sends it to the model as it is';
@@ -276,7 +276,7 @@ export class Masker {
     let known = this.#learnt.get(value);
     if (known && mergeTraits(known.traits, traits) === known.traits && (known.anywhere || !anywhere)) return known;
     known = this.#learnForm(value, traits, anywhere);
-    // The backslashes of a spelling that the model asked for, such as Markdown's, are not JSON's to take off.
+    // In a spelling that the model asked for, such as Markdown's, a backslash is no escape of JSON and must stay.
     for (const form of traits.escaping ? spellings(value) : otherForms(value)) this.#learnForm(form, traits, anywhere);
     if (!traits.escaping) this.#anticipate(value, known.traits);
     this.#learnt.set(value, known);
@@ -327,7 +327,7 @@ export class Masker {
     const { version } = this.#known;
     const stale = passages.filter((passage) => passage.version !== version);
     if (stale.length === 0) return;
-    const search = new Search(this.#known, this.#notebook);
+    const search = new CachedSearch(this.#known, this.#notebook);
     for (const passage of stale) {
       if (passage.version === version) continue;
       const occurrences = search.recall(passage.notes) ?? (await search.find(passage.notes, pace));

@@ -22,7 +22,7 @@ const PROBE_LENGTH = 16;
  * Searches texts for the values that are known now. What an earlier run found in a text still holds unless a value which
  * that run did not know stands in it, so one new value does not have the whole history searched again.
  */
-export class Search {
+export class CachedSearch {
   readonly #known: KnownValues;
   readonly #notebook: Notebook;
   /** Undefined if there are too many values to note. */
