@@ -1,6 +1,6 @@
 import type { Pacer } from "../../kit.ts";
 import { SLICE_LENGTH } from "../detector/detector.ts";
-import { countsAt } from "../spellings.ts";
+import { countsAt, MIN_LENGTH_INSIDE_A_WORD } from "../spellings.ts";
 import type { Escaping } from "./placeholders.ts";
 
 /** Enough of a value to find the places where it may stand. */
@@ -55,6 +55,8 @@ const MIN_WINDOW = 64;
 const FEW_LENGTHS = 24;
 /** A shorter value is quicker to compare again than to keep track of. */
 const MIN_TRACKED_LENGTH = 256;
+/** How far before the end of a text a value that is cut off is looked for. The work can grow with the square of this. */
+const MAX_CUT_LENGTH = 1024;
 
 /** A length that some value has, and the base to that power. */
 interface Stride {
@@ -164,6 +166,27 @@ export class KnownValues {
     return found;
   }
 
+  /**
+   * Gives a function that finds where a text ends in the middle of a value. It knows the values that have been met so
+   * far, since an outline says nothing of a value's start.
+   */
+  cutFinder(): (text: string) => Occurrence | undefined {
+    let sorted: string[] | undefined;
+    return (text) => {
+      const end = text.length;
+      const from = Math.max(end - Math.min(this.#longest, MAX_CUT_LENGTH), 0);
+      for (let start = from; start <= end - MIN_LENGTH_INSIDE_A_WORD; start++) {
+        const head = headAt(text, start, MAX_HEAD_WIDTH);
+        if (!this.#headGate[head % GATE_SIZE] || !this.#lengths.has(head)) continue;
+        sorted ??= [...this.#byHash.values()].flatMap((alike) => alike.flatMap(({ value }) => value ?? [])).sort();
+        const value = firstWithPrefix(sorted, text.slice(start));
+        if (value === undefined) continue;
+        return value.length > end - start ? { known: this.get(value) as KnownValue, start, end } : undefined;
+      }
+      return undefined;
+    };
+  }
+
   async #indexCrowds(pace: Pacer): Promise<Map<number, PrefixIndex>> {
     const crowds = new Map<number, PrefixIndex>();
     for (const [head, { length }] of this.#lengths)
@@ -241,15 +264,26 @@ export class KnownValues {
   }
 }
 
-/** How many of `strides`, which has the longest first, are longer than `length`. */
-function countLonger(strides: readonly Stride[], length: number): number {
+/** By binary search, how many items pass `test`. Those that do must all come first. */
+function countLeading<T>(items: readonly T[], test: (item: T) => boolean): number {
   let low = 0;
-  for (let high = strides.length; low < high; ) {
+  for (let high = items.length; low < high; ) {
     const middle = (low + high) >>> 1;
-    if ((strides[middle] as Stride).length > length) low = middle + 1;
+    if (test(items[middle] as T)) low = middle + 1;
     else high = middle;
   }
   return low;
+}
+
+/** How many of `strides`, which has the longest first, are longer than `length`. */
+function countLonger(strides: readonly Stride[], length: number): number {
+  return countLeading(strides, (stride) => stride.length > length);
+}
+
+/** The first of some sorted texts that begins with `prefix`. */
+export function firstWithPrefix(sorted: readonly string[], prefix: string): string | undefined {
+  const first = sorted[countLeading(sorted, (text) => text < prefix)];
+  return first?.startsWith(prefix) ? first : undefined;
 }
 
 /** The first `length` characters of `value`. */

@@ -114,6 +114,7 @@ export class Masker {
     await this.#detect(unscanned, ctx, pace);
     await this.#scanAll(unscanned, pace);
     await this.#renderAll(passages, pace);
+    await this.#maskCutValues(request, pace);
 
     const originals = await this.#record(passages, ctx, pace);
     await this.#memory.write(ctx, pace);
@@ -336,6 +337,31 @@ export class Masker {
       const turn = pace();
       if (turn) await turn;
     }
+  }
+
+  /**
+   * A reply that was cut off may end in the start of a value that was restored, which no rule would find. This comes after
+   * the search for whole values, since only that tells what a remembered value is.
+   */
+  async #maskCutValues({ messages }: ModelRequest, pace: Pacer): Promise<void> {
+    if (this.#known.version === 0) return;
+    const findCut = this.#known.cutFinder();
+    const changed: Passage[] = [];
+    for (const message of messages) {
+      // A reply that made calls was finished.
+      if (message.role !== "assistant" || message.toolCalls?.length) continue;
+      const passage = this.#passage(message.content || message.reasoning || "", undefined);
+      const cut = findCut(passage.text);
+      const isNew = cut && !passage.matches?.some(({ start, end }) => start <= cut.start && end === cut.end);
+      if (isNew && !this.#isWeak(passage.text.slice(cut.start))) {
+        passage.matches?.push({ ...cut, rule: cut.known.traits.rule });
+        passage.version = -1;
+        changed.push(passage);
+      }
+      const turn = pace();
+      if (turn) await turn;
+    }
+    await this.#renderAll(changed, pace);
   }
 
   async #render(passage: Passage, occurrences: readonly Occurrence[], pace: Pacer): Promise<void> {

@@ -1,5 +1,6 @@
 import { bytesToHex } from "@noble/hashes/utils.js";
 import { escapeJson } from "../spellings.ts";
+import { firstWithPrefix } from "./known-values.ts";
 import type { Sign } from "./memory.ts";
 
 const TAG_BYTES = 3;
@@ -149,13 +150,7 @@ export class Placeholders<T> {
 
   #hasPrefix(text: string): boolean {
     this.#sorted ??= [...this.#meanings.keys()].sort();
-    let low = 0;
-    for (let high = this.#sorted.length; low < high; ) {
-      const middle = (low + high) >>> 1;
-      if ((this.#sorted[middle] as string) < text) low = middle + 1;
-      else high = middle;
-    }
-    return this.#sorted[low]?.startsWith(text) ?? false;
+    return firstWithPrefix(this.#sorted, text) !== undefined;
   }
 }
 
