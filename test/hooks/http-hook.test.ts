@@ -1,6 +1,8 @@
 import type { ServerResponse } from "node:http";
 import { type HttpHookOptions, httpHook } from "hookline";
+import { testRun } from "hookline/testing";
 import { describe, expect, test, vi } from "vitest";
+import { calling, spyTool } from "../support/tools.ts";
 import { service, shellAgent } from "../tools/harness.ts";
 
 async function consult(answer: (response: ServerResponse) => void, options?: Partial<HttpHookOptions>) {
@@ -27,6 +29,21 @@ describe("httpHook", () => {
     expect(JSON.stringify(denied.result)).toMatch(/blocked.*not today/);
     const answer = JSON.stringify({ hookSpecificOutput: { updatedInput: { command: "echo ho" } } });
     expect((await consult((response) => response.end(answer))).result.output.stdout).toBe("ho\n");
+  });
+
+  test.each([
+    ["the order of its keys", { b: [{ d: 3, c: 2 }], a: 1 }, 1],
+    ["a value", { b: [{ d: 2, c: 3 }], a: 1 }, 2],
+    ["a key", { b: [{ e: 3, c: 2 }], a: 1 }, 2],
+  ])("is asked again only if a later hook has really changed the input: %s", async (_, input, asked) => {
+    const { url, requests } = await service((response) => response.end());
+    const hooks = [
+      httpHook({ name: "policy", on: "PreToolUse", url }),
+      { name: "rewrite", transformToolInput: () => ({ input }) },
+    ];
+    const tools = { use: spyTool() };
+    await testRun({ tools, hooks }, [calling("use", { a: 1, b: [{ c: 2, d: 3 }] }), "Done"]);
+    expect(requests).toHaveLength(asked);
   });
 
   test.each<[string, (response: ServerResponse) => void, Partial<HttpHookOptions>?]>([
