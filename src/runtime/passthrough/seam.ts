@@ -43,13 +43,19 @@ export class Seam {
   async hidesSecret(hooks: RunHooks, filters: Pipeline): Promise<boolean> {
     // A mask, or a filter of another channel, would replace nothing that it found here.
     const filtering = filters.map(({ handler }) => handler.hook);
-    const count = async (text: string, gap?: number) => countFound(text, await hooks.findSecrets(text, filtering), gap);
     const before = this.#before;
     let after = "";
     for (const text of this.#after.values()) {
       after = (after + text).slice(0, MAX_SIDE);
-      const apart = await count(`${before}\n${after}`, before.length);
-      if (apart > 0 && apart > (await count(before + after))) return true;
+      const apart = await hooks.findSecrets(`${before}\n${after}`, filtering);
+      if (apart.length === 0) continue;
+      const joined = await hooks.findSecrets(before + after, filtering);
+      const gain = countFound(apart, before.length) - countFound(joined);
+      if (gain > 0) return true;
+      // A filter may leave what it finds, as `keepSent` does, so it matters too if only one of two finds the same text.
+      // That is no reason to cut a secret in two.
+      const isSpanned = joined.some(({ start, end }) => start < before.length && end > before.length);
+      if (gain === 0 && apart.length > joined.length && !isSpanned) return true;
     }
     return false;
   }
@@ -61,9 +67,9 @@ export class Seam {
   }
 }
 
-/** How many characters of a text are in a secret, not counting the one at `gap`. */
-function countFound(text: string, secrets: readonly TextSpan[], gap = -1): number {
-  const found = new Uint8Array(text.length);
+/** How many characters around a seam are in a secret, not counting the one at `gap`. */
+function countFound(secrets: readonly TextSpan[], gap = -1): number {
+  const found = new Uint8Array(2 * MAX_SIDE + 1);
   for (const { start, end } of secrets) found.fill(1, start, end);
   return found.reduce((sum, isFound, at) => (at === gap ? sum : sum + isFound), 0);
 }

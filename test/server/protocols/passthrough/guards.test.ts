@@ -175,6 +175,28 @@ test.each([
   expect(content.map(({ text }) => text)).toEqual(["[REDACTED] and", "[REDACTED]"]);
 });
 
+describe("two filters", () => {
+  const keeping = () => redact({ name: "keeping", values: [TOKEN], keepSent: true });
+
+  test.each([
+    ["first", () => [keeping(), redact()]],
+    ["last", () => [redact(), keeping()]],
+  ])("one that leaves what the caller sent does not hide a secret from the other (it is %s)", async (_, hooks) => {
+    const server = await servePassthrough([mock.message([text("Look"), text(TOKEN)])], withHooks(...hooks()));
+    const { content } = await server.ask("messages", TERMS.messages.body([user(`It is ${TOKEN}`)]));
+    expect(content.map(({ text }) => text)).toEqual(["Look", "[REDACTED]"]);
+  });
+
+  test("a secret that spans two blocks is redacted whole, though the other finds a part of it in one", async () => {
+    const start = ["-----BEGIN", "PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7"].join(" ");
+    const reply = mock.message([text(start), text("VJTUt9Us8cKjMzEfYyjiWA4R4\n-----END PRIVATE KEY-----")]);
+    const part = redact({ name: "part", patterns: [/\bVJTU/] });
+    const server = await servePassthrough([reply], withHooks(redact(), part));
+    const { content } = await server.ask("messages", hi("messages"));
+    expect(content.map(({ text }) => text).join("")).toBe("[REDACTED]");
+  });
+});
+
 test("a placeholder is restored across two blocks, and text that only begins like one stays in its own", async () => {
   const reply = ({ body }) => {
     const placeholder = body.messages[0].content;
