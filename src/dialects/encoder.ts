@@ -16,7 +16,7 @@ import type { Json } from "../schema/json.ts";
 import type { AgentInfo, Item, RunSummary } from "../schema/runs.ts";
 import { addUsage, NO_USAGE, type Usage } from "../schema/usage.ts";
 import type { Steps } from "../util/pace.ts";
-import type { ErrorForm, WireError } from "./errors.ts";
+import type { ErrorForm, WireError } from "./error-forms.ts";
 import type { Fields } from "./wire.ts";
 
 // What the encoders have in common. An encoder turns a run's published events into a client's format, and reads nothing
@@ -128,14 +128,16 @@ export interface ResponseFinish {
   /** Why a hook blocked the run, or that the model refused a typed answer. */
   refusal?: string;
   usage: Usage | undefined;
-  /** Under passthrough, what the provider said of its reply. `isModels` if the response ends because that reply did. */
-  native?: { start: Fields; end: Fields; isModels: boolean };
+  /** Under passthrough, what the provider said of its reply. `isEndedByModel` if the response ends because that reply did. */
+  native?: { start: Fields; end: Fields; isEndedByModel: boolean };
 }
 
 /** Whether a response keeps the reason that its provider `stated`. An `aroundModel` hook may have cut the reply, or taken its calls out. */
 export function endsAsStated({ native, reason }: ResponseFinish, stated: FinishReason | "failed"): boolean {
   const isWhole = reason === "stop" || reason === "tool_calls";
-  return native?.isModels === true && (stated === reason || (isWhole && (stated === "stop" || stated === "other")));
+  return (
+    native?.isEndedByModel === true && (stated === reason || (isWhole && (stated === "stop" || stated === "other")))
+  );
 }
 
 /**
@@ -230,7 +232,7 @@ export class RunEncoder {
   #isCutOff = false;
 
   /** `awaited` are the calls that the client already holds, and expects results for. */
-  constructor(encoder: StreamEncoder, awaited: readonly string[]) {
+  constructor(encoder: StreamEncoder, awaited: readonly string[] = []) {
     this.#encoder = encoder;
     for (const callId of awaited) this.#calls.set(callId, { name: "", made: true });
     this.#text = encoder.begin();

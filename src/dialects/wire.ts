@@ -1,6 +1,6 @@
 import { wrongField } from "../schema/errors.ts";
 import { fileKind, type MessageFile } from "../schema/files.ts";
-import { copy, isRecord, type JsonObject, jsonText, setKey } from "../schema/json.ts";
+import { copy, isEmpty, isRecord, type JsonObject, jsonText, setKey } from "../schema/json.ts";
 import {
   type Author,
   countLines,
@@ -106,7 +106,7 @@ export function withMessageFields(dialect: string, parts: Part[], sent: Fields, 
 
 /** A part with no block: it stands for an empty message, or its block has been removed. */
 export function isBlank({ type, native }: Part): boolean {
-  return type === "opaque" && Object.keys(native?.fields ?? {}).length === 0;
+  return type === "opaque" && isEmpty(native?.fields);
 }
 
 /** A message's content: a string if it is one text and `form` is not a list, and otherwise its blocks. */
@@ -157,7 +157,7 @@ function* linesIn(text: string): Steps<number> {
  * The inverse of `liftText`. If the text has gained lines, the last slot has them. If it has lost some, the last slot has all of
  * it: that is the block to keep, since a cache mark stands at the end of what it covers.
  */
-export function withText(fields: Fields, slots: readonly Slot[], text: string): Fields {
+function withText(fields: Fields, slots: readonly Slot[], text: string): Fields {
   const filled = copy(fields);
   const counts = slots.map(({ lines }) => lines);
   const rest = counts.length > 1 ? countLines(text) - counts.slice(0, -1).reduce((sum, count) => sum + count) : 0;

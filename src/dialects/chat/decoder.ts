@@ -1,5 +1,5 @@
 import type { FinishReason } from "../../schema/events.ts";
-import { setKey } from "../../schema/json.ts";
+import { isEmpty, setKey } from "../../schema/json.ts";
 import type { Part } from "../../schema/parts.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
 import {
@@ -131,7 +131,7 @@ export function chatDecoder(emit: Emit, observed: Observed, isNative = false): D
       // Only a reply with calls goes back within its run. Its text needs no part, since this format keeps no order.
       const parts = [...reasoningParts(fields), ...made];
       native?.end(made, details);
-      const needed = made.length > 0 && parts.some(({ native }) => Object.keys(native?.fields ?? {}).length > 0);
+      const needed = made.length > 0 && parts.some(({ native }) => !isEmpty(native?.fields));
       const stated = isRefused ? "content_filter" : (reason ?? "other");
       emit(finishEvent(stated, made.length, usage, needed ? parts : undefined, stopSequence));
       return true;
@@ -257,8 +257,8 @@ function callReader(emit: Emit, isNative: boolean): CallReader {
 /** Servers repeat a call's id and type in later pieces, or send them empty. */
 function keepFirst(fields: Fields, piece: Fields): void {
   for (const [key, value] of Object.entries(piece)) {
-    const isEmpty = !value && (key === "id" || key === "type");
-    if (!isEmpty && !(Object.hasOwn(fields, key) && fields[key])) setKey(fields, key, value);
+    const isBlank = !value && (key === "id" || key === "type");
+    if (!isBlank && !(Object.hasOwn(fields, key) && fields[key])) setKey(fields, key, value);
   }
 }
 

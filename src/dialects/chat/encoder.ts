@@ -13,7 +13,7 @@ import {
   type TextBlock,
   type WholeBlock,
 } from "../encoder.ts";
-import { openAiError } from "../errors.ts";
+import { openAiError } from "../error-forms.ts";
 import { nameOf, requestedPart, writeUsage } from "../openai/wire.ts";
 import { asFields, type Fields } from "../wire.ts";
 import type { ChatRequest } from "./parser.ts";
@@ -36,14 +36,14 @@ export function chatEncoder({ id, run }: ResponseHead, request: ChatRequest): Re
         pieces.filter((piece) => piece.kind === "call"),
         ({ call }) => callOf(call),
       );
-      const { reply, choice, said } = endOf(finish, refusal !== null);
+      const { reply, choice, messageFields } = endOf(finish, refusal !== null);
       const message = {
         role: "assistant",
-        content: content === "" && (calls.length > 0 || (refusal && finish.native?.isModels)) ? null : content,
+        content: content === "" && (calls.length > 0 || (refusal && finish.native?.isEndedByModel)) ? null : content,
         refusal,
         ...reasoning,
         ...(calls.length > 0 && { tool_calls: calls }),
-        ...said,
+        ...messageFields,
       };
       const choices = [{ index: 0, message, logprobs: null, ...choice }];
       return { ...envelope("chat.completion"), choices, usage: usageOf(finish.usage ?? NO_USAGE), ...reply };
@@ -59,13 +59,13 @@ export function chatEncoder({ id, run }: ResponseHead, request: ChatRequest): Re
 }
 
 /** What the end of a response says: of the whole, of its choice, and of its message. */
-function endOf(finish: ResponseFinish, hasRefusal: boolean): { reply: Fields; choice: Fields; said: Fields } {
+function endOf(finish: ResponseFinish, hasRefusal: boolean): { reply: Fields; choice: Fields; messageFields: Fields } {
   const { choice: stated, ...reply } = finish.native?.end ?? {};
   const { message, ...choice } = asFields(stated);
   // As in the decoder, a refusal counts as `content_filter` whatever the reason that comes with it.
   const isKept = endsAsStated(finish, hasRefusal ? "content_filter" : readFinishReason(choice.finish_reason));
   const finish_reason = (isKept && choice.finish_reason) || finish.reason;
-  return { reply, choice: { ...choice, finish_reason }, said: asFields(message) };
+  return { reply, choice: { ...choice, finish_reason }, messageFields: asFields(message) };
 }
 
 /** The field of the message that a block's text goes in. */
@@ -143,12 +143,12 @@ function streamEncoder(given: object, includeUsage: boolean, callOf: (call: Tool
     blockDelta: (_, text) => `${opening}${JSON.stringify(text)}},"finish_reason":null}]}\n\n`,
     call: (call) => chunk({ tool_calls: [{ index: calls++, ...callOf(call) }] }),
     close(finish) {
-      const { reply, choice, said } = endOf(finish, hasRefusal);
+      const { reply, choice, messageFields } = endOf(finish, hasRefusal);
       const { usage = finish.usage && usageOf(finish.usage), ...rest } = reply;
       const last = {
         ...head,
         ...rest,
-        choices: [{ index: 0, delta: { refusal: finish.refusal, ...said }, ...choice }],
+        choices: [{ index: 0, delta: { refusal: finish.refusal, ...messageFields }, ...choice }],
       };
       return dataFrames(last, ...(includeUsage && usage ? [{ ...last, choices: [], usage }] : [])) + DONE;
     },

@@ -1,13 +1,12 @@
 import type { PartOf } from "../../schema/parts.ts";
 import { mapEach, type Steps } from "../../util/pace.ts";
-import { openaiFormat } from "../fit/schemas.ts";
 import { fieldsOf, nameOf } from "../openai/wire.ts";
 import { joinTexts, type NativeCall, type NativeDialect, nativeAdapter } from "../passthrough/writer.ts";
 import { asFields, type Entry, type Fields } from "../wire.ts";
 import type { Adapter, AdapterOptions } from "../writer.ts";
 import { chatDecoder } from "./decoder.ts";
 import { isReasoning, toMessage, toResultBlock } from "./wire.ts";
-import { QUIRKS } from "./writer.ts";
+import { QUIRKS, toFormat, toToolChoice } from "./writer.ts";
 
 // Writes a caller's chat completions request for a provider that speaks chat completions.
 
@@ -31,14 +30,13 @@ const DIALECT: NativeDialect<Name> = {
   },
   formats: ["response_format"],
   schemaIn: "json_schema",
-  toFormat: (schema) => ({ type: "json_schema", json_schema: openaiFormat(schema) }),
+  toFormat,
   nameOf,
   toTool(spec, own = { type: "function" }) {
     if (own.type === "custom") return { ...own, custom: { ...fieldsOf(own), description: spec.description } };
     return { ...own, function: { ...asFields(own.function), ...spec } };
   },
-  toToolChoice: ({ toolChoice }) =>
-    typeof toolChoice === "object" ? { type: "function", function: toolChoice } : toolChoice,
+  toToolChoice,
   write,
   decoder: (emit) => chatDecoder(emit, {}, true),
 };

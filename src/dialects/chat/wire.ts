@@ -82,7 +82,7 @@ export function* toPart(block: Fields, author: Author, path: string): Steps<Part
 }
 
 /** Writes an entry of a message's `content`. */
-export function toBlock(part: Part): Fields {
+function toBlock(part: Part): Fields {
   const fields = part.native?.fields ?? {};
   if (part.type === "text") return textBlock(part, "text");
   if (part.type !== "file") return fields;

@@ -1,10 +1,11 @@
 import type { ModelMessage, ModelRequest } from "../../models/model.ts";
+import type { JsonObject } from "../../schema/json.ts";
 import type { PartOf } from "../../schema/parts.ts";
 import { atOnce, isStepDue, type Steps } from "../../util/pace.ts";
 import { LIMIT_TOO_LARGE } from "../errors.ts";
 import { openaiFormat } from "../fit/schemas.ts";
 import { partsToSend } from "../fit/state.ts";
-import { fingerprint, NO_TOOL_ROLE, type TextMessage, withoutToolRole } from "../fit/turns.ts";
+import { NO_TOOL_ROLE, shortHash, type TextMessage, withoutToolRole } from "../fit/turns.ts";
 import { type Fields, wellFormedInSteps } from "../wire.ts";
 import {
   type Adapter,
@@ -49,6 +50,11 @@ export const QUIRKS = {
 
 type Name = keyof typeof QUIRKS;
 
+export const toToolChoice = ({ toolChoice }: Pick<ModelRequest, "toolChoice">): unknown =>
+  typeof toolChoice === "object" ? { type: "function", function: toolChoice } : toolChoice;
+
+export const toFormat = (schema: JsonObject): Fields => ({ type: "json_schema", json_schema: openaiFormat(schema) });
+
 export function createAdapter({
   model,
   body,
@@ -65,10 +71,9 @@ export function createAdapter({
   if (provider === "deepseek" || /^deepseek-(?!r1)/i.test(model)) known.add("needsReasoning");
 
   function* write(given: FitRequest, quirks: ReadonlySet<Name>): Steps<string> {
-    const fit = quirks.has("noStrictTools") ? withoutStrictTools(given) : given;
-    const { instructions, turns, settings, toolChoice, output, tools } = quirks.has("noOutputFormat")
-      ? askForOutput(fit)
-      : fit;
+    let fit = quirks.has("noStrictTools") ? withoutStrictTools(given) : given;
+    if (quirks.has("noOutputFormat")) fit = askForOutput(fit);
+    const { instructions, turns, settings, output, tools } = fit;
     // A proxy may pass from one provider to another, so the later finding holds.
     const reasoning = [...quirks].findLast((name) => name === "needsReasoning" || name === "refusesReasoning");
     const messages = yield* writeMessages(quirks.has("noToolRole") ? yield* withoutToolRole(turns) : turns, {
@@ -91,8 +96,8 @@ export function createAdapter({
       seed: settings.seed,
       reasoning_effort: settings.reasoningEffort,
       parallel_tool_calls: settings.parallelToolCalls,
-      tool_choice: typeof toolChoice === "object" ? { type: "function", function: toolChoice } : toolChoice,
-      response_format: output && { type: "json_schema", json_schema: openaiFormat(output) },
+      tool_choice: toToolChoice(fit),
+      response_format: output && toFormat(output),
     };
     const defaults = quirks.has("noStreamOptions") ? {} : { stream_options: { include_usage: true } };
     const functions = tools.map((tool) => ({ type: "function", function: tool }));
@@ -126,7 +131,7 @@ interface MessageRules {
   /** Whether reasoning must or must not go back; or else the field in which the server has been sending it. */
   reasoning: "required" | "refused" | ReasoningField | undefined;
   shortCallIds: boolean;
-  needsSignatures?: boolean;
+  needsSignatures: boolean;
 }
 
 function* writeMessages(messages: readonly ModelMessage[], rules: MessageRules): Steps<Fields[]> {
@@ -141,7 +146,7 @@ function* writeMessages(messages: readonly ModelMessage[], rules: MessageRules):
 }
 
 function* writeMessage(message: ModelMessage, rules: MessageRules): Steps<Fields> {
-  const idOf = (callId: string): string => (rules.shortCallIds ? atOnce(fingerprint(callId)).slice(0, 9) : callId);
+  const idOf = (callId: string): string => (rules.shortCallIds ? atOnce(shortHash(callId)).slice(0, 9) : callId);
   const parts = partsToSend(message, CHAT, message.role === "assistant");
   if (message.role === "tool") return toResultBlock(idOf(message.callId), parts[0] as PartOf<"result">, parts.slice(1));
 

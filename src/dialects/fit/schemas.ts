@@ -259,7 +259,7 @@ export function openaiFormat(schema: JsonObject): { name: string; schema: JsonOb
 /** Providers want an object at a schema's root. Any other value travels as this property of one. */
 export const WRAPPER_KEY = "wrapped_value";
 
-export function wrap(schema: JsonObject): JsonObject {
+function wrap(schema: JsonObject): JsonObject {
   let selfReferring = false;
   const {
     $defs,

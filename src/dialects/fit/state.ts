@@ -6,7 +6,7 @@ import { STEP_LENGTH } from "../../util/large-text.ts";
 import { atOnce, isStepDue, mapInSteps, type Steps } from "../../util/pace.ts";
 import { replyCall, replyOpaque } from "../decoder.ts";
 import { asFields, type Entry, type Fields, nativeOf, textParts } from "../wire.ts";
-import { type FitTurn, fingerprint, type TextMessage } from "./turns.ts";
+import { type FitTurn, shortHash, type TextMessage } from "./turns.ts";
 
 // Which parts a message is written from. A reply that the provider needs back as it gave it has those parts as its
 // `state`. Its text and calls are still taken from the message, since a hook may have changed them.
@@ -118,10 +118,10 @@ export function* signedHistory(
 
   /** The fingerprint of everything before turn `end`. Nothing is hashed for a model that does not think. */
   function* prefixAt(end: number): Steps<string> {
-    if (prefixes.length === 0) prefixes.push(yield* fingerprint(yield* stringifyInSteps([instructions, tools])));
+    if (prefixes.length === 0) prefixes.push(yield* shortHash(yield* stringifyInSteps([instructions, tools])));
     for (let i = prefixes.length - 1; i < end; i++) {
       const { state: _, ...said } = turns[i] as FitTurn;
-      prefixes.push(yield* fingerprint(prefixes[i] + (yield* stringifyInSteps(said))));
+      prefixes.push(yield* shortHash(prefixes[i] + (yield* stringifyInSteps(said))));
       if (isStepDue()) yield;
     }
     return prefixes[end] as string;

@@ -70,7 +70,7 @@ export function* fitTurns(
 
   function fitCall({ callId, name, input }: MessageToolCall): MessageToolCall {
     const id =
-      CALL_ID.test(callId) && !usedIds.has(callId) ? callId : `call_${atOnce(fingerprint(callId))}_${usedIds.size}`;
+      CALL_ID.test(callId) && !usedIds.has(callId) ? callId : `call_${atOnce(shortHash(callId))}_${usedIds.size}`;
     usedIds.add(id);
     const call = {
       callId: id,
@@ -135,7 +135,7 @@ export function* fitTurns(
 /** A name that is too long keeps its start, and ends in a fingerprint that tells it from others with that start. */
 export function fitToolName(name: string, { maxToolName = 64 }: TurnRules): string {
   if (name.length <= maxToolName) return name;
-  const ending = `_${atOnce(fingerprint(name))}`;
+  const ending = `_${atOnce(shortHash(name))}`;
   return name.slice(0, maxToolName - ending.length) + ending;
 }
 
@@ -145,7 +145,7 @@ export function fitInput(input: Json, isWrapped: boolean): Json {
 }
 
 /** What a model reads of a result, its status included. */
-export function* resultText({ status, output }: ResultFields): Steps<string> {
+export function* resultText({ status, output }: Pick<ToolMessage, "status" | "output">): Steps<string> {
   return STATUS_PREFIX[status] + (typeof output === "string" ? output : yield* wellFormedInSteps(output));
 }
 
@@ -155,8 +155,6 @@ export const NO_RESULT: TextResult = { status: "error", output: "this call has n
 const UNANSWERED: TextResult = { ...NO_RESULT, output: STATUS_PREFIX.error + NO_RESULT.output };
 
 export const RESULT_FILES = "The tools returned these files.";
-
-type ResultFields = { status: ToolMessage["status"]; output: Json; files?: MessageFile[] | undefined };
 
 function join(texts: string[]): string {
   return texts.reduce((all, text) => (all && text ? `${all}\n\n${text}` : all || text));
@@ -200,7 +198,7 @@ export function* withoutToolRole(turns: readonly FitTurn[]): Steps<FitTurn[]> {
 }
 
 /** Ten letters and digits that tell one text from another. It notices a change, but does not resist forgery. */
-export function* fingerprint(text: string): Steps<string> {
+export function* shortHash(text: string): Steps<string> {
   let a = 0x811c9dc5;
   let b = text.length;
   for (let i = 0; i < text.length; i++) {

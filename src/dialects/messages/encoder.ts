@@ -11,7 +11,7 @@ import {
   type ResponseStream,
   type TextBlock,
 } from "../encoder.ts";
-import { anthropicError } from "../errors.ts";
+import { anthropicError } from "../error-forms.ts";
 import { asFields, type Fields } from "../wire.ts";
 import type { MessagesRequest } from "./parser.ts";
 import { readStopReason, writeStopReason, writeUsage } from "./wire.ts";

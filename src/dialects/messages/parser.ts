@@ -36,7 +36,7 @@ import {
 } from "../parser.ts";
 import { effortFor } from "../reasoning.ts";
 import { asFields, type Fields, SOME_TOOL, textParts, withMessageFields } from "../wire.ts";
-import { isCallers, isHosted, isThinking, MESSAGES, toPart, toResultParts } from "./wire.ts";
+import { isHosted, isRunByCaller, isThinking, MESSAGES, toPart, toResultParts } from "./wire.ts";
 
 // Parses a client's request in Anthropic's Messages format.
 
@@ -176,7 +176,7 @@ function* readTools(
 function* readTool(context: ParseContext, path: string, tool: Fields & { type?: string | null }): Steps<CallerTool[]> {
   if (tool.type && tool.type !== "custom") {
     passUnknown(context, path, "A tool", tool.type);
-    if (!isCallers(tool)) context.require("hostedTools", path);
+    if (!isRunByCaller(tool)) context.require("hostedTools", path);
     // If the provider does ask the caller to run one of a kind that is not known, the call passes the gates.
     return context.isNative && !isHosted(tool) && tool.name
       ? [{ name: readAt(`${path}.name`, ToolName, tool.name) }]

@@ -6,7 +6,7 @@ import type { Adapter, AdapterOptions } from "../writer.ts";
 import { messagesDecoder } from "./decoder.ts";
 import { budgetWithin, planThinking } from "./thinking.ts";
 import { isThinking, toBlock, toMessages, toToolChoice } from "./wire.ts";
-import { DEFAULT_TOKENS, QUIRKS } from "./writer.ts";
+import { DEFAULT_TOKENS, QUIRKS, toTool } from "./writer.ts";
 
 // Writes a caller's Messages request for a provider that speaks Messages.
 
@@ -25,13 +25,7 @@ const DIALECT: NativeDialect<"noThinking"> = {
   formats: ["output_config.format", "output_format"],
   toFormat: (schema) => ({ type: "json_schema", schema: strictSchema(schema, ANTHROPIC_STRICT) ?? schema }),
   nameOf: ({ name, type }) => asText(name ?? type),
-  toTool: ({ name, description, parameters, strict }, own) => ({
-    ...own,
-    name,
-    description,
-    input_schema: parameters,
-    strict,
-  }),
+  toTool: (spec, own) => ({ ...own, ...toTool(spec) }),
   toToolChoice: ({ toolChoice, settings }) => toToolChoice(toolChoice, settings.parallelToolCalls),
   write,
   decoder: (emit, { stream }) =>

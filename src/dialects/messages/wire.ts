@@ -185,9 +185,9 @@ export function toToolChoice(choice: ToolChoice | undefined, parallel: boolean |
 }
 
 /** Anthropic defines these kinds of tool, and its callers run them. */
-const CALLERS = /^(?:custom$|bash_|text_editor_|computer_|memory_)/;
+const RUN_BY_CALLER = /^(?:custom$|bash_|text_editor_|computer_|memory_)/;
 
-export const isCallers = ({ type }: Fields): boolean => !type || CALLERS.test(asText(type));
+export const isRunByCaller = ({ type }: Fields): boolean => !type || RUN_BY_CALLER.test(asText(type));
 
 /** Whether it is certain that the provider runs this tool. */
 export const isHosted = ({ type }: Fields): boolean =>

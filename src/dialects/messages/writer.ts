@@ -1,4 +1,4 @@
-import type { ModelRequest } from "../../models/model.ts";
+import type { ModelRequest, ToolSpec } from "../../models/model.ts";
 import type { Json } from "../../schema/json.ts";
 import type { ModelSettings } from "../../schema/messages.ts";
 import type { Steps } from "../../util/pace.ts";
@@ -56,6 +56,10 @@ type Name = keyof typeof QUIRKS;
 /** The protocol demands a limit, which thinking shares with the answer. Every current model allows this one. */
 export const DEFAULT_TOKENS = 32_000;
 const SHORT_ANSWER_TOKENS = 8192;
+
+export function toTool({ name, description, parameters, strict }: ToolSpec): Fields {
+  return { name, description, input_schema: parameters, strict };
+}
 
 export function createAdapter(options: AdapterOptions): Adapter<Name> {
   const known = new Set<Name>(thinkingQuirksOf(options.model));
@@ -140,13 +144,7 @@ function* write({ model, body }: AdapterOptions, call: Call, quirks: ReadonlySet
     max_tokens: quirks.has("shortAnswers") ? short : Math.max(DEFAULT_TOKENS, short),
     cache_control: mark,
   };
-  const tools = fit.tools.map(({ name, description, parameters, strict }) => ({
-    name,
-    description,
-    input_schema: parameters,
-    strict,
-  }));
-  const whole = requestBody(defaults, body, fields, tools);
+  const whole = requestBody(defaults, body, fields, fit.tools.map(toTool));
   const json = yield* wellFormedInSteps(isWarming(call) ? forWarming(whole) : whole);
   yield* history.prepare(json);
   return json;

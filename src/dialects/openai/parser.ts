@@ -17,7 +17,7 @@ import {
   setting,
 } from "../parser.ts";
 import { asFields, type Fields } from "../wire.ts";
-import { FREEFORM, isCallers, isHosted, nameOf } from "./wire.ts";
+import { FREEFORM, isHosted, isRunByCaller, nameOf } from "./wire.ts";
 
 // What the parsers of OpenAI's two formats have in common.
 
@@ -86,7 +86,7 @@ function* readTool(context: ParseContext, path: string, given: unknown): Steps<C
     return (yield* mapEach(tools, (one, i) => readTool(context, `${path}.tools[${i}]`, one))).flat();
   }
   passUnknown(context, path, "A tool", type);
-  if (!isCallers(tool)) context.require("hostedTools", path);
+  if (!isRunByCaller(tool)) context.require("hostedTools", path);
   // If the provider does call one of a kind that is not known, the call passes the gates.
   return context.isNative && !isHosted(tool) ? [{ name: readAt(path, ToolName, nameOf(tool)) }] : [];
 }

@@ -66,7 +66,7 @@ export const FREEFORM: JsonObject = { type: "string" };
 
 /** The kinds of tool that OpenAI runs. It may run `shell` and `tool_search` too, and any kind that is not known here. */
 const HOSTED = /^(?:web_search|file_search|code_interpreter|image_generation|mcp)/;
-const CALLERS = /^(?:function|custom|local_shell|shell|apply_patch|computer|computer_use_preview|tool_search)$/;
+const RUN_BY_CALLER = /^(?:function|custom|local_shell|shell|apply_patch|computer|computer_use_preview|tool_search)$/;
 
 /** Whether it is certain that the provider runs this tool, or has run this call. */
 export function isHosted({ type, execution, environment }: Fields): boolean {
@@ -76,7 +76,7 @@ export function isHosted({ type, execution, environment }: Fields): boolean {
   );
 }
 
-export const isCallers = (tool: Fields): boolean => CALLERS.test(asText(tool.type)) && !isHosted(tool);
+export const isRunByCaller = (tool: Fields): boolean => RUN_BY_CALLER.test(asText(tool.type)) && !isHosted(tool);
 
 /** Chat completions put a thing's fields under a key named after its type. Responses put them beside the type. */
 export const fieldsOf = (thing: Fields): Fields => asFields(thing[asText(thing.type)] ?? thing);

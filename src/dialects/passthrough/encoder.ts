@@ -19,14 +19,15 @@ import type { Fields } from "../wire.ts";
 /** The reasons for which a model stops by itself. */
 const MODELS_REASONS: readonly StopReason[] = ["end", "max_tokens", "content_filter"];
 
-/** What waits to be written. A call is only a place until the hooks have let it through. */
+/** What waits to be written. Until the hooks have let a call through, only its place is kept. */
 type Held = Exclude<Piece, { kind: "call" }> | { kind: "place"; callId: string };
 
 /**
  * Keeps a response in the order of its provider's reply. A call can be written only once it has passed the gates, so whatever
  * follows one waits for the end of its step. With no `stream`, everything waits.
  */
-export class OrderedReply implements Omit<StreamEncoder, "end"> {
+export class OrderedReply implements StreamEncoder {
+  readonly end: StreamEncoder["end"];
   readonly #stream: ResponseStream | undefined;
   #held: Held[] = [];
   #step = 0;
@@ -35,7 +36,8 @@ export class OrderedReply implements Omit<StreamEncoder, "end"> {
   #end: Fields | undefined;
   #isEndOfStep = false;
 
-  constructor(stream?: ResponseStream) {
+  constructor(stream?: ResponseStream, end: StreamEncoder["end"] = () => "") {
+    this.end = end;
     this.#stream = stream;
   }
 
@@ -97,10 +99,10 @@ export class OrderedReply implements Omit<StreamEncoder, "end"> {
   finish(finish: ResponseFinish, ending: StreamEnding): { pieces: Piece[]; finish: ResponseFinish } {
     const requests = ending.status === "paused" ? ending.toolRequests : [];
     const calls = requests.map(({ callId }, i): [string, ToolRequest] => [callId, finish.calls[i] as ToolRequest]);
-    const isModels =
+    const isEndedByModel =
       ending.status === "paused" || (ending.status === "completed" && MODELS_REASONS.includes(ending.stopReason));
     const native = this.#start &&
-      this.#end && { start: this.#start, end: this.#end, isModels: isModels && this.#isEndOfStep };
+      this.#end && { start: this.#start, end: this.#end, isEndedByModel: isEndedByModel && this.#isEndOfStep };
     return { pieces: this.#take(calls), finish: { ...finish, native } };
   }
 
@@ -132,7 +134,7 @@ export class OrderedReply implements Omit<StreamEncoder, "end"> {
 /** The reply that a finished run's events make, with nothing written yet. */
 export function* replyOf(events: readonly RunEvent[]): Steps<OrderedReply> {
   const ordered = new OrderedReply();
-  const encoder = new RunEncoder(Object.assign(ordered, { end: () => "" }), []);
+  const encoder = new RunEncoder(ordered);
   yield* mapInSteps(events, (event) => encoder.encode([event]));
   return ordered;
 }

@@ -3,7 +3,15 @@ import type { MessageFile } from "../../schema/files.ts";
 import { givenParts, LEADING, type Part, type PartOf, partsOf, partsOfType } from "../../schema/parts.ts";
 import { isStepDue, type Steps } from "../../util/pace.ts";
 import { partsToSend } from "../fit/state.ts";
-import { fitInput, NO_RESULT, RESULT_FILES, resultText, sortFiles, type TakesFile } from "../fit/turns.ts";
+import {
+  fitInput,
+  NO_RESULT,
+  RESULT_FILES,
+  resultText,
+  sortFiles,
+  type TakesFile,
+  type ToolMessage,
+} from "../fit/turns.ts";
 import { asText, type Entry, textParts } from "../wire.ts";
 
 // Hooks see a history with each result beside its call, and the system messages apart. This puts it back in the order that its
@@ -66,7 +74,7 @@ function split(role: "system" | "user" | "assistant", parts: readonly Part[]): E
     const { message, at } = part.native ?? {};
     const open = entries.at(-1)?.parts;
     const before = open?.at(-1)?.native?.at;
-    // The files of a message that a hook has taken out leave a gap too, but the writers join what has no message of its own.
+    // A gap in the places means that something stood between. If a hook removed that, the writers join the two sides.
     const isApart = message || (role !== "user" && at !== undefined && before !== undefined && at > before + 1);
     if (open && !isApart) open.push(part);
     else entries.push({ role, parts: [part] });
@@ -82,7 +90,7 @@ function* entriesOf(messages: readonly ModelMessage[], dialect: string, rules: E
   const withNative = new Set<string>();
   let heldFiles: Part[] = [];
 
-  /** Gives the message that the result is to be written from. */
+  /** Adds a stand-in for a call that is gone. Gives the message that its result is to be written from. */
   function withCall(message: ToolMessage): ToolMessage {
     const { callId, name } = message;
     if (withNative.has(callId)) return message;
@@ -91,7 +99,7 @@ function* entriesOf(messages: readonly ModelMessage[], dialect: string, rules: E
         role: "assistant",
         parts: [{ type: "call", author: "model", call: { callId, name, input: {} } }],
       });
-    // A copy has no parts, and so none of the ids that went with a call which is gone, or has lost its own.
+    // The call no longer has the caller's id, so its result must not either. A copy has no parts, where that id is kept.
     return { ...message };
   }
 
@@ -142,8 +150,6 @@ function* entriesOf(messages: readonly ModelMessage[], dialect: string, rules: E
   releaseFiles();
   return entries;
 }
-
-type ToolMessage = Extract<ModelMessage, { role: "tool" }>;
 
 interface FitResult {
   callId: string;

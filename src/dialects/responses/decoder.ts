@@ -7,7 +7,7 @@ import { type Decoder, type Emit, finishEvent, parseFrame, replyCall, replyOpaqu
 import { reportedError } from "../errors.ts";
 import { readUsage } from "../openai/wire.ts";
 import { asFields, asList, asText, type Fields, nativeOf } from "../wire.ts";
-import { RESPONSES, readIncompleteReason } from "./wire.ts";
+import { RESPONSES, readEnding } from "./wire.ts";
 
 type Kind = "message" | "reasoning" | "function_call";
 
@@ -53,7 +53,7 @@ export function responsesDecoder(emit: Emit): Decoder {
   let calls = 0;
   let isRefused = false;
   /** The item that the last words came from. */
-  let speaker: OutputItem | undefined;
+  let previous: OutputItem | undefined;
 
   function find(kind: Kind, position: unknown, id: unknown): OutputItem | undefined {
     const item = byKey.get(id) ?? byKey.get(position);
@@ -83,10 +83,11 @@ export function responsesDecoder(emit: Emit): Decoder {
     if (item.kind === "function_call") emit({ type: "arguments", index: item.index, text });
     else if (!isAside(item)) emit({ type: "text", text });
     else {
-      const isApart = speaker && speaker !== item && isAside(speaker) && (speaker.isCommentary || item.isCommentary);
+      const isApart =
+        previous && previous !== item && isAside(previous) && (previous.isCommentary || item.isCommentary);
       emit({ type: "reasoning", text: isApart ? `\n\n${text}` : text });
     }
-    speaker = item;
+    previous = item;
   }
 
   function itemOf(kind: Kind, frame: Fields): OutputItem {
@@ -118,12 +119,9 @@ export function responsesDecoder(emit: Emit): Decoder {
   }
 
   function end(type: string, response: Fields): void {
-    if (type === "response.failed" || response.error || response.status === "failed" || response.status === "cancelled")
-      throw reportedError({ error: response.error ?? "the response failed" });
+    reason = readEnding(type, response);
     if (items.length === 0)
       for (const [position, item] of asList(response.output).entries()) readItem(position, item, true);
-    const incomplete = type === "response.incomplete" || response.status === "incomplete";
-    reason = incomplete ? readIncompleteReason(asFields(response.incomplete_details).reason) : "stop";
     usage = readUsage(asFields(response.usage), usage);
   }
 

@@ -13,7 +13,7 @@ import {
   type TextBlock,
   writePieces,
 } from "../encoder.ts";
-import { openAiError } from "../errors.ts";
+import { openAiError } from "../error-forms.ts";
 import { requestedPart, writeUsage } from "../openai/wire.ts";
 import { asFields, asText, type Fields } from "../wire.ts";
 import type { ResponsesRequest } from "./parser.ts";

@@ -16,16 +16,7 @@ import {
 import { reportedError } from "../errors.ts";
 import { nameOf, readUsage } from "../openai/wire.ts";
 import { asFields, asList, asText, type Fields, nativeOf } from "../wire.ts";
-import {
-  ECHOED,
-  inputKeyOf,
-  isCall,
-  listOfPart,
-  RESPONSES,
-  readIncompleteReason,
-  textKeyOf,
-  withoutInput,
-} from "./wire.ts";
+import { ECHOED, inputKeyOf, isCall, listOfPart, RESPONSES, readEnding, textKeyOf, withoutInput } from "./wire.ts";
 
 interface OpenItem {
   position: unknown;
@@ -172,8 +163,7 @@ export function nativeDecoder(emit: Emit): Decoder {
   }
 
   function end(type: string, response: Fields): void {
-    if (type === "response.failed" || response.error || response.status === "failed" || response.status === "cancelled")
-      throw reportedError({ error: response.error ?? "the response failed" });
+    reason = readEnding(type, response);
     const output = asList(response.output);
     readWaiting(() => {
       if (current) endItem(current, output[current.position as number] ?? current.fields);
@@ -184,8 +174,6 @@ export function nativeDecoder(emit: Emit): Decoder {
       if (item) endItem(item, fields);
     }
     for (const item of unfinished) endItem(item, item.fields);
-    const incomplete = type === "response.incomplete" || response.status === "incomplete";
-    reason = incomplete ? readIncompleteReason(asFields(response.incomplete_details).reason) : "stop";
     usage = readUsage(asFields(response.usage), usage);
     native.endCalls(calls);
     native.end("reply", ownFields(response));

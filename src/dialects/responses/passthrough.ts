@@ -1,6 +1,5 @@
 import type { Part, PartOf } from "../../schema/parts.ts";
 import { mapEach, type Steps } from "../../util/pace.ts";
-import { openaiFormat } from "../fit/schemas.ts";
 import { fitInput } from "../fit/turns.ts";
 import { nameOf } from "../openai/wire.ts";
 import { joinTexts, type NativeCall, type NativeDialect, nativeAdapter } from "../passthrough/writer.ts";
@@ -8,6 +7,7 @@ import { asText, type Entry, keepsShape, nativeOf } from "../wire.ts";
 import type { Adapter, AdapterOptions } from "../writer.ts";
 import { nativeDecoder } from "./native-decoder.ts";
 import { addsTools, KEPT_CALL, RESPONSES, toItems } from "./wire.ts";
+import { toFormat, toTool, toToolChoice } from "./writer.ts";
 
 // Writes a caller's Responses request for a provider that speaks Responses.
 
@@ -28,14 +28,13 @@ const DIALECT: NativeDialect<Name> = {
     parallelToolCalls: ["parallel_tool_calls"],
   },
   formats: ["text.format"],
-  toFormat: (schema) => ({ type: "json_schema", ...openaiFormat(schema) }),
+  toFormat,
   nameOf,
   toTool(spec, own) {
-    // Left to itself, this protocol makes a tool's schema strict, and so every optional property required.
-    if (!own) return { type: "function", ...spec, strict: spec.strict ?? false };
+    if (!own) return toTool(spec);
     return own.type === "function" ? { ...own, ...spec } : own.name ? { ...own, description: spec.description } : own;
   },
-  toToolChoice: ({ toolChoice }) => (typeof toolChoice === "object" ? { type: "function", ...toolChoice } : toolChoice),
+  toToolChoice,
   write,
   decoder: nativeDecoder,
 };
@@ -59,7 +58,7 @@ function* write({ body, leading, entries, quirks, offered }: NativeCall<Name>): 
  * An output must be of its call's kind. Most kinds have no room for a hook's words, such as why the call was blocked, so
  * such a call is told as a function's.
  */
-function withMatchingKinds(entries: readonly Entry[]): Entry[] {
+function withMatchingKinds(entries: readonly Entry[]): readonly Entry[] {
   const kinds = new Map<string, string>();
   const reworded = new Set<string>();
   for (const entry of entries) {
@@ -70,7 +69,7 @@ function withMatchingKinds(entries: readonly Entry[]): Entry[] {
     const isText = typeof result.native?.fields.output === "string" && result.status === "ok";
     if (!isText && !keepsShape(result, "output")) reworded.add(entry.callId);
   }
-  if (reworded.size === 0) return [...entries];
+  if (reworded.size === 0) return entries;
 
   const isPlain = (callId: string) => /^(?:|function_call|custom_tool_call)$/.test(kinds.get(callId) ?? "");
   function asFunction(part: Part): Part {

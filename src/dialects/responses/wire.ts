@@ -2,6 +2,7 @@ import type { FinishReason } from "../../schema/events.ts";
 import type { Json } from "../../schema/json.ts";
 import type { Author, Part, PartOf } from "../../schema/parts.ts";
 import { isStepDue, type Steps } from "../../util/pace.ts";
+import { reportedError } from "../errors.ts";
 import {
   argumentsOf,
   callPart,
@@ -12,6 +13,7 @@ import {
   writeFileFields,
 } from "../openai/wire.ts";
 import {
+  asFields,
   asText,
   contentAs,
   dataUrl,
@@ -42,6 +44,14 @@ export const INCOMPLETE_REASONS: Partial<Record<FinishReason, string>> = {
 /** Any other reason counts as `length`: whatever cut the response short, its calls may be half written. */
 export const readIncompleteReason = (reason: unknown): FinishReason =>
   reason === INCOMPLETE_REASONS.content_filter ? "content_filter" : "length";
+
+/** Why a response ended, from its last frame, which is of this `type`. Throws a `ModelError` if it failed. */
+export function readEnding(type: string, { status, error, incomplete_details: details }: Fields): FinishReason {
+  if (type === "response.failed" || error || status === "failed" || status === "cancelled")
+    throw reportedError({ error: error ?? "the response failed" });
+  const isIncomplete = type === "response.incomplete" || status === "incomplete";
+  return isIncomplete ? readIncompleteReason(asFields(details).reason) : "stop";
+}
 
 /** The fields of a request that its response repeats. */
 export const ECHOED: readonly string[] = [
@@ -129,7 +139,7 @@ export function toCallItem(part: PartOf<"call">): Fields {
 }
 
 /** Writes an entry of a message's `content` if `isContent(part)`, and otherwise an item. */
-export function toBlock(part: Part, role: string): Fields {
+function toBlock(part: Part, role: string): Fields {
   const fields = part.native?.fields ?? {};
   switch (part.type) {
     case "text":

@@ -1,4 +1,5 @@
-import type { ModelMessage, ModelRequest } from "../../models/model.ts";
+import type { ModelMessage, ModelRequest, ToolSpec } from "../../models/model.ts";
+import type { JsonObject } from "../../schema/json.ts";
 import { mapEach, type Steps } from "../../util/pace.ts";
 import { openaiFormat } from "../fit/schemas.ts";
 import { entriesOf } from "../fit/state.ts";
@@ -42,60 +43,60 @@ const ENCRYPTED = "reasoning.encrypted_content";
 /** The protocol refuses a lower limit. */
 const MIN_OUTPUT_TOKENS = 16;
 
+/** Left to itself, this protocol makes a tool's schema strict, and so every optional property required. */
+export const toTool = (tool: ToolSpec): Fields => ({ type: "function", ...tool, strict: tool.strict ?? false });
+
+export const toToolChoice = ({ toolChoice }: Pick<ModelRequest, "toolChoice">): unknown =>
+  typeof toolChoice === "object" ? { type: "function", ...toolChoice } : toolChoice;
+
+export const toFormat = (schema: JsonObject): Fields => ({ type: "json_schema", ...openaiFormat(schema) });
+
 /** A model call, and the form in which its request was last written. */
 interface Call {
   request: ModelRequest;
   fit?: FitRequest;
 }
 
-export function createAdapter({ model, body, takesFile }: AdapterOptions): Adapter<Name> {
-  function* write(fit: FitRequest, quirks: ReadonlySet<Name>): Steps<string> {
-    const { instructions, turns, settings, toolChoice, output, tools } = quirks.has("noOutputFormat")
-      ? askForOutput(fit)
-      : fit;
-    const effort = settings.reasoningEffort;
-    const include = quirks.has("noEncryption") ? undefined : [ENCRYPTED];
-    const fields = {
-      model,
-      instructions: instructions || undefined,
-      input: yield* writeItems(
-        quirks.has("unreadableReasoning") ? turns.map((turn) => ({ ...turn, state: null })) : turns,
-      ),
-      stream: true,
-      include: include && Array.isArray(body?.include) ? [...new Set([...body.include, ...include])] : undefined,
-      max_output_tokens: settings.maxOutputTokens,
-      temperature: settings.temperature,
-      top_p: settings.topP,
-      reasoning: effort ? { ...asFields(body?.reasoning), effort } : undefined,
-      parallel_tool_calls: settings.parallelToolCalls,
-      tool_choice: typeof toolChoice === "object" ? { type: "function", ...toolChoice } : toolChoice,
-      text: output && { ...asFields(body?.text), format: { type: "json_schema", ...openaiFormat(output) } },
-    };
-    // Left to itself, this protocol makes a tool's schema strict, and so every optional property required.
-    const functions = tools.map((tool) => ({ type: "function", ...tool, strict: tool.strict ?? false }));
-    return yield* wellFormedInSteps(requestBody({ store: false, include }, body, fields, functions));
-  }
-
-  function* fitAndWrite(call: Call, quirks: ReadonlySet<Name>): Steps<string> {
-    let fit = yield* fitRequest(call.request, { takesFile, richResults: !quirks.has("plainResults") });
-    call.fit = fit;
-    if (quirks.has("noStrictTools")) fit = withoutStrictTools(fit);
-    if (call.request.settings.maxOutputTokens === 0)
-      fit = { ...fit, settings: { ...fit.settings, maxOutputTokens: MIN_OUTPUT_TOKENS } };
-    return yield* write(quirks.has("noToolRole") ? { ...fit, turns: yield* withoutToolRole(fit.turns) } : fit, quirks);
-  }
-
+export function createAdapter(options: AdapterOptions): Adapter<Name> {
   return {
     quirks: QUIRKS,
     known: new Set(),
     *begin(request) {
       const call: Call = { request };
       return {
-        body: (quirks) => fitAndWrite(call, quirks),
+        body: (quirks) => write(options, call, quirks),
         decoder: (emit) => responsesDecoder(call.fit?.restoring(emit) ?? emit),
       };
     },
   };
+}
+
+function* write({ model, body, takesFile }: AdapterOptions, call: Call, quirks: ReadonlySet<Name>): Steps<string> {
+  let fit = yield* fitRequest(call.request, { takesFile, richResults: !quirks.has("plainResults") });
+  call.fit = fit;
+  if (quirks.has("noStrictTools")) fit = withoutStrictTools(fit);
+  if (quirks.has("noOutputFormat")) fit = askForOutput(fit);
+  let turns = quirks.has("noToolRole") ? yield* withoutToolRole(fit.turns) : fit.turns;
+  if (quirks.has("unreadableReasoning")) turns = turns.map((turn) => ({ ...turn, state: null }));
+
+  const { instructions, settings, output, tools } = fit;
+  const effort = settings.reasoningEffort;
+  const include = quirks.has("noEncryption") ? undefined : [ENCRYPTED];
+  const fields = {
+    model,
+    instructions: instructions || undefined,
+    input: yield* writeItems(turns),
+    stream: true,
+    include: include && Array.isArray(body?.include) ? [...new Set([...body.include, ...include])] : undefined,
+    max_output_tokens: call.request.settings.maxOutputTokens === 0 ? MIN_OUTPUT_TOKENS : settings.maxOutputTokens,
+    temperature: settings.temperature,
+    top_p: settings.topP,
+    reasoning: effort ? { ...asFields(body?.reasoning), effort } : undefined,
+    parallel_tool_calls: settings.parallelToolCalls,
+    tool_choice: toToolChoice(fit),
+    text: output && { ...asFields(body?.text), format: toFormat(output) },
+  };
+  return yield* wellFormedInSteps(requestBody({ store: false, include }, body, fields, tools.map(toTool)));
 }
 
 function* writeItems(messages: readonly ModelMessage[]): Steps<Fields[]> {

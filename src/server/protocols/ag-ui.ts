@@ -32,7 +32,8 @@ import {
   wasAsked,
 } from "./chats.ts";
 import { requireAgent } from "./models.ts";
-import { ProtocolRequest, type StartRequest, streamEncoded } from "./request.ts";
+import { ProtocolRequest, type StartRequest } from "./request.ts";
+import { streamEncoded } from "./stream.ts";
 
 // AG-UI. An approval is an interrupt, and its answer comes in the `resume` of the client's next run.
 // A client tool's result comes as a message.
@@ -58,7 +59,7 @@ export async function runAgent(
   const chat = { c, runtime, incoming, threadId, parsed: { ...(await inSlices(readOptions(incoming, props))), tools } };
 
   const results = await inSlices(resultsOf(request.messages));
-  if (!request.resume?.length && results.length === 0) return (await comeBack(chat, request)) ?? ask(chat, request);
+  if (!request.resume?.length && results.length === 0) return (await reconnect(chat, request)) ?? ask(chat, request);
   if (isKept(chat)) await runtime.thread(c.var.auth, chat.threadId);
   return (await answer(chat, request, results).catch(resumeError)) ?? ask(chat, request);
 }
@@ -105,7 +106,7 @@ function hasTaken({ id, decisions, items, toolRequests }: Run, answers: readonly
  * The protocol has no request for reconnecting: a client just runs again. Its history then ends in a part of the run's
  * reply, or in a question that the thread is still answering. Gives nothing for any other request.
  */
-async function comeBack(chat: Chat, request: AgUiRequest): Promise<Response | undefined> {
+async function reconnect(chat: Chat, request: AgUiRequest): Promise<Response | undefined> {
   const { c, runtime, incoming, threadId } = chat;
   const { auth } = c.var;
   const { messages } = request;

@@ -52,7 +52,8 @@ import {
   wasAsked,
 } from "./chats.ts";
 import { requireAgent } from "./models.ts";
-import { ProtocolRequest, streamEncoded, threadOf } from "./request.ts";
+import { ProtocolRequest, threadOf } from "./request.ts";
+import { streamEncoded } from "./stream.ts";
 
 // The routes for the AI SDK's `useChat`.
 

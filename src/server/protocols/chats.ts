@@ -113,6 +113,7 @@ export function openCalls(run: Run): NamedCall[] {
   return [...names].flatMap(([callId, name]) => (ended.has(callId) ? [] : [{ callId, name }]));
 }
 
+/** For `catch`: gives undefined for what is not found, and throws any other error again. */
 export function unlessMissing(error: unknown): undefined {
   if (!(error instanceof Refusal) || error.code !== "not_found") throw error;
 }

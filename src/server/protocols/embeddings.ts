@@ -1,7 +1,7 @@
 import type { Context } from "hono";
 import * as z from "zod";
 import { failedProblem, stoppedProblem } from "../../dialects/encoder.ts";
-import { openAiError, relayedError } from "../../dialects/errors.ts";
+import { openAiError, relayedError } from "../../dialects/error-forms.ts";
 import type { Embedded } from "../../runtime/entrance/embedding.ts";
 import { notAccepted } from "../../runtime/run/plan.ts";
 import type { Runtime } from "../../runtime/runtime.ts";

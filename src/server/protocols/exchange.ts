@@ -12,7 +12,7 @@ import {
   type WholeBlock,
   writePieces,
 } from "../../dialects/encoder.ts";
-import { relayedError, type WireError } from "../../dialects/errors.ts";
+import { relayedError, type WireError } from "../../dialects/error-forms.ts";
 import { answeredIn, isInputItem } from "../../dialects/history.ts";
 import { OrderedReply, replyOf } from "../../dialects/passthrough/encoder.ts";
 import { OUTPUT_BLOCK } from "../../dialects/responses/encoder.ts";
@@ -20,7 +20,7 @@ import type { Batch, Feed } from "../../runtime/readers/feed.ts";
 import type { RunHandle } from "../../runtime/readers/follow.ts";
 import { isRefusedOutput } from "../../runtime/run/abort.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
-import { type Frame, isDelta, isTerminal, type RunEvent, type StopReason } from "../../schema/events.ts";
+import { type Failure, type Frame, isDelta, isTerminal, type RunEvent, type StopReason } from "../../schema/events.ts";
 import { callersId, isJoinedItem, itemId } from "../../schema/ids.ts";
 import type { Run } from "../../schema/runs.ts";
 import type { Protocol } from "../../schema/terms.ts";
@@ -28,7 +28,8 @@ import { type Usage, usageSince } from "../../schema/usage.ts";
 import { inSlices } from "../../util/pace.ts";
 import type { Env } from "../env.ts";
 import { awaitRun, failureInit, jsonResponse, runHeaders } from "../respond.ts";
-import { type ProtocolRequest, type StartRequest, streamEncoded } from "./request.ts";
+import type { ProtocolRequest, StartRequest } from "./request.ts";
+import { streamEncoded } from "./stream.ts";
 
 // From a run to the response that a provider's client expects: whole, streamed, or an error.
 
@@ -84,19 +85,14 @@ export async function streamExchange(
     const last = frames.at(-1);
     if (last?.type === "error" && last.code === "model_error" && !frames.some(isOutput)) {
       const ending = endingIn(frames);
-      return errorResponse(
-        exchange,
-        encoder,
-        ending,
-        finishOf(exchange, ending) as WireError,
-        failureInit(last, headers),
-      );
+      const error = finishOf(exchange, ending) as WireError;
+      return errorResponse(exchange, encoder, ending, error, last);
     }
     feed = withFirst(batches, feed);
   }
 
   const stream = encoder.streamed();
-  const ordered = isNative ? new OrderedReply(stream) : undefined;
+  const ordered: OrderedReply | undefined = isNative ? new OrderedReply(stream, end) : undefined;
   let usage: Usage | undefined;
   function end(ending: StreamEnding): string {
     const finish = finishOf(exchange, { ...ending, usage: usage ?? ending.usage });
@@ -109,7 +105,7 @@ export async function streamExchange(
   const beforeDone = async (status: string) => {
     if (status === "paused" || answered.size > 0) usage = ownUsage(exchange, await handle.result());
   };
-  const steps = ordered ? Object.assign(ordered, { end }) : { ...stream, begin: () => stream.begin(), end };
+  const steps = ordered ?? { ...stream, begin: () => stream.begin(), end };
   return streamEncoded(c, runtime, { ...handle, feed: () => feed }, { encoder: steps, headers, beforeDone });
 }
 
@@ -143,7 +139,7 @@ function endingIn(frames: readonly Frame[]): StreamEnding {
     found = ending;
     return "";
   };
-  new RunEncoder(Object.assign(new OrderedReply(), { end }), []).encode(frames);
+  new RunEncoder(new OrderedReply(undefined, end)).encode(frames);
   return found as StreamEnding;
 }
 
@@ -154,15 +150,7 @@ export async function awaitExchange(c: Context<Env>, exchange: Exchange, encoder
   const ending = endingOf(run, ownUsage(exchange, run));
   if (ending.status === "failed") ending.refusal = events.findLast((event) => event.type === "run.error")?.refusal;
   const finish = finishOf(exchange, ending);
-  if ("code" in finish) {
-    return errorResponse(
-      exchange,
-      encoder,
-      ending,
-      finish,
-      run.error ? failureInit(run.error, headers) : { status: finish.status, headers },
-    );
-  }
+  if ("code" in finish) return errorResponse(exchange, encoder, ending, finish, run.error);
   const whole =
     isNative && handle.driven && isAsPublished(run, events)
       ? (await inSlices(replyOf(events))).finish(finish, ending)
@@ -177,14 +165,15 @@ function isAsPublished({ status, output }: Run, events: readonly RunEvent[]): bo
   return output === lastStep.map((event) => (event.type === "text.delta" ? event.text : "")).join("");
 }
 
-/** `init` is for an error of hookline's own. Under passthrough, one of the provider's keeps its status and its headers. */
+/** `failure` is the run's, if it failed. Under passthrough, a provider's refusal keeps its status and its headers. */
 function errorResponse(
-  { handle, isPassthrough }: Exchange,
+  { handle, isPassthrough, headers: own }: Exchange,
   encoder: ResponseEncoder,
   ending: StreamEnding,
   error: WireError,
-  init: ResponseInit & { status: number },
+  failure: Failure | null | undefined,
 ): Response {
+  const init = failure ? failureInit(failure, own) : { status: error.status, headers: own };
   const status = error.relayed ? error.status : init.status;
   const headers = new Headers(init.headers);
   if (isPassthrough && ending.status === "failed" && ending.problem.code === "model_error") {

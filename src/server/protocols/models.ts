@@ -10,7 +10,7 @@ import { isAnthropic } from "./refusals.ts";
 // What a request's `model` picks, and the routes that list those names.
 
 /** What a protocol's `model` picks: an agent, and perhaps a name that its `models` has. */
-export interface Target {
+interface Target {
   agent: AgentInfo;
   model?: string;
 }

@@ -1,5 +1,5 @@
 import type { Context, MiddlewareHandler } from "hono";
-import { anthropicError, type ErrorForm, openAiError } from "../../dialects/errors.ts";
+import { anthropicError, type ErrorForm, openAiError } from "../../dialects/error-forms.ts";
 import { ERROR_STATUS, type Refusal } from "../../schema/errors.ts";
 import type { Env } from "../env.ts";
 import { refuse } from "../respond.ts";

@@ -1,6 +1,5 @@
 import type { Context } from "hono";
 import * as z from "zod";
-import { RunEncoder, type StreamEncoder } from "../../dialects/encoder.ts";
 import {
   foldHistory,
   hasContent,
@@ -13,15 +12,12 @@ import {
 } from "../../dialects/history.ts";
 import type { ParseContext, ParsedRequest } from "../../dialects/parser.ts";
 import { readJson } from "../../runtime/loop/reply.ts";
-import { type Feed, singleFrame } from "../../runtime/readers/feed.ts";
 import type { RunHandle } from "../../runtime/readers/follow.ts";
 import type { Starter } from "../../runtime/requests.ts";
-import { failureOf } from "../../runtime/run/abort.ts";
 import { fileNote } from "../../runtime/run/input.ts";
 import { notAccepted } from "../../runtime/run/plan.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { Refusal, wrongField } from "../../schema/errors.ts";
-import type { DoneFrame } from "../../schema/events.ts";
 import { readWireCallId } from "../../schema/ids.ts";
 import type { Json, JsonObject } from "../../schema/json.ts";
 import type { MessageToolCall } from "../../schema/messages.ts";
@@ -29,15 +25,14 @@ import { type Part, withParts } from "../../schema/parts.ts";
 import { type RunRequest, ThreadId, ToolName } from "../../schema/requests.ts";
 import type { AgentInfo } from "../../schema/runs.ts";
 import type { Acceptable, Protocol } from "../../schema/terms.ts";
-import { isPromise } from "../../util/async.ts";
 import { parseInSteps } from "../../util/large-json.ts";
 import { inSlices, isStepDue, type Steps } from "../../util/pace.ts";
 import { validate } from "../../util/validate.ts";
 import { maxKeys } from "../body.ts";
 import type { Env } from "../env.ts";
-import { listIgnored, startRun, streamRun } from "../respond.ts";
+import { listIgnored, startRun } from "../respond.ts";
 
-// The one way from a protocol's request to a run, and from that run to a stream in the same protocol.
+// The one way from a protocol's request to a run.
 
 /** `threadId` defaults to the `x-thread-id` header. */
 export interface StartRequest
@@ -197,8 +192,7 @@ export class ProtocolRequest implements ParseContext {
     const native = this.isPassthrough
       ? await inSlices(this.#native(history, isStored, { places, follows }))
       : undefined;
-    const folding = inSlices(this.#fold(history));
-    const whole = isPromise(folding) ? await folding : folding;
+    const whole = await inSlices(this.#fold(history));
     // What a whole history must have in it is the provider's to say.
     if (!this.isNative || (threadId !== undefined && !allNew)) requireQuestion(history, whole);
     else if (whole.length === 0) whole.push({ path: "", message: withParts({ role: "user", content: "" }, []) });
@@ -232,9 +226,9 @@ export class ProtocolRequest implements ParseContext {
     });
     // A result for one of the agent's client tools counts only in the run that asked for it.
     const own = new Set(this.agent.tools.map(({ name }) => name));
-    const goesOn = this.isNative && Boolean(handle.driven?.answered.length);
+    const isContinued = this.isNative && Boolean(handle.driven?.answered.length);
     const isLost = ({ callId, name }: MessageToolCall) =>
-      own.has(name) && !goesOn && readWireCallId(callId)?.runId !== handle.run.id;
+      own.has(name) && !isContinued && readWireCallId(callId)?.runId !== handle.run.id;
     if (placed.some(({ message }) => message.toolCalls?.some(isLost))) this.ignore("tool_calls");
     return handle;
   }
@@ -249,7 +243,7 @@ export class ProtocolRequest implements ParseContext {
     if (!this.isNative) for (const name of yield* untranslatedIn(history)) this.pass(name);
     const { system, places } = yield* placeParts(history, dialect, earlier.places);
     const fields = { ...body };
-    // Each keeps its place in the body, and its form if that is all that is left of it.
+    // These are emptied rather than removed, so that the writer knows their order and whether each was a string or a list.
     for (const name of OWN_FIELDS[dialect])
       if ((fields[name] as { length?: number } | null)?.length)
         fields[name] = typeof fields[name] === "string" ? "" : [];
@@ -277,7 +271,7 @@ export class ProtocolRequest implements ParseContext {
   *#fold(history: readonly SentMessage[]): Steps<LocatedMessage[]> {
     const own = new Map(this.agent.tools.map((tool) => [tool.name, tool]));
     const verdicts = new Map<string, boolean>();
-    const isBelieved = ({ callId, name }: MessageToolCall) => {
+    const isCallersCall = ({ callId, name }: MessageToolCall) => {
       const tool = own.get(name);
       const isCallers = tool ? tool.client === true : this.takes("tools", "tool_calls");
       verdicts.set(callId, isCallers);
@@ -285,7 +279,7 @@ export class ProtocolRequest implements ParseContext {
       if (!isCallers) this.noteUnseen("tool", name);
       return isCallers;
     };
-    const isKept = (part: Part) => part.type !== "call" || isBelieved(part.call);
+    const isKept = (part: Part) => part.type !== "call" || isCallersCall(part.call);
     const kept: SentMessage[] = [];
     for (const message of history) {
       if (isStepDue()) yield;
@@ -318,46 +312,4 @@ const ThreadHeader = z.object({ "x-thread-id": ThreadId.optional() });
 
 export function threadOf(c: Context<Env>): string | undefined {
   return validate(ThreadHeader, { "x-thread-id": c.req.header("x-thread-id") })["x-thread-id"];
-}
-
-interface EncodedStream {
-  encoder: StreamEncoder;
-  /** Calls from an earlier response, whose results the client expects in this one. */
-  awaited?: readonly string[];
-  headers?: Record<string, string>;
-  /** Awaited before the encoder is told that the run has stopped without failing. */
-  beforeDone?(status: DoneFrame["status"]): Promise<void>;
-}
-
-export function streamEncoded(
-  c: Context<Env>,
-  runtime: Runtime,
-  handle: Pick<RunHandle, "run" | "feed">,
-  { encoder, awaited = [], headers, beforeDone }: EncodedStream,
-): Promise<Response> {
-  const runEncoder = new RunEncoder(encoder, awaited);
-  const feed = () => terminated(handle.feed(), handle.run.id, runEncoder, beforeDone);
-  return streamRun(c, runtime, { ...handle, feed }, ({ frames }) => runEncoder.encode(frames), headers);
-}
-
-/**
- * The feed of a run that goes on elsewhere just ends when the server closes, so that hookline's own clients come back
- * for the rest. These clients would take that for a success.
- */
-function terminated(feed: Feed, runId: string, encoder: RunEncoder, beforeDone: EncodedStream["beforeDone"]): Feed {
-  const failed = (cause: Error) => singleFrame(0, { type: "error", runId, ...failureOf(cause) });
-  return {
-    async next() {
-      if (encoder.isCutOff) return null;
-      const batch = await feed.next();
-      if (!batch) {
-        encoder.cutOff("the server is closing");
-        return { first: 0, frames: [], lines: [] };
-      }
-      const last = batch.frames.at(-1);
-      if (!beforeDone || last?.type !== "done") return batch;
-      return beforeDone(last.status).then(() => batch, failed);
-    },
-    close: () => feed.close(),
-  };
 }

@@ -5,11 +5,12 @@ import type { ResponsesRequest } from "../../dialects/responses/parser.ts";
 import type { Fields } from "../../dialects/wire.ts";
 import type { Auth } from "../../runtime/config/config.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
-import { Refusal, wrongField } from "../../schema/errors.ts";
+import { wrongField } from "../../schema/errors.ts";
 import type { RunEvent } from "../../schema/events.ts";
 import { callersId } from "../../schema/ids.ts";
 import type { RunSummary } from "../../schema/runs.ts";
 import { createPacer, inSlices, type Steps } from "../../util/pace.ts";
+import { unlessMissing } from "./chats.ts";
 import type { ProtocolRequest } from "./request.ts";
 
 // Under passthrough a response's items have their provider's ids. One that a later request names is encoded again from the
@@ -24,9 +25,7 @@ export interface Access {
 
 /** Even an admin, who may read any run, does not continue another user's conversation. */
 export async function ownRun({ runtime, auth }: Access, runId: string | undefined): Promise<RunSummary | undefined> {
-  const run = await runtime.summary(auth, runId ?? "").catch((error) => {
-    if (!(error instanceof Refusal && error.code === "not_found")) throw error;
-  });
+  const run = await runtime.summary(auth, runId ?? "").catch(unlessMissing);
   const isStored = run?.parentRunId === null && run.transcript !== false;
   return isStored && run.user === (auth.user ?? null) ? run : undefined;
 }

@@ -24,13 +24,11 @@ import type { Item, RunSummary } from "../../schema/runs.ts";
 import { toBase64InSteps } from "../../util/large-text.ts";
 import { createPacer, inSlices, isStepDue } from "../../util/pace.ts";
 import { currentRuns, isForOutcome } from "./chats.ts";
+import { readInherited, withInherited } from "./inherited.ts";
 import type { StartRequest } from "./request.ts";
-import { readStanding, withStanding } from "./standing.ts";
 import { type Access, ownRun, withProvidersItems } from "./stored-items.ts";
 
 // A Responses request may name what is stored in place of sending it: `previous_response_id` and `item_reference`.
-
-const path = FOLLOWED;
 
 interface Following<T> extends Access {
   /** What the request itself holds. */
@@ -52,12 +50,12 @@ export async function continueFrom<T>(
 ): Promise<T> {
   const { previous_response_id: previous } = request;
   const { body, runs, paths } = await withProvidersItems(access, request);
-  const earlier = await readStanding(access, body);
+  const earlier = await readInherited(access, body);
   const addedTools = earlier.added.map(({ tools }) => tools);
   const { history: given, ...options } = await inSlices(parseResponses(body, access.incoming, addedTools));
   const resolved = await resolveReferences(access, given);
   const named = [...runs, ...resolved.named];
-  const { history: sent, keep } = await inSlices(withStanding(access, earlier, resolved.messages, body));
+  const { history: sent, keep } = await inSlices(withInherited(access, earlier, resolved.messages, body));
   function openWith(start: StartRequest, copied?: RunSummary): Promise<T> {
     const sources = [...named, ...(copied ? [copied] : [])].sort((a, b) => b.createdAt.localeCompare(a.createdAt));
     const threadIds = [...new Set(sources.map(({ threadId }) => threadId))];
@@ -144,7 +142,7 @@ async function follow<T>(responseId: string, following: Following<T>): Promise<T
   }
 }
 
-const missing = () => wrongField(path, "No such response", "not_found");
+const missing = () => wrongField(FOLLOWED, "No such response", "not_found");
 
 /** The calls of a run that a request has results for, by their ids in the run. Each has its provider's fields, if it has any. */
 type Answered = ReadonlyMap<string, ToolRequest["native"]>;
@@ -172,7 +170,7 @@ function givenCalls(runId: string, calls: readonly ToolRequest[]): SentMessage {
     const callId = callersId(runId, call);
     return requestedPart(RESPONSES, { ...call, callId }, { call_id: callId });
   });
-  return { path, role: "assistant", parts };
+  return { path: FOLLOWED, role: "assistant", parts };
 }
 
 /** Adds the request to the run's own thread, unless another request has followed that response. */
@@ -200,7 +198,10 @@ async function extend<T>(
   });
 }
 
-/** The ids of the runs that follow this one in its thread, if all are for outcomes: no response of the caller's names those. */
+/**
+ * The ids of the runs that follow this one in its thread. Undefined unless the server started each of them itself, for
+ * the model to read the outcome of a call: the caller has had no response from such a run, so cannot follow it.
+ */
 async function outcomeRunsAfter(
   { id, threadId }: RunSummary,
   { runtime, auth }: Pick<Access, "runtime" | "auth">,
@@ -251,14 +252,14 @@ async function historyBefore(
       const files = await Promise.all((item.files ?? []).map((file) => loadFile(file, following)));
       const author = item.author ?? authorOf(item.role);
       const parts = [...textParts(item.text, author), ...files.map((file): Part => ({ type: "file", author, file }))];
-      messages.push({ path, role: item.role, parts });
+      messages.push({ path: FOLLOWED, role: item.role, parts });
     } else if (item.type === "tool_call" && isCallers(item.name) && closed.has(idOf(item))) {
       kept.add(idOf(item));
       const { runId, callId, name, input } = item;
       messages.push(givenCalls(runId, [{ callId, name, input, native: answered.get(callId) }]));
     } else if (item.type === "tool_result" && kept.has(idOf(item))) {
       const outcome = item.status === "ok" ? { output: item.output } : { error: jsonText(item.output) };
-      messages.push(resultMessage(path, idOf(item), outcome));
+      messages.push(resultMessage(FOLLOWED, idOf(item), outcome));
     } else if (item.type === "tool_result" && !item.pendingRunId && (item.status === "ok" || item.status === "error")) {
       incoming.noteUnseen("tool", item.name);
     }

@@ -12,7 +12,7 @@ import { type Access, ownRun } from "./stored-items.ts";
 // follows. No thread has items for those, so each run keeps them for the next.
 
 /** What still holds from the requests before this one. */
-interface Standing {
+interface Inherited {
   system: SentMessage[];
   added: AddedTools[];
   /** Under passthrough, the first place that they left free. */
@@ -30,7 +30,7 @@ type Kept = string[] | { system: Part[][]; added: AddedTools[] };
 
 const toolsAddedBy = ({ input }: ResponsesRequest) => toolListsOf({ input }).map(({ tools }) => tools);
 
-export async function readStanding(access: Access, body: ResponsesRequest): Promise<Standing> {
+export async function readInherited(access: Access, body: ResponsesRequest): Promise<Inherited> {
   const { runtime, auth, incoming } = access;
   const { previous_response_id: previous } = body;
   const run = previous && (await ownRun(access, runOfResponse(previous)));
@@ -52,9 +52,9 @@ export async function readStanding(access: Access, body: ResponsesRequest): Prom
 }
 
 /** What a request sent, with the system messages from before it, and the text for its own run to keep. */
-export function* withStanding(
+export function* withInherited(
   access: Access,
-  earlier: Standing,
+  earlier: Inherited,
   sent: readonly SentMessage[],
   body: ResponsesRequest,
 ): Steps<{ history: readonly SentMessage[]; keep: string | undefined }> {
@@ -77,7 +77,7 @@ interface Joined {
 
 // Some clients send their system messages with every request, and the model should read each once.
 
-function asTexts({ system }: Standing, input: readonly SentMessage[]): Joined {
+function asTexts({ system }: Inherited, input: readonly SentMessage[]): Joined {
   const own = systemTexts(input);
   const repeated = new Set(own);
   const inherited = systemTexts(system).filter((text) => !repeated.has(text));
@@ -89,8 +89,8 @@ function asTexts({ system }: Standing, input: readonly SentMessage[]): Joined {
   };
 }
 
-/** Of a message that a request opens with again, it is the first that stays, so that the provider's cache holds. */
-function* inTheirPlaces(earlier: Standing, input: readonly SentMessage[], body: ResponsesRequest): Steps<Joined> {
+/** If a request opens by repeating a system message, the earlier copy stays, so that the provider's cache holds. */
+function* inTheirPlaces(earlier: Inherited, input: readonly SentMessage[], body: ResponsesRequest): Steps<Joined> {
   const keyOf = ({ parts }: SentMessage) =>
     contentOf(parts) || JSON.stringify(parts.map((part) => part.native?.fields));
   const known = new Set(yield* mapInSteps(earlier.system, keyOf));
