@@ -9,7 +9,7 @@ import { MAX_SIDE, runTogether, Seam } from "./seam.ts";
 
 /** A block of text or of reasoning, with what has gone into the filters and what has come out. */
 interface Block extends Pick<DeltaEvent, "type" | "id"> {
-  lane: Lane;
+  channel: OpenChannel;
   input: string;
   output: string;
   /** The end of `output`, which waits for what is ahead of the block. */
@@ -17,9 +17,9 @@ interface Block extends Pick<DeltaEvent, "type" | "id"> {
 }
 
 /** One channel of a reply. */
-interface Lane {
+interface OpenChannel {
   pipeline: Pipeline;
-  /** Those that its filters may not have finished with, oldest first. */
+  /** The blocks that its filters may still hold text of, oldest first. */
   blocks: Block[];
   last?: Block;
   /** The end of the text that came before `last`. */
@@ -31,12 +31,12 @@ const ANCHOR = 12;
 
 /**
  * Takes the place of `ReplyFilter` for a reply with native events. A client joins the blocks of a channel, so they share one set
- * of filters. It also tells them apart, so what those let out late is still given to the block that it came from.
+ * of filters. But the client also sees each block, so text that the filters held back still goes out in its own block.
  */
 export class BlockFilter {
   readonly #core: RunCore;
   readonly #pass: Pass;
-  readonly #lanes = new Map<DeltaEvent["type"], Lane>();
+  readonly #channels = new Map<DeltaEvent["type"], OpenChannel>();
   /** What has not been published in full, in the reply's order. */
   #queue: (Block | RunEvent)[] = [];
   #seam: Seam | undefined;
@@ -52,7 +52,7 @@ export class BlockFilter {
   }
 
   get isOpen(): boolean {
-    return this.#lanes.size > 0;
+    return this.#channels.size > 0;
   }
 
   take(event: RunEvent): Awaitable<RunEvent | null> {
@@ -74,7 +74,7 @@ export class BlockFilter {
 
   /** What the filters hold when a run aborts may be the start of a secret, so it is dropped rather than flushed. */
   drop(): void {
-    this.#lanes.clear();
+    this.#channels.clear();
     this.#queue = [];
     this.#seam = undefined;
   }
@@ -89,8 +89,8 @@ export class BlockFilter {
 
   #seamAt(event: RunEvent): Seam | undefined {
     if (!isDelta(event) || this.#goesOnIn(event)) return undefined;
-    const lane = this.#lanes.get(event.type);
-    const before = lane && mayRewrite(lane.pipeline) ? tailOf(lane) : "";
+    const channel = this.#channels.get(event.type);
+    const before = channel && mayRewrite(channel.pipeline) ? tailOf(channel) : "";
     return runTogether(before, event.text) ? new Seam(before, event) : undefined;
   }
 
@@ -98,71 +98,71 @@ export class BlockFilter {
   async #crossSeam(seam: Seam): Promise<void> {
     const [first, ...rest] = seam.events;
     this.#seam = undefined;
-    const lane = this.#lanes.get(first.type);
-    if (lane && (await seam.hidesSecret(this.#core.hooks, lane.pipeline))) await this.#flush(first.type);
+    const channel = this.#channels.get(first.type);
+    if (channel && (await seam.hidesSecret(this.#core.hooks, channel.pipeline))) await this.#flush(first.type);
     await this.#enqueue(first);
     for (const event of rest) await this.#admit(event);
   }
 
   #goesOnIn({ id }: DeltaEvent): Block | undefined {
     const last = this.#queue.at(-1);
-    return last && "lane" in last && last.id === id ? last : undefined;
+    return last && "channel" in last && last.id === id ? last : undefined;
   }
 
   async #enqueue(event: RunEvent): Promise<void> {
     if (isDelta(event)) {
-      const block = this.#goesOnIn(event) ?? this.#addBlock(await this.#openLane(event.type), event.type, event.id);
-      share(block.lane, await push(block, event.text), false);
+      const block = this.#goesOnIn(event) ?? this.#addBlock(await this.#openChannel(event.type), event.type, event.id);
+      share(block.channel, await push(block, event.text), false);
       this.#sinceReasoning = event.type === "text.delta" ? this.#sinceReasoning + event.text.length : 0;
     } else {
       this.#queue.push(event);
       if (event.type === "tool.start") this.#sinceReasoning += LOOKAHEAD;
     }
     // Reasoning is nearly always over when the answer begins, and the answer must not wait long to find out.
-    if (this.#sinceReasoning >= LOOKAHEAD && this.#lanes.get("reasoning.delta")?.blocks.length)
+    if (this.#sinceReasoning >= LOOKAHEAD && this.#channels.get("reasoning.delta")?.blocks.length)
       await this.#flush("reasoning.delta");
     await this.#drain();
   }
 
-  async #openLane(type: DeltaEvent["type"]): Promise<Lane> {
-    const lane = this.#lanes.get(type) ?? {
+  async #openChannel(type: DeltaEvent["type"]): Promise<OpenChannel> {
+    const channel = this.#channels.get(type) ?? {
       pipeline: await openPipeline(this.#core.hooks.at("onText"), type === "text.delta" ? "text" : "reasoning"),
       blocks: [],
       earlier: "",
     };
-    this.#lanes.set(type, lane);
-    return lane;
+    this.#channels.set(type, channel);
+    return channel;
   }
 
-  #addBlock(lane: Lane, type: DeltaEvent["type"], id: string): Block {
-    const block = { type, id, lane, input: "", output: "", unsent: "" };
-    lane.blocks.push(block);
-    lane.earlier = tailOf(lane);
-    lane.last = block;
+  #addBlock(channel: OpenChannel, type: DeltaEvent["type"], id: string): Block {
+    const block = { type, id, channel, input: "", output: "", unsent: "" };
+    channel.blocks.push(block);
+    channel.earlier = tailOf(channel);
+    channel.last = block;
     this.#queue.push(block);
     return block;
   }
 
   async #flush(type: DeltaEvent["type"]): Promise<void> {
-    const lane = this.#lanes.get(type);
-    if (!lane) return;
-    this.#lanes.delete(type);
+    const channel = this.#channels.get(type);
+    if (!channel) return;
+    this.#channels.delete(type);
     // Text that a filter adds once every block has ended needs an id of its own.
-    if (lane.blocks.length === 0) this.#addBlock(lane, type, `${lane.last?.id}f`);
-    share(lane, await flushText(lane.pipeline), true);
-    lane.blocks = [];
+    if (channel.blocks.length === 0) this.#addBlock(channel, type, `${channel.last?.id}f`);
+    share(channel, await flushText(channel.pipeline), true);
+    channel.blocks = [];
   }
 
   /** Publishes the queue, as far as the first block that may get more text. */
   async #drain(): Promise<void> {
     for (let head = this.#queue[0]; head; head = this.#queue[0]) {
-      if ("lane" in head) {
-        const { lane, unsent } = head;
+      if ("channel" in head) {
+        const { channel, unsent } = head;
         head.unsent = "";
         await this.#release(head, unsent);
-        if (lane.blocks[0] === head) {
-          if (this.#queue.length === 1 || lane.blocks.length > 1 || mayHoldText(lane.pipeline)) return;
-          lane.blocks = [];
+        if (channel.blocks[0] === head) {
+          if (this.#queue.length === 1 || channel.blocks.length > 1 || mayHoldText(channel.pipeline)) return;
+          channel.blocks = [];
         }
       } else if (head.type === "native.start" || head.type === "native.end") {
         await this.#pass({ ...head, fields: await this.#filterNative(head) });
@@ -192,15 +192,15 @@ export class BlockFilter {
   }
 }
 
-const tailOf = ({ earlier, last }: Lane): string => (earlier + (last?.input ?? "")).slice(-MAX_SIDE);
+const tailOf = ({ earlier, last }: OpenChannel): string => (earlier + (last?.input ?? "")).slice(-MAX_SIDE);
 
 function push(block: Block, text: string): Awaitable<string> {
   block.input += text;
-  return pushText(block.lane.pipeline, text);
+  return pushText(block.channel.pipeline, text);
 }
 
-/** Shares what a lane's filters have let out among its blocks, and takes out those that are then whole. */
-function share({ blocks }: Lane, released: string, isAll: boolean): void {
+/** Shares what a channel's filters have let out among its blocks, and takes out those that are then whole. */
+function share({ blocks }: OpenChannel, released: string, isAll: boolean): void {
   let text = released;
   for (let [block, next] = blocks; block; [block, next] = blocks) {
     const length = next && text !== "" ? shareOf(block, next, text) : undefined;

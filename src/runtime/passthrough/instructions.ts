@@ -11,15 +11,15 @@ export function placeInstructions(system: readonly Part[], own: string, instruct
   const given = pieces.map(({ text }) => text).join("\n");
   if (given !== instructions) {
     // With no piece at all, the whole text is the agent's.
-    if (pieces.length === 0) pieces.push({ index: 0, text: "", isLast: true });
-    const { texts, added } = splitLike(
+    if (pieces.length === 0) pieces.push({ index: 0, text: "", hasBreak: false });
+    const { texts, added } = splitIntoPieces(
       instructions,
       given,
       pieces.map(({ text }) => countLines(text)),
     );
-    for (const [i, { index, isLast }] of pieces.entries()) {
+    for (const [i, { index, hasBreak }] of pieces.entries()) {
       const text = texts[i] as string;
-      parts[index] = { ...parts[index], text: isLast ? text : text.replace(/\n$/, "") } as Part;
+      parts[index] = { ...parts[index], text: hasBreak ? text.replace(/\n$/, "") : text } as Part;
     }
     // What a hook adds at the end must not move whenever the conversation gains a system message.
     const end = endOfLeading(parts);
@@ -30,11 +30,12 @@ export function placeInstructions(system: readonly Part[], own: string, instruct
 
 const isEmpty = (part: Part | undefined): boolean => part?.type === "text" && part.text === "";
 
-/** A text of the instructions. Unless it `isLast` or its message goes on, it ends in the blank line that follows that. */
+/** One part's text within the instructions. Pieces are joined by a line break. */
 interface Piece {
   index: number;
   text: string;
-  isLast: boolean;
+  /** Another message follows, so `text` has an extra line break, which makes the blank line between the two. */
+  hasBreak: boolean;
 }
 
 function piecesOf(parts: readonly Part[]): Piece[] {
@@ -44,8 +45,8 @@ function piecesOf(parts: readonly Part[]): Piece[] {
     isApart ||= part.native?.message !== undefined || part.native?.isContent === false;
     if (part.type !== "text" || (index === 0 && part.text === "")) continue;
     const last = pieces.at(-1);
-    if (last && isApart) Object.assign(last, { text: `${last.text}\n`, isLast: false });
-    pieces.push({ index, text: part.text, isLast: true });
+    if (last && isApart) Object.assign(last, { text: `${last.text}\n`, hasBreak: true });
+    pieces.push({ index, text: part.text, hasBreak: false });
     isApart = false;
   }
   return pieces;
@@ -63,10 +64,10 @@ function endOfLeading(parts: readonly Part[]): number {
 
 /**
  * Cuts `text` where `given`, from which it was made, is cut into pieces of these numbers of lines. A mask keeps the number of
- * lines. If another hook has not, they are taken to have come or gone in one place: where that leaves the most lines
- * facing their equals. `added` is what follows the end of the last piece.
+ * lines. If another hook has changed it, lines are taken to have been added or removed in one place: the one that leaves the
+ * most lines unchanged. `added` is what follows the end of the last piece.
  */
-function splitLike(text: string, given: string, counts: readonly number[]): { texts: string[]; added: string } {
+function splitIntoPieces(text: string, given: string, counts: readonly number[]): { texts: string[]; added: string } {
   const [lines, old] = [text.split("\n"), given.split("\n")];
   const more = lines.length - old.length;
   const last = Math.min(lines.length, old.length);

@@ -18,7 +18,7 @@ export class NativeCall {
   readonly #run: ActiveRun;
   readonly #plan: NativePlan;
   /** The names of calls in the history to tools that no one has declared. */
-  readonly #strays = new Set<string>();
+  readonly #undeclared = new Set<string>();
   readonly #seen = new Set<string>();
   /** What this server once sealed for the caller, and what each holds. Undefined if it will not open. */
   readonly #sealed = new Map<string, string | undefined>();
@@ -61,7 +61,7 @@ export class NativeCall {
     const defined = new Set(state.plan.callerTools.map(({ name }) => name));
     for (const message of messages) {
       if (message.role === "tool" && !defined.has(message.name) && !agent.tools.has(message.name)) {
-        this.#strays.add(message.name);
+        this.#undeclared.add(message.name);
         visit(message.name, "id", "name");
       }
     }
@@ -78,7 +78,8 @@ export class NativeCall {
       fields = (yield* mapFields(fields, { ...visitor, skips: this.#isDefinition })) ?? {};
       system = yield* mapParts(system, visitor);
       messages = yield* mapEach(messages, (message) => mapMessage(message, visitor));
-      if (this.#strays.size > 0) messages = yield* mapInSteps(messages, (message) => this.#renamed(message, visitor));
+      if (this.#undeclared.size > 0)
+        messages = yield* mapInSteps(messages, (message) => this.#renamed(message, visitor));
     }
     const [before, after] = [flatten(asked), flatten(request)];
     const changed = Object.keys({ ...before, ...after }).filter((key) => !sameJson(before[key], after[key]));
@@ -88,7 +89,7 @@ export class NativeCall {
 
   #renamed(message: ModelMessage, { visit }: FieldVisitor): ModelMessage {
     const rename = <T extends { name: string }>(call: T): T =>
-      this.#strays.has(call.name) ? { ...call, name: visit(call.name, "id", "name") } : call;
+      this.#undeclared.has(call.name) ? { ...call, name: visit(call.name, "id", "name") } : call;
     if (message.role === "tool") return withParts(rename(message), givenParts(message));
     return message.toolCalls ? rewriteMessage(message, { toolCalls: message.toolCalls.map(rename) }) : message;
   }

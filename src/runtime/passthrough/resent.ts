@@ -22,7 +22,7 @@ export function keyOfWait(
   return fingerprint([agent, user, opening, callId]);
 }
 
-export interface Resent {
+interface Resent {
   /** The whole history, as the hooks have left it. */
   input: readonly InputMessage[];
   /** How many messages at its end are the last response. */

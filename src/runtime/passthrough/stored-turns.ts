@@ -53,7 +53,7 @@ export async function keepTurns(run: ActiveRun, hasFailed: boolean): Promise<voi
 
 const providerOf = ({ agent, state }: ActiveRun) => modelOf(agent, state.plan).provider ?? null;
 
-/** Like the items, these leave out an answer that a hook took back, and what it told the model of that. */
+/** Like the items, these leave out an answer that a hook rejected, and the hook's feedback to the model. */
 function turnsToKeep({ state, exit }: ActiveRun): Turn[] {
   const isCallers = ({ sent, through, summary }: Turn) => sent !== undefined || through !== undefined || summary;
   const turns = state.turns.filter((turn) => isCallers(turn) || turn.published?.length || isOnlyOpaque(turn));

@@ -15,6 +15,10 @@ const partsIn = (messages: readonly object[]) => messages.flatMap((message) => g
 
 const placesOf = (parts: readonly Part[]) => parts.flatMap(({ native }) => native?.at ?? []);
 
+const callsIn = (message: ModelMessage | undefined) => partsOfType((message && givenParts(message)) ?? [], "call");
+
+const wireIdOf = ({ native }: Part) => String(native?.fields.call_id ?? native?.fields.id);
+
 /** Whether a request held any of this turn. */
 export const isPlaced = ({ messages }: { messages: readonly object[] }): boolean =>
   placesOf(partsIn(messages)).length > 0;
@@ -46,8 +50,7 @@ export async function takeResults(
  */
 export function withAnswers(stored: readonly Turn[], own: readonly Turn[], isBranch: boolean): Turn[] {
   const [reply, ...results] = own[0]?.messages ?? [];
-  const sentCalls = partsOfType((reply && givenParts(reply)) ?? [], "call");
-  const sentIds = sentCalls.map(({ native }) => String(native?.fields.call_id ?? native?.fields.id));
+  const sentIds = callsIn(reply).map(wireIdOf);
   const hasAll = (ids: object) => sentIds.every((id) => Object.hasOwn(ids, id));
   const index = sentIds.length > 0 ? stored.findLastIndex((turn) => hasAll(idsOf(turn))) : -1;
   const turn = stored[index];
@@ -66,11 +69,7 @@ export function withAnswers(stored: readonly Turn[], own: readonly Turn[], isBra
 
 /** A turn that the caller has sent back has the caller's ids in its parts. */
 function idsOf({ shownIds, messages }: Turn): Record<string, string> {
-  const calls = shownIds ? [] : partsOfType(partsIn(messages.slice(0, 1)), "call");
-  return (
-    shownIds ??
-    Object.fromEntries(calls.map(({ call, native }) => [native?.fields.call_id ?? native?.fields.id, call.callId]))
-  );
+  return shownIds ?? Object.fromEntries(callsIn(messages[0]).map((part) => [wireIdOf(part), part.call.callId]));
 }
 
 /** Numbers the request's `own` messages after the others, and takes the stale cache marks off those. It changes the plan too. */
@@ -99,10 +98,9 @@ export function* fitToRequest(run: ActiveRun, turns: readonly Turn[], own: Reado
 }
 
 function rangeOf(parts: readonly Part[]): { first: number; last: number } {
-  const range = { first: Infinity, last: -Infinity };
-  for (const at of placesOf(parts))
-    Object.assign(range, { first: Math.min(range.first, at), last: Math.max(range.last, at) });
-  return range;
+  let [first, last] = [Infinity, -Infinity];
+  for (const at of placesOf(parts)) [first, last] = [Math.min(first, at), Math.max(last, at)];
+  return { first, last };
 }
 
 function moved(part: Part, shift: number): Part {
@@ -114,8 +112,8 @@ function moved(part: Part, shift: number): Part {
 const MAX_MARKS = 4;
 
 /**
- * The parts whose cache marks must go. The latest stay while the request's own leave room, unless they last for another time
- * than those: marks must be in the order of that.
+ * The earlier parts whose cache marks must go. The latest marks stay, as many as the request's own leave room for. One with
+ * a different `ttl` goes too, since the provider demands that marks be ordered by that.
  */
 function* staleMarks(earlier: readonly Part[], own: readonly Part[], fields: JsonObject): Steps<Set<Part>> {
   const marksOf = ({ native }: Part) => [...marksIn(native?.fields), ...marksIn(native?.message)];
