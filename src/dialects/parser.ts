@@ -182,9 +182,10 @@ function* readField(
     case "honoured": {
       if (!context.takes(field.word, name)) return undefined;
       // A value that hookline cannot read, such as a new kind of format, is the provider's to judge.
-      if (context.isNative && !(yield* safeParseInSteps(field.schema, value)).success) return undefined;
-      const options = yield* readAllAt(name, field.schema, value);
-      for (const key of Object.keys(options.settings ?? {})) context.settingNames.set(key, name);
+      const options = context.isNative
+        ? (yield* safeParseInSteps(field.schema, value)).data
+        : yield* readAllAt(name, field.schema, value);
+      for (const key in options?.settings) context.settingNames.set(key, name);
       return options;
     }
     case "nested":

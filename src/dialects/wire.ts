@@ -221,8 +221,10 @@ export function keepsShape({ status, output, native }: PartOf<"result">, key: st
 export function resultFields(result: PartOf<"result">, key: string, textType: string, files: Fields[]): Fields {
   const { fields = {}, slots = [] } = result.native ?? {};
   const text = jsonText(result.output);
+  const hasShape = keepsShape(result, key);
+  if (!hasShape && files.length === 0) return { ...fields, [key]: text };
   const added = text.trim() ? [{ type: textType, text }] : [];
-  if (!keepsShape(result, key)) return { ...fields, [key]: files.length > 0 ? [...added, ...files] : text };
+  if (!hasShape) return { ...fields, [key]: [...added, ...files] };
   const filled = withText(fields, slots, text);
   const content = filled[key];
   if (!Array.isArray(content)) return filled;

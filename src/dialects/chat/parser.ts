@@ -114,7 +114,8 @@ export function* parseChat(body: ChatRequest, context: ParseContext): Steps<Pars
   };
 }
 
-const Calls = z.array(z.looseObject({ type: z.string().optional() })).max(1000);
+/** `checkAllAt` keeps the calls as they were sent, so zod need not copy their other fields. */
+const Calls = z.array(z.object({ type: z.string().optional() })).max(1000);
 const FunctionCall = z.object({
   id: z.string(),
   function: z.object({ name: z.string(), arguments: z.string().default("") }),

@@ -38,10 +38,12 @@ export class NativeCall {
   }
 
   *#collect(messages: readonly ModelMessage[]): Steps<void> {
+    const { agent, hooks, state } = this.#run;
+    const isRead = hooks.has("aroundModel");
     const visit: FieldVisitor["visit"] = (text, kind, label) => {
       if (kind === "bytes" || kind === "link") this.extras.files++;
       if ((kind === "id" || kind === "token") && isSealedToken(text)) this.#sealed.set(text, undefined);
-      if (kind !== "token" && kind !== "bytes") {
+      if (isRead && kind !== "token" && kind !== "bytes") {
         const { size } = this.#seen;
         if (this.#seen.add(textKey(text, label)).size > size)
           this.extras.texts.push(label ? { text, label } : { text });
@@ -57,7 +59,6 @@ export class NativeCall {
       }
     }
     // A call's name is the caller's text like any other, unless a tool's definition has it too.
-    const { agent, state } = this.#run;
     const defined = new Set(state.plan.callerTools.map(({ name }) => name));
     for (const message of messages) {
       if (message.role === "tool" && !defined.has(message.name) && !agent.tools.has(message.name)) {
