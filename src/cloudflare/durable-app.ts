@@ -1,8 +1,9 @@
 import type { Hono } from "hono";
-import { type Auth, type CheckedConfig, type Config, readConfig } from "../runtime/config/config.ts";
+import { type CheckedConfig, type Config, readConfig } from "../runtime/config/config.ts";
 import { createLog } from "../runtime/process/log.ts";
 import { createRuntime, refusalOf } from "../runtime/runtime.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
+import type { Auth } from "../schema/scope.ts";
 import { addGuards, addRoutes, createRouter } from "../server/app.ts";
 import { type Authenticate, createAuthenticator } from "../server/auth.ts";
 import type { Env } from "../server/env.ts";

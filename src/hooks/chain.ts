@@ -105,3 +105,6 @@ function modesOf(hook: Hook, point: Point): readonly Mode[] {
 function table<Key extends string, Value>(keys: readonly Key[], value: (key: Key) => Value): Record<Key, Value> {
   return Object.fromEntries(keys.map((key) => [key, value(key)])) as Record<Key, Value>;
 }
+
+/** A mask hides what it finds from the model, and puts it back in the reply. */
+export const isMask = (hook: Hook): boolean => Boolean(hook.aroundModel && hook.findSecrets);

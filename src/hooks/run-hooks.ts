@@ -2,7 +2,7 @@ import type { EventType } from "../schema/events.ts";
 import { copy, toJson } from "../schema/json.ts";
 import type { HookTrace } from "../schema/trace.ts";
 import type { Chain, Link } from "./chain.ts";
-import { isEnforced, matchesTool } from "./chain.ts";
+import { isEnforced, isExitPoint, matchesTool } from "./chain.ts";
 import { parseVerdict } from "./dispatch.ts";
 import type { HookFailure } from "./errors.ts";
 import type { HandlerHost, Ruling, RunFacts, StateHolder } from "./handler.ts";
@@ -34,13 +34,15 @@ export class RunHooks implements HandlerHost {
   readonly sentTexts: HookContext["sentTexts"];
   readonly hasTranscript: boolean;
   readonly keys: HandlerHost["keys"];
+  /** Whether an enforced `onText` has failed, and whether that or an enforced `onEvent` has. */
+  hasFilterFailed = false;
+  hasExitFailed = false;
   readonly #options: RunHooksOptions;
   readonly #points: Chain["points"]["stream"];
   readonly #events: Chain["events"]["stream"];
   readonly #handlers: (Handler | undefined)[];
   readonly #trace: HookTrace[];
   #states: Map<string, StateHolder> | undefined;
-  #failedPoints: Set<Point> | undefined;
   #backlogs: Map<Hook, Backlog> | undefined;
 
   constructor(options: RunHooksOptions) {
@@ -125,12 +127,11 @@ export class RunHooks implements HandlerHost {
     for (const handler of this.#handlers) if (handler) Object.assign(handler.ctx, changes);
   }
 
-  hasFailed(point: Point): boolean {
-    return this.#failedPoints?.has(point) ?? false;
-  }
-
   failed(handler: Handler, failure: HookFailure): void {
-    if (handler.isEnforced) this.#failedPoints = new Set(this.#failedPoints).add(failure.point);
+    if (handler.isEnforced) {
+      this.hasFilterFailed ||= failure.point === "onText";
+      this.hasExitFailed ||= isExitPoint(failure.point);
+    }
     this.#options.onFailure(handler, failure);
   }
 

@@ -120,7 +120,7 @@ export interface AgentOutline {
   /** Whether the hook is one of this agent's. If not, it may still guard the agent as a sub-agent. */
   readonly hasHook: boolean;
   /** Whether one of this agent's hooks has `confines`. */
-  readonly isConfined: boolean;
+  readonly confined: boolean;
   /** Whether it runs only as a sub-agent. */
   readonly internal: boolean;
   /** Whether callers may bring tools of their own, whose names are not known yet. */

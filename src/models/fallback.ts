@@ -38,7 +38,7 @@ export function fallback(models: readonly Model[]): Model {
     name,
     ...(provider && { provider }),
     ...(protocol && { protocol }),
-    standsFor: [...models],
+    delegates: [...models],
     unusedSettings,
     refusedSettings: (settings) => first.refusedSettings?.(settings) ?? [],
     takesFile: (mediaType) => choices.some(({ model }) => model.takesFile?.(mediaType) ?? true),

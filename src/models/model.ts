@@ -14,9 +14,9 @@ export interface Model {
   /** What it costs, if its provider does not say. Without this, it is looked up in the price list. */
   readonly price?: Price;
   /** The URL of its API, by which the price list knows whose prices apply. */
-  readonly servedAt?: string;
+  readonly apiUrl?: string;
   /** The models that it passes its calls to, each of which has a price of its own. */
-  readonly standsFor?: readonly Model[];
+  readonly delegates?: readonly Model[];
   /** The wire format that it speaks to its provider, if that is one which the gateway serves. */
   readonly protocol?: Protocol;
   /** The settings that its protocol has no field for. A caller who sends one is told. */
@@ -45,7 +45,7 @@ export interface Price {
 }
 
 /** What a call is counted and priced by. */
-export type ModelInUse = Pick<Model, "name" | "provider" | "price" | "servedAt" | "standsFor">;
+export type ModelInUse = Pick<Model, "name" | "provider" | "price" | "apiUrl" | "delegates">;
 
 export function isModel(value: unknown): value is Model {
   return isRecord(value) && typeof value.name === "string" && typeof value.stream === "function";

@@ -123,7 +123,7 @@ function nativeModel(given: OpenAICompatibleOptions, protocol: Protocol): Model 
     provider: provider ?? protocol.owner,
     ...(price && { price }),
     // Without the query, which may hold a key.
-    servedAt: endpoint.url.origin + endpoint.url.pathname,
+    apiUrl: endpoint.url.origin + endpoint.url.pathname,
     protocol: protocol.name,
     unusedSettings: protocol.unusedSettings,
     refusedSettings: (settings) => endpoint.refused.among(settings),

@@ -23,7 +23,7 @@ const priceOf = ({ price }: ModelInUse): Price | undefined => (price ? PriceShap
 export function priceWarnings(model: ModelInUse): string[] {
   const warning = `the model "${model.name}" has a price that is not { input, output, cachedInput?, cacheWrite? } in numbers, so that is not used`;
   const own = model.price === undefined || priceOf(model) ? [] : [warning];
-  return [...own, ...(model.standsFor?.flatMap(priceWarnings) ?? [])];
+  return [...own, ...(model.delegates?.flatMap(priceWarnings) ?? [])];
 }
 
 /** A model that is called in another's name has that one's price, unless it has its own. */
@@ -33,7 +33,7 @@ export function calledBy(outer: ModelInUse, inner: ModelInUse): ModelInUse {
 
 /** A model that stands for others is taken to call the first of them, until it says otherwise. */
 export function firstCalled(model: ModelInUse): ModelInUse {
-  const first = model.standsFor?.[0];
+  const first = model.delegates?.[0];
   return first ? calledBy(model, firstCalled(first)) : model;
 }
 
@@ -51,7 +51,7 @@ export function withCost(usage: Usage, model: ModelInUse): Usage {
 /** Why `limits.costPerDay` refuses a model, if it does. The list must have been loaded if the model needs it. */
 export function missingPrice(model: ModelInUse): string | undefined {
   if (priceOf(model)) return undefined;
-  if (model.standsFor?.length) return model.standsFor.map(missingPrice).find(Boolean);
+  if (model.delegates?.length) return model.delegates.map(missingPrice).find(Boolean);
   if (listingOf(model)) return undefined;
   return `the model "${model.name}" has no price, which limits.costPerDay needs; give it price: { input, output }, in US dollars for a million tokens`;
 }
@@ -81,7 +81,7 @@ export const loadPriceList: () => Promise<void> = lazy(async () => {
 
 /** Whether the list must be loaded before this model is called. */
 export function needsPriceList(model: ModelInUse): boolean {
-  return !list && !priceOf(model) && (model.standsFor?.some(needsPriceList) ?? mayBeListed(model));
+  return !list && !priceOf(model) && (model.delegates?.some(needsPriceList) ?? mayBeListed(model));
 }
 
 /** The names whose maker the list can tell with no host to go by. A test holds this against the list. */
@@ -92,8 +92,8 @@ const FAMILIES =
 const isKnownName = (name: string): boolean => FAMILIES.test(name) && !name.includes(":");
 
 /** Every host in the list is reached by HTTPS. */
-function mayBeListed({ name, provider, servedAt }: ModelInUse): boolean {
-  return (servedAt === undefined ? provider !== undefined : servedAt.startsWith("https:")) || isKnownName(name);
+function mayBeListed({ name, provider, apiUrl }: ModelInUse): boolean {
+  return (apiUrl === undefined ? provider !== undefined : apiUrl.startsWith("https:")) || isKnownName(name);
 }
 
 /** A model's name in the list, and its provider with no other model, so that a call's price takes no search. */
@@ -123,9 +123,9 @@ const LIST_IDS = new Map([
 
 /** A host that the list knows has its own prices. Any other is taken to be a proxy for the model's maker. */
 function findListing({ calcPrice, findProvider }: NonNullable<typeof list>, model: ModelInUse): Listing | null {
-  const { name, provider, servedAt } = model;
+  const { name, provider, apiUrl } = model;
   const by = (providerId: string | undefined) => (providerId ? calcPrice({}, name, { providerId }) : null);
-  const host = servedAt && findProvider({ providerApiUrl: servedAt });
+  const host = apiUrl && findProvider({ providerApiUrl: apiUrl });
   // As `litellm`, the list goes by the name, which may begin with its maker's, as `openai/gpt-4o` does.
   const found = host
     ? by(host.id)

@@ -2,7 +2,7 @@ import { isEnforced } from "../hooks/chain.ts";
 import type { Auth } from "../hooks/types.ts";
 import type { Model } from "../models/model.ts";
 import { missingPrice } from "../models/prices.ts";
-import { Refusal, wrongField } from "../schema/errors.ts";
+import { wrongField } from "../schema/errors.ts";
 import type { ModelSettings } from "../schema/messages.ts";
 import type { RunRequest } from "../schema/requests.ts";
 import { inputMessages } from "../schema/requests.ts";
@@ -21,7 +21,7 @@ import { modelOf, nativeFor, planFor, type Route } from "./run/plan.ts";
 import { ActiveRun, RunCore } from "./run/run.ts";
 import type { Sent } from "./run/sent.ts";
 import type { Start, Started } from "./run/start.ts";
-import { beforeInbound, createRun } from "./run/start.ts";
+import { beforeInbound, createRun, keyMismatch } from "./run/start.ts";
 import { initialState, type Plan } from "./run/state.ts";
 import type { Services } from "./services.ts";
 
@@ -73,8 +73,7 @@ export async function start(services: Services, body: RunRequest, starter: Start
   if (first) await admitRepeat(services, prepared, first);
   const started = first || (await (resent ? continueOrCreate(services, prepared, body) : create(services, prepared)));
   if (started instanceof ActiveRun) return driverHandle(started);
-  if (started.idempotency?.fingerprint !== idempotency?.fingerprint)
-    throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
+  if (started.idempotency?.fingerprint !== idempotency?.fingerprint) throw keyMismatch();
   if (!hasStoredAnswer(started.run)) throw noTranscript();
   if (resent) return (await replay()).replayHandle(services, started);
   return { ...followerHandle(services, started, 0), isJoined: "isJoined" in started };

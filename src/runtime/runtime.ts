@@ -49,7 +49,6 @@ import type { RunHints } from "./run/state.ts";
 import { Sealer } from "./seal.ts";
 import type { Services } from "./services.ts";
 import {
-  exportUser,
   fileReader,
   itemGroups,
   madeItems,
@@ -288,9 +287,9 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
       return store.audit(scope.tenant, query);
     },
     usage: (scope, query) => store.usage(scope, query),
-    exportUser(scope, user) {
+    async *exportUser(scope, user) {
       requireUser(scope, user);
-      return exportUser(store, scope.tenant, user);
+      yield* (await import("./threads/export.ts")).exportUser(store, scope.tenant, user);
     },
     async eraseUser(scope, user) {
       requireUser(scope, user);

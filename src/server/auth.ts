@@ -1,7 +1,8 @@
-import type { Auth, Config } from "../runtime/config/config.ts";
+import type { Config } from "../runtime/config/config.ts";
 import { copyClaims, type Identity, type Tenant, TenantShape } from "../runtime/config/identity.ts";
 import { createLog, type Log } from "../runtime/process/log.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
+import type { Auth } from "../schema/scope.ts";
 import { Role } from "../schema/terms.ts";
 import type { Awaitable } from "../util/async.ts";
 

@@ -1,5 +1,5 @@
-import type { Auth } from "../runtime/config/config.ts";
 import type { Refusal } from "../schema/errors.ts";
+import type { Auth } from "../schema/scope.ts";
 
 /** Hono's environment for these routes: what a handler has besides the request itself. */
 export interface Env {

@@ -177,7 +177,7 @@ describe("the price list", () => {
         const { cost = Number.NaN } = withCost(usage, { name, provider });
         if (!(Math.abs(cost - listed.total_price) < 1e-9)) wrong.push(`${provider} ${name}`);
         const isByName = !name.includes(":") && findProvider({ modelId: name })?.id === provider;
-        if (isByName && withCost(usage, { name, servedAt: "http://127.0.0.1/v1" }).cost !== cost) wrong.push(name);
+        if (isByName && withCost(usage, { name, apiUrl: "http://127.0.0.1/v1" }).cost !== cost) wrong.push(name);
       }
     }
     expect(wrong).toEqual([]);

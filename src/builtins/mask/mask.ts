@@ -166,7 +166,7 @@ function isExposed(
 ): boolean {
   const isMasked = inheritsMask || agent.hasHook;
   const visit = `${agent.name} ${isMasked}`;
-  if (agent.isConfined || seen.has(visit)) return false;
+  if (agent.confined || seen.has(visit)) return false;
   seen.add(visit);
   if (isMasked && agent.acceptsTools) return true;
   return agent.tools.some((tool) => {

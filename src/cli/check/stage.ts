@@ -2,7 +2,7 @@
 
 import { format } from "node:util";
 import * as z from "zod";
-import { isEnforced } from "../../hooks/chain.ts";
+import { isEnforced, isMask } from "../../hooks/chain.ts";
 import type { Model, ToolSpec } from "../../models/model.ts";
 import { agentTool, subAgentOf } from "../../runtime/config/agent-tool.ts";
 import type { Agent, Agents } from "../../runtime/config/agents.ts";
@@ -59,7 +59,7 @@ export function reachableFrom(root: Agent, agents: Agents): Target[] {
 /** Whether the target's provider is meant to be kept from secrets, by a `mask` of its own or one that it inherits. */
 export function isMasked({ agent, via }: Target): boolean {
   return [agent, ...via.map((hop) => hop.agent)].some(({ chain }) =>
-    chain.hooks.some((hook) => isEnforced(hook) && hook.aroundModel && hook.findSecrets),
+    chain.hooks.some((hook) => isEnforced(hook) && isMask(hook)),
   );
 }
 

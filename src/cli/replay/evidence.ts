@@ -1,6 +1,7 @@
 // A hook's verdict in a replay counts only if the hook had what it would have had in the run. What was stored has passed
 // the old hooks, and some of what they read was never stored. This file says where that is so.
 
+import { isMask } from "../../hooks/chain.ts";
 import type { Channel, Hook, Point } from "../../hooks/types.ts";
 import type { Agent } from "../../runtime/config/agents.ts";
 import type { AuditAction, AuditEntry } from "../../schema/audit.ts";
@@ -69,9 +70,6 @@ export const withoutMarks = <T>(value: T): T => mapText(value, (text) => text.re
 export const withOnlyMarks = <T>(value: T): T => mapText(value, (text) => text.match(MARKS)?.join(" ") ?? text) as T;
 
 const hasMark = (value: unknown): boolean => hasText(value, (text) => text.search(MARKS) >= 0);
-
-/** A mask puts back what it took out, so what was stored is as the other hooks saw it. */
-export const isMask = (hook: Hook): boolean => Boolean(hook.aroundModel && hook.findSecrets);
 
 /**
  * What one stored run can prove, and which of the replay's verdicts on it have been left out. Each `of…` method gives

@@ -7,7 +7,7 @@ import { filterForLog } from "../../hooks/text-filters.ts";
 import type { Auth, Hook, HookContext, HookEvent, NextModelCall } from "../../hooks/types.ts";
 import type { Model, ModelEvent, ModelRequest } from "../../models/model.ts";
 import { runCalls } from "../../runtime/calls/calls.ts";
-import { type Agent, under } from "../../runtime/config/agents.ts";
+import { type Agent, asSubAgentOf } from "../../runtime/config/agents.ts";
 import { ModelTable } from "../../runtime/config/model-table.ts";
 import { messagesOf, toTurns } from "../../runtime/entrance/history.ts";
 import { joinId, packInput } from "../../runtime/join/offer.ts";
@@ -423,7 +423,7 @@ export class Playback {
     const isPlayable = subAgent && !subAgent.isUnlogged && !(subAgent.isAborted && subAgent.run.items.length === 0);
     const agent = isPlayable && services.agents.get(subAgent.run.agent);
     if (agent) {
-      await new Playback(this.#thread, subAgent, under(this.agent, agent), this).play(noHistory());
+      await new Playback(this.#thread, subAgent, asSubAgentOf(this.agent, agent), this).play(noHistory());
       this.#run?.meter.addSubAgent(subAgent.run.usage);
     } else if (subAgent) doubts.hasLostCalls = true;
     // Hooks emit their own events again.

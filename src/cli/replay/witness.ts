@@ -1,7 +1,7 @@
 // Stands between the runtime and each of the module's hooks. If what a hook has read puts its verdict in doubt, the
 // runtime is given the hook's stored verdict in its place, so that the run keeps its course.
 
-import { isEnforced, isObserver, POINTS } from "../../hooks/chain.ts";
+import { isEnforced, isMask, isObserver, POINTS } from "../../hooks/chain.ts";
 import type {
   Block,
   Hook,
@@ -19,7 +19,7 @@ import { isRecord, sameJson } from "../../schema/json.ts";
 import { type Input, inputMessages, type RunRequest } from "../../schema/requests.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
 import { andThen } from "../../util/async.ts";
-import { isMask, withOnlyMarks, withoutMarks } from "./evidence.ts";
+import { withOnlyMarks, withoutMarks } from "./evidence.ts";
 import { HookCall, watchContext, watchFields } from "./hook-call.ts";
 import { type Verdict, verdictsOn } from "./recording.ts";
 

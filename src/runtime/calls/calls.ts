@@ -13,7 +13,7 @@ import { nestsDeeperInSteps, slicedIfHeavy, toJsonInSteps } from "../../util/lar
 import { createPacer, inSlices, type Steps } from "../../util/pace.ts";
 import { contentOf, isInstance, messageOf } from "../../util/thrown.ts";
 import { type DelegatingContext, onlyDelegates, SUB_AGENT } from "../config/agent-tool.ts";
-import { type Agent, under } from "../config/agents.ts";
+import { type Agent, asSubAgentOf } from "../config/agents.ts";
 import { CUT_MARGIN, cutResult } from "../cut.ts";
 import { withEdit } from "../entrance/history.ts";
 import type { Exit } from "../exit/exit.ts";
@@ -284,7 +284,7 @@ async function runSubAgent(
   const { callId, started } = call;
   const { agentDepth } = services.limits;
   if (run.depth >= agentDepth) throw new Error(`Sub-agents may go no deeper than agentDepth (${agentDepth}).`);
-  const agent = under(run.agent, services.agents.get(name) as Agent);
+  const agent = asSubAgentOf(run.agent, services.agents.get(name) as Agent);
   const request = { agent: name, input: task, metadata: copy(state.metadata) };
   const parent = { run, asShown: asParentShowed(exit, callId, task) };
   const start = { agent, request, auth: state.auth, headers: new Headers(), mode: record.run.mode, parent, signal };

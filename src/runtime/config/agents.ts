@@ -70,7 +70,7 @@ function callCheckAgents(agents: readonly Agent[]): string[] {
       agents.map(({ name, chain, internal = false, accepts, tools, toolSpecs }) => ({
         name,
         hasHook: chain.hooks.includes(hook),
-        isConfined: chain.hooks.some((one) => one.confines && isEnforced(one)),
+        confined: chain.hooks.some((one) => one.confines && isEnforced(one)),
         internal,
         acceptsTools: accepts.includes("tools"),
         tools: toolSpecs.map((spec) => ({ ...spec, agent: subAgentOf(tools.get(spec.name) as AnyTool) })),
@@ -141,7 +141,7 @@ export function findAgent(agents: Agents, name: string | undefined): Agent {
 const subAgents = new WeakMap<Chain, Map<Agent, Agent>>();
 
 /** `agent` as a sub-agent of `parent`: the parent's hooks guard it too, before its own. */
-export function under(parent: Agent, agent: Agent): Agent {
+export function asSubAgentOf(parent: Agent, agent: Agent): Agent {
   const known = subAgents.get(parent.chain) ?? new Map<Agent, Agent>();
   subAgents.set(parent.chain, known);
   const built = known.get(agent) ?? { ...agent, chain: buildChain(inherit(parent.chain.hooks, agent)) };

@@ -53,8 +53,6 @@ export const Limits = z.strictObject({
 });
 export type Limits = z.infer<typeof Limits>;
 
-export type { Auth } from "../../hooks/types.ts";
-
 export interface Config {
   agents: Record<string, AgentConfig>;
   /** For every agent, before its own. */

@@ -101,7 +101,7 @@ function asReplying(model: Embedder, { input: sent, format }: EmbeddingJob, embe
     name: used.name,
     provider: used.provider,
     price: used.price,
-    servedAt: used.servedAt,
+    apiUrl: used.apiUrl,
     async *stream({ messages, embeddingFields, signal, maxFrameBytes, monitor, caller }) {
       const texts = textsOf(messages, [sent].flat().length);
       const input = typeof sent === "string" ? (texts[0] as string) : texts;

@@ -84,13 +84,13 @@ export class Exit {
 
   /** Gives the last event as published, or null if it was suppressed. Throws if the run has aborted. */
   publish<Event extends RunEvent>(events: readonly Event[]): Awaitable<Event | null> {
-    return this.#filters.pass(() => events, this.#signal);
+    return this.#filters.pass(events, this.#signal);
   }
 
   /** For what may still be said once the run has aborted. Gives null if it was not published, and never rejects. */
   async publishLate<Event extends RunEvent>(event: Event, stale?: () => boolean): Promise<Event | null> {
     try {
-      return await this.#filters.pass(() => (stale?.() ? [] : [event]));
+      return await this.#filters.pass([event], undefined, stale);
     } catch {
       return null;
     }

@@ -31,6 +31,7 @@ export interface FilterChainOptions {
 /** Passes events through the text filters and then `onEvent`, one at a time, whoever publishes them. */
 export class FilterChain {
   readonly #options: FilterChainOptions;
+  readonly #hooks: RunHooks;
   readonly #filters: readonly Handler[];
   #reply: ReplyFilter | BlockFilter | undefined;
   #hasBlocks = false;
@@ -39,13 +40,21 @@ export class FilterChain {
 
   constructor(options: FilterChainOptions) {
     this.#options = options;
-    this.#filters = options.core.hooks.at("onText");
+    this.#hooks = options.core.hooks;
+    this.#filters = this.#hooks.at("onText");
     if (this.#filters.length > 0) this.#reply = new ReplyFilter(this.#filters, (event) => this.#pass(event));
   }
 
-  /** Gives the last event as published, or null if it was suppressed. Throws if `signal` is or becomes aborted. */
-  pass<Event extends RunEvent>(events: () => readonly Event[], signal?: AbortSignal): Awaitable<Event | null> {
-    return this.#mutex.take(() => this.#passAll(events(), signal));
+  /**
+   * Gives the last event as published, or null if it was suppressed. Throws if `signal` is or becomes aborted. The events
+   * are dropped if they are `stale` by the time their turn comes.
+   */
+  pass<Event extends RunEvent>(
+    events: readonly Event[],
+    signal?: AbortSignal,
+    stale?: () => boolean,
+  ): Awaitable<Event | null> {
+    return this.#mutex.take(() => (stale?.() ? null : this.#passAll(events, signal)));
   }
 
   /** Passes a typed answer as one delta. The filters see its strings decoded, so what comes out is still JSON. */
@@ -84,8 +93,7 @@ export class FilterChain {
 
   /** Nothing passes once the run is over, or one of the chain's own hooks has failed. */
   get #isShut(): boolean {
-    const { hooks } = this.#options.core;
-    return this.#shut || hooks.hasFailed("onText") || hooks.hasFailed("onEvent");
+    return this.#shut || this.#hooks.hasExitFailed;
   }
 
   /** A plain loop, which turns async only where a hook returns a promise. */
@@ -158,13 +166,13 @@ export class FilterChain {
 
   #pass(event: RunEvent, raw: RunEvent = event): Awaitable<RunEvent | null> {
     if (this.#isShut) return null;
-    const passed = passEvent(this.#options.core.hooks, event);
+    const passed = passEvent(this.#hooks, event);
     return isPromise(passed) ? this.#reportLater(raw, passed) : this.#report(raw, passed);
   }
 
   #report(raw: RunEvent, passed: HookEvent | null): Awaitable<RunEvent | null> {
     if (this.#isShut) return null;
-    let event = passed && (isDelta(passed) ? passed : reconcile(this.#options.core.hooks, passed, raw));
+    let event = passed && (isDelta(passed) ? passed : reconcile(this.#hooks, passed, raw));
     // Like an id, it ties frames to one another, so no hook may change it. Without it, a cut reply would seem to stand.
     if (raw.type === "run.resumed") event = raw;
     const recording = this.#options.onPassed(raw, event);
@@ -181,7 +189,8 @@ const after = <T>(pending: Promise<void>, value: T): Promise<T> => pending.then(
 
 /**
  * Filters every field of an event that a model, a tool or a hook supplied. Deltas are filtered as they stream,
- * `output` and `object` are made of them, and joined input was filtered before it was taken. With no `default`, a new type of event cannot be added without a decision here.
+ * `output` and `object` are made of them, and joined input was filtered before it was taken. The switch has no `default`,
+ * so a new type of event cannot be added without a decision here.
  */
 async function filterEvent(core: RunCore, event: RunEvent): Promise<RunEvent> {
   const filters = core.hooks.at("onText");

@@ -16,8 +16,7 @@ import { deferredResult } from "../calls/gate.ts";
 import { storedResult } from "../entrance/history.ts";
 import type { Outcome } from "../loop/loop.ts";
 import { acquireRun } from "../process/acquire.ts";
-import { CheckpointLog } from "../run/checkpoint-log.ts";
-import { firstSnapshot } from "../run/checkpointer.ts";
+import { beginLog } from "../run/checkpoint-log.ts";
 import { drive } from "../run/ending.ts";
 import { resolvePlan } from "../run/plan.ts";
 import { ActiveRun, RunCore } from "../run/run.ts";
@@ -54,8 +53,7 @@ export async function defer(parent: ActiveRun, call: StepCall, asked: PendingApp
 
   const core = new RunCore(services, agent, record, state);
   await core.threadState.load();
-  const checkpoints = new CheckpointLog(services, record.run);
-  const checkpoint = await checkpoints.begin(firstSnapshot(core, record));
+  const { log: checkpoints, first: checkpoint } = await beginLog(core, record);
   const options = { parentThreadId: rootThreadId, newThread: true, checkpoint };
   await acquireRun(services, record, () => services.store.create(auth, record, options));
   const run = new ActiveRun(core, record, { streamed: false, hints: {}, checkpoints });
@@ -90,7 +88,9 @@ export async function runDeferred(run: ActiveRun): Promise<Outcome> {
 
 /** These refusals are temporary: the thread's run has only just begun or takes no input, or the secret is being changed. */
 const TEMPORARY_REFUSALS = ["thread_busy", "secret_mismatch"];
-const RETRY_MS = 250;
+/** A gateway's run may stay paused for hours, so the wait between tries doubles. */
+const FIRST_RETRY_MS = 250;
+const MAX_RETRY_MS = 4000;
 
 /** Has the outcome join the thread's unfinished run, or a new one. It joins only once, even if a crash repeats this. */
 async function deliverOutcome(run: ActiveRun, call: StepCall, { threadId }: Deferred): Promise<void> {
@@ -98,7 +98,7 @@ async function deliverOutcome(run: ActiveRun, call: StepCall, { threadId }: Defe
   const { store } = services;
   const { tenant, owner } = record;
   const id = await joinId(record.run.id, "outcome");
-  for (;;) {
+  for (let refusals = 0; ; ) {
     const [latest] = (await store.runs({ tenant }, { threadId, limit: 1 })).data;
     // Retention may have taken the thread, and someone else its id.
     if (!latest || (await store.thread({ tenant }, threadId))?.user !== owner) return;
@@ -113,7 +113,7 @@ async function deliverOutcome(run: ActiveRun, call: StepCall, { threadId }: Defe
     } catch (error) {
       abort.signal.throwIfAborted();
       if (!(error instanceof Refusal && TEMPORARY_REFUSALS.includes(error.code))) throw error;
-      await sleep(RETRY_MS, abort.signal);
+      await sleep(Math.min(FIRST_RETRY_MS * 2 ** refusals++, MAX_RETRY_MS), abort.signal);
     }
   }
 }

@@ -12,7 +12,7 @@ import { reviewInput } from "../calls/review.ts";
 import { filterTurns } from "../exit/stored-input.ts";
 import { requireEventLog, TO_SHOW } from "../readers/follow.ts";
 import { RunCore } from "../run/run.ts";
-import { beforeRun, refusingOnFailure, rereadInput, type Start } from "../run/start.ts";
+import { beforeRun, keyMismatch, refusingOnFailure, rereadInput, type Start } from "../run/start.ts";
 import type { Joined } from "../run/state.ts";
 import { type Loan, ThreadState } from "../run/thread-state.ts";
 import type { Services } from "../services.ts";
@@ -53,8 +53,7 @@ export async function joinRun(
   if (!joined) return null;
   // What the run has taken may be the input of another request with this key, which was in the hooks at the same time.
   const taken = idempotency && (await readStoredJoin(services.store, runId, input.id));
-  if (taken && taken.fingerprint !== idempotency.fingerprint)
-    throw new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
+  if (taken && taken.fingerprint !== idempotency.fingerprint) throw keyMismatch();
   await Promise.all([inbound, core].map(({ audit }) => audit.commitBeside(record)));
   return joined;
 }

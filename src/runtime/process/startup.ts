@@ -1,7 +1,7 @@
 // What a server does as it opens its store.
 
 import { StoreError } from "../../store/store.ts";
-import { checkpointOwner } from "../run/checkpoint-log.ts";
+import { checkpointOwner } from "../run/state.ts";
 import { openRow } from "../run/thread-state.ts";
 import { isSealed } from "../seal.ts";
 import type { Services } from "../services.ts";

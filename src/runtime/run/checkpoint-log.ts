@@ -11,8 +11,6 @@ import { Checkpointer, firstSnapshot } from "./checkpointer.ts";
 import type { ActiveRun, RunCore } from "./run.ts";
 import { checkpointOwner, type RunState, readTurn, type Turn, withFrozenClaims, writeTurn } from "./state.ts";
 
-export { checkpointOwner };
-
 /** A run as it stood at one moment. Nothing in it may change afterwards. */
 export interface Snapshot {
   state: RunState;

@@ -5,7 +5,7 @@ import type { InputMessage } from "../../schema/requests.ts";
 import type { RunRecord } from "../../store/store.ts";
 import { lazy } from "../../util/async.ts";
 import { inSlices } from "../../util/pace.ts";
-import { type Agent, agentOrStandIn, under } from "../config/agents.ts";
+import { type Agent, agentOrStandIn, asSubAgentOf } from "../config/agents.ts";
 import { type Outcome, runAgent } from "../loop/loop.ts";
 import { acquireRun, requireRecovered } from "../process/acquire.ts";
 import { storedFrames } from "../readers/follow.ts";
@@ -81,7 +81,7 @@ export async function resumeInterrupted(services: Services, taken: RunRecord, pa
 
   let core: RunCore;
   if (parent) {
-    const agent = under(parent.run.agent, agents.get(record.run.agent) as Agent);
+    const agent = asSubAgentOf(parent.run.agent, agents.get(record.run.agent) as Agent);
     core = new RunCore(services, agent, record, state, { ...sharedBy(parent.run), resumed: true });
     for (const { value, rule } of state.secrets) core.hooks.secrets.add(value, rule);
   } else core = await coreOf(services, record, state);

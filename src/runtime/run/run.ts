@@ -320,7 +320,7 @@ class RunLog {
     const write = (error?: LogFields[string]) => this.write(level, msg, { ...fields, error });
     const unfiltered = { class: isInstance(thrown, Error) ? "Error" : typeof thrown, stack: [] };
     if (thrown === undefined) write();
-    else if (this.#hooks.hasFailed("onText")) write(unfiltered);
+    else if (this.#hooks.hasFilterFailed) write(unfiltered);
     else this.#filtering.push(this.#describe(thrown, filters).then(write, () => write(unfiltered)));
   }
 

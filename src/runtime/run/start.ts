@@ -184,6 +184,10 @@ function refusalOf(creation: Exclude<Creation, { outcome: "created" | "repeated"
   return new Refusal("not_found", "replace: no such run in this thread, or it is already replaced");
 }
 
+export function keyMismatch(): Refusal {
+  return new Refusal("idempotency_mismatch", "this Idempotency-Key was used with a different request");
+}
+
 export function threadBusy(runId: string): Refusal {
   return new Refusal("thread_busy", `the thread has an unfinished run, ${runId}`, { runId });
 }

@@ -1,4 +1,4 @@
-import { isEnforced, isObserver } from "../../hooks/chain.ts";
+import { isEnforced, isMask, isObserver } from "../../hooks/chain.ts";
 import { HookFailure } from "../../hooks/errors.ts";
 import type { Handler, StateHolder } from "../../hooks/handler.ts";
 import { REMEMBERED } from "../../hooks/hook-set.ts";
@@ -142,15 +142,15 @@ export class ThreadState {
   }
 
   of(handler: Handler): StateHolder {
-    const { name, aroundModel, findSecrets, optionalThreadState } = handler.hook;
+    const { name, optionalThreadState } = handler.hook;
     if (this.#rows.get(name)?.unopened.length && !optionalThreadState) {
       const failure = handler.fail(UNREADABLE);
       // That has aborted the run, unless the hook has no effect there. An abort that is thrown is not logged as a second failure.
       throw handler.ctx.signal.reason ?? failure;
     }
     const loaded = this.#open(name);
-    // Format 2 named no hook, so a mask is recognised by having both of these.
-    if (!loaded.handler && aroundModel && findSecrets) this.#giveFormat2Masks(name, loaded.state);
+    // Format 2 named no hook, so its values go to any mask.
+    if (!loaded.handler && isMask(handler.hook)) this.#giveFormat2Masks(name, loaded.state);
     // An observer's failure is only logged, so it must not take the blame for what another point may have changed.
     if (!loaded.isPending || !isObserver(handler.point)) loaded.handler = handler;
     loaded.isPending = true;
