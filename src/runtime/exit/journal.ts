@@ -42,6 +42,12 @@ export interface Progress {
 
 const NOTHING: DueCheckpoint = {};
 
+/**
+ * How long a run's first events wait for others to share their commit. A hook, a cache or a model nearby may answer
+ * within this time, and the whole run is then one commit and one packet. A delta never waits for it.
+ */
+const OPENING_MS = 10;
+
 /** Commits a run's frames and items, in order, and only then hands the frames to its reader. */
 export class Journal {
   readonly #options: JournalOptions;
@@ -51,6 +57,7 @@ export class Journal {
   /** All who ask for a commit while a write is under way share the one that follows it. */
   #nextCommit: Promise<void> | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
+  #delayMs = OPENING_MS;
   #held = false;
   #attached: Change | undefined;
   #progress: (() => Progress) | undefined;
@@ -98,12 +105,12 @@ export class Journal {
     return this.#nextCommit;
   }
 
-  /** Commits in the next turn of the event loop, so that the frames which follow at once share the commit. */
+  /** Commits after a moment, so that the frames which follow at once share the commit. */
   commitSoon(): void {
     this.#timer ??= setTimeout(() => {
       this.#timer = undefined;
       this.commit();
-    });
+    }, this.#delayMs);
   }
 
   /** While held, frames wait for `finish`. Says whether they were held before. */
@@ -157,6 +164,7 @@ export class Journal {
   #enqueue(extra = this.#options.checkpoints?.take()): Awaitable<void> {
     if (this.#timer !== undefined) clearTimeout(this.#timer);
     this.#timer = undefined;
+    this.#delayMs = 0;
     const batch = this.#pending;
     const items = this.#options.transcript.take();
     const { progress = this.#progress?.(), seal } = extra ?? NOTHING;
