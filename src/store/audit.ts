@@ -16,11 +16,9 @@ export function addRules(rules: Rules, more: Rules): Rules {
   return Object.fromEntries(sum);
 }
 
-/** What may change or be removed has a column, and the rest is JSON in `entry`. All text is escaped. */
-export interface AuditRow {
-  seq: number;
+/** An entry's time, and the fields that may change or be removed. All text is escaped. */
+export interface AuditColumns {
   at: number;
-  entry: string;
   user: string | null;
   by: string | null;
   reason: string | null;
@@ -31,25 +29,9 @@ export interface AuditRow {
 const mapKeys = (rules: NonNullable<Rules>, change: (key: string) => string) =>
   Object.fromEntries(Object.entries(rules).map(([rule, count]) => [change(rule), count]));
 
-export function toAuditRow(record: AuditRecord): Omit<AuditRow, "seq"> {
-  const { id, at, action, hook, point, enforced, agent, user, runId, threadId, tool, reason, by, count, rules } =
-    record;
+export function toAuditColumns({ at, user, by, reason, count, rules }: AuditEntry): AuditColumns {
   return {
     at: Date.parse(at),
-    entry: JSON.stringify({
-      id,
-      at,
-      action,
-      hook,
-      point,
-      enforced,
-      agent,
-      user: null,
-      runId,
-      threadId,
-      tool,
-      by: by && null,
-    }),
     user: escapeOrNull(user),
     by: escapeOrNull(by),
     reason: escapeOrNull(reason),
@@ -58,9 +40,10 @@ export function toAuditRow(record: AuditRecord): Omit<AuditRow, "seq"> {
   };
 }
 
-export function readAuditRow({ entry, user, by, reason, count, rules }: AuditRow): AuditEntry {
+/** Completes an entry whose `user` is null, as is its `by` if it has one. Those stay null if their columns are. */
+export function withAuditColumns(entry: AuditEntry, { user, by, reason, count, rules }: AuditColumns): AuditEntry {
   return {
-    ...readJson<AuditEntry>(entry),
+    ...entry,
     ...(user !== null && { user: unescapeText(user) }),
     ...(by !== null && { by: unescapeText(by) }),
     ...(reason !== null && { reason: unescapeText(reason) }),
@@ -68,6 +51,20 @@ export function readAuditRow({ entry, user, by, reason, count, rules }: AuditRow
     ...(rules !== null && { rules: mapKeys(readJson(rules), unescapeText) }),
   };
 }
+
+/** A row that has all of an entry's other fields as JSON, for a store whose keys cannot be read back as text. */
+export interface AuditRow extends AuditColumns {
+  seq: number;
+  entry: string;
+}
+
+export function toAuditRow(record: AuditRecord): Omit<AuditRow, "seq"> {
+  const { id, at, action, hook, point, enforced, agent, runId, threadId, tool, by } = record;
+  const entry = { id, at, action, hook, point, enforced, agent, user: null, runId, threadId, tool, by: by && null };
+  return { entry: JSON.stringify(entry), ...toAuditColumns(record) };
+}
+
+export const readAuditRow = (row: AuditRow): AuditEntry => withAuditColumns(readJson(row.entry), row);
 
 /*
  * An entry's kind is its hook, action and agent, and whether it was enforced. A log has few kinds however long it is, so
@@ -77,8 +74,8 @@ export function readAuditRow({ entry, user, by, reason, count, rules }: AuditRow
 const KIND = ["hook", "action", "agent", "enforced"] as const;
 
 /**
- * How many entries of each kind to read first. If those fill the page, its last is no older than theirs, so that little
- * more than a page is read in all, rather than a page of each kind.
+ * How many entries of each kind to read in a first pass. If that pass fills a page, the real page has nothing older than
+ * that one's last entry. The second pass stops there, and so reads about one page in all rather than one of each kind.
  */
 export const shareOfPage = ({ limit }: AuditQuery, kinds: number): number =>
   Math.ceil((limit + 1) / Math.max(1, kinds));
@@ -102,7 +99,11 @@ function fitsQuery(entry: AuditEntry, query: AuditQuery): boolean {
   return [...KIND, "user" as const, "runId" as const].every((field) => entry[field] === (query[field] ?? entry[field]));
 }
 
-export type Place = Pick<AuditRow, "at" | "seq">;
+/** Where an entry is in the log, which is ordered by time and then by the order of writing. */
+export interface Place {
+  at: number;
+  seq: number;
+}
 
 /** A page has the entries from the time `first` on, and before the place `before`. */
 export function boundsOf(query: AuditQuery): { first: number; before: Place } {

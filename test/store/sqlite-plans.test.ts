@@ -83,7 +83,7 @@ it("finds a thread's reasons and a user's entries in an index", () => {
 });
 
 it("counts the approvals that wait from an index of those alone", () => {
-  expect(plansOf(waitingApprovals)).toEqual([expect.stringMatching(/^states_by_age \(asked_at>/)]);
+  expect(plansOf(waitingApprovals)).toEqual([expect.stringMatching(/^sealed_states_by_age \(asked_at>/)]);
 });
 
 it("reads a budget from the rows of one day", () => {
@@ -103,7 +103,7 @@ it("reads a budget from the rows of one day", () => {
 it("reads and deletes a thread's states from its part of an index", () => {
   const thread = findThread(db, { tenant: TENANT, id: "t", owner: undefined })!;
   expect(plansOf((db) => [readStates(db, thread), removeStates(db, thread)])).toEqual([
-    "states_by_thread (tenant=? AND thread=?)",
+    "thread_states_by_thread (tenant=? AND thread=?)",
   ]);
 });
 
@@ -120,8 +120,8 @@ it("reads a history, and rewinds one, from a given run on", () => {
     // Of this range of runs, and of summaries, only the last row is taken.
     "runs_by_thread (tenant=? AND thread=? AND rowid<?)",
     "runs_by_thread (tenant=? AND thread=? AND rowid>? AND rowid<?)",
-    "states_by_thread (tenant=? AND thread=?)",
     "summaries_by_thread (tenant=? AND thread=? AND rowid<?)",
+    "thread_states_by_thread (tenant=? AND thread=?)",
   ]);
   expect(plansOf((db) => rewind(db, 2, first.run.id))).toEqual([
     "runs_by_thread (tenant=? AND thread=? AND rowid>? AND rowid<?)",

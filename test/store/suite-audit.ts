@@ -51,6 +51,17 @@ export function auditSuite(store: () => Store): void {
     expect([await log({ from: "1970-01-02" }), await log({ to: "1969-12-31" })]).toEqual([[], []]);
   });
 
+  it("gives back each field of an audit entry, and tells null from absent", async () => {
+    const odd = 'a\tb\0\\"\ud800';
+    const records = [
+      entry({ hook: null, action: "deny", by: null }),
+      entry({ hook: "null", action: "approve", agent: odd, tool: odd, by: odd, runId: "run_a", threadId: "t" }),
+      entry({ action: "approve", enforced: false }),
+    ];
+    await store().addAudit(records);
+    expect(await log()).toStrictEqual(records.map(shown).reverse());
+  });
+
   it("commits an entry with its change or not at all, and only adds to one that it has", async () => {
     const record = await start(store());
     const runId = record.run.id;

@@ -1,7 +1,7 @@
 import type { AuditEntry, AuditQuery } from "../../schema/audit.ts";
 import type { Page } from "../../schema/runs.ts";
 import {
-  type AuditRow,
+  type AuditColumns,
   auditPage,
   boundsOf,
   fitsKind,
@@ -9,17 +9,26 @@ import {
   kindOf,
   newestFirst,
   type Place,
-  readAuditRow,
   shareOfPage,
-  toAuditRow,
+  toAuditColumns,
+  withAuditColumns,
 } from "../audit.ts";
 import { SLICE } from "../pages.ts";
-import { escapeOrNull, escapeText } from "../rows.ts";
+import { escapeOrNull, escapeText, readJson, unescapeOrNull, unescapeText } from "../rows.ts";
 import type { AuditRecord } from "../store.ts";
 import type { Connection } from "./connection.ts";
 import type { ThreadKey } from "./threads.ts";
 
-const INSERT = `INSERT INTO audit (id, tenant, kind, thread, at, entry, user, "by", reason, count, rules)
+/** Each field of an entry is stored once, since a hook that rewrites adds an entry for every run. */
+interface EntryRow extends AuditColumns {
+  id: string;
+  kind: string;
+  thread: string | null;
+  /** The JSON of the fields that have no column. */
+  details: string;
+}
+
+const INSERT = `INSERT INTO audit (id, tenant, kind, thread, at, details, user, "by", reason, count, rules)
   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
   ON CONFLICT DO UPDATE SET count = count + excluded.count, rules = (
     SELECT nullif(json_group_object(key, total), '{}') FROM (
@@ -31,14 +40,31 @@ const INSERT = `INSERT INTO audit (id, tenant, kind, thread, at, entry, user, "b
 
 export function addAudit(db: Connection, records: readonly AuditRecord[]): void {
   for (const record of records) {
-    const { at, entry, user, by, reason, count, rules } = toAuditRow(record);
-    const [tenant, kind, thread] = [
-      escapeText(record.tenant),
-      kindOf(record, escapeText),
-      escapeOrNull(record.threadId),
-    ];
-    db.run(INSERT, record.id, tenant, kind, thread, at, entry, user, by, reason, count, rules);
+    const { id, tenant, point, runId, threadId, tool } = record;
+    const { at, user, by, reason, count, rules } = toAuditColumns(record);
+    const details = JSON.stringify({ point, runId, tool, by: record.by && null });
+    const kind = kindOf(record, escapeText);
+    db.run(INSERT, id, escapeText(tenant), kind, escapeOrNull(threadId), at, details, user, by, reason, count, rules);
   }
+}
+
+function readEntry(row: EntryRow): AuditEntry {
+  const [hook, action, agent = "", enforced] = row.kind.split("\t").map(unescapeText);
+  const { point, runId, ...optional } = readJson<Pick<AuditEntry, "point" | "runId" | "tool" | "by">>(row.details);
+  const entry = {
+    id: row.id,
+    at: new Date(row.at).toISOString(),
+    action: action as AuditEntry["action"],
+    hook: hook || null,
+    point,
+    enforced: enforced === "true",
+    agent,
+    user: null,
+    runId,
+    threadId: unescapeOrNull(row.thread),
+    ...optional,
+  };
+  return withAuditColumns(entry, row);
 }
 
 export function listAudit(db: Connection, name: string, query: AuditQuery): Page<AuditEntry> {
@@ -65,9 +91,7 @@ export function listAudit(db: Connection, name: string, query: AuditQuery): Page
       kinds.flatMap((kind) => places(`${rows} AND kind = ?3`, user, kind, most, from)).sort(newestFirst);
     found = merged(limit + 1, merged(shareOfPage(query, kinds.length))[limit]?.at);
   }
-  return auditPage(found, query, ({ seq }) =>
-    readAuditRow(db.get("SELECT * FROM audit WHERE seq = ?", seq) as AuditRow),
-  );
+  return auditPage(found, query, ({ seq }) => readEntry(db.get("SELECT * FROM audit WHERE seq = ?", seq) as EntryRow));
 }
 
 /** Skips from one kind to the next in the index, where `DISTINCT` could read all of it. */

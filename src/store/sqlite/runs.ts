@@ -146,7 +146,7 @@ export function findWaiting(db: Connection, tenant: string, waitKey: string): st
 
 export function waitingApprovals(db: Connection): WaitingApprovals {
   const sql = `SELECT ifnull(sum(approvals), 0) AS count, min(asked_at) AS since
-    FROM sealed_states INDEXED BY states_by_age WHERE asked_at IS NOT NULL`;
+    FROM sealed_states INDEXED BY sealed_states_by_age WHERE asked_at IS NOT NULL`;
   return { ...(db.get<WaitingApprovals>(sql) as WaitingApprovals) };
 }
 

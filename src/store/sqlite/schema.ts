@@ -100,12 +100,12 @@ const MIGRATIONS = [
   `CREATE TABLE thread_states (
     tenant TEXT NOT NULL, thread TEXT NOT NULL, hook TEXT NOT NULL, state TEXT NOT NULL
   ) STRICT;
-  CREATE UNIQUE INDEX states_by_thread ON thread_states (tenant, thread, hook);
+  CREATE UNIQUE INDEX thread_states_by_thread ON thread_states (tenant, thread, hook);
   ALTER TABLE sealed_states ADD wait_key TEXT;
-  CREATE INDEX states_by_wait ON sealed_states (wait_key) WHERE wait_key IS NOT NULL;
+  CREATE INDEX sealed_states_by_wait ON sealed_states (wait_key) WHERE wait_key IS NOT NULL;
   ALTER TABLE sealed_states ADD approvals INTEGER;
   ALTER TABLE sealed_states ADD asked_at INTEGER;
-  CREATE INDEX states_by_age ON sealed_states (asked_at, approvals) WHERE asked_at IS NOT NULL;
+  CREATE INDEX sealed_states_by_age ON sealed_states (asked_at, approvals) WHERE asked_at IS NOT NULL;
   CREATE TABLE checkpoints (run INTEGER NOT NULL, position INTEGER NOT NULL, sealed TEXT NOT NULL) STRICT;
   CREATE UNIQUE INDEX checkpoints_by_run ON checkpoints (run, position);
 
@@ -120,7 +120,7 @@ const MIGRATIONS = [
 
   CREATE TABLE audit (
     seq INTEGER PRIMARY KEY, id TEXT NOT NULL, tenant TEXT NOT NULL, kind TEXT NOT NULL, thread TEXT, at INTEGER NOT NULL,
-    entry TEXT NOT NULL, user TEXT, "by" TEXT, reason TEXT, count INTEGER, rules TEXT
+    details TEXT NOT NULL, user TEXT, "by" TEXT, reason TEXT, count INTEGER, rules TEXT
   ) STRICT;
   CREATE UNIQUE INDEX audit_by_id ON audit (id);
   CREATE INDEX audit_by_kind ON audit (tenant, kind, at);
@@ -159,9 +159,11 @@ export function migrate(db: Connection, version: number, stamp: string): void {
   if (version === VERSION) return;
   db.transaction(() => {
     for (const migration of MIGRATIONS.slice(version)) db.exec(migration);
-    if (version === 1) backfill(db);
-    if (version === 2) backfillMasks(db);
-    if (version === 2) backfillApprovals(db);
+    if (version === 1) backfillFormat1(db);
+    if (version === 2) {
+      backfillMasks(db);
+      backfillApprovals(db);
+    }
     db.exec(stamp);
   });
 }
@@ -176,8 +178,8 @@ interface OldRow {
   record: string;
 }
 
-/** Derives from the runs of format 1 what format 2 keeps beside them: titles, the ledger and the rows of a pause. */
-function backfill(db: Connection): void {
+/** Derives from the runs of format 1 what later formats keep beside them: titles, the ledger and the rows of a pause. */
+function backfillFormat1(db: Connection): void {
   const spends = new Map<string, Spend>();
   /**
    * What the sub-agents of a run used, by its id. Runs are read newest first, so sub-agents come before their parent.
