@@ -131,6 +131,15 @@ export function historySuite(store: () => Store): void {
     expect(await store().renameThread(ADMIN, "none", "x")).toBeNull();
   });
 
+  it.each(["alone", "with progress"])("keeps a title that came %s, until its run is replaced", async (how) => {
+    const record = await start(store(), { threadId: "t" });
+    await write(store(), record, { title: "given", record: how === "alone" ? undefined : record });
+    await write(store(), record, { record: withStatus(record, "completed") });
+    expect(await title()).toBe("given");
+    await changed(store(), { rewind: record.run.id }, { threadId: "t", replaces: record.run.id });
+    expect(await title()).toBeNull();
+  });
+
   it("keeps a title that was set while the first run was going", async () => {
     const record = await start(store(), { threadId: "t" });
     await store().renameThread(ADMIN, "t", "mine");

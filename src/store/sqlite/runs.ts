@@ -30,6 +30,7 @@ export interface RunRow extends RecordRow {
   seq: number;
 }
 
+const SELECT_WITHOUT_SEAL = "SELECT seq, record, replaced_by AS replacedBy FROM runs";
 const SELECT_RUN = `SELECT seq, record, replaced_by AS replacedBy, state AS sealed
   FROM runs LEFT JOIN sealed_states ON run = seq`;
 
@@ -63,19 +64,32 @@ export function insertRun(db: Connection, seq: number, record: RunRecord, thread
   );
 }
 
-/** Writes a record. For a run that has ever paused, it also writes the sealed state and the rows for approvers. */
-export function updateRun(db: Connection, seq: number, record: RunRecord): void {
+/** Gives the thread of the run `?1` the title `?2`, unless that is null or the thread has a title. */
+const OFFER_TITLE = "title = ifnull(title, ?2), title_run = iif(title IS NULL AND ?2 NOT NULL, seq, title_run)";
+const UPDATE_RECORD = `UPDATE runs SET ${OFFER_TITLE}, record = ?3 WHERE seq = ?1`;
+const UPDATE_STATUS = `UPDATE runs SET ${OFFER_TITLE}, record = ?3, status = ?4, ended_at = ?5, expires_at = ?6
+  WHERE seq = ?1`;
+
+/** Gives the run's thread this title, unless it has one. */
+export function offerTitle(db: Connection, seq: number, title: string): void {
+  db.run("UPDATE runs SET title = ?, title_run = seq WHERE seq = ? AND title IS NULL", escapeText(title), seq);
+}
+
+/**
+ * Writes a record, and offers a title in the same statement. For a run that has ever paused, it also writes the sealed
+ * state and the rows for approvers.
+ */
+export function updateRun(db: Connection, seq: number, record: RunRecord, title?: string): void {
   const { status, endedAt, expiresAt, record: json, sealed } = recordColumns(record);
-  const hasPausedBefore = record.epoch > 1;
-  if (status === "running" && !hasPausedBefore) {
+  const mayHavePaused = record.epoch > 1;
+  if (status === "running" && !mayHavePaused) {
     // Naming a column rewrites the indexes that it is in, even if its value stays.
-    db.run("UPDATE runs SET record = ? WHERE seq = ?", json, seq);
+    db.run(UPDATE_RECORD, seq, escapeOrNull(title), json);
     return;
   }
-  const sql = "UPDATE runs SET status = ?, ended_at = ?, expires_at = ?, record = ? WHERE seq = ?";
-  db.run(sql, status, endedAt, expiresAt, json, seq);
+  db.run(UPDATE_STATUS, seq, escapeOrNull(title), json, status, endedAt, expiresAt);
 
-  if (hasPausedBefore) removePauseRows(db, seq);
+  if (mayHavePaused) removePauseRows(db, seq);
   if (record.resume && status !== "running") db.run("DELETE FROM checkpoints WHERE run = ?", seq);
   if (sealed !== null) {
     const { count, since } = approvalsOf(record);
@@ -111,7 +125,7 @@ export function readCheckpoints(db: Connection, run: number, from: number): stri
 }
 
 export function findRun(db: Connection, tenant: string, runId: string, skipSeal = false): RunRow | undefined {
-  const select = skipSeal ? "SELECT seq, record, replaced_by AS replacedBy FROM runs" : SELECT_RUN;
+  const select = skipSeal ? SELECT_WITHOUT_SEAL : SELECT_RUN;
   return db.get(`${select} WHERE id = ? AND tenant = ?`, escapeText(runId), escapeText(tenant));
 }
 
@@ -141,7 +155,7 @@ export function findByKey(db: Connection, tenant: string, key: string): RunRecor
 export function findWaiting(db: Connection, tenant: string, waitKey: string): string | null {
   const sql = `SELECT id FROM sealed_states CROSS JOIN runs ON seq = run WHERE wait_key = ? AND tenant = ?
     ORDER BY run DESC LIMIT 1`;
-  return unescapeOrNull(db.value(sql, waitKey, escapeText(tenant)) ?? null);
+  return unescapeOrNull(db.value(sql, waitKey, escapeText(tenant)));
 }
 
 export function waitingApprovals(db: Connection): WaitingApprovals {
@@ -208,7 +222,7 @@ export function listRuns(db: Connection, readable: Readable, query: RunQuery, ra
       ? sourcesOf(readable, query).flatMap((source) => seqsIn(db, readable.tenant, source, query, range))
       : seqsOfThread(db, readable, query, range);
   const newest = [...new Set(found.map(({ seq }) => seq))].sort((a, b) => b - a).map((seq) => ({ seq }));
-  const sql = "SELECT record, replaced_by AS replacedBy FROM runs WHERE seq = ?";
+  const sql = `${SELECT_WITHOUT_SEAL} WHERE seq = ?`;
   return toPage(newest, query, ({ seq }) => readRecord(db.get(sql, seq) as RecordRow).run);
 }
 
@@ -301,7 +315,7 @@ export function readBlob(db: Connection, run: number, digest: string): Bytes | n
 export function findWithBlob(db: Connection, tenant: string, owner: string | null, digest: string): string | null {
   const sql = `SELECT runs.id FROM blobs CROSS JOIN run_blobs ON blob = blobs.id CROSS JOIN runs ON seq = run
     WHERE blobs.tenant = ? AND blobs.owner IS ? AND blobs.digest = ? ORDER BY run DESC LIMIT 1`;
-  return unescapeOrNull(db.value(sql, escapeText(tenant), owner && escapeText(owner), escapeText(digest)) ?? null);
+  return unescapeOrNull(db.value(sql, escapeText(tenant), escapeOrNull(owner), escapeText(digest)));
 }
 
 /** Also deletes the blob, unless another run wrote it. */

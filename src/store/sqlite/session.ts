@@ -15,6 +15,7 @@ import {
   insertCheckpoint,
   insertRun,
   noteClockStep,
+  offerTitle,
   type RunRow,
   recordAt,
   saveBlob,
@@ -23,7 +24,6 @@ import {
 import {
   findThread,
   insertItem,
-  offerTitle,
   rewind,
   saveState,
   saveSummary,
@@ -87,6 +87,7 @@ export function transact<T>(session: Session, work: (session: Session) => T): T 
   });
 }
 
+/** Notes that this server writes the run, if it is running. */
 function own({ writing }: Session, seq: number, { run, epoch, owner }: RunRecord): void {
   if (run.status === "running") writing.set(run.id, { seq, epoch, owner });
 }
@@ -144,11 +145,11 @@ export function write(session: Session, runId: string, epoch: number, change: Pa
   if (items) for (const item of items) insertItem(db, run.seq, item);
   if (blobs) for (const blob of blobs) saveBlob(db, run.seq, blob);
   if (summary) saveSummary(db, run.seq, summary);
-  if (title !== undefined) offerTitle(db, run.seq, title);
   if (spends) for (const spend of spends) addSpend(session.spends, spend);
   if (checkpoint) insertCheckpoint(db, run.seq, checkpoint);
   if (audit) addAudit(db, audit);
-  if (record) updateRun(db, run.seq, { ...record, epoch, owner: run.owner });
+  if (record) updateRun(db, run.seq, { ...record, epoch, owner: run.owner }, title);
+  else if (title !== undefined) offerTitle(db, run.seq, title);
   return () => {
     appended();
     if (isLast) writing.delete(runId);
@@ -191,6 +192,7 @@ export function saveStates(
   return () => true;
 }
 
+/** Raises the epoch of a run that is still running at `epoch`, and makes this server its writer. */
 export function takeOver(session: Session, runId: string, epoch: number): AfterCommit<RunRecord | null> {
   const seq = findSeq(session.db, runId);
   const stored = seq === null ? null : recordAt(session.db, seq);

@@ -87,11 +87,6 @@ export function listThreads(db: Connection, tenant: string, query: ThreadQuery):
   return toPage(rows, query, readThread);
 }
 
-/** Gives the run's thread this title, unless it has one. */
-export function offerTitle(db: Connection, run: number, title: string): void {
-  db.run("UPDATE runs SET title = ?, title_run = seq WHERE seq = ? AND title IS NULL", escapeText(title), run);
-}
-
 export function rename(db: Connection, thread: LatestRun, title: string): Thread {
   db.run("UPDATE runs SET title = ?, title_run = NULL WHERE seq = ?", escapeText(title), thread.seq);
   return describeThread(db, thread);
@@ -160,7 +155,7 @@ export function rewind(db: Connection, run: number, firstId: string): void {
 }
 
 /** A thread, as far as the run `seq`. */
-export type ThreadUpTo = ThreadKey & { seq: number };
+type ThreadUpTo = ThreadKey & { seq: number };
 
 /** The thread of a run, as far as the run before it. */
 export function threadBefore(db: Connection, runId: string): ThreadUpTo | undefined {
