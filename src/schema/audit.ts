@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { time } from "./items.ts";
-import { dayOrTime, PageQuery } from "./requests.ts";
+import { cursorOf, PageQuery, timeBound } from "./requests.ts";
 
 export const AuditAction = z.enum([
   "block",
@@ -19,7 +19,7 @@ export const AuditEntry = z.lazy(() =>
   z
     .object({
       id: z.string(),
-      at: time,
+      at: time(),
       action: AuditAction,
       hook: z.string().nullable().describe("For a decision, the first hook that asked: null if it asked before 0.3.0."),
       point: z.string(),
@@ -46,15 +46,9 @@ const only = (what: string) => z.string().max(1024).optional().describe(`Only th
 
 export const AuditQuery = z.lazy(() =>
   PageQuery.unwrap().extend({
-    cursor: z
-      .string()
-      .regex(/^\d{1,15}\.\d{1,15}$/, "Must be the nextCursor of an earlier page")
-      .optional()
-      .describe("The `nextCursor` of the page before."),
-    from: dayOrTime
-      .optional()
-      .meta({ description: "The first UTC day, or an instant.", standsFor: { type: "string" } }),
-    to: dayOrTime.optional().meta({ description: "The last UTC day, or an instant.", standsFor: { type: "string" } }),
+    cursor: cursorOf(/^\d{1,15}\.\d{1,15}$/),
+    from: timeBound("The first UTC day, or an instant."),
+    to: timeBound("The last UTC day, or an instant."),
     hook: only("hook"),
     action: AuditAction.optional().describe("Only entries with this action."),
     agent: only("agent"),

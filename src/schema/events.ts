@@ -2,9 +2,7 @@ import * as z from "zod";
 import { editedInput, Item, pendingRunId } from "./items.ts";
 import { Json, JsonObject } from "./json.ts";
 import { ToolStatus } from "./terms.ts";
-import { Usage } from "./usage.ts";
-
-const count = z.int().nonnegative();
+import { count, Usage } from "./usage.ts";
 
 export const StopReason = z.enum([
   "end",
@@ -21,7 +19,7 @@ export type StopReason = z.infer<typeof StopReason>;
 export const FinishReason = z.enum(["stop", "tool_calls", "length", "content_filter", "other"]);
 export type FinishReason = z.infer<typeof FinishReason>;
 
-export const FailureCode = z.enum([
+const FailureCode = z.enum([
   "run_event_hook_error",
   "hook_error",
   "model_error",
@@ -30,7 +28,6 @@ export const FailureCode = z.enum([
   "interrupted",
   "over_budget",
 ]);
-export type FailureCode = z.infer<typeof FailureCode>;
 
 export const Approval = z.lazy(() =>
   z
@@ -63,14 +60,15 @@ export const ToolRequest = z.lazy(() =>
 );
 export type ToolRequest = z.infer<typeof ToolRequest>;
 
-const object = Json.optional().describe("For typed output, `output` parsed.");
+const object = () => Json.optional().describe("For typed output, `output` parsed.");
 
-export const stopSequence = z.string().optional().describe("The one of its `stopSequences` that ended the answer.");
+export const stopSequence = () =>
+  z.string().optional().describe("The one of its `stopSequences` that ended the answer.");
 
 const event = <Type extends string, Shape extends z.ZodRawShape>(type: Type, description: string, shape: Shape) =>
   z.object({ type: z.literal(type), ...shape }).meta({ description });
 
-const delta = { id: z.string().describe("The block that this text belongs to."), text: z.string() };
+const delta = () => ({ id: z.string().describe("The block that this text belongs to."), text: z.string() });
 
 const native = () => ({
   of: z.enum(["reply", "item", "text", "reasoning"]),
@@ -98,31 +96,31 @@ export const RunEvent = z.lazy(() =>
         model: z.string(),
       }),
       event("run.resumed", "The run lost its server, and goes on in another.", {
-        attempt: count.describe("How often that has happened to it."),
+        attempt: count().describe("How often that has happened to it."),
         discarded: z.array(z.string()).describe("The blocks that were cut. They are in no item, output or history."),
       }),
       event("input.joined", "Input joined the run: a later request's, or the outcome of a call that did not wait.", {
         items: z.array(Item),
       }),
-      event("step.start", "A model call is about to be made.", { step: count }),
+      event("step.start", "A model call is about to be made.", { step: count() }),
       event("context.compacted", "Old history was replaced by a summary.", {
-        messagesBefore: count,
-        messagesAfter: count,
+        messagesBefore: count(),
+        messagesAfter: count(),
       }),
       event("context.repaired", "The context was refused, and is sent again with notes in place of some of it.", {
         reason: z
           .enum(["blocked", "flagged", "rejected"])
           .describe("A hook blocked it, the provider's content policy flagged it, or the provider rejected it."),
-        messages: count.describe("How many messages and results were left out."),
-        files: count.describe("How many files were left out."),
+        messages: count().describe("How many messages and results were left out."),
+        files: count().describe("How many files were left out."),
       }),
       event("context.info", "The size of what the model is sent.", {
-        step: count,
-        messages: count,
-        estimatedTokens: count,
+        step: count(),
+        messages: count(),
+        estimatedTokens: count(),
       }),
-      event("text.delta", "A piece of the answer.", delta),
-      event("reasoning.delta", "A piece of the model's reasoning.", delta),
+      event("text.delta", "A piece of the answer.", delta()),
+      event("reasoning.delta", "A piece of the model's reasoning.", delta()),
       event("tool.start", "The model began a tool call.", { callId: z.string(), name: z.string() }),
       event("tool.delta", "A piece of a call's arguments.", { callId: z.string(), text: z.string() }),
       event("tool.call", "A whole call, as the model made it.", { callId: z.string(), name: z.string(), input: Json }),
@@ -131,8 +129,8 @@ export const RunEvent = z.lazy(() =>
         name: z.string(),
         status: ToolStatus,
         output: Json,
-        editedInput,
-        pendingRunId,
+        editedInput: editedInput(),
+        pendingRunId: pendingRunId(),
       }),
       event("approval.request", "A call waits for a person's decision.", Approval.unwrap().shape),
       event("tool.request", "A call waits for the client to run it.", ToolRequest.unwrap().shape),
@@ -140,18 +138,18 @@ export const RunEvent = z.lazy(() =>
       event("native.end", "Under passthrough, a reply or a part of one ended.", native()),
       event("custom", "Sent by `ctx.emit`.", { name: z.string(), data: Json }),
       event("step.end", "The step's model call and tools have finished.", {
-        step: count,
+        step: count(),
         finishReason: FinishReason,
         usage: Usage,
       }),
-      event("output.ready", "The run's output.", { output: z.string(), object }),
+      event("output.ready", "The run's output.", { output: z.string(), object: object() }),
       event("run.complete", "The run completed or was blocked.", {
         runId: z.string(),
         status: z.enum(["completed", "blocked"]),
         stopReason: StopReason,
-        stopSequence,
+        stopSequence: stopSequence(),
         output: z.string(),
-        object,
+        object: object(),
         usage: Usage,
         reason: z.string().optional().describe("Why the run was blocked."),
       }),
@@ -221,10 +219,9 @@ export const DoneFrame = z.lazy(() =>
 );
 export type DoneFrame = z.infer<typeof DoneFrame>;
 
-export const ErrorFrame = z.lazy(() =>
+const ErrorFrame = z.lazy(() =>
   event("error", "Ends a stream whose run failed.", { runId: z.string(), ...Failure.unwrap().shape }),
 );
-export type ErrorFrame = z.infer<typeof ErrorFrame>;
 
 /** Exactly one ends every stream. Hooks never see it, and it holds nothing from a model or a tool. */
 export const TerminalFrame = z.lazy(() =>

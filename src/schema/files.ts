@@ -17,7 +17,7 @@ export const FileInfo = z.lazy(() =>
 );
 export type FileInfo = z.infer<typeof FileInfo>;
 
-export type FileKind = "image" | "pdf" | "text";
+type FileKind = "image" | "pdf" | "text";
 
 const TEXT = /^text\/|^application\/(?:[\w.-]+\+)?(?:json|xml|yaml|toml|sql|javascript|x-(?:ndjson|yaml|sh))$|\+xml$/;
 

@@ -32,7 +32,7 @@ function withChecksum(text: string): string {
   return text + ALPHABET.charAt(Math.floor(sum / length)) + ALPHABET.charAt(sum % length);
 }
 
-/** Names its run, since some protocols send back nothing else. */
+/** Contains its run's id, since some protocols send back only the approval's. */
 export const newApprovalId = (runId: string): string => `approval_${runId.slice("run_".length)}_${random(12)}`;
 
 export function runOfApproval(approvalId: string): string {
@@ -78,7 +78,7 @@ export const pastCallId = (n: number): string => `h${n.toString(36).padStart(8, 
 
 export const isPastCallId = (id: string): boolean => /^h000[0-9a-z]{5}$/.test(id);
 
-/** The id that a model knew a call by, if what a caller sent is one that a server made, and not text of its own. */
+/** The id that a model knew a call by, if a server made the id that a caller sent. Undefined for any other text. */
 export function ownCallId(sent: string): string | undefined {
   const id = readWireCallId(sent)?.callId ?? sent;
   return isPastCallId(id) || (/^[0-9A-Za-z]{9}$/.test(id) && id === withChecksum(id.slice(0, 7))) ? id : undefined;

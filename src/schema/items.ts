@@ -3,16 +3,17 @@ import { FileInfo } from "./files.ts";
 import { Json } from "./json.ts";
 import { ToolStatus } from "./terms.ts";
 
-export const time = z.string().meta({ format: "date-time" });
+// The fields that lazy schemas share are functions, so that they too are built only when needed.
 
-export const editedInput = Json.optional().describe("The arguments that a decider sent in place of the model's.");
+export const time = () => z.string().meta({ format: "date-time" });
 
-export const pendingRunId = z.string().optional().describe("The call has not run. It awaits approval in this run.");
+export const editedInput = () => Json.optional().describe("The arguments that a decider sent in place of the model's.");
 
-const outcomeOf = z.string().optional().describe("This is the outcome of the call that awaited approval in this run.");
+export const pendingRunId = () =>
+  z.string().optional().describe("The call has not run. It awaits approval in this run.");
 
 const item = <Type extends string, Shape extends z.ZodRawShape>(type: Type, shape: Shape) =>
-  z.object({ id: z.string(), runId: z.string(), createdAt: time, type: z.literal(type), ...shape });
+  z.object({ id: z.string(), runId: z.string(), createdAt: time(), type: z.literal(type), ...shape });
 
 export const Item = z.lazy(() =>
   z
@@ -33,9 +34,9 @@ export const Item = z.lazy(() =>
         name: z.string(),
         status: ToolStatus,
         output: Json,
-        editedInput,
-        pendingRunId,
-        outcomeOf,
+        editedInput: editedInput(),
+        pendingRunId: pendingRunId(),
+        outcomeOf: z.string().optional().describe("This is the outcome of the call that awaited approval in this run."),
       }),
     ])
     .meta({ id: "Item", description: "One entry in a thread's history, as it was published." }),

@@ -3,8 +3,7 @@ import { MessageFile } from "./files.ts";
 import { Json, JsonObject } from "./json.ts";
 import { ToolStatus } from "./terms.ts";
 
-export const MessageToolCall = z.object({ callId: z.string(), name: z.string(), input: Json });
-export type MessageToolCall = z.infer<typeof MessageToolCall>;
+export type MessageToolCall = { callId: string; name: string; input: Json };
 
 /** One turn of the conversation, as hooks and models see it. */
 export const Message = z.lazy(() =>
@@ -12,7 +11,7 @@ export const Message = z.lazy(() =>
     z.object({
       role: z.enum(["user", "assistant"]),
       content: z.string(),
-      toolCalls: z.array(MessageToolCall).optional(),
+      toolCalls: z.array(z.object({ callId: z.string(), name: z.string(), input: Json })).optional(),
       /** On a user's message. */
       files: z.array(MessageFile).optional(),
       /** What was published of the reasoning before an earlier run's calls. Some providers need it back. */

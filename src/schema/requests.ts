@@ -125,49 +125,45 @@ export const AgentQuery = z.lazy(() =>
   }),
 );
 
+/** Each kind of list has cursors of its own form. */
+export const cursorOf = (form: RegExp) =>
+  z
+    .string()
+    .regex(form, "Must be the nextCursor of an earlier page")
+    .optional()
+    .describe("The `nextCursor` of the page before.");
+
 export const PageQuery = z.lazy(() =>
   z.object({
     limit: z.coerce.number().int().min(1).max(1000).default(100).describe("The most entries in the page."),
-    cursor: z
-      .string()
-      .regex(/^\d{1,15}$/, "Must be the nextCursor of an earlier page")
-      .optional()
-      .describe("The `nextCursor` of the page before."),
+    cursor: cursorOf(/^\d{1,15}$/),
   }),
 );
 export type PageQuery = z.infer<typeof PageQuery>;
 
 /** An item's cursor may also say how far into a stored chunk of items the page ended. */
-export const ItemQuery = z.lazy(() =>
-  PageQuery.unwrap().extend({
-    cursor: z
-      .string()
-      .regex(/^\d{1,15}(\.\d{1,9})?$/, "Must be the nextCursor of an earlier page")
-      .optional()
-      .describe("The `nextCursor` of the page before."),
-  }),
-);
+export const ItemQuery = z.lazy(() => PageQuery.unwrap().extend({ cursor: cursorOf(/^\d{1,15}(\.\d{1,9})?$/) }));
 
-const ofUser = z.string().optional().describe("Only this user's.");
+const ofUser = () => z.string().optional().describe("Only this user's.");
 
-export const ThreadQuery = z.lazy(() => PageQuery.unwrap().extend({ user: ofUser }));
+export const ThreadQuery = z.lazy(() => PageQuery.unwrap().extend({ user: ofUser() }));
 export type ThreadQuery = z.infer<typeof ThreadQuery>;
 
 export const dayOrTime = z.lazy(() =>
   z.union([z.iso.date(), z.iso.datetime({ offset: true })], "Must be a UTC day, such as 2026-01-31"),
 );
 
+/** A query's `from` or `to`. */
+export const timeBound = (description: string) =>
+  dayOrTime.optional().meta({ description, standsFor: { type: "string" } });
+
 export const RunQuery = z.lazy(() =>
   ThreadQuery.unwrap().extend({
     threadId: ThreadId.optional().describe("Only this thread's runs."),
     agent: z.string().max(128).optional().describe("Only this agent's runs."),
     status: RunStatus.optional().describe("Only runs with this status."),
-    from: dayOrTime
-      .optional()
-      .meta({ description: "Only runs created on or after this UTC day, or instant.", standsFor: { type: "string" } }),
-    to: dayOrTime
-      .optional()
-      .meta({ description: "Only runs created on or before this UTC day, or instant.", standsFor: { type: "string" } }),
+    from: timeBound("Only runs created on or after this UTC day, or instant."),
+    to: timeBound("Only runs created on or before this UTC day, or instant."),
   }),
 );
 export type RunQuery = z.infer<typeof RunQuery>;
@@ -178,26 +174,29 @@ export function timeRange({ from, to }: { from?: string; to?: string }): [first:
   return [from === undefined ? 0 : Date.parse(from), last];
 }
 
+/** An offset can carry an instant into the year 10000, whose days would sort before all others as text. */
+const LAST_DAY = Date.UTC(9999, 11, 31);
+
 const day = (description: string) =>
   dayOrTime
-    .transform((time) => new Date(time).toISOString().slice(0, 10))
+    .transform((time) => new Date(Math.min(Date.parse(time), LAST_DAY)).toISOString().slice(0, 10))
     .optional()
     .meta({ description, standsFor: { type: "string", format: "date" } });
 
 const USAGE_KEYS = ["user", "agent", "model", "day"] as const;
 export type UsageKey = (typeof USAGE_KEYS)[number];
 
-const KEY_PAIRS = USAGE_KEYS.flatMap((a) => USAGE_KEYS.filter((b) => b !== a).map((b) => `${a},${b}` as const));
+const keyPairs = () => USAGE_KEYS.flatMap((a) => USAGE_KEYS.filter((b) => b !== a).map((b) => `${a},${b}` as const));
 
 export const UsageQuery = z.lazy(() =>
   z.object({
     by: z
-      .enum([...USAGE_KEYS, ...KEY_PAIRS], "Must be user, agent, model or day, or two of them, as in user,model")
+      .enum([...USAGE_KEYS, ...keyPairs()], "Must be user, agent, model or day, or two of them, as in user,model")
       .default("day")
       .describe("What to add up by: one key, or two."),
     from: day("The first UTC day to count."),
     to: day("The last UTC day to count."),
-    user: ofUser,
+    user: ofUser(),
   }),
 );
 export type UsageQuery = z.infer<typeof UsageQuery>;

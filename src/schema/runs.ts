@@ -14,7 +14,7 @@ export const DecisionRecord = z
     decision: z.enum(["approve", "deny"]),
     by: z.string().nullable().describe("The user who decided. Null at expiry, or if their key names no user."),
     reason: z.string().nullable(),
-    at: time,
+    at: time(),
     edited: z.literal(true).optional().describe("The decider changed the call's arguments."),
   })
   .meta({ id: "DecisionRecord" });
@@ -35,7 +35,7 @@ export const RunSummary = z
     mode: Mode,
     status: RunStatus,
     stopReason: StopReason.nullable(),
-    stopSequence,
+    stopSequence: stopSequence(),
     reason: z.string().optional().describe("Why the run was blocked."),
     output: z.string(),
     object: Json.optional().describe("For typed output, `output` parsed."),
@@ -48,8 +48,8 @@ export const RunSummary = z
     transcript: z.literal(false).optional().describe("Nobody asked for its text, so none of that is stored."),
     replaces: z.string().optional().describe("The request's `replace`. It takes effect once the input is stored."),
     replacedBy: z.string().optional().describe("The run that rewound the thread to before this one."),
-    createdAt: time,
-    endedAt: time.nullable(),
+    createdAt: time(),
+    endedAt: time().nullable(),
   })
   .meta({ id: "RunSummary", description: "A run without its items." });
 export type RunSummary = z.infer<typeof RunSummary>;
@@ -62,8 +62,8 @@ export const Thread = z
     id: z.string(),
     title: z.string().nullable().describe("The start of its first user message, until one is set."),
     user: z.string().nullable().describe("Its owner: the user who began it."),
-    createdAt: time,
-    updatedAt: time,
+    createdAt: time(),
+    updatedAt: time(),
   })
   .meta({ id: "Thread" });
 export type Thread = z.infer<typeof Thread>;

@@ -1,6 +1,6 @@
-// The API's fixed vocabulary. It stands apart from the schemas that are built on it because a server needs it to start,
-// and needs most of them only to describe itself. Each one that is built costs startup time and memory, so those that
-// every server imports, but that a first run does not use, are `z.lazy`.
+// The API's fixed vocabulary, which a server needs in order to start. It is apart from the schemas that are built on it,
+// since most of those are needed only for the OpenAPI document. Building a schema costs startup time and memory, so any
+// that every server imports, but that a plain run does not use, is `z.lazy`.
 
 import * as z from "zod";
 import type { RunSummary } from "./runs.ts";

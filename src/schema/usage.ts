@@ -1,21 +1,21 @@
 import * as z from "zod";
 
-const count = z.int().nonnegative();
+export const count = () => z.int().nonnegative();
 
 export const Usage = z.lazy(() =>
   z
     .object({
-      inputTokens: count,
-      outputTokens: count,
-      cachedInputTokens: count
+      inputTokens: count(),
+      outputTokens: count(),
+      cachedInputTokens: count()
         .optional()
         .describe("The part of `inputTokens` that was read from the provider's cache."),
-      cacheWriteTokens: count
+      cacheWriteTokens: count()
         .optional()
         .describe("The part of `inputTokens` that was written to the provider's cache."),
-      reasoningTokens: count.optional().describe("The part of `outputTokens` that was spent on reasoning."),
+      reasoningTokens: count().optional().describe("The part of `outputTokens` that was spent on reasoning."),
       cost: z.number().nonnegative().optional().describe("In US dollars. Absent if no call had a price."),
-      unpricedTokens: count.optional().describe("How many of the input and output tokens `cost` leaves out, if any."),
+      unpricedTokens: count().optional().describe("How many of the input and output tokens `cost` leaves out, if any."),
       estimated: z
         .literal(true)
         .optional()

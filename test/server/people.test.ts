@@ -179,6 +179,7 @@ onEveryStore((database, kind) => {
     ]);
     expect(await rows(root, `from=${body.createdAt.slice(0, 10)}`)).not.toEqual([]);
     expect(await rows(root, "to=2020-01-01")).toEqual([]);
+    expect(await rows(root, "to=9999-12-31T23:59:59-08:00")).toEqual(await rows(root, "by=day"));
     expect((await bob.get("/v1/usage")).data[0].estimatedTokens).toBe(6);
   });
 
