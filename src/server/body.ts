@@ -8,10 +8,13 @@ import { inSlices, nextTurn } from "../util/pace.ts";
 /** JSON of up to this many bytes is parsed in one piece, which at worst takes some 20 ms. */
 const ONE_PIECE_BYTES = 256 * 1024;
 
-/** What fits in the default `bodyBytes`. The room beyond that is for files, and as tiny values it would take gigabytes. */
+/**
+ * As many values as fit in the default `bodyBytes`. A larger body is allowed for its files, and would take gigabytes of
+ * memory if it were all tiny values.
+ */
 const MAX_VALUES = 2 ** 21;
 
-/** More than fit in the default `bodyBytes`. The engine lists an object's keys in one piece: some 50 ms for these. */
+/** More keys than fit in the default `bodyBytes`. The engine lists them in one piece, which takes some 50 ms for so many. */
 const MAX_KEYS = 600_000;
 
 /** Reads a body of at most `maxBytes` as JSON, whatever its content type says. */

@@ -64,7 +64,7 @@ export function createOriginGuard(
       throw new Refusal("forbidden_origin", "this Host is not allowed; list it in allowedHosts");
     }
     const origin = checkOrigin ? request.headers.get("origin") : null;
-    if (origin !== null && origin !== `http://${host}` && origin !== `https://${host}` && !origins.includes(origin)) {
+    if (origin !== null && !isOwnOrigin(origin, host) && !origins.includes(origin)) {
       throw new Refusal("forbidden_origin", "this Origin is not allowed; list it in cors, or set auth");
     }
     if (
@@ -78,6 +78,9 @@ export function createOriginGuard(
   };
 }
 
+const isOwnOrigin = (origin: string, host: string): boolean =>
+  origin === `http://${host}` || origin === `https://${host}`;
+
 function hasBrowserCredentials({ headers }: Request): boolean {
   const authorization = headers.get("authorization");
   return authorization ? BROWSER_SCHEME.test(authorization) : headers.has("cookie");
@@ -90,5 +93,5 @@ function isCrossOrigin({ headers }: Request, host: string, origins: string[]): b
   const site = headers.get("sec-fetch-site");
   if (site !== null) return site !== "same-origin" && site !== "none";
   // Over plain HTTP a browser sends only Origin. A request with neither header is not from a browser.
-  return origin !== null && origin !== `http://${host}` && origin !== `https://${host}`;
+  return origin !== null && !isOwnOrigin(origin, host);
 }

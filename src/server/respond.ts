@@ -32,7 +32,7 @@ export function startRun(
   return request.ifBusy === "join" ? starting.then((handle) => nameUnused(c, request, handle)) : starting;
 }
 
-/** A run that is joined goes on as it was started. */
+/** A run that is joined goes on as it was started, so these fields of the joining request are ignored. */
 const UNUSED_BY_JOIN = [
   "instructions",
   "settings",
@@ -62,7 +62,7 @@ export function runHeaders({ id, threadId }: Pick<RunSummary, "id" | "threadId">
   return { "x-run-id": id, "x-thread-id": threadId };
 }
 
-/** These keep the header far below the 4 kB at which a proxy refuses a response. */
+/** These keep `x-hookline-ignored` far below the 4 kB at which a proxy refuses a response. */
 const MAX_IGNORED_NAMES = 20;
 const MAX_IGNORED_LENGTH = 64;
 
@@ -71,7 +71,7 @@ export function nameIgnored(c: Context<Env>, names: readonly string[]): void {
   c.res.headers.append("x-hookline-ignored", listIgnored(names).join(", "));
 }
 
-/** For that header. The names are the caller's text, so they are escaped as in a URL. */
+/** The entries of `x-hookline-ignored`. The names are the caller's text, so they are escaped as in a URL. */
 export function listIgnored(names: readonly string[]): string[] {
   const shown = names.slice(0, MAX_IGNORED_NAMES).map((name) => {
     const escaped = name.toWellFormed().replace(/[^\w.[\]-]+/g, (text) => encodeURIComponent(text));
@@ -128,7 +128,7 @@ export function refuse(
   return Response.json(body, { status: ERROR_STATUS[code], headers });
 }
 
-/** The same, in the error form of the route that was asked for. */
+/** The response for a refusal, in the error form of the route that was asked for. */
 export const refusalResponse = (c: Context<Env>, refusal: Refusal): Response => (c.var.refuse ?? refuse)(refusal);
 
 const utf8 = new TextEncoder();

@@ -1,3 +1,4 @@
+import { toHex } from "../util/encoding.ts";
 import { type History, StoreError } from "./store.ts";
 
 /* What every store needs beside its data: watchers of runs, a secret, and one kind of error. */
@@ -44,7 +45,7 @@ export function secretFromEnvironment(name = "HOOKLINE_SECRET"): string | undefi
 
 /** 256 random bits, in hexadecimal. */
 export function randomSecret(): string {
-  return Array.from(crypto.getRandomValues(new Uint8Array(32)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+  return toHex(crypto.getRandomValues(new Uint8Array(32)));
 }
 
 export function describeError(error: unknown): string {

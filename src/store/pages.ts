@@ -33,13 +33,13 @@ export function above({ cursor }: PageQuery): number {
  */
 export const CLOCK_STEP_MS = 10_000;
 
-/** How far the order is taken to be out between two clock steps. */
+/** Between two clock steps, no run is taken to be more than this much older than one with a lower number. */
 const DISORDER_MS = 6 * CLOCK_STEP_MS;
 
 /** A search stops once it has narrowed a bound to this many numbers, since a filter reads so few as quickly. */
 const NEAR_ENOUGH = 512;
 
-/** A page holds the runs that were created from `first` to `last`. Their numbers are all between the other two. */
+/** A page holds the runs created from the time `first` to `last`. Their numbers are between `after` and `before`. */
 export interface RunRange {
   first: number;
   last: number;
@@ -61,8 +61,8 @@ export interface ClockSteps {
 }
 
 /**
- * Finds a query's days among the runs' numbers by halving, so that no index of times is written for every run. Each
- * bound is looked for beyond the outermost clock step that could hide a run from the search.
+ * Finds a query's days among the runs' numbers by binary search, so that no index of times is written for every run.
+ * Each bound is looked for beyond the outermost clock step that could hide a run from the search.
  */
 export async function rangeOf(query: RunQuery, times: RunTimes): Promise<RunRange> {
   const [first, last] = timeRange(query);

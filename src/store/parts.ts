@@ -9,7 +9,7 @@ import type { Change, StoredBlob, StoredItem } from "./store.ts";
 /** A part takes no more blobs or items once it is this large. */
 export const PART_SIZE: number = 1024 * 1024;
 
-/** A part of this size is kept out of the way of the streams' small ones. */
+/** Parts of this size or more queue apart, so that they do not hold up the small commits of streams. */
 export const LARGE: number = 256 * 1024;
 
 /** Only a single value makes a part this large. It is committed alone. */
@@ -74,7 +74,10 @@ function sizeOfRest({ frames, record, checkpoint, audit }: Change): number {
   );
 }
 
-/** Works through a queue, one group at a time, beginning when `defer` says. Gives the function that adds to it. */
+/**
+ * Gives a function that adds a job to a queue. `work` is given one group of jobs at a time, of at most the size `most`.
+ * When the queue was idle, `defer` schedules the start, so that more jobs can gather.
+ */
 export function groupQueue<T extends { size: number }>(
   most: number,
   defer: (start: () => void) => void,

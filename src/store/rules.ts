@@ -73,7 +73,7 @@ export interface ThreadRef {
   owner: string | undefined;
 }
 
-/** A user's tokens include those that an erasure kept under `alias`, which takes time to make. */
+/** A user's spending includes what an erasure kept under `alias`. That is an HMAC, so it is made only when needed. */
 export interface NamedUser {
   name: string;
   alias(): Promise<string>;
@@ -216,7 +216,7 @@ export function isReadable({ all, owner, awaitsApproval, decider }: Readable, re
   return decisions.some(({ by }) => by === decider);
 }
 
-/** What a backend holds that may stand in a new run's way. */
+/** What a backend has stored that may conflict with a new run. */
 interface Obstacles {
   /** The run that has its idempotency key. */
   first: RunRecord | null | undefined;
@@ -238,8 +238,8 @@ export function conflictOf(scope: Scope, { run }: RunRecord, found: Obstacles): 
   return run.replaces === undefined || isCurrent ? null : { outcome: "irreplaceable" };
 }
 
-/** How a backend finds its way among its threads. */
-interface Kinship<T> {
+/** How to walk a backend's threads. */
+interface ThreadTree<T> {
   keyOf(thread: T): unknown;
   unfinishedRun(thread: T): string | undefined;
   subThreads(thread: T): readonly T[];
@@ -251,7 +251,7 @@ interface Kinship<T> {
  */
 export function familyOf<T>(
   roots: readonly T[],
-  { keyOf, unfinishedRun, subThreads }: Kinship<T>,
+  { keyOf, unfinishedRun, subThreads }: ThreadTree<T>,
 ): T[] | Extract<Deletion, { outcome: "busy" }> {
   const family = new Map(roots.map((root) => [keyOf(root), root]));
   for (const thread of family.values()) {

@@ -1,5 +1,5 @@
 import { isRecord, setKey } from "../schema/json.ts";
-import { type Bytes, toBase64 } from "./encoding.ts";
+import { type Bytes, toBase64, toHex } from "./encoding.ts";
 import { stringifyInSteps } from "./large-json.ts";
 import { encodeInSteps } from "./large-text.ts";
 import { inSlices, type Steps } from "./pace.ts";
@@ -28,7 +28,7 @@ async function sha256(bytes: Bytes): Promise<Bytes> {
 }
 
 export async function hexDigest(bytes: Bytes): Promise<string> {
-  return Array.from(await sha256(bytes), (byte) => byte.toString(16).padStart(2, "0")).join("");
+  return toHex(await sha256(bytes));
 }
 
 /** A digest of JSON, the same however its keys were ordered. Stored runs hold these, so it must not change. */

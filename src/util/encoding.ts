@@ -24,6 +24,9 @@ export function fromBase64(text: string): Bytes {
   return new Uint8Array(binary.length).map((_, i) => binary.charCodeAt(i));
 }
 
+export const toHex = (bytes: Uint8Array): string =>
+  Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+
 export const textToBase64 = (text: string): string => toBase64(new TextEncoder().encode(text));
 
 export const base64ToText = (data: string): string => new TextDecoder().decode(fromBase64(data));

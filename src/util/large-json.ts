@@ -67,7 +67,7 @@ function* batchesOf(value: Container, keys?: readonly string[]): Generator<Batch
   }
 }
 
-/** Listing the keys of a wide object is a long step, so nothing is added to it. */
+/** An object's keys, or undefined for an array. Listing those of a wide object is slow, so it is a step by itself. */
 function* keysOf(value: Container): Steps<string[] | undefined> {
   if (Array.isArray(value)) return undefined;
   yield;
@@ -373,7 +373,7 @@ function endOfString(text: string, start: number): number {
 const [QUOTE, BACKSLASH, COMMA] = [0x22, 0x5c, 0x2c];
 /** A square bracket differs from its curly one only by the bit 0x20. */
 const [OPEN, CLOSE] = [0x7b, 0x7d];
-/** Some of a string's text, which ends in no half of an escape. */
+/** A piece of a string's text that does not end in the middle of an escape. */
 const STRING_PIECE = /(?:[^"\\]{1,512}|\\u.{4}|\\[^u]){1,256}/y;
 const IS_KEY = /[ \t\n\r]*:/y;
 const BLANK = /^[ \t\n\r]*$/;

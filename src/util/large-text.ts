@@ -6,7 +6,7 @@ import type { Steps } from "./pace.ts";
 /** How many characters or bytes one step converts. Base64 needs it to be a multiple of both three and four. */
 export const STEP_LENGTH: number = 384 * 1024;
 
-/** Cuts text into what one step can convert, and no character in two. */
+/** Cuts text into slices that one step can convert. No surrogate pair is split. */
 export function* slicesOf(text: string): Generator<string, void> {
   for (let start = 0, end = 0; start < text.length; start = end) {
     end = start + STEP_LENGTH - Number(isHighSurrogate(text.charCodeAt(start + STEP_LENGTH - 1)));
@@ -47,7 +47,7 @@ export function* toBase64InSteps(bytes: Uint8Array): Steps<string> {
   return text;
 }
 
-/** `fromBase64`, in steps. `mend` may put other characters in place of some. */
+/** `fromBase64`, in steps. Each slice passes through `mend` first, which may replace characters. */
 export function* fromBase64InSteps(text: string, mend: (slice: string) => string = (slice) => slice): Steps<Bytes> {
   if (text.length <= STEP_LENGTH) return fromBase64(mend(text));
   const bytes = new Uint8Array(Math.ceil((text.length * 3) / 4));

@@ -70,8 +70,8 @@ export function formatMistakes(mistakes: readonly Mistake[], separator = "; "): 
   return mistakes.map(({ path, message }) => (path ? `${path}: ${message}` : message)).join(separator);
 }
 
-/** Options are parsed only once, so compiling a parser for them would cost more than it saves. */
-const ONCE = { ...SUGGEST, jitless: true };
+/** `SUGGEST` for a schema that is used only once, for which compiling a parser would cost more than it saves. */
+export const ONCE: z.core.ParseContext<z.core.$ZodIssue> = { ...SUGGEST, jitless: true };
 
 /** Parses what a user wrote in the startup module, or throws a `ConfigError` with each mistake under `path`. */
 export function parseOptions<T>(schema: z.ZodType<T>, options: unknown, ...path: PropertyKey[]): T {

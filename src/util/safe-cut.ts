@@ -1,7 +1,8 @@
-// For a cut that must come before the text filters, which know a secret only when it is whole. A passphrase has spaces
-// and punctuation in it, so text is given up as far as a place that no secret is likely to span, or else altogether.
+// Shortens text that the filters have not seen yet. They recognise a secret only when it is whole, so a cut must leave
+// no part of one. A passphrase has spaces and punctuation in it, so the cut moves to a seam: a place that no secret is
+// likely to span. If there is no seam, nothing is kept.
 
-/** A seam is where a match ends. */
+/** Each match of this ends at a seam. */
 const SEAM = new RegExp(
   [
     /[\n\0]/,

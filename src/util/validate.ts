@@ -2,7 +2,7 @@ import * as z from "zod";
 import { isRecord } from "../schema/json.ts";
 import type { Awaitable } from "./async.ts";
 import { isHeavy, isWide } from "./large-json.ts";
-import { invalidFields, MAX_MISTAKES, SUGGEST } from "./mistakes.ts";
+import { invalidFields, MAX_MISTAKES, ONCE, SUGGEST } from "./mistakes.ts";
 import { inSlices, isStepDue, type Steps } from "./pace.ts";
 
 /** Parses a small value that a caller sent, or throws a `Refusal` that names each wrong field, under `path` if given. */
@@ -43,7 +43,7 @@ export function* safeParseInSteps<T>(schema: z.ZodType<T>, value: unknown): Step
  */
 export function* parseAhead(schema: z.ZodType, value: unknown): Steps<z.ZodType> {
   try {
-    return (yield* lighten(schema, value, USERS)) as z.ZodType;
+    return (yield* lighten(schema, value, USER_SCHEMA)) as z.ZodType;
   } catch {
     return schema;
   }
@@ -61,11 +61,8 @@ type Context = z.core.ParseContextInternal;
 /** For a schema that only converts its value: the same conversion in steps, for a heavy one. It may throw. */
 export const STEPWISE: WeakMap<Schema, (value: unknown) => Steps<unknown>> = new WeakMap();
 
-/** Such a schema is used once, so compiling a parser for it would cost more than it saves. */
-const ONCE = { ...SUGGEST, jitless: true };
-
-/** For a user's schema, which may have checks of its own on any part. */
-const USERS: Context = { async: true };
+/** The context for a user's schema, which may have checks of its own on any part. */
+const USER_SCHEMA: Context = { async: true };
 
 function run(schema: Schema, value: unknown, context: Context): Payload {
   const parsed = schema._zod.run({ value, issues: [] }, context);
@@ -74,14 +71,15 @@ function run(schema: Schema, value: unknown, context: Context): Payload {
   throw new z.core.$ZodAsyncError();
 }
 
-const once = (context: Context): Context => (context === USERS ? USERS : ONCE);
+/** The context for a schema that `lighten` has made, and that is therefore used once. */
+const once = (context: Context): Context => (context === USER_SCHEMA ? USER_SCHEMA : ONCE);
 
-/** A schema that makes of this value what `schema` would, in one short step. */
+/** Gives a schema that has the same result for this value as `schema` has, but takes only one short step. */
 function* lighten(schema: Schema, value: unknown, context: Context): Steps<Schema> {
   if (schema._zod.def.type === "string" || isAny(schema) || !isHeavy(value)) return schema;
   yield;
   const convert = STEPWISE.get(schema);
-  if (convert) return giving({ value: yield* convert(value), issues: [] });
+  if (convert) return withResult({ value: yield* convert(value), issues: [] });
   const { def } = (schema as z.core.$ZodTypes)._zod;
   const changed = (fields: object) => z.clone(schema, z.core.util.mergeDefs(def, fields));
   const checks = (def.checks ?? []) as z.core.$ZodCheck<unknown>[];
@@ -96,8 +94,8 @@ function* lighten(schema: Schema, value: unknown, context: Context): Steps<Schem
     }
     case "pipe": {
       const first = run(yield* lighten(def.in, value, context), value, once(context));
-      if (first.issues.length > 0) return changed({ in: giving(first) });
-      return changed({ in: giving(first), out: yield* lighten(def.out, first.value, context) });
+      if (first.issues.length > 0) return changed({ in: withResult(first) });
+      return changed({ in: withResult(first), out: yield* lighten(def.out, first.value, context) });
     }
     case "union": {
       const options: Schema[] = [];
@@ -111,19 +109,20 @@ function* lighten(schema: Schema, value: unknown, context: Context): Steps<Schem
     case "array": {
       // zod refuses an array that is too long without reading it.
       if (!Array.isArray(value) || z.core.util.sizeCaps(def.checks).some(([max]) => value.length > max)) return schema;
-      return giving(yield* parseElements(def.element, value, context)).check(...checks);
+      return withResult(yield* parseElements(def.element, value, context)).check(...checks);
     }
     case "record":
       if (!isRecord(value)) return schema;
-      if (context !== USERS) return isAny(def.valueType) ? giving({ value: withoutProto(value), issues: [] }) : schema;
+      if (context !== USER_SCHEMA)
+        return isAny(def.valueType) ? withResult({ value: withoutProto(value), issues: [] }) : schema;
       // A record with a fixed set of keys is read whole, and one of any values has nothing to parse.
       if (def.keyType._zod.values || isAny(def.valueType)) return schema;
-      return giving(yield* parseEntries(def, value)).check(...checks);
+      return withResult(yield* parseEntries(def, value)).check(...checks);
     case "object": {
       if (!isRecord(value)) return schema;
       const shape: Record<string, Schema> = {};
       for (const [key, field] of Object.entries(def.shape)) shape[key] = yield* lighten(field, value[key], context);
-      if (context === USERS || !isAny(def.catchall) || !isWide(value)) return changed({ shape });
+      if (context === USER_SCHEMA || !isAny(def.catchall) || !isWide(value)) return changed({ shape });
       const known = changed({ shape, catchall: undefined });
       return z.pipe(
         known,
@@ -148,7 +147,7 @@ function* parseElements(element: Schema, items: readonly unknown[], context: Con
     if (isStepDue()) yield;
   }
   // The array's own checks read its length.
-  return { value: issues.length > 0 ? items : value, issues: context === USERS ? fatal(issues) : issues };
+  return { value: issues.length > 0 ? items : value, issues: context === USER_SCHEMA ? fatal(issues) : issues };
 }
 
 function* parseEntries(def: z.core.$ZodRecordDef, record: Record<string, unknown>): Steps<Payload> {
@@ -158,8 +157,8 @@ function* parseEntries(def: z.core.$ZodRecordDef, record: Record<string, unknown
   const issues: Payload["issues"] = [];
   for (const key of Object.keys(record)) {
     const child = record[key];
-    const schema = isHeavy(child) ? withValues(yield* lighten(def.valueType, child, USERS)) : light;
-    const parsed = run(schema, { [key]: child }, USERS);
+    const schema = isHeavy(child) ? withValues(yield* lighten(def.valueType, child, USER_SCHEMA)) : light;
+    const parsed = run(schema, { [key]: child }, USER_SCHEMA);
     Object.assign(value, parsed.value);
     if (issues.push(...parsed.issues) >= MAX_MISTAKES) break;
     if (isStepDue()) yield;
@@ -171,7 +170,7 @@ function* parseEntries(def: z.core.$ZodRecordDef, record: Record<string, unknown
 const fatal = (issues: Payload["issues"]): Payload["issues"] => issues.map((issue) => ({ ...issue, continue: false }));
 
 /** A schema whose result is already known. */
-function giving({ value, issues }: Payload): z.ZodType {
+function withResult({ value, issues }: Payload): z.ZodType {
   return z.transform((_, payload) => {
     payload.issues.push(...issues);
     return value;

@@ -130,7 +130,7 @@ export function sqliteBackend(open: () => Promise<Database>): Backend {
     },
     async claim(record, checkpoint, blobs = [], audit = []) {
       database?.checkSoon?.();
-      // The seal that goes is overwritten, which is as much work as writing it.
+      // Deleting the old sealed state overwrites it, which is as much work as writing it.
       const size =
         (await use(({ db }) => sizeOfSeal(db, record.run.id))) + ((record.sealed ?? checkpoint)?.length ?? 0);
       return commit(

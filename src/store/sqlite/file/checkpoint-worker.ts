@@ -5,7 +5,7 @@ import process from "node:process";
 import { describeError } from "../../common.ts";
 import type { Connection } from "../connection.ts";
 import { IDLE, REQUESTED, WORKING, type WorkerData } from "./checkpoints.ts";
-import { connect, LOCK_WAIT_MS, type Statement } from "./connection.ts";
+import { connect, LOCK_WAIT_MS, type Statement, type Sync } from "./connection.ts";
 
 type Port = Pick<MessagePort, "addEventListener" | "postMessage">;
 const port = ("Bun" in globalThis ? globalThis : process.getBuiltinModule("node:worker_threads").parentPort) as Port;
@@ -24,7 +24,7 @@ function work({ path, inode, sync, statements }: WorkerData): void {
   }
 }
 
-function commit(db: Connection, statements: Statement[], sync: WorkerData["sync"]): void {
+function commit(db: Connection, statements: Statement[], sync: Sync): void {
   db.exec(`PRAGMA busy_timeout = ${LOCK_WAIT_MS}; PRAGMA synchronous = ${sync}; PRAGMA secure_delete = ON;
     PRAGMA wal_autocheckpoint = 0`);
   db.transaction(() => {

@@ -2,7 +2,7 @@ import { closeSync, fdatasync, openSync, readSync, statSync } from "node:fs";
 import process from "node:process";
 import { Mutex } from "../../../util/async.ts";
 import type { Connection } from "../connection.ts";
-import type { Statement } from "./connection.ts";
+import type { Statement, Sync } from "./connection.ts";
 
 /*
  * A checkpoint on the server's thread holds up every stream while it waits for the disk. So another thread copies the
@@ -40,7 +40,7 @@ export interface Checkpoints {
   close(): void;
 }
 
-export function startCheckpoints(db: Connection, path: string, sync: "normal" | "full"): Checkpoints {
+export function startCheckpoints(db: Connection, path: string, sync: Sync): Checkpoints {
   db.exec(`PRAGMA wal_autocheckpoint = ${WORKER_BEHIND_PAGES}; PRAGMA journal_size_limit = ${LOG_BYTES}`);
   const inode = statSync(path).ino;
   const log = openLog(`${path}-wal`);
@@ -146,7 +146,7 @@ const MAX_WAIT_MS = 10_000;
 export interface WorkerData {
   path: string;
   inode: number;
-  sync: "normal" | "full";
+  sync: Sync;
   shared: SharedArrayBuffer;
   statements?: Statement[];
 }

@@ -3,6 +3,9 @@ import { sleep } from "../../../util/async.ts";
 import { describeError } from "../../common.ts";
 import { type Connection, type SqlValue, withFixedPlan } from "../connection.ts";
 
+/** The value of `PRAGMA synchronous`. */
+export type Sync = "normal" | "full";
+
 export type Statement = [sql: string, values: SqlValue[]];
 
 /** A SQLite connection that prepares each statement once. */

@@ -6,7 +6,7 @@ import { StoreError } from "../../store.ts";
 import { migrate, requireKnown, VERSION } from "../schema.ts";
 import { type Session, startSession } from "../session.ts";
 import { type Checkpoints, startCheckpoints } from "./checkpoints.ts";
-import { connect, type FileConnection, isLocked } from "./connection.ts";
+import { connect, type FileConnection, isLocked, type Sync } from "./connection.ts";
 import { keepReserve, makeRoomToStart, type Reserve } from "./reserve.ts";
 
 /** "hkln" in ASCII. */
@@ -35,7 +35,7 @@ function touch(path: string): void {
   if (!existsSync(path)) writeFileSync(path, "", { flag: "a", mode: PRIVATE });
 }
 
-export function openFile(path: string, sync: "normal" | "full", previous?: Session): DatabaseFile {
+export function openFile(path: string, sync: Sync, previous?: Session): DatabaseFile {
   // Even reading needs disk space, because SQLite creates the log's index.
   const released = makeRoomToStart(path);
   inspect(path);
@@ -59,7 +59,7 @@ export function openFile(path: string, sync: "normal" | "full", previous?: Sessi
 }
 
 /** Opens a file that had vanished. An empty file is refused, because it may be a copy that has only just begun. */
-export function reopenFile(path: string, sync: "normal" | "full", previous?: Session): DatabaseFile {
+export function reopenFile(path: string, sync: Sync, previous?: Session): DatabaseFile {
   if (!statSync(path, { throwIfNoEntry: false })?.size) throw vanished();
   return openFile(path, sync, previous);
 }
@@ -113,7 +113,7 @@ function snapshot(path: string): FileConnection {
 function watchFile(
   db: FileConnection,
   path: string,
-  sync: "normal" | "full",
+  sync: Sync,
   lock: FileConnection,
   released: number,
 ): Omit<DatabaseFile, "db" | "session"> {

@@ -11,7 +11,15 @@ import { type Database, directDatabase, sqliteBackend } from "../backend.ts";
 import type { AfterCommit } from "../frames.ts";
 import { migrate } from "../schema.ts";
 import { type Session, startSession, transact } from "../session.ts";
-import { connect, isLocked, LOCK_RETRY_MS, LOCK_WAIT_MS, type Statement, whenUnlocked } from "./connection.ts";
+import {
+  connect,
+  isLocked,
+  LOCK_RETRY_MS,
+  LOCK_WAIT_MS,
+  type Statement,
+  type Sync,
+  whenUnlocked,
+} from "./connection.ts";
 import { createFile, type DatabaseFile, loadSecret, openFile, reopenFile, STAMP, vanished } from "./file.ts";
 import { isFull } from "./reserve.ts";
 
@@ -40,7 +48,7 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
   return path === ":memory:" ? store : { ...store, file: resolve(path) };
 }
 
-async function openDatabase(givenPath: string, sync: "normal" | "full"): Promise<Database> {
+async function openDatabase(givenPath: string, sync: Sync): Promise<Database> {
   if (givenPath === ":memory:") {
     const db = connect(givenPath);
     migrate(db, 0, STAMP);
@@ -50,7 +58,7 @@ async function openDatabase(givenPath: string, sync: "normal" | "full"): Promise
   try {
     const path = createFile(givenPath);
     opened = await whenUnlocked(() => openFile(path, sync));
-    return manage(opened, loadSecret(path), (previous) => reopenFile(path, sync, previous));
+    return fileDatabase(opened, loadSecret(path), (previous) => reopenFile(path, sync, previous));
   } catch (error) {
     opened?.close();
     throw error instanceof ConfigError ? error : new ConfigError(`cannot open ${givenPath}: ${describeError(error)}`);
@@ -58,7 +66,7 @@ async function openDatabase(givenPath: string, sync: "normal" | "full"): Promise
 }
 
 /** A file's commit path. It groups commits, waits for locks, notices when the file is gone, and reopens it when it is back. */
-function manage(first: DatabaseFile, secret: string, reopen: (previous: Session) => DatabaseFile): Database {
+function fileDatabase(first: DatabaseFile, secret: string, reopen: (previous: Session) => DatabaseFile): Database {
   let file = first;
   let state: "open" | "vanished" | "closed" = "open";
   let nextCheck = 0;
@@ -88,7 +96,7 @@ function manage(first: DatabaseFile, secret: string, reopen: (previous: Session)
         file.beforeCommit();
         return transact(session, work);
       }
-      // Trimming changes memory at once, so it must really be written.
+      // Trimming updates the session at once, so its statements must be run here rather than recorded.
       session.frames.trimJournal();
       return file.db.record(statements, () => transact(session, work));
     } catch (error) {
