@@ -2,8 +2,6 @@ import {
   type Block,
   createPacer,
   type HookContext,
-  isHighSurrogate,
-  isLowSurrogate,
   isTextFile,
   type ModelEvent,
   type ModelReply,
@@ -13,10 +11,12 @@ import {
   type Pacer,
   type TextSpan,
 } from "../../kit.ts";
-import { type Match, MIN_LENGTH_INSIDE_A_WORD, SLICE_LENGTH, spellings, valueId } from "../detector/detector.ts";
+import { isHighSurrogate, isLowSurrogate } from "../common.ts";
+import { type Match, SLICE_LENGTH, valueId } from "../detector/detector.ts";
 import { type Notebook, NoteKind, type Notes, notebookOf } from "../detector/notes.ts";
+import { MIN_LENGTH_INSIDE_A_WORD, spellings, unescapedForms, unescapeJson } from "../spellings.ts";
 import { type KnownValue, KnownValues, mergeTraits, type Occurrence, type Traits } from "./known-values.ts";
-import { beginsLikeJson, firstJsonLine, JsonDepth, splitLines, unescapedForms, unescapeJson } from "./layout.ts";
+import { beginsLikeJson, firstJsonLine, JsonDepth, splitLines } from "./layout.ts";
 import type { MaskSettings } from "./mask.ts";
 import { createSigner, Memory } from "./memory.ts";
 import {
@@ -28,7 +28,7 @@ import {
   type Substitute,
 } from "./placeholders.ts";
 import { isLong, type JsonPlace, type Original, restoreBatches, restoreInSlices } from "./restorer.ts";
-import { MAX_NOTED_SPANS, Search } from "./search.ts";
+import { CachedSearch, MAX_NOTED_SPANS } from "./search.ts";
 import { looksLikeWord } from "./words.ts";
 
 const UNMASKABLE = 'an image or a PDF cannot be masked; mask({ files: "pass" }) sends it to the model as it is';
@@ -114,6 +114,7 @@ export class Masker {
     await this.#detect(unscanned, ctx, pace);
     await this.#scanAll(unscanned, pace);
     await this.#renderAll(passages, pace);
+    await this.#maskCutValues(request, pace);
 
     const originals = await this.#record(passages, ctx, pace);
     await this.#memory.write(ctx, pace);
@@ -276,7 +277,7 @@ export class Masker {
     let known = this.#learnt.get(value);
     if (known && mergeTraits(known.traits, traits) === known.traits && (known.anywhere || !anywhere)) return known;
     known = this.#learnForm(value, traits, anywhere);
-    // The backslashes of a spelling that the model asked for, such as Markdown's, are not JSON's to take off.
+    // In a spelling that the model asked for, such as Markdown's, a backslash is no escape of JSON and must stay.
     for (const form of traits.escaping ? spellings(value) : otherForms(value)) this.#learnForm(form, traits, anywhere);
     if (!traits.escaping) this.#anticipate(value, known.traits);
     this.#learnt.set(value, known);
@@ -327,7 +328,7 @@ export class Masker {
     const { version } = this.#known;
     const stale = passages.filter((passage) => passage.version !== version);
     if (stale.length === 0) return;
-    const search = new Search(this.#known, this.#notebook);
+    const search = new CachedSearch(this.#known, this.#notebook);
     for (const passage of stale) {
       if (passage.version === version) continue;
       const occurrences = search.recall(passage.notes) ?? (await search.find(passage.notes, pace));
@@ -336,6 +337,31 @@ export class Masker {
       const turn = pace();
       if (turn) await turn;
     }
+  }
+
+  /**
+   * A reply that was cut off may end in the start of a value that was restored, which no rule would find. This comes after
+   * the search for whole values, since only that tells what a remembered value is.
+   */
+  async #maskCutValues({ messages }: ModelRequest, pace: Pacer): Promise<void> {
+    if (this.#known.version === 0) return;
+    const findCut = this.#known.cutFinder();
+    const changed: Passage[] = [];
+    for (const message of messages) {
+      // A reply that made calls was finished.
+      if (message.role !== "assistant" || message.toolCalls?.length) continue;
+      const passage = this.#passage(message.content || message.reasoning || "", undefined);
+      const cut = findCut(passage.text);
+      const isNew = cut && !passage.matches?.some(({ start, end }) => start <= cut.start && end === cut.end);
+      if (isNew && !this.#isWeak(passage.text.slice(cut.start))) {
+        passage.matches?.push({ ...cut, rule: cut.known.traits.rule });
+        passage.version = -1;
+        changed.push(passage);
+      }
+      const turn = pace();
+      if (turn) await turn;
+    }
+    await this.#renderAll(changed, pace);
   }
 
   async #render(passage: Passage, occurrences: readonly Occurrence[], pace: Pacer): Promise<void> {

@@ -1,4 +1,6 @@
 import { bytesToHex } from "@noble/hashes/utils.js";
+import { escapeJson } from "../spellings.ts";
+import { firstWithPrefix } from "./known-values.ts";
 import type { Sign } from "./memory.ts";
 
 const TAG_BYTES = 3;
@@ -57,10 +59,7 @@ export const ESCAPE: Record<Escaping, (value: string) => string> = {
   html: (value) => value.replace(/[&<>"']/g, (character) => HTML_ENTITIES[character] as string),
   url: (value) => encodeURIComponent(value.toWellFormed()),
   markdown: (value) => value.replace(MARKUP, "\\$&"),
-  json: (value) =>
-    JSON.stringify(value)
-      .slice(1, -1)
-      .replace(/[<>&]/g, (character) => `\\u00${character.charCodeAt(0).toString(16)}`),
+  json: (value) => escapeJson(value).replace(/[<>&]/g, (character) => `\\u00${character.charCodeAt(0).toString(16)}`),
 };
 
 type Bracket = readonly [spelling: string, escaping?: Escaping];
@@ -151,13 +150,7 @@ export class Placeholders<T> {
 
   #hasPrefix(text: string): boolean {
     this.#sorted ??= [...this.#meanings.keys()].sort();
-    let low = 0;
-    for (let high = this.#sorted.length; low < high; ) {
-      const middle = (low + high) >>> 1;
-      if ((this.#sorted[middle] as string) < text) low = middle + 1;
-      else high = middle;
-    }
-    return this.#sorted[low]?.startsWith(text) ?? false;
+    return firstWithPrefix(this.#sorted, text) !== undefined;
   }
 }
 
