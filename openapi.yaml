@@ -1178,7 +1178,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "403":
           description: |-
-            - `forbidden`: these credentials may not decide this approval, or read the metrics.
+            - `forbidden`: these credentials may not decide this approval, join this run, or act as an admin.
             - `forbidden_origin`: the Origin or Host is not allowed.
             - `inbound_blocked`: a hook refused the request.
           headers:
@@ -1350,7 +1350,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "403":
           description: |-
-            - `forbidden`: these credentials may not decide this approval, or read the metrics.
+            - `forbidden`: these credentials may not decide this approval, join this run, or act as an admin.
             - `forbidden_origin`: the Origin or Host is not allowed.
             - `inbound_blocked`: a hook refused the request.
           headers:
@@ -1522,7 +1522,7 @@ paths:
                 $ref: "#/components/schemas/AnthropicError"
         "403":
           description: |-
-            - `forbidden`: these credentials may not decide this approval, or read the metrics.
+            - `forbidden`: these credentials may not decide this approval, join this run, or act as an admin.
             - `forbidden_origin`: the Origin or Host is not allowed.
             - `inbound_blocked`: a hook refused the request.
           headers:
@@ -1670,7 +1670,7 @@ paths:
                 $ref: "#/components/schemas/AnthropicError"
         "403":
           description: |-
-            - `forbidden`: these credentials may not decide this approval, or read the metrics.
+            - `forbidden`: these credentials may not decide this approval, join this run, or act as an admin.
             - `forbidden_origin`: the Origin or Host is not allowed.
             - `inbound_blocked`: a hook refused the request.
           headers:
@@ -1774,7 +1774,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "403":
           description: |-
-            - `forbidden`: these credentials may not decide this approval, or read the metrics.
+            - `forbidden`: these credentials may not decide this approval, join this run, or act as an admin.
             - `forbidden_origin`: the Origin or Host is not allowed.
             - `inbound_blocked`: a hook refused the request.
           headers:
@@ -1891,7 +1891,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "403":
           description: |-
-            - `forbidden`: these credentials may not decide this approval, or read the metrics.
+            - `forbidden`: these credentials may not decide this approval, join this run, or act as an admin.
             - `forbidden_origin`: the Origin or Host is not allowed.
             - `inbound_blocked`: a hook refused the request.
           headers:
@@ -1961,7 +1961,7 @@ paths:
                 $ref: "#/components/schemas/OpenAiError"
         "403":
           description: |-
-            - `forbidden`: these credentials may not decide this approval, or read the metrics.
+            - `forbidden`: these credentials may not decide this approval, join this run, or act as an admin.
             - `forbidden_origin`: the Origin or Host is not allowed.
             - `inbound_blocked`: a hook refused the request.
           headers:
@@ -2553,7 +2553,7 @@ components:
                   message: the key is missing or not valid
     Error403:
       description: |-
-        - `forbidden`: these credentials may not decide this approval, or read the metrics.
+        - `forbidden`: these credentials may not decide this approval, join this run, or act as an admin.
         - `forbidden_origin`: the Origin or Host is not allowed.
         - `inbound_blocked`: a hook refused the request.
       content:
@@ -2565,7 +2565,7 @@ components:
               value:
                 error:
                   code: forbidden
-                  message: these credentials may not decide this approval, or read the metrics
+                  message: these credentials may not decide this approval, join this run, or act as an admin
             forbidden_origin:
               value:
                 error:
@@ -4987,6 +4987,7 @@ components:
           type: string
           enum:
             - end_turn
+            - stop_sequence
             - tool_use
             - max_tokens
             - refusal

@@ -88,7 +88,7 @@ export function anthropic(options: AnthropicOptions): Model {
   });
 }
 
-interface Protocol extends Pick<Model, "unusedSettings"> {
+interface Api extends Pick<Model, "unusedSettings"> {
   name: Model["protocol"];
   baseUrl: string;
   path: string;
@@ -102,17 +102,17 @@ interface Protocol extends Pick<Model, "unusedSettings"> {
   /** Loaded at the first call, to keep startup light. */
   load(): Promise<{ createAdapter(options: AdapterOptions): Adapter }>;
   /** The same for a caller's own request in this protocol. */
-  loadNative: Protocol["load"];
+  loadNative: Api["load"];
 }
 
 /** A model whose protocol hookline speaks itself. */
-function nativeModel(given: OpenAICompatibleOptions, protocol: Protocol): Model {
+function nativeModel(given: OpenAICompatibleOptions, protocol: Api): Model {
   const schema: z.ZodType<OpenAICompatibleOptions> = protocol.schema ?? EndpointSchema;
   const options = parseOptions(schema, given, protocol.label);
   const endpoint = resolveEndpoint(options, protocol);
   const provider = providerAt(endpoint.url);
   const { model, body, outputWithTools, price } = options;
-  const adapterFrom = (load: Protocol["load"]) =>
+  const adapterFrom = (load: Api["load"]) =>
     lazy(async () =>
       (await load()).createAdapter({ model, body, provider, takesFile: takesCommonFile, outputWithTools }),
     );
@@ -178,7 +178,7 @@ const CREDENTIAL = /auth|key|token|secret|cookie/i;
 /** Only the transport can say where a body ends. */
 const FRAMING = /^(content-length|transfer-encoding)$/i;
 
-function resolveEndpoint(options: EndpointOptions, protocol: Protocol): Endpoint {
+function resolveEndpoint(options: EndpointOptions, protocol: Api): Endpoint {
   const { apiKey } = options;
   const url = new URL(options.baseUrl || protocol.baseUrl);
   url.pathname = url.pathname.replace(/\/*$/, protocol.path);

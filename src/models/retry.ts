@@ -8,6 +8,7 @@ const RETRIES = 2;
 const FIRST_WAIT_MS = 250;
 /** A provider that asks for more than this is not tried again: the caller is better off knowing now. */
 const MAX_WAIT_MS = 60_000;
+
 /** For a call that has failed `failures` times with no output: waits until the next try, or says that there is none. */
 export async function waitToRetry(error: unknown, failures: number, request: ModelRequest): Promise<boolean> {
   if (!(error instanceof TransientError) || failures > RETRIES || (error.refusal && request.relaysRefusals))

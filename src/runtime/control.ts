@@ -4,6 +4,7 @@ import type { Run } from "../schema/runs.ts";
 import type { Scope } from "../schema/scope.ts";
 import { hasEnded } from "../schema/terms.ts";
 import type { RunRecord } from "../store/store.ts";
+import { SKIP_SEAL } from "../store/store.ts";
 import { sleep } from "../util/async.ts";
 import { forEachConcurrently } from "../util/pace.ts";
 import { hasWaited, isDecision, isOwnRun, requireAnswerable, tooLate, type WaitAnswer } from "./pause/answers.ts";
@@ -16,7 +17,6 @@ import {
   readOwnRun,
   readRun,
   requireEventLog,
-  TO_SHOW,
   Watch,
   whenStopped,
   withItems,
@@ -68,7 +68,7 @@ export async function readAnswered(
 ): Promise<RunRecord> {
   const readable = await store.run(auth, runId);
   if (readable) return readable;
-  const record = auth.role === "approver" && (await store.run({ tenant: auth.tenant }, runId, TO_SHOW));
+  const record = auth.role === "approver" && (await store.run({ tenant: auth.tenant }, runId, SKIP_SEAL));
   const late = record && answers.filter(isDecision).find(({ approvalId }) => hasWaited(record, approvalId));
   throw late ? tooLate(record, late.approvalId) : new Refusal("not_found", "no such run");
 }
@@ -130,7 +130,7 @@ async function cancelOwned(services: Services, tenant: string, user: string, bus
   }
   await forEachConcurrently(runIds, async (runId) => {
     // The lists also have what the user started in other people's threads.
-    const isOwned = runId === busyRunId || (await store.run({ tenant }, runId, TO_SHOW))?.owner === user;
+    const isOwned = runId === busyRunId || (await store.run({ tenant }, runId, SKIP_SEAL))?.owner === user;
     if (!isOwned || admission.closing) return;
     await cancel(services, { tenant }, runId).catch((error) => {
       // Another request may have deleted it meanwhile.

@@ -11,7 +11,7 @@ import { hasEnded } from "../schema/terms.ts";
 import type { Trace } from "../schema/trace.ts";
 import { memoryStore } from "../store/memory/store.ts";
 import type { RunRecord } from "../store/store.ts";
-import { StoreError } from "../store/store.ts";
+import { SKIP_SEAL, StoreError } from "../store/store.ts";
 import { lazy } from "../util/async.ts";
 import { describeThrown, isInstance, messageOf } from "../util/thrown.ts";
 import { keepAlive } from "../util/workerd.ts";
@@ -37,7 +37,6 @@ import {
   readOwnRun,
   readRun,
   requireEventLog,
-  TO_SHOW,
   withItems,
 } from "./readers/follow.ts";
 import { type Starter, start } from "./requests.ts";
@@ -204,7 +203,7 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
   if (store.kind !== "memory" || live.size > 0) sweeper.start();
 
   const described = [...services.agents.values()].map(describeAgent);
-  const toShow = (scope: Scope, runId: string) => readRun(services, scope, runId, TO_SHOW);
+  const toShow = (scope: Scope, runId: string) => readRun(services, scope, runId, SKIP_SEAL);
   let closed: Promise<void> | undefined;
   return {
     agents: described.filter(({ internal }) => !internal),

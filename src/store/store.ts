@@ -38,6 +38,7 @@ export interface Store {
 
   /**
    * Records a running run, and its thread if that is new, unless its idempotency key or its thread is taken.
+   * The record has no approvals or decisions yet.
    * A new thread's owner is `record.owner`. On an existing thread, the run takes that thread's owner.
    * A run that `replaces` another is given the history from before that one, but nothing is rewound: see `Change.rewind`.
    */
@@ -376,3 +377,6 @@ export type Erasure = { outcome: "deleted" } | { outcome: "more" } | { outcome: 
 export class StoreError extends Error {
   override readonly name = "StoreError";
 }
+
+/** For a read that only shows a run. A paused one's seal holds its whole context, which may be many megabytes. */
+export const SKIP_SEAL = { skipSeal: true } as const;

@@ -5,7 +5,7 @@ import { encodeInSteps } from "./large-text.ts";
 import { inSlices, type Steps } from "./pace.ts";
 
 /** JSON with sorted keys: the same text for the same data, however it was ordered. */
-export function canonicalJson(value: unknown): string {
+function canonicalJson(value: unknown): string {
   return JSON.stringify(withSortedKeys(value));
 }
 

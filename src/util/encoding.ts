@@ -64,7 +64,3 @@ export function decoderFor(bytes: Uint8Array, charset = "utf-8"): TextDecoder {
 export function isHighSurrogate(unit: number): boolean {
   return (unit & 0xfc00) === 0xd800;
 }
-
-export function isLowSurrogate(unit: number): boolean {
-  return (unit & 0xfc00) === 0xdc00;
-}

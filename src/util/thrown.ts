@@ -20,7 +20,7 @@ export function isAbortError(thrown: unknown): boolean {
 }
 
 /** The message of a thrown value, or its JSON if it is an object with no message. It has not passed the filters. */
-export function contentOf(thrown: unknown): Json {
+export function thrownAsJson(thrown: unknown): Json {
   try {
     if (typeof thrown !== "object" || thrown === null) return String(thrown);
     return "message" in thrown ? String(thrown.message) : toJson(thrown);
@@ -29,9 +29,9 @@ export function contentOf(thrown: unknown): Json {
   }
 }
 
-/** `contentOf` as text. JSON escapes are undone, because a filter would not recognise an escaped secret. */
+/** `thrownAsJson` as text. JSON escapes are undone, because a filter would not recognise an escaped secret. */
 export function messageOf(thrown: unknown): string {
-  const content = contentOf(thrown);
+  const content = thrownAsJson(thrown);
   if (typeof content === "string") return content;
   return JSON.stringify(content).replace(/\\(?:u....|.)/g, (escaped) => JSON.parse(`"${escaped}"`));
 }

@@ -11,7 +11,7 @@ import { type Awaitable, isPromise, Mutex } from "../../util/async.ts";
 import { withSniffedType } from "../../util/file-type.ts";
 import { nestsDeeperInSteps, slicedIfHeavy, toJsonInSteps } from "../../util/large-json.ts";
 import { createPacer, inSlices, type Steps } from "../../util/pace.ts";
-import { contentOf, isInstance, messageOf } from "../../util/thrown.ts";
+import { isInstance, messageOf, thrownAsJson } from "../../util/thrown.ts";
 import { type DelegatingContext, onlyDelegates, SUB_AGENT } from "../config/agent-tool.ts";
 import { type Agent, asSubAgentOf } from "../config/agents.ts";
 import { CUT_MARGIN, cutResult } from "../cut.ts";
@@ -251,7 +251,7 @@ async function execute(run: ActiveRun, call: StepCall, tool: Tool, input: unknow
     close();
     message = interruption ?? messageOf(thrown);
     // An object stays one, so that the filters see its strings as they are, and under their keys.
-    output = isInstance(thrown, ToolFailure) ? await outputOf(thrown) : (interruption ?? contentOf(thrown));
+    output = isInstance(thrown, ToolFailure) ? await outputOf(thrown) : (interruption ?? thrownAsJson(thrown));
     if (!abort.signal.aborted) log.thrown("warn", `tool "${name}" failed`, thrown, { tool: name });
   }
   if (await slicedIfHeavy(output, nestsDeeperInSteps(output, limits.jsonDepth))) {

@@ -4,12 +4,12 @@ import * as verdicts from "../../hooks/verdicts.ts";
 import type { Json } from "../../schema/json.ts";
 import type { RunSummary } from "../../schema/runs.ts";
 import { hasEnded } from "../../schema/terms.ts";
+import { SKIP_SEAL } from "../../store/store.ts";
 import type { AnyTool, Tool } from "../../tools/tool.ts";
 import type { Awaitable } from "../../util/async.ts";
 import { copyInSteps, frozenCopy, sameInSteps, slicedIfHeavy } from "../../util/large-json.ts";
 import { inSlices } from "../../util/pace.ts";
 import { onlyDelegates } from "../config/agent-tool.ts";
-import { TO_SHOW } from "../readers/follow.ts";
 import type { ResolvedPlan } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { CallResult, PendingApproval, PendingRequest, SavedInput, StartedCall, StepCall } from "../run/state.ts";
@@ -44,7 +44,7 @@ export async function gate(run: ActiveRun, plan: ResolvedPlan, call: StepCall): 
   if (approval?.decision?.decision === "deny") return denied(approval.decision.reason);
   // After a crash, the call may have a run of its own already.
   const { tenant } = run.record;
-  const deferred = call.deferredTo && (await run.services.store.run({ tenant }, call.deferredTo, TO_SHOW));
+  const deferred = call.deferredTo && (await run.services.store.run({ tenant }, call.deferredTo, SKIP_SEAL));
   if (deferred) return { type: "answered", result: deferredResult(deferred.run) };
   const tool = plan.tools.get(name);
   if (call.started) return gateInterrupted(run, tool, call, call.started);

@@ -4,11 +4,11 @@
 import { joinedItemId } from "../../schema/ids.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Receipts, RunRecord, Store, StoredBlob } from "../../store/store.ts";
+import { SKIP_SEAL } from "../../store/store.ts";
 import { decodeInSteps, fromBase64 } from "../../util/encoding.ts";
 import { parseInSteps } from "../../util/large-json.ts";
 import { inSlices, mapEach } from "../../util/pace.ts";
 import type { Limits } from "../config/config.ts";
-import { TO_SHOW } from "../readers/follow.ts";
 import type { ActiveRun } from "../run/run.ts";
 import {
   type Joined,
@@ -141,7 +141,7 @@ export async function runThatTook(
   id: string,
 ): Promise<RunRecord | null> {
   const runId = await store.runWithBlob(tenant, owner, id);
-  const record = runId === null ? null : await store.run({ tenant }, runId, TO_SHOW);
+  const record = runId === null ? null : await store.run({ tenant }, runId, SKIP_SEAL);
   // A large change commits its blobs before its receipts, so a blob alone counts only if old receipts have been dropped.
   const { taken = [] } = record?.receipts ?? {};
   return taken.includes(id) || taken.length >= MAX_RECEIPTS ? record : null;

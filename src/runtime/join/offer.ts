@@ -3,7 +3,7 @@
 import { Refusal } from "../../schema/errors.ts";
 import type { Message } from "../../schema/messages.ts";
 import { hasEnded } from "../../schema/terms.ts";
-import { type RunRecord, type StoredBlob, StoreError } from "../../store/store.ts";
+import { type RunRecord, SKIP_SEAL, type StoredBlob, StoreError } from "../../store/store.ts";
 import { Mutex } from "../../util/async.ts";
 import { hexDigest } from "../../util/digest.ts";
 import { parseInSteps, stringifyInSteps } from "../../util/large-json.ts";
@@ -11,7 +11,7 @@ import { encodeInSteps, toBase64InSteps } from "../../util/large-text.ts";
 import { inSlices, mapEach, type Steps } from "../../util/pace.ts";
 import { requireRecovered } from "../process/acquire.ts";
 import { clientLeft, shuttingDown } from "../process/admission.ts";
-import { TO_SHOW, Watch } from "../readers/follow.ts";
+import { Watch } from "../readers/follow.ts";
 import { type Joined, type JoinedBody, sealState, unsealState, writeTurn } from "../run/state.ts";
 import type { Services } from "../services.ts";
 import { answerOffer, bodiesOf, MAX_UNREAD, type Offer, receive, type StoredJoin, takeBlobs } from "./inbox.ts";
@@ -69,7 +69,7 @@ export async function offerInput(
   signal?.addEventListener("abort", stop);
   try {
     for (;;) {
-      const record = await watch.read(() => store.run({ tenant }, runId, TO_SHOW));
+      const record = await watch.read(() => store.run({ tenant }, runId, SKIP_SEAL));
       if (record && isTaken(record, offer)) return record;
       if (!record || hasEnded(record.run.status)) return null;
       if (watch.lost) throw new StoreError("a failed run is still to be ended");

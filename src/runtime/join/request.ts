@@ -7,10 +7,11 @@ import { type Input, type InputMessage, inputMessages } from "../../schema/reque
 import { isConfined } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
 import type { RunRecord } from "../../store/store.ts";
+import { SKIP_SEAL } from "../../store/store.ts";
 import { inSlices } from "../../util/pace.ts";
 import { reviewInput } from "../calls/review.ts";
 import { filterTurns } from "../exit/stored-input.ts";
-import { requireEventLog, TO_SHOW } from "../readers/follow.ts";
+import { requireEventLog } from "../readers/follow.ts";
 import { RunCore } from "../run/run.ts";
 import { beforeRun, keyMismatch, refusingOnFailure, rereadInput, type Start } from "../run/start.ts";
 import type { Joined } from "../run/state.ts";
@@ -31,7 +32,7 @@ export async function joinRun(
 ): Promise<RunRecord | null> {
   const { services, hooks } = inbound;
   const { agent, auth, signal, streamed, idempotency } = start;
-  const record = await services.store.run(auth, runId, TO_SHOW);
+  const record = await services.store.run(auth, runId, SKIP_SEAL);
   if (!record || hasEnded(record.run.status)) return null;
   if (isConfined(auth) && record.run.user !== auth.user) {
     throw new Refusal("forbidden", "a run acts as the user who started it, so only they or an admin may join it");

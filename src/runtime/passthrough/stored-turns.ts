@@ -2,6 +2,7 @@ import type { ModelMessage } from "../../models/model.ts";
 import type { InputMessage } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { History, Store, StoredBlob } from "../../store/store.ts";
+import { SKIP_SEAL } from "../../store/store.ts";
 import { parseInSteps, sameInSteps, stringifyInSteps } from "../../util/large-json.ts";
 import { createPacer, inSlices, mapEach } from "../../util/pace.ts";
 import { loadHistory, messagesOf, NO_RESULT, summaryText, toTurns, withoutRepeatedCalls } from "../entrance/history.ts";
@@ -151,7 +152,7 @@ async function turnsOfBranch(
   own: readonly Turn[],
 ): Promise<Turn[] | undefined> {
   const { store } = run.services;
-  const { turns: sealed }: RunHints = (await store.run(run.state.auth, runId, { skipSeal: true }))?.carry ?? {};
+  const { turns: sealed }: RunHints = (await store.run(run.state.auth, runId, SKIP_SEAL))?.carry ?? {};
   const turns = sealed?.runId === runId ? await unsealTurns(run, sealed) : undefined;
   if (!turns) return undefined;
   const items = await runItems(store, runId);

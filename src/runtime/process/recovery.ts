@@ -2,11 +2,12 @@ import type { RunEnd } from "../../hooks/types.ts";
 import { isDelta, isTerminal } from "../../schema/events.ts";
 import { addUsage, NO_USAGE, type Usage, usageSince } from "../../schema/usage.ts";
 import type { ResumeCount, RunRecord, Spend, Store } from "../../store/store.ts";
+import { SKIP_SEAL } from "../../store/store.ts";
 import { forEachConcurrently } from "../../util/pace.ts";
 import { agentOrStandIn } from "../config/agents.ts";
 import { Transcript } from "../exit/transcript.ts";
 import { afterAnswers } from "../pause/answers.ts";
-import { storedFrames, TO_SHOW } from "../readers/follow.ts";
+import { storedFrames } from "../readers/follow.ts";
 import { Unresumable, WrongSecret } from "../run/checkpoint-log.ts";
 import { Meter } from "../run/meter.ts";
 import { resumeInterrupted } from "../run/resume.ts";
@@ -62,7 +63,7 @@ async function settle(services: Services, runId: string, pending: PendingRecover
       return true;
     }
     // A sub-agent is taken up by its parent, on whichever instance that goes on.
-    const parent = await store.run({ tenant: record.tenant }, parentRunId, TO_SHOW);
+    const parent = await store.run({ tenant: record.tenant }, parentRunId, SKIP_SEAL);
     if (parent?.run.status === "running") return false;
   }
   await end(services, record, pending);
@@ -244,6 +245,6 @@ async function reportInterruption(services: Services, record: RunRecord, end: Ru
 /** A sub-agent's topmost ancestor, whose thread state it shares. */
 async function rootOf(store: Store, record: RunRecord): Promise<RunRecord> {
   const { parentRunId } = record.run;
-  const parent = parentRunId === null ? null : await store.run({ tenant: record.tenant }, parentRunId, TO_SHOW);
+  const parent = parentRunId === null ? null : await store.run({ tenant: record.tenant }, parentRunId, SKIP_SEAL);
   return parent ? rootOf(store, parent) : record;
 }

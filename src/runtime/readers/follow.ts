@@ -4,7 +4,7 @@ import type { Run, RunSummary } from "../../schema/runs.ts";
 import { owns, type Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
 import { FRAME_PAGE_SIZE, sizeOf } from "../../store/pages.ts";
-import { type Frames, type RunRecord, type Store, StoreError } from "../../store/store.ts";
+import { type Frames, type RunRecord, SKIP_SEAL, type Store, StoreError } from "../../store/store.ts";
 import { sleep } from "../../util/async.ts";
 import { createPacer, nextTurn } from "../../util/pace.ts";
 import { keepAlive } from "../../util/workerd.ts";
@@ -120,14 +120,11 @@ export async function withItems({ store }: Services, { run }: RunRecord): Promis
   return { ...run, items: await runItems(store, run.id) };
 }
 
-/** For a read that only shows a run. A paused one's seal holds its whole context, which may be many megabytes. */
-export const TO_SHOW = { skipSeal: true } as const;
-
 export async function readRun(
   { store }: Services,
   scope: Scope,
   runId: string,
-  how?: typeof TO_SHOW,
+  how?: typeof SKIP_SEAL,
 ): Promise<RunRecord> {
   const record = await store.run(scope, runId, how);
   if (!record) throw new Refusal("not_found", "no such run");
@@ -194,7 +191,7 @@ export function follow(services: Services, { tenant, run }: RunRecord, after: nu
 async function* readPages(services: Services, tenant: string, watch: Watch, from: number): AsyncGenerator<Batch> {
   const { store, framePages } = services;
   const { runId } = watch;
-  const readRecord = () => watch.read(() => store.run({ tenant }, runId, TO_SHOW));
+  const readRecord = () => watch.read(() => store.run({ tenant }, runId, SKIP_SEAL));
   const storeError: Frame = { type: "error", runId, ...failureOf(new StoreError()) };
   let after = from;
   // If there are no frames at first or after a wait, the record is read to see why. Straight after a page it is not.

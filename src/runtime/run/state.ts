@@ -153,7 +153,7 @@ export interface Joined {
   changes: Loan["changes"];
   /** What was left out of it, for the run's plan. */
   unseen?: Plan["unseen"];
-  /** The length of its JSON. */
+  /** The length of its turns' JSON. */
   size: number;
 }
 

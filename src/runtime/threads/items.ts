@@ -6,6 +6,7 @@ import type { Item, Page, RunSummary } from "../../schema/runs.ts";
 import { owns, type Scope } from "../../schema/scope.ts";
 import { PAGE_SIZE } from "../../store/pages.ts";
 import type { KeptItem, Store } from "../../store/store.ts";
+import { SKIP_SEAL } from "../../store/store.ts";
 import { Mutex } from "../../util/async.ts";
 import type { Bytes } from "../../util/encoding.ts";
 import { createPacer } from "../../util/pace.ts";
@@ -146,7 +147,7 @@ export function fileReader(store: Store, scope: Scope): (id: string) => Promise<
   async function find(runId: string, id: string): Promise<FileInfo | undefined> {
     let run = runs.get(runId);
     if (!run) {
-      const record = await store.run(scope, runId, { skipSeal: true });
+      const record = await store.run(scope, runId, SKIP_SEAL);
       if (!record || !owns(scope, record.owner)) return undefined;
       run = { seen: new Map(), rest: itemGroups(store, runId) };
       runs.set(runId, run);
