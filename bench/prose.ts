@@ -4,7 +4,7 @@ import { redact } from "hookline";
 
 /** How much `redact` keeps back of English prose, on average after each four-character delta. */
 export async function heldCharacters(): Promise<Record<string, number>> {
-  const docs = ["architecture", "durability"].map((name) =>
+  const docs = ["internals/architecture", "guides/durability"].map((name) =>
     readFileSync(join(import.meta.dirname, `../docs/${name}.md`), "utf8"),
   );
   const deltas = docs.join("\n").match(/.{1,4}/gs)!;

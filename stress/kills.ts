@@ -39,7 +39,7 @@ export function kills(cluster: Cluster, seed: number, count: number): Disturbanc
   };
 }
 
-/** Restarts each instance in turn, as docs/deployment.md has it. */
+/** Restarts each instance in turn, as docs/guides/deployment.md has it. */
 export function rollingRestarts(cluster: Cluster, rounds: number): Disturbance {
   return async (search) => {
     for (let round = 0; round < rounds; round++) {

@@ -1,15 +1,20 @@
 import { execFile } from "node:child_process";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
+import Anthropic from "@anthropic-ai/sdk";
 import { describe, expect, test } from "vitest";
-import { COMMANDS, ROOT, startCli } from "./support/cli.ts";
+import { COMMANDS, ROOT, runCli, startCli } from "./support/cli.ts";
 import { parseFrames } from "./support/frames.ts";
-import { blocks, inFolder, install, read, snippets } from "./support/manual.ts";
+import { blocks, inFolder, install, pages, read, snippets } from "./support/manual.ts";
 
 const exec = promisify(execFile);
 
-const pages = [...inFolder(".", ".md"), ...inFolder("docs", ".md")];
+test("the index lists every page of the manual", () => {
+  const onDisk = readdirSync(join(ROOT, "docs"), { recursive: true }).filter((path) => path.endsWith(".md"));
+  expect(pages.toSorted()).toEqual(onDisk.map((path) => `docs/${path}`).sort());
+  expect(onDisk.filter((path) => !read("docs/README.md").includes(`](${path})`))).toEqual(["README.md"]);
+});
 
 test("links between the pages lead somewhere", () => {
   const anchors = (page: string) =>
@@ -19,7 +24,8 @@ test("links between the pages lead somewhere", () => {
         .replace(/[^\w -]/g, "")
         .replaceAll(" ", "-"),
     );
-  const links = pages.flatMap((page) =>
+  const examples = ["extract", "support-chat"].map((name) => `examples/${name}/README.md`);
+  const links = [...inFolder(".", ".md"), ...pages, ...examples].flatMap((page) =>
     [...read(page).matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)].map((link) => [page, ...link]),
   );
   const broken = links.filter(([page, , file, anchor]) => {
@@ -58,14 +64,59 @@ describe("the README", () => {
     expect(textOf(await run(/^curl.*hello/, url))).toContain("YOU SAID: HELLO");
   });
 
+  test("starts a gateway that answers Anthropic's SDK, with its addresses masked", async () => {
+    const [init, serve] = commands
+      .find((command) => command.includes("--gateway"))
+      .trim()
+      .split("\n")
+      .map((line) => line.split("src/cli.ts ")[1].split(" "));
+    const { cwd } = await runCli(init);
+    const server = await startCli({ cwd, args: serve.slice(1) });
+    const { data, response } = await new Anthropic({ baseURL: server.url, apiKey: "any" }).messages
+      .create({ model: "claude-any", max_tokens: 100, messages: [{ role: "user", content: "ada@example.com" }] })
+      .withResponse();
+    expect(data.content).toContainEqual(
+      expect.objectContaining({ text: expect.stringContaining("You said: ada@example.com") }),
+    );
+    const { hooks } = await server.get(`/v1/runs/${response.headers.get("x-run-id")}/trace`);
+    expect(hooks).toContainEqual(expect.objectContaining({ name: "mask", matches: { email: 1 } }));
+  });
+
+  test("confines a model that obeys its mail", async () => {
+    const running = exec("sh", ["-c", commands.find((command) => command.includes("mail.ts"))], { cwd: ROOT });
+    running.child.stdin.end("n\n");
+    const { stdout, stderr } = await running;
+    expect(stderr).toMatch(/Sent to bob@partner.example.*needs approval.*eve@outside.invalid.*sendMail denied/s);
+    expect(stdout).toContain("[link removed]");
+  });
+
   test("finds no leak with check", async () => {
     expect(await run(/ check /)).toMatch(/tool result +stream +clean +clean +clean +clean/);
   });
 });
 
-test("the rule that docs/audit.md tries is logged, and blocks nothing", async () => {
-  const { url } = await startCli({ config: hurried(blocks("docs/audit.md", "ts")[0]) });
-  const commands = blocks("docs/audit.md", "sh")[0].trim().replaceAll("localhost:8787", url).split("\n");
+test("the guide's agents call a tool, read a file and give typed output", async () => {
+  const page = "docs/guides/agents.md";
+  const { url } = await startCli({ config: hurried(blocks(page, "ts")[0]) });
+  const curl = async (command: string) => (await exec("sh", ["-c", command.replace("localhost:8787", url)])).stdout;
+  const [order, file, typed] = await Promise.all(blocks(page, "sh").slice(0, 3).map(curl));
+  expect(textOf(order)).toContain("shipped");
+  expect(JSON.parse(file).output).toContain("a.txt");
+  expect(JSON.parse(typed).object).toEqual({ vendor: "Acme", total: 20 });
+});
+
+test("the guide's background run is followed from a frame", async () => {
+  const page = "docs/guides/durability.md";
+  const { url } = await startCli({ config: hurried(blocks(page, "ts")[0]) });
+  const [start, follow] = blocks(page, "sh")[0].replaceAll("localhost:8787", url).split("\n");
+  const { id } = JSON.parse((await exec("sh", ["-c", start])).stdout);
+  const { stdout } = await exec("sh", ["-c", follow.replace("$RUN", id)]);
+  expect([/^id: (\d+)/m.exec(stdout)?.[1], textOf(stdout)]).toEqual(["3", expect.stringContaining("No owls")]);
+});
+
+test("the rule that the audit guide tries is logged, and blocks nothing", async () => {
+  const { url } = await startCli({ config: hurried(blocks("docs/guides/audit.md", "ts")[0]) });
+  const commands = blocks("docs/guides/audit.md", "sh")[0].trim().replaceAll("localhost:8787", url).split("\n");
   const curl = async (command: string) => JSON.parse((await exec("sh", ["-c", command])).stdout);
   expect((await curl(commands[0])).status).toBe("completed");
   expect((await curl(commands[1])).data).toMatchObject([{ action: "block", hook: "no-legal-advice" }]);
@@ -76,7 +127,7 @@ describe("the manual's code", () => {
   const modules = snippets.filter(([, code]) => code.includes("export default defineConfig"));
   const apps = snippets.filter(([, code]) => /^export default (app|\{ fetch \});/m.test(code));
   // test/runtimes/cloudflare.test.ts runs this on workerd.
-  const workers = snippets.filter(([name]) => name === "docs/cloudflare.md 1");
+  const workers = snippets.filter(([name]) => name === "docs/guides/cloudflare.md 1");
   const scripts = snippets.filter(([, code]) => !code.includes("export default"));
 
   test("is all of a kind that is run here", () => {

@@ -1,4 +1,4 @@
-// hookline on Cloudflare Workers. docs/cloudflare.md has the commands.
+// hookline on Cloudflare Workers. docs/guides/cloudflare.md has the commands.
 import { demoModel, openaiResponses, redact } from "hookline";
 import { durableApp } from "hookline/cloudflare";
 

@@ -342,7 +342,7 @@ describe.concurrent("the example", () => {
   });
 
   test("as the manual has it, takes its keys from env", async (context) => {
-    const worker = await start(blocks("docs/cloudflare.md", "ts")[0], { HOOKLINE_API_KEYS: "k:acme" }, context);
+    const worker = await start(blocks("docs/guides/cloudflare.md", "ts")[0], { HOOKLINE_API_KEYS: "k:acme" }, context);
     context.expect((await worker.run()).status).toBe(401);
     context.expect((await worker.as("k").run()).body.output).toContain("You said: hi");
     context.expect((await worker.as("k").get("/v1/me")).tenant).toBe("acme");

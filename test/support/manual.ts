@@ -9,10 +9,11 @@ export const inFolder = (folder: string, ending: string) =>
 export const blocks = (page: string, language: string) =>
   [...read(page).matchAll(new RegExp(`^\`\`\`${language}\n(.*?)^\`\`\`$`, "gms"))].map(([, code]) => code);
 
+/** Every page of the manual. */
+export const pages = ["", "/guides", "/reference", "/internals"].flatMap((folder) => inFolder(`docs${folder}`, ".md"));
+
 /** Each TypeScript block in docs/, as its name and its code. */
-export const snippets = inFolder("docs", ".md").flatMap((page) =>
-  blocks(page, "ts").map((code, i) => [`${page} ${i + 1}`, code]),
-);
+export const snippets = pages.flatMap((page) => blocks(page, "ts").map((code, i) => [`${page} ${i + 1}`, code]));
 
 /** A folder in which all that the docs import is installed, with `code` in it. */
 export function install(code: string, cwd = project(), name = "hookline.config.ts") {

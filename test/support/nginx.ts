@@ -13,9 +13,9 @@ const NGINX = "/usr/sbin/nginx";
 export const skipNginx = !existsSync(NGINX) && process.env.CI !== "true";
 if (skipNginx) console.warn(`Skipping the docs' nginx configuration: there is no ${NGINX}`);
 
-/** Runs nginx with the blocks of docs/deployment.md, in front of one or two of the caller's servers. Gives its origin. */
+/** Runs nginx with the blocks of the deployment guide, in front of one or two of the caller's servers. Gives its origin. */
 export async function startNginx(ports: number[], defer: (cleanUp: () => Promise<void>) => void): Promise<string> {
-  const page = readFileSync(join(ROOT, "docs/deployment.md"), "utf8");
+  const page = readFileSync(join(ROOT, "docs/guides/deployment.md"), "utf8");
   const [location, upstream] = Array.from(page.matchAll(/```nginx\n(.*?)```/gs), ([, block]) => block!);
   const isSingle = ports.length === 1;
   const target = isSingle ? `127.0.0.1:${ports[0]}` : "hookline";

@@ -119,7 +119,7 @@ test("the manual gives the price", { timeout: 120_000 }, async () => {
     beforeTool: ({ name }) => (HARMLESS.includes(name) ? undefined : { ask: "Sure?" }),
   });
   expect(
-    read("docs/confining.md")
+    read("docs/guides/confining.md")
       .match(/^Of \d+ .*?harmless/ms)?.[0]
       .match(/\d+/g)
       ?.map(Number),

@@ -232,7 +232,7 @@ test.each([
 });
 
 test("the table in the docs has every field", () => {
-  const page = readFileSync(new URL("../../../../docs/gateway.md", import.meta.url), "utf8");
+  const page = readFileSync(new URL("../../../../docs/reference/gateway.md", import.meta.url), "utf8");
   const namesIn = (fields: object, base = ""): string[] =>
     Object.entries(fields).flatMap(([key, { fields }]) => (fields ? namesIn(fields, `${key}.`) : base + key));
   const names = [CHAT_FIELDS, RESPONSES_FIELDS, MESSAGES_FIELDS].flatMap((fields) => namesIn(fields));
