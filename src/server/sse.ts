@@ -1,7 +1,7 @@
 import type { Context } from "hono";
 import type { Batch, Feed } from "../runtime/readers/feed.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import { type Frame, isDelta, isTerminal } from "../schema/events.ts";
+import { isDelta, isTerminal } from "../schema/events.ts";
 import { isWorkerd } from "../util/workerd.ts";
 import type { Env } from "./env.ts";
 
@@ -36,12 +36,11 @@ export type Encoder = (batch: Batch) => string;
 
 /** The encoder for hookline's own protocol. It sends the JSON exactly as it was stored. */
 export const encodeFrames: Encoder = ({ first, frames, lines }) => {
-  let text = "";
-  for (let i = 0; i < lines.length; i++) text += `${headOf(first + i, frames[i])}${lines[i]}\n\n`;
-  return text;
+  const pieces: unknown[] = [];
+  for (let i = 0; i < lines.length; i++)
+    pieces.push("id: ", first + i, "\nevent: ", frames[i]?.type, "\ndata: ", lines[i], "\n\n");
+  return pieces.join("");
 };
-
-const headOf = (id: number, frame: Frame | undefined) => `id: ${id}\nevent: ${frame?.type}\ndata: `;
 
 interface StreamOptions {
   encode: Encoder;
@@ -206,7 +205,8 @@ function encodePart(batch: Batch, from: number, encode: Encoder): { text: string
   const text = whole.slice(from, end);
   const next = end < whole.length ? end : undefined;
   if (!isOwn) return { text: encode({ ...batch, frames: [{ ...frame, text } as typeof frame] }), next };
-  return { text: (from === 0 ? headOf(first, frame) : "") + text + (next ? "" : "\n\n"), next };
+  const head = from === 0 ? `id: ${first}\nevent: ${frame.type}\ndata: ` : "";
+  return { text: head + text + (next ? "" : "\n\n"), next };
 }
 
 /** Where to end a slice: at `limit`, or one unit later if that would split a surrogate pair. */

@@ -77,3 +77,28 @@ export function* textToBase64InSteps(text: string): Steps<string> {
 export function* base64ToTextInSteps(data: string): Steps<string> {
   return yield* decodeInSteps(yield* fromBase64InSteps(data));
 }
+
+const PIECES_PER_JOIN = 64;
+
+/**
+ * Gathers a stream's deltas. With `+=`, the engine would keep two objects for each delta until the text was read, and the
+ * garbage collector would go over all of them again and again.
+ */
+export class TextBuilder {
+  #text = "";
+  #pieces: string[] = [];
+
+  add(piece: string): void {
+    if (this.#pieces.push(piece) === PIECES_PER_JOIN) this.#join();
+  }
+
+  get text(): string {
+    if (this.#pieces.length > 0) this.#join();
+    return this.#text;
+  }
+
+  #join(): void {
+    this.#text += this.#pieces.join("");
+    this.#pieces = [];
+  }
+}

@@ -1,6 +1,7 @@
 import { type DeltaEvent, isDelta, type RunEvent } from "../../schema/events.ts";
 import { itemId } from "../../schema/ids.ts";
 import type { Item } from "../../schema/runs.ts";
+import { TextBuilder } from "../../util/large-text.ts";
 import type { Draft, TranscriptEntry } from "../run/state.ts";
 import type { ItemBody } from "../threads/chunks.ts";
 
@@ -18,7 +19,7 @@ export class Transcript {
   readonly #runId: string;
   readonly #withhold: boolean;
   #entries: TranscriptEntry[] = [];
-  #block: Pick<DeltaEvent, "type" | "id" | "text"> | undefined;
+  #block: (Pick<DeltaEvent, "type" | "id"> & { deltas: TextBuilder }) | undefined;
   #answer: string;
   /** How many entries may be stored, and how many of those `take` has already given out. */
   #accepted = 0;
@@ -43,7 +44,7 @@ export class Transcript {
   }
 
   get answer(): string {
-    return this.#block?.type === "text.delta" ? this.#answer + this.#block.text : this.#answer;
+    return this.#block?.type === "text.delta" ? this.#answer + this.#block.deltas.text : this.#answer;
   }
 
   get draft(): Draft | null {
@@ -72,8 +73,8 @@ export class Transcript {
   add(event: RunEvent, hidden: boolean): void {
     if (isDelta(event)) {
       if (this.#block?.id !== event.id) this.endBlock();
-      this.#block ??= { type: event.type, id: event.id, text: "" };
-      this.#block.text += event.text;
+      this.#block ??= { type: event.type, id: event.id, deltas: new TextBuilder() };
+      this.#block.deltas.add(event.text);
       return;
     }
     if (endsBlock(event)) this.endBlock();
@@ -89,7 +90,8 @@ export class Transcript {
 
   endBlock(): void {
     if (!this.#block) return;
-    const { type, id, text } = this.#block;
+    const { type, id, deltas } = this.#block;
+    const { text } = deltas;
     this.#answer = this.answer;
     this.#block = undefined;
     this.#push(id, type === "text.delta" ? { type: "message", role: "assistant", text } : { type: "reasoning", text });

@@ -4,6 +4,7 @@ import { type DeltaEvent, FinishReason, type NativeEvent, type RunEvent } from "
 import { copy, type Json, type JsonObject, nestsDeeper, parseJson, spacingOf } from "../../schema/json.ts";
 import { type Awaitable, andThen } from "../../util/async.ts";
 import { copyInSteps, isHeavy, parseInSteps, toJsonInSteps } from "../../util/large-json.ts";
+import { TextBuilder } from "../../util/large-text.ts";
 import { formatMistakes, listMistakes, type Mistake } from "../../util/mistakes.ts";
 import { inSlices, type Steps } from "../../util/pace.ts";
 import { messageOf } from "../../util/thrown.ts";
@@ -37,7 +38,7 @@ export class ReplyBuilder {
   }[] = [];
   /** The first call that has not had its native fields. */
   #nextNative = 0;
-  #text = "";
+  readonly #content = new TextBuilder();
   #blockType: DeltaEvent["type"] | undefined;
   #blockId = "";
 
@@ -74,7 +75,7 @@ export class ReplyBuilder {
     return {
       message: {
         role: "assistant",
-        content: this.#text,
+        content: this.#content.text,
         ...(calls.length > 0 && { toolCalls }),
         ...(state !== undefined && { state }),
       },
@@ -85,7 +86,7 @@ export class ReplyBuilder {
   #take(piece: ModelEvent): RunEvent | undefined {
     switch (piece.type) {
       case "text":
-        this.#text += piece.text;
+        this.#content.add(piece.text);
         // A typed answer is published only when it is whole and valid.
         return this.#plan.output ? undefined : this.#delta("text.delta", piece.text);
       case "reasoning":
