@@ -31,11 +31,16 @@ export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
   });
 }
 
+interface Waiter {
+  wake(): void;
+  next: Waiter | undefined;
+}
+
 /** Runs tasks one at a time, in order. A synchronous task with nothing ahead of it costs no promise. */
 export class Mutex {
-  /** A queue as two stacks, since `shift` takes time in proportion to a long array. */
-  #arriving: (() => void)[] = [];
-  #leaving: (() => void)[] = [];
+  /** The tasks that wait, as a linked list, which costs nothing while it is empty. */
+  #first: Waiter | undefined;
+  #last: Waiter | undefined;
   #busy = false;
 
   get isBusy(): boolean {
@@ -43,9 +48,18 @@ export class Mutex {
   }
 
   take<T>(work: () => Awaitable<T>): Awaitable<T> {
-    if (this.#busy) return new Promise<void>((resolve) => this.#arriving.push(resolve)).then(() => this.#run(work));
+    if (this.#busy) return this.#wait(work);
     this.#busy = true;
     return this.#run(work);
+  }
+
+  #wait<T>(work: () => Awaitable<T>): Promise<T> {
+    const { promise, resolve } = Promise.withResolvers<void>();
+    const waiter: Waiter = { wake: resolve, next: undefined };
+    if (this.#last) this.#last.next = waiter;
+    else this.#first = waiter;
+    this.#last = waiter;
+    return promise.then(() => this.#run(work));
   }
 
   #run<T>(work: () => Awaitable<T>): Awaitable<T> {
@@ -63,12 +77,11 @@ export class Mutex {
   }
 
   readonly #next = (): void => {
-    if (this.#leaving.length === 0 && this.#arriving.length > 0) {
-      [this.#leaving, this.#arriving] = [this.#arriving.reverse(), this.#leaving];
-    }
-    const wake = this.#leaving.pop();
-    if (wake) wake();
-    else this.#busy = false;
+    const waiter = this.#first;
+    this.#busy = waiter !== undefined;
+    this.#first = waiter?.next;
+    if (!this.#first) this.#last = undefined;
+    waiter?.wake();
   };
 }
 

@@ -91,7 +91,7 @@ export async function callModel(run: ActiveRun, call: ModelCall): Promise<Finish
     while (!finish) {
       const batch = (await batches.next()).value as ModelEvent[];
       // A batch that every hook has let by is the model's own, which has been measured.
-      if (batch !== sent[0]?.lastBatch) size?.add(batch);
+      if (size && batch !== sent[0]?.lastBatch) size.add(batch);
       const last = batch.at(-1);
       if (last?.type === "finish") finish = last;
       for (let at = 0; at === 0 || at < batch.length; at += MAX_BATCH_EVENTS) {

@@ -170,7 +170,7 @@ export class Journal {
     const { progress = this.#progress?.(), seal } = extra ?? NOTHING;
     this.#progress = undefined;
     if (progress?.blobs) this.attach({ blobs: progress.blobs });
-    const due = (this.#attached ?? progress ?? seal) !== undefined || batch.lines.length > 0 || items.length > 0;
+    const due = (this.#attached ?? progress ?? seal ?? items) !== undefined || batch.lines.length > 0;
     const change = this.#attached ?? {};
     this.#attached = undefined;
     if (progress) change.record = { ...progress.record, lastFrame: this.lastFrame };
@@ -179,7 +179,7 @@ export class Journal {
       change.frames = { first: batch.first, lines: batch.lines };
       this.#pending = { first: batch.first + batch.lines.length, frames: [], lines: [] };
     }
-    if (items.length > 0) change.items = change.items ? [...change.items, ...items] : items;
+    if (items) change.items = change.items ? [...change.items, ...items] : items;
     const audit = this.#options.audit.take(progress ? "record" : due && this.#hasTranscript ? "frames" : "none");
     if (audit) change.audit = audit;
     return this.#writes.take(() => (due || audit ? this.#write(change, batch, seal) : undefined));

@@ -132,9 +132,11 @@ export class Transcript {
     this.#settled = this.#storable;
   }
 
-  /** The items that may be stored and have not been taken yet. */
-  take(): TranscriptEntry[] {
-    const items = this.#entries.slice(this.#taken, Math.min(this.#storable, this.#settled));
+  /** The items that may be stored and have not been taken yet, if there are any. */
+  take(): TranscriptEntry[] | undefined {
+    const end = Math.min(this.#storable, this.#settled);
+    if (end <= this.#taken) return undefined;
+    const items = this.#entries.slice(this.#taken, end);
     this.#taken += items.length;
     return items;
   }
