@@ -70,7 +70,7 @@ interface IdleValues {
   isUnseen?: boolean;
 }
 
-/** What becomes of a field of a request. The table in docs/gateway.md says the same in words. */
+/** What becomes of a field of a request. The table in docs/reference/gateway.md says the same in words. */
 type FieldRule = IdleValues &
   (
     | { handling: "honoured"; word: "settings" | "output" | "tools"; schema: z.ZodType<RunOptions> }

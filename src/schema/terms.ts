@@ -20,7 +20,7 @@ export function hasStoredAnswer({ transcript, approvals, decisions }: RunSummary
   return transcript !== false || approvals.length + decisions.length > 0;
 }
 
-/** What a caller may see and decide. docs/people.md has the table. */
+/** What a caller may see and decide. docs/guides/users.md has the table. */
 export const Role = z.enum(["user", "approver", "admin"]);
 export type Role = z.infer<typeof Role>;
 

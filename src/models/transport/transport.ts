@@ -4,7 +4,7 @@ import { postOverSocket } from "./socket.ts";
 
 /**
  * Bun's `fetch` silently queues a process's requests beyond 256, and its `node:http` costs more CPU for each paced
- * delta (docs/models.md has the figure). So on Bun, unless there is a proxy to go through, a socket is used directly.
+ * delta (docs/internals/hand-written.md has the figure). So on Bun, unless there is a proxy to go through, a socket is used directly.
  */
 export function createPost(target: Target, custom: Fetch | undefined): Post {
   const direct = !custom && "Bun" in globalThis && !isProxied(target.url);

@@ -1,4 +1,4 @@
-/* Never edit a format that was released. docs/postgres.md describes the tables. */
+/* Never edit a format that was released. docs/internals/stores.md describes the tables. */
 
 export const FORMAT_1 = `CREATE TABLE hookline_instances (id text PRIMARY KEY, renewed_at timestamptz NOT NULL, lease interval NOT NULL);
 

@@ -23,7 +23,7 @@ const addCostColumns = (table: string) => `ALTER TABLE ${table} ADD cache_write_
 
 /**
  * A database's version is how many of these it has had. Add to the end, and never edit one that was released.
- * Each index is another page to write for every run, so there are few. docs/stores.md describes the columns.
+ * Each index is another page to write for every run, so there are few. docs/internals/stores.md describes the tables.
  */
 const MIGRATIONS = [
   `CREATE TABLE runs (
