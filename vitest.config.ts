@@ -37,11 +37,19 @@ const resolve = {
 
 /**
  * Bun is tuned for a process that runs the same code for hours. A test runs most code a few times, so its optimising
- * compilers and its collections on a timer cost more than they win. The servers that tests start inherit these
- * settings, while the stress and the package check run with Bun's own.
+ * compilers cost more than they win. So do frequent collections, a collector's own threads when every core is busy, and
+ * giving memory back. The servers that tests start inherit these settings, while the stress and the package check run
+ * with Bun's own.
  */
 const env = {
+  NODE_COMPILE_CACHE: join(root, "node_modules/.cache/compiled"),
+  MIMALLOC_PURGE_DELAY: "20000",
   BUN_GC_TIMER_DISABLE: "1",
+  BUN_JSC_numberOfGCMarkers: "1",
+  BUN_JSC_useConcurrentGC: "0",
+  BUN_JSC_smallHeapSize: `${2 ** 27}`,
+  BUN_JSC_mediumHeapSize: `${2 ** 28}`,
+  BUN_JSC_largeHeapSize: `${2 ** 28}`,
   BUN_JSC_thresholdForOptimizeSoon: "15000",
   BUN_JSC_thresholdForOptimizeAfterWarmUp: "15000",
   BUN_JSC_thresholdForOptimizeAfterLongWarmUp: "15000",

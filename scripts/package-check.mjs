@@ -1,12 +1,13 @@
 // Installs the package as a user would, and runs it on every runtime that it claims. Run it with Node, not Bun,
 // under which a child called `node` is Bun too. The install from git takes HEAD, so commit first.
-// An argument names a tarball that is packed already, as in CI. Then only that is tried, and no install from git.
+// An argument names a tarball that is packed already, as in CI.
 import assert from "node:assert/strict";
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { FIXTURES } from "./package-check/fixtures.mjs";
+import { runReadme } from "./package-check/readme.mjs";
 import { expectConsole, expectHookedStream, run, step, withServer } from "./package-check/tools.mjs";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
@@ -74,10 +75,10 @@ try {
   await step("install the tarball", () => project("packed", tarball));
   for (const [name, cli] of Object.entries(CLI)) await step(`tarball on ${name}`, () => initAndServe(packed, cli));
 
-  if (!given) {
-    await step("install from git", () => project("cloned", `git+${pathToFileURL(cloneForBuilding()).href}`));
+  await step("install from git", () => project("cloned", `git+${pathToFileURL(cloneForBuilding()).href}`));
+  for (const [source, cwd] of Object.entries({ tarball: packed, git: join(temp, "cloned") })) {
     for (const name of ["Bun", "Deno"])
-      await step(`git on ${name}`, () => initAndServe(join(temp, "cloned"), CLI[name]));
+      await step(`the README, from ${source} on ${name}`, () => runReadme(root, cwd, CLI[name]));
   }
 
   for (const [name, source] of Object.entries(FIXTURES)) writeFileSync(join(packed, name), source);

@@ -5,7 +5,7 @@ import { createInterface } from "node:readline";
 
 /** None of the variables that would give the starter a real model, or the server another port or database. */
 const env = Object.fromEntries(
-  Object.entries(process.env).filter(([name]) => !/^(HOOKLINE_|OPENAI_|PORT$)/.test(name)),
+  Object.entries(process.env).filter(([name]) => !/^(HOOKLINE_|OPENAI_|ANTHROPIC_|PORT$)/.test(name)),
 );
 Object.assign(env, { NO_COLOR: "1", DENO_NO_UPDATE_CHECK: "1" });
 
@@ -46,18 +46,21 @@ export async function withServer(cwd, [command, ...args], work) {
   return { code, stderr };
 }
 
-const curl = (...args) => run(".", ["curl", "--silent", "--show-error", "--fail", "--noproxy", "*", ...args]);
+export const curl = (...args) => run(".", ["curl", "--silent", "--show-error", "--fail", "--noproxy", "*", ...args]);
+
+const framesOf = (sse) => [...sse.matchAll(/^data: (.*)$/gm)].map(([, json]) => JSON.parse(json));
+const deltasOf = (sse) => framesOf(sse).flatMap(({ type, text }) => (type === "text.delta" ? text : []));
+export const textOf = (sse) => deltasOf(sse).join("");
 
 /** The demo model repeats its input in pieces, so a key in the input shows whether the hooks ran. */
 export function expectHookedStream(url) {
   const key = `ghp_${"a1B2".repeat(9)}`;
   const body = curl("-N", `${url}/v1/runs/stream`, "-d", JSON.stringify({ input: `my key is ${key}` }));
-  const frames = [...body.matchAll(/^data: (.*)$/gm)].map(([, json]) => JSON.parse(json));
-  const deltas = frames.filter(({ type }) => type === "text.delta").map(({ text }) => text);
+  const deltas = deltasOf(body);
   assert.ok(deltas.length > 5, body);
   assert.match(deltas.join(""), /my key is \[REDACTED\]/);
   assert.doesNotMatch(body + deltas.join(""), /a1B2a1B2/);
-  assert.equal(frames.at(-1).status, "completed");
+  assert.equal(framesOf(body).at(-1).status, "completed");
 }
 
 export function expectConsole(url) {

@@ -9,7 +9,11 @@ import { ADAPTERS, strictProvider } from "./strict.ts";
 import { collect, cutBytes, replay, TOOL } from "./support.ts";
 
 const schemaOf = (type: z.ZodType) => z.toJSONSchema(type, { io: "input" }) as JsonObject;
-const fits = (schema: object, value: unknown) => new Ajv({ strict: false, logger: false }).validate(schema, value);
+// A schema may have any `$id`, so each gets an Ajv of its own. Compiling the meta-schema for each would be slow.
+const meta = new Ajv({ strict: false, logger: false });
+const fits = (schema: object, value: unknown) =>
+  meta.validateSchema(schema, true) &&
+  new Ajv({ strict: false, logger: false, validateSchema: false, meta: false }).validate(schema, value);
 const HALF = "Done 🎉".slice(0, 6);
 const file = (mediaType: string, text: string, name?: string) => ({
   mediaType,

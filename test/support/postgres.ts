@@ -32,6 +32,15 @@ const binaries = findBinaries();
 export const skipPostgres = !binaries && process.env.CI !== "true";
 if (skipPostgres) console.warn("Skipping the Postgres tests: no initdb on PATH or in /usr/lib/postgresql.");
 
+const SETTINGS = [
+  "listen_addresses=127.0.0.1",
+  "unix_socket_directories=",
+  "max_connections=400",
+  "fsync=off",
+  // It would start a process for each of the hundreds of databases, once a minute.
+  "autovacuum=off",
+];
+
 export interface Databases {
   /** Makes an empty database and gives its URL. */
   freshDatabase(): Promise<string>;
@@ -78,7 +87,7 @@ export async function startPostgres(): Promise<TestPostgres> {
 
   await run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--locale=C", "--no-sync");
   const port = await freePort();
-  const settings = `-p ${port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off -c max_connections=400`;
+  const settings = `-p ${port} ${SETTINGS.map((setting) => `-c ${setting}`).join(" ")}`;
   const url = (database: string) => `postgres://postgres@127.0.0.1:${port}/${database}`;
   let databases = 0;
   let isRunning = false;

@@ -1,7 +1,7 @@
 // Other tests trust the mock provider, so it is held to the official SDKs here.
 
 import Anthropic from "@anthropic-ai/sdk";
-import OpenAI from "openai";
+import OpenAI from "openai6";
 import { expect, onTestFinished, test } from "vitest";
 import * as mock from "./provider.ts";
 

@@ -7,7 +7,7 @@ import { join } from "node:path";
 import Anthropic from "@anthropic-ai/sdk";
 import { anthropic, type Config, type Hook, mask, openaiCompatible, openaiResponses, redact } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
-import OpenAI from "openai";
+import OpenAI from "openai6";
 import * as mock from "../../support/provider.ts";
 import type { Random } from "../../support/random.ts";
 import { SECRETS } from "../../support/secrets.ts";

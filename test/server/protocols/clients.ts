@@ -1,7 +1,7 @@
 import { HttpAgent } from "@ag-ui/client";
 import Anthropic from "@anthropic-ai/sdk";
 import { AbstractChat, DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses } from "ai";
-import OpenAI from "openai";
+import OpenAI from "openai6";
 
 // Each protocol's real client, pointed at the agent `main`.
 

@@ -1,7 +1,7 @@
 import { zodOutputFormat } from "@anthropic-ai/sdk/helpers/zod";
 import { Agent } from "@openai/agents";
 import { mask, openaiCompatible, redact } from "hookline";
-import { zodResponseFormat, zodTextFormat } from "openai/helpers/zod";
+import { zodResponseFormat, zodTextFormat } from "openai6/helpers/zod";
 import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
 import { CALL_A_TOOL, skipLlama, startLlama } from "../../../support/llama.ts";

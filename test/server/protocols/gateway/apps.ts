@@ -9,7 +9,7 @@ import { createAnthropic } from "ai-sdk-anthropic4";
 import { createOpenAICompatible } from "ai-sdk-openai-compatible3";
 import { createOpenAI } from "ai-sdk-openai4";
 import * as ai7 from "ai7";
-import OpenAI from "openai7";
+import OpenAI from "openai";
 import * as z from "zod";
 import { anthropicClient } from "../clients.ts";
 

@@ -4,7 +4,7 @@ import { OpenAIEmbeddings } from "@langchain/openai";
 import { embedMany } from "ai";
 import { anthropic, type Config, fallback, type Hook, mask, openaiCompatible, openaiResponses, redact } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
-import { RateLimitError } from "openai";
+import { RateLimitError } from "openai6";
 import { describe, expect, test, vi } from "vitest";
 import { serve as serveUpstream } from "../../../models/support.ts";
 import { bytesIn, scratch, serve, serveScript } from "../../../support/app.ts";

@@ -1,6 +1,6 @@
 import Anthropic from "@anthropic-ai/sdk";
 import { fallback, type Hook, mask, redact, tool } from "hookline";
-import OpenAI from "openai";
+import OpenAI from "openai6";
 import { describe, expect, test } from "vitest";
 import * as z from "zod";
 import * as mock from "../../../support/provider.ts";
