@@ -1,6 +1,6 @@
 // Installs the package as a user would, and runs it on every runtime that it claims. Run it with Node, not Bun,
 // under which a child called `node` is Bun too. The install from git takes HEAD, so commit first.
-// An argument names a tarball that is packed already, as in CI.
+// An argument names a tarball that is packed already, as in CI, where the install from git is also cut short.
 import assert from "node:assert/strict";
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -75,7 +75,8 @@ try {
   await step("install the tarball", () => project("packed", tarball));
   for (const [name, cli] of Object.entries(CLI)) await step(`tarball on ${name}`, () => initAndServe(packed, cli));
 
-  await step("install from git", () => project("cloned", `git+${pathToFileURL(cloneForBuilding()).href}`));
+  const repository = pathToFileURL(given ? cloneForBuilding() : resolve(root));
+  await step("install from git", () => project("cloned", `git+${repository.href}`));
   for (const [source, cwd] of Object.entries({ tarball: packed, git: join(temp, "cloned") })) {
     for (const name of ["Bun", "Deno"])
       await step(`the README, from ${source} on ${name}`, () => runReadme(root, cwd, CLI[name]));

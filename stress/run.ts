@@ -46,14 +46,13 @@ const { values: flags } = parseArgs({
     short: { type: "boolean" },
     seed: { type: "string", default: "1" },
     only: { type: "string" },
-    skip: { type: "string" },
     case: { type: "string" },
     deno: { type: "boolean" },
   },
 });
-const parts = PARTS.filter((part) => part === (flags.only ?? part) && part !== flags.skip);
+const parts = PARTS.filter((part) => part === (flags.only ?? part));
 if (!/^\d+$/.test(flags.seed) || parts.length === 0) {
-  console.error(`Usage: npm run stress -- [--short] [--seed INTEGER] [--only|--skip ${PARTS.join("|")}]`);
+  console.error(`Usage: npm run stress -- [--short] [--seed INTEGER] [--only ${PARTS.join("|")}]`);
   process.exit(2);
 }
 const seed = Number(flags.seed);

@@ -26,7 +26,7 @@ export async function step(name, work) {
   console.log(`ok  ${name} (${((Date.now() - started) / 1000).toFixed(1)} s)`);
 }
 
-/** Starts a server whose first line is JSON with its `url` or `port`, lets `work` use it, and sends it SIGTERM. */
+/** Starts a server that prints JSON lines, one with its `url` or `port`, lets `work` use it, and sends it SIGTERM. */
 export async function withServer(cwd, [command, ...args], work) {
   const child = spawn(command, args, { cwd, env, stdio: ["ignore", "pipe", "pipe"], timeout: PATIENCE_MS });
   let stderr = "";
@@ -35,9 +35,14 @@ export async function withServer(cwd, [command, ...args], work) {
   });
   const closed = once(child, "close");
   try {
-    const [line] = await Promise.race([once(createInterface(child.stdout), "line"), closed]);
-    assert.equal(typeof line, "string", `${command} exited before it listened:\n${stderr}`);
-    const { port, url = `http://127.0.0.1:${port}` } = JSON.parse(line);
+    let url;
+    for await (const line of createInterface(child.stdout)) {
+      const said = JSON.parse(line);
+      url = said.url ?? (said.port && `http://127.0.0.1:${said.port}`);
+      if (url) break;
+    }
+    assert.ok(url, `${command} exited before it listened:\n${stderr}`);
+    child.stdout.resume();
     await work(url);
   } finally {
     child.kill("SIGTERM");
