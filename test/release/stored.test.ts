@@ -30,8 +30,8 @@ describe.each(releases)("what release %s stored", (release) => {
       expect(repeat.raw).toBe(raw);
     }
 
-    // From 0.2.0 on, one more waits in the shop's tenant.
-    const waiting = `hookline_approvals_waiting ${release === "0.1.0" ? 1 : 2}\n`;
+    // From 0.2.0 on, one more waits in the shop's tenant, and from 0.3.0 on three in the office's.
+    const waiting = `hookline_approvals_waiting ${{ "0.1.0": 1, "0.2.0": 2 }[release] ?? 5}\n`;
     expect(await (await server.request("GET", "/metrics")).text()).toContain(waiting);
     const { id, approvals } = then.pay.run;
     const { body } = await server.decide(id, approvals[0].approvalId);
