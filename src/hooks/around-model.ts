@@ -18,7 +18,7 @@ import * as verdicts from "./verdicts.ts";
 /** One model call's reply. Its last batch ends with the only `finish` event. */
 export type Batches = AsyncIterator<ModelEvent[], void>;
 
-type Read = IteratorResult<ModelEvent[], void>;
+export type Read = IteratorResult<ModelEvent[], void>;
 
 const DONE: Read = { done: true, value: undefined };
 

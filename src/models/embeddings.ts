@@ -8,7 +8,7 @@ import { inSlices, mapEach, type Steps } from "../util/pace.ts";
 import { failedWithKey } from "./api-key.ts";
 import { type EmbeddingRequest, type Embeddings, ModelError } from "./model.ts";
 import { withTimeoutSuspended } from "./retry.ts";
-import { type Endpoint, readRest } from "./stream.ts";
+import { type Endpoint, readRest, secretsOf } from "./stream.ts";
 import type { HttpResponse } from "./transport/response.ts";
 
 // One call to OpenAI's embeddings route. It is not tried again: the caller is told, and its own client decides.
@@ -23,7 +23,7 @@ export async function embedAt(
 ): Promise<Embeddings> {
   const { input, fields, signal } = request;
   const key = await endpoint.keyFor?.(request);
-  const secrets = key ? [key.key, ...endpoint.secrets] : endpoint.secrets;
+  const secrets = secretsOf(endpoint, key);
   const release = endpoint.limiter && (await withTimeoutSuspended(request, endpoint.limiter.acquire(signal)));
   let response: HttpResponse | undefined;
   try {

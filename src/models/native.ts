@@ -106,36 +106,36 @@ interface Api extends Pick<Model, "unusedSettings"> {
 }
 
 /** A model whose protocol hookline speaks itself. */
-function nativeModel(given: OpenAICompatibleOptions, protocol: Api): Model {
-  const schema: z.ZodType<OpenAICompatibleOptions> = protocol.schema ?? EndpointSchema;
-  const options = parseOptions(schema, given, protocol.label);
-  const endpoint = resolveEndpoint(options, protocol);
+function nativeModel(given: OpenAICompatibleOptions, api: Api): Model {
+  const schema: z.ZodType<OpenAICompatibleOptions> = api.schema ?? EndpointSchema;
+  const options = parseOptions(schema, given, api.label);
+  const endpoint = resolveEndpoint(options, api);
   const provider = providerAt(endpoint.url);
   const { model, body, outputWithTools, price } = options;
   const adapterFrom = (load: Api["load"]) =>
     lazy(async () =>
       (await load()).createAdapter({ model, body, provider, takesFile: takesCommonFile, outputWithTools }),
     );
-  const [adapter, nativeAdapter] = [adapterFrom(protocol.load), adapterFrom(protocol.loadNative)];
+  const [adapter, nativeAdapter] = [adapterFrom(api.load), adapterFrom(api.loadNative)];
   let embeddings: Endpoint | undefined;
   return {
     name: model,
-    provider: provider ?? protocol.owner,
+    provider: provider ?? api.owner,
     ...(price && { price }),
     // Without the query, which may hold a key.
     apiUrl: endpoint.url.origin + endpoint.url.pathname,
-    protocol: protocol.name,
-    unusedSettings: protocol.unusedSettings,
+    protocol: api.name,
+    unusedSettings: api.unusedSettings,
     refusedSettings: (settings) => endpoint.refused.among(settings),
     takesFile: takesCommonFile,
     stream(request) {
-      if (request.native?.dialect === protocol.name) return streamCall(endpoint, nativeAdapter(), request);
+      if (request.native?.dialect === api.name) return streamCall(endpoint, nativeAdapter(), request);
       // Under `fallback`, this may not be the model that the caller's own request was meant for.
       return streamCall(endpoint, adapter(), request.native ? { ...request, native: undefined } : request);
     },
-    ...(protocol.owner === "openai" && {
+    ...(api.owner === "openai" && {
       async embed(request) {
-        embeddings ??= { ...resolveEndpoint(options, { ...protocol, path: "/embeddings" }), limiter: endpoint.limiter };
+        embeddings ??= { ...resolveEndpoint(options, { ...api, path: "/embeddings" }), limiter: endpoint.limiter };
         return (await import("./embeddings.ts")).embedAt(embeddings, { ...body, model }, request);
       },
     }),
@@ -178,10 +178,10 @@ const CREDENTIAL = /auth|key|token|secret|cookie/i;
 /** Only the transport can say where a body ends. */
 const FRAMING = /^(content-length|transfer-encoding)$/i;
 
-function resolveEndpoint(options: EndpointOptions, protocol: Api): Endpoint {
+function resolveEndpoint(options: EndpointOptions, api: Api): Endpoint {
   const { apiKey } = options;
-  const url = new URL(options.baseUrl || protocol.baseUrl);
-  url.pathname = url.pathname.replace(/\/*$/, protocol.path);
+  const url = new URL(options.baseUrl || api.baseUrl);
+  url.pathname = url.pathname.replace(/\/*$/, api.path);
 
   const headers: Record<string, string> = {
     "content-type": "application/json",
@@ -190,7 +190,7 @@ function resolveEndpoint(options: EndpointOptions, protocol: Api): Endpoint {
     "user-agent": "hookline",
   };
   for (const [name, value] of [
-    ...Object.entries(protocol.headers(typeof apiKey === "function" ? undefined : apiKey)),
+    ...Object.entries(api.headers(typeof apiKey === "function" ? undefined : apiKey)),
     ...Object.entries(options.headers ?? {}),
   ]) {
     if (value && !FRAMING.test(name)) headers[name.toLowerCase()] = value;
@@ -202,7 +202,7 @@ function resolveEndpoint(options: EndpointOptions, protocol: Api): Endpoint {
   const limiter = options.maxConcurrent ? new Limiter(options.maxConcurrent) : undefined;
   // The headers that are not there without a key. The option `headers` wins over them, as it does over a fixed key.
   const headersFor = (key: string) =>
-    Object.fromEntries(Object.entries(protocol.headers(key)).filter(([name]) => !headers[name])) as typeof headers;
+    Object.fromEntries(Object.entries(api.headers(key)).filter(([name]) => !headers[name])) as typeof headers;
   const keyFor = typeof apiKey === "function" ? keySource(apiKey, headersFor) : undefined;
   const post = createPost({ url, headers }, options.fetch);
   return { url, headers, post, limiter, refused: new RefusedSettings(), secrets, keyFor };

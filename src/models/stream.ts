@@ -16,7 +16,7 @@ import { parseInSteps } from "../util/large-json.ts";
 import { inSlices, nextTurn, StreamPace } from "../util/pace.ts";
 import { FrameTooLarge, sseParser } from "../util/sse.ts";
 import { keepAlive } from "../util/workerd.ts";
-import { failedWithKey, type KeySource } from "./api-key.ts";
+import { type CallKey, failedWithKey, type KeySource } from "./api-key.ts";
 import { ModelError, type ModelEvent, type ModelRequest, type NativeRequest, valueCounter } from "./model.ts";
 import { QuirkFinder, type RefusedSettings } from "./quirks.ts";
 import { type Limiter, waitToRetry, withTimeoutSuspended } from "./retry.ts";
@@ -32,6 +32,11 @@ export interface Endpoint {
   secrets: string[];
   /** Only where `apiKey` is a function. */
   keyFor?: KeySource;
+}
+
+/** The credentials of one call: the endpoint's, and the key for its caller. */
+export function secretsOf({ secrets }: Endpoint, key: CallKey | undefined): string[] {
+  return key ? [key.key, ...secrets] : secrets;
 }
 
 /**
@@ -153,8 +158,7 @@ export async function* streamCall(
         body = rewritten ?? body;
         if (rewritten || (await waitToRetry(failure, ++failures, request))) continue;
       }
-      const secrets = key ? [key.key, ...endpoint.secrets] : endpoint.secrets;
-      throw failedWithKey(publishable(failure, secrets), key, response?.status);
+      throw failedWithKey(publishable(failure, secretsOf(endpoint, key)), key, response?.status);
     }
   } finally {
     release?.();
@@ -175,14 +179,8 @@ async function decodeLong(
   signal: AbortSignal,
 ): Promise<boolean> {
   for (const [data, event] of frames) {
-    let parsed: Json | undefined;
-    try {
-      if (data.length > MAX_READ_BYTES)
-        parsed = await inSlices(parseInSteps(data, { measure: valueCounter("a frame") }), signal);
-    } catch (error) {
-      // The decoder knows what to make of a frame that is not JSON.
-      if (!(error instanceof SyntaxError)) throw error;
-    }
+    // The decoder knows what to make of a frame that is not JSON.
+    const parsed = data.length > MAX_READ_BYTES ? await parseData(data, signal) : undefined;
     if (data !== "" && decoder.frame(data, event, parsed)) return true;
   }
   return false;
@@ -190,11 +188,15 @@ async function decodeLong(
 
 /** Tells a frame that lacks only its blank line from one that was cut short. */
 async function isWhole(data: string, signal: AbortSignal): Promise<boolean> {
-  if (data.startsWith("[DONE]")) return true;
+  return data.startsWith("[DONE]") || isRecord(await parseData(data, signal));
+}
+
+/** Parses a frame's data in slices. Gives undefined if it is not JSON. */
+async function parseData(data: string, signal: AbortSignal): Promise<Json | undefined> {
   try {
-    return isRecord(await inSlices(parseInSteps(data, { measure: valueCounter("a frame") }), signal));
+    return await inSlices(parseInSteps(data, { measure: valueCounter("a frame") }), signal);
   } catch (error) {
-    if (error instanceof SyntaxError) return false;
+    if (error instanceof SyntaxError) return undefined;
     throw error;
   }
 }

@@ -40,6 +40,7 @@ import type { Services } from "../../runtime/services.ts";
 import { Refusal } from "../../schema/errors.ts";
 import { newApprovalId, newCallId } from "../../schema/ids.ts";
 import { isEmpty, type Json, jsonText } from "../../schema/json.ts";
+import { MAX_TIMER_MS } from "../../schema/options.ts";
 import type { Input, InputMessage, RunRequest } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
@@ -67,8 +68,8 @@ export interface ThreadReplay {
   comparisons: Comparisons;
 }
 
-/** The longest that a timer can wait. The replay's hook and tools wait only for the module's hooks, which have timeouts. */
-const NO_TIMEOUT = 2 ** 31 - 1;
+/** The replay's hook and tools wait only for the module's hooks, which have timeouts of their own. */
+const NO_TIMEOUT = MAX_TIMER_MS;
 
 /** By `ctx.signal`, the playback that a hook is being called for. */
 const playbacks = new WeakMap<AbortSignal, Playback>();

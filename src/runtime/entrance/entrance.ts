@@ -1,4 +1,4 @@
-import type { Batches, CallFacts } from "../../hooks/around-model.ts";
+import type { Batches, CallFacts, Read } from "../../hooks/around-model.ts";
 import { decide } from "../../hooks/dispatch.ts";
 import { abortedByHook } from "../../hooks/errors.ts";
 import { copiesForHook, restoreParts, rewriteMessage } from "../../hooks/messages.ts";
@@ -21,8 +21,6 @@ import { withTakenFiles } from "../run/input.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { NativePlan } from "../run/state.ts";
 import { estimateTokens, schemaTokens } from "./tokens.ts";
-
-type Read = IteratorResult<ModelEvent[], void>;
 
 export type Finish = Extract<ModelEvent, { type: "finish" }>;
 

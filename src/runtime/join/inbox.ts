@@ -3,8 +3,7 @@
 
 import { joinedItemId } from "../../schema/ids.ts";
 import type { Item } from "../../schema/runs.ts";
-import type { Receipts, RunRecord, Store, StoredBlob } from "../../store/store.ts";
-import { SKIP_SEAL } from "../../store/store.ts";
+import { type Receipts, type RunRecord, SKIP_SEAL, type Store, type StoredBlob } from "../../store/store.ts";
 import { decodeInSteps, fromBase64 } from "../../util/encoding.ts";
 import { parseInSteps } from "../../util/large-json.ts";
 import { inSlices, mapEach } from "../../util/pace.ts";

@@ -1,8 +1,7 @@
 import type { ModelMessage } from "../../models/model.ts";
 import type { InputMessage } from "../../schema/requests.ts";
 import type { Item } from "../../schema/runs.ts";
-import type { History, Store, StoredBlob } from "../../store/store.ts";
-import { SKIP_SEAL } from "../../store/store.ts";
+import { type History, SKIP_SEAL, type Store, type StoredBlob } from "../../store/store.ts";
 import { parseInSteps, sameInSteps, stringifyInSteps } from "../../util/large-json.ts";
 import { createPacer, inSlices, mapEach } from "../../util/pace.ts";
 import { loadHistory, messagesOf, NO_RESULT, summaryText, toTurns, withoutRepeatedCalls } from "../entrance/history.ts";

@@ -1,8 +1,7 @@
 import type { RunEnd } from "../../hooks/types.ts";
 import { isDelta, isTerminal } from "../../schema/events.ts";
 import { addUsage, NO_USAGE, type Usage, usageSince } from "../../schema/usage.ts";
-import type { ResumeCount, RunRecord, Spend, Store } from "../../store/store.ts";
-import { SKIP_SEAL } from "../../store/store.ts";
+import { type ResumeCount, type RunRecord, SKIP_SEAL, type Spend, type Store } from "../../store/store.ts";
 import { forEachConcurrently } from "../../util/pace.ts";
 import { agentOrStandIn } from "../config/agents.ts";
 import { Transcript } from "../exit/transcript.ts";
