@@ -34,8 +34,9 @@ export class RunHooks implements HandlerHost {
   readonly sentTexts: HookContext["sentTexts"];
   readonly hasTranscript: boolean;
   readonly keys: HandlerHost["keys"];
-  /** Whether an enforced `onText` has failed, and whether that or an enforced `onEvent` has. */
+  /** An enforced `onText` hook has failed. */
   hasFilterFailed = false;
+  /** An enforced `onText` or `onEvent` hook has failed. */
   hasExitFailed = false;
   readonly #options: RunHooksOptions;
   readonly #points: Chain["points"]["stream"];

@@ -31,7 +31,7 @@ export function calledBy(outer: ModelInUse, inner: ModelInUse): ModelInUse {
   return priceOf(outer) && !priceOf(inner) ? { ...inner, price: outer.price } : inner;
 }
 
-/** A model that stands for others is taken to call the first of them, until it says otherwise. */
+/** A model with delegates is taken to call the first of them, until it says otherwise. */
 export function firstCalled(model: ModelInUse): ModelInUse {
   const first = model.delegates?.[0];
   return first ? calledBy(model, firstCalled(first)) : model;

@@ -26,7 +26,7 @@ export function withTimeoutSuspended<T>({ monitor }: Pick<ModelRequest, "monitor
 
 type Release = () => void;
 
-/** Lets so many calls go on at once. The rest wait in order of arrival. */
+/** Lets at most `most` calls run at once. The rest wait in order of arrival. */
 export class Limiter {
   #free: number;
   readonly #waiting = new Set<() => void>();

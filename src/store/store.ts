@@ -378,5 +378,5 @@ export class StoreError extends Error {
   override readonly name = "StoreError";
 }
 
-/** For a read that only shows a run. A paused one's seal holds its whole context, which may be many megabytes. */
+/** For a read that needs no sealed state. A paused run's holds its whole context, which may be many megabytes. */
 export const SKIP_SEAL = { skipSeal: true } as const;

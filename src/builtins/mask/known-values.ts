@@ -55,7 +55,7 @@ const MIN_WINDOW = 64;
 const FEW_LENGTHS = 24;
 /** A shorter value is quicker to compare again than to keep track of. */
 const MIN_TRACKED_LENGTH = 256;
-/** How far before the end of a text a value that is cut off is looked for. The work can grow with the square of this. */
+/** The start of a value that was cut off is found only if it is no longer than this. The work can grow with its square. */
 const MAX_CUT_LENGTH = 1024;
 
 /** A length that some value has, and the base to that power. */

@@ -37,7 +37,10 @@ interface CompactionGoal {
   budget: number;
 }
 
-/** Keeps one step's context within its agent's `compaction`. What it gives cuts the texts that are too long even then. */
+/**
+ * Keeps one step's context within its agent's `compaction`. `fit` and `shrink` each give a `shape` for the model call,
+ * which clips the texts that are still too long.
+ */
 export class Compactor {
   readonly #run: ActiveRun;
   readonly #options: Compaction;

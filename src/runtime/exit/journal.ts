@@ -44,7 +44,8 @@ const NOTHING: DueCheckpoint = {};
 
 /**
  * How long a run's first events wait for others to share their commit. A hook, a cache or a model nearby may answer
- * within this time, and the whole run is then one commit and one packet. A delta never waits for it.
+ * within this time, and the whole run is then one commit and one packet. The wait ends at any other commit, such as
+ * the one that follows each batch of deltas.
  */
 const OPENING_MS = 10;
 

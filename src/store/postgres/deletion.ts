@@ -13,6 +13,7 @@ import { THE_THREAD, threadIn } from "./threads.ts";
  * rows, in statements of bounded cost.
  */
 
+/** If an instance stops in the middle of a deletion, any other takes that up within this time. */
 const SWEEP_MS = 60_000;
 const MARK_DELETED = "UPDATE hookline_threads SET id = NULL, parent = NULL, owner_name = NULL";
 

@@ -9,6 +9,8 @@ import { recordAt, releaseBlob, removePauseRows } from "./runs.ts";
 import type { Session } from "./session.ts";
 import { type LatestRun, removeStates, subThreads, type ThreadKey, threadsOf, unfinishedRun } from "./threads.ts";
 
+// A deletion is made in slices, so that other requests get turns. A slice has about `SLICE_ROWS` rows.
+
 /** Deletes one slice of a user's threads. It gives `deleted` only if it found none. */
 export function eraseSlice(session: Session, tenant: string, user: string): Erasure {
   const busy = session.db.value<string>(

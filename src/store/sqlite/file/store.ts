@@ -23,7 +23,10 @@ import {
 import { createFile, type DatabaseFile, loadSecret, openFile, reopenFile, STAMP, vanished } from "./file.ts";
 import { isFull } from "./reserve.ts";
 
-/** Looking for the file costs system calls, so a stream's small commits do it only this often. */
+/**
+ * Looking for the file costs system calls, so a stream's small commits do it only this often. A file that has been
+ * removed or replaced is therefore used for at most this long.
+ */
 const CHECK_MS = 100;
 /** A disk that was full may have room for a page and still none for a run, so the probe then writes this much. */
 const PROBE_BYTES = 256 * 1024;
