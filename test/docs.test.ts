@@ -105,12 +105,43 @@ test("the guide's agents call a tool, read a file and give typed output", async 
   expect(JSON.parse(typed).object).toEqual({ vendor: "Acme", total: 20 });
 });
 
+/** Serves a guide's module. Gives its shell lines, and a way to run one and parse the answer. */
+async function follow(page: string) {
+  const { url } = await startCli({ config: hurried(blocks(page, "ts")[0]) });
+  const curl = async (line: string, env = {}) =>
+    JSON.parse(
+      (await exec("sh", ["-c", line.replace("localhost:8787", url)], { env: { ...process.env, ...env } })).stdout,
+    );
+  return { lines: blocks(page, "sh").join("").trim().split("\n"), curl };
+}
+
+test("the guide's client tool pauses its run, and the result resumes it", async () => {
+  const { lines, curl } = await follow("docs/guides/agents.md");
+  const [start, answer] = lines.slice(-2);
+  const { id, toolRequests } = await curl(start);
+  expect((await curl(answer, { RUN: id, CALL: toolRequests[0].callId })).output).toContain("returned: Paris");
+});
+
+test("the guide's refund waits for a decision, and only the first counts", async () => {
+  const { lines, curl } = await follow("docs/guides/approvals.md");
+  const { id, approvals } = await curl(lines[0]);
+  const ids = { RUN: id, APPROVAL: approvals[0].approvalId };
+  expect((await curl(lines[1], ids)).output).toContain("Refunded A1");
+  expect((await curl(lines[2], ids)).error.code).toBe("already_decided");
+});
+
+test("the guide's user finds their run in the usage", async () => {
+  const { lines, curl } = await follow("docs/guides/users.md");
+  await curl(lines[0]);
+  expect((await curl(lines[1])).data).toMatchObject([{ key: "ann", runs: 1 }]);
+});
+
 test("the guide's background run is followed from a frame", async () => {
   const page = "docs/guides/durability.md";
   const { url } = await startCli({ config: hurried(blocks(page, "ts")[0]) });
-  const [start, follow] = blocks(page, "sh")[0].replaceAll("localhost:8787", url).split("\n");
+  const [start, resume] = blocks(page, "sh")[0].replaceAll("localhost:8787", url).split("\n");
   const { id } = JSON.parse((await exec("sh", ["-c", start])).stdout);
-  const { stdout } = await exec("sh", ["-c", follow.replace("$RUN", id)]);
+  const { stdout } = await exec("sh", ["-c", resume.replace("$RUN", id)]);
   expect([/^id: (\d+)/m.exec(stdout)?.[1], textOf(stdout)]).toEqual(["3", expect.stringContaining("No owls")]);
 });
 
