@@ -36,8 +36,10 @@ export async function testRun(
   script: Script,
   options: TestRunOptions = {},
 ): Promise<TestRunResult> {
-  const model = scriptedModel(script);
   const given = await (typeof config === "function" ? config() : config);
+  // A budget in dollars refuses a model that has no price.
+  const needsPrice = "agents" in given && given.limits?.costPerDay !== undefined;
+  const model = scriptedModel(script, needsPrice ? { price: { input: 0, output: 0 } } : {});
   const whole: Config = "agents" in given ? given : { agents: { test: { ...given, model } } };
   const logs: LogEntry[] = [];
   const { frames, run } = await play(await readConfig(whole), { model: () => model, logs }, options);

@@ -11,6 +11,14 @@ const order = () => tool({ description: "", input: z.object({ id: z.string() }),
 const CALL = [{ calls: [{ name: "order", input: { id: "7" } }] }, ["It ", "shipped."]];
 
 describe("testRun", () => {
+  test("runs a module that has a budget in dollars, and spends none of it", async () => {
+    const config = {
+      agents: { main: { model: { name: "real", stream: vi.fn() } } },
+      limits: { costPerDay: { tenant: 1 } },
+    };
+    expect((await testRun(config, [["Hi."]])).run).toMatchObject({ output: "Hi.", usage: { cost: 0 } });
+  });
+
   test("runs the real hooks and tools, and none of the models, store or log", async () => {
     const [stream, open, write, close] = [vi.fn(), vi.fn(), vi.fn(), vi.fn()];
     const config = {
