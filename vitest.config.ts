@@ -10,11 +10,15 @@ const root = fileURLToPath(new URL(".", import.meta.url));
  * Test files take turns in a few processes, which load the source once. A file gets a process of its own if its text
  * shows that it replaces a module, a global or the clock, or if it says `// @isolate` and why.
  */
-const NEEDS_ISOLATION = /\bvi\s*\.(mock|doMock|resetModules|stubGlobal|useFakeTimers|setSystemTime)\(|\/\/ @isolate\b/;
+const REPLACES_MODULE = /\bvi\s*\.(mock|doMock|resetModules)\(/;
+const NEEDS_ISOLATION = /\bvi\s*\.(stubGlobal|useFakeTimers|setSystemTime)\(|\/\/ @isolate\b/;
 
-const isolated = readdirSync(join(root, "test"), { recursive: true, encoding: "utf8" })
-  .map((name) => `test/${name}`)
-  .filter((path) => path.endsWith(".test.ts") && NEEDS_ISOLATION.test(readFileSync(join(root, path), "utf8")));
+const testFiles = readdirSync(join(root, "test"), { recursive: true, encoding: "utf8" })
+  .filter((name) => name.endsWith(".test.ts"))
+  .map((name) => `test/${name}`);
+const filesThat = (pattern: RegExp) => testFiles.filter((path) => pattern.test(readFileSync(join(root, path), "utf8")));
+const mocking = filesThat(REPLACES_MODULE);
+const isolated = filesThat(NEEDS_ISOLATION);
 
 /** With no earlier run to go by, vitest begins with the largest files. These are slow for their size. */
 const SLOW = /\/test\/(property|examples|llama|types|docs|cli|console|runtimes)\b/;
@@ -47,14 +51,19 @@ const env = {
   BUN_GC_TIMER_DISABLE: "1",
   BUN_JSC_numberOfGCMarkers: "1",
   BUN_JSC_useConcurrentGC: "0",
-  BUN_JSC_smallHeapSize: `${2 ** 27}`,
-  BUN_JSC_mediumHeapSize: `${2 ** 28}`,
-  BUN_JSC_largeHeapSize: `${2 ** 28}`,
   BUN_JSC_thresholdForOptimizeSoon: "15000",
   BUN_JSC_thresholdForOptimizeAfterWarmUp: "15000",
   BUN_JSC_thresholdForOptimizeAfterLongWarmUp: "15000",
   BUN_JSC_thresholdForFTLOptimizeAfterWarmUp: "1000000",
 };
+/** Garbage is left to pile up, so a test that measures its own process's memory must say `// @isolate`. */
+const largeHeap = {
+  BUN_JSC_smallHeapSize: `${2 ** 27}`,
+  BUN_JSC_mediumHeapSize: `${2 ** 28}`,
+  BUN_JSC_largeHeapSize: `${2 ** 28}`,
+};
+/** Unless a module is to be replaced, Bun loads the source itself, which is quicker to load and to run. */
+const server = { deps: { external: [new RegExp(`^${RegExp.escape(root)}src/`)] } };
 const common = { env, testTimeout: 30_000, hookTimeout: 60_000 };
 
 export default defineConfig({
@@ -63,17 +72,18 @@ export default defineConfig({
     maxWorkers: 4,
     sequence: { sequencer: SlowFirst },
     projects: [
-      { resolve, test: { ...common, name: "isolated", include: isolated } },
+      { resolve, test: { ...common, name: "mocking", include: mocking } },
+      { resolve, test: { ...common, name: "isolated", include: isolated, exclude: mocking, server } },
       {
         resolve,
         test: {
           ...common,
           name: "shared",
           include: ["test/**/*.test.ts"],
-          exclude: isolated,
+          exclude: [...mocking, ...isolated],
+          env: { ...env, ...largeHeap },
           isolate: false,
-          // No file here replaces a module, so Bun loads the source itself, which is quicker to load and to run.
-          server: { deps: { external: [new RegExp(`^${RegExp.escape(root)}src/`)] } },
+          server,
           setupFiles: "test/support/restore.ts",
         },
       },

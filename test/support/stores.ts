@@ -41,8 +41,11 @@ interface Database {
 
 export async function dumpPostgres(url: string) {
   const tables = await querySql(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'");
-  const rows = await Promise.all(tables.map(({ tablename }) => querySql(url, `SELECT * FROM ${tablename}`)));
+  const rows = await querySql(url, tables.map(({ tablename }) => `SELECT * FROM ${tablename}`).join(";"));
   const text = (value: unknown) =>
     value instanceof Uint8Array ? Buffer.from(value).toString("latin1") : String(value);
-  return rows.flatMap((table) => table.flatMap((row) => Object.values(row).map(text))).join("\n");
+  return rows
+    .flat()
+    .flatMap((row) => Object.values(row).map(text))
+    .join("\n");
 }
