@@ -41,7 +41,7 @@ const resolve = {
 
 /**
  * Bun is tuned for a process that runs the same code for hours. A test runs most code a few times, so its optimising
- * compilers cost more than they win. So do frequent collections, a collector's own threads when every core is busy, and
+ * compilers cost more than they win. So do collections on a timer, a collector's own threads when every core is busy, and
  * giving memory back. The servers that tests start inherit these settings, while the stress and the package check run
  * with Bun's own.
  */
@@ -55,12 +55,6 @@ const env = {
   BUN_JSC_thresholdForOptimizeAfterWarmUp: "15000",
   BUN_JSC_thresholdForOptimizeAfterLongWarmUp: "15000",
   BUN_JSC_thresholdForFTLOptimizeAfterWarmUp: "1000000",
-};
-/** Garbage is left to pile up, so a test that measures its own process's memory must say `// @isolate`. */
-const largeHeap = {
-  BUN_JSC_smallHeapSize: `${2 ** 27}`,
-  BUN_JSC_mediumHeapSize: `${2 ** 28}`,
-  BUN_JSC_largeHeapSize: `${2 ** 28}`,
 };
 /** Unless a module is to be replaced, Bun loads the source itself, which is quicker to load and to run. */
 const server = { deps: { external: [new RegExp(`^${RegExp.escape(root)}src/`)] } };
@@ -81,7 +75,6 @@ export default defineConfig({
           name: "shared",
           include: ["test/**/*.test.ts"],
           exclude: [...mocking, ...isolated],
-          env: { ...env, ...largeHeap },
           isolate: false,
           server,
           setupFiles: "test/support/restore.ts",

@@ -1,6 +1,7 @@
 // Installs the package as a user would, and runs it on every runtime that it claims. Run it with Node, not Bun,
 // under which a child called `node` is Bun too. The install from git takes HEAD, so commit first.
-// An argument names a tarball that is packed already, as in CI, where the install from git is also cut short.
+// An argument names a tarball that is packed already, as in CI. The check is then shorter: the clone gets only the
+// packages that its build needs, and the README is followed only there.
 import assert from "node:assert/strict";
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -77,7 +78,7 @@ try {
 
   const repository = pathToFileURL(given ? cloneForBuilding() : resolve(root));
   await step("install from git", () => project("cloned", `git+${repository.href}`));
-  for (const [source, cwd] of Object.entries({ tarball: packed, git: join(temp, "cloned") })) {
+  for (const [source, cwd] of Object.entries({ git: join(temp, "cloned"), ...(!given && { tarball: packed }) })) {
     for (const name of ["Bun", "Deno"])
       await step(`the README, from ${source} on ${name}`, () => runReadme(root, cwd, CLI[name]));
   }

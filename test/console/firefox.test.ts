@@ -1,5 +1,5 @@
-// Playwright drives only its own build of Firefox, so the stock one is driven by Puppeteer. Without Firefox, the
-// same paths are taken in Chromium.
+// Playwright drives only its own build of Firefox, so the stock one is driven by Puppeteer. Without Firefox, as in CI,
+// the same paths are taken in Chromium.
 import { jwtAuth } from "hookline/jwt";
 import { postgresStore } from "hookline/postgres";
 import { scriptedModel } from "hookline/testing";

@@ -95,7 +95,7 @@ async function databaseFor({ store }: Case, postgres: Databases | undefined): Pr
     return { open: () => memory };
   }
   if (store === "postgres" && postgres) {
-    const url = await postgres.freshDatabase();
+    const url = await postgres.migratedDatabase();
     return { open: () => postgresStore(url), dump: () => dumpPostgres(url) };
   }
   const folder = mkdtempSync(join(tmpdir(), "hookline-"));

@@ -89,6 +89,7 @@ export async function startPostgres(): Promise<TestPostgres> {
   const port = await freePort();
   const settings = `-p ${port} ${SETTINGS.map((setting) => `-c ${setting}`).join(" ")}`;
   const url = (database: string) => `postgres://postgres@127.0.0.1:${port}/${database}`;
+  const admin = postgres(url("postgres"), { max: 1, idle_timeout: 2 });
   let databases = 0;
   let isRunning = false;
 
@@ -103,7 +104,7 @@ export async function startPostgres(): Promise<TestPostgres> {
 
   async function copyOf(template: string): Promise<string> {
     const name = `test_${++databases}`;
-    await querySql(url("postgres"), `CREATE DATABASE ${name} TEMPLATE ${template} STRATEGY file_copy`);
+    await admin.unsafe(`CREATE DATABASE ${name} TEMPLATE ${template} STRATEGY file_copy`);
     return name;
   }
   let migrated: Promise<string> | undefined;
@@ -119,7 +120,11 @@ export async function startPostgres(): Promise<TestPostgres> {
     start,
     stop,
     restart: () => stop().then(start),
-    close: () => stop("immediate").then(() => rmSync(folder, { recursive: true })),
+    async close() {
+      await admin.end({ timeout: 0 });
+      await stop("immediate");
+      rmSync(folder, { recursive: true });
+    },
   };
 }
 
