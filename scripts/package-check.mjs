@@ -44,7 +44,7 @@ function project(name, ...specs) {
 /** HEAD with only the devDependencies that the build needs. npm would install them all, which takes most of a minute. */
 function cloneForBuilding() {
   const clone = join(temp, "clone");
-  run(root, ["git", "clone", "--quiet", ".", clone]);
+  run(root, ["git", "clone", "--quiet", "--depth=1", pathToFileURL(root).href, clone]);
   const path = join(clone, "package.json");
   const cloned = JSON.parse(readFileSync(path, "utf8"));
   const needed = ["bun", "bun-types", "typescript", "preact", "marked18", "@types/node"];
