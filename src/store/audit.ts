@@ -5,7 +5,6 @@ import { auditId } from "../schema/ids.ts";
 import { timeRange } from "../schema/requests.ts";
 import type { Page } from "../schema/runs.ts";
 import { escapeOrNull, escapeText, readJson, unescapeText } from "./rows.ts";
-import type { AuditRecord } from "./store.ts";
 
 type Rules = AuditEntry["rules"];
 
@@ -51,20 +50,6 @@ export function withAuditColumns(entry: AuditEntry, { user, by, reason, count, r
     ...(rules !== null && { rules: mapKeys(readJson(rules), unescapeText) }),
   };
 }
-
-/** A row that has all of an entry's other fields as JSON, for a store whose keys cannot be read back as text. */
-export interface AuditRow extends AuditColumns {
-  seq: number;
-  entry: string;
-}
-
-export function toAuditRow(record: AuditRecord): Omit<AuditRow, "seq"> {
-  const { id, at, action, hook, point, enforced, agent, runId, threadId, tool, by } = record;
-  const entry = { id, at, action, hook, point, enforced, agent, user: null, runId, threadId, tool, by: by && null };
-  return { entry: JSON.stringify(entry), ...toAuditColumns(record) };
-}
-
-export const readAuditRow = (row: AuditRow): AuditEntry => withAuditColumns(readJson(row.entry), row);
 
 /*
  * An entry's kind is its hook, action and agent, and whether it was enforced. A log has few kinds however long it is, so

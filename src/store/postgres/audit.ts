@@ -1,18 +1,18 @@
 import type { AuditEntry, AuditQuery } from "../../schema/audit.ts";
 import type { Page } from "../../schema/runs.ts";
 import {
-  type AuditRow,
+  type AuditColumns,
   auditPage,
   boundsOf,
   fitsKind,
   idsOfRun,
   kindOf,
-  readAuditRow,
   shareOfPage,
-  toAuditRow,
+  toAuditColumns,
+  withAuditColumns,
 } from "../audit.ts";
 import { SLICE, SLICE_ROWS } from "../pages.ts";
-import { escapeOrNull } from "../rows.ts";
+import { escapeOrNull, readJson } from "../rows.ts";
 import type { AuditRecord } from "../store.ts";
 import type { Pool } from "./pool.ts";
 import { list, parameters, toKey } from "./sql.ts";
@@ -46,6 +46,20 @@ const prefixOf = (tenant: string, user?: string): string =>
 
 /** What comes after every text that has the prefix. */
 const endOf = (prefix: string): string => `${prefix.slice(0, -1)}\n`;
+
+/** A row has all of an entry's other fields as JSON, since a long key is stored only as its digest. */
+interface AuditRow extends AuditColumns {
+  seq: number;
+  entry: string;
+}
+
+function toAuditRow(record: AuditRecord): Omit<AuditRow, "seq"> {
+  const { id, at, action, hook, point, enforced, agent, runId, threadId, tool, by } = record;
+  const entry = { id, at, action, hook, point, enforced, agent, user: null, runId, threadId, tool, by: by && null };
+  return { entry: JSON.stringify(entry), ...toAuditColumns(record) };
+}
+
+const readAuditRow = (row: AuditRow): AuditEntry => withAuditColumns(readJson(row.entry), row);
 
 export function auditFields(record: AuditRecord): object {
   const { tenant, user } = record;
