@@ -44,7 +44,7 @@ export interface Hook<Type extends EventType = EventType> {
   optionalThreadState?: boolean;
   /** The sets of rules that the hook has on, for the startup banner to list. */
   presets?: readonly string[];
-  /** Says where a text holds what this hook guards. The runtime asks before it cuts a long text, and cuts elsewhere. */
+  /** Says where a text holds what this hook would replace. The runtime asks before it cuts a long text, and cuts elsewhere. */
   findSecrets?(text: string, ctx: HookContext): Awaitable<readonly TextSpan[]>;
   /** Is shown every agent at startup, so that it can check the names in its options. A throw stops startup, and what it returns is logged as warnings. */
   checkAgents?(agents: readonly AgentOutline[]): readonly string[] | undefined | void;

@@ -96,7 +96,7 @@ export function redact(options: RedactOptions = {}): Hook {
       sharedIn(ctx)
         .now()
         ?.search(text, 0, false, (_rule, start, end) => spans.push({ start, end }));
-      return spans;
+      return keepSent ? notSent(spans, text, ctx) : spans;
     },
     onText(ctx) {
       if (channels && !channels.includes(ctx.channel)) return undefined;
@@ -157,4 +157,11 @@ async function wasSent(match: string, ctx: HookContext, text?: string): Promise<
   const sent = sentByRequest.get(texts) ?? new SentText(texts);
   sentByRequest.set(texts, sent);
   return (text !== undefined && sent.hasWhole(text)) || sent.has(match);
+}
+
+/** The spans that `keepSent` would not leave. */
+async function notSent(spans: readonly TextSpan[], text: string, ctx: HookContext): Promise<TextSpan[]> {
+  const replaced: TextSpan[] = [];
+  for (const span of spans) if (!(await wasSent(text.slice(span.start, span.end), ctx))) replaced.push(span);
+  return replaced;
 }

@@ -50,12 +50,7 @@ export class Seam {
       const apart = await hooks.findSecrets(`${before}\n${after}`, filtering);
       if (apart.length === 0) continue;
       const joined = await hooks.findSecrets(before + after, filtering);
-      const gain = countFound(apart, before.length) - countFound(joined);
-      if (gain > 0) return true;
-      // A filter may leave what it finds, as `keepSent` does, so it matters too if only one of two finds the same text.
-      // That is no reason to cut a secret in two.
-      const isSpanned = joined.some(({ start, end }) => start < before.length && end > before.length);
-      if (gain === 0 && apart.length > joined.length && !isSpanned) return true;
+      if (countFound(apart, before.length) > countFound(joined)) return true;
     }
     return false;
   }

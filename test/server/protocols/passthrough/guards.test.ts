@@ -187,6 +187,13 @@ describe("two filters", () => {
     expect(content.map(({ text }) => text)).toEqual(["Look", "[REDACTED]"]);
   });
 
+  test("nor does it when what it leaves spans the two blocks", async () => {
+    const hooks = [redact({ name: "keeping", values: [`Look${TOKEN}`], keepSent: true }), redact()];
+    const server = await servePassthrough([mock.message([text("Look"), text(TOKEN)])], withHooks(...hooks));
+    const { content } = await server.ask("messages", TERMS.messages.body([user(`It is Look${TOKEN}`)]));
+    expect(content.map(({ text }) => text)).toEqual(["Look", "[REDACTED]"]);
+  });
+
   test("a secret that spans two blocks is redacted whole, though the other finds a part of it in one", async () => {
     const start = ["-----BEGIN", "PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7"].join(" ");
     const reply = mock.message([text(start), text("VJTUt9Us8cKjMzEfYyjiWA4R4\n-----END PRIVATE KEY-----")]);
