@@ -176,6 +176,26 @@ test("an approval shows rememberAs, and a late approver is told that it was with
   expect(await agUiClient(shop.url, as("sue")).run({ resume })).toMatchObject([{ metadata: { outcome: "withdrawn" } }]);
 });
 
+test("an outcome waits while a gateway's run has the thread, and is read after it", async () => {
+  const shop = await serveShop({ accepts: ["thread", "tools", "passthrough"] });
+  await shop.run({ threadId: "t", input: "refund" });
+  const [{ id, approvals }] = (await shop.get("/v1/runs?status=paused")).data;
+  const { completions } = openaiClient(shop.url, { "x-thread-id": "t" }).chat;
+  const tools = [{ type: "function", function: { name: "locate" } }];
+  const messages = [{ role: "user", content: "locate" }];
+  const { message } = (await completions.create({ model: "main", tools, messages })).choices[0];
+
+  const deciding = shop.post(`/v1/runs/${id}/approvals/${approvals[0].approvalId}`, { decision: "approve" });
+  await expect.poll(async () => (await shop.get(`/v1/runs/${id}`)).items.at(-1).output, PATIENT).toBe("refund 5");
+  messages.push(message, { role: "tool", tool_call_id: message.tool_calls[0].id, content: "Oslo" });
+  const { choices } = await completions.create({ model: "main", tools, messages });
+  expect(choices[0].message.content).toBe('Re: "Oslo"');
+
+  expect((await deciding).body.status).toBe("completed");
+  await quiet(shop);
+  expect(shop.lastRead().slice(-3)).toEqual(['Re: "Oslo"', "", "refund 5"]);
+});
+
 describe("AG-UI", () => {
   const said = ({ messages }) => messages.map(({ role, content }) => `${role}: ${content}`);
 
