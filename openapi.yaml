@@ -4612,10 +4612,10 @@ components:
           description: An agent, or a key of its `models`. Not needed when there is one agent.
           type: string
         input:
+          description: Needed unless the provider is sent a `prompt` or a `conversation`.
           anyOf:
             - type: string
-            - minItems: 1
-              maxItems: 10000
+            - maxItems: 10000
               type: array
               items:
                 type: object
@@ -4717,8 +4717,6 @@ components:
                     - type: "null"
               additionalProperties: {}
             - type: "null"
-      required:
-        - input
       additionalProperties: {}
     OpenAiResponse:
       type: object

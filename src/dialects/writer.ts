@@ -117,11 +117,11 @@ export function withoutStrictTools(request: FitRequest): FitRequest {
 
 /** For a provider that cannot enforce the answer's schema: asks for it in the instructions. */
 export function askForOutput(request: FitRequest): FitRequest {
-  if (!request.output) return request;
-  const schema = JSON.stringify(request.output);
-  const ask = `Your final answer must be only JSON, with no code fence, that fits this JSON Schema: ${schema}`;
-  return { ...instruct(request, ask), output: undefined };
+  return request.output ? { ...instruct(request, outputInstruction(request.output)), output: undefined } : request;
 }
+
+export const outputInstruction = (schema: JsonObject): string =>
+  `Your final answer must be only JSON, with no code fence, that fits this JSON Schema: ${JSON.stringify(schema)}`;
 
 /** For a model that cannot be forced to call a tool: asks for the call in the instructions. */
 export function askForCall(request: FitRequest): FitRequest {

@@ -1,5 +1,7 @@
 import * as z from "zod";
+import { refusedWithThinking, thinkingQuirksOf } from "../dialects/messages/thinking.ts";
 import type { Adapter, AdapterOptions } from "../dialects/writer.ts";
+import type { ModelSettings } from "../schema/messages.ts";
 import { HEADER_NAME } from "../schema/options.ts";
 import { lazy } from "../util/async.ts";
 import { parseOptions } from "../util/mistakes.ts";
@@ -83,6 +85,7 @@ export function anthropic(options: AnthropicOptions): Model {
     path: "/messages",
     headers: (apiKey) => ({ "x-api-key": apiKey, "anthropic-version": "2023-06-01" }),
     unusedSettings: ["seed", "presencePenalty", "frequencyPenalty"],
+    refuses: (settings, { model, body }) => refusedWithThinking(settings, body, new Set(thinkingQuirksOf(model))),
     load: () => import("../dialects/messages/writer.ts"),
     loadNative: () => import("../dialects/messages/passthrough.ts"),
   });
@@ -99,6 +102,8 @@ interface Api extends Pick<Model, "unusedSettings"> {
   schema?: z.ZodType<OpenAICompatibleOptions>;
   /** The protocol's owner, who is taken to be the provider at a host that is not known. */
   owner: string;
+  /** The settings that are known to be left out, even before the first call. */
+  refuses?(settings: ModelSettings, options: EndpointOptions): (keyof ModelSettings)[];
   /** Loaded at the first call, to keep startup light. */
   load(): Promise<{ createAdapter(options: AdapterOptions): Adapter }>;
   /** The same for a caller's own request in this protocol. */
@@ -126,7 +131,9 @@ function nativeModel(given: OpenAICompatibleOptions, api: Api): Model {
     apiUrl: endpoint.url.origin + endpoint.url.pathname,
     protocol: api.name,
     unusedSettings: api.unusedSettings,
-    refusedSettings: (settings) => endpoint.refused.among(settings),
+    refusedSettings: (settings) => [
+      ...new Set([...endpoint.refused.among(settings), ...(api.refuses?.(settings, options) ?? [])]),
+    ],
     takesFile: takesCommonFile,
     stream(request) {
       if (request.native?.dialect === api.name) return streamCall(endpoint, nativeAdapter(), request);

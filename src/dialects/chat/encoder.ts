@@ -31,7 +31,7 @@ export function chatEncoder({ id, run }: ResponseHead, request: ChatRequest): Re
         content = "",
         refusal = finish.refusal ?? null,
         ...reasoning
-      } = join(pieces.filter((piece) => "text" in piece));
+      } = join(pieces.filter((piece) => "text" in piece).filter(({ text }) => text !== ""));
       const calls = yield* mapInSteps(
         pieces.filter((piece) => piece.kind === "call"),
         ({ call }) => callOf(call),
@@ -109,7 +109,7 @@ function join(blocks: readonly WholeBlock[]): Record<string, string> {
     if (step !== blocks[i - 1]?.step) paragraphs.endStep();
     const gap = paragraphs.before(block) || (kind === "reasoning" && (lastThought ?? step) !== step ? "\n\n" : "");
     if (kind === "reasoning") lastThought = step;
-    if (gap + text !== "") texts[keyOf(block)] = (texts[keyOf(block)] ?? "") + gap + text;
+    texts[keyOf(block)] = (texts[keyOf(block)] ?? "") + gap + text;
   }
   return texts;
 }
@@ -120,6 +120,8 @@ function streamEncoder(given: object, includeUsage: boolean, callOf: (call: Tool
   let prefix = "";
   /** A delta is the hot path, so all of its chunk but the text is written once for its block. */
   let opening = "";
+  /** A block may stay empty, as one does whose typed answer was invalid, and then no blank line is written for it. */
+  let isBlockEmpty = false;
   let calls = 0;
   let hasRefusal = false;
   const chunk = (delta: object) => `${prefix}${JSON.stringify(delta)},"finish_reason":null}]}\n\n`;
@@ -137,10 +139,14 @@ function streamEncoder(given: object, includeUsage: boolean, callOf: (call: Tool
     blockStart(block) {
       opening = `${prefix}{"${keyOf(block)}":`;
       hasRefusal ||= keyOf(block) === "refusal";
-      const content = paragraphs.before(block);
-      return content && chunk({ content });
+      isBlockEmpty = true;
+      return "";
     },
-    blockDelta: (_, text) => `${opening}${JSON.stringify(text)}},"finish_reason":null}]}\n\n`,
+    blockDelta(block, text) {
+      const content = isBlockEmpty ? paragraphs.before(block) : "";
+      isBlockEmpty = false;
+      return `${content && chunk({ content })}${opening}${JSON.stringify(text)}},"finish_reason":null}]}\n\n`;
+    },
     call: (call) => chunk({ tool_calls: [{ index: calls++, ...callOf(call) }] }),
     close(finish) {
       const { reply, choice, messageFields } = endOf(finish, hasRefusal);

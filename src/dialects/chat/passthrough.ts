@@ -1,19 +1,22 @@
-import type { PartOf } from "../../schema/parts.ts";
+import type { ModelRequest } from "../../models/model.ts";
+import { LEADING, type Part, type PartOf } from "../../schema/parts.ts";
 import { mapEach, type Steps } from "../../util/pace.ts";
 import { fieldsOf, nameOf } from "../openai/wire.ts";
 import { joinTexts, type NativeCall, type NativeDialect, nativeAdapter } from "../passthrough/writer.ts";
-import { asFields, type Entry, type Fields } from "../wire.ts";
-import type { Adapter, AdapterOptions } from "../writer.ts";
+import { asFields, asList, type Entry, type Fields, nativeOf } from "../wire.ts";
+import { type Adapter, type AdapterOptions, outputInstruction } from "../writer.ts";
 import { chatDecoder } from "./decoder.ts";
-import { isReasoning, toMessage, toResultBlock } from "./wire.ts";
-import { QUIRKS, toFormat, toToolChoice } from "./writer.ts";
+import { CHAT, isReasoning, toMessage, toResultBlock } from "./wire.ts";
+import { QUIRKS, signCalls, toFormat, toToolChoice } from "./writer.ts";
 
 // Writes a caller's chat completions request for a provider that speaks chat completions.
 
-type Name = "noStreamOptions" | "maxCompletionTokens";
+const { noStreamOptions, maxCompletionTokens, needsSignatures } = QUIRKS;
+
+type Name = "noStreamOptions" | "maxCompletionTokens" | "needsSignatures";
 
 const DIALECT: NativeDialect<Name> = {
-  quirks: { noStreamOptions: QUIRKS.noStreamOptions, maxCompletionTokens: QUIRKS.maxCompletionTokens },
+  quirks: { noStreamOptions, maxCompletionTokens, needsSignatures },
   richResults: false,
   textInputs: true,
   settings: {
@@ -41,10 +44,29 @@ const DIALECT: NativeDialect<Name> = {
   decoder: (emit) => chatDecoder(emit, {}, true),
 };
 
-export const createAdapter = (options: AdapterOptions): Adapter => nativeAdapter(DIALECT, options);
+export function createAdapter(options: AdapterOptions): Adapter {
+  const adapter = nativeAdapter(DIALECT, options);
+  if (options.outputWithTools !== false) return adapter;
+  return { ...adapter, begin: (request) => adapter.begin(outputOrTools(request)) };
+}
+
+/**
+ * While the model may call a tool, it is only asked for the agent's schema. Once it has answered wrongly, it is held to
+ * it, and has no tools. A schema of the caller's is left as it was sent, since nothing here would check the answer.
+ */
+function outputOrTools(request: ModelRequest): ModelRequest {
+  const { output, tools, toolChoice, native } = request;
+  if (!output || tools.length === 0 || !native?.changed.includes("output")) return request;
+  if (output.isRetry || toolChoice === "none") return { ...request, tools: [], toolChoice: undefined };
+  const text = outputInstruction(output.schema);
+  const asking: Part = { type: "text", author: "hook", text, native: { ...nativeOf(CHAT), at: LEADING } };
+  return { ...request, output: undefined, native: { ...native, system: [...native.system, asking] } };
+}
 
 function* write({ body, leading, entries, request, quirks }: NativeCall<Name>): Steps<void> {
   const messages = yield* mapEach(joined(entries), writeEntry);
+  // A fallback, or a hook that blocks the one signed call, leaves calls that the caller has no way to sign.
+  if (quirks.has("needsSignatures")) for (const { tool_calls: calls } of messages) signCalls(asList(calls));
   body.messages = leading.length > 0 ? [{ role: "system", content: joinTexts(leading) }, ...messages] : messages;
   body.stream_options = quirks.has("noStreamOptions")
     ? undefined

@@ -157,9 +157,13 @@ function* writeMessage(message: ModelMessage, rules: MessageRules): Steps<Fields
     return message.role === "assistant" && rules.reasoning === "required"
       ? { ...written, reasoning_content: "" }
       : written;
-  // Gemini signs only the first of a reply's calls, and the rest go back as they came.
-  if (rules.needsSignatures && !calls[0]?.extra_content) for (const call of calls) call.extra_content ??= UNSIGNED;
+  if (rules.needsSignatures) signCalls(calls);
   return { ...reasoningFields(message, parts.find(isReasoning)?.native?.fields, rules), ...written };
+}
+
+/** Gemini signs only the first of a reply's calls. If that is signed, the rest go back as they came. */
+export function signCalls(calls: readonly Fields[]): void {
+  if (!calls[0]?.extra_content) for (const call of calls) call.extra_content ??= UNSIGNED;
 }
 
 function isBareText(message: TextMessage): boolean {

@@ -66,8 +66,14 @@ export function budgetWithin(wanted: number, limit: number, isGuess: boolean): n
   return budget < limit ? budget : undefined;
 }
 
-/** The sampling settings that cannot be had together with thinking. */
-export function refusedWithThinking({ temperature = 1, topP = 1, topK }: ModelSettings): (keyof ModelSettings)[] {
+/** The sampling settings that cannot be had, if the settings turn thinking on. */
+export function refusedWithThinking(
+  settings: ModelSettings,
+  body: Fields | undefined,
+  quirks: ReadonlySet<string>,
+): (keyof ModelSettings)[] {
+  if (!planThinking(settings, body, quirks).thinking) return [];
+  const { temperature = 1, topP = 1, topK } = settings;
   const refused = { topK: topK !== undefined, topP: topP < 0.95, temperature: temperature !== 1 };
   return (["topK", "topP", "temperature"] as const).filter((name) => refused[name]);
 }

@@ -66,7 +66,7 @@ export function createAdapter(options: AdapterOptions): Adapter<Name> {
   return {
     quirks: QUIRKS,
     known,
-    refuses: (settings) => (planThinking(settings, options.body, known).thinking ? refusedWithThinking(settings) : []),
+    refuses: (settings) => refusedWithThinking(settings, options.body, known),
     begin: (request) => begin(options, request),
   };
 }

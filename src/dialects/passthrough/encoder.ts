@@ -8,6 +8,7 @@ import {
   type ResponseFinish,
   type ResponseStream,
   RunEncoder,
+  type ShownResult,
   type StreamEncoder,
   type StreamEnding,
   type TextBlock,
@@ -50,8 +51,9 @@ export class OrderedReply implements StreamEncoder {
   stepStart(): string {
     this.#step++;
     this.#isEndOfStep = false;
-    if (!this.#stream || !this.#hasBegun) return "";
-    return writePieces(this.#stream, this.#take([])) + (this.#stream.stepEnd?.(this.#step) ?? "");
+    if (!this.#stream) return "";
+    const pieces = this.#take([]);
+    return this.#hasBegun ? writePieces(this.#stream, pieces) + (this.#stream.stepEnd?.(this.#step) ?? "") : "";
   }
 
   native({ type, of, fields }: NativeEvent): string {
@@ -92,7 +94,14 @@ export class OrderedReply implements StreamEncoder {
 
   callStart({ callId }: NamedCall): string {
     this.#held.push({ kind: "place", callId });
-    return this.begun();
+    return "";
+  }
+
+  /** A call with a result needs no place. A run that goes on begins with such calls, and its reply must not wait for them. */
+  callResult({ callId }: ShownResult): string {
+    const last = this.#held.at(-1);
+    if (last?.kind === "place" && last.callId === callId) this.#held.pop();
+    return "";
   }
 
   /** Gives the pieces that have not been written, with the caller's calls in their places, and the finish with the provider's words. */

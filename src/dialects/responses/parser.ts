@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { wrongField } from "../../schema/errors.ts";
 import { type Part, partsOfType } from "../../schema/parts.ts";
 import { mapEach, type Steps } from "../../util/pace.ts";
 import { authorOf, FOLLOWED, MAX_MESSAGES, type SentMessage, textMessage } from "../history.ts";
@@ -42,9 +43,14 @@ import { isCall, KEPT_CALL, RESPONSES, toCallPart, toolListsOf, toPart, toResult
 const InputItem = z.looseObject({ type: z.string().nullish() });
 type InputItem = z.infer<typeof InputItem>;
 
+const NO_INPUT = "Must be a string, or an array of items";
+
 export const ResponsesRequest = z.looseObject({
   model: z.string().optional().describe("An agent, or a key of its `models`. Not needed when there is one agent."),
-  input: z.union([z.string(), z.array(InputItem).min(1).max(MAX_MESSAGES)], "Must be a string, or an array of items"),
+  input: z
+    .union([z.string(), z.array(InputItem).max(MAX_MESSAGES)], NO_INPUT)
+    .optional()
+    .describe("Needed unless the provider is sent a `prompt` or a `conversation`."),
   instructions: z.string().nullish().describe("If the agent accepts `instructions`."),
   previous_response_id: z.string().max(128).nullish().describe("A response of the caller's own, to continue from."),
   include: z.array(z.string()).nullish(),
@@ -93,7 +99,9 @@ export function* parseResponses(
   context: ParseContext,
   addedTools: readonly unknown[][] = [],
 ): Steps<Omit<ParsedRequest, "history"> & { history: (SentMessage | Reference)[] }> {
-  const { input, instructions, include } = body;
+  const { input = [], instructions, include } = body;
+  const isKeptByProvider = context.isNative && (body.prompt || body.conversation);
+  if (Array.isArray(input) && input.length === 0 && !isKeptByProvider) throw wrongField("input", NO_INPUT);
   if (include?.includes("message.output_text.logprobs")) {
     if (!context.isPassthrough) throw unsupported("include", NO_LOGPROBS);
     // The provider is asked for them, but they are not passed on.

@@ -51,7 +51,7 @@ function* write({ body, leading, entries, quirks, offered }: NativeCall<Name>): 
   if (leading.length > 0) body.instructions = joinTexts(leading);
   const [only] = items;
   const isString = typeof body.input === "string" && items.length === 1 && typeof only?.content === "string";
-  body.input = isString ? only.content : items;
+  if (items.length > 0 || body.input) body.input = isString ? only.content : items;
 }
 
 /**

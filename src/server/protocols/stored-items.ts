@@ -38,7 +38,7 @@ export async function withProvidersItems(
   const { runtime, auth, incoming } = access;
   const runs: RunSummary[] = [];
   const paths = new Set<string>();
-  if (!incoming.isPassthrough || typeof request.input === "string") return { body: request, runs, paths };
+  if (!incoming.isPassthrough || !Array.isArray(request.input)) return { body: request, runs, paths };
   const items = new Map<unknown, Fields>();
   const seen = new Set<string>();
   const pace = createPacer();

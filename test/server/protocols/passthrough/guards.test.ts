@@ -204,6 +204,20 @@ describe("two filters", () => {
   });
 });
 
+test.each([true, false])(
+  "a provider's summary has the values back, and is masked again (stream: %s)",
+  async (stream) => {
+    const summary = (content: string) => ({ type: "compaction", content });
+    const reply = ({ body }, i) => mock.message([...(i ? [] : [summary(body.messages[0].content)]), text("Ok.")]);
+    const server = await servePassthrough(reply, withHooks(mask()));
+    const { content } = await server.ask("messages", TERMS.messages.body([user(`It is ${TOKEN}`)]), stream);
+    expect(content[0]).toEqual(summary(`It is ${TOKEN}`));
+    await server.ask("messages", TERMS.messages.body([{ role: "assistant", content }, user("Go on.")]));
+    const [first, second] = server.sent();
+    expect(second.messages[0].content[0]).toEqual(summary(first.messages[0].content));
+  },
+);
+
 test("a placeholder is restored across two blocks, and text that only begins like one stays in its own", async () => {
   const reply = ({ body }) => {
     const placeholder = body.messages[0].content;
@@ -255,8 +269,9 @@ test.each([true, false])(
       output_index,
       item,
     });
+    const EMPTY = { reasoning: { summary: [] }, message: { content: [] } };
     const server = await serveFrames("responses", [
-      ...response.output.map(({ type, id }, i) => edge("added", i, { type, id })),
+      ...response.output.map(({ type, id }, i) => edge("added", i, { type, id, ...EMPTY[type] })),
       { type: "response.output_text.delta", output_index: 3, content_index: 0, delta: "Do" },
       ...(hasDone ? response.output.map((item, i) => edge("done", i, item)).reverse() : []),
       { type: "response.completed", response },

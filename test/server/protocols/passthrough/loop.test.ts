@@ -116,6 +116,21 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
     expect((await runsOf(next)).map(({ status }) => status)).toEqual(["completed", "completed"]);
   });
 
+  test.each([[[]], [[{ name: "quiet", events: ["step.start"], onEvent: () => null }]]])(
+    "the reply to a result begins as its provider began it, and is not held back (hooks: %j)",
+    async (hooks) => {
+      const reply = { ...says("One, two, three."), id: "the_providers_id" };
+      const server = await servePassthrough([calls("cat", { path: "a" }), reply], { config: { hooks } });
+      const app = client(protocol);
+      await app.turn(server);
+      const init = { method: "POST", body: JSON.stringify({ ...app.request(), stream: true }) };
+      const frames = (await (await fetch(server.url + mock.PATHS[protocol], init)).text()).split("\n\n");
+      expect(frames[0]).toContain(reply.id);
+      expect(frames.filter((frame) => frame.includes('"One, "'))).toHaveLength(1);
+      expect(await runsOf(server)).toHaveLength(1);
+    },
+  );
+
   test("results that come with a new question leave no run paused", async () => {
     const server = await servePassthrough([calls("cat", { path: "a" }), says("Done.")]);
     const app = client(protocol);

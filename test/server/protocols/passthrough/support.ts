@@ -91,7 +91,7 @@ async function ask(
       : completions.create(body);
   }
   if (!stream) return openai.responses.create(body);
-  const events = await Array.fromAsync(await openai.responses.create({ ...body, stream: true }));
+  const events = await Array.fromAsync(openai.responses.stream(body));
   return (events.at(-1) as mock.Json).response;
 }
 

@@ -1,8 +1,18 @@
-import { type Hook, type Message, mask, partsOf, tool } from "hookline";
-import { describe, expect, test } from "vitest";
+import { type Hook, type Message, mask, openaiCompatible, partsOf, tool } from "hookline";
+import { describe, expect, onTestFinished, test } from "vitest";
 import * as z from "zod";
-import { PATHS } from "../../../support/provider.ts";
-import { ACCEPTS, ADDRESS, PROTOCOLS, servePassthrough, TERMS, TOKEN, unstreamed, user } from "./support.ts";
+import { PATHS, startProvider } from "../../../support/provider.ts";
+import {
+  ACCEPTS,
+  ADDRESS,
+  PROTOCOLS,
+  serveBefore,
+  servePassthrough,
+  TERMS,
+  TOKEN,
+  unstreamed,
+  user,
+} from "./support.ts";
 
 const cache_control = { type: "ephemeral" };
 const PNG = "data:image/png;base64,AAAA";
@@ -548,6 +558,62 @@ test.each(["function_call_output", "custom_tool_call_output"])(
     expect(sent).toEqual(answering("call_in_conversation: ok"));
   },
 );
+
+test.each([
+  ["responses", { model: "m", prompt: { id: "pmpt_1" } }],
+  ["responses", { model: "m", conversation: "conv_1", input: [] }],
+  ["chat", TERMS.chat.body([user("Hi")], { tools: [TERMS.chat.tool("cat")], tool_choice: "any" })],
+])("what only a provider of %s can judge goes to it: %j", async (protocol, body) => {
+  expect((await post(protocol, body, { check: false })).sent).toMatchObject(body);
+  const translated = await post(protocol, body, { upstream: "messages" });
+  expect(translated.response.status).toBe(400);
+});
+
+test("a response needs an input, unless its provider has one", async () => {
+  for (const more of [{}, { input: [] }]) {
+    const { response } = await post("responses", { model: "m", ...more });
+    expect([response.status, response.body.error.param]).toEqual([400, "input"]);
+  }
+});
+
+test("a call that Gemini refuses for want of a signature is sent again with Google's stand-in", async () => {
+  const unsigned = { status: 400, body: { error: { message: "Function call is missing a thought_signature." } } };
+  const server = await servePassthrough(({ text }) => (text.includes("signature") ? TERMS.chat.says("Ok.") : unsigned));
+  const reply = TERMS.chat.calls("cat", { path: "a" });
+  const history = [user("Hi"), ...TERMS.chat.echo(reply), TERMS.chat.result(TERMS.chat.callsIn(reply)[0].id, "A")];
+  await server.ask("chat", TERMS.chat.body(history));
+  expect(server.sent().map(({ messages }) => messages[1].tool_calls[0].extra_content)).toEqual([
+    undefined,
+    { google: { thought_signature: "skip_thought_signature_validator" } },
+  ]);
+});
+
+test("with outputWithTools: false, the agent's schema is asked for beside tools, and enforced only without them", async () => {
+  const { calls, says, body } = TERMS.chat;
+  const replies = [calls("own", {}), says("Seven."), says('{"n":7}')];
+  const provider = await startProvider((_, i) => replies[i]);
+  onTestFinished(provider.close);
+  const agent = {
+    model: openaiCompatible({ baseUrl: provider.baseUrl, model: "m", outputWithTools: false }),
+    tools: { own: tool({ description: "", input: z.object({}), run: () => 7 }) },
+    output: z.object({ n: z.number() }),
+  };
+  const server = await serveBefore(provider, { agent });
+  const { choices } = await server.ask("chat", body([user("Hi")], { model: "gateway", novel: 1 }));
+  expect(choices[0].message.content).toBe('{"n":7}');
+  expect(server.sent().map((one) => ["tools" in one, "response_format" in one, one.novel])).toEqual([
+    [true, false, 1],
+    [true, false, 1],
+    [false, true, 1],
+  ]);
+  expect(server.sent()[0].messages[0].content).toContain("JSON Schema");
+});
+
+test("a setting that thinking rules out is named from the first request on", async () => {
+  const body = TERMS.chat.body([user("Hi")], { reasoning_effort: "high", temperature: 0.2 });
+  const { sent, response } = await post("chat", body, { upstream: "messages" });
+  expect([sent.temperature, response.headers.get("x-hookline-ignored")]).toEqual([undefined, "temperature"]);
+});
 
 test("a second limit does not get past the agent's ceiling", async () => {
   const body = TERMS.chat.body([user("Hi")], { max_tokens: 5000, max_completion_tokens: 100 });
