@@ -1,6 +1,8 @@
 import type { EventType } from "../schema/events.ts";
-import { copy, toJson } from "../schema/json.ts";
+import { copy, type Json, toJson } from "../schema/json.ts";
 import type { HookTrace } from "../schema/trace.ts";
+import { copyInSteps } from "../util/large-json.ts";
+import { inSlices } from "../util/pace.ts";
 import type { Chain, Link } from "./chain.ts";
 import { isEnforced, isExitPoint, matchesTool } from "./chain.ts";
 import { parseVerdict } from "./dispatch.ts";
@@ -120,6 +122,15 @@ export class RunHooks implements HandlerHost {
       found.push(parseVerdict(handler, verdicts.findSecrets, spans));
     }
     return found.flat();
+  }
+
+  /** Gives each hook that has `readUncut` a copy of a result. */
+  async readUncut(output: Json): Promise<void> {
+    for (const link of this.#options.chain.finders) {
+      if (!link.hook.readUncut) continue;
+      const handler = this.handler(link);
+      await handler.call(link.hook, link.hook.readUncut, await inSlices(copyInSteps(output)), handler.ctx);
+    }
   }
 
   /** Changes `ctx` for every hook at once, those that have already been called too. */

@@ -7,7 +7,7 @@ import { clearOf } from "../util/safe-cut.ts";
 // cut is moved clear of what they guard.
 
 /** How far a secret is looked for on each side of a cut. */
-export const CUT_MARGIN: number = 64 * 1024;
+const CUT_MARGIN = 64 * 1024;
 /** How far a cut moves to get out of a word. */
 const MAX_WORD_LENGTH = 256;
 const BETWEEN_WORDS = /[\s"'`,;<>()[\]{}]/;
@@ -30,10 +30,24 @@ function betweenWords(text: string, at: number, step: number): number {
 
 /** A tool's output that is over the limit becomes the start of its text, and a marker. No secret is split. */
 export async function cutResult(hooks: RunHooks, output: Json, maxBytes: number): Promise<Json> {
-  const text = await slicedIfHeavy(output, jsonTextInSteps(output, maxBytes + CUT_MARGIN));
+  const text = await startOf(output, maxBytes + CUT_MARGIN);
   const cut = planCut(text, maxBytes);
   return cut ? text.slice(0, await moveCut(hooks, text, cut.at, "before")) + cut.marker : output;
 }
+
+/**
+ * The same for the copy that the model will be sent. Hooks that guard the model are shown more than the limit, so that
+ * they see the whole of a secret that crosses it. A cut loses labels too, so they may first read all of the output.
+ */
+export async function cutForModel(hooks: RunHooks, output: Json, maxBytes: number): Promise<Json> {
+  if (!hooks.guardsModel) return cutResult(hooks, output, maxBytes);
+  if (!planCut(await startOf(output, maxBytes), maxBytes)) return output;
+  await hooks.readUncut(output);
+  return cutResult(hooks, output, maxBytes + CUT_MARGIN);
+}
+
+/** An output's text, of which more than `length` characters are right if it has so many. */
+const startOf = (output: Json, length: number) => slicedIfHeavy(output, jsonTextInSteps(output, length));
 
 /** The same for an output that has passed the hooks, and so may be cut anywhere. */
 export function cutGuardedResult(output: Json, maxBytes: number): Json {

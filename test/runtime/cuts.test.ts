@@ -50,6 +50,38 @@ describe.each([
   });
 });
 
+describe.each([
+  ["a sibling", (log) => ({ env: [{ value: BODY, name: "DB_PASSWORD" }], log })],
+  ["the key of its list", (log) => ({ password: [BODY], log })],
+  ["a key that is cut off", (log) => ({ command: `login ${BODY}`, log, password: BODY })],
+  ["a line that is cut off", (log) => `login ${BODY}\n${log}\npassword: ${BODY}`],
+])("a value that is known by %s is masked in a cut result", (_, resultWith) => {
+  test.each([
+    [100, false],
+    [100, true],
+    [20_000, false],
+    [20_000, true],
+  ])("with a log of %i words (the run ends at the result: %s)", async (words, isLast) => {
+    const hooks = [mask(), { name: "stop", shouldStopAfterTurn: () => isLast }];
+    const agent = { hooks, tools: { act: spyTool(() => resultWith("lorem ".repeat(words))) } };
+    const server = await serveScript([calling("act"), "Done.", "Yes."], agent, { limits: { toolResultBytes: 500 } });
+    for (const input of ["Go.", "More."]) await server.run({ threadId: "t", input });
+    expect(server.model.requests.at(-1).messages[2].output).toMatch(/<\w+>.*\[truncated/s);
+    expect(JSON.stringify(server.model.requests)).not.toMatch(PIECES);
+  });
+});
+
+test("readUncut is shown only a result that is too long, and whole", async () => {
+  const seen = [];
+  const hook = { ...plainMask, findSecrets: () => [], readUncut: (output) => void seen.push(output) };
+  const results = [{ text: "short" }, { text: "long ".repeat(20_000) }];
+  const agent = { hooks: [hook], tools: { act: spyTool(() => results[server.model.requests.length - 1]) } };
+  const script = [calling("act"), calling("act"), "Done."];
+  const server = await serveScript(script, agent, { limits: { toolResultBytes: 500 } });
+  await server.run();
+  expect(seen).toEqual([results[1]]);
+});
+
 test("a model that repeats a cut result has no part of a secret that redact would not know", async () => {
   for (const padding of PADDINGS) {
     const agent = { hooks: [redact()], tools: { act: spyTool(() => tokens(padding, 30)) } };

@@ -3,6 +3,7 @@ import {
   createPacer,
   type HookContext,
   isTextFile,
+  type Json,
   type ModelEvent,
   type ModelReply,
   type ModelRequest,
@@ -13,7 +14,7 @@ import {
 } from "../../kit.ts";
 import { isHighSurrogate, isLowSurrogate } from "../common.ts";
 import { type Match, SLICE_LENGTH, valueId } from "../detector/detector.ts";
-import { type Notebook, NoteKind, type Notes, notebookOf } from "../detector/notes.ts";
+import { blankNotes, type Notebook, NoteKind, type Notes, notebookOf } from "../detector/notes.ts";
 import { MIN_LENGTH_INSIDE_A_WORD, spellings, unescapedForms, unescapeJson } from "../spellings.ts";
 import { type KnownValue, KnownValues, mergeTraits, type Occurrence, type Traits } from "./known-values.ts";
 import { beginsLikeJson, firstJsonLine, JsonDepth, splitLines } from "./layout.ts";
@@ -45,6 +46,11 @@ interface Passage {
   version: number;
   masked: string;
   masks: Mask[];
+}
+
+/** At version 0 no value is known, so the text is its own masked form. */
+function newPassage(text: string, label: string | undefined, notes: Notes): Passage {
+  return { text, label, notes, version: 0, masked: text, masks: [] };
 }
 
 /** A part of a text to be masked. A weak word or a line of mere punctuation is masked there, but is no known value. */
@@ -147,6 +153,20 @@ export class Masker {
     return [...spans, ...earlier].map(({ start, end }) => ({ start, end })).sort((a, b) => a.start - b.start);
   }
 
+  /** Remembers the values that the rules find in a result. It may be very long, so none of its texts is kept. */
+  async learnFrom(output: Json, ctx: HookContext): Promise<void> {
+    const pace = createPacer(ctx.signal);
+    await this.#recall(ctx, pace);
+    const learn = async (text: string, _key?: string, label?: string) => {
+      await this.#scanAll([newPassage(text, label, blankNotes(text))], pace);
+      return text;
+    };
+    const messages = [{ role: "tool", callId: "", name: "", status: "ok", output } as const];
+    const request = { messages, instructions: "", tools: [], settings: {}, signal: ctx.signal, maxFrameBytes: 0 };
+    await mapRequestText(request, learn, pace);
+    await this.#memory.write(ctx, pace);
+  }
+
   /** Brings the known values up to date with the thread's memory and with the `values` option. */
   async #recall(ctx: HookContext, pace: Pacer): Promise<void> {
     const { detector, valuesOf, values } = this.#settings;
@@ -180,8 +200,7 @@ export class Masker {
     if (texts.size === 0) this.#passages.set(label, texts);
     let passage = texts.get(text);
     if (!passage) {
-      // At version 0 no value is known, so the text is its own masked form.
-      passage = { text, label, notes: this.#notebook(text), version: 0, masked: text, masks: [] };
+      passage = newPassage(text, label, this.#notebook(text));
       texts.set(text, passage);
     }
     return passage;

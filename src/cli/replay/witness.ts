@@ -39,10 +39,11 @@ export function witnessed(hook: Hook): Hook {
       };
     }
   }
-  const { findSecrets } = hook;
-  if (findSecrets) {
-    wrapped.findSecrets = function (this: Hook, text: string, ctx: HookContext) {
-      return findSecrets.call(hook, text, watchContext(ctx, this.name).ctx);
+  for (const name of ["findSecrets", "readUncut"] as const) {
+    const method: ((text: string, ctx: HookContext) => unknown) | undefined = hook[name];
+    if (!method) continue;
+    wrapped[name] = function (this: Hook, text: string, ctx: HookContext) {
+      return method.call(hook, text, watchContext(ctx, this.name).ctx);
     };
   }
   return wrapped as unknown as Hook;

@@ -14,7 +14,7 @@ import { createPacer, inSlices, type Steps } from "../../util/pace.ts";
 import { isInstance, messageOf, thrownAsJson } from "../../util/thrown.ts";
 import { type DelegatingContext, onlyDelegates, SUB_AGENT } from "../config/agent-tool.ts";
 import { type Agent, asSubAgentOf } from "../config/agents.ts";
-import { CUT_MARGIN, cutResult } from "../cut.ts";
+import { cutForModel } from "../cut.ts";
 import { withEdit } from "../entrance/history.ts";
 import type { Exit } from "../exit/exit.ts";
 import type { InputTurn } from "../exit/stored-input.ts";
@@ -173,10 +173,9 @@ async function announceWait(run: ActiveRun, call: StepCall, verdict: Gate, waits
 async function publishResult(run: ActiveRun, call: StepCall, { pendingRunId, ...result }: CallResult): Promise<void> {
   const { exit, hooks, services } = run;
   const { status, output } = result;
-  // Hooks that guard the model are shown more than its limit, so that they see the whole of a secret that crosses it.
-  const maxBytes = services.limits.toolResultBytes + (hooks.guardsModel ? CUT_MARGIN : 0);
   const { callId, name, editedInput } = call;
-  const kept = { ...result, output: withEdit(await cutResult(hooks, output, maxBytes), editedInput) };
+  const cut = await cutForModel(hooks, output, services.limits.toolResultBytes);
+  const kept = { ...result, output: withEdit(cut, editedInput) };
   const edit = editedInput !== undefined && { editedInput };
   const pending = pendingRunId && { pendingRunId };
   // What hooks have learnt from a result is stored before the result is.
