@@ -8,7 +8,7 @@ import { describeBreaches, type Playing, playCase } from "./play.ts";
 import { SITUATIONS } from "./situations.ts";
 import { checkCase, PROPERTIES } from "./small/small.ts";
 
-const CASES = 56;
+const CASES = 60;
 const SMALL_CASES = 60;
 const { SEED = "1", CASE } = process.env;
 
