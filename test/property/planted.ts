@@ -33,11 +33,13 @@ export const TRACES = {
   private: pieces(PRIVATE),
 };
 
-/** The text round each needle that is in one of the texts. */
+/** The text round the first place where a needle is in one of the texts, if there is one. */
 export function found(texts: string[], needles: string[]): string[] {
-  const text = texts.join("\n");
-  const places = needles.map((needle) => text.indexOf(needle)).filter((at) => at >= 0);
-  return places.map((at) => text.slice(Math.max(0, at - 200), at + 60));
+  if (needles.length === 0) return [];
+  // A playing has megabytes to search, so each text is read once for all the needles.
+  const text = [...new Set(texts)].join("\n");
+  const at = text.search(needles.map(RegExp.escape).join("|"));
+  return at < 0 ? [] : [text.slice(Math.max(0, at - 200), at + 60)];
 }
 
 /** The ways in which a model may write a placeholder. */

@@ -78,8 +78,9 @@ describe("large JSON", () => {
   });
 
   test("with a long string, as a value or a key, is cut at no escape", () => {
+    const body = many(300_000, () => pick(["a", "\\\\", '\\"', "\\ud83d", "\\ude00", "😀", ","])).join("");
     for (const end of ["", "\\", "\\u12", "\n", '"', '":"']) {
-      const long = `"${many(300_000, () => pick(["a", "\\\\", '\\"', "\\ud83d", "\\ude00", "😀", ","])).join("")}${end}"`;
+      const long = `"${body}${end}"`;
       for (const text of [long, `[1,${long},2]`, `{${long} :${long}}`, `{${long}}`, `[${long}${long}]`]) {
         expect(outcome(() => atOnce(parseInSteps(text)))).toEqual(outcome(() => JSON.parse(text)));
       }
