@@ -169,11 +169,13 @@ describe("the price list", () => {
     const warn = vi.spyOn(console, "warn");
     onTestFinished(() => warn.mockRestore());
     const wrong: string[] = [];
+    let priced = 0;
     for (const { id: provider, models } of (await waitForUpdate()) ?? []) {
       for (const { id: name } of models) {
         const listed = calcPrice(counts, name, { providerId: provider });
         const isPriced = listed !== null && "input_mtok" in listed.model_price;
         if (!isPriced) continue;
+        priced++;
         const { cost = Number.NaN } = withCost(usage, { name, provider });
         if (!(Math.abs(cost - listed.total_price) < 1e-9)) wrong.push(`${provider} ${name}`);
         const isByName = !name.includes(":") && findProvider({ modelId: name })?.id === provider;
@@ -181,6 +183,7 @@ describe("the price list", () => {
       }
     }
     expect(wrong).toEqual([]);
+    expect(priced).toBeGreaterThan(500);
     expect(warn).not.toHaveBeenCalled();
   });
 

@@ -93,9 +93,10 @@ test.each(["claude-haiku-4-5", "claude-sonnet-4-6"] as const)("%s is forced to c
 });
 
 test("a turn that began without thinking goes on without it", async () => {
-  const { model } = await claude("claude-haiku-4-5");
+  const { model, requests } = await claude("claude-haiku-4-5");
   const result = { role: "tool", callId: "c", name: "t", status: "ok", output: "done" } as const;
   expect((await collect(model, { messages: [result], settings: { reasoningEffort: "low" } })).text).toBe("ok");
+  expect(requests.map(({ body }) => body.thinking)).toEqual([budget(2048), undefined]);
 });
 
 test("a gateway's caller turns thinking on, and learns that its temperature cannot be had", async () => {

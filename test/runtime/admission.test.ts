@@ -136,11 +136,12 @@ test("an erasure succeeds when another has deleted the run that it was about to 
   const ann = (await serveScript(() => calling("act"), agent, { auth: PEOPLE, store })).as("ann");
   await ann.run();
   const erase = async () => (await ann.request("DELETE", "/v1/users/ann")).status;
+  let other: number | undefined;
   vi.spyOn(store, "runs").mockImplementationOnce(async () => {
-    await erase();
+    other = await erase();
     return { data: [], nextCursor: null };
   });
-  expect(await erase()).toBe(204);
+  expect([await erase(), other]).toEqual([204, 204]);
 });
 
 test.each([

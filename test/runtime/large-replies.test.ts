@@ -147,6 +147,7 @@ test("calls that end while thread state is being saved share the next save", asy
     "Done.",
   ]);
   expect(run.status).toBe("completed");
+  expect(saves).toBeGreaterThan(0);
   expect(saves).toBeLessThan(10);
 });
 

@@ -281,7 +281,7 @@ onEveryStore((database, kind) => {
   test("a job that was still queued has used none of its resumes", async () => {
     const deploy = await deployments();
     let isStuck = true;
-    const provider = await startProvider(() => (isStuck ? new Promise(() => {}) : completion("Done.")));
+    const provider = await startProvider(() => (isStuck ? new Promise(() => {}) : completion({ content: "Done." })));
     onTestFinished(provider.close);
     const model = () => openaiCompatible({ baseUrl: provider.baseUrl, model: "mock", maxConcurrent: 1 });
     let server = await deploy({ model: model() });
@@ -291,8 +291,9 @@ onEveryStore((database, kind) => {
       isStuck = requests < 4;
       server = await deploy({ model: model() });
     }
-    const statuses = await Promise.all(ids.map(async (id) => (await ended(server, id)).status));
-    expect(statuses.filter((status) => status === "completed").length).toBeGreaterThanOrEqual(2);
+    const runs = await Promise.all(ids.map((id) => ended(server, id)));
+    const answered = runs.filter(({ status, output }) => status === "completed" && output === "Done.");
+    expect(answered.length).toBeGreaterThanOrEqual(2);
   });
 
   test("a run whose store fails goes on once it is back, on the same stream", async () => {

@@ -104,6 +104,7 @@ describe("redact, among entries of ctx.secrets that begin alike", () => {
     };
     const values = times(200, (i) => `${"a".repeat(i + 6)}b`);
     expect(await redacted(values, text).finally(() => (String.prototype.startsWith = startsWith))).toBe(text);
+    expect(count).toBeGreaterThan(text.length / 2);
     expect(count).toBeLessThan(20 * text.length);
   });
 });
