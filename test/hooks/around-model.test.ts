@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { agentTool, HookError, ModelError, mask, partsOf, redact } from "hookline";
 import { scriptedModel, testRun } from "hookline/testing";
 import { describe, expect, test, vi } from "vitest";
@@ -8,7 +9,6 @@ import { aborted, calling, PATIENT, spyTool, stallingModel } from "../support/to
 const TOKEN = `ghp_${"Zq7Xw2Kp9Lm4Vb8Nc3Rt6Hy1Jd5Fg0SaQe8U"}`;
 const finish = { type: "finish", reason: "stop", usage: { inputTokens: 500, outputTokens: 500 } };
 const around = (aroundModel, more = {}) => ({ name: "around", aroundModel, ...more });
-const sleep = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /** Adds its name to the instructions on the way in, and to the text on the way out. */
 const signing = (name: string, more = {}) => ({
@@ -320,15 +320,16 @@ describe("a block", () => {
   });
 
   test("from a check that runs beside the call keeps a slower hook's request from being sent", async () => {
-    const [blocked, tried] = [Promise.withResolvers(), Promise.withResolvers()];
+    const [begun, blocked, tried] = [Promise.withResolvers(), Promise.withResolvers(), Promise.withResolvers()];
     const check = around(async (request, next) => {
       next(request)[Symbol.asyncIterator]().next();
-      await sleep(1);
+      await begun.promise;
       return { block: "No" };
     });
     const slow = {
       name: "slow",
       async *aroundModel(request, next) {
+        begun.resolve();
         await blocked.promise;
         try {
           yield* next(request);

@@ -1,7 +1,7 @@
 import { agentTool, type Hook, HookError, mask, memoryStore, redact } from "hookline";
 import { createClient } from "hookline/client";
 import { scriptedModel } from "hookline/testing";
-import { expect, test, vi } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { serveScript } from "../support/app.ts";
 import { PEOPLE } from "../support/people.ts";
 import { serveShop } from "../support/shop.ts";
@@ -284,7 +284,8 @@ test("a gateway's run with no transcript is logged, without what its caller sent
 
 test("refused requests are only counted past a quota, for each user and for the tenant", async () => {
   // The quotas begin again on the hour.
-  vi.spyOn(Date, "now").mockReturnValue(Date.now());
+  const clock = vi.spyOn(Date, "now").mockReturnValue(Date.now());
+  onTestFinished(() => clock.mockRestore());
   const auth = (request) => ({ tenant: "acme", user: request.headers.get("authorization").slice(7), role: "admin" });
   const server = await servePolicy({ auth }, { hooks: [policy] });
   const refuse = (user) => server.as(user).run({ input: "beforeInbound", threadId: "not-there" });
@@ -297,7 +298,6 @@ test("refused requests are only counted past a quota, for each user and for the 
   const { data, nextCursor } = await server.as("root").get("/v1/audit?limit=1000");
   expect([data[0].user, data[0].count]).toEqual([null, 61]);
   expect((await server.as("root").get(`/v1/audit?cursor=${nextCursor}`)).data).toHaveLength(1);
-  vi.restoreAllMocks();
 });
 
 test("auditMs ends an entry, and leaves its run", async () => {

@@ -132,13 +132,19 @@ describe.runIf(process.platform === "linux")("the shell's sandbox", () => {
   });
 
   test("ends background processes with the call, and at its timeout one that ignores SIGTERM", async () => {
-    const { command, isAlive } = sleeper();
-    const commands = [`setsid ${command} & sleep 0.05`, `trap '' TERM; echo began; ${command}`];
-    expect(await outputs(commands, { timeoutMs: 1000 })).toMatchObject([
-      { exitCode: 0 },
+    const { command, until } = sleeper();
+    // The call ends once its background process is seen to run.
+    const cwd = scratch();
+    const call = outputs([`setsid ${command} & until test -e seen; do sleep 0.01; done`], { cwd });
+    await until(true);
+    write(join(cwd, "seen"), "");
+    expect(await call).toMatchObject([{ exitCode: 0 }]);
+    await until(false);
+
+    expect(await outputs([`trap '' TERM; echo began; ${command}`], { timeoutMs: 1000 })).toMatchObject([
       { exitCode: null, stdout: "began\n", error: expect.stringContaining("timed out") },
     ]);
-    await vi.waitFor(() => expect(isAlive()).toBe(false));
+    await until(false);
   });
 
   test("a killed command has no exit code, though bubblewrap outlives it long enough to make one up", async () => {

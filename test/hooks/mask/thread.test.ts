@@ -135,7 +135,7 @@ test.each([
   for (const text of [input, "Again?", last]) {
     await server.run({ threadId: "t", input: text });
   }
-  await expect.poll(() => states.length).toBe(3);
+  await expect.poll(() => states.length, PATIENT).toBe(3);
   expect(new Set(states).size).toBe(1);
   expect(states[0].length).toBeGreaterThan(100);
 });
@@ -145,7 +145,7 @@ test("the state has no value or pattern in it, and stays within its limit whatev
   const { hook, states } = watched(mask({ presets: [], patterns, values: () => ["swordfish"] }));
   const server = await serveScript(() => "Yes.", { hooks: [hook] });
   const { status } = (await server.run({ input: `${told(2048)} sesame-a/b swordfish` })).body;
-  await expect.poll(() => states.length).toBe(1);
+  await expect.poll(() => states.length, PATIENT).toBe(1);
   expect([status, Buffer.byteLength(states[0]) < 200_000]).toEqual(["completed", true]);
   expect(states[0]).not.toMatch(/word-1|sesame|swordfish/);
 });
@@ -163,7 +163,7 @@ test("a branch from two threads that are full keeps no more than one of them may
     input: [...input, { role: "user", content: "ann-7-x bob-7-x" }],
   });
   expect(untagged(echo(server.model.requests[2]))).toBe("<PATTERNS> <PATTERNS>");
-  await expect.poll(() => states.length).toBe(3);
+  await expect.poll(() => states.length, PATIENT).toBe(3);
   expect(fingerprintsIn(states[2])).toHaveLength(2048);
 });
 
@@ -296,7 +296,7 @@ test("what release 0.2.0 remembered is converted once, and keeps its placeholder
     expect(placeholdersIn(echo(server.model.requests.at(-1)))).toEqual(["<SECRET_d0379e>", "<PATTERNS_f1fe5d>"]);
     expect(output).toBe("[REDACTED] [REDACTED]");
   }
-  await expect.poll(() => states.length).toBe(2);
+  await expect.poll(() => states.length, PATIENT).toBe(2);
   expect(states[1]).toBe(states[0]);
   // The third was written under another secret.
   expect(JSON.parse(states[0]).masks).toEqual([`${"A".repeat(40)}secret`]);

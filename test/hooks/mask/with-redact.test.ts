@@ -4,7 +4,7 @@ import { sqliteStore } from "hookline/sqlite";
 import { scriptedModel, testRun } from "hookline/testing";
 import { describe, expect, test } from "vitest";
 import { bytesIn, scratch, serve, serveScript } from "../../support/app.ts";
-import { calling, spyTool } from "../../support/tools.ts";
+import { calling, PATIENT, spyTool } from "../../support/tools.ts";
 import { cuts, KEY_LINES, LABELLED, PASSWORD, placeholdersIn, SPELL } from "./support.ts";
 
 const lookup = () => spyTool(() => ({ password: PASSWORD }));
@@ -90,7 +90,7 @@ describe.each([
     });
     const { id, threadId, approvals } = (await server.run()).body;
     await server.decide(id, approvals[0].approvalId);
-    await expect.poll(() => server.get(`/v1/runs/${id}`)).toMatchObject({ status: "completed" });
+    await expect.poll(() => server.get(`/v1/runs/${id}`), PATIENT).toMatchObject({ status: "completed" });
     expect(use.run.mock.calls[0][0]).toEqual({ word: PASSWORD });
     expect(await everything(threadId)).toContain("got [REDACTED]");
     expect(await everything(threadId)).not.toContain(PASSWORD);
