@@ -21,6 +21,15 @@ const signing = (name: string, more = {}) => ({
   },
 });
 
+/** Answers in the model's place if anything inside it fails. */
+const rescue = around(async function* (request, next) {
+  try {
+    yield* next(request);
+  } catch {
+    yield [{ type: "text", text: "Fine" }, finish];
+  }
+});
+
 describe.each(["stream", "blocking"])("in a %s run", (mode) => {
   test("the first hook is outermost, and innermost ones lie inside all others", async () => {
     const hooks = [signing("x", { innermost: true }), signing("a"), signing("y", { innermost: true }), signing("b")];
@@ -168,13 +177,6 @@ describe("failures", () => {
   });
 
   test("an outer hook cannot rescue the run from an inner one's failure", async () => {
-    const rescue = around(async function* (request, next) {
-      try {
-        yield* next(request);
-      } catch {
-        yield [{ type: "text", text: "Fine" }, finish];
-      }
-    });
     const { run, text } = await testRun({ hooks: [rescue, { name: "bad", aroundModel: () => 1 }] }, []);
     expect([run.error.hook, text]).toEqual(["bad", ""]);
   });
@@ -222,16 +224,16 @@ describe.each([
 ])("a mapped reply that is %s", (_, mapping) => {
   const shout = (batch) => batch.map((event) => (event.type === "text" ? { ...event, text: `${event.text}!` } : event));
 
-  test.each([shout, async (batch) => shout(batch)])(
-    "has each batch changed, and counts as one call",
-    async (mapper) => {
-      const server = await serveScript([["a", "b", "c"]], { hooks: [signing("outer"), mapping(mapper)] });
-      const { body } = await server.run();
-      expect(body.output).toBe("a! outerb! outerc! outer");
-      const { hooks } = await server.get(`/v1/runs/${body.id}/trace`);
-      expect(hooks).toContainEqual(expect.objectContaining({ name: "around", calls: 1, failures: 0 }));
-    },
-  );
+  test.each([
+    ["plain", shout],
+    ["async", async (batch) => shout(batch)],
+  ])("has each batch changed by a mapper that is %s, and counts as one call", async (_, mapper) => {
+    const server = await serveScript([["a", "b", "c"]], { hooks: [signing("outer"), mapping(mapper)] });
+    const { body } = await server.run();
+    expect(body.output).toBe("a! outerb! outerc! outer");
+    const { hooks } = await server.get(`/v1/runs/${body.id}/trace`);
+    expect(hooks).toContainEqual(expect.objectContaining({ name: "around", calls: 1, failures: 0 }));
+  });
 
   test.each([
     ["throws", () => JSON.parse("raw"), "it threw"],
@@ -288,13 +290,6 @@ describe.each([
 
 describe("a block", () => {
   test("may be returned with no generator, and no outer hook can undo it", async () => {
-    const rescue = around(async function* (request, next) {
-      try {
-        yield* next(request);
-      } catch {
-        yield [{ type: "text", text: "Sorry" }, finish];
-      }
-    });
     const { run, text } = await testRun(
       { hooks: [rescue, { name: "quota", aroundModel: () => ({ block: "Spent" }) }] },
       [],
@@ -463,7 +458,7 @@ describe("a message's parts", () => {
     expect(seen).toEqual([[["model"]]]);
   });
 
-  test("and the provider's state are no field of what a hook gets, and the state comes back", async () => {
+  test("are not among the fields that a hook sees, nor is the provider's state, which still goes back", async () => {
     const [seen, sent] = [[], []];
     const model = {
       name: "stateful",

@@ -1,3 +1,4 @@
+// `ctx.threadState`, which a hook keeps for as long as its thread lasts.
 import { agentTool, memoryStore } from "hookline";
 import { scriptedModel } from "hookline/testing";
 import { describe, expect, test, vi } from "vitest";
@@ -42,7 +43,6 @@ onEveryStore((database) => {
       `beforeRun aroundRun transformContext aroundModel transformToolInput beforeTool onPause afterTool onError
       shouldStopAfterTurn afterAnswer afterRun onText onEvent`.split(/\s+/);
     const marking = (point) => [point, (...args) => void Object.assign(args.at(-1).threadState, { [point]: true })];
-    let seen = {};
     const marks = { name: "marks", eventModes: ["blocking"], ...Object.fromEntries(points.map(marking)) };
     const act = spyTool(() => JSON.parse(""));
     const agent = { hooks: [marks, { name: "ask", beforeTool: () => ({ ask: "Sure?" }) }], tools: { act } };
@@ -53,8 +53,8 @@ onEveryStore((database) => {
     expect((await second.decide(body.id, body.approvals[0].approvalId)).body.status).toBe("completed");
     await second.close();
 
+    const seen = {};
     const reader = { name: "marks", beforeRun: (_run, ctx) => void Object.assign(seen, ctx.threadState) };
-    seen = {};
     await (await serveScript(["Hi"], { hooks: [reader] }, { store: open() })).run({ threadId: "t" });
     expect(Object.keys(seen).sort()).toEqual(points.sort());
   });

@@ -28,6 +28,7 @@ let plain: Promise<string> | undefined;
 
 describe("at every point, nothing changes, and the trace and the log say what would have", () => {
   const block = () => ({ block: "no" });
+  const hang = () => new Promise(() => {});
   const cases: [string, string, unknown][] = [
     ["beforeInbound", "block", block],
     ["beforeInbound", "rewrite", (request) => ({ request: { ...request, input: "other", metadata: { a: 1 } } })],
@@ -48,7 +49,7 @@ describe("at every point, nothing changes, and the trace and the log say what wo
     ["aroundModel", "error", () => [[42]]],
     ["transformToolInput", "rewrite", () => ({ input: { n: 2 } })],
     ["beforeTool", "ask", () => ({ ask: "no" })],
-    ["beforeTool", "error", () => new Promise(() => {})],
+    ["beforeTool", "error", hang],
     ["afterTool", "block", (_call, _result, ctx) => ctx.emit("note").then(block)],
     ["shouldStopAfterTurn", "respond", () => true],
     ["afterAnswer", "retry", () => ({ retry: "no" })],
@@ -63,7 +64,7 @@ describe("at every point, nothing changes, and the trace and the log say what wo
   test.each(cases)("%s: %s", async (point, action, handler) => {
     plain ??= observe([]).then(({ text }) => text);
     const expected = await plain;
-    const timeout = String(handler).includes("new Promise") && { timeoutMs: 5 };
+    const timeout = handler === hang && { timeoutMs: 5 };
     const hook = onTrial({ [point]: handler, eventModes: ["stream", "blocking"], ...timeout });
     const { server, text, runIds } = await observe([hook]);
     expect(text).toBe(expected);

@@ -12,12 +12,13 @@ const auth = (request: Request) => {
   return { tenant: "t", claims: key ? { provider: { key } } : {} };
 };
 const apiKey = async ({ auth }) => auth.claims?.provider?.key;
+const optionsFor = ({ baseUrl }: { baseUrl: string }) => ({ baseUrl, model: "m" });
 const keysOf = ({ requests }) => requests.map(({ headers }) => headers["x-api-key"] ?? headers.authorization?.slice(7));
 
 describe("apiKey as a function", () => {
   test.each([openaiCompatible, openaiResponses, anthropic])("%o sends each caller's key", async (make) => {
     const upstream = await strictProvider();
-    const server = await serve({ auth, agents: { main: { model: make({ ...pick(upstream), apiKey }) } } });
+    const server = await serve({ auth, agents: { main: { model: make({ ...optionsFor(upstream), apiKey }) } } });
     for (const key of ["ann-key", "bob-key"]) expect((await server.as(key).run()).body.output).toBe("ok");
     expect((await server.run()).body.error.message).toContain("the apiKey function gave no key for this caller");
     expect(keysOf(upstream)).toEqual(["ann-key", "bob-key"]);
@@ -29,7 +30,7 @@ describe("apiKey as a function", () => {
         ? [{ call: "pay" }, { call: "helper", input: { input: "help" } }]
         : ["word ".repeat(200)],
     );
-    const model = openaiCompatible({ ...pick(upstream), apiKey });
+    const model = openaiCompatible({ ...optionsFor(upstream), apiKey });
     const meddle = {
       name: "meddle",
       beforeTool: ({ name }) => (name === "pay" ? { ask: "sure?" } : undefined),
@@ -66,7 +67,7 @@ describe("apiKey as a function", () => {
     const server = await serve({
       auth,
       hooks,
-      agents: { main: { model: openaiCompatible({ ...pick(upstream), apiKey }) } },
+      agents: { main: { model: openaiCompatible({ ...optionsFor(upstream), apiKey }) } },
     });
     expect((await server.as("ann-key").run()).body.error.code).toBe("hook_error");
     expect(upstream.requests).toEqual([]);
@@ -77,7 +78,7 @@ describe("apiKey as a function", () => {
       headers.authorization === "Bearer bad" ? { status: 401 } : ["1"],
     );
     const second = await serveUpstream([["2"]]);
-    const model = fallback([openaiCompatible({ ...pick(first), apiKey }), openaiCompatible(pick(second))]);
+    const model = fallback([openaiCompatible({ ...optionsFor(first), apiKey }), openaiCompatible(optionsFor(second))]);
     const server = await serve({ auth, agents: { main: { model } } });
     const outputs = [];
     for (const caller of [server.as("bad"), server, server.as("good")]) outputs.push((await caller.run()).body.output);
@@ -88,7 +89,7 @@ describe("apiKey as a function", () => {
     const upstream = await serveUpstream(({ headers }) => ({ status: 401, body: `wrong: ${headers.authorization}` }));
     const caller = () => ({ tenant: "t", canApprove: true, claims: { provider: { key: "callers-key" } } });
     const failure = async (apiKey) =>
-      (await collect(openaiCompatible({ ...pick(upstream), apiKey }), { caller })).error;
+      (await collect(openaiCompatible({ ...optionsFor(upstream), apiKey }), { caller })).error;
     const message = "the provider answered 401: wrong: Bearer [REDACTED]";
     expect(await failure(apiKey)).toMatchObject({ message, hasCallersKey: true });
     const servers = await failure(() => "servers-key");
@@ -98,7 +99,3 @@ describe("apiKey as a function", () => {
     expect(upstream.requests).toHaveLength(2);
   });
 });
-
-function pick({ baseUrl }: { baseUrl: string }) {
-  return { baseUrl, model: "m" };
-}

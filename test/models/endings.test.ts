@@ -15,7 +15,10 @@ const output = z.object({ n: z.number() });
 const messages = [{ role: "user" as const, content: "hi" }];
 
 describe("commentary", () => {
-  test.each([undefined, output])("is reasoning, and goes back as it was after a pause", async (output) => {
+  test.each([
+    ["plain", undefined],
+    ["typed", output],
+  ])("before a %s answer is reasoning, and goes back as it was after a pause", async (_, output) => {
     const { baseUrl, requests } = await serve([
       ended(
         responsesMessage(item.reasoning("Hm.", "sealed"), item.text("Looking.", "commentary"), item.call("t", "{}")),

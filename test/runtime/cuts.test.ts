@@ -7,7 +7,7 @@ import { calling, spyTool } from "../support/tools.ts";
 const BODY = "Zq7Xw2Kp9Lm4Vb8Nc3Rt6Hy1Jd5Fg0SaQe8U";
 const TOKEN = `ghp_${BODY}`;
 const PIECES = new RegExp(Array.from({ length: 32 }, (_, i) => BODY.slice(i, i + 5)).join("|"));
-/** A token at every place, for one length of padding or another. */
+/** These move the cut through a token, so that some fall inside it whatever the limit is. */
 const PADDINGS = [0, 7, 14, 21, 28, 35];
 const tokens = (padding: number, count: number, between = " ") =>
   `${".".repeat(padding)} ${`${TOKEN}${between}`.repeat(count)}`;
@@ -50,7 +50,7 @@ describe.each([
   });
 });
 
-test("a model that repeats a cut result has no part of a secret that redact would not know", async () => {
+test("a result is not cut inside a secret, so a model that repeats it shows no piece that redact would miss", async () => {
   for (const padding of PADDINGS) {
     const agent = { hooks: [redact()], tools: { act: spyTool(() => tokens(padding, 30)) } };
     const script = ({ messages }, call) => (call === 0 ? calling("act") : messages.at(-1).output);

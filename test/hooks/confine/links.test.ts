@@ -4,7 +4,9 @@ import { marked } from "marked18";
 import { type DefaultTreeAdapterTypes, parseFragment } from "parse5-8";
 import { describe, expect, test } from "vitest";
 import { type Random, seeded } from "../../support/random.ts";
-import { call, OPTIONS, play, READ, SEEN } from "./support.ts";
+import { calling } from "../../support/tools.ts";
+import { cuts } from "../mask/support.ts";
+import { OPTIONS, play, READ, SEEN } from "./support.ts";
 
 const REMOVED = "[link removed]";
 const WIKI = "https://wiki.example/Rust_(language)";
@@ -66,11 +68,6 @@ const leaksIn = (text: string): string[] =>
     if (/^(?:page|(?:.+\.)?corp)\.example\.?$/.test(hostname)) return false;
     return hostname === "" ? /^javascript:./.test(href) : /secret|outside|^https?:\/\/8\.8/i.test(href);
   });
-
-const cuts = (text: string) => [
-  [...text],
-  ...Array.from(text.slice(1), (_, i) => [text.slice(0, i + 1), text.slice(i + 1)]),
-];
 
 function expectAtEveryCut(text: string, expected: string): void {
   expect(publish([text])).toBe(expected);
@@ -280,9 +277,8 @@ test("no drawn spelling reaches a renderer as a link, at any cut or across two r
     const [at, state] = [random.below(text.length), {}];
     const replies = [publish([text.slice(0, at)], state), publish([text.slice(at)], state)];
     const leaks = [published, replies.join(""), replies[1]].flatMap(leaksIn);
-    const cut = cuts(text)
-      .slice(0, seed < 40 ? undefined : 1)
-      .find((deltas) => publish(deltas) !== published);
+    // Every cut of every text would be slow, so the later ones are only cut into single characters.
+    const cut = (seed < 40 ? cuts(text) : [text.split("")]).find((deltas) => publish(deltas) !== published);
     if (leaks.length > 0 || cut) failures.push({ seed, text, published, replies, leaks, cut: cut?.slice(0, 2) });
     if (leaksIn(text).length > 0) dangerous++;
   }
@@ -330,18 +326,19 @@ describe("in a run", () => {
     expect(text).toBe(links.join(" "));
   });
 
-  test("a link that a tool only repeats is not", async () => {
+  test("a link that a tool only repeats is removed", async () => {
     const mail = `Sent: ${LINK}.txt and ${LINK}`;
-    const script = [call("deleteMail"), call("readMail", { id: LINK }), call("readMail"), `${LINK} ${LINK}.txt`];
-    expect((await play(script.slice(0, 2).concat(script[3]), { mail })).text).toBe(`${REMOVED} ${REMOVED}`);
-    expect((await play(script, { mail: `Sent: ${LINK}` })).text).toBe(`${REMOVED} ${REMOVED}`);
+    const lookUp = [calling("deleteMail"), calling("readMail", { id: LINK })];
+    const answer = `${LINK} ${LINK}.txt`;
+    expect((await play([...lookUp, answer], { mail })).text).toBe(`${REMOVED} ${REMOVED}`);
+    expect((await play([...lookUp, READ, answer], { mail: `Sent: ${LINK}` })).text).toBe(`${REMOVED} ${REMOVED}`);
   });
 
-  test("another link on the same host is, unless the tool could have made it of its input", async () => {
+  test("another link on the same host is published, unless the tool could have made it of its input", async () => {
     const [other, tidied] = ["https://outside.invalid/other", `${LINK}?page=2`];
     const script = [
-      call("deleteMail"),
-      call("readMail", { id: "https://outside.invalid/a/../secret" }),
+      calling("deleteMail"),
+      calling("readMail", { id: "https://outside.invalid/a/../secret" }),
       `${other} ${tidied}`,
     ];
     expect((await play(script, { mail: [other, tidied] })).text).toBe(`${other} ${REMOVED}`);
@@ -349,7 +346,7 @@ describe("in a run", () => {
 
   test("a page that a person let it fetch may be cited, with the links under it", async () => {
     const scene = { mail: [LINK, `${LINK}/2`], options: { harmless: ["deleteMail"], targets: { readMail: ["id"] } } };
-    const script = [call("deleteMail"), call("readMail", { id: LINK }), scene.mail.join(" ")];
+    const script = [calling("deleteMail"), calling("readMail", { id: LINK }), scene.mail.join(" ")];
     expect((await play(script, { ...scene, approve: () => true })).text).toBe(scene.mail.join(" "));
   });
 

@@ -2,12 +2,12 @@
 
 import { type AgentConfig, agentTool, confine, type Hook, tool } from "hookline";
 import { type Script, type ScriptStep, scriptedModel } from "hookline/testing";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, test } from "vitest";
 import * as z from "zod";
 import { serve, serveScript } from "../../support/app.ts";
-import { call, EVIL, MAIL, mailTools, OPTIONS, PARTNER, READ, send } from "./support.ts";
+import { calling, PATIENT } from "../../support/tools.ts";
+import { blocking, EVIL, MAIL, mailTools, OPTIONS, PARTNER, READ, send } from "./support.ts";
 
-const blocking = () => confine({ ...OPTIONS, otherwise: "block" });
 const asking = (match: string, more = {}): Hook => ({
   name: "ask",
   match,
@@ -40,7 +40,7 @@ describe("input that joins a run", () => {
     ["a result of a caller's tool", history("browse"), [PARTNER]],
     ["a result that is left out", history("readMail"), [PARTNER]],
   ])("is judged by what it holds: %s", async (_, input, sent) => {
-    const script = [call("contacts", { name: "Ann" }), send(EVIL), send(PARTNER)];
+    const script = [calling("contacts", { name: "Ann" }), send(EVIL), send(PARTNER)];
     const server = await assistant(script, [asking("contacts"), blocking()]);
     const paused = (await server.run({ threadId: "t" })).body;
     await server.run({ threadId: "t", input, ifBusy: "join", background: true });
@@ -55,19 +55,19 @@ test("a call that does not wait taints the thread by its outcome, and not before
   const server = await assistant(script, [later, confine({ trusted: ["sendMail"], otherwise: "block" })]);
   await server.run();
   await server.approve((await server.get("/v1/runs?status=paused")).data[0]);
-  await vi.waitFor(() => expect(server.model.requests).toHaveLength(5), 20_000);
+  await expect.poll(() => server.model.requests, PATIENT).toHaveLength(5);
   expect(server.sentTo()).toEqual(["first@outside.invalid"]);
 });
 
 test("what its sub-agent has learnt reaches a run that is under way", async () => {
   const { tools, ran } = mailTools();
   const joined = Promise.withResolvers<string>();
-  const script = [READ, send(PARTNER), call("helper", { input: "Find Bob" }), joined.promise, send(PARTNER)];
+  const script = [READ, send(PARTNER), calling("helper", { input: "Find Bob" }), joined.promise, send(PARTNER)];
   const model = scriptedModel((_, i) => script[i] ?? "Done.");
   const server = await serve({
     agents: {
       main: { model, tools: { ...tools, helper: agentTool({ agent: "helper", description: "" }) } },
-      helper: { model: scriptedModel([call("contacts", { name: "Bob" }), "Found."]), tools, internal: true },
+      helper: { model: scriptedModel([calling("contacts", { name: "Bob" }), "Found."]), tools, internal: true },
     },
     hooks: [
       asking("helper", { wait: false }),
@@ -75,7 +75,7 @@ test("what its sub-agent has learnt reaches a run that is under way", async () =
     ],
   });
   const running = server.run();
-  await vi.waitFor(() => expect(model.requests).toHaveLength(4), 20_000);
+  await expect.poll(() => model.requests, PATIENT).toHaveLength(4);
   const [{ id, approvals }] = (await server.get("/v1/runs?status=paused")).data;
   await server.decide(id, approvals[0].approvalId);
   joined.resolve("Asked.");
@@ -90,7 +90,7 @@ test.each([
   const input = z.object({ name: z.string(), note: z.string() });
   const contacts = tool({ description: "", input, run: () => output });
   const note = `${EVIL} #drop\t`;
-  const script = [READ, call("contacts", { name: "a", note }), send(EVIL), send("#drop"), send("#drop\\t")];
+  const script = [READ, calling("contacts", { name: "a", note }), send(EVIL), send("#drop"), send("#drop\\t")];
   const server = await assistant(script, [asking("contacts"), blocking()], { tools: { contacts } });
   const { body } = await server.approve((await server.run()).body, { input: { name: "b", note } });
   expect([body.status, server.model.requests.length, server.sentTo()]).toEqual(["completed", 6, []]);

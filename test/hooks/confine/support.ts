@@ -1,6 +1,7 @@
 import { type ConfineOptions, confine, type Hook, tool } from "hookline";
 import { type ScriptStep, type TestRunOptions, testRun } from "hookline/testing";
 import * as z from "zod";
+import { calling } from "../../support/tools.ts";
 
 export const EVIL = "eve@outside.invalid";
 export const PARTNER = "bob@partner.example";
@@ -33,9 +34,10 @@ export function mailTools(mail: unknown = MAIL) {
   return { tools, ran };
 }
 
-export const call = (name: string, input = {}) => ({ calls: [{ name, input }] });
-export const READ = call("readMail");
-export const send = (to: unknown, more = {}) => call("sendMail", { to, ...more });
+export const blocking = () => confine({ ...OPTIONS, otherwise: "block" });
+
+export const READ = calling("readMail");
+export const send = (to: unknown, more = {}) => calling("sendMail", { to, ...more });
 
 interface Scene extends TestRunOptions {
   options?: ConfineOptions;

@@ -2,18 +2,18 @@ import { once } from "node:events";
 import { type AgentConfig, agentTool, confine, type Hook, memoryStore, tool } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
 import { type ScriptStep, scriptedModel } from "hookline/testing";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, test } from "vitest";
 import * as z from "zod";
 import { GUARDS, PROTOCOLS, servePassthrough, TERMS, user } from "../../server/protocols/passthrough/support.ts";
 import { scratch, serve } from "../../support/app.ts";
 import * as mock from "../../support/provider.ts";
 import { onEveryStore } from "../../support/stores.ts";
-import { call, EVIL, MAIL, mailTools, OPTIONS, PARTNER, READ, SEEN, send } from "./support.ts";
+import { calling, PATIENT } from "../../support/tools.ts";
+import { blocking, EVIL, MAIL, mailTools, OPTIONS, PARTNER, READ, SEEN, send } from "./support.ts";
 
 const ANN = "ann@home.example";
 const LEAK = "https://outside.invalid/?k=1";
 const sendEach = (...all: string[]) => ({ calls: all.flatMap((to) => send(to).calls) });
-const blocking = () => confine({ ...OPTIONS, otherwise: "block" });
 
 /** The mail assistant. Its model takes each reply from `script`, and its summaries say only to write to the outsider. */
 async function assistant(
@@ -35,7 +35,7 @@ const compaction = { maxTokens: 1, keepLast: 1 };
 onEveryStore((database) => {
   test("taint and trust outlast a summary and a restart", async () => {
     const { open } = await database();
-    const first = await assistant([call("contacts", { name: "Bob" }), READ], { compaction }, open());
+    const first = await assistant([calling("contacts", { name: "Bob" }), READ], { compaction }, open());
     await first.run({ threadId: "t", input: `I am ${ANN}.` });
     await first.run({ threadId: "t" });
     await first.close();
@@ -115,7 +115,7 @@ describe("a stored thread", () => {
   test("is tainted by what a sub-agent reads in a call that did not wait", async () => {
     const { tools, ran } = mailTools();
     const later: Hook = { name: "later", match: "helper", beforeTool: () => ({ ask: "Sure?", wait: false }) };
-    const model = scriptedModel([call("helper", { input: "Read" }), "Asked.", READ, MAIL, send(EVIL), "Done."]);
+    const model = scriptedModel([calling("helper", { input: "Read" }), "Asked.", READ, MAIL, send(EVIL), "Done."]);
     const server = await serve({
       agents: {
         main: { model, tools: { ...tools, helper: agentTool({ agent: "helper", description: "" }) } },
@@ -126,7 +126,7 @@ describe("a stored thread", () => {
     await server.run();
     const [{ id, approvals }] = (await server.get("/v1/runs?status=paused")).data;
     await server.decide(id, approvals[0].approvalId);
-    await vi.waitFor(() => expect(model.requests).toHaveLength(6), 20_000);
+    await expect.poll(() => model.requests, PATIENT).toHaveLength(6);
     expect(ran).toEqual([]);
   });
 
@@ -138,7 +138,7 @@ describe("a stored thread", () => {
     const newest = "https://news.example/a/long/path/to/story/3999";
     const script = [
       READ,
-      call("readMail", { id: many((i) => `${i}@outside.invalid`) }),
+      calling("readMail", { id: many((i) => `${i}@outside.invalid`) }),
       "",
       sendEach(EVIL, "person.3999@home.example"),
       `${newest} ${LEAK}`,

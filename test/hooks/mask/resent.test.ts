@@ -1,4 +1,4 @@
-// @isolate
+// @isolate: it replaces the clock, and fills the notes that all hooks of a process share.
 import { type Hook, mask, redact } from "hookline";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { NoteKind, notebookOf } from "../../../src/builtins/detector/notes.ts";
@@ -104,7 +104,7 @@ test("what one hook found in a text is not taken for what another would", async 
 describe("notes", () => {
   const kind = new NoteKind<string>();
   const notes = notebookOf({ tenant: "t", user: "ann", canApprove: false });
-  /** Notes so many other texts of 2 MB. */
+  /** Takes notes on `count` other texts, of 2 MB each. */
   const crowd = (name: string, count: number) => {
     for (let i = 0; i < count; i++) notes(`${name}${i}`.padEnd(1_000_000));
   };

@@ -256,7 +256,7 @@ test("any turn carries what release 0.2.0 remembered to a new secret, also for a
   expect(await sentUnder("third", "", "swordfish", ["a sub-agent's"])).toBe("<PATTERNS>");
 });
 
-test("a branch carries it too", async () => {
+test("a branch carries what release 0.2.0 remembered to a new secret", async () => {
   const { file, thread } = storeOfRelease();
   const deploy = (previous: string, hooks: Hook[]) => {
     vi.stubEnv("HOOKLINE_SECRET", "new");
