@@ -616,13 +616,14 @@ onEveryStore((database, kind) => {
     async (cancels) => {
       const gate = barrier();
       const onEvent = (_, ctx) => gate.wait(ctx).then(() => null);
-      const hooks = [later, { name: "quiet", events: ["approval.request"], onEvent }];
+      const stopping = Promise.withResolvers<void>();
+      const beforeRun = (_, { signal }) => void aborted(signal).then(stopping.resolve);
+      const hooks = [later, { name: "quiet", events: ["approval.request"], onEvent, beforeRun }];
       const { server } = await servers({ model: shop(), tools: { refund: spyTool() } }, { hooks });
       const id = await begin(server, { input: "Refund A1" });
       await gate.reached;
       const cancelling = cancels && server.post(`/v1/runs/${id}/cancel`);
-      // A later request is served after the cancel.
-      await thread(server);
+      if (cancels) await stopping.promise;
       gate.open();
       await cancelling;
       await quiet(server);
