@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { agentTool, HookError, ModelError, mask, partsOf, redact } from "hookline";
 import { scriptedModel, testRun } from "hookline/testing";
 import { describe, expect, test, vi } from "vitest";
@@ -8,7 +9,6 @@ import { aborted, calling, PATIENT, spyTool, stallingModel } from "../support/to
 const TOKEN = `ghp_${"Zq7Xw2Kp9Lm4Vb8Nc3Rt6Hy1Jd5Fg0SaQe8U"}`;
 const finish = { type: "finish", reason: "stop", usage: { inputTokens: 500, outputTokens: 500 } };
 const around = (aroundModel, more = {}) => ({ name: "around", aroundModel, ...more });
-const sleep = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /** Adds its name to the instructions on the way in, and to the text on the way out. */
 const signing = (name: string, more = {}) => ({
@@ -19,6 +19,15 @@ const signing = (name: string, more = {}) => ({
       yield batch.map((event) => (event.type === "text" ? { ...event, text: `${event.text} ${name}` } : event));
     }
   },
+});
+
+/** Answers in the model's place if anything inside it fails. */
+const rescue = around(async function* (request, next) {
+  try {
+    yield* next(request);
+  } catch {
+    yield [{ type: "text", text: "Fine" }, finish];
+  }
 });
 
 describe.each(["stream", "blocking"])("in a %s run", (mode) => {
@@ -168,13 +177,6 @@ describe("failures", () => {
   });
 
   test("an outer hook cannot rescue the run from an inner one's failure", async () => {
-    const rescue = around(async function* (request, next) {
-      try {
-        yield* next(request);
-      } catch {
-        yield [{ type: "text", text: "Fine" }, finish];
-      }
-    });
     const { run, text } = await testRun({ hooks: [rescue, { name: "bad", aroundModel: () => 1 }] }, []);
     expect([run.error.hook, text]).toEqual(["bad", ""]);
   });
@@ -222,16 +224,16 @@ describe.each([
 ])("a mapped reply that is %s", (_, mapping) => {
   const shout = (batch) => batch.map((event) => (event.type === "text" ? { ...event, text: `${event.text}!` } : event));
 
-  test.each([shout, async (batch) => shout(batch)])(
-    "has each batch changed, and counts as one call",
-    async (mapper) => {
-      const server = await serveScript([["a", "b", "c"]], { hooks: [signing("outer"), mapping(mapper)] });
-      const { body } = await server.run();
-      expect(body.output).toBe("a! outerb! outerc! outer");
-      const { hooks } = await server.get(`/v1/runs/${body.id}/trace`);
-      expect(hooks).toContainEqual(expect.objectContaining({ name: "around", calls: 1, failures: 0 }));
-    },
-  );
+  test.each([
+    ["plain", shout],
+    ["async", async (batch) => shout(batch)],
+  ])("has each batch changed by a mapper that is %s, and counts as one call", async (_, mapper) => {
+    const server = await serveScript([["a", "b", "c"]], { hooks: [signing("outer"), mapping(mapper)] });
+    const { body } = await server.run();
+    expect(body.output).toBe("a! outerb! outerc! outer");
+    const { hooks } = await server.get(`/v1/runs/${body.id}/trace`);
+    expect(hooks).toContainEqual(expect.objectContaining({ name: "around", calls: 1, failures: 0 }));
+  });
 
   test.each([
     ["throws", () => JSON.parse("raw"), "it threw"],
@@ -288,13 +290,6 @@ describe.each([
 
 describe("a block", () => {
   test("may be returned with no generator, and no outer hook can undo it", async () => {
-    const rescue = around(async function* (request, next) {
-      try {
-        yield* next(request);
-      } catch {
-        yield [{ type: "text", text: "Sorry" }, finish];
-      }
-    });
     const { run, text } = await testRun(
       { hooks: [rescue, { name: "quota", aroundModel: () => ({ block: "Spent" }) }] },
       [],
@@ -320,15 +315,16 @@ describe("a block", () => {
   });
 
   test("from a check that runs beside the call keeps a slower hook's request from being sent", async () => {
-    const [blocked, tried] = [Promise.withResolvers(), Promise.withResolvers()];
+    const [begun, blocked, tried] = [Promise.withResolvers(), Promise.withResolvers(), Promise.withResolvers()];
     const check = around(async (request, next) => {
       next(request)[Symbol.asyncIterator]().next();
-      await sleep(1);
+      await begun.promise;
       return { block: "No" };
     });
     const slow = {
       name: "slow",
       async *aroundModel(request, next) {
+        begun.resolve();
         await blocked.promise;
         try {
           yield* next(request);
@@ -462,7 +458,7 @@ describe("a message's parts", () => {
     expect(seen).toEqual([[["model"]]]);
   });
 
-  test("and the provider's state are no field of what a hook gets, and the state comes back", async () => {
+  test("are not among the fields that a hook sees, nor is the provider's state, which still goes back", async () => {
     const [seen, sent] = [[], []];
     const model = {
       name: "stateful",
