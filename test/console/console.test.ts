@@ -46,7 +46,7 @@ inBrowser("the console", (open) => {
     const page = await open(server.url);
     await send(page, "spam");
     await see(page, "No spam, please");
-    await expect.poll(() => page.getByLabel("Message").inputValue()).toBe("spam");
+    await eventually(() => page.getByLabel("Message").inputValue()).toBe("spam");
 
     await send(page, "it goes boom");
     await see(page, "run event hook error in hook tone");

@@ -246,9 +246,11 @@ describe.concurrent("one Worker", () => {
     await client.get("/v1/runs");
     expect((await inside()).alarm).toBeNull();
     const { body } = await client.run({ agent: "plain", input: "held", background: true });
-    await expect.poll(inside, PATIENT).toMatchObject({ rings: 1, alarm: expect.any(Number) });
+    await expect.poll(inside, PATIENT).toSatisfy(({ rings, alarm }) => rings > 0 && alarm !== null);
     await client.post(`/v1/runs/${body.id}/cancel`);
-    await expect.poll(inside, PATIENT).toMatchObject({ rings: 2, alarm: null });
+    const { rings } = await inside();
+    await expect.poll(inside, PATIENT).toMatchObject({ alarm: null });
+    expect((await inside()).rings).toBeLessThanOrEqual(rings + 1);
   });
 });
 

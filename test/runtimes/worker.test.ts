@@ -14,8 +14,9 @@ import { agentTool, createApp, mask, openaiCompatible, tool } from "hookline";
 import * as z from "zod";
 
 const now = Date.now;
+let frozenAt;
 let skipped = 0;
-Date.now = () => now() + skipped;
+Date.now = () => (frozenAt ?? now()) + skipped;
 
 const HELD = { method: "POST", body: JSON.stringify({ messages: [{ content: "held" }] }) };
 const heard = [];
@@ -62,6 +63,7 @@ export default {
     const { pathname, searchParams } = new URL(request.url);
     request.signal.addEventListener("abort", () => heard.push("left"));
     if (pathname === "/heard") return Response.json(heard);
+    if (pathname === "/freeze") return Response.json((frozenAt = now()));
     if (pathname === "/skip") return Response.json((skipped += Number(searchParams.get("ms"))));
     if (pathname === "/close") return Response.json(await app.close().then(() => "closed"));
     if (env.SHAPE === "object") return env.HOST.getByName("one").fetch(request);
@@ -244,6 +246,8 @@ describe.concurrent("a plain Worker", () => {
   test("gives the run that reads a late outcome only the time that its decision has left", async (context) => {
     const options = { compatibilityDate: "2026-04-01", compatibilityFlags: ["enable_request_signal"] };
     const worker = await setUp(context, "given", options);
+    // Only the skips count towards the limit, and the new run sees just one of them.
+    await worker.get("/freeze");
     await worker.run({ input: "later", threadId: "t" });
     const [{ id, approvals }] = (await worker.get("/v1/runs?status=paused")).data;
     const leaving = new AbortController();
@@ -257,7 +261,7 @@ describe.concurrent("a plain Worker", () => {
     await worker.called(4);
     await worker.get("/skip?ms=10000");
     await context.expect
-      .poll(async () => (await worker.get("/v1/runs?threadId=t")).data[0].error?.code, { timeout: 8000 })
+      .poll(async () => (await worker.get("/v1/runs?threadId=t")).data[0].error?.code, PATIENT)
       .toBe("interrupted");
   });
 
@@ -276,7 +280,7 @@ describe.concurrent("a plain Worker", () => {
   });
 });
 
-test.concurrent("a Durable Object's runs have no such time limit", async (context) => {
+test.concurrent("a Durable Object does not end a run that nobody waits for", async (context) => {
   const worker = await setUp(context, "object");
   const old = await worker.run();
   const { body } = await worker.run({ input: "held", background: true });

@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { serveScript } from "../../support/app.ts";
 import { runCli, startCli } from "../../support/cli.ts";
 import { PEOPLE } from "../../support/people.ts";
+import { PATIENT } from "../../support/tools.ts";
 
 /** Whatever a replay must not call leaves a line in `calls`. With `NEXT`, the limit has moved and a word is secret. */
 const MODULE = `
@@ -43,7 +44,7 @@ test("it replays a running server from that server's own folder, and touches not
   for (const amount of [70, 150])
     await root.run({ input: JSON.stringify({ amount, note }), metadata: { member: true } });
   const calls = () => readFileSync(join(server.cwd, "calls"), "utf8");
-  await expect.poll(() => calls().match(/program/g)).toHaveLength(1);
+  await expect.poll(() => calls().match(/program/g), PATIENT).toHaveLength(1);
   const state = async () => [calls(), await root.get("/v1/runs"), await root.get("/v1/audit")];
   const before = await state();
   const replay = (env, ...args: string[]) =>
@@ -61,22 +62,18 @@ test("it replays a running server from that server's own folder, and touches not
   const [large, small] = before[1].data;
   const rewrite = expect.objectContaining({ action: "rewrite", hook: "redact", rules: expect.anything() });
   const block = (run) => ({
-    ...{
-      id: expect.any(String),
-      at: expect.any(String),
-      action: "block",
-      hook: "limit",
-      point: "beforeTool",
-      enforced: true,
-    },
-    ...{
-      agent: "shop",
-      user: null,
-      runId: run.id,
-      threadId: run.threadId,
-      tool: "refund",
-      reason: `Not for ${note.replace("plum", "[REDACTED]")}`,
-    },
+    id: expect.any(String),
+    at: expect.any(String),
+    action: "block",
+    hook: "limit",
+    point: "beforeTool",
+    enforced: true,
+    agent: "shop",
+    user: null,
+    runId: run.id,
+    threadId: run.threadId,
+    tool: "refund",
+    reason: `Not for ${note.replace("plum", "[REDACTED]")}`,
   });
   expect(
     json.stdout

@@ -11,6 +11,7 @@ import { shopModule } from "../../release/shop.ts";
 import { scratch, serve } from "../../support/app.ts";
 import { PEOPLE } from "../../support/people.ts";
 import * as mock from "../../support/provider.ts";
+import { PATIENT } from "../../support/tools.ts";
 import { replayed } from "./replayed.ts";
 
 const TOKEN = `ghp_${"a1B2c3".repeat(6)}`;
@@ -132,7 +133,7 @@ describe.each(["blocking", "stream"])("in %s runs", (mode) => {
     const { server, under, paused } = await stored([later(100)], ["refund 150"]);
     const [{ id, approvals }] = await paused();
     await server.decide(id, approvals[0].approvalId);
-    await expect.poll(async () => (await server.get("/v1/runs?status=completed")).data.length).toBe(3);
+    await expect.poll(async () => (await server.get("/v1/runs?status=completed")).data.length, PATIENT).toBe(3);
     expect(await under(later(100))).toEqual(["", "", ""]);
     expect(await under(later(200))).toEqual(["", "-careful ask", ""]);
     expect((await under(later(100), redact({ values: ["paid"] })))[1]).toBe("+redact rewrite");

@@ -1,6 +1,7 @@
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { strictProvider } from "../../../models/strict.ts";
 import { RUNTIMES, runCli, startCli } from "../../../support/cli.ts";
+import { freePort } from "../../../support/ports.ts";
 import { SECRETS } from "../../../support/secrets.ts";
 import { startUpstream } from "../../../support/upstream.ts";
 import { openaiClient } from "../clients.ts";
@@ -62,9 +63,7 @@ describe("the module of init --gateway", { timeout: 60_000 }, () => {
   });
 
   test("takes no base URL that names the server itself", async () => {
-    const spare = await startUpstream();
-    const { port } = new URL(spare.baseUrl);
-    await spare.close();
+    const port = String(await freePort());
     const paths = await pathsWith({ ...atAnthropic, PORT: port, OPENAI_BASE_URL: `http://localhost:${port}/v1` });
     expect(paths).toEqual(["messages", "messages", "messages"]);
   });
