@@ -170,7 +170,9 @@ describe("the manual's code", () => {
     const session = { "x-session": "a-session-id" };
     const { data } = await (await server.request("GET", "/v1/agents", undefined, session)).json();
     expect(data.length).toBeGreaterThan(0);
-    for (const { name } of data.filter(({ model }) => model === "demo")) {
+    const demos = data.filter(({ model }) => model === "demo");
+    expect(demos.length > 0).toBe(code.includes("demoModel("));
+    for (const { name } of demos) {
       expect((await server.stream({ agent: name }, session)).terminal.type).toBe("done");
     }
   });

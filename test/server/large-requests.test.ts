@@ -65,7 +65,8 @@ test("a request of very many calls gives others turns at each stage, and reaches
   counter.since();
   await server.app.fetch(request);
 
-  expect(Object.keys(turns).filter((stage) => turns[stage] === 0)).toEqual([]);
+  for (const stage of ["parsing", "copying", "storing", "checking", "writing"])
+    expect(turns[stage], stage).toBeGreaterThan(0);
   expect(sent.messages.map(({ content }) => content.length)).toEqual([1, count, count]);
   expect(sent.messages[2].content.at(-1)).toMatchObject({ content: `r${count - 1}` });
   expect(sent).toMatchObject({ system: [{ text: "Be brief." }] });

@@ -32,5 +32,6 @@ test.each(["utf8", "utf16le"] as const)("a large body in %s is decoded in slices
   onTestFinished(() => decode.mockRestore());
   await fetch(`${server.url}/v1/runs`, { method: "POST", body });
   expect(server.model.requests[0].messages[0].content === input).toBe(true);
+  expect(decode).toHaveBeenCalled();
   expect(Math.max(...decode.mock.calls.map(([bytes]) => bytes?.byteLength ?? 0))).toBeLessThan(body.length / 2);
 });

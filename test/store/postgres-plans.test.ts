@@ -74,12 +74,9 @@ test.skipIf(skipPostgres)(
     await querySql(url, "VACUUM ANALYZE hookline_runs");
     const before = server.log().length;
     expect((await store.runs(ADMIN, { limit: 100, from: day, to: day })).data).toHaveLength(24);
-    const pages = [
-      ...server
-        .log()
-        .slice(before)
-        .matchAll(/Buffers: shared hit=(\d+)/g),
-    ].map(([, hit]) => Number(hit));
+    const plans = server.log().slice(before);
+    const pages = Array.from(plans.matchAll(/Buffers: shared hit=(\d+)/g), ([, hit]) => Number(hit));
+    expect(pages).not.toEqual([]);
     expect(Math.max(...pages)).toBeLessThan(2500);
   },
 );

@@ -146,6 +146,7 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
     const url = await server.migratedDatabase();
     await changed(await open(url), { blobs: times(1000, (i) => blobOf(`${i}`)) });
     const commits = await querySql(url, "SELECT count(*)::int FROM hookline_blobs GROUP BY xmin::text");
+    expect(await count(url, "blobs")).toBe(1000);
     expect(Math.max(...commits.map(({ count }) => count))).toBeLessThan(300);
   });
 

@@ -197,14 +197,22 @@ it("fails only the write at fault in a group, and all of that one", async () => 
   expect([await allFrames(store, good.run.id), await allFrames(store, bad.run.id)]).toEqual([[line("a")], [line("b")]]);
 });
 
+/** Gives a count of the statements that match a pattern, of those that this thread prepares from now on. */
+function watchStatements() {
+  const prepare = vi.spyOn(DatabaseSync.prototype, "prepare");
+  onTestFinished(() => prepare.mockRestore());
+  return (pattern: RegExp) => prepare.mock.calls.filter(([sql]) => pattern.test(sql)).length;
+}
+
 it("commits a huge value on another thread, and fails that run alone if it is refused", async () => {
   const store = await open();
   const [good, bad] = [await start(store), await start(store)];
   const blobs = [blobOf("x".repeat(5 * 2 ** 20))];
-  const prepare = vi.spyOn(DatabaseSync.prototype, "prepare");
-  onTestFinished(() => prepare.mockRestore());
+  const preparedHere = watchStatements();
   expect(await write(store, good, { blobs })).toBe(true);
-  expect(prepare.mock.calls.filter(([sql]) => sql.includes("INSERT INTO blobs"))).toEqual([]);
+  expect(preparedHere(/INSERT INTO blobs/)).toBe(0);
+  await write(store, good, { blobs: [blobOf("small")] });
+  expect(preparedHere(/INSERT INTO blobs/)).toBe(1);
 
   execSql(
     "CREATE TRIGGER refuse BEFORE INSERT ON frames WHEN length(new.lines) > 999 BEGIN SELECT raise(ABORT, 'no'); END",
@@ -214,30 +222,37 @@ it("commits a huge value on another thread, and fails that run alone if it is re
   expect(await say(store, bad, 1, "b")).toBe(true);
 });
 
-it("drops a huge seal on that thread too, without reading it", async () => {
+it("drops a huge seal on another thread, without reading it", async () => {
   const store = await open();
   const record = await start(store);
   await write(store, record, { record: withStatus(record, "paused", { sealed: "x".repeat(5 * 2 ** 20) }) });
-  const prepare = vi.spyOn(DatabaseSync.prototype, "prepare");
-  onTestFinished(() => prepare.mockRestore());
+  const preparedHere = watchStatements();
   const resumed = { ...record, epoch: record.epoch + 1 };
   expect(await Promise.all([store.claim(resumed), store.claim(resumed)])).toEqual([true, false]);
-  expect(prepare.mock.calls.filter(([sql]) => /DELETE FROM sealed_states|AS sealed/.test(sql))).toEqual([]);
+  const counts = () => [/DELETE FROM sealed_states/, /AS sealed/].map(preparedHere);
+  expect(counts()).toEqual([0, 0]);
   expect(await store.run(ADMIN, record.run.id)).toMatchObject({ sealed: null, run: { status: "running" } });
+
+  await write(store, resumed, { record: withStatus(resumed, "paused", { sealed: "small" }) });
+  await store.claim({ ...resumed, epoch: resumed.epoch + 1 });
+  expect(counts()).toEqual([1, 1]);
 });
 
-it("rewinds far back on that thread too, and not at all if the new input is refused", async () => {
+it("rewinds far back on another thread, and not at all if the new input is refused", async () => {
   const store = await open();
   const fields = { threadId: "t", output: "x".repeat(2 ** 20) };
   const { run } = await changed(store, {}, fields);
   for (let i = 0; i < 5; i++) await changed(store, {}, fields);
   const edit = await start(store, { threadId: "t", replaces: run.id });
   execSql("CREATE TRIGGER refuse BEFORE INSERT ON items BEGIN SELECT raise(ABORT, 'no'); END");
-  const prepare = vi.spyOn(DatabaseSync.prototype, "prepare");
-  onTestFinished(() => prepare.mockRestore());
+  const preparedHere = watchStatements();
   await expect(write(store, edit, { rewind: run.id, items: [message(edit, "new")] })).rejects.toThrow(StoreError);
   expect((await store.runs(ADMIN, ALL)).data.filter(({ replacedBy }) => replacedBy)).toEqual([]);
-  expect(prepare.mock.calls.filter(([sql]) => sql.includes("SET replaced_by"))).toEqual([]);
+  expect(preparedHere(/SET replaced_by/)).toBe(0);
+
+  const small = await changed(store, {}, { threadId: "short" });
+  await changed(store, { rewind: small.run.id }, { threadId: "short", replaces: small.run.id });
+  expect(preparedHere(/SET replaced_by/)).toBe(1);
 });
 
 it("spreads writes that come together over commits of bounded size", async () => {
@@ -245,7 +260,8 @@ it("spreads writes that come together over commits of bounded size", async () =>
   const records = await Promise.all(times(30, () => start(store)));
   let written = 0;
   const writes = records.map((record) => say(store, record, 1, "x".repeat(200_000)).then(() => written++));
-  await new Promise(setImmediate);
+  await writes[0];
+  // The whole of the first commit has been heard of by now, and the next waits for another turn.
   expect(written).toBeLessThan(15);
   await Promise.all(writes);
 });
@@ -280,7 +296,9 @@ const onSmallDisk = (folder: string, ...command: string[]) =>
     timeout: 60_000,
   });
 
-it.skipIf(onSmallDisk(root, "true").status !== 0)("frees room on a full disk, time after time (needs unshare)", () => {
+const hasSmallDisk = onSmallDisk(root, "true").status === 0;
+
+it.skipIf(!hasSmallDisk)("frees room on a full disk, time after time (needs unshare)", { timeout: 70_000 }, () => {
   const script = fileURLToPath(new URL("small-disk-process.ts", import.meta.url));
   const { stdout, stderr, status } = onSmallDisk(folder, process.execPath, script, folder);
   expect(status, stderr).toBe(0);
