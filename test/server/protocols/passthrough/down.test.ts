@@ -4,9 +4,10 @@ import OpenAI from "openai6";
 import { describe, expect, test } from "vitest";
 import * as z from "zod";
 import * as mock from "../../../support/provider.ts";
-import { ADDRESS, MODELS, PROTOCOLS, servePassthrough, TERMS, TOKEN, user } from "./support.ts";
+import { ADDRESS, MODELS, PROTOCOLS, servePassthrough, TERMS, TOKEN, text, user } from "./support.ts";
 
-const GUARDS = () => [
+/** The gateway's hooks, with more for `redact` to look for. */
+const WIDER_GUARDS = () => [
   mask({ files: "pass", spread: "strong" }),
   redact({ keepSent: true, presets: ["secrets", "pii"] }),
 ];
@@ -15,7 +16,6 @@ const citations = [
   { type: "web_search_result_location", url: "https://example.com", cited_text: "So", encrypted_index: "Eo8B" },
 ];
 const annotations = [{ type: "url_citation", url: "https://example.com", title: "So", start_index: 0, end_index: 2 }];
-const text = (text: string, more = {}) => ({ type: "text", text, ...more });
 const search = mock.toolUse("web_search", { query: "weather" }, { type: "server_tool_use" });
 
 /** Replies with every kind of part, and with more after their calls. */
@@ -94,11 +94,10 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
   describe.each([true, false])("with stream: %s", (stream) => {
     test.each([
       ["no hooks", () => []],
-      ["the gateway's hooks", GUARDS],
+      ["the gateway's hooks", WIDER_GUARDS],
     ])("the caller gets the provider's reply, under %s", async (_, hooks) => {
       const server = await servePassthrough([REPLIES[protocol]], { config: { hooks: hooks() }, deltaLength: 3 });
-      const { tools: __, instructions: ___, ...reply } = REPLIES[protocol];
-      expect(await server.ask(protocol, hello, stream)).toMatchObject(reply);
+      expect(await server.ask(protocol, hello, stream)).toMatchObject(REPLIES[protocol]);
       expect(server.sent()).toHaveLength(1);
     });
 
@@ -251,13 +250,8 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
 
   test("an answer that does not fit the caller's schema is the caller's to judge", async () => {
     const schema = { type: "object", properties: { to: { const: ADDRESS } } };
-    const format = {
-      messages: { output_config: { format: { type: "json_schema", schema } } },
-      responses: { text: { format: { type: "json_schema", name: "n", schema } } },
-      chat: { response_format: { type: "json_schema", json_schema: { name: "n", schema } } },
-    };
-    const server = await servePassthrough([says("[1]")], { config: { hooks: GUARDS() } });
-    const sent = body([user("Hi")], format[protocol]);
+    const server = await servePassthrough([says("[1]")], { config: { hooks: WIDER_GUARDS() } });
+    const sent = body([user("Hi")], TERMS[protocol].format(schema));
     expect(textIn((await server.post(mock.PATHS[protocol], sent)).body)).toBe("[1]");
     expect(JSON.parse(server.provider.requests[0].text.replace(/<EMAIL_\w+>/, ADDRESS))).toMatchObject(sent);
     expect(server.sent()).toHaveLength(1);
@@ -276,7 +270,7 @@ test.each([1, 4, 100])(
   async (deltaLength) => {
     const blocks = ["One two", ` key ${TOKEN.slice(0, 20)}`, `${TOKEN.slice(20)} and on`, "Three", "Four"];
     const server = await servePassthrough([mock.message(blocks.map((one) => text(one)))], {
-      config: { hooks: GUARDS() },
+      config: { hooks: WIDER_GUARDS() },
       deltaLength,
     });
     const { content } = await server.ask("messages", TERMS.messages.body([user("Hi")]));
@@ -301,8 +295,7 @@ test.each([
   ["chat", mock.completion({ content: "Yes", reasoning: "Hm." }, { finish_reason: "length" })],
 ])("%s: a reply ends as its provider ended it (%#)", async (protocol, reply) => {
   const server = await servePassthrough([reply]);
-  const { tools: _, instructions: __, ...expected } = reply;
-  expect(await server.ask(protocol, TERMS[protocol].body([user("Hi")]), false)).toMatchObject(expected);
+  expect(await server.ask(protocol, TERMS[protocol].body([user("Hi")]), false)).toMatchObject(reply);
   expect(server.sent()).toHaveLength(1);
 });
 

@@ -5,9 +5,8 @@ import { describe, expect, test } from "vitest";
 import { bytesIn, scratch } from "../../../support/app.ts";
 import * as mock from "../../../support/provider.ts";
 import { chunk } from "../../../support/upstream.ts";
-import { ADDRESS, GUARDS, PROTOCOLS, serveFrames, servePassthrough, TERMS, TOKEN, user } from "./support.ts";
+import { ADDRESS, GUARDS, PROTOCOLS, serveFrames, servePassthrough, TERMS, TOKEN, text, user } from "./support.ts";
 
-const text = (text: string, more = {}) => ({ type: "text", text, ...more });
 const [HEAD, TAIL] = [TOKEN.slice(0, 20), TOKEN.slice(20)];
 const hi = (protocol: mock.Protocol, more = {}) => TERMS[protocol].body([user("Hi")], more);
 const withHooks = (...hooks: Hook[]) => ({ config: { hooks } });
@@ -67,8 +66,14 @@ test("the answer does not wait for the end of the reply behind reasoning that a 
   const hook: Hook = {
     name: "hold",
     onText: ({ channel }) => ({
-      push: (text) => (channel === "reasoning" ? "" : (order.push(channel) && text) || ""),
-      flush: () => (order.push(`${channel} flushed`) && channel === "reasoning" ? "Hm." : ""),
+      push(text) {
+        order.push(channel);
+        return channel === "reasoning" ? "" : text;
+      },
+      flush() {
+        order.push(`${channel} flushed`);
+        return channel === "reasoning" ? "Hm." : "";
+      },
     }),
   };
   const reply = mock.message([mock.thinking("Hm."), text("word ".repeat(20))]);
@@ -348,11 +353,6 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
   test("with no transcript, the store gets no text of a request, an error or an answer that does not fit", async () => {
     const folder = scratch();
     const schema = { type: "object", properties: {}, additionalProperties: false };
-    const format = {
-      messages: { output_config: { format: { type: "json_schema", schema } } },
-      responses: { text: { format: { type: "json_schema", name: "n", schema } } },
-      chat: { response_format: { type: "json_schema", json_schema: { name: "n", schema } } },
-    };
     const upstream = protocol === "chat" ? "responses" : "chat";
     const refusal = { status: 400, body: { error: { message: "error-text" } } };
     const server = await servePassthrough([refusal, TERMS[upstream].says('{"answer-text":1}')], {
@@ -362,7 +362,7 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
     });
     const request = TERMS[protocol].body([user("question-text password=secret-text9")], {
       metadata: { user_id: "meta-text" },
-      ...format[protocol],
+      ...TERMS[protocol].format(schema),
     });
     const ask = async () => JSON.stringify((await server.post(mock.PATHS[protocol], request)).body);
     expect([await ask(), await ask()]).toEqual([

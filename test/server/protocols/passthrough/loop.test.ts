@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { type Hook, mask, redact, tool } from "hookline";
+import { type Hook, tool } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
 import { describe, expect, test } from "vitest";
 import * as z from "zod";
@@ -9,7 +9,10 @@ import { onEveryStore } from "../../../support/stores.ts";
 import {
   ACCEPTS,
   ADDRESS,
+  expectEachBeginsAsTheLast,
+  GUARDS,
   PROTOCOLS,
+  runsOf,
   serveBefore,
   servePassthrough,
   TERMS,
@@ -18,7 +21,6 @@ import {
   user,
 } from "./support.ts";
 
-const GUARDS = () => [mask({ files: "pass", spread: "strong" }), redact({ keepSent: true })];
 const ON_REQUEST = { transcript: "on-request" } as const;
 
 /** A client that keeps its own history, and answers each call with `output`. */
@@ -38,13 +40,6 @@ function client(protocol: mock.Protocol, first = "Read it.") {
       return response;
     },
   };
-}
-
-const runsOf = async (server) => (await server.get("/v1/runs")).data;
-
-function expectEachBeginsAsTheLast(bodies: mock.Json[], key: string) {
-  const texts = bodies.map((body) => JSON.stringify(body[key]).slice(0, -1));
-  for (const [i, text] of texts.slice(1).entries()) expect(text.slice(0, texts[i].length)).toBe(texts[i]);
 }
 
 describe.each(PROTOCOLS)("%s", (protocol) => {

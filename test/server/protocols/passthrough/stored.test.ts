@@ -7,19 +7,24 @@ import * as z from "zod";
 import { bytesIn, scratch } from "../../../support/app.ts";
 import * as mock from "../../../support/provider.ts";
 import { onEveryStore } from "../../../support/stores.ts";
-import { ADDRESS, MODELS, PROTOCOLS, serveBefore, servePassthrough, TERMS, TOKEN, user } from "./support.ts";
+import {
+  ADDRESS,
+  expectEachBeginsAsTheLast,
+  GUARDS,
+  MODELS,
+  PROTOCOLS,
+  runsOf,
+  serveBefore,
+  servePassthrough,
+  TERMS,
+  TOKEN,
+  user,
+} from "./support.ts";
 
-const GUARDS = () => [mask({ files: "pass", spread: "strong" }), redact({ keepSent: true })];
 const THREAD = { "x-thread-id": "t" };
 const own = tool({ description: "", input: z.object({}), run: () => "Its own result." });
 
-const runsOf = async (server) => (await server.get("/v1/runs")).data;
 const statusesOf = async (server) => (await runsOf(server)).map(({ status }) => status).reverse();
-
-function expectEachBeginsAsTheLast(bodies: mock.Json[], key: string) {
-  const texts = bodies.map((body) => JSON.stringify(body[key]).slice(0, -1));
-  for (const [i, text] of texts.slice(1).entries()) expect(text.slice(0, texts[i].length)).toBe(texts[i]);
-}
 
 describe("previous_response_id", () => {
   const { says, calls, result, tool: declared } = TERMS.responses;

@@ -1,5 +1,5 @@
 import { type AgentConfig, anthropic, type Config, mask, openaiCompatible, openaiResponses, redact } from "hookline";
-import { onTestFinished } from "vitest";
+import { expect, onTestFinished } from "vitest";
 import { serve } from "../../../support/app.ts";
 import * as mock from "../../../support/provider.ts";
 import { startUpstream, type Upstream } from "../../../support/upstream.ts";
@@ -95,6 +95,15 @@ async function ask(
   return (events.at(-1) as mock.Json).response;
 }
 
+export const runsOf = async (server) => (await server.get("/v1/runs")).data;
+
+/** A provider's cache holds only while the history in each body, under `key`, begins with all of the one before it. */
+export function expectEachBeginsAsTheLast(bodies: mock.Json[], key: string) {
+  expect(bodies.length).toBeGreaterThan(1);
+  const texts = bodies.map((body) => JSON.stringify(body[key]).slice(0, -1));
+  for (const [i, text] of texts.slice(1).entries()) expect(text.slice(0, texts[i].length)).toBe(texts[i]);
+}
+
 /** A body without what hookline sets for itself. */
 export function unstreamed({ stream: _, stream_options: __, ...body }: mock.Json): mock.Json {
   return body;
@@ -111,6 +120,7 @@ export const TERMS = {
     key: "messages",
     body: (messages, more = {}) => ({ model: "m", max_tokens: 999, messages, ...more }),
     tool: (name) => ({ name, description: "d", input_schema: parameters }),
+    format: (schema) => ({ output_config: { format: { type: "json_schema", schema } } }),
     says: (text) => mock.message([{ type: "text", text }]),
     calls: (name, input, thought = "Hm.") => mock.message([mock.thinking(thought), mock.toolUse(name, input)]),
     echo: ({ content }) => [{ role: "assistant", content }],
@@ -122,6 +132,7 @@ export const TERMS = {
     key: "input",
     body: (input, more = {}) => ({ model: "m", store: false, input, ...more }),
     tool: (name) => ({ type: "function", name, description: "d", parameters }),
+    format: (schema) => ({ text: { format: { type: "json_schema", name: "n", schema } } }),
     says: (text) => mock.response([mock.outputMessage(text)]),
     calls: (name, input, thought = `Thought ${++thoughts}.`) =>
       mock.response([mock.reasoning(thought), mock.functionCall(name, input)]),
@@ -138,6 +149,7 @@ export const TERMS = {
     key: "messages",
     body: (messages, more = {}) => ({ model: "m", messages, ...more }),
     tool: (name) => ({ type: "function", function: { name, description: "d", parameters } }),
+    format: (schema) => ({ response_format: { type: "json_schema", json_schema: { name: "n", schema } } }),
     says: (content) => mock.completion({ content }),
     calls: (name, input) => mock.completion({ content: null, tool_calls: [mock.toolCall(name, input)] }),
     echo: ({ choices: [{ message }] }) => [
@@ -153,5 +165,8 @@ export const TERMS = {
     textIn: ({ choices }) => choices[0].message.content ?? "",
   },
 };
+
+/** A block of text, as Messages has it. */
+export const text = (text: string, more = {}) => ({ type: "text", text, ...more });
 
 export const user = (content: unknown) => ({ role: "user", content });
