@@ -95,25 +95,23 @@ describe("the README", () => {
   });
 });
 
-test("the guide's agents call a tool, read a file and give typed output", async () => {
-  const page = "docs/guides/agents.md";
-  const { url } = await startCli({ config: hurried(blocks(page, "ts")[0]) });
-  const curl = async (command: string) => (await exec("sh", ["-c", command.replace("localhost:8787", url)])).stdout;
-  const [order, file, typed] = await Promise.all(blocks(page, "sh").slice(0, 3).map(curl));
-  expect(textOf(order)).toContain("shipped");
-  expect(JSON.parse(file).output).toContain("a.txt");
-  expect(JSON.parse(typed).object).toEqual({ vendor: "Acme", total: 20 });
-});
-
-/** Serves a guide's module. Gives its shell lines, and a way to run one and parse the answer. */
+/** Serves a guide's first module. Gives its shell lines, and ways to run a command for its text or its JSON. */
 async function follow(page: string) {
   const { url } = await startCli({ config: hurried(blocks(page, "ts")[0]) });
-  const curl = async (line: string, env = {}) =>
-    JSON.parse(
-      (await exec("sh", ["-c", line.replace("localhost:8787", url)], { env: { ...process.env, ...env } })).stdout,
-    );
-  return { lines: blocks(page, "sh").join("").trim().split("\n"), curl };
+  const shell = async (command: string, env = {}) =>
+    (await exec("sh", ["-c", command.replace("localhost:8787", url)], { env: { ...process.env, ...env } })).stdout;
+  const curl = (command: string, env = {}) => shell(command, env).then(JSON.parse);
+  return { lines: blocks(page, "sh").join("").trim().split("\n"), shell, curl };
 }
+
+test("the guide's agents call a tool, read a file and give typed output", async () => {
+  const page = "docs/guides/agents.md";
+  const { shell, curl } = await follow(page);
+  const [order, file, typed] = blocks(page, "sh");
+  expect(textOf(await shell(order))).toContain("shipped");
+  expect((await curl(file)).output).toContain("a.txt");
+  expect((await curl(typed)).object).toEqual({ vendor: "Acme", total: 20 });
+});
 
 test("the guide's client tool pauses its run, and the result resumes it", async () => {
   const { lines, curl } = await follow("docs/guides/agents.md");
@@ -137,20 +135,16 @@ test("the guide's user finds their run in the usage", async () => {
 });
 
 test("the guide's background run is followed from a frame", async () => {
-  const page = "docs/guides/durability.md";
-  const { url } = await startCli({ config: hurried(blocks(page, "ts")[0]) });
-  const [start, resume] = blocks(page, "sh")[0].replaceAll("localhost:8787", url).split("\n");
-  const { id } = JSON.parse((await exec("sh", ["-c", start])).stdout);
-  const { stdout } = await exec("sh", ["-c", resume.replace("$RUN", id)]);
-  expect([/^id: (\d+)/m.exec(stdout)?.[1], textOf(stdout)]).toEqual(["3", expect.stringContaining("No owls")]);
+  const { lines, shell, curl } = await follow("docs/guides/durability.md");
+  const { id } = await curl(lines[0]);
+  const sse = await shell(lines[1], { RUN: id });
+  expect([/^id: (\d+)/m.exec(sse)?.[1], textOf(sse)]).toEqual(["3", expect.stringContaining("No owls")]);
 });
 
 test("the rule that the audit guide tries is logged, and blocks nothing", async () => {
-  const { url } = await startCli({ config: hurried(blocks("docs/guides/audit.md", "ts")[0]) });
-  const commands = blocks("docs/guides/audit.md", "sh")[0].trim().replaceAll("localhost:8787", url).split("\n");
-  const curl = async (command: string) => JSON.parse((await exec("sh", ["-c", command])).stdout);
-  expect((await curl(commands[0])).status).toBe("completed");
-  expect((await curl(commands[1])).data).toMatchObject([{ action: "block", hook: "no-legal-advice" }]);
+  const { lines, curl } = await follow("docs/guides/audit.md");
+  expect((await curl(lines[0])).status).toBe("completed");
+  expect((await curl(lines[1])).data).toMatchObject([{ action: "block", hook: "no-legal-advice" }]);
 });
 
 // test/types/types.test.ts type-checks it.
