@@ -4,8 +4,9 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { parse } from "smol-toml";
-import { afterAll, beforeAll, describe, type TestContext, test } from "vitest";
+import { beforeAll, describe, type TestContext, test } from "vitest";
 import { TABLE } from "../../src/server/routes/table.ts";
+import { suiteCleanUps } from "../support/app.ts";
 import { summarise } from "../support/frames.ts";
 import { blocks, read } from "../support/manual.ts";
 import { buildConsole } from "../support/shared.ts";
@@ -122,13 +123,10 @@ async function setUp(
 beforeAll(buildConsole);
 
 describe.concurrent("one Worker", () => {
-  const cleanUps: (() => unknown)[] = [];
+  const onTestFinished = suiteCleanUps();
   let worker: Awaited<ReturnType<typeof setUp>>["worker"];
   beforeAll(async () => {
-    ({ worker } = await setUp((cleanUp) => void cleanUps.push(cleanUp), {}, compatibility));
-  });
-  afterAll(async () => {
-    for (const cleanUp of cleanUps.toReversed()) await cleanUp();
+    ({ worker } = await setUp(onTestFinished, {}, compatibility));
   });
 
   test("serves every route", async ({ expect }) => {

@@ -1,8 +1,9 @@
 // The store of a Durable Object, on workerd.
 import { join } from "node:path";
-import { afterAll, beforeAll, describe, expect, it } from "vitest";
+import { beforeAll, describe, expect, it } from "vitest";
 import { LARGE_COLUMNS } from "../../src/store/sqlite/schema.ts";
 import type { Store } from "../../src/store/store.ts";
+import { suiteCleanUps } from "../support/app.ts";
 import { startWorker, type Worker } from "../support/workerd.ts";
 import { pack, unpack } from "./durable-worker.ts";
 import {
@@ -26,17 +27,10 @@ import {
 import { storeSuite } from "./suite.ts";
 
 const source = `export { StoreObject, worker as default } from ${JSON.stringify(join(import.meta.dirname, "durable-worker.ts"))};`;
-const cleanUps: (() => unknown)[] = [];
+const onTestFinished = suiteCleanUps();
 let worker: Worker;
 beforeAll(async () => {
-  worker = await startWorker({
-    source,
-    objects: { STORE: "StoreObject" },
-    onTestFinished: (one) => void cleanUps.push(one),
-  });
-});
-afterAll(async () => {
-  for (const cleanUp of cleanUps.toReversed()) await cleanUp();
+  worker = await startWorker({ source, objects: { STORE: "StoreObject" }, onTestFinished });
 });
 
 type Remote = Store & { sql(sql: string): Promise<object[]>; nextDue(retentionMs?: number): Promise<string> };

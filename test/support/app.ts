@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { type AgentConfig, type Config, createApp, type LogEntry } from "hookline";
 import { type Script, scriptedModel } from "hookline/testing";
-import { onTestFinished } from "vitest";
+import { afterAll, onTestFinished } from "vitest";
 import { api } from "./api.ts";
 
 /** Serves a configuration on a loopback port until the test ends. What it logs is kept in `logs`. */
@@ -30,6 +30,15 @@ export function scratch() {
   const path = mkdtempSync(join(tmpdir(), "hookline-"));
   onTestFinished(() => rmSync(path, { recursive: true, force: true }));
   return path;
+}
+
+/** Call it in a `describe` or at the top of a file. Gives an `onTestFinished` whose clean-ups wait for the end of that. */
+export function suiteCleanUps() {
+  const cleanUps: (() => unknown)[] = [];
+  afterAll(async () => {
+    for (const cleanUp of cleanUps.toReversed()) await cleanUp();
+  });
+  return (cleanUp: () => unknown) => void cleanUps.push(cleanUp);
 }
 
 /** Every byte of every file in a folder, such as a database and its write-ahead log. */

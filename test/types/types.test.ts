@@ -3,13 +3,13 @@
 import { spawnSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { publicDeclarations } from "../release/declarations.ts";
+import { suiteCleanUps } from "../support/app.ts";
 import { project, ROOT, runCli } from "../support/cli.ts";
 import { blocks, inFolder, install, read, snippets } from "../support/manual.ts";
 
-const cleanUps: (() => unknown)[] = [];
-const onTestFinished = (cleanUp: () => unknown) => void cleanUps.push(cleanUp);
+const onTestFinished = suiteCleanUps();
 const cwd = project(onTestFinished);
 const outDir = join(cwd, "declarations");
 let compiled: { status: number | null; stdout: string };
@@ -38,10 +38,6 @@ beforeAll(async () => {
   writeFileSync(join(cwd, "tsconfig.json"), JSON.stringify(config));
   compiled = spawnSync(join(ROOT, "node_modules/.bin/tsc"), ["-p", cwd], { encoding: "utf8" });
 }, 180_000);
-
-afterAll(async () => {
-  for (const cleanUp of cleanUps.toReversed()) await cleanUp();
-});
 
 test("the source, the starters, the examples, the manual's code and right hooks compile, and wrong hooks do not", () => {
   expect(compiled.stdout).toBe("");
