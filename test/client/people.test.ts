@@ -27,7 +27,10 @@ describe("the client", () => {
     const { id, release } = await begin();
     const stream = client.stream(JOIN);
     const events = [];
-    for await (const event of stream) events.push(event) && release();
+    for await (const event of stream) {
+      events.push(event);
+      release();
+    }
     const run = await client.getRun(id);
     expect([stream.joined, stream.runId, run.output]).toEqual([true, id, "Re: more"]);
     expect(foldFrames(events)).toEqual(madeItems(run));

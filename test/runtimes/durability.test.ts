@@ -6,7 +6,10 @@ import { openStream } from "../support/frames.ts";
 import { skipPostgres, startPostgres } from "../support/postgres.ts";
 import { PATIENT } from "../support/tools.ts";
 
-/** `talk` streams for as long as it is let, and `cut` is resumable. `pay` calls a tool that needs approval. Both tools leave a line in a file. */
+/**
+ * `talk` streams for as long as it is let, and `cut` is resumable. `pay` calls a tool that needs approval. That tool and
+ * `afterRun` each leave a line in a file.
+ */
 const config = (store = "") => `
 import { appendFileSync, existsSync } from "node:fs";
 import { tool } from "hookline";
@@ -47,7 +50,7 @@ export default {
 const notes = (cwd: string) => (existsSync(join(cwd, "notes")) ? readFileSync(join(cwd, "notes"), "utf8") : "");
 
 async function startTalking(server, agent = "talk") {
-  const stream = await server.open({ agent, threadId: agent[0], onDisconnect: "continue" });
+  const stream = await server.open({ agent, threadId: agent === "talk" ? "t" : agent, onDisconnect: "continue" });
   await stream.until("text.delta");
   return stream;
 }

@@ -28,16 +28,17 @@ onEveryStore((database) => {
       }
       return ids.reverse();
     }
+    /** The runs from `first` until before `last`, by comparing their times as text. */
     const between = (first: string, last: string, user?: string) =>
       records.flatMap(({ run }) =>
         run.createdAt >= first && run.createdAt < last && run.user === (user ?? run.user) ? run.id : [],
       );
 
     for (const day of ["2026-03-01", "2026-03-07", "2026-03-12"]) {
-      expect(await listed({ from: day, to: day })).toEqual(between(day, `${day}U`));
+      expect(await listed({ from: day, to: day })).toEqual(between(day, `${day}T24`));
     }
     expect(await listed({ to: "2026-03-02" }, asUser("bob"))).toEqual(between("", "2026-03-03", "bob"));
-    expect(await listed({ from: "2026-03-12", user: "ann" })).toEqual(between("2026-03-12", "3", "ann"));
+    expect(await listed({ from: "2026-03-12", user: "ann" })).toEqual(between("2026-03-12", "2027", "ann"));
     expect(await listed({ from: "2026-03-01T03:00:00+02:00", to: "2026-03-01T01:00:00Z" })).toEqual([
       records[2]?.run.id,
     ]);

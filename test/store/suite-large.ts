@@ -127,7 +127,7 @@ export function largeSuite(store: () => Store): void {
   });
 
   it("gives a page of the paused runs that are due, when their states are large", async ({ skip }) => {
-    skip(store().kind === "memory", "It holds them already.");
+    skip(store().kind === "memory", "The memory store loads no states, so it does not limit a page by their size.");
     for (let i = 0; i < 3; i++) {
       const record = await start(store());
       await write(store(), record, { record: withStatus(record, "paused", { sealed: "s".repeat(MiB), expiresAt: 1 }) });

@@ -1,5 +1,4 @@
-import type { AgentConfig, Config, Hook, Model } from "hookline";
-import { tool } from "hookline";
+import { type AgentConfig, type Config, type Hook, type Model, tool } from "hookline";
 import { scriptedModel } from "hookline/testing";
 import * as z from "zod";
 import { serve } from "./app.ts";
@@ -11,9 +10,9 @@ const asks: Hook[] = [
 ];
 
 /**
- * An agent that calls `refund`, which does not wait, `pay`, which does, or a caller's `locate`, when it is told that word.
- * Otherwise it says
- * what it last read. `hold` stops its next reply until that is released, or its run stops.
+ * An agent that calls `refund`, `pay` or a caller's `locate` when it is told that word, and otherwise says what it last
+ * read. `refund` and `pay` need approval, and the run waits only for that of `pay`. `hold` stops the next reply until it
+ * is released, or its run stops.
  */
 export async function serveShop(agent: Partial<AgentConfig> = {}, config: Partial<Config> = {}) {
   const ran: string[] = [];
