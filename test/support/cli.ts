@@ -51,7 +51,7 @@ export function spawnCli(args: string[], options: CliOptions = {}) {
   const cwd = options.cwd ?? project(finished);
   if (config !== undefined) writeFileSync(join(cwd, "hookline.config.ts"), config);
   const inherited = Object.entries(process.env).filter(
-    ([name]) => !/^(HOOKLINE_|OPENAI_|ANTHROPIC_|PORT$|BUN_CONFIG_)/.test(name),
+    ([name]) => !/^(HOOKLINE_|OPENAI_|ANTHROPIC_|PORT$|DATABASE_URL$|BUN_CONFIG_)/.test(name),
   );
   const env = { ...Object.fromEntries(inherited), NO_COLOR: "1", DENO_NO_UPDATE_CHECK: "1", ...options.env };
   const child = spawn(command[0]!, [...command.slice(1), ...args], { cwd, env, stdio: ["ignore", "pipe", "pipe"] });
